@@ -1,0 +1,39 @@
+"""Races tabmill against its peers, and prints the figures as Markdown."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import accuracy
+import scaling
+import speed
+
+PARTS = {"speed": speed.run, "accuracy": accuracy.run, "scaling": scaling.run}
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    processor = names[0] if names else platform.processor()
+    versions = ", ".join(f"{name} {version(name)}" for name in ("tabmill", "lightgbm"))
+    simd = os.environ.get("TABMILL_SIMD", "auto")
+    return f"{processor}, {os.cpu_count()} cores, TABMILL_SIMD={simd}; {versions}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--threads", type=int, default=2, help="for every library (default: 2)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is called {unknown.pop()}")
+    print(f"{machine()}; {arguments.threads} threads each")
+    for part in arguments.parts or PARTS:
+        PARTS[part](arguments.threads)
+
+
+if __name__ == "__main__":
+    main()

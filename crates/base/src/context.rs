@@ -1,0 +1,224 @@
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use crate::pool::Pool;
+use crate::{Error, Result, Simd};
+
+const MOST_THREADS: usize = 1024;
+
+/// A step of a run, for a progress display.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// Where a learner will run and why, said once before it starts.
+    Planned(&'a str),
+    /// A stage whose length is not known has begun.
+    Stage(&'a str),
+    /// A round of training has ended.
+    #[non_exhaustive]
+    Round {
+        /// What the rounds are for.
+        stage: &'a str,
+        /// Rounds done.
+        done: u64,
+        /// The most rounds that the stage can take.
+        limit: u64,
+    },
+}
+
+impl<'a> Progress<'a> {
+    #[doc(hidden)]
+    pub fn round(stage: &'a str, done: u64, limit: u64) -> Self {
+        Self::Round { stage, done, limit }
+    }
+}
+
+/// Watches a run, and can stop it. Both methods are called only on the thread that started the run.
+pub trait Observer: Sync {
+    /// Receives each step.
+    fn progress(&self, _step: Progress<'_>) {}
+
+    /// Asked many times a second; `true` ends the run with an interruption error.
+    fn interrupted(&self) -> bool {
+        false
+    }
+}
+
+/// An observer that shows nothing and never interrupts.
+pub struct Silent;
+
+impl Observer for Silent {}
+
+/// Which thread a task is on.
+#[derive(Clone, Copy, Debug)]
+pub struct Worker(usize);
+
+/// Scratch space of which each thread has its own.
+pub struct PerWorker<T>(Vec<Apart<Mutex<T>>>);
+
+/// Keeps one thread's data off the cache lines of another's.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+impl<T: Default> PerWorker<T> {
+    /// One default `T` for each thread of `context`.
+    pub fn new(context: &Context<'_>) -> Self {
+        Self((0..context.threads).map(|_| Apart::default()).collect())
+    }
+}
+
+impl<T> PerWorker<T> {
+    /// The worker's own value.
+    pub fn get(&self, worker: Worker) -> MutexGuard<'_, T> {
+        self.0[worker.0].0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The threads, instructions and observer of one call into the library.
+pub struct Context<'a> {
+    threads: usize,
+    /// The instructions that kernels may use.
+    pub simd: Simd,
+    observer: &'a dyn Observer,
+    pool: OnceLock<Mutex<Pool>>,
+}
+
+impl<'a> Context<'a> {
+    /// A context of `threads` threads, else `TABMILL_THREADS`, else all that the process may use.
+    /// No thread starts until there is work to share.
+    pub fn new(threads: Option<usize>, observer: &'a dyn Observer) -> Result<Self> {
+        let threads = match threads {
+            Some(threads @ 1..=MOST_THREADS) => threads,
+            Some(threads) => return Err(bad_threads("the number of threads", threads)),
+            None => default_threads()?,
+        };
+        Ok(Self { threads, simd: Simd::chosen()?, observer, pool: OnceLock::new() })
+    }
+
+    /// How many threads may work at once, the caller's included.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Tells the observer of a step.
+    pub fn report(&self, step: Progress<'_>) {
+        self.observer.progress(step);
+    }
+
+    /// Fails if the observer wants the run to stop.
+    pub fn check(&self) -> Result<()> {
+        if self.observer.interrupted() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// Runs `work` on every task, in any order. Tasks should take well under a second, since an
+    /// interruption is noticed between them, and must not use the context themselves.
+    ///
+    /// Each thread starts on its own stretch of the list, so one that is passed again and again,
+    /// such as the blocks of a table, stays in the same caches.
+    pub fn for_each<T: Send>(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+        work: impl Fn(T, Worker) + Sync,
+    ) -> Result<()> {
+        let mut tasks = tasks.into_iter().collect::<Vec<_>>().into_iter();
+        let workers = self.threads.min(tasks.len());
+        if workers <= 1 {
+            return tasks.try_for_each(|task| self.check().map(|()| work(task, Worker(0))));
+        }
+        let mut stretch = |workers_left: usize| {
+            let length = tasks.len().div_ceil(workers_left);
+            Apart(Mutex::new(tasks.by_ref().take(length).collect::<VecDeque<T>>()))
+        };
+        let queues = PerWorker((1..=workers).rev().map(&mut stretch).collect());
+        let stopped = AtomicBool::new(false);
+        let drain = |worker: usize| {
+            for owner in (worker..workers).chain(0..worker.min(workers)) {
+                let take = if owner == worker { VecDeque::pop_front } else { VecDeque::pop_back };
+                let next = || take(&mut queues.get(Worker(owner)));
+                while let Some(task) = next() {
+                    if worker == 0 && self.observer.interrupted() {
+                        stopped.store(true, Relaxed);
+                    }
+                    if stopped.load(Relaxed) {
+                        return;
+                    }
+                    work(task, Worker(worker));
+                }
+            }
+        };
+        let pool = self.pool.get_or_init(|| Mutex::new(Pool::start(self.threads - 1)));
+        pool.lock().unwrap_or_else(PoisonError::into_inner).share(&drain);
+        if stopped.into_inner() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// [`Self::for_each`], with the results in the order of the tasks.
+    pub fn map<T: Send, U: Send>(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+        work: impl Fn(T, Worker) -> U + Sync,
+    ) -> Result<Vec<U>> {
+        let tasks: Vec<T> = tasks.into_iter().collect();
+        let mut results: Vec<Option<U>> = tasks.iter().map(|_| None).collect();
+        self.for_each(tasks.into_iter().zip(&mut results), |(task, result), worker| {
+            *result = Some(work(task, worker));
+        })?;
+        Ok(results.into_iter().flatten().collect())
+    }
+}
+
+fn default_threads() -> Result<usize> {
+    match std::env::var("TABMILL_THREADS").unwrap_or_default().as_str() {
+        // The standard library obeys the affinity mask and cgroup v1 and v2 quotas.
+        "" => Ok(std::thread::available_parallelism().map_or(1, |n| n.get().min(MOST_THREADS))),
+        text => match text.parse() {
+            Ok(threads @ 1..=MOST_THREADS) => Ok(threads),
+            _ => Err(bad_threads("TABMILL_THREADS", text)),
+        },
+    }
+}
+
+fn bad_threads(what: &str, given: impl std::fmt::Display) -> Error {
+    Error::parameter(format!(
+        "{what} is {given}. Give a whole number from 1 to {MOST_THREADS}, or none for all cores"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn every_task_runs_once_and_results_keep_their_order() {
+        for threads in [1, 2, 7] {
+            let context = Context::new(Some(threads), &Silent).unwrap();
+            for tasks in 0..200 {
+                let squares = context.map(0..tasks, |n, _| n * n).unwrap();
+                assert_eq!(squares, (0..tasks).map(|n| n * n).collect::<Vec<u32>>());
+            }
+        }
+    }
+
+    #[test]
+    fn an_interruption_leaves_the_remaining_tasks_undone() {
+        struct Stop;
+        impl Observer for Stop {
+            fn interrupted(&self) -> bool {
+                true
+            }
+        }
+        for threads in [1, 3] {
+            let done = AtomicUsize::new(0);
+            let outcome = Context::new(Some(threads), &Stop).unwrap().for_each(0..5000, |_, _| {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+                done.fetch_add(1, Relaxed);
+            });
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Interrupted);
+            assert!(done.into_inner() < 5000);
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What every tabmill crate stands on: errors, notes, threads and reproducible arithmetic.
+
+mod context;
+mod error;
+pub mod file;
+pub mod math;
+mod note;
+mod pool;
+pub mod random;
+mod simd;
+mod sum;
+pub mod text;
+
+pub use context::{Context, Observer, PerWorker, Progress, Silent, Worker};
+pub use error::{Error, ErrorKind, Result, catch_panic};
+pub use note::Note;
+pub use simd::{Simd, prefetch};
+pub use sum::OrderFreeSum;

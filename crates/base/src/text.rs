@@ -1,0 +1,87 @@
+//! Wording that messages share.
+
+use std::fmt::Display;
+
+/// "1 row", "2 rows", "1,200 rows".
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = match (number, noun) {
+        (1, _) => "",
+        (_, "class") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// A number with commas between its thousands.
+pub fn grouped(number: usize) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// A user's text in quotes, with control characters escaped and a very long one cut short.
+pub fn quoted(text: impl Display) -> String {
+    const LONGEST: usize = 80;
+    let text = text.to_string();
+    let kept: String = text.chars().take(LONGEST).collect();
+    let dots = if kept.len() < text.len() { "..." } else { "" };
+    format!("\"{}{dots}\"", printable(&kept))
+}
+
+/// A user's text with the characters that would steer a terminal written as escapes.
+pub fn printable(text: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(shown).collect()
+}
+
+/// The first few of `items` in quotes, and how many more there are.
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 20;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(quoted).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {} more", shown.join(", "), grouped(more)),
+    }
+}
+
+/// The cure for a name that is not among `known`: the nearest one, or else the list.
+pub fn suggestion(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const NEAR_ENOUGH: f64 = 0.55;
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let likeness = |name: &String| {
+        strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &name.to_lowercase())
+    };
+    let nearest =
+        known.iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((likeness, name)) if likeness >= NEAR_ENOUGH => {
+            format!("Did you mean {}?", quoted(name))
+        }
+        _ => format!("Choose from {}", listed(&known)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_near_name_is_suggested_and_a_far_one_gets_the_list() {
+        let known = ["max_depth", "max_bins"];
+        assert_eq!(suggestion("max_dept", known), "Did you mean \"max_depth\"?");
+        assert_eq!(suggestion("eta", known), "Choose from \"max_depth\", \"max_bins\"");
+    }
+
+    #[test]
+    fn counts_agree_with_their_nouns() {
+        assert_eq!(count(1, "row"), "1 row");
+        assert_eq!(count(1_002_003, "class"), "1,002,003 classes");
+    }
+
+    #[test]
+    fn quoted_text_cannot_steer_a_terminal() {
+        assert_eq!(quoted("年\u{1b}[2J\n"), "\"年\\u{1b}[2J\\n\"");
+    }
+}

@@ -1,0 +1,191 @@
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use tabmill::internal::file::check_writable;
+use tabmill::{Error, Input, PredictOptions, Result, Role, Task};
+
+/// Turns a table into an accurate model.
+#[derive(Parser)]
+#[command(name = "tabmill", bin_name = "tabmill", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    /// Print no progress and no notes
+    #[arg(long, global = true, display_order = 100)]
+    pub quiet: bool,
+}
+
+const EXAMPLES: &str = "Examples:
+  tabmill fit customers.csv --target churn
+  tabmill predict customers.tabmill new.csv -o scored.csv";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train a model, print its held-out score and save it
+    Fit(Box<Fit>),
+    /// Predict each row of a table
+    Predict(Predict),
+    /// Score a model on a table that has the target
+    Evaluate(Evaluate),
+    /// Show what a model holds, or how a table would be read
+    Inspect(Inspect),
+}
+
+#[derive(Args)]
+pub struct Fit {
+    /// A CSV or Parquet file, or - for standard input
+    pub table: PathBuf,
+    /// The column to predict
+    #[arg(long, value_name = "COL", required_unless_present = "config")]
+    pub target: Option<String>,
+    /// Where to save the model [default: the table's name with .tabmill, in this folder]
+    #[arg(short, long, value_name = "MODEL")]
+    pub output: Option<PathBuf>,
+    /// binary, multiclass or regression [default: inferred from the target]
+    #[arg(long)]
+    pub task: Option<Task>,
+    /// A column of row weights; rows of weight 0 are left out
+    #[arg(long, value_name = "COL")]
+    pub weight: Option<String>,
+    /// A column not to use; may be repeated
+    #[arg(long, value_name = "COL")]
+    pub drop: Vec<String>,
+    #[command(flatten)]
+    pub roles: Roles,
+    /// A table to stop and score on, in place of held-out rows; never trained on
+    #[arg(long, value_name = "TABLE")]
+    pub valid: Option<PathBuf>,
+    /// The model families to try: boost
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub models: Vec<String>,
+    /// How much work to do: fast, which is one early-stopped booster
+    #[arg(long)]
+    pub effort: Option<String>,
+    /// A parameter, such as boost.max_depth=6; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
+    pub set: Vec<(String, serde_json::Value)>,
+    /// A TOML file of options and parameters; flags override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// cpu or auto; a GPU is refused [default: TABMILL_DEVICE, or cpu]
+    #[arg(long)]
+    pub device: Option<String>,
+    /// How many threads to use [default: TABMILL_THREADS, or all cores]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// The source of all random choices [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Roles {
+    /// A column's role: numeric, categorical, datetime or id; may be repeated
+    #[arg(long, value_name = "COL=ROLE", value_parser = role)]
+    pub role: Vec<(String, Role)>,
+}
+
+#[derive(Args)]
+pub struct Scoring {
+    /// A file saved by fit
+    pub model: PathBuf,
+    /// A CSV or Parquet file, or - for standard input
+    pub table: PathBuf,
+    /// Refuse a level that training did not have, rather than treat it as missing
+    #[arg(long)]
+    strict: bool,
+    /// How many threads to use [default: TABMILL_THREADS, or all cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+}
+
+impl Scoring {
+    pub fn options(&self) -> PredictOptions {
+        let mut options = PredictOptions::default();
+        (options.strict, options.threads) = (self.strict, self.threads);
+        options
+    }
+}
+
+#[derive(Args)]
+pub struct Predict {
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// A .csv or .parquet file to write [default: CSV on standard output]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// A column to repeat beside the predictions; may be repeated
+    #[arg(long, value_name = "COL")]
+    pub keep: Vec<String>,
+    /// Write CSV text as it is, even if a spreadsheet would run it as a formula
+    #[arg(long)]
+    pub raw: bool,
+}
+
+#[derive(Args)]
+pub struct Evaluate {
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// A metric to print; may be repeated [default: all that suit the task]
+    #[arg(long, value_name = "NAME")]
+    pub metric: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A model, a CSV or Parquet file, or - for a table on standard input
+    #[arg(value_name = "MODEL|TABLE")]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub roles: Roles,
+}
+
+/// A value that is not JSON is a word. Python's spellings are taken too.
+fn setting(text: &str) -> Result<(String, serde_json::Value), &'static str> {
+    let (name, value) =
+        text.split_once('=').ok_or("write NAME=VALUE, such as boost.max_depth=6")?;
+    let value = value.trim();
+    let number = || value.parse().ok().and_then(serde_json::Number::from_f64).map(Into::into);
+    let parsed = match value.to_lowercase().as_str() {
+        "none" => Some(serde_json::Value::Null),
+        lower @ ("true" | "false") => Some((lower == "true").into()),
+        _ => serde_json::from_str(value).ok().or_else(number),
+    };
+    Ok((name.trim().to_owned(), parsed.unwrap_or_else(|| value.into())))
+}
+
+/// The last `=` divides, since a column's name may contain one.
+fn role(text: &str) -> Result<(String, Role)> {
+    let parts = text.rsplit_once('=');
+    let (name, role) =
+        parts.ok_or_else(|| Error::parameter("write COL=ROLE, such as zip=categorical"))?;
+    Ok((name.to_owned(), role.parse()?))
+}
+
+pub fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub fn input(path: &Path) -> Input<'_> {
+    if is_dash(path) { Input::StandardInput } else { Input::File(path) }
+}
+
+/// Refuses, before any work, an output that cannot be written or would replace one of `inputs`.
+pub fn check_output<'a>(
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    if let Ok(real) = output.canonicalize()
+        && real.is_file()
+        && inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == real))
+    {
+        let name = output.display();
+        return Err(Error::parameter(format!(
+            "{name} is also an input. Choose another output (-o)"
+        )));
+    }
+    check_writable(output)
+}

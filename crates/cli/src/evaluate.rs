@@ -1,0 +1,19 @@
+use serde_json::json;
+use tabmill::internal::text::count;
+use tabmill::{Model, Result};
+
+use crate::arguments::{Evaluate, input};
+use crate::console::Console;
+use crate::layout;
+
+pub fn run(Evaluate { scoring, metric }: &Evaluate, console: &Console) -> Result<()> {
+    let model = Model::load(&scoring.model)?;
+    let evaluation =
+        model.evaluate_with(input(&scoring.table), metric, &scoring.options(), console)?;
+    let text = format!(
+        "{}\nScored on {}.\n",
+        layout::scores(&evaluation.scores),
+        count(evaluation.rows, "row")
+    );
+    console.finish(&evaluation.notes, &json!(evaluation), &text)
+}

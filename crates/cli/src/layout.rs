@@ -1,0 +1,113 @@
+//! Results as text for people.
+
+use tabmill::internal::spelling::iso_time;
+use tabmill::internal::text::{count, grouped, printable};
+use tabmill::{ColumnSchema, Model, Role, Schema, Scores};
+use unicode_width::UnicodeWidthStr;
+
+/// Lines of cells, padded into columns.
+pub fn grid(lines: impl IntoIterator<Item = Vec<String>>) -> String {
+    let lines: Vec<Vec<String>> =
+        lines.into_iter().map(|line| line.iter().map(|c| printable(c)).collect()).collect();
+    let columns = lines.iter().map(Vec::len).max().unwrap_or(0);
+    let widest =
+        |column: usize| lines.iter().filter_map(|line| line.get(column)).map(|c| c.width()).max();
+    let widths: Vec<usize> = (0..columns).filter_map(widest).collect();
+    let render = |line: &Vec<String>| {
+        let cells = line
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.width()));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    lines.iter().map(render).collect()
+}
+
+/// About five significant digits.
+pub fn number(value: Option<f64>) -> String {
+    match value {
+        None => "-".to_owned(),
+        Some(value) if value.fract() == 0.0 && value.abs() < 1e15 => format!("{value}"),
+        Some(value) if !(1e-3..1e9).contains(&value.abs()) => format!("{value:.3e}"),
+        Some(value) => {
+            format!("{value:.*}", (4 - value.abs().log10().floor() as i32).clamp(0, 5) as usize)
+        }
+    }
+}
+
+pub fn scores(scores: &Scores) -> String {
+    grid(scores.iter().map(|(name, score)| vec![name.to_owned(), number(score)]))
+}
+
+/// What the model predicts, its leaderboard, and how that was scored.
+pub fn model(model: &Model) -> String {
+    let classes = match model.classes().len() {
+        0 => String::new(),
+        classes => format!(" ({})", count(classes, "class")),
+    };
+    let (rows, features) =
+        (count(model.rows() as usize, "row"), count(model.schema().features().count(), "column"));
+    let (task, target) = (model.task(), printable(model.target()));
+    let mut text = format!("{task} model of {target}{classes}, from {rows} and {features}\n\n");
+    let Some(best) = model.leaderboard().first() else { return text };
+    let metrics = best.scores.iter().map(|(name, _)| name);
+    let header = ["model"]
+        .into_iter()
+        .chain(metrics)
+        .chain(["rounds", "fit time"])
+        .map(String::from)
+        .collect();
+    let entries = model.leaderboard().iter().map(|entry| {
+        let rounds = number(entry.params.get("n_estimators").and_then(|rounds| rounds.as_f64()));
+        let scores = entry.scores.iter().map(|(_, score)| number(score));
+        [entry.name.clone()]
+            .into_iter()
+            .chain(scores)
+            .chain([rounds, format!("{:.2} s", entry.fit_time)])
+            .collect()
+    });
+    text += &grid([header].into_iter().chain(entries));
+    match &best.scored_on {
+        Some(rows) => text + &format!("\nScored on {}.\n", printable(rows)),
+        None => text + "\nNo rows were held out, so there is no score.\n",
+    }
+}
+
+pub fn schema(schema: &Schema) -> String {
+    let line = |column: &ColumnSchema| {
+        let missing = column.summary.as_ref().map(|summary| grouped(summary.missing as usize));
+        vec![
+            column.name.clone(),
+            column.role.to_string(),
+            missing.unwrap_or_default(),
+            values(column),
+        ]
+    };
+    let header = ["column", "role", "missing", "values"].map(String::from).to_vec();
+    grid([header].into_iter().chain(schema.columns.iter().map(line)))
+}
+
+fn values(column: &ColumnSchema) -> String {
+    const SHOWN_LEVELS: usize = 4;
+    let range = column.summary.as_ref().and_then(|summary| Some([summary.min?, summary.max?]));
+    match (column.role, range) {
+        (Role::Categorical, _) => {
+            let shown = column
+                .levels
+                .iter()
+                .take(SHOWN_LEVELS)
+                .map(|level| level.chars().take(20).collect());
+            let more = (column.levels.len() > SHOWN_LEVELS).then(|| "...".to_owned());
+            format!(
+                "{}: {}",
+                count(column.levels.len(), "level"),
+                shown.chain(more).collect::<Vec<_>>().join(", ")
+            )
+        }
+        (Role::Datetime, Some(range)) => {
+            range.map(|end| iso_time(end).unwrap_or_default()).join(" to ")
+        }
+        (_, Some(range)) => range.map(|end| number(Some(end))).join(" to "),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,49 @@
+//! The `tabmill` command, as a function so that the Python wheel can install it too.
+
+mod arguments;
+mod config;
+mod console;
+mod evaluate;
+mod fit;
+mod inspect;
+mod interrupt;
+mod layout;
+mod predict;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use tabmill::ErrorKind;
+use tabmill::internal::catch_panic;
+
+use crate::arguments::{Arguments, Command};
+use crate::console::Console;
+
+/// Runs the command and returns its exit status. It takes over Ctrl-C and the panic hook.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let Arguments { command, json, quiet } = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    // A panic is reported once, as an internal error.
+    std::panic::set_hook(Box::new(|_| {}));
+    interrupt::listen();
+    let console = Console::new(json, quiet);
+    let outcome = catch_panic(|| match command {
+        Command::Fit(arguments) => fit::run(*arguments, &console),
+        Command::Predict(arguments) => predict::run(arguments, &console),
+        Command::Evaluate(arguments) => evaluate::run(&arguments, &console),
+        Command::Inspect(arguments) => inspect::run(arguments, &console),
+    });
+    let Err(error) = outcome else { return 0 };
+    console.fail(&error);
+    match error.kind() {
+        ErrorKind::Data | ErrorKind::Parameter | ErrorKind::ModelFile => 2,
+        ErrorKind::Device => 3,
+        ErrorKind::Interrupted => interrupt::EXIT_STATUS,
+        _ => 1,
+    }
+}

@@ -1,0 +1,91 @@
+//! The two traits through which everything above sees a model family.
+
+use tabmill_base::{Context, Note, Result};
+use tabmill_table::{Features, Rows, Schema};
+
+use crate::parameters::{Parameter, Settings};
+use crate::{Stored, Target, Truth};
+
+/// Rows with their right answers.
+#[derive(Clone, Copy)]
+pub struct Examples<'a> {
+    /// What is known of each row.
+    pub features: &'a Features<'a>,
+    /// What is to be predicted.
+    pub truth: &'a Truth,
+}
+
+/// What a learner is given.
+#[derive(Clone, Copy)]
+pub struct Training<'a> {
+    /// The meaning of the features.
+    pub schema: &'a Schema,
+    /// The meaning of the targets.
+    pub target: &'a Target,
+    /// The rows to learn from.
+    pub examples: Examples<'a>,
+    /// Rows for stopping and scoring, never to be learned from.
+    pub valid: Option<Examples<'a>>,
+    /// The source of all random choices.
+    pub seed: u64,
+}
+
+/// Raw scores of rows that the scoring model had not learned from.
+pub struct HeldOut {
+    /// The rows' right answers.
+    pub truth: Truth,
+    /// Their scores, row after row.
+    pub scores: Vec<f64>,
+    /// How they were obtained, to complete "scored on ...".
+    pub method: String,
+}
+
+/// What a learner returns.
+pub struct Fitted {
+    /// The model.
+    pub predictor: Box<dyn Predictor>,
+    /// Evidence of its quality, if any rows were set aside.
+    pub held_out: Option<HeldOut>,
+    /// The parameters as they were used, with those chosen from the data filled in.
+    pub parameters: Settings,
+    /// Findings.
+    pub notes: Vec<Note>,
+}
+
+/// A family's training algorithm, with its parameters checked.
+pub trait Learner: Send + Sync {
+    /// Trains a model.
+    fn fit(&self, training: Training<'_>, context: &Context<'_>) -> Result<Fitted>;
+}
+
+/// A trained model, from encoded features to raw scores.
+pub trait Predictor: Send + Sync {
+    /// The raw scores of `rows`, which are among those of `features`, row after row.
+    fn predict(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>>;
+
+    /// The raw scores of one encoded row, bit for bit those of [`Self::predict`], on this thread.
+    fn predict_row(&self, row: &[f64], scores: &mut [f64]);
+
+    /// What the family's loader needs to make the same predictor.
+    fn store(&self) -> Stored;
+}
+
+/// The function that rebuilds a predictor. It must refuse arrays that could make prediction fail.
+pub type Loader = fn(&Stored, &Schema, &Target) -> Result<Box<dyn Predictor>>;
+
+/// A kind of model.
+pub struct Family {
+    /// The name that users give.
+    pub name: &'static str,
+    /// Its parameters.
+    pub parameters: fn() -> Vec<Parameter>,
+    /// Checks settings, and makes a learner of them.
+    pub learner: fn(&Settings) -> Result<Box<dyn Learner>>,
+    /// Reads what [`Predictor::store`] gave.
+    pub load: Loader,
+}

@@ -1,0 +1,20 @@
+//! What all model families share: tasks, targets, losses, metrics, and the traits that they fill.
+
+mod hold_out;
+mod learner;
+mod loss;
+mod metric;
+pub mod parameters;
+mod stored;
+mod target;
+mod task;
+mod truth;
+
+pub use hold_out::hold_out;
+pub use learner::{Examples, Family, Fitted, HeldOut, Learner, Predictor, Training};
+pub use loss::{Loss, Peaks};
+pub use metric::{Metric, most_probable};
+pub use stored::{Stored, Tensor};
+pub use target::Target;
+pub use task::Task;
+pub use truth::{Labelled, Truth};

@@ -1,0 +1,93 @@
+use tabmill_base::OrderFreeSum;
+use tabmill_base::math::ln;
+
+use crate::{Target, Task, Truth};
+
+/// A weighted measure of how good predictions are, with its natural sign.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    /// Mean of minus the log of the true class's probability.
+    LogLoss,
+    /// Share of rows whose most probable class is the true one.
+    Accuracy,
+    /// Chance that a row of the second class is ranked above one of the first.
+    RocAuc,
+    /// Root of the mean squared error.
+    Rmse,
+    /// Mean absolute error.
+    Mae,
+    /// Share of the variance explained.
+    R2,
+}
+
+impl Metric {
+    /// The metrics that suit a task, the main one first.
+    pub fn of(task: Task) -> &'static [Self] {
+        match task {
+            Task::Binary => &[Self::LogLoss, Self::Accuracy, Self::RocAuc],
+            Task::Multiclass => &[Self::LogLoss, Self::Accuracy],
+            Task::Regression => &[Self::Rmse, Self::Mae, Self::R2],
+        }
+    }
+
+    /// The name that users see.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LogLoss => "log_loss",
+            Self::Accuracy => "accuracy",
+            Self::RocAuc => "roc_auc",
+            Self::Rmse => "rmse",
+            Self::Mae => "mae",
+            Self::R2 => "r2",
+        }
+    }
+
+    /// Scores `responses`. `None` where the metric is undefined, as the AUC of one class is.
+    pub fn score(self, target: &Target, truth: &Truth, responses: &[f64]) -> Option<f64> {
+        let rows = 0..truth.targets.len();
+        let weight = OrderFreeSum::of(rows.clone().map(|row| truth.weight(row)));
+        let mean = |of: &dyn Fn(usize) -> f64| {
+            OrderFreeSum::of(rows.clone().map(|row| truth.weight(row) * of(row))) / weight
+        };
+        let of_row = |row: usize| &responses[row * target.responses()..][..target.responses()];
+        let own = |row: usize| truth.targets[row] as usize;
+        let error = |row: usize| responses[row] - truth.targets[row];
+        let score = match self {
+            Self::LogLoss => mean(&|row| -ln(of_row(row)[own(row)])),
+            Self::Accuracy => mean(&|row| f64::from(most_probable(of_row(row)) == own(row))),
+            Self::RocAuc => roc_auc(truth, |row| of_row(row)[1]),
+            Self::Rmse => mean(&|row| error(row) * error(row)).sqrt(),
+            Self::Mae => mean(&|row| error(row).abs()),
+            Self::R2 => {
+                let offset = |row: usize| truth.targets[row] - truth.targets[0];
+                let centre = mean(&offset);
+                let variance = mean(&|row| (offset(row) - centre) * (offset(row) - centre));
+                1.0 - mean(&|row| error(row) * error(row)) / variance
+            }
+        };
+        score.is_finite().then_some(score)
+    }
+}
+
+/// The position of the greatest probability; the first of equals.
+pub fn most_probable(probabilities: &[f64]) -> usize {
+    let better = |best: usize, class: usize| {
+        if probabilities[class] > probabilities[best] { class } else { best }
+    };
+    (1..probabilities.len()).fold(0, better)
+}
+
+fn roc_auc(truth: &Truth, score: impl Fn(usize) -> f64) -> f64 {
+    let mut ranked: Vec<(f64, usize)> =
+        (0..truth.targets.len()).map(|row| (score(row), row)).collect();
+    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
+    for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
+        let mut weights = [0.0; 2];
+        tied.iter().for_each(|&(_, row)| weights[truth.targets[row] as usize] += truth.weight(row));
+        area += weights[1] * (negatives + weights[0] / 2.0);
+        negatives += weights[0];
+        positives += weights[1];
+    }
+    area / (negatives * positives)
+}

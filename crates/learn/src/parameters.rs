@@ -1,0 +1,122 @@
+//! Parameters, declared once with their default, range and description.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+pub use serde_json::{Value as Setting, json};
+use tabmill_base::text::{grouped, listed, quoted, suggestion};
+use tabmill_base::{Error, Result};
+
+/// Values of parameters by name.
+pub type Settings = serde_json::Map<String, Setting>;
+
+/// The values that a parameter may take.
+#[derive(Clone, Copy, Debug)]
+pub enum Domain {
+    /// Whole numbers between these, inclusive.
+    Whole(usize, usize),
+    /// Numbers above 0 and up to 1.
+    Share,
+    /// Finite numbers from 0 up.
+    NotNegative,
+    /// One of these words.
+    Choice(&'static [&'static str]),
+    /// True or false.
+    Flag,
+}
+
+impl Domain {
+    fn contains(self, value: &Setting) -> bool {
+        match self {
+            Self::Whole(low, high) => {
+                value.as_u64().is_some_and(|n| (low as u64..=high as u64).contains(&n))
+            }
+            Self::Share => value.as_f64().is_some_and(|x| x > 0.0 && x <= 1.0),
+            Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
+            Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
+            Self::Flag => value.is_boolean(),
+        }
+    }
+}
+
+impl fmt::Display for Domain {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&match *self {
+            Self::Whole(low, high) => format!("a whole number from {low} to {}", grouped(high)),
+            Self::Share => "a number above 0 and at most 1".to_owned(),
+            Self::NotNegative => "a finite number, 0 or more".to_owned(),
+            Self::Choice(words) => format!("one of {}", listed(words)),
+            Self::Flag => "true or false".to_owned(),
+        })
+    }
+}
+
+/// The declaration of one parameter.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// Its name.
+    pub name: &'static str,
+    /// Its default. Null means that it is chosen from the data or from other parameters.
+    pub default: Setting,
+    /// Its range.
+    pub domain: Domain,
+    /// What it does.
+    pub description: &'static str,
+}
+
+/// Checks `given` against the declarations, adds the defaults, and fills the family's struct.
+pub fn parse<T: DeserializeOwned>(
+    family: &str,
+    declared: &[Parameter],
+    given: &Settings,
+) -> Result<T> {
+    let mut all: Settings =
+        declared.iter().map(|p| (p.name.to_owned(), p.default.clone())).collect();
+    for (name, value) in given {
+        let Some(parameter) = declared.iter().find(|parameter| parameter.name == name) else {
+            let cure = suggestion(name, declared.iter().map(|parameter| parameter.name));
+            return Err(Error::parameter(format!(
+                "{family} has no parameter {}. {cure}",
+                quoted(name)
+            )));
+        };
+        if *value != parameter.default && !parameter.domain.contains(value) {
+            let domain = parameter.domain;
+            return Err(Error::parameter(format!(
+                "{family}.{name} is {value}, but must be {domain}"
+            )));
+        }
+        all.insert(name.clone(), value.clone());
+    }
+    serde_json::from_value(all.into())
+        .map_err(|error| Error::parameter(format!("{family}: {error}")))
+}
+
+/// Declares a struct of parameters: `/// description`, then `name: type = default, domain;`.
+#[macro_export]
+macro_rules! parameters {
+    (
+        $(#[$attribute:meta])*
+        pub struct $name:ident {
+            $($(#[doc = $doc:literal])+ $field:ident: $type:ty = $default:tt, $domain:expr;)*
+        }
+    ) => {
+        $(#[$attribute])*
+        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        pub struct $name {
+            $($(#[doc = $doc])+ pub $field: $type,)*
+        }
+
+        impl $name {
+            /// The name, default, range and description of each field.
+            pub fn declared() -> Vec<$crate::parameters::Parameter> {
+                vec![$($crate::parameters::Parameter {
+                    name: stringify!($field),
+                    default: $crate::parameters::json!($default),
+                    domain: $domain,
+                    description: concat!($($doc),+).trim(),
+                }),*]
+            }
+        }
+    };
+}

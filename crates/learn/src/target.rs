@@ -1,0 +1,216 @@
+//! The target column: its task and classes, and its cells as numbers.
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::text::{count, listed, quoted};
+use tabmill_base::{Error, Note, Result};
+use tabmill_table::{Coded, Column, Data, Encoded, Label, Levels, Origin, Rows, Value, spelling};
+
+use crate::Task;
+
+/// Whole numbers with more distinct values than this are taken as a quantity.
+const MOST_INFERRED_CLASSES: usize = 10;
+const MOST_CLASSES: usize = 1000;
+/// Squared errors must not overflow.
+const LARGEST_VALUE: f64 = 1e140;
+
+/// What a model predicts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    /// The column's name.
+    pub name: String,
+    /// The task.
+    pub task: Task,
+    /// The classes in sorted order; none for regression.
+    pub classes: Vec<Label>,
+    /// Each class as the training table spelled it.
+    pub class_names: Vec<String>,
+}
+
+impl Target {
+    /// Finds the classes in `rows`, and the task unless it is given.
+    pub(crate) fn infer(
+        column: &Column<'_>,
+        rows: &Rows<'_>,
+        task: Option<Task>,
+    ) -> Result<(Self, Option<Note>)> {
+        let (name, shown) = (column.name().to_owned(), quoted(column.name()));
+        let regression =
+            Self { name, task: Task::Regression, classes: vec![], class_names: vec![] };
+        if let Data::Times(_) = column.data() {
+            return Err(Error::data(format!(
+                "the target {shown} holds times. Convert them to numbers"
+            )));
+        }
+        if task == Some(Task::Regression) || (task.is_none() && has_many_numbers(column, rows)) {
+            return Ok((regression, None));
+        }
+        let coded = column.to_coded();
+        let (classes, class_names): (Vec<_>, Vec<_>) = classes(&coded, rows).into_iter().unzip();
+        let mut note = None;
+        if task.is_none() && classes.len() > 2 && coded.origin != Origin::Declared {
+            let numbers: Vec<f64> =
+                classes.iter().filter_map(|class| number_in(class, coded.origin)).collect();
+            let is_quantity = numbers.len() > MOST_INFERRED_CLASSES
+                || numbers.iter().any(|number| number.fract() != 0.0)
+                || numbers.len() * 2 > rows.len();
+            // A few words among many numbers are errors, which encoding will point out.
+            if is_quantity && numbers.len() * 2 > classes.len() {
+                return Ok((regression, None));
+            }
+            note = (numbers.len() == classes.len()).then(|| {
+                let message = format!(
+                    "the target {shown} has only {} distinct whole numbers, so they are taken as \
+                     classes. Set the task to regression (--task) to predict a quantity",
+                    classes.len()
+                );
+                Note::new("task_inferred", message).about(column.name())
+            });
+        }
+        let task = task_of_classes(&shown, &class_names, task)?;
+        if classes.iter().any(|class| class.value().number().is_some_and(f64::is_infinite)) {
+            return Err(Error::data(format!(
+                "the target {shown} holds infinity. Correct those rows"
+            )));
+        }
+        Ok((Self { task, classes, class_names, ..regression }, note))
+    }
+
+    /// Raw scores for each row.
+    pub fn outputs(&self) -> usize {
+        if self.task == Task::Multiclass { self.classes.len() } else { 1 }
+    }
+
+    /// Responses for each row: a probability for each class, or one value.
+    pub fn responses(&self) -> usize {
+        self.classes.len().max(1)
+    }
+
+    /// The responses of many rows, from their raw scores.
+    pub fn respond(&self, scores: &[f64]) -> Vec<f64> {
+        let mut responses = vec![0.0; scores.len() / self.outputs() * self.responses()];
+        let rows = scores.chunks(self.outputs()).zip(responses.chunks_mut(self.responses()));
+        rows.for_each(|(scores, response)| self.task.respond(scores, response));
+        responses
+    }
+
+    /// For each of `rows` its value or the position of its class; NaN if it has none.
+    pub(crate) fn encode(&self, column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
+        let refuse = |row: usize, problem: &str| {
+            let cell = column.value(row).label().map(quoted).unwrap_or_default();
+            Error::data(format!(
+                "column {}, row {}: {cell} {problem}",
+                quoted(column.name()),
+                row + 1
+            ))
+        };
+        if self.task == Task::Regression {
+            let problem = "is not a finite number below 1e140. Correct the cell, or leave it empty";
+            let is_usable = |number: &f64| number.is_nan() || number.abs() < LARGEST_VALUE;
+            let read = |row| {
+                number(column.value(row)).filter(is_usable).ok_or_else(|| refuse(row, problem))
+            };
+            return rows.iter().map(read).collect();
+        }
+        let levels = Levels::new(&self.classes.iter().map(Label::level).collect::<Vec<_>>());
+        let has_words = self.classes.iter().any(|class| matches!(class, Label::Text(_)));
+        let coded = column.to_coded();
+        let position = |label: &Label| {
+            let value = match label {
+                Label::Text(text) if !has_words => spelling::plain_value(text)?,
+                other => other.value(),
+            };
+            match levels.encode(value, coded.origin) {
+                Encoded::Number(position) => Some(position),
+                _ => None,
+            }
+        };
+        let positions: Vec<Option<f64>> = coded.labels.iter().map(position).collect();
+        let problem = format!(
+            "is not one of the training classes {}. Correct or remove the row",
+            listed(&self.class_names)
+        );
+        let read = |row: usize| match positions.get(coded.codes[row] as usize) {
+            Some(position) => position.ok_or_else(|| refuse(row, &problem)),
+            None => Ok(f64::NAN),
+        };
+        rows.iter().map(read).collect()
+    }
+}
+
+/// A cell as a number, parsing text; NaN for a gap.
+pub(crate) fn number(value: Value<'_>) -> Option<f64> {
+    match value {
+        Value::Text(text) => spelling::plain_value(text)?.number(),
+        other => other.number(),
+    }
+}
+
+fn number_in(class: &Label, origin: Origin) -> Option<f64> {
+    match class {
+        Label::Text(text) if origin != Origin::File || spelling::is_code(text) => None,
+        other => number(other.value()),
+    }
+}
+
+/// A quick answer for the usual regression target, which is dear to code.
+fn has_many_numbers(column: &Column<'_>, rows: &Rows<'_>) -> bool {
+    let mut seen = Vec::new();
+    let Data::Numbers(numbers) = column.data() else { return false };
+    rows.iter().map(|row| numbers.value(row)).any(|value| {
+        if value != Value::Missing && !seen.contains(&value) {
+            seen.push(value);
+        }
+        seen.len() > MOST_INFERRED_CLASSES
+    })
+}
+
+/// The distinct labels in sorted order, each with its spelling. All have one type.
+fn classes(coded: &Coded, rows: &Rows<'_>) -> Vec<(Label, String)> {
+    let used = coded.used(rows).into_iter().map(|(code, _)| &coded.labels[code]);
+    let mut classes: Vec<_> = used.map(|label| (label.clone(), label.to_string())).collect();
+    if coded.origin == Origin::File {
+        classes.retain(|(_, text)| !spelling::is_missing(text));
+        let parse = |(_, text): &(Label, String)| {
+            let value = spelling::plain_value(text).filter(|_| !spelling::is_code(text))?;
+            Some(value.label().map(|label| (label, text.clone())))
+        };
+        if let Some(parsed) = classes.iter().map(parse).collect::<Option<Vec<_>>>()
+            && parsed.iter().flatten().count() > 1
+        {
+            classes = parsed.into_iter().flatten().collect();
+        }
+    }
+    let kind = |(label, _): &(Label, String)| std::mem::discriminant(label);
+    if classes.iter().any(|class| kind(class) != kind(&classes[0])) {
+        let are_numbers = classes.iter().all(|(label, _)| label.value().number().is_some());
+        for (label, text) in &mut classes {
+            let number = label.value().number().filter(|_| are_numbers);
+            *label = number.map_or_else(|| Label::Text(text.clone()), Label::Float);
+        }
+    }
+    classes.sort_by(|a, b| a.0.order(&b.0));
+    classes.dedup_by(|a, b| a.0 == b.0);
+    classes
+}
+
+fn task_of_classes(target: &str, classes: &[String], asked: Option<Task>) -> Result<Task> {
+    let problem = match classes.len() {
+        0 => "has no values. Choose another column".to_owned(),
+        1 => format!(
+            "has only one class, {}. Add rows of another class, or choose another column",
+            quoted(&classes[0])
+        ),
+        2 => return Ok(Task::Binary),
+        many if asked == Some(Task::Binary) => format!(
+            "has {} ({}), but a binary task has two. Set the task to multiclass or regression",
+            count(many, "class"),
+            listed(classes)
+        ),
+        3..=MOST_CLASSES => return Ok(Task::Multiclass),
+        many => format!(
+            "has {}, and the limit is {MOST_CLASSES}. Merge the rare ones, or choose another column",
+            count(many, "class")
+        ),
+    };
+    Err(Error::data(format!("the target {target} {problem}")))
+}

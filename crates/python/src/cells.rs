@@ -1,0 +1,32 @@
+//! Python objects as cells.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
+use tabmill::Value;
+
+/// The cell that a `None`, `bool`, `int`, `float` or `str` stands for.
+pub fn plain<'a>(object: &'a Bound<'_, PyAny>) -> Option<Value<'a>> {
+    if let Ok(float) = object.cast::<PyFloat>() {
+        Some(if float.value().is_nan() { Value::Missing } else { Value::Float(float.value()) })
+    } else if let Ok(text) = object.cast::<PyString>() {
+        text.to_str().ok().map(Value::Text)
+    } else if let Ok(flag) = object.cast::<PyBool>() {
+        Some(Value::Bool(flag.is_true()))
+    } else if object.is_instance_of::<PyInt>() {
+        object.extract().map(Value::Int).ok()
+    } else {
+        object.is_none().then_some(Value::Missing)
+    }
+}
+
+/// Replaces every other kind of object by its plain form, or raises an error that names its place.
+pub fn simplify(objects: &mut [Bound<'_, PyAny>], column: &str) -> PyResult<()> {
+    let Some(py) = objects.first().map(Bound::py) else { return Ok(()) };
+    let convert = py.import("tabmill._cells")?.getattr("plain_cell")?;
+    for (row, object) in
+        objects.iter_mut().enumerate().filter(|(_, object)| plain(object).is_none())
+    {
+        *object = convert.call1((&*object, column, row))?;
+    }
+    Ok(())
+}

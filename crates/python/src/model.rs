@@ -1,0 +1,118 @@
+//! Training and prediction. Anything that is not an array crosses as JSON.
+
+use std::path::PathBuf;
+
+use numpy::PyArray1;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde_json::json;
+use tabmill::{Error, FitOptions, PredictOptions};
+
+use crate::signals::interruptibly;
+use crate::tables::Source;
+use crate::{cells, raise};
+
+type Numbers<'py> = Bound<'py, PyArray1<f64>>;
+
+#[pyclass(frozen, module = "tabmill._native")]
+pub struct Trainer(tabmill::Trainer);
+
+#[pymethods]
+impl Trainer {
+    #[new]
+    fn new(options: &str) -> PyResult<Self> {
+        let keys =
+            serde_json::from_str(options).map_err(|error| Error::parameter(error.to_string()));
+        let options = keys.and_then(FitOptions::from_keys);
+        options.and_then(|options| tabmill::Trainer::new(&options)).map(Self).map_err(raise)
+    }
+
+    fn fit(&self, py: Python<'_>, table: Source<'_>, valid: Option<Source<'_>>) -> PyResult<Model> {
+        table
+            .with(|table| match valid {
+                Some(valid) => valid.with(|valid| {
+                    interruptibly(py, |signals| self.0.fit(table, Some(valid), signals))
+                }),
+                None => interruptibly(py, |signals| self.0.fit(table, None, signals)),
+            })
+            .map(Model)
+    }
+}
+
+#[pyclass(frozen, module = "tabmill._native")]
+pub struct Model(tabmill::Model);
+
+fn options(strict: bool, threads: Option<usize>) -> PredictOptions {
+    let mut options = PredictOptions::default();
+    (options.strict, options.threads) = (strict, threads);
+    options
+}
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| tabmill::Model::load(path)).map(Self).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
+        tabmill::Model::from_bytes(bytes).map(Self).map_err(raise)
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save(path)).map_err(raise)
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.0.to_bytes().map_err(raise)?))
+    }
+
+    fn describe(&self) -> String {
+        self.0.to_json().to_string()
+    }
+
+    /// The flat responses or raw scores, and the notes.
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        raw: bool,
+        strict: bool,
+        threads: Option<usize>,
+    ) -> PyResult<(Numbers<'py>, String)> {
+        let options = options(strict, threads);
+        let predictions = table.with(|table| {
+            interruptibly(py, |signals| self.0.predict_with(table, &options, signals))
+        })?;
+        let numbers = if raw { predictions.raw() } else { predictions.responses() };
+        Ok((PyArray1::from_slice(py, numbers), json!(predictions.notes()).to_string()))
+    }
+
+    /// The responses of one row, or `None` if there is anything to tell: `predict` will tell it.
+    fn predict_row<'py>(
+        &self,
+        py: Python<'py>,
+        row: Vec<Bound<'py, PyAny>>,
+    ) -> Option<Numbers<'py>> {
+        let row = row.iter().map(cells::plain).collect::<Option<Vec<_>>>()?;
+        let mut responses = vec![0.0; self.0.classes().len().max(1)];
+        matches!(self.0.predict_row(&row, &mut responses), Ok(0))
+            .then(|| PyArray1::from_slice(py, &responses))
+    }
+
+    fn evaluate(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        metrics: Vec<String>,
+        strict: bool,
+        threads: Option<usize>,
+    ) -> PyResult<String> {
+        let options = options(strict, threads);
+        let evaluation = table.with(|table| {
+            interruptibly(py, |signals| self.0.evaluate_with(table, &metrics, &options, signals))
+        })?;
+        Ok(json!(evaluation).to_string())
+    }
+}

@@ -1,0 +1,162 @@
+use std::cmp::Reverse;
+
+use tabmill_base::text::{count, quoted};
+use tabmill_base::{Context, Note, Result};
+
+use super::edges;
+use crate::{Features, Role, Schema};
+
+/// The bin of a gap, and of a level that training did not have.
+pub const MISSING_BIN: u8 = 0;
+/// The most bins that a column's values can have, beside the missing one.
+pub const MOST_BINS: usize = 255;
+const SAMPLE_ROWS: usize = 1 << 17;
+
+/// The rule that bins one column.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ColumnBins {
+    /// Rising edges. A value's bin is one more than the number of edges below it.
+    Edges(Vec<f64>),
+    /// The bin of each level.
+    Levels(Vec<u8>),
+}
+
+impl ColumnBins {
+    /// How many bins there are, with the missing one.
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Edges(edges) => edges.len() + 2,
+            Self::Levels(bins) => usize::from(bins.iter().copied().max().unwrap_or(0)) + 1,
+        }
+    }
+
+    /// The bin of one encoded value. This is the plain twin of [`Self::bin_all`].
+    #[inline]
+    pub fn bin(&self, value: f64) -> u8 {
+        match self {
+            _ if value.is_nan() => MISSING_BIN,
+            Self::Edges(edges) => 1 + edges.partition_point(|&edge| edge < value) as u8,
+            Self::Levels(bins) => bins.get(value as usize).copied().unwrap_or(MISSING_BIN),
+        }
+    }
+
+    /// The bins of many encoded values.
+    pub fn bin_all(&self, values: &[f64], bins: &mut [u8]) {
+        const LANES: usize = 8;
+        let mut done = 0;
+        if let Self::Edges(edges) = self
+            && !edges.is_empty()
+        {
+            let groups = values.as_chunks::<LANES>().0;
+            for (values, bins) in groups.iter().zip(bins.as_chunks_mut().0) {
+                *bins = search_together(edges, values);
+            }
+            done = groups.len() * LANES;
+        }
+        bins[done..]
+            .iter_mut()
+            .zip(&values[done..])
+            .for_each(|(bin, &value)| *bin = self.bin(value));
+    }
+}
+
+/// Binary searches in step and without branches, so that their loads overlap.
+#[inline(always)]
+fn search_together<const N: usize>(edges: &[f64], values: &[f64; N]) -> [u8; N] {
+    let (mut starts, mut length) = ([0; N], edges.len());
+    while length > 1 {
+        let half = length / 2;
+        for (start, &value) in starts.iter_mut().zip(values) {
+            *start = std::hint::select_unpredictable(
+                edges[*start + half] < value,
+                *start + half,
+                *start,
+            );
+        }
+        length -= half;
+    }
+    std::array::from_fn(|lane| {
+        let bin = 1 + starts[lane] + usize::from(edges[starts[lane]] < values[lane]);
+        if values[lane].is_nan() { MISSING_BIN } else { bin as u8 }
+    })
+}
+
+/// The rules that bin every feature.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binning {
+    /// One rule for each feature.
+    pub columns: Vec<ColumnBins>,
+}
+
+impl Binning {
+    /// Chooses at most `max_bins` bins for each numeric feature, from the values alone.
+    pub fn fit(
+        schema: &Schema,
+        features: &Features<'_>,
+        max_bins: usize,
+        context: &Context<'_>,
+    ) -> Result<(Self, Vec<Note>)> {
+        let sample = features.rows().sample(SAMPLE_ROWS);
+        let columns = context.map(schema.features().enumerate(), |(index, column), _| {
+            let summary = column.summary.clone().unwrap_or_default();
+            if column.role == Role::Categorical {
+                return ColumnBins::Levels(bins_of_levels(&summary.counts));
+            }
+            let mut values = features.sorted_values(index, &sample);
+            for extreme in summary.extremes() {
+                if let Err(place) = values.binary_search_by(|value| value.total_cmp(&extreme)) {
+                    values.insert(place, extreme);
+                }
+            }
+            ColumnBins::Edges(edges::choose(&values, max_bins.min(MOST_BINS)))
+        })?;
+        let crowded = schema.features().filter(|column| column.levels.len() > MOST_BINS);
+        let notes = crowded.map(|column| {
+            let pooled = column.levels.len() - (MOST_BINS - 1);
+            let message = format!(
+                "column {} has {}. Trees tell the {} most common apart and treat the rest as one",
+                quoted(&column.name),
+                count(column.levels.len(), "level"),
+                MOST_BINS - 1
+            );
+            Note::new("levels_pooled", message).about(&column.name).counting(pooled)
+        });
+        Ok((Self { columns }, notes.collect()))
+    }
+}
+
+/// Numbers the levels from the most common down; those beyond the last bin share it.
+fn bins_of_levels(counts: &[u64]) -> Vec<u8> {
+    let mut by_count: Vec<usize> = (0..counts.len()).collect();
+    by_count.sort_by_key(|&level| Reverse(counts[level]));
+    let mut bins = vec![0; counts.len()];
+    for (rank, level) in by_count.into_iter().enumerate() {
+        bins[level] = (rank + 1).min(MOST_BINS) as u8;
+    }
+    bins
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fast_search_matches_the_plain_one() {
+        let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
+        let values: Vec<f64> =
+            special.into_iter().chain((-3..520).map(|n| f64::from(n) / 2.0)).collect();
+        for edges in 0..MOST_BINS as u32 {
+            let column = ColumnBins::Edges((0..edges).map(f64::from).collect());
+            let mut fast = vec![0; values.len()];
+            column.bin_all(&values, &mut fast);
+            assert_eq!(fast, values.iter().map(|&value| column.bin(value)).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn only_the_rarest_levels_share_a_bin() {
+        let bins = bins_of_levels(&(1..=300).collect::<Vec<u64>>());
+        assert_eq!((bins[299], bins[46]), (1, 254));
+        assert!(bins[..46].iter().all(|&bin| bin == 255));
+    }
+}

@@ -1,0 +1,82 @@
+//! Where to cut a numeric column.
+
+/// Rising upper edges of at most `bins` bins that hold about equally many of the `sorted` values.
+///
+/// A value that would fill a bin by itself, and an infinity, gets a bin of its own.
+pub(super) fn choose(sorted: &[f64], bins: usize) -> Vec<f64> {
+    let runs: Vec<&[f64]> = sorted.chunk_by(|a, b| a == b).collect();
+    if runs.len() <= bins {
+        return runs.windows(2).map(|pair| between(pair[0][0], pair[1][0])).collect();
+    }
+    let stands_alone = |run: &[f64]| run.len() * bins >= sorted.len() || run[0].is_infinite();
+    let mut alone_left = runs.iter().filter(|run| stands_alone(run)).count();
+    let mut rows_left: usize = runs.iter().filter(|run| !stands_alone(run)).map(|r| r.len()).sum();
+    let (mut edges, mut filled) = (Vec::new(), 0);
+    for pair in runs.windows(2) {
+        let (run, next) = (pair[0], pair[1]);
+        if stands_alone(run) {
+            alone_left -= 1;
+        } else {
+            filled += run.len();
+        }
+        let bins_left = bins - edges.len();
+        let shared_bins_left = bins_left.saturating_sub(alone_left);
+        let is_full = shared_bins_left > 1 && filled * shared_bins_left >= rows_left;
+        // The last bin is kept for the greatest value if that must stand alone.
+        let is_reserved =
+            bins_left == 2 && !next[0].is_infinite() && sorted.last() == Some(&f64::INFINITY);
+        if bins_left > 1 && !is_reserved && (is_full || stands_alone(run) || stands_alone(next)) {
+            edges.push(between(run[0], next[0]));
+            rows_left -= std::mem::take(&mut filled);
+        }
+    }
+    edges
+}
+
+/// A number from `low` up to, but not including, `high`.
+fn between(low: f64, high: f64) -> f64 {
+    let middle = low.midpoint(high);
+    match high {
+        f64::INFINITY => f64::MAX,
+        _ if middle < high => middle,
+        _ => low,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(sorted: &[f64], bins: usize) -> Vec<usize> {
+        let edges = choose(sorted, bins);
+        let bin = |value: &f64| edges.partition_point(|edge| edge < value);
+        sorted.chunk_by(|a, b| bin(a) == bin(b)).map(<[f64]>::len).collect()
+    }
+
+    #[test]
+    fn few_values_each_get_a_bin_however_close_or_far() {
+        let values = [f64::NEG_INFINITY, f64::MIN, 1.0, 1.0f64.next_up(), f64::MAX, f64::INFINITY];
+        assert_eq!(sizes(&values, 255), [1; 6]);
+    }
+
+    #[test]
+    fn a_common_value_stands_alone_and_the_rest_share_equally() {
+        let mut values: Vec<f64> = (-40..=60).map(f64::from).chain([0.0; 899]).collect();
+        values.sort_by(f64::total_cmp);
+        assert_eq!(sizes(&values, 6), [20, 20, 900, 20, 20, 20]);
+    }
+
+    #[test]
+    fn the_limit_holds_and_infinities_stay_apart() {
+        for bins in 3..40 {
+            let repeated = (0..60).flat_map(|n| vec![f64::from(n); 1 + (n as usize % 2) * 30]);
+            let ends = ([f64::NEG_INFINITY], [f64::INFINITY]);
+            let values: Vec<f64> = ends.0.into_iter().chain(repeated).chain(ends.1).collect();
+            let sizes = sizes(&values, bins);
+            assert!(
+                sizes.len() <= bins && sizes[0] == 1 && sizes[sizes.len() - 1] == 1,
+                "{sizes:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What each column of the training table meant.
+
+mod infer;
+mod summary;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Context, Error, Note, Result};
+
+pub use summary::Summary;
+
+use crate::{Column, Encoder, Features, Rows};
+
+/// How a model uses a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// Numbers; true and false count as 1 and 0.
+    Numeric,
+    /// Levels, matched by value.
+    Categorical,
+    /// Dates and times, used as seconds since 1970.
+    Datetime,
+    /// Not used, but repeated beside the predictions.
+    Id,
+    /// Not used.
+    Dropped,
+}
+
+impl Role {
+    const NAMES: [(&str, Self); 5] = [
+        ("numeric", Self::Numeric),
+        ("categorical", Self::Categorical),
+        ("datetime", Self::Datetime),
+        ("id", Self::Id),
+        ("dropped", Self::Dropped),
+    ];
+
+    /// Whether the model predicts from such a column.
+    pub fn is_feature(self) -> bool {
+        !matches!(self, Self::Id | Self::Dropped)
+    }
+}
+
+impl FromStr for Role {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::NAMES.into_iter().find(|(known, _)| *known == name);
+        found.map(|(_, role)| role).ok_or_else(|| {
+            let cure = suggestion(name, Self::NAMES.map(|(known, _)| known));
+            Error::parameter(format!("there is no role {}. {cure}", quoted(name)))
+        })
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Self::NAMES.iter().filter(|(_, role)| role == self).try_for_each(|n| formatter.pad(n.0))
+    }
+}
+
+/// One column, as it was at fit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ColumnSchema {
+    /// Its name.
+    pub name: String,
+    /// How it is used.
+    pub role: Role,
+    /// The levels of a categorical column, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<String>,
+    /// Words that stood among the numbers of a column that was declared numeric. They are gaps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_words: Vec<String>,
+    /// The distribution of a feature's values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+}
+
+/// The columns that a model was given, in order, without the target and the weights.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Schema {
+    /// One entry for each column.
+    pub columns: Vec<ColumnSchema>,
+}
+
+impl Schema {
+    /// The columns that the model predicts from.
+    pub fn features(&self) -> impl Iterator<Item = &ColumnSchema> {
+        self.columns.iter().filter(|column| column.role.is_feature())
+    }
+
+    /// Decides, from all of `rows`, the role of each column that `roles` does not name.
+    #[doc(hidden)]
+    pub fn infer<'t>(
+        columns: &[&'t Column<'t>],
+        rows: Rows<'t>,
+        roles: &BTreeMap<String, Role>,
+        context: &Context<'_>,
+    ) -> Result<(Self, Features<'t>, Vec<Note>)> {
+        let inferred = context.map(columns, |column, _| {
+            infer::column(column, &rows, roles.get(column.name()).copied())
+        })?;
+        let (schemas, notes): (Vec<_>, Vec<_>) = inferred.into_iter().collect::<Result<_>>()?;
+        let mut schema = Self { columns: schemas };
+        let used = columns.iter().zip(&schema.columns).filter(|(_, own)| own.role.is_feature());
+        let used: Vec<_> = used.map(|(column, _)| *column).collect();
+        let (features, _) = Features::of_columns(&Encoder::new(&schema), &used, rows, false)?;
+        let summaries = Summary::of_all(&features, context)?;
+        let owners = schema.columns.iter_mut().filter(|column| column.role.is_feature());
+        owners.zip(summaries).for_each(|(column, summary)| column.summary = Some(summary));
+        Ok((schema, features, notes.into_iter().flatten().collect()))
+    }
+}

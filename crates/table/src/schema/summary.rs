@@ -1,0 +1,130 @@
+use serde::{Deserialize, Serialize};
+use tabmill_base::{Context, Result};
+
+use crate::{Features, Rows};
+
+const SAMPLE_ROWS: usize = 1 << 14;
+const QUANTILES: usize = 20;
+const COLUMNS_PER_TASK: usize = 16;
+const ROWS_PER_TASK: usize = 1 << 16;
+
+/// The distribution of one training column, kept so that later data can be compared with it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Rows with a value.
+    pub present: u64,
+    /// Rows without one.
+    pub missing: u64,
+    /// The least finite number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    /// The greatest finite number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    /// Rows that hold minus and plus infinity.
+    pub infinite: [u64; 2],
+    /// Up to 19 distinct quantiles of a numeric column, from a sample of a large table.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cuts: Vec<f64>,
+    /// Rows of each level; or sampled rows up to each cut, and above the last.
+    pub counts: Vec<u64>,
+}
+
+impl Summary {
+    pub(super) fn of_all(features: &Features<'_>, context: &Context<'_>) -> Result<Vec<Self>> {
+        // Neighbouring columns go together, because in a row-major matrix they share cache lines.
+        let columns: Vec<usize> = (0..features.width()).collect();
+        let tasks = columns
+            .chunks(COLUMNS_PER_TASK)
+            .flat_map(|group| features.rows().chunks(ROWS_PER_TASK).map(move |rows| (group, rows)));
+        let mut ranges = vec![Range::default(); features.width()];
+        for (group, parts) in context
+            .map(tasks, |(group, rows), _| (group, Range::of_columns(features, group, &rows)))?
+        {
+            group.iter().zip(parts).for_each(|(&column, part)| ranges[column].merge(part));
+        }
+        let sample = features.rows().sample(SAMPLE_ROWS);
+        context.map(ranges.into_iter().enumerate(), |(column, range), _| {
+            let present = features.len() as u64 - range.missing;
+            let summary = Self { present, missing: range.missing, ..Self::default() };
+            if let Some(counts) = features.level_counts(column) {
+                return Self { counts, ..summary };
+            }
+            let (cuts, counts) = quantiles(&features.sorted_values(column, &sample));
+            let [min, max] = [range.min, range.max].map(|end| end.is_finite().then_some(end + 0.0));
+            Self { min, max, infinite: range.infinite, cuts, counts, ..summary }
+        })
+    }
+
+    /// The outermost values, which a sample may miss.
+    pub(crate) fn extremes(&self) -> impl Iterator<Item = f64> {
+        let [low, high] = self.infinite.map(|rows| rows > 0);
+        let ends =
+            [low.then_some(f64::NEG_INFINITY), self.min, self.max, high.then_some(f64::INFINITY)];
+        ends.into_iter().flatten()
+    }
+}
+
+fn quantiles(sorted: &[f64]) -> (Vec<f64>, Vec<u64>) {
+    let cuts = (1..QUANTILES).filter_map(|step| sorted.get(step * sorted.len() / QUANTILES));
+    let mut cuts: Vec<f64> = cuts.copied().filter(|cut| cut.is_finite()).collect();
+    cuts.dedup();
+    let ends = cuts.iter().map(|cut| sorted.partition_point(|value| value <= cut));
+    let counts = ends
+        .chain([sorted.len()])
+        .scan(0, |start, end| Some((end - std::mem::replace(start, end)) as u64));
+    let counts = counts.collect();
+    (cuts, counts)
+}
+
+#[derive(Clone, Copy)]
+struct Range {
+    min: f64,
+    max: f64,
+    missing: u64,
+    infinite: [u64; 2],
+}
+
+impl Default for Range {
+    fn default() -> Self {
+        Self { min: f64::INFINITY, max: f64::NEG_INFINITY, missing: 0, infinite: [0; 2] }
+    }
+}
+
+impl Range {
+    fn of_columns(features: &Features<'_>, columns: &[usize], rows: &Rows<'_>) -> Vec<Self> {
+        let mut ranges = vec![Self::default(); columns.len()];
+        let mut buffer = [0.0; Features::CHUNK];
+        for chunk in rows.chunks(Features::CHUNK) {
+            for (&column, range) in columns.iter().zip(&mut ranges) {
+                features
+                    .read(column, &chunk, &mut buffer)
+                    .iter()
+                    .for_each(|&value| range.add(value));
+            }
+        }
+        ranges
+    }
+
+    #[inline]
+    fn add(&mut self, value: f64) {
+        if value >= self.min && value <= self.max {
+            return;
+        }
+        if value.is_nan() {
+            self.missing += 1;
+        } else if value.is_infinite() {
+            self.infinite[usize::from(value > 0.0)] += 1;
+        } else {
+            (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        self.missing += other.missing;
+        self.infinite = [0, 1].map(|side| self.infinite[side] + other.infinite[side]);
+    }
+}

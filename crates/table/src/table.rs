@@ -1,0 +1,109 @@
+use std::collections::HashMap;
+use std::path::Path;
+
+use tabmill_base::text::{count, quoted, suggestion};
+use tabmill_base::{Context, Error, Result, Silent, catch_panic};
+
+use crate::Column;
+use crate::read::{Source, Wanted};
+
+/// Columns of equal length. They may borrow their values.
+#[derive(Debug)]
+pub struct Table<'a> {
+    columns: Vec<Column<'a>>,
+    rows: usize,
+    /// `None` for a name that several columns have, which is an error only once it is needed.
+    positions: HashMap<String, Option<usize>>,
+    /// How many of the first columns came from an array, and so have made-up names.
+    unnamed: Option<usize>,
+}
+
+impl Table<'static> {
+    /// Reads a CSV or Parquet file.
+    ///
+    /// # Errors
+    /// If the file cannot be opened, or is not a table.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let context = Context::new(None, &Silent)?;
+        catch_panic(|| Source::open(path.as_ref())?.read(&|_| Wanted::Any, &context))
+    }
+}
+
+impl<'a> Table<'a> {
+    /// A table of `columns`.
+    ///
+    /// # Errors
+    /// If their lengths differ.
+    pub fn new(columns: impl IntoIterator<Item = Column<'a>>) -> Result<Self> {
+        let mut table = Self::of_length(0);
+        columns.into_iter().try_for_each(|column| table.push(column))?;
+        Ok(table)
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// All columns, in order.
+    pub fn columns(&self) -> &[Column<'a>] {
+        &self.columns
+    }
+
+    /// The column called `name`.
+    ///
+    /// # Errors
+    /// If there is none, or more than one.
+    pub fn column(&self, name: &str) -> Result<&Column<'a>> {
+        match self.positions.get(name) {
+            Some(Some(position)) => Ok(&self.columns[*position]),
+            Some(None) => Err(Error::data(format!(
+                "more than one column is called {}. Rename or remove all but one",
+                quoted(name)
+            ))),
+            None => Err(Error::data(format!(
+                "there is no column {}. {}",
+                quoted(name),
+                suggestion(name, self.columns.iter().map(Column::name))
+            ))),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl<'a> Table<'a> {
+    /// A table that has rows but no columns yet.
+    pub fn of_length(rows: usize) -> Self {
+        Self { columns: Vec::new(), rows, positions: HashMap::new(), unnamed: None }
+    }
+
+    /// Marks the names so far as made up, so that a model matches those columns by position.
+    pub fn unnamed(self) -> Self {
+        Self { unnamed: Some(self.columns.len()), ..self }
+    }
+
+    pub fn unnamed_columns(&self) -> Option<&[Column<'a>]> {
+        self.unnamed.map(|count| &self.columns[..count])
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    pub fn push(&mut self, column: Column<'a>) -> Result<()> {
+        if let Some(first) = self.columns.first().filter(|first| first.len() != column.len()) {
+            return Err(Error::data(format!(
+                "{} has {} but {} has {}. Give every column one value for each row",
+                quoted(column.name()),
+                count(column.len(), "row"),
+                quoted(first.name()),
+                count(first.len(), "row"),
+            )));
+        }
+        self.rows = column.len();
+        let position = self.positions.entry(column.name.clone());
+        position.and_modify(|known| *known = None).or_insert(Some(self.columns.len()));
+        self.columns.push(column);
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! Turns a table into an accurate model.
+//!
+//! ```
+//! use tabmill::{Column, FitOptions, Label, Model, Table};
+//!
+//! let ages: Vec<f64> = (0..200).map(|row| f64::from(20 + row % 50)).collect();
+//! let plans = (0..200).map(|row| ["basic", "plus", "max"][row % 3]);
+//! let churn = ages.iter().map(|&age| age < 35.0).collect::<Vec<_>>();
+//! let table = Table::new([
+//!     Column::numbers("age", ages.as_slice()),
+//!     Column::values("plan", plans),
+//!     Column::numbers("churn", churn),
+//! ])?;
+//!
+//! // A path to a CSV or Parquet file serves wherever a table does.
+//! let model = tabmill::fit(&table, &FitOptions::new("churn").set("boost.max_depth", 3))?;
+//! let model = Model::from_bytes(&model.to_bytes()?)?;
+//! assert_eq!(model.predict(&table)?.label(0), Some(&Label::Bool(true)));
+//!
+//! let mut probabilities = [0.0; 2];
+//! model.predict_row(&[61.into(), "basic".into()], &mut probabilities)?;
+//! assert!(probabilities[0] > 0.9);
+//! # Ok::<(), tabmill::Error>(())
+//! ```
+
+mod evaluate;
+mod families;
+mod file;
+mod input;
+mod model;
+mod options;
+mod predict;
+mod predictions;
+mod trainer;
+
+pub use evaluate::Evaluation;
+pub use input::{Description, Input, describe};
+pub use model::{Entry, Model, Scores};
+pub use options::{FitOptions, PredictOptions};
+pub use predictions::Predictions;
+pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
+pub use tabmill_device::Placement;
+pub use tabmill_learn::Task;
+pub use tabmill_table::{Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value};
+pub use trainer::{Trainer, fit};
+
+/// What the command line and the Python package need besides. It may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use tabmill_base::{Context, catch_panic, file, text};
+    pub use tabmill_table::write::Format;
+    pub use tabmill_table::{Coded, Origin, spelling};
+
+    pub use crate::families::FAMILIES;
+    pub use crate::file::is_model_file;
+}

@@ -1,0 +1,194 @@
+use std::fmt;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use tabmill_base::file::write_atomically;
+use tabmill_base::{Error, Note, Result, catch_panic};
+use tabmill_device::Placement;
+use tabmill_learn::{Predictor, Target, Task};
+use tabmill_table::{Encoder, Label, Schema};
+
+use crate::file;
+
+/// Metrics by name, the main one first. `None` marks one that the rows leave undefined.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scores(pub(crate) IndexMap<String, Option<f64>>);
+
+impl Scores {
+    /// The value of one metric, such as `log_loss` or `rmse`.
+    pub fn get(&self, metric: &str) -> Option<f64> {
+        self.0.get(metric).copied().flatten()
+    }
+
+    /// All metrics.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
+        self.0.iter().map(|(name, score)| (name.as_str(), *score))
+    }
+}
+
+/// One trained learner on the leaderboard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its family.
+    pub name: String,
+    /// The name of the main metric.
+    pub metric: String,
+    /// The main metric on held-out rows, if any were held out.
+    pub score: Option<f64>,
+    /// All metrics on those rows.
+    pub scores: Scores,
+    /// Which rows those were, and what else they were used for.
+    pub scored_on: Option<String>,
+    /// Seconds that training took.
+    pub fit_time: f64,
+    /// Seconds to predict a thousand rows.
+    pub predict_time: f64,
+    /// The parameters as they were used, with those chosen from the data filled in.
+    pub params: serde_json::Map<String, serde_json::Value>,
+}
+
+/// All that a model file holds besides the predictor's arrays.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub written_by: String,
+    pub fingerprint: String,
+    pub family: String,
+    pub target: Target,
+    pub weight: Option<String>,
+    pub rows: u64,
+    pub seed: u64,
+    pub schema: Schema,
+    pub plan: Vec<Placement>,
+    pub leaderboard: Vec<Entry>,
+    pub notes: Vec<Note>,
+}
+
+/// The whole path from raw columns to predictions. It may be used from many threads at once.
+pub struct Model {
+    pub(crate) manifest: Manifest,
+    pub(crate) encoder: Encoder,
+    pub(crate) predictor: Box<dyn Predictor>,
+}
+
+impl Model {
+    pub(crate) fn new(manifest: Manifest, predictor: Box<dyn Predictor>) -> Self {
+        Self { encoder: Encoder::new(&manifest.schema), manifest, predictor }
+    }
+
+    /// Reads a model file. No code in it is run.
+    ///
+    /// # Errors
+    /// If the file is absent, damaged, or from a later version of tabmill.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display();
+        let bytes = std::fs::read(&path).map_err(|error| {
+            Error::model_file(format!(
+                "cannot read {name}: {error}. Give the path of a saved model"
+            ))
+        })?;
+        Self::from_bytes(&bytes).map_err(|error| error.within(name))
+    }
+
+    /// Writes the model file. An existing file is replaced only once the new one is complete.
+    ///
+    /// # Errors
+    /// If the file cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let bytes = self.to_bytes()?;
+        write_atomically(path.as_ref(), |out| out.write_all(&bytes))
+    }
+
+    /// Reads the bytes of a model file.
+    ///
+    /// # Errors
+    /// As for [`Self::load`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        catch_panic(|| file::decode(bytes))
+    }
+
+    /// The bytes of the model file.
+    ///
+    /// # Errors
+    /// Only through a bug in tabmill.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        catch_panic(|| Ok(file::encode(&self.manifest, &self.predictor.store())))
+    }
+
+    /// A hash of what was learned. Timings, threads, devices and column names do not enter it.
+    pub fn fingerprint(&self) -> &str {
+        &self.manifest.fingerprint
+    }
+
+    /// What kind of thing the model predicts.
+    pub fn task(&self) -> Task {
+        self.manifest.target.task
+    }
+
+    /// The name of the column that it predicts.
+    pub fn target(&self) -> &str {
+        &self.manifest.target.name
+    }
+
+    /// The name of the column that weighted the training rows.
+    pub fn weight(&self) -> Option<&str> {
+        self.manifest.weight.as_deref()
+    }
+
+    /// The classes in sorted order; none for regression.
+    pub fn classes(&self) -> &[Label] {
+        &self.manifest.target.classes
+    }
+
+    /// The number of training rows that had a target and a weight above zero.
+    pub fn rows(&self) -> u64 {
+        self.manifest.rows
+    }
+
+    /// The columns that it was given.
+    pub fn schema(&self) -> &Schema {
+        &self.manifest.schema
+    }
+
+    /// Where each learner ran, and why.
+    pub fn plan(&self) -> &[Placement] {
+        &self.manifest.plan
+    }
+
+    /// The learners that were trained, best first.
+    pub fn leaderboard(&self) -> &[Entry] {
+        &self.manifest.leaderboard
+    }
+
+    /// What training found worth telling.
+    pub fn notes(&self) -> &[Note] {
+        &self.manifest.notes
+    }
+
+    /// What `tabmill inspect --json` prints.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> serde_json::Value {
+        let Manifest { target, .. } = &self.manifest;
+        serde_json::json!({
+            "fingerprint": self.fingerprint(),
+            "task": target.task,
+            "target": target.name,
+            "classes": target.classes,
+            "weight": self.weight(),
+            "rows": self.rows(),
+            "seed": self.manifest.seed,
+            "written_by": self.manifest.written_by,
+            "leaderboard": self.leaderboard(),
+            "plan": self.plan(),
+            "notes": self.notes(),
+            "schema": self.schema(),
+        })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Model({} of {:?}, {})", self.task(), self.target(), self.fingerprint())
+    }
+}

@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Error, Result};
+use tabmill_learn::Task;
+use tabmill_table::Role;
+
+/// What to fit, and how. The fields are the flags of `tabmill fit`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct FitOptions {
+    /// The column to predict.
+    pub target: String,
+    /// Inferred from the target if absent.
+    pub task: Option<Task>,
+    /// A column of row weights. Rows of weight 0 are left out.
+    pub weight: Option<String>,
+    /// Columns not to use.
+    pub drop: Vec<String>,
+    /// Roles of columns, in place of those that would be inferred.
+    pub roles: BTreeMap<String, Role>,
+    /// The families to try; all if empty. There is one, `boost`.
+    pub models: Vec<String>,
+    /// How much work to do. There is one level, `fast`: a single early-stopped booster.
+    pub effort: Option<String>,
+    /// Parameters by names such as `boost.max_depth`.
+    pub params: BTreeMap<String, Value>,
+    /// `cpu` or `auto`; a GPU is refused. The default is `TABMILL_DEVICE`, or else `cpu`.
+    pub device: Option<String>,
+    /// The default is `TABMILL_THREADS`, or else every core that the process may use.
+    pub threads: Option<usize>,
+    /// The source of all random choices.
+    pub seed: u64,
+}
+
+impl FitOptions {
+    /// The defaults for predicting the column `target`.
+    pub fn new(target: impl Into<String>) -> Self {
+        Self { target: target.into(), ..Self::default() }
+    }
+
+    /// Sets one parameter, as in `set("boost.max_depth", 6)`. It is checked when training starts.
+    #[must_use]
+    pub fn set(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.params.insert(name.into(), value.into());
+        self
+    }
+
+    /// Options from a configuration file or from keywords. An error names the key at fault.
+    #[doc(hidden)]
+    pub fn from_keys(keys: Map<String, Value>) -> Result<Self> {
+        let Value::Object(mut known) = json!(Self::default()) else {
+            unreachable!("a struct is an object")
+        };
+        let mut options = Self::default();
+        for (name, value) in keys {
+            let Some(slot) = known.get_mut(&name) else {
+                let cure = suggestion(&name, known.keys());
+                return Err(Error::parameter(format!(
+                    "there is no option {}. {cure}",
+                    quoted(name)
+                )));
+            };
+            *slot = value;
+            options = Self::deserialize(&known)
+                .map_err(|error| Error::parameter(format!("{name}: {error}")))?;
+        }
+        Ok(options)
+    }
+}
+
+/// How to predict or evaluate.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PredictOptions {
+    /// Columns to repeat beside the predictions, besides those with the role `id`.
+    pub keep: Vec<String>,
+    /// Refuse a level that training did not have, rather than treat it as missing.
+    pub strict: bool,
+    /// As in [`FitOptions::threads`].
+    pub threads: Option<usize>,
+}

@@ -1,0 +1,100 @@
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use tabmill_base::text::count;
+use tabmill_base::{Context, Error, Observer, Result, Silent, catch_panic};
+use tabmill_table::read::Wanted;
+use tabmill_table::{Features, Role, Rows, Value};
+
+use crate::input::wanted_as;
+use crate::{Input, Model, PredictOptions, Predictions};
+
+impl Model {
+    /// Predicts every row of a table. Columns are matched by name, and others are ignored.
+    ///
+    /// # Errors
+    /// If a feature is absent or there twice, or a cell does not suit its column's role.
+    pub fn predict<'a>(&self, input: impl Into<Input<'a>>) -> Result<Predictions> {
+        self.predict_with(input.into(), &PredictOptions::default(), &Silent)
+    }
+
+    /// [`Self::predict`] with options.
+    ///
+    /// # Errors
+    /// Also if a column to keep is absent, or `observer` interrupts.
+    pub fn predict_with(
+        &self,
+        input: Input<'_>,
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<Predictions> {
+        catch_panic(|| {
+            let context = Context::new(options.threads, observer)?;
+            let columns = self.schema().columns.iter();
+            let mut wanted: HashMap<&str, Wanted> =
+                columns.clone().map(|c| (&*c.name, wanted_as(Some(c.role)))).collect();
+            wanted.extend(options.keep.iter().map(|name| (name.as_str(), Wanted::Spelling)));
+            input.with(
+                &|name| wanted.get(name).copied().unwrap_or(Wanted::Name),
+                &context,
+                |table| {
+                    let ids = columns
+                        .filter(|column| column.role == Role::Id && table.contains(&column.name));
+                    let names: indexmap::IndexSet<&String> =
+                        ids.map(|column| &column.name).chain(&options.keep).collect();
+                    let kept = names
+                        .into_iter()
+                        .map(|name| Ok(table.column(name)?.to_owned()))
+                        .collect::<Result<_>>()?;
+                    let (features, notes) = Features::new(
+                        &self.encoder,
+                        table,
+                        Rows::Span(0..table.rows()),
+                        options.strict,
+                    )?;
+                    let raw = self.predictor.predict(&features, features.rows(), &context)?;
+                    Ok(Predictions::new(self.manifest.target.clone(), raw, kept, notes))
+                },
+            )
+        })
+    }
+
+    /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's
+    /// first call it allocates nothing, unless a level is misspelt or unseen.
+    ///
+    /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order.
+    /// `responses` receives the probability of each class, or the one value of a regression.
+    /// Returns how many cells held a level that training did not have; they count as missing.
+    ///
+    /// # Errors
+    /// If either slice has the wrong length, or a cell does not suit its column's role.
+    pub fn predict_row(&self, row: &[Value<'_>], responses: &mut [f64]) -> Result<usize> {
+        thread_local! {
+            static NUMBERS: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
+        }
+        let (target, width) = (&self.manifest.target, self.encoder.width());
+        if row.len() != width || responses.len() != target.responses() {
+            return Err(Error::data(format!(
+                "got {} and room for {}. Give {width} and room for {}",
+                count(row.len(), "cell"),
+                count(responses.len(), "response"),
+                target.responses()
+            )));
+        }
+        catch_panic(|| {
+            NUMBERS.with_borrow_mut(|numbers| {
+                numbers.resize(width + target.outputs(), 0.0);
+                let (encoded, scores) = numbers.split_at_mut(width);
+                let mut unseen = 0;
+                for (feature, (number, &cell)) in encoded.iter_mut().zip(row).enumerate() {
+                    let known = self.encoder.encode(feature, cell)?;
+                    unseen += usize::from(known.is_none());
+                    *number = known.unwrap_or(f64::NAN);
+                }
+                self.predictor.predict_row(encoded, scores);
+                target.task.respond(scores, responses);
+                Ok(unseen)
+            })
+        })
+    }
+}

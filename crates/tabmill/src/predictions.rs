@@ -1,0 +1,97 @@
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Note, Result};
+use tabmill_learn::{Target, most_probable};
+use tabmill_table::{Coded, Column, Label, Origin, Table};
+
+/// What a model says of each row of a table.
+#[derive(Debug)]
+pub struct Predictions {
+    target: Target,
+    raw: Vec<f64>,
+    responses: Vec<f64>,
+    kept: Vec<Column<'static>>,
+    notes: Vec<Note>,
+}
+
+impl Predictions {
+    pub(crate) fn new(
+        target: Target,
+        raw: Vec<f64>,
+        kept: Vec<Column<'static>>,
+        notes: Vec<Note>,
+    ) -> Self {
+        Self { responses: target.respond(&raw), target, raw, kept, notes }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.raw.len() / self.target.outputs()
+    }
+
+    /// Row after row: the probability of each class in sorted order, or a regression's one value.
+    pub fn responses(&self) -> &[f64] {
+        &self.responses
+    }
+
+    /// Row after row, the scores on the link scale: the log odds of the second of two classes, one
+    /// score for each of several classes, or the value.
+    pub fn raw(&self) -> &[f64] {
+        &self.raw
+    }
+
+    /// The most probable class of one row; `None` for a regression, or beyond the last row.
+    pub fn label(&self, row: usize) -> Option<&Label> {
+        self.target
+            .classes
+            .get(most_probable(self.responses.chunks(self.target.responses()).nth(row)?))
+    }
+
+    /// Levels that the model did not know.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// The table that `tabmill predict` writes: identifiers and kept columns, `prediction`, and
+    /// `p_<label>` for each class.
+    ///
+    /// # Errors
+    /// If a kept column has the name of one of the others.
+    pub fn into_table(self) -> Result<Table<'static>> {
+        let labels = self.target.classes.clone();
+        self.into_table_of(labels)
+    }
+
+    /// [`Self::into_table`] with each class as the text that the training file had for it.
+    #[doc(hidden)]
+    pub fn into_text_table(self) -> Result<Table<'static>> {
+        let labels = self.target.class_names.iter().cloned().map(Label::Text).collect();
+        self.into_table_of(labels)
+    }
+
+    fn into_table_of(self, labels: Vec<Label>) -> Result<Table<'static>> {
+        const PREDICTION: &str = "prediction";
+        let mut own = Vec::new();
+        if labels.is_empty() {
+            own.push(Column::numbers(PREDICTION, self.responses));
+        } else {
+            let rows = self.responses.chunks(labels.len());
+            let codes = rows.clone().map(|row| most_probable(row) as u32).collect();
+            own.push(Column::coded(PREDICTION, Coded { codes, labels, origin: Origin::Typed }));
+            own.extend(self.target.class_names.iter().enumerate().map(|(class, name)| {
+                Column::numbers(
+                    format!("p_{name}"),
+                    rows.clone().map(|row| row[class]).collect::<Vec<_>>(),
+                )
+            }));
+        }
+        if let Some(clash) =
+            self.kept.iter().find(|kept| own.iter().any(|own| own.name() == kept.name()))
+        {
+            let name = quoted(clash.name());
+            return Err(Error::data(format!(
+                "the kept column {name} has the name of a result. Rename it"
+            )));
+        }
+        Table::new(self.kept.into_iter().chain(own))
+    }
+}

@@ -1,0 +1,249 @@
+//! From options and a table to a model.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Context, Error, Note, Observer, Progress, Result, Silent, catch_panic};
+use tabmill_device::Policy;
+use tabmill_learn::parameters::Settings;
+use tabmill_learn::{Examples, Family, Fitted, Labelled, Learner, Metric, Target, Training};
+use tabmill_table::read::Wanted;
+use tabmill_table::{Column, Encoder, Features, Role, Schema, Table};
+
+use crate::evaluate::{labelled_rows, score};
+use crate::families::{self, FAMILIES};
+use crate::input::wanted_as;
+use crate::model::Manifest;
+use crate::{Entry, FitOptions, Input, Model, file};
+
+const EFFORTS: [&str; 1] = ["fast"];
+const TIMED_ROWS: usize = 1000;
+
+/// Trains a model on a table. [`Trainer`] adds a validation table, progress and interruption.
+///
+/// # Errors
+/// If an option is wrong, the device is refused, or the table does not suit the job.
+pub fn fit<'a>(input: impl Into<Input<'a>>, options: &FitOptions) -> Result<Model> {
+    Trainer::new(options)?.fit(input.into(), None, &Silent)
+}
+
+/// Options that have been checked, ready to train.
+pub struct Trainer {
+    options: FitOptions,
+    roles: BTreeMap<String, Role>,
+    policy: Policy,
+    family: &'static Family,
+    learner: Box<dyn Learner>,
+}
+
+impl Trainer {
+    /// Checks all that can be checked before any data is read.
+    ///
+    /// # Errors
+    /// If an option is wrong or the device is refused.
+    pub fn new(options: &FitOptions) -> Result<Self> {
+        let policy = Policy::new(options.device.as_deref())?;
+        if let Some(effort) = options.effort.as_deref().filter(|effort| !EFFORTS.contains(effort)) {
+            let cure = suggestion(effort, EFFORTS);
+            return Err(Error::parameter(format!("there is no effort {}. {cure}", quoted(effort))));
+        }
+        let family = options.models.iter().try_fold(FAMILIES[0], |_, name| families::find(name))?;
+        let learner = (family.learner)(&settings(options, family)?)?;
+        Ok(Self { roles: roles(options)?, options: options.clone(), policy, family, learner })
+    }
+
+    /// Trains on `input`. `valid` is used to stop and to score, and is never trained on.
+    ///
+    /// # Errors
+    /// If a table does not suit the job, or `observer` interrupts.
+    pub fn fit(
+        &self,
+        input: Input<'_>,
+        valid: Option<Input<'_>>,
+        observer: &dyn Observer,
+    ) -> Result<Model> {
+        catch_panic(|| {
+            let context = Context::new(self.options.threads, observer)?;
+            let table = input.read(&|name| wanted_as(self.roles.get(name).copied()), &context)?;
+            let blame = |error| table.blame(error);
+            let (target, labelled) = self.read_target(&table).map_err(blame)?;
+            let columns = self.feature_columns(&table).map_err(blame)?;
+            let (schema, features, notes) =
+                Schema::infer(&columns, labelled.rows(), &self.roles, &context).map_err(blame)?;
+            if features.width() == 0 {
+                return Err(blame(Error::data(
+                    "there is no column to learn from, besides identifiers and dropped ones. Add \
+                     one, or give one a role (--role)",
+                )));
+            }
+            let notes = [labelled.notes.clone(), notes].concat();
+            let examples = Examples { features: &features, truth: &labelled.truth };
+            let training = Training {
+                schema: &schema,
+                target: &target,
+                examples,
+                valid: None,
+                seed: self.options.seed,
+            };
+            match valid {
+                Some(valid) => self.train_with_valid(training, valid, notes, &context),
+                None => self.train(training, notes, &context),
+            }
+        })
+    }
+
+    fn read_target(&self, table: &Table<'_>) -> Result<(Target, Labelled)> {
+        let weight = self.options.weight.as_ref().map(|name| table.column(name)).transpose()?;
+        Labelled::infer(table.column(&self.options.target)?, weight, self.options.task)
+    }
+
+    fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
+        for name in self.roles.keys().filter(|name| !table.contains(name)) {
+            table.column(name)?;
+        }
+        let is_given = |name: &str| {
+            name != self.options.target && Some(name) != self.options.weight.as_deref()
+        };
+        let columns = table.columns().iter().filter(|column| is_given(column.name()));
+        // Going by name refuses two features of one name.
+        let checked = |column: &'t Column<'t>| match self.roles.get(column.name()) {
+            Some(Role::Dropped) => Ok(column),
+            _ => table.column(column.name()),
+        };
+        columns.map(checked).collect()
+    }
+
+    fn train_with_valid(
+        &self,
+        training: Training<'_>,
+        valid: Input<'_>,
+        mut notes: Vec<Note>,
+        context: &Context<'_>,
+    ) -> Result<Model> {
+        const PLACE: &str = "validation table";
+        let weight = self.options.weight.as_deref();
+        let table = valid.read(&wanted_for(training.schema, training.target, weight), context)?;
+        let blame = |error| table.blame(error).within(PLACE);
+        let labelled = labelled_rows(&table, training.target, weight).map_err(blame)?;
+        let (features, unseen) =
+            Features::new(&Encoder::new(training.schema), &table, labelled.rows(), false)
+                .map_err(blame)?;
+        for mut note in labelled.notes.iter().cloned().chain(unseen) {
+            note.message = format!("{PLACE}: {}", note.message);
+            notes.push(note);
+        }
+        let valid = Some(Examples { features: &features, truth: &labelled.truth });
+        self.train(Training { valid, ..training }, notes, context)
+    }
+
+    fn train(
+        &self,
+        training: Training<'_>,
+        mut notes: Vec<Note>,
+        context: &Context<'_>,
+    ) -> Result<Model> {
+        let Training { schema, target, examples, seed, .. } = training;
+        let placement = self.policy.place(self.family.name, context);
+        context.report(Progress::Planned(&placement.to_string()));
+
+        let started = Instant::now();
+        let Fitted { predictor, held_out, parameters, notes: more } =
+            self.learner.fit(training, context)?;
+        let fit_time = started.elapsed().as_secs_f64();
+        notes.extend(more);
+
+        let started = Instant::now();
+        let timed = examples.features.rows().slice(0..examples.features.len().min(TIMED_ROWS));
+        predictor.predict(examples.features, &timed, context)?;
+        let predict_time = started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / timed.len() as f64;
+
+        let metrics = Metric::of(target.task);
+        let scores =
+            held_out.as_ref().map(|held| score(metrics, target, &held.truth, &held.scores));
+        let (scores, metric) = (scores.unwrap_or_default(), metrics[0].name());
+        let entry = Entry {
+            name: self.family.name.to_owned(),
+            metric: metric.to_owned(),
+            score: scores.get(metric),
+            scores,
+            scored_on: held_out.map(|held| held.method),
+            fit_time,
+            predict_time,
+            params: parameters,
+        };
+        let manifest = Manifest {
+            written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
+            fingerprint: file::fingerprint(self.family.name, target, schema, &predictor.store()),
+            family: self.family.name.to_owned(),
+            target: target.clone(),
+            weight: self.options.weight.clone(),
+            rows: examples.features.len() as u64,
+            seed,
+            schema: schema.clone(),
+            plan: vec![placement],
+            leaderboard: vec![entry],
+            notes,
+        };
+        Ok(Model::new(manifest, predictor))
+    }
+}
+
+/// How to read a table that has targets, for a model of this schema.
+pub(crate) fn wanted_for<'a>(
+    schema: &'a Schema,
+    target: &'a Target,
+    weight: Option<&'a str>,
+) -> impl Fn(&str) -> Wanted + 'a {
+    let roles: BTreeMap<&str, Role> =
+        schema.features().map(|column| (&*column.name, column.role)).collect();
+    move |name| match roles.get(name) {
+        None if name == target.name && !target.classes.is_empty() => Wanted::Spelling,
+        None if name == target.name || Some(name) == weight => Wanted::Any,
+        None => Wanted::Name,
+        role => wanted_as(role.copied()),
+    }
+}
+
+/// The parameters of `family`, without its name in front.
+fn settings(options: &FitOptions, family: &Family) -> Result<Settings> {
+    let own = |(name, value): (&String, &serde_json::Value)| match name.split_once('.') {
+        Some((owner, name)) => families::find(owner).map(|_| (name.to_owned(), value.clone())),
+        None => {
+            let known =
+                (family.parameters)().into_iter().map(|p| format!("{}.{}", family.name, p.name));
+            let cure = suggestion(&format!("{}.{name}", family.name), known);
+            Err(Error::parameter(format!(
+                "the parameter {} needs its family in front. {cure}",
+                quoted(name)
+            )))
+        }
+    };
+    options.params.iter().map(own).collect()
+}
+
+/// The declared roles with the dropped columns among them, unless the options contradict each other.
+fn roles(options: &FitOptions) -> Result<BTreeMap<String, Role>> {
+    let conflict = |name: &str, uses: &str| {
+        Err(Error::parameter(format!("column {} is given both {uses}. Choose one", quoted(name))))
+    };
+    let mut roles = options.roles.clone();
+    for name in &options.drop {
+        if roles.insert(name.clone(), Role::Dropped).is_some_and(|role| role != Role::Dropped) {
+            return conflict(name, "to drop and with a role");
+        }
+    }
+    match &options.weight {
+        _ if roles.contains_key(&options.target) => conflict(
+            &options.target,
+            "as the target, whose type the task sets, and to drop or with a role",
+        ),
+        Some(weight) if *weight == options.target => {
+            conflict(weight, "as the target and as the weight")
+        }
+        Some(weight) if roles.contains_key(weight) => {
+            conflict(weight, "as the weight and to drop or with a role")
+        }
+        _ => Ok(roles),
+    }
+}

@@ -1,0 +1,279 @@
+//! Grows one tree from the histograms of a row store. It never sees a row.
+//!
+//! To *expand* a leaf is to divide its rows and find its children's best splits. To *commit* it is
+//! to make that split part of the tree. Several leaves are expanded at once, so that threads and
+//! devices have enough to do, but they are committed strictly best first: how far the grower looks
+//! ahead never changes the tree.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use tabmill_base::random::Stream;
+use tabmill_base::{Context, Result};
+
+use crate::histogram::{Histogram, Layout, Panel};
+use crate::parameters::Growth;
+use crate::split::{Candidate, Limits, best_in_panel};
+use crate::store::{NodeId, NodeSplit, RowStore};
+use crate::tree::Split;
+
+/// Beyond this, a leaf's histogram is dropped and both of its children are summed from their rows.
+const HISTOGRAM_BUDGET_BYTES: usize = 1 << 30;
+
+/// The limits on a tree's form.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub growth: Growth,
+    pub most_leaves: usize,
+    pub most_depth: usize,
+    /// The share of columns that a node may split on.
+    pub column_share: f64,
+}
+
+struct Node {
+    rows: u64,
+    depth: usize,
+    /// Follows from the path to the node, not from when it was expanded.
+    draws: Stream,
+    best: Option<Candidate>,
+    histogram: Option<Histogram>,
+    /// The right child is the next node.
+    left_child: Option<NodeId>,
+}
+
+/// A leaf that can be split; the least is split next. Positive floats order like their bits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Waiting {
+    level: usize,
+    gain: Reverse<u64>,
+    leaf: usize,
+    node: NodeId,
+}
+
+/// A node to sum from its rows, and perhaps its sibling, with their parent's histogram.
+struct Job {
+    summed: (NodeId, Histogram),
+    sibling: Option<(NodeId, Histogram)>,
+}
+
+pub struct Grower<'a> {
+    shape: Shape,
+    layout: Layout,
+    context: &'a Context<'a>,
+    nodes: Vec<Node>,
+    unused: Vec<Histogram>,
+    histograms_kept: usize,
+    pub most_histograms: usize,
+}
+
+impl<'a> Grower<'a> {
+    pub fn new(shape: Shape, layout: &Layout, context: &'a Context<'a>) -> Self {
+        let most_histograms = HISTOGRAM_BUDGET_BYTES / (3 * size_of::<i64>() * layout.cells());
+        let layout = layout.clone();
+        Self {
+            shape,
+            layout,
+            context,
+            nodes: vec![],
+            unused: vec![],
+            histograms_kept: 0,
+            most_histograms,
+        }
+    }
+
+    /// Grows the tree that `store` has begun on `rows` rows. Returns its splits and leaves.
+    pub fn grow(
+        &mut self,
+        store: &mut dyn RowStore,
+        rows: u64,
+        limits: Limits,
+        draws: Stream,
+    ) -> Result<(Vec<Split>, Vec<NodeId>)> {
+        self.unused.extend(self.nodes.drain(..).filter_map(|node| node.histogram));
+        self.histograms_kept = 0;
+        self.nodes.push(Node {
+            rows,
+            depth: 0,
+            draws,
+            best: None,
+            histogram: None,
+            left_child: None,
+        });
+        if self.can_split(0, limits) {
+            let root = Job { summed: (0, self.unused.pop().unwrap_or_default()), sibling: None };
+            self.find_splits(store, vec![root], limits)?;
+        }
+        let (mut splits, mut leaves, lookahead) = (Vec::new(), vec![0], store.lookahead());
+        let mut queue: BTreeSet<Waiting> = self.waiting(0, 0).into_iter().collect();
+        while leaves.len() < self.shape.most_leaves
+            && let Some(&Waiting { leaf, node, .. }) = queue.first()
+        {
+            let splits_left = self.shape.most_leaves - leaves.len();
+            let (Some(left), Some(best)) = (self.nodes[node].left_child, self.nodes[node].best)
+            else {
+                // Leaves far down the queue will mostly be overtaken by children of those above.
+                let likely = queue.iter().take(splits_left.div_ceil(4)).map(|waiting| waiting.node);
+                let batch: Vec<_> = likely
+                    .filter(|&n| self.nodes[n].left_child.is_none())
+                    .take(lookahead)
+                    .collect();
+                self.expand(store, &batch, limits, splits_left > 1)?;
+                continue;
+            };
+            queue.pop_first();
+            queue.extend(
+                self.waiting(leaf, left).into_iter().chain(self.waiting(leaves.len(), left + 1)),
+            );
+            splits.push(Split { leaf: leaf as u32, column: best.column as u32, rule: best.rule });
+            leaves[leaf] = left;
+            leaves.push(left + 1);
+        }
+        Ok((splits, leaves))
+    }
+
+    fn waiting(&self, leaf: usize, node: NodeId) -> Option<Waiting> {
+        let level = if self.shape.growth == Growth::Depthwise { self.nodes[node].depth } else { 0 };
+        self.nodes[node].best.map(|best| Waiting {
+            level,
+            gain: Reverse(best.gain.to_bits()),
+            leaf,
+            node,
+        })
+    }
+
+    fn can_split(&self, node: NodeId, limits: Limits) -> bool {
+        let Node { rows, depth, .. } = self.nodes[node];
+        depth < self.shape.most_depth && rows >= 2 * limits.fewest_rows as u64
+    }
+
+    fn expand(
+        &mut self,
+        store: &mut dyn RowStore,
+        batch: &[NodeId],
+        limits: Limits,
+        goes_on: bool,
+    ) -> Result<()> {
+        let (mut splits, mut jobs) = (Vec::new(), Vec::new());
+        for &node in batch {
+            let Node { depth, draws, best: Some(Candidate { column, rule, rows, .. }), .. } =
+                self.nodes[node]
+            else {
+                continue;
+            };
+            let left = self.nodes.len();
+            splits.push(NodeSplit { node, column, rule });
+            self.nodes[node].left_child = Some(left);
+            self.nodes.extend([0, 1].map(|side| {
+                let draws = draws.branch(side as u64);
+                Node {
+                    rows: rows[side],
+                    depth: depth + 1,
+                    draws,
+                    best: None,
+                    histogram: None,
+                    left_child: None,
+                }
+            }));
+            let [smaller, larger] =
+                if rows[0] <= rows[1] { [left, left + 1] } else { [left + 1, left] };
+            let parent = self.nodes[node].histogram.take();
+            self.histograms_kept -= usize::from(parent.is_some());
+            if !goes_on || !self.can_split(larger, limits) {
+                self.unused.extend(parent);
+                continue;
+            }
+            let mut fresh = |node| (node, self.unused.pop().unwrap_or_default());
+            if parent.is_none() {
+                jobs.push(Job { summed: fresh(larger), sibling: None });
+            }
+            jobs.push(Job {
+                summed: fresh(smaller),
+                sibling: parent.map(|parent| (larger, parent)),
+            });
+        }
+        store.split(&splits)?;
+        self.find_splits(store, jobs, limits)
+    }
+
+    fn find_splits(
+        &mut self,
+        store: &mut dyn RowStore,
+        mut jobs: Vec<Job>,
+        limits: Limits,
+    ) -> Result<()> {
+        let mut requests: Vec<_> =
+            jobs.iter_mut().map(|Job { summed, .. }| (summed.0, &mut summed.1)).collect();
+        store.fill_histograms(&mut requests)?;
+
+        let allowed: Vec<[Option<Vec<bool>>; 2]> = jobs
+            .iter()
+            .map(|job| {
+                [Some(&job.summed), job.sibling.as_ref()].map(|node| self.sample_columns(node?.0))
+            })
+            .collect();
+        let mut tasks = Vec::new();
+        for (Job { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
+            let mut parents = sibling.as_mut().map(|(node, parent)| (*node, parent.iter_mut()));
+            for (columns, panel) in self.layout.panels.iter().zip(&mut summed.1) {
+                let parent =
+                    parents.as_mut().and_then(|(node, panels)| Some((*node, panels.next()?)));
+                tasks.push((columns, (summed.0, panel), parent, allowed));
+            }
+        }
+        let found = self.context.map(tasks, |(columns, (node, panel), sibling, allowed), _| {
+            self.context.simd.run(
+                #[inline(always)]
+                || {
+                    panel.cumulate(columns);
+                    let sibling = sibling.map(
+                        #[inline(always)]
+                        |(sibling, parent): (NodeId, &mut Panel)| {
+                            parent.subtract(panel, self.nodes[sibling].rows);
+                            (sibling, &*parent)
+                        },
+                    );
+                    let mut found = [None; 2];
+                    for (side, entry) in [Some((node, &*panel)), sibling].into_iter().enumerate() {
+                        if let Some((node, panel)) =
+                            entry.filter(|(node, _)| self.can_split(*node, limits))
+                        {
+                            let best =
+                                best_in_panel(panel, columns, allowed[side].as_deref(), limits);
+                            found[side] = best.map(|best| (node, best));
+                        }
+                    }
+                    found
+                },
+            )
+        })?;
+        for (node, candidate) in found.into_iter().flatten().flatten() {
+            if self.nodes[node].best.is_none_or(|best| candidate.gain > best.gain) {
+                self.nodes[node].best = Some(candidate);
+            }
+        }
+        for (node, histogram) in
+            jobs.into_iter().flat_map(|job| [Some(job.summed), job.sibling]).flatten()
+        {
+            if self.nodes[node].best.is_some() && self.histograms_kept < self.most_histograms {
+                self.histograms_kept += 1;
+                self.nodes[node].histogram = Some(histogram);
+            } else {
+                self.unused.push(histogram);
+            }
+        }
+        Ok(())
+    }
+
+    /// The columns that a node may split on, or `None` for all.
+    fn sample_columns(&self, node: NodeId) -> Option<Vec<bool>> {
+        let columns = self.layout.columns();
+        let mut wanted = (columns as f64 * self.shape.column_share).ceil();
+        let draws = self.nodes[node].draws.branch(2);
+        let choose = |column: usize| {
+            let is_chosen = draws.unit(column as u64) * ((columns - column) as f64) < wanted;
+            wanted -= f64::from(is_chosen);
+            is_chosen
+        };
+        (self.shape.column_share < 1.0).then(|| (0..columns).map(choose).collect())
+    }
+}

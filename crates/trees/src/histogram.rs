@@ -1,0 +1,173 @@
+//! Sums of derivatives for each bin of each column, over the rows of one node.
+
+use std::ops::Range;
+
+use tabmill_table::bins::{Binning, ColumnBins, PANEL_COLUMNS};
+
+use crate::sums::{MOST_PACKED_ROWS, Sums};
+
+/// A column's cells are padded to a multiple of this, so that vector loops have no remainder.
+pub const LANES: usize = 8;
+
+/// Where one column lies in its panel's cells.
+#[derive(Clone, Debug)]
+pub struct ColumnLayout {
+    /// Its number among all features.
+    pub column: usize,
+    pub cells: Range<usize>,
+    pub is_categorical: bool,
+}
+
+/// The shape of every histogram of one table: its columns, panel by panel.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub panels: Vec<Vec<ColumnLayout>>,
+}
+
+impl Layout {
+    pub fn new(binning: &Binning) -> Self {
+        let panel = |(panel, columns): (usize, &[ColumnBins])| {
+            let mut end = 0;
+            let place = |(offset, bins): (usize, &ColumnBins)| {
+                let cells = end..end + bins.count().next_multiple_of(LANES);
+                end = cells.end;
+                let is_categorical = matches!(bins, ColumnBins::Levels(_));
+                ColumnLayout { column: panel * PANEL_COLUMNS + offset, cells, is_categorical }
+            };
+            columns.iter().enumerate().map(place).collect()
+        };
+        Self { panels: binning.columns.chunks(PANEL_COLUMNS).enumerate().map(panel).collect() }
+    }
+
+    pub fn columns(&self) -> usize {
+        self.panels.iter().map(Vec::len).sum()
+    }
+
+    pub fn cells(&self) -> usize {
+        self.panels.iter().map(|panel| cells_of(panel)).sum()
+    }
+}
+
+pub fn cells_of(panel: &[ColumnLayout]) -> usize {
+    panel.last().map_or(0, |column| column.cells.end)
+}
+
+/// One [`Panel`] for each panel of the layout.
+pub type Histogram = Vec<Panel>;
+
+/// The cells of up to 64 columns.
+///
+/// Most nodes are small enough to keep each cell as one packed word, which makes every later step
+/// a third as dear. A wide panel has three planes instead: gradients, hessians and rows.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Panel {
+    pub words: Vec<i64>,
+    pub is_wide: bool,
+}
+
+/// One column's cells, in either form.
+#[derive(Clone, Copy)]
+pub enum Cells<'a> {
+    Packed(&'a [i64]),
+    Wide([&'a [i64]; 3]),
+}
+
+impl Cells<'_> {
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        let (Self::Packed(words) | Self::Wide([words, ..])) = self;
+        words.len()
+    }
+
+    #[inline(always)]
+    pub fn at(self, bin: usize) -> Sums {
+        match self {
+            Self::Packed(words) => Sums::unpack(words[bin]),
+            Self::Wide([g, h, n]) => Sums { gradient: g[bin], hessian: h[bin], rows: n[bin] },
+        }
+    }
+
+    #[inline(always)]
+    pub fn last(self) -> Sums {
+        self.at(self.len() - 1)
+    }
+}
+
+impl Panel {
+    #[inline(always)]
+    pub fn column(&self, column: &ColumnLayout) -> Cells<'_> {
+        let plane =
+            |index: usize| &self.words[index * (self.words.len() / 3)..][column.cells.clone()];
+        if self.is_wide {
+            Cells::Wide([plane(0), plane(1), plane(2)])
+        } else {
+            Cells::Packed(plane(0))
+        }
+    }
+
+    #[inline(always)]
+    fn planes(&mut self) -> [&mut [i64]; 3] {
+        let cells = self.words.len() / 3;
+        let (gradients, rest) = self.words.split_at_mut(cells);
+        let (hessians, rows) = rest.split_at_mut(cells);
+        [gradients, hessians, rows]
+    }
+
+    /// Adds `SIGN` times the packed `words` to a wide panel's cells from `start` on.
+    #[inline(always)]
+    pub fn add_packed<const SIGN: i64>(&mut self, start: usize, words: &[i64]) {
+        let [gradients, hessians, rows] = self.planes();
+        let cells =
+            gradients[start..].iter_mut().zip(&mut hessians[start..]).zip(&mut rows[start..]);
+        for (((gradient, hessian), rows), &word) in cells.zip(words) {
+            let sums = Sums::unpack(word);
+            *gradient += SIGN * sums.gradient;
+            *hessian += SIGN * sums.hessian;
+            *rows += SIGN * sums.rows;
+        }
+    }
+
+    /// Adds other rows of the same node. An empty panel takes `other`'s buffer instead.
+    #[inline(always)]
+    pub fn absorb(&mut self, other: &mut Self) {
+        if self.words.is_empty() {
+            std::mem::swap(self, other);
+        } else {
+            self.words.iter_mut().zip(&other.words).for_each(|(word, more)| *word += more);
+        }
+    }
+
+    /// Makes each cell the sum of its bin and all lower ones, which is what a split needs.
+    #[inline(always)]
+    pub fn cumulate(&mut self, columns: &[ColumnLayout]) {
+        for plane in self.words.chunks_exact_mut(cells_of(columns)) {
+            for column in columns {
+                let mut total = 0;
+                for word in
+                    plane[column.cells.clone()].as_chunks_mut::<LANES>().0.iter_mut().flatten()
+                {
+                    total += *word;
+                    *word = total;
+                }
+            }
+        }
+    }
+
+    /// Turns a parent's cells into those of the child of `rows` rows, given its sibling's.
+    #[inline(always)]
+    pub fn subtract(&mut self, sibling: &Self, rows: u64) {
+        if self.is_wide == sibling.is_wide {
+            self.words.iter_mut().zip(&sibling.words).for_each(|(word, less)| *word -= less);
+        } else {
+            self.add_packed::<-1>(0, &sibling.words);
+        }
+        if self.is_wide && rows <= MOST_PACKED_ROWS as u64 {
+            let [gradients, hessians, rows] = self.planes();
+            for ((word, &hessian), &rows) in gradients.iter_mut().zip(&*hessians).zip(&*rows) {
+                *word = Sums { gradient: *word, hessian, rows }.pack();
+            }
+            self.words.truncate(self.words.len() / 3);
+            self.is_wide = false;
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Boosted trees on exact integer sums.
+//!
+//! [`learner`] decides how many rounds to run, [`boosting`] runs them, and the [`grower`] makes one
+//! tree from the histograms that a [row store](store) gives it. [`predict`] needs none of these.
+
+mod boosting;
+mod grower;
+mod histogram;
+mod learner;
+#[cfg(test)]
+mod naive;
+mod parameters;
+mod predict;
+mod split;
+mod store;
+mod sums;
+mod tree;
+
+use tabmill_learn::Family;
+
+/// Gradient-boosted trees.
+pub const BOOST: Family = Family {
+    name: "boost",
+    parameters: parameters::BoostParameters::declared,
+    learner: |settings| Ok(Box::new(learner::Booster::new(settings)?)),
+    load: |stored, schema, target| Ok(Box::new(predict::load(stored, schema, target)?)),
+};

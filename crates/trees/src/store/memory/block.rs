@@ -1,0 +1,163 @@
+//! The state of up to 65,536 rows. One thread works on a block at a time.
+
+use std::ops::Range;
+
+use tabmill_base::{OrderFreeSum, Simd};
+use tabmill_learn::{Loss, Peaks, Truth};
+use tabmill_table::bins::BinMatrix;
+
+use super::Part;
+use super::accumulate::BlockRows;
+use super::partition::Partition;
+use crate::store::{NodeId, NodeSplit, TreeStart};
+use crate::sums::FineSums;
+
+pub struct Block<'a> {
+    bins: &'a BinMatrix,
+    truth: &'a Truth,
+    number: usize,
+    span: Range<usize>,
+    training: Vec<u16>,
+    held_out: Vec<u16>,
+    /// Zero for held-out rows, so that they cannot set the peaks.
+    weights: Vec<f32>,
+    /// Output after output, as are the derivatives.
+    scores: Vec<f64>,
+    derivatives: Vec<[f32; 2]>,
+    words: Vec<i64>,
+    /// The rows that the present tree is grown on.
+    grown: Partition,
+    /// The other rows, which only need its values.
+    carried: Partition,
+}
+
+impl<'a> Block<'a> {
+    pub fn new(
+        part: Part<'a>,
+        number: usize,
+        span: Range<usize>,
+        base: &[f64],
+        weight_unit: f64,
+    ) -> Self {
+        let Part { bins, truth, held_out } = part;
+        let [first, last] =
+            [span.start, span.end].map(|end| held_out.partition_point(|&row| row < end));
+        let held_out: Vec<u16> =
+            held_out[first..last].iter().map(|row| (row - span.start) as u16).collect();
+        let mut weights: Vec<f32> =
+            span.clone().map(|row| (truth.weight(row) / weight_unit) as f32).collect();
+        let mut is_training = vec![true; span.len()];
+        for &row in &held_out {
+            (weights[usize::from(row)], is_training[usize::from(row)]) = (0.0, false);
+        }
+        let training =
+            (0..=u16::MAX).zip(is_training).filter_map(|(row, is)| is.then_some(row)).collect();
+        let scores: Vec<f64> =
+            base.iter().flat_map(|&score| std::iter::repeat_n(score, span.len())).collect();
+        let (derivatives, words) = (vec![[0.0; 2]; scores.len()], vec![0; span.len()]);
+        let (grown, carried) = Default::default();
+        Self {
+            bins,
+            truth,
+            number,
+            span,
+            training,
+            held_out,
+            weights,
+            scores,
+            derivatives,
+            words,
+            grown,
+            carried,
+        }
+    }
+
+    fn of_output(&self, output: usize) -> Range<usize> {
+        output * self.span.len()..(output + 1) * self.span.len()
+    }
+
+    pub fn begin_round(&mut self, loss: Loss, simd: Simd) -> Vec<Peaks> {
+        if self.training.is_empty() {
+            return Vec::new();
+        }
+        let targets = &self.truth.targets[self.span.clone()];
+        loss.derivatives(simd, &self.scores, targets, &self.weights, &mut self.derivatives)
+    }
+
+    pub fn begin_tree(&mut self, start: TreeStart, simd: Simd) -> u64 {
+        let first_row = self.span.start as u64;
+        let (derivatives, words) =
+            (&self.derivatives[self.of_output(start.output)], &mut self.words[..]);
+        simd.run(
+            #[inline(always)]
+            move || {
+                for (offset, (word, &pair)) in words.iter_mut().zip(derivatives).enumerate() {
+                    *word = start.scale.word(pair, start.noise.noise(first_row + offset as u64));
+                }
+            },
+        );
+        self.grown.reset(|grown| {
+            self.carried.reset(|carried| {
+                carried.extend(&self.held_out);
+                let Some((draws, share)) = start.sample else {
+                    return grown.extend(&self.training);
+                };
+                for &row in &self.training {
+                    let is_drawn = draws.unit(first_row + u64::from(row)) < share;
+                    std::hint::select_unpredictable(is_drawn, &mut *grown, &mut *carried).push(row);
+                }
+            });
+        });
+        self.node_rows(0) as u64
+    }
+
+    pub fn split(&mut self, splits: &[NodeSplit], spare: &mut Vec<u16>) {
+        for NodeSplit { node, column, rule } in splits {
+            let bins = self.bins.column(self.number, *column);
+            self.grown.split(*node, bins, rule, spare);
+            self.carried.split(*node, bins, rule, spare);
+        }
+    }
+
+    pub fn node_rows(&self, node: NodeId) -> usize {
+        self.grown.rows(node).len()
+    }
+
+    pub fn for_histogram(&self, node: NodeId, panel: usize) -> BlockRows<'_> {
+        BlockRows {
+            bins: self.bins.panel(self.number, panel),
+            words: &self.words,
+            rows: self.grown.rows(node),
+        }
+    }
+
+    pub fn leaf_sums(&self, leaves: &[NodeId], start: TreeStart) -> Vec<FineSums> {
+        let derivatives = &self.derivatives[self.of_output(start.output)];
+        let of_leaf = |&leaf: &NodeId| {
+            start
+                .scale
+                .fine_sums(self.grown.rows(leaf).iter().map(|&row| derivatives[usize::from(row)]))
+        };
+        leaves.iter().map(of_leaf).collect()
+    }
+
+    pub fn end_tree(&mut self, leaves: &[NodeId], values: &[f64], output: usize) {
+        let of_output = self.of_output(output);
+        let scores = &mut self.scores[of_output];
+        for (&leaf, value) in leaves.iter().zip(values) {
+            for partition in [&self.grown, &self.carried] {
+                partition.rows(leaf).iter().for_each(|&row| scores[usize::from(row)] += value);
+            }
+        }
+    }
+
+    pub fn held_out_loss(&self, loss: Loss) -> OrderFreeSum {
+        let mut sum = OrderFreeSum::default();
+        for offset in self.held_out.iter().copied().map(usize::from) {
+            let (row, score) =
+                (self.span.start + offset, |output| self.scores[output * self.span.len() + offset]);
+            sum.add(self.truth.weight(row) * loss.of_row(score, self.truth.targets[row]));
+        }
+        sum
+    }
+}

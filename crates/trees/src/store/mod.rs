@@ -1,0 +1,68 @@
+//! The row store: the only part of training that sees rows.
+//!
+//! A store owns the bins, the scores, the derivatives and the partition of rows into nodes. Its
+//! calls can fail, take many nodes at once, and return summaries that merge exactly, so a store may
+//! keep its rows anywhere, or be made of several others.
+
+mod memory;
+
+pub use memory::{MemoryStore, Part};
+use tabmill_base::random::Stream;
+use tabmill_base::{OrderFreeSum, Result};
+use tabmill_learn::Peaks;
+
+use crate::histogram::{Histogram, Layout};
+use crate::sums::{FineSums, Scale};
+use crate::tree::Rule;
+
+/// A node of the tree being grown. The root is 0, and children are numbered as they are made.
+pub type NodeId = usize;
+
+/// What a store needs to know to begin a tree.
+#[derive(Clone, Copy, Debug)]
+pub struct TreeStart {
+    /// Which of the loss's outputs the tree is for.
+    pub output: usize,
+    pub scale: Scale,
+    /// The rounding noise, by row number.
+    pub noise: Stream,
+    /// If the tree is grown on a sample: a row is in it when its draw is below the share.
+    pub sample: Option<(Stream, f64)>,
+}
+
+/// Divides `node` into the two next node numbers, left first.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeSplit {
+    pub node: NodeId,
+    pub column: usize,
+    pub rule: Rule,
+}
+
+pub trait RowStore {
+    fn layout(&self) -> &Layout;
+
+    /// How many leaves are worth expanding at once, although some may not end up in the tree.
+    fn lookahead(&self) -> usize;
+
+    /// Takes the derivatives at the present scores, and returns the peaks of each output.
+    fn begin_round(&mut self) -> Result<Vec<Peaks>>;
+
+    /// Rounds the derivatives and puts the rows in the root. Returns how many the tree is grown on.
+    fn begin_tree(&mut self, start: TreeStart) -> Result<u64>;
+
+    /// Divides nodes. A divided node keeps its rows, and may still become a leaf.
+    fn split(&mut self, splits: &[NodeSplit]) -> Result<()>;
+
+    /// Overwrites each histogram with the sums for each bin over its node's rows. A node of more
+    /// than [`MOST_PACKED_ROWS`](crate::sums::MOST_PACKED_ROWS) rows gets wide panels.
+    fn fill_histograms(&mut self, requests: &mut [(NodeId, &mut Histogram)]) -> Result<()>;
+
+    /// The finer sums of each leaf.
+    fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>>;
+
+    /// Adds each leaf's value to the scores of its rows, held-out and unsampled ones included.
+    fn end_tree(&mut self, leaves: &[NodeId], values: &[f64]) -> Result<()>;
+
+    /// The weighted loss of the held-out rows.
+    fn held_out_loss(&mut self) -> Result<OrderFreeSum>;
+}

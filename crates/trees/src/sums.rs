@@ -1,0 +1,164 @@
+//! Derivatives as integers, whose sums are the same in any order.
+//!
+//! To choose splits, a row is one 64-bit word: 26 bits of gradient, 26 of hessian and 12 of count.
+//! A row uses 14 bits of each field, so one addition sums all three for up to 4,095 rows.
+//! Leaf values come from a second, much finer rounding.
+
+use std::ops::{Add, AddAssign, Sub};
+
+use tabmill_base::math::{exponent_above, power_of_two, round_to_int};
+use tabmill_learn::Peaks;
+
+/// The most rows whose words can be added without one field running into the next.
+pub const MOST_PACKED_ROWS: usize = (1 << HESSIAN_SHIFT) - 1;
+const HESSIAN_SHIFT: u32 = 12;
+const GRADIENT_SHIFT: u32 = 38;
+const GRADIENT_BITS: i64 = 13;
+const HESSIAN_BITS: i64 = 14;
+const NOISE_BITS: i64 = 16;
+/// Leaves room to add the 2^16 rows of a block in 64 bits.
+const FINE_BITS: i64 = 46;
+
+/// The rounded derivatives of some rows, and their number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sums {
+    pub gradient: i64,
+    pub hessian: i64,
+    pub rows: i64,
+}
+
+impl Sums {
+    #[inline(always)]
+    pub fn unpack(word: i64) -> Self {
+        Self {
+            // A logical shift, because AVX2 has no arithmetic one for 64 bits.
+            gradient: ((word ^ i64::MIN) as u64 >> GRADIENT_SHIFT) as i64
+                - (1 << (63 - GRADIENT_SHIFT)),
+            hessian: (word & ((1 << GRADIENT_SHIFT) - 1)) >> HESSIAN_SHIFT,
+            rows: word & MOST_PACKED_ROWS as i64,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pack(self) -> i64 {
+        (self.gradient << GRADIENT_SHIFT) + (self.hessian << HESSIAN_SHIFT) + self.rows
+    }
+}
+
+impl Add for Sums {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient + other.gradient,
+            hessian: self.hessian + other.hessian,
+            rows: self.rows + other.rows,
+        }
+    }
+}
+
+impl Sub for Sums {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        self + Self { gradient: -other.gradient, hessian: -other.hessian, rows: -other.rows }
+    }
+}
+
+/// A leaf's gradient and hessian at the finer rounding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FineSums([i128; 2]);
+
+impl AddAssign for FineSums {
+    fn add_assign(&mut self, other: Self) {
+        self.0 = [self.0[0] + other.0[0], self.0[1] + other.0[1]];
+    }
+}
+
+/// The powers of two that bring one tree's derivatives below 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Scale {
+    gradient: f64,
+    hessian: f64,
+}
+
+impl Scale {
+    pub fn new(peaks: Peaks) -> Self {
+        let below_one =
+            |peak: f32| power_of_two(-exponent_above(peak.max(f32::MIN_POSITIVE).into()));
+        Self { gradient: below_one(peaks.gradient), hessian: below_one(peaks.hessian) }
+    }
+
+    /// A true hessian in the units of [`Sums`].
+    pub fn hessian_units(self, hessian: f64) -> f64 {
+        hessian * self.hessian * power_of_two(HESSIAN_BITS)
+    }
+
+    /// The word of one row. The gradient is rounded at random, so that small ones add up rightly.
+    /// The hessian is at least 1, so that no sum is zero and light rows cannot promise a huge gain.
+    #[inline(always)]
+    pub fn word(self, [gradient, hessian]: [f32; 2], noise: u16) -> i64 {
+        let precise =
+            f64::from(gradient) * (self.gradient * power_of_two(GRADIENT_BITS + NOISE_BITS));
+        let hessian = self.hessian_units(hessian.into());
+        let whole = (round_to_int(precise) + i64::from(noise)) & (-1 << NOISE_BITS);
+        (whole << (i64::from(GRADIENT_SHIFT) - NOISE_BITS))
+            + (round_to_int(if hessian > 1.0 { hessian } else { 1.0 }) << HESSIAN_SHIFT)
+            + 1
+    }
+
+    /// The fine sums of at most 2^16 rows.
+    #[inline(always)]
+    pub fn fine_sums(self, derivatives: impl Iterator<Item = [f32; 2]>) -> FineSums {
+        let factors = self.fine_factors();
+        let sums = derivatives.fold([0i64; 2], |sums, pair| {
+            [0, 1].map(|i| sums[i] + round_to_int(f64::from(pair[i]) * factors[i]))
+        });
+        FineSums(sums.map(i128::from))
+    }
+
+    /// The true gradient and hessian.
+    pub fn true_sums(self, sums: FineSums) -> [f64; 2] {
+        [0, 1].map(|i| sums.0[i] as f64 / self.fine_factors()[i])
+    }
+
+    #[inline(always)]
+    fn fine_factors(self) -> [f64; 2] {
+        [self.gradient, self.hessian].map(|scale| scale * power_of_two(FINE_BITS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_words_do_not_spill_between_fields() {
+        let peak = 1.0f32.next_down();
+        let scale = Scale::new(Peaks { gradient: peak, hessian: peak });
+        let rows = MOST_PACKED_ROWS as i64;
+        for (sign, noise) in [(1, u16::MAX), (-1, 0)] {
+            let total = Sums::unpack(scale.word([sign as f32 * peak, peak], noise) * rows);
+            assert_eq!(total, Sums { gradient: sign * 8192 * rows, hessian: 16_384 * rows, rows });
+            assert_eq!(Sums::unpack(total.pack()), total);
+        }
+    }
+
+    #[test]
+    fn a_gradient_below_one_step_is_kept_on_average() {
+        let scale = Scale::new(Peaks { gradient: 0.75, hessian: 0.75 });
+        let small = -0.25 / 8192.0;
+        let words = (0..=u16::MAX).map(|noise| Sums::unpack(scale.word([small, 0.0], noise)));
+        let total = words.fold(Sums::default(), Add::add);
+        assert_eq!(total, Sums { gradient: -16_384, hessian: 65_536, rows: 65_536 });
+    }
+
+    #[test]
+    fn fine_sums_keep_rows_a_million_times_lighter_than_the_peak() {
+        let scale = Scale::new(Peaks { gradient: 1e6, hessian: 1e6 });
+        let [gradient, hessian] = scale.true_sums(scale.fine_sums([[0.3, 1.0]; 10].into_iter()));
+        assert!((gradient - 3.0).abs() < 1e-6 && hessian == 10.0);
+    }
+}

@@ -1,0 +1,59 @@
+"""Turns a table into an accurate model.
+
+>>> model = tabmill.fit("customers.csv", target="churn")
+>>> model.predict_proba({"age": 41, "plan": "basic"})
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._errors import (
+    DataError,
+    DeviceError,
+    ModelFileError,
+    ParameterError,
+    TabmillError,
+    TabmillWarning,
+)
+from ._native import VERSION
+
+if TYPE_CHECKING:
+    from ._boost import BoostClassifier as BoostClassifier
+    from ._boost import BoostRegressor as BoostRegressor
+    from ._fit import fit
+    from ._model import Model, load
+
+__version__: str = VERSION
+# The estimators are left out, so that `import *` works without scikit-learn.
+__all__ = [
+    "DataError",
+    "DeviceError",
+    "Model",
+    "ModelFileError",
+    "ParameterError",
+    "TabmillError",
+    "TabmillWarning",
+    "fit",
+    "load",
+]
+
+# Loaded on first use: the command needs no NumPy, and only the estimators need scikit-learn.
+_HOMES = {
+    "fit": "._fit",
+    "load": "._model",
+    "Model": "._model",
+    "BoostClassifier": "._boost",
+    "BoostRegressor": "._boost",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tabmill' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES, "__version__"})

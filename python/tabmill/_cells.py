@@ -1,0 +1,43 @@
+"""Single Python objects as cells. The extension handles the plain types and calls this for the rest."""
+
+import datetime
+import decimal
+import numbers
+import sys
+
+import numpy as np
+
+from ._errors import DataError, DataTypeError
+
+
+def plain_cell(cell: object, column: str, row: int) -> bool | int | float | str | None:
+    pandas = sys.modules.get("pandas")
+    if cell is np.ma.masked or (pandas and (cell is pandas.NA or cell is pandas.NaT)):
+        return None
+    if isinstance(cell, np.datetime64):
+        return None if np.isnat(cell) else str(cell.astype(np.result_type(cell, "M8[s]")))
+    if isinstance(cell, np.timedelta64):
+        return float(cell / np.timedelta64(1, "s"))
+    if isinstance(cell, datetime.date | datetime.time):
+        return cell.isoformat()
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, np.bool_):
+        return bool(cell)
+    if isinstance(cell, numbers.Integral):
+        # As in a file, digits that overflow 64 bits are a code.
+        return int(cell) if -(2**63) <= int(cell) < 2**63 else str(cell)
+    if isinstance(cell, numbers.Real | decimal.Decimal):
+        return float(cell)
+    if pandas and isinstance(cell, pandas.Interval | pandas.Period):
+        return str(cell)
+    place = f'column "{column}", row {row + 1}'
+    if isinstance(cell, str | bytes):
+        try:
+            return (cell.encode() if isinstance(cell, str) else cell).decode()
+        except UnicodeError:
+            raise DataError(f"{place}: {cell!r} is not valid text. Decode it first") from None
+    raise DataTypeError(
+        f"{place}: the argument must be a string, a date or a real number, "
+        f"not {type(cell).__name__}. Convert the column, or drop it"
+    )

@@ -1,0 +1,190 @@
+"""What the scikit-learn estimators of every family share."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import DataError, DataTypeError, ParameterError, TabmillWarning
+from ._fit import fit
+from ._model import Floats, Model
+from ._tables import is_frame, labels_of
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+except ImportError as error:
+    raise ImportError(
+        "tabmill's estimators need scikit-learn: pip install 'tabmill[sklearn]'. "
+        "tabmill.fit works without it"
+    ) from error
+
+Self = TypeVar("Self", bound="Estimator")
+
+
+class Estimator(BaseEstimator):
+    """One family's learner. All arguments of `__init__` but the last three are its parameters."""
+
+    _family: ClassVar[str]
+    _task: ClassVar[str]
+    device: str | None
+    n_jobs: int | None
+    random_state: Any
+    model_: Model
+
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+    ) -> Self:
+        """Trains on `X`. `eval_set`, a list of one `(X, y)`, replaces the held-out rows."""
+        if y is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        X, y = _as_table(X), self._as_target(y)
+        params = self.get_params(deep=False)
+        running = {name: params.pop(name) for name in ("device", "n_jobs", "random_state")}
+        if isinstance(sample_weight, int | float):
+            sample_weight = np.full(len(y), sample_weight)
+        self.model_ = fit(
+            X,
+            y,
+            task=self._task,
+            weight=None if sample_weight is None else _as_column(sample_weight),
+            valid=self._as_valid(eval_set),
+            models=self._family,
+            params={f"{self._family}.{name}": value for name, value in params.items()},
+            **running,
+        )
+        labels = labels_of(X)
+        self.n_features_in_ = len(self.model_.schema["columns"])
+        vars(self).pop("feature_names_in_", None)
+        if labels is not None and all(isinstance(label, str) for label in labels):
+            self.feature_names_in_ = np.array(labels, dtype=object)
+        self._fitted(y)
+        return self
+
+    def _fitted(self, y: Any) -> None:
+        """Sets further attributes from `model_`."""
+
+    def _as_target(self, y: Any) -> Any:
+        y = _as_column(y)
+        if getattr(y, "ndim", 1) == 1:
+            return y
+        with _as_data_errors():
+            return column_or_1d(y, warn=True)
+
+    def _as_valid(self, eval_set: Any) -> tuple[Any, Any] | None:
+        if eval_set is None or (isinstance(eval_set, list) and not eval_set):
+            return None
+        is_one = isinstance(eval_set, list | tuple) and len(eval_set) == 1
+        if not (is_one and isinstance(eval_set[0], list | tuple) and len(eval_set[0]) == 2):
+            raise ParameterError("eval_set must be a list of one pair. Give eval_set=[(X, y)]")
+        return _as_table(eval_set[0][0]), self._as_target(eval_set[0][1])
+
+    def _to_predict(self, X: Any) -> Any:
+        if not hasattr(self, "model_"):
+            check_is_fitted(self)
+        X = _as_table(X)
+        has_names = is_frame(X) and all(isinstance(label, str) for label in X.columns)
+        if has_names and not hasattr(self, "feature_names_in_"):
+            message = "X has column names, but fit had none, so columns are matched by position"
+            warnings.warn(TabmillWarning(message), stacklevel=3)
+            X = X.set_axis(range(X.shape[1]), axis=1)
+            width = X.shape[1]
+        else:
+            width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else None
+        if width not in (None, self.n_features_in_):
+            raise DataError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Give the columns that fit had"
+            )
+        return X
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class Classifier(ClassifierMixin, Estimator):
+    # Two classes make it binary.
+    _task = "multiclass"
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable class of each row."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.take(self.classes_, best)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """For each row the probability of each of `classes_`."""
+        X = self._to_predict(X)
+        return self.model_.predict_proba(X, n_jobs=self.n_jobs)
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of the second of two classes, or a score for each of several."""
+        X = self._to_predict(X)
+        return self.model_.predict_raw(X, n_jobs=self.n_jobs)
+
+    def _as_target(self, y: Any) -> Any:
+        y = super()._as_target(y)
+        is_float = isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind == "f"
+        if is_float and (np.modf(np.asarray(y))[0] ** 2 > 0).any():
+            raise DataError(
+                "Unknown label type: continuous. The target has fractions, so use a regressor, "
+                "or give the classes as whole numbers or text"
+            )
+        return y
+
+    def _fitted(self, y: Any) -> None:
+        dtype = getattr(y, "dtype", None)
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufUS"
+        self.classes_: NDArray[Any] = np.asarray(self.model_.classes, dtype if is_plain else None)
+
+
+class Regressor(RegressorMixin, Estimator):
+    _task = "regression"
+
+    def predict(self, X: Any) -> Floats:
+        """The value of each row."""
+        X = self._to_predict(X)
+        return self.model_.predict(X, n_jobs=self.n_jobs)
+
+
+def _as_table(X: Any) -> Any:
+    """Leaves tables as they are, and gives anything else scikit-learn's own checks."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
+        return X
+    if labels_of(X) is not None or (isinstance(X, np.ma.MaskedArray) and X.ndim == 2):
+        return X
+    with _as_data_errors():
+        dtype = object if isinstance(X, list | tuple) else None
+        return check_array(X, dtype=dtype, ensure_all_finite=False)
+
+
+def _as_column(values: Any) -> Any:
+    if hasattr(values, "dtype"):
+        return values
+    array = np.asarray(values) if not isinstance(values, list | tuple) else None
+    if array is None:
+        # Text goes as objects, or a NaN among it would become the word "nan".
+        has_text = any(isinstance(value, str) for value in values)
+        with _as_data_errors():
+            array = np.asarray(values, dtype=object if has_text else None)
+    return array
+
+
+@contextmanager
+def _as_data_errors() -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise DataTypeError(str(error)) from error
+    except ValueError as error:
+        raise DataError(str(error)) from error
