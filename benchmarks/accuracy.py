@@ -18,8 +18,18 @@ def tabmill_predictions(table: tables.Table, folder: Path, threads: int) -> pd.D
         command = [sys.executable, "-m", "tabmill", *arguments, "--quiet", f"--threads={threads}"]
         subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
-    tabmill("fit", "train.csv", "--target", table.target, "--task", table.task,
-            "--models", "boost", "--effort", "fast")
+    tabmill(
+        "fit",
+        "train.csv",
+        "--target",
+        table.target,
+        "--task",
+        table.task,
+        "--models",
+        "boost",
+        "--effort",
+        "fast",
+    )
     tabmill("predict", "train.tabmill", "test.csv", "-o", "predicted.csv")
     predicted = pd.read_csv(folder / "predicted.csv")
     if table.task == "regression":

@@ -46,7 +46,9 @@ class Estimator(BaseEstimator):
     ) -> Self:
         """Trains on `X`. `eval_set`, a list of one `(X, y)`, replaces the held-out rows."""
         if y is None:
-            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise DataError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         X, y = _as_table(X), self._as_target(y)
         params = self.get_params(deep=False)
         running = {name: params.pop(name) for name in ("device", "n_jobs", "random_state")}

@@ -74,7 +74,9 @@ class Model:
         """Metrics by name, None where one is undefined. Without `y`, `X` must hold the target."""
         source = to_source(X, {*self._features, self.target, self._facts["weight"]})
         source = with_columns(source, {} if y is None else {self.target: y})
-        text = self._native.evaluate(source, _options.names(metric), strict, _options.threads(n_jobs))
+        text = self._native.evaluate(
+            source, _options.names(metric), strict, _options.threads(n_jobs)
+        )
         evaluation = json.loads(text)
         _warn(evaluation["notes"], stacklevel=3)
         return dict(evaluation["scores"])

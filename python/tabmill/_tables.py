@@ -75,7 +75,9 @@ def labels_of(data: Any) -> list[object] | None:
     return None if labels is None else list(labels)
 
 
-def to_source(data: Any, wanted: Collection[str] | None = None, skip: Collection[str] = ()) -> Source:
+def to_source(
+    data: Any, wanted: Collection[str] | None = None, skip: Collection[str] = ()
+) -> Source:
     """Converts a table. Only `wanted` columns are looked at, and of `skip` only the names."""
     if is_path(data):
         return str(os.fspath(data))

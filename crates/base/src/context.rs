@@ -6,6 +6,8 @@ use crate::pool::Pool;
 use crate::{Error, Result, Simd};
 
 const MOST_THREADS: usize = 1024;
+static BRIEF_NANOSECONDS: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("BRIEF").map_or(20000, |v| v.parse().unwrap()));
 
 /// A step of a run, for a progress display.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +85,8 @@ pub struct Context<'a> {
     pub simd: Simd,
     observer: &'a dyn Observer,
     pool: OnceLock<Mutex<Pool>>,
+    /// The same context with one thread, unless this is it.
+    alone: Option<Box<Self>>,
 }
 
 impl<'a> Context<'a> {
@@ -94,7 +98,15 @@ impl<'a> Context<'a> {
             Some(threads) => return Err(bad_threads("the number of threads", threads)),
             None => default_threads()?,
         };
-        Ok(Self { threads, simd: Simd::chosen()?, observer, pool: OnceLock::new() })
+        let simd = Simd::chosen()?;
+        let with = |threads, alone| Self { threads, simd, observer, pool: OnceLock::new(), alone };
+        Ok(with(threads, (threads > 1).then(|| Box::new(with(1, None)))))
+    }
+
+    /// The context for a step that would take one thread about so long. A brief step stays on this
+    /// thread, because moving its data to another core would take longer.
+    pub fn for_work(&self, nanoseconds: usize) -> &Self {
+        self.alone.as_deref().filter(|_| nanoseconds < *BRIEF_NANOSECONDS).unwrap_or(self)
     }
 
     /// How many threads may work at once, the caller's included.

@@ -36,6 +36,19 @@ pub fn exponent_above(x: f64) -> i64 {
     ((x.to_bits() >> 52) & 0x7ff) as i64 - 1022
 }
 
+/// An integer that orders as the number does; it is faster to sort and search. -0 comes before 0.
+#[inline(always)]
+pub fn order_key(x: f64) -> i64 {
+    let bits = x.to_bits() as i64;
+    bits ^ ((bits >> 63) & i64::MAX)
+}
+
+/// The number whose [`order_key`] this is.
+#[inline(always)]
+pub fn from_order_key(key: i64) -> f64 {
+    f64::from_bits(order_key(f64::from_bits(key as u64)) as u64)
+}
+
 /// e^x to about two units in the last place. Arguments beyond ±700 are taken as ±700.
 #[inline(always)]
 pub fn exp(x: f64) -> f64 {

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 
+use tabmill_base::math::{from_order_key, order_key};
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
 
@@ -113,13 +114,11 @@ impl<'t> Features<'t> {
     pub(crate) fn sorted_values(&self, column: usize, rows: &[usize]) -> Vec<f64> {
         let mut values = vec![0.0; rows.len()];
         self.read(column, &Rows::List(rows), &mut values);
-        // Integers sort faster. The map keeps the order and is its own inverse; `+ 0.0` ends -0.
-        let flip = |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
         let present = values.into_iter().filter(|value| !value.is_nan());
-        let mut keys: Vec<i64> =
-            present.map(|value| flip((value + 0.0).to_bits() as i64)).collect();
+        // Adding 0 turns -0 into 0.
+        let mut keys: Vec<i64> = present.map(|value| order_key(value + 0.0)).collect();
         keys.sort_unstable();
-        keys.into_iter().map(|key| f64::from_bits(flip(key) as u64)).collect()
+        keys.into_iter().map(from_order_key).collect()
     }
 }
 

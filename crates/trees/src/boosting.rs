@@ -65,7 +65,7 @@ pub fn boost(
             };
             let values: Vec<f64> =
                 store.leaf_sums(&leaves)?.into_iter().map(|s| value(scale.true_sums(s))).collect();
-            store.end_tree(&leaves, &values)?;
+            store.end_tree(&values)?;
             trees.push(Tree { splits, values });
         }
         context.report(Progress::round(stage, round as u64 + 1, recipe.rounds as u64));

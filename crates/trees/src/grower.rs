@@ -14,7 +14,7 @@ use tabmill_base::{Context, Result};
 use crate::histogram::{Histogram, Layout, Panel};
 use crate::parameters::Growth;
 use crate::split::{Candidate, Limits, best_in_panel};
-use crate::store::{NodeId, NodeSplit, RowStore};
+use crate::store::{NodeId, NodeSplit, Request, RowStore};
 use crate::tree::Split;
 
 /// Beyond this, a leaf's histogram is dropped and both of its children are summed from their rows.
@@ -161,7 +161,7 @@ impl<'a> Grower<'a> {
                 continue;
             };
             let left = self.nodes.len();
-            splits.push(NodeSplit { node, column, rule });
+            splits.push(NodeSplit { node, rows: rows[0] + rows[1], column, rule });
             self.nodes[node].left_child = Some(left);
             self.nodes.extend([0, 1].map(|side| {
                 let draws = draws.branch(side as u64);
@@ -201,8 +201,14 @@ impl<'a> Grower<'a> {
         mut jobs: Vec<Job>,
         limits: Limits,
     ) -> Result<()> {
-        let mut requests: Vec<_> =
-            jobs.iter_mut().map(|Job { summed, .. }| (summed.0, &mut summed.1)).collect();
+        let mut requests: Vec<_> = jobs
+            .iter_mut()
+            .map(|Job { summed, .. }| Request {
+                node: summed.0,
+                rows: self.nodes[summed.0].rows,
+                histogram: &mut summed.1,
+            })
+            .collect();
         store.fill_histograms(&mut requests)?;
 
         let allowed: Vec<[Option<Vec<bool>>; 2]> = jobs
@@ -211,6 +217,7 @@ impl<'a> Grower<'a> {
                 [Some(&job.summed), job.sibling.as_ref()].map(|node| self.sample_columns(node?.0))
             })
             .collect();
+        let context = self.context.for_work(jobs.len() * self.layout.cells() * 2);
         let mut tasks = Vec::new();
         for (Job { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
             let mut parents = sibling.as_mut().map(|(node, parent)| (*node, parent.iter_mut()));
@@ -220,7 +227,7 @@ impl<'a> Grower<'a> {
                 tasks.push((columns, (summed.0, panel), parent, allowed));
             }
         }
-        let found = self.context.map(tasks, |(columns, (node, panel), sibling, allowed), _| {
+        let found = context.map(tasks, |(columns, (node, panel), sibling, allowed), _| {
             self.context.simd.run(
                 #[inline(always)]
                 || {

@@ -11,6 +11,7 @@ mod learner;
 mod naive;
 mod parameters;
 mod predict;
+mod rule;
 mod split;
 mod store;
 mod sums;

@@ -1,1 +1,282 @@
+//! A grower with no bins, histograms or integers, and the tests that hold the real one to it.
 
+use std::collections::BTreeMap;
+
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Silent, Simd};
+use tabmill_learn::parameters::{Setting, json};
+use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training};
+use tabmill_table::bins::{BinMatrix, Binning};
+use tabmill_table::{Column, Rows, Schema, Value};
+
+use crate::BOOST;
+use crate::grower::{Grower, Shape};
+use crate::histogram::Layout;
+use crate::parameters::Growth;
+use crate::split::Limits;
+use crate::store::{MemoryStore, Part, RowStore, TreeStart};
+use crate::sums::Scale;
+
+struct Sample {
+    columns: Vec<Vec<f64>>,
+    /// Columns from this one on are levels.
+    first_categorical: usize,
+    targets: Vec<f64>,
+    weights: Vec<f64>,
+}
+
+impl Sample {
+    /// Numeric columns of `values` distinct values with some gaps, then columns of five levels.
+    fn new(seed: u64, rows: usize, [numeric, categorical]: [usize; 2], values: u64) -> Self {
+        let draws = Stream::new(seed, Purpose::RowSample);
+        let column = |c: usize| {
+            let draw = move |row: usize| draws.branch(c as u64).bits(row as u64);
+            let cell = move |row| match draw(row) {
+                bits if c >= numeric => (bits % 5) as f64,
+                bits if c % 2 == 1 && bits >> 61 == 0 => f64::NAN,
+                bits => (bits % values) as f64 / values as f64,
+            };
+            (0..rows).map(cell).collect::<Vec<f64>>()
+        };
+        let columns: Vec<_> = (0..numeric + categorical).map(column).collect();
+        let noise = |purpose: u64, row: usize| draws.branch(1000 + purpose).unit(row as u64);
+        let signal =
+            |row: usize| columns.iter().map(|c| (5.0 * c[row].max(-1.0)).sin()).sum::<f64>();
+        let targets = (0..rows).map(|row| signal(row) + noise(0, row)).collect();
+        let weights = (0..rows).map(|row| 1.0 + (3.0 * noise(1, row)).floor()).collect();
+        Self { columns, first_categorical: numeric, targets, weights }
+    }
+
+    fn with_training<T>(
+        &self,
+        task: Task,
+        context: &Context<'_>,
+        work: impl FnOnce(Training<'_>) -> T,
+    ) -> T {
+        let column = |(c, values): (usize, &Vec<f64>)| match c < self.first_categorical {
+            true => Column::numbers(c.to_string(), values.clone()),
+            false => Column::values(
+                c.to_string(),
+                values.iter().map(|&l| Value::from(["a", "b", "c", "d", "e"][l as usize])),
+            ),
+        };
+        let columns: Vec<_> = self.columns.iter().enumerate().map(column).collect();
+        let (y, w) =
+            (Column::numbers("y", &self.targets[..]), Column::numbers("w", &self.weights[..]));
+        let (target, labelled) = Labelled::infer(&y, Some(&w), Some(task)).unwrap();
+        let columns: Vec<_> = columns.iter().collect();
+        let (schema, features, _) =
+            Schema::infer(&columns, Rows::Span(0..y.len()), &BTreeMap::new(), context).unwrap();
+        let examples = Examples { features: &features, truth: &labelled.truth };
+        work(Training { schema: &schema, target: &target, examples, valid: None, seed: 0 })
+    }
+
+    /// The training rows' scores, and the model.
+    fn fit(&self, task: Task, settings: &Setting, context: &Context<'_>) -> (Vec<f64>, Stored) {
+        self.with_training(task, context, |training| {
+            let learner = (BOOST.learner)(settings.as_object().unwrap()).unwrap();
+            let (predictor, features) =
+                (learner.fit(training, context).unwrap().predictor, training.examples.features);
+            (predictor.predict(features, features.rows(), context).unwrap(), predictor.store())
+        })
+    }
+
+    /// Every way to divide `rows`: each threshold with gaps on either side, and each set of levels.
+    fn divisions(&self, rows: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> {
+        let mut all = Vec::new();
+        for (number, column) in self.columns.iter().enumerate() {
+            let mut divide = |goes_left: &dyn Fn(f64) -> bool| {
+                all.push(rows.iter().partition(|&&row| goes_left(column[row])))
+            };
+            if number >= self.first_categorical {
+                (0..32).for_each(|set| divide(&|level| set >> level as u32 & 1 == 1));
+                continue;
+            }
+            for cut in rows.iter().map(|&row| column[row]) {
+                divide(&|value| value <= cut);
+                divide(&|value| value <= cut || value.is_nan());
+            }
+        }
+        all
+    }
+
+    /// The leaves of the exact greedy tree, each with its full Newton step.
+    fn grow(
+        &self,
+        derivatives: &[[f64; 2]],
+        shape: Shape,
+        fewest_rows: usize,
+        l2: f64,
+    ) -> Vec<(Vec<usize>, f64)> {
+        let sum =
+            |rows: &[usize], i: usize| rows.iter().map(|&row| derivatives[row][i]).sum::<f64>();
+        let score = |rows: &[usize]| sum(rows, 0).powi(2) / (sum(rows, 1) + l2);
+        let mut leaves = vec![((0..derivatives.len()).collect::<Vec<_>>(), 0)];
+        while leaves.len() < shape.most_leaves {
+            let mut options = Vec::new();
+            for (leaf, (rows, depth)) in
+                leaves.iter().enumerate().filter(|(_, leaf)| leaf.1 < shape.most_depth)
+            {
+                let level = if shape.growth == Growth::Depthwise { -(*depth as i32) } else { 0 };
+                for (left, right) in self.divisions(rows) {
+                    let gain = score(&left) + score(&right) - score(rows);
+                    if left.len().min(right.len()) >= fewest_rows && gain > 1e-9 {
+                        options.push(((level, gain), leaf, [left, right]));
+                    }
+                }
+            }
+            let Some((_, leaf, sides)) =
+                options.into_iter().max_by(|a, b| a.0.partial_cmp(&b.0).unwrap())
+            else {
+                break;
+            };
+            let depth = leaves.swap_remove(leaf).1 + 1;
+            leaves.extend(sides.map(|rows| (rows, depth)));
+        }
+        leaves
+            .into_iter()
+            .map(|(rows, _)| (rows.clone(), -sum(&rows, 0) / (sum(&rows, 1) + l2)))
+            .collect()
+    }
+
+    fn boost(
+        &self,
+        task: Task,
+        rounds: usize,
+        shape: Shape,
+        fewest_rows: usize,
+        l2: f64,
+    ) -> Vec<f64> {
+        let total = |of: &dyn Fn(usize) -> f64| {
+            (0..self.targets.len()).map(|r| self.weights[r] * of(r)).sum::<f64>()
+        };
+        let mean = total(&|row| self.targets[row]) / total(&|_| 1.0);
+        let base = if task == Task::Binary { (mean / (1.0 - mean)).ln() } else { mean };
+        let mut scores = vec![base; self.targets.len()];
+        for _ in 0..rounds {
+            let derive = |(row, &score): (usize, &f64)| {
+                let p = 1.0 / (1.0 + (-score).exp());
+                let (response, hessian) =
+                    if task == Task::Binary { (p, p * (1.0 - p)) } else { (score, 1.0) };
+                [(response - self.targets[row]) * self.weights[row], hessian * self.weights[row]]
+            };
+            let derivatives: Vec<_> = scores.iter().enumerate().map(derive).collect();
+            for (rows, step) in self.grow(&derivatives, shape, fewest_rows, l2) {
+                rows.iter().for_each(|&row| scores[row] += 0.5 * step);
+            }
+        }
+        scores
+    }
+}
+
+fn context(threads: usize) -> Context<'static> {
+    Context::new(Some(threads), &Silent).unwrap()
+}
+
+/// Rounding may swap two splits of almost equal gain, so a rare table is allowed to differ.
+fn assert_agrees(
+    task: Task,
+    columns: [usize; 2],
+    rounds: usize,
+    shape: Shape,
+    fewest_rows: usize,
+    l2: f64,
+) {
+    let settings = json!({
+        "n_estimators": rounds, "learning_rate": 0.5, "early_stopping": false, "growth": shape.growth,
+        "max_leaf_nodes": shape.most_leaves, "max_depth": shape.most_depth,
+        "min_samples_leaf": fewest_rows, "l2_regularization": l2,
+    });
+    let differs = |&seed: &u64| {
+        let mut sample = Sample::new(seed, 150, columns, 40);
+        if task == Task::Binary {
+            sample.targets.iter_mut().for_each(|target| *target = f64::from(*target > 0.8));
+        }
+        let (ours, naive) = (
+            sample.fit(task, &settings, &context(1)).0,
+            sample.boost(task, rounds, shape, fewest_rows, l2),
+        );
+        ours.iter().zip(naive).any(|(ours, naive)| (ours - naive).abs() > 1e-6)
+    };
+    let different: Vec<u64> = (0..20).filter(differs).collect();
+    assert!(different.len() <= 1, "tables {different:?} differ");
+}
+
+const LEAFWISE: Shape =
+    Shape { growth: Growth::Leafwise, most_leaves: 7, most_depth: 99, column_share: 1.0 };
+
+#[test]
+fn leafwise_regression_agrees_with_the_exact_grower() {
+    assert_agrees(Task::Regression, [3, 0], 3, LEAFWISE, 5, 1.0);
+}
+
+#[test]
+fn depthwise_classification_agrees_with_the_exact_grower() {
+    let shape = Shape { growth: Growth::Depthwise, most_leaves: 6, most_depth: 3, ..LEAFWISE };
+    assert_agrees(Task::Binary, [3, 0], 2, shape, 12, 0.5);
+}
+
+#[test]
+fn a_categorical_split_is_the_best_of_all_sets_of_levels() {
+    assert_agrees(Task::Regression, [0, 1], 1, Shape { most_leaves: 2, ..LEAFWISE }, 1, 0.0);
+}
+
+#[test]
+fn threads_and_simd_do_not_change_the_model() {
+    // Enough rows for wide histograms in several blocks, and enough columns for two panels.
+    let sample = Sample::new(0, 30_000, [66, 3], 1000);
+    let settings =
+        json!({ "n_estimators": 3, "max_leaf_nodes": 80, "subsample": 0.8, "max_features": 0.7 });
+    let plain = sample.fit(Task::Regression, &settings, &{
+        let mut context = context(1);
+        context.simd = Simd::PORTABLE;
+        context
+    });
+    for (threads, simd) in [1, 2, 7].into_iter().zip(Simd::supported().into_iter().rev().cycle()) {
+        let mut context = context(threads);
+        context.simd = simd;
+        assert!(
+            sample.fit(Task::Regression, &settings, &context) == plain,
+            "{threads} threads, {}",
+            simd.name()
+        );
+    }
+}
+
+#[test]
+fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
+    let (sample, context) = (Sample::new(1, 20_000, [4, 1], 300), context(2));
+    sample.with_training(
+        Task::Regression,
+        &context,
+        |Training { schema, target, examples, .. }| {
+            let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
+            let (bins, layout) = (
+                BinMatrix::new(&binning, examples.features, &context).unwrap(),
+                Layout::new(&binning),
+            );
+            let (part, loss) = (
+                Part { bins: &bins, truth: examples.truth, held_out: &[] },
+                Loss::of(target, examples.truth),
+            );
+            let mut store =
+                MemoryStore::new(&[part], &layout, loss, &[0.0], 1.0, &context).unwrap();
+            let (scale, draws) =
+                (Scale::new(store.begin_round().unwrap()[0]), Stream::new(0, Purpose::Rounding));
+            let trees = [usize::MAX, 2, 0].map(|most_histograms| {
+                let rows = store
+                    .begin_tree(TreeStart { output: 0, scale, noise: draws, sample: None })
+                    .unwrap();
+                let mut grower =
+                    Grower::new(Shape { most_leaves: 50, ..LEAFWISE }, &layout, &context);
+                grower.most_histograms = most_histograms;
+                grower
+                    .grow(&mut store, rows, Limits { fewest_rows: 20, penalty: 1.0 }, draws)
+                    .unwrap()
+                    .0
+            });
+            assert_eq!(trees[0].len(), 49);
+            assert!(trees[1] == trees[0] && trees[2] == trees[0]);
+        },
+    );
+}

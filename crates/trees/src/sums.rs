@@ -109,14 +109,33 @@ impl Scale {
             + 1
     }
 
-    /// The fine sums of at most 2^16 rows.
+    /// The fine sums of each of `count` leaves, over at most 2^16 rows with their leaf numbers.
     #[inline(always)]
-    pub fn fine_sums(self, derivatives: impl Iterator<Item = [f32; 2]>) -> FineSums {
-        let factors = self.fine_factors();
-        let sums = derivatives.fold([0i64; 2], |sums, pair| {
-            [0, 1].map(|i| sums[i] + round_to_int(f64::from(pair[i]) * factors[i]))
-        });
-        FineSums(sums.map(i128::from))
+    pub fn fine_sums(
+        self,
+        derivatives: &[[f32; 2]],
+        leaves: &[u16],
+        count: usize,
+    ) -> Vec<FineSums> {
+        // Neighbouring rows add to different copies, or those of one large leaf would queue up.
+        const COPIES: usize = 4;
+        const RUN: usize = 256;
+        let [gradient_factor, hessian_factor] = self.fine_factors();
+        let (mut sums, mut rounded) = (vec![[[0i64; 2]; COPIES]; count], [[0; 2]; RUN]);
+        for (derivatives, leaves) in derivatives.chunks(RUN).zip(leaves.chunks(RUN)) {
+            for (rounded, &[gradient, hessian]) in rounded.iter_mut().zip(derivatives) {
+                rounded[0] = round_to_int(f64::from(gradient) * gradient_factor);
+                rounded[1] = round_to_int(f64::from(hessian) * hessian_factor);
+            }
+            for (row, (rounded, &leaf)) in rounded.iter().zip(leaves).enumerate() {
+                let sums = &mut sums[usize::from(leaf)][row % COPIES];
+                *sums = [sums[0] + rounded[0], sums[1] + rounded[1]];
+            }
+        }
+        let total = |copies: &[[i64; 2]; COPIES]| {
+            [0, 1].map(|i| copies.iter().map(|sums| i128::from(sums[i])).sum())
+        };
+        sums.iter().map(total).map(FineSums).collect()
     }
 
     /// The true gradient and hessian.
@@ -158,7 +177,8 @@ mod tests {
     #[test]
     fn fine_sums_keep_rows_a_million_times_lighter_than_the_peak() {
         let scale = Scale::new(Peaks { gradient: 1e6, hessian: 1e6 });
-        let [gradient, hessian] = scale.true_sums(scale.fine_sums([[0.3, 1.0]; 10].into_iter()));
+        let [gradient, hessian] =
+            scale.true_sums(scale.fine_sums(&[[0.3, 1.0]; 10], &[1; 10], 2)[1]);
         assert!((gradient - 3.0).abs() < 1e-6 && hessian == 10.0);
     }
 }

@@ -3,7 +3,7 @@ use std::cmp::Reverse;
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Note, Result};
 
-use super::edges;
+use super::{Edges, edges};
 use crate::{Features, Role, Schema};
 
 /// The bin of a gap, and of a level that training did not have.
@@ -16,7 +16,7 @@ const SAMPLE_ROWS: usize = 1 << 17;
 #[derive(Clone, Debug, PartialEq)]
 pub enum ColumnBins {
     /// Rising edges. A value's bin is one more than the number of edges below it.
-    Edges(Vec<f64>),
+    Edges(Edges),
     /// The bin of each level.
     Levels(Vec<u8>),
 }
@@ -25,7 +25,7 @@ impl ColumnBins {
     /// How many bins there are, with the missing one.
     pub fn count(&self) -> usize {
         match self {
-            Self::Edges(edges) => edges.len() + 2,
+            Self::Edges(edges) => edges.values().len() + 2,
             Self::Levels(bins) => usize::from(bins.iter().copied().max().unwrap_or(0)) + 1,
         }
     }
@@ -35,50 +35,19 @@ impl ColumnBins {
     pub fn bin(&self, value: f64) -> u8 {
         match self {
             _ if value.is_nan() => MISSING_BIN,
-            Self::Edges(edges) => 1 + edges.partition_point(|&edge| edge < value) as u8,
+            Self::Edges(edges) => 1 + edges.values().partition_point(|&edge| edge < value) as u8,
             Self::Levels(bins) => bins.get(value as usize).copied().unwrap_or(MISSING_BIN),
         }
     }
 
     /// The bins of many encoded values.
     pub fn bin_all(&self, values: &[f64], bins: &mut [u8]) {
-        const LANES: usize = 8;
-        let mut done = 0;
-        if let Self::Edges(edges) = self
-            && !edges.is_empty()
-        {
-            let groups = values.as_chunks::<LANES>().0;
-            for (values, bins) in groups.iter().zip(bins.as_chunks_mut().0) {
-                *bins = search_together(edges, values);
-            }
-            done = groups.len() * LANES;
-        }
+        let done = if let Self::Edges(edges) = self { edges.search(values, bins) } else { 0 };
         bins[done..]
             .iter_mut()
             .zip(&values[done..])
             .for_each(|(bin, &value)| *bin = self.bin(value));
     }
-}
-
-/// Binary searches in step and without branches, so that their loads overlap.
-#[inline(always)]
-fn search_together<const N: usize>(edges: &[f64], values: &[f64; N]) -> [u8; N] {
-    let (mut starts, mut length) = ([0; N], edges.len());
-    while length > 1 {
-        let half = length / 2;
-        for (start, &value) in starts.iter_mut().zip(values) {
-            *start = std::hint::select_unpredictable(
-                edges[*start + half] < value,
-                *start + half,
-                *start,
-            );
-        }
-        length -= half;
-    }
-    std::array::from_fn(|lane| {
-        let bin = 1 + starts[lane] + usize::from(edges[starts[lane]] < values[lane]);
-        if values[lane].is_nan() { MISSING_BIN } else { bin as u8 }
-    })
 }
 
 /// The rules that bin every feature.
@@ -108,7 +77,7 @@ impl Binning {
                     values.insert(place, extreme);
                 }
             }
-            ColumnBins::Edges(edges::choose(&values, max_bins.min(MOST_BINS)))
+            ColumnBins::Edges(Edges::new(edges::choose(&values, max_bins.min(MOST_BINS))))
         })?;
         let crowded = schema.features().filter(|column| column.levels.len() > MOST_BINS);
         let notes = crowded.map(|column| {
@@ -146,7 +115,8 @@ mod tests {
         let values: Vec<f64> =
             special.into_iter().chain((-3..520).map(|n| f64::from(n) / 2.0)).collect();
         for edges in 0..MOST_BINS as u32 {
-            let column = ColumnBins::Edges((0..edges).map(f64::from).collect());
+            let column =
+                ColumnBins::Edges(Edges::new((0..edges).map(|n| f64::from(n) - 1.0).collect()));
             let mut fast = vec![0; values.len()];
             column.bin_all(&values, &mut fast);
             assert_eq!(fast, values.iter().map(|&value| column.bin(value)).collect::<Vec<_>>());

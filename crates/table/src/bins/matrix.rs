@@ -10,7 +10,7 @@ use crate::Features;
 pub const PANEL_COLUMNS: usize = 64;
 /// Rows in a block at most, so that 16 bits number them.
 pub const MOST_BLOCK_ROWS: usize = 1 << 16;
-const FEWEST_BLOCK_ROWS: usize = 2048;
+const FEWEST_BLOCK_ROWS: usize = 8192;
 
 /// The bins of a table, cut into blocks of rows and panels of columns.
 ///

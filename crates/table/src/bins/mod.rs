@@ -3,6 +3,8 @@
 mod binning;
 mod edges;
 mod matrix;
+mod search;
 
 pub use binning::{Binning, ColumnBins, MISSING_BIN, MOST_BINS};
 pub use matrix::{BinMatrix, MOST_BLOCK_ROWS, PANEL_COLUMNS};
+pub use search::Edges;

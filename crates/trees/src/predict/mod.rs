@@ -151,7 +151,8 @@ mod tests {
     use tabmill_base::random::{Purpose, Stream};
 
     use super::*;
-    use crate::tree::{BinSet, Rule, Split};
+    use crate::rule::{BinSet, Rule};
+    use crate::tree::Split;
 
     fn random_tree(draws: Stream, leaves: usize) -> Tree {
         let split = |k: u64| {

@@ -2,11 +2,12 @@
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Tensor};
-use tabmill_table::bins::{Binning, ColumnBins, MOST_BINS};
+use tabmill_table::bins::{Binning, ColumnBins, Edges, MOST_BINS};
 use tabmill_table::{Role, Schema};
 
 use super::Ensemble;
-use crate::tree::{BinSet, MOST_LEAVES, Rule, Split, Tree};
+use crate::rule::{BinSet, Rule};
+use crate::tree::{MOST_LEAVES, Split, Tree};
 
 const GAPS_LEFT: u8 = 0;
 const GAPS_RIGHT: u8 = 1;
@@ -17,8 +18,8 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
     for column in &ensemble.binning.columns {
         match column {
             ColumnBins::Edges(own) => {
-                edge_counts.push(own.len() as u32);
-                edges.extend(own);
+                edge_counts.push(own.values().len() as u32);
+                edges.extend(own.values());
             }
             ColumnBins::Levels(bins) => level_bins.extend(bins),
         }
@@ -86,7 +87,7 @@ fn load_binning(stored: &Stored, schema: &Schema) -> Result<Binning> {
             let own = take(&mut edges, take(&mut counts, 1)?[0] as usize)?;
             let are_sound = own.is_sorted() && !own.iter().any(|edge| edge.is_nan());
             require(own.len() < MOST_BINS && are_sound, "bins")?;
-            ColumnBins::Edges(own.to_vec())
+            ColumnBins::Edges(Edges::new(own.to_vec()))
         });
     }
     require(counts.len() + edges.len() + level_bins.len() == 0, "bins")?;

@@ -1,6 +1,7 @@
 //! Prediction by following the path from the root: for one row, and for trees too large to sweep.
 
-use crate::tree::{BinSet, Rule, Threshold, Tree};
+use crate::rule::{BinSet, Rule, Threshold};
+use crate::tree::Tree;
 
 /// Marks a link that leads to a leaf rather than to another node.
 const LEAF: u32 = 1 << 31;

@@ -2,8 +2,8 @@
 
 use super::{Found, Limits};
 use crate::histogram::Cells;
+use crate::rule::Rule;
 use crate::sums::Sums;
-use crate::tree::Rule;
 
 pub static TUNE: std::sync::LazyLock<[f64; 4]> = std::sync::LazyLock::new(|| {
     let v: Vec<f64> = std::env::var("TUNE")

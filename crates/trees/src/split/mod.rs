@@ -6,8 +6,8 @@ mod numeric;
 use tabmill_base::math::int_to_float;
 
 use crate::histogram::{ColumnLayout, Panel};
+use crate::rule::Rule;
 use crate::sums::Sums;
-use crate::tree::Rule;
 
 /// A smaller gain, relative to the node's own score, is only the rounding of floats.
 const LEAST_RELATIVE_GAIN: f64 = 1e-12;

@@ -2,8 +2,8 @@
 
 use super::{Found, Limits};
 use crate::histogram::{Cells, LANES};
+use crate::rule::Rule;
 use crate::sums::Sums;
-use crate::tree::Rule;
 
 #[inline(always)]
 pub(super) fn best(

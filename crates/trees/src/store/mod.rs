@@ -12,8 +12,8 @@ use tabmill_base::{OrderFreeSum, Result};
 use tabmill_learn::Peaks;
 
 use crate::histogram::{Histogram, Layout};
+use crate::rule::Rule;
 use crate::sums::{FineSums, Scale};
-use crate::tree::Rule;
 
 /// A node of the tree being grown. The root is 0, and children are numbered as they are made.
 pub type NodeId = usize;
@@ -34,8 +34,18 @@ pub struct TreeStart {
 #[derive(Clone, Copy, Debug)]
 pub struct NodeSplit {
     pub node: NodeId,
+    /// How many rows it has in all stores together.
+    pub rows: u64,
     pub column: usize,
     pub rule: Rule,
+}
+
+/// Asks for the histogram of a node.
+pub struct Request<'a> {
+    pub node: NodeId,
+    /// How many rows it has in all stores together.
+    pub rows: u64,
+    pub histogram: &'a mut Histogram,
 }
 
 pub trait RowStore {
@@ -55,13 +65,13 @@ pub trait RowStore {
 
     /// Overwrites each histogram with the sums for each bin over its node's rows. A node of more
     /// than [`MOST_PACKED_ROWS`](crate::sums::MOST_PACKED_ROWS) rows gets wide panels.
-    fn fill_histograms(&mut self, requests: &mut [(NodeId, &mut Histogram)]) -> Result<()>;
+    fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()>;
 
-    /// The finer sums of each leaf.
+    /// Ends growth: these nodes are the leaves. Returns the finer sums of each.
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>>;
 
     /// Adds each leaf's value to the scores of its rows, held-out and unsampled ones included.
-    fn end_tree(&mut self, leaves: &[NodeId], values: &[f64]) -> Result<()>;
+    fn end_tree(&mut self, values: &[f64]) -> Result<()>;
 
     /// The weighted loss of the held-out rows.
     fn held_out_loss(&mut self) -> Result<OrderFreeSum>;

@@ -29,6 +29,8 @@ pub struct Block<'a> {
     grown: Partition,
     /// The other rows, which only need its values.
     carried: Partition,
+    /// Each row's leaf, once the tree is grown.
+    leaves: Vec<u16>,
 }
 
 impl<'a> Block<'a> {
@@ -60,7 +62,6 @@ impl<'a> Block<'a> {
             bins,
             truth,
             number,
-            span,
             training,
             held_out,
             weights,
@@ -69,6 +70,8 @@ impl<'a> Block<'a> {
             words,
             grown,
             carried,
+            leaves: vec![0; span.len()],
+            span,
         }
     }
 
@@ -108,19 +111,19 @@ impl<'a> Block<'a> {
                 }
             });
         });
-        self.node_rows(0) as u64
+        // Leaf values come from the sample alone.
+        let of_output = self.of_output(start.output);
+        let derivatives = &mut self.derivatives[of_output];
+        self.carried.rows(0).iter().for_each(|&row| derivatives[usize::from(row)] = [0.0; 2]);
+        self.grown.rows(0).len() as u64
     }
 
-    pub fn split(&mut self, splits: &[NodeSplit], spare: &mut Vec<u16>) {
-        for NodeSplit { node, column, rule } in splits {
+    pub fn split(&mut self, splits: &[NodeSplit], spare: &mut Vec<u16>, simd: Simd) {
+        for NodeSplit { node, column, rule, .. } in splits {
             let bins = self.bins.column(self.number, *column);
-            self.grown.split(*node, bins, rule, spare);
-            self.carried.split(*node, bins, rule, spare);
+            self.grown.split(*node, bins, rule, spare, simd);
+            self.carried.split(*node, bins, rule, spare, simd);
         }
-    }
-
-    pub fn node_rows(&self, node: NodeId) -> usize {
-        self.grown.rows(node).len()
     }
 
     pub fn for_histogram(&self, node: NodeId, panel: usize) -> BlockRows<'_> {
@@ -131,23 +134,25 @@ impl<'a> Block<'a> {
         }
     }
 
-    pub fn leaf_sums(&self, leaves: &[NodeId], start: TreeStart) -> Vec<FineSums> {
+    /// Scatters only the small leaf numbers, so that derivatives and scores are read in order.
+    pub fn leaf_sums(&mut self, leaves: &[NodeId], start: TreeStart, simd: Simd) -> Vec<FineSums> {
+        let leaf_of_row = &mut self.leaves[..];
+        for (&node, leaf) in leaves.iter().zip(0..=u16::MAX) {
+            for partition in [&self.grown, &self.carried] {
+                partition.rows(node).iter().for_each(|&row| leaf_of_row[usize::from(row)] = leaf);
+            }
+        }
         let derivatives = &self.derivatives[self.of_output(start.output)];
-        let of_leaf = |&leaf: &NodeId| {
-            start
-                .scale
-                .fine_sums(self.grown.rows(leaf).iter().map(|&row| derivatives[usize::from(row)]))
-        };
-        leaves.iter().map(of_leaf).collect()
+        simd.run(
+            #[inline(always)]
+            || start.scale.fine_sums(derivatives, &self.leaves, leaves.len()),
+        )
     }
 
-    pub fn end_tree(&mut self, leaves: &[NodeId], values: &[f64], output: usize) {
+    pub fn end_tree(&mut self, values: &[f64], output: usize) {
         let of_output = self.of_output(output);
-        let scores = &mut self.scores[of_output];
-        for (&leaf, value) in leaves.iter().zip(values) {
-            for partition in [&self.grown, &self.carried] {
-                partition.rows(leaf).iter().for_each(|&row| scores[usize::from(row)] += value);
-            }
+        for (score, &leaf) in self.scores[of_output].iter_mut().zip(&self.leaves) {
+            *score += values[usize::from(leaf)];
         }
     }
 

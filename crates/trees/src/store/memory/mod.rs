@@ -12,12 +12,15 @@ use tabmill_table::bins::BinMatrix;
 
 use self::accumulate::Accumulator;
 use self::block::Block;
-use super::{NodeId, NodeSplit, RowStore, TreeStart};
-use crate::histogram::{Histogram, Layout, Panel};
+use super::{NodeId, NodeSplit, Request, RowStore, TreeStart};
+use crate::histogram::{Layout, Panel};
 use crate::sums::{FineSums, MOST_PACKED_ROWS};
 
 /// Sharing out fewer rows of a node costs more in merging than it saves.
-const FEWEST_ROWS_TO_SHARE: usize = 1024;
+static FEWEST_ROWS_TO_SHARE: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("SHARE").map_or(1024, |v| v.parse().unwrap()));
+static LOOK: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("LOOK").map_or(8, |v| v.parse().unwrap()));
 /// Keeps a task short enough for an interruption to be noticed soon.
 const MOST_ROWS_PER_TASK: usize = 1 << 22;
 
@@ -83,7 +86,7 @@ impl RowStore for MemoryStore<'_> {
     }
 
     fn lookahead(&self) -> usize {
-        std::env::var("LOOK").map_or(2 * self.context.threads() - 1, |v| v.parse().unwrap())
+        if self.context.threads() == 1 || self.blocks.len() == 1 { 1 } else { *LOOK }
     }
 
     fn begin_round(&mut self) -> Result<Vec<Peaks>> {
@@ -106,19 +109,23 @@ impl RowStore for MemoryStore<'_> {
     }
 
     fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
-        self.context.for_each(&mut self.blocks, |block, worker| {
-            block.split(splits, &mut self.spare_rows.get(worker))
+        let rows: u64 = splits.iter().map(|split| split.rows).sum();
+        self.context.for_work(rows as usize * 4).for_each(&mut self.blocks, |block, worker| {
+            block.split(splits, &mut self.spare_rows.get(worker), self.context.simd);
         })
     }
 
-    fn fill_histograms(&mut self, requests: &mut [(NodeId, &mut Histogram)]) -> Result<()> {
+    fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()> {
         let (blocks, panels) = (&self.blocks[..self.training_blocks], &self.layout.panels);
         let mut targets = Vec::with_capacity(requests.len() * panels.len());
-        for (node, histogram) in requests {
-            let rows: usize = blocks.iter().map(|block| block.node_rows(*node)).sum();
+        let cells = requests.iter().map(|request| request.rows as usize).sum::<usize>()
+            * self.layout.columns();
+        let context = self.context.for_work(cells / 2);
+        for Request { node, rows, histogram } in requests {
+            let rows = *rows as usize;
             // With many panels there are tasks enough, and nothing need be merged.
-            let useful = self.context.threads().div_ceil((panels.len() / 2).max(1));
-            let shares = (rows / FEWEST_ROWS_TO_SHARE)
+            let useful = context.threads().div_ceil((panels.len() / 2).max(1));
+            let shares = (rows / *FEWEST_ROWS_TO_SHARE)
                 .clamp(1, useful)
                 .max(rows.div_ceil(MOST_ROWS_PER_TASK));
             histogram.resize_with(panels.len(), Panel::default);
@@ -136,7 +143,7 @@ impl RowStore for MemoryStore<'_> {
             .collect();
         // In the order of the blocks, a thread mostly gets the rows that it has just partitioned.
         tasks.sort_by_key(|(_, span)| span.start + span.end);
-        self.context.for_each(tasks, |((node, number, rows, _, panel), span), worker| {
+        context.for_each(tasks, |((node, number, rows, _, panel), span), worker| {
             let mut accumulator = self.accumulators.get(worker);
             let blocks = blocks[span].iter().map(|block| block.for_histogram(*node, *number));
             self.context.simd.run(
@@ -154,15 +161,18 @@ impl RowStore for MemoryStore<'_> {
 
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>> {
         let (start, mut totals) = (self.tree(), vec![FineSums::default(); leaves.len()]);
-        for sums in self.context.map(&self.blocks, |block, _| block.leaf_sums(leaves, start))? {
+        for sums in self
+            .context
+            .map(&mut self.blocks, |block, _| block.leaf_sums(leaves, start, self.context.simd))?
+        {
             totals.iter_mut().zip(sums).for_each(|(total, more)| *total += more);
         }
         Ok(totals)
     }
 
-    fn end_tree(&mut self, leaves: &[NodeId], values: &[f64]) -> Result<()> {
+    fn end_tree(&mut self, values: &[f64]) -> Result<()> {
         let output = self.tree().output;
-        self.context.for_each(&mut self.blocks, |block, _| block.end_tree(leaves, values, output))
+        self.context.for_each(&mut self.blocks, |block, _| block.end_tree(values, output))
     }
 
     fn held_out_loss(&mut self) -> Result<OrderFreeSum> {

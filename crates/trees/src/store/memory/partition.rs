@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use tabmill_base::Simd;
+
+use crate::rule::Rule;
 use crate::store::NodeId;
-use crate::tree::{Rule, Threshold};
+
+const RUN: usize = 256;
 
 /// Row numbers arranged so that each node's rows lie together.
 #[derive(Default)]
@@ -27,32 +31,121 @@ impl Partition {
     }
 
     /// Appends the two children of `node`. Each keeps its rows in their present order.
-    pub fn split(&mut self, node: NodeId, bins: &[u8], rule: &Rule, spare: &mut Vec<u16>) {
+    pub fn split(
+        &mut self,
+        node: NodeId,
+        bins: &[u8],
+        rule: &Rule,
+        spare: &mut Vec<u16>,
+        simd: Simd,
+    ) {
         let Range { start, end } = self.nodes[node];
         let rows = &mut self.order[start as usize..end as usize];
         spare.resize(spare.len().max(rows.len()), 0);
-        let lefts = match *rule {
-            Rule::Above { bin, missing_right } => {
-                let threshold = Threshold::new(bin, missing_right);
-                divide(rows, spare, |row| threshold.goes_right(bins[row]))
-            }
-            Rule::Among(set) => divide(rows, spare, |row| set.contains(bins[row])),
-        };
+        let lefts = if rows.is_empty() { 0 } else { divide(rows, spare, bins, rule, simd) };
         self.nodes.extend([start..start + lefts as u32, start + lefts as u32..end]);
     }
 }
 
-/// Writes each row to both sides and advances one, since a branch here cannot be predicted.
+/// Moves the rows that go right to the end, and returns how many go left.
+///
+/// A run's bins are all loaded before any row moves, so that their cache misses overlap. Each row
+/// is then written to both sides and one side advances, since a branch could not be predicted.
+fn divide(rows: &mut [u16], spare: &mut [u16], bins: &[u8], rule: &Rule, simd: Simd) -> usize {
+    simd.run(
+        #[inline(always)]
+        || {
+            let (mut sides, mut rights) = ([0; RUN], 0);
+            for start in (0..rows.len()).step_by(RUN) {
+                let run = start..rows.len().min(start + RUN);
+                sides
+                    .iter_mut()
+                    .zip(&rows[run.clone()])
+                    .for_each(|(bin, &row)| *bin = bins[usize::from(row)]);
+                for group in sides[..run.len().next_multiple_of(32)].as_chunks_mut().0 {
+                    *group = rule.sides(*group, simd);
+                }
+                let mut position = start;
+                #[cfg(target_arch = "x86_64")]
+                if let Some(level) = simd.avx2() {
+                    for &sides in sides[..run.len()].as_chunks().0 {
+                        rights = move_eight(level, rows, spare, position, rights, sides);
+                        position += 8;
+                    }
+                }
+                for position in position..run.end {
+                    let row = rows[position];
+                    (rows[position - rights], spare[rights]) = (row, row);
+                    rights += usize::from(sides[position - start] & 1);
+                }
+            }
+            let lefts = rows.len() - rights;
+            rows[lefts..].copy_from_slice(&spare[..rights]);
+            lefts
+        },
+    )
+}
+
+/// Moves eight rows with one shuffle for each side. Returns how many have gone right so far.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn divide(rows: &mut [u16], spare: &mut [u16], goes_right: impl Fn(usize) -> bool) -> usize {
-    let mut rights = 0;
-    for position in 0..rows.len() {
-        let row = rows[position];
-        rows[position - rights] = row;
-        spare[rights] = row;
-        rights += usize::from(goes_right(row.into()));
+fn move_eight(
+    level: pulp::x86::V3,
+    rows: &mut [u16],
+    spare: &mut [u16],
+    position: usize,
+    rights: usize,
+    sides: [u8; 8],
+) -> usize {
+    use bytemuck::{cast, cast_slice, pod_read_unaligned};
+    /// For each mask, the shuffle that brings its rows to the front.
+    static GATHER: [[u16; 8]; 256] = {
+        let (mut table, mut mask) = ([[0; 8]; 256], 0);
+        while mask < 256 {
+            let (mut left, mut place) = (mask, 0);
+            while left != 0 {
+                table[mask][place] = 0x0100 + 0x0202 * usize::trailing_zeros(left) as u16;
+                (left, place) = (left & (left - 1), place + 1);
+            }
+            mask += 1;
+        }
+        table
+    };
+    let mask = level.sse2._mm_movemask_epi8(cast([sides, [0; 8]])) as u8;
+    let eight = pod_read_unaligned(cast_slice(&rows[position..position + 8]));
+    let [left, right] = [GATHER[usize::from(!mask)], GATHER[usize::from(mask)]];
+    let left: [u16; 8] = cast(level.ssse3._mm_shuffle_epi8(eight, cast(left)));
+    let right: [u16; 8] = cast(level.ssse3._mm_shuffle_epi8(eight, cast(right)));
+    rows[position - rights..][..8].copy_from_slice(&left);
+    spare[rights..][..8].copy_from_slice(&right);
+    rights + mask.count_ones() as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_simd_level_divides_rows_as_a_plain_filter_does() {
+        let bins: Vec<u8> = (0..3000u32).map(|row| (row * row / 7) as u8).collect();
+        let rules = [
+            Rule::Above { bin: 99, missing_right: true },
+            Rule::Above { bin: 0, missing_right: false },
+            Rule::Among((0..=255).filter(|bin| bin % 3 == 0).collect()),
+        ];
+        for (rule, simd) in rules
+            .iter()
+            .flat_map(|rule| Simd::supported().into_iter().map(move |simd| (rule, simd)))
+        {
+            for length in [0, 1, 7, 8, 9, 255, 256, 257, 1500] {
+                let rows = (0..length).map(|row| 2 * row);
+                let mut partition = Partition::default();
+                partition.reset(|root| root.extend(rows.clone()));
+                partition.split(0, &bins, rule, &mut Vec::new(), simd);
+                let (right, left): (Vec<u16>, Vec<u16>) =
+                    rows.partition(|&row| rule.goes_right(bins[usize::from(row)]));
+                assert_eq!((partition.rows(1), partition.rows(2)), (&left[..], &right[..]));
+            }
+        }
     }
-    let lefts = rows.len() - rights;
-    rows[lefts..].copy_from_slice(&spare[..rights]);
-    lefts
 }

@@ -1,0 +1,85 @@
+//! The public Rust interface, used as a program would.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tabmill::{Column, ErrorKind, FitOptions, Label, Model, Observer, Table, Task, Trainer, Value};
+
+fn penguins() -> Table<'static> {
+    Table::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/penguins.csv")).unwrap()
+}
+
+fn quick(target: &str) -> FitOptions {
+    FitOptions::new(target).set("boost.n_estimators", 4).set("boost.learning_rate", 0.5)
+}
+
+fn small_table() -> Table<'static> {
+    let x = Column::numbers("x", (0..40).collect::<Vec<i32>>());
+    let colour =
+        Column::values("colour", [Some("red"), None, Some("blue"), Some("red")].repeat(10));
+    Table::new([x, colour, Column::values("y", (0..40).map(|row| row % 4 == 2))]).unwrap()
+}
+
+#[test]
+fn a_saved_model_predicts_and_scores_a_table() {
+    let (table, folder) = (penguins(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("m.tabmill");
+    tabmill::fit(&table, &quick("species")).unwrap().save(&path).unwrap();
+    let model = Model::load(&path).unwrap();
+    assert_eq!((model.task(), model.classes().len(), model.rows()), (Task::Multiclass, 3, 344));
+    assert!(model.evaluate(&table).unwrap().scores.get("accuracy").unwrap() > 0.95);
+
+    let predictions = model.predict(&table).unwrap();
+    assert_eq!(
+        (predictions.label(0), predictions.label(344)),
+        (Some(&Label::Text("Adelie".into())), None)
+    );
+    let written = predictions.into_table().unwrap();
+    let names: Vec<_> = written.columns().iter().map(Column::name).collect();
+    assert_eq!(names, ["prediction", "p_Adelie", "p_Chinstrap", "p_Gentoo"]);
+}
+
+#[test]
+fn one_row_gets_the_bits_of_the_batch() {
+    let table = small_table();
+    let model = tabmill::fit(&table, &quick("y")).unwrap();
+    let (batch, mut single) = (model.predict(&table).unwrap(), [0.0; 2]);
+    for (row, expected) in batch.responses().chunks(2).enumerate() {
+        let cells: Vec<Value<'_>> =
+            table.columns()[..2].iter().filter_map(|c| c.get(row)).collect();
+        assert_eq!((model.predict_row(&cells, &mut single).unwrap(), &single[..]), (0, expected));
+    }
+    assert_eq!(model.predict_row(&[1.into(), "green".into()], &mut single).unwrap(), 1);
+    assert_eq!(model.predict_row(&[1.into()], &mut single).unwrap_err().kind(), ErrorKind::Data);
+}
+
+#[test]
+fn every_byte_of_the_file_is_checked() {
+    let mut bytes = tabmill::fit(&small_table(), &quick("y")).unwrap().to_bytes().unwrap();
+    for position in 0..bytes.len() {
+        bytes[position] ^= 1 << (position % 8);
+        for damaged in [&bytes[..], &bytes[..position]] {
+            let error = Model::from_bytes(damaged).unwrap_err();
+            assert!(error.kind() == ErrorKind::ModelFile && error.to_string().contains("damaged"));
+        }
+        bytes[position] ^= 1 << (position % 8);
+    }
+    assert!(Model::from_bytes(&bytes).is_ok());
+}
+
+#[test]
+fn an_interruption_at_any_step_is_an_error_and_not_a_partial_model() {
+    struct After(AtomicUsize);
+    impl Observer for After {
+        fn interrupted(&self) -> bool {
+            self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
+        }
+    }
+    let (table, trainer) = (small_table(), Trainer::new(&quick("y")).unwrap());
+    let fit = |checks| trainer.fit((&table).into(), None, &After(AtomicUsize::new(checks)));
+    let is_interrupted =
+        |&checks: &usize| fit(checks).is_err_and(|e| e.kind() == ErrorKind::Interrupted);
+    let needed = (0..).take_while(is_interrupted).count();
+    assert!(needed > 20);
+    assert_eq!(fit(needed).unwrap().fingerprint(), fit(usize::MAX).unwrap().fingerprint());
+}

@@ -1,0 +1,19 @@
+//! Alone in its program, because it counts that program's allocations.
+
+use tabmill::{Column, FitOptions, Table};
+
+#[test]
+fn one_row_allocates_nothing() {
+    let x = Column::numbers("x", (0..90).collect::<Vec<i32>>());
+    let table = Table::new([
+        x,
+        Column::values("c", ["a", "b"].repeat(45)),
+        Column::values("y", [1, 2, 3].repeat(30)),
+    ]);
+    let model = tabmill::fit(&table.unwrap(), &FitOptions::new("y")).unwrap();
+    let mut probabilities = [0.0; 3];
+    let mut predict =
+        || assert_eq!(model.predict_row(&[7.5.into(), "b".into()], &mut probabilities).unwrap(), 0);
+    predict();
+    assert_eq!(allocation_counter::measure(predict).count_total, 0);
+}

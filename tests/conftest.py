@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tabmill
+
+ROOT = Path(__file__).parent.parent
+PENGUINS = ROOT / "examples" / "penguins.csv"
+COMMAND = str(Path(sys.executable).with_name("tabmill"))
+QUICK = {"boost.n_estimators": 20, "boost.early_stopping": False}
+
+
+def quick_fit(data, target="y", params=None, **options):
+    return tabmill.fit(data, target, params=QUICK | (params or {}), **options)
+
+
+def codes(model):
+    return [note["code"] for note in model.notes]
+
+
+def roles(model):
+    return {column["name"]: column["role"] for column in model.schema["columns"]}
+
+
+def customers(rows=600, seed=0):
+    """Numbers, levels and gaps, with a two-class target `y` that depends on all three."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": random.integers(18, 80, rows),
+            "spend": np.where(
+                random.random(rows) < 0.2, np.nan, random.gamma(2, 30, rows).round(2)
+            ),
+            "plan": random.choice(["a", "b", "c"], rows),
+        }
+    )
+    score = (frame.age - 45) / 8 + 3 * (frame.plan == "b") - 3 * frame.spend.isna()
+    return frame.assign(y=np.where(score + random.logistic(size=rows) > 0, "yes", "no"))
+
+
+@pytest.fixture
+def frame():
+    return customers()
+
+
+@pytest.fixture(scope="session")
+def model():
+    return quick_fit(customers())
+
+
+class Shell:
+    """The installed command, run in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, status=0, **options):
+        command = [COMMAND, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+
+@pytest.fixture
+def cli(tmp_path, frame):
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    return Shell(tmp_path)

@@ -1,0 +1,78 @@
+import inspect
+import json
+import pickle
+
+import numpy as np
+import pytest
+from conftest import customers
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import tabmill
+from tabmill import BoostClassifier, BoostRegressor, _native
+
+HELD_OUT_ROWS_DIFFER = {
+    "check_sample_weight_equivalence_on_dense_data": "rows are sampled and counted, not weights"
+}
+
+
+@parametrize_with_checks(
+    [BoostClassifier(), BoostRegressor()], expected_failed_checks=lambda _: HELD_OUT_ROWS_DIFFER
+)
+def test_scikit_learns_own_checks_pass(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kind", [BoostClassifier, BoostRegressor])
+def test_the_signature_has_the_engines_parameters_and_defaults(kind):
+    declared = {p["name"]: p["default"] for p in json.loads(_native.parameters())}
+    signature = {name: p.default for name, p in inspect.signature(kind).parameters.items()}
+    assert signature == declared | {"device": None, "n_jobs": None, "random_state": 0}
+
+
+def test_an_estimator_holds_the_model_that_fit_gives(frame):
+    X = frame.drop(columns="y")
+    estimator = pickle.loads(pickle.dumps(BoostClassifier().fit(X, frame.y)))
+    assert estimator.model_.fingerprint == tabmill.fit(frame, "y").fingerprint
+    assert estimator.feature_names_in_.tolist() == ["age", "spend", "plan"]
+    assert (estimator.predict(X[["plan", "age", "spend"]]) == estimator.model_.predict(X)).all()
+
+
+def test_an_evaluation_set_decides_when_to_stop(frame):
+    X, valid = frame.drop(columns="y"), customers(300, seed=1)
+    estimator = BoostClassifier().fit(X, frame.y, eval_set=[(valid[X.columns], valid.y)])
+    assert estimator.model_.fingerprint == tabmill.fit(frame, "y", valid=valid).fingerprint
+    assert estimator.n_iter_ < 1000
+
+
+def test_a_search_may_pass_numpy_values(frame):
+    grid = {"max_depth": np.array([1, 3]), "learning_rate": np.array([1e-4, 0.3])}
+    search = GridSearchCV(BoostClassifier(n_estimators=20), grid, cv=2, scoring="neg_log_loss")
+    assert search.fit(frame.drop(columns="y"), frame.y).best_params_["learning_rate"] == 0.3
+
+
+def test_a_constant_target_is_predicted_exactly():
+    X = np.random.default_rng(0).random((100, 2))
+    for value in (0.0, 0.1, 1e30):
+        assert (BoostRegressor().fit(X, np.full(100, value)).predict(X) == value).all()
+
+
+@pytest.mark.parametrize(
+    ("params", "error", "message"),
+    [
+        ({"max_depth": 0}, tabmill.ParameterError, "max_depth is 0, but must be a whole number"),
+        ({"learning_rate": np.nan}, tabmill.ParameterError, "learning_rate"),
+        ({"growth": "bushy"}, tabmill.ParameterError, "leafwise"),
+        ({"n_jobs": 0}, tabmill.ParameterError, "n_jobs"),
+        ({"random_state": -1}, tabmill.ParameterError, "random_state"),
+        ({"device": "cuda"}, tabmill.DeviceError, "no GPU back end"),
+    ],
+)
+def test_a_bad_parameter_is_named(frame, params, error, message):
+    with pytest.raises(error, match=message):
+        BoostRegressor(**params).fit(frame[["spend"]], frame.age)
+
+
+def test_an_unknown_keyword_of_fit_gets_a_suggestion(frame):
+    with pytest.raises(tabmill.ParameterError, match='Did you mean "weight"'):
+        tabmill.fit(frame, "y", weights="age")

@@ -1,0 +1,67 @@
+import hashlib
+import json
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import tabmill
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "m.tabmill")
+    return tmp_path / "m.tabmill"
+
+
+def rewrite(path, arrays, version="1"):
+    """Writes a file with a right checksum, from the documented format alone."""
+    content = safetensors.numpy.save(arrays, {"tabmill_format": version})[:-32]
+    path.write_bytes(content + hashlib.sha256(content).digest())
+
+
+def test_saving_and_pickling_keep_everything(frame, model, path):
+    for copy in (tabmill.load(path), pickle.loads(pickle.dumps(model))):
+        assert (copy.predict_proba(frame) == model.predict_proba(frame)).all()
+        for name in ("fingerprint", "schema", "leaderboard", "plan", "notes"):
+            assert getattr(copy, name) == getattr(model, name)
+
+
+def test_other_programs_can_read_and_write_the_container(model, path):
+    arrays = safetensors.numpy.load_file(path)
+    assert json.loads(arrays["manifest"].tobytes())["fingerprint"] == model.fingerprint
+    rewrite(path, arrays)
+    assert tabmill.load(path).fingerprint == model.fingerprint
+
+
+def test_a_cut_flipped_or_converted_file_is_called_damaged(path):
+    whole = path.read_bytes()
+    flipped = whole[:900] + bytes([whole[900] ^ 1]) + whole[901:]
+    for content in (b"", whole[:-1], whole + b"\n", flipped, whole.replace(b"\n", b"\r\n")):
+        path.write_bytes(content)
+        with pytest.raises(tabmill.ModelFileError, match="damaged"):
+            tabmill.load(path)
+
+
+def test_a_later_format_asks_for_an_upgrade(path):
+    rewrite(path, safetensors.numpy.load_file(path), version="2")
+    with pytest.raises(tabmill.ModelFileError, match=r"format 2.*Upgrade"):
+        tabmill.load(path)
+
+
+def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
+    arrays, random, refusals = safetensors.numpy.load_file(path), np.random.default_rng(0), 0
+    for name in sorted(name for name in arrays if name.startswith("predictor.")):
+        for attempt in range(20):
+            changed = arrays[name].copy()
+            changed.view(np.uint8)[random.integers(changed.nbytes)] = random.integers(256)
+            rewrite(path, arrays | {name: changed if attempt else changed[:-1]})
+            try:
+                model = tabmill.load(path)
+            except tabmill.ModelFileError:
+                refusals += 1
+            else:
+                assert attempt > 0
+                assert np.isfinite(model.predict_proba(frame)).all()
+    assert refusals > 50

@@ -1,0 +1,116 @@
+"""tabmill as a guest in someone's process: threads, signals, forks, memory and files."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+from conftest import COMMAND
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import tabmill
+X = np.random.default_rng(0).random((40_000, 8))
+y = X[:, 0] > X[:, 1]
+def fit(rounds=5, X=X, y=y, **options):
+    params = {"boost.n_estimators": rounds, "boost.early_stopping": False}
+    return tabmill.fit(X, y, params=params, **options)
+def status(field):
+    return int(next(line for line in open("/proc/self/status") if field in line).split()[1])
+"""
+
+
+def run(script, folder=None):
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_a_forked_child_can_load_predict_and_fit(tmp_path):
+    script = """
+        model = fit(n_jobs=2)
+        model.save("m.tabmill")
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            same = (tabmill.load("m.tabmill").predict(X, n_jobs=2) == model.predict(X)).all()
+            os._exit(0 if same and fit(n_jobs=2).fingerprint == model.fingerprint else 1)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run(script, tmp_path) == ["0"]
+
+
+def test_an_affinity_mask_limits_the_threads():
+    script = """
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        print(fit().plan[0]["threads"])
+    """
+    assert run(script) == ["1"]
+
+
+def test_no_thread_outlives_a_call_to_be_woken_by_a_later_one():
+    script = """
+        before = status("Threads")
+        model = fit(n_jobs=4)
+        model.predict(X, n_jobs=4)
+        time.sleep(0.2)
+        model.predict(X[:1])
+        print(status("Threads") - before)
+    """
+    assert run(script) == ["0"]
+
+
+def test_ctrl_c_stops_a_fit_that_released_the_gil_and_the_next_fit_works():
+    script = """
+        expected = fit().fingerprint
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            fit(rounds=1_000_000, n_jobs=2)
+        except KeyboardInterrupt:
+            print(fit().fingerprint == expected)
+    """
+    assert run(script) == ["True"]
+
+
+@pytest.mark.parametrize("table", ["train.csv", "-"], ids=["boosting", "waiting for input"])
+def test_ctrl_c_ends_the_command_with_130_and_no_file(cli, table):
+    endless = ("--set", "boost.early_stopping=false", "--set", "boost.n_estimators=1000000")
+    command = [COMMAND, "fit", table, "--target", "y", *endless]
+    with subprocess.Popen(command, cwd=cli.folder, stdin=subprocess.PIPE) as process:
+        while len(os.listdir(f"/proc/{process.pid}/task")) < 2:
+            time.sleep(0.01)
+        time.sleep(0.3)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=10) == 130
+    assert os.listdir(cli.folder) == ["train.csv"]
+
+
+def test_a_fit_creates_no_file(tmp_path):
+    tmp_path.chmod(0o555)
+    assert run("print(fit().task)", tmp_path) == ["binary"]
+    assert os.listdir(tmp_path) == []
+
+
+def test_predicting_bytes_takes_less_memory_than_they_do():
+    script = """
+        wide = np.random.default_rng(0).integers(0, 256, (200_000, 500), dtype=np.uint8)
+        model = fit(X=wide[:1000], y=wide[:1000, 0] > 99)
+        before = status("VmRSS")
+        model.predict_proba(wide)
+        print((status("VmHWM") - before) * 1024 / wide.nbytes)
+    """
+    assert float(run(script)[0]) < 0.5
+
+
+def test_only_the_estimators_import_more_than_numpy():
+    script = """
+        fit().predict({f"x{column}": 0.5 for column in range(8)})
+        print(*{"pandas", "scipy", "sklearn", "pyarrow"} & set(sys.modules))
+    """
+    assert run(script) == []
