@@ -1,4 +1,4 @@
-"""Each library's classifier under the same settings. A library is imported only when it is asked for."""
+"""Each library's classifier under the same settings. Only the one asked for is imported."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Single Python objects as cells. The extension handles the plain types and calls this for the rest."""
+"""Single Python objects as cells. The extension calls this for all but the plain types."""
 
 import datetime
 import decimal

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
@@ -66,8 +66,8 @@ class Estimator(BaseEstimator):
         )
         labels = labels_of(X)
         self.n_features_in_ = len(self.model_.schema["columns"])
-        vars(self).pop("feature_names_in_", None)
-        if labels is not None and all(isinstance(label, str) for label in labels):
+        self.__dict__.pop("feature_names_in_", None)
+        if labels is not None and _are_names(labels):
             self.feature_names_in_ = np.array(labels, dtype=object)
         self._fitted(y)
         return self
@@ -94,8 +94,7 @@ class Estimator(BaseEstimator):
         if not hasattr(self, "model_"):
             check_is_fitted(self)
         X = _as_table(X)
-        has_names = is_frame(X) and all(isinstance(label, str) for label in X.columns)
-        if has_names and not hasattr(self, "feature_names_in_"):
+        if not hasattr(self, "feature_names_in_") and is_frame(X) and _are_names(X.columns):
             message = "X has column names, but fit had none, so columns are matched by position"
             warnings.warn(TabmillWarning(message), stacklevel=3)
             X = X.set_axis(range(X.shape[1]), axis=1)
@@ -121,8 +120,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class of each row."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return np.take(self.classes_, best)
+        best: NDArray[np.intp] = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
 
     def predict_proba(self, X: Any) -> Floats:
         """For each row the probability of each of `classes_`."""
@@ -159,11 +158,19 @@ class Regressor(RegressorMixin, Estimator):
         return self.model_.predict(X, n_jobs=self.n_jobs)
 
 
+def _are_names(labels: Iterable[object]) -> bool:
+    return all(isinstance(label, str) for label in labels)
+
+
 def _as_table(X: Any) -> Any:
     """Leaves tables as they are, and gives anything else scikit-learn's own checks."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return X
-    if labels_of(X) is not None or (isinstance(X, np.ma.MaskedArray) and X.ndim == 2):
+    if (
+        is_frame(X)
+        or labels_of(X) is not None
+        or (isinstance(X, np.ma.MaskedArray) and X.ndim == 2)
+    ):
         return X
     with _as_data_errors():
         dtype = object if isinstance(X, list | tuple) else None

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import _native, _options
 from ._errors import ParameterError, TabmillWarning
-from ._tables import to_source, with_columns
+from ._tables import is_frame, to_source, with_columns
 
 Floats = NDArray[np.float64]
 
@@ -104,6 +104,8 @@ class Model:
             return X[0].tolist()  # type: ignore[no-any-return]
         if type(X) is dict and all(name in X for name in self._features):
             return [X[name] for name in self._features]
+        if is_frame(X) and len(X) == 1 and X.columns.tolist() == self._features:
+            return X.iloc[0].tolist()  # type: ignore[no-any-return]
         return None
 
     @property

@@ -6,8 +6,7 @@ use crate::pool::Pool;
 use crate::{Error, Result, Simd};
 
 const MOST_THREADS: usize = 1024;
-static BRIEF_NANOSECONDS: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("BRIEF").map_or(20000, |v| v.parse().unwrap()));
+const BRIEF_NANOSECONDS: usize = 5000;
 
 /// A step of a run, for a progress display.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,7 +105,7 @@ impl<'a> Context<'a> {
     /// The context for a step that would take one thread about so long. A brief step stays on this
     /// thread, because moving its data to another core would take longer.
     pub fn for_work(&self, nanoseconds: usize) -> &Self {
-        self.alone.as_deref().filter(|_| nanoseconds < *BRIEF_NANOSECONDS).unwrap_or(self)
+        self.alone.as_deref().filter(|_| nanoseconds < BRIEF_NANOSECONDS).unwrap_or(self)
     }
 
     /// How many threads may work at once, the caller's included.

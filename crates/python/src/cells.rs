@@ -1,6 +1,7 @@
 //! Python objects as cells.
 
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use tabmill::Value;
 
@@ -21,12 +22,13 @@ pub fn plain<'a>(object: &'a Bound<'_, PyAny>) -> Option<Value<'a>> {
 
 /// Replaces every other kind of object by its plain form, or raises an error that names its place.
 pub fn simplify(objects: &mut [Bound<'_, PyAny>], column: &str) -> PyResult<()> {
-    let Some(py) = objects.first().map(Bound::py) else { return Ok(()) };
-    let convert = py.import("tabmill._cells")?.getattr("plain_cell")?;
     for (row, object) in
         objects.iter_mut().enumerate().filter(|(_, object)| plain(object).is_none())
     {
-        *object = convert.call1((&*object, column, row))?;
+        static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        *object = CONVERT
+            .import(object.py(), "tabmill._cells", "plain_cell")?
+            .call1((&*object, column, row))?;
     }
     Ok(())
 }

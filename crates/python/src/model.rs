@@ -93,8 +93,9 @@ impl Model {
     fn predict_row<'py>(
         &self,
         py: Python<'py>,
-        row: Vec<Bound<'py, PyAny>>,
+        mut row: Vec<Bound<'py, PyAny>>,
     ) -> Option<Numbers<'py>> {
+        cells::simplify(&mut row, "").ok()?;
         let row = row.iter().map(cells::plain).collect::<Option<Vec<_>>>()?;
         let mut responses = vec![0.0; self.0.classes().len().max(1)];
         matches!(self.0.predict_row(&row, &mut responses), Ok(0))

@@ -28,8 +28,8 @@ macro_rules! number {
         }
     )*};
 }
-number!(Value::from; bool, f32, f64);
-number!(|n| Value::Int(i64::from(n)); i8, i16, i32, i64, u8, u16, u32);
+number!(Value::from; bool, i64, f32, f64);
+number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u8, u16, u32);
 number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
 
 /// Numbers of any type and stride, owned or borrowed.

@@ -12,12 +12,9 @@ use crate::sums::MOST_PACKED_ROWS;
 /// Columns whose bins are read with one load.
 const GROUP: usize = 8;
 const TILE_COLUMNS: usize = 2 * GROUP;
-/// Rows that all tiles visit before the next ones, while those are being fetched.
-const TILE_ROWS: usize = 512;
 /// Tiles pay while a node has at least one in so many of the rows that it spans.
-const SPARSEST_FOR_TILES: usize = 6;
-/// How many cells ahead whole rows are fetched.
-const PREFETCH_CELLS: usize = 512;
+const SPARSEST_FOR_TILES: usize = 2;
+const PREFETCH_ROWS: usize = 32;
 
 /// Any byte indexes this without a check. The padding keeps columns out of the same cache sets.
 #[derive(Clone)]
@@ -90,73 +87,52 @@ impl Accumulator {
     }
 }
 
-impl BlockRows<'_> {
-    #[inline(always)]
-    fn fetch(&self, row: u16, stride: usize) {
-        let row = usize::from(row);
-        prefetch(self.bins, row * stride);
-        prefetch(self.bins, row * stride + stride - 1);
-        prefetch(self.words, row);
-    }
-}
-
-/// Which bytes of each row a pass adds, and the rows that it fetches meanwhile.
-struct Pass<'a> {
-    first_column: usize,
-    stride: usize,
-    ahead: &'a [u16],
-    rows_per_fetch: usize,
-}
-
 #[inline(never)]
 fn add_rows(columns: &mut [Bins], block: &BlockRows<'_>) {
-    let (stride, rows) = (columns.len(), block.rows);
-    let spanned = usize::from(rows[rows.len() - 1].abs_diff(rows[0]));
-    let tiles = stride / TILE_COLUMNS;
-    if tiles < 2 || rows.len() < TILE_ROWS || spanned > rows.len() * SPARSEST_FOR_TILES {
-        let (first, ahead) = rows.split_at(rows.len().min(PREFETCH_CELLS / stride));
-        first.iter().for_each(|&row| block.fetch(row, stride));
-        return add_pass(
-            columns,
-            block,
-            &Pass { first_column: 0, stride, ahead, rows_per_fetch: 1 },
-        );
-    }
-    for (run, now) in rows.chunks(TILE_ROWS).enumerate() {
-        for tile in 0..tiles {
-            let first_column = tile * TILE_COLUMNS;
-            let end = if tile + 1 == tiles { stride } else { first_column + TILE_COLUMNS };
-            let ahead =
-                rows.get((run + 1) * TILE_ROWS + tile * TILE_ROWS / tiles..).unwrap_or_default();
-            let pass = Pass { first_column, stride, ahead, rows_per_fetch: tiles };
-            add_pass(&mut columns[first_column..end], &BlockRows { rows: now, ..*block }, &pass);
-        }
-    }
-}
-
-/// Picks the copy of the kernel that is unrolled for this many columns.
-fn add_pass(columns: &mut [Bins], block: &BlockRows<'_>, pass: &Pass<'_>) {
+    type Kernel = fn(&mut [Bins], &BlockRows<'_>, usize, usize);
     macro_rules! kernels {
-        ($($groups:literal)*) => { [$(kernels!($groups; 0 1 2 3 4 5 6 7)),*] };
-        ($groups:literal; $($rest:literal)*) => { [$(add_unrolled::<{ $groups * GROUP + $rest + 1 }>),*] };
+        ($($groups:literal)*) => { [$(kernels!($groups; 1 2 3 4 5 6 7 8)),*] };
+        ($groups:literal; $($rest:literal)*) => { [$(add_tile::<{ $groups * GROUP + $rest }>),*] };
     }
-    type Kernel = fn(&mut [Bins], &BlockRows<'_>, &Pass<'_>);
+    /// A copy of the kernel unrolled for each width.
     static KERNELS: [[Kernel; GROUP]; PANEL_COLUMNS / GROUP] = kernels!(0 1 2 3 4 5 6 7);
-    KERNELS.as_flattened()[columns.len() - 1](columns, block, pass);
+
+    let (stride, rows) = (columns.len(), block.rows);
+    let is_dense =
+        usize::from(rows[rows.len() - 1].abs_diff(rows[0])) < rows.len() * SPARSEST_FOR_TILES;
+    let tiles = if is_dense { (stride / TILE_COLUMNS).max(1) } else { 1 };
+    for first in (0..tiles).map(|tile| tile * TILE_COLUMNS) {
+        let end = if first + TILE_COLUMNS == tiles * TILE_COLUMNS {
+            stride
+        } else {
+            first + TILE_COLUMNS
+        };
+        KERNELS.as_flattened()[end - first - 1](&mut columns[first..end], block, first, stride);
+    }
 }
 
-fn add_unrolled<const WIDTH: usize>(columns: &mut [Bins], block: &BlockRows<'_>, pass: &Pass<'_>) {
-    let (block, columns) = (*block, &mut columns[..WIDTH]);
-    let Pass { first_column, stride, ahead, rows_per_fetch } = *pass;
-    let (mut ahead, mut until_fetch) = (ahead.iter(), 1);
-    for row in block.rows.iter().copied().map(usize::from) {
-        until_fetch -= 1;
-        if until_fetch == 0 {
-            until_fetch = rows_per_fetch;
-            ahead.next().inspect(|&&row| block.fetch(row, stride));
+/// Adds the columns from `first` on. The first tile fetches the rows for all.
+fn add_tile<const WIDTH: usize>(
+    columns: &mut [Bins],
+    block: &BlockRows<'_>,
+    first: usize,
+    stride: usize,
+) {
+    let (BlockRows { bins, words, rows }, columns) = (*block, &mut columns[..WIDTH]);
+    let fetch = |row: &u16| {
+        let row = usize::from(*row);
+        prefetch(bins, row * stride);
+        prefetch(bins, row * stride + stride - 1);
+        prefetch(words, row);
+    };
+    let mut ahead = if first == 0 { rows.iter() } else { [].iter() };
+    ahead.by_ref().take(PREFETCH_ROWS).for_each(fetch);
+    for row in rows.iter().copied().map(usize::from) {
+        if let Some(row) = ahead.next() {
+            fetch(row);
         }
-        let (word, start) = (block.words[row], row * stride + first_column);
-        let (groups, rest) = block.bins[start..start + WIDTH].as_chunks::<GROUP>();
+        let (word, start) = (words[row], row * stride + first);
+        let (groups, rest) = bins[start..start + WIDTH].as_chunks::<GROUP>();
         for (group, &bins) in groups.iter().enumerate() {
             let bins = u64::from_le_bytes(bins);
             for lane in 0..GROUP {

@@ -17,10 +17,7 @@ use crate::histogram::{Layout, Panel};
 use crate::sums::{FineSums, MOST_PACKED_ROWS};
 
 /// Sharing out fewer rows of a node costs more in merging than it saves.
-static FEWEST_ROWS_TO_SHARE: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("SHARE").map_or(1024, |v| v.parse().unwrap()));
-static LOOK: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("LOOK").map_or(8, |v| v.parse().unwrap()));
+const FEWEST_ROWS_TO_SHARE: usize = 512;
 /// Keeps a task short enough for an interruption to be noticed soon.
 const MOST_ROWS_PER_TASK: usize = 1 << 22;
 
@@ -86,7 +83,7 @@ impl RowStore for MemoryStore<'_> {
     }
 
     fn lookahead(&self) -> usize {
-        if self.context.threads() == 1 || self.blocks.len() == 1 { 1 } else { *LOOK }
+        2 * self.context.threads().min(self.training_blocks) - 1
     }
 
     fn begin_round(&mut self) -> Result<Vec<Peaks>> {
@@ -125,7 +122,7 @@ impl RowStore for MemoryStore<'_> {
             let rows = *rows as usize;
             // With many panels there are tasks enough, and nothing need be merged.
             let useful = context.threads().div_ceil((panels.len() / 2).max(1));
-            let shares = (rows / *FEWEST_ROWS_TO_SHARE)
+            let shares = (rows / FEWEST_ROWS_TO_SHARE)
                 .clamp(1, useful)
                 .max(rows.div_ceil(MOST_ROWS_PER_TASK));
             histogram.resize_with(panels.len(), Panel::default);
