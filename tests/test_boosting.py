@@ -132,10 +132,14 @@ def test_a_few_extreme_targets_do_no_more_harm_than_with_float_gradients(extreme
 
 @pytest.mark.parametrize("heavy_rows", [1, 30, None])
 def test_weights_that_span_a_million_do_no_more_harm_than_with_float_gradients(heavy_rows):
-    (X, y), (X_test, truth) = smooth(10_000, 0), smooth(5000, 1)
-    spread = 10 ** np.random.default_rng(2).uniform(0, 6, len(y))
-    weights = np.where(np.arange(len(y)) < heavy_rows, 1e6, 1) if heavy_rows else spread
-    ours, theirs = (np.std(p - truth) for p in both_regressors(X, y, weights, X_test))
+    def errors(seed):
+        (X, y), (X_test, truth) = smooth(10_000, 2 * seed), smooth(5000, 2 * seed + 1)
+        spread = 10 ** np.random.default_rng(seed).uniform(0, 6, len(y))
+        weights = np.where(np.arange(len(y)) < heavy_rows, 1e6, 1) if heavy_rows else spread
+        return [np.std(p - truth) for p in both_regressors(X, y, weights, X_test)]
+
+    # A few heavy rows steer the trees by chance, so one table says little.
+    ours, theirs = np.mean([errors(seed) for seed in range(4)], axis=0)
     assert ours < 1.15 * theirs
 
 

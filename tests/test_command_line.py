@@ -14,7 +14,7 @@ FIT = ("fit", "train.csv", "--target", "y")
 
 
 def table(done):
-    return pd.read_csv(io.StringIO(done.stdout), float_precision="round_trip")
+    return pd.read_csv(io.BytesIO(done.stdout.encode()), engine="pyarrow")
 
 
 def test_fit_prints_a_score_and_saves_under_the_tables_name(cli):

@@ -65,7 +65,8 @@ def is_cell(value: object) -> bool:
 
 def labels_of(data: Any) -> list[object] | None:
     """The column labels of a table in memory, or None for an array."""
-    if isinstance(data, Mapping):
+    # SciPy's dictionary-of-keys matrix is a dict too.
+    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):
         return list(data)
     if is_records(data):
         return list(dict.fromkeys(label for record in data for label in record))

@@ -1,0 +1,47 @@
+"""The manual's examples run, and its reference tables match the product."""
+
+import json
+import re
+import shlex
+
+import pytest
+from conftest import ROOT
+
+from tabmill import _native
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"```(python|console|toml)\n(.*?)```", re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
+)
+def test_examples_run(page, cli, monkeypatch):
+    (cli.folder / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(cli.folder)
+    for language, text in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            exec(text, {})
+        elif language == "toml":
+            (cli.folder / "run.toml").write_text(text)
+            cli("fit", "examples/penguins.csv", "--config", "run.toml")
+        else:
+            for line in text.splitlines():
+                cli(*shlex.split(line.removeprefix("$ tabmill ")))
+
+
+def test_the_parameter_table_is_the_engines_declaration():
+    def line(p):
+        default = "unset" if p["default"] is None else f"`{json.dumps(p['default'])}`"
+        return f"| `{p['name']}` | {default} | {p['allowed']} | {p['description']} |"
+
+    table = "\n".join(map(line, json.loads(_native.parameters())))
+    assert f"---|\n{table}\n\n" in (ROOT / "docs" / "boosting.md").read_text(), table
+
+
+def test_every_note_code_is_documented():
+    source = "".join(path.read_text() for path in (ROOT / "crates").rglob("*.rs"))
+    codes = set(re.findall(r'(?:Note::new|left_out)\(\s*"(\w+)"', source))
+    notes = (ROOT / "docs" / "data.md").read_text().partition("## Notes")[2]
+    first_cells = "".join(re.findall(r"^\| (`.*?) \|", notes, re.MULTILINE))
+    assert codes == set(re.findall(r"`(\w+)`", first_cells))
