@@ -60,6 +60,11 @@ impl Error {
         Self::new(ErrorKind::Interrupted, "interrupted")
     }
 
+    /// Leaves for the nearest [`catch_panic`], from a place that cannot return an error.
+    pub fn unwind(self) -> ! {
+        std::panic::resume_unwind(Box::new(self))
+    }
+
     /// Puts the place of the failure, such as a file name, in front of the message.
     pub fn within(self, place: impl fmt::Display) -> Self {
         match self.kind {
@@ -80,6 +85,9 @@ impl std::error::Error for Error {}
 /// Runs `work`, and turns a panic in it into an error, so that none crosses the public API.
 pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        if let Some(error) = panic.downcast_ref::<Error>() {
+            return Err(error.clone());
+        }
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let cause = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no detail");
         let message =

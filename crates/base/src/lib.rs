@@ -4,6 +4,7 @@ mod context;
 mod error;
 pub mod file;
 pub mod math;
+pub mod memory;
 mod note;
 mod pool;
 pub mod random;

@@ -50,6 +50,13 @@ pub struct Fit {
     /// A column of row weights; rows of weight 0 are left out
     #[arg(long, value_name = "COL")]
     pub weight: Option<String>,
+    /// A column of labels; rows that share one are held out together
+    #[arg(long, value_name = "COL")]
+    pub group: Option<String>,
+    /// A column of scores on the link scale for the model to add to, needed at predict too; repeat
+    /// it for each of over two classes
+    #[arg(long, value_name = "COL")]
+    pub baseline: Vec<String>,
     /// A column not to use; may be repeated
     #[arg(long, value_name = "COL")]
     pub drop: Vec<String>,
@@ -76,6 +83,12 @@ pub struct Fit {
     /// How many threads to use [default: TABMILL_THREADS, or all cores]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+    /// A budget such as 2GB; cells and bins that exceed it go to disk [default: none]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<String>,
+    /// The folder for what exceeds --memory [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub spill_dir: Option<PathBuf>,
     /// The source of all random choices [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,

@@ -53,12 +53,18 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     }
     options.task = flags.task.or(options.task);
     options.weight = flags.weight.clone().or(options.weight);
+    options.group = flags.group.clone().or(options.group);
+    options.memory = flags.memory.clone().or(options.memory);
+    options.spill_dir = flags.spill_dir.clone().or(options.spill_dir);
     options.effort = flags.effort.clone().or(options.effort);
     options.device = flags.device.clone().or(options.device);
     options.threads = flags.threads.or(options.threads);
     options.seed = flags.seed.unwrap_or(options.seed);
     if !flags.models.is_empty() {
         options.models.clone_from(&flags.models);
+    }
+    if !flags.baseline.is_empty() {
+        options.baseline.clone_from(&flags.baseline);
     }
     options.drop.extend(flags.drop.iter().cloned());
     options.roles.extend(flags.roles.role.iter().cloned());

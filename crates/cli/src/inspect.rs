@@ -26,6 +26,7 @@ pub fn run(Inspect { file, roles }: Inspect, console: &Console) -> Result<()> {
     let mut facts = vec![("fingerprint", model.fingerprint().to_owned())];
     facts.extend((!model.classes().is_empty()).then(|| ("classes", listed(model.classes()))));
     facts.extend(model.weight().map(|column| ("weight", column.to_owned())));
+    facts.extend(model.baseline().iter().map(|column| ("baseline", column.clone())));
     facts.extend(model.plan().iter().map(|placement| ("plan", placement.to_string())));
     facts.extend(model.leaderboard().iter().map(|entry| {
         let settings = entry.params.iter().map(|(name, value)| format!("{name}={value}"));

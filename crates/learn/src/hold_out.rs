@@ -1,21 +1,53 @@
 use tabmill_base::random::{Purpose, Stream};
 
-use crate::{Target, Task};
+use crate::{Target, Task, Truth};
 
 /// The positions, in rising order, of about `share` of the rows, chosen by a hash.
 ///
 /// Each class gives its share, rounded to the nearest row, and keeps at least one row for training.
-pub fn hold_out(target: &Target, targets: &[f64], share: f64, seed: u64) -> Vec<usize> {
+/// Rows that have groups are held out a whole group at a time instead.
+pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<usize> {
     let stream = Stream::new(seed, Purpose::HoldOut);
-    let mut strata = vec![Vec::new(); target.responses()];
-    for (row, &value) in targets.iter().enumerate() {
-        strata[if target.task == Task::Regression { 0 } else { value as usize }].push(row);
+    let stratum =
+        |row: usize| if target.task == Task::Regression { 0 } else { truth.targets[row] as usize };
+    if let Some(groups) = &truth.groups {
+        return whole_groups(groups, stratum, target.responses(), share, stream);
     }
+    let mut strata = vec![Vec::new(); target.responses()];
+    (0..truth.targets.len()).for_each(|row| strata[stratum(row)].push(row));
     let mut held = Vec::new();
     for rows in strata.iter_mut().filter(|rows| !rows.is_empty()) {
         let wanted = ((rows.len() as f64 * share).round() as usize).min(rows.len() - 1);
         rows.select_nth_unstable_by_key(wanted, |&row| stream.bits(row as u64));
         held.extend(&rows[..wanted]);
+    }
+    held.sort_unstable();
+    held
+}
+
+/// Takes each group in a random order, unless it is further from the share or a class's last.
+fn whole_groups(
+    groups: &[u32],
+    stratum: impl Fn(usize) -> usize,
+    strata: usize,
+    share: f64,
+    stream: Stream,
+) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..groups.len()).collect();
+    order.sort_unstable_by_key(|&row| stream.bits(groups[row].into()));
+    let mut left = vec![0; strata];
+    order.iter().for_each(|&row| left[stratum(row)] += 1);
+    let (wanted, mut held) = (groups.len() as f64 * share, Vec::new());
+    for rows in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
+        if !held.is_empty() && held.len() as f64 + rows.len() as f64 / 2.0 > wanted {
+            continue;
+        }
+        rows.iter().for_each(|&row| left[stratum(row)] -= 1);
+        if rows.len() * 2 <= groups.len() && rows.iter().all(|&row| left[stratum(row)] > 0) {
+            held.extend(rows);
+        } else {
+            rows.iter().for_each(|&row| left[stratum(row)] += 1);
+        }
     }
     held.sort_unstable();
     held
@@ -27,15 +59,32 @@ mod tests {
 
     use super::*;
 
+    fn three_classes(groups: Option<Vec<u32>>) -> (Target, Truth) {
+        let classes = (0..3).map(Label::Int).collect();
+        let targets = [vec![0.0; 100], vec![1.0; 10], vec![2.0]].concat();
+        (
+            Target { name: "y".into(), task: Task::Multiclass, classes, class_names: vec![] },
+            Truth { targets, weights: None, baseline: Default::default(), groups },
+        )
+    }
+
     #[test]
     fn each_class_gives_its_share_and_keeps_a_row() {
-        let classes = (0..3).map(Label::Int).collect();
-        let target =
-            Target { name: "y".into(), task: Task::Multiclass, classes, class_names: vec![] };
-        let targets = [vec![0.0; 100], vec![1.0; 10], vec![2.0]].concat();
-        let held = hold_out(&target, &targets, 0.6, 0);
-        let of = |class| held.iter().filter(|&&row| targets[row] == class).count();
+        let (target, truth) = three_classes(None);
+        let held = hold_out(&target, &truth, 0.6, 0);
+        let of = |class| held.iter().filter(|&&row| truth.targets[row] == class).count();
         assert_eq!([0.0, 1.0, 2.0].map(of), [60, 6, 0]);
-        assert_ne!(held, hold_out(&target, &targets, 0.6, 1));
+        assert_ne!(held, hold_out(&target, &truth, 0.6, 1));
+    }
+
+    #[test]
+    fn a_group_is_held_out_whole_unless_it_has_the_last_row_of_a_class() {
+        let (target, truth) = three_classes(Some((0..111).map(|row| row % 37).collect()));
+        for seed in 0..20 {
+            let held = hold_out(&target, &truth, 0.6, seed);
+            assert_eq!(held.len(), 66);
+            assert!(held.iter().all(|row| held.contains(&((row + 37) % 111))));
+            assert!(!held.contains(&110));
+        }
     }
 }

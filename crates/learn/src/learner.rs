@@ -1,7 +1,7 @@
 //! The two traits through which everything above sees a model family.
 
 use tabmill_base::{Context, Note, Result};
-use tabmill_table::{Features, Rows, Schema};
+use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
 use crate::{Stored, Target, Truth};
@@ -28,13 +28,15 @@ pub struct Training<'a> {
     pub valid: Option<Examples<'a>>,
     /// The source of all random choices.
     pub seed: u64,
+    /// The memory budget, and where to put what exceeds it.
+    pub storage: &'a Storage,
 }
 
 /// Raw scores of rows that the scoring model had not learned from.
 pub struct HeldOut {
     /// The rows' right answers.
     pub truth: Truth,
-    /// Their scores, row after row.
+    /// Their scores without the baseline, row after row.
     pub scores: Vec<f64>,
     /// How they were obtained, to complete "scored on ...".
     pub method: String,

@@ -1,5 +1,6 @@
 //! What all model families share: tasks, targets, losses, metrics, and the traits that they fill.
 
+mod baseline;
 mod hold_out;
 mod learner;
 mod loss;
@@ -10,6 +11,7 @@ mod target;
 mod task;
 mod truth;
 
+pub use baseline::Baseline;
 pub use hold_out::hold_out;
 pub use learner::{Examples, Family, Fitted, HeldOut, Learner, Predictor, Training};
 pub use loss::{Loss, Peaks};

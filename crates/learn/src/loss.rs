@@ -64,8 +64,8 @@ impl Loss {
             Task::Binary => Self::Logistic,
             Task::Multiclass => Self::Softmax { classes: target.classes.len() },
             Task::Regression => {
-                let distance = |value: &f64| (value - truth.targets[0]).abs();
-                let range = truth.targets.iter().map(distance).fold(0.0, f64::max);
+                let distance = |row: usize| (truth.residual(row) - truth.residual(0)).abs();
+                let range = (0..truth.targets.len()).map(distance).fold(0.0, f64::max);
                 let largest = truth.targets[0].abs() * f64::EPSILON;
                 Self::Squared { unit: power_of_two(exponent_above(range.max(largest))) }
             }
@@ -77,14 +77,17 @@ impl Loss {
         if let Self::Softmax { classes } = self { classes } else { 1 }
     }
 
-    /// The constant scores with the least loss on `rows`.
+    /// The constant scores with the least loss on `rows`. Classes that have a baseline start at it.
     pub fn base_scores(self, truth: &Truth, rows: impl Iterator<Item = usize> + Clone) -> Vec<f64> {
         if let Self::Squared { .. } = self {
             // Relative to one target, so that a constant target is met exactly.
-            let origin = rows.clone().next().map_or(0.0, |row| truth.targets[row]);
-            let moment = rows.clone().map(|row| truth.weight(row) * (truth.targets[row] - origin));
+            let origin = rows.clone().next().map_or(0.0, |row| truth.residual(row));
+            let moment = rows.clone().map(|row| truth.weight(row) * (truth.residual(row) - origin));
             let weight = OrderFreeSum::of(rows.map(|row| truth.weight(row)));
             return vec![origin + OrderFreeSum::of(moment) / weight];
+        }
+        if !truth.baseline.is_absent() {
+            return vec![0.0; self.outputs()];
         }
         let mut sums = vec![OrderFreeSum::default(); self.outputs().max(2)];
         rows.for_each(|row| sums[truth.targets[row] as usize].add(truth.weight(row)));

@@ -1,7 +1,10 @@
-use tabmill_base::OrderFreeSum;
 use tabmill_base::math::ln;
+use tabmill_base::{Context, OrderFreeSum, Result};
+use tabmill_table::Rows;
 
 use crate::{Target, Task, Truth};
+
+const ROWS_PER_TASK: usize = 1 << 16;
 
 /// A weighted measure of how good predictions are, with its natural sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,29 +46,43 @@ impl Metric {
     }
 
     /// Scores `responses`. `None` where the metric is undefined, as the AUC of one class is.
-    pub fn score(self, target: &Target, truth: &Truth, responses: &[f64]) -> Option<f64> {
-        let rows = 0..truth.targets.len();
-        let weight = OrderFreeSum::of(rows.clone().map(|row| truth.weight(row)));
-        let mean = |of: &dyn Fn(usize) -> f64| {
-            OrderFreeSum::of(rows.clone().map(|row| truth.weight(row) * of(row))) / weight
+    pub fn score(
+        self,
+        target: &Target,
+        truth: &Truth,
+        responses: &[f64],
+        context: &Context<'_>,
+    ) -> Result<Option<f64>> {
+        let sum = |of: &(dyn Fn(usize) -> f64 + Sync)| -> Result<f64> {
+            let rows = Rows::Span(0..truth.targets.len());
+            let parts = context.map(rows.chunks(ROWS_PER_TASK), |rows, _| {
+                let mut sum = OrderFreeSum::default();
+                rows.iter().for_each(|row| sum.add(truth.weight(row) * of(row)));
+                sum
+            })?;
+            let mut total = OrderFreeSum::default();
+            parts.iter().for_each(|part| total.merge(part));
+            Ok(total.value())
         };
+        let weight = sum(&|_| 1.0)?;
+        let mean = |of: &(dyn Fn(usize) -> f64 + Sync)| sum(of).map(|sum| sum / weight);
         let of_row = |row: usize| &responses[row * target.responses()..][..target.responses()];
         let own = |row: usize| truth.targets[row] as usize;
         let error = |row: usize| responses[row] - truth.targets[row];
         let score = match self {
-            Self::LogLoss => mean(&|row| -ln(of_row(row)[own(row)])),
-            Self::Accuracy => mean(&|row| f64::from(most_probable(of_row(row)) == own(row))),
-            Self::RocAuc => roc_auc(truth, |row| of_row(row)[1]),
-            Self::Rmse => mean(&|row| error(row) * error(row)).sqrt(),
-            Self::Mae => mean(&|row| error(row).abs()),
+            Self::LogLoss => mean(&|row| -ln(of_row(row)[own(row)]))?,
+            Self::Accuracy => mean(&|row| f64::from(most_probable(of_row(row)) == own(row)))?,
+            Self::RocAuc => roc_auc(truth, |row| of_row(row)[1], context)?,
+            Self::Rmse => mean(&|row| error(row) * error(row))?.sqrt(),
+            Self::Mae => mean(&|row| error(row).abs())?,
             Self::R2 => {
                 let offset = |row: usize| truth.targets[row] - truth.targets[0];
-                let centre = mean(&offset);
-                let variance = mean(&|row| (offset(row) - centre) * (offset(row) - centre));
-                1.0 - mean(&|row| error(row) * error(row)) / variance
+                let centre = mean(&offset)?;
+                let variance = mean(&|row| (offset(row) - centre) * (offset(row) - centre))?;
+                1.0 - mean(&|row| error(row) * error(row))? / variance
             }
         };
-        score.is_finite().then_some(score)
+        Ok(score.is_finite().then_some(score))
     }
 }
 
@@ -77,10 +94,20 @@ pub fn most_probable(probabilities: &[f64]) -> usize {
     (1..probabilities.len()).fold(0, better)
 }
 
-fn roc_auc(truth: &Truth, score: impl Fn(usize) -> f64) -> f64 {
+fn roc_auc(truth: &Truth, score: impl Fn(usize) -> f64, context: &Context<'_>) -> Result<f64> {
     let mut ranked: Vec<(f64, usize)> =
         (0..truth.targets.len()).map(|row| (score(row), row)).collect();
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let order = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
+    // Halved until the pieces are short, so that they sort in parallel and Ctrl-C is noticed.
+    let mut pieces = vec![&mut ranked[..]];
+    while pieces[0].len() > 4 * ROWS_PER_TASK {
+        let halves = context.map(pieces, |piece, _| {
+            piece.select_nth_unstable_by(piece.len() / 2, order);
+            <[_; 2]>::from(piece.split_at_mut(piece.len() / 2))
+        })?;
+        pieces = halves.into_flattened();
+    }
+    context.for_each(pieces, |piece, _| piece.sort_unstable_by(order))?;
     let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
     for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
         let mut weights = [0.0; 2];
@@ -89,5 +116,5 @@ fn roc_auc(truth: &Truth, score: impl Fn(usize) -> f64) -> f64 {
         negatives += weights[0];
         positives += weights[1];
     }
-    area / (negatives * positives)
+    Ok(area / (negatives * positives))
 }

@@ -1,8 +1,9 @@
 //! The target column: its task and classes, and its cells as numbers.
 
 use serde::{Deserialize, Serialize};
+use tabmill_base::memory::zeros;
 use tabmill_base::text::{count, listed, quoted};
-use tabmill_base::{Error, Note, Result};
+use tabmill_base::{Context, Error, Note, Result};
 use tabmill_table::{Coded, Column, Data, Encoded, Label, Levels, Origin, Rows, Value, spelling};
 
 use crate::Task;
@@ -86,11 +87,16 @@ impl Target {
     }
 
     /// The responses of many rows, from their raw scores.
-    pub fn respond(&self, scores: &[f64]) -> Vec<f64> {
-        let mut responses = vec![0.0; scores.len() / self.outputs() * self.responses()];
-        let rows = scores.chunks(self.outputs()).zip(responses.chunks_mut(self.responses()));
-        rows.for_each(|(scores, response)| self.task.respond(scores, response));
-        responses
+    pub fn respond(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
+        const ROWS_PER_TASK: usize = 1 << 14;
+        let (outputs, width) = (self.outputs(), self.responses());
+        let mut responses = zeros(scores.len() / outputs * width, "the predictions")?;
+        let tasks = scores.chunks(ROWS_PER_TASK * outputs);
+        context.for_each(tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)), |task, _| {
+            let rows = task.0.chunks(outputs).zip(task.1.chunks_mut(width));
+            rows.for_each(|(scores, response)| self.task.respond(scores, response));
+        })?;
+        Ok(responses)
     }
 
     /// For each of `rows` its value or the position of its class; NaN if it has none.
@@ -129,7 +135,7 @@ impl Target {
             "is not one of the training classes {}. Correct or remove the row",
             listed(&self.class_names)
         );
-        let read = |row: usize| match positions.get(coded.codes[row] as usize) {
+        let read = |row: usize| match positions.get(coded.codes.at(row) as usize) {
             Some(position) => position.ok_or_else(|| refuse(row, &problem)),
             None => Ok(f64::NAN),
         };

@@ -1,11 +1,13 @@
 //! The rows that count, with their targets and weights.
 
+use std::collections::HashMap;
+
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
-use tabmill_table::{Column, Rows};
+use tabmill_table::{Coded, Column, Origin, Rows, spelling};
 
 use crate::target::number;
-use crate::{Target, Task};
+use crate::{Baseline, Target, Task};
 
 /// With fewer rows a class can hardly be learned.
 const RARE_CLASS_ROWS: usize = 10;
@@ -19,6 +21,10 @@ pub struct Truth {
     pub targets: Vec<f64>,
     /// Positive weights, if there are any.
     pub weights: Option<Vec<f64>>,
+    /// The scores that the rows start from, if they have any.
+    pub baseline: Baseline,
+    /// For each row a number that it shares with the rows that must be held out with it.
+    pub groups: Option<Vec<u32>>,
 }
 
 impl Truth {
@@ -28,10 +34,21 @@ impl Truth {
         self.weights.as_ref().map_or(1.0, |weights| weights[row])
     }
 
+    /// What the baseline leaves of one row's value.
+    #[inline]
+    pub fn residual(&self, row: usize) -> f64 {
+        self.targets[row] - self.baseline.at(row, 0)
+    }
+
     /// A copy of some rows.
     pub fn select(&self, rows: &[usize]) -> Self {
         let select = |values: &Vec<f64>| rows.iter().map(|&row| values[row]).collect();
-        Self { targets: select(&self.targets), weights: self.weights.as_ref().map(select) }
+        Self {
+            targets: select(&self.targets),
+            weights: self.weights.as_ref().map(select),
+            baseline: self.baseline.select(rows),
+            groups: self.groups.as_ref().map(|all| rows.iter().map(|&row| all[row]).collect()),
+        }
     }
 }
 
@@ -97,7 +114,39 @@ impl Labelled {
             targets.retain(|target| !target.is_nan());
         }
         let weights = weight.map(|column| weights(column, &rows(kept.as_deref(), column.len())));
-        Ok(Self { truth: Truth { targets, weights: weights.transpose()? }, kept, notes })
+        let (weights, baseline) = (weights.transpose()?, Baseline::default());
+        Ok(Self { truth: Truth { targets, weights, baseline, groups: None }, kept, notes })
+    }
+
+    /// Reads the kept rows' baseline from `columns`, of which there may be none.
+    pub fn read_baseline(&mut self, target: &Target, columns: &[&Column<'_>]) -> Result<()> {
+        self.truth.baseline = Baseline::read(target, columns, &self.rows(), 0)?;
+        Ok(())
+    }
+
+    /// Reads the kept rows' groups, and numbers them in the order in which they first appear.
+    pub fn read_groups(&mut self, column: &Column<'_>) -> Result<()> {
+        let (coded, rows) = (column.to_coded(), self.rows());
+        let (mut numbers, mut of_code) = (HashMap::new(), vec![None; coded.labels.len()]);
+        let is_gap = |level: &String| coded.origin == Origin::File && spelling::is_missing(level);
+        let mut groups = Vec::with_capacity(rows.len());
+        coded.codes.visit(&rows, |code| {
+            let number = || {
+                let (level, next) = (coded.labels[code as usize].level(), numbers.len() as u32);
+                if is_gap(&level) { Coded::MISSING } else { *numbers.entry(level).or_insert(next) }
+            };
+            let known = of_code.get_mut(code as usize);
+            groups.push(known.map_or(Coded::MISSING, |known| *known.get_or_insert_with(number)));
+        });
+        if let Some(position) = groups.iter().position(|&group| group == Coded::MISSING) {
+            return Err(Error::data(format!(
+                "column {}, row {}: the group is missing. Give every row one",
+                quoted(column.name()),
+                rows.at(position) + 1
+            )));
+        }
+        self.truth.groups = Some(groups);
+        Ok(())
     }
 
     /// The kept rows.

@@ -85,8 +85,8 @@ impl Model {
         let predictions = table.with(|table| {
             interruptibly(py, |signals| self.0.predict_with(table, &options, signals))
         })?;
-        let numbers = if raw { predictions.raw() } else { predictions.responses() };
-        Ok((PyArray1::from_slice(py, numbers), json!(predictions.notes()).to_string()))
+        let notes = json!(predictions.notes()).to_string();
+        Ok((PyArray1::from_vec(py, predictions.into_numbers(raw)), notes))
     }
 
     /// The responses of one row, or `None` if there is anything to tell: `predict` will tell it.

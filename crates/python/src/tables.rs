@@ -73,14 +73,20 @@ fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
             cells::simplify(&mut objects, &names[0])?;
             let origin = if kind == "strings" { Origin::Typed } else { Origin::Declared };
             let mut coded = Coded::from_values(plain_cells(&objects), origin);
-            let recode =
-                |&code: &i64| coded.codes.get(code as usize).copied().unwrap_or(Coded::MISSING);
-            coded.codes = values
+            let recode = |&code: &i64| {
+                if (code as usize) < objects.len() {
+                    coded.codes.at(code as usize)
+                } else {
+                    Coded::MISSING
+                }
+            };
+            let codes: Vec<u32> = values
                 .extract::<PyReadonlyArray1<'_, i64>>()?
                 .as_array()
                 .iter()
                 .map(recode)
                 .collect();
+            coded.codes = codes.into();
             Column::coded(&names[0], coded)
         }
         _ => {

@@ -1,170 +1,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
 use ndarray::{Array1, ArrayView1, CowArray, Ix1};
 
-use crate::{Label, Rows, Value};
-
-/// A type that a numeric column can hold without conversion: `bool` and the primitive numbers.
-pub trait Number: Copy + Send + Sync + 'static + sealed::Sealed {
-    #[doc(hidden)]
-    fn value(self) -> Value<'static>;
-}
-
-mod sealed {
-    pub trait Sealed {}
-}
-
-macro_rules! number {
-    ($convert:expr; $($type:ty),*) => {$(
-        impl sealed::Sealed for $type {}
-        impl Number for $type {
-            #[inline(always)]
-            fn value(self) -> Value<'static> {
-                $convert(self)
-            }
-        }
-    )*};
-}
-number!(Value::from; bool, i64, f32, f64);
-number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u8, u16, u32);
-number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
-
-/// Numbers of any type and stride, owned or borrowed.
-pub trait Numbers: Send + Sync {
-    fn len(&self) -> usize;
-    fn value(&self, row: usize) -> Value<'static>;
-    /// Fills `out` with the values at `rows`, and NaN for those that are missing.
-    fn read(&self, rows: &Rows<'_>, out: &mut [f64]);
-}
-
-struct Strided<'a, T> {
-    values: CowArray<'a, T, Ix1>,
-    missing: Option<Vec<bool>>,
-}
-
-impl<T: Number> Numbers for Strided<'_, T> {
-    fn len(&self) -> usize {
-        self.values.len()
-    }
-
-    fn value(&self, row: usize) -> Value<'static> {
-        match self.values[row].value() {
-            _ if self.missing.as_ref().is_some_and(|missing| missing[row]) => Value::Missing,
-            Value::Float(number) if number.is_nan() => Value::Missing,
-            value => value,
-        }
-    }
-
-    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
-        let values = self.values.view();
-        let fill = |(slot, row): (&mut f64, usize)| {
-            *slot = values[row].value().number().unwrap_or(f64::NAN);
-        };
-        match rows {
-            Rows::Span(span) => out.iter_mut().zip(span.clone()).for_each(fill),
-            Rows::List(list) => out.iter_mut().zip(list.iter().copied()).for_each(fill),
-        }
-        if let Some(missing) = &self.missing {
-            let gaps = out.iter_mut().zip(rows.iter()).filter(|(_, row)| missing[*row]);
-            gaps.for_each(|(slot, _)| *slot = f64::NAN);
-        }
-    }
-}
-
-struct Gaps(usize);
-
-impl Numbers for Gaps {
-    fn len(&self) -> usize {
-        self.0
-    }
-
-    fn value(&self, _row: usize) -> Value<'static> {
-        Value::Missing
-    }
-
-    fn read(&self, _rows: &Rows<'_>, out: &mut [f64]) {
-        out.fill(f64::NAN);
-    }
-}
-
-/// How much a coded column's source says about its type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// The source calls it categorical.
-    Declared,
-    /// Each cell has a type, so the text "nan" or "12" is text.
-    Typed,
-    /// Cells of a text file, which may spell numbers, dates or gaps.
-    File,
-}
-
-/// Cells stored as positions in a list of labels. The list may hold repeated and unused ones.
-#[derive(Clone, Debug)]
-pub struct Coded {
-    /// For each row its position in `labels`; any position beyond them is a missing cell.
-    pub codes: Vec<u32>,
-    /// What the codes stand for.
-    pub labels: Vec<Label>,
-    /// Where the cells came from.
-    pub origin: Origin,
-}
-
-impl Coded {
-    /// The usual code of a missing cell.
-    pub const MISSING: u32 = u32::MAX;
-
-    /// Codes cells in the order in which they first appear.
-    pub fn from_values<'v>(values: impl Iterator<Item = Value<'v>>, origin: Origin) -> Self {
-        #[derive(Hash, PartialEq, Eq)]
-        enum Key<'v> {
-            Bool(bool),
-            Int(i64),
-            Float(u64),
-            Text(&'v str),
-        }
-        let (mut keys, mut labels) = (IndexSet::<_, RandomState>::default(), Vec::new());
-        let code = |value: Value<'v>| {
-            let (code, is_new) = keys.insert_full(match value {
-                Value::Bool(flag) => Key::Bool(flag),
-                Value::Int(whole) => Key::Int(whole),
-                Value::Float(number) if !number.is_nan() => Key::Float(number.to_bits()),
-                Value::Text(text) => Key::Text(text),
-                _ => return Self::MISSING,
-            });
-            if is_new {
-                labels.extend(value.label());
-            }
-            code as u32
-        };
-        let codes = values.map(code).collect();
-        Self { codes, labels, origin }
-    }
-
-    /// The cell of one row.
-    pub fn value(&self, row: usize) -> Value<'_> {
-        self.labels.get(self.codes[row] as usize).map_or(Value::Missing, Label::value)
-    }
-
-    /// The labels that occur in `rows`: each one's code, and how often it occurs.
-    pub fn used(&self, rows: &Rows<'_>) -> Vec<(usize, usize)> {
-        let mut counts = vec![0; self.labels.len()];
-        for row in rows.iter() {
-            if let Some(count) = counts.get_mut(self.codes[row] as usize) {
-                *count += 1;
-            }
-        }
-        counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect()
-    }
-
-    /// The first of `rows` whose code is `wanted`, counted from 1 as in messages.
-    pub fn first_row(&self, rows: &Rows<'_>, wanted: impl Fn(usize) -> bool) -> usize {
-        let is_wanted = |code: usize| code < self.labels.len() && wanted(code);
-        rows.iter().find(|&row| is_wanted(self.codes[row] as usize)).map_or(0, |row| row + 1)
-    }
-}
+use crate::numbers::{Gaps, Keeping, Numbers, Strided};
+use crate::{Coded, Number, Origin, SparseMatrix, Value, page};
 
 /// The cells of a column.
 pub enum Data<'a> {
@@ -225,7 +65,7 @@ impl<'a> Column<'a> {
     /// The number of rows.
     pub fn len(&self) -> usize {
         match &self.data {
-            Data::Numbers(numbers) | Data::Times(numbers) => numbers.len(),
+            Data::Numbers(numbers) | Data::Times(numbers) => numbers.rows(),
             Data::Coded(coded) => coded.codes.len(),
         }
     }
@@ -249,7 +89,15 @@ impl<'a> Column<'a> {
         missing: Option<Vec<bool>>,
     ) -> Self {
         let missing = missing.filter(|missing| missing.contains(&true));
-        Self { name: name.into(), data: Data::Numbers(Box::new(Strided { values, missing })) }
+        Self::of_numbers(name, Box::new(Strided { values, missing }))
+    }
+
+    pub fn of_numbers(name: impl Into<String>, numbers: Box<dyn Numbers + 'a>) -> Self {
+        Self { name: name.into(), data: Data::Numbers(numbers) }
+    }
+
+    pub fn renamed(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     pub fn masked<T: Number>(
@@ -262,7 +110,7 @@ impl<'a> Column<'a> {
 
     /// A column that was not read.
     pub fn gaps(name: impl Into<String>, rows: usize) -> Self {
-        Self { name: name.into(), data: Data::Numbers(Box::new(Gaps(rows))) }
+        Self::of_numbers(name, Box::new(Gaps(rows)))
     }
 
     pub fn coded(name: impl Into<String>, coded: Coded) -> Self {
@@ -279,10 +127,9 @@ impl<'a> Column<'a> {
 
     /// A copy that borrows nothing.
     pub fn to_owned(&self) -> Column<'static> {
-        let cells = || Column::values(&self.name, (0..self.len()).map(|row| self.value(row)));
         match &self.data {
-            Data::Numbers(_) => cells(),
-            Data::Times(_) => cells().into_times(),
+            Data::Numbers(numbers) => copy(&self.name, &**numbers),
+            Data::Times(seconds) => copy(&self.name, &**seconds).into_times(),
             Data::Coded(coded) => Column::coded(&self.name, coded.clone()),
         }
     }
@@ -308,6 +155,22 @@ impl<'a> Column<'a> {
             }
         }
     }
+}
+
+fn copy(name: &str, numbers: &dyn Numbers) -> Column<'static> {
+    let copied = if let Keeping::Sparse(stored) = numbers.keeping() {
+        let (mut rows, mut values) = (Vec::with_capacity(stored), Vec::with_capacity(stored));
+        numbers.visit_stored(0..numbers.rows(), &mut |row, value| {
+            rows.push(row as u32);
+            values.push(value);
+        });
+        SparseMatrix::from_columns(numbers.rows(), vec![0, stored], rows.into(), values.into())
+            .map(|matrix| matrix.into_columns([name.to_owned()]).remove(0))
+    } else {
+        page::copy(numbers, [numbers].into_iter(), None)
+            .map(|pages| Column::of_numbers(name, pages.into_numbers()))
+    };
+    copied.expect("a column's own entries are sound, and nothing is written to disk")
 }
 
 impl fmt::Debug for Column<'_> {

@@ -1,21 +1,33 @@
 //! The data layer: columns as they arrive, the schema that gives them meaning, and their bins.
 
 pub mod bins;
+mod builder;
+mod coded;
 mod column;
 mod encoder;
 mod features;
+mod numbers;
+mod page;
 pub mod read;
 mod rows;
+mod sample;
 mod schema;
+mod sparse;
 pub mod spelling;
+mod storage;
 mod table;
 mod value;
 pub mod write;
 
-pub use column::{Coded, Column, Data, Number, Origin};
+pub use builder::ColumnBuilder;
+pub use coded::{Coded, Codes, Origin};
+pub use column::{Column, Data};
 pub use encoder::{Encoded, Encoder, Levels};
 pub use features::Features;
+pub use numbers::{Keeping, Number, Numbers};
 pub use rows::Rows;
-pub use schema::{ColumnSchema, Role, Schema, Summary};
+pub use schema::{ColumnSchema, Declared, Role, Schema, Summary};
+pub use sparse::SparseMatrix;
+pub use storage::{Spill, Storage};
 pub use table::Table;
 pub use value::{Label, Value};

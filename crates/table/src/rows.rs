@@ -1,13 +1,11 @@
 use std::ops::Range;
 
-use tabmill_base::random::{Purpose, Stream};
-
 /// Some rows of a table, in order. Leaving rows out this way copies no values.
 #[derive(Clone, Debug)]
 pub enum Rows<'a> {
     /// Consecutive rows.
     Span(Range<usize>),
-    /// Any rows.
+    /// Any rows, in rising order.
     List(&'a [usize]),
 }
 
@@ -34,6 +32,26 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// From the first of them to just past the last.
+    pub fn span(&self) -> Range<usize> {
+        if self.is_empty() { 0..0 } else { self.at(0)..self.at(self.len() - 1) + 1 }
+    }
+
+    /// How many of them come before the table's `row`.
+    #[inline]
+    pub fn count_below(&self, row: usize) -> usize {
+        match self {
+            Self::Span(span) => row.saturating_sub(span.start).min(span.len()),
+            Self::List(list) => list.partition_point(|&own| own < row),
+        }
+    }
+
+    /// The position of the table's `row`, if it is among them.
+    #[inline]
+    pub fn position(&self, row: usize) -> Option<usize> {
+        Some(self.count_below(row)).filter(|&at| at < self.len() && self.at(at) == row)
+    }
+
     /// The table's numbers for all of them.
     pub fn iter(&self) -> impl Iterator<Item = usize> + Clone + '_ {
         (0..self.len()).map(|position| self.at(position))
@@ -53,13 +71,5 @@ impl<'a> Rows<'a> {
     pub fn chunks(&self, length: usize) -> impl Iterator<Item = Rows<'a>> + '_ {
         let piece = move |start: usize| self.slice(start..self.len().min(start + length));
         (0..self.len()).step_by(length).map(piece)
-    }
-
-    /// About `size` of them, or all if there are no more, chosen by a hash of their position.
-    pub fn sample(&self, size: usize) -> Vec<usize> {
-        let (stream, share) =
-            (Stream::new(0, Purpose::ValueSample), size as f64 / self.len() as f64);
-        let chosen = (0..self.len()).filter(|&position| stream.unit(position as u64) < share);
-        chosen.map(|position| self.at(position)).collect()
     }
 }

@@ -2,7 +2,7 @@ use serde::Serialize;
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Observer, Result, Silent, catch_panic};
 use tabmill_learn::{Labelled, Metric, Target, Truth};
-use tabmill_table::{Features, Table};
+use tabmill_table::{Column, Features, Table};
 
 use crate::trainer::wanted_for;
 use crate::{Input, Model, PredictOptions, Scores};
@@ -44,18 +44,22 @@ impl Model {
             let (target, weight) = (&self.manifest.target, self.weight());
             let metrics = chosen_metrics(target, metrics)?;
             let context = Context::new(options.threads, observer)?;
-            input.with(&wanted_for(self.schema(), target, weight), &context, |table| {
-                let labelled = labelled_rows(table, target, weight)?;
-                let (features, unseen) =
-                    Features::new(&self.encoder, table, labelled.rows(), options.strict)?;
-                let raw = self.predictor.predict(&features, features.rows(), &context)?;
-                let scores = score(&metrics, target, &labelled.truth, &raw);
-                Ok(Evaluation {
-                    rows: features.len(),
-                    scores,
-                    notes: [labelled.notes.clone(), unseen].concat(),
-                })
-            })
+            input.with(
+                &wanted_for(self.schema(), target, weight, self.baseline()),
+                &context,
+                |table| {
+                    let labelled = labelled_rows(table, target, weight, self.baseline())?;
+                    let (features, unseen) =
+                        Features::new(&self.encoder, table, labelled.rows(), options.strict)?;
+                    let raw = self.predictor.predict(&features, features.rows(), &context)?;
+                    let scores = score(&metrics, target, &labelled.truth, raw, &context)?;
+                    Ok(Evaluation {
+                        rows: features.len(),
+                        scores,
+                        notes: [labelled.notes.clone(), unseen].concat(),
+                    })
+                },
+            )
         })
     }
 }
@@ -80,10 +84,12 @@ pub(crate) fn labelled_rows(
     table: &Table<'_>,
     target: &Target,
     weight: Option<&str>,
+    baseline: &[String],
 ) -> Result<Labelled> {
     let weights =
         weight.filter(|name| table.contains(name)).map(|name| table.column(name)).transpose()?;
     let mut labelled = Labelled::new(target, table.column(&target.name)?, weights)?;
+    labelled.read_baseline(target, &baseline_columns(table, baseline)?)?;
     if let (Some(name), None) = (weight, weights) {
         let message =
             format!("there is no weight column {} here, so all rows count equally", quoted(name));
@@ -92,12 +98,27 @@ pub(crate) fn labelled_rows(
     Ok(labelled)
 }
 
-pub(crate) fn score(metrics: &[Metric], target: &Target, truth: &Truth, raw: &[f64]) -> Scores {
-    let responses = target.respond(raw);
-    Scores(
-        metrics
-            .iter()
-            .map(|metric| (metric.name().to_owned(), metric.score(target, truth, &responses)))
-            .collect(),
-    )
+/// The columns that hold a model's baseline.
+pub(crate) fn baseline_columns<'t>(
+    table: &'t Table<'t>,
+    names: &[String],
+) -> Result<Vec<&'t Column<'t>>> {
+    let column = |name: &String| table.column(name).map_err(|error| error.within("the baseline"));
+    names.iter().map(column).collect()
+}
+
+/// The metrics of a model's `raw` scores, to which the rows' baseline is added.
+pub(crate) fn score(
+    metrics: &[Metric],
+    target: &Target,
+    truth: &Truth,
+    mut raw: Vec<f64>,
+    context: &Context<'_>,
+) -> Result<Scores> {
+    truth.baseline.add_to(&mut raw);
+    let responses = target.respond(&raw, context)?;
+    let score = |metric: &Metric| {
+        Ok((metric.name().to_owned(), metric.score(target, truth, &responses, context)?))
+    };
+    metrics.iter().map(score).collect::<Result<_>>().map(Scores)
 }

@@ -2,7 +2,8 @@
 //! docs/model-file.md describes it.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 use std::io::Read;
 use std::path::Path;
 
@@ -114,8 +115,12 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model> {
     if !is_coherent(&manifest) {
         return Err(damaged(&"its classes or columns do not make sense"));
     }
-    let predictor = (family.load)(&learned(&container), &manifest.schema, &manifest.target);
-    Ok(Model::new(manifest, predictor.map_err(|error| damaged(&error))?))
+    let (Manifest { schema, target, .. }, stored) = (&manifest, learned(&container));
+    let predictor = (family.load)(&stored, schema, target).map_err(|error| damaged(&error))?;
+    if fingerprint(family.name, target, schema, &stored) != manifest.fingerprint {
+        return Err(damaged(&"its fingerprint is not that of its content"));
+    }
+    Ok(Model::new(manifest, predictor))
 }
 
 fn learned(container: &SafeTensors<'_>) -> Stored {
@@ -136,14 +141,25 @@ fn learned(container: &SafeTensors<'_>) -> Stored {
     Stored(container.iter().filter_map(read).collect())
 }
 
-fn is_coherent(Manifest { target, schema, .. }: &Manifest) -> bool {
+fn is_coherent(Manifest { target, schema, baseline, .. }: &Manifest) -> bool {
     let classes = target.classes.len();
     let suits_task = match target.task {
         Task::Regression => classes == 0,
         Task::Binary => classes == 2,
         _ => classes > 2,
     };
-    suits_task && target.class_names.len() == classes && schema.features().next().is_some()
+    suits_task
+        && target.class_names.len() == classes
+        && [0, target.outputs()].contains(&baseline.len())
+        && schema.features().next().is_some()
+        && are_distinct(target.classes.iter().map(Label::level))
+        && are_distinct(schema.features().map(|column| &column.name))
+        && schema.features().all(|column| are_distinct(&column.levels))
+}
+
+fn are_distinct(items: impl IntoIterator<Item = impl Hash + Eq>) -> bool {
+    let mut seen = HashSet::new();
+    items.into_iter().all(|item| seen.insert(item))
 }
 
 fn starts_like_a_model(bytes: &[u8]) -> bool {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use tabmill_base::{Context, Note, Observer, Progress, Result, catch_panic};
 use tabmill_table::read::{Source, Wanted};
-use tabmill_table::{Role, Rows, Schema, Table};
+use tabmill_table::{Declared, Role, Rows, Schema, Table};
 
 /// Where a table is. A `&Table`, a `&Path` or a `&str` converts to it.
 #[derive(Clone, Copy, Debug)]
@@ -135,8 +135,9 @@ pub fn describe<'a>(
         input.into().with(&|name| wanted_as(roles.get(name).copied()), &context, |table| {
             roles.keys().try_for_each(|name| table.column(name).map(drop))?;
             let columns: Vec<_> = table.columns().iter().collect();
+            let declared = Declared { roles: roles.clone(), ..Declared::default() };
             let (schema, _, notes) =
-                Schema::infer(&columns, Rows::Span(0..table.rows()), roles, &context)?;
+                Schema::infer(&columns, Rows::Span(0..table.rows()), &declared, &context)?;
             Ok(Description { rows: table.rows(), schema, notes })
         })
     })

@@ -23,6 +23,7 @@
 //! # Ok::<(), tabmill::Error>(())
 //! ```
 
+mod declared;
 mod evaluate;
 mod families;
 mod file;
@@ -47,9 +48,9 @@ pub use trainer::{Trainer, fit};
 /// What the command line and the Python package need besides. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
-    pub use tabmill_base::{Context, catch_panic, file, text};
+    pub use tabmill_base::{Context, catch_panic, file, memory, text};
     pub use tabmill_table::write::Format;
-    pub use tabmill_table::{Coded, Origin, spelling};
+    pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, spelling};
 
     pub use crate::families::FAMILIES;
     pub use crate::file::is_model_file;

@@ -57,6 +57,8 @@ pub(crate) struct Manifest {
     pub family: String,
     pub target: Target,
     pub weight: Option<String>,
+    pub group: Option<String>,
+    pub baseline: Vec<String>,
     pub rows: u64,
     pub seed: u64,
     pub schema: Schema,
@@ -136,6 +138,11 @@ impl Model {
         self.manifest.weight.as_deref()
     }
 
+    /// The names of the columns whose scores it adds to; usually none.
+    pub fn baseline(&self) -> &[String] {
+        &self.manifest.baseline
+    }
+
     /// The classes in sorted order; none for regression.
     pub fn classes(&self) -> &[Label] {
         &self.manifest.target.classes
@@ -176,6 +183,8 @@ impl Model {
             "target": target.name,
             "classes": target.classes,
             "weight": self.weight(),
+            "group": self.manifest.group,
+            "baseline": self.baseline(),
             "rows": self.rows(),
             "seed": self.manifest.seed,
             "written_by": self.manifest.written_by,

@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
 use tabmill_learn::Task;
-use tabmill_table::Role;
+use tabmill_table::{Label, Role};
 
 /// What to fit, and how. The fields are the flags of `tabmill fit`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,10 +19,19 @@ pub struct FitOptions {
     pub task: Option<Task>,
     /// A column of row weights. Rows of weight 0 are left out.
     pub weight: Option<String>,
+    /// A column of labels. Rows that share one are held out together.
+    pub group: Option<String>,
+    /// Columns of scores on the link scale that the model adds to: one, or with over two classes one
+    /// for each. Every table to be predicted needs them too.
+    pub baseline: Vec<String>,
     /// Columns not to use.
     pub drop: Vec<String>,
     /// Roles of columns, in place of those that would be inferred.
     pub roles: BTreeMap<String, Role>,
+    /// For some columns, all the levels that they may have.
+    pub categories: BTreeMap<String, Vec<Label>>,
+    /// For some columns, anything to store in the model's schema.
+    pub metadata: BTreeMap<String, Value>,
     /// The families to try; all if empty. There is one, `boost`.
     pub models: Vec<String>,
     /// How much work to do. There is one level, `fast`: a single early-stopped booster.
@@ -32,6 +42,10 @@ pub struct FitOptions {
     pub device: Option<String>,
     /// The default is `TABMILL_THREADS`, or else every core that the process may use.
     pub threads: Option<usize>,
+    /// A budget such as `2GB`. Cells and bins that exceed it go to disk.
+    pub memory: Option<String>,
+    /// The folder for them. The default is the system's temporary folder.
+    pub spill_dir: Option<PathBuf>,
     /// The source of all random choices.
     pub seed: u64,
 }

@@ -3,9 +3,11 @@ use std::collections::HashMap;
 
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Observer, Result, Silent, catch_panic};
+use tabmill_learn::Baseline;
 use tabmill_table::read::Wanted;
 use tabmill_table::{Features, Role, Rows, Value};
 
+use crate::evaluate::baseline_columns;
 use crate::input::wanted_as;
 use crate::{Input, Model, PredictOptions, Predictions};
 
@@ -33,6 +35,7 @@ impl Model {
             let columns = self.schema().columns.iter();
             let mut wanted: HashMap<&str, Wanted> =
                 columns.clone().map(|c| (&*c.name, wanted_as(Some(c.role)))).collect();
+            wanted.extend(self.baseline().iter().map(|name| (name.as_str(), Wanted::Any)));
             wanted.extend(options.keep.iter().map(|name| (name.as_str(), Wanted::Spelling)));
             input.with(
                 &|name| wanted.get(name).copied().unwrap_or(Wanted::Name),
@@ -52,8 +55,12 @@ impl Model {
                         Rows::Span(0..table.rows()),
                         options.strict,
                     )?;
-                    let raw = self.predictor.predict(&features, features.rows(), &context)?;
-                    Ok(Predictions::new(self.manifest.target.clone(), raw, kept, notes))
+                    let (target, baseline) =
+                        (&self.manifest.target, baseline_columns(table, self.baseline())?);
+                    let baseline = Baseline::read(target, &baseline, features.rows(), 0)?;
+                    let mut raw = self.predictor.predict(&features, features.rows(), &context)?;
+                    baseline.add_to(&mut raw);
+                    Predictions::new(target.clone(), raw, kept, notes, &context)
                 },
             )
         })
@@ -62,7 +69,8 @@ impl Model {
     /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's
     /// first call it allocates nothing, unless a level is misspelt or unseen.
     ///
-    /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order.
+    /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
+    /// then for each column of the [baseline](Self::baseline).
     /// `responses` receives the probability of each class, or the one value of a regression.
     /// Returns how many cells held a level that training did not have; they count as missing.
     ///
@@ -73,9 +81,10 @@ impl Model {
             static NUMBERS: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
         }
         let (target, width) = (&self.manifest.target, self.encoder.width());
-        if row.len() != width || responses.len() != target.responses() {
+        let cells = width + self.baseline().len();
+        if row.len() != cells || responses.len() != target.responses() {
             return Err(Error::data(format!(
-                "got {} and room for {}. Give {width} and room for {}",
+                "got {} and room for {}. Give {cells} and room for {}",
                 count(row.len(), "cell"),
                 count(responses.len(), "response"),
                 target.responses()
@@ -92,6 +101,11 @@ impl Model {
                     *number = known.unwrap_or(f64::NAN);
                 }
                 self.predictor.predict_row(encoded, scores);
+                for ((score, name), &cell) in
+                    scores.iter_mut().zip(self.baseline()).zip(&row[width..])
+                {
+                    *score += Baseline::score(name, cell, 0)?;
+                }
                 target.task.respond(scores, responses);
                 Ok(unseen)
             })

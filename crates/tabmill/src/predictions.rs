@@ -1,5 +1,5 @@
 use tabmill_base::text::quoted;
-use tabmill_base::{Error, Note, Result};
+use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::{Target, most_probable};
 use tabmill_table::{Coded, Column, Label, Origin, Table};
 
@@ -19,8 +19,9 @@ impl Predictions {
         raw: Vec<f64>,
         kept: Vec<Column<'static>>,
         notes: Vec<Note>,
-    ) -> Self {
-        Self { responses: target.respond(&raw), target, raw, kept, notes }
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        Ok(Self { responses: target.respond(&raw, context)?, target, raw, kept, notes })
     }
 
     /// The number of rows.
@@ -51,6 +52,12 @@ impl Predictions {
         &self.notes
     }
 
+    /// [`Self::raw`] or [`Self::responses`], with no copy.
+    #[doc(hidden)]
+    pub fn into_numbers(self, raw: bool) -> Vec<f64> {
+        if raw { self.raw } else { self.responses }
+    }
+
     /// The table that `tabmill predict` writes: identifiers and kept columns, `prediction`, and
     /// `p_<label>` for each class.
     ///
@@ -75,8 +82,8 @@ impl Predictions {
             own.push(Column::numbers(PREDICTION, self.responses));
         } else {
             let rows = self.responses.chunks(labels.len());
-            let codes = rows.clone().map(|row| most_probable(row) as u32).collect();
-            own.push(Column::coded(PREDICTION, Coded { codes, labels, origin: Origin::Typed }));
+            let codes: Vec<u32> = rows.clone().map(|row| most_probable(row) as u32).collect();
+            own.push(Column::coded(PREDICTION, Coded::new(codes, labels, Origin::Typed)));
             own.extend(self.target.class_names.iter().enumerate().map(|(class, name)| {
                 Column::numbers(
                     format!("p_{name}"),

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use tabmill_base::memory::parse_size;
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Observer, Progress, Result, Silent, catch_panic};
 use tabmill_device::Policy;
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Examples, Family, Fitted, Labelled, Learner, Metric, Target, Training};
+use tabmill_learn::{
+    Examples, Family, Fitted, HeldOut, Labelled, Learner, Metric, Target, Training,
+};
 use tabmill_table::read::Wanted;
-use tabmill_table::{Column, Encoder, Features, Role, Schema, Table};
+use tabmill_table::{Column, Declared, Encoder, Features, Role, Schema, Storage, Table};
 
-use crate::evaluate::{labelled_rows, score};
+use crate::declared::{declared, reserved};
+use crate::evaluate::{baseline_columns, labelled_rows, score};
 use crate::families::{self, FAMILIES};
 use crate::input::wanted_as;
 use crate::model::Manifest;
@@ -31,7 +35,8 @@ pub fn fit<'a>(input: impl Into<Input<'a>>, options: &FitOptions) -> Result<Mode
 /// Options that have been checked, ready to train.
 pub struct Trainer {
     options: FitOptions,
-    roles: BTreeMap<String, Role>,
+    declared: Declared,
+    budget: Option<usize>,
     policy: Policy,
     family: &'static Family,
     learner: Box<dyn Learner>,
@@ -50,7 +55,14 @@ impl Trainer {
         }
         let family = options.models.iter().try_fold(FAMILIES[0], |_, name| families::find(name))?;
         let learner = (family.learner)(&settings(options, family)?)?;
-        Ok(Self { roles: roles(options)?, options: options.clone(), policy, family, learner })
+        let budget = options.memory.as_deref().map(parse_size).transpose()?;
+        if budget.is_none() && options.spill_dir.is_some() {
+            return Err(Error::parameter(
+                "a folder to spill to is given, but no memory budget. Give one, such as 2GB",
+            ));
+        }
+        let (declared, options) = (declared(options)?, options.clone());
+        Ok(Self { options, declared, budget, policy, family, learner })
     }
 
     /// Trains on `input`. `valid` is used to stop and to score, and is never trained on.
@@ -65,12 +77,15 @@ impl Trainer {
     ) -> Result<Model> {
         catch_panic(|| {
             let context = Context::new(self.options.threads, observer)?;
-            let table = input.read(&|name| wanted_as(self.roles.get(name).copied()), &context)?;
+            let storage = Storage::new(self.budget, self.options.spill_dir.as_deref())?;
+            let wanted = |name: &str| wanted_as(self.declared.roles.get(name).copied());
+            let table = input.read(&wanted, &context)?;
             let blame = |error| table.blame(error);
             let (target, labelled) = self.read_target(&table).map_err(blame)?;
             let columns = self.feature_columns(&table).map_err(blame)?;
             let (schema, features, notes) =
-                Schema::infer(&columns, labelled.rows(), &self.roles, &context).map_err(blame)?;
+                Schema::infer(&columns, labelled.rows(), &self.declared, &context)
+                    .map_err(blame)?;
             if features.width() == 0 {
                 return Err(blame(Error::data(
                     "there is no column to learn from, besides identifiers and dropped ones. Add \
@@ -85,6 +100,7 @@ impl Trainer {
                 examples,
                 valid: None,
                 seed: self.options.seed,
+                storage: &storage,
             };
             match valid {
                 Some(valid) => self.train_with_valid(training, valid, notes, &context),
@@ -95,19 +111,23 @@ impl Trainer {
 
     fn read_target(&self, table: &Table<'_>) -> Result<(Target, Labelled)> {
         let weight = self.options.weight.as_ref().map(|name| table.column(name)).transpose()?;
-        Labelled::infer(table.column(&self.options.target)?, weight, self.options.task)
+        let (target, mut labelled) =
+            Labelled::infer(table.column(&self.options.target)?, weight, self.options.task)?;
+        labelled.read_baseline(&target, &baseline_columns(table, &self.options.baseline)?)?;
+        if let Some(name) = &self.options.group {
+            labelled.read_groups(table.column(name)?)?;
+        }
+        Ok((target, labelled))
     }
 
     fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
-        for name in self.roles.keys().filter(|name| !table.contains(name)) {
+        for name in self.declared.names().filter(|name| !table.contains(name)) {
             table.column(name)?;
         }
-        let is_given = |name: &str| {
-            name != self.options.target && Some(name) != self.options.weight.as_deref()
-        };
+        let is_given = |name: &str| reserved(&self.options).all(|(other, _)| other != name);
         let columns = table.columns().iter().filter(|column| is_given(column.name()));
         // Going by name refuses two features of one name.
-        let checked = |column: &'t Column<'t>| match self.roles.get(column.name()) {
+        let checked = |column: &'t Column<'t>| match self.declared.roles.get(column.name()) {
             Some(Role::Dropped) => Ok(column),
             _ => table.column(column.name()),
         };
@@ -122,10 +142,11 @@ impl Trainer {
         context: &Context<'_>,
     ) -> Result<Model> {
         const PLACE: &str = "validation table";
-        let weight = self.options.weight.as_deref();
-        let table = valid.read(&wanted_for(training.schema, training.target, weight), context)?;
+        let (weight, baseline) = (self.options.weight.as_deref(), &self.options.baseline);
+        let table =
+            valid.read(&wanted_for(training.schema, training.target, weight, baseline), context)?;
         let blame = |error| table.blame(error).within(PLACE);
-        let labelled = labelled_rows(&table, training.target, weight).map_err(blame)?;
+        let labelled = labelled_rows(&table, training.target, weight, baseline).map_err(blame)?;
         let (features, unseen) =
             Features::new(&Encoder::new(training.schema), &table, labelled.rows(), false)
                 .map_err(blame)?;
@@ -159,15 +180,19 @@ impl Trainer {
         let predict_time = started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / timed.len() as f64;
 
         let metrics = Metric::of(target.task);
-        let scores =
-            held_out.as_ref().map(|held| score(metrics, target, &held.truth, &held.scores));
-        let (scores, metric) = (scores.unwrap_or_default(), metrics[0].name());
+        let (scored_on, scores) = match held_out {
+            Some(HeldOut { truth, scores, method }) => {
+                (Some(method), score(metrics, target, &truth, scores, context)?)
+            }
+            None => Default::default(),
+        };
+        let metric = metrics[0].name();
         let entry = Entry {
             name: self.family.name.to_owned(),
             metric: metric.to_owned(),
             score: scores.get(metric),
             scores,
-            scored_on: held_out.map(|held| held.method),
+            scored_on,
             fit_time,
             predict_time,
             params: parameters,
@@ -178,6 +203,8 @@ impl Trainer {
             family: self.family.name.to_owned(),
             target: target.clone(),
             weight: self.options.weight.clone(),
+            group: self.options.group.clone(),
+            baseline: self.options.baseline.clone(),
             rows: examples.features.len() as u64,
             seed,
             schema: schema.clone(),
@@ -194,12 +221,14 @@ pub(crate) fn wanted_for<'a>(
     schema: &'a Schema,
     target: &'a Target,
     weight: Option<&'a str>,
+    baseline: &'a [String],
 ) -> impl Fn(&str) -> Wanted + 'a {
     let roles: BTreeMap<&str, Role> =
         schema.features().map(|column| (&*column.name, column.role)).collect();
     move |name| match roles.get(name) {
         None if name == target.name && !target.classes.is_empty() => Wanted::Spelling,
         None if name == target.name || Some(name) == weight => Wanted::Any,
+        None if baseline.iter().any(|own| own == name) => Wanted::Any,
         None => Wanted::Name,
         role => wanted_as(role.copied()),
     }
@@ -220,30 +249,4 @@ fn settings(options: &FitOptions, family: &Family) -> Result<Settings> {
         }
     };
     options.params.iter().map(own).collect()
-}
-
-/// The declared roles with the dropped columns among them, unless the options contradict each other.
-fn roles(options: &FitOptions) -> Result<BTreeMap<String, Role>> {
-    let conflict = |name: &str, uses: &str| {
-        Err(Error::parameter(format!("column {} is given both {uses}. Choose one", quoted(name))))
-    };
-    let mut roles = options.roles.clone();
-    for name in &options.drop {
-        if roles.insert(name.clone(), Role::Dropped).is_some_and(|role| role != Role::Dropped) {
-            return conflict(name, "to drop and with a role");
-        }
-    }
-    match &options.weight {
-        _ if roles.contains_key(&options.target) => conflict(
-            &options.target,
-            "as the target, whose type the task sets, and to drop or with a role",
-        ),
-        Some(weight) if *weight == options.target => {
-            conflict(weight, "as the target and as the weight")
-        }
-        Some(weight) if roles.contains_key(weight) => {
-            conflict(weight, "as the weight and to drop or with a role")
-        }
-        _ => Ok(roles),
-    }
 }

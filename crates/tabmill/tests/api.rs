@@ -75,7 +75,10 @@ fn an_interruption_at_any_step_is_an_error_and_not_a_partial_model() {
             self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
         }
     }
-    let (table, trainer) = (small_table(), Trainer::new(&quick("y")).unwrap());
+    // With more threads, the caller's share of the tasks, and so of the checks, would vary.
+    let mut options = quick("y");
+    options.threads = Some(1);
+    let (table, trainer) = (small_table(), Trainer::new(&options).unwrap());
     let fit = |checks| trainer.fit((&table).into(), None, &After(AtomicUsize::new(checks)));
     let is_interrupted =
         |&checks: &usize| fit(checks).is_err_and(|e| e.kind() == ErrorKind::Interrupted);

@@ -88,7 +88,7 @@ impl Learner for Booster {
         let share = HELD_OUT_SHARE.min(MOST_HELD_OUT_ROWS / rows as f64);
         let mut held = Vec::new();
         if self.0.early_stopping && valid.is_none() {
-            held = hold_out(training.target, &truth.targets, share, training.seed);
+            held = hold_out(training.target, truth, share, training.seed);
             if held.len() < FEWEST_HELD_OUT_ROWS {
                 held.clear();
                 let message = "there are too few rows to hold some out, so there is no early stopping and no score";

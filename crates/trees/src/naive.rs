@@ -1,13 +1,11 @@
 //! A grower with no bins, histograms or integers, and the tests that hold the real one to it.
 
-use std::collections::BTreeMap;
-
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Silent, Simd};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training};
 use tabmill_table::bins::{BinMatrix, Binning};
-use tabmill_table::{Column, Rows, Schema, Value};
+use tabmill_table::{Column, Declared, Rows, Schema, Storage, Value};
 
 use crate::BOOST;
 use crate::grower::{Grower, Shape};
@@ -66,9 +64,16 @@ impl Sample {
         let (target, labelled) = Labelled::infer(&y, Some(&w), Some(task)).unwrap();
         let columns: Vec<_> = columns.iter().collect();
         let (schema, features, _) =
-            Schema::infer(&columns, Rows::Span(0..y.len()), &BTreeMap::new(), context).unwrap();
+            Schema::infer(&columns, Rows::Span(0..y.len()), &Declared::default(), context).unwrap();
         let examples = Examples { features: &features, truth: &labelled.truth };
-        work(Training { schema: &schema, target: &target, examples, valid: None, seed: 0 })
+        work(Training {
+            schema: &schema,
+            target: &target,
+            examples,
+            valid: None,
+            seed: 0,
+            storage: &Storage::Memory,
+        })
     }
 
     /// The training rows' scores, and the model.

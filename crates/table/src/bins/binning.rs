@@ -4,6 +4,7 @@ use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Note, Result};
 
 use super::{Edges, edges};
+use crate::sample::Sample;
 use crate::{Features, Role, Schema};
 
 /// The bin of a gap, and of a level that training did not have.
@@ -65,19 +66,19 @@ impl Binning {
         max_bins: usize,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<Note>)> {
-        let sample = features.rows().sample(SAMPLE_ROWS);
+        let sample = Sample::new(features, SAMPLE_ROWS);
         let columns = context.map(schema.features().enumerate(), |(index, column), _| {
             let summary = column.summary.clone().unwrap_or_default();
             if column.role == Role::Categorical {
                 return ColumnBins::Levels(bins_of_levels(&summary.counts));
             }
-            let mut values = features.sorted_values(index, &sample);
+            let mut runs = sample.runs(index);
             for extreme in summary.extremes() {
-                if let Err(place) = values.binary_search_by(|value| value.total_cmp(&extreme)) {
-                    values.insert(place, extreme);
+                if let Err(place) = runs.binary_search_by(|run| run.0.total_cmp(&extreme)) {
+                    runs.insert(place, (extreme, 1));
                 }
             }
-            ColumnBins::Edges(Edges::new(edges::choose(&values, max_bins.min(MOST_BINS))))
+            ColumnBins::Edges(Edges::new(edges::choose(&runs, max_bins.min(MOST_BINS))))
         })?;
         let crowded = schema.features().filter(|column| column.levels.len() > MOST_BINS);
         let notes = crowded.map(|column| {

@@ -41,13 +41,12 @@ impl BinMatrix {
         context.for_each(tasks, |(bytes, first_column, rows), _| {
             let (by_column, by_row) = bytes.split_at_mut(bytes.len() / 2);
             let stride = by_row.len() / block_rows;
-            let mut values = [0.0; Features::CHUNK];
-            let pieces =
-                rows.chunks(Features::CHUNK).zip(by_row.chunks_mut(Features::CHUNK * stride));
+            let mut values = [0.0; 256];
+            let pieces = rows.chunks(256).zip(by_row.chunks_mut(256 * stride));
             for (piece, (rows, by_row)) in pieces.enumerate() {
                 for (offset, column) in by_column.chunks_mut(block_rows).enumerate() {
                     let values = features.read(first_column + offset, &rows, &mut values);
-                    let bins = &mut column[piece * Features::CHUNK..][..values.len()];
+                    let bins = &mut column[piece * 256..][..values.len()];
                     binning.columns[first_column + offset].bin_all(values, bins);
                     by_row
                         .chunks_exact_mut(stride)

@@ -200,7 +200,7 @@ impl Builder {
             Self::Floats(values) => Column::numbers(name, values),
             Self::Text(codes, cells) => {
                 let labels = cells.into_iter().map(Label::Text).collect();
-                Column::coded(name, Coded { codes, labels, origin: Origin::File })
+                Column::coded(name, Coded::new(codes, labels, Origin::File))
             }
             Self::Late | Self::Skipped => Column::gaps(name, rows),
         }

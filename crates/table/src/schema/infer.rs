@@ -40,7 +40,17 @@ pub(super) fn column(
     } else if let (Role::Numeric, Data::Coded(coded)) = (role, column.data()) {
         (missing_words, note) = words_among_numbers(name, coded, rows)?;
     }
-    Ok((ColumnSchema { name: name.to_owned(), role, levels, missing_words, summary: None }, note))
+    Ok((
+        ColumnSchema {
+            name: name.to_owned(),
+            role,
+            levels,
+            missing_words,
+            summary: None,
+            metadata: None,
+        },
+        note,
+    ))
 }
 
 /// The labels that occur in `rows` and are not gaps, each with its code and count.
@@ -94,7 +104,7 @@ fn role_of_cells(name: &str, coded: &Coded, rows: &Rows<'_>) -> Result<(Role, Op
     let example = |kinds| {
         let codes: HashSet<usize> = of(kinds).map(|(_, code, _)| *code).collect();
         let row = coded.first_row(rows, |code| codes.contains(&code));
-        format!("{} in row {row}", quoted(&coded.labels[coded.codes[row - 1] as usize]))
+        format!("{} in row {row}", quoted(&coded.labels[coded.codes.at(row - 1) as usize]))
     };
     let column = quoted(name);
     let as_levels = |what: String| {

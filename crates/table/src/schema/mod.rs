@@ -1,9 +1,9 @@
 //! What each column of the training table meant.
 
+mod declared;
 mod infer;
 mod summary;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Result};
 
+pub use declared::Declared;
 pub use summary::Summary;
 
 use crate::{Column, Encoder, Features, Rows};
@@ -82,6 +83,9 @@ pub struct ColumnSchema {
     /// The distribution of a feature's values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
+    /// What the user said of it, as given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<serde_json::Value>,
 }
 
 /// The columns that a model was given, in order, without the target and the weights.
@@ -98,16 +102,18 @@ impl Schema {
         self.columns.iter().filter(|column| column.role.is_feature())
     }
 
-    /// Decides, from all of `rows`, the role of each column that `roles` does not name.
+    /// Decides, from all of `rows`, the role of each column that has no declared one.
     #[doc(hidden)]
     pub fn infer<'t>(
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
-        roles: &BTreeMap<String, Role>,
+        declared: &Declared,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let inferred = context.map(columns, |column, _| {
-            infer::column(column, &rows, roles.get(column.name()).copied())
+            let role = declared.roles.get(column.name()).copied();
+            let (mut schema, note) = infer::column(column, &rows, role)?;
+            declared.apply(&mut schema, column, &rows).map(|()| (schema, note))
         })?;
         let (schemas, notes): (Vec<_>, Vec<_>) = inferred.into_iter().collect::<Result<_>>()?;
         let mut schema = Self { columns: schemas };

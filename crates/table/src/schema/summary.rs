@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result};
 
-use crate::{Features, Rows};
+use crate::sample::{Run, Sample};
+use crate::{Features, Keeping, Rows};
 
 const SAMPLE_ROWS: usize = 1 << 14;
 const QUANTILES: usize = 20;
@@ -45,14 +46,14 @@ impl Summary {
         {
             group.iter().zip(parts).for_each(|(&column, part)| ranges[column].merge(part));
         }
-        let sample = features.rows().sample(SAMPLE_ROWS);
+        let sample = Sample::new(features, SAMPLE_ROWS);
         context.map(ranges.into_iter().enumerate(), |(column, range), _| {
             let present = features.len() as u64 - range.missing;
             let summary = Self { present, missing: range.missing, ..Self::default() };
             if let Some(counts) = features.level_counts(column) {
                 return Self { counts, ..summary };
             }
-            let (cuts, counts) = quantiles(&features.sorted_values(column, &sample));
+            let (cuts, counts) = quantiles(&sample.runs(column));
             let [min, max] = [range.min, range.max].map(|end| end.is_finite().then_some(end + 0.0));
             Self { min, max, infinite: range.infinite, cuts, counts, ..summary }
         })
@@ -67,15 +68,19 @@ impl Summary {
     }
 }
 
-fn quantiles(sorted: &[f64]) -> (Vec<f64>, Vec<u64>) {
-    let cuts = (1..QUANTILES).filter_map(|step| sorted.get(step * sorted.len() / QUANTILES));
-    let mut cuts: Vec<f64> = cuts.copied().filter(|cut| cut.is_finite()).collect();
-    cuts.dedup();
-    let ends = cuts.iter().map(|cut| sorted.partition_point(|value| value <= cut));
-    let counts = ends
-        .chain([sorted.len()])
-        .scan(0, |start, end| Some((end - std::mem::replace(start, end)) as u64));
-    let counts = counts.collect();
+fn quantiles(runs: &[Run]) -> (Vec<f64>, Vec<u64>) {
+    let total: usize = runs.iter().map(|run| run.1).sum();
+    let mut ranks = (1..QUANTILES).map(|step| step * total / QUANTILES).peekable();
+    let (mut cuts, mut counts, mut seen, mut counted) = (Vec::new(), Vec::new(), 0, 0);
+    for &(value, rows) in runs {
+        seen += rows;
+        let is_quantile = std::iter::from_fn(|| ranks.next_if(|&rank| rank < seen)).count() > 0;
+        if is_quantile && value.is_finite() {
+            cuts.push(value);
+            counts.push((seen - std::mem::replace(&mut counted, seen)) as u64);
+        }
+    }
+    counts.push((total - counted) as u64);
     (cuts, counts)
 }
 
@@ -96,13 +101,28 @@ impl Default for Range {
 impl Range {
     fn of_columns(features: &Features<'_>, columns: &[usize], rows: &Rows<'_>) -> Vec<Self> {
         let mut ranges = vec![Self::default(); columns.len()];
-        let mut buffer = [0.0; Features::CHUNK];
-        for chunk in rows.chunks(Features::CHUNK) {
-            for (&column, range) in columns.iter().zip(&mut ranges) {
-                features
-                    .read(column, &chunk, &mut buffer)
-                    .iter()
-                    .for_each(|&value| range.add(value));
+        let mut dense = Vec::new();
+        for (&column, range) in columns.iter().zip(&mut ranges) {
+            let Keeping::Sparse(_) = features.keeping(column) else {
+                dense.push((column, range));
+                continue;
+            };
+            let mut stored = 0;
+            features.visit_stored(column, rows, |_, value| {
+                range.add(value);
+                stored += 1;
+            });
+            if stored < rows.len() {
+                range.add(0.0);
+            }
+        }
+        if !dense.is_empty() {
+            let mut buffer = vec![0.0; features.chunk_rows(columns.iter().copied())];
+            for chunk in rows.chunks(buffer.len()) {
+                for (column, range) in &mut dense {
+                    let values = features.read(*column, &chunk, &mut buffer);
+                    values.iter().for_each(|&value| range.add(value));
+                }
             }
         }
         ranges

@@ -68,12 +68,11 @@ impl Ensemble {
     ) {
         let Workspace { bins, scores } = space;
         bins.resize(self.binning.columns.len(), BlockBins([0; _]));
-        let mut values = [0.0; Features::CHUNK];
-        for (piece, rows) in rows.chunks(Features::CHUNK).enumerate() {
+        let mut values = [0.0; 256];
+        for (piece, rows) in rows.chunks(256).enumerate() {
             for &column in &self.used {
                 let values = features.read(column, &rows, &mut values);
-                self.binning.columns[column]
-                    .bin_all(values, &mut bins[column].0[piece * Features::CHUNK..]);
+                self.binning.columns[column].bin_all(values, &mut bins[column].0[piece * 256..]);
             }
         }
         scores.clear();

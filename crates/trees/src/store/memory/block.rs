@@ -54,8 +54,10 @@ impl<'a> Block<'a> {
         }
         let training =
             (0..=u16::MAX).zip(is_training).filter_map(|(row, is)| is.then_some(row)).collect();
-        let scores: Vec<f64> =
-            base.iter().flat_map(|&score| std::iter::repeat_n(score, span.len())).collect();
+        let start = |(output, base): (usize, f64)| {
+            span.clone().map(move |row| base + truth.baseline.at(row, output))
+        };
+        let scores: Vec<f64> = base.iter().copied().enumerate().flat_map(start).collect();
         let (derivatives, words) = (vec![[0.0; 2]; scores.len()], vec![0; span.len()]);
         let (grown, carried) = Default::default();
         Self {

@@ -1,0 +1,162 @@
+//! Cells as positions in a list of labels.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use crate::numbers::Numbers;
+use crate::{Label, Rows, Value};
+
+const ROWS_PER_READ: usize = 1 << 14;
+
+/// For each row its position among some labels; any position beyond them is a missing cell.
+#[derive(Clone)]
+pub enum Codes {
+    /// In one array.
+    Memory(Vec<u32>),
+    /// As numbers that are one more, with 0 for [`Coded::MISSING`]. They may be on disk.
+    Paged(Arc<dyn Numbers>),
+}
+
+impl Codes {
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Memory(codes) => codes.len(),
+            Self::Paged(numbers) => numbers.rows(),
+        }
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The code of one row. For many, [`Self::visit`] is far quicker on disk.
+    pub fn at(&self, row: usize) -> u32 {
+        let mut found = Coded::MISSING;
+        self.visit(&Rows::Span(row..row + 1), |code| found = code);
+        found
+    }
+
+    /// Visits the code of each of `rows`, in order.
+    #[inline]
+    pub fn visit(&self, rows: &Rows<'_>, mut visit: impl FnMut(u32)) {
+        match (self, rows) {
+            (Self::Memory(codes), Rows::Span(span)) => {
+                codes[span.clone()].iter().copied().for_each(visit);
+            }
+            (Self::Memory(codes), Rows::List(list)) => {
+                list.iter().for_each(|&row| visit(codes[row]));
+            }
+            (Self::Paged(numbers), _) => {
+                let mut shifted = Vec::new();
+                for rows in rows.chunks(ROWS_PER_READ) {
+                    shifted.resize(rows.len(), 0.0);
+                    numbers.read(&rows, &mut shifted);
+                    shifted.iter().for_each(|&code| visit((code as u32).wrapping_sub(1)));
+                }
+            }
+        }
+    }
+}
+
+impl From<Vec<u32>> for Codes {
+    fn from(codes: Vec<u32>) -> Self {
+        Self::Memory(codes)
+    }
+}
+
+impl fmt::Debug for Codes {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Codes({} rows)", self.len())
+    }
+}
+
+/// How much a coded column's source says about its type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The source calls it categorical.
+    Declared,
+    /// Each cell has a type, so the text "nan" or "12" is text.
+    Typed,
+    /// Cells of a text file, which may spell numbers, dates or gaps.
+    File,
+}
+
+/// Cells stored as positions in a list of labels. The list may hold repeated and unused ones.
+#[derive(Clone, Debug)]
+pub struct Coded {
+    /// For each row its position in `labels`.
+    pub codes: Codes,
+    /// What the codes stand for.
+    pub labels: Vec<Label>,
+    /// Where the cells came from.
+    pub origin: Origin,
+}
+
+impl Coded {
+    /// The usual code of a missing cell.
+    pub const MISSING: u32 = u32::MAX;
+
+    /// Cells that are `codes` into `labels`.
+    pub fn new(codes: impl Into<Codes>, labels: Vec<Label>, origin: Origin) -> Self {
+        Self { codes: codes.into(), labels, origin }
+    }
+
+    /// Codes cells in the order in which they first appear.
+    pub fn from_values<'v>(values: impl Iterator<Item = Value<'v>>, origin: Origin) -> Self {
+        #[derive(Hash, PartialEq, Eq)]
+        enum Key<'v> {
+            Bool(bool),
+            Int(i64),
+            Float(u64),
+            Text(&'v str),
+        }
+        let (mut keys, mut labels) = (IndexSet::<_, RandomState>::default(), Vec::new());
+        let code = |value: Value<'v>| {
+            let (code, is_new) = keys.insert_full(match value {
+                Value::Bool(flag) => Key::Bool(flag),
+                Value::Int(whole) => Key::Int(whole),
+                Value::Float(number) if !number.is_nan() => Key::Float(number.to_bits()),
+                Value::Text(text) => Key::Text(text),
+                _ => return Self::MISSING,
+            });
+            if is_new {
+                labels.extend(value.label());
+            }
+            code as u32
+        };
+        let codes: Vec<u32> = values.map(code).collect();
+        Self::new(codes, labels, origin)
+    }
+
+    /// The cell of one row.
+    pub fn value(&self, row: usize) -> Value<'_> {
+        self.labels.get(self.codes.at(row) as usize).map_or(Value::Missing, Label::value)
+    }
+
+    /// The labels that occur in `rows`: each one's code, and how often it occurs.
+    pub fn used(&self, rows: &Rows<'_>) -> Vec<(usize, usize)> {
+        let mut counts = vec![0; self.labels.len()];
+        self.codes.visit(rows, |code| {
+            if let Some(count) = counts.get_mut(code as usize) {
+                *count += 1;
+            }
+        });
+        counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect()
+    }
+
+    /// The first of `rows` whose code is `wanted`, counted from 1 as in messages.
+    pub fn first_row(&self, rows: &Rows<'_>, wanted: impl Fn(usize) -> bool) -> usize {
+        let is_wanted = |code: usize| code < self.labels.len() && wanted(code);
+        let find = |rows: Rows<'_>| {
+            let mut codes = Vec::with_capacity(rows.len());
+            self.codes.visit(&rows, |code| codes.push(code as usize));
+            codes.into_iter().position(is_wanted).map(|position| rows.at(position) + 1)
+        };
+        rows.chunks(ROWS_PER_READ).find_map(find).unwrap_or(0)
+    }
+}

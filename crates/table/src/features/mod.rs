@@ -1,0 +1,140 @@
+mod labels;
+mod lookup;
+
+use std::borrow::Cow;
+
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Note, Result};
+
+use crate::encoder::FeatureEncoder;
+use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table};
+
+/// Some rows of a table, seen through a schema: what learners and predictors read.
+pub struct Features<'t> {
+    columns: Vec<Feature<'t>>,
+    rows: Rows<'t>,
+}
+
+enum Feature<'t> {
+    Numbers(&'t dyn Numbers),
+    Mapped { coded: Cow<'t, Coded>, number_of_code: Vec<f64>, levels: Option<usize> },
+}
+
+impl<'t> Features<'t> {
+    /// Finds the encoder's features in `table`, by name if it has names and else by position.
+    /// Unseen levels become gaps and are noted, or with `strict` refused.
+    pub fn new(
+        encoder: &Encoder,
+        table: &'t Table<'t>,
+        rows: Rows<'t>,
+        strict: bool,
+    ) -> Result<(Self, Vec<Note>)> {
+        Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, strict)
+    }
+
+    pub(crate) fn of_columns(
+        encoder: &Encoder,
+        columns: &[&'t Column<'t>],
+        rows: Rows<'t>,
+        strict: bool,
+    ) -> Result<(Self, Vec<Note>)> {
+        let mut notes = Vec::new();
+        let encode = |(encoder, column): (&FeatureEncoder, &&'t Column<'t>)| match (
+            encoder.role,
+            column.data(),
+        ) {
+            (Role::Numeric, Data::Numbers(numbers)) | (Role::Datetime, Data::Times(numbers)) => {
+                Ok(Feature::Numbers(numbers.as_ref()))
+            }
+            (Role::Numeric, Data::Times(_)) => Err(Error::data(format!(
+                "column {} holds times, but has the role numeric. Convert them to numbers",
+                quoted(&encoder.name)
+            ))),
+            _ => {
+                let coded = column.to_coded();
+                let number_of_code = labels::numbers(encoder, &coded, &rows, strict, &mut notes)?;
+                let levels = (encoder.role == Role::Categorical).then(|| encoder.levels.len());
+                Ok(Feature::Mapped { coded, number_of_code, levels })
+            }
+        };
+        let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
+        Ok((Self { columns, rows }, notes))
+    }
+
+    /// The rows, as numbered in the table.
+    pub fn rows(&self) -> &Rows<'t> {
+        &self.rows
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The number of features.
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Writes one feature's numbers at `rows` to the start of `buffer`, and returns that part.
+    pub fn read<'b>(&self, column: usize, rows: &Rows<'_>, buffer: &'b mut [f64]) -> &'b [f64] {
+        let out = &mut buffer[..rows.len()];
+        match &self.columns[column] {
+            Feature::Numbers(numbers) => numbers.read(rows, out),
+            Feature::Mapped { coded, number_of_code, .. } => {
+                let mut slots = out.iter_mut();
+                coded.codes.visit(rows, |code| {
+                    if let Some(slot) = slots.next() {
+                        *slot = *number_of_code.get(code as usize).unwrap_or(&f64::NAN);
+                    }
+                });
+            }
+        }
+        out
+    }
+
+    /// Where one feature's cells are.
+    pub fn keeping(&self, column: usize) -> Keeping {
+        match &self.columns[column] {
+            Feature::Numbers(numbers) => numbers.keeping(),
+            Feature::Mapped { coded, .. } => match &coded.codes {
+                Codes::Memory(_) => Keeping::Dense,
+                Codes::Paged(numbers) => numbers.keeping(),
+            },
+        }
+    }
+
+    /// Rows to read at a time from each of `columns`: in memory, few enough that those of a
+    /// row-major matrix stay in the cache; on disk, enough to be worth a call to the system.
+    pub fn chunk_rows(&self, mut columns: impl Iterator<Item = usize>) -> usize {
+        if columns.any(|column| self.keeping(column) == Keeping::Spilled) { 4096 } else { 256 }
+    }
+
+    /// Visits the position among `rows` and the value of each stored entry of a sparse feature.
+    pub fn visit_stored(&self, column: usize, rows: &Rows<'_>, mut visit: impl FnMut(usize, f64)) {
+        if let Feature::Numbers(numbers) = self.columns[column] {
+            numbers.visit_stored(rows.span(), &mut |row, value| {
+                rows.position(row).into_iter().for_each(|position| visit(position, value));
+            });
+        }
+    }
+
+    /// The rows of each level, if the feature is categorical.
+    pub(crate) fn level_counts(&self, column: usize) -> Option<Vec<u64>> {
+        let Feature::Mapped { coded, number_of_code, levels } = &self.columns[column] else {
+            return None;
+        };
+        let mut counts = vec![0; (*levels)?];
+        for (code, rows) in coded.used(&self.rows) {
+            if !number_of_code[code].is_nan() {
+                counts[number_of_code[code] as usize] += rows as u64;
+            }
+        }
+        Some(counts)
+    }
+}

@@ -1,0 +1,212 @@
+//! The cells of a numeric column, wherever and in whatever type they are kept.
+
+use std::ops::Range;
+
+use ndarray::{CowArray, Ix1};
+
+use crate::{Rows, Value};
+
+/// A type that a numeric column can hold without conversion: `bool` and the primitive numbers.
+pub trait Number: Copy + Default + Send + Sync + 'static + sealed::Sealed {
+    #[doc(hidden)]
+    fn value(self) -> Value<'static>;
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn float(self) -> f64 {
+        self.value().number().unwrap_or(f64::NAN)
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! number {
+    ($convert:expr; $($type:ty),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Number for $type {
+            #[inline(always)]
+            fn value(self) -> Value<'static> {
+                $convert(self)
+            }
+        }
+    )*};
+}
+number!(Value::from; bool, i64, f32, f64);
+number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u8, u16, u32);
+number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
+
+/// How numbers are kept, which decides the cheapest way through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeping {
+    /// In memory, a value for each row.
+    Dense,
+    /// In memory, so many values; the other rows are zero.
+    Sparse(usize),
+    /// On disk, where each read has a fixed cost.
+    Spilled,
+}
+
+/// Numbers of any type and stride, owned or borrowed.
+pub trait Numbers: Send + Sync {
+    /// The number of rows.
+    fn rows(&self) -> usize;
+
+    /// The cell of one row.
+    fn value(&self, row: usize) -> Value<'static>;
+
+    /// Fills `out` with the values at `rows`, and NaN for those that are missing.
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]);
+
+    /// Where the numbers are.
+    fn keeping(&self) -> Keeping {
+        Keeping::Dense
+    }
+
+    /// Visits the rows of `span` that may not be zero, in order.
+    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
+        span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
+    }
+
+    /// The first cell that is not missing, which tells the type of all.
+    fn first_value(&self) -> Option<Value<'static>> {
+        (0..self.rows()).map(|row| self.value(row)).find(|value| *value != Value::Missing)
+    }
+}
+
+/// A cell in which NaN is a gap.
+pub(crate) fn cell<T: Number>(number: T) -> Value<'static> {
+    match number.value() {
+        Value::Float(number) if number.is_nan() => Value::Missing,
+        value => value,
+    }
+}
+
+pub(crate) struct Strided<'a, T> {
+    pub values: CowArray<'a, T, Ix1>,
+    pub missing: Option<Vec<bool>>,
+}
+
+impl<T: Number> Numbers for Strided<'_, T> {
+    fn rows(&self) -> usize {
+        self.values.len()
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        let is_missing = self.missing.as_ref().is_some_and(|missing| missing[row]);
+        if is_missing { Value::Missing } else { cell(self.values[row]) }
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        let values = self.values.view();
+        let fill = |(slot, row): (&mut f64, usize)| *slot = values[row].float();
+        match (rows, values.as_slice()) {
+            (Rows::Span(span), Some(values)) => {
+                out.iter_mut().zip(&values[span.clone()]).for_each(|(slot, n)| *slot = n.float());
+            }
+            (Rows::Span(span), None) => out.iter_mut().zip(span.clone()).for_each(fill),
+            (Rows::List(list), _) => out.iter_mut().zip(list.iter().copied()).for_each(fill),
+        }
+        if let Some(missing) = &self.missing {
+            let gaps = out.iter_mut().zip(rows.iter()).filter(|(_, row)| missing[*row]);
+            gaps.for_each(|(slot, _)| *slot = f64::NAN);
+        }
+    }
+}
+
+/// So many rows with no value.
+pub(crate) struct Gaps(pub usize);
+
+impl Numbers for Gaps {
+    fn rows(&self) -> usize {
+        self.0
+    }
+
+    fn value(&self, _row: usize) -> Value<'static> {
+        Value::Missing
+    }
+
+    fn read(&self, _rows: &Rows<'_>, out: &mut [f64]) {
+        out.fill(f64::NAN);
+    }
+
+    fn first_value(&self) -> Option<Value<'static>> {
+        None
+    }
+}
+
+/// Runs of rows, one after the other.
+#[derive(Default)]
+pub(crate) struct Chunks {
+    ends: Vec<usize>,
+    chunks: Vec<Box<dyn Numbers>>,
+}
+
+impl Chunks {
+    pub fn push(&mut self, chunk: Box<dyn Numbers>) {
+        if chunk.rows() > 0 {
+            self.ends.push(self.rows() + chunk.rows());
+            self.chunks.push(chunk);
+        }
+    }
+
+    pub fn parts(&self) -> &[Box<dyn Numbers>] {
+        &self.chunks
+    }
+
+    pub fn append(&mut self, more: Self) {
+        more.chunks.into_iter().for_each(|chunk| self.push(chunk));
+    }
+
+    pub fn into_numbers(mut self) -> Box<dyn Numbers> {
+        if self.chunks.len() == 1 { self.chunks.remove(0) } else { Box::new(self) }
+    }
+
+    /// The chunk that holds `row`, and the rows that it covers.
+    fn find(&self, row: usize) -> (&dyn Numbers, Range<usize>) {
+        let number = self.ends.partition_point(|&end| end <= row);
+        let start = number.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (self.chunks[number].as_ref(), start..self.ends[number])
+    }
+}
+
+impl Numbers for Chunks {
+    fn rows(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        let (chunk, span) = self.find(row);
+        chunk.value(row - span.start)
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        let (mut done, mut own) = (0, Vec::new());
+        while done < rows.len() {
+            let (chunk, span) = self.find(rows.at(done));
+            let positions = done..rows.count_below(span.end);
+            let out = &mut out[positions.clone()];
+            done = positions.end;
+            match rows.slice(positions) {
+                Rows::Span(rows) => {
+                    chunk.read(&Rows::Span(rows.start - span.start..rows.end - span.start), out);
+                }
+                Rows::List(rows) => {
+                    own.clear();
+                    own.extend(rows.iter().map(|row| row - span.start));
+                    chunk.read(&Rows::List(&own), out);
+                }
+            }
+        }
+    }
+
+    fn keeping(&self) -> Keeping {
+        let is_spilled = self.chunks.first().is_some_and(|c| c.keeping() == Keeping::Spilled);
+        if is_spilled { Keeping::Spilled } else { Keeping::Dense }
+    }
+
+    fn first_value(&self) -> Option<Value<'static>> {
+        self.chunks.iter().find_map(|chunk| chunk.first_value())
+    }
+}

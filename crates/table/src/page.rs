@@ -1,0 +1,234 @@
+//! A run of numbers in the narrowest form that loses nothing, in memory or in the spill file.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tabmill_base::Result;
+
+use crate::numbers::{Chunks, Keeping, Numbers};
+use crate::storage::Spill;
+use crate::{Rows, Value};
+
+const MOST_PAGE_ROWS: usize = 1 << 16;
+/// From here on, floats skip some whole numbers.
+const EXACT_WHOLES: f64 = (1u64 << 53) as f64;
+
+/// The type of a column's cells. A later one can stand for an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Flag,
+    Whole,
+    Float,
+}
+
+/// How a value is written. Each integer type gives up one extreme value to mean a gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    U8,
+    I16,
+    I32,
+    I64,
+    F32,
+    F64,
+}
+
+enum Bytes {
+    Resident(Vec<u8>),
+    Spilled(Arc<Spill>, u64),
+}
+
+struct Page {
+    bytes: Bytes,
+    rows: u32,
+    kind: Kind,
+    form: Form,
+}
+
+/// Copies `parts`, which together are `numbers`, into pages: on disk if there is a `spill`.
+pub(crate) fn copy<'n>(
+    numbers: &dyn Numbers,
+    parts: impl Iterator<Item = &'n dyn Numbers>,
+    spill: Option<&Arc<Spill>>,
+) -> Result<Chunks> {
+    let kinds = parts.filter_map(Numbers::first_value).map(|value| match value {
+        Value::Bool(_) => Kind::Flag,
+        Value::Int(_) => Kind::Whole,
+        _ => Kind::Float,
+    });
+    let kind = kinds.max().unwrap_or(Kind::Flag);
+    let (mut pages, mut values) = (Chunks::default(), Vec::new());
+    for rows in Rows::Span(0..numbers.rows()).chunks(MOST_PAGE_ROWS) {
+        values.resize(rows.len(), 0.0);
+        numbers.read(&rows, &mut values);
+        let (form, bytes) = match large_wholes(numbers, &rows, &values, kind) {
+            Some(wholes) => (Form::I64, encode(&wholes, i64::to_le_bytes)),
+            None => narrowest(&values),
+        };
+        let bytes = match spill {
+            Some(spill) => Bytes::Spilled(Arc::clone(spill), spill.append(&bytes)?),
+            None => Bytes::Resident(bytes),
+        };
+        pages.push(Box::new(Page { bytes, rows: rows.len() as u32, kind, form }));
+    }
+    Ok(pages)
+}
+
+/// The exact cells, if they are whole numbers that floats would round.
+fn large_wholes(
+    numbers: &dyn Numbers,
+    rows: &Rows<'_>,
+    values: &[f64],
+    kind: Kind,
+) -> Option<Vec<i64>> {
+    if kind != Kind::Whole || !values.iter().any(|value| value.abs() >= EXACT_WHOLES) {
+        return None;
+    }
+    let whole = |row| match numbers.value(row) {
+        Value::Int(whole) => (whole != i64::MIN).then_some(whole),
+        other => (other == Value::Missing).then_some(i64::MIN),
+    };
+    rows.iter().map(whole).collect()
+}
+
+fn narrowest(values: &[f64]) -> (Form, Vec<u8>) {
+    let all = |fits: fn(f64) -> bool| values.iter().all(|&value| fits(value) || value.is_nan());
+    macro_rules! whole {
+        ($type:ty, $gap:expr, $form:expr) => {
+            if all(|value| f64::from(value as $type) == value && value as $type != $gap) {
+                let narrow = |value: f64| if value.is_nan() { $gap } else { value as $type };
+                return ($form, encode(values, |value| narrow(value).to_le_bytes()));
+            }
+        };
+    }
+    whole!(u8, u8::MAX, Form::U8);
+    whole!(i16, i16::MIN, Form::I16);
+    whole!(i32, i32::MIN, Form::I32);
+    if all(|value| f64::from(value as f32) == value) {
+        (Form::F32, encode(values, |value| (value as f32).to_le_bytes()))
+    } else {
+        (Form::F64, encode(values, f64::to_le_bytes))
+    }
+}
+
+fn encode<T: Copy, const N: usize>(values: &[T], bytes: impl Fn(T) -> [u8; N]) -> Vec<u8> {
+    values.iter().map(|&value| bytes(value)).collect::<Vec<_>>().into_flattened()
+}
+
+fn decode<const N: usize>(
+    bytes: &[u8],
+    rows: &Rows<'_>,
+    out: &mut [f64],
+    number: impl Fn([u8; N]) -> f64,
+) {
+    let cells = bytes.as_chunks::<N>().0;
+    match rows {
+        Rows::Span(_) => out.iter_mut().zip(cells).for_each(|(slot, &cell)| *slot = number(cell)),
+        Rows::List(list) => {
+            out.iter_mut().zip(*list).for_each(|(slot, row)| *slot = number(cells[row - list[0]]));
+        }
+    }
+}
+
+impl Page {
+    /// Lends the bytes from the first of `rows` to the last.
+    fn with_bytes<T>(&self, rows: &Rows<'_>, work: impl FnOnce(&[u8]) -> T) -> T {
+        thread_local! {
+            static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+        }
+        let width = match self.form {
+            Form::U8 => 1,
+            Form::I16 => 2,
+            Form::I32 | Form::F32 => 4,
+            Form::I64 | Form::F64 => 8,
+        };
+        let span = rows.span().start * width..rows.span().end * width;
+        match &self.bytes {
+            Bytes::Resident(bytes) => work(&bytes[span]),
+            Bytes::Spilled(spill, offset) => BUFFER.with_borrow_mut(|buffer| {
+                buffer.resize(buffer.len().max(span.len()), 0);
+                let bytes = &mut buffer[..span.len()];
+                // Only a failing disk refuses what it took, so callers do not carry a `Result`.
+                spill.read(offset + span.start as u64, bytes).unwrap_or_else(|e| e.unwind());
+                work(bytes)
+            }),
+        }
+    }
+}
+
+impl Numbers for Page {
+    fn rows(&self) -> usize {
+        self.rows as usize
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        let (rows, mut number) = (Rows::Span(row..row + 1), [0.0]);
+        self.read(&rows, &mut number);
+        match (self.kind, number[0]) {
+            (_, number) if number.is_nan() => Value::Missing,
+            _ if self.form == Form::I64 => Value::Int(
+                self.with_bytes(&rows, |bytes| i64::from_le_bytes(bytes.as_chunks().0[0])),
+            ),
+            (Kind::Flag, number) => Value::Bool(number != 0.0),
+            (Kind::Whole, number) if number.abs() < EXACT_WHOLES => Value::Int(number as i64),
+            (_, number) => Value::Float(number),
+        }
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        macro_rules! whole {
+            ($type:ty, $gap:expr) => {
+                |cell| match <$type>::from_le_bytes(cell) {
+                    whole if whole == $gap => f64::NAN,
+                    whole => whole as f64,
+                }
+            };
+        }
+        self.with_bytes(rows, |bytes| match self.form {
+            Form::U8 => decode(bytes, rows, out, whole!(u8, u8::MAX)),
+            Form::I16 => decode(bytes, rows, out, whole!(i16, i16::MIN)),
+            Form::I32 => decode(bytes, rows, out, whole!(i32, i32::MIN)),
+            Form::I64 => decode(bytes, rows, out, whole!(i64, i64::MIN)),
+            Form::F32 => decode(bytes, rows, out, |cell| f32::from_le_bytes(cell).into()),
+            Form::F64 => decode(bytes, rows, out, f64::from_le_bytes),
+        });
+    }
+
+    fn keeping(&self) -> Keeping {
+        if let Bytes::Spilled(..) = self.bytes { Keeping::Spilled } else { Keeping::Dense }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Column, Data, Storage};
+
+    #[test]
+    fn every_form_gives_back_the_cells_that_it_took() {
+        let gap = Value::Missing;
+        let columns: [(Form, [Value<'_>; 3]); 9] = [
+            (Form::U8, [true.into(), gap, false.into()]),
+            (Form::U8, [254.into(), gap, 0.into()]),
+            (Form::U8, [3.0.into(), gap, 0.0.into()]),
+            (Form::I16, [255.into(), gap, 0.into()]),
+            (Form::I32, [(-32_768).into(), gap, 1.into()]),
+            (Form::F32, [0.5.into(), gap, f64::INFINITY.into()]),
+            (Form::F64, [0.1.into(), gap, 1e300.into()]),
+            (Form::F64, [((1i64 << 40) + 1).into(), gap, 1.into()]),
+            (Form::F32, [i64::MAX.into(), gap, (-(1i64 << 53) - 1).into()]),
+        ];
+        for storage in [Storage::Memory, Storage::new(Some(1), None).unwrap()] {
+            for (form, cells) in columns {
+                let column = Column::values("c", cells);
+                let Data::Numbers(numbers) = column.data() else { panic!("{cells:?}") };
+                let (mut plain, mut paged) = ([0.0; 3], [0.0; 2]);
+                numbers.read(&Rows::Span(0..3), &mut plain);
+                assert_eq!(narrowest(&plain).0, form, "{cells:?}");
+                let pages = copy(&**numbers, [&**numbers].into_iter(), storage.spill()).unwrap();
+                assert_eq!([0, 1, 2].map(|row| pages.value(row)), cells);
+                pages.read(&Rows::List(&[1, 2]), &mut paged);
+                assert!(paged[0].is_nan() && paged[1] == plain[2]);
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The part that the options give to each column that they name.
+
+use std::collections::HashMap;
+
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Result};
+use tabmill_table::{Declared, Role};
+
+use crate::FitOptions;
+
+/// The columns that are not features because they have another use, each with that use.
+pub(crate) fn reserved(options: &FitOptions) -> impl Iterator<Item = (&String, &'static str)> {
+    [(&options.target, "as the target")]
+        .into_iter()
+        .chain(options.weight.iter().map(|name| (name, "as the weight")))
+        .chain(options.group.iter().map(|name| (name, "as the group")))
+        .chain(options.baseline.iter().map(|name| (name, "as a baseline")))
+}
+
+/// What the options say of the other columns, unless they contradict each other.
+pub(crate) fn declared(options: &FitOptions) -> Result<Declared> {
+    let conflict = |name: &str, one: &str, other: &str| {
+        let name = quoted(name);
+        Err(Error::parameter(format!("column {name} is given both {one} and {other}. Choose one")))
+    };
+    let mut roles = options.roles.clone();
+    for name in &options.drop {
+        if roles.insert(name.clone(), Role::Dropped).is_some_and(|role| role != Role::Dropped) {
+            return conflict(name, "to drop", "with a role");
+        }
+    }
+    for name in options.categories.keys() {
+        let role = roles.entry(name.clone()).or_insert(Role::Categorical);
+        if !matches!(role, Role::Categorical | Role::Dropped) {
+            return conflict(name, "with categories", &format!("with the role {role}"));
+        }
+    }
+    let mut uses = HashMap::new();
+    for (name, purpose) in reserved(options) {
+        let other = match roles.get(name) {
+            Some(Role::Dropped) => Some("to drop"),
+            Some(_) if *name == options.target => Some("with a role, which the task sets"),
+            Some(_) => Some("with a role"),
+            None if options.metadata.contains_key(name) => Some("with metadata for the schema"),
+            None => uses.insert(name, purpose),
+        };
+        if let Some(other) = other {
+            return conflict(name, purpose, other);
+        }
+    }
+    Ok(Declared {
+        roles,
+        categories: options.categories.clone(),
+        metadata: options.metadata.clone(),
+    })
+}
