@@ -164,6 +164,23 @@ impl<'a> Context<'a> {
         if stopped.into_inner() { Err(Error::interrupted()) } else { Ok(()) }
     }
 
+    /// [`Self::for_each`] for work that can fail. After a failure the other tasks are skipped.
+    pub fn try_for_each<T: Send>(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+        work: impl Fn(T, Worker) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let failure = OnceLock::new();
+        self.for_each(tasks, |task, worker| {
+            if failure.get().is_none()
+                && let Err(error) = work(task, worker)
+            {
+                failure.get_or_init(|| error);
+            }
+        })?;
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
     /// [`Self::for_each`], with the results in the order of the tasks.
     pub fn map<T: Send, U: Send>(
         &self,

@@ -4,7 +4,7 @@ use tabmill_base::{Context, Note, Result};
 use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{Stored, Target, Truth};
+use crate::{HeldOut, Stored, Target, Truth};
 
 /// Rows with their right answers.
 #[derive(Clone, Copy)]
@@ -30,16 +30,6 @@ pub struct Training<'a> {
     pub seed: u64,
     /// The memory budget, and where to put what exceeds it.
     pub storage: &'a Storage,
-}
-
-/// Raw scores of rows that the scoring model had not learned from.
-pub struct HeldOut {
-    /// The rows' right answers.
-    pub truth: Truth,
-    /// Their scores without the baseline, row after row.
-    pub scores: Vec<f64>,
-    /// How they were obtained, to complete "scored on ...".
-    pub method: String,
 }
 
 /// What a learner returns.

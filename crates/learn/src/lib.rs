@@ -1,6 +1,7 @@
 //! What all model families share: tasks, targets, losses, metrics, and the traits that they fill.
 
 mod baseline;
+mod held_out;
 mod hold_out;
 mod learner;
 mod loss;
@@ -12,8 +13,9 @@ mod task;
 mod truth;
 
 pub use baseline::Baseline;
+pub use held_out::HeldOut;
 pub use hold_out::hold_out;
-pub use learner::{Examples, Family, Fitted, HeldOut, Learner, Predictor, Training};
+pub use learner::{Examples, Family, Fitted, Learner, Predictor, Training};
 pub use loss::{Loss, Peaks};
 pub use metric::{Metric, most_probable};
 pub use stored::{Stored, Tensor};

@@ -11,14 +11,13 @@ use std::collections::BTreeSet;
 use tabmill_base::random::Stream;
 use tabmill_base::{Context, Result};
 
-use crate::histogram::{Histogram, Layout, Panel};
+use tabmill_table::bins::Layout;
+
+use crate::histogram::{Histogram, Panel};
 use crate::parameters::Growth;
 use crate::split::{Candidate, Limits, best_in_panel};
-use crate::store::{NodeId, NodeSplit, Request, RowStore};
+use crate::store::{Lookahead, NodeId, NodeSplit, Request, RowStore};
 use crate::tree::Split;
-
-/// Beyond this, a leaf's histogram is dropped and both of its children are summed from their rows.
-const HISTOGRAM_BUDGET_BYTES: usize = 1 << 30;
 
 /// The limits on a tree's form.
 #[derive(Clone, Copy, Debug)]
@@ -63,12 +62,18 @@ pub struct Grower<'a> {
     nodes: Vec<Node>,
     unused: Vec<Histogram>,
     histograms_kept: usize,
-    pub most_histograms: usize,
+    most_histograms: usize,
 }
 
 impl<'a> Grower<'a> {
-    pub fn new(shape: Shape, layout: &Layout, context: &'a Context<'a>) -> Self {
-        let most_histograms = HISTOGRAM_BUDGET_BYTES / (3 * size_of::<i64>() * layout.cells());
+    /// Histograms that exceed `histogram_bytes` are dropped, and summed again if they are needed.
+    pub fn new(
+        shape: Shape,
+        layout: &Layout,
+        histogram_bytes: usize,
+        context: &'a Context<'a>,
+    ) -> Self {
+        let most_histograms = histogram_bytes / (3 * size_of::<i64>() * layout.cells().max(1));
         let layout = layout.clone();
         Self {
             shape,
@@ -103,7 +108,9 @@ impl<'a> Grower<'a> {
             let root = Job { summed: (0, self.unused.pop().unwrap_or_default()), sibling: None };
             self.find_splits(store, vec![root], limits)?;
         }
-        let (mut splits, mut leaves, lookahead) = (Vec::new(), vec![0], store.lookahead());
+        let (mut splits, mut leaves) = (Vec::new(), vec![0]);
+        let Lookahead { leaves: lookahead, reach } = store.lookahead();
+        let lookahead = lookahead.min(self.most_histograms / 3).max(1);
         let mut queue: BTreeSet<Waiting> = self.waiting(0, 0).into_iter().collect();
         while leaves.len() < self.shape.most_leaves
             && let Some(&Waiting { leaf, node, .. }) = queue.first()
@@ -112,7 +119,8 @@ impl<'a> Grower<'a> {
             let (Some(left), Some(best)) = (self.nodes[node].left_child, self.nodes[node].best)
             else {
                 // Leaves far down the queue will mostly be overtaken by children of those above.
-                let likely = queue.iter().take(splits_left.div_ceil(4)).map(|waiting| waiting.node);
+                let likely =
+                    queue.iter().take(splits_left.div_ceil(reach)).map(|waiting| waiting.node);
                 let batch: Vec<_> = likely
                     .filter(|&n| self.nodes[n].left_child.is_none())
                     .take(lookahead)
@@ -254,7 +262,7 @@ impl<'a> Grower<'a> {
             )
         })?;
         for (node, candidate) in found.into_iter().flatten().flatten() {
-            if self.nodes[node].best.is_none_or(|best| candidate.gain > best.gain) {
+            if self.nodes[node].best.is_none_or(|best| candidate.beats(&best)) {
                 self.nodes[node].best = Some(candidate);
             }
         }
@@ -273,7 +281,7 @@ impl<'a> Grower<'a> {
 
     /// The columns that a node may split on, or `None` for all.
     fn sample_columns(&self, node: NodeId) -> Option<Vec<bool>> {
-        let columns = self.layout.columns();
+        let columns = self.layout.features;
         let mut wanted = (columns as f64 * self.shape.column_share).ceil();
         let draws = self.nodes[node].draws.branch(2);
         let choose = |column: usize| {

@@ -2,60 +2,14 @@
 
 use std::ops::Range;
 
-use tabmill_table::bins::{Binning, ColumnBins, PANEL_COLUMNS};
+use tabmill_table::bins::{LANES, PanelLayout};
 
 use crate::sums::{MOST_PACKED_ROWS, Sums};
-
-/// A column's cells are padded to a multiple of this, so that vector loops have no remainder.
-pub const LANES: usize = 8;
-
-/// Where one column lies in its panel's cells.
-#[derive(Clone, Debug)]
-pub struct ColumnLayout {
-    /// Its number among all features.
-    pub column: usize,
-    pub cells: Range<usize>,
-    pub is_categorical: bool,
-}
-
-/// The shape of every histogram of one table: its columns, panel by panel.
-#[derive(Clone, Debug)]
-pub struct Layout {
-    pub panels: Vec<Vec<ColumnLayout>>,
-}
-
-impl Layout {
-    pub fn new(binning: &Binning) -> Self {
-        let panel = |(panel, columns): (usize, &[ColumnBins])| {
-            let mut end = 0;
-            let place = |(offset, bins): (usize, &ColumnBins)| {
-                let cells = end..end + bins.count().next_multiple_of(LANES);
-                end = cells.end;
-                let is_categorical = matches!(bins, ColumnBins::Levels(_));
-                ColumnLayout { column: panel * PANEL_COLUMNS + offset, cells, is_categorical }
-            };
-            columns.iter().enumerate().map(place).collect()
-        };
-        Self { panels: binning.columns.chunks(PANEL_COLUMNS).enumerate().map(panel).collect() }
-    }
-
-    pub fn columns(&self) -> usize {
-        self.panels.iter().map(Vec::len).sum()
-    }
-
-    pub fn cells(&self) -> usize {
-        self.panels.iter().map(|panel| cells_of(panel)).sum()
-    }
-}
-
-pub fn cells_of(panel: &[ColumnLayout]) -> usize {
-    panel.last().map_or(0, |column| column.cells.end)
-}
 
 /// One [`Panel`] for each panel of the layout.
 pub type Histogram = Vec<Panel>;
 
-/// The cells of up to 64 columns.
+/// The cells of the columns that are stored together.
 ///
 /// Most nodes are small enough to keep each cell as one packed word, which makes every later step
 /// a third as dear. A wide panel has three planes instead: gradients, hessians and rows.
@@ -65,7 +19,7 @@ pub struct Panel {
     pub is_wide: bool,
 }
 
-/// One column's cells, in either form.
+/// Some cells, in either form.
 #[derive(Clone, Copy)]
 pub enum Cells<'a> {
     Packed(&'a [i64]),
@@ -88,6 +42,14 @@ impl Cells<'_> {
     }
 
     #[inline(always)]
+    pub fn rows_at(self, bin: usize) -> i64 {
+        match self {
+            Self::Packed(words) => Sums::unpack(words[bin]).rows,
+            Self::Wide([_, _, rows]) => rows[bin],
+        }
+    }
+
+    #[inline(always)]
     pub fn last(self) -> Sums {
         self.at(self.len() - 1)
     }
@@ -95,9 +57,8 @@ impl Cells<'_> {
 
 impl Panel {
     #[inline(always)]
-    pub fn column(&self, column: &ColumnLayout) -> Cells<'_> {
-        let plane =
-            |index: usize| &self.words[index * (self.words.len() / 3)..][column.cells.clone()];
+    pub fn cells(&self, span: Range<usize>) -> Cells<'_> {
+        let plane = |index: usize| &self.words[index * (self.words.len() / 3)..][span.clone()];
         if self.is_wide {
             Cells::Wide([plane(0), plane(1), plane(2)])
         } else {
@@ -137,10 +98,11 @@ impl Panel {
         }
     }
 
-    /// Makes each cell the sum of its bin and all lower ones, which is what a split needs.
+    /// Makes each dense cell the sum of its bin and all lower ones, which is what a split needs.
     #[inline(always)]
-    pub fn cumulate(&mut self, columns: &[ColumnLayout]) {
-        for plane in self.words.chunks_exact_mut(cells_of(columns)) {
+    pub fn cumulate(&mut self, layout: &PanelLayout) {
+        let PanelLayout::Dense(columns) = layout else { return };
+        for plane in self.words.chunks_exact_mut(layout.cells()) {
             for column in columns {
                 let mut total = 0;
                 for word in

@@ -6,14 +6,14 @@ use tabmill_base::{Context, Note, OrderFreeSum, Progress, Result};
 use tabmill_learn::parameters::{self, Settings, json};
 use tabmill_learn::{Fitted, HeldOut, Learner, Loss, Predictor, Training, Truth, hold_out};
 use tabmill_table::Rows;
-use tabmill_table::bins::{BinMatrix, Binning};
+use tabmill_table::bins::{BinMatrix, Binning, Layout};
 
-use crate::boosting::{Recipe, boost};
+use crate::boosting::{Boosted, Recipe, boost};
+use crate::budget::Budget;
 use crate::grower::Shape;
-use crate::histogram::Layout;
 use crate::parameters::{BoostParameters, Growth};
 use crate::predict::Ensemble;
-use crate::store::{MemoryStore, Part};
+use crate::store::{LocalStore, Part};
 use crate::tree::MOST_LEAVES;
 
 const HELD_OUT_SHARE: f64 = 0.2;
@@ -31,7 +31,13 @@ impl Booster {
     }
 
     /// Fills in what was left to the data. Only the number of rows is looked at.
-    fn recipe(&self, training: Training<'_>, stops_early: bool, weights: Weights) -> Recipe {
+    fn recipe(
+        &self,
+        training: Training<'_>,
+        stops_early: bool,
+        weights: Weights,
+        histogram_bytes: usize,
+    ) -> Recipe {
         let (given, truth) = (&self.0, training.examples.truth);
         let rows = truth.targets.len();
         let is_leafwise = given.growth == Growth::Leafwise;
@@ -58,6 +64,7 @@ impl Booster {
             row_share: given.subsample,
             patience: stops_early.then_some(given.n_iter_no_change),
             seed: training.seed,
+            histogram_bytes,
         }
     }
 
@@ -83,7 +90,6 @@ impl Learner for Booster {
         context.report(Progress::Stage("binning"));
         let (binning, mut notes) =
             Binning::fit(training.schema, examples.features, self.0.max_bins, context)?;
-        let bins = BinMatrix::new(&binning, examples.features, context)?;
 
         let share = HELD_OUT_SHARE.min(MOST_HELD_OUT_ROWS / rows as f64);
         let mut held = Vec::new();
@@ -97,22 +103,27 @@ impl Learner for Booster {
         }
         let stops_early = self.0.early_stopping && (valid.is_some() || !held.is_empty());
         let weights = Weights::of(truth);
-        let recipe = self.recipe(training, stops_early, weights);
-        let layout = Layout::new(&binning);
+        let budget = Budget::new(training, context.threads());
+        let recipe = self.recipe(training, stops_early, weights, budget.histogram_bytes);
+        let layout = Layout::new(&binning, training.schema, examples.features, recipe.fewest_rows);
+        let bins =
+            BinMatrix::new(&binning, &layout, examples.features, true, budget.bins, context)?;
+        notes.extend(budget.notes(&bins));
         let run = |recipe: Recipe, parts: &[Part<'_>], stage: &str| {
             let mut is_held = parts[0].held_out.iter().copied().peekable();
             let learned = (0..rows).filter(move |row| is_held.next_if_eq(row).is_none());
             let base = recipe.loss.base_scores(truth, learned);
-            let mut store =
-                MemoryStore::new(parts, &layout, recipe.loss, &base, weights.unit, context)?;
-            boost(recipe, &mut store, stage, context)
-                .map(|trees| Ensemble::new(binning.clone(), base, trees))
+            let mut store = LocalStore::new(parts, recipe.loss, &base, weights.unit, context)?;
+            let Boosted { trees, was_cut_short } = boost(recipe, &mut store, stage, context)?;
+            Result::<_>::Ok((Ensemble::new(binning.clone(), base, trees), was_cut_short))
         };
 
         let own = Part { bins: &bins, truth, held_out: &held };
-        let mut ensemble = match valid.filter(|_| stops_early) {
+        let (mut ensemble, was_cut_short) = match valid.filter(|_| stops_early) {
             Some(valid) => {
-                let bins = BinMatrix::new(&binning, valid.features, context)?;
+                let (layout, room) =
+                    (layout.for_table(&binning, valid.features), budget.after(&bins));
+                let bins = BinMatrix::new(&binning, &layout, valid.features, false, room, context)?;
                 let all: Vec<usize> = (0..valid.features.len()).collect();
                 run(
                     recipe,
@@ -122,7 +133,7 @@ impl Learner for Booster {
             }
             None => run(recipe, &[own], "boosting")?,
         };
-        if stops_early && ensemble.rounds() == recipe.rounds && self.0.n_estimators.is_none() {
+        if was_cut_short && self.0.n_estimators.is_none() {
             let message = format!(
                 "the held-out loss was still falling after {}. Raise n_estimators or learning_rate",
                 count(recipe.rounds, "round")
@@ -147,11 +158,12 @@ impl Learner for Booster {
                 let rounds =
                     ((ensemble.rounds() as f64 * (1.0 + share / 2.0)) as usize).min(recipe.rounds);
                 let again = Recipe { rounds, patience: None, ..recipe };
-                ensemble = run(again, &[Part { held_out: &[], ..own }], "refitting on all rows")?;
+                ensemble = run(again, &[Part { held_out: &[], ..own }], "refitting on all rows")?.0;
                 method += "; the model was then refitted on all rows";
             }
             held_out = Some(HeldOut { truth: truth.select(&held), scores, method });
         }
+        notes.extend(held_out.as_ref().and_then(|held| held.doubt(training.target)));
         if ensemble.is_constant() {
             let message = "no split helped, so every row gets the same prediction. If the table is \
                            small, lower min_samples_leaf";

@@ -4,6 +4,7 @@
 //! tree from the histograms that a [row store](store) gives it. [`predict`] needs none of these.
 
 mod boosting;
+mod budget;
 mod grower;
 mod histogram;
 mod learner;

@@ -4,15 +4,14 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Silent, Simd};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training};
-use tabmill_table::bins::{BinMatrix, Binning};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
 use tabmill_table::{Column, Declared, Rows, Schema, Storage, Value};
 
 use crate::BOOST;
 use crate::grower::{Grower, Shape};
-use crate::histogram::Layout;
 use crate::parameters::Growth;
 use crate::split::Limits;
-use crate::store::{MemoryStore, Part, RowStore, TreeStart};
+use crate::store::{LocalStore, Part, RowStore, TreeStart};
 use crate::sums::Scale;
 
 struct Sample {
@@ -256,25 +255,27 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
         &context,
         |Training { schema, target, examples, .. }| {
             let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
-            let (bins, layout) = (
-                BinMatrix::new(&binning, examples.features, &context).unwrap(),
-                Layout::new(&binning),
-            );
+            let layout = Layout::new(&binning, schema, examples.features, 20);
+            let room = Room { bytes: 0, spill: None };
+            let bins =
+                BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
             let (part, loss) = (
                 Part { bins: &bins, truth: examples.truth, held_out: &[] },
                 Loss::of(target, examples.truth),
             );
-            let mut store =
-                MemoryStore::new(&[part], &layout, loss, &[0.0], 1.0, &context).unwrap();
+            let mut store = LocalStore::new(&[part], loss, &[0.0], 1.0, &context).unwrap();
             let (scale, draws) =
                 (Scale::new(store.begin_round().unwrap()[0]), Stream::new(0, Purpose::Rounding));
-            let trees = [usize::MAX, 2, 0].map(|most_histograms| {
+            let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
                 let rows = store
                     .begin_tree(TreeStart { output: 0, scale, noise: draws, sample: None })
                     .unwrap();
-                let mut grower =
-                    Grower::new(Shape { most_leaves: 50, ..LEAFWISE }, &layout, &context);
-                grower.most_histograms = most_histograms;
+                let mut grower = Grower::new(
+                    Shape { most_leaves: 50, ..LEAFWISE },
+                    &layout,
+                    histogram_bytes,
+                    &context,
+                );
                 grower
                     .grow(&mut store, rows, Limits { fewest_rows: 20, penalty: 1.0 }, draws)
                     .unwrap()

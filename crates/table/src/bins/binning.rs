@@ -5,7 +5,7 @@ use tabmill_base::{Context, Note, Result};
 
 use super::{Edges, edges};
 use crate::sample::Sample;
-use crate::{Features, Role, Schema};
+use crate::{Features, Role, Schema, Summary};
 
 /// The bin of a gap, and of a level that training did not have.
 pub const MISSING_BIN: u8 = 0;
@@ -14,7 +14,7 @@ pub const MOST_BINS: usize = 255;
 const SAMPLE_ROWS: usize = 1 << 17;
 
 /// The rule that bins one column.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum ColumnBins {
     /// Rising edges. A value's bin is one more than the number of edges below it.
     Edges(Edges),
@@ -52,7 +52,7 @@ impl ColumnBins {
 }
 
 /// The rules that bin every feature.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Binning {
     /// One rule for each feature.
     pub columns: Vec<ColumnBins>,
@@ -67,8 +67,9 @@ impl Binning {
         context: &Context<'_>,
     ) -> Result<(Self, Vec<Note>)> {
         let sample = Sample::new(features, SAMPLE_ROWS);
+        let unknown = Summary::default();
         let columns = context.map(schema.features().enumerate(), |(index, column), _| {
-            let summary = column.summary.clone().unwrap_or_default();
+            let summary = column.summary.as_ref().unwrap_or(&unknown);
             if column.role == Role::Categorical {
                 return ColumnBins::Levels(bins_of_levels(&summary.counts));
             }

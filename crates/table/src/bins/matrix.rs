@@ -1,90 +1,301 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use memmap2::MmapMut;
-use tabmill_base::{Context, Error, ErrorKind, Result};
+use tabmill_base::memory::refused;
+use tabmill_base::{Context, PerWorker, Result};
 
-use super::Binning;
-use crate::Features;
+use super::{Binning, DenseColumn, Layout, PanelLayout, SparseTile};
+use crate::{Features, Rows, Spill};
 
-/// Columns in a panel: one row of a full panel is one cache line.
-pub const PANEL_COLUMNS: usize = 64;
 /// Rows in a block at most, so that 16 bits number them.
 pub const MOST_BLOCK_ROWS: usize = 1 << 16;
 const FEWEST_BLOCK_ROWS: usize = 8192;
 
+/// Where a matrix may keep its dense bins.
+#[derive(Clone, Copy)]
+pub struct Room<'a> {
+    /// The bytes that may stay in memory.
+    pub bytes: usize,
+    /// The file for the rest. Without one, all stay.
+    pub spill: Option<&'a Arc<Spill>>,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Resident(usize),
+    Spilled(u64),
+}
+
+/// One panel in one block.
+enum Tile {
+    Dense { by_column: Place, by_row: Option<Place> },
+    Sparse(SparseTile),
+}
+
+/// One panel's bins in one block, row after row.
+#[derive(Clone, Copy)]
+pub enum RowBins<'a> {
+    /// A byte for each column.
+    Dense(&'a [u8]),
+    /// The stored entries.
+    Sparse(&'a SparseTile),
+}
+
 /// The bins of a table, cut into blocks of rows and panels of columns.
 ///
 /// Each block of each panel is stored twice: by column, to partition rows on one feature, and by
-/// row, to add a scattered row to the histograms of all features.
+/// row, to add a scattered row to the histograms of all features. Under a budget the copies by row
+/// have first claim on memory, because they are read whole.
 pub struct BinMatrix {
-    bytes: MmapMut,
+    layout: Layout,
+    /// For each feature that has one, its panel and its place there.
+    homes: Vec<(u32, u32)>,
+    /// Block after block, one for each panel.
+    tiles: Vec<Tile>,
+    resident: MmapMut,
+    spill: Option<Arc<Spill>>,
+    spilled_bytes: usize,
     rows: usize,
-    width: usize,
     block_rows: usize,
 }
 
 impl BinMatrix {
-    /// Bins all rows of `features`.
-    pub fn new(binning: &Binning, features: &Features<'_>, context: &Context<'_>) -> Result<Self> {
-        let (rows, width) = (features.len(), features.width());
+    /// Bins all rows of `features`. Unless they are to be `summed`, they are kept only by column.
+    pub fn new(
+        binning: &Binning,
+        layout: &Layout,
+        features: &Features<'_>,
+        is_summed: bool,
+        room: Room<'_>,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let rows = features.len();
         let blocks = rows.div_ceil(MOST_BLOCK_ROWS).max(1).next_multiple_of(context.threads());
         let block_rows =
             rows.div_ceil(blocks).next_multiple_of(64).max(FEWEST_BLOCK_ROWS.min(rows)).max(1);
-        let block_bytes = 2 * width * block_rows;
-        let mut bytes = allocate(rows.div_ceil(block_rows) * block_bytes)?;
-
-        let blocks = bytes.chunks_mut(block_bytes.max(1)).zip(features.rows().chunks(block_rows));
-        let tasks = blocks.flat_map(|(block, rows)| {
-            let panels = block.chunks_mut(2 * PANEL_COLUMNS * block_rows).enumerate();
-            panels.map(move |(panel, bytes)| (bytes, panel * PANEL_COLUMNS, rows.clone()))
+        let jobs: Vec<(Rows<'_>, &PanelLayout)> = (features.rows().chunks(block_rows))
+            .flat_map(|rows| layout.panels.iter().map(move |panel| (rows.clone(), panel)))
+            .collect();
+        let sizes = jobs.iter().map(|(rows, panel)| match panel {
+            PanelLayout::Dense(columns) => rows.len() * columns.len(),
+            PanelLayout::Sparse(_) => 0,
         });
-        context.for_each(tasks, |(bytes, first_column, rows), _| {
-            let (by_column, by_row) = bytes.split_at_mut(bytes.len() / 2);
-            let stride = by_row.len() / block_rows;
-            let mut values = [0.0; 256];
-            let pieces = rows.chunks(256).zip(by_row.chunks_mut(256 * stride));
-            for (piece, (rows, by_row)) in pieces.enumerate() {
-                for (offset, column) in by_column.chunks_mut(block_rows).enumerate() {
-                    let values = features.read(first_column + offset, &rows, &mut values);
-                    let bins = &mut column[piece * 256..][..values.len()];
-                    binning.columns[first_column + offset].bin_all(values, bins);
-                    by_row
-                        .chunks_exact_mut(stride)
-                        .zip(bins)
-                        .for_each(|(row, bin)| row[offset] = *bin);
+        let mut allotment =
+            Allotment { limit: room.spill.map(|_| room.bytes), ..Default::default() };
+        let by_row: Vec<_> =
+            sizes.clone().map(|size| allotment.claim(size * usize::from(is_summed))).collect();
+        let by_column: Vec<_> = sizes.map(|size| allotment.claim(size)).collect();
+
+        let mut resident = allocate(allotment.resident)?;
+        let mut unclaimed = &mut resident[..];
+        let mut lend = |claims: Vec<Option<Range<usize>>>| -> Vec<Option<(usize, &mut [u8])>> {
+            let mut lend = |span: Range<usize>| {
+                let own = unclaimed.split_off_mut(..span.len().next_multiple_of(ALIGNMENT))?;
+                Some((span.start, &mut own[..span.len()]))
+            };
+            claims.into_iter().map(|claim| claim.and_then(&mut lend)).collect()
+        };
+        let tasks = jobs.iter().zip(lend(by_row)).zip(lend(by_column));
+        let scratch = PerWorker::<[Vec<u8>; 2]>::new(context);
+        let tiles = context.map(tasks, |(((rows, panel), by_row), by_column), worker| {
+            let columns = match panel {
+                PanelLayout::Dense(columns) => columns,
+                PanelLayout::Sparse(columns) => {
+                    let tile = SparseTile::new(binning, columns, features, rows, is_summed);
+                    return Ok(Tile::Sparse(tile));
                 }
-            }
+            };
+            let (size, [first, second]) = (rows.len() * columns.len(), &mut *scratch.get(worker));
+            let by_column = Draft::new(by_column, first, size);
+            let by_row = Draft::new(by_row, second, size);
+            bin_dense(binning, columns, features, rows, by_column.bytes, by_row.bytes);
+            let by_row = is_summed.then(|| by_row.settle(room)).transpose()?;
+            Ok(Tile::Dense { by_column: by_column.settle(room)?, by_row })
         })?;
-        Ok(Self { bytes, rows, width, block_rows })
+        Ok(Self {
+            homes: homes(layout),
+            layout: layout.clone(),
+            tiles: tiles.into_iter().collect::<Result<_>>()?,
+            resident,
+            spill: room.spill.cloned(),
+            spilled_bytes: allotment.spilled,
+            rows,
+            block_rows,
+        })
+    }
+
+    /// How its columns are arranged.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The bytes of dense bins that are in memory, and on disk.
+    pub fn bytes(&self) -> [usize; 2] {
+        [self.resident.len(), self.spilled_bytes]
+    }
+
+    /// Whether some histograms need a read from disk.
+    pub fn sums_from_disk(&self) -> bool {
+        let is_spilled =
+            |tile| matches!(tile, &Tile::Dense { by_row: Some(Place::Spilled(_)), .. });
+        self.spilled_bytes > 0 && self.tiles.iter().any(is_spilled)
     }
 
     /// The rows of each block.
     pub fn blocks(&self) -> impl Iterator<Item = Range<usize>> + '_ {
-        let span = |start: usize| start..self.rows.min(start + self.block_rows);
-        (0..self.rows).step_by(self.block_rows).map(span)
+        (0..self.rows.div_ceil(self.block_rows)).map(|block| self.span(block))
     }
 
-    /// One column's bins in one block.
-    pub fn column(&self, block: usize, column: usize) -> &[u8] {
-        let place = 2 * (column - column % PANEL_COLUMNS) + column % PANEL_COLUMNS;
-        &self.bytes[(2 * self.width * block + place) * self.block_rows..][..self.block_rows]
+    fn span(&self, block: usize) -> Range<usize> {
+        block * self.block_rows..self.rows.min((block + 1) * self.block_rows)
     }
 
-    /// One panel's bins in one block, row after row.
-    pub fn panel(&self, block: usize, panel: usize) -> &[u8] {
-        let first = panel * PANEL_COLUMNS;
-        let stride = (self.width - first).min(PANEL_COLUMNS);
-        let start = (2 * (self.width * block + first) + stride) * self.block_rows;
-        &self.bytes[start..][..stride * self.block_rows]
+    /// One column's bins in one block. They go through `buffer` unless they lie ready in memory.
+    pub fn column<'s>(
+        &'s self,
+        block: usize,
+        column: usize,
+        buffer: &'s mut Vec<u8>,
+    ) -> Result<&'s [u8]> {
+        let (panel, offset) = (self.homes[column].0 as usize, self.homes[column].1 as usize);
+        let rows = self.span(block).len();
+        match (&self.tiles[block * self.layout.panels.len() + panel], &self.layout.panels[panel]) {
+            (Tile::Sparse(tile), PanelLayout::Sparse(columns)) => {
+                let bins = front(buffer, rows);
+                tile.spread(offset, columns[offset].zero_bin, bins);
+                Ok(bins)
+            }
+            (Tile::Dense { by_column, .. }, _) => {
+                self.fetch(*by_column, offset * rows..(offset + 1) * rows, buffer)
+            }
+            (Tile::Sparse(_), PanelLayout::Dense(_)) => {
+                unreachable!("a tile is of its panel's kind")
+            }
+        }
+    }
+
+    /// One panel's bins in one block of a matrix that is summed, through `buffer` if on disk.
+    pub fn panel<'s>(
+        &'s self,
+        block: usize,
+        panel: usize,
+        buffer: &'s mut Vec<u8>,
+    ) -> Result<RowBins<'s>> {
+        match (&self.tiles[block * self.layout.panels.len() + panel], &self.layout.panels[panel]) {
+            (Tile::Sparse(tile), _) => Ok(RowBins::Sparse(tile)),
+            (Tile::Dense { by_row: Some(place), .. }, PanelLayout::Dense(columns)) => self
+                .fetch(*place, 0..self.span(block).len() * columns.len(), buffer)
+                .map(RowBins::Dense),
+            _ => unreachable!("only rows that are learned from are summed"),
+        }
+    }
+
+    fn fetch<'s>(
+        &'s self,
+        place: Place,
+        span: Range<usize>,
+        buffer: &'s mut Vec<u8>,
+    ) -> Result<&'s [u8]> {
+        match (place, &self.spill) {
+            (Place::Resident(start), _) => Ok(&self.resident[start..][span]),
+            (Place::Spilled(offset), Some(spill)) => {
+                let bins = front(buffer, span.len());
+                spill.read(offset + span.start as u64, bins).map(|()| &*bins)
+            }
+            (Place::Spilled(_), None) => unreachable!("nothing is spilled without a file"),
+        }
     }
 }
 
+/// Tiles start on a cache line, so that a row of a full panel lies in one.
+const ALIGNMENT: usize = 64;
+
+/// Shares out the room in memory, first come first served.
+#[derive(Default)]
+struct Allotment {
+    limit: Option<usize>,
+    resident: usize,
+    spilled: usize,
+}
+
+impl Allotment {
+    fn claim(&mut self, size: usize) -> Option<Range<usize>> {
+        let start = self.resident;
+        if size > 0 && self.limit.is_some_and(|limit| start + size > limit) {
+            self.spilled += size;
+            return None;
+        }
+        self.resident += size.next_multiple_of(ALIGNMENT);
+        Some(start..start + size)
+    }
+}
+
+/// A tile being filled: in its place in memory, or in scratch space on its way to disk.
+struct Draft<'a> {
+    start: Option<usize>,
+    bytes: &'a mut [u8],
+}
+
+impl<'a> Draft<'a> {
+    fn new(claimed: Option<(usize, &'a mut [u8])>, scratch: &'a mut Vec<u8>, size: usize) -> Self {
+        match claimed {
+            Some((start, bytes)) => Self { start: Some(start), bytes },
+            None => Self { start: None, bytes: front(scratch, size) },
+        }
+    }
+
+    fn settle(self, room: Room<'_>) -> Result<Place> {
+        match (self.start, room.spill) {
+            (None, Some(spill)) => spill.append(self.bytes).map(Place::Spilled),
+            (start, _) => Ok(Place::Resident(start.unwrap_or(0))),
+        }
+    }
+}
+
+/// Fills both copies of a dense tile. `by_row` may be empty.
+fn bin_dense(
+    binning: &Binning,
+    columns: &[DenseColumn],
+    features: &Features<'_>,
+    rows: &Rows<'_>,
+    by_column: &mut [u8],
+    by_row: &mut [u8],
+) {
+    /// Rows whose copy by row stays in the first-level cache while each column is written to it.
+    const RUN: usize = 256;
+    let mut values = vec![0.0; features.chunk_rows(columns.iter().map(|own| own.column))];
+    for (start, piece) in (0..).step_by(values.len()).zip(rows.chunks(values.len())) {
+        for (own, bins) in columns.iter().zip(by_column.chunks_mut(rows.len())) {
+            let values = features.read(own.column, &piece, &mut values);
+            binning.columns[own.column].bin_all(values, &mut bins[start..][..piece.len()]);
+        }
+        let piece = start * columns.len()..(start + piece.len()) * columns.len();
+        let runs = by_row.get_mut(piece).unwrap_or_default().chunks_mut(RUN * columns.len());
+        for (start, run) in (start..).step_by(RUN).zip(runs) {
+            for (offset, bins) in by_column.chunks(rows.len()).enumerate() {
+                let cells = run.chunks_exact_mut(columns.len()).zip(&bins[start..]);
+                cells.for_each(|(row, &bin)| row[offset] = bin);
+            }
+        }
+    }
+}
+
+fn homes(layout: &Layout) -> Vec<(u32, u32)> {
+    let mut homes = vec![(u32::MAX, 0); layout.features];
+    for (panel, number) in layout.panels.iter().zip(0..) {
+        panel.columns().into_iter().zip(0..).for_each(|(column, at)| homes[column] = (number, at));
+    }
+    homes
+}
+
+fn front(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
+    buffer.resize(buffer.len().max(length), 0);
+    &mut buffer[..length]
+}
+
 fn allocate(length: usize) -> Result<MmapMut> {
-    let bytes = MmapMut::map_anon(length).map_err(|error| {
-        let megabytes = length >> 20;
-        let cure = "Use fewer rows or columns";
-        Error::new(ErrorKind::System, format!("no {megabytes} MB for the bins: {error}. {cure}"))
-    })?;
+    let bytes = MmapMut::map_anon(length).map_err(|_| refused(length, "the bins"))?;
     // Scattered rows miss the address cache on small pages. A refusal only costs time.
     #[cfg(target_os = "linux")]
     let _ = bytes.advise(memmap2::Advice::HugePage);

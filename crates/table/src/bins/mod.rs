@@ -2,9 +2,15 @@
 
 mod binning;
 mod edges;
+mod layout;
 mod matrix;
 mod search;
+mod sparse;
 
 pub use binning::{Binning, ColumnBins, MISSING_BIN, MOST_BINS};
-pub use matrix::{BinMatrix, MOST_BLOCK_ROWS, PANEL_COLUMNS};
+pub use layout::{
+    DenseColumn, LANES, Layout, MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, SparseColumn,
+};
+pub use matrix::{BinMatrix, MOST_BLOCK_ROWS, Room, RowBins};
 pub use search::Edges;
+pub use sparse::SparseTile;

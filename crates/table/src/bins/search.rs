@@ -1,5 +1,7 @@
 //! The bin of a number, by a search with no branches.
 
+use std::sync::OnceLock;
+
 use tabmill_base::math::order_key;
 
 use super::{MISSING_BIN, MOST_BINS};
@@ -8,12 +10,12 @@ use super::{MISSING_BIN, MOST_BINS};
 const LANES: usize = 8;
 
 /// The rising edges of a numeric column's bins.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Edges {
     values: Vec<f64>,
     /// A complete binary tree: node 1 is the root, and node `n` has the children `2n` and `2n + 1`.
-    tree: Box<[u64; 256]>,
-    depth: u32,
+    /// It is built on first use, since most columns of a wide sparse table never need it.
+    tree: OnceLock<Box<[u64; 256]>>,
 }
 
 /// Unsigned, because the result of that comparison can be added with one instruction.
@@ -26,12 +28,7 @@ impl Edges {
     /// Takes fewer than [`MOST_BINS`] sorted numbers.
     pub fn new(values: Vec<f64>) -> Self {
         assert!(values.len() < MOST_BINS, "a bin must fit a byte");
-        let depth = (values.len() + 1).next_power_of_two().ilog2();
-        let mut tree = Box::new([u64::MAX; 256]);
-        for (rank, &edge) in (1usize..).zip(&values) {
-            tree[(rank + (1 << depth)) >> (rank.trailing_zeros() + 1)] = key(edge);
-        }
-        Self { values, tree, depth }
+        Self { values, tree: OnceLock::new() }
     }
 
     /// The edges themselves.
@@ -41,16 +38,24 @@ impl Edges {
 
     /// Bins all but the last few `values`, and returns how many that was.
     pub(super) fn search(&self, values: &[f64], bins: &mut [u8]) -> usize {
+        let depth = (self.values.len() + 1).next_power_of_two().ilog2();
+        let tree = self.tree.get_or_init(|| {
+            let mut tree = Box::new([u64::MAX; 256]);
+            for (rank, &edge) in (1usize..).zip(&self.values) {
+                tree[(rank + (1 << depth)) >> (rank.trailing_zeros() + 1)] = key(edge);
+            }
+            tree
+        });
         let groups = values.as_chunks::<LANES>().0;
         for (values, bins) in groups.iter().zip(bins.as_chunks_mut::<LANES>().0) {
             let (keys, mut nodes) = (values.map(key), [1usize; LANES]);
-            for _ in 0..self.depth {
+            for _ in 0..depth {
                 for (node, key) in nodes.iter_mut().zip(keys) {
-                    *node = 2 * *node + usize::from(self.tree[*node % 256] < key);
+                    *node = 2 * *node + usize::from(tree[*node % 256] < key);
                 }
             }
             for ((bin, node), value) in bins.iter_mut().zip(nodes).zip(values) {
-                let found = (node + 1 - (1 << self.depth)) as u8;
+                let found = (node + 1 - (1 << depth)) as u8;
                 *bin = std::hint::select_unpredictable(value.is_nan(), MISSING_BIN, found);
             }
         }

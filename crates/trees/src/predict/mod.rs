@@ -7,10 +7,11 @@ mod walk;
 use std::cell::RefCell;
 
 pub use storage::load;
+use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result, Simd};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
-use tabmill_table::{Features, Rows};
+use tabmill_table::{Features, Keeping, Rows};
 
 use self::sweep::{BLOCK_ROWS, BlockBins};
 use self::walk::Walker;
@@ -29,7 +30,8 @@ pub struct Ensemble {
     /// Round after round, one for each output.
     trees: Vec<Tree>,
     walkers: Vec<Walker>,
-    /// The features that some tree splits on.
+    /// The features that some tree splits on. The trees' splits have positions in this list, so
+    /// that the cost of prediction does not follow the width of the table.
     used: Vec<usize>,
 }
 
@@ -40,13 +42,16 @@ struct Workspace {
 }
 
 impl Ensemble {
-    pub fn new(binning: Binning, base: Vec<f64>, trees: Vec<Tree>) -> Self {
+    pub fn new(binning: Binning, base: Vec<f64>, mut trees: Vec<Tree>) -> Self {
         let mut is_used = vec![false; binning.columns.len()];
         trees
             .iter()
             .flat_map(|tree| &tree.splits)
             .for_each(|split| is_used[split.column as usize] = true);
-        let used = (0..is_used.len()).filter(|&column| is_used[column]).collect();
+        let used: Vec<usize> = (0..is_used.len()).filter(|&column| is_used[column]).collect();
+        for split in trees.iter_mut().flat_map(|tree| &mut tree.splits) {
+            split.column = used.partition_point(|&column| column < split.column as usize) as u32;
+        }
         Self { walkers: trees.iter().map(Walker::new).collect(), binning, base, trees, used }
     }
 
@@ -67,12 +72,20 @@ impl Ensemble {
         out: &mut [f64],
     ) {
         let Workspace { bins, scores } = space;
-        bins.resize(self.binning.columns.len(), BlockBins([0; _]));
-        let mut values = [0.0; 256];
-        for (piece, rows) in rows.chunks(256).enumerate() {
-            for &column in &self.used {
+        bins.resize(self.used.len(), BlockBins([0; _]));
+        let is_sparse = |column| matches!(features.keeping(column), Keeping::Sparse(_));
+        for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| is_sparse(**c)) {
+            let rule = &self.binning.columns[column];
+            bins.0.fill(rule.bin(0.0));
+            features.visit_stored(column, rows, |row, value| bins.0[row] = rule.bin(value));
+        }
+        let mut values = [0.0; BLOCK_ROWS];
+        let chunk_rows = features.chunk_rows(self.used.iter().copied());
+        for (start, rows) in (0..).step_by(chunk_rows).zip(rows.chunks(chunk_rows)) {
+            for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| !is_sparse(**c))
+            {
                 let values = features.read(column, &rows, &mut values);
-                self.binning.columns[column].bin_all(values, &mut bins[column].0[piece * 256..]);
+                self.binning.columns[column].bin_all(values, &mut bins.0[start..]);
             }
         }
         scores.clear();
@@ -99,7 +112,7 @@ impl Predictor for Ensemble {
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         let outputs = self.base.len();
-        let mut scores = vec![0.0; rows.len() * outputs];
+        let mut scores = zeros(rows.len() * outputs, "the predictions")?;
         let task_rows =
             (VISITS_PER_TASK / self.trees.len().max(16)).max(1).next_multiple_of(BLOCK_ROWS);
         let workspaces = PerWorker::<Workspace>::new(context);
@@ -127,10 +140,10 @@ impl Predictor for Ensemble {
             static BINS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
         BINS.with_borrow_mut(|bins| {
-            bins.resize(row.len(), 0);
-            self.used
-                .iter()
-                .for_each(|&column| bins[column] = self.binning.columns[column].bin(row[column]));
+            bins.clear();
+            bins.extend(
+                self.used.iter().map(|&column| self.binning.columns[column].bin(row[column])),
+            );
             scores.copy_from_slice(&self.base);
             for (output, (tree, walker)) in
                 (0..scores.len()).cycle().zip(self.trees.iter().zip(&self.walkers))

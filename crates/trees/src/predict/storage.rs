@@ -41,7 +41,12 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
         ("base_scores", Tensor::F64(ensemble.base.clone())),
         ("split_counts", Tensor::U32(trees().map(|tree| tree.splits.len() as u32).collect())),
         ("split_leaves", Tensor::U32(splits().map(|split| split.leaf).collect())),
-        ("split_columns", Tensor::U32(splits().map(|split| split.column).collect())),
+        (
+            "split_columns",
+            Tensor::U32(
+                splits().map(|split| ensemble.used[split.column as usize] as u32).collect(),
+            ),
+        ),
         ("split_rules", Tensor::U8(rules)),
         (
             "leaf_values",

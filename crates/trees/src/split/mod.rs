@@ -1,11 +1,14 @@
-//! The best split of a node, from its cumulative histogram.
+//! The best split of a node, from its histogram.
 
 mod categorical;
 mod numeric;
+mod sparse;
 
 use tabmill_base::math::int_to_float;
 
-use crate::histogram::{ColumnLayout, Panel};
+use tabmill_table::bins::PanelLayout;
+
+use crate::histogram::Panel;
 use crate::rule::Rule;
 use crate::sums::Sums;
 
@@ -42,11 +45,19 @@ impl Limits {
 /// A possible split.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
+    score: f64,
     pub gain: f64,
     pub column: usize,
     pub rule: Rule,
     /// The rows that go left and right.
     pub rows: [u64; 2],
+}
+
+impl Candidate {
+    /// Of equals the first column wins, so that it does not matter which panel each is in.
+    pub fn beats(&self, other: &Self) -> bool {
+        (self.score, other.column) > (other.score, self.column)
+    }
 }
 
 /// A column's best rule, if it beats the score to beat.
@@ -60,27 +71,40 @@ struct Found {
 #[inline(always)]
 pub fn best_in_panel(
     panel: &Panel,
-    columns: &[ColumnLayout],
+    layout: &PanelLayout,
     allowed: Option<&[bool]>,
     limits: Limits,
 ) -> Option<Candidate> {
-    let total = panel.column(&columns[0]).last();
+    let total = match layout {
+        PanelLayout::Dense(columns) => panel.cells(columns[0].cells.clone()).last(),
+        PanelLayout::Sparse(_) => panel.cells(0..1).last(),
+    };
     let unsplit = limits.leaf_score(total);
     let (mut to_beat, mut best) = (unsplit * (1.0 + LEAST_RELATIVE_GAIN), None);
+    let mut keep = |column: usize, Found { score, rule, left_rows }| {
+        let rows = [left_rows as u64, (total.rows - left_rows) as u64];
+        best = Some(Candidate { score, gain: score - unsplit, column, rule, rows });
+        score
+    };
+    let is_allowed = |column: usize| allowed.is_none_or(|allowed| allowed[column]);
     let mut scores = [0.0; 256];
-    for layout in columns {
-        let (column, cells) = (layout.column, panel.column(layout));
-        let found = if allowed.is_some_and(|allowed| !allowed[column]) {
-            None
-        } else if layout.is_categorical {
-            categorical::best(cells, limits, to_beat)
-        } else {
-            numeric::best(cells, limits, to_beat, &mut scores)
-        };
-        if let Some(Found { score, rule, left_rows }) = found {
-            let rows = [left_rows as u64, (total.rows - left_rows) as u64];
-            (to_beat, best) =
-                (score, Some(Candidate { gain: score - unsplit, column, rule, rows }));
+    match layout {
+        PanelLayout::Dense(columns) => {
+            for own in columns.iter().filter(|own| is_allowed(own.column)) {
+                let cells = panel.cells(own.cells.clone());
+                let found = match own.is_categorical {
+                    true => categorical::best(cells, limits, to_beat),
+                    false => numeric::best(cells, limits, to_beat, &mut scores),
+                };
+                to_beat = found.map_or(to_beat, |found| keep(own.column, found));
+            }
+        }
+        PanelLayout::Sparse(columns) => {
+            let cells = panel.cells(0..layout.cells());
+            for &own in columns.iter().filter(|own| is_allowed(own.column as usize)) {
+                let found = sparse::best(cells, own, total, limits, to_beat, &mut scores);
+                to_beat = found.map_or(to_beat, |found| keep(own.column as usize, found));
+            }
         }
     }
     best

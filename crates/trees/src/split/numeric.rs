@@ -1,7 +1,9 @@
 //! Thresholds, with gaps tried on both sides.
 
+use tabmill_table::bins::LANES;
+
 use super::{Found, Limits};
-use crate::histogram::{Cells, LANES};
+use crate::histogram::Cells;
 use crate::rule::Rule;
 use crate::sums::Sums;
 

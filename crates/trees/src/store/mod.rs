@@ -4,14 +4,16 @@
 //! calls can fail, take many nodes at once, and return summaries that merge exactly, so a store may
 //! keep its rows anywhere, or be made of several others.
 
-mod memory;
+mod local;
 
-pub use memory::{MemoryStore, Part};
+pub use local::{LocalStore, Part};
 use tabmill_base::random::Stream;
 use tabmill_base::{OrderFreeSum, Result};
 use tabmill_learn::Peaks;
 
-use crate::histogram::{Histogram, Layout};
+use tabmill_table::bins::Layout;
+
+use crate::histogram::Histogram;
 use crate::rule::Rule;
 use crate::sums::{FineSums, Scale};
 
@@ -48,11 +50,19 @@ pub struct Request<'a> {
     pub histogram: &'a mut Histogram,
 }
 
+/// Which leaves are worth expanding at once, although some may not end up in the tree.
+#[derive(Clone, Copy, Debug)]
+pub struct Lookahead {
+    /// At most so many.
+    pub leaves: usize,
+    /// Only those whose rank in the queue, times this, is within the splits that are left.
+    pub reach: usize,
+}
+
 pub trait RowStore {
     fn layout(&self) -> &Layout;
 
-    /// How many leaves are worth expanding at once, although some may not end up in the tree.
-    fn lookahead(&self) -> usize;
+    fn lookahead(&self) -> Lookahead;
 
     /// Takes the derivatives at the present scores, and returns the peaks of each output.
     fn begin_round(&mut self) -> Result<Vec<Peaks>>;

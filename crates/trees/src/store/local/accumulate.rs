@@ -1,12 +1,12 @@
-//! The histogram kernel: one addition for each cell of the table.
+//! The histogram kernel: one addition for each stored cell of the table.
 //!
 //! Rows that lie close together are added a tile of columns at a time, because a tile's bins fit
 //! the first-level cache. Scattered rows are added whole, which hides the wait for the next ones.
 
 use tabmill_base::prefetch;
-use tabmill_table::bins::PANEL_COLUMNS;
+use tabmill_table::bins::{MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, RowBins, SparseTile};
 
-use crate::histogram::{ColumnLayout, Panel, cells_of};
+use crate::histogram::Panel;
 use crate::sums::MOST_PACKED_ROWS;
 
 /// Columns whose bins are read with one load.
@@ -23,68 +23,109 @@ struct Bins([i64; 256 + 8]);
 
 /// The rows that one block gives to a node.
 #[derive(Clone, Copy)]
-pub struct BlockRows<'a> {
+pub struct BlockRows<'a, B = &'a [u8]> {
     /// The panel's bins for every row of the block, row after row.
-    pub bins: &'a [u8],
+    pub bins: B,
     /// The packed derivatives of every row of the block.
     pub words: &'a [i64],
     pub rows: &'a [u16],
 }
 
 /// One thread's working space. Its bins are zero between calls.
+#[derive(Default)]
 pub struct Accumulator {
-    bins: Vec<Bins>,
-    pub panel: Panel,
-}
-
-impl Default for Accumulator {
-    fn default() -> Self {
-        Self { bins: vec![Bins([0; _]); PANEL_COLUMNS], panel: Panel::default() }
-    }
+    dense: Vec<Bins>,
+    sparse: Vec<i64>,
+    /// The rows that have been added since the last flush.
+    rows: usize,
+    panel: Panel,
 }
 
 impl Accumulator {
-    /// Overwrites `self.panel` with the histogram of `blocks`, which must be wide if they have more
-    /// rows than a packed word can count.
+    /// Starts a histogram, which must be wide for more rows than a packed word can count.
     #[inline(always)]
-    pub fn fill<'a>(
-        &mut self,
-        columns: &[ColumnLayout],
-        is_wide: bool,
-        blocks: impl Iterator<Item = BlockRows<'a>>,
-    ) {
+    pub fn begin(&mut self, layout: &PanelLayout, is_wide: bool) {
+        match layout {
+            PanelLayout::Dense(_) => self.dense.resize(PANEL_COLUMNS, Bins([0; _])),
+            PanelLayout::Sparse(_) => self.sparse.resize(MOST_SPARSE_CELLS, 0),
+        }
         self.panel.is_wide = is_wide;
         self.panel.words.clear();
         if is_wide {
-            self.panel.words.resize(3 * cells_of(columns), 0);
+            self.panel.words.resize(3 * layout.cells(), 0);
         }
-        let mut room = MOST_PACKED_ROWS;
-        for BlockRows { bins, words, mut rows } in blocks {
-            while !rows.is_empty() {
-                if room == 0 {
-                    self.flush(columns);
-                    room = MOST_PACKED_ROWS;
-                }
-                let (now, later) = rows.split_at(room.min(rows.len()));
-                add_rows(&mut self.bins[..columns.len()], &BlockRows { bins, words, rows: now });
-                (room, rows) = (room - now.len(), later);
-            }
-        }
-        self.flush(columns);
     }
 
     #[inline(always)]
-    fn flush(&mut self, columns: &[ColumnLayout]) {
-        for (column, bins) in columns.iter().zip(&mut self.bins) {
-            let words = &mut bins.0[..column.cells.len()];
-            if self.panel.is_wide {
-                self.panel.add_packed::<1>(column.cells.start, words);
-            } else {
-                self.panel.words.extend_from_slice(words);
+    pub fn add(&mut self, layout: &PanelLayout, block: BlockRows<'_, RowBins<'_>>) {
+        let BlockRows { bins, words, rows: mut later } = block;
+        while !later.is_empty() {
+            if self.rows == MOST_PACKED_ROWS {
+                self.flush(layout);
             }
-            words.fill(0);
+            let rows;
+            (rows, later) = later.split_at(later.len().min(MOST_PACKED_ROWS - self.rows));
+            match (bins, layout) {
+                (RowBins::Dense(bins), PanelLayout::Dense(columns)) => {
+                    add_rows(&mut self.dense[..columns.len()], &BlockRows { bins, words, rows });
+                }
+                (RowBins::Sparse(bins), _) => {
+                    add_entries(&mut self.sparse, &BlockRows { bins, words, rows });
+                }
+                (RowBins::Dense(_), _) => unreachable!("a tile is of its panel's kind"),
+            }
+            self.rows += rows.len();
         }
     }
+
+    /// The histogram of the rows that were added.
+    #[inline(always)]
+    pub fn finish(&mut self, layout: &PanelLayout) -> &mut Panel {
+        self.flush(layout);
+        &mut self.panel
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, layout: &PanelLayout) {
+        self.rows = 0;
+        match layout {
+            PanelLayout::Sparse(_) => drain(&mut self.sparse[..layout.cells()], &mut self.panel, 0),
+            PanelLayout::Dense(columns) => {
+                for (column, bins) in columns.iter().zip(&mut self.dense) {
+                    drain(&mut bins.0[..column.cells.len()], &mut self.panel, column.cells.start);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn drain(words: &mut [i64], panel: &mut Panel, start: usize) {
+    if panel.is_wide {
+        panel.add_packed::<1>(start, words);
+    } else {
+        panel.words.extend_from_slice(words);
+    }
+    words.fill(0);
+}
+
+/// Adds each row to the cells of its stored entries, and to cell 0.
+#[inline(never)]
+fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
+    let BlockRows { bins: SparseTile { row_starts, cells: entries, .. }, words, rows } = *block;
+    let (cells, mut total) = (&mut cells[..MOST_SPARSE_CELLS], 0);
+    for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
+        if let Some(&ahead) = rows.get(position + PREFETCH_ROWS / 2) {
+            let start = row_starts[usize::from(ahead)] as usize;
+            prefetch(entries, start);
+            prefetch(entries, start + 32);
+            prefetch(words, ahead.into());
+        }
+        let (word, own) = (words[row], row_starts[row] as usize..row_starts[row + 1] as usize);
+        entries[own].iter().for_each(|&cell| cells[usize::from(cell)] += word);
+        total += word;
+    }
+    cells[0] += total;
 }
 
 #[inline(never)]
@@ -148,6 +189,7 @@ fn add_tile<const WIDTH: usize>(
 #[cfg(test)]
 mod tests {
     use tabmill_base::Simd;
+    use tabmill_table::bins::DenseColumn;
 
     use super::*;
     use crate::sums::Sums;
@@ -164,7 +206,7 @@ mod tests {
             let bin =
                 |cell: usize| if cell.is_multiple_of(width) { 7 } else { (cell * cell / 11) as u8 };
             let bins: Vec<u8> = (0..ROWS * width).map(bin).collect();
-            let layout = |column| ColumnLayout {
+            let layout = |column| DenseColumn {
                 column,
                 cells: 256 * column..256 * (column + 1),
                 is_categorical: false,
@@ -172,11 +214,17 @@ mod tests {
             let columns: Vec<_> = (0..width).map(layout).collect();
             for step in [1, 3, 40] {
                 let rows: Vec<u16> = (0..ROWS as u16).step_by(step).collect();
-                let blocks =
-                    rows.chunks(5000).map(|rows| BlockRows { bins: &bins, words: &words, rows });
-                simd.run(
+                let layout = PanelLayout::Dense(columns.clone());
+                let panel = simd.run(
                     #[inline(always)]
-                    || accumulator.fill(&columns, rows.len() > MOST_PACKED_ROWS, blocks),
+                    || {
+                        accumulator.begin(&layout, rows.len() > MOST_PACKED_ROWS);
+                        for rows in rows.chunks(5000) {
+                            let bins = RowBins::Dense(&bins);
+                            accumulator.add(&layout, BlockRows { bins, words: &words, rows });
+                        }
+                        accumulator.finish(&layout).clone()
+                    },
                 );
                 for column in &columns {
                     let mut plain = [Sums::default(); 256];
@@ -184,7 +232,7 @@ mod tests {
                         let cell = &mut plain[usize::from(bins[row * width + column.column])];
                         *cell = *cell + of_row(row);
                     }
-                    let cells = accumulator.panel.column(column);
+                    let cells = panel.cells(column.cells.clone());
                     assert!(
                         (0..256).all(|bin| cells.at(bin) == plain[bin]),
                         "width {width}, step {step}"

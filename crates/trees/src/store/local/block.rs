@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use tabmill_base::{OrderFreeSum, Simd};
+use tabmill_base::memory::zeros;
+use tabmill_base::{OrderFreeSum, Result, Simd};
 use tabmill_learn::{Loss, Peaks, Truth};
-use tabmill_table::bins::BinMatrix;
+use tabmill_table::bins::{BinMatrix, RowBins};
 
-use super::Part;
 use super::accumulate::BlockRows;
 use super::partition::Partition;
+use super::{Part, Scratch};
 use crate::store::{NodeId, NodeSplit, TreeStart};
 use crate::sums::FineSums;
 
@@ -40,7 +41,7 @@ impl<'a> Block<'a> {
         span: Range<usize>,
         base: &[f64],
         weight_unit: f64,
-    ) -> Self {
+    ) -> Result<Self> {
         let Part { bins, truth, held_out } = part;
         let [first, last] =
             [span.start, span.end].map(|end| held_out.partition_point(|&row| row < end));
@@ -54,13 +55,16 @@ impl<'a> Block<'a> {
         }
         let training =
             (0..=u16::MAX).zip(is_training).filter_map(|(row, is)| is.then_some(row)).collect();
-        let start = |(output, base): (usize, f64)| {
-            span.clone().map(move |row| base + truth.baseline.at(row, output))
-        };
-        let scores: Vec<f64> = base.iter().copied().enumerate().flat_map(start).collect();
-        let (derivatives, words) = (vec![[0.0; 2]; scores.len()], vec![0; span.len()]);
+        let mut scores = zeros(base.len() * span.len(), "the rows' scores")?;
+        for (output, scores) in scores.chunks_mut(span.len()).enumerate() {
+            for (score, row) in scores.iter_mut().zip(span.clone()) {
+                *score = base[output] + truth.baseline.at(row, output);
+            }
+        }
+        let (derivatives, words) =
+            (zeros(scores.len(), "the rows' gradients")?, vec![0; span.len()]);
         let (grown, carried) = Default::default();
-        Self {
+        Ok(Self {
             bins,
             truth,
             number,
@@ -74,7 +78,7 @@ impl<'a> Block<'a> {
             carried,
             leaves: vec![0; span.len()],
             span,
-        }
+        })
     }
 
     fn of_output(&self, output: usize) -> Range<usize> {
@@ -120,20 +124,30 @@ impl<'a> Block<'a> {
         self.grown.rows(0).len() as u64
     }
 
-    pub fn split(&mut self, splits: &[NodeSplit], spare: &mut Vec<u16>, simd: Simd) {
-        for NodeSplit { node, column, rule, .. } in splits {
-            let bins = self.bins.column(self.number, *column);
-            self.grown.split(*node, bins, rule, spare, simd);
-            self.carried.split(*node, bins, rule, spare, simd);
+    pub fn split(&mut self, splits: &[NodeSplit], scratch: &mut Scratch, simd: Simd) -> Result<()> {
+        for &NodeSplit { node, column, ref rule, .. } in splits {
+            let is_empty = self.grown.rows(node).is_empty() && self.carried.rows(node).is_empty();
+            let bins = if is_empty {
+                &[]
+            } else {
+                self.bins.column(self.number, column, &mut scratch.bins)?
+            };
+            self.grown.split(node, bins, rule, &mut scratch.rows, simd);
+            self.carried.split(node, bins, rule, &mut scratch.rows, simd);
         }
+        Ok(())
     }
 
-    pub fn for_histogram(&self, node: NodeId, panel: usize) -> BlockRows<'_> {
-        BlockRows {
-            bins: self.bins.panel(self.number, panel),
-            words: &self.words,
-            rows: self.grown.rows(node),
-        }
+    pub fn has_rows(&self, node: NodeId) -> bool {
+        !self.grown.rows(node).is_empty()
+    }
+
+    pub fn panel<'s>(&'s self, panel: usize, buffer: &'s mut Vec<u8>) -> Result<RowBins<'s>> {
+        self.bins.panel(self.number, panel, buffer)
+    }
+
+    pub fn rows_of<'s>(&'s self, node: NodeId, bins: RowBins<'s>) -> BlockRows<'s, RowBins<'s>> {
+        BlockRows { bins, words: &self.words, rows: self.grown.rows(node) }
     }
 
     /// Scatters only the small leaf numbers, so that derivatives and scores are read in order.

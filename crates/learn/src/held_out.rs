@@ -1,0 +1,46 @@
+use tabmill_base::Note;
+use tabmill_base::text::listed;
+
+use crate::{Target, Task, Truth};
+
+/// Among fewer rows, one may well have half of the squared error by chance.
+const FEWEST_ROWS_TO_DOUBT: usize = 50;
+
+/// Raw scores of rows that the scoring model had not learned from.
+pub struct HeldOut {
+    /// The rows' right answers.
+    pub truth: Truth,
+    /// Their scores without the baseline, row after row.
+    pub scores: Vec<f64>,
+    /// How they were obtained, to complete "scored on ...".
+    pub method: String,
+}
+
+impl HeldOut {
+    /// A reason not to trust a score on these rows.
+    pub fn doubt(&self, target: &Target) -> Option<Note> {
+        let (truth, rows) = (&self.truth, 0..self.truth.targets.len());
+        let message = if target.task == Task::Regression {
+            let error = |row| truth.weight(row) * (self.scores[row] - truth.residual(row)).powi(2);
+            let worst = rows.clone().max_by(|&a, &b| error(a).total_cmp(&error(b)))?;
+            let share = error(worst) / rows.clone().map(error).sum::<f64>();
+            (share > 0.5 && rows.len() >= FEWEST_ROWS_TO_DOUBT).then(|| {
+                format!(
+                    "one row, whose target is {}, has {:.0}% of the held-out error, so the score and \
+                     early stopping mostly follow it. Check that row, or transform the target",
+                    truth.targets[worst],
+                    100.0 * share
+                )
+            })
+        } else {
+            let mut is_held = vec![false; target.classes.len()];
+            truth.targets.iter().for_each(|&class| is_held[class as usize] = true);
+            let absent = target.class_names.iter().zip(&is_held).filter(|(_, is_held)| !**is_held);
+            is_held.contains(&false).then(|| {
+                let absent = listed(absent.map(|(name, _)| name));
+                format!("no held-out row is of the class {absent}, so the score says nothing of it")
+            })
+        };
+        message.map(|message| Note::new("doubtful_score", message).about(&target.name))
+    }
+}

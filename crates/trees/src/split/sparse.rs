@@ -1,0 +1,58 @@
+//! Thresholds of a sparse column, whose bin of zero is what the others leave of the node.
+
+use tabmill_table::bins::{LANES, SparseColumn};
+
+use super::{Found, Limits, numeric};
+use crate::histogram::Cells;
+use crate::sums::Sums;
+
+/// Up to so many cells, scoring each cut by itself is quicker than setting up the vector scan.
+const MOST_CELLS_TO_TRY: u8 = 8;
+
+/// What [`numeric::best`] finds for the same column stored dense. Most columns are dismissed sooner.
+#[inline(always)]
+pub(super) fn best(
+    cells: Cells<'_>,
+    column: SparseColumn,
+    total: Sums,
+    limits: Limits,
+    to_beat: f64,
+    scores: &mut [f64; 256],
+) -> Option<Found> {
+    let own = usize::from(column.first_cell)
+        ..usize::from(column.first_cell) + usize::from(column.cell_count);
+    // One side of any cut has only stored rows.
+    if own.clone().map(|cell| cells.rows_at(cell)).sum::<i64>() < limits.fewest_rows {
+        return None;
+    }
+    if !column.has_gaps && column.cell_count <= MOST_CELLS_TO_TRY {
+        let above_zero = column.cell(column.zero_bin.into());
+        let mut beats = false;
+        let mut try_side = |side: &mut Sums, cell: usize| {
+            *side = *side + cells.at(cell);
+            beats |= side.rows >= limits.fewest_rows
+                && limits.split_score(*side, total - *side) > to_beat;
+        };
+        let (mut left, mut right) = Default::default();
+        (own.start..above_zero).for_each(|cell| try_side(&mut left, cell));
+        (above_zero..own.end).rev().for_each(|cell| try_side(&mut right, cell));
+        if !beats {
+            return None;
+        }
+    }
+    let zeros = own.fold(total, |rest, cell| rest - cells.at(cell));
+    let ([mut gradients, mut hessians, mut rows], mut up_to) = ([[0; 256]; 3], Sums::default());
+    let length = column.bins().end.next_multiple_of(LANES);
+    for bin in column.bins().start..length {
+        if bin == usize::from(column.zero_bin) {
+            up_to = up_to + zeros;
+        } else if bin < column.bins().end {
+            up_to = up_to + cells.at(column.cell(bin));
+        }
+        (gradients[bin], hessians[bin], rows[bin]) =
+            (up_to.gradient, up_to.hessian, up_to.rows);
+    }
+    
+    let dense = Cells::Wide([&gradients[..length], &hessians[..length], &rows[..length]]);
+    numeric::best(dense, limits, to_beat, scores)
+}
