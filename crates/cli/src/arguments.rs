@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use tabmill::internal::file::check_writable;
-use tabmill::{Error, Input, PredictOptions, Result, Role, Task};
+use tabmill::{Error, Input, PredictOptions, ReadOptions, Result, Role, Task};
 
 /// Turns a table into an accurate model.
 #[derive(Parser)]
@@ -36,7 +36,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Fit {
-    /// A CSV or Parquet file, or - for standard input
+    /// A CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM file, or - for standard input
     pub table: PathBuf,
     /// The column to predict
     #[arg(long, value_name = "COL", required_unless_present = "config")]
@@ -62,6 +62,8 @@ pub struct Fit {
     pub drop: Vec<String>,
     #[command(flatten)]
     pub roles: Roles,
+    #[command(flatten)]
+    pub read: Read,
     /// A table to stop and score on, in place of held-out rows; never trained on
     #[arg(long, value_name = "TABLE")]
     pub valid: Option<PathBuf>,
@@ -102,24 +104,53 @@ pub struct Roles {
 }
 
 #[derive(Args)]
+pub struct Read {
+    /// What cannot be detected about a table: sheet, header_row, footer_rows, delimiter, decimal,
+    /// encoding, date_order or missing; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub read: Vec<String>,
+}
+
+impl Read {
+    /// `options` with these keys set.
+    pub fn over(&self, mut options: ReadOptions) -> Result<ReadOptions> {
+        for pair in &self.read {
+            let form = || Error::parameter("write KEY=VALUE, such as date_order=dmy");
+            let set = |(key, value): (&str, &str)| options.set(key.trim(), value);
+            pair.split_once('=')
+                .ok_or_else(form)
+                .and_then(set)
+                .map_err(|error| error.within("--read"))?;
+        }
+        Ok(options)
+    }
+}
+
+#[derive(Args)]
 pub struct Scoring {
     /// A file saved by fit
     pub model: PathBuf,
-    /// A CSV or Parquet file, or - for standard input
+    /// A file in any format that fit takes, or - for standard input
     pub table: PathBuf,
     /// Refuse a level that training did not have, rather than treat it as missing
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    read: Read,
+    /// A budget such as 200MB, which makes the batches of rows smaller [default: none]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
     /// How many threads to use [default: TABMILL_THREADS, or all cores]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
 }
 
 impl Scoring {
-    pub fn options(&self) -> PredictOptions {
+    pub fn options(&self) -> Result<PredictOptions> {
         let mut options = PredictOptions::default();
         (options.strict, options.threads) = (self.strict, self.threads);
-        options
+        (options.read, options.memory) = (self.read.over(options.read)?, self.memory.clone());
+        Ok(options)
     }
 }
 
@@ -127,7 +158,7 @@ impl Scoring {
 pub struct Predict {
     #[command(flatten)]
     pub scoring: Scoring,
-    /// A .csv or .parquet file to write [default: CSV on standard output]
+    /// A .csv, .tsv, .parquet, .arrow or .jsonl file to write [default: CSV on standard output]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// A column to repeat beside the predictions; may be repeated
@@ -149,11 +180,13 @@ pub struct Evaluate {
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A model, a CSV or Parquet file, or - for a table on standard input
+    /// A model, a table, or - for a table on standard input
     #[arg(value_name = "MODEL|TABLE")]
     pub file: PathBuf,
     #[command(flatten)]
     pub roles: Roles,
+    #[command(flatten)]
+    pub read: Read,
 }
 
 /// A value that is not JSON is a word. Python's spellings are taken too.

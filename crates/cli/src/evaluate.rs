@@ -9,7 +9,7 @@ use crate::layout;
 pub fn run(Evaluate { scoring, metric }: &Evaluate, console: &Console) -> Result<()> {
     let model = Model::load(&scoring.model)?;
     let evaluation =
-        model.evaluate_with(input(&scoring.table), metric, &scoring.options(), console)?;
+        model.evaluate_with(input(&scoring.table), metric, &scoring.options()?, console)?;
     let text = format!(
         "{}\nScored on {}.\n",
         layout::scores(&evaluation.scores),

@@ -33,6 +33,9 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
 }
 
 fn default_output(table: &Path) -> PathBuf {
+    let is_gzipped =
+        table.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+    let table = if is_gzipped { &table.with_extension("") } else { table };
     let mut name =
         table.file_stem().filter(|_| !is_dash(table)).unwrap_or("model".as_ref()).to_owned();
     name.push(".tabmill");
@@ -66,6 +69,7 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     if !flags.baseline.is_empty() {
         options.baseline.clone_from(&flags.baseline);
     }
+    options.read = flags.read.over(options.read)?;
     options.drop.extend(flags.drop.iter().cloned());
     options.roles.extend(flags.roles.role.iter().cloned());
     options.params.extend(flags.set.iter().cloned());

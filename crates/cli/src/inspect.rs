@@ -1,25 +1,20 @@
 use serde_json::json;
 use tabmill::internal::is_model_file;
-use tabmill::internal::text::{count, listed, printable};
+use tabmill::internal::text::{listed, printable};
 use tabmill::{Error, Model, Result, describe};
 
 use crate::arguments::{Inspect, input};
 use crate::console::Console;
 use crate::layout;
 
-pub fn run(Inspect { file, roles }: Inspect, console: &Console) -> Result<()> {
+pub fn run(Inspect { file, roles, read }: Inspect, console: &Console) -> Result<()> {
     if !is_model_file(&file) {
-        let table = describe(input(&file), &roles.role.into_iter().collect(), console)?;
-        let size =
-            [count(table.rows, "row"), count(table.schema.columns.len(), "column")].join(", ");
-        return console.finish(
-            &table.notes,
-            &json!(table),
-            &format!("{size}\n\n{}", layout::schema(&table.schema)),
-        );
+        let (roles, read) = (roles.role.into_iter().collect(), read.over(Default::default())?);
+        let table = describe(input(&file), &roles, &read, console)?;
+        return console.finish(&table.notes, &json!(table), &layout::table(&table));
     }
-    if !roles.role.is_empty() {
-        return Err(Error::parameter("a model's roles are fixed. Give --role only with a table"));
+    if !roles.role.is_empty() || !read.read.is_empty() {
+        return Err(Error::parameter("a model is fixed. Give --role and --read only with a table"));
     }
     let model = Model::load(&file)?;
     // A stored note is part of what was asked for, so it goes with the result.
@@ -27,6 +22,11 @@ pub fn run(Inspect { file, roles }: Inspect, console: &Console) -> Result<()> {
     facts.extend((!model.classes().is_empty()).then(|| ("classes", listed(model.classes()))));
     facts.extend(model.weight().map(|column| ("weight", column.to_owned())));
     facts.extend(model.baseline().iter().map(|column| ("baseline", column.clone())));
+    let json = model.to_json();
+    let is_set =
+        |(_, value): &(&String, &serde_json::Value)| !value.is_null() && **value != json!([]);
+    let kept = json["read"].as_object().into_iter().flatten().filter(is_set);
+    facts.extend(kept.map(|(key, value)| ("read", format!("{key}={value}"))));
     facts.extend(model.plan().iter().map(|placement| ("plan", placement.to_string())));
     facts.extend(model.leaderboard().iter().map(|entry| {
         let settings = entry.params.iter().map(|(name, value)| format!("{name}={value}"));
@@ -35,6 +35,7 @@ pub fn run(Inspect { file, roles }: Inspect, console: &Console) -> Result<()> {
     facts.extend(model.notes().iter().map(|note| ("note", note.message.clone())));
     let facts: String =
         facts.iter().map(|(name, fact)| format!("{name}: {}\n", printable(fact))).collect();
-    let text = [layout::model(&model), layout::schema(model.schema()), facts].join("\n");
-    console.finish(&[], &model.to_json(), &text)
+    let text = [layout::model(&model), layout::schema(model.schema(), &Default::default()), facts]
+        .join("\n");
+    console.finish(&[], &json, &text)
 }

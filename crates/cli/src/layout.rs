@@ -1,8 +1,10 @@
 //! Results as text for people.
 
+use std::collections::BTreeMap;
+
 use tabmill::internal::spelling::iso_time;
 use tabmill::internal::text::{count, grouped, printable};
-use tabmill::{ColumnSchema, Model, Role, Schema, Scores};
+use tabmill::{ColumnSchema, Description, Model, Role, Schema, Scores};
 use unicode_width::UnicodeWidthStr;
 
 /// Lines of cells, padded into columns.
@@ -73,7 +75,19 @@ pub fn model(model: &Model) -> String {
     }
 }
 
-pub fn schema(schema: &Schema) -> String {
+/// A file's format and dialect, and how each of its columns is read.
+pub fn table(table: &Description) -> String {
+    let dialect = table.dialect.iter().map(|(key, value)| format!("{key}={value}"));
+    let format = table.format.iter().cloned().chain(dialect).collect::<Vec<_>>().join(" ");
+    let (rows, columns) = (count(table.rows, "row"), count(table.schema.columns.len(), "column"));
+    format!(
+        "{}\n{rows}, {columns}\n\n{}",
+        printable(&format),
+        schema(&table.schema, &table.read_as)
+    )
+}
+
+pub fn schema(schema: &Schema, read_as: &BTreeMap<String, String>) -> String {
     let line = |column: &ColumnSchema| {
         let missing = column.summary.as_ref().map(|summary| grouped(summary.missing as usize));
         vec![
@@ -81,9 +95,13 @@ pub fn schema(schema: &Schema) -> String {
             column.role.to_string(),
             missing.unwrap_or_default(),
             values(column),
+            read_as.get(&column.name).cloned().unwrap_or_default(),
         ]
     };
-    let header = ["column", "role", "missing", "values"].map(String::from).to_vec();
+    let header =
+        ["column", "role", "missing", "values", if read_as.is_empty() { "" } else { "read with" }]
+            .map(String::from)
+            .to_vec();
     grid([header].into_iter().chain(schema.columns.iter().map(line)))
 }
 

@@ -8,6 +8,7 @@ mod fit;
 mod inspect;
 mod interrupt;
 mod layout;
+mod output;
 mod predict;
 
 use std::ffi::OsString;

@@ -1,67 +1,33 @@
-use std::io::{self, Write};
+use std::io::Write;
 
-use serde_json::{Map, json};
-use tabmill::internal::file::write_atomically;
+use serde_json::json;
+use tabmill::internal::Format;
 use tabmill::internal::text::count;
-use tabmill::internal::{Context, Format};
-use tabmill::{Model, Result, Table};
+use tabmill::{Model, Result};
 
 use crate::arguments::{Predict, check_output, input, is_dash};
 use crate::console::Console;
-use crate::interrupt;
 
 pub fn run(Predict { scoring, output, keep, raw }: Predict, console: &Console) -> Result<()> {
     let output = output.filter(|path| !is_dash(path));
-    let mut format = Format::Csv { raw };
+    let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw } };
     if let Some(path) = &output {
         check_output(path, [&scoring.model, &scoring.table])?;
         format = Format::of(path, raw)?;
     }
-    let mut options = scoring.options();
+    let mut options = scoring.options()?;
     options.keep = keep;
-    let predictions =
-        Model::load(&scoring.model)?.predict_with(input(&scoring.table), &options, console)?;
-    let notes = predictions.notes().to_vec();
-    if output.is_none() && console.json {
-        let table = predictions.into_table()?;
-        console.notes(&notes);
-        return console.print(|out| write_records(&table, out));
-    }
-
-    let table = if format == Format::Parquet {
-        predictions.into_table()
-    } else {
-        predictions.into_text_table()
-    }?;
-    let context = Context::new(options.threads, console)?;
-    let write = |out: &mut (dyn Write + Send)| format.write(table.columns(), out, &context);
+    let model = Model::load(&scoring.model)?;
+    let mut batches = model.predict_batches(input(&scoring.table), &options, console)?;
+    let mut rows = 0;
+    let write = |out: &mut (dyn Write + Send)| batches.write(format, out).map(|all| rows = all);
     let Some(path) = output else {
-        console.notes(&notes);
-        return console.print(write);
+        console.print(write)?;
+        console.notes(batches.notes());
+        return Ok(());
     };
-    interrupt::while_writing(|| write_atomically(&path, write))?;
-    let json = json!({ "rows": table.rows(), "output": path.to_string_lossy(), "notes": notes });
-    console.finish(
-        &notes,
-        &json,
-        &format!("Wrote {} to {}\n", count(table.rows(), "row"), path.display()),
-    )
-}
-
-/// A JSON array with an object for each row.
-fn write_records(table: &Table<'_>, out: &mut dyn Write) -> io::Result<()> {
-    write!(out, "[")?;
-    for row in 0..table.rows() {
-        let cells = table
-            .columns()
-            .iter()
-            .map(|column| (column.name().to_owned(), json!(column.value(row).label())));
-        write!(
-            out,
-            "{}\n{}",
-            if row == 0 { "" } else { "," },
-            json!(cells.collect::<Map<_, _>>())
-        )?;
-    }
-    writeln!(out, "\n]")
+    crate::output::write(&path, write)?;
+    let json = json!({ "rows": rows, "output": path.to_string_lossy(), "notes": batches.notes() });
+    let text = format!("Wrote {} to {}\n", count(rows, "row"), path.display());
+    console.finish(batches.notes(), &json, &text)
 }

@@ -1,5 +1,7 @@
 //! The target column: its task and classes, and its cells as numbers.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use tabmill_base::memory::zeros;
 use tabmill_base::text::{count, listed, quoted};
@@ -46,11 +48,11 @@ impl Target {
             return Ok((regression, None));
         }
         let coded = column.to_coded();
-        let (classes, class_names): (Vec<_>, Vec<_>) = classes(&coded, rows).into_iter().unzip();
+        let (classes, class_names): (Vec<_>, Vec<_>) =
+            classes(&coded, rows, task.is_some()).into_iter().unzip();
         let mut note = None;
         if task.is_none() && classes.len() > 2 && coded.origin != Origin::Declared {
-            let numbers: Vec<f64> =
-                classes.iter().filter_map(|class| number_in(class, coded.origin)).collect();
+            let numbers: Vec<f64> = classes.iter().filter_map(number_in).collect();
             let is_quantity = numbers.len() > MOST_INFERRED_CLASSES
                 || numbers.iter().any(|number| number.fract() != 0.0)
                 || numbers.len() * 2 > rows.len();
@@ -61,7 +63,7 @@ impl Target {
             note = (numbers.len() == classes.len()).then(|| {
                 let message = format!(
                     "the target {shown} has only {} distinct whole numbers, so they are taken as \
-                     classes. Set the task to regression (--task) to predict a quantity",
+                     classes. To predict a quantity, set the task to regression (--task, or task=)",
                     classes.len()
                 );
                 Note::new("task_inferred", message).about(column.name())
@@ -110,10 +112,19 @@ impl Target {
             ))
         };
         if self.task == Task::Regression {
-            let problem = "is not a finite number below 1e140. Correct the cell, or leave it empty";
+            let problem = |cell: Value<'_>| match number(cell) {
+                Some(_) => {
+                    "is not a finite number below 1e140. Correct the cell, or leave it empty"
+                }
+                None => {
+                    "is not a number, which a regression needs. Correct the cell, or set the task \
+                     to binary or multiclass (--task, or task=) if the column holds classes"
+                }
+            };
             let is_usable = |number: &f64| number.is_nan() || number.abs() < LARGEST_VALUE;
             let read = |row| {
-                number(column.value(row)).filter(is_usable).ok_or_else(|| refuse(row, problem))
+                let cell = column.value(row);
+                number(cell).filter(is_usable).ok_or_else(|| refuse(row, problem(cell)))
             };
             return rows.iter().map(read).collect();
         }
@@ -135,11 +146,15 @@ impl Target {
             "is not one of the training classes {}. Correct or remove the row",
             listed(&self.class_names)
         );
-        let read = |row: usize| match positions.get(coded.codes.at(row) as usize) {
-            Some(position) => position.ok_or_else(|| refuse(row, &problem)),
-            None => Ok(f64::NAN),
-        };
-        rows.iter().map(read).collect()
+        if positions.contains(&None)
+            && let Some((row, _)) = coded.first(rows, |code| positions[code].is_none())
+        {
+            return Err(refuse(row, &problem));
+        }
+        let mut targets = Vec::with_capacity(rows.len());
+        let position = |code: u32| positions.get(code as usize).copied().flatten();
+        coded.codes.visit(rows, |code| targets.push(position(code).unwrap_or(f64::NAN)));
+        Ok(targets)
     }
 }
 
@@ -151,10 +166,10 @@ pub(crate) fn number(value: Value<'_>) -> Option<f64> {
     }
 }
 
-fn number_in(class: &Label, origin: Origin) -> Option<f64> {
+fn number_in(class: &Label) -> Option<f64> {
     match class {
-        Label::Text(text) if origin != Origin::File || spelling::is_code(text) => None,
-        other => number(other.value()),
+        Label::Text(text) if spelling::is_code(text) => None,
+        other => number(other.value()).filter(|number| !number.is_nan()),
     }
 }
 
@@ -171,7 +186,7 @@ fn has_many_numbers(column: &Column<'_>, rows: &Rows<'_>) -> bool {
 }
 
 /// The distinct labels in sorted order, each with its spelling. All have one type.
-fn classes(coded: &Coded, rows: &Rows<'_>) -> Vec<(Label, String)> {
+fn classes(coded: &Coded, rows: &Rows<'_>, are_asked_for: bool) -> Vec<(Label, String)> {
     let used = coded.used(rows).into_iter().map(|(code, _)| &coded.labels[code]);
     let mut classes: Vec<_> = used.map(|label| (label.clone(), label.to_string())).collect();
     if coded.origin == Origin::File {
@@ -182,6 +197,9 @@ fn classes(coded: &Coded, rows: &Rows<'_>) -> Vec<(Label, String)> {
         };
         if let Some(parsed) = classes.iter().map(parse).collect::<Option<Vec<_>>>()
             && parsed.iter().flatten().count() > 1
+            // Where classes are asked for, `None` beside `1` and `2` is one of them.
+            && !(are_asked_for && classes.iter().any(|(_, text)| text.eq_ignore_ascii_case("none")))
+            && !merges_spellings(parsed.iter().flatten())
         {
             classes = parsed.into_iter().flatten().collect();
         }
@@ -197,6 +215,14 @@ fn classes(coded: &Coded, rows: &Rows<'_>) -> Vec<(Label, String)> {
     classes.sort_by(|a, b| a.0.order(&b.0));
     classes.dedup_by(|a, b| a.0 == b.0);
     classes
+}
+
+/// Whether labels such as `1.1` and `1.10` would become one number. `1` and `1.0` may.
+fn merges_spellings<'c>(parsed: impl Iterator<Item = &'c (Label, String)>) -> bool {
+    let mut spellings = HashMap::new();
+    parsed.filter(|(label, _)| matches!(label, Label::Float(number) if number.fract() != 0.0)).any(
+        |(label, text)| spellings.insert(label.level(), text).is_some_and(|other| other != text),
+    )
 }
 
 fn task_of_classes(target: &str, classes: &[String], asked: Option<Task>) -> Result<Task> {

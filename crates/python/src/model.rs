@@ -23,7 +23,7 @@ impl Trainer {
     fn new(options: &str) -> PyResult<Self> {
         let keys =
             serde_json::from_str(options).map_err(|error| Error::parameter(error.to_string()));
-        let options = keys.and_then(FitOptions::from_keys);
+        let options = keys.and_then(FitOptions::from_keywords);
         options.and_then(|options| tabmill::Trainer::new(&options)).map(Self).map_err(raise)
     }
 

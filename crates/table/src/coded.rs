@@ -149,6 +149,16 @@ impl Coded {
         counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect()
     }
 
+    /// The first of `rows` whose code is `wanted`, and its label.
+    pub fn first(
+        &self,
+        rows: &Rows<'_>,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Option<(usize, &Label)> {
+        let row = self.first_row(rows, wanted).checked_sub(1)?;
+        Some((row, &self.labels[self.codes.at(row) as usize]))
+    }
+
     /// The first of `rows` whose code is `wanted`, counted from 1 as in messages.
     pub fn first_row(&self, rows: &Rows<'_>, wanted: impl Fn(usize) -> bool) -> usize {
         let is_wanted = |code: usize| code < self.labels.len() && wanted(code);

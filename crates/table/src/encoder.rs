@@ -6,7 +6,8 @@ use std::hash::Hash;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use crate::{Origin, Role, Schema, Value, spelling};
+use crate::spelling::{self, Decimal, Kind, Notation};
+use crate::{Origin, Role, Schema, Value};
 
 /// What a cell became.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,26 +25,50 @@ pub struct Encoder {
     pub(crate) features: Vec<FeatureEncoder>,
     /// For each column of the schema, whether it is a feature.
     pub(crate) is_feature: Vec<bool>,
+    /// Every column that the model knows of.
+    pub(crate) names: Vec<String>,
 }
 
 pub(crate) struct FeatureEncoder {
     pub name: String,
     pub role: Role,
     pub levels: Levels,
+    /// Training had no value in it, so no cell can be wrong or make a difference.
+    pub was_empty: bool,
+    /// Whether training had only 0 and 1, so that `yes` is 1 and not a stray word.
+    takes_flags: bool,
+    /// Whether training had decimal commas, so that `1.234` may be over a thousand.
+    had_commas: bool,
     missing_words: HashSet<String>,
 }
 
 impl Encoder {
     /// Prepares the features of `schema`.
     pub fn new(schema: &Schema) -> Self {
+        Self::of_model(schema, Notation::default(), [])
+    }
+
+    /// [`Self::new`] for a model that was trained in `notation`. No column that is called as one of
+    /// `others`, such as the target, will stand in for a feature.
+    pub fn of_model(
+        schema: &Schema,
+        notation: Notation,
+        others: impl IntoIterator<Item = String>,
+    ) -> Self {
         let features = schema.features().map(|column| FeatureEncoder {
             name: column.name.clone(),
             role: column.role,
             levels: Levels::new(&column.levels),
+            was_empty: column.was_empty(),
+            takes_flags: column.summary.as_ref().is_none_or(|summary| {
+                [summary.min, summary.max].iter().all(|end| matches!(end, Some(0.0 | 1.0)))
+            }),
+            had_commas: notation.decimal == Some(Decimal::Comma),
             missing_words: column.missing_words.iter().cloned().collect(),
         });
         let is_feature = schema.columns.iter().map(|column| column.role.is_feature()).collect();
-        Self { features: features.collect(), is_feature }
+        let names = schema.columns.iter().map(|column| column.name.clone()).chain(others).collect();
+        Self { features: features.collect(), is_feature, names }
     }
 
     /// The number of features.
@@ -55,7 +80,7 @@ impl Encoder {
     #[inline]
     pub fn encode(&self, feature: usize, value: Value<'_>) -> Result<Option<f64>> {
         let feature = &self.features[feature];
-        match feature.encode(value, Origin::Typed) {
+        match feature.encode(value, Origin::Typed, None) {
             Encoded::Number(number) => Ok(Some(number)),
             Encoded::Unseen => Ok(None),
             Encoded::Unreadable => Err(feature.unreadable(value, 1)),
@@ -64,23 +89,47 @@ impl Encoder {
 }
 
 impl FeatureEncoder {
+    /// What its text spells, if it is not taken as it stands.
+    pub fn kind(&self) -> Option<Kind> {
+        match self.role {
+            Role::Numeric if !self.was_empty => Some(Kind::Number),
+            Role::Datetime if !self.was_empty => Some(Kind::Date),
+            _ => None,
+        }
+    }
+
+    /// Reads text in the `way` that its column was found to have. With none, it must be plain.
     #[inline]
-    pub fn encode(&self, value: Value<'_>, origin: Origin) -> Encoded {
+    pub fn encode(&self, value: Value<'_>, origin: Origin, way: Option<usize>) -> Encoded {
         let number = match (self.role, value) {
+            _ if self.was_empty => Some(f64::NAN),
             (Role::Categorical, _) => return self.levels.encode(value, origin),
-            (_, Value::Text(text)) => self.read(text),
+            (_, Value::Text(text)) => self.read(text, way),
             (Role::Datetime, _) => value.number().filter(|number| number.is_nan()),
             _ => value.number(),
         };
         number.map_or(Encoded::Unreadable, Encoded::Number)
     }
 
-    fn read(&self, text: &str) -> Option<f64> {
-        match spelling::plain_value(text) {
-            Some(Value::Missing) => Some(f64::NAN),
-            _ if self.role == Role::Datetime => spelling::seconds(text),
-            Some(value) => value.number(),
-            None => self.missing_words.contains(text).then_some(f64::NAN),
+    fn read(&self, text: &str, way: Option<usize>) -> Option<f64> {
+        let kind = self.kind()?;
+        match (kind.spelled(text), way) {
+            (Some(spelled), Some(way)) => spelled.ways[way]?.number(),
+            (Some(_), None) if kind == Kind::Date => spelling::seconds(text),
+            (Some(spelled), None) => {
+                let is_sure =
+                    spelled.is_plain && !(self.had_commas && spelled.evidence().is_doubtful);
+                spelled.ways[0].filter(|_| is_sure)?.number()
+            }
+            (None, _)
+                if spelling::is_missing_among_numbers(text)
+                    || self.missing_words.contains(text) =>
+            {
+                Some(f64::NAN)
+            }
+            (None, _) => spelling::flag(text)
+                .filter(|_| self.takes_flags && kind == Kind::Number)
+                .map(f64::from),
         }
     }
 
@@ -152,7 +201,8 @@ impl Levels {
                 None if origin == Origin::File && spelling::is_missing(text) => {
                     return Encoded::Number(f64::NAN);
                 }
-                None => self.loose.get(&loose_key(text)).copied().flatten(),
+                None => (self.exact.get(&*spelling::composed(text)).copied())
+                    .or_else(|| self.loose.get(&loose_key(text)).copied().flatten()),
             },
             _ => match NumberKey::of(value).map(|key| self.by_number.get(&key)) {
                 None => return Encoded::Number(f64::NAN),
@@ -167,10 +217,8 @@ impl Levels {
 /// Ignores case, outer spaces, and the `.0` that a gap in a column gives its whole numbers.
 fn loose_key(text: &str) -> String {
     let text = text.trim();
-    text.strip_suffix(".0")
-        .filter(|whole| whole.parse::<i64>().is_ok())
-        .unwrap_or(text)
-        .to_lowercase()
+    let whole = text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok());
+    spelling::loose(whole.unwrap_or(text))
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ pub use builder::ColumnBuilder;
 pub use coded::{Coded, Codes, Origin};
 pub use column::{Column, Data};
 pub use encoder::{Encoded, Encoder, Levels};
-pub use features::Features;
+pub use features::{Features, Lookup};
 pub use numbers::{Keeping, Number, Numbers};
 pub use rows::Rows;
 pub use schema::{ColumnSchema, Declared, Role, Schema, Summary};

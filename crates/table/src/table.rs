@@ -4,8 +4,9 @@ use std::path::Path;
 use tabmill_base::text::{count, quoted, suggestion};
 use tabmill_base::{Context, Error, Result, Silent, catch_panic};
 
-use crate::Column;
-use crate::read::{Source, Wanted};
+use crate::read::{Job, ReadOptions, Source, Wanted};
+use crate::spelling::{Reading, Signs};
+use crate::{Column, Storage};
 
 /// Columns of equal length. They may borrow their values.
 #[derive(Debug)]
@@ -16,16 +17,26 @@ pub struct Table<'a> {
     positions: HashMap<String, Option<usize>>,
     /// How many of the first columns came from an array, and so have made-up names.
     unnamed: Option<usize>,
+    /// What the text file that it came from showed of its notation.
+    pub(crate) signs: Option<Signs>,
 }
 
 impl Table<'static> {
-    /// Reads a CSV or Parquet file.
+    /// Reads a file in any format that training takes.
     ///
     /// # Errors
     /// If the file cannot be opened, or is not a table.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let context = Context::new(None, &Silent)?;
-        catch_panic(|| Source::open(path.as_ref())?.read(&|_| Wanted::Any, &context))
+        let (options, wants) =
+            (ReadOptions::default(), |names: &[String]| vec![Wanted::Any.into(); names.len()]);
+        let job =
+            Job { options: &options, wants: &wants, target: None, features: &[], budget: None };
+        catch_panic(|| {
+            let source = Source::open(path.as_ref())?;
+            let read = source.whole(&job, &Storage::Memory, &mut Reading::default(), &context);
+            read.map(|(table, _)| table).map_err(|error| error.within(path.as_ref().display()))
+        })
     }
 }
 
@@ -74,7 +85,7 @@ impl<'a> Table<'a> {
 impl<'a> Table<'a> {
     /// A table that has rows but no columns yet.
     pub fn of_length(rows: usize) -> Self {
-        Self { columns: Vec::new(), rows, positions: HashMap::new(), unnamed: None }
+        Self { columns: Vec::new(), rows, positions: HashMap::new(), unnamed: None, signs: None }
     }
 
     /// Marks the names so far as made up, so that a model matches those columns by position.
@@ -84,6 +95,10 @@ impl<'a> Table<'a> {
 
     pub fn unnamed_columns(&self) -> Option<&[Column<'a>]> {
         self.unnamed.map(|count| &self.columns[..count])
+    }
+
+    pub fn into_columns(self) -> Vec<Column<'a>> {
+        self.columns
     }
 
     pub fn contains(&self, name: &str) -> bool {

@@ -89,6 +89,11 @@ impl Label {
         }
     }
 
+    #[doc(hidden)]
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
     /// The label as a level, which is the same for `1` and `1.0`.
     #[doc(hidden)]
     pub fn level(&self) -> String {

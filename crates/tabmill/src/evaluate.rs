@@ -1,10 +1,12 @@
 use serde::Serialize;
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Observer, Result, Silent, catch_panic};
-use tabmill_learn::{Labelled, Metric, Target, Truth};
-use tabmill_table::{Column, Features, Table};
+use tabmill_learn::{Metric, Target, Truth};
+use tabmill_table::read::Joined;
+use tabmill_table::{Features, Rows, Storage};
 
-use crate::trainer::wanted_for;
+use crate::answers::{Answers, Known};
+use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions, Scores};
 
 /// How well a model predicts a table.
@@ -41,25 +43,37 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Evaluation> {
         catch_panic(|| {
-            let (target, weight) = (&self.manifest.target, self.weight());
+            let (target, baseline) = (&self.manifest.target, self.baseline());
+            let known = Known { target, weight: self.weight(), baseline };
             let metrics = chosen_metrics(target, metrics)?;
             let context = Context::new(options.threads, observer)?;
-            input.with(
-                &wanted_for(self.schema(), target, weight, self.baseline()),
-                &context,
-                |table| {
-                    let labelled = labelled_rows(table, target, weight, self.baseline())?;
-                    let (features, unseen) =
-                        Features::new(&self.encoder, table, labelled.rows(), options.strict)?;
-                    let raw = self.predictor.predict(&features, features.rows(), &context)?;
-                    let scores = score(&metrics, target, &labelled.truth, raw, &context)?;
-                    Ok(Evaluation {
-                        rows: features.len(),
-                        scores,
-                        notes: [labelled.notes.clone(), unseen].concat(),
-                    })
-                },
-            )
+            let numbers = self.manifest.weight.iter().chain(baseline);
+            let mut stream =
+                input.stream(self.needs(options)?.and_answers(target, numbers), &context)?;
+
+            let (mut raw, mut unseen, mut has_weight) = (Vec::new(), Vec::new(), false);
+            let mut columns = Joined::new([].iter(), &Storage::Memory);
+            while let Some(answers) = stream.next(&context, |table, reading, _| {
+                let answers = Answers::read(&self.encoder.lookup(table), known, reading)?;
+                // What is wrong with a batch's answers is told below, with its row in the whole table.
+                let labelled = answers.labelled(known).ok();
+                let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());
+                let (features, notes) =
+                    Features::new(&self.encoder, table, rows, reading, options.strict)?;
+                raw.extend(self.predictor.predict(&features, features.rows(), &context)?);
+                merge_notes(&mut unseen, &notes);
+                Ok(answers)
+            })? {
+                has_weight |= answers.has_weight;
+                columns.push(answers.columns, &context).map_err(|error| input.blame(error))?;
+            }
+            let answers = Answers { columns: columns.finish()?.into_columns(), has_weight };
+            let labelled = answers.labelled(known).map_err(|error| input.blame(error))?;
+            Ok(Evaluation {
+                rows: labelled.rows().len(),
+                scores: score(&metrics, target, &labelled.truth, raw, &context)?,
+                notes: [labelled.notes, unseen].concat(),
+            })
         })
     }
 }
@@ -77,34 +91,6 @@ fn chosen_metrics(target: &Target, names: &[String]) -> Result<Vec<Metric>> {
         })
     };
     if names.is_empty() { Ok(suitable.to_vec()) } else { names.iter().map(find).collect() }
-}
-
-/// The rows of a further table that can be scored.
-pub(crate) fn labelled_rows(
-    table: &Table<'_>,
-    target: &Target,
-    weight: Option<&str>,
-    baseline: &[String],
-) -> Result<Labelled> {
-    let weights =
-        weight.filter(|name| table.contains(name)).map(|name| table.column(name)).transpose()?;
-    let mut labelled = Labelled::new(target, table.column(&target.name)?, weights)?;
-    labelled.read_baseline(target, &baseline_columns(table, baseline)?)?;
-    if let (Some(name), None) = (weight, weights) {
-        let message =
-            format!("there is no weight column {} here, so all rows count equally", quoted(name));
-        labelled.notes.push(Note::new("unweighted", message).about(name));
-    }
-    Ok(labelled)
-}
-
-/// The columns that hold a model's baseline.
-pub(crate) fn baseline_columns<'t>(
-    table: &'t Table<'t>,
-    names: &[String],
-) -> Result<Vec<&'t Column<'t>>> {
-    let column = |name: &String| table.column(name).map_err(|error| error.within("the baseline"));
-    names.iter().map(column).collect()
 }
 
 /// The metrics of a model's `raw` scores, to which the rows' baseline is added.

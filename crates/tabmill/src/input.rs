@@ -1,10 +1,14 @@
-use std::collections::BTreeMap;
+//! Where a table is, and reading it whole or as a stream.
+
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use tabmill_base::{Context, Note, Observer, Progress, Result, catch_panic};
-use tabmill_table::read::{Source, Wanted};
-use tabmill_table::{Declared, Role, Rows, Schema, Table};
+use tabmill_base::{Context, Error, ErrorKind, Progress, Result};
+use tabmill_table::read::{Batches, Dialect, Original, Source};
+use tabmill_table::spelling::Reading;
+use tabmill_table::{Storage, Table};
+
+use crate::needs::Needs;
 
 /// Where a table is. A `&Table`, a `&Path` or a `&str` converts to it.
 #[derive(Clone, Copy, Debug)]
@@ -12,9 +16,9 @@ use tabmill_table::{Declared, Role, Rows, Schema, Table};
 pub enum Input<'a> {
     /// In memory.
     Table(&'a Table<'a>),
-    /// In a CSV or Parquet file.
+    /// In a CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM file, or a folder of Parquet files.
     File(&'a Path),
-    /// On standard input, as CSV or Parquet.
+    /// On standard input, as any such file.
     StandardInput,
 }
 
@@ -42,103 +46,126 @@ impl<'a> From<&'a str> for Input<'a> {
     }
 }
 
-impl Input<'_> {
-    /// Reads the table if need be, and lends it to `work`. Errors about its content name the file.
-    pub(crate) fn with<T>(
-        self,
-        wanted: &dyn Fn(&str) -> Wanted,
-        context: &Context<'_>,
-        work: impl FnOnce(&Table<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let table = self.read(wanted, context)?;
-        work(&table).map_err(|error| table.blame(error))
-    }
-
-    pub(crate) fn read(
-        &self,
-        wanted: &dyn Fn(&str) -> Wanted,
-        context: &Context<'_>,
-    ) -> Result<Loaded<'_>> {
-        let open = || match *self {
-            Self::File(path) => Source::open(path),
-            _ => Source::standard_input(),
-        };
-        if let Self::Table(table) = self {
-            return Ok(Loaded::Lent(table));
-        }
-        context.report(Progress::Stage("reading"));
-        let source = open()?;
-        Ok(Loaded::Read(source.name().to_owned(), source.read(wanted, context)?))
-    }
-}
-
-pub(crate) enum Loaded<'a> {
-    Lent(&'a Table<'a>),
-    Read(String, Table<'static>),
-}
-
-impl Loaded<'_> {
+impl<'a> Input<'a> {
     /// Puts the file's name in front of an error about its content.
-    pub fn blame(&self, error: tabmill_base::Error) -> tabmill_base::Error {
+    pub(crate) fn blame(self, error: Error) -> Error {
         match self {
-            Self::Read(name, _) if error.kind() == tabmill_base::ErrorKind::Data => {
-                error.within(name)
+            Self::File(path) if error.kind() == ErrorKind::Data => error.within(path.display()),
+            Self::StandardInput if error.kind() == ErrorKind::Data => {
+                error.within("standard input")
             }
             _ => error,
         }
     }
+
+    /// The table in memory, or else its source.
+    fn open(self, needs: &Needs<'_>, context: &Context<'_>) -> Result<Opened<'a, Source>> {
+        let source = match self {
+            Self::Table(table) => return needs.suit_memory().map(|()| Opened::Lent(table)),
+            Self::File(path) => Source::open(path)?,
+            Self::StandardInput => Source::standard_input(),
+        };
+        context.report(Progress::Stage("reading"));
+        Ok(Opened::Own(source))
+    }
+
+    /// All rows.
+    pub(crate) fn read(
+        self,
+        needs: &Needs<'_>,
+        storage: &Storage,
+        context: &Context<'_>,
+    ) -> Result<Loaded<'a>> {
+        let mut reading = needs.reading();
+        let (table, dialect) = match self.open(needs, context)? {
+            Opened::Lent(table) => (Opened::Lent(table), Dialect::default()),
+            Opened::Own(source) => needs
+                .with_job(|job| source.whole(job, storage, &mut reading, context))
+                .map(|(table, dialect)| (Opened::Own(table), dialect))
+                .map_err(|error| self.blame(error))?,
+        };
+        reading.consult(table.get(), |name| needs.may_vote(name));
+        Ok(Loaded { table, reading, dialect })
+    }
+
+    /// The rows of a file a batch at a time, or a table in memory as one batch.
+    pub(crate) fn stream(self, needs: Needs<'a>, context: &Context<'_>) -> Result<Stream<'a>> {
+        let mut reading = needs.reading();
+        let rest = match self.open(&needs, context)? {
+            Opened::Lent(table) => Opened::Lent(table),
+            Opened::Own(source) => needs
+                .with_job(|job| source.batches(job, &mut reading, context))
+                .map(Opened::Own)
+                .map_err(|error| self.blame(error))?,
+        };
+        Ok(Stream { input: self, rest: Some(rest), needs, reading })
+    }
 }
 
-impl<'a> std::ops::Deref for Loaded<'a> {
-    type Target = Table<'a>;
+enum Opened<'a, T> {
+    Lent(&'a Table<'a>),
+    Own(T),
+}
 
-    fn deref(&self) -> &Table<'a> {
+impl Opened<'_, Table<'static>> {
+    fn get(&self) -> &Table<'_> {
         match self {
             Self::Lent(table) => table,
-            Self::Read(_, table) => table,
+            Self::Own(table) => table,
         }
     }
 }
 
-/// How a column must be read to serve in a role.
-pub(crate) fn wanted_as(role: Option<Role>) -> Wanted {
-    match role {
-        Some(Role::Categorical | Role::Id) => Wanted::Spelling,
-        Some(Role::Dropped) => Wanted::Name,
-        _ => Wanted::Any,
+/// A whole table, and what reading it showed.
+pub(crate) struct Loaded<'a> {
+    table: Opened<'a, Table<'static>>,
+    pub reading: Reading,
+    pub dialect: Dialect,
+}
+
+impl Loaded<'_> {
+    pub fn table(&self) -> &Table<'_> {
+        self.table.get()
     }
 }
 
-/// How a table would be read for training.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Description {
-    /// The number of rows.
-    pub rows: usize,
-    /// The role and summary of each column.
-    pub schema: Schema,
-    /// What training would note about the columns.
-    pub notes: Vec<Note>,
+/// A table that is being read.
+pub(crate) struct Stream<'a> {
+    input: Input<'a>,
+    /// `None` after the last batch, or an error.
+    rest: Option<Opened<'a, Batches>>,
+    needs: Needs<'a>,
+    reading: Reading,
 }
 
-/// Reads a table as training would, with `roles` in place of inferred ones.
-///
-/// # Errors
-/// If training would refuse the file or one of its columns.
-pub fn describe<'a>(
-    input: impl Into<Input<'a>>,
-    roles: &BTreeMap<String, Role>,
-    observer: &dyn Observer,
-) -> Result<Description> {
-    catch_panic(|| {
-        let context = Context::new(None, observer)?;
-        input.into().with(&|name| wanted_as(roles.get(name).copied()), &context, |table| {
-            roles.keys().try_for_each(|name| table.column(name).map(drop))?;
-            let columns: Vec<_> = table.columns().iter().collect();
-            let declared = Declared { roles: roles.clone(), ..Declared::default() };
-            let (schema, _, notes) =
-                Schema::infer(&columns, Rows::Span(0..table.rows()), &declared, &context)?;
-            Ok(Description { rows: table.rows(), schema, notes })
-        })
-    })
+impl Stream<'_> {
+    /// Lends the next batch to `work`. There is always a first one, which may have no rows.
+    pub fn next<T>(
+        &mut self,
+        context: &Context<'_>,
+        work: impl FnOnce(&Table<'_>, &Reading, HashMap<String, Original>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Self { input, rest, needs, reading } = self;
+        let mut step = || {
+            let (table, originals, more) = match rest.take() {
+                None => return Ok(None),
+                Some(Opened::Lent(table)) => (Opened::Lent(table), HashMap::new(), None),
+                Some(Opened::Own(mut batches)) => {
+                    let batch = needs.with_job(|job| batches.next(job, reading, context))?;
+                    let Some(batch) = batch else { return Ok(None) };
+                    (Opened::Own(batch.table), batch.originals, Some(Opened::Own(batches)))
+                }
+            };
+            reading.consult(table.get(), |name| needs.may_vote(name));
+            let result = work(table.get(), reading, originals)?;
+            reading.check_earlier_batches()?;
+            reading.rows_before += table.get().rows();
+            *rest = more;
+            Ok(Some(result))
+        };
+        {
+            step
+        }
+        ().map_err(|error| input.blame(error))
+    }
 }

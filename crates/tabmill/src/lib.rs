@@ -12,7 +12,7 @@
 //!     Column::numbers("churn", churn),
 //! ])?;
 //!
-//! // A path to a CSV or Parquet file serves wherever a table does.
+//! // The path of a file serves wherever a table does.
 //! let model = tabmill::fit(&table, &FitOptions::new("churn").set("boost.max_depth", 3))?;
 //! let model = Model::from_bytes(&model.to_bytes()?)?;
 //! assert_eq!(model.predict(&table)?.label(0), Some(&Label::Bool(true)));
@@ -23,25 +23,32 @@
 //! # Ok::<(), tabmill::Error>(())
 //! ```
 
+mod answers;
+mod batches;
 mod declared;
+mod describe;
 mod evaluate;
 mod families;
 mod file;
 mod input;
 mod model;
+mod needs;
 mod options;
 mod predict;
 mod predictions;
 mod trainer;
 
+pub use batches::PredictionBatches;
+pub use describe::{Description, describe};
 pub use evaluate::Evaluation;
-pub use input::{Description, Input, describe};
+pub use input::Input;
 pub use model::{Entry, Model, Scores};
 pub use options::{FitOptions, PredictOptions};
 pub use predictions::Predictions;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
 pub use tabmill_device::Placement;
 pub use tabmill_learn::Task;
+pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value};
 pub use trainer::{Trainer, fit};
 
@@ -49,6 +56,7 @@ pub use trainer::{Trainer, fit};
 #[doc(hidden)]
 pub mod internal {
     pub use tabmill_base::{Context, catch_panic, file, memory, text};
+    pub use tabmill_table::read::table_of_batches;
     pub use tabmill_table::write::Format;
     pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, spelling};
 

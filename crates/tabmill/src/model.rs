@@ -4,12 +4,14 @@ use std::path::Path;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use tabmill_base::file::write_atomically;
+use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
 use tabmill_device::Placement;
 use tabmill_learn::{Predictor, Target, Task};
 use tabmill_table::{Encoder, Label, Schema};
 
-use crate::file;
+use crate::needs::{Needs, Remembered};
+use crate::{PredictOptions, file};
 
 /// Metrics by name, the main one first. `None` marks one that the rows leave undefined.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +64,8 @@ pub(crate) struct Manifest {
     pub rows: u64,
     pub seed: u64,
     pub schema: Schema,
+    #[serde(default)]
+    pub read: Remembered,
     pub plan: Vec<Placement>,
     pub leaderboard: Vec<Entry>,
     pub notes: Vec<Note>,
@@ -76,7 +80,17 @@ pub struct Model {
 
 impl Model {
     pub(crate) fn new(manifest: Manifest, predictor: Box<dyn Predictor>) -> Self {
-        Self { encoder: Encoder::new(&manifest.schema), manifest, predictor }
+        let Manifest { schema, read, target, weight, group, baseline, .. } = &manifest;
+        let others = [&target.name].into_iter().chain(weight).chain(group).chain(baseline).cloned();
+        Self { encoder: Encoder::of_model(schema, read.notation, others), manifest, predictor }
+    }
+
+    /// How to read its features from a further table.
+    pub(crate) fn needs(&self, options: &PredictOptions) -> Result<Needs<'_>> {
+        let mut needs =
+            Needs::to_predict((self.schema(), &self.encoder), &self.manifest.read, &options.read);
+        needs.budget = options.memory.as_deref().map(parse_size).transpose()?;
+        Ok(needs)
     }
 
     /// Reads a model file. No code in it is run.
@@ -185,6 +199,7 @@ impl Model {
             "weight": self.weight(),
             "group": self.manifest.group,
             "baseline": self.baseline(),
+            "read": self.manifest.read,
             "rows": self.rows(),
             "seed": self.manifest.seed,
             "written_by": self.manifest.written_by,

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
 use tabmill_learn::Task;
+use tabmill_table::read::ReadOptions;
 use tabmill_table::{Label, Role};
 
 /// What to fit, and how. The fields are the flags of `tabmill fit`.
@@ -32,6 +33,8 @@ pub struct FitOptions {
     pub categories: BTreeMap<String, Vec<Label>>,
     /// For some columns, anything to store in the model's schema.
     pub metadata: BTreeMap<String, Value>,
+    /// What cannot be detected about the tables.
+    pub read: ReadOptions,
     /// The families to try; all if empty. There is one, `boost`.
     pub models: Vec<String>,
     /// How much work to do. There is one level, `fast`: a single early-stopped booster.
@@ -63,27 +66,68 @@ impl FitOptions {
         self
     }
 
-    /// Options from a configuration file or from keywords. An error names the key at fault.
+    /// Options from a configuration file. An error names the key at fault.
     #[doc(hidden)]
     pub fn from_keys(keys: Map<String, Value>) -> Result<Self> {
+        Self::from_spelled_keys(keys, &[])
+    }
+
+    /// [`Self::from_keys`] with messages in Python's names.
+    #[doc(hidden)]
+    pub fn from_keywords(keys: Map<String, Value>) -> Result<Self> {
+        Self::from_spelled_keys(keys, &[("threads", "n_jobs"), ("seed", "random_state")])
+    }
+
+    fn from_spelled_keys(
+        keys: Map<String, Value>,
+        spellings: &[(&str, &'static str)],
+    ) -> Result<Self> {
         let Value::Object(mut known) = json!(Self::default()) else {
             unreachable!("a struct is an object")
+        };
+        let spelled = |name: &String| {
+            spellings.iter().find(|(own, _)| own == name).map_or(name.clone(), |(_, s)| (*s).into())
         };
         let mut options = Self::default();
         for (name, value) in keys {
             let Some(slot) = known.get_mut(&name) else {
-                let cure = suggestion(&name, known.keys());
+                let cure = suggestion(&name, known.keys().map(spelled));
                 return Err(Error::parameter(format!(
                     "there is no option {}. {cure}",
                     quoted(name)
                 )));
             };
-            *slot = value;
+            let default = std::mem::replace(slot, value.clone());
             options = Self::deserialize(&known)
-                .map_err(|error| Error::parameter(format!("{name}: {error}")))?;
+                .map_err(|_| refusal(&name, &value, &default).within(spelled(&name)))?;
         }
         Ok(options)
     }
+}
+
+/// Why `value` does not suit the option `name`.
+fn refusal(name: &str, value: &Value, default: &Value) -> Error {
+    let own = match (name, value) {
+        ("task", Value::String(task)) => task.parse::<Task>().err(),
+        ("roles", Value::Object(roles)) => {
+            roles.values().find_map(|r| r.as_str()?.parse::<Role>().err())
+        }
+        ("read", _) => ReadOptions::try_from(value.clone()).err(),
+        _ => None,
+    };
+    let wanted = match (name, default) {
+        ("task", _) => "binary, multiclass or regression",
+        ("roles", _) => "a mapping from column names to roles such as categorical",
+        ("categories", _) => "a mapping from column names to lists of levels",
+        ("threads" | "seed", _) => "a whole number that is not negative",
+        (_, Value::Object(_)) => "a mapping from names to values",
+        (_, Value::Array(_)) => "a list of names",
+        _ => "text",
+    };
+    own.unwrap_or_else(|| {
+        let shown: String = value.to_string().chars().take(80).collect();
+        Error::parameter(format!("{shown} is not allowed. Give {wanted}"))
+    })
 }
 
 /// How to predict or evaluate.
@@ -94,6 +138,10 @@ pub struct PredictOptions {
     pub keep: Vec<String>,
     /// Refuse a level that training did not have, rather than treat it as missing.
     pub strict: bool,
+    /// What cannot be detected about the table.
+    pub read: ReadOptions,
+    /// A budget such as `200MB`, which makes the batches of a file smaller.
+    pub memory: Option<String>,
     /// As in [`FitOptions::threads`].
     pub threads: Option<usize>,
 }

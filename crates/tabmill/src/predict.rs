@@ -1,18 +1,15 @@
 use std::cell::RefCell;
-use std::collections::HashMap;
 
 use tabmill_base::text::count;
-use tabmill_base::{Context, Error, Observer, Result, Silent, catch_panic};
+use tabmill_base::{Error, Observer, Result, Silent, catch_panic};
 use tabmill_learn::Baseline;
-use tabmill_table::read::Wanted;
-use tabmill_table::{Features, Role, Rows, Value};
+use tabmill_table::Value;
 
-use crate::evaluate::baseline_columns;
-use crate::input::wanted_as;
 use crate::{Input, Model, PredictOptions, Predictions};
 
 impl Model {
-    /// Predicts every row of a table. Columns are matched by name, and others are ignored.
+    /// Predicts every row of a table. Columns are matched by name, and others are ignored. A file
+    /// is read in batches, so only the results are held.
     ///
     /// # Errors
     /// If a feature is absent or there twice, or a cell does not suit its column's role.
@@ -30,40 +27,7 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Predictions> {
-        catch_panic(|| {
-            let context = Context::new(options.threads, observer)?;
-            let columns = self.schema().columns.iter();
-            let mut wanted: HashMap<&str, Wanted> =
-                columns.clone().map(|c| (&*c.name, wanted_as(Some(c.role)))).collect();
-            wanted.extend(self.baseline().iter().map(|name| (name.as_str(), Wanted::Any)));
-            wanted.extend(options.keep.iter().map(|name| (name.as_str(), Wanted::Spelling)));
-            input.with(
-                &|name| wanted.get(name).copied().unwrap_or(Wanted::Name),
-                &context,
-                |table| {
-                    let ids = columns
-                        .filter(|column| column.role == Role::Id && table.contains(&column.name));
-                    let names: indexmap::IndexSet<&String> =
-                        ids.map(|column| &column.name).chain(&options.keep).collect();
-                    let kept = names
-                        .into_iter()
-                        .map(|name| Ok(table.column(name)?.to_owned()))
-                        .collect::<Result<_>>()?;
-                    let (features, notes) = Features::new(
-                        &self.encoder,
-                        table,
-                        Rows::Span(0..table.rows()),
-                        options.strict,
-                    )?;
-                    let (target, baseline) =
-                        (&self.manifest.target, baseline_columns(table, self.baseline())?);
-                    let baseline = Baseline::read(target, &baseline, features.rows(), 0)?;
-                    let mut raw = self.predictor.predict(&features, features.rows(), &context)?;
-                    baseline.add_to(&mut raw);
-                    Predictions::new(target.clone(), raw, kept, notes, &context)
-                },
-            )
-        })
+        catch_panic(|| self.predict_batches(input, options, observer)?.joined())
     }
 
     /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's

@@ -1,7 +1,10 @@
+use std::collections::HashMap;
+
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::{Target, most_probable};
-use tabmill_table::{Coded, Column, Label, Origin, Table};
+use tabmill_table::read::{Batch, Joined, Original};
+use tabmill_table::{Coded, Column, Label, Origin, Storage, Table};
 
 /// What a model says of each row of a table.
 #[derive(Debug)]
@@ -10,6 +13,7 @@ pub struct Predictions {
     raw: Vec<f64>,
     responses: Vec<f64>,
     kept: Vec<Column<'static>>,
+    originals: HashMap<String, Original>,
     notes: Vec<Note>,
 }
 
@@ -17,11 +21,32 @@ impl Predictions {
     pub(crate) fn new(
         target: Target,
         raw: Vec<f64>,
-        kept: Vec<Column<'static>>,
+        (kept, originals): (Vec<Column<'static>>, HashMap<String, Original>),
         notes: Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Self> {
-        Ok(Self { responses: target.respond(&raw, context)?, target, raw, kept, notes })
+        Ok(Self { responses: target.respond(&raw, context)?, target, raw, kept, originals, notes })
+    }
+
+    /// One or more batches as one.
+    pub(crate) fn join(
+        mut batches: impl Iterator<Item = Result<Self>>,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let mut all = batches.next().expect("a table has at least one batch")?;
+        let mut kept = Joined::new([].iter(), &Storage::Memory);
+        kept.push(std::mem::take(&mut all.kept), context)?;
+        for batch in batches {
+            let batch = batch?;
+            all.raw.extend(batch.raw);
+            all.responses.extend(batch.responses);
+            kept.push(batch.kept, context)?;
+        }
+        Ok(Self { kept: kept.finish()?.into_columns(), originals: HashMap::new(), ..all })
+    }
+
+    pub(crate) fn with_notes(self, notes: Vec<Note>) -> Self {
+        Self { notes, ..self }
     }
 
     /// The number of rows.
@@ -68,11 +93,12 @@ impl Predictions {
         self.into_table_of(labels)
     }
 
-    /// [`Self::into_table`] with each class as the text that the training file had for it.
-    #[doc(hidden)]
-    pub fn into_text_table(self) -> Result<Table<'static>> {
-        let labels = self.target.class_names.iter().cloned().map(Label::Text).collect();
-        self.into_table_of(labels)
+    /// The same for a writer; `as_text`, with each class as the training file spelled it.
+    pub(crate) fn into_batch(mut self, as_text: bool) -> Result<Batch> {
+        let names = self.target.class_names.iter().cloned().map(Label::Text);
+        let labels = if as_text { names.collect() } else { self.target.classes.clone() };
+        let originals = std::mem::take(&mut self.originals);
+        Ok(Batch { table: self.into_table_of(labels)?, originals })
     }
 
     fn into_table_of(self, labels: Vec<Label>) -> Result<Table<'static>> {

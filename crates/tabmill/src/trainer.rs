@@ -1,6 +1,5 @@
 //! From options and a table to a model.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
 use tabmill_base::memory::parse_size;
@@ -11,14 +10,15 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
     Examples, Family, Fitted, HeldOut, Labelled, Learner, Metric, Target, Training,
 };
-use tabmill_table::read::Wanted;
+use tabmill_table::spelling::Reading;
 use tabmill_table::{Column, Declared, Encoder, Features, Role, Schema, Storage, Table};
 
+use crate::answers::{Answers, Known};
 use crate::declared::{declared, reserved};
-use crate::evaluate::{baseline_columns, labelled_rows, score};
+use crate::evaluate::score;
 use crate::families::{self, FAMILIES};
-use crate::input::wanted_as;
 use crate::model::Manifest;
+use crate::needs::{Needs, Remembered};
 use crate::{Entry, FitOptions, Input, Model, file};
 
 const EFFORTS: [&str; 1] = ["fast"];
@@ -78,21 +78,25 @@ impl Trainer {
         catch_panic(|| {
             let context = Context::new(self.options.threads, observer)?;
             let storage = Storage::new(self.budget, self.options.spill_dir.as_deref())?;
-            let wanted = |name: &str| wanted_as(self.declared.roles.get(name).copied());
-            let table = input.read(&wanted, &context)?;
-            let blame = |error| table.blame(error);
-            let (target, labelled) = self.read_target(&table).map_err(blame)?;
-            let columns = self.feature_columns(&table).map_err(blame)?;
+            let mut needs = Needs::to_train(&self.options, &self.declared.roles);
+            needs.budget = self.budget;
+            let loaded = input.read(&needs, &storage, &context)?;
+            let (table, reading) = (loaded.table(), &loaded.reading);
+            let blame = |error| input.blame(error);
+            let (target, labelled) = self.read_target(table, reading).map_err(blame)?;
+            let columns = self.feature_columns(table).map_err(blame)?;
             let (schema, features, notes) =
-                Schema::infer(&columns, labelled.rows(), &self.declared, &context)
+                Schema::infer(&columns, labelled.rows(), &self.declared, reading, &context)
                     .map_err(blame)?;
             if features.width() == 0 {
                 return Err(blame(Error::data(
                     "there is no column to learn from, besides identifiers and dropped ones. Add \
-                     one, or give one a role (--role)",
+                     one, or give one a role (--role, or roles=)",
                 )));
             }
-            let notes = [labelled.notes.clone(), notes].concat();
+            let notes = [loaded.dialect.notes.clone(), labelled.notes.clone(), notes].concat();
+            let missing = self.options.read.missing().to_vec();
+            let read = Remembered { notation: reading.notation(), missing };
             let examples = Examples { features: &features, truth: &labelled.truth };
             let training = Training {
                 schema: &schema,
@@ -103,17 +107,14 @@ impl Trainer {
                 storage: &storage,
             };
             match valid {
-                Some(valid) => self.train_with_valid(training, valid, notes, &context),
-                None => self.train(training, notes, &context),
+                Some(valid) => self.train_with_valid(training, valid, read, notes, &context),
+                None => self.train(training, read, notes, &context),
             }
         })
     }
 
-    fn read_target(&self, table: &Table<'_>) -> Result<(Target, Labelled)> {
-        let weight = self.options.weight.as_ref().map(|name| table.column(name)).transpose()?;
-        let (target, mut labelled) =
-            Labelled::infer(table.column(&self.options.target)?, weight, self.options.task)?;
-        labelled.read_baseline(&target, &baseline_columns(table, &self.options.baseline)?)?;
+    fn read_target(&self, table: &Table<'_>, reading: &Reading) -> Result<(Target, Labelled)> {
+        let (target, mut labelled) = Answers::infer(table, &self.options, reading)?;
         if let Some(name) = &self.options.group {
             labelled.read_groups(table.column(name)?)?;
         }
@@ -138,29 +139,39 @@ impl Trainer {
         &self,
         training: Training<'_>,
         valid: Input<'_>,
+        read: Remembered,
         mut notes: Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Model> {
         const PLACE: &str = "validation table";
-        let (weight, baseline) = (self.options.weight.as_deref(), &self.options.baseline);
-        let table =
-            valid.read(&wanted_for(training.schema, training.target, weight, baseline), context)?;
-        let blame = |error| table.blame(error).within(PLACE);
-        let labelled = labelled_rows(&table, training.target, weight, baseline).map_err(blame)?;
+        let Training { schema, target, storage, .. } = training;
+        let FitOptions { weight, baseline, read: asked, .. } = &self.options;
+        let others = reserved(&self.options).map(|(name, _)| name.clone());
+        let encoder = Encoder::of_model(schema, read.notation, others);
+        let needs = Needs::to_predict((schema, &encoder), &read, asked);
+        let mut needs = needs.and_answers(target, weight.iter().chain(baseline));
+        needs.budget = self.budget;
+        let loaded = valid.read(&needs, storage, context)?;
+        let (table, reading) = (loaded.table(), &loaded.reading);
+        let blame = |error| valid.blame(error).within(PLACE);
+        let known = Known { target, weight: weight.as_deref(), baseline };
+        let labelled = Answers::read(&encoder.lookup(table), known, reading)
+            .and_then(|answers| answers.labelled(known))
+            .map_err(blame)?;
         let (features, unseen) =
-            Features::new(&Encoder::new(training.schema), &table, labelled.rows(), false)
-                .map_err(blame)?;
+            Features::new(&encoder, table, labelled.rows(), reading, false).map_err(blame)?;
         for mut note in labelled.notes.iter().cloned().chain(unseen) {
             note.message = format!("{PLACE}: {}", note.message);
             notes.push(note);
         }
         let valid = Some(Examples { features: &features, truth: &labelled.truth });
-        self.train(Training { valid, ..training }, notes, context)
+        self.train(Training { valid, ..training }, read, notes, context)
     }
 
     fn train(
         &self,
         training: Training<'_>,
+        read: Remembered,
         mut notes: Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Model> {
@@ -208,29 +219,12 @@ impl Trainer {
             rows: examples.features.len() as u64,
             seed,
             schema: schema.clone(),
+            read,
             plan: vec![placement],
             leaderboard: vec![entry],
             notes,
         };
         Ok(Model::new(manifest, predictor))
-    }
-}
-
-/// How to read a table that has targets, for a model of this schema.
-pub(crate) fn wanted_for<'a>(
-    schema: &'a Schema,
-    target: &'a Target,
-    weight: Option<&'a str>,
-    baseline: &'a [String],
-) -> impl Fn(&str) -> Wanted + 'a {
-    let roles: BTreeMap<&str, Role> =
-        schema.features().map(|column| (&*column.name, column.role)).collect();
-    move |name| match roles.get(name) {
-        None if name == target.name && !target.classes.is_empty() => Wanted::Spelling,
-        None if name == target.name || Some(name) == weight => Wanted::Any,
-        None if baseline.iter().any(|own| own == name) => Wanted::Any,
-        None => Wanted::Name,
-        role => wanted_as(role.copied()),
     }
 }
 

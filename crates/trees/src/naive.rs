@@ -62,8 +62,14 @@ impl Sample {
             (Column::numbers("y", &self.targets[..]), Column::numbers("w", &self.weights[..]));
         let (target, labelled) = Labelled::infer(&y, Some(&w), Some(task)).unwrap();
         let columns: Vec<_> = columns.iter().collect();
-        let (schema, features, _) =
-            Schema::infer(&columns, Rows::Span(0..y.len()), &Declared::default(), context).unwrap();
+        let (schema, features, _) = Schema::infer(
+            &columns,
+            Rows::Span(0..y.len()),
+            &Declared::default(),
+            &Default::default(),
+            context,
+        )
+        .unwrap();
         let examples = Examples { features: &features, truth: &labelled.truth };
         work(Training {
             schema: &schema,

@@ -4,34 +4,40 @@ use tabmill_base::text::{count, quoted};
 use tabmill_base::{Error, Note, Result};
 
 use crate::encoder::FeatureEncoder;
+use crate::spelling::Reading;
 use crate::{Coded, Encoded, Rows};
 
 /// Encodes each distinct cell once.
 pub(super) fn numbers(
     encoder: &FeatureEncoder,
-    coded: &Coded,
+    (name, coded): (&str, &Coded),
     rows: &Rows<'_>,
+    reading: &Reading,
     strict: bool,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<f64>> {
-    let encode = |code: usize| encoder.encode(coded.labels[code].value(), coded.origin);
+    let way = encoder.kind().map(|kind| reading.settle(name, kind, coded, rows)).transpose()?;
+    let encode = |code: usize| encoder.encode(coded.labels[code].value(), coded.origin, way);
     let first = |wanted: Encoded| {
-        let row = coded.first_row(rows, |code| encode(code) == wanted);
-        (row, &coded.labels[coded.codes.at(row - 1) as usize])
+        coded
+            .first(rows, |code| encode(code) == wanted)
+            .map(|(row, label)| (reading.row(row), label))
     };
-    let (mut number_of_code, mut unseen_rows) = (vec![f64::NAN; coded.labels.len()], 0);
+    let mut number_of_code = vec![f64::NAN; coded.labels.len()];
+    let (mut unseen_rows, mut has_unreadable) = (0, false);
     for (code, rows) in coded.used(rows) {
         match encode(code) {
             Encoded::Number(number) => number_of_code[code] = number,
             Encoded::Unseen => unseen_rows += rows,
-            Encoded::Unreadable => {
-                let (row, label) = first(Encoded::Unreadable);
-                return Err(encoder.unreadable(label.value(), row));
-            }
+            Encoded::Unreadable => has_unreadable = true,
         }
     }
-    if unseen_rows > 0 {
-        let (row, label) = first(Encoded::Unseen);
+    if has_unreadable && let Some((row, label)) = first(Encoded::Unreadable) {
+        return Err(encoder.unreadable(label.value(), row));
+    }
+    if unseen_rows > 0
+        && let Some((row, label)) = first(Encoded::Unseen)
+    {
         let (column, label) = (quoted(&encoder.name), quoted(label));
         if strict {
             return Err(Error::data(format!(

@@ -1,9 +1,65 @@
-//! Which column of a table serves each feature.
+//! Which column of a table serves each name that a model knows.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 
 use tabmill_base::text::{count, listed};
 use tabmill_base::{Error, Result};
 
+use crate::spelling::loose;
 use crate::{Column, Encoder, Table};
+
+/// A table's columns under the names that a model has for them.
+pub struct Lookup<'t, 'e> {
+    table: &'t Table<'t>,
+    encoder: &'e Encoder,
+    respelled: OnceCell<HashMap<&'e str, &'t str>>,
+}
+
+impl Encoder {
+    /// Finds columns by their exact names, or else by names that differ in case or outer spaces.
+    pub fn lookup<'t>(&self, table: &'t Table<'t>) -> Lookup<'t, '_> {
+        Lookup { table, encoder: self, respelled: OnceCell::new() }
+    }
+
+    /// For each known name that is not among `present`, the one that stands for it. Both must be the
+    /// only ones of their loose form that have no exact partner, so no column serves twice.
+    pub fn respelled<'n>(&self, present: impl Iterator<Item = &'n str>) -> HashMap<&str, &'n str> {
+        let present: Vec<&str> = present.collect();
+        let exact: HashSet<&str> = present.iter().copied().collect();
+        let known: HashSet<&str> = self.names.iter().map(String::as_str).collect();
+        let mut candidates: HashMap<String, (Vec<&str>, Vec<&str>)> = HashMap::new();
+        for &name in known.iter().filter(|name| !exact.contains(**name)) {
+            candidates.entry(loose(name)).or_default().0.push(name);
+        }
+        for name in present.into_iter().filter(|name| !known.contains(name)) {
+            candidates.entry(loose(name)).and_modify(|(_, found)| found.push(name));
+        }
+        let pairs =
+            candidates.into_values().filter(|(ours, theirs)| ours.len() == 1 && theirs.len() == 1);
+        pairs.map(|(ours, theirs)| (ours[0], theirs[0])).collect()
+    }
+}
+
+impl<'t> Lookup<'t, '_> {
+    fn own_name<'n>(&'n self, name: &'n str) -> &'n str {
+        if self.table.contains(name) {
+            return name;
+        }
+        let present = self.table.columns().iter().map(Column::name);
+        self.respelled.get_or_init(|| self.encoder.respelled(present)).get(name).unwrap_or(&name)
+    }
+
+    /// Whether some column stands for `name`.
+    pub fn contains(&self, name: &str) -> bool {
+        self.table.contains(self.own_name(name))
+    }
+
+    /// The one column that stands for `name`.
+    pub fn column(&self, name: &str) -> Result<&'t Column<'t>> {
+        self.table.column(self.own_name(name))
+    }
+}
 
 /// By name if the table has names, and else by position.
 pub(super) fn columns<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
@@ -14,6 +70,7 @@ pub(super) fn columns<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec
 }
 
 fn by_name<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
+    let table = encoder.lookup(table);
     let names = encoder.features.iter().map(|feature| feature.name.as_str());
     let absent: Vec<&str> = names.clone().filter(|name| !table.contains(name)).collect();
     if !absent.is_empty() {

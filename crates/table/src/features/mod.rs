@@ -6,7 +6,9 @@ use std::borrow::Cow;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Note, Result};
 
+pub use self::lookup::Lookup;
 use crate::encoder::FeatureEncoder;
+use crate::spelling::Reading;
 use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table};
 
 /// Some rows of a table, seen through a schema: what learners and predictors read.
@@ -27,15 +29,17 @@ impl<'t> Features<'t> {
         encoder: &Encoder,
         table: &'t Table<'t>,
         rows: Rows<'t>,
+        reading: &Reading,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
-        Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, strict)
+        Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, reading, strict)
     }
 
     pub(crate) fn of_columns(
         encoder: &Encoder,
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
+        reading: &Reading,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
         let mut notes = Vec::new();
@@ -46,13 +50,20 @@ impl<'t> Features<'t> {
             (Role::Numeric, Data::Numbers(numbers)) | (Role::Datetime, Data::Times(numbers)) => {
                 Ok(Feature::Numbers(numbers.as_ref()))
             }
-            (Role::Numeric, Data::Times(_)) => Err(Error::data(format!(
+            (Role::Numeric, Data::Times(_)) if !encoder.was_empty => Err(Error::data(format!(
                 "column {} holds times, but has the role numeric. Convert them to numbers",
                 quoted(&encoder.name)
             ))),
             _ => {
                 let coded = column.to_coded();
-                let number_of_code = labels::numbers(encoder, &coded, &rows, strict, &mut notes)?;
+                let number_of_code = labels::numbers(
+                    encoder,
+                    (column.name(), &coded),
+                    &rows,
+                    reading,
+                    strict,
+                    &mut notes,
+                )?;
                 let levels = (encoder.role == Role::Categorical).then(|| encoder.levels.len());
                 Ok(Feature::Mapped { coded, number_of_code, levels })
             }

@@ -1,127 +1,243 @@
-//! Arrow arrays to columns.
+//! Arrow arrays to columns. Plain numbers stay in Arrow's buffers.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_array::{Array, ArrayRef, PrimitiveArray, RecordBatchReader, UInt64Array};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
+use super::joined::Joined;
+use super::limits;
+use crate::numbers::cell;
 use crate::spelling::seconds_of_ticks;
-use crate::{Coded, Column, Number, Origin, Value};
+use crate::{Coded, Column, Label, Number, Numbers, Origin, Rows, Storage, Table, Value};
 
-/// Joins one or more chunks of the same type.
-pub(super) fn column(name: &str, chunks: &[ArrayRef]) -> Result<Column<'static>> {
+/// A table of record batches, with gaps for the columns that are not `wanted`.
+pub fn table_of_batches(
+    reader: impl RecordBatchReader,
+    wanted: &dyn Fn(&str) -> bool,
+) -> Result<Table<'static>> {
+    let fields = reader.schema().fields().clone();
+    limits::check_columns(fields.len())?;
+    let wanted: Vec<bool> = fields.iter().map(|field| wanted(field.name())).collect();
+    let mut joined = Joined::new(fields.iter().map(|field| field.name()), &Storage::Memory);
+    for batch in reader {
+        let batch = batch.map_err(unreadable)?;
+        for (((builder, array), field), &wanted) in
+            joined.builders.iter_mut().zip(batch.columns()).zip(&fields).zip(&wanted)
+        {
+            let name = field.name();
+            builder.push(if wanted {
+                column(name, array)?
+            } else {
+                Column::gaps(name, array.len())
+            })?;
+        }
+    }
+    joined.finish()
+}
+
+pub(crate) fn unreadable(cause: ArrowError) -> Error {
+    Error::data(format!("the Arrow data cannot be read ({cause}). Write or copy it again"))
+}
+
+pub(crate) fn ticks_per_second(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
+}
+
+/// The counts of a timestamp, a duration or a time of day that has 64 bits.
+pub(crate) fn ticks(array: &dyn Array) -> Result<PrimitiveArray<Int64Type>> {
+    let data = array.to_data().into_builder().data_type(DataType::Int64).build();
+    data.map(Into::into).map_err(unreadable)
+}
+
+pub(crate) fn column(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
     use DataType::*;
-    use TimeUnit::*;
-    let parts = Chunks { name, chunks };
-    let seconds = |per_second| move |ticks: i64| seconds_of_ticks(ticks.into(), per_second);
-    // Through text, which gives the float nearest to the decimal, as a CSV file would.
-    let decimal = |digits: &dyn std::fmt::Display, scale: i8| {
-        format!("{digits}e{}", -i16::from(scale)).parse().unwrap_or(f64::NAN)
+    let source = Source { name, array };
+    let seconds = |unit| {
+        let (ticks, per_second) = (ticks(array)?, ticks_per_second(unit));
+        Ok(source.masked(ticks.values().iter().map(|&n| seconds_of_ticks(n.into(), per_second))))
     };
-    Ok(match chunks[0].data_type() {
-        Null => Column::gaps(name, chunks.iter().map(|chunk| chunk.len()).sum()),
-        Boolean => {
-            parts.masked(chunks.iter().flat_map(|chunk| chunk.as_boolean().values()).collect())
+    Ok(match *array.data_type() {
+        Null => Column::gaps(name, array.len()),
+        Boolean => source.masked(array.as_boolean().values().iter()),
+        Int8 => source.borrowed::<Int8Type>(),
+        Int16 => source.borrowed::<Int16Type>(),
+        Int32 => source.borrowed::<Int32Type>(),
+        Int64 => source.borrowed::<Int64Type>(),
+        UInt8 => source.borrowed::<UInt8Type>(),
+        UInt16 => source.borrowed::<UInt16Type>(),
+        UInt32 => source.borrowed::<UInt32Type>(),
+        UInt64 => source.unsigned(),
+        Float16 => source.converted::<Float16Type, _>(|n| n.to_f32()),
+        Float32 => source.borrowed::<Float32Type>(),
+        Float64 => source.borrowed::<Float64Type>(),
+        Decimal32(_, scale) => source.decimals::<Decimal32Type>(scale, |n| Some(n.into())),
+        Decimal64(_, scale) => source.decimals::<Decimal64Type>(scale, Some),
+        Decimal128(_, scale) => source.decimals::<Decimal128Type>(scale, |n| n.try_into().ok()),
+        Decimal256(_, scale) => {
+            source.decimals::<Decimal256Type>(scale, |n| n.to_i128()?.try_into().ok())
         }
-        Int8 => parts.numbers::<Int8Type, _>(|n| n),
-        Int16 => parts.numbers::<Int16Type, _>(|n| n),
-        Int32 => parts.numbers::<Int32Type, _>(|n| n),
-        Int64 => parts.numbers::<Int64Type, _>(|n| n),
-        UInt8 => parts.numbers::<UInt8Type, _>(|n| n),
-        UInt16 => parts.numbers::<UInt16Type, _>(|n| n),
-        UInt32 => parts.numbers::<UInt32Type, _>(|n| n),
-        UInt64 => parts.numbers::<UInt64Type, _>(|n| n),
-        Float16 => parts.numbers::<Float16Type, _>(|n| n.to_f32()),
-        Float32 => parts.numbers::<Float32Type, _>(|n| n),
-        Float64 => parts.numbers::<Float64Type, _>(|n| n),
-        Decimal32(_, scale) => parts.numbers::<Decimal32Type, _>(|n| decimal(&n, *scale)),
-        Decimal64(_, scale) => parts.numbers::<Decimal64Type, _>(|n| decimal(&n, *scale)),
-        Decimal128(_, scale) => parts.numbers::<Decimal128Type, _>(|n| decimal(&n, *scale)),
-        Decimal256(_, scale) => parts.numbers::<Decimal256Type, _>(|n| decimal(&n, *scale)),
-        Duration(Second) => parts.numbers::<DurationSecondType, _>(seconds(1)),
-        Duration(Millisecond) => parts.numbers::<DurationMillisecondType, _>(seconds(1_000)),
-        Duration(Microsecond) => parts.numbers::<DurationMicrosecondType, _>(seconds(1_000_000)),
-        Duration(Nanosecond) => parts.numbers::<DurationNanosecondType, _>(seconds(1_000_000_000)),
-        Date32 => parts.numbers::<Date32Type, _>(|days| f64::from(days) * 86_400.0).into_times(),
-        Date64 => parts.times::<Date64Type>(1_000),
-        Timestamp(Second, _) => parts.times::<TimestampSecondType>(1),
-        Timestamp(Millisecond, _) => parts.times::<TimestampMillisecondType>(1_000),
-        Timestamp(Microsecond, _) => parts.times::<TimestampMicrosecondType>(1_000_000),
-        Timestamp(Nanosecond, _) => parts.times::<TimestampNanosecondType>(1_000_000_000),
-        Utf8 => parts.text(chunks.iter().flat_map(|chunk| chunk.as_string::<i32>())),
-        LargeUtf8 => parts.text(chunks.iter().flat_map(|chunk| chunk.as_string::<i64>())),
-        Utf8View => parts.text(chunks.iter().flat_map(|chunk| chunk.as_string_view())),
-        Dictionary(..) => parts.dictionary()?,
-        other => {
-            return Err(Error::data(format!(
-                "column {} has the type {other}, which is not a number, a time or text. Convert \
-                 it, or leave it out (--drop)",
-                quoted(name)
-            )));
+        Time32(TimeUnit::Second) => source.borrowed::<Time32SecondType>(),
+        Time32(_) => {
+            source.converted::<Time32MillisecondType, _>(|n| seconds_of_ticks(n.into(), 1000))
         }
+        Duration(unit) | Time64(unit) => return seconds(unit),
+        Date32 => source.converted::<Date32Type, _>(|days| f64::from(days) * 86_400.0).into_times(),
+        Date64 => seconds(TimeUnit::Millisecond)?.into_times(),
+        Timestamp(unit, _) => seconds(unit)?.into_times(),
+        Utf8 => source.text(array.as_string::<i32>()),
+        LargeUtf8 => source.text(array.as_string::<i64>()),
+        Utf8View => source.text(array.as_string_view()),
+        Binary => source.bytes(array.as_binary::<i32>())?,
+        LargeBinary => source.bytes(array.as_binary::<i64>())?,
+        BinaryView => source.bytes(array.as_binary_view())?,
+        Dictionary(..) => source.dictionary()?,
+        RunEndEncoded(..) => column(name, &flat(array)?)?,
+        _ => return Err(source.unsuitable()),
     })
 }
 
-struct Chunks<'c> {
-    name: &'c str,
-    chunks: &'c [ArrayRef],
+/// The cells of a dictionary or of runs, in the type of their values.
+pub(crate) fn flat(array: &ArrayRef) -> Result<ArrayRef> {
+    fn of_runs<R: RunEndIndexType>(array: &ArrayRef) -> Option<Result<ArrayRef>> {
+        let runs = array.as_run_opt::<R>()?;
+        Some(taken(runs.values(), (0..runs.len()).map(|row| runs.get_physical_index(row))))
+    }
+    if let Some(coded) = array.as_any_dictionary_opt() {
+        return arrow_select::take::take(coded.values(), coded.keys(), None).map_err(unreadable);
+    }
+    let runs = [of_runs::<Int16Type>, of_runs::<Int32Type>, of_runs::<Int64Type>];
+    runs.iter().find_map(|of_runs| of_runs(array)).unwrap_or_else(|| Ok(array.clone()))
 }
 
-impl Chunks<'_> {
-    fn masked<T: Number>(&self, values: Vec<T>) -> Column<'static> {
-        let has_nulls = self.chunks.iter().any(|chunk| chunk.null_count() > 0);
-        let nulls =
-            self.chunks.iter().flat_map(|chunk| (0..chunk.len()).map(|row| chunk.is_null(row)));
-        Column::masked(self.name, values, has_nulls.then(|| nulls.collect()))
+fn taken(values: &ArrayRef, positions: impl Iterator<Item = usize>) -> Result<ArrayRef> {
+    let positions = UInt64Array::from_iter_values(positions.map(|position| position as u64));
+    arrow_select::take::take(values, &positions, None).map_err(unreadable)
+}
+
+struct Borrowed<A: ArrowPrimitiveType>(PrimitiveArray<A>);
+
+impl<A: ArrowPrimitiveType<Native: Number>> Numbers for Borrowed<A> {
+    fn rows(&self) -> usize {
+        self.0.len()
     }
 
-    fn numbers<A: ArrowPrimitiveType, T: Number>(
+    fn value(&self, row: usize) -> Value<'static> {
+        if self.0.is_null(row) { Value::Missing } else { cell(self.0.value(row)) }
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        let (values, slots) = (self.0.values(), out.iter_mut());
+        match rows {
+            Rows::Span(span) => slots.zip(&values[span.clone()]).for_each(|(s, n)| *s = n.float()),
+            Rows::List(list) => slots.zip(*list).for_each(|(s, &row)| *s = values[row].float()),
+        }
+        if let Some(nulls) = self.0.nulls().filter(|nulls| nulls.null_count() > 0) {
+            let gaps = out.iter_mut().zip(rows.iter()).filter(|(_, row)| nulls.is_null(*row));
+            gaps.for_each(|(slot, _)| *slot = f64::NAN);
+        }
+    }
+}
+
+struct Source<'a> {
+    name: &'a str,
+    array: &'a ArrayRef,
+}
+
+impl Source<'_> {
+    fn unsuitable(&self) -> Error {
+        Error::data(format!(
+            "column {} has the type {}, which is not a number, a time or text. Convert it, or \
+             leave it out (--drop, or drop=)",
+            quoted(self.name),
+            self.array.data_type()
+        ))
+    }
+
+    fn borrowed<A: ArrowPrimitiveType<Native: Number>>(&self) -> Column<'static> {
+        Column::of_numbers(self.name, Box::new(Borrowed(self.array.as_primitive::<A>().clone())))
+    }
+
+    fn masked<T: Number>(&self, values: impl Iterator<Item = T>) -> Column<'static> {
+        let missing = self.array.nulls().map(|nulls| nulls.iter().map(|valid| !valid).collect());
+        Column::masked(self.name, values.collect(), missing)
+    }
+
+    fn converted<A: ArrowPrimitiveType, T: Number>(
         &self,
         convert: impl Fn(A::Native) -> T,
     ) -> Column<'static> {
-        let values = self.chunks.iter().flat_map(|chunk| chunk.as_primitive::<A>().values().iter());
-        self.masked(values.copied().map(convert).collect())
+        self.masked(self.array.as_primitive::<A>().values().iter().copied().map(convert))
     }
 
-    fn times<A: ArrowPrimitiveType<Native = i64>>(&self, per_second: i64) -> Column<'static> {
-        self.numbers::<A, _>(|ticks| seconds_of_ticks(ticks.into(), per_second)).into_times()
-    }
-
-    fn text<'v>(&self, cells: impl Iterator<Item = Option<&'v str>>) -> Column<'static> {
-        Column::coded(self.name, Coded::from_values(cells.map(Value::from), Origin::Typed))
-    }
-
-    /// Each chunk may have a dictionary of its own, so cells are matched by value.
-    fn dictionary(&self) -> Result<Column<'static>> {
-        let (mut dictionaries, mut cells) = (Vec::<(&ArrayRef, Column<'_>)>::new(), Vec::new());
-        for chunk in self.chunks {
-            let array = chunk.as_any_dictionary();
-            if array.values().is_empty() {
-                cells.resize(cells.len() + chunk.len(), None);
-                continue;
-            }
-            let is_same =
-                |(last, _): &(&ArrayRef, _)| last.to_data().ptr_eq(&array.values().to_data());
-            if !dictionaries.last().is_some_and(is_same) {
-                dictionaries.push((
-                    array.values(),
-                    column(self.name, std::slice::from_ref(array.values()))?,
-                ));
-            }
-            let keys = array.normalized_keys().into_iter().enumerate();
-            cells.extend(
-                keys.map(|(row, key)| chunk.is_valid(row).then_some((dictionaries.len() - 1, key))),
-            );
+    /// As in a text file, digits that overflow a signed number are a code.
+    fn unsigned(&self) -> Column<'static> {
+        let numbers = self.array.as_primitive::<UInt64Type>();
+        if numbers.iter().flatten().all(|number| i64::try_from(number).is_ok()) {
+            return self.borrowed::<UInt64Type>();
         }
-        let value = |cell: Option<(usize, usize)>| {
-            cell.map_or(Value::Missing, |(dictionary, key)| dictionaries[dictionary].1.value(key))
-        };
-        Ok(Column::coded(
-            self.name,
-            Coded::from_values(cells.into_iter().map(value), Origin::Declared),
-        ))
+        let label = |n: u64| n.try_into().map_or_else(|_| Label::Text(n.to_string()), Label::Int);
+        let labels: Vec<_> = numbers.iter().map(|number| number.map(label)).collect();
+        let cells = labels.iter().map(|label| label.as_ref().map_or(Value::Missing, Label::value));
+        Column::coded(self.name, Coded::from_values(cells, Origin::Typed))
+    }
+
+    /// The floats that are nearest to the decimals, as a text file would give.
+    fn decimals<A: DecimalType<Native: std::fmt::Display>>(
+        &self,
+        scale: i8,
+        small: impl Fn(A::Native) -> Option<i64>,
+    ) -> Column<'static> {
+        let digits = self.array.as_primitive::<A>();
+        if scale == 0 && digits.iter().flatten().all(|number| small(number).is_some()) {
+            return self.converted::<A, _>(|number| small(number).unwrap_or(0));
+        }
+        let power = u32::try_from(scale).ok().and_then(|scale| 10_i64.checked_pow(scale));
+        self.converted::<A, _>(|number| match small(number).zip(power) {
+            Some((exact, power)) if exact.unsigned_abs() <= 1 << 53 => exact as f64 / power as f64,
+            _ => format!("{number}e{}", -i16::from(scale)).parse().unwrap_or(f64::NAN),
+        })
+    }
+
+    fn text<'v>(&self, cells: impl IntoIterator<Item = Option<&'v str>>) -> Column<'static> {
+        let cells = cells.into_iter().map(Value::from);
+        Column::coded(self.name, Coded::from_values(cells, Origin::Typed))
+    }
+
+    /// Some writers of Parquet do not mark their text as text.
+    fn bytes<'v>(
+        &self,
+        cells: impl IntoIterator<Item = Option<&'v [u8]>>,
+    ) -> Result<Column<'static>> {
+        let cells = cells.into_iter().map(|cell| cell.map(str::from_utf8).transpose());
+        Ok(self.text(cells.collect::<Result<Vec<_>, _>>().map_err(|_| self.unsuitable())?))
+    }
+
+    /// Only the entries that some row has are converted.
+    fn dictionary(&self) -> Result<Column<'static>> {
+        let array = self.array.as_any_dictionary();
+        if array.values().is_empty() {
+            return Ok(Column::gaps(self.name, array.len()));
+        }
+        let mut used = IndexSet::<usize, RandomState>::default();
+        let keys = array.normalized_keys().into_iter().enumerate();
+        let keys: Vec<_> = keys
+            .map(|(row, key)| self.array.is_valid(row).then(|| used.insert_full(key).0))
+            .collect();
+        let entries = column(self.name, &taken(array.values(), used.into_iter())?)?;
+        let entries = entries.to_coded();
+        let code = |key: Option<usize>| key.map_or(Coded::MISSING, |key| entries.codes.at(key));
+        let codes: Vec<u32> = keys.into_iter().map(code).collect();
+        Ok(Column::coded(self.name, Coded::new(codes, entries.labels.clone(), Origin::Declared)))
     }
 }
 
@@ -129,12 +245,15 @@ impl Chunks<'_> {
 mod tests {
     use std::sync::Arc;
 
-    use arrow_array::{Decimal128Array, DictionaryArray, Int32Array};
+    use arrow_array::{Decimal128Array, DictionaryArray, Int32Array, RunArray, UInt64Array};
 
     use super::*;
+    use crate::{ColumnBuilder, Storage};
 
     fn assert_cells(chunks: &[ArrayRef], expected: &[Value<'_>]) {
-        let column = column("c", chunks).unwrap();
+        let mut builder = ColumnBuilder::new("c", &Storage::Memory, 1);
+        chunks.iter().for_each(|chunk| builder.push(column("c", chunk).unwrap()).unwrap());
+        let column = builder.finish().unwrap();
         assert_eq!((0..column.len()).map(|row| column.value(row)).collect::<Vec<_>>(), expected);
     }
 
@@ -159,5 +278,17 @@ mod tests {
     fn a_decimal_is_the_number_that_its_text_spells() {
         let cents = Decimal128Array::from(vec![1999, -7]).with_precision_and_scale(9, 2).unwrap();
         assert_cells(&[Arc::new(cents)], &[19.99.into(), (-0.07).into()]);
+    }
+
+    #[test]
+    fn a_whole_number_beyond_63_bits_keeps_its_digits() {
+        let ids = UInt64Array::from(vec![7, u64::MAX]);
+        assert_cells(&[Arc::new(ids)], &[7.into(), "18446744073709551615".into()]);
+    }
+
+    #[test]
+    fn a_slice_of_runs_is_spelled_out() {
+        let runs: RunArray<Int16Type> = ["a", "a", "b", "b", "c"].into_iter().collect();
+        assert_cells(&[Arc::new(runs.slice(1, 3))], &["a", "b", "b"].map(Value::from));
     }
 }

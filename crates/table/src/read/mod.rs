@@ -1,77 +1,248 @@
-//! Files to tables.
+//! Files to tables, whole or batch by batch. The content decides the format, not the name.
 
-mod arrow;
+pub(crate) mod arrow;
+mod bytes;
 mod csv;
+mod ipc;
+mod job;
+mod joined;
+mod json_lines;
+mod libsvm;
+mod limits;
+mod options;
 mod parquet;
+mod parts;
+mod text;
+mod xlsx;
 
-use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use tabmill_base::{Context, Error, Result};
+use serde_json::{Map, Value};
+use tabmill_base::{Context, Error, ErrorKind, Note, Result, catch_panic};
 
-use crate::Table;
+pub use self::arrow::table_of_batches;
+use self::bytes::{Raw, Stored};
+use self::csv::Csv;
+pub use self::job::{Batch, Job, Original, Want, Wanted};
+pub use self::joined::Joined;
+pub use self::options::ReadOptions;
+use self::text::Text;
+use crate::spelling::Reading;
+use crate::{Storage, Table};
 
-/// What a reader should do with a column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
-    /// Read it in whatever form is cheapest.
-    Any,
-    /// Keep a text file's own spelling, so that `1.50` does not become `1.5`.
-    Spelling,
-    /// Only its name is needed, so a type that cannot be read is no error.
-    Name,
+const FORMATS: &str = "CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM";
+
+/// What was detected about a file.
+#[derive(Clone, Debug, Default)]
+pub struct Dialect {
+    /// The name of its format.
+    pub format: &'static str,
+    /// Its encoding, delimiter and the like.
+    pub details: Map<String, Value>,
+    /// What was decided for the user.
+    pub notes: Vec<Note>,
 }
 
-/// The bytes of a table, and what to call them in messages.
-pub struct Source {
-    name: String,
-    bytes: Vec<u8>,
+impl Dialect {
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.details.insert(key.to_owned(), value.into());
+    }
+}
+
+/// One format.
+trait Reader {
+    /// The next rows. There is always a first batch, which may have none.
+    fn next(
+        &mut self,
+        job: &Job<'_>,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Option<Batch>>;
+
+    /// All rows.
+    fn whole(
+        &mut self,
+        job: &Job<'_>,
+        storage: &Storage,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Table<'static>> {
+        let mut joined = Joined::new([].iter(), storage);
+        while let Some(batch) = self.next(job, reading, context)? {
+            joined.push(batch.table.into_columns(), context)?;
+        }
+        joined.finish()
+    }
+
+    fn describe(&self, dialect: &mut Dialect);
+}
+
+/// Where a table's bytes are.
+pub struct Source(Place);
+
+enum Place {
+    Bytes(Raw),
+    Folder(PathBuf),
 }
 
 impl Source {
-    /// Reads a file into memory.
+    /// A file, or a folder of Parquet files.
     pub fn open(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
+        let name = path.display();
         if path.extension().is_some_and(|extension| extension == "tabmill") {
             return Err(Error::data(format!(
-                "{name} is a model, not a table. Give a CSV or Parquet file in its place"
+                "{name} is a model, not a table. Give a {FORMATS} file in its place"
             )));
         }
-        Self::new(name, std::fs::read(path))
-    }
-
-    /// Reads standard input to its end.
-    pub fn standard_input() -> Result<Self> {
-        let mut bytes = Vec::new();
-        let outcome = std::io::stdin().lock().read_to_end(&mut bytes);
-        Self::new("standard input".to_owned(), outcome.map(|_| bytes))
-    }
-
-    fn new(name: String, bytes: std::io::Result<Vec<u8>>) -> Result<Self> {
-        match bytes {
-            Ok(bytes) => Ok(Self { name, bytes }),
-            Err(error) => Err(Error::data(format!(
-                "cannot read {name}: {error}. Give the path of a CSV or Parquet file"
-            ))),
+        if path.is_dir() {
+            return Ok(Self(Place::Folder(path.to_owned())));
         }
+        Raw::open(path).map(|raw| Self(Place::Bytes(raw))).map_err(|error| {
+            Error::data(format!("cannot read {name}: {error}. Give the path of a {FORMATS} file"))
+        })
     }
 
-    /// What messages call it.
-    pub fn name(&self) -> &str {
-        &self.name
+    /// Standard input.
+    pub fn standard_input() -> Self {
+        Self(Place::Bytes(Raw::Pipe(Box::new(std::io::stdin()))))
     }
 
-    /// Parses the table. Its content decides the format, not its name.
-    pub fn read(
+    /// All rows, with their cells kept in `storage`.
+    pub fn whole(
         self,
-        wanted: &dyn Fn(&str) -> Wanted,
+        job: &Job<'_>,
+        storage: &Storage,
+        reading: &mut Reading,
         context: &Context<'_>,
-    ) -> Result<Table<'static>> {
-        let table = if parquet::is_parquet(&self.bytes) {
-            parquet::read(self.bytes, wanted, context)
-        } else {
-            csv::read(&self.bytes, wanted, context)
+    ) -> Result<(Table<'static>, Dialect)> {
+        // A column whose type shows only far down is read a second time.
+        let place = match self.0 {
+            Place::Bytes(raw) => Place::Bytes(Raw::Stored(raw.stored(storage, context)?)),
+            folder => folder,
         };
-        table.map_err(|error| error.within(&self.name))
+        let Batches { mut reader, mut dialect } = place.detect(job, storage, reading, context)?;
+        let table = reader.whole(job, storage, reading, context)?;
+        reader.describe(&mut dialect);
+        Ok((table, dialect))
     }
+
+    /// The rows, a batch at a time. Nothing is written to disk.
+    pub fn batches(
+        self,
+        job: &Job<'_>,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Batches> {
+        self.0.detect(job, &Storage::Memory, reading, context)
+    }
+}
+
+/// A file that is being read.
+pub struct Batches {
+    reader: Box<dyn Reader>,
+    dialect: Dialect,
+}
+
+impl Batches {
+    /// The next rows. There is always a first batch, which may have none.
+    pub fn next(
+        &mut self,
+        job: &Job<'_>,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Option<Batch>> {
+        self.reader.next(job, reading, context)
+    }
+}
+
+impl Place {
+    fn detect(
+        self,
+        job: &Job<'_>,
+        storage: &Storage,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Batches> {
+        let mut dialect = Dialect::default();
+        let raw = match self {
+            Self::Bytes(raw) => raw,
+            Self::Folder(folder) => {
+                let reader = Box::new(parquet::Parquet::open(parts::in_folder(&folder)?, job)?);
+                return Ok(Batches { reader, dialect });
+            }
+        };
+        let again = if let Raw::Stored(stored) = &raw { Some(stored.clone()) } else { None };
+        let (mut raw, is_gzipped) = raw.unpacked()?;
+        if is_gzipped {
+            dialect.set("compression", "gzip");
+        }
+        let reader: Box<dyn Reader> = match raw.start()?[..] {
+            // A header may begin with these four letters too, but a Thrift field follows them here.
+            [b'P', b'A', b'R', b'1', ..0x09 | 0x0e..0x20, ..] => {
+                let part = parts::Part::Bytes(raw.stored(storage, context)?);
+                Box::new(parquet::Parquet::open(vec![part], job)?)
+            }
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0] => {
+                Box::new(ipc::Ipc::of_file(raw.stored(storage, context)?, job)?)
+            }
+            [0xff, 0xff, 0xff, 0xff, ..] => Box::new(ipc::Ipc::of_stream(raw.stream(), job)?),
+            [b'P', b'K', 3, 4, ..] => {
+                let (sheet, text) =
+                    xlsx::as_text(raw.stored(storage, context)?, job, storage, context)?;
+                dialect.format = "xlsx";
+                dialect.set("sheet", sheet);
+                let lines = Text::new(Box::new(text.clone()), None);
+                Box::new(Csv::open(lines, Some(text), true, job, reading, context)?)
+            }
+            _ => text_reader(raw, again, job, reading, context)?,
+        };
+        Ok(Batches { reader, dialect })
+    }
+}
+
+fn text_reader(
+    mut raw: Raw,
+    again: Option<Stored>,
+    job: &Job<'_>,
+    reading: &mut Reading,
+    context: &Context<'_>,
+) -> Result<Box<dyn Reader>> {
+    let start = raw.start()?;
+    let refuse = || {
+        let what = match start[..] {
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => "an old .xls workbook, or one with a password",
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] | [b'B', b'Z', b'h', ..] => {
+                "compressed, but not with gzip"
+            }
+            _ => "not text, or a table in a known format",
+        };
+        Error::data(format!("this is {what}. Save the table as {FORMATS}"))
+    };
+    let mut text = Text::new(raw.stream(), job.options.encoding.as_deref());
+    let (sample, _) = text.sample(2, context)?;
+    // Text may be padded with zeros, but has hardly any other control characters.
+    let top = &sample.as_bytes()[..sample.len().min(4096)];
+    let controls = top.iter().filter(|byte| matches!(byte, 1..=8 | 14..=25)).count();
+    if controls * 100 > top.len() || top.first() == Some(&0) {
+        return Err(refuse());
+    }
+    Ok(if job.options.delimiter.is_none() && json_lines::recognises(sample)? {
+        Box::new(json_lines::JsonLines::new(text))
+    } else if job.options.delimiter.is_none() && libsvm::recognises(sample) {
+        Box::new(libsvm::Libsvm::new(text))
+    } else {
+        Box::new(Csv::open(text, again, false, job, reading, context)?)
+    })
+}
+
+/// Runs a library's decoder, some of which panic on a damaged file.
+fn decoding<T>(format: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_panic(work).map_err(|error| match error.kind() {
+        ErrorKind::Internal => damaged(format, "it cannot be decoded"),
+        _ => error,
+    })
+}
+
+fn damaged(format: &str, cause: impl std::fmt::Display) -> Error {
+    Error::data(format!("the {format} file is damaged ({cause}). Write or copy it again"))
 }

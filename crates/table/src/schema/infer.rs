@@ -1,15 +1,15 @@
 //! The role of a column that the user did not declare, and its levels.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
 
-use super::{ColumnSchema, Role};
-use crate::{Coded, Column, Data, Label, Origin, Rows, Value, spelling};
+use super::{ColumnSchema, Role, identifier};
+use crate::spelling::{self, Kind};
+use crate::{Coded, Column, Data, Label, Origin, Rows};
 
-/// With fewer rows, values may all differ by chance.
-const FEWEST_ROWS_OF_AN_ID: usize = 20;
 /// Up to this many distinct numbers beside words are a scale such as `1, 2, 3+`, not a quantity.
 const MOST_STEPS_OF_A_SCALE: usize = 10;
 
@@ -19,48 +19,46 @@ pub(super) fn column(
     declared: Option<Role>,
 ) -> Result<(ColumnSchema, Option<Note>)> {
     let name = column.name();
-    let (role, mut note) = match (declared, column.data()) {
-        (Some(role), _) => (role, None),
-        (None, _) if is_identifier(column, rows) => (Role::Id, Some(identifier_note(name))),
-        (None, Data::Numbers(_)) => (Role::Numeric, None),
-        (None, Data::Times(_)) => (Role::Datetime, None),
-        (None, Data::Coded(coded)) => match role_of_cells(name, coded, rows)? {
-            (Role::Categorical, None) if never_repeats(coded, rows) => {
-                (Role::Id, Some(identifier_note(name)))
-            }
-            found => found,
-        },
-    };
+    let as_identifier = || identifier::by_name(column, rows).map(|note| (Role::Id, Some(note)));
+    let (role, mut note) =
+        match (declared.map(|role| (role, None)).or_else(as_identifier), column.data()) {
+            (Some(known), _) => known,
+            (None, Data::Numbers(_)) => (Role::Numeric, None),
+            (None, Data::Times(_)) => (Role::Datetime, None),
+            (None, Data::Coded(coded)) => match Looks::of(coded, rows).role(name)? {
+                (Role::Categorical, None) => match identifier::by_cells(name, coded, rows) {
+                    Some(note) => (Role::Id, Some(note)),
+                    None => (Role::Categorical, None),
+                },
+                found => found,
+            },
+        };
     let (mut levels, mut missing_words) = (Vec::new(), Vec::new());
     if role == Role::Categorical {
         let coded = column.to_coded();
-        levels = present(&coded, rows).map(|(label, ..)| label.level()).collect();
+        levels = present(&coded, rows).map(|(label, ..)| level(label).into_owned()).collect();
         levels.sort_unstable();
         levels.dedup();
-    } else if let (Role::Numeric, Data::Coded(coded)) = (role, column.data()) {
-        (missing_words, note) = words_among_numbers(name, coded, rows)?;
+    } else if let Data::Coded(coded) = column.data()
+        && declared.is_some_and(Role::is_feature)
+    {
+        (missing_words, note) = Looks::of(coded, rows).stray_words(name, role)?;
     }
-    Ok((
-        ColumnSchema {
-            name: name.to_owned(),
-            role,
-            levels,
-            missing_words,
-            summary: None,
-            metadata: None,
-        },
-        note,
-    ))
+    let name = name.to_owned();
+    Ok((ColumnSchema { name, role, levels, missing_words, summary: None, metadata: None }, note))
+}
+
+pub(super) fn level(label: &Label) -> Cow<'_, str> {
+    label.text().map_or_else(|| label.level().into(), spelling::composed)
 }
 
 /// The labels that occur in `rows` and are not gaps, each with its code and count.
-fn present<'c>(
+pub(super) fn present<'c>(
     coded: &'c Coded,
     rows: &Rows<'_>,
-) -> impl Iterator<Item = (&'c Label, usize, usize)> {
-    let is_gap = |label: &Label| match label {
-        Label::Text(text) => coded.origin == Origin::File && spelling::is_missing(text),
-        _ => false,
+) -> impl Iterator<Item = (&'c Label, usize, usize)> + use<'c> {
+    let is_gap = |label: &Label| {
+        coded.origin == Origin::File && label.text().is_some_and(spelling::is_missing)
     };
     let used = coded.used(rows).into_iter().map(|(code, count)| (&coded.labels[code], code, count));
     used.filter(move |(label, ..)| !is_gap(label))
@@ -70,137 +68,158 @@ fn present<'c>(
 enum Look {
     Gap,
     Number,
+    Flag,
     Code,
     Date,
-    LocalDate,
-    DressedNumber,
     Word,
 }
 
-fn look(label: &Label, origin: Origin) -> Look {
-    let Label::Text(text) = label else { return Look::Number };
-    match spelling::plain_value(text) {
-        _ if spelling::seconds(text).is_some() => Look::Date,
-        _ if spelling::is_local_date(text) => Look::LocalDate,
-        _ if origin != Origin::File => Look::Word,
-        _ if spelling::is_code(text) => Look::Code,
-        Some(Value::Missing) => Look::Gap,
-        Some(_) => Look::Number,
-        None if spelling::is_dressed_number(text) => Look::DressedNumber,
-        None => Look::Word,
+use Look::*;
+
+fn look(label: &Label) -> Look {
+    match label.text() {
+        None => Number,
+        Some(text) if spelling::is_code(text) => Code,
+        Some(text) if Kind::Number.spelled(text).is_some() => Number,
+        Some(text) if Kind::Date.spelled(text).is_some() => Date,
+        Some(text) if spelling::is_missing_among_numbers(text) => Gap,
+        Some(text) if spelling::flag(text).is_some() => Flag,
+        Some(_) => Word,
     }
 }
 
-fn role_of_cells(name: &str, coded: &Coded, rows: &Rows<'_>) -> Result<(Role, Option<Note>)> {
-    use Look::*;
-    if coded.origin == Origin::Declared {
-        return Ok((Role::Categorical, None));
-    }
-    let looks = present(coded, rows).map(|(label, code, n)| (look(label, coded.origin), code, n));
-    let looks: Vec<_> = looks.filter(|(look, ..)| *look != Gap).collect();
-    let of = |kinds: &'static [Look]| looks.iter().filter(move |(look, ..)| kinds.contains(look));
-    let only = |kinds| of(kinds).count() == looks.len();
-    let cells = |kinds| of(kinds).map(|(.., count)| count).sum::<usize>();
-    let example = |kinds| {
-        let codes: HashSet<usize> = of(kinds).map(|(_, code, _)| *code).collect();
-        let row = coded.first_row(rows, |code| codes.contains(&code));
-        format!("{} in row {row}", quoted(&coded.labels[coded.codes.at(row - 1) as usize]))
-    };
-    let column = quoted(name);
-    let as_levels = |what: String| {
-        let message = format!("column {column} has {what}, so it is used as categories");
-        Ok((Role::Categorical, Some(Note::new("read_as_categorical", message).about(name))))
-    };
-    let (numbers, words) = (of(&[Number]).count(), &[Word, DressedNumber]);
-
-    if only(&[Number]) {
-        Ok((Role::Numeric, None))
-    } else if only(&[Date]) {
-        Ok((Role::Datetime, None))
-    } else if only(&[Date, LocalDate]) {
-        as_levels(format!(
-            "dates that are not written 2024-12-31, such as {}",
-            example(&[LocalDate])
-        ))
-    } else if only(&[Number, DressedNumber]) && looks.len() > MOST_STEPS_OF_A_SCALE {
-        Err(Error::data(format!(
-            "column {column} has numbers with marks in them, such as {}. Write them plainly, as \
-             1234.5, or give the column the role categorical (--role)",
-            example(&[DressedNumber])
-        )))
-    } else if only(&[Number, DressedNumber]) {
-        as_levels(format!("numbers with marks in them, such as {}", example(&[DressedNumber])))
-    } else if cells(words) == 0 || cells(&[Code]) > 0 || numbers == 0 {
-        Ok((Role::Categorical, None))
-    } else if numbers > MOST_STEPS_OF_A_SCALE && of(words).count() * 10 <= numbers.max(30) {
-        Err(Error::data(format!(
-            "column {column} is mostly numbers, but has {}. Correct it, or give the column a role \
-             (--role): numeric to read such words as missing, or categorical",
-            example(words)
-        )))
-    } else if cells(&[Number]) >= cells(words) {
-        as_levels(format!("both numbers and words, such as {}", example(words)))
-    } else {
-        Ok((Role::Categorical, None))
-    }
+/// What each label of a column looks like, with its code and count.
+struct Looks<'c> {
+    coded: &'c Coded,
+    rows: &'c Rows<'c>,
+    looks: Vec<(Look, usize, usize)>,
 }
 
-fn words_among_numbers(
-    name: &str,
-    coded: &Coded,
-    rows: &Rows<'_>,
-) -> Result<(Vec<String>, Option<Note>)> {
-    let (words, numbers): (Vec<_>, Vec<_>) = present(coded, rows).partition(
-        |(label, ..)| matches!(label, Label::Text(text) if spelling::plain_value(text).is_none()),
-    );
-    let cells: usize = words.iter().map(|(.., count)| count).sum();
-    let mut words: Vec<String> = words.iter().map(|(label, ..)| label.level()).collect();
-    words.sort_unstable();
-    words.dedup();
-    let (column, examples) = (quoted(name), listed(words.iter().take(3)));
-    if cells > 0 && numbers.is_empty() {
-        return Err(Error::data(format!(
-            "column {column} has the role numeric, but holds only text such as {examples}. Write \
-             the numbers plainly, as 1234.5, or give it another role"
-        )));
+impl<'c> Looks<'c> {
+    fn of(coded: &'c Coded, rows: &'c Rows<'c>) -> Self {
+        let looks = present(coded, rows).map(|(label, code, count)| (look(label), code, count));
+        Self { coded, rows, looks: looks.collect() }
     }
-    let note = (cells > 0).then(|| {
-        let what = count(cells, "cell");
-        let message =
-            format!("column {column}: read {what} of text as missing, such as {examples}");
-        Note::new("text_read_as_missing", message).about(name).counting(cells)
-    });
-    Ok((words, note))
-}
 
-fn never_repeats(coded: &Coded, rows: &Rows<'_>) -> bool {
-    rows.len() >= FEWEST_ROWS_OF_AN_ID && present(coded, rows).count() == rows.len() && {
-        let distinct: HashSet<String> = present(coded, rows).map(|(l, ..)| l.level()).collect();
-        distinct.len() == rows.len()
+    fn labels(&self, kinds: &[Look]) -> impl Iterator<Item = &'c Label> {
+        let found = self.looks.iter().filter(|(look, ..)| kinds.contains(look));
+        found.map(|(_, code, _)| &self.coded.labels[*code])
     }
-}
 
-/// Whole numbers that never repeat may be a quantity, so they also need a name such as `user_id`.
-fn is_identifier(column: &Column<'_>, rows: &Rows<'_>) -> bool {
-    let (name, lower) = (column.name(), column.name().to_lowercase());
-    let is_named_so = matches!(&*lower, "" | "id" | "index" | "rownames" | "unnamed: 0")
-        || ["_id", " id", ".id", "-id"].iter().any(|ending| lower.ends_with(ending))
-        || ["Id", "ID"]
-            .iter()
-            .filter_map(|ending| name.strip_suffix(ending))
-            .any(|stem| stem.ends_with(char::is_lowercase));
-    let is_whole = |row| match column.value(row) {
-        Value::Text(text) => text.bytes().all(|byte| byte.is_ascii_digit()),
-        other => other.number().is_some_and(|number| number.fract() == 0.0),
-    };
-    is_named_so && rows.iter().all(is_whole) && never_repeats(&column.to_coded(), rows)
-}
+    fn cells(&self, kinds: &[Look]) -> usize {
+        self.looks.iter().filter(|(look, ..)| kinds.contains(look)).map(|(.., count)| count).sum()
+    }
 
-fn identifier_note(name: &str) -> Note {
-    let message = format!(
-        "column {} differs in every row, so it is taken as an identifier and not used. Give it a \
-         role (--role) to use it",
-        quoted(name)
-    );
-    Note::new("identifier", message).about(name)
+    fn only(&self, kinds: &[Look]) -> bool {
+        self.looks.iter().all(|(look, ..)| *look == Gap || kinds.contains(look))
+    }
+
+    fn example(&self, kinds: &[Look]) -> String {
+        let found = self.looks.iter().filter(|(look, ..)| kinds.contains(look));
+        let codes: HashSet<usize> = found.map(|(_, code, _)| *code).collect();
+        let first = self.coded.first(self.rows, |code| codes.contains(&code));
+        first
+            .map(|(row, label)| format!("{} in row {}", quoted(label), row + 1))
+            .unwrap_or_default()
+    }
+
+    /// Whether all are answers such as `yes` and `0`. One letter with no opposite may be anything.
+    fn are_flags(&self) -> bool {
+        let is_bit =
+            |label: &Label| matches!(&*level(label), "0" | "1" | "0.0" | "1.0" | "true" | "false");
+        let flags = || self.labels(&[Flag]).filter_map(Label::text);
+        let sides: HashSet<_> = flags().map(spelling::flag).collect();
+        self.only(&[Flag, Number])
+            && self.labels(&[Number]).all(is_bit)
+            && (sides.len() == 2 || flags().any(|word| word.trim().len() > 1))
+    }
+
+    /// Whether all are numbers with the same word behind them, as `12 kg`.
+    fn are_measures(&self) -> bool {
+        let unit = |label: &'c Label| {
+            let text = label.text()?;
+            let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic() || c == '°')?);
+            Kind::Number.spelled(number).map(|_| unit)
+        };
+        let mut units = self.labels(&[Word]).map(unit);
+        self.only(&[Word])
+            && self.looks.len() > MOST_STEPS_OF_A_SCALE
+            && units.next().flatten().is_some_and(|first| units.all(|unit| unit == Some(first)))
+    }
+
+    fn role(&self, name: &str) -> Result<(Role, Option<Note>)> {
+        let (column, is_typed) = (quoted(name), self.coded.origin == Origin::Typed);
+        let as_levels = |what: String| {
+            let message = format!("column {column} has {what}, so it is used as categories");
+            Ok((Role::Categorical, Some(Note::new("read_as_categorical", message).about(name))))
+        };
+        let is_all_gap_words = !self.looks.is_empty() && self.only(&[]);
+        if self.coded.origin == Origin::Declared || (is_typed && is_all_gap_words) {
+            return Ok((Role::Categorical, None));
+        }
+        if self.only(&[Number]) {
+            let has_text = self.labels(&[Number]).any(|label| label.text().is_some());
+            let message = format!(
+                "column {column} holds numbers as text, and is used as numbers. If they are \
+                 labels, give it the role categorical (--role, or roles=)"
+            );
+            let note = Note::new("text_read_as_numbers", message).about(name);
+            return Ok((Role::Numeric, (is_typed && has_text).then_some(note)));
+        }
+        if self.are_flags() {
+            return Ok((Role::Numeric, None));
+        }
+        if self.only(&[Date]) {
+            return Ok((Role::Datetime, None));
+        }
+        if self.are_measures() {
+            return as_levels(format!("numbers with a unit, such as {}", self.example(&[Word])));
+        }
+        let (main, others, what, role) = match self.cells(&[Date]) > self.cells(&[Number, Code]) {
+            true => (Date, &[Word, Flag, Number, Code][..], "dates", Role::Datetime),
+            false => (Number, &[Word, Flag, Date][..], "numbers", Role::Numeric),
+        };
+        let (values, words) = (self.labels(&[main]).count(), self.labels(others).count());
+        if values == 0 || (main == Number && self.cells(&[Code]) > 0) {
+            Ok((Role::Categorical, None))
+        } else if values > MOST_STEPS_OF_A_SCALE && words * 10 <= values.max(30) {
+            Err(Error::data(format!(
+                "column {column} is mostly {what}, but has {}. Correct it, or name it with \
+                 missing=WORD (--read, or read=), or give the column a role (--role, or roles=): \
+                 {role} to read such words as missing, or categorical",
+                self.example(others)
+            )))
+        } else if self.cells(&[main]) >= self.cells(others) {
+            as_levels(format!("both {what} and words, such as {}", self.example(others)))
+        } else {
+            Ok((Role::Categorical, None))
+        }
+    }
+
+    /// The text in a column that was declared numbers or dates and spells neither.
+    fn stray_words(&self, name: &str, role: Role) -> Result<(Vec<String>, Option<Note>)> {
+        let (values, strays, form): (&[Look], &[Look], _) = match role {
+            Role::Datetime => (&[Date], &[Word, Flag], "dates as 2024-12-31"),
+            _ if self.are_flags() || self.only(&[Flag]) => return Ok((Vec::new(), None)),
+            _ => (&[Number, Code], &[Word, Flag, Date], "numbers as 1234.5"),
+        };
+        let mut words: Vec<String> = self.labels(strays).map(Label::level).collect();
+        words.sort_unstable();
+        words.dedup();
+        let (column, examples, cells) =
+            (quoted(name), listed(words.iter().take(3)), self.cells(strays));
+        if cells > 0 && self.cells(values) == 0 {
+            return Err(Error::data(format!(
+                "column {column} has the role {role}, but holds only text such as {examples}. \
+                 Write {form}, or give it another role"
+            )));
+        }
+        let note = (cells > 0).then(|| {
+            let what = count(cells, "cell");
+            let message =
+                format!("column {column}: read {what} of text as missing, such as {examples}");
+            Note::new("text_read_as_missing", message).about(name).counting(cells)
+        });
+        Ok((words, note))
+    }
 }

@@ -1,6 +1,7 @@
 //! What each column of the training table meant.
 
 mod declared;
+mod identifier;
 mod infer;
 mod summary;
 
@@ -14,6 +15,7 @@ use tabmill_base::{Context, Error, Note, Result};
 pub use declared::Declared;
 pub use summary::Summary;
 
+use crate::spelling::Reading;
 use crate::{Column, Encoder, Features, Rows};
 
 /// How a model uses a column.
@@ -77,7 +79,7 @@ pub struct ColumnSchema {
     /// The levels of a categorical column, sorted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub levels: Vec<String>,
-    /// Words that stood among the numbers of a column that was declared numeric. They are gaps.
+    /// Words that stood in a column that was declared numeric or datetime. They are gaps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_words: Vec<String>,
     /// The distribution of a feature's values.
@@ -86,6 +88,14 @@ pub struct ColumnSchema {
     /// What the user said of it, as given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata: Option<serde_json::Value>,
+}
+
+impl ColumnSchema {
+    /// Whether it is a feature that had no value in any row.
+    #[doc(hidden)]
+    pub fn was_empty(&self) -> bool {
+        self.levels.is_empty() && self.summary.as_ref().is_some_and(|summary| summary.present == 0)
+    }
 }
 
 /// The columns that a model was given, in order, without the target and the weights.
@@ -108,6 +118,7 @@ impl Schema {
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
         declared: &Declared,
+        reading: &Reading,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let inferred = context.map(columns, |column, _| {
@@ -119,7 +130,8 @@ impl Schema {
         let mut schema = Self { columns: schemas };
         let used = columns.iter().zip(&schema.columns).filter(|(_, own)| own.role.is_feature());
         let used: Vec<_> = used.map(|(column, _)| *column).collect();
-        let (features, _) = Features::of_columns(&Encoder::new(&schema), &used, rows, false)?;
+        let (features, _) =
+            Features::of_columns(&Encoder::new(&schema), &used, rows, reading, false)?;
         let summaries = Summary::of_all(&features, context)?;
         let owners = schema.columns.iter_mut().filter(|column| column.role.is_feature());
         owners.zip(summaries).for_each(|(column, summary)| column.summary = Some(summary));

@@ -1,0 +1,238 @@
+//! The cells of one column in one piece of a file, parsed as the column is expected to be.
+
+use std::borrow::Cow;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use crate::spelling::{self, Evidence, Kind};
+use crate::{Coded, Column, Label, Origin, Value};
+
+/// Up to here a float holds every whole number.
+const EXACT: u64 = 1 << 53;
+const POWERS_OF_TEN: [f64; 19] = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16,
+    1e17, 1e18,
+];
+
+/// How to parse a column.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Plan {
+    Skip,
+    Text,
+    /// With `codes`, `007` is a number too.
+    Values {
+        kind: Kind,
+        way: usize,
+        codes: bool,
+    },
+}
+
+pub(super) enum Cells<'t> {
+    Skipped,
+    Text(Vec<u32>, IndexSet<Cow<'t, str>, RandomState>),
+    Values(Values),
+    /// The first cell that did not suit the plan.
+    Failed(String),
+}
+
+pub(super) struct Values {
+    kind: Kind,
+    way: usize,
+    codes: bool,
+    numbers: Vec<f64>,
+    /// The whole numbers that a float would round, each with its row.
+    large: Vec<(usize, i64)>,
+    has_floats: bool,
+    evidence: Evidence,
+}
+
+impl<'t> Cells<'t> {
+    pub fn new(plan: Plan, rows: usize) -> Self {
+        match plan {
+            Plan::Skip => Self::Skipped,
+            Plan::Text => Self::Text(Vec::with_capacity(rows), IndexSet::default()),
+            Plan::Values { kind, way, codes } => Self::Values(Values {
+                kind,
+                way,
+                codes,
+                numbers: Vec::with_capacity(rows),
+                large: Vec::new(),
+                has_floats: false,
+                evidence: Evidence::default(),
+            }),
+        }
+    }
+
+    #[inline(always)]
+    #[expect(clippy::ptr_arg, reason = "a borrowed cell is kept without a copy")]
+    pub fn push(&mut self, cell: &Cow<'t, str>) {
+        match self {
+            Self::Values(values) => {
+                if values.push_quickly(cell).or_else(|| values.push(cell)).is_none() {
+                    *self = Self::Failed(cell.to_string());
+                }
+            }
+            Self::Text(codes, labels) => {
+                let known = labels.get_index_of(&**cell);
+                codes.push(known.unwrap_or_else(|| labels.insert_full(cell.clone()).0) as u32);
+            }
+            Self::Skipped | Self::Failed(_) => {}
+        }
+    }
+
+    /// Adds the cells of the next piece.
+    pub fn append(&mut self, next: Self) {
+        match (self, next) {
+            (Self::Text(codes, labels), Self::Text(more, own)) => {
+                let recoded: Vec<_> = own.into_iter().map(|l| labels.insert_full(l).0).collect();
+                codes.extend(more.into_iter().map(|code| recoded[code as usize] as u32));
+            }
+            (Self::Values(values), Self::Values(more)) => {
+                let rows = values.numbers.len();
+                values.large.extend(more.large.into_iter().map(|(row, n)| (rows + row, n)));
+                values.numbers.extend(more.numbers);
+                values.has_floats |= more.has_floats;
+                values.evidence.merge(more.evidence);
+            }
+            (this @ Self::Values(_), failed) => *this = failed,
+            _ => {}
+        }
+    }
+
+    /// The column and what it shows of its notation, or else the cell that did not suit.
+    pub fn finish(self, name: &str, rows: usize) -> Result<(Column<'static>, Evidence), String> {
+        let column = match self {
+            Self::Failed(cell) => return Err(cell),
+            Self::Values(values) => {
+                let evidence = values.evidence;
+                return Ok((values.into_column(name), evidence));
+            }
+            Self::Skipped => Column::gaps(name, rows),
+            Self::Text(codes, labels) => {
+                let labels = labels.into_iter().map(|text| Label::Text(text.into())).collect();
+                Column::coded(name, Coded::new(codes, labels, Origin::File))
+            }
+        };
+        Ok((column, Evidence::default()))
+    }
+}
+
+impl Values {
+    /// Takes any spelling. It is the plain twin of [`Self::push_quickly`].
+    #[inline(never)]
+    fn push(&mut self, cell: &str) -> Option<()> {
+        let Some(spelled) = self.kind.spelled(cell) else {
+            return spelling::is_missing_among_numbers(cell).then(|| self.numbers.push(f64::NAN));
+        };
+        let value = spelled.ways[self.way].filter(|_| self.codes || !spelling::is_code(cell))?;
+        match value {
+            Value::Int(whole) if whole.unsigned_abs() > EXACT => {
+                self.large.push((self.numbers.len(), whole));
+            }
+            _ => self.has_floats |= matches!(value, Value::Float(_)),
+        }
+        self.numbers.push(value.number()?);
+        self.evidence.merge(spelled.evidence());
+        Some(())
+    }
+
+    /// Takes an empty cell, or digits with at most a minus and the decimal mark.
+    #[inline(always)]
+    fn push_quickly(&mut self, cell: &str) -> Option<()> {
+        if cell.is_empty() {
+            self.numbers.push(f64::NAN);
+            return Some(());
+        }
+        (self.kind == Kind::Number).then_some(())?;
+        let is_negative = cell.as_bytes()[0] == b'-';
+        let bytes = &cell.as_bytes()[usize::from(is_negative)..];
+        let (mut mantissa, mut whole_digits) = (0_u64, bytes.len());
+        let mark = if self.way == 0 { b'.' } else { b',' };
+        for (place, &byte) in bytes.iter().enumerate() {
+            match byte.wrapping_sub(b'0') {
+                digit @ 0..=9 => mantissa = mantissa.wrapping_mul(10).wrapping_add(digit.into()),
+                _ if byte == mark && whole_digits == bytes.len() => whole_digits = place,
+                _ => return None,
+            }
+        }
+        let starts_with_zero = *bytes.first()? == b'0';
+        if whole_digits == 0 || (starts_with_zero && whole_digits > 1) {
+            return None;
+        }
+        let is_exact = bytes.len() <= POWERS_OF_TEN.len() && mantissa <= EXACT;
+        let number = if whole_digits == bytes.len() {
+            let whole = is_exact.then_some(mantissa as i64)?;
+            (if is_negative { -whole } else { whole }) as f64
+        } else {
+            let decimals = Some(bytes.len() - whole_digits - 1).filter(|&decimals| decimals > 0)?;
+            // Both sides of the division are exact, so it rounds once, as a parser must.
+            let number = match is_exact {
+                true => (mantissa as i64 as f64 / POWERS_OF_TEN[decimals])
+                    .copysign(if is_negative { -1.0 } else { 1.0 }),
+                false => cell.parse().ok()?,
+            };
+            let may_be_thousands = decimals == 3 && whole_digits <= 3 && !starts_with_zero;
+            self.evidence.is_doubtful |= may_be_thousands;
+            self.evidence.proves[usize::from(self.way > 0)] |= !may_be_thousands;
+            self.evidence.has_marks |= self.way > 0;
+            self.has_floats = true;
+            number
+        };
+        self.evidence.has_bare_number |= number != 0.0;
+        self.numbers.push(number);
+        Some(())
+    }
+
+    fn into_column(self, name: &str) -> Column<'static> {
+        let Self { numbers, large, .. } = self;
+        if self.kind == Kind::Date {
+            return Column::numbers(name, numbers).into_times();
+        }
+        if self.has_floats {
+            return Column::numbers(name, numbers);
+        }
+        let missing = Some(numbers.iter().map(|number| number.is_nan()).collect());
+        if !numbers.iter().any(|number| number.abs() > i32::MAX.into()) {
+            return Column::masked(name, numbers.iter().map(|&n| n as i32).collect(), missing);
+        }
+        let mut wholes: Vec<i64> = numbers.into_iter().map(|number| number as i64).collect();
+        large.into_iter().for_each(|(row, whole)| wholes[row] = whole);
+        Column::masked(name, wholes, missing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tabmill_base::random::{Purpose, Stream};
+
+    use super::*;
+
+    #[test]
+    fn the_quick_parser_gives_the_bits_and_the_evidence_of_the_general_one() {
+        let (random, mut taken) = (Stream::new(2, Purpose::ValueSample), 0);
+        for case in 0..200_000 {
+            let draw =
+                |place, limit: usize| (random.unit(case * 32 + place) * limit as f64) as usize;
+            let length = 1 + draw(31, [6, 24][draw(30, 2)]) as u64;
+            let cell: String = (0..length)
+                .map(|place| {
+                    char::from(b"00123456789.,-"[draw(place, 13 + usize::from(place == 0))])
+                })
+                .collect();
+            let plan = Plan::Values { kind: Kind::Number, way: draw(29, 2), codes: false };
+            let [Cells::Values(mut quick), Cells::Values(mut plain)] =
+                [(); 2].map(|()| Cells::new(plan, 1))
+            else {
+                unreachable!()
+            };
+            if quick.push_quickly(&cell).is_some() {
+                taken += 1;
+                assert!(plain.push(&cell).is_some(), "{cell}");
+                let facts = |v: Values| (v.numbers[0].to_bits(), v.has_floats, v.evidence, v.large);
+                assert_eq!(facts(quick), facts(plain), "{cell}");
+            }
+        }
+        assert!(taken > 50_000);
+    }
+}

@@ -1,0 +1,208 @@
+//! The top of a delimited file: its delimiter, and the line that names the columns.
+
+use std::borrow::Cow;
+
+use tabmill_base::text::count;
+use tabmill_base::{Error, Result};
+
+use super::rows::{Rows, is_empty};
+use crate::read::{ReadOptions, limits};
+use crate::spelling::Kind;
+
+/// Where two fit equally the later wins, since a comma also stands in numbers and names.
+const DELIMITERS: [u8; 4] = *b",|;\t";
+/// ASCII's own separator stands in for the delimiter of a file that has one column.
+const NO_DELIMITER: u8 = 0x1f;
+pub(super) const SAMPLE_ROWS: usize = 100;
+
+type Row<'t> = (usize, Vec<Cow<'t, str>>);
+
+pub(super) struct Header {
+    pub delimiter: u8,
+    /// An empty one where the file has none.
+    pub names: Vec<String>,
+    /// How many cells a row may have. Those beyond the names must be empty.
+    pub widths: [usize; 3],
+    /// The number of the line of names.
+    pub line: usize,
+    /// How many rows above it had text.
+    pub titles: usize,
+    /// Where the rows of data start.
+    pub body: usize,
+}
+
+impl Header {
+    pub fn detect(
+        text: &str,
+        is_whole: bool,
+        delimiter: Option<u8>,
+        options: &ReadOptions,
+    ) -> Result<Self> {
+        let (mut top, mut delimiter) = (0, delimiter);
+        // Excel takes the delimiter from such a line.
+        if let [b's', b'e', b'p', b'=', mark @ ..0x80, b'\r' | b'\n', ..] = text.as_bytes() {
+            (top, delimiter) = (5, delimiter.or(Some(*mark)));
+        }
+        if let Some(line @ 2..) = options.header_row {
+            top = line_starts(text).nth(line - 2).unwrap_or(text.len());
+        }
+        let sample = |delimiter| Sample::new(text, top, is_whole, delimiter, options);
+        let fitting = || {
+            let samples = DELIMITERS.into_iter().map(sample);
+            samples.filter(|sample| sample.fitness() > 0).max_by_key(Sample::fitness)
+        };
+        let sample = delimiter.map(sample).or_else(fitting).unwrap_or_else(|| sample(NO_DELIMITER));
+        let Some((start, cells)) = sample.rows.get(sample.header) else {
+            return Err(Error::data(match options.header_row {
+                _ if text[top..].trim_start().starts_with('"') => {
+                    "the line of names opens a quote that is never closed. Close it".to_owned()
+                }
+                Some(line @ 2..) => format!(
+                    "there are no names on line {line}, as the file has {}. Correct header_row",
+                    count(line_starts(text).count(), "line")
+                ),
+                _ => {
+                    "the file is empty. A table needs a line of column names, then rows".to_owned()
+                }
+            }));
+        };
+        limits::check_columns(cells.len())?;
+        let (delimiter, titles) = (sample.delimiter, sample.header);
+        if options.header_row == Some(0) {
+            let names = (0..cells.len()).map(|column| format!("x{column}")).collect();
+            return Ok(Self {
+                delimiter,
+                names,
+                widths: [cells.len(); 3],
+                line: 0,
+                titles,
+                body: *start,
+            });
+        }
+        // A last column that has no name is a column only if it has values.
+        let below = sample.rows[sample.header..].iter().filter(|row| row.1.len() == cells.len());
+        let width = below.filter_map(|row| row.1.iter().rposition(|cell| !cell.is_empty())).max();
+        let names: Vec<String> =
+            cells[..=width.unwrap_or(0)].iter().map(|name| name.to_string()).collect();
+        let mut rows = Rows::new(text, *start, delimiter);
+        let _ = rows.next(&mut Vec::new());
+        Ok(Self {
+            delimiter,
+            widths: [names.len(), cells.len(), sample.usual_width.max(names.len())],
+            names,
+            line: 1 + line_starts(text).take_while(|line| line <= start).count(),
+            titles,
+            body: rows.at,
+        })
+    }
+
+    pub fn has_delimiter(&self) -> bool {
+        self.delimiter != NO_DELIMITER
+    }
+}
+
+/// Where each line but the first starts.
+fn line_starts(text: &str) -> impl Iterator<Item = usize> {
+    let next = |&start: &usize| super::row_end(text.as_bytes(), start, 0, None);
+    std::iter::successors(Some(0), next).skip(1)
+}
+
+/// The first rows that have any text, as one delimiter cuts them.
+struct Sample<'t> {
+    delimiter: u8,
+    rows: Vec<Row<'t>>,
+    usual_width: usize,
+    header: usize,
+}
+
+impl<'t> Sample<'t> {
+    fn new(
+        text: &'t str,
+        top: usize,
+        is_whole: bool,
+        delimiter: u8,
+        options: &ReadOptions,
+    ) -> Self {
+        let rows = Rows::new(text, top, delimiter).all().filter(|row| !is_empty(&row.1));
+        let mut rows: Vec<Row<'t>> = rows.take(SAMPLE_ROWS).collect();
+        if !is_whole && rows.len() > 1 {
+            rows.pop();
+        }
+        // Lines with no delimiter say nothing of the width while they may be titles.
+        let titles = rows.iter().take_while(|row| row.1.len() == 1).count();
+        let rest = if titles + 1 < rows.len() { &rows[titles..] } else { &rows[..] };
+        let widths = rest.iter().map(|row| row.1.len());
+        let frequency = |&width: &usize| (widths.clone().filter(|&w| w == width).count(), width);
+        let usual_width = widths.clone().max_by_key(frequency).unwrap_or(0);
+        let mut sample = Self { delimiter, rows, usual_width, header: 0 };
+        if options.header_row.is_none() {
+            sample.header = sample.find_header();
+        }
+        sample
+    }
+
+    /// Titles and group names fill only some columns, so it is the first row that fills all. If that
+    /// has numbers, it is more likely data below a header that leaves some names out.
+    fn find_header(&self) -> usize {
+        let usual = self.rows.iter().filter(|row| row.1.len() == self.usual_width);
+        let widest = usual.map(filled).max().unwrap_or(0);
+        let is_full = |row: &Row<'_>| {
+            let has_index = row.1[0].is_empty() && (filled(row) > 1 || widest == 2);
+            filled(row) + usize::from(has_index) >= widest
+        };
+        let full = self.rows.iter().position(is_full).unwrap_or(0);
+        let has_names =
+            |row: &Row<'_>| filled(row) > 1 && filled(row) * 2 >= widest && !has_values(row);
+        match full.checked_sub(1) {
+            Some(above) if has_values(&self.rows[full]) && has_names(&self.rows[above]) => above,
+            _ => full,
+        }
+    }
+
+    /// How many rows fit the header; none if the marks are better explained as decimal commas or text.
+    fn fitness(&self) -> usize {
+        let Some(header) = self.rows.get(self.header).filter(|row| row.1.len() > 1) else {
+            return 0;
+        };
+        if self.header > 0 && header.1.len() == 2 && has_values(header) {
+            return 0;
+        }
+        let widths = [header.1.len(), self.usual_width];
+        let fits = |row: &&Row<'_>| row.1.len() > 1 && widths.contains(&row.1.len());
+        self.rows[self.header..].iter().filter(fits).count()
+    }
+}
+
+fn filled(row: &Row<'_>) -> usize {
+    row.1.iter().filter(|cell| !cell.is_empty()).count()
+}
+
+fn has_values(row: &Row<'_>) -> bool {
+    row.1.iter().any(|cell| Kind::ALL.iter().any(|kind| kind.spelled(cell).is_some()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_names_are_found_below_whatever_stands_above_them() {
+        let cases = [
+            ("a,b\n1,2\n", "a|b"),
+            ("Sales, 2024\n\na;b;c\n1,5;2;x\n3;4,5;y\n", "a|b|c"),
+            ("mass, kg;length, cm\n1,5;2,5\n", "mass, kg|length, cm"),
+            ("# one\n# two\n# three\na,b\n1,2\n", "a|b"),
+            ("Report,,\n,,\nWho,,What\na,b,c\n1,2,3\n", "a|b|c"),
+            ("sep=|\na;x|b\n1;1|2\n", "a;x|b"),
+            ("Title\nland,2023,2024\nx,1,2\n", "land|2023|2024"),
+            ("tags,n\na|b,1\nc|d,2\n", "tags|n"),
+            (",a,,b,,\n0,1,2,3,,\n", "|a||b"),
+            ("price\n1,5\n2,5\n", "price"),
+            ("0,1\n5,6\n", "0|1"),
+        ];
+        for (text, names) in cases {
+            let header = Header::detect(text, true, None, &ReadOptions::default()).unwrap();
+            assert_eq!(header.names.join("|"), names, "{text:?}");
+        }
+    }
+}

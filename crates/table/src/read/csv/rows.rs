@@ -1,0 +1,192 @@
+//! Delimited text as rows of cells.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memchr2};
+
+/// A quoted cell that swallows the lines below it.
+#[derive(Debug)]
+pub(super) struct OpenQuote;
+
+/// Cuts text into rows. Spaces around a cell, or inside its quotes, are not part of it.
+pub(super) struct Rows<'t> {
+    text: &'t str,
+    delimiter: u8,
+    /// Where the next row starts.
+    pub at: usize,
+}
+
+impl<'t> Rows<'t> {
+    pub fn new(text: &'t str, at: usize, delimiter: u8) -> Self {
+        Self { text, delimiter, at }
+    }
+
+    /// Replaces `cells` by those of the next row, if there is one. A blank line has one cell.
+    #[inline]
+    pub fn next(&mut self, cells: &mut Vec<Cow<'t, str>>) -> Result<bool, OpenQuote> {
+        let bytes = self.text.as_bytes();
+        cells.clear();
+        let mut start = self.at;
+        if start >= bytes.len() {
+            return Ok(false);
+        }
+        loop {
+            while bytes.get(start) == Some(&b' ') && self.delimiter != b' ' {
+                start += 1;
+            }
+            let end = if bytes.get(start) == Some(&b'"') {
+                self.quoted(start + 1, cells)?
+            } else {
+                let end = cell_end(bytes, start, self.delimiter);
+                cells.push(trimmed(&self.text[start..end]).into());
+                end
+            };
+            if bytes.get(end) != Some(&self.delimiter) {
+                self.at = after_line_end(bytes, end).min(bytes.len());
+                return Ok(true);
+            }
+            start = end + 1;
+        }
+    }
+
+    fn quoted(&self, start: usize, cells: &mut Vec<Cow<'t, str>>) -> Result<usize, OpenQuote> {
+        let bytes = self.text.as_bytes();
+        let (close, has_quotes) = closing_quote(bytes, start).ok_or(OpenQuote)?;
+        let end = cell_end(bytes, close + 1, self.delimiter);
+        let (inside, after) = (&self.text[start..close], &self.text[close + 1..end]);
+        if !has_quotes && trimmed(after).is_empty() {
+            cells.push(trimmed(inside).into());
+        } else if trimmed(after).is_empty() || !inside.contains(['\n', '\r']) {
+            cells.push(trimmed(&(inside.replace("\"\"", "\"") + after)).to_owned().into());
+        } else {
+            return Err(OpenQuote);
+        }
+        Ok(end)
+    }
+
+    /// The rows that can be read, each with its start.
+    pub fn all(mut self) -> impl Iterator<Item = (usize, Vec<Cow<'t, str>>)> {
+        std::iter::from_fn(move || {
+            let (start, mut cells) = (self.at, Vec::new());
+            self.next(&mut cells).ok()?.then_some((start, cells))
+        })
+    }
+}
+
+pub(super) fn is_empty(cells: &[Cow<'_, str>]) -> bool {
+    cells.iter().all(|cell| cell.is_empty())
+}
+
+#[inline(always)]
+fn trimmed(cell: &str) -> &str {
+    match cell.as_bytes() {
+        [] | [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] => cell,
+        // Fixed-width exports pad with zero bytes, and DOS ends a file with Ctrl-Z.
+        _ => cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\x1a')),
+    }
+}
+
+/// The next delimiter or line end, or else the end. Cells are short, so it tries a word at a time.
+#[inline(always)]
+fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    while let Some(&word) = bytes[at..].first_chunk() {
+        // A byte that is equal becomes 0, and borrows when 1 is taken from it.
+        let equal = |byte: u8| {
+            let difference = u64::from_le_bytes(word) ^ (ONES * u64::from(byte));
+            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+        };
+        match equal(delimiter) | equal(b'\n') | equal(b'\r') {
+            0 => at += 8,
+            found => return at + found.trailing_zeros() as usize / 8,
+        }
+    }
+    at + bytes[at..].iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count()
+}
+
+#[inline]
+fn after_line_end(bytes: &[u8], end: usize) -> usize {
+    end + 1 + usize::from(bytes[end..].starts_with(b"\r\n"))
+}
+
+/// The quote that ends a cell, and whether doubled ones came before it.
+#[inline]
+fn closing_quote(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
+    let mut at = start;
+    loop {
+        let quote = at + memchr(b'"', &bytes[at..])?;
+        if bytes.get(quote + 1) != Some(&b'"') {
+            return Some((quote, at > start));
+        }
+        at = quote + 2;
+    }
+}
+
+/// The end of the first row that reaches `length` bytes past `start`, which is the start of a row.
+/// It looks only at quotes, and so is far quicker than [`Rows`].
+pub(in crate::read) fn row_end(
+    bytes: &[u8],
+    start: usize,
+    length: usize,
+    delimiter: Option<u8>,
+) -> Option<usize> {
+    let mut outside = start;
+    loop {
+        let from = outside.max(start + length);
+        let end = from + memchr2(b'\n', b'\r', bytes.get(from..)?)?;
+        while let Some(delimiter) = delimiter
+            && let Some(offset) = bytes.get(outside..end).and_then(|rest| memchr(b'"', rest))
+        {
+            let quote = outside + offset;
+            let before = bytes[start..quote].iter().rfind(|&&b| b != b' ' || delimiter == b' ');
+            let opens = before.is_none_or(|byte| [delimiter, b'\n', b'\r'].contains(byte));
+            outside = 1 + if opens { closing_quote(bytes, quote + 1)?.0 } else { quote };
+        }
+        if outside <= end {
+            return Some(after_line_end(bytes, end));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tabmill_base::random::{Purpose, Stream};
+
+    use super::*;
+
+    fn scrambles(parts: &'static [&str]) -> impl Iterator<Item = String> {
+        let random = Stream::new(1, Purpose::ValueSample);
+        let part = move |draw| parts[(random.unit(draw) * parts.len() as f64) as usize];
+        (0..3000).map(move |text| (0..30).map(|place| part(text * 30 + place)).collect())
+    }
+
+    #[test]
+    fn rows_are_those_of_the_csv_library() {
+        let parts =
+            &["a", "é", "long cell of text", ",", ",", "\n", "\r\n", "\r", ",\"x,\n\"\"y\","];
+        for text in scrambles(parts) {
+            let mut twin = csv::ReaderBuilder::new();
+            let twin = twin.has_headers(false).flexible(true).from_reader(text.as_bytes());
+            let expected: Vec<Vec<String>> = twin.into_deserialize().map(Result::unwrap).collect();
+            let rows = Rows::new(&text, 0, b',').all().map(|(_, cells)| cells);
+            assert_eq!(rows.filter(|cells| cells[..] != [""]).collect::<Vec<_>>(), expected);
+        }
+    }
+
+    #[test]
+    fn the_quick_search_ends_rows_where_the_full_one_does() {
+        for text in scrambles(&["a", "bc", " ", ",", ",", "\n", "\r\n", "\"", "\"\""]) {
+            let starts: Vec<usize> = Rows::new(&text, 0, b',').all().map(|row| row.0).collect();
+            for length in 0..starts.last().copied().unwrap_or(0) {
+                let expected = starts.iter().copied().find(|&start| start > length);
+                assert_eq!(row_end(text.as_bytes(), 0, length, Some(b',')), expected, "{text:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_quote_may_follow_spaces() {
+        let rows: Vec<_> = Rows::new("1, \"a, b\" ,5\" disk", 0, b',').all().collect();
+        assert_eq!(rows[0].1, ["1", "a, b", "5\" disk"]);
+    }
+}

@@ -1,0 +1,166 @@
+//! JSON Lines: an object on each line. A key that a line lacks is a gap.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Map, Value as Json};
+use tabmill_base::text::quoted;
+use tabmill_base::{Context, Error, Result};
+
+use super::text::{Lines, Text};
+use super::{Batch, Dialect, Job, Reader, Wanted, limits};
+use crate::spelling::Reading;
+use crate::{Column, ColumnBuilder, Label, Storage, Table, Value};
+
+/// Python writes these although JSON lacks them. Each is replaced by what reads as the same cell.
+const EXTENSIONS: [(&str, &str); 3] =
+    [("NaN", "null"), ("-Infinity", "\"-inf\""), ("Infinity", "\"inf\"")];
+
+pub(super) fn recognises(sample: &str) -> Result<bool> {
+    let sample = sample.trim_start();
+    let begins = |open: char, then: &[char]| {
+        sample.strip_prefix(open).is_some_and(|rest| rest.trim_start().starts_with(then))
+    };
+    if begins('[', &['{', '[']) {
+        return Err(Error::data(
+            "this is one JSON array. Save the table as JSON Lines, with one object on each line",
+        ));
+    }
+    Ok(begins('{', &['"', '}']))
+}
+
+pub(super) struct JsonLines {
+    text: Text,
+    has_ended: bool,
+    /// The keys so far, in the order in which they first appeared.
+    names: IndexSet<String>,
+}
+
+/// The columns of some lines.
+struct Piece {
+    rows: usize,
+    columns: IndexMap<String, Column<'static>>,
+    /// For each key that holds an array or an object, the offset of the first such line.
+    nested: HashMap<String, usize>,
+}
+
+impl JsonLines {
+    pub fn new(text: Text) -> Self {
+        Self { text, has_ended: false, names: IndexSet::new() }
+    }
+}
+
+impl Reader for JsonLines {
+    fn next(
+        &mut self,
+        job: &Job<'_>,
+        _: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Option<Batch>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        let lines = self.text.next(job.batch_bytes(), None, context)?;
+        self.has_ended = lines.is_last;
+        let pieces = context.map(lines.pieces.clone(), |piece, _| parse(&lines, piece))?;
+        let mut pieces = pieces.into_iter().collect::<Result<Vec<_>>>()?;
+        self.names.extend(pieces.iter().flat_map(|piece| piece.columns.keys().cloned()));
+        limits::check_columns(self.names.len())?;
+        let names: Vec<String> = self.names.iter().cloned().collect();
+        let rows = pieces.iter().map(|piece| piece.rows).sum();
+        let mut table = Table::of_length(rows);
+        for (name, want) in names.iter().zip((job.wants)(&names)) {
+            context.check()?;
+            if !want.needs_cells() {
+                table.push(Column::gaps(name, rows))?;
+                continue;
+            }
+            if let Some(&offset) = pieces.iter().find_map(|piece| piece.nested.get(name)) {
+                return Err(Error::data(format!(
+                    "column {}, line {}: an array or object is not a cell. Flatten it, or leave \
+                     the column out (--drop, or drop=)",
+                    quoted(name),
+                    lines.line(offset)
+                )));
+            }
+            let mut builder = ColumnBuilder::new(name, &Storage::Memory, 1);
+            for piece in &mut pieces {
+                let chunk = piece.columns.swap_remove(name);
+                builder.push(chunk.unwrap_or_else(|| Column::gaps(name, piece.rows)))?;
+            }
+            let column = builder.finish()?;
+            table.push(if want.wanted == Wanted::Name {
+                column
+            } else {
+                job.without_missing(column)
+            })?;
+        }
+        Ok(Some(table.into()))
+    }
+
+    fn describe(&self, dialect: &mut Dialect) {
+        dialect.format = "jsonl";
+        dialect.set("encoding", self.text.encoding());
+    }
+}
+
+fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Piece> {
+    let mut cells: IndexMap<String, Vec<Option<Label>>> = IndexMap::new();
+    let (mut rows, mut nested) = (0, HashMap::new());
+    for (offset, line) in lines.of_piece(piece) {
+        let object = object(line).map_err(|error| {
+            let cause = error.to_string();
+            Error::data(format!(
+                "line {} is not a JSON object ({} at character {}). Give one whole object on each \
+                 line",
+                lines.line(offset),
+                cause.split(" at line").next().unwrap_or_default(),
+                error.column()
+            ))
+        })?;
+        for (name, value) in object {
+            let cell = match value {
+                Json::Null => None,
+                Json::Bool(flag) => Some(Label::Bool(flag)),
+                Json::String(text) => Some(Label::Text(text)),
+                // As in a CSV file, digits that overflow a signed number are a code.
+                Json::Number(number) => (number.as_i64().map(Label::Int))
+                    .or(number.as_u64().map(|code| Label::Text(code.to_string())))
+                    .or(number.as_f64().map(Label::Float)),
+                Json::Array(_) | Json::Object(_) => {
+                    nested.entry(name.clone()).or_insert(offset);
+                    None
+                }
+            };
+            let column = cells.entry(name).or_default();
+            column.resize(rows, None);
+            column.push(cell);
+        }
+        rows += 1;
+    }
+    let column = |(name, cells): (String, Vec<Option<Label>>)| {
+        let cell =
+            |row| cells.get(row).and_then(Option::as_ref).map_or(Value::Missing, Label::value);
+        let column = Column::values(&name, (0..rows).map(|row: usize| cell(row)));
+        (name, column)
+    };
+    Ok(Piece { rows, columns: cells.into_iter().map(column).collect(), nested })
+}
+
+fn object(line: &str) -> serde_json::Result<Map<String, Json>> {
+    serde_json::from_str(line).or_else(|_| serde_json::from_str(&standard(line)))
+}
+
+/// The line with [`EXTENSIONS`] replaced outside its strings.
+fn standard(line: &str) -> String {
+    let (mut standard, mut is_in_string) = (String::new(), false);
+    for part in line.split_inclusive('"') {
+        let replace = |part: String, (word, cell): (&str, &str)| part.replace(word, cell);
+        let extensions = EXTENSIONS.into_iter().filter(|_| !is_in_string);
+        standard += &extensions.fold(part.to_owned(), replace);
+        let backslashes = part.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_in_string ^= backslashes % 2 == 0;
+    }
+    standard
+}

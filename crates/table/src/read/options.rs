@@ -1,0 +1,135 @@
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Error, Result};
+
+use crate::spelling::{DateOrder, Decimal, Kind, Notation};
+
+const KEYS: [&str; 8] = [
+    "sheet",
+    "header_row",
+    "footer_rows",
+    "delimiter",
+    "decimal",
+    "encoding",
+    "date_order",
+    "missing",
+];
+const MOST_FOOTER_ROWS: usize = 100;
+
+/// What cannot be detected about a table: the keys of `--read`. By default all is detected.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct ReadOptions {
+    pub(super) sheet: Option<String>,
+    pub(super) header_row: Option<usize>,
+    pub(super) footer_rows: Option<usize>,
+    pub(super) delimiter: Option<char>,
+    decimal: Option<Decimal>,
+    pub(super) encoding: Option<String>,
+    date_order: Option<DateOrder>,
+    pub(super) missing: Vec<String>,
+}
+
+impl ReadOptions {
+    /// Sets one key, as in `set("date_order", "dmy")`. The keys are `sheet`, `header_row`,
+    /// `footer_rows`, `delimiter`, `decimal`, `encoding`, `date_order` and `missing`, which adds
+    /// to its earlier values.
+    ///
+    /// # Errors
+    /// If there is no such key, or the value does not suit it.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let refuse =
+            |wanted: &str| Error::parameter(format!("{key} is {}. Give {wanted}", quoted(value)));
+        let word = value.trim().to_lowercase();
+        match key {
+            "sheet" => self.sheet = Some(value.to_owned()),
+            "header_row" => {
+                let wanted = "the number of the line that has the names, or 0 if none has";
+                self.header_row = Some(word.parse().map_err(|_| refuse(wanted))?);
+            }
+            "footer_rows" => {
+                let rows = word.parse().ok().filter(|&rows| rows <= MOST_FOOTER_ROWS);
+                let wanted = format!("a number of rows to leave out, up to {MOST_FOOTER_ROWS}");
+                self.footer_rows = Some(rows.ok_or_else(|| refuse(&wanted))?);
+            }
+            "delimiter" => {
+                self.delimiter = Some(match value.as_bytes() {
+                    b"tab" | b"\\t" => '\t',
+                    &[byte] if !b"\"\r\n".contains(&byte) => byte.into(),
+                    _ => return Err(refuse("one ASCII character other than a quote, or tab")),
+                });
+            }
+            "decimal" => {
+                self.decimal = Some(match word.as_str() {
+                    "." | "point" => Decimal::Point,
+                    "," | "comma" => Decimal::Comma,
+                    _ => return Err(refuse("\".\" or \",\"")),
+                });
+            }
+            "encoding" => {
+                let wanted = "a name such as utf-8, utf-16, windows-1252 or shift_jis";
+                let spellings = [word.replace("-sig", ""), word.replace(['-', '_'], "")];
+                let find = |name: &String| Encoding::for_label_no_replacement(name.as_bytes());
+                let encoding = spellings.iter().find_map(find).ok_or_else(|| refuse(wanted))?;
+                self.encoding = Some(encoding.name().to_owned());
+            }
+            "date_order" => {
+                let order = DateOrder::deserialize(Value::from(word));
+                self.date_order = Some(order.map_err(|_| refuse("dmy, mdy or ymd"))?);
+            }
+            // The comma of a number such as `-99,9` divides nothing.
+            "missing" if Kind::Number.spelled(value).is_some() => self.add_missing([value]),
+            "missing" => self.add_missing(value.split(',')),
+            _ => {
+                let (cure, key) = (suggestion(key, KEYS), quoted(key));
+                return Err(Error::parameter(format!("there is no key {key} for reading. {cure}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[doc(hidden)]
+impl ReadOptions {
+    pub fn notation(&self) -> Notation {
+        Notation { decimal: self.decimal, date_order: self.date_order }
+    }
+
+    pub fn missing(&self) -> &[String] {
+        &self.missing
+    }
+
+    pub fn add_missing(&mut self, words: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.missing.extend(words.into_iter().map(|word| word.as_ref().trim().to_owned()));
+    }
+}
+
+impl TryFrom<Value> for ReadOptions {
+    type Error = Error;
+
+    fn try_from(keys: Value) -> Result<Self> {
+        let keys = match keys {
+            Value::Object(keys) => keys,
+            Value::Null => Map::new(),
+            other => {
+                return Err(Error::parameter(format!(
+                    "{other} is not a set of keys and values. Give one, with keys such as decimal"
+                )));
+            }
+        };
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let mut options = Self::default();
+        for (key, value) in &keys {
+            match value {
+                Value::Null if KEYS.contains(&key.as_str()) => {}
+                Value::Array(words) if key == "missing" => {
+                    options.add_missing(words.iter().map(text));
+                }
+                other => options.set(key, &text(other))?,
+            }
+        }
+        Ok(options)
+    }
+}

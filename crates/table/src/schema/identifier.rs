@@ -1,0 +1,81 @@
+//! Columns that only tell rows apart.
+
+use std::collections::HashSet;
+
+use tabmill_base::Note;
+use tabmill_base::text::quoted;
+
+use super::infer::{level, present};
+use crate::{Coded, Column, Data, Label, Numbers, Rows};
+
+/// With fewer rows, values may all differ by chance.
+const FEWEST_ROWS: usize = 20;
+const ROWS_PER_READ: usize = 1 << 16;
+/// From here on, different whole numbers may be the same float.
+const INEXACT: f64 = (1_u64 << 53) as f64;
+
+/// The note for a column that its name shows to be an identifier. Whole numbers that never repeat
+/// may be a quantity, so they need a name such as `user_id`.
+pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
+    let (name, lower) = (column.name(), column.name().to_lowercase());
+    if matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_") {
+        return Some(note(name, "is the index of the rows"));
+    }
+    let is_named_so = matches!(&*lower, "id" | "index" | "rownames")
+        || ["_id", " id", ".id", "-id"].iter().any(|ending| lower.ends_with(ending))
+        || ["Id", "ID"]
+            .iter()
+            .filter_map(|ending| name.strip_suffix(ending))
+            .any(|stem| stem.ends_with(char::is_lowercase));
+    let is_whole = |label: &Label| match label {
+        Label::Text(text) => text.bytes().all(|byte| byte.is_ascii_digit()),
+        other => other.value().number().is_some_and(|number| number.fract() == 0.0),
+    };
+    match column.data() {
+        _ if !is_named_so || rows.len() < FEWEST_ROWS => None,
+        Data::Coded(coded) => present(coded, rows)
+            .all(|(label, ..)| is_whole(label))
+            .then(|| by_cells(name, coded, rows))?,
+        Data::Numbers(numbers) | Data::Times(numbers) => {
+            are_distinct_wholes(&**numbers, rows).then(|| note(name, "differs in every row"))
+        }
+    }
+}
+
+/// The note for a column of labels that never repeat.
+pub(super) fn by_cells(name: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
+    let never_repeats = rows.len() >= FEWEST_ROWS
+        && present(coded, rows).count() == rows.len()
+        && present(coded, rows).map(|(label, ..)| level(label)).collect::<HashSet<_>>().len()
+            == rows.len();
+    never_repeats.then(|| note(name, "differs in every row"))
+}
+
+fn are_distinct_wholes(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
+    let (mut wholes, mut buffer) = (Vec::new(), Vec::new());
+    for rows in rows.chunks(ROWS_PER_READ) {
+        buffer.resize(rows.len(), 0.0);
+        numbers.read(&rows, &mut buffer);
+        if !buffer.iter().all(|number| number.fract() == 0.0) {
+            return false;
+        }
+        wholes.extend(buffer.iter().zip(rows.iter()).map(|(&number, row)| {
+            match (number.abs() >= INEXACT).then(|| numbers.value(row)) {
+                None => number as i64,
+                Some(crate::Value::Int(exact)) => exact,
+                Some(_) => number.to_bits() as i64,
+            }
+        }));
+    }
+    wholes.sort_unstable();
+    wholes.windows(2).all(|pair| pair[0] != pair[1])
+}
+
+fn note(name: &str, why: &str) -> Note {
+    let message = format!(
+        "column {} {why}, so it is taken as an identifier and not used. To use it, give it a role \
+         (--role, or roles=)",
+        quoted(name)
+    );
+    Note::new("identifier", message).about(name)
+}

@@ -1,0 +1,90 @@
+//! What the text of a cell stands for.
+
+mod date;
+mod evidence;
+mod number;
+mod reading;
+
+use std::borrow::Cow;
+
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+pub use date::{iso_time, seconds, seconds_of_ticks};
+pub(crate) use evidence::{Evidence, Kind, Spelled};
+pub(crate) use reading::Signs;
+pub use reading::{DateOrder, Decimal, Notation, Reading};
+
+use crate::Value;
+
+#[rustfmt::skip]
+const MISSING: [&str; 18] = [
+    "", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "\\N",
+    "#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!",
+];
+/// These mean a gap among numbers, but may well be a level among words.
+const MISSING_AMONG_NUMBERS: [&str; 14] =
+    ["none", "na", "n/a", "n.a.", "nan", "-nan", "null", "missing", "?", "-", "--", "–", "—", "."];
+const FLAGS: [[&str; 2]; 4] = [["false", "true"], ["no", "yes"], ["n", "y"], ["f", "t"]];
+
+/// Whether a file's cell is a gap, whatever its column holds.
+pub fn is_missing(text: &str) -> bool {
+    MISSING.contains(&text)
+}
+
+/// Whether a cell is a gap in a column of numbers or dates.
+pub fn is_missing_among_numbers(text: &str) -> bool {
+    let text = text.trim();
+    is_missing(text) || MISSING_AMONG_NUMBERS.iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+/// The number or truth value that `text` spells in every country, or `Missing`.
+pub fn plain_value(text: &str) -> Option<Value<'static>> {
+    let text = text.trim();
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    if let Some(number) = number::plain(text) {
+        Some(number)
+    } else if is_missing_among_numbers(text) {
+        Some(Value::Missing)
+    } else {
+        (is("true") || is("false")).then(|| Value::Bool(is("true")))
+    }
+}
+
+/// The answer that a word such as `yes`, `N` or `TRUE` gives.
+pub fn flag(text: &str) -> Option<bool> {
+    let is = |word: &&str| text.trim().eq_ignore_ascii_case(word);
+    FLAGS.iter().find_map(|pair| pair.iter().position(is)).map(|side| side == 1)
+}
+
+/// Whether digits would not survive as a number, as in `007` or a twenty-digit account number.
+pub fn is_code(text: &str) -> bool {
+    let is_digits = text.len() > 1 && text.bytes().all(|byte| byte.is_ascii_digit());
+    is_digits && (text.starts_with('0') || text.parse::<i64>().is_err())
+}
+
+/// The text with each accent joined to its letter, since some systems store them apart.
+pub fn composed(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
+}
+
+/// What is left of a name or a level when case and outer spaces are ignored.
+pub fn loose(text: &str) -> String {
+    composed(text.trim()).to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codes_are_told_from_numbers() {
+        let cells = ["007", "0", "0.5", "70", "18446744073709551615"];
+        assert_eq!(cells.map(is_code), [true, false, false, false, true]);
+    }
+
+    #[test]
+    fn flags_are_read_in_any_case() {
+        let flags = ["Yes", " n", "TRUE", "F", "maybe"].map(flag);
+        assert_eq!(flags, [Some(true), Some(false), Some(true), Some(false), None]);
+    }
+}

@@ -1,0 +1,333 @@
+//! Deciding the decimal mark and the date order of each column of one table.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Result};
+
+use super::{Evidence, Kind, is_code, is_missing_among_numbers};
+use crate::{Coded, Column, Data, Label, Origin, Rows, Table};
+
+/// The mark between the whole part of a number and its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Decimal {
+    /// As in `1,234.5`.
+    #[serde(rename = ".")]
+    Point,
+    /// As in `1.234,5`.
+    #[serde(rename = ",")]
+    Comma,
+}
+
+/// The order of the parts of a date such as `03/04/24`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DateOrder {
+    /// Day, month, year.
+    Dmy,
+    /// Month, day, year.
+    Mdy,
+    /// Year, month, day.
+    Ymd,
+}
+
+/// How numbers and dates are written, as far as that is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notation {
+    /// The decimal mark.
+    pub decimal: Option<Decimal>,
+    /// The order of day, month and year.
+    pub date_order: Option<DateOrder>,
+}
+
+impl Notation {
+    fn way(self, kind: Kind) -> Option<usize> {
+        match kind {
+            Kind::Number => self.decimal.map(|mark| mark as usize),
+            Kind::Date => self.date_order.map(|order| order as usize),
+        }
+    }
+}
+
+/// What a table as a whole shows of its notation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Signs {
+    /// For numbers and for dates, the ways that some column proves.
+    pub shown: [[bool; 2]; 2],
+    /// Semicolons divide cells where the comma is taken, so there `1.234` may be over a thousand.
+    pub has_semicolons: bool,
+    /// A spreadsheet's numbers have no spelling, so their plain form says nothing of its text.
+    pub has_typed_numbers: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Settled {
+    kind: Kind,
+    way: usize,
+    evidence: Evidence,
+}
+
+/// How one table's text is read. What it settles for a column binds that column's later batches.
+#[derive(Default)]
+pub struct Reading {
+    asked: Notation,
+    remembered: Notation,
+    pub(crate) signs: Signs,
+    settled: Mutex<HashMap<String, Settled>>,
+    /// The rows in earlier batches, since messages count from the top of the file.
+    pub rows_before: usize,
+}
+
+impl Reading {
+    /// `asked` is the user's word. `remembered` is a model's, and settles only what is in doubt.
+    pub fn new(asked: Notation, remembered: Notation) -> Self {
+        Self { asked, remembered, ..Self::default() }
+    }
+
+    /// A copy that knows nothing of single columns.
+    pub(crate) fn unsettled(&self) -> Self {
+        Self { signs: self.signs, ..Self::new(self.asked, self.remembered) }
+    }
+
+    /// Takes note of what the text columns that `may_vote` prove.
+    pub fn consult(&mut self, table: &Table<'_>, may_vote: impl Fn(&str) -> bool) {
+        self.signs = table.signs.unwrap_or(self.signs);
+        for column in table.columns() {
+            if let Data::Coded(coded) = column.data()
+                && coded.origin != Origin::Declared
+                && may_vote(column.name())
+            {
+                self.consult_cells(coded.labels.iter().filter_map(Label::text));
+            }
+        }
+    }
+
+    pub(crate) fn consult_cells<'c>(&mut self, cells: impl Iterator<Item = &'c str> + Clone) {
+        if let Some((kind, evidence)) = Self::spelled_by_all(cells) {
+            self.vote(kind, evidence);
+        }
+    }
+
+    /// What every one of `cells` spells, unless it is a gap.
+    pub(crate) fn spelled_by_all<'c>(
+        cells: impl Iterator<Item = &'c str> + Clone,
+    ) -> Option<(Kind, Evidence)> {
+        Kind::ALL.into_iter().find_map(|kind| {
+            let mut evidence = Evidence::default();
+            for cell in cells.clone().filter(|cell| !is_missing_among_numbers(cell)) {
+                evidence.merge(kind.spelled(cell).filter(|_| !is_code(cell))?.evidence());
+            }
+            Some((kind, evidence))
+        })
+    }
+
+    pub(crate) fn vote(&mut self, kind: Kind, evidence: Evidence) {
+        let [first, second] = evidence.proves;
+        if first != second && (evidence.has_marks || !self.signs.has_typed_numbers) {
+            self.signs.shown[kind as usize][usize::from(second)] = true;
+        }
+    }
+
+    fn shown(&self, kind: Kind) -> Option<usize> {
+        let [first, second] = self.signs.shown[kind as usize];
+        (first != second).then_some(usize::from(second))
+    }
+
+    fn settled(&self) -> MutexGuard<'_, HashMap<String, Settled>> {
+        self.settled.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The way to read a column, unless its cells disagree or nothing settles their doubt.
+    pub(crate) fn way(&self, name: &str, kind: Kind, evidence: Evidence) -> Option<usize> {
+        let earlier = self.settled().get(name).copied().filter(|earlier| earlier.kind == kind);
+        match earlier.filter(|earlier| earlier.evidence.depends_on_way()) {
+            Some(earlier) => Some(earlier.way),
+            None => self.way_of(kind, evidence),
+        }
+    }
+
+    /// [`Self::way`] for cells that no earlier batch binds.
+    pub(crate) fn way_of(&self, kind: Kind, evidence: Evidence) -> Option<usize> {
+        let is_plain = kind == Kind::Number && !evidence.has_marks;
+        if is_plain && (evidence.proves[0] || self.signs.has_typed_numbers) {
+            return Some(0);
+        }
+        let may_be_thousands = self.signs.has_semicolons && !self.signs.shown[0][0];
+        self.asked.way(kind).or(match evidence.proves {
+            [true, true] => None,
+            [true, false] => Some(0),
+            [false, true] => Some(1),
+            _ if !evidence.is_doubtful => Some(0),
+            _ => (self.shown(kind).or(self.remembered.way(kind)))
+                .or((is_plain && !may_be_thousands).then_some(0)),
+        })
+    }
+
+    /// Binds the column to `way`, unless its units clash with each other or with earlier ones.
+    pub(crate) fn bind(&self, name: &str, kind: Kind, way: usize, mut evidence: Evidence) -> bool {
+        let mut settled = self.settled();
+        settled.get(name).inspect(|earlier| evidence.merge(earlier.evidence));
+        if !evidence.mixes_units() {
+            settled.insert(name.to_owned(), Settled { kind, way, evidence });
+        }
+        !evidence.mixes_units()
+    }
+
+    /// The way to read the labels in `rows`. Those that spell nothing are left to the caller.
+    pub(crate) fn settle(
+        &self,
+        name: &str,
+        kind: Kind,
+        coded: &Coded,
+        rows: &Rows<'_>,
+    ) -> Result<usize> {
+        let spelled = |code: usize| kind.spelled(coded.labels[code].text()?);
+        let mut evidence = Evidence::default();
+        let used = coded.used(rows).into_iter().filter_map(|(code, _)| spelled(code));
+        used.for_each(|cell| evidence.merge(cell.evidence()));
+        let example = |wanted: &dyn Fn(Evidence) -> bool| {
+            let found =
+                coded.first(rows, |code| spelled(code).is_some_and(|c| wanted(c.evidence())));
+            found.map(|(row, label)| format!("{} in row {}", quoted(label), self.row(row)))
+        };
+        let column = quoted(name);
+        let or_levels = "the role categorical if they are labels";
+        let Some(way) = self.way(name, kind, evidence) else {
+            let (doubt, cure) = (WAYS[kind as usize].join(" or "), CURES[kind as usize]);
+            let [first, second] = [0, 1].map(|way| example(&|cell| cell.proves[way]));
+            return Err(Error::data(match first.zip(second) {
+                Some((first, second)) => format!(
+                    "column {column} is written in two ways: {first} has {}, but {second} has {}. \
+                     Write them alike, or give the column {or_levels} (--role, or roles=)",
+                    WAYS[kind as usize][0], WAYS[kind as usize][1]
+                ),
+                None => format!(
+                    "column {column}: {} may have {doubt}, and nothing in the table shows which. \
+                     Say {cure}, or give the column {or_levels} (--role, or roles=)",
+                    example(&|cell| cell.is_doubtful).unwrap_or_default()
+                ),
+            }));
+        };
+        let misfit = |code| spelled(code).is_some_and(|cell| cell.ways[way].is_none());
+        if (way > 1 || evidence.is_doubtful || evidence.proves[1 - way])
+            && let Some((row, label)) = coded.first(rows, misfit)
+        {
+            let taken = WAYS[kind as usize].get(way).unwrap_or(&"the year first");
+            let why = if self.asked.way(kind).is_some() { "was asked" } else { "other rows have" };
+            return Err(Error::data(format!(
+                "column {column}, row {}: {} cannot be read with {taken}, as {why}. Correct it, \
+                 or say {}",
+                self.row(row),
+                quoted(label),
+                CURES[kind as usize]
+            )));
+        }
+        if !self.bind(name, kind, way, evidence) {
+            let earlier = self.settled().get(name).and_then(|earlier| earlier.evidence.unit);
+            let unit = earlier.or(evidence.unit);
+            let usual = example(&|cell| cell.unit == unit).unwrap_or("earlier rows".to_owned());
+            let odd = example(&|cell| cell.unit.is_some() && cell.unit != unit)
+                .or_else(|| example(&|cell| cell.has_bare_number));
+            return Err(Error::data(format!(
+                "column {column} mixes units, as in {usual} and {}. Convert them to one, or give \
+                 the column {or_levels} (--role, or roles=)",
+                odd.unwrap_or("earlier rows".to_owned())
+            )));
+        }
+        Ok(way)
+    }
+
+    /// Refuses a table whose later rows show that a doubt in earlier ones was settled wrongly.
+    pub fn check_earlier_batches(&self) -> Result<()> {
+        let settled = self.settled();
+        let is_overturned = |Settled { kind, way, evidence }: &Settled| {
+            evidence.is_doubtful
+                && evidence.proves == [false; 2]
+                && self.way_of(*kind, *evidence).is_some_and(|now| now != *way)
+        };
+        let overturned = settled.iter().filter(|(_, column)| is_overturned(column));
+        let Some((name, Settled { kind, .. })) = overturned.min_by_key(|(name, _)| *name) else {
+            return Ok(());
+        };
+        Err(Error::data(format!(
+            "column {} was read in one way down to row {}, but the rows below show another. Say {}",
+            quoted(name),
+            self.rows_before,
+            CURES[*kind as usize]
+        )))
+    }
+
+    /// What a model should keep: what was asked, or else what all columns with marks agree on.
+    pub fn notation(&self) -> Notation {
+        let settled = self.settled();
+        let agreed = |kind: Kind| {
+            let mut ways = settled.values().filter(|column| {
+                let Settled { way, evidence, .. } = column;
+                column.kind == kind && evidence.depends_on_way() && (evidence.has_marks || *way > 0)
+            });
+            ways.next().map(|first| first.way).filter(|&way| ways.all(|other| other.way == way))
+        };
+        let (marks, orders) =
+            ([Decimal::Point, Decimal::Comma], [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd]);
+        Notation {
+            decimal: self.asked.decimal.or(agreed(Kind::Number).map(|way| marks[way])),
+            date_order: self.asked.date_order.or(agreed(Kind::Date).map(|way| orders[way])),
+        }
+    }
+
+    /// In words, what it took to read a column that is not written plainly.
+    pub fn describe(&self, name: &str) -> Option<String> {
+        let Settled { kind, way, evidence } = self.settled().get(name).copied()?;
+        let way = (evidence.depends_on_way() && (evidence.has_marks || way > 0))
+            .then(|| WAYS[kind as usize].get(way).unwrap_or(&"the year first").to_string());
+        let unit = evidence.unit.map(|unit| match unit {
+            super::number::PERCENT => "percent as hundredths".to_owned(),
+            super::number::CLOCK => "times of day as seconds".to_owned(),
+            currency => format!("amounts in {currency}"),
+        });
+        way.into_iter().chain(unit).reduce(|way, unit| format!("{way}, {unit}"))
+    }
+
+    /// A row's number in messages.
+    pub fn row(&self, row: usize) -> usize {
+        self.rows_before + row + 1
+    }
+
+    /// A target or a weight with its numbers written plainly, if most of its text is numbers and
+    /// that changes any of it.
+    pub fn plain_numbers(
+        &self,
+        column: &Column<'_>,
+        rows: &Rows<'_>,
+    ) -> Result<Option<Column<'static>>> {
+        let Data::Coded(coded) = column.data() else { return Ok(None) };
+        let spelled = |label: &Label| Kind::Number.spelled(label.text()?);
+        let numbers: Vec<_> = coded.labels.iter().filter_map(spelled).collect();
+        if numbers.len() * 2 <= coded.labels.len() {
+            return Ok(None);
+        }
+        let way = self.settle(column.name(), Kind::Number, coded, rows)?;
+        if way == 0 && numbers.iter().all(|number| number.is_plain) {
+            return Ok(None);
+        }
+        let mut plain = coded.clone();
+        for label in &mut plain.labels {
+            if let Some(number) = spelled(label).and_then(|cell| cell.ways[way]?.label()) {
+                *label = number;
+            }
+        }
+        Ok(Some(Column::coded(column.name(), plain)))
+    }
+}
+
+const WAYS: [[&str; 2]; 2] =
+    [["a decimal point", "a decimal comma"], ["the day first", "the month first"]];
+const CURES: [&str; 2] = [
+    "decimal=. or decimal=, (--read, or read=)",
+    "date_order=dmy or date_order=mdy (--read, or read=)",
+];

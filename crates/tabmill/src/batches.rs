@@ -1,0 +1,132 @@
+//! Predicting a table a batch at a time.
+
+use std::io::{self, Write};
+
+use indexmap::IndexSet;
+use tabmill_base::text::count;
+use tabmill_base::{Context, Note, Observer, Result, catch_panic};
+use tabmill_learn::Baseline;
+use tabmill_table::read::Wanted;
+use tabmill_table::write::Format;
+use tabmill_table::{Features, Role, Rows};
+
+use crate::input::Stream;
+use crate::{Input, Model, PredictOptions, Predictions, answers};
+
+/// The predictions for consecutive batches of rows, from [`Model::predict_batches`]. There is at
+/// least one, and none after an error.
+pub struct PredictionBatches<'a> {
+    predictor: Predictor<'a>,
+    context: Context<'a>,
+}
+
+struct Predictor<'a> {
+    model: &'a Model,
+    options: &'a PredictOptions,
+    stream: Stream<'a>,
+    notes: Vec<Note>,
+}
+
+impl Model {
+    /// [`Self::predict_with`] for a file of any size, of which it holds one batch at a time.
+    ///
+    /// # Errors
+    /// If the file cannot be opened. Errors in its rows come with their batch; one that shows an
+    /// ambiguous number or date to have been misread makes the earlier batches void.
+    pub fn predict_batches<'a>(
+        &'a self,
+        input: Input<'a>,
+        options: &'a PredictOptions,
+        observer: &'a dyn Observer,
+    ) -> Result<PredictionBatches<'a>> {
+        catch_panic(|| {
+            let context = Context::new(options.threads, observer)?;
+            let mut needs = self.needs(options)?;
+            needs.want(self.baseline(), Wanted::Number);
+            self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
+            let stream = input.stream(needs, &context)?;
+            let predictor = Predictor { model: self, options, stream, notes: Vec::new() };
+            Ok(PredictionBatches { predictor, context })
+        })
+    }
+
+    fn identifiers(&self) -> impl Iterator<Item = &String> {
+        self.schema().columns.iter().filter(|column| column.role == Role::Id).map(|id| &id.name)
+    }
+}
+
+impl Predictor<'_> {
+    fn next(&mut self, context: &Context<'_>) -> Option<Result<Predictions>> {
+        let Self { model, options, stream, notes } = self;
+        let next = || {
+            stream.next(context, |table, reading, originals| {
+                let (lookup, target) = (model.encoder.lookup(table), &model.manifest.target);
+                let names =
+                    model.identifiers().filter(|name| lookup.contains(name)).chain(&options.keep);
+                let mut seen = IndexSet::new();
+                let mut kept = Vec::new();
+                for name in names {
+                    let column = lookup.column(name)?;
+                    kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
+                }
+                let rows = Rows::Span(0..table.rows());
+                let (features, own_notes) =
+                    Features::new(&model.encoder, table, rows, reading, options.strict)?;
+                let baseline =
+                    answers::baseline(&|name| lookup.column(name), model.baseline(), reading)?;
+                let baseline: Vec<_> = baseline.iter().collect();
+                let baseline =
+                    Baseline::read(target, &baseline, features.rows(), reading.rows_before)?;
+                let mut raw = model.predictor.predict(&features, features.rows(), context)?;
+                baseline.add_to(&mut raw);
+                merge_notes(notes, &own_notes);
+                Predictions::new(target.clone(), raw, (kept, originals), own_notes, context)
+            })
+        };
+        catch_panic(next).transpose()
+    }
+}
+
+impl PredictionBatches<'_> {
+    /// The notes of all batches so far, with their counts added up.
+    pub fn notes(&self) -> &[Note] {
+        &self.predictor.notes
+    }
+
+    /// All remaining batches as one.
+    pub(crate) fn joined(mut self) -> Result<Predictions> {
+        let batches = std::iter::from_fn(|| self.predictor.next(&self.context));
+        Predictions::join(batches, &self.context).map(|all| all.with_notes(self.predictor.notes))
+    }
+
+    /// Writes all remaining batches, and counts their rows.
+    #[doc(hidden)]
+    pub fn write(&mut self, format: Format, out: &mut (dyn Write + Send)) -> io::Result<usize> {
+        let batches = std::iter::from_fn(|| self.predictor.next(&self.context));
+        let as_text = matches!(format, Format::Csv { .. });
+        format.write(&mut batches.map(|batch| batch?.into_batch(as_text)), out, &self.context)
+    }
+}
+
+impl Iterator for PredictionBatches<'_> {
+    type Item = Result<Predictions>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.predictor.next(&self.context)
+    }
+}
+
+/// Adds one batch's notes, each of which counts rows. The first example of a finding stands.
+pub(crate) fn merge_notes(all: &mut Vec<Note>, more: &[Note]) {
+    for note in more {
+        let is_same = |old: &&mut Note| (&old.code, &old.column) == (&note.code, &note.column);
+        let Some(old) = all.iter_mut().find(is_same) else {
+            all.push(note.clone());
+            continue;
+        };
+        let words = |note: &Note| format!(" {} ", count(note.count.unwrap_or(0) as usize, "row"));
+        let before = words(old);
+        old.count = old.count.zip(note.count).map(|(earlier, later)| earlier + later);
+        old.message = old.message.replacen(&before, &words(old), 1);
+    }
+}

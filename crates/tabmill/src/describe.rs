@@ -1,0 +1,61 @@
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tabmill_base::{Context, Note, Observer, Result, catch_panic};
+use tabmill_table::{Declared, Role, Rows, Schema, Storage};
+
+use crate::needs::Needs;
+use crate::{Input, ReadOptions};
+
+/// How a table would be read for training.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Description {
+    /// `csv`, `parquet`, `arrow`, `jsonl`, `xlsx` or `libsvm`; `None` for a table in memory.
+    pub format: Option<String>,
+    /// What was detected or given, such as `encoding`, `delimiter` and `header_row`.
+    pub dialect: Map<String, Value>,
+    /// The number of rows.
+    pub rows: usize,
+    /// The role and summary of each column.
+    pub schema: Schema,
+    /// For each column that is not written plainly, how it is read, in words.
+    pub read_as: BTreeMap<String, String>,
+    /// What training would note about the file and its columns.
+    pub notes: Vec<Note>,
+}
+
+/// Reads a table as training would, with `roles` in place of inferred ones.
+///
+/// # Errors
+/// If training would refuse the file or one of its columns.
+pub fn describe<'a>(
+    input: impl Into<Input<'a>>,
+    roles: &BTreeMap<String, Role>,
+    read: &ReadOptions,
+    observer: &dyn Observer,
+) -> Result<Description> {
+    catch_panic(|| {
+        let (input, context) = (input.into(), Context::new(None, observer)?);
+        let loaded = input.read(&Needs::of_roles(roles, read), &Storage::Memory, &context)?;
+        let (table, reading, dialect) = (loaded.table(), &loaded.reading, loaded.dialect.clone());
+        let columns: Vec<_> = table.columns().iter().collect();
+        let declared = Declared { roles: roles.clone(), ..Declared::default() };
+        let infer = || {
+            roles.keys().try_for_each(|name| table.column(name).map(drop))?;
+            Schema::infer(&columns, Rows::Span(0..table.rows()), &declared, reading, &context)
+        };
+        let (schema, _, notes) = infer().map_err(|error| input.blame(error))?;
+        let names = schema.features().map(|column| &column.name);
+        let read_as = names.filter_map(|name| Some((name.clone(), reading.describe(name)?)));
+        Ok(Description {
+            format: (!dialect.format.is_empty()).then(|| dialect.format.to_owned()),
+            dialect: dialect.details,
+            rows: table.rows(),
+            read_as: read_as.collect(),
+            schema,
+            notes: [dialect.notes, notes].concat(),
+        })
+    })
+}

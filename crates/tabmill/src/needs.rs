@@ -1,0 +1,143 @@
+//! What training, predicting and scoring need of each column of a file.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::{Error, Result};
+use tabmill_learn::{Target, Task};
+use tabmill_table::read::{Job, ReadOptions, Want, Wanted};
+use tabmill_table::spelling::{Notation, Reading};
+use tabmill_table::{Encoder, Role, Schema};
+
+use crate::FitOptions;
+
+/// What a model keeps of the way its training file was read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Remembered {
+    #[serde(flatten)]
+    pub notation: Notation,
+    pub missing: Vec<String>,
+}
+
+pub(crate) struct Needs<'a> {
+    options: ReadOptions,
+    /// Whether the user named words for gaps in this call.
+    names_gaps: bool,
+    remembered: Notation,
+    wants: HashMap<&'a str, Want>,
+    otherwise: Wanted,
+    /// Matches a model's names loosely.
+    encoder: Option<&'a Encoder>,
+    target: Option<&'a str>,
+    features: Vec<&'a str>,
+    pub budget: Option<usize>,
+}
+
+impl<'a> Needs<'a> {
+    /// Every column, in its declared role or else as whatever it holds.
+    pub fn of_roles(roles: &'a BTreeMap<String, Role>, options: &ReadOptions) -> Self {
+        Self {
+            options: options.clone(),
+            names_gaps: !options.missing().is_empty(),
+            remembered: Notation::default(),
+            wants: roles.iter().map(|(name, role)| (&**name, Wanted::of(*role).into())).collect(),
+            otherwise: Wanted::Any,
+            encoder: None,
+            target: None,
+            features: Vec::new(),
+            budget: None,
+        }
+    }
+
+    pub fn to_train(options: &'a FitOptions, roles: &'a BTreeMap<String, Role>) -> Self {
+        let mut needs = Self::of_roles(roles, &options.read);
+        needs.target = Some(&options.target);
+        needs.want(
+            [&options.target],
+            match options.task {
+                None => Wanted::Target,
+                Some(Task::Regression) => Wanted::Number,
+                Some(_) => Wanted::Spelling,
+            },
+        );
+        needs.want(options.weight.iter().chain(&options.baseline), Wanted::Number);
+        needs.want(&options.group, Wanted::Spelling);
+        needs
+    }
+
+    /// Only a model's features.
+    pub fn to_predict(
+        (schema, encoder): (&'a Schema, &'a Encoder),
+        remembered: &Remembered,
+        options: &ReadOptions,
+    ) -> Self {
+        static NO_ROLES: BTreeMap<String, Role> = BTreeMap::new();
+        let mut needs = Self::of_roles(&NO_ROLES, options);
+        needs.options.add_missing(&remembered.missing);
+        for column in schema.features() {
+            let wanted =
+                if column.was_empty() { Wanted::Spelling } else { Wanted::of(column.role) };
+            needs.want([&column.name], wanted);
+            needs.features.push(&column.name);
+        }
+        let (remembered, encoder) = (remembered.notation, Some(encoder));
+        Self { remembered, encoder, otherwise: Wanted::Name, ..needs }
+    }
+
+    /// Adds the columns that scoring needs.
+    pub fn and_answers(
+        mut self,
+        target: &'a Target,
+        numbers: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
+        self.target = Some(&target.name);
+        let wanted = if target.classes.is_empty() { Wanted::Number } else { Wanted::Spelling };
+        self.want([&target.name], wanted);
+        self.want(numbers, Wanted::Number);
+        self
+    }
+
+    pub fn want(&mut self, names: impl IntoIterator<Item = &'a String>, wanted: Wanted) {
+        self.wants.extend(names.into_iter().map(|name| (name.as_str(), wanted.into())));
+    }
+
+    pub fn keep(&mut self, name: &'a str) {
+        self.wants.entry(name).or_insert(Wanted::Name.into()).is_kept = true;
+    }
+
+    pub fn reading(&self) -> Reading {
+        Reading::new(self.options.notation(), self.remembered)
+    }
+
+    pub fn may_vote(&self, name: &str) -> bool {
+        self.wants.get(name).map_or(self.otherwise, |want| want.wanted).may_vote()
+    }
+
+    /// Fails if an option would have no effect on a table in memory, yet seem to.
+    pub fn suit_memory(&self) -> Result<()> {
+        if !self.names_gaps {
+            return Ok(());
+        }
+        Err(Error::parameter(
+            "missing applies to files. In a table in memory, replace those cells by missing values",
+        ))
+    }
+
+    pub fn with_job<T>(&self, work: impl FnOnce(&Job<'_>) -> T) -> T {
+        let wants = |names: &[String]| {
+            let respelled = self.encoder.map(|known| known.respelled(names.iter().map(|n| &**n)));
+            let known_as: HashMap<_, _> =
+                respelled.into_iter().flatten().map(|(a, b)| (b, a)).collect();
+            let want = |name: &String| {
+                let own = self.wants.get(name.as_str());
+                let known = known_as.get(name.as_str()).and_then(|known| self.wants.get(known));
+                let wanted = known.or(own).map_or(self.otherwise, |want| want.wanted);
+                Want { wanted, is_kept: own.into_iter().chain(known).any(|want| want.is_kept) }
+            };
+            names.iter().map(want).collect()
+        };
+        let Self { options, target, features, budget, .. } = self;
+        work(&Job { options, wants: &wants, target: *target, features, budget: *budget })
+    }
+}
