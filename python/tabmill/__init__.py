@@ -20,6 +20,7 @@ from ._native import VERSION
 if TYPE_CHECKING:
     from ._boost import BoostClassifier as BoostClassifier
     from ._boost import BoostRegressor as BoostRegressor
+    from ._dataset import Dataset
     from ._fit import fit
     from ._model import Model, load
 
@@ -27,6 +28,7 @@ __version__: str = VERSION
 # The estimators are left out, so that `import *` works without scikit-learn.
 __all__ = [
     "DataError",
+    "Dataset",
     "DeviceError",
     "Model",
     "ModelFileError",
@@ -39,6 +41,7 @@ __all__ = [
 
 # Loaded on first use: the command needs no NumPy, and only the estimators need scikit-learn.
 _HOMES = {
+    "Dataset": "._dataset",
     "fit": "._fit",
     "load": "._model",
     "Model": "._model",

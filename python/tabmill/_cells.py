@@ -12,7 +12,11 @@ from ._errors import DataError, DataTypeError
 
 def plain_cell(cell: object, column: str, row: int) -> bool | int | float | str | None:
     pandas = sys.modules.get("pandas")
-    if cell is np.ma.masked or (pandas and (cell is pandas.NA or cell is pandas.NaT)):
+    if (
+        cell is None
+        or cell is np.ma.masked
+        or (pandas and (cell is pandas.NA or cell is pandas.NaT))
+    ):
         return None
     if isinstance(cell, np.datetime64):
         return None if np.isnat(cell) else str(cell.astype(np.result_type(cell, "M8[s]")))
@@ -22,7 +26,7 @@ def plain_cell(cell: object, column: str, row: int) -> bool | int | float | str 
         return cell.isoformat()
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
-    if isinstance(cell, np.bool_):
+    if isinstance(cell, bool | np.bool_):
         return bool(cell)
     if isinstance(cell, numbers.Integral):
         # As in a file, digits that overflow 64 bits are a code.

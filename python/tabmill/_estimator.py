@@ -10,8 +10,11 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ._cells import plain_cell
+from ._dataset import Dataset
 from ._errors import DataError, DataTypeError, ParameterError, TabmillWarning
 from ._fit import fit
+from ._foreign import is_sparse, library
 from ._model import Floats, Model
 from ._tables import is_frame, labels_of
 
@@ -40,31 +43,35 @@ class Estimator(BaseEstimator):
     def fit(
         self: Self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
-        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        eval_set: Sequence[Any] | None = None,
     ) -> Self:
-        """Trains on `X`. `eval_set`, a list of one `(X, y)`, replaces the held-out rows."""
-        if y is None:
+        """Trains on `X`, which may be a `Dataset` that has the target.
+
+        `eval_set` replaces the held-out rows: a list of one `(X, y)`, `(X, y, weight)` or Dataset.
+        """
+        if y is None and not (isinstance(X, Dataset) and "y" in X._uses):
             raise DataError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        X, y = _as_table(X), self._as_target(y)
+        X = _as_table(X)
+        y = None if y is None else self._as_target(y)
         params = self.get_params(deep=False)
         running = {name: params.pop(name) for name in ("device", "n_jobs", "random_state")}
-        if isinstance(sample_weight, int | float):
+        if isinstance(sample_weight, int | float) and y is not None:
             sample_weight = np.full(len(y), sample_weight)
+        weight = None if sample_weight is None else _as_column(sample_weight)
+        dataset = Dataset(X, y, weight=weight)
         self.model_ = fit(
-            X,
-            y,
+            dataset,
             task=self._task,
-            weight=None if sample_weight is None else _as_column(sample_weight),
             valid=self._as_valid(eval_set),
             models=self._family,
             params={f"{self._family}.{name}": value for name, value in params.items()},
             **running,
         )
-        labels = labels_of(X)
+        labels: Any = labels_of(X) if is_frame(X) else dataset.feature_names
         self.n_features_in_ = len(self.model_.schema["columns"])
         self.__dict__.pop("feature_names_in_", None)
         if labels is not None and _are_names(labels):
@@ -82,13 +89,16 @@ class Estimator(BaseEstimator):
         with _as_data_errors():
             return column_or_1d(y, warn=True)
 
-    def _as_valid(self, eval_set: Any) -> tuple[Any, Any] | None:
+    def _as_valid(self, eval_set: Any) -> Dataset | None:
         if eval_set is None or (isinstance(eval_set, list) and not eval_set):
             return None
         is_one = isinstance(eval_set, list | tuple) and len(eval_set) == 1
-        if not (is_one and isinstance(eval_set[0], list | tuple) and len(eval_set[0]) == 2):
+        if is_one and isinstance(eval_set[0], Dataset):
+            return eval_set[0]
+        if not (is_one and isinstance(eval_set[0], list | tuple) and len(eval_set[0]) in (2, 3)):
             raise ParameterError("eval_set must be a list of one pair. Give eval_set=[(X, y)]")
-        return _as_table(eval_set[0][0]), self._as_target(eval_set[0][1])
+        X, y, *weight = eval_set[0]
+        return Dataset(_as_table(X), self._as_target(y), weight=next(map(_as_column, weight), None))
 
     def _to_predict(self, X: Any) -> Any:
         if not hasattr(self, "model_"):
@@ -100,7 +110,9 @@ class Estimator(BaseEstimator):
             X = X.set_axis(range(X.shape[1]), axis=1)
             width = X.shape[1]
         else:
-            width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else None
+            width = (
+                X.shape[1] if (isinstance(X, np.ndarray) and X.ndim == 2) or is_sparse(X) else None
+            )
         if width not in (None, self.n_features_in_):
             raise DataError(
                 f"X has {width} features, but {type(self).__name__} is expecting "
@@ -110,7 +122,7 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
 
@@ -147,6 +159,11 @@ class Classifier(ClassifierMixin, Estimator):
         dtype = getattr(y, "dtype", None)
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufUS"
         self.classes_: NDArray[Any] = np.asarray(self.model_.classes, dtype if is_plain else None)
+        if self.classes_.dtype == object and library(y) in ("numpy", "pandas"):
+            # The model has labels such as intervals and bytes as their text.
+            distinct = y.unique() if hasattr(y, "unique") else dict.fromkeys(y.tolist())
+            own = {plain_cell(label, "y", 0): label for label in distinct}
+            self.classes_[:] = [own.get(label, label) for label in self.classes_]
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -166,19 +183,24 @@ def _as_table(X: Any) -> Any:
     """Leaves tables as they are, and gives anything else scikit-learn's own checks."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return X
-    if (
-        is_frame(X)
-        or labels_of(X) is not None
-        or (isinstance(X, np.ma.MaskedArray) and X.ndim == 2)
-    ):
+    if is_frame(X) or isinstance(X, Dataset) or _is_foreign(X) or labels_of(X) is not None:
+        return X
+    if (isinstance(X, np.ma.MaskedArray) or is_sparse(X)) and X.ndim == 2:
         return X
     with _as_data_errors():
         dtype = object if isinstance(X, list | tuple) else None
-        return check_array(X, dtype=dtype, ensure_all_finite=False)
+        return check_array(X, accept_sparse=True, dtype=dtype, ensure_all_finite=False)
+
+
+def _is_foreign(data: object) -> bool:
+    """Whether `Dataset` reads it, and NumPy might not."""
+    is_offered = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__dlpack__")
+    is_known = library(data) in ("cudf", "cupy", "cupyx", "polars", "pyarrow")
+    return (is_offered or is_known) and not isinstance(data, np.ndarray)
 
 
 def _as_column(values: Any) -> Any:
-    if hasattr(values, "dtype"):
+    if hasattr(values, "dtype") or (_is_foreign(values) and not is_frame(values)):
         return values
     array = np.asarray(values) if not isinstance(values, list | tuple) else None
     if array is None:

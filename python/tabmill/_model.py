@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, _options
-from ._errors import ParameterError, TabmillWarning
-from ._tables import is_frame, to_source, with_columns
+from ._dataset import Dataset
+from ._errors import DataError, ParameterError, TabmillWarning
+from ._foreign import is_sparse, library
+from ._options import Read
+from ._parts import is_cell
+from ._tables import Source, is_frame
 
 Floats = NDArray[np.float64]
 
@@ -32,9 +37,10 @@ def _from_bytes(content: bytes) -> Model:
 class Model:
     """The whole path from raw columns to predictions, from `tabmill.fit` or `tabmill.load`.
 
-    Methods take a frame, an array, a path, a dict or a list of dicts, and may be called from many
+    Methods take any table that `tabmill.fit` takes, or one row, and may be called from many
     threads at once. Columns are matched by name, or for an array by position. A level that training
     did not have counts as missing and gives a `TabmillWarning`; with `strict` it is an error.
+    `read` is as for `tabmill.fit`.
     """
 
     def __init__(self, native: _native.Model) -> None:
@@ -42,24 +48,31 @@ class Model:
         self._facts = json.loads(native.describe())
         columns = self._facts["schema"]["columns"]
         self._features = [c["name"] for c in columns if c["role"] not in ("id", "dropped")]
+        self._wanted = set(map(_loose, self._features))
         classes = self._facts["classes"]
         has_words = any(isinstance(label, str) for label in classes)
         self._classes = np.array(classes, dtype=object if has_words else None)
 
-    def predict(self, X: Any, *, strict: bool = False, n_jobs: int | None = None) -> NDArray[Any]:
+    def predict(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> NDArray[Any]:
         """For each row the most probable class, or the value of a regression."""
-        responses = self._numbers(X, False, strict, n_jobs)
+        responses = self._numbers(X, False, strict, read, n_jobs)
         return self._classes[responses.argmax(axis=1)] if len(self._classes) else responses[:, 0]
 
-    def predict_proba(self, X: Any, *, strict: bool = False, n_jobs: int | None = None) -> Floats:
+    def predict_proba(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> Floats:
         """For each row the probability of each of `classes`."""
         if not len(self._classes):
             raise ParameterError("a regression model has no probabilities. Use predict")
-        return self._numbers(X, False, strict, n_jobs)
+        return self._numbers(X, False, strict, read, n_jobs)
 
-    def predict_raw(self, X: Any, *, strict: bool = False, n_jobs: int | None = None) -> Floats:
+    def predict_raw(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> Floats:
         """Scores on the link scale: one a row, or with over two classes one for each class."""
-        scores = self._numbers(X, True, strict, n_jobs)
+        scores = self._numbers(X, True, strict, read, n_jobs)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def evaluate(
@@ -67,16 +80,19 @@ class Model:
         X: Any,
         y: Any = None,
         *,
+        weight: Any = None,
         metric: str | Sequence[str] | None = None,
         strict: bool = False,
+        read: Read = None,
         n_jobs: int | None = None,
     ) -> dict[str, float | None]:
         """Metrics by name, None where one is undefined. Without `y`, `X` must hold the target."""
-        source = to_source(X, {*self._features, self.target, self._facts["weight"]})
-        source = with_columns(source, {} if y is None else {self.target: y})
-        text = self._native.evaluate(
-            source, _options.names(metric), strict, _options.threads(n_jobs)
-        )
+        dataset, uses = Dataset(X, y, weight=weight), {"y": [self.target]}
+        [given] = dataset._uses.get("weight", [None])
+        if (weighting := given or self._facts["weight"]) is not None:
+            uses["weight"] = [weighting]
+        source, metrics = self._source(dataset, uses, stacklevel=4), _options.names(metric)
+        text = self._native.evaluate(source, metrics, given, _options.scoring(strict, n_jobs, read))
         evaluation = json.loads(text)
         _warn(evaluation["notes"], stacklevel=3)
         return dict(evaluation["scores"])
@@ -85,21 +101,48 @@ class Model:
         """Writes the model file. An existing file is replaced only once the new one is complete."""
         self._native.save(path)
 
-    def _numbers(self, X: Any, raw: bool, strict: bool, n_jobs: int | None) -> Floats:
-        if type(X) is np.ndarray and X.shape == (len(self._features),) and not X.dtype.names:
-            X = X[None, :]
-        if not raw and (row := self._single_row(X)) is not None:
+    def _numbers(self, X: Any, raw: bool, strict: bool, read: Read, n_jobs: int | None) -> Floats:
+        X = self._as_table(X)
+        if not raw and not read and (row := self._single_row(X)) is not None:
             responses = self._native.predict_row(row)
             if responses is not None:
                 return responses[None, :]
-        source = to_source(X, set(self._features))
-        numbers, notes = self._native.predict(source, raw, strict, _options.threads(n_jobs))
+        source = self._source(Dataset(X), {}, stacklevel=5)
+        numbers, notes = self._native.predict(source, raw, _options.scoring(strict, n_jobs, read))
         _warn(json.loads(notes), stacklevel=4)
         classes = len(self._classes)
         return numbers.reshape(-1, classes if classes > (2 if raw else 0) else 1)
 
+    def _source(self, dataset: Dataset, uses: dict[str, list[str]], stacklevel: int) -> Source:
+        _warn(dataset._notes(), stacklevel)
+        if self._facts["baseline"]:
+            uses = uses | {"baseline": self._facts["baseline"]}
+        elif "baseline" in dataset._uses:
+            raise DataError("the table has a baseline, but the model had none. Leave it out")
+        return dataset._source(lambda name: _loose(name) in self._wanted, uses)
+
+    def _as_table(self, X: Any) -> Any:
+        """Gives a bare row the shape of a table."""
+        width = len(self._features)
+        if type(X) is np.ndarray:
+            return X[None, :] if X.shape == (width,) and not X.dtype.names else X
+        if isinstance(X, list | tuple):
+            return [X] if len(X) == width and all(map(is_cell, X)) else X
+        is_series = library(X) == "pandas" and getattr(X, "ndim", 2) == 1 and hasattr(X, "index")
+        if (
+            is_series
+            and X.index.is_unique
+            and (len(X) == width or X.index.inferred_type == "string")
+        ):
+            return X.to_dict()
+        return X.reshape(1, -1) if is_sparse(X) and X.ndim == 1 else X
+
     def _single_row(self, X: Any) -> list[object] | None:
         """The cells of what may be one row, for the path that builds no table."""
+        if self._facts["baseline"]:
+            return None
+        if is_sparse(X) and library(X) == "scipy" and X.shape == (1, len(self._features)):
+            X = X.toarray()
         if type(X) is np.ndarray and X.ndim == 2 and len(X) == 1 and X.dtype.kind in "biufO":
             return X[0].tolist()  # type: ignore[no-any-return]
         if type(X) is dict and all(name in X for name in self._features):
@@ -156,6 +199,11 @@ class Model:
         score = "".join(f", held-out {e['metric']} {e['score']:.5g}" for e in scored[:1])
         notes = "".join(f"\n  note: {note['message']}" for note in self._facts["notes"])
         return f"<tabmill.Model: {self.task} of {self.target!r}{score}{notes}>"
+
+
+def _loose(name: str) -> str:
+    """The same for all names that the engine might match with each other."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _warn(notes: list[dict[str, object]], stacklevel: int) -> None:

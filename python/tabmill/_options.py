@@ -1,15 +1,35 @@
 """Python's spellings of options, as the engine takes them."""
 
+import difflib
+import inspect
 import json
 import math
 import numbers
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._cells import plain_cell
 from ._errors import ParameterError
 from ._native import default_threads
 from ._tables import column_name
+
+
+Read = Mapping[str, object] | None
+
+
+class Scoring(NamedTuple):
+    """The options that predicting and evaluating share."""
+
+    strict: bool
+    threads: int | None
+    read: str
+
+
+def scoring(strict: bool, n_jobs: object, read: Read) -> Scoring:
+    return Scoring(bool(strict), threads(n_jobs), to_json(read))
 
 
 def threads(n_jobs: object) -> int | None:
@@ -40,7 +60,59 @@ def names(given: object) -> list[str]:
     return [column_name(name) for name in ([given] if is_one else given)]  # type: ignore[attr-defined]
 
 
-def to_json(options: Mapping[str, object]) -> str:
+def listed(items: Iterable[str]) -> str:
+    """The first few in quotes."""
+    items = sorted(items)
+    more = f" and {len(items) - 10:,} more" if len(items) > 10 else ""
+    return ", ".join(f'"{item}"' for item in items[:10]) + more or "none"
+
+
+def refuse_unknown(given: Iterable[str], function: Callable[..., object]) -> None:
+    for name in given:
+        known = [known for known in inspect.signature(function).parameters if known != "unknown"]
+        own = {"threads": ["n_jobs"], "seed": ["random_state"]}.get(name)
+        nearest = own or difflib.get_close_matches(name, known, 1)
+        cure = f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from {', '.join(known)}"
+        raise ParameterError(f'there is no option "{name}". {cure}')
+
+
+def flattened(params: Mapping[str, object]) -> object:
+    """Takes {"boost": {"max_depth": 3}}, as in a configuration file, as {"boost.max_depth": 3}."""
+    if not isinstance(params, Mapping):
+        raise ParameterError('params must be a dict, such as {"boost.max_depth": 6}')
+    flat: dict[str, object] = {}
+    for key, value in params.items():
+        is_family = isinstance(value, Mapping) and "." not in str(key)
+        flat |= {f"{key}.{k}": v for k, v in value.items()} if is_family else {key: value}  # type: ignore[attr-defined]
+    return flat
+
+
+def by_column(kind: str, facts: object) -> dict[str, Any]:
+    """Roles, categories or metadata by column name, in the form that JSON holds."""
+    if not isinstance(facts, Mapping):
+        raise ParameterError(f"{kind} must be a dict with a column's name as each key")
+    convert = {"categories": _levels, "metadata": _metadata}.get(kind, lambda _, role: role)
+    return {column_name(key): convert(column_name(key), fact) for key, fact in facts.items()}
+
+
+def _levels(column: str, levels: Any) -> list[object]:
+    if isinstance(levels, str | bytes) or not isinstance(levels, Iterable):
+        raise ParameterError(f'the categories of "{column}" are {levels!r}. Give a list of levels')
+    cells = (plain_cell(level, column, row) for row, level in enumerate(levels))
+    return sorted((cell for cell in cells if cell is not None and cell == cell), key=str)
+
+
+def _metadata(column: str, fact: object) -> object:
+    try:
+        return json.loads(json.dumps(fact, allow_nan=False, default=lambda value: value.tolist()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ParameterError(
+            f'the metadata of "{column}" cannot be stored. '
+            "Use dicts, lists, text, finite numbers, truth values and None"
+        ) from error
+
+
+def to_json(options: object) -> str:
     return json.dumps(_plain(options))
 
 
@@ -48,6 +120,8 @@ def _plain(value: object) -> object:
     """What JSON cannot hold becomes text, which the engine then refuses by name."""
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, Mapping):
         return {column_name(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

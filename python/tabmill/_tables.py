@@ -1,38 +1,31 @@
-"""Frames, arrays and dicts as parts that the extension can borrow."""
+"""Frames, arrays and dicts as tables of parts that the extension can borrow."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from . import _native, _parts
 from ._errors import DataError, DataTypeError
-
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-
-
-class Part(NamedTuple):
-    """One column, or with `numbers` a matrix of several.
-
-    `extra` is a mask of gaps for numbers, the ticks in a second for times and durations,
-    and the labels that the codes stand for in categories and strings.
-    """
-
-    kind: Literal["numbers", "times", "durations", "categories", "strings", "objects"]
-    names: Sequence[str]
-    values: object
-    extra: object = None
+from ._foreign import is_sparse
+from ._parts import Part, is_cell
 
 
 class Parts(NamedTuple):
-    """A table in memory. Its first `unnamed` columns are matched by position."""
+    """A table in memory. Its first `unnamed` columns are matched by position.
+
+    Of columns that share a name, the last `replacing` ones take the place of the others. `aliases`
+    gives further names to some columns.
+    """
 
     parts: list[Part]
     unnamed: int | None = None
+    replacing: int = 0
+    aliases: Sequence[tuple[str, str]] = ()
 
 
 Source = str | Parts
@@ -57,132 +50,79 @@ def is_records(data: object) -> bool:
     return isinstance(data, list | tuple) and len(data) > 0 and isinstance(data[0], Mapping)
 
 
-def is_cell(value: object) -> bool:
-    """Whether a dict's value is one cell rather than a column of them."""
-    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-    return isinstance(value, str | bytes) or not is_sized
-
-
 def labels_of(data: Any) -> list[object] | None:
     """The column labels of a table in memory, or None for an array."""
     # SciPy's dictionary-of-keys matrix is a dict too.
-    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):
+    if isinstance(data, Mapping) and not is_sparse(data):
         return list(data)
     if is_records(data):
         return list(dict.fromkeys(label for record in data for label in record))
     if isinstance(data, np.ndarray):
         return list(data.dtype.names) if data.dtype.names else None
-    labels = getattr(data, "column_names", getattr(data, "columns", None))
+    labels = data.columns if is_frame(data) else getattr(data, "column_names", None)
+    labels = getattr(data, "columns", None) if labels is None else labels
     return None if labels is None else list(labels)
 
 
-def to_source(
-    data: Any, wanted: Collection[str] | None = None, skip: Collection[str] = ()
-) -> Source:
-    """Converts a table. Only `wanted` columns are looked at, and of `skip` only the names."""
-    if is_path(data):
-        return str(os.fspath(data))
+def to_parts(data: Any, names: Sequence[str] | None, is_wanted: Callable[[str], bool]) -> Parts:
+    """Converts a table, under `names` if there are any. Of unwanted columns only the names stay."""
     if is_records(data) and not all(isinstance(record, Mapping) for record in data):
         raise DataTypeError("the list mixes dicts with other things. Give a dict for every row")
     labels = labels_of(data)
     if labels is None:
-        return _from_array(data)
+        return _of_matrix(data, names)
+    names = _checked(names, len(labels)) or [column_name(label) for label in labels]
+    if isinstance(data, _native.Spooled):
+        return Parts([Part("spooled", names, data)])
+    if isinstance(data, _native.Arrow):
+        return Parts([Part("arrow", names, data, {name for name in names if not is_wanted(name)})])
+    columns = list(zip(names, _columns(data, labels), strict=True))
+    rows = next(
+        (len(cells) for name, cells in columns if is_wanted(name) and not is_cell(cells)), 0
+    )
+    gaps = np.broadcast_to(np.nan, rows)
+    return Parts([_parts.of_column(name, c if is_wanted(name) else gaps) for name, c in columns])
+
+
+def _columns(data: Any, labels: list[object]) -> Iterable[Any]:
     if is_frame(data):
-        columns: Any = (series for _, series in data.items())
-    elif is_records(data):
-        columns = ([record.get(label) for record in data] for label in labels)
-    elif isinstance(data, Mapping) and all(map(is_cell, data.values())):
-        columns = ([cell] for cell in data.values())
-    else:
-        columns = (data[label] for label in labels)
-    parts = []
-    for name, column in zip(map(column_name, labels), columns, strict=True):
-        if name in skip and not is_cell(column):
-            parts.append(Part("numbers", [name], np.broadcast_to(np.nan, len(column))))
-        elif wanted is None or name in wanted:
-            parts.append(to_part(name, column))
-    return Parts(parts)
+        return (series for _, series in data.items())
+    if is_records(data):
+        return ([record.get(label) for record in data] for label in labels)
+    if isinstance(data, Mapping) and all(map(is_cell, data.values())):
+        return ([cell] for cell in data.values())
+    return (data[label] for label in labels)
 
 
-def with_columns(source: Source, columns: Mapping[str, object]) -> Source:
-    """The table with further columns, which replace any of the same name."""
-    if not columns:
-        return source
-    if isinstance(source, str):
-        raise DataError("the table is a file, so name its columns rather than giving their values")
-    kept = [p for p in source.parts if source.unnamed is not None or p.names[0] not in columns]
-    return source._replace(parts=kept + [to_part(name, values) for name, values in columns.items()])
-
-
-def to_part(name: str, column: Any) -> Part:
-    pandas = sys.modules.get("pandas")
-    if is_cell(column) or isinstance(column, Mapping | set | frozenset):
-        raise DataTypeError(
-            f'column "{name}" is one {type(column).__name__}. Give a value for each row'
-        )
-    if isinstance(column, list | tuple):
-        return Part("objects", [name], column)
-    if pandas and isinstance(getattr(column, "dtype", None), pandas.api.extensions.ExtensionDtype):
-        return _from_pandas(name, pandas.Series(column, copy=False))
-    array = column if isinstance(column, np.ndarray) else np.asarray(column)
-    if array.ndim != 1:
-        raise DataError(f'column "{name}" has the shape {array.shape}. Give one value for each row')
-    return _from_vector(name, array)
-
-
-def _from_array(data: Any) -> Parts:
-    if hasattr(data, "tocsr"):
-        raise DataTypeError("sparse matrices are not supported. Convert with .toarray()")
+def _of_matrix(data: Any, names: Sequence[str] | None) -> Parts:
+    matrix = data
     if isinstance(data, list | tuple):
         # As objects, or one string would turn every number into text.
-        data = np.array(data, dtype=object)
-    array = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
-    if array.ndim != 2:
+        matrix = np.array(data, dtype=object)
+    elif not is_sparse(data) and not isinstance(data, np.ma.MaskedArray):
+        matrix = np.asarray(data)
+    if matrix.ndim != 2:
         raise DataError(
             f"a table has rows and columns, but this {type(data).__name__} has the shape "
-            f"{array.shape}. Give a frame, a two-dimensional array, a dict or a path"
+            f"{matrix.shape}. Give a frame, a two-dimensional array, a dict or a path"
         )
-    names = [f"x{index}" for index in range(array.shape[1])]
-    if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
-        return Parts([Part("numbers", names, _native_numbers(array))], len(names))
-    return Parts([_from_vector(name, array[:, i]) for i, name in enumerate(names)], len(names))
+    width = matrix.shape[1]
+    if width > _native.MOST_COLUMNS:
+        raise DataError(
+            f"the table has {width:,} columns, and the limit is {_native.MOST_COLUMNS:,}. "
+            "Select or hash them into fewer"
+        )
+    unnamed = width if names is None else None
+    names = _checked(names, width) or [f"x{index}" for index in range(width)]
+    if is_sparse(matrix):
+        return Parts([_parts.of_sparse(names, matrix)], unnamed)
+    return Parts(_parts.of_matrix(names, matrix), unnamed)
 
 
-def _from_vector(name: str, array: NDArray[Any]) -> Part:
-    kind = array.dtype.kind
-    if kind in "biuf":
-        missing = np.ma.getmaskarray(array) if isinstance(array, np.ma.MaskedArray) else None
-        return Part("numbers", [name], _native_numbers(array), missing)
-    if kind in "mM":
-        unit, step = np.datetime_data(array.dtype)
-        unit = unit if unit in _TICKS_PER_SECOND and step == 1 else "s"
-        ticks = np.ma.filled(array.astype(f"{kind}8[{unit}]").view(np.int64), -(2**63))
-        return Part("times" if kind == "M" else "durations", [name], ticks, _TICKS_PER_SECOND[unit])
-    return Part("objects", [name], array.tolist())
-
-
-def _native_numbers(array: NDArray[Any]) -> NDArray[Any]:
-    """The array itself wherever the engine can read it in place."""
-    dtype = array.dtype.newbyteorder("=")
-    if dtype.kind == "f" and dtype.itemsize not in (4, 8):
-        dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
-    array = np.require(array, dtype, ["ALIGNED", "ENSUREARRAY"])
-    return array.copy() if any(stride % dtype.itemsize for stride in array.strides) else array
-
-
-def _from_pandas(name: str, series: Any) -> Part:
-    import pandas
-
-    dtype = series.dtype
-    is_categorical = isinstance(dtype, pandas.CategoricalDtype)
-    if is_categorical or isinstance(dtype, pandas.StringDtype):
-        # This also leaves out categories that no row has.
-        codes, labels = series.factorize()
-        kind: Any = "categories" if is_categorical else "strings"
-        return Part(kind, [name], codes.astype(np.int64, copy=False), list(labels))
-    if isinstance(dtype, pandas.DatetimeTZDtype):
-        return _from_vector(name, series.dt.tz_convert(None).to_numpy())
-    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
-        values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
-        return Part("numbers", [name], _native_numbers(values), series.isna().to_numpy())
-    return Part("objects", [name], series.tolist())
+def _checked(names: Sequence[str] | None, width: int) -> Sequence[str] | None:
+    if names is not None and len(names) != width:
+        raise DataError(
+            f"feature_names has {len(names)} names, but the table has {width} columns. "
+            "Give one name for each"
+        )
+    return names

@@ -176,6 +176,9 @@ pub struct Evaluate {
     /// A metric to print; may be repeated [default: all that suit the task]
     #[arg(long, value_name = "NAME")]
     pub metric: Vec<String>,
+    /// A column of row weights [default: the one that training had, if it is there]
+    #[arg(long, value_name = "COL")]
+    pub weight: Option<String>,
 }
 
 #[derive(Args)]

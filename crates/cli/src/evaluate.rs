@@ -6,10 +6,11 @@ use crate::arguments::{Evaluate, input};
 use crate::console::Console;
 use crate::layout;
 
-pub fn run(Evaluate { scoring, metric }: &Evaluate, console: &Console) -> Result<()> {
+pub fn run(Evaluate { scoring, metric, weight }: &Evaluate, console: &Console) -> Result<()> {
     let model = Model::load(&scoring.model)?;
-    let evaluation =
-        model.evaluate_with(input(&scoring.table), metric, &scoring.options()?, console)?;
+    let mut options = scoring.options()?;
+    options.weight.clone_from(weight);
+    let evaluation = model.evaluate_with(input(&scoring.table), metric, &options, console)?;
     let text = format!(
         "{}\nScored on {}.\n",
         layout::scores(&evaluation.scores),

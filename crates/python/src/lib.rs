@@ -1,16 +1,19 @@
 //! `tabmill._native`: the engine as Python sees it. `python/tabmill` is the public face.
 
+mod arrow;
 mod cells;
 mod model;
 mod signals;
+mod sparse;
+mod spool;
 mod tables;
 
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{Context, FAMILIES};
-use tabmill::{Error, ErrorKind, Silent};
+use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS};
+use tabmill::{Error, ErrorKind, FitOptions, Silent, Trainer};
 
 mod exceptions {
     pyo3::import_exception!(tabmill._errors, TabmillError);
@@ -40,6 +43,14 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| tabmill_cli::run(arguments))
 }
 
+/// Refuses a device, given as JSON, that cannot be used.
+#[pyfunction]
+fn check_device(device: &str) -> PyResult<()> {
+    let mut options = FitOptions::default();
+    options.device = serde_json::from_str(device).unwrap_or_else(|_| Some(device.to_owned()));
+    Trainer::new(&options).map(drop).map_err(raise)
+}
+
 /// The threads that are used when none are asked for.
 #[pyfunction]
 fn default_threads() -> PyResult<usize> {
@@ -67,8 +78,13 @@ fn parameters() -> String {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("MOST_COLUMNS", MOST_COLUMNS)?;
+    module.add_class::<arrow::Arrow>()?;
+    module.add_class::<spool::Spool>()?;
+    module.add_class::<spool::Spooled>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::Trainer>()?;
+    module.add_function(wrap_pyfunction!(check_device, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(parameters, module)?)

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use serde_json::json;
-use tabmill::{Error, FitOptions, PredictOptions};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tabmill::{Error, FitOptions, PredictOptions, ReadOptions};
 
 use crate::signals::interruptibly;
 use crate::tables::Source;
@@ -21,31 +22,50 @@ pub struct Trainer(tabmill::Trainer);
 impl Trainer {
     #[new]
     fn new(options: &str) -> PyResult<Self> {
-        let keys =
-            serde_json::from_str(options).map_err(|error| Error::parameter(error.to_string()));
-        let options = keys.and_then(FitOptions::from_keywords);
+        let options = FitOptions::from_keywords(parsed(options)?);
         options.and_then(|options| tabmill::Trainer::new(&options)).map(Self).map_err(raise)
     }
 
-    fn fit(&self, py: Python<'_>, table: Source<'_>, valid: Option<Source<'_>>) -> PyResult<Model> {
-        table
-            .with(|table| match valid {
-                Some(valid) => valid.with(|valid| {
-                    interruptibly(py, |signals| self.0.fit(table, Some(valid), signals))
-                }),
-                None => interruptibly(py, |signals| self.0.fit(table, None, signals)),
-            })
-            .map(Model)
+    fn fit(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        valid: Option<Source<'_>>,
+        notes: &str,
+    ) -> PyResult<Model> {
+        let mut model = table.with(|table| match valid {
+            Some(valid) => valid
+                .with(|valid| interruptibly(py, |signals| self.0.fit(table, Some(valid), signals))),
+            None => interruptibly(py, |signals| self.0.fit(table, None, signals)),
+        })?;
+        model.add_notes(parsed(notes)?);
+        Ok(Model(model))
     }
 }
 
 #[pyclass(frozen, module = "tabmill._native")]
 pub struct Model(tabmill::Model);
 
-fn options(strict: bool, threads: Option<usize>) -> PredictOptions {
-    let mut options = PredictOptions::default();
-    (options.strict, options.threads) = (strict, threads);
-    options
+/// `tabmill._options.Scoring`.
+#[derive(FromPyObject)]
+struct Scoring {
+    strict: bool,
+    threads: Option<usize>,
+    read: String,
+}
+
+impl Scoring {
+    fn options(self) -> PyResult<PredictOptions> {
+        let mut options = PredictOptions::default();
+        (options.strict, options.threads) = (self.strict, self.threads);
+        let read = ReadOptions::try_from(parsed::<Value>(&self.read)?);
+        options.read = read.map_err(|error| raise(error.within("read")))?;
+        Ok(options)
+    }
+}
+
+fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
+    serde_json::from_str(json).map_err(|error| raise(Error::parameter(error.to_string())))
 }
 
 #[pymethods]
@@ -78,10 +98,9 @@ impl Model {
         py: Python<'py>,
         table: Source<'_>,
         raw: bool,
-        strict: bool,
-        threads: Option<usize>,
+        scoring: Scoring,
     ) -> PyResult<(Numbers<'py>, String)> {
-        let options = options(strict, threads);
+        let options = scoring.options()?;
         let predictions = table.with(|table| {
             interruptibly(py, |signals| self.0.predict_with(table, &options, signals))
         })?;
@@ -107,10 +126,11 @@ impl Model {
         py: Python<'_>,
         table: Source<'_>,
         metrics: Vec<String>,
-        strict: bool,
-        threads: Option<usize>,
+        weight: Option<String>,
+        scoring: Scoring,
     ) -> PyResult<String> {
-        let options = options(strict, threads);
+        let mut options = scoring.options()?;
+        options.weight = weight;
         let evaluation = table.with(|table| {
             interruptibly(py, |signals| self.0.evaluate_with(table, &metrics, &options, signals))
         })?;

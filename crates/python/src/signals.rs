@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use tabmill::Observer;
+use tabmill::internal::catch_panic;
 
 use crate::raise;
 
@@ -35,6 +36,6 @@ pub fn interruptibly<T: Send>(
     work: impl FnOnce(&dyn Observer) -> tabmill::Result<T> + Send,
 ) -> PyResult<T> {
     let signals = Signals { last_check: Mutex::new(Instant::now()), raised: OnceLock::new() };
-    let outcome = py.detach(|| work(&signals));
+    let outcome = py.detach(|| catch_panic(|| work(&signals)));
     signals.raised.into_inner().map_or_else(|| outcome.map_err(raise), Err)
 }

@@ -1,5 +1,7 @@
 //! The parts that `tabmill._tables` prepares, as a table that borrows NumPy's memory.
 
+use std::cell::Cell;
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use numpy::ndarray::{Axis, Ix1};
@@ -7,20 +9,29 @@ use numpy::{Element, PyReadonlyArray1, PyReadonlyArrayDyn};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use tabmill::internal::spelling::seconds_of_ticks;
+use tabmill::internal::text::quoted;
 use tabmill::internal::{Coded, Origin};
-use tabmill::{Column, Input, Number, Table, Value};
+use tabmill::{Column, Error, Input, Number, Table, Value};
 
-use crate::{cells, raise};
+use crate::arrow::Arrow;
+use crate::spool::Spooled;
+use crate::{cells, raise, sparse};
 
 #[derive(FromPyObject)]
 pub enum Source<'py> {
     Path(PathBuf),
-    Parts { parts: Vec<Bound<'py, PyAny>>, unnamed: Option<usize> },
+    /// `tabmill._tables.Parts`.
+    Parts {
+        parts: Vec<Bound<'py, PyAny>>,
+        unnamed: Option<usize>,
+        replacing: usize,
+        aliases: Vec<(String, String)>,
+    },
 }
 
 /// One or more columns, which stay borrowed for as long as this lives.
-trait Part {
-    fn columns(&self) -> Vec<Column<'_>>;
+pub trait Part {
+    fn columns(&self) -> PyResult<Vec<Column<'_>>>;
 }
 
 /// A vector and its name, or a matrix and the name of each column.
@@ -31,21 +42,33 @@ struct Numbers<'py, T: Element> {
 }
 
 impl<T: Element + Number> Part for Numbers<'_, T> {
-    fn columns(&self) -> Vec<Column<'_>> {
+    fn columns(&self) -> PyResult<Vec<Column<'_>>> {
         let values = self.values.as_array();
         let matrix = if values.ndim() == 1 { values.insert_axis(Axis(1)) } else { values };
         let column = |(index, name): (usize, &String)| {
             let view = matrix.clone().index_axis_move(Axis(1), index).into_dimensionality::<Ix1>();
             Some(Column::strided(name, view.ok()?.into(), self.missing.clone()))
         };
-        self.names.iter().enumerate().filter_map(column).collect()
+        Ok(self.names.iter().enumerate().filter_map(column).collect())
     }
 }
 
-/// A column that was converted, and is handed over once.
-impl Part for std::cell::Cell<Option<Column<'static>>> {
-    fn columns(&self) -> Vec<Column<'_>> {
-        self.take().into_iter().collect()
+/// Columns that were converted, and are handed over once.
+impl Part for Cell<Vec<Column<'static>>> {
+    fn columns(&self) -> PyResult<Vec<Column<'_>>> {
+        Ok(self.take())
+    }
+}
+
+impl Part for Table<'static> {
+    fn columns(&self) -> PyResult<Vec<Column<'_>>> {
+        Ok(self.columns().iter().map(Column::borrowed).collect())
+    }
+}
+
+impl Part for Bound<'_, Spooled> {
+    fn columns(&self) -> PyResult<Vec<Column<'_>>> {
+        Part::columns(&self.get().0)
     }
 }
 
@@ -54,7 +77,13 @@ fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
     let (names, extra): (Vec<String>, _) =
         (spec.getattr("names")?.extract()?, spec.getattr("extra")?);
     let column = match kind.as_str() {
-        "numbers" => return numbers(names, &values, &extra),
+        "numbers" | "sparse" => return numbers(names, &values, &extra),
+        "arrow" => {
+            let unread: HashSet<String> = extra.extract()?;
+            let table = values.cast::<Arrow>()?.get().table(&names, &|name| !unread.contains(name));
+            return Ok(Box::new(table.map_err(raise)?));
+        }
+        "spooled" => return Ok(Box::new(values.cast_into::<Spooled>()?)),
         "times" | "durations" => {
             let (ticks, per_second) =
                 (values.extract::<PyReadonlyArray1<'_, i64>>()?, extra.extract()?);
@@ -95,7 +124,7 @@ fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
             Column::values(&names[0], plain_cells(&objects))
         }
     };
-    Ok(Box::new(std::cell::Cell::new(Some(column))))
+    Ok(Box::new(Cell::new(vec![column])))
 }
 
 fn plain_cells<'a>(objects: &'a [Bound<'_, PyAny>]) -> impl Iterator<Item = Value<'a>> {
@@ -105,36 +134,51 @@ fn plain_cells<'a>(objects: &'a [Bound<'_, PyAny>]) -> impl Iterator<Item = Valu
 fn numbers<'py>(
     names: Vec<String>,
     values: &Bound<'py, PyAny>,
-    missing: &Bound<'py, PyAny>,
+    extra: &Bound<'py, PyAny>,
 ) -> PyResult<Box<dyn Part + 'py>> {
-    let missing = missing
-        .extract::<Option<PyReadonlyArray1<'_, bool>>>()?
-        .map(|mask| mask.as_array().to_vec());
+    let indices = extra.extract::<sparse::Indices<'py>>().ok();
     macro_rules! first_that_fits {
         ($($type:ty),*) => {$(
-            if let Ok(values) = values.extract::<PyReadonlyArrayDyn<'py, $type>>() {
-                return Ok(Box::new(Numbers { names, values, missing }));
+            if let Ok(array) = values.extract::<PyReadonlyArrayDyn<'py, $type>>() {
+                if let Some(indices) = indices {
+                    return sparse::part::<$type>(names, values.extract()?, indices);
+                }
+                let missing = extra.extract::<Option<PyReadonlyArray1<'_, bool>>>()?;
+                let missing = missing.map(|mask| mask.as_array().to_vec());
+                return Ok(Box::new(Numbers { names, values: array, missing }));
             }
         )*};
     }
-    first_that_fits!(f64, f32, i64, i32, u8, bool, i8, i16, u16, u32, u64);
+    first_that_fits!(f64, f32, i64, i32, u8, bool, i8, i16, u16, u32, u64, half::f16);
     Err(PyTypeError::new_err("expected an array of native numbers"))
 }
 
 impl Source<'_> {
     /// Lends the table to `work`.
     pub fn with<T>(&self, work: impl FnOnce(Input<'_>) -> PyResult<T>) -> PyResult<T> {
-        let (specs, unnamed) = match self {
+        let (parts, unnamed, replacing, aliases) = match self {
             Self::Path(path) => return work(Input::File(path)),
-            Self::Parts { parts, unnamed } => (parts, *unnamed),
+            Self::Parts { parts, unnamed, replacing, aliases } => {
+                (parts, unnamed, replacing, aliases)
+            }
         };
-        let parts = specs.iter().map(part).collect::<PyResult<Vec<_>>>()?;
-        let mut columns = parts.iter().flat_map(|part| part.columns());
+        let parts = parts.iter().map(part).collect::<PyResult<Vec<_>>>()?;
+        let columns = parts.iter().map(|part| part.columns()).collect::<PyResult<Vec<_>>>()?;
+        let mut columns: Vec<Column<'_>> = columns.into_iter().flatten().collect();
+        let mut added = columns.split_off(columns.len() - replacing);
+        for (alias, name) in aliases {
+            let original = columns.iter().find(|column| column.name() == name);
+            let absent = || raise(Error::data(format!("there is no column {}", quoted(name))));
+            added.push(original.ok_or_else(absent)?.to_owned().renamed(alias));
+        }
+        let replaced: HashSet<String> = added.iter().map(|own| own.name().to_owned()).collect();
+        let mut columns = columns.into_iter();
         let mut table = Table::new(columns.by_ref().take(unnamed.unwrap_or(0))).map_err(raise)?;
         if unnamed.is_some() {
             table = table.unnamed();
         }
-        columns.try_for_each(|column| table.push(column)).map_err(raise)?;
+        let mut named = columns.filter(|column| !replaced.contains(column.name())).chain(added);
+        named.try_for_each(|column| table.push(column)).map_err(raise)?;
         work(Input::Table(&table))
     }
 }

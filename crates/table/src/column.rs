@@ -125,6 +125,16 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// The same cells, with no copy of any numbers.
+    pub fn borrowed(&self) -> Column<'_> {
+        let data = match &self.data {
+            Data::Numbers(numbers) => Data::Numbers(Box::new(&**numbers as &dyn Numbers)),
+            Data::Times(seconds) => Data::Times(Box::new(&**seconds as &dyn Numbers)),
+            Data::Coded(coded) => Data::Coded(coded.clone()),
+        };
+        Column { name: self.name.clone(), data }
+    }
+
     /// A copy that borrows nothing.
     pub fn to_owned(&self) -> Column<'static> {
         match &self.data {

@@ -35,6 +35,7 @@ macro_rules! number {
 }
 number!(Value::from; bool, i64, f32, f64);
 number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u8, u16, u32);
+number!(|n: half::f16| Value::Float(n.to_f64()); half::f16);
 number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
 
 /// How numbers are kept, which decides the cheapest way through them.
@@ -72,6 +73,28 @@ pub trait Numbers: Send + Sync {
     /// The first cell that is not missing, which tells the type of all.
     fn first_value(&self) -> Option<Value<'static>> {
         (0..self.rows()).map(|row| self.value(row)).find(|value| *value != Value::Missing)
+    }
+}
+
+impl Numbers for &dyn Numbers {
+    fn rows(&self) -> usize {
+        (**self).rows()
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        (**self).value(row)
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        (**self).read(rows, out);
+    }
+
+    fn keeping(&self) -> Keeping {
+        (**self).keeping()
+    }
+
+    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
+        (**self).visit_stored(span, visit);
     }
 }
 

@@ -44,17 +44,20 @@ impl Model {
     ) -> Result<Evaluation> {
         catch_panic(|| {
             let (target, baseline) = (&self.manifest.target, self.baseline());
-            let known = Known { target, weight: self.weight(), baseline };
+            let weight = options.weight.as_ref().or(self.manifest.weight.as_ref());
+            let known = Known { target, weight: weight.map(String::as_str), baseline };
             let metrics = chosen_metrics(target, metrics)?;
             let context = Context::new(options.threads, observer)?;
-            let numbers = self.manifest.weight.iter().chain(baseline);
+            let numbers = weight.into_iter().chain(baseline);
             let mut stream =
                 input.stream(self.needs(options)?.and_answers(target, numbers), &context)?;
 
             let (mut raw, mut unseen, mut has_weight) = (Vec::new(), Vec::new(), false);
             let mut columns = Joined::new([].iter(), &Storage::Memory);
             while let Some(answers) = stream.next(&context, |table, reading, _| {
-                let answers = Answers::read(&self.encoder.lookup(table), known, reading)?;
+                let lookup = self.encoder.lookup(table);
+                options.weight.iter().try_for_each(|name| lookup.column(name).map(drop))?;
+                let answers = Answers::read(&lookup, known, reading)?;
                 // What is wrong with a batch's answers is told below, with its row in the whole table.
                 let labelled = answers.labelled(known).ok();
                 let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());

@@ -163,9 +163,6 @@ impl Stream<'_> {
             *rest = more;
             Ok(Some(result))
         };
-        {
-            step
-        }
-        ().map_err(|error| input.blame(error))
+        step().map_err(|error| input.blame(error))
     }
 }

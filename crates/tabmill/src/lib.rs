@@ -56,7 +56,7 @@ pub use trainer::{Trainer, fit};
 #[doc(hidden)]
 pub mod internal {
     pub use tabmill_base::{Context, catch_panic, file, memory, text};
-    pub use tabmill_table::read::table_of_batches;
+    pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
     pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, spelling};
 

@@ -187,6 +187,12 @@ impl Model {
         &self.manifest.notes
     }
 
+    /// Adds what a front found about the data before training.
+    #[doc(hidden)]
+    pub fn add_notes(&mut self, notes: Vec<Note>) {
+        self.manifest.notes.splice(0..0, notes);
+    }
+
     /// What `tabmill inspect --json` prints.
     #[doc(hidden)]
     pub fn to_json(&self) -> serde_json::Value {

@@ -138,6 +138,8 @@ pub struct PredictOptions {
     pub keep: Vec<String>,
     /// Refuse a level that training did not have, rather than treat it as missing.
     pub strict: bool,
+    /// For `evaluate`, a column of row weights. The default is the one that training had.
+    pub weight: Option<String>,
     /// What cannot be detected about the table.
     pub read: ReadOptions,
     /// A budget such as `200MB`, which makes the batches of a file smaller.

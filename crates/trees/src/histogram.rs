@@ -105,11 +105,11 @@ impl Panel {
         for plane in self.words.chunks_exact_mut(layout.cells()) {
             for column in columns {
                 let mut total = 0;
-                for word in
-                    plane[column.cells.clone()].as_chunks_mut::<LANES>().0.iter_mut().flatten()
-                {
-                    total += *word;
-                    *word = total;
+                for group in plane[column.cells.clone()].as_chunks_mut::<LANES>().0 {
+                    for word in group {
+                        total += *word;
+                        *word = total;
+                    }
                 }
             }
         }

@@ -39,6 +39,20 @@ impl Sums {
         }
     }
 
+    /// The gradient, hessian and rows of a word, from its halves as they lie in memory. A loop that
+    /// never sees 64 bits is given twice the lanes.
+    #[inline(always)]
+    pub fn unpack_halves(halves: [u32; 2]) -> [i32; 3] {
+        let [low, high] = if cfg!(target_endian = "big") { [halves[1], halves[0]] } else { halves };
+        let top = high & ((1 << (GRADIENT_SHIFT - 32)) - 1);
+        let hessian = (top << (32 - HESSIAN_SHIFT)) | (low >> HESSIAN_SHIFT);
+        [
+            high as i32 >> (GRADIENT_SHIFT - 32),
+            hessian as i32,
+            (low & MOST_PACKED_ROWS as u32) as i32,
+        ]
+    }
+
     #[inline(always)]
     pub fn pack(self) -> i64 {
         (self.gradient << GRADIENT_SHIFT) + (self.hessian << HESSIAN_SHIFT) + self.rows

@@ -4,7 +4,7 @@ use tabmill_base::text::grouped;
 use tabmill_base::{Error, Result};
 
 /// Enough for sparse features that are hashed to 21 bits.
-pub(super) const COLUMNS: usize = 1 << 21;
+pub const COLUMNS: usize = 1 << 21;
 pub(super) const LINE_BYTES: usize = 64 << 20;
 /// Real tables shrink about tenfold, and gzip can reach a thousandfold.
 pub(super) const GZIP_RATIO: u64 = 500;

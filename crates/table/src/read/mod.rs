@@ -25,6 +25,7 @@ use self::bytes::{Raw, Stored};
 use self::csv::Csv;
 pub use self::job::{Batch, Job, Original, Want, Wanted};
 pub use self::joined::Joined;
+pub use self::limits::COLUMNS as MOST_COLUMNS;
 pub use self::options::ReadOptions;
 use self::text::Text;
 use crate::spelling::Reading;

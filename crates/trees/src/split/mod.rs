@@ -1,12 +1,13 @@
 //! The best split of a node, from its histogram.
 
 mod categorical;
+mod estimate;
 mod numeric;
 mod sparse;
 
 use tabmill_base::math::int_to_float;
 
-use tabmill_table::bins::PanelLayout;
+use tabmill_table::bins::{PANEL_COLUMNS, PanelLayout};
 
 use crate::histogram::Panel;
 use crate::rule::Rule;
@@ -90,7 +91,22 @@ pub fn best_in_panel(
     let mut scores = [0.0; 256];
     match layout {
         PanelLayout::Dense(columns) => {
-            for own in columns.iter().filter(|own| is_allowed(own.column)) {
+            let mut estimates = [f64::INFINITY; PANEL_COLUMNS];
+            let mut greatest: f64 = 0.0;
+            if !panel.is_wide && limits.penalty <= estimate::LARGEST_PENALTY {
+                for (own, estimate) in columns.iter().zip(&mut estimates) {
+                    if !own.is_categorical && is_allowed(own.column) {
+                        *estimate =
+                            estimate::greatest_score(&panel.words[own.cells.clone()], limits);
+                        greatest = greatest.max(*estimate);
+                    }
+                }
+            }
+            let contends = |estimate: f64| estimate > greatest * (1.0 - estimate::TOLERANCE);
+            for (own, &estimate) in columns.iter().zip(&estimates) {
+                if !is_allowed(own.column) || !contends(estimate) {
+                    continue;
+                }
                 let cells = panel.cells(own.cells.clone());
                 let found = match own.is_categorical {
                     true => categorical::best(cells, limits, to_beat),

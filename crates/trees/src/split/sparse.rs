@@ -49,10 +49,9 @@ pub(super) fn best(
         } else if bin < column.bins().end {
             up_to = up_to + cells.at(column.cell(bin));
         }
-        (gradients[bin], hessians[bin], rows[bin]) =
-            (up_to.gradient, up_to.hessian, up_to.rows);
+        (gradients[bin], hessians[bin], rows[bin]) = (up_to.gradient, up_to.hessian, up_to.rows);
     }
-    
+
     let dense = Cells::Wide([&gradients[..length], &hessians[..length], &rows[..length]]);
     numeric::best(dense, limits, to_beat, scores)
 }

@@ -1,0 +1,79 @@
+//! Data from any library that offers the Arrow C stream interface.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::ffi_stream::ArrayStreamReader;
+use arrow_array::{ArrayReader, ArrayRef, RecordBatch, RecordBatchIterator};
+use arrow_schema::{ArrowError, DataType, Field, Fields, Schema};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use tabmill::internal::{catch_panic, table_of_batches};
+use tabmill::{Error, Result, Table};
+
+use crate::raise;
+
+/// A stream that has been read to its end. The buffers are still those of its producer.
+#[pyclass(frozen, module = "tabmill._native")]
+pub struct Arrow {
+    kind: DataType,
+    chunks: Vec<ArrayRef>,
+}
+
+#[pymethods]
+impl Arrow {
+    #[new]
+    #[allow(unsafe_code)]
+    fn new(capsule: &Bound<'_, PyCapsule>) -> PyResult<Self> {
+        let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
+        // SAFETY: by the Arrow PyCapsule protocol, a capsule of this name points to an initialised
+        // stream. `from_raw` moves it out and leaves it marked as released, as a consumer must.
+        let reader = unsafe { ArrayStreamReader::from_raw(stream.cast().as_ptr()) };
+        let mut reader = reader.map_err(unreadable).map_err(raise)?;
+        let (py, kind, mut chunks) = (capsule.py(), reader.field().data_type().clone(), Vec::new());
+        // The producer may have threads of its own that need the GIL.
+        while let Some(chunk) = py
+            .detach(|| catch_panic(|| reader.next().transpose().map_err(unreadable)))
+            .map_err(raise)?
+        {
+            chunks.push(chunk);
+            py.check_signals()?;
+        }
+        Ok(Self { kind, chunks })
+    }
+
+    /// The names of its columns, or `None` if it is one column by itself.
+    #[getter]
+    fn column_names(&self) -> Option<Vec<String>> {
+        let DataType::Struct(fields) = &self.kind else { return None };
+        Some(fields.iter().map(|field| field.name().clone()).collect())
+    }
+
+    fn __len__(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.len()).sum()
+    }
+}
+
+impl Arrow {
+    /// Its columns under `names`. Those that are not `wanted` are gaps, whatever their type.
+    pub fn table(&self, names: &[String], wanted: &dyn Fn(&str) -> bool) -> Result<Table<'static>> {
+        let kinds = match &self.kind {
+            DataType::Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
+            kind => vec![kind],
+        };
+        let field = |(name, kind): (&String, &DataType)| Field::new(name, kind.clone(), true);
+        let schema = Arc::new(Schema::new(names.iter().zip(kinds).map(field).collect::<Fields>()));
+        let batch = |chunk: &ArrayRef| {
+            let arrays = chunk.as_struct_opt().map(|table| table.columns().to_vec());
+            RecordBatch::try_new(schema.clone(), arrays.unwrap_or_else(|| vec![chunk.clone()]))
+        };
+        let batches = RecordBatchIterator::new(self.chunks.iter().map(batch), schema.clone());
+        catch_panic(|| table_of_batches(batches, wanted))
+    }
+}
+
+fn unreadable(error: ArrowError) -> Error {
+    Error::data(format!(
+        "the Arrow stream cannot be read ({error}). Convert or leave out columns of unusual types"
+    ))
+}

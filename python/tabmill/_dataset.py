@@ -1,0 +1,198 @@
+"""A table together with what is known of its rows and columns."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native, _options, _parts
+from ._errors import DataError, ParameterError
+from ._foreign import adopt
+from ._parts import is_cell
+from ._tables import Source, column_name, is_frame, is_path, labels_of, to_parts
+
+# What a column may be used as, and its name if it is given as values that have none.
+USES = {"y": "target", "weight": "sample_weight", "group": "group", "baseline": "baseline"}
+
+
+class Dataset:
+    """A table with its target, weights, groups and baseline, and facts about its columns.
+
+    `tabmill.fit`, the estimators and a model's methods take one wherever they take a frame.
+    It refers to `X` and copies nothing.
+
+    Parameters
+    ----------
+    X : any table, or the path of one
+    y, weight, group : the name of a column of `X`, or a value for each row. Rows that share a
+        group are held out together.
+    baseline : scores on the link scale for the model to add to, which every table to be predicted
+        needs too. As for `y`, or with over two classes a name or a column of values for each.
+    feature_names : a name for each column of `X`
+    roles : column name to "numeric", "categorical", "datetime", "id" or "dropped"
+    categories : column name to all the levels that it may have; any other is refused at fit
+    metadata : column name to anything that JSON can hold, for the model's schema
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weight: Any = None,
+        group: Any = None,
+        baseline: Any = None,
+        feature_names: Iterable[object] | None = None,
+        roles: Mapping[Any, str] | None = None,
+        categories: Mapping[Any, Iterable[object]] | None = None,
+        metadata: Mapping[Any, object] | None = None,
+    ) -> None:
+        if isinstance(X, Dataset):
+            self.__dict__.update({key: copy.copy(v) for key, v in vars(X).items() if key != "_X"})
+            self._X: Any = X._X
+        else:
+            self._copied_from: set[str] = set()
+            self._X = adopt(X, self._copied_from)
+            self._names: list[str] | None = None
+            # The leading columns of a spooled table that came from arrays.
+            self._unnamed: int | None = None
+            self._uses: dict[str, list[str]] = {}
+            self._values: dict[str, object] = {}
+            self._facts: dict[str, dict[str, Any]] = {}
+            # Defaults for the options of fit.
+            self._running: dict[str, object] = {}
+        if feature_names is not None:
+            if is_path(X) or isinstance(X, Dataset) or isinstance(feature_names, str):
+                raise ParameterError("give feature_names as a list, with a table in memory")
+            self._names = [column_name(name) for name in feature_names]
+        for use, given in {"y": y, "weight": weight, "group": group, "baseline": baseline}.items():
+            if given is not None:
+                self._assign(use, given)
+        for kind, facts in {"roles": roles, "categories": categories, "metadata": metadata}.items():
+            if facts is not None:
+                self._facts[kind] = self._facts.get(kind, {}) | _options.by_column(kind, facts)
+
+    @staticmethod
+    def from_batches(
+        batches: Iterable[Any],
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        memory: str | int = "1GB",
+        **columns: Any,
+    ) -> Dataset:
+        """Reads `batches` once, and keeps their rows on disk, in a file that has no name.
+
+        A batch is a table, a `Dataset`, a tuple `(X, y)` or `(X, y, weight)`, or a dict of the
+        arguments of `Dataset`. `columns` are such arguments for every batch, as in `y="churn"`.
+        `directory` is the system's temporary folder by default. It and the budget `memory` also
+        serve `tabmill.fit`, unless that is given its own.
+        """
+        from ._batches import spool
+
+        return spool(batches, directory, memory, columns)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The names of the columns that have no other use; None for a path or a bare array."""
+        names = None if self._unnamed is not None else self._column_names()
+        used = {name for names in self._uses.values() for name in names}
+        return None if names is None else [name for name in names if name not in used]
+
+    def __repr__(self) -> str:
+        uses = "".join(f", {use}={', '.join(names)}" for use, names in self._uses.items())
+        table = "batches" if isinstance(self._X, _native.Spooled) else type(self._X).__name__
+        return f"<tabmill.Dataset of {table}{uses}>"
+
+    def _column_names(self) -> list[str] | None:
+        labels = self._names or (None if is_path(self._X) else labels_of(self._X))
+        return None if labels is None else [column_name(label) for label in labels]
+
+    def _is_read(self, name: str) -> bool:
+        return bool(self._facts.get("roles", {}).get(name) != "dropped")
+
+    def _assign(self, use: str, given: Any) -> None:
+        """Notes which columns have a use. Values get a name that the table does not have."""
+        if use in self._uses:
+            names = self._uses[use]
+            if is_cell(given) and [column_name(given)] == names:
+                return
+            raise ParameterError(f"the Dataset already has its {use}. Give it only once")
+        columns = _columns_of_baseline(given, self._copied_from) if use == "baseline" else [given]
+        known = self._column_names()
+        self._uses[use] = []
+        for index, column in enumerate(columns):
+            if is_cell(column):
+                self._uses[use].append(column_name(column))
+                continue
+            if is_path(self._X):
+                raise DataError(f"the table is a file, so give {use} as the name of a column")
+            own = getattr(column, "name", None)
+            name = USES[use] if len(columns) == 1 else f"{USES[use]}_{index}"
+            name = own if isinstance(own, str) and own and known is not None else name
+            while name in self._values or name in (known or ()):
+                name += "_"
+            self._uses[use].append(name)
+            self._values[name] = adopt(column, self._copied_from)
+
+    def _source(
+        self, is_wanted: Callable[[str], bool], names: Mapping[str, Sequence[str]] | None = None
+    ) -> Source:
+        """The table for the engine. `names` says what a model calls the columns of each use."""
+        renamed: dict[str, str] = {}
+        for use, wanted in (names or {}).items():
+            own = self._uses.get(use, wanted)
+            if len(own) != len(wanted):
+                raise DataError(
+                    f"the {use} has {len(own)} columns, but the model's had {len(wanted)}. "
+                    "Give it as it was at fit"
+                )
+            renamed |= zip(own, wanted, strict=True)
+        aliases = [(new, old) for old, new in renamed.items() if new != old]
+        aliases = [(new, old) for new, old in aliases if old not in self._values]
+        if is_path(self._X):
+            if aliases:
+                raise DataError(f'the model needs "{aliases[0][1]}" to be called "{aliases[0][0]}"')
+            return str(os.fspath(self._X))
+        table = to_parts(self._X, self._names, lambda name: name in renamed or is_wanted(name))
+        given = [
+            _parts.of_column(renamed.get(name, name), values)
+            for name, values in self._values.items()
+            if names is None or name in renamed
+        ]
+        return table._replace(
+            parts=table.parts + given,
+            unnamed=table.unnamed if self._unnamed is None else self._unnamed,
+            replacing=len(given),
+            aliases=aliases,
+        )
+
+    def _notes(self) -> list[dict[str, object]]:
+        message = "the data of {} was copied from the GPU to the host"
+        return [
+            {
+                "code": "copied_to_host",
+                "message": message.format(name),
+                "column": None,
+                "count": None,
+            }
+            for name in sorted(self._copied_from)
+        ]
+
+
+def _columns_of_baseline(given: Any, copied: set[str]) -> list[Any]:
+    if is_frame(given):
+        return [series for _, series in given.items()]
+    if isinstance(given, list | tuple) and given and all(isinstance(v, str) for v in given):
+        return list(given)
+    if is_cell(given) or (getattr(given, "ndim", 2) == 1 or len(getattr(given, "shape", "")) == 1):
+        return [given]
+    is_arrow = hasattr(given, "__arrow_c_stream__") and hasattr(given, "__array__")
+    try:
+        matrix = np.asarray(given if is_arrow else adopt(given, copied))
+    except ValueError as error:
+        raise DataError("the rows of the baseline differ in length. Give a matrix") from error
+    return list(matrix.T) if matrix.ndim == 2 else [matrix]
