@@ -5,7 +5,13 @@ from functools import partial
 from typing import Any
 
 # Rounds and leaves.
-SIZES = {"dense": (100, 127), "flights": (200, 127), "small": (300, 31)}
+SIZES = {
+    "dense": (100, 127),
+    "flights": (200, 127),
+    "small": (300, 31),
+    "sparse": (100, 63),
+    "fashion": (10, 63),
+}
 
 
 def _tabmill(rounds: int, leaves: int, threads: int) -> Any:

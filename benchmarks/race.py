@@ -7,10 +7,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import disk
+import reading
 import scaling
 import speed
 
-PARTS = {"speed": speed.run, "accuracy": accuracy.run, "scaling": scaling.run}
+PARTS = {
+    "speed": speed.run,
+    "accuracy": accuracy.run,
+    "scaling": scaling.run,
+    "reading": reading.run,
+    "disk": disk.run,
+}
 
 
 def machine() -> str:
@@ -18,7 +26,7 @@ def machine() -> str:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     processor = names[0] if names else platform.processor()
-    versions = ", ".join(f"{name} {version(name)}" for name in ("tabmill", "lightgbm"))
+    versions = ", ".join(f"{name} {version(name)}" for name in ("tabmill", "lightgbm", "polars"))
     simd = os.environ.get("TABMILL_SIMD", "auto")
     return f"{processor}, {os.cpu_count()} cores, TABMILL_SIMD={simd}; {versions}"
 

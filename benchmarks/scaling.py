@@ -1,53 +1,44 @@
-"""Fit time and peak memory on `dense` as the rows grow. Each fit has a process of its own.
+"""Fit time and peak memory: beside the peers, and on `dense` as the rows grow."""
 
-Memory is read from /proc, so this part needs Linux.
-"""
-
-import multiprocessing
-import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
+import pickle
 from pathlib import Path
 
-import numpy as np
 import report
 from boosters import BOOSTERS, SIZES
+from processes import Cost, apart, measured, scratch
 
-ROWS = (100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)
-ROWS_WITH_PEERS = 1_000_000
+CASES = [
+    ("dense", 100_000, ["tabmill"]),
+    ("dense", 300_000, ["tabmill"]),
+    ("dense", 1_000_000, list(BOOSTERS)),
+    ("dense", 3_000_000, ["tabmill"]),
+    ("dense", 10_000_000, ["tabmill"]),
+    ("sparse", 200_000, list(BOOSTERS)),
+]
 
 
-def megabytes(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
-
-
-def save(rows: int, folder: Path) -> None:
+def save(workload: str, rows: int, path: Path) -> None:
     import workloads
 
-    X, y, _, _ = workloads.dense(rows)
-    np.save(folder / "X.npy", X)
-    np.save(folder / "y.npy", y)
+    with path.open("wb") as file:
+        pickle.dump(getattr(workloads, workload)(rows)[:2], file, protocol=5)
 
 
-def fit(library: str, folder: Path, threads: int) -> tuple[float, float, float]:
-    """Seconds, the process's peak, and how far that is above its size with the table loaded."""
-    model = BOOSTERS[library](*SIZES["dense"], threads)
-    X, y = np.load(folder / "X.npy"), np.load(folder / "y.npy")
-    before, started = megabytes("VmRSS"), time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - started, megabytes("VmHWM"), megabytes("VmHWM") - before
+def fit(library: str, workload: str, path: Path, threads: int) -> Cost:
+    model = BOOSTERS[library](*SIZES[workload], threads)
+    with path.open("rb") as file:
+        X, y = pickle.load(file)
+    return measured(lambda: model.fit(X, y))[0]
 
 
 def run(threads: int) -> None:
-    columns = ["Rows", "Library", "Fit, s", "µs a row", "Peak, MB", "Added by the fit, MB"]
-    report.heading("Scaling and memory", [*columns, "Bytes a row"])
-    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
-    with tempfile.TemporaryDirectory() as scratch, fresh:
-        for rows in ROWS:
-            fresh.submit(save, rows, Path(scratch)).result()
-            for library in BOOSTERS if rows == ROWS_WITH_PEERS else ["tabmill"]:
-                seconds, peak, added = fresh.submit(fit, library, Path(scratch), threads).result()
+    columns = ["Workload", "Rows", "Library", "Fit, s", "µs a row", "Peak, MB"]
+    report.heading("Scaling and memory", [*columns, "Added by the fit, MB", "Bytes a row"])
+    with scratch() as folder:
+        for workload, rows, libraries in CASES:
+            apart(save, workload, rows, path := Path(folder) / "table")
+            for library in libraries:
+                seconds, peak, added = apart(fit, library, workload, path, threads)
                 times = (f"{seconds:.3g}", f"{seconds / rows * 1e6:.3g}")
                 sizes = (f"{size:,.0f}" for size in (peak, added, added / rows * 1e6))
-                report.row([f"{rows:,}", library, *times, *sizes])
+                report.row([workload, f"{rows:,}", library, *times, *sizes])

@@ -41,6 +41,9 @@ def run(threads: int) -> None:
     warnings.filterwarnings("ignore", "X does not have valid feature names")
     report.heading("Speed", ["Workload", "Measure", *BOOSTERS, "Best peer / tabmill"])
     for workload, size in SIZES.items():
+        if workload == "fashion" and not workloads.has_fashion():
+            report.row([workload, "not run: install Debian's dataset-fashion-mnist"])
+            continue
         data = getattr(workloads, workload)()
         figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         # The libraries take turns, so that a slow spell of the machine hits them all.

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +74,27 @@ class Shell:
 def cli(tmp_path, frame):
     frame.to_csv(tmp_path / "train.csv", index=False)
     return Shell(tmp_path)
+
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import tabmill
+X = np.random.default_rng(0).random((40_000, 8))
+y = X[:, 0] > X[:, 1]
+def fit(rounds=5, X=X, y=y, **options):
+    params = {"boost.n_estimators": rounds, "boost.early_stopping": False}
+    return tabmill.fit(X, y, params=params, **options)
+def status(field):
+    return int(next(line for line in open("/proc/self/status") if field in line).split()[1])
+"""
+
+
+def run(script, folder=None):
+    """The words that a script prints in a process of its own."""
+    if sys.platform != "linux":
+        pytest.skip("reads /proc")
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()

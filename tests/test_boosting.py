@@ -59,8 +59,9 @@ def test_a_gap_that_training_never_saw_follows_the_greater_number_of_rows(values
 def test_one_split_separates_any_set_of_levels():
     levels = np.arange(1200) % 12
     y = np.isin(levels, [1, 4, 5, 10])
-    model = quick_fit({"c": levels.astype(str)}, y, params=EXACT | {"boost.max_leaf_nodes": 2})
-    assert (model.predict({"c": levels.astype(str)}) == y).all()
+    params = EXACT | {"boost.max_leaf_nodes": 2}
+    model = quick_fit({"c": levels}, y, params=params, roles={"c": "categorical"})
+    assert (model.predict({"c": levels}) == y).all()
 
 
 @pytest.mark.parametrize(

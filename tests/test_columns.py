@@ -22,7 +22,6 @@ def csv_of(cells, folder):
         (["007", "42"], "categorical", []),
         (["None", "Stone"], "categorical", []),
         (["2024-01-31", "2024-02-01T10:00:00Z"], "datetime", []),
-        (["03/04/2024", "04/04/2024"], "categorical", ["read_as_categorical"]),
         ([0, 1, 2, "3+"], "categorical", ["read_as_categorical"]),
     ],
 )
@@ -40,11 +39,6 @@ def test_a_word_far_down_a_numeric_column_is_refused_until_a_role_settles_it(tmp
     assert (model.predict_raw({"c": "unknown"}) == model.predict_raw({"c": None})).all()
     with pytest.raises(tabmill.DataError, match='row 1: "other" is not a plain number'):
         model.predict({"c": "other"})
-
-
-def test_numbers_with_local_marks_are_refused_rather_than_misread(tmp_path):
-    with pytest.raises(tabmill.DataError, match='"0,5" in row 1'):
-        quick_fit(csv_of([f"{n},5" for n in range(50)], tmp_path))
 
 
 def test_levels_match_by_value_not_by_code(frame, model):
@@ -113,6 +107,8 @@ def test_the_schema_summarises_each_column(frame, model):
 
 def test_levels_beyond_the_bins_are_pooled_with_a_note():
     levels = np.concatenate([np.arange(400), np.arange(200).repeat(30)])
-    model = quick_fit({"c": levels.astype(str)}, levels % 2, params={"boost.min_samples_leaf": 1})
+    model = quick_fit(
+        {"c": pd.Categorical(levels)}, levels % 2, params={"boost.min_samples_leaf": 1}
+    )
     assert [(note["code"], note["count"]) for note in model.notes] == [("levels_pooled", 146)]
     assert (model.predict({"c": np.arange(200).astype(str)}) == np.arange(200) % 2).all()

@@ -75,7 +75,7 @@ def test_inspect_tells_models_from_tables_by_content(cli):
     assert "fingerprint: " in cli("inspect", "model.bin").stdout
     described = cli.json("inspect", "train.csv", "--role", "age=categorical")
     roles = [column["role"] for column in described["schema"]["columns"]]
-    assert (described["rows"], roles) == (600, ["categorical", "numeric", *["categorical"] * 2])
+    assert (described["rows"], roles) == (600, ["categorical", "numeric", "categorical", "numeric"])
 
 
 def test_standard_input_serves_as_a_table(cli):

@@ -12,7 +12,8 @@ import tabmill
 from tabmill import BoostClassifier, BoostRegressor, _native
 
 HELD_OUT_ROWS_DIFFER = {
-    "check_sample_weight_equivalence_on_dense_data": "rows are sampled and counted, not weights"
+    f"check_sample_weight_equivalence_on_{kind}_data": "rows are sampled and counted, not weights"
+    for kind in ("dense", "sparse")
 }
 
 

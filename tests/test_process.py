@@ -4,33 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 
 import pytest
-from conftest import COMMAND
+from conftest import COMMAND, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-PRELUDE = """
-import os, signal, sys, threading, time
-import numpy as np
-import tabmill
-X = np.random.default_rng(0).random((40_000, 8))
-y = X[:, 0] > X[:, 1]
-def fit(rounds=5, X=X, y=y, **options):
-    params = {"boost.n_estimators": rounds, "boost.early_stopping": False}
-    return tabmill.fit(X, y, params=params, **options)
-def status(field):
-    return int(next(line for line in open("/proc/self/status") if field in line).split()[1])
-"""
-
-
-def run(script, folder=None):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 def test_a_forked_child_can_load_predict_and_fit(tmp_path):

@@ -45,7 +45,10 @@ def test_very_rare_classes_keep_their_columns_and_get_a_note():
     assert probabilities.shape == (1003, 4)
     assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-12)
     assert ((probabilities > 0) & (probabilities < 1)).all()
-    assert [(note["code"], note["count"]) for note in model.notes] == [("rare_classes", 2)]
+    assert [(note["code"], note["count"]) for note in model.notes] == [
+        ("rare_classes", 2),
+        ("doubtful_score", None),
+    ]
 
 
 @pytest.mark.parametrize("through_a_file", [False, True])
@@ -114,3 +117,8 @@ def test_an_undefined_metric_is_none_and_an_unknown_class_is_refused(frame, mode
         tabmill.DataError, match='row 1: "maybe" is not one of the training classes'
     ):
         model.evaluate(frame.assign(y="maybe"))
+
+
+def test_a_score_that_one_wild_row_decides_is_doubted(frame):
+    valid = frame.assign(age=frame.age.mask(frame.index == 7, 10**6))
+    assert "doubtful_score" in codes(tabmill.fit(frame, "age", valid=valid))

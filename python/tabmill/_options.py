@@ -16,7 +16,6 @@ from ._errors import ParameterError
 from ._native import default_threads
 from ._tables import column_name
 
-
 Read = Mapping[str, object] | None
 
 

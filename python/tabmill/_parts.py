@@ -55,8 +55,8 @@ class Compressed(NamedTuple):
 
 def is_cell(value: object) -> bool:
     """Whether a dict's value is one cell rather than a column of them."""
-    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-    return isinstance(value, str | bytes) or not is_sized
+    has_cells = any(hasattr(value, way) for way in ("__len__", "__dlpack__", "__arrow_c_stream__"))
+    return isinstance(value, str | bytes) or not has_cells or getattr(value, "ndim", 1) == 0
 
 
 def of_column(name: str, column: Any) -> Part:

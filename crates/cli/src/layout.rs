@@ -95,13 +95,18 @@ pub fn schema(schema: &Schema, read_as: &BTreeMap<String, String>) -> String {
             column.role.to_string(),
             missing.unwrap_or_default(),
             values(column),
-            read_as.get(&column.name).cloned().unwrap_or_default(),
+            (read_as.get(&column.name).cloned())
+                .or_else(|| column.metadata.as_ref().map(ToString::to_string))
+                .unwrap_or_default(),
         ]
     };
-    let header =
-        ["column", "role", "missing", "values", if read_as.is_empty() { "" } else { "read with" }]
-            .map(String::from)
-            .to_vec();
+    // Only a file has notations, and only a model has metadata.
+    let last = match schema.columns.iter().any(|column| column.metadata.is_some()) {
+        true => "metadata",
+        false if read_as.is_empty() => "",
+        false => "read with",
+    };
+    let header = ["column", "role", "missing", "values", last].map(String::from).to_vec();
     grid([header].into_iter().chain(schema.columns.iter().map(line)))
 }
 

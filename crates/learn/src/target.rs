@@ -240,8 +240,9 @@ fn task_of_classes(target: &str, classes: &[String], asked: Option<Task>) -> Res
         ),
         3..=MOST_CLASSES => return Ok(Task::Multiclass),
         many => format!(
-            "has {}, and the limit is {MOST_CLASSES}. Merge the rare ones, or choose another column",
-            count(many, "class")
+            "has {}, and the limit is {}. Merge the rare ones, or choose another column",
+            count(many, "class"),
+            tabmill_base::text::grouped(MOST_CLASSES)
         ),
     };
     Err(Error::data(format!("the target {target} {problem}")))

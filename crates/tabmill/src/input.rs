@@ -146,7 +146,7 @@ impl Stream<'_> {
         work: impl FnOnce(&Table<'_>, &Reading, HashMap<String, Original>) -> Result<T>,
     ) -> Result<Option<T>> {
         let Self { input, rest, needs, reading } = self;
-        let mut step = || {
+        let step = || {
             let (table, originals, more) = match rest.take() {
                 None => return Ok(None),
                 Some(Opened::Lent(table)) => (Opened::Lent(table), HashMap::new(), None),

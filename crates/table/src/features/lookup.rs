@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
-use tabmill_base::text::{count, listed};
+use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Result};
 
 use crate::spelling::loose;
@@ -73,7 +73,15 @@ fn by_name<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column
     let table = encoder.lookup(table);
     let names = encoder.features.iter().map(|feature| feature.name.as_str());
     let absent: Vec<&str> = names.clone().filter(|name| !table.contains(name)).collect();
-    if !absent.is_empty() {
+    if let Some(first) = absent.first() {
+        let present = table.table.columns().iter().map(Column::name);
+        let alike: Vec<&str> = present.filter(|name| loose(name) == loose(first)).collect();
+        if alike.len() > 1 {
+            let (first, alike) = (quoted(first), listed(alike));
+            return Err(Error::data(format!(
+                "the model needs the column {first}, which may be any of {alike}. Rename one"
+            )));
+        }
         return Err(Error::data(format!(
             "the table lacks {} that the model needs: {}. Add or rename columns; an empty one \
              counts as missing values",

@@ -1,0 +1,64 @@
+"""The command on a Parquet file of 5 million rows and 400 columns, with a budget and without.
+
+It needs about 25 GB of disk, and 16 GB of memory for the fit that has no budget.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import report
+from processes import apart, scratch
+
+ROWS, COLUMNS, ROWS_PER_GROUP = 5_000_000, 400, 250_000
+SETTINGS = ["boost.n_estimators=30", "boost.max_leaf_nodes=127"]
+
+
+def write(path: Path) -> None:
+    import pyarrow.parquet
+    import workloads
+
+    X, y, _, _ = workloads.dense(ROWS, COLUMNS)
+
+    def group(rows: slice) -> Any:
+        columns = {f"x{n}": column for n, column in enumerate(np.ascontiguousarray(X[rows].T))}
+        return pyarrow.table(columns | {"y": y[rows]})
+
+    with pyarrow.parquet.ParquetWriter(path, group(slice(1)).schema, use_dictionary=False) as file:
+        for start in range(0, ROWS, ROWS_PER_GROUP):
+            file.write_table(group(slice(start, start + ROWS_PER_GROUP)))
+    os.sync()
+
+
+def tabmill(folder: str, *arguments: str) -> tuple[float, float, Any]:
+    """Seconds, peak megabytes, and what the command printed."""
+    command = [sys.executable, "-m", "tabmill", *arguments, "--json", "--quiet"]
+    started = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+        printed = process.stdout.read() if process.stdout else b""
+        usage = os.wait4(process.pid, 0)[2]
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, json.loads(printed)
+
+
+def run(threads: int) -> None:
+    columns = ["Command", "No budget, s", "1GB, s", "1GB / no budget"]
+    report.heading("Larger than memory", [*columns, "No budget, peak MB", "1GB, peak MB"])
+    fit = ["fit", "t.parquet", "--target=y", *(f"--set={setting}" for setting in SETTINGS)]
+    predict = ["predict", "t.tabmill", "t.parquet", "--output=p.parquet"]
+    evaluate = ["evaluate", "t.tabmill", "t.parquet"]
+    with scratch() as folder:
+        apart(write, Path(folder) / "t.parquet")
+        for command, result in ((fit, "fingerprint"), (predict, "rows"), (evaluate, "scores")):
+            budget = ["--memory=1GB", *(["--spill-dir=."] if command is fit else [])]
+            free, held = (
+                tabmill(folder, *command, f"--threads={threads}", *b) for b in ([], budget)
+            )
+            if free[2][result] != held[2][result]:
+                raise SystemExit(f"the budget changed the {result} of {command[0]}")
+            times = (f"{free[0]:.3g}", f"{held[0]:.3g}", f"**{held[0] / free[0]:.2f}**")
+            report.row([command[0], *times, f"{free[1]:,.0f}", f"**{held[1]:,.0f}**"])

@@ -1,0 +1,40 @@
+"""Work in a process of its own, so that its peak memory can be read. This needs Linux."""
+
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+    # How far the peak is above the process's size when the work began.
+    added_megabytes: float
+
+
+def _megabytes(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def measured(work: Callable[[], Result]) -> tuple[Cost, Result]:
+    before, started = _megabytes("VmRSS"), time.perf_counter()
+    result = work()
+    seconds, peak = time.perf_counter() - started, _megabytes("VmHWM")
+    return Cost(seconds, peak, peak - before), result
+
+
+def apart(work: Callable[..., Result], *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    """A folder on the checkout's disk, since the system's temporary folder may be in memory."""
+    return tempfile.TemporaryDirectory(dir=Path(__file__).parent, prefix=".scratch-")

@@ -1,0 +1,147 @@
+"""What a file leaves open, or has beyond a limit, is refused with its place and its cure."""
+
+import gzip
+
+import pytest
+from conftest import quick_fit, roles
+
+import tabmill
+
+DAYS = [f"{day:02}/{month:02}/2024" for day in (3, 4) for month in range(1, 13)]
+THOUSANDS = [f"{n},234" for n in range(1, 25)]
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(*columns, foot="", name="t.csv"):
+        cells = enumerate(zip(*columns, strict=True))
+        lines = ["\t".join(map(str, [*row, index % 2])) for index, row in cells]
+        names = "\t".join([*"cde"[: len(columns)], "y"])
+        (tmp_path / name).write_text("\n".join([names, *lines, foot]))
+        return tmp_path / name
+
+    return write
+
+
+def span(model):
+    summary = model.schema["columns"][0]["summary"]
+    return summary["min"], summary["max"]
+
+
+JANUARY_3, MARCH_1, APRIL_12, DECEMBER_4 = 1704240000, 1709251200, 1712880000, 1733270400
+
+
+@pytest.mark.parametrize(
+    ("cells", "message", "read", "expected"),
+    [
+        (DAYS, '"03/01/2024" in row 1.*date_order', {"date_order": "dmy"}, (JANUARY_3, DECEMBER_4)),
+        (DAYS, "the day first or the month first", {"date_order": "mdy"}, (MARCH_1, APRIL_12)),
+        (THOUSANDS, '"1,234" in row 1.*decimal', {"decimal": "."}, (1234, 24234)),
+        (THOUSANDS, "point or a decimal comma", {"decimal": ","}, (1.234, 24.234)),
+        ([*range(50), "tbd"], '"tbd" in row 51.*missing', {"missing": "tbd"}, (0, 49)),
+    ],
+)
+def test_a_doubt_is_named_and_a_key_settles_it(table, cells, message, read, expected):
+    with pytest.raises(tabmill.DataError, match=f'column "c".*{message}'):
+        quick_fit(table(cells))
+    assert span(quick_fit(table(cells), read=read)) == expected
+
+
+@pytest.mark.parametrize("cells", [DAYS, THOUSANDS])
+def test_a_role_settles_a_doubt_too(table, cells):
+    model = quick_fit(table(cells), roles={"c": "categorical"})
+    assert model.schema["columns"][0]["levels"] == sorted(cells)
+
+
+def test_one_cell_far_down_or_another_column_settles_a_doubt(table):
+    assert span(quick_fit(table([*DAYS * 200, "13/01/2024"]))) == (JANUARY_3, DECEMBER_4)
+    assert span(quick_fit(table([*THOUSANDS * 200, "1,5"]))) == (1.234, 24.234)
+    assert span(quick_fit(table(THOUSANDS, ["1,000,000"] * 24))) == (1234, 24234)
+
+
+def test_a_code_far_down_makes_labels_of_the_whole_column(table):
+    model = quick_fit(table([*["10", "20"] * 3000, "007"]))
+    assert model.schema["columns"][0]["levels"] == ["007", "10", "20"]
+
+
+def test_a_model_remembers_its_notation_for_files_that_leave_it_open(table, tmp_path):
+    days = [f"{day}/{month}/2024" for month in range(1, 13) for day in range(1, 29)]
+    late = [index >= len(days) / 2 for index in range(len(days))]
+    lines = [f"{day},{y}" for day, y in zip(days, late, strict=True)]
+    (tmp_path / "train.csv").write_text("\n".join(["c,y", *lines]))
+    quick_fit(tmp_path / "train.csv").save(tmp_path / "m.tabmill")
+    model, open_ = tabmill.load(tmp_path / "m.tabmill"), table(["02/11/2024", "11/02/2024"])
+    assert model.predict(open_).tolist() == [True, False]
+    assert model.predict(open_, read={"date_order": "mdy"}).tolist() == [False, True]
+    assert model.predict(table(["02/11/2024", "11/22/2024"])).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["13/01/2024", "01/13/2024"], "two ways.*row 1.*row 2"),
+        (["1,5", "2.25"], "two ways.*row 2.*row 1"),
+        (["$5", "€7"], "mixes units.*row 2.*row 1"),
+        (["5%", "0.07"], "mixes units.*row 1.*row 2"),
+    ],
+)
+def test_cells_that_disagree_are_refused(table, cells, message):
+    with pytest.raises(tabmill.DataError, match=f'column "c".*{message}'):
+        quick_fit(table(cells * 10))
+
+
+@pytest.mark.parametrize("label", ["Total", "Sum", "TOTAL:"])
+def test_a_totals_row_is_refused_until_footer_rows_settles_it(table, label):
+    path = table(["a", "b"] * 10, range(20), foot=f"{label}\t190\t10")
+    with pytest.raises(tabmill.DataError, match=r"line 22.*footer_rows=1"):
+        quick_fit(path)
+    levels = [
+        quick_fit(path, read={"footer_rows": n}).schema["columns"][0]["levels"] for n in (1, 0)
+    ]
+    assert levels == [["a", "b"], [label, "a", "b"]]
+
+
+@pytest.mark.parametrize("row", ["1", "1\t2\t3\t4"])
+def test_a_ragged_row_is_named(table, row):
+    with pytest.raises(tabmill.DataError, match="line 302"):
+        quick_fit(table(range(300), range(300), foot=f"{row}\n1\t2\t0"))
+
+
+def test_the_header_the_delimiter_and_the_encoding_can_be_stated(tmp_path):
+    (path := tmp_path / "t.txt").write_bytes("a:b\n年齢:y\n1:0\n2:1\n".encode("shift_jis"))
+    read = {"header_row": 2, "delimiter": ":", "encoding": "shift_jis"}
+    assert roles(quick_fit(path, read=read)) == {"年齢": "numeric"}
+    path.write_text("1,0\n2,1\n")
+    assert span(quick_fit(path, "x1", read={"header_row": 0})) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("pair", "message"),
+    [
+        ("decimals=,", 'Did you mean "decimal"'),
+        ("date_order=x", "dmy, mdy"),
+        ("sheet", "KEY=VALUE"),
+    ],
+)
+def test_a_wrong_key_gets_its_cure(cli, pair, message):
+    assert message in cli("inspect", "train.csv", "--read", pair, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: b"a," * 2**21 + b"y\n", "limit is 2,097,152"),
+        (lambda: b"x,y\n" + b"7" * (65 << 20), "line 2 is longer than the limit"),
+        (lambda: gzip.compress(b"x,y\n" + b"\n" * (80 << 20), 9), "500 times"),
+        (lambda: gzip.compress(b"x,y\n" + b"1,2\n" * 999)[:-9], "damaged"),
+        (lambda: b"1 4000000000:1\n0 1:1\n", "limit is 2,097,152"),
+        (lambda: b"x,y\n" + b"".join(b"1,c%d\n" % n for n in range(1001)), "limit is 1,000"),
+        (lambda: b'[{"x": 1, "y": 0}]', "array"),
+        (lambda: b'{"x": 1, "y": 0}\n{"x": {"z": 2}, "y": 1}\n', '"x"'),
+        (lambda: b'{"x": 1, "y": 0}\n{"x": 2, "y"\n', "line 2"),
+    ],
+)
+def test_what_is_too_large_or_broken_is_refused(tmp_path, content, message):
+    (tmp_path / "t").write_bytes(content())
+    with pytest.raises(tabmill.DataError, match=message):
+        quick_fit(tmp_path / "t")
