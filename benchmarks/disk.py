@@ -38,6 +38,10 @@ def write(path: Path) -> None:
 def tabmill(folder: str, *arguments: str) -> tuple[float, float, Any]:
     """Seconds, peak megabytes, and what the command printed."""
     command = [sys.executable, "-m", "tabmill", *arguments, "--json", "--quiet"]
+    # An earlier fit may have pushed the table out of the page cache.
+    with (Path(folder) / "t.parquet").open("rb") as file:
+        while file.read(1 << 24):
+            pass
     started = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
         printed = process.stdout.read() if process.stdout else b""

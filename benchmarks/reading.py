@@ -49,7 +49,7 @@ def with_polars(path: Path, threads: int) -> float:
     os.environ["POLARS_MAX_THREADS"] = str(threads)
     import polars
 
-    return measured(lambda: polars.read_csv(path, try_parse_dates=True))[0].seconds
+    return measured(lambda: polars.read_csv(path))[0].seconds
 
 
 def with_tabmill(path: Path, threads: int) -> float:
