@@ -40,8 +40,9 @@ def test_the_parameter_table_is_the_engines_declaration():
 
 
 def test_every_note_code_is_documented():
-    source = "".join(path.read_text() for path in (ROOT / "crates").rglob("*.rs"))
-    codes = set(re.findall(r'(?:Note::new|left_out)\(\s*"(\w+)"', source))
+    paths = [*(ROOT / "crates").rglob("*.rs"), *(ROOT / "python").rglob("*.py")]
+    source = "".join(path.read_text() for path in paths)
+    codes = set(re.findall(r'(?:Note::new\(|left_out\(|"code":)\s*"(\w+)"', source))
     notes = (ROOT / "docs" / "data.md").read_text().partition("## Notes")[2]
     first_cells = "".join(re.findall(r"^\| (`.*?) \|", notes, re.MULTILINE))
     assert codes == set(re.findall(r"`(\w+)`", first_cells))
