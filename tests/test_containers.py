@@ -66,6 +66,8 @@ def test_an_arrays_type_order_and_stride_change_nothing():
     arrays += [np.asfortranarray(X), X[::-1].copy()[::-1], X.repeat(2, 1)[:, ::2], spaced]
     arrays += [X.tolist(), pd.DataFrame(X), pd.DataFrame(X, columns=list("abcd"))]
     assert {quick_fit(array, y).fingerprint for array in arrays} == {quick_fit(X, y).fingerprint}
+    model = quick_fit(X, y)
+    assert all((model.predict_raw(array) == model.predict_raw(X)).all() for array in arrays[:-1])
 
 
 def test_nullable_and_masked_columns_equal_those_with_nan(frame):

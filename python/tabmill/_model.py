@@ -137,18 +137,18 @@ class Model:
             return X.to_dict()
         return X.reshape(1, -1) if is_sparse(X) and X.ndim == 1 else X
 
-    def _single_row(self, X: Any) -> list[object] | None:
+    def _single_row(self, X: Any) -> Any:
         """The cells of what may be one row, for the path that builds no table."""
         if self._facts["baseline"]:
             return None
         if is_sparse(X) and library(X) == "scipy" and X.shape == (1, len(self._features)):
             X = X.toarray()
         if type(X) is np.ndarray and X.ndim == 2 and len(X) == 1 and X.dtype.kind in "biufO":
-            return X[0].tolist()  # type: ignore[no-any-return]
+            return X[0].astype(np.float64) if X.dtype.kind == "f" else X[0].tolist()
         if type(X) is dict and all(name in X for name in self._features):
             return [X[name] for name in self._features]
         if is_frame(X) and len(X) == 1 and X.columns.tolist() == self._features:
-            return X.iloc[0].tolist()  # type: ignore[no-any-return]
+            return X.iloc[0].tolist()
         return None
 
     @property

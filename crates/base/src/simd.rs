@@ -73,14 +73,20 @@ impl Simd {
     }
 }
 
-/// Asks for `items[index]` to be brought into the cache. An index out of range is harmless.
+/// Asks for `items[index]` to be brought into the first-level cache, or if it is needed only `FAR`
+/// ahead into the second, which can wait for more lines at once. An index out of range is harmless.
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
-pub fn prefetch<T>(items: &[T], index: usize) {
+pub fn prefetch<const FAR: bool>(items: &[impl Sized], index: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults on any address.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(index).cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        let address = items.as_ptr().wrapping_add(index).cast();
+        if FAR {
+            _mm_prefetch::<_MM_HINT_T1>(address)
+        } else {
+            _mm_prefetch::<_MM_HINT_T0>(address)
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use numpy::PyArray1;
+use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::de::DeserializeOwned;
@@ -109,13 +109,15 @@ impl Model {
     }
 
     /// The responses of one row, or `None` if there is anything to tell: `predict` will tell it.
-    fn predict_row<'py>(
-        &self,
-        py: Python<'py>,
-        mut row: Vec<Bound<'py, PyAny>>,
-    ) -> Option<Numbers<'py>> {
-        cells::simplify(&mut row, "").ok()?;
-        let row = row.iter().map(cells::plain).collect::<Option<Vec<_>>>()?;
+    fn predict_row<'py>(&self, py: Python<'py>, row: Bound<'py, PyAny>) -> Option<Numbers<'py>> {
+        let mut objects: Vec<Bound<'py, PyAny>>;
+        let row: Vec<_> = if let Ok(numbers) = row.cast::<PyArray1<f64>>() {
+            numbers.try_readonly().ok()?.as_array().iter().map(|&number| number.into()).collect()
+        } else {
+            objects = row.extract().ok()?;
+            cells::simplify(&mut objects, "").ok()?;
+            objects.iter().map(cells::plain).collect::<Option<_>>()?
+        };
         let mut responses = vec![0.0; self.0.classes().len().max(1)];
         matches!(self.0.predict_row(&row, &mut responses), Ok(0))
             .then(|| PyArray1::from_slice(py, &responses))

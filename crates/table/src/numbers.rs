@@ -1,5 +1,6 @@
 //! The cells of a numeric column, wherever and in whatever type they are kept.
 
+use std::any::TypeId;
 use std::ops::Range;
 
 use ndarray::{CowArray, Ix1};
@@ -60,6 +61,11 @@ pub trait Numbers: Send + Sync {
     /// Fills `out` with the values at `rows`, and NaN for those that are missing.
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]);
 
+    /// [`Self::read`] if the numbers are kept as bytes with no gaps, and else `false`.
+    fn read_bytes(&self, _rows: &Rows<'_>, _out: &mut [u8]) -> bool {
+        false
+    }
+
     /// Where the numbers are.
     fn keeping(&self) -> Keeping {
         Keeping::Dense
@@ -87,6 +93,10 @@ impl Numbers for &dyn Numbers {
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         (**self).read(rows, out);
+    }
+
+    fn read_bytes(&self, rows: &Rows<'_>, out: &mut [u8]) -> bool {
+        (**self).read_bytes(rows, out)
     }
 
     fn keeping(&self) -> Keeping {
@@ -135,6 +145,23 @@ impl<T: Number> Numbers for Strided<'_, T> {
             let gaps = out.iter_mut().zip(rows.iter()).filter(|(_, row)| missing[*row]);
             gaps.for_each(|(slot, _)| *slot = f64::NAN);
         }
+    }
+
+    fn read_bytes(&self, rows: &Rows<'_>, out: &mut [u8]) -> bool {
+        let are_bytes = TypeId::of::<T>() == TypeId::of::<u8>() && self.missing.is_none();
+        if are_bytes {
+            let values = self.values.view();
+            let fill = |(slot, row): (&mut u8, usize)| {
+                if let Value::Int(byte) = values[row].value() {
+                    *slot = byte as u8;
+                }
+            };
+            match rows {
+                Rows::Span(span) => out.iter_mut().zip(span.clone()).for_each(fill),
+                Rows::List(list) => out.iter_mut().zip(list.iter().copied()).for_each(fill),
+            }
+        }
+        are_bytes
     }
 }
 

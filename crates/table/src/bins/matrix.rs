@@ -267,8 +267,8 @@ fn bin_dense(
     let mut values = vec![0.0; features.chunk_rows(columns.iter().map(|own| own.column))];
     for (start, piece) in (0..).step_by(values.len()).zip(rows.chunks(values.len())) {
         for (own, bins) in columns.iter().zip(by_column.chunks_mut(rows.len())) {
-            let values = features.read(own.column, &piece, &mut values);
-            binning.columns[own.column].bin_all(values, &mut bins[start..][..piece.len()]);
+            let rule = &binning.columns[own.column];
+            features.bin(own.column, rule, &piece, &mut values, &mut bins[start..]);
         }
         let piece = start * columns.len()..(start + piece.len()) * columns.len();
         let runs = by_row.get_mut(piece).unwrap_or_default().chunks_mut(RUN * columns.len());

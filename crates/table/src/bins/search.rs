@@ -16,6 +16,7 @@ pub struct Edges {
     /// A complete binary tree: node 1 is the root, and node `n` has the children `2n` and `2n + 1`.
     /// It is built on first use, since most columns of a wide sparse table never need it.
     tree: OnceLock<Box<[u64; 256]>>,
+    bins_of_bytes: OnceLock<Box<[u8; 256]>>,
 }
 
 /// Unsigned, because the result of that comparison can be added with one instruction.
@@ -28,12 +29,18 @@ impl Edges {
     /// Takes fewer than [`MOST_BINS`] sorted numbers.
     pub fn new(values: Vec<f64>) -> Self {
         assert!(values.len() < MOST_BINS, "a bin must fit a byte");
-        Self { values, tree: OnceLock::new() }
+        Self { values, tree: OnceLock::new(), bins_of_bytes: OnceLock::new() }
     }
 
     /// The edges themselves.
     pub fn values(&self) -> &[f64] {
         &self.values
+    }
+
+    /// The bin of each number from 0 to 255.
+    pub(crate) fn bins_of_bytes(&self) -> &[u8; 256] {
+        let bin = |byte: usize| 1 + self.values.partition_point(|&edge| edge < byte as f64) as u8;
+        self.bins_of_bytes.get_or_init(|| Box::new(std::array::from_fn(bin)))
     }
 
     /// Bins all but the last few `values`, and returns how many that was.

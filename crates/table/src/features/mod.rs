@@ -7,6 +7,7 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Note, Result};
 
 pub use self::lookup::Lookup;
+use crate::bins::ColumnBins;
 use crate::encoder::FeatureEncoder;
 use crate::spelling::Reading;
 use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table};
@@ -107,6 +108,27 @@ impl<'t> Features<'t> {
             }
         }
         out
+    }
+
+    /// Writes one feature's bins at `rows` to the start of `bins`, by way of `buffer`.
+    pub fn bin(
+        &self,
+        column: usize,
+        rule: &ColumnBins,
+        rows: &Rows<'_>,
+        buffer: &mut [f64],
+        bins: &mut [u8],
+    ) {
+        let bins = &mut bins[..rows.len()];
+        match (&self.columns[column], rule) {
+            (Feature::Numbers(numbers), ColumnBins::Edges(edges))
+                if numbers.read_bytes(rows, bins) =>
+            {
+                let known = edges.bins_of_bytes();
+                bins.iter_mut().for_each(|byte| *byte = known[usize::from(*byte)]);
+            }
+            _ => rule.bin_all(self.read(column, rows, buffer), bins),
+        }
     }
 
     /// Where one feature's cells are.

@@ -84,8 +84,8 @@ impl Ensemble {
         for (start, rows) in (0..).step_by(chunk_rows).zip(rows.chunks(chunk_rows)) {
             for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| !is_sparse(**c))
             {
-                let values = features.read(column, &rows, &mut values);
-                self.binning.columns[column].bin_all(values, &mut bins.0[start..]);
+                let rule = &self.binning.columns[column];
+                features.bin(column, rule, &rows, &mut values, &mut bins.0[start..]);
             }
         }
         scores.clear();

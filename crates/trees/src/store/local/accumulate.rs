@@ -1,7 +1,8 @@
 //! The histogram kernel: one addition for each stored cell of the table.
 //!
-//! Rows that lie close together are added a tile of columns at a time, because a tile's bins fit
-//! the first-level cache. Scattered rows are added whole, which hides the wait for the next ones.
+//! The cells of more than a few columns do not fit the first-level cache. So the rows of a wider
+//! panel are first gathered, which waits only for memory, and then added eight columns at a time,
+//! which waits for nothing.
 
 use tabmill_base::prefetch;
 use tabmill_table::bins::{MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, RowBins, SparseTile};
@@ -11,10 +12,11 @@ use crate::sums::MOST_PACKED_ROWS;
 
 /// Columns whose bins are read with one load.
 const GROUP: usize = 8;
-const TILE_COLUMNS: usize = 2 * GROUP;
-/// Tiles pay while a node has at least one in so many of the rows that it spans.
-const SPARSEST_FOR_TILES: usize = 2;
+/// Up to so many columns are added straight from their rows.
+const MOST_DIRECT_COLUMNS: usize = 2 * GROUP;
 const PREFETCH_ROWS: usize = 32;
+/// The room for one group's gathered rows. The padding keeps groups out of the same cache sets.
+const GATHERED: usize = MOST_PACKED_ROWS + 1 + 8;
 
 /// Any byte indexes this without a check. The padding keeps columns out of the same cache sets.
 #[derive(Clone)]
@@ -36,6 +38,9 @@ pub struct BlockRows<'a, B = &'a [u8]> {
 pub struct Accumulator {
     dense: Vec<Bins>,
     sparse: Vec<i64>,
+    /// The bins of the rows that wait to be added, group after group, and their words.
+    groups: Vec<[u64; GATHERED]>,
+    words: Vec<i64>,
     /// The rows that have been added since the last flush.
     rows: usize,
     panel: Panel,
@@ -46,7 +51,13 @@ impl Accumulator {
     #[inline(always)]
     pub fn begin(&mut self, layout: &PanelLayout, is_wide: bool) {
         match layout {
-            PanelLayout::Dense(_) => self.dense.resize(PANEL_COLUMNS, Bins([0; _])),
+            PanelLayout::Dense(columns) => {
+                self.dense.resize(MOST_DIRECT_COLUMNS, Bins([0; _]));
+                if columns.len() > MOST_DIRECT_COLUMNS {
+                    self.groups.resize_with(PANEL_COLUMNS / GROUP, || [0; _]);
+                    self.words.resize(GATHERED, 0);
+                }
+            }
             PanelLayout::Sparse(_) => self.sparse.resize(MOST_SPARSE_CELLS, 0),
         }
         self.panel.is_wide = is_wide;
@@ -67,7 +78,13 @@ impl Accumulator {
             (rows, later) = later.split_at(later.len().min(MOST_PACKED_ROWS - self.rows));
             match (bins, layout) {
                 (RowBins::Dense(bins), PanelLayout::Dense(columns)) => {
-                    add_rows(&mut self.dense[..columns.len()], &BlockRows { bins, words, rows });
+                    let block = BlockRows { bins, words, rows };
+                    match ADD_ROWS.get(columns.len() - 1) {
+                        Some(add_rows) => add_rows(&mut self.dense, &block),
+                        None => {
+                            GATHER[columns.len().div_ceil(GROUP) - 3](self, &block, columns.len())
+                        }
+                    }
                 }
                 (RowBins::Sparse(bins), _) => {
                     add_entries(&mut self.sparse, &BlockRows { bins, words, rows });
@@ -87,12 +104,24 @@ impl Accumulator {
 
     #[inline(always)]
     fn flush(&mut self, layout: &PanelLayout) {
-        self.rows = 0;
+        let rows = std::mem::take(&mut self.rows);
         match layout {
             PanelLayout::Sparse(_) => drain(&mut self.sparse[..layout.cells()], &mut self.panel, 0),
             PanelLayout::Dense(columns) => {
-                for (column, bins) in columns.iter().zip(&mut self.dense) {
-                    drain(&mut bins.0[..column.cells.len()], &mut self.panel, column.cells.start);
+                let is_gathered = columns.len() > MOST_DIRECT_COLUMNS;
+                let at_once = if is_gathered { GROUP } else { MOST_DIRECT_COLUMNS };
+                for (group, columns) in columns.chunks(at_once).enumerate() {
+                    if is_gathered {
+                        let (bins, words) = (&self.groups[group][..rows], &self.words[..rows]);
+                        ADD_GROUP[columns.len() - 1](&mut self.dense, bins, words);
+                    }
+                    for (column, bins) in columns.iter().zip(&mut self.dense) {
+                        drain(
+                            &mut bins.0[..column.cells.len()],
+                            &mut self.panel,
+                            column.cells.start,
+                        );
+                    }
                 }
             }
         }
@@ -117,9 +146,9 @@ fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
     for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
         if let Some(&ahead) = rows.get(position + PREFETCH_ROWS / 2) {
             let start = row_starts[usize::from(ahead)] as usize;
-            prefetch(entries, start);
-            prefetch(entries, start + 32);
-            prefetch(words, ahead.into());
+            prefetch::<false>(entries, start);
+            prefetch::<false>(entries, start + 32);
+            prefetch::<false>(words, ahead.into());
         }
         let (word, own) = (words[row], row_starts[row] as usize..row_starts[row + 1] as usize);
         entries[own].iter().for_each(|&cell| cells[usize::from(cell)] += word);
@@ -128,61 +157,84 @@ fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
     cells[0] += total;
 }
 
-#[inline(never)]
-fn add_rows(columns: &mut [Bins], block: &BlockRows<'_>) {
-    type Kernel = fn(&mut [Bins], &BlockRows<'_>, usize, usize);
-    macro_rules! kernels {
-        ($($groups:literal)*) => { [$(kernels!($groups; 1 2 3 4 5 6 7 8)),*] };
-        ($groups:literal; $($rest:literal)*) => { [$(add_tile::<{ $groups * GROUP + $rest }>),*] };
-    }
-    /// A copy of the kernel unrolled for each width.
-    static KERNELS: [[Kernel; GROUP]; PANEL_COLUMNS / GROUP] = kernels!(0 1 2 3 4 5 6 7);
+/// A copy of a kernel unrolled for each size.
+macro_rules! unrolled {
+    ($kernel:ident: $($size:literal)*) => { [$($kernel::<$size>),*] };
+}
+type AddRows = fn(&mut [Bins], &BlockRows<'_>);
+type Gather = fn(&mut Accumulator, &BlockRows<'_>, usize);
+type AddGroup = fn(&mut [Bins], &[u64], &[i64]);
+static ADD_ROWS: [AddRows; MOST_DIRECT_COLUMNS] =
+    unrolled!(add_rows: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+static GATHER: [Gather; 6] = unrolled!(gather: 3 4 5 6 7 8);
+static ADD_GROUP: [AddGroup; GROUP] = unrolled!(add_group: 1 2 3 4 5 6 7 8);
 
-    let (stride, rows) = (columns.len(), block.rows);
-    let is_dense =
-        usize::from(rows[rows.len() - 1].abs_diff(rows[0])) < rows.len() * SPARSEST_FOR_TILES;
-    let tiles = if is_dense { (stride / TILE_COLUMNS).max(1) } else { 1 };
-    for first in (0..tiles).map(|tile| tile * TILE_COLUMNS) {
-        let end = if first + TILE_COLUMNS == tiles * TILE_COLUMNS {
-            stride
-        } else {
-            first + TILE_COLUMNS
+impl BlockRows<'_> {
+    /// Visits each row's bins and word, and asks for those of the row that is so many `ahead`.
+    #[inline(always)]
+    fn visit<const FAR: bool>(&self, width: usize, mut visit: impl FnMut(usize, &[u8], i64)) {
+        let Self { bins, words, rows } = *self;
+        let fetch = |row: &u16| {
+            let row = usize::from(*row);
+            prefetch::<FAR>(bins, row * width);
+            prefetch::<FAR>(bins, row * width + width - 1);
+            prefetch::<FAR>(words, row);
         };
-        KERNELS.as_flattened()[end - first - 1](&mut columns[first..end], block, first, stride);
+        let mut ahead = rows.iter();
+        ahead.by_ref().take(PREFETCH_ROWS * (1 + usize::from(FAR))).for_each(fetch);
+        for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
+            ahead.next().into_iter().for_each(fetch);
+            visit(position, &bins[row * width..][..width], words[row]);
+        }
     }
 }
 
-/// Adds the columns from `first` on. The first tile fetches the rows for all.
-fn add_tile<const WIDTH: usize>(
-    columns: &mut [Bins],
-    block: &BlockRows<'_>,
-    first: usize,
-    stride: usize,
-) {
-    let (BlockRows { bins, words, rows }, columns) = (*block, &mut columns[..WIDTH]);
-    let fetch = |row: &u16| {
-        let row = usize::from(*row);
-        prefetch(bins, row * stride);
-        prefetch(bins, row * stride + stride - 1);
-        prefetch(words, row);
-    };
-    let mut ahead = if first == 0 { rows.iter() } else { [].iter() };
-    ahead.by_ref().take(PREFETCH_ROWS).for_each(fetch);
-    for row in rows.iter().copied().map(usize::from) {
-        if let Some(row) = ahead.next() {
-            fetch(row);
-        }
-        let (word, start) = (words[row], row * stride + first);
-        let (groups, rest) = bins[start..start + WIDTH].as_chunks::<GROUP>();
-        for (group, &bins) in groups.iter().enumerate() {
-            let bins = u64::from_le_bytes(bins);
-            for lane in 0..GROUP {
-                columns[group * GROUP + lane].0[usize::from((bins >> (8 * lane)) as u8)] += word;
+fn add_rows<const WIDTH: usize>(columns: &mut [Bins], block: &BlockRows<'_>) {
+    let columns = &mut columns[..WIDTH];
+    block.visit::<false>(
+        WIDTH,
+        #[inline(always)]
+        |_, bins, word| {
+            let (groups, rest) = bins.as_chunks::<GROUP>();
+            for (columns, &bins) in columns.chunks_mut(GROUP).zip(groups) {
+                add_word::<GROUP>(columns, u64::from_le_bytes(bins), word);
             }
-        }
-        for (column, &bin) in columns[WIDTH - WIDTH % GROUP..].iter_mut().zip(rest) {
-            column.0[usize::from(bin)] += word;
-        }
+            for (column, &bin) in columns[WIDTH - WIDTH % GROUP..].iter_mut().zip(rest) {
+                column.0[usize::from(bin)] += word;
+            }
+        },
+    );
+}
+
+fn gather<const GROUPS: usize>(into: &mut Accumulator, block: &BlockRows<'_>, width: usize) {
+    let (first, groups, words) =
+        (into.rows, &mut into.groups[..GROUPS], &mut into.words[..GATHERED]);
+    assert!(width > (GROUPS - 1) * GROUP && width <= GROUPS * GROUP);
+    block.visit::<true>(
+        width,
+        #[inline(always)]
+        |position, bins, word| {
+            let load = |at: usize| u64::from_le_bytes(bins[at..at + GROUP].as_chunks().0[0]);
+            words[first + position] = word;
+            for (group, own) in groups[..GROUPS - 1].iter_mut().enumerate() {
+                own[first + position] = load(group * GROUP);
+            }
+            // The last load ends with the row, and so may overlap the one before.
+            groups[GROUPS - 1][first + position] =
+                load(width - GROUP) >> (8 * (GROUPS * GROUP - width));
+        },
+    );
+}
+
+fn add_group<const WIDTH: usize>(columns: &mut [Bins], bins: &[u64], words: &[i64]) {
+    let columns = &mut columns[..WIDTH];
+    bins.iter().zip(words).for_each(|(&bins, &word)| add_word::<WIDTH>(columns, bins, word));
+}
+
+#[inline(always)]
+fn add_word<const WIDTH: usize>(columns: &mut [Bins], bins: u64, word: i64) {
+    for (lane, column) in columns[..WIDTH].iter_mut().enumerate() {
+        column.0[usize::from((bins >> (8 * lane)) as u8)] += word;
     }
 }
 
