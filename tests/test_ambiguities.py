@@ -2,8 +2,9 @@
 
 import gzip
 
+import pandas as pd
 import pytest
-from conftest import quick_fit, roles
+from conftest import codes, quick_fit, roles
 
 import tabmill
 
@@ -145,3 +146,69 @@ def test_what_is_too_large_or_broken_is_refused(tmp_path, content, message):
     (tmp_path / "t").write_bytes(content())
     with pytest.raises(tabmill.DataError, match=message):
         quick_fit(tmp_path / "t")
+
+
+@pytest.mark.parametrize(
+    ("rows", "foot", "footer_rows"),
+    [
+        (20, "Razem\t190\t10", 1),
+        (20, "\t190\t10\n\nSource: ERP\t\t", 2),
+        (45_000, f"\t{sum(range(45_000))}\t22500", 1),
+    ],
+)
+def test_totals_are_known_by_their_sums_whatever_they_are_called(table, rows, foot, footer_rows):
+    with pytest.raises(tabmill.DataError, match=f"footer_rows={footer_rows} "):
+        quick_fit(table(["a" * 30, "b"] * (rows // 2), range(rows), foot=foot))
+
+
+def test_a_short_year_may_be_first(table):
+    path = table(["24-03-15", "23-07-31"] * 5)
+    with pytest.raises(tabmill.DataError, match="ymd"):
+        quick_fit(path)
+    assert span(quick_fit(path, read={"date_order": "ymd"})) == (1690761600, 1710460800)
+
+
+def test_columns_that_show_both_marks_settle_no_doubt(table):
+    with pytest.raises(tabmill.DataError, match=r'"12\.500" in row 1'):
+        quick_fit(table(["12.500", "980"] * 5, ["1,5", "2,25"] * 5, ["2.1", "1.0"] * 5))
+
+
+def test_commas_between_cells_outweigh_a_remembered_decimal_comma(table, tmp_path):
+    model = quick_fit(table([f"{2 + n % 2 * 2000},5" for n in range(100)]))
+    (tmp_path / "new.csv").write_text("c,other\n2.125,a\n")
+    assert (model.predict(tmp_path / "new.csv"), model.predict(table(["2.125"]))) == ([0], [1])
+
+
+def test_text_in_a_sheet_may_have_thousands_points(tmp_path):
+    cells = {"c": ["3.750", "2.500"] * 5, "d": ["1,5", 2.125] * 5, "y": [0, 1] * 5}
+    pd.DataFrame(cells).to_excel(path := tmp_path / "t.xlsx", index=False)
+    with pytest.raises(tabmill.DataError, match=r'"3\.750" on line 2.*decimal=,'):
+        quick_fit(path, drop="d")
+    assert span(quick_fit(path, drop="d", read={"decimal": ","})) == (2500, 3750)
+
+
+@pytest.mark.parametrize(("then", "now"), [("{}%", "{}"), ("{}", "{}%"), ("${}", "¥{}")])
+def test_another_unit_at_predict_is_warned_of(table, then, now):
+    model = quick_fit(table(map(then.format, range(50))))
+    with pytest.warns(tabmill.TabmillWarning, match="another scale"):
+        model.predict(table(map(now.format, range(50))))
+
+
+def test_a_number_that_means_missing_does_so_with_a_fraction_too(table):
+    path = table(["-99", "-99.0", "1.5", "-99.5"] * 5)
+    assert quick_fit(path, read={"missing": -99}).schema["columns"][0]["summary"]["missing"] == 10
+
+
+def test_data_in_the_place_of_names_is_noted(tmp_path):
+    (path := tmp_path / "t.csv").write_text("7.5,1\n2.5,0\n3.5,1\n")
+    assert "numbers_as_names" in codes(quick_fit(path, "1"))
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"), [("_delta_log/0.json", "Delta"), ("a.csv", "only Parquet")]
+)
+def test_a_folder_that_is_not_of_plain_parts_is_refused(tmp_path, entry, message):
+    (tmp_path / entry).parent.mkdir(exist_ok=True)
+    (tmp_path / entry).touch()
+    with pytest.raises(tabmill.DataError, match=message):
+        quick_fit(tmp_path)

@@ -22,6 +22,9 @@ def csv_of(cells, folder):
         (["007", "42"], "categorical", []),
         (["None", "Stone"], "categorical", []),
         (["2024-01-31", "2024-02-01T10:00:00Z"], "datetime", []),
+        (["Y", "N", "T"], "categorical", []),
+        (["New York", "new york"], "categorical", ["similar_levels"]),
+        ([""], "numeric", ["empty_columns"]),
         ([0, 1, 2, "3+"], "categorical", ["read_as_categorical"]),
     ],
 )

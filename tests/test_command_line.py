@@ -176,9 +176,12 @@ def test_a_damaged_model_is_refused_and_never_tried_as_a_table(cli):
 
 def test_a_gpu_request_is_refused_before_the_data_is_read(cli):
     arguments = ("fit", "absent.csv", "--target", "y")
-    assert "no GPU back end" in cli(*arguments, "--device", "cuda:0", status=3).stderr
-    assert "TABMILL_DEVICE" in cli(*arguments, status=3, env={"TABMILL_DEVICE": "gpu"}).stderr
-    assert cli(*FIT, "--device", "auto").stderr.count("no GPU back end") == 1
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert "device cuda:0" in cli(*arguments, "--device", "cuda:0", status=3, env=hidden).stderr
+    assert (
+        "TABMILL_DEVICE"
+        in cli(*arguments, status=3, env=hidden | {"TABMILL_DEVICE": "cuda"}).stderr
+    )
 
 
 def test_a_reader_that_stops_early_is_no_error(cli):

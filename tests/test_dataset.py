@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from conftest import codes, customers, quick_fit, roles
 
@@ -119,3 +120,27 @@ def test_text_that_is_not_unicode_is_refused_by_row():
 def test_numbers_held_as_text_are_noted(frame, model):
     fitted = quick_fit(frame.astype({"age": str}))
     assert (fitted.fingerprint, codes(fitted)) == (model.fingerprint, ["text_read_as_numbers"])
+
+
+def test_a_frames_own_column_as_the_target_is_no_feature(frame, model):
+    for table in (frame, pl.from_pandas(frame)):
+        assert quick_fit(table, table["y"]).fingerprint == model.fingerprint
+    assert "age" in roles(quick_fit(frame, frame.age.shift(1)))
+
+
+def test_the_columns_of_a_baseline_match_by_name(frame):
+    X, y = frame[["age"]], np.arange(len(frame)) % 3
+    baseline = pd.DataFrame(np.eye(3)[y] * 9, columns=[*"pqr"])
+    model = quick_fit(X, y, baseline=baseline)
+    assert (model.predict(Dataset(X, baseline=baseline[[*"rpq"]])) == y).all()
+
+
+def test_rows_that_carry_names_match_by_them(frame, model):
+    turned = frame[["spend", "age", "plan"]].head(20)
+    for rows in ([row for _, row in turned.iterrows()], list(turned.itertuples())):
+        assert (model.predict_proba(rows) == model.predict_proba(turned)).all()
+
+
+def test_one_row_keeps_long_integers_beside_floats():
+    X = pd.DataFrame({"id": pd.Categorical(2**60 + np.arange(200) % 2), "x": 0.5})
+    assert quick_fit(X, np.arange(200) % 2).predict(X[1:2]) == [1]

@@ -181,3 +181,38 @@ def test_an_error_in_a_late_batch_names_its_row_and_leaves_no_file(large, model,
     done = cli("predict", "m.tabmill", "t.csv", "--memory", "16MB", "-o", "out.csv", status=2)
     assert "row 140001" in done.stderr
     assert sorted(os.listdir(cli.folder)) == ["m.tabmill", "t.csv", "train.csv"]
+
+
+def test_fractions_survive_first_rows_that_have_only_whole_numbers(cli):
+    y = [0, 1] * 15_000 + [0.9, 1.9] * 15_000
+    whole = pd.DataFrame({"x": np.arange(len(y)) % 7, "y": pd.Series(y, dtype=object)})
+    whole.to_csv(cli.folder / "t.csv", index=False)
+    whole.to_json(cli.folder / "t.jsonl", orient="records", lines=True)
+    batches = Dataset.from_batches([whole[:30_000].astype(int), whole[30_000:].astype(float)])
+    sources = [whole.astype(float), batches, cli.folder / "t.csv", cli.folder / "t.jsonl"]
+    models = [quick_fit(source, params=FEW, memory="2MB") for source in sources]
+    assert {(model.task, model.fingerprint) for model in models} == {
+        ("regression", models[0].fingerprint)
+    }
+    models[0].save(cli.folder / "m.tabmill")
+    assert [row["y"] for row in cli.json("predict", "m.tabmill", "t.jsonl", "--keep", "y")] == y
+
+
+def test_a_key_may_first_appear_in_a_late_batch_but_must_appear(model, cli):
+    model.save(cli.folder / "m.tabmill")
+    lines = '{"age": 30, "plan": "a"}\n' * 20_000
+    predict = ("predict", "m.tabmill", "t.jsonl", "--memory", "1MB")
+    (cli.folder / "t.jsonl").write_text(lines + '{"spend": 2}\n')
+    assert len(cli.json(*predict)) == 20_001
+    (cli.folder / "t.jsonl").write_text(lines)
+    assert '"spend"' in cli(*predict, status=2).stderr
+
+
+def test_a_batch_may_be_a_list_but_may_not_swap_the_uses_of_columns(frame, model):
+    assert (
+        quick_fit(Dataset.from_batches([[features(frame), frame.y]]), None).fingerprint
+        == model.fingerprint
+    )
+    swapped = [Dataset(frame, "age", weight="spend"), Dataset(frame, "spend", weight="age")]
+    with pytest.raises(tabmill.DataError, match='batch 2: it takes labels from "spend"'):
+        Dataset.from_batches(swapped)

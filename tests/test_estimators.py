@@ -3,6 +3,7 @@ import json
 import pickle
 
 import numpy as np
+import polars as pl
 import pytest
 from conftest import customers
 from sklearn.model_selection import GridSearchCV
@@ -66,7 +67,7 @@ def test_a_constant_target_is_predicted_exactly():
         ({"growth": "bushy"}, tabmill.ParameterError, "leafwise"),
         ({"n_jobs": 0}, tabmill.ParameterError, "n_jobs"),
         ({"random_state": -1}, tabmill.ParameterError, "random_state"),
-        ({"device": "cuda"}, tabmill.DeviceError, "no GPU back end"),
+        ({"device": "metal:99"}, tabmill.DeviceError, "cannot use the device"),
     ],
 )
 def test_a_bad_parameter_is_named(frame, params, error, message):
@@ -77,3 +78,13 @@ def test_a_bad_parameter_is_named(frame, params, error, message):
 def test_an_unknown_keyword_of_fit_gets_a_suggestion(frame):
     with pytest.raises(tabmill.ParameterError, match='Did you mean "weight"'):
         tabmill.fit(frame, "y", weights="age")
+
+
+def test_after_a_fit_without_names_a_named_frame_is_matched_by_position(frame):
+    X = frame[["age", "spend"]]
+    estimator = BoostClassifier().fit(
+        X.set_axis([1, 0], axis=1), frame.y, sample_weight=np.int64(1)
+    )
+    for table in (X, pl.from_pandas(X)):
+        with pytest.warns(tabmill.TabmillWarning, match="by position"):
+            assert (estimator.predict(table) == estimator.predict(X.to_numpy())).all()

@@ -94,6 +94,9 @@ TEXTS = {
     "blank rows": lambda: rows_changed(lambda row: row + "\n\n,,,,,,,\n"),
     "trailing empty columns": lambda: rows_changed(lambda row: row + ",,\n"),
     "spaces": lambda: text(sep="|").replace("|", " | "),
+    "row names from R": lambda: text(
+        CLEAN.rename(index=str), index=True, index_label=False, quoting=2
+    ),
     "an unnamed index": lambda: text(index=True),
 }
 

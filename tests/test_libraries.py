@@ -104,7 +104,7 @@ def test_data_on_a_gpu_is_copied_with_a_note(frame, model):
 def test_whole_numbers_beyond_63_bits_are_codes(tmp_path):
     frame = pd.DataFrame({"c": np.array([2**64 - 1, 2**64 - 2] * 20, "u8"), "y": [0, 1] * 20})
     frame.to_parquet(tmp_path / "t.parquet")
-    for data in (frame, pl.from_pandas(frame), tmp_path / "t.parquet"):
+    for data in (frame, frame.convert_dtypes(), pl.from_pandas(frame), tmp_path / "t.parquet"):
         assert quick_fit(data).schema["columns"][0]["levels"] == [str(2**64 - 2), str(2**64 - 1)]
 
 
@@ -119,3 +119,27 @@ def test_a_matrix_is_neither_copied_nor_widened_to_be_binned(kind):
     """
     # The bins take two bytes a cell.
     assert float(run(script)[0]) < 2.9
+
+
+def test_a_polars_column_of_nulls_is_gaps(model):
+    row = {"age": 30, "spend": None, "plan": "a"}
+    assert (model.predict_proba(pl.from_dicts([row])) == model.predict_proba(row)).all()
+
+
+def test_dates_as_levels_are_the_same_in_every_container(tmp_path):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(200) % 4, "D")
+    frame = pd.DataFrame({"d": days, "y": np.arange(200) % 2})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    forms = [frame, frame.astype(object), frame.astype("category"), pa.table(frame)]
+    forms += [frame.assign(d=days.to_period("D")), tmp_path / "t.csv"]
+    assert len({quick_fit(form, roles={"d": "categorical"}).fingerprint for form in forms}) == 1
+
+
+def test_parquet_from_pandas_gives_categories_of_flags_and_refuses_periods(tmp_path):
+    flags = np.arange(40) % 2 == 0
+    periods = pd.period_range("2020", periods=40, freq="Y")
+    frame = pd.DataFrame({"c": pd.Categorical(flags), "p": periods, "y": flags})
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    with pytest.raises(tabmill.DataError, match='"p" holds pandas periods'):
+        quick_fit(path)
+    assert (quick_fit(path, drop="p").predict(path) == flags).all()

@@ -18,15 +18,18 @@ from ._errors import (
 from ._native import VERSION
 
 if TYPE_CHECKING:
+    from ._binning import Binning
     from ._boost import BoostClassifier as BoostClassifier
     from ._boost import BoostRegressor as BoostRegressor
     from ._dataset import Dataset
+    from ._devices import devices
     from ._fit import fit
     from ._model import Model, load
 
 __version__: str = VERSION
 # The estimators are left out, so that `import *` works without scikit-learn.
 __all__ = [
+    "Binning",
     "DataError",
     "Dataset",
     "DeviceError",
@@ -35,13 +38,16 @@ __all__ = [
     "ParameterError",
     "TabmillError",
     "TabmillWarning",
+    "devices",
     "fit",
     "load",
 ]
 
 # Loaded on first use: the command needs no NumPy, and only the estimators need scikit-learn.
 _HOMES = {
+    "Binning": "._binning",
     "Dataset": "._dataset",
+    "devices": "._devices",
     "fit": "._fit",
     "load": "._model",
     "Model": "._model",

@@ -11,7 +11,7 @@ from ._dataset import USES, Dataset
 from ._errors import DataError, DataTypeError, ParameterError
 from ._foreign import is_sparse
 from ._parts import is_cell
-from ._tables import Parts, is_frame, is_path, labels_of
+from ._tables import Parts, is_path, labels_of
 
 _KEYWORDS = {"X", *USES, "feature_names", "roles", "categories", "metadata"}
 
@@ -24,7 +24,7 @@ def spool(
 ) -> Dataset:
     if unknown := sorted(set(columns) - (_KEYWORDS - {"X"})):
         raise ParameterError(f'there is no argument "{unknown[0]}". Give those of Dataset')
-    if is_path(batches) or is_frame(batches) or not isinstance(batches, Iterable):
+    if is_path(batches) or hasattr(batches, "columns") or not isinstance(batches, Iterable):
         raise DataTypeError("give the batches as an iterable of tables, such as a generator")
     spooled = _native.Spool(str(memory), directory)
     try:
@@ -63,6 +63,9 @@ def _fill(spooled: _native.Spool, batches: Iterable[Any], columns: Mapping[str, 
 
 
 def _as_dataset(batch: Any, columns: Mapping[str, Any]) -> Dataset:
+    # A data loader gives a list where others give a tuple.
+    if isinstance(batch, list) and batch and len(getattr(batch[0], "shape", ())) == 2:
+        batch = tuple(batch)
     if isinstance(batch, tuple) and 1 <= len(batch) <= 3 and _is_table(batch[0]):
         batch = dict(zip(("X", "y", "weight"), batch, strict=False))
     if isinstance(batch, Mapping) and not is_sparse(batch) and _is_table(batch.get("X")):
@@ -86,7 +89,7 @@ def _is_table(data: Any) -> bool:
 def _without_rows(batch: Dataset) -> Dataset:
     """What later batches must agree with."""
     first = Dataset(batch)
-    first._names, first._X, first._values = batch.feature_names, None, {}
+    first._names, first._X, first._frame, first._values = batch.feature_names, None, None, {}
     return first
 
 
@@ -100,6 +103,12 @@ def _check_agreement(first: Dataset, batch: Dataset) -> None:
         if has != had:
             raise DataError(
                 f"its baseline has {has} columns, but that of batch 1 has {had}. Make them the same"
+            )
+        others = {name for other in USES if other != use for name in first._uses.get(other, ())}
+        if swapped := others.intersection(batch._uses.get(use, ())):
+            raise DataError(
+                f"it takes {what} from {_options.listed(swapped)}, which has another use in "
+                "batch 1. Give every batch the same"
             )
     names, known = batch.feature_names, first._names
     if (names is None) != (known is None):

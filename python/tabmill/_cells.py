@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import sys
+import uuid
 
 import numpy as np
 
@@ -19,11 +20,17 @@ def plain_cell(cell: object, column: str, row: int) -> bool | int | float | str 
     ):
         return None
     if isinstance(cell, np.datetime64):
-        return None if np.isnat(cell) else str(cell.astype(np.result_type(cell, "M8[s]")))
+        return (
+            None
+            if np.isnat(cell)
+            else str(cell.astype(np.result_type(cell, "M8[s]"))).removesuffix("T00:00:00")
+        )
     if isinstance(cell, np.timedelta64):
         return float(cell / np.timedelta64(1, "s"))
+    if pandas and isinstance(cell, pandas.Period):
+        cell = cell.start_time
     if isinstance(cell, datetime.date | datetime.time):
-        return cell.isoformat()
+        return cell.isoformat().removesuffix("T00:00:00")
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
     if isinstance(cell, bool | np.bool_):
@@ -33,8 +40,10 @@ def plain_cell(cell: object, column: str, row: int) -> bool | int | float | str 
         return int(cell) if -(2**63) <= int(cell) < 2**63 else str(cell)
     if isinstance(cell, numbers.Real | decimal.Decimal):
         return float(cell)
-    if pandas and isinstance(cell, pandas.Interval | pandas.Period):
+    if isinstance(cell, uuid.UUID) or (pandas and isinstance(cell, pandas.Interval)):
         return str(cell)
+    if hasattr(cell, "as_py"):
+        return plain_cell(cell.as_py(), column, row)
     place = f'column "{column}", row {row + 1}'
     if isinstance(cell, str | bytes):
         try:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _native, _options, _parts
+from . import _cuda, _native, _options, _parts
 from ._errors import DataError, ParameterError
-from ._foreign import adopt
+from ._foreign import adopt, library
 from ._parts import is_cell
 from ._tables import Source, column_name, is_frame, is_path, labels_of, to_parts
+
+if TYPE_CHECKING:
+    from ._binning import Binning
 
 # What a column may be used as, and its name if it is given as values that have none.
 USES = {"y": "target", "weight": "sample_weight", "group": "group", "baseline": "baseline"}
@@ -52,11 +55,14 @@ class Dataset:
         metadata: Mapping[Any, object] | None = None,
     ) -> None:
         if isinstance(X, Dataset):
-            self.__dict__.update({key: copy.copy(v) for key, v in vars(X).items() if key != "_X"})
-            self._X: Any = X._X
+            shared = ("_X", "_frame")
+            self.__dict__.update(
+                {k: v if k in shared else copy.copy(v) for k, v in vars(X).items()}
+            )
         else:
             self._copied_from: set[str] = set()
-            self._X = adopt(X, self._copied_from)
+            self._X: Any = adopt(X, self._copied_from)
+            self._frame = X if is_frame(X) or library(X) == "polars" else None
             self._names: list[str] | None = None
             # The leading columns of a spooled table that came from arrays.
             self._unnamed: int | None = None
@@ -71,7 +77,7 @@ class Dataset:
             self._names = [column_name(name) for name in feature_names]
         for use, given in {"y": y, "weight": weight, "group": group, "baseline": baseline}.items():
             if given is not None:
-                self._assign(use, given)
+                self._assign(use, _name_if_own(given, self._frame))
         for kind, facts in {"roles": roles, "categories": categories, "metadata": metadata}.items():
             if facts is not None:
                 self._facts[kind] = self._facts.get(kind, {}) | _options.by_column(kind, facts)
@@ -94,6 +100,29 @@ class Dataset:
         from ._batches import spool
 
         return spool(batches, directory, memory, columns)
+
+    @staticmethod
+    def from_cuda_bins(
+        array: object,
+        binning: Binning,
+        y: Any = None,
+        *,
+        weight: Any = None,
+        group: Any = None,
+        baseline: Any = None,
+    ) -> Dataset:
+        """Takes a copy, on their CUDA device, of bins that `binning` describes.
+
+        `array` offers version 3 of the CUDA Array Interface: a matrix of uint8 or uint16 in C or
+        Fortran order. Its stream is waited for, and it may be changed once this returns. Training
+        and prediction then run on that device. The other arguments are a value for each row.
+        """
+        from ._binning import Binning
+
+        if not isinstance(binning, Binning):
+            raise ParameterError(f"binning is a {type(binning).__name__}. Give model.binning")
+        bins = binning._native.import_bins(_cuda.declared(array))
+        return Dataset(bins, y, weight=weight, group=group, baseline=baseline)
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -125,6 +154,8 @@ class Dataset:
         known = self._column_names()
         self._uses[use] = []
         for index, column in enumerate(columns):
+            if isinstance(column, Iterator):
+                column = list(column)
             if is_cell(column):
                 self._uses[use].append(column_name(column))
                 continue
@@ -145,6 +176,7 @@ class Dataset:
         renamed: dict[str, str] = {}
         for use, wanted in (names or {}).items():
             own = self._uses.get(use, wanted)
+            own = wanted if sorted(own) == sorted(wanted) else own
             if len(own) != len(wanted):
                 raise DataError(
                     f"the {use} has {len(own)} columns, but the model's had {len(wanted)}. "
@@ -183,6 +215,15 @@ class Dataset:
         ]
 
 
+def _name_if_own(given: Any, frame: Any) -> Any:
+    """`frame.y` means that column, which would otherwise stay among the features."""
+    name = getattr(given, "name", None)
+    is_named = (
+        isinstance(name, str) and library(given) == library(frame) and hasattr(frame, "shape")
+    )
+    return name if is_named and name in list(frame.columns) and given.equals(frame[name]) else given
+
+
 def _columns_of_baseline(given: Any, copied: set[str]) -> list[Any]:
     if is_frame(given):
         return [series for _, series in given.items()]
@@ -192,7 +233,7 @@ def _columns_of_baseline(given: Any, copied: set[str]) -> list[Any]:
         return [given]
     is_arrow = hasattr(given, "__arrow_c_stream__") and hasattr(given, "__array__")
     try:
-        matrix = np.asarray(given if is_arrow else adopt(given, copied))
+        matrix = np.asanyarray(given if is_arrow else adopt(given, copied))
     except ValueError as error:
         raise DataError("the rows of the baseline differ in length. Give a matrix") from error
     return list(matrix.T) if matrix.ndim == 2 else [matrix]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -59,7 +60,7 @@ class Estimator(BaseEstimator):
         y = None if y is None else self._as_target(y)
         params = self.get_params(deep=False)
         running = {name: params.pop(name) for name in ("device", "n_jobs", "random_state")}
-        if isinstance(sample_weight, int | float) and y is not None:
+        if isinstance(sample_weight, numbers.Real) and y is not None:
             sample_weight = np.full(len(y), sample_weight)
         weight = None if sample_weight is None else _as_column(sample_weight)
         dataset = Dataset(X, y, weight=weight)
@@ -72,7 +73,7 @@ class Estimator(BaseEstimator):
             **running,
         )
         labels: Any = labels_of(X) if is_frame(X) else dataset.feature_names
-        self.n_features_in_ = len(self.model_.schema["columns"])
+        self.n_features_in_ = len(self.model_._native.names(False))
         self.__dict__.pop("feature_names_in_", None)
         if labels is not None and _are_names(labels):
             self.feature_names_in_ = np.array(labels, dtype=object)
@@ -86,6 +87,8 @@ class Estimator(BaseEstimator):
         y = _as_column(y)
         if getattr(y, "ndim", 1) == 1:
             return y
+        if isinstance(y, np.ma.MaskedArray) and y.shape[1:] == (1,):
+            return y[:, 0]
         with _as_data_errors():
             return column_or_1d(y, warn=True)
 
@@ -104,20 +107,18 @@ class Estimator(BaseEstimator):
         if not hasattr(self, "model_"):
             check_is_fitted(self)
         X = _as_table(X)
-        if not hasattr(self, "feature_names_in_") and is_frame(X) and _are_names(X.columns):
-            message = "X has column names, but fit had none, so columns are matched by position"
-            warnings.warn(TabmillWarning(message), stacklevel=3)
-            X = X.set_axis(range(X.shape[1]), axis=1)
-            width = X.shape[1]
-        else:
-            width = (
-                X.shape[1] if (isinstance(X, np.ndarray) and X.ndim == 2) or is_sparse(X) else None
-            )
+        labels = None if hasattr(self, "feature_names_in_") else _names_of(X)
+        is_matrix = (isinstance(X, np.ndarray) and X.ndim == 2) or is_sparse(X)
+        width = len(labels) if labels else X.shape[1] if is_matrix else None
         if width not in (None, self.n_features_in_):
             raise DataError(
                 f"X has {width} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input. Give the columns that fit had"
             )
+        if labels:
+            message = "X has column names, but fit had none, so columns are matched by position"
+            warnings.warn(TabmillWarning(message), stacklevel=3)
+            return Dataset(X, feature_names=self.model_._native.names(False))
         return X
 
     def __sklearn_tags__(self) -> Any:
@@ -173,6 +174,12 @@ class Regressor(RegressorMixin, Estimator):
         """The value of each row."""
         X = self._to_predict(X)
         return self.model_.predict(X, n_jobs=self.n_jobs)
+
+
+def _names_of(X: Any) -> list[object] | None:
+    """The column names of a frame of any library, unless some are numbers."""
+    labels = labels_of(X) if is_frame(X) or (_is_foreign(X) and hasattr(X, "shape")) else None
+    return labels if labels and _are_names(labels) else None
 
 
 def _are_names(labels: Iterable[object]) -> bool:

@@ -51,7 +51,7 @@ def fit(
     models : the families to try; there is one, "boost"
     effort : how much work to do; there is one level, "fast"
     params : parameters by names such as "boost.max_depth"
-    device : "cpu" or "auto"; a GPU raises `DeviceError`
+    device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
     memory : a budget such as "2GB"; cells of a file and bins that exceed it go to disk
     spill_dir : the folder for them; by default the system's temporary folder
     n_jobs : number of threads; by default all cores

@@ -1,7 +1,8 @@
 """Objects of other libraries, as the few kinds that the rest of the package knows."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def adopt(data: Any, copied: set[str]) -> Any:
     owner = library(data)
     if isinstance(data, Mapping) and not is_sparse(data):
         return {label: adopt(column, copied) for label, column in data.items()}
+    if type(data) is list and data and (as_dict := _naming(data[0])):
+        return [as_dict(row) if _naming(row) else row for row in data]
     if owner in ("builtins", "numpy", "scipy") or _is_pandas(data):
         return data
     if owner in ("cupy", "cupyx") and hasattr(data, "get"):
@@ -38,13 +41,33 @@ def adopt(data: Any, copied: set[str]) -> Any:
         copied.add("cuDF")
         is_frame = hasattr(data, "columns")
         data = data.to_arrow(preserve_index=False) if is_frame else data.to_arrow()
-    elif owner == "polars" and hasattr(data, "collect"):
-        data = data.collect()
+    elif owner == "polars":
+        data = _plain_polars(data.collect() if hasattr(data, "collect") else data)
     if hasattr(data, "__arrow_c_stream__"):
         return _native.Arrow(data.__arrow_c_stream__())
     if library(data) == "pyarrow" and hasattr(data, "__arrow_c_array__"):
         return adopt(sys.modules["pyarrow"].chunked_array([data]), copied)
     return _from_dlpack(data, copied) if hasattr(data, "__dlpack__") else data
+
+
+def _naming(row: object) -> Callable[[Any], Any] | None:
+    """How to make a dict of a row that carries its names."""
+    if isinstance(row, tuple) and hasattr(row, "_asdict"):
+        return methodcaller("_asdict")
+    return (
+        dict if _is_pandas(row) and getattr(row, "ndim", 2) == 1 and hasattr(row, "index") else None
+    )
+
+
+def _plain_polars(data: Any) -> Any:
+    """Polars exports these types in forms that are not Arrow's."""
+    polars = sys.modules["polars"]
+    plain = {"Null": polars.Float32, "Int128": polars.String, "UInt128": polars.String}
+    if isinstance(data, polars.Series):
+        return data.cast(plain[str(data.dtype)]) if str(data.dtype) in plain else data
+    schema = data.schema if isinstance(data, polars.DataFrame) else {}
+    casts = {name: plain[str(kind)] for name, kind in schema.items() if str(kind) in plain}
+    return data.cast(casts) if casts else data
 
 
 def _is_pandas(data: object) -> bool:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import json
 import os
-import unicodedata
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, _options
+from ._binning import Binning
 from ._dataset import Dataset
-from ._errors import DataError, ParameterError, TabmillWarning
+from ._errors import DataError, ParameterError
 from ._foreign import is_sparse, library
+from ._notes import warn
 from ._options import Read
 from ._parts import is_cell
 from ._tables import Source, is_frame
@@ -46,9 +46,8 @@ class Model:
     def __init__(self, native: _native.Model) -> None:
         self._native = native
         self._facts = json.loads(native.describe())
-        columns = self._facts["schema"]["columns"]
-        self._features = [c["name"] for c in columns if c["role"] not in ("id", "dropped")]
-        self._wanted = set(map(_loose, self._features))
+        self._features = native.names(True)
+        self._is_wanted = _options.resembles(self._features)
         classes = self._facts["classes"]
         has_words = any(isinstance(label, str) for label in classes)
         self._classes = np.array(classes, dtype=object if has_words else None)
@@ -94,12 +93,21 @@ class Model:
         source, metrics = self._source(dataset, uses, stacklevel=4), _options.names(metric)
         text = self._native.evaluate(source, metrics, given, _options.scoring(strict, n_jobs, read))
         evaluation = json.loads(text)
-        _warn(evaluation["notes"], stacklevel=3)
+        warn(evaluation["notes"], stacklevel=3)
         return dict(evaluation["scores"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model file. An existing file is replaced only once the new one is complete."""
         self._native.save(path)
+
+    def to(self, device: str) -> Model:
+        """Predicts tables on `device` from now on, and returns this model.
+
+        A model that was just trained, loaded or unpickled is on the CPU, and one row is always
+        predicted there. The predictions are the same on every device.
+        """
+        self._native = self._native.to(str(device))
+        return self
 
     def _numbers(self, X: Any, raw: bool, strict: bool, read: Read, n_jobs: int | None) -> Floats:
         X = self._as_table(X)
@@ -109,23 +117,27 @@ class Model:
                 return responses[None, :]
         source = self._source(Dataset(X), {}, stacklevel=5)
         numbers, notes = self._native.predict(source, raw, _options.scoring(strict, n_jobs, read))
-        _warn(json.loads(notes), stacklevel=4)
+        warn(notes, stacklevel=4)
         classes = len(self._classes)
         return numbers.reshape(-1, classes if classes > (2 if raw else 0) else 1)
 
     def _source(self, dataset: Dataset, uses: dict[str, list[str]], stacklevel: int) -> Source:
-        _warn(dataset._notes(), stacklevel)
+        warn(dataset._notes(), stacklevel)
         if self._facts["baseline"]:
+            if "baseline" not in dataset._uses and isinstance(dataset._X, np.ndarray):
+                raise DataError("the model adds to a baseline. Give Dataset(X, baseline=...)")
             uses = uses | {"baseline": self._facts["baseline"]}
         elif "baseline" in dataset._uses:
             raise DataError("the table has a baseline, but the model had none. Leave it out")
-        return dataset._source(lambda name: _loose(name) in self._wanted, uses)
+        return dataset._source(self._is_wanted, uses)
 
     def _as_table(self, X: Any) -> Any:
         """Gives a bare row the shape of a table."""
         width = len(self._features)
         if type(X) is np.ndarray:
             return X[None, :] if X.shape == (width,) and not X.dtype.names else X
+        if hasattr(X, "_asdict"):
+            return X._asdict()
         if isinstance(X, list | tuple):
             return [X] if len(X) == width and all(map(is_cell, X)) else X
         is_series = library(X) == "pandas" and getattr(X, "ndim", 2) == 1 and hasattr(X, "index")
@@ -148,7 +160,8 @@ class Model:
         if type(X) is dict and all(name in X for name in self._features):
             return [X[name] for name in self._features]
         if is_frame(X) and len(X) == 1 and X.columns.tolist() == self._features:
-            return X.iloc[0].tolist()
+            # As objects, or a float beside it would round a long integer.
+            return X.to_numpy(object)[0].tolist()
         return None
 
     @property
@@ -172,9 +185,20 @@ class Model:
         return str(self._facts["fingerprint"])
 
     @property
+    def device(self) -> str:
+        """Where it predicts tables: "cpu", "auto", or a GPU such as "cuda:0"."""
+        return self._native.device()
+
+    @property
+    def binning(self) -> Binning | None:
+        """The rule by which it bins its features, if it is a model that does."""
+        native = self._native.binning()
+        return None if native is None else Binning(native)
+
+    @property
     def schema(self) -> dict[str, Any]:
         """Under "columns", the name, role, levels and summary of each."""
-        return copy.deepcopy(dict(self._facts["schema"]))
+        return dict(json.loads(self._native.schema()))
 
     @property
     def leaderboard(self) -> list[dict[str, Any]]:
@@ -199,15 +223,3 @@ class Model:
         score = "".join(f", held-out {e['metric']} {e['score']:.5g}" for e in scored[:1])
         notes = "".join(f"\n  note: {note['message']}" for note in self._facts["notes"])
         return f"<tabmill.Model: {self.task} of {self.target!r}{score}{notes}>"
-
-
-def _loose(name: str) -> str:
-    """The same for all names that the engine might match with each other."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _warn(notes: list[dict[str, object]], stacklevel: int) -> None:
-    for note in notes:
-        warning = TabmillWarning(note["message"])
-        warning.note = note
-        warnings.warn(warning, stacklevel=stacklevel)

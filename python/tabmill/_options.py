@@ -6,6 +6,7 @@ import json
 import math
 import numbers
 import os
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -57,6 +58,16 @@ def names(given: object) -> list[str]:
         return []
     is_one = isinstance(given, str) or not hasattr(given, "__iter__")
     return [column_name(name) for name in ([given] if is_one else given)]  # type: ignore[attr-defined]
+
+
+def resembles(known: Iterable[str]) -> Callable[[str], bool]:
+    """A test that passes at least every name that the engine would match with a known one."""
+
+    def loose(name: str) -> str:
+        return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+    forms = set(map(loose, known))
+    return lambda name: loose(name) in forms
 
 
 def listed(items: Iterable[str]) -> str:

@@ -65,6 +65,8 @@ def of_column(name: str, column: Any) -> Part:
         raise DataTypeError(
             f'column "{name}" is one {type(column).__name__}. Give a value for each row'
         )
+    if hasattr(column, "tocsr"):
+        column = column.toarray()
     if isinstance(column, list | tuple):
         return Part("objects", [name], column)
     if isinstance(column, _native.Arrow) and len(column.column_names or [name]) == 1:
@@ -151,6 +153,8 @@ def _of_pandas(name: str, series: Any) -> Part:
         return Part(kind, [name], codes.astype(np.int64, copy=False), list(labels))
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return _of_vector(name, series.dt.tz_convert(None).to_numpy())
+    if isinstance(dtype, pandas.PeriodDtype):
+        return _of_vector(name, series.dt.to_timestamp().to_numpy())
     if isinstance(dtype, pandas.SparseDtype):
         if dtype.kind not in "biuf" or dtype.fill_value is pandas.NA or dtype.fill_value != 0:
             return of_column(name, np.asarray(series))
@@ -163,5 +167,5 @@ def _of_pandas(name: str, series: Any) -> Part:
         return of_column(name, _native.Arrow(stream))
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
         values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
-        return Part("numbers", [name], _native_numbers(values), series.isna().to_numpy())
+        return _of_vector(name, np.ma.array(values, mask=series.isna().to_numpy()))
     return Part("objects", [name], series.tolist())

@@ -26,6 +26,8 @@ class Parts(NamedTuple):
     unnamed: int | None = None
     replacing: int = 0
     aliases: Sequence[tuple[str, str]] = ()
+    # Its features, if they are not among the parts.
+    bins: _native.CudaBins | None = None
 
 
 Source = str | Parts
@@ -68,6 +70,8 @@ def to_parts(data: Any, names: Sequence[str] | None, is_wanted: Callable[[str], 
     """Converts a table, under `names` if there are any. Of unwanted columns only the names stay."""
     if is_records(data) and not all(isinstance(record, Mapping) for record in data):
         raise DataTypeError("the list mixes dicts with other things. Give a dict for every row")
+    if isinstance(data, _native.CudaBins):
+        return Parts([], bins=data)
     labels = labels_of(data)
     if labels is None:
         return _of_matrix(data, names)
@@ -96,6 +100,8 @@ def _columns(data: Any, labels: list[object]) -> Iterable[Any]:
 
 def _of_matrix(data: Any, names: Sequence[str] | None) -> Parts:
     matrix = data
+    if isinstance(data, _native.Arrow):
+        raise DataError("a table has rows and columns, but this is one column. Give a frame")
     if isinstance(data, list | tuple):
         # As objects, or one string would turn every number into text.
         matrix = np.array(data, dtype=object)

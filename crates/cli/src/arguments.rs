@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use tabmill::internal::file::check_writable;
-use tabmill::{Error, Input, PredictOptions, ReadOptions, Result, Role, Task};
+use tabmill::{Error, Input, Model, PredictOptions, ReadOptions, Result, Role, Task};
 
 /// Turns a table into an accurate model.
 #[derive(Parser)]
@@ -32,6 +32,15 @@ pub enum Command {
     Evaluate(Evaluate),
     /// Show what a model holds, or how a table would be read
     Inspect(Inspect),
+    /// List the CPU and the GPUs, with what is wrong with any and the cure
+    Devices(Devices),
+}
+
+#[derive(Args)]
+pub struct Devices {
+    /// Time each kernel on each GPU, and keep the timings for --device auto
+    #[arg(long)]
+    pub measure: bool,
 }
 
 #[derive(Args)]
@@ -79,7 +88,7 @@ pub struct Fit {
     /// A TOML file of options and parameters; flags override it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// cpu or auto; a GPU is refused [default: TABMILL_DEVICE, or cpu]
+    /// cpu, auto, gpu, cuda[:N], metal[:N] or vulkan[:N] [default: TABMILL_DEVICE, or cpu]
     #[arg(long)]
     pub device: Option<String>,
     /// How many threads to use [default: TABMILL_THREADS, or all cores]
@@ -140,12 +149,19 @@ pub struct Scoring {
     /// A budget such as 200MB, which makes the batches of rows smaller [default: none]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
+    /// As for fit [default: TABMILL_DEVICE, or cpu]
+    #[arg(long)]
+    device: Option<String>,
     /// How many threads to use [default: TABMILL_THREADS, or all cores]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
 }
 
 impl Scoring {
+    pub fn model(&self) -> Result<Model> {
+        Model::load(&self.model)?.to_chosen(self.device.as_deref())
+    }
+
     pub fn options(&self) -> Result<PredictOptions> {
         let mut options = PredictOptions::default();
         (options.strict, options.threads) = (self.strict, self.threads);

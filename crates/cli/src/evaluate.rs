@@ -1,13 +1,13 @@
 use serde_json::json;
+use tabmill::Result;
 use tabmill::internal::text::count;
-use tabmill::{Model, Result};
 
 use crate::arguments::{Evaluate, input};
 use crate::console::Console;
 use crate::layout;
 
 pub fn run(Evaluate { scoring, metric, weight }: &Evaluate, console: &Console) -> Result<()> {
-    let model = Model::load(&scoring.model)?;
+    let model = scoring.model()?;
     let mut options = scoring.options()?;
     options.weight.clone_from(weight);
     let evaluation = model.evaluate_with(input(&scoring.table), metric, &options, console)?;

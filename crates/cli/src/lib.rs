@@ -3,6 +3,7 @@
 mod arguments;
 mod config;
 mod console;
+mod devices;
 mod evaluate;
 mod fit;
 mod inspect;
@@ -38,6 +39,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Predict(arguments) => predict::run(arguments, &console),
         Command::Evaluate(arguments) => evaluate::run(&arguments, &console),
         Command::Inspect(arguments) => inspect::run(arguments, &console),
+        Command::Devices(arguments) => devices::run(&arguments, &console),
     });
     let Err(error) = outcome else { return 0 };
     console.fail(&error);

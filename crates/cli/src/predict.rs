@@ -1,9 +1,9 @@
 use std::io::Write;
 
 use serde_json::json;
+use tabmill::Result;
 use tabmill::internal::Format;
 use tabmill::internal::text::count;
-use tabmill::{Model, Result};
 
 use crate::arguments::{Predict, check_output, input, is_dash};
 use crate::console::Console;
@@ -17,7 +17,7 @@ pub fn run(Predict { scoring, output, keep, raw }: Predict, console: &Console) -
     }
     let mut options = scoring.options()?;
     options.keep = keep;
-    let model = Model::load(&scoring.model)?;
+    let model = scoring.model()?;
     let mut batches = model.predict_batches(input(&scoring.table), &options, console)?;
     let mut rows = 0;
     let write = |out: &mut (dyn Write + Send)| batches.write(format, out).map(|all| rows = all);

@@ -1,6 +1,8 @@
 //! The two traits through which everything above sees a model family.
 
 use tabmill_base::{Context, Note, Result};
+use tabmill_device::{Demand, Measure, Seat, SelfTest};
+use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
@@ -46,8 +48,11 @@ pub struct Fitted {
 
 /// A family's training algorithm, with its parameters checked.
 pub trait Learner: Send + Sync {
+    /// What training would ask of a device.
+    fn demand(&self, training: Training<'_>, threads: usize) -> Demand;
+
     /// Trains a model.
-    fn fit(&self, training: Training<'_>, context: &Context<'_>) -> Result<Fitted>;
+    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted>;
 }
 
 /// A trained model, from encoded features to raw scores.
@@ -57,8 +62,15 @@ pub trait Predictor: Send + Sync {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
+        seat: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>>;
+
+    /// What predicting all rows of `features` would ask of a device.
+    fn demand(&self, features: &Features<'_>) -> Demand;
+
+    /// The rule by which it bins its features, if it does.
+    fn binning(&self) -> Option<&Binning>;
 
     /// The raw scores of one encoded row, bit for bit those of [`Self::predict`], on this thread.
     fn predict_row(&self, row: &[f64], scores: &mut [f64]);
@@ -80,4 +92,8 @@ pub struct Family {
     pub learner: fn(&Settings) -> Result<Box<dyn Learner>>,
     /// Reads what [`Predictor::store`] gave.
     pub load: Loader,
+    /// Tries its kernels on a GPU.
+    pub self_test: SelfTest,
+    /// Times them there and on the CPU.
+    pub measure: Measure,
 }

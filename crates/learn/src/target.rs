@@ -133,7 +133,9 @@ impl Target {
         let coded = column.to_coded();
         let position = |label: &Label| {
             let value = match label {
-                Label::Text(text) if !has_words => spelling::plain_value(text)?,
+                Label::Text(text) if !has_words => {
+                    spelling::plain_value(text).or_else(|| spelling::flag(text).map(Value::Bool))?
+                }
                 other => other.value(),
             };
             match levels.encode(value, coded.origin) {

@@ -1,6 +1,7 @@
 //! `tabmill._native`: the engine as Python sees it. `python/tabmill` is the public face.
 
 mod arrow;
+mod binning;
 mod cells;
 mod model;
 mod signals;
@@ -45,10 +46,19 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 /// Refuses a device, given as JSON, that cannot be used.
 #[pyfunction]
-fn check_device(device: &str) -> PyResult<()> {
+fn check_device(py: Python<'_>, device: &str) -> PyResult<()> {
     let mut options = FitOptions::default();
     options.device = serde_json::from_str(device).unwrap_or_else(|_| Some(device.to_owned()));
-    Trainer::new(&options).map(drop).map_err(raise)
+    py.detach(|| Trainer::new(&options)).map(drop).map_err(raise)
+}
+
+/// The devices of this host, as JSON.
+#[pyfunction]
+fn devices(py: Python<'_>, measure: bool) -> PyResult<String> {
+    let list = |signals: &dyn tabmill::Observer| {
+        if measure { tabmill::measure_devices(signals) } else { tabmill::devices() }
+    };
+    signals::interruptibly(py, list).map(|devices| json!(devices).to_string())
 }
 
 /// The threads that are used when none are asked for.
@@ -80,6 +90,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MOST_COLUMNS", MOST_COLUMNS)?;
     module.add_class::<arrow::Arrow>()?;
+    module.add_class::<binning::Binning>()?;
+    module.add_class::<binning::CudaBins>()?;
     module.add_class::<spool::Spool>()?;
     module.add_class::<spool::Spooled>()?;
     module.add_class::<model::Model>()?;
@@ -87,5 +99,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(check_device, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(devices, module)?)?;
     module.add_function(wrap_pyfunction!(parameters, module)?)
 }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tabmill::{Error, FitOptions, PredictOptions, ReadOptions};
 
+use crate::binning::Binning;
 use crate::signals::interruptibly;
 use crate::tables::Source;
 use crate::{cells, raise};
@@ -48,14 +49,14 @@ pub struct Model(tabmill::Model);
 
 /// `tabmill._options.Scoring`.
 #[derive(FromPyObject)]
-struct Scoring {
+pub struct Scoring {
     strict: bool,
     threads: Option<usize>,
     read: String,
 }
 
 impl Scoring {
-    fn options(self) -> PyResult<PredictOptions> {
+    pub fn options(self) -> PyResult<PredictOptions> {
         let mut options = PredictOptions::default();
         (options.strict, options.threads) = (self.strict, self.threads);
         let read = ReadOptions::try_from(parsed::<Value>(&self.read)?);
@@ -88,8 +89,34 @@ impl Model {
         Ok(PyBytes::new(py, &self.0.to_bytes().map_err(raise)?))
     }
 
+    fn to(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
+        py.detach(|| self.0.to(device)).map(Self).map_err(raise)
+    }
+
+    fn device(&self) -> String {
+        self.0.device()
+    }
+
+    fn binning(&self) -> Option<Binning> {
+        self.0.binning().map(Binning)
+    }
+
     fn describe(&self) -> String {
-        self.0.to_json().to_string()
+        self.0.facts().to_string()
+    }
+
+    fn schema(&self) -> PyResult<String> {
+        serde_json::to_string(self.0.schema())
+            .map_err(|error| raise(Error::data(error.to_string())))
+    }
+
+    /// The names of all columns of the schema, or only of the features.
+    fn names(&self, only_features: bool) -> Vec<&str> {
+        let columns = self.0.schema().columns.iter();
+        columns
+            .filter(|own| !only_features || own.role.is_feature())
+            .map(|own| &*own.name)
+            .collect()
     }
 
     /// The flat responses or raw scores, and the notes.

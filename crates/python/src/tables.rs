@@ -14,6 +14,7 @@ use tabmill::internal::{Coded, Origin};
 use tabmill::{Column, Error, Input, Number, Table, Value};
 
 use crate::arrow::Arrow;
+use crate::binning::CudaBins;
 use crate::spool::Spooled;
 use crate::{cells, raise, sparse};
 
@@ -26,6 +27,7 @@ pub enum Source<'py> {
         unnamed: Option<usize>,
         replacing: usize,
         aliases: Vec<(String, String)>,
+        bins: Option<Bound<'py, CudaBins>>,
     },
 }
 
@@ -156,10 +158,10 @@ fn numbers<'py>(
 impl Source<'_> {
     /// Lends the table to `work`.
     pub fn with<T>(&self, work: impl FnOnce(Input<'_>) -> PyResult<T>) -> PyResult<T> {
-        let (parts, unnamed, replacing, aliases) = match self {
+        let (parts, unnamed, replacing, aliases, bins) = match self {
             Self::Path(path) => return work(Input::File(path)),
-            Self::Parts { parts, unnamed, replacing, aliases } => {
-                (parts, unnamed, replacing, aliases)
+            Self::Parts { parts, unnamed, replacing, aliases, bins } => {
+                (parts, unnamed, replacing, aliases, bins)
             }
         };
         let parts = parts.iter().map(part).collect::<PyResult<Vec<_>>>()?;
@@ -174,7 +176,9 @@ impl Source<'_> {
         let replaced: HashSet<String> = added.iter().map(|own| own.name().to_owned()).collect();
         let mut columns = columns.into_iter();
         let mut table = Table::new(columns.by_ref().take(unnamed.unwrap_or(0))).map_err(raise)?;
-        if unnamed.is_some() {
+        if let Some(bins) = bins {
+            table = Table::of_bins(bins.get().0.clone());
+        } else if unnamed.is_some() {
             table = table.unnamed();
         }
         let mut named = columns.filter(|column| !replaced.contains(column.name())).chain(added);

@@ -74,8 +74,7 @@ impl Cells {
         if let Some(spill) = self.storage.spill().filter(|_| self.held.rows() >= self.rows_to_hold)
         {
             let held = std::mem::take(&mut self.held);
-            let parts = held.parts().iter().map(Box::as_ref);
-            self.spilled.append(page::copy(&held, parts, Some(spill))?);
+            self.spilled.append(page::copy(&held, Some(spill))?);
         }
         Ok(())
     }
@@ -121,7 +120,7 @@ impl ColumnBuilder {
             return Ok(());
         }
         let is_blank = match chunk.data() {
-            Data::Numbers(numbers) => numbers.first_value().is_none(),
+            Data::Numbers(numbers) => numbers.typical_value().is_none(),
             Data::Times(_) => false,
             Data::Coded(coded) => coded.labels.is_empty(),
         };
@@ -262,7 +261,11 @@ mod tests {
                 let mut builder = ColumnBuilder::new("c", &storage, 1);
                 order.iter().for_each(|make| builder.push(make()).unwrap());
                 let expected: Vec<_> = order.iter().flat_map(|make| cells(&make())).collect();
-                assert_eq!(cells(&builder.finish().unwrap()), expected);
+                let column = builder.finish().unwrap();
+                assert_eq!(
+                    [cells(&column), cells(&column.borrowed().to_owned())],
+                    [&expected[..]; 2]
+                );
             }
         }
     }

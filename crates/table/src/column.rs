@@ -4,7 +4,7 @@ use std::fmt;
 use ndarray::{Array1, ArrayView1, CowArray, Ix1};
 
 use crate::numbers::{Gaps, Keeping, Numbers, Strided};
-use crate::{Coded, Number, Origin, SparseMatrix, Value, page};
+use crate::{Coded, Label, Number, Origin, SparseMatrix, Value, page, spelling};
 
 /// The cells of a column.
 pub enum Data<'a> {
@@ -155,13 +155,19 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// The cells as codes, whatever their type.
+    /// The cells as codes, whatever their type. Times become text, as in a file.
     pub fn to_coded(&self) -> Cow<'_, Coded> {
         match &self.data {
             Data::Coded(coded) => Cow::Borrowed(coded),
-            _ => {
+            data => {
                 let values = (0..self.len()).map(|row| self.value(row));
-                Cow::Owned(Coded::from_values(values, Origin::Typed))
+                let mut coded = Coded::from_values(values, Origin::Typed);
+                for label in coded.labels.iter_mut().filter(|_| matches!(data, Data::Times(_))) {
+                    if let Some(time) = label.value().number().and_then(spelling::iso_time) {
+                        *label = Label::Text(time.trim_end_matches("T00:00:00").to_owned());
+                    }
+                }
+                Cow::Owned(coded)
             }
         }
     }
@@ -177,8 +183,7 @@ fn copy(name: &str, numbers: &dyn Numbers) -> Column<'static> {
         SparseMatrix::from_columns(numbers.rows(), vec![0, stored], rows.into(), values.into())
             .map(|matrix| matrix.into_columns([name.to_owned()]).remove(0))
     } else {
-        page::copy(numbers, [numbers].into_iter(), None)
-            .map(|pages| Column::of_numbers(name, pages.into_numbers()))
+        page::copy(numbers, None).map(|pages| Column::of_numbers(name, pages.into_numbers()))
     };
     copied.expect("a column's own entries are sound, and nothing is written to disk")
 }

@@ -172,6 +172,11 @@ impl NumberKey {
 }
 
 impl Levels {
+    pub(crate) fn are(&self, levels: &[String]) -> bool {
+        let is_known = |(position, level)| self.exact.get(level) == Some(&position);
+        levels.len() == self.exact.len() && levels.iter().enumerate().all(is_known)
+    }
+
     /// Prepares distinct `levels`.
     pub fn new(levels: &[String]) -> Self {
         fn claim<K: Hash + Eq>(map: &mut HashMap<K, Option<usize>>, key: K, position: usize) {
@@ -202,7 +207,15 @@ impl Levels {
                     return Encoded::Number(f64::NAN);
                 }
                 None => (self.exact.get(&*spelling::composed(text)).copied())
-                    .or_else(|| self.loose.get(&loose_key(text)).copied().flatten()),
+                    .or_else(|| self.loose.get(&loose_key(text)).copied().flatten())
+                    // A spreadsheet drops the zeros in front of a code, and an instant has many forms.
+                    .or_else(|| {
+                        let whole = text.parse().ok().filter(|_| !spelling::is_code(text));
+                        let value = whole
+                            .map(Value::Int)
+                            .or_else(|| spelling::seconds(text).map(Value::Float));
+                        *self.by_number.get(&NumberKey::of(value?)?)?
+                    }),
             },
             _ => match NumberKey::of(value).map(|key| self.by_number.get(&key)) {
                 None => return Encoded::Number(f64::NAN),
@@ -234,6 +247,9 @@ mod tests {
         };
         let found = [" oslo ".into(), "2.0".into(), 2.0.into(), 7.into(), "NA".into(), "x".into()];
         assert_eq!(found.map(find), [4, 2, 2, 0, 3, 6].map(Some));
-        assert_eq!([" x", "1.10", "7"].map(|text| find(text.into())), [None; 3]);
+        assert_eq!(
+            [" x", "1.10", "07", "7"].map(|text| find(text.into())),
+            [None, None, None, Some(0)]
+        );
     }
 }

@@ -76,8 +76,8 @@ pub trait Numbers: Send + Sync {
         span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
     }
 
-    /// The first cell that is not missing, which tells the type of all.
-    fn first_value(&self) -> Option<Value<'static>> {
+    /// A cell that is not missing, of a type that can stand for all.
+    fn typical_value(&self) -> Option<Value<'static>> {
         (0..self.rows()).map(|row| self.value(row)).find(|value| *value != Value::Missing)
     }
 }
@@ -101,6 +101,10 @@ impl Numbers for &dyn Numbers {
 
     fn keeping(&self) -> Keeping {
         (**self).keeping()
+    }
+
+    fn typical_value(&self) -> Option<Value<'static>> {
+        (**self).typical_value()
     }
 
     fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
@@ -181,7 +185,7 @@ impl Numbers for Gaps {
         out.fill(f64::NAN);
     }
 
-    fn first_value(&self) -> Option<Value<'static>> {
+    fn typical_value(&self) -> Option<Value<'static>> {
         None
     }
 }
@@ -199,10 +203,6 @@ impl Chunks {
             self.ends.push(self.rows() + chunk.rows());
             self.chunks.push(chunk);
         }
-    }
-
-    pub fn parts(&self) -> &[Box<dyn Numbers>] {
-        &self.chunks
     }
 
     pub fn append(&mut self, more: Self) {
@@ -256,7 +256,12 @@ impl Numbers for Chunks {
         if is_spilled { Keeping::Spilled } else { Keeping::Dense }
     }
 
-    fn first_value(&self) -> Option<Value<'static>> {
-        self.chunks.iter().find_map(|chunk| chunk.first_value())
+    fn typical_value(&self) -> Option<Value<'static>> {
+        let breadth = |value: &Value<'_>| match value {
+            Value::Bool(_) => 0,
+            Value::Int(_) => 1,
+            _ => 2,
+        };
+        self.chunks.iter().filter_map(|chunk| chunk.typical_value()).max_by_key(breadth)
     }
 }

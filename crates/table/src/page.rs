@@ -13,8 +13,8 @@ const MOST_PAGE_ROWS: usize = 1 << 16;
 /// From here on, floats skip some whole numbers.
 const EXACT_WHOLES: f64 = (1u64 << 53) as f64;
 
-/// The type of a column's cells. A later one can stand for an earlier one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// The type of a column's cells.
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Flag,
     Whole,
@@ -44,18 +44,13 @@ struct Page {
     form: Form,
 }
 
-/// Copies `parts`, which together are `numbers`, into pages: on disk if there is a `spill`.
-pub(crate) fn copy<'n>(
-    numbers: &dyn Numbers,
-    parts: impl Iterator<Item = &'n dyn Numbers>,
-    spill: Option<&Arc<Spill>>,
-) -> Result<Chunks> {
-    let kinds = parts.filter_map(Numbers::first_value).map(|value| match value {
-        Value::Bool(_) => Kind::Flag,
-        Value::Int(_) => Kind::Whole,
+/// Copies `numbers` into pages: on disk if there is a `spill`.
+pub(crate) fn copy(numbers: &dyn Numbers, spill: Option<&Arc<Spill>>) -> Result<Chunks> {
+    let kind = match numbers.typical_value() {
+        None | Some(Value::Bool(_)) => Kind::Flag,
+        Some(Value::Int(_)) => Kind::Whole,
         _ => Kind::Float,
-    });
-    let kind = kinds.max().unwrap_or(Kind::Flag);
+    };
     let (mut pages, mut values) = (Chunks::default(), Vec::new());
     for rows in Rows::Span(0..numbers.rows()).chunks(MOST_PAGE_ROWS) {
         values.resize(rows.len(), 0.0);
@@ -224,7 +219,7 @@ mod tests {
                 let (mut plain, mut paged) = ([0.0; 3], [0.0; 2]);
                 numbers.read(&Rows::Span(0..3), &mut plain);
                 assert_eq!(narrowest(&plain).0, form, "{cells:?}");
-                let pages = copy(&**numbers, [&**numbers].into_iter(), storage.spill()).unwrap();
+                let pages = copy(&**numbers, storage.spill()).unwrap();
                 assert_eq!([0, 1, 2].map(|row| pages.value(row)), cells);
                 pages.read(&Rows::List(&[1, 2]), &mut paged);
                 assert!(paged[0].is_nan() && paged[1] == plain[2]);

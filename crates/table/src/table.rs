@@ -1,9 +1,11 @@
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use tabmill_base::text::{count, quoted, suggestion};
 use tabmill_base::{Context, Error, Result, Silent, catch_panic};
 
+use crate::bins::Binned;
 use crate::read::{Job, ReadOptions, Source, Wanted};
 use crate::spelling::{Reading, Signs};
 use crate::{Column, Storage};
@@ -19,6 +21,8 @@ pub struct Table<'a> {
     unnamed: Option<usize>,
     /// What the text file that it came from showed of its notation.
     pub(crate) signs: Option<Signs>,
+    /// Its features, if they are bins. The columns then hold only the target and the like.
+    binned: Option<Arc<Binned>>,
 }
 
 impl Table<'static> {
@@ -85,7 +89,22 @@ impl<'a> Table<'a> {
 impl<'a> Table<'a> {
     /// A table that has rows but no columns yet.
     pub fn of_length(rows: usize) -> Self {
-        Self { columns: Vec::new(), rows, positions: HashMap::new(), unnamed: None, signs: None }
+        Self {
+            columns: Vec::new(),
+            rows,
+            positions: HashMap::new(),
+            unnamed: None,
+            signs: None,
+            binned: None,
+        }
+    }
+
+    pub fn of_bins(binned: Arc<Binned>) -> Self {
+        Self { rows: binned.rows, binned: Some(binned), ..Self::of_length(0) }
+    }
+
+    pub fn binned(&self) -> Option<&Binned> {
+        self.binned.as_deref()
     }
 
     /// Marks the names so far as made up, so that a model matches those columns by position.
@@ -106,13 +125,15 @@ impl<'a> Table<'a> {
     }
 
     pub fn push(&mut self, column: Column<'a>) -> Result<()> {
-        if let Some(first) = self.columns.first().filter(|first| first.len() != column.len()) {
+        let bins = self.binned.as_ref().map(|_| "the array of bins".to_owned());
+        if column.len() != self.rows
+            && let Some(first) = bins.or_else(|| Some(quoted(self.columns.first()?.name())))
+        {
             return Err(Error::data(format!(
-                "{} has {} but {} has {}. Give every column one value for each row",
+                "{} has {} but {first} has {}. Give every column one value for each row",
                 quoted(column.name()),
                 count(column.len(), "row"),
-                quoted(first.name()),
-                count(first.len(), "row"),
+                count(self.rows, "row"),
             )));
         }
         self.rows = column.len();

@@ -70,14 +70,15 @@ impl Predictor<'_> {
                     kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
                 }
                 let rows = Rows::Span(0..table.rows());
-                let (features, own_notes) =
+                let (features, mut own_notes) =
                     Features::new(&model.encoder, table, rows, reading, options.strict)?;
                 let baseline =
                     answers::baseline(&|name| lookup.column(name), model.baseline(), reading)?;
                 let baseline: Vec<_> = baseline.iter().collect();
                 let baseline =
                     Baseline::read(target, &baseline, features.rows(), reading.rows_before)?;
-                let mut raw = model.predictor.predict(&features, features.rows(), context)?;
+                own_notes.extend(model.unit_notes(table, &features, reading));
+                let mut raw = model.scores(&features, &mut own_notes, context)?;
                 baseline.add_to(&mut raw);
                 merge_notes(notes, &own_notes);
                 Predictions::new(target.clone(), raw, (kept, originals), own_notes, context)

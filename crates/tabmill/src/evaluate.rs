@@ -61,9 +61,10 @@ impl Model {
                 // What is wrong with a batch's answers is told below, with its row in the whole table.
                 let labelled = answers.labelled(known).ok();
                 let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());
-                let (features, notes) =
+                let (features, mut notes) =
                     Features::new(&self.encoder, table, rows, reading, options.strict)?;
-                raw.extend(self.predictor.predict(&features, features.rows(), &context)?);
+                notes.extend(self.unit_notes(table, &features, reading));
+                raw.extend(self.scores(&features, &mut notes, &context)?);
                 merge_notes(&mut unseen, &notes);
                 Ok(answers)
             })? {

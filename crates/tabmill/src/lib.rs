@@ -25,8 +25,10 @@
 
 mod answers;
 mod batches;
+mod binning;
 mod declared;
 mod describe;
+mod devices;
 mod evaluate;
 mod families;
 mod file;
@@ -37,16 +39,19 @@ mod options;
 mod predict;
 mod predictions;
 mod trainer;
+mod units;
 
 pub use batches::PredictionBatches;
+pub use binning::{Binning, Bins};
 pub use describe::{Description, describe};
+pub use devices::{devices, measure_devices};
 pub use evaluate::Evaluation;
 pub use input::Input;
 pub use model::{Entry, Model, Scores};
 pub use options::{FitOptions, PredictOptions};
 pub use predictions::Predictions;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
-pub use tabmill_device::Placement;
+pub use tabmill_device::{Crossover, Device, Placement};
 pub use tabmill_learn::Task;
 pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value};
@@ -56,9 +61,11 @@ pub use trainer::{Trainer, fit};
 #[doc(hidden)]
 pub mod internal {
     pub use tabmill_base::{Context, catch_panic, file, memory, text};
+    pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
     pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, spelling};
+    pub use tabmill_trees::BinArray;
 
     pub use crate::families::FAMILIES;
     pub use crate::file::is_model_file;

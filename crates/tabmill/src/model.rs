@@ -1,12 +1,13 @@
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use tabmill_base::file::write_atomically;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
-use tabmill_device::Placement;
+use tabmill_device::{Placement, Policy};
 use tabmill_learn::{Predictor, Target, Task};
 use tabmill_table::{Encoder, Label, Schema};
 
@@ -72,17 +73,26 @@ pub(crate) struct Manifest {
 }
 
 /// The whole path from raw columns to predictions. It may be used from many threads at once.
+#[derive(Clone)]
 pub struct Model {
-    pub(crate) manifest: Manifest,
-    pub(crate) encoder: Encoder,
-    pub(crate) predictor: Box<dyn Predictor>,
+    pub(crate) manifest: Arc<Manifest>,
+    pub(crate) encoder: Arc<Encoder>,
+    pub(crate) predictor: Arc<dyn Predictor>,
+    /// Where it predicts tables. It is not saved.
+    pub(crate) policy: Policy,
 }
 
 impl Model {
     pub(crate) fn new(manifest: Manifest, predictor: Box<dyn Predictor>) -> Self {
         let Manifest { schema, read, target, weight, group, baseline, .. } = &manifest;
         let others = [&target.name].into_iter().chain(weight).chain(group).chain(baseline).cloned();
-        Self { encoder: Encoder::of_model(schema, read.notation, others), manifest, predictor }
+        let encoder = Encoder::of_model(schema, read.notation, others).into();
+        Self {
+            encoder,
+            manifest: manifest.into(),
+            predictor: predictor.into(),
+            policy: Policy::default(),
+        }
     }
 
     /// How to read its features from a further table.
@@ -190,13 +200,21 @@ impl Model {
     /// Adds what a front found about the data before training.
     #[doc(hidden)]
     pub fn add_notes(&mut self, notes: Vec<Note>) {
-        self.manifest.notes.splice(0..0, notes);
+        Arc::make_mut(&mut self.manifest).notes.splice(0..0, notes);
     }
 
     /// What `tabmill inspect --json` prints.
     #[doc(hidden)]
     pub fn to_json(&self) -> serde_json::Value {
-        let Manifest { target, .. } = &self.manifest;
+        let mut facts = self.facts();
+        facts["schema"] = serde_json::json!(self.schema());
+        facts
+    }
+
+    /// The same without the schema, which is large for a wide table.
+    #[doc(hidden)]
+    pub fn facts(&self) -> serde_json::Value {
+        let target = &self.manifest.target;
         serde_json::json!({
             "fingerprint": self.fingerprint(),
             "task": target.task,
@@ -212,7 +230,6 @@ impl Model {
             "leaderboard": self.leaderboard(),
             "plan": self.plan(),
             "notes": self.notes(),
-            "schema": self.schema(),
         })
     }
 }

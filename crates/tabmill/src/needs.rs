@@ -18,6 +18,9 @@ pub(crate) struct Remembered {
     #[serde(flatten)]
     pub notation: Notation,
     pub missing: Vec<String>,
+    /// Of the features whose numbers were written with one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub units: BTreeMap<String, String>,
 }
 
 pub(crate) struct Needs<'a> {

@@ -41,7 +41,8 @@ pub struct FitOptions {
     pub effort: Option<String>,
     /// Parameters by names such as `boost.max_depth`.
     pub params: BTreeMap<String, Value>,
-    /// `cpu` or `auto`; a GPU is refused. The default is `TABMILL_DEVICE`, or else `cpu`.
+    /// `cpu`, `auto`, `gpu`, `cuda[:N]`, `metal[:N]` or `vulkan[:N]`. The default is
+    /// `TABMILL_DEVICE`, or else `cpu`.
     pub device: Option<String>,
     /// The default is `TABMILL_THREADS`, or else every core that the process may use.
     pub threads: Option<usize>,

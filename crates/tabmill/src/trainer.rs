@@ -5,13 +5,15 @@ use std::time::Instant;
 use tabmill_base::memory::parse_size;
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Observer, Progress, Result, Silent, catch_panic};
-use tabmill_device::Policy;
+use tabmill_device::{Policy, Seat};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
     Examples, Family, Fitted, HeldOut, Labelled, Learner, Metric, Target, Training,
 };
 use tabmill_table::spelling::Reading;
-use tabmill_table::{Column, Declared, Encoder, Features, Role, Schema, Storage, Table};
+use tabmill_table::{
+    Column, ColumnSchema, Declared, Encoder, Features, Role, Rows, Schema, Storage, Table,
+};
 
 use crate::answers::{Answers, Known};
 use crate::declared::{declared, reserved};
@@ -19,7 +21,7 @@ use crate::evaluate::score;
 use crate::families::{self, FAMILIES};
 use crate::model::Manifest;
 use crate::needs::{Needs, Remembered};
-use crate::{Entry, FitOptions, Input, Model, file};
+use crate::{Entry, FitOptions, Input, Model, devices, file};
 
 const EFFORTS: [&str; 1] = ["fast"];
 const TIMED_ROWS: usize = 1000;
@@ -48,7 +50,6 @@ impl Trainer {
     /// # Errors
     /// If an option is wrong or the device is refused.
     pub fn new(options: &FitOptions) -> Result<Self> {
-        let policy = Policy::new(options.device.as_deref())?;
         if let Some(effort) = options.effort.as_deref().filter(|effort| !EFFORTS.contains(effort)) {
             let cure = suggestion(effort, EFFORTS);
             return Err(Error::parameter(format!("there is no effort {}. {cure}", quoted(effort))));
@@ -62,6 +63,7 @@ impl Trainer {
             ));
         }
         let (declared, options) = (declared(options)?, options.clone());
+        let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
         Ok(Self { options, declared, budget, policy, family, learner })
     }
 
@@ -84,10 +86,8 @@ impl Trainer {
             let (table, reading) = (loaded.table(), &loaded.reading);
             let blame = |error| input.blame(error);
             let (target, labelled) = self.read_target(table, reading).map_err(blame)?;
-            let columns = self.feature_columns(table).map_err(blame)?;
             let (schema, features, notes) =
-                Schema::infer(&columns, labelled.rows(), &self.declared, reading, &context)
-                    .map_err(blame)?;
+                self.features(table, labelled.rows(), reading, &context).map_err(blame)?;
             if features.width() == 0 {
                 return Err(blame(Error::data(
                     "there is no column to learn from, besides identifiers and dropped ones. Add \
@@ -96,7 +96,10 @@ impl Trainer {
             }
             let notes = [loaded.dialect.notes.clone(), labelled.notes.clone(), notes].concat();
             let missing = self.options.read.missing().to_vec();
-            let read = Remembered { notation: reading.notation(), missing };
+            let unit =
+                |own: &ColumnSchema| Some((own.name.clone(), reading.unit(&own.name)?.to_owned()));
+            let units = schema.features().filter_map(unit).collect();
+            let read = Remembered { notation: reading.notation(), missing, units };
             let examples = Examples { features: &features, truth: &labelled.truth };
             let training = Training {
                 schema: &schema,
@@ -119,6 +122,27 @@ impl Trainer {
             labelled.read_groups(table.column(name)?)?;
         }
         Ok((target, labelled))
+    }
+
+    fn features<'t>(
+        &self,
+        table: &'t Table<'t>,
+        rows: Rows<'t>,
+        reading: &Reading,
+        context: &Context<'_>,
+    ) -> Result<(Schema, Features<'t>, Vec<Note>)> {
+        match (table.binned(), self.declared.names().next()) {
+            (None, _) => {
+                Schema::infer(&self.feature_columns(table)?, rows, &self.declared, reading, context)
+            }
+            (Some(binned), None) => {
+                Ok((binned.schema.clone(), Features::of_bins(binned, rows), Vec::new()))
+            }
+            (Some(_), Some(name)) => Err(Error::parameter(format!(
+                "the binning fixes every column, so {} cannot be dropped or described. Leave that out",
+                quoted(name)
+            ))),
+        }
     }
 
     fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
@@ -176,18 +200,26 @@ impl Trainer {
         context: &Context<'_>,
     ) -> Result<Model> {
         let Training { schema, target, examples, seed, .. } = training;
-        let placement = self.policy.place(self.family.name, context);
+        let demand = self.learner.demand(training, context.threads());
+        let (placement, seat) = self.policy.place(self.family.name, &demand, context)?;
         context.report(Progress::Planned(&placement.to_string()));
 
         let started = Instant::now();
         let Fitted { predictor, held_out, parameters, notes: more } =
-            self.learner.fit(training, context)?;
+            self.learner.fit(training, &seat, context)?;
         let fit_time = started.elapsed().as_secs_f64();
-        notes.extend(more);
+        notes.extend(more.into_iter().chain(seat.note()));
 
         let started = Instant::now();
         let timed = examples.features.rows().slice(0..examples.features.len().min(TIMED_ROWS));
-        predictor.predict(examples.features, &timed, context)?;
+        // A new model predicts on the CPU, unless the rows are not there.
+        let home = predictor.demand(examples.features).home;
+        predictor.predict(
+            examples.features,
+            &timed,
+            &home.as_ref().map(Seat::on).unwrap_or_default(),
+            context,
+        )?;
         let predict_time = started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / timed.len() as f64;
 
         let metrics = Metric::of(target.task);

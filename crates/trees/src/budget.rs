@@ -20,7 +20,7 @@ pub struct Budget<'a> {
     pub histogram_bytes: usize,
     /// For the bins of the training rows. Those of a validation table go to disk if these do.
     pub bins: Room<'a>,
-    state_bytes: usize,
+    pub state_bytes: usize,
 }
 
 impl<'a> Budget<'a> {
@@ -38,14 +38,15 @@ impl<'a> Budget<'a> {
     }
 
     /// What `bins` have left of the room.
-    pub fn after(&self, bins: &BinMatrix) -> Room<'a> {
-        Room { bytes: self.bins.bytes.saturating_sub(bins.bytes()[0]), ..self.bins }
+    pub fn after(&self, bins: Option<&BinMatrix>) -> Room<'a> {
+        let taken = bins.map_or(0, |bins| bins.bytes()[0]);
+        Room { bytes: self.bins.bytes.saturating_sub(taken), ..self.bins }
     }
 
-    pub fn notes(&self, bins: &BinMatrix) -> Vec<Note> {
+    pub fn notes(&self, bins: Option<&BinMatrix>) -> Vec<Note> {
         let Some(spill) = self.bins.spill else { return Vec::new() };
         let (budget, mut notes) = (size(spill.budget), Vec::new());
-        if let [resident, spilled @ (1..)] = bins.bytes() {
+        if let Some([resident, spilled @ (1..)]) = bins.map(BinMatrix::bytes) {
             let message = format!(
                 "to stay within {budget}, {} of the {} of bins were kept on disk",
                 size(spilled),

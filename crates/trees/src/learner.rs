@@ -2,14 +2,17 @@
 
 use tabmill_base::math::{exponent_above, power_of_two};
 use tabmill_base::text::count;
-use tabmill_base::{Context, Note, OrderFreeSum, Progress, Result};
+use tabmill_base::{Context, Error, Note, OrderFreeSum, Progress, Result};
+use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{self, Settings, json};
 use tabmill_learn::{Fitted, HeldOut, Learner, Loss, Predictor, Training, Truth, hold_out};
 use tabmill_table::Rows;
-use tabmill_table::bins::{BinMatrix, Binning, Layout};
+use tabmill_table::bins::{Binning, ColumnBins, Layout};
 
+use crate::bins::Binner;
 use crate::boosting::{Boosted, Recipe, boost};
 use crate::budget::Budget;
+use crate::gpu::Job;
 use crate::grower::Shape;
 use crate::parameters::{BoostParameters, Growth};
 use crate::predict::Ensemble;
@@ -22,6 +25,8 @@ const MOST_HELD_OUT_ROWS: f64 = 50_000.0;
 const FEWEST_HELD_OUT_ROWS: usize = 5;
 /// If less was held out, training again on all rows is not worth its time.
 const LEAST_SHARE_TO_REFIT: f64 = 0.05;
+/// About when early stopping ends, for planning.
+const USUAL_ROUNDS: usize = 300;
 
 pub struct Booster(BoostParameters);
 
@@ -68,6 +73,26 @@ impl Booster {
         }
     }
 
+    /// That of bins which were made elsewhere, or else one from the values.
+    fn binning(
+        &self,
+        training: Training<'_>,
+        context: &Context<'_>,
+    ) -> Result<(Binning, Vec<Note>)> {
+        let (features, max_bins) = (training.examples.features, self.0.max_bins);
+        let Some(binned) = features.binned() else {
+            return Binning::fit(training.schema, features, max_bins, context);
+        };
+        let has_more =
+            |rule: &ColumnBins| matches!(rule, ColumnBins::Edges(_)) && rule.count() > max_bins + 1;
+        if binned.binning.columns.iter().any(has_more) {
+            return Err(Error::parameter(format!(
+                "max_bins is {max_bins}, but the table's binning has more. Leave it unset"
+            )));
+        }
+        Ok((binned.binning.clone(), Vec::new()))
+    }
+
     /// The parameters that would give `ensemble` again.
     fn as_used(&self, recipe: Recipe, ensemble: &Ensemble) -> Settings {
         let limit = |value: usize| (value < MOST_LEAVES).then_some(value);
@@ -84,12 +109,29 @@ impl Booster {
 }
 
 impl Learner for Booster {
-    fn fit(&self, training: Training<'_>, context: &Context<'_>) -> Result<Fitted> {
+    fn demand(&self, training: Training<'_>, threads: usize) -> Demand {
+        let budget = Budget::new(training, threads);
+        let unweighted = Weights { mean: 1.0, unit: 1.0 };
+        let Recipe { shape, rounds, .. } =
+            self.recipe(training, self.0.early_stopping, unweighted, 0);
+        let rounds = if self.0.early_stopping { rounds.min(USUAL_ROUNDS) } else { rounds };
+        Job {
+            features: training.examples.features,
+            valid: training.valid.map(|valid| valid.features),
+            trees: rounds * training.target.outputs(),
+            leaves: shape.most_leaves.min(1 << shape.most_depth.min(16)),
+            bins: self.0.max_bins + 1,
+            state_bytes: budget.state_bytes,
+            room: budget.bins.bytes + budget.histogram_bytes,
+        }
+        .demand()
+    }
+
+    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let Training { examples, valid, .. } = training;
         let (truth, rows) = (examples.truth, examples.truth.targets.len());
         context.report(Progress::Stage("binning"));
-        let (binning, mut notes) =
-            Binning::fit(training.schema, examples.features, self.0.max_bins, context)?;
+        let (binning, mut notes) = self.binning(training, context)?;
 
         let share = HELD_OUT_SHARE.min(MOST_HELD_OUT_ROWS / rows as f64);
         let mut held = Vec::new();
@@ -106,30 +148,27 @@ impl Learner for Booster {
         let budget = Budget::new(training, context.threads());
         let recipe = self.recipe(training, stops_early, weights, budget.histogram_bytes);
         let layout = Layout::new(&binning, training.schema, examples.features, recipe.fewest_rows);
-        let bins =
-            BinMatrix::new(&binning, &layout, examples.features, true, budget.bins, context)?;
-        notes.extend(budget.notes(&bins));
+        let binner = Binner { binning: &binning, seat, context };
+        let bins = binner.bin(examples.features, &layout, true, budget.bins)?;
+        notes.extend(budget.notes(bins.host.as_ref()));
         let run = |recipe: Recipe, parts: &[Part<'_>], stage: &str| {
             let mut is_held = parts[0].held_out.iter().copied().peekable();
             let learned = (0..rows).filter(move |row| is_held.next_if_eq(row).is_none());
             let base = recipe.loss.base_scores(truth, learned);
-            let mut store = LocalStore::new(parts, recipe.loss, &base, weights.unit, context)?;
+            let mut store =
+                LocalStore::new(parts, &layout, seat, recipe.loss, (&base, weights.unit), context)?;
             let Boosted { trees, was_cut_short } = boost(recipe, &mut store, stage, context)?;
             Result::<_>::Ok((Ensemble::new(binning.clone(), base, trees), was_cut_short))
         };
 
-        let own = Part { bins: &bins, truth, held_out: &held };
+        let own = bins.part(truth, &held);
         let (mut ensemble, was_cut_short) = match valid.filter(|_| stops_early) {
             Some(valid) => {
                 let (layout, room) =
-                    (layout.for_table(&binning, valid.features), budget.after(&bins));
-                let bins = BinMatrix::new(&binning, &layout, valid.features, false, room, context)?;
+                    (layout.for_table(&binning, valid.features), budget.after(bins.host.as_ref()));
+                let bins = binner.bin(valid.features, &layout, false, room)?;
                 let all: Vec<usize> = (0..valid.features.len()).collect();
-                run(
-                    recipe,
-                    &[own, Part { bins: &bins, truth: valid.truth, held_out: &all }],
-                    "boosting",
-                )?
+                run(recipe, &[own, bins.part(valid.truth, &all)], "boosting")?
             }
             None => run(recipe, &[own], "boosting")?,
         };
@@ -146,12 +185,13 @@ impl Learner for Booster {
         if let Some(valid) = valid {
             let method =
                 format!("{} of the validation table{role}", count(valid.features.len(), "row"));
-            let scores = ensemble.predict(valid.features, valid.features.rows(), context)?;
+            let scores = ensemble.predict(valid.features, valid.features.rows(), seat, context)?;
             held_out = Some(HeldOut { truth: valid.truth.clone(), scores, method });
         } else if !held.is_empty() {
             let in_table: Vec<usize> =
                 held.iter().map(|&row| examples.features.rows().at(row)).collect();
-            let scores = ensemble.predict(examples.features, &Rows::List(&in_table), context)?;
+            let scores =
+                ensemble.predict(examples.features, &Rows::List(&in_table), seat, context)?;
             let mut method = format!("{}{role}", count(held.len(), "held-out row"));
             if share >= LEAST_SHARE_TO_REFIT {
                 // More rows bear a few more rounds.

@@ -2,6 +2,7 @@
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Silent, Simd};
+use tabmill_device::Seat;
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
@@ -85,9 +86,14 @@ impl Sample {
     fn fit(&self, task: Task, settings: &Setting, context: &Context<'_>) -> (Vec<f64>, Stored) {
         self.with_training(task, context, |training| {
             let learner = (BOOST.learner)(settings.as_object().unwrap()).unwrap();
-            let (predictor, features) =
-                (learner.fit(training, context).unwrap().predictor, training.examples.features);
-            (predictor.predict(features, features.rows(), context).unwrap(), predictor.store())
+            let (predictor, features) = (
+                learner.fit(training, &Seat::default(), context).unwrap().predictor,
+                training.examples.features,
+            );
+            (
+                predictor.predict(features, features.rows(), &Seat::default(), context).unwrap(),
+                predictor.store(),
+            )
         })
     }
 
@@ -266,10 +272,12 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
             let bins =
                 BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
             let (part, loss) = (
-                Part { bins: &bins, truth: examples.truth, held_out: &[] },
+                Part { host: Some(&bins), gpu: None, truth: examples.truth, held_out: &[] },
                 Loss::of(target, examples.truth),
             );
-            let mut store = LocalStore::new(&[part], loss, &[0.0], 1.0, &context).unwrap();
+            let seat = Seat::default();
+            let mut store =
+                LocalStore::new(&[part], &layout, &seat, loss, (&[0.0], 1.0), &context).unwrap();
             let (scale, draws) =
                 (Scale::new(store.begin_round().unwrap()[0]), Stream::new(0, Purpose::Rounding));
             let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {

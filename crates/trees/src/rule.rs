@@ -72,6 +72,17 @@ impl Rule {
         }
     }
 
+    /// The bins that go right.
+    pub fn to_set(self) -> BinSet {
+        match self {
+            Self::Above { bin, missing_right } => BinSet(std::array::from_fn(|byte| {
+                let below = (usize::from(bin) + 1).saturating_sub(8 * byte).min(8);
+                (0xff_u16 << below) as u8 | u8::from(missing_right && byte == 0)
+            })),
+            Self::Among(set) => set,
+        }
+    }
+
     /// The plain twin of every kernel that applies a rule.
     #[cfg(test)]
     pub fn goes_right(&self, value: u8) -> bool {

@@ -14,6 +14,13 @@ pub struct Split {
     pub rule: Rule,
 }
 
+/// Where a step from the root leads, by number.
+#[derive(Clone, Copy)]
+pub enum Linked {
+    Split(usize),
+    Leaf(usize),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tree {
     pub splits: Vec<Split>,

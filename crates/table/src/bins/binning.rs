@@ -14,7 +14,7 @@ pub const MOST_BINS: usize = 255;
 const SAMPLE_ROWS: usize = 1 << 17;
 
 /// The rule that bins one column.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ColumnBins {
     /// Rising edges. A value's bin is one more than the number of edges below it.
     Edges(Edges),
@@ -52,7 +52,7 @@ impl ColumnBins {
 }
 
 /// The rules that bin every feature.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Binning {
     /// One rule for each feature.
     pub columns: Vec<ColumnBins>,

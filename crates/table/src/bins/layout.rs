@@ -14,6 +14,13 @@ pub const LANES: usize = 8;
 /// An entry takes five bytes and a dense cell two, so a fuller column is stored dense.
 const SPARSEST_DENSE_COLUMN: usize = 3;
 
+impl Keeping {
+    /// Whether a column of so many rows gets a bin for each.
+    pub fn is_binned_densely(self, rows: usize) -> bool {
+        !matches!(self, Self::Sparse(stored) if stored * SPARSEST_DENSE_COLUMN < rows)
+    }
+}
+
 /// A column that has a bin stored for every row, and a cell for every bin.
 #[derive(Clone, Debug)]
 pub struct DenseColumn {
@@ -107,7 +114,9 @@ impl Layout {
             let has_gaps = own.summary.as_ref().is_none_or(|summary| summary.missing > 0);
             let is_constant = binning.columns[column].count() + usize::from(has_gaps) < 3;
             let is_rare = matches!(features.keeping(column), Keeping::Sparse(n) if n < fewest_rows);
-            (!is_constant && !is_rare).then_some((column, has_gaps))
+            // Bins that were made elsewhere are used as they lie.
+            (features.binned().is_some() || (!is_constant && !is_rare))
+                .then_some((column, has_gaps))
         });
         Self::of_columns(binning, features, useful)
     }
@@ -127,7 +136,7 @@ impl Layout {
         let (mut dense, mut sparse, mut entries) = (Vec::new(), Vec::new(), 0);
         for (column, has_gaps) in columns {
             match features.keeping(column) {
-                Keeping::Sparse(stored) if stored * SPARSEST_DENSE_COLUMN < features.len() => {
+                own @ Keeping::Sparse(stored) if !own.is_binned_densely(features.len()) => {
                     sparse.push((column, has_gaps));
                     entries += stored;
                 }
@@ -138,6 +147,11 @@ impl Layout {
         panels.extend(sparse_panels(binning, &sparse));
         let stored_per_row = dense.len() + entries.div_ceil(features.len().max(1));
         Self { panels, features: binning.columns.len(), stored_per_row }
+    }
+
+    /// For each panel, the cells of those before it.
+    pub fn panel_starts(&self) -> impl Iterator<Item = usize> {
+        self.panels.iter().scan(0, |end, panel| Some(std::mem::replace(end, *end + panel.cells())))
     }
 
     /// The cells of a histogram.

@@ -12,6 +12,13 @@ use crate::{Features, Rows, Spill};
 pub const MOST_BLOCK_ROWS: usize = 1 << 16;
 const FEWEST_BLOCK_ROWS: usize = 8192;
 
+/// The blocks of a table of so many rows: about as many for each thread.
+pub fn blocks(rows: usize, context: &Context<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let count = rows.div_ceil(MOST_BLOCK_ROWS).max(1).next_multiple_of(context.threads());
+    let length = rows.div_ceil(count).next_multiple_of(64).max(FEWEST_BLOCK_ROWS);
+    (0..rows).step_by(length).map(move |start| start..rows.min(start + length))
+}
+
 /// Where a matrix may keep its dense bins.
 #[derive(Clone, Copy)]
 pub struct Room<'a> {
@@ -71,9 +78,7 @@ impl BinMatrix {
         context: &Context<'_>,
     ) -> Result<Self> {
         let rows = features.len();
-        let blocks = rows.div_ceil(MOST_BLOCK_ROWS).max(1).next_multiple_of(context.threads());
-        let block_rows =
-            rows.div_ceil(blocks).next_multiple_of(64).max(FEWEST_BLOCK_ROWS.min(rows)).max(1);
+        let block_rows = blocks(rows, context).next().map_or(1, |first| first.len());
         let jobs: Vec<(Rows<'_>, &PanelLayout)> = (features.rows().chunks(block_rows))
             .flat_map(|rows| layout.panels.iter().map(move |panel| (rows.clone(), panel)))
             .collect();

@@ -25,11 +25,23 @@ fn key(value: f64) -> u64 {
     order_key(value + 0.0) as u64 ^ (1 << 63)
 }
 
+impl PartialEq for Edges {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
+
 impl Edges {
     /// Takes fewer than [`MOST_BINS`] sorted numbers.
     pub fn new(values: Vec<f64>) -> Self {
         assert!(values.len() < MOST_BINS, "a bin must fit a byte");
         Self { values, tree: OnceLock::new(), bins_of_bytes: OnceLock::new() }
+    }
+
+    /// [`Self::new`] for numbers that came from a file.
+    pub fn checked(values: Vec<f64>) -> Option<Self> {
+        let are_sound = values.is_sorted() && !values.iter().any(|edge| edge.is_nan());
+        (values.len() < MOST_BINS && are_sound).then(|| Self::new(values))
     }
 
     /// The edges themselves.

@@ -7,7 +7,7 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Note, Result};
 
 pub use self::lookup::Lookup;
-use crate::bins::ColumnBins;
+use crate::bins::{Binned, ColumnBins};
 use crate::encoder::FeatureEncoder;
 use crate::spelling::Reading;
 use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table};
@@ -16,6 +16,7 @@ use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, T
 pub struct Features<'t> {
     columns: Vec<Feature<'t>>,
     rows: Rows<'t>,
+    binned: Option<&'t Binned>,
 }
 
 enum Feature<'t> {
@@ -33,7 +34,21 @@ impl<'t> Features<'t> {
         reading: &Reading,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
+        if let Some(binned) = table.binned() {
+            return binned.suit(encoder).map(|()| (Self::of_bins(binned, rows), Vec::new()));
+        }
         Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, reading, strict)
+    }
+
+    /// Some rows of a table that has only bins.
+    pub fn of_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
+        let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
+        Self { columns, rows, binned: Some(binned) }
+    }
+
+    /// The bins, if the table has nothing else.
+    pub fn binned(&self) -> Option<&'t Binned> {
+        self.binned
     }
 
     pub(crate) fn of_columns(
@@ -70,7 +85,7 @@ impl<'t> Features<'t> {
             }
         };
         let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
-        Ok((Self { columns, rows }, notes))
+        Ok((Self { columns, rows, binned: None }, notes))
     }
 
     /// The rows, as numbered in the table.

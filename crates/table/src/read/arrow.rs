@@ -23,6 +23,7 @@ pub fn table_of_batches(
     let fields = reader.schema().fields().clone();
     limits::check_columns(fields.len())?;
     let wanted: Vec<bool> = fields.iter().map(|field| wanted(field.name())).collect();
+    check_meanings(fields.iter().zip(wanted.iter().copied()))?;
     let mut joined = Joined::new(fields.iter().map(|field| field.name()), &Storage::Memory);
     for batch in reader {
         let batch = batch.map_err(unreadable)?;
@@ -38,6 +39,22 @@ pub fn table_of_batches(
         }
     }
     joined.finish()
+}
+
+/// Refuses pandas' periods among the columns that are read. They are stored as a count of periods,
+/// and would pass for numbers.
+pub(super) fn check_meanings<'f>(
+    mut fields: impl Iterator<Item = (&'f arrow_schema::FieldRef, bool)>,
+) -> Result<()> {
+    match fields
+        .find(|(field, is_read)| *is_read && field.extension_type_name() == Some("pandas.period"))
+    {
+        Some((field, _)) => Err(Error::data(format!(
+            "column {} holds pandas periods. Convert them with to_timestamp, or drop the column",
+            quoted(field.name())
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn unreadable(cause: ArrowError) -> Error {

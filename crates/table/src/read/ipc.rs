@@ -34,7 +34,10 @@ impl Ipc {
     fn new(batches: Box<dyn RecordBatchReader>, job: &Job<'_>) -> Result<Self> {
         let names: Vec<_> = batches.schema().fields().iter().map(|f| f.name().clone()).collect();
         limits::check_columns(names.len())?;
-        Ok(Self { batches, wants: (job.wants)(&names), is_at_start: true })
+        let wants = (job.wants)(&names);
+        let are_read = wants.iter().map(|want| want.wanted != super::Wanted::Name);
+        super::arrow::check_meanings(batches.schema().fields().iter().zip(are_read))?;
+        Ok(Self { batches, wants, is_at_start: true })
     }
 }
 

@@ -1,16 +1,16 @@
 //! JSON Lines: an object on each line. A key that a line lacks is a gap.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, Value as Json};
-use tabmill_base::text::quoted;
+use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Result};
 
 use super::text::{Lines, Text};
 use super::{Batch, Dialect, Job, Reader, Wanted, limits};
-use crate::spelling::Reading;
+use crate::spelling::{Reading, loose};
 use crate::{Column, ColumnBuilder, Label, Storage, Table, Value};
 
 /// Python writes these although JSON lacks them. Each is replaced by what reads as the same cell.
@@ -35,6 +35,8 @@ pub(super) struct JsonLines {
     has_ended: bool,
     /// The keys so far, in the order in which they first appeared.
     names: IndexSet<String>,
+    /// A model's features that are among `names` although no line has had them yet.
+    awaited: Vec<String>,
 }
 
 /// The columns of some lines.
@@ -47,7 +49,7 @@ struct Piece {
 
 impl JsonLines {
     pub fn new(text: Text) -> Self {
-        Self { text, has_ended: false, names: IndexSet::new() }
+        Self { text, has_ended: false, names: IndexSet::new(), awaited: Vec::new() }
     }
 }
 
@@ -66,6 +68,18 @@ impl Reader for JsonLines {
         let pieces = context.map(lines.pieces.clone(), |piece, _| parse(&lines, piece))?;
         let mut pieces = pieces.into_iter().collect::<Result<Vec<_>>>()?;
         self.names.extend(pieces.iter().flat_map(|piece| piece.columns.keys().cloned()));
+        self.awaited.retain(|name| pieces.iter().all(|piece| !piece.columns.contains_key(name)));
+        if !lines.is_last {
+            let seen: HashSet<String> = self.names.iter().map(|name| loose(name)).collect();
+            let absent = job.features.iter().filter(|name| !seen.contains(&loose(name)));
+            self.awaited.extend(absent.map(|name| name.to_string()));
+            self.names.extend(self.awaited.iter().cloned());
+        } else if !self.awaited.is_empty() {
+            let keys = listed(&self.awaited);
+            return Err(Error::data(format!(
+                "no line has the key {keys}, which the model needs. Add it; null is a gap"
+            )));
+        }
         limits::check_columns(self.names.len())?;
         let names: Vec<String> = self.names.iter().cloned().collect();
         let rows = pieces.iter().map(|piece| piece.rows).sum();

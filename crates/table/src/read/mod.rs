@@ -220,6 +220,9 @@ fn text_reader(
         Error::data(format!("this is {what}. Save the table as {FORMATS}"))
     };
     let mut text = Text::new(raw.stream(), job.options.encoding.as_deref());
+    if let [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] = start[..] {
+        return Err(refuse());
+    }
     let (sample, _) = text.sample(2, context)?;
     // Text may be padded with zeros, but has hardly any other control characters.
     let top = &sample.as_bytes()[..sample.len().min(4096)];

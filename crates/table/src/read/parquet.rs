@@ -6,9 +6,12 @@ use std::io::{BufReader, Read};
 use std::ops::Range;
 
 use arrow_array::{ArrayRef, new_empty_array};
+use arrow_schema::{DataType, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use tabmill_base::text::listed;
@@ -81,11 +84,30 @@ impl ChunkReader for Stored {
     }
 }
 
+/// The decoder panics on a dictionary of truth values, which pandas writes for such categories.
+fn with_plain_flags(metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
+    let is_coded = |field: &FieldRef| matches!(field.data_type(), DataType::Dictionary(_, values) if **values == DataType::Boolean);
+    let fields = metadata.schema().fields();
+    if !fields.iter().any(is_coded) {
+        return Ok(metadata);
+    }
+    let plain = |field: &FieldRef| match is_coded(field) {
+        true => field.as_ref().clone().with_data_type(DataType::Boolean).into(),
+        false => field.clone(),
+    };
+    let schema = Schema::new(fields.iter().map(plain).collect::<Vec<_>>());
+    ArrowReaderMetadata::try_new(
+        metadata.metadata().clone(),
+        ArrowReaderOptions::new().with_schema(schema.into()),
+    )
+}
+
 impl File {
     fn open(part: Part) -> Result<(Self, Vec<String>)> {
         let load = || {
             let bytes = part.open()?;
-            let metadata = ArrowReaderMetadata::load(&bytes, Default::default());
+            let metadata =
+                ArrowReaderMetadata::load(&bytes, Default::default()).and_then(with_plain_flags);
             Ok((bytes, metadata.map_err(|error| damaged(FORMAT, error))?))
         };
         let (bytes, metadata) = decoding(FORMAT, load).map_err(|error| part.blame(error))?;
@@ -153,6 +175,10 @@ impl Parquet {
         let (part_count, mut parts) = (parts.len(), VecDeque::from(parts));
         let (file, names) = File::open(parts.pop_front().expect("a table has at least one part"))?;
         let wants = (job.wants)(&names);
+        let fields = file.metadata.schema().fields().iter();
+        super::arrow::check_meanings(
+            fields.zip(wants.iter().map(|want| want.wanted != super::Wanted::Name)),
+        )?;
         Ok(Self { parts, part_count, names, wants, file, done: 0, is_at_start: true })
     }
 

@@ -48,6 +48,12 @@ impl Part {
 
 /// The parts in order of their names, in which `part-2` comes before `part-10`.
 pub(super) fn in_folder(folder: &Path) -> Result<Vec<Part>> {
+    if [".hoodie", "_delta_log"].iter().any(|log| folder.join(log).is_dir()) {
+        return Err(Error::data(
+            "this is a Delta or Hudi table, whose folder keeps rows that were replaced. Export it \
+             as plain Parquet",
+        ));
+    }
     let mut names = Vec::new();
     collect(folder, Path::new(""), &mut names)
         .map_err(|error| Error::data(format!("the folder cannot be read: {error}")))?;
@@ -55,6 +61,17 @@ pub(super) fn in_folder(folder: &Path) -> Result<Vec<Part>> {
         return Err(Error::data(
             "the folder has no files. Give a file, or a folder of Parquet parts",
         ));
+    }
+    let is_text = |name: &&PathBuf| {
+        name.extension().is_some_and(|own| {
+            ["csv", "tsv", "json", "jsonl", "gz"].iter().any(|text| own == *text)
+        })
+    };
+    if let Some(name) = names.iter().find(is_text) {
+        return Err(Error::data(format!(
+            "a folder may hold only Parquet parts, but this has {}. Give one file",
+            name.display()
+        )));
     }
     names.sort_by_cached_key(|name| {
         let name = name.as_os_str().as_encoded_bytes();

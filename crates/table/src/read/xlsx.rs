@@ -11,6 +11,7 @@ use tabmill_base::{Context, Error, Result};
 use super::bytes::Stored;
 use super::{Job, damaged, decoding, limits};
 use crate::Storage;
+use crate::spelling::{Decimal, Kind};
 
 const FORMAT: &str = "xlsx";
 const LAST_CELL: (u32, u32) = (1 << 20, 1 << 14);
@@ -36,7 +37,9 @@ pub(super) fn as_text(
             ))
         })?;
         let sheet = chosen_sheet(&mut workbook, job.options.sheet.as_deref())?;
-        let text = Stored::spool(storage, |write| render(&mut workbook, &sheet, write, context))?;
+        let marks = Marks { asked: job.options.notation().decimal, ..Marks::default() };
+        let text =
+            Stored::spool(storage, |write| render(&mut workbook, &sheet, marks, write, context))?;
         Ok((sheet, text))
     })
 }
@@ -90,6 +93,7 @@ fn chosen_sheet(workbook: &mut Workbook, asked: Option<&str>) -> Result<String> 
 fn render(
     workbook: &mut Workbook,
     sheet: &str,
+    mut marks: Marks,
     write: &mut dyn FnMut(&[u8]) -> Result<()>,
     context: &Context<'_>,
 ) -> Result<()> {
@@ -100,7 +104,8 @@ fn render(
             context.check()?;
         }
         let Some(cell) = cells.next_cell().map_err(|error| damaged(FORMAT, error))? else { break };
-        let (text, (row, column)) = (text_of(cell.get_value()), cell.get_position());
+        let (row, column) = cell.get_position();
+        let text = marks.settle(text_of(cell.get_value()), row)?;
         if text.is_empty() {
             continue;
         }
@@ -115,6 +120,40 @@ fn render(
         (last, is_first) = ((row, column), false);
     }
     Ok(())
+}
+
+/// Once rendered, the text `3.750` passes for a number of the sheet's own, so it is settled here.
+#[derive(Default)]
+struct Marks {
+    asked: Option<Decimal>,
+    /// The first such text, and its row.
+    doubtful: Option<(String, u32)>,
+    has_commas: bool,
+}
+
+impl Marks {
+    fn settle(&mut self, cell: String, row: u32) -> Result<String> {
+        let text =
+            cell.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or("").trim();
+        let Some(evidence) = Kind::Number.spelled(text).map(|number| number.evidence()) else {
+            return Ok(cell);
+        };
+        self.has_commas |= evidence.proves[Decimal::Comma as usize];
+        if evidence.is_doubtful && !evidence.has_marks {
+            if self.asked == Some(Decimal::Comma) {
+                return Ok(text.replace('.', ""));
+            }
+            self.doubtful.get_or_insert_with(|| (quoted(text), row));
+        }
+        match self.doubtful.as_ref().filter(|_| self.has_commas && self.asked.is_none()) {
+            Some((text, row)) => Err(Error::data(format!(
+                "the text {text} on line {} may be over a thousand, since other text in the sheet has \
+                 decimal commas. Say decimal=, (--read, or read=), or store it as a number",
+                row + 1
+            ))),
+            None => Ok(cell),
+        }
+    }
 }
 
 fn text_of(cell: &DataRef<'_>) -> String {

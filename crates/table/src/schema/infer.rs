@@ -1,10 +1,12 @@
 //! The role of a column that the user did not declare, and its levels.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
+
+use unicode_normalization::UnicodeNormalization;
 
 use super::{ColumnSchema, Role, identifier};
 use crate::spelling::{self, Kind};
@@ -39,6 +41,7 @@ pub(super) fn column(
         levels = present(&coded, rows).map(|(label, ..)| level(label).into_owned()).collect();
         levels.sort_unstable();
         levels.dedup();
+        note = note.or_else(|| similar_levels(name, &levels));
     } else if let Data::Coded(coded) = column.data()
         && declared.is_some_and(Role::is_feature)
     {
@@ -46,6 +49,24 @@ pub(super) fn column(
     }
     let name = name.to_owned();
     Ok((ColumnSchema { name, role, levels, missing_words, summary: None, metadata: None }, note))
+}
+
+/// Case may carry meaning, so such levels stay apart. More often one is a slip.
+fn similar_levels(column: &str, levels: &[String]) -> Option<Note> {
+    let mut seen = HashMap::new();
+    let gist = |level: &str| {
+        level.nfkc().filter(|c| !c.is_whitespace()).collect::<String>().to_lowercase()
+    };
+    let (one, other) =
+        levels.iter().find_map(|level| Some((seen.insert(gist(level), level)?, level)))?;
+    let message = format!(
+        "column {} has levels that differ only in case or spaces, such as {} and {}. They are kept \
+         apart; write them alike if they are the same",
+        quoted(column),
+        quoted(one),
+        quoted(other)
+    );
+    Some(Note::new("similar_levels", message).about(column))
 }
 
 pub(super) fn level(label: &Label) -> Cow<'_, str> {
@@ -123,13 +144,16 @@ impl<'c> Looks<'c> {
             .unwrap_or_default()
     }
 
-    /// Whether all are answers such as `yes` and `0`. One letter with no opposite may be anything.
+    /// Whether all are answers such as `yes` and `0`. Letters that are not one pair may be anything.
     fn are_flags(&self) -> bool {
         let is_bit =
             |label: &Label| matches!(&*level(label), "0" | "1" | "0.0" | "1.0" | "true" | "false");
         let flags = || self.labels(&[Flag]).filter_map(Label::text);
         let sides: HashSet<_> = flags().map(spelling::flag).collect();
+        let starts_with = |letters: &[char]| flags().any(|word| word.trim().starts_with(letters));
+        let mixes_pairs = starts_with(&['y', 'Y', 'n', 'N']) && starts_with(&['t', 'T', 'f', 'F']);
         self.only(&[Flag, Number])
+            && !(mixes_pairs && flags().any(|word| word.trim().len() == 1))
             && self.labels(&[Number]).all(is_bit)
             && (sides.len() == 2 || flags().any(|word| word.trim().len() > 1))
     }

@@ -9,7 +9,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Result};
 
 pub use declared::Declared;
@@ -135,6 +135,12 @@ impl Schema {
         let summaries = Summary::of_all(&features, context)?;
         let owners = schema.columns.iter_mut().filter(|column| column.role.is_feature());
         owners.zip(summaries).for_each(|(column, summary)| column.summary = Some(summary));
-        Ok((schema, features, notes.into_iter().flatten().collect()))
+        let empty: Vec<_> =
+            schema.features().filter(|own| own.was_empty()).map(|own| &own.name).collect();
+        let empty = (!empty.is_empty()).then(|| {
+            let message = format!("there is no value at all in {}", listed(&empty));
+            Note::new("empty_columns", message).counting(empty.len())
+        });
+        Ok((schema, features, notes.into_iter().chain([empty]).flatten().collect()))
     }
 }

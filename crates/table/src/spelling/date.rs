@@ -41,7 +41,15 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
     let text = text.trim();
     let ways = by_parts(text).or_else(|| Some([Some(iso(text)?); 3]))?;
     let ways = ways.map(|seconds| seconds.map(Value::Float));
-    ways.iter().any(Option::is_some).then_some(Spelled { ways, unit: None, is_plain: false })
+    // With other marks, the year is hardly ever both short and first.
+    let may_start_with_year =
+        ways[2].is_some() && ways[2] != ways[0] && text.as_bytes().get(2) == Some(&b'-');
+    ways.iter().any(Option::is_some).then_some(Spelled {
+        ways,
+        unit: None,
+        is_plain: false,
+        may_start_with_year,
+    })
 }
 
 /// Seconds since midnight of a time such as `13:45` or `1:45:30 PM`.
@@ -69,6 +77,7 @@ fn by_parts(text: &str) -> Option<[Option<f64>; 3]> {
     }
     let (a, first_mark, b) = (rest.part()?, rest.marks(), rest.part()?);
     let (second_mark, c) = (rest.marks(), rest.part()?);
+    let _ = second_mark == b". " && rest.skip(".");
     let (clock, fraction) = rest.time_and_zone()?;
     let instant = |(year, digits): Part, month: Part, day: Part| {
         let year = match digits {
@@ -80,7 +89,8 @@ fn by_parts(text: &str) -> Option<[Option<f64>; 3]> {
         let date = Date::new(year as i16, month.0 as i8, day.0 as i8).ok()?;
         Some((date.duration_since(Date::constant(1970, 1, 1)).as_secs() + clock) as f64 + fraction)
     };
-    let has_one_mark = first_mark == second_mark && matches!(first_mark, b"/" | b"-" | b".");
+    let has_one_mark =
+        first_mark == second_mark && matches!(first_mark, b"/" | b"-" | b"." | b". ");
     match (a.1, b.1, c.1) {
         (0, ..) => Some([instant(c, a, b); 3]),
         (4, 0, _) => Some([instant(a, b, c); 3]),
@@ -194,7 +204,13 @@ mod tests {
     fn one_instant_has_one_value_however_it_is_written() {
         let iso =
             ["2024-03-01", "2024-03-01 00:00:00", "2024-03-01T02:00:00+02:00", "2024-03-01T00"];
-        let local = ["2024/3/1", "1 Mar 2024", "01-MAR-24", "Friday, March 1st, 2024 12:00 AM"];
+        let local = [
+            "2024/3/1",
+            "2024. 3. 1.",
+            "1 Mar 2024",
+            "01-MAR-24",
+            "Friday, March 1st, 2024 12:00 AM",
+        ];
         for text in iso.into_iter().chain(local).chain(["Thu, 29 Feb 2024 19:00:00 -0500"]) {
             assert_eq!(seconds(text), Some(1_709_251_200.0), "{text}");
         }

@@ -30,15 +30,18 @@ pub(crate) struct Spelled {
     pub unit: Option<&'static str>,
     /// Whether it is a number as a program writes it.
     pub is_plain: bool,
+    /// Whether it is a date such as `24-03-15`, whose day above 12 proves nothing.
+    pub may_start_with_year: bool,
 }
 
 impl Spelled {
     pub fn evidence(&self) -> Evidence {
         let [first, second, _] = self.ways.map(|way| way.and_then(Value::number));
         Evidence {
-            proves: [first.is_some() && second.is_none(), second.is_some() && first.is_none()],
-            is_doubtful: first.is_some() == second.is_some()
-                && (first != second || first.is_none()),
+            proves: [first.is_some() && second.is_none(), second.is_some() && first.is_none()]
+                .map(|proves| proves && !self.may_start_with_year),
+            is_doubtful: self.may_start_with_year
+                || (first.is_some() == second.is_some() && (first != second || first.is_none())),
             has_marks: !self.is_plain,
             has_bare_number: self.unit.is_none() && first.or(second) != Some(0.0),
             unit: self.unit,

@@ -11,6 +11,7 @@ use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 pub use date::{iso_time, seconds, seconds_of_ticks};
 pub(crate) use evidence::{Evidence, Kind, Spelled};
+pub use number::PERCENT;
 pub(crate) use reading::Signs;
 pub use reading::{DateOrder, Decimal, Notation, Reading};
 

@@ -5,7 +5,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::{Spelled, date};
 use crate::Value;
 
-pub(super) const PERCENT: &str = "%";
+/// The unit of a percentage.
+pub const PERCENT: &str = "%";
 pub(super) const CLOCK: &str = ":";
 /// The spellings of each unit. A longer one stands before any that it begins or ends with.
 #[rustfmt::skip]
@@ -31,6 +32,7 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
             ways: [Some(number), with_comma, None],
             unit: None,
             is_plain: true,
+            may_start_with_year: false,
         });
     }
     if !text.chars().any(char::is_numeric) {
@@ -38,7 +40,12 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
     }
     if let Some(seconds) = date::time_of_day(text) {
         let ways = [Some(Value::Float(seconds)); 3];
-        return Some(Spelled { ways, unit: Some(CLOCK), is_plain: false });
+        return Some(Spelled {
+            ways,
+            unit: Some(CLOCK),
+            is_plain: false,
+            may_start_with_year: false,
+        });
     }
     // Full-width forms and no-break spaces become ordinary ones; a power such as `10²` must not.
     let ordinary = |c: char| match c {
@@ -49,7 +56,12 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
     };
     let (digits, unit) = undressed(&text.chars().map(ordinary).collect::<String>())?;
     let [point, comma] = ['.', ','].map(|mark| value(&digits, mark, unit == Some(PERCENT)));
-    point.or(comma).map(|_| Spelled { ways: [point, comma, None], unit, is_plain: false })
+    point.or(comma).map(|_| Spelled {
+        ways: [point, comma, None],
+        unit,
+        is_plain: false,
+        may_start_with_year: false,
+    })
 }
 
 /// Takes off one unit and one sign, in either order. Accountants bracket a negative number.

@@ -61,6 +61,8 @@ pub(crate) struct Signs {
     pub shown: [[bool; 2]; 2],
     /// Semicolons divide cells where the comma is taken, so there `1.234` may be over a thousand.
     pub has_semicolons: bool,
+    /// Where commas divide cells, the point is the decimal mark unless a column shows otherwise.
+    pub has_commas: bool,
     /// A spreadsheet's numbers have no spelling, so their plain form says nothing of its text.
     pub has_typed_numbers: bool,
 }
@@ -157,14 +159,15 @@ impl Reading {
         if is_plain && (evidence.proves[0] || self.signs.has_typed_numbers) {
             return Some(0);
         }
-        let may_be_thousands = self.signs.has_semicolons && !self.signs.shown[0][0];
+        let [shows_points, shows_commas] = self.signs.shown[Kind::Number as usize];
+        let may_be_thousands = shows_commas || (self.signs.has_semicolons && !shows_points);
+        let remembered = self.remembered.way(kind).filter(|_| !(is_plain && self.signs.has_commas));
         self.asked.way(kind).or(match evidence.proves {
             [true, true] => None,
             [true, false] => Some(0),
             [false, true] => Some(1),
             _ if !evidence.is_doubtful => Some(0),
-            _ => (self.shown(kind).or(self.remembered.way(kind)))
-                .or((is_plain && !may_be_thousands).then_some(0)),
+            _ => (self.shown(kind).or(remembered)).or((is_plain && !may_be_thousands).then_some(0)),
         })
     }
 
@@ -293,6 +296,11 @@ impl Reading {
         way.into_iter().chain(unit).reduce(|way, unit| format!("{way}, {unit}"))
     }
 
+    /// The unit that a column's numbers were written with.
+    pub fn unit(&self, name: &str) -> Option<&'static str> {
+        self.settled().get(name)?.evidence.unit
+    }
+
     /// A row's number in messages.
     pub fn row(&self, row: usize) -> usize {
         self.rows_before + row + 1
@@ -327,7 +335,5 @@ impl Reading {
 
 const WAYS: [[&str; 2]; 2] =
     [["a decimal point", "a decimal comma"], ["the day first", "the month first"]];
-const CURES: [&str; 2] = [
-    "decimal=. or decimal=, (--read, or read=)",
-    "date_order=dmy or date_order=mdy (--read, or read=)",
-];
+const CURES: [&str; 2] =
+    ["decimal=. or decimal=, (--read, or read=)", "date_order=dmy, mdy or ymd (--read, or read=)"];

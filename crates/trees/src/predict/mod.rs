@@ -1,5 +1,6 @@
 //! Prediction: bin the row, then add one leaf value from each tree.
 
+mod gpu;
 mod storage;
 mod sweep;
 mod walk;
@@ -9,6 +10,7 @@ use std::cell::RefCell;
 pub use storage::load;
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result, Simd};
+use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Keeping, Rows};
@@ -63,15 +65,8 @@ impl Ensemble {
         self.used.is_empty()
     }
 
-    fn predict_block(
-        &self,
-        features: &Features<'_>,
-        rows: &Rows<'_>,
-        simd: Simd,
-        space: &mut Workspace,
-        out: &mut [f64],
-    ) {
-        let Workspace { bins, scores } = space;
+    /// The bins of the columns that are used, for up to a block of rows.
+    fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
         bins.resize(self.used.len(), BlockBins([0; _]));
         let is_sparse = |column| matches!(features.keeping(column), Keeping::Sparse(_));
         for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| is_sparse(**c)) {
@@ -88,6 +83,18 @@ impl Ensemble {
                 features.bin(column, rule, &rows, &mut values, &mut bins.0[start..]);
             }
         }
+    }
+
+    fn predict_block(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        simd: Simd,
+        space: &mut Workspace,
+        out: &mut [f64],
+    ) {
+        let Workspace { bins, scores } = space;
+        self.bin_block(features, rows, bins);
         scores.clear();
         scores.extend(self.base.iter().map(|&base| [base; BLOCK_ROWS]));
         for (number, (tree, walker)) in self.trees.iter().zip(&self.walkers).enumerate() {
@@ -109,10 +116,16 @@ impl Predictor for Ensemble {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
+        seat: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
+        features.binned().map_or(Ok(()), |binned| binned.require(&self.binning))?;
         let outputs = self.base.len();
         let mut scores = zeros(rows.len() * outputs, "the predictions")?;
+        if seat.attempt(|gpu| self.predict_on(gpu, features, rows, context, &mut scores))?.is_some()
+        {
+            return Ok(scores);
+        }
         let task_rows =
             (VISITS_PER_TASK / self.trees.len().max(16)).max(1).next_multiple_of(BLOCK_ROWS);
         let workspaces = PerWorker::<Workspace>::new(context);
@@ -133,6 +146,14 @@ impl Predictor for Ensemble {
             },
         )?;
         Ok(scores)
+    }
+
+    fn demand(&self, features: &Features<'_>) -> Demand {
+        crate::gpu::of_prediction(features, self.trees.len())
+    }
+
+    fn binning(&self) -> Option<&Binning> {
+        Some(&self.binning)
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

@@ -2,7 +2,7 @@
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Tensor};
-use tabmill_table::bins::{Binning, ColumnBins, Edges, MOST_BINS};
+use tabmill_table::bins::{Binning, ColumnBins, Edges};
 use tabmill_table::{Role, Schema};
 
 use super::Ensemble;
@@ -90,9 +90,7 @@ fn load_binning(stored: &Stored, schema: &Schema) -> Result<Binning> {
             ColumnBins::Levels(take(&mut level_bins, feature.levels.len())?.to_vec())
         } else {
             let own = take(&mut edges, take(&mut counts, 1)?[0] as usize)?;
-            let are_sound = own.is_sorted() && !own.iter().any(|edge| edge.is_nan());
-            require(own.len() < MOST_BINS && are_sound, "bins")?;
-            ColumnBins::Edges(Edges::new(own.to_vec()))
+            ColumnBins::Edges(Edges::checked(own.to_vec()).ok_or_else(|| nonsense("bins"))?)
         });
     }
     require(counts.len() + edges.len() + level_bins.len() == 0, "bins")?;
@@ -115,5 +113,9 @@ fn take<'a, T>(items: &mut &'a [T], count: usize) -> Result<&'a [T]> {
 }
 
 fn require(holds: bool, what: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::model_file(format!("its {what} do not make sense"))) }
+    if holds { Ok(()) } else { Err(nonsense(what)) }
+}
+
+fn nonsense(what: &str) -> Error {
+    Error::model_file(format!("its {what} do not make sense"))
 }

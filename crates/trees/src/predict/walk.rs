@@ -1,7 +1,7 @@
 //! Prediction by following the path from the root: for one row, and for trees too large to sweep.
 
 use crate::rule::{BinSet, Rule, Threshold};
-use crate::tree::Tree;
+use crate::tree::{Linked, Tree};
 
 /// Marks a link that leads to a leaf rather than to another node.
 const LEAF: u32 = 1 << 31;
@@ -44,6 +44,15 @@ impl Walker {
             walker.nodes.push(Node { column: split.column, links, threshold, set });
         }
         walker
+    }
+
+    /// The root, and the children of each split.
+    pub fn links(&self) -> (Linked, impl Iterator<Item = [Linked; 2]>) {
+        let linked = |link: u32| match link & LEAF {
+            0 => Linked::Split(link as usize),
+            _ => Linked::Leaf((link & !LEAF) as usize),
+        };
+        (linked(self.root), self.nodes.iter().map(move |node| node.links.map(linked)))
     }
 
     #[inline(always)]

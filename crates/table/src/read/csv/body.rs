@@ -9,14 +9,8 @@ use tabmill_base::{Context, Error, Result};
 use super::cells::{Cells, Plan};
 use super::header::Header;
 use super::rows::{Rows, is_empty};
+use super::totals;
 use crate::read::text::Lines;
-use crate::spelling::{Kind, loose};
-
-#[rustfmt::skip]
-const TOTALS: [&str; 14] = [
-    "total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "gesamtergebnis",
-    "totaal", "totale", "total général", "total general", "итого", "合計",
-];
 
 /// How the rows of one file are cut into cells.
 pub(super) struct Body {
@@ -93,7 +87,9 @@ impl Body {
     pub fn blank_missing(&self, cells: &mut [Cow<'_, str>]) {
         for word in &self.missing {
             let cells = cells.iter_mut().zip(&self.takes_missing);
-            cells.filter(|(cell, takes)| **takes && *cell == word).for_each(|c| *c.0 = "".into());
+            cells
+                .filter(|(cell, takes)| **takes && spells(cell, word))
+                .for_each(|c| *c.0 = "".into());
         }
     }
 
@@ -127,62 +123,32 @@ impl Body {
     fn end_of_data(&self, lines: &Lines<'_>) -> Result<usize> {
         let foot = lines.pieces.iter().rev().take(2).next_back().map_or(0, |piece| piece.start);
         let rows: Vec<_> = Rows::new(lines.text, foot, self.header.delimiter).all().collect();
-        let filled: Vec<_> = rows.iter().filter(|row| !is_empty(&row.1)).collect();
-        match (self.footer_rows, filled.split_last()) {
-            (Some(footer @ 1..), _) if footer <= filled.len() => {
+        let filled: Vec<_> = rows.into_iter().filter(|row| !is_empty(&row.1)).collect();
+        match self.footer_rows {
+            Some(footer @ 1..) if footer <= filled.len() => {
                 return Ok(filled[filled.len() - footer].0);
             }
-            (Some(footer @ 1..), _) => {
+            Some(footer @ 1..) => {
                 return Err(Error::data(format!(
                     "footer_rows is {footer}, but the foot of the table has only {}. Lower it",
                     count(filled.len(), "row")
                 )));
             }
-            (None, Some((last, above))) => self.check_totals(last, above, lines, foot == 0)?,
-            _ => {}
+            None => totals::check(&filled, &self.header, lines, foot == 0)?,
+            Some(0) => {}
         }
         Ok(lines.text.trim_end_matches(['\n', '\r']).len())
     }
+}
 
-    /// A row of totals says so in its first cell, or has none and sums all that stands above it.
-    fn check_totals(
-        &self,
-        (start, cells): &(usize, Vec<Cow<'_, str>>),
-        above: &[&(usize, Vec<Cow<'_, str>>)],
-        lines: &Lines<'_>,
-        sees_all: bool,
-    ) -> Result<()> {
-        let first = cells.iter().position(|cell| !cell.is_empty()).unwrap_or(0);
-        let is_like_last =
-            |row: &&&(usize, Vec<Cow<'_, str>>)| row.1.get(first) == cells.get(first);
-        // A word that many other rows have is a level.
-        let says_so = TOTALS.contains(&loose(cells[first].trim_end_matches(':')).as_str())
-            && cells.len() > 1
-            && above.iter().filter(is_like_last).count() * 10 <= above.len();
-        let number =
-            |cell: &Cow<'_, str>, way: usize| Kind::Number.spelled(cell)?.ways[way]?.number();
-        let is_sum = |column: usize| {
-            (0..2).any(|way| {
-                let parts = above.iter().filter_map(|row| number(row.1.get(column)?, way));
-                let (sum, terms) =
-                    parts.fold((0.0, 0), |(s, n), x| (s + x, n + usize::from(x != 0.0)));
-                let is_near = |total: f64| (total - sum).abs() < 1e-6 * total.abs();
-                terms > 2 && number(&cells[column], way).is_some_and(is_near)
-            })
-        };
-        let adds_up = || {
-            (first..cells.len()).all(|column| cells[column].is_empty() || is_sum(column))
-                && (first > 0 || cells.len() > 1)
-        };
-        if !(says_so || (sees_all && adds_up())) {
-            return Ok(());
+/// A gap in a column gives its whole numbers a fraction, so `-99.0` is `-99`. `-99.000` may not be.
+fn spells(cell: &str, word: &str) -> bool {
+    match cell.strip_prefix(word).map(str::as_bytes) {
+        Some([b'.' | b',', zeros @ ..]) => {
+            zeros.len() != 3
+                && zeros.iter().all(|&digit| digit == b'0')
+                && word.parse::<i64>().is_ok()
         }
-        Err(Error::data(format!(
-            "line {} looks like a row of totals, with {} in column {}. Say footer_rows=1 to leave \
-             it out, or footer_rows=0 if it is data (--read, or read=)",
-            lines.line(*start),
-            quoted(&cells[first]),
-            quoted(self.header.names.get(first).map_or("", String::as_str))
-        )))
+        rest => rest.is_some_and(<[u8]>::is_empty),
     }
 }

@@ -82,18 +82,43 @@ impl Header {
         // A last column that has no name is a column only if it has values.
         let below = sample.rows[sample.header..].iter().filter(|row| row.1.len() == cells.len());
         let width = below.filter_map(|row| row.1.iter().rposition(|cell| !cell.is_empty())).max();
-        let names: Vec<String> =
+        let mut names: Vec<String> =
             cells[..=width.unwrap_or(0)].iter().map(|name| name.to_string()).collect();
         let mut rows = Rows::new(text, *start, delimiter);
         let _ = rows.next(&mut Vec::new());
+        // R writes its rows' names in quotes, and gives their column no cell in the header.
+        let mut below = sample.rows[sample.header + 1..].iter();
+        let is_named =
+            |row: &Row<'_>| row.1.len() == cells.len() + 1 && text[row.0..].starts_with('"');
+        if below.clone().all(is_named) && below.any(|row| !row.1[cells.len()].is_empty()) {
+            names = [""]
+                .into_iter()
+                .chain(cells.iter().map(|name| &**name))
+                .map(String::from)
+                .collect();
+        }
         Ok(Self {
             delimiter,
-            widths: [names.len(), cells.len(), sample.usual_width.max(names.len())],
+            widths: [
+                names.len(),
+                cells.len().max(names.len()),
+                sample.usual_width.max(names.len()),
+            ],
             names,
             line: 1 + line_starts(text).take_while(|line| line <= start).count(),
             titles,
             body: rows.at,
         })
+    }
+
+    /// Columns may well be numbered or called by years, but those are whole and rise.
+    pub fn looks_like_data(&self) -> bool {
+        let number =
+            |name: &String| Kind::Number.spelled(name)?.ways.iter().find_map(|&way| way?.number());
+        let numbers: Vec<f64> = self.names.iter().filter_map(number).collect();
+        let are_names =
+            numbers.is_sorted_by(|a, b| a < b) && numbers.iter().all(|n| n.fract() == 0.0);
+        numbers.len() * 2 >= self.names.len() && !are_names
     }
 
     pub fn has_delimiter(&self) -> bool {
@@ -199,6 +224,7 @@ mod tests {
             (",a,,b,,\n0,1,2,3,,\n", "|a||b"),
             ("price\n1,5\n2,5\n", "price"),
             ("0,1\n5,6\n", "0|1"),
+            ("\"a\"\t\"b\"\n\"1\"\t5\t6\n\"2\"\t7\t8\n", "|a|b"),
         ];
         for (text, names) in cases {
             let header = Header::detect(text, true, None, &ReadOptions::default()).unwrap();

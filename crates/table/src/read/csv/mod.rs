@@ -5,6 +5,7 @@ mod cells;
 mod header;
 mod plans;
 mod rows;
+mod totals;
 
 use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Result};
@@ -50,6 +51,7 @@ impl Csv {
         let delimiter = if is_sheet { Some(b',') } else { options.delimiter.map(|c| c as u8) };
         let header = Header::detect(sample, is_whole, delimiter, options)?;
         reading.signs.has_semicolons = header.delimiter == b';';
+        reading.signs.has_commas = header.delimiter == b',';
         reading.signs.has_typed_numbers = is_sheet;
 
         let name = |(column, name): (usize, &String)| match name.as_str() {
@@ -143,6 +145,13 @@ impl Reader for Csv {
             }
         }
         dialect.set("header_row", line);
+        dialect.notes.extend(self.body.header.looks_like_data().then(|| {
+            let message = format!(
+                "took line {line} as the column names, although it has numbers. If it is data, say \
+                 header_row=0 (--read, or read=)"
+            );
+            Note::new("numbers_as_names", message)
+        }));
         dialect.notes.extend((titles > 0).then(|| {
             let message = format!(
                 "took line {line} as the column names, and left out {} above it. Set header_row \
@@ -156,7 +165,7 @@ impl Reader for Csv {
 
 fn is_blank(column: &Column<'_>) -> bool {
     match column.data() {
-        Data::Numbers(numbers) | Data::Times(numbers) => numbers.first_value().is_none(),
+        Data::Numbers(numbers) | Data::Times(numbers) => numbers.typical_value().is_none(),
         Data::Coded(coded) => {
             let is_gap = |label: &Label| label.text().is_some_and(spelling::is_missing);
             coded.first(&Rows::Span(0..column.len()), |code| !is_gap(&coded.labels[code])).is_none()

@@ -14,7 +14,8 @@ use crate::store::{NodeId, NodeSplit, TreeStart};
 use crate::sums::FineSums;
 
 pub struct Block<'a> {
-    bins: &'a BinMatrix,
+    /// Absent if they are only on a GPU.
+    bins: Option<&'a BinMatrix>,
     truth: &'a Truth,
     number: usize,
     span: Range<usize>,
@@ -42,7 +43,7 @@ impl<'a> Block<'a> {
         base: &[f64],
         weight_unit: f64,
     ) -> Result<Self> {
-        let Part { bins, truth, held_out } = part;
+        let Part { host: bins, truth, held_out, .. } = part;
         let [first, last] =
             [span.start, span.end].map(|end| held_out.partition_point(|&row| row < end));
         let held_out: Vec<u16> =
@@ -79,6 +80,25 @@ impl<'a> Block<'a> {
             leaves: vec![0; span.len()],
             span,
         })
+    }
+
+    fn bins(&self) -> &'a BinMatrix {
+        self.bins.expect("the host keeps the bins of a job that may come back to it")
+    }
+
+    /// Its first row, and the words of all; zero for those that the tree is not grown on.
+    pub fn words(&self) -> (usize, &[i64]) {
+        (self.span.start, &self.words)
+    }
+
+    /// Takes its share of the leaves of the table's rows from `first` on.
+    pub fn take_leaves(&mut self, first: usize, leaves: &[u16]) {
+        let Range { start, end } =
+            first.max(self.span.start)..(first + leaves.len()).min(self.span.end);
+        if start < end {
+            self.leaves[start - self.span.start..end - self.span.start]
+                .copy_from_slice(&leaves[start - first..end - first]);
+        }
     }
 
     fn of_output(&self, output: usize) -> Range<usize> {
@@ -120,7 +140,9 @@ impl<'a> Block<'a> {
         // Leaf values come from the sample alone.
         let of_output = self.of_output(start.output);
         let derivatives = &mut self.derivatives[of_output];
-        self.carried.rows(0).iter().for_each(|&row| derivatives[usize::from(row)] = [0.0; 2]);
+        for row in self.carried.rows(0).iter().copied().map(usize::from) {
+            (derivatives[row], self.words[row]) = ([0.0; 2], 0);
+        }
         self.grown.rows(0).len() as u64
     }
 
@@ -130,7 +152,7 @@ impl<'a> Block<'a> {
             let bins = if is_empty {
                 &[]
             } else {
-                self.bins.column(self.number, column, &mut scratch.bins)?
+                self.bins().column(self.number, column, &mut scratch.bins)?
             };
             self.grown.split(node, bins, rule, &mut scratch.rows, simd);
             self.carried.split(node, bins, rule, &mut scratch.rows, simd);
@@ -143,7 +165,7 @@ impl<'a> Block<'a> {
     }
 
     pub fn panel<'s>(&'s self, panel: usize, buffer: &'s mut Vec<u8>) -> Result<RowBins<'s>> {
-        self.bins.panel(self.number, panel, buffer)
+        self.bins().panel(self.number, panel, buffer)
     }
 
     pub fn rows_of<'s>(&'s self, node: NodeId, bins: RowBins<'s>) -> BlockRows<'s, RowBins<'s>> {
@@ -151,17 +173,20 @@ impl<'a> Block<'a> {
     }
 
     /// Scatters only the small leaf numbers, so that derivatives and scores are read in order.
-    pub fn leaf_sums(&mut self, leaves: &[NodeId], start: TreeStart, simd: Simd) -> Vec<FineSums> {
+    pub fn find_leaves(&mut self, leaves: &[NodeId]) {
         let leaf_of_row = &mut self.leaves[..];
         for (&node, leaf) in leaves.iter().zip(0..=u16::MAX) {
             for partition in [&self.grown, &self.carried] {
                 partition.rows(node).iter().for_each(|&row| leaf_of_row[usize::from(row)] = leaf);
             }
         }
+    }
+
+    pub fn leaf_sums(&self, leaves: usize, start: TreeStart, simd: Simd) -> Vec<FineSums> {
         let derivatives = &self.derivatives[self.of_output(start.output)];
         simd.run(
             #[inline(always)]
-            || start.scale.fine_sums(derivatives, &self.leaves, leaves.len()),
+            || start.scale.fine_sums(derivatives, &self.leaves, leaves),
         )
     }
 

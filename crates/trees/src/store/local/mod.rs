@@ -1,19 +1,23 @@
-//! The row store for a table on this machine. Its bins are in memory or on disk, and all that
-//! changes from round to round is in memory.
+//! The row store for a table on this machine. Its bins are in memory, on disk or on a GPU. The
+//! rows' scores and derivatives are always in memory.
 
 mod accumulate;
 mod block;
 mod histograms;
 mod partition;
 
+use std::ops::Range;
+
 use tabmill_base::{Context, OrderFreeSum, PerWorker, Result};
+use tabmill_device::Seat;
 use tabmill_learn::{Loss, Peaks, Truth};
-use tabmill_table::bins::{BinMatrix, Layout};
+use tabmill_table::bins::{self, BinMatrix, Layout};
 
 use self::accumulate::Accumulator;
 use self::block::Block;
 use self::histograms::Summing;
 use super::{Lookahead, NodeId, NodeSplit, Request, RowStore, TreeStart};
+use crate::gpu::{GpuTable, Growth};
 use crate::sums::FineSums;
 
 /// One thread's working space.
@@ -27,7 +31,8 @@ struct Scratch {
 /// A binned table, of which some rows are only scored. A fold is such a view: it copies no bins.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
-    pub bins: &'a BinMatrix,
+    pub host: Option<&'a BinMatrix>,
+    pub gpu: Option<&'a GpuTable>,
     pub truth: &'a Truth,
     /// The rows that are not learned from, in rising order.
     pub held_out: &'a [usize],
@@ -38,8 +43,11 @@ pub struct LocalStore<'a> {
     loss: Loss,
     context: &'a Context<'a>,
     blocks: Vec<Block<'a>>,
-    /// The blocks of the first part, which is the only one that is learned from.
-    training_blocks: usize,
+    /// The blocks of each part. Only the first is learned from.
+    parts: Vec<Range<usize>>,
+    seat: &'a Seat,
+    /// While there is one, it partitions and sums in place of the blocks.
+    gpu: Option<Growth<'a>>,
     tree: Option<TreeStart>,
     sums_from_disk: bool,
     scratch: PerWorker<Scratch>,
@@ -49,28 +57,53 @@ impl<'a> LocalStore<'a> {
     /// Starts every row at the `base` scores. Weights are measured in `weight_unit`s.
     pub fn new(
         parts: &[Part<'a>],
+        layout: &'a Layout,
+        seat: &'a Seat,
         loss: Loss,
-        base: &[f64],
-        weight_unit: f64,
+        (base, weight_unit): (&[f64], f64),
         context: &'a Context<'a>,
     ) -> Result<Self> {
-        let spans = parts
-            .iter()
-            .flat_map(|part| part.bins.blocks().enumerate().map(move |block| (*part, block)));
+        let (mut spans, mut ranges) = (Vec::new(), Vec::new());
+        for part in parts {
+            let (first, own) = (spans.len(), bins::blocks(part.truth.targets.len(), context));
+            spans.extend(own.enumerate().map(|block| (*part, block)));
+            ranges.push(first..spans.len());
+        }
         let blocks = context.map(spans, |(part, (number, span)), _| {
             Block::new(part, number, span, base, weight_unit)
         })?;
-        let learned = parts[0].bins;
+        let tables = || parts.iter().filter_map(|part| part.gpu).collect();
         Ok(Self {
-            layout: learned.layout(),
+            layout,
             loss,
             context,
             blocks: blocks.into_iter().collect::<Result<_>>()?,
-            training_blocks: learned.blocks().count(),
+            parts: ranges,
+            seat,
+            gpu: seat.attempt(|gpu| Growth::new(gpu, tables(), layout))?,
             tree: None,
-            sums_from_disk: learned.sums_from_disk(),
+            sums_from_disk: parts[0].host.is_some_and(BinMatrix::sums_from_disk),
             scratch: PerWorker::new(context),
         })
+    }
+
+    /// Whether the GPU did `work`. If the job leaves it instead, the blocks catch up with the tree.
+    fn on_gpu(
+        &mut self,
+        work: impl FnOnce(&mut Growth<'a>, &mut [Block<'a>]) -> Result<()>,
+    ) -> Result<bool> {
+        let Some(gpu) = &mut self.gpu else { return Ok(false) };
+        if self.seat.attempt(|_| work(gpu, &mut self.blocks))?.is_some() {
+            return Ok(true);
+        }
+        let splits = gpu.splits().to_vec();
+        self.gpu = None;
+        self.split(&splits).map(|()| false)
+    }
+
+    /// Returns once all work so far is done.
+    pub fn wait(&mut self) -> Result<()> {
+        self.on_gpu(|gpu, _| gpu.wait()).map(drop)
     }
 
     fn tree(&self) -> TreeStart {
@@ -84,11 +117,11 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn lookahead(&self) -> Lookahead {
-        if self.sums_from_disk {
-            // Each batch is a pass over the file, which costs more than a few wasted leaves.
+        if self.sums_from_disk || self.gpu.is_some() {
+            // Each batch is a pass over the file or a round trip, which costs more than a few wasted leaves.
             return Lookahead { leaves: usize::MAX, reach: 2 };
         }
-        Lookahead { leaves: 2 * self.context.threads().min(self.training_blocks) - 1, reach: 4 }
+        Lookahead { leaves: 2 * self.context.threads().min(self.parts[0].len()) - 1, reach: 4 }
     }
 
     fn begin_round(&mut self) -> Result<Vec<Peaks>> {
@@ -103,14 +136,16 @@ impl RowStore for LocalStore<'_> {
     fn begin_tree(&mut self, start: TreeStart) -> Result<u64> {
         self.tree = Some(start);
         let simd = self.context.simd;
-        Ok(self
-            .context
-            .map(&mut self.blocks, |block, _| block.begin_tree(start, simd))?
-            .iter()
-            .sum())
+        let rows = self.context.map(&mut self.blocks, |block, _| block.begin_tree(start, simd))?;
+        let learned = self.parts[0].clone();
+        self.on_gpu(|gpu, blocks| gpu.begin_tree(blocks[learned].iter().map(Block::words)))?;
+        Ok(rows.iter().sum())
     }
 
     fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
+        if self.on_gpu(|gpu, _| gpu.split(splits))? {
+            return Ok(());
+        }
         let rows: u64 = splits.iter().map(|split| split.rows).sum();
         self.context.for_work(rows as usize * 4).try_for_each(&mut self.blocks, |block, worker| {
             block.split(splits, &mut self.scratch.get(worker), self.context.simd)
@@ -118,9 +153,13 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()> {
-        let Self { layout, context, ref scratch, .. } = *self;
+        let context = self.context;
+        if self.on_gpu(|gpu, _| gpu.fill_histograms(requests, context))? {
+            return Ok(());
+        }
+        let Self { layout, ref scratch, .. } = *self;
         let summing =
-            Summing { blocks: &self.blocks[..self.training_blocks], layout, scratch, context };
+            Summing { blocks: &self.blocks[self.parts[0].clone()], layout, scratch, context };
         if self.sums_from_disk {
             summing.tile_by_tile(requests)
         } else {
@@ -130,10 +169,20 @@ impl RowStore for LocalStore<'_> {
 
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>> {
         let (start, mut totals) = (self.tree(), vec![FineSums::default(); leaves.len()]);
-        for sums in self
-            .context
-            .map(&mut self.blocks, |block, _| block.leaf_sums(leaves, start, self.context.simd))?
-        {
+        let parts = self.parts.clone();
+        let are_found = self.on_gpu(|gpu, blocks| {
+            gpu.find_leaves(leaves, |part, first, found| {
+                blocks[parts[part].clone()]
+                    .iter_mut()
+                    .for_each(|own| own.take_leaves(first, found));
+            })
+        })?;
+        for sums in self.context.map(&mut self.blocks, |block, _| {
+            if !are_found {
+                block.find_leaves(leaves);
+            }
+            block.leaf_sums(leaves.len(), start, self.context.simd)
+        })? {
             totals.iter_mut().zip(sums).for_each(|(total, more)| *total += more);
         }
         Ok(totals)

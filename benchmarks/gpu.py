@@ -1,0 +1,67 @@
+"""Races tabmill on GPUs against itself on the CPU, and against XGBoost on CUDA."""
+
+import argparse
+import os
+import time
+from statistics import median
+from typing import Any
+
+import report
+import workloads
+from boosters import BOOSTERS, SIZES
+from sklearn.metrics import log_loss
+
+import tabmill
+
+RUNS = 3
+
+
+def race(library: str, device: str, workload: str, data: Any) -> tuple[list[str], str | None]:
+    """The figures, and tabmill's fingerprint. The first fit also pays for starting the GPU."""
+    X, y, X_test, y_test = data
+    model = BOOSTERS[library](*SIZES[workload], os.cpu_count() or 1).set_params(device=device)
+    fits, batches = [], []
+    for _ in range(RUNS):
+        started = time.perf_counter()
+        model.fit(X, y)
+        fits.append(time.perf_counter() - started)
+        if library == "tabmill":
+            model.model_.to(device)
+        started = time.perf_counter()
+        predicted = model.predict_proba(X_test)
+        batches.append((time.perf_counter() - started) / len(y_test) * 1e6)
+    figures = [
+        f"{median(fits):.3g}",
+        f"{median(batches):.3g}",
+        f"{log_loss(y_test, predicted):.4f}",
+    ]
+    return figures, model.model_.fingerprint if library == "tabmill" else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
+    parser.add_argument("devices", nargs="+")
+    parser.add_argument(
+        "--workloads", nargs="+", choices=SIZES, default=["dense", "flights", "sparse"]
+    )
+    arguments = parser.parse_args()
+    for found in tabmill.devices():
+        if found["name"] in ("cpu", *arguments.devices):
+            print(f"{found['name']}: {found['hardware']}")
+    entries = [("tabmill", device) for device in ("cpu", *arguments.devices)]
+    entries += [("XGBoost", device) for device in arguments.devices if device.startswith("cuda")]
+    report.heading(
+        "GPUs", ["Workload", "Library", "Device", "Fit, s", "Batch, µs a row", "Test log loss"]
+    )
+    for workload in arguments.workloads:
+        data, fingerprints = getattr(workloads, workload)(), set()
+        for library, device in entries:
+            figures, fingerprint = race(library, device, workload, data)
+            fingerprints.add(fingerprint)
+            report.row([workload, library, device, *figures])
+        if len(fingerprints - {None}) > 1:
+            raise SystemExit(f"the devices gave different models of {workload}")
+
+
+if __name__ == "__main__":
+    main()

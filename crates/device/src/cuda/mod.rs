@@ -1,0 +1,100 @@
+//! CUDA, through the driver's own library, which is loaded when it is first asked for.
+//!
+//! Every call into it is `unsafe`, and all of them are in this module.
+#![allow(unsafe_code)]
+
+mod array;
+mod device;
+mod stream;
+
+pub use array::CudaArray;
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
+use cudarc::driver::{DriverError, result};
+pub use device::{Device, Span};
+pub use stream::Stream;
+
+use crate::gpu::{Driver, Fault, Kind};
+use crate::probe::{Found, Problem};
+
+/// The PTX is compiled by CUDA 12.0, for this architecture.
+const OLDEST_DRIVER: i32 = 12_000;
+const OLDEST_ARCHITECTURE: i32 = 6;
+const INSTALL: &str = "Install NVIDIA's driver, version 525 or later; the toolkit is not needed";
+
+impl From<DriverError> for Fault {
+    fn from(error: DriverError) -> Self {
+        match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::OutOfMemory,
+            _ => Self::Other(name_of(error)),
+        }
+    }
+}
+
+/// The driver's own word, since it may know codes that the bindings do not.
+fn name_of(error: DriverError) -> String {
+    let name = error.error_name().map(|name| name.to_string_lossy().into_owned());
+    name.unwrap_or_else(|_| format!("CUDA error {}", error.0 as u32))
+}
+
+fn refusal(error: DriverError) -> Problem {
+    match error.0 {
+        CUresult::CUDA_ERROR_NO_DEVICE => no_device(),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            Problem::new("its memory is full", "End the programs that hold it")
+        }
+        _ => Problem::new(
+            format!("the driver reported {}", name_of(error)),
+            "Check that nvidia-smi works; after an update of the driver, restart the machine",
+        ),
+    }
+}
+
+fn no_device() -> Problem {
+    let cure = "Check nvidia-smi and CUDA_VISIBLE_DEVICES; a container must be given the GPU";
+    Problem::new("the driver sees no GPU", cure)
+}
+
+pub fn find() -> Result<Vec<Found>, Problem> {
+    // SAFETY: this loads NVIDIA's library, whose start-up code is trusted. Any other call would
+    // panic without it.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Problem::new("NVIDIA's driver library was not found", INSTALL));
+    }
+    let mut version = 0;
+    // SAFETY: it writes one integer, and needs no initialisation.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(refusal)?;
+    if version < OLDEST_DRIVER {
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let cause = format!("the driver supports CUDA {major}.{minor}, and 12.0 is needed");
+        return Err(Problem::new(cause, INSTALL));
+    }
+    match result::init().and_then(|()| result::device::get_count()).map_err(refusal)? {
+        0 => Err(no_device()),
+        count => (0..count).map(|ordinal| describe(ordinal).map_err(refusal)).collect(),
+    }
+}
+
+fn describe(ordinal: i32) -> Result<Found, DriverError> {
+    let handle = result::device::get(ordinal)?;
+    // SAFETY: the driver has just given this handle.
+    let (memory, is_integrated, architecture) = unsafe {
+        (
+            result::device::total_mem(handle)?,
+            result::device::get_attribute(handle, CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+            result::device::get_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        )
+    };
+    let open = move || {
+        if architecture < OLDEST_ARCHITECTURE {
+            let cause = format!("its compute capability is {architecture}, and 6 is needed");
+            return Err(Problem::new(cause, "Try it as a vulkan device"));
+        }
+        Device::open(handle).map(|device| Driver::Cuda(device.into())).map_err(refusal)
+    };
+    Ok(Found {
+        model: result::device::get_name(handle)?,
+        kind: if is_integrated { Kind::Integrated } else { Kind::Discrete },
+        memory: Some(memory),
+        open: Box::new(open),
+    })
+}

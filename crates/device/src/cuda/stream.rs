@@ -1,0 +1,150 @@
+//! Work in order on one CUDA stream. All copies go through pinned memory of the stream's own.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cudarc::driver::result::{self, stream::StreamKind};
+use cudarc::driver::{DriverError, sys};
+
+use super::device::{Device, Handle};
+use crate::gpu::{Buffer, Fault, Kernel, Memory};
+
+const STAGING_BYTES: usize = 8 << 20;
+
+pub struct Stream {
+    device: Arc<Device>,
+    handle: Handle<sys::CUstream_st>,
+    outgoing: Option<Pinned>,
+    /// How much of `outgoing` the GPU may still be reading.
+    staged_bytes: usize,
+    incoming: Option<Pinned>,
+}
+
+impl Stream {
+    pub fn new(device: &Arc<Device>) -> Result<Self, Fault> {
+        let handle = Handle(device.enter(|| result::stream::create(StreamKind::NonBlocking))?);
+        Ok(Self { device: device.clone(), handle, outgoing: None, staged_bytes: 0, incoming: None })
+    }
+
+    fn call(&self, call: impl FnOnce(sys::CUstream) -> sys::CUresult) -> Result<(), Fault> {
+        Ok(self.device.enter(|| call(self.handle.0).result())?)
+    }
+
+    pub fn allocate(&mut self, bytes: usize) -> Result<Memory, Fault> {
+        Ok(Memory::Cuda(self.device.allocate(bytes)?))
+    }
+
+    pub fn write(&mut self, buffer: &Buffer, at: usize, bytes: &[u8]) -> Result<(), Fault> {
+        let staging = match &self.outgoing {
+            Some(pinned) => pinned.start.0,
+            None => self.outgoing.insert(Pinned::new(&self.device, STAGING_BYTES)?).start.0,
+        };
+        for (piece, at) in bytes.chunks(STAGING_BYTES).zip((at..).step_by(STAGING_BYTES)) {
+            if self.staged_bytes + piece.len() > STAGING_BYTES {
+                self.wait()?;
+            }
+            let (to, offset) = (buffer.cuda().address + at as u64, self.staged_bytes);
+            self.staged_bytes += piece.len();
+            // SAFETY: the piece fits the part of the pinned memory that the GPU is not reading, and
+            // the queue has checked that it fits the buffer.
+            self.call(|stream| unsafe {
+                let from = staging.add(offset);
+                from.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
+                sys::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), stream)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn clear(&mut self, buffer: &Buffer, bytes: usize) -> Result<(), Fault> {
+        // SAFETY: the queue has checked the length.
+        self.call(|stream| unsafe { sys::cuMemsetD8Async(buffer.cuda().address, 0, bytes, stream) })
+    }
+
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<(), Fault> {
+        let (from, to) = (from.cuda().address, to.cuda().address);
+        // SAFETY: the queue has checked the length.
+        self.call(|stream| unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream) })
+    }
+
+    pub fn run(
+        &mut self,
+        kernel: &Kernel,
+        mut arguments: [u32; Kernel::ARGUMENTS],
+        buffers: &[&Buffer],
+        [x, y]: [u32; 2],
+    ) -> Result<(), Fault> {
+        assert_eq!(buffers.len(), kernel.bindings.len(), "a kernel gets all its buffers");
+        let mut addresses: Vec<u64> = buffers.iter().map(|own| own.cuda().address).collect();
+        let mut parameters: Vec<*mut c_void> = vec![arguments.as_mut_ptr().cast()];
+        parameters.extend(addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()));
+        let (groups, threads) = ((x, y, 1), (Kernel::THREADS as u32, 1, 1));
+        Ok(self.device.enter(|| {
+            let function = self.device.function(kernel)?;
+            // SAFETY: there is one pointer for each of the kernel's parameters, and the driver
+            // copies their values before it returns.
+            unsafe {
+                result::launch_kernel(function, groups, threads, 0, self.handle.0, &mut parameters)
+            }
+        })?)
+    }
+
+    pub fn read<T>(
+        &mut self,
+        buffer: &Buffer,
+        bytes: usize,
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, Fault> {
+        self.incoming = self.incoming.take().filter(|pinned| pinned.bytes >= bytes);
+        let to = match &self.incoming {
+            Some(pinned) => pinned.start.0,
+            None => {
+                self.incoming.insert(Pinned::new(&self.device, bytes.next_power_of_two())?).start.0
+            }
+        };
+        let from = buffer.cuda().address;
+        // SAFETY: both sides hold at least `bytes`.
+        self.call(|stream| unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream) })?;
+        self.wait()?;
+        // SAFETY: the copy has filled these bytes, and nothing writes them until the next read.
+        Ok(take(unsafe { std::slice::from_raw_parts(to, bytes) }))
+    }
+
+    pub fn wait(&mut self) -> Result<(), Fault> {
+        // SAFETY: the stream lives as long as this does.
+        self.call(|stream| unsafe { sys::cuStreamSynchronize(stream) })?;
+        self.staged_bytes = 0;
+        Ok(())
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // The pinned memory must outlast the copies that use it.
+        let _ = self.wait();
+        // SAFETY: it is destroyed once.
+        let _ = self.call(|stream| unsafe { sys::cuStreamDestroy_v2(stream) });
+    }
+}
+
+/// Host memory that the GPU can copy from and to while the host goes on.
+struct Pinned {
+    start: Handle<u8>,
+    bytes: usize,
+    device: Arc<Device>,
+}
+
+impl Pinned {
+    fn new(device: &Arc<Device>, bytes: usize) -> Result<Self, DriverError> {
+        // SAFETY: the memory is read only after it has been written.
+        let start = device.enter(|| unsafe { result::malloc_host(bytes, 0) })?;
+        Ok(Self { start: Handle(start.cast()), bytes, device: device.clone() })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: it is freed once, after its stream has been waited for.
+        let _ = self.device.enter(|| unsafe { result::free_host(self.start.0.cast()) });
+    }
+}

@@ -1,0 +1,245 @@
+//! Vulkan and Metal, through wgpu.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+
+use pollster::block_on;
+use tabmill_base::catch_panic;
+use wgpu::{BufferUsages, DeviceType, ErrorFilter};
+
+use crate::gpu::{Buffer, Driver, Fault, Kernel, Kind, Memory};
+use crate::probe::{Found, Problem};
+use crate::request::BackEnd;
+
+/// The most that any kernel binds.
+const STORAGE_BUFFERS: u32 = 7;
+/// Writes are staged in the host's memory until the GPU has taken them.
+const MOST_STAGED_BYTES: usize = 64 << 20;
+
+pub fn find(back_end: BackEnd) -> Result<Vec<Found>, Problem> {
+    let (backends, cure) = match back_end {
+        BackEnd::Metal => (wgpu::Backends::METAL, "Use a Mac that supports Metal"),
+        _ => (wgpu::Backends::VULKAN, "Install the Vulkan loader and your GPU's Vulkan driver"),
+    };
+    let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
+    (settings.backends, settings.flags) = (backends, wgpu::InstanceFlags::empty());
+    let adapters = block_on(wgpu::Instance::new(settings).enumerate_adapters(backends));
+    let mut found: Vec<Found> = adapters.into_iter().map(describe).collect();
+    found.sort_by_key(|adapter| adapter.kind);
+    if found.is_empty() { Err(Problem::new("no adapter was found", cure)) } else { Ok(found) }
+}
+
+fn describe(adapter: wgpu::Adapter) -> Found {
+    let info = adapter.get_info();
+    let kind = match info.device_type {
+        DeviceType::DiscreteGpu => Kind::Discrete,
+        DeviceType::Cpu => Kind::Software,
+        _ => Kind::Integrated,
+    };
+    Found { model: info.name, kind, memory: None, open: Box::new(move || open(&adapter)) }
+}
+
+fn open(adapter: &wgpu::Adapter) -> Result<Driver, Problem> {
+    let limits = adapter.limits();
+    let threads =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    if (limits.max_compute_workgroup_storage_size as usize) < Kernel::SHARED_BYTES
+        || (threads as usize) < Kernel::THREADS
+        || limits.max_storage_buffers_per_shader_stage < STORAGE_BUFFERS
+    {
+        let cause = "it has too little shared memory, or too few threads or bindings in a group";
+        return Err(Problem::new(cause, "Use a desktop or server GPU"));
+    }
+    let most = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+    let wanted = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
+    let (device, queue) = block_on(adapter.request_device(&wanted))
+        .map_err(|error| Problem::new(format!("it did not open ({error})"), "Update its driver"))?;
+    // Without these, wgpu panics.
+    let failure = Arc::new(OnceLock::new());
+    let (lost, uncaught) = (failure.clone(), failure.clone());
+    device.set_device_lost_callback(move |_, cause| {
+        lost.get_or_init(|| format!("the device was lost ({cause})"));
+    });
+    device.on_uncaptured_error(Arc::new(move |error| {
+        uncaught.get_or_init(|| on_one_line(&error));
+    }));
+    let (most_buffer_bytes, pipelines) = (most.try_into().unwrap_or(usize::MAX), Mutex::default());
+    Ok(Driver::WebGpu(Arc::new(Device { device, queue, most_buffer_bytes, pipelines, failure })))
+}
+
+fn on_one_line(error: &dyn std::fmt::Display) -> String {
+    error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+pub struct Device {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    pub most_buffer_bytes: usize,
+    pipelines: Mutex<HashMap<&'static str, wgpu::ComputePipeline>>,
+    failure: Arc<OnceLock<String>>,
+}
+
+impl Device {
+    /// wgpu reports errors on the side, and goes on with invalid objects. This brings them back.
+    fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T, Fault> {
+        let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let outcome = catch_panic(|| Ok(work()));
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|s| block_on(s.pop())).collect();
+        match (self.failure.get(), errors.first()) {
+            (Some(cause), _) => Err(Fault::Other(cause.clone())),
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(Fault::OutOfMemory),
+            (_, Some(error)) => Err(Fault::Other(on_one_line(error))),
+            _ => outcome.map_err(|panic| Fault::Other(on_one_line(&panic))),
+        }
+    }
+
+    fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer, Fault> {
+        if bytes > self.most_buffer_bytes {
+            return Err(Fault::OutOfMemory);
+        }
+        let (size, usage) = (bytes as u64, usage | BufferUsages::COPY_DST);
+        let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.checked(|| self.device.create_buffer(&wanted))
+    }
+
+    fn pipeline(&self, kernel: &Kernel) -> Result<wgpu::ComputePipeline, Fault> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pipeline) = pipelines.get(kernel.name) {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = self.checked(|| {
+            let (label, source) = (Some(kernel.name), wgpu::ShaderSource::Wgsl(kernel.wgsl.into()));
+            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label,
+                layout: None,
+                module: &self
+                    .device
+                    .create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+                entry_point: label,
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
+                cache: None,
+            })
+        })?;
+        Ok(pipelines.entry(kernel.name).or_insert(pipeline).clone())
+    }
+
+    /// Each command is submitted alone, which keeps it in order with writes and short for watchdogs.
+    fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<(), Fault> {
+        self.checked(|| {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            record(&mut encoder);
+            self.queue.submit([encoder.finish()]);
+        })
+    }
+}
+
+pub struct Stream {
+    device: Arc<Device>,
+    arguments: Option<wgpu::Buffer>,
+    readable: Option<wgpu::Buffer>,
+    staged_bytes: usize,
+}
+
+impl Stream {
+    pub fn new(device: &Arc<Device>) -> Self {
+        Self { device: device.clone(), arguments: None, readable: None, staged_bytes: 0 }
+    }
+
+    pub fn allocate(&mut self, bytes: usize) -> Result<Memory, Fault> {
+        self.device
+            .buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC)
+            .map(Memory::WebGpu)
+    }
+
+    pub fn write(&mut self, buffer: &Buffer, at: usize, bytes: &[u8]) -> Result<(), Fault> {
+        let device = &self.device;
+        device.checked(|| device.queue.write_buffer(buffer.webgpu(), at as u64, bytes))?;
+        self.staged_bytes += bytes.len();
+        if self.staged_bytes > MOST_STAGED_BYTES { self.wait() } else { Ok(()) }
+    }
+
+    pub fn clear(&mut self, buffer: &Buffer, bytes: usize) -> Result<(), Fault> {
+        self.device.submit(|encoder| encoder.clear_buffer(buffer.webgpu(), 0, Some(bytes as u64)))
+    }
+
+    pub fn copy(&mut self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<(), Fault> {
+        let (from, to) = (from.webgpu(), to.webgpu());
+        self.device.submit(|encoder| encoder.copy_buffer_to_buffer(from, 0, to, 0, bytes as u64))
+    }
+
+    pub fn run(
+        &mut self,
+        kernel: &Kernel,
+        arguments: [u32; Kernel::ARGUMENTS],
+        buffers: &[&Buffer],
+        [x, y]: [u32; 2],
+    ) -> Result<(), Fault> {
+        let (device, pipeline) = (&self.device, self.device.pipeline(kernel)?);
+        let uniform = match &self.arguments {
+            Some(uniform) => uniform,
+            None => self
+                .arguments
+                .insert(device.buffer(size_of_val(&arguments), BufferUsages::UNIFORM)?),
+        };
+        let bound = kernel.bindings.iter().copied().zip(buffers.iter().map(|own| own.webgpu()));
+        let entries: Vec<_> = (bound.chain([(0, uniform)]))
+            .map(|(binding, own)| wgpu::BindGroupEntry {
+                binding,
+                resource: own.as_entire_binding(),
+            })
+            .collect();
+        device.submit(|encoder| {
+            device.queue.write_buffer(uniform, 0, bytemuck::cast_slice(&arguments));
+            let layout = &pipeline.get_bind_group_layout(0);
+            let wanted = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            pass.set_pipeline(&pipeline);
+            pass.set_bind_group(0, &device.device.create_bind_group(&wanted), &[]);
+            pass.dispatch_workgroups(x, y, 1);
+        })
+    }
+
+    pub fn read<T>(
+        &mut self,
+        buffer: &Buffer,
+        bytes: usize,
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, Fault> {
+        let (span, ample) = (..bytes as u64, bytes.next_power_of_two());
+        let readable = match self.readable.take().filter(|own| own.size() >= span.end) {
+            Some(readable) => readable,
+            None => {
+                let bytes = ample.min(self.device.most_buffer_bytes);
+                self.device.buffer(bytes, BufferUsages::MAP_READ)?
+            }
+        };
+        let from = buffer.webgpu();
+        self.device
+            .submit(|encoder| encoder.copy_buffer_to_buffer(from, 0, &readable, 0, span.end))?;
+        let (sender, mapped) = mpsc::channel();
+        let tell = move |outcome| drop(sender.send(outcome));
+        self.device.checked(|| readable.map_async(wgpu::MapMode::Read, span, tell))?;
+        self.wait()?;
+        // Another thread's wait may be the one that calls back.
+        let unmapped = |cause: &dyn std::fmt::Display| Fault::Other(on_one_line(cause));
+        mapped.recv().map_err(|error| unmapped(&error))?.map_err(|error| unmapped(&error))?;
+        let taken = take(&readable.get_mapped_range(span).map_err(|error| unmapped(&error))?);
+        self.device.checked(|| readable.unmap())?;
+        self.readable = Some(readable);
+        Ok(taken)
+    }
+
+    pub fn wait(&mut self) -> Result<(), Fault> {
+        self.staged_bytes = 0;
+        let Device { device, queue, .. } = &*self.device;
+        let polled = self.device.checked(|| {
+            let submission_index = queue.submit([]);
+            device.poll(wgpu::PollType::Wait { submission_index, timeout: None })
+        })?;
+        polled.map(drop).map_err(|error| Fault::Other(on_one_line(&error)))
+    }
+}

@@ -1,0 +1,110 @@
+//! What boosting would ask of a device, from the shape of the job.
+//!
+//! The CPU's lines are rounded from profiles. The GPUs' are estimates from typical launch times and
+//! bandwidths, and serve until the host is measured.
+
+use tabmill_device::{Cost, Demand, Line, Work};
+use tabmill_table::{Features, Keeping};
+
+use super::CudaBins;
+use super::histograms::MOST_OUTPUT_WORDS;
+
+const fn cost(
+    kernel: &'static str,
+    unit: &'static str,
+    [cpu, discrete, integrated]: [Line; 3],
+) -> Cost {
+    Cost { kernel, unit, cpu, discrete, integrated }
+}
+
+const fn line(microseconds: f64, nanoseconds_a_unit: f64) -> Line {
+    Line { fixed: microseconds * 1e-6, per_unit: nanoseconds_a_unit * 1e-9 }
+}
+
+pub static ROOT: Cost = cost("boost.root", "rows", [line(2., 2.), line(50., 1.5), line(200., 1.5)]);
+pub static PARTITION: Cost =
+    cost("boost.partition", "rows", [line(2., 1.5), line(30., 0.03), line(150., 0.3)]);
+pub static HISTOGRAM: Cost =
+    cost("boost.histogram", "cells", [line(10., 0.8), line(80., 0.01), line(400., 0.1)]);
+pub static LEAVES: Cost =
+    cost("boost.leaves", "rows", [line(2., 3.), line(60., 1.5), line(400., 2.)]);
+pub static TRANSFER: Cost =
+    cost("boost.transfer", "bytes", [line(0., 0.), line(20., 0.2), line(200., 0.2)]);
+pub static PREDICT: Cost =
+    cost("boost.predict", "rows x trees", [line(10., 4.), line(5000., 1.5), line(5000., 3.)]);
+
+/// The shape of a training job.
+pub struct Job<'a> {
+    pub features: &'a Features<'a>,
+    pub valid: Option<&'a Features<'a>>,
+    pub trees: usize,
+    pub leaves: usize,
+    pub bins: usize,
+    /// What the host keeps for the rows, wherever the bins are.
+    pub state_bytes: usize,
+    /// The most that the host's bins and histograms may take.
+    pub room: usize,
+}
+
+/// A table's dense columns, and the entries of the others.
+fn stored(features: &Features<'_>) -> (usize, usize) {
+    let entries = (0..features.width()).filter_map(|column| match features.keeping(column) {
+        Keeping::Sparse(stored) if !Keeping::Sparse(stored).is_binned_densely(features.len()) => {
+            Some(stored)
+        }
+        _ => None,
+    });
+    entries.fold((features.width(), 0), |(dense, all), more| (dense - 1, all + more))
+}
+
+impl Job<'_> {
+    pub fn demand(&self) -> Demand {
+        let (rows, (dense, entries)) = (self.features.len(), stored(self.features));
+        let leaves = self.leaves.min(rows).max(2);
+        let cells =
+            dense * self.bins.min(rows) + ((self.features.width() - dense) * 4).min(entries);
+        let (mut cpu_bins, mut gpu_bins) = (0, 0);
+        for table in [self.features].into_iter().chain(self.valid) {
+            let (dense, entries) = stored(table);
+            cpu_bins += 2 * table.len() * dense + 5 * entries;
+            // Those that came on the device are there already.
+            let own = table.len() * (dense + 4) + 4 * entries;
+            gpu_bins += if table.binned().is_some() { 0 } else { own };
+        }
+        let histograms = 24 * cells * leaves;
+        // A split visits all its rows, and a histogram those of the smaller side.
+        let (trees, depth) = (self.trees as f64, (leaves as f64).log2().ceil());
+        let summed = (rows * dense + entries) as f64 * (1.0 + 0.35 * depth);
+        let work = |cost, calls: f64, units: f64| Work {
+            cost,
+            calls: trees * calls,
+            units: trees * units,
+        };
+        Demand {
+            cpu_bytes: self.state_bytes + (cpu_bins + histograms).min(self.room),
+            gpu_bytes: gpu_bins + 18 * rows + histograms.min(4 * MOST_OUTPUT_WORDS),
+            works: vec![
+                work(&ROOT, 1.0, rows as f64),
+                work(&PARTITION, 1.5 * depth, rows as f64 * depth),
+                work(&HISTOGRAM, 1.5 * depth, summed),
+                work(&LEAVES, 1.0, rows as f64),
+                work(&TRANSFER, 0.0, (histograms / 2) as f64 + 4.0 * gpu_bins as f64 / trees),
+            ],
+            home: [self.features].into_iter().chain(self.valid).find_map(home),
+        }
+    }
+}
+
+fn home(features: &Features<'_>) -> Option<std::sync::Arc<tabmill_device::Gpu>> {
+    CudaBins::of(features).map(|bins| bins.gpu.clone())
+}
+
+pub fn of_prediction(features: &Features<'_>, trees: usize) -> Demand {
+    let visits = features.len() * trees;
+    Demand {
+        cpu_bytes: 0,
+        gpu_bytes: (2 * visits).min(4 * MOST_OUTPUT_WORDS),
+        works: vec![Work { cost: &PREDICT, calls: 1.0, units: visits as f64 }],
+        home: home(features),
+    }
+}

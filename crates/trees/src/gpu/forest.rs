@@ -1,0 +1,75 @@
+//! Finding the leaves of many rows in many trees.
+
+use tabmill_base::Result;
+use tabmill_device::{Buffer, Kernel, Queue, Reused};
+
+use super::Shard;
+use super::kernels::{FIND_LEAVES, LEAF, RULE_WORDS};
+use crate::tree::Linked;
+
+const NODE_WORDS: usize = RULE_WORDS + 2;
+
+/// Trees as the kernel reads them: their roots, and then their splits.
+pub struct Forest {
+    words: Vec<u32>,
+    added: usize,
+}
+
+impl Forest {
+    /// The words that a tree of so many splits takes.
+    pub fn words_of(splits: usize) -> usize {
+        1 + splits * NODE_WORDS
+    }
+
+    pub fn with_room_for(trees: usize) -> Self {
+        Self { words: vec![LEAF; trees], added: 0 }
+    }
+
+    pub fn add(
+        &mut self,
+        root: Linked,
+        splits: impl Iterator<Item = ([u32; RULE_WORDS], [Linked; 2])>,
+    ) {
+        let first = self.words.len();
+        let link = |link: Linked| match link {
+            Linked::Split(number) => (first + number * NODE_WORDS) as u32,
+            Linked::Leaf(leaf) => LEAF | leaf as u32,
+        };
+        self.words[self.added] = link(root);
+        self.added += 1;
+        for (rule, [left, right]) in splits {
+            self.words.extend(rule.into_iter().chain([link(left), link(right)]));
+        }
+    }
+
+    pub fn words(&self) -> &[u32] {
+        &self.words
+    }
+}
+
+/// The space for the leaves that are found.
+#[derive(Default)]
+pub struct Walks {
+    output: Reused,
+    leaves: Vec<u16>,
+}
+
+impl Walks {
+    /// For each of the `trees` of `forest`, the leaf of each row of `shard`.
+    pub fn leaves(
+        &mut self,
+        queue: &mut Queue,
+        shard: &Shard,
+        forest: &Buffer,
+        trees: usize,
+    ) -> Result<Vec<&[u16]>> {
+        let (rows, pairs) = (shard.rows.len(), shard.rows.len().div_ceil(2));
+        let output = self.output.get(queue, trees * pairs)?;
+        let groups = [pairs.div_ceil(Kernel::THREADS), trees];
+        queue.run(&FIND_LEAVES, &[rows, shard.stride], &[&shard.table, forest, &output], groups)?;
+        self.leaves.resize(2 * trees * pairs, 0);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.leaves);
+        queue.read(&output, trees * pairs, |found| bytes.copy_from_slice(found))?;
+        Ok(self.leaves.chunks(2 * pairs).map(|leaves| &leaves[..rows]).collect())
+    }
+}

@@ -1,0 +1,171 @@
+//! The partition of the tree that is being grown.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tabmill_base::{Context, Result};
+use tabmill_device::{Buffer, Gpu, Kernel, Queue, Reused};
+use tabmill_table::bins::Layout;
+
+use super::histograms::Summing;
+use super::kernels::{DIVIDE_NODES, FILL_ROOT, GROUP_ROWS, RULE_WORDS, TASK_WORDS};
+use super::{Forest, GpuTable, Shard, Walks};
+use crate::store::{NodeId, NodeSplit, Request};
+use crate::tree::Linked;
+
+const FIRST_NODES: usize = 256;
+
+/// A shard that is learned from, with its buffers of the same names as in the kernels.
+pub struct Growing<'a> {
+    pub shard: &'a Shard,
+    pub words: Buffer,
+    pub order: Buffer,
+    pub nodes: Buffer,
+}
+
+/// Nodes' sizes stay on the GPU, so a batch of splits and its histograms take one round trip.
+/// Each shard gets tasks enough for all of a node's rows, and those beyond its share do nothing.
+pub struct Growth<'a> {
+    queue: Queue,
+    /// The first is learned from.
+    tables: Vec<&'a GpuTable>,
+    shards: Vec<Growing<'a>>,
+    summing: Summing,
+    /// Those of the present tree. Number `k` made the nodes `2k + 1` and `2k + 2`.
+    splits: Vec<NodeSplit>,
+    plan: Reused,
+    walks: Walks,
+}
+
+impl<'a> Growth<'a> {
+    pub fn new(gpu: &Arc<Gpu>, tables: Vec<&'a GpuTable>, layout: &Layout) -> Result<Self> {
+        let mut queue = gpu.queue()?;
+        let growing = |shard: &'a Shard| {
+            let (words, order) =
+                (queue.buffer(2 * shard.rows.len())?, queue.buffer(2 * shard.rows.len())?);
+            Ok(Growing { shard, words, order, nodes: queue.buffer(2 * FIRST_NODES)? })
+        };
+        let shards = tables[0].shards.iter().map(growing).collect::<Result<_>>()?;
+        let summing = Summing::new(&mut queue, layout, tables[0])?;
+        let (splits, plan, walks) = Default::default();
+        Ok(Self { queue, tables, shards, summing, splits, plan, walks })
+    }
+
+    pub fn splits(&self) -> &[NodeSplit] {
+        &self.splits
+    }
+
+    pub fn wait(&mut self) -> Result<()> {
+        self.queue.wait()
+    }
+
+    /// Takes the words of each run of rows, and puts those that are not zero in the root.
+    pub fn begin_tree<'w>(
+        &mut self,
+        runs: impl Iterator<Item = (usize, &'w [i64])> + Clone,
+    ) -> Result<()> {
+        self.splits.clear();
+        for Growing { shard: Shard { rows, .. }, words, order, nodes } in &self.shards {
+            for (first, run) in runs.clone() {
+                let Range { start, end } = first.max(rows.start)..(first + run.len()).min(rows.end);
+                if start < end {
+                    self.queue.write(
+                        words,
+                        2 * (start - rows.start),
+                        &run[start - first..end - first],
+                    )?;
+                }
+            }
+            self.queue.clear(nodes, nodes.words())?;
+            let groups = [rows.len().div_ceil(GROUP_ROWS), 1];
+            self.queue.run(&FILL_ROOT, &[rows.len()], &[words, order, nodes], groups)?;
+        }
+        Ok(())
+    }
+
+    pub fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
+        self.make_room_for(2 * (self.splits.len() + splits.len()) + 1)?;
+        let longest = self.shards.iter().map(|own| own.shard.rows.len()).max().unwrap_or(0);
+        let firsts = |split: &NodeSplit| (0..longest.min(split.rows as usize)).step_by(GROUP_ROWS);
+        let tasks: usize = splits.iter().map(|split| firsts(split).len()).sum();
+        let mut plan = Vec::new();
+        for (number, split) in splits.iter().enumerate() {
+            let (left, rule) =
+                (2 * (self.splits.len() + number) + 1, tasks * TASK_WORDS + number * RULE_WORDS);
+            plan.extend(
+                firsts(split).flat_map(|first| [split.node, first, left, rule].map(|n| n as u32)),
+            );
+        }
+        plan.extend(
+            splits.iter().flat_map(|split| self.tables[0].places[split.column].rule(&split.rule)),
+        );
+        let plan = self.plan.holding(&mut self.queue, &plan)?;
+        for Growing { shard, order, nodes, .. } in &self.shards {
+            for first in (0..tasks).step_by(Kernel::MOST_GROUPS) {
+                let (arguments, groups) = (
+                    [shard.rows.len(), shard.stride, first],
+                    [Kernel::MOST_GROUPS.min(tasks - first), 1],
+                );
+                self.queue.run(
+                    &DIVIDE_NODES,
+                    &arguments,
+                    &[&shard.table, &plan, order, nodes],
+                    groups,
+                )?;
+            }
+        }
+        self.splits.extend(splits);
+        Ok(())
+    }
+
+    fn make_room_for(&mut self, count: usize) -> Result<()> {
+        for Growing { nodes, .. } in
+            self.shards.iter_mut().filter(|own| own.nodes.words() < 2 * count)
+        {
+            let larger = self.queue.buffer(4 * count)?;
+            self.queue.clear(&larger, larger.words())?;
+            self.queue.copy(nodes, &larger)?;
+            self.queue.wait()?;
+            *nodes = larger;
+        }
+        Ok(())
+    }
+
+    pub fn fill_histograms(
+        &mut self,
+        requests: &mut [Request<'_>],
+        context: &Context<'_>,
+    ) -> Result<()> {
+        self.summing.fill(&mut self.queue, &self.shards, requests, context)
+    }
+
+    /// Gives `take` each table's number, and the position among `leaves` of each of some of its rows.
+    /// Every row walks the tree, so those that it was not grown on need no partition.
+    pub fn find_leaves(
+        &mut self,
+        leaves: &[NodeId],
+        mut take: impl FnMut(usize, usize, &[u16]),
+    ) -> Result<()> {
+        // A node that was neither split nor kept as a leaf lies below a leaf, where no row goes.
+        let mut links = vec![Linked::Leaf(0); 2 * self.splits.len() + 1];
+        self.splits.iter().enumerate().for_each(|(k, split)| links[split.node] = Linked::Split(k));
+        leaves.iter().enumerate().for_each(|(leaf, &node)| links[node] = Linked::Leaf(leaf));
+        for (number, table) in self.tables.iter().enumerate() {
+            let splits = self.splits.iter().zip(links[1..].as_chunks().0);
+            let mut forest = Forest::with_room_for(1);
+            forest.add(
+                links[0],
+                splits.map(|(own, links)| (table.places[own.column].rule(&own.rule), *links)),
+            );
+            let forest = self.plan.holding(&mut self.queue, forest.words())?;
+            for shard in &table.shards {
+                take(
+                    number,
+                    shard.rows.start,
+                    self.walks.leaves(&mut self.queue, shard, &forest, 1)?[0],
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The kernels beside their twins on made-up tables: to test a GPU, and to time it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
+use tabmill_device::{Cost, Gpu, Line, Seat, Timing};
+use tabmill_learn::{Baseline, Loss, Predictor, Truth};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, MOST_BINS, Room};
+use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
+
+use super::costs::{HISTOGRAM, LEAVES, PARTITION, PREDICT, ROOT, TRANSFER};
+use super::{BinArray, CudaBins, GpuTable};
+use crate::histogram::Histogram;
+use crate::predict::Ensemble;
+use crate::rule::Rule;
+use crate::store::{LocalStore, NodeId, NodeSplit, Part, Request, RowStore, TreeStart};
+use crate::sums::{MOST_PACKED_ROWS, Scale};
+use crate::tree::{Split, Tree};
+
+const HALVES: Rule = Rule::Above { bin: 100, missing_right: false };
+
+/// One table with its store and seat on the CPU, and on the GPU.
+struct Twins<'a> {
+    features: &'a Features<'a>,
+    binning: &'a Binning,
+    sides: [(LocalStore<'a>, &'a Seat); 2],
+    start: TreeStart,
+}
+
+/// The last column is sparse, and has every seventh row.
+fn with_twins<T>(
+    gpu: &Arc<Gpu>,
+    [rows, dense]: [usize; 2],
+    context: &Context<'_>,
+    work: impl FnOnce(Twins<'_>) -> Result<T>,
+) -> Result<T> {
+    let draws = Stream::new(0, Purpose::ValueSample);
+    let values = |column: usize| {
+        (0..rows as u64).map(move |row| draws.branch(column as u64).bits(row) as u8)
+    };
+    let column =
+        |column: usize| Column::numbers(column.to_string(), values(column).collect::<Vec<_>>());
+    let stored: Vec<u32> = (0..rows as u32).step_by(7).collect();
+    let entries: Vec<u8> = values(dense).take(stored.len()).collect();
+    let sparse =
+        SparseMatrix::from_columns(rows, vec![0, stored.len()], stored.into(), entries.into())?;
+    let columns: Vec<_> = (0..dense).map(column).chain(sparse.into_columns(["s".into()])).collect();
+    let (columns, all): (Vec<_>, _) = (columns.iter().collect(), Rows::Span(0..rows));
+    let (schema, features, _) =
+        Schema::infer(&columns, all, &Default::default(), &Default::default(), context)?;
+    let binning = Binning::fit(&schema, &features, MOST_BINS, context)?.0;
+    let layout = Layout::new(&binning, &schema, &features, 1);
+    let host = BinMatrix::new(
+        &binning,
+        &layout,
+        &features,
+        true,
+        Room { bytes: 0, spill: None },
+        context,
+    )?;
+    let table = GpuTable::upload(&mut gpu.queue()?, &host, context)?;
+
+    let targets = values(dense + 1).map(f64::from).collect();
+    let truth = Truth { targets, weights: None, baseline: Baseline::default(), groups: None };
+    let part = Part { host: Some(&host), gpu: Some(&table), truth: &truth, held_out: &[1, 2] };
+    let seats = [Seat::default(), Seat::on(gpu)];
+    let store = |seat| {
+        LocalStore::new(
+            &[part],
+            &layout,
+            seat,
+            Loss::Squared { unit: 256.0 },
+            (&[99.0], 1.0),
+            context,
+        )
+    };
+    let mut sides = [(store(&seats[0])?, &seats[0]), (store(&seats[1])?, &seats[1])];
+    sides[1].0.begin_round()?;
+    let start = TreeStart {
+        output: 0,
+        scale: Scale::new(sides[0].0.begin_round()?[0]),
+        noise: draws,
+        sample: None,
+    };
+    work(Twins { features: &features, binning: &binning, sides, start })
+}
+
+fn histogram(store: &mut LocalStore<'_>, node: NodeId, rows: usize) -> Result<Histogram> {
+    let mut histogram = Histogram::new();
+    store.fill_histograms(&mut [Request { node, rows: rows as u64, histogram: &mut histogram }])?;
+    Ok(histogram)
+}
+
+fn require(is_same: bool, what: &str) -> Result<()> {
+    let message =
+        format!("its {what} differ from the CPU's. Update its driver, or choose another device");
+    if is_same { Ok(()) } else { Err(Error::new(ErrorKind::Device, message)) }
+}
+
+impl Twins<'_> {
+    fn agree<T: PartialEq>(
+        &mut self,
+        what: &str,
+        step: impl Fn(&mut LocalStore<'_>) -> Result<T>,
+    ) -> Result<()> {
+        let [(cpu, _), (gpu, _)] = &mut self.sides;
+        require(step(cpu)? == step(gpu)?, what)
+    }
+}
+
+/// Runs each kernel on a table just large enough for wide sums and a second tile.
+pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
+    const ROWS: usize = MOST_PACKED_ROWS + 100;
+    const DENSE: usize = 18;
+    with_twins(gpu, [ROWS, DENSE], &Context::new(Some(1), &Silent)?, |mut twins| {
+        let start = twins.start;
+        twins.agree("histograms", |store| {
+            store.begin_tree(start).and_then(|_| histogram(store, 0, ROWS))
+        })?;
+        let odd = Rule::Among((1..=u8::MAX).step_by(2).collect());
+        twins.agree("partitions", |store| {
+            store.split(&[NodeSplit {
+                node: 0,
+                rows: ROWS as u64,
+                column: DENSE,
+                rule: HALVES,
+            }])?;
+            store.split(&[NodeSplit {
+                node: 1,
+                rows: ROWS as u64,
+                column: DENSE - 1,
+                rule: odd,
+            }])?;
+            (2..5).map(|node| histogram(store, node, MOST_PACKED_ROWS)).collect::<Result<Vec<_>>>()
+        })?;
+        twins.agree("leaves", |store| store.leaf_sums(&[3, 2, 4]))
+    })?;
+    if gpu.is_cuda() { test_packing(gpu) } else { Ok(()) }
+}
+
+fn test_packing(gpu: &Arc<Gpu>) -> Result<()> {
+    let mut queue = gpu.queue()?;
+    let source = queue.filled(&[[1, 0, 2, 0], [3, 0, 9, 0]].map(u32::from_le_bytes))?;
+    queue.wait()?;
+    let array =
+        BinArray { address: 0, shape: [2, 2], item_bytes: 2, is_fortran: true, stream: None };
+    let (bins, fault) = CudaBins::copy(gpu, &source, array, vec![9, 9])?;
+    let rows = queue.read(&bins.rows, 2, <[u8]>::to_vec)?;
+    require(rows == [1, 3, 0, 0, 2, 9, 0, 0] && fault == Some([1, 1]), "copies of bins")
+}
+
+static TIMED: [&Cost; 6] = [&ROOT, &PARTITION, &HISTOGRAM, &LEAVES, &TRANSFER, &PREDICT];
+const TIMED_COLUMNS: usize = 32;
+const TIMED_TREES: usize = 16;
+const TRANSFERRED_WORDS_A_ROW: usize = 4;
+
+/// Times each kernel at two sizes, and takes the best of a few runs.
+pub fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
+    let at = |rows: usize| {
+        with_twins(gpu, [rows, TIMED_COLUMNS], context, |mut twins| {
+            let units = [1, 1, TIMED_COLUMNS, 1, 4 * TRANSFERRED_WORDS_A_ROW, TIMED_TREES]
+                .map(|n| (n * rows) as f64);
+            let mut best = [0, 1].map(|_| units.map(|units| (units, f64::INFINITY)));
+            for side in [0, 1].repeat(4) {
+                let seconds = twins.time(side, context)?;
+                best[side].iter_mut().zip(seconds).for_each(|(best, now)| best.1 = best.1.min(now));
+            }
+            Ok(best)
+        })
+    };
+    let (few, many) = (at(1 << 13)?, at(1 << 19)?);
+    let timing = |(kernel, cost): (usize, &&Cost)| {
+        Timing::new(
+            cost,
+            context.threads(),
+            [0, 1].map(|side| Line::through([few[side][kernel], many[side][kernel]])),
+        )
+    };
+    Ok(TIMED.iter().enumerate().map(timing).collect())
+}
+
+impl Twins<'_> {
+    /// The seconds of each of [`TIMED`] on one side.
+    fn time(&mut self, side: usize, context: &Context<'_>) -> Result<[f64; 6]> {
+        fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+            let started = Instant::now();
+            work().map(|_| started.elapsed().as_secs_f64())
+        }
+        let ((store, seat), rows) = (&mut self.sides[side], self.features.len());
+        let root = seconds(|| store.begin_tree(self.start).and_then(|_| store.wait()))?;
+        let histograms = seconds(|| histogram(store, 0, rows))?;
+        let split = [NodeSplit { node: 0, rows: rows as u64, column: 0, rule: HALVES }];
+        let partition = seconds(|| store.split(&split).and_then(|()| store.wait()))?;
+        let leaves = seconds(|| store.leaf_sums(&[1, 2]))?;
+        let transfer = seat.attempt(|gpu| {
+            let (mut queue, words) = (gpu.queue()?, rows * TRANSFERRED_WORDS_A_ROW);
+            let buffer = queue.filled(&vec![0; words])?;
+            // The first read also allocates.
+            queue.read(&buffer, words, |_| ())?;
+            seconds(|| queue.read(&buffer, words, <[u8]>::to_vec))
+        })?;
+        let split =
+            |k: u32| Split { leaf: k + 1 - (1 << (k + 1).ilog2()), column: k % 32, rule: HALVES };
+        let tree = Tree { splits: (0..63).map(split).collect(), values: vec![1.0; 64] };
+        let ensemble = Ensemble::new(self.binning.clone(), vec![0.0], vec![tree; TIMED_TREES]);
+        let predict =
+            seconds(|| ensemble.predict(self.features, self.features.rows(), seat, context))?;
+        Ok([root, partition, histograms, leaves, transfer.unwrap_or(0.0), predict])
+    }
+}

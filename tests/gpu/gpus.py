@@ -1,0 +1,103 @@
+"""The GPUs that the tests run on: software Vulkan, a stand-in for CUDA's driver, or real ones."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tabmill
+
+ROOT = Path(__file__).parents[2]
+KERNELS = ROOT / "crates/trees/src/gpu/kernels"
+# scripts/gpu-check names the real ones.
+REAL = os.environ.get("TABMILL_TEST_DEVICES", "").split()
+DEVICES = REAL or ["vulkan", "cuda"]
+CUDA = [name for name in DEVICES if name.startswith("cuda")]
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("TABMILL_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+@functools.cache
+def stand_in_folder():
+    """A folder in which the stand-in is libcuda.so."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        unavailable("the stand-in for CUDA's driver needs Linux and g++")
+    sources = [*sorted(Path(__file__).parent.glob("stand_in_*")), KERNELS / "trees.cu"]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    library = ROOT / "target" / "stand-in" / digest / "libcuda.so"
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so", f"-I{KERNELS}"]
+        subprocess.run(["g++", *flags, sources[0], "-o", library], check=True)
+    return library.parent
+
+
+@functools.cache
+def driver():
+    """Once the stand-in is loaded, it is what tabmill finds under its name."""
+    return ctypes.CDLL("libcuda.so.1" if REAL else str(stand_in_folder() / "libcuda.so"))
+
+
+def ready(name):
+    if not REAL:
+        driver()
+        os.environ["TABMILL_SOFTWARE_GPU"] = "1"
+        found = [d for d in tabmill.devices() if d["name"].startswith(name)]
+        if all(d["hardware"] is None for d in found):
+            unavailable(f"there is no {name} device; on Debian, install mesa-vulkan-drivers")
+    return name
+
+
+def count(name):
+    """Of the stand-in's launches, bytes and allocations."""
+    return driver().stand_in_count(name.encode())
+
+
+def call(function, *arguments, device=0):
+    """Calls the driver in the device's primary context, as other libraries do."""
+    cuda, context = driver(), ctypes.c_void_p()
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
+    cuda.cuCtxPushCurrent_v2(context)
+    wide = (ctypes.c_uint64(value) if isinstance(value, int) else value for value in arguments)
+    status = getattr(cuda, function)(*wide)
+    cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+    assert status == 0 or function.startswith("stand_in"), f"{function} gave {status}"
+
+
+def made(function, *arguments, device=0):
+    value = ctypes.c_uint64()
+    call(function, ctypes.byref(value), *arguments, device=device)
+    return value.value
+
+
+class CudaArray:
+    """A NumPy array's copy on a device. Its producer has not waited for the copy to end."""
+
+    def __init__(self, array, device="cuda", **overrides):
+        self.device = int(device.partition(":")[2] or 0)
+        self.address = made("cuMemAlloc_v2", array.nbytes, device=self.device)
+        self.stream = made("cuStreamCreate", 1, device=self.device)
+        self.write(array)
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "shape": array.shape,
+            "typestr": array.dtype.str,
+            "strides": None if array.flags.c_contiguous else array.strides,
+            "data": (self.address, False),
+            "stream": self.stream,
+        } | overrides
+
+    def write(self, array):
+        pinned = made("cuMemHostAlloc", array.nbytes, 0, device=self.device)
+        ctypes.memmove(pinned, np.asarray(array).tobytes("A"), array.nbytes)
+        copy = (self.address, pinned, array.nbytes, self.stream)
+        call("cuMemcpyHtoDAsync_v2", *copy, device=self.device)

@@ -1,0 +1,278 @@
+"""Requests, plans and faults, each in a process that has probed nothing yet."""
+
+import json
+import os
+import re
+import runpy
+import sys
+
+import pytest
+from conftest import Shell, run
+from gpus import KERNELS, ROOT, ready, stand_in_folder
+
+FIT = ("fit", "train.csv", "--target", "y", "--set", "boost.n_estimators=4")
+
+
+@pytest.fixture(autouse=True)
+def host(monkeypatch, tmp_path):
+    """Makes later processes find the stand-in, with the given faults, and no other GPU."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_folder()), prepend=os.pathsep)
+    monkeypatch.setenv("TABMILL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "none.json"))
+    monkeypatch.delenv("TABMILL_SOFTWARE_GPU", raising=False)
+
+    def play(**faults):
+        for name, value in faults.items():
+            monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
+
+    return play
+
+
+def test_the_ptx_is_what_nvrtc_makes_of_its_source():
+    if sys.platform != "linux" or os.uname().machine != "x86_64":
+        pytest.skip("NVRTC 12.0 is for x86-64")
+    script = runpy.run_path(str(ROOT / "scripts" / "ptx.py"))
+    assert KERNELS / "trees.cu" in script["sources"]()
+    for source in script["sources"]():
+        assert source.with_suffix(".ptx").read_text() == script["compiled"](source), "run ptx.py"
+
+
+def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
+    ready("vulkan")
+    monkeypatch.delenv("VK_ICD_FILENAMES")
+    script = """
+        for device in (None, "cpu", "cuda", "vulkan"):
+            fit(1, device=device).to(device or "cpu").predict(X[:9])
+            mapped = open("/proc/self/maps").read()
+            print("+".join(name for name in ("libcuda", "vulkan") if name in mapped) or "none")
+    """
+    monkeypatch.setenv("TABMILL_SOFTWARE_GPU", "1")
+    assert run(script) == ["none", "none", "libcuda", "libcuda+vulkan"]
+
+
+def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
+    ready("vulkan")
+    monkeypatch.delenv("VK_ICD_FILENAMES")
+    monkeypatch.delenv("TABMILL_SOFTWARE_GPU")
+    done = cli("devices", "--json")
+    [software] = [own for own in json.loads(done.stdout) if own["kind"] == "software"]
+    assert (software["usable"], done.stderr) == (False, "")
+    assert "TABMILL_SOFTWARE_GPU" in cli(*FIT, "--device", software["name"], status=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("faults", "problem", "cure"),
+    [
+        ({"devices": 0}, "sees no GPU", "CUDA_VISIBLE_DEVICES"),
+        ({"version": 11080}, "supports CUDA 11.8", "525 or later"),
+        ({"architecture": 5}, "compute capability is 5", "vulkan"),
+        ({"memory": 1000}, "ran out of memory", "Free some"),
+        ({"skipped": "fill_root"}, "self-test: its histograms differ", "Update its driver"),
+        ({"skipped": "sum_histograms"}, "self-test: its histograms differ", "Update its driver"),
+        ({"skipped": "divide_nodes"}, "self-test: its partitions differ", "Update its driver"),
+        ({"skipped": "find_leaves"}, "self-test: its leaves differ", "Update its driver"),
+        ({"skipped": "pack_bins"}, "self-test: its copies of bins differ", "Update its driver"),
+    ],
+    ids=str,
+)
+def test_a_gpu_that_cannot_serve_is_refused_before_the_data_is_opened(
+    cli, host, faults, problem, cure
+):
+    host(**faults)
+    refusal = cli("fit", "absent.csv", "--target", "y", "--device", "cuda:0", status=3).stderr
+    assert re.fullmatch(f"error: cannot use the device cuda:0: .*{problem}.*{cure}.*\n", refusal)
+    listed = cli.json("devices")[1]
+    assert (listed["usable"], problem in listed["problem"], cure in listed["cure"]) == (
+        False,
+        True,
+        True,
+    )
+    told = cli(*FIT, "--device", "auto").stderr
+    assert (told.count(problem) > 0, told.count("plan: boost on cpu")) == (True, 1)
+
+
+def test_each_request_is_answered_or_refused(cli):
+    for request, device in {"gpu": "cuda:0", "cuda:1": "cuda:1", "auto": "cpu"}.items():
+        done = cli(*FIT, "--device", request)
+        assert done.stderr.count(f"plan: boost on {device}") == 1
+        [plan] = cli.json("inspect", "train.tabmill")["plan"]
+        assert (plan["device"], plan["memory"] > 0) == (device, True)
+    refusals = {"cuda:2": "Choose from cuda:0, cuda:1", "vulkan": "no adapter", "metal": "system"}
+    for request, message in refusals.items():
+        assert message in cli(*FIT, "--device", request, status=3).stderr
+        assert (
+            message
+            in cli("predict", "train.tabmill", "absent.csv", "--device", request, status=3).stderr
+        )
+    on_cpu, on_gpu = (
+        cli("predict", "train.tabmill", "train.csv", "--device", d).stdout for d in ("cpu", "gpu")
+    )
+    assert on_cpu == on_gpu
+
+
+def test_a_job_that_would_not_fit_is_refused_before_training(host):
+    host(memory=4_000_000)
+    script = """
+        wide = np.random.default_rng(0).random((40_000, 100))
+        try:
+            fit(X=wide, device="cuda")
+        except tabmill.DeviceError as error:
+            print("4 MB is free" in str(error))
+        print("is free" in fit(1, X=wide, device="auto").plan[0]["reason"])
+    """
+    assert run(script) == ["True", "True"]
+
+
+COUNTING = """
+    import ctypes
+    count = lambda name: ctypes.CDLL("libcuda.so").stand_in_count(name.encode())
+    X, y = X[:3000], y[:3000]
+"""
+
+
+def test_models_use_different_gpus_at_once_and_leave_nothing_behind():
+    script = """
+    from concurrent.futures import ThreadPoolExecutor
+    tabmill.devices()
+    before = [count(f"launches on {n}") for n in (0, 1)]
+    models = list(ThreadPoolExecutor(2).map(lambda n: fit(X=X, y=y, device=f"cuda:{n}"), (0, 1)))
+    print(len({model.fingerprint for model in [*models, fit(X=X, y=y)]}))
+    print(*(count(f"launches on {n}") > before[n] for n in (0, 1)))
+    before = count("launches on 1")
+    models[0].to("cuda:1").predict(X)
+    print(count("launches on 1") > before, count("allocations"), count("contexts"))
+    """
+    assert run(COUNTING + script) == ["1", "True", "True", "True", "0", "0"]
+
+
+def test_a_pickle_from_a_gpu_predicts_the_same_on_a_host_without_one(host, tmp_path):
+    save = 'import pickle; m = fit(1, device="cuda").to("cuda"); pickle.dump(m, open("m", "wb"))'
+    load = 'import pickle; m = pickle.load(open("m", "rb"))'
+    show = "; print(m.predict_raw(X[:500]).tobytes().hex())"
+    there = run(save + show, tmp_path)
+    host(devices=0)
+    assert run(load + show, tmp_path) == there
+
+
+def test_a_forked_child_is_told_why_it_has_no_gpu():
+    script = """
+    model = fit(1, X=X, y=y, device="cuda").to("cuda")
+    if os.fork() == 0:
+        for attempt in (lambda: fit(device="cuda"), lambda: model.predict(X)):
+            try:
+                attempt()
+            except tabmill.DeviceError as error:
+                print("spawn" in str(error))
+        print(fit(1, device="auto").plan[0]["device"], flush=True)
+        os._exit(0)
+    os.wait()
+    """
+    assert run(COUNTING + script) == ["True", "True", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def timings(tmp_path_factory):
+    """The name and the content of the cache, once the stand-in has been measured."""
+    folder = tmp_path_factory.mktemp("cache")
+    variables = {
+        "LD_LIBRARY_PATH": stand_in_folder(),
+        "STAND_IN_DEVICES": "1",
+        "VK_ICD_FILENAMES": "none",
+    }
+    Shell(folder)(
+        "devices", "--measure", env=os.environ | variables | {"TABMILL_CACHE_DIR": folder}
+    )
+    [path] = folder.iterdir()
+    return path.name, path.read_text()
+
+
+@pytest.fixture
+def quick_gpu(timings, tmp_path):
+    """A cache by which the stand-in takes no time."""
+    cache = json.loads(timings[1])
+    for timing in cache["cuda Stand-in"]:
+        timing["gpu"] = {"fixed": 0, "per_unit": 0}
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / timings[0]).write_text(json.dumps(cache))
+    return tmp_path / "cache" / timings[0]
+
+
+def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, timings, quick_gpu):
+    for cache, device, basis in [
+        (quick_gpu.read_text(), "cuda:0", "this host's timings"),
+        ("damaged", "cpu", "by estimate"),
+        (timings[1], "cpu", "this host's timings"),
+    ]:
+        quick_gpu.write_text(cache)
+        [plan] = cli.json(*FIT, "--device", "auto")["plan"]
+        assert (plan["device"], basis in plan["reason"]) == (device, True)
+    assert "boost.histogram" in cli("devices").stdout
+
+
+def test_by_estimate_auto_takes_a_discrete_gpu_for_a_large_table():
+    script = """
+        X = np.random.default_rng(0).integers(0, 9, (200_000, 60), dtype=np.uint8)
+        params = {"boost.n_estimators": 8, "boost.max_leaf_nodes": 2, "boost.early_stopping": False}
+        print(tabmill.fit(X, X[:, 0] > 4, params=params, device="auto", n_jobs=1).plan[0]["device"])
+    """
+    assert run(script) == ["cuda:0"]
+
+
+FAILING = """
+    params = {"boost.n_estimators": 3, "boost.max_leaf_nodes": 4, "boost.subsample": 0.7}
+    expected = tabmill.fit(X, y, params=params)
+    tabmill.devices()
+    def strike(fault, place):
+        ctypes.CDLL("libcuda.so").stand_in_reset()
+        os.environ["STAND_IN_" + fault] = str(place)
+"""
+
+
+def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_gpu):
+    script = """
+    for place in range(1, 1000):
+        strike("FULL_AT", place)
+        model = tabmill.fit(X, y, params=params, device="auto")
+        assert model.fingerprint == expected.fingerprint, place
+        if not model.notes:
+            break
+    print(place, count("allocations"))
+    """
+    places, allocations = map(int, run(COUNTING + FAILING + script))
+    assert (places > 10, allocations) == (True, 0)
+
+
+@pytest.mark.parametrize("place", [1, 2, 3, 5, 9, 14, 30])
+def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(quick_gpu, place):
+    script = f"""
+    strike("LOST_AT", {place})
+    model = tabmill.fit(X, y, params=params, device="auto")
+    print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
+    print("failed earlier" in tabmill.fit(X, y, params=params, device="auto").plan[0]["reason"])
+    """
+    assert run(COUNTING + FAILING + script) == ["True", "device_lost", "True"]
+
+
+def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
+    script = """
+    import warnings
+    on_cpu = expected.predict_raw(X)
+    strike("LOST_AT", 1)
+    with warnings.catch_warnings(record=True) as caught:
+        print((expected.to("auto").predict_raw(X) == on_cpu).all(), caught[0].message.note["code"])
+    """
+    assert run(COUNTING + FAILING + script) == ["True", "device_lost"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("lost_at", "LAUNCH_FAILED"), ("full_at", "memory")]
+)
+def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
+    cli, host, fault, message
+):
+    cli(*FIT)
+    before = (cli.folder / "train.tabmill").read_bytes()
+    host(**{fault: 30})
+    told = cli(*FIT, "--device", "cuda:0", status=3).stderr
+    assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", told)
+    assert (cli.folder / "train.tabmill").read_bytes() == before
