@@ -37,6 +37,8 @@ def stand_in_folder():
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so", f"-I{KERNELS}"]
+        # Its fibres jump between stacks, which a fortified longjmp refuses.
+        flags += ["-U_FORTIFY_SOURCE"]
         subprocess.run(["g++", *flags, sources[0], "-o", library], check=True)
     return library.parent
 

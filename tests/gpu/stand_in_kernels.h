@@ -1,11 +1,13 @@
 // Runs the CUDA kernels' own source on the CPU. The threads of a block are fibres that take turns
 // between barriers, in an order that changes. That checks their logic, not the behaviour of warps.
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <random>
 #include <string>
 #include <utility>
@@ -16,10 +18,11 @@ struct Index {
 };
 static Index threadIdx, blockIdx, gridDim;
 
-static ucontext_t scheduler;
+// A jump, unlike swapcontext, makes no system call.
+static jmp_buf scheduler;
 static struct Fibre {
-    ucontext_t context;
-    bool has_ended;
+    jmp_buf place;
+    bool has_started, has_ended;
     char stack[16384];
 } fibres[1024];
 
@@ -31,7 +34,9 @@ static struct Fibre {
 #define __popc __builtin_popcount
 using std::min;
 
-static void __syncthreads() { swapcontext(&fibres[threadIdx.x].context, &scheduler); }
+[[gnu::noipa]] static void __syncthreads() {
+    if (!_setjmp(fibres[threadIdx.x].place)) _longjmp(scheduler, 1);
+}
 
 template <class T> static T atomicAdd(T* place, T value) {
     return std::exchange(*place, *place + value);
@@ -61,21 +66,30 @@ static const std::map<std::string, std::function<Call(void**)>> kernels = {
 
 static const Call* running;
 
+static void serve() {
+    for (;; __syncthreads()) (*running)(), fibres[threadIdx.x].has_ended = true;
+}
+
+// Runs a thread up to its next barrier, or to its end.
+[[gnu::noipa]] static void resume(unsigned thread) {
+    Fibre& fibre = fibres[threadIdx.x = thread];
+    fibre.has_ended = false;
+    if (_setjmp(scheduler)) return;
+    if (std::exchange(fibre.has_started, true)) _longjmp(fibre.place, 1);
+    ucontext_t start;
+    getcontext(&start);
+    start.uc_stack = {fibre.stack, 0, sizeof fibre.stack};
+    makecontext(&start, serve, 0);
+    setcontext(&start);
+}
+
 static void run_block(unsigned threads, std::minstd_rand& random) {
-    std::vector<unsigned> waiting;
-    for (unsigned thread = 0; thread < threads; thread++) {
-        Fibre& fibre = fibres[thread];
-        if (!fibre.context.uc_link) getcontext(&fibre.context);
-        fibre.context.uc_stack = {fibre.stack, 0, sizeof fibre.stack};
-        fibre.context.uc_link = &scheduler;
-        fibre.has_ended = false;
-        makecontext(&fibre.context, [] { (*running)(), fibres[threadIdx.x].has_ended = true; }, 0);
-        waiting.push_back(thread);
-    }
+    std::vector<unsigned> waiting(threads);
+    std::iota(waiting.begin(), waiting.end(), 0);
     while (!waiting.empty()) {
         std::shuffle(waiting.begin(), waiting.end(), random);
-        for (unsigned thread : waiting) swapcontext(&scheduler, &fibres[threadIdx.x = thread].context);
-        size_t ended = std::erase_if(waiting, [](unsigned thread) { return fibres[thread].has_ended; });
+        for (unsigned thread : waiting) resume(thread);
+        size_t ended = std::erase_if(waiting, [](unsigned own) { return fibres[own].has_ended; });
         // On a GPU, a barrier that only some threads reach may hang.
         if (ended && !waiting.empty()) abort();
     }

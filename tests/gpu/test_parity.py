@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from conftest import quick_fit
+from conftest import codes, quick_fit
 from gpus import DEVICES, ready
 
 import tabmill
@@ -24,9 +24,9 @@ def assert_same(device, X, y, **options):
         cpu.fingerprint,
         cpu.leaderboard[0]["scores"],
     )
-    assert "constant_model" not in [note["code"] for note in gpu.notes]
+    assert "constant_model" not in codes(gpu)
     assert (gpu.to(device).predict_raw(X) == cpu.predict_raw(X)).all()
-    return gpu
+    return cpu
 
 
 def random_table(random, rows, columns):
@@ -109,7 +109,7 @@ def test_a_sparse_matrix_of_several_panels_with_some_full_rows(device):
 def test_bins_that_were_on_disk(device):
     X, y = random_table(np.random.default_rng(0), 70_000, 3)
     model = assert_same(device, X, y, params={"boost.n_estimators": 2}, memory="8MB")
-    assert "bins_on_disk" in [note["code"] for note in model.notes]
+    assert "bins_on_disk" in codes(model)
 
 
 def test_a_model_with_no_split_and_a_table_with_no_rows(device):

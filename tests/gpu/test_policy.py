@@ -3,12 +3,11 @@
 import json
 import os
 import re
-import runpy
 import sys
 
 import pytest
 from conftest import Shell, run
-from gpus import KERNELS, ROOT, ready, stand_in_folder
+from gpus import ROOT, ready, stand_in_folder
 
 FIT = ("fit", "train.csv", "--target", "y", "--set", "boost.n_estimators=4")
 
@@ -31,10 +30,14 @@ def host(monkeypatch, tmp_path):
 def test_the_ptx_is_what_nvrtc_makes_of_its_source():
     if sys.platform != "linux" or os.uname().machine != "x86_64":
         pytest.skip("NVRTC 12.0 is for x86-64")
-    script = runpy.run_path(str(ROOT / "scripts" / "ptx.py"))
-    assert KERNELS / "trees.cu" in script["sources"]()
-    for source in script["sources"]():
-        assert source.with_suffix(".ptx").read_text() == script["compiled"](source), "run ptx.py"
+    # In a process of its own, since NVRTC resets the locale.
+    script = f"""
+        import runpy
+        ptx = runpy.run_path({str(ROOT / "scripts" / "ptx.py")!r})
+        for source in ptx["sources"]():
+            print(source.name, source.with_suffix(".ptx").read_text() == ptx["compiled"](source))
+    """
+    assert run(script) == ["trees.cu", "True"], "run scripts/ptx.py"
 
 
 def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
@@ -70,7 +73,7 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
         ({"skipped": "fill_root"}, "self-test: its histograms differ", "Update its driver"),
         ({"skipped": "sum_histograms"}, "self-test: its histograms differ", "Update its driver"),
         ({"skipped": "divide_nodes"}, "self-test: its partitions differ", "Update its driver"),
-        ({"skipped": "find_leaves"}, "self-test: its leaves differ", "Update its driver"),
+        ({"skipped": "find_leaves"}, "self-test: cuda:0 found leaves", "Update its driver"),
         ({"skipped": "pack_bins"}, "self-test: its copies of bins differ", "Update its driver"),
     ],
     ids=str,
@@ -197,11 +200,11 @@ def quick_gpu(timings, tmp_path):
     return tmp_path / "cache" / timings[0]
 
 
-def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, timings, quick_gpu):
+def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, quick_gpu):
     for cache, device, basis in [
         (quick_gpu.read_text(), "cuda:0", "this host's timings"),
         ("damaged", "cpu", "by estimate"),
-        (timings[1], "cpu", "this host's timings"),
+        (quick_gpu.read_text().replace('"fixed": 0,', '"fixed": 9,'), "cpu", "this host's timings"),
     ]:
         quick_gpu.write_text(cache)
         [plan] = cli.json(*FIT, "--device", "auto")["plan"]
@@ -248,9 +251,9 @@ def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(
     strike("LOST_AT", {place})
     model = tabmill.fit(X, y, params=params, device="auto")
     print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
-    print("failed earlier" in tabmill.fit(X, y, params=params, device="auto").plan[0]["reason"])
+    print(tabmill.fit(X, y, params=params, device="auto").plan[0]["device"])
     """
-    assert run(COUNTING + FAILING + script) == ["True", "device_lost", "True"]
+    assert run(COUNTING + FAILING + script) == ["True", "device_lost", "cuda:1"]
 
 
 def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):

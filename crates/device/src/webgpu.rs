@@ -21,12 +21,43 @@ pub fn find(back_end: BackEnd) -> Result<Vec<Found>, Problem> {
         BackEnd::Metal => (wgpu::Backends::METAL, "Use a Mac that supports Metal"),
         _ => (wgpu::Backends::VULKAN, "Install the Vulkan loader and your GPU's Vulkan driver"),
     };
-    let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
-    (settings.backends, settings.flags) = (backends, wgpu::InstanceFlags::empty());
-    let adapters = block_on(wgpu::Instance::new(settings).enumerate_adapters(backends));
-    let mut found: Vec<Found> = adapters.into_iter().map(describe).collect();
+    let adapters = instance().map(|instance| block_on(instance.enumerate_adapters(backends)));
+    let mut found: Vec<Found> = adapters.into_iter().flatten().map(describe).collect();
     found.sort_by_key(|adapter| adapter.kind);
     if found.is_empty() { Err(Problem::new("no adapter was found", cure)) } else { Ok(found) }
+}
+
+#[cfg(target_vendor = "apple")]
+fn instance() -> Option<wgpu::Instance> {
+    let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
+    (settings.backends, settings.flags) = (wgpu::Backends::METAL, wgpu::InstanceFlags::empty());
+    Some(wgpu::Instance::new(settings))
+}
+
+/// Offered the extensions for windows, Mesa tries to reach a display, and prints that it cannot.
+#[cfg(not(target_vendor = "apple"))]
+#[allow(unsafe_code)]
+fn instance() -> Option<wgpu::Instance> {
+    use wgpu::hal::vulkan;
+    const FOR_WINDOWS: [&std::ffi::CStr; 3] =
+        [c"VK_KHR_wayland_surface", c"VK_KHR_xcb_surface", c"VK_KHR_xlib_surface"];
+    let settings = wgpu::hal::InstanceDescriptor {
+        name: "tabmill",
+        flags: wgpu::InstanceFlags::empty(),
+        memory_budget_thresholds: Default::default(),
+        backend_options: Default::default(),
+        telemetry: None,
+        display: None,
+    };
+    let headless = |wanted: vulkan::CreateInstanceCallbackArgs<'_, '_, '_>| {
+        wanted.extensions.retain(|name| !FOR_WINDOWS.contains(name));
+    };
+    // SAFETY: wgpu asks that no extension be removed, since it might rely on one. These three it
+    // drops itself where a driver lacks them, and uses only to make a surface, which is never done.
+    unsafe {
+        let own = vulkan::Instance::init_with_callback(&settings, Some(Box::new(headless))).ok()?;
+        Some(wgpu::Instance::from_hal::<vulkan::Api>(own))
+    }
 }
 
 fn describe(adapter: wgpu::Adapter) -> Found {

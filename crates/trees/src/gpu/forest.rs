@@ -1,6 +1,6 @@
 //! Finding the leaves of many rows in many trees.
 
-use tabmill_base::Result;
+use tabmill_base::{Error, ErrorKind, Result};
 use tabmill_device::{Buffer, Kernel, Queue, Reused};
 
 use super::Shard;
@@ -55,14 +55,15 @@ pub struct Walks {
 }
 
 impl Walks {
-    /// For each of the `trees` of `forest`, the leaf of each row of `shard`.
+    /// For each tree of `forest`, which has so many `leaves`, the leaf of each row of `shard`.
     pub fn leaves(
         &mut self,
         queue: &mut Queue,
         shard: &Shard,
         forest: &Buffer,
-        trees: usize,
+        leaves: &[usize],
     ) -> Result<Vec<&[u16]>> {
+        let trees = leaves.len();
         let (rows, pairs) = (shard.rows.len(), shard.rows.len().div_ceil(2));
         let output = self.output.get(queue, trees * pairs)?;
         let groups = [pairs.div_ceil(Kernel::THREADS), trees];
@@ -70,6 +71,13 @@ impl Walks {
         self.leaves.resize(2 * trees * pairs, 0);
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.leaves);
         queue.read(&output, trees * pairs, |found| bytes.copy_from_slice(found))?;
-        Ok(self.leaves.chunks(2 * pairs).map(|leaves| &leaves[..rows]).collect())
+        let found: Vec<&[u16]> = self.leaves.chunks(2 * pairs).map(|own| &own[..rows]).collect();
+        let highest = |own: &[u16]| usize::from(own.iter().copied().fold(0, u16::max));
+        if found.iter().zip(leaves).any(|(own, &count)| highest(own) >= count) {
+            let message =
+                format!("{} found leaves that do not exist. Update its driver", queue.gpu().name());
+            return Err(Error::new(ErrorKind::Device, message));
+        }
+        Ok(found)
     }
 }

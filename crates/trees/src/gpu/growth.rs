@@ -162,7 +162,7 @@ impl<'a> Growth<'a> {
                 take(
                     number,
                     shard.rows.start,
-                    self.walks.leaves(&mut self.queue, shard, &forest, 1)?[0],
+                    self.walks.leaves(&mut self.queue, shard, &forest, &[leaves.len()])?[0],
                 );
             }
         }

@@ -170,7 +170,7 @@ pub fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
             Ok(best)
         })
     };
-    let (few, many) = (at(1 << 13)?, at(1 << 19)?);
+    let (few, many) = (at(1 << 10)?, at(1 << 19)?);
     let timing = |(kernel, cost): (usize, &&Cost)| {
         Timing::new(
             cost,

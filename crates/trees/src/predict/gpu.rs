@@ -115,7 +115,9 @@ impl<'a> Passes<'a> {
         let Ensemble { trees, base, .. } = self.ensemble;
         scores.chunks_mut(base.len()).for_each(|row| row.copy_from_slice(base));
         for (numbers, forest) in &self.forests {
-            let leaves = self.walks.leaves(&mut self.queue, shard, forest, numbers.len())?;
+            let counts: Vec<_> =
+                trees[numbers.clone()].iter().map(|tree| tree.values.len()).collect();
+            let leaves = self.walks.leaves(&mut self.queue, shard, forest, &counts)?;
             let blocks = scores.chunks_mut(BLOCK_ROWS * base.len()).zip((0..).step_by(BLOCK_ROWS));
             context.for_each(blocks, |(scores, first), _| {
                 for (number, leaves) in numbers.clone().zip(&leaves) {
