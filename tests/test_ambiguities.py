@@ -212,3 +212,8 @@ def test_a_folder_that_is_not_of_plain_parts_is_refused(tmp_path, entry, message
     (tmp_path / entry).touch()
     with pytest.raises(tabmill.DataError, match=message):
         quick_fit(tmp_path)
+
+
+def test_a_key_that_a_format_has_no_use_for_is_noted(frame, tmp_path):
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    assert codes(quick_fit(path, read={"footer_rows": 1})) == ["key_ignored"]

@@ -17,6 +17,7 @@ from ._errors import DataError, DataTypeError, ParameterError, TabmillWarning
 from ._fit import fit
 from ._foreign import is_sparse, library
 from ._model import Floats, Model
+from ._parts import offers_cells
 from ._tables import is_frame, labels_of
 
 try:
@@ -201,9 +202,8 @@ def _as_table(X: Any) -> Any:
 
 def _is_foreign(data: object) -> bool:
     """Whether `Dataset` reads it, and NumPy might not."""
-    is_offered = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__dlpack__")
     is_known = library(data) in ("cudf", "cupy", "cupyx", "polars", "pyarrow")
-    return (is_offered or is_known) and not isinstance(data, np.ndarray)
+    return (offers_cells(data) or is_known) and not isinstance(data, np.ndarray)
 
 
 def _as_column(values: Any) -> Any:

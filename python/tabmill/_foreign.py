@@ -47,7 +47,14 @@ def adopt(data: Any, copied: set[str]) -> Any:
         return _native.Arrow(data.__arrow_c_stream__())
     if library(data) == "pyarrow" and hasattr(data, "__arrow_c_array__"):
         return adopt(sys.modules["pyarrow"].chunked_array([data]), copied)
-    return _from_dlpack(data, copied) if hasattr(data, "__dlpack__") else data
+    if hasattr(data, "__dlpack__"):
+        return _from_dlpack(data, copied)
+    if hasattr(data, "__cuda_array_interface__"):
+        raise DataTypeError(
+            f"this {type(data).__name__} is on a CUDA device. Copy it to the host, or if it holds "
+            "bins give it to Dataset.from_cuda_bins"
+        )
+    return data
 
 
 def _naming(row: object) -> Callable[[Any], Any] | None:

@@ -53,9 +53,15 @@ class Compressed(NamedTuple):
     indices: NDArray[np.uint32]
 
 
+def offers_cells(data: object) -> bool:
+    """Whether it has one of the interfaces by which libraries exchange arrays."""
+    ways = ("__dlpack__", "__arrow_c_stream__", "__cuda_array_interface__")
+    return any(hasattr(data, way) for way in ways)
+
+
 def is_cell(value: object) -> bool:
     """Whether a dict's value is one cell rather than a column of them."""
-    has_cells = any(hasattr(value, way) for way in ("__len__", "__dlpack__", "__arrow_c_stream__"))
+    has_cells = hasattr(value, "__len__") or offers_cells(value)
     return isinstance(value, str | bytes) or not has_cells or getattr(value, "ndim", 1) == 0
 
 

@@ -103,6 +103,7 @@ def test_what_does_not_suit_bins_is_refused(device, bins, frame, model):
         (lambda: quick_fit(data, None, drop="age"), "binning fixes every column"),
         (lambda: quick_fit(data, None, params={"boost.max_bins": 9}), "max_bins is 9"),
         (lambda: quick_fit(data, None, weight=[1, 2]), "2 rows but the array of bins has 600"),
+        (lambda: BoostClassifier().fit(CudaArray(bins, device), frame.y), "from_cuda_bins"),
         (lambda: other.predict(data), "another binning"),
         (lambda: other.binning.transform(data), "only bins"),
     ]

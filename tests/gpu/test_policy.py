@@ -44,13 +44,13 @@ def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
     ready("vulkan")
     monkeypatch.delenv("VK_ICD_FILENAMES")
     script = """
-        for device in (None, "cpu", "cuda", "vulkan"):
-            fit(1, device=device).to(device or "cpu").predict(X[:9])
+        for device in (None, "cpu", "auto", "cuda", "vulkan"):
+            fit(1, X=X[:99], y=y[:99], device=device).to(device or "cpu").predict(X[:9])
             mapped = open("/proc/self/maps").read()
             print("+".join(name for name in ("libcuda", "vulkan") if name in mapped) or "none")
     """
     monkeypatch.setenv("TABMILL_SOFTWARE_GPU", "1")
-    assert run(script) == ["none", "none", "libcuda", "libcuda+vulkan"]
+    assert run(script) == ["none", "none", "none", "libcuda", "libcuda+vulkan"]
 
 
 def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
@@ -69,17 +69,18 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
         ({"devices": 0}, "sees no GPU", "CUDA_VISIBLE_DEVICES"),
         ({"version": 11080}, "supports CUDA 11.8", "525 or later"),
         ({"architecture": 5}, "compute capability is 5", "vulkan"),
-        ({"memory": 1000}, "ran out of memory", "Free some"),
-        ({"skipped": "fill_root"}, "self-test: its histograms differ", "Update its driver"),
-        ({"skipped": "sum_histograms"}, "self-test: its histograms differ", "Update its driver"),
-        ({"skipped": "divide_nodes"}, "self-test: its partitions differ", "Update its driver"),
-        ({"skipped": "find_leaves"}, "self-test: cuda:0 found leaves", "Update its driver"),
+        ({"memory": 1000}, "memory is full", "Free some"),
+        ({"flipped": 1}, "self-test: its histograms differ", "Update its driver"),
+        ({"skipped": "fill_root"}, "self-test: its histograms lack", "Update its driver"),
+        ({"skipped": "sum_histograms"}, "self-test: its histograms lack", "Update its driver"),
+        ({"skipped": "divide_nodes"}, "self-test: its histograms lack", "Update its driver"),
+        ({"skipped": "find_leaves"}, "self-test: it did not find", "Update its driver"),
         ({"skipped": "pack_bins"}, "self-test: its copies of bins differ", "Update its driver"),
     ],
     ids=str,
 )
 def test_a_gpu_that_cannot_serve_is_refused_before_the_data_is_opened(
-    cli, host, faults, problem, cure
+    cli, host, quick_gpu, faults, problem, cure
 ):
     host(**faults)
     refusal = cli("fit", "absent.csv", "--target", "y", "--device", "cuda:0", status=3).stderr
@@ -113,7 +114,7 @@ def test_each_request_is_answered_or_refused(cli):
     assert on_cpu == on_gpu
 
 
-def test_a_job_that_would_not_fit_is_refused_before_training(host):
+def test_a_job_that_would_not_fit_is_refused_before_training(host, quick_gpu):
     host(memory=4_000_000)
     script = """
         wide = np.random.default_rng(0).random((40_000, 100))
@@ -157,7 +158,7 @@ def test_a_pickle_from_a_gpu_predicts_the_same_on_a_host_without_one(host, tmp_p
     assert run(load + show, tmp_path) == there
 
 
-def test_a_forked_child_is_told_why_it_has_no_gpu():
+def test_a_forked_child_is_told_why_it_has_no_gpu(quick_gpu):
     script = """
     model = fit(1, X=X, y=y, device="cuda").to("cuda")
     if os.fork() == 0:
@@ -203,8 +204,8 @@ def quick_gpu(timings, tmp_path):
 def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, quick_gpu):
     for cache, device, basis in [
         (quick_gpu.read_text(), "cuda:0", "this host's timings"),
-        ("damaged", "cpu", "by estimate"),
-        (quick_gpu.read_text().replace('"fixed": 0,', '"fixed": 9,'), "cpu", "this host's timings"),
+        ("damaged", "cpu", "no GPU is expected"),
+        (quick_gpu.read_text().replace('"fixed": 0,', '"fixed": 9,'), "cpu", "no GPU is expected"),
     ]:
         quick_gpu.write_text(cache)
         [plan] = cli.json(*FIT, "--device", "auto")["plan"]
@@ -279,3 +280,35 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
     told = cli(*FIT, "--device", "cuda:0", status=3).stderr
     assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", told)
     assert (cli.folder / "train.tabmill").read_bytes() == before
+
+
+def test_a_gpu_that_was_full_at_first_is_tried_again(host):
+    host(memory=1000)
+    script = """
+        print(tabmill.devices()[1]["usable"])
+        del os.environ["STAND_IN_MEMORY"]
+        print(fit(1, device="cuda:0").plan[0]["device"])
+    """
+    assert run(script) == ["False", "cuda:0"]
+
+
+@pytest.mark.parametrize("kernel", ["fill_root", "divide_nodes", "sum_histograms", "find_leaves"])
+def test_a_command_that_is_dropped_without_a_word_is_noticed(quick_gpu, kernel):
+    script = f"""
+    os.environ["STAND_IN_SKIPPED"] = "{kernel}"
+    model = tabmill.fit(X, y, params=params, device="auto")
+    print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
+    """
+    assert run(COUNTING + FAILING + script) == ["True", "device_lost"]
+
+
+def test_the_plans_memory_is_enough(host):
+    script = """
+        import scipy.sparse
+        for table in (X, scipy.sparse.random_array((5000, 400), density=0.05, rng=0)):
+            os.environ["STAND_IN_MEMORY"] = "999999999"
+            work = lambda: fit(1, X=table, y=y[: table.shape[0]], device="cuda")
+            os.environ["STAND_IN_MEMORY"] = str(work().plan[0]["memory"])
+            print(work().task)
+    """
+    assert run(script) == ["binary"] * 2

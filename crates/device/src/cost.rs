@@ -120,6 +120,14 @@ impl Forecast {
     }
 }
 
+/// Whether the quickest kind of GPU, or any that was timed here, would beat the CPU.
+pub(crate) fn any_gpu_could_win(works: &[Work], threads: usize) -> bool {
+    read_cache().into_values().chain([Vec::new()]).any(|timings| {
+        let forecast = Forecast::new(works, Kind::Discrete, &timings, threads);
+        forecast.gpu < forecast.cpu
+    })
+}
+
 /// Timings by GPU. A cache that cannot be read counts as empty.
 type Cache = BTreeMap<String, Vec<Timing>>;
 

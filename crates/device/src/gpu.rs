@@ -1,6 +1,7 @@
 //! A GPU of any back end: buffers of 32-bit words, and kernels that run on them in order.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, cast_slice};
@@ -68,6 +69,7 @@ pub struct Gpu {
     pub(crate) driver: Driver,
     /// Why it can no longer be trusted.
     pub(crate) failure: OnceLock<String>,
+    pub(crate) has_run_out: AtomicBool,
 }
 
 impl Gpu {
@@ -106,6 +108,7 @@ impl Gpu {
     /// Anything but a lack of memory puts the GPU out of use for this process.
     pub(crate) fn error(&self, fault: Fault, wanted_bytes: Option<usize>) -> Error {
         let name = self.name();
+        self.has_run_out.fetch_or(matches!(fault, Fault::OutOfMemory), Relaxed);
         let message = match fault {
             Fault::OutOfMemory => format!(
                 "{name} ran out of memory{}. Free some on it, use fewer rows, or choose cpu",
@@ -190,6 +193,12 @@ impl Queue {
     /// The size to cut work to, so that each buffer suits the adapter.
     pub fn most_words(&self) -> usize {
         self.most_words
+    }
+
+    /// The error for a result that cannot be right. Metal drops a failed command without a word, so
+    /// callers check what they can.
+    pub fn distrust(&self, cause: &str) -> Error {
+        self.gpu.error(Fault::Other(cause.to_owned()), None)
     }
 
     fn told<T>(&self, outcome: Result<T, Fault>) -> Result<T> {

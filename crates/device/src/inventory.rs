@@ -37,7 +37,7 @@ pub struct Device {
 }
 
 impl Device {
-    fn unusable(self, Problem { cause, cure }: Problem) -> Self {
+    fn unusable(self, Problem { cause, cure, .. }: Problem) -> Self {
         Self { problem: Some(cause), cure: Some(cure), ..self }
     }
 }

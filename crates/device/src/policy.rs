@@ -25,35 +25,39 @@ pub struct Demand {
 
 /// A request that this host can serve. The default is the CPU.
 #[derive(Clone, Default)]
-pub struct Policy {
-    request: Option<Request>,
-    /// The GPU that it allows; or under `auto`, why there is none.
-    gpu: Option<Result<Arc<Gpu>, String>>,
+pub struct Policy(Option<Answer>);
+
+#[derive(Clone)]
+enum Answer {
+    Cpu,
+    /// It starts no driver until a job is large enough.
+    Auto(SelfTest),
+    Gpu(Request, Arc<Gpu>),
 }
 
 impl Policy {
     /// Accepts or refuses `device`, else `TABMILL_DEVICE`, else `cpu`. Call it before reading data.
     pub fn new(device: Option<&str>, self_test: SelfTest) -> Result<Self> {
-        let answer = |name: &str| {
-            let request = name.parse()?;
-            match (request != Request::Cpu).then(|| probe::first(request, self_test)) {
-                Some(Err(problem)) if request != Request::Auto => Err(refusal(request, &problem)),
-                gpu => Ok(Self { request: Some(request), gpu }),
-            }
+        let answer = |name: &str| match name.parse()? {
+            Request::Cpu => Ok(Answer::Cpu),
+            Request::Auto => Ok(Answer::Auto(self_test)),
+            request => match probe::first(request, self_test) {
+                Ok(gpu) => Ok(Answer::Gpu(request, gpu)),
+                Err(problem) => Err(refusal(request, &problem)),
+            },
         };
-        match (device, std::env::var("TABMILL_DEVICE").ok().filter(|name| !name.is_empty())) {
-            (Some(name), _) => answer(name),
-            (None, Some(name)) => answer(&name).map_err(|error| error.within("TABMILL_DEVICE")),
-            (None, None) => Ok(Self::default()),
-        }
+        let variable = std::env::var("TABMILL_DEVICE").ok().filter(|name| !name.is_empty());
+        let by_variable =
+            || Some(answer(&variable?).map_err(|error| error.within("TABMILL_DEVICE")));
+        device.map(answer).or_else(by_variable).transpose().map(Self)
     }
 
     /// `cpu`, `auto`, or the GPU that it settled on.
     pub fn device(&self) -> String {
-        match (self.request, &self.gpu) {
-            (Some(Request::Auto), _) => Request::Auto.to_string(),
-            (_, Some(Ok(gpu))) => gpu.name(),
-            _ => Request::Cpu.to_string(),
+        match &self.0 {
+            None | Some(Answer::Cpu) => Request::Cpu.to_string(),
+            Some(Answer::Auto(_)) => Request::Auto.to_string(),
+            Some(Answer::Gpu(_, gpu)) => gpu.name(),
         }
     }
 
@@ -82,36 +86,46 @@ impl Policy {
             Some(problem) => Err(refusal(gpu.name(), &problem)),
             None => Ok((Seat::on(gpu), reason.to_owned())),
         };
-        let on_cpu = |reason: &str| Ok((Seat::default(), reason.to_owned()));
-        match (&demand.home, self.request, &self.gpu) {
-            (Some(home), Some(request), _) if !request.allows(home.back_end, home.index) => {
-                let home = home.name();
-                Err(refusal(request, &format!("the bins are on {home}. Choose that device")))
+        let elsewhere = |request: Request, home: &Gpu| {
+            Err(refusal(request, &format!("the bins are on {}. Choose that device", home.name())))
+        };
+        match (&demand.home, &self.0) {
+            (Some(home), Some(Answer::Cpu)) => elsewhere(Request::Cpu, home),
+            (Some(home), Some(Answer::Gpu(request, _)))
+                if !request.allows(home.back_end, home.index) =>
+            {
+                elsewhere(*request, home)
             }
-            (Some(home), ..) => insist(home, "the bins are there"),
-            (_, None, _) => on_cpu("the default device"),
-            (_, _, None) => on_cpu("as requested"),
-            (_, _, Some(Err(problems))) => {
-                on_cpu(&format!("chosen by auto, as no GPU is usable: {problems}"))
+            (Some(home), _) => insist(home, "the bins are there"),
+            (_, None) => Ok((Seat::default(), "the default device".to_owned())),
+            (_, Some(Answer::Cpu)) => Ok((Seat::default(), "as requested".to_owned())),
+            (_, Some(Answer::Gpu(_, gpu))) => insist(gpu, "as requested"),
+            (_, Some(Answer::Auto(self_test))) => {
+                let (seat, why) = choose(demand, threads, *self_test)
+                    .unwrap_or_else(|why| (Seat::default(), why));
+                Ok((seat, format!("chosen by auto, as {why}")))
             }
-            (_, Some(Request::Auto), Some(Ok(gpu))) => Ok(choose(gpu, demand, threads)),
-            (_, _, Some(Ok(gpu))) => insist(gpu, "as requested"),
         }
     }
 }
 
-fn choose(gpu: &Arc<Gpu>, demand: &Demand, threads: usize) -> (Seat, String) {
-    let forecast = Forecast::new(&demand.works, gpu.kind, &cost::timings(gpu), threads);
+/// A seat on a GPU and the reason, or the reason against.
+fn choose(demand: &Demand, threads: usize, self_test: SelfTest) -> Result<(Seat, String), String> {
+    if !cost::any_gpu_could_win(&demand.works, threads) {
+        return Err("no GPU is expected to be faster for a job of this size".to_owned());
+    }
+    let gpu =
+        probe::first(Request::Auto, self_test).map_err(|why| format!("no GPU is usable: {why}"))?;
+    let forecast = Forecast::new(&demand.works, gpu.kind, &cost::timings(&gpu), threads);
     let (name, ratio) = (gpu.name(), forecast.cpu / forecast.gpu.max(f64::MIN_POSITIVE));
     let basis = if forecast.is_measured { "by this host's timings" } else { "by estimate" };
-    let (seat, why) = match obstacle(gpu, demand) {
-        Some(problem) => (Seat::default(), format!("{name} cannot be used: {problem}")),
+    match obstacle(&gpu, demand) {
+        Some(problem) => Err(format!("{name} cannot be used: {problem}")),
         None if ratio > 1.0 => {
-            (Seat::trying(gpu), format!("{basis} its part is {ratio:.1} times as fast there"))
+            Ok((Seat::trying(&gpu), format!("{basis} its part is {ratio:.1} times as fast there")))
         }
-        None => (Seat::default(), format!("{basis} {name} is no faster for a job of this size")),
-    };
-    (seat, format!("chosen by auto, as {why}"))
+        None => Err(format!("{basis} {name} is no faster for a job of this size")),
+    }
 }
 
 fn obstacle(gpu: &Gpu, demand: &Demand) -> Option<String> {

@@ -1,7 +1,8 @@
 //! Finding GPUs and testing them. Nothing is loaded until it is asked for, and then only once.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tabmill_base::{Result, catch_panic};
 
@@ -20,11 +21,17 @@ static STARTED_IN: OnceLock<u32> = OnceLock::new();
 pub struct Problem {
     pub cause: String,
     pub cure: String,
+    /// Whether it is worth trying again in this process.
+    may_pass: bool,
 }
 
 impl Problem {
     pub fn new(cause: impl Into<String>, cure: &str) -> Self {
-        Self { cause: cause.into(), cure: cure.to_owned() }
+        Self { cause: cause.into(), cure: cure.to_owned(), may_pass: false }
+    }
+
+    pub fn full() -> Self {
+        Self { may_pass: true, ..Self::new("its memory is full", "Free some on it") }
     }
 }
 
@@ -46,7 +53,7 @@ pub struct Adapter {
     back_end: BackEnd,
     index: usize,
     pub found: Found,
-    tested: OnceLock<Result<Arc<Gpu>, Problem>>,
+    tested: Mutex<Option<Result<Arc<Gpu>, Problem>>>,
 }
 
 pub fn adapters(back_end: BackEnd) -> Result<&'static [Adapter], Problem> {
@@ -60,7 +67,7 @@ pub fn adapters(back_end: BackEnd) -> Result<&'static [Adapter], Problem> {
     after_fork().map_or(Ok(()), Err)?;
     let list = LISTS[back_end as usize].get_or_init(|| {
         let find = || if back_end == BackEnd::Cuda { cuda::find() } else { webgpu::find(back_end) };
-        let adapter = |(index, found)| Adapter { back_end, index, found, tested: OnceLock::new() };
+        let adapter = |(index, found)| Adapter { back_end, index, found, tested: Mutex::default() };
         let found = without_panic(find)?;
         STARTED_IN.get_or_init(std::process::id);
         Ok(found.into_iter().enumerate().map(adapter).collect())
@@ -103,7 +110,9 @@ impl Adapter {
                 "Install your GPU's own driver, or for tests set TABMILL_SOFTWARE_GPU=1",
             ));
         }
-        let gpu = self.tested.get_or_init(|| without_panic(|| self.test(self_test))).clone()?;
+        let mut tested = self.tested.lock().unwrap_or_else(PoisonError::into_inner);
+        tested.take_if(|outcome| outcome.as_ref().is_err_and(|problem| problem.may_pass));
+        let gpu = tested.get_or_insert_with(|| without_panic(|| self.test(self_test))).clone()?;
         lapse(&gpu).map_or(Ok(gpu), Err)
     }
 
@@ -116,12 +125,15 @@ impl Adapter {
             kind: *kind,
             driver: open()?,
             failure: OnceLock::new(),
+            has_run_out: false.into(),
         });
-        self_test(&gpu).map(|()| gpu).map_err(|error| {
-            let error = error.to_string();
-            let (cause, cure) = error.rsplit_once(". ").unwrap_or((&error, "Update its driver"));
-            Problem::new(format!("it failed its self-test: {cause}"), cure)
-        })
+        let Err(error) = self_test(&gpu) else { return Ok(gpu) };
+        if gpu.has_run_out.load(Relaxed) {
+            return Err(Problem::full());
+        }
+        let cause = gpu.failure.get().cloned().unwrap_or_else(|| error.to_string());
+        let cure = "Update its driver, or choose another device";
+        Err(Problem::new(format!("it failed its self-test: {cause}"), cure))
     }
 }
 

@@ -39,9 +39,11 @@ fn name_of(error: DriverError) -> String {
 fn refusal(error: DriverError) -> Problem {
     match error.0 {
         CUresult::CUDA_ERROR_NO_DEVICE => no_device(),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-            Problem::new("its memory is full", "End the programs that hold it")
-        }
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Problem::full(),
+        CUresult::CUDA_ERROR_STUB_LIBRARY => Problem::new(
+            "the toolkit's stub was found in place of the driver",
+            "Take its folder off the library path",
+        ),
         _ => Problem::new(
             format!("the driver reported {}", name_of(error)),
             "Check that nvidia-smi works; after an update of the driver, restart the machine",

@@ -9,7 +9,7 @@ use cudarc::driver::{DriverError, sys};
 use super::device::{Device, Handle};
 use crate::gpu::{Buffer, Fault, Kernel, Memory};
 
-const STAGING_BYTES: usize = 8 << 20;
+const STAGING_BYTES: std::ops::Range<usize> = 1 << 16..16 << 20;
 
 pub struct Stream {
     device: Arc<Device>,
@@ -35,12 +35,19 @@ impl Stream {
     }
 
     pub fn write(&mut self, buffer: &Buffer, at: usize, bytes: &[u8]) -> Result<(), Fault> {
-        let staging = match &self.outgoing {
-            Some(pinned) => pinned.start.0,
-            None => self.outgoing.insert(Pinned::new(&self.device, STAGING_BYTES)?).start.0,
-        };
-        for (piece, at) in bytes.chunks(STAGING_BYTES).zip((at..).step_by(STAGING_BYTES)) {
-            if self.staged_bytes + piece.len() > STAGING_BYTES {
+        // Pinning is dear, so a stream that sends little gets little.
+        let wanted =
+            (4 * bytes.len()).next_power_of_two().clamp(STAGING_BYTES.start, STAGING_BYTES.end);
+        let &mut Pinned { start: Handle(staging), bytes: room, .. } =
+            match self.outgoing.as_mut().filter(|own| own.bytes >= wanted) {
+                Some(pinned) => pinned,
+                None => {
+                    self.wait()?;
+                    self.outgoing.insert(Pinned::new(&self.device, wanted)?)
+                }
+            };
+        for (piece, at) in bytes.chunks(room).zip((at..).step_by(room)) {
+            if self.staged_bytes + piece.len() > room {
                 self.wait()?;
             }
             let (to, offset) = (buffer.cuda().address + at as u64, self.staged_bytes);

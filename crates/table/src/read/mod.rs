@@ -124,6 +124,7 @@ impl Source {
         let Batches { mut reader, mut dialect } = place.detect(job, storage, reading, context)?;
         let table = reader.whole(job, storage, reading, context)?;
         reader.describe(&mut dialect);
+        dialect.notes.extend(job.options.ignored_by(dialect.format));
         Ok((table, dialect))
     }
 

@@ -2,7 +2,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tabmill_base::text::{quoted, suggestion};
-use tabmill_base::{Error, Result};
+use tabmill_base::{Error, Note, Result};
 
 use crate::spelling::{DateOrder, Decimal, Kind, Notation};
 
@@ -95,6 +95,22 @@ impl ReadOptions {
 impl ReadOptions {
     pub fn notation(&self) -> Notation {
         Notation { decimal: self.decimal, date_order: self.date_order }
+    }
+
+    /// A note of the keys that mean nothing in `format`. Another table of the run may need them.
+    pub(super) fn ignored_by(&self, format: &str) -> Option<Note> {
+        let has_rows = matches!(format, "csv" | "xlsx");
+        let ignored = [
+            ("sheet", self.sheet.is_some() && format != "xlsx"),
+            ("header_row", self.header_row.is_some() && !has_rows),
+            ("footer_rows", self.footer_rows.is_some() && !has_rows),
+        ];
+        let keys: Vec<_> = ignored.iter().filter(|key| key.1).map(|key| key.0).collect();
+        let message = format!(
+            "a {format} file has no use for {}, so that changed nothing",
+            keys.join(" or ")
+        );
+        (!keys.is_empty()).then(|| Note::new("key_ignored", message))
     }
 
     pub fn missing(&self) -> &[String] {

@@ -7,7 +7,7 @@ use tabmill_device::{Cost, Demand, Line, Work};
 use tabmill_table::{Features, Keeping};
 
 use super::CudaBins;
-use super::histograms::MOST_OUTPUT_WORDS;
+use super::histograms::{MOST_OUTPUT_WORDS, TILE_CELLS};
 
 const fn cost(
     kernel: &'static str,
@@ -57,12 +57,26 @@ fn stored(features: &Features<'_>) -> (usize, usize) {
     entries.fold((features.width(), 0), |(dense, all), more| (dense - 1, all + more))
 }
 
+/// At most how many cells the sparse columns have. Counts take few values, and fractions many.
+fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
+    let of_column = |column: usize| {
+        let (mut stored, mut values) = (0, 0_f64);
+        features.visit_stored(column, features.rows(), |_, value| {
+            let is_count = value >= 0.0 && value == f64::from(value as u32);
+            (stored, values) = (stored + 1, if is_count { values.max(value) } else { f64::MAX });
+        });
+        bins.min(stored).min(values as usize)
+    };
+    let is_sparse = |&column: &usize| !features.keeping(column).is_binned_densely(features.len());
+    (0..features.width()).filter(is_sparse).map(of_column).sum()
+}
+
 impl Job<'_> {
     pub fn demand(&self) -> Demand {
         let (rows, (dense, entries)) = (self.features.len(), stored(self.features));
         let leaves = self.leaves.min(rows).max(2);
-        let cells =
-            dense * self.bins.min(rows) + ((self.features.width() - dense) * 4).min(entries);
+        let sparse_cells = sparse_cells(self.features, self.bins);
+        let cells = dense * self.bins.min(rows) + sparse_cells;
         let (mut cpu_bins, mut gpu_bins) = (0, 0);
         for table in [self.features].into_iter().chain(self.valid) {
             let (dense, entries) = stored(table);
@@ -74,7 +88,9 @@ impl Job<'_> {
         let histograms = 24 * cells * leaves;
         // A split visits all its rows, and a histogram those of the smaller side.
         let (trees, depth) = (self.trees as f64, (leaves as f64).log2().ceil());
-        let summed = (rows * dense + entries) as f64 * (1.0 + 0.35 * depth);
+        let passes = 1.0 + 0.35 * depth;
+        let summed = (rows * dense + entries) as f64 * passes;
+        let searches = (rows * sparse_cells.div_ceil(TILE_CELLS)) as f64 * passes;
         let work = |cost, calls: f64, units: f64| Work {
             cost,
             calls: trees * calls,
@@ -82,13 +98,20 @@ impl Job<'_> {
         };
         Demand {
             cpu_bytes: self.state_bytes + (cpu_bins + histograms).min(self.room),
-            gpu_bytes: gpu_bins + 18 * rows + histograms.min(4 * MOST_OUTPUT_WORDS),
+            gpu_bytes: gpu_bins
+                + 18 * rows
+                + histograms.next_power_of_two().min(4 * MOST_OUTPUT_WORDS),
             works: vec![
                 work(&ROOT, 1.0, rows as f64),
                 work(&PARTITION, 1.5 * depth, rows as f64 * depth),
                 work(&HISTOGRAM, 1.5 * depth, summed),
                 work(&LEAVES, 1.0, rows as f64),
-                work(&TRANSFER, 0.0, (histograms / 2) as f64 + 4.0 * gpu_bins as f64 / trees),
+                // A search of a row's entries is the GPU's own cost too, and about that of a byte.
+                work(
+                    &TRANSFER,
+                    0.0,
+                    (histograms / 2) as f64 + searches + 4.0 * gpu_bins as f64 / trees,
+                ),
             ],
             home: [self.features].into_iter().chain(self.valid).find_map(home),
         }

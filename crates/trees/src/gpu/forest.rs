@@ -1,6 +1,7 @@
 //! Finding the leaves of many rows in many trees.
 
-use tabmill_base::{Error, ErrorKind, Result};
+use bytemuck::{cast_slice, cast_slice_mut};
+use tabmill_base::Result;
 use tabmill_device::{Buffer, Kernel, Queue, Reused};
 
 use super::Shard;
@@ -51,7 +52,9 @@ impl Forest {
 #[derive(Default)]
 pub struct Walks {
     output: Reused,
-    leaves: Vec<u16>,
+    words: Vec<u32>,
+    /// Tells this call's result from a stale one.
+    serial: u32,
 }
 
 impl Walks {
@@ -65,18 +68,21 @@ impl Walks {
     ) -> Result<Vec<&[u16]>> {
         let trees = leaves.len();
         let (rows, pairs) = (shard.rows.len(), shard.rows.len().div_ceil(2));
-        let output = self.output.get(queue, trees * pairs)?;
-        let groups = [pairs.div_ceil(Kernel::THREADS), trees];
-        queue.run(&FIND_LEAVES, &[rows, shard.stride], &[&shard.table, forest, &output], groups)?;
-        self.leaves.resize(2 * trees * pairs, 0);
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.leaves);
-        queue.read(&output, trees * pairs, |found| bytes.copy_from_slice(found))?;
-        let found: Vec<&[u16]> = self.leaves.chunks(2 * pairs).map(|own| &own[..rows]).collect();
+        let (words, groups) = (trees * pairs + 1, [pairs.div_ceil(Kernel::THREADS), trees]);
+        let output = self.output.get(queue, words)?;
+        self.serial = self.serial.wrapping_add(1);
+        let arguments = [rows, shard.stride, 0, 0, 0, 0, trees, self.serial as usize];
+        queue.run(&FIND_LEAVES, &arguments, &[&shard.table, forest, &output], groups)?;
+        self.words.resize(words, 0);
+        queue
+            .read(&output, words, |found| cast_slice_mut(&mut self.words).copy_from_slice(found))?;
+        let all = cast_slice::<_, u16>(&self.words).chunks_exact(2 * pairs).take(trees);
+        let found: Vec<&[u16]> = all.map(|own| &own[..rows]).collect();
         let highest = |own: &[u16]| usize::from(own.iter().copied().fold(0, u16::max));
-        if found.iter().zip(leaves).any(|(own, &count)| highest(own) >= count) {
-            let message =
-                format!("{} found leaves that do not exist. Update its driver", queue.gpu().name());
-            return Err(Error::new(ErrorKind::Device, message));
+        if self.words[words - 1] != self.serial
+            || found.iter().zip(leaves).any(|(own, &count)| highest(own) >= count)
+        {
+            return Err(queue.distrust("it did not find the rows' leaves"));
         }
         Ok(found)
     }

@@ -13,7 +13,7 @@ use crate::histogram::Panel;
 use crate::store::Request;
 use crate::sums::MOST_PACKED_ROWS;
 
-const TILE_CELLS: usize = Kernel::SHARED_BYTES / size_of::<i64>();
+pub const TILE_CELLS: usize = Kernel::SHARED_BYTES / size_of::<i64>();
 const TILE_COLUMNS: usize = TILE_CELLS / 256;
 const TILE_WORDS: usize = 6 + TILE_COLUMNS;
 /// What comes back in one read.
@@ -22,6 +22,10 @@ pub const MOST_OUTPUT_WORDS: usize = 1 << 24;
 const MOST_GROUPS_AT_ONCE: usize = 1 << 14;
 /// Keeps a thread's loops short where rows have many entries.
 const MOST_ENTRIES_PER_GROUP: usize = 1 << 21;
+
+/// A small batch is cut finer, down to where a group would mostly clear and flush its cells.
+const GROUPS_TO_FILL_A_GPU: usize = 512;
+const FEWEST_TASK_ROWS: usize = 1024;
 
 /// Panels whose wide cells fit one read.
 #[derive(Default)]
@@ -34,6 +38,8 @@ struct Run {
 pub struct Summing {
     /// The cells of each panel.
     cells: Vec<usize>,
+    /// How many of each panel's first cells have every row once.
+    counted: Vec<usize>,
     runs: Vec<Run>,
     tiles: Buffer,
     task_rows: usize,
@@ -65,6 +71,14 @@ impl Summing {
         let task_rows = MOST_ENTRIES_PER_GROUP / table.longest_row.clamp(1, TILE_CELLS);
         Ok(Self {
             cells: layout.panels.iter().map(PanelLayout::cells).collect(),
+            counted: layout
+                .panels
+                .iter()
+                .map(|panel| match panel {
+                    PanelLayout::Dense(columns) => columns[0].cells.end,
+                    PanelLayout::Sparse(_) => 1,
+                })
+                .collect(),
             runs,
             tiles: queue.filled(tiles.as_flattened())?,
             task_rows: task_rows.min(MOST_PACKED_ROWS),
@@ -105,8 +119,12 @@ impl Summing {
         let planes = |rows: u64| if rows > MOST_PACKED_ROWS as u64 { 3 } else { 1 };
         let longest = shards.iter().map(|own| own.shard.rows.len()).max().unwrap_or(0);
         let (mut plan, mut total) = (Vec::new(), 0);
+        let all_rows: usize = requests.iter().map(|request| request.rows as usize).sum();
+        let task_rows = (all_rows * tiles.len() / GROUPS_TO_FILL_A_GPU)
+            .max(FEWEST_TASK_ROWS)
+            .min(self.task_rows);
         for &Request { node, rows, .. } in requests.iter() {
-            let firsts = (0..longest.min(rows as usize)).step_by(self.task_rows);
+            let firsts = (0..longest.min(rows as usize)).step_by(task_rows);
             plan.extend(
                 firsts.flat_map(|first| [node, first, total, planes(rows)].map(|n| n as u32)),
             );
@@ -121,14 +139,7 @@ impl Summing {
                 context.check()?;
                 queue.run(
                     &SUM_HISTOGRAMS,
-                    &[
-                        shard.rows.len(),
-                        shard.stride,
-                        first,
-                        self.task_rows,
-                        tiles.start,
-                        cells.start,
-                    ],
+                    &[shard.rows.len(), shard.stride, first, task_rows, tiles.start, cells.start],
                     &[&shard.table, &plan, words, order, nodes, &self.tiles, &output],
                     [at_once.min(tasks - first), tiles.len()],
                 )?;
@@ -136,7 +147,7 @@ impl Summing {
         }
         queue.read(&output, 2 * total, |mut bytes| {
             let mut copies = Vec::new();
-            for Request { rows, histogram, .. } in requests {
+            for Request { rows, histogram, .. } in requests.iter_mut() {
                 for (panel, cells) in
                     histogram[panels.clone()].iter_mut().zip(&self.cells[panels.clone()])
                 {
@@ -150,7 +161,17 @@ impl Summing {
                 panel.words.clear();
                 panel.words.extend(bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes));
             })
-        })?
+        })??;
+        let is_whole = |Request { rows, histogram, .. }: &Request<'_>| {
+            let cells = histogram[panels.start].cells(0..self.counted[panels.start]);
+            (0..cells.len()).map(|bin| cells.rows_at(bin)).fold(0, i64::wrapping_add)
+                == *rows as i64
+        };
+        if requests.iter().all(is_whole) {
+            Ok(())
+        } else {
+            Err(queue.distrust("its histograms lack some rows"))
+        }
     }
 }
 

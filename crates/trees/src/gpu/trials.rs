@@ -19,6 +19,7 @@ use crate::store::{LocalStore, NodeId, NodeSplit, Part, Request, RowStore, TreeS
 use crate::sums::{MOST_PACKED_ROWS, Scale};
 use crate::tree::{Split, Tree};
 
+const HELD_OUT: [usize; 2] = [1, 2];
 const HALVES: Rule = Rule::Above { bin: 100, missing_right: false };
 
 /// One table with its store and seat on the CPU, and on the GPU.
@@ -64,7 +65,7 @@ fn with_twins<T>(
 
     let targets = values(dense + 1).map(f64::from).collect();
     let truth = Truth { targets, weights: None, baseline: Baseline::default(), groups: None };
-    let part = Part { host: Some(&host), gpu: Some(&table), truth: &truth, held_out: &[1, 2] };
+    let part = Part { host: Some(&host), gpu: Some(&table), truth: &truth, held_out: &HELD_OUT };
     let seats = [Seat::default(), Seat::on(gpu)];
     let store = |seat| {
         LocalStore::new(
@@ -87,15 +88,14 @@ fn with_twins<T>(
     work(Twins { features: &features, binning: &binning, sides, start })
 }
 
-fn histogram(store: &mut LocalStore<'_>, node: NodeId, rows: usize) -> Result<Histogram> {
+fn histogram(store: &mut LocalStore<'_>, node: NodeId, rows: u64) -> Result<Histogram> {
     let mut histogram = Histogram::new();
-    store.fill_histograms(&mut [Request { node, rows: rows as u64, histogram: &mut histogram }])?;
+    store.fill_histograms(&mut [Request { node, rows, histogram: &mut histogram }])?;
     Ok(histogram)
 }
 
 fn require(is_same: bool, what: &str) -> Result<()> {
-    let message =
-        format!("its {what} differ from the CPU's. Update its driver, or choose another device");
+    let message = format!("its {what} differ from the CPU's");
     if is_same { Ok(()) } else { Err(Error::new(ErrorKind::Device, message)) }
 }
 
@@ -117,24 +117,19 @@ pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     with_twins(gpu, [ROWS, DENSE], &Context::new(Some(1), &Silent)?, |mut twins| {
         let start = twins.start;
         twins.agree("histograms", |store| {
-            store.begin_tree(start).and_then(|_| histogram(store, 0, ROWS))
+            store.begin_tree(start).and_then(|rows| histogram(store, 0, rows))
         })?;
         let odd = Rule::Among((1..=u8::MAX).step_by(2).collect());
-        twins.agree("partitions", |store| {
-            store.split(&[NodeSplit {
-                node: 0,
-                rows: ROWS as u64,
-                column: DENSE,
-                rule: HALVES,
-            }])?;
-            store.split(&[NodeSplit {
-                node: 1,
-                rows: ROWS as u64,
-                column: DENSE - 1,
-                rule: odd,
-            }])?;
-            (2..5).map(|node| histogram(store, node, MOST_PACKED_ROWS)).collect::<Result<Vec<_>>>()
-        })?;
+        for (node, column, rule) in [(0, DENSE, HALVES), (1, DENSE - 1, odd)] {
+            let split = [NodeSplit { node, rows: ROWS as u64, column, rule }];
+            twins.sides.iter_mut().try_for_each(|(store, _)| store.split(&split))?;
+        }
+        for node in 2..5 {
+            // The CPU counts the rows that a request must state, in the sparse panel's first cell.
+            let rows =
+                histogram(&mut twins.sides[0].0, node, ROWS as u64)?[1].cells(0..1).rows_at(0);
+            twins.agree("partitions", |store| histogram(store, node, rows as u64))?;
+        }
         twins.agree("leaves", |store| store.leaf_sums(&[3, 2, 4]))
     })?;
     if gpu.is_cuda() { test_packing(gpu) } else { Ok(()) }
@@ -190,7 +185,7 @@ impl Twins<'_> {
         }
         let ((store, seat), rows) = (&mut self.sides[side], self.features.len());
         let root = seconds(|| store.begin_tree(self.start).and_then(|_| store.wait()))?;
-        let histograms = seconds(|| histogram(store, 0, rows))?;
+        let histograms = seconds(|| histogram(store, 0, (rows - HELD_OUT.len()) as u64))?;
         let split = [NodeSplit { node: 0, rows: rows as u64, column: 0, rule: HALVES }];
         let partition = seconds(|| store.split(&split).and_then(|()| store.wait()))?;
         let leaves = seconds(|| store.leaf_sums(&[1, 2]))?;

@@ -9,7 +9,7 @@ typedef unsigned long long u64;
 #define READ_ONLY const u32* __restrict__
 
 struct Arguments {
-    u32 rows, stride, first_task, task_rows, first_tile, first_cell, unused[2];
+    u32 rows, stride, first_task, task_rows, first_tile, first_cell, trees, serial;
 };
 
 constexpr u32 THREADS = 256, ROWS_PER_THREAD = 8, TILE_CELLS = 4096, RULE_WORDS = 10;
@@ -160,9 +160,10 @@ KERNEL sum_histograms(Arguments given, READ_ONLY table, READ_ONLY plan,
     }
 }
 
-// Writes, tree after tree, the leaves of two rows to each word.
+// Writes, tree after tree, the leaves of two rows to each word, and then the call's serial number.
 KERNEL find_leaves(Arguments given, READ_ONLY table, READ_ONLY plan, u32* output) {
     u32 pair = blockIdx.x * THREADS + threadIdx.x, pairs = (given.rows + 1) / 2, both = 0;
+    if (pair == 0 && blockIdx.y == 0) output[given.trees * pairs] = given.serial;
     if (pair >= pairs) return;
     for (u32 row = 2 * pair; row < min(2 * pair + 2, given.rows); row++) {
         u32 link = plan[blockIdx.y];

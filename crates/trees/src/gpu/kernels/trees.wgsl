@@ -9,6 +9,8 @@ struct Arguments {
     task_rows: u32,
     first_tile: u32,
     first_cell: u32,
+    trees: u32,
+    serial: u32,
 }
 
 @group(0) @binding(0) var<uniform> given: Arguments;
@@ -211,11 +213,12 @@ fn leaf_of(row: u32, tree: u32) -> u32 {
     return link - LEAF;
 }
 
-// Writes, tree after tree, the leaves of two rows to each word.
+// Writes, tree after tree, the leaves of two rows to each word, and then the call's serial number.
 @compute @workgroup_size(THREADS)
 fn find_leaves(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let pair = group.x * THREADS + lane;
     let pairs = (given.rows + 1u) / 2u;
+    if pair == 0u && group.y == 0u { atomicStore(&output[given.trees * pairs], given.serial); }
     if pair < pairs {
         let both = leaf_of(2u * pair, group.y) | (leaf_of(2u * pair + 1u, group.y) << 16u);
         atomicStore(&output[group.y * pairs + pair], both);
