@@ -29,7 +29,8 @@ def test_scikit_learns_own_checks_pass(estimator, check):
 def test_the_signature_has_the_engines_parameters_and_defaults(kind):
     declared = {p["name"]: p["default"] for p in json.loads(_native.parameters())}
     signature = {name: p.default for name, p in inspect.signature(kind).parameters.items()}
-    assert signature == declared | {"device": None, "n_jobs": None, "random_state": 0}
+    unset = dict.fromkeys(["loss", "tweedie_power", "monotone", "device", "n_jobs"])
+    assert signature == declared | unset | {"random_state": 0}
 
 
 def test_an_estimator_holds_the_model_that_fit_gives(frame):

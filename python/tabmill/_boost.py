@@ -2,10 +2,11 @@
 
 import json
 import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _native
-from ._estimator import Classifier, Estimator, Regressor
+from ._estimator import OPTIONS_OF_FIT, Classifier, Estimator, Regressor
 
 
 class _Boost(Estimator):
@@ -24,9 +25,13 @@ class _Boost(Estimator):
         l2_regularization: float = 1.0,
         subsample: float = 1.0,
         max_features: float = 1.0,
+        interaction_cst: Sequence[Sequence[str | int]] | None = None,
         categorical: str = "auto",
         early_stopping: bool = True,
         n_iter_no_change: int = 50,
+        loss: str | None = None,
+        tweedie_power: float | None = None,
+        monotone: Mapping[Any, str] | None = None,
         device: str | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -41,9 +46,13 @@ class _Boost(Estimator):
         self.l2_regularization = l2_regularization
         self.subsample = subsample
         self.max_features = max_features
+        self.interaction_cst = interaction_cst
         self.categorical = categorical
         self.early_stopping = early_stopping
         self.n_iter_no_change = n_iter_no_change
+        self.loss = loss
+        self.tweedie_power = tweedie_power
+        self.monotone = monotone
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -62,7 +71,7 @@ def _documented(summary: str) -> str:
         + textwrap.indent(textwrap.fill(p["description"], 90), "    ")
         for p in declared
     ]
-    shared = "device, n_jobs, random_state\n    As for `tabmill.fit`."
+    shared = f"{', '.join(OPTIONS_OF_FIT)}\n    As for `tabmill.fit`."
     return "\n".join([summary, "", "Parameters", "----------", *entries, shared])
 
 
@@ -71,4 +80,4 @@ class BoostClassifier(_Boost, Classifier):
 
 
 class BoostRegressor(_Boost, Regressor):
-    __doc__ = _documented("Gradient-boosted trees for a number, under squared error.")
+    __doc__ = _documented("Gradient-boosted trees for a number, a count or an amount.")

@@ -29,11 +29,12 @@ except ImportError as error:
         "tabmill.fit works without it"
     ) from error
 
+OPTIONS_OF_FIT = ("loss", "tweedie_power", "monotone", "device", "n_jobs", "random_state")
 Self = TypeVar("Self", bound="Estimator")
 
 
 class Estimator(BaseEstimator):
-    """One family's learner. All arguments of `__init__` but the last three are its parameters."""
+    """One family's learner. Arguments of `__init__` are its parameters, or options of `fit`."""
 
     _family: ClassVar[str]
     _task: ClassVar[str]
@@ -60,7 +61,7 @@ class Estimator(BaseEstimator):
         X = _as_table(X)
         y = None if y is None else self._as_target(y)
         params = self.get_params(deep=False)
-        running = {name: params.pop(name) for name in ("device", "n_jobs", "random_state")}
+        running = {name: params.pop(name) for name in OPTIONS_OF_FIT}
         if isinstance(sample_weight, numbers.Real) and y is not None:
             sample_weight = np.full(len(y), sample_weight)
         weight = None if sample_weight is None else _as_column(sample_weight)

@@ -17,6 +17,10 @@ def fit(
     target: Any = None,
     *,
     task: str | None = None,
+    loss: str | None = None,
+    tweedie_power: float | None = None,
+    monotone: Mapping[Any, str] | None = None,
+    exposure: str | None = None,
     weight: Any = None,
     group: Any = None,
     baseline: Any = None,
@@ -43,6 +47,10 @@ def fit(
     data : a frame, array, sparse matrix, dict of columns, list of dicts, `Dataset` or path
     target : name of the column to predict, or its values; a `Dataset` may have it already
     task : "binary", "multiclass" or "regression"; inferred if absent
+    loss : "log_loss", "squared_error", "poisson", "gamma" or "tweedie"; it implies the task
+    tweedie_power : for "tweedie", between 1 and 2; 1.5 if absent
+    monotone : column name to "up" or "down", the only way that it may move the prediction
+    exposure : name of a column that a count or an amount is proportional to, needed at predict too
     weight, group, baseline, roles, categories, metadata : as for `Dataset`
     drop : names of columns not to use
     read : what cannot be detected of a file, such as {"decimal": ","}
@@ -72,6 +80,10 @@ def fit(
     options: dict[str, object] = {
         "target": uses["y"][0],
         "task": task,
+        "loss": loss,
+        "tweedie_power": tweedie_power,
+        "monotone": {} if monotone is None else monotone,
+        "exposure": exposure,
         **{use: uses[use][0] for use in ("weight", "group") if use in uses},
         "baseline": uses.get("baseline", []),
         "drop": _options.names(drop),

@@ -47,7 +47,8 @@ class Model:
         self._native = native
         self._facts = json.loads(native.describe())
         self._features = native.names(True)
-        self._is_wanted = _options.resembles(self._features)
+        exposure = _options.names(self._facts["exposure"])
+        self._is_wanted = _options.resembles([*self._features, *exposure])
         classes = self._facts["classes"]
         has_words = any(isinstance(label, str) for label in classes)
         self._classes = np.array(classes, dtype=object if has_words else None)
@@ -151,7 +152,7 @@ class Model:
 
     def _single_row(self, X: Any) -> Any:
         """The cells of what may be one row, for the path that builds no table."""
-        if self._facts["baseline"]:
+        if self._facts["baseline"] or self._facts["exposure"] is not None:
             return None
         if is_sparse(X) and library(X) == "scipy" and X.shape == (1, len(self._features)):
             X = X.toarray()

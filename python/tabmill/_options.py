@@ -134,6 +134,8 @@ def _plain(value: object) -> object:
         return os.fsdecode(value)
     if isinstance(value, Mapping):
         return {column_name(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))

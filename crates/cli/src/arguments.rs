@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
 use tabmill::internal::file::check_writable;
-use tabmill::{Error, Input, Model, PredictOptions, ReadOptions, Result, Role, Task};
+use tabmill::{Direction, Error, Input, Model, PredictOptions, ReadOptions, Result, Role, Task};
 
 /// Turns a table into an accurate model.
 #[derive(Parser)]
@@ -56,6 +57,18 @@ pub struct Fit {
     /// binary, multiclass or regression [default: inferred from the target]
     #[arg(long)]
     pub task: Option<Task>,
+    /// log_loss, squared_error, poisson, gamma or tweedie; it implies the task
+    #[arg(long, value_name = "NAME")]
+    pub loss: Option<String>,
+    /// For --loss tweedie, between 1 and 2 [default: 1.5]
+    #[arg(long, value_name = "P")]
+    pub tweedie_power: Option<f64>,
+    /// The only way that a column may move the prediction: up or down; may be repeated
+    #[arg(long, value_name = "COL=WAY", value_parser = direction)]
+    pub monotone: Vec<(String, Direction)>,
+    /// A column that a count or an amount is proportional to, needed at predict too
+    #[arg(long, value_name = "COL")]
+    pub exposure: Option<String>,
     /// A column of row weights; rows of weight 0 are left out
     #[arg(long, value_name = "COL")]
     pub weight: Option<String>,
@@ -222,12 +235,18 @@ fn setting(text: &str) -> Result<(String, serde_json::Value), &'static str> {
     Ok((name.trim().to_owned(), parsed.unwrap_or_else(|| value.into())))
 }
 
-/// The last `=` divides, since a column's name may contain one.
 fn role(text: &str) -> Result<(String, Role)> {
-    let parts = text.rsplit_once('=');
-    let (name, role) =
-        parts.ok_or_else(|| Error::parameter("write COL=ROLE, such as zip=categorical"))?;
-    Ok((name.to_owned(), role.parse()?))
+    of_column(text, "COL=ROLE, such as zip=categorical")
+}
+
+fn direction(text: &str) -> Result<(String, Direction)> {
+    of_column(text, "COL=up or COL=down")
+}
+
+/// The last `=` divides, since a column's name may contain one.
+fn of_column<T: FromStr<Err = Error>>(text: &str, form: &str) -> Result<(String, T)> {
+    let (name, value) = text.rsplit_once('=').ok_or_else(|| Error::parameter(format!("write {form}")))?;
+    Ok((name.to_owned(), value.parse()?))
 }
 
 pub fn is_dash(path: &Path) -> bool {

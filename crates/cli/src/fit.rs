@@ -55,6 +55,10 @@ fn options(flags: &Fit) -> Result<FitOptions> {
         None => {}
     }
     options.task = flags.task.or(options.task);
+    options.loss = flags.loss.clone().or(options.loss);
+    options.tweedie_power = flags.tweedie_power.or(options.tweedie_power);
+    options.exposure = flags.exposure.clone().or(options.exposure);
+    options.monotone.extend(flags.monotone.iter().cloned());
     options.weight = flags.weight.clone().or(options.weight);
     options.group = flags.group.clone().or(options.group);
     options.memory = flags.memory.clone().or(options.memory);

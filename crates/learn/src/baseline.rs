@@ -1,5 +1,6 @@
 //! Scores that rows have before the model adds its own.
 
+use tabmill_base::math::ln;
 use tabmill_base::memory::zeros;
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Error, Result};
@@ -41,17 +42,21 @@ impl Baseline {
         let mut scores = zeros(rows.len() * outputs, "the baseline")?;
         for (output, column) in columns.iter().enumerate() {
             for (score, row) in scores.iter_mut().skip(output).step_by(outputs).zip(rows.iter()) {
-                *score = Self::score(column.name(), column.value(row), rows_before + row)?;
+                *score = Self::score(target, column.name(), column.value(row), rows_before + row)?;
             }
         }
         Ok(Self { outputs, scores })
     }
 
-    /// The number in one cell of a baseline column.
-    pub fn score(column: &str, cell: Value<'_>, row: usize) -> Result<f64> {
-        number(cell).filter(|score| score.abs() < LARGEST_SCORE).ok_or_else(|| {
+    /// The score in one cell of a baseline column.
+    pub fn score(target: &Target, column: &str, cell: Value<'_>, row: usize) -> Result<f64> {
+        let (score, what, wanted) = match target.has_exposure() {
+            true => (number(cell).filter(|own| own.is_normal() && *own > 0.0).map(ln), "exposure", "above 0"),
+            false => (number(cell), "baseline", "on the link scale"),
+        };
+        score.filter(|score| score.abs() < LARGEST_SCORE).ok_or_else(|| {
             Error::data(format!(
-                "column {}, row {}: the baseline is {}. Give a finite number on the link scale",
+                "column {}, row {}: the {what} is {}. Give a finite number {wanted}",
                 quoted(column),
                 row + 1,
                 cell.label().map_or("missing".to_owned(), quoted)

@@ -19,6 +19,8 @@ pub struct HeldOut {
 impl HeldOut {
     /// A reason not to trust a score on these rows.
     pub fn doubt(&self, target: &Target) -> Option<Note> {
+        // A deviance is not ruled by one large value as a squared error is.
+        target.link.is_none().then_some(())?;
         let (truth, rows) = (&self.truth, 0..self.truth.targets.len());
         let message = if target.task == Task::Regression {
             let error = |row| truth.weight(row) * (self.scores[row] - truth.residual(row)).powi(2);

@@ -6,7 +6,7 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{HeldOut, Stored, Target, Truth};
+use crate::{Direction, HeldOut, Stored, Target, Truth};
 
 /// Rows with their right answers.
 #[derive(Clone, Copy)]
@@ -28,6 +28,8 @@ pub struct Training<'a> {
     pub examples: Examples<'a>,
     /// Rows for stopping and scoring, never to be learned from.
     pub valid: Option<Examples<'a>>,
+    /// The way that each feature must move the prediction; empty if none must.
+    pub directions: &'a [Option<Direction>],
     /// The source of all random choices.
     pub seed: u64,
     /// The memory budget, and where to put what exceeds it.

@@ -5,10 +5,12 @@
 use tabmill_base::math::{exp, exponent_above, ln, power_of_two, sigmoid};
 use tabmill_base::{OrderFreeSum, Simd};
 
-use crate::{Target, Task, Truth};
+use crate::{LogLink, Target, Task, Truth};
 
 /// Where a sure model is wrong the hessian is tiny, and an unbounded Newton step would be huge.
 const LONGEST_LOG_ODDS_STEP: f64 = 20.0;
+/// The same where a mean is far below a count, or far above an amount.
+const LONGEST_LOG_STEP: f64 = 3.0;
 
 /// What training minimises.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +19,14 @@ pub enum Loss {
     Squared {
         /// A power of two near the targets' range. Errors are measured in it, so that they fit f32.
         unit: f64,
+    },
+    /// Of counts and amounts.
+    Tweedie {
+        /// Its power.
+        link: LogLink,
+        /// The logarithm of the mean target. Targets are measured in that mean, so that their unit
+        /// decides neither how strong a penalty is nor whether they fit f32.
+        shift: f64,
     },
     /// Log loss of two classes, from one score.
     Logistic,
@@ -60,6 +70,12 @@ impl Peaks {
 impl Loss {
     /// The usual loss for a target.
     pub fn of(target: &Target, truth: &Truth) -> Self {
+        if let Some(link) = target.link {
+            let rows = 0..truth.targets.len();
+            let total = OrderFreeSum::of(rows.clone().map(|row| truth.weight(row) * truth.targets[row]));
+            let mean = total / OrderFreeSum::of(rows.map(|row| truth.weight(row)));
+            return Self::Tweedie { link, shift: ln(mean.max(f64::MIN_POSITIVE)) };
+        }
         match target.task {
             Task::Binary => Self::Logistic,
             Task::Multiclass => Self::Softmax { classes: target.classes.len() },
@@ -79,6 +95,9 @@ impl Loss {
 
     /// The constant scores with the least loss on `rows`. Classes that have a baseline start at it.
     pub fn base_scores(self, truth: &Truth, rows: impl Iterator<Item = usize> + Clone) -> Vec<f64> {
+        if let Self::Tweedie { link, .. } = self {
+            return vec![link.best_score(truth, rows)];
+        }
         if let Self::Squared { .. } = self {
             // Relative to one target, so that a constant target is met exactly.
             let origin = rows.clone().next().map_or(0.0, |row| truth.residual(row));
@@ -96,11 +115,11 @@ impl Loss {
         if let Self::Logistic = self { vec![logs[1] - logs[0]] } else { logs }
     }
 
-    /// The change of score that Newton's method asks for, from sums of derivatives.
-    pub fn step(self, gradient: f64, hessian: f64) -> f64 {
-        let step = if hessian > 0.0 { -gradient / hessian } else { 0.0 };
+    /// The change of score for a Newton step. It keeps the order of steps.
+    pub fn change(self, step: f64) -> f64 {
         match self {
             Self::Squared { unit } => step * unit,
+            Self::Tweedie { .. } => step.clamp(-LONGEST_LOG_STEP, LONGEST_LOG_STEP),
             _ => step.clamp(-LONGEST_LOG_ODDS_STEP, LONGEST_LOG_ODDS_STEP),
         }
     }
@@ -113,6 +132,7 @@ impl Loss {
                 let error = (score(0) - target) / unit;
                 0.5 * error * error
             }
+            Self::Tweedie { link, shift } => link.loss(score(0) - shift, target * exp(-shift)),
             Self::Logistic => ln(1.0 + exp(score(0) * (1.0 - 2.0 * target))),
             Self::Softmax { classes } => {
                 let own = score(target as usize);
@@ -140,6 +160,13 @@ impl Loss {
                         let per_unit = 1.0 / unit;
                         for (((out, score), target), &weight) in rows {
                             *out = [((score - target) * per_unit) as f32 * weight, weight];
+                        }
+                    }
+                    Self::Tweedie { link, shift } => {
+                        let per_unit = exp(-shift);
+                        for (((out, score), target), &weight) in rows {
+                            let [gradient, hessian] = link.derivatives(score - shift, target * per_unit);
+                            *out = [gradient as f32 * weight, hessian as f32 * weight];
                         }
                     }
                     Self::Logistic => {
@@ -201,8 +228,12 @@ mod tests {
     use super::*;
 
     const ROWS: usize = 301;
-    const LOSSES: [Loss; 3] =
-        [Loss::Squared { unit: 1.0 }, Loss::Logistic, Loss::Softmax { classes: 3 }];
+    const LOSSES: [Loss; 6] =
+        [Loss::Squared { unit: 1.0 }, Loss::Logistic, Loss::Softmax { classes: 3 }, tweedie(1.0), tweedie(1.3), tweedie(2.0)];
+
+    const fn tweedie(power: f64) -> Loss {
+        Loss::Tweedie { link: LogLink { power, has_exposure: false }, shift: 1.5 }
+    }
 
     fn inputs(loss: Loss) -> (Vec<f64>, Vec<f64>, Vec<f32>) {
         let scores = (0..ROWS * loss.outputs()).map(|i| 4.0 * (i as f64).sin()).collect();

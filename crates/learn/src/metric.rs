@@ -2,12 +2,12 @@ use tabmill_base::math::ln;
 use tabmill_base::{Context, OrderFreeSum, Result};
 use tabmill_table::Rows;
 
-use crate::{Target, Task, Truth};
+use crate::{LogLink, Target, Task, Truth};
 
 const ROWS_PER_TASK: usize = 1 << 16;
 
 /// A weighted measure of how good predictions are, with its natural sign.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Metric {
     /// Mean of minus the log of the true class's probability.
     LogLoss,
@@ -15,6 +15,8 @@ pub enum Metric {
     Accuracy,
     /// Chance that a row of the second class is ranked above one of the first.
     RocAuc,
+    /// Mean of twice the loss above that of a perfect prediction.
+    Deviance(LogLink),
     /// Root of the mean squared error.
     Rmse,
     /// Mean absolute error.
@@ -24,13 +26,14 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// The metrics that suit a task, the main one first.
-    pub fn of(task: Task) -> &'static [Self] {
-        match task {
+    /// The metrics that suit a target, the main one first.
+    pub fn of(target: &Target) -> Vec<Self> {
+        let usual: &[Self] = match target.task {
             Task::Binary => &[Self::LogLoss, Self::Accuracy, Self::RocAuc],
             Task::Multiclass => &[Self::LogLoss, Self::Accuracy],
             Task::Regression => &[Self::Rmse, Self::Mae, Self::R2],
-        }
+        };
+        target.link.map(Self::Deviance).into_iter().chain(usual.iter().copied()).collect()
     }
 
     /// The name that users see.
@@ -39,6 +42,11 @@ impl Metric {
             Self::LogLoss => "log_loss",
             Self::Accuracy => "accuracy",
             Self::RocAuc => "roc_auc",
+            Self::Deviance(link) => match link.power {
+                1.0 => "poisson_deviance",
+                2.0 => "gamma_deviance",
+                _ => "tweedie_deviance",
+            },
             Self::Rmse => "rmse",
             Self::Mae => "mae",
             Self::R2 => "r2",
@@ -73,6 +81,7 @@ impl Metric {
             Self::LogLoss => mean(&|row| -ln(of_row(row)[own(row)]))?,
             Self::Accuracy => mean(&|row| f64::from(most_probable(of_row(row)) == own(row)))?,
             Self::RocAuc => roc_auc(truth, |row| of_row(row)[1], context)?,
+            Self::Deviance(link) => mean(&|row| link.deviance(responses[row], truth.targets[row]))?,
             Self::Rmse => mean(&|row| error(row) * error(row))?.sqrt(),
             Self::Mae => mean(&|row| error(row).abs())?,
             Self::R2 => {

@@ -23,6 +23,8 @@ pub enum Domain {
     Choice(&'static [&'static str]),
     /// True or false.
     Flag,
+    /// Lists of columns' names or positions.
+    ColumnLists,
 }
 
 impl Domain {
@@ -35,6 +37,11 @@ impl Domain {
             Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
             Self::Flag => value.is_boolean(),
+            Self::ColumnLists => {
+                let is_column = |column: &Setting| column.is_string() || column.is_u64();
+                let is_list = |list: &Setting| list.as_array().is_some_and(|own| own.iter().all(is_column));
+                value.as_array().is_some_and(|lists| lists.iter().all(is_list))
+            }
         }
     }
 }
@@ -47,6 +54,7 @@ impl fmt::Display for Domain {
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Flag => "true or false".to_owned(),
+            Self::ColumnLists => "a list of lists of column names or positions".to_owned(),
         })
     }
 }

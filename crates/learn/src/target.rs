@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
+use tabmill_base::math::exp;
 use tabmill_base::memory::zeros;
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_table::{Coded, Column, Data, Encoded, Label, Levels, Origin, Rows, Value, spelling};
 
-use crate::Task;
+use crate::{LogLink, Task};
 
 /// Whole numbers with more distinct values than this are taken as a quantity.
 const MOST_INFERRED_CLASSES: usize = 10;
@@ -27,6 +28,9 @@ pub struct Target {
     pub classes: Vec<Label>,
     /// Each class as the training table spelled it.
     pub class_names: Vec<String>,
+    /// For a regression whose scores are logarithms.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<LogLink>,
 }
 
 impl Target {
@@ -38,7 +42,7 @@ impl Target {
     ) -> Result<(Self, Option<Note>)> {
         let (name, shown) = (column.name().to_owned(), quoted(column.name()));
         let regression =
-            Self { name, task: Task::Regression, classes: vec![], class_names: vec![] };
+            Self { name, task: Task::Regression, classes: vec![], class_names: vec![], link: None };
         if let Data::Times(_) = column.data() {
             return Err(Error::data(format!(
                 "the target {shown} holds times. Convert them to numbers"
@@ -88,6 +92,26 @@ impl Target {
         self.classes.len().max(1)
     }
 
+    /// The name of the loss that it is trained under.
+    pub fn loss(&self) -> &'static str {
+        let usual = if self.task == Task::Regression { "squared_error" } else { "log_loss" };
+        self.link.map_or(usual, LogLink::name)
+    }
+
+    /// Whether the baseline's column is an exposure.
+    pub fn has_exposure(&self) -> bool {
+        self.link.is_some_and(|link| link.has_exposure)
+    }
+
+    /// Turns one row's raw scores into its class probabilities, or its value.
+    #[inline]
+    pub fn respond_to_row(&self, scores: &[f64], response: &mut [f64]) {
+        match self.link {
+            Some(_) => response[0] = exp(scores[0]),
+            None => self.task.respond(scores, response),
+        }
+    }
+
     /// The responses of many rows, from their raw scores.
     pub fn respond(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
         const ROWS_PER_TASK: usize = 1 << 14;
@@ -96,7 +120,7 @@ impl Target {
         let tasks = scores.chunks(ROWS_PER_TASK * outputs);
         context.for_each(tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)), |task, _| {
             let rows = task.0.chunks(outputs).zip(task.1.chunks_mut(width));
-            rows.for_each(|(scores, response)| self.task.respond(scores, response));
+            rows.for_each(|(scores, response)| self.respond_to_row(scores, response));
         })?;
         Ok(responses)
     }
@@ -124,7 +148,8 @@ impl Target {
             let is_usable = |number: &f64| number.is_nan() || number.abs() < LARGEST_VALUE;
             let read = |row| {
                 let cell = column.value(row);
-                number(cell).filter(is_usable).ok_or_else(|| refuse(row, problem(cell)))
+                let value = number(cell).filter(is_usable).ok_or_else(|| refuse(row, problem(cell)))?;
+                self.link.and_then(|link| link.problem(value)).map_or(Ok(value), |own| Err(refuse(row, &own)))
             };
             return rows.iter().map(read).collect();
         }

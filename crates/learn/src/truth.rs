@@ -7,7 +7,7 @@ use tabmill_base::{Error, Note, Result};
 use tabmill_table::{Coded, Column, Origin, Rows, spelling};
 
 use crate::target::number;
-use crate::{Baseline, Target, Task};
+use crate::{Baseline, LogLink, Target, Task};
 
 /// With fewer rows a class can hardly be learned.
 const RARE_CLASS_ROWS: usize = 10;
@@ -68,10 +68,18 @@ impl Labelled {
         column: &Column<'_>,
         weight: Option<&Column<'_>>,
         task: Option<Task>,
+        link: Option<LogLink>,
     ) -> Result<(Target, Self)> {
         let weighed = with_weight(column, weight)?;
         let (target, note) = Target::infer(column, &rows(weighed.as_deref(), column.len()), task)?;
+        let target = Target { link, ..target };
         let mut labelled = Self::of_rows(&target, column, weight, weighed)?;
+        if link.is_some() && labelled.truth.targets.iter().all(|&value| value == 0.0) {
+            return Err(Error::data(format!(
+                "the target {} is 0 in every row, so it has no logarithm to learn. Give other rows too",
+                quoted(column.name())
+            )));
+        }
         labelled.notes.extend(note.into_iter().chain(rare_classes(&target, &labelled.truth)));
         Ok((target, labelled))
     }

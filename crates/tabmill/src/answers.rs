@@ -2,7 +2,7 @@
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Note, Result};
-use tabmill_learn::{Labelled, Target, Task};
+use tabmill_learn::{Labelled, LogLink, Target, Task};
 use tabmill_table::spelling::{Reading, plain_value};
 use tabmill_table::{Column, Data, Lookup, Origin, Rows, Table, Value};
 
@@ -25,6 +25,7 @@ impl Answers {
     pub fn infer(
         table: &Table<'_>,
         options: &crate::FitOptions,
+        link: Option<LogLink>,
         reading: &Reading,
     ) -> Result<(Target, Labelled)> {
         let weight = options.weight.as_ref().map(|name| table.column(name)).transpose()?;
@@ -38,7 +39,7 @@ impl Answers {
         let baseline = baseline(&|name| table.column(name), &options.baseline, reading)?;
         let answers = Self::new((target, may_be_quantity), weight, baseline, reading)?;
         let (target, mut labelled) =
-            Labelled::infer(&answers.columns[0], answers.weight(), options.task)?;
+            Labelled::infer(&answers.columns[0], answers.weight(), options.task, link)?;
         labelled.read_baseline(&target, &answers.baseline())?;
         Ok((target, labelled))
     }
@@ -111,7 +112,7 @@ pub(crate) fn baseline<'t>(
     reading: &Reading,
 ) -> Result<Vec<Column<'static>>> {
     let read = |name: &String| {
-        let column = find(name).map_err(|error| error.within("the baseline"))?;
+        let column = find(name).map_err(|error| error.within("the baseline or exposure"))?;
         plain(column, &Rows::Span(0..column.len()), reading)
     };
     names.iter().map(read).collect()

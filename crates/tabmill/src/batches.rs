@@ -42,7 +42,7 @@ impl Model {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
             let mut needs = self.needs(options)?;
-            needs.want(self.baseline(), Wanted::Number);
+            needs.want(self.offsets(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
             let stream = input.stream(needs, &context)?;
             let predictor = Predictor { model: self, options, stream, notes: Vec::new() };
@@ -73,7 +73,7 @@ impl Predictor<'_> {
                 let (features, mut own_notes) =
                     Features::new(&model.encoder, table, rows, reading, options.strict)?;
                 let baseline =
-                    answers::baseline(&|name| lookup.column(name), model.baseline(), reading)?;
+                    answers::baseline(&|name| lookup.column(name), model.offsets(), reading)?;
                 let baseline: Vec<_> = baseline.iter().collect();
                 let baseline =
                     Baseline::read(target, &baseline, features.rows(), reading.rows_before)?;

@@ -14,7 +14,7 @@ pub(crate) fn reserved(options: &FitOptions) -> impl Iterator<Item = (&String, &
         .into_iter()
         .chain(options.weight.iter().map(|name| (name, "as the weight")))
         .chain(options.group.iter().map(|name| (name, "as the group")))
-        .chain(options.baseline.iter().map(|name| (name, "as a baseline")))
+        .chain(options.baseline.iter().map(|name| (name, "as a baseline or exposure")))
 }
 
 /// What the options say of the other columns, unless they contradict each other.

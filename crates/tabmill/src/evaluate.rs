@@ -43,7 +43,7 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Evaluation> {
         catch_panic(|| {
-            let (target, baseline) = (&self.manifest.target, self.baseline());
+            let (target, baseline) = (&self.manifest.target, self.offsets());
             let weight = options.weight.as_ref().or(self.manifest.weight.as_ref());
             let known = Known { target, weight: weight.map(String::as_str), baseline };
             let metrics = chosen_metrics(target, metrics)?;
@@ -83,7 +83,7 @@ impl Model {
 }
 
 fn chosen_metrics(target: &Target, names: &[String]) -> Result<Vec<Metric>> {
-    let suitable = Metric::of(target.task);
+    let suitable = Metric::of(target);
     let find = |name: &String| {
         suitable.iter().copied().find(|metric| metric.name() == name).ok_or_else(|| {
             let cure = suggestion(name, suitable.iter().map(|metric| metric.name()));
@@ -94,7 +94,7 @@ fn chosen_metrics(target: &Target, names: &[String]) -> Result<Vec<Metric>> {
             ))
         })
     };
-    if names.is_empty() { Ok(suitable.to_vec()) } else { names.iter().map(find).collect() }
+    if names.is_empty() { Ok(suitable.clone()) } else { names.iter().map(find).collect() }
 }
 
 /// The metrics of a model's `raw` scores, to which the rows' baseline is added.

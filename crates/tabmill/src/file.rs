@@ -149,6 +149,7 @@ fn is_coherent(Manifest { target, schema, baseline, .. }: &Manifest) -> bool {
         _ => classes > 2,
     };
     suits_task
+        && target.link.is_none_or(|link| classes == 0 && (1.0..=2.0).contains(&link.power))
         && target.class_names.len() == classes
         && [0, target.outputs()].contains(&baseline.len())
         && schema.features().next().is_some()
@@ -190,6 +191,7 @@ pub(crate) fn fingerprint(
     let mut hash = Sha256::new_with_prefix(
         serde_json::json!([family, target.task, classes, levels]).to_string(),
     );
+    target.link.iter().for_each(|link| hash.update(serde_json::json!(link).to_string()));
     for (name, tensor) in &stored.0 {
         let Array { bytes, .. } = tensor.into();
         hash.update(format!("{name}:{}:", bytes.len()));

@@ -23,6 +23,7 @@
 //! # Ok::<(), tabmill::Error>(())
 //! ```
 
+mod aims;
 mod answers;
 mod batches;
 mod binning;
@@ -52,7 +53,7 @@ pub use options::{FitOptions, PredictOptions};
 pub use predictions::Predictions;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
 pub use tabmill_device::{Crossover, Device, Placement};
-pub use tabmill_learn::Task;
+pub use tabmill_learn::{Direction, Task};
 pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value};
 pub use trainer::{Trainer, fit};

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use tabmill_base::file::write_atomically;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
 use tabmill_device::{Placement, Policy};
-use tabmill_learn::{Predictor, Target, Task};
+use tabmill_learn::{Direction, Predictor, Target, Task};
 use tabmill_table::{Encoder, Label, Schema};
 
 use crate::needs::{Needs, Remembered};
@@ -62,6 +63,8 @@ pub(crate) struct Manifest {
     pub weight: Option<String>,
     pub group: Option<String>,
     pub baseline: Vec<String>,
+    #[serde(default)]
+    pub monotone: BTreeMap<String, Direction>,
     pub rows: u64,
     pub seed: u64,
     pub schema: Schema,
@@ -164,7 +167,27 @@ impl Model {
 
     /// The names of the columns whose scores it adds to; usually none.
     pub fn baseline(&self) -> &[String] {
+        if self.exposure().is_some() { &[] } else { self.offsets() }
+    }
+
+    /// The name of the column that its predictions are proportional to.
+    pub fn exposure(&self) -> Option<&str> {
+        self.offsets().first().filter(|_| self.manifest.target.has_exposure()).map(String::as_str)
+    }
+
+    /// The columns of either.
+    pub(crate) fn offsets(&self) -> &[String] {
         &self.manifest.baseline
+    }
+
+    /// The name of the loss that it was trained under.
+    pub fn loss(&self) -> &'static str {
+        self.manifest.target.loss()
+    }
+
+    /// The columns that move its predictions only one way.
+    pub fn monotone(&self) -> &BTreeMap<String, Direction> {
+        &self.manifest.monotone
     }
 
     /// The classes in sorted order; none for regression.
@@ -218,11 +241,15 @@ impl Model {
         serde_json::json!({
             "fingerprint": self.fingerprint(),
             "task": target.task,
+            "loss": self.loss(),
+            "tweedie_power": target.link.filter(|link| link.name() == "tweedie").map(|link| link.power),
             "target": target.name,
             "classes": target.classes,
             "weight": self.weight(),
             "group": self.manifest.group,
             "baseline": self.baseline(),
+            "exposure": self.exposure(),
+            "monotone": self.monotone(),
             "read": self.manifest.read,
             "rows": self.rows(),
             "seed": self.manifest.seed,

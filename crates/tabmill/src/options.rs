@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
-use tabmill_learn::Task;
+use tabmill_learn::{Direction, Task};
 use tabmill_table::read::ReadOptions;
 use tabmill_table::{Label, Role};
 
@@ -18,6 +18,15 @@ pub struct FitOptions {
     pub target: String,
     /// Inferred from the target if absent.
     pub task: Option<Task>,
+    /// `log_loss`, `squared_error`, `poisson`, `gamma` or `tweedie`. It implies the task.
+    pub loss: Option<String>,
+    /// For `tweedie`, the power of the mean that the variance follows: between 1 and 2, or else 1.5.
+    pub tweedie_power: Option<f64>,
+    /// For some columns, the only way that they may move the prediction.
+    pub monotone: BTreeMap<String, Direction>,
+    /// For `poisson`, `gamma` and `tweedie`, a column that the mean is proportional to. Every table to
+    /// be predicted needs it too.
+    pub exposure: Option<String>,
     /// A column of row weights. Rows of weight 0 are left out.
     pub weight: Option<String>,
     /// A column of labels. Rows that share one are held out together.
@@ -120,6 +129,9 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
         ("task", _) => "binary, multiclass or regression",
         ("roles", _) => "a mapping from column names to roles such as categorical",
         ("categories", _) => "a mapping from column names to lists of levels",
+        ("monotone", _) => "a mapping from column names to up or down",
+        ("tweedie_power", _) => "a number between 1 and 2",
+        ("exposure", _) => "the name of a column",
         ("threads" | "seed", _) => "a whole number that is not negative",
         (_, Value::Object(_)) => "a mapping from names to values",
         (_, Value::Array(_)) => "a list of names",

@@ -34,7 +34,7 @@ impl Model {
     /// first call it allocates nothing, unless a level is misspelt or unseen.
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
-    /// then for each column of the [baseline](Self::baseline).
+    /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).
     /// `responses` receives the probability of each class, or the one value of a regression.
     /// Returns how many cells held a level that training did not have; they count as missing.
     ///
@@ -45,7 +45,7 @@ impl Model {
             static NUMBERS: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
         }
         let (target, width) = (&self.manifest.target, self.encoder.width());
-        let cells = width + self.baseline().len();
+        let cells = width + self.offsets().len();
         if row.len() != cells || responses.len() != target.responses() {
             return Err(Error::data(format!(
                 "got {} and room for {}. Give {cells} and room for {}",
@@ -66,11 +66,11 @@ impl Model {
                 }
                 self.predictor.predict_row(encoded, scores);
                 for ((score, name), &cell) in
-                    scores.iter_mut().zip(self.baseline()).zip(&row[width..])
+                    scores.iter_mut().zip(self.offsets()).zip(&row[width..])
                 {
-                    *score += Baseline::score(name, cell, 0)?;
+                    *score += Baseline::score(target, name, cell, 0)?;
                 }
-                target.task.respond(scores, responses);
+                target.respond_to_row(scores, responses);
                 Ok(unseen)
             })
         })

@@ -60,7 +60,7 @@ impl Predictions {
     }
 
     /// Row after row, the scores on the link scale: the log odds of the second of two classes, one
-    /// score for each of several classes, or the value.
+    /// score for each of several classes, the value, or for counts and amounts its logarithm.
     pub fn raw(&self) -> &[f64] {
         &self.raw
     }

@@ -8,7 +8,7 @@ use tabmill_base::{Context, Error, Note, Observer, Progress, Result, Silent, cat
 use tabmill_device::{Policy, Seat};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
-    Examples, Family, Fitted, HeldOut, Labelled, Learner, Metric, Target, Training,
+    Examples, Family, Fitted, HeldOut, Labelled, Learner, LogLink, Metric, Target, Training,
 };
 use tabmill_table::spelling::Reading;
 use tabmill_table::{
@@ -21,7 +21,7 @@ use crate::evaluate::score;
 use crate::families::{self, FAMILIES};
 use crate::model::Manifest;
 use crate::needs::{Needs, Remembered};
-use crate::{Entry, FitOptions, Input, Model, devices, file};
+use crate::{Entry, FitOptions, Input, Model, aims, devices, file};
 
 const EFFORTS: [&str; 1] = ["fast"];
 const TIMED_ROWS: usize = 1000;
@@ -37,6 +37,7 @@ pub fn fit<'a>(input: impl Into<Input<'a>>, options: &FitOptions) -> Result<Mode
 /// Options that have been checked, ready to train.
 pub struct Trainer {
     options: FitOptions,
+    link: Option<LogLink>,
     declared: Declared,
     budget: Option<usize>,
     policy: Policy,
@@ -62,9 +63,10 @@ impl Trainer {
                 "a folder to spill to is given, but no memory budget. Give one, such as 2GB",
             ));
         }
-        let (declared, options) = (declared(options)?, options.clone());
+        let (options, link) = aims::settled(options.clone())?;
+let declared = declared(&options)?;
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
-        Ok(Self { options, declared, budget, policy, family, learner })
+        Ok(Self { options, link, declared, budget, policy, family, learner })
     }
 
     /// Trains on `input`. `valid` is used to stop and to score, and is never trained on.
@@ -106,6 +108,7 @@ impl Trainer {
                 target: &target,
                 examples,
                 valid: None,
+                directions: &aims::directions(&self.options, &schema, &target)?,
                 seed: self.options.seed,
                 storage: &storage,
             };
@@ -117,7 +120,7 @@ impl Trainer {
     }
 
     fn read_target(&self, table: &Table<'_>, reading: &Reading) -> Result<(Target, Labelled)> {
-        let (target, mut labelled) = Answers::infer(table, &self.options, reading)?;
+        let (target, mut labelled) = Answers::infer(table, &self.options, self.link, reading)?;
         if let Some(name) = &self.options.group {
             labelled.read_groups(table.column(name)?)?;
         }
@@ -222,10 +225,10 @@ impl Trainer {
         )?;
         let predict_time = started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / timed.len() as f64;
 
-        let metrics = Metric::of(target.task);
+        let metrics = Metric::of(target);
         let (scored_on, scores) = match held_out {
             Some(HeldOut { truth, scores, method }) => {
-                (Some(method), score(metrics, target, &truth, scores, context)?)
+                (Some(method), score(&metrics, target, &truth, scores, context)?)
             }
             None => Default::default(),
         };
@@ -248,6 +251,7 @@ impl Trainer {
             weight: self.options.weight.clone(),
             group: self.options.group.clone(),
             baseline: self.options.baseline.clone(),
+            monotone: self.options.monotone.clone(),
             rows: examples.features.len() as u64,
             seed,
             schema: schema.clone(),

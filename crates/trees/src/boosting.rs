@@ -4,10 +4,11 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, Progress, Result};
 use tabmill_learn::{Loss, Peaks};
 
+use crate::constraints::Constraints;
 use crate::grower::{Grower, Shape};
 use crate::split::Limits;
 use crate::store::{RowStore, TreeStart};
-use crate::sums::Scale;
+use crate::sums::{FineSums, Scale};
 use crate::tree::Tree;
 
 /// To count as better, a held-out loss must fall by this share of all that it has fallen so far.
@@ -43,11 +44,12 @@ pub struct Boosted {
 
 pub fn boost(
     recipe: Recipe,
+    constraints: &Constraints,
     store: &mut dyn RowStore,
     stage: &str,
     context: &Context<'_>,
 ) -> Result<Boosted> {
-    let mut grower = Grower::new(recipe.shape, store.layout(), recipe.histogram_bytes, context);
+    let mut grower = Grower::new(recipe.shape, constraints, store.layout(), recipe.histogram_bytes, context);
     let mut trees = Vec::new();
     let (mut losses, mut rounds_kept) = (Vec::new(), 1);
     for round in 0..recipe.rounds {
@@ -72,11 +74,14 @@ pub fn boost(
             };
             let (splits, leaves) =
                 grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
-            let value = |[gradient, hessian]: [f64; 2]| {
-                recipe.learning_rate * recipe.loss.step(gradient, hessian + recipe.penalty)
+            let value = |(sums, &leaf): (FineSums, _)| {
+                let [gradient, hessian] = scale.true_sums(sums);
+                let hessian = hessian + recipe.penalty;
+                let step = if hessian > 0.0 { -gradient / hessian } else { 0.0 };
+                let [low, high] = grower.bounds(leaf).map(|bound| scale.true_step(bound));
+                recipe.learning_rate * recipe.loss.change(step.clamp(low, high))
             };
-            let values: Vec<f64> =
-                store.leaf_sums(&leaves)?.into_iter().map(|s| value(scale.true_sums(s))).collect();
+            let values: Vec<f64> = store.leaf_sums(&leaves)?.into_iter().zip(&leaves).map(value).collect();
             store.end_tree(&values)?;
             trees.push(Tree { splits, values });
         }

@@ -13,6 +13,7 @@ use tabmill_base::{Context, Result};
 
 use tabmill_table::bins::Layout;
 
+use crate::constraints::{Constraints, Leeway};
 use crate::histogram::{Histogram, Panel};
 use crate::parameters::Growth;
 use crate::split::{Candidate, Limits, best_in_panel};
@@ -34,6 +35,7 @@ struct Node {
     depth: usize,
     /// Follows from the path to the node, not from when it was expanded.
     draws: Stream,
+    leeway: Leeway,
     best: Option<Candidate>,
     histogram: Option<Histogram>,
     /// The right child is the next node.
@@ -57,6 +59,7 @@ struct Job {
 
 pub struct Grower<'a> {
     shape: Shape,
+    constraints: &'a Constraints,
     layout: Layout,
     context: &'a Context<'a>,
     nodes: Vec<Node>,
@@ -69,6 +72,7 @@ impl<'a> Grower<'a> {
     /// Histograms that exceed `histogram_bytes` are dropped, and summed again if they are needed.
     pub fn new(
         shape: Shape,
+        constraints: &'a Constraints,
         layout: &Layout,
         histogram_bytes: usize,
         context: &'a Context<'a>,
@@ -77,6 +81,7 @@ impl<'a> Grower<'a> {
         let layout = layout.clone();
         Self {
             shape,
+            constraints,
             layout,
             context,
             nodes: vec![],
@@ -99,6 +104,7 @@ impl<'a> Grower<'a> {
         self.nodes.push(Node {
             rows,
             depth: 0,
+            leeway: self.constraints.at_root(),
             draws,
             best: None,
             histogram: None,
@@ -139,6 +145,11 @@ impl<'a> Grower<'a> {
         Ok((splits, leaves))
     }
 
+    /// What the Newton step of a leaf of the last tree must lie within, in the units of its sums.
+    pub fn bounds(&self, leaf: NodeId) -> [f64; 2] {
+        self.nodes[leaf].leeway.bounds
+    }
+
     fn waiting(&self, leaf: usize, node: NodeId) -> Option<Waiting> {
         let level = if self.shape.growth == Growth::Depthwise { self.nodes[node].depth } else { 0 };
         self.nodes[node].best.map(|best| Waiting {
@@ -163,19 +174,21 @@ impl<'a> Grower<'a> {
     ) -> Result<()> {
         let (mut splits, mut jobs) = (Vec::new(), Vec::new());
         for &node in batch {
-            let Node { depth, draws, best: Some(Candidate { column, rule, rows, .. }), .. } =
-                self.nodes[node]
-            else {
+            let Node { depth, draws, best: Some(best), ref leeway, .. } = self.nodes[node] else {
                 continue;
             };
+            let Candidate { column, rule, sums, .. } = best;
+            let rows = sums.map(|side| side.rows as u64);
+            let [below_left, below_right] = self.constraints.below(leeway, &best, limits);
             let left = self.nodes.len();
             splits.push(NodeSplit { node, rows: rows[0] + rows[1], column, rule });
             self.nodes[node].left_child = Some(left);
-            self.nodes.extend([0, 1].map(|side| {
+            self.nodes.extend([(0, below_left), (1, below_right)].map(|(side, leeway)| {
                 let draws = draws.branch(side as u64);
                 Node {
                     rows: rows[side],
                     depth: depth + 1,
+leeway,
                     draws,
                     best: None,
                     histogram: None,
@@ -252,8 +265,11 @@ impl<'a> Grower<'a> {
                         if let Some((node, panel)) =
                             entry.filter(|(node, _)| self.can_split(*node, limits))
                         {
-                            let best =
-                                best_in_panel(panel, columns, allowed[side].as_deref(), limits);
+                            let allowed = allowed[side].as_deref();
+                            let best = match self.constraints.scorer(&self.nodes[node].leeway, limits) {
+                                Some(bounded) => best_in_panel(panel, columns, allowed, bounded),
+                                None => best_in_panel(panel, columns, allowed, limits),
+                            };
                             found[side] = best.map(|best| (node, best));
                         }
                     }
@@ -281,14 +297,18 @@ impl<'a> Grower<'a> {
 
     /// The columns that a node may split on, or `None` for all.
     fn sample_columns(&self, node: NodeId) -> Option<Vec<bool>> {
-        let columns = self.layout.features;
-        let mut wanted = (columns as f64 * self.shape.column_share).ceil();
-        let draws = self.nodes[node].draws.branch(2);
-        let choose = |column: usize| {
-            let is_chosen = draws.unit(column as u64) * ((columns - column) as f64) < wanted;
-            wanted -= f64::from(is_chosen);
-            is_chosen
-        };
-        (self.shape.column_share < 1.0).then(|| (0..columns).map(choose).collect())
+        let (Node { draws, leeway, .. }, features) = (&self.nodes[node], self.layout.features);
+        let allowed = self.constraints.columns(leeway, features);
+        if self.shape.column_share >= 1.0 {
+            return allowed;
+        }
+        let mut allowed = allowed.unwrap_or_else(|| vec![true; features]);
+        let mut left = allowed.iter().filter(|&&is_allowed| is_allowed).count() as f64;
+        let (mut wanted, draws) = ((left * self.shape.column_share).ceil(), draws.branch(2));
+        for (column, is_chosen) in allowed.iter_mut().enumerate().filter(|(_, is)| **is) {
+            *is_chosen = draws.unit(column as u64) * left < wanted;
+            (wanted, left) = (wanted - f64::from(*is_chosen), left - 1.0);
+        }
+        Some(allowed)
     }
 }

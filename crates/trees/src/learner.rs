@@ -12,6 +12,7 @@ use tabmill_table::bins::{Binning, ColumnBins, Layout};
 use crate::bins::Binner;
 use crate::boosting::{Boosted, Recipe, boost};
 use crate::budget::Budget;
+use crate::constraints::Constraints;
 use crate::gpu::Job;
 use crate::grower::Shape;
 use crate::parameters::{BoostParameters, Growth};
@@ -130,6 +131,8 @@ impl Learner for Booster {
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let Training { examples, valid, .. } = training;
         let (truth, rows) = (examples.truth, examples.truth.targets.len());
+        let groups = self.0.interaction_cst.as_deref();
+        let constraints = Constraints::new(training.schema, training.directions, groups)?;
         context.report(Progress::Stage("binning"));
         let (binning, mut notes) = self.binning(training, context)?;
 
@@ -157,7 +160,7 @@ impl Learner for Booster {
             let base = recipe.loss.base_scores(truth, learned);
             let mut store =
                 LocalStore::new(parts, &layout, seat, recipe.loss, (&base, weights.unit), context)?;
-            let Boosted { trees, was_cut_short } = boost(recipe, &mut store, stage, context)?;
+            let Boosted { trees, was_cut_short } = boost(recipe, &constraints, &mut store, stage, context)?;
             Result::<_>::Ok((Ensemble::new(binning.clone(), base, trees), was_cut_short))
         };
 

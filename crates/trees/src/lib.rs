@@ -6,6 +6,7 @@
 mod bins;
 mod boosting;
 mod budget;
+mod constraints;
 mod gpu;
 mod grower;
 mod histogram;

@@ -61,7 +61,7 @@ impl Sample {
         let columns: Vec<_> = self.columns.iter().enumerate().map(column).collect();
         let (y, w) =
             (Column::numbers("y", &self.targets[..]), Column::numbers("w", &self.weights[..]));
-        let (target, labelled) = Labelled::infer(&y, Some(&w), Some(task)).unwrap();
+        let (target, labelled) = Labelled::infer(&y, Some(&w), Some(task), None).unwrap();
         let columns: Vec<_> = columns.iter().collect();
         let (schema, features, _) = Schema::infer(
             &columns,
@@ -77,6 +77,7 @@ impl Sample {
             target: &target,
             examples,
             valid: None,
+            directions: &[],
             seed: 0,
             storage: &Storage::Memory,
         })
@@ -275,7 +276,7 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                 Part { host: Some(&bins), gpu: None, truth: examples.truth, held_out: &[] },
                 Loss::of(target, examples.truth),
             );
-            let seat = Seat::default();
+            let (seat, free) = (Seat::default(), Default::default());
             let mut store =
                 LocalStore::new(&[part], &layout, &seat, loss, (&[0.0], 1.0), &context).unwrap();
             let (scale, draws) =
@@ -286,6 +287,7 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                     .unwrap();
                 let mut grower = Grower::new(
                     Shape { most_leaves: 50, ..LEAFWISE },
+&free,
                     &layout,
                     histogram_bytes,
                     &context,

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use tabmill_learn::parameters::Domain::{Choice, Flag, NotNegative, Share, Whole};
+use tabmill_learn::parameters::Domain::{Choice, ColumnLists, Flag, NotNegative, Share, Whole};
 
 use crate::tree::MOST_LEAVES;
 
@@ -40,8 +40,11 @@ tabmill_learn::parameters! {
         l2_regularization: f64 = 1.0, NotNegative;
         /// The share of rows that each tree is grown on.
         subsample: f64 = 1.0, Share;
-        /// The share of columns that each node may split on.
+        /// The share of its allowed columns that each node may split on.
         max_features: f64 = 1.0, Share;
+        /// Groups of columns. A path through a tree keeps to one group, so only those interact.
+        /// Columns in no group form one more. Unset, all may interact.
+        interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;
         /// How levels are split. Both choices send a set of levels each way; "native" pins that.
         categorical: String = "auto", Choice(&["auto", "native"]);
         /// Whether held-out rows or a validation table choose the number of rounds. If not, one

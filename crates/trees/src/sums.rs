@@ -110,6 +110,11 @@ impl Scale {
         hessian * self.hessian * power_of_two(HESSIAN_BITS)
     }
 
+    /// A gradient over a hessian, from the units of [`Sums`].
+    pub fn true_step(self, step: f64) -> f64 {
+        step * (self.hessian / self.gradient * power_of_two(HESSIAN_BITS - GRADIENT_BITS))
+    }
+
     /// The word of one row. The gradient is rounded at random, so that small ones add up rightly.
     /// The hessian is at least 1, so that no sum is zero and light rows cannot promise a huge gain.
     #[inline(always)]

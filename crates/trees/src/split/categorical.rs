@@ -2,7 +2,7 @@
 
 use tabmill_base::math::order_key;
 
-use super::{Found, Limits};
+use super::{Found, Scorer};
 use crate::histogram::Cells;
 use crate::rule::Rule;
 use crate::sums::Sums;
@@ -16,9 +16,9 @@ const RARE: usize = 256;
 /// The low bits of a sort key, which say whose key it is.
 const GROUP_BITS: i64 = 0x1ff;
 
-pub(super) fn best(cells: Cells<'_>, limits: Limits, to_beat: f64) -> Option<Found> {
+pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Option<Found> {
     let total = cells.last();
-    let fewest_rows = limits.fewest_rows.min(FEWEST_ROWS_OF_A_LEVEL);
+    let fewest_rows = scorer.limits().fewest_rows.min(FEWEST_ROWS_OF_A_LEVEL);
     let mut groups = [Sums::default(); RARE + 1];
     let (mut order, mut length, mut below) = ([0i64; RARE + 1], 0, Sums::default());
     for bin in 0..cells.len() {
@@ -42,15 +42,15 @@ pub(super) fn best(cells: Cells<'_>, limits: Limits, to_beat: f64) -> Option<Fou
     order.sort_unstable();
     let group = |entry: &i64| (entry & GROUP_BITS) as usize;
 
-    let (mut left, mut best) = (Sums::default(), (0.0, 0, 0));
+    let (mut left, mut best) = (Sums::default(), (0.0, 0, Sums::default()));
     for (taken, entry) in order.iter().enumerate() {
         left = left + groups[group(entry)];
-        let score = limits.split_score(left, total - left);
+        let score = scorer.split_score(left, total - left);
         if score > best.0 {
-            best = (score, taken + 1, left.rows);
+            best = (score, taken + 1, left);
         }
     }
-    let (score, taken, left_rows) = best;
+    let (score, taken, left) = best;
     if taken == 0 || score <= to_beat {
         return None;
     }
@@ -60,7 +60,7 @@ pub(super) fn best(cells: Cells<'_>, limits: Limits, to_beat: f64) -> Option<Fou
         .enumerate()
         .for_each(|(place, entry)| goes_right[group(entry)] = Some(place >= taken));
     // Levels that the node lacks follow its rare ones, or else the greater number of rows.
-    let others = goes_right[RARE].unwrap_or(2 * left_rows < total.rows);
+    let others = goes_right[RARE].unwrap_or(2 * left.rows < total.rows);
     let set = (0..=u8::MAX).filter(|&bin| goes_right[usize::from(bin)].unwrap_or(others)).collect();
-    Some(Found { score, rule: Rule::Among(set), left_rows })
+    Some(Found { score, rule: Rule::Among(set), left })
 }

@@ -1,12 +1,13 @@
 //! The best split of a node, from its histogram.
 
+mod bounded;
 mod categorical;
 mod estimate;
 mod numeric;
 mod sparse;
 
+pub use bounded::Bounded;
 use tabmill_base::math::int_to_float;
-
 use tabmill_table::bins::{PANEL_COLUMNS, PanelLayout};
 
 use crate::histogram::Panel;
@@ -25,21 +26,56 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Twice the fall in loss from giving one set of rows its best value.
     #[inline(always)]
-    fn leaf_score(self, sums: Sums) -> f64 {
-        let gradient = int_to_float(sums.gradient);
-        gradient * gradient / (int_to_float(sums.hessian) + self.penalty)
+    fn allow(self, left: Sums, right: Sums) -> bool {
+        (left.rows >= self.fewest_rows) & (right.rows >= self.fewest_rows)
+    }
+}
+
+/// A measure of splits by which those of one node can be compared.
+pub trait Scorer: Copy {
+    /// Whether it is that of the limits alone, which [`estimate`] approximates.
+    const IS_PLAIN: bool = false;
+
+    fn limits(self) -> Limits;
+
+    /// The scorer for a node of these rows, and the score of leaving it whole.
+    fn at_node(self, total: Sums) -> (Self, f64);
+
+    fn at_column(self, column: usize) -> Self;
+
+    /// Never negative, and 0 for a split that is not allowed.
+    fn split_score(self, left: Sums, right: Sums) -> f64;
+}
+
+/// Twice the fall in loss from giving each set of rows its best value.
+impl Scorer for Limits {
+    const IS_PLAIN: bool = true;
+
+    #[inline(always)]
+    fn limits(self) -> Limits {
+        self
     }
 
-    /// The leaf scores of both sides together, with one division; 0 if a side is too small.
     #[inline(always)]
-    pub fn split_score(self, left: Sums, right: Sums) -> f64 {
+    fn at_node(self, total: Sums) -> (Self, f64) {
+        let gradient = int_to_float(total.gradient);
+        (self, gradient * gradient / (int_to_float(total.hessian) + self.penalty))
+    }
+
+    #[inline(always)]
+    fn at_column(self, _column: usize) -> Self {
+        self
+    }
+
+    /// Both sides together, with one division.
+    #[inline(always)]
+    fn split_score(self, left: Sums, right: Sums) -> f64 {
         let (g_left, g_right) = (int_to_float(left.gradient), int_to_float(right.gradient));
         let h_left = int_to_float(left.hessian) + self.penalty;
         let h_right = int_to_float(right.hessian) + self.penalty;
         let score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right);
-        if (left.rows >= self.fewest_rows) & (right.rows >= self.fewest_rows) { score } else { 0.0 }
+        if self.allow(left, right) { score } else { 0.0 }
     }
 }
 
@@ -50,8 +86,8 @@ pub struct Candidate {
     pub gain: f64,
     pub column: usize,
     pub rule: Rule,
-    /// The rows that go left and right.
-    pub rows: [u64; 2],
+    /// Of the rows that go left and right.
+    pub sums: [Sums; 2],
 }
 
 impl Candidate {
@@ -65,26 +101,25 @@ impl Candidate {
 struct Found {
     score: f64,
     rule: Rule,
-    left_rows: i64,
+    left: Sums,
 }
 
 /// The best split among the `allowed` columns of one panel; of equals, the first.
 #[inline(always)]
-pub fn best_in_panel(
+pub fn best_in_panel<S: Scorer>(
     panel: &Panel,
     layout: &PanelLayout,
     allowed: Option<&[bool]>,
-    limits: Limits,
+    scorer: S,
 ) -> Option<Candidate> {
     let total = match layout {
         PanelLayout::Dense(columns) => panel.cells(columns[0].cells.clone()).last(),
         PanelLayout::Sparse(_) => panel.cells(0..1).last(),
     };
-    let unsplit = limits.leaf_score(total);
+    let ((scorer, unsplit), limits) = (scorer.at_node(total), scorer.limits());
     let (mut to_beat, mut best) = (unsplit * (1.0 + LEAST_RELATIVE_GAIN), None);
-    let mut keep = |column: usize, Found { score, rule, left_rows }| {
-        let rows = [left_rows as u64, (total.rows - left_rows) as u64];
-        best = Some(Candidate { score, gain: score - unsplit, column, rule, rows });
+    let mut keep = |column: usize, Found { score, rule, left }| {
+        best = Some(Candidate { score, gain: score - unsplit, column, rule, sums: [left, total - left] });
         score
     };
     let is_allowed = |column: usize| allowed.is_none_or(|allowed| allowed[column]);
@@ -93,7 +128,7 @@ pub fn best_in_panel(
         PanelLayout::Dense(columns) => {
             let mut estimates = [f64::INFINITY; PANEL_COLUMNS];
             let mut greatest: f64 = 0.0;
-            if !panel.is_wide && limits.penalty <= estimate::LARGEST_PENALTY {
+            if S::IS_PLAIN && !panel.is_wide && limits.penalty <= estimate::LARGEST_PENALTY {
                 for (own, estimate) in columns.iter().zip(&mut estimates) {
                     if !own.is_categorical && is_allowed(own.column) {
                         *estimate =
@@ -107,10 +142,10 @@ pub fn best_in_panel(
                 if !is_allowed(own.column) || !contends(estimate) {
                     continue;
                 }
-                let cells = panel.cells(own.cells.clone());
+                let (cells, scorer) = (panel.cells(own.cells.clone()), scorer.at_column(own.column));
                 let found = match own.is_categorical {
-                    true => categorical::best(cells, limits, to_beat),
-                    false => numeric::best(cells, limits, to_beat, &mut scores),
+                    true => categorical::best(cells, scorer, to_beat),
+                    false => numeric::best(cells, scorer, to_beat, &mut scores),
                 };
                 to_beat = found.map_or(to_beat, |found| keep(own.column, found));
             }
@@ -118,7 +153,8 @@ pub fn best_in_panel(
         PanelLayout::Sparse(columns) => {
             let cells = panel.cells(0..layout.cells());
             for &own in columns.iter().filter(|own| is_allowed(own.column as usize)) {
-                let found = sparse::best(cells, own, total, limits, to_beat, &mut scores);
+                let scorer = scorer.at_column(own.column as usize);
+let found = sparse::best(cells, own, total, scorer, to_beat, &mut scores);
                 to_beat = found.map_or(to_beat, |found| keep(own.column as usize, found));
             }
         }

@@ -2,7 +2,7 @@
 
 use tabmill_table::bins::LANES;
 
-use super::{Found, Limits};
+use super::{Found, Scorer};
 use crate::histogram::Cells;
 use crate::rule::Rule;
 use crate::sums::Sums;
@@ -10,7 +10,7 @@ use crate::sums::Sums;
 #[inline(always)]
 pub(super) fn best(
     cells: Cells<'_>,
-    limits: Limits,
+    scorer: impl Scorer,
     mut to_beat: f64,
     scores: &mut [f64; 256],
 ) -> Option<Found> {
@@ -21,21 +21,21 @@ pub(super) fn best(
             break;
         }
         let skipped = if missing_right { missing } else { Sums::default() };
-        let score = score_all(cells, skipped, total, limits, scores);
+        let score = score_all(cells, skipped, total, scorer, scores);
         if score <= to_beat {
             continue;
         }
         let first = scores.iter().position(|&other| other == score)?;
-        let left_rows = cells.at(first).rows - skipped.rows;
+        let left = cells.at(first) - skipped;
         // Cut midway through bins that this node lacks, unless the cut is between gaps and values.
         let alike =
             (first..cells.len()).take_while(|&bin| cells.at(bin).rows == cells.at(first).rows);
         let bin = if first == 0 { 0 } else { first + (alike.count() - 1) / 2 };
         // Gaps that training never saw here follow the greater number of rows.
-        let missing_right = missing_right || (missing.rows == 0 && 2 * left_rows < total.rows);
+        let missing_right = missing_right || (missing.rows == 0 && 2 * left.rows < total.rows);
         to_beat = score;
         best =
-            Some(Found { score, rule: Rule::Above { bin: bin as u8, missing_right }, left_rows });
+            Some(Found { score, rule: Rule::Above { bin: bin as u8, missing_right }, left });
     }
     best
 }
@@ -46,14 +46,14 @@ fn score_all(
     cells: Cells<'_>,
     skipped: Sums,
     total: Sums,
-    limits: Limits,
+    scorer: impl Scorer,
     scores: &mut [f64],
 ) -> f64 {
     // Scores are not negative, so their bits order like them, and an integer maximum vectorises.
     let mut greatest = 0;
     let mut score = |slot: &mut f64, up_to: Sums| {
         let left = up_to - skipped;
-        *slot = limits.split_score(left, total - left);
+        *slot = scorer.split_score(left, total - left);
         greatest = greatest.max(slot.to_bits() as i64);
     };
     let scores = &mut scores[..cells.len() / LANES * LANES];

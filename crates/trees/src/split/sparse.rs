@@ -2,7 +2,7 @@
 
 use tabmill_table::bins::{LANES, SparseColumn};
 
-use super::{Found, Limits, numeric};
+use super::{Found, Scorer, numeric};
 use crate::histogram::Cells;
 use crate::sums::Sums;
 
@@ -15,27 +15,28 @@ pub(super) fn best(
     cells: Cells<'_>,
     column: SparseColumn,
     total: Sums,
-    limits: Limits,
+    scorer: impl Scorer,
     to_beat: f64,
     scores: &mut [f64; 256],
 ) -> Option<Found> {
     let own = usize::from(column.first_cell)
         ..usize::from(column.first_cell) + usize::from(column.cell_count);
     // One side of any cut has only stored rows.
-    if own.clone().map(|cell| cells.rows_at(cell)).sum::<i64>() < limits.fewest_rows {
+    if own.clone().map(|cell| cells.rows_at(cell)).sum::<i64>() < scorer.limits().fewest_rows {
         return None;
     }
     if !column.has_gaps && column.cell_count <= MOST_CELLS_TO_TRY {
         let above_zero = column.cell(column.zero_bin.into());
         let mut beats = false;
-        let mut try_side = |side: &mut Sums, cell: usize| {
+        let mut try_side = |side: &mut Sums, cell: usize, is_left: bool| {
             *side = *side + cells.at(cell);
-            beats |= side.rows >= limits.fewest_rows
-                && limits.split_score(*side, total - *side) > to_beat;
+            let left = if is_left { *side } else { total - *side };
+            beats |= side.rows >= scorer.limits().fewest_rows
+                && scorer.split_score(left, total - left) > to_beat;
         };
         let (mut left, mut right) = Default::default();
-        (own.start..above_zero).for_each(|cell| try_side(&mut left, cell));
-        (above_zero..own.end).rev().for_each(|cell| try_side(&mut right, cell));
+        (own.start..above_zero).for_each(|cell| try_side(&mut left, cell, true));
+        (above_zero..own.end).rev().for_each(|cell| try_side(&mut right, cell, false));
         if !beats {
             return None;
         }
@@ -53,5 +54,5 @@ pub(super) fn best(
     }
 
     let dense = Cells::Wide([&gradients[..length], &hessians[..length], &rows[..length]]);
-    numeric::best(dense, limits, to_beat, scores)
+    numeric::best(dense, scorer, to_beat, scores)
 }

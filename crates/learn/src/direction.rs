@@ -1,0 +1,34 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Result};
+
+/// Which way a prediction may go as a column rises and the others stay. For two classes, that is
+/// the probability of the second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Direction {
+    /// It never falls.
+    Up,
+    /// It never rises.
+    Down,
+}
+
+impl FromStr for Direction {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        [Self::Up, Self::Down].into_iter().find(|own| own.to_string() == name).ok_or_else(|| {
+            Error::parameter(format!("there is no direction {}. Choose up or down", quoted(name)))
+        })
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(if *self == Self::Up { "up" } else { "down" })
+    }
+}

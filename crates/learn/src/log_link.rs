@@ -1,0 +1,72 @@
+//! Counts and amounts, whose mean is the exponential of the score: the Tweedie family.
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::OrderFreeSum;
+use tabmill_base::math::{exp, ln};
+
+use crate::Truth;
+
+/// A target whose variance is a power of its mean.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogLink {
+    /// From 1, which is Poisson's, to 2, which is the gamma distribution's.
+    pub power: f64,
+    /// Whether the baseline column is an exposure, whose logarithm is the baseline.
+    pub has_exposure: bool,
+}
+
+impl LogLink {
+    /// The loss's name for users.
+    pub fn name(self) -> &'static str {
+        match self.power {
+            1.0 => "poisson",
+            2.0 => "gamma",
+            _ => "tweedie",
+        }
+    }
+
+    /// What is wrong with a value as a target.
+    pub(crate) fn problem(self, target: f64) -> Option<String> {
+        let (name, least) = (self.name(), if self.power == 2.0 { "above 0" } else { "0 or more" });
+        (target < 0.0 || (target == 0.0 && self.power == 2.0))
+            .then(|| format!("is not {least}, which the loss {name} needs. Correct it, or choose another loss"))
+    }
+
+    /// The gradient is the second less the first.
+    #[inline(always)]
+    fn terms(self, score: f64, target: f64) -> [f64; 2] {
+        [target * exp((1.0 - self.power) * score), exp((2.0 - self.power) * score)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn derivatives(self, score: f64, target: f64) -> [f64; 2] {
+        let [seen, expected] = self.terms(score, target);
+        [expected - seen, (self.power - 1.0) * seen + (2.0 - self.power) * expected]
+    }
+
+    /// Minus the log-likelihood, but for a term of the target alone.
+    #[inline]
+    pub(crate) fn loss(self, score: f64, target: f64) -> f64 {
+        let [seen, expected] = self.terms(score, target);
+        match self.power {
+            1.0 => expected - target * score,
+            2.0 => seen + score,
+            power => seen / (power - 1.0) + expected / (2.0 - power),
+        }
+    }
+
+    /// Twice the loss above that of a perfect prediction.
+    pub(crate) fn deviance(self, mean: f64, target: f64) -> f64 {
+        let least = if target > 0.0 { self.loss(ln(target), target) } else { 0.0 };
+        2.0 * (self.loss(ln(mean.max(f64::MIN_POSITIVE)), target) - least)
+    }
+
+    /// The constant to add to the baseline that has the least loss on `rows`.
+    pub(crate) fn best_score(self, truth: &Truth, rows: impl Iterator<Item = usize> + Clone) -> f64 {
+        let sum = |side: usize| {
+            let term = |row| truth.weight(row) * self.terms(truth.baseline.at(row, 0), truth.targets[row])[side];
+            OrderFreeSum::of(rows.clone().map(term))
+        };
+        ln((sum(0) / sum(1)).max(f64::MIN_POSITIVE))
+    }
+}
