@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._boost import BoostRegressor as BoostRegressor
     from ._dataset import Dataset
     from ._devices import devices
+    from ._explanation import Explanation
     from ._fit import fit
     from ._model import Model, load
 
@@ -33,6 +34,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "DeviceError",
+    "Explanation",
     "Model",
     "ModelFileError",
     "ParameterError",
@@ -48,6 +50,7 @@ _HOMES = {
     "Binning": "._binning",
     "Dataset": "._dataset",
     "devices": "._devices",
+    "Explanation": "._explanation",
     "fit": "._fit",
     "load": "._model",
     "Model": "._model",

@@ -15,6 +15,7 @@ from . import _native, _options
 from ._binning import Binning
 from ._dataset import Dataset
 from ._errors import DataError, ParameterError
+from ._explanation import Explanation
 from ._foreign import is_sparse, library
 from ._notes import warn
 from ._options import Read
@@ -96,6 +97,21 @@ class Model:
         evaluation = json.loads(text)
         warn(evaluation["notes"], stacklevel=3)
         return dict(evaluation["scores"])
+
+    def explain(
+        self, X: Any = None, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> Explanation:
+        """Which columns matter and the model's terms; with `X`, what each adds to each row."""
+        why = Explanation(self._native)
+        if X is not None:
+            source = self._source(Dataset(self._as_table(X)), {}, stacklevel=4)
+            scoring = _options.scoring(strict, n_jobs, read)
+            base, values, why.exact, notes = self._native.explain(source, scoring)
+            warn(notes, stacklevel=3)
+            outputs = (len(self._classes),) if len(self._classes) > 2 else ()
+            why.base = base.reshape(-1, *outputs)
+            why.values = values.reshape(-1, len(self._features), *outputs)
+        return why
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model file. An existing file is replaced only once the new one is complete."""

@@ -31,6 +31,8 @@ pub enum Command {
     Predict(Predict),
     /// Score a model on a table that has the target
     Evaluate(Evaluate),
+    /// Show which columns matter, or with a table what each adds to each row's score
+    Explain(Explain),
     /// Show what a model holds, or how a table would be read
     Inspect(Inspect),
     /// List the CPU and the GPUs, with what is wrong with any and the cure
@@ -208,6 +210,25 @@ pub struct Evaluate {
     /// A column of row weights [default: the one that training had, if it is there]
     #[arg(long, value_name = "COL")]
     pub weight: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A file saved by fit
+    pub model: PathBuf,
+    /// The rows to explain
+    pub table: Option<PathBuf>,
+    /// A file as for predict. With no table, it gets the whole model
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// As for predict
+    #[arg(long)]
+    pub strict: bool,
+    #[command(flatten)]
+    pub read: Read,
+    /// As for predict
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
 }
 
 #[derive(Args)]

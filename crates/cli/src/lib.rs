@@ -5,6 +5,7 @@ mod config;
 mod console;
 mod devices;
 mod evaluate;
+mod explain;
 mod fit;
 mod inspect;
 mod interrupt;
@@ -38,6 +39,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Fit(arguments) => fit::run(*arguments, &console),
         Command::Predict(arguments) => predict::run(arguments, &console),
         Command::Evaluate(arguments) => evaluate::run(&arguments, &console),
+        Command::Explain(arguments) => explain::run(arguments, &console),
         Command::Inspect(arguments) => inspect::run(arguments, &console),
         Command::Devices(arguments) => devices::run(&arguments, &console),
     });

@@ -6,7 +6,7 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{Direction, HeldOut, Stored, Target, Truth};
+use crate::{Direction, Explainer, HeldOut, Stored, Target, Truth};
 
 /// Rows with their right answers.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ pub trait Learner: Send + Sync {
 }
 
 /// A trained model, from encoded features to raw scores.
-pub trait Predictor: Send + Sync {
+pub trait Predictor: Explainer + Send + Sync {
     /// The raw scores of `rows`, which are among those of `features`, row after row.
     fn predict(
         &self,

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod direction;
+mod explainer;
 mod held_out;
 mod hold_out;
 mod learner;
@@ -16,6 +17,7 @@ mod truth;
 
 pub use baseline::Baseline;
 pub use direction::Direction;
+pub use explainer::{Contributions, Explainer};
 pub use held_out::HeldOut;
 pub use hold_out::hold_out;
 pub use learner::{Examples, Family, Fitted, Learner, Predictor, Training};

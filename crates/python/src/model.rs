@@ -150,6 +150,22 @@ impl Model {
             .then(|| PyArray1::from_slice(py, &responses))
     }
 
+    fn summary(&self) -> String {
+        self.0.summary().to_string()
+    }
+
+    fn terms(&self) -> String {
+        json!(self.0.terms()).to_string()
+    }
+
+    /// The flat bases and values, whether they are exact, and the notes.
+    fn explain<'py>(&self, py: Python<'py>, table: Source<'_>, scoring: Scoring) -> PyResult<(Numbers<'py>, Numbers<'py>, bool, String)> {
+        let options = scoring.options()?;
+        let made = table.with(|table| interruptibly(py, |signals| self.0.explain_with(table, &options, signals)))?;
+        let notes = json!(made.notes).to_string();
+        Ok((PyArray1::from_vec(py, made.base), PyArray1::from_vec(py, made.values), made.exact, notes))
+    }
+
     fn evaluate(
         &self,
         py: Python<'_>,

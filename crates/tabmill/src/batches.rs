@@ -7,8 +7,9 @@ use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Observer, Result, catch_panic};
 use tabmill_learn::Baseline;
 use tabmill_table::read::Wanted;
+use tabmill_table::spelling::Reading;
 use tabmill_table::write::Format;
-use tabmill_table::{Features, Role, Rows};
+use tabmill_table::{Features, Role, Rows, Table};
 
 use crate::input::Stream;
 use crate::{Input, Model, PredictOptions, Predictions, answers};
@@ -50,6 +51,17 @@ impl Model {
         })
     }
 
+    /// The features and the baseline of all rows of a batch.
+    pub(crate) fn rows_to_score<'t>(&self, table: &'t Table<'t>, reading: &Reading, options: &PredictOptions) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
+        let (lookup, rows) = (self.encoder.lookup(table), Rows::Span(0..table.rows()));
+        let (features, mut notes) = Features::new(&self.encoder, table, rows, reading, options.strict)?;
+        notes.extend(self.unit_notes(table, &features, reading));
+        let columns = answers::baseline(&|name| lookup.column(name), self.offsets(), reading)?;
+        let columns: Vec<_> = columns.iter().collect();
+        let baseline = Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
+        Ok((features, baseline, notes))
+    }
+
     fn identifiers(&self) -> impl Iterator<Item = &String> {
         self.schema().columns.iter().filter(|column| column.role == Role::Id).map(|id| &id.name)
     }
@@ -69,15 +81,7 @@ impl Predictor<'_> {
                     let column = lookup.column(name)?;
                     kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
                 }
-                let rows = Rows::Span(0..table.rows());
-                let (features, mut own_notes) =
-                    Features::new(&model.encoder, table, rows, reading, options.strict)?;
-                let baseline =
-                    answers::baseline(&|name| lookup.column(name), model.offsets(), reading)?;
-                let baseline: Vec<_> = baseline.iter().collect();
-                let baseline =
-                    Baseline::read(target, &baseline, features.rows(), reading.rows_before)?;
-                own_notes.extend(model.unit_notes(table, &features, reading));
+                let (features, baseline, mut own_notes) = model.rows_to_score(table, reading, options)?;
                 let mut raw = model.scores(&features, &mut own_notes, context)?;
                 baseline.add_to(&mut raw);
                 merge_notes(notes, &own_notes);

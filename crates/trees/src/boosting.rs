@@ -72,7 +72,7 @@ pub fn boost(
                 // Capped so that the product of two hessians stays finite.
                 penalty: scale.hessian_units(recipe.penalty).min(1e100),
             };
-            let (splits, leaves) =
+            let (tree, leaves) =
                 grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
             let value = |(sums, &leaf): (FineSums, _)| {
                 let [gradient, hessian] = scale.true_sums(sums);
@@ -83,7 +83,8 @@ pub fn boost(
             };
             let values: Vec<f64> = store.leaf_sums(&leaves)?.into_iter().zip(&leaves).map(value).collect();
             store.end_tree(&values)?;
-            trees.push(Tree { splits, values });
+            let gains = tree.gains.iter().map(|&gain| scale.true_gain(gain)).collect();
+trees.push(Tree { values, gains, ..tree });
         }
         context.report(Progress::round(stage, round as u64 + 1, recipe.rounds as u64));
         let Some(patience) = recipe.patience else {

@@ -18,7 +18,7 @@ use crate::histogram::{Histogram, Panel};
 use crate::parameters::Growth;
 use crate::split::{Candidate, Limits, best_in_panel};
 use crate::store::{Lookahead, NodeId, NodeSplit, Request, RowStore};
-use crate::tree::Split;
+use crate::tree::{Split, Tree};
 
 /// The limits on a tree's form.
 #[derive(Clone, Copy, Debug)]
@@ -91,14 +91,15 @@ impl<'a> Grower<'a> {
         }
     }
 
-    /// Grows the tree that `store` has begun on `rows` rows. Returns its splits and leaves.
+    /// Grows the tree that `store` has begun on `rows` rows. Returns it without its values, with
+    /// gains in the units of its sums, and the node of each leaf.
     pub fn grow(
         &mut self,
         store: &mut dyn RowStore,
         rows: u64,
         limits: Limits,
         draws: Stream,
-    ) -> Result<(Vec<Split>, Vec<NodeId>)> {
+    ) -> Result<(Tree, Vec<NodeId>)> {
         self.unused.extend(self.nodes.drain(..).filter_map(|node| node.histogram));
         self.histograms_kept = 0;
         self.nodes.push(Node {
@@ -114,7 +115,7 @@ impl<'a> Grower<'a> {
             let root = Job { summed: (0, self.unused.pop().unwrap_or_default()), sibling: None };
             self.find_splits(store, vec![root], limits)?;
         }
-        let (mut splits, mut leaves) = (Vec::new(), vec![0]);
+        let (mut splits, mut gains, mut leaves) = (Vec::new(), Vec::new(), vec![0]);
         let Lookahead { leaves: lookahead, reach } = store.lookahead();
         let lookahead = lookahead.min(self.most_histograms / 3).max(1);
         let mut queue: BTreeSet<Waiting> = self.waiting(0, 0).into_iter().collect();
@@ -139,10 +140,12 @@ impl<'a> Grower<'a> {
                 self.waiting(leaf, left).into_iter().chain(self.waiting(leaves.len(), left + 1)),
             );
             splits.push(Split { leaf: leaf as u32, column: best.column as u32, rule: best.rule });
+            gains.push(best.gain);
             leaves[leaf] = left;
             leaves.push(left + 1);
         }
-        Ok((splits, leaves))
+        let rows = leaves.iter().map(|&node| self.nodes[node].rows as f64).collect();
+        Ok((Tree { splits, values: Vec::new(), rows, gains }, leaves))
     }
 
     /// What the Newton step of a leaf of the last tree must lie within, in the units of its sums.

@@ -7,6 +7,7 @@ mod bins;
 mod boosting;
 mod budget;
 mod constraints;
+mod explain;
 mod gpu;
 mod grower;
 mod histogram;

@@ -297,7 +297,7 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                     .unwrap()
                     .0
             });
-            assert_eq!(trees[0].len(), 49);
+            assert_eq!(trees[0].splits.len(), 49);
             assert!(trees[1] == trees[0] && trees[2] == trees[0]);
         },
     );

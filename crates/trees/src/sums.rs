@@ -110,6 +110,11 @@ impl Scale {
         hessian * self.hessian * power_of_two(HESSIAN_BITS)
     }
 
+    /// A squared gradient over a hessian, from the units of [`Sums`].
+    pub fn true_gain(self, gain: f64) -> f64 {
+        self.true_step(gain) / self.gradient * power_of_two(-GRADIENT_BITS)
+    }
+
     /// A gradient over a hessian, from the units of [`Sums`].
     pub fn true_step(self, step: f64) -> f64 {
         step * (self.hessian / self.gradient * power_of_two(HESSIAN_BITS - GRADIENT_BITS))

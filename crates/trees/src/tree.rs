@@ -21,14 +21,31 @@ pub enum Linked {
     Leaf(usize),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tree {
     pub splits: Vec<Split>,
     /// What each leaf adds to the score; one more than there are splits.
     pub values: Vec<f64>,
+    /// How many rows each leaf was grown on.
+    pub rows: Vec<f64>,
+    /// Each split's fall in loss, in a unit that all trees of a model share.
+    pub gains: Vec<f64>,
 }
 
 impl Tree {
+    /// How many rows each split was grown on, given its children.
+    pub fn rows_of_splits(&self, links: &[[Linked; 2]]) -> Vec<f64> {
+        let mut rows = vec![0.0; links.len()];
+        for (split, sides) in links.iter().enumerate().rev() {
+            let of_side = |side: &Linked| match *side {
+                Linked::Split(child) => rows[child],
+                Linked::Leaf(leaf) => self.rows[leaf],
+            };
+            rows[split] = sides.iter().map(of_side).sum();
+        }
+        rows
+    }
+
     /// The leaf of a row, by the definition above. The plain twin of both prediction engines.
     #[cfg(test)]
     pub fn leaf(&self, bin: impl Fn(usize) -> u8) -> usize {

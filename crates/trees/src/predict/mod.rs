@@ -26,15 +26,15 @@ const VISITS_PER_TASK: usize = 1 << 17;
 
 /// Trees whose values add up to the raw scores.
 pub struct Ensemble {
-    binning: Binning,
+    pub binning: Binning,
     /// The starting score of each output.
-    base: Vec<f64>,
+    pub base: Vec<f64>,
     /// Round after round, one for each output.
-    trees: Vec<Tree>,
-    walkers: Vec<Walker>,
+    pub trees: Vec<Tree>,
+    pub walkers: Vec<Walker>,
     /// The features that some tree splits on. The trees' splits have positions in this list, so
     /// that the cost of prediction does not follow the width of the table.
-    used: Vec<usize>,
+    pub used: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Ensemble {
     }
 
     /// The bins of the columns that are used, for up to a block of rows.
-    fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
+    pub fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
         bins.resize(self.used.len(), BlockBins([0; _]));
         let is_sparse = |column| matches!(features.keeping(column), Keeping::Sparse(_));
         for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| is_sparse(**c)) {
@@ -202,6 +202,7 @@ mod tests {
         Tree {
             splits: (0..leaves as u64 - 1).map(split).collect(),
             values: (0..leaves).map(|l| l as f64).collect(),
+..Tree::default()
         }
     }
 

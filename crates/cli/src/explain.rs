@@ -1,0 +1,70 @@
+use serde_json::{Map, Value as Json, json};
+use tabmill::internal::text::count;
+use tabmill::internal::{Context, Format};
+use tabmill::{Column, Explanation, Model, PredictOptions, Result, Table, Value};
+
+use crate::arguments::{Explain, check_output, input, is_dash};
+use crate::console::Console;
+use crate::layout::grid;
+
+pub fn run(arguments: Explain, console: &Console) -> Result<()> {
+    let Explain { model: path, table, output, read, strict, threads } = arguments;
+    let file = output.as_deref().filter(|path| !is_dash(path));
+    let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw: false } };
+    if let Some(file) = file {
+        check_output(file, [&path].into_iter().chain(&table))?;
+        format = Format::of(file, false)?;
+    }
+    let mut options = PredictOptions::default();
+    (options.read, options.strict, options.threads) = (read.over(options.read)?, strict, threads);
+    let model = Model::load(&path)?;
+    let (columns, notes) = match (&table, &output) {
+        (Some(table), _) => {
+            let explanation = model.explain_with(input(table), &options, console)?;
+            (contributions(&model, &explanation), explanation.notes)
+        }
+        (None, Some(_)) => (terms(&model.terms()), Vec::new()),
+        (None, None) => {
+            let line = |(name, share): (&str, f64)| vec![name.to_owned(), format!("{:5.1}%", 100.0 * share)];
+            let header = vec!["column".to_owned(), "share of the gain".to_owned()];
+            let text = grid([header].into_iter().chain(model.importance().into_iter().map(line)));
+            return console.finish(&[], &model.summary(), &text);
+        }
+    };
+    let (table, context) = (Table::new(columns)?, Context::new(threads, console)?);
+    let rows = table.rows();
+    let mut batches = std::iter::once(Ok(table.into()));
+    let write = |out: &mut (dyn std::io::Write + Send)| format.write(&mut batches, out, &context).map(drop);
+    let Some(file) = file else {
+        console.notes(&notes);
+        return console.print(write);
+    };
+    crate::output::write(file, write)?;
+    let json = json!({ "rows": rows, "output": file.to_string_lossy(), "notes": notes });
+    console.finish(&notes, &json, &format!("Wrote {} to {}\n", count(rows, "row"), file.display()))
+}
+
+/// A line for each row, or with over two classes for each row and class.
+fn contributions(model: &Model, Explanation { base, values, outputs, .. }: &Explanation) -> Vec<Column<'static>> {
+    let (lines, width) = (0..base.len(), model.schema().features().count());
+    let rows: Vec<_> = lines.clone().map(|line| (line / outputs + 1) as i64).collect();
+    let class = |line: usize| model.classes()[line % outputs].value();
+    let mut columns = vec![Column::numbers("row", rows)];
+    columns.extend((*outputs > 1).then(|| Column::values("class", lines.clone().map(class))));
+    columns.push(Column::values("scale", lines.clone().map(|_| model.scale())));
+    columns.push(Column::numbers("base", base.clone()));
+    columns.extend(model.schema().features().enumerate().map(|(feature, own)| {
+        let value = |line: usize| values[(line / outputs * width + feature) * outputs + line % outputs];
+        Column::numbers(format!("c_{}", own.name), lines.clone().map(value).collect::<Vec<_>>())
+    }));
+    columns
+}
+
+fn terms(terms: &[Map<String, Json>]) -> Vec<Column<'static>> {
+    fn cell(value: &Json) -> Value<'_> {
+        let number = || value.as_i64().map(Value::from).or(value.as_f64().map(Value::from));
+        value.as_str().map(Value::from).or_else(number).unwrap_or(Value::Missing)
+    }
+    let names = terms.first().into_iter().flat_map(Map::keys);
+    names.map(|name| Column::values(name, terms.iter().map(|term| cell(&term[name])))).collect()
+}

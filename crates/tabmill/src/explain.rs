@@ -1,0 +1,96 @@
+//! What a model has learned, and why it gives each row its score.
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
+use tabmill_learn::{Contributions, Task};
+use tabmill_table::read::Wanted;
+
+use crate::batches::merge_notes;
+use crate::{Input, Model, PredictOptions};
+
+/// Each feature's part in the raw scores of some rows.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// For each row and output, the score before any feature is known, with any baseline.
+    pub base: Vec<f64>,
+    /// For each row, feature and output, what the feature adds. With the base they sum to the raw score.
+    pub values: Vec<f64>,
+    /// The raw scores of a row: one, or with over two classes one for each.
+    pub outputs: usize,
+    /// Whether the values are exact Shapley values rather than estimates.
+    pub exact: bool,
+    /// As for predictions.
+    pub notes: Vec<Note>,
+}
+
+impl Model {
+    /// What its raw scores are: `value`, `log`, `log_odds` or `softmax`.
+    pub fn scale(&self) -> &'static str {
+        match self.task() {
+            Task::Binary => "log_odds",
+            Task::Multiclass => "softmax",
+            _ if self.manifest.target.link.is_some() => "log",
+            _ => "value",
+        }
+    }
+
+    /// Each feature's share of the fall in training loss, the greatest first.
+    pub fn importance(&self) -> Vec<(&str, f64)> {
+        let names = self.schema().features().map(|column| &*column.name);
+        let mut shares: Vec<_> = names.zip(self.predictor.importance()).collect();
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        shares
+    }
+
+    /// The whole model as rows of a table. For trees, a row is a node.
+    pub fn terms(&self) -> Vec<Map<String, Value>> {
+        self.predictor.terms(self.schema(), &self.manifest.target)
+    }
+
+    /// The raw score of each output that the terms add to.
+    pub fn start(&self) -> &[f64] {
+        self.predictor.start()
+    }
+
+    /// Explains every row of a table, on the CPU.
+    ///
+    /// # Errors
+    /// As for [`Self::predict`].
+    pub fn explain<'a>(&self, input: impl Into<Input<'a>>) -> Result<Explanation> {
+        self.explain_with(input.into(), &PredictOptions::default(), &Silent)
+    }
+
+    /// [`Self::explain`] with options.
+    ///
+    /// # Errors
+    /// Also if `observer` interrupts.
+    pub fn explain_with(&self, input: Input<'_>, options: &PredictOptions, observer: &dyn Observer) -> Result<Explanation> {
+        catch_panic(|| {
+            let context = Context::new(options.threads, observer)?;
+            let mut needs = self.needs(options)?;
+            needs.want(self.offsets(), Wanted::Number);
+            let (mut stream, outputs) = (input.stream(needs, &context)?, self.manifest.target.outputs());
+            let mut all = Explanation { base: vec![], values: vec![], outputs, exact: true, notes: vec![] };
+            while let Some(()) = stream.next(&context, |table, reading, _| {
+                let (features, baseline, notes) = self.rows_to_score(table, reading, options)?;
+                let Contributions { base, values } = self.predictor.contributions(&features, &context)?;
+                let mut base = base.repeat(features.len());
+                baseline.add_to(&mut base);
+                all.base.extend(base);
+                if all.values.is_empty() { all.values = values } else { all.values.extend(values) }
+                merge_notes(&mut all.notes, &notes);
+                Ok(())
+            })? {}
+            Ok(all)
+        })
+    }
+
+    /// What `tabmill explain --json` prints without a table, but for the terms.
+    #[doc(hidden)]
+    pub fn summary(&self) -> Value {
+        let importance: IndexMap<_, _> = self.importance().into_iter().collect();
+        serde_json::json!({ "importance": importance, "scale": self.scale(), "start": self.start() })
+    }
+}

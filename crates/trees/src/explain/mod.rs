@@ -1,0 +1,73 @@
+//! What an ensemble has learned, and why it gives a row its score.
+
+mod shap;
+mod terms;
+
+use tabmill_base::memory::zeros;
+use tabmill_base::{Context, PerWorker, Result};
+use tabmill_learn::parameters::Settings;
+use tabmill_learn::{Contributions, Explainer, Target};
+use tabmill_table::{Features, Schema};
+
+use self::shap::{Passes, Shapley};
+use crate::predict::Ensemble;
+use crate::tree::Linked;
+
+/// Visits of a node by a row that keep a task short enough to be interrupted.
+const VISITS_PER_TASK: usize = 1 << 20;
+const MOST_ROWS_PER_TASK: usize = 64;
+
+impl Ensemble {
+    fn links(&self, tree: usize) -> Vec<[Linked; 2]> {
+        self.walkers[tree].links().1.collect()
+    }
+}
+
+impl Explainer for Ensemble {
+    fn importance(&self) -> Vec<f64> {
+        let mut gains = vec![0.0; self.binning.columns.len()];
+        for tree in &self.trees {
+            let splits = tree.splits.iter().zip(&tree.gains);
+            splits.for_each(|(split, gain)| gains[self.used[split.column as usize]] += gain);
+        }
+        let total = gains.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        gains.into_iter().map(|gain| gain / total).collect()
+    }
+
+    fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
+        let features: Vec<_> = schema.features().zip(&self.binning.columns).collect();
+        let of_tree = |(number, tree)| {
+            let class = target.class_names.get(number % self.base.len()).filter(|_| self.base.len() > 1);
+            terms::of_tree((number, class), tree, &self.links(number), |own| features[self.used[own as usize]])
+        };
+        self.trees.iter().enumerate().flat_map(of_tree).collect()
+    }
+
+    fn start(&self) -> &[f64] {
+        &self.base
+    }
+
+    fn contributions(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Contributions> {
+        let trees = context.map(self.trees.iter().enumerate(), |(number, tree), _| Shapley::new(tree, &self.links(number)))?;
+        let (outputs, mut base) = (self.base.len(), self.base.clone());
+        trees.iter().enumerate().for_each(|(number, tree)| base[number % outputs] += tree.mean);
+
+        let per_row = features.width() * outputs;
+        let mut values = zeros(features.len() * per_row, "the contributions")?;
+        let nodes: usize = self.trees.iter().map(|tree| 2 * tree.values.len()).sum();
+        let task_rows = (VISITS_PER_TASK / nodes.max(1)).clamp(1, MOST_ROWS_PER_TASK);
+        let spaces = PerWorker::<(Vec<_>, Passes)>::new(context);
+        let tasks = features.rows().chunks(task_rows).zip(values.chunks_mut(task_rows * per_row));
+        context.for_each(tasks, |(rows, values), worker| {
+            let (bins, passes) = &mut *spaces.get(worker);
+            self.bin_block(features, &rows, bins);
+            for (number, tree) in trees.iter().enumerate() {
+                for (row, values) in values.chunks_mut(per_row).enumerate() {
+                    let add = |column: usize, part| values[self.used[column] * outputs + number % outputs] += part;
+                    tree.explain(|column| bins[column].0[row], passes, add);
+                }
+            }
+        })?;
+        Ok(Contributions { base, values })
+    }
+}

@@ -1,0 +1,50 @@
+"""What a model has learned, and why it gives each row its score."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+
+class Explanation:
+    """From `Model.explain`.
+
+    Attributes
+    ----------
+    importance : each feature's share of the fall in training loss, the greatest first
+    scale : what raw scores are: "value", "log", "log_odds" or "softmax"
+    start : the raw score of each output that the terms add to
+    feature_names : the features, in the order of `values`
+    values : for given rows, what each feature adds to the raw score: `(n, features)`, or with over
+        two classes `(n, features, classes)`
+    base : each row's raw score before any feature is known. With `values` it sums to the raw score.
+    exact : whether `values` are exact Shapley values rather than estimates
+    """
+
+    def __init__(self, native: _native.Model) -> None:
+        summary = json.loads(native.summary())
+        self._native = native
+        self.importance: dict[str, float] = summary["importance"]
+        self.scale: str = summary["scale"]
+        self.start: list[float] = summary["start"]
+        self.feature_names = native.names(True)
+        self.values: NDArray[np.float64] | None = None
+        self.base: NDArray[np.float64] | None = None
+        self.exact: bool | None = None
+
+    @cached_property
+    def terms(self) -> list[dict[str, Any]]:
+        """The whole model as rows of a table. For trees, a row is a node."""
+        return list(json.loads(self._native.terms()))
+
+    def __getstate__(self) -> dict[str, object]:
+        state = vars(self) | {"terms": self.terms}
+        return {name: value for name, value in state.items() if name != "_native"}
+
+    def __repr__(self) -> str:
+        first = list(self.importance.items())[:5]
+        return f"<tabmill.Explanation: {', '.join(f'{name} {share:.0%}' for name, share in first)}>"
