@@ -17,6 +17,14 @@ from processes import apart, scratch
 
 ROWS, COLUMNS, ROWS_PER_GROUP = 5_000_000, 400, 250_000
 SETTINGS = ["boost.n_estimators=30", "boost.max_leaf_nodes=127"]
+# The process tells its own peak, since what its parent is told includes the parent's size.
+COMMAND = """
+import re, runpy, sys
+try:
+    runpy.run_module("tabmill", run_name="__main__")
+finally:
+    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr)
+"""
 
 
 def write(path: Path) -> None:
@@ -37,16 +45,14 @@ def write(path: Path) -> None:
 
 def tabmill(folder: str, *arguments: str) -> tuple[float, float, Any]:
     """Seconds, peak megabytes, and what the command printed."""
-    command = [sys.executable, "-m", "tabmill", *arguments, "--json", "--quiet"]
+    command = [sys.executable, "-c", COMMAND, *arguments, "--json", "--quiet"]
     # An earlier fit may have pushed the table out of the page cache.
     with (Path(folder) / "t.parquet").open("rb") as file:
         while file.read(1 << 24):
             pass
     started = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
-        printed = process.stdout.read() if process.stdout else b""
-        usage = os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, json.loads(printed)
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    return time.perf_counter() - started, int(done.stderr) * 1024 / 1e6, json.loads(done.stdout)
 
 
 def run(threads: int) -> None:

@@ -51,11 +51,15 @@ def shapley(terms, row, column):
 
 
 def test_contributions_are_the_shapley_values_of_the_dumped_trees(frame):
-    X = frame.drop(columns="y").assign(**dict(zip("uvw", np.random.default_rng(0).random((3, 600)), strict=True)))
+    X = frame.drop(columns="y").assign(
+        **dict(zip("uvw", np.random.default_rng(0).random((3, 600)), strict=True))
+    )
     params = {"boost.n_estimators": 3, "boost.max_leaf_nodes": 60, "boost.min_samples_leaf": 2}
     model = quick_fit(X, frame.y, params=params | {"boost.subsample": 0.8})
     why, rows = model.explain(X.head(8)), X.head(8).to_dict("records")
-    by_hand = [why.start[0] + expected_score(why.terms, row) for row in X.head(99).to_dict("records")]
+    by_hand = [
+        why.start[0] + expected_score(why.terms, row) for row in X.head(99).to_dict("records")
+    ]
     assert model.predict_raw(X.head(99)) == pytest.approx(by_hand)
     assert why.base == pytest.approx(why.start[0] + expected_score(why.terms, {}))
     brute = [[shapley(why.terms, row, column) for column in why.feature_names] for row in rows]
@@ -81,7 +85,12 @@ def test_contributions_sum_to_the_raw_score_after_a_reload(frame, target, option
 
 def test_a_path_through_forty_columns_loses_no_precision():
     X = np.repeat(np.eye(41)[:, :40], 3, axis=0)
-    params = {"boost.n_estimators": 1, "boost.max_leaf_nodes": 99, "boost.min_samples_leaf": 1, "boost.l2_regularization": 0}
+    params = {
+        "boost.n_estimators": 1,
+        "boost.max_leaf_nodes": 99,
+        "boost.min_samples_leaf": 1,
+        "boost.l2_regularization": 0,
+    }
     model = quick_fit(X, X @ 1.3 ** np.arange(40), params=params)
     why = model.explain(X)
     assert why.base + why.values.sum(axis=1) == pytest.approx(model.predict(X), rel=1e-9)
@@ -96,7 +105,11 @@ def test_importance_is_the_share_of_the_variance_that_a_column_explains():
 
 def test_a_constant_model_explains_nothing():
     why = quick_fit(np.ones((30, 1)), np.arange(30.0)).explain(np.ones((2, 1)))
-    assert (why.importance, why.values.tolist(), why.base.tolist()) == ({"x0": 0}, [[0], [0]], [14.5] * 2)
+    assert (why.importance, why.values.tolist(), why.base.tolist()) == (
+        {"x0": 0},
+        [[0], [0]],
+        [14.5] * 2,
+    )
 
 
 def test_the_command_writes_what_python_gives(cli, frame):

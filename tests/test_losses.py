@@ -34,8 +34,12 @@ def test_the_deviance_is_scikit_learns_and_the_model_as_good(loss):
     assert model.evaluate(X_test, y_test)[f"{loss}_deviance"] == pytest.approx(deviance)
     assert np.exp(model.predict_raw(X_test)) == pytest.approx(predicted)
     assert model.predict(X_test[0]) == predicted[0]
-    peer = HistGradientBoostingRegressor(loss=loss.replace("tweedie", "poisson"), early_stopping=True, random_state=0)
-    assert deviance < 1.02 * mean_tweedie_deviance(y_test, peer.fit(X, y).predict(X_test), power=POWERS[loss])
+    peer = HistGradientBoostingRegressor(
+        loss=loss.replace("tweedie", "poisson"), early_stopping=True, random_state=0
+    )
+    assert deviance < 1.02 * mean_tweedie_deviance(
+        y_test, peer.fit(X, y).predict(X_test), power=POWERS[loss]
+    )
 
 
 @pytest.mark.parametrize("loss", POWERS)
@@ -61,11 +65,20 @@ def test_an_exposure_is_a_baseline_that_is_logged_for_you(cli):
     fitted = cli.json("fit", "t.csv", "--target", "n", "--loss", "poisson", "--exposure", "years")
     assert (fitted["loss"], fitted["exposure"], fitted["baseline"]) == ("poisson", "years", [])
     model = tabmill.load(cli.folder / "t.tabmill")
-    assert model.predict({"x": [0, 1, 1], "years": [1, 1, 10]}) == pytest.approx([0.5, 1.5, 15], rel=0.08)
+    assert model.predict({"x": [0, 1, 1], "years": [1, 1, 10]}) == pytest.approx(
+        [0.5, 1.5, 15], rel=0.08
+    )
     logged = tabmill.Dataset(table[["x"]], table.n, baseline=np.log(table.years))
-    assert tabmill.fit(logged, loss="poisson").predict(logged) == pytest.approx(model.predict(table), rel=1e-3)
-    assert tabmill.fit(table, "n", loss="poisson", exposure="years").fingerprint == model.fingerprint
-    for rows, message in [({"x": [0]}, '"years"'), ({"x": [0], "years": [0]}, "row 1: the exposure")]:
+    assert tabmill.fit(logged, loss="poisson").predict(logged) == pytest.approx(
+        model.predict(table), rel=1e-3
+    )
+    assert (
+        tabmill.fit(table, "n", loss="poisson", exposure="years").fingerprint == model.fingerprint
+    )
+    for rows, message in [
+        ({"x": [0]}, '"years"'),
+        ({"x": [0], "years": [0]}, "row 1: the exposure"),
+    ]:
         with pytest.raises(tabmill.DataError, match=message):
             model.predict(rows)
 

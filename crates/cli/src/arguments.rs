@@ -266,7 +266,8 @@ fn direction(text: &str) -> Result<(String, Direction)> {
 
 /// The last `=` divides, since a column's name may contain one.
 fn of_column<T: FromStr<Err = Error>>(text: &str, form: &str) -> Result<(String, T)> {
-    let (name, value) = text.rsplit_once('=').ok_or_else(|| Error::parameter(format!("write {form}")))?;
+    let (name, value) =
+        text.rsplit_once('=').ok_or_else(|| Error::parameter(format!("write {form}")))?;
     Ok((name.to_owned(), value.parse()?))
 }
 

@@ -10,7 +10,8 @@ use crate::layout::grid;
 pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     let Explain { model: path, table, output, read, strict, threads } = arguments;
     let file = output.as_deref().filter(|path| !is_dash(path));
-    let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw: false } };
+    let mut format =
+        if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw: false } };
     if let Some(file) = file {
         check_output(file, [&path].into_iter().chain(&table))?;
         format = Format::of(file, false)?;
@@ -25,7 +26,9 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
         }
         (None, Some(_)) => (terms(&model.terms()), Vec::new()),
         (None, None) => {
-            let line = |(name, share): (&str, f64)| vec![name.to_owned(), format!("{:5.1}%", 100.0 * share)];
+            let line = |(name, share): (&str, f64)| {
+                vec![name.to_owned(), format!("{:5.1}%", 100.0 * share)]
+            };
             let header = vec!["column".to_owned(), "share of the gain".to_owned()];
             let text = grid([header].into_iter().chain(model.importance().into_iter().map(line)));
             return console.finish(&[], &model.summary(), &text);
@@ -34,7 +37,8 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     let (table, context) = (Table::new(columns)?, Context::new(threads, console)?);
     let rows = table.rows();
     let mut batches = std::iter::once(Ok(table.into()));
-    let write = |out: &mut (dyn std::io::Write + Send)| format.write(&mut batches, out, &context).map(drop);
+    let write =
+        |out: &mut (dyn std::io::Write + Send)| format.write(&mut batches, out, &context).map(drop);
     let Some(file) = file else {
         console.notes(&notes);
         return console.print(write);
@@ -45,7 +49,10 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
 }
 
 /// A line for each row, or with over two classes for each row and class.
-fn contributions(model: &Model, Explanation { base, values, outputs, .. }: &Explanation) -> Vec<Column<'static>> {
+fn contributions(
+    model: &Model,
+    Explanation { base, values, outputs, .. }: &Explanation,
+) -> Vec<Column<'static>> {
     let (lines, width) = (0..base.len(), model.schema().features().count());
     let rows: Vec<_> = lines.clone().map(|line| (line / outputs + 1) as i64).collect();
     let class = |line: usize| model.classes()[line % outputs].value();
@@ -54,7 +61,8 @@ fn contributions(model: &Model, Explanation { base, values, outputs, .. }: &Expl
     columns.push(Column::values("scale", lines.clone().map(|_| model.scale())));
     columns.push(Column::numbers("base", base.clone()));
     columns.extend(model.schema().features().enumerate().map(|(feature, own)| {
-        let value = |line: usize| values[(line / outputs * width + feature) * outputs + line % outputs];
+        let value =
+            |line: usize| values[(line / outputs * width + feature) * outputs + line % outputs];
         Column::numbers(format!("c_{}", own.name), lines.clone().map(value).collect::<Vec<_>>())
     }));
     columns

@@ -18,12 +18,15 @@ pub fn run(Inspect { file, roles, read }: Inspect, console: &Console) -> Result<
     }
     let model = Model::load(&file)?;
     // A stored note is part of what was asked for, so it goes with the result.
-    let mut facts = vec![("fingerprint", model.fingerprint().to_owned()), ("loss", model.loss().to_owned())];
+    let mut facts =
+        vec![("fingerprint", model.fingerprint().to_owned()), ("loss", model.loss().to_owned())];
     facts.extend((!model.classes().is_empty()).then(|| ("classes", listed(model.classes()))));
     facts.extend(model.weight().map(|column| ("weight", column.to_owned())));
     facts.extend(model.baseline().iter().map(|column| ("baseline", column.clone())));
     facts.extend(model.exposure().map(|column| ("exposure", column.to_owned())));
-    facts.extend(model.monotone().iter().map(|(column, way)| ("monotone", format!("{column}={way}"))));
+    facts.extend(
+        model.monotone().iter().map(|(column, way)| ("monotone", format!("{column}={way}"))),
+    );
     let json = model.to_json();
     let is_set =
         |(_, value): &(&String, &serde_json::Value)| !value.is_null() && **value != json!([]);

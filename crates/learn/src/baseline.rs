@@ -51,7 +51,11 @@ impl Baseline {
     /// The score in one cell of a baseline column.
     pub fn score(target: &Target, column: &str, cell: Value<'_>, row: usize) -> Result<f64> {
         let (score, what, wanted) = match target.has_exposure() {
-            true => (number(cell).filter(|own| own.is_normal() && *own > 0.0).map(ln), "exposure", "above 0"),
+            true => (
+                number(cell).filter(|own| own.is_normal() && *own > 0.0).map(ln),
+                "exposure",
+                "above 0",
+            ),
             false => (number(cell), "baseline", "on the link scale"),
         };
         score.filter(|score| score.abs() < LARGEST_SCORE).ok_or_else(|| {

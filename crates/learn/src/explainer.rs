@@ -26,5 +26,9 @@ pub trait Explainer {
     fn start(&self) -> &[f64];
 
     /// Each feature's part in the scores of all rows of `features`.
-    fn contributions(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Contributions>;
+    fn contributions(
+        &self,
+        features: &Features<'_>,
+        context: &Context<'_>,
+    ) -> Result<Contributions>;
 }

@@ -63,7 +63,13 @@ mod tests {
         let classes = (0..3).map(Label::Int).collect();
         let targets = [vec![0.0; 100], vec![1.0; 10], vec![2.0]].concat();
         (
-            Target { name: "y".into(), task: Task::Multiclass, classes, class_names: vec![], link: None },
+            Target {
+                name: "y".into(),
+                task: Task::Multiclass,
+                classes,
+                class_names: vec![],
+                link: None,
+            },
             Truth { targets, weights: None, baseline: Default::default(), groups },
         )
     }

@@ -28,8 +28,11 @@ impl LogLink {
     /// What is wrong with a value as a target.
     pub(crate) fn problem(self, target: f64) -> Option<String> {
         let (name, least) = (self.name(), if self.power == 2.0 { "above 0" } else { "0 or more" });
-        (target < 0.0 || (target == 0.0 && self.power == 2.0))
-            .then(|| format!("is not {least}, which the loss {name} needs. Correct it, or choose another loss"))
+        (target < 0.0 || (target == 0.0 && self.power == 2.0)).then(|| {
+            format!(
+                "is not {least}, which the loss {name} needs. Correct it, or choose another loss"
+            )
+        })
     }
 
     /// The gradient is the second less the first.
@@ -62,9 +65,15 @@ impl LogLink {
     }
 
     /// The constant to add to the baseline that has the least loss on `rows`.
-    pub(crate) fn best_score(self, truth: &Truth, rows: impl Iterator<Item = usize> + Clone) -> f64 {
+    pub(crate) fn best_score(
+        self,
+        truth: &Truth,
+        rows: impl Iterator<Item = usize> + Clone,
+    ) -> f64 {
         let sum = |side: usize| {
-            let term = |row| truth.weight(row) * self.terms(truth.baseline.at(row, 0), truth.targets[row])[side];
+            let term = |row| {
+                truth.weight(row) * self.terms(truth.baseline.at(row, 0), truth.targets[row])[side]
+            };
             OrderFreeSum::of(rows.clone().map(term))
         };
         ln((sum(0) / sum(1)).max(f64::MIN_POSITIVE))

@@ -72,7 +72,8 @@ impl Loss {
     pub fn of(target: &Target, truth: &Truth) -> Self {
         if let Some(link) = target.link {
             let rows = 0..truth.targets.len();
-            let total = OrderFreeSum::of(rows.clone().map(|row| truth.weight(row) * truth.targets[row]));
+            let total =
+                OrderFreeSum::of(rows.clone().map(|row| truth.weight(row) * truth.targets[row]));
             let mean = total / OrderFreeSum::of(rows.map(|row| truth.weight(row)));
             return Self::Tweedie { link, shift: ln(mean.max(f64::MIN_POSITIVE)) };
         }
@@ -165,7 +166,8 @@ impl Loss {
                     Self::Tweedie { link, shift } => {
                         let per_unit = exp(-shift);
                         for (((out, score), target), &weight) in rows {
-                            let [gradient, hessian] = link.derivatives(score - shift, target * per_unit);
+                            let [gradient, hessian] =
+                                link.derivatives(score - shift, target * per_unit);
                             *out = [gradient as f32 * weight, hessian as f32 * weight];
                         }
                     }
@@ -228,8 +230,14 @@ mod tests {
     use super::*;
 
     const ROWS: usize = 301;
-    const LOSSES: [Loss; 6] =
-        [Loss::Squared { unit: 1.0 }, Loss::Logistic, Loss::Softmax { classes: 3 }, tweedie(1.0), tweedie(1.3), tweedie(2.0)];
+    const LOSSES: [Loss; 6] = [
+        Loss::Squared { unit: 1.0 },
+        Loss::Logistic,
+        Loss::Softmax { classes: 3 },
+        tweedie(1.0),
+        tweedie(1.3),
+        tweedie(2.0),
+    ];
 
     const fn tweedie(power: f64) -> Loss {
         Loss::Tweedie { link: LogLink { power, has_exposure: false }, shift: 1.5 }

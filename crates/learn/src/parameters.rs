@@ -39,7 +39,8 @@ impl Domain {
             Self::Flag => value.is_boolean(),
             Self::ColumnLists => {
                 let is_column = |column: &Setting| column.is_string() || column.is_u64();
-                let is_list = |list: &Setting| list.as_array().is_some_and(|own| own.iter().all(is_column));
+                let is_list =
+                    |list: &Setting| list.as_array().is_some_and(|own| own.iter().all(is_column));
                 value.as_array().is_some_and(|lists| lists.iter().all(is_list))
             }
         }

@@ -148,8 +148,11 @@ impl Target {
             let is_usable = |number: &f64| number.is_nan() || number.abs() < LARGEST_VALUE;
             let read = |row| {
                 let cell = column.value(row);
-                let value = number(cell).filter(is_usable).ok_or_else(|| refuse(row, problem(cell)))?;
-                self.link.and_then(|link| link.problem(value)).map_or(Ok(value), |own| Err(refuse(row, &own)))
+                let value =
+                    number(cell).filter(is_usable).ok_or_else(|| refuse(row, problem(cell)))?;
+                self.link
+                    .and_then(|link| link.problem(value))
+                    .map_or(Ok(value), |own| Err(refuse(row, &own)))
             };
             return rows.iter().map(read).collect();
         }

@@ -159,11 +159,23 @@ impl Model {
     }
 
     /// The flat bases and values, whether they are exact, and the notes.
-    fn explain<'py>(&self, py: Python<'py>, table: Source<'_>, scoring: Scoring) -> PyResult<(Numbers<'py>, Numbers<'py>, bool, String)> {
+    fn explain<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        scoring: Scoring,
+    ) -> PyResult<(Numbers<'py>, Numbers<'py>, bool, String)> {
         let options = scoring.options()?;
-        let made = table.with(|table| interruptibly(py, |signals| self.0.explain_with(table, &options, signals)))?;
+        let made = table.with(|table| {
+            interruptibly(py, |signals| self.0.explain_with(table, &options, signals))
+        })?;
         let notes = json!(made.notes).to_string();
-        Ok((PyArray1::from_vec(py, made.base), PyArray1::from_vec(py, made.values), made.exact, notes))
+        Ok((
+            PyArray1::from_vec(py, made.base),
+            PyArray1::from_vec(py, made.values),
+            made.exact,
+            notes,
+        ))
     }
 
     fn evaluate(

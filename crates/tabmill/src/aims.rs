@@ -18,14 +18,23 @@ pub(crate) fn settled(mut options: FitOptions) -> Result<(FitOptions, Option<Log
         let is_for_classes = loss == LOSSES[0];
         match options.task {
             _ if !LOSSES.contains(&loss) => {
-                return refuse(format!("there is no loss {}. {}", quoted(loss), suggestion(loss, LOSSES)));
+                return refuse(format!(
+                    "there is no loss {}. {}",
+                    quoted(loss),
+                    suggestion(loss, LOSSES)
+                ));
             }
             Some(task) if is_for_classes == (task == Task::Regression) => {
-                return refuse(format!("the loss {loss} does not suit the task {task}. Change one of them"));
+                return refuse(format!(
+                    "the loss {loss} does not suit the task {task}. Change one of them"
+                ));
             }
             Some(_) => {}
             // Two classes make it binary.
-            None => options.task = Some(if is_for_classes { Task::Multiclass } else { Task::Regression }),
+            None => {
+                options.task =
+                    Some(if is_for_classes { Task::Multiclass } else { Task::Regression })
+            }
         }
     }
     let power = match (loss, options.tweedie_power) {
@@ -34,14 +43,18 @@ pub(crate) fn settled(mut options: FitOptions) -> Result<(FitOptions, Option<Log
         (Some("tweedie"), Some(power)) => {
             return refuse(format!("tweedie_power is {power}. Give a number between 1 and 2"));
         }
-        (_, Some(_)) => return refuse("tweedie_power is given. Choose the loss tweedie too".into()),
+        (_, Some(_)) => {
+            return refuse("tweedie_power is given. Choose the loss tweedie too".into());
+        }
         (Some("poisson"), None) => Some(1.0),
         (Some("gamma"), None) => Some(2.0),
         _ => None,
     };
     if let Some(exposure) = &options.exposure {
         if power.is_none() {
-            return refuse("an exposure is given. Choose the loss poisson, gamma or tweedie too".into());
+            return refuse(
+                "an exposure is given. Choose the loss poisson, gamma or tweedie too".into(),
+            );
         }
         if !options.baseline.is_empty() {
             return refuse("both an exposure and a baseline are given. Add the exposure's logarithm to the baseline, and give that alone".into());
@@ -53,7 +66,11 @@ pub(crate) fn settled(mut options: FitOptions) -> Result<(FitOptions, Option<Log
 }
 
 /// The direction of each feature; none at all if no column has one.
-pub(crate) fn directions(options: &FitOptions, schema: &Schema, target: &Target) -> Result<Vec<Option<Direction>>> {
+pub(crate) fn directions(
+    options: &FitOptions,
+    schema: &Schema,
+    target: &Target,
+) -> Result<Vec<Option<Direction>>> {
     if options.monotone.is_empty() {
         return Ok(Vec::new());
     }
@@ -66,7 +83,10 @@ pub(crate) fn directions(options: &FitOptions, schema: &Schema, target: &Target)
         let problem = match schema.features().find(|column| column.name == *name) {
             Some(column) if column.role != Role::Categorical => continue,
             Some(_) => "whose levels have no order. Give it as numbers".to_owned(),
-            None => format!("which is not a feature. {}", suggestion(name, schema.features().map(|own| &own.name))),
+            None => format!(
+                "which is not a feature. {}",
+                suggestion(name, schema.features().map(|own| &own.name))
+            ),
         };
         return Err(Error::parameter(format!("monotone has {}, {problem}", quoted(name))));
     }

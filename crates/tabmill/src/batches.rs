@@ -52,13 +52,20 @@ impl Model {
     }
 
     /// The features and the baseline of all rows of a batch.
-    pub(crate) fn rows_to_score<'t>(&self, table: &'t Table<'t>, reading: &Reading, options: &PredictOptions) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
+    pub(crate) fn rows_to_score<'t>(
+        &self,
+        table: &'t Table<'t>,
+        reading: &Reading,
+        options: &PredictOptions,
+    ) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
         let (lookup, rows) = (self.encoder.lookup(table), Rows::Span(0..table.rows()));
-        let (features, mut notes) = Features::new(&self.encoder, table, rows, reading, options.strict)?;
+        let (features, mut notes) =
+            Features::new(&self.encoder, table, rows, reading, options.strict)?;
         notes.extend(self.unit_notes(table, &features, reading));
         let columns = answers::baseline(&|name| lookup.column(name), self.offsets(), reading)?;
         let columns: Vec<_> = columns.iter().collect();
-        let baseline = Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
+        let baseline =
+            Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
         Ok((features, baseline, notes))
     }
 
@@ -81,7 +88,8 @@ impl Predictor<'_> {
                     let column = lookup.column(name)?;
                     kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
                 }
-                let (features, baseline, mut own_notes) = model.rows_to_score(table, reading, options)?;
+                let (features, baseline, mut own_notes) =
+                    model.rows_to_score(table, reading, options)?;
                 let mut raw = model.scores(&features, &mut own_notes, context)?;
                 baseline.add_to(&mut raw);
                 merge_notes(notes, &own_notes);

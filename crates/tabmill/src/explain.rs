@@ -66,20 +66,32 @@ impl Model {
     ///
     /// # Errors
     /// Also if `observer` interrupts.
-    pub fn explain_with(&self, input: Input<'_>, options: &PredictOptions, observer: &dyn Observer) -> Result<Explanation> {
+    pub fn explain_with(
+        &self,
+        input: Input<'_>,
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<Explanation> {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
             let mut needs = self.needs(options)?;
             needs.want(self.offsets(), Wanted::Number);
-            let (mut stream, outputs) = (input.stream(needs, &context)?, self.manifest.target.outputs());
-            let mut all = Explanation { base: vec![], values: vec![], outputs, exact: true, notes: vec![] };
+            let (mut stream, outputs) =
+                (input.stream(needs, &context)?, self.manifest.target.outputs());
+            let mut all =
+                Explanation { base: vec![], values: vec![], outputs, exact: true, notes: vec![] };
             while let Some(()) = stream.next(&context, |table, reading, _| {
                 let (features, baseline, notes) = self.rows_to_score(table, reading, options)?;
-                let Contributions { base, values } = self.predictor.contributions(&features, &context)?;
+                let Contributions { base, values } =
+                    self.predictor.contributions(&features, &context)?;
                 let mut base = base.repeat(features.len());
                 baseline.add_to(&mut base);
                 all.base.extend(base);
-                if all.values.is_empty() { all.values = values } else { all.values.extend(values) }
+                if all.values.is_empty() {
+                    all.values = values
+                } else {
+                    all.values.extend(values)
+                }
                 merge_notes(&mut all.notes, &notes);
                 Ok(())
             })? {}

@@ -64,7 +64,7 @@ impl Trainer {
             ));
         }
         let (options, link) = aims::settled(options.clone())?;
-let declared = declared(&options)?;
+        let declared = declared(&options)?;
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
         Ok(Self { options, link, declared, budget, policy, family, learner })
     }

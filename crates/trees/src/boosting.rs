@@ -49,7 +49,8 @@ pub fn boost(
     stage: &str,
     context: &Context<'_>,
 ) -> Result<Boosted> {
-    let mut grower = Grower::new(recipe.shape, constraints, store.layout(), recipe.histogram_bytes, context);
+    let mut grower =
+        Grower::new(recipe.shape, constraints, store.layout(), recipe.histogram_bytes, context);
     let mut trees = Vec::new();
     let (mut losses, mut rounds_kept) = (Vec::new(), 1);
     for round in 0..recipe.rounds {
@@ -72,8 +73,7 @@ pub fn boost(
                 // Capped so that the product of two hessians stays finite.
                 penalty: scale.hessian_units(recipe.penalty).min(1e100),
             };
-            let (tree, leaves) =
-                grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
+            let (tree, leaves) = grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
             let value = |(sums, &leaf): (FineSums, _)| {
                 let [gradient, hessian] = scale.true_sums(sums);
                 let hessian = hessian + recipe.penalty;
@@ -81,10 +81,11 @@ pub fn boost(
                 let [low, high] = grower.bounds(leaf).map(|bound| scale.true_step(bound));
                 recipe.learning_rate * recipe.loss.change(step.clamp(low, high))
             };
-            let values: Vec<f64> = store.leaf_sums(&leaves)?.into_iter().zip(&leaves).map(value).collect();
+            let values: Vec<f64> =
+                store.leaf_sums(&leaves)?.into_iter().zip(&leaves).map(value).collect();
             store.end_tree(&values)?;
             let gains = tree.gains.iter().map(|&gain| scale.true_gain(gain)).collect();
-trees.push(Tree { values, gains, ..tree });
+            trees.push(Tree { values, gains, ..tree });
         }
         context.report(Progress::round(stage, round as u64 + 1, recipe.rounds as u64));
         let Some(patience) = recipe.patience else {

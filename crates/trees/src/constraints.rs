@@ -27,28 +27,40 @@ pub struct Leeway {
 
 impl Constraints {
     /// A member of a group is a column's name or position. Features in no group form one more.
-    pub fn new(schema: &Schema, directions: &[Option<Direction>], groups: Option<&[Vec<Value>]>) -> Result<Self> {
+    pub fn new(
+        schema: &Schema,
+        directions: &[Option<Direction>],
+        groups: Option<&[Vec<Value>]>,
+    ) -> Result<Self> {
         let names: Vec<&str> = schema.features().map(|column| &*column.name).collect();
         let feature = |member: &Value| {
             let by_position = || Some(&*schema.columns.get(member.as_u64()? as usize)?.name);
-            let name = member.as_str().or_else(by_position).map_or(member.to_string(), str::to_owned);
+            let name =
+                member.as_str().or_else(by_position).map_or(member.to_string(), str::to_owned);
             names.iter().position(|own| *own == name).ok_or_else(|| {
                 let (cure, name) = (suggestion(&name, &names), quoted(&name));
-                Error::parameter(format!("boost.interaction_cst has {name}, which is not a feature. {cure}"))
+                Error::parameter(format!(
+                    "boost.interaction_cst has {name}, which is not a feature. {cure}"
+                ))
             })
         };
-        let given = groups.unwrap_or_default().iter().map(|group| group.iter().map(feature).collect());
+        let given =
+            groups.unwrap_or_default().iter().map(|group| group.iter().map(feature).collect());
         let mut groups: Vec<Vec<usize>> = given.collect::<Result<_>>()?;
         groups.iter_mut().for_each(|group| group.sort_unstable());
         if !groups.is_empty() {
-            let is_free = |own: &usize| groups.iter().all(|group| group.binary_search(own).is_err());
+            let is_free =
+                |own: &usize| groups.iter().all(|group| group.binary_search(own).is_err());
             groups.push((0..names.len()).filter(is_free).collect());
         }
         Ok(Self { directions: directions.to_vec(), groups })
     }
 
     pub fn at_root(&self) -> Leeway {
-        Leeway { bounds: [f64::NEG_INFINITY, f64::INFINITY], groups: (0..self.groups.len()).collect() }
+        Leeway {
+            bounds: [f64::NEG_INFINITY, f64::INFINITY],
+            groups: (0..self.groups.len()).collect(),
+        }
     }
 
     /// How to score a node's splits, if any column has a direction.
@@ -60,7 +72,11 @@ impl Constraints {
     pub fn columns(&self, leeway: &Leeway, features: usize) -> Option<Vec<bool>> {
         (!self.groups.is_empty()).then(|| {
             let mut allowed = vec![false; features];
-            leeway.groups.iter().flat_map(|&group| &self.groups[group]).for_each(|&own| allowed[own] = true);
+            leeway
+                .groups
+                .iter()
+                .flat_map(|&group| &self.groups[group])
+                .for_each(|&own| allowed[own] = true);
             allowed
         })
     }

@@ -191,7 +191,7 @@ impl<'a> Grower<'a> {
                 Node {
                     rows: rows[side],
                     depth: depth + 1,
-leeway,
+                    leeway,
                     draws,
                     best: None,
                     histogram: None,
@@ -269,7 +269,10 @@ leeway,
                             entry.filter(|(node, _)| self.can_split(*node, limits))
                         {
                             let allowed = allowed[side].as_deref();
-                            let best = match self.constraints.scorer(&self.nodes[node].leeway, limits) {
+                            let best = match self
+                                .constraints
+                                .scorer(&self.nodes[node].leeway, limits)
+                            {
                                 Some(bounded) => best_in_panel(panel, columns, allowed, bounded),
                                 None => best_in_panel(panel, columns, allowed, limits),
                             };

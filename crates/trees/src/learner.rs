@@ -160,7 +160,8 @@ impl Learner for Booster {
             let base = recipe.loss.base_scores(truth, learned);
             let mut store =
                 LocalStore::new(parts, &layout, seat, recipe.loss, (&base, weights.unit), context)?;
-            let Boosted { trees, was_cut_short } = boost(recipe, &constraints, &mut store, stage, context)?;
+            let Boosted { trees, was_cut_short } =
+                boost(recipe, &constraints, &mut store, stage, context)?;
             Result::<_>::Ok((Ensemble::new(binning.clone(), base, trees), was_cut_short))
         };
 

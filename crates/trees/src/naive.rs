@@ -287,7 +287,7 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                     .unwrap();
                 let mut grower = Grower::new(
                     Shape { most_leaves: 50, ..LEAFWISE },
-&free,
+                    &free,
                     &layout,
                     histogram_bytes,
                     &context,

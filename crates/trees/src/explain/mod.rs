@@ -37,8 +37,11 @@ impl Explainer for Ensemble {
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
         let features: Vec<_> = schema.features().zip(&self.binning.columns).collect();
         let of_tree = |(number, tree)| {
-            let class = target.class_names.get(number % self.base.len()).filter(|_| self.base.len() > 1);
-            terms::of_tree((number, class), tree, &self.links(number), |own| features[self.used[own as usize]])
+            let class =
+                target.class_names.get(number % self.base.len()).filter(|_| self.base.len() > 1);
+            terms::of_tree((number, class), tree, &self.links(number), |own| {
+                features[self.used[own as usize]]
+            })
         };
         self.trees.iter().enumerate().flat_map(of_tree).collect()
     }
@@ -47,8 +50,14 @@ impl Explainer for Ensemble {
         &self.base
     }
 
-    fn contributions(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Contributions> {
-        let trees = context.map(self.trees.iter().enumerate(), |(number, tree), _| Shapley::new(tree, &self.links(number)))?;
+    fn contributions(
+        &self,
+        features: &Features<'_>,
+        context: &Context<'_>,
+    ) -> Result<Contributions> {
+        let trees = context.map(self.trees.iter().enumerate(), |(number, tree), _| {
+            Shapley::new(tree, &self.links(number))
+        })?;
         let (outputs, mut base) = (self.base.len(), self.base.clone());
         trees.iter().enumerate().for_each(|(number, tree)| base[number % outputs] += tree.mean);
 
@@ -63,7 +72,9 @@ impl Explainer for Ensemble {
             self.bin_block(features, &rows, bins);
             for (number, tree) in trees.iter().enumerate() {
                 for (row, values) in values.chunks_mut(per_row).enumerate() {
-                    let add = |column: usize, part| values[self.used[column] * outputs + number % outputs] += part;
+                    let add = |column: usize, part| {
+                        values[self.used[column] * outputs + number % outputs] += part
+                    };
                     tree.explain(|column| bins[column].0[row], passes, add);
                 }
             }

@@ -58,8 +58,16 @@ impl Shapley {
                         (rows[child], 0.0)
                     }
                 };
-                let share = earlier.map_or(1.0, |own| branches[own].share) * own_rows / rows[number];
-                branches.push(Branch { column, right: split.rule.to_set(), parent, earlier, share, value });
+                let share =
+                    earlier.map_or(1.0, |own| branches[own].share) * own_rows / rows[number];
+                branches.push(Branch {
+                    column,
+                    right: split.rule.to_set(),
+                    parent,
+                    earlier,
+                    share,
+                    value,
+                });
             }
         }
         let total: f64 = tree.values.iter().zip(&tree.rows).map(|(value, rows)| value * rows).sum();
@@ -70,7 +78,12 @@ impl Shapley {
     }
 
     /// Gives `add` each column's part, in pieces, for the row that has these bins.
-    pub fn explain(&self, bin: impl Fn(usize) -> u8, passes: &mut Passes, mut add: impl FnMut(usize, f64)) {
+    pub fn explain(
+        &self,
+        bin: impl Fn(usize) -> u8,
+        passes: &mut Passes,
+        mut add: impl FnMut(usize, f64),
+    ) {
         let (Passes { follows, products, sums }, points) = (passes, self.quadrature.len());
         follows.clear();
         products.clear();
@@ -98,7 +111,9 @@ impl Shapley {
             for (point, [t, weight]) in self.quadrature.iter().enumerate() {
                 let sum = sums[number * points + point];
                 // The earlier branch counts these leaves too, in its own terms, so that is taken back.
-                part += weight * sum * (now[1] / (now[0] + now[1] * t) - before[1] / (before[0] + before[1] * t));
+                part += weight
+                    * sum
+                    * (now[1] / (now[0] + now[1] * t) - before[1] / (before[0] + before[1] * t));
                 own.parent.into_iter().for_each(|parent| sums[parent * points + point] += sum);
             }
             add(own.column, part);
@@ -110,7 +125,9 @@ impl Shapley {
 fn gauss_legendre(points: usize) -> Vec<[f64; 2]> {
     let n = points as f64;
     let value_and_slope = |x: f64| {
-        let next = |(before, now): (f64, f64), k: f64| (now, ((2.0 * k + 1.0) * x * now - k * before) / (k + 1.0));
+        let next = |(before, now): (f64, f64), k: f64| {
+            (now, ((2.0 * k + 1.0) * x * now - k * before) / (k + 1.0))
+        };
         let (before, now) = (1..points).map(|k| k as f64).fold((1.0, x), next);
         (now, n * (x * now - before) / (x * x - 1.0))
     };

@@ -198,7 +198,8 @@ impl Twins<'_> {
         })?;
         let split =
             |k: u32| Split { leaf: k + 1 - (1 << (k + 1).ilog2()), column: k % 32, rule: HALVES };
-        let tree = Tree { splits: (0..63).map(split).collect(), values: vec![1.0; 64], ..Tree::default() };
+        let tree =
+            Tree { splits: (0..63).map(split).collect(), values: vec![1.0; 64], ..Tree::default() };
         let ensemble = Ensemble::new(self.binning.clone(), vec![0.0], vec![tree; TIMED_TREES]);
         let predict =
             seconds(|| ensemble.predict(self.features, self.features.rows(), seat, context))?;

@@ -202,7 +202,7 @@ mod tests {
         Tree {
             splits: (0..leaves as u64 - 1).map(split).collect(),
             values: (0..leaves).map(|l| l as f64).collect(),
-..Tree::default()
+            ..Tree::default()
         }
     }
 

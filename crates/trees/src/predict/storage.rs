@@ -66,7 +66,10 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensembl
     let (mut rules, mut values) = (stored.bytes("split_rules")?, stored.numbers("leaf_values")?);
     require(base.iter().chain(values).map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
     let (mut gains, mut rows) = (stored.numbers("split_gains")?, stored.numbers("leaf_rows")?);
-    require(gains.iter().all(|&gain| gain >= 0.0) && gains.iter().sum::<f64>().is_finite(), "gains")?;
+    require(
+        gains.iter().all(|&gain| gain >= 0.0) && gains.iter().sum::<f64>().is_finite(),
+        "gains",
+    )?;
     require(rows.iter().all(|rows| (0.0..1e18).contains(rows)), "rows")?;
     let mut trees = Vec::new();
     for &count in stored.counts("split_counts")? {
@@ -80,10 +83,14 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensembl
             )?;
             splits.push(Split { leaf, column, rule: load_rule(&mut rules)? });
         }
-        let (values, rows) = (take(&mut values, count + 1)?.to_vec(), take(&mut rows, count + 1)?.to_vec());
+        let (values, rows) =
+            (take(&mut values, count + 1)?.to_vec(), take(&mut rows, count + 1)?.to_vec());
         trees.push(Tree { splits, values, rows, gains: take(&mut gains, count)?.to_vec() });
     }
-    require(leaves.len() + columns.len() + rules.len() + values.len() + rows.len() + gains.len() == 0, "trees")?;
+    require(
+        leaves.len() + columns.len() + rules.len() + values.len() + rows.len() + gains.len() == 0,
+        "trees",
+    )?;
     require(base.len() == target.outputs() && trees.len().is_multiple_of(base.len()), "outputs")?;
     Ok(Ensemble::new(binning, base.to_vec(), trees))
 }

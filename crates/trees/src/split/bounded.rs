@@ -25,9 +25,16 @@ impl<'a> Bounded<'a> {
     /// The Newton step, or the bound that it would cross.
     #[inline(always)]
     pub fn step(self, sums: Sums) -> f64 {
-        let step = -int_to_float(sums.gradient) / (int_to_float(sums.hessian) + self.limits.penalty);
+        let step =
+            -int_to_float(sums.gradient) / (int_to_float(sums.hessian) + self.limits.penalty);
         let [low, high] = self.bounds;
-        if step < low { low } else if step > high { high } else { step }
+        if step < low {
+            low
+        } else if step > high {
+            high
+        } else {
+            step
+        }
     }
 
     /// Twice the fall in loss from that step.
@@ -52,7 +59,8 @@ impl Scorer for Bounded<'_> {
 
     #[inline(always)]
     fn at_column(self, column: usize) -> Self {
-        let sign = self.directions[column].map_or(0.0, |own| if own == Direction::Up { 1.0 } else { -1.0 });
+        let sign = self.directions[column]
+            .map_or(0.0, |own| if own == Direction::Up { 1.0 } else { -1.0 });
         Self { sign, ..self }
     }
 

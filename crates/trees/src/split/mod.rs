@@ -119,7 +119,13 @@ pub fn best_in_panel<S: Scorer>(
     let ((scorer, unsplit), limits) = (scorer.at_node(total), scorer.limits());
     let (mut to_beat, mut best) = (unsplit * (1.0 + LEAST_RELATIVE_GAIN), None);
     let mut keep = |column: usize, Found { score, rule, left }| {
-        best = Some(Candidate { score, gain: score - unsplit, column, rule, sums: [left, total - left] });
+        best = Some(Candidate {
+            score,
+            gain: score - unsplit,
+            column,
+            rule,
+            sums: [left, total - left],
+        });
         score
     };
     let is_allowed = |column: usize| allowed.is_none_or(|allowed| allowed[column]);
@@ -142,7 +148,8 @@ pub fn best_in_panel<S: Scorer>(
                 if !is_allowed(own.column) || !contends(estimate) {
                     continue;
                 }
-                let (cells, scorer) = (panel.cells(own.cells.clone()), scorer.at_column(own.column));
+                let (cells, scorer) =
+                    (panel.cells(own.cells.clone()), scorer.at_column(own.column));
                 let found = match own.is_categorical {
                     true => categorical::best(cells, scorer, to_beat),
                     false => numeric::best(cells, scorer, to_beat, &mut scores),
@@ -154,7 +161,7 @@ pub fn best_in_panel<S: Scorer>(
             let cells = panel.cells(0..layout.cells());
             for &own in columns.iter().filter(|own| is_allowed(own.column as usize)) {
                 let scorer = scorer.at_column(own.column as usize);
-let found = sparse::best(cells, own, total, scorer, to_beat, &mut scores);
+                let found = sparse::best(cells, own, total, scorer, to_beat, &mut scores);
                 to_beat = found.map_or(to_beat, |found| keep(own.column as usize, found));
             }
         }

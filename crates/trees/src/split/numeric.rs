@@ -34,8 +34,7 @@ pub(super) fn best(
         // Gaps that training never saw here follow the greater number of rows.
         let missing_right = missing_right || (missing.rows == 0 && 2 * left.rows < total.rows);
         to_beat = score;
-        best =
-            Some(Found { score, rule: Rule::Above { bin: bin as u8, missing_right }, left });
+        best = Some(Found { score, rule: Rule::Above { bin: bin as u8, missing_right }, left });
     }
     best
 }
