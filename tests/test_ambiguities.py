@@ -217,3 +217,9 @@ def test_a_folder_that_is_not_of_plain_parts_is_refused(tmp_path, entry, message
 def test_a_key_that_a_format_has_no_use_for_is_noted(frame, tmp_path):
     frame.to_parquet(path := tmp_path / "t.parquet")
     assert codes(quick_fit(path, read={"footer_rows": 1})) == ["key_ignored"]
+
+
+@pytest.mark.parametrize("rows", ["a,1 b,1 c,1 d,3", "a,100 b,100 c,100 d,300 e,200"])
+def test_a_row_that_adds_up_by_chance_is_data(cli, rows):
+    (cli.folder / "t.csv").write_text("\n".join(["name,n", *rows.split()]))
+    assert cli.json("inspect", "t.csv")["rows"] == len(rows.split())

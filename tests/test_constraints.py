@@ -60,7 +60,7 @@ def test_constraints_give_one_model_from_any_container_and_thread_count():
 def test_only_columns_of_one_group_interact():
     X = np.random.default_rng(0).integers(0, 2, (2000, 5))
     y = sum(X[:, a] * X[:, b] * (1 + a + b) for a, b in itertools.combinations(range(5), 2))
-    groups = [["x0", "x1"], [1, 2]]
+    groups = [["x0", "x1"], np.array([1, 2])]
     model = quick_fit(X, y, params={"boost.interaction_cst": groups, "boost.max_features": 0.6})
     corners = model.predict(np.array(list(itertools.product([0, 1], repeat=5)))).reshape([2] * 5)
     joint = {
@@ -75,6 +75,8 @@ def test_the_command_takes_and_shows_directions(cli, frame):
     fitted = cli.json("fit", "train.csv", "--target", "y", "--monotone", "age=down")
     assert fitted["monotone"] == {"age": "down"}
     assert "monotone: age=down" in cli("inspect", "train.tabmill").stdout
+    both = ("--monotone", "age=up", "--monotone", "age=down")
+    assert "both up and down" in cli("fit", "train.csv", "--target", "y", *both, status=2).stderr
     estimator = BoostClassifier(monotone={"age": "down"}).fit(frame.drop(columns="y"), frame.y)
     assert estimator.model_.fingerprint == fitted["fingerprint"]
     ages = pd.DataFrame({"age": range(18, 80), "spend": 1, "plan": "a"})
@@ -89,6 +91,7 @@ def test_the_command_takes_and_shows_directions(cli, frame):
         ("y", {"monotone": {"agee": "up"}}, 'Did you mean "age"'),
         ("y", {"monotone": {"age": 1}}, "up or down"),
         ("y", {"params": {"boost.interaction_cst": [["age", "y"]]}}, '"y", which is not a feature'),
+        ("y", {"params": {"boost.interaction_cst": [[0, 1]]}}, '"x0", which is not a feature'),
         ("y", {"params": {"boost.interaction_cst": ["age"]}}, "lists of column"),
     ],
 )

@@ -96,7 +96,7 @@ def test_an_exposure_is_a_baseline_that_is_logged_for_you(cli):
         ([1, 2], {"tweedie_power": 1.5}, "the loss tweedie"),
         ([1, 2], {"exposure": "e"}, "poisson, gamma or tweedie"),
         ([1, 2], {"loss": "poisson", "exposure": "e", "baseline": "x"}, "both"),
-        ([1, 2], {"loss": "poisson", "exposure": [1, 2]}, "name of a column"),
+        ([1, 2], {"loss": "poisson", "exposure": np.ones(2)}, "name of a column"),
     ],
 )
 def test_what_cannot_go_together_is_refused_by_name(y, options, message):

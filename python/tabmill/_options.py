@@ -128,8 +128,8 @@ def to_json(options: object) -> str:
 
 def _plain(value: object) -> object:
     """What JSON cannot hold becomes text, which the engine then refuses by name."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, Mapping):

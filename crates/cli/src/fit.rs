@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use tabmill::internal::text::quoted;
 use tabmill::{Error, FitOptions, Result, Trainer};
 
 use crate::arguments::{Fit, check_output, input, is_dash};
@@ -59,6 +60,14 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     options.tweedie_power = flags.tweedie_power.or(options.tweedie_power);
     options.exposure = flags.exposure.clone().or(options.exposure);
     options.monotone.extend(flags.monotone.iter().cloned());
+    if let Some((name, _)) =
+        flags.monotone.iter().find(|(name, way)| options.monotone[name] != *way)
+    {
+        let name = quoted(name);
+        return Err(Error::parameter(format!(
+            "--monotone has {name} both up and down. Choose one"
+        )));
+    }
     options.weight = flags.weight.clone().or(options.weight);
     options.group = flags.group.clone().or(options.group);
     options.memory = flags.memory.clone().or(options.memory);

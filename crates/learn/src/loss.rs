@@ -272,7 +272,10 @@ mod tests {
                     loss.of_row(score, targets[row]) * f64::from(weights[row])
                 };
                 let curvature = (at(STEP) - 2.0 * at(0.0) + at(-STEP)) / (STEP * STEP);
-                assert!((f64::from(gradient) - (at(STEP) - at(-STEP)) / (2.0 * STEP)).abs() < 1e-5);
+                let slope = (at(STEP) - at(-STEP)) / (2.0 * STEP);
+                // A gamma's gradient reaches hundreds here, where f32 rounds by more.
+                let tolerance = (2e-7 * slope.abs()).max(1e-5);
+                assert!((f64::from(gradient) - slope).abs() < tolerance, "{loss:?}");
                 assert!((f64::from(hessian) - damping * curvature).abs() < 1e-4, "{loss:?}");
             }
         }

@@ -23,7 +23,7 @@ pub enum Domain {
     Choice(&'static [&'static str]),
     /// True or false.
     Flag,
-    /// Lists of columns' names or positions.
+    /// Lists of columns' names, or their numbers in an array.
     ColumnLists,
 }
 
@@ -55,7 +55,7 @@ impl fmt::Display for Domain {
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Flag => "true or false".to_owned(),
-            Self::ColumnLists => "a list of lists of column names or positions".to_owned(),
+            Self::ColumnLists => "a list of lists of columns".to_owned(),
         })
     }
 }

@@ -26,7 +26,7 @@ pub struct Leeway {
 }
 
 impl Constraints {
-    /// A member of a group is a column's name or position. Features in no group form one more.
+    /// A member of a group is a column's name, or its number in an array. Features in no group form one more.
     pub fn new(
         schema: &Schema,
         directions: &[Option<Direction>],
@@ -34,9 +34,7 @@ impl Constraints {
     ) -> Result<Self> {
         let names: Vec<&str> = schema.features().map(|column| &*column.name).collect();
         let feature = |member: &Value| {
-            let by_position = || Some(&*schema.columns.get(member.as_u64()? as usize)?.name);
-            let name =
-                member.as_str().or_else(by_position).map_or(member.to_string(), str::to_owned);
+            let name = member.as_str().map_or_else(|| format!("x{member}"), str::to_owned);
             names.iter().position(|own| *own == name).ok_or_else(|| {
                 let (cure, name) = (suggestion(&name, &names), quoted(&name));
                 Error::parameter(format!(

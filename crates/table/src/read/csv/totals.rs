@@ -31,7 +31,9 @@ pub(super) fn check(
     // From the top, so that a cure covers all such rows.
     for at in rows.len().saturating_sub(ROWS_TO_CHECK)..rows.len() {
         let (above, (start, cells)) = (&rows[..at], &rows[at]);
-        if let Some(column) = says_so(cells, above).or_else(|| adds_up(cells, above, sees_all)) {
+        let is_last_with_numbers = rows[at + 1..].iter().all(|row| numbers(&row.1).is_empty());
+        let by_sums = || adds_up(cells, above, sees_all).filter(|_| is_last_with_numbers);
+        if let Some(column) = says_so(cells, above).or_else(by_sums) {
             return Err(Error::data(format!(
                 "line {} looks like a row of totals, with {} in column {}. Say footer_rows={} to \
                  leave it out, or footer_rows=0 if it is data (--read, or read=)",
@@ -57,7 +59,11 @@ fn says_so(cells: &[Cow<'_, str>], above: &[Row<'_>]) -> Option<usize> {
         .find(|&column| cells.len() > 1 && !above.is_empty() && is_word(column) && is_rare(column))
 }
 
-/// The first number that is a sum, if two are, or all.
+fn numbers(cells: &[Cow<'_, str>]) -> Vec<usize> {
+    (0..cells.len()).filter(|&column| Kind::Number.spelled(&cells[column]).is_some()).collect()
+}
+
+/// The first number that is a sum, if two are, or the only one is and hardly by chance.
 fn adds_up(cells: &[Cow<'_, str>], above: &[Row<'_>], sees_all: bool) -> Option<usize> {
     let number = |cell: &Cow<'_, str>, way: usize| Kind::Number.spelled(cell)?.ways[way]?.number();
     let is_sum = |&column: &usize| {
@@ -78,8 +84,12 @@ fn adds_up(cells: &[Cow<'_, str>], above: &[Row<'_>], sees_all: bool) -> Option<
             })
         })
     };
-    let numbers: Vec<usize> =
-        (0..cells.len()).filter(|&column| Kind::Number.spelled(&cells[column]).is_some()).collect();
+    let numbers = numbers(cells);
     let sums: Vec<usize> = numbers.iter().copied().filter(is_sum).collect();
-    sums.first().copied().filter(|_| cells.len() > 1 && sums.len() >= numbers.len().min(2))
+    // A small count may well equal the sum of a few others.
+    let is_telling =
+        |&column: &usize| cells[column].len() > 2 || cells.iter().any(|cell| cell.is_empty());
+    sums.first().copied().filter(|first| {
+        sums.len() > 1 || (numbers.len() == 1 && cells.len() > 1 && is_telling(first))
+    })
 }
