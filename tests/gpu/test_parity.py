@@ -139,7 +139,7 @@ def test_a_model_is_on_the_cpu_until_it_is_moved(device, frame, tmp_path):
 
 def test_constraints_and_a_log_link(device):
     X, score = random_table(np.random.default_rng(0), 3000, 5)
-    params = {"boost.n_estimators": 3, "boost.interaction_cst": [[0, 1, 3]]}
+    params = {"boost.n_estimators": 3, "boost.interaction_cst": [["c0", "c1", "c3"]]}
     assert_same(
         device, X, np.exp(score), loss="gamma", monotone={"c0": "up", "c3": "down"}, params=params
     )
