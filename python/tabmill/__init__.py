@@ -20,12 +20,17 @@ from ._native import VERSION
 if TYPE_CHECKING:
     from ._binning import Binning
     from ._boost import BoostClassifier as BoostClassifier
+    from ._boost import BoostRanker as BoostRanker
     from ._boost import BoostRegressor as BoostRegressor
+    from ._boost import BoostSurvival as BoostSurvival
     from ._dataset import Dataset
     from ._devices import devices
     from ._explanation import Explanation
     from ._fit import fit
+    from ._forest import ForestClassifier as ForestClassifier
+    from ._forest import ForestRegressor as ForestRegressor
     from ._model import Model, load
+    from ._steering import Round
 
 __version__: str = VERSION
 # The estimators are left out, so that `import *` works without scikit-learn.
@@ -38,6 +43,7 @@ __all__ = [
     "Model",
     "ModelFileError",
     "ParameterError",
+    "Round",
     "TabmillError",
     "TabmillWarning",
     "devices",
@@ -55,7 +61,12 @@ _HOMES = {
     "load": "._model",
     "Model": "._model",
     "BoostClassifier": "._boost",
+    "BoostRanker": "._boost",
     "BoostRegressor": "._boost",
+    "BoostSurvival": "._boost",
+    "ForestClassifier": "._forest",
+    "ForestRegressor": "._forest",
+    "Round": "._steering",
 }
 
 if not TYPE_CHECKING:

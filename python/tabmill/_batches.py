@@ -96,13 +96,20 @@ def _without_rows(batch: Dataset) -> Dataset:
 def _check_agreement(first: Dataset, batch: Dataset) -> None:
     for use in USES:
         has, had = len(batch._uses.get(use, ())), len(first._uses.get(use, ()))
-        what = {"y": "labels", "weight": "weights", "group": "groups"}.get(use, "a baseline")
+        what = {
+            "y": "labels",
+            "weight": "weights",
+            "group": "groups",
+            "query": "queries",
+            "event": "events",
+            "exposure": "an exposure",
+        }.get(use, "a baseline")
         if bool(has) != bool(had):
             mine, theirs = ("has", "has none") if has else ("lacks", "has")
             raise DataError(f"it {mine} {what}, but batch 1 {theirs}. Give them in all or in none")
         if has != had:
             raise DataError(
-                f"its baseline has {has} columns, but that of batch 1 has {had}. Make them the same"
+                f"its {use} has {has} columns, but that of batch 1 has {had}. Make them the same"
             )
         others = {name for other in USES if other != use for name in first._uses.get(other, ())}
         if swapped := others.intersection(batch._uses.get(use, ())):

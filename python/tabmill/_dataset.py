@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _cuda, _native, _options, _parts
 from ._errors import DataError, ParameterError
-from ._foreign import adopt, library
+from ._foreign import adopt, is_sparse, library
 from ._parts import is_cell
 from ._tables import Source, column_name, is_frame, is_path, labels_of, to_parts
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from ._binning import Binning
 
 # What a column may be used as, and its name if it is given as values that have none.
-USES = {"y": "target", "weight": "sample_weight", "group": "group", "baseline": "baseline"}
+USES = {"y": "target", "weight": "sample_weight"} | {
+    use: use for use in ("group", "baseline", "exposure", "query", "event")
+}
 
 
 class Dataset:
@@ -32,7 +34,8 @@ class Dataset:
     ----------
     X : any table, or the path of one
     y, weight, group : the name of a column of `X`, or a value for each row. Rows that share a
-        group are held out together.
+        group are held out together. `y` may also be several names, or a matrix.
+    query, event, exposure : the same, for ranking, for survival, and for counts and amounts
     baseline : scores on the link scale for the model to add to, which every table to be predicted
         needs too. As for `y`, or with over two classes a name or a column of values for each.
     feature_names : a name for each column of `X`
@@ -49,6 +52,9 @@ class Dataset:
         weight: Any = None,
         group: Any = None,
         baseline: Any = None,
+        query: Any = None,
+        event: Any = None,
+        exposure: Any = None,
         feature_names: Iterable[object] | None = None,
         roles: Mapping[Any, str] | None = None,
         categories: Mapping[Any, Iterable[object]] | None = None,
@@ -75,9 +81,13 @@ class Dataset:
             if is_path(X) or isinstance(X, Dataset) or isinstance(feature_names, str):
                 raise ParameterError("give feature_names as a list, with a table in memory")
             self._names = [column_name(name) for name in feature_names]
-        for use, given in {"y": y, "weight": weight, "group": group, "baseline": baseline}.items():
+        for use, given in zip(
+            USES, (y, weight, group, baseline, exposure, query, event), strict=True
+        ):
             if given is not None:
-                self._assign(use, _name_if_own(given, self._frame))
+                self._assign(
+                    use, [_name_if_own(own, self._frame) for own in self._columns(use, given)]
+                )
         for kind, facts in {"roles": roles, "categories": categories, "metadata": metadata}.items():
             if facts is not None:
                 self._facts[kind] = self._facts.get(kind, {}) | _options.by_column(kind, facts)
@@ -106,23 +116,21 @@ class Dataset:
         array: object,
         binning: Binning,
         y: Any = None,
-        *,
-        weight: Any = None,
-        group: Any = None,
-        baseline: Any = None,
+        **columns: Any,
     ) -> Dataset:
         """Takes a copy, on their CUDA device, of bins that `binning` describes.
 
         `array` offers version 3 of the CUDA Array Interface: a matrix of uint8 or uint16 in C or
         Fortran order. Its stream is waited for, and it may be changed once this returns. Training
-        and prediction then run on that device. The other arguments are a value for each row.
+        and prediction then run on that device. `y` and the other `columns` of `Dataset` are a
+        value for each row.
         """
         from ._binning import Binning
 
         if not isinstance(binning, Binning):
             raise ParameterError(f"binning is a {type(binning).__name__}. Give model.binning")
         bins = binning._native.import_bins(_cuda.declared(array))
-        return Dataset(bins, y, weight=weight, group=group, baseline=baseline)
+        return Dataset(bins, y, **columns)
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -143,14 +151,34 @@ class Dataset:
     def _is_read(self, name: str) -> bool:
         return bool(self._facts.get("roles", {}).get(name) != "dropped")
 
-    def _assign(self, use: str, given: Any) -> None:
+    def _columns(self, use: str, given: Any) -> list[Any]:
+        """The one or more columns, or names, that are given for a use."""
+        if use == "baseline":
+            return _several(given, use, self._copied_from)
+        if use != "y":
+            return [given]
+        if isinstance(given, list | tuple) and given and isinstance(given[0], str):
+            # A list of words is the labels of the rows, unless it can only be names.
+            names = self._column_names() or ()
+            rows = getattr(self._X, "shape", [None])[0]
+            are_names = len(given) != rows and all(
+                isinstance(own, str) and own in names for own in given
+            )
+            return (
+                list(given) if are_names or is_path(self._X) or len(given) == 1 != rows else [given]
+            )
+        is_nested = isinstance(given, list | tuple) and given and not is_cell(given[0])
+        shape: Any = (len(given), len(given[0])) if is_nested else getattr(given, "shape", ())
+        return (
+            _several(given, use, self._copied_from) if len(shape) == 2 and shape[1] > 1 else [given]
+        )
+
+    def _assign(self, use: str, columns: list[Any]) -> None:
         """Notes which columns have a use. Values get a name that the table does not have."""
         if use in self._uses:
-            names = self._uses[use]
-            if is_cell(given) and [column_name(given)] == names:
+            if all(map(is_cell, columns)) and list(map(column_name, columns)) == self._uses[use]:
                 return
             raise ParameterError(f"the Dataset already has its {use}. Give it only once")
-        columns = _columns_of_baseline(given, self._copied_from) if use == "baseline" else [given]
         known = self._column_names()
         self._uses[use] = []
         for index, column in enumerate(columns):
@@ -224,9 +252,13 @@ def _name_if_own(given: Any, frame: Any) -> Any:
     return name if is_named and name in list(frame.columns) and given.equals(frame[name]) else given
 
 
-def _columns_of_baseline(given: Any, copied: set[str]) -> list[Any]:
+def _several(given: Any, use: str, copied: set[str]) -> list[Any]:
     if is_frame(given):
         return [series for _, series in given.items()]
+    if library(given) == "polars" and hasattr(given, "get_columns"):
+        return list(given.get_columns())
+    if is_sparse(given):
+        given = given.toarray()
     if isinstance(given, list | tuple) and given and all(isinstance(v, str) for v in given):
         return list(given)
     if is_cell(given) or (getattr(given, "ndim", 2) == 1 or len(getattr(given, "shape", "")) == 1):
@@ -235,5 +267,5 @@ def _columns_of_baseline(given: Any, copied: set[str]) -> list[Any]:
     try:
         matrix = np.asanyarray(given if is_arrow else adopt(given, copied))
     except ValueError as error:
-        raise DataError("the rows of the baseline differ in length. Give a matrix") from error
+        raise DataError(f"the rows of {use} differ in length. Give a matrix") from error
     return list(matrix.T) if matrix.ndim == 2 else [matrix]

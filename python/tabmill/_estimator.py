@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import numbers
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
 from ._cells import plain_cell
 from ._dataset import Dataset
 from ._errors import DataError, DataTypeError, ParameterError, TabmillWarning
@@ -29,7 +32,6 @@ except ImportError as error:
         "tabmill.fit works without it"
     ) from error
 
-OPTIONS_OF_FIT = ("loss", "tweedie_power", "monotone", "device", "n_jobs", "random_state")
 Self = TypeVar("Self", bound="Estimator")
 
 
@@ -43,36 +45,76 @@ class Estimator(BaseEstimator):
     random_state: Any
     model_: Model
 
+    # The column besides the target that its task needs.
+    _further: ClassVar[str | None] = None
+
+    @classmethod
+    def _declared(cls) -> list[dict[str, Any]]:
+        return [p for p in json.loads(_native.parameters()) if p["family"] == cls._family]
+
+    @classmethod
+    def _documented(cls, summary: str) -> str:
+        """A docstring from the engine's own declaration of the parameters."""
+        entries = {
+            p["name"]: f"{p['name']} : {p['allowed']}, default={p['default']!r}\n"
+            + textwrap.indent(textwrap.fill(p["description"], 90), "    ")
+            for p in cls._declared()
+        }
+        others = ", ".join(name for name in cls._get_param_names() if name not in entries)
+        shared = f"{others}\n    As for `tabmill.fit`, or else as in scikit-learn."
+        return "\n".join([summary, "", "Parameters", "----------", *entries.values(), shared])
+
     def fit(
         self: Self,
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
         eval_set: Sequence[Any] | None = None,
+        **running: Any,
     ) -> Self:
         """Trains on `X`, which may be a `Dataset` that has the target.
 
-        `eval_set` replaces the held-out rows: a list of one `(X, y)`, `(X, y, weight)` or Dataset.
+        `eval_set` replaces the held-out rows: a list of `(X, y)`, `(X, y, weight)` or Datasets, of
+        which the last decides when to stop. `callbacks`, `checkpoint` and `init_model` are as for
+        `tabmill.fit`.
         """
+        return self._fit(X, y, sample_weight, eval_set, running, None)
+
+    def _arguments(self) -> dict[str, Any] | None:
+        """The parameters and the options of the next fit; None if there is nothing to do."""
+        return dict(self.get_params(deep=False))
+
+    def _fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        eval_set: Any,
+        running: dict[str, Any],
+        further: Any,
+    ) -> Self:
+        if unknown := sorted(set(running) - {"callbacks", "checkpoint", "init_model"}):
+            raise TypeError(f"{type(self).__name__}.fit takes no argument {unknown[0]!r}")
         if y is None and not (isinstance(X, Dataset) and "y" in X._uses):
             raise DataError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        if (options := self._arguments()) is None:
+            return self
         X = _as_table(X)
         y = None if y is None else self._as_target(y)
-        params = self.get_params(deep=False)
-        running = {name: params.pop(name) for name in OPTIONS_OF_FIT}
-        if isinstance(sample_weight, numbers.Real) and y is not None:
-            sample_weight = np.full(len(y), sample_weight)
-        weight = None if sample_weight is None else _as_column(sample_weight)
-        dataset = Dataset(X, y, weight=weight)
+        if isinstance(weight, numbers.Real) and y is not None:
+            weight = np.full(len(y), weight)
+        dataset = self._dataset(X, y, further, weight)
+        params = {f"{self._family}.{p['name']}": options.pop(p["name"]) for p in self._declared()}
+        valid = self._as_valid(eval_set)
         self.model_ = fit(
             dataset,
             task=self._task,
-            valid=self._as_valid(eval_set),
+            valid=valid,
             models=self._family,
-            params={f"{self._family}.{name}": value for name, value in params.items()},
-            **running,
+            params=params,
+            **options | running,
         )
         labels: Any = labels_of(X) if is_frame(X) else dataset.feature_names
         self.n_features_in_ = len(self.model_._native.names(False))
@@ -86,24 +128,46 @@ class Estimator(BaseEstimator):
         """Sets further attributes from `model_`."""
 
     def _as_target(self, y: Any) -> Any:
-        y = _as_column(y)
-        if getattr(y, "ndim", 1) == 1:
+        y = y if is_frame(y) else _as_column(y)
+        if getattr(y, "ndim", 1) == 1 or (y.ndim == 2 and y.shape[1] > 1):
             return y
         if isinstance(y, np.ma.MaskedArray) and y.shape[1:] == (1,):
             return y[:, 0]
         with _as_data_errors():
             return column_or_1d(y, warn=True)
 
-    def _as_valid(self, eval_set: Any) -> Dataset | None:
-        if eval_set is None or (isinstance(eval_set, list) and not eval_set):
-            return None
-        is_one = isinstance(eval_set, list | tuple) and len(eval_set) == 1
-        if is_one and isinstance(eval_set[0], Dataset):
-            return eval_set[0]
-        if not (is_one and isinstance(eval_set[0], list | tuple) and len(eval_set[0]) in (2, 3)):
-            raise ParameterError("eval_set must be a list of one pair. Give eval_set=[(X, y)]")
-        X, y, *weight = eval_set[0]
-        return Dataset(_as_table(X), self._as_target(y), weight=next(map(_as_column, weight), None))
+    def _dataset(self, X: Any, y: Any, further: Any, weight: Any) -> Dataset:
+        columns = {"weight": weight, self._further or "": further}
+        given: dict[str, Any] = {
+            use: own if isinstance(own, str) else _as_column(own)
+            for use, own in columns.items()
+            if own is not None
+        }
+        return Dataset(X, y, **given)
+
+    def _as_valid(self, eval_set: Any) -> list[Dataset]:
+        names = ["X", "y", *filter(None, [self._further]), "weight"]
+
+        def as_dataset(entry: Any) -> Dataset:
+            if isinstance(entry, Dataset):
+                return entry
+            if not isinstance(entry, list | tuple) or not 2 <= len(entry) <= len(names):
+                raise ParameterError(
+                    f"eval_set must be a list of tuples. Give eval_set=[({', '.join(names[:-1])})]"
+                )
+            given = dict(zip(names, entry, strict=False))
+            X, y = _as_table(given["X"]), self._as_target(given["y"])
+            return self._dataset(X, y, given.get(self._further or ""), given.get("weight"))
+
+        is_list = isinstance(eval_set, list | tuple)
+        return (
+            [] if eval_set is None else list(map(as_dataset, eval_set if is_list else [eval_set]))
+        )
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The value of each row, or one for each of several outputs."""
+        X = self._to_predict(X)
+        return self.model_.predict(X, n_jobs=self.n_jobs)
 
     def _to_predict(self, X: Any) -> Any:
         if not hasattr(self, "model_"):
@@ -129,29 +193,49 @@ class Estimator(BaseEstimator):
         return tags
 
 
+class Trees(Estimator):
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the gain of all splits."""
+        shares = self.model_.explain().importance
+        return np.array([shares.get(name, 0.0) for name in self.model_._native.names(False)])
+
+    def apply(self, X: Any) -> NDArray[np.uint32]:
+        """For each row and tree, the node that it ends in."""
+        X = self._to_predict(X)
+        return self.model_.predict_leaves(X, n_jobs=self.n_jobs)
+
+
 class Classifier(ClassifierMixin, Estimator):
-    # Two classes make it binary.
+    # Two classes make it binary, and several columns multilabel.
     _task = "multiclass"
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable class of each row."""
-        best: NDArray[np.intp] = self.predict_proba(X).argmax(axis=1)
+        """The most probable class of each row, after any class weights; or each label's 0 or 1."""
+        return self._decided(self.predict_proba(X))
+
+    def _decided(self, probabilities: Floats) -> NDArray[Any]:
+        if self.model_.task == "multilabel":
+            return (probabilities > 0.5).astype(self._label_type)
+        if weights := self.model_._facts["class_weights"]:
+            probabilities = probabilities * weights
+        best: NDArray[np.intp] = probabilities.argmax(axis=1)
         return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def predict_proba(self, X: Any) -> Floats:
         """For each row the probability of each of `classes_`."""
         X = self._to_predict(X)
         return self.model_.predict_proba(X, n_jobs=self.n_jobs)
 
-    def decision_function(self, X: Any) -> Floats:
-        """The log odds of the second of two classes, or a score for each of several."""
-        X = self._to_predict(X)
-        return self.model_.predict_raw(X, n_jobs=self.n_jobs)
-
     def _as_target(self, y: Any) -> Any:
         y = super()._as_target(y)
         is_float = isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind == "f"
-        if is_float and (np.modf(np.asarray(y))[0] ** 2 > 0).any():
+        if is_float and not is_sparse(y) and (np.modf(np.asarray(y))[0] ** 2 > 0).any():
             raise DataError(
                 "Unknown label type: continuous. The target has fractions, so use a regressor, "
                 "or give the classes as whole numbers or text"
@@ -161,7 +245,11 @@ class Classifier(ClassifierMixin, Estimator):
     def _fitted(self, y: Any) -> None:
         dtype = getattr(y, "dtype", None)
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufUS"
-        self.classes_: NDArray[Any] = np.asarray(self.model_.classes, dtype if is_plain else None)
+        if self.model_.task == "multilabel":
+            self._label_type = np.dtype(dtype if is_plain and y.dtype.kind not in "US" else int)
+            self.classes_: NDArray[Any] = np.arange(len(self.model_.outputs))
+            return
+        self.classes_ = np.asarray(self.model_.classes, dtype if is_plain else None)
         if self.classes_.dtype == object and library(y) in ("numpy", "pandas"):
             # The model has labels such as intervals and bytes as their text.
             distinct = y.unique() if hasattr(y, "unique") else dict.fromkeys(y.tolist())
@@ -172,10 +260,10 @@ class Classifier(ClassifierMixin, Estimator):
 class Regressor(RegressorMixin, Estimator):
     _task = "regression"
 
-    def predict(self, X: Any) -> Floats:
-        """The value of each row."""
-        X = self._to_predict(X)
-        return self.model_.predict(X, n_jobs=self.n_jobs)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
 def _names_of(X: Any) -> list[object] | None:

@@ -16,11 +16,11 @@ class Explanation:
     Attributes
     ----------
     importance : each feature's share of the fall in training loss, the greatest first
-    scale : what raw scores are: "value", "log", "log_odds" or "softmax"
+    scale : what raw scores are: "value", "log", "log_odds", "softmax" or "probability"
     start : the raw score of each output that the terms add to
     feature_names : the features, in the order of `values`
-    values : for given rows, what each feature adds to the raw score: `(n, features)`, or with over
-        two classes `(n, features, classes)`
+    values : for given rows, what each feature adds to the raw score: `(n, features)`, or with
+        several outputs `(n, features, outputs)`
     base : each row's raw score before any feature is known. With `values` it sums to the raw score.
     exact : whether `values` are exact Shapley values rather than estimates
     """

@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _native, _options
+from . import _native, _options, _steering
 from ._dataset import Dataset
 from ._errors import ParameterError
-from ._model import Model
+from ._model import Model, load
 from ._parts import is_cell
+from ._tables import is_path
 
 
 def fit(
@@ -17,10 +18,16 @@ def fit(
     target: Any = None,
     *,
     task: str | None = None,
-    loss: str | None = None,
+    loss: str | Callable[..., Any] | None = None,
     tweedie_power: float | None = None,
+    huber_delta: float | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    metric: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
     monotone: Mapping[Any, str] | None = None,
-    exposure: str | None = None,
+    exposure: Any = None,
+    query: Any = None,
+    event: Any = None,
     weight: Any = None,
     group: Any = None,
     baseline: Any = None,
@@ -30,6 +37,10 @@ def fit(
     metadata: Mapping[str, object] | None = None,
     read: _options.Read = None,
     valid: Any = None,
+    cv: int | None = None,
+    init_model: Model | str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    callbacks: _steering.Callback | Iterable[_steering.Callback] | None = None,
     models: str | Sequence[str] | None = None,
     effort: str | None = None,
     params: Mapping[str, object] | None = None,
@@ -45,18 +56,28 @@ def fit(
     Parameters
     ----------
     data : a frame, array, sparse matrix, dict of columns, list of dicts, `Dataset` or path
-    target : name of the column to predict, or its values; a `Dataset` may have it already
-    task : "binary", "multiclass" or "regression"; inferred if absent
-    loss : "log_loss", "squared_error", "poisson", "gamma" or "tweedie"; it implies the task
+    target : name of the column to predict, or its values, or several; a `Dataset` may have it
+    task : "binary", "multiclass", "multilabel", "regression", "ranking" or "survival"; inferred if
+        absent
+    loss : "log_loss", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma",
+        "tweedie", "lambdamart", "pairwise", "cox" or "aft", which implies the task; or a function
+        of the targets and the raw scores that returns the gradient and the hessian
     tweedie_power : for "tweedie", between 1 and 2; 1.5 if absent
+    huber_delta : for "huber", the error from which it is linear
+    quantiles : the rising levels to predict; they imply the loss "quantile"
+    metric : what early stopping follows and the leaderboard shows first
+    class_weight : "balanced", or class to how much it counts in training
     monotone : column name to "up" or "down", the only way that it may move the prediction
-    exposure : name of a column that a count or an amount is proportional to, needed at predict too
-    weight, group, baseline, roles, categories, metadata : as for `Dataset`
+    exposure, query, event, weight, group, baseline, roles, categories, metadata : as for `Dataset`
     drop : names of columns not to use
     read : what cannot be detected of a file, such as {"decimal": ","}
     valid : a table to stop and score on, never trained on; `(X, y)` or `(X, y, weight)` if it
-        lacks the target
-    models : the families to try; there is one, "boost"
+        lacks the target. Of a list of them, the last decides when to stop.
+    cv : a number of folds to stop and score on, in place of held-out rows
+    init_model : a booster to add rounds to
+    checkpoint : a folder for snapshots, from which the same call goes on if it is made again
+    callbacks : functions that are given a `Round` after each, and may return True to stop
+    models : the family, "boost" or "forest"
     effort : how much work to do; there is one level, "fast"
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
@@ -68,30 +89,39 @@ def fit(
     What training found worth telling is in the model's `notes`.
     """
     _options.refuse_unknown(unknown, fit)
-    if isinstance(target, list | tuple) and len(target) == 1 and isinstance(target[0], str):
-        target = target[0]
     # Before the data is touched, so that a wrong device costs no time.
     _native.check_device(_options.to_json(device))
     facts: Any = {"roles": roles, "categories": categories, "metadata": metadata}
+    facts |= {"exposure": exposure, "query": query, "event": event}
     dataset = Dataset(data, target, weight=weight, group=group, baseline=baseline, **facts)
     uses = dataset._uses
     if "y" not in uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
+    earlier = (
+        init_model if init_model is None or isinstance(init_model, Model) else load(init_model)
+    )
     options: dict[str, object] = {
-        "target": uses["y"][0],
+        "target": uses["y"],
         "task": task,
-        "loss": loss,
+        "loss": None if callable(loss) else loss,
+        "huber_delta": huber_delta,
+        "quantiles": [] if quantiles is None else quantiles,
+        "metric": metric,
+        "class_weight": _options.by_class(class_weight),
+        "cv": cv,
+        "checkpoint": checkpoint,
         "tweedie_power": tweedie_power,
         "monotone": {} if monotone is None else monotone,
-        "exposure": exposure,
-        **{use: uses[use][0] for use in ("weight", "group") if use in uses},
+        **{use: names[0] for use, names in uses.items() if use not in ("y", "baseline")},
         "baseline": uses.get("baseline", []),
         "drop": _options.names(drop),
         **dataset._facts,
         "read": read,
         "models": [name for names in _options.names(models) for name in names.split(",")],
         "effort": effort,
-        "params": _options.flattened(params or {}),
+        "params": _steering.with_schedule(
+            _options.flattened(params or {}), (earlier and earlier.rounds) or 0
+        ),
         "device": device,
         **dataset._running,
         **({} if memory is None else {"memory": str(memory)}),
@@ -99,32 +129,46 @@ def fit(
         "threads": _options.threads(n_jobs),
         "seed": _options.seed(random_state),
     }
-    trainer = _native.Trainer(_options.to_json(options))
+    own_loss = _steering.derivatives(loss, len(uses["y"])) if callable(loss) else None
+    trainer = _native.Trainer(
+        _options.to_json(options), own_loss, None if earlier is None else earlier._native
+    )
 
     dropped = set(_options.names(drop))
 
     def is_wanted(name: str) -> bool:
         return name not in dropped and dataset._is_read(name)
 
-    notes = dataset._notes()
-    if valid is not None:
-        valid = _as_dataset(valid)
-        notes += [note for note in valid._notes() if note not in notes]
-        if "weight" in valid._uses and "weight" not in uses:
+    notes, tables = dataset._notes(), [dataset._source(is_wanted)]
+    for table in _as_datasets(valid):
+        notes += [note for note in table._notes() if note not in notes]
+        if "weight" in table._uses and "weight" not in uses:
             raise ParameterError("valid has weights, but the training rows have none. Give both")
-        valid = valid._source(is_wanted, {use: uses[use] for use in uses if use != "group"})
-    return Model(trainer.fit(dataset._source(is_wanted), valid, json.dumps(notes)))
+        tables.append(table._source(is_wanted, {use: uses[use] for use in uses if use != "group"}))
+    return Model(trainer.fit(tables, json.dumps(notes), _steering.after_round(callbacks)))
 
 
-def _as_dataset(valid: Any) -> Dataset:
-    """A table, or `(X, y)` or `(X, y, weight)`, which may be alone in a list."""
-    if isinstance(valid, list) and len(valid) == 1 and isinstance(valid[0], tuple | Dataset):
-        valid = valid[0]
-    is_short = isinstance(valid, list | tuple) and len(valid) in (2, 3)
-    if is_short and not isinstance(valid[1], Mapping) and not _is_row(valid[0]):
-        return Dataset(valid[0], valid[1], weight=valid[2] if len(valid) == 3 else None)
-    return Dataset(valid)
+def _as_datasets(valid: Any) -> list[Dataset]:
+    """A table, or `(X, y)` or `(X, y, weight)`, or a list of those."""
+    if valid is None:
+        return []
+    if isinstance(valid, list) and all(
+        _is_whole(own) or (_is_pair(own) and not all(map(is_cell, own))) for own in valid
+    ):
+        return [dataset for own in valid for dataset in _as_datasets(own)]
+    if _is_pair(valid):
+        return [Dataset(valid[0], valid[1], weight=valid[2] if len(valid) == 3 else None)]
+    return [Dataset(valid)]
 
 
-def _is_row(item: object) -> bool:
-    return isinstance(item, list | tuple) and all(map(is_cell, item))
+def _is_whole(item: object) -> bool:
+    return isinstance(item, Dataset) or is_path(item) or hasattr(item, "columns")
+
+
+def _is_pair(item: object) -> bool:
+    if not isinstance(item, list | tuple) or len(item) not in (2, 3):
+        return False
+    is_row = isinstance(item[0], list | tuple) and all(map(is_cell, item[0]))
+    return not (isinstance(item[1], Mapping) or is_row) and (
+        _is_whole(item[0]) or not is_cell(item[0])
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from ._binning import Binning
 from ._dataset import Dataset
 from ._errors import DataError, ParameterError
 from ._explanation import Explanation
-from ._foreign import is_sparse, library
 from ._notes import warn
 from ._options import Read
-from ._parts import is_cell
-from ._tables import Source, is_frame
+from ._rows import as_table, single_row
+from ._tables import Source, column_name
 
 Floats = NDArray[np.float64]
+# About how many staged predictions are made at once.
+_STAGED_NUMBERS = 1 << 23
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -33,6 +34,10 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _from_bytes(content: bytes) -> Model:
     """Pickles name this function, so it must stay here."""
     return Model(_native.Model.from_bytes(content))
+
+
+def _narrowed(numbers: Floats) -> Floats:
+    return numbers[:, 0] if numbers.shape[1] == 1 else numbers
 
 
 class Model:
@@ -48,33 +53,97 @@ class Model:
         self._native = native
         self._facts = json.loads(native.describe())
         self._features = native.names(True)
-        exposure = _options.names(self._facts["exposure"])
-        self._is_wanted = _options.resembles([*self._features, *exposure])
-        classes = self._facts["classes"]
+        offsets = {use: _options.names(self._facts[use]) for use in ("baseline", "exposure")}
+        self._offsets = {use: names for use, names in offsets.items() if names}
+        self._is_wanted = _options.resembles([*self._features, *offsets["exposure"]])
+        classes, self._outputs = self._facts["classes"], len(self._facts["outputs"])
+        self._responses = len(classes) or self._outputs
         has_words = any(isinstance(label, str) for label in classes)
         self._classes = np.array(classes, dtype=object if has_words else None)
 
     def predict(
-        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+        self,
+        X: Any,
+        *,
+        rounds: int | None = None,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
     ) -> NDArray[Any]:
-        """For each row the most probable class, or the value of a regression."""
-        responses = self._numbers(X, False, strict, read, n_jobs)
-        return self._classes[responses.argmax(axis=1)] if len(self._classes) else responses[:, 0]
+        """For each row the most probable class or the value; with several outputs, one for each.
+
+        In ranking and survival it is a score: higher is more relevant, or sooner. With `rounds`,
+        only a booster's first are used.
+        """
+        return self._decided(self._numbers(X, False, rounds, strict, read, n_jobs))
 
     def predict_proba(
-        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+        self,
+        X: Any,
+        *,
+        rounds: int | None = None,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
     ) -> Floats:
-        """For each row the probability of each of `classes`."""
-        if not len(self._classes):
-            raise ParameterError("a regression model has no probabilities. Use predict")
-        return self._numbers(X, False, strict, read, n_jobs)
+        """For each row the probability of each of `classes`, or of each label."""
+        self._require_probabilities()
+        return self._numbers(X, False, rounds, strict, read, n_jobs)
 
     def predict_raw(
-        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+        self,
+        X: Any,
+        *,
+        rounds: int | None = None,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
     ) -> Floats:
-        """Scores on the link scale: one a row, or with over two classes one for each class."""
-        scores = self._numbers(X, True, strict, read, n_jobs)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        """Scores on the link scale: one a row, or one for each of several `outputs`."""
+        return _narrowed(self._numbers(X, True, rounds, strict, read, n_jobs))
+
+    def predict_survival(
+        self,
+        X: Any,
+        times: Any,
+        *,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> Floats:
+        """For each row the chance that it has no event up to each of `times`."""
+        try:
+            listed = np.asarray(times, np.float64).ravel().tolist()
+        except (TypeError, ValueError):
+            listed = []
+        if not listed:
+            raise ParameterError(
+                f"times is {times!r}. Give a list of numbers, in the target's unit"
+            )
+        chances, notes = self._native.survival(
+            self._table(X), listed, _options.scoring(strict, n_jobs, read)
+        )
+        warn(notes, stacklevel=3)
+        return chances.reshape(-1, len(listed))
+
+    def predict_leaves(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> NDArray[np.uint32]:
+        """For each row and tree the `node` that it ends in, as `Explanation.terms` numbers them."""
+        nodes, trees, notes = self._native.leaves(
+            self._table(X), _options.scoring(strict, n_jobs, read)
+        )
+        warn(notes, stacklevel=3)
+        return nodes.reshape(-1, max(trees, 1))
+
+    def staged_predict(self, X: Any, *, n_jobs: int | None = None) -> Iterator[NDArray[Any]]:
+        """What `predict` would give after each round of a booster."""
+        return map(self._decided, self._stages(X, n_jobs))
+
+    def staged_predict_proba(self, X: Any, *, n_jobs: int | None = None) -> Iterator[Floats]:
+        """What `predict_proba` would give after each round of a booster."""
+        self._require_probabilities()
+        return self._stages(X, n_jobs)
 
     def evaluate(
         self,
@@ -88,11 +157,7 @@ class Model:
         n_jobs: int | None = None,
     ) -> dict[str, float | None]:
         """Metrics by name, None where one is undefined. Without `y`, `X` must hold the target."""
-        dataset, uses = Dataset(X, y, weight=weight), {"y": [self.target]}
-        [given] = dataset._uses.get("weight", [None])
-        if (weighting := given or self._facts["weight"]) is not None:
-            uses["weight"] = [weighting]
-        source, metrics = self._source(dataset, uses, stacklevel=4), _options.names(metric)
+        (source, given), metrics = self._with_answers(X, y, weight), _options.names(metric)
         text = self._native.evaluate(source, metrics, given, _options.scoring(strict, n_jobs, read))
         evaluation = json.loads(text)
         warn(evaluation["notes"], stacklevel=3)
@@ -104,14 +169,68 @@ class Model:
         """Which columns matter and the model's terms; with `X`, what each adds to each row."""
         why = Explanation(self._native)
         if X is not None:
-            source = self._source(Dataset(self._as_table(X)), {}, stacklevel=4)
             scoring = _options.scoring(strict, n_jobs, read)
-            base, values, why.exact, notes = self._native.explain(source, scoring)
+            base, values, why.exact, notes = self._native.explain(self._table(X), scoring)
             warn(notes, stacklevel=3)
-            outputs = (len(self._classes),) if len(self._classes) > 2 else ()
+            outputs = (self._outputs,) if self._outputs > 1 else ()
             why.base = base.reshape(-1, *outputs)
             why.values = values.reshape(-1, len(self._features), *outputs)
         return why
+
+    def permutation_importance(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weight: Any = None,
+        metric: str | None = None,
+        repeats: int = 5,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each `column`, how much worse the metric gets when it is shuffled, the most first.
+
+        That is its `importance`, and `deviation` is over the repeats. `X` is as for `evaluate`.
+        """
+        source, given = self._with_answers(X, y, weight)
+        how = (None if metric is None else str(metric), _options.count("repeats", repeats, 1))
+        found = json.loads(
+            self._native.permutation_importance(
+                source, how, given, _options.scoring(strict, n_jobs, read)
+            )
+        )
+        warn(found["notes"], stacklevel=3)
+        return list(found["columns"])
+
+    def partial_dependence(
+        self,
+        X: Any,
+        column: str | int,
+        *,
+        points: int = 20,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> tuple[NDArray[Any], Floats]:
+        """Some values of `column`, and for each the mean prediction over `X` if all rows had it.
+
+        For classes that is the probability of each.
+        """
+        name, points = column_name(column), _options.count("points", points, 2)
+        found = json.loads(
+            self._native.partial_dependence(
+                self._table(X), name, points, _options.scoring(strict, n_jobs, read)
+            )
+        )
+        warn(found["notes"], stacklevel=3)
+        return np.array(found["values"]), _narrowed(
+            np.reshape(found["responses"], (len(found["values"]), -1))
+        )
+
+    def dump(self) -> str:
+        """The trees as indented text."""
+        return self._native.dump()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model file. An existing file is replaced only once the new one is complete."""
@@ -126,74 +245,100 @@ class Model:
         self._native = self._native.to(str(device))
         return self
 
-    def _numbers(self, X: Any, raw: bool, strict: bool, read: Read, n_jobs: int | None) -> Floats:
-        X = self._as_table(X)
-        if not raw and not read and (row := self._single_row(X)) is not None:
+    def _require_probabilities(self) -> None:
+        if not len(self._classes) and self.task != "multilabel":
+            raise ParameterError(f"a {self.task} model has no probabilities. Use predict")
+
+    def _decided(self, responses: Floats) -> NDArray[Any]:
+        if len(self._classes):
+            return np.asarray(self._classes[responses.argmax(axis=1)])
+        return (
+            (responses > 0.5).astype(np.int64)
+            if self.task == "multilabel"
+            else _narrowed(responses)
+        )
+
+    def _numbers(
+        self, X: Any, raw: bool, rounds: int | None, strict: bool, read: Read, n_jobs: int | None
+    ) -> Floats:
+        X = as_table(X, self._features)
+        is_plain = not (raw or read or self._offsets) and rounds is None
+        if is_plain and (row := single_row(X, self._features)) is not None:
             responses = self._native.predict_row(row)
             if responses is not None:
                 return responses[None, :]
         source = self._source(Dataset(X), {}, stacklevel=5)
-        numbers, notes = self._native.predict(source, raw, _options.scoring(strict, n_jobs, read))
+        rounds = None if rounds is None else _options.count("rounds", rounds, 0)
+        numbers, notes = self._native.predict(
+            source, raw, rounds, _options.scoring(strict, n_jobs, read)
+        )
         warn(notes, stacklevel=4)
-        classes = len(self._classes)
-        return numbers.reshape(-1, classes if classes > (2 if raw else 0) else 1)
+        return numbers.reshape(-1, self._outputs if raw else self._responses)
+
+    def _stages(self, X: Any, n_jobs: int | None) -> Iterator[Floats]:
+        source, scoring = self._table(X), _options.scoring(False, n_jobs, None)
+        waiting, at_once = list(range(1, (self.rounds or 1) + 1)), 1
+        while waiting:
+            rounds, waiting = waiting[:at_once], waiting[at_once:]
+            numbers, notes = self._native.staged(source, rounds, scoring)
+            warn(notes if rounds == [1] else [], stacklevel=3)
+            at_once = max(1, _STAGED_NUMBERS * len(rounds) // max(len(numbers), 1))
+            yield from numbers.reshape(-1, len(rounds), self._responses).swapaxes(0, 1)
+
+    def _table(self, X: Any) -> Source:
+        return self._source(Dataset(as_table(X, self._features)), {}, stacklevel=5)
+
+    def _with_answers(self, X: Any, y: Any, weight: Any) -> tuple[Source, str | None]:
+        """The table, and the name of its weights if it was given some."""
+        dataset, uses = Dataset(X, y, weight=weight), {"y": _options.names(self.target)}
+        [given] = dataset._uses.get("weight", [None])
+        for use in ("weight", "query", "event"):
+            if (name := (given if use == "weight" else None) or self._facts[use]) is not None:
+                uses[use] = [name]
+        return self._source(dataset, uses, stacklevel=5), given
 
     def _source(self, dataset: Dataset, uses: dict[str, list[str]], stacklevel: int) -> Source:
         warn(dataset._notes(), stacklevel)
-        if self._facts["baseline"]:
-            if "baseline" not in dataset._uses and isinstance(dataset._X, np.ndarray):
-                raise DataError("the model adds to a baseline. Give Dataset(X, baseline=...)")
-            uses = uses | {"baseline": self._facts["baseline"]}
-        elif "baseline" in dataset._uses:
-            raise DataError("the table has a baseline, but the model had none. Leave it out")
-        return dataset._source(self._is_wanted, uses)
-
-    def _as_table(self, X: Any) -> Any:
-        """Gives a bare row the shape of a table."""
-        width = len(self._features)
-        if type(X) is np.ndarray:
-            return X[None, :] if X.shape == (width,) and not X.dtype.names else X
-        if hasattr(X, "_asdict"):
-            return X._asdict()
-        if isinstance(X, list | tuple):
-            return [X] if len(X) == width and all(map(is_cell, X)) else X
-        is_series = library(X) == "pandas" and getattr(X, "ndim", 2) == 1 and hasattr(X, "index")
-        if (
-            is_series
-            and X.index.is_unique
-            and (len(X) == width or X.index.inferred_type == "string")
-        ):
-            return X.to_dict()
-        return X.reshape(1, -1) if is_sparse(X) and X.ndim == 1 else X
-
-    def _single_row(self, X: Any) -> Any:
-        """The cells of what may be one row, for the path that builds no table."""
-        if self._facts["baseline"] or self._facts["exposure"] is not None:
-            return None
-        if is_sparse(X) and library(X) == "scipy" and X.shape == (1, len(self._features)):
-            X = X.toarray()
-        if type(X) is np.ndarray and X.ndim == 2 and len(X) == 1 and X.dtype.kind in "biufO":
-            return X[0].astype(np.float64) if X.dtype.kind == "f" else X[0].tolist()
-        if type(X) is dict and all(name in X for name in self._features):
-            return [X[name] for name in self._features]
-        if is_frame(X) and len(X) == 1 and X.columns.tolist() == self._features:
-            # As objects, or a float beside it would round a long integer.
-            return X.to_numpy(object)[0].tolist()
-        return None
+        for use in ("baseline", "exposure"):
+            if use in dataset._uses and use not in self._offsets:
+                raise DataError(f"the table has its {use}, but the model had none. Leave it out")
+            if (
+                use in self._offsets
+                and use not in dataset._uses
+                and isinstance(dataset._X, np.ndarray)
+            ):
+                raise DataError(f"the model needs the {use}. Give Dataset(X, {use}=...)")
+        return dataset._source(self._is_wanted, uses | self._offsets)
 
     @property
     def task(self) -> str:
-        """One of "binary", "multiclass" and "regression"."""
+        """One of "binary", "multiclass", "multilabel", "regression", "ranking" and "survival"."""
         return str(self._facts["task"])
 
     @property
-    def target(self) -> str:
-        """The name of the column that the model predicts."""
-        return str(self._facts["target"])
+    def target(self) -> str | list[str]:
+        """The name of the column that the model predicts, or the names of several."""
+        target = self._facts["target"]
+        return target if isinstance(target, str) else list(target)
+
+    @property
+    def outputs(self) -> list[str]:
+        """What tells its raw scores apart: their classes, quantiles or targets."""
+        return list(self._facts["outputs"])
+
+    @property
+    def rounds(self) -> int | None:
+        """The rounds that its trees were grown in."""
+        return None if self._facts["rounds"] is None else int(self._facts["rounds"])
+
+    @property
+    def history(self) -> dict[str, list[float | None]]:
+        """For "held_out" rows or "valid_0" and so on, the leaderboard's metric after each round."""
+        return copy.deepcopy(dict(self._facts["history"]))
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        """The classes in sorted order; None for a regression."""
+        """The classes in sorted order; None unless the task is binary or multiclass."""
         return self._classes.copy() if len(self._classes) else None
 
     @property

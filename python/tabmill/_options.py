@@ -86,7 +86,7 @@ def refuse_unknown(given: Iterable[str], function: Callable[..., object]) -> Non
         raise ParameterError(f'there is no option "{name}". {cure}')
 
 
-def flattened(params: Mapping[str, object]) -> object:
+def flattened(params: Mapping[str, object]) -> dict[str, Any]:
     """Takes {"boost": {"max_depth": 3}}, as in a configuration file, as {"boost.max_depth": 3}."""
     if not isinstance(params, Mapping):
         raise ParameterError('params must be a dict, such as {"boost.max_depth": 6}')
@@ -95,6 +95,18 @@ def flattened(params: Mapping[str, object]) -> object:
         is_family = isinstance(value, Mapping) and "." not in str(key)
         flat |= {f"{key}.{k}": v for k, v in value.items()} if is_family else {key: value}  # type: ignore[attr-defined]
     return flat
+
+
+def by_class(class_weight: object) -> object:
+    if not isinstance(class_weight, Mapping):
+        return class_weight
+    return {str(plain_cell(label, "y", 0)): weight for label, weight in class_weight.items()}
+
+
+def count(name: str, given: object, least: int) -> int:
+    if not isinstance(given, numbers.Integral) or not least <= int(given) < 2**31:
+        raise ParameterError(f"{name} is {given!r}. Give a whole number, {least} or more")
+    return int(given)
 
 
 def by_column(kind: str, facts: object) -> dict[str, Any]:

@@ -25,23 +25,37 @@ pub enum Progress<'a> {
         done: u64,
         /// The most rounds that the stage can take.
         limit: u64,
+        /// The name of the metric that training follows.
+        metric: &'a str,
+        /// Its value for each set of rows that is not learned from, by the set's name.
+        scores: &'a [(&'a str, f64)],
     },
 }
 
 impl<'a> Progress<'a> {
     #[doc(hidden)]
-    pub fn round(stage: &'a str, done: u64, limit: u64) -> Self {
-        Self::Round { stage, done, limit }
+    pub fn round(
+        stage: &'a str,
+        [done, limit]: [usize; 2],
+        metric: &'a str,
+        scores: &'a [(&'a str, f64)],
+    ) -> Self {
+        Self::Round { stage, done: done as u64, limit: limit as u64, metric, scores }
     }
 }
 
-/// Watches a run, and can stop it. Both methods are called only on the thread that started the run.
+/// Watches a run, and can stop it. Its methods are called only on the thread that started the run.
 pub trait Observer: Sync {
     /// Receives each step.
     fn progress(&self, _step: Progress<'_>) {}
 
     /// Asked many times a second; `true` ends the run with an interruption error.
     fn interrupted(&self) -> bool {
+        false
+    }
+
+    /// Asked after each round is reported; `true` makes it the last of its stage, with no error.
+    fn has_enough(&self) -> bool {
         false
     }
 }
@@ -106,6 +120,22 @@ impl<'a> Context<'a> {
     /// thread, because moving its data to another core would take longer.
     pub fn for_work(&self, nanoseconds: usize) -> &Self {
         self.alone.as_deref().filter(|_| nanoseconds < BRIEF_NANOSECONDS).unwrap_or(self)
+    }
+
+    /// A context of one thread and no observer, which a task of this one may use.
+    pub fn detached(&self) -> Context<'static> {
+        Context {
+            threads: 1,
+            simd: self.simd,
+            observer: &Silent,
+            pool: OnceLock::new(),
+            alone: None,
+        }
+    }
+
+    /// Whether the observer wants no more rounds in this stage.
+    pub fn has_enough(&self) -> bool {
+        self.observer.has_enough()
     }
 
     /// How many threads may work at once, the caller's included.

@@ -14,6 +14,16 @@ pub enum Purpose {
     RowSample = 4,
     /// The columns that a node may split on.
     ColumnSample = 5,
+    /// The order in which rows see each other's targets.
+    Buckets = 6,
+    /// The rounds that are left out of a round's scores.
+    Dropout = 7,
+    /// The noise in the scores of splits.
+    SplitNoise = 8,
+    /// The order of rows that have the same score.
+    Ties = 9,
+    /// The order in which a column is dealt to other rows.
+    Shuffle = 10,
 }
 
 /// An endless table of random numbers, read by index.

@@ -50,21 +50,40 @@ pub struct Devices {
 pub struct Fit {
     /// A CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM file, or - for standard input
     pub table: PathBuf,
-    /// The column to predict
+    /// The column to predict; repeat it for several numbers, or several labels of 0 and 1
     #[arg(long, value_name = "COL", required_unless_present = "config")]
-    pub target: Option<String>,
+    pub target: Vec<String>,
     /// Where to save the model [default: the table's name with .tabmill, in this folder]
     #[arg(short, long, value_name = "MODEL")]
     pub output: Option<PathBuf>,
-    /// binary, multiclass or regression [default: inferred from the target]
+    /// binary, multiclass, multilabel, regression, ranking or survival [default: inferred from the target]
     #[arg(long)]
     pub task: Option<Task>,
-    /// log_loss, squared_error, poisson, gamma or tweedie; it implies the task
+    /// log_loss, squared_error, absolute_error, huber, quantile, poisson, gamma, tweedie, lambdamart,
+    /// pairwise, cox or aft; it implies the task
     #[arg(long, value_name = "NAME")]
     pub loss: Option<String>,
     /// For --loss tweedie, between 1 and 2 [default: 1.5]
     #[arg(long, value_name = "P")]
     pub tweedie_power: Option<f64>,
+    /// For --loss huber, the error from which it is linear [default: from the target's spread]
+    #[arg(long, value_name = "X")]
+    pub huber_delta: Option<f64>,
+    /// The quantiles to predict, such as 0.1,0.5,0.9
+    #[arg(long, value_name = "LEVELS", value_delimiter = ',')]
+    pub quantiles: Vec<f64>,
+    /// What early stopping follows and the score shows first [default: the loss's own]
+    #[arg(long, value_name = "NAME")]
+    pub metric: Option<String>,
+    /// How much a class counts in training, or balanced; may be repeated
+    #[arg(long, value_name = "LABEL=X")]
+    pub class_weight: Vec<String>,
+    /// For ranking, a column whose label the rows of one query share
+    #[arg(long, value_name = "COL")]
+    pub query: Option<String>,
+    /// For survival, a column that is true where the duration ended with the event
+    #[arg(long, value_name = "COL")]
+    pub event: Option<String>,
     /// The only way that a column may move the prediction: up or down; may be repeated
     #[arg(long, value_name = "COL=WAY", value_parser = direction)]
     pub monotone: Vec<(String, Direction)>,
@@ -88,10 +107,20 @@ pub struct Fit {
     pub roles: Roles,
     #[command(flatten)]
     pub read: Read,
-    /// A table to stop and score on, in place of held-out rows; never trained on
+    /// A table to stop and score on, in place of held-out rows; never trained on. Of several, the last
+    /// decides when to stop
     #[arg(long, value_name = "TABLE")]
-    pub valid: Option<PathBuf>,
-    /// The model families to try: boost
+    pub valid: Vec<PathBuf>,
+    /// A number of folds to stop and score on, in place of held-out rows
+    #[arg(long, value_name = "N")]
+    pub cv: Option<usize>,
+    /// A saved booster to add rounds to
+    #[arg(long, value_name = "MODEL")]
+    pub init_model: Option<PathBuf>,
+    /// A folder for snapshots, from which the same command goes on if it is run again
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<PathBuf>,
+    /// The model family: boost or forest [default: boost]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub models: Vec<String>,
     /// How much work to do: fast, which is one early-stopped booster
@@ -195,6 +224,15 @@ pub struct Predict {
     /// A column to repeat beside the predictions; may be repeated
     #[arg(long, value_name = "COL")]
     pub keep: Vec<String>,
+    /// For survival, times at which to add the chance of no event so far, such as 30,90
+    #[arg(long, value_name = "TIMES", value_delimiter = ',')]
+    pub times: Vec<f64>,
+    /// Use only the first rounds of a booster
+    #[arg(long, value_name = "N")]
+    pub rounds: Option<usize>,
+    /// Add the node that the row ends in, for each tree
+    #[arg(long)]
+    pub leaves: bool,
     /// Write CSV text as it is, even if a spreadsheet would run it as a formula
     #[arg(long)]
     pub raw: bool,
@@ -221,6 +259,24 @@ pub struct Explain {
     /// A file as for predict. With no table, it gets the whole model
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Print the trees as indented text
+    #[arg(long, conflicts_with_all = ["table", "output"])]
+    pub trees: bool,
+    /// Show how much worse the score gets as each column of the table is shuffled
+    #[arg(long, requires = "table")]
+    pub permutation: bool,
+    /// The metric for that [default: the leaderboard's]
+    #[arg(long, value_name = "NAME", requires = "permutation")]
+    pub metric: Option<String>,
+    /// How often to shuffle each column
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "permutation")]
+    pub repeats: usize,
+    /// Show the mean prediction over the table as this column is set to each of some values
+    #[arg(long, value_name = "COL", requires = "table", conflicts_with = "permutation")]
+    pub dependence: Option<String>,
+    /// The most values for that
+    #[arg(long, value_name = "N", default_value_t = 20, requires = "dependence")]
+    pub points: usize,
     /// As for predict
     #[arg(long)]
     pub strict: bool,

@@ -1,14 +1,16 @@
 use serde_json::{Map, Value as Json, json};
 use tabmill::internal::text::count;
 use tabmill::internal::{Context, Format};
-use tabmill::{Column, Explanation, Model, PredictOptions, Result, Table, Value};
+use tabmill::{
+    Column, Dependence, Explanation, Model, Permutation, PredictOptions, Result, Table, Task, Value,
+};
 
 use crate::arguments::{Explain, check_output, input, is_dash};
 use crate::console::Console;
 use crate::layout::grid;
 
 pub fn run(arguments: Explain, console: &Console) -> Result<()> {
-    let Explain { model: path, table, output, read, strict, threads } = arguments;
+    let Explain { model: path, table, output, read, strict, threads, .. } = arguments;
     let file = output.as_deref().filter(|path| !is_dash(path));
     let mut format =
         if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw: false } };
@@ -20,6 +22,31 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     (options.read, options.strict, options.threads) = (read.over(options.read)?, strict, threads);
     let model = Model::load(&path)?;
     let (columns, notes) = match (&table, &output) {
+        _ if arguments.trees => {
+            return model
+                .dump()
+                .and_then(|text| console.finish(&[], &json!({ "trees": text }), &text));
+        }
+        (Some(table), _) if arguments.permutation => {
+            let found = model.permutation_importance(
+                input(table),
+                arguments.metric.as_deref(),
+                arguments.repeats,
+                &options,
+                console,
+            )?;
+            (shuffled(&found), found.notes)
+        }
+        (Some(table), _) if let Some(column) = &arguments.dependence => {
+            let found = model.partial_dependence(
+                input(table),
+                column,
+                arguments.points,
+                &options,
+                console,
+            )?;
+            (dependence(&model, &found), found.notes)
+        }
         (Some(table), _) => {
             let explanation = model.explain_with(input(table), &options, console)?;
             (contributions(&model, &explanation), explanation.notes)
@@ -48,16 +75,17 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     console.finish(&notes, &json, &format!("Wrote {} to {}\n", count(rows, "row"), file.display()))
 }
 
-/// A line for each row, or with over two classes for each row and class.
+/// A line for each row, or with several outputs for each row and output.
 fn contributions(
     model: &Model,
     Explanation { base, values, outputs, .. }: &Explanation,
 ) -> Vec<Column<'static>> {
     let (lines, width) = (0..base.len(), model.schema().features().count());
     let rows: Vec<_> = lines.clone().map(|line| (line / outputs + 1) as i64).collect();
-    let class = |line: usize| model.classes()[line % outputs].value();
+    let names = model.outputs();
+    let output = |line: usize| &*names[line % outputs];
     let mut columns = vec![Column::numbers("row", rows)];
-    columns.extend((*outputs > 1).then(|| Column::values("class", lines.clone().map(class))));
+    columns.extend((*outputs > 1).then(|| Column::values("output", lines.clone().map(output))));
     columns.push(Column::values("scale", lines.clone().map(|_| model.scale())));
     columns.push(Column::numbers("base", base.clone()));
     columns.extend(model.schema().features().enumerate().map(|(feature, own)| {
@@ -66,6 +94,39 @@ fn contributions(
         Column::numbers(format!("c_{}", own.name), lines.clone().map(value).collect::<Vec<_>>())
     }));
     columns
+}
+
+fn shuffled(Permutation { metric, columns, .. }: &Permutation) -> Vec<Column<'static>> {
+    vec![
+        Column::values("column", columns.iter().map(|own| &*own.column)),
+        Column::values("metric", columns.iter().map(|_| &**metric)),
+        Column::values("importance", columns.iter().map(|own| own.importance)),
+        Column::values("deviation", columns.iter().map(|own| own.deviation)),
+    ]
+}
+
+fn dependence(
+    model: &Model,
+    Dependence { values, responses, .. }: &Dependence,
+) -> Vec<Column<'static>> {
+    let names = match (model.classes(), model.outputs()) {
+        ([], outputs) if outputs.len() == 1 => vec!["prediction".to_owned()],
+        ([], outputs) if !model.quantiles().is_empty() => {
+            outputs.iter().map(|own| format!("q_{own}")).collect()
+        }
+        ([], outputs) if model.task() == Task::Regression => {
+            outputs.iter().map(|own| format!("prediction_{own}")).collect()
+        }
+        ([], outputs) => outputs.iter().map(|own| format!("p_{own}")).collect(),
+        (classes, _) => classes.iter().map(|own| format!("p_{own}")).collect(),
+    };
+    let means = names.iter().zip(0..).map(|(name, place)| {
+        Column::values(name, responses[place..].iter().step_by(names.len()).copied())
+    });
+    [Column::values("value", values.iter().map(|own| own.value()))]
+        .into_iter()
+        .chain(means)
+        .collect()
 }
 
 fn terms(terms: &[Map<String, Json>]) -> Vec<Column<'static>> {

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use tabmill::internal::text::quoted;
-use tabmill::{Error, FitOptions, Result, Trainer};
+use tabmill::{ClassWeight, Error, FitOptions, Result, Trainer};
 
 use crate::arguments::{Fit, check_output, input, is_dash};
 use crate::console::Console;
@@ -16,12 +16,16 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
             "a model cannot go to standard output. Give a file name to -o",
         ));
     }
-    if is_dash(&table) && valid.as_deref().is_some_and(is_dash) {
+    if valid.iter().chain([&table]).filter(|path| is_dash(path)).count() > 1 {
         return Err(Error::parameter("standard input holds one table. Give a file to --valid"));
     }
     check_output(&output, [&table].into_iter().chain(&valid).chain(&config))?;
 
-    let model = trainer.fit(input(&table), valid.as_deref().map(input), console)?;
+    let model = trainer.fit(
+        input(&table),
+        &valid.iter().map(|path| input(path)).collect::<Vec<_>>(),
+        console,
+    )?;
     interrupt::while_writing(|| model.save(&output))?;
 
     let mut json = model.to_json();
@@ -46,15 +50,20 @@ fn default_output(table: &Path) -> PathBuf {
 /// The configuration file's options, overridden by the flags.
 fn options(flags: &Fit) -> Result<FitOptions> {
     let mut options = flags.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
-    match &flags.target {
-        Some(target) => options.target.clone_from(target),
-        None if options.target.is_empty() => {
-            return Err(Error::parameter(
-                "no target is named. Give --target, or target in the configuration",
-            ));
-        }
-        None => {}
+    replace(&mut options.target, &flags.target);
+    if options.target.is_empty() {
+        return Err(Error::parameter(
+            "no target is named. Give --target, or target in the configuration",
+        ));
     }
+    options.huber_delta = flags.huber_delta.or(options.huber_delta);
+    options.metric = flags.metric.clone().or(options.metric);
+    options.class_weight = class_weight(&flags.class_weight)?.or(options.class_weight);
+    options.query = flags.query.clone().or(options.query);
+    options.event = flags.event.clone().or(options.event);
+    options.cv = flags.cv.or(options.cv);
+    options.init_model = flags.init_model.clone().or(options.init_model);
+    options.checkpoint = flags.checkpoint.clone().or(options.checkpoint);
     options.task = flags.task.or(options.task);
     options.loss = flags.loss.clone().or(options.loss);
     options.tweedie_power = flags.tweedie_power.or(options.tweedie_power);
@@ -76,15 +85,37 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     options.device = flags.device.clone().or(options.device);
     options.threads = flags.threads.or(options.threads);
     options.seed = flags.seed.unwrap_or(options.seed);
-    if !flags.models.is_empty() {
-        options.models.clone_from(&flags.models);
-    }
-    if !flags.baseline.is_empty() {
-        options.baseline.clone_from(&flags.baseline);
-    }
+    replace(&mut options.models, &flags.models);
+    replace(&mut options.baseline, &flags.baseline);
+    replace(&mut options.quantiles, &flags.quantiles);
     options.read = flags.read.over(options.read)?;
     options.drop.extend(flags.drop.iter().cloned());
     options.roles.extend(flags.roles.role.iter().cloned());
     options.params.extend(flags.set.iter().cloned());
     Ok(options)
+}
+
+fn replace<T: Clone>(list: &mut Vec<T>, flags: &[T]) {
+    if !flags.is_empty() {
+        *list = flags.to_vec();
+    }
+}
+
+fn class_weight(flags: &[String]) -> Result<Option<ClassWeight>> {
+    let pair = |flag: &String| {
+        let pair = flag
+            .rsplit_once('=')
+            .and_then(|(label, weight)| Some((label.to_owned(), weight.trim().parse().ok()?)));
+        pair.ok_or_else(|| {
+            Error::parameter(format!(
+                "--class-weight has {}. Write LABEL=X, such as yes=5, or only balanced",
+                quoted(flag)
+            ))
+        })
+    };
+    Ok(match flags {
+        [] => None,
+        [only] if only == "balanced" => Some(ClassWeight::Balanced),
+        _ => Some(ClassWeight::Given(flags.iter().map(pair).collect::<Result<_>>()?)),
+    })
 }

@@ -49,7 +49,8 @@ pub fn model(model: &Model) -> String {
     };
     let (rows, features) =
         (count(model.rows() as usize, "row"), count(model.schema().features().count(), "column"));
-    let (task, target) = (model.task(), printable(model.target()));
+    let targets = model.targets().join(", ");
+    let (task, target) = (model.task(), printable(&targets));
     let mut text = format!("{task} model of {target}{classes}, from {rows} and {features}\n\n");
     let Some(best) = model.leaderboard().first() else { return text };
     let metrics = best.scores.iter().map(|(name, _)| name);

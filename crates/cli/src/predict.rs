@@ -8,7 +8,8 @@ use tabmill::internal::text::count;
 use crate::arguments::{Predict, check_output, input, is_dash};
 use crate::console::Console;
 
-pub fn run(Predict { scoring, output, keep, raw }: Predict, console: &Console) -> Result<()> {
+pub fn run(arguments: Predict, console: &Console) -> Result<()> {
+    let Predict { scoring, output, keep, times, rounds, leaves, raw } = arguments;
     let output = output.filter(|path| !is_dash(path));
     let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw } };
     if let Some(path) = &output {
@@ -16,7 +17,7 @@ pub fn run(Predict { scoring, output, keep, raw }: Predict, console: &Console) -
         format = Format::of(path, raw)?;
     }
     let mut options = scoring.options()?;
-    options.keep = keep;
+    (options.keep, options.times, options.rounds, options.leaves) = (keep, times, rounds, leaves);
     let model = scoring.model()?;
     let mut batches = model.predict_batches(input(&scoring.table), &options, console)?;
     let mut rows = 0;

@@ -23,7 +23,7 @@ impl Baseline {
     /// Reads one column for each output, or none. Messages count `rows_before` the table's first.
     pub fn read(
         target: &Target,
-        columns: &[&Column<'_>],
+        columns: &[Column<'_>],
         rows: &Rows<'_>,
         rows_before: usize,
     ) -> Result<Self> {
@@ -31,7 +31,10 @@ impl Baseline {
         if outputs > 0 && outputs != target.outputs() {
             let wanted = match target.outputs() {
                 1 => "one".to_owned(),
-                classes => format!("one for each of its {classes} classes, in sorted order"),
+                classes if target.task.has_classes() => {
+                    format!("one for each of its {classes} classes, in sorted order")
+                }
+                outputs => format!("one for each of its {outputs} outputs"),
             };
             return Err(Error::data(format!(
                 "the baseline has {}. Give a {} model {wanted}",
@@ -84,7 +87,14 @@ impl Baseline {
         scores.iter_mut().zip(&self.scores).for_each(|(score, own)| *score += own);
     }
 
-    pub(crate) fn select(&self, rows: &[usize]) -> Self {
+    /// This one on top of a model's `scores` of the same rows.
+    pub fn over(&self, mut scores: Vec<f64>, outputs: usize) -> Self {
+        self.add_to(&mut scores);
+        Self { outputs, scores }
+    }
+
+    /// A copy of some rows.
+    pub fn select(&self, rows: &[usize]) -> Self {
         let of_row = |row: &usize| &self.scores[row * self.outputs..][..self.outputs];
         Self { outputs: self.outputs, scores: rows.iter().flat_map(of_row).copied().collect() }
     }

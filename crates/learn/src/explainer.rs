@@ -31,4 +31,27 @@ pub trait Explainer {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions>;
+
+    /// Itself, if it is made of trees.
+    fn trees(&self) -> Option<&dyn Trees>;
+}
+
+/// What only a sum of trees can tell.
+pub trait Trees {
+    /// The number of trees.
+    fn count(&self) -> usize;
+
+    /// The number of rounds that they were grown in.
+    fn rounds(&self) -> usize;
+
+    /// For each row of `features` and each tree, the number of the node that it ends in.
+    fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>>;
+
+    /// For each row, each of some rising numbers of `rounds`, and each output, the raw score so far.
+    fn staged(
+        &self,
+        features: &Features<'_>,
+        rounds: &[usize],
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>>;
 }

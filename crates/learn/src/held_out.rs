@@ -1,7 +1,7 @@
 use tabmill_base::Note;
 use tabmill_base::text::listed;
 
-use crate::{Target, Task, Truth};
+use crate::{Objective, Target, Truth};
 
 /// Among fewer rows, one may well have half of the squared error by chance.
 const FEWEST_ROWS_TO_DOUBT: usize = 50;
@@ -19,11 +19,13 @@ pub struct HeldOut {
 impl HeldOut {
     /// A reason not to trust a score on these rows.
     pub fn doubt(&self, target: &Target) -> Option<Note> {
-        // A deviance is not ruled by one large value as a squared error is.
-        target.link.is_none().then_some(())?;
+        // No other loss of a number is ruled by one large value as a squared error is.
+        let is_squared = target.loss == Objective::SquaredError && target.outputs() == 1;
+        (is_squared || target.task.has_classes()).then_some(())?;
         let (truth, rows) = (&self.truth, 0..self.truth.targets.len());
-        let message = if target.task == Task::Regression {
-            let error = |row| truth.weight(row) * (self.scores[row] - truth.residual(row)).powi(2);
+        let message = if is_squared {
+            let error =
+                |row| truth.weight(row) * (self.scores[row] - truth.residual(row, 0)).powi(2);
             let worst = rows.clone().max_by(|&a, &b| error(a).total_cmp(&error(b)))?;
             let share = error(worst) / rows.clone().map(error).sum::<f64>();
             (share > 0.5 && rows.len() >= FEWEST_ROWS_TO_DOUBT).then(|| {
@@ -43,6 +45,6 @@ impl HeldOut {
                 format!("no held-out row is of the class {absent}, so the score says nothing of it")
             })
         };
-        message.map(|message| Note::new("doubtful_score", message).about(&target.name))
+        message.map(|message| Note::new("doubtful_score", message).about(&target.names[0]))
     }
 }

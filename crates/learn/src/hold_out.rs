@@ -1,6 +1,6 @@
 use tabmill_base::random::{Purpose, Stream};
 
-use crate::{Target, Task, Truth};
+use crate::{Target, Truth};
 
 /// The positions, in rising order, of about `share` of the rows, chosen by a hash.
 ///
@@ -8,12 +8,11 @@ use crate::{Target, Task, Truth};
 /// Rows that have groups are held out a whole group at a time instead.
 pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<usize> {
     let stream = Stream::new(seed, Purpose::HoldOut);
-    let stratum =
-        |row: usize| if target.task == Task::Regression { 0 } else { truth.targets[row] as usize };
+    let stratum = |row: usize| truth.stratum(target, row);
     if let Some(groups) = &truth.groups {
-        return whole_groups(groups, stratum, target.responses(), share, stream);
+        return whole_groups(groups, stratum, target.classes.len().max(2), share, stream);
     }
-    let mut strata = vec![Vec::new(); target.responses()];
+    let mut strata = vec![Vec::new(); target.classes.len().max(2)];
     (0..truth.targets.len()).for_each(|row| strata[stratum(row)].push(row));
     let mut held = Vec::new();
     for rows in strata.iter_mut().filter(|rows| !rows.is_empty()) {
@@ -23,6 +22,32 @@ pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<us
     }
     held.sort_unstable();
     held
+}
+
+/// The rows, in rising order, that each of `count` folds holds out. Some may have none.
+///
+/// Each class is dealt out evenly, but its only row is in no fold. Groups are dealt out whole.
+pub fn folds(target: &Target, truth: &Truth, count: usize, seed: u64) -> Vec<Vec<usize>> {
+    let (stream, mut folds) = (Stream::new(seed, Purpose::HoldOut), vec![Vec::new(); count]);
+    let mut order: Vec<usize> = (0..truth.rows()).collect();
+    if let Some(groups) = &truth.groups {
+        order.sort_unstable_by_key(|&row| stream.bits(groups[row].into()));
+        for rows in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
+            folds
+                .iter_mut()
+                .min_by_key(|fold| fold.len())
+                .into_iter()
+                .for_each(|fold| fold.extend(rows));
+        }
+    } else {
+        let stratum = |row: usize| truth.stratum(target, row);
+        order.sort_unstable_by_key(|&row| (stratum(row), stream.bits(row as u64)));
+        let strata = order.chunk_by(|&a, &b| stratum(a) == stratum(b));
+        let dealt = strata.filter(|rows| rows.len() > 1).flatten();
+        dealt.enumerate().for_each(|(turn, &row)| folds[turn % count].push(row));
+    }
+    folds.iter_mut().for_each(|fold| fold.sort_unstable());
+    folds
 }
 
 /// Takes each group in a random order, unless it is further from the share or a class's last.
@@ -62,16 +87,22 @@ mod tests {
     fn three_classes(groups: Option<Vec<u32>>) -> (Target, Truth) {
         let classes = (0..3).map(Label::Int).collect();
         let targets = [vec![0.0; 100], vec![1.0; 10], vec![2.0]].concat();
-        (
-            Target {
-                name: "y".into(),
-                task: Task::Multiclass,
-                classes,
-                class_names: vec![],
-                link: None,
-            },
-            Truth { targets, weights: None, baseline: Default::default(), groups },
-        )
+        let target = Target { classes, ..Target::new(vec![], crate::Task::Multiclass) };
+        (target, Truth { targets, groups, ..Truth::default() })
+    }
+
+    #[test]
+    fn folds_share_out_each_class_and_keep_groups_whole() {
+        let (target, truth) = three_classes(None);
+        for fold in folds(&target, &truth, 5, 0) {
+            let of = |class| fold.iter().filter(|&&row| truth.targets[row] == class).count();
+            assert_eq!([0.0, 1.0, 2.0].map(of), [20, 2, 0]);
+        }
+        let (target, truth) = three_classes(Some((0..111).map(|row| row % 37).collect()));
+        for fold in folds(&target, &truth, 5, 0) {
+            assert!([21, 24].contains(&fold.len()));
+            assert!(fold.iter().all(|row| fold.contains(&((row + 37) % 111))));
+        }
     }
 
     #[test]

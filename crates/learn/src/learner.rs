@@ -6,7 +6,7 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{Direction, Explainer, HeldOut, Stored, Target, Truth};
+use crate::{CustomLoss, Direction, Explainer, HeldOut, Metric, Stored, Target, Truth};
 
 /// Rows with their right answers.
 #[derive(Clone, Copy)]
@@ -26,8 +26,20 @@ pub struct Training<'a> {
     pub target: &'a Target,
     /// The rows to learn from.
     pub examples: Examples<'a>,
-    /// Rows for stopping and scoring, never to be learned from.
-    pub valid: Option<Examples<'a>>,
+    /// Tables to score on, never to be learned from. The last decides when to stop.
+    pub valid: &'a [Examples<'a>],
+    /// The number of folds to stop and score on, if the user chose it.
+    pub folds: Option<usize>,
+    /// What decides when to stop.
+    pub metric: Metric,
+    /// How much more each class counts in the loss; empty if all count alike.
+    pub class_weights: &'a [f64],
+    /// The derivatives of [`Objective::Custom`](crate::Objective::Custom).
+    pub custom_loss: Option<&'a dyn CustomLoss>,
+    /// A model of the same family, schema and target to go on from.
+    pub earlier: Option<&'a Stored>,
+    /// Where to keep what is done so far.
+    pub checkpoint: Option<&'a dyn Checkpoint>,
     /// The way that each feature must move the prediction; empty if none must.
     pub directions: &'a [Option<Direction>],
     /// The source of all random choices.
@@ -36,12 +48,44 @@ pub struct Training<'a> {
     pub storage: &'a Storage,
 }
 
+impl<'a> Training<'a> {
+    /// Training on `examples` in memory, with no option set.
+    pub fn new(schema: &'a Schema, target: &'a Target, examples: Examples<'a>) -> Self {
+        Self {
+            schema,
+            target,
+            examples,
+            valid: &[],
+            folds: None,
+            metric: Metric::of(target)[0],
+            class_weights: &[],
+            custom_loss: None,
+            earlier: None,
+            checkpoint: None,
+            directions: &[],
+            seed: 0,
+            storage: &Storage::Memory,
+        }
+    }
+}
+
+/// A place for the state of one job, which is known to be this one.
+pub trait Checkpoint: Sync {
+    /// What an earlier attempt saved last.
+    fn saved(&self) -> Option<&Stored>;
+
+    /// Replaces that, whole or not at all.
+    fn save(&self, state: &Stored) -> Result<()>;
+}
+
 /// What a learner returns.
 pub struct Fitted {
     /// The model.
     pub predictor: Box<dyn Predictor>,
     /// Evidence of its quality, if any rows were set aside.
     pub held_out: Option<HeldOut>,
+    /// For each set of rows that was scored, by name, the metric after each round.
+    pub history: Vec<(String, Vec<f64>)>,
     /// The parameters as they were used, with those chosen from the data filled in.
     pub parameters: Settings,
     /// Findings.
@@ -88,6 +132,8 @@ pub type Loader = fn(&Stored, &Schema, &Target) -> Result<Box<dyn Predictor>>;
 pub struct Family {
     /// The name that users give.
     pub name: &'static str,
+    /// Whether it averages its targets, and so has no loss to choose and no rounds that build on each other.
+    pub averages: bool,
     /// Its parameters.
     pub parameters: fn() -> Vec<Parameter>,
     /// Checks settings, and makes a learner of them.

@@ -25,16 +25,6 @@ impl LogLink {
         }
     }
 
-    /// What is wrong with a value as a target.
-    pub(crate) fn problem(self, target: f64) -> Option<String> {
-        let (name, least) = (self.name(), if self.power == 2.0 { "above 0" } else { "0 or more" });
-        (target < 0.0 || (target == 0.0 && self.power == 2.0)).then(|| {
-            format!(
-                "is not {least}, which the loss {name} needs. Correct it, or choose another loss"
-            )
-        })
-    }
-
     /// The gradient is the second less the first.
     #[inline(always)]
     fn terms(self, score: f64, target: f64) -> [f64; 2] {

@@ -17,6 +17,10 @@ pub enum Domain {
     Whole(usize, usize),
     /// Numbers above 0 and up to 1.
     Share,
+    /// One of those, or a list of them.
+    Shares,
+    /// Numbers from 0 and below 1.
+    Chance,
     /// Finite numbers from 0 up.
     NotNegative,
     /// One of these words.
@@ -34,6 +38,11 @@ impl Domain {
                 value.as_u64().is_some_and(|n| (low as u64..=high as u64).contains(&n))
             }
             Self::Share => value.as_f64().is_some_and(|x| x > 0.0 && x <= 1.0),
+            Self::Shares => match value.as_array() {
+                Some(all) => !all.is_empty() && all.iter().all(|own| Self::Share.contains(own)),
+                None => Self::Share.contains(value),
+            },
+            Self::Chance => value.as_f64().is_some_and(|x| (0.0..1.0).contains(&x)),
             Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
             Self::Flag => value.is_boolean(),
@@ -52,6 +61,8 @@ impl fmt::Display for Domain {
         formatter.write_str(&match *self {
             Self::Whole(low, high) => format!("a whole number from {low} to {}", grouped(high)),
             Self::Share => "a number above 0 and at most 1".to_owned(),
+            Self::Shares => format!("{}, or a list of them", Self::Share),
+            Self::Chance => "a number from 0 and below 1".to_owned(),
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Flag => "true or false".to_owned(),
@@ -90,7 +101,8 @@ pub fn parse<T: DeserializeOwned>(
             )));
         };
         if *value != parameter.default && !parameter.domain.contains(value) {
-            let domain = parameter.domain;
+            let (domain, value): (_, String) =
+                (parameter.domain, value.to_string().chars().take(80).collect());
             return Err(Error::parameter(format!(
                 "{family}.{name} is {value}, but must be {domain}"
             )));

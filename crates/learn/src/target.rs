@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use tabmill_base::math::exp;
-use tabmill_base::memory::zeros;
+
 use tabmill_base::text::{count, listed, quoted};
-use tabmill_base::{Context, Error, Note, Result};
+use tabmill_base::{Error, Note, Result};
 use tabmill_table::{Coded, Column, Data, Encoded, Label, Levels, Origin, Rows, Value, spelling};
 
-use crate::{LogLink, Task};
+use crate::{LogLink, Objective, Task, Truth, quantile, survival};
 
 /// Whole numbers with more distinct values than this are taken as a quantity.
 const MOST_INFERRED_CLASSES: usize = 10;
@@ -20,35 +19,58 @@ const LARGEST_VALUE: f64 = 1e140;
 /// What a model predicts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
-    /// The column's name.
-    pub name: String,
+    /// The names of its columns; usually one.
+    pub names: Vec<String>,
     /// The task.
     pub task: Task,
-    /// The classes in sorted order; none for regression.
+    /// The classes in sorted order, if a row is of exactly one.
     pub classes: Vec<Label>,
     /// Each class as the training table spelled it.
     pub class_names: Vec<String>,
-    /// For a regression whose scores are logarithms.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub link: Option<LogLink>,
+    /// What training minimises.
+    pub loss: Objective,
 }
 
 impl Target {
+    /// One that has no classes yet, and the task's usual loss.
+    pub fn new(names: Vec<String>, task: Task) -> Self {
+        Self { names, task, classes: vec![], class_names: vec![], loss: Objective::usual(task) }
+    }
+
     /// Finds the classes in `rows`, and the task unless it is given.
     pub(crate) fn infer(
+        columns: &[&Column<'_>],
+        rows: &Rows<'_>,
+        task: Option<Task>,
+    ) -> Result<(Self, Option<Note>)> {
+        if let Some(column) = columns.iter().find(|own| matches!(own.data(), Data::Times(_))) {
+            let name = quoted(column.name());
+            return Err(Error::data(format!(
+                "the target {name} holds times. Convert them to numbers"
+            )));
+        }
+        let names = || columns.iter().map(|column| column.name().to_owned()).collect();
+        let has_flags =
+            |column: &&Column<'_>| rows.iter().all(|row| flag(column.value(row)).is_some());
+        let task = match (columns, task) {
+            ([column], None | Some(Task::Binary | Task::Multiclass)) => {
+                return Self::of_one(column, rows, task);
+            }
+            (_, None) if !columns.iter().all(has_flags) => Task::Regression,
+            (_, None | Some(Task::Binary | Task::Multiclass)) => Task::Multilabel,
+            (_, Some(task)) => task,
+        };
+        Ok((Self::new(names(), task), None))
+    }
+
+    fn of_one(
         column: &Column<'_>,
         rows: &Rows<'_>,
         task: Option<Task>,
     ) -> Result<(Self, Option<Note>)> {
-        let (name, shown) = (column.name().to_owned(), quoted(column.name()));
-        let regression =
-            Self { name, task: Task::Regression, classes: vec![], class_names: vec![], link: None };
-        if let Data::Times(_) = column.data() {
-            return Err(Error::data(format!(
-                "the target {shown} holds times. Convert them to numbers"
-            )));
-        }
-        if task == Some(Task::Regression) || (task.is_none() && has_many_numbers(column, rows)) {
+        let shown = quoted(column.name());
+        let regression = Self::new(vec![column.name().to_owned()], Task::Regression);
+        if task.is_none() && has_many_numbers(column, rows) {
             return Ok((regression, None));
         }
         let coded = column.to_coded();
@@ -79,50 +101,49 @@ impl Target {
                 "the target {shown} holds infinity. Correct those rows"
             )));
         }
-        Ok((Self { task, classes, class_names, ..regression }, note))
+        Ok((Self { classes, class_names, ..Self::new(regression.names, task) }, note))
+    }
+
+    /// Takes from the training rows what the loss leaves to them.
+    pub fn settle(&mut self, truth: &Truth) {
+        match &mut self.loss {
+            Objective::Huber { delta } if *delta == 0.0 => *delta = quantile::huber_delta(truth),
+            Objective::Aft { scale } => *scale = survival::first_scale(truth),
+            _ => {}
+        }
     }
 
     /// Raw scores for each row.
     pub fn outputs(&self) -> usize {
-        if self.task == Task::Multiclass { self.classes.len() } else { 1 }
+        match &self.loss {
+            Objective::Quantile { levels } => levels.len(),
+            _ if self.task == Task::Multiclass => self.classes.len(),
+            _ => self.names.len(),
+        }
     }
 
-    /// Responses for each row: a probability for each class, or one value.
+    /// What tells its outputs apart: their classes, levels or columns.
+    pub fn output_names(&self) -> Vec<String> {
+        match &self.loss {
+            Objective::Quantile { levels } => levels.iter().map(f64::to_string).collect(),
+            _ if self.task == Task::Multiclass => self.class_names.clone(),
+            _ => self.names.clone(),
+        }
+    }
+
+    /// Responses for each row: a probability for each class, or else one for each output.
     pub fn responses(&self) -> usize {
-        self.classes.len().max(1)
+        if self.task == Task::Binary { 2 } else { self.outputs() }
     }
 
-    /// The name of the loss that it is trained under.
-    pub fn loss(&self) -> &'static str {
-        let usual = if self.task == Task::Regression { "squared_error" } else { "log_loss" };
-        self.link.map_or(usual, LogLink::name)
+    /// That of a count or an amount.
+    pub fn link(&self) -> Option<LogLink> {
+        if let Objective::Tweedie(link) = self.loss { Some(link) } else { None }
     }
 
     /// Whether the baseline's column is an exposure.
     pub fn has_exposure(&self) -> bool {
-        self.link.is_some_and(|link| link.has_exposure)
-    }
-
-    /// Turns one row's raw scores into its class probabilities, or its value.
-    #[inline]
-    pub fn respond_to_row(&self, scores: &[f64], response: &mut [f64]) {
-        match self.link {
-            Some(_) => response[0] = exp(scores[0]),
-            None => self.task.respond(scores, response),
-        }
-    }
-
-    /// The responses of many rows, from their raw scores.
-    pub fn respond(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
-        const ROWS_PER_TASK: usize = 1 << 14;
-        let (outputs, width) = (self.outputs(), self.responses());
-        let mut responses = zeros(scores.len() / outputs * width, "the predictions")?;
-        let tasks = scores.chunks(ROWS_PER_TASK * outputs);
-        context.for_each(tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)), |task, _| {
-            let rows = task.0.chunks(outputs).zip(task.1.chunks_mut(width));
-            rows.for_each(|(scores, response)| self.respond_to_row(scores, response));
-        })?;
-        Ok(responses)
+        self.link().is_some_and(|link| link.has_exposure)
     }
 
     /// For each of `rows` its value or the position of its class; NaN if it has none.
@@ -135,24 +156,29 @@ impl Target {
                 row + 1
             ))
         };
-        if self.task == Task::Regression {
+        if self.task == Task::Multilabel {
+            let problem = "is not 0 or 1, which each of several labels must be. Fit a model for \
+                           each column that has other classes";
+            let read = |row| flag(column.value(row)).ok_or_else(|| refuse(row, problem));
+            return rows.iter().map(read).collect();
+        }
+        if !self.task.has_classes() {
             let problem = |cell: Value<'_>| match number(cell) {
                 Some(_) => {
                     "is not a finite number below 1e140. Correct the cell, or leave it empty"
                 }
-                None => {
+                None if self.task == Task::Regression && self.names.len() == 1 => {
                     "is not a number, which a regression needs. Correct the cell, or set the task \
                      to binary or multiclass (--task, or task=) if the column holds classes"
                 }
+                None => "is not a number, which this target must be. Correct the cell",
             };
             let is_usable = |number: &f64| number.is_nan() || number.abs() < LARGEST_VALUE;
             let read = |row| {
                 let cell = column.value(row);
                 let value =
                     number(cell).filter(is_usable).ok_or_else(|| refuse(row, problem(cell)))?;
-                self.link
-                    .and_then(|link| link.problem(value))
-                    .map_or(Ok(value), |own| Err(refuse(row, &own)))
+                self.loss.problem(value).map_or(Ok(value), |own| Err(refuse(row, &own)))
             };
             return rows.iter().map(read).collect();
         }
@@ -194,6 +220,13 @@ pub(crate) fn number(value: Value<'_>) -> Option<f64> {
         Value::Text(text) => spelling::plain_value(text)?.number(),
         other => other.number(),
     }
+}
+
+/// A cell as 0 or 1, from a number or a word such as `yes`; NaN for a gap.
+pub(crate) fn flag(value: Value<'_>) -> Option<f64> {
+    let word =
+        || if let Value::Text(text) = value { spelling::flag(text).map(f64::from) } else { None };
+    word().or_else(|| number(value)).filter(|own| own.is_nan() || *own == 0.0 || *own == 1.0)
 }
 
 fn number_in(class: &Label) -> Option<f64> {

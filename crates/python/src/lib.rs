@@ -8,6 +8,7 @@ mod signals;
 mod sparse;
 mod spool;
 mod tables;
+mod trainer;
 
 use std::ffi::OsString;
 
@@ -95,7 +96,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<spool::Spool>()?;
     module.add_class::<spool::Spooled>()?;
     module.add_class::<model::Model>()?;
-    module.add_class::<model::Trainer>()?;
+    module.add_class::<trainer::Trainer>()?;
     module.add_function(wrap_pyfunction!(check_device, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;

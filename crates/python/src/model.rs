@@ -1,4 +1,4 @@
-//! Training and prediction. Anything that is not an array crosses as JSON.
+//! A trained model. Anything that is not an array crosses as JSON.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tabmill::{Error, FitOptions, PredictOptions, ReadOptions};
+use tabmill::{Error, PredictOptions, Predictions, ReadOptions};
 
 use crate::binning::Binning;
 use crate::signals::interruptibly;
@@ -17,35 +17,7 @@ use crate::{cells, raise};
 type Numbers<'py> = Bound<'py, PyArray1<f64>>;
 
 #[pyclass(frozen, module = "tabmill._native")]
-pub struct Trainer(tabmill::Trainer);
-
-#[pymethods]
-impl Trainer {
-    #[new]
-    fn new(options: &str) -> PyResult<Self> {
-        let options = FitOptions::from_keywords(parsed(options)?);
-        options.and_then(|options| tabmill::Trainer::new(&options)).map(Self).map_err(raise)
-    }
-
-    fn fit(
-        &self,
-        py: Python<'_>,
-        table: Source<'_>,
-        valid: Option<Source<'_>>,
-        notes: &str,
-    ) -> PyResult<Model> {
-        let mut model = table.with(|table| match valid {
-            Some(valid) => valid
-                .with(|valid| interruptibly(py, |signals| self.0.fit(table, Some(valid), signals))),
-            None => interruptibly(py, |signals| self.0.fit(table, None, signals)),
-        })?;
-        model.add_notes(parsed(notes)?);
-        Ok(Model(model))
-    }
-}
-
-#[pyclass(frozen, module = "tabmill._native")]
-pub struct Model(tabmill::Model);
+pub struct Model(pub tabmill::Model);
 
 /// `tabmill._options.Scoring`.
 #[derive(FromPyObject)]
@@ -65,8 +37,27 @@ impl Scoring {
     }
 }
 
-fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
+pub fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
     serde_json::from_str(json).map_err(|error| raise(Error::parameter(error.to_string())))
+}
+
+impl Model {
+    /// The predictions under options that `ask` has added to, and their notes.
+    fn predictions(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        scoring: Scoring,
+        ask: impl FnOnce(&mut PredictOptions),
+    ) -> PyResult<(Predictions, String)> {
+        let mut options = scoring.options()?;
+        ask(&mut options);
+        let predictions = table.with(|table| {
+            interruptibly(py, |signals| self.0.predict_with(table, &options, signals))
+        })?;
+        let notes = json!(predictions.notes()).to_string();
+        Ok((predictions, notes))
+    }
 }
 
 #[pymethods]
@@ -125,14 +116,91 @@ impl Model {
         py: Python<'py>,
         table: Source<'_>,
         raw: bool,
+        rounds: Option<usize>,
+        scoring: Scoring,
+    ) -> PyResult<(Numbers<'py>, String)> {
+        let (predictions, notes) =
+            self.predictions(py, table, scoring, |options| options.rounds = rounds)?;
+        Ok((PyArray1::from_vec(py, predictions.into_numbers(raw)), notes))
+    }
+
+    fn survival<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        times: Vec<f64>,
+        scoring: Scoring,
+    ) -> PyResult<(Numbers<'py>, String)> {
+        let (predictions, notes) =
+            self.predictions(py, table, scoring, |options| options.times = times)?;
+        Ok((PyArray1::from_vec(py, predictions.survival()), notes))
+    }
+
+    /// The flat nodes, the number of trees, and the notes.
+    fn leaves<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        scoring: Scoring,
+    ) -> PyResult<(Bound<'py, PyArray1<u32>>, usize, String)> {
+        let (predictions, notes) =
+            self.predictions(py, table, scoring, |options| options.leaves = true)?;
+        let trees = predictions.leaves().len() / predictions.rows().max(1);
+        Ok((PyArray1::from_slice(py, predictions.leaves()), trees, notes))
+    }
+
+    fn staged<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        rounds: Vec<usize>,
         scoring: Scoring,
     ) -> PyResult<(Numbers<'py>, String)> {
         let options = scoring.options()?;
-        let predictions = table.with(|table| {
-            interruptibly(py, |signals| self.0.predict_with(table, &options, signals))
+        let staged = table.with(|table| {
+            interruptibly(py, |signals| self.0.staged(table, &rounds, &options, signals))
         })?;
-        let notes = json!(predictions.notes()).to_string();
-        Ok((PyArray1::from_vec(py, predictions.into_numbers(raw)), notes))
+        Ok((PyArray1::from_vec(py, staged.responses), json!(staged.notes).to_string()))
+    }
+
+    fn dump(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| self.0.dump()).map_err(raise)
+    }
+
+    fn permutation_importance(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        how: (Option<String>, usize),
+        weight: Option<String>,
+        scoring: Scoring,
+    ) -> PyResult<String> {
+        let (metric, repeats) = how;
+        let mut options = scoring.options()?;
+        options.weight = weight;
+        let found = table.with(|table| {
+            interruptibly(py, |signals| {
+                self.0.permutation_importance(table, metric.as_deref(), repeats, &options, signals)
+            })
+        })?;
+        Ok(json!(found).to_string())
+    }
+
+    fn partial_dependence(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        column: &str,
+        points: usize,
+        scoring: Scoring,
+    ) -> PyResult<String> {
+        let options = scoring.options()?;
+        let found = table.with(|table| {
+            interruptibly(py, |signals| {
+                self.0.partial_dependence(table, column, points, &options, signals)
+            })
+        })?;
+        Ok(json!(found).to_string())
     }
 
     /// The responses of one row, or `None` if there is anything to tell: `predict` will tell it.
@@ -145,7 +213,7 @@ impl Model {
             cells::simplify(&mut objects, "").ok()?;
             objects.iter().map(cells::plain).collect::<Option<_>>()?
         };
-        let mut responses = vec![0.0; self.0.classes().len().max(1)];
+        let mut responses = vec![0.0; self.0.responses()];
         matches!(self.0.predict_row(&row, &mut responses), Ok(0))
             .then(|| PyArray1::from_slice(py, &responses))
     }

@@ -1,68 +1,237 @@
-//! What the options ask of the predictions: their loss, and their directions.
+//! What the options ask of the predictions: their task, loss, directions and class weights.
 
-use tabmill_base::text::{quoted, suggestion};
-use tabmill_base::{Error, Result};
-use tabmill_learn::{Direction, LogLink, Target, Task};
-use tabmill_table::{Role, Schema};
+use tabmill_base::text::{listed, quoted, suggestion};
+use tabmill_base::{Error, OrderFreeSum, Result};
+use tabmill_learn::{Direction, Family, LogLink, Objective, Target, Task, Truth, Uses};
+use tabmill_table::{Encoded, Label, Levels, Origin, Role, Schema, Value, spelling};
 
-use crate::FitOptions;
+use crate::{ClassWeight, FitOptions};
 
-const LOSSES: [&str; 5] = ["log_loss", "squared_error", "poisson", "gamma", "tweedie"];
 const USUAL_TWEEDIE_POWER: f64 = 1.5;
+const MOST_QUANTILES: usize = 1000;
+const CLASS_WEIGHTS: std::ops::RangeInclusive<f64> = 1e-9..=1e9;
 
-/// The options with the task that their loss implies, and with an exposure as the baseline.
-pub(crate) fn settled(mut options: FitOptions) -> Result<(FitOptions, Option<LogLink>)> {
-    let refuse = |message: String| Err(Error::parameter(message));
-    let loss = options.loss.as_deref();
-    if let Some(loss) = loss {
-        let is_for_classes = loss == LOSSES[0];
-        match options.task {
-            _ if !LOSSES.contains(&loss) => {
-                return refuse(format!(
-                    "there is no loss {}. {}",
-                    quoted(loss),
-                    suggestion(loss, LOSSES)
-                ));
-            }
-            Some(task) if is_for_classes == (task == Task::Regression) => {
-                return refuse(format!(
-                    "the loss {loss} does not suit the task {task}. Change one of them"
-                ));
-            }
-            Some(_) => {}
-            // Two classes make it binary.
-            None => {
-                options.task =
-                    Some(if is_for_classes { Task::Multiclass } else { Task::Regression })
-            }
+/// As far as they are known before the table is read.
+pub(crate) struct Aims {
+    pub task: Option<Task>,
+    pub loss: Option<Objective>,
+    /// An exposure is the baseline.
+    pub uses: Uses<String>,
+}
+
+fn refuse<T>(message: impl Into<String>) -> Result<T> {
+    Err(Error::parameter(message))
+}
+
+impl Aims {
+    /// Fails if the options contradict each other.
+    pub fn new(options: &FitOptions) -> Result<Self> {
+        let FitOptions { target, weight, baseline, exposure, event, query, group, .. } =
+            options.clone();
+        let loss = loss(options)?;
+        if exposure.is_some() && !matches!(loss, Some(Objective::Tweedie(_))) {
+            return refuse("an exposure is given. Choose the loss poisson, gamma or tweedie too");
         }
-    }
-    let power = match (loss, options.tweedie_power) {
-        (Some("tweedie"), None) => Some(USUAL_TWEEDIE_POWER),
-        (Some("tweedie"), Some(power)) if power > 1.0 && power < 2.0 => Some(power),
-        (Some("tweedie"), Some(power)) => {
-            return refuse(format!("tweedie_power is {power}. Give a number between 1 and 2"));
-        }
-        (_, Some(_)) => {
-            return refuse("tweedie_power is given. Choose the loss tweedie too".into());
-        }
-        (Some("poisson"), None) => Some(1.0),
-        (Some("gamma"), None) => Some(2.0),
-        _ => None,
-    };
-    if let Some(exposure) = &options.exposure {
-        if power.is_none() {
+        if exposure.is_some() && !baseline.is_empty() {
             return refuse(
-                "an exposure is given. Choose the loss poisson, gamma or tweedie too".into(),
+                "both an exposure and a baseline are given. Add the exposure's logarithm to the baseline, and give that alone",
             );
         }
-        if !options.baseline.is_empty() {
-            return refuse("both an exposure and a baseline are given. Add the exposure's logarithm to the baseline, and give that alone".into());
-        }
-        options.baseline.push(exposure.clone());
+        let baseline = baseline.into_iter().chain(exposure).collect();
+        let uses = Uses { targets: target, weight, baseline, event, query, group };
+        // Two classes make it binary, and several targets multilabel.
+        let suiting = [Task::Multiclass, Task::Regression, Task::Ranking, Task::Survival];
+        let of_loss =
+            loss.as_ref().and_then(|loss| suiting.into_iter().find(|&task| loss.suits(task)));
+        let of_column = uses
+            .query
+            .as_ref()
+            .map(|_| Task::Ranking)
+            .or(uses.event.as_ref().map(|_| Task::Survival));
+        let aims = Self { task: options.task.or(of_loss).or(of_column), loss, uses };
+        aims.check().map(|()| aims)
     }
-    let has_exposure = options.exposure.is_some();
-    Ok((options, power.map(|power| LogLink { power, has_exposure })))
+
+    pub fn check(&self) -> Result<()> {
+        let Self { task, loss, uses } = self;
+        if let Some((task, loss)) =
+            task.zip(loss.as_ref()).filter(|(task, loss)| !loss.suits(*task))
+        {
+            return refuse(format!(
+                "the loss {} does not suit the task {task}. Change one of them",
+                loss.name()
+            ));
+        }
+        let needs = [
+            (
+                Task::Ranking,
+                &uses.query,
+                "query",
+                "whose label the rows to be ordered together share",
+            ),
+            (Task::Survival, &uses.event, "event", "that is true where the event was observed"),
+        ];
+        for (own, column, name, what) in needs {
+            match (*task == Some(own), column) {
+                (true, None) => {
+                    return refuse(format!(
+                        "{own} needs a column {what}. Give it as the {name} (--{name}, or {name}=)"
+                    ));
+                }
+                (false, Some(_)) => {
+                    return refuse(format!(
+                        "the {name} is only for {own}. Leave it out, or choose that task and one of its losses"
+                    ));
+                }
+                (true, _) if uses.targets.len() > 1 => {
+                    return refuse(format!("{own} has one target. Give only one"));
+                }
+                _ => {}
+            }
+        }
+        match (uses.targets.len(), loss) {
+            (1, _) if *task == Some(Task::Multilabel) => refuse(
+                "multilabel needs a target column for each label. Give several, or choose binary",
+            ),
+            (2.., Some(loss)) if !loss.takes_several() => refuse(format!(
+                "the loss {} takes one target. Fit a model for each, or choose another loss",
+                loss.name()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if they ask for more than a `family` can do.
+    pub fn suit(&self, family: &Family, options: &FitOptions) -> Result<()> {
+        let excess = match (&self.loss, self.task) {
+            _ if !family.averages => return Ok(()),
+            (Some(loss), _) if *loss != Objective::SquaredError => {
+                format!("the loss {}", loss.name())
+            }
+            (_, Some(task @ (Task::Ranking | Task::Survival))) => format!("the task {task}"),
+            _ if options.class_weight.is_some() => "class_weight".to_owned(),
+            _ if !self.uses.baseline.is_empty() => "a baseline".to_owned(),
+            _ => return Ok(()),
+        };
+        refuse(format!(
+            "{} averages its targets, so it cannot take {excess}. Leave that out, or choose boost",
+            family.name
+        ))
+    }
+}
+
+/// The one that is named or implied, with its own options.
+fn loss(options: &FitOptions) -> Result<Option<Objective>> {
+    use Objective::{
+        AbsoluteError, Aft, Cox, Huber, Lambdamart, LogLoss, Pairwise, Quantile, SquaredError,
+        Tweedie,
+    };
+    let FitOptions { tweedie_power, huber_delta, quantiles, .. } = options;
+    let name = options.loss.as_deref().or((!quantiles.is_empty()).then_some("quantile"));
+    let given = [
+        ("tweedie_power", tweedie_power.is_some(), "tweedie"),
+        ("huber_delta", huber_delta.is_some(), "huber"),
+        ("quantiles", !quantiles.is_empty(), "quantile"),
+    ];
+    if let Some((option, _, loss)) =
+        given.into_iter().find(|&(_, is_given, loss)| is_given && name != Some(loss))
+    {
+        return refuse(format!("{option} is given. Choose the loss {loss} too, or leave it out"));
+    }
+    if let Some(power) = tweedie_power.filter(|&power| !(power > 1.0 && power < 2.0)) {
+        return refuse(format!("tweedie_power is {power}. Give a number between 1 and 2"));
+    }
+    if let Some(delta) = huber_delta.filter(|&delta| !(delta.is_normal() && delta > 0.0)) {
+        return refuse(format!("huber_delta is {delta}. Give a finite number above 0"));
+    }
+    let Some(name) = name else { return Ok(None) };
+    let tweedie = |power| Tweedie(LogLink { power, has_exposure: options.exposure.is_some() });
+    let all = [
+        LogLoss,
+        SquaredError,
+        AbsoluteError,
+        Huber { delta: huber_delta.unwrap_or(0.0) },
+        Quantile { levels: quantiles.clone() },
+        tweedie(1.0),
+        tweedie(2.0),
+        tweedie(tweedie_power.unwrap_or(USUAL_TWEEDIE_POWER)),
+        Lambdamart,
+        Pairwise,
+        Cox { hazard: Vec::new() },
+        Aft { scale: 1.0 },
+    ];
+    match all.iter().find(|loss| loss.name() == name) {
+        Some(loss @ Quantile { .. }) if !loss.is_sound() || quantiles.len() > MOST_QUANTILES => {
+            refuse(
+                "quantiles must be up to 1,000 rising levels between 0 and 1. Give some, such as 0.1, 0.5 and 0.9",
+            )
+        }
+        Some(loss) => Ok(Some(loss.clone())),
+        None => refuse(format!(
+            "there is no loss {}. {}",
+            quoted(name),
+            suggestion(name, all.iter().map(Objective::name))
+        )),
+    }
+}
+
+/// One for each class, with a mean of 1 over the rows; none if the options have none.
+pub(crate) fn class_weights(
+    options: &FitOptions,
+    target: &Target,
+    truth: &Truth,
+) -> Result<Vec<f64>> {
+    let Some(asked) = &options.class_weight else { return Ok(Vec::new()) };
+    if !target.task.has_classes() || target.loss != Objective::LogLoss {
+        let (task, loss) = (target.task, target.loss.name());
+        return refuse(format!(
+            "class_weight is for binary and multiclass under log_loss, not {task} under {loss}. Give row weights instead"
+        ));
+    }
+    let mut sums = vec![OrderFreeSum::default(); target.classes.len()];
+    (0..truth.rows()).for_each(|row| sums[truth.targets[row] as usize].add(truth.weight(row)));
+    let sums: Vec<f64> = sums.iter().map(OrderFreeSum::value).collect();
+    let total: f64 = sums.iter().sum();
+    let mut weights = vec![1.0; sums.len()];
+    match asked {
+        ClassWeight::Balanced => weights
+            .iter_mut()
+            .zip(&sums)
+            .for_each(|(own, sum)| *own = (total / sum).min(*CLASS_WEIGHTS.end())),
+        ClassWeight::Given(given) => {
+            for (label, weight) in given {
+                if !CLASS_WEIGHTS.contains(weight) {
+                    return refuse(format!(
+                        "class_weight gives {} the weight {weight}. Give a number from 1e-9 to 1e9",
+                        quoted(label)
+                    ));
+                }
+                weights[class(target, label)?] = *weight;
+            }
+        }
+    }
+    let mean = weights.iter().zip(sums).map(|(weight, sum)| weight * sum).sum::<f64>() / total;
+    Ok(weights.into_iter().map(|weight| weight / mean).collect())
+}
+
+fn class(target: &Target, label: &str) -> Result<usize> {
+    let levels = Levels::new(&target.classes.iter().map(Label::level).collect::<Vec<_>>());
+    let forms = [
+        Some(Value::Text(label)),
+        spelling::plain_value(label),
+        spelling::flag(label).map(Value::Bool),
+    ];
+    let position = |value| match levels.encode(value, Origin::Typed) {
+        Encoded::Number(position) if !position.is_nan() => Some(position as usize),
+        _ => None,
+    };
+    forms.into_iter().flatten().find_map(position).ok_or_else(|| {
+        Error::parameter(format!(
+            "class_weight has {}, which is not a class. Choose from {}",
+            quoted(label),
+            listed(&target.class_names)
+        ))
+    })
 }
 
 /// The direction of each feature; none at all if no column has one.

@@ -1,100 +1,57 @@
-//! The columns that say what is right for each row: its target, weight and baseline.
+//! The columns that say what is right for each row, copied with their numbers written plainly.
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Note, Result};
-use tabmill_learn::{Labelled, LogLink, Target, Task};
+use tabmill_learn::{Labelled, Target, Task, Uses};
 use tabmill_table::spelling::{Reading, plain_value};
 use tabmill_table::{Column, Data, Lookup, Origin, Rows, Table, Value};
 
-/// Copies of those columns in that order, with numbers written plainly.
-pub(crate) struct Answers {
-    pub columns: Vec<Column<'static>>,
-    pub has_weight: bool,
-}
+use crate::aims::Aims;
+
+pub(crate) type Answers = Uses<Column<'static>>;
 
 /// The names of those columns, for a model whose target is known.
 #[derive(Clone, Copy)]
 pub(crate) struct Known<'a> {
     pub target: &'a Target,
-    pub weight: Option<&'a str>,
-    pub baseline: &'a [String],
+    pub uses: &'a Uses<String>,
 }
 
-impl Answers {
-    /// Reads a training table, and decides the task unless it is given.
-    pub fn infer(
-        table: &Table<'_>,
-        options: &crate::FitOptions,
-        link: Option<LogLink>,
-        reading: &Reading,
-    ) -> Result<(Target, Labelled)> {
-        let weight = options.weight.as_ref().map(|name| table.column(name)).transpose()?;
-        let target = table.column(&options.target)?;
-        let may_be_quantity = match (options.task, target.data()) {
-            (None, Data::Coded(coded)) => {
-                coded.origin != Origin::Declared && coded.labels.len() > 2
-            }
-            (task, _) => task == Some(Task::Regression),
-        };
-        let baseline = baseline(&|name| table.column(name), &options.baseline, reading)?;
-        let answers = Self::new((target, may_be_quantity), weight, baseline, reading)?;
-        let (target, mut labelled) =
-            Labelled::infer(&answers.columns[0], answers.weight(), options.task, link)?;
-        labelled.read_baseline(&target, &answers.baseline())?;
-        Ok((target, labelled))
-    }
+/// Reads a training table, and decides the task unless it is given.
+pub(crate) fn infer(
+    table: &Table<'_>,
+    aims: &Aims,
+    reading: &Reading,
+) -> Result<(Target, Labelled)> {
+    let may_be_quantity = |target: &Column<'_>| match (aims.task, target.data()) {
+        (None, Data::Coded(coded)) => {
+            coded.origin != Origin::Declared
+                && (coded.labels.len() > 2 || aims.uses.targets.len() > 1)
+        }
+        (task, _) => task.is_some_and(|task| !task.has_probabilities()),
+    };
+    let answers = copied(&|name| table.column(name), &aims.uses, &may_be_quantity, reading)?;
+    Labelled::infer(&answers, aims.task, aims.loss.clone())
+}
 
+impl Known<'_> {
     /// Reads a further table, which may lack the weight.
-    pub fn read(table: &Lookup<'_, '_>, known: Known<'_>, reading: &Reading) -> Result<Self> {
-        let weight = known.weight.filter(|name| table.contains(name));
-        let weight = weight.map(|name| table.column(name)).transpose()?;
-        let is_numeric = known.target.classes.iter().all(|class| class.text().is_none());
-        let target = (table.column(&known.target.name)?, is_numeric);
-        Self::new(
-            target,
-            weight,
-            baseline(&|name| table.column(name), known.baseline, reading)?,
+    pub fn read(self, table: &Lookup<'_, '_>, reading: &Reading) -> Result<Answers> {
+        let weight = self.uses.weight.clone().filter(|name| table.contains(name));
+        let is_numeric = self.target.task != Task::Multilabel
+            && self.target.classes.iter().all(|class| class.text().is_none());
+        copied(
+            &|name| table.column(name),
+            &Uses { weight, ..self.uses.clone() },
+            &|_| is_numeric,
             reading,
         )
     }
 
-    fn new(
-        (target, is_numeric): (&Column<'_>, bool),
-        weight: Option<&Column<'_>>,
-        baseline: Vec<Column<'static>>,
-        reading: &Reading,
-    ) -> Result<Self> {
-        let all = Rows::Span(0..target.len());
-        let weight = weight.map(|weight| plain(weight, &all, reading)).transpose()?;
-        let target = match (&weight, target.data()) {
-            _ if !is_numeric => target.to_owned(),
-            (Some(weight), Data::Coded(_)) => {
-                let counted: Vec<_> =
-                    all.iter().filter(|&row| !is_zero(weight.value(row))).collect();
-                plain(target, &Rows::List(&counted), reading)?
-            }
-            _ => plain(target, &all, reading)?,
-        };
-        let has_weight = weight.is_some();
-        Ok(Self {
-            columns: [target].into_iter().chain(weight).chain(baseline).collect(),
-            has_weight,
-        })
-    }
-
-    fn weight(&self) -> Option<&Column<'static>> {
-        self.columns.get(1).filter(|_| self.has_weight)
-    }
-
-    fn baseline(&self) -> Vec<&Column<'static>> {
-        self.columns[1 + usize::from(self.has_weight)..].iter().collect()
-    }
-
     /// The rows that can be scored.
-    pub fn labelled(&self, known: Known<'_>) -> Result<Labelled> {
-        let mut labelled = Labelled::new(known.target, &self.columns[0], self.weight())?;
-        labelled.read_baseline(known.target, &self.baseline())?;
-        if let (Some(name), false) = (known.weight, self.has_weight) {
+    pub fn labelled(self, answers: &Answers) -> Result<Labelled> {
+        let mut labelled = Labelled::new(self.target, answers)?;
+        if let (Some(name), None) = (&self.uses.weight, &answers.weight) {
             let message = format!(
                 "there is no weight column {} here, so all rows count equally",
                 quoted(name)
@@ -103,6 +60,40 @@ impl Answers {
         }
         Ok(labelled)
     }
+}
+
+fn copied<'t>(
+    find: &dyn Fn(&str) -> Result<&'t Column<'t>>,
+    names: &Uses<String>,
+    is_numeric: &dyn Fn(&Column<'_>) -> bool,
+    reading: &Reading,
+) -> Result<Answers> {
+    let all = |column: &Column<'_>| Rows::Span(0..column.len());
+    let weight = names
+        .weight
+        .as_ref()
+        .map(|name| find(name).and_then(|own| plain(own, &all(own), reading)))
+        .transpose()?;
+    let target = |name: &String| match (find(name)?, &weight) {
+        (target, _) if !is_numeric(target) => Ok(target.to_owned()),
+        (target, Some(weight)) if matches!(target.data(), Data::Coded(_)) => {
+            let counted: Vec<_> =
+                (0..target.len()).filter(|&row| !is_zero(weight.value(row))).collect();
+            plain(target, &Rows::List(&counted), reading)
+        }
+        (target, _) => plain(target, &all(target), reading),
+    };
+    let label = |name: &Option<String>| {
+        name.as_ref().map(|name| find(name).map(Column::to_owned)).transpose()
+    };
+    Ok(Uses {
+        targets: names.targets.iter().map(target).collect::<Result<_>>()?,
+        baseline: baseline(find, &names.baseline, reading)?,
+        event: label(&names.event)?,
+        query: label(&names.query)?,
+        group: label(&names.group)?,
+        weight,
+    })
 }
 
 /// The columns that hold a model's baseline.

@@ -4,14 +4,15 @@ use std::io::{self, Write};
 
 use indexmap::IndexSet;
 use tabmill_base::text::count;
-use tabmill_base::{Context, Note, Observer, Result, catch_panic};
-use tabmill_learn::Baseline;
+use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
+use tabmill_learn::{Baseline, Task};
 use tabmill_table::read::Wanted;
 use tabmill_table::spelling::Reading;
 use tabmill_table::write::Format;
 use tabmill_table::{Features, Role, Rows, Table};
 
 use crate::input::Stream;
+use crate::predictions::Asked;
 use crate::{Input, Model, PredictOptions, Predictions, answers};
 
 /// The predictions for consecutive batches of rows, from [`Model::predict_batches`]. There is at
@@ -42,6 +43,19 @@ impl Model {
     ) -> Result<PredictionBatches<'a>> {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
+            if !options.times.is_empty() && self.task() != Task::Survival {
+                return Err(Error::parameter(format!(
+                    "times are for survival, and this is a {} model. Leave them out",
+                    self.task()
+                )));
+            }
+            if let Some(time) =
+                options.times.iter().find(|time| !(time.is_finite() && **time >= 0.0))
+            {
+                return Err(Error::parameter(format!(
+                    "times has {time}. Give finite numbers, 0 or more"
+                )));
+            }
             let mut needs = self.needs(options)?;
             needs.want(self.offsets(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
@@ -63,7 +77,7 @@ impl Model {
             Features::new(&self.encoder, table, rows, reading, options.strict)?;
         notes.extend(self.unit_notes(table, &features, reading));
         let columns = answers::baseline(&|name| lookup.column(name), self.offsets(), reading)?;
-        let columns: Vec<_> = columns.iter().collect();
+
         let baseline =
             Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
         Ok((features, baseline, notes))
@@ -90,10 +104,30 @@ impl Predictor<'_> {
                 }
                 let (features, baseline, mut own_notes) =
                     model.rows_to_score(table, reading, options)?;
-                let mut raw = model.scores(&features, &mut own_notes, context)?;
+                let mut raw = match options.rounds {
+                    Some(rounds) => {
+                        model.booster(&[rounds])?.staged(&features, &[rounds], context)?
+                    }
+                    None => model.scores(&features, &mut own_notes, context)?,
+                };
+                let leaves = if options.leaves {
+                    model.trees()?.leaves(&features, context)?
+                } else {
+                    Vec::new()
+                };
                 baseline.add_to(&mut raw);
                 merge_notes(notes, &own_notes);
-                Predictions::new(target.clone(), raw, (kept, originals), own_notes, context)
+                let asked = Asked {
+                    times: options.times.clone(),
+                    trees: if options.leaves { model.trees()?.count() } else { 0 },
+                };
+                Predictions::new(
+                    (target.clone(), asked),
+                    (raw, leaves),
+                    (kept, originals),
+                    own_notes,
+                    context,
+                )
             })
         };
         catch_panic(next).transpose()

@@ -4,21 +4,13 @@ use std::collections::HashMap;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
+use tabmill_learn::Uses;
 use tabmill_table::{Declared, Role};
 
 use crate::FitOptions;
 
-/// The columns that are not features because they have another use, each with that use.
-pub(crate) fn reserved(options: &FitOptions) -> impl Iterator<Item = (&String, &'static str)> {
-    [(&options.target, "as the target")]
-        .into_iter()
-        .chain(options.weight.iter().map(|name| (name, "as the weight")))
-        .chain(options.group.iter().map(|name| (name, "as the group")))
-        .chain(options.baseline.iter().map(|name| (name, "as a baseline or exposure")))
-}
-
 /// What the options say of the other columns, unless they contradict each other.
-pub(crate) fn declared(options: &FitOptions) -> Result<Declared> {
+pub(crate) fn declared(options: &FitOptions, reserved: &Uses<String>) -> Result<Declared> {
     let conflict = |name: &str, one: &str, other: &str| {
         let name = quoted(name);
         Err(Error::parameter(format!("column {name} is given both {one} and {other}. Choose one")))
@@ -36,10 +28,10 @@ pub(crate) fn declared(options: &FitOptions) -> Result<Declared> {
         }
     }
     let mut uses = HashMap::new();
-    for (name, purpose) in reserved(options) {
+    for (name, purpose) in reserved.iter() {
         let other = match roles.get(name) {
             Some(Role::Dropped) => Some("to drop"),
-            Some(_) if *name == options.target => Some("with a role, which the task sets"),
+            Some(_) if options.target.contains(name) => Some("with a role, which the task sets"),
             Some(_) => Some("with a role"),
             None if options.metadata.contains_key(name) => Some("with metadata for the schema"),
             None => uses.insert(name, purpose),

@@ -1,11 +1,11 @@
 use serde::Serialize;
-use tabmill_base::text::{quoted, suggestion};
-use tabmill_base::{Context, Error, Note, Observer, Result, Silent, catch_panic};
-use tabmill_learn::{Metric, Target, Truth};
+
+use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
+use tabmill_learn::{Metric, Target, Truth, Uses};
 use tabmill_table::read::Joined;
 use tabmill_table::{Features, Rows, Storage};
 
-use crate::answers::{Answers, Known};
+use crate::answers::Known;
 use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions, Scores};
 
@@ -31,6 +31,12 @@ impl Model {
         self.evaluate_with(input.into(), &[], &PredictOptions::default(), &Silent)
     }
 
+    /// The columns that a table needs to be scored.
+    pub(crate) fn uses_to_score(&self, options: &PredictOptions) -> Uses<String> {
+        let uses = self.manifest.uses.clone();
+        Uses { weight: options.weight.clone().or(uses.weight), group: None, ..uses }
+    }
+
     /// [`Self::evaluate`] with options, and only the named `metrics` unless there are none.
     ///
     /// # Errors
@@ -43,23 +49,21 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Evaluation> {
         catch_panic(|| {
-            let (target, baseline) = (&self.manifest.target, self.offsets());
-            let weight = options.weight.as_ref().or(self.manifest.weight.as_ref());
-            let known = Known { target, weight: weight.map(String::as_str), baseline };
+            let (target, uses) = (&self.manifest.target, &self.uses_to_score(options));
+            let known = Known { target, uses };
             let metrics = chosen_metrics(target, metrics)?;
             let context = Context::new(options.threads, observer)?;
-            let numbers = weight.into_iter().chain(baseline);
-            let mut stream =
-                input.stream(self.needs(options)?.and_answers(target, numbers), &context)?;
+
+            let mut stream = input.stream(self.needs(options)?.and_answers(known), &context)?;
 
             let (mut raw, mut unseen, mut has_weight) = (Vec::new(), Vec::new(), false);
             let mut columns = Joined::new([].iter(), &Storage::Memory);
             while let Some(answers) = stream.next(&context, |table, reading, _| {
                 let lookup = self.encoder.lookup(table);
                 options.weight.iter().try_for_each(|name| lookup.column(name).map(drop))?;
-                let answers = Answers::read(&lookup, known, reading)?;
+                let answers = known.read(&lookup, reading)?;
                 // What is wrong with a batch's answers is told below, with its row in the whole table.
-                let labelled = answers.labelled(known).ok();
+                let labelled = known.labelled(&answers).ok();
                 let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());
                 let (features, mut notes) =
                     Features::new(&self.encoder, table, rows, reading, options.strict)?;
@@ -68,11 +72,14 @@ impl Model {
                 merge_notes(&mut unseen, &notes);
                 Ok(answers)
             })? {
-                has_weight |= answers.has_weight;
-                columns.push(answers.columns, &context).map_err(|error| input.blame(error))?;
+                has_weight |= answers.weight.is_some();
+                columns.push(answers.into_vec(), &context).map_err(|error| input.blame(error))?;
             }
-            let answers = Answers { columns: columns.finish()?.into_columns(), has_weight };
-            let labelled = answers.labelled(known).map_err(|error| input.blame(error))?;
+            let present =
+                Uses { weight: uses.weight.clone().filter(|_| has_weight), ..uses.clone() };
+            let labelled = known
+                .labelled(&present.filled(columns.finish()?.into_columns()))
+                .map_err(|error| input.blame(error))?;
             Ok(Evaluation {
                 rows: labelled.rows().len(),
                 scores: score(&metrics, target, &labelled.truth, raw, &context)?,
@@ -83,18 +90,11 @@ impl Model {
 }
 
 fn chosen_metrics(target: &Target, names: &[String]) -> Result<Vec<Metric>> {
-    let suitable = Metric::of(target);
-    let find = |name: &String| {
-        suitable.iter().copied().find(|metric| metric.name() == name).ok_or_else(|| {
-            let cure = suggestion(name, suitable.iter().map(|metric| metric.name()));
-            Error::parameter(format!(
-                "a {} model has no metric {}. {cure}",
-                target.task,
-                quoted(name)
-            ))
-        })
-    };
-    if names.is_empty() { Ok(suitable.clone()) } else { names.iter().map(find).collect() }
+    if names.is_empty() {
+        Ok(Metric::of(target))
+    } else {
+        names.iter().map(|name| Metric::named(name, target)).collect()
+    }
 }
 
 /// The metrics of a model's `raw` scores, to which the rows' baseline is added.
@@ -108,7 +108,7 @@ pub(crate) fn score(
     truth.baseline.add_to(&mut raw);
     let responses = target.respond(&raw, context)?;
     let score = |metric: &Metric| {
-        Ok((metric.name().to_owned(), metric.score(target, truth, &responses, context)?))
+        Ok((metric.to_string(), metric.score(target, truth, &responses, context)?))
     };
     metrics.iter().map(score).collect::<Result<_>>().map(Scores)
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
-use tabmill_learn::{Contributions, Task};
+use tabmill_learn::Contributions;
 use tabmill_table::read::Wanted;
 
 use crate::batches::merge_notes;
@@ -17,7 +17,7 @@ pub struct Explanation {
     pub base: Vec<f64>,
     /// For each row, feature and output, what the feature adds. With the base they sum to the raw score.
     pub values: Vec<f64>,
-    /// The raw scores of a row: one, or with over two classes one for each.
+    /// The raw scores of a row: one for each of [`Model::outputs`].
     pub outputs: usize,
     /// Whether the values are exact Shapley values rather than estimates.
     pub exact: bool,
@@ -26,14 +26,9 @@ pub struct Explanation {
 }
 
 impl Model {
-    /// What its raw scores are: `value`, `log`, `log_odds` or `softmax`.
+    /// What its raw scores are: `value`, `log`, `log_odds`, `softmax` or `probability`.
     pub fn scale(&self) -> &'static str {
-        match self.task() {
-            Task::Binary => "log_odds",
-            Task::Multiclass => "softmax",
-            _ if self.manifest.target.link.is_some() => "log",
-            _ => "value",
-        }
+        self.manifest.target.scale()
     }
 
     /// Each feature's share of the fall in training loss, the greatest first.

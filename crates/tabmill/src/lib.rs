@@ -27,38 +27,46 @@ mod aims;
 mod answers;
 mod batches;
 mod binning;
+mod container;
 mod declared;
+mod dependence;
 mod describe;
 mod devices;
 mod evaluate;
 mod explain;
 mod families;
 mod file;
+mod further;
 mod input;
 mod model;
 mod needs;
 mod options;
+mod permutation;
 mod predict;
 mod predictions;
 mod trainer;
+mod trees;
 mod units;
 
 pub use batches::PredictionBatches;
 pub use binning::{Binning, Bins};
+pub use dependence::Dependence;
 pub use describe::{Description, describe};
 pub use devices::{devices, measure_devices};
 pub use evaluate::Evaluation;
 pub use explain::Explanation;
 pub use input::Input;
 pub use model::{Entry, Model, Scores};
-pub use options::{FitOptions, PredictOptions};
+pub use options::{ClassWeight, FitOptions, PredictOptions};
+pub use permutation::{Permutation, Shuffled};
 pub use predictions::Predictions;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
 pub use tabmill_device::{Crossover, Device, Placement};
-pub use tabmill_learn::{Direction, Task};
+pub use tabmill_learn::{CustomLoss, Direction, Task};
 pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value};
 pub use trainer::{Trainer, fit};
+pub use trees::Staged;
 
 /// What the command line and the Python package need besides. It may change in any version.
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use tabmill_base::file::write_atomically;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
 use tabmill_device::{Placement, Policy};
-use tabmill_learn::{Direction, Predictor, Target, Task};
+use tabmill_learn::{Direction, Objective, Predictor, Target, Task, Uses};
 use tabmill_table::{Encoder, Label, Schema};
 
 use crate::needs::{Needs, Remembered};
@@ -60,11 +60,10 @@ pub(crate) struct Manifest {
     pub fingerprint: String,
     pub family: String,
     pub target: Target,
-    pub weight: Option<String>,
-    pub group: Option<String>,
-    pub baseline: Vec<String>,
+    pub uses: Uses<String>,
     #[serde(default)]
     pub monotone: BTreeMap<String, Direction>,
+    pub class_weights: Vec<f64>,
     pub rows: u64,
     pub seed: u64,
     pub schema: Schema,
@@ -72,6 +71,7 @@ pub(crate) struct Manifest {
     pub read: Remembered,
     pub plan: Vec<Placement>,
     pub leaderboard: Vec<Entry>,
+    pub history: IndexMap<String, Vec<Option<f64>>>,
     pub notes: Vec<Note>,
 }
 
@@ -87,8 +87,8 @@ pub struct Model {
 
 impl Model {
     pub(crate) fn new(manifest: Manifest, predictor: Box<dyn Predictor>) -> Self {
-        let Manifest { schema, read, target, weight, group, baseline, .. } = &manifest;
-        let others = [&target.name].into_iter().chain(weight).chain(group).chain(baseline).cloned();
+        let Manifest { schema, read, uses, .. } = &manifest;
+        let others = uses.iter().map(|(name, _)| name.clone());
         let encoder = Encoder::of_model(schema, read.notation, others).into();
         Self {
             encoder,
@@ -155,14 +155,35 @@ impl Model {
         self.manifest.target.task
     }
 
-    /// The name of the column that it predicts.
-    pub fn target(&self) -> &str {
-        &self.manifest.target.name
+    /// The names of the columns that it predicts; usually one.
+    pub fn targets(&self) -> &[String] {
+        &self.manifest.target.names
+    }
+
+    /// What tells its raw scores apart: their classes, quantiles or targets. Usually there is one.
+    pub fn outputs(&self) -> Vec<String> {
+        self.manifest.target.output_names()
+    }
+
+    /// How many responses it gives for a row: one for each class, or else for each output.
+    pub fn responses(&self) -> usize {
+        self.manifest.target.responses()
+    }
+
+    /// The levels of the quantiles that it predicts, if it does.
+    pub fn quantiles(&self) -> &[f64] {
+        if let Objective::Quantile { levels } = &self.manifest.target.loss { levels } else { &[] }
+    }
+
+    /// For `held_out` rows or each of `valid_0`, `valid_1` and so on, the leaderboard's metric after
+    /// each round. Folds give their mean.
+    pub fn history(&self) -> impl Iterator<Item = (&str, &[Option<f64>])> {
+        self.manifest.history.iter().map(|(name, scores)| (&**name, &**scores))
     }
 
     /// The name of the column that weighted the training rows.
     pub fn weight(&self) -> Option<&str> {
-        self.manifest.weight.as_deref()
+        self.manifest.uses.weight.as_deref()
     }
 
     /// The names of the columns whose scores it adds to; usually none.
@@ -177,12 +198,12 @@ impl Model {
 
     /// The columns of either.
     pub(crate) fn offsets(&self) -> &[String] {
-        &self.manifest.baseline
+        &self.manifest.uses.baseline
     }
 
     /// The name of the loss that it was trained under.
     pub fn loss(&self) -> &'static str {
-        self.manifest.target.loss()
+        self.manifest.target.loss.name()
     }
 
     /// The columns that move its predictions only one way.
@@ -190,7 +211,7 @@ impl Model {
         &self.manifest.monotone
     }
 
-    /// The classes in sorted order; none for regression.
+    /// The classes in sorted order; none unless the task is binary or multiclass.
     pub fn classes(&self) -> &[Label] {
         &self.manifest.target.classes
     }
@@ -242,19 +263,27 @@ impl Model {
             "fingerprint": self.fingerprint(),
             "task": target.task,
             "loss": self.loss(),
-            "tweedie_power": target.link.filter(|link| link.name() == "tweedie").map(|link| link.power),
-            "target": target.name,
+            "tweedie_power": target.link().filter(|link| link.name() == "tweedie").map(|link| link.power),
+            "huber_delta": if let Objective::Huber { delta } = target.loss { Some(delta) } else { None },
+            "quantiles": self.quantiles(),
+            "target": if let [name] = self.targets() { serde_json::json!(name) } else { self.targets().into() },
+            "outputs": self.outputs(),
+            "rounds": self.rounds(),
             "classes": target.classes,
             "weight": self.weight(),
-            "group": self.manifest.group,
+            "group": self.manifest.uses.group,
+            "query": self.manifest.uses.query,
+            "event": self.manifest.uses.event,
             "baseline": self.baseline(),
             "exposure": self.exposure(),
             "monotone": self.monotone(),
+        "class_weights": self.manifest.class_weights,
             "read": self.manifest.read,
             "rows": self.rows(),
             "seed": self.manifest.seed,
             "written_by": self.manifest.written_by,
             "leaderboard": self.leaderboard(),
+            "history": self.manifest.history,
             "plan": self.plan(),
             "notes": self.notes(),
         })
@@ -263,6 +292,6 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Model({} of {:?}, {})", self.task(), self.target(), self.fingerprint())
+        write!(formatter, "Model({} of {:?}, {})", self.task(), self.targets(), self.fingerprint())
     }
 }

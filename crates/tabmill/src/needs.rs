@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
-use tabmill_learn::{Target, Task};
+use tabmill_learn::Uses;
 use tabmill_table::read::{Job, ReadOptions, Want, Wanted};
 use tabmill_table::spelling::{Notation, Reading};
 use tabmill_table::{Encoder, Role, Schema};
 
-use crate::FitOptions;
+use crate::aims::Aims;
+use crate::answers::Known;
 
 /// What a model keeps of the way its training file was read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,20 +54,17 @@ impl<'a> Needs<'a> {
         }
     }
 
-    pub fn to_train(options: &'a FitOptions, roles: &'a BTreeMap<String, Role>) -> Self {
-        let mut needs = Self::of_roles(roles, &options.read);
-        needs.target = Some(&options.target);
-        needs.want(
-            [&options.target],
-            match options.task {
-                None => Wanted::Target,
-                Some(Task::Regression) => Wanted::Number,
-                Some(_) => Wanted::Spelling,
-            },
-        );
-        needs.want(options.weight.iter().chain(&options.baseline), Wanted::Number);
-        needs.want(&options.group, Wanted::Spelling);
-        needs
+    pub fn to_train(
+        aims: &'a Aims,
+        roles: &'a BTreeMap<String, Role>,
+        options: &ReadOptions,
+    ) -> Self {
+        let wanted = match aims.task {
+            None => Wanted::Target,
+            Some(task) if task.has_probabilities() => Wanted::Spelling,
+            Some(_) => Wanted::Number,
+        };
+        Self::of_roles(roles, options).and_uses(&aims.uses, wanted)
     }
 
     /// Only a model's features.
@@ -89,15 +87,18 @@ impl<'a> Needs<'a> {
     }
 
     /// Adds the columns that scoring needs.
-    pub fn and_answers(
-        mut self,
-        target: &'a Target,
-        numbers: impl IntoIterator<Item = &'a String>,
-    ) -> Self {
-        self.target = Some(&target.name);
-        let wanted = if target.classes.is_empty() { Wanted::Number } else { Wanted::Spelling };
-        self.want([&target.name], wanted);
-        self.want(numbers, Wanted::Number);
+    pub fn and_answers(self, Known { target, uses }: Known<'a>) -> Self {
+        self.and_uses(
+            uses,
+            if target.task.has_probabilities() { Wanted::Spelling } else { Wanted::Number },
+        )
+    }
+
+    fn and_uses(mut self, uses: &'a Uses<String>, of_targets: Wanted) -> Self {
+        self.target = uses.targets.first().map(String::as_str);
+        self.want(&uses.targets, of_targets);
+        self.want(uses.weight.iter().chain(&uses.baseline), Wanted::Number);
+        self.want([&uses.event, &uses.query, &uses.group].into_iter().flatten(), Wanted::Spelling);
         self
     }
 

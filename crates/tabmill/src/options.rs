@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
@@ -14,14 +14,34 @@ use tabmill_table::{Label, Role};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FitOptions {
-    /// The column to predict.
-    pub target: String,
+    /// The column to predict, or several that all hold numbers or all hold 0 and 1.
+    #[serde(deserialize_with = "one_or_more")]
+    pub target: Vec<String>,
     /// Inferred from the target if absent.
     pub task: Option<Task>,
-    /// `log_loss`, `squared_error`, `poisson`, `gamma` or `tweedie`. It implies the task.
+    /// A loss such as `poisson` or `lambdamart`. It implies the task.
     pub loss: Option<String>,
     /// For `tweedie`, the power of the mean that the variance follows: between 1 and 2, or else 1.5.
     pub tweedie_power: Option<f64>,
+    /// For `huber`, the error from which the loss is linear. The default is from the targets' spread.
+    pub huber_delta: Option<f64>,
+    /// The rising levels to predict. They imply the loss `quantile`.
+    #[serde(deserialize_with = "one_or_more")]
+    pub quantiles: Vec<f64>,
+    /// What early stopping follows and the leaderboard shows first. The default is the loss's own.
+    pub metric: Option<String>,
+    /// How much each class counts in training. Probabilities keep to the true prevalence.
+    pub class_weight: Option<ClassWeight>,
+    /// For ranking, a column of labels that the rows of one query share.
+    pub query: Option<String>,
+    /// For survival, a column that is true where the duration ended with the event.
+    pub event: Option<String>,
+    /// A number of folds to stop and score on, in place of held-out rows.
+    pub cv: Option<usize>,
+    /// A saved model to add rounds to.
+    pub init_model: Option<PathBuf>,
+    /// A folder for snapshots, from which the same job goes on if it is run again.
+    pub checkpoint: Option<PathBuf>,
     /// For some columns, the only way that they may move the prediction.
     pub monotone: BTreeMap<String, Direction>,
     /// For `poisson`, `gamma` and `tweedie`, a column that the mean is proportional to. Every table to
@@ -44,7 +64,7 @@ pub struct FitOptions {
     pub metadata: BTreeMap<String, Value>,
     /// What cannot be detected about the tables.
     pub read: ReadOptions,
-    /// The families to try; all if empty. There is one, `boost`.
+    /// The family to train: `boost`, which is the default, or `forest`.
     pub models: Vec<String>,
     /// How much work to do. There is one level, `fast`: a single early-stopped booster.
     pub effort: Option<String>,
@@ -63,10 +83,35 @@ pub struct FitOptions {
     pub seed: u64,
 }
 
+/// How much each class counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ClassWeight {
+    /// All classes as much as each other, however many rows they have.
+    Balanced,
+    /// By label; 1 for the others.
+    #[serde(untagged)]
+    Given(BTreeMap<String, f64>),
+}
+
+fn one_or_more<'d, D: Deserializer<'d>, T: Deserialize<'d>>(given: D) -> Result<Vec<T>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Either<T> {
+        One(T),
+        More(Vec<T>),
+    }
+    Either::deserialize(given).map(|either| match either {
+        Either::One(one) => vec![one],
+        Either::More(all) => all,
+    })
+}
+
 impl FitOptions {
     /// The defaults for predicting the column `target`.
     pub fn new(target: impl Into<String>) -> Self {
-        Self { target: target.into(), ..Self::default() }
+        Self { target: vec![target.into()], ..Self::default() }
     }
 
     /// Sets one parameter, as in `set("boost.max_depth", 6)`. It is checked when training starts.
@@ -126,12 +171,16 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
         _ => None,
     };
     let wanted = match (name, default) {
-        ("task", _) => "binary, multiclass or regression",
+        ("task", _) => "a task such as binary or regression",
         ("roles", _) => "a mapping from column names to roles such as categorical",
         ("categories", _) => "a mapping from column names to lists of levels",
         ("monotone", _) => "a mapping from column names to up or down",
         ("tweedie_power", _) => "a number between 1 and 2",
-        ("exposure", _) => "the name of a column",
+        ("huber_delta", _) => "a number above 0",
+        ("quantiles", _) => "a list of numbers between 0 and 1",
+        ("class_weight", _) => "\"balanced\", or a mapping from classes to numbers",
+        ("cv", _) => "a number of folds",
+        ("exposure" | "query" | "event", _) => "the name of a column",
         ("threads" | "seed", _) => "a whole number that is not negative",
         (_, Value::Object(_)) => "a mapping from names to values",
         (_, Value::Array(_)) => "a list of names",
@@ -153,6 +202,12 @@ pub struct PredictOptions {
     pub strict: bool,
     /// For `evaluate`, a column of row weights. The default is the one that training had.
     pub weight: Option<String>,
+    /// For `predict`, use only so many of a booster's rounds.
+    pub rounds: Option<usize>,
+    /// For `predict` in survival, the times at which to give the chance of no event so far.
+    pub times: Vec<f64>,
+    /// For `predict`, also give the node that each row ends in, in each tree.
+    pub leaves: bool,
     /// What cannot be detected about the table.
     pub read: ReadOptions,
     /// A budget such as `200MB`, which makes the batches of a file smaller.

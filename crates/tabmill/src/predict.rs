@@ -35,7 +35,7 @@ impl Model {
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).
-    /// `responses` receives the probability of each class, or the one value of a regression.
+    /// `responses` receives as many as [`Self::responses`] says.
     /// Returns how many cells held a level that training did not have; they count as missing.
     ///
     /// # Errors

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{Target, most_probable};
+use tabmill_learn::{Objective, Target, Task, most_probable};
 use tabmill_table::read::{Batch, Joined, Original};
 use tabmill_table::{Coded, Column, Label, Origin, Storage, Table};
 
@@ -12,20 +12,39 @@ pub struct Predictions {
     target: Target,
     raw: Vec<f64>,
     responses: Vec<f64>,
+    asked: Asked,
+    leaves: Vec<u32>,
     kept: Vec<Column<'static>>,
     originals: HashMap<String, Original>,
     notes: Vec<Note>,
 }
 
+/// What is to be given besides the responses.
+#[derive(Debug)]
+pub(crate) struct Asked {
+    pub times: Vec<f64>,
+    /// Whose leaves are given.
+    pub trees: usize,
+}
+
 impl Predictions {
     pub(crate) fn new(
-        target: Target,
-        raw: Vec<f64>,
+        (target, asked): (Target, Asked),
+        (raw, leaves): (Vec<f64>, Vec<u32>),
         (kept, originals): (Vec<Column<'static>>, HashMap<String, Original>),
         notes: Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Self> {
-        Ok(Self { responses: target.respond(&raw, context)?, target, raw, kept, originals, notes })
+        Ok(Self {
+            responses: target.respond(&raw, context)?,
+            target,
+            raw,
+            asked,
+            leaves,
+            kept,
+            originals,
+            notes,
+        })
     }
 
     /// One or more batches as one.
@@ -39,6 +58,7 @@ impl Predictions {
         for batch in batches {
             let batch = batch?;
             all.raw.extend(batch.raw);
+            all.leaves.extend(batch.leaves);
             all.responses.extend(batch.responses);
             kept.push(batch.kept, context)?;
         }
@@ -54,7 +74,8 @@ impl Predictions {
         self.raw.len() / self.target.outputs()
     }
 
-    /// Row after row: the probability of each class in sorted order, or a regression's one value.
+    /// Row after row: the probability of each class in sorted order or of each label, the value of each
+    /// target or quantile, or a score by which to rank. In survival, a higher one means sooner.
     pub fn responses(&self) -> &[f64] {
         &self.responses
     }
@@ -65,7 +86,20 @@ impl Predictions {
         &self.raw
     }
 
-    /// The most probable class of one row; `None` for a regression, or beyond the last row.
+    /// Row after row, the chance of no event up to each of [`PredictOptions::times`](crate::PredictOptions::times).
+    pub fn survival(&self) -> Vec<f64> {
+        let curve = |&score: &f64| {
+            self.asked.times.iter().filter_map(move |&time| self.target.survival(score, time))
+        };
+        self.raw.iter().flat_map(curve).collect()
+    }
+
+    /// Row after row, if [asked for](crate::PredictOptions::leaves), its node in each tree of [`Model::terms`](crate::Model::terms).
+    pub fn leaves(&self) -> &[u32] {
+        &self.leaves
+    }
+
+    /// The most probable class of one row; `None` if there are no classes, or beyond the last row.
     pub fn label(&self, row: usize) -> Option<&Label> {
         self.target
             .classes
@@ -84,7 +118,7 @@ impl Predictions {
     }
 
     /// The table that `tabmill predict` writes: identifiers and kept columns, `prediction`, and
-    /// `p_<label>` for each class.
+    /// `p_<label>` for each class or what else the task has.
     ///
     /// # Errors
     /// If a kept column has the name of one of the others.
@@ -101,22 +135,68 @@ impl Predictions {
         Ok(Batch { table: self.into_table_of(labels)?, originals })
     }
 
-    fn into_table_of(self, labels: Vec<Label>) -> Result<Table<'static>> {
+    fn results(&self, labels: Vec<Label>) -> Vec<Column<'static>> {
         const PREDICTION: &str = "prediction";
-        let mut own = Vec::new();
-        if labels.is_empty() {
-            own.push(Column::numbers(PREDICTION, self.responses));
-        } else {
-            let rows = self.responses.chunks(labels.len());
-            let codes: Vec<u32> = rows.clone().map(|row| most_probable(row) as u32).collect();
-            own.push(Column::coded(PREDICTION, Coded::new(codes, labels, Origin::Typed)));
-            own.extend(self.target.class_names.iter().enumerate().map(|(class, name)| {
-                Column::numbers(
-                    format!("p_{name}"),
-                    rows.clone().map(|row| row[class]).collect::<Vec<_>>(),
-                )
-            }));
+        fn nth<T: Copy>(all: &[T], width: usize, place: usize) -> Vec<T> {
+            all.iter().skip(place).step_by(width).copied().collect()
         }
+        let (target, width) = (&self.target, self.target.responses());
+        let response = |place: usize| nth(&self.responses, width, place);
+        let each = |prefix: &str, names: &[String]| -> Vec<_> {
+            names
+                .iter()
+                .zip(0..)
+                .map(|(name, place)| Column::numbers(format!("{prefix}_{name}"), response(place)))
+                .collect()
+        };
+        let mut own = match (target.task, &target.loss) {
+            (Task::Binary | Task::Multiclass, _) => {
+                let codes: Vec<u32> =
+                    self.responses.chunks(width).map(|row| most_probable(row) as u32).collect();
+                vec![Column::coded(PREDICTION, Coded::new(codes, labels, Origin::Typed))]
+            }
+            (Task::Multilabel, _) => {
+                let flags = |place| {
+                    response(place).into_iter().map(|own| i64::from(own > 0.5)).collect::<Vec<_>>()
+                };
+                target
+                    .names
+                    .iter()
+                    .zip(0..)
+                    .map(|(name, place)| {
+                        Column::numbers(format!("{PREDICTION}_{name}"), flags(place))
+                    })
+                    .collect()
+            }
+            (_, Objective::Quantile { levels }) => {
+                let nearest = (0..width)
+                    .min_by_key(|&place| ((levels[place] - 0.5).abs() * 1e12).round() as u64);
+                [Column::numbers(PREDICTION, response(nearest.unwrap_or(0)))]
+                    .into_iter()
+                    .chain(each("q", &target.output_names()))
+                    .collect()
+            }
+            _ if width > 1 => each(PREDICTION, &target.names),
+            _ => vec![Column::numbers(PREDICTION, response(0))],
+        };
+        own.extend(each(
+            "p",
+            if target.task == Task::Multilabel { &target.names } else { &target.class_names },
+        ));
+        let (Asked { times, trees }, survival) = (&self.asked, self.survival());
+        own.extend(times.iter().zip(0..).map(|(time, place)| {
+            Column::numbers(format!("s_{time}"), nth(&survival, times.len(), place))
+        }));
+        own.extend(
+            (0..*trees).map(|tree| {
+                Column::numbers(format!("leaf_{tree}"), nth(&self.leaves, *trees, tree))
+            }),
+        );
+        own
+    }
+
+    fn into_table_of(self, labels: Vec<Label>) -> Result<Table<'static>> {
+        let own = self.results(labels);
         if let Some(clash) =
             self.kept.iter().find(|kept| own.iter().any(|own| own.name() == kept.name()))
         {

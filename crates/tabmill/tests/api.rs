@@ -79,7 +79,7 @@ fn an_interruption_at_any_step_is_an_error_and_not_a_partial_model() {
     let mut options = quick("y");
     options.threads = Some(1);
     let (table, trainer) = (small_table(), Trainer::new(&options).unwrap());
-    let fit = |checks| trainer.fit((&table).into(), None, &After(AtomicUsize::new(checks)));
+    let fit = |checks| trainer.fit((&table).into(), &[], &After(AtomicUsize::new(checks)));
     let is_interrupted =
         |&checks: &usize| fit(checks).is_err_and(|e| e.kind() == ErrorKind::Interrupted);
     let needed = (0..).take_while(is_interrupted).count();

@@ -23,13 +23,14 @@ pub struct Binner<'a> {
 }
 
 impl Binner<'_> {
-    /// A table that is only scored need not be kept by row on the host.
+    /// A table that is only scored need not be kept by row on the host. What stays in
+    /// memory is taken out of the `room`.
     pub fn bin(
         self,
         features: &Features<'_>,
         layout: &Layout,
         is_learned: bool,
-        room: Room<'_>,
+        room: &mut Room<'_>,
     ) -> Result<Bins> {
         let Self { binning, seat, context } = self;
         features.binned().map_or(Ok(()), |binned| binned.require(binning))?;
@@ -42,14 +43,15 @@ impl Binner<'_> {
             return Ok(Bins { host: None, gpu });
         }
         let is_by_row = is_learned || seat.gpu().is_some();
-        let host = BinMatrix::new(binning, layout, features, is_by_row, room, context)?;
+        let host = BinMatrix::new(binning, layout, features, is_by_row, *room, context)?;
+        room.bytes = room.bytes.saturating_sub(host.bytes()[0]);
         let gpu = seat.attempt(|gpu| GpuTable::upload(&mut gpu.queue()?, &host, context))?;
         Ok(Bins { host: seat.may_use_cpu().then_some(host), gpu })
     }
 }
 
 impl Bins {
-    pub fn part<'a>(&'a self, truth: &'a Truth, held_out: &'a [usize]) -> Part<'a> {
+    pub fn part<'a, 'h>(&'a self, truth: &'a Truth, held_out: &'h [usize]) -> Part<'a, 'h> {
         Part { host: self.host.as_ref(), gpu: self.gpu.as_ref(), truth, held_out }
     }
 }

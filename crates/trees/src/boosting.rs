@@ -1,116 +1,116 @@
 //! Rounds of boosting on any row store.
 
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Context, Error, Progress, Result};
+use tabmill_base::{Error, Result};
 use tabmill_learn::{Loss, Peaks};
 
 use crate::constraints::Constraints;
-use crate::grower::{Grower, Shape};
+use crate::dropout::Dropout;
+use crate::grower::Grower;
+use crate::recipe::Recipe;
 use crate::split::Limits;
 use crate::store::{RowStore, TreeStart};
 use crate::sums::{FineSums, Scale};
 use crate::tree::Tree;
 
-/// To count as better, a held-out loss must fall by this share of all that it has fallen so far.
-const LEAST_IMPROVEMENT: f64 = 1e-6;
-/// If the last tenth of the rounds gave less of the whole fall, more rounds would not matter.
-const NOTABLE_IMPROVEMENT: f64 = 1e-3;
 /// Errors of so many times the targets' range come only from steps that feed on each other.
 const DIVERGED_ERROR: f32 = 1e3;
+/// Beyond these, the square of a unit would not be a usable float.
+const UNITS_OF_GAIN: [f64; 2] = [1e-100, 1e100];
 
-/// Everything that decides the trees, apart from the rows.
-#[derive(Clone, Copy, Debug)]
-pub struct Recipe {
-    pub loss: Loss,
-    pub shape: Shape,
-    pub rounds: usize,
-    pub learning_rate: f64,
-    pub fewest_rows: usize,
+pub struct Booster<'a, S> {
+    pub recipe: &'a Recipe,
+    pub loss: &'a Loss,
+    pub constraints: &'a Constraints,
+    pub grower: Grower<'a>,
+    pub store: S,
+    pub dropout: Dropout,
     /// The L2 penalty, in the store's units of weight.
     pub penalty: f64,
-    pub row_share: f64,
-    /// If set, stop after this many rounds with no better held-out loss, and keep the best round.
-    pub patience: Option<usize>,
     pub seed: u64,
-    pub histogram_bytes: usize,
 }
 
-pub struct Boosted {
-    /// Round after round, one for each output.
-    pub trees: Vec<Tree>,
-    /// Whether the rounds ran out while they still lowered the held-out loss.
-    pub was_cut_short: bool,
-}
-
-pub fn boost(
-    recipe: Recipe,
-    constraints: &Constraints,
-    store: &mut dyn RowStore,
-    stage: &str,
-    context: &Context<'_>,
-) -> Result<Boosted> {
-    let mut grower =
-        Grower::new(recipe.shape, constraints, store.layout(), recipe.histogram_bytes, context);
-    let mut trees = Vec::new();
-    let (mut losses, mut rounds_kept) = (Vec::new(), 1);
-    for round in 0..recipe.rounds {
-        for (output, peaks) in store.begin_round()?.into_iter().enumerate() {
-            let draws = |purpose| {
-                Stream::new(recipe.seed, purpose).branch(round as u64).branch(output as u64)
-            };
-            check_convergence(recipe.loss, peaks, round)?;
-            let scale = Scale::new(peaks);
-            let sample =
-                (recipe.row_share < 1.0).then(|| (draws(Purpose::RowSample), recipe.row_share));
-            let rows = store.begin_tree(TreeStart {
-                output,
-                scale,
-                noise: draws(Purpose::Rounding),
-                sample,
-            })?;
-            let limits = Limits {
-                fewest_rows: recipe.fewest_rows as i64,
-                // Capped so that the product of two hessians stays finite.
-                penalty: scale.hessian_units(recipe.penalty).min(1e100),
-            };
-            let (tree, leaves) = grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
-            let value = |(sums, &leaf): (FineSums, _)| {
-                let [gradient, hessian] = scale.true_sums(sums);
-                let hessian = hessian + recipe.penalty;
-                let step = if hessian > 0.0 { -gradient / hessian } else { 0.0 };
-                let [low, high] = grower.bounds(leaf).map(|bound| scale.true_step(bound));
-                recipe.learning_rate * recipe.loss.change(step.clamp(low, high))
-            };
-            let values: Vec<f64> =
-                store.leaf_sums(&leaves)?.into_iter().zip(&leaves).map(value).collect();
-            store.end_tree(&values)?;
-            let gains = tree.gains.iter().map(|&gain| scale.true_gain(gain)).collect();
-            trees.push(Tree { values, gains, ..tree });
+impl<S: RowStore> Booster<'_, S> {
+    /// Takes the scores through the next round. Its trees are grown and appended, unless `trees` has them.
+    pub fn advance(&mut self, trees: &mut Vec<Tree>) -> Result<()> {
+        let (round, dropped, outputs) =
+            (self.dropout.weights.len(), self.dropout.dropped(), self.loss.outputs());
+        dropped.iter().try_for_each(|&own| self.add(trees, own, -1.0))?;
+        self.dropout.advance(self.recipe.rate(round));
+        if trees.len() > round * outputs {
+            self.add(trees, round, 1.0)?;
+        } else {
+            trees.extend(self.grow(round, Some(self.dropout.weights[round]))?);
         }
-        context.report(Progress::round(stage, round as u64 + 1, recipe.rounds as u64));
-        let Some(patience) = recipe.patience else {
-            rounds_kept = round + 1;
-            continue;
-        };
-        losses.push(store.held_out_loss()?.value());
-        let least = losses[rounds_kept - 1];
-        if losses[round] < least - LEAST_IMPROVEMENT * (losses[0] - least) {
-            rounds_kept = round + 1;
-        } else if round + 1 >= rounds_kept + patience {
-            break;
-        }
+        dropped.iter().try_for_each(|&own| self.add(trees, own, 1.0))
     }
-    trees.truncate(rounds_kept * recipe.loss.outputs());
-    let fall_since = |round: usize| losses[round] - losses[rounds_kept - 1];
-    let was_cut_short = losses.len() == recipe.rounds
-        && fall_since(losses.len() * 9 / 10) > NOTABLE_IMPROVEMENT * fall_since(0);
-    Ok(Boosted { trees, was_cut_short })
+
+    fn add(&mut self, trees: &[Tree], round: usize, sign: f64) -> Result<()> {
+        let (outputs, factor) = (self.loss.outputs(), sign * self.dropout.weights[round]);
+        (0..outputs).try_for_each(|output| {
+            self.store.add_tree(output, &trees[round * outputs + output], factor)
+        })
+    }
+
+    /// The trees of a round. With a `weight`, so much of each is added to the scores.
+    pub fn grow(&mut self, round: usize, weight: Option<f64>) -> Result<Vec<Tree>> {
+        let mut trees = Vec::new();
+        for (output, peaks) in self.store.begin_round()?.into_iter().enumerate() {
+            check_convergence(self.loss.is_squared(output), peaks, round)?;
+            let tree = self.grow_tree(round, output, Scale::new(peaks))?;
+            if let Some(weight) = weight {
+                self.store.end_tree(
+                    &tree.values.iter().map(|value| value * weight).collect::<Vec<_>>(),
+                )?;
+            }
+            trees.push(tree);
+        }
+        Ok(trees)
+    }
+
+    fn grow_tree(&mut self, round: usize, output: usize, scale: Scale) -> Result<Tree> {
+        let Self { recipe, loss, ref mut grower, ref mut store, penalty, seed, .. } = *self;
+        let number = (recipe.rounds_before + round) as u64;
+        let draws = |purpose| Stream::new(seed, purpose).branch(number).branch(output as u64);
+        let sample =
+            (recipe.row_share < 1.0).then(|| (draws(Purpose::RowSample), recipe.row_share));
+        let rows = store.begin_tree(TreeStart {
+            output,
+            scale,
+            noise: draws(Purpose::Rounding),
+            sample,
+        })?;
+        let limits = Limits {
+            fewest_rows: recipe.fewest_rows as i64,
+            // Capped so that the product of two hessians stays finite.
+            penalty: scale.hessian_units(penalty).min(1e100),
+        };
+        let (mut tree, leaves) = grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
+        let sums = store.leaf_sums(&leaves)?;
+        if let Some(level) = loss.quantile(output) {
+            tree.values = store.leaf_quantiles(leaves.len(), level)?;
+            self.constraints.order_leaves(&mut tree);
+        } else {
+            let change = |(sums, &leaf): (FineSums, _)| {
+                let [gradient, hessian] = scale.true_sums(sums);
+                let step =
+                    if hessian + penalty > 0.0 { -gradient / (hessian + penalty) } else { 0.0 };
+                let [low, high] = grower.bounds(leaf).map(|bound| scale.true_step(bound));
+                loss.change(output, step.clamp(low, high))
+            };
+            tree.values = sums.into_iter().zip(&leaves).map(change).collect();
+        }
+        let (rate, unit) =
+            (recipe.rate(round), loss.unit(output).clamp(UNITS_OF_GAIN[0], UNITS_OF_GAIN[1]));
+        tree.values.iter_mut().for_each(|value| *value *= rate);
+        tree.gains.iter_mut().for_each(|gain| *gain = scale.true_gain(*gain) * unit * unit);
+        Ok(tree)
+    }
 }
 
-fn check_convergence(loss: Loss, peaks: Peaks, round: usize) -> Result<()> {
-    let is_bounded = !matches!(loss, Loss::Squared { .. });
+fn check_convergence(is_squared: bool, peaks: Peaks, round: usize) -> Result<()> {
     if peaks.gradient.is_finite()
-        && (is_bounded || peaks.gradient <= DIVERGED_ERROR * peaks.hessian)
+        && (!is_squared || peaks.gradient <= DIVERGED_ERROR * peaks.hessian)
     {
         return Ok(());
     }

@@ -5,6 +5,10 @@ use tabmill_base::memory::size;
 use tabmill_learn::Training;
 use tabmill_table::bins::{BinMatrix, Room};
 
+use crate::job::Fold;
+use crate::parameters::Growth;
+use crate::recipe::Recipe;
+
 /// Beyond this, a leaf's histogram is dropped and both of its children are summed from their rows.
 const MOST_HISTOGRAM_BYTES: usize = 1 << 30;
 /// A row's target, weights, packed word and places in the partition.
@@ -24,10 +28,11 @@ pub struct Budget<'a> {
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(training: Training<'a>, threads: usize) -> Self {
-        let rows =
-            training.examples.features.len() + training.valid.map_or(0, |v| v.features.len());
-        let state_bytes = rows * (BYTES_PER_ROW + BYTES_PER_OUTPUT * training.target.outputs());
+    pub fn new(training: Training<'a>, boosters: usize, threads: usize) -> Self {
+        let rows = training.examples.features.len()
+            + training.valid.iter().map(|own| own.features.len()).sum::<usize>();
+        let state_bytes =
+            boosters * rows * (BYTES_PER_ROW + BYTES_PER_OUTPUT * training.target.outputs());
         let spill = training.storage.spill();
         let total =
             spill.map_or(usize::MAX, |spill| (spill.budget as f64 * PLANNED_SHARE) as usize);
@@ -37,16 +42,12 @@ impl<'a> Budget<'a> {
         Self { histogram_bytes, bins: Room { bytes, spill }, state_bytes }
     }
 
-    /// What `bins` have left of the room.
-    pub fn after(&self, bins: Option<&BinMatrix>) -> Room<'a> {
-        let taken = bins.map_or(0, |bins| bins.bytes()[0]);
-        Room { bytes: self.bins.bytes.saturating_sub(taken), ..self.bins }
-    }
-
-    pub fn notes(&self, bins: Option<&BinMatrix>) -> Vec<Note> {
+    pub fn notes(&self, recipe: &Recipe, folds: &[Fold<'_>]) -> Vec<Note> {
         let Some(spill) = self.bins.spill else { return Vec::new() };
         let (budget, mut notes) = (size(spill.budget), Vec::new());
-        if let Some([resident, spilled @ (1..)]) = bins.map(BinMatrix::bytes) {
+        if let Some([resident, spilled @ (1..)]) =
+            folds[0].binned.tables[0].host.as_ref().map(BinMatrix::bytes)
+        {
             let message = format!(
                 "to stay within {budget}, {} of the {} of bins were kept on disk",
                 size(spilled),
@@ -54,11 +55,18 @@ impl<'a> Budget<'a> {
             );
             notes.push(Note::new("bins_on_disk", message));
         }
-        if self.state_bytes > spill.budget {
+        let level = (recipe.shape.growth == Growth::Symmetric)
+            .then(|| 1usize << (recipe.shape.most_depth - 1));
+        let histograms = level.unwrap_or(0).min(recipe.shape.most_leaves)
+            * 3
+            * size_of::<i64>()
+            * folds[0].binned.layout.cells();
+        let needed = self.state_bytes + folds.len() * histograms;
+        if needed > spill.budget {
             let message = format!(
-                "the rows' targets, scores and gradients stay in memory, and took about {}, which \
-                 is over the budget of {budget}",
-                size(self.state_bytes)
+                "the rows' targets, scores and gradients stay in memory, as do the histograms of a \
+                 symmetric level. They took up to {}, which is over the budget of {budget}",
+                size(needed)
             );
             notes.push(Note::new("over_budget", message));
         }

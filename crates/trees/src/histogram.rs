@@ -49,6 +49,17 @@ impl Cells<'_> {
         }
     }
 
+    /// One bin's own sums, from cumulated cells.
+    #[inline(always)]
+    pub fn only(self, bin: usize) -> Sums {
+        if bin == 0 { self.at(0) } else { self.at(bin) - self.at(bin - 1) }
+    }
+
+    #[inline(always)]
+    pub fn is_wide(self) -> bool {
+        matches!(self, Self::Wide(_))
+    }
+
     #[inline(always)]
     pub fn last(self) -> Sums {
         self.at(self.len() - 1)
@@ -63,6 +74,15 @@ impl Panel {
             Cells::Wide([plane(0), plane(1), plane(2)])
         } else {
             Cells::Packed(plane(0))
+        }
+    }
+
+    /// The sums of all its rows, once it is cumulated.
+    #[inline(always)]
+    pub fn total(&self, layout: &PanelLayout) -> Sums {
+        match layout {
+            PanelLayout::Dense(columns) => self.cells(columns[0].cells.clone()).last(),
+            PanelLayout::Sparse(_) => self.cells(0..1).last(),
         }
     }
 

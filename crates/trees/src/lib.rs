@@ -1,23 +1,32 @@
-//! Boosted trees on exact integer sums.
+//! Boosted trees and forests on exact integer sums.
 //!
-//! [`learner`] decides how many rounds to run, [`boosting`] runs them, and the [`grower`] makes one
-//! tree from the histograms that a [row store](store) gives it. [`predict`] needs none of these.
+//! [`learner`] decides which rows to hold out, [`job`] prepares a booster for each such fold, and a
+//! [`stage`] takes them through their rounds of [`boosting`]. The [`grower`] makes one tree from the
+//! histograms that a [row store](store) gives it. [`predict`] needs none of these.
 
 mod bins;
 mod boosting;
 mod budget;
+mod columns;
 mod constraints;
+mod derived;
+mod dropout;
 mod explain;
 mod gpu;
 mod grower;
 mod histogram;
+mod job;
+mod journal;
 mod learner;
 #[cfg(test)]
 mod naive;
 mod parameters;
 mod predict;
+mod recipe;
 mod rule;
 mod split;
+mod stage;
+mod stopping;
 mod store;
 mod sums;
 mod tree;
@@ -28,9 +37,21 @@ use tabmill_learn::Family;
 /// Gradient-boosted trees.
 pub const BOOST: Family = Family {
     name: "boost",
+    averages: false,
     parameters: parameters::BoostParameters::declared,
-    learner: |settings| Ok(Box::new(learner::Booster::new(settings)?)),
+    learner: |settings| Ok(Box::new(recipe::Parameters::boost(settings)?)),
     load: |stored, schema, target| Ok(Box::new(predict::load(stored, schema, target)?)),
     self_test: gpu::self_test,
     measure: gpu::measure,
+};
+
+/// Random and extra-random forests. They have the kernels of [`BOOST`], which tests and times them.
+pub const FOREST: Family = Family {
+    name: "forest",
+    averages: true,
+    parameters: parameters::ForestParameters::declared,
+    learner: |settings| Ok(Box::new(recipe::Parameters::forest(settings)?)),
+    load: BOOST.load,
+    self_test: |_| Ok(()),
+    measure: |_, _| Ok(Vec::new()),
 };

@@ -4,15 +4,15 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Silent, Simd};
 use tabmill_device::Seat;
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training};
+use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training, Uses};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
-use tabmill_table::{Column, Declared, Rows, Schema, Storage, Value};
+use tabmill_table::{Column, Declared, Rows, Schema, Value};
 
 use crate::BOOST;
-use crate::grower::{Grower, Shape};
+use crate::grower::{Choice, Grower, Shape};
 use crate::parameters::Growth;
 use crate::split::Limits;
-use crate::store::{LocalStore, Part, RowStore, TreeStart};
+use crate::store::{Lesson, LocalStore, Part, RowStore, TreeStart};
 use crate::sums::Scale;
 
 struct Sample {
@@ -61,26 +61,19 @@ impl Sample {
         let columns: Vec<_> = self.columns.iter().enumerate().map(column).collect();
         let (y, w) =
             (Column::numbers("y", &self.targets[..]), Column::numbers("w", &self.weights[..]));
-        let (target, labelled) = Labelled::infer(&y, Some(&w), Some(task), None).unwrap();
+        let answers = Uses { weight: Some(w), ..Uses::of(y) };
+        let (target, labelled) = Labelled::infer(&answers, Some(task), None).unwrap();
         let columns: Vec<_> = columns.iter().collect();
         let (schema, features, _) = Schema::infer(
             &columns,
-            Rows::Span(0..y.len()),
+            Rows::Span(0..self.targets.len()),
             &Declared::default(),
             &Default::default(),
             context,
         )
         .unwrap();
         let examples = Examples { features: &features, truth: &labelled.truth };
-        work(Training {
-            schema: &schema,
-            target: &target,
-            examples,
-            valid: None,
-            directions: &[],
-            seed: 0,
-            storage: &Storage::Memory,
-        })
+        work(Training::new(&schema, &target, examples))
     }
 
     /// The training rows' scores, and the model.
@@ -129,6 +122,24 @@ impl Sample {
             |rows: &[usize], i: usize| rows.iter().map(|&row| derivatives[row][i]).sum::<f64>();
         let score = |rows: &[usize]| sum(rows, 0).powi(2) / (sum(rows, 1) + l2);
         let mut leaves = vec![((0..derivatives.len()).collect::<Vec<_>>(), 0)];
+        for _ in (0..shape.most_depth).filter(|_| shape.growth == Growth::Symmetric) {
+            let all: Vec<usize> = (0..derivatives.len()).collect();
+            let divide = |(left, _): (Vec<usize>, _)| {
+                let (mut total, mut next) = (0.0, Vec::new());
+                for (rows, _) in &leaves {
+                    let (left, right): (Vec<_>, Vec<_>) =
+                        rows.iter().partition(|row| left.binary_search(row).is_ok());
+                    let gain = score(&left) + score(&right) - score(rows);
+                    let is_split = left.len().min(right.len()) >= fewest_rows && gain > 1e-9;
+                    total += if is_split { gain } else { 0.0 };
+                    next.extend(if is_split { vec![left, right] } else { vec![rows.clone()] });
+                }
+                (total, next)
+            };
+            let best =
+                self.divisions(&all).into_iter().map(divide).max_by(|a, b| a.0.total_cmp(&b.0));
+            leaves = best.unwrap().1.into_iter().map(|rows| (rows, shape.most_depth)).collect();
+        }
         while leaves.len() < shape.most_leaves {
             let mut options = Vec::new();
             for (leaf, (rows, depth)) in
@@ -202,7 +213,7 @@ fn assert_agrees(
     let settings = json!({
         "n_estimators": rounds, "learning_rate": 0.5, "early_stopping": false, "growth": shape.growth,
         "max_leaf_nodes": shape.most_leaves, "max_depth": shape.most_depth,
-        "min_samples_leaf": fewest_rows, "l2_regularization": l2,
+        "min_samples_leaf": fewest_rows, "l2_regularization": l2, "split_noise": 0, "categorical": "native",
     });
     let differs = |&seed: &u64| {
         let mut sample = Sample::new(seed, 150, columns, 40);
@@ -219,8 +230,14 @@ fn assert_agrees(
     assert!(different.len() <= 1, "tables {different:?} differ");
 }
 
-const LEAFWISE: Shape =
-    Shape { growth: Growth::Leafwise, most_leaves: 7, most_depth: 99, column_share: 1.0 };
+const LEAFWISE: Shape = Shape {
+    growth: Growth::Leafwise,
+    most_leaves: 7,
+    most_depth: 99,
+    column_share: 1.0,
+    is_grown_out: false,
+    choice: Choice { noise: 0.0, is_random: false, significance: None, is_bonferroni: false },
+};
 
 #[test]
 fn leafwise_regression_agrees_with_the_exact_grower() {
@@ -234,29 +251,49 @@ fn depthwise_classification_agrees_with_the_exact_grower() {
 }
 
 #[test]
+fn symmetric_trees_agree_with_the_exact_grower() {
+    let shape = Shape { growth: Growth::Symmetric, most_leaves: 8, most_depth: 3, ..LEAFWISE };
+    assert_agrees(Task::Regression, [3, 0], 2, shape, 6, 1.0);
+}
+
+#[test]
 fn a_categorical_split_is_the_best_of_all_sets_of_levels() {
-    assert_agrees(Task::Regression, [0, 1], 1, Shape { most_leaves: 2, ..LEAFWISE }, 1, 0.0);
+    for growth in [Growth::Leafwise, Growth::Symmetric] {
+        assert_agrees(
+            Task::Regression,
+            [0, 1],
+            1,
+            Shape { growth, most_leaves: 2, most_depth: 1, ..LEAFWISE },
+            1,
+            0.0,
+        );
+    }
 }
 
 #[test]
 fn threads_and_simd_do_not_change_the_model() {
     // Enough rows for wide histograms in several blocks, and enough columns for two panels.
     let sample = Sample::new(0, 30_000, [66, 3], 1000);
-    let settings =
-        json!({ "n_estimators": 3, "max_leaf_nodes": 80, "subsample": 0.8, "max_features": 0.7 });
-    let plain = sample.fit(Task::Regression, &settings, &{
-        let mut context = context(1);
-        context.simd = Simd::PORTABLE;
-        context
-    });
-    for (threads, simd) in [1, 2, 7].into_iter().zip(Simd::supported().into_iter().rev().cycle()) {
-        let mut context = context(threads);
-        context.simd = simd;
-        assert!(
-            sample.fit(Task::Regression, &settings, &context) == plain,
-            "{threads} threads, {}",
-            simd.name()
-        );
+    for settings in [
+        json!({ "n_estimators": 3, "max_leaf_nodes": 80, "subsample": 0.8, "max_features": 0.7 }),
+        json!({ "n_estimators": 2, "early_stopping": false, "categorical": "statistics", "max_bins": 300 }),
+    ] {
+        let plain = sample.fit(Task::Regression, &settings, &{
+            let mut context = context(1);
+            context.simd = Simd::PORTABLE;
+            context
+        });
+        for (threads, simd) in
+            [1, 2, 7].into_iter().zip(Simd::supported().into_iter().rev().cycle())
+        {
+            let mut context = context(threads);
+            context.simd = simd;
+            assert!(
+                sample.fit(Task::Regression, &settings, &context) == plain,
+                "{threads} threads, {}",
+                simd.name()
+            );
+        }
     }
 }
 
@@ -277,8 +314,14 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                 Loss::of(target, examples.truth),
             );
             let (seat, free) = (Seat::default(), Default::default());
-            let mut store =
-                LocalStore::new(&[part], &layout, &seat, loss, (&[0.0], 1.0), &context).unwrap();
+            let lesson = Lesson {
+                loss: &loss,
+                joint: None,
+                base: vec![0.0],
+                weight_unit: 1.0,
+                class_weights: &[],
+            };
+            let mut store = LocalStore::new(&[part], &layout, &seat, &lesson, &context).unwrap();
             let (scale, draws) =
                 (Scale::new(store.begin_round().unwrap()[0]), Stream::new(0, Purpose::Rounding));
             let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {

@@ -1,7 +1,6 @@
 use std::cmp::Reverse;
 
-use tabmill_base::text::{count, quoted};
-use tabmill_base::{Context, Note, Result};
+use tabmill_base::{Context, Result};
 
 use super::{Edges, edges};
 use crate::sample::Sample;
@@ -23,6 +22,11 @@ pub enum ColumnBins {
 }
 
 impl ColumnBins {
+    /// At most `bins` bins of about equal rows, for rising values that each have so many rows.
+    pub fn of_runs(runs: &[(f64, usize)], bins: usize) -> Self {
+        Self::Edges(Edges::new(edges::choose(runs, bins)))
+    }
+
     /// How many bins there are, with the missing one.
     pub fn count(&self) -> usize {
         match self {
@@ -60,18 +64,20 @@ pub struct Binning {
 
 impl Binning {
     /// Chooses at most `max_bins` bins for each numeric feature, from the values alone.
+    ///
+    /// Edges that are too many for a byte are dealt out in turn to several rules, which together
+    /// have every cut. The further ones are returned with their features.
     pub fn fit(
         schema: &Schema,
         features: &Features<'_>,
         max_bins: usize,
         context: &Context<'_>,
-    ) -> Result<(Self, Vec<Note>)> {
-        let sample = Sample::new(features, SAMPLE_ROWS);
-        let unknown = Summary::default();
-        let columns = context.map(schema.features().enumerate(), |(index, column), _| {
+    ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
+        let (sample, unknown) = (Sample::new(features, SAMPLE_ROWS), Summary::default());
+        let rules = context.map(schema.features().enumerate(), |(index, column), _| {
             let summary = column.summary.as_ref().unwrap_or(&unknown);
             if column.role == Role::Categorical {
-                return ColumnBins::Levels(bins_of_levels(&summary.counts));
+                return (ColumnBins::Levels(bins_of_levels(&summary.counts)), Vec::new());
             }
             let mut runs = sample.runs(index);
             for extreme in summary.extremes() {
@@ -79,20 +85,17 @@ impl Binning {
                     runs.insert(place, (extreme, 1));
                 }
             }
-            ColumnBins::Edges(Edges::new(edges::choose(&runs, max_bins.min(MOST_BINS))))
+            let edges = edges::choose(&runs, max_bins);
+            let hands = edges.len().div_ceil(MOST_BINS - 1).max(1);
+            let hand = |first: usize| {
+                ColumnBins::Edges(Edges::new(
+                    edges[first..].iter().step_by(hands).copied().collect(),
+                ))
+            };
+            (hand(0), (1..hands).map(|first| (index, hand(first))).collect())
         })?;
-        let crowded = schema.features().filter(|column| column.levels.len() > MOST_BINS);
-        let notes = crowded.map(|column| {
-            let pooled = column.levels.len() - (MOST_BINS - 1);
-            let message = format!(
-                "column {} has {}. Trees tell the {} most common apart and treat the rest as one",
-                quoted(&column.name),
-                count(column.levels.len(), "level"),
-                MOST_BINS - 1
-            );
-            Note::new("levels_pooled", message).about(&column.name).counting(pooled)
-        });
-        Ok((Self { columns }, notes.collect()))
+        let (columns, further): (_, Vec<_>) = rules.into_iter().unzip();
+        Ok((Self { columns }, further.concat()))
     }
 }
 

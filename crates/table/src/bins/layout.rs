@@ -53,6 +53,12 @@ impl SparseColumn {
         usize::from(!self.has_gaps)..usize::from(!self.has_gaps) + usize::from(self.cell_count) + 1
     }
 
+    /// Its cells in the panel.
+    #[inline(always)]
+    pub fn cells(self) -> Range<usize> {
+        usize::from(self.first_cell)..usize::from(self.first_cell) + usize::from(self.cell_count)
+    }
+
     /// The cell of one of its bins, other than that of zero.
     #[inline(always)]
     pub fn cell(self, bin: usize) -> usize {
@@ -84,15 +90,13 @@ impl PanelLayout {
     pub fn cells(&self) -> usize {
         match self {
             Self::Dense(columns) => columns.last().map_or(0, |last| last.cells.end),
-            Self::Sparse(columns) => columns
-                .last()
-                .map_or(1, |last| usize::from(last.first_cell) + usize::from(last.cell_count)),
+            Self::Sparse(columns) => columns.last().map_or(1, |last| last.cells().end),
         }
     }
 }
 
 /// The panels of one table. It decides only the speed of training, never the result.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// The dense panels, and then the sparse ones.
     pub panels: Vec<PanelLayout>,
@@ -110,13 +114,22 @@ impl Layout {
         features: &Features<'_>,
         fewest_rows: usize,
     ) -> Self {
-        let useful = schema.features().enumerate().filter_map(|(column, own)| {
-            let has_gaps = own.summary.as_ref().is_none_or(|summary| summary.missing > 0);
+        let columns = schema.features().map(|own| own.has_gaps()).enumerate();
+        Self::of_useful(binning, features, columns, fewest_rows)
+    }
+
+    /// [`Self::new`] for some of the features, each with whether it has gaps.
+    pub fn of_useful(
+        binning: &Binning,
+        features: &Features<'_>,
+        columns: impl Iterator<Item = (usize, bool)>,
+        fewest_rows: usize,
+    ) -> Self {
+        let useful = columns.filter(|&(column, has_gaps)| {
             let is_constant = binning.columns[column].count() + usize::from(has_gaps) < 3;
             let is_rare = matches!(features.keeping(column), Keeping::Sparse(n) if n < fewest_rows);
             // Bins that were made elsewhere are used as they lie.
-            (features.binned().is_some() || (!is_constant && !is_rare))
-                .then_some((column, has_gaps))
+            features.binned().is_some() || (!is_constant && !is_rare)
         });
         Self::of_columns(binning, features, useful)
     }

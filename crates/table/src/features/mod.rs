@@ -10,7 +10,7 @@ pub use self::lookup::Lookup;
 use crate::bins::{Binned, ColumnBins};
 use crate::encoder::FeatureEncoder;
 use crate::spelling::Reading;
-use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table};
+use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table, Value};
 
 /// Some rows of a table, seen through a schema: what learners and predictors read.
 pub struct Features<'t> {
@@ -22,6 +22,45 @@ pub struct Features<'t> {
 enum Feature<'t> {
     Numbers(&'t dyn Numbers),
     Mapped { coded: Cow<'t, Coded>, number_of_code: Vec<f64>, levels: Option<usize> },
+}
+
+impl Numbers for Feature<'_> {
+    fn rows(&self) -> usize {
+        match self {
+            Self::Numbers(numbers) => numbers.rows(),
+            Self::Mapped { coded, .. } => coded.codes.len(),
+        }
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        let mut number = [0.0];
+        self.read(&Rows::Span(row..row + 1), &mut number);
+        crate::numbers::cell(number[0])
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        match self {
+            Self::Numbers(numbers) => numbers.read(rows, out),
+            Self::Mapped { coded, number_of_code, .. } => {
+                let mut slots = out.iter_mut();
+                coded.codes.visit(rows, |code| {
+                    if let Some(slot) = slots.next() {
+                        *slot = *number_of_code.get(code as usize).unwrap_or(&f64::NAN);
+                    }
+                });
+            }
+        }
+    }
+
+    fn keeping(&self) -> Keeping {
+        match self {
+            Self::Numbers(numbers) => numbers.keeping(),
+            Self::Mapped { coded, .. } => match &coded.codes {
+                Codes::Memory(_) => Keeping::Dense,
+                Codes::Paged(numbers) => numbers.keeping(),
+            },
+        }
+    }
 }
 
 impl<'t> Features<'t> {
@@ -111,17 +150,7 @@ impl<'t> Features<'t> {
     /// Writes one feature's numbers at `rows` to the start of `buffer`, and returns that part.
     pub fn read<'b>(&self, column: usize, rows: &Rows<'_>, buffer: &'b mut [f64]) -> &'b [f64] {
         let out = &mut buffer[..rows.len()];
-        match &self.columns[column] {
-            Feature::Numbers(numbers) => numbers.read(rows, out),
-            Feature::Mapped { coded, number_of_code, .. } => {
-                let mut slots = out.iter_mut();
-                coded.codes.visit(rows, |code| {
-                    if let Some(slot) = slots.next() {
-                        *slot = *number_of_code.get(code as usize).unwrap_or(&f64::NAN);
-                    }
-                });
-            }
-        }
+        self.columns[column].read(rows, out);
         out
     }
 
@@ -148,13 +177,28 @@ impl<'t> Features<'t> {
 
     /// Where one feature's cells are.
     pub fn keeping(&self, column: usize) -> Keeping {
+        self.columns[column].keeping()
+    }
+
+    /// One feature's numbers.
+    pub fn column(&self, column: usize) -> &dyn Numbers {
         match &self.columns[column] {
-            Feature::Numbers(numbers) => numbers.keeping(),
-            Feature::Mapped { coded, .. } => match &coded.codes {
-                Codes::Memory(_) => Keeping::Dense,
-                Codes::Paged(numbers) => numbers.keeping(),
-            },
+            Feature::Numbers(numbers) => *numbers,
+            mapped => mapped,
         }
+    }
+
+    /// The same rows with other features, which may be among its own.
+    pub fn with<'v>(&'v self, columns: impl IntoIterator<Item = &'v dyn Numbers>) -> Features<'v> {
+        let columns = columns.into_iter().map(Feature::Numbers).collect();
+        Features { columns, rows: self.rows.clone(), binned: self.binned }
+    }
+
+    /// The same with other `numbers` for one feature.
+    pub fn replacing<'v>(&'v self, feature: usize, numbers: &'v dyn Numbers) -> Features<'v> {
+        self.with(
+            (0..self.width()).map(|own| if own == feature { numbers } else { self.column(own) }),
+        )
     }
 
     /// Rows to read at a time from each of `columns`: in memory, few enough that those of a

@@ -91,6 +91,12 @@ pub struct ColumnSchema {
 }
 
 impl ColumnSchema {
+    /// Whether some row may have had no value.
+    #[doc(hidden)]
+    pub fn has_gaps(&self) -> bool {
+        self.summary.as_ref().is_none_or(|summary| summary.missing > 0)
+    }
+
     /// Whether it is a feature that had no value in any row.
     #[doc(hidden)]
     pub fn was_empty(&self) -> bool {
@@ -110,6 +116,16 @@ impl Schema {
     /// The columns that the model predicts from.
     pub fn features(&self) -> impl Iterator<Item = &ColumnSchema> {
         self.columns.iter().filter(|column| column.role.is_feature())
+    }
+
+    /// Makes its summaries those of `features`.
+    #[doc(hidden)]
+    pub fn summarise(&mut self, features: &Features<'_>, context: &Context<'_>) -> Result<()> {
+        let owners = self.columns.iter_mut().filter(|column| column.role.is_feature());
+        owners
+            .zip(Summary::of_all(features, context)?)
+            .for_each(|(column, own)| column.summary = Some(own));
+        Ok(())
     }
 
     /// Decides, from all of `rows`, the role of each column that has no declared one.
@@ -132,9 +148,7 @@ impl Schema {
         let used: Vec<_> = used.map(|(column, _)| *column).collect();
         let (features, _) =
             Features::of_columns(&Encoder::new(&schema), &used, rows, reading, false)?;
-        let summaries = Summary::of_all(&features, context)?;
-        let owners = schema.columns.iter_mut().filter(|column| column.role.is_feature());
-        owners.zip(summaries).for_each(|(column, summary)| column.summary = Some(summary));
+        schema.summarise(&features, context)?;
         let empty: Vec<_> =
             schema.features().filter(|own| own.was_empty()).map(|own| &own.name).collect();
         let empty = (!empty.is_empty()).then(|| {

@@ -1,15 +1,17 @@
 //! What an ensemble has learned, and why it gives a row its score.
 
 mod shap;
+mod stages;
 mod terms;
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Contributions, Explainer, Target};
+use tabmill_learn::{Contributions, Explainer, Target, Trees};
 use tabmill_table::{Features, Schema};
 
 use self::shap::{Passes, Shapley};
+use crate::derived::Derived;
 use crate::predict::Ensemble;
 use crate::tree::Linked;
 
@@ -21,29 +23,30 @@ impl Ensemble {
     fn links(&self, tree: usize) -> Vec<[Linked; 2]> {
         self.walkers[tree].links().1.collect()
     }
+
+    /// For each column that is used, the two features that share its credit. Most are one twice.
+    fn owners(&self) -> Vec<[usize; 2]> {
+        let owners =
+            |position| self.source(position).map_or_else(|feature| [feature; 2], Derived::features);
+        (0..self.used.len()).map(owners).collect()
+    }
 }
 
 impl Explainer for Ensemble {
     fn importance(&self) -> Vec<f64> {
-        let mut gains = vec![0.0; self.binning.columns.len()];
+        let (mut gains, owners) = (vec![0.0; self.binning.columns.len()], self.owners());
         for tree in &self.trees {
             let splits = tree.splits.iter().zip(&tree.gains);
-            splits.for_each(|(split, gain)| gains[self.used[split.column as usize]] += gain);
+            splits.for_each(|(split, gain)| {
+                owners[split.column as usize].iter().for_each(|&own| gains[own] += gain / 2.0)
+            });
         }
         let total = gains.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         gains.into_iter().map(|gain| gain / total).collect()
     }
 
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
-        let features: Vec<_> = schema.features().zip(&self.binning.columns).collect();
-        let of_tree = |(number, tree)| {
-            let class =
-                target.class_names.get(number % self.base.len()).filter(|_| self.base.len() > 1);
-            terms::of_tree((number, class), tree, &self.links(number), |own| {
-                features[self.used[own as usize]]
-            })
-        };
-        self.trees.iter().enumerate().flat_map(of_tree).collect()
+        terms::of_ensemble(self, schema, target)
     }
 
     fn start(&self) -> &[f64] {
@@ -55,8 +58,10 @@ impl Explainer for Ensemble {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
+        self.check_bins(features)?;
+        let owners = self.owners();
         let trees = context.map(self.trees.iter().enumerate(), |(number, tree), _| {
-            Shapley::new(tree, &self.links(number))
+            Shapley::new(tree, &self.links(number), &owners)
         })?;
         let (outputs, mut base) = (self.base.len(), self.base.clone());
         trees.iter().enumerate().for_each(|(number, tree)| base[number % outputs] += tree.mean);
@@ -72,13 +77,19 @@ impl Explainer for Ensemble {
             self.bin_block(features, &rows, bins);
             for (number, tree) in trees.iter().enumerate() {
                 for (row, values) in values.chunks_mut(per_row).enumerate() {
-                    let add = |column: usize, part| {
-                        values[self.used[column] * outputs + number % outputs] += part
+                    let add = |column: usize, part: f64| {
+                        owners[column]
+                            .iter()
+                            .for_each(|own| values[own * outputs + number % outputs] += part / 2.0);
                     };
                     tree.explain(|column| bins[column].0[row], passes, add);
                 }
             }
         })?;
         Ok(Contributions { base, values })
+    }
+
+    fn trees(&self) -> Option<&dyn Trees> {
+        Some(self)
     }
 }

@@ -40,14 +40,15 @@ pub struct Passes {
 }
 
 impl Shapley {
-    pub fn new(tree: &Tree, links: &[[Linked; 2]]) -> Self {
+    /// Columns that have the same `owners` are known or left out together.
+    pub fn new(tree: &Tree, links: &[[Linked; 2]], owners: &[[usize; 2]]) -> Self {
         let rows = tree.rows_of_splits(links);
         let (mut branches, mut parents) = (Vec::<Branch>::new(), vec![None; links.len()]);
         let mut columns_down_to = Vec::new();
         for (number, (split, sides)) in tree.splits.iter().zip(links).enumerate() {
             let (column, parent): (_, Option<usize>) = (split.column as usize, parents[number]);
             let mut above = std::iter::successors(parent, |&own| branches[own].parent);
-            let earlier = above.find(|&own| branches[own].column == column);
+            let earlier = above.find(|&own| owners[branches[own].column] == owners[column]);
             let columns: usize = parent.map_or(0, |own| columns_down_to[own / 2]);
             columns_down_to.push(columns + usize::from(earlier.is_none()));
             for &side in sides {

@@ -36,7 +36,12 @@ pub static PREDICT: Cost =
 /// The shape of a training job.
 pub struct Job<'a> {
     pub features: &'a Features<'a>,
-    pub valid: Option<&'a Features<'a>>,
+    pub valid: Vec<&'a Features<'a>>,
+    /// Dense columns beyond the features.
+    pub derived: usize,
+    /// Of the bins.
+    pub copies: usize,
+    pub boosters: usize,
     pub trees: usize,
     pub leaves: usize,
     pub bins: usize,
@@ -74,16 +79,17 @@ fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
 impl Job<'_> {
     pub fn demand(&self) -> Demand {
         let (rows, (dense, entries)) = (self.features.len(), stored(self.features));
-        let leaves = self.leaves.min(rows).max(2);
+        let (leaves, dense) = (self.leaves.min(rows).max(2), dense + self.derived);
         let sparse_cells = sparse_cells(self.features, self.bins);
         let cells = dense * self.bins.min(rows) + sparse_cells;
         let (mut cpu_bins, mut gpu_bins) = (0, 0);
-        for table in [self.features].into_iter().chain(self.valid) {
+        for table in [&self.features].into_iter().chain(&self.valid) {
             let (dense, entries) = stored(table);
-            cpu_bins += 2 * table.len() * dense + 5 * entries;
+            let dense = dense + self.derived;
+            cpu_bins += self.copies * (2 * table.len() * dense + 5 * entries);
             // Those that came on the device are there already.
             let own = table.len() * (dense + 4) + 4 * entries;
-            gpu_bins += if table.binned().is_some() { 0 } else { own };
+            gpu_bins += if table.binned().is_some() { 0 } else { self.copies * own };
         }
         let histograms = 24 * cells * leaves;
         // A split visits all its rows, and a histogram those of the smaller side.
@@ -99,8 +105,8 @@ impl Job<'_> {
         Demand {
             cpu_bytes: self.state_bytes + (cpu_bins + histograms).min(self.room),
             gpu_bytes: gpu_bins
-                + 18 * rows
-                + histograms.next_power_of_two().min(4 * MOST_OUTPUT_WORDS),
+                + self.boosters
+                    * (18 * rows + histograms.next_power_of_two().min(4 * MOST_OUTPUT_WORDS)),
             works: vec![
                 work(&ROOT, 1.0, rows as f64),
                 work(&PARTITION, 1.5 * depth, rows as f64 * depth),
@@ -113,7 +119,7 @@ impl Job<'_> {
                     (histograms / 2) as f64 + searches + 4.0 * gpu_bins as f64 / trees,
                 ),
             ],
-            home: [self.features].into_iter().chain(self.valid).find_map(home),
+            home: [self.features].into_iter().chain(self.valid.iter().copied()).find_map(home),
         }
     }
 }

@@ -10,10 +10,15 @@ use tabmill_table::bins::Layout;
 use super::histograms::Summing;
 use super::kernels::{DIVIDE_NODES, FILL_ROOT, GROUP_ROWS, RULE_WORDS, TASK_WORDS};
 use super::{Forest, GpuTable, Shard, Walks};
+use crate::predict::Walker;
+use crate::rule::Rule;
 use crate::store::{NodeId, NodeSplit, Request};
-use crate::tree::Linked;
+use crate::tree::{Linked, Tree};
 
 const FIRST_NODES: usize = 256;
+
+/// Receives a table's number, a row of it, and the leaves of some rows from that one on.
+pub type Take<'a> = &'a mut dyn FnMut(usize, usize, &[u16]);
 
 /// A shard that is learned from, with its buffers of the same names as in the kernels.
 pub struct Growing<'a> {
@@ -139,30 +144,57 @@ impl<'a> Growth<'a> {
         self.summing.fill(&mut self.queue, &self.shards, requests, context)
     }
 
-    /// Gives `take` each table's number, and the position among `leaves` of each of some of its rows.
-    /// Every row walks the tree, so those that it was not grown on need no partition.
+    /// Gives each row its position among `leaves`, or `elsewhere` if it is in none. Every row walks
+    /// the tree, so those that it was not grown on need no partition.
     pub fn find_leaves(
         &mut self,
         leaves: &[NodeId],
-        mut take: impl FnMut(usize, usize, &[u16]),
+        elsewhere: usize,
+        take: Take<'_>,
     ) -> Result<()> {
-        // A node that was neither split nor kept as a leaf lies below a leaf, where no row goes.
-        let mut links = vec![Linked::Leaf(0); 2 * self.splits.len() + 1];
+        let mut links = vec![Linked::Leaf(elsewhere); 2 * self.splits.len() + 1];
         self.splits.iter().enumerate().for_each(|(k, split)| links[split.node] = Linked::Split(k));
         leaves.iter().enumerate().for_each(|(leaf, &node)| links[node] = Linked::Leaf(leaf));
+        let splits = self.splits.iter().zip(links[1..].as_chunks().0);
+        let splits: Vec<_> = splits.map(|(own, links)| (own.column, own.rule, *links)).collect();
+        self.walk(links[0], &splits, leaves.len().max(elsewhere + 1), take)
+    }
+
+    /// Gives each row its leaf in a finished tree.
+    pub fn follow(&mut self, tree: &Tree, take: Take<'_>) -> Result<()> {
+        // The tree before is done, so the host need not catch up with it if the GPU fails.
+        self.splits.clear();
+        let walker = Walker::new(tree);
+        let (root, links) = walker.links();
+        let splits = tree
+            .splits
+            .iter()
+            .zip(links)
+            .map(|(own, links)| (own.column as usize, own.rule, links));
+        self.walk(root, &splits.collect::<Vec<_>>(), tree.values.len(), take)
+    }
+
+    fn walk(
+        &mut self,
+        root: Linked,
+        splits: &[(usize, Rule, [Linked; 2])],
+        leaves: usize,
+        take: Take<'_>,
+    ) -> Result<()> {
         for (number, table) in self.tables.iter().enumerate() {
-            let splits = self.splits.iter().zip(links[1..].as_chunks().0);
             let mut forest = Forest::with_room_for(1);
             forest.add(
-                links[0],
-                splits.map(|(own, links)| (table.places[own.column].rule(&own.rule), *links)),
+                root,
+                splits
+                    .iter()
+                    .map(|(column, rule, links)| (table.places[*column].rule(rule), *links)),
             );
             let forest = self.plan.holding(&mut self.queue, forest.words())?;
             for shard in &table.shards {
                 take(
                     number,
                     shard.rows.start,
-                    self.walks.leaves(&mut self.queue, shard, &forest, &[leaves.len()])?[0],
+                    self.walks.leaves(&mut self.queue, shard, &forest, &[leaves])?[0],
                 );
             }
         }

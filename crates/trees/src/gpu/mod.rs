@@ -14,6 +14,6 @@ mod trials;
 pub use costs::{Job, of_prediction};
 pub use cuda_bins::{BinArray, CudaBins};
 pub use forest::{Forest, Walks};
-pub use growth::Growth;
+pub use growth::{Growth, Take};
 pub use table::{GpuTable, Place, Shard};
 pub use trials::{measure, self_test};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
 use tabmill_device::{Cost, Gpu, Line, Seat, Timing};
-use tabmill_learn::{Baseline, Loss, Predictor, Truth};
+use tabmill_learn::{Loss, Predictor, Target, Task, Truth};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, MOST_BINS, Room};
 use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
 
@@ -15,7 +15,7 @@ use super::{BinArray, CudaBins, GpuTable};
 use crate::histogram::Histogram;
 use crate::predict::Ensemble;
 use crate::rule::Rule;
-use crate::store::{LocalStore, NodeId, NodeSplit, Part, Request, RowStore, TreeStart};
+use crate::store::{Lesson, LocalStore, NodeId, NodeSplit, Part, Request, RowStore, TreeStart};
 use crate::sums::{MOST_PACKED_ROWS, Scale};
 use crate::tree::{Split, Tree};
 
@@ -64,19 +64,13 @@ fn with_twins<T>(
     let table = GpuTable::upload(&mut gpu.queue()?, &host, context)?;
 
     let targets = values(dense + 1).map(f64::from).collect();
-    let truth = Truth { targets, weights: None, baseline: Baseline::default(), groups: None };
+    let truth = Truth { targets, ..Truth::default() };
+    let loss = Loss::of(&Target::new(vec![String::new()], Task::Regression), &truth);
+    let lesson =
+        Lesson { loss: &loss, joint: None, base: vec![99.0], weight_unit: 1.0, class_weights: &[] };
     let part = Part { host: Some(&host), gpu: Some(&table), truth: &truth, held_out: &HELD_OUT };
     let seats = [Seat::default(), Seat::on(gpu)];
-    let store = |seat| {
-        LocalStore::new(
-            &[part],
-            &layout,
-            seat,
-            Loss::Squared { unit: 256.0 },
-            (&[99.0], 1.0),
-            context,
-        )
-    };
+    let store = |seat| LocalStore::new(&[part], &layout, seat, &lesson, context);
     let mut sides = [(store(&seats[0])?, &seats[0]), (store(&seats[1])?, &seats[1])];
     sides[1].0.begin_round()?;
     let start = TreeStart {
@@ -200,7 +194,8 @@ impl Twins<'_> {
             |k: u32| Split { leaf: k + 1 - (1 << (k + 1).ilog2()), column: k % 32, rule: HALVES };
         let tree =
             Tree { splits: (0..63).map(split).collect(), values: vec![1.0; 64], ..Tree::default() };
-        let ensemble = Ensemble::new(self.binning.clone(), vec![0.0], vec![tree; TIMED_TREES]);
+        let ensemble =
+            Ensemble::new(self.binning.clone(), vec![], vec![0.0], vec![vec![tree]; TIMED_TREES]);
         let predict =
             seconds(|| ensemble.predict(self.features, self.features.rows(), seat, context))?;
         Ok([root, partition, histograms, leaves, transfer.unwrap_or(0.0), predict])

@@ -1,22 +1,27 @@
 //! Prediction: bin the row, then add one leaf value from each tree.
 
+mod combine;
 mod gpu;
+mod levels;
 mod storage;
 mod sweep;
 mod walk;
 
 use std::cell::RefCell;
+use std::ops::Range;
 
-pub use storage::load;
+pub use storage::{load, load_trees, store_trees, stored_rounds};
 use tabmill_base::memory::zeros;
-use tabmill_base::{Context, PerWorker, Result, Simd};
+use tabmill_base::{Context, Error, PerWorker, Result, Simd};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Keeping, Rows};
 
+use self::levels::Levels;
 use self::sweep::{BLOCK_ROWS, BlockBins};
-use self::walk::Walker;
+pub use self::walk::Walker;
+use crate::derived::Derived;
 use crate::tree::Tree;
 
 /// A sweep costs the same for any number of rows, so so few are quicker to walk.
@@ -27,38 +32,79 @@ const VISITS_PER_TASK: usize = 1 << 17;
 /// Trees whose values add up to the raw scores.
 pub struct Ensemble {
     pub binning: Binning,
+    /// The columns that are numbered after the features.
+    pub derived: Vec<Derived>,
     /// The starting score of each output.
     pub base: Vec<f64>,
-    /// Round after round, one for each output.
+    /// One for each output in turn.
     pub trees: Vec<Tree>,
+    /// How many trees there are up to the end of each round.
+    pub round_ends: Vec<usize>,
     pub walkers: Vec<Walker>,
-    /// The features that some tree splits on. The trees' splits have positions in this list, so
+    levels: Vec<Option<Levels>>,
+    /// The columns that some tree splits on. The trees' splits have positions in this list, so
     /// that the cost of prediction does not follow the width of the table.
     pub used: Vec<usize>,
 }
 
 #[derive(Default)]
-struct Workspace {
-    bins: Vec<BlockBins>,
-    scores: Vec<[f64; BLOCK_ROWS]>,
+pub struct Workspace {
+    pub bins: Vec<BlockBins>,
+    pub scores: Vec<[f64; BLOCK_ROWS]>,
 }
 
 impl Ensemble {
-    pub fn new(binning: Binning, base: Vec<f64>, mut trees: Vec<Tree>) -> Self {
-        let mut is_used = vec![false; binning.columns.len()];
+    /// The trees of the `rounds` number the features and then `derived`, of which some may be unused.
+    pub fn new(
+        binning: Binning,
+        mut derived: Vec<Derived>,
+        base: Vec<f64>,
+        rounds: Vec<Vec<Tree>>,
+    ) -> Self {
+        let round_ends = rounds
+            .iter()
+            .scan(0, |end, own| Some(*end + own.len()).inspect(|own| *end = *own))
+            .collect();
+        let (mut trees, width): (Vec<Tree>, _) =
+            (rounds.into_iter().flatten().collect(), binning.columns.len());
+        let mut is_used = vec![false; width + derived.len()];
         trees
             .iter()
             .flat_map(|tree| &tree.splits)
             .for_each(|split| is_used[split.column as usize] = true);
-        let used: Vec<usize> = (0..is_used.len()).filter(|&column| is_used[column]).collect();
+        let mut used: Vec<usize> = (0..is_used.len()).filter(|&column| is_used[column]).collect();
         for split in trees.iter_mut().flat_map(|tree| &mut tree.splits) {
             split.column = used.partition_point(|&column| column < split.column as usize) as u32;
         }
-        Self { walkers: trees.iter().map(Walker::new).collect(), binning, base, trees, used }
+        let mut is_kept = is_used[width..].iter();
+        derived.retain(|_| is_kept.next() == Some(&true));
+        used.truncate(used.len() - derived.len());
+        used.extend(width..width + derived.len());
+        let walkers: Vec<_> = trees.iter().map(Walker::new).collect();
+        let levels =
+            trees.iter().zip(&walkers).map(|(tree, walker)| Levels::new(tree, walker)).collect();
+        Self { binning, derived, base, trees, round_ends, walkers, levels, used }
     }
 
-    pub fn rounds(&self) -> usize {
-        self.trees.len() / self.base.len()
+    fn used_features(&self) -> &[usize] {
+        &self.used[..self.used.len() - self.derived.len()]
+    }
+
+    /// The derived column at a position among those that are used, or else the feature.
+    pub fn source(&self, position: usize) -> Result<&Derived, usize> {
+        let column = self.used[position];
+        self.derived.get(column.wrapping_sub(self.binning.columns.len())).ok_or(column)
+    }
+
+    /// Fails if the table has only bins, and they are not all that the trees split on.
+    pub fn check_bins(&self, features: &Features<'_>) -> Result<()> {
+        match features.binned() {
+            Some(_) if !self.derived.is_empty() => Err(Error::data(
+                "the table has only bins, and the model splits on statistics of levels or on other bins too. \
+                 Give the values, or a model that was trained on these bins",
+            )),
+            binned => binned.map_or(Ok(()), |binned| binned.require(&self.binning)),
+        }
     }
 
     pub fn is_constant(&self) -> bool {
@@ -69,44 +115,75 @@ impl Ensemble {
     pub fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
         bins.resize(self.used.len(), BlockBins([0; _]));
         let is_sparse = |column| matches!(features.keeping(column), Keeping::Sparse(_));
-        for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| is_sparse(**c)) {
+        for (&column, bins) in
+            self.used_features().iter().zip(&mut *bins).filter(|(c, _)| is_sparse(**c))
+        {
             let rule = &self.binning.columns[column];
             bins.0.fill(rule.bin(0.0));
             features.visit_stored(column, rows, |row, value| bins.0[row] = rule.bin(value));
         }
         let mut values = [0.0; BLOCK_ROWS];
-        let chunk_rows = features.chunk_rows(self.used.iter().copied());
+        let chunk_rows = features.chunk_rows(self.used_features().iter().copied());
         for (start, rows) in (0..).step_by(chunk_rows).zip(rows.chunks(chunk_rows)) {
-            for (&column, bins) in self.used.iter().zip(&mut *bins).filter(|(c, _)| !is_sparse(**c))
+            for (&column, bins) in
+                self.used_features().iter().zip(&mut *bins).filter(|(c, _)| !is_sparse(**c))
             {
                 let rule = &self.binning.columns[column];
                 features.bin(column, rule, &rows, &mut values, &mut bins.0[start..]);
             }
         }
+        for (derived, bins) in self.derived.iter().zip(&mut bins[self.used_features().len()..]) {
+            derived.bin_all(features, rows, &mut values, &mut bins.0);
+        }
     }
 
-    fn predict_block(
+    /// Gives `work` each block of `rows`, binned and at the base scores, with its share of `out`.
+    pub fn for_blocks<T: Send>(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        simd: Simd,
-        space: &mut Workspace,
-        out: &mut [f64],
-    ) {
+        out: &mut [T],
+        context: &Context<'_>,
+        work: impl Fn(&mut Workspace, &mut [T]) + Sync,
+    ) -> Result<()> {
+        let Some(per_row @ 1..) = out.len().checked_div(rows.len()) else { return Ok(()) };
+        let task_rows =
+            (VISITS_PER_TASK / self.trees.len().max(16)).max(1).next_multiple_of(BLOCK_ROWS);
+        let workspaces = PerWorker::<Workspace>::new(context);
+        context.for_each(
+            rows.chunks(task_rows).zip(out.chunks_mut(task_rows * per_row)),
+            |(rows, out), worker| {
+                let space = &mut *workspaces.get(worker);
+                for (rows, out) in rows.chunks(BLOCK_ROWS).zip(out.chunks_mut(BLOCK_ROWS * per_row))
+                {
+                    self.bin_block(features, &rows, &mut space.bins);
+                    space.scores.clear();
+                    space.scores.extend(self.base.iter().map(|&base| [base; BLOCK_ROWS]));
+                    work(space, out);
+                }
+            },
+        )
+    }
+
+    /// Adds some trees to the scores of a block of so many `rows`.
+    pub fn add_trees(&self, trees: Range<usize>, rows: usize, simd: Simd, space: &mut Workspace) {
         let Workspace { bins, scores } = space;
-        self.bin_block(features, rows, bins);
-        scores.clear();
-        scores.extend(self.base.iter().map(|&base| [base; BLOCK_ROWS]));
-        for (number, (tree, walker)) in self.trees.iter().zip(&self.walkers).enumerate() {
-            let scores = &mut scores[number % self.base.len()][..rows.len()];
-            if tree.values.len() <= sweep::MOST_LEAVES && rows.len() >= FEWEST_ROWS_TO_SWEEP {
-                sweep::add_values(tree, bins, simd, scores);
-            } else {
-                walker.add_values(&tree.values, |column, row| bins[column].0[row], scores);
+        for number in trees {
+            let (tree, scores) =
+                (&self.trees[number], &mut scores[number % self.base.len()][..rows]);
+            match &self.levels[number] {
+                Some(levels) if rows >= FEWEST_ROWS_TO_SWEEP => {
+                    levels.add_values(bins, simd, scores)
+                }
+                _ if tree.values.len() <= sweep::MOST_LEAVES && rows >= FEWEST_ROWS_TO_SWEEP => {
+                    sweep::add_values(tree, bins, simd, scores);
+                }
+                _ => self.walkers[number].add_values(
+                    &tree.values,
+                    |column, row| bins[column].0[row],
+                    scores,
+                ),
             }
-        }
-        for (row, out) in out.chunks_mut(self.base.len()).enumerate() {
-            out.iter_mut().zip(&*scores).for_each(|(out, scores)| *out = scores[row]);
         }
     }
 }
@@ -119,32 +196,20 @@ impl Predictor for Ensemble {
         seat: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        features.binned().map_or(Ok(()), |binned| binned.require(&self.binning))?;
+        self.check_bins(features)?;
         let outputs = self.base.len();
         let mut scores = zeros(rows.len() * outputs, "the predictions")?;
         if seat.attempt(|gpu| self.predict_on(gpu, features, rows, context, &mut scores))?.is_some()
         {
             return Ok(scores);
         }
-        let task_rows =
-            (VISITS_PER_TASK / self.trees.len().max(16)).max(1).next_multiple_of(BLOCK_ROWS);
-        let workspaces = PerWorker::<Workspace>::new(context);
-        context.for_each(
-            rows.chunks(task_rows).zip(scores.chunks_mut(task_rows * outputs)),
-            |(rows, scores), worker| {
-                for (rows, scores) in
-                    rows.chunks(BLOCK_ROWS).zip(scores.chunks_mut(BLOCK_ROWS * outputs))
-                {
-                    self.predict_block(
-                        features,
-                        &rows,
-                        context.simd,
-                        &mut workspaces.get(worker),
-                        scores,
-                    );
-                }
-            },
-        )?;
+
+        self.for_blocks(features, rows, &mut scores, context, |space, out| {
+            self.add_trees(0..self.trees.len(), out.len() / outputs, context.simd, space);
+            for (row, out) in out.chunks_mut(outputs).enumerate() {
+                out.iter_mut().zip(&space.scores).for_each(|(out, scores)| *out = scores[row]);
+            }
+        })?;
         Ok(scores)
     }
 
@@ -162,14 +227,18 @@ impl Predictor for Ensemble {
         }
         BINS.with_borrow_mut(|bins| {
             bins.clear();
+            let features = self.used_features();
             bins.extend(
-                self.used.iter().map(|&column| self.binning.columns[column].bin(row[column])),
+                features.iter().map(|&column| self.binning.columns[column].bin(row[column])),
             );
+            bins.extend(self.derived.iter().map(|own| own.bin(row)));
             scores.copy_from_slice(&self.base);
-            for (output, (tree, walker)) in
-                (0..scores.len()).cycle().zip(self.trees.iter().zip(&self.walkers))
-            {
-                scores[output] += tree.values[walker.leaf(|column| bins[column])];
+            let trees = self.trees.iter().zip(&self.walkers).zip(&self.levels);
+            for (output, ((tree, walker), levels)) in (0..scores.len()).cycle().zip(trees) {
+                scores[output] += match levels {
+                    Some(levels) => levels.value(bins),
+                    None => tree.values[walker.leaf(|column| bins[column])],
+                };
             }
         });
     }
@@ -203,6 +272,40 @@ mod tests {
             splits: (0..leaves as u64 - 1).map(split).collect(),
             values: (0..leaves).map(|l| l as f64).collect(),
             ..Tree::default()
+        }
+    }
+
+    #[test]
+    fn a_table_of_levels_has_the_values_of_the_definition() {
+        let draws = Stream::new(2, Purpose::RowSample);
+        let column =
+            |c| BlockBins(std::array::from_fn(|row| draws.branch(c).bits(row as u64) as u8));
+        let bins: Vec<BlockBins> = (0..5).map(column).collect();
+        for (depth, simd) in (2..=8).zip(Simd::supported().into_iter().cycle()) {
+            let mut splits = Vec::new();
+            for (level, rule) in
+                random_tree(draws.branch(depth), depth as usize + 1).splits.into_iter().enumerate()
+            {
+                // Some leaves sit a level out.
+                let leaves =
+                    (0..=splits.len() as u32).filter(|leaf| (leaf + level as u32) % 5 != 4);
+                splits.extend(leaves.map(|leaf| Split { leaf, ..rule }));
+            }
+            let tree = Tree {
+                values: (0..=splits.len()).map(|leaf| leaf as f64).collect(),
+                splits,
+                ..Tree::default()
+            };
+            let (levels, mut found) =
+                (Levels::new(&tree, &Walker::new(&tree)).unwrap(), [0.0; BLOCK_ROWS - 3]);
+            levels.add_values(&bins, simd, &mut found);
+            for (row, found) in found.into_iter().enumerate() {
+                let own: Vec<u8> = bins.iter().map(|column| column.0[row]).collect();
+                assert_eq!(
+                    [found, levels.value(&own)],
+                    [tree.leaf(|column| own[column]) as f64; 2]
+                );
+            }
         }
     }
 

@@ -3,9 +3,10 @@
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Tensor};
 use tabmill_table::bins::{Binning, ColumnBins, Edges};
-use tabmill_table::{Role, Schema};
+use tabmill_table::{ColumnSchema, Role, Schema};
 
 use super::Ensemble;
+use crate::derived::{Derived, Levels, Statistic};
 use crate::rule::{BinSet, Rule};
 use crate::tree::{MOST_LEAVES, Split, Tree};
 
@@ -13,10 +14,37 @@ const GAPS_LEFT: u8 = 0;
 const GAPS_RIGHT: u8 = 1;
 const SET: u8 = 2;
 
+const REBINNED: u32 = 0;
+const BY_ROWS: u32 = 1;
+/// And one more for each output after the first.
+const BY_TARGETS: u32 = 2;
+
 pub(super) fn store(ensemble: &Ensemble) -> Stored {
+    let (mut rules, mut derived): (Vec<_>, _) =
+        (ensemble.binning.columns.iter().collect(), Vec::new());
+    let (mut keys, mut ranks) = (Vec::new(), Vec::new());
+    for column in &ensemble.derived {
+        let (kind, count) = match column {
+            Derived::Rebinned(_, rule) => {
+                rules.push(rule);
+                (REBINNED, 0)
+            }
+            Derived::Statistic(Statistic { levels, output, bins }) => {
+                keys.extend(levels.keys.iter().map(|&key| key as f64));
+                ranks.extend(bins);
+                (output.map_or(BY_ROWS, |output| BY_TARGETS + output as u32), levels.keys.len())
+            }
+        };
+        derived.extend([
+            kind,
+            column.features()[0] as u32,
+            column.features()[1] as u32,
+            count as u32,
+        ]);
+    }
     let (mut edge_counts, mut edges, mut level_bins) = (Vec::new(), Vec::new(), Vec::new());
-    for column in &ensemble.binning.columns {
-        match column {
+    for rule in rules {
+        match rule {
             ColumnBins::Edges(own) => {
                 edge_counts.push(own.values().len() as u32);
                 edges.extend(own.values());
@@ -24,8 +52,30 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
             ColumnBins::Levels(bins) => level_bins.extend(bins),
         }
     }
-    let trees = || ensemble.trees.iter();
-    let splits = || trees().flat_map(|tree| &tree.splits);
+    let mut stored = Stored::from([
+        ("edge_counts", Tensor::U32(edge_counts)),
+        ("edges", Tensor::F64(edges)),
+        ("level_bins", Tensor::U8(level_bins)),
+        ("derived", Tensor::U32(derived)),
+        ("statistic_keys", Tensor::F64(keys)),
+        ("statistic_bins", Tensor::U8(ranks)),
+        ("base_scores", Tensor::F64(ensemble.base.clone())),
+        ("round_ends", Tensor::U32(ensemble.round_ends.iter().map(|&end| end as u32).collect())),
+    ]);
+    stored.0.extend(
+        store_trees(ensemble.trees.iter(), |position| ensemble.used[position as usize] as u32).0,
+    );
+    stored
+}
+
+/// The arrays of some trees, where `column` gives the number to store for each split's own.
+pub fn store_trees<'t>(
+    trees: impl Iterator<Item = &'t Tree> + Clone,
+    column: impl Fn(u32) -> u32,
+) -> Stored {
+    let splits = || trees.clone().flat_map(|tree| &tree.splits);
+    let numbers =
+        |of: fn(&Tree) -> &Vec<f64>| Tensor::F64(trees.clone().flat_map(of).copied().collect());
     let mut rules = Vec::new();
     for split in splits() {
         match split.rule {
@@ -35,36 +85,44 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
         }
     }
     Stored::from([
-        ("edge_counts", Tensor::U32(edge_counts)),
-        ("edges", Tensor::F64(edges)),
-        ("level_bins", Tensor::U8(level_bins)),
-        ("base_scores", Tensor::F64(ensemble.base.clone())),
-        ("split_counts", Tensor::U32(trees().map(|tree| tree.splits.len() as u32).collect())),
+        ("split_counts", Tensor::U32(trees.clone().map(|tree| tree.splits.len() as u32).collect())),
         ("split_leaves", Tensor::U32(splits().map(|split| split.leaf).collect())),
-        (
-            "split_columns",
-            Tensor::U32(
-                splits().map(|split| ensemble.used[split.column as usize] as u32).collect(),
-            ),
-        ),
-        ("split_gains", Tensor::F64(trees().flat_map(|tree| tree.gains.iter().copied()).collect())),
-        ("leaf_rows", Tensor::F64(trees().flat_map(|tree| tree.rows.iter().copied()).collect())),
+        ("split_columns", Tensor::U32(splits().map(|split| column(split.column)).collect())),
         ("split_rules", Tensor::U8(rules)),
-        (
-            "leaf_values",
-            Tensor::F64(trees().flat_map(|tree| tree.values.iter().copied()).collect()),
-        ),
+        ("split_gains", numbers(|tree| &tree.gains)),
+        ("leaf_rows", numbers(|tree| &tree.rows)),
+        ("leaf_values", numbers(|tree| &tree.values)),
     ])
 }
 
 /// Reads what [`store`] wrote, and checks all that prediction relies on.
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensemble> {
-    let binning = load_binning(stored, schema)?;
-    let base = stored.numbers("base_scores")?;
+    let ((binning, derived), base) =
+        (load_columns(stored, schema)?, stored.numbers("base_scores")?);
+    let trees = load_trees(stored, binning.columns.len() + derived.len())?;
+    let values = trees.iter().flat_map(|tree| &tree.values);
+    require(base.iter().chain(values).map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
+    require(base.len() == target.outputs(), "outputs")?;
+    let (count, mut trees, mut rounds) = (trees.len(), trees.into_iter(), Vec::new());
+    for &end in stored.counts("round_ends")? {
+        let own = (end as usize).wrapping_sub(count - trees.len());
+        require(own <= trees.len() && own.is_multiple_of(base.len()), "rounds")?;
+        rounds.push(trees.by_ref().take(own).collect());
+    }
+    require(trees.len() == 0, "rounds")?;
+    Ok(Ensemble::new(binning, derived, base.to_vec(), rounds))
+}
+
+pub fn stored_rounds(stored: &Stored) -> usize {
+    stored.counts("round_ends").map_or(0, <[u32]>::len)
+}
+
+/// Reads what [`store_trees`] wrote for a table of `width` columns.
+pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
     let (mut leaves, mut columns) =
         (stored.counts("split_leaves")?, stored.counts("split_columns")?);
     let (mut rules, mut values) = (stored.bytes("split_rules")?, stored.numbers("leaf_values")?);
-    require(base.iter().chain(values).map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
+    require(values.iter().map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
     let (mut gains, mut rows) = (stored.numbers("split_gains")?, stored.numbers("leaf_rows")?);
     require(
         gains.iter().all(|&gain| gain >= 0.0) && gains.iter().sum::<f64>().is_finite(),
@@ -77,10 +135,7 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensembl
         require(count < MOST_LEAVES, "trees")?;
         let mut splits = Vec::new();
         for (&leaf, &column) in take(&mut leaves, count)?.iter().zip(take(&mut columns, count)?) {
-            require(
-                leaf as usize <= splits.len() && (column as usize) < binning.columns.len(),
-                "splits",
-            )?;
+            require(leaf as usize <= splits.len() && (column as usize) < width, "splits")?;
             splits.push(Split { leaf, column, rule: load_rule(&mut rules)? });
         }
         let (values, rows) =
@@ -91,23 +146,53 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensembl
         leaves.len() + columns.len() + rules.len() + values.len() + rows.len() + gains.len() == 0,
         "trees",
     )?;
-    require(base.len() == target.outputs() && trees.len().is_multiple_of(base.len()), "outputs")?;
-    Ok(Ensemble::new(binning, base.to_vec(), trees))
+    Ok(trees)
 }
 
-fn load_binning(stored: &Stored, schema: &Schema) -> Result<Binning> {
+fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derived>)> {
     let (mut counts, mut edges) = (stored.counts("edge_counts")?, stored.numbers("edges")?);
-    let (mut level_bins, mut columns) = (stored.bytes("level_bins")?, Vec::new());
-    for feature in schema.features() {
-        columns.push(if feature.role == Role::Categorical {
-            ColumnBins::Levels(take(&mut level_bins, feature.levels.len())?.to_vec())
-        } else {
-            let own = take(&mut edges, take(&mut counts, 1)?[0] as usize)?;
-            ColumnBins::Edges(Edges::checked(own.to_vec()).ok_or_else(|| nonsense("bins"))?)
-        });
+    let mut level_bins = stored.bytes("level_bins")?;
+    let mut rule = |feature: &ColumnSchema| {
+        if feature.role == Role::Categorical {
+            return Ok(ColumnBins::Levels(take(&mut level_bins, feature.levels.len())?.to_vec()));
+        }
+        let own = take(&mut edges, take(&mut counts, 1)?[0] as usize)?;
+        Edges::checked(own.to_vec()).map(ColumnBins::Edges).ok_or_else(|| nonsense("bins"))
+    };
+    let features: Vec<&ColumnSchema> = schema.features().collect();
+    let binning =
+        Binning { columns: features.iter().copied().map(&mut rule).collect::<Result<_>>()? };
+    let (mut keys, mut ranks) =
+        (stored.numbers("statistic_keys")?, stored.bytes("statistic_bins")?);
+    let ((entries, rest), mut derived) = (stored.counts("derived")?.as_chunks(), Vec::new());
+    for &[kind, first, second, count] in entries {
+        let ([first, second], count) = ([first as usize, second as usize], count as usize);
+        require(first.max(second) < features.len(), "columns")?;
+        if kind == REBINNED {
+            derived.push(Derived::Rebinned(first, rule(features[first])?));
+            continue;
+        }
+        require(
+            [first, second].iter().all(|&own| features[own].role == Role::Categorical),
+            "columns",
+        )?;
+        let stride = if first == second { 0 } else { features[second].levels.len() as u64 + 1 };
+        let keys = take(&mut keys, count)?.iter().map(|&key| key as u64).collect();
+        let (levels, bins) = (
+            Levels { features: [first, second], stride, keys },
+            take(&mut ranks, count + 1)?.to_vec(),
+        );
+        derived.push(Derived::Statistic(Statistic {
+            levels,
+            output: kind.checked_sub(BY_TARGETS).map(|own| own as usize),
+            bins,
+        }));
     }
-    require(counts.len() + edges.len() + level_bins.len() == 0, "bins")?;
-    Ok(Binning { columns })
+    require(
+        counts.len() + edges.len() + level_bins.len() + keys.len() + ranks.len() + rest.len() == 0,
+        "bins",
+    )?;
+    Ok((binning, derived))
 }
 
 fn load_rule(bytes: &mut &[u8]) -> Result<Rule> {

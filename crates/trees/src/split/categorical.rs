@@ -8,9 +8,9 @@ use crate::rule::Rule;
 use crate::sums::Sums;
 
 /// A level with fewer rows in the node is not placed on its own, unless a leaf may be that small.
-const FEWEST_ROWS_OF_A_LEVEL: i64 = 10;
+pub(super) const FEWEST_ROWS_OF_A_LEVEL: i64 = 10;
 /// Each level's mean is shrunk towards the node's, as if it had so many typical rows more.
-const PRIOR_ROWS: f64 = 10.0;
+pub(super) const PRIOR_ROWS: f64 = 10.0;
 /// The group of all levels that are not placed on their own.
 const RARE: usize = 256;
 /// The low bits of a sort key, which say whose key it is.

@@ -1,7 +1,7 @@
 //! A column's best score in single precision, which has twice the lanes.
 //!
-//! It only rules out columns that cannot win. The split is always chosen from exact scores, so
-//! the rounding here never reaches a tree.
+//! [`greatest_score`] only rules out columns that cannot win, and the split is then chosen from
+//! exact scores.
 
 use bytemuck::{cast, cast_slice};
 
@@ -27,21 +27,43 @@ pub fn greatest_score(words: &[i64], limits: Limits) -> f64 {
 
 #[inline(always)]
 fn greatest_of_cuts(words: &[i64], skipped: i64, total: i64, limits: Limits) -> i32 {
-    let [gradient, hessian, rows] = Sums::unpack_halves(cast(total));
-    let skipped = Sums::unpack_halves(cast(skipped));
-    let (penalty, fewest) = (limits.penalty as f32, limits.fewest_rows as i32);
-    let mut greatest = 0;
+    let (cut, mut greatest) = (Cut::new(limits, total, skipped), 0);
     for &halves in cast_slice::<_, [u32; 2]>(words) {
+        greatest = greatest.max(cut.score_bits(halves));
+    }
+    greatest
+}
+
+/// What scoring the cuts of one column needs. The rows of the word `skipped` go right.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    total: [i32; 3],
+    skipped: [i32; 3],
+    penalty: f32,
+    fewest: i32,
+}
+
+impl Cut {
+    #[inline(always)]
+    pub fn new(limits: Limits, total: i64, skipped: i64) -> Self {
+        let (total, skipped) =
+            (Sums::unpack_halves(cast(total)), Sums::unpack_halves(cast(skipped)));
+        Self { total, skipped, penalty: limits.penalty as f32, fewest: limits.fewest_rows as i32 }
+    }
+
+    /// For a cumulated word; 0 if the cut is not allowed. Scores are not negative, so their bits
+    /// order like them.
+    #[inline(always)]
+    pub fn score_bits(self, halves: [u32; 2]) -> i32 {
+        let Self { total: [gradient, hessian, rows], skipped, penalty, fewest } = self;
         let [g, h, n] = Sums::unpack_halves(halves);
         let (g, h, n) = (g - skipped[0], h - skipped[1], n - skipped[2]);
         let (g_left, g_right) = (g as f32, (gradient - g) as f32);
         let (h_left, h_right) = (h as f32 + penalty, (hessian - h) as f32 + penalty);
         let score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right);
-        // Scores are not negative, so their bits order like them.
         let is_allowed = (n >= fewest) & (n <= rows - fewest);
-        greatest = greatest.max(score.to_bits() as i32 & -i32::from(is_allowed));
+        score.to_bits() as i32 & -i32::from(is_allowed)
     }
-    greatest
 }
 
 #[cfg(test)]

@@ -2,11 +2,17 @@
 
 mod bounded;
 mod categorical;
+mod column;
 mod estimate;
 mod numeric;
+mod shared;
+mod significance;
 mod sparse;
 
 pub use bounded::Bounded;
+pub use column::{Column, Spread};
+pub use shared::{Chance, Member, Proposal, propose};
+pub use significance::log_p;
 use tabmill_base::math::int_to_float;
 use tabmill_table::bins::{PANEL_COLUMNS, PanelLayout};
 
@@ -112,10 +118,7 @@ pub fn best_in_panel<S: Scorer>(
     allowed: Option<&[bool]>,
     scorer: S,
 ) -> Option<Candidate> {
-    let total = match layout {
-        PanelLayout::Dense(columns) => panel.cells(columns[0].cells.clone()).last(),
-        PanelLayout::Sparse(_) => panel.cells(0..1).last(),
-    };
+    let total = panel.total(layout);
     let ((scorer, unsplit), limits) = (scorer.at_node(total), scorer.limits());
     let (mut to_beat, mut best) = (unsplit * (1.0 + LEAST_RELATIVE_GAIN), None);
     let mut keep = |column: usize, Found { score, rule, left }| {

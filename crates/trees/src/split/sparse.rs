@@ -1,8 +1,8 @@
 //! Thresholds of a sparse column, whose bin of zero is what the others leave of the node.
 
-use tabmill_table::bins::{LANES, SparseColumn};
+use tabmill_table::bins::SparseColumn;
 
-use super::{Found, Scorer, numeric};
+use super::{Found, Scorer, Spread, numeric};
 use crate::histogram::Cells;
 use crate::sums::Sums;
 
@@ -19,8 +19,7 @@ pub(super) fn best(
     to_beat: f64,
     scores: &mut [f64; 256],
 ) -> Option<Found> {
-    let own = usize::from(column.first_cell)
-        ..usize::from(column.first_cell) + usize::from(column.cell_count);
+    let own = column.cells();
     // One side of any cut has only stored rows.
     if own.clone().map(|cell| cells.rows_at(cell)).sum::<i64>() < scorer.limits().fewest_rows {
         return None;
@@ -41,18 +40,5 @@ pub(super) fn best(
             return None;
         }
     }
-    let zeros = own.fold(total, |rest, cell| rest - cells.at(cell));
-    let ([mut gradients, mut hessians, mut rows], mut up_to) = ([[0; 256]; 3], Sums::default());
-    let length = column.bins().end.next_multiple_of(LANES);
-    for bin in column.bins().start..length {
-        if bin == usize::from(column.zero_bin) {
-            up_to = up_to + zeros;
-        } else if bin < column.bins().end {
-            up_to = up_to + cells.at(column.cell(bin));
-        }
-        (gradients[bin], hessians[bin], rows[bin]) = (up_to.gradient, up_to.hessian, up_to.rows);
-    }
-
-    let dense = Cells::Wide([&gradients[..length], &hessians[..length], &rows[..length]]);
-    numeric::best(dense, scorer, to_beat, scores)
+    numeric::best(Spread::default().of_sparse(cells, column, total), scorer, to_beat, scores)
 }

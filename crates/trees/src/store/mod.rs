@@ -6,16 +6,15 @@
 
 mod local;
 
-pub use local::{LocalStore, Part};
+pub use local::{Lesson, LocalStore, Part};
+use tabmill_base::Result;
 use tabmill_base::random::Stream;
-use tabmill_base::{OrderFreeSum, Result};
 use tabmill_learn::Peaks;
-
-use tabmill_table::bins::Layout;
 
 use crate::histogram::Histogram;
 use crate::rule::Rule;
 use crate::sums::{FineSums, Scale};
+use crate::tree::Tree;
 
 /// A node of the tree being grown. The root is 0, and children are numbered as they are made.
 pub type NodeId = usize;
@@ -60,8 +59,6 @@ pub struct Lookahead {
 }
 
 pub trait RowStore {
-    fn layout(&self) -> &Layout;
-
     fn lookahead(&self) -> Lookahead;
 
     /// Takes the derivatives at the present scores, and returns the peaks of each output.
@@ -77,12 +74,21 @@ pub trait RowStore {
     /// than [`MOST_PACKED_ROWS`](crate::sums::MOST_PACKED_ROWS) rows gets wide panels.
     fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()>;
 
+    /// For each of some nodes that are not divided, the sum of the squares of its rounded gradients.
+    fn squares(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>>;
+
     /// Ends growth: these nodes are the leaves. Returns the finer sums of each.
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>>;
+
+    /// After that, a quantile of what the scores leave of the targets in each of so many `leaves`.
+    fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>>;
 
     /// Adds each leaf's value to the scores of its rows, held-out and unsampled ones included.
     fn end_tree(&mut self, values: &[f64]) -> Result<()>;
 
-    /// The weighted loss of the held-out rows.
-    fn held_out_loss(&mut self) -> Result<OrderFreeSum>;
+    /// Adds `factor` times a finished tree to the scores of an output, between trees.
+    fn add_tree(&mut self, output: usize, tree: &Tree, factor: f64) -> Result<()>;
+
+    /// The scores of the held-out rows of one of its tables, row after row.
+    fn held_out_scores(&mut self, table: usize) -> Result<Vec<f64>>;
 }

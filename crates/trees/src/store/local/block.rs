@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
+use tabmill_base::math::ln;
 use tabmill_base::memory::zeros;
-use tabmill_base::{OrderFreeSum, Result, Simd};
+use tabmill_base::{Result, Simd};
 use tabmill_learn::{Loss, Peaks, Truth};
 use tabmill_table::bins::{BinMatrix, RowBins};
 
 use super::accumulate::BlockRows;
 use super::partition::Partition;
-use super::{Part, Scratch};
+use super::{Lesson, Part, Scratch};
 use crate::store::{NodeId, NodeSplit, TreeStart};
-use crate::sums::FineSums;
+use crate::sums::{FineSums, Sums};
+use crate::tree::Tree;
 
 pub struct Block<'a> {
     /// Absent if they are only on a GPU.
@@ -37,30 +39,42 @@ pub struct Block<'a> {
 
 impl<'a> Block<'a> {
     pub fn new(
-        part: Part<'a>,
+        part: Part<'a, '_>,
         number: usize,
         span: Range<usize>,
-        base: &[f64],
-        weight_unit: f64,
+        lesson: &Lesson<'_>,
     ) -> Result<Self> {
+        let Lesson { base, weight_unit, class_weights, .. } = lesson;
+        let class_weight =
+            |row: usize| class_weights.get(part.truth.targets[row] as usize).unwrap_or(&1.0);
         let Part { host: bins, truth, held_out, .. } = part;
         let [first, last] =
             [span.start, span.end].map(|end| held_out.partition_point(|&row| row < end));
         let held_out: Vec<u16> =
             held_out[first..last].iter().map(|row| (row - span.start) as u16).collect();
-        let mut weights: Vec<f32> =
-            span.clone().map(|row| (truth.weight(row) / weight_unit) as f32).collect();
+        let mut weights: Vec<f32> = span
+            .clone()
+            .map(|row| (truth.weight(row) * class_weight(row) / weight_unit) as f32)
+            .collect();
         let mut is_training = vec![true; span.len()];
         for &row in &held_out {
             (weights[usize::from(row)], is_training[usize::from(row)]) = (0.0, false);
         }
-        let training =
+        let training: Vec<u16> =
             (0..=u16::MAX).zip(is_training).filter_map(|(row, is)| is.then_some(row)).collect();
         let mut scores = zeros(base.len() * span.len(), "the rows' scores")?;
         for (output, scores) in scores.chunks_mut(span.len()).enumerate() {
             for (score, row) in scores.iter_mut().zip(span.clone()) {
                 *score = base[output] + truth.baseline.at(row, output);
             }
+            // Weighted classes look more common. Only the rows that are learned from are shifted by
+            // as much, so that the trees' own scores keep to the true prevalence.
+            let shift = match class_weights {
+                [] => continue,
+                [first, second] => ln(second / first),
+                all => ln(all[output]),
+            };
+            training.iter().for_each(|&row| scores[usize::from(row)] += shift);
         }
         let (derivatives, words) =
             (zeros(scores.len(), "the rows' gradients")?, vec![0; span.len()]);
@@ -105,12 +119,34 @@ impl<'a> Block<'a> {
         output * self.span.len()..(output + 1) * self.span.len()
     }
 
-    pub fn begin_round(&mut self, loss: Loss, simd: Simd) -> Vec<Peaks> {
+    pub fn begin_round(&mut self, loss: &Loss, simd: Simd) -> Vec<Peaks> {
         if self.training.is_empty() {
             return Vec::new();
         }
-        let targets = &self.truth.targets[self.span.clone()];
-        loss.derivatives(simd, &self.scores, targets, &self.weights, &mut self.derivatives)
+        let rows = (self.truth, self.span.clone());
+        loss.derivatives(simd, &self.scores, rows, &self.weights, &mut self.derivatives)
+    }
+
+    /// Takes those of its learned rows, row after row, in place of [`Self::begin_round`].
+    pub fn take_derivatives(&mut self, all: &mut impl Iterator<Item = [f32; 2]>) -> Vec<Peaks> {
+        let (rows, cells) = (self.span.len(), self.scores.len());
+        let places = self.training.iter().flat_map(|&row| (usize::from(row)..cells).step_by(rows));
+        places.zip(all).for_each(|(place, pair)| self.derivatives[place] = pair);
+        self.derivatives.chunks(rows).map(Peaks::of).collect()
+    }
+
+    fn scores_of<'s>(&'s self, rows: &'s [u16]) -> impl Iterator<Item = f64> + 's {
+        rows.iter()
+            .flat_map(|&row| self.scores[row.into()..].iter().step_by(self.span.len()))
+            .copied()
+    }
+
+    pub fn learned_scores(&self) -> impl Iterator<Item = f64> {
+        self.scores_of(&self.training)
+    }
+
+    pub fn held_out_scores(&self) -> impl Iterator<Item = f64> {
+        self.scores_of(&self.held_out)
     }
 
     pub fn begin_tree(&mut self, start: TreeStart, simd: Simd) -> u64 {
@@ -197,13 +233,60 @@ impl<'a> Block<'a> {
         }
     }
 
-    pub fn held_out_loss(&self, loss: Loss) -> OrderFreeSum {
-        let mut sum = OrderFreeSum::default();
-        for offset in self.held_out.iter().copied().map(usize::from) {
-            let (row, score) =
-                (self.span.start + offset, |output| self.scores[output * self.span.len() + offset]);
-            sum.add(self.truth.weight(row) * loss.of_row(score, self.truth.targets[row]));
+    /// With `are_found`, each row's leaf is its node's position among `nodes`, or one beyond them.
+    pub fn squares(&self, nodes: &[NodeId], are_found: bool) -> Vec<i64> {
+        let square = |row: usize| Sums::unpack(self.words[row]).gradient.pow(2);
+        if !are_found {
+            let of_node =
+                |&node: &NodeId| self.grown.rows(node).iter().map(|&row| square(row.into())).sum();
+            return nodes.iter().map(of_node).collect();
         }
-        sum
+        let mut sums = vec![0; nodes.len() + 1];
+        self.leaves
+            .iter()
+            .enumerate()
+            .for_each(|(row, &leaf)| sums[usize::from(leaf)] += square(row));
+        sums
+    }
+
+    /// Appends to each leaf the residuals and weights of the rows that the tree was grown on.
+    pub fn add_residuals(&self, output: usize, leaves: &mut [Vec<[f64; 2]>]) {
+        let (targets, scores) = (
+            &self.truth.of_output(output)[self.span.clone()],
+            &self.scores[self.of_output(output)],
+        );
+        for row in (0..self.span.len()).filter(|&row| self.words[row] != 0) {
+            leaves[usize::from(self.leaves[row])]
+                .push([targets[row] - scores[row], self.weights[row].into()]);
+        }
+    }
+
+    /// Finds each row's leaf in a finished tree, by applying its splits in order to all rows.
+    pub fn follow(&mut self, tree: &Tree, scratch: &mut Scratch, simd: Simd) -> Result<()> {
+        self.leaves.fill(0);
+        for (split, right) in tree.splits.iter().zip(1..=u16::MAX) {
+            let bins = self.bins().column(self.number, split.column as usize, &mut scratch.bins)?;
+            let (leaves, from) = (&mut self.leaves, split.leaf as u16);
+            simd.run(
+                #[inline(always)]
+                || {
+                    let ((groups, last), (whole, rest)) =
+                        (leaves.as_chunks_mut::<32>(), bins.as_chunks());
+                    for (leaves, &bins) in groups.iter_mut().zip(whole) {
+                        move_rows(leaves, split.rule.sides(bins, simd), [from, right]);
+                    }
+                    let rest = std::array::from_fn(|row| rest.get(row).copied().unwrap_or(0));
+                    move_rows(last, split.rule.sides(rest, simd), [from, right]);
+                },
+            );
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn move_rows(leaves: &mut [u16], sides: [u8; 32], [from, to]: [u16; 2]) {
+    for (leaf, side) in leaves.iter_mut().zip(sides) {
+        *leaf = if (*leaf == from) & (side != 0) { to } else { *leaf };
     }
 }

@@ -8,17 +8,18 @@ mod partition;
 
 use std::ops::Range;
 
-use tabmill_base::{Context, OrderFreeSum, PerWorker, Result};
+use tabmill_base::{Context, PerWorker, Result};
 use tabmill_device::Seat;
-use tabmill_learn::{Loss, Peaks, Truth};
+use tabmill_learn::{Joint, Loss, Peaks, Truth, weighted_quantile};
 use tabmill_table::bins::{self, BinMatrix, Layout};
 
 use self::accumulate::Accumulator;
 use self::block::Block;
 use self::histograms::Summing;
 use super::{Lookahead, NodeId, NodeSplit, Request, RowStore, TreeStart};
-use crate::gpu::{GpuTable, Growth};
-use crate::sums::FineSums;
+use crate::gpu::{GpuTable, Growth, Take};
+use crate::sums::{FineSums, Sums};
+use crate::tree::{MOST_LEAVES, Tree};
 
 /// One thread's working space.
 #[derive(Default)]
@@ -30,17 +31,30 @@ struct Scratch {
 
 /// A binned table, of which some rows are only scored. A fold is such a view: it copies no bins.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
+pub struct Part<'a, 'h> {
     pub host: Option<&'a BinMatrix>,
     pub gpu: Option<&'a GpuTable>,
     pub truth: &'a Truth,
     /// The rows that are not learned from, in rising order.
-    pub held_out: &'a [usize],
+    pub held_out: &'h [usize],
+}
+
+/// What is learned from the rows of the first part.
+pub struct Lesson<'a> {
+    pub loss: &'a Loss,
+    /// Of the rows that are not held out, if the loss needs them all at once.
+    pub joint: Option<Joint<'a>>,
+    /// The scores that every row starts from, besides its baseline.
+    pub base: Vec<f64>,
+    /// What weights are measured in.
+    pub weight_unit: f64,
+    /// Empty if all classes count alike.
+    pub class_weights: &'a [f64],
 }
 
 pub struct LocalStore<'a> {
     layout: &'a Layout,
-    loss: Loss,
+    lesson: &'a Lesson<'a>,
     context: &'a Context<'a>,
     blocks: Vec<Block<'a>>,
     /// The blocks of each part. Only the first is learned from.
@@ -54,28 +68,28 @@ pub struct LocalStore<'a> {
 }
 
 impl<'a> LocalStore<'a> {
-    /// Starts every row at the `base` scores. Weights are measured in `weight_unit`s.
     pub fn new(
-        parts: &[Part<'a>],
+        parts: &[Part<'a, '_>],
         layout: &'a Layout,
         seat: &'a Seat,
-        loss: Loss,
-        (base, weight_unit): (&[f64], f64),
+        lesson: &'a Lesson<'a>,
         context: &'a Context<'a>,
     ) -> Result<Self> {
         let (mut spans, mut ranges) = (Vec::new(), Vec::new());
         for part in parts {
-            let (first, own) = (spans.len(), bins::blocks(part.truth.targets.len(), context));
-            spans.extend(own.enumerate().map(|block| (*part, block)));
+            let (first, own): (_, Vec<_>) = match part.host {
+                Some(bins) => (spans.len(), bins.blocks().collect()),
+                None => (spans.len(), bins::blocks(part.truth.rows(), context).collect()),
+            };
+            spans.extend(own.into_iter().enumerate().map(|block| (*part, block)));
             ranges.push(first..spans.len());
         }
-        let blocks = context.map(spans, |(part, (number, span)), _| {
-            Block::new(part, number, span, base, weight_unit)
-        })?;
+        let blocks = context
+            .map(spans, |(part, (number, span)), _| Block::new(part, number, span, lesson))?;
         let tables = || parts.iter().filter_map(|part| part.gpu).collect();
         Ok(Self {
             layout,
-            loss,
+            lesson,
             context,
             blocks: blocks.into_iter().collect::<Result<_>>()?,
             parts: ranges,
@@ -101,6 +115,29 @@ impl<'a> LocalStore<'a> {
         self.split(&splits).map(|()| false)
     }
 
+    /// Whether the GPU did `walk`, which gives the blocks their rows' leaves.
+    fn walk_on_gpu(
+        &mut self,
+        walk: impl FnOnce(&mut Growth<'a>, Take<'_>) -> Result<()>,
+    ) -> Result<bool> {
+        let parts = self.parts.clone();
+        self.on_gpu(|gpu, blocks| {
+            walk(gpu, &mut |part, first, found| {
+                blocks[parts[part].clone()]
+                    .iter_mut()
+                    .for_each(|own| own.take_leaves(first, found));
+            })
+        })
+    }
+
+    /// The rounded derivatives of each row of the first part, for the tree that is begun.
+    pub fn rounded(&self) -> impl Iterator<Item = Sums> {
+        self.blocks[self.parts[0].clone()]
+            .iter()
+            .flat_map(|block| block.words().1)
+            .map(|&word| Sums::unpack(word))
+    }
+
     /// Returns once all work so far is done.
     pub fn wait(&mut self) -> Result<()> {
         self.on_gpu(|gpu, _| gpu.wait()).map(drop)
@@ -112,10 +149,6 @@ impl<'a> LocalStore<'a> {
 }
 
 impl RowStore for LocalStore<'_> {
-    fn layout(&self) -> &Layout {
-        self.layout
-    }
-
     fn lookahead(&self) -> Lookahead {
         if self.sums_from_disk || self.gpu.is_some() {
             // Each batch is a pass over the file or a round trip, which costs more than a few wasted leaves.
@@ -125,9 +158,21 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn begin_round(&mut self) -> Result<Vec<Peaks>> {
-        let (loss, simd) = (self.loss, self.context.simd);
-        let mut peaks = vec![Peaks::default(); loss.outputs()];
-        for more in self.context.map(&mut self.blocks, |block, _| block.begin_round(loss, simd))? {
+        let (Lesson { loss, joint, weight_unit, .. }, simd) = (self.lesson, self.context.simd);
+        let (mut peaks, blocks) =
+            (vec![Peaks::default(); loss.outputs()], &mut self.blocks[self.parts[0].clone()]);
+        let found = match joint {
+            None => self.context.map(blocks, |block, _| block.begin_round(loss, simd))?,
+            Some(joint) => {
+                let scores: Vec<f64> = blocks.iter().flat_map(Block::learned_scores).collect();
+                let mut all = joint
+                    .derivatives(&scores, self.context)?
+                    .into_iter()
+                    .map(|own| own.map(|own| (own / weight_unit) as f32));
+                blocks.iter_mut().map(|block| block.take_derivatives(&mut all)).collect()
+            }
+        };
+        for more in found {
             peaks.iter_mut().zip(more).for_each(|(peaks, more)| *peaks = peaks.merge(more));
         }
         Ok(peaks)
@@ -167,16 +212,33 @@ impl RowStore for LocalStore<'_> {
         }
     }
 
+    fn squares(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>> {
+        let mut all = Vec::new();
+        for nodes in nodes.chunks(MOST_LEAVES - 1) {
+            // The blocks have the root's rows wherever the others are.
+            let are_found = nodes != [0]
+                && self.walk_on_gpu(|gpu, take| gpu.find_leaves(nodes, nodes.len(), take))?;
+            let found = self.context.map(&self.blocks[self.parts[0].clone()], |block, _| {
+                block.squares(nodes, are_found)
+            })?;
+            all.extend(
+                (0..nodes.len()).map(|place| found.iter().map(|own| own[place]).sum::<i64>()),
+            );
+        }
+        Ok(all)
+    }
+
+    fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {
+        let (output, mut residuals) = (self.tree().output, vec![Vec::new(); leaves]);
+        self.blocks[self.parts[0].clone()]
+            .iter()
+            .for_each(|block| block.add_residuals(output, &mut residuals));
+        self.context.map(residuals, |mut own, _| weighted_quantile(&mut own, level))
+    }
+
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>> {
         let (start, mut totals) = (self.tree(), vec![FineSums::default(); leaves.len()]);
-        let parts = self.parts.clone();
-        let are_found = self.on_gpu(|gpu, blocks| {
-            gpu.find_leaves(leaves, |part, first, found| {
-                blocks[parts[part].clone()]
-                    .iter_mut()
-                    .for_each(|own| own.take_leaves(first, found));
-            })
-        })?;
+        let are_found = self.walk_on_gpu(|gpu, take| gpu.find_leaves(leaves, 0, take))?;
         for sums in self.context.map(&mut self.blocks, |block, _| {
             if !are_found {
                 block.find_leaves(leaves);
@@ -193,10 +255,19 @@ impl RowStore for LocalStore<'_> {
         self.context.for_each(&mut self.blocks, |block, _| block.end_tree(values, output))
     }
 
-    fn held_out_loss(&mut self) -> Result<OrderFreeSum> {
-        let mut total = OrderFreeSum::default();
-        let sums = self.context.map(&self.blocks, |block, _| block.held_out_loss(self.loss))?;
-        sums.iter().for_each(|sum| total.merge(sum));
-        Ok(total)
+    fn add_tree(&mut self, output: usize, tree: &Tree, factor: f64) -> Result<()> {
+        let are_found = self.walk_on_gpu(|gpu, take| gpu.follow(tree, take))?;
+        let values: Vec<f64> = tree.values.iter().map(|value| value * factor).collect();
+        self.context.try_for_each(&mut self.blocks, |block, worker| {
+            if !are_found {
+                block.follow(tree, &mut self.scratch.get(worker), self.context.simd)?;
+            }
+            block.end_tree(&values, output);
+            Ok(())
+        })
+    }
+
+    fn held_out_scores(&mut self, table: usize) -> Result<Vec<f64>> {
+        Ok(self.blocks[self.parts[table].clone()].iter().flat_map(Block::held_out_scores).collect())
     }
 }

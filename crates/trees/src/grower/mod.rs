@@ -5,6 +5,9 @@
 //! devices have enough to do, but they are committed strictly best first: how far the grower looks
 //! ahead never changes the tree.
 
+mod choice;
+mod search;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -14,10 +17,10 @@ use tabmill_base::{Context, Result};
 use tabmill_table::bins::Layout;
 
 use crate::constraints::{Constraints, Leeway};
-use crate::histogram::{Histogram, Panel};
+use crate::histogram::Histogram;
 use crate::parameters::Growth;
-use crate::split::{Candidate, Limits, best_in_panel};
-use crate::store::{Lookahead, NodeId, NodeSplit, Request, RowStore};
+use crate::split::{Candidate, Column, Limits};
+use crate::store::{Lookahead, NodeId, NodeSplit, RowStore};
 use crate::tree::{Split, Tree};
 
 /// The limits on a tree's form.
@@ -28,6 +31,22 @@ pub struct Shape {
     pub most_depth: usize,
     /// The share of columns that a node may split on.
     pub column_share: f64,
+    pub choice: Choice,
+    /// Whether nodes are split for as long as their rows differ, with no limit on the leaves in reach.
+    pub is_grown_out: bool,
+}
+
+/// How a split is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Choice {
+    /// Added to the root of each gain, in units of the root of a gain by chance.
+    pub noise: f64,
+    /// Whether each column offers only one cut, drawn at random.
+    pub is_random: bool,
+    /// If the column is chosen by a test, the greatest p at which a node is split.
+    pub significance: Option<f64>,
+    /// Whether that is divided by the number of columns that were tested.
+    pub is_bonferroni: bool,
 }
 
 struct Node {
@@ -57,10 +76,36 @@ struct Job {
     sibling: Option<(NodeId, Histogram)>,
 }
 
+/// The splits that are committed, and the node of each leaf.
+struct Grown {
+    tree: Tree,
+    leaves: Vec<NodeId>,
+}
+
+impl Grown {
+    /// Makes the split of a leaf's node part of the tree, if it is expanded. Returns its left child.
+    fn commit(&mut self, leaf: usize, node: &Node) -> Option<NodeId> {
+        let (left, best) = node.left_child.zip(node.best)?;
+        self.tree.splits.push(Split {
+            leaf: leaf as u32,
+            column: best.column as u32,
+            rule: best.rule,
+        });
+        self.tree.gains.push(best.gain);
+        self.leaves[leaf] = left;
+        self.leaves.push(left + 1);
+        Some(left)
+    }
+}
+
 pub struct Grower<'a> {
     shape: Shape,
     constraints: &'a Constraints,
-    layout: Layout,
+    layout: &'a Layout,
+    /// Empty unless [`choice`] finds the splits.
+    columns: Vec<Column<'a>>,
+    /// The root of the gain that a cut of the present tree has by chance.
+    chance_gain: f64,
     context: &'a Context<'a>,
     nodes: Vec<Node>,
     unused: Vec<Histogram>,
@@ -73,16 +118,19 @@ impl<'a> Grower<'a> {
     pub fn new(
         shape: Shape,
         constraints: &'a Constraints,
-        layout: &Layout,
+        layout: &'a Layout,
         histogram_bytes: usize,
         context: &'a Context<'a>,
     ) -> Self {
         let most_histograms = histogram_bytes / (3 * size_of::<i64>() * layout.cells().max(1));
-        let layout = layout.clone();
+        let is_plain = shape.choice == Choice::default() && shape.growth != Growth::Symmetric;
+        let columns = if is_plain { Vec::new() } else { Column::all(&layout.panels) };
         Self {
             shape,
             constraints,
             layout,
+            columns,
+            chance_gain: 0.0,
             context,
             nodes: vec![],
             unused: vec![],
@@ -115,16 +163,64 @@ impl<'a> Grower<'a> {
             let root = Job { summed: (0, self.unused.pop().unwrap_or_default()), sibling: None };
             self.find_splits(store, vec![root], limits)?;
         }
-        let (mut splits, mut gains, mut leaves) = (Vec::new(), Vec::new(), vec![0]);
+        let mut grown = Grown { tree: Tree::default(), leaves: vec![0] };
+        match self.shape.growth {
+            Growth::Symmetric => self.level_by_level(store, &mut grown, limits)?,
+            _ => self.best_first(store, &mut grown, limits)?,
+        }
+        let rows = grown.leaves.iter().map(|&node| self.nodes[node].rows as f64).collect();
+        Ok((Tree { rows, ..grown.tree }, grown.leaves))
+    }
+
+    /// All leaves share each level's rule. One that it does not suit waits for the next.
+    fn level_by_level(
+        &mut self,
+        store: &mut dyn RowStore,
+        grown: &mut Grown,
+        limits: Limits,
+    ) -> Result<()> {
+        for level in 0..self.shape.most_depth {
+            let open: Vec<_> = grown
+                .leaves
+                .iter()
+                .copied()
+                .filter(|&node| self.nodes[node].histogram.is_some())
+                .collect();
+            let splits_left = self.shape.most_leaves - grown.leaves.len();
+            if open.is_empty() || splits_left == 0 {
+                break;
+            }
+            self.choose(store, &[(open, self.nodes[0].draws.branch(4 + level as u64))], limits)?;
+            let leaves = grown.leaves.iter().enumerate();
+            let mut chosen: Vec<Waiting> =
+                leaves.filter_map(|(leaf, &node)| self.waiting(leaf, node)).collect();
+            if chosen.len() > splits_left {
+                chosen.sort_unstable();
+                chosen.truncate(splits_left);
+            }
+            let batch: Vec<NodeId> = chosen.iter().map(|own| own.node).collect();
+            self.expand(store, &batch, limits, level + 1 < self.shape.most_depth)?;
+            for own in chosen {
+                grown.commit(own.leaf, &self.nodes[own.node]);
+            }
+        }
+        Ok(())
+    }
+
+    fn best_first(
+        &mut self,
+        store: &mut dyn RowStore,
+        grown: &mut Grown,
+        limits: Limits,
+    ) -> Result<()> {
         let Lookahead { leaves: lookahead, reach } = store.lookahead();
         let lookahead = lookahead.min(self.most_histograms / 3).max(1);
         let mut queue: BTreeSet<Waiting> = self.waiting(0, 0).into_iter().collect();
-        while leaves.len() < self.shape.most_leaves
+        while grown.leaves.len() < self.shape.most_leaves
             && let Some(&Waiting { leaf, node, .. }) = queue.first()
         {
-            let splits_left = self.shape.most_leaves - leaves.len();
-            let (Some(left), Some(best)) = (self.nodes[node].left_child, self.nodes[node].best)
-            else {
+            let splits_left = self.shape.most_leaves - grown.leaves.len();
+            let Some(left) = grown.commit(leaf, &self.nodes[node]) else {
                 // Leaves far down the queue will mostly be overtaken by children of those above.
                 let likely =
                     queue.iter().take(splits_left.div_ceil(reach)).map(|waiting| waiting.node);
@@ -137,15 +233,12 @@ impl<'a> Grower<'a> {
             };
             queue.pop_first();
             queue.extend(
-                self.waiting(leaf, left).into_iter().chain(self.waiting(leaves.len(), left + 1)),
+                self.waiting(leaf, left)
+                    .into_iter()
+                    .chain(self.waiting(grown.leaves.len() - 1, left + 1)),
             );
-            splits.push(Split { leaf: leaf as u32, column: best.column as u32, rule: best.rule });
-            gains.push(best.gain);
-            leaves[leaf] = left;
-            leaves.push(left + 1);
         }
-        let rows = leaves.iter().map(|&node| self.nodes[node].rows as f64).collect();
-        Ok((Tree { splits, values: Vec::new(), rows, gains }, leaves))
+        Ok(())
     }
 
     /// What the Newton step of a leaf of the last tree must lie within, in the units of its sums.
@@ -154,7 +247,12 @@ impl<'a> Grower<'a> {
     }
 
     fn waiting(&self, leaf: usize, node: NodeId) -> Option<Waiting> {
-        let level = if self.shape.growth == Growth::Depthwise { self.nodes[node].depth } else { 0 };
+        let level = match self.shape.growth {
+            // The order cannot change such a tree, and this one keeps the fewest histograms.
+            _ if self.shape.is_grown_out => usize::MAX - self.nodes[node].depth,
+            Growth::Depthwise => self.nodes[node].depth,
+            _ => 0,
+        };
         self.nodes[node].best.map(|best| Waiting {
             level,
             gain: Reverse(best.gain.to_bits()),
@@ -217,104 +315,5 @@ impl<'a> Grower<'a> {
         }
         store.split(&splits)?;
         self.find_splits(store, jobs, limits)
-    }
-
-    fn find_splits(
-        &mut self,
-        store: &mut dyn RowStore,
-        mut jobs: Vec<Job>,
-        limits: Limits,
-    ) -> Result<()> {
-        let mut requests: Vec<_> = jobs
-            .iter_mut()
-            .map(|Job { summed, .. }| Request {
-                node: summed.0,
-                rows: self.nodes[summed.0].rows,
-                histogram: &mut summed.1,
-            })
-            .collect();
-        store.fill_histograms(&mut requests)?;
-
-        let allowed: Vec<[Option<Vec<bool>>; 2]> = jobs
-            .iter()
-            .map(|job| {
-                [Some(&job.summed), job.sibling.as_ref()].map(|node| self.sample_columns(node?.0))
-            })
-            .collect();
-        let context = self.context.for_work(jobs.len() * self.layout.cells() * 2);
-        let mut tasks = Vec::new();
-        for (Job { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
-            let mut parents = sibling.as_mut().map(|(node, parent)| (*node, parent.iter_mut()));
-            for (columns, panel) in self.layout.panels.iter().zip(&mut summed.1) {
-                let parent =
-                    parents.as_mut().and_then(|(node, panels)| Some((*node, panels.next()?)));
-                tasks.push((columns, (summed.0, panel), parent, allowed));
-            }
-        }
-        let found = context.map(tasks, |(columns, (node, panel), sibling, allowed), _| {
-            self.context.simd.run(
-                #[inline(always)]
-                || {
-                    panel.cumulate(columns);
-                    let sibling = sibling.map(
-                        #[inline(always)]
-                        |(sibling, parent): (NodeId, &mut Panel)| {
-                            parent.subtract(panel, self.nodes[sibling].rows);
-                            (sibling, &*parent)
-                        },
-                    );
-                    let mut found = [None; 2];
-                    for (side, entry) in [Some((node, &*panel)), sibling].into_iter().enumerate() {
-                        if let Some((node, panel)) =
-                            entry.filter(|(node, _)| self.can_split(*node, limits))
-                        {
-                            let allowed = allowed[side].as_deref();
-                            let best = match self
-                                .constraints
-                                .scorer(&self.nodes[node].leeway, limits)
-                            {
-                                Some(bounded) => best_in_panel(panel, columns, allowed, bounded),
-                                None => best_in_panel(panel, columns, allowed, limits),
-                            };
-                            found[side] = best.map(|best| (node, best));
-                        }
-                    }
-                    found
-                },
-            )
-        })?;
-        for (node, candidate) in found.into_iter().flatten().flatten() {
-            if self.nodes[node].best.is_none_or(|best| candidate.beats(&best)) {
-                self.nodes[node].best = Some(candidate);
-            }
-        }
-        for (node, histogram) in
-            jobs.into_iter().flat_map(|job| [Some(job.summed), job.sibling]).flatten()
-        {
-            if self.nodes[node].best.is_some() && self.histograms_kept < self.most_histograms {
-                self.histograms_kept += 1;
-                self.nodes[node].histogram = Some(histogram);
-            } else {
-                self.unused.push(histogram);
-            }
-        }
-        Ok(())
-    }
-
-    /// The columns that a node may split on, or `None` for all.
-    fn sample_columns(&self, node: NodeId) -> Option<Vec<bool>> {
-        let (Node { draws, leeway, .. }, features) = (&self.nodes[node], self.layout.features);
-        let allowed = self.constraints.columns(leeway, features);
-        if self.shape.column_share >= 1.0 {
-            return allowed;
-        }
-        let mut allowed = allowed.unwrap_or_else(|| vec![true; features]);
-        let mut left = allowed.iter().filter(|&&is_allowed| is_allowed).count() as f64;
-        let (mut wanted, draws) = ((left * self.shape.column_share).ceil(), draws.branch(2));
-        for (column, is_chosen) in allowed.iter_mut().enumerate().filter(|(_, is)| **is) {
-            *is_chosen = draws.unit(column as u64) * left < wanted;
-            (wanted, left) = (wanted - f64::from(*is_chosen), left - 1.0);
-        }
-        Some(allowed)
     }
 }

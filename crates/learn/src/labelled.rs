@@ -1,0 +1,300 @@
+//! The rows that count, and the reading of their answers.
+
+use std::collections::HashMap;
+
+use tabmill_base::text::{count, listed, quoted};
+use tabmill_base::{Error, Note, Result};
+use tabmill_table::{Coded, Column, Origin, Rows, spelling};
+
+use crate::target::{flag, number};
+use crate::{Baseline, Objective, Target, Task, Truth, ranking};
+
+/// With fewer rows a class can hardly be learned.
+const RARE_CLASS_ROWS: usize = 10;
+/// Sums of weights must not overflow.
+const LARGEST_WEIGHT: f64 = 1e18;
+
+/// The columns that say what is right for each row, or their names.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Uses<T> {
+    /// One or more.
+    pub targets: Vec<T>,
+    /// Rows of weight 0 are left out.
+    pub weight: Option<T>,
+    /// None, or one for each output; or the exposure.
+    pub baseline: Vec<T>,
+    /// In survival, whether the event was observed.
+    pub event: Option<T>,
+    /// In ranking, the query.
+    pub query: Option<T>,
+    /// Rows that share a label here are held out together.
+    pub group: Option<T>,
+}
+
+impl<T> Uses<T> {
+    /// Only a target.
+    pub fn of(target: T) -> Self {
+        Self {
+            targets: vec![target],
+            weight: None,
+            baseline: vec![],
+            event: None,
+            query: None,
+            group: None,
+        }
+    }
+
+    /// Each column, with its use in words.
+    pub fn iter(&self) -> impl Iterator<Item = (&T, &'static str)> {
+        let uses = [
+            (&self.targets[..], "as the target"),
+            (self.weight.as_slice(), "as the weight"),
+            (&self.baseline, "as a baseline or exposure"),
+            (self.event.as_slice(), "as the event"),
+            (self.query.as_slice(), "as the query"),
+            (self.group.as_slice(), "as the group"),
+        ];
+        uses.into_iter().flat_map(|(all, purpose)| all.iter().map(move |own| (own, purpose)))
+    }
+
+    /// All columns, in the order of [`Self::iter`].
+    pub fn into_vec(self) -> Vec<T> {
+        let Self { targets, weight, baseline, event, query, group } = self;
+        targets
+            .into_iter()
+            .chain(weight)
+            .chain(baseline)
+            .chain(event)
+            .chain(query)
+            .chain(group)
+            .collect()
+    }
+
+    /// The same uses for `others`, which are in that order.
+    pub fn filled<U>(&self, others: Vec<U>) -> Uses<U> {
+        let others = &mut others.into_iter();
+        Uses {
+            targets: others.take(self.targets.len()).collect(),
+            weight: self.weight.as_ref().and_then(|_| others.next()),
+            baseline: others.take(self.baseline.len()).collect(),
+            event: self.event.as_ref().and_then(|_| others.next()),
+            query: self.query.as_ref().and_then(|_| others.next()),
+            group: self.group.as_ref().and_then(|_| others.next()),
+        }
+    }
+}
+
+/// The rows of a table that have every target and a weight above zero.
+pub struct Labelled {
+    /// `None` if that is all of them.
+    pub kept: Option<Vec<usize>>,
+    /// Their right answers.
+    pub truth: Truth,
+    /// What was left out.
+    pub notes: Vec<Note>,
+}
+
+impl Labelled {
+    /// Reads a training table, and decides the task and the classes from the rows that count.
+    pub fn infer(
+        columns: &Uses<Column<'_>>,
+        task: Option<Task>,
+        loss: Option<Objective>,
+    ) -> Result<(Target, Self)> {
+        let (targets, weighed): (Vec<_>, _) =
+            (columns.targets.iter().collect(), with_weight(columns)?);
+        let (mut target, note) =
+            Target::infer(&targets, &rows(weighed.as_deref(), targets[0].len()), task)?;
+        target.loss = loss.unwrap_or(target.loss);
+        let mut labelled = Self::of_rows(&target, columns, weighed)?;
+        labelled.check_learnable(&target)?;
+        labelled.notes.extend(note.into_iter().chain(rare_classes(&target, &labelled.truth)));
+        Ok((target, labelled))
+    }
+
+    /// Reads a table whose target is already known.
+    pub fn new(target: &Target, columns: &Uses<Column<'_>>) -> Result<Self> {
+        Self::of_rows(target, columns, with_weight(columns)?)
+    }
+
+    /// Fails if the rows give the loss nothing to go by.
+    pub fn check_learnable(&self, target: &Target) -> Result<()> {
+        let (truth, name) = (&self.truth, quoted(&target.names[0]));
+        let problem = match target.task {
+            Task::Survival if !truth.events.contains(&true) => {
+                "no row has the event, so there is no risk to learn. Give rows in which it is true"
+                    .to_owned()
+            }
+            Task::Ranking if !ranking::has_pairs(truth) => format!(
+                "no query has two rows that differ in {name}, so there is no order to learn. The \
+                 query must be a label that the rows of one search share"
+            ),
+            _ if target.link().is_some() && truth.targets.iter().all(|&value| value == 0.0) => {
+                format!(
+                    "the target {name} is 0 in every row, so it has no logarithm to learn. Give other rows too"
+                )
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::data(problem))
+    }
+
+    fn of_rows(
+        target: &Target,
+        columns: &Uses<Column<'_>>,
+        mut kept: Option<Vec<usize>>,
+    ) -> Result<Self> {
+        let all = columns.targets[0].len();
+        let weighed = rows(kept.as_deref(), all);
+        let encoded = columns.targets.iter().map(|column| target.encode(column, &weighed));
+        let mut targets: Vec<Vec<f64>> = encoded.collect::<Result<_>>()?;
+        let mut notes = Vec::new();
+        let mut left_out = |code: &str, rows: usize, why: &str, column: &Column<'_>| {
+            let message =
+                format!("left out {} with {why} in {}", count(rows, "row"), quoted(column.name()));
+            notes.extend(
+                (rows > 0).then(|| Note::new(code, message).about(column.name()).counting(rows)),
+            );
+        };
+        let mut counts = vec![true; weighed.len()];
+        for (column, values) in columns.targets.iter().zip(&targets) {
+            let gaps =
+                counts.iter_mut().zip(values).filter(|(counts, value)| **counts && value.is_nan());
+            left_out(
+                "missing_target",
+                gaps.map(|(counts, _)| *counts = false).fold(0, |n, ()| n + 1),
+                "no target",
+                column,
+            );
+            if !counts.contains(&true) {
+                let name = quoted(column.name());
+                return Err(Error::data(format!(
+                    "the target {name} has no values. Give rows that have one"
+                )));
+            }
+        }
+        if let Some(weight) = &columns.weight {
+            left_out("zero_weight", all - weighed.len(), "a weight of 0", weight);
+        }
+        if counts.contains(&false) {
+            kept = Some(
+                weighed.iter().zip(&counts).filter_map(|(row, is)| is.then_some(row)).collect(),
+            );
+            for values in &mut targets {
+                let mut counts = counts.iter();
+                values.retain(|_| counts.next() == Some(&true));
+            }
+        }
+        let rows = rows(kept.as_deref(), all);
+        let queries =
+            columns.query.as_ref().map(|own| numbered(own, &rows, "query")).transpose()?;
+        let groups = columns.group.as_ref().map(|own| numbered(own, &rows, "group")).transpose()?;
+        let truth = Truth {
+            targets: targets.remove(0),
+            further: targets,
+            weights: columns.weight.as_ref().map(|own| weights(own, &rows)).transpose()?,
+            baseline: Baseline::read(target, &columns.baseline, &rows, 0)?,
+            groups: groups.or_else(|| queries.clone()),
+            queries: queries.unwrap_or_default(),
+            events: columns.event.as_ref().map_or(Ok(Vec::new()), |own| events(own, &rows))?,
+        };
+        Ok(Self { truth, kept, notes })
+    }
+
+    /// The kept rows.
+    pub fn rows(&self) -> Rows<'_> {
+        rows(self.kept.as_deref(), self.truth.rows())
+    }
+}
+
+/// Numbers the labels of `rows` in the order in which they first appear.
+fn numbered(column: &Column<'_>, rows: &Rows<'_>, what: &str) -> Result<Vec<u32>> {
+    let coded = column.to_coded();
+    let (mut numbers, mut of_code) = (HashMap::new(), vec![None; coded.labels.len()]);
+    let is_gap = |level: &String| coded.origin == Origin::File && spelling::is_missing(level);
+    let mut groups = Vec::with_capacity(rows.len());
+    coded.codes.visit(rows, |code| {
+        let number = || {
+            let (level, next) = (coded.labels[code as usize].level(), numbers.len() as u32);
+            if is_gap(&level) { Coded::MISSING } else { *numbers.entry(level).or_insert(next) }
+        };
+        let known = of_code.get_mut(code as usize);
+        groups.push(known.map_or(Coded::MISSING, |known| *known.get_or_insert_with(number)));
+    });
+    if let Some(position) = groups.iter().position(|&group| group == Coded::MISSING) {
+        return Err(Error::data(format!(
+            "column {}, row {}: the {what} is missing. Give every row one",
+            quoted(column.name()),
+            rows.at(position) + 1
+        )));
+    }
+    Ok(groups)
+}
+
+fn events(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<bool>> {
+    let refuse = |row: usize| {
+        Error::data(format!(
+            "column {}, row {}: the event is {}. Give 1 or true where it was observed, and else 0 or false",
+            quoted(column.name()),
+            row + 1,
+            column.value(row).label().map_or("missing".to_owned(), quoted)
+        ))
+    };
+    let event =
+        |row| flag(column.value(row)).filter(|own| !own.is_nan()).ok_or_else(|| refuse(row));
+    rows.iter().map(|row| Ok(event(row)? == 1.0)).collect()
+}
+
+fn rows(kept: Option<&[usize]>, all: usize) -> Rows<'_> {
+    kept.map_or(Rows::Span(0..all), Rows::List)
+}
+
+fn with_weight(columns: &Uses<Column<'_>>) -> Result<Option<Vec<usize>>> {
+    if columns.targets[0].is_empty() {
+        return Err(Error::data(
+            "the table has no rows. Give one with rows below the column names",
+        ));
+    }
+    let Some(weight) = &columns.weight else { return Ok(None) };
+    let kept: Vec<usize> =
+        (0..weight.len()).filter(|&row| number(weight.value(row)) != Some(0.0)).collect();
+    if kept.is_empty() {
+        let name = quoted(weight.name());
+        return Err(Error::data(format!(
+            "every weight in {name} is zero. Give some rows a weight above zero"
+        )));
+    }
+    Ok((kept.len() < weight.len()).then_some(kept))
+}
+
+fn weights(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
+    let is_usable = |weight: &f64| *weight > 0.0 && *weight < LARGEST_WEIGHT;
+    let refuse = |row: usize| {
+        Error::data(format!(
+            "column {}, row {}: the weight is {}. Give a number from 0 to 1e18; 0 leaves the row out",
+            quoted(column.name()),
+            row + 1,
+            column.value(row).label().map_or("missing".to_owned(), quoted)
+        ))
+    };
+    rows.iter()
+        .map(|row| number(column.value(row)).filter(is_usable).ok_or_else(|| refuse(row)))
+        .collect()
+}
+
+fn rare_classes(target: &Target, truth: &Truth) -> Option<Note> {
+    if !target.task.has_classes() {
+        return None;
+    }
+    let mut counts = vec![0; target.classes.len()];
+    truth.targets.iter().for_each(|&class| counts[class as usize] += 1);
+    let rare = target.class_names.iter().zip(counts).filter(|(_, rows)| *rows < RARE_CLASS_ROWS);
+    let rare: Vec<&String> = rare.map(|(name, _)| name).collect();
+    let message = format!(
+        "{} with fewer than {RARE_CLASS_ROWS} rows cannot be learned well: {}",
+        count(rare.len(), "class"),
+        listed(&rare)
+    );
+    (!rare.is_empty())
+        .then(|| Note::new("rare_classes", message).about(&target.names[0]).counting(rare.len()))
+}

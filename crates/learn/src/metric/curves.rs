@@ -1,0 +1,53 @@
+//! Areas under the curves that a threshold traces as it falls.
+
+use tabmill_base::{Context, Result};
+
+use super::ROWS_PER_TASK;
+use crate::Truth;
+
+/// For each distinct score from the lowest up, the weights of its rows of the two classes.
+pub(super) fn steps(
+    truth: &Truth,
+    output: usize,
+    score: impl Fn(usize) -> f64,
+    context: &Context<'_>,
+) -> Result<Vec<[f64; 2]>> {
+    let mut ranked: Vec<(f64, usize)> = (0..truth.rows()).map(|row| (score(row), row)).collect();
+    let order = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
+    // Halved until the pieces are short, so that they sort in parallel and Ctrl-C is noticed.
+    let mut pieces = vec![&mut ranked[..]];
+    while pieces[0].len() > 4 * ROWS_PER_TASK {
+        let halves = context.map(pieces, |piece, _| {
+            piece.select_nth_unstable_by(piece.len() / 2, order);
+            <[_; 2]>::from(piece.split_at_mut(piece.len() / 2))
+        })?;
+        pieces = halves.into_flattened();
+    }
+    context.for_each(pieces, |piece, _| piece.sort_unstable_by(order))?;
+    let weights = |tied: &[(f64, usize)]| {
+        let mut weights = [0.0; 2];
+        tied.iter().for_each(|&(_, row)| {
+            weights[truth.of_output(output)[row] as usize] += truth.weight(row)
+        });
+        weights
+    };
+    Ok(ranked.chunk_by(|a, b| a.0 == b.0).map(weights).collect())
+}
+
+pub(super) fn roc_auc(steps: &[[f64; 2]]) -> f64 {
+    let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
+    for weights in steps {
+        area += weights[1] * (negatives + weights[0] / 2.0);
+        (negatives, positives) = (negatives + weights[0], positives + weights[1]);
+    }
+    area / (negatives * positives)
+}
+
+pub(super) fn average_precision(steps: &[[f64; 2]]) -> f64 {
+    let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
+    for weights in steps.iter().rev() {
+        (negatives, positives) = (negatives + weights[0], positives + weights[1]);
+        area += weights[1] * positives / (negatives + positives);
+    }
+    area / positives
+}

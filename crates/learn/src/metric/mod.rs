@@ -1,0 +1,191 @@
+//! How good predictions are.
+
+mod curves;
+mod names;
+
+use tabmill_base::math::ln;
+use tabmill_base::{Context, OrderFreeSum, Result};
+use tabmill_table::Rows;
+
+use crate::ranking::{Queries, Ranked};
+use crate::survival::{RiskSets, aft_loss};
+use crate::{LogLink, Objective, Target, Truth, most_probable};
+
+const ROWS_PER_TASK: usize = 1 << 16;
+
+/// A weighted measure, with its natural sign. That of several targets or quantiles is their mean.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Metric {
+    /// Mean of minus the log of the true class's probability.
+    LogLoss,
+    /// Mean squared error of the second class's probability, or summed over several classes.
+    Brier,
+    /// Share of rows whose most probable class is the true one.
+    Accuracy,
+    /// The mean of that share over the classes.
+    BalancedAccuracy,
+    /// Harmonic mean of the second class's precision and recall, or its mean over several classes.
+    F1,
+    /// Chance that a row of the second class is ranked above one of the first.
+    RocAuc,
+    /// Mean precision down to each row of the second class.
+    AveragePrecision,
+    /// Mean of twice the loss above that of a perfect prediction.
+    Deviance(LogLink),
+    /// Root of the mean squared error.
+    Rmse,
+    /// Mean absolute error.
+    Mae,
+    /// The same as a share of the target.
+    Mape,
+    /// Share of the variance explained.
+    R2,
+    /// Huber's loss, which turns at this error.
+    Huber(f64),
+    /// The loss of quantiles.
+    Pinball,
+    /// Of the order within each query.
+    Ranking(Ranked),
+    /// Harrell's index.
+    Concordance,
+    /// Minus the log partial likelihood, for each event.
+    Cox,
+    /// Minus the log-likelihood of the log durations.
+    Aft,
+}
+
+/// The predictions for one target column or quantile.
+struct Scored<'a> {
+    target: &'a Target,
+    truth: &'a Truth,
+    responses: &'a [f64],
+    width: usize,
+    output: usize,
+    weight: f64,
+    context: &'a Context<'a>,
+}
+
+impl Metric {
+    /// Scores `responses`. `None` where the metric is undefined, as the AUC of one class is.
+    pub fn score(
+        self,
+        target: &Target,
+        truth: &Truth,
+        responses: &[f64],
+        context: &Context<'_>,
+    ) -> Result<Option<f64>> {
+        let (width, mut total) = (target.responses(), 0.0);
+        let outputs = if target.task.has_classes() { 1 } else { width };
+        let weight = truth
+            .weights
+            .as_ref()
+            .map_or(truth.rows() as f64, |own| OrderFreeSum::of(own.iter().copied()));
+        for output in 0..outputs {
+            total +=
+                Scored { target, truth, responses, width, output, weight, context }.score(self)?;
+        }
+        Ok(total.is_finite().then_some(total / outputs as f64))
+    }
+}
+
+impl Scored<'_> {
+    fn mean(&self, of: impl Fn(usize) -> f64 + Sync) -> Result<f64> {
+        let (rows, mut total) = (Rows::Span(0..self.truth.rows()), OrderFreeSum::default());
+        let parts = self.context.map(rows.chunks(ROWS_PER_TASK), |rows, _| {
+            let mut sum = OrderFreeSum::default();
+            rows.iter().for_each(|row| sum.add(self.truth.weight(row) * of(row)));
+            sum
+        })?;
+        parts.iter().for_each(|part| total.merge(part));
+        Ok(total.value() / self.weight)
+    }
+
+    fn response(&self, row: usize) -> f64 {
+        self.responses[row * self.width + self.output]
+    }
+
+    /// A label counts as two classes.
+    fn probability(&self, row: usize, class: usize) -> f64 {
+        match (self.target.task.has_classes(), class) {
+            (true, _) => self.responses[row * self.width + class],
+            (false, 0) => 1.0 - self.response(row),
+            (false, _) => self.response(row),
+        }
+    }
+
+    fn predicted(&self, row: usize) -> usize {
+        match self.target.task.has_classes() {
+            true => most_probable(&self.responses[row * self.width..][..self.width]),
+            false => usize::from(self.response(row) > 0.5),
+        }
+    }
+
+    /// The mean of a ratio of each class's true, predicted and rightly predicted weight, from the
+    /// class `first` on, over those for which it is defined.
+    fn by_class(&self, first: usize, ratio: fn([f64; 3]) -> f64) -> f64 {
+        let mut classes = vec![[0.0; 3]; self.target.classes.len().max(2)];
+        for (row, &own) in self.truth.of_output(self.output).iter().enumerate() {
+            let (own, predicted, weight) =
+                (own as usize, self.predicted(row), self.truth.weight(row));
+            classes[own][0] += weight;
+            classes[predicted][1] += weight;
+            classes[own][2] += weight * f64::from(own == predicted);
+        }
+        let ratios = classes[first..].iter().copied().map(ratio).filter(|own| own.is_finite());
+        ratios.clone().sum::<f64>() / ratios.count() as f64
+    }
+
+    fn score(&self, metric: Metric) -> Result<f64> {
+        let Self { target, truth, responses, output, context, .. } = *self;
+        let (targets, classes) = (truth.of_output(output), target.classes.len().max(2));
+        let error = |row: usize| self.response(row) - targets[row];
+        let steps = || curves::steps(truth, output, |row| self.probability(row, 1), context);
+        let first_class = usize::from(classes == 2);
+        Ok(match (metric, &target.loss) {
+            (Metric::LogLoss, _) => {
+                self.mean(|row| -ln(self.probability(row, targets[row] as usize)))?
+            }
+            (Metric::Brier, _) => self.mean(|row| {
+                let error =
+                    |class| self.probability(row, class) - f64::from(targets[row] == class as f64);
+                (first_class..classes).map(|class| error(class) * error(class)).sum()
+            })?,
+            (Metric::Accuracy, _) => {
+                self.mean(|row| f64::from(self.predicted(row) == targets[row] as usize))?
+            }
+            (Metric::BalancedAccuracy, _) => self.by_class(0, |[own, _, right]| right / own),
+            (Metric::F1, _) => self
+                .by_class(first_class, |[own, predicted, right]| 2.0 * right / (own + predicted)),
+            (Metric::RocAuc, _) => curves::roc_auc(&steps()?),
+            (Metric::AveragePrecision, _) => curves::average_precision(&steps()?),
+            (Metric::Deviance(link), _) => {
+                self.mean(|row| link.deviance(responses[row], targets[row]))?
+            }
+            (Metric::Rmse, _) => self.mean(|row| error(row) * error(row))?.sqrt(),
+            (Metric::Mae, _) => self.mean(|row| error(row).abs())?,
+            (Metric::Mape, _) => self.mean(|row| (error(row) / targets[row]).abs())?,
+            (Metric::R2, _) => {
+                let offset = |row: usize| targets[row] - targets[0];
+                let centre = self.mean(offset)?;
+                let variance = self.mean(|row| (offset(row) - centre) * (offset(row) - centre))?;
+                1.0 - self.mean(|row| error(row) * error(row))? / variance
+            }
+            (Metric::Huber(delta), _) => self.mean(|row| {
+                let near = error(row).abs().min(delta);
+                near * (error(row).abs() - near / 2.0)
+            })?,
+            (Metric::Pinball, Objective::Quantile { levels }) => {
+                self.mean(|row| error(row) * (f64::from(error(row) > 0.0) - levels[output]))?
+            }
+            (Metric::Aft, &Objective::Aft { scale }) => {
+                self.mean(|row| aft_loss(truth, row, responses[row], scale))?
+            }
+            (Metric::Pinball | Metric::Aft, _) => f64::NAN,
+            (Metric::Ranking(measure), _) => {
+                Queries::new(truth).score(measure, truth, responses, context)?
+            }
+            (Metric::Concordance, _) => RiskSets::new(truth).concordance(truth, responses),
+            (Metric::Cox, _) => RiskSets::new(truth).loss(truth, responses),
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! The order of rows within queries: its losses and its metrics.
+
+use std::f64::consts::LN_2;
+
+use tabmill_base::math::{exp, ln, sigmoid};
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, OrderFreeSum, Result};
+
+use crate::Truth;
+
+/// LambdaMART takes the pairs that have a row among so many first.
+const TOP_ROWS: usize = 32;
+/// In a larger query, the pairwise loss pairs a row with so many that follow it in a random order.
+const MOST_PARTNERS: usize = 128;
+const ROWS_PER_TASK: usize = 2048;
+
+/// The rows, query after query. Within each they are in a random order, which settles ties in
+/// score, because tables often list the best rows first.
+pub(crate) struct Queries {
+    order: Vec<usize>,
+    /// Runs of whole queries.
+    tasks: Vec<std::ops::Range<usize>>,
+}
+
+/// A measure of one query's order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ranked {
+    /// Discounted gain of the first so many rows, as a share of the best possible.
+    Ndcg(usize),
+    /// Mean of the precision down to each relevant row.
+    AveragePrecision,
+    /// One over the rank of the first relevant row.
+    ReciprocalRank,
+}
+
+pub(crate) fn has_pairs(truth: &Truth) -> bool {
+    let mut first = vec![None; truth.rows()];
+    let mut rows = truth.queries.iter().zip(&truth.targets);
+    rows.any(|(&query, target)| *first[query as usize].get_or_insert(target) != target)
+}
+
+fn gain(relevance: f64) -> f64 {
+    exp(relevance * LN_2) - 1.0
+}
+
+fn discount(rank: usize) -> f64 {
+    LN_2 / ln(rank as f64 + 2.0)
+}
+
+fn discounted(gains: &[f64], first: usize) -> f64 {
+    gains.iter().take(first).enumerate().map(|(rank, gain)| gain * discount(rank)).sum()
+}
+
+fn ideal(gains: &[f64], first: usize) -> f64 {
+    let mut best = gains.to_vec();
+    best.sort_unstable_by(|a, b| b.total_cmp(a));
+    discounted(&best, first)
+}
+
+impl Queries {
+    pub fn new(truth: &Truth) -> Self {
+        let (mut order, ties): (Vec<usize>, _) =
+            ((0..truth.rows()).collect(), Stream::new(0, Purpose::Ties));
+        order.sort_unstable_by_key(|&row| (truth.queries[row], ties.bits(row as u64)));
+        let (mut tasks, mut end) = (Vec::<std::ops::Range<usize>>::new(), 0);
+        for rows in order.chunk_by(|&a, &b| truth.queries[a] == truth.queries[b]) {
+            end += rows.len();
+            match tasks.last_mut().filter(|last| last.len() < ROWS_PER_TASK) {
+                Some(last) => last.end = end,
+                None => tasks.push(end - rows.len()..end),
+            }
+        }
+        Self { order, tasks }
+    }
+
+    /// Gives `work` each query's rows, the highest score first if there are `scores`, and their gains.
+    fn map<T: Send>(
+        &self,
+        truth: &Truth,
+        scores: Option<&[f64]>,
+        context: &Context<'_>,
+        work: impl Fn(&[usize], &[f64], &mut Vec<T>) + Sync,
+    ) -> Result<impl Iterator<Item = T>> {
+        let found = context.map(&self.tasks, |task, _| {
+            let (mut order, mut out) = (self.order[task.clone()].to_vec(), Vec::new());
+            for rows in order.chunk_by_mut(|&a, &b| truth.queries[a] == truth.queries[b]) {
+                scores.into_iter().for_each(|own| rows.sort_by(|&a, &b| own[b].total_cmp(&own[a])));
+                let gains: Vec<f64> = rows.iter().map(|&row| gain(truth.targets[row])).collect();
+                work(rows, &gains, &mut out);
+            }
+            out
+        })?;
+        Ok(found.into_iter().flatten())
+    }
+
+    /// Those of the log loss of each pair's order. A pair has the mean of its two weights.
+    pub fn derivatives(
+        &self,
+        truth: &Truth,
+        scores: &[f64],
+        by_ndcg: bool,
+        context: &Context<'_>,
+    ) -> Result<Vec<[f64; 2]>> {
+        let found = self.map(truth, by_ndcg.then_some(scores), context, |rows, gains, out| {
+            let (count, partners) = (rows.len(), MOST_PARTNERS.min(rows.len() - 1));
+            let mut sums = vec![[0.0; 2]; count];
+            let (discounts, best): (Vec<f64>, _) =
+                ((0..count).map(discount).collect(), ideal(gains, TOP_ROWS));
+            for first in 0..if by_ndcg { count.min(TOP_ROWS) } else { count } {
+                let end = if by_ndcg { count } else { count.min(first + 1 + partners) };
+                for second in (first + 1..end).filter(|&second| gains[second] != gains[first]) {
+                    let (high, low) = if gains[first] > gains[second] {
+                        (first, second)
+                    } else {
+                        (second, first)
+                    };
+                    let importance = match by_ndcg {
+                        true => {
+                            (gains[high] - gains[low]) * (discounts[first] - discounts[second])
+                                / best
+                        }
+                        false => 1.0 / partners as f64,
+                    };
+                    let weight =
+                        importance * truth.weight(rows[high]).midpoint(truth.weight(rows[low]));
+                    let wrong = sigmoid(scores[rows[low]] - scores[rows[high]]);
+                    let (pull, curvature) = (weight * wrong, weight * wrong * (1.0 - wrong));
+                    sums[high] = [sums[high][0] - pull, sums[high][1] + curvature];
+                    sums[low] = [sums[low][0] + pull, sums[low][1] + curvature];
+                }
+            }
+            out.extend(rows.iter().copied().zip(sums));
+        })?;
+        let mut all = vec![[0.0; 2]; scores.len()];
+        found.for_each(|(row, pair)| all[row] = pair);
+        Ok(all)
+    }
+
+    /// The mean over the queries that have a relevant row, each with the mean of its rows' weights.
+    pub fn score(
+        &self,
+        measure: Ranked,
+        truth: &Truth,
+        scores: &[f64],
+        context: &Context<'_>,
+    ) -> Result<f64> {
+        let found = self.map(truth, Some(scores), context, |rows, gains, out| {
+            let ranks =
+                || (1..=gains.len()).filter(|rank| gains[rank - 1] > 0.0).map(|rank| rank as f64);
+            let Some(first) = ranks().next() else { return };
+            let score = match measure {
+                Ranked::Ndcg(first) => discounted(gains, first) / ideal(gains, first),
+                Ranked::AveragePrecision => {
+                    ranks().zip(1..).map(|(rank, hits)| f64::from(hits) / rank).sum::<f64>()
+                        / ranks().count() as f64
+                }
+                Ranked::ReciprocalRank => 1.0 / first,
+            };
+            out.push([
+                score,
+                rows.iter().map(|&row| truth.weight(row)).sum::<f64>() / rows.len() as f64,
+            ]);
+        })?;
+        let found: Vec<[f64; 2]> = found.collect();
+        let total = OrderFreeSum::of(found.iter().map(|[score, weight]| score * weight));
+        Ok(total / OrderFreeSum::of(found.iter().map(|own| own[1])))
+    }
+}

@@ -1,0 +1,120 @@
+//! The mean prediction as one column is set to each of some values in all rows.
+
+use serde::Serialize;
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
+use tabmill_device::Seat;
+use tabmill_table::read::Wanted;
+use tabmill_table::spelling::iso_time;
+use tabmill_table::{ColumnSchema, Computed, Label, Role, Rows, Storage};
+
+use crate::{Input, Model, PredictOptions};
+
+const MOST_ROWS: f64 = 10_000.0;
+
+/// From [`Model::partial_dependence`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Dependence {
+    /// The numbers, times or levels that the column was set to.
+    pub values: Vec<Label>,
+    /// For each of them, the mean of each of [`Model::responses`].
+    pub responses: Vec<f64>,
+    /// As for predictions.
+    pub notes: Vec<Note>,
+}
+
+impl Model {
+    /// Averages over a table's rows, or a sample of about 10,000, at up to so many `points`: the
+    /// column's quantiles there, or its most common levels in training.
+    ///
+    /// # Errors
+    /// As for [`Self::predict_with`], and if `column` is not a feature.
+    pub fn partial_dependence(
+        &self,
+        input: Input<'_>,
+        column: &str,
+        points: usize,
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<Dependence> {
+        let (feature, schema) =
+            self.schema().features().enumerate().find(|own| own.1.name == column).ok_or_else(
+                || {
+                    let cure = suggestion(column, self.schema().features().map(|own| &own.name));
+                    Error::parameter(format!("the model has no feature {}. {cure}", quoted(column)))
+                },
+            )?;
+        if points < 2 {
+            return Err(Error::parameter(format!(
+                "the number of points is {points}. Give 2 or more"
+            )));
+        }
+        catch_panic(|| {
+            let (target, context, mut needs) = (
+                &self.manifest.target,
+                Context::new(options.threads, observer)?,
+                self.needs(options)?,
+            );
+            needs.want(self.offsets(), Wanted::Number);
+            let loaded = input.read(&needs, &Storage::Memory, &context)?;
+            let (features, baseline, notes) = self
+                .rows_to_score(loaded.table(), &loaded.reading, options)
+                .map_err(|error| input.blame(error))?;
+            let (draws, all) = (Stream::new(0, Purpose::ValueSample), features.len());
+            let rows: Vec<usize> =
+                (0..all).filter(|&row| draws.unit(row as u64) * (all as f64) < MOST_ROWS).collect();
+            let mut seen = vec![0.0; all];
+            features.read(feature, features.rows(), &mut seen);
+            let (grid, mut responses) = (grid(schema, seen, points), Vec::new());
+            if grid.is_empty() || rows.is_empty() {
+                return Err(input.blame(Error::data(format!(
+                    "column {} has no values here. Give rows that have some",
+                    quoted(column)
+                ))));
+            }
+            for &value in &grid {
+                let constant = Computed(all, |_: &Rows<'_>, out: &mut [f64]| out.fill(value));
+                let mut raw = self.predictor.predict(
+                    &features.replacing(feature, &constant),
+                    &Rows::List(&rows),
+                    &Seat::default(),
+                    &context,
+                )?;
+                baseline.select(&rows).add_to(&mut raw);
+                let (own, width) = (target.respond(&raw, &context)?, target.responses());
+                responses.extend((0..width).map(|place| {
+                    own[place..].iter().step_by(width).sum::<f64>() / rows.len() as f64
+                }));
+            }
+            let label = |value: f64| match schema.role {
+                Role::Categorical => Label::Text(schema.levels[value as usize].clone()),
+                role => iso_time(value)
+                    .filter(|_| role == Role::Datetime)
+                    .map_or(Label::Float(value), Label::Text),
+            };
+            Ok(Dependence { values: grid.into_iter().map(label).collect(), responses, notes })
+        })
+    }
+}
+
+/// Encoded values, in rising order.
+fn grid(schema: &ColumnSchema, mut seen: Vec<f64>, points: usize) -> Vec<f64> {
+    if schema.role == Role::Categorical {
+        let mut levels: Vec<usize> = (0..schema.levels.len()).collect();
+        levels.sort_by_key(|&level| {
+            std::cmp::Reverse(schema.summary.as_ref().and_then(|own| own.counts.get(level)))
+        });
+        levels.truncate(points);
+        levels.sort_unstable();
+        return levels.into_iter().map(|level| level as f64).collect();
+    }
+    seen.retain(|value| value.is_finite());
+    seen.sort_unstable_by(f64::total_cmp);
+    if seen.chunk_by(|a, b| a == b).count() > points {
+        seen = (0..points).map(|point| seen[point * (seen.len() - 1) / (points - 1)]).collect();
+    }
+    seen.dedup();
+    seen
+}

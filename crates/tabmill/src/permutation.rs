@@ -1,0 +1,131 @@
+//! How much worse a model does when a column is dealt out to other rows.
+
+use serde::Serialize;
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
+use tabmill_learn::Metric;
+use tabmill_table::{Computed, Features, Rows, Storage};
+
+use crate::answers::Known;
+use crate::evaluate::score;
+use crate::further::Further;
+use crate::{Input, Model, PredictOptions};
+
+/// From [`Model::permutation_importance`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Permutation {
+    /// What was measured.
+    pub metric: String,
+    /// Its value with no column shuffled.
+    pub score: f64,
+    /// One for each feature, the most important first.
+    pub columns: Vec<Shuffled>,
+    /// As for an evaluation.
+    pub notes: Vec<Note>,
+}
+
+/// What shuffling one feature does.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Shuffled {
+    /// Its name.
+    pub column: String,
+    /// By how much the metric gets worse, on average.
+    pub importance: f64,
+    /// The standard deviation of that over the shuffles.
+    pub deviation: f64,
+}
+
+impl Model {
+    /// Shuffles each feature of a table that has the target so many times. The `metric` is by
+    /// default the leaderboard's.
+    ///
+    /// # Errors
+    /// As for [`Self::evaluate_with`], and if the metric is undefined on the table.
+    pub fn permutation_importance(
+        &self,
+        input: Input<'_>,
+        metric: Option<&str>,
+        repeats: usize,
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<Permutation> {
+        if repeats == 0 {
+            return Err(Error::parameter("the number of repeats is 0. Give 1 or more"));
+        }
+        catch_panic(|| {
+            let (target, context) =
+                (&self.manifest.target, Context::new(options.threads, observer)?);
+            let name =
+                metric.or(self.leaderboard().first().map(|own| &*own.metric)).unwrap_or_default();
+            let (metric, known) = (
+                Metric::named(name, target)?,
+                Known { target, uses: &self.uses_to_score(options) },
+            );
+            let table = Further::read(
+                input,
+                self.needs(options)?,
+                (&self.encoder, known),
+                &Storage::Memory,
+                &context,
+            )?;
+            let (features, mut notes) = table.features(options.strict)?;
+            let mut measure = |features: &Features<'_>| {
+                let scores = score(
+                    &[metric],
+                    target,
+                    &table.labelled.truth,
+                    self.scores(features, &mut notes, &context)?,
+                    &context,
+                )?;
+                scores.get(&metric.to_string()).ok_or_else(|| {
+                    Error::data(format!(
+                        "{metric} is undefined on these rows. Choose another metric"
+                    ))
+                })
+            };
+            let (score, sign) = (measure(&features)?, if metric.rises() { -1.0 } else { 1.0 });
+            let mut columns = Vec::new();
+            for (feature, (column, gain)) in
+                self.schema().features().zip(self.predictor.importance()).enumerate()
+            {
+                // A column that the model does not use cannot matter.
+                let draws = (0..repeats as u64)
+                    .filter(|_| gain > 0.0)
+                    .map(|own| Stream::new(0, Purpose::Shuffle).branch(own));
+                let losses = draws.map(|draws| {
+                    with_shuffled(&features, feature, draws, &mut measure)
+                        .map(|own| sign * (own - score))
+                });
+                let losses: Vec<f64> = losses.collect::<Result<_>>()?;
+                let importance = losses.iter().sum::<f64>() / repeats as f64 + 0.0;
+                let deviation = (losses.iter().map(|own| (own - importance).powi(2)).sum::<f64>()
+                    / repeats as f64
+                    + 0.0)
+                    .sqrt();
+                columns.push(Shuffled { column: column.name.clone(), importance, deviation });
+            }
+            columns.sort_by(|a, b| b.importance.total_cmp(&a.importance));
+            Ok(Permutation { metric: metric.to_string(), score, columns, notes })
+        })
+    }
+}
+
+fn with_shuffled<T>(
+    features: &Features<'_>,
+    feature: usize,
+    draws: Stream,
+    work: impl FnOnce(&Features<'_>) -> T,
+) -> T {
+    let mut values = vec![0.0; features.len()];
+    features.read(feature, features.rows(), &mut values);
+    (1..values.len())
+        .for_each(|last| values.swap(last, (draws.bits(last as u64) % (last as u64 + 1)) as usize));
+    let read = |rows: &Rows<'_>, out: &mut [f64]| {
+        out.iter_mut()
+            .zip(rows.iter())
+            .for_each(|(own, row)| *own = values[features.rows().count_below(row)]);
+    };
+    work(&features.replacing(feature, &Computed(features.rows().span().end, read)))
+}

@@ -1,0 +1,163 @@
+//! The training table: with a schema of its own, or with that of the model to go on from.
+
+use tabmill_base::text::quoted;
+use tabmill_base::{Context, Error, Note, Result};
+use tabmill_learn::{Examples, Objective, Target};
+use tabmill_table::spelling::Reading;
+use tabmill_table::{Column, ColumnSchema, Features, Role, Rows, Schema, Storage, Table};
+
+use super::Trainer;
+use crate::answers::{self, Known};
+use crate::further::Further;
+use crate::needs::{Needs, Remembered};
+use crate::{Input, Model};
+
+/// The rows to learn from, and their meaning.
+pub(super) struct First<'a> {
+    pub schema: Schema,
+    pub target: Target,
+    pub examples: Examples<'a>,
+    pub read: Remembered,
+    pub notes: Vec<Note>,
+}
+
+impl Trainer {
+    pub(super) fn with_new_table(
+        &self,
+        input: Input<'_>,
+        storage: &Storage,
+        context: &Context<'_>,
+        train: impl FnOnce(First<'_>) -> Result<Model>,
+    ) -> Result<Model> {
+        let mut needs = Needs::to_train(&self.aims, &self.declared.roles, &self.options.read);
+        needs.budget = self.budget;
+        let loaded = input.read(&needs, storage, context)?;
+        let (table, reading, blame) = (loaded.table(), &loaded.reading, |error| input.blame(error));
+        let (mut target, labelled) = answers::infer(table, &self.aims, reading).map_err(blame)?;
+        if self.family.averages && target.task.has_probabilities() {
+            target.loss = Objective::Brier;
+        }
+        target.settle(&labelled.truth);
+        let (schema, features, notes) =
+            self.features(table, labelled.rows(), reading, context).map_err(blame)?;
+        if features.width() == 0 {
+            return Err(blame(Error::data(
+                "there is no column to learn from, besides identifiers and dropped ones. Add \
+                 one, or give one a role (--role, or roles=)",
+            )));
+        }
+        let notes = [loaded.dialect.notes.clone(), labelled.notes.clone(), notes].concat();
+        let unit =
+            |own: &ColumnSchema| Some((own.name.clone(), reading.unit(&own.name)?.to_owned()));
+        let (missing, units) =
+            (self.options.read.missing().to_vec(), schema.features().filter_map(unit).collect());
+        let read = Remembered { notation: reading.notation(), missing, units };
+        train(First {
+            schema,
+            target,
+            examples: Examples { features: &features, truth: &labelled.truth },
+            read,
+            notes,
+        })
+    }
+
+    pub(super) fn with_known_table(
+        &self,
+        model: &Model,
+        input: Input<'_>,
+        storage: &Storage,
+        context: &Context<'_>,
+        train: impl FnOnce(First<'_>) -> Result<Model>,
+    ) -> Result<Model> {
+        self.suit_earlier(model)?;
+        let (target, read) = (model.manifest.target.clone(), model.manifest.read.clone());
+        let mut needs =
+            Needs::to_predict((model.schema(), &model.encoder), &read, &self.options.read);
+        needs.budget = self.budget;
+        let known = Known { target: &target, uses: &self.aims.uses };
+        let table = Further::read(input, needs, (&model.encoder, known), storage, context)?;
+        table.labelled.check_learnable(&target).map_err(|error| input.blame(error))?;
+        let ((features, notes), mut schema) = (table.features(false)?, model.schema().clone());
+        if features.binned().is_none() {
+            schema.summarise(&features, context)?;
+        }
+        train(First {
+            schema,
+            target,
+            examples: Examples { features: &features, truth: &table.labelled.truth },
+            read,
+            notes,
+        })
+    }
+
+    /// Fails if the options say something else than `model` was trained with.
+    fn suit_earlier(&self, model: &Model) -> Result<()> {
+        let (own, uses, then) = (&model.manifest.target, &self.aims.uses, &model.manifest.uses);
+        let is_same_loss = |loss: &Objective| match loss {
+            Objective::Huber { delta: 0.0 } | Objective::Cox { .. } | Objective::Aft { .. } => {
+                loss.name() == own.loss.name()
+            }
+            loss => *loss == own.loss,
+        };
+        let is_same_task = |task: crate::Task| {
+            task == own.task || (task.has_classes() && own.task.has_probabilities())
+        };
+        let is_reserved = |name: &String| {
+            uses.iter().any(|own| own.0 == name) || self.options.drop.contains(name)
+        };
+        let alike = [
+            ("target", uses.targets == then.targets),
+            ("task", self.aims.task.is_none_or(is_same_task)),
+            ("loss", self.aims.loss.as_ref().map_or(own.loss != Objective::Custom, is_same_loss)),
+            ("baseline or exposure", uses.baseline == then.baseline),
+            (
+                "query or event",
+                [&uses.query, &uses.event].map(Option::is_some)
+                    == [&then.query, &then.event].map(Option::is_some),
+            ),
+            ("monotone", self.options.monotone == model.manifest.monotone),
+            ("set of features", !model.schema().features().any(|column| is_reserved(&column.name))),
+        ];
+        match alike.into_iter().find(|(_, is_alike)| !is_alike) {
+            Some((what, _)) => Err(Error::parameter(format!(
+                "the model to go on from had another {what}. Give the same as for that model"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn features<'t>(
+        &self,
+        table: &'t Table<'t>,
+        rows: Rows<'t>,
+        reading: &Reading,
+        context: &Context<'_>,
+    ) -> Result<(Schema, Features<'t>, Vec<Note>)> {
+        match (table.binned(), self.declared.names().next()) {
+            (None, _) => {
+                Schema::infer(&self.feature_columns(table)?, rows, &self.declared, reading, context)
+            }
+            (Some(binned), None) => {
+                Ok((binned.schema.clone(), Features::of_bins(binned, rows), Vec::new()))
+            }
+            (Some(_), Some(name)) => Err(Error::parameter(format!(
+                "the binning fixes every column, so {} cannot be dropped or described. Leave that out",
+                quoted(name)
+            ))),
+        }
+    }
+
+    fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
+        for name in self.declared.names().filter(|name| !table.contains(name)) {
+            table.column(name)?;
+        }
+        let is_given = |name: &str| self.aims.uses.iter().all(|(other, _)| other != name);
+        let columns = table.columns().iter().filter(|column| is_given(column.name()));
+        // Going by name refuses two features of one name.
+        let checked = |column: &'t Column<'t>| match self.declared.roles.get(column.name()) {
+            Some(Role::Dropped) => Ok(column),
+            _ => table.column(column.name()),
+        };
+        columns.map(checked).collect()
+    }
+}

@@ -1,0 +1,135 @@
+//! What only a model of trees can tell: its rounds, and its trees as text.
+
+use std::fmt::Write;
+
+use serde_json::{Map, Value};
+use tabmill_base::text::printable;
+use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
+use tabmill_learn::Trees;
+use tabmill_table::read::Wanted;
+
+use crate::batches::merge_notes;
+use crate::{Input, Model, PredictOptions, families};
+
+/// What a booster would predict if it had stopped sooner.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Staged {
+    /// For each row, stage and output.
+    pub raw: Vec<f64>,
+    /// For each row, stage and response.
+    pub responses: Vec<f64>,
+    /// As for predictions.
+    pub notes: Vec<Note>,
+}
+
+impl Model {
+    /// The rounds that its trees were grown in, if it has trees.
+    pub fn rounds(&self) -> Option<usize> {
+        self.predictor.trees().map(Trees::rounds)
+    }
+
+    pub(crate) fn trees(&self) -> Result<&dyn Trees> {
+        self.predictor
+            .trees()
+            .ok_or_else(|| Error::parameter("the model has no trees. Give a boost or forest model"))
+    }
+
+    /// Its trees, if it is a booster and can stop after each of so many `rounds`.
+    pub(crate) fn booster(&self, rounds: &[usize]) -> Result<&dyn Trees> {
+        let trees = self.trees()?;
+        if families::find(&self.manifest.family)?.averages {
+            return Err(Error::parameter(
+                "the trees of a forest do not build on each other, so it has no stages. Predict with all",
+            ));
+        }
+        if !rounds.is_sorted() || rounds.last() > Some(&trees.rounds()) {
+            let all = trees.rounds();
+            return Err(Error::parameter(format!(
+                "the model has {all} rounds. Ask for no more than that, in rising order"
+            )));
+        }
+        Ok(trees)
+    }
+
+    /// Predicts a table after each of some rising numbers of `rounds`, in one pass on the CPU.
+    ///
+    /// # Errors
+    /// As for [`Self::predict_with`], and if the model is not a booster of that many rounds.
+    pub fn staged(
+        &self,
+        input: Input<'_>,
+        rounds: &[usize],
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<Staged> {
+        catch_panic(|| {
+            let (trees, context) =
+                (self.booster(rounds)?, Context::new(options.threads, observer)?);
+            let (target, mut needs) = (&self.manifest.target, self.needs(options)?);
+            needs.want(self.offsets(), Wanted::Number);
+            let (mut stream, mut all) = (input.stream(needs, &context)?, Staged::default());
+            while let Some(raw) = stream.next(&context, |table, reading, _| {
+                let (features, baseline, notes) = self.rows_to_score(table, reading, options)?;
+                merge_notes(&mut all.notes, &notes);
+                let (mut raw, outputs) =
+                    (trees.staged(&features, rounds, &context)?, target.outputs());
+                raw.iter_mut().enumerate().for_each(|(cell, own)| {
+                    *own += baseline.at(cell / outputs / rounds.len(), cell % outputs)
+                });
+                Ok(raw)
+            })? {
+                all.raw.extend(raw);
+            }
+            Ok(Staged { responses: target.respond(&all.raw, &context)?, ..all })
+        })
+    }
+
+    /// Its [terms](Self::terms) as indented text.
+    ///
+    /// # Errors
+    /// If it has no trees.
+    pub fn dump(&self) -> Result<String> {
+        self.trees()?;
+        let (terms, mut text) = (self.terms(), format!("start {:?}\n", self.start()));
+        for own in terms.chunk_by(|a, b| a["tree"] == b["tree"]) {
+            write_terms(own, &mut text).expect("a string takes any text");
+        }
+        Ok(text)
+    }
+}
+
+/// Writes one tree, or the ranks that follow the trees.
+fn write_terms(terms: &[Map<String, Value>], text: &mut String) -> std::fmt::Result {
+    let cell = |term: &Map<String, Value>, name: &str| {
+        term[name].as_str().map_or_else(|| term[name].to_string(), |own| printable(own).to_string())
+    };
+    if terms[0]["tree"].is_null() {
+        return terms.iter().try_for_each(|own| {
+            writeln!(
+                text,
+                "{} {}: {}",
+                cell(own, "column"),
+                cell(own, "condition"),
+                cell(own, "value")
+            )
+        });
+    }
+    let output = if terms[0]["output"].is_null() {
+        String::new()
+    } else {
+        format!(", for {}", cell(&terms[0], "output"))
+    };
+    writeln!(text, "tree {}{output}", terms[0]["tree"])?;
+    let mut waiting = vec![(0, 1, "")];
+    while let Some((node, depth, side)) = waiting.pop() {
+        let (term, indent) = (&terms[node], "  ".repeat(depth));
+        let Some((yes, no)) = term["yes"].as_u64().zip(term["no"].as_u64()) else {
+            writeln!(text, "{indent}{side}{} (node {node}, {} rows)", term["value"], term["rows"])?;
+            continue;
+        };
+        writeln!(text, "{indent}{side}{} {}", cell(term, "column"), cell(term, "condition"))?;
+        waiting.extend([(no as usize, depth + 1, "no: "), (yes as usize, depth + 1, "yes: ")]);
+    }
+    Ok(())
+}

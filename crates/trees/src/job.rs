@@ -1,0 +1,267 @@
+//! What the boosters of one call to `fit` share, and what is prepared for each.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use tabmill_base::math::{exponent_above, power_of_two};
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Note, OrderFreeSum, Result};
+use tabmill_device::Seat;
+use tabmill_learn::{Examples, Joint, Loss, Predictor, Training, Truth};
+use tabmill_table::bins::{Layout, Room};
+
+use crate::bins::{Binner, Bins};
+use crate::boosting::Booster;
+use crate::budget::Budget;
+use crate::columns::{Columns, Evidence, MOST_RANKED_OUTPUTS, Plan};
+use crate::constraints::Constraints;
+use crate::dropout::Dropout;
+use crate::grower::Grower;
+use crate::predict::{self, Ensemble};
+use crate::recipe::Recipe;
+use crate::store::{Lesson, LocalStore, Part, RowStore, TreeStart};
+use crate::sums::Scale;
+
+pub struct Job<'a> {
+    pub training: Training<'a>,
+    pub seat: &'a Seat,
+    pub context: &'a Context<'a>,
+    pub budget: Budget<'a>,
+    /// The model to go on from.
+    pub earlier: Option<Ensemble>,
+    plan: Plan,
+    constraints: Constraints,
+    loss: Loss,
+    /// Of the training rows and then of each validation table, starting from the earlier model's scores.
+    pub truths: Vec<Cow<'a, Truth>>,
+    mean_weight: f64,
+}
+
+/// Columns with their bins.
+pub struct Binned<'a> {
+    pub columns: Columns<'a>,
+    pub layout: Layout,
+    constraints: Constraints,
+    /// Of the training rows and then of each validation table.
+    pub tables: Vec<Bins>,
+}
+
+/// All that one booster needs.
+pub struct Fold<'a> {
+    pub held_out: &'a [usize],
+    pub binned: Arc<Binned<'a>>,
+    pub lesson: Lesson<'a>,
+    pub dropout: Dropout,
+    seed: u64,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(
+        recipe: &Recipe,
+        training: Training<'a>,
+        boosters: usize,
+        seat: &'a Seat,
+        context: &'a Context<'a>,
+    ) -> Result<(Self, Vec<Note>)> {
+        let Training { schema, target, examples, .. } = training;
+        let constraints = Constraints::new(schema, training.directions, recipe.groups.as_deref())?;
+        let (plan, notes) = Plan::new(recipe, training, context)?;
+        let earlier =
+            training.earlier.map(|stored| predict::load(stored, schema, target)).transpose()?;
+        let truth = |Examples { features, truth }: Examples<'a>| {
+            let Some(earlier) = &earlier else { return Ok(Cow::Borrowed(truth)) };
+            let baseline = truth
+                .baseline
+                .over(earlier.predict(features, features.rows(), seat, context)?, target.outputs());
+            Ok(Cow::Owned(Truth { baseline, ..truth.clone() }))
+        };
+        let truths = [examples]
+            .into_iter()
+            .chain(training.valid.iter().copied())
+            .map(truth)
+            .collect::<Result<_>>()?;
+        let mean =
+            |weights: &Vec<f64>| OrderFreeSum::of(weights.iter().copied()) / weights.len() as f64;
+        let (loss, mean_weight) =
+            (Loss::of(target, examples.truth), examples.truth.weights.as_ref().map_or(1.0, mean));
+        let budget = Budget::new(training, boosters, context.threads());
+        Ok((
+            Self {
+                training,
+                seat,
+                context,
+                budget,
+                earlier,
+                plan,
+                constraints,
+                loss,
+                truths,
+                mean_weight,
+            },
+            notes,
+        ))
+    }
+
+    /// The bins that all boosters can share, unless each needs its own.
+    pub fn shared_bins(&self, recipe: &Recipe) -> Result<Option<Arc<Binned<'_>>>> {
+        (!self.plan.needs_evidence())
+            .then(|| self.bin(recipe, self.plan.plain(), &mut { self.budget.bins }))
+            .transpose()
+    }
+
+    /// One for each list of rows to hold out.
+    pub fn folds<'s>(
+        &'s self,
+        recipe: &Recipe,
+        held_out: &'s [Vec<usize>],
+        shared: Option<&Arc<Binned<'s>>>,
+    ) -> Result<Vec<Fold<'s>>> {
+        let mut room = self.budget.bins;
+        let fold = |(held_out, number): (&'s Vec<usize>, u64)| {
+            let own = Stream::new(self.training.seed, Purpose::HoldOut).branch(number).bits(0);
+            let (lesson, seed) =
+                (self.lesson(held_out), if number == 0 { self.training.seed } else { own });
+            let binned = match shared {
+                Some(binned) => binned.clone(),
+                None => {
+                    let (outputs, evidence) = self.evidence(&lesson, held_out, seed)?;
+                    let (rows, pairs) = (
+                        (&held_out[..], Stream::new(seed, Purpose::Buckets)),
+                        (recipe, &self.constraints),
+                    );
+                    let columns = self.plan.with_statistics(
+                        self.training,
+                        (&outputs, &evidence),
+                        rows,
+                        pairs,
+                        self.context,
+                    )?;
+                    drop(evidence);
+                    self.bin(recipe, columns, &mut room)?
+                }
+            };
+            Ok(Fold {
+                held_out,
+                binned,
+                lesson,
+                dropout: Dropout::new(recipe.dropout, Stream::new(seed, Purpose::Dropout)),
+                seed,
+            })
+        };
+        held_out.iter().zip(0..).map(fold).collect()
+    }
+
+    fn lesson(&self, held_out: &[usize]) -> Lesson<'_> {
+        let (Training { target, custom_loss, class_weights, .. }, truth) =
+            (self.training, &*self.truths[0]);
+        let mut is_held = held_out.iter().copied().peekable();
+        let learned = (0..truth.rows()).filter(move |row| is_held.next_if_eq(row).is_none());
+        Lesson {
+            loss: &self.loss,
+            base: match self.earlier {
+                Some(_) => vec![0.0; target.outputs()],
+                None => self.loss.base_scores(truth, learned.clone()),
+            },
+            joint: Joint::new(target, custom_loss, || truth.select(&learned.collect::<Vec<_>>())),
+            // A power of two near the mean, so that weights fit f32.
+            weight_unit: power_of_two(exponent_above(self.mean_weight)),
+            class_weights,
+        }
+    }
+
+    /// The outputs that get statistics, and each one's rounded derivatives at the starting scores.
+    fn evidence(
+        &self,
+        lesson: &Lesson<'_>,
+        held_out: &[usize],
+        seed: u64,
+    ) -> Result<(Vec<usize>, Vec<Vec<Evidence>>)> {
+        let mut outputs: Vec<usize> = (0..lesson.base.len()).collect();
+        if self.training.target.task.has_probabilities() {
+            // The most common classes or labels.
+            outputs.sort_by(|&a, &b| lesson.base[b].total_cmp(&lesson.base[a]));
+        }
+        outputs.truncate(MOST_RANKED_OUTPUTS);
+        let (part, layout, seat) = (
+            Part { host: None, gpu: None, truth: &self.truths[0], held_out },
+            Layout::default(),
+            Seat::default(),
+        );
+        let mut store = LocalStore::new(&[part], &layout, &seat, lesson, self.context)?;
+        let (peaks, noise) = (store.begin_round()?, Stream::new(seed, Purpose::Rounding));
+        let evidence = outputs.iter().map(|&output| {
+            store.begin_tree(TreeStart {
+                output,
+                scale: Scale::new(peaks[output]),
+                noise,
+                sample: None,
+            })?;
+            Ok(store.rounded().map(|own| [own.gradient as i16, own.hessian as i16]).collect())
+        });
+        let evidence = evidence.collect::<Result<_>>()?;
+        Ok((outputs, evidence))
+    }
+
+    /// Takes what stays in memory out of the `room`.
+    fn bin<'s>(
+        &self,
+        recipe: &Recipe,
+        columns: Columns<'s>,
+        room: &mut Room<'_>,
+    ) -> Result<Arc<Binned<'s>>> {
+        let binner = Binner { binning: &columns.binning, seat: self.seat, context: self.context };
+        let (layout, own) = columns.view(self.training.examples.features, true, |view| {
+            let layout = columns.layout(self.training, view, recipe.fewest_rows);
+            binner.bin(view, &layout, true, room).map(|bins| (layout, bins))
+        })?;
+        let mut tables = vec![own];
+        // A forest has no use for scores before it is whole.
+        for valid in self.training.valid.iter().filter(|_| !recipe.is_forest) {
+            tables.push(columns.view(valid.features, false, |view| {
+                binner.bin(view, &layout.for_table(&columns.binning, view), false, room)
+            })?);
+        }
+        Ok(Arc::new(Binned {
+            constraints: columns.constrain(&self.constraints),
+            columns,
+            layout,
+            tables,
+        }))
+    }
+
+    /// One of `count` that will be at work together.
+    pub fn booster<'s>(
+        &'s self,
+        recipe: &'s Recipe,
+        fold: &'s Fold<'s>,
+        count: usize,
+        context: &'s Context<'s>,
+    ) -> Result<Booster<'s, LocalStore<'s>>> {
+        let Binned { layout, constraints, tables, .. } = &*fold.binned;
+        let all: Vec<Vec<usize>> =
+            self.truths[1..tables.len()].iter().map(|own| (0..own.rows()).collect()).collect();
+        let held_out = [fold.held_out].into_iter().chain(all.iter().map(Vec::as_slice));
+        let parts: Vec<_> = tables
+            .iter()
+            .zip(&self.truths)
+            .zip(held_out)
+            .map(|((bins, truth), held)| bins.part(truth, held))
+            .collect();
+        Ok(Booster {
+            recipe,
+            loss: &self.loss,
+            constraints,
+            grower: Grower::new(
+                recipe.shape,
+                constraints,
+                layout,
+                self.budget.histogram_bytes / count,
+                context,
+            ),
+            store: LocalStore::new(&parts, layout, self.seat, &fold.lesson, context)?,
+            dropout: fold.dropout.clone(),
+            penalty: recipe.penalty * self.mean_weight.min(1.0) / fold.lesson.weight_unit,
+            seed: fold.seed,
+        })
+    }
+}
