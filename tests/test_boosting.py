@@ -23,7 +23,7 @@ def smooth(rows, seed):
 
 
 def both_regressors(X, y, weights, X_test):
-    ours = tabmill.BoostRegressor(n_estimators=100, **COMMON)
+    ours = tabmill.BoostRegressor(n_estimators=100, max_leaf_nodes=31, **COMMON)
     theirs = HistGradientBoostingRegressor(max_iter=100, **COMMON)
     return [model.fit(X, y, sample_weight=weights).predict(X_test) for model in (ours, theirs)]
 
@@ -151,7 +151,7 @@ def test_log_loss_is_as_good_as_with_float_gradients(cuts):
         return X, np.digitize(signal + np.random.default_rng(seed + 9).normal(size=rows), cuts)
 
     train, (X_test, truth) = classes(15_000, 0), classes(30_000, 1)
-    ours = tabmill.BoostClassifier(n_estimators=60, **COMMON)
+    ours = tabmill.BoostClassifier(n_estimators=60, max_leaf_nodes=31, **COMMON)
     theirs = HistGradientBoostingClassifier(max_iter=60, **COMMON)
     losses = [log_loss(truth, model.fit(*train).predict_proba(X_test)) for model in (ours, theirs)]
     assert losses[0] < 1.05 * losses[1]

@@ -111,7 +111,7 @@ def test_the_schema_summarises_each_column(frame, model):
 def test_levels_beyond_the_bins_are_pooled_with_a_note():
     levels = np.concatenate([np.arange(400), np.arange(200).repeat(30)])
     model = quick_fit(
-        {"c": pd.Categorical(levels)}, levels % 2, params={"boost.min_samples_leaf": 1}
+        {"c": pd.Categorical(levels)}, levels % 2, params={"boost.categorical": "native"}
     )
     assert [(note["code"], note["count"]) for note in model.notes] == [("levels_pooled", 146)]
     assert (model.predict({"c": np.arange(200).astype(str)}) == np.arange(200) % 2).all()

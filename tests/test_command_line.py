@@ -203,4 +203,4 @@ def test_a_terminal_gets_a_progress_bar(cli):
             shown += os.read(screen, 4096)
         run.kill()
     os.close(screen)
-    assert b"boosting" in shown
+    assert b"training" in shown

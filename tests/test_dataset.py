@@ -63,7 +63,7 @@ def test_rows_of_one_group_are_held_out_together():
     random = np.random.default_rng(0)
     person = np.arange(100).repeat(30)
     frame = pd.DataFrame({"x": random.random(100)[person], "y": random.normal(size=100)[person]})
-    leaky = tabmill.fit(frame, "y", params={"boost.n_estimators": 200})
+    leaky = tabmill.fit(frame, "y", params={"boost.n_estimators": 200, "boost.learning_rate": 0.1})
     honest = tabmill.fit(frame.assign(person=person), "y", group="person")
     assert leaky.leaderboard[0]["score"] < 0.3 < 0.7 < honest.leaderboard[0]["score"]
     assert roles(honest) == {"x": "numeric"}

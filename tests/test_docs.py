@@ -30,13 +30,14 @@ def test_examples_run(page, cli, monkeypatch):
                 cli(*shlex.split(line.removeprefix("$ tabmill ")))
 
 
-def test_the_parameter_table_is_the_engines_declaration():
+@pytest.mark.parametrize(("family", "page"), [("boost", "boosting.md"), ("forest", "forests.md")])
+def test_the_parameter_table_is_the_engines_declaration(family, page):
     def line(p):
         default = "unset" if p["default"] is None else f"`{json.dumps(p['default'])}`"
         return f"| `{p['name']}` | {default} | {p['allowed']} | {p['description']} |"
 
-    table = "\n".join(map(line, json.loads(_native.parameters())))
-    assert f"---|\n{table}\n\n" in (ROOT / "docs" / "boosting.md").read_text(), table
+    table = "\n".join(line(p) for p in json.loads(_native.parameters()) if p["family"] == family)
+    assert f"---|\n{table}\n\n" in (ROOT / "docs" / page).read_text() + "\n", table
 
 
 def test_every_note_code_is_documented():

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tabmill
-from tabmill import BoostClassifier, BoostRegressor, _native
+from tabmill import BoostClassifier, BoostRegressor, ForestClassifier, ForestRegressor, _native
 
 HELD_OUT_ROWS_DIFFER = {
     f"check_sample_weight_equivalence_on_{kind}_data": "rows are sampled and counted, not weights"
@@ -19,18 +19,29 @@ HELD_OUT_ROWS_DIFFER = {
 
 
 @parametrize_with_checks(
-    [BoostClassifier(), BoostRegressor()], expected_failed_checks=lambda _: HELD_OUT_ROWS_DIFFER
+    [
+        BoostClassifier(),
+        BoostRegressor(),
+        ForestClassifier(n_estimators=20),
+        ForestRegressor(n_estimators=20),
+    ],
+    expected_failed_checks=lambda _: HELD_OUT_ROWS_DIFFER,
 )
 def test_scikit_learns_own_checks_pass(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", [BoostClassifier, BoostRegressor])
-def test_the_signature_has_the_engines_parameters_and_defaults(kind):
-    declared = {p["name"]: p["default"] for p in json.loads(_native.parameters())}
+@pytest.mark.parametrize("kind", [BoostClassifier, tabmill.BoostRanker, ForestRegressor])
+def test_the_signature_has_the_engines_parameters_and_else_options_of_fit(kind):
+    declared = [p for p in json.loads(_native.parameters()) if p["family"] == kind._family]
+    declared = {p["name"]: p["default"] for p in declared}
     signature = {name: p.default for name, p in inspect.signature(kind).parameters.items()}
-    unset = dict.fromkeys(["loss", "tweedie_power", "monotone", "device", "n_jobs"])
-    assert signature == declared | unset | {"random_state": 0}
+    options = {name: p.default for name, p in inspect.signature(tabmill.fit).parameters.items()}
+    assert (
+        declared.items()
+        <= signature.items()
+        <= (declared | options | {"warm_start": False}).items()
+    )
 
 
 def test_an_estimator_holds_the_model_that_fit_gives(frame):

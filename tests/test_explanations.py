@@ -120,5 +120,56 @@ def test_the_command_writes_what_python_gives(cli, frame):
     assert cli.json("explain", "train.tabmill", "-o", "-") == why.terms
     cli("explain", "train.tabmill", "train.csv", "-o", "c.parquet")
     written = pd.read_parquet(cli.folder / "c.parquet")
-    assert list(written) == ["row", "class", "scale", "base", "c_age", "c_spend", "c_y"]
-    assert (written[written["class"] == "b"].c_spend == why.values[:, 1, 1]).all()
+    assert list(written) == ["row", "output", "scale", "base", "c_age", "c_spend", "c_y"]
+    assert (written[written.output == "b"].c_spend == why.values[:, 1, 1]).all()
+
+
+def test_leaves_and_stages_add_up_to_the_prediction(frame):
+    model = quick_fit(frame, "plan")
+    why, leaves = model.explain(), model.predict_leaves(frame)
+    values = pd.DataFrame(why.terms).set_index(["tree", "node"]).value
+    added = np.stack([values[tree].to_numpy()[nodes] for tree, nodes in enumerate(leaves.T)], 1)
+    raw = why.start + added.reshape(len(frame), 20, 3).cumsum(axis=1)
+    assert np.allclose(raw[:, 6], model.predict_raw(frame, rounds=7))
+    stages = list(model.staged_predict_proba(frame))
+    assert len(stages) == 20
+    assert (stages[6] == model.predict_proba(frame, rounds=7)).all()
+    assert (stages[-1] == model.predict_proba(frame)).all()
+    with pytest.raises(tabmill.ParameterError, match="has 20 rounds"):
+        model.predict(frame, rounds=21)
+
+
+def test_permutation_importance_agrees_with_scikit_learn(frame):
+    from sklearn.inspection import permutation_importance
+
+    X = frame.drop(columns="y").assign(flat=1)
+    estimator = tabmill.BoostClassifier().fit(X, frame.y)
+    theirs = permutation_importance(
+        estimator, X, frame.y, scoring="neg_log_loss", n_repeats=20, random_state=0
+    )
+    found = estimator.model_.permutation_importance(X, frame.y, repeats=20)
+    ours = {own["column"]: own["importance"] for own in found}
+    assert ours == pytest.approx(dict(zip(X, theirs.importances_mean, strict=True)), rel=0.12)
+    assert (found[0]["column"], ours["flat"]) == ("age", 0)
+
+
+@pytest.mark.parametrize("column", ["age", "plan"])
+def test_partial_dependence_is_the_mean_prediction_with_the_column_set(frame, column):
+    model = quick_fit(frame, params={"boost.categorical": "statistics"})
+    values, means = model.partial_dependence(frame, column, points=5)
+    assert len(values) == (5 if column == "age" else 3)
+    by_hand = [model.predict_proba(frame.assign(**{column: own})).mean(axis=0) for own in values]
+    assert np.allclose(means, by_hand)
+
+
+def test_the_command_gives_the_other_explanations(cli, frame, model):
+    model.save(cli.folder / "m.tabmill")
+    on_table = ["explain", "m.tabmill", "train.csv"]
+    assert cli.json(*on_table, "--permutation")[0]["column"] == "age"
+    assert [own["value"] for own in cli.json(*on_table, "--dependence", "plan")] == ["a", "b", "c"]
+    [first, *_] = cli.json("predict", "m.tabmill", "train.csv", "--leaves", "--rounds", "3")
+    assert first["leaf_19"] == model.predict_leaves(frame)[0, 19]
+    assert first["p_yes"] == model.predict_proba(frame, rounds=3)[0, 1]
+    text, root = cli("explain", "m.tabmill", "--trees").stdout, model.explain().terms[0]
+    assert f"tree 0\n  {root['column']} {root['condition']}\n    yes: " in text
+    assert text.count("rows)") == sum(own["value"] is not None for own in model.explain().terms)

@@ -96,9 +96,21 @@ def test_an_exposure_is_a_baseline_that_is_logged_for_you(cli):
         ([1, 2], {"tweedie_power": 1.5}, "the loss tweedie"),
         ([1, 2], {"exposure": "e"}, "poisson, gamma or tweedie"),
         ([1, 2], {"loss": "poisson", "exposure": "e", "baseline": "x"}, "both"),
-        ([1, 2], {"loss": "poisson", "exposure": np.ones(2)}, "name of a column"),
     ],
 )
 def test_what_cannot_go_together_is_refused_by_name(y, options, message):
     with pytest.raises(tabmill.TabmillError, match=message):
         quick_fit({"x": [1, 2], "e": [1, 2], "y": y}, **options)
+
+
+def test_an_exposure_may_be_values_and_an_estimator_takes_it_in_a_dataset():
+    random = np.random.default_rng(0)
+    X, years = random.random((500, 2)), random.uniform(0.1, 2, 500)
+    y = random.poisson(3 * X[:, 0] * years)
+    named = tabmill.fit({"a": X[:, 0], "b": X[:, 1], "e": years}, y, loss="poisson", exposure="e")
+    estimator = tabmill.BoostRegressor(loss="poisson").fit(tabmill.Dataset(X, y, exposure=years))
+    assert estimator.model_.fingerprint == named.fingerprint
+    once, twice = (estimator.predict(tabmill.Dataset(X, exposure=k * years)) for k in (1, 2))
+    assert twice == pytest.approx(2 * once)
+    with pytest.raises(tabmill.DataError, match="needs the exposure"):
+        estimator.predict(X)

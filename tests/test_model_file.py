@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import safetensors.numpy
+from conftest import quick_fit
 
 import tabmill
 
@@ -51,6 +52,8 @@ def test_a_later_format_asks_for_an_upgrade(path):
 
 
 def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
+    every_array = {"boost.categorical": "statistics", "boost.max_bins": 400}
+    quick_fit(frame, params=every_array).save(path)
     arrays, random, refusals = safetensors.numpy.load_file(path), np.random.default_rng(0), 0
     for name in sorted(name for name in arrays if name.startswith("predictor.")):
         for attempt in range(20):

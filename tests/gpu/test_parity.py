@@ -56,9 +56,11 @@ def test_random_tables_and_parameters(device, seed, monkeypatch):
     y = any_of(score, score > 0, np.digitize(score, [-0.5, 0.5]))
     params = {
         "n_estimators": 3,
-        "growth": any_of("leafwise", "depthwise"),
+        "growth": any_of("leafwise", "depthwise", "symmetric"),
         "max_leaf_nodes": any_of(2, 13, 40),
-        "max_bins": any_of(3, 60, 255),
+        "max_bins": any_of(3, 60, 255, 600),
+        "categorical": any_of("native", "statistics"),
+        "split_noise": any_of(0, 1),
         "min_samples_leaf": any_of(1, 20),
         "subsample": any_of(1, 0.5),
         "max_features": any_of(1, 0.4),
@@ -142,4 +144,36 @@ def test_constraints_and_a_log_link(device):
     params = {"boost.n_estimators": 3, "boost.interaction_cst": [["c0", "c1", "c3"]]}
     assert_same(
         device, X, np.exp(score), loss="gamma", monotone={"c0": "up", "c3": "down"}, params=params
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"params": {"boost.split": "conditional", "boost.growth": "leafwise"}},
+        {"params": {"boost.split": "conditional", "boost.subsample": 0.7}},
+        {"params": {"boost.dropout": 0.5}},
+        {"quantiles": [0.2, 0.7]},
+        {"event": np.arange(2000) % 3 > 0},
+        {"query": np.arange(2000) % 50, "cv": 2},
+    ],
+    ids=["conditional", "conditional levels", "dropout", "quantiles", "cox", "ranking"],
+)
+def test_other_splits_and_losses(device, options):
+    X, score = random_table(np.random.default_rng(0), 2000, 5)
+    params = {"boost.n_estimators": 5, "boost.max_depth": 3} | options.get("params", {})
+    assert_same(device, X, np.abs(score), **options | {"params": params})
+
+
+def test_a_forest_and_a_snapshot_from_the_cpu(device, frame, tmp_path):
+    params = {"forest.n_estimators": 2, "forest.extra_trees": True}
+    forests = [
+        tabmill.fit(frame, "y", models="forest", params=params, device=own)
+        for own in ("cpu", device)
+    ]
+    assert forests[0].fingerprint == forests[1].fingerprint
+    quick_fit(frame, checkpoint=tmp_path, callbacks=lambda now: now.number == 9)
+    assert (
+        quick_fit(frame, checkpoint=tmp_path, device=device).fingerprint
+        == quick_fit(frame).fingerprint
     )

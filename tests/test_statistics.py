@@ -1,0 +1,99 @@
+"""Ordered target statistics, and pairs of categorical columns."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import codes, quick_fit
+
+import tabmill
+
+NATIVE = {"boost.categorical": "native"}
+
+
+def shops(rows, seed, levels=1500):
+    random = np.random.default_rng(seed)
+    shop = random.integers(levels, size=rows)
+    effect = np.random.default_rng(99).normal(size=levels)
+    names = pd.Series(shop).map("shop {}".format)
+    return pd.DataFrame({"shop": names, "y": effect[shop] + random.normal(0, 0.3, rows)})
+
+
+def test_levels_are_told_apart_however_many_there_are():
+    train, test = shops(20_000, 0), shops(1000, 1)
+    model = pickle.loads(pickle.dumps(tabmill.fit(train, "y")))
+    assert "levels_pooled" not in codes(model)
+    assert model.evaluate(test)["rmse"] < 0.4
+    assert tabmill.fit(train, "y", params=NATIVE).evaluate(test)["rmse"] > 0.8
+    assert model.predict({"shop": test.shop[0]}) == model.predict(test)[0]
+    assert model.predict({"shop": None}) == pytest.approx(train.y.mean(), abs=0.3)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_no_row_sees_its_own_target_or_those_of_its_group(grouped):
+    train = shops(6000, 0, levels=3000)
+    if not grouped:
+        train["y"] = np.random.default_rng(1).normal(size=len(train))
+    options = {"group": train.shop.to_numpy()} if grouped else {}
+    model = quick_fit(train, params={"boost.n_estimators": 50}, **options)
+    assert model.evaluate(train)["r2"] < 0.1
+    assert tabmill.fit(train, "y", **options).leaderboard[0]["scores"]["r2"] < 0.01
+
+
+def crossed(rows, seed):
+    random = np.random.default_rng(seed)
+    a, b, c = (random.integers(levels, size=rows) for levels in (100, 50, 40))
+    effect = np.random.default_rng(99).normal(size=(100, 50))
+    table = pd.DataFrame({"a": a, "b": b, "c": c}).astype("category")
+    return table.assign(y=effect[a, b] + random.normal(0, 0.2, rows))
+
+
+def test_a_pair_learns_what_neither_column_says_alone_unless_that_is_forbidden():
+    train, test = crossed(40_000, 0), crossed(500, 1)
+    params = {"boost.learning_rate": 0.3}
+    model = quick_fit(train, params=params)
+    assert model.evaluate(test)["r2"] > 0.85
+    assert model.predict(test.iloc[:1]) == model.predict(test)[0]
+    why = model.explain(test)
+    assert np.allclose(why.base + why.values.sum(axis=1), model.predict(test))
+    assert why.importance["c"] < 0.02 < 0.45 < why.importance["a"]
+    for limit in [{"boost.max_pairs": 0}, {"boost.interaction_cst": [["a", "c"], ["b"]]}]:
+        assert quick_fit(train, params=params | limit).evaluate(test)["r2"] < 0.2
+
+
+def test_the_terms_of_statistics_are_the_whole_model():
+    train = crossed(8000, 0)
+    params = {"boost.n_estimators": 3, "boost.categorical": "statistics"}
+    model = quick_fit(train, params=params)
+    why, row = model.explain(), {name: str(train[name][0]) for name in "abc"}
+    ranks = {(t["column"], t["condition"]): t["value"] for t in why.terms if t["tree"] is None}
+
+    def holds(term):
+        if term["column"] in row:
+            return f'"{row[term["column"]]}"' in term["condition"]
+        cells = [f'"{row[name]}"' for name in term["column"][:-1].split("(")[1].split(", ")]
+        key = cells[0] if len(cells) == 1 else f"[{','.join(cells)}]"
+        return ranks[term["column"], f"is {key}"] <= int(term["condition"].removeprefix("<= "))
+
+    total = why.start[0]
+    for tree in range(3):
+        nodes = [term for term in why.terms if term["tree"] == tree]
+        node = nodes[0]
+        while node["column"]:
+            node = nodes[node["yes" if holds(node) else "no"]]
+        total += node["value"]
+    assert any("a, b" in column for column, _ in ranks)
+    assert total == pytest.approx(model.predict(train)[0])
+
+
+def test_statistics_give_one_model_at_any_thread_count_and_from_disk(tmp_path):
+    train = shops(20_000, 0).assign(y=lambda own: np.digitize(own.y, [-0.5, 0.5]))
+    train.to_csv(tmp_path / "train.csv", index=False)
+    padded = pd.concat([shops(50, 5, levels=9000).assign(y=0, w=0), train.assign(w=1)])
+    models = [
+        quick_fit(train, n_jobs=1),
+        quick_fit(tmp_path / "train.csv", n_jobs=3, memory="16MB"),
+        quick_fit(padded, weight="w"),
+    ]
+    assert len({model.fingerprint for model in models}) == 1
