@@ -1,70 +1,87 @@
-"""Test loss on real tables: the command line with no tuning, against LightGBM's defaults."""
+"""Test loss and time on real tables: each library's estimator with no tuning."""
 
-import subprocess
-import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
+import catboost
 import lightgbm
 import pandas as pd
 import report
 import tables
 
+import tabmill
 
-def tabmill_predictions(table: tables.Table, folder: Path, threads: int) -> pd.DataFrame:
-    def tabmill(*arguments: str) -> None:
-        command = [sys.executable, "-m", "tabmill", *arguments, "--quiet", f"--threads={threads}"]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+LIBRARIES = ("tabmill", "CatBoost", "LightGBM")
 
-    tabmill(
-        "fit",
-        "train.csv",
-        "--target",
-        table.target,
-        "--task",
-        table.task,
-        "--models",
-        "boost",
-        "--effort",
-        "fast",
+
+def prepared(
+    library: str, X: pd.DataFrame, is_regression: bool, threads: int
+) -> tuple[Any, pd.DataFrame]:
+    """A library's estimator, and the table with its text columns as that takes categories."""
+    text, kind = (
+        list(X.select_dtypes(exclude=["number", "bool"])),
+        "Regressor" if is_regression else "Classifier",
     )
-    tabmill("predict", "train.tabmill", "test.csv", "-o", "predicted.csv")
-    predicted = pd.read_csv(folder / "predicted.csv")
-    if table.task == "regression":
-        return predicted[["prediction"]]
-    return predicted.filter(regex="^p_").rename(columns=lambda name: name.removeprefix("p_"))
-
-
-def lightgbm_predictions(table: tables.Table, folder: Path, threads: int) -> pd.DataFrame:
-    train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
-    both = pd.concat([train, test], ignore_index=True).drop(columns=table.target)
-    both = both.astype(dict.fromkeys(both.select_dtypes(exclude=["number", "bool"]), "category"))
+    if library == "tabmill":
+        return getattr(tabmill, f"Boost{kind}")(n_jobs=threads), X
+    if library == "CatBoost":
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        estimator = getattr(catboost, f"CatBoost{kind}")(
+            cat_features=text, thread_count=threads, **quiet
+        )
+        return estimator, X.fillna(dict.fromkeys(text, "NA")).astype(dict.fromkeys(text, str))
     # LightGBM refuses some characters in names.
-    both.columns = [f"x{index}" for index in range(both.shape[1])]
-    is_regression = table.task == "regression"
-    kind = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
-    model = kind(n_jobs=threads, verbose=-1).fit(both[: len(train)], train[table.target])
+    X = X.astype(dict.fromkeys(text, "category")).set_axis(
+        [f"x{n}" for n in range(X.shape[1])], axis=1
+    )
+    return getattr(lightgbm, f"LGBM{kind}")(n_jobs=threads, verbose=-1), X
+
+
+def loss_and_seconds(
+    library: str, table: tables.Table, folder: Path, threads: int
+) -> tuple[float, float]:
+    train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
+    both, is_regression = pd.concat([train, test], ignore_index=True), table.task == "regression"
+    estimator, X = prepared(library, both.drop(columns=table.target), is_regression, threads)
+    started = time.perf_counter()
+    estimator.fit(X[: len(train)], train[table.target])
     if is_regression:
-        return pd.DataFrame(model.predict(both[len(train) :]))
-    return pd.DataFrame(model.predict_proba(both[len(train) :]), columns=model.classes_)
+        predicted = estimator.predict(X[len(train) :])
+    else:
+        predicted = pd.DataFrame(
+            estimator.predict_proba(X[len(train) :]), columns=estimator.classes_
+        )
+    return tables.loss(table, test[table.target], predicted), time.perf_counter() - started
+
+
+def race(title: str, suite: tuple[tables.Table, ...], threads: int) -> None:
+    report.heading(
+        title, ["Table", "Loss", *LIBRARIES, "tabmill / CatBoost", "tabmill, s", "CatBoost, s"]
+    )
+    results = []
+    with tempfile.TemporaryDirectory() as scratch:
+        tables.write(suite, Path(scratch))
+        for table in suite:
+            found = [
+                loss_and_seconds(own, table, Path(scratch) / table.name, threads)
+                for own in LIBRARIES
+            ]
+            losses, seconds = zip(*found, strict=True)
+            results.append((losses, seconds))
+            kind = "RMSE" if table.task == "regression" else "log loss"
+            figures = [*(f"{own:.5g}" for own in losses), f"{losses[0] / losses[1]:.3f}"]
+            report.row([table.name, kind, *figures, *(f"{own:.2f}" for own in seconds[:2])])
+    means = [geometric_mean(own[n] / own[1] for own, _ in results) for n in range(len(LIBRARIES))]
+    totals = [sum(own[n] for _, own in results) for n in range(2)]
+    figures = [*(f"{own:.3f}" for own in means), f"**{means[0]:.3f}**"]
+    report.row(["Geometric mean; sum", "", *figures, *(f"{own:.1f}" for own in totals)])
 
 
 def run(threads: int) -> None:
-    report.heading("Accuracy", ["Table", "Loss", "tabmill", "LightGBM", "tabmill / LightGBM"])
-    ratios, seconds = [], [0.0, 0.0]
-    with tempfile.TemporaryDirectory() as scratch:
-        tables.write(tables.SUITE, Path(scratch))
-        for table in tables.SUITE:
-            folder = Path(scratch) / table.name
-            truth, losses = pd.read_csv(folder / "test.csv")[table.target], []
-            for index, predict in enumerate((tabmill_predictions, lightgbm_predictions)):
-                started = time.perf_counter()
-                losses.append(tables.loss(table, truth, predict(table, folder, threads)))
-                seconds[index] += time.perf_counter() - started
-            ratios.append(losses[0] / losses[1])
-            kind = "RMSE" if table.task == "regression" else "log loss"
-            report.row([table.name, kind, *(f"{loss:.5g}" for loss in losses), f"{ratios[-1]:.3f}"])
-    report.row(["Geometric mean", "", "", "", f"**{geometric_mean(ratios):.3f}**"])
-    report.row(["Seconds in all", "", *(f"{total:.1f}" for total in seconds), ""])
+    warnings.simplefilter("ignore", tabmill.TabmillWarning)
+    race("Accuracy", tables.SUITE, threads)
+    race("Accuracy on further tables", tables.FURTHER, threads)

@@ -28,6 +28,7 @@ def _tabmill(rounds: int, leaves: int, threads: int) -> Any:
         subsample=1.0,
         max_features=1.0,
         categorical="native",
+        split_noise=0.0,
         early_stopping=False,
         n_jobs=threads,
     )
