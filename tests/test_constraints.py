@@ -87,7 +87,7 @@ def test_the_command_takes_and_shows_directions(cli, frame):
     ("target", "options", "message"),
     [
         ("plan", {"monotone": {"age": "up"}}, "more than two classes"),
-        ("y", {"monotone": {"plan": "up"}}, '"plan", whose levels have no order'),
+        ("y", {"monotone": {"plan": "up"}}, '"plan", which is categorical'),
         ("y", {"monotone": {"agee": "up"}}, 'Did you mean "age"'),
         ("y", {"monotone": {"age": 1}}, "up or down"),
         ("y", {"params": {"boost.interaction_cst": [["age", "y"]]}}, '"y", which is not a feature'),

@@ -114,3 +114,11 @@ def test_an_exposure_may_be_values_and_an_estimator_takes_it_in_a_dataset():
     assert twice == pytest.approx(2 * once)
     with pytest.raises(tabmill.DataError, match="needs the exposure"):
         estimator.predict(X)
+
+
+def test_an_estimator_of_several_quantiles_has_a_score():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 2))
+    y = X[:, 0] + random.normal(0, 0.2, 600)
+    model = BoostRegressor(quantiles=[0.1, 0.9], n_estimators=100).fit(X, y)
+    assert model.score(X, y) > 0.5 > 0 > model.score(X, -y)

@@ -30,6 +30,24 @@ def test_levels_are_told_apart_however_many_there_are():
     assert model.predict({"shop": None}) == pytest.approx(train.y.mean(), abs=0.3)
 
 
+def classes_by_level(rows, seed, columns):
+    level = np.random.default_rng(seed).integers(300, size=(rows, columns))
+    names = [f"class {own % 20}" for own in level[:, 0]]
+    return pd.DataFrame(level).map("L{}".format).add_prefix("c").assign(y=names)
+
+
+def test_each_of_many_classes_learns_from_many_levels():
+    model = quick_fit(classes_by_level(4000, 0, 1), params={"boost.n_estimators": 40})
+    assert model.evaluate(classes_by_level(1000, 1, 1))["accuracy"] > 0.9
+    assert "outputs_unranked" not in codes(model)
+
+
+def test_classes_beyond_the_most_statistics_get_native_splits_and_a_note():
+    model = quick_fit(classes_by_level(4000, 0, 16), params={"boost.n_estimators": 20})
+    assert model.evaluate(classes_by_level(1000, 1, 16))["accuracy"] > 0.7
+    assert [own["count"] for own in model.notes if own["code"] == "outputs_unranked"] == [12]
+
+
 @pytest.mark.parametrize("grouped", [False, True])
 def test_no_row_sees_its_own_target_or_those_of_its_group(grouped):
     train = shops(6000, 0, levels=3000)

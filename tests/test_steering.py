@@ -54,6 +54,19 @@ def test_a_schedule_is_a_list_a_function_or_a_decay(frame):
     assert not np.allclose(raw(0.5), listed, atol=0.1)
 
 
+def test_a_schedule_that_leaves_its_range_is_refused_with_the_round(frame):
+    with pytest.raises(tabmill.ParameterError, match=r"gives -0\.25 for round 3"):
+        quick_fit(frame, params={"boost.learning_rate": lambda round: 0.5 - round / 4})
+
+
+def test_a_fitted_estimator_serves_as_the_model_to_go_on_from(frame):
+    X, y = frame.drop(columns="y"), frame.y
+    first, later = (BoostClassifier(n_estimators=3, early_stopping=False) for _ in range(2))
+    with pytest.raises(tabmill.ParameterError, match="BoostClassifier with no model"):
+        later.fit(X, y, init_model=first)
+    assert later.fit(X, y, init_model=first.fit(X, y)).n_iter_ == 6
+
+
 def test_folds_score_every_row_and_their_mean_can_be_the_model(frame):
     test = customers(seed=1)
     model = tabmill.fit(frame, "y", cv=3, params={"boost.refit": False})

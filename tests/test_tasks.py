@@ -101,6 +101,19 @@ def test_class_weights_change_the_fit_but_keep_the_true_prevalence(classes):
             np.bincount(y) / 6000, abs=0.015
         )
         assert (weighted.predict(X) == 1).mean() > 2 * (plain.predict(X) == 1).mean()
+        scores = weighted.decision_function(X)
+        assert (
+            (scores > 0 if classes == 2 else scores.argmax(axis=1)) == weighted.predict(X)
+        ).all()
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {1: 50}])
+def test_a_rare_weighted_class_keeps_its_prevalence_on_new_rows(class_weight):
+    random = np.random.default_rng(0)
+    X, new = random.normal(size=(3000, 2)), random.normal(size=(20_000, 2))
+    y = X[:, 0] + random.normal(size=3000) > 2.7
+    model = BoostClassifier(class_weight=class_weight).fit(X, y * 1)
+    assert model.predict_proba(new)[:, 1].mean() == pytest.approx(y.mean(), rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -124,9 +124,15 @@ class BoostClassifier(_Boost, Classifier):
     __doc__ = _Boost._documented("Gradient-boosted trees for classes, or for several labels.")
 
     def decision_function(self, X: Any) -> Floats:
-        """The log odds of the second of two classes, or a score for each of several."""
+        """The log odds of the second of two classes, or a score for each of several.
+
+        As in `predict`, any class weights count.
+        """
         X = self._to_predict(X)
-        return self.model_.predict_raw(X, n_jobs=self.n_jobs)
+        raw = self.model_.predict_raw(X, n_jobs=self.n_jobs)
+        if weights := self.model_._facts["class_weights"]:
+            raw += np.log(weights if raw.ndim > 1 else weights[1] / weights[0])
+        return raw
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """What `predict` would give after each round."""
@@ -140,6 +146,19 @@ class BoostClassifier(_Boost, Classifier):
 
 class BoostRegressor(_Boost, Regressor):
     __doc__ = _Boost._documented("Gradient-boosted trees for numbers or their quantiles.")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², or for several quantiles the mean share of the pinball loss that is explained."""
+        levels = np.ravel([] if self.quantiles is None else self.quantiles)
+        if len(levels) < 2:
+            return float(super().score(X, y, sample_weight))
+        from sklearn.metrics import d2_pinball_score
+
+        shares = [
+            d2_pinball_score(y, own, sample_weight=sample_weight, alpha=level)
+            for level, own in zip(levels, self.predict(X).T, strict=True)
+        ]
+        return float(np.mean(shares))
 
 
 class BoostRanker(_Boost, Estimator):
@@ -165,7 +184,7 @@ class BoostRanker(_Boost, Estimator):
 
     def score(self, X: Any, y: Any = None, query: Any = None) -> float | None:
         """The NDCG of the first ten rows of each query."""
-        table = Dataset(self._to_predict(X), y, query=query)
+        table = self._dataset(self._to_predict(X), y, query, None)
         return self.model_.evaluate(table, metric="ndcg@10", n_jobs=self.n_jobs)["ndcg@10"]
 
 

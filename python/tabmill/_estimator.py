@@ -143,7 +143,13 @@ class Estimator(BaseEstimator):
             for use, own in columns.items()
             if own is not None
         }
-        return Dataset(X, y, **given)
+        dataset = Dataset(X, y, **given)
+        if self._further and y is not None and self._further not in dataset._uses:
+            raise ParameterError(
+                f"{type(self).__name__} needs each row's {self._further}. Give "
+                f"{self._further}=, or in eval_set (X, y, {self._further})"
+            )
+        return dataset
 
     def _as_valid(self, eval_set: Any) -> list[Dataset]:
         names = ["X", "y", *filter(None, [self._further]), "weight"]

@@ -97,9 +97,7 @@ def fit(
     uses = dataset._uses
     if "y" not in uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
-    earlier = (
-        init_model if init_model is None or isinstance(init_model, Model) else load(init_model)
-    )
+    earlier = _as_model(init_model)
     options: dict[str, object] = {
         "target": uses["y"],
         "task": task,
@@ -146,6 +144,19 @@ def fit(
             raise ParameterError("valid has weights, but the training rows have none. Give both")
         tables.append(table._source(is_wanted, {use: uses[use] for use in uses if use != "group"}))
     return Model(trainer.fit(tables, json.dumps(notes), _steering.after_round(callbacks)))
+
+
+def _as_model(given: Any) -> Model | None:
+    """A model, the path of one, or a fitted estimator."""
+    given = getattr(given, "model_", given)
+    if given is None or isinstance(given, Model):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise ParameterError(
+            f"init_model is a {type(given).__name__} with no model. "
+            "Give a Model, its path, or a fitted estimator"
+        )
+    return load(given)
 
 
 def _as_datasets(valid: Any) -> list[Dataset]:

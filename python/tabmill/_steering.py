@@ -1,5 +1,6 @@
 """The functions by which a caller steers training: a loss, a schedule and callbacks."""
 
+import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -72,6 +73,12 @@ def with_schedule(params: dict[str, Any], rounds_before: int) -> dict[str, Any]:
     is_sound = isinstance(rounds, int | np.integer) and 0 < rounds <= 1_000_000
     count = rounds_before + int(rounds if is_sound and rounds else _USUAL_MOST_ROUNDS)
     rates = [rate(number) for number in range(count)]
+    for number, own in enumerate(rates):
+        if not (isinstance(own, numbers.Real) and 0 <= float(own) <= 1):
+            raise ParameterError(
+                f"boost.learning_rate gives {own!r} for round {number}. Keep it from 0 to 1 "
+                f"for all {count} rounds, or lower n_estimators"
+            )
     # A schedule may well end at 0, which no constant rate may be.
     return params | {
         "boost.learning_rate": [

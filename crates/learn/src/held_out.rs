@@ -1,10 +1,13 @@
-use tabmill_base::Note;
+use tabmill_base::math::ln;
 use tabmill_base::text::listed;
+use tabmill_base::{Context, Note, Result};
 
 use crate::{Objective, Target, Truth};
 
 /// Among fewer rows, one may well have half of the squared error by chance.
 const FEWEST_ROWS_TO_DOUBT: usize = 50;
+/// Enough unless the classes are all but separate, and then the rows say little about a shift.
+const STEPS_TO_PREVALENCE: usize = 10;
 
 /// Raw scores of rows that the scoring model had not learned from.
 pub struct HeldOut {
@@ -17,6 +20,33 @@ pub struct HeldOut {
 }
 
 impl HeldOut {
+    /// Shifts each output until the classes' mean probabilities are their shares of these rows, by
+    /// proportional fitting. Returns the shifts.
+    pub fn match_prevalence(&mut self, target: &Target, context: &Context<'_>) -> Result<Vec<f64>> {
+        let (truth, classes, outputs) = (&self.truth, target.responses(), target.outputs());
+        let (mut found, mut shifts) = (vec![0.0; classes], vec![0.0; outputs]);
+        (0..truth.rows()).for_each(|row| found[truth.targets[row] as usize] += truth.weight(row));
+        for _ in 0..STEPS_TO_PREVALENCE {
+            let (mut raw, mut expected) = (self.scores.clone(), vec![0.0; classes]);
+            truth.baseline.add_to(&mut raw);
+            for (row, own) in target.respond(&raw, context)?.chunks(classes).enumerate() {
+                expected.iter_mut().zip(own).for_each(|(sum, own)| *sum += truth.weight(row) * own);
+            }
+            let lack = |class: usize| {
+                if found[class] > 0.0 { ln(found[class] / expected[class]) } else { 0.0 }
+            };
+            let steps: Vec<f64> = if outputs == 1 {
+                vec![lack(1) - lack(0)]
+            } else {
+                (0..classes).map(lack).collect()
+            };
+            for own in self.scores.chunks_mut(outputs).chain([&mut shifts[..]]) {
+                own.iter_mut().zip(&steps).for_each(|(score, step)| *score += step);
+            }
+        }
+        Ok(shifts)
+    }
+
     /// A reason not to trust a score on these rows.
     pub fn doubt(&self, target: &Target) -> Option<Note> {
         // No other loss of a number is ruled by one large value as a squared error is.

@@ -57,8 +57,14 @@ impl Aims {
         if let Some((task, loss)) =
             task.zip(loss.as_ref()).filter(|(task, loss)| !loss.suits(*task))
         {
+            // An estimator does not yet know how many classes there are.
+            let task = if task == Task::Multiclass {
+                "classes".into()
+            } else {
+                format!("the task {task}")
+            };
             return refuse(format!(
-                "the loss {} does not suit the task {task}. Change one of them",
+                "the loss {} does not suit {task}. Change one of them",
                 loss.name()
             ));
         }
@@ -251,7 +257,9 @@ pub(crate) fn directions(
     for name in options.monotone.keys() {
         let problem = match schema.features().find(|column| column.name == *name) {
             Some(column) if column.role != Role::Categorical => continue,
-            Some(_) => "whose levels have no order. Give it as numbers".to_owned(),
+            Some(_) => {
+                "which is categorical. Give it as numbers in the order that you mean".to_owned()
+            }
             None => format!(
                 "which is not a feature. {}",
                 suggestion(name, schema.features().map(|own| &own.name))

@@ -184,7 +184,9 @@ impl Predictions {
             if target.task == Task::Multilabel { &target.names } else { &target.class_names },
         ));
         let (Asked { times, trees }, survival) = (&self.asked, self.survival());
-        own.extend(times.iter().zip(0..).map(|(time, place)| {
+        let distinct =
+            times.iter().zip(0..).filter(|&(time, place)| !times[..place].contains(time));
+        own.extend(distinct.map(|(time, place)| {
             Column::numbers(format!("s_{time}"), nth(&survival, times.len(), place))
         }));
         own.extend(

@@ -43,10 +43,13 @@ impl Model {
                 "the trees of a forest do not build on each other, so it has no stages. Predict with all",
             ));
         }
-        if !rounds.is_sorted() || rounds.last() > Some(&trees.rounds()) {
+        if !rounds.is_sorted() {
+            return Err(Error::parameter("the rounds are out of order. Give the fewest first"));
+        }
+        if rounds.last() > Some(&trees.rounds()) {
             let all = trees.rounds();
             return Err(Error::parameter(format!(
-                "the model has {all} rounds. Ask for no more than that, in rising order"
+                "the model has {all} rounds. Ask for no more than that"
             )));
         }
         Ok(trees)

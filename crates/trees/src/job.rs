@@ -13,7 +13,7 @@ use tabmill_table::bins::{Layout, Room};
 use crate::bins::{Binner, Bins};
 use crate::boosting::Booster;
 use crate::budget::Budget;
-use crate::columns::{Columns, Evidence, MOST_RANKED_OUTPUTS, Plan};
+use crate::columns::{Columns, Evidence, Plan};
 use crate::constraints::Constraints;
 use crate::dropout::Dropout;
 use crate::grower::Grower;
@@ -181,7 +181,7 @@ impl<'a> Job<'a> {
             // The most common classes or labels.
             outputs.sort_by(|&a, &b| lesson.base[b].total_cmp(&lesson.base[a]));
         }
-        outputs.truncate(MOST_RANKED_OUTPUTS);
+        outputs.truncate(self.plan.ranked_outputs());
         let (part, layout, seat) = (
             Part { host: None, gpu: None, truth: &self.truths[0], held_out },
             Layout::default(),

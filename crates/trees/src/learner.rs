@@ -146,10 +146,22 @@ impl Learner for Parameters {
         }
         let own =
             if ensembles.len() > 1 { Ensemble::mean(&ensembles) } else { ensembles.remove(0) };
-        let ensemble = job.earlier.as_ref().map(|earlier| earlier.followed_by(&own)).unwrap_or(own);
+        let mut ensemble =
+            job.earlier.as_ref().map(|earlier| earlier.followed_by(&own)).unwrap_or(own);
+        // Trees that attend to a rare class fit its own rows closely, and expect too little of new ones.
+        let is_tilted = !training.class_weights.is_empty()
+            && training.valid.is_empty()
+            && job.earlier.is_none();
+        if let Some(held_out) = held_out.as_mut().filter(|_| is_tilted) {
+            let shifts = held_out.match_prevalence(training.target, context)?;
+            ensemble.base.iter_mut().zip(shifts).for_each(|(base, shift)| *base += shift);
+        }
         if ensemble.is_constant() {
-            let message = "no split helped, so every row gets the same prediction. If the table is \
-                           small, lower min_samples_leaf";
+            let cure = match recipe.shape.choice.significance {
+                Some(_) => "Raise split_significance, or set split to \"gain\"",
+                None => "If the table is small, lower min_samples_leaf",
+            };
+            let message = format!("no split helped, so every row gets the same prediction. {cure}");
             notes.push(Note::new("constant_model", message));
         }
         Ok(Fitted {

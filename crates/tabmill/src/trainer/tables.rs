@@ -1,6 +1,6 @@
 //! The training table: with a schema of its own, or with that of the model to go on from.
 
-use tabmill_base::text::quoted;
+use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::{Examples, Objective, Target};
 use tabmill_table::spelling::Reading;
@@ -105,11 +105,20 @@ impl Trainer {
         let is_reserved = |name: &String| {
             uses.iter().any(|own| own.0 == name) || self.options.drop.contains(name)
         };
+        let named = |what: &str, columns: &[String]| match columns {
+            [] => format!("{what} (none)"),
+            _ => format!("{what} ({})", listed(columns)),
+        };
+        let (target, loss, baseline) = (
+            named("target", &then.targets),
+            format!("loss ({}), or other settings of it", own.loss.name()),
+            named("baseline or exposure", &then.baseline),
+        );
         let alike = [
-            ("target", uses.targets == then.targets),
+            (&*target, uses.targets == then.targets),
             ("task", self.aims.task.is_none_or(is_same_task)),
-            ("loss", self.aims.loss.as_ref().map_or(own.loss != Objective::Custom, is_same_loss)),
-            ("baseline or exposure", uses.baseline == then.baseline),
+            (&loss, self.aims.loss.as_ref().map_or(own.loss != Objective::Custom, is_same_loss)),
+            (&baseline, uses.baseline == then.baseline),
             (
                 "query or event",
                 [&uses.query, &uses.event].map(Option::is_some)

@@ -21,8 +21,10 @@ use crate::recipe::Recipe;
 const FEW_LEVELS: usize = 32;
 /// The same holds for more, if they differ so many times more than chance would make them.
 const CLEAR_CONTRAST: f64 = 10.0;
-/// Statistics are made for at most so many outputs.
-pub const MOST_RANKED_OUTPUTS: usize = 8;
+/// Each output's trees search every statistic, so beyond so many in all only some outputs get theirs.
+const MOST_STATISTICS: usize = 128;
+/// So many outputs always do, and no more than these get pairs.
+const LEADING_OUTPUTS: usize = 8;
 
 /// What all boosters of a job share: all that follows from the features alone.
 pub struct Plan {
@@ -64,13 +66,18 @@ impl Plan {
                 let [is_direct, is_ranked] = recipe.categorical.ways(column);
                 plan.is_direct.push(is_direct);
                 plan.ranked.extend(is_ranked.then_some(feature));
-
                 plan.pairable.extend(
                     (column.levels.len() > 1).then_some((feature, column.levels.len() + 1)),
                 );
                 notes.extend((!is_ranked).then(|| pooled(column)).flatten());
             }
-
+            let (served, outputs) = (plan.ranked_outputs(), training.target.outputs());
+            if served < outputs && plan.needs_evidence() {
+                if recipe.categorical == Categorical::Auto {
+                    plan.is_direct.fill(true);
+                }
+                notes.push(unranked(served, outputs));
+            }
             return Ok((plan, notes));
         };
         let has_more = |rule: &ColumnBins| {
@@ -96,8 +103,7 @@ impl Plan {
 
     /// At most how many more columns than features there will be, and whether all boosters share them.
     pub fn estimate(recipe: &Recipe, training: Training<'_>) -> (usize, bool) {
-        let (features, outputs) =
-            (|| training.schema.features(), training.target.outputs().min(MOST_RANKED_OUTPUTS));
+        let (features, outputs) = (|| training.schema.features(), training.target.outputs());
         if training.examples.features.binned().is_some() {
             return (0, true);
         }
@@ -107,8 +113,8 @@ impl Plan {
         let finer =
             (recipe.most_bins.min(training.examples.features.len()).max(2) - 2) / (MOST_BINS - 1);
         (
-            (ranked + pairs) * outputs
-                + ranked
+            ranked * (outputs.min(most_ranked_outputs(ranked)) + 1)
+                + pairs * outputs.min(LEADING_OUTPUTS)
                 + finer * features().filter(|own| own.levels.is_empty()).count(),
             ranked == 0,
         )
@@ -117,6 +123,11 @@ impl Plan {
     /// Whether the columns depend on the targets, and so on which rows are held out.
     pub fn needs_evidence(&self) -> bool {
         !self.ranked.is_empty()
+    }
+
+    /// The most outputs that get statistics.
+    pub fn ranked_outputs(&self) -> usize {
+        most_ranked_outputs(self.ranked.len())
     }
 
     /// The columns that need no evidence.
@@ -150,7 +161,7 @@ impl Plan {
         let pairs = pairs::choose(
             table,
             &self.pairable,
-            evidence,
+            &evidence[..evidence.len().min(LEADING_OUTPUTS)],
             (recipe.most_pairs, &may_pair),
             context,
         )?;
@@ -158,9 +169,10 @@ impl Plan {
         let made = context.map(sources, |features, _| {
             let keyed =
                 Keyed::new(table, features, features.map(|feature| codes[feature]), &buckets);
-            let by_targets =
-                outputs.iter().zip(evidence).map(|(&output, own)| keyed.by_targets(own, output));
             let is_single = features[0] == features[1];
+            let served = outputs.iter().take(if is_single { usize::MAX } else { LEADING_OUTPUTS });
+            let by_targets =
+                served.zip(evidence).map(|(&output, own)| keyed.by_targets(own, output));
             let may_be_direct = is_single
                 && recipe.categorical == Categorical::Auto
                 && codes[features[0]] <= MOST_BINS as u64 + 1;
@@ -196,6 +208,18 @@ impl Categorical {
             Self::Auto => [levels <= FEW_LEVELS, levels > FEW_LEVELS],
         }
     }
+}
+
+fn most_ranked_outputs(ranked_features: usize) -> usize {
+    (MOST_STATISTICS / ranked_features.max(1)).max(LEADING_OUTPUTS)
+}
+
+fn unranked(served: usize, outputs: usize) -> Note {
+    let message = format!(
+        "only {served} of the {outputs} classes or targets get target statistics, so the others learn \
+         less from columns of many levels. Drop some such columns, or fit fewer at a time"
+    );
+    Note::new("outputs_unranked", message).counting(outputs - served)
 }
 
 fn pooled(column: &ColumnSchema) -> Option<Note> {
