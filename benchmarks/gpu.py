@@ -9,11 +9,13 @@ from typing import Any
 import report
 import workloads
 from boosters import BOOSTERS, SIZES
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, root_mean_squared_error
 
 import tabmill
+from tabmill.kernels import RBF
 
 RUNS = 3
+PROCESSES = [("cholesky", 12_000, 4), ("cg", 50_000, 4), ("sparse", 10**6, 4), ("ski", 10**6, 2)]
 
 
 def race(library: str, device: str, workload: str, data: Any) -> tuple[list[str], str | None]:
@@ -36,6 +38,19 @@ def race(library: str, device: str, workload: str, data: Any) -> tuple[list[str]
         f"{log_loss(y_test, predicted):.4f}",
     ]
     return figures, model.model_.fingerprint if library == "tabmill" else None
+
+
+def race_processes(devices: list[str]) -> None:
+    report.heading("Gaussian processes", ["Solver", "Rows", "Device", "Fit, s", "Test RMSE"])
+    for solver, rows, columns in PROCESSES:
+        X, y, X_test, y_test = workloads.smooth(rows, columns)
+        for device in ("cpu", *devices):
+            model = tabmill.GPRegressor(RBF(1.0), noise=0.01, optimize=False, normalize=False)
+            started = time.perf_counter()
+            model.set_params(solver=solver, device=device).fit(X, y)
+            seconds = time.perf_counter() - started
+            error = root_mean_squared_error(y_test, model.predict(X_test))
+            report.row([solver, f"{rows:,}", device, f"{seconds:.3g}", f"{error:.4f}"])
 
 
 def main() -> None:
@@ -61,6 +76,7 @@ def main() -> None:
             report.row([workload, library, device, *figures])
         if len(fingerprints - {None}) > 1:
             raise SystemExit(f"the devices gave different models of {workload}")
+    race_processes(arguments.devices)
 
 
 if __name__ == "__main__":

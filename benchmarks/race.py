@@ -8,6 +8,7 @@ from pathlib import Path
 
 import accuracy
 import disk
+import gaussian
 import reading
 import scaling
 import speed
@@ -18,6 +19,7 @@ PARTS = {
     "scaling": scaling.run,
     "reading": reading.run,
     "disk": disk.run,
+    "gp": gaussian.run,
 }
 
 

@@ -30,7 +30,10 @@ def test_examples_run(page, cli, monkeypatch):
                 cli(*shlex.split(line.removeprefix("$ tabmill ")))
 
 
-@pytest.mark.parametrize(("family", "page"), [("boost", "boosting.md"), ("forest", "forests.md")])
+@pytest.mark.parametrize(
+    ("family", "page"),
+    [("boost", "boosting.md"), ("forest", "forests.md"), ("gp", "gaussian-processes.md")],
+)
 def test_the_parameter_table_is_the_engines_declaration(family, page):
     def line(p):
         default = "unset" if p["default"] is None else f"`{json.dumps(p['default'])}`"

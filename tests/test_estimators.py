@@ -24,8 +24,10 @@ HELD_OUT_ROWS_DIFFER = {
         BoostRegressor(),
         ForestClassifier(n_estimators=20),
         ForestRegressor(n_estimators=20),
+        tabmill.GPClassifier(),
+        tabmill.GPRegressor(),
     ],
-    expected_failed_checks=lambda _: HELD_OUT_ROWS_DIFFER,
+    expected_failed_checks=lambda own: {} if own._family == "gp" else HELD_OUT_ROWS_DIFFER,
 )
 def test_scikit_learns_own_checks_pass(estimator, check):
     check(estimator)

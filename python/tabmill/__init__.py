@@ -18,6 +18,7 @@ from ._errors import (
 from ._native import VERSION
 
 if TYPE_CHECKING:
+    from . import kernels as kernels
     from ._binning import Binning
     from ._boost import BoostClassifier as BoostClassifier
     from ._boost import BoostRanker as BoostRanker
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from ._fit import fit
     from ._forest import ForestClassifier as ForestClassifier
     from ._forest import ForestRegressor as ForestRegressor
+    from ._gp import GPClassifier as GPClassifier
+    from ._gp import GPRegressor as GPRegressor
     from ._model import Model, load
     from ._steering import Round
 
@@ -66,12 +69,16 @@ _HOMES = {
     "BoostSurvival": "._boost",
     "ForestClassifier": "._forest",
     "ForestRegressor": "._forest",
+    "GPClassifier": "._gp",
+    "GPRegressor": "._gp",
     "Round": "._steering",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "kernels":
+            return import_module(".kernels", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'tabmill' has no attribute {name!r}")
         globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
@@ -79,4 +86,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_HOMES, "__version__"})
+    return sorted({*__all__, *_HOMES, "__version__", "kernels"})

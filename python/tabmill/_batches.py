@@ -103,6 +103,7 @@ def _check_agreement(first: Dataset, batch: Dataset) -> None:
             "query": "queries",
             "event": "events",
             "exposure": "an exposure",
+            "noise": "noises",
         }.get(use, "a baseline")
         if bool(has) != bool(had):
             mine, theirs = ("has", "has none") if has else ("lacks", "has")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # What a column may be used as, and its name if it is given as values that have none.
 USES = {"y": "target", "weight": "sample_weight"} | {
-    use: use for use in ("group", "baseline", "exposure", "query", "event")
+    use: use for use in ("group", "baseline", "exposure", "query", "event", "noise")
 }
 
 
@@ -36,6 +36,7 @@ class Dataset:
     y, weight, group : the name of a column of `X`, or a value for each row. Rows that share a
         group are held out together. `y` may also be several names, or a matrix.
     query, event, exposure : the same, for ranking, for survival, and for counts and amounts
+    noise : the same, for a Gaussian process: the variance of each row's noise
     baseline : scores on the link scale for the model to add to, which every table to be predicted
         needs too. As for `y`, or with over two classes a name or a column of values for each.
     feature_names : a name for each column of `X`
@@ -55,6 +56,7 @@ class Dataset:
         query: Any = None,
         event: Any = None,
         exposure: Any = None,
+        noise: Any = None,
         feature_names: Iterable[object] | None = None,
         roles: Mapping[Any, str] | None = None,
         categories: Mapping[Any, Iterable[object]] | None = None,
@@ -82,7 +84,7 @@ class Dataset:
                 raise ParameterError("give feature_names as a list, with a table in memory")
             self._names = [column_name(name) for name in feature_names]
         for use, given in zip(
-            USES, (y, weight, group, baseline, exposure, query, event), strict=True
+            USES, (y, weight, group, baseline, exposure, query, event, noise), strict=True
         ):
             if given is not None:
                 self._assign(

@@ -107,6 +107,7 @@ class Estimator(BaseEstimator):
             weight = np.full(len(y), weight)
         dataset = self._dataset(X, y, further, weight)
         params = {f"{self._family}.{p['name']}": options.pop(p["name"]) for p in self._declared()}
+        params |= options.pop("params", {})
         valid = self._as_valid(eval_set)
         self.model_ = fit(
             dataset,

@@ -11,6 +11,7 @@ from ._errors import ParameterError
 from ._model import Model, load
 from ._parts import is_cell
 from ._tables import is_path
+from .kernels import Kernel
 
 
 def fit(
@@ -29,6 +30,7 @@ def fit(
     query: Any = None,
     event: Any = None,
     weight: Any = None,
+    noise: Any = None,
     group: Any = None,
     baseline: Any = None,
     drop: str | Sequence[str] | None = None,
@@ -68,7 +70,8 @@ def fit(
     metric : what early stopping follows and the leaderboard shows first
     class_weight : "balanced", or class to how much it counts in training
     monotone : column name to "up" or "down", the only way that it may move the prediction
-    exposure, query, event, weight, group, baseline, roles, categories, metadata : as for `Dataset`
+    exposure, query, event, weight, noise, group, baseline : as for `Dataset`
+    roles, categories, metadata : the same
     drop : names of columns not to use
     read : what cannot be detected of a file, such as {"decimal": ","}
     valid : a table to stop and score on, never trained on; `(X, y)` or `(X, y, weight)` if it
@@ -77,7 +80,7 @@ def fit(
     init_model : a booster to add rounds to
     checkpoint : a folder for snapshots, from which the same call goes on if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop
-    models : the family, "boost" or "forest"
+    models : the family, "boost", "forest" or "gp"
     effort : how much work to do; there is one level, "fast"
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
@@ -92,12 +95,16 @@ def fit(
     # Before the data is touched, so that a wrong device costs no time.
     _native.check_device(_options.to_json(device))
     facts: Any = {"roles": roles, "categories": categories, "metadata": metadata}
-    facts |= {"exposure": exposure, "query": query, "event": event}
+    facts |= {"exposure": exposure, "query": query, "event": event, "noise": noise}
     dataset = Dataset(data, target, weight=weight, group=group, baseline=baseline, **facts)
     uses = dataset._uses
     if "y" not in uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
     earlier = _as_model(init_model)
+    settings = {
+        name: str(value) if isinstance(value, Kernel) else value
+        for name, value in _options.flattened(params or {}).items()
+    }
     options: dict[str, object] = {
         "target": uses["y"],
         "task": task,
@@ -117,9 +124,7 @@ def fit(
         "read": read,
         "models": [name for names in _options.names(models) for name in names.split(",")],
         "effort": effort,
-        "params": _steering.with_schedule(
-            _options.flattened(params or {}), (earlier and earlier.rounds) or 0
-        ),
+        "params": _steering.with_schedule(settings, (earlier and earlier.rounds) or 0),
         "device": device,
         **dataset._running,
         **({} if memory is None else {"memory": str(memory)}),
@@ -142,7 +147,8 @@ def fit(
         notes += [note for note in table._notes() if note not in notes]
         if "weight" in table._uses and "weight" not in uses:
             raise ParameterError("valid has weights, but the training rows have none. Give both")
-        tables.append(table._source(is_wanted, {use: uses[use] for use in uses if use != "group"}))
+        answers = {use: uses[use] for use in uses if use not in ("group", "noise")}
+        tables.append(table._source(is_wanted, answers))
     return Model(trainer.fit(tables, json.dumps(notes), _steering.after_round(callbacks)))
 
 

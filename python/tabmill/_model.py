@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import numbers
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -58,6 +59,7 @@ class Model:
         self._is_wanted = _options.resembles([*self._features, *offsets["exposure"]])
         classes, self._outputs = self._facts["classes"], len(self._facts["outputs"])
         self._responses = len(classes) or self._outputs
+        self._output_axis = (self._outputs,) if self._outputs > 1 else ()
         has_words = any(isinstance(label, str) for label in classes)
         self._classes = np.array(classes, dtype=object if has_words else None)
 
@@ -126,6 +128,62 @@ class Model:
         warn(notes, stacklevel=3)
         return chances.reshape(-1, len(listed))
 
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.9,
+        *,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> Floats:
+        """For each row, the ends between which a new observation lies with the chance `level`.
+
+        With several outputs there is a pair for each. Only a Gaussian process has them.
+        """
+        if not isinstance(level, numbers.Real):
+            raise ParameterError(f"level is {level!r}. Give a number between 0 and 1, such as 0.9")
+        scoring = _options.scoring(strict, n_jobs, read)
+        ends, notes = self._native.intervals(self._table(X), float(level), scoring)
+        warn(notes, stacklevel=3)
+        return ends.reshape(-1, *self._output_axis, 2)
+
+    def predict_latent(
+        self,
+        X: Any,
+        *,
+        joint: bool = False,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> tuple[Floats, Floats]:
+        """The mean and variance at each row of a Gaussian process's function, without the noise.
+
+        With `joint` the second is the covariance of each pair of rows. Outputs are a last axis.
+        """
+        scoring = _options.scoring(strict, n_jobs, read)
+        means, spread, notes = self._native.latent(self._table(X), bool(joint), None, scoring)
+        warn(notes, stacklevel=3)
+        means = means.reshape(-1, *self._output_axis)
+        return means, spread.reshape((len(means), *means.shape) if joint else means.shape)
+
+    def sample(
+        self,
+        X: Any,
+        count: int = 1,
+        *,
+        random_state: Any = 0,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> Floats:
+        """For each row, the values of `count` functions drawn from a Gaussian process."""
+        draws = (_options.count("count", count, 1), _options.seed(random_state))
+        scoring = _options.scoring(strict, n_jobs, read)
+        _, values, notes = self._native.latent(self._table(X), True, draws, scoring)
+        warn(notes, stacklevel=3)
+        return values.reshape(-1, *self._output_axis, draws[0])
+
     def predict_leaves(
         self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
     ) -> NDArray[np.uint32]:
@@ -172,9 +230,8 @@ class Model:
             scoring = _options.scoring(strict, n_jobs, read)
             base, values, why.exact, notes = self._native.explain(self._table(X), scoring)
             warn(notes, stacklevel=3)
-            outputs = (self._outputs,) if self._outputs > 1 else ()
-            why.base = base.reshape(-1, *outputs)
-            why.values = values.reshape(-1, len(self._features), *outputs)
+            why.base = base.reshape(-1, *self._output_axis)
+            why.values = values.reshape(-1, len(self._features), *self._output_axis)
         return why
 
     def permutation_importance(
@@ -240,7 +297,7 @@ class Model:
         """Predicts tables on `device` from now on, and returns this model.
 
         A model that was just trained, loaded or unpickled is on the CPU, and one row is always
-        predicted there. The predictions are the same on every device.
+        predicted there. Trees predict the same on every device, and a Gaussian process to 0.1%.
         """
         self._native = self._native.to(str(device))
         return self

@@ -251,6 +251,8 @@ API cuLaunchKernel(const std::string* function, unsigned x, unsigned y, unsigned
     return SUCCESS;
 }
 
+#include "stand_in_libraries.h"
+
 // What the tests use besides.
 
 extern "C" long stand_in_count(const char* name) {

@@ -5,6 +5,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -46,7 +47,9 @@ template <class T> static T atomicMax(T* place, T value) {
     return std::exchange(*place, std::max(*place, value));
 }
 
+#include "gp.cu"
 #include "trees.cu"
+using gp::apply_gains, gp::fill_covariances, gp::weigh_covariances;
 
 using Call = std::function<void()>;
 
@@ -61,7 +64,7 @@ template <class... Parameter> static auto binder(void (*kernel)(Parameter...)) {
 #define ENTRY(name) {#name, binder(name)}
 static const std::map<std::string, std::function<Call(void**)>> kernels = {
     ENTRY(fill_root), ENTRY(divide_nodes), ENTRY(sum_histograms), ENTRY(find_leaves),
-    ENTRY(pack_bins),
+    ENTRY(pack_bins), ENTRY(fill_covariances), ENTRY(weigh_covariances), ENTRY(apply_gains),
 };
 
 static const Call* running;

@@ -24,6 +24,14 @@ pub enum Purpose {
     Ties = 9,
     /// The order in which a column is dealt to other rows.
     Shuffle = 10,
+    /// The rows that stand for all others in a low-rank kernel matrix.
+    Pivots = 11,
+    /// The vectors that a trace is estimated with.
+    Probes = 12,
+    /// Functions drawn from a posterior.
+    Samples = 13,
+    /// The orders in which features are revealed to share a score among them.
+    Reveals = 14,
 }
 
 /// An endless table of random numbers, read by index.

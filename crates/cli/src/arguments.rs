@@ -96,6 +96,9 @@ pub struct Fit {
     /// A column of labels; rows that share one are held out together
     #[arg(long, value_name = "COL")]
     pub group: Option<String>,
+    /// For gp, a column with the variance of each row's noise
+    #[arg(long, value_name = "COL")]
+    pub noise: Option<String>,
     /// A column of scores on the link scale for the model to add to, needed at predict too; repeat
     /// it for each of over two classes
     #[arg(long, value_name = "COL")]
@@ -120,7 +123,7 @@ pub struct Fit {
     /// A folder for snapshots, from which the same command goes on if it is run again
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
-    /// The model family: boost or forest [default: boost]
+    /// The model family: boost, forest or gp [default: boost]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub models: Vec<String>,
     /// How much work to do: fast, which is one early-stopped booster
@@ -224,6 +227,9 @@ pub struct Predict {
     /// A column to repeat beside the predictions; may be repeated
     #[arg(long, value_name = "COL")]
     pub keep: Vec<String>,
+    /// Add lower and upper, between which a new observation lies with this chance, such as 0.9
+    #[arg(long, value_name = "LEVEL")]
+    pub interval: Option<f64>,
     /// For survival, times at which to add the chance of no event so far, such as 30,90
     #[arg(long, value_name = "TIMES", value_delimiter = ',')]
     pub times: Vec<f64>,

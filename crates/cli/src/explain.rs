@@ -56,7 +56,12 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             let line = |(name, share): (&str, f64)| {
                 vec![name.to_owned(), format!("{:5.1}%", 100.0 * share)]
             };
-            let header = vec!["column".to_owned(), "share of the gain".to_owned()];
+            let share = if model.rounds().is_some() {
+                "share of the gain"
+            } else {
+                "share of the variation"
+            };
+            let header = vec!["column".to_owned(), share.to_owned()];
             let text = grid([header].into_iter().chain(model.importance().into_iter().map(line)));
             return console.finish(&[], &model.summary(), &text);
         }

@@ -78,6 +78,7 @@ fn options(flags: &Fit) -> Result<FitOptions> {
         )));
     }
     options.weight = flags.weight.clone().or(options.weight);
+    options.noise = flags.noise.clone().or(options.noise);
     options.group = flags.group.clone().or(options.group);
     options.memory = flags.memory.clone().or(options.memory);
     options.spill_dir = flags.spill_dir.clone().or(options.spill_dir);

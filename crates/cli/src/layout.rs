@@ -70,6 +70,17 @@ pub fn model(model: &Model) -> String {
             .collect()
     });
     text += &grid([header].into_iter().chain(entries));
+    if let Some(process) = model.process() {
+        text +=
+            &format!("\nkernel: {}\n", printable(process["kernel"].as_str().unwrap_or_default()));
+        for name in ["noise", "log_marginal_likelihood"] {
+            text.extend(
+                process[name]
+                    .as_f64()
+                    .map(|own| format!("{}: {}\n", name.replace('_', " "), number(Some(own)))),
+            );
+        }
+    }
     match &best.scored_on {
         Some(rows) => text + &format!("\nScored on {}.\n", printable(rows)),
         None => text + "\nNo rows were held out, so there is no score.\n",

@@ -70,6 +70,8 @@ pub struct Gpu {
     /// Why it can no longer be trusted.
     pub(crate) failure: OnceLock<String>,
     pub(crate) has_run_out: AtomicBool,
+    /// For each [`Library`](crate::Library), once it is wanted, why it cannot be used.
+    pub(crate) lacks: [OnceLock<Option<String>>; 2],
 }
 
 impl Gpu {
@@ -137,6 +139,10 @@ pub(crate) enum Memory {
 }
 
 impl Buffer {
+    pub(crate) fn new(words: usize, memory: Memory) -> Self {
+        Self { words, memory }
+    }
+
     pub(crate) fn of_cuda(span: cuda::Span, words: usize) -> Self {
         Self { words, memory: Memory::Cuda(span) }
     }
@@ -201,7 +207,12 @@ impl Queue {
         self.gpu.error(Fault::Other(cause.to_owned()), None)
     }
 
-    fn told<T>(&self, outcome: Result<T, Fault>) -> Result<T> {
+    pub(crate) fn cuda(&mut self) -> &mut cuda::Stream {
+        let Inner::Cuda(stream) = &mut self.inner else { unreachable!("only CUDA has libraries") };
+        stream
+    }
+
+    pub(crate) fn told<T>(&self, outcome: Result<T, Fault>) -> Result<T> {
         outcome.map_err(|fault| self.gpu.error(fault, None))
     }
 

@@ -21,7 +21,12 @@ pub struct Demand {
     pub works: Vec<Work>,
     /// The GPU that has its data, if the host does not.
     pub home: Option<Arc<Gpu>>,
+    /// What the plan should add about how the job is done.
+    pub explain: Option<Explain>,
 }
+
+/// Given the GPU that a job got, if any.
+pub type Explain = Box<dyn Fn(Option<&Arc<Gpu>>) -> String>;
 
 /// A request that this host can serve. The default is the CPU.
 #[derive(Clone, Default)]
@@ -68,7 +73,10 @@ impl Policy {
         demand: &Demand,
         context: &Context<'_>,
     ) -> Result<(Placement, Seat)> {
-        let (seat, reason) = self.seat(demand, context.threads())?;
+        let (seat, mut reason) = self.seat(demand, context.threads())?;
+        if let Some(explain) = &demand.explain {
+            reason = format!("{reason}; {}", explain(seat.gpu()));
+        }
         let placement = Placement {
             name: learner.to_owned(),
             device: seat.gpu().map_or(Request::Cpu.to_string(), |gpu| gpu.name()),

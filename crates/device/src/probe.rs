@@ -126,6 +126,7 @@ impl Adapter {
             driver: open()?,
             failure: OnceLock::new(),
             has_run_out: false.into(),
+            lacks: Default::default(),
         });
         let Err(error) = self_test(&gpu) else { return Ok(gpu) };
         if gpu.has_run_out.load(Relaxed) {

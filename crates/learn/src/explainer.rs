@@ -16,7 +16,7 @@ pub struct Contributions {
 
 /// What a predictor tells of itself.
 pub trait Explainer {
-    /// Each feature's share of the fall in training loss.
+    /// Each feature's share of what the model has learned.
     fn importance(&self) -> Vec<f64>;
 
     /// The whole model, as rows that have the same keys.
@@ -31,6 +31,11 @@ pub trait Explainer {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions>;
+
+    /// Whether the contributions are exact Shapley values, and not estimates from samples.
+    fn is_exact(&self) -> bool {
+        true
+    }
 
     /// Itself, if it is made of trees.
     fn trees(&self) -> Option<&dyn Trees>;

@@ -1,4 +1,5 @@
 use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Error, Result};
 
 use crate::{Target, Truth};
 
@@ -48,6 +49,21 @@ pub fn folds(target: &Target, truth: &Truth, count: usize, seed: u64) -> Vec<Vec
     }
     folds.iter_mut().for_each(|fold| fold.sort_unstable());
     folds
+}
+
+/// [`folds`], unless one would be empty.
+pub fn full_folds(
+    target: &Target,
+    truth: &Truth,
+    count: usize,
+    seed: u64,
+) -> Result<Vec<Vec<usize>>> {
+    let folds = folds(target, truth, count, seed);
+    if folds.iter().any(Vec::is_empty) {
+        let what = if truth.groups.is_some() { "groups or queries" } else { "rows" };
+        return Err(Error::data(format!("there are too few {what} for {count} folds. Lower cv")));
+    }
+    Ok(folds)
 }
 
 /// Takes each group in a random order, unless it is further from the share or a class's last.

@@ -29,6 +29,8 @@ pub struct Uses<T> {
     pub query: Option<T>,
     /// Rows that share a label here are held out together.
     pub group: Option<T>,
+    /// The variance of each row's noise.
+    pub noise: Option<T>,
 }
 
 impl<T> Uses<T> {
@@ -41,6 +43,7 @@ impl<T> Uses<T> {
             event: None,
             query: None,
             group: None,
+            noise: None,
         }
     }
 
@@ -53,13 +56,14 @@ impl<T> Uses<T> {
             (self.event.as_slice(), "as the event"),
             (self.query.as_slice(), "as the query"),
             (self.group.as_slice(), "as the group"),
+            (self.noise.as_slice(), "as the noise"),
         ];
         uses.into_iter().flat_map(|(all, purpose)| all.iter().map(move |own| (own, purpose)))
     }
 
     /// All columns, in the order of [`Self::iter`].
     pub fn into_vec(self) -> Vec<T> {
-        let Self { targets, weight, baseline, event, query, group } = self;
+        let Self { targets, weight, baseline, event, query, group, noise } = self;
         targets
             .into_iter()
             .chain(weight)
@@ -67,6 +71,7 @@ impl<T> Uses<T> {
             .chain(event)
             .chain(query)
             .chain(group)
+            .chain(noise)
             .collect()
     }
 
@@ -80,6 +85,7 @@ impl<T> Uses<T> {
             event: self.event.as_ref().and_then(|_| others.next()),
             query: self.query.as_ref().and_then(|_| others.next()),
             group: self.group.as_ref().and_then(|_| others.next()),
+            noise: self.noise.as_ref().and_then(|_| others.next()),
         }
     }
 }
@@ -193,6 +199,7 @@ impl Labelled {
             targets: targets.remove(0),
             further: targets,
             weights: columns.weight.as_ref().map(|own| weights(own, &rows)).transpose()?,
+            noises: columns.noise.as_ref().map_or(Ok(Vec::new()), |own| noises(own, &rows))?,
             baseline: Baseline::read(target, &columns.baseline, &rows, 0)?,
             groups: groups.or_else(|| queries.clone()),
             queries: queries.unwrap_or_default(),
@@ -269,16 +276,30 @@ fn with_weight(columns: &Uses<Column<'_>>) -> Result<Option<Vec<usize>>> {
 
 fn weights(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
     let is_usable = |weight: &f64| *weight > 0.0 && *weight < LARGEST_WEIGHT;
+    numbers(column, rows, is_usable, ["weight", "a number from 0 to 1e18; 0 leaves the row out"])
+}
+
+fn noises(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
+    let is_usable = |noise: &f64| (0.0..1e300).contains(noise);
+    numbers(column, rows, is_usable, ["noise", "a variance: a finite number, 0 or more"])
+}
+
+fn numbers(
+    column: &Column<'_>,
+    rows: &Rows<'_>,
+    is_usable: impl Fn(&f64) -> bool,
+    [what, wanted]: [&str; 2],
+) -> Result<Vec<f64>> {
     let refuse = |row: usize| {
         Error::data(format!(
-            "column {}, row {}: the weight is {}. Give a number from 0 to 1e18; 0 leaves the row out",
+            "column {}, row {}: the {what} is {}. Give {wanted}",
             quoted(column.name()),
             row + 1,
             column.value(row).label().map_or("missing".to_owned(), quoted)
         ))
     };
     rows.iter()
-        .map(|row| number(column.value(row)).filter(is_usable).ok_or_else(|| refuse(row)))
+        .map(|row| number(column.value(row)).filter(&is_usable).ok_or_else(|| refuse(row)))
         .collect()
 }
 

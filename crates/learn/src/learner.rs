@@ -6,7 +6,7 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{CustomLoss, Direction, Explainer, HeldOut, Metric, Stored, Target, Truth};
+use crate::{CustomLoss, Direction, Explainer, HeldOut, Metric, Posterior, Stored, Target, Truth};
 
 /// Rows with their right answers.
 #[derive(Clone, Copy)]
@@ -94,8 +94,8 @@ pub struct Fitted {
 
 /// A family's training algorithm, with its parameters checked.
 pub trait Learner: Send + Sync {
-    /// What training would ask of a device.
-    fn demand(&self, training: Training<'_>, threads: usize) -> Demand;
+    /// What training would ask of a device. It fails for a job that is too large to start.
+    fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand>;
 
     /// Trains a model.
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted>;
@@ -123,17 +123,33 @@ pub trait Predictor: Explainer + Send + Sync {
 
     /// What the family's loader needs to make the same predictor.
     fn store(&self) -> Stored;
+
+    /// Itself, if it knows how sure it is.
+    fn posterior(&self) -> Option<&dyn Posterior> {
+        None
+    }
 }
 
 /// The function that rebuilds a predictor. It must refuse arrays that could make prediction fail.
 pub type Loader = fn(&Stored, &Schema, &Target) -> Result<Box<dyn Predictor>>;
 
+/// How a family learns, which decides what options it can take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Manner {
+    /// In rounds that build on each other, under any loss.
+    Boosting,
+    /// By averaging its targets, so there is no loss to choose.
+    Averaging,
+    /// By conditioning a prior on the rows, under the task's own likelihood.
+    Conditioning,
+}
+
 /// A kind of model.
 pub struct Family {
     /// The name that users give.
     pub name: &'static str,
-    /// Whether it averages its targets, and so has no loss to choose and no rounds that build on each other.
-    pub averages: bool,
+    /// How it learns.
+    pub manner: Manner,
     /// Its parameters.
     pub parameters: fn() -> Vec<Parameter>,
     /// Checks settings, and makes a learner of them.

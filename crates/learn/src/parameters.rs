@@ -29,6 +29,8 @@ pub enum Domain {
     Flag,
     /// Lists of columns' names, or their numbers in an array.
     ColumnLists,
+    /// Text, which the family reads itself.
+    Expression,
 }
 
 impl Domain {
@@ -46,6 +48,7 @@ impl Domain {
             Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
             Self::Flag => value.is_boolean(),
+            Self::Expression => value.is_string(),
             Self::ColumnLists => {
                 let is_column = |column: &Setting| column.is_string() || column.is_u64();
                 let is_list =
@@ -66,6 +69,7 @@ impl fmt::Display for Domain {
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Flag => "true or false".to_owned(),
+            Self::Expression => "an expression".to_owned(),
             Self::ColumnLists => "a list of lists of columns".to_owned(),
         })
     }

@@ -11,6 +11,8 @@ pub struct Truth {
     pub further: Vec<Vec<f64>>,
     /// Positive weights, if there are any.
     pub weights: Option<Vec<f64>>,
+    /// The variance of each row's noise; empty unless it is known.
+    pub noises: Vec<f64>,
     /// The scores that the rows start from, if they have any.
     pub baseline: Baseline,
     /// For each row a number that it shares with the rows that must be held out with it.
@@ -62,6 +64,7 @@ impl Truth {
             targets: select(&self.targets, rows),
             further: self.further.iter().map(|own| select(own, rows)).collect(),
             weights: self.weights.as_ref().map(|own| select(own, rows)),
+            noises: select(&self.noises, rows),
             baseline: self.baseline.select(rows),
             groups: self.groups.as_ref().map(|own| select(own, rows)),
             queries: select(&self.queries, rows),

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tabmill::{Error, PredictOptions, Predictions, ReadOptions};
+use tabmill::{Error, PredictOptions, Predictions, ReadOptions, Spread};
 
 use crate::binning::Binning;
 use crate::signals::interruptibly;
@@ -134,6 +134,40 @@ impl Model {
         let (predictions, notes) =
             self.predictions(py, table, scoring, |options| options.times = times)?;
         Ok((PyArray1::from_vec(py, predictions.survival()), notes))
+    }
+
+    fn intervals<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        level: f64,
+        scoring: Scoring,
+    ) -> PyResult<(Numbers<'py>, String)> {
+        let (predictions, notes) =
+            self.predictions(py, table, scoring, |options| options.interval = Some(level))?;
+        Ok((PyArray1::from_slice(py, predictions.intervals()), notes))
+    }
+
+    /// The flat means; the variances, the covariances, or so many `draws` of a seed; and the notes.
+    fn latent<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        is_joint: bool,
+        draws: Option<(usize, u64)>,
+        scoring: Scoring,
+    ) -> PyResult<(Numbers<'py>, Numbers<'py>, String)> {
+        let spread = match draws {
+            Some((count, seed)) => Spread::Draws { count, seed },
+            None if is_joint => Spread::Covariances,
+            None => Spread::Variances,
+        };
+        let options = scoring.options()?;
+        let found = table.with(|table| {
+            interruptibly(py, |signals| self.0.latent(table, spread, &options, signals))
+        })?;
+        let notes = json!(found.notes).to_string();
+        Ok((PyArray1::from_vec(py, found.means), PyArray1::from_vec(py, found.spread), notes))
     }
 
     /// The flat nodes, the number of trees, and the notes.

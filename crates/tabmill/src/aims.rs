@@ -2,7 +2,7 @@
 
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, OrderFreeSum, Result};
-use tabmill_learn::{Direction, Family, LogLink, Objective, Target, Task, Truth, Uses};
+use tabmill_learn::{Direction, Family, LogLink, Manner, Objective, Target, Task, Truth, Uses};
 use tabmill_table::{Encoded, Label, Levels, Origin, Role, Schema, Value, spelling};
 
 use crate::{ClassWeight, FitOptions};
@@ -26,7 +26,7 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 impl Aims {
     /// Fails if the options contradict each other.
     pub fn new(options: &FitOptions) -> Result<Self> {
-        let FitOptions { target, weight, baseline, exposure, event, query, group, .. } =
+        let FitOptions { target, weight, baseline, exposure, event, query, group, noise, .. } =
             options.clone();
         let loss = loss(options)?;
         if exposure.is_some() && !matches!(loss, Some(Objective::Tweedie(_))) {
@@ -38,7 +38,7 @@ impl Aims {
             );
         }
         let baseline = baseline.into_iter().chain(exposure).collect();
-        let uses = Uses { targets: target, weight, baseline, event, query, group };
+        let uses = Uses { targets: target, weight, baseline, event, query, group, noise };
         // Two classes make it binary, and several targets multilabel.
         let suiting = [Task::Multiclass, Task::Regression, Task::Ranking, Task::Survival];
         let of_loss =
@@ -109,19 +109,29 @@ impl Aims {
 
     /// Fails if they ask for more than a `family` can do.
     pub fn suit(&self, family: &Family, options: &FitOptions) -> Result<()> {
+        let (name, conditions) = (family.name, family.manner == Manner::Conditioning);
+        if self.uses.noise.is_some() && !conditions {
+            return refuse(format!(
+                "{name} cannot take a noise column. Give its inverse as the weight, or choose gp"
+            ));
+        }
+        let is_usual = |loss: &Objective| {
+            *loss == Objective::SquaredError || (conditions && *loss == Objective::LogLoss)
+        };
         let excess = match (&self.loss, self.task) {
-            _ if !family.averages => return Ok(()),
-            (Some(loss), _) if *loss != Objective::SquaredError => {
-                format!("the loss {}", loss.name())
-            }
+            _ if family.manner == Manner::Boosting => return Ok(()),
+            (Some(loss), _) if !is_usual(loss) => format!("the loss {}", loss.name()),
             (_, Some(task @ (Task::Ranking | Task::Survival))) => format!("the task {task}"),
             _ if options.class_weight.is_some() => "class_weight".to_owned(),
             _ if !self.uses.baseline.is_empty() => "a baseline".to_owned(),
+            _ if conditions && !options.monotone.is_empty() => "monotone".to_owned(),
+            _ if conditions && options.checkpoint.is_some() => "a checkpoint".to_owned(),
             _ => return Ok(()),
         };
+        let nature =
+            if conditions { "conditions a prior on its rows" } else { "averages its targets" };
         refuse(format!(
-            "{} averages its targets, so it cannot take {excess}. Leave that out, or choose boost",
-            family.name
+            "{name} {nature}, so it cannot take {excess}. Leave that out, or choose boost"
         ))
     }
 }

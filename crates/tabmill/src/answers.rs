@@ -69,11 +69,12 @@ fn copied<'t>(
     reading: &Reading,
 ) -> Result<Answers> {
     let all = |column: &Column<'_>| Rows::Span(0..column.len());
-    let weight = names
-        .weight
-        .as_ref()
-        .map(|name| find(name).and_then(|own| plain(own, &all(own), reading)))
-        .transpose()?;
+    let numbers = |name: &Option<String>| {
+        name.as_ref()
+            .map(|name| find(name).and_then(|own| plain(own, &all(own), reading)))
+            .transpose()
+    };
+    let weight = numbers(&names.weight)?;
     let target = |name: &String| match (find(name)?, &weight) {
         (target, _) if !is_numeric(target) => Ok(target.to_owned()),
         (target, Some(weight)) if matches!(target.data(), Data::Coded(_)) => {
@@ -92,6 +93,7 @@ fn copied<'t>(
         event: label(&names.event)?,
         query: label(&names.query)?,
         group: label(&names.group)?,
+        noise: numbers(&names.noise)?,
         weight,
     })
 }

@@ -56,6 +56,7 @@ impl Model {
                     "times has {time}. Give finite numbers, 0 or more"
                 )));
             }
+            options.interval.map_or(Ok(()), |level| self.check_interval(level))?;
             let mut needs = self.needs(options)?;
             needs.want(self.offsets(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
@@ -115,6 +116,8 @@ impl Predictor<'_> {
                 } else {
                     Vec::new()
                 };
+                let intervals =
+                    options.interval.map(|level| model.intervals(&features, level, context));
                 baseline.add_to(&mut raw);
                 merge_notes(notes, &own_notes);
                 let asked = Asked {
@@ -123,7 +126,7 @@ impl Predictor<'_> {
                 };
                 Predictions::new(
                     (target.clone(), asked),
-                    (raw, leaves),
+                    (raw, leaves, intervals.transpose()?),
                     (kept, originals),
                     own_notes,
                     context,

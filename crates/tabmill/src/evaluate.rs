@@ -34,7 +34,7 @@ impl Model {
     /// The columns that a table needs to be scored.
     pub(crate) fn uses_to_score(&self, options: &PredictOptions) -> Uses<String> {
         let uses = self.manifest.uses.clone();
-        Uses { weight: options.weight.clone().or(uses.weight), group: None, ..uses }
+        Uses { weight: options.weight.clone().or(uses.weight), group: None, noise: None, ..uses }
     }
 
     /// [`Self::evaluate`] with options, and only the named `metrics` unless there are none.

@@ -73,8 +73,13 @@ impl Model {
             needs.want(self.offsets(), Wanted::Number);
             let (mut stream, outputs) =
                 (input.stream(needs, &context)?, self.manifest.target.outputs());
-            let mut all =
-                Explanation { base: vec![], values: vec![], outputs, exact: true, notes: vec![] };
+            let mut all = Explanation {
+                base: vec![],
+                values: vec![],
+                outputs,
+                exact: self.predictor.is_exact(),
+                notes: vec![],
+            };
             while let Some(()) = stream.next(&context, |table, reading, _| {
                 let (features, baseline, notes) = self.rows_to_score(table, reading, options)?;
                 let Contributions { base, values } =

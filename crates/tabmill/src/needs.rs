@@ -97,7 +97,7 @@ impl<'a> Needs<'a> {
     fn and_uses(mut self, uses: &'a Uses<String>, of_targets: Wanted) -> Self {
         self.target = uses.targets.first().map(String::as_str);
         self.want(&uses.targets, of_targets);
-        self.want(uses.weight.iter().chain(&uses.baseline), Wanted::Number);
+        self.want(uses.weight.iter().chain(&uses.baseline).chain(&uses.noise), Wanted::Number);
         self.want([&uses.event, &uses.query, &uses.group].into_iter().flatten(), Wanted::Spelling);
         self
     }

@@ -49,6 +49,8 @@ pub struct FitOptions {
     pub exposure: Option<String>,
     /// A column of row weights. Rows of weight 0 are left out.
     pub weight: Option<String>,
+    /// For `gp`, a column with the variance of each row's noise, which is then not learned.
+    pub noise: Option<String>,
     /// A column of labels. Rows that share one are held out together.
     pub group: Option<String>,
     /// Columns of scores on the link scale that the model adds to: one, or with over two classes one
@@ -206,6 +208,8 @@ pub struct PredictOptions {
     pub rounds: Option<usize>,
     /// For `predict` in survival, the times at which to give the chance of no event so far.
     pub times: Vec<f64>,
+    /// For `predict` in regression, also give the range that a new observation has this chance to lie in.
+    pub interval: Option<f64>,
     /// For `predict`, also give the node that each row ends in, in each tree.
     pub leaves: bool,
     /// What cannot be detected about the table.

@@ -31,7 +31,8 @@ impl Model {
     }
 
     /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's
-    /// first call it allocates nothing, unless a level is misspelt or unseen.
+    /// first call it allocates nothing, unless a level is misspelt or unseen. A Gaussian process of
+    /// classes is the exception: it needs memory for a variance, and agrees only to rounding.
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).

@@ -14,6 +14,7 @@ pub struct Predictions {
     responses: Vec<f64>,
     asked: Asked,
     leaves: Vec<u32>,
+    intervals: Option<Vec<f64>>,
     kept: Vec<Column<'static>>,
     originals: HashMap<String, Original>,
     notes: Vec<Note>,
@@ -30,7 +31,7 @@ pub(crate) struct Asked {
 impl Predictions {
     pub(crate) fn new(
         (target, asked): (Target, Asked),
-        (raw, leaves): (Vec<f64>, Vec<u32>),
+        (raw, leaves, intervals): (Vec<f64>, Vec<u32>, Option<Vec<f64>>),
         (kept, originals): (Vec<Column<'static>>, HashMap<String, Original>),
         notes: Vec<Note>,
         context: &Context<'_>,
@@ -41,6 +42,7 @@ impl Predictions {
             raw,
             asked,
             leaves,
+            intervals,
             kept,
             originals,
             notes,
@@ -59,6 +61,7 @@ impl Predictions {
             let batch = batch?;
             all.raw.extend(batch.raw);
             all.leaves.extend(batch.leaves);
+            all.intervals.iter_mut().zip(batch.intervals).for_each(|(all, own)| all.extend(own));
             all.responses.extend(batch.responses);
             kept.push(batch.kept, context)?;
         }
@@ -97,6 +100,11 @@ impl Predictions {
     /// Row after row, if [asked for](crate::PredictOptions::leaves), its node in each tree of [`Model::terms`](crate::Model::terms).
     pub fn leaves(&self) -> &[u32] {
         &self.leaves
+    }
+
+    /// For each row and output, if [asked for](crate::PredictOptions::interval), the lower and the upper end.
+    pub fn intervals(&self) -> &[f64] {
+        self.intervals.as_deref().unwrap_or_default()
     }
 
     /// The most probable class of one row; `None` if there are no classes, or beyond the last row.
@@ -183,6 +191,17 @@ impl Predictions {
             "p",
             if target.task == Task::Multilabel { &target.names } else { &target.class_names },
         ));
+        if let Some(intervals) = &self.intervals {
+            own.extend((0..2 * width).map(|place| {
+                let end = ["lower", "upper"][place % 2];
+                let name = if width > 1 {
+                    format!("{end}_{}", target.names[place / 2])
+                } else {
+                    end.to_owned()
+                };
+                Column::numbers(name, nth(intervals, 2 * width, place))
+            }));
+        }
         let (Asked { times, trees }, survival) = (&self.asked, self.survival());
         let distinct =
             times.iter().zip(0..).filter(|&(time, place)| !times[..place].contains(time));

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Map, Value};
 use tabmill_base::text::printable;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_learn::Trees;
+use tabmill_learn::{Manner, Trees};
 use tabmill_table::read::Wanted;
 
 use crate::batches::merge_notes;
@@ -38,7 +38,7 @@ impl Model {
     /// Its trees, if it is a booster and can stop after each of so many `rounds`.
     pub(crate) fn booster(&self, rounds: &[usize]) -> Result<&dyn Trees> {
         let trees = self.trees()?;
-        if families::find(&self.manifest.family)?.averages {
+        if families::find(&self.manifest.family)?.manner != Manner::Boosting {
             return Err(Error::parameter(
                 "the trees of a forest do not build on each other, so it has no stages. Predict with all",
             ));

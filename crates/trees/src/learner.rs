@@ -1,9 +1,9 @@
 //! Trees as a learner: which rows are held out, the score on them, and the refit that follows.
 
 use tabmill_base::text::count;
-use tabmill_base::{Context, Error, Note, Progress, Result};
+use tabmill_base::{Context, Note, Progress, Result};
 use tabmill_device::{Demand, Seat};
-use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, folds, hold_out};
+use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, full_folds, hold_out};
 use tabmill_table::Rows;
 
 use crate::budget::Budget;
@@ -42,14 +42,9 @@ impl Parameters {
     fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
         let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
         if let Some(count) = self.folds(training) {
-            let folds = folds(target, truth, count, seed);
-            if !folds.iter().any(Vec::is_empty) {
-                return Ok(folds);
-            } else if training.folds.is_some() {
-                let what = if truth.groups.is_some() { "groups or queries" } else { "rows" };
-                return Err(Error::data(format!(
-                    "there are too few {what} for {count} folds. Lower cv"
-                )));
+            let folds = full_folds(target, truth, count, seed);
+            if folds.is_ok() || training.folds.is_some() {
+                return folds;
             }
         }
         if !self.holds_out() || !training.valid.is_empty() {
@@ -71,7 +66,7 @@ impl Parameters {
 }
 
 impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, threads: usize) -> Demand {
+    fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
         let (recipe, boosters) = (self.recipe(training, true), self.folds(training).unwrap_or(1));
         let (budget, features) =
             (Budget::new(training, boosters, threads), training.examples.features);
@@ -79,7 +74,7 @@ impl Learner for Parameters {
             if recipe.patience.is_some() { recipe.rounds.min(USUAL_ROUNDS) } else { recipe.rounds };
         let leaves = recipe.shape.most_leaves.min(features.len() / recipe.fewest_rows);
         let (derived, is_shared) = Plan::estimate(&recipe, training);
-        gpu::Job {
+        let job = gpu::Job {
             features,
             valid: training.valid.iter().map(|valid| valid.features).collect(),
             derived,
@@ -90,8 +85,8 @@ impl Learner for Parameters {
             bins: recipe.most_bins.min(255) + 1,
             state_bytes: budget.state_bytes,
             room: budget.bins.bytes + budget.histogram_bytes,
-        }
-        .demand()
+        };
+        Ok(job.demand())
     }
 
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {

@@ -32,12 +32,12 @@ mod sums;
 mod tree;
 
 pub use gpu::{BinArray, CudaBins};
-use tabmill_learn::Family;
+use tabmill_learn::{Family, Manner};
 
 /// Gradient-boosted trees.
 pub const BOOST: Family = Family {
     name: "boost",
-    averages: false,
+    manner: Manner::Boosting,
     parameters: parameters::BoostParameters::declared,
     learner: |settings| Ok(Box::new(recipe::Parameters::boost(settings)?)),
     load: |stored, schema, target| Ok(Box::new(predict::load(stored, schema, target)?)),
@@ -48,7 +48,7 @@ pub const BOOST: Family = Family {
 /// Random and extra-random forests. They have the kernels of [`BOOST`], which tests and times them.
 pub const FOREST: Family = Family {
     name: "forest",
-    averages: true,
+    manner: Manner::Averaging,
     parameters: parameters::ForestParameters::declared,
     learner: |settings| Ok(Box::new(recipe::Parameters::forest(settings)?)),
     load: BOOST.load,

@@ -5,12 +5,14 @@
 
 mod array;
 mod device;
+mod libraries;
 mod stream;
 
 pub use array::CudaArray;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
 pub use device::{Device, Span};
+pub use libraries::loaded;
 pub use stream::Stream;
 
 use crate::gpu::{Driver, Fault, Kind};

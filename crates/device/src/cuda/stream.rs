@@ -30,6 +30,15 @@ impl Stream {
         Ok(self.device.enter(|| call(self.handle.0).result())?)
     }
 
+    /// Runs a call into another of NVIDIA's libraries, in this GPU's context.
+    pub(super) fn within<T>(&self, call: impl FnOnce() -> T) -> Result<T, Fault> {
+        Ok(self.device.enter(|| Ok(call()))?)
+    }
+
+    pub(super) fn raw(&self) -> sys::CUstream {
+        self.handle.0
+    }
+
     pub fn allocate(&mut self, bytes: usize) -> Result<Memory, Fault> {
         Ok(Memory::Cuda(self.device.allocate(bytes)?))
     }

@@ -110,7 +110,9 @@ impl Trainer {
     /// # Errors
     /// If it is not a booster. Whether the options suit it is checked by [`Self::fit`].
     pub fn continuing(self, model: Model) -> Result<Self> {
-        if self.family.averages || model.manifest.family != self.family.name {
+        if self.family.manner != tabmill_learn::Manner::Boosting
+            || model.manifest.family != self.family.name
+        {
             return Err(Error::parameter(
                 "only boost can go on from a model, and only from one of its own. Leave init_model out",
             ));

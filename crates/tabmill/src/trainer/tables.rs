@@ -34,7 +34,8 @@ impl Trainer {
         let loaded = input.read(&needs, storage, context)?;
         let (table, reading, blame) = (loaded.table(), &loaded.reading, |error| input.blame(error));
         let (mut target, labelled) = answers::infer(table, &self.aims, reading).map_err(blame)?;
-        if self.family.averages && target.task.has_probabilities() {
+        if self.family.manner == tabmill_learn::Manner::Averaging && target.task.has_probabilities()
+        {
             target.loss = Objective::Brier;
         }
         target.settle(&labelled.truth);

@@ -44,8 +44,10 @@ impl Trainer {
             read.notation,
             self.aims.uses.iter().map(|own| own.0.clone()),
         );
-        let known =
-            Known { target: &target, uses: &Uses { group: None, ..self.aims.uses.clone() } };
+        let known = Known {
+            target: &target,
+            uses: &Uses { group: None, noise: None, ..self.aims.uses.clone() },
+        };
         let place = |number: usize| {
             if valid.len() > 1 {
                 format!("validation table {}", number + 1)
@@ -107,7 +109,7 @@ impl Trainer {
         context: &Context<'_>,
     ) -> Result<Model> {
         let Training { schema, examples: Examples { features, .. }, seed, metric, .. } = training;
-        let demand = self.learner.demand(training, context.threads());
+        let demand = self.learner.demand(training, context.threads())?;
         let (placement, seat) = self.policy.place(self.family.name, &demand, context)?;
         context.report(Progress::Planned(&placement.to_string()));
 

@@ -1,0 +1,111 @@
+//! cuSOLVER and cuFFT, which come with the toolkit and are used only where they are found.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::CUstream;
+use libloading::Library as Loaded;
+
+use super::Stream;
+use crate::gpu::{Buffer, Fault};
+use crate::libraries::Library;
+
+/// Both libraries' status for a lack of memory.
+const ALLOC_FAILED: c_int = 2;
+const FILL_MODE_LOWER: c_int = 0;
+const COMPLEX_DOUBLE: c_int = 0x69;
+
+type Handle = *mut c_void;
+
+/// The first of the library's files that loads. It stays for good.
+pub fn loaded(library: Library) -> Option<&'static Loaded> {
+    static LOADED: [OnceLock<Option<Loaded>>; 2] = [const { OnceLock::new() }; 2];
+    let stem = library.name().to_lowercase();
+    let file = |version| {
+        if cfg!(windows) {
+            format!("{stem}64_{version}.dll")
+        } else {
+            format!("lib{stem}.so.{version}")
+        }
+    };
+    // SAFETY: this loads NVIDIA's library, whose start-up code is trusted.
+    let load =
+        || [12, 11].into_iter().find_map(|version| unsafe { Loaded::new(file(version)) }.ok());
+    LOADED[library as usize].get_or_init(load).as_ref()
+}
+
+/// Calls a function of a library within the stream's context, with arguments of the stated types.
+macro_rules! call {
+    ($stream:expr, $library:expr, $name:literal($($value:expr => $type:ty),*)) => {{
+        let missing = || Fault::Other(format!("{} was not found", $name));
+        let library = loaded($library).ok_or_else(missing)?;
+        // SAFETY: the types are those of the library's header.
+        let function = unsafe { library.get::<unsafe extern "C" fn($($type),*) -> c_int>($name.as_bytes()) };
+        let function = function.map_err(|_| missing())?;
+        // SAFETY: each caller's pointers are to its own live values, or to buffers that the queue
+        // has checked the sizes of.
+        match $stream.within(|| unsafe { function($($value),*) })? {
+            0 => Ok(()),
+            ALLOC_FAILED => Err(Fault::OutOfMemory),
+            status => Err(Fault::Other(format!("{} gave the status {status}", $name))),
+        }
+    }};
+}
+
+fn address(buffer: &Buffer) -> *mut c_void {
+    std::ptr::without_provenance_mut(buffer.cuda().address as usize)
+}
+
+impl Stream {
+    /// Factorises a matrix of doubles in place. `outcome` receives 0, or the row at which it failed.
+    pub fn cholesky(
+        &mut self,
+        matrix: &Buffer,
+        size: c_int,
+        outcome: &Buffer,
+    ) -> Result<(), Fault> {
+        let mut handle: Handle = null_mut();
+        call!(self, Library::Solver, "cusolverDnCreate"(&raw mut handle => *mut Handle))?;
+        let mut work = || {
+            let mut length: c_int = 0;
+            call!(self, Library::Solver, "cusolverDnSetStream"(handle => Handle, self.raw() => CUstream))?;
+            call!(self, Library::Solver, "cusolverDnDpotrf_bufferSize"(
+                handle => Handle, FILL_MODE_LOWER => c_int, size => c_int, address(matrix) => *mut c_void,
+                size => c_int, &raw mut length => *mut c_int
+            ))?;
+            let words = 2 * length.max(1) as usize;
+            let room = Buffer::new(words, self.allocate(4 * words)?);
+            call!(self, Library::Solver, "cusolverDnDpotrf"(
+                handle => Handle, FILL_MODE_LOWER => c_int, size => c_int, address(matrix) => *mut c_void,
+                size => c_int, address(&room) => *mut c_void, length => c_int, address(outcome) => *mut c_void
+            ))?;
+            self.wait()
+        };
+        let done = work();
+        done.and(call!(self, Library::Solver, "cusolverDnDestroy"(handle => Handle)))
+    }
+
+    /// A plan for `count` complex transforms that lie one after another. The last axis varies fastest.
+    pub fn plan_fourier(&mut self, lengths: &mut [c_int], count: c_int) -> Result<c_int, Fault> {
+        let mut plan: c_int = 0;
+        call!(self, Library::Fourier, "cufftPlanMany"(
+            &raw mut plan => *mut c_int, lengths.len() as c_int => c_int, lengths.as_mut_ptr() => *mut c_int,
+            null_mut() => *mut c_int, 1 => c_int, 0 => c_int, null_mut() => *mut c_int, 1 => c_int, 0 => c_int,
+            COMPLEX_DOUBLE => c_int, count => c_int
+        ))?;
+        Ok(plan)
+    }
+
+    /// Transforms in place, with this `sign` in the exponent and no scaling.
+    pub fn fourier(&mut self, plan: c_int, values: &Buffer, sign: c_int) -> Result<(), Fault> {
+        call!(self, Library::Fourier, "cufftSetStream"(plan => c_int, self.raw() => CUstream))?;
+        call!(self, Library::Fourier, "cufftExecZ2Z"(
+            plan => c_int, address(values) => *mut c_void, address(values) => *mut c_void, sign => c_int
+        ))
+    }
+
+    pub fn drop_plan(&mut self, plan: c_int) -> Result<(), Fault> {
+        self.wait().and(call!(self, Library::Fourier, "cufftDestroy"(plan => c_int)))
+    }
+}

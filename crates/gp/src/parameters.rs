@@ -1,0 +1,63 @@
+//! What users may set.
+
+use tabmill_base::{Error, Result};
+use tabmill_learn::parameters;
+use tabmill_learn::parameters::Domain::{Chance, Choice, Expression, Flag, NotNegative, Whole};
+use tabmill_learn::parameters::{Settings, parse};
+
+use crate::kernel::Kernel;
+use crate::solver::Kind;
+use crate::solver::ski::MOST_NODES;
+
+parameters! {
+    pub struct Parameters {
+        /// The covariance function. By default a scaled Matérn 5/2 with a length scale for each column.
+        kernel: Option<String> = null, Expression;
+        /// What the function is expected to be before the kernel adds to it.
+        mean: String = "zero", Choice(&["zero", "constant", "linear"]);
+        /// The variance of the noise, in the target's units. By default it is learned.
+        noise: Option<f64> = null, NotNegative;
+        /// How the kernel matrix is solved with.
+        solver: String = "auto", Choice(&["auto", "cholesky", "cg", "sparse", "ski"]);
+        /// The most inducing points of `sparse`.
+        n_inducing: usize = 512, Whole(1, 100_000);
+        /// Whether to learn the hyperparameters that are not fixed.
+        optimize: bool = true, Flag;
+        /// Whether to centre the target, and take open length scales and variances from the data.
+        normalize: bool = true, Flag;
+        /// The precision that kernels are built and factorised in.
+        dtype: String = "float64", Choice(&["float64", "float32"]);
+        /// The most steps of the search for hyperparameters.
+        max_iter: usize = 200, Whole(1, 1_000_000);
+        /// The nodes along each axis of `ski`. By default as many as the kernel needs.
+        grid_size: Option<usize> = null, Whole(4, MOST_NODES);
+        /// The most columns of the preconditioner of `cg` and `ski`. By default 1,000, or what fits.
+        preconditioner_rank: Option<usize> = null, Whole(0, 100_000);
+        /// The random vectors from which `cg` and `ski` estimate the likelihood and its gradient.
+        n_probes: usize = 16, Whole(1, 10_000);
+        /// The most steps of one solve by `cg` or `ski`.
+        max_cg_iter: usize = 1000, Whole(1, 1_000_000);
+        /// The share of rows held out for the score, before the fit on all. With 0 there is no score.
+        validation_fraction: f64 = 0.2, Chance;
+    }
+}
+
+/// The parameters, with the kernel read.
+pub struct Recipe {
+    pub given: Parameters,
+    pub kernel: Kernel,
+}
+
+impl Recipe {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let given: Parameters = parse("gp", &Parameters::declared(), settings)?;
+        let kernel = given.kernel.as_deref().unwrap_or("matern").parse();
+        Ok(Self { kernel: kernel.map_err(|error: Error| error.within("gp.kernel"))?, given })
+    }
+
+    /// The solver, unless it is left to the plan.
+    pub fn solver(&self) -> Option<Kind> {
+        let all = [Kind::Cholesky, Kind::Cg, Kind::Sparse, Kind::Ski];
+        all.into_iter().find(|kind| kind.name() == self.given.solver)
+    }
+}

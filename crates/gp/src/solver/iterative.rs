@@ -1,0 +1,367 @@
+//! What the matrix-free and the grid solver share: B = I + Φ K Φᵀ, where K is among the sites and
+//! Φ takes sites to observations, solved by conjugate gradients (Gardner and others 2018).
+
+use std::sync::Arc;
+
+use faer::{Mat, MatRef};
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Error, Result};
+
+use super::conjugate::{self, Course, Run};
+use super::pivots::{Goal, low_rank};
+use super::{Certainty, Factor, Kept, Solution, Solved, Solver, paired};
+use crate::covariance::Slopes;
+use crate::linear::{self, Triangle, add_tall_product, beside, combine, inner, spans, upright};
+use crate::machine::Machine;
+
+/// The preconditioner grows until it misses less than this of the trace of B.
+const MISSED_TRACE: f64 = 0.1;
+/// The error of a mean, squared, as a share of its variance.
+const MEAN_TOLERANCE: f64 = 1e-6;
+/// The share by which a variance may be too high.
+const VARIANCE_TOLERANCE: f64 = 1e-3;
+const PROBE_TOLERANCE: f64 = 1e-7;
+/// What one run in single precision is asked to leave of its first residual, squared.
+const ROUGH_TOLERANCE: f64 = 1e-10;
+const MOST_REFINEMENTS: usize = 6;
+/// The values in each of the few matrices that a group of right-hand sides needs.
+const VALUES_AT_ONCE: usize = 1 << 22;
+
+pub trait Operator: Send + Sync + 'static {
+    fn observations(&self) -> usize;
+
+    /// Φ times columns over the sites.
+    fn observe(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>>;
+
+    /// Φᵀ times columns over the observations.
+    fn spread(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>>;
+
+    /// The diagonal of ΦᵀΦ.
+    fn importance(&self) -> Vec<f64>;
+
+    /// Whether [`Self::product`] is in single precision, unless it is told to be exact.
+    fn is_rough(&self, machine: Machine<'_>) -> bool;
+
+    /// K times columns over the sites.
+    fn product(
+        &self,
+        values: MatRef<'_, f64>,
+        is_exact: bool,
+        machine: Machine<'_>,
+    ) -> Result<Mat<f64>>;
+
+    /// The gradient of Σ lᵀ K r over the columns of `left` and `right`.
+    fn slopes(&self, sides: [MatRef<'_, f64>; 2], context: &Context<'_>) -> Result<Slopes>;
+
+    fn kept(&self) -> Kept;
+}
+
+/// B, with the preconditioner M = I + Φ L Lᵀ Φᵀ, where L Lᵀ is a low-rank part of K.
+pub struct System<O> {
+    solver: Solver,
+    operator: O,
+    low_rank: Mat<f64>,
+    /// The factor of I + Lᵀ ΦᵀΦ L.
+    core: Triangle<f64>,
+}
+
+impl<O: Operator> System<O> {
+    pub fn new(solver: &Solver, operator: O, context: &Context<'_>) -> Result<Option<Self>> {
+        let goal =
+            Goal { most: solver.method.rank, enough: MISSED_TRACE, seed: solver.method.seed };
+        let low_rank = low_rank(
+            &solver.covariance,
+            (*solver.sites).as_ref(),
+            &operator.importance(),
+            goal,
+            context,
+        )?
+        .factor;
+        let rank = low_rank.ncols();
+        let mut core = Mat::<f64>::identity(rank, rank);
+        for own in spans(rank, group_width(&operator, solver)) {
+            let observed = operator.observe(low_rank.subcols(own.start, own.len()), context)?;
+            let back = operator.spread(observed.as_ref(), context)?;
+            let part =
+                inner(low_rank.subcols(own.start, rank - own.start), back.as_ref(), context)?;
+            let place = core.submatrix_mut(own.start, own.start, rank - own.start, own.len());
+            combine(place, part.as_ref(), |sum, own| sum + own);
+        }
+        let core = Triangle::of(core.as_ref(), context)?.factorise(context)?;
+        Ok(core.map(|core| Self { solver: solver.clone(), operator, low_rank, core }))
+    }
+
+    /// `values` plus `factor` times Φ L `mixture`.
+    fn add_low_rank(
+        &self,
+        values: MatRef<'_, f64>,
+        mixture: &Mat<f64>,
+        factor: f64,
+        context: &Context<'_>,
+    ) -> Result<Mat<f64>> {
+        let mut at_sites = Mat::zeros(self.low_rank.nrows(), mixture.ncols());
+        add_tall_product(
+            at_sites.as_mut(),
+            [self.low_rank.as_ref(), mixture.as_ref()],
+            factor,
+            context,
+        )?;
+        let mut out = self.operator.observe(at_sites.as_ref(), context)?;
+        combine(out.as_mut(), values, |sum, own| sum + own);
+        Ok(out)
+    }
+
+    fn precondition(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
+        let mut mixture = inner(
+            self.low_rank.as_ref(),
+            self.operator.spread(values, context)?.as_ref(),
+            context,
+        )?;
+        self.core.share(mixture.as_mut(), context, Triangle::solve)?;
+        self.add_low_rank(values, &mixture, -1.0, context)
+    }
+
+    fn multiply(
+        &self,
+        values: MatRef<'_, f64>,
+        is_exact: bool,
+        machine: Machine<'_>,
+    ) -> Result<Mat<f64>> {
+        let at_sites = self.operator.spread(values, machine.context)?;
+        let at_sites = self.operator.product(at_sites.as_ref(), is_exact, machine)?;
+        let mut out = self.operator.observe(at_sites.as_ref(), machine.context)?;
+        combine(out.as_mut(), values, |sum, own| sum + own);
+        Ok(out)
+    }
+
+    fn run(
+        &self,
+        sides: Mat<f64>,
+        goal: &dyn Fn(usize, &Course) -> f64,
+        is_exact: bool,
+        machine: Machine<'_>,
+    ) -> Result<Run> {
+        let matrix: conjugate::Linear<'_> = &|own| self.multiply(own, is_exact, machine);
+        let most_steps = self.solver.method.most_steps;
+        conjugate::solve(
+            [matrix, &|own| self.precondition(own, machine.context)],
+            sides,
+            goal,
+            most_steps,
+        )
+    }
+
+    /// B⁻¹ `sides`, and whether each met its goal. After rough runs the residual is taken exactly,
+    /// and solved for in turn; if that stops helping, the products become exact too.
+    fn solve(
+        &self,
+        sides: &Mat<f64>,
+        goal: &dyn Fn(usize, &Course) -> f64,
+        machine: Machine<'_>,
+    ) -> Result<(Run, bool)> {
+        let mut is_exact = !self.operator.is_rough(machine);
+        let mut whole = Run {
+            solutions: Mat::zeros(sides.nrows(), sides.ncols()),
+            residuals: sides.clone(),
+            courses: Vec::new(),
+        };
+        for round in 0..=MOST_REFINEMENTS {
+            let of_round = |side: usize, course: &Course| {
+                let mut total = whole.courses.get(side).unwrap_or(course).clone();
+                total.gained += if round > 0 { course.gained } else { 0.0 };
+                if is_exact {
+                    goal(side, &total)
+                } else {
+                    (goal(side, &total) / 2.0).max(ROUGH_TOLERANCE * course.first)
+                }
+            };
+            let run = self.run(whole.residuals.clone(), &of_round, is_exact, machine)?;
+            combine(whole.solutions.as_mut(), run.solutions.as_ref(), |sum, own| sum + own);
+            if round == 0 {
+                whole.courses = run.courses.clone();
+            }
+            let lefts = if is_exact {
+                whole.residuals = run.residuals;
+                run.courses.iter().map(|own| own.left).collect()
+            } else {
+                whole.residuals = self.multiply(whole.solutions.as_ref(), true, machine)?;
+                combine(whole.residuals.as_mut(), sides.as_ref(), |image, side| side - image);
+                paired(
+                    whole.residuals.as_ref(),
+                    self.precondition(whole.residuals.as_ref(), machine.context)?.as_ref(),
+                )
+            };
+            let gains =
+                [sides, &whole.residuals].map(|own| paired(own.as_ref(), whole.solutions.as_ref()));
+            let (mut is_done, mut is_stuck) = (true, round + 1 == MOST_REFINEMENTS);
+            for (side, course) in whole.courses.iter_mut().enumerate() {
+                (course.gained, course.left) = (gains[0][side] + gains[1][side], lefts[side]);
+                let is_met = course.left <= goal(side, course);
+                is_done &= is_met;
+                is_stuck |= !(is_met || course.left < 0.01 * run.courses[side].first);
+            }
+            if is_done || is_exact {
+                return Ok((whole, is_done));
+            }
+            is_exact = is_stuck;
+            if whole.courses.iter().any(|own| !own.left.is_finite()) {
+                (whole.solutions, whole.residuals) =
+                    (Mat::zeros(sides.nrows(), sides.ncols()), sides.clone());
+                whole.courses.iter_mut().for_each(|own| own.gained = 0.0);
+            }
+        }
+        Ok((whole, false))
+    }
+}
+
+/// How many right-hand sides are solved together.
+fn group_width(operator: &impl Operator, solver: &Solver) -> usize {
+    (VALUES_AT_ONCE / operator.observations().max(solver.sites.nrows())).clamp(4, 256)
+}
+
+impl<O: Operator> Certainty for System<O> {
+    fn explained(
+        &self,
+        points: MatRef<'_, f64>,
+        is_joint: bool,
+        machine: Machine<'_>,
+    ) -> Result<Mat<f64>> {
+        let (Solver { covariance, sites, .. }, context) = (&self.solver, machine.context);
+        let (sites, count) = (covariance.embed::<f64>((**sites).as_ref()), points.nrows());
+        let width = if is_joint { count } else { 0 };
+        let room = || linear::zeros(self.operator.observations(), width, "a covariance matrix");
+        let (mut variances, mut solutions, mut images) = (Mat::zeros(count, 1), room()?, room()?);
+        for own in spans(count, group_width(&self.operator, &self.solver)) {
+            let points = points.subrows(own.start, own.len());
+            let cross = covariance.matrix([&sites, &covariance.embed(points)], context)?;
+            let (sides, prior) =
+                (self.operator.observe(cross.as_ref(), context)?, covariance.diagonal(points));
+            drop(cross);
+            let goal = |side: usize, course: &Course| {
+                (VARIANCE_TOLERANCE * (prior[side] - course.gained)).max(1e-13 * prior[side])
+            };
+            let (run, is_converged) = self.solve(&sides, &goal, machine)?;
+            if !is_converged {
+                return Err(Error::data(
+                    "conjugate gradients did not converge on the variances. Fit again with a higher \
+                     max_cg_iter or preconditioner_rank, or with more noise",
+                ));
+            }
+            let gains: Vec<f64> = run.courses.iter().map(|own| own.gained).collect();
+            variances.subrows_mut(own.start, own.len()).copy_from(upright(&gains));
+            if is_joint {
+                solutions.subcols_mut(own.start, own.len()).copy_from(&run.solutions);
+                let mut place = images.subcols_mut(own.start, own.len());
+                place.copy_from(&sides);
+                combine(place, run.residuals.as_ref(), |side, residual| side + residual);
+            }
+        }
+        if !is_joint {
+            return Ok(variances);
+        }
+        // Made symmetric, xᵀ(b + r) errs by the product of two residuals, and leaves a true covariance.
+        let half = inner(solutions.as_ref(), images.as_ref(), context)?;
+        Ok(Mat::from_fn(count, count, |row, own| 0.5 * (half[(row, own)] + half[(own, row)])))
+    }
+
+    fn kept(&self) -> Kept {
+        self.operator.kept()
+    }
+}
+
+/// Takes right-hand sides over the rows to ones over the observations, and to the inner products
+/// of what no observation holds.
+pub type Compress = Box<dyn Fn(MatRef<'_, f64>, &Context<'_>) -> Result<[Mat<f64>; 2]>>;
+
+/// A system whose log determinant is that of the preconditioner, plus a stochastic Lanczos
+/// estimate of the rest.
+pub struct Estimated<O> {
+    system: Arc<System<O>>,
+    compress: Compress,
+    log_determinant: f64,
+    /// Φᵀ B⁻¹ z and Φᵀ M⁻¹ z, for probes z whose covariance is M.
+    probes: [Mat<f64>; 2],
+    is_converged: bool,
+}
+
+impl<O: Operator> Estimated<O> {
+    pub fn new(system: System<O>, compress: Compress, machine: Machine<'_>) -> Result<Self> {
+        let (method, operator, context) =
+            (&system.solver.method, &system.operator, machine.context);
+        let stream = Stream::new(method.seed, Purpose::Probes);
+        let (mut sum, mut is_converged) = (0.0, true);
+        let mut probes = [0; 2].map(|_| Mat::zeros(system.low_rank.nrows(), 0));
+        for own in spans(method.probes, group_width(operator, &system.solver)) {
+            let signs = |rows: usize, part: usize| {
+                Mat::from_fn(rows, own.len(), |row, probe| {
+                    let bits =
+                        stream.branch((2 * (own.start + probe) + part) as u64).bits(row as u64);
+                    if bits & 1 == 0 { 1.0 } else { -1.0 }
+                })
+            };
+            let mixture = signs(system.low_rank.ncols(), 1);
+            let sides = system.add_low_rank(
+                signs(operator.observations(), 0).as_ref(),
+                &mixture,
+                1.0,
+                context,
+            )?;
+            let (run, is_met) =
+                system.solve(&sides, &|_, course| PROBE_TOLERANCE * course.first, machine)?;
+            sum += run.courses.iter().map(Course::log_quadrature).sum::<f64>();
+            is_converged &= is_met;
+            for (all, own) in probes
+                .iter_mut()
+                .zip([run.solutions, system.precondition(sides.as_ref(), context)?])
+            {
+                *all = beside(all.as_ref(), operator.spread(own.as_ref(), context)?.as_ref());
+            }
+        }
+        let log_determinant = system.core.log_determinant() + sum / method.probes as f64;
+        Ok(Self { system: Arc::new(system), compress, log_determinant, probes, is_converged })
+    }
+}
+
+impl<O: Operator> Factor for Estimated<O> {
+    fn log_determinant(&self) -> f64 {
+        self.log_determinant
+    }
+
+    fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
+        let [mut observed, mut gram] = (self.compress)(sides.as_ref(), machine.context)?;
+        let goal = |_, course: &Course| {
+            MEAN_TOLERANCE.clamp(1e-20 * course.first.abs(), 1e-9 * course.first.abs())
+        };
+        let (run, is_converged) = self.system.solve(&observed, &goal, machine)?;
+        combine(observed.as_mut(), run.residuals.as_ref(), |side, residual| side + residual);
+        let half = inner(run.solutions.as_ref(), observed.as_ref(), machine.context)?;
+        for part in [half.to_owned(), half.transpose().to_owned()] {
+            combine(gram.as_mut(), part.as_ref(), |sum, own| sum + 0.5 * own);
+        }
+        let weights = self.system.operator.spread(run.solutions.as_ref(), machine.context)?;
+        Ok(Solution {
+            solved: Solved { sides, weights },
+            gram,
+            is_converged: is_converged && self.is_converged,
+        })
+    }
+
+    fn slopes(
+        &self,
+        [left, right]: [&Solved; 2],
+        times: f64,
+        machine: Machine<'_>,
+    ) -> Result<Slopes> {
+        let mut left = beside(left.weights.as_ref(), self.probes[0].as_ref());
+        let (outputs, share) = (right.weights.ncols(), -times / self.probes[0].ncols() as f64);
+        let factors =
+            (0..left.ncols()).map(|place| if place < outputs { 0.5 } else { 0.5 * share });
+        linear::scale_columns(left.as_mut(), factors);
+        let right = beside(right.weights.as_ref(), self.probes[1].as_ref());
+        self.system.operator.slopes([left.as_ref(), right.as_ref()], machine.context)
+    }
+
+    fn certainty(&self) -> Arc<dyn Certainty> {
+        self.system.clone()
+    }
+}

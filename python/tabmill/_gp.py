@@ -1,0 +1,162 @@
+"""Gaussian processes as scikit-learn estimators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import _options, kernels
+from ._dataset import Dataset
+from ._errors import ParameterError
+from ._estimator import Classifier, Estimator, Regressor, Self, _as_column
+from ._model import Floats
+from ._notes import warn
+
+# Findings that mean the answer is not quite the one that was asked for.
+_DOUBTS = ("jitter", "not_converged", "coarse_grid")
+
+
+class _Process(Estimator):
+    _family = "gp"
+
+    @classmethod
+    def _declared(cls) -> list[dict[str, Any]]:
+        return [p for p in super()._declared() if p["name"] in cls._get_param_names()]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {**self.get_params(deep=False), "params": {"gp.validation_fraction": 0}}
+
+    def _fitted(self, y: Any) -> None:
+        super()._fitted(y)
+        facts = self.model_._facts["process"]
+        self.kernel_ = kernels._read(facts["kernel"])
+        self.log_marginal_likelihood_: float = facts["log_marginal_likelihood"]
+        self.solver_: str = facts["solver"]
+        self.n_iter_: int = facts["steps"]
+        warn([note for note in self.model_.notes if note["code"] in _DOUBTS], stacklevel=5)
+
+
+class GPRegressor(_Process, Regressor):
+    def __init__(
+        self,
+        kernel: kernels.Kernel | str | None = None,
+        *,
+        mean: str = "zero",
+        noise: float | None = None,
+        solver: str = "auto",
+        n_inducing: int = 512,
+        optimize: bool = True,
+        normalize: bool = True,
+        dtype: str = "float64",
+        max_iter: int = 200,
+        grid_size: int | None = None,
+        preconditioner_rank: int | None = None,
+        n_probes: int = 16,
+        max_cg_iter: int = 1000,
+        memory: str | int | None = None,
+        device: str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.mean = mean
+        self.noise = noise
+        self.solver = solver
+        self.n_inducing = n_inducing
+        self.optimize = optimize
+        self.normalize = normalize
+        self.dtype = dtype
+        self.max_iter = max_iter
+        self.grid_size = grid_size
+        self.preconditioner_rank = preconditioner_rank
+        self.n_probes = n_probes
+        self.max_cg_iter = max_cg_iter
+        self.memory = memory
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        eval_set: Sequence[Any] | None = None,
+        *,
+        noise: Any = None,
+        **running: Any,
+    ) -> Self:
+        """Conditions on `X`. `noise` is each row's variance, in place of the one that they share.
+
+        A row of weight 2 counts as two rows. `eval_set` is scored, and never learned from.
+        """
+        return self._fit(X, y, sample_weight, eval_set, running, noise)
+
+    def _dataset(self, X: Any, y: Any, further: Any, weight: Any) -> Dataset:
+        if isinstance(further, int | float) and y is not None:
+            further = [further] * len(y)
+        noise = further if further is None or isinstance(further, str) else _as_column(further)
+        return Dataset(super()._dataset(X, y, None, weight), noise=noise)
+
+    def _fitted(self, y: Any) -> None:
+        self.noise_: float = self.model_._facts["process"]["noise"]
+        super()._fitted(y)
+
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The mean of the function at each row, and if asked its deviation or its covariance.
+
+        Those leave the noise out; `predict_interval` has it.
+        """
+        if return_std and return_cov:
+            raise ParameterError("both return_std and return_cov are set. Choose one")
+        X = self._to_predict(X)
+        if not (return_std or return_cov):
+            return self.model_.predict(X, n_jobs=self.n_jobs)
+        means, spread = self.model_.predict_latent(X, joint=return_cov, n_jobs=self.n_jobs)
+        return means, spread if return_cov else spread**0.5
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
+        """For each row, the ends between which a new observation lies with the chance `level`."""
+        X = self._to_predict(X)
+        return self.model_.predict_interval(X, level, n_jobs=self.n_jobs)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Floats:
+        """For each row, the values of functions drawn from the posterior, without noise."""
+        X = self._to_predict(X)
+        count = _options.count("n_samples", n_samples, 1)
+        return self.model_.sample(X, count, random_state=random_state, n_jobs=self.n_jobs)
+
+
+class GPClassifier(_Process, Classifier):
+    def __init__(
+        self,
+        kernel: kernels.Kernel | str | None = None,
+        *,
+        mean: str = "zero",
+        noise: None = None,
+        solver: str = "auto",
+        n_inducing: int = 512,
+        optimize: bool = True,
+        normalize: bool = True,
+        dtype: str = "float64",
+        max_iter: int = 200,
+        memory: str | int | None = None,
+        device: str | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.mean = mean
+        self.noise = noise
+        self.solver = solver
+        self.n_inducing = n_inducing
+        self.optimize = optimize
+        self.normalize = normalize
+        self.dtype = dtype
+        self.max_iter = max_iter
+        self.memory = memory
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+
+GPRegressor.__doc__ = GPRegressor._documented("A Gaussian process for one number or several.")
+GPClassifier.__doc__ = GPClassifier._documented("A Gaussian process for classes, or for labels.")

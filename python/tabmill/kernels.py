@@ -1,0 +1,195 @@
+"""Kernels for Gaussian processes. They combine by `+` and `*`, and a number times one scales it.
+
+Each has a variance of 1, and hyperparameters in the units of its columns; dates are in days.
+`length_scale` is one number, or one for each column; if it is None, it comes from the data.
+`columns` are names, or places counted from 0. `fixed` is True, or names the hyperparameters that
+are not to be learned. `str(kernel)` is the expression that the command line takes.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import numbers
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar
+
+from ._errors import ParameterError
+
+__all__ = [
+    "RBF",
+    "Kernel",
+    "Linear",
+    "Matern",
+    "Periodic",
+    "Product",
+    "RationalQuadratic",
+    "Scale",
+    "Sum",
+]
+
+_Lengths = float | Sequence[float] | None
+_Fixed = bool | str | Sequence[str]
+
+
+@dataclass(eq=False, repr=False)
+class Kernel:
+    """What all kernels share."""
+
+    _name: ClassVar[str]
+    # So that a NumPy number times a kernel is left to `__rmul__`.
+    __array_ufunc__: ClassVar[None] = None
+
+    def __add__(self, other: Kernel) -> Kernel:
+        return _joined(Sum, self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: Kernel | float) -> Kernel:
+        if isinstance(other, Kernel):
+            return _joined(Product, self, other)
+        if isinstance(other, numbers.Real):
+            return Scale(self, float(other))
+        return NotImplemented
+
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kernel) and str(self) == str(other)
+
+    def _given(self) -> dict[str, Any]:
+        ordered = sorted(fields(self), key=lambda field: field.kw_only is True)
+        values = {field.name: getattr(self, field.name) for field in ordered}
+        return {name: own for name, own in values.items() if own is not None and own is not False}
+
+    def __str__(self) -> str:
+        given = self._given()
+        inner = [str(given.pop("kernel"))] if "kernel" in given else []
+        named = [f"{name}={json.dumps(own, default=_plain)}" for name, own in given.items()]
+        return f"{self._name}({', '.join(inner + named)})"
+
+    def __repr__(self) -> str:
+        named = (f"{name}={_brief(own)}" for name, own in self._given().items())
+        return f"{type(self).__name__}({', '.join(named).removeprefix('kernel=')})"
+
+
+@dataclass(eq=False, repr=False)
+class _Leaf(Kernel):
+    _: KW_ONLY
+    columns: str | int | Sequence[str | int] | None = None
+    fixed: _Fixed = False
+
+
+@dataclass(eq=False, repr=False)
+class RBF(_Leaf):
+    """exp(-r²/2), where r is the distance in length scales. Its functions are very smooth."""
+
+    _name = "rbf"
+    length_scale: _Lengths = None
+
+
+@dataclass(eq=False, repr=False)
+class Matern(_Leaf):
+    """Functions with no derivative, one or two, for a `nu` of 0.5, 1.5 or 2.5."""
+
+    _name = "matern"
+    length_scale: _Lengths = None
+    nu: float = 2.5
+
+
+@dataclass(eq=False, repr=False)
+class Periodic(_Leaf):
+    """exp(-2 Σ sin²(π d / period) / length_scale²), summed over the columns' differences d."""
+
+    _name = "periodic"
+    length_scale: _Lengths = None
+    period: float = 1.0
+
+
+@dataclass(eq=False, repr=False)
+class RationalQuadratic(_Leaf):
+    """(1 + r² / (2 alpha))^-alpha: a mixture of `RBF`s of many length scales."""
+
+    _name = "rational_quadratic"
+    length_scale: _Lengths = None
+    alpha: float = 1.0
+
+
+@dataclass(eq=False, repr=False)
+class Linear(_Leaf):
+    """The inner product of two rows, which `normalize` standardises first."""
+
+    _name = "linear"
+
+
+@dataclass(eq=False, repr=False)
+class Scale(Kernel):
+    """`kernel` times a `variance`, in the square of the target's unit."""
+
+    _name = "scale"
+    kernel: Kernel
+    variance: float = 1.0
+    _: KW_ONLY
+    fixed: _Fixed = False
+
+
+@dataclass(eq=False, repr=False)
+class _Joined(Kernel):
+    kernels: Sequence[Kernel]
+
+    def _spelled(self, spell: Any) -> str:
+        parts = (f"({spell(own)})" if isinstance(own, Sum) else spell(own) for own in self.kernels)
+        return f" {self._name} ".join(parts)
+
+    def __str__(self) -> str:
+        return self._spelled(str)
+
+    def __repr__(self) -> str:
+        return self._spelled(repr)
+
+
+class Sum(_Joined):
+    """What `+` makes of its `kernels`."""
+
+    _name = "+"
+
+
+class Product(_Joined):
+    """What `*` makes of its `kernels`."""
+
+    _name = "*"
+
+
+def _joined(kind: type[_Joined], *sides: Kernel) -> Kernel:
+    parts = (own.kernels if isinstance(own, kind) else [own] for own in sides)
+    return kind([kernel for part in parts for kernel in part])
+
+
+def _plain(value: Any) -> object:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, range):
+        return list(value)
+    raise ParameterError(f"a kernel was given {value!r}. Give numbers, names, or lists of them")
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_brief, value))}]"
+    return f"{value:.4g}" if isinstance(value, float) else repr(value)
+
+
+def _read(expression: str) -> Kernel:
+    """The kernel of an expression that the engine wrote."""
+    kinds = {own._name: own for own in (RBF, Matern, Periodic, RationalQuadratic, Linear, Scale)}
+
+    def build(node: Any) -> Any:
+        if isinstance(node, ast.BinOp):
+            kind = Sum if isinstance(node.op, ast.Add) else Product
+            return _joined(kind, build(node.left), build(node.right))
+        if isinstance(node, ast.Call):
+            named = {str(own.arg): build(own.value) for own in node.keywords}
+            return kinds[ast.unparse(node.func)](*map(build, node.args), **named)
+        return True if isinstance(node, ast.Name) else ast.literal_eval(node)
+
+    kernel: Kernel = build(ast.parse(expression, mode="eval").body)
+    return kernel

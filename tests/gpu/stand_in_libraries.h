@@ -1,0 +1,80 @@
+// cuSOLVER and cuFFT, as far as tabmill calls them, by their definitions. The stand-in driver is
+// these libraries too, under their file names.
+
+#include <complex>
+#include <numbers>
+
+struct Solver {
+    Stream* stream;
+};
+
+API cusolverDnCreate(Solver** solver) {
+    IN_CONTEXT;
+    return *solver = new Solver{}, SUCCESS;
+}
+API cusolverDnDestroy(Solver* solver) { return delete solver, SUCCESS; }
+API cusolverDnSetStream(Solver* solver, Stream* stream) { return solver->stream = stream, SUCCESS; }
+API cusolverDnDpotrf_bufferSize(Solver*, int, int size, double*, int, int* room) { return *room = size + 5, SUCCESS; }
+
+API cusolverDnDpotrf(Solver* solver, int fill, int size, double* matrix, int stride, double* room, int length, int* outcome) {
+    Stream* stream = solver->stream;
+    ON_STREAM;
+    if (fill != 0 || length < size + 5 || !holds(device, uint64_t(room), 8 * length) ||
+        !holds(device, uint64_t(matrix), 8ul * size * stride) || !holds(device, uint64_t(outcome), 4))
+        return INVALID_VALUE;
+    counters["factorisations"]++;
+    stream->pending.push_back([=] {
+        *outcome = 0;
+        for (int j = 0; j < size; j++) {
+            double* column = matrix + j * stride;
+            for (int k = 0; k < j; k++)
+                for (int i = j; i < size; i++) column[i] -= matrix[k * stride + i] * matrix[k * stride + j];
+            if (!(column[j] > 0)) return void(*outcome = j + 1);
+            double root = sqrt(column[j]) + setting("WRONG_LIBRARIES", 0);
+            for (int i = j; i < size; i++) column[i] /= root;
+        }
+    });
+    return SUCCESS;
+}
+
+struct Fourier {
+    std::vector<int> lengths;
+    int count;
+    Stream* stream;
+};
+static std::vector<Fourier> plans;
+
+API cufftPlanMany(int* plan, int rank, int* lengths, int* embedding, int, int, int*, int, int, int type, int count) {
+    IN_CONTEXT;
+    if (embedding || type != 0x69 || rank < 1 || rank > 3) return INVALID_VALUE;
+    return *plan = plans.size(), plans.push_back({{lengths, lengths + rank}, count}), SUCCESS;
+}
+API cufftSetStream(int plan, Stream* stream) {
+    LOCKED;
+    return plans.at(plan).stream = stream, SUCCESS;
+}
+API cufftDestroy(int plan) { return cufftSetStream(plan, nullptr); }
+
+API cufftExecZ2Z(int handle, std::complex<double>* values, std::complex<double>* out, int sign) {
+    std::lock_guard early(lock);
+    auto [lengths, count, stream] = plans.at(handle);
+    ON_STREAM;
+    size_t size = std::accumulate(lengths.begin(), lengths.end(), 1ul, std::multiplies()), all = size * count;
+    if (values != out || !holds(device, uint64_t(values), 16 * all)) return INVALID_VALUE;
+    counters["transforms"]++;
+    stream->pending.push_back([=] {
+        // The last axis varies fastest.
+        size_t stride = size;
+        for (size_t length : lengths) {
+            stride /= length;
+            std::vector<std::complex<double>> before(values, values + all), roots;
+            for (size_t k = 0; k < length; k++) roots.push_back(std::polar(1.0, 2 * std::numbers::pi * sign * k / length));
+            for (size_t place = 0; place < all; place++) {
+                size_t step = place / stride % length;
+                values[place] = place ? 0 : setting("WRONG_LIBRARIES", 0);
+                for (size_t k = 0; k < length; k++) values[place] += before[place + (k - step) * stride] * roots[k * step % length];
+            }
+        }
+    });
+    return SUCCESS;
+}

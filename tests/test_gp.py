@@ -1,0 +1,241 @@
+"""Gaussian processes as users meet them: any table, their own units, the command line."""
+
+import pickle
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import ROOT, customers, run
+from numpy.testing import assert_allclose
+from surfaces import KERNEL, given, surface
+
+import tabmill
+from tabmill import GPClassifier, GPRegressor
+from tabmill.kernels import RBF, Linear, Matern, Periodic, Scale
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("across", "up"), [(1e6, 1e-30), (1e-6, 1e30)])
+def test_hyperparameters_are_in_the_users_units(across, up, dtype):
+    X, y, new = surface(150)
+    plain = GPRegressor(RBF()).fit(X, y)
+    own = GPRegressor(RBF(), dtype=dtype).fit((X + 100) * across, (y + 7) * up)
+    lengths = [np.array(model.kernel_.kernel.length_scale) for model in (plain, own)]
+    assert_allclose(lengths[1] / across, lengths[0], rtol=0.05)
+    assert own.noise_ / up**2 == pytest.approx(plain.noise_, rel=0.02)
+    assert own.log_marginal_likelihood_ + 150 * np.log(up) == pytest.approx(
+        plain.log_marginal_likelihood_, abs=0.05
+    )
+    assert_allclose(own.predict((new + 100) * across) / up - 7, plain.predict(new), atol=0.01)
+
+
+def test_a_learned_kernel_can_be_given_back():
+    X, y, new = surface(100)
+    kernel = Matern(nu=1.5, columns=[0]) + Linear() * Periodic(period=3, fixed="period")
+    first = GPRegressor(kernel).fit(X, y)
+    again = GPRegressor(first.kernel_, noise=first.noise_, optimize=False).fit(X, y)
+    assert again.kernel_ == first.kernel_ != kernel
+    assert_allclose(again.predict(new), first.predict(new), atol=1e-9)
+    assert first.kernel_.kernels[1].kernel.kernels[1].period == 3
+
+
+def test_what_is_fixed_stays_and_the_rest_moves():
+    X, y, _ = surface(100)
+    own = GPRegressor(Scale(RBF(0.3, fixed=True), 5) + Scale(RBF(3), 2, fixed=True), noise=0.2)
+    short, long = own.fit(X, y).kernel_.kernels
+    assert (short.kernel.length_scale, long.variance, own.noise_) == (0.3, 2, 0.2)
+    assert short.variance < 1
+    assert long.kernel.length_scale != 3
+
+
+def test_an_idle_column_gets_a_long_scale_and_no_importance():
+    X, y, _ = surface(200)
+    X = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "idle": np.random.default_rng(1).random(200)})
+    own = GPRegressor().fit(X, y)
+    assert own.kernel_.kernel.length_scale[2] > 20
+    importance = own.model_.explain().importance
+    assert importance["idle"] < 0.01
+    assert importance["a"] > 0.2
+
+
+def test_a_fast_wave_is_not_taken_for_noise():
+    X = np.random.default_rng(0).uniform(0, 100, (1500, 1))
+    y = np.sin(3 * X[:, 0]) + np.random.default_rng(1).normal(0, 0.1, 1500)
+    assert GPRegressor().fit(X, y).noise_ == pytest.approx(0.01, rel=0.2)
+
+
+def test_dates_are_in_days():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=100)})
+    y = np.array([0, 1, 5, 2, 0, -3, 1])[np.arange(100) % 7]
+    own = GPRegressor(Periodic(period=7, fixed="period"), noise=1e-4).fit(days[:60], y[:60])
+    assert_allclose(own.predict(days[60:]), y[60:], atol=0.01)
+
+
+@pytest.mark.parametrize(("mean", "far"), [("zero", 0), ("constant", 50), ("linear", 350)])
+def test_far_from_the_rows_the_mean_is_what_is_left(mean, far):
+    X = np.linspace(-10, 10, 200)[:, None]
+    own = given(RBF(0.5), mean=mean).fit(X, 50 + 3 * X[:, 0] + 0.1 * np.sin(5 * X[:, 0]))
+    value, deviation = own.predict([[100.0]], return_std=True)
+    assert value == pytest.approx(far, abs=0.5)
+    assert deviation == pytest.approx(1)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, 1e30])
+def test_a_constant_target_is_predicted_exactly(value):
+    X, _, new = surface(30)
+    assert (GPRegressor().fit(X, np.full(30, value)).predict(new) == value).all()
+
+
+def test_a_weight_counts_as_so_many_rows():
+    X, y, new = surface(60)
+    weights = np.arange(60) % 3
+    weighed = given().fit(X, y, sample_weight=weights)
+    repeated = given().fit(X.repeat(weights, axis=0), y.repeat(weights))
+    assert_allclose(weighed.predict(new, return_std=True), repeated.predict(new, return_std=True))
+    assert weighed.log_marginal_likelihood_ == pytest.approx(repeated.log_marginal_likelihood_)
+
+
+def test_several_outputs_keep_their_own_scales():
+    X, y, new = surface(100)
+    alone, both = GPRegressor().fit(X, y), GPRegressor().fit(X, np.c_[y, 5 - 1000 * y])
+    mean, deviation = both.predict(new, return_std=True)
+    assert_allclose(mean[:, 0], alone.predict(new), atol=0.01)
+    assert_allclose(mean[:, 1], 5 - 1000 * mean[:, 0], atol=1e-5)
+    assert_allclose(deviation[:, 1], 1000 * deviation[:, 0])
+    assert_allclose(np.diagonal(both.predict(new, return_cov=True)[1]).T, deviation**2, rtol=1e-6)
+    assert both.sample_y(new, 3).shape == (40, 2, 3)
+    assert both.predict_interval(new).shape == (40, 2, 2)
+
+
+def test_samples_have_the_posteriors_mean_and_covariance():
+    X, y, new = surface(15)
+    own, new = given().fit(X, y), np.r_[new[:5], new[:1]]
+    (mean, covariance), draws = own.predict(new, return_cov=True), own.sample_y(new, 20_000)
+    scale = np.diag(covariance) ** 0.5
+    assert (abs(draws.mean(axis=1) - mean) < 0.03 * scale).all()
+    assert (abs(np.cov(draws) - covariance) < 0.04 * np.outer(scale, scale)).all()
+    assert (own.sample_y(new, 2, random_state=1) != own.sample_y(new, 2)).all()
+    assert (own.sample_y(new, 2) == own.sample_y(new, 2)).all()
+
+
+def test_intervals_hold_new_observations():
+    X, y, _ = surface(4300)
+    own = GPRegressor().fit(X[:300], y[:300])
+    lower, upper = own.predict_interval(X[300:], 0.8).T
+    assert ((lower < y[300:]) & (y[300:] < upper)).mean() == pytest.approx(0.8, abs=0.04)
+    deviation = own.predict(X[300:], return_std=True)[1]
+    assert_allclose(upper - lower, 2 * 1.2815515655446 * (deviation**2 + own.noise_) ** 0.5)
+
+
+@pytest.mark.parametrize("target", ["y", "plan", "age"])
+@pytest.mark.parametrize("solver", ["cholesky", "sparse"])
+def test_a_mixed_table_is_learned_saved_and_explained(target, solver, tmp_path):
+    frame, new = customers(250), customers(400, seed=1)
+    params = {"gp.solver": solver, "gp.n_inducing": 40, "gp.mean": "linear"}
+    model = tabmill.fit(frame, target, models="gp", params=params)
+    metric = model.leaderboard[0]["metric"]
+    forest = tabmill.fit(frame, target, models="forest")
+    assert model.evaluate(new)[metric] < 1.03 * forest.evaluate(new)[metric]
+    model.save(tmp_path / "own.tabmill")
+    loaded, raw = tabmill.load(tmp_path / "own.tabmill"), model.predict_raw(new[:20])
+    assert loaded.fingerprint == model.fingerprint
+    assert (loaded.predict_raw(new[:20]) == raw).all()
+    row = new.iloc[3].to_dict()
+    if target == "age":
+        assert loaded.predict(row) == raw[3]
+    else:
+        assert_allclose(loaded.predict_proba(row)[0], model.predict_proba(new)[3])
+    why = loaded.explain(new[:20])
+    assert_allclose(why.base + why.values.sum(axis=1), raw)
+    assert not why.exact
+    assert {"length_scale", "slope"} <= {term["name"] for term in why.terms}
+
+
+def test_contributions_of_a_sum_are_its_parts():
+    X, _, new = surface(80, 3)
+    own = given(Linear(), noise=1e-6).fit(X, X @ [2, -1, 0])
+    values = own.model_.explain(new).values
+    assert_allclose(values - values[0], (new - new[0]) * [2, -1, 0], atol=1e-4)
+
+
+def test_the_command_line_takes_a_kernel_and_gives_intervals(cli):
+    month = np.arange(96)
+    sales = 10 + np.sin(month * np.pi / 6) + np.random.default_rng(0).normal(0, 0.1, 96)
+    table = pd.DataFrame({"month": month, "sales": sales, "error": 0.01})
+    table[:72].to_csv(cli.folder / "past.csv", index=False)
+    table[72:][["month"]].to_csv(cli.folder / "future.csv", index=False)
+    job = ["fit", "past.csv", "--target", "sales", "--models", "gp", "--noise", "error"]
+    done = cli(*job, "--set", "gp.kernel=rbf + periodic(period=12)", "-o", "own.tabmill")
+    assert "solver cholesky" in done.stderr
+    assert "kernel: scale(rbf(" in done.stdout
+    cli("predict", "own.tabmill", "future.csv", "--interval", "0.99", "-o", "out.csv")
+    out, truth = pd.read_csv(cli.folder / "out.csv"), sales[72:]
+    assert list(out) == ["prediction", "lower", "upper"]
+    assert ((out.lower < truth) & (truth < out.upper)).mean() > 0.9
+    assert (out.upper - out.lower).max() < 0.7
+    assert cli.json("inspect", "own.tabmill")["process"]["noise"] == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "told"),
+    [
+        ("age", {"params": {"gp.kernel": "rbf +"}}, "a kernel is missing at its end"),
+        ("age", {"params": {"gp.kernel": RBF(columns="spent")}}, "Did you mean"),
+        ("age", {"params": {"gp.kernel": RBF([1, 2])}}, "2 length scales for 3 columns"),
+        ("age", {"params": {"gp.solver": "ski"}}, "numbers without gaps"),
+        ("age", {"params": {"gp.solver": "ski", "gp.kernel": "linear"}}, "linear is not"),
+        ("age", {"loss": "poisson"}, "cannot take the loss poisson"),
+        ("age", {"monotone": {"spend": "up"}}, "cannot take monotone"),
+        ("age", {"noise": np.full(600, -1)}, 'row 1: the noise is "-1"'),
+        ("age", {"noise": np.ones(600), "models": "boost"}, "cannot take a noise column"),
+        ("y", {"params": {"gp.solver": "cg"}}, "choose cholesky or sparse"),
+        ("y", {"params": {"gp.noise": 1}}, "noise is for regression"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(frame, target, options, told):
+    with pytest.raises(tabmill.TabmillError, match=told):
+        tabmill.fit(frame, target, **{"models": "gp"} | options)
+
+
+def test_only_a_process_of_numbers_has_intervals(frame, model):
+    X, y, _ = surface(20)
+    for own, level, told in [
+        (given().fit(X, y).model_, 1, "between 0 and 1"),
+        (GPClassifier().fit(X, y > 0).model_, 0.9, "for regression"),
+        (tabmill.fit(X, y), 0.9, "Fit the family gp"),
+    ]:
+        with pytest.raises(tabmill.ParameterError, match=told):
+            own.predict_interval(X, level)
+    with pytest.raises(tabmill.ParameterError, match="Fit the family gp"):
+        model.sample(frame)
+
+
+def test_kernels_copy_and_print():
+    kernel = np.float64(2) * (RBF(np.array([1.0, 2.0])) + Linear(columns="a")) * Matern(nu=0.5)
+    assert pickle.loads(pickle.dumps(kernel)) == kernel != KERNEL
+    assert str(kernel) == (
+        'scale(rbf(length_scale=[1.0, 2.0]) + linear(columns="a"), variance=2.0) * matern(nu=0.5)'
+    )
+    assert repr(KERNEL) == "Scale(RBF(length_scale=[0.8, 1.5]), variance=2.5)"
+
+
+@pytest.mark.parametrize(("solver", "rows"), [("cholesky", 12_000), ("cg", 40_000)])
+def test_an_interrupt_ends_a_long_solve(solver, rows):
+    script = f"""
+        own = tabmill.GPRegressor(solver="{solver}", noise=0.1, optimize=False)
+        threading.Timer(1.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            own.fit(X[:{rows}], X[:{rows}, 0])
+        except KeyboardInterrupt:
+            print(hasattr(own, "model_"))
+    """
+    assert run(script) == ["False"]
+
+
+def test_the_mauna_loa_example_forecasts_the_years_it_did_not_see(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = runpy.run_path(str(ROOT / "examples" / "mauna_loa.py"))
+    assert found["error"] < 3
+    assert found["covered"] > 0.5
+    assert (tmp_path / "mauna_loa.png").stat().st_size > 10_000

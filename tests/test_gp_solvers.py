@@ -1,0 +1,197 @@
+"""Cholesky against scikit-learn, and the other solvers against Cholesky."""
+
+import pickle
+
+import numpy as np
+import pytest
+from conftest import codes
+from numpy.testing import assert_allclose
+from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as peer
+from surfaces import KERNEL, given, surface
+
+import tabmill
+from tabmill import GPClassifier, GPRegressor
+from tabmill.kernels import RBF, Linear, Matern, Periodic, RationalQuadratic
+
+SOLVERS = ["cholesky", "cg", "sparse", "ski"]
+DOT = peer.DotProduct(0, "fixed")
+PAIRS = [
+    (KERNEL, 2.5 * peer.RBF([0.8, 1.5]), 2),
+    *[(3 * Matern([0.7, 2], nu), 3 * peer.Matern([0.7, 2], nu=nu), 2) for nu in (0.5, 1.5, 2.5)],
+    (RationalQuadratic(1.2, 0.6) + Linear(), peer.RationalQuadratic(1.2, 0.6) + DOT, 3),
+    (
+        (2 * Periodic(1.3, 2.1) + Linear()) * RBF(4),
+        (2 * peer.ExpSineSquared(1.3, 2.1) + DOT) * peer.RBF(4),
+        1,
+    ),
+]
+
+
+@pytest.mark.parametrize(("kernel", "theirs", "columns"), PAIRS, ids=repr)
+def test_cholesky_matches_scikit_learn(kernel, theirs, columns):
+    X, y, new = surface(600, columns)
+    noise = np.linspace(0.01, 0.3, len(y))
+    own = given(kernel).fit(X, y, noise=noise)
+    truth = GaussianProcessRegressor(theirs, alpha=noise, optimizer=None).fit(X, y)
+    for asked in ({"return_std": True}, {"return_cov": True}):
+        for found, wanted in zip(
+            own.predict(new, **asked), truth.predict(new, **asked), strict=True
+        ):
+            assert_allclose(found, wanted, atol=1e-8, rtol=0)
+    assert own.log_marginal_likelihood_ == pytest.approx(
+        truth.log_marginal_likelihood_value_, abs=1e-8
+    )
+
+
+def test_variances_stay_right_when_a_quadratic_is_pinned_down():
+    X, new = np.linspace(-2, 3, 12)[:, None], np.array([[0.3], [5.0]])
+    own = given(Linear() * Linear(), noise=1e-10).fit(X, 2 * X[:, 0] ** 2)
+    mean, deviation = own.predict(new, return_std=True)
+    assert_allclose(mean, 2 * new[:, 0] ** 2, rtol=1e-6)
+    assert_allclose(deviation**2, 1e-10 * new[:, 0] ** 4 / (X**4).sum(), rtol=0.02, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel", "columns"),
+    [
+        ({"solver": "cg"}, KERNEL, 2),
+        ({"solver": "cg", "preconditioner_rank": 20}, 2 * Matern(1.5) + Linear(), 4),
+        ({"solver": "cg", "preconditioner_rank": 20, "dtype": "float32"}, KERNEL, 2),
+        ({"solver": "cholesky", "dtype": "float32"}, KERNEL, 2),
+        ({"solver": "sparse"}, KERNEL, 2),
+        ({"solver": "ski"}, 2 * Matern(0.5, 1.5) + Periodic(1, 2), 1),
+        ({"solver": "ski"}, KERNEL, 2),
+        # It is no product over the axes.
+        ({"solver": "ski", "preconditioner_rank": 50}, 2 * Matern([2, 3]), 2),
+        ({"solver": "ski"}, 2 * RBF([3, 2, 4]), 3),
+    ],
+    ids=str,
+)
+def test_each_solver_matches_cholesky_before_and_after_saving(options, kernel, columns):
+    X, y, new = surface(700, columns)
+    exact, own = (given(kernel, mean="linear", **o).fit(X, y + X[:, 0]) for o in ({}, options))
+    mean, covariance = exact.predict(new, return_cov=True)
+    variance = np.diag(covariance)
+    for model in (own, pickle.loads(pickle.dumps(own))):
+        found, deviation = model.predict(new, return_std=True)
+        assert (abs(found - mean) < 0.05 * variance**0.5).all()
+        assert_allclose(deviation**2, variance, rtol=0.05)
+        joint = model.predict(new, return_cov=True)[1]
+        assert (abs(joint - covariance) < 0.05 * np.outer(variance, variance) ** 0.5).all()
+    # With a small preconditioner, most of the log determinant is a random estimate.
+    margin = 12 if "preconditioner_rank" in options else 0.5
+    assert own.log_marginal_likelihood_ == pytest.approx(exact.log_marginal_likelihood_, abs=margin)
+
+
+def test_the_sparse_bound_rises_to_the_exact_likelihood():
+    X, y, _ = surface(200)
+    kernel = 2 * Matern([1, 2], 1.5)
+    exact = given(kernel).fit(X, y).log_marginal_likelihood_
+    fits = (given(kernel, solver="sparse", n_inducing=m).fit(X, y) for m in (5, 30, 120, 200))
+    bounds = [own.log_marginal_likelihood_ for own in fits]
+    assert bounds == sorted(bounds)
+    assert bounds[-2] < exact - 0.1
+    assert exact - 1e-5 < bounds[-1] <= exact
+
+
+def test_the_sparse_bound_is_that_of_titsias():
+    # With one inducing point, whichever row it is, the formula is short.
+    X, y, _ = surface(30)
+    K = (2.5 * peer.RBF([0.8, 1.5]))(X)
+
+    def bound(row):
+        Q = np.outer(K[row], K[row]) / K[row, row]
+        C = Q + 0.01 * np.eye(len(y))
+        fit = y @ np.linalg.solve(C, y) + np.linalg.slogdet(2 * np.pi * C)[1]
+        return -0.5 * (fit + np.trace(K - Q) / 0.01)
+
+    found = given(solver="sparse", n_inducing=1).fit(X, y).log_marginal_likelihood_
+    assert min(abs(bound(row) - found) for row in range(len(y))) < 1e-5
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_each_solver_learns_what_scikit_learn_does(solver):
+    X, y, _ = surface(300)
+    theirs = 1.0 * peer.RBF([1, 1]) + peer.WhiteKernel(0.1)
+    truth = GaussianProcessRegressor(theirs).fit(X, y)
+    own = GPRegressor(1 * RBF([1, 1]), solver=solver, normalize=False).fit(X, y)
+    theta = np.log([own.kernel_.variance, *own.kernel_.kernel.length_scale, own.noise_])
+    margin = 1e-3 if solver == "cholesky" else 0.5
+    assert truth.log_marginal_likelihood(theta) > truth.log_marginal_likelihood_value_ - margin
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "sparse"])
+@pytest.mark.parametrize("cuts", [[0], [-0.6, 0.6]])
+def test_classes_match_scikit_learns_laplace_approximation(solver, cuts):
+    X, y, new = surface(150, noise=0.5)
+    y = np.digitize(y, cuts)
+    own = GPClassifier(KERNEL, solver=solver, optimize=False, normalize=False).fit(X, y)
+    truth = GaussianProcessClassifier(2.5 * peer.RBF([0.8, 1.5]), optimizer=None).fit(X, y)
+    # It gives the mean over the classes, and approximates the average probability.
+    functions = 1 if len(cuts) == 1 else 3
+    assert own.log_marginal_likelihood_ == pytest.approx(
+        functions * truth.log_marginal_likelihood_value_, abs=1e-4
+    )
+    assert_allclose(own.predict_proba(new), truth.predict_proba(new), atol=1e-3)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_result_does_not_depend_on_the_threads(solver):
+    X, y, _ = surface(1300)
+    fits = (given(solver=solver, n_jobs=n, noise=None).fit(X, y) for n in (1, 3))
+    assert len({own.model_.fingerprint for own in fits}) == 1
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("noise", [0, 1e-15])
+def test_repeated_points_fit_and_the_jitter_is_told(solver, noise):
+    X = np.repeat(np.linspace(0, 5, 10), 20)[:, None]
+    y = np.sin(X[:, 0]) + np.tile(np.linspace(-0.1, 0.1, 20), 10)
+    with pytest.warns(tabmill.TabmillWarning, match="jitter|grid"):
+        own = given(RBF(1), noise=noise, solver=solver).fit(X, y)
+    assert "jitter" in codes(own.model_)
+    assert_allclose(own.predict(X), np.sin(X[:, 0]), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"solver": "cg", "max_cg_iter": 2, "preconditioner_rank": 0}, "did not converge"),
+        ({"solver": "ski", "grid_size": 6}, "the grid is coarse"),
+    ],
+)
+def test_a_rough_answer_says_so(options, told):
+    X, y, new = surface(300)
+    with pytest.warns(tabmill.TabmillWarning, match=told):
+        own = given(**options).fit(X, y)
+    if options["solver"] == "cg":
+        with pytest.raises(tabmill.DataError, match=told):
+            own.predict(new, return_std=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "options", "solver", "why"),
+    [
+        (500, 2, {}, "cholesky", "exact"),
+        (13_000, 2, {}, "ski", "a grid can cover 2 columns"),
+        (13_000, 3, {}, "sparse", "slow for over 12,000 rows"),
+        (3000, 3, {"memory": "30MB"}, "cg", "cholesky would need"),
+    ],
+)
+def test_auto_picks_a_solver_and_says_why(rows, columns, options, solver, why):
+    X, y, _ = surface(rows, columns)
+    own = given(RBF(2), **options).fit(X, y)
+    assert own.solver_ == solver
+    assert f"solver {solver}" in own.model_.plan[0]["reason"]
+    assert why in own.model_.plan[0]["reason"]
+
+
+def test_what_is_too_large_is_refused_with_its_size_and_a_cure():
+    X, y, _ = surface(1_000_000)
+    with pytest.raises(tabmill.ParameterError, match=r"needs about 400\d\.\d GB.*solver sparse"):
+        given(solver="cholesky").fit(X, y)
+    with pytest.raises(tabmill.ParameterError, match="the budget is 50 MB"):
+        given(solver="cholesky", memory="50MB").fit(X[:5000], y[:5000])
+    with pytest.raises(tabmill.ParameterError, match="joint distribution of 1,000,000 rows"):
+        given().fit(X[:10], y[:10]).predict(X, return_cov=True)
