@@ -95,6 +95,12 @@ def test_the_sparse_bound_rises_to_the_exact_likelihood():
     assert exact - 1e-5 < bounds[-1] <= exact
 
 
+def test_few_inducing_points_serve_the_edges_too():
+    X, y, _ = surface(6000, 3)
+    own = given(RBF(1), solver="sparse", n_inducing=70).fit(X[:5000], y[:5000])
+    assert np.std(own.predict(X[5000:]) - y[5000:]) < 0.115
+
+
 def test_the_sparse_bound_is_that_of_titsias():
     # With one inducing point, whichever row it is, the formula is short.
     X, y, _ = surface(30)

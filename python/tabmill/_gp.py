@@ -49,7 +49,7 @@ class GPRegressor(_Process, Regressor):
         max_iter: int = 200,
         grid_size: int | None = None,
         preconditioner_rank: int | None = None,
-        n_probes: int = 16,
+        n_probes: int = 15,
         max_cg_iter: int = 1000,
         memory: str | int | None = None,
         device: str | None = None,

@@ -34,7 +34,7 @@ parameters! {
         /// The most columns of the preconditioner of `cg` and `ski`. By default 1,000, or what fits.
         preconditioner_rank: Option<usize> = null, Whole(0, 100_000);
         /// The random vectors from which `cg` and `ski` estimate the likelihood and its gradient.
-        n_probes: usize = 16, Whole(1, 10_000);
+        n_probes: usize = 15, Whole(1, 10_000);
         /// The most steps of one solve by `cg` or `ski`.
         max_cg_iter: usize = 1000, Whole(1, 1_000_000);
         /// The share of rows held out for the score, before the fit on all. With 0 there is no score.

@@ -6,6 +6,7 @@ use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, Result};
 use tabmill_learn::Training;
 
+use crate::fit::inducing::pool_size;
 use crate::inputs::Inputs;
 use crate::kernel::Shape;
 use crate::parameters::Recipe;
@@ -18,6 +19,8 @@ const MOST_EXACT_ROWS: [f64; 2] = [12_000.0, 5000.0];
 const NEWTON_STEPS: usize = 4;
 const USUAL_RANK: usize = 1000;
 const USUAL_PRECONDITIONER_BYTES: usize = 400_000_000;
+const CANDIDATES_A_POINT: usize = 30;
+const CANDIDATE_BYTES: usize = 150_000_000;
 /// Any machine has this much, so it is not asked.
 const SURE_BYTES: usize = 250_000_000;
 /// The vectors of conjugate gradients, and the tiles of all solvers.
@@ -28,6 +31,8 @@ pub struct Plan {
     /// The features that a grid would span.
     pub columns: Vec<usize>,
     pub most_nodes: usize,
+    /// The rows that inducing points are chosen among.
+    pub candidates: usize,
     pub bytes: usize,
     pub reason: String,
 }
@@ -78,6 +83,7 @@ impl Plan {
         Ok(Self {
             method,
             most_nodes: shapes.nodes(),
+            candidates: shapes.candidates(),
             columns: shapes.grid.unwrap_or_default(),
             bytes,
             reason,
@@ -201,6 +207,12 @@ impl Shapes<'_> {
         }
     }
 
+    fn candidates(&self) -> usize {
+        let pool = pool_size(self.sites(Kind::Sparse));
+        let room = self.budget.map_or(CANDIDATE_BYTES, |own| (own / 4).min(CANDIDATE_BYTES));
+        (room / 8 / pool).clamp(2 * pool, CANDIDATES_A_POINT * pool).min(self.rows)
+    }
+
     fn rank(&self, kind: Kind) -> usize {
         let room = self
             .budget
@@ -218,7 +230,9 @@ impl Shapes<'_> {
         };
         let values = match kind {
             Kind::Cholesky => float * rows * (factors * rows / 2.0 + 3.0 * rows.min(256.0)),
-            Kind::Sparse => (8.0 + 2.0 * factors) * sites * sites,
+            Kind::Sparse => {
+                (8.0 + 2.0 * factors) * sites * sites + 2.0 * sites * self.candidates() as f64
+            }
             Kind::Cg => (rows + 2.0 * rank) * rank + working(rows),
             Kind::Ski => {
                 let stencil = 4f64.powi(self.axes() as i32);

@@ -1,20 +1,14 @@
-//! Kernel matrices, and products with ones that are never stored.
+//! Kernel matrices, and the sums that make a mean.
 
-use faer::linalg::matmul::matmul;
 use faer::reborrow::ReborrowMut;
-use faer::{Accum, Mat, MatMut, MatRef, Par};
-use tabmill_base::{Context, PerWorker, Result, Simd};
+use faer::{Mat, MatMut, MatRef};
+use tabmill_base::{Context, Result, Simd};
 
 use super::strip::Strip;
 use super::{Covariance, Embedded, STRIP, Scratch};
 use crate::kernel::Shape;
 use crate::linear::{self, column_mut, spans, split_rows};
 use crate::real::{Real, dot};
-
-/// The columns of a tile that is multiplied while it is still in the cache.
-const TILE_WIDTH: usize = 128;
-/// The values that one task of a product computes, unless a strip's row alone has more.
-const VALUES_PER_TASK: usize = 1 << 23;
 
 impl Covariance {
     /// Fills `out` with the kernel between `points` from `first[0]` on and `others` from `first[1]` on.
@@ -86,36 +80,6 @@ impl Covariance {
             self.terms.iter().map(of_term).sum()
         };
         (0..points.nrows()).map(of_row).collect()
-    }
-
-    /// The kernel between `points` and `sites`, times `weights`, which has a row for each site.
-    pub fn product<T: Real>(
-        &self,
-        [points, sites]: [&Embedded<T>; 2],
-        weights: MatRef<'_, f64>,
-        context: &Context<'_>,
-    ) -> Result<Mat<f64>> {
-        let mut out = linear::zeros(points.nrows(), weights.ncols(), "a kernel product")?;
-        let (narrow, simd) = (linear::cast::<f64, T>(weights), context.simd);
-        let cost = self.cost() + weights.ncols() / 16;
-        let height = (VALUES_PER_TASK * 8 / (cost * sites.nrows()).max(1)).clamp(32, STRIP);
-        let context = context.for_work(points.nrows() * sites.nrows() * cost);
-        let tiles = PerWorker::<Option<[Mat<T>; 2]>>::new(context);
-        context.for_each(split_rows(out.as_mut(), height), |(start, mut out), worker| {
-            let (mut own, rows) = (tiles.get(worker), out.nrows());
-            let fresh = || [TILE_WIDTH, weights.ncols()].map(|width| Mat::zeros(height, width));
-            let [tile, part] = own.get_or_insert_with(fresh);
-            for columns in spans(sites.nrows(), TILE_WIDTH) {
-                let mut tile = tile.submatrix_mut(0, 0, rows, columns.len());
-                self.fill([points, sites], [start, columns.start], tile.rb_mut(), simd);
-                let (mut part, weights) =
-                    (part.subrows_mut(0, rows), narrow.subrows(columns.start, columns.len()));
-                matmul(part.rb_mut(), Accum::Replace, tile, weights, T::ONE, Par::Seq);
-                // Long sums are kept in double precision.
-                linear::combine(out.rb_mut(), part.as_ref(), |sum, own| sum + own.wide());
-            }
-        })?;
-        Ok(out)
     }
 
     /// Adds to each of `sums` one point's kernel with `sites`, times a column of `weights`. The

@@ -4,6 +4,7 @@
 mod matrices;
 #[cfg(test)]
 pub mod naive;
+mod products;
 mod slopes;
 mod strip;
 

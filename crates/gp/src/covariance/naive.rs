@@ -94,4 +94,20 @@ mod tests {
         let product = covariance.product([&wide[1], &wide[0]], weights.as_ref(), &context).unwrap();
         assert!((product - times(truth.transpose(), weights.as_ref())).norm_max() < 1e-11);
     }
+
+    #[test]
+    fn a_product_that_uses_symmetry_is_the_same() {
+        let (space, points) = specimen::table(2300, false);
+        let covariance = Covariance::new(&specimen::kernel("rbf", &space), &space).unwrap();
+        let (points, context) =
+            (covariance.embed::<f64>(points.as_ref()), Context::new(None, &Silent).unwrap());
+        let weights = Mat::from_fn(2300, 2, |row, side| ((row + side) as f64).cos());
+        let truth =
+            times(covariance.between([&points; 2], context.simd).as_ref(), weights.as_ref());
+        assert!(
+            (covariance.own_product(&points, weights.as_ref(), &context).unwrap() - truth)
+                .norm_max()
+                < 1e-11
+        );
+    }
 }

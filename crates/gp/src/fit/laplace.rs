@@ -14,7 +14,7 @@ use crate::covariance::Covariance;
 use crate::linear::{inner, scaled_rows, times, upright};
 use crate::mean::least_squares;
 use crate::real::dot;
-use crate::solver::{Factor, Solved, Solver};
+use crate::solver::{Factor, Solution, Solved, Solver};
 
 const MOST_NEWTON_STEPS: usize = 100;
 /// Keeps the working target of a row that is surely wrong finite.
@@ -30,8 +30,7 @@ struct Function {
 struct Mode {
     factor: Box<dyn Factor>,
     solved: Solved,
-    /// The log likelihood less the prior's penalty.
-    height: f64,
+    log_likelihood: f64,
     is_converged: bool,
 }
 
@@ -48,6 +47,7 @@ fn log_sigmoid(odds: f64) -> f64 {
 }
 
 impl Class<'_> {
+    /// The log likelihood less the prior's penalty.
     fn height(&self, Function { values, pulls }: &Function) -> f64 {
         let of_row = |row: usize| {
             self.job.data.weights[row]
@@ -80,7 +80,8 @@ impl Class<'_> {
             let Some(factor) = solver.factorise(&data.points, precisions.clone(), *machine)? else {
                 break;
             };
-            let solved = factor.solve(upright(&targets).to_owned(), *machine)?.solved;
+            let Solution { solved, log_determinant, .. } =
+                factor.solve(upright(&targets).to_owned(), *machine)?;
             let fresh = solver.covariance.product(
                 [&sides[0], &sides[1]],
                 solved.weights.as_ref(),
@@ -94,7 +95,12 @@ impl Class<'_> {
                 values.iter().zip(fresh).all(|(old, new)| (old - new).abs() < tolerance);
             if is_converged || step == MOST_NEWTON_STEPS {
                 values.copy_from_slice(fresh);
-                return Ok(Some(Mode { factor, solved, height: self.height(&next), is_converged }));
+                return Ok(Some(Mode {
+                    factor,
+                    solved,
+                    log_likelihood: self.height(&next) - 0.5 * log_determinant,
+                    is_converged,
+                }));
             }
             let floor = self.height(&best) - tolerance;
             for _ in 0..30 {
@@ -160,12 +166,13 @@ impl Job<'_> {
             let coefficients = self.logistic(basis.as_ref(), labels)?;
             let offsets = times(basis.as_ref(), coefficients.as_ref());
             let class = Class { job: self, labels, offsets: offsets.col_as_slice(0) };
-            let mode = class.mode(&all.solver, values)?.filter(|own| own.height.is_finite());
+            let mode =
+                class.mode(&all.solver, values)?.filter(|own| own.log_likelihood.is_finite());
             let Some(mode) = mode else {
                 values.fill(0.0);
                 return Ok(None);
             };
-            all.log_likelihood += mode.height - 0.5 * mode.factor.log_determinant();
+            all.log_likelihood += mode.log_likelihood;
             all.is_converged &= mode.is_converged;
             all.weights.col_mut(place).copy_from(mode.solved.weights.col(0));
             all.coefficients.col_mut(place).copy_from(coefficients.col(0));

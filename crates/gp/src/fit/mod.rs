@@ -1,6 +1,7 @@
 //! From rows to a posterior.
 
 mod data;
+pub mod inducing;
 mod laplace;
 mod lbfgs;
 mod regression;

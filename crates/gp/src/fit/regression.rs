@@ -80,7 +80,7 @@ impl Job<'_> {
                 .map(|(noise, weight)| weight * (TAU * (noise + jitter) * weight).ln());
             let units: f64 = data.stretches.iter().map(|own| total * (own * unit).ln()).sum();
             let log_likelihood =
-                -0.5 * (quadratic + times * (factor.log_determinant() + logs.sum::<f64>())) - units;
+                -0.5 * (quadratic + times * (solution.log_determinant + logs.sum::<f64>())) - units;
             if !log_likelihood.is_finite() {
                 continue;
             }

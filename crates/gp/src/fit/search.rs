@@ -8,23 +8,19 @@ use tabmill_base::text::count;
 use tabmill_base::{Error, Note, Progress, Result};
 
 use super::lbfgs::Climb;
-use super::{Data, Hyperparameters, Inference, Setup};
+use super::{Data, Hyperparameters, Inference, Setup, inducing};
 use crate::covariance::{Covariance, Space};
-use crate::inputs::select;
 use crate::kernel::{Part, Start};
 use crate::machine::Machine;
 use crate::mean::Mean;
 use crate::parameters::Recipe;
 use crate::plan::Plan;
-use crate::solver::pivots::{Goal, low_rank};
 use crate::solver::ski::Grid;
 use crate::solver::{Kind, Method};
 
 /// The rows of the sample are this share of all, within these limits.
 const SAMPLE_SHARE: usize = 4;
 const SAMPLE_ROWS: [usize; 2] = [300, 1000];
-/// Inducing points are chosen among so many rows for each.
-const CANDIDATES: usize = 20;
 /// Tried on the length scales of a lone kernel, whose likelihood often has a summit at "all is noise".
 const LENGTH_FACTORS: [f64; 5] = [1.0, 0.25, 1.0 / 16.0, 1.0 / 64.0, 1.0 / 256.0];
 /// Beyond this the Laplace approximation is poor, and separable classes would drive it on for ever.
@@ -277,17 +273,15 @@ impl Job<'_> {
         let most = self.recipe.given.n_inducing;
         let sites = match method.kind {
             Kind::Sparse if most < data.rows() => {
-                let rows =
-                    sample(data.rows(), most * CANDIDATES.min(2 + 20_000 / most), method.seed);
-                let (points, goal) = (
-                    select((*data.points).as_ref(), &rows),
-                    Goal { most, enough: 0.0, seed: method.seed },
-                );
-                let mut pivots =
-                    low_rank(&covariance, points.as_ref(), &vec![1.0; rows.len()], goal, context)?
-                        .pivots;
-                pivots.resize(pivots.len().max(1), 0);
-                Arc::new(select(points.as_ref(), &pivots))
+                let some = data.select(&sample(data.rows(), plan.candidates, method.seed));
+                Arc::new(inducing::choose(
+                    covariance,
+                    &some,
+                    given.noise,
+                    most,
+                    method.seed,
+                    context,
+                )?)
             }
             Kind::Ski => {
                 let tolerable = given.noise * GRID_ERROR.min(1.0 / data.total_weight());

@@ -47,8 +47,14 @@ fn with_job(
         (given.preconditioner_rank.unwrap_or(0), given.n_probes, given.dtype == "float32");
     let method =
         Method { kind, is_single, rank, probes, most_steps: 1000, seed: 0, grid: Grid::default() };
-    let plan =
-        Plan { method, columns: vec![0, 1], most_nodes: 1000, bytes: 0, reason: String::new() };
+    let plan = Plan {
+        method,
+        columns: vec![0, 1],
+        most_nodes: 1000,
+        candidates: rows,
+        bytes: 0,
+        reason: String::new(),
+    };
     let machine =
         Machine { context: &Context::new(None, &Silent).unwrap(), seat: &Seat::default() };
     let job = Job {

@@ -12,10 +12,22 @@ use tabmill_base::{Context, Result};
 use super::{STEPS_A_NANOSECOND, add_product, combine, spans, split_columns, split_rows, zeros};
 use crate::real::Real;
 
-pub const PANEL: usize = 256;
-const ROWS_PER_TASK: usize = 1024;
+/// A multiple of the rows that faer's widest kernels take at once, for either float.
+pub const PANEL: usize = 192;
+const ROWS_PER_TASK: usize = 4 * PANEL;
 /// The multiplications of one task of a solve, which take a tenth of a second or so.
-const STEPS_PER_TASK: usize = 1 << 32;
+const STEPS_PER_TASK: usize = 1 << 31;
+
+/// Runs a triangular `solve` on a copy that is stored by row. Its recursion ends in a few rows of
+/// many columns, which fill the vector registers only that way.
+fn by_rows<T: Real>(mut values: MatMut<'_, T>, solve: impl FnOnce(MatMut<'_, T>)) {
+    if values.ncols() < 32 {
+        return solve(values);
+    }
+    let mut turned = values.rb().transpose().to_owned();
+    solve(turned.as_mut().transpose_mut());
+    values.copy_from(turned.transpose());
+}
 
 /// The lower half of a symmetric matrix, and then its factor.
 pub struct Triangle<T> {
@@ -134,7 +146,7 @@ impl<T: Real> Triangle<T> {
             let (corner, below) = panel.split_at_row(panel.ncols());
             let (mut own, later) =
                 values.rb_mut().subrows_mut(start, panel.nrows()).split_at_row_mut(panel.ncols());
-            solve_lower_triangular_in_place(corner, own.rb_mut(), Par::Seq);
+            by_rows(own.rb_mut(), |own| solve_lower_triangular_in_place(corner, own, Par::Seq));
             add_product(later, below, own.rb(), -1.0);
         }
     }
@@ -146,13 +158,13 @@ impl<T: Real> Triangle<T> {
             let (mut own, later) =
                 values.rb_mut().subrows_mut(start, panel.nrows()).split_at_row_mut(panel.ncols());
             add_product(own.rb_mut(), below.transpose(), later.rb(), -1.0);
-            solve_upper_triangular_in_place(corner.transpose(), own, Par::Seq);
+            by_rows(own, |own| solve_upper_triangular_in_place(corner.transpose(), own, Par::Seq));
         }
     }
 
-    /// The columns that one task should solve for: a power of two, at most a panel.
+    /// The columns that one task should solve for: a panel, or a half of one, or a quarter.
     pub fn task_width(&self) -> usize {
-        1 << (STEPS_PER_TASK / (self.size * self.size).max(1)).clamp(8, PANEL).ilog2()
+        PANEL >> (PANEL * self.size * self.size / STEPS_PER_TASK).clamp(1, 32).ilog2()
     }
 
     /// Runs `step` on groups of the columns of `values`, on all threads.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use faer::{Mat, MatRef};
 use tabmill_base::{Context, Result};
 
-use super::iterative::{Estimated, Operator, System};
+use super::estimated::Estimated;
+use super::iterative::{Operator, System};
 use super::{Kept, Solver};
 use crate::covariance::{Covariance, Embedded, STRIP, Slopes};
 use crate::linear::{scaled_rows, spans, times};
@@ -13,6 +14,9 @@ use crate::machine::Machine;
 
 /// The columns of one task of a gradient.
 const TASK_WIDTH: usize = 1 << 15;
+
+/// From here on, steps in single precision save more than the exact residuals cost.
+const FEWEST_ROUGH_ROWS: usize = 4000;
 
 /// The sites are the rows, and Φ is √P.
 pub struct MatrixFree {
@@ -31,7 +35,7 @@ pub fn system(
 ) -> Result<Option<System<MatrixFree>>> {
     let (covariance, sites) = (solver.covariance.clone(), (*solver.sites).as_ref());
     let operator = MatrixFree {
-        is_single: solver.method.is_single,
+        is_single: solver.method.is_single || sites.nrows() >= FEWEST_ROUGH_ROWS,
         exact: covariance.embed(sites),
         rough: covariance.embed(sites),
         roots: precisions.iter().map(|own| own.sqrt()).collect(),
@@ -51,7 +55,7 @@ pub fn factorise(
         Ok([scaled_rows(sides, &roots), Mat::zeros(sides.ncols(), sides.ncols())])
     };
     let system = system(solver, precisions, machine)?;
-    system.map(|own| Estimated::new(own, Box::new(compress), machine)).transpose()
+    Ok(system.map(|own| Estimated::new(own, Box::new(compress))))
 }
 
 impl Operator for MatrixFree {
@@ -82,8 +86,11 @@ impl Operator for MatrixFree {
         machine: Machine<'_>,
     ) -> Result<Mat<f64>> {
         match is_exact {
-            true => self.covariance.product([&self.exact; 2], values, machine.context),
-            false => machine.product(&self.covariance, [&self.rough; 2], values),
+            true => self.covariance.own_product(&self.exact, values, machine.context),
+            false if machine.has_gpu_for(&self.covariance) => {
+                machine.product(&self.covariance, [&self.rough; 2], values)
+            }
+            false => self.covariance.own_product(&self.rough, values, machine.context),
         }
     }
 

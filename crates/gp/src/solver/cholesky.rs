@@ -67,10 +67,6 @@ impl<T: Real> Exact<T> {
 }
 
 impl<T: Real> Factor for Arc<Exact<T>> {
-    fn log_determinant(&self) -> f64 {
-        self.factor.log_determinant()
-    }
-
     fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
         let mut values = cast::<f64, T>(scaled_rows(sides.as_ref(), &self.roots).as_ref());
         self.factor.share(values.as_mut(), machine.context, Triangle::forward)?;
@@ -78,7 +74,13 @@ impl<T: Real> Factor for Arc<Exact<T>> {
         let gram = inner(half.as_ref(), half.as_ref(), machine.context)?;
         self.factor.share(values.as_mut(), machine.context, Triangle::backward)?;
         let weights = scaled_rows(cast(values.as_ref()).as_ref(), &self.roots);
-        Ok(Solution { solved: Solved { sides, weights }, gram, is_converged: true })
+        let log_determinant = self.factor.log_determinant();
+        Ok(Solution {
+            solved: Solved { sides, weights },
+            gram,
+            log_determinant,
+            is_converged: true,
+        })
     }
 
     /// The inverse is made a few columns at a time, from the diagonal down, and used at once.

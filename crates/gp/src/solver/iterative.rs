@@ -1,26 +1,20 @@
 //! What the matrix-free and the grid solver share: B = I + Φ K Φᵀ, where K is among the sites and
 //! Φ takes sites to observations, solved by conjugate gradients (Gardner and others 2018).
 
-use std::sync::Arc;
-
 use faer::{Mat, MatRef};
-use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, Result};
 
 use super::conjugate::{self, Course, Run};
 use super::pivots::{Goal, low_rank};
-use super::{Certainty, Factor, Kept, Solution, Solved, Solver, paired};
+use super::{Certainty, Kept, Solver, paired};
 use crate::covariance::Slopes;
-use crate::linear::{self, Triangle, add_tall_product, beside, combine, inner, spans, upright};
+use crate::linear::{self, Triangle, add_tall_product, combine, inner, spans, upright};
 use crate::machine::Machine;
 
 /// The preconditioner grows until it misses less than this of the trace of B.
 const MISSED_TRACE: f64 = 0.1;
-/// The error of a mean, squared, as a share of its variance.
-const MEAN_TOLERANCE: f64 = 1e-6;
 /// The share by which a variance may be too high.
 const VARIANCE_TOLERANCE: f64 = 1e-3;
-const PROBE_TOLERANCE: f64 = 1e-7;
 /// What one run in single precision is asked to leave of its first residual, squared.
 const ROUGH_TOLERANCE: f64 = 1e-10;
 const MOST_REFINEMENTS: usize = 6;
@@ -58,17 +52,21 @@ pub trait Operator: Send + Sync + 'static {
 
 /// B, with the preconditioner M = I + Φ L Lᵀ Φᵀ, where L Lᵀ is a low-rank part of K.
 pub struct System<O> {
-    solver: Solver,
-    operator: O,
-    low_rank: Mat<f64>,
+    pub solver: Solver,
+    pub operator: O,
+    pub low_rank: Mat<f64>,
     /// The factor of I + Lᵀ ΦᵀΦ L.
-    core: Triangle<f64>,
+    pub core: Triangle<f64>,
 }
 
 impl<O: Operator> System<O> {
     pub fn new(solver: &Solver, operator: O, context: &Context<'_>) -> Result<Option<Self>> {
-        let goal =
-            Goal { most: solver.method.rank, enough: MISSED_TRACE, seed: solver.method.seed };
+        let goal = Goal {
+            most: solver.method.rank,
+            greedy: 0,
+            enough: MISSED_TRACE,
+            seed: solver.method.seed,
+        };
         let low_rank = low_rank(
             &solver.covariance,
             (*solver.sites).as_ref(),
@@ -92,7 +90,7 @@ impl<O: Operator> System<O> {
     }
 
     /// `values` plus `factor` times Φ L `mixture`.
-    fn add_low_rank(
+    pub fn add_low_rank(
         &self,
         values: MatRef<'_, f64>,
         mixture: &Mat<f64>,
@@ -111,7 +109,7 @@ impl<O: Operator> System<O> {
         Ok(out)
     }
 
-    fn precondition(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
+    pub fn precondition(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
         let mut mixture = inner(
             self.low_rank.as_ref(),
             self.operator.spread(values, context)?.as_ref(),
@@ -153,7 +151,7 @@ impl<O: Operator> System<O> {
 
     /// B⁻¹ `sides`, and whether each met its goal. After rough runs the residual is taken exactly,
     /// and solved for in turn; if that stops helping, the products become exact too.
-    fn solve(
+    pub fn solve(
         &self,
         sides: &Mat<f64>,
         goal: &dyn Fn(usize, &Course) -> f64,
@@ -215,7 +213,7 @@ impl<O: Operator> System<O> {
 }
 
 /// How many right-hand sides are solved together.
-fn group_width(operator: &impl Operator, solver: &Solver) -> usize {
+pub fn group_width(operator: &impl Operator, solver: &Solver) -> usize {
     (VALUES_AT_ONCE / operator.observations().max(solver.sites.nrows())).clamp(4, 256)
 }
 
@@ -266,102 +264,5 @@ impl<O: Operator> Certainty for System<O> {
 
     fn kept(&self) -> Kept {
         self.operator.kept()
-    }
-}
-
-/// Takes right-hand sides over the rows to ones over the observations, and to the inner products
-/// of what no observation holds.
-pub type Compress = Box<dyn Fn(MatRef<'_, f64>, &Context<'_>) -> Result<[Mat<f64>; 2]>>;
-
-/// A system whose log determinant is that of the preconditioner, plus a stochastic Lanczos
-/// estimate of the rest.
-pub struct Estimated<O> {
-    system: Arc<System<O>>,
-    compress: Compress,
-    log_determinant: f64,
-    /// Φᵀ B⁻¹ z and Φᵀ M⁻¹ z, for probes z whose covariance is M.
-    probes: [Mat<f64>; 2],
-    is_converged: bool,
-}
-
-impl<O: Operator> Estimated<O> {
-    pub fn new(system: System<O>, compress: Compress, machine: Machine<'_>) -> Result<Self> {
-        let (method, operator, context) =
-            (&system.solver.method, &system.operator, machine.context);
-        let stream = Stream::new(method.seed, Purpose::Probes);
-        let (mut sum, mut is_converged) = (0.0, true);
-        let mut probes = [0; 2].map(|_| Mat::zeros(system.low_rank.nrows(), 0));
-        for own in spans(method.probes, group_width(operator, &system.solver)) {
-            let signs = |rows: usize, part: usize| {
-                Mat::from_fn(rows, own.len(), |row, probe| {
-                    let bits =
-                        stream.branch((2 * (own.start + probe) + part) as u64).bits(row as u64);
-                    if bits & 1 == 0 { 1.0 } else { -1.0 }
-                })
-            };
-            let mixture = signs(system.low_rank.ncols(), 1);
-            let sides = system.add_low_rank(
-                signs(operator.observations(), 0).as_ref(),
-                &mixture,
-                1.0,
-                context,
-            )?;
-            let (run, is_met) =
-                system.solve(&sides, &|_, course| PROBE_TOLERANCE * course.first, machine)?;
-            sum += run.courses.iter().map(Course::log_quadrature).sum::<f64>();
-            is_converged &= is_met;
-            for (all, own) in probes
-                .iter_mut()
-                .zip([run.solutions, system.precondition(sides.as_ref(), context)?])
-            {
-                *all = beside(all.as_ref(), operator.spread(own.as_ref(), context)?.as_ref());
-            }
-        }
-        let log_determinant = system.core.log_determinant() + sum / method.probes as f64;
-        Ok(Self { system: Arc::new(system), compress, log_determinant, probes, is_converged })
-    }
-}
-
-impl<O: Operator> Factor for Estimated<O> {
-    fn log_determinant(&self) -> f64 {
-        self.log_determinant
-    }
-
-    fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
-        let [mut observed, mut gram] = (self.compress)(sides.as_ref(), machine.context)?;
-        let goal = |_, course: &Course| {
-            MEAN_TOLERANCE.clamp(1e-20 * course.first.abs(), 1e-9 * course.first.abs())
-        };
-        let (run, is_converged) = self.system.solve(&observed, &goal, machine)?;
-        combine(observed.as_mut(), run.residuals.as_ref(), |side, residual| side + residual);
-        let half = inner(run.solutions.as_ref(), observed.as_ref(), machine.context)?;
-        for part in [half.to_owned(), half.transpose().to_owned()] {
-            combine(gram.as_mut(), part.as_ref(), |sum, own| sum + 0.5 * own);
-        }
-        let weights = self.system.operator.spread(run.solutions.as_ref(), machine.context)?;
-        Ok(Solution {
-            solved: Solved { sides, weights },
-            gram,
-            is_converged: is_converged && self.is_converged,
-        })
-    }
-
-    fn slopes(
-        &self,
-        [left, right]: [&Solved; 2],
-        times: f64,
-        machine: Machine<'_>,
-    ) -> Result<Slopes> {
-        let mut left = beside(left.weights.as_ref(), self.probes[0].as_ref());
-        let (outputs, share) = (right.weights.ncols(), -times / self.probes[0].ncols() as f64);
-        let factors =
-            (0..left.ncols()).map(|place| if place < outputs { 0.5 } else { 0.5 * share });
-        linear::scale_columns(left.as_mut(), factors);
-        let right = beside(right.weights.as_ref(), self.probes[1].as_ref());
-        self.system.operator.slopes([left.as_ref(), right.as_ref()], machine.context)
-    }
-
-    fn certainty(&self) -> Arc<dyn Certainty> {
-        self.system.clone()
     }
 }

@@ -7,6 +7,7 @@
 mod cg;
 mod cholesky;
 mod conjugate;
+mod estimated;
 mod iterative;
 pub mod pivots;
 pub mod ski;
@@ -87,14 +88,13 @@ pub struct Solution {
     pub solved: Solved,
     /// The inner products of the sides under the inverse of K + D.
     pub gram: Mat<f64>,
+    /// Of B. The sparse solver adds the trace term of its bound.
+    pub log_determinant: f64,
     pub is_converged: bool,
 }
 
 /// K + D, ready to be solved with.
 pub trait Factor {
-    /// Of B. The sparse solver adds the trace term of its bound.
-    fn log_determinant(&self) -> f64;
-
     fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution>;
 
     /// With l and r the solutions for the columns of `left` and `right`, the gradient of

@@ -15,6 +15,9 @@ use crate::real::dot;
 const MOST_AT_ONCE: usize = 64;
 /// So many points are drawn for each that is taken; the least explained of them win.
 const CANDIDATES: usize = 2;
+const GREEDY_CANDIDATES: usize = 128;
+/// A greedy pivot is left this share, at least, of what any point outside its block is.
+const GREED: f64 = 0.8;
 /// A pivot far smaller than its block's best would magnify rounding.
 const LEAST_SHARE_OF_BEST: f64 = 1e-3;
 /// Less than this share of a point's variance is rounding.
@@ -22,6 +25,8 @@ const ROUNDING: f64 = 1e-12;
 
 pub struct Goal {
     pub most: usize,
+    /// So many are first taken where the least is explained, and not at random.
+    pub greedy: usize,
     /// It stops once the unexplained variances, times their importance, sum to less.
     pub enough: f64,
     pub seed: u64,
@@ -50,12 +55,18 @@ pub fn low_rank(
     while pivots.len() < most && dot(&left, importance) > goal.enough {
         let done = pivots.len();
         let wanted = (done / 4).clamp(4, MOST_AT_ONCE).min(most - done);
-        let drawn = draw(&left, importance, CANDIDATES * wanted, stream.branch(done as u64));
+        let (drawn, least) = match done < goal.greedy {
+            true => least_explained(&left),
+            false => {
+                (draw(&left, importance, CANDIDATES * wanted, stream.branch(done as u64)), 0.0)
+            }
+        };
         let (candidates, known) = (select(all.as_ref(), &drawn), select(factor.as_ref(), &drawn));
         let mut among = covariance.between([&candidates; 2], simd);
         add_product(among.as_mut(), known.as_ref(), known.transpose(), -1.0);
         let best = drawn.iter().map(|&own| left[own]).fold(0.0, f64::max);
-        let (mut taken, corner) = pivoted_cholesky(among.as_mut(), best * LEAST_SHARE_OF_BEST);
+        let (mut taken, corner) =
+            pivoted_cholesky(among.as_mut(), least.max(best * LEAST_SHARE_OF_BEST));
         taken.truncate(wanted);
         if taken.is_empty() {
             break;
@@ -81,6 +92,17 @@ pub fn low_rank(
         pivots.extend(taken.iter().map(|&own| drawn[own]));
     }
     Ok(LowRank { pivots, factor })
+}
+
+/// The places that have most `left`, and what a pivot among them must have.
+fn least_explained(left: &[f64]) -> (Vec<usize>, f64) {
+    let (mut places, last) =
+        ((0..left.len()).collect::<Vec<_>>(), GREEDY_CANDIDATES.min(left.len()) - 1);
+    places.select_nth_unstable_by(last, |&a, &b| left[b].total_cmp(&left[a]).then(a.cmp(&b)));
+    let least = GREED * left[places[last]];
+    places.truncate(last + 1);
+    places.sort_unstable();
+    (places, least)
 }
 
 /// Up to `count` distinct places, drawn in proportion to the product of the two.

@@ -14,13 +14,13 @@ use super::{Certainty, Factor, Kept, Solution, Solved, Solver, paired};
 use crate::covariance::{Covariance, Embedded, Slopes};
 use crate::inputs::Points;
 use crate::linear::{
-    self, STEPS_A_NANOSECOND, Triangle, add_product, add_tall_product, cast, combine, inner,
+    self, PANEL, STEPS_A_NANOSECOND, Triangle, add_product, add_tall_product, cast, combine, inner,
     scale_columns, scaled_rows, spans, times,
 };
 use crate::machine::Machine;
 use crate::real::{Real, dot};
 
-const BLOCK_ROWS: usize = 256;
+const BLOCK_ROWS: usize = 2 * PANEL;
 /// Shares by which the inducing points' variances are raised. The bound holds for any.
 const DOUBLE_JITTERS: [f64; 4] = [1e-11, 1e-9, 1e-7, 1e-5];
 const SINGLE_JITTERS: [f64; 4] = [1e-5, 1e-4, 1e-3, 1e-2];
@@ -65,7 +65,7 @@ impl<T: Real> Blocks<T> {
     ) -> Result<()> {
         let (size, count) = (sites.nrows(), self.precisions.len());
         let context = machine.context.for_work(count * size * (size / STEPS_A_NANOSECOND + 2));
-        let length = BLOCK_ROWS * ((1 << 23) / (size * size)).clamp(1, 8);
+        let length = BLOCK_ROWS * ((1 << 22) / (size * size)).clamp(1, 6);
         // A block stays in the cache, unless a GPU builds it, for which each call is dear.
         let height = if machine.has_gpu_for(covariance) { length } else { BLOCK_ROWS };
         let tasks: Vec<_> = spans(count, length).collect();
@@ -157,10 +157,6 @@ fn factorise_prior(solver: &Solver, machine: Machine<'_>) -> Result<Option<(Tria
 }
 
 impl<T: Real> Factor for Bound<T> {
-    fn log_determinant(&self) -> f64 {
-        self.inducing.posterior.log_determinant() + self.trace
-    }
-
     fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
         let (Inducing { covariance, sites, prior, posterior }, context) =
             (&*self.inducing, machine.context);
@@ -182,7 +178,13 @@ impl<T: Real> Factor for Bound<T> {
         add_product(gram.as_mut(), weights.transpose(), weights.as_ref(), -1.0);
         posterior.share(weights.as_mut(), context, Triangle::backward)?;
         prior.share(weights.as_mut(), context, Triangle::backward)?;
-        Ok(Solution { solved: Solved { sides, weights }, gram, is_converged: true })
+        let log_determinant = posterior.log_determinant() + self.trace;
+        Ok(Solution {
+            solved: Solved { sides, weights },
+            gram,
+            log_determinant,
+            is_converged: true,
+        })
     }
 
     fn slopes(&self, sides: [&Solved; 2], count: f64, machine: Machine<'_>) -> Result<Slopes> {

@@ -12,7 +12,7 @@ use super::Grid;
 use crate::inputs::{Points, select};
 use crate::linear::{add_product, flat, inner, pivoted_cholesky, scaled_rows, spans};
 use crate::solver::Kept;
-use crate::solver::iterative::Compress;
+use crate::solver::estimated::Compress;
 
 const BLOCK_ROWS: usize = 256;
 /// Directions that a cell's rows see less than this share of are rounding.

@@ -11,7 +11,8 @@ use faer::{Mat, MatRef};
 pub use grid::{Grid, MOST_CHOSEN_NODES, MOST_NODES};
 use tabmill_base::{Context, Result};
 
-use super::iterative::{Estimated, Operator, System};
+use super::estimated::Estimated;
+use super::iterative::{Operator, System};
 use super::{Kept, Solver};
 use crate::covariance::Slopes;
 use crate::inputs::Points;
@@ -52,7 +53,7 @@ pub fn factorise(
     let (observations, compress) =
         cells::compress(&solver.method.grid, points, precisions, machine.context)?;
     let system = restore(solver, &observations, machine)?;
-    system.map(|own| Estimated::new(own, compress, machine)).transpose()
+    Ok(system.map(|own| Estimated::new(own, compress)))
 }
 
 impl Interpolated {
