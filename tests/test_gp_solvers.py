@@ -128,6 +128,15 @@ def test_each_solver_learns_what_scikit_learn_does(solver):
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "sparse"])
+def test_a_search_on_some_rows_ends_in_a_fit_on_all(solver):
+    X, y, new = surface(500)
+    own = GPRegressor(solver=solver, search_rows=100, n_inducing=200).fit(X, y)
+    again = GPRegressor(own.kernel_, noise=own.noise_, optimize=False).fit(X, y)
+    assert own.noise_ == pytest.approx(0.01, rel=0.4)
+    assert_allclose(own.predict(new), again.predict(new), atol=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "sparse"])
 @pytest.mark.parametrize("cuts", [[0], [-0.6, 0.6]])
 def test_classes_match_scikit_learns_laplace_approximation(solver, cuts):
     X, y, new = surface(150, noise=0.5)

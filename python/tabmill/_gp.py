@@ -47,6 +47,7 @@ class GPRegressor(_Process, Regressor):
         normalize: bool = True,
         dtype: str = "float64",
         max_iter: int = 200,
+        search_rows: int = 20_000,
         grid_size: int | None = None,
         preconditioner_rank: int | None = None,
         n_probes: int = 15,
@@ -65,6 +66,7 @@ class GPRegressor(_Process, Regressor):
         self.normalize = normalize
         self.dtype = dtype
         self.max_iter = max_iter
+        self.search_rows = search_rows
         self.grid_size = grid_size
         self.preconditioner_rank = preconditioner_rank
         self.n_probes = n_probes
@@ -138,6 +140,7 @@ class GPClassifier(_Process, Classifier):
         normalize: bool = True,
         dtype: str = "float64",
         max_iter: int = 200,
+        search_rows: int = 20_000,
         memory: str | int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,
@@ -152,6 +155,7 @@ class GPClassifier(_Process, Classifier):
         self.normalize = normalize
         self.dtype = dtype
         self.max_iter = max_iter
+        self.search_rows = search_rows
         self.memory = memory
         self.device = device
         self.n_jobs = n_jobs

@@ -29,6 +29,8 @@ parameters! {
         dtype: String = "float64", Choice(&["float64", "float32"]);
         /// The most steps of the search for hyperparameters.
         max_iter: usize = 200, Whole(1, 1_000_000);
+        /// The most rows that the search uses; `ski` uses all. The model is then fitted on all.
+        search_rows: usize = 20_000, Whole(10, 1_000_000_000);
         /// The nodes along each axis of `ski`. By default as many as the kernel needs.
         grid_size: Option<usize> = null, Whole(4, MOST_NODES);
         /// The most columns of the preconditioner of `cg` and `ski`. By default 1,000, or what fits.

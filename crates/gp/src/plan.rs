@@ -24,7 +24,7 @@ const CANDIDATE_BYTES: usize = 150_000_000;
 /// Any machine has this much, so it is not asked.
 const SURE_BYTES: usize = 250_000_000;
 /// The vectors of conjugate gradients, and the tiles of all solvers.
-const WORKING_BYTES: usize = 250_000_000;
+const WORKING_BYTES: usize = 200_000_000;
 
 pub struct Plan {
     pub method: Method,

@@ -10,7 +10,7 @@ use tabmill_base::{Context, Result};
 use super::Data;
 use crate::covariance::Covariance;
 use crate::inputs::{Points, select};
-use crate::linear::{Triangle, column, inner, scale_rows, times};
+use crate::linear::{Triangle, column, gram, inner, scale_rows, times};
 use crate::real::dot;
 use crate::solver::pivots::{Goal, LowRank, low_rank};
 
@@ -73,7 +73,7 @@ fn whitened(
     context: &Context<'_>,
 ) -> Result<Option<[Mat<f64>; 2]>> {
     let mut directions = Mat::identity(corner.nrows(), corner.nrows());
-    let evidence = inner(factor, factor, context)? + &directions;
+    let evidence = gram(factor, context)? + &directions;
     let Some(posterior) = Triangle::of(evidence.as_ref(), context)?.factorise(context)? else {
         return Ok(None);
     };

@@ -1,4 +1,4 @@
-//! Learning the hyperparameters: on a sample first, where that is cheap, and then on all rows.
+//! Learning the hyperparameters: on a sample first, where that is cheap, and then with the solver.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -68,8 +68,19 @@ impl Job<'_> {
             let mut searching = setup.clone();
             // The bound's gradient is a small difference of large sums.
             searching.method.is_single &= setup.method.kind != Kind::Sparse;
+            let (method, most) = (&setup.method, self.recipe.given.search_rows);
+            let some = (method.kind != Kind::Ski && most < self.data.rows())
+                .then(|| self.data.select(&sample(self.data.rows(), most, method.seed)));
+            let job = Job {
+                data: some.as_ref().unwrap_or(self.data),
+                modes: RefCell::default(),
+                ..*self
+            };
+            if matches!(method.kind, Kind::Cholesky | Kind::Cg) {
+                searching.sites = job.data.points.clone();
+            }
             let ran_out;
-            (found, ran_out) = self.climb("learning the kernel", &searching, &found, &bounds)?;
+            (found, ran_out) = job.climb("learning the kernel", &searching, &found, &bounds)?;
             if ran_out {
                 let steps = count(self.recipe.given.max_iter, "step");
                 notes.push(Note::new(

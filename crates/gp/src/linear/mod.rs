@@ -16,7 +16,7 @@ use crate::real::Real;
 
 /// Multiplications and additions that one thread does in a nanosecond, at the least.
 pub const STEPS_A_NANOSECOND: usize = 8;
-const ROWS_PER_TASK: usize = 2048;
+const ROWS_PER_TASK: usize = 8 * PANEL;
 
 /// A matrix whose size is a product of the user's making, so that a refusal is an error.
 pub fn zeros<T: Real>(rows: usize, columns: usize, purpose: &str) -> Result<Mat<T>> {
@@ -131,15 +131,35 @@ pub fn inner(
     right: MatRef<'_, f64>,
     context: &Context<'_>,
 ) -> Result<Mat<f64>> {
+    inner_tiles(left, right, false, context)
+}
+
+/// The same of one matrix with itself, for half the work.
+pub fn gram(matrix: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
+    let mut out = inner_tiles(matrix, matrix, true, context)?;
+    for row in 0..out.nrows() {
+        (0..row).for_each(|own| out[(own, row)] = out[(row, own)]);
+    }
+    Ok(out)
+}
+
+fn inner_tiles(
+    left: MatRef<'_, f64>,
+    right: MatRef<'_, f64>,
+    is_lower: bool,
+    context: &Context<'_>,
+) -> Result<Mat<f64>> {
     let mut out = zeros(left.ncols(), right.ncols(), "a matrix product")?;
-    let context =
-        context.for_work(left.nrows() * out.nrows() * out.ncols().max(4) / STEPS_A_NANOSECOND);
+    let work = left.nrows() * out.nrows() * out.ncols().max(4) / STEPS_A_NANOSECOND;
     for rows in spans(left.nrows(), 8 * ROWS_PER_TASK) {
         let [left, right] = [left, right].map(|own| own.subrows(rows.start, rows.len()));
-        let tiles = split_rows(out.as_mut(), 128).into_iter().flat_map(|(top, band)| {
-            split_columns(band, 512).into_iter().map(move |(start, tile)| (top, start, tile))
+        let tiles = split_rows(out.as_mut(), PANEL / 2).into_iter().flat_map(|(top, band)| {
+            let width = if is_lower { top + band.nrows() } else { band.ncols() };
+            split_columns(band.subcols_mut(0, width), 2 * PANEL)
+                .into_iter()
+                .map(move |(start, tile)| (top, start, tile))
         });
-        context.for_each(tiles, |(top, start, tile), _| {
+        context.for_work(work).for_each(tiles, |(top, start, tile), _| {
             let (left, right) =
                 (left.subcols(top, tile.nrows()), right.subcols(start, tile.ncols()));
             add_product(tile, left.transpose(), right, 1.0);

@@ -9,7 +9,7 @@ use tabmill_base::Result;
 use super::{Certainty, Factor, Kept, Solution, Solved, Solver, paired};
 use crate::covariance::{Covariance, Embedded, Slopes};
 use crate::linear::{
-    self, PANEL, STEPS_A_NANOSECOND, Triangle, add_product, cast, column_mut, inner, scale_rows,
+    self, PANEL, STEPS_A_NANOSECOND, Triangle, add_product, cast, column_mut, scale_rows,
     scaled_rows, spans, split_columns,
 };
 use crate::machine::Machine;
@@ -71,7 +71,7 @@ impl<T: Real> Factor for Arc<Exact<T>> {
         let mut values = cast::<f64, T>(scaled_rows(sides.as_ref(), &self.roots).as_ref());
         self.factor.share(values.as_mut(), machine.context, Triangle::forward)?;
         let half = cast::<T, f64>(values.as_ref());
-        let gram = inner(half.as_ref(), half.as_ref(), machine.context)?;
+        let gram = linear::gram(half.as_ref(), machine.context)?;
         self.factor.share(values.as_mut(), machine.context, Triangle::backward)?;
         let weights = scaled_rows(cast(values.as_ref()).as_ref(), &self.roots);
         let log_determinant = self.factor.log_determinant();
@@ -129,7 +129,7 @@ impl<T: Real> Certainty for Exact<T> {
                 self.whiten(&points, first, part, machine)
             })?;
             let all = cast(all.as_ref());
-            return inner(all.as_ref(), all.as_ref(), context);
+            return linear::gram(all.as_ref(), context);
         }
         let mut variances = Mat::zeros(points.nrows(), 1);
         let tasks = variances.col_as_slice_mut(0).chunks_mut(width).enumerate();

@@ -19,7 +19,7 @@ const VARIANCE_TOLERANCE: f64 = 1e-3;
 const ROUGH_TOLERANCE: f64 = 1e-10;
 const MOST_REFINEMENTS: usize = 6;
 /// The values in each of the few matrices that a group of right-hand sides needs.
-const VALUES_AT_ONCE: usize = 1 << 22;
+const VALUES_AT_ONCE: usize = 1 << 21;
 
 pub trait Operator: Send + Sync + 'static {
     fn observations(&self) -> usize;

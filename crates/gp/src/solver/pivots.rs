@@ -54,7 +54,7 @@ pub fn low_rank(
     let stream = Stream::new(goal.seed, Purpose::Pivots);
     while pivots.len() < most && dot(&left, importance) > goal.enough {
         let done = pivots.len();
-        let wanted = (done / 4).clamp(4, MOST_AT_ONCE).min(most - done);
+        let wanted = (done / 2).clamp(8, MOST_AT_ONCE).min(most - done);
         let (drawn, least) = match done < goal.greedy {
             true => least_explained(&left),
             false => {
@@ -88,7 +88,8 @@ pub fn low_rank(
             .zip(&prior)
             .filter(|own| *own.0 < ROUNDING * own.1)
             .for_each(|own| *own.0 = 0.0);
-        factor.resize_with(count, done + taken.len(), |row, place| fresh[(row, place - done)]);
+        factor.resize_with(count, done + taken.len(), |_, _| 0.0);
+        factor.subcols_mut(done, taken.len()).copy_from(fresh);
         pivots.extend(taken.iter().map(|&own| drawn[own]));
     }
     Ok(LowRank { pivots, factor })

@@ -290,7 +290,7 @@ impl<T: Real> Certainty for Inducing<T> {
     ) -> Result<Mat<f64>> {
         if is_joint {
             let [known, unknown] = self.whiten(points, machine)?;
-            let mut all = inner(known.as_ref(), known.as_ref(), machine.context)?;
+            let mut all = linear::gram(known.as_ref(), machine.context)?;
             add_tall_product(
                 all.as_mut(),
                 [unknown.transpose(), unknown.as_ref()],

@@ -10,7 +10,7 @@ use tabmill_base::{Context, Result};
 
 use super::Grid;
 use crate::inputs::{Points, select};
-use crate::linear::{add_product, flat, inner, pivoted_cholesky, scaled_rows, spans};
+use crate::linear::{add_product, flat, gram, pivoted_cholesky, scaled_rows, spans};
 use crate::solver::Kept;
 use crate::solver::estimated::Compress;
 
@@ -116,7 +116,7 @@ pub fn compress(
         for (cell, part) in cells.iter().zip(parts) {
             observed.subrows_mut(cell.start, part.nrows()).copy_from(part);
         }
-        let mut rest = inner(sides.as_ref(), sides.as_ref(), context)?;
+        let mut rest = gram(sides.as_ref(), context)?;
         add_product(rest.as_mut(), observed.transpose(), observed.as_ref(), -1.0);
         Ok([observed, rest])
     };
