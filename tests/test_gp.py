@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from conftest import ROOT, customers, run
 from numpy.testing import assert_allclose
+from sklearn.gaussian_process.kernels import Exponentiation
+from sklearn.model_selection import GridSearchCV
 from surfaces import KERNEL, given, surface
 
 import tabmill
@@ -94,6 +96,66 @@ def test_a_weight_counts_as_so_many_rows():
     repeated = given().fit(X.repeat(weights, axis=0), y.repeat(weights))
     assert_allclose(weighed.predict(new, return_std=True), repeated.predict(new, return_std=True))
     assert weighed.log_marginal_likelihood_ == pytest.approx(repeated.log_marginal_likelihood_)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 1000])
+def test_neither_weights_nor_copies_pass_for_a_lack_of_noise(unit):
+    X, y, new = surface(200, noise=0.3)
+    counts = 1 + np.arange(200) % 3
+    weighed = GPRegressor().fit(X, y, sample_weight=unit * counts)
+    copied = GPRegressor().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert weighed.noise_ == pytest.approx(0.09, rel=0.3)
+    assert_allclose(weighed.predict(new), copied.predict(new), atol=0.01)
+
+
+def test_few_rows_in_many_columns_keep_their_noise():
+    covered = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(1100, 20))
+        y = X[:, 0] + random.normal(size=1100)
+        lower, upper = GPRegressor().fit(X[:100], y[:100]).predict_interval(X[100:]).T
+        covered.append(((lower < y[100:]) & (y[100:] < upper)).mean())
+    assert np.mean(covered) > 0.8
+
+
+def test_a_rare_and_separable_class_stays_rare():
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    chances = GPClassifier().fit(X, X[:, 0] > 2.3).predict_proba([[-2, 0], [0, 0], [3, 0]])[:, 1]
+    assert chances[:2].max() < 0.06 < 0.3 < chances[2]
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg", "sparse", "ski"])
+def test_a_huge_offset_and_trend_cost_nothing(solver):
+    X, y, new = surface(200, 1)
+    options = {"mean": "linear", "solver": solver, "normalize": False}
+    plain, own = (GPRegressor(**options).fit(X, y + k * (1e3 + X[:, 0])) for k in (0, 1e5))
+    assert own.noise_ == pytest.approx(plain.noise_, rel=0.05)
+    assert_allclose(own.predict(new) - 1e5 * (1e3 + new[:, 0]), plain.predict(new), atol=0.01)
+
+
+@pytest.mark.parametrize("filler", [np.nan, 7.0])
+def test_a_column_that_taught_nothing_changes_nothing(filler):
+    X, y, new = surface(100)
+    own = GPRegressor().fit(np.c_[X, np.full(100, filler)], y)
+        assert_allclose(own.predict(np.c_[new, new[:, 0]]), GPRegressor().fit(X, y).predict(new), atol=1e-3)
+
+
+@pytest.mark.parametrize("noise", [np.int64(1), np.float32(1)])
+def test_given_noise_is_in_the_units_of_every_target(noise):
+    X, y, _ = surface(50)
+    own = GPRegressor(optimize=False).fit(X, np.c_[y, 3 * y], noise=noise)
+    widths = np.diff(own.predict_interval(X))[..., 0]
+    assert own.noise_ == 1
+    assert_allclose(widths[:, 0], widths[:, 1])
+
+
+def test_a_search_may_set_a_kernels_arguments():
+    X, y, _ = surface(60)
+    search = GridSearchCV(given(2 * RBF(1)), {"kernel__kernel__length_scale": [0.01, 2]}, cv=2)
+    assert search.fit(X, y).best_estimator_.kernel_ == 2 * RBF(2.0)
+    with pytest.raises(tabmill.ParameterError, match=r"Give one from tabmill\.kernels"):
+        GPRegressor(Exponentiation(None, 2)).fit(X, y)
 
 
 def test_several_outputs_keep_their_own_scales():
@@ -185,6 +247,7 @@ def test_the_command_line_takes_a_kernel_and_gives_intervals(cli):
         ("age", {"params": {"gp.kernel": RBF([1, 2])}}, "2 length scales for 3 columns"),
         ("age", {"params": {"gp.solver": "ski"}}, "numbers without gaps"),
         ("age", {"params": {"gp.solver": "ski", "gp.kernel": "linear"}}, "linear is not"),
+        ("age", {"params": {"gp.kernel": RBF(1e-200, fixed=True)}}, "distances are too large"),
         ("age", {"loss": "poisson"}, "cannot take the loss poisson"),
         ("age", {"monotone": {"spend": "up"}}, "cannot take monotone"),
         ("age", {"noise": np.full(600, -1)}, 'row 1: the noise is "-1"'),

@@ -1,6 +1,7 @@
 """Cholesky against scikit-learn, and the other solvers against Cholesky."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -167,6 +168,21 @@ def test_repeated_points_fit_and_the_jitter_is_told(solver, noise):
         own = given(RBF(1), noise=noise, solver=solver).fit(X, y)
     assert "jitter" in codes(own.model_)
     assert_allclose(own.predict(X), np.sin(X[:, 0]), atol=0.01)
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "sparse"])
+@pytest.mark.parametrize("variance", [1, 30, 1e3, 1e5])
+def test_single_precision_is_good_enough_or_is_given_up(solver, variance):
+    X, y, new = surface(800, 3, noise=0.05)
+    options = {"kernel": variance * Matern(2 * variance**0.2), "solver": solver, "noise": 0.0025}
+    mean, deviation = given(**options).fit(X, y).predict(new, return_std=True)
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("always")
+        own = given(dtype="float32", **options).fit(X, y)
+    assert variance not in (1, 1e5) or len(told) == (variance > 1)
+    found = own.predict(new, return_std=True)
+    assert_allclose(found[0], mean, atol=0.01)
+    assert_allclose(found[1], deviation, rtol=0.03)
 
 
 @pytest.mark.parametrize(

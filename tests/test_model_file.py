@@ -68,3 +68,23 @@ def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
                 assert attempt > 0
                 assert np.isfinite(model.predict_proba(frame)).all()
     assert refusals > 50
+
+
+@pytest.mark.parametrize("solver", ["cholesky", "cg", "sparse", "ski"])
+def test_nonsense_in_a_process_is_refused_or_harmless(solver, path):
+    X = np.random.default_rng(0).random((40, 2))
+    params = {"gp.solver": solver, "gp.n_inducing": 9, "gp.grid_size": 8, "gp.mean": "linear"}
+    tabmill.fit(X, np.sin(3 * X[:, 0]), models="gp", params=params | {"gp.noise": 0.1}).save(path)
+    arrays, random, refusals = safetensors.numpy.load_file(path), np.random.default_rng(0), 0
+    for name in sorted(own for own in arrays if own.startswith("predictor.") and arrays[own].size):
+        for attempt in range(20):
+            changed = arrays[name].copy()
+            changed.view(np.uint8)[random.integers(changed.nbytes)] = random.integers(256)
+            rewrite(path, arrays | {name: changed if attempt else changed[:-1]})
+            try:
+                tabmill.load(path).predict_interval(X[:2])
+            except (tabmill.ModelFileError, tabmill.DataError):
+                refusals += 1
+            else:
+                assert attempt > 0
+    assert refusals > 20

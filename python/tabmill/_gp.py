@@ -1,5 +1,6 @@
 """Gaussian processes as scikit-learn estimators."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from ._model import Floats
 from ._notes import warn
 
 # Findings that mean the answer is not quite the one that was asked for.
-_DOUBTS = ("jitter", "not_converged", "coarse_grid")
+_DOUBTS = ("jitter", "not_converged", "coarse_grid", "float64_used", "round_limit")
 
 
 class _Process(Estimator):
@@ -22,7 +23,13 @@ class _Process(Estimator):
         return [p for p in super()._declared() if p["name"] in cls._get_param_names()]
 
     def _arguments(self) -> dict[str, Any]:
-        return {**self.get_params(deep=False), "params": {"gp.validation_fraction": 0}}
+        given = self.get_params(deep=False)
+        if not isinstance(given["kernel"], kernels.Kernel | str | None):
+            kind = type(given["kernel"])
+            raise ParameterError(
+                f"kernel is a {kind.__module__}.{kind.__name__}. Give one from tabmill.kernels"
+            )
+        return {**given, "params": {"gp.validation_fraction": 0}}
 
     def _fitted(self, y: Any) -> None:
         super()._fitted(y)
@@ -88,12 +95,12 @@ class GPRegressor(_Process, Regressor):
     ) -> Self:
         """Conditions on `X`. `noise` is each row's variance, in place of the one that they share.
 
-        A row of weight 2 counts as two rows. `eval_set` is scored, and never learned from.
+        A row of weight 2 has half the noise. `eval_set` is scored, and never learned from.
         """
         return self._fit(X, y, sample_weight, eval_set, running, noise)
 
     def _dataset(self, X: Any, y: Any, further: Any, weight: Any) -> Dataset:
-        if isinstance(further, int | float) and y is not None:
+        if isinstance(further, numbers.Real) and y is not None:
             further = [further] * len(y)
         noise = further if further is None or isinstance(further, str) else _as_column(further)
         return Dataset(super()._dataset(X, y, None, weight), noise=noise)

@@ -56,6 +56,24 @@ class Kernel:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Kernel) and str(self) == str(other)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Its arguments, as scikit-learn's searches want them."""
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        if deep and isinstance(inner := own.get("kernel"), Kernel):
+            own |= {f"kernel__{name}": value for name, value in inner.get_params().items()}
+        return own
+
+    def set_params(self, **given: Any) -> Kernel:
+        """Changes some of `get_params`."""
+        for name, value in given.items():
+            if name not in (known := self.get_params()):
+                raise ParameterError(f"{self!r} has no {name}. Choose from {', '.join(known)}")
+            if name.startswith("kernel__"):
+                known["kernel"].set_params(**{name.removeprefix("kernel__"): value})
+            else:
+                setattr(self, name, value)
+        return self
+
     def _given(self) -> dict[str, Any]:
         ordered = sorted(fields(self), key=lambda field: field.kw_only is True)
         values = {field.name: getattr(self, field.name) for field in ordered}

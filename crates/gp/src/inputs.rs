@@ -21,6 +21,8 @@ pub struct Input {
     pub place: usize,
     pub role: Role,
     pub has_gaps: bool,
+    /// Whether all training rows were alike in it.
+    pub is_constant: bool,
     pub centre: f64,
     /// The standard deviation, or 1 if that is 0 or means nothing.
     pub spread: f64,
@@ -53,6 +55,8 @@ impl Input {
         let finite = || values.iter().zip(weights).filter(|own| own.0.is_finite());
         let total: f64 = finite().map(|own| own.1).sum();
         self.has_gaps = values.iter().any(|value| value.is_nan());
+        let is_first = |own: &f64| *own == values[0] || (own.is_nan() && values[0].is_nan());
+        self.is_constant = values.iter().all(is_first);
         if total == 0.0 || self.has_levels() {
             return;
         }
@@ -88,6 +92,7 @@ impl Inputs {
             place,
             role: column.role,
             has_gaps: column.has_gaps(),
+            is_constant: false,
             centre: 0.0,
             spread: 1.0,
             range: [0.0; 2],

@@ -51,7 +51,8 @@ impl Learner for Recipe {
                    truth: &Truth,
                    earlier: Option<&Hyperparameters>,
                    notes: &mut Vec<Note>| {
-            let data = Data::new(points, target, truth, self.given.normalize);
+            let mut data = Data::new(points, target, truth, &self.given);
+            data.detrend(mean, &space, context)?;
             let job = Job {
                 recipe: self,
                 plan: &plan,

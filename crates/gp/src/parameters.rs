@@ -25,7 +25,7 @@ parameters! {
         optimize: bool = true, Flag;
         /// Whether to centre the target, and take open length scales and variances from the data.
         normalize: bool = true, Flag;
-        /// The precision that kernels are built and factorised in.
+        /// The precision that kernels are built in, and that `cholesky` factorises in.
         dtype: String = "float64", Choice(&["float64", "float32"]);
         /// The most steps of the search for hyperparameters.
         max_iter: usize = 200, Whole(1, 1_000_000);

@@ -25,6 +25,7 @@ pub fn table(rows: usize, is_mixed: bool) -> (Space, Points) {
         place,
         role: if place == 2 { Role::Categorical } else { Role::Numeric },
         has_gaps: is_mixed && place == 1,
+        is_constant: false,
         centre: 0.5,
         spread: 1.1,
         range: [-1.5, 2.5],

@@ -86,3 +86,27 @@ fn an_interruption_at_any_step_is_an_error_and_not_a_partial_model() {
     assert!(needed > 20);
     assert_eq!(fit(needed).unwrap().fingerprint(), fit(usize::MAX).unwrap().fingerprint());
 }
+
+#[test]
+fn a_gaussian_process_gives_variances_and_intervals() {
+    let table =
+        Table::new([Column::numbers("x", vec![0.0, 50.0]), Column::numbers("y", vec![3.0, -3.0])])
+            .unwrap();
+    let mut options = FitOptions::new("y")
+        .set("gp.kernel", "2 * rbf(1)")
+        .set("gp.noise", 1)
+        .set("gp.optimize", false);
+    (options.models, options.task) = (vec!["gp".to_owned()], Some(Task::Regression));
+    let (model, mut asked) =
+        (tabmill::fit(&table, &options).unwrap(), tabmill::PredictOptions::default());
+    let latent = model
+        .latent((&table).into(), tabmill::Spread::Variances, &asked, &tabmill::Silent)
+        .unwrap();
+    // Each point is alone, with a prior variance of 2 and a noise of 1.
+    assert!((latent.means[0] - 2.0).abs() < 1e-12 && (latent.spread[1] - 2.0 / 3.0).abs() < 1e-12);
+    asked.interval = Some(0.95);
+    let predictions = model.predict_with((&table).into(), &asked, &tabmill::Silent).unwrap();
+    assert!(
+        (predictions.intervals()[1] - 2.0 - 1.959_963_984_54 * (5.0f64 / 3.0).sqrt()).abs() < 1e-9
+    );
+}

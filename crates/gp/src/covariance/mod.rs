@@ -23,6 +23,9 @@ use crate::real::Real;
 /// Squares of embedded values, summed, must not overflow in single precision.
 const FARTHEST: f64 = 1e15;
 
+/// From here on it is `rbf`, and a logarithm near 1 would lose its digits.
+const MOST_ALPHA: f64 = 1e8;
+
 /// One row for each point and one column for each axis.
 pub type Embedded<T> = Mat<T>;
 
@@ -206,7 +209,7 @@ impl Covariance {
         }
         let slot = self.slots(1, leaf.has_fixed_extra || leaf.shape.extra().is_none());
         let axes = start..self.axes.len();
-        self.leaves.push(Leaf { shape: leaf.shape, axes, alpha: leaf.extra, slot });
+        self.leaves.push(Leaf { shape: leaf.shape, axes, alpha: leaf.extra.min(MOST_ALPHA), slot });
         Ok(())
     }
 

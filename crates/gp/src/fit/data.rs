@@ -3,9 +3,15 @@
 use std::sync::Arc;
 
 use faer::Mat;
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Result};
 use tabmill_learn::{Target, Task, Truth};
 
+use crate::covariance::Space;
 use crate::inputs::{Points, select};
+use crate::linear::{add_product, inner, scaled_rows};
+use crate::mean::{Mean, least_squares};
+use crate::parameters::Parameters;
 use crate::real::dot;
 
 #[derive(Clone)]
@@ -18,40 +24,89 @@ pub struct Data {
     /// Each row's own variance, or none.
     pub noises: Vec<f64>,
     pub has_classes: bool,
+    pub learns_noise: bool,
     pub centres: Vec<f64>,
     /// Each output's spread over the first's, so that one kernel serves all.
     pub stretches: Vec<f64>,
+    /// For each of the mean's functions and each output, what was taken away after that.
+    pub trend: Mat<f64>,
 }
 
 impl Data {
-    pub fn new(points: Arc<Points>, target: &Target, truth: &Truth, is_normalized: bool) -> Self {
+    pub fn new(points: Arc<Points>, target: &Target, truth: &Truth, given: &Parameters) -> Self {
         let (outputs, has_classes) = (target.outputs(), target.task.has_probabilities());
         let targets = Mat::from_fn(truth.rows(), outputs, |row, output| match target.task {
             Task::Multiclass => f64::from(truth.targets[row] as usize == output),
             _ => truth.of_output(output)[row],
         });
-        let mut own = Self {
+        let own = Self {
             points,
             targets,
             weights: (0..truth.rows()).map(|row| truth.weight(row)).collect(),
             noises: truth.noises.clone(),
             has_classes,
+            learns_noise: given.noise.is_none() && truth.noises.is_empty() && !has_classes,
             centres: vec![0.0; outputs],
             stretches: vec![1.0; outputs],
+            trend: Mat::new(),
         };
-        if is_normalized && !has_classes {
-            let spreads: Vec<f64> =
-                (0..outputs).map(|output| own.variance(output).sqrt()).collect();
-            for (output, spread) in spreads.iter().enumerate() {
-                let (centre, stretch) = (own.average(output), spread / spreads[0]);
-                own.targets
-                    .col_as_slice_mut(output)
-                    .iter_mut()
-                    .for_each(|own| *own = (*own - centre) / stretch);
-                (own.centres[output], own.stretches[output]) = (centre, stretch);
-            }
+        own.tempered()
+    }
+
+    /// Takes from the targets what plain least squares gives to the mean. The solvers then correct
+    /// that, on numbers of the size that the kernel and the noise have to explain.
+    pub fn detrend(&mut self, mean: Mean, space: &Space, context: &Context<'_>) -> Result<()> {
+        let basis = mean.basis(&space.inputs, (*self.points).as_ref());
+        self.trend = Mat::zeros(basis.ncols(), self.targets.ncols());
+        if self.has_classes || (mean == Mean::Zero && !space.is_normalized) {
+            return Ok(());
         }
-        own
+        // Noise that is given is in the targets' own units.
+        let shares_spread = space.is_normalized && self.learns_noise;
+        let first = self.variance(0);
+        for output in 0..self.targets.ncols() {
+            let stretch = if shares_spread { (self.variance(output) / first).sqrt() } else { 1.0 };
+            let centre = self.average(output);
+            self.targets
+                .col_as_slice_mut(output)
+                .iter_mut()
+                .for_each(|own| *own = (*own - centre) / stretch);
+            (self.centres[output], self.stretches[output]) = (centre, stretch);
+        }
+        let weighed = scaled_rows(basis.as_ref(), &self.weights);
+        let sides = inner(weighed.as_ref(), self.targets.as_ref(), context)?;
+        self.trend = least_squares(
+            inner(weighed.as_ref(), basis.as_ref(), context)?.as_ref(),
+            sides.as_ref(),
+        );
+        add_product(self.targets.as_mut(), basis.as_ref(), self.trend.as_ref(), -1.0);
+        Ok(())
+    }
+
+    /// If the noise is learned, scales the weights so that they sum to the rows that tell of it.
+    ///
+    /// Copies of a row, or a weight above one, agree exactly, and would prove that there is none.
+    /// So the rows at one point count as one unless their targets differ.
+    pub fn tempered(mut self) -> Self {
+        if self.learns_noise {
+            let hash = |row: usize| {
+                let mix =
+                    |hash: u64, own: &f64| Stream::new(hash, Purpose::Ties).bits(own.to_bits());
+                self.points.row(row).iter().fold(0, mix)
+            };
+            let mut rows: Vec<_> = (0..self.rows()).map(|row| (hash(row), row)).collect();
+            rows.sort_unstable();
+            let agree = |rows: &[(u64, usize)]| {
+                rows.iter().all(|own| self.targets.row(own.1) == self.targets.row(rows[0].1))
+            };
+            let telling: usize = rows
+                .chunk_by(|a, b| a.0 == b.0)
+                .map(|rows| if agree(rows) { 1 } else { rows.len() })
+                .sum();
+            let factor = telling as f64 / self.total_weight();
+            self.weights.iter_mut().for_each(|own| *own *= factor);
+        }
+        self
     }
 
     pub fn rows(&self) -> usize {
@@ -93,8 +148,21 @@ impl Data {
             weights: some(&self.weights),
             noises: some(&self.noises),
             has_classes: self.has_classes,
+            learns_noise: self.learns_noise,
+            trend: self.trend.clone(),
             centres: self.centres.clone(),
             stretches: self.stretches.clone(),
         }
     }
+}
+
+/// `count` of so many `rows`, in order.
+pub fn sample(rows: usize, count: usize, seed: u64) -> Vec<usize> {
+    let (stream, mut all) = (Stream::new(seed, Purpose::RowSample), (0..rows).collect::<Vec<_>>());
+    for place in 0..count.min(rows) {
+        all.swap(place, place + (stream.unit(place as u64) * (rows - place) as f64) as usize);
+    }
+    all.truncate(count);
+    all.sort_unstable();
+    all
 }

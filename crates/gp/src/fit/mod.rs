@@ -2,6 +2,7 @@
 
 mod data;
 pub mod inducing;
+mod job;
 mod laplace;
 mod lbfgs;
 mod regression;
@@ -11,9 +12,9 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use data::Data;
+pub use data::{Data, sample};
 use faer::Mat;
-pub use search::{Job, sample};
+pub use job::Job;
 
 use crate::inputs::Points;
 use crate::kernel::Kernel;

@@ -16,11 +16,14 @@ use crate::solver::{Kind, Method, Solution, Solver};
 
 /// Rounding may move a mean by this share of the target's size before the noise is raised.
 const ROUNDING_OF_MEANS: f64 = 1e-3;
+const ROUNDING_OF_VARIANCES: f64 = 5e-3;
+/// Beyond so many length scales, neighbours cannot be told apart.
+const FARTHEST_REACH: f64 = 1e13;
 /// Solvers that subtract from the identity need more room above rounding than a factorisation.
 const LEAST_APPROXIMATE_NOISE: f64 = 1e-10;
 
 impl Job<'_> {
-    /// `None` if no noise below the signal lets the solver work.
+    /// `None` if no noise below the signal lets the solver work, or single precision is too coarse.
     pub(super) fn regress(
         &self,
         Setup { method, sites }: &Setup,
@@ -30,7 +33,8 @@ impl Job<'_> {
         let (data, points) = (self.data, (*self.data.points).as_ref());
         let covariance = Covariance::new(&given.kernel, self.space)?;
         let signal = covariance.diagonal(points).into_iter().fold(1e-290, f64::max);
-        if !signal.is_finite() {
+        let reach = covariance.reach(points);
+        if !(signal.is_finite() && reach < FARTHEST_REACH) {
             return Ok(None);
         }
         let unit = power_of_two(exponent_above(signal.max(given.noise)) / 2);
@@ -53,10 +57,12 @@ impl Job<'_> {
         } else {
             rounding.max(LEAST_APPROXIMATE_NOISE * signal)
         };
-        let reach = solver.covariance.reach(points);
         let first = if least < floor { floor } else { 0.0 };
         let higher = std::iter::successors(Some(10.0 * least.max(floor)), |own| Some(10.0 * own));
-        for jitter in [first].into_iter().chain(higher.take_while(|&own| own < signal)) {
+        // Single precision gets no jitter: double precision is the better cure.
+        let is_rough = rounding > f64::GAP * signal;
+        let jitters = [first].into_iter().chain(higher.take_while(|&own| own < signal));
+        for jitter in jitters.take_while(|&own| own == 0.0 || !is_rough) {
             let precisions = noises.iter().map(|own| 1.0 / (own + jitter)).collect();
             let Some(factor) = solver.factorise(&data.points, precisions, self.machine)? else {
                 continue;
@@ -65,11 +71,20 @@ impl Job<'_> {
             let (coefficients, shares) = fit_mean(&solution, outputs);
             let solved = solution.solved.mixed(shares.as_ref());
             let bearable = ROUNDING_OF_MEANS * targets.norm_max();
-            if method.kind == Kind::Cholesky
+            if (is_rough || method.kind == Kind::Cholesky)
                 && rounding * reach * solved.weights.norm_l2() > bearable
             {
                 continue;
             }
+            // Each well-known direction adds some units to the log determinant, and its share of the noise to a variance.
+            let variance = least * (solution.log_determinant / 10.0 / data.rows() as f64).min(1.0);
+            if is_rough
+                && method.kind == Kind::Cholesky
+                && rounding > ROUNDING_OF_VARIANCES * variance
+            {
+                continue;
+            }
+            let coefficients = coefficients + &data.trend / unit;
             let quadratic =
                 times(shares.transpose(), times(solution.gram.as_ref(), shares.as_ref()).as_ref());
             let quadratic: f64 = (0..outputs).map(|own| quadratic[(own, own)]).sum();

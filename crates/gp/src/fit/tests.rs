@@ -39,6 +39,8 @@ fn with_job(
         weights: (0..rows).map(|row| 0.5 + (row % 3) as f64).collect(),
         noises: Vec::new(),
         has_classes,
+        learns_noise: !has_classes,
+        trend: Mat::zeros(Mean::Linear.width(&space.inputs), 2),
         centres: vec![0.0; 2],
         stretches: vec![1.0; 2],
     };

@@ -82,7 +82,9 @@ fn division(gpu: &Arc<Gpu>, kind: Kind, is_single: bool) -> String {
     };
     match kind {
         Kind::Cg => "products on the GPU in float32, refined on the host".to_owned(),
-        Kind::Sparse => "the kernel is built on the GPU in float32".to_owned(),
+        Kind::Sparse => {
+            "the kernel is built on the GPU in float32, unless that proves too coarse".to_owned()
+        }
         Kind::Ski => format!("transforms {}", place(Library::Fourier)),
         Kind::Cholesky => {
             let built = if is_single { "on the GPU" } else { "on the host, for float64," };

@@ -174,7 +174,9 @@ impl Parser<'_> {
                 })?,
                 None => {
                     self.rest = before;
-                    *known.get(all.len()).ok_or_else(|| self.expected(")"))?
+                    let is_by_place = |own: &&&str| !["columns", "fixed"].contains(own);
+                    let name = known.get(all.len()).filter(is_by_place);
+                    *name.ok_or_else(|| format!("{kernel} is given too many values, or lacks its ). Put several length scales in [ ]"))?
                 }
             };
             if all.iter().any(|own| own.0 == name) {
@@ -321,6 +323,7 @@ mod tests {
             ("rbg", "Did you mean"),
             ("rbf(period=2)", "no argument"),
             ("rbf(1, length_scale=2)", "twice"),
+            ("rbf(1, 2)", "too many values"),
             ("rbf(0)", "above 0"),
             ("rbf(1e999)", "above 0"),
             ("-2 * rbf", "above 0"),

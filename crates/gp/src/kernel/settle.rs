@@ -6,6 +6,9 @@ use tabmill_base::{Error, Result};
 use super::{Kernel, Leaf, Shape};
 use crate::inputs::Inputs;
 
+/// For a column that training could learn nothing of, so that its later values do not matter.
+const IDLE_LENGTH: f64 = 1e30;
+
 /// Where the open hyperparameters come from.
 #[derive(Clone, Copy)]
 pub struct Start<'a> {
@@ -65,12 +68,17 @@ impl Leaf {
     fn settle(&mut self, Start { inputs, follows_data, .. }: Start<'_>) -> Result<()> {
         let features = inputs.find(self.columns.as_deref())?;
         // With this, two rows are usually one or two length scales apart, however many columns there are.
-        let reach = (features.len() as f64).sqrt();
+        let reach =
+            (features.iter().filter(|&&own| !inputs.all[own].is_constant).count() as f64).sqrt();
+        let of_feature = |feature: &usize| match &inputs.all[*feature] {
+            input if input.is_constant => IDLE_LENGTH,
+            _ if self.shape == Shape::Periodic => reach,
+            input => reach * input.spread,
+        };
         self.length_scales = match self.length_scales.len() {
             _ if self.shape == Shape::Linear => return Ok(()),
             0 if !follows_data => vec![1.0],
-            0 if self.shape == Shape::Periodic => vec![reach; features.len()],
-            0 => features.iter().map(|&own| reach * inputs.all[own].spread).collect(),
+            0 => features.iter().map(of_feature).collect(),
             given if given == 1 || given == features.len() => return Ok(()),
             given if self.columns.is_none() && given == inputs.columns => {
                 inputs.all.iter().map(|input| self.length_scales[input.place]).collect()

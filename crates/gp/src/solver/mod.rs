@@ -154,10 +154,7 @@ impl Solver {
                 self.method,
                 boxed(cholesky::Exact::<T>::new(self, precisions, machine)?.map(Arc::new))
             ),
-            Kind::Sparse => in_precision!(
-                self.method,
-                boxed(sparse::Bound::<T>::new(self, points, precisions, machine)?)
-            ),
+            Kind::Sparse => boxed(sparse::Bound::new(self, points, precisions, machine)?),
             Kind::Cg => boxed(cg::factorise(self, precisions, machine)?),
             Kind::Ski => boxed(ski::factorise(self, points, &precisions, machine)?),
         })
@@ -185,10 +182,7 @@ impl Solver {
                 self.method,
                 shared(cholesky::Exact::<T>::new(self, kept.numbers.clone(), machine)?)
             ),
-            Kind::Sparse => in_precision!(
-                self.method,
-                shared(Some(sparse::Inducing::<T>::restore(self, &kept.numbers, machine)?))
-            ),
+            Kind::Sparse => shared(Some(sparse::Inducing::restore(self, &kept.numbers, machine)?)),
             Kind::Cg => shared(cg::system(self, kept.numbers.clone(), machine)?),
             Kind::Ski => shared(ski::restore(self, kept, machine)?),
         };

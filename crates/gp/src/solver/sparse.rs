@@ -18,27 +18,26 @@ use crate::linear::{
     scale_columns, scaled_rows, spans, times,
 };
 use crate::machine::Machine;
-use crate::real::{Real, dot};
+use crate::real::dot;
 
 const BLOCK_ROWS: usize = 2 * PANEL;
 /// Shares by which the inducing points' variances are raised. The bound holds for any.
-const DOUBLE_JITTERS: [f64; 4] = [1e-11, 1e-9, 1e-7, 1e-5];
-const SINGLE_JITTERS: [f64; 4] = [1e-5, 1e-4, 1e-3, 1e-2];
+const JITTERS: [f64; 4] = [1e-11, 1e-9, 1e-7, 1e-5];
 /// For a point whose prior variance is 0.
 const LEAST_VARIANCE: f64 = 1e-30;
 
 /// What prediction needs.
-pub struct Inducing<T> {
+pub struct Inducing {
     covariance: Arc<Covariance>,
-    sites: Embedded<T>,
+    sites: Embedded<f64>,
     prior: Triangle<f64>,
     /// The factor of A.
     posterior: Triangle<f64>,
 }
 
-pub struct Bound<T> {
-    inducing: Arc<Inducing<T>>,
-    rows: Blocks<T>,
+pub struct Bound {
+    inducing: Arc<Inducing>,
+    rows: Blocks,
     jitter: f64,
     /// V P Vᵀ, of which the lower half is filled.
     evidence: Mat<f64>,
@@ -47,20 +46,20 @@ pub struct Bound<T> {
 }
 
 /// The training rows.
-struct Blocks<T> {
+struct Blocks {
     points: Arc<Points>,
     precisions: Vec<f64>,
-    /// L, in the precision that blocks are built in.
-    prior: Triangle<T>,
+    /// The inducing points, if blocks are built in single precision. All that follows is in double.
+    narrow: Option<Embedded<f32>>,
 }
 
-impl<T: Real> Blocks<T> {
+impl Blocks {
     /// Adds up, in a fixed order, what `step` makes of each block's points and kernel matrix.
     fn sum<S: Send>(
         &self,
-        (covariance, sites, machine): (&Covariance, &Embedded<T>, Machine<'_>),
+        (covariance, sites, machine): (&Covariance, &Embedded<f64>, Machine<'_>),
         start: impl Fn() -> S + Sync,
-        step: impl Fn(&mut S, Range<usize>, &Embedded<T>, &mut Mat<T>) + Sync,
+        step: impl Fn(&mut S, Range<usize>, &Embedded<f64>, &mut Mat<f64>) + Sync,
         mut add: impl FnMut(S),
     ) -> Result<()> {
         let (size, count) = (sites.nrows(), self.precisions.len());
@@ -76,8 +75,24 @@ impl<T: Real> Blocks<T> {
                 for own in spans(rows.len(), height) {
                     let own = rows.start + own.start..rows.start + own.end;
                     let points = covariance.embed(self.points.subrows(own.start, own.len()));
-                    block.resize_with(size, own.len(), |_, _| T::ZERO);
-                    machine.fill(covariance, [sites, &points], [0, 0], block.as_mut())?;
+                    block.resize_with(size, own.len(), |_, _| 0.0);
+                    if let Some(sites) = &self.narrow {
+                        let mut rough = Mat::zeros(size, own.len());
+                        machine.fill(
+                            covariance,
+                            [sites, &cast(points.as_ref())],
+                            [0, 0],
+                            rough.as_mut(),
+                        )?;
+                        combine(block.as_mut(), rough.as_ref(), |_, own| own.into());
+                    } else {
+                        covariance.fill(
+                            [sites, &points],
+                            [0, 0],
+                            block.as_mut(),
+                            machine.context.simd,
+                        );
+                    }
                     step(&mut part, own, &points, &mut block);
                 }
                 Ok(part)
@@ -88,7 +103,7 @@ impl<T: Real> Blocks<T> {
     }
 }
 
-impl<T: Real> Bound<T> {
+impl Bound {
     pub fn new(
         solver: &Solver,
         points: &Arc<Points>,
@@ -98,31 +113,21 @@ impl<T: Real> Bound<T> {
         let (covariance, context, size) =
             (solver.covariance.clone(), machine.context, solver.sites.nrows());
         let Some((prior, jitter)) = factorise_prior(solver, machine)? else { return Ok(None) };
-        let narrow = Triangle::unpack(size, &prior.packed().collect::<Vec<_>>(), context)?;
-        let rows = Blocks { points: points.clone(), precisions, prior: narrow };
+        let narrow = solver.method.is_single.then(|| covariance.embed((*solver.sites).as_ref()));
+        let rows = Blocks { points: points.clone(), precisions, narrow };
         let sites = covariance.embed((*solver.sites).as_ref());
         let mut evidence = linear::zeros(size, size, "the inducing points")?;
         rows.sum(
             (&covariance, &sites, machine),
-            || Mat::<T>::zeros(size, size),
+            || Mat::<f64>::zeros(size, size),
             |sum, own, _, block| {
-                rows.prior.forward(block.as_mut());
+                prior.forward(block.as_mut());
                 scale_columns(block.as_mut(), rows.precisions[own].iter().map(|own| own.sqrt()));
                 let (lower, whole) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
                 let (left, right) = (block.as_ref(), block.transpose());
-                matmul(
-                    sum.as_mut(),
-                    lower,
-                    Accum::Add,
-                    left,
-                    whole,
-                    right,
-                    whole,
-                    T::ONE,
-                    Par::Seq,
-                );
+                matmul(sum.as_mut(), lower, Accum::Add, left, whole, right, whole, 1.0, Par::Seq);
             },
-            |part| combine(evidence.as_mut(), part.as_ref(), |sum, own| sum + own.wide()),
+            |part| combine(evidence.as_mut(), part.as_ref(), |sum, own| sum + own),
         )?;
         let caught: f64 = (0..size).map(|own| evidence[(own, own)]).sum();
         let trace =
@@ -140,7 +145,8 @@ impl<T: Real> Bound<T> {
 fn factorise_prior(solver: &Solver, machine: Machine<'_>) -> Result<Option<(Triangle<f64>, f64)>> {
     let (Solver { covariance, method, .. }, context) = (solver, machine.context);
     let (sites, simd) = (covariance.embed::<f64>((*solver.sites).as_ref()), context.simd);
-    for jitter in if method.is_single { SINGLE_JITTERS } else { DOUBLE_JITTERS } {
+    // A smaller one would magnify the rounding of blocks in single precision.
+    for jitter in JITTERS.into_iter().skip(if method.is_single { 2 } else { 0 }) {
         let matrix =
             Triangle::build(sites.nrows(), covariance.cost(), context, |first, mut tile| {
                 covariance.fill([&sites; 2], first, tile.rb_mut(), simd);
@@ -156,7 +162,7 @@ fn factorise_prior(solver: &Solver, machine: Machine<'_>) -> Result<Option<(Tria
     Ok(None)
 }
 
-impl<T: Real> Factor for Bound<T> {
+impl Factor for Bound {
     fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
         let (Inducing { covariance, sites, prior, posterior }, context) =
             (&*self.inducing, machine.context);
@@ -166,9 +172,12 @@ impl<T: Real> Factor for Bound<T> {
             (covariance, sites, machine),
             || Mat::<f64>::zeros(sites.nrows(), sides.ncols()),
             |sum, own, _, block| {
-                let part =
-                    times(block.as_ref(), cast(weighed.subrows(own.start, own.len())).as_ref());
-                combine(sum.as_mut(), part.as_ref(), |sum, own| sum + own.wide());
+                add_product(
+                    sum.as_mut(),
+                    block.as_ref(),
+                    weighed.subrows(own.start, own.len()),
+                    1.0,
+                );
             },
             |part| combine(weights.as_mut(), part.as_ref(), |sum, own| sum + own),
         )?;
@@ -210,24 +219,23 @@ impl<T: Real> Factor for Bound<T> {
             context,
         )?;
         (0..size).for_each(|own| among[(own, own)] *= 1.0 + self.jitter);
-        let mut slopes = covariance.slopes([sites; 2], [0, 0], cast(among.as_ref()).as_ref(), simd);
+        let mut slopes = covariance.slopes([sites; 2], [0, 0], among.as_ref(), simd);
 
         let halves: Vec<f64> = precisions.iter().map(|own| -0.5 * count * own).collect();
         slopes += covariance.diagonal_slopes((*self.rows.points).as_ref(), &halves);
 
         prior.share(shrink.as_mut(), context, Triangle::backward)?;
-        let (shrink, weights) =
-            (cast(shrink.as_ref()), sides.map(|own| cast::<f64, T>(own.weights.as_ref())));
+        let weights = sides.map(|own| &own.weights);
         self.rows.sum(
             (covariance, sites, machine),
             || covariance.no_slopes(),
             |sum, own, points, block| {
                 let residuals = [0, 1].map(|side| {
-                    let mut left = cast(sides[side].sides.subrows(own.start, own.len()));
+                    let mut left = sides[side].sides.subrows(own.start, own.len()).to_owned();
                     add_product(left.as_mut(), block.transpose(), weights[side].as_ref(), -1.0);
                     left
                 });
-                self.rows.prior.forward(block.as_mut());
+                prior.forward(block.as_mut());
                 let mut pulls = times(shrink.as_ref(), block.as_ref());
                 for side in [0, 1] {
                     add_product(
@@ -250,7 +258,7 @@ impl<T: Real> Factor for Bound<T> {
     }
 }
 
-impl<T: Real> Inducing<T> {
+impl Inducing {
     pub fn restore(solver: &Solver, numbers: &[f64], machine: Machine<'_>) -> Result<Self> {
         let (prior, posterior) = numbers.split_at(numbers.len() / 2);
         let unpack = |values| Triangle::unpack(solver.sites.nrows(), values, machine.context);
@@ -265,15 +273,9 @@ impl<T: Real> Inducing<T> {
     /// Columns whose inner products are what the inducing points would explain if they were known,
     /// and what is left unknown of that.
     fn whiten(&self, points: MatRef<'_, f64>, machine: Machine<'_>) -> Result<[Mat<f64>; 2]> {
-        let mut block =
-            linear::zeros::<T>(self.sites.nrows(), points.nrows(), "a covariance matrix")?;
-        machine.fill(
-            &self.covariance,
-            [&self.sites, &self.covariance.embed(points)],
-            [0, 0],
-            block.as_mut(),
-        )?;
-        let mut known = cast(block.as_ref());
+        let mut known = self
+            .covariance
+            .matrix([&self.sites, &self.covariance.embed(points)], machine.context)?;
         self.prior.share(known.as_mut(), machine.context, Triangle::forward)?;
         let mut unknown = known.clone();
         self.posterior.share(unknown.as_mut(), machine.context, Triangle::forward)?;
@@ -281,7 +283,7 @@ impl<T: Real> Inducing<T> {
     }
 }
 
-impl<T: Real> Certainty for Inducing<T> {
+impl Certainty for Inducing {
     fn explained(
         &self,
         points: MatRef<'_, f64>,
