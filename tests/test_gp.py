@@ -138,7 +138,8 @@ def test_a_huge_offset_and_trend_cost_nothing(solver):
 def test_a_column_that_taught_nothing_changes_nothing(filler):
     X, y, new = surface(100)
     own = GPRegressor().fit(np.c_[X, np.full(100, filler)], y)
-        assert_allclose(own.predict(np.c_[new, new[:, 0]]), GPRegressor().fit(X, y).predict(new), atol=1e-3)
+    plain = GPRegressor().fit(X, y)
+    assert_allclose(own.predict(np.c_[new, new[:, 0]]), plain.predict(new), atol=1e-3)
 
 
 @pytest.mark.parametrize("noise", [np.int64(1), np.float32(1)])
