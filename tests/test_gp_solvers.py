@@ -102,6 +102,13 @@ def test_few_inducing_points_serve_the_edges_too():
     assert np.std(own.predict(X[5000:]) - y[5000:]) < 0.115
 
 
+def test_too_few_inducing_points_are_noted():
+    X, y, _ = surface(500)
+    for count in (10, 150):
+        model = given(solver="sparse", n_inducing=count).fit(X, y).model_
+        assert ("few_inducing_points" in codes(model)) == (count == 10)
+
+
 def test_the_sparse_bound_is_that_of_titsias():
     # With one inducing point, whichever row it is, the formula is short.
     X, y, _ = surface(30)

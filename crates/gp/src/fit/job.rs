@@ -21,6 +21,7 @@ use crate::solver::ski::Grid;
 /// A grid's error may be this share of the noise, and less where many rows average the noise away.
 const GRID_ERROR: f64 = 1e-6;
 const COARSE_GRID_ERROR: f64 = 0.02;
+const CHECKED_ROWS: usize = 192;
 
 pub struct Job<'a> {
     pub recipe: &'a Recipe,
@@ -68,6 +69,7 @@ impl Job<'_> {
             )
         })?;
         notes.extend(self.doubts(&found, &inference));
+        notes.extend(self.doubt_of_bound(&found, &inference)?);
         Ok((found, inference))
     }
 
@@ -147,6 +149,28 @@ impl Job<'_> {
             _ => data.points.clone(),
         };
         Ok(Setup { method, sites })
+    }
+
+    /// An exact posterior's variance at a training row is always below that row's noise.
+    fn doubt_of_bound(
+        &self,
+        found: &Hyperparameters,
+        inference: &Inference,
+    ) -> Result<Option<Note>> {
+        let (Inference { solver, unit, jitter, certainties, .. }, data) = (inference, self.data);
+        if solver.method.kind != Kind::Sparse || data.has_classes {
+            return Ok(None);
+        }
+        let points = data.select(&sample(data.rows(), CHECKED_ROWS, solver.method.seed)).points;
+        let prior: f64 = solver.covariance.diagonal((*points).as_ref()).iter().sum();
+        let explained = certainties[0].explained((*points).as_ref(), false, self.machine)?.sum();
+        let noise = found.noise * data.rows() as f64 / data.total_weight() + jitter;
+        let share = (prior - explained) / points.nrows() as f64 * unit * unit / noise;
+        let message = format!(
+            "the inducing points miss a variance of {share:.1} times the noise's, so deviations are \
+             too wide and means too smooth. Raise n_inducing"
+        );
+        Ok((share > 1.0).then(|| Note::new("few_inducing_points", message)))
     }
 
     fn doubts(&self, found: &Hyperparameters, inference: &Inference) -> Vec<Note> {
