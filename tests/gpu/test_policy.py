@@ -37,7 +37,7 @@ def test_the_ptx_is_what_nvrtc_makes_of_its_source():
         for source in ptx["sources"]():
             print(source.name, source.with_suffix(".ptx").read_text() == ptx["compiled"](source))
     """
-    assert run(script) == ["trees.cu", "True"], "run scripts/ptx.py"
+    assert run(script) == ["gp.cu", "True", "trees.cu", "True"], "run scripts/ptx.py"
 
 
 def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
@@ -75,6 +75,8 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
         ({"skipped": "sum_histograms"}, "self-test: its histograms lack", "Update its driver"),
         ({"skipped": "divide_nodes"}, "self-test: its histograms lack", "Update its driver"),
         ({"skipped": "find_leaves"}, "self-test: it did not find", "Update its driver"),
+        ({"skipped": "fill_covariances"}, "came back unfinished", "Update its driver"),
+        ({"skipped": "weigh_covariances"}, "self-test: multiplying by a", "Update its driver"),
         ({"skipped": "pack_bins"}, "self-test: its copies of bins differ", "Update its driver"),
     ],
     ids=str,
@@ -276,7 +278,8 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
 ):
     cli(*FIT)
     before = (cli.folder / "train.tabmill").read_bytes()
-    host(**{fault: 30})
+    # Past the launches and allocations of the self-test.
+    host(**{fault: 52})
     told = cli(*FIT, "--device", "cuda:0", status=3).stderr
     assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", told)
     assert (cli.folder / "train.tabmill").read_bytes() == before
