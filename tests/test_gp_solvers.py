@@ -201,8 +201,9 @@ def test_single_precision_is_good_enough_or_is_given_up(solver, variance):
 )
 def test_a_rough_answer_says_so(options, told):
     X, y, new = surface(300)
-    with pytest.warns(tabmill.TabmillWarning, match=told):
+    with pytest.warns(tabmill.TabmillWarning, match=told) as caught:
         own = given(**options).fit(X, y)
+    assert caught[0].filename == __file__
     if options["solver"] == "cg":
         with pytest.raises(tabmill.DataError, match=told):
             own.predict(new, return_std=True)

@@ -36,6 +36,7 @@ class _Process(Estimator):
         facts = self.model_._facts["process"]
         self.kernel_ = kernels._read(facts["kernel"])
         self.log_marginal_likelihood_: float = facts["log_marginal_likelihood"]
+        self.noise_: float | None = facts["noise"]
         self.solver_: str = facts["solver"]
         self.n_iter_: int = facts["steps"]
         warn([note for note in self.model_.notes if note["code"] in _DOUBTS], stacklevel=5)
@@ -104,10 +105,6 @@ class GPRegressor(_Process, Regressor):
             further = [further] * len(y)
         noise = further if further is None or isinstance(further, str) else _as_column(further)
         return Dataset(super()._dataset(X, y, None, weight), noise=noise)
-
-    def _fitted(self, y: Any) -> None:
-        self.noise_: float = self.model_._facts["process"]["noise"]
-        super()._fitted(y)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """The mean of the function at each row, and if asked its deviation or its covariance.
