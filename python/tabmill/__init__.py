@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from ._gp import GPRegressor as GPRegressor
     from ._model import Model, load
     from ._steering import Round
+    from ._tsetlin import TsetlinClassifier as TsetlinClassifier
+    from ._tsetlin import TsetlinRegressor as TsetlinRegressor
 
 __version__: str = VERSION
 # The estimators are left out, so that `import *` works without scikit-learn.
@@ -72,6 +74,8 @@ _HOMES = {
     "GPClassifier": "._gp",
     "GPRegressor": "._gp",
     "Round": "._steering",
+    "TsetlinClassifier": "._tsetlin",
+    "TsetlinRegressor": "._tsetlin",
 }
 
 if not TYPE_CHECKING:

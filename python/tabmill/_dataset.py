@@ -40,7 +40,7 @@ class Dataset:
     baseline : scores on the link scale for the model to add to, which every table to be predicted
         needs too. As for `y`, or with over two classes a name or a column of values for each.
     feature_names : a name for each column of `X`
-    roles : column name to "numeric", "categorical", "datetime", "id" or "dropped"
+    roles : column name to "numeric", "categorical", "text", "datetime", "id" or "dropped"
     categories : column name to all the levels that it may have; any other is refused at fit
     metadata : column name to anything that JSON can hold, for the model's schema
     """

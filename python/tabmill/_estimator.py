@@ -101,7 +101,7 @@ class Estimator(BaseEstimator):
             )
         if (options := self._arguments()) is None:
             return self
-        X = _as_table(X)
+        X = self._as_table(X)
         y = None if y is None else self._as_target(y)
         if isinstance(weight, numbers.Real) and y is not None:
             weight = np.full(len(y), weight)
@@ -127,6 +127,9 @@ class Estimator(BaseEstimator):
 
     def _fitted(self, y: Any) -> None:
         """Sets further attributes from `model_`."""
+
+    def _as_table(self, X: Any) -> Any:
+        return _as_table(X)
 
     def _as_target(self, y: Any) -> Any:
         y = y if is_frame(y) else _as_column(y)
@@ -163,7 +166,7 @@ class Estimator(BaseEstimator):
                     f"eval_set must be a list of tuples. Give eval_set=[({', '.join(names[:-1])})]"
                 )
             given = dict(zip(names, entry, strict=False))
-            X, y = _as_table(given["X"]), self._as_target(given["y"])
+            X, y = self._as_table(given["X"]), self._as_target(given["y"])
             return self._dataset(X, y, given.get(self._further or ""), given.get("weight"))
 
         is_list = isinstance(eval_set, list | tuple)
@@ -179,7 +182,7 @@ class Estimator(BaseEstimator):
     def _to_predict(self, X: Any) -> Any:
         if not hasattr(self, "model_"):
             check_is_fitted(self)
-        X = _as_table(X)
+        X = self._as_table(X)
         labels = None if hasattr(self, "feature_names_in_") else _names_of(X)
         is_matrix = (isinstance(X, np.ndarray) and X.ndim == 2) or is_sparse(X)
         width = len(labels) if labels else X.shape[1] if is_matrix else None
@@ -200,13 +203,15 @@ class Estimator(BaseEstimator):
         return tags
 
 
-class Trees(Estimator):
+class Ranked(Estimator):
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of the gain of all splits."""
+        """Each column's share of what was learned: for trees, of the gain of all splits."""
         shares = self.model_.explain().importance
         return np.array([shares.get(name, 0.0) for name in self.model_._native.names(False)])
 
+
+class Trees(Ranked):
     def apply(self, X: Any) -> NDArray[np.uint32]:
         """For each row and tree, the node that it ends in."""
         X = self._to_predict(X)

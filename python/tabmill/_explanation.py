@@ -15,7 +15,7 @@ class Explanation:
 
     Attributes
     ----------
-    importance : each feature's share of the fall in training loss, the greatest first
+    importance : each feature's share of what the model has learned, the greatest first
     scale : what raw scores are: "value", "log", "log_odds", "softmax" or "probability"
     start : the raw score of each output that the terms add to
     feature_names : the features, in the order of `values`
@@ -38,7 +38,7 @@ class Explanation:
 
     @cached_property
     def terms(self) -> list[dict[str, Any]]:
-        """The whole model as rows of a table. For trees, a row is a node."""
+        """The whole model as rows of a table. A row is a tree's node, or a rule."""
         return list(json.loads(self._native.terms()))
 
     def __getstate__(self) -> dict[str, object]:

@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native, _options, _steering
+from ._cells import plain_cell
 from ._dataset import Dataset
 from ._errors import ParameterError
+from ._images import flattened, shape_of
 from ._model import Model, load
 from ._parts import is_cell
 from ._tables import is_path
 from .kernels import Kernel
+
+_SHAPE = "tsetlin.input_shape"
 
 
 def fit(
@@ -25,6 +29,7 @@ def fit(
     quantiles: float | Sequence[float] | None = None,
     metric: str | None = None,
     class_weight: str | Mapping[Any, float] | None = None,
+    classes: Iterable[object] | None = None,
     monotone: Mapping[Any, str] | None = None,
     exposure: Any = None,
     query: Any = None,
@@ -69,6 +74,7 @@ def fit(
     quantiles : the rising levels to predict; they imply the loss "quantile"
     metric : what early stopping follows and the leaderboard shows first
     class_weight : "balanced", or class to how much it counts in training
+    classes : for "tsetlin", all classes, if these rows may lack some that later rows will have
     monotone : column name to "up" or "down", the only way that it may move the prediction
     exposure, query, event, weight, noise, group, baseline : as for `Dataset`
     roles, categories, metadata : the same
@@ -77,10 +83,10 @@ def fit(
     valid : a table to stop and score on, never trained on; `(X, y)` or `(X, y, weight)` if it
         lacks the target. Of a list of them, the last decides when to stop.
     cv : a number of folds to stop and score on, in place of held-out rows
-    init_model : a booster to add rounds to
+    init_model : a booster or Tsetlin machine to go on from
     checkpoint : a folder for snapshots, from which the same call goes on if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop
-    models : the family, "boost", "forest" or "gp"
+    models : the family, "boost", "forest", "gp" or "tsetlin"
     effort : how much work to do; there is one level, "fast"
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
@@ -94,6 +100,13 @@ def fit(
     _options.refuse_unknown(unknown, fit)
     # Before the data is touched, so that a wrong device costs no time.
     _native.check_device(_options.to_json(device))
+    settings = {
+        name: str(value) if isinstance(value, Kernel) else value
+        for name, value in _options.flattened(params or {}).items()
+    }
+    if _options.names(models) == ["tsetlin"] and settings.get(_SHAPE) is None:
+        settings[_SHAPE] = shape_of(data)
+    data = flattened(data, settings.get(_SHAPE))
     facts: Any = {"roles": roles, "categories": categories, "metadata": metadata}
     facts |= {"exposure": exposure, "query": query, "event": event, "noise": noise}
     dataset = Dataset(data, target, weight=weight, group=group, baseline=baseline, **facts)
@@ -101,10 +114,6 @@ def fit(
     if "y" not in uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
     earlier = _as_model(init_model)
-    settings = {
-        name: str(value) if isinstance(value, Kernel) else value
-        for name, value in _options.flattened(params or {}).items()
-    }
     options: dict[str, object] = {
         "target": uses["y"],
         "task": task,
@@ -113,6 +122,7 @@ def fit(
         "quantiles": [] if quantiles is None else quantiles,
         "metric": metric,
         "class_weight": _options.by_class(class_weight),
+        "classes": [] if classes is None else [plain_cell(own, "classes", 0) for own in classes],
         "cv": cv,
         "checkpoint": checkpoint,
         "tweedie_power": tweedie_power,
@@ -143,7 +153,7 @@ def fit(
         return name not in dropped and dataset._is_read(name)
 
     notes, tables = dataset._notes(), [dataset._source(is_wanted)]
-    for table in _as_datasets(valid):
+    for table in _as_datasets(valid, settings.get(_SHAPE)):
         notes += [note for note in table._notes() if note not in notes]
         if "weight" in table._uses and "weight" not in uses:
             raise ParameterError("valid has weights, but the training rows have none. Give both")
@@ -165,16 +175,17 @@ def _as_model(given: Any) -> Model | None:
     return load(given)
 
 
-def _as_datasets(valid: Any) -> list[Dataset]:
+def _as_datasets(valid: Any, image_shape: object) -> list[Dataset]:
     """A table, or `(X, y)` or `(X, y, weight)`, or a list of those."""
     if valid is None:
         return []
     if isinstance(valid, list) and all(
         _is_whole(own) or (_is_pair(own) and not all(map(is_cell, own))) for own in valid
     ):
-        return [dataset for own in valid for dataset in _as_datasets(own)]
+        return [dataset for own in valid for dataset in _as_datasets(own, image_shape)]
     if _is_pair(valid):
-        return [Dataset(valid[0], valid[1], weight=valid[2] if len(valid) == 3 else None)]
+        X = flattened(valid[0], image_shape)
+        return [Dataset(X, valid[1], weight=valid[2] if len(valid) == 3 else None)]
     return [Dataset(valid)]
 
 

@@ -17,6 +17,7 @@ from ._binning import Binning
 from ._dataset import Dataset
 from ._errors import DataError, ParameterError
 from ._explanation import Explanation
+from ._images import flattened
 from ._notes import warn
 from ._options import Read
 from ._rows import as_table, single_row
@@ -194,6 +195,31 @@ class Model:
         warn(notes, stacklevel=3)
         return nodes.reshape(-1, max(trees, 1))
 
+    def predict_votes(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> NDArray[np.int32]:
+        """For each row, a Tsetlin machine's weighted votes for each class, or for each output."""
+        votes, notes = self._native.votes(self._table(X), _options.scoring(strict, n_jobs, read))
+        warn(notes, stacklevel=3)
+        return votes.reshape(-1, self._responses)
+
+    def rules(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> list[list[dict[str, Any]]]:
+        """For each row, the rules of a Tsetlin machine that vote on it.
+
+        Each is one of `Explanation.terms`, with its `votes` and `score` for that row.
+        """
+        scoring = _options.scoring(strict, n_jobs, read)
+        rows, notes = self._native.fired_rules(self._table(X), scoring)
+        warn(notes, stacklevel=3)
+        terms = json.loads(self._native.terms())
+
+        def counted(term: dict[str, Any], times: int) -> dict[str, Any]:
+            return term | {"votes": times * term["weight"], "score": times * term["score"]}
+
+        return [[counted(terms[number], times) for number, times in row] for row in rows]
+
     def staged_predict(self, X: Any, *, n_jobs: int | None = None) -> Iterator[NDArray[Any]]:
         """What `predict` would give after each round of a booster."""
         return map(self._decided, self._stages(X, n_jobs))
@@ -289,15 +315,18 @@ class Model:
         """The trees as indented text."""
         return self._native.dump()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model file. An existing file is replaced only once the new one is complete."""
-        self._native.save(path)
+    def save(self, path: str | os.PathLike[str], *, prediction_only: bool = False) -> None:
+        """Writes the model file. An existing file is replaced only once the new one is complete.
+
+        With `prediction_only` a Tsetlin machine leaves out its states, and cannot be trained on.
+        """
+        (self._native.for_prediction() if prediction_only else self._native).save(path)
 
     def to(self, device: str) -> Model:
         """Predicts tables on `device` from now on, and returns this model.
 
         A model that was just trained, loaded or unpickled is on the CPU, and one row is always
-        predicted there. Trees predict the same on every device, and a Gaussian process to 0.1%.
+        predicted there. A Gaussian process agrees between devices to 0.1%, and others exactly.
         """
         self._native = self._native.to(str(device))
         return self
@@ -318,7 +347,7 @@ class Model:
     def _numbers(
         self, X: Any, raw: bool, rounds: int | None, strict: bool, read: Read, n_jobs: int | None
     ) -> Floats:
-        X = as_table(X, self._features)
+        X = as_table(flattened(X, self._facts["input_shape"]), self._features)
         is_plain = not (raw or read or self._offsets) and rounds is None
         if is_plain and (row := single_row(X, self._features)) is not None:
             responses = self._native.predict_row(row)
@@ -343,10 +372,12 @@ class Model:
             yield from numbers.reshape(-1, len(rounds), self._responses).swapaxes(0, 1)
 
     def _table(self, X: Any) -> Source:
-        return self._source(Dataset(as_table(X, self._features)), {}, stacklevel=5)
+        X = as_table(flattened(X, self._facts["input_shape"]), self._features)
+        return self._source(Dataset(X), {}, stacklevel=5)
 
     def _with_answers(self, X: Any, y: Any, weight: Any) -> tuple[Source, str | None]:
         """The table, and the name of its weights if it was given some."""
+        X = flattened(X, self._facts["input_shape"])
         dataset, uses = Dataset(X, y, weight=weight), {"y": _options.names(self.target)}
         [given] = dataset._uses.get("weight", [None])
         for use in ("weight", "query", "event"):

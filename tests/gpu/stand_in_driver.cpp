@@ -10,18 +10,21 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "stand_in_kernels.h"
 
 enum Result {
     SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201,
-    INVALID_HANDLE = 400, NOT_FOUND = 500, LAUNCH_FAILED = 719,
+    INVALID_HANDLE = 400, NOT_FOUND = 500, LAUNCH_FAILED = 719, CAPTURE_UNSUPPORTED = 900,
 };
 
 struct Stream {
     int device;
     std::vector<Call> pending;
+    // While it is captured, the work from before.
+    std::optional<std::vector<Call>> set_aside;
 };
 
 struct Allocation {
@@ -76,7 +79,7 @@ static bool holds(int device, uint64_t address, size_t bytes) {
 }
 
 static void drain(Stream* stream) {
-    for (Call& work : std::exchange(stream->pending, {}))
+    for (Call& work : std::exchange(stream->set_aside ? *stream->set_aside : stream->pending, {}))
         if (!is_lost[stream->device]) work();
 }
 
@@ -193,6 +196,8 @@ static Stream* default_stream(Stream* handle) {
 API cuStreamSynchronize(Stream* stream) {
     if (LOCKED; Stream* own = default_stream(stream)) return drain(own), SUCCESS;
     ON_STREAM;
+    if (stream->set_aside) return CAPTURE_UNSUPPORTED;
+    counters["waits"]++;
     return drain(stream), is_lost[device] ? LAUNCH_FAILED : SUCCESS;
 }
 
@@ -249,6 +254,39 @@ API cuLaunchKernel(const std::string* function, unsigned x, unsigned y, unsigned
     if (strikes("LOST_AT")) stream->pending.push_back([=] { is_lost[device] = true; });
     else if (!skipped || *function != skipped) stream->pending.push_back([=] { run_grid(call, {x, y}, threads); });
     return SUCCESS;
+}
+
+using Graph = std::vector<Call>;
+
+API cuStreamBeginCapture_v2(Stream* stream, int) {
+    ON_STREAM;
+    if (stream->set_aside) return CAPTURE_UNSUPPORTED;
+    return stream->set_aside = std::exchange(stream->pending, {}), SUCCESS;
+}
+
+API cuStreamEndCapture(Stream* stream, Graph** graph) {
+    ON_STREAM;
+    if (!stream->set_aside) return INVALID_VALUE;
+    *graph = new Graph(std::exchange(stream->pending, *stream->set_aside));
+    return counters["graphs"]++, stream->set_aside.reset(), SUCCESS;
+}
+
+API cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long long) {
+    IN_CONTEXT;
+    return counters["graphs"]++, *executable = new Graph(*graph), SUCCESS;
+}
+
+API cuGraphDestroy(Graph* graph) {
+    IN_CONTEXT;
+    return counters["graphs"]--, delete graph, SUCCESS;
+}
+
+API cuGraphExecDestroy(Graph* executable) { return cuGraphDestroy(executable); }
+
+API cuGraphLaunch(Graph* executable, Stream* stream) {
+    ON_STREAM;
+    stream->pending.insert(stream->pending.end(), executable->begin(), executable->end());
+    return counters["replays"]++, SUCCESS;
 }
 
 #include "stand_in_libraries.h"

@@ -49,7 +49,9 @@ template <class T> static T atomicMax(T* place, T value) {
 
 #include "gp.cu"
 #include "trees.cu"
+#include "tsetlin.cu"
 using gp::apply_gains, gp::fill_covariances, gp::weigh_covariances;
+using tsetlin::commit_feedback, tsetlin::evaluate_clauses;
 
 using Call = std::function<void()>;
 
@@ -65,6 +67,7 @@ template <class... Parameter> static auto binder(void (*kernel)(Parameter...)) {
 static const std::map<std::string, std::function<Call(void**)>> kernels = {
     ENTRY(fill_root), ENTRY(divide_nodes), ENTRY(sum_histograms), ENTRY(find_leaves),
     ENTRY(pack_bins), ENTRY(fill_covariances), ENTRY(weigh_covariances), ENTRY(apply_gains),
+    ENTRY(evaluate_clauses), ENTRY(commit_feedback),
 };
 
 static const Call* running;

@@ -37,7 +37,9 @@ def test_the_ptx_is_what_nvrtc_makes_of_its_source():
         for source in ptx["sources"]():
             print(source.name, source.with_suffix(".ptx").read_text() == ptx["compiled"](source))
     """
-    assert run(script) == ["gp.cu", "True", "trees.cu", "True"], "run scripts/ptx.py"
+    assert run(script) == ["gp.cu", "True", "trees.cu", "True", "tsetlin.cu", "True"], (
+        "run scripts/ptx.py"
+    )
 
 
 def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
@@ -77,6 +79,8 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
         ({"skipped": "find_leaves"}, "self-test: it did not find", "Update its driver"),
         ({"skipped": "fill_covariances"}, "came back unfinished", "Update its driver"),
         ({"skipped": "weigh_covariances"}, "self-test: multiplying by a", "Update its driver"),
+        ({"skipped": "evaluate_clauses"}, "a Tsetlin kernel did not run", "Update its driver"),
+        ({"skipped": "commit_feedback"}, "a Tsetlin kernel did not run", "Update its driver"),
         ({"skipped": "pack_bins"}, "self-test: its copies of bins differ", "Update its driver"),
     ],
     ids=str,
@@ -266,6 +270,18 @@ def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
     strike("LOST_AT", 1)
     with warnings.catch_warnings(record=True) as caught:
         print((expected.to("auto").predict_raw(X) == on_cpu).all(), caught[0].message.note["code"])
+    """
+    assert run(COUNTING + FAILING + script) == ["True", "device_lost"]
+
+
+@pytest.mark.parametrize(("fault", "place"), [("LOST_AT", 1), ("LOST_AT", 135), ("FULL_AT", 4)])
+def test_under_auto_a_tsetlin_machine_goes_on_on_the_cpu(quick_gpu, fault, place):
+    script = f"""
+    machine = tabmill.TsetlinClassifier(n_clauses=4, epochs=3, early_stopping=False)
+    expected = machine.fit(X[:66], y[:66]).model_
+    strike("{fault}", {place})
+    model = machine.set_params(device="auto").fit(X[:66], y[:66]).model_
+    print(model.fingerprint == expected.fingerprint, model.notes[-1]["code"])
     """
     assert run(COUNTING + FAILING + script) == ["True", "device_lost"]
 

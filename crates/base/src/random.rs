@@ -32,6 +32,10 @@ pub enum Purpose {
     Samples = 13,
     /// The orders in which features are revealed to share a score among them.
     Reveals = 14,
+    /// The side that each shared clause starts on.
+    Signs = 15,
+    /// All that an epoch of a Tsetlin machine leaves to chance.
+    Feedback = 16,
 }
 
 /// An endless table of random numbers, read by index.

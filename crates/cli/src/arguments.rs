@@ -117,13 +117,16 @@ pub struct Fit {
     /// A number of folds to stop and score on, in place of held-out rows
     #[arg(long, value_name = "N")]
     pub cv: Option<usize>,
-    /// A saved booster to add rounds to
+    /// Save without what only further training needs: a Tsetlin machine's states
+    #[arg(long)]
+    pub prediction_only: bool,
+    /// A saved booster or Tsetlin machine to go on from
     #[arg(long, value_name = "MODEL")]
     pub init_model: Option<PathBuf>,
     /// A folder for snapshots, from which the same command goes on if it is run again
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
-    /// The model family: boost, forest or gp [default: boost]
+    /// The model family: boost, forest, gp or tsetlin [default: boost]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub models: Vec<String>,
     /// How much work to do: fast, which is one early-stopped booster
@@ -154,7 +157,7 @@ pub struct Fit {
 
 #[derive(Args)]
 pub struct Roles {
-    /// A column's role: numeric, categorical, datetime or id; may be repeated
+    /// A column's role: numeric, categorical, text, datetime or id; may be repeated
     #[arg(long, value_name = "COL=ROLE", value_parser = role)]
     pub role: Vec<(String, Role)>,
 }
@@ -268,6 +271,9 @@ pub struct Explain {
     /// Print the trees as indented text
     #[arg(long, conflicts_with_all = ["table", "output"])]
     pub trees: bool,
+    /// List the rules that vote on each row of the table
+    #[arg(long, requires = "table", conflicts_with_all = ["permutation", "dependence"])]
+    pub rules: bool,
     /// Show how much worse the score gets as each column of the table is shuffled
     #[arg(long, requires = "table")]
     pub permutation: bool,

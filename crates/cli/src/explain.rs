@@ -2,12 +2,15 @@ use serde_json::{Map, Value as Json, json};
 use tabmill::internal::text::count;
 use tabmill::internal::{Context, Format};
 use tabmill::{
-    Column, Dependence, Explanation, Model, Permutation, PredictOptions, Result, Table, Task, Value,
+    Column, Dependence, Explanation, FiredRules, Model, Permutation, PredictOptions, Result, Table,
+    Task, Value,
 };
 
 use crate::arguments::{Explain, check_output, input, is_dash};
 use crate::console::Console;
-use crate::layout::grid;
+use crate::layout::{grid, number};
+
+const SHOWN_LINES: usize = 20;
 
 pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     let Explain { model: path, table, output, read, strict, threads, .. } = arguments;
@@ -47,6 +50,10 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             )?;
             (dependence(&model, &found), found.notes)
         }
+        (Some(table), _) if arguments.rules => {
+            let found = model.fired_rules(input(table), &options, console)?;
+            (fired(&model, &found), found.notes)
+        }
         (Some(table), _) => {
             let explanation = model.explain_with(input(table), &options, console)?;
             (contributions(&model, &explanation), explanation.notes)
@@ -63,7 +70,13 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             };
             let header = vec!["column".to_owned(), share.to_owned()];
             let text = grid([header].into_iter().chain(model.importance().into_iter().map(line)));
-            return console.finish(&[], &model.summary(), &text);
+            let (mut json, mut text) = (model.summary(), text);
+            if model.has_rules() {
+                let terms = model.terms();
+                text = format!("{}\n{}", cut_short(&text), first_rules(&terms));
+                json["terms"] = json!(terms);
+            }
+            return console.finish(&[], &json, &text);
         }
     };
     let (table, context) = (Table::new(columns)?, Context::new(threads, console)?);
@@ -101,6 +114,62 @@ fn contributions(
     columns
 }
 
+/// An image has too many columns to list above its rules.
+fn cut_short(importance: &str) -> String {
+    let (mut lines, mut text) = (importance.lines(), String::new());
+    lines.by_ref().take(1 + SHOWN_LINES).for_each(|line| text.extend([line, "\n"]));
+    match lines.count() {
+        0 => text,
+        more => format!("{text}and {}; --json has all\n", count(more, "more column")),
+    }
+}
+
+fn first_rules(terms: &[Map<String, Json>]) -> String {
+    let last = if terms.first().is_some_and(|term| term.contains_key("mean")) {
+        "mean"
+    } else {
+        "precision"
+    };
+    let line = |term: &Map<String, Json>| {
+        let [output, rule] =
+            ["output", "rule"].map(|key| term[key].as_str().unwrap_or_default().to_owned());
+        let [support, last] = ["support", last].map(|key| number(term[key].as_f64()));
+        vec![
+            output,
+            format!("{:+}", term["weight"].as_i64().unwrap_or_default()),
+            support,
+            last,
+            rule,
+        ]
+    };
+    let header = ["output", "weight", "support", last, "rule"].map(String::from).to_vec();
+    let text = grid([header].into_iter().chain(terms.iter().take(SHOWN_LINES).map(line)));
+    match terms.len().saturating_sub(SHOWN_LINES) {
+        0 => text,
+        more => format!("{text}and {}; -o FILE writes all\n", count(more, "more rule")),
+    }
+}
+
+/// A line for each row and each rule that votes on it.
+fn fired(model: &Model, FiredRules { rows, .. }: &FiredRules) -> Vec<Column<'static>> {
+    let all = model.terms();
+    let lines = || {
+        (1_i64..).zip(rows).flat_map(|(row, own)| own.iter().map(move |own| (row, own.0, own.1)))
+    };
+    let times = |key: &'static str| {
+        lines()
+            .map(|(_, term, times)| f64::from(times) * all[term][key].as_f64().unwrap_or_default())
+            .collect::<Vec<_>>()
+    };
+    let copied = all.first().into_iter().flat_map(Map::keys).filter(|key| *key != "score");
+    let mut columns = vec![Column::values("row", lines().map(|own| own.0))];
+    columns
+        .extend(copied.map(|key| Column::values(key, lines().map(|own| cell(&all[own.1][key])))));
+    columns.push(Column::values("votes", times("weight").into_iter().map(|own| own as i64)));
+    columns.push(Column::numbers("score", times("score")));
+    columns
+}
+
 fn shuffled(Permutation { metric, columns, .. }: &Permutation) -> Vec<Column<'static>> {
     vec![
         Column::values("column", columns.iter().map(|own| &*own.column)),
@@ -134,11 +203,12 @@ fn dependence(
         .collect()
 }
 
+fn cell(value: &Json) -> Value<'_> {
+    let number = || value.as_i64().map(Value::from).or(value.as_f64().map(Value::from));
+    value.as_str().map(Value::from).or_else(number).unwrap_or(Value::Missing)
+}
+
 fn terms(terms: &[Map<String, Json>]) -> Vec<Column<'static>> {
-    fn cell(value: &Json) -> Value<'_> {
-        let number = || value.as_i64().map(Value::from).or(value.as_f64().map(Value::from));
-        value.as_str().map(Value::from).or_else(number).unwrap_or(Value::Missing)
-    }
     let names = terms.first().into_iter().flat_map(Map::keys);
     names.map(|name| Column::values(name, terms.iter().map(|term| cell(&term[name])))).collect()
 }

@@ -26,6 +26,7 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
         &valid.iter().map(|path| input(path)).collect::<Vec<_>>(),
         console,
     )?;
+    let model = if arguments.prediction_only { model.for_prediction()? } else { model };
     interrupt::while_writing(|| model.save(&output))?;
 
     let mut json = model.to_json();

@@ -22,6 +22,11 @@ pub struct Line {
 }
 
 impl Line {
+    /// From the microseconds of a call, and the nanoseconds of a unit.
+    pub const fn of_microseconds(call: f64, unit_nanoseconds: f64) -> Self {
+        Self { fixed: call * 1e-6, per_unit: unit_nanoseconds * 1e-9 }
+    }
+
     /// The line through two pairs of units and seconds, with no negative part.
     pub fn through([(few, quick), (many, slow)]: [(f64, f64); 2]) -> Self {
         let per_unit = ((slow - quick) / (many - few)).max(0.0);

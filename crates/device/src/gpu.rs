@@ -169,7 +169,7 @@ impl Buffer {
     }
 }
 
-enum Inner {
+pub(crate) enum Inner {
     Cuda(cuda::Stream),
     WebGpu(webgpu::Stream),
 }
@@ -177,7 +177,7 @@ enum Inner {
 /// Work on one GPU that is done in the order given. A failure may show only at the next wait or read.
 pub struct Queue {
     gpu: Arc<Gpu>,
-    inner: Inner,
+    pub(crate) inner: Inner,
     most_words: usize,
 }
 
@@ -264,8 +264,7 @@ impl Queue {
         if groups.contains(&0) {
             return Ok(());
         }
-        let word = |at: usize| arguments.get(at).map_or(Ok(0), |&value| u32::try_from(value));
-        let arguments = std::array::from_fn(|at| word(at).expect("an argument fits a word"));
+        let arguments = words_of(arguments);
         let outcome = on_stream!(self.run(kernel, arguments, buffers, groups.map(|n| n as u32)));
         self.told(outcome)
     }
@@ -290,6 +289,11 @@ impl Queue {
         let outcome = on_stream!(self.wait());
         self.told(outcome)
     }
+}
+
+pub(crate) fn words_of(arguments: &[usize]) -> [u32; Kernel::ARGUMENTS] {
+    let word = |at: usize| arguments.get(at).map_or(Ok(0), |&value| u32::try_from(value));
+    std::array::from_fn(|at| word(at).expect("an argument fits a word"))
 }
 
 /// Scratch space that is allocated again only when more is needed.

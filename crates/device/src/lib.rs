@@ -9,6 +9,7 @@ mod libraries;
 mod placement;
 mod policy;
 mod probe;
+mod replay;
 mod request;
 mod webgpu;
 
@@ -20,3 +21,4 @@ pub use libraries::Library;
 pub use placement::{Placement, Seat};
 pub use policy::{Demand, Explain, Policy};
 pub use probe::SelfTest;
+pub use replay::{Launch, Replay};

@@ -9,6 +9,7 @@ use wgpu::{BufferUsages, DeviceType, ErrorFilter};
 
 use crate::gpu::{Buffer, Driver, Fault, Kernel, Kind, Memory};
 use crate::probe::{Found, Problem};
+use crate::replay::Launch;
 use crate::request::BackEnd;
 
 /// The most that any kernel binds.
@@ -207,30 +208,63 @@ impl Stream {
         kernel: &Kernel,
         arguments: [u32; Kernel::ARGUMENTS],
         buffers: &[&Buffer],
-        [x, y]: [u32; 2],
+        groups: [u32; 2],
     ) -> Result<(), Fault> {
-        let (device, pipeline) = (&self.device, self.device.pipeline(kernel)?);
+        self.dispatch(&[(kernel, buffers.to_vec(), groups)], arguments, 1)
+    }
+
+    pub fn run_rounds(
+        &mut self,
+        launches: &[Launch],
+        arguments: [u32; Kernel::ARGUMENTS],
+        rounds: usize,
+    ) -> Result<(), Fault> {
+        let parts = launches
+            .iter()
+            .map(|own| (own.kernel, own.buffers.iter().collect(), own.groups.map(|n| n as u32)));
+        self.dispatch(&parts.collect::<Vec<_>>(), arguments, rounds)
+    }
+
+    /// One submission. wgpu puts a barrier between dispatches that share a buffer.
+    fn dispatch(
+        &mut self,
+        launches: &[(&Kernel, Vec<&Buffer>, [u32; 2])],
+        arguments: [u32; Kernel::ARGUMENTS],
+        rounds: usize,
+    ) -> Result<(), Fault> {
+        let device = &self.device;
+        let pipelines: Vec<_> =
+            launches.iter().map(|own| device.pipeline(own.0)).collect::<Result<_, _>>()?;
         let uniform = match &self.arguments {
             Some(uniform) => uniform,
             None => self
                 .arguments
                 .insert(device.buffer(size_of_val(&arguments), BufferUsages::UNIFORM)?),
         };
-        let bound = kernel.bindings.iter().copied().zip(buffers.iter().map(|own| own.webgpu()));
-        let entries: Vec<_> = (bound.chain([(0, uniform)]))
-            .map(|(binding, own)| wgpu::BindGroupEntry {
-                binding,
-                resource: own.as_entire_binding(),
-            })
-            .collect();
         device.submit(|encoder| {
             device.queue.write_buffer(uniform, 0, bytemuck::cast_slice(&arguments));
-            let layout = &pipeline.get_bind_group_layout(0);
-            let wanted = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            pass.set_pipeline(&pipeline);
-            pass.set_bind_group(0, &device.device.create_bind_group(&wanted), &[]);
-            pass.dispatch_workgroups(x, y, 1);
+            let bound =
+                launches.iter().zip(&pipelines).map(|((kernel, buffers, groups), pipeline)| {
+                    let own =
+                        kernel.bindings.iter().copied().zip(buffers.iter().map(|own| own.webgpu()));
+                    let entries: Vec<_> = (own.chain([(0, uniform)]))
+                        .map(|(binding, own)| wgpu::BindGroupEntry {
+                            binding,
+                            resource: own.as_entire_binding(),
+                        })
+                        .collect();
+                    let layout = &pipeline.get_bind_group_layout(0);
+                    let wanted =
+                        wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
+                    (pipeline, device.device.create_bind_group(&wanted), *groups)
+                });
+            let (bound, mut pass) =
+                (bound.collect::<Vec<_>>(), encoder.begin_compute_pass(&Default::default()));
+            for (pipeline, group, [x, y]) in bound.iter().cycle().take(rounds * bound.len()) {
+                pass.set_pipeline(pipeline);
+                pass.set_bind_group(0, group, &[]);
+                pass.dispatch_workgroups(*x, *y, 1);
+            }
         })
     }
 

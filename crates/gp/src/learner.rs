@@ -6,7 +6,7 @@ use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, Truth, full_folds, hold_out};
+use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, Truth, parts_to_score};
 
 use crate::covariance::Space;
 use crate::fit::{Data, Hyperparameters, Job};
@@ -17,10 +17,6 @@ use crate::model::Process;
 use crate::parameters::Recipe;
 use crate::plan::Plan;
 use crate::solver::Kind;
-
-const MOST_HELD_OUT_ROWS: f64 = 20_000.0;
-/// Fewer rows give no score worth telling.
-const FEWEST_HELD_OUT_ROWS: usize = 5;
 
 impl Learner for Recipe {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
@@ -67,7 +63,7 @@ impl Learner for Recipe {
         };
 
         let (mut notes, mut scores, mut last) = (Vec::new(), Vec::new(), None);
-        let parts = self.held_out(training, &mut notes)?;
+        let parts = parts_to_score(training, self.given.validation_fraction, &mut notes)?;
         for held in &parts {
             let mut is_held = vec![false; truth.rows()];
             held.iter().for_each(|&row| is_held[row] = true);
@@ -105,26 +101,5 @@ impl Learner for Recipe {
             parameters,
             notes,
         })
-    }
-}
-
-impl Recipe {
-    /// For each fit that is only for the score, the rows that it does not learn from.
-    fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
-        let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
-        if let Some(count) = training.folds {
-            return full_folds(target, truth, count, seed);
-        }
-        let share = self.given.validation_fraction.min(MOST_HELD_OUT_ROWS / truth.rows() as f64);
-        if share == 0.0 || !training.valid.is_empty() {
-            return Ok(Vec::new());
-        }
-        let held = hold_out(target, truth, share, seed);
-        if held.len() < FEWEST_HELD_OUT_ROWS || held.len() == truth.rows() {
-            let message = "there are too few rows to hold some out, so there is no score";
-            notes.push(Note::new("too_few_rows", message).counting(truth.rows()));
-            return Ok(Vec::new());
-        }
-        Ok(vec![held])
     }
 }

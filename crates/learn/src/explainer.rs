@@ -1,6 +1,7 @@
 //! How a trained model of any family accounts for itself.
 
 use tabmill_base::{Context, Result};
+use tabmill_device::Seat;
 use tabmill_table::{Features, Schema};
 
 use crate::Target;
@@ -38,7 +39,35 @@ pub trait Explainer {
     }
 
     /// Itself, if it is made of trees.
-    fn trees(&self) -> Option<&dyn Trees>;
+    fn trees(&self) -> Option<&dyn Trees> {
+        None
+    }
+
+    /// Itself, if its terms are rules that vote.
+    fn rules(&self) -> Option<&dyn Rules> {
+        None
+    }
+}
+
+/// What only rules that vote can tell.
+pub trait Rules {
+    /// For each row of `features`, the votes for each class, or else for each output.
+    fn votes(
+        &self,
+        features: &Features<'_>,
+        seat: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Vec<i32>>;
+
+    /// For each row, the position of each term that votes on it, and how many times its weight counts.
+    fn fired(
+        &self,
+        features: &Features<'_>,
+        context: &Context<'_>,
+    ) -> Result<Vec<Vec<(usize, u32)>>>;
+
+    /// The shape of the image that a row is, if it is one.
+    fn input_shape(&self) -> Option<Vec<usize>>;
 }
 
 /// What only a sum of trees can tell.

@@ -1,7 +1,35 @@
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Error, Result};
+use tabmill_base::{Error, Note, Result};
 
-use crate::{Target, Truth};
+use crate::{Target, Training, Truth};
+
+const MOST_HELD_OUT_ROWS: f64 = 20_000.0;
+/// Fewer rows give no score worth telling.
+const FEWEST_HELD_OUT_ROWS: usize = 5;
+
+/// For each fit that is only for the score, the rows that it does not learn from: the user's folds,
+/// or without a validation table about `share` of them.
+pub fn parts_to_score(
+    training: Training<'_>,
+    share: f64,
+    notes: &mut Vec<Note>,
+) -> Result<Vec<Vec<usize>>> {
+    let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
+    if let Some(count) = training.folds {
+        return full_folds(target, truth, count, seed);
+    }
+    let share = share.min(MOST_HELD_OUT_ROWS / truth.rows() as f64);
+    if share == 0.0 || !training.valid.is_empty() {
+        return Ok(Vec::new());
+    }
+    let held = hold_out(target, truth, share, seed);
+    if held.len() < FEWEST_HELD_OUT_ROWS || held.len() == truth.rows() {
+        let message = "there are too few rows to hold some out, so there is no score";
+        notes.push(Note::new("too_few_rows", message).counting(truth.rows()));
+        return Ok(Vec::new());
+    }
+    Ok(vec![held])
+}
 
 /// The positions, in rising order, of about `share` of the rows, chosen by a hash.
 ///

@@ -3,7 +3,7 @@
 use tabmill_base::{Context, Note, Result};
 use tabmill_device::{Demand, Measure, Seat, SelfTest};
 use tabmill_table::bins::Binning;
-use tabmill_table::{Features, Rows, Schema, Storage};
+use tabmill_table::{Features, Rows, Schema, Storage, TextUse};
 
 use crate::parameters::{Parameter, Settings};
 use crate::{CustomLoss, Direction, Explainer, HeldOut, Metric, Posterior, Stored, Target, Truth};
@@ -97,6 +97,11 @@ pub trait Learner: Send + Sync {
     /// What training would ask of a device. It fails for a job that is too large to start.
     fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand>;
 
+    /// Which columns it would read as text.
+    fn text_use(&self) -> TextUse {
+        TextUse::Never
+    }
+
     /// Trains a model.
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted>;
 }
@@ -124,6 +129,11 @@ pub trait Predictor: Explainer + Send + Sync {
     /// What the family's loader needs to make the same predictor.
     fn store(&self) -> Stored;
 
+    /// What only further training needs, under names that start with [`Stored::FOR_TRAINING`].
+    fn store_for_training(&self) -> Stored {
+        Stored::default()
+    }
+
     /// Itself, if it knows how sure it is.
     fn posterior(&self) -> Option<&dyn Posterior> {
         None
@@ -142,6 +152,8 @@ pub enum Manner {
     Averaging,
     /// By conditioning a prior on the rows, under the task's own likelihood.
     Conditioning,
+    /// By rewarding and punishing rules that vote, so there is no loss to choose.
+    Voting,
 }
 
 /// A kind of model.

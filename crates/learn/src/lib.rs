@@ -24,9 +24,9 @@ mod truth;
 
 pub use baseline::Baseline;
 pub use direction::Direction;
-pub use explainer::{Contributions, Explainer, Trees};
+pub use explainer::{Contributions, Explainer, Rules, Trees};
 pub use held_out::HeldOut;
-pub use hold_out::{folds, full_folds, hold_out};
+pub use hold_out::{folds, full_folds, hold_out, parts_to_score};
 pub use labelled::{Labelled, Uses};
 pub use learner::{Checkpoint, Examples, Family, Fitted, Learner, Manner, Predictor, Training};
 pub use log_link::LogLink;

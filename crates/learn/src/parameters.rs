@@ -23,6 +23,12 @@ pub enum Domain {
     Chance,
     /// Finite numbers from 0 up.
     NotNegative,
+    /// Finite numbers from this up.
+    AtLeast(f64),
+    /// Any finite number.
+    Number,
+    /// A whole number above 0, or a list of up to four.
+    Sizes,
     /// One of these words.
     Choice(&'static [&'static str]),
     /// True or false.
@@ -46,6 +52,13 @@ impl Domain {
             },
             Self::Chance => value.as_f64().is_some_and(|x| (0.0..1.0).contains(&x)),
             Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
+            Self::AtLeast(least) => value.as_f64().is_some_and(|x| x >= least),
+            Self::Number => value.is_number(),
+            Self::Sizes => {
+                let all = value.as_array().map_or(std::slice::from_ref(value), |all| all);
+                (1..=4).contains(&all.len())
+                    && all.iter().all(|own| Self::Whole(1, 1 << 30).contains(own))
+            }
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
             Self::Flag => value.is_boolean(),
             Self::Expression => value.is_string(),
@@ -67,6 +80,9 @@ impl fmt::Display for Domain {
             Self::Shares => format!("{}, or a list of them", Self::Share),
             Self::Chance => "a number from 0 and below 1".to_owned(),
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
+            Self::AtLeast(least) => format!("a finite number, {least} or more"),
+            Self::Number => "a finite number".to_owned(),
+            Self::Sizes => "a whole number above 0, or a list of up to four".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Flag => "true or false".to_owned(),
             Self::Expression => "an expression".to_owned(),

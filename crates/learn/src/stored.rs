@@ -13,7 +13,7 @@ pub enum Tensor {
     F64(Vec<f64>),
 }
 
-/// Everything that a predictor learned, as named arrays. The fingerprint covers all of it.
+/// Everything that a predictor learned, as named arrays.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored(pub BTreeMap<String, Tensor>);
 
@@ -30,6 +30,9 @@ macro_rules! getters {
 }
 
 impl Stored {
+    /// Starts the names of arrays that no prediction needs. The fingerprint covers all others.
+    pub const FOR_TRAINING: &str = "training.";
+
     getters!(bytes: U8(u8), counts: U32(u32), numbers: F64(f64));
 }
 

@@ -15,6 +15,7 @@ use crate::tables::Source;
 use crate::{cells, raise};
 
 type Numbers<'py> = Bound<'py, PyArray1<f64>>;
+type Fired = Vec<Vec<(usize, u32)>>;
 
 #[pyclass(frozen, module = "tabmill._native")]
 pub struct Model(pub tabmill::Model);
@@ -82,6 +83,10 @@ impl Model {
 
     fn to(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
         py.detach(|| self.0.to(device)).map(Self).map_err(raise)
+    }
+
+    fn for_prediction(&self, py: Python<'_>) -> PyResult<Self> {
+        py.detach(|| self.0.for_prediction()).map(Self).map_err(raise)
     }
 
     fn device(&self) -> String {
@@ -195,6 +200,33 @@ impl Model {
             interruptibly(py, |signals| self.0.staged(table, &rounds, &options, signals))
         })?;
         Ok((PyArray1::from_vec(py, staged.responses), json!(staged.notes).to_string()))
+    }
+
+    /// The flat votes, and the notes.
+    fn votes<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        scoring: Scoring,
+    ) -> PyResult<(Bound<'py, PyArray1<i32>>, String)> {
+        let options = scoring.options()?;
+        let found = table
+            .with(|table| interruptibly(py, |signals| self.0.votes(table, &options, signals)))?;
+        Ok((PyArray1::from_vec(py, found.sums), json!(found.notes).to_string()))
+    }
+
+    /// For each row its terms and how many times each counts, and the notes.
+    fn fired_rules(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        scoring: Scoring,
+    ) -> PyResult<(Fired, String)> {
+        let options = scoring.options()?;
+        let found = table.with(|table| {
+            interruptibly(py, |signals| self.0.fired_rules(table, &options, signals))
+        })?;
+        Ok((found.rows, json!(found.notes).to_string()))
     }
 
     fn dump(&self, py: Python<'_>) -> PyResult<String> {

@@ -76,6 +76,11 @@ impl Encoder {
         self.features.len()
     }
 
+    /// Whether some feature is text, whose cells [`Self::encode`] cannot take.
+    pub fn has_text(&self) -> bool {
+        self.features.iter().any(|feature| feature.role == Role::Text)
+    }
+
     /// Encodes the cell of one feature; `None` is an unseen level.
     #[inline]
     pub fn encode(&self, feature: usize, value: Value<'_>) -> Result<Option<f64>> {

@@ -28,7 +28,7 @@ pub use encoder::{Encoded, Encoder, Levels};
 pub use features::{Features, Lookup};
 pub use numbers::{Keeping, Number, Numbers};
 pub use rows::Rows;
-pub use schema::{ColumnSchema, Declared, Role, Schema, Summary};
+pub use schema::{ColumnSchema, Declared, Role, Schema, Summary, TextUse};
 pub use sparse::SparseMatrix;
 pub use storage::{Spill, Storage};
 pub use table::Table;

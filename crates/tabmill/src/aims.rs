@@ -15,6 +15,7 @@ const CLASS_WEIGHTS: std::ops::RangeInclusive<f64> = 1e-9..=1e9;
 pub(crate) struct Aims {
     pub task: Option<Task>,
     pub loss: Option<Objective>,
+    pub classes: Vec<Label>,
     /// An exposure is the baseline.
     pub uses: Uses<String>,
 }
@@ -48,12 +49,17 @@ impl Aims {
             .as_ref()
             .map(|_| Task::Ranking)
             .or(uses.event.as_ref().map(|_| Task::Survival));
-        let aims = Self { task: options.task.or(of_loss).or(of_column), loss, uses };
+        let aims = Self {
+            task: options.task.or(of_loss).or(of_column),
+            loss,
+            classes: options.classes.clone(),
+            uses,
+        };
         aims.check().map(|()| aims)
     }
 
     pub fn check(&self) -> Result<()> {
-        let Self { task, loss, uses } = self;
+        let Self { task, loss, uses, .. } = self;
         if let Some((task, loss)) =
             task.zip(loss.as_ref()).filter(|(task, loss)| !loss.suits(*task))
         {
@@ -115,21 +121,31 @@ impl Aims {
                 "{name} cannot take a noise column. Give its inverse as the weight, or choose gp"
             ));
         }
+        let votes = family.manner == Manner::Voting;
+        if !self.classes.is_empty() && !votes {
+            return refuse(format!(
+                "{name} learns only the classes that its rows have. Leave classes out"
+            ));
+        }
+        let is_plain = conditions || votes;
         let is_usual = |loss: &Objective| {
-            *loss == Objective::SquaredError || (conditions && *loss == Objective::LogLoss)
+            *loss == Objective::SquaredError || (is_plain && *loss == Objective::LogLoss)
         };
         let excess = match (&self.loss, self.task) {
             _ if family.manner == Manner::Boosting => return Ok(()),
             (Some(loss), _) if !is_usual(loss) => format!("the loss {}", loss.name()),
             (_, Some(task @ (Task::Ranking | Task::Survival))) => format!("the task {task}"),
-            _ if options.class_weight.is_some() => "class_weight".to_owned(),
+            _ if options.class_weight.is_some() && !votes => "class_weight".to_owned(),
             _ if !self.uses.baseline.is_empty() => "a baseline".to_owned(),
-            _ if conditions && !options.monotone.is_empty() => "monotone".to_owned(),
-            _ if conditions && options.checkpoint.is_some() => "a checkpoint".to_owned(),
+            _ if is_plain && !options.monotone.is_empty() => "monotone".to_owned(),
+            _ if is_plain && options.checkpoint.is_some() => "a checkpoint".to_owned(),
             _ => return Ok(()),
         };
-        let nature =
-            if conditions { "conditions a prior on its rows" } else { "averages its targets" };
+        let nature = match family.manner {
+            Manner::Conditioning => "conditions a prior on its rows",
+            Manner::Voting => "learns rules that vote",
+            _ => "averages its targets",
+        };
         refuse(format!(
             "{name} {nature}, so it cannot take {excess}. Leave that out, or choose boost"
         ))

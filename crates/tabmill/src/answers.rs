@@ -1,10 +1,10 @@
 //! The columns that say what is right for each row, copied with their numbers written plainly.
 
 use tabmill_base::text::quoted;
-use tabmill_base::{Note, Result};
+use tabmill_base::{Error, Note, Result};
 use tabmill_learn::{Labelled, Target, Task, Uses};
 use tabmill_table::spelling::{Reading, plain_value};
-use tabmill_table::{Column, Data, Lookup, Origin, Rows, Table, Value};
+use tabmill_table::{Column, Data, Label, Lookup, Origin, Rows, Table, Value};
 
 use crate::aims::Aims;
 
@@ -23,6 +23,12 @@ pub(crate) fn infer(
     aims: &Aims,
     reading: &Reading,
 ) -> Result<(Target, Labelled)> {
+    if !aims.classes.is_empty() {
+        let target = of_classes(aims)?;
+        let is_numeric = target.classes.iter().all(|class| class.text().is_none());
+        let answers = copied(&|name| table.column(name), &aims.uses, &|_| is_numeric, reading)?;
+        return Labelled::new(&target, &answers).map(|labelled| (target, labelled));
+    }
     let may_be_quantity = |target: &Column<'_>| match (aims.task, target.data()) {
         (None, Data::Coded(coded)) => {
             coded.origin != Origin::Declared
@@ -32,6 +38,28 @@ pub(crate) fn infer(
     };
     let answers = copied(&|name| table.column(name), &aims.uses, &may_be_quantity, reading)?;
     Labelled::infer(&answers, aims.task, aims.loss.clone())
+}
+
+/// The target that has the classes which the options give, whatever rows there are.
+pub(crate) fn of_classes(aims: &Aims) -> Result<Target> {
+    let ([name], None | Some(Task::Binary | Task::Multiclass)) =
+        (&aims.uses.targets[..], aims.task)
+    else {
+        return Err(Error::parameter("classes are for one target of classes. Leave them out"));
+    };
+    let column = Column::values(name, aims.classes.iter().map(Label::value));
+    let columns = Uses {
+        targets: vec![column],
+        weight: None,
+        baseline: Vec::new(),
+        event: None,
+        query: None,
+        group: None,
+        noise: None,
+    };
+    let inferred =
+        Labelled::infer(&columns, aims.task.or(Some(Task::Multiclass)), aims.loss.clone());
+    inferred.map(|(target, _)| target).map_err(|error| error.within("classes"))
 }
 
 impl Known<'_> {

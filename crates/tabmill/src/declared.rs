@@ -5,12 +5,16 @@ use std::collections::HashMap;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 use tabmill_learn::Uses;
-use tabmill_table::{Declared, Role};
+use tabmill_table::{Declared, Role, TextUse};
 
 use crate::FitOptions;
 
 /// What the options say of the other columns, unless they contradict each other.
-pub(crate) fn declared(options: &FitOptions, reserved: &Uses<String>) -> Result<Declared> {
+pub(crate) fn declared(
+    options: &FitOptions,
+    reserved: &Uses<String>,
+    text: TextUse,
+) -> Result<Declared> {
     let conflict = |name: &str, one: &str, other: &str| {
         let name = quoted(name);
         Err(Error::parameter(format!("column {name} is given both {one} and {other}. Choose one")))
@@ -26,6 +30,13 @@ pub(crate) fn declared(options: &FitOptions, reserved: &Uses<String>) -> Result<
         if !matches!(role, Role::Categorical | Role::Dropped) {
             return conflict(name, "with categories", &format!("with the role {role}"));
         }
+    }
+    if let Some((name, _)) = roles.iter().find(|own| *own.1 == Role::Text && text == TextUse::Never)
+    {
+        return Err(Error::parameter(format!(
+            "column {} has the role text, which this family cannot read. Choose tsetlin, or another role",
+            quoted(name)
+        )));
     }
     let mut uses = HashMap::new();
     for (name, purpose) in reserved.iter() {
@@ -44,5 +55,6 @@ pub(crate) fn declared(options: &FitOptions, reserved: &Uses<String>) -> Result<
         roles,
         categories: options.categories.clone(),
         metadata: options.metadata.clone(),
+        text,
     })
 }

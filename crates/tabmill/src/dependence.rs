@@ -58,6 +58,12 @@ impl Model {
                 self.needs(options)?,
             );
             needs.want(self.offsets(), Wanted::Number);
+            if schema.role == Role::Text {
+                return Err(Error::parameter(format!(
+                    "column {} is text, which has no values to run through. Read the rules instead",
+                    quoted(column)
+                )));
+            }
             let loaded = input.read(&needs, &Storage::Memory, &context)?;
             let (features, baseline, notes) = self
                 .rows_to_score(loaded.table(), &loaded.reading, options)

@@ -31,7 +31,7 @@ impl Model {
         self.manifest.target.scale()
     }
 
-    /// Each feature's share of the fall in training loss, the greatest first.
+    /// Each feature's share of what the model has learned, the greatest first.
     pub fn importance(&self) -> Vec<(&str, f64)> {
         let names = self.schema().features().map(|column| &*column.name);
         let mut shares: Vec<_> = names.zip(self.predictor.importance()).collect();
@@ -39,7 +39,7 @@ impl Model {
         shares
     }
 
-    /// The whole model as rows of a table. For trees, a row is a node.
+    /// The whole model as rows of a table. A row is a tree's node, or a rule.
     pub fn terms(&self) -> Vec<Map<String, Value>> {
         self.predictor.terms(self.schema(), &self.manifest.target)
     }

@@ -3,7 +3,8 @@ use tabmill_base::{Error, Result};
 use tabmill_learn::Family;
 
 /// Every kind of model. The first is the default.
-pub const FAMILIES: [&Family; 3] = [&tabmill_trees::BOOST, &tabmill_trees::FOREST, &tabmill_gp::GP];
+pub const FAMILIES: [&Family; 4] =
+    [&tabmill_trees::BOOST, &tabmill_trees::FOREST, &tabmill_gp::GP, &tabmill_tsetlin::TSETLIN];
 
 pub fn find(name: &str) -> Result<&'static Family> {
     FAMILIES.into_iter().find(|family| family.name == name).ok_or_else(|| {

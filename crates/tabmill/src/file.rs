@@ -92,7 +92,7 @@ pub(crate) fn fingerprint(
         serde_json::json!([family, target.task, classes, levels]).to_string(),
     );
     hash.update(serde_json::json!(target.loss).to_string());
-    for (name, tensor) in &stored.0 {
+    for (name, tensor) in stored.0.iter().filter(|own| !own.0.starts_with(Stored::FOR_TRAINING)) {
         let Array { bytes, .. } = tensor.into();
         hash.update(format!("{name}:{}:", bytes.len()));
         hash.update(bytes);

@@ -9,11 +9,11 @@ use tabmill_base::file::write_atomically;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
 use tabmill_device::{Placement, Policy};
-use tabmill_learn::{Direction, Objective, Predictor, Target, Task, Uses};
+use tabmill_learn::{Direction, Objective, Predictor, Stored, Target, Task, Uses};
 use tabmill_table::{Encoder, Label, Schema};
 
 use crate::needs::{Needs, Remembered};
-use crate::{PredictOptions, file};
+use crate::{PredictOptions, families, file};
 
 /// Metrics by name, the main one first. `None` marks one that the rows leave undefined.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -142,7 +142,26 @@ impl Model {
     /// # Errors
     /// Only through a bug in tabmill.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        catch_panic(|| Ok(file::encode(&self.manifest, &self.predictor.store())))
+        catch_panic(|| Ok(file::encode(&self.manifest, &self.stored())))
+    }
+
+    /// All arrays, with those for further training.
+    pub(crate) fn stored(&self) -> Stored {
+        let mut stored = self.predictor.store();
+        stored.0.extend(self.predictor.store_for_training().0);
+        stored
+    }
+
+    /// The same model without what only further training needs: a Tsetlin machine's states, which are
+    /// most of its file. The fingerprint and the predictions stay the same.
+    ///
+    /// # Errors
+    /// Only through a bug in tabmill.
+    pub fn for_prediction(&self) -> Result<Self> {
+        let Manifest { family, schema, target, .. } = &*self.manifest;
+        let load = families::find(family)?.load;
+        let predictor = catch_panic(|| load(&self.predictor.store(), schema, target))?;
+        Ok(Self { predictor: predictor.into(), ..self.clone() })
     }
 
     /// A hash of what was learned. Timings, threads, devices and column names do not enter it.
@@ -270,6 +289,7 @@ impl Model {
             "outputs": self.outputs(),
             "rounds": self.rounds(),
             "process": self.process(),
+            "input_shape": self.input_shape(),
             "classes": target.classes,
             "weight": self.weight(),
             "group": self.manifest.uses.group,
@@ -279,7 +299,7 @@ impl Model {
             "baseline": self.baseline(),
             "exposure": self.exposure(),
             "monotone": self.monotone(),
-        "class_weights": self.manifest.class_weights,
+            "class_weights": self.manifest.class_weights,
             "read": self.manifest.read,
             "rows": self.rows(),
             "seed": self.manifest.seed,

@@ -32,13 +32,15 @@ pub struct FitOptions {
     pub metric: Option<String>,
     /// How much each class counts in training. Probabilities keep to the true prevalence.
     pub class_weight: Option<ClassWeight>,
+    /// For `tsetlin`, all classes, if the rows may lack some that later rows will have.
+    pub classes: Vec<Label>,
     /// For ranking, a column of labels that the rows of one query share.
     pub query: Option<String>,
     /// For survival, a column that is true where the duration ended with the event.
     pub event: Option<String>,
     /// A number of folds to stop and score on, in place of held-out rows.
     pub cv: Option<usize>,
-    /// A saved model to add rounds to.
+    /// A saved model to add rounds or epochs to.
     pub init_model: Option<PathBuf>,
     /// A folder for snapshots, from which the same job goes on if it is run again.
     pub checkpoint: Option<PathBuf>,
@@ -66,7 +68,7 @@ pub struct FitOptions {
     pub metadata: BTreeMap<String, Value>,
     /// What cannot be detected about the tables.
     pub read: ReadOptions,
-    /// The family to train: `boost`, which is the default, or `forest`.
+    /// The family to train: `boost`, which is the default, `forest`, `gp` or `tsetlin`.
     pub models: Vec<String>,
     /// How much work to do. There is one level, `fast`: a single early-stopped booster.
     pub effort: Option<String>,

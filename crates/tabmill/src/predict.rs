@@ -3,7 +3,7 @@ use std::cell::RefCell;
 use tabmill_base::text::count;
 use tabmill_base::{Error, Observer, Result, Silent, catch_panic};
 use tabmill_learn::Baseline;
-use tabmill_table::Value;
+use tabmill_table::{Column, Table, Value};
 
 use crate::{Input, Model, PredictOptions, Predictions};
 
@@ -31,8 +31,8 @@ impl Model {
     }
 
     /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's
-    /// first call it allocates nothing, unless a level is misspelt or unseen. A Gaussian process of
-    /// classes is the exception: it needs memory for a variance, and agrees only to rounding.
+    /// first call it allocates nothing, unless a level is misspelt or unseen. The exceptions are
+    /// a model of text, and a Gaussian process of classes, which also agrees only to rounding.
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).
@@ -56,6 +56,9 @@ impl Model {
             )));
         }
         catch_panic(|| {
+            if self.encoder.has_text() {
+                return self.predict_as_table(row, responses);
+            }
             NUMBERS.with_borrow_mut(|numbers| {
                 numbers.resize(width + target.outputs(), 0.0);
                 let (encoded, scores) = numbers.split_at_mut(width);
@@ -75,5 +78,19 @@ impl Model {
                 Ok(unseen)
             })
         })
+    }
+
+    /// A number cannot stand for a text outside its table.
+    fn predict_as_table(&self, row: &[Value<'_>], responses: &mut [f64]) -> Result<usize> {
+        let cells = self.schema().features().zip(row);
+        let table = Table::new(cells.map(|(column, &cell)| Column::values(&column.name, [cell])))?;
+        let (alone, options) = (
+            Self { policy: Default::default(), ..self.clone() },
+            PredictOptions { threads: Some(1), ..Default::default() },
+        );
+        let predictions = alone.predict_with((&table).into(), &options, &Silent)?;
+        let unseen = predictions.notes().iter().filter(|note| note.code == "unseen_levels").count();
+        responses.copy_from_slice(&predictions.into_numbers(false));
+        Ok(unseen)
     }
 }

@@ -5,6 +5,7 @@
 
 mod array;
 mod device;
+mod graph;
 mod libraries;
 mod stream;
 
@@ -12,6 +13,7 @@ pub use array::CudaArray;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
 pub use device::{Device, Span};
+pub use graph::Graph;
 pub use libraries::loaded;
 pub use stream::Stream;
 

@@ -26,7 +26,19 @@ impl Stream {
         Ok(Self { device: device.clone(), handle, outgoing: None, staged_bytes: 0, incoming: None })
     }
 
-    fn call(&self, call: impl FnOnce(sys::CUstream) -> sys::CUresult) -> Result<(), Fault> {
+    pub(super) fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// Loads a kernel's module, if this is its first use.
+    pub fn load(&self, kernel: &Kernel) -> Result<(), Fault> {
+        Ok(self.device.enter(|| self.device.function(kernel).map(drop))?)
+    }
+
+    pub(super) fn call(
+        &self,
+        call: impl FnOnce(sys::CUstream) -> sys::CUresult,
+    ) -> Result<(), Fault> {
         Ok(self.device.enter(|| call(self.handle.0).result())?)
     }
 

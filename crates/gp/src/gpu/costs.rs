@@ -19,24 +19,20 @@ const USUAL_PRODUCTS: f64 = 30.0;
 /// The buffers of one call are cut to about this.
 const WORKING_BYTES: usize = 200_000_000;
 
-const fn line(microseconds: f64, nanoseconds_a_unit: f64) -> Line {
-    Line { fixed: microseconds * 1e-6, per_unit: nanoseconds_a_unit * 1e-9 }
-}
-
 /// Its values must be sent back, which costs about what building them on the host does.
 pub static FILL: Cost = Cost {
     kernel: "gp.fill",
     unit: "distances",
-    cpu: line(1., 0.2),
-    discrete: line(2000., 0.1),
-    integrated: line(2000., 0.15),
+    cpu: Line::of_microseconds(1., 0.2),
+    discrete: Line::of_microseconds(2000., 0.1),
+    integrated: Line::of_microseconds(2000., 0.15),
 };
 pub static PRODUCT: Cost = Cost {
     kernel: "gp.product",
     unit: "distances",
-    cpu: line(5., 0.25),
-    discrete: line(3000., 0.002),
-    integrated: line(3000., 0.02),
+    cpu: Line::of_microseconds(5., 0.25),
+    discrete: Line::of_microseconds(3000., 0.002),
+    integrated: Line::of_microseconds(3000., 0.02),
 };
 
 /// A value costs as much as this many more columns would.

@@ -5,7 +5,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result, Simd};
 use tabmill_device::Seat;
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Contributions, Explainer, Target, Trees};
+use tabmill_learn::{Contributions, Explainer, Target};
 use tabmill_table::{Features, Schema};
 
 use super::Process;
@@ -192,9 +192,5 @@ impl Explainer for Process {
 
     fn is_exact(&self) -> bool {
         false
-    }
-
-    fn trees(&self) -> Option<&dyn Trees> {
-        None
     }
 }

@@ -9,25 +9,39 @@ use tabmill_base::{Error, Note, Result};
 pub use self::lookup::Lookup;
 use crate::bins::{Binned, ColumnBins};
 use crate::encoder::FeatureEncoder;
-use crate::spelling::Reading;
-use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table, Value};
+use crate::spelling::{self, Reading};
+use crate::{
+    Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Origin, Role, Rows, Table, Value,
+};
 
 /// Some rows of a table, seen through a schema: what learners and predictors read.
 pub struct Features<'t> {
     columns: Vec<Feature<'t>>,
     rows: Rows<'t>,
     binned: Option<&'t Binned>,
+    /// The features that have the texts, if these are a view of them.
+    origin: Option<&'t Features<'t>>,
 }
 
 enum Feature<'t> {
     Numbers(&'t dyn Numbers),
-    Mapped { coded: Cow<'t, Coded>, number_of_code: Vec<f64>, levels: Option<usize> },
+    Mapped {
+        coded: Cow<'t, Coded>,
+        number_of_code: Vec<f64>,
+        levels: Option<usize>,
+    },
+    /// A cell's number is the position of its text.
+    Text {
+        codes: Box<Feature<'t>>,
+        texts: Vec<Cow<'t, str>>,
+    },
 }
 
 impl Numbers for Feature<'_> {
     fn rows(&self) -> usize {
         match self {
             Self::Numbers(numbers) => numbers.rows(),
+            Self::Text { codes, .. } => codes.rows(),
             Self::Mapped { coded, .. } => coded.codes.len(),
         }
     }
@@ -41,6 +55,7 @@ impl Numbers for Feature<'_> {
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         match self {
             Self::Numbers(numbers) => numbers.read(rows, out),
+            Self::Text { codes, .. } => codes.read(rows, out),
             Self::Mapped { coded, number_of_code, .. } => {
                 let mut slots = out.iter_mut();
                 coded.codes.visit(rows, |code| {
@@ -55,6 +70,7 @@ impl Numbers for Feature<'_> {
     fn keeping(&self) -> Keeping {
         match self {
             Self::Numbers(numbers) => numbers.keeping(),
+            Self::Text { codes, .. } => codes.keeping(),
             Self::Mapped { coded, .. } => match &coded.codes {
                 Codes::Memory(_) => Keeping::Dense,
                 Codes::Paged(numbers) => numbers.keeping(),
@@ -82,7 +98,7 @@ impl<'t> Features<'t> {
     /// Some rows of a table that has only bins.
     pub fn of_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
         let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
-        Self { columns, rows, binned: Some(binned) }
+        Self { columns, rows, binned: Some(binned), origin: None }
     }
 
     /// The bins, if the table has nothing else.
@@ -105,6 +121,28 @@ impl<'t> Features<'t> {
             (Role::Numeric, Data::Numbers(numbers)) | (Role::Datetime, Data::Times(numbers)) => {
                 Ok(Feature::Numbers(numbers.as_ref()))
             }
+            (Role::Text, _) => {
+                let coded = column.to_coded();
+                let is_gap = |text: &str| {
+                    text.is_empty() || (coded.origin == Origin::File && spelling::is_missing(text))
+                };
+                let texts: Vec<Cow<'t, str>> = match &coded {
+                    Cow::Borrowed(own) => own
+                        .labels
+                        .iter()
+                        .map(|own| own.text().map_or_else(|| own.level().into(), Cow::from))
+                        .collect(),
+                    Cow::Owned(own) => own.labels.iter().map(|own| own.level().into()).collect(),
+                };
+                let number = |(code, text): (usize, &Cow<'_, str>)| {
+                    if is_gap(text) { f64::NAN } else { code as f64 }
+                };
+                let number_of_code = texts.iter().enumerate().map(number).collect();
+                Ok(Feature::Text {
+                    codes: Feature::Mapped { coded, number_of_code, levels: None }.into(),
+                    texts,
+                })
+            }
             (Role::Numeric, Data::Times(_)) if !encoder.was_empty => Err(Error::data(format!(
                 "column {} holds times, but has the role numeric. Convert them to numbers",
                 quoted(&encoder.name)
@@ -124,7 +162,7 @@ impl<'t> Features<'t> {
             }
         };
         let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
-        Ok((Self { columns, rows, binned: None }, notes))
+        Ok((Self { columns, rows, binned: None, origin: None }, notes))
     }
 
     /// The rows, as numbered in the table.
@@ -191,14 +229,28 @@ impl<'t> Features<'t> {
     /// The same rows with other features, which may be among its own.
     pub fn with<'v>(&'v self, columns: impl IntoIterator<Item = &'v dyn Numbers>) -> Features<'v> {
         let columns = columns.into_iter().map(Feature::Numbers).collect();
-        Features { columns, rows: self.rows.clone(), binned: self.binned }
+        Features { columns, rows: self.rows.clone(), binned: self.binned, origin: None }
     }
 
     /// The same with other `numbers` for one feature.
     pub fn replacing<'v>(&'v self, feature: usize, numbers: &'v dyn Numbers) -> Features<'v> {
-        self.with(
-            (0..self.width()).map(|own| if own == feature { numbers } else { self.column(own) }),
-        )
+        let columns =
+            (0..self.width()).map(|own| if own == feature { numbers } else { self.column(own) });
+        Features { origin: Some(self), ..self.with(columns) }
+    }
+
+    pub(crate) fn is_text(&self, column: usize) -> bool {
+        matches!(self.columns[column], Feature::Text { .. })
+    }
+
+    /// The text that a `number` of a text feature stands for.
+    pub fn text(&self, column: usize, number: f64) -> Option<&str> {
+        match &self.columns[column] {
+            Feature::Text { texts, .. } if !number.is_nan() => {
+                texts.get(number as usize).map(|own| &**own)
+            }
+            _ => self.origin?.text(column, number),
+        }
     }
 
     /// Rows to read at a time from each of `columns`: in memory, few enough that those of a

@@ -33,7 +33,7 @@ impl Wanted {
         match role {
             Role::Numeric => Self::Number,
             Role::Datetime => Self::Date,
-            Role::Categorical | Role::Id => Self::Spelling,
+            Role::Categorical | Role::Text | Role::Id => Self::Spelling,
             Role::Dropped => Self::Name,
         }
     }

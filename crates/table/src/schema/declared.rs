@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Error, Result};
 
-use super::{ColumnSchema, Role};
+use super::{ColumnSchema, Role, TextUse};
 use crate::{Column, Encoded, Label, Levels, Rows};
 
 /// Facts about columns, by name, that replace or add to what would be inferred.
@@ -17,6 +17,8 @@ pub struct Declared {
     pub categories: BTreeMap<String, Vec<Label>>,
     /// Anything else, which is only stored.
     pub metadata: BTreeMap<String, serde_json::Value>,
+    /// Which of the others are text.
+    pub text: TextUse,
 }
 
 impl Declared {

@@ -43,7 +43,7 @@ pub(super) fn column(
         levels.dedup();
         note = note.or_else(|| similar_levels(name, &levels));
     } else if let Data::Coded(coded) = column.data()
-        && declared.is_some_and(Role::is_feature)
+        && matches!(declared, Some(Role::Numeric | Role::Datetime))
     {
         (missing_words, note) = Looks::of(coded, rows).stray_words(name, role)?;
     }

@@ -4,6 +4,7 @@ mod declared;
 mod identifier;
 mod infer;
 mod summary;
+mod text;
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,6 +15,7 @@ use tabmill_base::{Context, Error, Note, Result};
 
 pub use declared::Declared;
 pub use summary::Summary;
+pub use text::TextUse;
 
 use crate::spelling::Reading;
 use crate::{Column, Encoder, Features, Rows};
@@ -27,6 +29,8 @@ pub enum Role {
     Numeric,
     /// Levels, matched by value.
     Categorical,
+    /// Free text, of which a model uses the words.
+    Text,
     /// Dates and times, used as seconds since 1970.
     Datetime,
     /// Not used, but repeated beside the predictions.
@@ -36,9 +40,10 @@ pub enum Role {
 }
 
 impl Role {
-    const NAMES: [(&str, Self); 5] = [
+    const NAMES: [(&str, Self); 6] = [
         ("numeric", Self::Numeric),
         ("categorical", Self::Categorical),
+        ("text", Self::Text),
         ("datetime", Self::Datetime),
         ("id", Self::Id),
         ("dropped", Self::Dropped),
@@ -139,7 +144,12 @@ impl Schema {
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let inferred = context.map(columns, |column, _| {
             let role = declared.roles.get(column.name()).copied();
-            let (mut schema, note) = infer::column(column, &rows, role)?;
+            let (mut schema, mut note) = infer::column(column, &rows, role)?;
+            if role.is_none()
+                && let Some(found) = declared.text.finds(&schema, column, &rows)
+            {
+                (schema, note) = (infer::column(column, &rows, Some(Role::Text))?.0, Some(found));
+            }
             declared.apply(&mut schema, column, &rows).map(|()| (schema, note))
         })?;
         let (schemas, notes): (Vec<_>, Vec<_>) = inferred.into_iter().collect::<Result<_>>()?;

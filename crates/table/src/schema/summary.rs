@@ -50,6 +50,9 @@ impl Summary {
         context.map(ranges.into_iter().enumerate(), |(column, range), _| {
             let present = features.len() as u64 - range.missing;
             let summary = Self { present, missing: range.missing, ..Self::default() };
+            if features.is_text(column) {
+                return summary;
+            }
             if let Some(counts) = features.level_counts(column) {
                 return Self { counts, ..summary };
             }

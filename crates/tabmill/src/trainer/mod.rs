@@ -11,7 +11,7 @@ use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Observer, Result, Silent, catch_panic};
 use tabmill_device::Policy;
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{CustomLoss, Family, Learner, Objective};
+use tabmill_learn::{CustomLoss, Family, Learner, Manner, Objective};
 use tabmill_table::{Declared, Storage};
 
 use crate::aims::Aims;
@@ -74,7 +74,7 @@ impl Trainer {
         }
         let aims = Aims::new(options)?;
         aims.suit(family, options)?;
-        let declared = declared(options, &aims.uses)?;
+        let declared = declared(options, &aims.uses, learner.text_use())?;
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
         let (options, custom_loss, earlier) = (options.clone(), None, None);
         let trainer =
@@ -105,16 +105,16 @@ impl Trainer {
         Ok(Self { custom_loss: Some(loss), ..self })
     }
 
-    /// Adds rounds to `model`, whose columns, levels, classes and loss then hold for the new table.
+    /// Adds rounds or epochs to `model`, whose columns, levels, classes and loss then hold for the new table.
     ///
     /// # Errors
-    /// If it is not a booster. Whether the options suit it is checked by [`Self::fit`].
+    /// If it is not a booster or a Tsetlin machine. Whether the options suit it is checked by [`Self::fit`].
     pub fn continuing(self, model: Model) -> Result<Self> {
-        if self.family.manner != tabmill_learn::Manner::Boosting
+        if !matches!(self.family.manner, Manner::Boosting | Manner::Voting)
             || model.manifest.family != self.family.name
         {
             return Err(Error::parameter(
-                "only boost can go on from a model, and only from one of its own. Leave init_model out",
+                "only boost and tsetlin can go on from a model, and only from one of their own. Leave init_model out",
             ));
         }
         Ok(Self { earlier: Some(model), ..self })

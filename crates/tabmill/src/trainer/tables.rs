@@ -78,9 +78,23 @@ impl Trainer {
         let known = Known { target: &target, uses: &self.aims.uses };
         let table = Further::read(input, needs, (&model.encoder, known), storage, context)?;
         table.labelled.check_learnable(&target).map_err(|error| input.blame(error))?;
+        if !self.aims.classes.is_empty()
+            && answers::of_classes(&self.aims)?.classes != target.classes
+        {
+            return Err(Error::parameter(format!(
+                "the model to go on from has the classes {}. Give those, or leave classes out",
+                listed(&target.class_names)
+            )));
+        }
         let ((features, notes), mut schema) = (table.features(false)?, model.schema().clone());
         if features.binned().is_none() {
             schema.summarise(&features, context)?;
+            // A column that only these rows lack must stay in use.
+            for (now, then) in schema.columns.iter_mut().zip(&model.schema().columns) {
+                if now.was_empty() {
+                    now.clone_from(then);
+                }
+            }
         }
         train(First {
             schema,

@@ -78,7 +78,7 @@ impl Trainer {
             .map(|(features, own)| Examples { features, truth: &own.labelled.truth })
             .collect();
 
-        let earlier = self.earlier.as_ref().map(|model| model.predictor.store());
+        let earlier = self.earlier.as_ref().map(|model| model.stored());
         let training = Training {
             valid: &valid,
             folds: options.cv,

@@ -17,21 +17,60 @@ const fn cost(
     Cost { kernel, unit, cpu, discrete, integrated }
 }
 
-const fn line(microseconds: f64, nanoseconds_a_unit: f64) -> Line {
-    Line { fixed: microseconds * 1e-6, per_unit: nanoseconds_a_unit * 1e-9 }
-}
-
-pub static ROOT: Cost = cost("boost.root", "rows", [line(2., 2.), line(50., 1.5), line(200., 1.5)]);
-pub static PARTITION: Cost =
-    cost("boost.partition", "rows", [line(2., 1.5), line(30., 0.03), line(150., 0.3)]);
-pub static HISTOGRAM: Cost =
-    cost("boost.histogram", "cells", [line(10., 0.8), line(80., 0.01), line(400., 0.1)]);
-pub static LEAVES: Cost =
-    cost("boost.leaves", "rows", [line(2., 3.), line(60., 1.5), line(400., 2.)]);
-pub static TRANSFER: Cost =
-    cost("boost.transfer", "bytes", [line(0., 0.), line(20., 0.2), line(200., 0.2)]);
-pub static PREDICT: Cost =
-    cost("boost.predict", "rows x trees", [line(10., 4.), line(5000., 1.5), line(5000., 3.)]);
+pub static ROOT: Cost = cost(
+    "boost.root",
+    "rows",
+    [
+        Line::of_microseconds(2., 2.),
+        Line::of_microseconds(50., 1.5),
+        Line::of_microseconds(200., 1.5),
+    ],
+);
+pub static PARTITION: Cost = cost(
+    "boost.partition",
+    "rows",
+    [
+        Line::of_microseconds(2., 1.5),
+        Line::of_microseconds(30., 0.03),
+        Line::of_microseconds(150., 0.3),
+    ],
+);
+pub static HISTOGRAM: Cost = cost(
+    "boost.histogram",
+    "cells",
+    [
+        Line::of_microseconds(10., 0.8),
+        Line::of_microseconds(80., 0.01),
+        Line::of_microseconds(400., 0.1),
+    ],
+);
+pub static LEAVES: Cost = cost(
+    "boost.leaves",
+    "rows",
+    [
+        Line::of_microseconds(2., 3.),
+        Line::of_microseconds(60., 1.5),
+        Line::of_microseconds(400., 2.),
+    ],
+);
+pub static TRANSFER: Cost = cost(
+    "boost.transfer",
+    "bytes",
+    [
+        Line::of_microseconds(0., 0.),
+        Line::of_microseconds(20., 0.2),
+        Line::of_microseconds(200., 0.2),
+    ],
+);
+pub static PREDICT: Cost = cost(
+    "boost.predict",
+    "rows x trees",
+    [
+        Line::of_microseconds(10., 4.),
+        Line::of_microseconds(5000., 1.5),
+        Line::of_microseconds(5000., 3.),
+    ],
+);
 
 /// The shape of a training job.
 pub struct Job<'a> {

@@ -1,0 +1,56 @@
+//! Columns of free text.
+
+use tabmill_base::Note;
+use tabmill_base::text::quoted;
+
+use super::infer::present;
+use super::{ColumnSchema, Role};
+use crate::{Column, Data, Origin, Rows};
+
+/// Fewer distinct cells are levels, however long; and cells of fewer words on average are labels.
+const FEWEST_TEXTS: usize = 50;
+const FEWEST_WORDS: usize = 3;
+
+/// Which columns of strings a learner reads as text, if they have no declared role.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum TextUse {
+    /// It cannot read text.
+    #[default]
+    Never,
+    /// Those with many different cells of several words.
+    Prose,
+    /// All.
+    Strings,
+}
+
+impl TextUse {
+    /// The note for a column that is text rather than what was `inferred`.
+    pub(super) fn finds(
+        self,
+        inferred: &ColumnSchema,
+        column: &Column<'_>,
+        rows: &Rows<'_>,
+    ) -> Option<Note> {
+        let (Data::Coded(coded), Role::Categorical | Role::Id) = (column.data(), inferred.role)
+        else {
+            return None;
+        };
+        (self != Self::Never && coded.origin != Origin::Declared).then_some(())?;
+        let texts = present(coded, rows).filter_map(|(label, ..)| label.text());
+        let (cells, words) = texts.fold((0, 0), |(cells, words), own| {
+            (cells + 1, words + own.split_whitespace().count())
+        });
+        let is_text = match self {
+            Self::Strings => inferred.role == Role::Categorical || words > cells,
+            _ => cells >= FEWEST_TEXTS && words >= FEWEST_WORDS * cells,
+        };
+        is_text.then(|| {
+            let message = format!(
+                "column {} is taken as text, and its words are used. If its cells are labels, give it the \
+                 role categorical (--role, or roles=)",
+                quoted(column.name())
+            );
+            Note::new("read_as_text", message).about(column.name())
+        })
+    }
+}

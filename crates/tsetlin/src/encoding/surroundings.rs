@@ -1,0 +1,32 @@
+//! The mean around each pixel, for the adaptive threshold.
+
+use crate::patches::Image;
+
+/// Replaces each pixel of some images by the mean of a window around it, which ends at the edges.
+/// Nearer pixels count more. `values` has a run of `rows` for each feature.
+#[inline(always)]
+pub fn blur(image: Image, window: usize, rows: usize, values: &mut Vec<f64>, spare: &mut Vec<f64>) {
+    let reach = window / 2;
+    for axis in 3 - image.axes..3 {
+        let (side, inner) = (image.sides[axis], image.sides[axis + 1..].iter().product::<usize>());
+        let stride = inner * image.channels * rows;
+        spare.clear();
+        spare.resize(values.len(), 0.0);
+        for (from, to) in values.chunks(side * stride).zip(spare.chunks_mut(side * stride)) {
+            for (place, sums) in to.chunks_mut(stride).enumerate() {
+                let mut total = 0.0;
+                for other in place.saturating_sub(reach)..side.min(place + reach + 1) {
+                    let weight = (reach + 1 - place.abs_diff(other)) as f64;
+                    total += weight;
+                    for (sum, value) in sums.iter_mut().zip(&from[other * stride..][..stride]) {
+                        *sum += weight * value;
+                    }
+                }
+                for sum in sums {
+                    *sum /= total;
+                }
+            }
+        }
+        std::mem::swap(values, spare);
+    }
+}

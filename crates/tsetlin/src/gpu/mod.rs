@@ -1,0 +1,12 @@
+//! Training and voting on a GPU.
+
+mod costs;
+mod kernels;
+mod session;
+mod trials;
+mod votes;
+
+pub use costs::{demand, demand_to_predict};
+pub use session::Session;
+pub use trials::{measure, self_test};
+pub use votes::Voter;

@@ -1,0 +1,218 @@
+//! Tsetlin machines as a learner: the epochs and the scale from held-out rows, then the fit on all.
+
+use tabmill_base::memory::size;
+use tabmill_base::text::count;
+use tabmill_base::{Context, Error, Note, Result, Silent};
+use tabmill_device::{Demand, Seat};
+use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, parts_to_score};
+use tabmill_table::TextUse;
+
+use crate::automata::Automata;
+use crate::bits::Packed;
+use crate::model::{Coverage, Machine, Memory, Scale, Tsetlin};
+use crate::parameters::Parameters;
+use crate::setup::Setup;
+use crate::stopping::{Exam, Outcome, Stage};
+use crate::training::Run;
+use crate::training::course::{Course, by_weight};
+
+/// The rows that support and precision are counted on.
+const MOST_COVERED_ROWS: usize = 10_000;
+/// A few further rows cannot set the scale alone, so the latest are remembered up to this number.
+const RECENT_ROWS: usize = 1000;
+
+impl Learner for Parameters {
+    fn text_use(&self) -> TextUse {
+        if self.encoder == "words" { TextUse::Strings } else { TextUse::Prose }
+    }
+
+    fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
+        let Setup { design, tuning, epochs, .. } =
+            Setup::new(self, training, &Context::new(Some(threads), &Silent)?)?;
+        let (rows, has_snapshot) =
+            (training.examples.truth.rows(), self.early_stopping && !training.valid.is_empty());
+        if u32::try_from(rows).is_err() {
+            return Err(Error::data(
+                "tsetlin takes fewer than 2^32 rows at a time. Give them in parts",
+            ));
+        }
+        let machines = training.folds.unwrap_or(1)
+            + usize::from(has_snapshot)
+            + usize::from(training.earlier.is_some());
+        let steps = rows as f64 * (epochs * training.folds.unwrap_or(1)) as f64;
+        let demand = crate::gpu::demand(&design, &tuning, [rows, machines], steps);
+        match training.storage.spill().filter(|spill| spill.budget < demand.cpu_bytes) {
+            Some(spill) => Err(Error::parameter(format!(
+                "the machine and the rows' bits need {}, and the budget is {}. Raise memory, or lower n_clauses or n_bits",
+                size(demand.cpu_bytes),
+                size(spill.budget)
+            ))),
+            None => Ok(demand),
+        }
+    }
+
+    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let setup = Setup::new(self, training, context)?;
+        let (Training { examples, class_weights, seed, .. }, mut notes) =
+            (training, setup.notes(training));
+        let rows = setup.encoding.pack(examples.features, examples.features.rows(), context)?;
+        let Setup { design, tuning, ranges, .. } = &setup;
+        let course = Course {
+            design,
+            tuning,
+            rows: &rows,
+            truth: examples.truth,
+            class_weights,
+            ranges,
+            seed,
+        };
+        let share = if self.early_stopping { self.validation_fraction } else { 0.0 };
+        let parts = parts_to_score(training, share, &mut notes)?;
+        let (automata, outcome, exam) = match parts.is_empty() {
+            true => train_once(&setup, training, course, (seat, context))?,
+            false => train_twice(&setup, training, course, &parts, (seat, context))?,
+        };
+
+        let machine = Machine::new(design, &automata)?;
+        let everyone: Vec<u32> = (0..rows.rows() as u32).collect();
+        let sample = by_weight(&everyone, everyone.len().min(MOST_COVERED_ROWS), 0.5, |row| {
+            examples.truth.weight(row)
+        });
+        let sample: Vec<usize> = sample.into_iter().map(|row| row as usize).collect();
+        let seen = Truth { weights: None, ..examples.truth.select(&sample) };
+        let (coverage, votes) = Coverage::measure(&machine, &rows.select(sample), &seen, context)?;
+        let recent = with_earlier((votes, seen), setup.earlier.as_ref());
+
+        let Outcome { chosen, history, epochs, .. } = outcome;
+        let epochs = chosen.as_ref().map_or(epochs, |own| own.epochs);
+        let (scale, held_out) = match chosen.zip(exam) {
+            Some((chosen, (truth, method))) => {
+                let scores = chosen.scale.scores(&chosen.votes);
+                (chosen.scale, Some(HeldOut { truth, scores, method }))
+            }
+            None => (Scale::fit(design.aim, &recent.0, &recent.1, context)?, None),
+        };
+        notes.extend(held_out.as_ref().and_then(|own| own.doubt(training.target)));
+        notes.extend((held_out.is_none() && training.target.task.has_probabilities()).then(|| {
+            let message = "no rows were held out, so the votes were scaled on rows that the machine has learned, \
+                           and its probabilities may be too sure";
+            Note::new("uncalibrated", message)
+        }));
+        let Setup { mut used, encoding, ranges, .. } = setup;
+        used.epochs = Some(epochs);
+        let memory =
+            Memory { automata, settings: used.settings(), ranges, recent: thinned(recent) };
+        let predictor = Box::new(Tsetlin::new(encoding, machine, (scale, coverage), Some(memory)));
+        Ok(Fitted { predictor, held_out, history, parameters: used.settings(), notes })
+    }
+}
+
+/// The machine, how its training went, and the rows that chose its epoch with how they are described.
+type Trained = (Automata, Outcome, Option<(Truth, String)>);
+
+/// On all rows, scoring any validation tables.
+fn train_once(
+    setup: &Setup,
+    training: Training<'_>,
+    course: Course<'_>,
+    (seat, context): (&Seat, &Context<'_>),
+) -> Result<Trained> {
+    let mut exams = Vec::new();
+    for (number, table) in training.valid.iter().enumerate() {
+        let parts = vec![setup.encoding.pack(table.features, table.features.rows(), context)?];
+        exams.push(Exam { name: format!("valid_{number}"), parts, truth: table.truth.clone() });
+    }
+    let stage = Stage {
+        name: "training",
+        setup,
+        training,
+        epochs: setup.epochs,
+        exams: &exams,
+        is_last: true,
+    };
+    let (automata, outcome) = on_all_rows(&stage, course, (seat, context))?;
+    let exam = exams.pop().map(|Exam { truth, .. }| {
+        let rows = count(truth.rows(), "row");
+        (truth, format!("{rows} of the validation table, {}", uses(setup)))
+    });
+    Ok((automata, outcome, exam))
+}
+
+fn on_all_rows(
+    stage: &Stage<'_>,
+    course: Course<'_>,
+    (seat, context): (&Seat, &Context<'_>),
+) -> Result<(Automata, Outcome)> {
+    let mut run =
+        Run::new(course, (0..course.rows.rows() as u32).collect(), stage.setup.start(course.seed)?);
+    let mut outcome = stage.run(std::slice::from_mut(&mut run), seat, context)?;
+    Ok((outcome.snapshot.take().map_or_else(|| run.finish(seat, context), Ok)?, outcome))
+}
+
+/// Without each of `parts` to choose the epochs, and then on all rows.
+fn train_twice(
+    setup: &Setup,
+    training: Training<'_>,
+    course: Course<'_>,
+    parts: &[Vec<usize>],
+    (seat, context): (&Seat, &Context<'_>),
+) -> Result<Trained> {
+    let without = |held: &Vec<usize>| {
+        let rest = (0..course.rows.rows()).filter(|row| held.binary_search(row).is_err());
+        Ok(Run::new(course, rest.map(|row| row as u32).collect(), setup.start(course.seed)?))
+    };
+    let held: Vec<Packed> =
+        parts.iter().map(|own| course.rows.select(own.iter().copied())).collect();
+    let exams = [Exam {
+        name: "held_out".to_owned(),
+        parts: held,
+        truth: course.truth.select(&parts.concat()),
+    }];
+    let stage = Stage {
+        name: "choosing the epochs",
+        setup,
+        training,
+        epochs: setup.epochs,
+        exams: &exams,
+        is_last: false,
+    };
+    let outcome =
+        stage.run(&mut parts.iter().map(without).collect::<Result<Vec<_>>>()?, seat, context)?;
+
+    let epochs = outcome.chosen.as_ref().map_or(outcome.epochs, |own| own.epochs);
+    let refit = Stage { name: "refitting", epochs, exams: &[], is_last: true, ..stage };
+    let (automata, _) = on_all_rows(&refit, course, (seat, context))?;
+    let [Exam { truth, .. }] = exams;
+    let folds = if parts.len() > 1 { format!(" in {} folds", parts.len()) } else { String::new() };
+    let rows = count(truth.rows(), "held-out row");
+    let method = format!("{rows}{folds}, {}; the model was then refitted on all rows", uses(setup));
+    Ok((automata, outcome, Some((truth, method))))
+}
+
+fn uses(setup: &Setup) -> &'static str {
+    if setup.used.early_stopping {
+        "which also chose the epochs and scaled the votes"
+    } else {
+        "which also scaled the votes"
+    }
+}
+
+/// The votes and targets of these rows, after the latest of an earlier model's if they are few.
+fn with_earlier((votes, truth): (Vec<i32>, Truth), earlier: Option<&Memory>) -> (Vec<i32>, Truth) {
+    let Some((old_votes, old)) = earlier.map(|own| &own.recent) else { return (votes, truth) };
+    let first = (old.rows() + truth.rows()).saturating_sub(RECENT_ROWS).min(old.rows());
+    let column = |at: usize| [&old.of_output(at)[first..], truth.of_output(at)].concat();
+    let further = (1..=truth.further.len()).map(column).collect();
+    let joined = Truth { targets: column(0), further, ..Truth::default() };
+    ([&old_votes[first * (votes.len() / truth.rows())..], &votes].concat(), joined)
+}
+
+/// At most [`RECENT_ROWS`], evenly spread.
+fn thinned((votes, truth): (Vec<i32>, Truth)) -> (Vec<i32>, Truth) {
+    let (voters, kept) = (votes.len() / truth.rows(), truth.rows().min(RECENT_ROWS));
+    let rows: Vec<usize> = (0..kept).map(|at| at * truth.rows() / kept).collect();
+    (
+        rows.iter().flat_map(|row| &votes[row * voters..][..voters]).copied().collect(),
+        truth.select(&rows),
+    )
+}

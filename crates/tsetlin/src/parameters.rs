@@ -1,0 +1,138 @@
+//! What users may set.
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::{Error, Result};
+use tabmill_learn::parameters;
+use tabmill_learn::parameters::Domain::{AtLeast, Chance, Choice, Flag, Number, Sizes, Whole};
+use tabmill_learn::parameters::{Setting, Settings, json, parse};
+
+use crate::clauses::VOTE;
+
+/// Those that a machine keeps for life, and those that it keeps unless they are given again.
+const FIXED: [&str; 11] = [
+    "n_clauses",
+    "n_states",
+    "coalesced",
+    "fuzzy_literals",
+    "patch",
+    "input_shape",
+    "encoder",
+    "n_bits",
+    "threshold",
+    "window",
+    "max_words",
+];
+const INHERITED: [&str; 4] = ["vote_margin", "specificity", "max_literals", "weighted"];
+
+parameters! {
+    pub struct Parameters {
+        /// The clauses of each class, label or target; if coalesced, of all together. By default 500 for each.
+        n_clauses: Option<usize> = null, Whole(1, 10_000_000);
+        /// T, the vote beyond which a row teaches nothing more. By default from the clauses.
+        vote_margin: Option<usize> = null, Whole(1, 100_000_000);
+        /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 10.
+        specificity: Option<f64> = null, AtLeast(1.0);
+        /// The states of an automaton, an even number. Half of them include its literal.
+        n_states: usize = 256, Whole(2, 256);
+        /// The passes over the rows; with early stopping, the most. By default from the rows.
+        epochs: Option<usize> = null, Whole(1, 1_000_000);
+        /// The rows that are evaluated before their feedback is given. 1 is the sequential algorithm.
+        batch_size: usize = 1, Whole(1, 65_535);
+        /// Whether to choose the epochs, and scale the votes, on held-out rows.
+        early_stopping: bool = true, Flag;
+        /// The epochs without a better score after which to stop.
+        n_iter_no_change: usize = 10, Whole(1, 1_000_000);
+        /// The share of rows that is held out.
+        validation_fraction: f64 = 0.2, Chance;
+        /// Whether clauses learn weights. Coalesced ones always do.
+        weighted: bool = true, Flag;
+        /// Whether all classes, labels or targets share their clauses.
+        coalesced: bool = false, Flag;
+        /// A clause votes this, less 1 for each literal that fails. 1 is a strict clause.
+        fuzzy_literals: usize = 1, Whole(1, VOTE as usize);
+        /// The literals beyond which a clause stops growing. By default there is no budget.
+        max_literals: Option<usize> = null, Whole(1, 1_000_000_000);
+        /// The share of clauses that sit out each epoch.
+        clause_dropout: f64 = 0.0, Chance;
+        /// The share of literals that sit out each epoch.
+        literal_dropout: f64 = 0.0, Chance;
+        /// The size of the window that convolution slides, along each axis. By default there is none.
+        patch: Option<Sides> = null, Sizes;
+        /// The shape of one image: up to three axes, and then its channels. By default a row is flat.
+        input_shape: Option<Sides> = null, Sizes;
+        /// How numbers become bits. `words` takes every column of strings as text.
+        encoder: String = "auto", Choice(&["auto", "threshold", "thermometer", "one_hot", "bit_planes", "adaptive", "words"]);
+        /// The most bits for a number, for `thermometer` and `one_hot`. By default 16, or 4 for a pixel.
+        n_bits: Option<usize> = null, Whole(1, 1024);
+        /// What a number must exceed, for `threshold`; or exceed its surroundings by, for `adaptive`.
+        threshold: Option<f64> = null, Number;
+        /// The side of a pixel's surroundings for `adaptive`, an odd number.
+        window: usize = 11, Whole(3, 999);
+        /// The most words of a text column to use, the commonest first.
+        max_words: usize = 1000, Whole(1, 1_000_000);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Sides {
+    /// For a patch, the same along every axis.
+    One(usize),
+    Each(Vec<usize>),
+}
+
+impl Sides {
+    pub fn along(&self, axes: usize) -> Vec<usize> {
+        match self {
+            Self::One(side) => vec![*side; axes],
+            Self::Each(sides) => sides.clone(),
+        }
+    }
+}
+
+impl Parameters {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let own: Self = parse("tsetlin", &Self::declared(), settings)?;
+        let problem = match &*own.encoder {
+            _ if own.n_states % 2 == 1 => "n_states is odd. Give an even number",
+            _ if own.window.is_multiple_of(2) => "window is even. Give an odd number",
+            "thermometer" | "one_hot" | "bit_planes" | "words" if own.threshold.is_some() => {
+                "threshold is for the encoders threshold and adaptive. Choose one, or leave it out"
+            }
+            "threshold" | "adaptive" | "bit_planes" if own.n_bits.is_some() => {
+                "n_bits is for the encoders thermometer and one_hot. Choose one, or leave it out"
+            }
+            "auto" if own.n_bits.is_some() && own.threshold.is_some() => {
+                "threshold gives one bit, so n_bits has no use. Leave one of them out"
+            }
+            _ => return Ok(own),
+        };
+        Err(Error::parameter(format!("tsetlin.{problem}")))
+    }
+
+    pub fn settings(&self) -> Settings {
+        let Setting::Object(settings) = json!(self) else { unreachable!("a struct is an object") };
+        settings
+    }
+
+    /// These, for going on from a machine that had `earlier`. A default gives way to what it had.
+    pub fn after(&self, earlier: &Settings) -> Result<Self> {
+        let mut settings = self.settings();
+        for declared in Self::declared() {
+            let (name, is_fixed) = (declared.name, FIXED.contains(&declared.name));
+            let Some(then) = earlier.get(name).filter(|_| is_fixed || INHERITED.contains(&name))
+            else {
+                continue;
+            };
+            if settings[name] == declared.default {
+                settings[name] = then.clone();
+            } else if is_fixed && settings[name] != *then {
+                return Err(Error::parameter(format!(
+                    "tsetlin.{name} is {}, but the model to go on from had {then}. Give that, or train anew",
+                    settings[name]
+                )));
+            }
+        }
+        Self::new(&settings)
+    }
+}
