@@ -199,6 +199,14 @@ class Dataset:
             self._uses[use].append(name)
             self._values[name] = adopt(column, self._copied_from)
 
+    def _name_target(self, names: list[str]) -> None:
+        """Gives a target that came as values the names that a model has for it."""
+        own = self._uses["y"]
+        if len(own) == len(names) and set(own) <= set(self._values) and set(own) != set(names):
+            renamed = dict(zip(own, names, strict=True))
+            self._values = {renamed.get(name, name): v for name, v in self._values.items()}
+            self._uses["y"] = names
+
     def _source(
         self, is_wanted: Callable[[str], bool], names: Mapping[str, Sequence[str]] | None = None
     ) -> Source:

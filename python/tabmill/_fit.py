@@ -113,7 +113,8 @@ def fit(
     uses = dataset._uses
     if "y" not in uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
-    earlier = _as_model(init_model)
+    if (earlier := _as_model(init_model)) is not None:
+        dataset._name_target(_options.names(earlier.target))
     options: dict[str, object] = {
         "target": uses["y"],
         "task": task,

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use bytemuck::cast_slice;
 use safetensors::{Dtype, SafeTensors, View};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,28 +46,28 @@ impl Kind {
     }
 }
 
-pub(crate) struct Array {
+pub(crate) struct Array<'a> {
     dtype: Dtype,
     shape: [usize; 1],
-    pub bytes: Vec<u8>,
+    pub bytes: Cow<'a, [u8]>,
 }
 
-impl From<&Tensor> for Array {
-    fn from(tensor: &Tensor) -> Self {
+impl<'a> From<&'a Tensor> for Array<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
         let (dtype, length, bytes) = match tensor {
-            Tensor::U8(values) => (Dtype::U8, values.len(), values.clone()),
-            Tensor::U32(values) => {
-                (Dtype::U32, values.len(), values.iter().flat_map(|v| v.to_le_bytes()).collect())
-            }
-            Tensor::F64(values) => {
-                (Dtype::F64, values.len(), values.iter().flat_map(|v| v.to_le_bytes()).collect())
-            }
+            Tensor::U8(values) => (Dtype::U8, values.len(), &values[..]),
+            Tensor::U32(values) => (Dtype::U32, values.len(), cast_slice(values)),
+            Tensor::F64(values) => (Dtype::F64, values.len(), cast_slice(values)),
         };
+        let mut bytes = Cow::Borrowed(bytes);
+        if cfg!(target_endian = "big") {
+            bytes.to_mut().chunks_mut(dtype.bitsize() / 8).for_each(<[u8]>::reverse);
+        }
         Self { dtype, shape: [length], bytes }
     }
 }
 
-impl View for Array {
+impl View for Array<'_> {
     fn dtype(&self) -> Dtype {
         self.dtype
     }
@@ -86,9 +87,8 @@ impl View for Array {
 
 pub(crate) fn seal(kind: Kind, manifest: &impl Serialize, stored: &Stored) -> Vec<u8> {
     let manifest = serde_json::to_vec(manifest).expect("a manifest has only string keys");
-    let own = [(MANIFEST, manifest), (CHECKSUM, vec![0; CHECKSUM_BYTES])];
-    let own =
-        own.into_iter().map(|(name, bytes)| (name.to_owned(), Array::from(&Tensor::U8(bytes))));
+    let own = [(MANIFEST, Tensor::U8(manifest)), (CHECKSUM, Tensor::U8(vec![0; CHECKSUM_BYTES]))];
+    let own = own.iter().map(|(name, tensor)| ((*name).to_owned(), Array::from(tensor)));
     let learned =
         stored.0.iter().map(|(name, tensor)| (format!("{PREDICTOR}{name}"), Array::from(tensor)));
     let metadata = HashMap::from([(kind.key.to_owned(), kind.format.to_string())]);

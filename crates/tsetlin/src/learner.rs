@@ -9,7 +9,7 @@ use tabmill_table::TextUse;
 
 use crate::automata::Automata;
 use crate::bits::Packed;
-use crate::model::{Coverage, Machine, Memory, Scale, Tsetlin};
+use crate::model::{Coverage, Machine, Memory, Scale, Tsetlin, breadths};
 use crate::parameters::Parameters;
 use crate::setup::Setup;
 use crate::stopping::{Exam, Outcome, Stage};
@@ -18,6 +18,7 @@ use crate::training::course::{Course, by_weight};
 
 /// The rows that support and precision are counted on.
 const MOST_COVERED_ROWS: usize = 10_000;
+const YARDSTICK_ROWS: usize = 1000;
 /// A few further rows cannot set the scale alone, so the latest are remembered up to this number.
 const RECENT_ROWS: usize = 1000;
 
@@ -68,17 +69,19 @@ impl Learner for Parameters {
         };
         let share = if self.early_stopping { self.validation_fraction } else { 0.0 };
         let parts = parts_to_score(training, share, &mut notes)?;
+        let everyone: Vec<u32> = (0..rows.rows() as u32).collect();
+        let typical = |most: usize| -> Vec<usize> {
+            let weight = |row| examples.truth.weight(row);
+            let chosen = by_weight(&everyone, everyone.len().min(most), 0.5, weight);
+            chosen.into_iter().map(|row| row as usize).collect()
+        };
+        let yardstick = rows.select(typical(YARDSTICK_ROWS));
         let (automata, outcome, exam) = match parts.is_empty() {
             true => train_once(&setup, training, course, (seat, context))?,
-            false => train_twice(&setup, training, course, &parts, (seat, context))?,
+            false => train_twice(&setup, training, course, (&parts, &yardstick), (seat, context))?,
         };
 
-        let machine = Machine::new(design, &automata)?;
-        let everyone: Vec<u32> = (0..rows.rows() as u32).collect();
-        let sample = by_weight(&everyone, everyone.len().min(MOST_COVERED_ROWS), 0.5, |row| {
-            examples.truth.weight(row)
-        });
-        let sample: Vec<usize> = sample.into_iter().map(|row| row as usize).collect();
+        let (machine, sample) = (Machine::new(design, &automata)?, typical(MOST_COVERED_ROWS));
         let seen = Truth { weights: None, ..examples.truth.select(&sample) };
         let (coverage, votes) = Coverage::measure(&machine, &rows.select(sample), &seen, context)?;
         let recent = with_earlier((votes, seen), setup.earlier.as_ref());
@@ -88,7 +91,23 @@ impl Learner for Parameters {
         let (scale, held_out) = match chosen.zip(exam) {
             Some((chosen, (truth, method))) => {
                 let scores = chosen.scale.scores(&chosen.votes);
-                (chosen.scale, Some(HeldOut { truth, scores, method }))
+                let scale = match parts.is_empty() {
+                    true => chosen.scale,
+                    false => {
+                        let now = breadths(
+                            design.aim,
+                            &machine.votes(&yardstick, seat, context)?,
+                            design.voters,
+                        );
+                        chosen.scale.carried_over(
+                            design.aim,
+                            [&chosen.breadths, &now],
+                            &recent,
+                            context,
+                        )?
+                    }
+                };
+                (scale, Some(HeldOut { truth, scores, method }))
             }
             None => (Scale::fit(design.aim, &recent.0, &recent.1, context)?, None),
         };
@@ -128,7 +147,7 @@ fn train_once(
         training,
         epochs: setup.epochs,
         exams: &exams,
-        is_last: true,
+        yardstick: None,
     };
     let (automata, outcome) = on_all_rows(&stage, course, (seat, context))?;
     let exam = exams.pop().map(|Exam { truth, .. }| {
@@ -154,7 +173,7 @@ fn train_twice(
     setup: &Setup,
     training: Training<'_>,
     course: Course<'_>,
-    parts: &[Vec<usize>],
+    (parts, yardstick): (&[Vec<usize>], &Packed),
     (seat, context): (&Seat, &Context<'_>),
 ) -> Result<Trained> {
     let without = |held: &Vec<usize>| {
@@ -174,13 +193,13 @@ fn train_twice(
         training,
         epochs: setup.epochs,
         exams: &exams,
-        is_last: false,
+        yardstick: Some(yardstick),
     };
     let outcome =
         stage.run(&mut parts.iter().map(without).collect::<Result<Vec<_>>>()?, seat, context)?;
 
     let epochs = outcome.chosen.as_ref().map_or(outcome.epochs, |own| own.epochs);
-    let refit = Stage { name: "refitting", epochs, exams: &[], is_last: true, ..stage };
+    let refit = Stage { name: "refitting", epochs, exams: &[], yardstick: None, ..stage };
     let (automata, _) = on_all_rows(&refit, course, (seat, context))?;
     let [Exam { truth, .. }] = exams;
     let folds = if parts.len() > 1 { format!(" in {} folds", parts.len()) } else { String::new() };

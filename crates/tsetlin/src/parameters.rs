@@ -30,7 +30,7 @@ parameters! {
         n_clauses: Option<usize> = null, Whole(1, 10_000_000);
         /// T, the vote beyond which a row teaches nothing more. By default from the clauses.
         vote_margin: Option<usize> = null, Whole(1, 100_000_000);
-        /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 10.
+        /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 5.
         specificity: Option<f64> = null, AtLeast(1.0);
         /// The states of an automaton, an even number. Half of them include its literal.
         n_states: usize = 256, Whole(2, 256);
@@ -40,12 +40,12 @@ parameters! {
         batch_size: usize = 1, Whole(1, 65_535);
         /// Whether to choose the epochs, and scale the votes, on held-out rows.
         early_stopping: bool = true, Flag;
-        /// The epochs without a better score after which to stop.
-        n_iter_no_change: usize = 10, Whole(1, 1_000_000);
+        /// The epochs without a better score after which to stop. By default 10, or more for few rows.
+        n_iter_no_change: Option<usize> = null, Whole(1, 1_000_000);
         /// The share of rows that is held out.
         validation_fraction: f64 = 0.2, Chance;
-        /// Whether clauses learn weights. Coalesced ones always do.
-        weighted: bool = true, Flag;
+        /// Whether clauses learn weights, as coalesced ones always do. By default they do, unless `vote_margin` is at most `n_clauses`.
+        weighted: Option<bool> = null, Flag;
         /// Whether all classes, labels or targets share their clauses.
         coalesced: bool = false, Flag;
         /// A clause votes this, less 1 for each literal that fails. 1 is a strict clause.
@@ -62,7 +62,7 @@ parameters! {
         input_shape: Option<Sides> = null, Sizes;
         /// How numbers become bits. `words` takes every column of strings as text.
         encoder: String = "auto", Choice(&["auto", "threshold", "thermometer", "one_hot", "bit_planes", "adaptive", "words"]);
-        /// The most bits for a number, for `thermometer` and `one_hot`. By default 16, or 4 for a pixel.
+        /// The most bits for a number, for `thermometer` and `one_hot`. By default 32, or 4 for a pixel.
         n_bits: Option<usize> = null, Whole(1, 1024);
         /// What a number must exceed, for `threshold`; or exceed its surroundings by, for `adaptive`.
         threshold: Option<f64> = null, Number;

@@ -11,10 +11,13 @@ use crate::model::{Memory, load};
 use crate::parameters::Parameters;
 
 const USUAL_CLAUSES: usize = 500;
-const USUAL_SPECIFICITY: f64 = 10.0;
+const USUAL_SPECIFICITY: f64 = 4.0;
 /// By default the epochs come to about so many steps.
 const USUAL_STEPS: usize = 2_000_000;
 const USUAL_EPOCHS: [usize; 2] = [5, 200];
+/// Weights grow by 1 in a step, so the score can stand still for several times the margin in steps.
+const PATIENCE_IN_MARGINS: usize = 8;
+const LEAST_PATIENCE: usize = 10;
 /// The share of a regression's rows at each end that are learned as if they lay at that end, so that
 /// a few outliers do not take most of the votes' range.
 const CLIPPED_SHARE: f64 = 0.001;
@@ -24,6 +27,7 @@ pub struct Setup {
     /// With what was left open filled in.
     pub used: Parameters,
     pub epochs: usize,
+    pub patience: usize,
     pub encoding: Encoding,
     pub design: Design,
     pub tuning: Tuning,
@@ -33,15 +37,12 @@ pub struct Setup {
 
 /// Weights let a few clauses outvote the rest, so a weighted machine needs a far wider margin.
 fn usual_margin(design: &Design, is_weighted: bool) -> usize {
-    let clauses = design.per_pool as f64;
+    let (clauses, tolerance) = (design.per_pool as f64, f64::from(design.tolerance));
     let margin = match (design.aim, is_weighted) {
-        (Aim::Values, true) => 10.0 * clauses,
-        (Aim::Values, false) => clauses / 2.0,
-        _ if design.is_fuzzy() && !is_weighted => {
-            (clauses * f64::from(design.tolerance) / 2.0).sqrt()
-        }
-        (_, true) => 2.0 * clauses * f64::from(design.tolerance).sqrt(),
-        (_, false) => 10.0 + clauses.sqrt(),
+        (_, true) => 5.0 * clauses * tolerance.sqrt(),
+        (Aim::Values, false) => clauses * tolerance / 2.0,
+        _ if design.is_fuzzy() => (clauses * tolerance / 2.0).sqrt(),
+        _ => 10.0 + clauses.sqrt(),
     };
     margin.ceil() as usize
 }
@@ -80,16 +81,19 @@ impl Setup {
                 "the model to go on from is damaged: its settings are not those of its machine. Train it again",
             ));
         }
-        used.weighted |= used.coalesced;
+        // A margin within reach of unweighted clauses was chosen for them, and weights would swamp it.
+        let suits_weights = used.vote_margin.is_none_or(|margin| margin > per_pool);
+        let is_weighted = used.coalesced || used.weighted.unwrap_or(suits_weights);
+        used.weighted = Some(is_weighted);
         let (rows, budget) = (examples.truth.rows(), used.max_literals.map(|own| own as u32));
         let tuning = Tuning {
             margin: *used
                 .vote_margin
-                .get_or_insert(usual_margin(&design, used.weighted).min(100_000_000))
+                .get_or_insert(usual_margin(&design, is_weighted).min(100_000_000))
                 as i32,
             specificity: *used.specificity.get_or_insert(USUAL_SPECIFICITY),
             top: (127 + used.n_states / 2) as u8,
-            is_weighted: used.weighted,
+            is_weighted,
             full_at: budget.map_or(u32::MAX, |own| own + u32::from(!design.is_fuzzy())),
             batch: used.batch_size.min(rows),
             clause_dropout: used.clause_dropout,
@@ -120,7 +124,11 @@ impl Setup {
         };
         let epochs =
             used.epochs.unwrap_or((USUAL_STEPS / rows).clamp(USUAL_EPOCHS[0], USUAL_EPOCHS[1]));
-        Ok(Self { used, epochs, encoding, design, tuning, ranges, earlier })
+        let patience = *used.n_iter_no_change.get_or_insert(
+            (PATIENCE_IN_MARGINS * tuning.margin as usize / rows)
+                .clamp(LEAST_PATIENCE, USUAL_EPOCHS[1]),
+        );
+        Ok(Self { used, epochs, patience, encoding, design, tuning, ranges, earlier })
     }
 
     /// A machine to start from.

@@ -6,7 +6,7 @@ use tabmill_learn::{Training, Truth};
 
 use crate::automata::Automata;
 use crate::bits::Packed;
-use crate::model::{Machine, Scale};
+use crate::model::{Machine, Scale, breadths};
 use crate::setup::Setup;
 use crate::training::Run;
 
@@ -22,6 +22,8 @@ pub struct Sitting {
     pub epochs: usize,
     pub votes: Vec<i32>,
     pub scale: Scale,
+    /// The mean of the machines' [`breadths`] on the stage's yardstick.
+    pub breadths: Vec<f64>,
     loss: f64,
 }
 
@@ -41,8 +43,8 @@ pub struct Stage<'a> {
     pub training: Training<'a>,
     pub epochs: usize,
     pub exams: &'a [Exam],
-    /// Whether the run's machine is the one to keep.
-    pub is_last: bool,
+    /// If the machines are not to be kept, the rows on which their successor is compared with them.
+    pub yardstick: Option<&'a Packed>,
 }
 
 impl Stage<'_> {
@@ -53,12 +55,24 @@ impl Stage<'_> {
         let mut outcome = Outcome { history, ..Outcome::default() };
         for epochs in 1..=self.epochs {
             let mut votes = vec![Vec::new(); self.exams.len()];
+            let (mut mean_breadths, parts) = (vec![0.0; design.voters], runs.len() as f64);
             for (part, run) in runs.iter_mut().enumerate() {
                 run.advance(seat, context)?;
                 if !self.exams.is_empty() {
                     let machine = Machine::new(design, run.automata(seat, context)?)?;
                     for (exam, votes) in self.exams.iter().zip(&mut votes) {
                         votes.extend(machine.votes(&exam.parts[part], seat, context)?);
+                    }
+                    if let Some(rows) = self.yardstick {
+                        let own = breadths(
+                            design.aim,
+                            &machine.votes(rows, seat, context)?,
+                            design.voters,
+                        );
+                        mean_breadths
+                            .iter_mut()
+                            .zip(own)
+                            .for_each(|(mean, own)| *mean += own / parts);
                     }
                 }
             }
@@ -82,9 +96,15 @@ impl Stage<'_> {
                 if !used.early_stopping
                     || !outcome.chosen.as_ref().is_some_and(|best| best.loss <= loss)
                 {
-                    outcome.chosen = Some(Sitting { epochs, votes: own.clone(), scale, loss });
+                    outcome.chosen = Some(Sitting {
+                        epochs,
+                        votes: own.clone(),
+                        scale,
+                        breadths: mean_breadths,
+                        loss,
+                    });
                     outcome.snapshot = None;
-                    if self.is_last && used.early_stopping && epochs < self.epochs {
+                    if self.yardstick.is_none() && used.early_stopping && epochs < self.epochs {
                         outcome.snapshot = Some(runs[0].automata(seat, context)?.clone());
                     }
                 }
@@ -100,7 +120,7 @@ impl Stage<'_> {
             let has_stalled = outcome
                 .chosen
                 .as_ref()
-                .is_some_and(|best| epochs - best.epochs >= used.n_iter_no_change);
+                .is_some_and(|best| epochs - best.epochs >= self.setup.patience);
             if context.has_enough() || has_stalled {
                 break;
             }

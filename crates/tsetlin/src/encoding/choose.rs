@@ -185,7 +185,7 @@ fn of_numbers(
     values.iter_mut().for_each(|own| *own += 0.0);
     values.sort_unstable_by(f64::total_cmp);
     let (least, greatest) = (values[0], values[values.len() - 1]);
-    let most = given.n_bits.unwrap_or(if are_pixels { 4 } else { 16 });
+    let most = given.n_bits.unwrap_or(if are_pixels { 4 } else { 32 });
     let above = |most| cuts::even(&values, most, are_dates).into_iter().map(Test::Above).collect();
     let tests = match (&*given.encoder, given.threshold.filter(|_| !are_dates)) {
         ("adaptive", margin) => {

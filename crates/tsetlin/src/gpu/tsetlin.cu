@@ -187,8 +187,7 @@ KERNEL evaluate_clauses(Arguments given, const Plan* __restrict__ head, const u3
 
 // The draw below which a clause gets feedback.
 static MEMBER u32 limit(const Plan& plan, int error) {
-    u32 share = u32(error < 0 ? -error : error) * (~0u / (plan.margin * (plan.has_values ? 1u : 2u)));
-    return plan.has_values ? (share >> 16) * (share >> 16) : share;
+    return u32(error < 0 ? -error : error) * (~0u / (plan.margin * (plan.has_values ? 1u : 2u)));
 }
 
 // A thread for each half word of each clause. It holds its 32 automata through the whole batch.

@@ -256,8 +256,7 @@ fn evaluate_clauses(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_w
 // The draw below which a clause gets feedback.
 fn limit(error: i32) -> u32 {
     let span = u32(plan.margin) * select(2u, 1u, plan.has_values != 0u);
-    let share = u32(abs(error)) * (0xffffffffu / span);
-    return select(share, (share >> 16u) * (share >> 16u), plan.has_values != 0u);
+    return u32(abs(error)) * (0xffffffffu / span);
 }
 
 fn bits_seen(row: u32, word: u32, verdict: u32) -> u32 {

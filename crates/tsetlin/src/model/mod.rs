@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 pub use coverage::Coverage;
 pub use machine::Machine;
-pub use scale::Scale;
+pub use scale::{Scale, breadths};
 pub use store::{Memory, load};
 use tabmill_base::{Context, Result, Simd};
 use tabmill_device::{Demand, Seat};

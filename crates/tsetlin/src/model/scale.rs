@@ -29,6 +29,34 @@ pub struct Scale {
 impl Scale {
     /// The one that best explains `truth` by the `votes` of its rows.
     pub fn fit(aim: Aim, votes: &[i32], truth: &Truth, context: &Context<'_>) -> Result<Self> {
+        Self::solve(aim, votes, truth, None, context)
+    }
+
+    /// This one for another machine that was trained alike. Their votes differ by chance in level and
+    /// in breadth: `breadths` has both machines' on the same rows, and the level is fitted to `votes`.
+    pub fn carried_over(
+        &self,
+        aim: Aim,
+        breadths: [&[f64]; 2],
+        (votes, truth): &(Vec<i32>, Truth),
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let stretch = |voter: usize| match breadths.map(|own| own[voter]) {
+            [then, now] if now > 0.0 => self.factors[voter] * then / now,
+            _ => self.factors[voter],
+        };
+        let factors: Vec<f64> = (0..self.factors.len()).map(stretch).collect();
+        Self::solve(aim, votes, truth, Some(&factors), context)
+    }
+
+    fn solve(
+        aim: Aim,
+        votes: &[i32],
+        truth: &Truth,
+        factors: Option<&[f64]>,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let given = |voter: usize| factors.map(|own| own[voter]);
         let voters = votes.len() / truth.rows();
         let heaviest = (0..truth.rows()).map(|row| truth.weight(row)).fold(0.0, f64::max);
         let mut weights: Vec<f64> =
@@ -37,11 +65,12 @@ impl Scale {
         weights.iter_mut().for_each(|weight| *weight /= mean);
         let own = |voter: usize| votes[voter..].iter().step_by(voters).map(|&vote| f64::from(vote));
         let separate = |voter: usize| match aim {
-            Aim::Values => Ok(line(own(voter), truth.of_output(voter), &weights)),
+            Aim::Values => Ok(line(own(voter), truth.of_output(voter), &weights, given(voter))),
             _ => {
                 let votes = own(voter).flat_map(|vote| [0.0, vote]).collect();
                 let (factor, offsets) =
-                    Softmax::new(votes, truth.of_output(voter), &weights).fit(context)?;
+                    Softmax::new(votes, truth.of_output(voter), &weights, given(voter))
+                        .fit(context)?;
                 Ok((factor, offsets[1] - offsets[0]))
             }
         };
@@ -50,7 +79,7 @@ impl Scale {
             return Ok(Self { factors, start });
         }
         let votes = votes.iter().map(|&vote| f64::from(vote)).collect();
-        Ok(match Softmax::new(votes, &truth.targets, &weights).fit(context)? {
+        Ok(match Softmax::new(votes, &truth.targets, &weights, given(voters - 1)).fit(context)? {
             (factor, offsets) if voters == 2 => {
                 Self { factors: vec![-factor, factor], start: vec![offsets[1] - offsets[0]] }
             }
@@ -83,9 +112,32 @@ impl Scale {
     }
 }
 
+/// How far each voter's votes vary between rows. For classes only their differences count.
+pub fn breadths(aim: Aim, votes: &[i32], voters: usize) -> Vec<f64> {
+    let mut votes: Vec<f64> = votes.iter().map(|&vote| f64::from(vote)).collect();
+    for row in votes.chunks_mut(voters).filter(|_| aim == Aim::Classes) {
+        let mean = row.iter().sum::<f64>() / voters as f64;
+        row.iter_mut().for_each(|vote| *vote -= mean);
+    }
+    let variance = |voter: usize| {
+        let (own, rows) = (votes[voter..].iter().step_by(voters), (votes.len() / voters) as f64);
+        let mean = own.clone().sum::<f64>() / rows;
+        own.map(|vote| (vote - mean) * (vote - mean)).sum::<f64>() / rows
+    };
+    match aim {
+        Aim::Classes => vec![(0..voters).map(variance).sum::<f64>().sqrt(); voters],
+        _ => (0..voters).map(|voter| variance(voter).sqrt()).collect(),
+    }
+}
+
 /// The slope and the intercept, by least squares. Targets are measured from the first, so that a
 /// constant one is predicted exactly.
-fn line(votes: impl Iterator<Item = f64> + Clone, targets: &[f64], weights: &[f64]) -> (f64, f64) {
+fn line(
+    votes: impl Iterator<Item = f64> + Clone,
+    targets: &[f64],
+    weights: &[f64],
+    slope: Option<f64>,
+) -> (f64, f64) {
     let mean = |of: &dyn Fn(f64, f64) -> f64| {
         let rows = votes.clone().zip(targets).zip(weights);
         rows.map(|((vote, target), weight)| weight * of(vote, target - targets[0])).sum::<f64>()
@@ -94,7 +146,8 @@ fn line(votes: impl Iterator<Item = f64> + Clone, targets: &[f64], weights: &[f6
     let (vote, target) = (mean(&|vote, _| vote), mean(&|_, target| target));
     let variance = mean(&|own, _| (own - vote) * (own - vote));
     let covariance = mean(&|own, other| (own - vote) * (other - target));
-    let slope = if variance > 1e-9 { (covariance / variance).max(0.0) } else { 0.0 };
+    let slope =
+        slope.unwrap_or(if variance > 1e-9 { (covariance / variance).max(0.0) } else { 0.0 });
     (slope, targets[0] + target - slope * vote)
 }
 
@@ -105,6 +158,8 @@ struct Softmax<'a> {
     spread: f64,
     classes: &'a [f64],
     weights: &'a [f64],
+    /// For one vote, if it is not to be fitted.
+    factor: Option<f64>,
 }
 
 /// The loss at a point, and the step to try from there. The factor comes last in both.
@@ -114,7 +169,12 @@ struct Trial {
 }
 
 impl<'a> Softmax<'a> {
-    fn new(mut votes: Vec<f64>, classes: &'a [f64], weights: &'a [f64]) -> Self {
+    fn new(
+        mut votes: Vec<f64>,
+        classes: &'a [f64],
+        weights: &'a [f64],
+        factor: Option<f64>,
+    ) -> Self {
         let count = votes.len() / classes.len();
         for row in votes.chunks_mut(count) {
             let mean = row.iter().sum::<f64>() / row.len() as f64;
@@ -124,7 +184,7 @@ impl<'a> Softmax<'a> {
             .sqrt()
             .max(0.5);
         votes.iter_mut().for_each(|vote| *vote /= spread);
-        Self { votes, spread, classes, weights }
+        Self { votes, spread, classes, weights, factor }
     }
 
     /// Newton's method. The offsets' block of the Hessian is bounded by twice its diagonal, which is
@@ -160,6 +220,7 @@ impl<'a> Softmax<'a> {
             |of: &[f64]| (0..count).map(|at| mixed[at] * of[at] / curves[at]).sum::<f64>();
         let along = (-(slope - through(&slopes)) / (curve - through(&mixed)).max(1e-9))
             .max(LEAST_FACTOR - factor);
+        let along = if self.factor.is_some() { 0.0 } else { along };
         let step =
             (0..count).map(|at| -(slopes[at] + mixed[at] * along) / curves[at]).chain([along]);
         Trial { loss, step: step.collect() }
@@ -167,7 +228,8 @@ impl<'a> Softmax<'a> {
 
     fn fit(&self, context: &Context<'_>) -> Result<(f64, Vec<f64>)> {
         let count = self.votes.len() / self.classes.len();
-        let mut point = [vec![0.0; count], vec![1.0]].concat();
+        let mut point =
+            [vec![0.0; count], vec![self.factor.map_or(1.0, |own| own * self.spread)]].concat();
         let mut here = self.trial(&point);
         for _ in 0..MOST_STEPS {
             context.check()?;

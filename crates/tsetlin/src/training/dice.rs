@@ -90,13 +90,13 @@ fn noise(stream: Stream, share: f64) -> Vec<u64> {
     words
 }
 
-/// Whether a vote should rise, and the draw below which a clause gets feedback.
+/// Whether a vote should rise, and the draw below which a clause gets feedback. In regression the
+/// chance is the error's share itself: its square, as published, leaves small errors unlearned.
 #[inline(always)]
 pub fn urge(aim: Aim, margin: i32, goal: i32, vote: i32) -> (bool, u32) {
     let least = if aim == Aim::Values { 0 } else { -margin };
     let error = goal - vote.clamp(least, margin);
-    let share = error.unsigned_abs() * (u32::MAX / (margin - least) as u32);
-    (error > 0, if aim == Aim::Values { (share >> 16).pow(2) } else { share })
+    (error > 0, error.unsigned_abs() * (u32::MAX / (margin - least) as u32))
 }
 
 #[cfg(test)]
@@ -125,6 +125,6 @@ mod tests {
         assert_eq!(chance(Aim::Classes, -25, 10), (false, 70.0));
         assert_eq!(chance(Aim::Classes, -25, 99), (false, 100.0));
         assert_eq!(chance(Aim::Classes, 25, 99), (false, 0.0));
-        assert_eq!(chance(Aim::Values, 15, 5), (true, 16.0));
+        assert_eq!(chance(Aim::Values, 15, 5), (true, 40.0));
     }
 }
