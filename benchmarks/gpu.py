@@ -6,6 +6,7 @@ import time
 from statistics import median
 from typing import Any
 
+import machines
 import report
 import workloads
 from boosters import BOOSTERS, SIZES
@@ -16,6 +17,11 @@ from tabmill.kernels import RBF
 
 RUNS = 3
 PROCESSES = [("cholesky", 12_000, 4), ("cg", 50_000, 4), ("sparse", 10**6, 4), ("ski", 10**6, 2)]
+MACHINES: dict[str, dict[str, Any]] = {
+    "sequential": {},
+    "batches of 32": {"batch_size": 32},
+    "convolution": {"batch_size": 32, "patch": 10, "input_shape": (28, 28)},
+}
 
 
 def race(library: str, device: str, workload: str, data: Any) -> tuple[list[str], str | None]:
@@ -53,6 +59,24 @@ def race_processes(devices: list[str]) -> None:
             report.row([solver, f"{rows:,}", device, f"{seconds:.3g}", f"{error:.4f}"])
 
 
+def race_machines(devices: list[str]) -> None:
+    columns = ["Machine", "Device", "Epoch, s", "Predictions a second", "Accuracy"]
+    report.heading("Tsetlin machines", columns)
+    X, y, X_test, y_test = machines.bits()
+    for name, changes in MACHINES.items():
+        fingerprints = set()
+        for device in ("cpu", *devices):
+            started = time.perf_counter()
+            model = machines.plain(device=device, **changes).fit(X, y).model_.to(device)
+            fitted = time.perf_counter()
+            accuracy = (model.predict(X_test) == y_test).mean()
+            rate = len(y_test) / (time.perf_counter() - fitted)
+            report.row([name, device, f"{fitted - started:.3g}", f"{rate:,.0f}", f"{accuracy:.4f}"])
+            fingerprints.add(model.fingerprint)
+        if len(fingerprints) > 1:
+            raise SystemExit(f"the devices gave different machines under {name}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("devices", nargs="+")
@@ -77,6 +101,7 @@ def main() -> None:
         if len(fingerprints - {None}) > 1:
             raise SystemExit(f"the devices gave different models of {workload}")
     race_processes(arguments.devices)
+    race_machines(arguments.devices)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import gaussian
 import reading
 import scaling
 import speed
+import tsetlin
 
 PARTS = {
     "speed": speed.run,
@@ -20,6 +21,7 @@ PARTS = {
     "reading": reading.run,
     "disk": disk.run,
     "gp": gaussian.run,
+    "tsetlin": tsetlin.run,
 }
 
 

@@ -32,7 +32,12 @@ def test_examples_run(page, cli, monkeypatch):
 
 @pytest.mark.parametrize(
     ("family", "page"),
-    [("boost", "boosting.md"), ("forest", "forests.md"), ("gp", "gaussian-processes.md")],
+    [
+        ("boost", "boosting.md"),
+        ("forest", "forests.md"),
+        ("gp", "gaussian-processes.md"),
+        ("tsetlin", "tsetlin.md"),
+    ],
 )
 def test_the_parameter_table_is_the_engines_declaration(family, page):
     def line(p):

@@ -26,6 +26,8 @@ HELD_OUT_ROWS_DIFFER = {
         ForestRegressor(n_estimators=20),
         tabmill.GPClassifier(),
         tabmill.GPRegressor(),
+        tabmill.TsetlinClassifier(n_clauses=100),
+        tabmill.TsetlinRegressor(n_clauses=100),
     ],
     expected_failed_checks=lambda own: {} if own._family == "gp" else HELD_OUT_ROWS_DIFFER,
 )
@@ -33,7 +35,9 @@ def test_scikit_learns_own_checks_pass(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", [BoostClassifier, tabmill.BoostRanker, ForestRegressor])
+@pytest.mark.parametrize(
+    "kind", [BoostClassifier, tabmill.BoostRanker, ForestRegressor, tabmill.TsetlinRegressor]
+)
 def test_the_signature_has_the_engines_parameters_and_else_options_of_fit(kind):
     declared = [p for p in json.loads(_native.parameters()) if p["family"] == kind._family]
     declared = {p["name"]: p["default"] for p in declared}

@@ -51,23 +51,35 @@ def test_a_later_format_asks_for_an_upgrade(path):
         tabmill.load(path)
 
 
-def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
-    every_array = {"boost.categorical": "statistics", "boost.max_bins": 400}
-    quick_fit(frame, params=every_array).save(path)
-    arrays, random, refusals = safetensors.numpy.load_file(path), np.random.default_rng(0), 0
-    for name in sorted(name for name in arrays if name.startswith("predictor.")):
+def spoiled(path):
+    """Spoils the file's arrays in turn, and yields whether one was cut short."""
+    arrays, random = safetensors.numpy.load_file(path), np.random.default_rng(0)
+    for name in sorted(own for own in arrays if own.startswith("predictor.") and arrays[own].size):
         for attempt in range(20):
             changed = arrays[name].copy()
             changed.view(np.uint8)[random.integers(changed.nbytes)] = random.integers(256)
             rewrite(path, arrays | {name: changed if attempt else changed[:-1]})
-            try:
-                model = tabmill.load(path)
-            except tabmill.ModelFileError:
-                refusals += 1
-            else:
-                assert attempt > 0
-                assert np.isfinite(model.predict_proba(frame)).all()
-    assert refusals > 50
+            yield attempt == 0 and name != "predictor.words"
+
+
+def refusals(path, use, errors=tabmill.ModelFileError):
+    count = 0
+    for is_short in spoiled(path):
+        try:
+            use(tabmill.load(path))
+        except errors:
+            count += 1
+        else:
+            assert not is_short
+    return count
+
+
+def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
+    def use(model):
+        assert np.isfinite(model.predict_proba(frame)).all()
+
+    quick_fit(frame, params={"boost.categorical": "statistics", "boost.max_bins": 400}).save(path)
+    assert refusals(path, use) > 50
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg", "sparse", "ski"])
@@ -75,16 +87,23 @@ def test_nonsense_in_a_process_is_refused_or_harmless(solver, path):
     X = np.random.default_rng(0).random((40, 2))
     params = {"gp.solver": solver, "gp.n_inducing": 9, "gp.grid_size": 8, "gp.mean": "linear"}
     tabmill.fit(X, np.sin(3 * X[:, 0]), models="gp", params=params | {"gp.noise": 0.1}).save(path)
-    arrays, random, refusals = safetensors.numpy.load_file(path), np.random.default_rng(0), 0
-    for name in sorted(own for own in arrays if own.startswith("predictor.") and arrays[own].size):
-        for attempt in range(20):
-            changed = arrays[name].copy()
-            changed.view(np.uint8)[random.integers(changed.nbytes)] = random.integers(256)
-            rewrite(path, arrays | {name: changed if attempt else changed[:-1]})
-            try:
-                tabmill.load(path).predict_interval(X[:2])
-            except (tabmill.ModelFileError, tabmill.DataError):
-                refusals += 1
-            else:
-                assert attempt > 0
-    assert refusals > 20
+    errors = (tabmill.ModelFileError, tabmill.DataError)
+    assert refusals(path, lambda model: model.predict_interval(X[:2]), errors) > 20
+
+
+@pytest.mark.parametrize("kind", ["table", "image"])
+def test_nonsense_in_a_tsetlin_machine_is_refused_or_harmless(kind, frame, path):
+    X, y = frame[:40].drop(columns="y").assign(note=["a b", "b c"] * 20), frame.y[:40]
+    params, options = {"n_clauses": 4, "epochs": 2}, {"roles": {"note": "text"}}
+    if kind == "image":
+        X, y, options = np.random.default_rng(0).random((40, 4, 4)), np.arange(40) / 3, {}
+        params |= {"patch": 2, "encoder": "adaptive", "fuzzy_literals": 2}
+    options |= {"models": "tsetlin", "params": {"tsetlin": params}}
+
+    def use(model):
+        model.explain(X[:2])
+        tabmill.fit(X, y, init_model=model, **options)
+
+    tabmill.fit(X, y, **options).save(path)
+    errors = (tabmill.ModelFileError, tabmill.DataError, tabmill.ParameterError)
+    assert refusals(path, use, errors) > 50

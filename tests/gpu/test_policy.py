@@ -295,7 +295,7 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
     cli(*FIT)
     before = (cli.folder / "train.tabmill").read_bytes()
     # Past the launches and allocations of the self-test.
-    host(**{fault: 52})
+    host(**{fault: 150})
     told = cli(*FIT, "--device", "cuda:0", status=3).stderr
     assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", told)
     assert (cli.folder / "train.tabmill").read_bytes() == before

@@ -30,7 +30,7 @@ parameters! {
         n_clauses: Option<usize> = null, Whole(1, 10_000_000);
         /// T, the vote beyond which a row teaches nothing more. By default from the clauses.
         vote_margin: Option<usize> = null, Whole(1, 100_000_000);
-        /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 5.
+        /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 4.
         specificity: Option<f64> = null, AtLeast(1.0);
         /// The states of an automaton, an even number. Half of them include its literal.
         n_states: usize = 256, Whole(2, 256);

@@ -1,0 +1,117 @@
+"""Tsetlin machines: beside their peers, with convolution, in memory, and untuned on tables."""
+
+import json
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+import machines
+import pandas as pd
+import processes
+import report
+import tables
+import workloads
+
+import tabmill
+
+HERE = Path(__file__).parent
+# Each peer: whether it needs the older NumPy, the runs, and the machine of ours that is like its own.
+PEERS = {
+    "TMU": (True, 3, "tabmill"),
+    "green-tsetlin": (True, 1, "tabmill, coalesced"),
+    "torchtsetlin": (False, 1, "tabmill, batches of 32"),
+}
+# docs/tsetlin.md gives these.
+FOR_IMAGES: dict[str, Any] = {
+    "patch": 10,
+    "n_clauses": 2000,
+    "vote_margin": 5000,
+    "specificity": 5,
+    "encoder": "adaptive",
+    "epochs": 30,
+    "early_stopping": False,
+}
+
+
+def older_python() -> Path:
+    folder = HERE / ".venv-tmu"
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    install = ["-m", "pip", "install", "--quiet", "--requirement", HERE / "requirements-tmu.txt"]
+    subprocess.run([folder / "bin" / "python", *install], check=True)
+    return folder / "bin" / "python"
+
+
+def one_epoch(python: Path | str, library: str, threads: int) -> list[float]:
+    command = [python, HERE / "machines.py", library, str(threads)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{library} failed:\n{done.stderr}")
+    return list(json.loads(done.stdout.splitlines()[-1]))
+
+
+def race_peers(threads: int) -> None:
+    columns = ["Library", "Epoch, s", "As fast", "Predictions a second", "As fast", "Accuracy"]
+    report.heading("Tsetlin machines", columns)
+    older = older_python()
+    for peer, (is_older, count, ours) in PEERS.items():
+        entries = [(older if is_older else sys.executable, peer), (sys.executable, ours)]
+        runs = [[one_epoch(*entry, threads) for entry in entries] for _ in range(count)]
+        found = [[median(own) for own in zip(*run, strict=True)] for run in zip(*runs, strict=True)]
+        for (_, name), (seconds, rate, accuracy) in zip(entries, found, strict=True):
+            ratios = [f"{found[0][0] / seconds:.1f}x", f"{rate / found[0][1]:.0f}x"]
+            ratios = ["", ""] if name == peer else ratios
+            report.row(
+                [name, f"{seconds:.3g}", ratios[0], f"{rate:,.0f}", ratios[1], f"{accuracy:.4f}"]
+            )
+
+
+def large_machine(threads: int) -> tuple[processes.Cost, float]:
+    X, y, X_test, y_test = machines.bits()
+    model = machines.plain(n_clauses=2000, vote_margin=50, n_jobs=threads)
+    return processes.measured(lambda: model.fit(X, y).score(X_test, y_test))
+
+
+def convolution(threads: int) -> tuple[processes.Cost, float]:
+    X, y, X_test, y_test = workloads.fashion()
+    model = tabmill.TsetlinClassifier(input_shape=(28, 28), n_jobs=threads, **FOR_IMAGES)
+    return processes.measured(lambda: model.fit(X, y).score(X_test, y_test))
+
+
+def race_larger(threads: int) -> None:
+    report.heading("Larger Tsetlin machines", ["Machine", "s", "Added, MB", "Accuracy"])
+    for name, work in {"20,000 clauses": large_machine, "Convolution": convolution}.items():
+        cost, accuracy = processes.apart(work, threads)
+        report.row([name, f"{cost.seconds:.1f}", f"{cost.added_megabytes:.1f}", f"{accuracy:.4f}"])
+
+
+def untuned(table: tables.Table, family: str, threads: int) -> tuple[float, float]:
+    (train, test), started = tables.split(table), time.perf_counter()
+    model = tabmill.fit(train, table.target, task=table.task, models=family, n_jobs=threads)
+    if table.task == "regression":
+        predicted = model.predict(test)
+    else:
+        predicted = pd.DataFrame(model.predict_proba(test), columns=model.classes)
+    return tables.loss(table, test[table.target], predicted), time.perf_counter() - started
+
+
+def race_tables(threads: int) -> None:
+    columns = ["Task", "Tables", "Loss / boost's", "Least", "Greatest", "s", "boost, s"]
+    report.heading("Tsetlin machines, untuned", columns)
+    for task in ("binary", "multiclass", "regression"):
+        suite = [own for own in tables.SUITE if own.task == task]
+        found = [[untuned(own, kind, threads) for kind in ("tsetlin", "boost")] for own in suite]
+        ratios = [ours[0] / boost[0] for ours, boost in found]
+        figures = [f"{summary(ratios):.3f}" for summary in (geometric_mean, min, max)]
+        totals = [f"{sum(own[n][1] for own in found):.1f}" for n in range(2)]
+        report.row([task, len(suite), *figures, *totals])
+
+
+def run(threads: int) -> None:
+    warnings.simplefilter("ignore", tabmill.TabmillWarning)
+    race_peers(threads)
+    race_larger(threads)
+    race_tables(threads)
