@@ -208,6 +208,8 @@ KERNEL commit_feedback(Arguments given, const Plan* __restrict__ head, const u32
     if (clause.is_dropped()) return;
 
     u32 state[8], first = (batch - tally->first) * given.batch;
+    // Only if the other kernel was dropped, which the host will notice.
+    if (first >= plan.steps) return;
     bool is_loaded = false, has_one_lesson = !plan.is_coalesced && given.lessons == given.voters;
     u32 first_lesson = has_one_lesson ? clause.pool() : 0, end = has_one_lesson ? first_lesson + 1 : given.lessons;
     for (u32 slot = 0; slot < min(given.batch, plan.steps - first); slot++) {

@@ -303,6 +303,10 @@ fn commit_feedback(@builtin(global_invocation_id) id: vec3<u32>, @builtin(num_wo
     var state = array<u32, 8>();
     var is_loaded = false;
     let first = (batch - tally.first) * given.batch;
+    // Only if the other kernel was dropped, which the host will notice.
+    if first >= plan.steps {
+        return;
+    }
     var lessons = vec2(0u, given.lessons);
     if plan.is_coalesced == 0u && given.lessons == given.voters {
         lessons = vec2(clause / given.per_pool, clause / given.per_pool + 1u);
