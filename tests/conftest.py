@@ -16,8 +16,8 @@ COMMAND = str(Path(sys.executable).with_name("tabmill"))
 QUICK = {"boost.n_estimators": 20, "boost.early_stopping": False}
 
 
-def quick_fit(data, target="y", params=None, **options):
-    return tabmill.fit(data, target, params=QUICK | (params or {}), **options)
+def quick_fit(data, target="y", params=None, models="boost", **options):
+    return tabmill.fit(data, target, params=QUICK | (params or {}), models=models, **options)
 
 
 def codes(model):
@@ -55,13 +55,15 @@ def model():
 
 
 class Shell:
-    """The installed command, run in a folder of its own."""
+    """The installed command, in a folder of its own. A fit that names no family gets `family`."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, family="boost"):
+        self.folder, self.family = folder, family
 
     def __call__(self, *arguments, status=0, **options):
         command = [COMMAND, *map(str, arguments)]
+        if self.family and command[1:2] == ["fit"] and "--models" not in " ".join(command):
+            command += ["--models", self.family]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **options)
         assert done.returncode == status, done.stderr
         return done
@@ -76,15 +78,21 @@ def cli(tmp_path, frame):
     return Shell(tmp_path)
 
 
+@pytest.fixture
+def auto(cli):
+    """The command as users run it."""
+    return Shell(cli.folder, family=None)
+
+
 PRELUDE = """
 import os, signal, sys, threading, time
 import numpy as np
 import tabmill
 X = np.random.default_rng(0).random((40_000, 8))
 y = X[:, 0] > X[:, 1]
-def fit(rounds=5, X=X, y=y, **options):
+def fit(rounds=5, X=X, y=y, models="boost", **options):
     params = {"boost.n_estimators": rounds, "boost.early_stopping": False}
-    return tabmill.fit(X, y, params=params, **options)
+    return tabmill.fit(X, y, params=params, models=models, **options)
 def status(field):
     return int(next(line for line in open("/proc/self/status") if field in line).split()[1])
 """

@@ -84,7 +84,7 @@ def test_limits_shape_the_tree(params, leaves):
 
 def test_early_stopping_keeps_the_best_round_and_never_trains_on_the_validation_table(frame):
     valid, settings = customers(500, seed=1), {"boost.learning_rate": 0.3}
-    stopped = tabmill.fit(frame, "y", valid=valid, params=settings)
+    stopped = tabmill.fit(frame, "y", valid=valid, params=settings, models="boost")
     rounds = stopped.leaderboard[0]["params"]["n_estimators"]
     fixed = [
         quick_fit(frame, params=settings | {"boost.n_estimators": n}) for n in range(1, rounds + 20)
@@ -94,20 +94,20 @@ def test_early_stopping_keeps_the_best_round_and_never_trains_on_the_validation_
 
 
 def test_the_reported_parameters_give_the_same_model(frame):
-    model = tabmill.fit(frame, "y")
+    model = tabmill.fit(frame, "y", models="boost")
     used = {f"boost.{name}": value for name, value in model.leaderboard[0]["params"].items()}
-    again = tabmill.fit(frame, "y", params=used | {"boost.early_stopping": False})
+    again = tabmill.fit(frame, "y", params=used | {"boost.early_stopping": False}, models="boost")
     assert again.fingerprint == model.fingerprint
 
 
 def test_the_held_out_score_shows_no_skill_on_noise():
     random = np.random.default_rng(0)
-    model = tabmill.fit(random.normal(size=(3000, 10)), random.integers(0, 2, 3000))
+    model = tabmill.fit(random.normal(size=(3000, 10)), random.integers(0, 2, 3000), models="boost")
     assert model.leaderboard[0]["score"] > np.log(2) - 0.01
 
 
 def test_a_tiny_table_gives_a_model_and_says_that_it_has_no_score():
-    model = tabmill.fit({"x": range(8), "y": list("aaaabbbb")}, "y")
+    model = tabmill.fit({"x": range(8), "y": list("aaaabbbb")}, "y", models="boost")
     assert "too_few_rows" in codes(model)
     assert model.leaderboard[0]["score"] is None
     assert model.predict({"x": [0, 7]}).tolist() == ["a", "b"]

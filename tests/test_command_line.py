@@ -48,7 +48,9 @@ def test_every_output_format_holds_the_same_table(cli):
 
 def test_the_command_and_python_give_one_model(cli, frame):
     flags = ("--seed", 3, "--drop", "spend", "--set", "boost.max_depth=2", "--models", "boost")
-    ours = tabmill.fit(frame, "y", random_state=3, drop="spend", params={"boost.max_depth": 2})
+    ours = tabmill.fit(
+        frame, "y", random_state=3, drop="spend", params={"boost.max_depth": 2}, models="boost"
+    )
     assert cli.json(*FIT, *flags, "--effort", "fast")["fingerprint"] == ours.fingerprint
 
 
@@ -195,7 +197,7 @@ def test_a_reader_that_stops_early_is_no_error(cli):
 def test_a_terminal_gets_a_progress_bar(cli):
     screen, terminal = pty.openpty()
     settings = ("--set", "boost.early_stopping=false", "--set", "boost.n_estimators=1000000")
-    command = [COMMAND, *FIT, *settings]
+    command = [COMMAND, *FIT, "--models=boost", *settings]
     with subprocess.Popen(command, cwd=cli.folder, stderr=terminal, env={"TERM": "xterm"}) as run:
         os.close(terminal)
         shown = b""

@@ -63,8 +63,10 @@ def test_rows_of_one_group_are_held_out_together():
     random = np.random.default_rng(0)
     person = np.arange(100).repeat(30)
     frame = pd.DataFrame({"x": random.random(100)[person], "y": random.normal(size=100)[person]})
-    leaky = tabmill.fit(frame, "y", params={"boost.n_estimators": 200, "boost.learning_rate": 0.1})
-    honest = tabmill.fit(frame.assign(person=person), "y", group="person")
+    leaky = tabmill.fit(
+        frame, "y", params={"boost.n_estimators": 200, "boost.learning_rate": 0.1}, models="boost"
+    )
+    honest = tabmill.fit(frame.assign(person=person), "y", group="person", models="boost")
     assert leaky.leaderboard[0]["score"] < 0.3 < 0.7 < honest.leaderboard[0]["score"]
     assert roles(honest) == {"x": "numeric"}
 
@@ -94,7 +96,10 @@ def test_a_validation_table_may_take_any_form(frame):
     valid = customers(300, seed=1)
     X = valid.drop(columns="y")
     forms = [valid, (X, valid.y), [(X, valid.y.tolist())], Dataset(X, valid.y.rename("other"))]
-    assert len({tabmill.fit(frame, "y", valid=form).fingerprint for form in forms}) == 1
+    assert (
+        len({tabmill.fit(frame, "y", valid=form, models="boost").fingerprint for form in forms})
+        == 1
+    )
 
 
 def test_evaluate_takes_weights(frame, model, cli):

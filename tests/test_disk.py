@@ -68,7 +68,10 @@ def test_batches_carry_weights_groups_baselines_and_sparse_columns():
     rows = {name: random.integers(0, 40, 900) for name in ("y", "weight", "group", "baseline")}
     cuts = [slice(start, start + 200) for start in range(0, 900, 200)]
     batches = ({"X": X[cut], **{name: v[cut] for name, v in rows.items()}} for cut in cuts)
-    found = [tabmill.fit(data) for data in (Dataset.from_batches(batches), Dataset(X, **rows))]
+    found = [
+        tabmill.fit(data, models="boost")
+        for data in (Dataset.from_batches(batches), Dataset(X, **rows))
+    ]
     assert found[0].fingerprint == found[1].fingerprint
 
 

@@ -16,7 +16,8 @@ EXAMPLE = re.compile(r"```(python|console|toml)\n(.*?)```", re.DOTALL)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
 )
-def test_examples_run(page, cli, monkeypatch):
+def test_examples_run(page, auto, monkeypatch):
+    cli = auto
     (cli.folder / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(cli.folder)
     for language, text in EXAMPLE.findall(page.read_text()):
@@ -37,6 +38,7 @@ def test_examples_run(page, cli, monkeypatch):
         ("forest", "forests.md"),
         ("gp", "gaussian-processes.md"),
         ("tsetlin", "tsetlin.md"),
+        ("mlp", "networks.md"),
     ],
 )
 def test_the_parameter_table_is_the_engines_declaration(family, page):

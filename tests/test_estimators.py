@@ -16,6 +16,7 @@ HELD_OUT_ROWS_DIFFER = {
     f"check_sample_weight_equivalence_on_{kind}_data": "rows are sampled and counted, not weights"
     for kind in ("dense", "sparse")
 }
+BRIEF = {"boost.n_estimators": 30, "boost.learning_rate": 0.3, "mlp.epochs": 5, "mlp.width": 16}
 
 
 @parametrize_with_checks(
@@ -28,6 +29,10 @@ HELD_OUT_ROWS_DIFFER = {
         tabmill.GPRegressor(),
         tabmill.TsetlinClassifier(n_clauses=100),
         tabmill.TsetlinRegressor(n_clauses=100),
+        tabmill.MLPClassifier(width=32, epochs=30),
+        tabmill.MLPRegressor(width=32, epochs=30),
+        tabmill.AutoClassifier(effort="fast", models=("boost", "mlp"), params=BRIEF),
+        tabmill.AutoRegressor(effort="fast", models=("boost", "mlp"), params=BRIEF),
     ],
     expected_failed_checks=lambda own: {} if own._family == "gp" else HELD_OUT_ROWS_DIFFER,
 )
@@ -36,7 +41,15 @@ def test_scikit_learns_own_checks_pass(estimator, check):
 
 
 @pytest.mark.parametrize(
-    "kind", [BoostClassifier, tabmill.BoostRanker, ForestRegressor, tabmill.TsetlinRegressor]
+    "kind",
+    [
+        BoostClassifier,
+        tabmill.BoostRanker,
+        ForestRegressor,
+        tabmill.TsetlinRegressor,
+        tabmill.MLPRegressor,
+        tabmill.AutoClassifier,
+    ],
 )
 def test_the_signature_has_the_engines_parameters_and_else_options_of_fit(kind):
     declared = [p for p in json.loads(_native.parameters()) if p["family"] == kind._family]
@@ -53,7 +66,7 @@ def test_the_signature_has_the_engines_parameters_and_else_options_of_fit(kind):
 def test_an_estimator_holds_the_model_that_fit_gives(frame):
     X = frame.drop(columns="y")
     estimator = pickle.loads(pickle.dumps(BoostClassifier().fit(X, frame.y)))
-    assert estimator.model_.fingerprint == tabmill.fit(frame, "y").fingerprint
+    assert estimator.model_.fingerprint == tabmill.fit(frame, "y", models="boost").fingerprint
     assert estimator.feature_names_in_.tolist() == ["age", "spend", "plan"]
     assert (estimator.predict(X[["plan", "age", "spend"]]) == estimator.model_.predict(X)).all()
 
@@ -61,7 +74,10 @@ def test_an_estimator_holds_the_model_that_fit_gives(frame):
 def test_an_evaluation_set_decides_when_to_stop(frame):
     X, valid = frame.drop(columns="y"), customers(300, seed=1)
     estimator = BoostClassifier().fit(X, frame.y, eval_set=[(valid[X.columns], valid.y)])
-    assert estimator.model_.fingerprint == tabmill.fit(frame, "y", valid=valid).fingerprint
+    assert (
+        estimator.model_.fingerprint
+        == tabmill.fit(frame, "y", valid=valid, models="boost").fingerprint
+    )
     assert estimator.n_iter_ < 1000
 
 
@@ -95,7 +111,7 @@ def test_a_bad_parameter_is_named(frame, params, error, message):
 
 def test_an_unknown_keyword_of_fit_gets_a_suggestion(frame):
     with pytest.raises(tabmill.ParameterError, match='Did you mean "weight"'):
-        tabmill.fit(frame, "y", weights="age")
+        tabmill.fit(frame, "y", weights="age", models="boost")
 
 
 def test_after_a_fit_without_names_a_named_frame_is_matched_by_position(frame):

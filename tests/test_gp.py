@@ -262,12 +262,11 @@ def test_what_cannot_be_done_is_refused(frame, target, options, told):
         tabmill.fit(frame, target, **{"models": "gp"} | options)
 
 
-def test_only_a_process_of_numbers_has_intervals(frame, model):
+def test_intervals_and_samples_are_refused_where_they_have_no_meaning(frame, model):
     X, y, _ = surface(20)
     for own, level, told in [
         (given().fit(X, y).model_, 1, "between 0 and 1"),
         (GPClassifier().fit(X, y > 0).model_, 0.9, "for regression"),
-        (tabmill.fit(X, y), 0.9, "Fit the family gp"),
     ]:
         with pytest.raises(tabmill.ParameterError, match=told):
             own.predict_interval(X, level)

@@ -113,7 +113,7 @@ def test_dropout_spreads_the_fit_over_the_rounds():
 
 def test_with_dropout_the_kept_model_is_that_of_the_best_round():
     params = boost(dropout=0.3, learning_rate=0.9, n_iter_no_change=5)
-    model = tabmill.fit(*waves(300), valid=waves(300, seed=1), params=params)
+    model = tabmill.fit(*waves(300), valid=waves(300, seed=1), params=params, models="boost")
     history = model.history["valid_0"]
     assert model.rounds < len(history)
     assert model.leaderboard[0]["score"] == pytest.approx(min(history), rel=1e-9)
@@ -150,9 +150,8 @@ def test_forests_are_as_good_as_scikit_learns(extra_trees):
         ({"params": boost(dropout=1)}, "dropout is 1"),
         ({"params": {"forest.extra_trees": True}}, "Choose the family forest"),
         ({"models": "forest", "loss": "huber"}, "forest .* cannot take the loss huber"),
-        ({"models": "boost,forest"}, "one family"),
     ],
 )
 def test_what_cannot_go_together_is_refused_by_name(options, message):
     with pytest.raises(tabmill.ParameterError, match=message):
-        tabmill.fit("absent.csv", "y", **options)
+        tabmill.fit("absent.csv", "y", **{"models": "boost"} | options)

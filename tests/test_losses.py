@@ -69,11 +69,12 @@ def test_an_exposure_is_a_baseline_that_is_logged_for_you(cli):
         [0.5, 1.5, 15], rel=0.08
     )
     logged = tabmill.Dataset(table[["x"]], table.n, baseline=np.log(table.years))
-    assert tabmill.fit(logged, loss="poisson").predict(logged) == pytest.approx(
+    assert tabmill.fit(logged, loss="poisson", models="boost").predict(logged) == pytest.approx(
         model.predict(table), rel=1e-3
     )
     assert (
-        tabmill.fit(table, "n", loss="poisson", exposure="years").fingerprint == model.fingerprint
+        tabmill.fit(table, "n", loss="poisson", exposure="years", models="boost").fingerprint
+        == model.fingerprint
     )
     for rows, message in [
         ({"x": [0]}, '"years"'),
@@ -107,7 +108,9 @@ def test_an_exposure_may_be_values_and_an_estimator_takes_it_in_a_dataset():
     random = np.random.default_rng(0)
     X, years = random.random((500, 2)), random.uniform(0.1, 2, 500)
     y = random.poisson(3 * X[:, 0] * years)
-    named = tabmill.fit({"a": X[:, 0], "b": X[:, 1], "e": years}, y, loss="poisson", exposure="e")
+    named = tabmill.fit(
+        {"a": X[:, 0], "b": X[:, 1], "e": years}, y, loss="poisson", exposure="e", models="boost"
+    )
     estimator = tabmill.BoostRegressor(loss="poisson").fit(tabmill.Dataset(X, y, exposure=years))
     assert estimator.model_.fingerprint == named.fingerprint
     once, twice = (estimator.predict(tabmill.Dataset(X, exposure=k * years)) for k in (1, 2))

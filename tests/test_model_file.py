@@ -107,3 +107,15 @@ def test_nonsense_in_a_tsetlin_machine_is_refused_or_harmless(kind, frame, path)
     tabmill.fit(X, y, **options).save(path)
     errors = (tabmill.ModelFileError, tabmill.DataError, tabmill.ParameterError)
     assert refusals(path, use, errors) > 50
+
+
+def test_nonsense_in_an_ensemble_is_refused_or_harmless(frame, path):
+    params = {"boost.n_estimators": 2, "mlp.width": 4, "mlp.epochs": 40}
+    model = tabmill.fit(frame, "age", models="boost,mlp", effort="fast", cv=2, params=params)
+    model.save(path)
+
+    def use(model):
+        model.predict_interval(frame[:2])
+        model.explain(frame[:2])
+
+    assert refusals(path, use) > 100

@@ -80,7 +80,9 @@ def test_every_option_gives_the_dense_model_at_any_thread_count(params):
 def test_a_sparse_validation_table_and_a_sparse_row_serve():
     (X, y), (X_valid, y_valid) = counts(), counts(500, seed=1)
     matrix = scipy.sparse.csr_matrix(X_valid)
-    dense, sparse = (tabmill.fit(X, y, valid=(form, y_valid)) for form in (X_valid, matrix))
+    dense, sparse = (
+        tabmill.fit(X, y, valid=(form, y_valid), models="boost") for form in (X_valid, matrix)
+    )
     assert sparse.leaderboard[0]["score"] == dense.leaderboard[0]["score"]
     assert sparse.predict(matrix[3]) == dense.predict(X_valid)[3]
 

@@ -22,10 +22,10 @@ def shops(rows, seed, levels=1500):
 
 def test_levels_are_told_apart_however_many_there_are():
     train, test = shops(20_000, 0), shops(1000, 1)
-    model = pickle.loads(pickle.dumps(tabmill.fit(train, "y")))
+    model = pickle.loads(pickle.dumps(tabmill.fit(train, "y", models="boost")))
     assert "levels_pooled" not in codes(model)
     assert model.evaluate(test)["rmse"] < 0.4
-    assert tabmill.fit(train, "y", params=NATIVE).evaluate(test)["rmse"] > 0.8
+    assert tabmill.fit(train, "y", params=NATIVE, models="boost").evaluate(test)["rmse"] > 0.8
     assert model.predict({"shop": test.shop[0]}) == model.predict(test)[0]
     assert model.predict({"shop": None}) == pytest.approx(train.y.mean(), abs=0.3)
 
@@ -56,7 +56,7 @@ def test_no_row_sees_its_own_target_or_those_of_its_group(grouped):
     options = {"group": train.shop.to_numpy()} if grouped else {}
     model = quick_fit(train, params={"boost.n_estimators": 50}, **options)
     assert model.evaluate(train)["r2"] < 0.1
-    assert tabmill.fit(train, "y", **options).leaderboard[0]["scores"]["r2"] < 0.01
+    assert tabmill.fit(train, "y", models="boost", **options).leaderboard[0]["scores"]["r2"] < 0.01
 
 
 def crossed(rows, seed):

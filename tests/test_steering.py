@@ -14,33 +14,39 @@ from tabmill import BoostClassifier
 
 def test_each_evaluation_set_has_a_history_and_the_last_one_stops(frame):
     valid = customers(300, seed=1)
-    model = tabmill.fit(frame, "y", valid=[frame, valid], params={"boost.n_iter_no_change": 7})
+    model = tabmill.fit(
+        frame, "y", valid=[frame, valid], params={"boost.n_iter_no_change": 7}, models="boost"
+    )
     own, other = model.history["valid_0"], model.history["valid_1"]
     assert (len(own), np.argmin(other) + 1) == (model.rounds + 7, model.rounds)
     staged = [log_loss(valid.y, p) for p in model.staged_predict_proba(valid)]
     assert staged == pytest.approx(other[: model.rounds])
     assert (
         model.fingerprint
-        == tabmill.fit(frame, "y", valid=valid, params={"boost.n_iter_no_change": 7}).fingerprint
+        == tabmill.fit(
+            frame, "y", valid=valid, params={"boost.n_iter_no_change": 7}, models="boost"
+        ).fingerprint
     )
 
 
 def test_stopping_follows_the_chosen_metric(frame):
-    model = tabmill.fit(frame, "y", valid=customers(300, seed=1), metric="roc_auc")
+    model = tabmill.fit(frame, "y", valid=customers(300, seed=1), metric="roc_auc", models="boost")
     [entry] = model.leaderboard
     assert (entry["metric"], entry["score"]) == ("roc_auc", max(model.history["valid_0"]))
     with pytest.raises(tabmill.DataError, match="roc_auc is undefined"):
-        tabmill.fit(frame, "y", valid=frame[frame.y == "no"], metric="roc_auc")
+        tabmill.fit(frame, "y", valid=frame[frame.y == "no"], metric="roc_auc", models="boost")
 
 
 def test_a_callback_hears_each_round_and_can_stop_or_fail(frame):
     heard = []
-    model = tabmill.fit(frame, "y", callbacks=[lambda own: own.number == 12, heard.append])
+    model = tabmill.fit(
+        frame, "y", callbacks=[lambda own: own.number == 12, heard.append], models="boost"
+    )
     assert model.rounds == 12
     assert [own.stage for own in heard] == ["training"] * 12 + ["refitting"] * 12
     assert [own.scores["held_out"] for own in heard[:12]] == model.history["held_out"]
     with pytest.raises(ZeroDivisionError):
-        tabmill.fit(frame, "y", callbacks=lambda _: 1 / 0)
+        tabmill.fit(frame, "y", callbacks=lambda _: 1 / 0, models="boost")
 
 
 def test_a_schedule_is_a_list_a_function_or_a_decay(frame):
@@ -69,20 +75,22 @@ def test_a_fitted_estimator_serves_as_the_model_to_go_on_from(frame):
 
 def test_folds_score_every_row_and_their_mean_can_be_the_model(frame):
     test = customers(seed=1)
-    model = tabmill.fit(frame, "y", cv=3, params={"boost.refit": False})
+    model = tabmill.fit(frame, "y", cv=3, params={"boost.refit": False}, models="boost")
     assert model.leaderboard[0]["scored_on"].startswith("600 held-out rows in 3 folds")
     assert model.leaderboard[0]["score"] == pytest.approx(min(model.history["held_out"]), rel=1e-4)
     assert model.predict_leaves(test).shape == (600, 3 * model.rounds)
     assert (
         model.evaluate(test)["log_loss"]
-        < 1.05 * tabmill.fit(frame, "y", cv=3).evaluate(test)["log_loss"]
+        < 1.05 * tabmill.fit(frame, "y", cv=3, models="boost").evaluate(test)["log_loss"]
     )
     assert (
-        tabmill.fit(frame, "y", cv=3, params={"boost.refit": False}, n_jobs=1).fingerprint
+        tabmill.fit(
+            frame, "y", cv=3, params={"boost.refit": False}, n_jobs=1, models="boost"
+        ).fingerprint
         == model.fingerprint
     )
     with pytest.raises(tabmill.DataError, match="too few groups"):
-        tabmill.fit(frame, "y", cv=5, group="plan")
+        tabmill.fit(frame, "y", cv=5, group="plan", models="boost")
 
 
 def test_a_warm_start_gives_the_model_of_one_longer_run(frame):
@@ -102,7 +110,7 @@ def test_a_model_goes_on_with_other_rows_and_keeps_its_first_rounds(cli, frame):
     later = tabmill.load(cli.folder / "more.tabmill")
     assert (later.predict_raw(more, rounds=20) == first.predict_raw(more)).all()
     assert later.evaluate(more)["log_loss"] < first.evaluate(more)["log_loss"]
-    assert "doubtful_score" in codes(tabmill.fit(frame, "y", init_model=first))
+    assert "doubtful_score" in codes(tabmill.fit(frame, "y", init_model=first, models="boost"))
     for options, what in [
         ({"target": "plan"}, "target"),
         ({"monotone": {"age": "up"}}, "monotone"),
@@ -125,6 +133,7 @@ class StopError(Exception):
     ids=["statistics", "dropout", "forest"],
 )
 def test_a_run_that_fails_in_any_stage_goes_on_to_the_same_model(frame, tmp_path, options):
+    options = {"models": "boost"} | options
     whole = tabmill.fit(frame, "y", **options)
     for place in [("training", 5), ("training", 21), ("refitting", 9)]:
 
@@ -143,7 +152,9 @@ def test_a_command_that_is_killed_goes_on_to_the_same_model(cli):
     customers(20_000).to_csv(cli.folder / "big.csv", index=False)
     job = ["fit", "big.csv", "--target", "y", "--set", "boost.early_stopping=false"]
     job += ["--set", "boost.n_estimators=1500"]
-    with subprocess.Popen([COMMAND, *job, "--checkpoint", "saved"], cwd=cli.folder) as running:
+    with subprocess.Popen(
+        [COMMAND, *job, "--models=boost", "--checkpoint", "saved"], cwd=cli.folder
+    ) as running:
         while not (cli.folder / "saved" / "snapshot").exists() and running.poll() is None:
             time.sleep(0.002)
         running.kill()
@@ -160,7 +171,7 @@ def test_a_snapshot_of_another_job_or_a_damaged_one_is_refused_and_kept(frame, t
         ({"data": frame.assign(age=frame.age + (frame.index == 599))}, "data"),
         ({"data": frame.assign(y=np.roll(frame.y, 1))}, "data"),
         ({"data": frame.rename(columns={"age": "years"})}, "schema"),
-        ({"params": {"boost.max_depth": 2}}, "parameter max_depth"),
+        ({"params": {"boost.max_depth": 2}}, "parameter boost.max_depth"),
         ({"random_state": 1}, "seed"),
     ]
     for options, what in others:

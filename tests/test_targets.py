@@ -40,7 +40,7 @@ def test_the_task_is_inferred_and_a_doubtful_one_is_noted():
 def test_very_rare_classes_keep_their_columns_and_get_a_note():
     y = np.repeat(list("abcd"), [500, 500, 2, 1])
     X = np.random.default_rng(0).normal(size=(len(y), 3)) + (y == "a")[:, None]
-    model = tabmill.fit(X, y)
+    model = tabmill.fit(X, y, models="boost")
     probabilities = model.predict_proba(X)
     assert probabilities.shape == (1003, 4)
     assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-12)
@@ -66,7 +66,7 @@ def test_rows_without_weight_or_target_change_nothing(frame, through_a_file, tmp
     mixed = pd.concat([wild[:1], frame[:300], wild[1:], frame[300:]])
     if through_a_file:
         mixed.to_csv(mixed := tmp_path / "t.csv", index=False)
-    clean, model = (tabmill.fit(data, "y", weight="w") for data in (frame, mixed))
+    clean, model = (tabmill.fit(data, "y", weight="w", models="boost") for data in (frame, mixed))
     assert (model.fingerprint, model.schema) == (clean.fingerprint, clean.schema)
     assert {note["code"]: note["count"] for note in model.notes} == {
         "missing_target": 1,
@@ -121,4 +121,4 @@ def test_an_undefined_metric_is_none_and_an_unknown_class_is_refused(frame, mode
 
 def test_a_score_that_one_wild_row_decides_is_doubted(frame):
     valid = frame.assign(age=frame.age.mask(frame.index == 7, 10**6))
-    assert "doubtful_score" in codes(tabmill.fit(frame, "age", valid=valid))
+    assert "doubtful_score" in codes(tabmill.fit(frame, "age", valid=valid, models="boost"))

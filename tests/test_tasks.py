@@ -22,13 +22,13 @@ def fanned(rows, seed):
 def test_a_robust_loss_ignores_wild_targets(loss):
     train = fanned(3000, 0)
     train.loc[::25, "y"] = 1e6
-    model = tabmill.fit(train, "y", loss=loss)
+    model = tabmill.fit(train, "y", loss=loss, models="boost")
     assert np.abs(model.predict(train) - 5 * train.x).mean() < 0.25
 
 
 def test_quantiles_cover_their_share_and_never_cross():
     levels, test = [0.1, 0.49, 0.5, 0.9], fanned(4000, 1)
-    model = tabmill.fit(fanned(6000, 0), "y", quantiles=levels)
+    model = tabmill.fit(fanned(6000, 0), "y", quantiles=levels, models="boost")
     predicted = model.predict(test)
     for half in (test.x < 0.5, test.x >= 0.5):
         covered = (test.y[half].to_numpy()[:, None] <= predicted[half]).mean(axis=0)
@@ -55,7 +55,7 @@ def test_quantiles_keep_a_monotone_constraint(growth):
 def test_several_targets_are_each_learned_on_their_own_scale():
     train = fanned(1000, 0).assign(big=lambda own: 1e9 * own.z)
     train.loc[3, "big"] = np.nan
-    model = tabmill.fit(train, ["y", "big"])
+    model = tabmill.fit(train, ["y", "big"], models="boost")
     assert (model.task, model.target, codes(model)[0]) == (
         "regression",
         ["y", "big"],
@@ -148,7 +148,7 @@ def test_a_loss_function_gives_what_the_built_in_loss_does(frame):
             quick_fit(frame, target, params, loss=own, weight="w") for own in (loss, None)
         )
         assert np.allclose(ours.predict_proba(frame), built_in.predict_proba(frame), atol=1e-5)
-    assert "doubtful_score" in codes(tabmill.fit(frame, "y", loss=log_loss))
+    assert "doubtful_score" in codes(tabmill.fit(frame, "y", loss=log_loss, models="boost"))
 
 
 @pytest.mark.parametrize(
@@ -187,4 +187,4 @@ def test_a_faulty_loss_function_is_reported(frame, loss, error, message):
 )
 def test_what_cannot_go_together_is_refused_before_training(frame, options, message):
     with pytest.raises(ValueError, match=message):
-        tabmill.fit(frame, **{"target": "age"} | options, callbacks=pytest.fail)
+        tabmill.fit(frame, **{"target": "age"} | options, callbacks=pytest.fail, models="boost")

@@ -29,7 +29,9 @@ def marked(rows, shape, seed):
 def test_the_defaults_give_calibrated_probabilities_on_a_mixed_table():
     train, test = customers(3000), customers(5000, seed=1)
     model = tabmill.fit(train, "y", models="tsetlin")
-    chances, rival = (own.predict_proba(test) for own in (model, tabmill.fit(train, "y")))
+    chances, rival = (
+        own.predict_proba(test) for own in (model, tabmill.fit(train, "y", models="boost"))
+    )
     assert log_loss(test.y, chances) < 1.08 * log_loss(test.y, rival)
     for _, group in test.assign(p=chances[:, 1]).groupby(pd.qcut(chances[:, 1], 5), observed=True):
         assert abs(group.p.mean() - (group.y == "yes").mean()) < 0.06

@@ -151,7 +151,6 @@ def test_prose_is_read_by_its_words(cli):
     fit = ("fit", "train.csv", "--target", "y", "--role", "review=text")
     made = cli.json(*fit, "--models", "tsetlin", "--set", "tsetlin.n_clauses=10")
     assert made["fingerprint"] == model.fingerprint
-    assert "Choose tsetlin" in cli(*fit, status=2).stderr
     words = TsetlinClassifier(encoder="words", **SMALL).fit(
         train[:30].drop(columns="y"), train.y[:30]
     )

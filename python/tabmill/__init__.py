@@ -19,11 +19,14 @@ from ._native import VERSION
 
 if TYPE_CHECKING:
     from . import kernels as kernels
+    from ._auto import AutoClassifier as AutoClassifier
+    from ._auto import AutoRegressor as AutoRegressor
     from ._binning import Binning
     from ._boost import BoostClassifier as BoostClassifier
     from ._boost import BoostRanker as BoostRanker
     from ._boost import BoostRegressor as BoostRegressor
     from ._boost import BoostSurvival as BoostSurvival
+    from ._check import check
     from ._dataset import Dataset
     from ._devices import devices
     from ._explanation import Explanation
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
     from ._forest import ForestRegressor as ForestRegressor
     from ._gp import GPClassifier as GPClassifier
     from ._gp import GPRegressor as GPRegressor
+    from ._mlp import MLPClassifier as MLPClassifier
+    from ._mlp import MLPRegressor as MLPRegressor
     from ._model import Model, load
     from ._steering import Round
     from ._tsetlin import TsetlinClassifier as TsetlinClassifier
@@ -51,6 +56,7 @@ __all__ = [
     "Round",
     "TabmillError",
     "TabmillWarning",
+    "check",
     "devices",
     "fit",
     "load",
@@ -59,12 +65,15 @@ __all__ = [
 # Loaded on first use: the command needs no NumPy, and only the estimators need scikit-learn.
 _HOMES = {
     "Binning": "._binning",
+    "check": "._check",
     "Dataset": "._dataset",
     "devices": "._devices",
     "Explanation": "._explanation",
     "fit": "._fit",
     "load": "._model",
     "Model": "._model",
+    "AutoClassifier": "._auto",
+    "AutoRegressor": "._auto",
     "BoostClassifier": "._boost",
     "BoostRanker": "._boost",
     "BoostRegressor": "._boost",
@@ -73,6 +82,8 @@ _HOMES = {
     "ForestRegressor": "._forest",
     "GPClassifier": "._gp",
     "GPRegressor": "._gp",
+    "MLPClassifier": "._mlp",
+    "MLPRegressor": "._mlp",
     "Round": "._steering",
     "TsetlinClassifier": "._tsetlin",
     "TsetlinRegressor": "._tsetlin",

@@ -107,16 +107,10 @@ class Estimator(BaseEstimator):
             weight = np.full(len(y), weight)
         dataset = self._dataset(X, y, further, weight)
         params = {f"{self._family}.{p['name']}": options.pop(p["name"]) for p in self._declared()}
-        params |= options.pop("params", {})
+        params = params | options.pop("params", {}) if params else options.pop("params")
         valid = self._as_valid(eval_set)
-        self.model_ = fit(
-            dataset,
-            task=self._task,
-            valid=valid,
-            models=self._family,
-            params=params,
-            **options | running,
-        )
+        options = {"models": self._family} | options | running
+        self.model_ = fit(dataset, task=self._task, valid=valid, params=params, **options)
         labels: Any = labels_of(X) if is_frame(X) else dataset.feature_names
         self.n_features_in_ = len(self.model_._native.names(False))
         self.__dict__.pop("feature_names_in_", None)
@@ -223,16 +217,16 @@ class Classifier(ClassifierMixin, Estimator):
     _task = "multiclass"
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable class of each row, after any class weights; or each label's 0 or 1."""
+        """Each row's class, after any threshold, costs or class weights; or each label's 0 or 1."""
         return self._decided(self.predict_proba(X))
 
     def _decided(self, probabilities: Floats) -> NDArray[Any]:
         if self.model_.task == "multilabel":
             return (probabilities > 0.5).astype(self._label_type)
-        if weights := self.model_._facts["class_weights"]:
+        decision, weights = self.model_._facts["decision"], self.model_._facts["class_weights"]
+        if weights and decision["threshold"] is None and not decision["costs"]:
             probabilities = probabilities * weights
-        best: NDArray[np.intp] = probabilities.argmax(axis=1)
-        return self.classes_[best]
+        return self.classes_[self.model_._positions(probabilities)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

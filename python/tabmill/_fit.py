@@ -11,8 +11,9 @@ from ._dataset import Dataset
 from ._errors import ParameterError
 from ._images import flattened, shape_of
 from ._model import Model, load
+from ._notes import warn
 from ._parts import is_cell
-from ._tables import is_path
+from ._tables import column_name, is_path
 from .kernels import Kernel
 
 _SHAPE = "tsetlin.input_shape"
@@ -28,6 +29,8 @@ def fit(
     huber_delta: float | None = None,
     quantiles: float | Sequence[float] | None = None,
     metric: str | None = None,
+    positive: object = None,
+    cost: Mapping[Any, float] | None = None,
     class_weight: str | Mapping[Any, float] | None = None,
     classes: Iterable[object] | None = None,
     monotone: Mapping[Any, str] | None = None,
@@ -44,21 +47,26 @@ def fit(
     metadata: Mapping[str, object] | None = None,
     read: _options.Read = None,
     valid: Any = None,
-    cv: int | None = None,
+    cv: int | str | None = None,
+    order_by: str | int | None = None,
     init_model: Model | str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     callbacks: _steering.Callback | Iterable[_steering.Callback] | None = None,
     models: str | Sequence[str] | None = None,
     effort: str | None = None,
+    time_limit: float | str | None = None,
+    max_models: int | None = None,
     params: Mapping[str, object] | None = None,
     device: str | None = None,
     memory: str | int | None = None,
     spill_dir: str | os.PathLike[str] | None = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
+    report: str | os.PathLike[str] | None = None,
+    verbose: bool | None = None,
     **unknown: object,
 ) -> Model:
-    """Trains a model. The keywords are the flags of `tabmill fit`.
+    """Trains, ensembles and calibrates models. The keywords are the flags of `tabmill fit`.
 
     Parameters
     ----------
@@ -73,6 +81,8 @@ def fit(
     huber_delta : for "huber", the error from which it is linear
     quantiles : the rising levels to predict; they imply the loss "quantile"
     metric : what early stopping follows and the leaderboard shows first
+    positive : of two classes, the one that a threshold and "f1" are about; the second if absent
+    cost : class to the cost of missing a row of it; 1 for the others
     class_weight : "balanced", or class to how much it counts in training
     classes : for "tsetlin", all classes, if these rows may lack some that later rows will have
     monotone : column name to "up" or "down", the only way that it may move the prediction
@@ -82,24 +92,34 @@ def fit(
     read : what cannot be detected of a file, such as {"decimal": ","}
     valid : a table to stop and score on, never trained on; `(X, y)` or `(X, y, weight)` if it
         lacks the target. Of a list of them, the last decides when to stop.
-    cv : a number of folds to stop and score on, in place of held-out rows
+    cv : a number of folds to stop and score on, or the name of a column that has each row's fold
+    order_by : a column of times or numbers; rows are then scored by models of earlier rows alone
     init_model : a booster or Tsetlin machine to go on from
     checkpoint : a folder for snapshots, from which the same call goes on if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop
-    models : the family, "boost", "forest", "gp" or "tsetlin"
-    effort : how much work to do; there is one level, "fast"
+    models : families among "boost", "forest", "gp", "tsetlin" and "mlp"; all that suit if absent
+    effort : "fast", "balanced" or "best"; "balanced" if absent, but "fast" with one family
+    time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
+    max_models : the most members of the ensemble, each then refitted on all rows
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
     memory : a budget such as "2GB"; cells of a file and bins that exceed it go to disk
     spill_dir : the folder for them; by default the system's temporary folder
     n_jobs : number of threads; by default all cores
     random_state : the seed
+    report : an HTML file to get the model's report
+    verbose : whether to print the plan and each result; a search does in a terminal or notebook
 
-    What training found worth telling is in the model's `notes`.
+    What training found worth telling is in the model's `notes`. The first Ctrl-C in a search
+    returns the best model so far, with a warning.
     """
     _options.refuse_unknown(unknown, fit)
     # Before the data is touched, so that a wrong device costs no time.
     _native.check_device(_options.to_json(device))
+    if report is not None and not os.access(os.path.dirname(report) or ".", os.W_OK):
+        raise ParameterError(
+            f"cannot write {os.fspath(report)}. Give a file in a folder that exists"
+        )
     settings = {
         name: str(value) if isinstance(value, Kernel) else value
         for name, value in _options.flattened(params or {}).items()
@@ -125,6 +145,11 @@ def fit(
         "class_weight": _options.by_class(class_weight),
         "classes": [] if classes is None else [plain_cell(own, "classes", 0) for own in classes],
         "cv": cv,
+        "order_by": None if order_by is None else column_name(order_by),
+        "positive": plain_cell(positive, "positive", 0),
+        "cost": _options.by_class({} if cost is None else cost),
+        "time_limit": time_limit,
+        "max_models": max_models,
         "checkpoint": checkpoint,
         "tweedie_power": tweedie_power,
         "monotone": {} if monotone is None else monotone,
@@ -151,7 +176,8 @@ def fit(
     dropped = set(_options.names(drop))
 
     def is_wanted(name: str) -> bool:
-        return name not in dropped and dataset._is_read(name)
+        is_used = name not in dropped and dataset._is_read(name)
+        return is_used or name in (options["order_by"], cv)
 
     notes, tables = dataset._notes(), [dataset._source(is_wanted)]
     for table in _as_datasets(valid, settings.get(_SHAPE)):
@@ -160,7 +186,13 @@ def fit(
             raise ParameterError("valid has weights, but the training rows have none. Give both")
         answers = {use: uses[use] for use in uses if use not in ("group", "noise")}
         tables.append(table._source(is_wanted, answers))
-    return Model(trainer.fit(tables, json.dumps(notes), _steering.after_round(callbacks)))
+    is_search = len(_options.names(options["models"])) != 1 or effort not in (None, "fast")
+    hooks = (_steering.after_round(callbacks), _steering.teller(verbose, is_search))
+    model = Model(trainer.fit(tables, json.dumps(notes), hooks))
+    warn([note for note in model.notes if note["code"] == "interrupted"], stacklevel=3)
+    if report is not None:
+        model.report(report, n_jobs=n_jobs)
+    return model
 
 
 def _as_model(given: Any) -> Model | None:

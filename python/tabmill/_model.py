@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import json
-import numbers
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -68,17 +67,25 @@ class Model:
         self,
         X: Any,
         *,
+        threshold: float | None = None,
         rounds: int | None = None,
         strict: bool = False,
         read: Read = None,
         n_jobs: int | None = None,
     ) -> NDArray[Any]:
-        """For each row the most probable class or the value; with several outputs, one for each.
+        """For each row the class or the value; with several outputs, one for each.
 
-        In ranking and survival it is a score: higher is more relevant, or sooner. With `rounds`,
-        only a booster's first are used.
+        The class is the most probable, unless the model has costs or a `threshold`, or is given
+        one. In ranking and survival it is a score: higher is more relevant, or sooner. With
+        `rounds`, only a booster's first are used.
         """
-        return self._decided(self._numbers(X, False, rounds, strict, read, n_jobs))
+        if threshold is not None:
+            if self.task != "binary":
+                raise ParameterError(
+                    f"a threshold is for two classes, and this is a {self.task} model. Leave it out"
+                )
+            threshold = _options.share("threshold", threshold)
+        return self._decided(self._numbers(X, False, rounds, strict, read, n_jobs), threshold)
 
     def predict_proba(
         self,
@@ -140,14 +147,31 @@ class Model:
     ) -> Floats:
         """For each row, the ends between which a new observation lies with the chance `level`.
 
-        With several outputs there is a pair for each. Only a Gaussian process has them.
+        With several targets there is a pair for each. They come from the errors on held-out rows,
+        or from the posterior of a Gaussian process.
         """
-        if not isinstance(level, numbers.Real):
-            raise ParameterError(f"level is {level!r}. Give a number between 0 and 1, such as 0.9")
-        scoring = _options.scoring(strict, n_jobs, read)
-        ends, notes = self._native.intervals(self._table(X), float(level), scoring)
+        level, scoring = _options.share("level", level), _options.scoring(strict, n_jobs, read)
+        ends, notes = self._native.intervals(self._table(X), level, scoring)
         warn(notes, stacklevel=3)
-        return ends.reshape(-1, *self._output_axis, 2)
+        return ends.reshape(-1, *(() if isinstance(self.target, str) else self._output_axis), 2)
+
+    def predict_set(
+        self,
+        X: Any,
+        level: float = 0.9,
+        *,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> NDArray[np.bool_]:
+        """For each row and each of `classes`, whether it is in the row's set.
+
+        A set holds the true class with at least about the chance `level`, and is never empty.
+        """
+        level, scoring = _options.share("level", level), _options.scoring(strict, n_jobs, read)
+        sets, notes = self._native.label_sets(self._table(X), level, scoring)
+        warn(notes, stacklevel=3)
+        return sets.reshape(-1, self._responses)
 
     def predict_latent(
         self,
@@ -247,6 +271,36 @@ class Model:
         warn(evaluation["notes"], stacklevel=3)
         return dict(evaluation["scores"])
 
+    def check(
+        self, X: Any, *, read: Read = None, n_jobs: int | None = None
+    ) -> dict[str, dict[str, Any]]:
+        """For each feature, the least stable first, how far `X` is from the training rows.
+
+        Each has `drifted`, its `stability_index`, and the shares of rows that are `missing` (and
+        were `missing_in_training`), `unseen` and `out_of_range`.
+        """
+        found = json.loads(
+            self._native.drift(self._table(X), _options.scoring(False, n_jobs, read))
+        )
+        warn([note for note in found["notes"] if note["code"] != "drift"], stacklevel=3)
+        return {own.pop("column"): own for own in found["columns"]}
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        X: Any = None,
+        y: Any = None,
+        *,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> str:
+        """One page of HTML about the model, which is also written to `path` if that is given.
+
+        The effects are over the rows of `X` if it is given, which is scored if it has the target.
+        """
+        table = None if X is None else self._with_answers(X, y, None)[0]
+        return self._native.report(table, path, _options.scoring(False, n_jobs, read))
+
     def explain(
         self, X: Any = None, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
     ) -> Explanation:
@@ -335,9 +389,18 @@ class Model:
         if not len(self._classes) and self.task != "multilabel":
             raise ParameterError(f"a {self.task} model has no probabilities. Use predict")
 
-    def _decided(self, responses: Floats) -> NDArray[Any]:
+    def _positions(self, probabilities: Floats, threshold: float | None = None) -> NDArray[np.intp]:
+        """Among the classes, of the one that each row is given."""
+        decision = self._facts["decision"]
+        if (threshold := threshold or decision["threshold"]) is None:
+            costed = probabilities * decision["costs"] if decision["costs"] else probabilities
+            return np.asarray(costed.argmax(axis=1))
+        positive = 1 if decision["positive"] is None else decision["positive"]
+        return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+
+    def _decided(self, responses: Floats, threshold: float | None = None) -> NDArray[Any]:
         if len(self._classes):
-            return np.asarray(self._classes[responses.argmax(axis=1)])
+            return np.asarray(self._classes[self._positions(responses, threshold)])
         return (
             (responses > 0.5).astype(np.int64)
             if self.task == "multilabel"
@@ -421,13 +484,37 @@ class Model:
 
     @property
     def history(self) -> dict[str, list[float | None]]:
-        """For "held_out" rows or "valid_0" and so on, the leaderboard's metric after each round."""
+        """The score after each round, for "held_out", "valid_0" and so on, or for each member."""
         return copy.deepcopy(dict(self._facts["history"]))
 
     @property
     def classes(self) -> NDArray[Any] | None:
         """The classes in sorted order; None unless the task is binary or multiclass."""
         return self._classes.copy() if len(self._classes) else None
+
+    @property
+    def threshold(self) -> float | None:
+        """Of two classes, the probability from which `predict` gives the `positive` one."""
+        return None if self._facts["threshold"] is None else float(self._facts["threshold"])
+
+    @property
+    def positive(self) -> Any:
+        """Of two classes, the one that the threshold, F1 and average precision are about."""
+        return self._facts["positive"]
+
+    @property
+    def signal(self) -> dict[str, Any] | None:
+        """The `skill` over a constant on held-out rows, from `lower` to `upper` at 95%."""
+        return None if self._facts["signal"] is None else dict(self._facts["signal"])
+
+    @property
+    def oof(self) -> Floats | None:
+        """For each training row, the probabilities or value from models that had not learned it.
+
+        A row that was never held out has NaN. It is None if none was, and once the model is loaded.
+        """
+        flat = self._native.out_of_fold()
+        return None if flat is None else _narrowed(flat.reshape(-1, self._responses))
 
     @property
     def fingerprint(self) -> str:
@@ -452,7 +539,7 @@ class Model:
 
     @property
     def leaderboard(self) -> list[dict[str, Any]]:
-        """Each learner's name, held-out score, times and parameters."""
+        """The model, and after a search each learner: its score, weight, times and params."""
         return copy.deepcopy(list(self._facts["leaderboard"]))
 
     @property
@@ -467,6 +554,9 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (self._native.to_bytes(),)
+
+    def _repr_html_(self) -> str:
+        return self._native.summary_html()
 
     def __repr__(self) -> str:
         scored = [entry for entry in self._facts["leaderboard"] if entry["score"] is not None]

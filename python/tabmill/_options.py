@@ -109,6 +109,12 @@ def count(name: str, given: object, least: int) -> int:
     return int(given)
 
 
+def share(name: str, given: object) -> float:
+    if not isinstance(given, numbers.Real) or not 0 < float(given) < 1:
+        raise ParameterError(f"{name} is {given!r}. Give a number between 0 and 1, such as 0.9")
+    return float(given)
+
+
 def by_column(kind: str, facts: object) -> dict[str, Any]:
     """Roles, categories or metadata by column name, in the form that JSON holds."""
     if not isinstance(facts, Mapping):

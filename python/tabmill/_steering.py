@@ -1,6 +1,7 @@
 """The functions by which a caller steers training: a loss, a schedule and callbacks."""
 
 import numbers
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -43,6 +44,13 @@ def after_round(callbacks: Callback | Iterable[Callback] | None) -> Callable[...
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
     return call if listed else None
+
+
+def teller(verbose: bool | None, is_search: bool) -> Callable[[str], None] | None:
+    """What prints the lines of progress. Unasked, a search does so where someone is watching."""
+    is_watched = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+    tells = is_search and is_watched if verbose is None else verbose
+    return (lambda line: print(line, file=sys.stderr, flush=True)) if tells else None
 
 
 def derivatives(loss: Callable[..., Any], targets: int) -> Callable[[Floats, Floats], object]:

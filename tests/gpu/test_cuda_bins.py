@@ -43,14 +43,18 @@ def test_weights_held_out_rows_and_validation_tables_work(device, monkeypatch):
     weight = np.arange(len(frame)) % 3
     params = {"boost.n_estimators": 4}
     for table in (None, valid):
-        expected = tabmill.fit(frame, "y", weight=weight, valid=table, params=params)
+        expected = tabmill.fit(
+            frame, "y", weight=weight, valid=table, params=params, models="boost"
+        )
 
         def binned(rows, binning=expected.binning, **more):
             array = CudaArray(binning.transform(rows), device)
             return Dataset.from_cuda_bins(array, binning, rows.y, **more)
 
         for form in [None] if table is None else [table, binned(table)]:
-            fitted = tabmill.fit(binned(frame, weight=weight), valid=form, params=params)
+            fitted = tabmill.fit(
+                binned(frame, weight=weight), valid=form, params=params, models="boost"
+            )
             assert fitted.fingerprint == expected.fingerprint
             assert fitted.leaderboard[0]["scores"] == expected.leaderboard[0]["scores"]
 

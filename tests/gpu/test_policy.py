@@ -223,14 +223,16 @@ def test_by_estimate_auto_takes_a_discrete_gpu_for_a_large_table():
     script = """
         X = np.random.default_rng(0).integers(0, 9, (200_000, 60), dtype=np.uint8)
         params = {"boost.n_estimators": 8, "boost.max_leaf_nodes": 2, "boost.early_stopping": False}
-        print(tabmill.fit(X, X[:, 0] > 4, params=params, device="auto", n_jobs=1).plan[0]["device"])
+        model = tabmill.fit(X, X[:, 0] > 4, models="boost", params=params, device="auto", n_jobs=1)
+        print(model.plan[0]["device"])
     """
     assert run(script) == ["cuda:0"]
 
 
 FAILING = """
     params = {"boost.n_estimators": 3, "boost.max_leaf_nodes": 4, "boost.subsample": 0.7}
-    expected = tabmill.fit(X, y, params=params)
+    job = {"params": params, "models": "boost"}
+    expected = tabmill.fit(X, y, **job)
     tabmill.devices()
     def strike(fault, place):
         ctypes.CDLL("libcuda.so").stand_in_reset()
@@ -242,7 +244,7 @@ def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_g
     script = """
     for place in range(1, 1000):
         strike("FULL_AT", place)
-        model = tabmill.fit(X, y, params=params, device="auto")
+        model = tabmill.fit(X, y, **job, device="auto")
         assert model.fingerprint == expected.fingerprint, place
         if not model.notes:
             break
@@ -256,11 +258,21 @@ def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_g
 def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(quick_gpu, place):
     script = f"""
     strike("LOST_AT", {place})
-    model = tabmill.fit(X, y, params=params, device="auto")
+    model = tabmill.fit(X, y, **job, device="auto")
     print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
-    print(tabmill.fit(X, y, params=params, device="auto").plan[0]["device"])
+    print(tabmill.fit(X, y, **job, device="auto").plan[0]["device"])
     """
     assert run(COUNTING + FAILING + script) == ["True", "device_lost", "cuda:1"]
+
+
+def test_a_search_tells_of_a_lost_gpu_whichever_learners_it_keeps(quick_gpu):
+    script = """
+    strike("LOST_AT", 2)
+    job = {"params": params | {"mlp.width": 16}, "models": "boost,mlp", "effort": "fast"}
+    model = tabmill.fit(X[:900], y[:900], **job, device="auto", max_models=1)
+    print(model.leaderboard[1]["family"], "device_lost" in [own["code"] for own in model.notes])
+    """
+    assert run(COUNTING + FAILING + script) == ["mlp", "True"]
 
 
 def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
@@ -315,7 +327,7 @@ def test_a_gpu_that_was_full_at_first_is_tried_again(host):
 def test_a_command_that_is_dropped_without_a_word_is_noticed(quick_gpu, kernel):
     script = f"""
     os.environ["STAND_IN_SKIPPED"] = "{kernel}"
-    model = tabmill.fit(X, y, params=params, device="auto")
+    model = tabmill.fit(X, y, **job, device="auto")
     print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
     """
     assert run(COUNTING + FAILING + script) == ["True", "device_lost"]

@@ -12,8 +12,10 @@ const BRIEF_NANOSECONDS: usize = 5000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Progress<'a> {
-    /// Where a learner will run and why, said once before it starts.
+    /// How long a search is likely to take, or where a learner will run and why. Each is said once, beforehand.
     Planned(&'a str),
+    /// A learner of a search has finished, with this result. From the first on, there is a model to keep.
+    Tried(&'a str),
     /// A stage whose length is not known has begun.
     Stage(&'a str),
     /// A round of training has ended.
@@ -56,6 +58,12 @@ pub trait Observer: Sync {
 
     /// Asked after each round is reported; `true` makes it the last of its stage, with no error.
     fn has_enough(&self) -> bool {
+        false
+    }
+
+    /// Asked when a search that has a model is interrupted; `true` makes it return that model, with
+    /// a note. [`Self::interrupted`] must then be false until the caller gives up on that too.
+    fn settles(&self) -> bool {
         false
     }
 }
@@ -136,6 +144,11 @@ impl<'a> Context<'a> {
     /// Whether the observer wants no more rounds in this stage.
     pub fn has_enough(&self) -> bool {
         self.observer.has_enough()
+    }
+
+    /// Whether the observer, having interrupted a search, will take the best model so far.
+    pub fn settles(&self) -> bool {
+        self.observer.settles()
     }
 
     /// How many threads may work at once, the caller's included.

@@ -36,6 +36,12 @@ pub enum Purpose {
     Signs = 15,
     /// All that an epoch of a Tsetlin machine leaves to chance.
     Feedback = 16,
+    /// The weights that a network starts from.
+    Weights = 17,
+    /// The seeds of a search's trials, and the settings that it draws.
+    Search = 18,
+    /// The blocks of rows in a resample.
+    Bootstrap = 19,
 }
 
 /// An endless table of random numbers, read by index.
@@ -69,6 +75,16 @@ impl Stream {
         let z = (index as u32).wrapping_add(self.0 as u32).wrapping_mul(0x9e37_79b1);
         let z = (z ^ (z >> 15) ^ (self.0 >> 32) as u32).wrapping_mul(0x85eb_ca6b);
         ((z ^ (z >> 13)).wrapping_mul(0xc2b2_ae35) >> 16) as u16
+    }
+
+    /// A whole number below `count`.
+    pub fn below(self, index: u64, count: usize) -> usize {
+        (self.bits(index) % count as u64) as usize
+    }
+
+    /// Puts `items` in a random order.
+    pub fn shuffle<T>(self, items: &mut [T]) {
+        (1..items.len()).for_each(|last| items.swap(last, self.below(last as u64, last + 1)));
     }
 
     /// A number from 0 up to, but not including, 1.

@@ -63,6 +63,28 @@ pub fn suggestion(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>)
     }
 }
 
+/// Seconds in round words, such as `0.4 s` or `12 min`.
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..9.95 => format!("{:.1} s", seconds.max(0.1)),
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+/// About five significant digits.
+pub fn number(value: Option<f64>) -> String {
+    match value {
+        None => "-".to_owned(),
+        Some(value) if value.fract() == 0.0 && value.abs() < 1e15 => format!("{value}"),
+        Some(value) if !(1e-3..1e9).contains(&value.abs()) => format!("{value:.3e}"),
+        Some(value) => {
+            format!("{value:.*}", (4 - value.abs().log10().floor() as i32).clamp(0, 5) as usize)
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

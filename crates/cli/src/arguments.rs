@@ -25,7 +25,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Train a model, print its held-out score and save it
+    /// Train and ensemble models, print their held-out scores and save the result
     Fit(Box<Fit>),
     /// Predict each row of a table
     Predict(Predict),
@@ -35,6 +35,10 @@ pub enum Command {
     Explain(Explain),
     /// Show what a model holds, or how a table would be read
     Inspect(Inspect),
+    /// Look for signal and leaks in a table, or with a model for drift
+    Check(Box<Check>),
+    /// Write a model's scores, curves and effects as one HTML page
+    Report(Report),
     /// List the CPU and the GPUs, with what is wrong with any and the cure
     Devices(Devices),
 }
@@ -75,6 +79,12 @@ pub struct Fit {
     /// What early stopping follows and the score shows first [default: the loss's own]
     #[arg(long, value_name = "NAME")]
     pub metric: Option<String>,
+    /// Of two classes, the one that a threshold, f1 and average_precision are about [default: the second]
+    #[arg(long, value_name = "LABEL", allow_hyphen_values = true)]
+    pub positive: Option<String>,
+    /// The cost of missing a row of a class, where the others cost 1; may be repeated
+    #[arg(long, value_name = "LABEL=X", allow_hyphen_values = true)]
+    pub cost: Vec<String>,
     /// How much a class counts in training, or balanced; may be repeated
     #[arg(long, value_name = "LABEL=X")]
     pub class_weight: Vec<String>,
@@ -114,9 +124,18 @@ pub struct Fit {
     /// decides when to stop
     #[arg(long, value_name = "TABLE")]
     pub valid: Vec<PathBuf>,
-    /// A number of folds to stop and score on, in place of held-out rows
-    #[arg(long, value_name = "N")]
-    pub cv: Option<usize>,
+    /// A number of folds to stop and score on, or a column that has each row's fold
+    #[arg(long, value_name = "N|COL")]
+    pub cv: Option<String>,
+    /// A column of times or numbers; rows are then scored by models of earlier rows alone
+    #[arg(long, value_name = "COL")]
+    pub order_by: Option<String>,
+    /// A file as for predict, to get the out-of-fold prediction of each row
+    #[arg(long, value_name = "FILE", conflicts_with = "valid")]
+    pub oof: Option<PathBuf>,
+    /// An HTML file to get the model's report
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
     /// Save without what only further training needs: a Tsetlin machine's states
     #[arg(long)]
     pub prediction_only: bool,
@@ -126,12 +145,18 @@ pub struct Fit {
     /// A folder for snapshots, from which the same command goes on if it is run again
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
-    /// The model family: boost, forest, gp or tsetlin [default: boost]
+    /// The families to try: boost, forest, gp, tsetlin or mlp [default: all that suit the job]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub models: Vec<String>,
-    /// How much work to do: fast, which is one early-stopped booster
+    /// How much work to do: fast, balanced or best [default: balanced; with one family, fast]
     #[arg(long)]
     pub effort: Option<String>,
+    /// The longest that the fit may take, such as 90s, 5m or 1h
+    #[arg(long, value_name = "TIME")]
+    pub time_limit: Option<String>,
+    /// The most members of the ensemble, each refitted on all rows, for a small and quick model
+    #[arg(long, value_name = "N")]
+    pub max_models: Option<usize>,
     /// A parameter, such as boost.max_depth=6; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
     pub set: Vec<(String, serde_json::Value)>,
@@ -233,6 +258,12 @@ pub struct Predict {
     /// Add lower and upper, between which a new observation lies with this chance, such as 0.9
     #[arg(long, value_name = "LEVEL")]
     pub interval: Option<f64>,
+    /// Add in_<label> for each class: a set that holds the true one with this chance, such as 0.9
+    #[arg(long, value_name = "LEVEL")]
+    pub label_set: Option<f64>,
+    /// Of two classes, give the positive one from this probability [default: the model's]
+    #[arg(long, value_name = "P")]
+    pub threshold: Option<f64>,
     /// For survival, times at which to add the chance of no event so far, such as 30,90
     #[arg(long, value_name = "TIMES", value_delimiter = ',')]
     pub times: Vec<f64>,
@@ -308,6 +339,65 @@ pub struct Inspect {
     pub roles: Roles,
     #[command(flatten)]
     pub read: Read,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// A file in any format that fit takes, or - for standard input
+    pub table: PathBuf,
+    /// The column that a model would predict; may be repeated
+    #[arg(long, value_name = "COL", required_unless_present = "model")]
+    pub target: Vec<String>,
+    /// A file saved by fit, to compare the table with its training rows
+    #[arg(long, conflicts_with_all = ["target", "task", "weight", "group", "order_by", "query", "event", "drop", "role", "seed"])]
+    pub model: Option<PathBuf>,
+    /// As for fit
+    #[arg(long)]
+    pub task: Option<Task>,
+    /// As for fit
+    #[arg(long, value_name = "COL")]
+    pub weight: Option<String>,
+    /// As for fit
+    #[arg(long, value_name = "COL")]
+    pub group: Option<String>,
+    /// As for fit
+    #[arg(long, value_name = "COL")]
+    pub order_by: Option<String>,
+    /// As for fit
+    #[arg(long, value_name = "COL")]
+    pub query: Option<String>,
+    /// As for fit
+    #[arg(long, value_name = "COL")]
+    pub event: Option<String>,
+    /// As for fit
+    #[arg(long, value_name = "COL")]
+    pub drop: Vec<String>,
+    #[command(flatten)]
+    pub roles: Roles,
+    #[command(flatten)]
+    pub read: Read,
+    /// As for fit
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// As for fit
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// A file saved by fit
+    pub model: PathBuf,
+    /// Rows to take the effects over, and to score if they have the target
+    pub table: Option<PathBuf>,
+    /// The page to write [default: the model's name with .html, in this folder]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub read: Read,
+    /// As for predict
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
 }
 
 /// A value that is not JSON is a word. Python's spellings are taken too.

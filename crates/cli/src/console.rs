@@ -11,6 +11,8 @@ use crate::interrupt;
 pub struct Console {
     pub json: bool,
     quiet: bool,
+    /// Whether plans and learners are told of.
+    has_plans: bool,
     /// Hidden unless standard error is a terminal.
     bar: ProgressBar,
 }
@@ -20,8 +22,14 @@ impl Console {
         Self {
             json,
             quiet,
+            has_plans: true,
             bar: if quiet { ProgressBar::hidden() } else { ProgressBar::no_length() },
         }
+    }
+
+    /// The same for work whose learners are only a means.
+    pub fn without_plans(&self) -> Self {
+        Self { has_plans: false, bar: self.bar.clone(), ..*self }
     }
 
     /// Shows the notes, and then the result in the form that was asked for.
@@ -74,7 +82,12 @@ impl Console {
 impl Observer for Console {
     fn progress(&self, step: Progress<'_>) {
         match step {
+            Progress::Planned(_) | Progress::Tried(_) if !self.has_plans => {}
             Progress::Planned(placement) => self.say(&format!("plan: {placement}")),
+            Progress::Tried(result) => {
+                interrupt::allow_settling();
+                self.say(&format!("tried {result}"));
+            }
             _ if self.bar.is_hidden() => {}
             Progress::Stage(stage) => self.begin(stage, "{spinner} {msg} {elapsed}"),
             Progress::Round { stage, done, limit, .. } => {
@@ -90,5 +103,13 @@ impl Observer for Console {
 
     fn interrupted(&self) -> bool {
         interrupt::is_requested()
+    }
+
+    fn settles(&self) -> bool {
+        let settles = interrupt::settle();
+        if settles {
+            self.say("keeping the best model so far; Ctrl-C again gives it up");
+        }
+        settles
     }
 }

@@ -1,5 +1,5 @@
 use serde_json::{Map, Value as Json, json};
-use tabmill::internal::text::count;
+use tabmill::internal::text::{count, number};
 use tabmill::internal::{Context, Format};
 use tabmill::{
     Column, Dependence, Explanation, FiredRules, Model, Permutation, PredictOptions, Result, Table,
@@ -8,7 +8,7 @@ use tabmill::{
 
 use crate::arguments::{Explain, check_output, input, is_dash};
 use crate::console::Console;
-use crate::layout::{grid, number};
+use crate::layout::grid;
 
 const SHOWN_LINES: usize = 20;
 
@@ -65,6 +65,8 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             };
             let share = if model.rounds().is_some() {
                 "share of the gain"
+            } else if model.leaderboard().len() > 1 {
+                "share of the members' importance"
             } else {
                 "share of the variation"
             };

@@ -1,15 +1,18 @@
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tabmill::internal::text::quoted;
-use tabmill::{ClassWeight, Error, FitOptions, Result, Trainer};
+use tabmill::internal::{Context, Format};
+use tabmill::{ClassWeight, Cv, Error, FitOptions, Label, PredictOptions, Result, Trainer};
 
 use crate::arguments::{Fit, check_output, input, is_dash};
 use crate::console::Console;
 use crate::{config, interrupt, layout};
 
 pub fn run(arguments: Fit, console: &Console) -> Result<()> {
-    let trainer = Trainer::new(&options(&arguments)?)?;
-    let Fit { table, valid, output, config, .. } = arguments;
+    let options = options(&arguments)?;
+    let trainer = Trainer::new(&options)?;
+    let Fit { table, valid, output, config, oof, report, .. } = arguments;
     let output = output.unwrap_or_else(|| default_output(&table));
     if is_dash(&output) {
         return Err(Error::parameter(
@@ -19,7 +22,19 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
     if valid.iter().chain([&table]).filter(|path| is_dash(path)).count() > 1 {
         return Err(Error::parameter("standard input holds one table. Give a file to --valid"));
     }
-    check_output(&output, [&table].into_iter().chain(&valid).chain(&config))?;
+    let outputs: Vec<_> = [&output].into_iter().chain(&oof).chain(&report).collect();
+    for (number, own) in outputs.iter().enumerate() {
+        if is_dash(own) || outputs[..number].contains(own) {
+            return Err(Error::parameter(
+                "the model, --oof and --report each need a file of their own. Give different names",
+            ));
+        }
+        check_output(own, [&table].into_iter().chain(&valid).chain(&config))?;
+    }
+    let oof = oof
+        .as_deref()
+        .map(|path| Format::of(path, false).map(|format| (path, format)))
+        .transpose()?;
 
     let model = trainer.fit(
         input(&table),
@@ -27,7 +42,25 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
         console,
     )?;
     let model = if arguments.prediction_only { model.for_prediction()? } else { model };
+    // A Ctrl-C that came after the last learner has nothing left to cut short.
+    let is_partial = interrupt::has_settled();
+    interrupt::settle();
+    let output = if is_partial { output.with_extension("partial.tabmill") } else { output };
     interrupt::while_writing(|| model.save(&output))?;
+    let saved =
+        |error: Error| error.within(format!("the model is saved to {}, but", output.display()));
+    if let Some(path) = report.filter(|_| !is_partial) {
+        let mut scoring = PredictOptions::default();
+        scoring.threads = options.threads;
+        let page = model.report(None, &scoring, console).map_err(saved)?;
+        crate::output::write(&path, |out| out.write_all(page.as_bytes())).map_err(saved)?;
+    }
+    if let Some((path, format)) = oof.filter(|_| !is_partial) {
+        let (predictions, context) =
+            (model.out_of_fold().map_err(saved)?, Context::new(options.threads, console)?);
+        crate::output::write(path, |out| predictions.write(format, out, &context).map(drop))
+            .map_err(saved)?;
+    }
 
     let mut json = model.to_json();
     json["output"] = output.to_string_lossy().into();
@@ -35,7 +68,8 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
         model.notes(),
         &json,
         &format!("{}Saved to {}\n", layout::model(&model), output.display()),
-    )
+    )?;
+    if is_partial { Err(Error::interrupted()) } else { Ok(()) }
 }
 
 fn default_output(table: &Path) -> PathBuf {
@@ -62,7 +96,13 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     options.class_weight = class_weight(&flags.class_weight)?.or(options.class_weight);
     options.query = flags.query.clone().or(options.query);
     options.event = flags.event.clone().or(options.event);
-    options.cv = flags.cv.or(options.cv);
+    let cv = |own: &String| own.parse().map_or_else(|_| Cv::Column(own.clone()), Cv::Count);
+    options.cv = flags.cv.as_ref().map(cv).or(options.cv);
+    options.order_by = flags.order_by.clone().or(options.order_by);
+    options.positive = flags.positive.clone().map(Label::Text).or(options.positive);
+    options.cost.extend(by_label(&flags.cost, "--cost", "")?);
+    options.time_limit = flags.time_limit.clone().or(options.time_limit);
+    options.max_models = flags.max_models.or(options.max_models);
     options.init_model = flags.init_model.clone().or(options.init_model);
     options.checkpoint = flags.checkpoint.clone().or(options.checkpoint);
     options.task = flags.task.or(options.task);
@@ -103,21 +143,25 @@ fn replace<T: Clone>(list: &mut Vec<T>, flags: &[T]) {
     }
 }
 
-fn class_weight(flags: &[String]) -> Result<Option<ClassWeight>> {
+fn by_label(flags: &[String], name: &str, otherwise: &str) -> Result<BTreeMap<String, f64>> {
     let pair = |flag: &String| {
         let pair = flag
             .rsplit_once('=')
-            .and_then(|(label, weight)| Some((label.to_owned(), weight.trim().parse().ok()?)));
+            .and_then(|(label, number)| Some((label.to_owned(), number.trim().parse().ok()?)));
         pair.ok_or_else(|| {
             Error::parameter(format!(
-                "--class-weight has {}. Write LABEL=X, such as yes=5, or only balanced",
+                "{name} has {}. Write LABEL=X, such as yes=5{otherwise}",
                 quoted(flag)
             ))
         })
     };
+    flags.iter().map(pair).collect()
+}
+
+fn class_weight(flags: &[String]) -> Result<Option<ClassWeight>> {
     Ok(match flags {
         [] => None,
         [only] if only == "balanced" => Some(ClassWeight::Balanced),
-        _ => Some(ClassWeight::Given(flags.iter().map(pair).collect::<Result<_>>()?)),
+        _ => Some(ClassWeight::Given(by_label(flags, "--class-weight", ", or only balanced")?)),
     })
 }

@@ -35,7 +35,9 @@ pub fn run(Inspect { file, roles, read }: Inspect, console: &Console) -> Result<
     facts.extend(model.plan().iter().map(|placement| ("plan", placement.to_string())));
     facts.extend(model.leaderboard().iter().map(|entry| {
         let settings = entry.params.iter().map(|(name, value)| format!("{name}={value}"));
-        ("parameters", settings.collect::<Vec<_>>().join(" "))
+        let owner =
+            if model.leaderboard().len() > 1 { format!("{}: ", entry.name) } else { String::new() };
+        ("parameters", owner + &settings.collect::<Vec<_>>().join(" "))
     }));
     facts.extend(model.notes().iter().map(|note| ("note", note.message.clone())));
     let facts: String =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tabmill::internal::spelling::iso_time;
-use tabmill::internal::text::{count, grouped, printable};
+use tabmill::internal::text::{count, grouped, number, printable};
 use tabmill::{ColumnSchema, Description, Model, Role, Schema, Scores};
 use unicode_width::UnicodeWidthStr;
 
@@ -25,51 +25,14 @@ pub fn grid(lines: impl IntoIterator<Item = Vec<String>>) -> String {
     lines.iter().map(render).collect()
 }
 
-/// About five significant digits.
-pub fn number(value: Option<f64>) -> String {
-    match value {
-        None => "-".to_owned(),
-        Some(value) if value.fract() == 0.0 && value.abs() < 1e15 => format!("{value}"),
-        Some(value) if !(1e-3..1e9).contains(&value.abs()) => format!("{value:.3e}"),
-        Some(value) => {
-            format!("{value:.*}", (4 - value.abs().log10().floor() as i32).clamp(0, 5) as usize)
-        }
-    }
-}
-
 pub fn scores(scores: &Scores) -> String {
     grid(scores.iter().map(|(name, score)| vec![name.to_owned(), number(score)]))
 }
 
 /// What the model predicts, its leaderboard, and how that was scored.
 pub fn model(model: &Model) -> String {
-    let classes = match model.classes().len() {
-        0 => String::new(),
-        classes => format!(" ({})", count(classes, "class")),
-    };
-    let (rows, features) =
-        (count(model.rows() as usize, "row"), count(model.schema().features().count(), "column"));
-    let targets = model.targets().join(", ");
-    let (task, target) = (model.task(), printable(&targets));
-    let mut text = format!("{task} model of {target}{classes}, from {rows} and {features}\n\n");
-    let Some(best) = model.leaderboard().first() else { return text };
-    let metrics = best.scores.iter().map(|(name, _)| name);
-    let header = ["model"]
-        .into_iter()
-        .chain(metrics)
-        .chain(["rounds", "fit time"])
-        .map(String::from)
-        .collect();
-    let entries = model.leaderboard().iter().map(|entry| {
-        let rounds = number(entry.params.get("n_estimators").and_then(|rounds| rounds.as_f64()));
-        let scores = entry.scores.iter().map(|(_, score)| number(score));
-        [entry.name.clone()]
-            .into_iter()
-            .chain(scores)
-            .chain([rounds, format!("{:.2} s", entry.fit_time)])
-            .collect()
-    });
-    text += &grid([header].into_iter().chain(entries));
+    let mut text =
+        format!("{}\n\n{}", printable(&model.description()), grid(model.leaderboard_lines()));
     if let Some(process) = model.process() {
         text +=
             &format!("\nkernel: {}\n", printable(process["kernel"].as_str().unwrap_or_default()));
@@ -81,10 +44,7 @@ pub fn model(model: &Model) -> String {
             );
         }
     }
-    match &best.scored_on {
-        Some(rows) => text + &format!("\nScored on {}.\n", printable(rows)),
-        None => text + "\nNo rows were held out, so there is no score.\n",
-    }
+    format!("{text}\n{}\n", printable(&model.method()))
 }
 
 /// A file's format and dialect, and how each of its columns is read.

@@ -1,6 +1,7 @@
 //! The `tabmill` command, as a function so that the Python wheel can install it too.
 
 mod arguments;
+mod check;
 mod config;
 mod console;
 mod devices;
@@ -12,6 +13,7 @@ mod interrupt;
 mod layout;
 mod output;
 mod predict;
+mod report;
 
 use std::ffi::OsString;
 
@@ -41,6 +43,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Evaluate(arguments) => evaluate::run(&arguments, &console),
         Command::Explain(arguments) => explain::run(arguments, &console),
         Command::Inspect(arguments) => inspect::run(arguments, &console),
+        Command::Check(arguments) => check::run(*arguments, &console),
+        Command::Report(arguments) => report::run(&arguments, &console),
         Command::Devices(arguments) => devices::run(&arguments, &console),
     });
     let Err(error) = outcome else { return 0 };

@@ -9,7 +9,18 @@ use crate::arguments::{Predict, check_output, input, is_dash};
 use crate::console::Console;
 
 pub fn run(arguments: Predict, console: &Console) -> Result<()> {
-    let Predict { scoring, output, keep, interval, times, rounds, leaves, raw } = arguments;
+    let Predict {
+        scoring,
+        output,
+        keep,
+        interval,
+        label_set,
+        threshold,
+        times,
+        rounds,
+        leaves,
+        raw,
+    } = arguments;
     let output = output.filter(|path| !is_dash(path));
     let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw } };
     if let Some(path) = &output {
@@ -18,7 +29,7 @@ pub fn run(arguments: Predict, console: &Console) -> Result<()> {
     }
     let mut options = scoring.options()?;
     (options.keep, options.times, options.rounds, options.leaves) = (keep, times, rounds, leaves);
-    options.interval = interval;
+    (options.interval, options.label_set, options.threshold) = (interval, label_set, threshold);
     let model = scoring.model()?;
     let mut batches = model.predict_batches(input(&scoring.table), &options, console)?;
     let mut rows = 0;

@@ -21,6 +21,8 @@ pub struct Demand {
     pub works: Vec<Work>,
     /// The GPU that has its data, if the host does not.
     pub home: Option<Arc<Gpu>>,
+    /// Whether no GPU could do any of it.
+    pub is_cpu_only: bool,
     /// What the plan should add about how the job is done.
     pub explain: Option<Explain>,
 }
@@ -66,6 +68,17 @@ impl Policy {
         }
     }
 
+    /// Fails if a GPU was asked for, which a `learner` cannot use.
+    pub fn allow_cpu(&self, learner: &str) -> Result<()> {
+        match &self.0 {
+            Some(Answer::Gpu(_, gpu)) => Err(refusal(
+                gpu.name(),
+                &format!("{learner} has no GPU kernels. Choose cpu or auto"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// Decides where one learner's job runs.
     pub fn place(
         &self,
@@ -107,6 +120,7 @@ impl Policy {
             (Some(home), _) => insist(home, "the bins are there"),
             (_, None) => Ok((Seat::default(), "the default device".to_owned())),
             (_, Some(Answer::Cpu)) => Ok((Seat::default(), "as requested".to_owned())),
+            _ if demand.is_cpu_only => Ok((Seat::default(), "it has no GPU kernels".to_owned())),
             (_, Some(Answer::Gpu(_, gpu))) => insist(gpu, "as requested"),
             (_, Some(Answer::Auto(self_test))) => {
                 let (seat, why) = choose(demand, threads, *self_test)

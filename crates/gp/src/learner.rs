@@ -65,9 +65,7 @@ impl Learner for Recipe {
         let (mut notes, mut scores, mut last) = (Vec::new(), Vec::new(), None);
         let parts = parts_to_score(training, self.given.validation_fraction, &mut notes)?;
         for held in &parts {
-            let mut is_held = vec![false; truth.rows()];
-            held.iter().for_each(|&row| is_held[row] = true);
-            let rest: Vec<usize> = (0..truth.rows()).filter(|&row| !is_held[row]).collect();
+            let rest = tabmill_learn::others(held, truth.rows());
             let [own, others] = [&rest, held].map(|rows| select((*points).as_ref(), rows));
             let (process, found) = fit(Arc::new(own), &truth.select(&rest), None, &mut Vec::new())?;
             scores.extend(process.scores(others.as_ref(), machine)?);
@@ -78,7 +76,7 @@ impl Learner for Recipe {
         let held_out = if let Some(valid) = training.valid.last() {
             let method = format!("{} of the validation table", count(valid.features.len(), "row"));
             let scores = process.predict(valid.features, valid.features.rows(), seat, context)?;
-            Some(HeldOut { truth: valid.truth.clone(), scores, method })
+            Some(HeldOut { truth: valid.truth.clone(), rows: Vec::new(), scores, method })
         } else {
             let rows = parts.concat();
             let folds =
@@ -87,7 +85,7 @@ impl Learner for Recipe {
                 "{}{folds}; the model was then refitted on all rows",
                 count(rows.len(), "held-out row")
             );
-            (!rows.is_empty()).then(|| HeldOut { truth: truth.select(&rows), scores, method })
+            (!rows.is_empty()).then(|| HeldOut { truth: truth.select(&rows), rows, scores, method })
         };
         notes.extend(held_out.as_ref().and_then(|own| own.doubt(target)));
         let Setting::Object(mut parameters) = json!(self.given) else {

@@ -13,6 +13,8 @@ const STEPS_TO_PREVALENCE: usize = 10;
 pub struct HeldOut {
     /// The rows' right answers.
     pub truth: Truth,
+    /// Their positions among the training rows; none if they are a validation table's.
+    pub rows: Vec<usize>,
     /// Their scores without the baseline, row after row.
     pub scores: Vec<f64>,
     /// How they were obtained, to complete "scored on ...".
@@ -20,6 +22,13 @@ pub struct HeldOut {
 }
 
 impl HeldOut {
+    /// Their probabilities or values, with the baseline.
+    pub fn responses(&self, target: &Target, context: &Context<'_>) -> Result<Vec<f64>> {
+        let mut raw = self.scores.clone();
+        self.truth.baseline.add_to(&mut raw);
+        target.respond(&raw, context)
+    }
+
     /// Shifts each output until the classes' mean probabilities are their shares of these rows, by
     /// proportional fitting. Returns the shifts.
     pub fn match_prevalence(&mut self, target: &Target, context: &Context<'_>) -> Result<Vec<f64>> {
@@ -27,9 +36,8 @@ impl HeldOut {
         let (mut found, mut shifts) = (vec![0.0; classes], vec![0.0; outputs]);
         (0..truth.rows()).for_each(|row| found[truth.targets[row] as usize] += truth.weight(row));
         for _ in 0..STEPS_TO_PREVALENCE {
-            let (mut raw, mut expected) = (self.scores.clone(), vec![0.0; classes]);
-            truth.baseline.add_to(&mut raw);
-            for (row, own) in target.respond(&raw, context)?.chunks(classes).enumerate() {
+            let mut expected = vec![0.0; classes];
+            for (row, own) in self.responses(target, context)?.chunks(classes).enumerate() {
                 expected.iter_mut().zip(own).for_each(|(sum, own)| *sum += truth.weight(row) * own);
             }
             let lack = |class: usize| {

@@ -15,8 +15,8 @@ pub fn parts_to_score(
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Vec<usize>>> {
     let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
-    if let Some(count) = training.folds {
-        return full_folds(target, truth, count, seed);
+    if let Some(folds) = training.chosen_folds() {
+        return folds;
     }
     let share = share.min(MOST_HELD_OUT_ROWS / truth.rows() as f64);
     if share == 0.0 || !training.valid.is_empty() {
@@ -29,6 +29,12 @@ pub fn parts_to_score(
         return Ok(Vec::new());
     }
     Ok(vec![held])
+}
+
+/// The positions below `all` that are not among some rising `rows`.
+pub fn others(rows: &[usize], all: usize) -> Vec<usize> {
+    let mut rows = rows.iter().copied().peekable();
+    (0..all).filter(|row| rows.next_if_eq(row).is_none()).collect()
 }
 
 /// The positions, in rising order, of about `share` of the rows, chosen by a hash.
@@ -55,18 +61,24 @@ pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<us
 
 /// The rows, in rising order, that each of `count` folds holds out. Some may have none.
 ///
-/// Each class is dealt out evenly, but its only row is in no fold. Groups are dealt out whole.
+/// Each class is dealt out evenly, but its only row is in no fold. Groups are dealt out whole, each
+/// to the fold that has the least of its rarest class.
 pub fn folds(target: &Target, truth: &Truth, count: usize, seed: u64) -> Vec<Vec<usize>> {
     let (stream, mut folds) = (Stream::new(seed, Purpose::HoldOut), vec![Vec::new(); count]);
     let mut order: Vec<usize> = (0..truth.rows()).collect();
     if let Some(groups) = &truth.groups {
         order.sort_unstable_by_key(|&row| stream.bits(groups[row].into()));
+        let (stratum, strata) =
+            (|row: usize| truth.stratum(target, row), target.classes.len().max(2));
+        let (mut totals, mut dealt) = (vec![0; strata], vec![vec![0; strata]; count]);
+        order.iter().for_each(|&row| totals[stratum(row)] += 1);
         for rows in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
-            folds
-                .iter_mut()
-                .min_by_key(|fold| fold.len())
-                .into_iter()
-                .for_each(|fold| fold.extend(rows));
+            let rarest =
+                rows.iter().map(|&row| stratum(row)).min_by_key(|&own| totals[own]).unwrap_or(0);
+            let fold =
+                (0..count).min_by_key(|&own| (dealt[own][rarest], folds[own].len())).unwrap_or(0);
+            rows.iter().for_each(|&row| dealt[fold][stratum(row)] += 1);
+            folds[fold].extend(rows);
         }
     } else {
         let stratum = |row: usize| truth.stratum(target, row);
@@ -145,6 +157,9 @@ mod tests {
         let (target, truth) = three_classes(Some((0..111).map(|row| row % 37).collect()));
         for fold in folds(&target, &truth, 5, 0) {
             assert!([21, 24].contains(&fold.len()));
+            assert!(
+                (1..=3).contains(&fold.iter().filter(|&&row| truth.targets[row] == 1.0).count())
+            );
             assert!(fold.iter().all(|row| fold.contains(&((row + 37) % 111))));
         }
     }

@@ -6,7 +6,10 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage, TextUse};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{CustomLoss, Direction, Explainer, HeldOut, Metric, Posterior, Stored, Target, Truth};
+use crate::{
+    CustomLoss, Direction, Explainer, HeldOut, Loss, Metric, Objective, Posterior, Stored, Target,
+    Truth, full_folds,
+};
 
 /// Rows with their right answers.
 #[derive(Clone, Copy)]
@@ -30,6 +33,8 @@ pub struct Training<'a> {
     pub valid: &'a [Examples<'a>],
     /// The number of folds to stop and score on, if the user chose it.
     pub folds: Option<usize>,
+    /// The rows of each of those folds, if they are given too.
+    pub parts: &'a [Vec<usize>],
     /// What decides when to stop.
     pub metric: Metric,
     /// How much more each class counts in the loss; empty if all count alike.
@@ -57,6 +62,7 @@ impl<'a> Training<'a> {
             examples,
             valid: &[],
             folds: None,
+            parts: &[],
             metric: Metric::of(target)[0],
             class_weights: &[],
             custom_loss: None,
@@ -66,6 +72,25 @@ impl<'a> Training<'a> {
             seed: 0,
             storage: &Storage::Memory,
         }
+    }
+
+    /// The same with these folds, or with none.
+    pub fn with_parts(self, parts: &'a [Vec<usize>]) -> Self {
+        Self { folds: (!parts.is_empty()).then_some(parts.len()), parts, ..self }
+    }
+
+    /// The rows of each fold, if the number of folds was chosen.
+    pub fn chosen_folds(&self) -> Option<Result<Vec<Vec<usize>>>> {
+        self.folds.map(|count| match self.parts {
+            [] => full_folds(self.target, self.examples.truth, count, self.seed),
+            given => Ok(given.to_vec()),
+        })
+    }
+
+    /// The raw scores of the best model that looks at no feature.
+    pub fn constant_scores(&self) -> Vec<f64> {
+        let truth = self.examples.truth;
+        Loss::of(self.target, truth).base_scores(truth, 0..truth.rows())
     }
 }
 
@@ -154,6 +179,8 @@ pub enum Manner {
     Conditioning,
     /// By rewarding and punishing rules that vote, so there is no loss to choose.
     Voting,
+    /// By small steps down the gradient of the task's usual loss.
+    Descending,
 }
 
 /// A kind of model.
@@ -172,4 +199,15 @@ pub struct Family {
     pub self_test: SelfTest,
     /// Times them there and on the CPU.
     pub measure: Measure,
+}
+
+impl Family {
+    /// A target as its raw scores have it.
+    pub fn target(&self, target: &Target) -> Target {
+        let averages = self.manner == Manner::Averaging && target.task.has_probabilities();
+        Target {
+            loss: if averages { Objective::Brier } else { target.loss.clone() },
+            ..target.clone()
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! What all model families share: tasks, targets, losses, metrics, and the traits that they fill.
 
 mod baseline;
+mod decision;
 mod direction;
 mod explainer;
 mod held_out;
@@ -23,10 +24,11 @@ mod task;
 mod truth;
 
 pub use baseline::Baseline;
+pub use decision::Decision;
 pub use direction::Direction;
 pub use explainer::{Contributions, Explainer, Rules, Trees};
 pub use held_out::HeldOut;
-pub use hold_out::{folds, full_folds, hold_out, parts_to_score};
+pub use hold_out::{folds, full_folds, hold_out, others, parts_to_score};
 pub use labelled::{Labelled, Uses};
 pub use learner::{Checkpoint, Examples, Family, Fitted, Learner, Manner, Predictor, Training};
 pub use log_link::LogLink;

@@ -8,7 +8,7 @@ use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
 use tabmill_table::{Coded, Column, Data, Encoded, Label, Levels, Origin, Rows, Value, spelling};
 
-use crate::{LogLink, Objective, Task, Truth, quantile, survival};
+use crate::{Decision, LogLink, Objective, Task, Truth, quantile, survival};
 
 /// Whole numbers with more distinct values than this are taken as a quantity.
 const MOST_INFERRED_CLASSES: usize = 10;
@@ -29,12 +29,16 @@ pub struct Target {
     pub class_names: Vec<String>,
     /// What training minimises.
     pub loss: Objective,
+    /// How a class is chosen.
+    #[serde(default)]
+    pub decision: Decision,
 }
 
 impl Target {
     /// One that has no classes yet, and the task's usual loss.
     pub fn new(names: Vec<String>, task: Task) -> Self {
-        Self { names, task, classes: vec![], class_names: vec![], loss: Objective::usual(task) }
+        let (classes, class_names, decision) = Default::default();
+        Self { names, task, classes, class_names, loss: Objective::usual(task), decision }
     }
 
     /// Finds the classes in `rows`, and the task unless it is given.

@@ -97,6 +97,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<spool::Spooled>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<trainer::Trainer>()?;
+    module.add_function(wrap_pyfunction!(trainer::check, module)?)?;
     module.add_function(wrap_pyfunction!(check_device, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tabmill::internal::file::write_atomically;
 use tabmill::{Error, PredictOptions, Predictions, ReadOptions, Spread};
 
 use crate::binning::Binning;
@@ -151,6 +152,53 @@ impl Model {
         let (predictions, notes) =
             self.predictions(py, table, scoring, |options| options.interval = Some(level))?;
         Ok((PyArray1::from_slice(py, predictions.intervals()), notes))
+    }
+
+    fn label_sets<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        level: f64,
+        scoring: Scoring,
+    ) -> PyResult<(Bound<'py, PyArray1<bool>>, String)> {
+        let (predictions, notes) =
+            self.predictions(py, table, scoring, |options| options.label_set = Some(level))?;
+        Ok((PyArray1::from_slice(py, predictions.label_sets()), notes))
+    }
+
+    fn out_of_fold<'py>(&self, py: Python<'py>) -> Option<Numbers<'py>> {
+        self.0.out_of_fold().ok().map(|own| PyArray1::from_vec(py, own.into_numbers(false)))
+    }
+
+    fn drift(&self, py: Python<'_>, table: Source<'_>, scoring: Scoring) -> PyResult<String> {
+        let options = scoring.options()?;
+        let found = table
+            .with(|table| interruptibly(py, |signals| self.0.drift(table, &options, signals)))?;
+        Ok(json!(found).to_string())
+    }
+
+    /// The page, which also goes to a file if there is a `path`.
+    fn report(
+        &self,
+        py: Python<'_>,
+        table: Option<Source<'_>>,
+        path: Option<PathBuf>,
+        scoring: Scoring,
+    ) -> PyResult<String> {
+        let options = scoring.options()?;
+        let page = match table {
+            Some(table) => table.with(|table| {
+                interruptibly(py, |signals| self.0.report(Some(table), &options, signals))
+            }),
+            None => interruptibly(py, |signals| self.0.report(None, &options, signals)),
+        }?;
+        let written = path
+            .map_or(Ok(()), |path| write_atomically(&path, |out| out.write_all(page.as_bytes())));
+        written.map(|()| page).map_err(raise)
+    }
+
+    fn summary_html(&self) -> String {
+        self.0.summary_html()
     }
 
     /// The flat means; the variances, the covariances, or so many `draws` of a seed; and the notes.

@@ -1,10 +1,11 @@
 //! Long work without the GIL, which Ctrl-C can still stop, and from which Python can be called.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use tabmill::internal::catch_panic;
 use tabmill::{CustomLoss, Error, Observer, Progress};
@@ -14,16 +15,34 @@ use crate::raise;
 /// Taking the GIL can mean waiting for another thread, so it is done seldom.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// What Python raised while the engine was at work.
-pub type Raised = Arc<OnceLock<PyErr>>;
+/// The first that Python raised while the engine was at work.
+#[derive(Clone, Default)]
+pub struct Raised(Arc<Mutex<Option<PyErr>>>);
+
+impl Raised {
+    fn get(&self) -> MutexGuard<'_, Option<PyErr>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn keep(&self, error: PyErr) {
+        self.get().get_or_insert(error);
+    }
+}
 
 struct Signals {
     last_check: Mutex<Instant>,
     raised: Raised,
-    /// Takes a round's stage, number, limit, metric and scores, and says whether that is enough.
-    after_round: Option<Py<PyAny>>,
+    hooks: Hooks,
     has_enough: AtomicBool,
 }
+
+#[derive(Default, FromPyObject)]
+pub struct Hooks(
+    /// Takes a round's stage, number, limit, metric and scores, and says whether that is enough.
+    Option<Py<PyAny>>,
+    /// Takes a line of progress.
+    Option<Py<PyAny>>,
+);
 
 /// A function from flat targets and scores to flat gradients and hessians.
 pub struct Loss(pub Py<PyAny>, pub Raised);
@@ -45,7 +64,7 @@ impl CustomLoss for Loss {
                 .collect())
         });
         called.map_err(|error| {
-            self.1.get_or_init(|| error);
+            self.1.keep(error);
             Error::interrupted()
         })
     }
@@ -53,16 +72,24 @@ impl CustomLoss for Loss {
 
 impl Observer for Signals {
     fn progress(&self, step: Progress<'_>) {
+        let line = match step {
+            Progress::Planned(own) => Some(format!("plan: {own}")),
+            Progress::Tried(own) => Some(format!("tried {own}")),
+            _ => None,
+        };
+        if let Some((call, line)) = self.hooks.1.as_ref().zip(line) {
+            Python::attach(|py| {
+                call.call1(py, (line,)).map_or_else(|error| self.raised.keep(error), drop)
+            });
+        }
         if let (Some(call), Progress::Round { stage, done, limit, metric, scores, .. }) =
-            (&self.after_round, step)
+            (&self.hooks.0, step)
         {
             let answer = Python::attach(|py| {
                 call.bind(py).call1((stage, done, limit, metric, scores.to_vec()))?.is_truthy()
             });
-            self.has_enough.store(
-                answer.map_err(|error| self.raised.get_or_init(|| error)).unwrap_or(true),
-                Relaxed,
-            );
+            self.has_enough
+                .store(answer.map_err(|error| self.raised.keep(error)).unwrap_or(true), Relaxed);
         }
     }
 
@@ -74,11 +101,17 @@ impl Observer for Signals {
         let mut last_check = self.last_check.lock().unwrap_or_else(PoisonError::into_inner);
         if last_check.elapsed() > INTERVAL {
             if let Some(Err(error)) = Python::try_attach(|py| py.check_signals()) {
-                self.raised.get_or_init(|| error);
+                self.raised.keep(error);
             }
             *last_check = Instant::now();
         }
         self.raised.get().is_some()
+    }
+
+    fn settles(&self) -> bool {
+        Python::attach(|py| {
+            self.raised.get().take_if(|own| own.is_instance_of::<PyKeyboardInterrupt>(py)).is_some()
+        })
     }
 }
 
@@ -87,22 +120,18 @@ pub fn interruptibly<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&dyn Observer) -> tabmill::Result<T> + Send,
 ) -> PyResult<T> {
-    watched(py, None, Raised::default(), work)
+    watched(py, Hooks::default(), Raised::default(), work)
 }
 
-/// [`interruptibly`] with a function to call after each round, and a place for what others raise.
+/// [`interruptibly`] with functions to call, and a place for what others raise.
 pub fn watched<T: Send>(
     py: Python<'_>,
-    after_round: Option<Py<PyAny>>,
+    hooks: Hooks,
     raised: Raised,
     work: impl FnOnce(&dyn Observer) -> tabmill::Result<T> + Send,
 ) -> PyResult<T> {
-    let signals = Signals {
-        last_check: Mutex::new(Instant::now()),
-        raised,
-        after_round,
-        has_enough: false.into(),
-    };
+    let signals =
+        Signals { last_check: Mutex::new(Instant::now()), raised, hooks, has_enough: false.into() };
     let outcome = py.detach(|| catch_panic(|| work(&signals)));
-    signals.raised.get().map_or_else(|| outcome.map_err(raise), |error| Err(error.clone_ref(py)))
+    signals.raised.get().take().map_or_else(|| outcome.map_err(raise), Err)
 }

@@ -7,7 +7,7 @@ use tabmill::{FitOptions, Input};
 
 use crate::model::{Model, parsed};
 use crate::raise;
-use crate::signals::{Loss, Raised, watched};
+use crate::signals::{Hooks, Loss, Raised, interruptibly, watched};
 use crate::tables::Source;
 
 /// For one fit.
@@ -36,17 +36,24 @@ impl Trainer {
         py: Python<'_>,
         tables: Vec<Source<'_>>,
         notes: &str,
-        after_round: Option<Py<PyAny>>,
+        hooks: Hooks,
     ) -> PyResult<Model> {
         let fit = |all: &[Input<'_>]| {
-            watched(py, after_round, self.1.clone(), |signals| {
-                self.0.fit(all[0], &all[1..], signals)
-            })
+            watched(py, hooks, self.1.clone(), |signals| self.0.fit(all[0], &all[1..], signals))
         };
         let mut model = with_all(tables.into_iter(), &[], fit)?;
         model.add_notes(parsed(notes)?);
         Ok(Model(model))
     }
+}
+
+/// What `tabmill check` finds, as JSON.
+#[pyfunction]
+pub fn check(py: Python<'_>, options: &str, table: Source<'_>) -> PyResult<String> {
+    let options = FitOptions::from_keywords(parsed(options)?).map_err(raise)?;
+    let found = table
+        .with(|table| interruptibly(py, |signals| tabmill::check(table, &options, signals)))?;
+    Ok(serde_json::json!(found).to_string())
 }
 
 /// Lends `work` the tables that are `open`, followed by the `rest`.

@@ -1,5 +1,7 @@
 use std::ops::Range;
 
+use tabmill_base::random::{Purpose, Stream};
+
 /// Some rows of a table, in order. Leaving rows out this way copies no values.
 #[derive(Clone, Debug)]
 pub enum Rows<'a> {
@@ -55,6 +57,14 @@ impl<'a> Rows<'a> {
     /// The table's numbers for all of them.
     pub fn iter(&self) -> impl Iterator<Item = usize> + Clone + '_ {
         (0..self.len()).map(|position| self.at(position))
+    }
+
+    /// The table's numbers for at `most` so many: a random one from each equal stretch.
+    pub fn spread(&self, most: usize) -> Vec<usize> {
+        let (kept, draws) = (self.len().min(most), Stream::new(0, Purpose::ValueSample));
+        let start = |own: usize| own * self.len() / kept;
+        let one = |own: usize| start(own) + draws.below(own as u64, start(own + 1) - start(own));
+        (0..kept).map(|own| self.at(one(own))).collect()
     }
 
     /// Those at some positions.

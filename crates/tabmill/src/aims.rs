@@ -2,7 +2,9 @@
 
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, OrderFreeSum, Result};
-use tabmill_learn::{Direction, Family, LogLink, Manner, Objective, Target, Task, Truth, Uses};
+use tabmill_learn::{
+    Decision, Direction, Family, LogLink, Manner, Objective, Target, Task, Truth, Uses,
+};
 use tabmill_table::{Encoded, Label, Levels, Origin, Role, Schema, Value, spelling};
 
 use crate::{ClassWeight, FitOptions};
@@ -127,7 +129,7 @@ impl Aims {
                 "{name} learns only the classes that its rows have. Leave classes out"
             ));
         }
-        let is_plain = conditions || votes;
+        let is_plain = conditions || votes || family.manner == Manner::Descending;
         let is_usual = |loss: &Objective| {
             *loss == Objective::SquaredError || (is_plain && *loss == Objective::LogLoss)
         };
@@ -144,6 +146,7 @@ impl Aims {
         let nature = match family.manner {
             Manner::Conditioning => "conditions a prior on its rows",
             Manner::Voting => "learns rules that vote",
+            Manner::Descending => "fits a network to the usual loss",
             _ => "averages its targets",
         };
         refuse(format!(
@@ -238,7 +241,7 @@ pub(crate) fn class_weights(
                         quoted(label)
                     ));
                 }
-                weights[class(target, label)?] = *weight;
+                weights[class(target, "class_weight has", label)?] = *weight;
             }
         }
     }
@@ -246,7 +249,42 @@ pub(crate) fn class_weights(
     Ok(weights.into_iter().map(|weight| weight / mean).collect())
 }
 
-fn class(target: &Target, label: &str) -> Result<usize> {
+/// How the options say that a class is chosen.
+pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision> {
+    let (task, mut costs) = (target.task, Vec::new());
+    if options.positive.is_some() && task != Task::Binary {
+        return refuse(format!(
+            "positive is for two classes, and the task is {task}. Leave it out"
+        ));
+    }
+    if !options.cost.is_empty() && !task.has_classes() {
+        return refuse(format!("cost is for classes, and the task is {task}. Leave it out"));
+    }
+    for (label, cost) in &options.cost {
+        if !CLASS_WEIGHTS.contains(cost) {
+            return refuse(format!(
+                "cost gives {} the cost {cost}. Give a number from 1e-9 to 1e9",
+                quoted(label)
+            ));
+        }
+        costs.resize(target.classes.len(), 1.0);
+        costs[class(target, "cost has", label)?] = *cost;
+    }
+    let positive = options
+        .positive
+        .as_ref()
+        .map(|own| class(target, "positive is", &own.to_string()))
+        .transpose()?;
+    Ok(match costs[..] {
+        [first, second] => {
+            let threshold = Some(costs[1 - positive.unwrap_or(1)] / (first + second));
+            Decision { positive, threshold, costs: Vec::new() }
+        }
+        _ => Decision { positive, threshold: None, costs },
+    })
+}
+
+fn class(target: &Target, option: &str, label: &str) -> Result<usize> {
     let levels = Levels::new(&target.classes.iter().map(Label::level).collect::<Vec<_>>());
     let forms = [
         Some(Value::Text(label)),
@@ -259,7 +297,7 @@ fn class(target: &Target, label: &str) -> Result<usize> {
     };
     forms.into_iter().flatten().find_map(position).ok_or_else(|| {
         Error::parameter(format!(
-            "class_weight has {}, which is not a class. Choose from {}",
+            "{option} {}, which is not a class. Choose from {}",
             quoted(label),
             listed(&target.class_names)
         ))

@@ -12,7 +12,7 @@ use tabmill_table::write::Format;
 use tabmill_table::{Features, Role, Rows, Table};
 
 use crate::input::Stream;
-use crate::predictions::Asked;
+use crate::predictions::Besides;
 use crate::{Input, Model, PredictOptions, Predictions, answers};
 
 /// The predictions for consecutive batches of rows, from [`Model::predict_batches`]. There is at
@@ -56,12 +56,12 @@ impl Model {
                     "times has {time}. Give finite numbers, 0 or more"
                 )));
             }
-            options.interval.map_or(Ok(()), |level| self.check_interval(level))?;
+            let notes = self.check_ranges(options)?;
             let mut needs = self.needs(options)?;
             needs.want(self.offsets(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
             let stream = input.stream(needs, &context)?;
-            let predictor = Predictor { model: self, options, stream, notes: Vec::new() };
+            let predictor = Predictor { model: self, options, stream, notes };
             Ok(PredictionBatches { predictor, context })
         })
     }
@@ -116,21 +116,30 @@ impl Predictor<'_> {
                 } else {
                     Vec::new()
                 };
-                let intervals =
-                    options.interval.map(|level| model.intervals(&features, level, context));
                 baseline.add_to(&mut raw);
+                let mut target = target.clone();
+                target.decision.threshold = options.threshold.or(target.decision.threshold);
+                let mut predictions = Predictions::new(target, raw, context)?;
+                let responses = predictions.responses();
+                let intervals = options
+                    .interval
+                    .map(|level| model.intervals((&features, responses), level, context));
+                let sets = options.label_set.map(|level| model.label_sets(responses, level));
+                let trees = if options.leaves { model.trees()?.count() } else { 0 };
                 merge_notes(notes, &own_notes);
-                let asked = Asked {
-                    times: options.times.clone(),
-                    trees: if options.leaves { model.trees()?.count() } else { 0 },
+                let (intervals, sets, times) =
+                    (intervals.transpose()?, sets.transpose()?, options.times.clone());
+                predictions.besides = Besides {
+                    times,
+                    trees,
+                    leaves,
+                    intervals,
+                    sets,
+                    kept,
+                    originals,
+                    notes: own_notes,
                 };
-                Predictions::new(
-                    (target.clone(), asked),
-                    (raw, leaves, intervals.transpose()?),
-                    (kept, originals),
-                    own_notes,
-                    context,
-                )
+                Ok(predictions)
             })
         };
         catch_panic(next).transpose()

@@ -57,6 +57,7 @@ impl<'a> From<&'a Tensor> for Array<'a> {
         let (dtype, length, bytes) = match tensor {
             Tensor::U8(values) => (Dtype::U8, values.len(), &values[..]),
             Tensor::U32(values) => (Dtype::U32, values.len(), cast_slice(values)),
+            Tensor::F32(values) => (Dtype::F32, values.len(), cast_slice(values)),
             Tensor::F64(values) => (Dtype::F64, values.len(), cast_slice(values)),
         };
         let mut bytes = Cow::Borrowed(bytes);
@@ -139,6 +140,9 @@ fn learned(container: &SafeTensors<'_>) -> Stored {
             Dtype::U8 => Tensor::U8(bytes.to_vec()),
             Dtype::U32 => {
                 Tensor::U32(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
+            }
+            Dtype::F32 => {
+                Tensor::F32(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
             }
             Dtype::F64 => {
                 Tensor::F64(bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())

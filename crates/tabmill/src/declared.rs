@@ -20,7 +20,7 @@ pub(crate) fn declared(
         Err(Error::parameter(format!("column {name} is given both {one} and {other}. Choose one")))
     };
     let mut roles = options.roles.clone();
-    for name in &options.drop {
+    for name in options.drop.iter().chain(options.fold_column()) {
         if roles.insert(name.clone(), Role::Dropped).is_some_and(|role| role != Role::Dropped) {
             return conflict(name, "to drop", "with a role");
         }
@@ -30,13 +30,6 @@ pub(crate) fn declared(
         if !matches!(role, Role::Categorical | Role::Dropped) {
             return conflict(name, "with categories", &format!("with the role {role}"));
         }
-    }
-    if let Some((name, _)) = roles.iter().find(|own| *own.1 == Role::Text && text == TextUse::Never)
-    {
-        return Err(Error::parameter(format!(
-            "column {} has the role text, which this family cannot read. Choose tsetlin, or another role",
-            quoted(name)
-        )));
     }
     let mut uses = HashMap::new();
     for (name, purpose) in reserved.iter() {

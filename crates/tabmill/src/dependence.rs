@@ -1,7 +1,6 @@
 //! The mean prediction as one column is set to each of some values in all rows.
 
 use serde::Serialize;
-use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_device::Seat;
@@ -11,7 +10,15 @@ use tabmill_table::{ColumnSchema, Computed, Label, Role, Rows, Storage};
 
 use crate::{Input, Model, PredictOptions};
 
-const MOST_ROWS: f64 = 10_000.0;
+const MOST_ROWS: usize = 10_000;
+
+/// Which features to run through, and how finely.
+#[derive(Clone, Copy)]
+pub(crate) struct Sweep<'a> {
+    pub features: &'a [usize],
+    pub points: usize,
+    pub most_rows: usize,
+}
 
 /// From [`Model::partial_dependence`].
 #[derive(Clone, Debug, Serialize)]
@@ -23,10 +30,13 @@ pub struct Dependence {
     pub responses: Vec<f64>,
     /// As for predictions.
     pub notes: Vec<Note>,
+    /// The values as numbers.
+    #[serde(skip)]
+    pub(crate) grid: Vec<f64>,
 }
 
 impl Model {
-    /// Averages over a table's rows, or a sample of about 10,000, at up to so many `points`: the
+    /// Averages over a table's rows, or a sample of 10,000, at up to so many `points`: the
     /// column's quantiles there, or its most common levels in training.
     ///
     /// # Errors
@@ -52,36 +62,48 @@ impl Model {
             )));
         }
         catch_panic(|| {
-            let (target, context, mut needs) = (
-                &self.manifest.target,
-                Context::new(options.threads, observer)?,
-                self.needs(options)?,
-            );
-            needs.want(self.offsets(), Wanted::Number);
             if schema.role == Role::Text {
                 return Err(Error::parameter(format!(
-                    "column {} is text, which has no values to run through. Read the rules instead",
+                    "column {} is text, which has no values to run through. Explain some rows instead",
                     quoted(column)
                 )));
             }
-            let loaded = input.read(&needs, &Storage::Memory, &context)?;
-            let (features, baseline, notes) = self
-                .rows_to_score(loaded.table(), &loaded.reading, options)
-                .map_err(|error| input.blame(error))?;
-            let (draws, all) = (Stream::new(0, Purpose::ValueSample), features.len());
-            let rows: Vec<usize> =
-                (0..all).filter(|&row| draws.unit(row as u64) * (all as f64) < MOST_ROWS).collect();
-            let mut seen = vec![0.0; all];
-            features.read(feature, features.rows(), &mut seen);
-            let (grid, mut responses) = (grid(schema, seen, points), Vec::new());
-            if grid.is_empty() || rows.is_empty() {
-                return Err(input.blame(Error::data(format!(
+            let sweep = Sweep { features: &[feature], points, most_rows: MOST_ROWS };
+            self.dependences(input, sweep, options, observer)?.remove(0).ok_or_else(|| {
+                input.blame(Error::data(format!(
                     "column {} has no values here. Give rows that have some",
                     quoted(column)
-                ))));
+                )))
+            })
+        })
+    }
+
+    /// One for each feature that has values in the table.
+    pub(crate) fn dependences(
+        &self,
+        input: Input<'_>,
+        sweep: Sweep<'_>,
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<Vec<Option<Dependence>>> {
+        let (target, context, mut needs) =
+            (&self.manifest.target, Context::new(options.threads, observer)?, self.needs(options)?);
+        needs.want(self.offsets(), Wanted::Number);
+        let loaded = input.read(&needs, &Storage::Memory, &context)?;
+        let (features, baseline, notes) = self
+            .rows_to_score(loaded.table(), &loaded.reading, options)
+            .map_err(|error| input.blame(error))?;
+        let (rows, columns): (_, Vec<_>) =
+            (features.rows().spread(sweep.most_rows), self.schema().features().collect());
+        let of_feature = |&feature: &usize| {
+            let (schema, mut responses) = (columns[feature], Vec::new());
+            let grid = grid(schema, features.values(feature, features.rows()), sweep.points);
+            if grid.is_empty() || rows.is_empty() {
+                return Ok(None);
             }
             for &value in &grid {
-                let constant = Computed(all, |_: &Rows<'_>, out: &mut [f64]| out.fill(value));
+                let constant =
+                    Computed(features.len(), |_: &Rows<'_>, out: &mut [f64]| out.fill(value));
                 let mut raw = self.predictor.predict(
                     &features.replacing(feature, &constant),
                     &Rows::List(&rows),
@@ -100,8 +122,10 @@ impl Model {
                     .filter(|_| role == Role::Datetime)
                     .map_or(Label::Float(value), Label::Text),
             };
-            Ok(Dependence { values: grid.into_iter().map(label).collect(), responses, notes })
-        })
+            let values = grid.iter().copied().map(label).collect();
+            Ok(Some(Dependence { values, responses, notes: notes.clone(), grid }))
+        };
+        sweep.features.iter().map(of_feature).collect()
     }
 }
 

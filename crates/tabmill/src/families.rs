@@ -1,14 +1,34 @@
+use tabmill_auto::ENSEMBLE;
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
-use tabmill_learn::Family;
+use tabmill_learn::{Family, Predictor, Stored, Target};
+use tabmill_table::Schema;
 
-/// Every kind of model. The first is the default.
-pub const FAMILIES: [&Family; 4] =
-    [&tabmill_trees::BOOST, &tabmill_trees::FOREST, &tabmill_gp::GP, &tabmill_tsetlin::TSETLIN];
+/// Every kind of model. The first serves where only one can be trained and none is named.
+pub const FAMILIES: [&Family; 5] = [
+    &tabmill_trees::BOOST,
+    &tabmill_trees::FOREST,
+    &tabmill_gp::GP,
+    &tabmill_tsetlin::TSETLIN,
+    &tabmill_neural::MLP,
+];
 
 pub fn find(name: &str) -> Result<&'static Family> {
     FAMILIES.into_iter().find(|family| family.name == name).ok_or_else(|| {
         let cure = suggestion(name, FAMILIES.map(|family| family.name));
         Error::parameter(format!("there is no model family {}. {cure}", quoted(name)))
     })
+}
+
+/// A predictor of the family `name`, or an ensemble.
+pub fn load(
+    name: &str,
+    stored: &Stored,
+    schema: &Schema,
+    target: &Target,
+) -> Result<Box<dyn Predictor>> {
+    match name {
+        ENSEMBLE => tabmill_auto::load(stored, (schema, target), find),
+        _ => (find(name)?.load)(stored, schema, target),
+    }
 }

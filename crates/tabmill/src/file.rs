@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
+use tabmill_auto::{ENSEMBLE, size_target};
 use tabmill_base::Result;
 use tabmill_learn::{Stored, Target, Task};
 use tabmill_table::{Label, Schema};
@@ -13,6 +14,9 @@ use tabmill_table::{Label, Schema};
 use crate::container::{self, Array, Kind};
 use crate::families;
 use crate::model::{Manifest, Model};
+
+/// Starts the names of the arrays of the model of the errors' sizes.
+pub(crate) const SIZER: &str = "interval.";
 
 const MODEL: Kind = Kind {
     key: "tabmill_format",
@@ -28,19 +32,31 @@ pub(crate) fn encode(manifest: &Manifest, stored: &Stored) -> Vec<u8> {
 pub(crate) fn decode(bytes: &[u8]) -> Result<Model> {
     let (manifest, stored): (Manifest, _) = container::open(MODEL, bytes)?;
     let Manifest { family, schema, target, .. } = &manifest;
-    let family =
-        families::find(family).map_err(|_| MODEL.later(format!("is of the family {family:?}")))?;
+    let members: Vec<serde_json::Value> = stored.json("members").unwrap_or_default();
+    let mut names = members
+        .iter()
+        .filter_map(|own| own["family"].as_str())
+        .chain((family != ENSEMBLE).then_some(&**family));
+    if let Some(unknown) = names.find(|name| families::find(name).is_err()) {
+        return Err(MODEL.later(format!("is of the family {unknown:?}")));
+    }
     if !is_coherent(&manifest) {
         return Err(MODEL.damaged("its classes or columns do not make sense"));
     }
-    let predictor = (family.load)(&stored, schema, target).map_err(|error| MODEL.damaged(error))?;
-    if fingerprint(family.name, target, schema, &stored) != manifest.fingerprint {
+    let load = |family, stored, target| {
+        families::load(family, stored, schema, target).map_err(|error| MODEL.damaged(error))
+    };
+    let (of_sizes, size_target) = (stored.nested(SIZER), size_target());
+    let predictor = load(family, &stored, target)?;
+    let sizer =
+        (!of_sizes.0.is_empty()).then(|| load(ENSEMBLE, &of_sizes, &size_target)).transpose()?;
+    if fingerprint(family, target, schema, &stored) != manifest.fingerprint {
         return Err(MODEL.damaged("its fingerprint is not that of its content"));
     }
-    Ok(Model::new(manifest, predictor))
+    Ok(Model { sizer: sizer.map(Into::into), ..Model::new(manifest, predictor) })
 }
 
-fn is_coherent(Manifest { target, schema, uses, .. }: &Manifest) -> bool {
+fn is_coherent(Manifest { target, schema, uses, evidence, .. }: &Manifest) -> bool {
     let (classes, columns) = (target.classes.len(), target.names.len());
     let suits_task = match target.task {
         Task::Binary => classes == 2 && columns == 1,
@@ -51,6 +67,8 @@ fn is_coherent(Manifest { target, schema, uses, .. }: &Manifest) -> bool {
     suits_task
         && target.loss.suits(target.task)
         && target.loss.is_sound()
+        && target.decision.suits(target)
+        && evidence.conformal.as_ref().is_none_or(|own| own.suits(target))
         && target.class_names.len() == classes
         && uses.targets == target.names
         && [uses.query.is_some(), uses.event.is_some()]
@@ -92,7 +110,11 @@ pub(crate) fn fingerprint(
         serde_json::json!([family, target.task, classes, levels]).to_string(),
     );
     hash.update(serde_json::json!(target.loss).to_string());
-    for (name, tensor) in stored.0.iter().filter(|own| !own.0.starts_with(Stored::FOR_TRAINING)) {
+    if !target.decision.is_most_probable() {
+        hash.update(serde_json::json!(target.decision).to_string());
+    }
+    let decides = |name: &str| !name.starts_with(Stored::FOR_TRAINING) && !name.starts_with(SIZER);
+    for (name, tensor) in stored.0.iter().filter(|own| decides(own.0)) {
         let Array { bytes, .. } = tensor.into();
         hash.update(format!("{name}:{}:", bytes.len()));
         hash.update(bytes);

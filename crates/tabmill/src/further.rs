@@ -12,7 +12,7 @@ use crate::needs::Needs;
 pub(crate) struct Further<'a> {
     input: Input<'a>,
     encoder: &'a Encoder,
-    loaded: Loaded<'a>,
+    pub loaded: Loaded<'a>,
     pub labelled: Labelled,
 }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use tabmill_auto::checks::Signal;
+use tabmill_auto::{Conformal, Diagnostics};
 use tabmill_base::file::write_atomically;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
@@ -13,45 +15,8 @@ use tabmill_learn::{Direction, Objective, Predictor, Stored, Target, Task, Uses}
 use tabmill_table::{Encoder, Label, Schema};
 
 use crate::needs::{Needs, Remembered};
-use crate::{PredictOptions, families, file};
-
-/// Metrics by name, the main one first. `None` marks one that the rows leave undefined.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Scores(pub(crate) IndexMap<String, Option<f64>>);
-
-impl Scores {
-    /// The value of one metric, such as `log_loss` or `rmse`.
-    pub fn get(&self, metric: &str) -> Option<f64> {
-        self.0.get(metric).copied().flatten()
-    }
-
-    /// All metrics.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
-        self.0.iter().map(|(name, score)| (name.as_str(), *score))
-    }
-}
-
-/// One trained learner on the leaderboard.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Entry {
-    /// Its family.
-    pub name: String,
-    /// The name of the main metric.
-    pub metric: String,
-    /// The main metric on held-out rows, if any were held out.
-    pub score: Option<f64>,
-    /// All metrics on those rows.
-    pub scores: Scores,
-    /// Which rows those were, and what else they were used for.
-    pub scored_on: Option<String>,
-    /// Seconds that training took.
-    pub fit_time: f64,
-    /// Seconds to predict a thousand rows.
-    pub predict_time: f64,
-    /// The parameters as they were used, with those chosen from the data filled in.
-    pub params: serde_json::Map<String, serde_json::Value>,
-}
+use crate::out_of_fold::OutOfFold;
+use crate::{Entry, PredictOptions, Strength, families, file};
 
 /// All that a model file holds besides the predictor's arrays.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,6 +38,19 @@ pub(crate) struct Manifest {
     pub leaderboard: Vec<Entry>,
     pub history: IndexMap<String, Vec<Option<f64>>>,
     pub notes: Vec<Note>,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+}
+
+/// What the held-out rows showed besides the scores. All is absent if there were none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Evidence {
+    pub order_by: Option<String>,
+    pub signal: Option<Signal>,
+    pub strengths: Vec<Strength>,
+    pub conformal: Option<Conformal>,
+    pub diagnostics: Diagnostics,
 }
 
 /// The whole path from raw columns to predictions. It may be used from many threads at once.
@@ -81,6 +59,10 @@ pub struct Model {
     pub(crate) manifest: Arc<Manifest>,
     pub(crate) encoder: Arc<Encoder>,
     pub(crate) predictor: Arc<dyn Predictor>,
+    /// A model of the sizes of its errors, which its intervals follow.
+    pub(crate) sizer: Option<Arc<dyn Predictor>>,
+    /// It is not saved.
+    pub(crate) out_of_fold: Option<Arc<OutOfFold>>,
     /// Where it predicts tables. It is not saved.
     pub(crate) policy: Policy,
 }
@@ -94,6 +76,8 @@ impl Model {
             encoder,
             manifest: manifest.into(),
             predictor: predictor.into(),
+            sizer: None,
+            out_of_fold: None,
             policy: Policy::default(),
         }
     }
@@ -145,10 +129,11 @@ impl Model {
         catch_panic(|| Ok(file::encode(&self.manifest, &self.stored())))
     }
 
-    /// All arrays, with those for further training.
+    /// All arrays, with those for further training and for intervals.
     pub(crate) fn stored(&self) -> Stored {
         let mut stored = self.predictor.store();
         stored.0.extend(self.predictor.store_for_training().0);
+        self.sizer.iter().for_each(|own| stored.nest(file::SIZER, own.store()));
         stored
     }
 
@@ -159,8 +144,8 @@ impl Model {
     /// Only through a bug in tabmill.
     pub fn for_prediction(&self) -> Result<Self> {
         let Manifest { family, schema, target, .. } = &*self.manifest;
-        let load = families::find(family)?.load;
-        let predictor = catch_panic(|| load(&self.predictor.store(), schema, target))?;
+        let predictor =
+            catch_panic(|| families::load(family, &self.predictor.store(), schema, target))?;
         Ok(Self { predictor: predictor.into(), ..self.clone() })
     }
 
@@ -194,8 +179,8 @@ impl Model {
         if let Objective::Quantile { levels } = &self.manifest.target.loss { levels } else { &[] }
     }
 
-    /// For `held_out` rows or each of `valid_0`, `valid_1` and so on, the leaderboard's metric after
-    /// each round. Folds give their mean.
+    /// For `held_out` rows or each of `valid_0`, `valid_1` and so on, the metric that early stopping
+    /// followed after each round. Folds give their mean. A search has one for each member, by its name.
     pub fn history(&self) -> impl Iterator<Item = (&str, &[Option<f64>])> {
         self.manifest.history.iter().map(|(name, scores)| (&**name, &**scores))
     }
@@ -235,6 +220,21 @@ impl Model {
         &self.manifest.target.classes
     }
 
+    /// Of two classes, the one that the [threshold](Self::threshold), F1 and average precision are about.
+    pub fn positive(&self) -> Option<&Label> {
+        (self.task() == Task::Binary).then(|| &self.classes()[self.manifest.target.positive()])
+    }
+
+    /// The probability from which it gives that class.
+    pub fn threshold(&self) -> Option<f64> {
+        self.positive().map(|_| self.manifest.target.decision.threshold.unwrap_or(0.5))
+    }
+
+    /// How much better than a constant it did on held-out rows, if enough were held out.
+    pub fn signal(&self) -> Option<&Signal> {
+        self.manifest.evidence.signal.as_ref()
+    }
+
     /// The number of training rows that had a target and a weight above zero.
     pub fn rows(&self) -> u64 {
         self.manifest.rows
@@ -250,7 +250,7 @@ impl Model {
         &self.manifest.plan
     }
 
-    /// The learners that were trained, best first.
+    /// The model itself, and after a search each learner that was trained, best first.
     pub fn leaderboard(&self) -> &[Entry] {
         &self.manifest.leaderboard
     }
@@ -291,6 +291,11 @@ impl Model {
             "process": self.process(),
             "input_shape": self.input_shape(),
             "classes": target.classes,
+            "positive": self.positive(),
+            "threshold": self.threshold(),
+            "decision": target.decision,
+            "signal": self.signal(),
+            "order_by": self.manifest.evidence.order_by,
             "weight": self.weight(),
             "group": self.manifest.uses.group,
             "noise": self.manifest.uses.noise,

@@ -38,8 +38,14 @@ pub struct FitOptions {
     pub query: Option<String>,
     /// For survival, a column that is true where the duration ended with the event.
     pub event: Option<String>,
-    /// A number of folds to stop and score on, in place of held-out rows.
-    pub cv: Option<usize>,
+    /// The folds to stop and score on.
+    pub cv: Option<Cv>,
+    /// A column of times or numbers. Rows are then scored by models of earlier rows alone.
+    pub order_by: Option<String>,
+    /// Of two classes, the one that a threshold, F1 and average precision are about. The default is the second.
+    pub positive: Option<Label>,
+    /// By label, the cost of missing a row of that class; 1 for the others.
+    pub cost: BTreeMap<String, f64>,
     /// A saved model to add rounds or epochs to.
     pub init_model: Option<PathBuf>,
     /// A folder for snapshots, from which the same job goes on if it is run again.
@@ -68,10 +74,16 @@ pub struct FitOptions {
     pub metadata: BTreeMap<String, Value>,
     /// What cannot be detected about the tables.
     pub read: ReadOptions,
-    /// The family to train: `boost`, which is the default, `forest`, `gp` or `tsetlin`.
+    /// The families to try: `boost`, `forest`, `gp`, `tsetlin` or `mlp`. The default is all that suit the job.
     pub models: Vec<String>,
-    /// How much work to do. There is one level, `fast`: a single early-stopped booster.
+    /// How much work to do. `fast`, `balanced` or `best`. The default is `balanced`, or `fast` if
+    /// exactly one family is named, which is then one learner.
     pub effort: Option<String>,
+    /// The longest that the fit may take, such as `90s`, `5m` or `1h`.
+    #[serde(deserialize_with = "text_or_number")]
+    pub time_limit: Option<String>,
+    /// The most members of an ensemble. Each is then one model of all rows, rather than a mean of folds.
+    pub max_models: Option<usize>,
     /// Parameters by names such as `boost.max_depth`.
     pub params: BTreeMap<String, Value>,
     /// `cpu`, `auto`, `gpu`, `cuda[:N]`, `metal[:N]` or `vulkan[:N]`. The default is
@@ -85,6 +97,17 @@ pub struct FitOptions {
     pub spill_dir: Option<PathBuf>,
     /// The source of all random choices.
     pub seed: u64,
+}
+
+/// The folds that a model is scored on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Cv {
+    /// So many, or with [`FitOptions::order_by`] so many periods.
+    Count(usize),
+    /// One for each label of this column, which is not a feature.
+    Column(String),
 }
 
 /// How much each class counts.
@@ -112,7 +135,20 @@ fn one_or_more<'d, D: Deserializer<'d>, T: Deserialize<'d>>(given: D) -> Result<
     })
 }
 
+fn text_or_number<'d, D: Deserializer<'d>>(given: D) -> Result<Option<String>, D::Error> {
+    let text = |own: Value| own.as_str().map_or_else(|| own.to_string(), str::to_owned);
+    Ok(Option::<Value>::deserialize(given)?.map(text))
+}
+
 impl FitOptions {
+    pub(crate) fn fold_count(&self) -> Option<usize> {
+        if let Some(Cv::Count(count)) = self.cv { Some(count) } else { None }
+    }
+
+    pub(crate) fn fold_column(&self) -> Option<&String> {
+        if let Some(Cv::Column(name)) = &self.cv { Some(name) } else { None }
+    }
+
     /// The defaults for predicting the column `target`.
     pub fn new(target: impl Into<String>) -> Self {
         Self { target: vec![target.into()], ..Self::default() }
@@ -183,8 +219,11 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
         ("huber_delta", _) => "a number above 0",
         ("quantiles", _) => "a list of numbers between 0 and 1",
         ("class_weight", _) => "\"balanced\", or a mapping from classes to numbers",
-        ("cv", _) => "a number of folds",
-        ("exposure" | "query" | "event", _) => "the name of a column",
+        ("cv", _) => "a number of folds, or the name of a column",
+        ("cost", _) => "a mapping from classes to numbers",
+        ("positive", _) => "one of the classes",
+        ("max_models", _) => "a whole number above 0",
+        ("exposure" | "query" | "event" | "order_by", _) => "the name of a column",
         ("threads" | "seed", _) => "a whole number that is not negative",
         (_, Value::Object(_)) => "a mapping from names to values",
         (_, Value::Array(_)) => "a list of names",
@@ -212,6 +251,10 @@ pub struct PredictOptions {
     pub times: Vec<f64>,
     /// For `predict` in regression, also give the range that a new observation has this chance to lie in.
     pub interval: Option<f64>,
+    /// For `predict` with classes, also give the set that has this chance to hold the true one.
+    pub label_set: Option<f64>,
+    /// For `predict` with two classes, the probability from which the positive one is given.
+    pub threshold: Option<f64>,
     /// For `predict`, also give the node that each row ends in, in each tree.
     pub leaves: bool,
     /// What cannot be detected about the table.

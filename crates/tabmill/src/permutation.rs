@@ -118,10 +118,8 @@ fn with_shuffled<T>(
     draws: Stream,
     work: impl FnOnce(&Features<'_>) -> T,
 ) -> T {
-    let mut values = vec![0.0; features.len()];
-    features.read(feature, features.rows(), &mut values);
-    (1..values.len())
-        .for_each(|last| values.swap(last, (draws.bits(last as u64) % (last as u64 + 1)) as usize));
+    let mut values = features.values(feature, features.rows());
+    draws.shuffle(&mut values);
     let read = |rows: &Rows<'_>, out: &mut [f64]| {
         out.iter_mut()
             .zip(rows.iter())

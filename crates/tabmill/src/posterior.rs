@@ -31,7 +31,7 @@ impl Model {
     fn posterior(&self, wanted: &str) -> Result<&dyn Posterior> {
         self.predictor.posterior().ok_or_else(|| {
             let family = &self.manifest.family;
-            Error::parameter(format!("a {family} model gives no {wanted}. Fit the family gp"))
+            Error::parameter(format!("a {family} model gives no {wanted}. Fit the family gp alone"))
         })
     }
 
@@ -84,24 +84,8 @@ impl Model {
         })
     }
 
-    /// Fails unless it can give intervals of this `level`.
-    pub(crate) fn check_interval(&self, level: f64) -> Result<()> {
-        if !(level > 0.0 && level < 1.0) {
-            return Err(Error::parameter(format!(
-                "the interval's level is {level}. Give a number between 0 and 1, such as 0.9"
-            )));
-        }
-        if self.task().has_probabilities() {
-            return Err(Error::parameter(format!(
-                "intervals are for regression, and this is a {} model. Use its probabilities",
-                self.task()
-            )));
-        }
-        self.posterior("intervals").map(drop)
-    }
-
     /// For each row and output, the two ends between which a new observation lies with the chance `level`.
-    pub(crate) fn intervals(
+    pub(crate) fn posterior_intervals(
         &self,
         features: &Features<'_>,
         level: f64,

@@ -1,10 +1,12 @@
 use std::collections::HashMap;
+use std::io;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{Objective, Target, Task, most_probable};
+use tabmill_learn::{Objective, Target, Task};
 use tabmill_table::read::{Batch, Joined, Original};
-use tabmill_table::{Coded, Column, Label, Origin, Storage, Table};
+use tabmill_table::write::Format;
+use tabmill_table::{Coded, Column, Label, Origin, Storage, Table, Value};
 
 /// What a model says of each row of a table.
 #[derive(Debug)]
@@ -12,41 +14,41 @@ pub struct Predictions {
     target: Target,
     raw: Vec<f64>,
     responses: Vec<f64>,
-    asked: Asked,
-    leaves: Vec<u32>,
-    intervals: Option<Vec<f64>>,
-    kept: Vec<Column<'static>>,
-    originals: HashMap<String, Original>,
-    notes: Vec<Note>,
+    pub(crate) besides: Besides,
 }
 
-/// What is to be given besides the responses.
-#[derive(Debug)]
-pub(crate) struct Asked {
+/// What is given besides the responses.
+#[derive(Debug, Default)]
+pub(crate) struct Besides {
     pub times: Vec<f64>,
     /// Whose leaves are given.
     pub trees: usize,
+    pub leaves: Vec<u32>,
+    pub intervals: Option<Vec<f64>>,
+    pub sets: Option<Vec<bool>>,
+    pub kept: Vec<Column<'static>>,
+    pub originals: HashMap<String, Original>,
+    pub notes: Vec<Note>,
 }
 
 impl Predictions {
-    pub(crate) fn new(
-        (target, asked): (Target, Asked),
-        (raw, leaves, intervals): (Vec<f64>, Vec<u32>, Option<Vec<f64>>),
-        (kept, originals): (Vec<Column<'static>>, HashMap<String, Original>),
-        notes: Vec<Note>,
-        context: &Context<'_>,
-    ) -> Result<Self> {
+    pub(crate) fn new(target: Target, raw: Vec<f64>, context: &Context<'_>) -> Result<Self> {
         Ok(Self {
             responses: target.respond(&raw, context)?,
             target,
             raw,
-            asked,
-            leaves,
-            intervals,
-            kept,
-            originals,
-            notes,
+            besides: Besides::default(),
         })
+    }
+
+    /// With no responses for the rows that have no raw scores.
+    pub(crate) fn with_gaps(mut self) -> Self {
+        let rows = self
+            .responses
+            .chunks_mut(self.target.responses())
+            .zip(self.raw.chunks(self.target.outputs()));
+        rows.filter(|own| own.1[0].is_nan()).for_each(|own| own.0.fill(f64::NAN));
+        self
     }
 
     /// One or more batches as one.
@@ -56,20 +58,23 @@ impl Predictions {
     ) -> Result<Self> {
         let mut all = batches.next().expect("a table has at least one batch")?;
         let mut kept = Joined::new([].iter(), &Storage::Memory);
-        kept.push(std::mem::take(&mut all.kept), context)?;
+        kept.push(std::mem::take(&mut all.besides.kept), context)?;
         for batch in batches {
-            let batch = batch?;
-            all.raw.extend(batch.raw);
-            all.leaves.extend(batch.leaves);
-            all.intervals.iter_mut().zip(batch.intervals).for_each(|(all, own)| all.extend(own));
-            all.responses.extend(batch.responses);
-            kept.push(batch.kept, context)?;
+            let (Self { raw, responses, besides: more, .. }, besides) = (batch?, &mut all.besides);
+            all.raw.extend(raw);
+            all.responses.extend(responses);
+            besides.leaves.extend(more.leaves);
+            besides.intervals.iter_mut().zip(more.intervals).for_each(|(all, own)| all.extend(own));
+            besides.sets.iter_mut().zip(more.sets).for_each(|(all, own)| all.extend(own));
+            kept.push(more.kept, context)?;
         }
-        Ok(Self { kept: kept.finish()?.into_columns(), originals: HashMap::new(), ..all })
+        (all.besides.kept, all.besides.originals) = (kept.finish()?.into_columns(), HashMap::new());
+        Ok(all)
     }
 
-    pub(crate) fn with_notes(self, notes: Vec<Note>) -> Self {
-        Self { notes, ..self }
+    pub(crate) fn with_notes(mut self, notes: Vec<Note>) -> Self {
+        self.besides.notes = notes;
+        self
     }
 
     /// The number of rows.
@@ -92,31 +97,41 @@ impl Predictions {
     /// Row after row, the chance of no event up to each of [`PredictOptions::times`](crate::PredictOptions::times).
     pub fn survival(&self) -> Vec<f64> {
         let curve = |&score: &f64| {
-            self.asked.times.iter().filter_map(move |&time| self.target.survival(score, time))
+            self.besides.times.iter().filter_map(move |&time| self.target.survival(score, time))
         };
         self.raw.iter().flat_map(curve).collect()
     }
 
     /// Row after row, if [asked for](crate::PredictOptions::leaves), its node in each tree of [`Model::terms`](crate::Model::terms).
     pub fn leaves(&self) -> &[u32] {
-        &self.leaves
+        &self.besides.leaves
     }
 
-    /// For each row and output, if [asked for](crate::PredictOptions::interval), the lower and the upper end.
+    /// For each row and target, if [asked for](crate::PredictOptions::interval), the lower and the upper end.
     pub fn intervals(&self) -> &[f64] {
-        self.intervals.as_deref().unwrap_or_default()
+        self.besides.intervals.as_deref().unwrap_or_default()
     }
 
-    /// The most probable class of one row; `None` if there are no classes, or beyond the last row.
+    /// For each row and class, if [asked for](crate::PredictOptions::label_set), whether it is in the row's set.
+    pub fn label_sets(&self) -> &[bool] {
+        self.besides.sets.as_deref().unwrap_or_default()
+    }
+
+    /// The class of one row: the most probable, unless there are costs or a threshold. `None` if
+    /// there are no classes, or beyond the last row.
     pub fn label(&self, row: usize) -> Option<&Label> {
         self.target
             .classes
-            .get(most_probable(self.responses.chunks(self.target.responses()).nth(row)?))
+            .get(self.class(self.responses.chunks(self.target.responses()).nth(row)?)?)
+    }
+
+    fn class(&self, responses: &[f64]) -> Option<usize> {
+        (!responses[0].is_nan()).then(|| self.target.decide(responses))
     }
 
     /// Levels that the model did not know.
     pub fn notes(&self) -> &[Note] {
-        &self.notes
+        &self.besides.notes
     }
 
     /// [`Self::raw`] or [`Self::responses`], with no copy.
@@ -135,11 +150,26 @@ impl Predictions {
         self.into_table_of(labels)
     }
 
+    /// Writes [`Self::into_table`].
+    #[doc(hidden)]
+    pub fn write(
+        self,
+        format: Format,
+        out: &mut (dyn io::Write + Send),
+        context: &Context<'_>,
+    ) -> io::Result<usize> {
+        format.write(
+            &mut std::iter::once(self.into_batch(matches!(format, Format::Csv { .. }))),
+            out,
+            context,
+        )
+    }
+
     /// The same for a writer; `as_text`, with each class as the training file spelled it.
     pub(crate) fn into_batch(mut self, as_text: bool) -> Result<Batch> {
         let names = self.target.class_names.iter().cloned().map(Label::Text);
         let labels = if as_text { names.collect() } else { self.target.classes.clone() };
-        let originals = std::mem::take(&mut self.originals);
+        let originals = std::mem::take(&mut self.besides.originals);
         Ok(Batch { table: self.into_table_of(labels)?, originals })
     }
 
@@ -159,27 +189,31 @@ impl Predictions {
         };
         let mut own = match (target.task, &target.loss) {
             (Task::Binary | Task::Multiclass, _) => {
-                let codes: Vec<u32> =
-                    self.responses.chunks(width).map(|row| most_probable(row) as u32).collect();
+                let codes: Vec<u32> = self
+                    .responses
+                    .chunks(width)
+                    .map(|row| self.class(row).map_or(Coded::MISSING, |own| own as u32))
+                    .collect();
                 vec![Column::coded(PREDICTION, Coded::new(codes, labels, Origin::Typed))]
             }
             (Task::Multilabel, _) => {
                 let flags = |place| {
-                    response(place).into_iter().map(|own| i64::from(own > 0.5)).collect::<Vec<_>>()
+                    let flag = |own: f64| {
+                        if own.is_nan() { Value::Missing } else { i64::from(own > 0.5).into() }
+                    };
+                    response(place).into_iter().map(flag)
                 };
                 target
                     .names
                     .iter()
                     .zip(0..)
                     .map(|(name, place)| {
-                        Column::numbers(format!("{PREDICTION}_{name}"), flags(place))
+                        Column::values(format!("{PREDICTION}_{name}"), flags(place))
                     })
                     .collect()
             }
-            (_, Objective::Quantile { levels }) => {
-                let nearest = (0..width)
-                    .min_by_key(|&place| ((levels[place] - 0.5).abs() * 1e12).round() as u64);
-                [Column::numbers(PREDICTION, response(nearest.unwrap_or(0)))]
+            (_, Objective::Quantile { .. }) => {
+                [Column::numbers(PREDICTION, response(target.point(0)))]
                     .into_iter()
                     .chain(each("q", &target.output_names()))
                     .collect()
@@ -191,7 +225,15 @@ impl Predictions {
             "p",
             if target.task == Task::Multilabel { &target.names } else { &target.class_names },
         ));
-        if let Some(intervals) = &self.intervals {
+        let Besides { times, trees, leaves, intervals, sets, .. } = &self.besides;
+        if let Some(sets) = sets {
+            let names = target.class_names.iter().zip(0..);
+            own.extend(names.map(|(name, place)| {
+                Column::numbers(format!("in_{name}"), nth(sets, width, place))
+            }));
+        }
+        if let Some(intervals) = intervals {
+            let width = target.names.len();
             own.extend((0..2 * width).map(|place| {
                 let end = ["lower", "upper"][place % 2];
                 let name = if width > 1 {
@@ -202,16 +244,15 @@ impl Predictions {
                 Column::numbers(name, nth(intervals, 2 * width, place))
             }));
         }
-        let (Asked { times, trees }, survival) = (&self.asked, self.survival());
+        let survival = self.survival();
         let distinct =
             times.iter().zip(0..).filter(|&(time, place)| !times[..place].contains(time));
         own.extend(distinct.map(|(time, place)| {
             Column::numbers(format!("s_{time}"), nth(&survival, times.len(), place))
         }));
         own.extend(
-            (0..*trees).map(|tree| {
-                Column::numbers(format!("leaf_{tree}"), nth(&self.leaves, *trees, tree))
-            }),
+            (0..*trees)
+                .map(|tree| Column::numbers(format!("leaf_{tree}"), nth(leaves, *trees, tree))),
         );
         own
     }
@@ -219,13 +260,13 @@ impl Predictions {
     fn into_table_of(self, labels: Vec<Label>) -> Result<Table<'static>> {
         let own = self.results(labels);
         if let Some(clash) =
-            self.kept.iter().find(|kept| own.iter().any(|own| own.name() == kept.name()))
+            self.besides.kept.iter().find(|kept| own.iter().any(|own| own.name() == kept.name()))
         {
             let name = quoted(clash.name());
             return Err(Error::data(format!(
                 "the kept column {name} has the name of a result. Rename it"
             )));
         }
-        Table::new(self.kept.into_iter().chain(own))
+        Table::new(self.besides.kept.into_iter().chain(own))
     }
 }

@@ -32,7 +32,7 @@ impl Model {
     pub(crate) fn trees(&self) -> Result<&dyn Trees> {
         self.predictor
             .trees()
-            .ok_or_else(|| Error::parameter("the model has no trees. Give a boost or forest model"))
+            .ok_or_else(|| Error::parameter("the model is not one set of trees. Fit boost or forest alone (--models, or models=)"))
     }
 
     /// Its trees, if it is a booster and can stop after each of so many `rounds`.

@@ -10,7 +10,9 @@ fn penguins() -> Table<'static> {
 }
 
 fn quick(target: &str) -> FitOptions {
-    FitOptions::new(target).set("boost.n_estimators", 4).set("boost.learning_rate", 0.5)
+    let mut options = FitOptions::new(target);
+    options.models = vec!["boost".to_owned()];
+    options.set("boost.n_estimators", 4).set("boost.learning_rate", 0.5)
 }
 
 fn small_table() -> Table<'static> {

@@ -10,10 +10,19 @@ fn one_row_allocates_nothing() {
         Column::values("c", ["a", "b"].repeat(45)),
         Column::values("y", [1, 2, 3].repeat(30)),
     ]);
-    let model = tabmill::fit(&table.unwrap(), &FitOptions::new("y")).unwrap();
-    let mut probabilities = [0.0; 3];
-    let mut predict =
-        || assert_eq!(model.predict_row(&[7.5.into(), "b".into()], &mut probabilities).unwrap(), 0);
-    predict();
-    assert_eq!(allocation_counter::measure(predict).count_total, 0);
+    let table = table.unwrap();
+    let options = FitOptions::new("y").set("boost.n_estimators", 20).set("mlp.epochs", 3);
+    for models in [&["boost"][..], &["mlp"], &["boost", "mlp"]] {
+        let mut options = options.clone();
+        options.params.retain(|name, _| models.iter().any(|own| name.starts_with(own)));
+        (options.models, options.effort) =
+            (models.iter().map(|&own| own.into()).collect(), Some("fast".into()));
+        let model = tabmill::fit(&table, &options).unwrap();
+        let mut probabilities = [0.0; 3];
+        let mut predict = || {
+            assert_eq!(model.predict_row(&[7.5.into(), "b".into()], &mut probabilities).unwrap(), 0)
+        };
+        predict();
+        assert_eq!(allocation_counter::measure(predict).count_total, 0);
+    }
 }

@@ -41,11 +41,9 @@ impl Parameters {
     /// For each booster of the first stage, the training rows that it does not learn from.
     fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
         let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
-        if let Some(count) = self.folds(training) {
-            let folds = full_folds(target, truth, count, seed);
-            if folds.is_ok() || training.folds.is_some() {
-                return folds;
-            }
+        let usual = || full_folds(target, truth, self.folds(training)?, seed).ok().map(Ok);
+        if let Some(folds) = training.chosen_folds().or_else(usual) {
+            return folds;
         }
         if !self.holds_out() || !training.valid.is_empty() {
             return Ok(vec![Vec::new()]);
@@ -188,7 +186,12 @@ impl Job<'_> {
             let method =
                 format!("{} of the validation table{role}", count(valid.features.len(), "row"));
             let scores = predict(&ensembles[0], valid.features, valid.features.rows())?;
-            return Ok(Some(HeldOut { truth: valid.truth.clone(), scores, method }));
+            return Ok(Some(HeldOut {
+                truth: valid.truth.clone(),
+                rows: Vec::new(),
+                scores,
+                method,
+            }));
         }
         let (all, mut scores) = (held.concat(), Vec::new());
         for (rows, ensemble) in held.iter().zip(ensembles).filter(|own| !own.0.is_empty()) {
@@ -201,6 +204,7 @@ impl Job<'_> {
         let method = format!("{}{folds}{role}", count(all.len(), "held-out row"));
         Ok((!all.is_empty()).then(|| HeldOut {
             truth: examples.truth.select(&all),
+            rows: all,
             scores,
             method,
         }))

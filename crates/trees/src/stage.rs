@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tabmill_base::{Context, Error, Progress, Result};
+use tabmill_base::{Context, Progress, Result};
 use tabmill_learn::{Training, Truth};
 use tabmill_table::bins::PanelLayout;
 
@@ -143,11 +143,9 @@ impl Stage<'_> {
             let mut is_over = job.context.has_enough();
             if let Some((patience, &(_, score))) = recipe.patience.zip(latest.last()) {
                 if score.is_nan() && done == 1 {
-                    return Err(Error::data(format!(
-                        "{metric} is undefined on the rows that decide when to stop. Choose another metric or validation table, or set early_stopping to false"
-                    )));
+                    return Err(metric.cannot_stop());
                 }
-                is_over |= stopping.add(if metric.rises() { -score } else { score }) >= patience;
+                is_over |= stopping.add(metric.as_loss(score)) >= patience;
             }
             if is_over {
                 break;

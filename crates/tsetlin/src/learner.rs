@@ -107,7 +107,7 @@ impl Learner for Parameters {
                         )?
                     }
                 };
-                (scale, Some(HeldOut { truth, scores, method }))
+                (scale, Some(HeldOut { truth, rows: parts.concat(), scores, method }))
             }
             None => (Scale::fit(design.aim, &recent.0, &recent.1, context)?, None),
         };

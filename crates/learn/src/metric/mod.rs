@@ -3,13 +3,15 @@
 mod curves;
 mod names;
 
+use std::ops::Range;
+
 use tabmill_base::math::ln;
 use tabmill_base::{Context, OrderFreeSum, Result};
 use tabmill_table::Rows;
 
 use crate::ranking::{Queries, Ranked};
 use crate::survival::{RiskSets, aft_loss};
-use crate::{LogLink, Objective, Target, Truth, most_probable};
+use crate::{LogLink, Objective, Target, Truth};
 
 const ROWS_PER_TASK: usize = 1 << 16;
 
@@ -20,15 +22,15 @@ pub enum Metric {
     LogLoss,
     /// Mean squared error of the second class's probability, or summed over several classes.
     Brier,
-    /// Share of rows whose most probable class is the true one.
+    /// Share of rows whose predicted class is the true one.
     Accuracy,
     /// The mean of that share over the classes.
     BalancedAccuracy,
-    /// Harmonic mean of the second class's precision and recall, or its mean over several classes.
+    /// Harmonic mean of the positive class's precision and recall, or its mean over several classes.
     F1,
     /// Chance that a row of the second class is ranked above one of the first.
     RocAuc,
-    /// Mean precision down to each row of the second class.
+    /// Mean precision down to each row of the positive class.
     AveragePrecision,
     /// Mean of twice the loss above that of a perfect prediction.
     Deviance(LogLink),
@@ -115,14 +117,14 @@ impl Scored<'_> {
 
     fn predicted(&self, row: usize) -> usize {
         match self.target.task.has_classes() {
-            true => most_probable(&self.responses[row * self.width..][..self.width]),
+            true => self.target.decide(&self.responses[row * self.width..][..self.width]),
             false => usize::from(self.response(row) > 0.5),
         }
     }
 
-    /// The mean of a ratio of each class's true, predicted and rightly predicted weight, from the
-    /// class `first` on, over those for which it is defined.
-    fn by_class(&self, first: usize, ratio: fn([f64; 3]) -> f64) -> f64 {
+    /// The mean of a ratio of each class's true, predicted and rightly predicted weight, over those
+    /// of `some` for which it is defined.
+    fn by_class(&self, some: Range<usize>, ratio: fn([f64; 3]) -> f64) -> f64 {
         let mut classes = vec![[0.0; 3]; self.target.classes.len().max(2)];
         for (row, &own) in self.truth.of_output(self.output).iter().enumerate() {
             let (own, predicted, weight) =
@@ -131,7 +133,7 @@ impl Scored<'_> {
             classes[predicted][1] += weight;
             classes[own][2] += weight * f64::from(own == predicted);
         }
-        let ratios = classes[first..].iter().copied().map(ratio).filter(|own| own.is_finite());
+        let ratios = classes[some].iter().copied().map(ratio).filter(|own| own.is_finite());
         ratios.clone().sum::<f64>() / ratios.count() as f64
     }
 
@@ -141,6 +143,8 @@ impl Scored<'_> {
         let error = |row: usize| self.response(row) - targets[row];
         let steps = || curves::steps(truth, output, |row| self.probability(row, 1), context);
         let first_class = usize::from(classes == 2);
+        let scored =
+            if classes == 2 { target.positive()..target.positive() + 1 } else { 0..classes };
         Ok(match (metric, &target.loss) {
             (Metric::LogLoss, _) => {
                 self.mean(|row| -ln(self.probability(row, targets[row] as usize)))?
@@ -153,10 +157,17 @@ impl Scored<'_> {
             (Metric::Accuracy, _) => {
                 self.mean(|row| f64::from(self.predicted(row) == targets[row] as usize))?
             }
-            (Metric::BalancedAccuracy, _) => self.by_class(0, |[own, _, right]| right / own),
-            (Metric::F1, _) => self
-                .by_class(first_class, |[own, predicted, right]| 2.0 * right / (own + predicted)),
+            (Metric::BalancedAccuracy, _) => {
+                self.by_class(0..classes, |[own, _, right]| right / own)
+            }
+            (Metric::F1, _) => {
+                self.by_class(scored, |[own, predicted, right]| 2.0 * right / (own + predicted))
+            }
             (Metric::RocAuc, _) => curves::roc_auc(&steps()?),
+            (Metric::AveragePrecision, _) if target.positive() == 0 => {
+                let mirrored: Vec<_> = steps()?.into_iter().rev().map(|[a, b]| [b, a]).collect();
+                curves::average_precision(&mirrored)
+            }
             (Metric::AveragePrecision, _) => curves::average_precision(&steps()?),
             (Metric::Deviance(link), _) => {
                 self.mean(|row| link.deviance(responses[row], targets[row]))?

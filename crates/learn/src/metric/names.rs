@@ -58,6 +58,23 @@ impl Metric {
         })
     }
 
+    /// A `score` with the sign that makes less better, or back.
+    pub fn as_loss(self, score: f64) -> f64 {
+        if self.rises() { -score } else { score }
+    }
+
+    /// Whether it looks only at the class that each row is given.
+    pub fn counts_classes(self) -> bool {
+        matches!(self, Accuracy | BalancedAccuracy | F1)
+    }
+
+    /// The error of a learner that was to stop by it.
+    pub fn cannot_stop(self) -> Error {
+        Error::data(format!(
+            "{self} is undefined on the rows that decide when to stop. Choose another metric or validation table, or set early_stopping to false"
+        ))
+    }
+
     /// Whether a better model has more of it.
     pub fn rises(self) -> bool {
         matches!(

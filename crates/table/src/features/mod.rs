@@ -14,6 +14,8 @@ use crate::{
     Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Origin, Role, Rows, Table, Value,
 };
 
+const ROWS_PER_READ: usize = 1 << 14;
+
 /// Some rows of a table, seen through a schema: what learners and predictors read.
 pub struct Features<'t> {
     columns: Vec<Feature<'t>>,
@@ -192,6 +194,42 @@ impl<'t> Features<'t> {
         out
     }
 
+    /// The same in a list of its own.
+    pub fn values(&self, column: usize, rows: &Rows<'_>) -> Vec<f64> {
+        let mut values = vec![0.0; rows.len()];
+        self.columns[column].read(rows, &mut values);
+        values
+    }
+
+    /// Visits the position among `rows` and the value of each cell of a feature that is not zero.
+    pub fn visit_non_zero(
+        &self,
+        column: usize,
+        rows: &Rows<'_>,
+        mut visit: impl FnMut(usize, f64),
+    ) {
+        let mut visit = |position: usize, value: f64| {
+            if value != 0.0 {
+                visit(position, value);
+            }
+        };
+        if let Keeping::Sparse(_) = self.keeping(column) {
+            return self.visit_stored(column, rows, visit);
+        }
+        for (start, rows) in (0..).step_by(ROWS_PER_READ).zip(rows.chunks(ROWS_PER_READ)) {
+            (start..)
+                .zip(self.values(column, &rows))
+                .for_each(|(position, own)| visit(position, own));
+        }
+    }
+
+    /// Fails if the table has only bins, which a `reader` cannot use.
+    pub fn require_values(&self, reader: &str) -> Result<()> {
+        let message =
+            || format!("the table has only bins, and {reader} needs its values. Give those");
+        self.binned.map_or(Ok(()), |_| Err(Error::data(message())))
+    }
+
     /// Writes one feature's bins at `rows` to the start of `bins`, by way of `buffer`.
     pub fn bin(
         &self,
@@ -239,8 +277,19 @@ impl<'t> Features<'t> {
         Features { origin: Some(self), ..self.with(columns) }
     }
 
-    pub(crate) fn is_text(&self, column: usize) -> bool {
+    /// The same features at other `rows` of the table.
+    pub fn select<'v>(&'v self, rows: Rows<'v>) -> Features<'v> {
+        Features {
+            rows,
+            origin: Some(self),
+            ..self.with((0..self.width()).map(|own| self.column(own)))
+        }
+    }
+
+    /// Whether a feature's numbers stand for texts.
+    pub fn is_text(&self, column: usize) -> bool {
         matches!(self.columns[column], Feature::Text { .. })
+            || self.origin.is_some_and(|own| own.is_text(column))
     }
 
     /// The text that a `number` of a text feature stands for.

@@ -96,6 +96,13 @@ pub struct ColumnSchema {
 }
 
 impl ColumnSchema {
+    /// That of numbers which are not yet summarised.
+    #[doc(hidden)]
+    pub fn numeric(name: String) -> Self {
+        let (levels, missing_words) = Default::default();
+        Self { name, role: Role::Numeric, levels, missing_words, summary: None, metadata: None }
+    }
+
     /// Whether some row may have had no value.
     #[doc(hidden)]
     pub fn has_gaps(&self) -> bool {

@@ -73,6 +73,12 @@ pub fn loose(text: &str) -> String {
     composed(text.trim()).to_lowercase()
 }
 
+/// Visits each run of letters and digits, in lower case.
+pub fn visit_words(text: &str, visit: impl FnMut(&str)) {
+    let lower = composed(text).to_lowercase();
+    lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).for_each(visit);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

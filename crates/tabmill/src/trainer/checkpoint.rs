@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tabmill_auto::{Arrangement, Effort, Entrant};
 use tabmill_base::file::{check_writable, write_atomically};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Checkpoint, Examples, Stored, Training};
-use tabmill_table::{Features, Keeping, Label};
+use tabmill_table::{Features, Label};
 
-use super::{Trainer, settings};
+use super::Trainer;
 use crate::container::{self, Kind};
 
 const NAME: &str = "snapshot";
@@ -21,7 +22,6 @@ const SNAPSHOT: Kind = Kind {
     name: "snapshot",
     cure: "Delete it to start afresh",
 };
-const ROWS_PER_READ: usize = 1 << 14;
 
 pub(super) struct Snapshots {
     path: PathBuf,
@@ -45,10 +45,10 @@ impl Snapshots {
     pub fn open(
         folder: &Path,
         trainer: &Trainer,
-        training: Training<'_>,
+        work: (Training<'_>, &Arrangement),
         context: &Context<'_>,
     ) -> Result<Self> {
-        let (path, job) = (folder.join(NAME), job(trainer, training, context)?);
+        let (path, job) = (folder.join(NAME), job(trainer, work, context)?);
         let (then, saved): (Settings, _) = match std::fs::read(&path) {
             Ok(bytes) => {
                 container::open(SNAPSHOT, &bytes).map_err(|error| error.within(path.display()))?
@@ -95,7 +95,11 @@ impl Checkpoint for Snapshots {
 }
 
 /// All that decides the model, by the names that users know. What is left at its default is left out.
-fn job(trainer: &Trainer, training: Training<'_>, context: &Context<'_>) -> Result<Settings> {
+fn job(
+    trainer: &Trainer,
+    (training, arrangement): (Training<'_>, &Arrangement),
+    context: &Context<'_>,
+) -> Result<Settings> {
     let Training { schema, target, examples, valid, .. } = training;
     let columns: Vec<_> =
         schema.features().map(|own| json!([own.name, own.role, own.levels])).collect();
@@ -108,7 +112,9 @@ fn job(trainer: &Trainer, training: Training<'_>, context: &Context<'_>) -> Resu
         "schema": container::hex(&Sha256::digest(json!([columns, classes]).to_string())),
         "data": hash_rows(examples, target.outputs(), context)?,
         "validation data": valid,
-        "family": trainer.family.name,
+        "family": trainer.course.entrants.iter().map(|own| own.family.name).collect::<Vec<_>>(),
+        "effort": trainer.course.effort.map(Effort::name),
+        "folds or order": container::hex(&Sha256::digest(json!(arrangement).to_string())),
         "task": target.task,
         "loss": target.loss,
         "metric": training.metric.to_string(),
@@ -119,13 +125,17 @@ fn job(trainer: &Trainer, training: Training<'_>, context: &Context<'_>) -> Resu
         "seed": training.seed,
     });
     let mut job = facts.as_object().cloned().unwrap_or_default();
-    let (given, number) = (settings(&trainer.options, trainer.family)?, |value: &Value| {
-        value.as_f64().map_or(value.clone(), Value::from)
-    });
-    for parameter in (trainer.family.parameters)() {
-        let own =
-            given.get(parameter.name).map(number).filter(|own| *own != number(&parameter.default));
-        job.extend(own.map(|own| (format!("parameter {}", parameter.name), own)));
+    let number = |value: &Value| value.as_f64().map_or(value.clone(), Value::from);
+    for Entrant { family, settings, .. } in &trainer.course.entrants {
+        // A search has defaults of its own.
+        for parameter in &(family.parameters)() {
+            let own = settings.get(parameter.name).map(number).filter(|own| {
+                trainer.course.effort.is_some() || *own != number(&parameter.default)
+            });
+            job.extend(
+                own.map(|own| (format!("parameter {}.{}", family.name, parameter.name), own)),
+            );
+        }
     }
     Ok(job)
 }
@@ -163,24 +173,9 @@ fn hash_rows(
 /// Only cells that are not zero enter it, so that it does not matter whether the column is sparse.
 fn hash_column(features: &Features<'_>, column: usize) -> [u8; 32] {
     let mut hash = Sha256::new();
-    let mut add = |position: usize, value: f64| {
-        if value != 0.0 {
-            let bits = if value.is_nan() { u64::MAX } else { value.to_bits() };
-            hash.update(((position as u128) << 64 | u128::from(bits)).to_le_bytes());
-        }
-    };
-    if let Keeping::Sparse(_) = features.keeping(column) {
-        features.visit_stored(column, features.rows(), add);
-    } else {
-        let mut buffer = vec![0.0; ROWS_PER_READ.min(features.len())];
-        for (start, rows) in (0..).step_by(ROWS_PER_READ).zip(features.rows().chunks(ROWS_PER_READ))
-        {
-            features
-                .read(column, &rows, &mut buffer)
-                .iter()
-                .zip(start..)
-                .for_each(|(&value, position)| add(position, value));
-        }
-    }
+    features.visit_non_zero(column, features.rows(), |position, value| {
+        let bits = if value.is_nan() { u64::MAX } else { value.to_bits() };
+        hash.update(((position as u128) << 64 | u128::from(bits)).to_le_bytes());
+    });
     hash.finalize().into()
 }

@@ -1,25 +1,29 @@
 //! From options and a table to a model.
 
+mod account;
+mod arrangement;
 mod checkpoint;
+mod course;
+mod learn;
 mod tables;
 mod train;
 
 use std::sync::Arc;
+use std::time::Instant;
 
+use tabmill_auto::Entrant;
 use tabmill_base::memory::parse_size;
-use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Observer, Result, Silent, catch_panic};
 use tabmill_device::Policy;
-use tabmill_learn::parameters::Settings;
 use tabmill_learn::{CustomLoss, Family, Learner, Manner, Objective};
-use tabmill_table::{Declared, Storage};
+use tabmill_table::{Declared, Storage, TextUse};
 
+use self::course::Course;
 use crate::aims::Aims;
 use crate::declared::declared;
-use crate::families::{self, FAMILIES};
+use crate::families::FAMILIES;
 use crate::{FitOptions, Input, Model, devices};
 
-const EFFORTS: [&str; 1] = ["fast"];
 const FOLDS: std::ops::RangeInclusive<usize> = 2..=100;
 
 /// Trains a model on a table. [`Trainer`] adds validation tables, progress and interruption.
@@ -37,10 +41,14 @@ pub struct Trainer {
     declared: Declared,
     budget: Option<usize>,
     policy: Policy,
+    course: Course,
+    /// The first of the course, and its learner.
     family: &'static Family,
     learner: Box<dyn Learner>,
     custom_loss: Option<Arc<dyn CustomLoss>>,
     earlier: Option<Model>,
+    /// Of a larger table, only a sample is used.
+    pub(crate) most_rows: Option<usize>,
 }
 
 impl Trainer {
@@ -49,39 +57,70 @@ impl Trainer {
     /// # Errors
     /// If an option is wrong or the device is refused.
     pub fn new(options: &FitOptions) -> Result<Self> {
-        if let Some(effort) = options.effort.as_deref().filter(|effort| !EFFORTS.contains(effort)) {
-            let cure = suggestion(effort, EFFORTS);
-            return Err(Error::parameter(format!("there is no effort {}. {cure}", quoted(effort))));
+        let trainer = Self::of(options)?;
+        match &options.init_model {
+            Some(path) => trainer.continuing(Model::load(path)?),
+            None => Ok(trainer),
         }
-        let family = options.models.iter().try_fold(FAMILIES[0], |_, name| families::find(name))?;
-        if options.models.iter().any(|name| name != family.name) {
-            let names = listed(&options.models);
-            return Err(Error::parameter(format!(
-                "models has {names}, but a fit trains one family. Choose one"
-            )));
-        }
-        let learner = (family.learner)(&settings(options, family)?)?;
+    }
+
+    fn of(options: &FitOptions) -> Result<Self> {
         let budget = options.memory.as_deref().map(parse_size).transpose()?;
         if budget.is_none() && options.spill_dir.is_some() {
             return Err(Error::parameter(
                 "a folder to spill to is given, but no memory budget. Give one, such as 2GB",
             ));
         }
-        if let Some(folds) = options.cv.filter(|folds| !FOLDS.contains(folds)) {
+        if let Some(folds) = options.fold_count().filter(|folds| !FOLDS.contains(folds)) {
             return Err(Error::parameter(format!(
                 "cv is {folds}. Give a number of folds from 2 to 100"
             )));
         }
+        if options.order_by.is_some() && options.fold_column().is_some() {
+            return Err(Error::parameter(
+                "both order_by and a column of folds are given. Choose one",
+            ));
+        }
         let aims = Aims::new(options)?;
-        aims.suit(family, options)?;
-        let declared = declared(options, &aims.uses, learner.text_use())?;
+        let course = Course::new(options, &aims)?;
+        let Entrant { family, ref settings, .. } = course.entrants[0];
+        let learner = (family.learner)(settings)?;
+        let text_use = if course.effort.is_some() { TextUse::Prose } else { learner.text_use() };
+        let declared = declared(options, &aims.uses, text_use)?;
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
-        let (options, custom_loss, earlier) = (options.clone(), None, None);
-        let trainer =
-            Self { options, aims, declared, budget, policy, family, learner, custom_loss, earlier };
-        match trainer.options.init_model.clone() {
-            Some(path) => trainer.continuing(Model::load(path)?),
-            None => Ok(trainer),
+        if course.entrants.iter().all(|own| own.family.manner == Manner::Descending) {
+            policy.allow_cpu(family.name)?;
+        }
+        let (options, (custom_loss, earlier, most_rows)) = (options.clone(), Default::default());
+        Ok(Self {
+            options,
+            aims,
+            declared,
+            budget,
+            policy,
+            course,
+            family,
+            learner,
+            custom_loss,
+            earlier,
+            most_rows,
+        })
+    }
+
+    /// The same for one learner, of the family `name` unless the options have one.
+    fn alone(self, name: &str, cause: &str) -> Result<Self> {
+        let Self { options, custom_loss, earlier, .. } = self;
+        let models = if options.models.is_empty() { vec![name.to_owned()] } else { options.models };
+        let mut own = Self { custom_loss, earlier, ..Self::of(&FitOptions { models, ..options })? };
+        if own.custom_loss.is_some() {
+            own.aims.loss = Some(Objective::Custom);
+        }
+        match own.course.effort {
+            None => Ok(own),
+            Some(_) => Err(Error::parameter(format!(
+                "{cause} is for one learner, and the options ask for a search. Name at most one family, and \
+                 leave out effort, time_limit, order_by and text columns"
+            ))),
         }
     }
 
@@ -90,6 +129,7 @@ impl Trainer {
     /// # Errors
     /// If the options name a loss, or a task, family or snapshot that cannot take one.
     pub fn with_loss(mut self, loss: Arc<dyn CustomLoss>) -> Result<Self> {
+        self = self.alone(FAMILIES[0].name, "a loss function")?;
         if let Some(named) = self.aims.loss.replace(Objective::Custom) {
             return Err(Error::parameter(format!(
                 "both a function and {} are given as the loss. Choose one",
@@ -109,7 +149,9 @@ impl Trainer {
     ///
     /// # Errors
     /// If it is not a booster or a Tsetlin machine. Whether the options suit it is checked by [`Self::fit`].
-    pub fn continuing(self, model: Model) -> Result<Self> {
+    pub fn continuing(mut self, model: Model) -> Result<Self> {
+        let family = FAMILIES.into_iter().find(|own| own.name == model.manifest.family);
+        self = self.alone(family.unwrap_or(FAMILIES[0]).name, "init_model")?;
         if !matches!(self.family.manner, Manner::Boosting | Manner::Voting)
             || model.manifest.family != self.family.name
         {
@@ -139,39 +181,22 @@ impl Trainer {
                 "both cv and a validation table are given. Choose one to stop and score on",
             ));
         }
+        if self.options.order_by.is_some() && !valid.is_empty() {
+            return Err(Error::parameter(
+                "both order_by and a validation table are given. Choose one to stop and score on",
+            ));
+        }
         catch_panic(|| {
+            let started = Instant::now();
             let context = Context::new(self.options.threads, observer)?;
             let storage = Storage::new(self.budget, self.options.spill_dir.as_deref())?;
             self.options.checkpoint.iter().try_for_each(|folder| checkpoint::prepare(folder))?;
-            let train = |first: tables::First<'_>| self.train(first, valid, &storage, &context);
+            let train =
+                |first: tables::First<'_>| self.train(first, valid, (started, &storage), &context);
             match &self.earlier {
                 None => self.with_new_table(input, &storage, &context, train),
                 Some(model) => self.with_known_table(model, input, &storage, &context, train),
             }
         })
     }
-}
-
-/// The parameters of `family`, without its name in front.
-fn settings(options: &FitOptions, family: &Family) -> Result<Settings> {
-    let own = |(name, value): (&String, &serde_json::Value)| match name.split_once('.') {
-        Some((owner, own)) if families::find(owner)?.name == family.name => {
-            Ok((own.to_owned(), value.clone()))
-        }
-        Some((owner, _)) => Err(Error::parameter(format!(
-            "the parameter {} is not for {}, which is being trained. Choose the family {owner} (--models, or models=)",
-            quoted(name),
-            family.name
-        ))),
-        None => {
-            let known =
-                (family.parameters)().into_iter().map(|p| format!("{}.{}", family.name, p.name));
-            let cure = suggestion(&format!("{}.{name}", family.name), known);
-            Err(Error::parameter(format!(
-                "the parameter {} needs its family in front. {cure}",
-                quoted(name)
-            )))
-        }
-    };
-    options.params.iter().map(own).collect()
 }

@@ -1,12 +1,14 @@
 //! The training table: with a schema of its own, or with that of the model to go on from.
 
+use tabmill_auto::Arrangement;
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::{Examples, Objective, Target};
+use tabmill_table::read::Wanted;
 use tabmill_table::spelling::Reading;
 use tabmill_table::{Column, ColumnSchema, Features, Role, Rows, Schema, Storage, Table};
 
-use super::Trainer;
+use super::{Trainer, arrangement};
 use crate::answers::{self, Known};
 use crate::further::Further;
 use crate::needs::{Needs, Remembered};
@@ -17,6 +19,9 @@ pub(super) struct First<'a> {
     pub schema: Schema,
     pub target: Target,
     pub examples: Examples<'a>,
+    pub arrangement: Arrangement,
+    /// With those that are left out.
+    pub table_rows: usize,
     pub read: Remembered,
     pub notes: Vec<Note>,
 }
@@ -31,13 +36,22 @@ impl Trainer {
     ) -> Result<Model> {
         let mut needs = Needs::to_train(&self.aims, &self.declared.roles, &self.options.read);
         needs.budget = self.budget;
+        needs.want(self.options.fold_column(), Wanted::Spelling);
+        let is_unused =
+            |name: &&String| self.declared.roles.get(*name).is_some_and(|own| !own.is_feature());
+        needs.want(self.options.order_by.iter().filter(is_unused), Wanted::Any);
         let loaded = input.read(&needs, storage, context)?;
         let (table, reading, blame) = (loaded.table(), &loaded.reading, |error| input.blame(error));
-        let (mut target, labelled) = answers::infer(table, &self.aims, reading).map_err(blame)?;
-        if self.family.manner == tabmill_learn::Manner::Averaging && target.task.has_probabilities()
-        {
-            target.loss = Objective::Brier;
+        let (mut target, mut labelled) =
+            answers::infer(table, &self.aims, reading).map_err(blame)?;
+        if let Some(most) = self.most_rows.filter(|&most| most < labelled.truth.rows()) {
+            let sample = Rows::Span(0..labelled.truth.rows()).spread(most);
+            labelled.kept = Some(sample.iter().map(|&own| labelled.rows().at(own)).collect());
+            labelled.truth = labelled.truth.select(&sample);
         }
+        let arrangement =
+            arrangement::read(&self.options, (table, labelled.rows()), reading, context)
+                .map_err(blame)?;
         target.settle(&labelled.truth);
         let (schema, features, notes) =
             self.features(table, labelled.rows(), reading, context).map_err(blame)?;
@@ -57,6 +71,8 @@ impl Trainer {
             schema,
             target,
             examples: Examples { features: &features, truth: &labelled.truth },
+            arrangement,
+            table_rows: table.rows(),
             read,
             notes,
         })
@@ -75,6 +91,7 @@ impl Trainer {
         let mut needs =
             Needs::to_predict((model.schema(), &model.encoder), &read, &self.options.read);
         needs.budget = self.budget;
+        needs.want(self.options.fold_column(), Wanted::Spelling);
         let known = Known { target: &target, uses: &self.aims.uses };
         let table = Further::read(input, needs, (&model.encoder, known), storage, context)?;
         table.labelled.check_learnable(&target).map_err(|error| input.blame(error))?;
@@ -86,6 +103,9 @@ impl Trainer {
                 listed(&target.class_names)
             )));
         }
+        let (loaded, rows) = (&table.loaded, table.labelled.rows());
+        let arrangement =
+            arrangement::read(&self.options, (loaded.table(), rows), &loaded.reading, context)?;
         let ((features, notes), mut schema) = (table.features(false)?, model.schema().clone());
         if features.binned().is_none() {
             schema.summarise(&features, context)?;
@@ -100,6 +120,8 @@ impl Trainer {
             schema,
             target,
             examples: Examples { features: &features, truth: &table.labelled.truth },
+            arrangement,
+            table_rows: loaded.table().rows(),
             read,
             notes,
         })
@@ -118,7 +140,9 @@ impl Trainer {
             task == own.task || (task.has_classes() && own.task.has_probabilities())
         };
         let is_reserved = |name: &String| {
-            uses.iter().any(|own| own.0 == name) || self.options.drop.contains(name)
+            uses.iter().any(|own| own.0 == name)
+                || self.options.drop.contains(name)
+                || self.options.fold_column() == Some(name)
         };
         let named = |what: &str, columns: &[String]| match columns {
             [] => format!("{what} (none)"),

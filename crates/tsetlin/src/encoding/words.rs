@@ -2,13 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tabmill_table::spelling::composed;
-
-/// Visits each run of letters and digits, in lower case.
-pub fn visit(text: &str, visit: impl FnMut(&str)) {
-    let lower = composed(text).to_lowercase();
-    lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).for_each(visit);
-}
+pub use tabmill_table::spelling::visit_words as visit;
 
 /// The `most` words that are in the most texts, in alphabetical order. One text is too few.
 pub fn commonest<'a>(texts: impl Iterator<Item = &'a str>, most: usize) -> Vec<String> {

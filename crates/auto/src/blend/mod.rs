@@ -1,0 +1,153 @@
+//! A weighted sum of the raw scores of several models.
+
+mod explain;
+mod store;
+
+use std::cell::RefCell;
+
+pub use store::load;
+use tabmill_base::math::ln;
+use tabmill_base::{Context, Result};
+use tabmill_device::{Demand, Seat};
+use tabmill_learn::{Family, Objective, Predictor, Stored, Target, Task};
+use tabmill_table::bins::Binning;
+use tabmill_table::{Features, Rows, Schema};
+
+use crate::view::View;
+
+/// What a model file calls its family.
+pub const ENSEMBLE: &str = "ensemble";
+/// An average of some hundred votes says nothing of chances below this.
+const LEAST_CHANCE: f64 = 1e-3;
+
+/// From a family's raw scores to those of the blend.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    Same,
+    Logit,
+    Log,
+}
+
+impl Link {
+    pub fn of(family: &Family, target: &Target) -> Self {
+        match target.task {
+            _ if family.target(target).loss != Objective::Brier => Self::Same,
+            Task::Multiclass => Self::Log,
+            _ => Self::Logit,
+        }
+    }
+
+    pub fn apply(self, score: f64) -> f64 {
+        let log = |chance: f64| ln(chance.clamp(0.0, 1.0) + LEAST_CHANCE);
+        match self {
+            Self::Same => score,
+            Self::Logit => log(score) - log(1.0 - score),
+            Self::Log => log(score),
+        }
+    }
+}
+
+pub struct Member {
+    pub family: &'static Family,
+    pub view: View,
+    pub weight: f64,
+    pub predictor: Box<dyn Predictor>,
+}
+
+pub struct Blend {
+    members: Vec<Member>,
+    /// For each output: what is taken from every member's score, and what their sum is added to.
+    centres: Vec<f64>,
+    offsets: Vec<f64>,
+    width: usize,
+    /// Of each member.
+    links: Vec<Link>,
+    owners: Vec<Vec<[usize; 2]>>,
+}
+
+impl Blend {
+    pub fn new(
+        members: Vec<Member>,
+        [centres, offsets]: [Vec<f64>; 2],
+        schema: &Schema,
+        target: &Target,
+    ) -> Self {
+        let links = members.iter().map(|own| Link::of(own.family, target)).collect();
+        let owners = members.iter().map(|own| own.view.owners(schema)).collect();
+        Self { members, centres, offsets, width: schema.features().count(), links, owners }
+    }
+
+    /// Its only member, if that gives the same scores by itself, or else itself.
+    pub fn simplest(mut self) -> (&'static str, Box<dyn Predictor>) {
+        let is_alone =
+            matches!(&self.members[..], [own] if own.weight == 1.0 && own.view == View::default());
+        if is_alone && self.links[0] == Link::Same && self.centres == self.offsets {
+            let own = self.members.remove(0);
+            return (own.family.name, own.predictor);
+        }
+        (ENSEMBLE, Box::new(self))
+    }
+
+    fn add(&self, member: usize, own: &[f64], sums: &mut [f64]) {
+        let (weight, link) = (self.members[member].weight, self.links[member]);
+        for ((sum, &score), centre) in sums.iter_mut().zip(own).zip(self.centres.iter().cycle()) {
+            *sum += weight * (link.apply(score) - centre);
+        }
+    }
+}
+
+impl Predictor for Blend {
+    fn predict(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        seat: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        let mut sums = self.offsets.repeat(rows.len());
+        for (number, member) in self.members.iter().enumerate() {
+            let seen = member.view.of(features, rows, context)?;
+            self.add(
+                number,
+                &member.predictor.predict(&seen.features(), rows, seat, context)?,
+                &mut sums,
+            );
+        }
+        Ok(sums)
+    }
+
+    fn demand(&self, features: &Features<'_>) -> Demand {
+        let mut all = Demand { is_cpu_only: true, ..Demand::default() };
+        for own in self.members.iter().map(|own| own.predictor.demand(features)) {
+            (all.cpu_bytes, all.gpu_bytes) =
+                (all.cpu_bytes.max(own.cpu_bytes), all.gpu_bytes.max(own.gpu_bytes));
+            all.is_cpu_only &= own.is_cpu_only;
+            all.works.extend(own.works);
+            all.home = all.home.or(own.home);
+        }
+        all
+    }
+
+    fn binning(&self) -> Option<&Binning> {
+        None
+    }
+
+    fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
+        thread_local! {
+            static SPACE: RefCell<[Vec<f64>; 2]> = RefCell::default();
+        }
+        scores.copy_from_slice(&self.offsets);
+        SPACE.with_borrow_mut(|[seen, own]| {
+            own.resize(scores.len(), 0.0);
+            for (number, member) in self.members.iter().enumerate() {
+                member.view.of_row(row, seen);
+                member.predictor.predict_row(seen, own);
+                self.add(number, own, scores);
+            }
+        });
+    }
+
+    fn store(&self) -> Stored {
+        store::store(self)
+    }
+}

@@ -1,0 +1,96 @@
+//! Whether a model does better than a constant.
+
+use serde::{Deserialize, Serialize};
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Note, Result};
+use tabmill_learn::{HeldOut, Metric, Training, folds};
+
+use crate::selection::{loss, rows_of};
+
+const BLOCKS: usize = 50;
+const FEWEST_BLOCKS: usize = 5;
+const RESAMPLES: usize = 1000;
+
+/// The share of a constant prediction's loss that a model does away with, on held-out rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Signal {
+    /// The loss.
+    pub metric: String,
+    /// 0 is no better than the constant, and 1 is perfect.
+    pub skill: f64,
+    /// The lower end of a 95% bootstrap interval.
+    pub lower: f64,
+    /// Its upper end.
+    pub upper: f64,
+}
+
+impl Signal {
+    /// Resamples blocks of rows, which keep groups whole. None if there are too few, or no loss to reduce.
+    #[doc(hidden)]
+    pub fn measure(
+        training: Training<'_>,
+        held: &HeldOut,
+        context: &Context<'_>,
+    ) -> Result<Option<Self>> {
+        let (target, constant) = (training.target, training.constant_scores());
+        let (metric, mut blocks) = (Metric::of(target)[0], Vec::new());
+        let power = if metric == Metric::Rmse { 2 } else { 1 };
+        for rows in
+            folds(target, &held.truth, BLOCKS, training.seed).iter().filter(|own| !own.is_empty())
+        {
+            let truth = held.truth.select(rows);
+            let weight: f64 = (0..rows.len()).map(|row| truth.weight(row)).sum();
+            let total = |scores| {
+                loss(metric, target, &truth, scores, context)
+                    .map(|own| weight * (own + f64::from(metric.rises())).powi(power))
+            };
+            let both = [
+                total(rows_of(&held.scores, constant.len(), rows))?,
+                total(constant.repeat(rows.len()))?,
+            ];
+            blocks.extend(both.iter().all(|own| own.is_finite()).then_some(both));
+        }
+        let skill = |block: &dyn Fn(usize) -> usize| {
+            let [own, constant] = [0, 1]
+                .map(|side| (0..blocks.len()).map(|place| blocks[block(place)][side]).sum::<f64>());
+            1.0 - if power == 2 { (own / constant).sqrt() } else { own / constant }
+        };
+        let draws = Stream::new(training.seed, Purpose::Bootstrap);
+        let resampled = (0..RESAMPLES as u64)
+            .map(|own| skill(&|place| draws.branch(own).below(place as u64, blocks.len())));
+        let mut all: Vec<f64> = resampled.filter(|own| own.is_finite()).collect();
+        all.sort_unstable_by(f64::total_cmp);
+        Ok((blocks.len() >= FEWEST_BLOCKS && all.len() > RESAMPLES / 2).then(|| Self {
+            metric: metric.to_string(),
+            skill: skill(&|place| place),
+            lower: all[all.len() / 40],
+            upper: all[all.len() - 1 - all.len() / 40],
+        }))
+    }
+
+    /// Whether the whole interval is better than the constant.
+    pub fn is_found(&self) -> bool {
+        self.lower > 0.0
+    }
+
+    /// The finding if it is not.
+    #[doc(hidden)]
+    pub fn note(&self) -> Option<Note> {
+        let message = format!(
+            "the model shows no skill: {self}. Add rows, or columns that bear on the target"
+        );
+        (!self.is_found()).then(|| Note::new("no_signal", message))
+    }
+}
+
+impl std::fmt::Display for Signal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [skill, lower, upper] = [self.skill, self.lower, self.upper].map(|own| 100.0 * own);
+        write!(
+            formatter,
+            "in {} it gains {skill:.1}% on a constant prediction, with a 95% interval from {lower:.1}% to {upper:.1}%",
+            self.metric
+        )
+    }
+}

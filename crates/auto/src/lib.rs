@@ -1,0 +1,21 @@
+//! The automatic run, above any families.
+//!
+//! A [`search`] trains learners on the same [`splits`], each on a [`view`] of the features. The
+//! [`selection`] weighs them into a [`blend`]. From the held-out scores of any model come its
+//! [`threshold`], its [`conformal`] intervals and sets, its [`diagnostics`] and the [`checks`].
+
+mod blend;
+pub mod checks;
+mod conformal;
+mod diagnostics;
+mod search;
+mod selection;
+mod splits;
+pub mod threshold;
+mod view;
+
+pub use blend::{ENSEMBLE, load};
+pub use conformal::{Conformal, size_target};
+pub use diagnostics::Diagnostics;
+pub use search::{Brief, Effort, Entrant, Found, Rival, search, seconds_to_predict};
+pub use splits::{Arrangement, Splits};

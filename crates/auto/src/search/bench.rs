@@ -1,0 +1,281 @@
+//! Running one trial: a learner on its view and its device, over the splits.
+
+use std::time::Instant;
+
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Error, Progress, Result, catch_panic};
+use tabmill_device::{Placement, Policy, Seat};
+use tabmill_learn::parameters::{Settings, json};
+use tabmill_learn::{Checkpoint, Examples, Family, Fitted, Manner, Predictor, Training};
+use tabmill_table::{Features, Rows, Schema};
+
+use super::ledger::{Ledger, Record};
+use super::portfolio;
+use super::watch::{LAST_ROUND, LAST_TRIAL, Watch};
+use crate::blend::Link;
+use crate::splits::Splits;
+use crate::view::{View, hash};
+
+const TIMED_ROWS: usize = 1000;
+
+#[derive(Clone)]
+pub struct Trial {
+    pub family: &'static Family,
+    pub settings: Settings,
+    pub view: View,
+}
+
+impl Trial {
+    /// Tells it from the other trials of its search.
+    pub fn key(&self) -> u32 {
+        hash(0, json!([self.family.name, self.settings, self.view.added()]).to_string().chars())
+    }
+}
+
+pub struct Outcome {
+    pub trial: Trial,
+    pub predictor: Box<dyn Predictor>,
+    /// On the blend's scale, split after split.
+    pub scores: Vec<f64>,
+    pub record: Record,
+}
+
+pub struct Bench<'a> {
+    pub training: Training<'a>,
+    pub policy: &'a Policy,
+    pub watch: &'a Watch<'a>,
+    /// It is the watch's.
+    pub context: &'a Context<'a>,
+    pub ledger: Option<Ledger<'a>>,
+    pub plan: Vec<Placement>,
+    /// Whether any model is there to fall back on, so that a trial can be given up.
+    pub has_model: bool,
+    pub was_hurried: bool,
+}
+
+/// The seconds that a thousand rows take on the CPU, unless the rows are not there.
+pub fn seconds_to_predict(
+    predictor: &dyn Predictor,
+    features: &Features<'_>,
+    context: &Context<'_>,
+) -> Result<f64> {
+    let seat = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
+    let (started, rows) =
+        (Instant::now(), features.rows().slice(0..features.len().min(TIMED_ROWS / 4)));
+    predictor.predict(features, &rows, &seat, context)?;
+    Ok(started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / rows.len() as f64)
+}
+
+impl Bench<'_> {
+    /// From the ledger, or else by training.
+    pub fn run(&mut self, trial: Trial, splits: &Splits) -> Result<Outcome> {
+        let (key, Training { schema, target, .. }) =
+            (trial.key() ^ splits.fits() as u32, self.training);
+        if let Some((record, scores, model)) =
+            self.ledger.as_ref().map(|own| own.find(key)).transpose()?.flatten()
+        {
+            let predictor = (trial.family.load)(
+                &model,
+                &trial.view.schema(schema),
+                &trial.family.target(target),
+            )?;
+            self.announce(&record.placement);
+            return Ok(Outcome { trial, predictor, scores, record });
+        }
+        let mut ledger = self.ledger.take();
+        let page = ledger.as_ref().map(|own| own.page(key));
+        let outcome = catch_panic(|| self.train(trial, splits, page.as_ref().map(|own| own as _)));
+        self.was_hurried |= self.watch.spent() > LAST_ROUND;
+        let entered = match (&mut ledger, &outcome) {
+            (Some(ledger), Ok(own)) if !self.was_hurried => {
+                ledger.enter(key, &own.record, &own.scores, own.predictor.store())
+            }
+            _ => Ok(()),
+        };
+        self.ledger = ledger;
+        entered.and(outcome)
+    }
+
+    fn train(
+        &mut self,
+        trial: Trial,
+        splits: &Splits,
+        checkpoint: Option<&dyn Checkpoint>,
+    ) -> Result<Outcome> {
+        let (started, link) = (Instant::now(), Link::of(trial.family, self.training.target));
+        let (fitted, placement, predict_time) = self.with_view(&trial, |bench, training| {
+            let (fitted, placement) = match splits {
+                Splits::Forward(periods) => bench.forward(&trial, training, periods)?,
+                _ => {
+                    let parts = if let Splits::Folds(folds) = splits { &folds[..] } else { &[] };
+                    bench.pace(trial.family, 1);
+                    bench.fit(
+                        trial.family,
+                        &trial.settings,
+                        Training { checkpoint, ..training.with_parts(parts) },
+                    )?
+                }
+            };
+            let seconds =
+                seconds_to_predict(&*fitted.predictor, training.examples.features, bench.context)?;
+            Ok((fitted, placement, seconds))
+        })?;
+        let Fitted { predictor, held_out, mut history, parameters, notes } = fitted;
+        let scores: Vec<f64> =
+            held_out.iter().flat_map(|own| &own.scores).map(|&own| link.apply(own)).collect();
+        if scores.is_empty() || !scores.iter().all(|own| own.is_finite()) {
+            return Err(Error::data("it gave no finite scores for the held-out rows"));
+        }
+        let history = history
+            .pop()
+            .into_iter()
+            .flat_map(|own| own.1)
+            .map(|own| own.is_finite().then_some(own))
+            .collect();
+        let record = Record {
+            placement,
+            parameters,
+            history,
+            notes,
+            fit_time: started.elapsed().as_secs_f64(),
+            predict_time,
+        };
+        Ok(Outcome { trial, predictor, scores, record })
+    }
+
+    /// One model of all rows, with what its trial found by stopping early.
+    pub fn refit(&mut self, Outcome { trial, record, .. }: &Outcome) -> Result<Box<dyn Predictor>> {
+        let settings = portfolio::to_refit(trial.family, &record.parameters);
+        let fit = |bench: &mut Self, training: Training<'_>| {
+            bench.fit(trial.family, &settings, training.with_parts(&[]))
+        };
+        catch_panic(|| self.with_view(trial, fit)).map(|own| own.0.predictor)
+    }
+
+    /// Sets the watch for one of so many `fits` that are left of a trial.
+    fn pace(&self, family: &Family, fits: usize) {
+        let (spent, can_stop) =
+            (self.watch.spent(), matches!(family.manner, Manner::Boosting | Manner::Descending));
+        let last_round =
+            if can_stop { spent + (LAST_ROUND - spent) / fits as f64 } else { f64::INFINITY };
+        self.watch.set([last_round, if self.has_model { LAST_TRIAL } else { f64::INFINITY }]);
+    }
+
+    pub fn with_view<T>(
+        &mut self,
+        trial: &Trial,
+        work: impl FnOnce(&mut Self, Training<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (Training { schema, target, examples, valid, directions, seed, .. }, context) =
+            (self.training, self.watch.outer);
+        let tables = || [&examples].into_iter().chain(valid);
+        let seen: Vec<_> = tables()
+            .map(|own| trial.view.of(own.features, own.features.rows(), context))
+            .collect::<Result<_>>()?;
+        let features: Vec<_> = seen.iter().map(|own| own.features()).collect();
+        let all: Vec<_> = tables()
+            .zip(&features)
+            .map(|(own, features)| Examples { features, truth: own.truth })
+            .collect();
+        let (owners, added) = (trial.view.owners(schema), trial.view.added());
+        if owners.is_empty() {
+            return Err(Error::data("the table has only text, which it cannot read"));
+        }
+        let directions: Vec<_> =
+            owners.iter().filter_map(|own| directions.get(own[0]).copied()).collect();
+        let training = Training {
+            schema: &summarised(trial.view.schema(schema), &features[0], added, context)?,
+            target: &trial.family.target(target),
+            examples: all[0],
+            valid: &all[1..],
+            directions: &directions,
+            checkpoint: None,
+            seed: Stream::new(seed, Purpose::Search).bits(trial.key().into()),
+            ..self.training
+        };
+        work(self, training)
+    }
+
+    pub fn fit(
+        &mut self,
+        family: &Family,
+        settings: &Settings,
+        training: Training<'_>,
+    ) -> Result<(Fitted, Placement)> {
+        let learner = (family.learner)(settings)?;
+        let demand = learner.demand(training, self.context.threads())?;
+        let (placement, seat) = self.policy.place(family.name, &demand, self.context)?;
+        self.announce(&placement);
+        let mut fitted = learner.fit(training, &seat, self.context)?;
+        self.was_hurried |= self.watch.has_passed(0);
+        fitted.notes.extend(seat.note());
+        Ok((fitted, placement))
+    }
+
+    /// A family has one line of the plan for each device that it uses.
+    fn announce(&mut self, placement: &Placement) {
+        if !self
+            .plan
+            .iter()
+            .any(|own| (&own.name, &own.device) == (&placement.name, &placement.device))
+        {
+            self.context.report(Progress::Planned(&placement.to_string()));
+            self.plan.push(placement.clone());
+        }
+    }
+
+    /// Scores each period by a model of the rows before it, and then trains on all rows.
+    fn forward(
+        &mut self,
+        trial: &Trial,
+        training: Training<'_>,
+        periods: &[[Vec<usize>; 2]],
+    ) -> Result<(Fitted, Placement)> {
+        let (Examples { features, truth }, training) =
+            (training.examples, training.with_parts(&[]));
+        let (mut scores, mut last) = (Vec::new(), None);
+        for (number, period) in periods.iter().enumerate() {
+            let in_table = period
+                .each_ref()
+                .map(|rows| rows.iter().map(|&row| features.rows().at(row)).collect::<Vec<_>>());
+            let (features, truths) = (
+                in_table.each_ref().map(|rows| features.select(Rows::List(rows))),
+                period.each_ref().map(|rows| truth.select(rows)),
+            );
+            let [examples, later] =
+                [0, 1].map(|own| Examples { features: &features[own], truth: &truths[own] });
+            self.pace(trial.family, periods.len() + 1 - number);
+            let (own, _) = self.fit(
+                trial.family,
+                &trial.settings,
+                Training { examples, valid: &[later], ..training },
+            )?;
+            scores.extend(own.held_out.iter().flat_map(|own| &own.scores));
+            last = Some(own);
+        }
+        let mut last = last.expect("there is a period");
+        self.pace(trial.family, 1);
+        let (whole, placement) =
+            self.fit(trial.family, &portfolio::to_refit(trial.family, &last.parameters), training)?;
+        last.held_out.iter_mut().for_each(|own| own.scores = std::mem::take(&mut scores));
+        Ok((Fitted { predictor: whole.predictor, ..last }, placement))
+    }
+}
+
+/// With summaries for the last so many of the `features`.
+fn summarised(
+    mut schema: Schema,
+    features: &Features<'_>,
+    added: usize,
+    context: &Context<'_>,
+) -> Result<Schema> {
+    let mut more = schema.clone();
+    more.columns = schema.columns.split_off(schema.columns.len() - added);
+    more.summarise(
+        &features
+            .with((features.width() - added..features.width()).map(|own| features.column(own))),
+        context,
+    )?;
+    schema.columns.extend(more.columns);
+    Ok(schema)
+}

@@ -1,0 +1,232 @@
+//! From the trials of a search to its model, and the account of how that was made.
+
+use tabmill_base::text::{count, listed};
+use tabmill_base::{ErrorKind, Note, Progress, Result};
+use tabmill_device::Placement;
+use tabmill_learn::parameters::{Settings, json};
+use tabmill_learn::{HeldOut, Manner, Predictor, Task, Training};
+
+use super::race::{Race, Tried};
+use super::sizer;
+use super::watch::LAST_STEP;
+use crate::blend::{Blend, Member};
+use crate::selection::{Mixture, Selection, rows_of};
+use crate::{Conformal, Splits};
+
+/// One learner that was trained on all splits.
+pub struct Rival {
+    /// Its family's name, with a number from the second on.
+    pub name: String,
+    /// That family.
+    pub family: &'static str,
+    /// Its share of the model.
+    pub weight: f64,
+    /// Its raw scores of the held-out rows.
+    pub scores: Vec<f64>,
+    /// As they were used.
+    pub parameters: Settings,
+    /// The metric after each round.
+    pub history: Vec<Option<f64>>,
+    /// Seconds to train, and to predict a thousand rows.
+    pub times: [f64; 2],
+}
+
+/// What a search returns.
+pub struct Found {
+    /// The name of the predictor's loader.
+    pub family: &'static str,
+    /// The model.
+    pub predictor: Box<dyn Predictor>,
+    /// In the order of the table, and each by weights that were chosen without it.
+    pub held_out: HeldOut,
+    /// The best first.
+    pub rivals: Vec<Rival>,
+    /// Of the ensemble itself.
+    pub parameters: Settings,
+    /// For a regression, its errors in the sizes that a model gives, and that model.
+    pub sizes: Option<(Conformal, Box<dyn Predictor>)>,
+    /// Where each family ran.
+    pub plan: Vec<Placement>,
+    /// Findings.
+    pub notes: Vec<Note>,
+}
+
+impl Race<'_> {
+    pub fn finish(mut self) -> Result<Found> {
+        let (training, watch) = (self.bench.training, self.bench.watch);
+        let (Training { schema, target, metric, seed, .. }, centres) =
+            (training, training.constant_scores());
+        watch.outer.report(Progress::Stage("choosing the ensemble"));
+        self.tried.sort_by(|a, b| a.loss.total_cmp(&b.loss));
+        let mut rows = self.splits.held();
+        let mut order: Vec<usize> = (0..self.truth.rows()).collect();
+        order.sort_by_key(|&own| rows.get(own).copied());
+        rows.sort_unstable();
+        let truth = self.truth.select(&order);
+        self.tried.iter_mut().for_each(|own| {
+            own.outcome.scores = rows_of(&own.outcome.scores, centres.len(), &order)
+        });
+
+        let (mixture, scores) = loop {
+            let selection = Selection {
+                target,
+                truth: &truth,
+                metric,
+                candidates: self.tried.iter().map(|own| &own.outcome.scores[..]).collect(),
+                centres: &centres,
+                most_members: self.brief.most_members.unwrap_or(usize::MAX),
+                is_late: &|| watch.spent() > LAST_STEP,
+            };
+            match selection.run(seed, watch.outer) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => self.stop(error)?,
+                outcome => break outcome?,
+            }
+        };
+        watch.set([f64::INFINITY, LAST_STEP]);
+        let averaged = self.refit(&mixture)?;
+        let held_out =
+            HeldOut { method: self.method(truth.rows(), &mixture, averaged), truth, rows, scores };
+        let sizes = self.sizes(&held_out)?;
+        let notes = self.notes(&mixture, &held_out);
+
+        let (mut members, mut rivals) = (Vec::new(), Vec::new());
+        for (Tried { name, outcome: own, .. }, &weight) in
+            self.tried.into_iter().zip(&mixture.weights)
+        {
+            let (family, record) = (own.trial.family, own.record);
+            let (parameters, times) = (record.parameters, [record.fit_time, record.predict_time]);
+            let (scores, history) = (own.scores, record.history);
+            rivals.push(Rival {
+                name,
+                family: family.name,
+                weight: weight / mixture.slope,
+                scores,
+                parameters,
+                history,
+                times,
+            });
+            members.extend((weight > 0.0).then_some(Member {
+                family,
+                view: own.trial.view,
+                weight,
+                predictor: own.predictor,
+            }));
+        }
+        let facts = [
+            ("effort", json!(self.brief.effort.name())),
+            ("members", json!(members.len())),
+            ("calibration_slope", json!(mixture.slope)),
+            ("calibration_shift", json!(mixture.shift)),
+        ];
+        let (parameters, offsets) = (
+            facts.into_iter().map(|own| (own.0.to_owned(), own.1)).collect(),
+            centres.iter().map(|own| own + mixture.shift).collect(),
+        );
+        let (family, predictor) =
+            Blend::new(members, [centres, offsets], schema, target).simplest();
+        Ok(Found {
+            family,
+            predictor,
+            held_out,
+            rivals,
+            parameters,
+            sizes,
+            plan: self.bench.plan,
+            notes,
+        })
+    }
+
+    /// The result of a step that the model can do without.
+    fn optional<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        match (!self.was_interrupted).then(|| step(self)) {
+            Some(Err(error)) if error.kind() == ErrorKind::Interrupted => {
+                self.stop(error).map(|()| None)
+            }
+            outcome => Ok(outcome.and_then(Result::ok)),
+        }
+    }
+
+    /// Where few members are asked for, makes each one model of all rows. Returns whether any is still
+    /// the mean of the models that were scored.
+    fn refit(&mut self, mixture: &Mixture) -> Result<bool> {
+        let mut is_any_averaged = false;
+        for number in (0..self.tried.len()).filter(|&own| mixture.weights[own] > 0.0) {
+            let trial = &self.tried[number].outcome.trial;
+            let is_averaged = trial.family.manner == Manner::Descending
+                || trial.settings.get("refit") == Some(&json!(false));
+            if !is_averaged || !matches!(self.splits, Splits::Folds(_)) {
+                continue;
+            }
+            let is_wanted = self.brief.most_members.is_some() && self.splits.fits() > 1;
+            let refitted = is_wanted
+                .then(|| self.optional(|race| race.bench.refit(&race.tried[number].outcome)));
+            match refitted.transpose()?.flatten() {
+                Some(own) => self.tried[number].outcome.predictor = own,
+                None => is_any_averaged = true,
+            }
+        }
+        Ok(is_any_averaged)
+    }
+
+    fn sizes(&mut self, held: &HeldOut) -> Result<Option<(Conformal, Box<dyn Predictor>)>> {
+        let (target, outer) = (self.bench.training.target, self.bench.watch.outer);
+        let booster = self.brief.entrants.iter().find(|own| own.family.manner == Manner::Boosting);
+        let Some(booster) = booster.filter(|_| target.task == Task::Regression) else {
+            return Ok(None);
+        };
+        let found = self.optional(|race| {
+            let responses = held.responses(target, outer)?;
+            let Some(conformal) = Conformal::new(target, &held.truth, &responses) else {
+                return Ok(None);
+            };
+            sizer::fit(&race.bench, (booster.family, &race.usual), held, (&conformal, &responses))
+        });
+        found.map(Option::flatten)
+    }
+
+    fn method(&self, rows: usize, mixture: &Mixture, is_averaged: bool) -> String {
+        let choice = match (self.tried.len(), mixture.slope) {
+            (1, 1.0) => "",
+            _ => {
+                "; each row was scored with weights and a calibration that were chosen on other rows"
+            }
+        };
+        let model = match self.splits {
+            Splits::Valid => "",
+            Splits::Folds(folds) if folds.len() == 1 => "",
+            _ if is_averaged => "; the model's boosters and networks are the means of their folds",
+            _ => "; the model was then refitted on all rows",
+        };
+        format!("{}, which also chose when to stop{choice}{model}", self.splits.describe(rows))
+    }
+
+    /// Its own, and those of the members.
+    fn notes(&mut self, mixture: &Mixture, held: &HeldOut) -> Vec<Note> {
+        let (mut notes, tried) =
+            (std::mem::take(&mut self.notes), count(self.tried.len(), "learner"));
+        let members =
+            || self.tried.iter().zip(&mixture.weights).filter(|own| *own.1 > 0.0).map(|own| own.0);
+        // The others are about one learner's parameters, which the search chose.
+        let of_columns = (members().flat_map(|own| &own.outcome.record.notes))
+            .filter(|own| own.column.is_some() && own.code != "doubtful_score");
+        let of_machine = (self.tried.iter().flat_map(|own| &own.outcome.record.notes))
+            .filter(|own| ["device_lost", "bins_on_disk", "over_budget"].contains(&&*own.code));
+        for note in of_columns.chain(of_machine) {
+            if !notes.iter().any(|own| (&own.code, &own.column) == (&note.code, &note.column)) {
+                notes.push(note.clone());
+            }
+        }
+        notes.extend(held.doubt(self.bench.training.target));
+        if self.was_interrupted {
+            let names = listed(members().map(|own| &own.name));
+            notes.push(Note::new("interrupted", format!("the search was interrupted after {tried}, and this is the best model so far: {names}")));
+        } else if self.bench.was_hurried {
+            let message = format!(
+                "the time limit cut the search short, with {tried} trained. Another run may get further, and so give another model"
+            );
+            notes.push(Note::new("time_limit", message));
+        }
+        notes.dedup();
+        notes
+    }
+}

@@ -1,0 +1,109 @@
+//! The search: a [`portfolio`] and then [`tuning`], as far as an effort's [`work`] goes. The [`bench`]
+//! runs each trial, and the [`finish`] makes one model of them.
+
+mod bench;
+mod finish;
+mod ledger;
+mod portfolio;
+mod race;
+mod sizer;
+mod tuning;
+mod watch;
+mod work;
+
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+pub use bench::seconds_to_predict;
+pub use finish::{Found, Rival};
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Context, Error, Result};
+use tabmill_device::Policy;
+use tabmill_learn::parameters::Settings;
+use tabmill_learn::{Family, Training};
+
+use self::bench::Bench;
+use self::ledger::Ledger;
+use self::race::Race;
+use self::watch::Watch;
+use crate::Splits;
+
+/// How much work a search does.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Effort {
+    /// One learner of each family that is named, or else one booster.
+    Fast,
+    /// A portfolio.
+    Balanced,
+    /// A larger one, and tuning.
+    Best,
+}
+
+impl Effort {
+    const ALL: [(&str, Self); 3] =
+        [("fast", Self::Fast), ("balanced", Self::Balanced), ("best", Self::Best)];
+
+    /// As users spell it.
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+}
+
+impl FromStr for Effort {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|own| own.0 == name).map(|own| own.1).ok_or_else(|| {
+            let cure = suggestion(name, Self::ALL.map(|own| own.0));
+            Error::parameter(format!("there is no effort {}. {cure}", quoted(name)))
+        })
+    }
+}
+
+/// A family that may be tried.
+pub struct Entrant {
+    /// The family.
+    pub family: &'static Family,
+    /// The user's parameters, which hold in all of its trials.
+    pub settings: Settings,
+    /// Whether the user asked for it, so that it is tried however much work that is.
+    pub is_named: bool,
+}
+
+/// What a search is asked to do.
+#[derive(Clone, Copy)]
+pub struct Brief<'a> {
+    /// At least one.
+    pub entrants: &'a [Entrant],
+    /// How much work.
+    pub effort: Effort,
+    /// When the run began, and how long it may take.
+    pub limit: Option<(Instant, Duration)>,
+    /// The most members of the model, each of which is then one model of all rows.
+    pub most_members: Option<usize>,
+    /// Where learners run.
+    pub policy: &'a Policy,
+}
+
+/// Trains the learners one after the other, each on all threads, and makes a model of them.
+pub fn search(
+    brief: Brief<'_>,
+    training: Training<'_>,
+    splits: &Splits,
+    outer: &Context<'_>,
+) -> Result<Found> {
+    let watch = Watch::new(outer, brief.limit);
+    let bench = Bench {
+        training,
+        policy: brief.policy,
+        watch: &watch,
+        context: &Context::new(Some(outer.threads()), &watch)?,
+        ledger: training.checkpoint.map(Ledger::open),
+        plan: Vec::new(),
+        has_model: false,
+        was_hurried: false,
+    };
+    let mut race = Race::new(brief, bench, splits)?;
+    race.run()?;
+    race.finish()
+}

@@ -1,0 +1,30 @@
+use std::path::Path;
+
+use serde_json::json;
+use tabmill::{Model, PredictOptions, Result};
+
+use crate::arguments::{Report, check_output, input, is_dash};
+use crate::console::Console;
+
+pub fn run(
+    Report { model, table, output, read, threads }: &Report,
+    console: &Console,
+) -> Result<()> {
+    let beside = || Path::new(model.file_name().unwrap_or("model".as_ref())).with_extension("html");
+    let output = output.clone().unwrap_or_else(beside);
+    if !is_dash(&output) {
+        check_output(&output, [model].into_iter().chain(table))?;
+    }
+    let mut options = PredictOptions::default();
+    (options.read, options.threads) = (read.over(options.read)?, *threads);
+    let page = Model::load(model)?.report(table.as_deref().map(input), &options, console)?;
+    if is_dash(&output) {
+        return console.finish(&[], &json!({ "html": page }), &page);
+    }
+    crate::output::write(&output, |out| out.write_all(page.as_bytes()))?;
+    console.finish(
+        &[],
+        &json!({ "output": output.to_string_lossy() }),
+        &format!("Wrote {}\n", output.display()),
+    )
+}

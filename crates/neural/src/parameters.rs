@@ -1,0 +1,57 @@
+//! What users may set.
+
+use tabmill_base::Result;
+use tabmill_learn::parameters::Domain::{Chance, Flag, NotNegative, Share, Whole};
+use tabmill_learn::parameters::{Settings, parse};
+
+use crate::shape::{MOST_LAYERS, MOST_MEMBERS, MOST_UNITS};
+
+tabmill_learn::parameters! {
+    pub struct Parameters {
+        /// The units of each hidden layer.
+        width: usize = 128, Whole(1, MOST_UNITS);
+        /// The number of hidden layers.
+        n_layers: usize = 2, Whole(1, MOST_LAYERS);
+        /// The members that share those layers. Each scales the inputs in its own way and has its
+        /// own last layer, and the network gives their mean.
+        n_members: usize = 4, Whole(1, MOST_MEMBERS);
+        /// The most straight pieces in the learned curve of a numeric column.
+        n_pieces: usize = 24, Whole(1, 1000);
+        /// The size of AdamW's steps.
+        learning_rate: f64 = 0.003, Share;
+        /// The share of each weight that a step of size 1 takes away.
+        weight_decay: f64 = 0.02, NotNegative;
+        /// The chance that a hidden unit is left out for a row.
+        dropout: f64 = 0.1, Chance;
+        /// The rows of one step. Unset, it rises with the number of rows from 32 to 1,024.
+        batch_size: Option<usize> = null, Whole(1, 1 << 16);
+        /// Passes over the rows, or with early stopping the most. Unset, it is 50 without early
+        /// stopping and 200 with it.
+        epochs: Option<usize> = null, Whole(1, 1_000_000);
+        /// Whether held-out rows or a validation table choose the number of epochs. If not, one
+        /// network is trained on all rows.
+        early_stopping: bool = true, Flag;
+        /// Early stopping ends training after this many epochs without a better held-out score.
+        /// Unset, it falls with the number of rows from 16 to 4.
+        n_iter_no_change: Option<usize> = null, Whole(1, 1_000_000);
+    }
+}
+
+impl Parameters {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        parse("mlp", &Self::declared(), settings)
+    }
+
+    pub fn batch(&self, rows: usize) -> usize {
+        let usual = ((1.5 * (rows as f64).sqrt()) as usize).next_power_of_two().clamp(32, 1024);
+        self.batch_size.unwrap_or(usual).min(rows)
+    }
+
+    pub fn patience(&self, rows: usize) -> usize {
+        self.n_iter_no_change.unwrap_or((500 * self.batch(rows) / rows).clamp(4, 16))
+    }
+
+    pub fn most_epochs(&self, stops_early: bool) -> usize {
+        self.epochs.unwrap_or(if stops_early { 200 } else { 50 })
+    }
+}

@@ -1,0 +1,199 @@
+//! From what was learned to a model: its decision, scores, checks and all else that it tells.
+
+use tabmill_auto::checks::{Signal, leak_notes, strengths};
+use tabmill_auto::{Conformal, Diagnostics, ENSEMBLE, Rival, seconds_to_predict, threshold};
+use tabmill_base::{Context, Note, Result};
+use tabmill_device::Seat;
+use tabmill_learn::{
+    Examples, HeldOut, Metric, Objective, Predictor, Target, Task, Training, Truth,
+};
+
+use super::Trainer;
+use super::learn::Learned;
+use crate::model::{Evidence, Manifest};
+use crate::needs::Remembered;
+use crate::out_of_fold::OutOfFold;
+use crate::{Entry, Model, Scores, Strength, file};
+
+const KEPT_STRENGTHS: usize = 10;
+
+/// What reading the table gave.
+pub(super) struct Setting {
+    pub read: Remembered,
+    pub table_rows: usize,
+    pub notes: Vec<Note>,
+}
+
+impl Trainer {
+    pub(super) fn account(
+        &self,
+        training: Training<'_>,
+        mut learned: Learned,
+        setting: Setting,
+        context: &Context<'_>,
+    ) -> Result<Model> {
+        let (Training { schema, examples: Examples { features, .. }, seed, metric, .. }, mut notes) =
+            (training, setting.notes);
+        let mut target = with_curve(
+            Training { target: &learned.target, ..training },
+            &*learned.predictor,
+            learned.held_out.as_ref(),
+            context,
+        )?;
+        let leaderboard = leaderboard(Training { target: &target, ..training }, &learned, context)?;
+        let mut evidence =
+            Evidence { order_by: self.options.order_by.clone(), ..Evidence::default() };
+        let (sized, sizer) = learned.sizes.take().unzip();
+        notes.append(&mut learned.notes);
+        if let Some(held) = &learned.held_out {
+            let responses = held.responses(&target, context)?;
+            target.decision = threshold::choose(metric, &target, &held.truth, &responses)
+                .unwrap_or(target.decision);
+            let training = Training { target: &target, ..training };
+            evidence.conformal = sized.or_else(|| Conformal::new(&target, &held.truth, &responses));
+            evidence.diagnostics = Diagnostics::new(&target, &held.truth, &responses);
+            if target.loss != Objective::Custom {
+                evidence.signal = Signal::measure(training, held, context)?;
+            }
+            let (strengths, columns): (_, Vec<_>) = (
+                strengths(training, &learned.predictor.importance(), context)?,
+                schema.features().collect(),
+            );
+            notes.extend(
+                evidence
+                    .signal
+                    .iter()
+                    .filter_map(Signal::note)
+                    .chain(leak_notes(training, &strengths)),
+            );
+            let named = |&(own, strength): &(usize, f64)| Strength {
+                column: columns[own].name.clone(),
+                strength,
+            };
+            evidence.strengths = strengths.iter().take(KEPT_STRENGTHS).map(named).collect();
+        }
+        let manifest = Manifest {
+            written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
+            fingerprint: file::fingerprint(
+                learned.family,
+                &target,
+                schema,
+                &learned.predictor.store(),
+            ),
+            family: learned.family.to_owned(),
+            target,
+            uses: self.aims.uses.clone(),
+            monotone: self.options.monotone.clone(),
+            class_weights: training.class_weights.to_vec(),
+            rows: features.len() as u64,
+            seed,
+            schema: schema.clone(),
+            read: setting.read,
+            plan: learned.plan,
+            leaderboard,
+            history: learned.history,
+            notes,
+            evidence,
+        };
+        let out_of_fold = learned
+            .held_out
+            .and_then(|own| OutOfFold::new(own, features.rows(), setting.table_rows));
+        Ok(Model {
+            sizer: sizer.map(Into::into),
+            out_of_fold: out_of_fold.map(Into::into),
+            ..Model::new(manifest, learned.predictor)
+        })
+    }
+}
+
+/// The model itself, and then its rivals, unless the only one is the model.
+fn leaderboard(
+    training: Training<'_>,
+    learned: &Learned,
+    context: &Context<'_>,
+) -> Result<Vec<Entry>> {
+    let (metric, held) = (training.metric.to_string(), learned.held_out.as_ref());
+    let entry = |own: &Rival, scored_on: Option<&str>| {
+        let scores = held
+            .map(|held| scores(training, &held.truth, own.scores.clone(), context))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Entry {
+            name: own.name.clone(),
+            family: own.family.to_owned(),
+            weight: own.weight,
+            metric: metric.clone(),
+            score: scores.get(&metric),
+            scores,
+            scored_on: scored_on.map(str::to_owned),
+            fit_time: own.times[0],
+            predict_time: own.times[1],
+            params: own.parameters.clone(),
+        })
+    };
+    let method = held.map(|own| &*own.method);
+    let (family, rivals) = match &learned.rivals[..] {
+        [only] if learned.family != ENSEMBLE => return Ok(vec![entry(only, method)?]),
+        [] => (learned.family, &[][..]),
+        all => (ENSEMBLE, all),
+    };
+    let whole = Rival {
+        name: family.to_owned(),
+        family,
+        weight: 1.0,
+        scores: held.map(|own| own.scores.clone()).unwrap_or_default(),
+        parameters: learned.parameters.clone(),
+        history: Vec::new(),
+        times: [
+            learned.fit_time,
+            seconds_to_predict(&*learned.predictor, training.examples.features, context)?,
+        ],
+    };
+    let same_rows = method.and_then(|own| own.split(';').next());
+    [entry(&whole, method)]
+        .into_iter()
+        .chain(rivals.iter().map(|own| entry(own, same_rows)))
+        .collect()
+}
+
+/// A metric that counts classes sees each row under a threshold that was chosen without it.
+fn scores(
+    Training { target, metric, seed, .. }: Training<'_>,
+    truth: &Truth,
+    mut raw: Vec<f64>,
+    context: &Context<'_>,
+) -> Result<Scores> {
+    truth.baseline.add_to(&mut raw);
+    let responses = target.respond(&raw, context)?;
+    let decided = (metric.counts_classes() && target.task.has_classes())
+        .then(|| threshold::crossed(metric, target, truth, &responses, seed));
+    let score = |own: Metric| {
+        let responses = decided.as_ref().filter(|_| own.counts_classes()).unwrap_or(&responses);
+        Ok((own.to_string(), own.score(target, truth, responses, context)?))
+    };
+    [metric].into_iter().chain(Metric::of(target)).map(score).collect::<Result<_>>().map(Scores)
+}
+
+/// The target, with what a survival curve needs. A spread is taken from rows that the model has not
+/// learned if there are any; a baseline hazard needs the events of all.
+fn with_curve(
+    training: Training<'_>,
+    predictor: &dyn Predictor,
+    held_out: Option<&HeldOut>,
+    context: &Context<'_>,
+) -> Result<Target> {
+    let (mut target, Examples { features, truth }) = (training.target.clone(), training.examples);
+    let (truth, mut scores) = match (held_out, &target.loss) {
+        _ if target.task != Task::Survival => return Ok(target),
+        (Some(own), Objective::Aft { .. }) if own.truth.events.contains(&true) => {
+            (&own.truth, own.scores.clone())
+        }
+        _ => {
+            let seat = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
+            (truth, predictor.predict(features, features.rows(), &seat, context)?)
+        }
+    };
+    truth.baseline.add_to(&mut scores);
+    target.fit_curve(truth, &scores);
+    Ok(target)
+}

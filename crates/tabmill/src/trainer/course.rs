@@ -1,0 +1,140 @@
+//! Whether the options ask for one learner or for a search, and among which families.
+
+use std::time::Duration;
+
+use tabmill_auto::{Effort, Entrant};
+use tabmill_base::text::{listed, quoted, suggestion};
+use tabmill_base::{Error, Note, Result};
+use tabmill_learn::parameters::Settings;
+use tabmill_learn::{Family, Manner};
+use tabmill_table::Role;
+
+use crate::FitOptions;
+use crate::aims::Aims;
+use crate::families::{self, FAMILIES};
+
+pub(super) struct Course {
+    /// At least one. The first is the one learner, also if the table allows no search.
+    pub entrants: Vec<Entrant>,
+    /// None for one learner.
+    pub effort: Option<Effort>,
+    pub limit: Option<Duration>,
+    /// Of the families that stay out.
+    pub notes: Vec<Note>,
+}
+
+impl Course {
+    pub fn new(options: &FitOptions, aims: &Aims) -> Result<Self> {
+        let effort: Option<Effort> = options.effort.as_deref().map(str::parse).transpose()?;
+        options.models.iter().try_for_each(|name| families::find(name).map(drop))?;
+        let is_named = |family: &Family| options.models.iter().any(|name| name == family.name);
+        let all: Vec<_> =
+            FAMILIES.into_iter().filter(|own| options.models.is_empty() || is_named(own)).collect();
+        check_owners(options, &all)?;
+        if options.max_models == Some(0) {
+            return Err(Error::parameter("max_models is 0. Give 1 or more"));
+        }
+        let limit = options.time_limit.as_deref().map(parse_duration).transpose()?;
+        let effort = effort.unwrap_or(if all.len() == 1 { Effort::Fast } else { Effort::Balanced });
+        let needs_grams =
+            all[0].manner != Manner::Voting && options.roles.values().any(|&own| own == Role::Text);
+        let searches = all.len() > 1
+            || effort > Effort::Fast
+            || limit.is_some()
+            || options.order_by.is_some()
+            || needs_grams;
+        if searches && !options.classes.is_empty() {
+            return Err(Error::parameter(
+                "classes are for one Tsetlin machine. Choose only that family (models=), or leave them out",
+            ));
+        }
+
+        // A search keeps snapshots for its learners.
+        let asked = FitOptions {
+            checkpoint: options.checkpoint.clone().filter(|_| !searches),
+            ..options.clone()
+        };
+        let (mut entrants, mut refusals) = (Vec::new(), Vec::new());
+        for family in all {
+            let settings = settings(options, family);
+            (family.learner)(&settings)?;
+            let is_named = is_named(family) || !settings.is_empty();
+            match aims.suit(family, &asked) {
+                Ok(()) => entrants.push(Entrant { family, settings, is_named }),
+                Err(error) => refusals.push((family, error, is_named)),
+            }
+        }
+        if entrants.is_empty() {
+            return Err(refusals.remove(0).1);
+        }
+        let is_missed = |(family, _, is_named): &(&Family, Error, bool)| {
+            *is_named
+                || effort
+                    > if family.manner == Manner::Voting { Effort::Balanced } else { Effort::Fast }
+        };
+        let note = |(_, error, _): (_, Error, _)| {
+            let error = error.to_string();
+            Note::new(
+                "family_left_out",
+                format!("{}, and stays out", error.split(". ").next().unwrap_or_default()),
+            )
+        };
+        let notes = refusals.into_iter().filter(is_missed).map(note).collect();
+        Ok(Self { entrants, effort: searches.then_some(effort), limit, notes })
+    }
+}
+
+/// The parameters of `family`, without its name in front.
+fn settings(options: &FitOptions, family: &Family) -> Settings {
+    let own = |(name, value): (&String, &serde_json::Value)| {
+        Some((name.strip_prefix(family.name)?.strip_prefix('.')?.to_owned(), value.clone()))
+    };
+    options.params.iter().filter_map(own).collect()
+}
+
+/// Fails unless every parameter is of one of the `trained` families.
+fn check_owners(options: &FitOptions, trained: &[&Family]) -> Result<()> {
+    for name in options.params.keys() {
+        let problem = match name.split_once('.') {
+            Some((owner, _)) if trained.iter().any(|own| own.name == owner) => continue,
+            Some((owner, _)) => format!(
+                "is not for {}, which is being trained. Choose the family {} (--models, or models=)",
+                if let [only] = trained {
+                    only.name.to_owned()
+                } else {
+                    listed(trained.iter().map(|own| own.name))
+                },
+                families::find(owner)?.name
+            ),
+            None => {
+                let known = trained.iter().flat_map(|own| {
+                    (own.parameters)().into_iter().map(|p| format!("{}.{}", own.name, p.name))
+                });
+                format!(
+                    "needs its family in front. {}",
+                    suggestion(&format!("{}.{name}", trained[0].name), known)
+                )
+            }
+        };
+        return Err(Error::parameter(format!("the parameter {} {problem}", quoted(name))));
+    }
+    Ok(())
+}
+
+fn parse_duration(text: &str) -> Result<Duration> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.trim_end_matches(char::is_alphabetic).len());
+    let unit = [("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]
+        .into_iter()
+        .find(|own| own.0 == unit);
+    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit.1);
+    seconds
+        .and_then(|own| Duration::try_from_secs_f64(own).ok())
+        .filter(|own| !own.is_zero())
+        .ok_or_else(|| {
+            Error::parameter(format!(
+                "the time limit is {}. Give a time above 0, such as 90s, 5m or 1h",
+                quoted(text)
+            ))
+        })
+}

@@ -1,0 +1,170 @@
+//! Running one learner, or a search.
+
+use std::time::Instant;
+
+use indexmap::IndexMap;
+use tabmill_auto::checks::Copies;
+use tabmill_auto::{Arrangement, Brief, Conformal, Found, Rival, Splits, search};
+use tabmill_base::{Context, Error, Note, Progress, Result};
+use tabmill_device::Placement;
+use tabmill_learn::parameters::Settings;
+use tabmill_learn::{
+    Examples, Fitted, HeldOut, Manner, Metric, Objective, Predictor, Target, Training, Truth,
+};
+use tabmill_table::Role;
+
+use super::Trainer;
+
+pub(super) struct Learned {
+    pub family: &'static str,
+    /// As the predictor's raw scores have it.
+    pub target: Target,
+    pub predictor: Box<dyn Predictor>,
+    pub held_out: Option<HeldOut>,
+    pub parameters: Settings,
+    pub history: IndexMap<String, Vec<Option<f64>>>,
+    /// None unless there was a search.
+    pub rivals: Vec<Rival>,
+    pub sizes: Option<(Conformal, Box<dyn Predictor>)>,
+    pub plan: Vec<Placement>,
+    pub notes: Vec<Note>,
+    pub fit_time: f64,
+}
+
+/// Those that can be told without a pass over the disk.
+fn copies(training: Training<'_>, context: &Context<'_>) -> Result<Option<Copies>> {
+    let is_needless = training.storage.spill().is_some() || !training.valid.is_empty();
+    if is_needless { Ok(None) } else { Copies::find(training.examples.features, context) }
+}
+
+impl Trainer {
+    /// The run has `started` with the reading of the table.
+    pub(super) fn learn(
+        &self,
+        training: Training<'_>,
+        arrangement: &Arrangement,
+        started: Instant,
+        context: &Context<'_>,
+    ) -> Result<Learned> {
+        let (Examples { features, truth }, now) = (training.examples, Instant::now());
+        let Some(effort) = self.course.effort.filter(|_| features.binned().is_none()) else {
+            return self.learn_alone(training, context);
+        };
+        let copies = copies(training, context)?;
+        let is_free = truth.groups.is_none() && matches!(arrangement, Arrangement::Free);
+        let grouped = copies
+            .as_ref()
+            .filter(|_| is_free)
+            .map(|own| Truth { groups: Some(own.groups.clone()), ..truth.clone() });
+        let training = Training {
+            examples: Examples { features, truth: grouped.as_ref().unwrap_or(truth) },
+            // Good probabilities come first, and the threshold follows.
+            metric: if training.metric.counts_classes() {
+                Metric::LogLoss
+            } else {
+                training.metric
+            },
+            ..training
+        };
+        let Some(splits) = Splits::new(training, arrangement, effort)? else {
+            return self.learn_alone(training, context);
+        };
+        let (entrants, limit) =
+            (&self.course.entrants, self.course.limit.map(|own| (started, own)));
+        let brief = Brief {
+            entrants,
+            effort,
+            limit,
+            most_members: self.options.max_models,
+            policy: &self.policy,
+        };
+        let Found { family, predictor, held_out, rivals, parameters, sizes, plan, notes } =
+            search(brief, training, &splits, context)?;
+        let members = rivals.iter().filter(|own| own.weight > 0.0 && !own.history.is_empty());
+        Ok(Learned {
+            family,
+            target: training.target.clone(),
+            predictor,
+            held_out: Some(held_out),
+            parameters,
+            history: members.map(|own| (own.name.clone(), own.history.clone())).collect(),
+            rivals,
+            sizes,
+            plan,
+            notes: self
+                .course
+                .notes
+                .iter()
+                .cloned()
+                .chain(copies.map(|own| own.note(is_free)))
+                .chain(notes)
+                .collect(),
+            fit_time: now.elapsed().as_secs_f64(),
+        })
+    }
+
+    fn learn_alone(&self, training: Training<'_>, context: &Context<'_>) -> Result<Learned> {
+        if self.family.manner != Manner::Voting
+            && training.schema.features().any(|own| own.role == Role::Text)
+        {
+            return Err(Error::data(
+                "there are too few rows or groups to learn from text. Add rows, or give the column another role",
+            ));
+        }
+        if self.options.order_by.is_some() {
+            training.examples.features.require_values("order_by")?;
+        }
+        let target = self.family.target(training.target);
+        let training = Training { target: &target, ..training };
+        let demand = self.learner.demand(training, context.threads())?;
+        let (placement, seat) = self.policy.place(self.family.name, &demand, context)?;
+        context.report(Progress::Planned(&placement.to_string()));
+
+        let started = Instant::now();
+        let Fitted { predictor, held_out, history, parameters, mut notes } =
+            self.learner.fit(training, &seat, context)?;
+        let fit_time = started.elapsed().as_secs_f64();
+        notes.extend(seat.note());
+        if held_out.is_some() {
+            notes.extend(
+                self.doubt(training)
+                    .into_iter()
+                    .chain(copies(training, context)?.map(|own| own.note(false))),
+            );
+        }
+        let defined =
+            |all: Vec<f64>| all.into_iter().map(|own| own.is_finite().then_some(own)).collect();
+        let history = history.into_iter().map(|(name, all)| (name, defined(all))).collect();
+        let (family, plan, (rivals, sizes)) =
+            (self.family.name, vec![placement], Default::default());
+        Ok(Learned {
+            family,
+            target,
+            predictor,
+            held_out,
+            parameters,
+            history,
+            rivals,
+            sizes,
+            plan,
+            notes,
+            fit_time,
+        })
+    }
+
+    /// What the options give to doubt of a held-out score.
+    fn doubt(&self, training: Training<'_>) -> Option<Note> {
+        let message = if self.earlier.is_some() && training.valid.is_empty() {
+            "if the earlier model learned from these rows, the score is hopeful and early stopping is \
+             misled. Give a validation table".to_owned()
+        } else if training.target.loss == Objective::Custom && self.options.metric.is_none() {
+            format!(
+                "the score and early stopping follow {}, not the loss function. Choose a metric that suits it",
+                training.metric
+            )
+        } else {
+            return None;
+        };
+        Some(Note::new("doubtful_score", message))
+    }
+}

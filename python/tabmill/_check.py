@@ -1,0 +1,58 @@
+"""A quick look at a table before training."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _native, _options
+from ._dataset import Dataset
+from ._errors import ParameterError
+from ._tables import column_name
+
+
+def check(
+    data: Any,
+    target: Any = None,
+    *,
+    task: str | None = None,
+    weight: Any = None,
+    group: Any = None,
+    query: Any = None,
+    event: Any = None,
+    order_by: str | int | None = None,
+    drop: str | Sequence[str] | None = None,
+    roles: Mapping[str, str] | None = None,
+    read: _options.Read = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> dict[str, Any]:
+    """In seconds, whether a table has signal, and which columns look like leaks or identifiers.
+
+    The arguments are those of `tabmill.fit`. The result has the `task`, the `rows` that were looked
+    at, the `signal`, the `columns` that tell the most by themselves, and `notes`.
+    """
+    dataset = Dataset(
+        data, target, weight=weight, group=group, query=query, event=event, roles=roles
+    )
+    if "y" not in dataset._uses:
+        raise ParameterError("target is None. Give the name of a column, or its values")
+    named = ("weight", "group", "query", "event")
+    options = {
+        "target": dataset._uses["y"],
+        "task": task,
+        **{use: names[0] for use, names in dataset._uses.items() if use in named},
+        "order_by": None if order_by is None else column_name(order_by),
+        "drop": _options.names(drop)
+        + [
+            name
+            for use, names in dataset._uses.items()
+            if use not in (*named, "y")
+            for name in names
+        ],
+        **dataset._facts,
+        "read": read,
+        "threads": _options.threads(n_jobs),
+        "seed": _options.seed(random_state),
+    }
+    found = json.loads(_native.check(_options.to_json(options), dataset._source(lambda _: True)))
+    return dict(found, notes=dataset._notes() + found["notes"])

@@ -1,0 +1,361 @@
+"""The search: its model, its honesty, and the options that steer it."""
+
+import pickle
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import COMMAND, codes, customers, roles
+from sklearn.metrics import log_loss
+
+import tabmill
+
+SMALL = {"boost.n_estimators": 60, "boost.learning_rate": 0.15, "mlp.epochs": 12, "mlp.width": 32}
+SET_SMALL = [f"--set={name}={value}" for name, value in SMALL.items()]
+
+
+def search(data, target="y", **options):
+    return tabmill.fit(data, target, **{"params": SMALL, "cv": 3} | options)
+
+
+def families(model):
+    return {entry["family"] for entry in model.leaderboard[1:]}
+
+
+def waves(rows=600, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.uniform(1, 4, (rows, 3)), columns=["a", "b", "c"])
+    return frame.assign(y=frame.a + np.sin(3 * frame.b) + random.normal(0, 0.2, rows))
+
+
+@pytest.fixture(scope="module")
+def ensemble():
+    return search(customers())
+
+
+def test_the_default_tries_every_suitable_family_and_weighs_them(ensemble):
+    whole, *rivals = ensemble.leaderboard
+    assert whole["name"] == "ensemble"
+    assert (
+        families(ensemble)
+        == {own["name"] for own in ensemble.plan}
+        == {"boost", "mlp", "gp", "forest"}
+    )
+    assert sum(own["weight"] for own in rivals) == pytest.approx(1)
+    assert [own["score"] for own in rivals] == sorted(own["score"] for own in rivals)
+    assert "chosen on other rows" in whole["scored_on"]
+    assert ensemble.evaluate(customers(4000, seed=1))["log_loss"] == pytest.approx(
+        whole["score"], abs=0.06
+    )
+
+
+def test_the_score_is_that_of_the_out_of_fold_predictions(ensemble):
+    assert log_loss(customers().y, ensemble.oof) == pytest.approx(ensemble.leaderboard[0]["score"])
+
+
+def test_a_seed_gives_one_model_on_any_number_of_threads(ensemble, frame):
+    assert (
+        search(frame, n_jobs=1).fingerprint
+        == search(frame, n_jobs=3).fingerprint
+        == ensemble.fingerprint
+    )
+    assert search(frame, random_state=1).fingerprint != ensemble.fingerprint
+
+
+def test_a_saved_ensemble_and_one_row_get_the_same_bits(ensemble, frame):
+    copy, expected = pickle.loads(pickle.dumps(ensemble)), ensemble.predict_proba(frame)
+    assert (copy.predict_proba(frame) == expected).all()
+    assert (copy.predict_proba(frame.drop(columns="y").iloc[7].to_dict()) == expected[7]).all()
+    assert copy.oof is None
+
+
+@pytest.mark.parametrize("models", [None, "forest,mlp"])
+def test_contributions_add_up_in_the_original_columns(frame, models):
+    random = np.random.default_rng(1)
+    frame["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 900, 600), "D")
+    frame["y"] = np.where(frame.age > 70, "old", frame.y)
+    model = search(frame, models=models, params={"mlp.epochs": 4, "forest.n_estimators": 20})
+    why = model.explain(frame[:20])
+    assert why.feature_names == ["age", "spend", "plan", "when"]
+    assert np.allclose(why.base + why.values.sum(axis=1), model.predict_raw(frame[:20]))
+    assert next(iter(why.importance)) == "age"
+    assert not why.exact
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_noise_with_many_levels_shows_no_skill(task):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({f"c{n}": random.integers(0, n, 1200).astype(str) for n in (60, 400, 900)})
+    frame = ("level " + frame).assign(x=random.random(1200), y=random.integers(0, 2, 1200))
+    model = tabmill.fit(frame, "y", task=task, cv=4)
+    assert "no_signal" in codes(model)
+    assert model.signal["lower"] < 0
+    assert model.signal["skill"] < 0.01
+    assert model.leaderboard[0]["scores"].get("roc_auc", 0.5) < 0.55
+
+
+def test_best_tunes_beyond_the_portfolio():
+    model = search(
+        waves(200), models="boost", effort="best", params={"boost.n_estimators": 20}, cv=4
+    )
+    penalties = {own["params"]["l2_regularization"] for own in model.leaderboard[1:]}
+    assert len([own for own in penalties if own % 1]) >= 4
+    assert {own["params"]["n_estimators"] <= 20 for own in model.leaderboard[1:]} == {True}
+
+
+def test_max_models_gives_few_members_that_are_refitted(frame, tmp_path):
+    small, usual = (
+        search(frame, models="boost", effort="balanced", params={}, max_models=n) for n in (1, None)
+    )
+    assert sum(own["weight"] > 0 for own in small.leaderboard[1:]) == 1
+    assert "refitted" in small.leaderboard[0]["scored_on"]
+    assert len(pickle.dumps(small)) < len(pickle.dumps(usual)) * 0.6
+
+
+def test_monotone_holds_and_names_the_families_that_stay_out():
+    frame = waves()
+    model = search(frame, monotone={"b": "up"})
+    left_out = [
+        own["message"].split()[0] for own in model.notes if own["code"] == "family_left_out"
+    ]
+    assert (families(model), left_out) == ({"boost", "forest"}, ["gp", "mlp"])
+    sweeps = np.array([model.predict(frame[:50].assign(b=own)) for own in np.linspace(0, 5, 60)])
+    assert (np.diff(sweeps, axis=0) >= -1e-12).all()
+    assert (sweeps[-1] > sweeps[0]).any()
+
+
+def test_a_learner_that_fails_is_noted_and_the_rest_go_on(frame):
+    model = search(frame, models="boost,gp", effort="fast", params={"gp.solver": "ski"})
+    assert [own["name"] for own in model.plan] == ["boost"]
+    assert (
+        "gp failed"
+        in next(own for own in model.notes if own["code"] == "learner_failed")["message"]
+    )
+    with pytest.raises(tabmill.ParameterError, match="ski is for regression"):
+        search(frame, models="gp", effort="balanced", params={"gp.solver": "ski"})
+
+
+def test_parts_of_dates_and_words_of_text_are_learned():
+    random = np.random.default_rng(0)
+    when = pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 2000, 900), "D")
+    words = random.choice(
+        ["late", "parcel", "thanks", "again", "the", "box", "very", "refund"], (900, 5)
+    )
+    frame = pd.DataFrame({"when": when, "note": [" ".join(own) for own in words]})
+    frame["y"] = (
+        2.0 * (when.weekday >= 5) + frame.note.str.contains("refund") + random.normal(0, 0.01, 900)
+    )
+    frame.loc[3, "note"] = None
+    model = pickle.loads(pickle.dumps(search(frame, effort="fast")))
+    assert roles(model) == {"when": "datetime", "note": "text"}
+    saturday = {"when": pd.Timestamp("2030-06-01"), "note": "very late again, a REFUND"}
+    monday = {"when": pd.Timestamp("2030-06-03"), "note": "thanks the box again parcel"}
+    assert model.predict([saturday, monday]) == pytest.approx([3, 0], abs=0.2)
+    assert model.predict(saturday)[0] == model.predict([saturday, monday])[0]
+
+
+def test_arithmetic_is_kept_where_it_helps():
+    X = np.random.default_rng(0).uniform(1, 9, (800, 4))
+    model = search(
+        X,
+        np.sign(X[:, 0] - X[:, 1]) + X[:, 2] / 100,
+        models="boost",
+        effort="balanced",
+        params={"boost.n_estimators": 80, "boost.learning_rate": 0.15},
+    )
+    assert model.explain().terms[0]["made_columns"] > 0
+    first = next(own for own in model.leaderboard if own["name"] == "boost")
+    assert model.leaderboard[0]["score"] < 0.7 * first["score"]
+
+
+def test_groups_and_copies_never_lend_their_target_to_the_score():
+    random = np.random.default_rng(0)
+    people = pd.DataFrame(random.random((200, 4)), columns=list("abcd")).assign(
+        y=random.integers(0, 2, 200)
+    )
+    copies = people.loc[np.tile(people.index, 4)]
+    visits = copies.assign(person=copies.index, a=copies.a + random.normal(0, 1e-6, 800))
+    by_copy, by_group = (
+        search(copies, effort="fast", params={}),
+        search(visits, effort="fast", group="person", params={}),
+    )
+    assert {"duplicate_rows", "no_signal"} <= set(codes(by_copy))
+    assert "no_signal" in codes(by_group)
+    assert "no_signal" not in codes(search(visits, effort="fast", drop="person", params={}))
+
+
+def test_order_by_scores_the_later_rows_from_earlier_ones():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": random.permutation(600) // 2, "x": random.random(600)})
+    frame["y"] = frame.day / 10 + random.normal(0, 0.1, 600)
+    options = {"models": "boost", "params": {}}
+    model = search(frame, order_by="day", **options)
+    assert (np.isnan(model.oof) == (frame.day < 150)).all()
+    # Trees cannot follow a trend, which folds at random would hide.
+    assert model.leaderboard[0]["score"] > 10 * search(frame, **options).leaderboard[0]["score"]
+    assert model.predict({"day": 295, "x": 0.5})[0] > 28
+    with pytest.warns(tabmill.TabmillWarning, match="only if they are alike"):
+        model.predict_interval(frame[:1])
+    assert roles(search(frame, order_by="day", drop="day", **options))["day"] == "dropped"
+
+
+def test_a_column_can_give_the_folds(auto, frame):
+    frame.assign(part=np.where(frame.y == "yes", "a", "b"))[::-1].to_csv(
+        auto.folder / "t.csv", index=False
+    )
+    made = auto.json("fit", "t.csv", "--target=y", "--cv=part", "--effort=fast", "--oof=oof.csv")
+    # Each fold has one class, and so is predicted by a model that has seen only the other.
+    assert made["leaderboard"][0]["scores"]["roc_auc"] < 0.1
+    assert "in 2 folds" in made["leaderboard"][0]["scored_on"]
+    assert list(pd.read_csv(auto.folder / "oof.csv")) == ["prediction", "p_no", "p_yes"]
+
+
+def test_rows_with_no_target_have_empty_out_of_fold_predictions(auto, frame):
+    frame.assign(y=frame.y.where(frame.index % 100 != 99)).to_csv(
+        auto.folder / "t.csv", index=False
+    )
+    told = auto("fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet").stderr
+    assert told.startswith("plan: effort fast, about 1 learner, likely to take about ")
+    oof = pd.read_parquet(auto.folder / "oof.parquet")
+    assert (oof.isna().all(axis=1) == (frame.index % 100 == 99)).all()
+    assert (oof.prediction == frame.y).mean() > 0.75
+
+
+def test_a_validation_table_replaces_the_folds(frame):
+    model = search(frame, valid=customers(300, seed=1), cv=None, models="boost,mlp", effort="fast")
+    assert model.leaderboard[0]["scored_on"].startswith("300 rows of the validation table")
+    assert model.oof is None
+    for own in model.leaderboard[1:]:
+        assert 0.2 < own["score"] < 0.6
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quantiles": [0.1, 0.5, 0.9]},
+        {"loss": "poisson", "exposure": "c"},
+        {"event": "seen"},
+        {"query": "query"},
+        {"target": ["y", "c"]},
+        {"weight": "c", "metric": "mae"},
+    ],
+    ids=lambda own: next(iter(own)),
+)
+def test_every_task_can_be_searched(options):
+    frame = waves(300).assign(seen=np.arange(300) % 4 > 0, query=np.arange(300) % 30)
+    frame["y"] = frame.y.abs().round(int("query" not in options))
+    model = search(frame, **options)
+    assert len(model.leaderboard) > 3
+    assert model.signal["lower"] > 0
+    assert np.isfinite(pickle.loads(pickle.dumps(model)).predict(frame)).all()
+    assert "<svg" in model.report()
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(20, 3), (8, 2), (200, 1), (40, 300)])
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_tiny_narrow_and_wide_tables_give_a_model(rows, columns, task):
+    X = np.random.default_rng(0).random((rows, columns))
+    y = X[:, 0] > np.median(X[:, 0])
+    model = tabmill.fit(X, y, task=task, params=SMALL)
+    assert ((model.predict(X) > 0.5) == y).mean() > 0.85
+
+
+def test_a_constant_target_is_predicted_exactly():
+    X = np.random.default_rng(0).random((60, 2))
+    assert (search(X, np.full(60, 0.1), task="regression").predict(X) == 0.1).all()
+
+
+def hard(rows):
+    X = np.random.default_rng(0).random((rows, 30))
+    return pd.DataFrame(X).add_prefix("x").assign(y=np.sin(9 * X[:, :15] * X[:, 15:]).sum(axis=1))
+
+
+@pytest.mark.parametrize("rows", [3000, 150_000])
+def test_the_time_limit_holds(rows):
+    frame, started = hard(rows), time.perf_counter()
+    model = tabmill.fit(frame, "y", time_limit="6s", effort="best")
+    assert time.perf_counter() - started < 6.6
+    assert "time_limit" in codes(model)
+    assert model.signal["lower"] > 0
+
+
+def running(auto, *flags):
+    """A search that has just finished its first learner."""
+    command = [COMMAND, "fit", "t.csv", "--target=y", "--cv=3", *flags]
+    process = subprocess.Popen(
+        command, cwd=auto.folder, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+    )
+    assert any(line.startswith("tried boost") for line in process.stderr)
+    return process
+
+
+def test_the_first_ctrl_c_keeps_the_best_model_beside_the_output(auto):
+    hard(2000).to_csv(auto.folder / "t.csv", index=False)
+    (auto.folder / "t.tabmill").write_text("finished")
+    with running(auto, "--set=boost.n_estimators=100") as process:
+        process.send_signal(signal.SIGINT)
+        assert "best model so far" in process.stderr.read()
+    assert process.returncode == 130
+    assert (auto.folder / "t.tabmill").read_text() == "finished"
+    assert "interrupted" in codes(tabmill.load(auto.folder / "t.partial.tabmill"))
+
+
+def test_in_python_ctrl_c_returns_that_model_with_a_warning(frame):
+    rounds = []
+
+    def interrupt(now):
+        rounds.append(now.number)
+        if rounds.count(1) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.warns(tabmill.TabmillWarning, match="interrupted after 1 learner"):
+        model = search(frame, callbacks=interrupt)
+    assert model.evaluate(frame)["accuracy"] > 0.8
+
+
+def test_a_killed_search_goes_on_from_its_snapshot(auto):
+    hard(1500).to_csv(auto.folder / "t.csv", index=False)
+    flags = ["--models=boost,mlp", *SET_SMALL]
+    with running(auto, *flags, "--checkpoint=saved") as process:
+        process.kill()
+    assert not (auto.folder / "t.tabmill").exists()
+    job = ["fit", "t.csv", "--target=y", "--cv=3", *flags]
+    resumed, rounds = auto.json(*job, "--checkpoint=saved"), []
+    assert resumed["fingerprint"] == auto.json(*job)["fingerprint"]
+    assert "resumed" in [own["code"] for own in resumed["notes"]]
+    again = search(
+        auto.folder / "t.csv",
+        models="boost,mlp",
+        checkpoint=auto.folder / "saved",
+        callbacks=rounds.append,
+    )
+    assert again.fingerprint == resumed["fingerprint"]
+    # Only the booster of the errors' sizes is trained again.
+    assert [own.number for own in rounds].count(1) == 1
+    assert (
+        "differs in its effort"
+        in auto(*job, "--checkpoint=saved", "--effort=best", status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effort": "bset"}, 'Did you mean "best"'),
+        ({"time_limit": "soon"}, "such as 90s"),
+        ({"time_limit": -1}, "above 0"),
+        ({"max_models": 0}, "1 or more"),
+        ({"order_by": "plan"}, "no order"),
+        ({"order_by": "spend"}, "the time is missing"),
+        ({"order_by": "age", "valid": customers(50)}, "Choose one"),
+        ({"cv": "absent"}, "absent"),
+        ({"loss": np.subtract, "effort": "best"}, "for one learner"),
+        ({"models": "gp,mlp", "monotone": {"age": "up"}}, "cannot take monotone"),
+    ],
+)
+def test_a_wrong_option_is_named(frame, options, message):
+    with pytest.raises(ValueError, match=message):
+        tabmill.fit(frame, "y", **options)

@@ -1,0 +1,81 @@
+"""The family mlp."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+from conftest import customers
+from scipy import sparse
+
+import tabmill
+
+
+def network(data, target="y", options=None, **params):
+    return tabmill.fit(data, target, models="mlp", params={"mlp": params}, **options or {})
+
+
+def test_it_follows_a_smooth_function_more_closely_than_trees():
+    X = np.random.default_rng(0).normal(size=(3000, 4)) * [1, 1e9, 1e-9, 1]
+    y = 1e6 + np.sin(X[:, 0] + X[:, 1] / 1e9) + X[:, 2] * 1e9 * np.tanh(X[:, 3])
+    ours, trees = (
+        tabmill.fit(X[:2000], y[:2000], models=own).evaluate(X[2000:], y[2000:])
+        for own in ("mlp", "boost")
+    )
+    assert ours["rmse"] < 0.9 * trees["rmse"]
+
+
+def test_levels_gaps_and_wild_values_are_taken(frame):
+    model = network(frame)
+    assert model.evaluate(customers(3000, seed=1))["log_loss"] < 0.39
+    wild = frame[:3].assign(age=[np.inf, -1e308, np.nan])
+    old, young, unknown = model.predict_proba(wild.assign(plan="a", spend=9.0))[:, 1]
+    assert young < unknown < old
+
+
+def test_a_seed_gives_one_model_and_a_row_the_bits_of_its_batch(cli, frame):
+    model = network(frame, "plan", {"n_jobs": 1}, epochs=3, width=40, n_members=5, batch_size=300)
+    assert (
+        network(
+            frame, "plan", {"n_jobs": 3}, epochs=3, width=40, n_members=5, batch_size=300
+        ).fingerprint
+        == model.fingerprint
+    )
+    expected = model.predict_proba(frame)
+    assert (
+        pickle.loads(pickle.dumps(model)).predict_proba(frame.iloc[5].to_dict()) == expected[5]
+    ).all()
+    model.save(cli.folder / "m.tabmill")
+    plain = cli.json("predict", "m.tabmill", "train.csv", env=os.environ | {"TABMILL_SIMD": "off"})
+    assert [own["p_b"] for own in plain] == expected[:, 1].tolist()
+
+
+def test_a_wide_sparse_table_gives_the_model_of_its_dense_copy():
+    X = sparse.random(1500, 150, 0.05, random_state=0, format="csr")
+    y = np.asarray(X[:, :40].sum(axis=1) - X[:, 40:80].sum(axis=1)).ravel()
+    model = network(X, y, epochs=25)
+    assert model.fingerprint == network(X.toarray(), y, epochs=25).fingerprint
+    assert model.leaderboard[0]["scores"]["r2"] > 0.8
+    assert model.predict(X[3].toarray())[0] == model.predict(X)[3]
+
+
+def test_weights_decide_between_rows_that_disagree():
+    X, y = np.tile(np.arange(2.0), 200)[:, None], np.repeat([0, 1], 200)
+    model = network(X, y, {"weight": 1 + 3 * y}, early_stopping=False)
+    assert model.predict_proba(X[:2])[:, 1] == pytest.approx([0.8, 0.8], abs=0.03)
+
+
+def test_contributions_of_a_sum_are_its_terms():
+    X = np.random.default_rng(0).uniform(-1, 1, (2000, 3))
+    model = network(X, 3 * X[:, 0] - X[:, 1])
+    why = model.explain(X[:50])
+    assert why.values == pytest.approx((X[:50] - X.mean(axis=0)) * [3, -1, 0], abs=0.2)
+    assert np.allclose(why.base + why.values.sum(axis=1), model.predict(X[:50]))
+    assert list(why.importance.values()) == pytest.approx([0.9, 0.1, 0], abs=0.04)
+
+
+def test_what_it_cannot_do_is_refused(frame):
+    with pytest.raises(tabmill.ParameterError, match="cannot take the loss huber"):
+        network(frame, "age", {"loss": "huber"})
+    with pytest.raises(tabmill.ParameterError, match="Raise memory"):
+        network(frame, "age", {"memory": "1MB"})
