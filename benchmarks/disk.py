@@ -58,7 +58,13 @@ def tabmill(folder: str, *arguments: str) -> tuple[float, float, Any]:
 def run(threads: int) -> None:
     columns = ["Command", "No budget, s", "1GB, s", "1GB / no budget"]
     report.heading("Larger than memory", [*columns, "No budget, peak MB", "1GB, peak MB"])
-    fit = ["fit", "t.parquet", "--target=y", *(f"--set={setting}" for setting in SETTINGS)]
+    fit = [
+        "fit",
+        "t.parquet",
+        "--target=y",
+        "--models=boost",
+        *(f"--set={setting}" for setting in SETTINGS),
+    ]
     predict = ["predict", "t.tabmill", "t.parquet", "--output=p.parquet"]
     evaluate = ["evaluate", "t.tabmill", "t.parquet"]
     with scratch() as folder:

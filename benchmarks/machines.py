@@ -56,8 +56,12 @@ def green(threads: int) -> tuple[Any, Callable[[Any, Any], Predict]]:
 
     def fit(X: Any, y: Any) -> Predict:
         sizes = (X.shape[1], CLASSES * CLAUSES, CLASSES)
-        model = green_tsetlin.TsetlinMachine(*sizes, SPECIFICITY, 100 * MARGIN, boost_true_positives=True)
-        trainer = green_tsetlin.Trainer(model, n_jobs=threads, n_epochs=1, seed=1, progress_bar=False)
+        model = green_tsetlin.TsetlinMachine(
+            *sizes, SPECIFICITY, 100 * MARGIN, boost_true_positives=True
+        )
+        trainer = green_tsetlin.Trainer(
+            model, n_jobs=threads, n_epochs=1, seed=1, progress_bar=False
+        )
         trainer.set_train_data(X, y.astype(np.uint32))
         # It insists on scoring some rows.
         trainer.set_eval_data(X[:10], y[:10].astype(np.uint32))

@@ -1,6 +1,8 @@
-"""Work in a process of its own, so that its peak memory can be read. This needs Linux."""
+"""Work in a process of its own: for its peak memory, which needs Linux, or for other packages."""
 
 import multiprocessing
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -33,6 +35,16 @@ def measured(work: Callable[[], Result]) -> tuple[Cost, Result]:
 def apart(work: Callable[..., Result], *arguments: object) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *arguments).result()
+
+
+def environment(name: str) -> Path:
+    """The Python of an environment that has requirements-NAME.txt."""
+    folder = Path(__file__).with_name(f".venv-{name}")
+    wanted = folder.with_name(f"requirements-{name}.txt")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    python = folder / "bin" / "python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--requirement", wanted], check=True)
+    return python
 
 
 def scratch() -> tempfile.TemporaryDirectory[str]:

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import automatic
 import disk
 import gaussian
 import reading
@@ -22,6 +23,7 @@ PARTS = {
     "disk": disk.run,
     "gp": gaussian.run,
     "tsetlin": tsetlin.run,
+    "auto": automatic.run,
 }
 
 

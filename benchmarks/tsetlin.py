@@ -19,7 +19,7 @@ import workloads
 import tabmill
 
 HERE = Path(__file__).parent
-# Each peer: whether it needs the older NumPy, the runs, and the machine of ours that is like its own.
+# Each peer: whether it needs the older NumPy, the runs, and our machine that is most like it.
 PEERS = {
     "TMU": (True, 3, "tabmill"),
     "green-tsetlin": (True, 1, "tabmill, coalesced"),
@@ -37,14 +37,6 @@ FOR_IMAGES: dict[str, Any] = {
 }
 
 
-def older_python() -> Path:
-    folder = HERE / ".venv-tmu"
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    install = ["-m", "pip", "install", "--quiet", "--requirement", HERE / "requirements-tmu.txt"]
-    subprocess.run([folder / "bin" / "python", *install], check=True)
-    return folder / "bin" / "python"
-
-
 def one_epoch(python: Path | str, library: str, threads: int) -> list[float]:
     command = [python, HERE / "machines.py", library, str(threads)]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -56,7 +48,7 @@ def one_epoch(python: Path | str, library: str, threads: int) -> list[float]:
 def race_peers(threads: int) -> None:
     columns = ["Library", "Epoch, s", "As fast", "Predictions a second", "As fast", "Accuracy"]
     report.heading("Tsetlin machines", columns)
-    older = older_python()
+    older = processes.environment("tmu")
     for peer, (is_older, count, ours) in PEERS.items():
         entries = [(older if is_older else sys.executable, peer), (sys.executable, ours)]
         runs = [[one_epoch(*entry, threads) for entry in entries] for _ in range(count)]
