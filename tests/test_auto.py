@@ -359,3 +359,10 @@ def test_a_killed_search_goes_on_from_its_snapshot(auto):
 def test_a_wrong_option_is_named(frame, options, message):
     with pytest.raises(ValueError, match=message):
         tabmill.fit(frame, "y", **options)
+
+
+def test_columns_are_not_chosen_for_arithmetic_on_few_rows():
+    random = np.random.default_rng(13)
+    model = tabmill.fit(random.normal(size=(30, 60)), random.integers(0, 2, 30))
+    assert {own["made_columns"] for own in model.explain().terms} == {0}
+    assert "no_signal" in codes(model)

@@ -83,3 +83,23 @@ def test_the_stability_index_is_the_textbooks():
     model = tabmill.fit(tables[0], np.arange(20_000.0), models="boost")
     index = model.check(tables[1])["c"]["stability_index"]
     assert index == pytest.approx(((now - then) * np.log(now / then)).sum(), rel=1e-3)
+
+
+def test_a_leak_in_a_text_is_named_and_honest_text_is_not():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"y": np.sort(random.choice(["yes", "no"], 400))})
+    frame["leak"] = [f"customer {n} said that {own} it is so" for n, own in enumerate(frame.y)]
+    frame["talk"] = [" ".join(f"w{n}" for n in random.integers(0, 200, 12)) for _ in frame.y]
+    model = tabmill.fit(frame, "y", roles={"leak": "text", "talk": "text"}, effort="fast", cv=2)
+    assert [own["column"] for own in model.notes if own["code"] == "suspected_leak"] == ["leak"]
+    with pytest.warns(tabmill.TabmillWarning, match="only its gaps are compared"):
+        model.check(frame)
+
+
+def test_a_random_walk_has_no_signal_forward_in_time_and_its_time_is_no_leak():
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame({"t": pd.date_range("2020", periods=600), "a": random.normal(size=600)})
+    walk = random.normal(size=600).cumsum()
+    model = tabmill.fit(frame, walk, order_by="t", effort="fast")
+    assert model.leaderboard[0]["scores"]["r2"] < 0
+    assert {"no_signal", "suspected_leak"} & {own["code"] for own in model.notes} == {"no_signal"}

@@ -120,3 +120,7 @@ def test_what_cannot_be_known_is_refused_or_noted(frame, model):
         quick_fit(frame, positive="maybe")
     with pytest.raises(tabmill.ParameterError, match="cost is for classes"):
         quick_fit(frame, "age", cost={1: 2})
+
+
+def test_a_model_is_evaluated_in_its_own_metric_too(frame):
+    assert "f1" in quick_fit(frame, metric="f1").evaluate(frame)

@@ -447,9 +447,7 @@ pub fn check_output<'a>(
         && inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == real))
     {
         let name = output.display();
-        return Err(Error::parameter(format!(
-            "{name} is also an input. Choose another output (-o)"
-        )));
+        return Err(Error::parameter(format!("{name} is also an input. Choose another output")));
     }
     check_writable(output)
 }

@@ -31,6 +31,7 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
         }
         check_output(own, [&table].into_iter().chain(&valid).chain(&config))?;
     }
+    let has_more = outputs.len() > 1;
     let oof = oof
         .as_deref()
         .map(|path| Format::of(path, false).map(|format| (path, format)))
@@ -64,10 +65,12 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
 
     let mut json = model.to_json();
     json["output"] = output.to_string_lossy().into();
+    let skipped =
+        if is_partial && has_more { ", with no report or held-out predictions" } else { "" };
     console.finish(
         model.notes(),
         &json,
-        &format!("{}Saved to {}\n", layout::model(&model), output.display()),
+        &format!("{}Saved to {}{skipped}\n", layout::model(&model), output.display()),
     )?;
     if is_partial { Err(Error::interrupted()) } else { Ok(()) }
 }

@@ -24,7 +24,8 @@ pub fn parts_to_score(
     }
     let held = hold_out(target, truth, share, seed);
     if held.len() < FEWEST_HELD_OUT_ROWS || held.len() == truth.rows() {
-        let message = "there are too few rows to hold some out, so there is no score";
+        let what = if truth.groups.is_some() { "rows or groups" } else { "rows" };
+        let message = format!("there are too few {what} to hold some out, so there is no score");
         notes.push(Note::new("too_few_rows", message).counting(truth.rows()));
         return Ok(Vec::new());
     }

@@ -296,7 +296,7 @@ fn task_of_classes(target: &str, classes: &[String], asked: Option<Task>) -> Res
     let problem = match classes.len() {
         0 => "has no values. Choose another column".to_owned(),
         1 => format!(
-            "has only one class, {}. Add rows of another class, or choose another column",
+            "has only one class or value, {}. Add rows of another, or choose another column",
             quoted(&classes[0])
         ),
         2 => return Ok(Task::Binary),

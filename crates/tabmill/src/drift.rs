@@ -211,6 +211,11 @@ impl Model {
                     .and_then(|own| own.count);
                 tallies[feature].compare(column, &summaries[feature], unseen.unwrap_or(0), rows)
             };
+            notes.extend(columns.iter().filter(|own| own.role == Role::Text).map(|own| {
+                let message =
+                    format!("column {} is text, so only its gaps are compared", quoted(&own.name));
+                Note::new("words_not_compared", message).about(&own.name)
+            }));
             let mut columns: Vec<_> = columns.iter().enumerate().map(compare).collect();
             columns.sort_by(|a, b| b.stability_index.total_cmp(&a.stability_index));
             notes.extend(columns.iter().filter(|own| own.drifted).map(ColumnDrift::note));

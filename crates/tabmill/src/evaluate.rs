@@ -51,7 +51,7 @@ impl Model {
         catch_panic(|| {
             let (target, uses) = (&self.manifest.target, &self.uses_to_score(options));
             let known = Known { target, uses };
-            let metrics = chosen_metrics(target, metrics)?;
+            let metrics = self.chosen_metrics(metrics)?;
             let context = Context::new(options.threads, observer)?;
 
             let mut stream = input.stream(self.needs(options)?.and_answers(known), &context)?;
@@ -89,11 +89,18 @@ impl Model {
     }
 }
 
-fn chosen_metrics(target: &Target, names: &[String]) -> Result<Vec<Metric>> {
-    if names.is_empty() {
-        Ok(Metric::of(target))
-    } else {
-        names.iter().map(|name| Metric::named(name, target)).collect()
+impl Model {
+    /// By default the one that it was trained for, and the usual ones.
+    fn chosen_metrics(&self, names: &[String]) -> Result<Vec<Metric>> {
+        let target = &self.manifest.target;
+        if !names.is_empty() {
+            return names.iter().map(|name| Metric::named(name, target)).collect();
+        }
+        let mut all = Metric::of(target);
+        let own =
+            self.leaderboard().first().and_then(|own| Metric::named(&own.metric, target).ok());
+        all.extend(own.filter(|own| !all.contains(own)));
+        Ok(all)
     }
 }
 

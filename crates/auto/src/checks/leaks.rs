@@ -1,6 +1,8 @@
 //! How well each column foretells the target by itself: how much less the targets of neighbours in
 //! its order differ than those of any two rows (after Chatterjee 2021).
 
+use std::collections::BTreeMap;
+
 use tabmill_base::math::order_key;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::quoted;
@@ -10,6 +12,7 @@ use tabmill_table::Rows;
 
 const ROWS: std::ops::Range<usize> = 30..10_000;
 const MOST_COLUMNS: usize = 200;
+const FEWEST_WITH_WORD: usize = 10;
 /// For classes, and for quantities, which honest columns follow more closely.
 const SUSPECT: [f64; 2] = [0.9, 0.97];
 
@@ -37,25 +40,50 @@ pub fn strengths(
     let mut all = context.map(leading, |feature, _| {
         let (values, ties) =
             (features.values(feature, &Rows::List(&in_table)), Stream::new(0, Purpose::Ties));
-        // Labels that never repeat have no neighbours, and their codes may follow the rows.
-        let is_unordered = features.is_text(feature);
-        let key = |own: f64| if own.is_nan() { i64::MAX } else { order_key(own + 0.0) };
-        let key =
-            |own: f64| if is_unordered { ties.bits(key(own) as u64) as i64 } else { key(own) };
-        let mut order: Vec<_> = values
-            .iter()
-            .zip(0..)
-            .map(|(&own, row)| (key(own), ties.bits(row), row as usize))
-            .collect();
-        order.sort_unstable();
-        let strength = |own: &Ranks| {
-            let differences = order.windows(2).map(|pair| own.difference(pair[0].2, pair[1].2));
-            1.0 - differences.sum::<f64>() / (order.len() - 1) as f64 / own.by_chance
+        let keys: Vec<i64> = if features.is_text(feature) {
+            let texts: Vec<_> = values.iter().map(|&own| features.text(feature, own)).collect();
+            telling_words(&texts, &targets)
+        } else {
+            let key = |&own: &f64| if own.is_nan() { i64::MAX } else { order_key(own + 0.0) };
+            values.iter().map(key).collect()
         };
-        (feature, targets.iter().map(strength).fold(0.0, f64::max))
+        let mut order: Vec<usize> = (0..keys.len()).collect();
+        order.sort_unstable_by_key(|&row| (keys[row], ties.bits(row as u64)));
+        (feature, strength(&order, &targets))
     })?;
     all.sort_by(|a, b| b.1.total_cmp(&a.1));
     Ok(all)
+}
+
+fn strength(order: &[usize], targets: &[Ranks]) -> f64 {
+    let of_target = |own: &Ranks| {
+        let differences = order.windows(2).map(|pair| own.difference(pair[0], pair[1]));
+        1.0 - differences.sum::<f64>() / (order.len() - 1) as f64 / own.by_chance
+    };
+    targets.iter().map(of_target).fold(0.0, f64::max)
+}
+
+/// For each text, a number for that one of its common words whose rows are the most alike.
+fn telling_words(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
+    let (mut rows_of, mut order) =
+        (BTreeMap::<&str, Vec<usize>>::new(), Vec::from_iter(0..texts.len()));
+    // The table may be sorted by its target.
+    Stream::new(1, Purpose::Ties).shuffle(&mut order);
+    for row in order {
+        for word in texts[row].unwrap_or_default().split(|own: char| !own.is_alphanumeric()) {
+            let rows = rows_of.entry(word).or_default();
+            rows.extend((rows.last() != Some(&row)).then_some(row));
+        }
+    }
+    let common =
+        rows_of.into_values().filter(|own| own.len() >= FEWEST_WITH_WORD.max(texts.len() / 100));
+    let mut words: Vec<_> = common.map(|rows| (strength(&rows, targets), rows)).collect();
+    words.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut keys = vec![0; texts.len()];
+    for ((_, rows), key) in words.iter().zip(1..) {
+        rows.iter().for_each(|&row| keys[row] = key);
+    }
+    keys
 }
 
 /// One for each column whose strength is suspect.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{HeldOut, Metric, Training, folds};
+use tabmill_learn::{Examples, HeldOut, Metric, Training, folds};
 
 use crate::selection::{loss, rows_of};
 
@@ -33,7 +33,10 @@ impl Signal {
         held: &HeldOut,
         context: &Context<'_>,
     ) -> Result<Option<Self>> {
-        let (target, constant) = (training.target, training.constant_scores());
+        // The best for these rows, which may be later ones than those of training.
+        let examples = Examples { truth: &held.truth, ..training.examples };
+        let (target, constant) =
+            (training.target, Training { examples, ..training }.constant_scores());
         let (metric, mut blocks) = (Metric::of(target)[0], Vec::new());
         let power = if metric == Metric::Rmse { 2 } else { 1 };
         for rows in

@@ -19,6 +19,9 @@ const FEWEST_GRAMS: usize = 250;
 const PAIRED: [usize; 2] = [5, 3];
 const GROUPING: usize = 2;
 const FEWEST_GROUPS: usize = 4;
+/// In all, and for each feature. Importance has seen the held-out rows, so on fewer a choice by it
+/// would flatter the score.
+const ROWS_TO_CHOOSE: [usize; 2] = [500, 20];
 
 /// The features come first, then the made columns, then the grams.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,6 +97,9 @@ impl View {
     pub fn enriched(&self, training: Training<'_>, importance: &[f64]) -> Self {
         let (features, columns): (_, Vec<_>) =
             (training.examples.features, training.schema.features().collect());
+        if features.len() < ROWS_TO_CHOOSE[0].max(ROWS_TO_CHOOSE[1] * features.width()) {
+            return self.clone();
+        }
         let leading = |role: Role, suits: fn(&ColumnSchema) -> bool, most: usize| {
             let mut all = of_role(training, role);
             all.retain(|&own| importance[own] > 0.0 && suits(columns[own]));

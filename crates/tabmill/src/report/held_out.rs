@@ -98,5 +98,10 @@ fn learning_curves(model: &Model) -> String {
     }
     let names: Vec<_> = curves.iter().map(|own| own.0.to_owned()).collect();
     let svg = chart.svg(if is_shared { "rounds" } else { "% of its rounds" });
-    figure("Learning curves", "The score that early stopping followed", &(svg + &legend(&names)))
+    let of_one = if let [name] = &names[..] { format!(": {name}") } else { String::new() };
+    figure(
+        "Learning curves",
+        &format!("The score that early stopping followed{of_one}"),
+        &(svg + &legend(&names)),
+    )
 }

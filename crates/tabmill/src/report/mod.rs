@@ -178,11 +178,8 @@ impl Model {
         let mut shares = self.importance();
         shares.retain(|own| own.1 > 0.0);
         let shown = &shares[..shares.len().min(IMPORTANT_COLUMNS)];
-        let subtitle = format!(
-            "The first {} of the {} that it uses",
-            shown.len(),
-            count(shares.len(), "column")
-        );
+        let subtitle =
+            format!("{} of the {} that it uses", shown.len(), count(shares.len(), "column"));
         if shown.is_empty() {
             String::new()
         } else {

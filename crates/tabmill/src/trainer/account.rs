@@ -59,13 +59,10 @@ impl Trainer {
                 strengths(training, &learned.predictor.importance(), context)?,
                 schema.features().collect(),
             );
-            notes.extend(
-                evidence
-                    .signal
-                    .iter()
-                    .filter_map(Signal::note)
-                    .chain(leak_notes(training, &strengths)),
-            );
+            let mut leaks = leak_notes(training, &strengths);
+            // The time of a row is always known.
+            leaks.retain(|own| own.column != evidence.order_by);
+            notes.extend(evidence.signal.iter().filter_map(Signal::note).chain(leaks));
             let named = |&(own, strength): &(usize, f64)| Strength {
                 column: columns[own].name.clone(),
                 strength,

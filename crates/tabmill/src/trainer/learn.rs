@@ -67,7 +67,14 @@ impl Trainer {
             ..training
         };
         let Some(splits) = Splits::new(training, arrangement, effort)? else {
-            return self.learn_alone(training, context);
+            let mut alone = self.learn_alone(training, context)?;
+            let message = format!(
+                "there are too few rows or groups for a search, so only {} is trained",
+                alone.family
+            );
+            let is_missed = self.course.entrants[1..].iter().any(|own| own.is_named);
+            alone.notes.extend(is_missed.then(|| Note::new("family_left_out", message)));
+            return Ok(alone);
         };
         let (entrants, limit) =
             (&self.course.entrants, self.course.limit.map(|own| (started, own)));
