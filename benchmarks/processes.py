@@ -25,6 +25,11 @@ def _megabytes(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
+def forget_peak() -> None:
+    """So that what loading the data took is not counted."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def measured(work: Callable[[], Result]) -> tuple[Cost, Result]:
     before, started = _megabytes("VmRSS"), time.perf_counter()
     result = work()

@@ -61,16 +61,23 @@ def race_peers(threads: int) -> None:
             )
 
 
+def fitted(model: Any, X: Any, y: Any) -> processes.Cost:
+    processes.forget_peak()
+    return processes.measured(lambda: model.fit(X, y))[0]
+
+
 def large_machine(threads: int) -> tuple[processes.Cost, float]:
     X, y, X_test, y_test = machines.bits()
+    # So that the library's own code is loaded, and is not counted.
+    machines.plain(n_clauses=2, n_jobs=threads).fit(X[:100], y[:100])
     model = machines.plain(n_clauses=2000, vote_margin=50, n_jobs=threads)
-    return processes.measured(lambda: model.fit(X, y).score(X_test, y_test))
+    return fitted(model, X, y), model.score(X_test, y_test)
 
 
 def convolution(threads: int) -> tuple[processes.Cost, float]:
     X, y, X_test, y_test = workloads.fashion()
     model = tabmill.TsetlinClassifier(input_shape=(28, 28), n_jobs=threads, **FOR_IMAGES)
-    return processes.measured(lambda: model.fit(X, y).score(X_test, y_test))
+    return fitted(model, X, y), model.score(X_test, y_test)
 
 
 def race_larger(threads: int) -> None:
