@@ -42,7 +42,7 @@ def test_the_default_tries_every_suitable_family_and_weighs_them(ensemble):
     assert (
         families(ensemble)
         == {own["name"] for own in ensemble.plan}
-        == {"boost", "mlp", "gp", "forest"}
+        == {"boost", "mlp", "gp", "forest", "glm"}
     )
     assert sum(own["weight"] for own in rivals) == pytest.approx(1)
     assert [own["score"] for own in rivals] == sorted(own["score"] for own in rivals)
@@ -121,7 +121,7 @@ def test_monotone_holds_and_names_the_families_that_stay_out():
     left_out = [
         own["message"].split()[0] for own in model.notes if own["code"] == "family_left_out"
     ]
-    assert (families(model), left_out) == ({"boost", "forest"}, ["gp", "mlp"])
+    assert (families(model), left_out) == ({"boost", "forest", "glm"}, ["gp", "mlp"])
     sweeps = np.array([model.predict(frame[:50].assign(b=own)) for own in np.linspace(0, 5, 60)])
     assert (np.diff(sweeps, axis=0) >= -1e-12).all()
     assert (sweeps[-1] > sweeps[0]).any()

@@ -39,6 +39,10 @@ def test_examples_run(page, auto, monkeypatch):
         ("gp", "gaussian-processes.md"),
         ("tsetlin", "tsetlin.md"),
         ("mlp", "networks.md"),
+        ("glm", "transparent.md"),
+        ("scorecard", "transparent.md"),
+        ("rulefit", "transparent.md"),
+        ("additive", "transparent.md"),
     ],
 )
 def test_the_parameter_table_is_the_engines_declaration(family, page):

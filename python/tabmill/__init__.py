@@ -39,6 +39,13 @@ if TYPE_CHECKING:
     from ._mlp import MLPRegressor as MLPRegressor
     from ._model import Model, load
     from ._steering import Round
+    from ._transparent import AdditiveClassifier as AdditiveClassifier
+    from ._transparent import AdditiveRegressor as AdditiveRegressor
+    from ._transparent import GLMClassifier as GLMClassifier
+    from ._transparent import GLMRegressor as GLMRegressor
+    from ._transparent import RuleFitClassifier as RuleFitClassifier
+    from ._transparent import RuleFitRegressor as RuleFitRegressor
+    from ._transparent import ScorecardClassifier as ScorecardClassifier
     from ._tsetlin import TsetlinClassifier as TsetlinClassifier
     from ._tsetlin import TsetlinRegressor as TsetlinRegressor
 
@@ -85,6 +92,13 @@ _HOMES = {
     "MLPClassifier": "._mlp",
     "MLPRegressor": "._mlp",
     "Round": "._steering",
+    "AdditiveClassifier": "._transparent",
+    "AdditiveRegressor": "._transparent",
+    "GLMClassifier": "._transparent",
+    "GLMRegressor": "._transparent",
+    "RuleFitClassifier": "._transparent",
+    "RuleFitRegressor": "._transparent",
+    "ScorecardClassifier": "._transparent",
     "TsetlinClassifier": "._tsetlin",
     "TsetlinRegressor": "._tsetlin",
 }

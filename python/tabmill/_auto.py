@@ -21,6 +21,8 @@ class AutoClassifier(_Auto, Classifier):
         time_limit: float | str | None = None,
         models: str | Sequence[str] | None = None,
         max_models: int | None = None,
+        transparent: bool = False,
+        exportable: bool = False,
         params: Mapping[str, object] | None = None,
         metric: str | None = None,
         positive: object = None,
@@ -41,6 +43,8 @@ class AutoClassifier(_Auto, Classifier):
         self.time_limit = time_limit
         self.models = models
         self.max_models = max_models
+        self.transparent = transparent
+        self.exportable = exportable
         self.params = params
         self.metric = metric
         self.positive = positive
@@ -68,6 +72,8 @@ class AutoRegressor(_Auto, Regressor):
         time_limit: float | str | None = None,
         models: str | Sequence[str] | None = None,
         max_models: int | None = None,
+        transparent: bool = False,
+        exportable: bool = False,
         params: Mapping[str, object] | None = None,
         loss: str | None = None,
         metric: str | None = None,
@@ -86,6 +92,8 @@ class AutoRegressor(_Auto, Regressor):
         self.time_limit = time_limit
         self.models = models
         self.max_models = max_models
+        self.transparent = transparent
+        self.exportable = exportable
         self.params = params
         self.loss = loss
         self.metric = metric

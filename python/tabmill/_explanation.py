@@ -38,7 +38,7 @@ class Explanation:
 
     @cached_property
     def terms(self) -> list[dict[str, Any]]:
-        """The whole model as rows of a table. A row is a tree's node, or a rule."""
+        """The whole model as rows of a table. A row is a node, rule, coefficient or bin."""
         return list(json.loads(self._native.terms()))
 
     def __getstate__(self) -> dict[str, object]:

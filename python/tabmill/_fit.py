@@ -56,6 +56,8 @@ def fit(
     effort: str | None = None,
     time_limit: float | str | None = None,
     max_models: int | None = None,
+    transparent: bool = False,
+    exportable: bool = False,
     params: Mapping[str, object] | None = None,
     device: str | None = None,
     memory: str | int | None = None,
@@ -97,10 +99,13 @@ def fit(
     init_model : a booster or Tsetlin machine to go on from
     checkpoint : a folder for snapshots, from which the same call goes on if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop
-    models : families among "boost", "forest", "gp", "tsetlin" and "mlp"; all that suit if absent
+    models : families among "boost", "forest", "gp", "tsetlin", "mlp", "glm", "scorecard",
+        "rulefit" and "additive"; all that suit if absent
     effort : "fast", "balanced" or "best"; "balanced" if absent, but "fast" with one family
     time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
     max_models : the most members of the ensemble, each then refitted on all rows
+    transparent : whether to give one model of the last four families, with nothing around it
+    exportable : whether to use only families and columns that `Model.export` can write
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
     memory : a budget such as "2GB"; cells of a file and bins that exceed it go to disk
@@ -150,6 +155,8 @@ def fit(
         "cost": _options.by_class({} if cost is None else cost),
         "time_limit": time_limit,
         "max_models": max_models,
+        "transparent": transparent,
+        "exportable": exportable,
         "checkpoint": checkpoint,
         "tweedie_power": tweedie_power,
         "monotone": {} if monotone is None else monotone,
@@ -187,6 +194,7 @@ def fit(
         answers = {use: uses[use] for use in uses if use not in ("group", "noise")}
         tables.append(table._source(is_wanted, answers))
     is_search = len(_options.names(options["models"])) != 1 or effort not in (None, "fast")
+    is_search = is_search or transparent
     hooks = (_steering.after_round(callbacks), _steering.teller(verbose, is_search))
     model = Model(trainer.fit(tables, json.dumps(notes), hooks))
     warn([note for note in model.notes if note["code"] == "interrupted"], stacklevel=3)

@@ -173,6 +173,29 @@ class Model:
         warn(notes, stacklevel=3)
         return sets.reshape(-1, self._responses)
 
+    def predict_points(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> NDArray[np.int64]:
+        """Each row's points on a scorecard."""
+        points, notes = self._native.points(self._table(X), _options.scoring(strict, n_jobs, read))
+        warn(notes, stacklevel=3)
+        return points
+
+    def reasons(
+        self,
+        X: Any,
+        count: int = 3,
+        *,
+        strict: bool = False,
+        read: Read = None,
+        n_jobs: int | None = None,
+    ) -> list[dict[str, float]]:
+        """For each row, the columns that move its raw score the most, each with what it adds."""
+        count, scoring = _options.count("count", count, 1), _options.scoring(strict, n_jobs, read)
+        found, notes = self._native.reasons(self._table(X), count, scoring)
+        warn(notes, stacklevel=3)
+        return [dict(own) for own in json.loads(found)]
+
     def predict_latent(
         self,
         X: Any,
@@ -375,6 +398,13 @@ class Model:
         With `prediction_only` a Tsetlin machine leaves out its states, and cannot be trained on.
         """
         (self._native.for_prediction() if prediction_only else self._native).save(path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model as ONNX, with an input for each column.
+
+        A part that ONNX cannot hold is refused by name. `fit(exportable=True)` avoids all such.
+        """
+        self._native.export(path)
 
     def to(self, device: str) -> Model:
         """Predicts tables on `device` from now on, and returns this model.

@@ -193,7 +193,7 @@ mod tests {
         let selection = Selection {
             target: &Target {
                 classes: vec![Label::Int(0), Label::Int(1)],
-                ..Target::new(vec![], Task::Binary)
+                ..Target::new(vec!["y".to_owned()], Task::Binary)
             },
             truth: &Truth { targets, ..Truth::default() },
             metric: Metric::LogLoss,

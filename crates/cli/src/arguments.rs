@@ -39,6 +39,8 @@ pub enum Command {
     Check(Box<Check>),
     /// Write a model's scores, curves and effects as one HTML page
     Report(Report),
+    /// Write a model as ONNX, from raw columns to predictions
+    Export(Export),
     /// List the CPU and the GPUs, with what is wrong with any and the cure
     Devices(Devices),
 }
@@ -145,7 +147,7 @@ pub struct Fit {
     /// A folder for snapshots, from which the same command goes on if it is run again
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
-    /// The families to try: boost, forest, gp, tsetlin or mlp [default: all that suit the job]
+    /// The families to try: boost, forest, gp, tsetlin, mlp, glm, scorecard, rulefit or additive [default: all that suit the job]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub models: Vec<String>,
     /// How much work to do: fast, balanced or best [default: balanced; with one family, fast]
@@ -157,6 +159,12 @@ pub struct Fit {
     /// The most members of the ensemble, each refitted on all rows, for a small and quick model
     #[arg(long, value_name = "N")]
     pub max_models: Option<usize>,
+    /// Give one GLM, scorecard, set of rules or additive model, and say what that costs against a booster
+    #[arg(long)]
+    pub transparent: bool,
+    /// Use only families and columns that export can write
+    #[arg(long)]
+    pub exportable: bool,
     /// A parameter, such as boost.max_depth=6; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
     pub set: Vec<(String, serde_json::Value)>,
@@ -261,6 +269,9 @@ pub struct Predict {
     /// Add in_<label> for each class: a set that holds the true one with this chance, such as 0.9
     #[arg(long, value_name = "LEVEL")]
     pub label_set: Option<f64>,
+    /// Add the N columns that move each row's score the most, each with its effect
+    #[arg(long, value_name = "N")]
+    pub reasons: Option<usize>,
     /// Of two classes, give the positive one from this probability [default: the model's]
     #[arg(long, value_name = "P")]
     pub threshold: Option<f64>,
@@ -398,6 +409,15 @@ pub struct Report {
     /// As for predict
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A file saved by fit
+    pub model: PathBuf,
+    /// The file to write [default: the model's name with .onnx, in this folder]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 }
 
 /// A value that is not JSON is a word. Python's spellings are taken too.

@@ -1,5 +1,5 @@
 use serde_json::{Map, Value as Json, json};
-use tabmill::internal::text::{count, number};
+use tabmill::internal::text::{count, number, printable};
 use tabmill::internal::{Context, Format};
 use tabmill::{
     Column, Dependence, Explanation, FiredRules, Model, Permutation, PredictOptions, Result, Table,
@@ -11,6 +11,8 @@ use crate::console::Console;
 use crate::layout::grid;
 
 const SHOWN_LINES: usize = 20;
+const REASONS: usize = 3;
+const SHOWN_TERMS: usize = 200;
 
 pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     let Explain { model: path, table, output, read, strict, threads, .. } = arguments;
@@ -65,7 +67,7 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             };
             let share = if model.rounds().is_some() {
                 "share of the gain"
-            } else if model.leaderboard().len() > 1 {
+            } else if model.leaderboard().len() > 1 && !model.is_transparent() {
                 "share of the members' importance"
             } else {
                 "share of the variation"
@@ -76,6 +78,16 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             if model.has_rules() {
                 let terms = model.terms();
                 text = format!("{}\n{}", cut_short(&text), first_rules(&terms));
+                json["terms"] = json!(terms);
+            }
+            if let Some(recipe) = model.recipe() {
+                let terms = model.terms();
+                text = format!(
+                    "{}\n{}\n{}\n",
+                    cut_short(&text),
+                    first_terms(&model, &terms),
+                    printable(&recipe)
+                );
                 json["terms"] = json!(terms);
             }
             return console.finish(&[], &json, &text);
@@ -113,6 +125,24 @@ fn contributions(
             |line: usize| values[(line / outputs * width + feature) * outputs + line % outputs];
         Column::numbers(format!("c_{}", own.name), lines.clone().map(value).collect::<Vec<_>>())
     }));
+    if model.is_transparent() {
+        let names: Vec<&str> = model.schema().features().map(|own| &*own.name).collect();
+        let ranked = |line: usize| {
+            let size = |feature: usize| {
+                values[(line / outputs * width + feature) * outputs + line % outputs].abs()
+            };
+            let mut features: Vec<usize> = (0..width).collect();
+            features.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+            features[..width.min(REASONS)].to_vec()
+        };
+        let ranked: Vec<_> = lines.map(ranked).collect();
+        columns.extend((0..width.min(REASONS)).map(|place| {
+            Column::values(
+                format!("reason_{}", place + 1),
+                ranked.iter().map(|own| names[own[place]]),
+            )
+        }));
+    }
     columns
 }
 
@@ -124,6 +154,31 @@ fn cut_short(importance: &str) -> String {
         0 => text,
         more => format!("{text}and {}; --json has all\n", count(more, "more column")),
     }
+}
+
+fn first_terms(model: &Model, terms: &[Map<String, Json>]) -> String {
+    let is_long = terms.len() > SHOWN_TERMS;
+    let lines =
+        if is_long && terms[0].contains_key("with") { ranges(terms) } else { terms.to_vec() };
+    let text = grid(model.term_lines(&lines[..lines.len().min(SHOWN_TERMS)]));
+    let part = if is_long { "This is a part or a summary" } else { "The numbers are rounded" };
+    format!("{text}{part}; -o FILE writes all {} in full\n", count(terms.len(), "line"))
+}
+
+/// One line for each curve or pair.
+fn ranges(terms: &[Map<String, Json>]) -> Vec<Map<String, Json>> {
+    let line = |lines: &[Map<String, Json>]| {
+        let scores = || lines.iter().filter_map(|own| own["score"].as_f64());
+        let cells = [
+            ("term", lines[0]["term"].clone()),
+            ("with", lines[0]["with"].clone()),
+            ("lines", json!(lines.len())),
+            ("least score", json!(scores().reduce(f64::min))),
+            ("greatest score", json!(scores().reduce(f64::max))),
+        ];
+        cells.into_iter().map(|(key, cell)| (key.to_owned(), cell)).collect()
+    };
+    terms.chunk_by(|a, b| (&a["term"], &a["with"]) == (&b["term"], &b["with"])).map(line).collect()
 }
 
 fn first_rules(terms: &[Map<String, Json>]) -> String {

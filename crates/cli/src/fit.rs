@@ -106,6 +106,8 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     options.cost.extend(by_label(&flags.cost, "--cost", "")?);
     options.time_limit = flags.time_limit.clone().or(options.time_limit);
     options.max_models = flags.max_models.or(options.max_models);
+    options.transparent |= flags.transparent;
+    options.exportable |= flags.exportable;
     options.init_model = flags.init_model.clone().or(options.init_model);
     options.checkpoint = flags.checkpoint.clone().or(options.checkpoint);
     options.task = flags.task.or(options.task);

@@ -7,6 +7,7 @@ mod console;
 mod devices;
 mod evaluate;
 mod explain;
+mod export;
 mod fit;
 mod inspect;
 mod interrupt;
@@ -45,6 +46,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Inspect(arguments) => inspect::run(arguments, &console),
         Command::Check(arguments) => check::run(*arguments, &console),
         Command::Report(arguments) => report::run(&arguments, &console),
+        Command::Export(arguments) => export::run(&arguments, &console),
         Command::Devices(arguments) => devices::run(&arguments, &console),
     });
     let Err(error) = outcome else { return 0 };

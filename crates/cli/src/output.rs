@@ -1,7 +1,7 @@
 //! A file that is written while its input is still being read.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -61,4 +61,9 @@ fn copy(messages: Receiver<Message>, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     Err(io::Error::other(Error::interrupted()))
+}
+
+/// A file in this folder that has the name of a `model`, with another `extension`.
+pub fn named_after(model: &Path, extension: &str) -> PathBuf {
+    Path::new(model.file_name().unwrap_or("model".as_ref())).with_extension(extension)
 }

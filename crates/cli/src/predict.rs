@@ -16,6 +16,7 @@ pub fn run(arguments: Predict, console: &Console) -> Result<()> {
         interval,
         label_set,
         threshold,
+        reasons,
         times,
         rounds,
         leaves,
@@ -30,6 +31,7 @@ pub fn run(arguments: Predict, console: &Console) -> Result<()> {
     let mut options = scoring.options()?;
     (options.keep, options.times, options.rounds, options.leaves) = (keep, times, rounds, leaves);
     (options.interval, options.label_set, options.threshold) = (interval, label_set, threshold);
+    options.reasons = reasons;
     let model = scoring.model()?;
     let mut batches = model.predict_batches(input(&scoring.table), &options, console)?;
     let mut rows = 0;

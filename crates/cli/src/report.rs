@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use serde_json::json;
 use tabmill::{Model, PredictOptions, Result};
 
@@ -10,8 +8,7 @@ pub fn run(
     Report { model, table, output, read, threads }: &Report,
     console: &Console,
 ) -> Result<()> {
-    let beside = || Path::new(model.file_name().unwrap_or("model".as_ref())).with_extension("html");
-    let output = output.clone().unwrap_or_else(beside);
+    let output = output.clone().unwrap_or_else(|| crate::output::named_after(model, "html"));
     if !is_dash(&output) {
         check_output(&output, [model].into_iter().chain(table))?;
     }

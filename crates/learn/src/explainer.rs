@@ -4,8 +4,8 @@ use tabmill_base::{Context, Result};
 use tabmill_device::Seat;
 use tabmill_table::{Features, Schema};
 
-use crate::Target;
 use crate::parameters::Settings;
+use crate::{Form, Points, Target};
 
 /// Parts that sum to the raw scores of some rows.
 pub struct Contributions {
@@ -43,6 +43,16 @@ pub trait Explainer {
         None
     }
 
+    /// What its terms are, if a person can apply them by hand.
+    fn form(&self) -> Option<Form> {
+        None
+    }
+
+    /// Its scale, if it is a scorecard.
+    fn points(&self) -> Option<Points> {
+        None
+    }
+
     /// Itself, if its terms are rules that vote.
     fn rules(&self) -> Option<&dyn Rules> {
         None
@@ -70,6 +80,15 @@ pub trait Rules {
     fn input_shape(&self) -> Option<Vec<usize>>;
 }
 
+/// One step from the root of a tree.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    /// What it looks at.
+    pub feature: usize,
+    /// For each of that feature's bins, whether its rows take the step.
+    pub is_taken: [bool; 256],
+}
+
 /// What only a sum of trees can tell.
 pub trait Trees {
     /// The number of trees.
@@ -77,6 +96,9 @@ pub trait Trees {
 
     /// The number of rounds that they were grown in.
     fn rounds(&self) -> usize;
+
+    /// The way to each node but the roots, if it looks only at the features' own bins.
+    fn paths(&self) -> Vec<Vec<Turn>>;
 
     /// For each row of `features` and each tree, the number of the node that it ends in.
     fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>>;

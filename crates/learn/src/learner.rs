@@ -2,13 +2,14 @@
 
 use tabmill_base::{Context, Note, Result};
 use tabmill_device::{Demand, Measure, Seat, SelfTest};
+use tabmill_onnx::{Graph, Wire};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage, TextUse};
 
 use crate::parameters::{Parameter, Settings};
 use crate::{
-    CustomLoss, Direction, Explainer, HeldOut, Loss, Metric, Objective, Posterior, Stored, Target,
-    Truth, full_folds,
+    CustomLoss, Direction, Explainer, Form, HeldOut, Loss, Metric, Objective, Posterior, Stored,
+    Target, Truth, full_folds,
 };
 
 /// Rows with their right answers.
@@ -159,6 +160,16 @@ pub trait Predictor: Explainer + Send + Sync {
         Stored::default()
     }
 
+    /// Adds to a `graph` the raw scores of its `features`, if its family [can](Manner::is_exportable).
+    fn export(&self, _graph: &Graph, _features: &[Wire]) -> Option<Wire> {
+        None
+    }
+
+    /// The names of the families that it mixes, if it is an ensemble.
+    fn members(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// Itself, if it knows how sure it is.
     fn posterior(&self) -> Option<&dyn Posterior> {
         None
@@ -181,6 +192,20 @@ pub enum Manner {
     Voting,
     /// By small steps down the gradient of the task's usual loss.
     Descending,
+    /// By fitting a sum of terms that a person can read, under a likelihood.
+    Transparent(Form),
+}
+
+impl Manner {
+    /// Whether its models are made of terms that a person can read.
+    pub fn is_transparent(self) -> bool {
+        matches!(self, Self::Transparent(_))
+    }
+
+    /// Whether its models can be written as ONNX.
+    pub fn is_exportable(self) -> bool {
+        !matches!(self, Self::Conditioning | Self::Voting)
+    }
 }
 
 /// A kind of model.

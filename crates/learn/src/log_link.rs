@@ -49,7 +49,7 @@ impl LogLink {
     }
 
     /// Twice the loss above that of a perfect prediction.
-    pub(crate) fn deviance(self, mean: f64, target: f64) -> f64 {
+    pub fn deviance(self, mean: f64, target: f64) -> f64 {
         let least = if target > 0.0 { self.loss(ln(target), target) } else { 0.0 };
         2.0 * (self.loss(ln(mean.max(f64::MIN_POSITIVE)), target) - least)
     }

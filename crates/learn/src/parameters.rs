@@ -21,6 +21,8 @@ pub enum Domain {
     Shares,
     /// Numbers from 0 and below 1.
     Chance,
+    /// Numbers from 0 to 1.
+    UpToOne,
     /// Finite numbers from 0 up.
     NotNegative,
     /// Finite numbers from this up.
@@ -35,6 +37,8 @@ pub enum Domain {
     Flag,
     /// Lists of columns' names, or their numbers in an array.
     ColumnLists,
+    /// Columns' names, each with one of its levels.
+    LevelOfColumn,
     /// Text, which the family reads itself.
     Expression,
 }
@@ -51,6 +55,7 @@ impl Domain {
                 None => Self::Share.contains(value),
             },
             Self::Chance => value.as_f64().is_some_and(|x| (0.0..1.0).contains(&x)),
+            Self::UpToOne => value.as_f64().is_some_and(|x| (0.0..=1.0).contains(&x)),
             Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
             Self::AtLeast(least) => value.as_f64().is_some_and(|x| x >= least),
             Self::Number => value.is_number(),
@@ -62,6 +67,9 @@ impl Domain {
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
             Self::Flag => value.is_boolean(),
             Self::Expression => value.is_string(),
+            Self::LevelOfColumn => value.as_object().is_some_and(|all| {
+                all.values().all(|own| own.is_string() || own.is_number() || own.is_boolean())
+            }),
             Self::ColumnLists => {
                 let is_column = |column: &Setting| column.is_string() || column.is_u64();
                 let is_list =
@@ -79,6 +87,7 @@ impl fmt::Display for Domain {
             Self::Share => "a number above 0 and at most 1".to_owned(),
             Self::Shares => format!("{}, or a list of them", Self::Share),
             Self::Chance => "a number from 0 and below 1".to_owned(),
+            Self::UpToOne => "a number from 0 to 1".to_owned(),
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
             Self::AtLeast(least) => format!("a finite number, {least} or more"),
             Self::Number => "a finite number".to_owned(),
@@ -86,6 +95,7 @@ impl fmt::Display for Domain {
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Flag => "true or false".to_owned(),
             Self::Expression => "an expression".to_owned(),
+            Self::LevelOfColumn => "a mapping from columns to levels".to_owned(),
             Self::ColumnLists => "a list of lists of columns".to_owned(),
         })
     }

@@ -3,6 +3,7 @@
 use tabmill_base::math::{exp, sigmoid};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
+use tabmill_onnx::{Graph, Wire};
 
 use crate::{Objective, Target, Task};
 
@@ -53,6 +54,35 @@ impl Target {
         if self.task == Task::Multiclass {
             let total: f64 = response.iter().sum();
             response.iter_mut().for_each(|odds| *odds /= total);
+        }
+    }
+
+    /// [`Self::respond_to_row`] as part of a `graph`.
+    pub fn export_responses(&self, graph: &Graph, scores: Wire) -> Wire {
+        let inside = |shares| graph.clip(shares, [LEAST_PROBABILITY, 1.0 - LEAST_PROBABILITY]);
+        let chance = |odds| {
+            let against = graph.op("Neg", &[graph.clip(odds, [-SUREST_LOG_ODDS, SUREST_LOG_ODDS])]);
+            graph.op("Div", &[graph.number(1.0), graph.by("Add", graph.op("Exp", &[against]), 1.0)])
+        };
+        let responses = match (&self.loss, self.task) {
+            (Objective::Brier, Task::Binary) => {
+                inside(graph.join(&[graph.op("Sub", &[graph.number(1.0), scores]), scores]))
+            }
+            (Objective::Brier, _) => inside(scores),
+            (Objective::Tweedie(_), _) => graph.op("Exp", &[scores]),
+            (Objective::Quantile { levels }, _) => graph.sorted(scores, levels.len()),
+            (_, Task::Binary) => chance(graph.join(&[graph.op("Neg", &[scores]), scores])),
+            (_, Task::Multilabel) => chance(scores),
+            (_, Task::Multiclass) => {
+                let below = graph.op("Sub", &[scores, graph.reduce("ReduceMax", scores)]);
+                graph.op("Exp", &[graph.clip(below, [-SUREST_LOG_ODDS, 0.0])])
+            }
+            _ => scores,
+        };
+        if self.task == Task::Multiclass {
+            graph.op("Div", &[responses, graph.total(responses)])
+        } else {
+            responses
         }
     }
 

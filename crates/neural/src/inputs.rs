@@ -14,7 +14,7 @@ const ROWS_PER_TASK: usize = 4096;
 /// In a wider table, a column that is mostly zero gets one vector, and costs nothing where it is.
 const MOST_FEATURES_WITH_CURVES: usize = 100;
 const MOST_SHARE_NOT_ZERO: f64 = 0.2;
-const LARGEST_MULTIPLE: f64 = 4.0;
+pub const LARGEST_MULTIPLE: f64 = 4.0;
 
 /// The first vector of a curve or of levels is that of gaps.
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@
 
 mod attribution;
 mod course;
+mod export;
 mod inputs;
 mod learner;
 mod model;

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result, Simd};
 use tabmill_device::{Demand, Seat};
+use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
@@ -190,5 +191,9 @@ impl Predictor for Perceptron {
 
     fn store(&self) -> Stored {
         crate::store::store(self)
+    }
+
+    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+        Some(self.export_networks(graph, features))
     }
 }

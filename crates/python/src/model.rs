@@ -166,6 +166,39 @@ impl Model {
         Ok((PyArray1::from_slice(py, predictions.label_sets()), notes))
     }
 
+    /// For each row its reasons, as JSON, and the notes.
+    fn reasons(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        count: usize,
+        scoring: Scoring,
+    ) -> PyResult<(String, String)> {
+        let (predictions, notes) =
+            self.predictions(py, table, scoring, |options| options.reasons = Some(count))?;
+        Ok((
+            json!(Vec::from_iter((0..predictions.rows()).map(|row| predictions.reasons(row))))
+                .to_string(),
+            notes,
+        ))
+    }
+
+    fn points<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        scoring: Scoring,
+    ) -> PyResult<(Bound<'py, PyArray1<i64>>, String)> {
+        let (predictions, notes) = self.predictions(py, table, scoring, |_| {})?;
+        let lack =
+            || raise(Error::parameter("only a scorecard has points. Fit the family scorecard"));
+        Ok((PyArray1::from_vec(py, predictions.points().ok_or_else(lack)?), notes))
+    }
+
+    fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.export(path)).map_err(raise)
+    }
+
     fn out_of_fold<'py>(&self, py: Python<'py>) -> Option<Numbers<'py>> {
         self.0.out_of_fold().ok().map(|own| PyArray1::from_vec(py, own.into_numbers(false)))
     }

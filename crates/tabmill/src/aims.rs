@@ -3,7 +3,7 @@
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, OrderFreeSum, Result};
 use tabmill_learn::{
-    Decision, Direction, Family, LogLink, Manner, Objective, Target, Task, Truth, Uses,
+    Decision, Direction, Family, Form, LogLink, Manner, Objective, Target, Task, Truth, Uses,
 };
 use tabmill_table::{Encoded, Label, Levels, Origin, Role, Schema, Value, spelling};
 
@@ -123,30 +123,43 @@ impl Aims {
                 "{name} cannot take a noise column. Give its inverse as the weight, or choose gp"
             ));
         }
-        let votes = family.manner == Manner::Voting;
+        if options.exportable && !family.manner.is_exportable() {
+            return refuse(format!(
+                "{name} cannot be exported. Choose another family, or leave exportable out"
+            ));
+        }
+        let (votes, is_transparent) =
+            (family.manner == Manner::Voting, family.manner.is_transparent());
         if !self.classes.is_empty() && !votes {
             return refuse(format!(
                 "{name} learns only the classes that its rows have. Leave classes out"
             ));
         }
         let is_plain = conditions || votes || family.manner == Manner::Descending;
-        let is_usual = |loss: &Objective| {
-            *loss == Objective::SquaredError || (is_plain && *loss == Objective::LogLoss)
+        let is_usual = |loss: &Objective| match loss {
+            Objective::LogLoss => is_plain || is_transparent,
+            Objective::Tweedie(_) => is_transparent,
+            _ => *loss == Objective::SquaredError,
         };
+        // Points must be the whole of a score.
+        let takes_baseline = is_transparent && family.manner != Manner::Transparent(Form::Points);
         let excess = match (&self.loss, self.task) {
             _ if family.manner == Manner::Boosting => return Ok(()),
             (Some(loss), _) if !is_usual(loss) => format!("the loss {}", loss.name()),
             (_, Some(task @ (Task::Ranking | Task::Survival))) => format!("the task {task}"),
             _ if options.class_weight.is_some() && !votes => "class_weight".to_owned(),
-            _ if !self.uses.baseline.is_empty() => "a baseline".to_owned(),
+            _ if !self.uses.baseline.is_empty() && !takes_baseline => "a baseline".to_owned(),
             _ if is_plain && !options.monotone.is_empty() => "monotone".to_owned(),
-            _ if is_plain && options.checkpoint.is_some() => "a checkpoint".to_owned(),
+            _ if (is_plain || is_transparent) && options.checkpoint.is_some() => {
+                "a checkpoint".to_owned()
+            }
             _ => return Ok(()),
         };
         let nature = match family.manner {
             Manner::Conditioning => "conditions a prior on its rows",
             Manner::Voting => "learns rules that vote",
             Manner::Descending => "fits a network to the usual loss",
+            Manner::Transparent(_) => "fits readable terms to a likelihood",
             _ => "averages its targets",
         };
         refuse(format!(

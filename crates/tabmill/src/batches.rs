@@ -56,6 +56,7 @@ impl Model {
                     "times has {time}. Give finite numbers, 0 or more"
                 )));
             }
+            self.check_reasons(options)?;
             let notes = self.check_ranges(options)?;
             let mut needs = self.needs(options)?;
             needs.want(self.offsets(), Wanted::Number);
@@ -119,12 +120,15 @@ impl Predictor<'_> {
                 baseline.add_to(&mut raw);
                 let mut target = target.clone();
                 target.decision.threshold = options.threshold.or(target.decision.threshold);
-                let mut predictions = Predictions::new(target, raw, context)?;
+                let mut predictions = Predictions::new(target.clone(), raw, context)?;
                 let responses = predictions.responses();
                 let intervals = options
                     .interval
                     .map(|level| model.intervals((&features, responses), level, context));
                 let sets = options.label_set.map(|level| model.label_sets(responses, level));
+                let reasons = options
+                    .reasons
+                    .map(|count| model.reasons(count, (&features, responses), &target, context));
                 let trees = if options.leaves { model.trees()?.count() } else { 0 };
                 merge_notes(notes, &own_notes);
                 let (intervals, sets, times) =
@@ -135,6 +139,8 @@ impl Predictor<'_> {
                     leaves,
                     intervals,
                     sets,
+                    reasons: reasons.transpose()?.unwrap_or_default(),
+                    points: model.points(),
                     kept,
                     originals,
                     notes: own_notes,

@@ -31,6 +31,15 @@ pub(crate) fn declared(
             return conflict(name, "with categories", &format!("with the role {role}"));
         }
     }
+    if let Some((name, role)) =
+        roles.iter().find(|own| options.exportable && matches!(own.1, Role::Text | Role::Datetime))
+    {
+        return conflict(
+            name,
+            &format!("with the role {role}"),
+            "to an exportable model, which cannot read that",
+        );
+    }
     let mut uses = HashMap::new();
     for (name, purpose) in reserved.iter() {
         let other = match roles.get(name) {
@@ -49,5 +58,6 @@ pub(crate) fn declared(
         categories: options.categories.clone(),
         metadata: options.metadata.clone(),
         text,
+        drops_dates: options.exportable,
     })
 }

@@ -39,7 +39,7 @@ impl Model {
         shares
     }
 
-    /// The whole model as rows of a table. A row is a tree's node, or a rule.
+    /// The whole model as rows of a table. A row is a tree's node, a rule, a coefficient or a bin.
     pub fn terms(&self) -> Vec<Map<String, Value>> {
         self.predictor.terms(self.schema(), &self.manifest.target)
     }

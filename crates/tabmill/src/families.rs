@@ -5,12 +5,16 @@ use tabmill_learn::{Family, Predictor, Stored, Target};
 use tabmill_table::Schema;
 
 /// Every kind of model. The first serves where only one can be trained and none is named.
-pub const FAMILIES: [&Family; 5] = [
+pub const FAMILIES: [&Family; 9] = [
     &tabmill_trees::BOOST,
     &tabmill_trees::FOREST,
     &tabmill_gp::GP,
     &tabmill_tsetlin::TSETLIN,
     &tabmill_neural::MLP,
+    &tabmill_transparent::GLM,
+    &tabmill_transparent::SCORECARD,
+    &tabmill_transparent::RULEFIT,
+    &tabmill_transparent::ADDITIVE,
 ];
 
 pub fn find(name: &str) -> Result<&'static Family> {

@@ -290,6 +290,8 @@ impl Model {
             "rounds": self.rounds(),
             "process": self.process(),
             "input_shape": self.input_shape(),
+            "transparent": self.is_transparent(),
+            "points": self.points(),
             "classes": target.classes,
             "positive": self.positive(),
             "threshold": self.threshold(),

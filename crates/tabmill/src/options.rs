@@ -84,6 +84,10 @@ pub struct FitOptions {
     pub time_limit: Option<String>,
     /// The most members of an ensemble. Each is then one model of all rows, rather than a mean of folds.
     pub max_models: Option<usize>,
+    /// Whether the model is to be one GLM, scorecard, set of rules or additive model, with nothing around it.
+    pub transparent: bool,
+    /// Whether to use only families and columns that [`Model::export`](crate::Model::export) can write.
+    pub exportable: bool,
     /// Parameters by names such as `boost.max_depth`.
     pub params: BTreeMap<String, Value>,
     /// `cpu`, `auto`, `gpu`, `cuda[:N]`, `metal[:N]` or `vulkan[:N]`. The default is
@@ -222,6 +226,7 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
         ("cv", _) => "a number of folds, or the name of a column",
         ("cost", _) => "a mapping from classes to numbers",
         ("positive", _) => "one of the classes",
+        ("transparent" | "exportable", _) => "true or false",
         ("max_models", _) => "a whole number above 0",
         ("exposure" | "query" | "event" | "order_by", _) => "the name of a column",
         ("threads" | "seed", _) => "a whole number that is not negative",
@@ -253,6 +258,8 @@ pub struct PredictOptions {
     pub interval: Option<f64>,
     /// For `predict` with classes, also give the set that has this chance to hold the true one.
     pub label_set: Option<f64>,
+    /// For `predict`, also give so many columns that move each row's score the most.
+    pub reasons: Option<usize>,
     /// For `predict` with two classes, the probability from which the positive one is given.
     pub threshold: Option<f64>,
     /// For `predict`, also give the node that each row ends in, in each tree.

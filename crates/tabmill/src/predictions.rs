@@ -3,10 +3,12 @@ use std::io;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{Objective, Target, Task};
+use tabmill_learn::{Objective, Points, Target, Task};
 use tabmill_table::read::{Batch, Joined, Original};
 use tabmill_table::write::Format;
 use tabmill_table::{Coded, Column, Label, Origin, Storage, Table, Value};
+
+use crate::reasons::Reasons;
 
 /// What a model says of each row of a table.
 #[derive(Debug)]
@@ -26,6 +28,8 @@ pub(crate) struct Besides {
     pub leaves: Vec<u32>,
     pub intervals: Option<Vec<f64>>,
     pub sets: Option<Vec<bool>>,
+    pub reasons: Reasons,
+    pub points: Option<Points>,
     pub kept: Vec<Column<'static>>,
     pub originals: HashMap<String, Original>,
     pub notes: Vec<Note>,
@@ -64,6 +68,7 @@ impl Predictions {
             all.raw.extend(raw);
             all.responses.extend(responses);
             besides.leaves.extend(more.leaves);
+            besides.reasons.all.extend(more.reasons.all);
             besides.intervals.iter_mut().zip(more.intervals).for_each(|(all, own)| all.extend(own));
             besides.sets.iter_mut().zip(more.sets).for_each(|(all, own)| all.extend(own));
             kept.push(more.kept, context)?;
@@ -115,6 +120,23 @@ impl Predictions {
     /// For each row and class, if [asked for](crate::PredictOptions::label_set), whether it is in the row's set.
     pub fn label_sets(&self) -> &[bool] {
         self.besides.sets.as_deref().unwrap_or_default()
+    }
+
+    /// If [asked for](crate::PredictOptions::reasons), the columns that move one row's raw score the
+    /// most, each with what it adds to that of the mean training row.
+    pub fn reasons(&self, row: usize) -> Vec<(&str, f64)> {
+        let Reasons { names, of_row, all } = &self.besides.reasons;
+        all.chunks((*of_row).max(1))
+            .nth(row)
+            .unwrap_or_default()
+            .iter()
+            .map(|own| (&*names[own.0], own.1))
+            .collect()
+    }
+
+    /// Each row's points, if the model is a scorecard.
+    pub fn points(&self) -> Option<Vec<i64>> {
+        self.besides.points.map(|scale| self.raw.iter().map(|&own| scale.of(own) as i64).collect())
     }
 
     /// The class of one row: the most probable, unless there are costs or a threshold. `None` if
@@ -243,6 +265,19 @@ impl Predictions {
                 };
                 Column::numbers(name, nth(intervals, 2 * width, place))
             }));
+        }
+        own.extend(self.points().map(|own| Column::numbers("points", own)));
+        let Reasons { names, of_row, all } = &self.besides.reasons;
+        for place in 0..*of_row {
+            let reasons = nth(all, *of_row, place);
+            own.push(Column::values(
+                format!("reason_{}", place + 1),
+                reasons.iter().map(|own| &*names[own.0]),
+            ));
+            own.push(Column::numbers(
+                format!("effect_{}", place + 1),
+                Vec::from_iter(reasons.iter().map(|own| own.1)),
+            ));
         }
         let survival = self.survival();
         let distinct =

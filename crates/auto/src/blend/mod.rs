@@ -9,6 +9,7 @@ pub use store::load;
 use tabmill_base::math::ln;
 use tabmill_base::{Context, Result};
 use tabmill_device::{Demand, Seat};
+use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_learn::{Family, Objective, Predictor, Stored, Target, Task};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
@@ -43,6 +44,19 @@ impl Link {
             Self::Same => score,
             Self::Logit => log(score) - log(1.0 - score),
             Self::Log => log(score),
+        }
+    }
+
+    fn export(self, graph: &Graph, scores: Wire) -> Wire {
+        let log = |chances| {
+            graph.op("Log", &[graph.by("Add", graph.clip(chances, [0.0, 1.0]), LEAST_CHANCE)])
+        };
+        match self {
+            Self::Same => scores,
+            Self::Logit => {
+                graph.op("Sub", &[log(scores), log(graph.op("Sub", &[graph.number(1.0), scores]))])
+            }
+            Self::Log => log(scores),
         }
     }
 }
@@ -149,5 +163,22 @@ impl Predictor for Blend {
 
     fn store(&self) -> Stored {
         store::store(self)
+    }
+
+    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+        let mut sums = graph.repeated(&self.offsets, features[0]);
+        for (member, link) in self.members.iter().zip(&self.links) {
+            let own = link.export(
+                graph,
+                member.predictor.export(graph, &member.view.export(graph, features)?)?,
+            );
+            let centred = graph.op("Sub", &[own, graph.line(&self.centres)]);
+            sums = graph.op("Add", &[sums, graph.by("Mul", centred, member.weight)]);
+        }
+        Some(sums)
+    }
+
+    fn members(&self) -> Vec<&'static str> {
+        self.members.iter().map(|own| own.family.name).collect()
     }
 }

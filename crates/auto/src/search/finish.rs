@@ -1,10 +1,10 @@
 //! From the trials of a search to its model, and the account of how that was made.
 
-use tabmill_base::text::{count, listed};
+use tabmill_base::text::{count, listed, number};
 use tabmill_base::{ErrorKind, Note, Progress, Result};
 use tabmill_device::Placement;
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{HeldOut, Manner, Predictor, Task, Training};
+use tabmill_learn::{Form, HeldOut, Manner, Predictor, Task, Training};
 
 use super::race::{Race, Tried};
 use super::sizer;
@@ -67,7 +67,16 @@ impl Race<'_> {
             own.outcome.scores = rows_of(&own.outcome.scores, centres.len(), &order)
         });
 
+        let chosen =
+            self.tried.iter().position(|own| self.may_serve(own.outcome.trial.family)).unwrap_or(0);
         let (mixture, scores) = loop {
+            if self.brief.is_transparent {
+                let weights = (0..self.tried.len()).map(|own| f64::from(own == chosen)).collect();
+                break (
+                    Mixture { weights, slope: 1.0, shift: 0.0 },
+                    self.tried[chosen].outcome.scores.clone(),
+                );
+            }
             let selection = Selection {
                 target,
                 truth: &truth,
@@ -171,7 +180,9 @@ impl Race<'_> {
     fn sizes(&mut self, held: &HeldOut) -> Result<Option<(Conformal, Box<dyn Predictor>)>> {
         let (target, outer) = (self.bench.training.target, self.bench.watch.outer);
         let booster = self.brief.entrants.iter().find(|own| own.family.manner == Manner::Boosting);
-        let Some(booster) = booster.filter(|_| target.task == Task::Regression) else {
+        let Some(booster) =
+            booster.filter(|_| target.task == Task::Regression && !self.brief.is_transparent)
+        else {
             return Ok(None);
         };
         let found = self.optional(|race| {
@@ -185,7 +196,13 @@ impl Race<'_> {
     }
 
     fn method(&self, rows: usize, mixture: &Mixture, is_averaged: bool) -> String {
-        let choice = match (self.tried.len(), mixture.slope) {
+        let rivals =
+            self.tried.iter().filter(|own| self.may_serve(own.outcome.trial.family)).count();
+        let is_bagged = |(own, &weight): (&Tried, &f64)| {
+            weight == 1.0 && own.outcome.trial.family.manner == Manner::Transparent(Form::Curves)
+        };
+        let choice = match (rivals, mixture.slope) {
+            (2.., _) if self.brief.is_transparent => ", and the family",
             (1, 1.0) => "",
             _ => {
                 "; each row was scored with weights and a calibration that were chosen on other rows"
@@ -194,10 +211,34 @@ impl Race<'_> {
         let model = match self.splits {
             Splits::Valid => "",
             Splits::Folds(folds) if folds.len() == 1 => "",
+            Splits::Folds(_) if self.tried.iter().zip(&mixture.weights).any(is_bagged) => {
+                "; the model is the mean of the folds"
+            }
             _ if is_averaged => "; the model's boosters and networks are the means of their folds",
             _ => "; the model was then refitted on all rows",
         };
         format!("{}, which also chose when to stop{choice}{model}", self.splits.describe(rows))
+    }
+
+    fn cost_of_transparency(&self) -> Option<Note> {
+        let [own, booster] = [true, false].map(|serves| {
+            self.tried.iter().find(|own| self.may_serve(own.outcome.trial.family) == serves)
+        });
+        let (metric, (own, booster)) = (self.bench.training.metric, own.zip(booster)?);
+        let share = 100.0 * (own.loss - booster.loss) / booster.loss.abs().max(f64::MIN_POSITIVE);
+        let [ours, theirs] = [own, booster].map(|own| number(Some(metric.as_loss(own.loss))));
+        let verdict = if share > 0.0 {
+            format!("transparency costs {:.1}%", share.min(1e6))
+        } else {
+            "transparency costs nothing".to_owned()
+        };
+        Some(Note::new(
+            "transparency_cost",
+            format!(
+                "{verdict}: the {metric} of {} is {ours}, and that of a booster on the same rows {theirs}",
+                own.name
+            ),
+        ))
     }
 
     /// Its own, and those of the members.
@@ -207,8 +248,9 @@ impl Race<'_> {
         let members =
             || self.tried.iter().zip(&mixture.weights).filter(|own| *own.1 > 0.0).map(|own| own.0);
         // The others are about one learner's parameters, which the search chose.
-        let of_columns = (members().flat_map(|own| &own.outcome.record.notes))
-            .filter(|own| own.column.is_some() && own.code != "doubtful_score");
+        let of_columns = (members().flat_map(|own| &own.outcome.record.notes)).filter(|own| {
+            (own.column.is_some() || self.brief.is_transparent) && own.code != "doubtful_score"
+        });
         let of_machine = (self.tried.iter().flat_map(|own| &own.outcome.record.notes))
             .filter(|own| ["device_lost", "bins_on_disk", "over_budget"].contains(&&*own.code));
         for note in of_columns.chain(of_machine) {
@@ -216,6 +258,7 @@ impl Race<'_> {
                 notes.push(note.clone());
             }
         }
+        notes.extend(self.cost_of_transparency());
         notes.extend(held.doubt(self.bench.training.target));
         if self.was_interrupted {
             let names = listed(members().map(|own| &own.name));

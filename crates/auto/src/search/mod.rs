@@ -81,6 +81,8 @@ pub struct Brief<'a> {
     pub limit: Option<(Instant, Duration)>,
     /// The most members of the model, each of which is then one model of all rows.
     pub most_members: Option<usize>,
+    /// Whether the model is the best transparent learner as it is. Any other is only compared with it.
+    pub is_transparent: bool,
     /// Where learners run.
     pub policy: &'a Policy,
 }

@@ -1,7 +1,7 @@
 //! What is worth trying on any table, in order, and the ranges that tuning draws from.
 
 use tabmill_learn::parameters::{Setting, Settings, json};
-use tabmill_learn::{Family, Manner};
+use tabmill_learn::{Family, Form, Manner};
 
 use super::Effort::{self, Balanced, Best, Fast};
 use super::tuning::Range::{self, Choice, Even, Log, Whole};
@@ -54,7 +54,9 @@ pub fn ideas(size: &Size) -> Vec<Idea> {
             json!({"width": 64, "learning_rate": 0.005, "n_pieces": 4, "dropout": 0.0, "n_layers": 3}),
         ),
         idea("forest", Balanced, json!({"extra_trees": true, "n_estimators": 100})),
+        idea("glm", Balanced, json!({"choose_alpha": true})),
         idea("mlp", Best, json!({})),
+        idea("additive", Best, json!({})),
         idea("boost", Best, json!({"max_depth": 8, "max_features": 0.5, "l2_regularization": 3.0})),
         idea("mlp", Best, json!({"width": 256, "n_members": 8, "dropout": 0.2})),
         idea(
@@ -68,6 +70,8 @@ pub fn ideas(size: &Size) -> Vec<Idea> {
             json!({"growth": "depthwise", "max_depth": 5, "categorical": "statistics", "max_features": 0.5, "subsample": 0.8}),
         ),
         idea("forest", Best, json!({"n_estimators": 100, "max_features": 0.3})),
+        idea("scorecard", Best, json!({})),
+        idea("rulefit", Best, json!({})),
         idea("tsetlin", Best, json!({})),
     ]
 }
@@ -81,7 +85,11 @@ pub fn to_average(family: &Family) -> Settings {
 pub fn to_refit(family: &Family, used: &Settings) -> Settings {
     let mut all = used.clone();
     all.extend(object(match family.manner {
-        Manner::Averaging => json!({"held_out_score": false}),
+        Manner::Transparent(Form::Curves) => json!({}),
+        Manner::Transparent(Form::Coefficients) => {
+            json!({"held_out_score": false, "choose_alpha": false})
+        }
+        Manner::Averaging | Manner::Transparent(_) => json!({"held_out_score": false}),
         Manner::Conditioning => json!({"validation_fraction": 0.0}),
         // Its held-out rows also scale its votes.
         Manner::Voting => json!({}),

@@ -6,7 +6,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::{count, duration};
 use tabmill_base::{Error, ErrorKind, Note, Progress, Result};
 use tabmill_learn::parameters::{Setting, Settings};
-use tabmill_learn::{Manner, Training, Truth};
+use tabmill_learn::{Family, Form, Manner, Task, Training, Truth};
 
 use super::bench::{Bench, Outcome, Trial};
 use super::portfolio::{self, Idea};
@@ -84,15 +84,21 @@ impl<'a> Race<'a> {
 
     pub fn run(&mut self) -> Result<()> {
         let (effort, ideas) = (self.brief.effort, self.ideas());
-        let [_, least, most] = WORK[effort as usize];
+        let [of_one, least, most] = WORK[effort as usize];
         let work = |(entrant, idea): &(&Entrant, Idea)| {
             self.work(&self.trial(entrant, &idea.settings), idea.enriches)
         };
         let works: Vec<f64> = ideas.iter().map(work).collect();
-        self.allowance = (TIMES_THE_FIRST[effort as usize] * works[0]).clamp(least, most);
+        self.allowance = match self.brief.is_transparent {
+            true => of_one,
+            false => (TIMES_THE_FIRST[effort as usize] * works[0]).clamp(least, most),
+        };
         self.forecast(&ideas, &works);
         for (number, (entrant, idea)) in ideas.iter().enumerate() {
             let is_owed = Self::is_owed(&ideas, number) || self.tried.is_empty();
+            if self.tried.is_empty() && !self.may_serve(entrant.family) {
+                break;
+            }
             let mut trial = self.trial(entrant, &idea.settings);
             if !self.admits(self.work(&trial, idea.enriches), is_owed)
                 || (idea.enriches && !self.enrich(&mut trial))
@@ -109,10 +115,19 @@ impl<'a> Race<'a> {
                 self.rich = Some(view);
             }
         }
-        if effort == Effort::Best {
+        if self.is_tuned() {
             self.tune()?;
         }
         self.failure.take().filter(|_| self.tried.is_empty()).map_or(Ok(()), Err)
+    }
+
+    fn is_tuned(&self) -> bool {
+        self.brief.effort == Effort::Best && !self.brief.is_transparent
+    }
+
+    /// Whether a `family` can be part of the model, and is not there only to be compared with.
+    pub fn may_serve(&self, family: &Family) -> bool {
+        !self.brief.is_transparent || family.manner.is_transparent()
     }
 
     /// Those of the effort, and the first of each family that the user named or that stands alone.
@@ -124,10 +139,19 @@ impl<'a> Race<'a> {
                 continue;
             };
             let is_first = all.iter().all(|own| own.1.family != idea.family);
-            if idea.effort <= effort || (is_first && (entrant.is_named || all.is_empty())) {
+            let is_wanted = match self.brief.is_transparent {
+                true => is_first,
+                false => {
+                    idea.effort <= effort || (is_first && (entrant.is_named || all.is_empty()))
+                }
+            };
+            let suits = entrant.family.manner != Manner::Transparent(Form::Points)
+                || self.bench.training.target.task == Task::Binary;
+            if is_wanted && (suits || entrant.is_named) {
                 all.push((entrant, idea));
             }
         }
+        all.sort_by_key(|own| !self.may_serve(own.0.family));
         all
     }
 
@@ -144,7 +168,7 @@ impl<'a> Race<'a> {
                 (work, learners) = (work + own, learners + 1);
             }
         }
-        let (context, is_tuned) = (self.bench.context, self.brief.effort == Effort::Best);
+        let (context, is_tuned) = (self.bench.context, self.is_tuned());
         let work = if is_tuned { work.max(self.allowance.min(8.0 * work)) } else { work };
         // Threads help less and less.
         let seconds =
@@ -173,6 +197,7 @@ impl<'a> Race<'a> {
         self.size.bound(family, &mut settings, WORK[self.brief.effort as usize][0]);
         let view = match (family.manner, &self.rich) {
             (Manner::Voting, _) => View::default(),
+            (Manner::Transparent(_), _) if self.brief.is_transparent => View::default(),
             (Manner::Conditioning, _) => View::without_text(self.bench.training.schema),
             (Manner::Boosting, Some(rich)) => rich.clone(),
             _ => self.usual.clone(),

@@ -2,7 +2,7 @@
 //! on any machine. The unit is about a second of one core.
 
 use tabmill_learn::parameters::{Setting, Settings, json};
-use tabmill_learn::{Family, Manner, Training};
+use tabmill_learn::{Family, Form, Manner, Training};
 use tabmill_table::Role;
 
 /// About when early stopping ends, before a booster has shown it.
@@ -130,6 +130,14 @@ impl Size {
                 let (sites, solves) =
                     (rows.min(5000.0), if self.has_classes { 4.0 * outputs } else { 1.0 });
                 [rows * sites * (0.03 * sites * solves + 1.5 * features + 20.0), 40.0]
+            }
+            Manner::Transparent(Form::Coefficients) => {
+                [outputs * (rows * (3.0 * cells + 20.0 * outputs) + 10.0 * bins.min(rows)), 200.0]
+            }
+            Manner::Transparent(Form::Points) => [rows * features, 300.0],
+            Manner::Transparent(Form::Rules) => [rows * outputs, 20_000.0 + 500.0 * features],
+            Manner::Transparent(Form::Curves) => {
+                [outputs * (2.0 * rows + 2000.0) * features.max(20.0), 500.0]
             }
             Manner::Voting => [rows * (20_000.0 + 500.0 * cells), 40.0],
         };

@@ -1,6 +1,7 @@
 //! Columns that are computed from one or two features of the same row.
 
 use serde::{Deserialize, Serialize};
+use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 const DAY: f64 = 86_400.0;
@@ -61,6 +62,21 @@ impl Formula {
             Self::AboveGroup(means) => second - mean(means),
         };
         if value.is_finite() { value } else { f64::NAN }
+    }
+
+    /// None for a part of a date.
+    pub fn export(&self, graph: &Graph, [first, second]: [Wire; 2]) -> Option<Wire> {
+        let mean =
+            |means: &[f64]| graph.look_up(&[&[f64::NAN], means].concat(), 1, graph.code(first));
+        let value = match self {
+            Self::Difference => graph.op("Sub", &[first, second]),
+            Self::Product => graph.op("Mul", &[first, second]),
+            Self::Ratio => graph.op("Div", &[first, second]),
+            Self::GroupMean(means) => mean(means),
+            Self::AboveGroup(means) => graph.op("Sub", &[second, mean(means)]),
+            _ => return None,
+        };
+        Some(graph.op("Where", &[graph.op("IsInf", &[value]), graph.number(f64::NAN), value]))
     }
 }
 

@@ -7,6 +7,7 @@ pub use grams::hash;
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result};
 use tabmill_learn::Training;
+use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_table::{Column, ColumnSchema, Computed, Data, Features, Numbers, Role, Rows, Schema};
 
 use self::grams::Grams;
@@ -194,6 +195,16 @@ impl View {
         }
         let shown = (0..source.width()).filter(|&own| !self.hides_text || !source.is_text(own));
         Ok(Seen { source, shown: Some(shown.collect()), more })
+    }
+
+    /// The same in a `graph`, unless it has to do with text or dates.
+    pub fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Vec<Wire>> {
+        (!self.hides_text).then_some(())?;
+        let made = self
+            .made
+            .iter()
+            .map(|own| own.formula.export(graph, own.features.map(|own| features[own])));
+        features.iter().copied().map(Some).chain(made).collect()
     }
 
     /// The same for one row of a table that has no text.

@@ -19,6 +19,8 @@ pub struct Declared {
     pub metadata: BTreeMap<String, serde_json::Value>,
     /// Which of the others are text.
     pub text: TextUse,
+    /// Whether those that are dates are left out.
+    pub drops_dates: bool,
 }
 
 impl Declared {

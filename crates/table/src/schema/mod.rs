@@ -157,6 +157,13 @@ impl Schema {
             {
                 (schema, note) = (infer::column(column, &rows, Some(Role::Text))?.0, Some(found));
             }
+            if declared.drops_dates && schema.role == Role::Datetime {
+                let message = format!(
+                    "column {} has dates, which an exported model cannot read, so it is left out. To use it, give it as numbers",
+                    quoted(column.name())
+                );
+                (schema.role, note) = (Role::Dropped, Some(Note::new("not_exportable", message).about(column.name())));
+            }
             declared.apply(&mut schema, column, &rows).map(|()| (schema, note))
         })?;
         let (schemas, notes): (Vec<_>, Vec<_>) = inferred.into_iter().collect::<Result<_>>()?;

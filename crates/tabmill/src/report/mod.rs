@@ -4,6 +4,7 @@ mod chart;
 mod effects;
 mod held_out;
 mod html;
+mod terms;
 
 use tabmill_base::text::{count, duration, grouped, number};
 use tabmill_base::{ErrorKind, Observer, Result, catch_panic};
@@ -40,6 +41,8 @@ impl Model {
                         .transpose()?
                         .unwrap_or_default(),
                 ),
+                section("The whole model", &terms::section(self)),
+                section("Reasons", &terms::reasons(self, table, options, observer)?),
                 section("Importance", &self.importance_bars()),
                 section("Effects", &effects),
                 section("Device plan", &self.plan_table()),

@@ -129,8 +129,14 @@ fn leaderboard(
         })
     };
     let method = held.map(|own| &*own.method);
+    let same_rows = method.and_then(|own| own.split(';').next());
     let (family, rivals) = match &learned.rivals[..] {
         [only] if learned.family != ENSEMBLE => return Ok(vec![entry(only, method)?]),
+        all @ [_, ..] if learned.predictor.form().is_some() => {
+            let (chosen, others): (Vec<_>, Vec<_>) = all.iter().partition(|own| own.weight > 0.0);
+            let others = others.into_iter().map(|own| entry(own, same_rows));
+            return chosen.into_iter().map(|own| entry(own, method)).chain(others).collect();
+        }
         [] => (learned.family, &[][..]),
         all => (ENSEMBLE, all),
     };
@@ -146,7 +152,6 @@ fn leaderboard(
             seconds_to_predict(&*learned.predictor, training.examples.features, context)?,
         ],
     };
-    let same_rows = method.and_then(|own| own.split(';').next());
     [entry(&whole, method)]
         .into_iter()
         .chain(rivals.iter().map(|own| entry(own, same_rows)))

@@ -6,7 +6,7 @@ use tabmill_auto::{Effort, Entrant};
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, Note, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Family, Manner};
+use tabmill_learn::{Family, Form, Manner};
 use tabmill_table::Role;
 
 use crate::FitOptions;
@@ -19,6 +19,8 @@ pub(super) struct Course {
     /// None for one learner.
     pub effort: Option<Effort>,
     pub limit: Option<Duration>,
+    /// Whether the model is one transparent learner as it is.
+    pub is_transparent: bool,
     /// Of the families that stay out.
     pub notes: Vec<Note>,
 }
@@ -28,9 +30,14 @@ impl Course {
         let effort: Option<Effort> = options.effort.as_deref().map(str::parse).transpose()?;
         options.models.iter().try_for_each(|name| families::find(name).map(drop))?;
         let is_named = |family: &Family| options.models.iter().any(|name| name == family.name);
-        let all: Vec<_> =
+        let mut all: Vec<_> =
             FAMILIES.into_iter().filter(|own| options.models.is_empty() || is_named(own)).collect();
-        check_owners(options, &all)?;
+        let yardstick = options.transparent.then_some(FAMILIES[0]);
+        if options.transparent {
+            check_transparent(options, &all)?;
+            all.retain(|own| own.manner.is_transparent());
+        }
+        check_owners(options, &Vec::from_iter(all.iter().copied().chain(yardstick)))?;
         if options.max_models == Some(0) {
             return Err(Error::parameter("max_models is 0. Give 1 or more"));
         }
@@ -38,7 +45,10 @@ impl Course {
         let effort = effort.unwrap_or(if all.len() == 1 { Effort::Fast } else { Effort::Balanced });
         let needs_grams =
             all[0].manner != Manner::Voting && options.roles.values().any(|&own| own == Role::Text);
+        let is_transparent = options.transparent
+            || (all.len() == 1 && all[0].manner.is_transparent() && !needs_grams);
         let searches = all.len() > 1
+            || options.transparent
             || effort > Effort::Fast
             || limit.is_some()
             || options.order_by.is_some()
@@ -67,10 +77,20 @@ impl Course {
         if entrants.is_empty() {
             return Err(refusals.remove(0).1);
         }
+        if let Some(family) = yardstick {
+            let settings = settings(options, family);
+            (family.learner)(&settings)?;
+            entrants.push(Entrant { family, settings, is_named: true });
+        }
         let is_missed = |(family, _, is_named): &(&Family, Error, bool)| {
-            *is_named
-                || effort
-                    > if family.manner == Manner::Voting { Effort::Balanced } else { Effort::Fast }
+            let joins_at = match family.manner {
+                _ if options.transparent => Effort::Fast,
+                Manner::Voting | Manner::Transparent(Form::Points | Form::Rules | Form::Curves) => {
+                    Effort::Best
+                }
+                _ => Effort::Balanced,
+            };
+            *is_named || effort >= joins_at
         };
         let note = |(_, error, _): (_, Error, _)| {
             let error = error.to_string();
@@ -80,8 +100,28 @@ impl Course {
             )
         };
         let notes = refusals.into_iter().filter(is_missed).map(note).collect();
-        Ok(Self { entrants, effort: searches.then_some(effort), limit, notes })
+        Ok(Self { entrants, effort: searches.then_some(effort), limit, is_transparent, notes })
     }
+}
+
+fn check_transparent(options: &FitOptions, families: &[&Family]) -> Result<()> {
+    let problem = match families
+        .iter()
+        .find(|own| !options.models.is_empty() && !own.manner.is_transparent())
+    {
+        Some(own) => format!(
+            "{} is not transparent. Choose from glm, scorecard, rulefit and additive",
+            own.name
+        ),
+        None => match options.roles.iter().find(|own| *own.1 == Role::Text) {
+            Some((name, _)) => format!(
+                "a transparent model cannot read the text of column {}. Drop it, or give it the role categorical",
+                quoted(name)
+            ),
+            None => return Ok(()),
+        },
+    };
+    Err(Error::parameter(problem))
 }
 
 /// The parameters of `family`, without its name in front.

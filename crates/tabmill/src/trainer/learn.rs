@@ -83,6 +83,7 @@ impl Trainer {
             effort,
             limit,
             most_members: self.options.max_models,
+            is_transparent: self.course.is_transparent,
             policy: &self.policy,
         };
         let Found { family, predictor, held_out, rivals, parameters, sizes, plan, notes } =

@@ -85,10 +85,18 @@ impl Trainer {
         let course = Course::new(options, &aims)?;
         let Entrant { family, ref settings, .. } = course.entrants[0];
         let learner = (family.learner)(settings)?;
-        let text_use = if course.effort.is_some() { TextUse::Prose } else { learner.text_use() };
+        let text_use = match course.effort {
+            _ if course.is_transparent || options.exportable => TextUse::Never,
+            Some(_) => TextUse::Prose,
+            None => learner.text_use(),
+        };
         let declared = declared(options, &aims.uses, text_use)?;
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
-        if course.entrants.iter().all(|own| own.family.manner == Manner::Descending) {
+        if course
+            .entrants
+            .iter()
+            .all(|own| matches!(own.family.manner, Manner::Descending | Manner::Transparent(_)))
+        {
             policy.allow_cpu(family.name)?;
         }
         let (options, (custom_loss, earlier, most_rows)) = (options.clone(), Default::default());
@@ -119,7 +127,7 @@ impl Trainer {
             None => Ok(own),
             Some(_) => Err(Error::parameter(format!(
                 "{cause} is for one learner, and the options ask for a search. Name at most one family, and \
-                 leave out effort, time_limit, order_by and text columns"
+                 leave out effort, transparent, time_limit, order_by and text columns"
             ))),
         }
     }

@@ -2,12 +2,33 @@
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
-use tabmill_learn::Trees;
+use tabmill_learn::{Trees, Turn};
 use tabmill_table::Features;
 
 use crate::predict::Ensemble;
 
 impl Trees for Ensemble {
+    fn paths(&self) -> Vec<Vec<Turn>> {
+        let mut all = Vec::new();
+        for tree in &self.trees {
+            let mut of_leaves = vec![Some(Vec::new())];
+            for split in &tree.splits {
+                let (right, feature) =
+                    (split.rule.to_set(), self.source(split.column as usize).err());
+                let sides = [false, true].map(|side| {
+                    let is_taken = std::array::from_fn(|bin| right.contains(bin as u8) == side);
+                    let turn = Turn { feature: feature?, is_taken };
+                    Some([of_leaves[split.leaf as usize].clone()?, vec![turn]].concat())
+                });
+                all.extend(sides.iter().flatten().cloned());
+                let [left, right] = sides;
+                of_leaves[split.leaf as usize] = left;
+                of_leaves.push(right);
+            }
+        }
+        all
+    }
+
     fn count(&self) -> usize {
         self.trees.len()
     }

@@ -1,6 +1,7 @@
 //! Prediction: bin the row, then add one leaf value from each tree.
 
 mod combine;
+mod export;
 mod gpu;
 mod levels;
 mod storage;
@@ -14,6 +15,7 @@ pub use storage::{load, load_trees, store_trees, stored_rounds};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, PerWorker, Result, Simd};
 use tabmill_device::{Demand, Seat};
+use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Keeping, Rows};
@@ -245,6 +247,10 @@ impl Predictor for Ensemble {
 
     fn store(&self) -> Stored {
         storage::store(self)
+    }
+
+    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+        Some(self.export_trees(graph, features))
     }
 }
 

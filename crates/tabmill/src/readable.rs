@@ -1,0 +1,76 @@
+//! A transparent model as text for people.
+
+use serde_json::{Map, Value};
+use tabmill_base::text::{number, quoted};
+use tabmill_learn::{Form, Points};
+
+use crate::Model;
+
+impl Model {
+    /// Whether its [terms](Self::terms) are few and plain enough to apply by hand.
+    pub fn is_transparent(&self) -> bool {
+        self.predictor.form().is_some()
+    }
+
+    /// The meaning of its points, if it is a scorecard.
+    pub fn points(&self) -> Option<Points> {
+        self.predictor.points()
+    }
+
+    /// How its terms give a prediction.
+    #[doc(hidden)]
+    pub fn recipe(&self) -> Option<String> {
+        let target = &self.manifest.target;
+        let sum = match (self.predictor.form()?, self.points()) {
+            (_, Some(Points { base_points, base_odds, points_to_double, favoured, .. })) => {
+                let [one, other] =
+                    [favoured, 1 - favoured].map(|own| quoted(&target.class_names[own]));
+                return Some(format!(
+                    "Add the points of the lines that hold. {base_points} points are odds of {base_odds} to 1 for {one} against {other}, \
+                     and each {points_to_double} more double them."
+                ));
+            }
+            (Form::Curves, _) => "Add the scores of the lines that hold",
+            (Form::Rules, _) => {
+                "Add the coefficients of the rules that hold, and that of each number times its value, kept between low and high"
+            }
+            _ => {
+                "Add the coefficients of the levels that hold, and that of each number times its value"
+            }
+        };
+        let offset = match (self.exposure(), self.baseline()) {
+            (Some(name), _) => format!(", and the logarithm of {}", quoted(name)),
+            (None, []) => String::new(),
+            _ => ", and the baseline".to_owned(),
+        };
+        let meaning = match (self.scale(), &target.class_names[..]) {
+            ("log_odds", [_, second]) => format!("the log odds of {}", quoted(second)),
+            ("log_odds", _) => "the log odds of each label".to_owned(),
+            ("softmax", _) => {
+                "a score for each class, to whose exponential its probability is proportional"
+                    .to_owned()
+            }
+            ("log", _) => "the logarithm of the prediction".to_owned(),
+            _ => "the prediction".to_owned(),
+        };
+        Some(format!("{sum}{offset}. The sum is {meaning}."))
+    }
+
+    /// A head, and a line for each of some `terms`. Columns that are empty or repeat another are left out.
+    #[doc(hidden)]
+    pub fn term_lines(&self, terms: &[Map<String, Value>]) -> Vec<Vec<String>> {
+        let repeats = |key: &str| {
+            ["above", "up_to"].contains(&key) || (key == "score" && self.points().is_some())
+        };
+        let mut keys: Vec<&String> = terms.first().into_iter().flat_map(Map::keys).collect();
+        keys.retain(|&key| !repeats(key) && terms.iter().any(|own| !own[key].is_null()));
+        let cell = |own: &Value| match own {
+            Value::String(text) => text.clone(),
+            Value::Number(own) if own.is_f64() => number(own.as_f64()),
+            Value::Null => String::new(),
+            _ => own.to_string(),
+        };
+        let lines = terms.iter().map(|own| keys.iter().map(|&key| cell(&own[key])).collect());
+        [keys.iter().map(|&own| own.clone()).collect()].into_iter().chain(lines).collect()
+    }
+}

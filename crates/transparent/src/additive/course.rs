@@ -1,0 +1,223 @@
+//! The bags go through their rounds side by side, and stop together.
+
+use tabmill_base::{Context, Progress, Result};
+use tabmill_learn::{Form, Metric, Training, Truth};
+
+use super::bag::{Bag, State};
+use super::grid::Grid;
+use super::{Parameters, pairs};
+use crate::answers::Answers;
+use crate::sheet::{Axis, Sheet, Term};
+
+const MOST_LEVELS: usize = 20_000;
+/// With no rows to stop on.
+const BLIND_ROUNDS: usize = 20;
+/// The share of the loss that a round must gain to count as better.
+const LEAST_GAIN: f64 = 2e-5;
+
+pub struct Outcome {
+    pub sheet: Sheet,
+    /// Of the held-out rows, fold after fold.
+    pub scores: Vec<f64>,
+    pub history: Vec<f64>,
+    pub pairs: usize,
+}
+
+struct Course<'a> {
+    given: &'a Parameters,
+    training: Training<'a>,
+    context: &'a Context<'a>,
+    answers: Answers,
+    bags: Vec<Bag<'a>>,
+    /// Of the held-out rows.
+    truth: Truth,
+    history: Vec<f64>,
+    start: Vec<f64>,
+}
+
+/// Each bag holds out one of the `folds`. With none there is one bag.
+pub fn run(
+    given: &Parameters,
+    training: Training<'_>,
+    folds: &[Vec<usize>],
+    context: &Context<'_>,
+) -> Result<Outcome> {
+    let (features, answers, start) = (
+        training.examples.features,
+        Answers::new(training.target, training.examples.truth),
+        training.constant_scores(),
+    );
+    let held = folds.iter().map(|own| &own[..]).chain(folds.is_empty().then_some(&[][..]));
+    let (bags, truth) = (
+        held.map(|own| Bag::new(given, &answers, &start, own)).collect(),
+        training.examples.truth.select(&folds.concat()),
+    );
+    let mut course =
+        Course { given, training, context, answers, bags, truth, history: Vec::new(), start };
+    let grids = context.map(training.schema.features().enumerate(), |(feature, column), _| {
+        Grid::new(
+            vec![Axis::fit(
+                features,
+                feature,
+                column,
+                if column.levels.is_empty() { given.max_bins } else { MOST_LEVELS },
+            )],
+            training,
+        )
+    })?;
+    course.boost(
+        "training",
+        &vec![&grids[..]; course.bags.len()],
+        folds.is_empty().then_some(BLIND_ROUNDS),
+    )?;
+    let (mut terms, mut scores) = (course.means(&grids), course.held_scores());
+    if !folds.is_empty() && !context.has_enough() {
+        scores = course.add_pairs(&grids, &mut terms)?;
+    }
+    terms.retain(|own| !own.is_zero());
+    terms.insert(0, Term::constant(&course.start));
+    let pairs = terms.iter().filter(|own| own.axes.len() == 2).count();
+    Ok(Outcome { sheet: Sheet::new(Form::Curves, terms), scores, history: course.history, pairs })
+}
+
+impl Course<'_> {
+    fn loss(&self) -> f64 {
+        self.bags
+            .iter()
+            .map(|own| self.answers.loss_of(&own.now.scores, own.held.iter().copied()))
+            .sum()
+    }
+
+    /// The user's metric on the held-out rows, for the history.
+    fn score(&self, metric: Metric) -> Result<f64> {
+        let mut scores: Vec<f64> = self
+            .bags
+            .iter()
+            .flat_map(|own| self.answers.added_to(&own.now.scores, own.held))
+            .collect();
+        self.truth.baseline.add_to(&mut scores);
+        let (target, context) = (self.training.target, self.context);
+        Ok(metric
+            .score(target, &self.truth, &target.respond(&scores, context)?, context)?
+            .unwrap_or(f64::NAN))
+    }
+
+    fn held_scores(&self) -> Vec<f64> {
+        self.bags.iter().flat_map(|own| self.answers.added_to(&own.best.scores, own.held)).collect()
+    }
+
+    /// Each bag first chooses its own pairs, so that no held-out row has a say in what it is scored by.
+    /// Then all take those of all rows, for as many rounds. Returns the held-out scores.
+    fn add_pairs(&mut self, grids: &[Grid], terms: &mut Vec<Term>) -> Result<Vec<f64>> {
+        let choose = |state: &State, weights: &[f64]| {
+            pairs::choose(
+                self.given,
+                self.training,
+                (grids, state),
+                (&self.answers, weights),
+                self.context,
+            )
+        };
+        let states: Vec<State> = self.bags.iter().map(|own| own.best.clone()).collect();
+        let shared = choose(&State::mean(&states), &self.answers.weights)?;
+        let own: Vec<Vec<Grid>> =
+            self.bags
+                .iter()
+                .map(|own| {
+                    if shared.is_empty() { Ok(Vec::new()) } else { choose(&own.best, &own.weights) }
+                })
+                .collect::<Result<_>>()?;
+        let rounds = self.boost(
+            "choosing the rounds of pairs",
+            &Vec::from_iter(own.iter().map(|own| &own[..])),
+            None,
+        )?;
+        let scores = self.held_scores();
+        self.bags.iter_mut().zip(states).for_each(|(bag, state)| bag.best = state);
+        self.boost("pairs", &vec![&shared[..]; self.bags.len()], Some(rounds))?;
+        terms.extend(self.means(&shared));
+        Ok(scores)
+    }
+
+    /// Boosts each bag's `grids` for some `rounds`, or else until the held-out loss stops falling.
+    /// Returns the rounds that are kept.
+    fn boost(&mut self, stage: &str, grids: &[&[Grid]], rounds: Option<usize>) -> Result<usize> {
+        let (given, metric, is_blind) = (self.given, self.training.metric, rounds.is_some());
+        self.bags.iter_mut().zip(grids).for_each(|(bag, own)| bag.begin(own));
+        let limit = if grids.iter().all(|own| own.is_empty()) {
+            0
+        } else {
+            given.max_rounds.min(rounds.unwrap_or(usize::MAX))
+        };
+        let (mut least, mut best, before) = (self.loss(), 0, self.history.len());
+        for round in 0..limit {
+            self.context.for_each(self.bags.iter_mut().zip(grids), |(bag, own), _| {
+                bag.round(round, given, &self.answers, own)
+            })?;
+            let loss = if is_blind { least } else { self.loss() };
+            if is_blind || loss < least * (1.0 - LEAST_GAIN) {
+                (least, best) = (loss, round + 1);
+                self.bags.iter_mut().for_each(Bag::keep);
+            }
+            let scores = Vec::from_iter(
+                (!is_blind).then(|| self.score(metric)).transpose()?.map(|own| ("held_out", own)),
+            );
+            self.history.extend(scores.iter().map(|own| own.1));
+            self.context.report(Progress::round(
+                stage,
+                [round + 1, limit],
+                &metric.to_string(),
+                &scores,
+            ));
+            if round + 1 >= best + given.n_iter_no_change || self.context.has_enough() {
+                break;
+            }
+        }
+        self.history.truncate(before + best);
+        Ok(best)
+    }
+
+    fn means(&mut self, grids: &[Grid]) -> Vec<Term> {
+        grids.iter().enumerate().map(|(number, own)| self.mean(number, own)).collect()
+    }
+
+    /// The mean of the bags' tables, centred, with the jackknife's errors. The centre goes to the start.
+    fn mean(&mut self, number: usize, grid: &Grid) -> Term {
+        let (mut term, mut shares, total) =
+            (grid.term.clone(), vec![0.0; grid.size()], self.answers.weight());
+        grid.cells
+            .iter()
+            .zip(&self.answers.weights)
+            .for_each(|(&cell, weight)| shares[usize::from(cell)] += weight / total);
+        let (outputs, bags) = (self.answers.outputs, self.bags.len() as f64);
+        for output in 0..outputs {
+            let tables: Vec<&[f64]> = self
+                .bags
+                .iter()
+                .map(|own| &own.best.tables[number][output * grid.size()..][..grid.size()])
+                .collect();
+            let centres: Vec<f64> = tables
+                .iter()
+                .map(|own| own.iter().zip(&shares).map(|(value, share)| value * share).sum())
+                .collect();
+            self.start[output] += centres.iter().sum::<f64>() / bags;
+            // A gap or a level that training did not have adds what the mean row does.
+            for cell in (0..grid.size())
+                .filter(|&own| {
+                    shares[own] > 0.0
+                        || term.axes.len() > 1
+                        || (own > 0 && term.axes[0].edges.is_some())
+                })
+                .collect::<Vec<_>>()
+            {
+                let values = || tables.iter().zip(&centres).map(|(own, centre)| own[cell] - centre);
+                let mean = values().sum::<f64>() / bags;
+                let squares: f64 = values().map(|own| (own - mean) * (own - mean)).sum();
+                term.values[cell * outputs + output] = mean;
+                term.errors[cell * outputs + output] =
+                    if bags > 1.0 { (squares * (bags - 1.0) / bags).sqrt() } else { f64::NAN };
+            }
+        }
+        term
+    }
+}

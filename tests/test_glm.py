@@ -1,0 +1,163 @@
+"""Generalised linear models, beside statsmodels and scikit-learn."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from conftest import codes
+from numpy.testing import assert_allclose
+from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression, PoissonRegressor
+
+import tabmill
+from tabmill import GLMClassifier, GLMRegressor
+
+FAMILIES = {
+    "squared_error": (sm.families.Gaussian(), lambda r, s: s + r.normal(size=len(s))),
+    "log_loss": (sm.families.Binomial(), lambda r, s: (s + r.logistic(size=len(s)) > 0) * 1),
+    "poisson": (sm.families.Poisson(), lambda r, s: r.poisson(np.exp(s))),
+    "gamma": (sm.families.Gamma(sm.families.links.Log()), lambda r, s: r.gamma(2, np.exp(s) / 2)),
+    "tweedie": (sm.families.Tweedie(var_power=1.5), lambda r, s: r.gamma(r.poisson(np.exp(s)))),
+}
+
+
+def policies(loss, rows=1500):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "age": random.uniform(18, 80, rows),
+            "rare": random.exponential(size=rows) * (random.random(rows) < 0.1),
+            "zone": random.choice(["a", "b", "c"], rows),
+            "w": random.uniform(0.5, 2, rows),
+            "start": random.normal(0, 0.3, rows),
+        }
+    )
+    score = (frame.age - 50) / 40 + 0.3 * frame.rare - 0.5 * (frame.zone == "c") + frame.start
+    return frame.assign(y=FAMILIES[loss][1](random, score))
+
+
+def glm(data, target="y", params=None, **options):
+    return tabmill.fit(data, target, models="glm", params={"glm": params or {}}, **options)
+
+
+def table(model):
+    lines = pd.DataFrame(model.explain().terms)
+    return lines.set_index(lines.term + lines.level.fillna("").radd(":").str.rstrip(":"))
+
+
+def numbers(rows=400):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, 6)) * [1, 2, 3, 1, 1, 1] + 1
+    X[:, 4] += X[:, 0]
+    return X, X[:, 0] - 0.3 * X[:, 1] + 0.1 * X[:, 2] + random.logistic(size=rows)
+
+
+@pytest.mark.parametrize("loss", FAMILIES)
+def test_coefficients_and_errors_are_those_of_statsmodels(loss):
+    frame = policies(loss)
+    params = {"reference": {"zone": "b"}, "interactions": [["age", "zone"]]}
+    ours = table(glm(frame, params=params, loss=loss, weight="w", baseline="start"))
+    formula = "y ~ age * C(zone, Treatment('b')) + rare"
+    theirs = smf.glm(
+        formula, frame, family=FAMILIES[loss][0], var_weights=frame.w, offset=frame.start
+    ).fit(tol=1e-13)
+    product = "age \N{MULTIPLICATION SIGN} zone"
+    names = ["(intercept)", "zone:a", "zone:c", "age", f"{product}:a", f"{product}:c", "rare"]
+    assert_allclose(ours.coefficient[names], theirs.params, rtol=1e-5)
+    assert_allclose(ours.error[names], theirs.bse, rtol=1e-5)
+    assert ours.coefficient["zone:b"] == 0
+    if loss != "squared_error":
+        assert_allclose(ours.relativity, np.exp(ours.coefficient))
+
+
+def test_several_classes_are_compared_with_the_first():
+    X, score = numbers()
+    y = np.digitize(score, [-0.5, 1.5])
+    ours, theirs = GLMClassifier().fit(X, y), sm.MNLogit(y, sm.add_constant(X)).fit(disp=0)
+    assert_allclose(np.c_[ours.intercept_, ours.coef_][1:].T, theirs.params, rtol=1e-6)
+    errors = pd.DataFrame(ours.terms_).error.to_numpy().reshape(-1, 3)
+    assert_allclose(errors[:, 1:], theirs.bse, rtol=1e-6)
+
+
+@pytest.mark.parametrize("ratio", [0, 0.5, 1])
+def test_an_elastic_net_is_that_of_scikit_learn(ratio):
+    X, y = numbers()
+    weights, same = np.linspace(0.5, 2, len(y)), {"l1_ratio": ratio, "standardize": False}
+    ours = GLMRegressor(alpha=0.1, **same).fit(X, y, weights)
+    theirs = ElasticNet(0.1, l1_ratio=max(ratio, 1e-9), tol=1e-12, max_iter=10**5)
+    assert_allclose(ours.coef_, theirs.fit(X, y, weights).coef_, atol=1e-5)
+    assert ours.intercept_ == pytest.approx(theirs.intercept_, abs=1e-5)
+    for classes in (y > 0, np.digitize(y, [-0.5, 1.5])):
+        ours = GLMClassifier(alpha=0.02, **same).fit(X, classes)
+        theirs = LogisticRegression(
+            C=1 / (0.02 * len(y)), l1_ratio=ratio, solver="saga", tol=1e-9, max_iter=10**5
+        )
+        assert_allclose(ours.predict_proba(X), theirs.fit(X, classes).predict_proba(X), atol=1e-5)
+
+
+def test_a_poisson_ridge_is_that_of_scikit_learn():
+    X, score = numbers()
+    y = np.random.default_rng(0).poisson(np.exp(score / 3))
+    ours = GLMRegressor(loss="poisson", alpha=0.3, l1_ratio=0, standardize=False).fit(X, y)
+    theirs = PoissonRegressor(alpha=0.3, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-12])
+def test_sign_bounds_give_the_best_coefficients_of_that_sign(alpha):
+    X, y = numbers()
+    ours = GLMRegressor(alpha=alpha, monotone={f"x{n}": "up" for n in range(6)}).fit(X, y)
+    assert_allclose(ours.coef_, LinearRegression(positive=True).fit(X, y).coef_, atol=1e-5)
+    assert ours.coef_[1] == 0
+
+
+def test_held_out_rows_choose_a_lasso_that_drops_noise():
+    X, y = numbers(200)
+    X = np.c_[X, np.random.default_rng(1).normal(size=(200, 300))]
+    found = GLMRegressor(choose_alpha=True, l1_ratio=1).fit(X, y).coef_
+    assert found[0] > 0.3
+    assert (found[6:] == 0).mean() > 0.8
+
+
+@pytest.mark.parametrize("column", ["x", "zone"])
+def test_perfect_separation_gives_a_finite_model_and_a_note(column):
+    frame = policies("log_loss", 300)[["age", "zone", "y"]]
+    if column == "x":
+        frame["x"] = frame.y + frame.age / 100
+    else:
+        frame.loc[frame.zone == "c", "y"] = 0
+    model = glm(frame)
+    [note] = [own for own in model.notes if own["code"] == "perfect_separation"]
+    assert column in note["message"]
+    assert np.abs(model.predict_raw(frame)).max() < 40
+
+
+def test_a_collinear_column_gets_nothing_and_a_note():
+    frame = policies("squared_error")
+    model = glm(frame.assign(months=12 * frame.age + 3, same=frame.zone))
+    assert "collinear_columns" in codes(model)
+    assert table(model).coefficient[["months", "same:b", "same:c"]].tolist() == [0, 0, 0]
+    assert_allclose(model.oof, glm(frame).oof)
+
+
+@pytest.mark.parametrize(
+    ("params", "options", "told"),
+    [
+        ({"reference": {"zone": "d"}}, {}, "not a level of"),
+        ({"reference": {"zome": "a"}}, {}, "not a feature"),
+        ({"interactions": [["age"]]}, {}, "not two or three"),
+        ({"interactions": [["age", "w"]]}, {"monotone": {"age": "up"}}, "monotone column"),
+        ({}, {"loss": "huber"}, "cannot take the loss huber"),
+    ],
+)
+def test_what_a_glm_cannot_do_is_refused(params, options, told):
+    with pytest.raises(tabmill.ParameterError, match=told):
+        glm(policies("gamma", 100), params=params, **options)
+
+
+def test_a_date_is_counted_in_days():
+    frame = pd.DataFrame({"t": pd.date_range("2024-03-01 06:00", periods=100, freq="h")})
+    lines = table(glm(frame, 1 + 2 * (np.arange(100) + 6) / 24))
+    assert lines.coefficient.to_dict() == pytest.approx(
+        {"(intercept)": 1, "t (days since 2024-03-01)": 2}
+    )
