@@ -13,6 +13,7 @@ import gaussian
 import reading
 import scaling
 import speed
+import transparent
 import tsetlin
 
 PARTS = {
@@ -24,6 +25,7 @@ PARTS = {
     "gp": gaussian.run,
     "tsetlin": tsetlin.run,
     "auto": automatic.run,
+    "transparent": transparent.run,
 }
 
 

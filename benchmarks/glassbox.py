@@ -1,0 +1,51 @@
+"""A peer of the transparent families, in its own environment: PEER FOLDER TARGET TASK THREADS.
+
+It writes FOLDER/peer.csv, and prints the seconds of the fit and the prediction.
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import imodels
+import optbinning
+import pandas as pd
+from interpret import glassbox
+from sklearn.linear_model import LogisticRegression
+
+
+def estimator(peer: str, X: pd.DataFrame, task: str, threads: int) -> Any:
+    kind = "Regressor" if task == "regression" else "Classifier"
+    if peer == "interpret":
+        return getattr(glassbox, f"ExplainableBoosting{kind}")(n_jobs=threads)
+    if peer == "imodels":
+        return getattr(imodels, f"RuleFit{kind}")(random_state=0)
+    levels = list(X.select_dtypes(exclude="number").columns)
+    binning = optbinning.BinningProcess(list(X.columns), categorical_variables=levels)
+    return optbinning.Scorecard(binning, LogisticRegression())
+
+
+def main(peer: str, folder: Path, target: str, task: str, threads: int) -> None:
+    train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
+    y, X, new = train[target], train.drop(columns=target), test.drop(columns=target)
+    classes = sorted(y.unique())
+    y = y if task == "regression" else y.map(classes.index)
+    started = time.perf_counter()
+    if peer == "imodels":
+        # It takes neither levels nor gaps.
+        X = pd.get_dummies(X, dtype=float)
+        X = X.fillna(X.median())
+        new = pd.get_dummies(new, dtype=float).reindex(columns=X.columns, fill_value=0.0)
+        X, new = X.to_numpy(float), new.fillna(X.median()).to_numpy(float)
+    model = estimator(peer, X, task, threads).fit(X, y)
+    if task == "regression":
+        predicted = pd.DataFrame({target: model.predict(new)})
+    else:
+        predicted = pd.DataFrame(model.predict_proba(new), columns=classes)
+    print(time.perf_counter() - started)
+    predicted.to_csv(folder / "peer.csv", index=False)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3], sys.argv[4], int(sys.argv[5]))
