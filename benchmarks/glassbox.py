@@ -26,8 +26,17 @@ def estimator(peer: str, X: pd.DataFrame, task: str, threads: int) -> Any:
     return optbinning.Scorecard(binning, LogisticRegression())
 
 
+def with_seconds(frame: pd.DataFrame) -> pd.DataFrame:
+    """No peer reads dates. As levels they would cost it both time and accuracy."""
+    for name in frame.select_dtypes(exclude="number"):
+        dates = pd.to_datetime(frame[name], format="ISO8601", utc=True, errors="coerce")
+        if dates.notna().all():
+            frame[name] = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    return frame
+
+
 def main(peer: str, folder: Path, target: str, task: str, threads: int) -> None:
-    train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
+    train, test = (with_seconds(pd.read_csv(folder / f"{own}.csv")) for own in ("train", "test"))
     y, X, new = train[target], train.drop(columns=target), test.drop(columns=target)
     classes = sorted(y.unique())
     y = y if task == "regression" else y.map(classes.index)

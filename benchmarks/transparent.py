@@ -51,7 +51,7 @@ def race(
         )
         found = [ours(names[0], *job), theirs(python, names[1], *job)]
         results.append([(tables.loss(table, truth, own), seconds) for own, seconds in found])
-        cells = [f"{loss:.5g} in {seconds:.2g} s" for loss, seconds in results[-1]]
+        cells = [f"{loss:.5g} in {seconds:.3g} s" for loss, seconds in results[-1]]
         if names[0] == "scorecard":
             is_last = truth == truth.max()
             areas = [roc_auc_score(is_last, own.iloc[:, 1]) for own, _ in found]
