@@ -13,6 +13,7 @@ import gaussian
 import reading
 import scaling
 import speed
+import text
 import transparent
 import tsetlin
 
@@ -26,6 +27,7 @@ PARTS = {
     "tsetlin": tsetlin.run,
     "auto": automatic.run,
     "transparent": transparent.run,
+    "text": text.run,
 }
 
 

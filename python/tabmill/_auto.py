@@ -19,10 +19,11 @@ class AutoClassifier(_Auto, Classifier):
         *,
         effort: str | None = None,
         time_limit: float | str | None = None,
-        models: str | Sequence[str] | None = None,
+        models: Any = None,
         max_models: int | None = None,
         transparent: bool = False,
         exportable: bool = False,
+        embed: bool | str | None = None,
         params: Mapping[str, object] | None = None,
         metric: str | None = None,
         positive: object = None,
@@ -45,6 +46,7 @@ class AutoClassifier(_Auto, Classifier):
         self.max_models = max_models
         self.transparent = transparent
         self.exportable = exportable
+        self.embed = embed
         self.params = params
         self.metric = metric
         self.positive = positive
@@ -70,10 +72,11 @@ class AutoRegressor(_Auto, Regressor):
         *,
         effort: str | None = None,
         time_limit: float | str | None = None,
-        models: str | Sequence[str] | None = None,
+        models: Any = None,
         max_models: int | None = None,
         transparent: bool = False,
         exportable: bool = False,
+        embed: bool | str | None = None,
         params: Mapping[str, object] | None = None,
         loss: str | None = None,
         metric: str | None = None,
@@ -94,6 +97,7 @@ class AutoRegressor(_Auto, Regressor):
         self.max_models = max_models
         self.transparent = transparent
         self.exportable = exportable
+        self.embed = embed
         self.params = params
         self.loss = loss
         self.metric = metric

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import _native, _options
+from . import _invitations, _native, _options
 from ._dataset import Dataset
 from ._errors import ParameterError
 from ._tables import column_name
@@ -23,13 +23,17 @@ def check(
     drop: str | Sequence[str] | None = None,
     roles: Mapping[str, str] | None = None,
     read: _options.Read = None,
+    models: Any = None,
+    params: Mapping[str, object] | None = None,
+    device: str | None = None,
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> dict[str, Any]:
     """In seconds, whether a table has signal, and which columns look like leaks or identifiers.
 
     The arguments are those of `tabmill.fit`. The result has the `task`, the `rows` that were looked
-    at, the `signal`, the `columns` that tell the most by themselves, and `notes`.
+    at, the `models` that read them (by default a small booster), the `signal`, the `columns` that
+    tell the most by themselves, and `notes`.
     """
     dataset = Dataset(
         data, target, weight=weight, group=group, query=query, event=event, roles=roles
@@ -37,7 +41,11 @@ def check(
     if "y" not in dataset._uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
     named = ("weight", "group", "query", "event")
+    invited = _invitations.listed(models)
     options = {
+        "models": list(map(str, invited)),
+        "params": _options.flattened(params or {}),
+        "device": device,
         "target": dataset._uses["y"],
         "task": task,
         **{use: names[0] for use, names in dataset._uses.items() if use in named},

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _native, _options, _steering
+from . import _invitations, _native, _options, _steering
 from ._cells import plain_cell
 from ._dataset import Dataset
 from ._errors import ParameterError
@@ -52,12 +52,13 @@ def fit(
     init_model: Model | str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     callbacks: _steering.Callback | Iterable[_steering.Callback] | None = None,
-    models: str | Sequence[str] | None = None,
+    models: Any = None,
     effort: str | None = None,
     time_limit: float | str | None = None,
     max_models: int | None = None,
     transparent: bool = False,
     exportable: bool = False,
+    embed: bool | str | os.PathLike[str] | None = None,
     params: Mapping[str, object] | None = None,
     device: str | None = None,
     memory: str | int | None = None,
@@ -100,12 +101,14 @@ def fit(
     checkpoint : a folder for snapshots, from which the same call goes on if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop
     models : families among "boost", "forest", "gp", "tsetlin", "mlp", "glm", "scorecard",
-        "rulefit" and "additive"; all that suit if absent
+        "rulefit" and "additive", all that suit if absent; the guests "lightgbm", "xgboost",
+        "catboost", "ft_transformer" and "tabicl"; and scikit-learn estimators
     effort : "fast", "balanced" or "best"; "balanced" if absent, but "fast" with one family
     time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
     max_models : the most members of the ensemble, each then refitted on all rows
-    transparent : whether to give one model of the last four families, with nothing around it
+    transparent : whether to give one GLM, scorecard, rulefit or additive model, and no more
     exportable : whether to use only families and columns that `Model.export` can write
+    embed : True, or a sentence-transformers model or folder, to embed columns of text too
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
     memory : a budget such as "2GB"; cells of a file and bins that exceed it go to disk
@@ -129,7 +132,8 @@ def fit(
         name: str(value) if isinstance(value, Kernel) else value
         for name, value in _options.flattened(params or {}).items()
     }
-    if _options.names(models) == ["tsetlin"] and settings.get(_SHAPE) is None:
+    invited = _invitations.listed(models)
+    if invited == ["tsetlin"] and settings.get(_SHAPE) is None:
         settings[_SHAPE] = shape_of(data)
     data = flattened(data, settings.get(_SHAPE))
     facts: Any = {"roles": roles, "categories": categories, "metadata": metadata}
@@ -165,7 +169,8 @@ def fit(
         "drop": _options.names(drop),
         **dataset._facts,
         "read": read,
-        "models": [name for names in _options.names(models) for name in names.split(",")],
+        "models": list(map(str, invited)),
+        "embed": _native.USUAL_EMBEDDING if embed is True else embed or None,
         "effort": effort,
         "params": _steering.with_schedule(settings, (earlier and earlier.rounds) or 0),
         "device": device,
@@ -193,7 +198,7 @@ def fit(
             raise ParameterError("valid has weights, but the training rows have none. Give both")
         answers = {use: uses[use] for use in uses if use not in ("group", "noise")}
         tables.append(table._source(is_wanted, answers))
-    is_search = len(_options.names(options["models"])) != 1 or effort not in (None, "fast")
+    is_search = len(invited) != 1 or effort not in (None, "fast")
     is_search = is_search or transparent
     hooks = (_steering.after_round(callbacks), _steering.teller(verbose, is_search))
     model = Model(trainer.fit(tables, json.dumps(notes), hooks))

@@ -27,9 +27,9 @@ Floats = NDArray[np.float64]
 _STAGED_NUMBERS = 1 << 23
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Reads a model file. No code in it is run."""
-    return Model(_native.Model.load(path))
+def load(path: str | os.PathLike[str], *, trust: bool = False) -> Model:
+    """Reads a model file. No code in it is run, unless you `trust` one that holds an estimator."""
+    return Model(_native.Model.load(path, trust is True))
 
 
 def _from_bytes(content: bytes) -> Model:

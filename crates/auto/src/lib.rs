@@ -19,3 +19,4 @@ pub use conformal::{Conformal, size_target};
 pub use diagnostics::Diagnostics;
 pub use search::{Brief, Effort, Entrant, Found, Rival, search, seconds_to_predict};
 pub use splits::{Arrangement, Splits};
+pub use view::embedding::{Embedder, Pretrained, embedder, welcome};

@@ -3,6 +3,7 @@ use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
 use tabmill::internal::file::check_writable;
+use tabmill::internal::{Guests, USUAL_EMBEDDING};
 use tabmill::{Direction, Error, Input, Model, PredictOptions, ReadOptions, Result, Role, Task};
 
 /// Turns a table into an accurate model.
@@ -147,7 +148,8 @@ pub struct Fit {
     /// A folder for snapshots, from which the same command goes on if it is run again
     #[arg(long, value_name = "DIR")]
     pub checkpoint: Option<PathBuf>,
-    /// The families to try: boost, forest, gp, tsetlin, mlp, glm, scorecard, rulefit or additive [default: all that suit the job]
+    /// The families to try: boost, forest, gp, tsetlin, mlp, glm, scorecard, rulefit or additive, and the guests
+    /// lightgbm, xgboost, catboost, ft_transformer or tabicl [default: all that suit the job, and no guest]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub models: Vec<String>,
     /// How much work to do: fast, balanced or best [default: balanced; with one family, fast]
@@ -159,6 +161,9 @@ pub struct Fit {
     /// The most members of the ensemble, each refitted on all rows, for a small and quick model
     #[arg(long, value_name = "N")]
     pub max_models: Option<usize>,
+    /// Also embed text, with a sentence-transformers model or folder [default: sentence-transformers/all-MiniLM-L6-v2]
+    #[arg(long, value_name = "MODEL", num_args = 0..=1, default_missing_value = USUAL_EMBEDDING)]
+    pub embed: Option<String>,
     /// Give one GLM, scorecard, set of rules or additive model, and say what that costs against a booster
     #[arg(long)]
     pub transparent: bool,
@@ -238,11 +243,26 @@ pub struct Scoring {
     /// How many threads to use [default: TABMILL_THREADS, or all cores]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+    #[command(flatten)]
+    trust: Trust,
+}
+
+#[derive(Args)]
+pub struct Trust {
+    /// Open a model that holds a pickled estimator, which runs any code that is in it
+    #[arg(long)]
+    trust: bool,
+}
+
+impl Trust {
+    pub fn load(&self, path: &Path) -> Result<Model> {
+        Model::load_with(path, Guests::opened(self.trust))
+    }
 }
 
 impl Scoring {
     pub fn model(&self) -> Result<Model> {
-        Model::load(&self.model)?.to_chosen(self.device.as_deref())
+        self.trust.load(&self.model)?.to_chosen(self.device.as_deref())
     }
 
     pub fn options(&self) -> Result<PredictOptions> {
@@ -310,6 +330,8 @@ pub struct Explain {
     /// A file as for predict. With no table, it gets the whole model
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub trust: Trust,
     /// Print the trees as indented text
     #[arg(long, conflicts_with_all = ["table", "output"])]
     pub trees: bool,
@@ -360,8 +382,17 @@ pub struct Check {
     #[arg(long, value_name = "COL", required_unless_present = "model")]
     pub target: Vec<String>,
     /// A file saved by fit, to compare the table with its training rows
-    #[arg(long, conflicts_with_all = ["target", "task", "weight", "group", "order_by", "query", "event", "drop", "role", "seed"])]
+    #[arg(long, conflicts_with_all = ["target", "task", "weight", "group", "order_by", "query", "event", "drop", "role", "seed", "models", "set", "device"])]
     pub model: Option<PathBuf>,
+    /// Families or guests to use in place of a small booster; tabicl needs no training
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub models: Vec<String>,
+    /// As for fit
+    #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
+    pub set: Vec<(String, serde_json::Value)>,
+    /// As for fit
+    #[arg(long)]
+    pub device: Option<String>,
     /// As for fit
     #[arg(long)]
     pub task: Option<Task>,
@@ -401,6 +432,8 @@ pub struct Report {
     pub model: PathBuf,
     /// Rows to take the effects over, and to score if they have the target
     pub table: Option<PathBuf>,
+    #[command(flatten)]
+    pub trust: Trust,
     /// The page to write [default: the model's name with .html, in this folder]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,

@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use serde_json::json;
+use tabmill::internal::Guests;
 use tabmill::internal::text::count;
 use tabmill::{ColumnDrift, FitOptions, Model, PredictOptions, Result};
 
@@ -24,12 +25,18 @@ pub fn run(flags: Check, console: &Console) -> Result<()> {
     (options.roles, options.read) =
         (flags.roles.role.into_iter().collect(), flags.read.over(options.read)?);
     (options.threads, options.seed) = (flags.threads, flags.seed.unwrap_or_default());
+    (options.models, options.params, options.device) =
+        (flags.models, flags.set.into_iter().collect(), flags.device);
     let found = tabmill::check(input(&flags.table), &options, &console.without_plans())?;
+    let how = match options.models[..] {
+        [] => "A small booster was trained".to_owned(),
+        _ => format!("It was read with {}", found.models.join(", ")),
+    };
     let verdict = match &found.signal {
         Some(own) if own.is_found() => {
-            format!("There is signal. A small booster was trained, and {own}")
+            format!("There is signal. {how}, and {own}")
         }
-        Some(own) => format!("No signal was found. A small booster was trained, and {own}"),
+        Some(own) => format!("No signal was found. {how}, and {own}"),
         None => "Nothing can be said of signal: the rows are too few, or their targets all alike"
             .to_owned(),
     };
@@ -48,7 +55,8 @@ pub fn run(flags: Check, console: &Console) -> Result<()> {
 fn drift(model: &Path, flags: &Check, console: &Console) -> Result<()> {
     let mut options = PredictOptions::default();
     (options.read, options.threads) = (flags.read.over(options.read)?, flags.threads);
-    let found = Model::load(model)?.drift(input(&flags.table), &options, console)?;
+    let found =
+        Model::load_with(model, Guests::Unopened)?.drift(input(&flags.table), &options, console)?;
     let head = [
         "column",
         "drifted",

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use tabmill::internal::FAMILIES;
+use tabmill::internal::nameable;
 use tabmill::{Error, FitOptions, Result};
 
 pub fn read(path: &Path) -> Result<FitOptions> {
@@ -14,7 +14,7 @@ pub fn read(path: &Path) -> Result<FitOptions> {
         .map_err(|error| refuse(&format!("{error}. Give a TOML file")))?;
     let mut keys: Map<String, Value> = toml::from_str(&text).map_err(|error| refuse(&error))?;
     let mut params = Vec::new();
-    for family in FAMILIES {
+    for family in nameable() {
         if let Some(Value::Object(table)) = keys.get(family.name) {
             params.extend(
                 table

@@ -25,7 +25,7 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
     }
     let mut options = PredictOptions::default();
     (options.read, options.strict, options.threads) = (read.over(options.read)?, strict, threads);
-    let model = Model::load(&path)?;
+    let model = arguments.trust.load(&path)?;
     let (columns, notes) = match (&table, &output) {
         _ if arguments.trees => {
             return model

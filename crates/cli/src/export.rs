@@ -1,4 +1,5 @@
 use serde_json::json;
+use tabmill::internal::Guests;
 use tabmill::{Error, Model, Result};
 
 use crate::arguments::{Export, check_output, is_dash};
@@ -11,7 +12,7 @@ pub fn run(Export { model, output }: &Export, console: &Console) -> Result<()> {
         return Err(Error::parameter("ONNX cannot go to standard output. Give a file name to -o"));
     }
     check_output(&output, [model])?;
-    let bytes = Model::load(model)?.to_onnx()?;
+    let bytes = Model::load_with(model, Guests::Unopened)?.to_onnx()?;
     write(&output, |out| out.write_all(&bytes))?;
     console.finish(
         &[],

@@ -106,6 +106,7 @@ fn options(flags: &Fit) -> Result<FitOptions> {
     options.cost.extend(by_label(&flags.cost, "--cost", "")?);
     options.time_limit = flags.time_limit.clone().or(options.time_limit);
     options.max_models = flags.max_models.or(options.max_models);
+    options.embed = flags.embed.clone().or(options.embed);
     options.transparent |= flags.transparent;
     options.exportable |= flags.exportable;
     options.init_model = flags.init_model.clone().or(options.init_model);

@@ -1,6 +1,6 @@
 use serde_json::json;
-use tabmill::internal::is_model_file;
 use tabmill::internal::text::{listed, printable};
+use tabmill::internal::{Guests, is_model_file};
 use tabmill::{Error, Model, Result, describe};
 
 use crate::arguments::{Inspect, input};
@@ -16,7 +16,7 @@ pub fn run(Inspect { file, roles, read }: Inspect, console: &Console) -> Result<
     if !roles.role.is_empty() || !read.read.is_empty() {
         return Err(Error::parameter("a model is fixed. Give --role and --read only with a table"));
     }
-    let model = Model::load(&file)?;
+    let model = Model::load_with(&file, Guests::Unopened)?;
     // A stored note is part of what was asked for, so it goes with the result.
     let mut facts =
         vec![("fingerprint", model.fingerprint().to_owned()), ("loss", model.loss().to_owned())];

@@ -1,11 +1,11 @@
 use serde_json::json;
-use tabmill::{Model, PredictOptions, Result};
+use tabmill::{PredictOptions, Result};
 
 use crate::arguments::{Report, check_output, input, is_dash};
 use crate::console::Console;
 
 pub fn run(
-    Report { model, table, output, read, threads }: &Report,
+    Report { model, table, output, read, threads, trust }: &Report,
     console: &Console,
 ) -> Result<()> {
     let output = output.clone().unwrap_or_else(|| crate::output::named_after(model, "html"));
@@ -14,7 +14,7 @@ pub fn run(
     }
     let mut options = PredictOptions::default();
     (options.read, options.threads) = (read.over(options.read)?, *threads);
-    let page = Model::load(model)?.report(table.as_deref().map(input), &options, console)?;
+    let page = trust.load(model)?.report(table.as_deref().map(input), &options, console)?;
     if is_dash(&output) {
         return console.finish(&[], &json!({ "html": page }), &page);
     }

@@ -18,7 +18,7 @@ pub use cuda::CudaArray;
 pub use gpu::{Buffer, Gpu, Kernel, Kind, Queue, Reused};
 pub use inventory::{Device, Measure, devices};
 pub use libraries::Library;
-pub use placement::{Placement, Seat};
+pub use placement::{Berth, Placement, Seat};
 pub use policy::{Demand, Explain, Policy};
 pub use probe::SelfTest;
 pub use replay::{Launch, Replay};

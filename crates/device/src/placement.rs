@@ -44,11 +44,23 @@ impl fmt::Display for Placement {
     }
 }
 
+/// Where a learner of another library has chosen to run.
+#[derive(Clone, Deserialize)]
+pub struct Berth {
+    /// As that library calls it, or `cpu`.
+    pub device: String,
+    /// Why there.
+    pub reason: String,
+    /// What the model is to say of it.
+    pub notes: Vec<Note>,
+}
+
 /// The GPU that a job was given, if any, and what happens if it fails. The default is the CPU.
 #[derive(Default)]
 pub struct Seat {
     gpu: Option<Arc<Gpu>>,
     may_leave: bool,
+    pub(crate) request: Option<String>,
     left_because: OnceLock<String>,
 }
 
@@ -61,6 +73,11 @@ impl Seat {
     /// On `gpu` until it fails, and then on the CPU.
     pub fn trying(gpu: &Arc<Gpu>) -> Self {
         Self { may_leave: true, ..Self::on(gpu) }
+    }
+
+    /// The device as the user asked for it, for those that find their own.
+    pub fn request(&self) -> &str {
+        self.request.as_deref().unwrap_or("cpu")
     }
 
     /// The GPU, unless the job has left it.

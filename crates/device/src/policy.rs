@@ -8,7 +8,7 @@ use tabmill_base::{Context, Error, ErrorKind, Result};
 use crate::cost::{self, Forecast, Work};
 use crate::probe::{self, SelfTest};
 use crate::request::Request;
-use crate::{Gpu, Placement, Seat};
+use crate::{Berth, Gpu, Placement, Seat};
 
 /// What a job needs, as far as its shape tells.
 #[derive(Default)]
@@ -25,7 +25,12 @@ pub struct Demand {
     pub is_cpu_only: bool,
     /// What the plan should add about how the job is done.
     pub explain: Option<Explain>,
+    /// How it finds its own device, if it is another library's.
+    pub own_choice: Option<OwnChoice>,
 }
+
+/// Given the device as the user asked for it.
+pub type OwnChoice = Box<dyn Fn(&str) -> Result<Berth>>;
 
 /// Given the GPU that a job got, if any.
 pub type Explain = Box<dyn Fn(Option<&Arc<Gpu>>) -> String>;
@@ -68,6 +73,14 @@ impl Policy {
         }
     }
 
+    /// The device as the user asked for it.
+    pub fn request(&self) -> String {
+        match &self.0 {
+            Some(Answer::Gpu(request, _)) => request.to_string(),
+            _ => self.device(),
+        }
+    }
+
     /// Fails if a GPU was asked for, which a `learner` cannot use.
     pub fn allow_cpu(&self, learner: &str) -> Result<()> {
         match &self.0 {
@@ -86,13 +99,19 @@ impl Policy {
         demand: &Demand,
         context: &Context<'_>,
     ) -> Result<(Placement, Seat)> {
-        let (seat, mut reason) = self.seat(demand, context.threads())?;
+        let berth = demand.own_choice.as_ref().map(|choose| choose(&self.request())).transpose()?;
+        let (mut seat, mut reason) = match &berth {
+            Some(own) if self.0.is_some() => (Seat::default(), own.reason.clone()),
+            _ => self.seat(demand, context.threads())?,
+        };
+        seat.request = Some(self.request());
         if let Some(explain) = &demand.explain {
             reason = format!("{reason}; {}", explain(seat.gpu()));
         }
+        let device = berth.map(|own| own.device).or_else(|| Some(seat.gpu()?.name()));
         let placement = Placement {
             name: learner.to_owned(),
-            device: seat.gpu().map_or(Request::Cpu.to_string(), |gpu| gpu.name()),
+            device: device.unwrap_or(Request::Cpu.to_string()),
             hardware: seat.gpu().map(|gpu| gpu.model.clone()),
             reason,
             memory: seat.gpu().map_or(demand.cpu_bytes, |_| demand.gpu_bytes) as u64,

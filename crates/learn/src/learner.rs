@@ -50,6 +50,8 @@ pub struct Training<'a> {
     pub directions: &'a [Option<Direction>],
     /// The source of all random choices.
     pub seed: u64,
+    /// How long it may take, for a learner that must share that among its folds itself.
+    pub seconds: f64,
     /// The memory budget, and where to put what exceeds it.
     pub storage: &'a Storage,
 }
@@ -71,6 +73,7 @@ impl<'a> Training<'a> {
             checkpoint: None,
             directions: &[],
             seed: 0,
+            seconds: f64::INFINITY,
             storage: &Storage::Memory,
         }
     }
@@ -78,6 +81,17 @@ impl<'a> Training<'a> {
     /// The same with these folds, or with none.
     pub fn with_parts(self, parts: &'a [Vec<usize>]) -> Self {
         Self { folds: (!parts.is_empty()).then_some(parts.len()), parts, ..self }
+    }
+
+    /// Gives `work` the job of only some rising `rows`, with nothing to score.
+    pub fn on_rows<T>(self, rows: &[usize], work: impl FnOnce(Training<'_>) -> T) -> T {
+        let Examples { features, truth } = self.examples;
+        let in_table: Vec<usize> = rows.iter().map(|&own| features.rows().at(own)).collect();
+        let examples = Examples {
+            features: &features.select(Rows::List(&in_table)),
+            truth: &truth.select(rows),
+        };
+        work(Training { examples, valid: &[], checkpoint: None, ..self.with_parts(&[]) })
     }
 
     /// The rows of each fold, if the number of folds was chosen.
@@ -134,6 +148,11 @@ pub trait Learner: Send + Sync {
 
 /// A trained model, from encoded features to raw scores.
 pub trait Predictor: Explainer + Send + Sync {
+    /// Readies what it needs of other libraries, which may run code that it holds.
+    fn open(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The raw scores of `rows`, which are among those of `features`, row after row.
     fn predict(
         &self,
@@ -194,6 +213,28 @@ pub enum Manner {
     Descending,
     /// By fitting a sum of terms that a person can read, under a likelihood.
     Transparent(Form),
+    /// In another library, under the task's usual loss.
+    Guest(Guest),
+}
+
+/// What kind of learner another library has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Guest {
+    /// Boosted trees.
+    Booster,
+    /// A network that is trained on the table.
+    Network,
+    /// A pretrained one that reads the training rows whenever it predicts.
+    InContext,
+    /// Anything with the methods of scikit-learn.
+    Estimator,
+}
+
+impl Guest {
+    /// Whether it stops on the rows that it is scored on, so that its model is the mean of its folds.
+    pub fn stops_early(self) -> bool {
+        matches!(self, Self::Booster | Self::Network)
+    }
 }
 
 impl Manner {
@@ -202,9 +243,22 @@ impl Manner {
         matches!(self, Self::Transparent(_))
     }
 
+    /// Whether its rounds or epochs can end at any time.
+    pub fn stops_early(self) -> bool {
+        match self {
+            Self::Guest(own) => own.stops_early(),
+            _ => matches!(self, Self::Boosting | Self::Descending),
+        }
+    }
+
+    /// Whether another library does it.
+    pub fn is_guest(self) -> bool {
+        matches!(self, Self::Guest(_))
+    }
+
     /// Whether its models can be written as ONNX.
     pub fn is_exportable(self) -> bool {
-        !matches!(self, Self::Conditioning | Self::Voting)
+        !matches!(self, Self::Conditioning | Self::Voting | Self::Guest(_))
     }
 }
 
@@ -227,6 +281,11 @@ pub struct Family {
 }
 
 impl Family {
+    /// The name of its loader, which all outside estimators share.
+    pub fn kind(&self) -> &'static str {
+        if self.manner == Manner::Guest(Guest::Estimator) { "estimator" } else { self.name }
+    }
+
     /// A target as its raw scores have it.
     pub fn target(&self, target: &Target) -> Target {
         let averages = self.manner == Manner::Averaging && target.task.has_probabilities();

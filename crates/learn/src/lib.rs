@@ -31,7 +31,9 @@ pub use explainer::{Contributions, Explainer, Rules, Trees, Turn};
 pub use held_out::HeldOut;
 pub use hold_out::{folds, full_folds, hold_out, others, parts_to_score};
 pub use labelled::{Labelled, Uses};
-pub use learner::{Checkpoint, Examples, Family, Fitted, Learner, Manner, Predictor, Training};
+pub use learner::{
+    Checkpoint, Examples, Family, Fitted, Guest, Learner, Manner, Predictor, Training,
+};
 pub use log_link::LogLink;
 pub use loss::{CustomLoss, Joint, Loss, Peaks};
 pub use metric::Metric;

@@ -3,6 +3,7 @@
 mod arrow;
 mod binning;
 mod cells;
+mod guests;
 mod model;
 mod signals;
 mod sparse;
@@ -14,7 +15,7 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS};
+use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING};
 use tabmill::{Error, ErrorKind, FitOptions, Silent, Trainer};
 
 mod exceptions {
@@ -35,6 +36,7 @@ fn raise(error: Error) -> PyErr {
         ErrorKind::ModelFile => ModelFileError::new_err(message),
         ErrorKind::Device => DeviceError::new_err(message),
         ErrorKind::System => SystemRefusalError::new_err(message),
+        ErrorKind::Interrupted => pyo3::exceptions::PyKeyboardInterrupt::new_err(()),
         _ => TabmillError::new_err(message),
     }
 }
@@ -88,6 +90,9 @@ fn parameters() -> String {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    guests::welcome();
+    module.add("USUAL_EMBEDDING", USUAL_EMBEDDING)?;
+    module.add_function(wrap_pyfunction!(guests::pulse, module)?)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MOST_COLUMNS", MOST_COLUMNS)?;
     module.add_class::<arrow::Arrow>()?;

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tabmill::internal::Guests;
 use tabmill::internal::file::write_atomically;
 use tabmill::{Error, PredictOptions, Predictions, ReadOptions, Spread};
 
@@ -65,13 +66,16 @@ impl Model {
 #[pymethods]
 impl Model {
     #[staticmethod]
-    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| tabmill::Model::load(path)).map(Self).map_err(raise)
+    fn load(py: Python<'_>, path: PathBuf, trust: bool) -> PyResult<Self> {
+        py.detach(|| tabmill::Model::load_with(path, Guests::opened(trust)))
+            .map(Self)
+            .map_err(raise)
     }
 
+    /// For pickles, which can run any code as it is.
     #[staticmethod]
     fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
-        tabmill::Model::from_bytes(bytes).map(Self).map_err(raise)
+        tabmill::Model::from_bytes_with(bytes, Guests::Trusted).map(Self).map_err(raise)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
+use scoped_tls_hkt::scoped_thread_local;
 use tabmill::internal::catch_panic;
 use tabmill::{CustomLoss, Error, Observer, Progress};
 
@@ -27,6 +28,16 @@ impl Raised {
     fn keep(&self, error: PyErr) {
         self.get().get_or_insert(error);
     }
+}
+
+scoped_thread_local!(static RAISED: Raised);
+
+/// Keeps Ctrl-C or an exit that came while a guest ran, as if a signal handler had raised it.
+pub fn interruption(error: PyErr) -> Error {
+    if RAISED.is_set() {
+        RAISED.with(|own| own.keep(error));
+    }
+    Error::interrupted()
 }
 
 struct Signals {
@@ -132,6 +143,6 @@ pub fn watched<T: Send>(
 ) -> PyResult<T> {
     let signals =
         Signals { last_check: Mutex::new(Instant::now()), raised, hooks, has_enough: false.into() };
-    let outcome = py.detach(|| catch_panic(|| work(&signals)));
+    let outcome = py.detach(|| RAISED.set(&signals.raised, || catch_panic(|| work(&signals))));
     signals.raised.get().take().map_or_else(|| outcome.map_err(raise), Err)
 }

@@ -3,7 +3,7 @@
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, OrderFreeSum, Result};
 use tabmill_learn::{
-    Decision, Direction, Family, Form, LogLink, Manner, Objective, Target, Task, Truth, Uses,
+    Decision, Direction, Family, Form, Guest, LogLink, Manner, Objective, Target, Task, Truth, Uses,
 };
 use tabmill_table::{Encoded, Label, Levels, Origin, Role, Schema, Value, spelling};
 
@@ -135,7 +135,9 @@ impl Aims {
                 "{name} learns only the classes that its rows have. Leave classes out"
             ));
         }
-        let is_plain = conditions || votes || family.manner == Manner::Descending;
+        let is_guest = family.manner.is_guest();
+        let is_plain = conditions || votes || is_guest || family.manner == Manner::Descending;
+        let takes_monotone = !is_plain || family.manner == Manner::Guest(Guest::Booster);
         let is_usual = |loss: &Objective| match loss {
             Objective::LogLoss => is_plain || is_transparent,
             Objective::Tweedie(_) => is_transparent,
@@ -149,7 +151,8 @@ impl Aims {
             (_, Some(task @ (Task::Ranking | Task::Survival))) => format!("the task {task}"),
             _ if options.class_weight.is_some() && !votes => "class_weight".to_owned(),
             _ if !self.uses.baseline.is_empty() && !takes_baseline => "a baseline".to_owned(),
-            _ if is_plain && !options.monotone.is_empty() => "monotone".to_owned(),
+            _ if is_guest && self.uses.targets.len() > 1 => "several targets".to_owned(),
+            _ if !takes_monotone && !options.monotone.is_empty() => "monotone".to_owned(),
             _ if (is_plain || is_transparent) && options.checkpoint.is_some() => {
                 "a checkpoint".to_owned()
             }
@@ -159,6 +162,7 @@ impl Aims {
             Manner::Conditioning => "conditions a prior on its rows",
             Manner::Voting => "learns rules that vote",
             Manner::Descending => "fits a network to the usual loss",
+            Manner::Guest(_) => "is a guest",
             Manner::Transparent(_) => "fits readable terms to a likelihood",
             _ => "averages its targets",
         };

@@ -83,7 +83,9 @@ impl Model {
         };
         let mut parts: Vec<String> = self.schema().features().filter_map(column).collect();
         let members = self.predictor.members();
-        let refused = families::FAMILIES.into_iter().filter(|own| !own.manner.is_exportable());
+        let refused = families::nameable()
+            .chain([&tabmill_guest::ESTIMATOR])
+            .filter(|own| !own.manner.is_exportable());
         let present =
             refused.filter(|own| own.name == self.manifest.family || members.contains(&own.name));
         parts.extend(present.map(|own| format!("the family {}", own.name)));

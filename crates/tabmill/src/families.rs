@@ -17,11 +17,19 @@ pub const FAMILIES: [&Family; 9] = [
     &tabmill_transparent::ADDITIVE,
 ];
 
+/// Those and the guests, which take part only if they are named.
+pub fn nameable() -> impl Iterator<Item = &'static Family> {
+    FAMILIES.into_iter().chain(tabmill_guest::NAMED)
+}
+
+/// The family that a model file calls so.
 pub fn find(name: &str) -> Result<&'static Family> {
-    FAMILIES.into_iter().find(|family| family.name == name).ok_or_else(|| {
-        let cure = suggestion(name, FAMILIES.map(|family| family.name));
-        Error::parameter(format!("there is no model family {}. {cure}", quoted(name)))
-    })
+    nameable().chain([&tabmill_guest::ESTIMATOR]).find(|family| family.name == name).ok_or_else(
+        || {
+            let cure = suggestion(name, nameable().map(|family| family.name));
+            Error::parameter(format!("there is no model family {}. {cure}", quoted(name)))
+        },
+    )
 }
 
 /// A predictor of the family `name`, or an ensemble.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 use tabmill_auto::{ENSEMBLE, size_target};
-use tabmill_base::Result;
+use tabmill_base::{Error, ErrorKind, Result};
 use tabmill_learn::{Stored, Target, Task};
 use tabmill_table::{Label, Schema};
 
@@ -29,7 +29,25 @@ pub(crate) fn encode(manifest: &Manifest, stored: &Stored) -> Vec<u8> {
     container::seal(MODEL, manifest, stored)
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<Model> {
+/// What becomes of the parts of a model that other libraries run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guests {
+    /// They are not touched, so the model must only be looked at.
+    Unopened,
+    /// They are opened, unless one is a pickle.
+    Untrusted,
+    /// All are opened.
+    Trusted,
+}
+
+impl Guests {
+    /// They are opened, and with `trust` the pickles too.
+    pub fn opened(trust: bool) -> Self {
+        if trust { Self::Trusted } else { Self::Untrusted }
+    }
+}
+
+pub(crate) fn decode(bytes: &[u8], guests: Guests) -> Result<Model> {
     let (manifest, stored): (Manifest, _) = container::open(MODEL, bytes)?;
     let Manifest { family, schema, target, .. } = &manifest;
     let members: Vec<serde_json::Value> = stored.json("members").unwrap_or_default();
@@ -52,6 +70,18 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model> {
         (!of_sizes.0.is_empty()).then(|| load(ENSEMBLE, &of_sizes, &size_target)).transpose()?;
     if fingerprint(family, target, schema, &stored) != manifest.fingerprint {
         return Err(MODEL.damaged("its fingerprint is not that of its content"));
+    }
+    if guests == Guests::Untrusted && tabmill_guest::has_pickle(&stored) {
+        return Err(Error::model_file(
+            "the model holds an outside estimator as a pickle, and opening a pickle runs whatever code its \
+             author put there. If you trust where the file came from, load it with trust=True, or --trust",
+        ));
+    }
+    if guests != Guests::Unopened {
+        predictor.open().map_err(|error| match error.kind() {
+            ErrorKind::Interrupted => error,
+            _ => Error::model_file(error.to_string()),
+        })?;
     }
     Ok(Model { sizer: sizer.map(Into::into), ..Model::new(manifest, predictor) })
 }

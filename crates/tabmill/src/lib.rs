@@ -97,6 +97,15 @@ pub mod internal {
     pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, spelling};
     pub use tabmill_trees::BinArray;
 
-    pub use crate::families::FAMILIES;
-    pub use crate::file::is_model_file;
+    /// How the Python package brings in other libraries.
+    pub mod guests {
+        pub use tabmill_auto::{Embedder, Pretrained, welcome as welcome_embedder};
+        pub use tabmill_device::Berth;
+        pub use tabmill_guest::{Batch, Host, Job, Opened, Pulse, Trained, welcome};
+        pub use tabmill_learn::Contributions;
+    }
+
+    pub use crate::families::{FAMILIES, nameable};
+    pub use crate::file::{Guests, is_model_file};
+    pub use crate::options::USUAL_EMBEDDING;
 }

@@ -14,6 +14,7 @@ use tabmill_device::{Placement, Policy};
 use tabmill_learn::{Direction, Objective, Predictor, Stored, Target, Task, Uses};
 use tabmill_table::{Encoder, Label, Schema};
 
+use crate::file::Guests;
 use crate::needs::{Needs, Remembered};
 use crate::out_of_fold::OutOfFold;
 use crate::{Entry, PredictOptions, Strength, families, file};
@@ -93,15 +94,21 @@ impl Model {
     /// Reads a model file. No code in it is run.
     ///
     /// # Errors
-    /// If the file is absent, damaged, or from a later version of tabmill.
+    /// If the file is absent, damaged, or from a later version of tabmill; or if the model has guests,
+    /// which only the Python package can run.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, Guests::Untrusted)
+    }
+
+    #[doc(hidden)]
+    pub fn load_with(path: impl AsRef<Path>, guests: Guests) -> Result<Self> {
         let name = path.as_ref().display();
         let bytes = std::fs::read(&path).map_err(|error| {
             Error::model_file(format!(
                 "cannot read {name}: {error}. Give the path of a saved model"
             ))
         })?;
-        Self::from_bytes(&bytes).map_err(|error| error.within(name))
+        Self::from_bytes_with(&bytes, guests).map_err(|error| error.within(name))
     }
 
     /// Writes the model file. An existing file is replaced only once the new one is complete.
@@ -118,7 +125,12 @@ impl Model {
     /// # Errors
     /// As for [`Self::load`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        catch_panic(|| file::decode(bytes))
+        Self::from_bytes_with(bytes, Guests::Untrusted)
+    }
+
+    #[doc(hidden)]
+    pub fn from_bytes_with(bytes: &[u8], guests: Guests) -> Result<Self> {
+        catch_panic(|| file::decode(bytes, guests))
     }
 
     /// The bytes of the model file.

@@ -9,6 +9,9 @@ use tabmill_learn::{Direction, Task};
 use tabmill_table::read::ReadOptions;
 use tabmill_table::{Label, Role};
 
+/// The model that embeds text if none is named: small, and quick on a CPU.
+pub const USUAL_EMBEDDING: &str = "sentence-transformers/all-MiniLM-L6-v2";
+
 /// What to fit, and how. The fields are the flags of `tabmill fit`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -74,7 +77,7 @@ pub struct FitOptions {
     pub metadata: BTreeMap<String, Value>,
     /// What cannot be detected about the tables.
     pub read: ReadOptions,
-    /// The families to try: `boost`, `forest`, `gp`, `tsetlin` or `mlp`. The default is all that suit the job.
+    /// The families to try, such as `boost` or `glm`. The default is all that suit the job.
     pub models: Vec<String>,
     /// How much work to do. `fast`, `balanced` or `best`. The default is `balanced`, or `fast` if
     /// exactly one family is named, which is then one learner.
@@ -88,6 +91,8 @@ pub struct FitOptions {
     pub transparent: bool,
     /// Whether to use only families and columns that [`Model::export`](crate::Model::export) can write.
     pub exportable: bool,
+    /// A sentence-transformers model or folder to embed text with. Only the Python package can.
+    pub embed: Option<String>,
     /// Parameters by names such as `boost.max_depth`.
     pub params: BTreeMap<String, Value>,
     /// `cpu`, `auto`, `gpu`, `cuda[:N]`, `metal[:N]` or `vulkan[:N]`. The default is
@@ -227,6 +232,7 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
         ("cost", _) => "a mapping from classes to numbers",
         ("positive", _) => "one of the classes",
         ("transparent" | "exportable", _) => "true or false",
+        ("embed", _) => "True, or the name or the folder of a sentence-transformers model",
         ("max_models", _) => "a whole number above 0",
         ("exposure" | "query" | "event" | "order_by", _) => "the name of a column",
         ("threads" | "seed", _) => "a whole number that is not negative",

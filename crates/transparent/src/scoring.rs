@@ -31,19 +31,6 @@ pub fn demand(family: &str, training: Training<'_>, bytes: usize) -> Result<Dema
     }
 }
 
-/// Gives `work` the job of only some `rows`, with nothing to score.
-pub fn on_rows<T>(
-    training: Training<'_>,
-    rows: &[usize],
-    work: impl FnOnce(Training<'_>) -> T,
-) -> T {
-    let Examples { features, truth } = training.examples;
-    let in_table: Vec<usize> = rows.iter().map(|&own| features.rows().at(own)).collect();
-    let examples =
-        Examples { features: &features.select(Rows::List(&in_table)), truth: &truth.select(rows) };
-    work(Training { examples, valid: &[], checkpoint: None, ..training.with_parts(&[]) })
-}
-
 /// The rows that models are scored on: parts of the training rows, or else the last validation table.
 pub struct Exams<'a> {
     pub training: Training<'a>,
@@ -76,7 +63,7 @@ impl<'a> Exams<'a> {
     pub fn each<T>(&self, mut make: impl FnMut(Training<'_>) -> Result<T>) -> Result<Vec<T>> {
         let all = self.training.examples.truth.rows();
         let lists = self.parts.iter().map(|own| others(own, all)).chain([(0..all).collect()]);
-        lists.map(|rows| on_rows(self.training, &rows, &mut make)).collect()
+        lists.map(|rows| self.training.on_rows(&rows, &mut make)).collect()
     }
 
     pub fn truth(&self) -> Truth {

@@ -15,6 +15,7 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
 use crate::view::View;
+use crate::view::embedding::Embedding;
 
 /// What a model file calls its family.
 pub const ENSEMBLE: &str = "ensemble";
@@ -97,9 +98,14 @@ impl Blend {
             matches!(&self.members[..], [own] if own.weight == 1.0 && own.view == View::default());
         if is_alone && self.links[0] == Link::Same && self.centres == self.offsets {
             let own = self.members.remove(0);
-            return (own.family.name, own.predictor);
+            return (own.family.kind(), own.predictor);
         }
         (ENSEMBLE, Box::new(self))
+    }
+
+    /// The one that its members share.
+    fn embedding(&self) -> Option<&Embedding> {
+        self.members.iter().find_map(|own| own.view.embedding.as_ref())
     }
 
     fn add(&self, member: usize, own: &[f64], sums: &mut [f64]) {
@@ -111,6 +117,11 @@ impl Blend {
 }
 
 impl Predictor for Blend {
+    fn open(&self) -> Result<()> {
+        self.embedding().map_or(Ok(()), Embedding::open)?;
+        self.members.iter().try_for_each(|own| own.predictor.open())
+    }
+
     fn predict(
         &self,
         features: &Features<'_>,
@@ -118,6 +129,9 @@ impl Predictor for Blend {
         seat: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
+        if let Some(embedding) = self.embedding() {
+            embedding.vectors(features, rows, seat.request(), context)?;
+        }
         let mut sums = self.offsets.repeat(rows.len());
         for (number, member) in self.members.iter().enumerate() {
             let seen = member.view.of(features, rows, context)?;
@@ -179,6 +193,6 @@ impl Predictor for Blend {
     }
 
     fn members(&self) -> Vec<&'static str> {
-        self.members.iter().map(|own| own.family.name).collect()
+        self.members.iter().map(|own| own.family.kind()).collect()
     }
 }

@@ -17,7 +17,7 @@ struct Described {
 
 pub fn store(Blend { members, centres, offsets, .. }: &Blend) -> Stored {
     let describe = |own: &Member| Described {
-        family: own.family.name.to_owned(),
+        family: own.family.kind().to_owned(),
         weight: own.weight,
         view: own.view.clone(),
     };
@@ -47,7 +47,11 @@ pub fn load(
     if !is_sound {
         return Err(Error::model_file("the members of its ensemble do not suit its columns"));
     }
-    let member = |(number, Described { family, weight, view }): (usize, _)| {
+    let shared = described.iter().find_map(|own| own.view.embedding.clone());
+    let member = |(number, Described { family, weight, mut view }): (usize, _)| {
+        if view.embedding == shared {
+            view.embedding.clone_from(&shared);
+        }
         let (family, own) = (find(&family)?, stored.nested(&format!("{number}.")));
         let predictor = (family.load)(&own, &view.schema(schema), &family.target(target))?;
         Ok(Member { family, view, weight, predictor })

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Context, Error, Progress, Result, catch_panic};
-use tabmill_device::{Placement, Policy, Seat};
+use tabmill_base::{Context, Error, Note, Progress, Result, catch_panic};
+use tabmill_device::{Demand, Placement, Policy, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Checkpoint, Examples, Family, Fitted, Manner, Predictor, Training};
+use tabmill_learn::{Checkpoint, Examples, Family, Fitted, Predictor, Training};
 use tabmill_table::{Features, Rows, Schema};
 
 use super::ledger::{Ledger, Record};
@@ -14,6 +14,7 @@ use super::portfolio;
 use super::watch::{LAST_ROUND, LAST_TRIAL, Watch};
 use crate::blend::Link;
 use crate::splits::Splits;
+use crate::view::embedding::embedder;
 use crate::view::{View, hash};
 
 const TIMED_ROWS: usize = 1000;
@@ -53,6 +54,10 @@ pub struct Bench<'a> {
     pub was_hurried: bool,
 }
 
+pub fn timed_rows<'a>(features: &Features<'a>) -> Rows<'a> {
+    features.rows().slice(0..features.len().min(TIMED_ROWS / 4))
+}
+
 /// The seconds that a thousand rows take on the CPU, unless the rows are not there.
 pub fn seconds_to_predict(
     predictor: &dyn Predictor,
@@ -60,8 +65,7 @@ pub fn seconds_to_predict(
     context: &Context<'_>,
 ) -> Result<f64> {
     let seat = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
-    let (started, rows) =
-        (Instant::now(), features.rows().slice(0..features.len().min(TIMED_ROWS / 4)));
+    let (started, rows) = (Instant::now(), timed_rows(features));
     predictor.predict(features, &rows, &seat, context)?;
     Ok(started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / rows.len() as f64)
 }
@@ -154,8 +158,7 @@ impl Bench<'_> {
 
     /// Sets the watch for one of so many `fits` that are left of a trial.
     fn pace(&self, family: &Family, fits: usize) {
-        let (spent, can_stop) =
-            (self.watch.spent(), matches!(family.manner, Manner::Boosting | Manner::Descending));
+        let (spent, can_stop) = (self.watch.spent(), family.manner.stops_early());
         let last_round =
             if can_stop { spent + (LAST_ROUND - spent) / fits as f64 } else { f64::INFINITY };
         self.watch.set([last_round, if self.has_model { LAST_TRIAL } else { f64::INFINITY }]);
@@ -206,10 +209,37 @@ impl Bench<'_> {
         let demand = learner.demand(training, self.context.threads())?;
         let (placement, seat) = self.policy.place(family.name, &demand, self.context)?;
         self.announce(&placement);
+        let training = Training { seconds: self.watch.seconds_of_rounds(), ..training };
         let mut fitted = learner.fit(training, &seat, self.context)?;
         self.was_hurried |= self.watch.has_passed(0);
         fitted.notes.extend(seat.note());
         Ok((fitted, placement))
+    }
+
+    /// The `usual` view, with the vectors that the model `name` gives for its texts.
+    pub fn embed(&mut self, usual: View, name: &str) -> Result<(View, Vec<Note>)> {
+        if !usual.hides_text {
+            return Err(Error::data(
+                "embed is given, but no column is text. Give one the role text (--role, or roles=), or leave embed out",
+            ));
+        }
+        let (model, mut berth) = embedder()?.find(name, &self.policy.request())?;
+        let (view, notes) = (usual.embedded(model), std::mem::take(&mut berth.notes));
+        let Training { examples, valid, .. } = self.training;
+        let cpu_bytes = size_of::<f32>() * examples.features.len() * view.of_embeddings().count();
+        let demand = Demand {
+            cpu_bytes,
+            own_choice: Some(Box::new(move |_| Ok(berth.clone()))),
+            ..Demand::default()
+        };
+        let (placement, seat) = self.policy.place("embedding", &demand, self.context)?;
+        self.announce(&placement);
+        for (Examples { features, .. }, own) in
+            valid.iter().chain([&examples]).zip(view.embedding.iter().cycle())
+        {
+            own.vectors(features, features.rows(), seat.request(), self.watch.outer)?;
+        }
+        Ok((view, notes))
     }
 
     /// A family has one line of the plan for each device that it uses.

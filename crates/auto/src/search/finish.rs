@@ -6,6 +6,7 @@ use tabmill_device::Placement;
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Form, HeldOut, Manner, Predictor, Task, Training};
 
+use super::bench::{Outcome, timed_rows};
 use super::race::{Race, Tried};
 use super::sizer;
 use super::watch::LAST_STEP;
@@ -98,6 +99,9 @@ impl Race<'_> {
         let sizes = self.sizes(&held_out)?;
         let notes = self.notes(&mixture, &held_out);
 
+        let features = training.examples.features;
+        self.usual.embedding.iter().for_each(|own| own.keep_only(features, &timed_rows(features)));
+
         let (mut members, mut rivals) = (Vec::new(), Vec::new());
         for (Tried { name, outcome: own, .. }, &weight) in
             self.tried.into_iter().zip(&mixture.weights)
@@ -107,7 +111,7 @@ impl Race<'_> {
             let (scores, history) = (own.scores, record.history);
             rivals.push(Rival {
                 name,
-                family: family.name,
+                family: family.kind(),
                 weight: weight / mixture.slope,
                 scores,
                 parameters,
@@ -161,7 +165,8 @@ impl Race<'_> {
         let mut is_any_averaged = false;
         for number in (0..self.tried.len()).filter(|&own| mixture.weights[own] > 0.0) {
             let trial = &self.tried[number].outcome.trial;
-            let is_averaged = trial.family.manner == Manner::Descending
+            let is_averaged = (trial.family.manner.stops_early()
+                && trial.family.manner != Manner::Boosting)
                 || trial.settings.get("refit") == Some(&json!(false));
             if !is_averaged || !matches!(self.splits, Splits::Folds(_)) {
                 continue;
@@ -256,6 +261,27 @@ impl Race<'_> {
         for note in of_columns.chain(of_machine) {
             if !notes.iter().any(|own| (&own.code, &own.column) == (&note.code, &note.column)) {
                 notes.push(note.clone());
+            }
+        }
+        for Tried { outcome: Outcome { trial, record, .. }, .. } in
+            self.tried.iter().filter(|own| own.outcome.trial.family.manner.is_guest())
+        {
+            let is_blind = trial.view.hides_text
+                && trial.view == trial.view.without_grams()
+                && trial.view.embedding.is_none();
+            let message = format!(
+                "{} did not use the columns of text, which it reads only if they are embedded (--embed, or embed=)",
+                trial.family.name
+            );
+            for note in record
+                .notes
+                .iter()
+                .cloned()
+                .chain(is_blind.then(|| Note::new("text_unused", message)))
+            {
+                if !notes.contains(&note) {
+                    notes.push(note);
+                }
             }
         }
         notes.extend(self.cost_of_transparency());

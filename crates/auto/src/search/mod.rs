@@ -83,6 +83,8 @@ pub struct Brief<'a> {
     pub most_members: Option<usize>,
     /// Whether the model is the best transparent learner as it is. Any other is only compared with it.
     pub is_transparent: bool,
+    /// The pretrained model that embeds text, if one does.
+    pub embed: Option<&'a str>,
     /// Where learners run.
     pub policy: &'a Policy,
 }

@@ -16,6 +16,13 @@ pub struct Idea {
     pub enriches: bool,
 }
 
+impl Idea {
+    /// A family with its own defaults.
+    pub fn usual(family: &Family) -> Self {
+        Self { family: family.name, effort: Fast, settings: Settings::new(), enriches: false }
+    }
+}
+
 fn object(settings: Setting) -> Settings {
     if let Setting::Object(own) = settings { own } else { Settings::new() }
 }
@@ -89,7 +96,9 @@ pub fn to_refit(family: &Family, used: &Settings) -> Settings {
         Manner::Transparent(Form::Coefficients) => {
             json!({"held_out_score": false, "choose_alpha": false})
         }
-        Manner::Averaging | Manner::Transparent(_) => json!({"held_out_score": false}),
+        Manner::Averaging | Manner::Transparent(_) | Manner::Guest(_) => {
+            json!({"held_out_score": false})
+        }
         Manner::Conditioning => json!({"validation_fraction": 0.0}),
         // Its held-out rows also scale its votes.
         Manner::Voting => json!({}),
@@ -119,8 +128,35 @@ pub fn ranges(family: &Family, size: &Size) -> Vec<(&'static str, Range)> {
             ("weight_decay", Log(0.003, 0.5)),
             ("dropout", Even(0.0, 0.4)),
         ],
+        Manner::Guest(_) => ranges_of_guest(family.name),
         _ => Vec::new(),
     }
+}
+
+/// Each library takes all of these values on the CPU and on a GPU. So CatBoost has no `rsm` or `subsample`.
+fn ranges_of_guest(name: &str) -> Vec<(&'static str, Range)> {
+    let own = match name {
+        "lightgbm" => vec![
+            ("num_leaves", Whole(4.0, 127.0)),
+            ("min_data_in_leaf", Whole(2.0, 60.0)),
+            ("feature_fraction", Even(0.3, 1.0)),
+            ("lambda_l2", Log(0.01, 30.0)),
+        ],
+        "xgboost" => vec![
+            ("max_depth", Whole(3.0, 10.0)),
+            ("min_child_weight", Log(0.3, 10.0)),
+            ("colsample_bynode", Even(0.3, 1.0)),
+            ("subsample", Even(0.5, 1.0)),
+            ("reg_lambda", Log(0.1, 30.0)),
+        ],
+        "catboost" => vec![
+            ("depth", Whole(4.0, 8.0)),
+            ("l2_leaf_reg", Log(1.0, 20.0)),
+            ("random_strength", Even(0.0, 2.0)),
+        ],
+        _ => return Vec::new(),
+    };
+    own.into_iter().chain([("learning_rate", Log(0.02, 0.12))]).collect()
 }
 
 /// Those of the booster that learns the sizes of errors.

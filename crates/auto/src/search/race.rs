@@ -6,7 +6,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::{count, duration};
 use tabmill_base::{Error, ErrorKind, Note, Progress, Result};
 use tabmill_learn::parameters::{Setting, Settings};
-use tabmill_learn::{Family, Form, Manner, Task, Training, Truth};
+use tabmill_learn::{Family, Form, Guest, Manner, Task, Training, Truth};
 
 use super::bench::{Bench, Outcome, Trial};
 use super::portfolio::{self, Idea};
@@ -55,15 +55,26 @@ pub struct Race<'a> {
 }
 
 impl<'a> Race<'a> {
-    pub fn new(brief: Brief<'a>, bench: Bench<'a>, splits: &'a Splits) -> Result<Self> {
+    pub fn new(brief: Brief<'a>, mut bench: Bench<'a>, splits: &'a Splits) -> Result<Self> {
         let training = bench.training;
         let truth = training.valid.last().map_or_else(
             || training.examples.truth.select(&splits.held()),
             |own| own.truth.clone(),
         );
-        let (usual, size) =
-            (View::usual(training, bench.watch.outer)?, Size::new(training, splits.fits()));
-        let (tried, notes, allowance, spent, seconds) = Default::default();
+        // What is wrong with a guest must not wait for the learners before it.
+        for Entrant { family, settings, .. } in
+            brief.entrants.iter().filter(|own| own.family.manner.is_guest())
+        {
+            let demand = (family.learner)(settings)?.demand(training, bench.context.threads())?;
+            brief.policy.place(family.name, &demand, bench.context)?;
+        }
+        let usual = View::usual(training, bench.watch.outer)?;
+        let (usual, notes) = match brief.embed {
+            Some(name) => bench.embed(usual, name)?,
+            None => (usual, Vec::new()),
+        };
+        let size = Size::new(training, splits.fits()).wider(usual.of_embeddings().count());
+        let (tried, allowance, spent, seconds) = Default::default();
         Ok(Self {
             brief,
             bench,
@@ -134,7 +145,11 @@ impl<'a> Race<'a> {
     fn ideas(&self) -> Vec<(&'a Entrant, Idea)> {
         let (Brief { entrants, effort, .. }, mut all) =
             (self.brief, Vec::<(&Entrant, Idea)>::new());
-        for idea in portfolio::ideas(&self.size) {
+        let guests = entrants.iter().filter(|own| own.family.manner.is_guest());
+        for idea in portfolio::ideas(&self.size)
+            .into_iter()
+            .chain(guests.map(|own| Idea::usual(own.family)))
+        {
             let Some(entrant) = entrants.iter().find(|own| own.family.name == idea.family) else {
                 continue;
             };
@@ -199,6 +214,7 @@ impl<'a> Race<'a> {
             (Manner::Voting, _) => View::default(),
             (Manner::Transparent(_), _) if self.brief.is_transparent => View::default(),
             (Manner::Conditioning, _) => View::without_text(self.bench.training.schema),
+            (Manner::Guest(Guest::Network | Guest::InContext), _) => self.usual.without_grams(),
             (Manner::Boosting, Some(rich)) => rich.clone(),
             _ => self.usual.clone(),
         };

@@ -31,6 +31,11 @@ impl<'a> Watch<'a> {
         self.limit.map_or(f64::INFINITY, |(_, limit)| (share - self.spent()) * limit.as_secs_f64())
     }
 
+    /// Until a learner's rounds end.
+    pub fn seconds_of_rounds(&self) -> f64 {
+        self.seconds_to(self.ends.lock().unwrap_or_else(PoisonError::into_inner)[0])
+    }
+
     pub fn set(&self, ends: [f64; 2]) {
         *self.ends.lock().unwrap_or_else(PoisonError::into_inner) = ends;
     }

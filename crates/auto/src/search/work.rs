@@ -2,7 +2,7 @@
 //! on any machine. The unit is about a second of one core.
 
 use tabmill_learn::parameters::{Setting, Settings, json};
-use tabmill_learn::{Family, Form, Manner, Training};
+use tabmill_learn::{Family, Form, Guest, Manner, Training};
 use tabmill_table::Role;
 
 /// About when early stopping ends, before a booster has shown it.
@@ -139,6 +139,11 @@ impl Size {
             Manner::Transparent(Form::Curves) => {
                 [outputs * (2.0 * rows + 2000.0) * features.max(20.0), 500.0]
             }
+            Manner::Guest(Guest::Booster | Guest::Estimator) => {
+                [4.0 * tree(64.0_f64.min(rows)), self.rounds]
+            }
+            Manner::Guest(Guest::Network) => [rows * features * 20_000.0, 30.0],
+            Manner::Guest(Guest::InContext) => [rows * (2e6 + 300.0 * rows + 1e5 * features), 8.0],
             Manner::Voting => [rows * (20_000.0 + 500.0 * cells), 40.0],
         };
         [1e-9 * self.fits * nanoseconds, steps]

@@ -1,5 +1,6 @@
 //! The columns that one learner sees: the features, with those that are made from them.
 
+pub mod embedding;
 mod grams;
 mod made;
 
@@ -10,6 +11,7 @@ use tabmill_learn::Training;
 use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_table::{Column, ColumnSchema, Computed, Data, Features, Numbers, Role, Rows, Schema};
 
+use self::embedding::{Embedding, Pretrained};
 use self::grams::Grams;
 use self::made::{Formula, Made};
 
@@ -24,12 +26,14 @@ const FEWEST_GROUPS: usize = 4;
 /// would flatter the score.
 const ROWS_TO_CHOOSE: [usize; 2] = [500, 20];
 
-/// The features come first, then the made columns, then the grams.
+/// The features come first, then the made columns, then the grams, then the embeddings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub hides_text: bool,
     made: Vec<Made>,
     grams: Vec<Grams>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedding: Option<Embedding>,
 }
 
 /// The columns of a view for one table.
@@ -94,6 +98,22 @@ impl View {
         })
     }
 
+    /// Also with the vectors that a `model` gives for each text.
+    pub fn embedded(self, model: Pretrained) -> Self {
+        let features = self.grams.iter().map(|own| own.feature).collect();
+        Self { embedding: Some(Embedding::new(features, model)), ..self }
+    }
+
+    /// For a learner that takes each column as a token.
+    pub fn without_grams(&self) -> Self {
+        Self { grams: Vec::new(), ..self.clone() }
+    }
+
+    /// The feature of each column that is embedded.
+    pub fn of_embeddings(&self) -> impl Iterator<Item = usize> {
+        self.embedding.iter().flat_map(Embedding::owners)
+    }
+
     /// Also with arithmetic and group means among the features of the most `importance`.
     pub fn enriched(&self, training: Training<'_>, importance: &[f64]) -> Self {
         let (features, columns): (_, Vec<_>) =
@@ -130,16 +150,17 @@ impl View {
 
     /// The number of columns that it adds.
     pub fn added(&self) -> usize {
-        self.made.len() + self.grams.iter().map(Grams::width).sum::<usize>()
+        self.made.len()
+            + self.grams.iter().map(Grams::width).sum::<usize>()
+            + self.of_embeddings().count()
     }
 
     pub fn is_sound(&self, schema: &Schema) -> bool {
         let columns: Vec<_> = schema.features().collect();
+        let texts = self.grams.iter().map(|own| own.feature).chain(self.of_embeddings());
         self.made.iter().all(|own| own.is_sound(&columns))
-            && self
-                .grams
-                .iter()
-                .all(|own| columns.get(own.feature).is_some_and(|own| own.role == Role::Text))
+            && self.embedding.iter().all(Embedding::is_sound)
+            && { texts }.all(|own| columns.get(own).is_some_and(|own| own.role == Role::Text))
             && !self.owners(schema).is_empty()
     }
 
@@ -154,6 +175,7 @@ impl View {
             .map(|own| [own.0; 2])
             .chain(self.made.iter().map(|own| own.features))
             .chain(grams)
+            .chain(self.of_embeddings().map(|own| [own; 2]))
             .collect()
     }
 
@@ -192,6 +214,9 @@ impl View {
         let mut more: Vec<_> = self.made.iter().map(computed).collect();
         for grams in &self.grams {
             more.extend(grams.columns(source, rows, context)?);
+        }
+        if let Some(embedding) = &self.embedding {
+            more.extend(embedding.columns(source, rows, context)?);
         }
         let shown = (0..source.width()).filter(|&own| !self.hides_text || !source.is_text(own));
         Ok(Seen { source, shown: Some(shown.collect()), more })

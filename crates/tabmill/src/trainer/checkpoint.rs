@@ -123,10 +123,14 @@ fn job(
         "monotone": trainer.options.monotone,
         "init_model": trainer.earlier.as_ref().map(|model| model.fingerprint()),
         "seed": training.seed,
+        "embed": trainer.options.embed,
     });
     let mut job = facts.as_object().cloned().unwrap_or_default();
     let number = |value: &Value| value.as_f64().map_or(value.clone(), Value::from);
     for Entrant { family, settings, .. } in &trainer.course.entrants {
+        if family.manner.is_guest() {
+            job.insert(format!("{} parameters", family.name), settings.clone().into());
+        }
         // A search has defaults of its own.
         for parameter in &(family.parameters)() {
             let own = settings.get(parameter.name).map(number).filter(|own| {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use tabmill_auto::{Effort, Entrant};
+use tabmill_auto::{Effort, Entrant, embedder};
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, Note, Result};
+use tabmill_device::Policy;
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Family, Form, Manner};
 use tabmill_table::Role;
@@ -28,10 +29,20 @@ pub(super) struct Course {
 impl Course {
     pub fn new(options: &FitOptions, aims: &Aims) -> Result<Self> {
         let effort: Option<Effort> = options.effort.as_deref().map(str::parse).transpose()?;
-        options.models.iter().try_for_each(|name| families::find(name).map(drop))?;
-        let is_named = |family: &Family| options.models.iter().any(|name| name == family.name);
+        let named: Vec<_> = options.models.iter().map(|name| named(name)).collect::<Result<_>>()?;
+        let is_named = |family: &Family| named.iter().any(|own| own.0.name == family.name);
+        let settings = |options: &FitOptions, family: &Family| {
+            let own =
+                named.iter().filter(|own| own.0.name == family.name).flat_map(|own| own.1.clone());
+            settings(options, family).into_iter().chain(own).collect::<Settings>()
+        };
         let mut all: Vec<_> =
             FAMILIES.into_iter().filter(|own| options.models.is_empty() || is_named(own)).collect();
+        for (family, _) in named.iter().filter(|own| own.0.manner.is_guest()) {
+            if all.iter().all(|own| own.name != family.name) {
+                all.push(family);
+            }
+        }
         let yardstick = options.transparent.then_some(FAMILIES[0]);
         if options.transparent {
             check_transparent(options, &all)?;
@@ -43,14 +54,20 @@ impl Course {
         }
         let limit = options.time_limit.as_deref().map(parse_duration).transpose()?;
         let effort = effort.unwrap_or(if all.len() == 1 { Effort::Fast } else { Effort::Balanced });
-        let needs_grams =
-            all[0].manner != Manner::Voting && options.roles.values().any(|&own| own == Role::Text);
+        if options.embed.is_some() && (options.transparent || options.exportable) {
+            return Err(Error::parameter(
+                "embeddings can be neither read by a person nor exported. Leave embed out",
+            ));
+        }
+        let has_text = options.roles.values().any(|&own| own == Role::Text);
+        let needs_grams = options.embed.is_some() || (all[0].manner != Manner::Voting && has_text);
         let is_transparent = options.transparent
             || (all.len() == 1 && all[0].manner.is_transparent() && !needs_grams);
         let searches = all.len() > 1
             || options.transparent
             || effort > Effort::Fast
             || limit.is_some()
+            || all[0].manner.is_guest()
             || options.order_by.is_some()
             || needs_grams;
         if searches && !options.classes.is_empty() {
@@ -101,6 +118,48 @@ impl Course {
         };
         let notes = refusals.into_iter().filter(is_missed).map(note).collect();
         Ok(Self { entrants, effort: searches.then_some(effort), limit, is_transparent, notes })
+    }
+
+    /// Fails if a guest cannot come, or if a GPU is asked for and nothing would use it.
+    pub fn check_devices(&self, options: &FitOptions, policy: &Policy) -> Result<()> {
+        let mut uses_gpu = false;
+        for Entrant { family, settings, .. } in &self.entrants {
+            uses_gpu |= match family.manner {
+                Manner::Guest(_) => {
+                    tabmill_guest::admit(
+                        family,
+                        settings,
+                        policy.request(),
+                        !options.monotone.is_empty(),
+                    )?
+                    .device
+                        != "cpu"
+                }
+                manner => !matches!(manner, Manner::Descending | Manner::Transparent(_)),
+            };
+        }
+        if let Some(name) = &options.embed {
+            uses_gpu |= embedder()?.find(name, &policy.request())?.1.device != "cpu";
+        }
+        match self.entrants[0].family {
+            _ if uses_gpu => Ok(()),
+            own if own.manner.is_guest() => {
+                policy.allow_cpu(&format!("with these options {}", own.name))
+            }
+            own => policy.allow_cpu(own.name),
+        }
+    }
+}
+
+/// The family that an item of `models` stands for, and the settings that it implies. Python gives an
+/// estimator as `estimator:DIGEST:NAME`.
+fn named(item: &str) -> Result<(&'static Family, Settings)> {
+    match item.splitn(3, ':').collect::<Vec<_>>()[..] {
+        ["estimator", digest, name] => Ok((
+            tabmill_guest::estimator_called(name),
+            Settings::from_iter([("digest".to_owned(), digest.into())]),
+        )),
+        _ => Ok((families::find(item)?, Settings::new())),
     }
 }
 

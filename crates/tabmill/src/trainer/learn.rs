@@ -84,6 +84,7 @@ impl Trainer {
             limit,
             most_members: self.options.max_models,
             is_transparent: self.course.is_transparent,
+            embed: self.options.embed.as_deref(),
             policy: &self.policy,
         };
         let Found { family, predictor, held_out, rivals, parameters, sizes, plan, notes } =

@@ -92,13 +92,7 @@ impl Trainer {
         };
         let declared = declared(options, &aims.uses, text_use)?;
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
-        if course
-            .entrants
-            .iter()
-            .all(|own| matches!(own.family.manner, Manner::Descending | Manner::Transparent(_)))
-        {
-            policy.allow_cpu(family.name)?;
-        }
+        course.check_devices(options, &policy)?;
         let (options, (custom_loss, earlier, most_rows)) = (options.clone(), Default::default());
         Ok(Self {
             options,

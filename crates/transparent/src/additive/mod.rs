@@ -14,7 +14,7 @@ use tabmill_learn::parameters::Domain::{NotNegative, Share, Whole};
 use tabmill_learn::{Fitted, Learner, Training, full_folds, others};
 
 use self::course::Outcome;
-use crate::scoring::{self, Exams, on_rows};
+use crate::scoring::{self, Exams};
 
 /// Fewer rows cannot tell when to stop.
 const FEWEST_ROWS_FOR_BAGS: usize = 20;
@@ -89,7 +89,7 @@ impl Learner for Parameters {
                 ", which also chose when to stop; the model is the mean of the folds, with pairs that were chosen again on all rows",
             ),
             parts => {
-                let mut own = on_rows(
+                let mut own = Training::on_rows(
                     training,
                     &others(&parts.concat(), training.examples.truth.rows()),
                     inside,

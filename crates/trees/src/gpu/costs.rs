@@ -158,9 +158,8 @@ impl Job<'_> {
                     (histograms / 2) as f64 + searches + 4.0 * gpu_bins as f64 / trees,
                 ),
             ],
-            is_cpu_only: false,
-            explain: None,
             home: [self.features].into_iter().chain(self.valid.iter().copied()).find_map(home),
+            ..Demand::default()
         }
     }
 }
@@ -175,8 +174,7 @@ pub fn of_prediction(features: &Features<'_>, trees: usize) -> Demand {
         cpu_bytes: 0,
         gpu_bytes: (2 * visits).min(4 * MOST_OUTPUT_WORDS),
         works: vec![Work { cost: &PREDICT, calls: 1.0, units: visits as f64 }],
-        is_cpu_only: false,
-        explain: None,
         home: home(features),
+        ..Demand::default()
     }
 }

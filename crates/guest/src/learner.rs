@@ -1,0 +1,165 @@
+//! Which rows a guest learns from, stops on and is scored on.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use tabmill_base::text::count;
+use tabmill_base::{Context, Note, Progress, Result};
+use tabmill_device::{Berth, Demand, Seat};
+use tabmill_learn::parameters::{Settings, json};
+use tabmill_learn::{
+    Examples, Family, Fitted, Guest, HeldOut, Learner, Training, others, parts_to_score,
+};
+
+use crate::host::{Batch, Job, host};
+use crate::model::{Lodger, Mean, cells};
+
+const HELD_OUT_SHARE: f64 = 0.2;
+/// The only setting that is not for the library.
+const IS_SCORED: &str = "held_out_score";
+
+/// Where a guest of a `family` would run, as far as that can be told before the table is read.
+pub fn admit(
+    family: &Family,
+    settings: &Settings,
+    request: String,
+    is_monotone: bool,
+) -> Result<Berth> {
+    let (guest, mut settings) = (family.kind(), settings.clone());
+    settings.remove(IS_SCORED);
+    host(guest)?.place(&Job { guest, settings, request, is_monotone, ..Job::default() })
+}
+
+pub struct Invited {
+    name: &'static str,
+    guest: Guest,
+    settings: Settings,
+    is_scored: bool,
+}
+
+fn batch(Examples { features, truth }: Examples<'_>) -> Result<Batch> {
+    let (targets, weights) = (truth.targets.clone(), truth.weights.clone());
+    Ok(Batch { cells: cells(features, features.rows())?, targets, weights })
+}
+
+impl Invited {
+    pub fn new(name: &'static str, guest: Guest, settings: &Settings) -> Result<Self> {
+        host(name)?;
+        let mut settings = settings.clone();
+        let is_scored = settings.shift_remove(IS_SCORED) != Some(json!(false));
+        Ok(Self { name, guest, settings, is_scored })
+    }
+
+    fn job(&self, training: Training<'_>, request: &str, threads: usize) -> Job {
+        let Training { schema, target, examples, directions, seed, .. } = training;
+        let mut job = Job {
+            settings: self.settings.clone(),
+            request: request.to_owned(),
+            is_monotone: !directions.is_empty(),
+            is_weighted: examples.truth.weights.is_some(),
+            rows: examples.truth.rows(),
+            seed,
+            threads,
+            ..Job::new(self.name, schema, target)
+        };
+        job.columns.iter_mut().zip(directions).for_each(|(column, &own)| column.direction = own);
+        job
+    }
+
+    fn method(&self, rows: usize, parts: usize) -> String {
+        let (held, stops) = (count(rows, "held-out row"), self.guest.stops_early());
+        let role = if stops { ", which also chose when to stop" } else { "" };
+        match parts {
+            0 => format!("{} of the validation table{role}", count(rows, "row")),
+            1 if stops => format!("{held}{role}"),
+            1 => format!("{held}; the model was then refitted on all rows"),
+            _ if stops => {
+                format!("{held} in {parts} folds{role}; the model is the mean of the folds")
+            }
+            _ => format!("{held} in {parts} folds; the model was then refitted on all rows"),
+        }
+    }
+}
+
+impl Learner for Invited {
+    fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
+        let features = training.examples.features;
+        features.require_values(self.name)?;
+        let (job, host) = (self.job(training, "", threads), host(self.name)?);
+        let bytes = 2 * size_of::<f64>() * features.len() * features.width();
+        let choose =
+            move |request: &str| host.place(&Job { request: request.to_owned(), ..job.clone() });
+        Ok(Demand { cpu_bytes: bytes, own_choice: Some(Box::new(choose)), ..Demand::default() })
+    }
+
+    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let (job, host) = (self.job(training, seat.request(), context.threads()), host(self.name)?);
+        let (mut notes, stops, all) =
+            (host.place(&job)?.notes, self.guest.stops_early(), training.examples);
+        let parts = parts_to_score(
+            training,
+            if self.is_scored { HELD_OUT_SHARE } else { 0.0 },
+            &mut notes,
+        )?;
+        let (mut scores, mut kept, mut fits) = (Vec::new(), Vec::new(), 0);
+        let (started, was_late) = (Instant::now(), Cell::new(false));
+        let mut train = |learned: Examples<'_>, scored: Option<Examples<'_>>| -> Result<_> {
+            let stop_on = scored.filter(|_| stops).map(batch).transpose()?;
+            fits += 1;
+            let allowed = training.seconds * fits as f64 / parts.len().max(1) as f64;
+            let pulse = |done, limit| {
+                context.report(Progress::round(self.name, [done, limit], "", &[]));
+                let is_late = started.elapsed().as_secs_f64() > allowed;
+                was_late.set(was_late.get() || is_late);
+                is_late || context.has_enough() || context.check().is_err()
+            };
+            let mut trained = host.fit(&job, batch(learned)?, stop_on, &pulse)?;
+            context.check()?;
+            let lodger = Lodger::new(std::mem::take(&mut trained.bytes));
+            if let Some(Examples { features, .. }) = scored {
+                scores.extend(lodger.predict(
+                    &job,
+                    (features, features.rows()),
+                    seat.request(),
+                    context,
+                )?);
+            }
+            Ok((lodger, trained))
+        };
+        for part in &parts {
+            let own = training.on_rows(&others(part, all.truth.rows()), |learned| {
+                training.on_rows(part, |held| train(learned.examples, Some(held.examples)))
+            })?;
+            kept.extend(stops.then_some(own));
+        }
+        if kept.is_empty() {
+            kept.push(train(all, training.valid.last().copied())?);
+        }
+
+        let held_out = (!scores.is_empty()).then(|| {
+            let rows = parts.concat();
+            let truth = training
+                .valid
+                .last()
+                .map_or_else(|| all.truth.select(&rows), |own| own.truth.clone());
+            HeldOut { method: self.method(truth.rows(), parts.len()), truth, rows, scores }
+        });
+        let (lodgers, accounts): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
+        let (mut parameters, library) =
+            (accounts[0].parameters.clone(), accounts[0].library.clone());
+        if let Some(rounds) = accounts.iter().map(|own| own.rounds).sum::<Option<usize>>() {
+            let name = if self.guest == Guest::Network { "epochs" } else { "n_estimators" };
+            parameters.insert(name.to_owned(), json!(rounds.div_ceil(accounts.len())));
+        }
+        if was_late.get() {
+            let message = format!(
+                "the time limit cut the rounds of {} short, so another run may give another model",
+                self.name
+            );
+            notes.push(Note::new("time_limit", message));
+        }
+        let (start, is_exact) = (training.constant_scores(), self.guest == Guest::Booster);
+        let predictor = Box::new(Mean::new(job, lodgers, library, (start, is_exact))?);
+        Ok(Fitted { predictor, held_out, history: Vec::new(), parameters, notes })
+    }
+}

@@ -1,0 +1,136 @@
+"""LightGBM."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import lightgbm
+
+from .boosters import ROUNDS, Booster, parted
+from .common import Floats, Job, Opened, Probe, Rows, Trained, allows, gpu_number, refuse_unknown
+
+_LOSSES = {"binary": "binary", "multiclass": "multiclass", "regression": "regression"}
+_CURE = (
+    "For CUDA, run: pip install --force-reinstall --no-deps --no-binary lightgbm lightgbm "
+    "--config-settings=cmake.define.USE_CUDA=ON. For OpenCL, install the GPU's driver for it, and "
+    "choose the device gpu"
+)
+_TINY_FIT = """
+import json, sys, lightgbm, numpy
+X = numpy.random.default_rng(0).random((200, 2))
+model = lightgbm.train(json.loads(sys.argv[1]), lightgbm.Dataset(X, X[:, 0]), 2)
+assert numpy.corrcoef(model.predict(X), X[:, 0])[0, 1] > 0.5, "its result is wrong"
+"""
+_MOST_OPENCL_BINS = 255
+
+
+@cache
+def _main_names() -> dict[str, str]:
+    # The library has no public list, and passes over a name that it does not know.
+    aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
+    names = {alias: name for name, all_names in aliases.items() for alias in all_names}
+    return {alias: ROUNDS if own == "num_iterations" else own for alias, own in names.items()}
+
+
+def _on(device: str) -> dict[str, Any]:
+    if device.startswith("cuda"):
+        return {"device_type": "cuda", "gpu_device_id": gpu_number(device)}
+    return {"device_type": "gpu"} if device == "opencl" else {"deterministic": True}
+
+
+@cache
+def problem_of(device: str) -> str | None:
+    """A real fit, in a process of its own: a build that fails prints, and a driver may crash."""
+    command = [sys.executable, "-c", _TINY_FIT, json.dumps({"verbosity": -1, **_on(device)})]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        return "it did not answer"
+    fatal = [own.partition("[Fatal] ")[2] for own in done.stderr.splitlines() if "[Fatal]" in own]
+    lines = fatal or done.stderr.strip().splitlines()[-1:] or ["it crashed"]
+    return lines[0].rstrip(".") if done.returncode else None
+
+
+class _LightGBM(Booster):
+    package = "lightgbm"
+    owned: Mapping[str, str] = {
+        "the task": "objective num_class metric is_unbalance scale_pos_weight sigmoid",
+        "the device": "device_type gpu_device_id",
+        "the threads (--threads, or n_jobs=)": "num_threads",
+        "monotone": "monotone_constraints",
+        "roles": "categorical_feature",
+        "n_estimators as a limit": "early_stopping_round",
+    }
+
+    def spelled(self, name: str) -> str:
+        return _main_names().get(name, name)
+
+    def check(self, job: Job) -> None:
+        refuse_unknown(job, job.settings, _main_names())
+        super().check(job)
+
+    def cpu_only(self, job: Job) -> str | None:
+        settings = self.settings(job)
+        if job.is_monotone or settings.get("linear_tree"):
+            return "monotone constraints" if job.is_monotone else "linear_tree"
+        bins = [settings.get("max_bin", 0), *(len(job.columns[c]["levels"]) + 1 for c in job.coded)]
+        is_fine = max(bins) > _MOST_OPENCL_BINS and self.probe(job.request).device == "opencl"
+        return f"over {_MOST_OPENCL_BINS} bins or levels" if is_fine else None
+
+    def probe(self, request: str) -> Probe:
+        devices = [f"cuda:{gpu_number(request)}"] if allows(request, "cuda") else []
+        # OpenCL numbers its devices in a way of its own, so it serves only a request for any.
+        devices += ["opencl"] if request in ("auto", "gpu") else []
+        for device in devices:
+            if problem_of(device) is None:
+                return Probe(device)
+        tried = "; ".join(f"{device}: {problem_of(device)}" for device in devices)
+        return Probe(None, f"LightGBM cannot use it ({tried or 'it has CUDA and OpenCL'}). {_CURE}")
+
+    def fit(self, job: Job, device: str, learned: Rows, stop_on: Rows | None) -> Trained:
+        used, course = self.settings(job), self.course(job, stop_on)
+        params = {"seed": job.seed, "verbosity": -1, **_on(device), **used}
+        params |= {"objective": _LOSSES[str(job.task)], "num_class": job.outputs}
+        params |= {"num_threads": job.threads}
+        params |= {"monotone_constraints": job.signs} if job.is_monotone else {}
+        # Its own choice between the two is by timing, and changes the order of sums.
+        params["force_col_wise"] = not params.get("force_row_wise")
+        del params[ROUNDS]
+
+        def dataset(rows: Rows, reference: Any = None) -> Any:
+            coded: Any = job.coded
+            return lightgbm.Dataset(
+                rows.X, rows.y, reference, rows.weights, categorical_feature=coded, params=params
+            )
+
+        data = dataset(learned)
+        booster = lightgbm.Booster(params, data)
+        if stop_on:
+            booster.add_valid(dataset(stop_on, data), "held_out")
+        booster.update()
+        while not course.is_over(booster.eval_valid()[0][2] if stop_on else None):
+            booster.update()
+        return Trained(booster.model_to_string(course.best).encode(), course.best, used)
+
+    def open(self, job: Job, content: bytes) -> Opened:
+        return _Model(job, content)
+
+
+class _Model(Opened):
+    def __init__(self, job: Job, content: bytes) -> None:
+        self._job, self._booster = job, lightgbm.Booster(model_str=content.decode())
+
+    def predict(self, X: Floats, device: str, threads: int) -> Any:
+        return self._booster.predict(X, raw_score=True, num_threads=threads)
+
+    def importance(self, device: str, threads: int) -> Any:
+        return self._booster.feature_importance("gain")
+
+    def contributions(self, X: Floats, threads: int) -> tuple[Any, Any]:
+        return parted(self._booster.predict(X, pred_contrib=True, num_threads=threads), self._job)
+
+
+GUEST = _LightGBM()

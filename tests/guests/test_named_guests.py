@@ -1,0 +1,233 @@
+"""The outside boosters, the transformer and TabICL, through their real packages."""
+
+import json
+import pickle
+import subprocess
+import time
+
+import checkpoints
+import numpy as np
+import pytest
+from conftest import ROOT, codes, customers, run
+
+import tabmill
+
+BOOSTERS = ["lightgbm", "xgboost", "catboost"]
+SMALL = {
+    **{name: {"n_estimators": 40, "learning_rate": 0.2} for name in BOOSTERS},
+    "ft_transformer": {"epochs": 12, "width": 16, "n_layers": 1, "learning_rate": 0.01},
+}
+
+
+def fit(name, frame, target="y", params=None, **options):
+    params = {name: SMALL.get(name, {}) | (params or {})}
+    options = {"models": name, "cv": 2} | options
+    return tabmill.fit(frame, target, params=params, **options)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_guest_joins_the_ensemble_and_survives_saving(name, frame, tmp_path):
+    # Two stumps leave room for the guest.
+    params = {name: SMALL[name], "boost": {"n_estimators": 2, "max_depth": 1}}
+    model = tabmill.fit(frame, "y", models=["boost", name], effort="fast", params=params)
+    whole, entries = model.leaderboard[0], {own["name"]: own for own in model.leaderboard}
+    assert (whole["name"], set(entries)) == ("ensemble", {"ensemble", "boost", name})
+    assert entries[name]["weight"] > 0.5
+    assert whole["score"] < 0.45
+    assert [(own["name"], own["device"]) for own in model.plan] == [("boost", "cpu"), (name, "cpu")]
+    assert "not_repeatable" in codes(model)
+
+    model.save(tmp_path / "model.tabmill")
+    loaded, new = tabmill.load(tmp_path / "model.tabmill"), customers(50, seed=1)
+    assert loaded.fingerprint == model.fingerprint
+    assert np.array_equal(loaded.predict_proba(new), model.predict_proba(new))
+    assert np.array_equal(
+        pickle.loads(pickle.dumps(model)).predict_raw(new), model.predict_raw(new)
+    )
+    row = new.iloc[3].to_dict()
+    np.testing.assert_allclose(loaded.predict_proba(row)[0], model.predict_proba(new)[3], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("target", ["y", "band", "amount"])
+def test_each_task_is_learned_explained_and_repeated(name, target, frame):
+    amount = frame.age + 40.0 * (frame.plan == "b") + 1000
+    made = {"y": frame.y, "band": np.digitize(amount, [1045, 1080]).astype(str), "amount": amount}
+    frame = frame.drop(columns="y").assign(y=made[target], noise=np.sin(np.arange(600.0) ** 2))
+    frame.loc[0, "spend"] = np.inf
+    model = fit(name, frame)
+    assert model.signal["lower"] > 0.25
+    explanation, raw = model.explain(frame[:5]), model.predict_raw(frame[:5])
+    np.testing.assert_allclose(explanation.base + explanation.values.sum(axis=1), raw, 1e-4, 1e-4)
+    assert explanation.exact == (name in BOOSTERS)
+    assert explanation.importance["age"] > 2 * explanation.importance["noise"]
+    assert fit(name, frame).fingerprint == model.fingerprint
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_weights_count(name):
+    X, y = np.tile(np.linspace(0, 1, 100), 4)[:, None], np.repeat([0.0, 0.5, 10.0, 10.5], 100)
+    model = fit(name, X, y, weight=np.where(y > 5, 9.0, 1.0))
+    assert model.predict(X).mean() == pytest.approx(9.25, abs=0.6)
+
+
+@pytest.mark.parametrize("name", BOOSTERS)
+def test_a_booster_keeps_to_monotone_and_the_others_stay_out(name, frame):
+    model = fit(name, frame, models=[name, "ft_transformer"], monotone={"age": "down"})
+    rising = frame.iloc[[0] * 60].assign(age=range(20, 80))
+    assert (np.diff(model.predict_raw(rising)) <= 1e-9).all()
+    assert "family_left_out" in codes(model)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_class_may_be_absent_from_a_fold(name, frame):
+    frame = frame.assign(y=frame.y.mask(frame.index < 20, "maybe"), fold=frame.index < 300)
+    assert fit(name, frame, cv="fold").predict_proba(frame).shape == (600, 3)
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "ft_transformer"])
+@pytest.mark.parametrize(
+    "options",
+    [{"order_by": "age"}, {"max_models": 1}, {"valid": customers(200, 1), "cv": None}],
+    ids=lambda own: next(iter(own)),
+)
+def test_a_guest_is_one_model_of_all_rows_where_the_others_are(name, options, frame):
+    model = fit(name, frame, **options)
+    terms = model.explain().terms
+    assert terms[0].get("models", 1) == 1
+    assert model.evaluate(customers(seed=2))["log_loss"] < 0.5
+
+
+def test_under_best_a_booster_is_tuned_around_what_the_user_set(frame):
+    model = fit("lightgbm", frame, params={"min_child_samples": 7}, effort="best")
+    tried = [own["params"] for own in model.leaderboard if own["family"] == "lightgbm"]
+    assert len({own.get("num_leaves") for own in tried}) > 2
+    assert {own["min_data_in_leaf"] for own in tried} == {7}
+
+
+def test_a_time_limit_is_shared_among_the_folds(frame):
+    endless = {"epochs": 10**6, "n_iter_no_change": 10**6}
+    model = fit("ft_transformer", frame, params=endless, time_limit=4)
+    assert "time_limit" in codes(model)
+    assert model.signal["lower"] > 0
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_callback_or_ctrl_c_ends_a_guests_rounds(name, frame):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    heard = []
+    fit(name, frame, callbacks=lambda own: heard.append(own.number) or own.number == 3)
+    assert heard == [1, 2, 3] * 2
+    with pytest.raises(KeyboardInterrupt):
+        fit(name, frame, callbacks=interrupt)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_one_thread_is_one_thread(name):
+    frame = customers(8000)
+    fit(name, frame[:100], n_jobs=1)
+    used, started = time.process_time(), time.perf_counter()
+    fit(name, frame, params={"epochs": 1} if name not in BOOSTERS else {}, n_jobs=1)
+    assert time.process_time() - used < 1.25 * (time.perf_counter() - started)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "message"),
+    [
+        ("lightgbm", {"num_leavs": 3}, 'Did you mean "num_leaves"'),
+        ("xgboost", {"max_dept": 3}, 'Did you mean "max_depth"'),
+        ("catboost", {"dept": 3}, 'Did you mean "depth"'),
+        ("lightgbm", {"device": "gpu"}, "is set by tabmill"),
+        ("catboost", {"task_type": "GPU"}, "is set by tabmill"),
+        ("xgboost", {"n_estimators": 0}, "whole number above 0"),
+        ("ft_transformer", {"width": 20}, "multiple of 8"),
+        ("tabicl", {"disk_offload_dir": "here"}, "no parameter"),
+    ],
+)
+def test_a_wrong_parameter_is_refused_before_the_table_is_read(name, params, message):
+    with pytest.raises(tabmill.ParameterError, match=message):
+        fit(name, "absent.csv", params=params)
+
+
+@pytest.mark.parametrize("target", ["y", "age"])
+def test_tabicl_runs_from_a_checkpoint_and_insists_on_it(target, frame, tmp_path, monkeypatch):
+    path, saved = tmp_path / "tiny.ckpt", tmp_path / "model.tabmill"
+    params = {"model_path": checkpoints.write(path, target == "y"), "n_estimators": 2}
+    model = fit("tabicl", frame[:200], target, params)
+    model.save(saved)
+    scores = model.predict_raw(frame[200:])
+    assert scores.std() > 0
+    assert np.array_equal(tabmill.load(saved).predict_raw(frame[200:]), scores)
+
+    (tmp_path / "moved").mkdir()
+    path.rename(tmp_path / "moved" / path.name)
+    with pytest.raises(tabmill.ModelFileError, match="TABMILL_WEIGHTS"):
+        tabmill.load(saved)
+    checkpoints.write(path, target == "y", seed=1)
+    with pytest.raises(tabmill.ModelFileError, match="not those that the model was made with"):
+        tabmill.load(saved)
+    monkeypatch.setenv("TABMILL_WEIGHTS", str(tmp_path / "moved"))
+    assert np.array_equal(tabmill.load(saved).predict_raw(frame[200:]), scores)
+
+
+def test_tabicl_gives_what_its_own_estimator_gives(tmp_path):
+    import tabicl
+
+    X, path = np.random.default_rng(0).random((120, 3)), checkpoints.write(tmp_path / "tiny.ckpt")
+    y, params = (3 * X[:, 0]).astype(int), {"model_path": path, "n_estimators": 1}
+    model = fit("tabicl", X[:100], y[:100], params)
+    own = tabicl.TabICLClassifier(device="cpu", **params).fit(X[:100], y[:100])
+    ours, theirs = model.predict_raw(X[100:]), np.log(own.predict_proba(X[100:]) + 0.001)
+    # Calibration may have changed the scale.
+    assert np.corrcoef(np.diff(ours, axis=0).ravel(), np.diff(theirs, axis=0).ravel())[0, 1] > 0.999
+
+
+def test_the_command_reads_the_signal_with_tabicl_or_says_how_to_get_it(auto, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(auto.folder))
+    check = ("check", "train.csv", "--target", "y", "--models", "tabicl")
+    assert "hf download jingang/TabICL tabicl-classifier" in auto(*check, status=2).stderr
+    checkpoints.write(auto.folder / "tiny.ckpt")
+    found = auto.json(*check, "--set", "tabicl.model_path=tiny.ckpt")
+    assert (found["models"], found["rows"], found["signal"]["metric"]) == (
+        ["tabicl"],
+        600,
+        "log_loss",
+    )
+
+
+def test_the_wheels_command_has_guests_and_the_standalone_one_says_that_it_lacks_them(auto):
+    train = ("fit", "train.csv", "--target", "y", "--models", "lightgbm")
+    assert auto.json(*train)["plan"][0]["name"] == "lightgbm"
+    assert len(auto("predict", "train.tabmill", "train.csv").stdout.splitlines()) == 601
+    assert "the family lightgbm" in auto("export", "train.tabmill", status=2).stderr
+
+    def standalone(*arguments):
+        cargo = ["cargo", "run", "--quiet", "--manifest-path", ROOT / "Cargo.toml", "--"]
+        return subprocess.run([*cargo, *arguments], cwd=auto.folder, capture_output=True, text=True)
+
+    for arguments in (train, ("predict", "train.tabmill", "train.csv")):
+        done = standalone(*arguments)
+        assert (done.returncode, "pip install 'tabmill[lightgbm]'" in done.stderr) == (2, True)
+    assert json.loads(standalone("inspect", "train.tabmill", "--json").stdout)["rows"] == 600
+
+
+def test_no_guest_is_imported_unasked_and_an_absent_one_names_its_extra(tmp_path, frame):
+    fit("xgboost", frame).save(tmp_path / "model.tabmill")
+    script = """
+    tabmill.fit(X[:300], y[:300]).predict(X[:5])
+    theirs = "torch lightgbm xgboost catboost tabicl sentence_transformers torch_frame sklearn"
+    print(sorted(set(theirs.split()) & set(sys.modules)))
+    sys.modules.update(dict.fromkeys(theirs.split()))
+    calls = [lambda own=own: tabmill.fit(X, y, models=own) for own in ("tabicl", "ft_transformer")]
+    calls += [lambda: tabmill.fit(X, y, embed=True), lambda: tabmill.load("model.tabmill")]
+    for call in calls:
+        try:
+            call()
+        except tabmill.TabmillError as error:
+            print(str(error).split()[-1])
+    """
+    extras = ["tabicl", "ft-transformer", "embed", "xgboost"]
+    assert run(script, tmp_path) == ["[]", *(f"'tabmill[{own}]'" for own in extras)]

@@ -1,0 +1,163 @@
+"""Any scikit-learn estimator among the models."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from catboost import CatBoostClassifier
+from conftest import codes, customers
+from lightgbm import LGBMClassifier
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from xgboost import XGBClassifier
+
+import tabmill
+
+BY_NAME = make_column_transformer(
+    (OneHotEncoder(), ["plan"]), (SimpleImputer(add_indicator=True), ["age", "spend"])
+)
+
+
+class Witness(ClassifierMixin, BaseEstimator):
+    """Tells what it was given, fails if asked to, and leaves a file when it is unpickled fitted."""
+
+    def __init__(self, device="cpu", n_jobs=None, random_state=None, fault=None, trace=None):
+        self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
+        self.fault, self.trace = fault, trace
+
+    def fit(self, X, y):
+        SEEN.append((self.device, self.n_jobs, self.random_state))
+        if self.fault:
+            raise self.fault("on purpose")
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict(self, X):
+        return (X[:, 0] > 45).astype(int)
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        if self.trace and hasattr(self, "classes_"):
+            Path(self.trace).touch()
+
+
+SEEN = []
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(max_iter=1000),
+        RandomForestClassifier(20, min_samples_leaf=5),
+        HistGradientBoostingClassifier(max_iter=20),
+        RidgeClassifier(),
+        make_pipeline(BY_NAME, LogisticRegression(max_iter=1000)),
+        LGBMClassifier(n_estimators=20, verbosity=-1),
+        XGBClassifier(n_estimators=10),
+        CatBoostClassifier(iterations=30, silent=True),
+        tabmill.BoostClassifier(n_estimators=30),
+    ],
+    ids=lambda own: type(own).__name__,
+)
+def test_an_estimator_learns_from_levels_and_gaps(estimator, frame, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, name = tabmill.fit(frame, "y", models=[estimator]), type(estimator).__name__
+    assert (model.leaderboard[-1]["name"], model.plan[0]["name"]) == (name, name)
+    assert model.evaluate(customers(seed=1))["log_loss"] < 0.45
+    assert "not_repeatable" in codes(model)
+    assert not hasattr(estimator, "n_features_in_") or not estimator.n_features_in_
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_its_folds_and_its_model_are_those_that_scikit_learn_gives():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y, folds = X @ [1, 2, 3] + np.sin(9 * X[:, 0]), np.arange(300) % 3
+    table = {"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y, "fold": folds}
+    model = tabmill.fit(table, "y", models=LinearRegression(), cv="fold")
+    expected = cross_val_predict(LinearRegression(), X, y, cv=PredefinedSplit(folds))
+    np.testing.assert_allclose(model.oof, expected)
+    whole = LinearRegression().fit(X, y)
+    np.testing.assert_allclose(model.predict(table), whole.predict(X))
+    changes = np.diff(model.explain(table).values, axis=0)
+    np.testing.assert_allclose(changes, np.diff(X, axis=0) * whole.coef_, atol=1e-9)
+
+
+def test_several_of_a_class_stand_beside_the_families(frame):
+    models = ["boost", KNeighborsClassifier(5), KNeighborsClassifier(25)]
+    estimator = clone(tabmill.AutoClassifier(models=models, effort="fast"))
+    estimator = pickle.loads(pickle.dumps(estimator.fit(frame.drop(columns="y"), frame.y)))
+    entries = {own["name"]: own for own in estimator.model_.leaderboard}
+    assert set(entries) == {"ensemble", "boost", "KNeighborsClassifier", "KNeighborsClassifier_2"}
+    assert "n_neighbors=25" in entries["KNeighborsClassifier_2"]["params"]["estimator"]
+
+
+def test_a_pickle_is_opened_only_with_trust(auto, frame):
+    path, trace = auto.folder / "model.tabmill", auto.folder / "trace"
+    model = tabmill.fit(frame, "y", models=[Witness(trace=str(trace))])
+    model.save(path)
+    trace.unlink()
+    with pytest.raises(tabmill.ModelFileError, match=r"pickle runs whatever code.*trust=True"):
+        tabmill.load(path)
+    assert not trace.exists()
+    assert np.array_equal(tabmill.load(path, trust=True).predict(frame), model.predict(frame))
+    assert trace.exists()
+
+    tabmill.fit(frame, "y", models=[RidgeClassifier()]).save(path)
+    assert auto.json("inspect", path)["leaderboard"][-1]["name"] == "RidgeClassifier"
+    for command in ("predict", "evaluate", "explain", "report"):
+        assert "--trust" in auto(command, path, "train.csv", status=2).stderr
+    assert len(auto("predict", path, "train.csv", "--trust").stdout.splitlines()) == 601
+
+
+def test_it_is_kept_to_the_runs_device_threads_and_seed(frame):
+    SEEN.clear()
+    plan = tabmill.fit(frame, "y", models=Witness("cuda", -1), n_jobs=1).plan
+    ((device, threads, seed),) = set(SEEN)
+    assert (device, threads, plan[0]["device"], type(seed)) == ("cpu", 1, "cpu", int)
+    SEEN.clear()
+    plan = tabmill.fit(frame, "y", models=Witness("cuda", 1, 7), device="auto").plan
+    assert (set(SEEN), plan[0]["device"]) == ({("cuda", 1, 7)}, "cuda")
+
+
+def test_one_that_fails_is_noted_and_ctrl_c_in_it_keeps_the_best_so_far(frame):
+    options = {"effort": "fast"}
+    model = tabmill.fit(frame, "y", models=["boost", Witness(fault=KeyError)], **options)
+    (note,) = [own["message"] for own in model.notes if own["code"] == "learner_failed"]
+    assert "Witness raised KeyError" in note
+    with pytest.raises(tabmill.DataError, match="on purpose"):
+        tabmill.fit(frame, "y", models=Witness(fault=KeyError))
+    with pytest.warns(tabmill.TabmillWarning, match="interrupted"):
+        tabmill.fit(frame, "y", models=["boost", Witness(fault=KeyboardInterrupt)], **options)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "message"),
+    [
+        (LinearRegression(), {}, "is a regressor, and the task is binary"),
+        (LinearRegression, {}, r"Give an instance: LinearRegression\(\)"),
+        (SimpleImputer(), {}, "scikit-learn estimators with fit, predict"),
+        (KNeighborsClassifier(), {"weight": "age"}, "takes no sample_weight"),
+        (KNeighborsClassifier(weights=lambda own: own), {}, "cannot be cloned and pickled"),
+        (RidgeClassifier(), {"params": {"RidgeClassifier.alpha": 2}}, "on the estimator itself"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_learner_runs(estimator, options, message, frame):
+    with pytest.raises(tabmill.ParameterError, match=message):
+        tabmill.fit(frame, "y", models=["boost", estimator], callbacks=pytest.fail, **options)
+
+
+def test_a_snapshot_serves_the_same_estimator_and_no_other(frame, tmp_path):
+    first = tabmill.fit(frame, "y", models=Witness(), checkpoint=tmp_path)
+    SEEN.clear()
+    again = tabmill.fit(frame, "y", models=Witness(), checkpoint=tmp_path)
+    assert (again.fingerprint, SEEN) == (first.fingerprint, [])
+    with pytest.raises(tabmill.ParameterError, match="another job"):
+        tabmill.fit(frame, "y", models=Witness(random_state=1), checkpoint=tmp_path)
