@@ -20,7 +20,7 @@ class Cost(NamedTuple):
     added_megabytes: float
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
@@ -31,9 +31,9 @@ def forget_peak() -> None:
 
 
 def measured(work: Callable[[], Result]) -> tuple[Cost, Result]:
-    before, started = _megabytes("VmRSS"), time.perf_counter()
+    before, started = megabytes("VmRSS"), time.perf_counter()
     result = work()
-    seconds, peak = time.perf_counter() - started, _megabytes("VmHWM")
+    seconds, peak = time.perf_counter() - started, megabytes("VmHWM")
     return Cost(seconds, peak, peak - before), result
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import accuracy
 import automatic
+import cluster
 import disk
 import gaussian
 import reading
@@ -28,6 +29,7 @@ PARTS = {
     "auto": automatic.run,
     "transparent": transparent.run,
     "text": text.run,
+    "cluster": cluster.run,
 }
 
 

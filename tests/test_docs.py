@@ -22,7 +22,7 @@ def test_examples_run(page, auto, monkeypatch):
     monkeypatch.chdir(cli.folder)
     for language, text in EXAMPLE.findall(page.read_text()):
         if language == "python":
-            exec(text, {})
+            exec(text, {"__name__": "__main__"})
         elif language == "toml":
             (cli.folder / "run.toml").write_text(text)
             cli("fit", "examples/penguins.csv", "--config", "run.toml")

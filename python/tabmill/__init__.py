@@ -18,6 +18,7 @@ from ._errors import (
 from ._native import VERSION
 
 if TYPE_CHECKING:
+    from . import dask as dask
     from . import kernels as kernels
     from ._auto import AutoClassifier as AutoClassifier
     from ._auto import AutoRegressor as AutoRegressor
@@ -106,8 +107,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "kernels":
-            return import_module(".kernels", __name__)
+        if name in ("dask", "kernels"):
+            return import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'tabmill' has no attribute {name!r}")
         globals()[name] = getattr(import_module(_HOMES[name], __name__), name)

@@ -1,22 +1,15 @@
 """Training from a table and the name of its target."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
-from . import _invitations, _native, _options, _steering
-from ._cells import plain_cell
-from ._dataset import Dataset
+from . import _options, _steering
 from ._errors import ParameterError
-from ._images import flattened, shape_of
-from ._model import Model, load
+from ._job import Job, prepare
+from ._model import Model
 from ._notes import warn
-from ._parts import is_cell
-from ._tables import column_name, is_path
-from .kernels import Kernel
-
-_SHAPE = "tsetlin.input_shape"
 
 
 def fit(
@@ -121,128 +114,22 @@ def fit(
     What training found worth telling is in the model's `notes`. The first Ctrl-C in a search
     returns the best model so far, with a warning.
     """
-    _options.refuse_unknown(unknown, fit)
-    # Before the data is touched, so that a wrong device costs no time.
-    _native.check_device(_options.to_json(device))
-    if report is not None and not os.access(os.path.dirname(report) or ".", os.W_OK):
-        raise ParameterError(
-            f"cannot write {os.fspath(report)}. Give a file in a folder that exists"
-        )
-    settings = {
-        name: str(value) if isinstance(value, Kernel) else value
-        for name, value in _options.flattened(params or {}).items()
-    }
-    invited = _invitations.listed(models)
-    if invited == ["tsetlin"] and settings.get(_SHAPE) is None:
-        settings[_SHAPE] = shape_of(data)
-    data = flattened(data, settings.get(_SHAPE))
-    facts: Any = {"roles": roles, "categories": categories, "metadata": metadata}
-    facts |= {"exposure": exposure, "query": query, "event": event, "noise": noise}
-    dataset = Dataset(data, target, weight=weight, group=group, baseline=baseline, **facts)
-    uses = dataset._uses
-    if "y" not in uses:
-        raise ParameterError("target is None. Give the name of a column, or its values")
-    if (earlier := _as_model(init_model)) is not None:
-        dataset._name_target(_options.names(earlier.target))
-    options: dict[str, object] = {
-        "target": uses["y"],
-        "task": task,
-        "loss": None if callable(loss) else loss,
-        "huber_delta": huber_delta,
-        "quantiles": [] if quantiles is None else quantiles,
-        "metric": metric,
-        "class_weight": _options.by_class(class_weight),
-        "classes": [] if classes is None else [plain_cell(own, "classes", 0) for own in classes],
-        "cv": cv,
-        "order_by": None if order_by is None else column_name(order_by),
-        "positive": plain_cell(positive, "positive", 0),
-        "cost": _options.by_class({} if cost is None else cost),
-        "time_limit": time_limit,
-        "max_models": max_models,
-        "transparent": transparent,
-        "exportable": exportable,
-        "checkpoint": checkpoint,
-        "tweedie_power": tweedie_power,
-        "monotone": {} if monotone is None else monotone,
-        **{use: names[0] for use, names in uses.items() if use not in ("y", "baseline")},
-        "baseline": uses.get("baseline", []),
-        "drop": _options.names(drop),
-        **dataset._facts,
-        "read": read,
-        "models": list(map(str, invited)),
-        "embed": _native.USUAL_EMBEDDING if embed is True else embed or None,
-        "effort": effort,
-        "params": _steering.with_schedule(settings, (earlier and earlier.rounds) or 0),
-        "device": device,
-        **dataset._running,
-        **({} if memory is None else {"memory": str(memory)}),
-        **({} if spill_dir is None else {"spill_dir": spill_dir}),
-        "threads": _options.threads(n_jobs),
-        "seed": _options.seed(random_state),
-    }
-    own_loss = _steering.derivatives(loss, len(uses["y"])) if callable(loss) else None
-    trainer = _native.Trainer(
-        _options.to_json(options), own_loss, None if earlier is None else earlier._native
-    )
-
-    dropped = set(_options.names(drop))
-
-    def is_wanted(name: str) -> bool:
-        is_used = name not in dropped and dataset._is_read(name)
-        return is_used or name in (options["order_by"], cv)
-
-    notes, tables = dataset._notes(), [dataset._source(is_wanted)]
-    for table in _as_datasets(valid, settings.get(_SHAPE)):
-        notes += [note for note in table._notes() if note not in notes]
-        if "weight" in table._uses and "weight" not in uses:
-            raise ParameterError("valid has weights, but the training rows have none. Give both")
-        answers = {use: uses[use] for use in uses if use not in ("group", "noise")}
-        tables.append(table._source(is_wanted, answers))
-    is_search = len(invited) != 1 or effort not in (None, "fast")
-    is_search = is_search or transparent
-    hooks = (_steering.after_round(callbacks), _steering.teller(verbose, is_search))
-    model = Model(trainer.fit(tables, json.dumps(notes), hooks))
+    given = dict(locals())
+    _options.refuse_unknown(given.pop("unknown"), fit)
+    check_report(given.pop("report"))
+    own = job(**given)
+    model = own.model(own.trainer.fit(own.tables, own.hooks))
     warn([note for note in model.notes if note["code"] == "interrupted"], stacklevel=3)
     if report is not None:
         model.report(report, n_jobs=n_jobs)
     return model
 
 
-def _as_model(given: Any) -> Model | None:
-    """A model, the path of one, or a fitted estimator."""
-    given = getattr(given, "model_", given)
-    if given is None or isinstance(given, Model):
-        return given
-    if not isinstance(given, str | os.PathLike):
-        raise ParameterError(
-            f"init_model is a {type(given).__name__} with no model. "
-            "Give a Model, its path, or a fitted estimator"
-        )
-    return load(given)
+def check_report(path: str | os.PathLike[str] | None) -> None:
+    if path is not None and not os.access(os.path.dirname(path) or ".", os.W_OK):
+        raise ParameterError(f"cannot write {os.fspath(path)}. Give a file in a folder that exists")
 
 
-def _as_datasets(valid: Any, image_shape: object) -> list[Dataset]:
-    """A table, or `(X, y)` or `(X, y, weight)`, or a list of those."""
-    if valid is None:
-        return []
-    if isinstance(valid, list) and all(
-        _is_whole(own) or (_is_pair(own) and not all(map(is_cell, own))) for own in valid
-    ):
-        return [dataset for own in valid for dataset in _as_datasets(own, image_shape)]
-    if _is_pair(valid):
-        X = flattened(valid[0], image_shape)
-        return [Dataset(X, valid[1], weight=valid[2] if len(valid) == 3 else None)]
-    return [Dataset(valid)]
-
-
-def _is_whole(item: object) -> bool:
-    return isinstance(item, Dataset) or is_path(item) or hasattr(item, "columns")
-
-
-def _is_pair(item: object) -> bool:
-    if not isinstance(item, list | tuple) or len(item) not in (2, 3):
-        return False
-    is_row = isinstance(item[0], list | tuple) and all(map(is_cell, item[0]))
-    return not (isinstance(item[1], Mapping) or is_row) and (
-        _is_whole(item[0]) or not is_cell(item[0])
-    )
+def job(data: Any, target: Any = None, **keywords: Any) -> Job:
+    """From the arguments of `fit`, but for the report."""
+    return prepare(data, target, SimpleNamespace(**(fit.__kwdefaults__ or {}) | keywords))

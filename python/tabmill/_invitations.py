@@ -1,5 +1,6 @@
 """The estimators among `models`, which the engine knows only by a digest."""
 
+import contextlib
 import hashlib
 import pickle
 import weakref
@@ -52,7 +53,7 @@ def _invited(estimator: Any, taken: set[str]) -> Invitation:
         name = estimator.__name__
         raise ParameterError(f"models has the class {name}. Give an instance: {name}()")
     kind = type(estimator).__name__
-    if not all(hasattr(estimator, method) for method in ("fit", "predict", "get_params")):
+    if not all(hasattr(type(estimator), method) for method in ("fit", "predict", "get_params")):
         raise ParameterError(
             f"models has a {kind}. Give names of families, or scikit-learn estimators with fit, "
             "predict and get_params"
@@ -64,11 +65,14 @@ def _invited(estimator: Any, taken: set[str]) -> Invitation:
     except ImportError as error:
         cure = "Run: pip install 'tabmill[sklearn]'"
         raise ParameterError(f"{kind} needs scikit-learn. {cure}") from error
+    # CatBoost copies its lists, which `clone` refuses. Each fit has a copy of its own anyway.
+    with contextlib.suppress(RuntimeError):
+        estimator = clone(estimator)
     try:
-        new = Invitation(name, pickle.dumps(clone(estimator), 5))
+        new = Invitation(name, pickle.dumps(estimator, 5))
     except Exception as error:
         raise ParameterError(
-            f"{kind} cannot be cloned and pickled, so a model could not hold it ({error}). Define "
+            f"{kind} cannot be pickled, so a model could not hold it ({error}). Define "
             "its classes and functions at the top of a module"
         ) from error
     return _OPEN.setdefault(new.digest, new)

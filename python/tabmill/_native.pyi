@@ -9,6 +9,8 @@ from ._cuda import BinArray
 from ._options import Scoring
 from ._tables import Source
 
+_Hooks = tuple[Callable[..., bool] | None, Callable[[str], None] | None]
+
 VERSION: str
 MOST_COLUMNS: int
 USUAL_EMBEDDING: str
@@ -63,10 +65,19 @@ class Trainer:
         cls, options: str, loss: Callable[..., object] | None, earlier: Model | None
     ) -> Trainer: ...
     def fit(
+        self, tables: Sequence[Source], hooks: _Hooks, hands: tuple[object, int] | None = None
+    ) -> Model: ...
+    def perform(
+        self, tables: Sequence[Source], hooks: _Hooks, errand: bytes, after: Sequence[bytes]
+    ) -> bytes: ...
+    def check_shardable(self) -> None: ...
+    def fit_share(
         self,
         tables: Sequence[Source],
-        notes: str,
-        hooks: tuple[Callable[..., bool] | None, Callable[[str], None] | None],
+        numbers: Sequence[int],
+        hooks: _Hooks,
+        crew: tuple[object, tuple[int, int]],
+        trees: bytes | None,
     ) -> Model: ...
 
 @final
@@ -115,6 +126,7 @@ class Model:
     def fired_rules(
         self, table: Source, scoring: Scoring
     ) -> tuple[list[list[tuple[int, int]]], str]: ...
+    def annotated(self, notes: str, reason: str | None) -> Model: ...
     def for_prediction(self) -> Model: ...
     def dump(self) -> str: ...
     def permutation_importance(

@@ -31,19 +31,22 @@ class Round(NamedTuple):
 Callback = Callable[[Round], object]
 
 
-def after_round(callbacks: Callback | Iterable[Callback] | None) -> Callable[..., bool] | None:
-    listed = (
-        list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
-    )
-    if not all(map(callable, listed)):
+def listed(callbacks: Callback | Iterable[Callback] | None) -> list[Callback]:
+    found = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] if callbacks else []
+    if not all(map(callable, found)):
         raise ParameterError("callbacks must be functions. Give each one argument, a tabmill.Round")
+    return found
+
+
+def after_round(callbacks: Callback | Iterable[Callback] | None) -> Callable[..., bool] | None:
+    heard = listed(callbacks)
 
     def call(stage: str, number: int, limit: int, metric: str, scores: Any) -> bool:
         # Every callback hears of the round, whatever an earlier one answers.
-        answers = [own(Round(stage, number, limit, metric, dict(scores))) for own in listed]
+        answers = [own(Round(stage, number, limit, metric, dict(scores))) for own in heard]
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
-    return call if listed else None
+    return call if heard else None
 
 
 def teller(verbose: bool | None, is_search: bool) -> Callable[[str], None] | None:

@@ -72,6 +72,20 @@ def test_weights_count(name):
 
 
 @pytest.mark.parametrize("name", BOOSTERS)
+@pytest.mark.parametrize(("unit", "shift"), [(1e-6, 0), (1e20, 0), (1, 1.7e9)])
+def test_the_size_of_the_numbers_does_not_matter(name, unit, shift):
+    x = np.random.default_rng(0).random(300)
+    model = fit(name, x[:, None] + shift, unit * x + shift, weight=np.full(300, 1 / 300))
+    assert model.leaderboard[0]["scores"]["r2"] > 0.97
+
+
+def test_lightgbm_as_a_forest_is_a_mean(frame):
+    params = {"boosting": "rf", "bagging_fraction": 0.7, "bagging_freq": 1}
+    model = fit("lightgbm", frame[["age"]], frame.age + 0.5, params)
+    assert model.leaderboard[0]["scores"]["r2"] > 0.9
+
+
+@pytest.mark.parametrize("name", BOOSTERS)
 def test_a_booster_keeps_to_monotone_and_the_others_stay_out(name, frame):
     model = fit(name, frame, models=[name, "ft_transformer"], monotone={"age": "down"})
     rising = frame.iloc[[0] * 60].assign(age=range(20, 80))

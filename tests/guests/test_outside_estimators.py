@@ -4,25 +4,35 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from catboost import CatBoostClassifier
 from conftest import codes, customers
 from lightgbm import LGBMClassifier
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
 import tabmill
 
 BY_NAME = make_column_transformer(
     (OneHotEncoder(), ["plan"]), (SimpleImputer(add_indicator=True), ["age", "spend"])
+)
+BY_KIND = make_column_transformer(
+    (OneHotEncoder(), make_column_selector(dtype_include=object)),
+    (SimpleImputer(add_indicator=True), make_column_selector(dtype_include="number")),
 )
 
 
@@ -41,7 +51,7 @@ class Witness(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X):
-        return (X[:, 0] > 45).astype(int)
+        return self.classes_[(X[:, 0] > 45).astype(int)]
 
     def __setstate__(self, state):
         super().__setstate__(state)
@@ -63,6 +73,9 @@ SEEN = []
         LGBMClassifier(n_estimators=20, verbosity=-1),
         XGBClassifier(n_estimators=10),
         CatBoostClassifier(iterations=30, silent=True),
+        CatBoostClassifier(iterations=30, silent=True, cat_features=["plan"]),
+        StackingClassifier([("linear", RidgeClassifier())]),
+        make_pipeline(BY_KIND, LogisticRegression(max_iter=1000)),
         tabmill.BoostClassifier(n_estimators=30),
     ],
     ids=lambda own: type(own).__name__,
@@ -88,6 +101,51 @@ def test_its_folds_and_its_model_are_those_that_scikit_learn_gives():
     np.testing.assert_allclose(model.predict(table), whole.predict(X))
     changes = np.diff(model.explain(table).values, axis=0)
     np.testing.assert_allclose(changes, np.diff(X, axis=0) * whole.coef_, atol=1e-9)
+
+
+def test_classes_and_levels_reach_it_as_they_are():
+    frame = pd.DataFrame(
+        {"size": pd.Categorical(np.arange(300) % 3 + 1), "y": 1 + (np.arange(300) % 10 > 2)}
+    )
+    tilted = tabmill.fit(frame, "y", models=LogisticRegression(class_weight={1: 20}))
+    assert tilted.leaderboard[-1]["scores"]["accuracy"] == 0.3
+    encoder = OrdinalEncoder(categories=[[1, 2, 3]])
+    model = tabmill.fit(
+        frame[["size"]],
+        10.5 * frame["size"].astype(int).to_numpy(),
+        models=make_pipeline(encoder, LinearRegression()),
+    )
+    np.testing.assert_allclose(model.predict(frame[:3]), [10.5, 21, 31.5])
+
+
+def test_a_column_that_it_would_miss_is_refused(frame):
+    for selector, message in [([1], "by position"), (["age"], 'picks "age"')]:
+        picking = make_pipeline(
+            make_column_transformer(("passthrough", selector)), RidgeClassifier()
+        )
+        with pytest.raises(tabmill.ParameterError, match=message):
+            tabmill.fit(frame, "y", models=picking, drop="age")
+
+
+def test_dates_margins_of_pairs_and_weights_for_a_wrapper_do_no_harm():
+    x = np.random.default_rng(0).normal(size=300)
+    frame = pd.DataFrame(
+        {"x": x, "day": pd.date_range("2020", periods=300), "y": np.digitize(x, [-0.7, 0, 0.7])}
+    )
+    for estimator in (
+        SVC(decision_function_shape="ovo"),
+        GridSearchCV(LogisticRegression(), {"C": [10]}),
+    ):
+        model = tabmill.fit(frame, "y", models=estimator, weight=np.ones(300), cv=2)
+        assert (model.predict(frame) == frame.y).mean() > 0.85
+
+
+def test_a_rare_value_counts_in_importance():
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        X = np.column_stack([random.normal(size=500), random.permutation(500) < 10])
+        shares = tabmill.fit(X, X @ [1, 30], models=LinearRegression()).explain().importance
+        assert shares["x1"] == pytest.approx(0.946, abs=0.04)
 
 
 def test_several_of_a_class_stand_beside_the_families(frame):
@@ -145,7 +203,7 @@ def test_one_that_fails_is_noted_and_ctrl_c_in_it_keeps_the_best_so_far(frame):
         (LinearRegression, {}, r"Give an instance: LinearRegression\(\)"),
         (SimpleImputer(), {}, "scikit-learn estimators with fit, predict"),
         (KNeighborsClassifier(), {"weight": "age"}, "takes no sample_weight"),
-        (KNeighborsClassifier(weights=lambda own: own), {}, "cannot be cloned and pickled"),
+        (KNeighborsClassifier(weights=lambda own: own), {}, "cannot be pickled"),
         (RidgeClassifier(), {"params": {"RidgeClassifier.alpha": 2}}, "on the estimator itself"),
     ],
 )

@@ -17,6 +17,9 @@ mod view;
 pub use blend::{ENSEMBLE, load};
 pub use conformal::{Conformal, size_target};
 pub use diagnostics::Diagnostics;
-pub use search::{Brief, Effort, Entrant, Found, Rival, search, seconds_to_predict};
+pub use search::{
+    Brief, Effort, Entrant, Errand, Found, Hands, Rival, folds_elsewhere, search,
+    seconds_to_predict,
+};
 pub use splits::{Arrangement, Splits};
 pub use view::embedding::{Embedder, Pretrained, embedder, welcome};

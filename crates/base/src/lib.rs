@@ -8,12 +8,15 @@ pub mod memory;
 mod note;
 mod pool;
 pub mod random;
+mod shard;
 mod simd;
 mod sum;
 pub mod text;
+pub mod wire;
 
 pub use context::{Context, Observer, PerWorker, Progress, Silent, Worker};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use note::Note;
+pub use shard::{Crew, Shard};
 pub use simd::{Simd, prefetch};
 pub use sum::OrderFreeSum;

@@ -1,3 +1,5 @@
+use serde::{Deserialize, Serialize};
+
 use crate::math::power_of_two;
 
 const EXPONENTS_PER_LIMB: usize = 32;
@@ -6,10 +8,29 @@ const EXPONENTS_PER_LIMB: usize = 32;
 ///
 /// Each term goes unrounded into the integer limb that covers its exponent. A limb has room for
 /// 2^42 terms.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Sent", into = "Sent")]
 pub struct OrderFreeSum {
     limbs: [i128; 2048 / EXPONENTS_PER_LIMB],
     not_finite: f64,
+}
+
+/// Serde takes no array that long.
+type Sent = (Vec<i128>, f64);
+
+impl From<OrderFreeSum> for Sent {
+    fn from(sum: OrderFreeSum) -> Self {
+        (sum.limbs.to_vec(), sum.not_finite)
+    }
+}
+
+impl From<Sent> for OrderFreeSum {
+    fn from((limbs, not_finite): Sent) -> Self {
+        Self {
+            limbs: std::array::from_fn(|place| limbs.get(place).copied().unwrap_or(0)),
+            not_finite,
+        }
+    }
 }
 
 impl Default for OrderFreeSum {

@@ -6,7 +6,7 @@ use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, Truth, parts_to_score};
+use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Tensor, Training, Truth, parts_to_score};
 
 use crate::covariance::Space;
 use crate::fit::{Data, Hyperparameters, Job};
@@ -22,6 +22,11 @@ impl Learner for Recipe {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
         let inputs = Inputs::new(training.schema);
         Ok(crate::gpu::demand(self, Plan::new(self, training, &inputs)?, training))
+    }
+
+    /// The fit on all rows starts from what the last fold found, so that one stays with it.
+    fn separable_folds(&self, training: Training<'_>) -> usize {
+        training.folds.map_or(0, |own| own - 1)
     }
 
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
@@ -64,11 +69,21 @@ impl Learner for Recipe {
 
         let (mut notes, mut scores, mut last) = (Vec::new(), Vec::new(), None);
         let parts = parts_to_score(training, self.given.validation_fraction, &mut notes)?;
-        for held in &parts {
+        let of_part = |held: &[usize]| {
             let rest = tabmill_learn::others(held, truth.rows());
             let [own, others] = [&rest, held].map(|rows| select((*points).as_ref(), rows));
             let (process, found) = fit(Arc::new(own), &truth.select(&rest), None, &mut Vec::new())?;
-            scores.extend(process.scores(others.as_ref(), machine)?);
+            Ok::<_, Error>((process.scores(others.as_ref(), machine)?, found))
+        };
+        let done = training
+            .division
+            .results(|fold| Ok([("scores", Tensor::F64(of_part(&parts[fold])?.0))].into()))?;
+        for own in done {
+            scores.extend(own.numbers("scores")?);
+        }
+        for held in &parts[done.len()..] {
+            let (own, found) = of_part(held)?;
+            scores.extend(own);
             last = Some(found);
         }
         let (process, _) = fit(points, truth, last.as_ref(), &mut notes)?;

@@ -2,12 +2,12 @@
 
 use std::sync::OnceLock;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
 use tabmill_device::Berth;
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Contributions, Direction, Target, Task};
-use tabmill_table::{Role, Schema};
+use tabmill_table::{Label, Role, Schema};
 
 static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
 
@@ -37,7 +37,10 @@ pub struct Job {
     pub(crate) is_weighted: bool,
     pub(crate) task: Option<Task>,
     pub(crate) classes: usize,
+    pub(crate) labels: Vec<Label>,
     pub(crate) columns: Vec<Column>,
+    /// Those of the table that are not among them.
+    pub(crate) withheld: Vec<String>,
     pub(crate) rows: usize,
     pub(crate) seed: u64,
     pub(crate) threads: usize,
@@ -48,6 +51,7 @@ pub(crate) struct Column {
     name: String,
     /// None for numbers.
     levels: Option<Vec<String>>,
+    is_date: bool,
     pub direction: Option<Direction>,
 }
 
@@ -56,10 +60,23 @@ impl Job {
         let columns = schema.features().map(|own| Column {
             name: own.name.clone(),
             levels: (own.role == Role::Categorical).then(|| own.levels.clone()),
+            is_date: own.role == Role::Datetime,
             direction: None,
         });
         let (task, classes) = (Some(target.task), target.classes.len());
-        Self { guest, task, classes, columns: columns.collect(), ..Self::default() }
+        let withheld =
+            schema.columns.iter().filter(|own| !own.role.is_feature() || own.role == Role::Text);
+        let (withheld, labels) =
+            (withheld.map(|own| own.name.clone()).collect(), target.classes.clone());
+        Self {
+            guest,
+            task,
+            classes,
+            labels,
+            columns: columns.collect(),
+            withheld,
+            ..Self::default()
+        }
     }
 }
 
@@ -74,6 +91,7 @@ pub struct Batch {
 }
 
 /// One model of a guest.
+#[derive(Serialize, Deserialize)]
 pub struct Trained {
     /// All that [`Host::open`] needs.
     pub bytes: Vec<u8>,
@@ -111,8 +129,8 @@ pub trait Opened: Send + Sync {
     /// The raw scores, row after row.
     fn predict(&self, cells: Vec<f64>, request: &str, threads: usize) -> Result<Vec<f64>>;
 
-    /// How much it makes of each column, in any unit.
-    fn importance(&self, request: &str, threads: usize) -> Result<Vec<f64>>;
+    /// How much it makes of each column of some training rows, in any unit.
+    fn importance(&self, cells: Vec<f64>, request: &str, threads: usize) -> Result<Vec<f64>>;
 
     /// Each column's part in the raw scores.
     fn contributions(&self, cells: Vec<f64>, threads: usize) -> Result<Contributions>;

@@ -8,7 +8,7 @@ use tabmill_base::{Context, Note, Progress, Result};
 use tabmill_device::{Berth, Demand, Seat};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{
-    Examples, Family, Fitted, Guest, HeldOut, Learner, Training, others, parts_to_score,
+    Examples, Family, Fitted, Guest, HeldOut, Learner, Tensor, Training, others, parts_to_score,
 };
 
 use crate::host::{Batch, Job, host};
@@ -92,6 +92,10 @@ impl Learner for Invited {
         Ok(Demand { cpu_bytes: bytes, own_choice: Some(Box::new(choose)), ..Demand::default() })
     }
 
+    fn separable_folds(&self, training: Training<'_>) -> usize {
+        training.folds.unwrap_or(0)
+    }
+
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let (job, host) = (self.job(training, seat.request(), context.threads()), host(self.name)?);
         let (mut notes, stops, all) =
@@ -101,10 +105,8 @@ impl Learner for Invited {
             if self.is_scored { HELD_OUT_SHARE } else { 0.0 },
             &mut notes,
         )?;
-        let (mut scores, mut kept, mut fits) = (Vec::new(), Vec::new(), 0);
-        let (started, was_late) = (Instant::now(), Cell::new(false));
+        let (started, was_late, mut fits) = (Instant::now(), Cell::new(false), 0);
         let mut train = |learned: Examples<'_>, scored: Option<Examples<'_>>| -> Result<_> {
-            let stop_on = scored.filter(|_| stops).map(batch).transpose()?;
             fits += 1;
             let allowed = training.seconds * fits as f64 / parts.len().max(1) as f64;
             let pulse = |done, limit| {
@@ -113,27 +115,46 @@ impl Learner for Invited {
                 was_late.set(was_late.get() || is_late);
                 is_late || context.has_enough() || context.check().is_err()
             };
+            let stop_on = scored.filter(|_| stops).map(batch).transpose()?;
             let mut trained = host.fit(&job, batch(learned)?, stop_on, &pulse)?;
             context.check()?;
             let lodger = Lodger::new(std::mem::take(&mut trained.bytes));
-            if let Some(Examples { features, .. }) = scored {
-                scores.extend(lodger.predict(
-                    &job,
-                    (features, features.rows()),
-                    seat.request(),
-                    context,
-                )?);
-            }
-            Ok((lodger, trained))
+            let score = |Examples { features, .. }: Examples<'_>| {
+                lodger.predict(&job, (features, features.rows()), seat.request(), context)
+            };
+            Ok((scored.map(score).transpose()?.unwrap_or_default(), (lodger, trained)))
         };
-        for part in &parts {
-            let own = training.on_rows(&others(part, all.truth.rows()), |learned| {
+        let mut of_part = |part: &[usize]| {
+            training.on_rows(&others(part, all.truth.rows()), |learned| {
                 training.on_rows(part, |held| train(learned.examples, Some(held.examples)))
-            })?;
-            kept.extend(stops.then_some(own));
+            })
+        };
+        let done = training.division.results(|fold| {
+            let (scores, (lodger, trained)) = of_part(&parts[fold])?;
+            let bytes = if stops { lodger.bytes } else { Vec::new() };
+            Ok([
+                ("scores", Tensor::F64(scores)),
+                ("bytes", Tensor::U8(bytes)),
+                ("account", Tensor::json(&trained)),
+            ]
+            .into())
+        })?;
+        let (mut scores, mut kept) = (Vec::new(), Vec::new());
+        for (fold, part) in parts.iter().enumerate() {
+            let (own, model) = match done.get(fold) {
+                Some(own) => (
+                    own.numbers("scores")?.to_vec(),
+                    (Lodger::new(own.bytes("bytes")?.to_vec()), own.json("account")?),
+                ),
+                None => of_part(part)?,
+            };
+            scores.extend(own);
+            kept.extend(stops.then_some(model));
         }
         if kept.is_empty() {
-            kept.push(train(all, training.valid.last().copied())?);
+            let (own, model) = train(all, training.valid.last().copied())?;
+            scores.extend(own);
+            kept.push(model);
         }
 
         let held_out = (!scores.is_empty()).then(|| {
@@ -159,7 +180,8 @@ impl Learner for Invited {
             notes.push(Note::new("time_limit", message));
         }
         let (start, is_exact) = (training.constant_scores(), self.guest == Guest::Booster);
-        let predictor = Box::new(Mean::new(job, lodgers, library, (start, is_exact))?);
+        let predictor =
+            Box::new(Mean::new(job, (lodgers, all.features), library, (start, is_exact))?);
         Ok(Fitted { predictor, held_out, history: Vec::new(), parameters, notes })
     }
 }

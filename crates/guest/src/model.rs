@@ -15,6 +15,7 @@ use crate::host::{Job, Opened, host};
 
 /// A guest is given about so many at a time, so that Ctrl-C is seen.
 const CELLS_AT_ONCE: usize = 1 << 22;
+const ROWS_FOR_IMPORTANCE: usize = 2000;
 const PICKLE: &str = ".pickle";
 
 /// Whether opening a model of these arrays could run code that is in them.
@@ -37,7 +38,7 @@ pub fn cells(features: &Features<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
 
 /// One model. It is always run from its saved form, so a loaded one cannot differ from a new one.
 pub struct Lodger {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     opened: OnceLock<Box<dyn Opened>>,
 }
 
@@ -110,16 +111,20 @@ pub struct Mean {
 impl Mean {
     pub fn new(
         job: Job,
-        lodgers: Vec<Lodger>,
+        (lodgers, features): (Vec<Lodger>, &Features<'_>),
         library: String,
         (start, is_exact): (Vec<f64>, bool),
     ) -> Result<Self> {
         let facts =
             Facts { library, models: lodgers.len(), importance: Vec::new(), start, is_exact };
         let mut all = Self { job, lodgers, facts };
-        let job = &all.job;
+        let (job, sample) =
+            (&all.job, cells(features, &Rows::List(&features.rows().spread(ROWS_FOR_IMPORTANCE)))?);
         let sizes = all.mean(|own| {
-            job.checked(own.open(job)?.importance(&job.request, job.threads)?, job.columns.len())
+            job.checked(
+                own.open(job)?.importance(sample.clone(), &job.request, job.threads)?,
+                job.columns.len(),
+            )
         })?;
         let total = sizes.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         all.facts.importance = sizes.iter().map(|own| own / total).collect();

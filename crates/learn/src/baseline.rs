@@ -93,6 +93,10 @@ impl Baseline {
         Self { outputs, scores }
     }
 
+    pub(crate) fn mapped(self, change: impl FnOnce(Vec<f64>) -> Vec<f64>) -> Self {
+        Self { scores: change(self.scores), ..self }
+    }
+
     /// A copy of some rows.
     pub fn select(&self, rows: &[usize]) -> Self {
         let of_row = |row: &usize| &self.scores[row * self.outputs..][..self.outputs];

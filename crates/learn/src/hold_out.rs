@@ -1,9 +1,12 @@
+use std::collections::{BTreeMap, HashSet};
+
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Error, Note, Result};
+use tabmill_base::{Error, Note, Result, Shard};
 
 use crate::{Target, Training, Truth};
 
 const MOST_HELD_OUT_ROWS: f64 = 20_000.0;
+const GROUPS_AT_ONCE: usize = 4096;
 /// Fewer rows give no score worth telling.
 const FEWEST_HELD_OUT_ROWS: usize = 5;
 
@@ -46,15 +49,23 @@ pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<us
     let stream = Stream::new(seed, Purpose::HoldOut);
     let stratum = |row: usize| truth.stratum(target, row);
     if let Some(groups) = &truth.groups {
-        return whole_groups(groups, stratum, target.classes.len().max(2), share, stream);
+        return whole_groups(
+            (groups, &truth.shard),
+            stratum,
+            target.classes.len().max(2),
+            share,
+            stream,
+        );
     }
     let mut strata = vec![Vec::new(); target.classes.len().max(2)];
     (0..truth.targets.len()).for_each(|row| strata[stratum(row)].push(row));
-    let mut held = Vec::new();
-    for rows in strata.iter_mut().filter(|rows| !rows.is_empty()) {
-        let wanted = ((rows.len() as f64 * share).round() as usize).min(rows.len() - 1);
-        rows.select_nth_unstable_by_key(wanted, |&row| stream.bits(row as u64));
-        held.extend(&rows[..wanted]);
+    let (shard, mut held) = (&truth.shard, Vec::new());
+    let key = |&row: &usize| stream.bits(shard.position(row) as u64);
+    for (all, rows) in shard.sums(strata.iter().map(Vec::len).collect()).into_iter().zip(strata) {
+        let wanted = ((all as f64 * share).round() as usize).min(all.saturating_sub(1));
+        let keys = least(rows.iter().map(key).collect(), wanted);
+        let last = shard.merged(keys, |a, b| least([a, b].concat(), wanted)).into_iter().max();
+        held.extend(rows.into_iter().filter(|row| Some(key(row)) <= last));
     }
     held.sort_unstable();
     held
@@ -92,47 +103,81 @@ pub fn folds(target: &Target, truth: &Truth, count: usize, seed: u64) -> Vec<Vec
     folds
 }
 
-/// [`folds`], unless one would be empty.
+/// [`folds`], unless one would be empty. Of a sharded table, every shard gets all targets for that.
 pub fn full_folds(
     target: &Target,
     truth: &Truth,
     count: usize,
     seed: u64,
 ) -> Result<Vec<Vec<usize>>> {
-    let folds = folds(target, truth, count, seed);
+    let shard = &truth.shard;
+    let whole = (!shard.is_alone()).then(|| truth.gathered(&Vec::from_iter(0..truth.rows())));
+    let folds = folds(target, whole.as_ref().unwrap_or(truth), count, seed);
     if folds.iter().any(Vec::is_empty) {
         let what = if truth.groups.is_some() { "groups or queries" } else { "rows" };
         return Err(Error::data(format!("there are too few {what} for {count} folds. Lower cv")));
     }
-    Ok(folds)
+    let own = |fold: &Vec<usize>| {
+        (0..truth.rows()).filter(|&row| fold.binary_search(&shard.position(row)).is_ok()).collect()
+    };
+    Ok(if shard.is_alone() { folds } else { folds.iter().map(own).collect() })
+}
+
+/// So many of the least `items`, in no order.
+fn least<T: Ord>(mut items: Vec<T>, count: usize) -> Vec<T> {
+    if count < items.len() {
+        items.select_nth_unstable(count);
+        items.truncate(count);
+    }
+    items
 }
 
 /// Takes each group in a random order, unless it is further from the share or a class's last.
 fn whole_groups(
-    groups: &[u32],
+    (groups, shard): (&[u32], &Shard),
     stratum: impl Fn(usize) -> usize,
     strata: usize,
     share: f64,
     stream: Stream,
 ) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..groups.len()).collect();
-    order.sort_unstable_by_key(|&row| stream.bits(groups[row].into()));
+    let (mut order, key) =
+        (Vec::from_iter(0..groups.len()), |&row: &usize| stream.bits(groups[row].into()));
+    order.sort_unstable_by_key(key);
     let mut left = vec![0; strata];
     order.iter().for_each(|&row| left[stratum(row)] += 1);
-    let (wanted, mut held) = (groups.len() as f64 * share, Vec::new());
-    for rows in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
-        if !held.is_empty() && held.len() as f64 + rows.len() as f64 / 2.0 > wanted {
-            continue;
-        }
-        rows.iter().for_each(|&row| left[stratum(row)] -= 1);
-        if rows.len() * 2 <= groups.len() && rows.iter().all(|&row| left[stratum(row)] > 0) {
-            held.extend(rows);
-        } else {
-            rows.iter().for_each(|&row| left[stratum(row)] += 1);
+    let (mut left, all) = (shard.sums(left), shard.total(groups.len()));
+    let is_near = |held: usize, rows: usize| {
+        held == 0 || held as f64 + rows as f64 / 2.0 <= all as f64 * share
+    };
+    let (mut held, mut taken, mut rest) = (0, HashSet::new(), &order[..]);
+    loop {
+        // Each shard offers its next groups, as their keys with the number of rows in each stratum.
+        let offer = |rows: &[usize]| {
+            let mut counts = BTreeMap::<usize, usize>::new();
+            rows.iter().for_each(|&row| *counts.entry(stratum(row)).or_default() += 1);
+            (key(&rows[0]), counts)
+        };
+        let open =
+            rest.chunk_by(|&a, &b| groups[a] == groups[b]).filter(|rows| is_near(held, rows.len()));
+        let offers = open.take(GROUPS_AT_ONCE).map(offer).collect();
+        let mut offers =
+            shard.merged(offers, |a: Vec<_>, b| least([a, b].concat(), GROUPS_AT_ONCE));
+        offers.sort_unstable();
+        let Some(&(last, _)) = offers.last() else { break };
+        rest = &rest[rest.partition_point(|row| key(row) <= last)..];
+        for (key, counts) in offers {
+            let rows: usize = counts.values().sum();
+            if is_near(held, rows)
+                && rows * 2 <= all
+                && counts.iter().all(|(&own, &rows)| left[own] > rows)
+            {
+                counts.iter().for_each(|(&own, rows)| left[own] -= rows);
+                taken.insert(key);
+                held += rows;
+            }
         }
     }
-    held.sort_unstable();
-    held
+    (0..groups.len()).filter(|row| taken.contains(&key(row))).collect()
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! The rows that count, and the reading of their answers.
 
-use std::collections::HashMap;
-
 use tabmill_base::text::{count, listed, quoted};
-use tabmill_base::{Error, Note, Result};
-use tabmill_table::{Coded, Column, Origin, Rows, spelling};
+use tabmill_base::{Error, Note, Result, Shard};
+use tabmill_table::census::Counted;
+use tabmill_table::{Column, Rows};
 
+use crate::groups::numbered;
 use crate::target::{flag, number};
 use crate::{Baseline, Objective, Target, Task, Truth, ranking};
 
@@ -106,13 +106,17 @@ impl Labelled {
         columns: &Uses<Column<'_>>,
         task: Option<Task>,
         loss: Option<Objective>,
+        shard: &Shard,
     ) -> Result<(Target, Self)> {
         let (targets, weighed): (Vec<_>, _) =
-            (columns.targets.iter().collect(), with_weight(columns)?);
-        let (mut target, note) =
-            Target::infer(&targets, &rows(weighed.as_deref(), targets[0].len()), task)?;
+            (columns.targets.iter().collect(), with_weight(columns, shard)?);
+        let (mut target, note) = Target::infer(
+            &targets,
+            Counted { rows: &rows(weighed.as_deref(), targets[0].len()), shard },
+            task,
+        )?;
         target.loss = loss.unwrap_or(target.loss);
-        let mut labelled = Self::of_rows(&target, columns, weighed)?;
+        let mut labelled = Self::of_rows(&target, columns, weighed, shard)?;
         labelled.check_learnable(&target)?;
         labelled.notes.extend(note.into_iter().chain(rare_classes(&target, &labelled.truth)));
         Ok((target, labelled))
@@ -120,14 +124,14 @@ impl Labelled {
 
     /// Reads a table whose target is already known.
     pub fn new(target: &Target, columns: &Uses<Column<'_>>) -> Result<Self> {
-        Self::of_rows(target, columns, with_weight(columns)?)
+        Self::of_rows(target, columns, with_weight(columns, &Shard::default())?, &Shard::default())
     }
 
     /// Fails if the rows give the loss nothing to go by.
     pub fn check_learnable(&self, target: &Target) -> Result<()> {
         let (truth, name) = (&self.truth, quoted(&target.names[0]));
         let problem = match target.task {
-            Task::Survival if !truth.events.contains(&true) => {
+            Task::Survival if !truth.shard.any(truth.events.contains(&true)) => {
                 "no row has the event, so there is no risk to learn. Give rows in which it is true"
                     .to_owned()
             }
@@ -135,7 +139,9 @@ impl Labelled {
                 "no query has two rows that differ in {name}, so there is no order to learn. The \
                  query must be a label that the rows of one search share"
             ),
-            _ if target.link().is_some() && truth.targets.iter().all(|&value| value == 0.0) => {
+            _ if target.link().is_some()
+                && !truth.shard.any(truth.targets.iter().any(|&value| value != 0.0)) =>
+            {
                 format!(
                     "the target {name} is 0 in every row, so it has no logarithm to learn. Give other rows too"
                 )
@@ -149,6 +155,7 @@ impl Labelled {
         target: &Target,
         columns: &Uses<Column<'_>>,
         mut kept: Option<Vec<usize>>,
+        shard: &Shard,
     ) -> Result<Self> {
         let all = columns.targets[0].len();
         let weighed = rows(kept.as_deref(), all);
@@ -156,6 +163,7 @@ impl Labelled {
         let mut targets: Vec<Vec<f64>> = encoded.collect::<Result<_>>()?;
         let mut notes = Vec::new();
         let mut left_out = |code: &str, rows: usize, why: &str, column: &Column<'_>| {
+            let rows = shard.count(rows);
             let message =
                 format!("left out {} with {why} in {}", count(rows, "row"), quoted(column.name()));
             notes.extend(
@@ -172,7 +180,7 @@ impl Labelled {
                 "no target",
                 column,
             );
-            if !counts.contains(&true) {
+            if !shard.any(counts.contains(&true)) {
                 let name = quoted(column.name());
                 return Err(Error::data(format!(
                     "the target {name} has no values. Give rows that have one"
@@ -192,9 +200,17 @@ impl Labelled {
             }
         }
         let rows = rows(kept.as_deref(), all);
-        let queries =
-            columns.query.as_ref().map(|own| numbered(own, &rows, "query")).transpose()?;
-        let groups = columns.group.as_ref().map(|own| numbered(own, &rows, "group")).transpose()?;
+        let shard = shard.among(rows.iter());
+        let queries = columns
+            .query
+            .as_ref()
+            .map(|own| numbered(own, (&rows, &shard), "query"))
+            .transpose()?;
+        let groups = columns
+            .group
+            .as_ref()
+            .map(|own| numbered(own, (&rows, &shard), "group"))
+            .transpose()?;
         let truth = Truth {
             targets: targets.remove(0),
             further: targets,
@@ -204,6 +220,7 @@ impl Labelled {
             groups: groups.or_else(|| queries.clone()),
             queries: queries.unwrap_or_default(),
             events: columns.event.as_ref().map_or(Ok(Vec::new()), |own| events(own, &rows))?,
+            shard,
         };
         Ok(Self { truth, kept, notes })
     }
@@ -212,30 +229,6 @@ impl Labelled {
     pub fn rows(&self) -> Rows<'_> {
         rows(self.kept.as_deref(), self.truth.rows())
     }
-}
-
-/// Numbers the labels of `rows` in the order in which they first appear.
-fn numbered(column: &Column<'_>, rows: &Rows<'_>, what: &str) -> Result<Vec<u32>> {
-    let coded = column.to_coded();
-    let (mut numbers, mut of_code) = (HashMap::new(), vec![None; coded.labels.len()]);
-    let is_gap = |level: &String| coded.origin == Origin::File && spelling::is_missing(level);
-    let mut groups = Vec::with_capacity(rows.len());
-    coded.codes.visit(rows, |code| {
-        let number = || {
-            let (level, next) = (coded.labels[code as usize].level(), numbers.len() as u32);
-            if is_gap(&level) { Coded::MISSING } else { *numbers.entry(level).or_insert(next) }
-        };
-        let known = of_code.get_mut(code as usize);
-        groups.push(known.map_or(Coded::MISSING, |known| *known.get_or_insert_with(number)));
-    });
-    if let Some(position) = groups.iter().position(|&group| group == Coded::MISSING) {
-        return Err(Error::data(format!(
-            "column {}, row {}: the {what} is missing. Give every row one",
-            quoted(column.name()),
-            rows.at(position) + 1
-        )));
-    }
-    Ok(groups)
 }
 
 fn events(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<bool>> {
@@ -256,7 +249,7 @@ fn rows(kept: Option<&[usize]>, all: usize) -> Rows<'_> {
     kept.map_or(Rows::Span(0..all), Rows::List)
 }
 
-fn with_weight(columns: &Uses<Column<'_>>) -> Result<Option<Vec<usize>>> {
+fn with_weight(columns: &Uses<Column<'_>>, shard: &Shard) -> Result<Option<Vec<usize>>> {
     if columns.targets[0].is_empty() {
         return Err(Error::data(
             "the table has no rows. Give one with rows below the column names",
@@ -265,7 +258,7 @@ fn with_weight(columns: &Uses<Column<'_>>) -> Result<Option<Vec<usize>>> {
     let Some(weight) = &columns.weight else { return Ok(None) };
     let kept: Vec<usize> =
         (0..weight.len()).filter(|&row| number(weight.value(row)) != Some(0.0)).collect();
-    if kept.is_empty() {
+    if !shard.any(!kept.is_empty()) {
         let name = quoted(weight.name());
         return Err(Error::data(format!(
             "every weight in {name} is zero. Give some rows a weight above zero"
@@ -309,7 +302,11 @@ fn rare_classes(target: &Target, truth: &Truth) -> Option<Note> {
     }
     let mut counts = vec![0; target.classes.len()];
     truth.targets.iter().for_each(|&class| counts[class as usize] += 1);
-    let rare = target.class_names.iter().zip(counts).filter(|(_, rows)| *rows < RARE_CLASS_ROWS);
+    let rare = target
+        .class_names
+        .iter()
+        .zip(truth.shard.sums(counts))
+        .filter(|(_, rows)| *rows < RARE_CLASS_ROWS);
     let rare: Vec<&String> = rare.map(|(name, _)| name).collect();
     let message = format!(
         "{} with fewer than {RARE_CLASS_ROWS} rows cannot be learned well: {}",

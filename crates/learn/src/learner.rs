@@ -8,8 +8,8 @@ use tabmill_table::{Features, Rows, Schema, Storage, TextUse};
 
 use crate::parameters::{Parameter, Settings};
 use crate::{
-    CustomLoss, Direction, Explainer, Form, HeldOut, Loss, Metric, Objective, Posterior, Stored,
-    Target, Truth, full_folds,
+    CustomLoss, Direction, Division, Explainer, Form, HeldOut, Loss, Metric, Objective, Posterior,
+    Stored, Target, Truth, full_folds,
 };
 
 /// Rows with their right answers.
@@ -46,6 +46,8 @@ pub struct Training<'a> {
     pub earlier: Option<&'a Stored>,
     /// Where to keep what is done so far.
     pub checkpoint: Option<&'a dyn Checkpoint>,
+    /// The part of the fit that is to be done.
+    pub division: Division<'a>,
     /// The way that each feature must move the prediction; empty if none must.
     pub directions: &'a [Option<Direction>],
     /// The source of all random choices.
@@ -71,6 +73,7 @@ impl<'a> Training<'a> {
             custom_loss: None,
             earlier: None,
             checkpoint: None,
+            division: Division::WHOLE,
             directions: &[],
             seed: 0,
             seconds: f64::INFINITY,
@@ -91,7 +94,13 @@ impl<'a> Training<'a> {
             features: &features.select(Rows::List(&in_table)),
             truth: &truth.select(rows),
         };
-        work(Training { examples, valid: &[], checkpoint: None, ..self.with_parts(&[]) })
+        work(Training {
+            examples,
+            valid: &[],
+            checkpoint: None,
+            division: Division::WHOLE,
+            ..self.with_parts(&[])
+        })
     }
 
     /// The rows of each fold, if the number of folds was chosen.
@@ -140,6 +149,11 @@ pub trait Learner: Send + Sync {
     /// Which columns it would read as text.
     fn text_use(&self) -> TextUse {
         TextUse::Never
+    }
+
+    /// How many of its first folds can be [jobs of their own](Division).
+    fn separable_folds(&self, _training: Training<'_>) -> usize {
+        0
     }
 
     /// Trains a model.

@@ -3,7 +3,9 @@
 mod baseline;
 mod decision;
 mod direction;
+mod division;
 mod explainer;
+mod groups;
 mod held_out;
 mod hold_out;
 mod labelled;
@@ -27,6 +29,7 @@ mod truth;
 pub use baseline::Baseline;
 pub use decision::Decision;
 pub use direction::Direction;
+pub use division::Division;
 pub use explainer::{Contributions, Explainer, Rules, Trees, Turn};
 pub use held_out::HeldOut;
 pub use hold_out::{folds, full_folds, hold_out, others, parts_to_score};

@@ -1,7 +1,6 @@
 //! Counts and amounts, whose mean is the exponential of the score: the Tweedie family.
 
 use serde::{Deserialize, Serialize};
-use tabmill_base::OrderFreeSum;
 use tabmill_base::math::{exp, ln};
 
 use crate::Truth;
@@ -64,7 +63,7 @@ impl LogLink {
             let term = |row| {
                 truth.weight(row) * self.terms(truth.baseline.at(row, 0), truth.targets[row])[side]
             };
-            OrderFreeSum::of(rows.clone().map(term))
+            truth.shard.sum(rows.clone().map(term))
         };
         ln((sum(0) / sum(1)).max(f64::MIN_POSITIVE))
     }

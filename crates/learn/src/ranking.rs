@@ -1,5 +1,6 @@
 //! The order of rows within queries: its losses and its metrics.
 
+use std::collections::HashMap;
 use std::f64::consts::LN_2;
 
 use tabmill_base::math::{exp, ln, sigmoid};
@@ -34,9 +35,9 @@ pub enum Ranked {
 }
 
 pub(crate) fn has_pairs(truth: &Truth) -> bool {
-    let mut first = vec![None; truth.rows()];
+    let mut first = HashMap::new();
     let mut rows = truth.queries.iter().zip(&truth.targets);
-    rows.any(|(&query, target)| *first[query as usize].get_or_insert(target) != target)
+    truth.shard.any(rows.any(|(query, target)| *first.entry(query).or_insert(target) != target))
 }
 
 fn gain(relevance: f64) -> f64 {
@@ -61,7 +62,9 @@ impl Queries {
     pub fn new(truth: &Truth) -> Self {
         let (mut order, ties): (Vec<usize>, _) =
             ((0..truth.rows()).collect(), Stream::new(0, Purpose::Ties));
-        order.sort_unstable_by_key(|&row| (truth.queries[row], ties.bits(row as u64)));
+        order.sort_unstable_by_key(|&row| {
+            (truth.queries[row], ties.bits(truth.shard.position(row) as u64))
+        });
         let (mut tasks, mut end) = (Vec::<std::ops::Range<usize>>::new(), 0);
         for rows in order.chunk_by(|&a, &b| truth.queries[a] == truth.queries[b]) {
             end += rows.len();

@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
 
 /// A flat array in a model file.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Tensor {
     /// Bytes.
     U8(Vec<u8>),
@@ -25,7 +25,7 @@ impl Tensor {
 }
 
 /// Everything that a predictor learned, as named arrays.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stored(pub BTreeMap<String, Tensor>);
 
 macro_rules! getters {

@@ -11,8 +11,6 @@ const MOST_STEPS: usize = 4096;
 const LOWEST_LOG_HAZARD: f64 = -200.0;
 /// Of the logarithm of an AFT model's scale.
 const LOG_SCALES: [f64; 2] = [-5.0, 4.0];
-/// Rows enough to fix one number.
-const MOST_ROWS_FOR_SCALE: usize = 20_000;
 
 /// The rows from the shortest duration up.
 pub(crate) struct RiskSets(Vec<usize>);
@@ -149,46 +147,37 @@ fn root([mut low, mut high]: [f64; 2], steps: usize, of: impl Fn(f64) -> f64) ->
     low.midpoint(high)
 }
 
-fn thinned(rows: impl Iterator<Item = usize> + Clone) -> Vec<usize> {
-    rows.clone().step_by(rows.count().div_ceil(MOST_ROWS_FOR_SCALE).max(1)).collect()
-}
-
-/// The constant to add to the baseline that has about the least AFT loss on `rows`.
-pub(crate) fn best_shift(
-    truth: &Truth,
-    rows: impl Iterator<Item = usize> + Clone,
-    scale: f64,
-) -> f64 {
-    let rows = thinned(rows);
+/// The constant to add to the baseline that has the least AFT loss.
+pub(crate) fn best_shift(truth: &Truth, scale: f64) -> f64 {
+    let rows = 0..truth.rows();
     let logs: Vec<f64> =
-        rows.iter().map(|&row| ln(truth.targets[row]) + truth.baseline.at(row, 0)).collect();
+        rows.map(|row| ln(truth.targets[row]) + truth.baseline.at(row, 0)).collect();
     let [least, most] =
         [f64::min, f64::max].map(|pick| logs.iter().copied().reduce(pick).unwrap_or(0.0));
     root([-most - 10.0 * scale, -least + scale], 30, |shift| {
-        let slope = |(&row, log): (&usize, &f64)| {
+        let slope = |(row, log): (usize, &f64)| {
             truth.weight(row) * aft_derivatives((log + shift) / scale, truth.events[row])[0]
         };
-        rows.iter().zip(&logs).map(slope).sum()
+        logs.iter().enumerate().map(slope).sum()
     })
 }
 
 /// The scale with the least AFT loss, where `score` gives a row's score for a scale.
 fn best_scale<F: Fn(usize) -> f64>(truth: &Truth, scores: impl Fn(f64) -> F) -> f64 {
-    let rows = thinned(0..truth.rows());
     exp(root(LOG_SCALES, 16, |log_scale| {
         let (scale, score) = (exp(log_scale), scores(exp(log_scale)));
-        let slope = |&row: &usize| {
+        let slope = |row: usize| {
             let (z, event) = ((ln(truth.targets[row]) + score(row)) / scale, truth.events[row]);
             truth.weight(row) * (f64::from(event) - z * aft_derivatives(z, event)[0])
         };
-        rows.iter().map(slope).sum()
+        (0..truth.rows()).map(slope).sum()
     }))
 }
 
 /// The scale of an AFT model that knows only the baseline.
 pub(crate) fn first_scale(truth: &Truth) -> f64 {
     best_scale(truth, |scale| {
-        let shift = best_shift(truth, 0..truth.rows(), scale);
+        let shift = best_shift(truth, scale);
         move |row| shift + truth.baseline.at(row, 0)
     })
 }
@@ -198,7 +187,12 @@ impl Target {
     pub fn fit_curve(&mut self, truth: &Truth, scores: &[f64]) {
         match &mut self.loss {
             Objective::Cox { hazard } => *hazard = RiskSets::new(truth).hazard(truth, scores),
-            Objective::Aft { scale } => *scale = best_scale(truth, |_| |row| scores[row]),
+            Objective::Aft { scale } => {
+                let rows = truth.sampled(0..truth.rows());
+                let scores =
+                    truth.shard.in_order(&rows, rows.iter().map(|&row| scores[row]).collect());
+                *scale = best_scale(&truth.gathered(&rows), |_| |row| scores[row]);
+            }
             _ => {}
         }
     }

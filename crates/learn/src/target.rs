@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
+use tabmill_table::census::Counted;
 use tabmill_table::{Coded, Column, Data, Encoded, Label, Levels, Origin, Rows, Value, spelling};
 
 use crate::{Decision, LogLink, Objective, Task, Truth, quantile, survival};
@@ -44,7 +45,7 @@ impl Target {
     /// Finds the classes in `rows`, and the task unless it is given.
     pub(crate) fn infer(
         columns: &[&Column<'_>],
-        rows: &Rows<'_>,
+        counted @ Counted { rows, shard }: Counted<'_>,
         task: Option<Task>,
     ) -> Result<(Self, Option<Note>)> {
         if let Some(column) = columns.iter().find(|own| matches!(own.data(), Data::Times(_))) {
@@ -58,9 +59,15 @@ impl Target {
             |column: &&Column<'_>| rows.iter().all(|row| flag(column.value(row)).is_some());
         let task = match (columns, task) {
             ([column], None | Some(Task::Binary | Task::Multiclass)) => {
-                return Self::of_one(column, rows, task);
+                if task.is_none() && shard.any(has_many_numbers(column, rows)) {
+                    Task::Regression
+                } else if shard.is_alone() {
+                    return Self::of_one(column, rows, task);
+                } else {
+                    return Self::of_one(&counted.stand_in(column, true)?, &counted.all(), task);
+                }
             }
-            (_, None) if !columns.iter().all(has_flags) => Task::Regression,
+            (_, None) if shard.any(!columns.iter().all(has_flags)) => Task::Regression,
             (_, None | Some(Task::Binary | Task::Multiclass)) => Task::Multilabel,
             (_, Some(task)) => task,
         };
@@ -74,9 +81,6 @@ impl Target {
     ) -> Result<(Self, Option<Note>)> {
         let shown = quoted(column.name());
         let regression = Self::new(vec![column.name().to_owned()], Task::Regression);
-        if task.is_none() && has_many_numbers(column, rows) {
-            return Ok((regression, None));
-        }
         let coded = column.to_coded();
         let (classes, class_names): (Vec<_>, Vec<_>) =
             classes(&coded, rows, task.is_some()).into_iter().unzip();
@@ -110,9 +114,12 @@ impl Target {
 
     /// Takes from the training rows what the loss leaves to them.
     pub fn settle(&mut self, truth: &Truth) {
+        let sample = || truth.sample(0..truth.rows());
         match &mut self.loss {
-            Objective::Huber { delta } if *delta == 0.0 => *delta = quantile::huber_delta(truth),
-            Objective::Aft { scale } => *scale = survival::first_scale(truth),
+            Objective::Huber { delta } if *delta == 0.0 => {
+                *delta = quantile::huber_delta(&sample())
+            }
+            Objective::Aft { scale } => *scale = survival::first_scale(&sample()),
             _ => {}
         }
     }

@@ -1,6 +1,11 @@
 //! The right answers for some rows.
 
+use tabmill_base::Shard;
+
 use crate::{Baseline, Target};
+
+/// Rows enough to fix one number.
+const SAMPLED_ROWS: usize = 20_000;
 
 /// All that is known of what some rows should be given.
 #[derive(Clone, Debug, Default)]
@@ -21,12 +26,19 @@ pub struct Truth {
     pub queries: Vec<u32>,
     /// In survival, whether each row's duration ended with the event.
     pub events: Vec<bool>,
+    /// Where the rows are among those of all workers. A copy of some of them is alone.
+    pub shard: Shard,
 }
 
 impl Truth {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.targets.len()
+    }
+
+    /// With those of other shards.
+    pub fn all_rows(&self) -> usize {
+        self.shard.total(self.rows())
     }
 
     /// The weight of one row.
@@ -69,6 +81,47 @@ impl Truth {
             groups: self.groups.as_ref().map(|own| select(own, rows)),
             queries: select(&self.queries, rows),
             events: select(&self.events, rows),
+            shard: Shard::default(),
         }
+    }
+
+    /// A copy of some rising `rows` of every shard, in the order of the table.
+    pub fn gathered(&self, rows: &[usize]) -> Self {
+        let (shard, own) = (&self.shard, self.select(rows));
+        Self {
+            targets: shard.in_order(rows, own.targets),
+            further: own.further.into_iter().map(|own| shard.in_order(rows, own)).collect(),
+            weights: own.weights.map(|own| shard.in_order(rows, own)),
+            noises: shard.in_order(rows, own.noises),
+            baseline: own.baseline.mapped(|own| shard.in_order(rows, own)),
+            groups: own.groups.map(|own| shard.in_order(rows, own)),
+            queries: shard.in_order(rows, own.queries),
+            events: shard.in_order(rows, own.events),
+            shard: Shard::default(),
+        }
+    }
+
+    /// Of some rising `rows` of every shard, each `step(their number)`th. Returns its own.
+    pub fn thinned(
+        &self,
+        rows: impl Iterator<Item = usize> + Clone,
+        step: impl FnOnce(usize) -> usize,
+    ) -> Vec<usize> {
+        let among = self.shard.among(rows.clone());
+        let step = step(among.total(rows.clone().count())).max(1);
+        rows.enumerate()
+            .filter(|own| among.position(own.0).is_multiple_of(step))
+            .map(|own| own.1)
+            .collect()
+    }
+
+    /// Enough of some `rows` to fix one number.
+    pub(crate) fn sampled(&self, rows: impl Iterator<Item = usize> + Clone) -> Vec<usize> {
+        self.thinned(rows, |all| all.div_ceil(SAMPLED_ROWS))
+    }
+
+    /// A copy of those, from every shard.
+    pub(crate) fn sample(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
+        self.gathered(&self.sampled(rows))
     }
 }

@@ -1,19 +1,17 @@
 //! The engine's host for guests and embeddings: the functions of `tabmill._guests`.
 
 use numpy::{IntoPyArray, PyReadonlyArray1};
-use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 use scoped_tls_hkt::scoped_thread_local;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tabmill::Result;
 use tabmill::internal::guests::{
     self, Batch, Berth, Contributions, Embedder, Host, Job, Opened, Pretrained, Pulse, Trained,
 };
-use tabmill::{Error, ErrorKind, Result};
 
-use crate::exceptions::{DeviceError, ModelFileError, ParameterError};
-use crate::signals;
+use crate::signals::engine_error;
 
 scoped_thread_local!(static PULSE: for<'a> &'a (dyn Fn(usize, usize) -> bool + 'a));
 
@@ -35,18 +33,9 @@ struct Lodger(Py<PyAny>);
 /// Runs `work` with the GIL and the module, and makes an error of what it raises.
 fn hosted<T>(work: impl FnOnce(&Bound<'_, PyModule>) -> PyResult<T>) -> Result<T> {
     Python::attach(|py| {
-        py.import("tabmill._guests").and_then(|module| work(&module)).map_err(|error| {
-            let kind = match () {
-                () if !error.is_instance_of::<PyException>(py) => {
-                    return signals::interruption(error);
-                }
-                () if error.is_instance_of::<ParameterError>(py) => ErrorKind::Parameter,
-                () if error.is_instance_of::<DeviceError>(py) => ErrorKind::Device,
-                () if error.is_instance_of::<ModelFileError>(py) => ErrorKind::ModelFile,
-                () => ErrorKind::Data,
-            };
-            Error::new(kind, error.value(py).to_string())
-        })
+        py.import("tabmill._guests")
+            .and_then(|module| work(&module))
+            .map_err(|error| engine_error(py, error))
     })
 }
 
@@ -116,9 +105,14 @@ impl Opened for Lodger {
         })
     }
 
-    fn importance(&self, request: &str, threads: usize) -> Result<Vec<f64>> {
+    fn importance(&self, cells: Vec<f64>, request: &str, threads: usize) -> Result<Vec<f64>> {
         hosted(|host| {
-            numbers(&self.0.bind(host.py()).call_method1("importance", (request, threads))?)
+            numbers(
+                &self.0.bind(host.py()).call_method1(
+                    "importance",
+                    (cells.into_pyarray(host.py()), request, threads),
+                )?,
+            )
         })
     }
 

@@ -3,6 +3,7 @@
 mod arrow;
 mod binning;
 mod cells;
+mod cluster;
 mod guests;
 mod model;
 mod signals;

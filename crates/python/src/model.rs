@@ -90,6 +90,14 @@ impl Model {
         py.detach(|| self.0.to(device)).map(Self).map_err(raise)
     }
 
+    /// With what a front found before training: notes as JSON, and any reason for the plan.
+    fn annotated(&self, notes: &str, reason: Option<&str>) -> PyResult<Self> {
+        let mut model = self.0.clone();
+        model.add_notes(parsed(notes)?);
+        reason.into_iter().for_each(|own| model.add_reason(own));
+        Ok(Self(model))
+    }
+
     fn for_prediction(&self, py: Python<'_>) -> PyResult<Self> {
         py.detach(|| self.0.for_prediction()).map(Self).map_err(raise)
     }

@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use numpy::{PyArray1, PyReadonlyArray1};
-use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::exceptions::{PyException, PyKeyboardInterrupt};
 use pyo3::prelude::*;
 use scoped_tls_hkt::scoped_thread_local;
 use tabmill::internal::catch_panic;
-use tabmill::{CustomLoss, Error, Observer, Progress};
+use tabmill::{CustomLoss, Error, ErrorKind, Observer, Progress};
 
+use crate::exceptions::{DeviceError, ModelFileError, ParameterError};
 use crate::raise;
 
 /// Taking the GIL can mean waiting for another thread, so it is done seldom.
@@ -32,7 +33,19 @@ impl Raised {
 
 scoped_thread_local!(static RAISED: Raised);
 
-/// Keeps Ctrl-C or an exit that came while a guest ran, as if a signal handler had raised it.
+/// What Python raised, as an error that a search may get over. Ctrl-C and exits stay what they are.
+pub fn engine_error(py: Python<'_>, error: PyErr) -> Error {
+    let kind = match () {
+        () if !error.is_instance_of::<PyException>(py) => return interruption(error),
+        () if error.is_instance_of::<ParameterError>(py) => ErrorKind::Parameter,
+        () if error.is_instance_of::<DeviceError>(py) => ErrorKind::Device,
+        () if error.is_instance_of::<ModelFileError>(py) => ErrorKind::ModelFile,
+        () => ErrorKind::Data,
+    };
+    Error::new(kind, error.value(py).to_string())
+}
+
+/// Keeps what Python raised, as if a signal handler had.
 pub fn interruption(error: PyErr) -> Error {
     if RAISED.is_set() {
         RAISED.with(|own| own.keep(error));

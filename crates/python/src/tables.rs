@@ -155,16 +155,43 @@ fn numbers<'py>(
     Err(PyTypeError::new_err("expected an array of native numbers"))
 }
 
-impl Source<'_> {
+/// Lends `work` all the tables.
+pub fn with_all<T>(
+    sources: &[Source<'_>],
+    work: impl FnOnce(&[Input<'_>]) -> PyResult<T>,
+) -> PyResult<T> {
+    let parts = sources.iter().map(Source::parts).collect::<PyResult<Vec<_>>>()?;
+    let tables = sources
+        .iter()
+        .zip(&parts)
+        .map(|(own, parts)| own.table(parts))
+        .collect::<PyResult<Vec<_>>>()?;
+    let inputs = sources.iter().zip(&tables).map(|(own, table)| match own {
+        Source::Path(path) => Input::File(path),
+        Source::Parts { .. } => Input::Table(table),
+    });
+    work(&inputs.collect::<Vec<_>>())
+}
+
+impl<'py> Source<'py> {
     /// Lends the table to `work`.
     pub fn with<T>(&self, work: impl FnOnce(Input<'_>) -> PyResult<T>) -> PyResult<T> {
-        let (parts, unnamed, replacing, aliases, bins) = match self {
-            Self::Path(path) => return work(Input::File(path)),
-            Self::Parts { parts, unnamed, replacing, aliases, bins } => {
-                (parts, unnamed, replacing, aliases, bins)
-            }
+        with_all(std::slice::from_ref(self), |all| work(all[0]))
+    }
+
+    fn parts(&self) -> PyResult<Vec<Box<dyn Part + 'py>>> {
+        if let Self::Parts { parts, .. } = self {
+            parts.iter().map(part).collect()
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    /// That of a path is empty.
+    fn table<'a>(&self, parts: &'a [Box<dyn Part + 'py>]) -> PyResult<Table<'a>> {
+        let Self::Parts { unnamed, replacing, aliases, bins, .. } = self else {
+            return Ok(Table::of_length(0));
         };
-        let parts = parts.iter().map(part).collect::<PyResult<Vec<_>>>()?;
         let columns = parts.iter().map(|part| part.columns()).collect::<PyResult<Vec<_>>>()?;
         let mut columns: Vec<Column<'_>> = columns.into_iter().flatten().collect();
         let mut added = columns.split_off(columns.len() - replacing);
@@ -183,6 +210,6 @@ impl Source<'_> {
         }
         let mut named = columns.filter(|column| !replaced.contains(column.name())).chain(added);
         named.try_for_each(|column| table.push(column)).map_err(raise)?;
-        work(Input::Table(&table))
+        Ok(table)
     }
 }

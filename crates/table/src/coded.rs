@@ -18,6 +18,9 @@ pub enum Codes {
     Memory(Vec<u32>),
     /// As numbers that are one more, with 0 for [`Coded::MISSING`]. They may be on disk.
     Paged(Arc<dyn Numbers>),
+    /// Of so many rows that are on several machines, only each code's first row and number of rows.
+    /// They can be counted and searched as a whole, but not visited.
+    Counted(usize, Vec<[usize; 2]>),
 }
 
 impl Codes {
@@ -26,6 +29,7 @@ impl Codes {
         match self {
             Self::Memory(codes) => codes.len(),
             Self::Paged(numbers) => numbers.rows(),
+            Self::Counted(rows, _) => *rows,
         }
     }
 
@@ -37,6 +41,9 @@ impl Codes {
     /// The code of one row. For many, [`Self::visit`] is far quicker on disk.
     pub fn at(&self, row: usize) -> u32 {
         let mut found = Coded::MISSING;
+        if let Self::Counted(_, tallies) = self {
+            return tallies.iter().position(|own| own[0] == row).map_or(found, |code| code as u32);
+        }
         self.visit(&Rows::Span(row..row + 1), |code| found = code);
         found
     }
@@ -51,6 +58,7 @@ impl Codes {
             (Self::Memory(codes), Rows::List(list)) => {
                 list.iter().for_each(|&row| visit(codes[row]));
             }
+            (Self::Counted(..), _) => unreachable!("a census has no rows to visit"),
             (Self::Paged(numbers), _) => {
                 let mut shifted = Vec::new();
                 for rows in rows.chunks(ROWS_PER_READ) {
@@ -76,7 +84,7 @@ impl fmt::Debug for Codes {
 }
 
 /// How much a coded column's source says about its type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Origin {
     /// The source calls it categorical.
     Declared,
@@ -140,6 +148,9 @@ impl Coded {
 
     /// The labels that occur in `rows`: each one's code, and how often it occurs.
     pub fn used(&self, rows: &Rows<'_>) -> Vec<(usize, usize)> {
+        if let Codes::Counted(_, tallies) = &self.codes {
+            return tallies.iter().map(|own| own[1]).enumerate().collect();
+        }
         let mut counts = vec![0; self.labels.len()];
         self.codes.visit(rows, |code| {
             if let Some(count) = counts.get_mut(code as usize) {
@@ -162,6 +173,13 @@ impl Coded {
     /// The first of `rows` whose code is `wanted`, counted from 1 as in messages.
     pub fn first_row(&self, rows: &Rows<'_>, wanted: impl Fn(usize) -> bool) -> usize {
         let is_wanted = |code: usize| code < self.labels.len() && wanted(code);
+        if let Codes::Counted(_, tallies) = &self.codes {
+            return (0..tallies.len())
+                .filter(|&code| wanted(code))
+                .map(|code| tallies[code][0] + 1)
+                .min()
+                .unwrap_or(0);
+        }
         let find = |rows: Rows<'_>| {
             let mut codes = Vec::with_capacity(rows.len());
             self.codes.visit(&rows, |code| codes.push(code as usize));

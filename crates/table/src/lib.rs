@@ -2,6 +2,7 @@
 
 pub mod bins;
 mod builder;
+pub mod census;
 mod coded;
 mod column;
 mod computed;
@@ -15,6 +16,7 @@ mod sample;
 mod schema;
 mod sparse;
 pub mod spelling;
+mod stacked;
 mod storage;
 mod table;
 mod value;

@@ -19,8 +19,10 @@ pub(crate) struct Sample<'f> {
 impl<'f> Sample<'f> {
     /// About `size` rows, or all if there are no more.
     pub fn new(features: &'f Features<'f>, size: usize) -> Self {
-        let (draws, share) =
-            (Stream::new(0, Purpose::ValueSample), size as f64 / features.len() as f64);
+        let (draws, share) = (
+            Stream::new(0, Purpose::ValueSample),
+            size as f64 / features.shard.total(features.len()) as f64,
+        );
         let mut sample = Self { features, rows: Vec::new(), draws, share };
         let chosen = (0..features.len()).filter(|&position| sample.has(position));
         sample.rows = chosen.map(|position| features.rows().at(position)).collect();
@@ -28,10 +30,10 @@ impl<'f> Sample<'f> {
     }
 
     fn has(&self, position: usize) -> bool {
-        self.draws.unit(position as u64) < self.share
+        self.draws.unit(self.features.shard.position(position) as u64) < self.share
     }
 
-    /// One feature's distinct values in rising order, without gaps.
+    /// One feature's distinct values in rising order, without gaps. They are those of all shards.
     pub fn runs(&self, column: usize) -> Vec<Run> {
         let mut values = Vec::new();
         if let Keeping::Sparse(_) = self.features.keeping(column) {
@@ -42,7 +44,9 @@ impl<'f> Sample<'f> {
             values.resize(self.rows.len(), 0.0);
             self.features.read(column, &Rows::List(&self.rows), &mut values);
         }
-        let unstored = self.rows.len() - values.len();
+        let shard = &self.features.shard;
+        let (unstored, values) =
+            (shard.count(self.rows.len() - values.len()), shard.gathered_numbers(values));
         let mut runs = counted_bytes(&values).unwrap_or_else(|| sorted(values));
         if unstored > 0 {
             runs.insert(runs.partition_point(|run| run.0 < 0.0), (0.0, unstored));

@@ -242,7 +242,7 @@ pub(crate) fn class_weights(
     }
     let mut sums = vec![OrderFreeSum::default(); target.classes.len()];
     (0..truth.rows()).for_each(|row| sums[truth.targets[row] as usize].add(truth.weight(row)));
-    let sums: Vec<f64> = sums.iter().map(OrderFreeSum::value).collect();
+    let sums: Vec<f64> = truth.shard.values(sums);
     let total: f64 = sums.iter().sum();
     let mut weights = vec![1.0; sums.len()];
     match asked {

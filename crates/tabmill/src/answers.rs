@@ -1,7 +1,7 @@
 //! The columns that say what is right for each row, copied with their numbers written plainly.
 
 use tabmill_base::text::quoted;
-use tabmill_base::{Error, Note, Result};
+use tabmill_base::{Error, Note, Result, Shard};
 use tabmill_learn::{Labelled, Target, Task, Uses};
 use tabmill_table::spelling::{Reading, plain_value};
 use tabmill_table::{Column, Data, Label, Lookup, Origin, Rows, Table, Value};
@@ -37,7 +37,22 @@ pub(crate) fn infer(
         (task, _) => task.is_some_and(|task| !task.has_probabilities()),
     };
     let answers = copied(&|name| table.column(name), &aims.uses, &may_be_quantity, reading)?;
-    Labelled::infer(&answers, aims.task, aims.loss.clone())
+    Labelled::infer(&answers, aims.task, aims.loss.clone(), &Shard::default())
+}
+
+/// The same for one shard. Text must spell its numbers plainly, since the others cannot be consulted.
+pub(crate) fn infer_sharded(
+    table: &Table<'_>,
+    aims: &Aims,
+    shard: &Shard,
+) -> Result<(Target, Labelled)> {
+    let columns = aims.uses.iter().map(|(name, _)| table.column(name).map(Column::borrowed));
+    Labelled::infer(
+        &aims.uses.filled(columns.collect::<Result<_>>()?),
+        aims.task,
+        aims.loss.clone(),
+        shard,
+    )
 }
 
 /// The target that has the classes which the options give, whatever rows there are.
@@ -57,8 +72,12 @@ pub(crate) fn of_classes(aims: &Aims) -> Result<Target> {
         group: None,
         noise: None,
     };
-    let inferred =
-        Labelled::infer(&columns, aims.task.or(Some(Task::Multiclass)), aims.loss.clone());
+    let inferred = Labelled::infer(
+        &columns,
+        aims.task.or(Some(Task::Multiclass)),
+        aims.loss.clone(),
+        &Shard::default(),
+    );
     inferred.map(|(target, _)| target).map_err(|error| error.within("classes"))
 }
 

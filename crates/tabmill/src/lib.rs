@@ -90,7 +90,8 @@ pub use trees::Staged;
 /// What the command line and the Python package need besides. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
-    pub use tabmill_base::{Context, catch_panic, file, memory, text};
+    pub use tabmill_auto::Hands;
+    pub use tabmill_base::{Context, Crew, catch_panic, file, memory, text};
     pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
@@ -108,4 +109,5 @@ pub mod internal {
     pub use crate::families::{FAMILIES, nameable};
     pub use crate::file::{Guests, is_model_file};
     pub use crate::options::USUAL_EMBEDDING;
+    pub use crate::trainer::Share;
 }

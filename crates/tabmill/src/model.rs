@@ -278,6 +278,15 @@ impl Model {
         Arc::make_mut(&mut self.manifest).notes.splice(0..0, notes);
     }
 
+    /// Adds what a front decided to the reason of each line of the plan.
+    #[doc(hidden)]
+    pub fn add_reason(&mut self, reason: &str) {
+        Arc::make_mut(&mut self.manifest)
+            .plan
+            .iter_mut()
+            .for_each(|own| own.reason = format!("{}; {reason}", own.reason));
+    }
+
     /// What `tabmill inspect --json` prints.
     #[doc(hidden)]
     pub fn to_json(&self) -> serde_json::Value {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tabmill_base::math::{exponent_above, power_of_two};
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Context, Note, OrderFreeSum, Result};
+use tabmill_base::{Context, Note, Result};
 use tabmill_device::Seat;
 use tabmill_learn::{Examples, Joint, Loss, Predictor, Training, Truth};
 use tabmill_table::bins::{Layout, Room};
@@ -19,7 +19,7 @@ use crate::dropout::Dropout;
 use crate::grower::Grower;
 use crate::predict::{self, Ensemble};
 use crate::recipe::Recipe;
-use crate::store::{Lesson, LocalStore, Part, RowStore, TreeStart};
+use crate::store::{Lesson, LocalStore, MergedStore, Part, RowStore, TreeStart};
 use crate::sums::Scale;
 
 pub struct Job<'a> {
@@ -80,8 +80,9 @@ impl<'a> Job<'a> {
             .chain(training.valid.iter().copied())
             .map(truth)
             .collect::<Result<_>>()?;
-        let mean =
-            |weights: &Vec<f64>| OrderFreeSum::of(weights.iter().copied()) / weights.len() as f64;
+        let mean = |weights: &Vec<f64>| {
+            examples.truth.shard.sum(weights.iter().copied()) / examples.truth.all_rows() as f64
+        };
         let (loss, mean_weight) =
             (Loss::of(target, examples.truth), examples.truth.weights.as_ref().map_or(1.0, mean));
         let budget = Budget::new(training, boosters, context.threads());
@@ -109,11 +110,11 @@ impl<'a> Job<'a> {
             .transpose()
     }
 
-    /// One for each list of rows to hold out.
+    /// One for each list of rows to hold out, of which the first has the number `first`.
     pub fn folds<'s>(
         &'s self,
         recipe: &Recipe,
-        held_out: &'s [Vec<usize>],
+        (held_out, first): (&'s [Vec<usize>], usize),
         shared: Option<&Arc<Binned<'s>>>,
     ) -> Result<Vec<Fold<'s>>> {
         let mut room = self.budget.bins;
@@ -148,7 +149,7 @@ impl<'a> Job<'a> {
                 seed,
             })
         };
-        held_out.iter().zip(0..).map(fold).collect()
+        held_out.iter().zip(first as u64..).map(fold).collect()
     }
 
     fn lesson(&self, held_out: &[usize]) -> Lesson<'_> {
@@ -162,7 +163,10 @@ impl<'a> Job<'a> {
                 Some(_) => vec![0.0; target.outputs()],
                 None => self.loss.base_scores(truth, learned.clone()),
             },
-            joint: Joint::new(target, custom_loss, || truth.select(&learned.collect::<Vec<_>>())),
+            joint: Joint::new(target, custom_loss, || Truth {
+                shard: truth.shard.among(learned.clone()),
+                ..truth.select(&Vec::from_iter(learned))
+            }),
             // A power of two near the mean, so that weights fit f32.
             weight_unit: power_of_two(exponent_above(self.mean_weight)),
             class_weights,
@@ -187,7 +191,8 @@ impl<'a> Job<'a> {
             Layout::default(),
             Seat::default(),
         );
-        let mut store = LocalStore::new(&[part], &layout, &seat, lesson, self.context)?;
+        let own = LocalStore::new(&[part], &layout, &seat, lesson, self.context)?;
+        let mut store = MergedStore::new(own, &self.truths[0].shard, &layout, held_out);
         let (peaks, noise) = (store.begin_round()?, Stream::new(seed, Purpose::Rounding));
         let evidence = outputs.iter().map(|&output| {
             store.begin_tree(TreeStart {
@@ -196,7 +201,7 @@ impl<'a> Job<'a> {
                 noise,
                 sample: None,
             })?;
-            Ok(store.rounded().map(|own| [own.gradient as i16, own.hessian as i16]).collect())
+            Ok(store.own.rounded().map(|own| [own.gradient as i16, own.hessian as i16]).collect())
         });
         let evidence = evidence.collect::<Result<_>>()?;
         Ok((outputs, evidence))
@@ -236,7 +241,7 @@ impl<'a> Job<'a> {
         fold: &'s Fold<'s>,
         count: usize,
         context: &'s Context<'s>,
-    ) -> Result<Booster<'s, LocalStore<'s>>> {
+    ) -> Result<Booster<'s, MergedStore<'s, LocalStore<'s>>>> {
         let Binned { layout, constraints, tables, .. } = &*fold.binned;
         let all: Vec<Vec<usize>> =
             self.truths[1..tables.len()].iter().map(|own| (0..own.rows()).collect()).collect();
@@ -258,7 +263,12 @@ impl<'a> Job<'a> {
                 self.budget.histogram_bytes / count,
                 context,
             ),
-            store: LocalStore::new(&parts, layout, self.seat, &fold.lesson, context)?,
+            store: MergedStore::new(
+                LocalStore::new(&parts, layout, self.seat, &fold.lesson, context)?,
+                &self.truths[0].shard,
+                layout,
+                fold.held_out,
+            ),
             dropout: fold.dropout.clone(),
             penalty: recipe.penalty * self.mean_weight.min(1.0) / fold.lesson.weight_unit,
             seed: fold.seed,

@@ -1,7 +1,7 @@
 //! Trees as a learner: which rows are held out, the score on them, and the refit that follows.
 
 use tabmill_base::text::count;
-use tabmill_base::{Context, Note, Progress, Result};
+use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, full_folds, hold_out};
 use tabmill_table::Rows;
@@ -34,7 +34,7 @@ impl Parameters {
         let suitable = USUAL_FOLDS * FEWEST_HELD_OUT_ROWS..FEWEST_ROWS_FOR_ONE_PART;
         folds.or((stops
             && examples.truth.groups.is_none()
-            && suitable.contains(&examples.truth.rows()))
+            && suitable.contains(&examples.truth.all_rows()))
         .then_some(USUAL_FOLDS))
     }
 
@@ -51,13 +51,13 @@ impl Parameters {
         let mut held = hold_out(
             target,
             truth,
-            HELD_OUT_SHARE.min(MOST_HELD_OUT_ROWS / truth.rows() as f64),
+            HELD_OUT_SHARE.min(MOST_HELD_OUT_ROWS / truth.all_rows() as f64),
             seed,
         );
-        if held.len() < FEWEST_HELD_OUT_ROWS {
+        if truth.shard.count(held.len()) < FEWEST_HELD_OUT_ROWS {
             held.clear();
             let message = "there are too few rows to hold some out, so there is no early stopping and no score";
-            notes.push(Note::new("too_few_rows", message).counting(truth.rows()));
+            notes.push(Note::new("too_few_rows", message).counting(truth.all_rows()));
         }
         Ok(vec![held])
     }
@@ -87,10 +87,15 @@ impl Learner for Parameters {
         Ok(job.demand())
     }
 
+    fn separable_folds(&self, training: Training<'_>) -> usize {
+        training.folds.unwrap_or(0)
+    }
+
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let mut notes = Vec::new();
         let held = self.held_out(training, &mut notes)?;
-        let held_share = held[0].len() as f64 / training.examples.truth.rows() as f64;
+        let truth = training.examples.truth;
+        let held_share = truth.shard.count(held[0].len()) as f64 / truth.all_rows() as f64;
         let recipe = self.recipe(training, held_share > 0.0 || !training.valid.is_empty());
         context.report(Progress::Stage("binning"));
         let (job, of_columns) = Job::new(&recipe, training, held.len(), seat, context)?;
@@ -99,8 +104,21 @@ impl Learner for Parameters {
             job.shared_bins(&recipe)?,
             Journal::open(training.checkpoint, training.target.outputs())?,
         );
+        journal.adopt(training.division.results(|fold| {
+            // The mean of the folds may stop later than this one would. Rounds that it lacks are grown then.
+            let (mut ahead, mut journal) = (recipe.clone(), Journal::for_one_fold());
+            ahead.patience = ahead.patience.map(|own| own.saturating_mul(2));
+            let folds = &job.folds(&ahead, (&held[fold..=fold], fold), shared.as_ref())?;
+            let grown =
+                Stage { name: "training", job: &job, recipe: &ahead, folds }.run(&mut journal);
+            // Only the whole job can tell whether another error matters.
+            grown.map(drop).or_else(|error| {
+                if error.kind() == ErrorKind::Interrupted { Err(error) } else { Ok(()) }
+            })?;
+            Ok(journal.stored())
+        })?)?;
         let mut run = |name: &str, recipe: &Recipe, held: &[Vec<usize>]| {
-            let folds = job.folds(recipe, held, shared.as_ref())?;
+            let folds = job.folds(recipe, (held, 0), shared.as_ref())?;
             let notes = job.budget.notes(recipe, &folds);
             Stage { name, job: &job, recipe, folds: &folds }
                 .run(&mut journal)
@@ -193,20 +211,28 @@ impl Job<'_> {
                 method,
             }));
         }
-        let (all, mut scores) = (held.concat(), Vec::new());
-        for (rows, ensemble) in held.iter().zip(ensembles).filter(|own| !own.0.is_empty()) {
+        let (shard, mut all, mut scores) = (&examples.truth.shard, Vec::new(), Vec::new());
+        for (rows, ensemble) in held.iter().zip(ensembles) {
             let in_table: Vec<usize> =
                 rows.iter().map(|&row| examples.features.rows().at(row)).collect();
-            scores.extend(predict(ensemble, examples.features, &Rows::List(&in_table))?);
+            let own = (!rows.is_empty())
+                .then(|| predict(ensemble, examples.features, &Rows::List(&in_table)));
+            scores.extend(shard.in_order(rows, own.transpose()?.unwrap_or_default()));
+            all.extend(shard.in_order(rows, rows.iter().map(|&row| shard.position(row)).collect()));
         }
+        let truth = if shard.is_alone() {
+            examples.truth.select(&all)
+        } else {
+            let (mut own, mut sorted) = (held.concat(), all.clone());
+            own.sort_unstable();
+            sorted.sort_unstable();
+            let places: Vec<_> =
+                all.iter().map(|row| sorted.partition_point(|own| own < row)).collect();
+            examples.truth.gathered(&own).select(&places)
+        };
         let folds =
             if held.len() > 1 { format!(" in {} folds", held.len()) } else { String::new() };
         let method = format!("{}{folds}{role}", count(all.len(), "held-out row"));
-        Ok((!all.is_empty()).then(|| HeldOut {
-            truth: examples.truth.select(&all),
-            rows: all,
-            scores,
-            method,
-        }))
+        Ok((!all.is_empty()).then(|| HeldOut { truth, rows: all, scores, method }))
     }
 }

@@ -62,7 +62,8 @@ impl Sample {
         let (y, w) =
             (Column::numbers("y", &self.targets[..]), Column::numbers("w", &self.weights[..]));
         let answers = Uses { weight: Some(w), ..Uses::of(y) };
-        let (target, labelled) = Labelled::infer(&answers, Some(task), None).unwrap();
+        let (target, labelled) =
+            Labelled::infer(&answers, Some(task), None, &Default::default()).unwrap();
         let columns: Vec<_> = columns.iter().collect();
         let (schema, features, _) = Schema::infer(
             &columns,

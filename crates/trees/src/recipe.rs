@@ -91,7 +91,7 @@ impl Parameters {
 
     /// `is_scored` says whether any rows are there to stop on.
     pub fn recipe(&self, training: Training<'_>, is_scored: bool) -> Recipe {
-        let rows = training.examples.truth.rows();
+        let rows = training.examples.truth.all_rows();
         match self {
             Self::Boost(given) => given.recipe(training, given.early_stopping && is_scored),
             Self::Forest(given) => given.recipe(rows, training.target.task.has_probabilities()),
@@ -143,7 +143,7 @@ impl BoostParameters {
 
     fn recipe(&self, training: Training<'_>, stops_early: bool) -> Recipe {
         let (growth, rows) =
-            (self.growth(training.examples.features.width()), training.examples.truth.rows());
+            (self.growth(training.examples.features.width()), training.examples.truth.all_rows());
         let takes_quantiles =
             matches!(training.target.loss, Objective::Quantile { .. } | Objective::AbsoluteError);
         let (rounds, rate) = match stops_early {

@@ -88,6 +88,7 @@ impl Stage<'_> {
         boosters > 1
             && uses_threads
             && bins <= most_bins
+            && training.examples.truth.shard.is_alone()
             && seat.gpu().is_none()
             && training.custom_loss.is_none()
     }
@@ -140,7 +141,7 @@ impl Stage<'_> {
                 &metric.to_string(),
                 &latest,
             ));
-            let mut is_over = job.context.has_enough();
+            let mut is_over = job.truths[0].shard.any(job.context.has_enough());
             if let Some((patience, &(_, score))) = recipe.patience.zip(latest.last()) {
                 if score.is_nan() && done == 1 {
                     return Err(metric.cannot_stop());
@@ -157,8 +158,8 @@ impl Stage<'_> {
 
     /// The tables of a fold's store that have held-out rows, with the truth of those.
     fn scored(&self, fold: &Fold<'_>) -> Vec<(usize, Cow<'_, Truth>)> {
-        let held_out = (!fold.held_out.is_empty())
-            .then(|| (0, Cow::Owned(self.job.truths[0].select(fold.held_out))));
+        let held_out = self.job.truths[0].gathered(fold.held_out);
+        let held_out = (held_out.rows() > 0).then_some((0, Cow::Owned(held_out)));
         held_out
             .into_iter()
             .chain(self.job.truths.iter().map(|own| Cow::Borrowed(&**own)).enumerate().skip(1))

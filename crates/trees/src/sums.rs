@@ -4,7 +4,7 @@
 //! A row uses 14 bits of each field, so one addition sums all three for up to 4,095 rows.
 //! Leaf values come from a second, much finer rounding.
 
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, Sub};
 
 use tabmill_base::math::{exponent_above, power_of_two, round_to_int};
 use tabmill_learn::Peaks;
@@ -82,12 +82,14 @@ impl Sub for Sums {
 }
 
 /// A leaf's gradient and hessian at the finer rounding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct FineSums([i128; 2]);
 
-impl AddAssign for FineSums {
-    fn add_assign(&mut self, other: Self) {
-        self.0 = [self.0[0] + other.0[0], self.0[1] + other.0[1]];
+impl Add for FineSums {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self([self.0[0] + other.0[0], self.0[1] + other.0[1]])
     }
 }
 

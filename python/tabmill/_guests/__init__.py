@@ -6,6 +6,7 @@ A guest is one module with a `GUEST`, which `common.Guest` describes.
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import DataError, ModelFileError, ParameterError, TabmillError
+from . import sizes
 from .common import Floats, Guest, Job, Rows
 from .placement import berth
 
@@ -44,7 +46,8 @@ def _blamed(name: str, kind: type[TabmillError] = DataError) -> Iterator[None]:
     except TabmillError:
         raise
     except Exception as error:
-        raise kind(f"{name} raised {type(error).__name__}: {error}") from error
+        cause = str(error).partition("Stack trace:")[0].strip()
+        raise kind(f"{name} raised {type(error).__name__}: {cause}") from error
 
 
 def place(described: str) -> str:
@@ -67,7 +70,8 @@ def fit(
 
     with _blamed(guest.name(job)):
         device = berth(guest, job).device
-        trained = guest.fit(job, device, rows(learned), stop_on and rows(stop_on))
+        train = partial(sizes.fit, guest) if guest.needs_ordinary_sizes else guest.fit
+        trained = train(job, device, rows(learned), stop_on and rows(stop_on))
     try:
         library = f"{guest.package} {version(guest.package)}"
     except PackageNotFoundError:
@@ -82,16 +86,19 @@ class Lodger:
         self._job = Job.parse(described)
         self._guest = _guest(self._job)
         with _blamed(f"on opening its model, {self._job.guest}", ModelFileError):
-            self._model = self._guest.open(self._job, content)
+            is_resized = self._guest.needs_ordinary_sizes
+            read = partial(sizes.Resized, self._guest) if is_resized else self._guest.open
+            self._model = read(self._job, content)
 
     def predict(self, cells: Floats, request: str, threads: int) -> Floats:
         with _blamed(self._job.guest):
             device = self._guest.to_predict(request)
             return _flat(self._model.predict(self._job.matrix(cells), device, threads))
 
-    def importance(self, request: str, threads: int) -> Floats:
+    def importance(self, cells: Floats, request: str, threads: int) -> Floats:
         with _blamed(self._job.guest):
-            return _flat(self._model.importance(self._guest.to_predict(request), threads))
+            device = self._guest.to_predict(request)
+            return _flat(self._model.importance(self._job.matrix(cells), device, threads))
 
     def contributions(self, cells: Floats, threads: int) -> tuple[Floats, Floats]:
         with _blamed(self._job.guest):

@@ -171,7 +171,7 @@ class _Model(Opened):
         pool = _pool(self._job, X, threads)
         return self._model.predict(pool, prediction_type="RawFormulaVal", thread_count=threads)
 
-    def importance(self, device: str, threads: int) -> Any:
+    def importance(self, X: Floats, device: str, threads: int) -> Any:
         shares = self._model.get_feature_importance(
             type="PredictionValuesChange", thread_count=threads
         )

@@ -31,7 +31,9 @@ class Job:
     is_weighted: bool
     task: str | None
     classes: int
+    labels: list[Any]
     columns: list[dict[str, Any]]
+    withheld: list[str]
     rows: int
     seed: int
     threads: int
@@ -87,7 +89,7 @@ class Opened(ABC):
     def predict(self, X: Floats, device: str, threads: int) -> Any: ...
 
     @abstractmethod
-    def importance(self, device: str, threads: int) -> Any: ...
+    def importance(self, X: Floats, device: str, threads: int) -> Any: ...
 
     @abstractmethod
     def contributions(self, X: Floats, threads: int) -> tuple[Any, Any]:
@@ -99,6 +101,9 @@ class Guest(ABC):
     package: str
     # Under `auto`, a table of fewer cells stays on the CPU. It is an estimate.
     cells_for_gpu = 5_000_000
+
+    # Whether its sums are in single precision, or its limits take the data to be of ordinary size.
+    needs_ordinary_sizes = True
 
     def name(self, job: Job) -> str:
         return job.guest

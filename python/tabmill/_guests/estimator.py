@@ -11,10 +11,10 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
-from .._errors import ParameterError
+from .._errors import ModelFileError, ParameterError
 from .._invitations import Invitation, invitation
 from .common import Floats, Guest, Job, Opened, Probe, Rows, Trained
-from .frames import as_frame, as_numbers, numbering, takes_frame
+from .frames import as_frame, as_numbers, check_selectors, numbering, takes_frame
 from .sampled import Sampled, as_scores, background
 
 _DEVICES = {"device": "cpu", "device_type": "cpu", "task_type": "CPU"}
@@ -43,6 +43,9 @@ def _pin(estimator: Any, job: Job) -> None:
         params, changes = part.get_params(deep=False), dict[str, Any]()
         if params.get("random_state", 0) is None:
             changes["random_state"] = job.seed
+        # Margins of pairs of classes are no scores of the classes, and the model is the same.
+        if params.get("decision_function_shape") == "ovo":
+            changes["decision_function_shape"] = "ovr"
         if job.request == "cpu":
             has_device = (name for name in _DEVICES if params.get(name) or _is_device(params, name))
             changes |= {name: _DEVICES[name] for name in has_device}
@@ -65,9 +68,10 @@ def _weight_argument(estimator: Any) -> str | None:
         name, last = estimator.steps[-1]
         inner = _weight_argument(last)
         return inner and f"{name}__{inner}"
-    return (
-        "sample_weight" if "sample_weight" in inspect.signature(estimator.fit).parameters else None
-    )
+    arguments = inspect.signature(estimator.fit).parameters
+    # One that wraps others passes on what it is given.
+    passes_on = any(own.kind is own.VAR_KEYWORD for own in arguments.values())
+    return "sample_weight" if passes_on or "sample_weight" in arguments else None
 
 
 def _kind(estimator: Any) -> str | None:
@@ -80,6 +84,7 @@ def _kind(estimator: Any) -> str | None:
 
 class _Estimator(Guest):
     package = "scikit-learn"
+    needs_ordinary_sizes = False
 
     def _invitation(self, job: Job) -> Invitation:
         return invitation(job.settings.get("digest"))
@@ -96,6 +101,7 @@ class _Estimator(Guest):
             raise ParameterError(
                 f"{name} is a {kind}, and the task is {job.task}. Give another estimator, or task="
             )
+        check_selectors(job, name, list(_parts(estimator)))
         if job.is_weighted and not _weight_argument(estimator):
             raise ParameterError(
                 f"the fit of {name} takes no sample_weight. Leave the weights out, or leave it out"
@@ -125,15 +131,30 @@ class _Estimator(Guest):
             "numbering": None if form else numbering(job, learned.X, estimator),
             "background": background(learned.X),
             "rows": len(learned.y),
+            "labels": _labels(job, estimator),
         }
         weights = {str(_weight_argument(estimator)): learned.weights} if job.is_weighted else {}
         with ThreadpoolController().limit(limits=job.threads):
-            estimator.fit(_table(job, state, learned.X), learned.y, **weights)
+            y = np.array(state["labels"])[learned.y] if job.classes else learned.y
+            estimator.fit(_table(job, state, learned.X), y, **weights)
         shown = " ".join(repr(self._invitation(job).estimator()).split())
         return Trained(pickle.dumps(state, 5), None, {**job.settings, "estimator": shown})
 
     def open(self, job: Job, content: bytes) -> Opened:
-        return _Model(job, pickle.loads(content))
+        try:
+            return _Model(job, pickle.loads(content))
+        except (AttributeError, ImportError) as error:
+            raise ModelFileError(
+                f"the estimator's code is not here ({error}). Install its package; a class of your "
+                "own must be in a module that can be imported, and not in the script that trained"
+            ) from error
+
+
+def _labels(job: Job, estimator: Any) -> list[Any]:
+    """The classes as they are, which `class_weight` and the like name, unless it would refuse."""
+    has_fractions = any(isinstance(own, float) and own % 1 for own in job.labels)
+    is_numbered = has_fractions or any(_library(own) == "xgboost" for own in _parts(estimator))
+    return list(range(job.classes)) if is_numbered else job.labels
 
 
 def _table(job: Job, state: dict[str, Any], X: Floats) -> Any:
@@ -157,14 +178,18 @@ class _Model(Sampled):
                 part.n_jobs = threads
             if not job.classes:
                 return estimator.predict(table, **how)
-            classes = np.asarray(getattr(estimator, "classes_", range(job.classes)), int)
+            labels = self._state["labels"]
+            classes = np.asarray(getattr(estimator, "classes_", labels))
             if hasattr(estimator, "predict_proba"):
                 chances = estimator.predict_proba(table, **how)
             elif hasattr(estimator, "decision_function"):
                 chances = _softmax(estimator.decision_function(table))
             else:
                 chances = np.reshape(estimator.predict(table), (-1, 1)) == classes
-        return as_scores(job, chances, classes, self._state["rows"])
+        places = {key: place for place, own in enumerate(labels) for key in (own, str(own))}
+        return as_scores(
+            job, chances, [places[own] for own in classes.tolist()], self._state["rows"]
+        )
 
 
 def _softmax(margins: Any) -> Any:

@@ -1,5 +1,6 @@
 """The table that an outside estimator is given: a frame if it reads levels, and else numbers."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils import get_tags
 
+from .._errors import ParameterError
 from .common import Floats, Job
 
 _ENCODERS = (ColumnTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder)
@@ -14,8 +16,39 @@ _FRAME_LIBRARIES = ("category_encoders", "lightgbm", "skrub", "tabicl", "tabmill
 _MOST_INDICATORS = 64
 
 
+def _selectors(parts: list[Any]) -> list[Any]:
+    tables = (own for own in parts if isinstance(own, ColumnTransformer))
+    return [selector for own in tables for _, _, selector in own.transformers]
+
+
+def check_selectors(job: Job, name: str, parts: list[Any]) -> None:
+    """Fails if a `ColumnTransformer` would miss a column, or be given another in its place."""
+    for selector in _selectors(parts) if job.withheld else []:
+        items = [] if callable(selector) else np.atleast_1d(selector).tolist()
+        if not all(isinstance(own, str) for own in items):
+            raise ParameterError(
+                f'{name} picks columns by position, and is not given "{job.withheld[0]}". '
+                "Pick them by name"
+            )
+        for own in set(items).intersection(job.withheld):
+            raise ParameterError(
+                f'{name} picks "{own}", which is text, an identifier or dropped, and so is not '
+                "given to it. Give that column the role categorical"
+            )
+
+
+def _typed(levels: list[str]) -> list[Any]:
+    """The engine knows a level by its spelling."""
+    if all(re.fullmatch(r"0|-?[1-9]\d*", own) for own in levels):
+        return list(map(int, levels))
+    return list(levels)
+
+
 def takes_frame(parts: list[Any]) -> str | None:
     """How levels are to be given to an estimator of these `parts`, if it reads them itself."""
+    kinds = [str(getattr(own, "dtype_include", "")).lower() for own in _selectors(parts)]
+    if any("object" in own or "str" in own for own in kinds) and "categor" not in "".join(kinds):
+        return "object"
     for part in parts:
         params = part.get_params(deep=False)
         if params.get("cat_features") is not None:
@@ -36,8 +69,9 @@ def as_frame(job: Job, X: Floats, form: str) -> Any:
     def column(values: Floats, levels: list[str] | None) -> Any:
         if levels is None:
             return values
-        cells = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), levels)
-        return cells if form == "category" else pd.Series(cells, dtype=object).fillna("")
+        cells = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), _typed(levels))
+        objects = pd.Series(cells.astype(object), dtype=object)
+        return {"category": cells, "object": objects, "text": objects.fillna("")}[form]
 
     pairs = zip(job.columns, X.T, strict=True)
     return pd.DataFrame({own["name"]: column(values, own["levels"]) for own, values in pairs})
@@ -60,7 +94,13 @@ def numbering(job: Job, X: Floats, estimator: Any) -> list[dict[str, Any]]:
         fill = np.median(present) if len(present) else 0.0
         return {"fill": fill, "is_marked": len(present) < len(values)}
 
-    return [rule(values, own["levels"]) for own, values in zip(job.columns, X.T, strict=True)]
+    rules = [rule(values, own["levels"]) for own, values in zip(job.columns, X.T, strict=True)]
+    # Seconds since 1970 are tabmill's own unit, and would drown every other column.
+    of_dates = tuple(f"{own['name']} #" for own in job.columns if own["is_date"])
+    for own, values, found in zip(job.columns, X.T, rules, strict=True):
+        if f"{own['name']} #".startswith(of_dates) and not np.isnan(values).all():
+            found["range"] = (np.nanmin(values), np.nanmax(values) - np.nanmin(values) or 1.0)
+    return rules
 
 
 def as_numbers(X: Floats, rules: list[dict[str, Any]]) -> Any:
@@ -69,6 +109,7 @@ def as_numbers(X: Floats, rules: list[dict[str, Any]]) -> Any:
         if "levels" in rule:
             columns.append(values[:, None] == rule["levels"])
         else:
-            columns.append(np.where(np.isnan(values), rule["fill"], values))
+            start, length = rule.get("range", (0.0, 1.0))
+            columns.append((np.where(np.isnan(values), rule["fill"], values) - start) / length)
             marks += [np.isnan(values)] if rule["is_marked"] else []
     return np.column_stack(columns + marks).astype(float)

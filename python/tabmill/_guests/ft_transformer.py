@@ -125,6 +125,7 @@ def _train(
 
 class _Transformer(TorchGuest):
     package = "pytorch-frame"
+    needs_ordinary_sizes = False
 
     def check(self, job: Job) -> None:
         refuse_unknown(job, job.settings, _COUNTS | _RATES)

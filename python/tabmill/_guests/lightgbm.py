@@ -122,15 +122,19 @@ class _LightGBM(Booster):
 class _Model(Opened):
     def __init__(self, job: Job, content: bytes) -> None:
         self._job, self._booster = job, lightgbm.Booster(model_str=content.decode())
+        # As a random forest, its raw score is still the sum of its trees.
+        is_mean = b"\naverage_output\n" in content
+        self._share = 1 / self._booster.current_iteration() if is_mean else 1.0
 
     def predict(self, X: Floats, device: str, threads: int) -> Any:
-        return self._booster.predict(X, raw_score=True, num_threads=threads)
+        return self._share * self._booster.predict(X, raw_score=True, num_threads=threads)
 
-    def importance(self, device: str, threads: int) -> Any:
+    def importance(self, X: Floats, device: str, threads: int) -> Any:
         return self._booster.feature_importance("gain")
 
     def contributions(self, X: Floats, threads: int) -> tuple[Any, Any]:
-        return parted(self._booster.predict(X, pred_contrib=True, num_threads=threads), self._job)
+        values = self._booster.predict(X, pred_contrib=True, num_threads=threads)
+        return parted(self._share * values, self._job)
 
 
 GUEST = _LightGBM()

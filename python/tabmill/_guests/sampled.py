@@ -6,8 +6,8 @@ import numpy as np
 
 from .common import Floats, Job, Opened
 
-_KEPT_ROWS = 32
-_ROWS_TO_WALK_FROM = 8
+_KEPT_ROWS = 8
+_TRIES_OF_A_COLUMN = 48
 _CELLS_AT_ONCE = 1 << 22
 
 
@@ -29,27 +29,37 @@ class Sampled(Opened):
     def _scores(self, X: Floats, device: str, threads: int) -> Floats:
         return np.asarray(self.predict(X, device, threads), float).reshape(len(X), -1)
 
-    def importance(self, device: str, threads: int) -> Any:
+    def importance(self, X: Floats, device: str, threads: int) -> Any:
         """The mean square by which the scores move when a column is taken from another row."""
-        width = self.background.shape[1]
-        rows = self.background[: max(2, _CELLS_AT_ONCE // width**2)]
-        mixed, places = np.repeat(rows[None], width + 1, axis=0), np.arange(width)
-        mixed[places, :, places] = np.roll(rows, 1, axis=0).T
-        scores = self._scores(mixed.reshape(-1, width), device, threads).reshape(width + 1, -1)
-        return ((scores[:-1] - scores[-1]) ** 2).mean(axis=1)
+        others, width = X[np.random.default_rng(0).permutation(len(X))], X.shape[1]
+        # Only the rows that would change are tried, so that a rare value is not missed.
+        differs = (others != X) & ~(np.isnan(X) & np.isnan(others))
+        most = np.clip(_CELLS_AT_ONCE // width**2, 2, _TRIES_OF_A_COLUMN)
+        rows, columns = np.nonzero(differs & (differs.cumsum(axis=0) <= most))
+        if not len(rows):
+            return np.zeros(width)
+        (tried, places), mixed = np.unique(rows, return_inverse=True), X[rows]
+        mixed[np.arange(len(rows)), columns] = others[rows, columns]
+        scores = self._scores(np.vstack([mixed, X[tried]]), device, threads)
+        moves = ((scores[: len(rows)] - scores[len(rows) :][places]) ** 2).sum(axis=1)
+        counts = np.bincount(columns, minlength=width).clip(1)
+        return np.bincount(columns, moves, width) / counts * differs.mean(axis=0)
 
     def contributions(self, X: Floats, threads: int) -> tuple[Any, Any]:
         """Shapley values from one random order for each row that is walked from."""
-        starts, width = self.background[:_ROWS_TO_WALK_FROM], X.shape[1]
+        starts, width = self.background, X.shape[1]
         bases = self._scores(starts, "cpu", threads)
         values, random = np.zeros((*X.shape, bases.shape[1])), np.random.default_rng(0)
-        at_once = max(1, _CELLS_AT_ONCE // width**2)
         for start, base in zip(starts, bases, strict=True):
             order = random.permutation(width)
-            is_revealed = np.argsort(order) <= np.arange(width)[:, None]
-            for first in range(0, len(X), at_once):
-                mixed = np.where(is_revealed, X[first : first + at_once, None], start)
-                path = self._scores(mixed.reshape(-1, width), "cpu", threads)
-                path = path.reshape(len(mixed), width, -1) - base
-                values[first : first + at_once, order] += np.diff(path, axis=1, prepend=0)
+            turns = np.argsort(order)
+            # A cell that is alike in both moves nothing, and most cells of text are.
+            differs = ((start != X) & ~(np.isnan(X) & np.isnan(start)))[:, order]
+            rows, steps = np.nonzero(differs)
+            path, at_once = np.empty((len(rows), len(base))), max(1, _CELLS_AT_ONCE // width)
+            for own in (slice(at, at + at_once) for at in range(0, len(rows), at_once)):
+                mixed = np.where(turns <= steps[own, None], X[rows[own]], start)
+                path[own] = self._scores(mixed, "cpu", threads)
+            is_first = np.diff(rows, prepend=-1)[:, None] > 0
+            values[rows, order[steps]] += path - np.where(is_first, base, np.roll(path, 1, axis=0))
         return bases.mean(axis=0), values / len(starts)

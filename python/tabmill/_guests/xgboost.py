@@ -34,6 +34,7 @@ _ALIASES = {
     "lambda": "reg_lambda",
     "alpha": "reg_alpha",
     "min_split_loss": "gamma",
+    "seed": "random_state",
     "num_boost_round": ROUNDS,
 }
 # Arguments of its scikit-learn class that the booster itself would pass over.
@@ -131,7 +132,7 @@ class _Model(Opened):
     def predict(self, X: Floats, device: str, threads: int) -> Any:
         return self._run(X, threads, output_margin=True)
 
-    def importance(self, device: str, threads: int) -> Any:
+    def importance(self, X: Floats, device: str, threads: int) -> Any:
         gains = self._booster.get_score(importance_type="total_gain")
         return [gains.get(f"f{place}", 0.0) for place in range(len(self._job.columns))]
 

@@ -6,10 +6,11 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, Note, Progress, Result, catch_panic};
 use tabmill_device::{Demand, Placement, Policy, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Checkpoint, Examples, Family, Fitted, Predictor, Training};
+use tabmill_learn::{Checkpoint, Examples, Family, Fitted, Predictor, Stored, Training};
 use tabmill_table::{Features, Rows, Schema};
 
-use super::ledger::{Ledger, Record};
+use super::errands::Errands;
+use super::ledger::{self, Ledger, Record};
 use super::portfolio;
 use super::watch::{LAST_ROUND, LAST_TRIAL, Watch};
 use crate::blend::Link;
@@ -29,7 +30,15 @@ pub struct Trial {
 impl Trial {
     /// Tells it from the other trials of its search.
     pub fn key(&self) -> u32 {
-        hash(0, json!([self.family.name, self.settings, self.view.added()]).to_string().chars())
+        let mut settings = self.settings.clone();
+        // An estimator's name tells it apart, and its digest may differ from one process to the next.
+        settings.shift_remove("digest");
+        hash(0, json!([self.family.name, settings, self.view.added()]).to_string().chars())
+    }
+
+    /// Also from itself on fewer folds.
+    pub fn key_on(&self, splits: &Splits) -> u32 {
+        self.key() ^ splits.fits() as u32
     }
 }
 
@@ -48,6 +57,7 @@ pub struct Bench<'a> {
     /// It is the watch's.
     pub context: &'a Context<'a>,
     pub ledger: Option<Ledger<'a>>,
+    pub errands: Option<Errands<'a>>,
     pub plan: Vec<Placement>,
     /// Whether any model is there to fall back on, so that a trial can be given up.
     pub has_model: bool,
@@ -67,28 +77,57 @@ pub fn seconds_to_predict(
     let seat = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
     let (started, rows) = (Instant::now(), timed_rows(features));
     predictor.predict(features, &rows, &seat, context)?;
-    Ok(started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / rows.len() as f64)
+    Ok(started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / rows.len().max(1) as f64)
 }
 
-impl Bench<'_> {
-    /// From the ledger, or else by training.
+impl<'a> Bench<'a> {
+    /// With no ledger and no other machines.
+    pub fn new(
+        training: Training<'a>,
+        policy: &'a Policy,
+        watch: &'a Watch<'a>,
+        context: &'a Context<'a>,
+    ) -> Self {
+        let (ledger, errands, plan, has_model, was_hurried) = Default::default();
+        Self { training, policy, watch, context, ledger, errands, plan, has_model, was_hurried }
+    }
+
+    /// Lets other machines start on the `trials` that are likely to be run next.
+    pub fn foresee(&mut self, mut trials: Vec<Trial>, splits: &Splits) -> Result<()> {
+        trials
+            .retain(|trial| !self.ledger.as_ref().is_some_and(|own| own.has(trial.key_on(splits))));
+        self.errands.as_mut().map_or(Ok(()), |own| own.want(&trials, splits, self.training))
+    }
+
+    fn loaded(
+        &mut self,
+        trial: Trial,
+        (record, scores, model): (Record, Vec<f64>, Stored),
+    ) -> Result<Outcome> {
+        let Training { schema, target, .. } = self.training;
+        let predictor =
+            (trial.family.load)(&model, &trial.view.schema(schema), &trial.family.target(target))?;
+        self.announce(&record.placement);
+        Ok(Outcome { trial, predictor, scores, record })
+    }
+
+    /// From the ledger, or else by training, here or elsewhere.
     pub fn run(&mut self, trial: Trial, splits: &Splits) -> Result<Outcome> {
-        let (key, Training { schema, target, .. }) =
-            (trial.key() ^ splits.fits() as u32, self.training);
-        if let Some((record, scores, model)) =
-            self.ledger.as_ref().map(|own| own.find(key)).transpose()?.flatten()
-        {
-            let predictor = (trial.family.load)(
-                &model,
-                &trial.view.schema(schema),
-                &trial.family.target(target),
-            )?;
-            self.announce(&record.placement);
-            return Ok(Outcome { trial, predictor, scores, record });
+        let key = trial.key_on(splits);
+        if let Some(entry) = self.ledger.as_ref().map(|own| own.find(key)).transpose()?.flatten() {
+            return self.loaded(trial, entry);
         }
         let mut ledger = self.ledger.take();
         let page = ledger.as_ref().map(|own| own.page(key));
-        let outcome = catch_panic(|| self.train(trial, splits, page.as_ref().map(|own| own as _)));
+        let outcome = catch_panic(|| {
+            self.pace(trial.family, 1);
+            let Some(errands) = &mut self.errands else {
+                return self.train(trial, splits, page.as_ref().map(|own| own as _));
+            };
+            let (entry, was_hurried) = errands.finish(&trial, splits, self.context)?;
+            self.was_hurried |= was_hurried;
+            self.loaded(trial, ledger::read(&entry)?)
+        });
         self.was_hurried |= self.watch.spent() > LAST_ROUND;
         let entered = match (&mut ledger, &outcome) {
             (Some(ledger), Ok(own)) if !self.was_hurried => {
@@ -112,7 +151,6 @@ impl Bench<'_> {
                 Splits::Forward(periods) => bench.forward(&trial, training, periods)?,
                 _ => {
                     let parts = if let Splits::Folds(folds) = splits { &folds[..] } else { &[] };
-                    bench.pace(trial.family, 1);
                     bench.fit(
                         trial.family,
                         &trial.settings,
@@ -182,7 +220,10 @@ impl Bench<'_> {
             .collect();
         let (owners, added) = (trial.view.owners(schema), trial.view.added());
         if owners.is_empty() {
-            return Err(Error::data("the table has only text, which it cannot read"));
+            return Err(Error::data(format!(
+                "the table has only text, which {} cannot read. Add boost to the models, or for a guest embed the text",
+                trial.family.name
+            )));
         }
         let directions: Vec<_> =
             owners.iter().filter_map(|own| directions.get(own[0]).copied()).collect();

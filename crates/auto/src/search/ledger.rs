@@ -18,6 +18,18 @@ pub struct Record {
     pub predict_time: f64,
 }
 
+/// One trial's arrays.
+pub fn entry(record: &Record, scores: &[f64], model: Stored) -> Stored {
+    let mut own =
+        Stored::from([("record", Tensor::json(record)), ("scores", Tensor::F64(scores.to_vec()))]);
+    own.nest("model.", model);
+    own
+}
+
+pub fn read(entry: &Stored) -> Result<(Record, Vec<f64>, Stored)> {
+    Ok((entry.json("record")?, entry.numbers("scores")?.to_vec(), entry.nested("model.")))
+}
+
 pub struct Ledger<'a> {
     file: &'a dyn Checkpoint,
     finished: Stored,
@@ -40,9 +52,11 @@ impl<'a> Ledger<'a> {
     /// The record, scores and model of a trial, if it was finished.
     pub fn find(&self, key: u32) -> Result<Option<(Record, Vec<f64>, Stored)>> {
         let own = self.finished.nested(&format!("{key}."));
-        let read =
-            || Ok((own.json("record")?, own.numbers("scores")?.to_vec(), own.nested("model.")));
-        (!own.0.is_empty()).then(read).transpose()
+        (!own.0.is_empty()).then(|| read(&own)).transpose()
+    }
+
+    pub fn has(&self, key: u32) -> bool {
+        self.finished.0.contains_key(&format!("{key}.record"))
     }
 
     pub fn enter(
@@ -52,12 +66,7 @@ impl<'a> Ledger<'a> {
         scores: &[f64],
         model: Stored,
     ) -> Result<()> {
-        let mut own = Stored::from([
-            ("record", Tensor::json(record)),
-            ("scores", Tensor::F64(scores.to_vec())),
-        ]);
-        own.nest("model.", model);
-        self.finished.nest(&format!("{key}."), own);
+        self.finished.nest(&format!("{key}."), entry(record, scores, model));
         self.file.save(&self.finished)
     }
 

@@ -2,6 +2,7 @@
 //! runs each trial, and the [`finish`] makes one model of them.
 
 mod bench;
+mod errands;
 mod finish;
 mod ledger;
 mod portfolio;
@@ -15,6 +16,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 pub use bench::seconds_to_predict;
+pub use errands::{Errand, Hands, folds_elsewhere};
 pub use finish::{Found, Rival};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Result};
@@ -23,6 +25,7 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Family, Training};
 
 use self::bench::Bench;
+use self::errands::Errands;
 use self::ledger::Ledger;
 use self::race::Race;
 use self::watch::Watch;
@@ -85,6 +88,8 @@ pub struct Brief<'a> {
     pub is_transparent: bool,
     /// The pretrained model that embeds text, if one does.
     pub embed: Option<&'a str>,
+    /// Other machines to run the trials on.
+    pub hands: Option<&'a dyn Hands>,
     /// Where learners run.
     pub policy: &'a Policy,
 }
@@ -97,15 +102,11 @@ pub fn search(
     outer: &Context<'_>,
 ) -> Result<Found> {
     let watch = Watch::new(outer, brief.limit);
+    let context = Context::new(Some(outer.threads()), &watch)?;
     let bench = Bench {
-        training,
-        policy: brief.policy,
-        watch: &watch,
-        context: &Context::new(Some(outer.threads()), &watch)?,
         ledger: training.checkpoint.map(Ledger::open),
-        plan: Vec::new(),
-        has_model: false,
-        was_hurried: false,
+        errands: Errands::new(brief, splits),
+        ..Bench::new(training, brief.policy, &watch, &context)
     };
     let mut race = Race::new(brief, bench, splits)?;
     race.run()?;

@@ -110,6 +110,9 @@ impl<'a> Race<'a> {
             if self.tried.is_empty() && !self.may_serve(entrant.family) {
                 break;
             }
+            if self.brief.hands.is_some() {
+                self.bench.foresee(self.likely(&ideas, number), self.splits)?;
+            }
             let mut trial = self.trial(entrant, &idea.settings);
             if !self.admits(self.work(&trial, idea.enriches), is_owed)
                 || (idea.enriches && !self.enrich(&mut trial))
@@ -129,7 +132,29 @@ impl<'a> Race<'a> {
         if self.is_tuned() {
             self.tune()?;
         }
+        self.bench.foresee(Vec::new(), self.splits)?;
         self.failure.take().filter(|_| self.tried.is_empty()).map_or(Ok(()), Err)
+    }
+
+    /// The trials of the `ideas` from the `next` on, as far as they can be told now.
+    fn likely(&self, ideas: &[(&Entrant, Idea)], next: usize) -> Vec<Trial> {
+        let (mut spent, mut trials, mut awaits_view) = (self.spent, Vec::new(), false);
+        for (number, (entrant, idea)) in ideas.iter().enumerate().skip(next) {
+            let mut trial = self.trial(entrant, &idea.settings);
+            let work = self.work(&trial, idea.enriches);
+            if self.was_interrupted
+                || !(Self::is_owed(ideas, number) || spent + work <= self.allowance)
+            {
+                continue;
+            }
+            let is_known = match idea.enriches {
+                true => self.enrich(&mut trial),
+                false => !(awaits_view && trial.family.manner == Manner::Boosting),
+            };
+            (spent, awaits_view) = (spent + work, awaits_view || idea.enriches);
+            trials.extend(is_known.then_some(trial));
+        }
+        trials
     }
 
     fn is_tuned(&self) -> bool {
@@ -363,9 +388,15 @@ impl<'a> Race<'a> {
         rungs.dedup();
         let mut field: Vec<(f64, Trial)> = Vec::new();
         let usual = self.work(&self.trial(entrant, &Settings::new()), false);
-        for _ in 0..if rungs.is_empty() { 1 } else { DRAWN } {
-            let point = tuner.ask();
-            let trial = self.trial(entrant, &tuner.settings(&point));
+        // All are drawn before any has run, so that a cluster can run them at once.
+        let points: Vec<_> =
+            (0..if rungs.is_empty() { 1 } else { DRAWN }).map(|_| tuner.ask()).collect();
+        let trials: Vec<_> =
+            points.iter().map(|own| self.trial(entrant, &tuner.settings(own))).collect();
+        if self.spent + 2.0 * usual <= self.allowance {
+            self.foresee(trials.clone(), rungs.first().map(|&own| &folds[..own]))?;
+        }
+        for (point, trial) in points.into_iter().zip(trials) {
             // Work on a part of the folds is wasted unless the winner can run on all.
             if self.spent + 2.0 * usual > self.allowance {
                 break;
@@ -377,11 +408,18 @@ impl<'a> Race<'a> {
         for rung in (1..=rungs.len()).map(|own| rungs.get(own)) {
             field.sort_by(|a, b| a.0.total_cmp(&b.0));
             field.truncate(if rung.is_some() { field.len().div_ceil(GOING_ON) } else { 1 });
+            let going_on = field.iter().filter(|own| own.0.is_finite()).map(|own| own.1.clone());
+            self.foresee(going_on.collect(), rung.map(|&own| &folds[..own]))?;
             for (loss, trial) in field.iter_mut().filter(|own| own.0.is_finite()) {
                 *loss = self.heat(trial, rung.map(|&own| &folds[..own]))?;
             }
         }
         Ok(())
+    }
+
+    fn foresee(&mut self, trials: Vec<Trial>, folds: Option<&[Vec<usize>]>) -> Result<()> {
+        let fewer = folds.map(|own| Splits::Folds(own.to_vec()));
+        self.bench.foresee(trials, fewer.as_ref().unwrap_or(self.splits))
     }
 
     /// The loss on some `folds`, or else on all splits.

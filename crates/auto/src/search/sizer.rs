@@ -47,7 +47,8 @@ pub fn fit(
     let training =
         Training { seed, folds: Some(FOLDS), ..Training::new(schema, own_target, examples) };
     let trial = Trial { family, settings: portfolio::of_sizes(), view: view.clone() };
-    let mut bench = Bench { training, ledger: None, plan: bench.plan.clone(), ..*bench };
+    let mut bench =
+        Bench { training, ledger: None, errands: None, plan: bench.plan.clone(), ..*bench };
     let (fitted, _) =
         bench.with_view(&trial, |bench, training| bench.fit(family, &trial.settings, training))?;
     let Some(HeldOut { rows, scores, .. }) = fitted.held_out else { return Ok(None) };

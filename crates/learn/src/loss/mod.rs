@@ -36,7 +36,7 @@ enum Form {
 }
 
 /// The greatest magnitudes among some derivatives.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Peaks {
     /// Of the gradients.
     pub gradient: f32,
@@ -101,8 +101,9 @@ impl Loss {
         }
         let mut sums = vec![OrderFreeSum::default(); self.outputs()];
         rows.for_each(|row| sums[truth.targets[row] as usize].add(truth.weight(row)));
-        let total: f64 = sums.iter().map(OrderFreeSum::value).sum();
-        sums.iter().map(|sum| log_share(sum.value() / total)).collect()
+        let sums = truth.shard.values(sums);
+        let total: f64 = sums.iter().sum();
+        sums.iter().map(|sum| log_share(sum / total)).collect()
     }
 
     /// How much of an output's score its derivatives take as one.

@@ -1,6 +1,5 @@
 //! The losses of one output, which need no other output and no other row.
 
-use tabmill_base::OrderFreeSum;
 use tabmill_base::math::{exp, exponent_above, ln, power_of_two, sigmoid};
 
 use crate::quantile::weighted_quantile;
@@ -57,10 +56,14 @@ impl Single {
             }
             (_, task) if task.has_probabilities() => Self::Logistic,
             _ => {
-                let distance =
-                    |row| (truth.residual(row, output) - truth.residual(0, output)).abs();
-                let range = (0..truth.rows()).map(distance).fold(0.0, f64::max);
-                let largest = truth.of_output(output)[0].abs() * f64::EPSILON;
+                let of_first = |row| [truth.residual(row, output), truth.of_output(output)[row]];
+                let [origin, first] =
+                    truth.shard.first((0..truth.rows()).next(), of_first).unwrap_or_default();
+                let distance = |row| (truth.residual(row, output) - origin).abs();
+                let range = truth
+                    .shard
+                    .merged((0..truth.rows()).map(distance).fold(0.0, f64::max), f64::max);
+                let largest = first.abs() * f64::EPSILON;
                 Self::Squared { unit: power_of_two(exponent_above(range.max(largest))) }
             }
         }
@@ -76,26 +79,29 @@ impl Single {
         let share = |class: f64| {
             mean(truth, rows.clone(), |row| f64::from(truth.of_output(output)[row] == class))
         };
-        let quantile = |level: f64| {
+        let quantile = |truth: Truth, level: f64| {
             let residuals =
-                rows.clone().map(|row| [truth.residual(row, output), truth.weight(row)]);
+                (0..truth.rows()).map(|row| [truth.residual(row, output), truth.weight(row)]);
             weighted_quantile(&mut residuals.collect::<Vec<_>>(), level)
         };
         match self {
             Self::Squared { .. } => {
                 // Relative to one target, so that a constant target is met exactly.
-                let origin = rows.clone().next().map_or(0.0, |row| truth.residual(row, output));
+                let origin = truth
+                    .shard
+                    .first(rows.clone().next(), |row| truth.residual(row, output))
+                    .unwrap_or(0.0);
                 origin + mean(truth, rows, |row| truth.residual(row, output) - origin)
             }
             Self::Brier { class } => share(class),
-            Self::Huber { .. } => quantile(0.5),
-            Self::Pinball { level } => quantile(level),
+            Self::Huber { .. } => quantile(truth.sample(rows), 0.5),
+            Self::Pinball { level } => quantile(truth.gathered(&Vec::from_iter(rows)), level),
             Self::Tweedie { link, .. } => link.best_score(truth, rows),
             Self::Logistic if truth.baseline.is_absent() => {
                 log_share(share(1.0)) - log_share(share(0.0))
             }
             Self::Logistic => 0.0,
-            Self::Aft { unit } => survival::best_shift(truth, rows, unit),
+            Self::Aft { unit } => survival::best_shift(&truth.sample(rows), unit),
         }
     }
 
@@ -170,8 +176,8 @@ pub(super) fn mean(
     rows: impl Iterator<Item = usize> + Clone,
     of: impl Fn(usize) -> f64,
 ) -> f64 {
-    OrderFreeSum::of(rows.clone().map(|row| truth.weight(row) * of(row)))
-        / OrderFreeSum::of(rows.map(|row| truth.weight(row)))
+    truth.shard.sum(rows.clone().map(|row| truth.weight(row) * of(row)))
+        / truth.shard.sum(rows.map(|row| truth.weight(row)))
 }
 
 pub(super) fn log_share(share: f64) -> f64 {

@@ -74,26 +74,29 @@ impl Binning {
         context: &Context<'_>,
     ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
         let (sample, unknown) = (Sample::new(features, SAMPLE_ROWS), Summary::default());
-        let rules = context.map(schema.features().enumerate(), |(index, column), _| {
-            let summary = column.summary.as_ref().unwrap_or(&unknown);
-            if column.role == Role::Categorical {
-                return (ColumnBins::Levels(bins_of_levels(&summary.counts)), Vec::new());
-            }
-            let mut runs = sample.runs(index);
-            for extreme in summary.extremes() {
-                if let Err(place) = runs.binary_search_by(|run| run.0.total_cmp(&extreme)) {
-                    runs.insert(place, (extreme, 1));
+        let rules = features.shard.in_turn(context).map(
+            schema.features().enumerate(),
+            |(index, column), _| {
+                let summary = column.summary.as_ref().unwrap_or(&unknown);
+                if column.role == Role::Categorical {
+                    return (ColumnBins::Levels(bins_of_levels(&summary.counts)), Vec::new());
                 }
-            }
-            let edges = edges::choose(&runs, max_bins);
-            let hands = edges.len().div_ceil(MOST_BINS - 1).max(1);
-            let hand = |first: usize| {
-                ColumnBins::Edges(Edges::new(
-                    edges[first..].iter().step_by(hands).copied().collect(),
-                ))
-            };
-            (hand(0), (1..hands).map(|first| (index, hand(first))).collect())
-        })?;
+                let mut runs = sample.runs(index);
+                for extreme in summary.extremes() {
+                    if let Err(place) = runs.binary_search_by(|run| run.0.total_cmp(&extreme)) {
+                        runs.insert(place, (extreme, 1));
+                    }
+                }
+                let edges = edges::choose(&runs, max_bins);
+                let hands = edges.len().div_ceil(MOST_BINS - 1).max(1);
+                let hand = |first: usize| {
+                    ColumnBins::Edges(Edges::new(
+                        edges[first..].iter().step_by(hands).copied().collect(),
+                    ))
+                };
+                (hand(0), (1..hands).map(|first| (index, hand(first))).collect())
+            },
+        )?;
         let (columns, further): (_, Vec<_>) = rules.into_iter().unzip();
         Ok((Self { columns }, further.concat()))
     }

@@ -4,7 +4,7 @@ mod lookup;
 use std::borrow::Cow;
 
 use tabmill_base::text::quoted;
-use tabmill_base::{Error, Note, Result};
+use tabmill_base::{Error, Note, Result, Shard};
 
 pub use self::lookup::Lookup;
 use crate::bins::{Binned, ColumnBins};
@@ -23,6 +23,8 @@ pub struct Features<'t> {
     binned: Option<&'t Binned>,
     /// The features that have the texts, if these are a view of them.
     origin: Option<&'t Features<'t>>,
+    /// Where its rows are among those of all workers. A view of it is alone.
+    pub(crate) shard: Shard,
 }
 
 enum Feature<'t> {
@@ -74,7 +76,7 @@ impl Numbers for Feature<'_> {
             Self::Numbers(numbers) => numbers.keeping(),
             Self::Text { codes, .. } => codes.keeping(),
             Self::Mapped { coded, .. } => match &coded.codes {
-                Codes::Memory(_) => Keeping::Dense,
+                Codes::Memory(_) | Codes::Counted(..) => Keeping::Dense,
                 Codes::Paged(numbers) => numbers.keeping(),
             },
         }
@@ -100,7 +102,7 @@ impl<'t> Features<'t> {
     /// Some rows of a table that has only bins.
     pub fn of_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
         let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
-        Self { columns, rows, binned: Some(binned), origin: None }
+        Self { columns, rows, binned: Some(binned), origin: None, shard: Shard::default() }
     }
 
     /// The bins, if the table has nothing else.
@@ -164,7 +166,11 @@ impl<'t> Features<'t> {
             }
         };
         let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
-        Ok((Self { columns, rows, binned: None, origin: None }, notes))
+        Ok((Self { columns, rows, binned: None, origin: None, shard: Shard::default() }, notes))
+    }
+
+    pub(crate) fn within(self, shard: Shard) -> Self {
+        Self { shard, ..self }
     }
 
     /// The rows, as numbered in the table.
@@ -267,7 +273,13 @@ impl<'t> Features<'t> {
     /// The same rows with other features, which may be among its own.
     pub fn with<'v>(&'v self, columns: impl IntoIterator<Item = &'v dyn Numbers>) -> Features<'v> {
         let columns = columns.into_iter().map(Feature::Numbers).collect();
-        Features { columns, rows: self.rows.clone(), binned: self.binned, origin: None }
+        Features {
+            columns,
+            rows: self.rows.clone(),
+            binned: self.binned,
+            origin: None,
+            shard: Shard::default(),
+        }
     }
 
     /// The same with other `numbers` for one feature.

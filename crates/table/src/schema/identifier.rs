@@ -9,30 +9,34 @@ use super::infer::{level, present};
 use crate::{Coded, Column, Data, Label, Numbers, Rows};
 
 /// With fewer rows, values may all differ by chance.
-const FEWEST_ROWS: usize = 20;
+pub(super) const FEWEST_ROWS: usize = 20;
 const ROWS_PER_READ: usize = 1 << 16;
 /// From here on, different whole numbers may be the same float.
 const INEXACT: f64 = (1_u64 << 53) as f64;
 
-/// The note for a column that its name shows to be an identifier. Whole numbers that never repeat
-/// may be a quantity, so they need a name such as `user_id`.
-pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
-    let (name, lower) = (column.name(), column.name().to_lowercase());
-    if matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_") {
-        return Some(note(name, "is the index of the rows"));
-    }
-    let is_named_so = matches!(&*lower, "id" | "index" | "rownames")
+pub(super) fn is_named_so(name: &str) -> bool {
+    let lower = name.to_lowercase();
+    matches!(&*lower, "id" | "index" | "rownames")
         || ["_id", " id", ".id", "-id"].iter().any(|ending| lower.ends_with(ending))
         || ["Id", "ID"]
             .iter()
             .filter_map(|ending| name.strip_suffix(ending))
-            .any(|stem| stem.ends_with(char::is_lowercase));
+            .any(|stem| stem.ends_with(char::is_lowercase))
+}
+
+/// The note for a column that its name shows to be an identifier. Whole numbers that never repeat
+/// may be a quantity, so they need a name such as `user_id`.
+pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
+    let name = column.name();
+    if matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_") {
+        return Some(note(name, "is the index of the rows"));
+    }
     let is_whole = |label: &Label| match label {
         Label::Text(text) => text.bytes().all(|byte| byte.is_ascii_digit()),
         other => other.value().number().is_some_and(|number| number.fract() == 0.0),
     };
     match column.data() {
-        _ if !is_named_so || rows.len() < FEWEST_ROWS => None,
+        _ if !is_named_so(name) || rows.len() < FEWEST_ROWS => None,
         Data::Coded(coded) => present(coded, rows)
             .all(|(label, ..)| is_whole(label))
             .then(|| by_cells(name, coded, rows))?,

@@ -3,6 +3,7 @@
 mod declared;
 mod identifier;
 mod infer;
+mod sharded;
 mod summary;
 mod text;
 
@@ -11,7 +12,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::text::{listed, quoted, suggestion};
-use tabmill_base::{Context, Error, Note, Result};
+use tabmill_base::{Context, Error, Note, Result, Shard};
 
 pub use declared::Declared;
 pub use summary::Summary;
@@ -149,13 +150,24 @@ impl Schema {
         reading: &Reading,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
+        let (schema, notes) = Self::of_roles(columns, &rows, declared, context)?;
+        schema.with_features(columns, (rows, Shard::default()), notes, reading, context)
+    }
+
+    /// Without summaries.
+    fn of_roles(
+        columns: &[&Column<'_>],
+        rows: &Rows<'_>,
+        declared: &Declared,
+        context: &Context<'_>,
+    ) -> Result<(Self, Vec<Note>)> {
         let inferred = context.map(columns, |column, _| {
             let role = declared.roles.get(column.name()).copied();
-            let (mut schema, mut note) = infer::column(column, &rows, role)?;
+            let (mut schema, mut note) = infer::column(column, rows, role)?;
             if role.is_none()
-                && let Some(found) = declared.text.finds(&schema, column, &rows)
+                && let Some(found) = declared.text.finds(&schema, column, rows)
             {
-                (schema, note) = (infer::column(column, &rows, Some(Role::Text))?.0, Some(found));
+                (schema, note) = (infer::column(column, rows, Some(Role::Text))?.0, Some(found));
             }
             if declared.drops_dates && schema.role == Role::Datetime {
                 let message = format!(
@@ -164,14 +176,26 @@ impl Schema {
                 );
                 (schema.role, note) = (Role::Dropped, Some(Note::new("not_exportable", message).about(column.name())));
             }
-            declared.apply(&mut schema, column, &rows).map(|()| (schema, note))
+            declared.apply(&mut schema, column, rows).map(|()| (schema, note))
         })?;
         let (schemas, notes): (Vec<_>, Vec<_>) = inferred.into_iter().collect::<Result<_>>()?;
-        let mut schema = Self { columns: schemas };
+        Ok((Self { columns: schemas }, notes.into_iter().flatten().collect()))
+    }
+
+    fn with_features<'t>(
+        self,
+        columns: &[&'t Column<'t>],
+        (rows, shard): (Rows<'t>, Shard),
+        notes: Vec<Note>,
+        reading: &Reading,
+        context: &Context<'_>,
+    ) -> Result<(Self, Features<'t>, Vec<Note>)> {
+        let mut schema = self;
         let used = columns.iter().zip(&schema.columns).filter(|(_, own)| own.role.is_feature());
         let used: Vec<_> = used.map(|(column, _)| *column).collect();
         let (features, _) =
             Features::of_columns(&Encoder::new(&schema), &used, rows, reading, false)?;
+        let features = features.within(shard);
         schema.summarise(&features, context)?;
         let empty: Vec<_> =
             schema.features().filter(|own| own.was_empty()).map(|own| &own.name).collect();
@@ -179,6 +203,6 @@ impl Schema {
             let message = format!("there is no value at all in {}", listed(&empty));
             Note::new("empty_columns", message).counting(empty.len())
         });
-        Ok((schema, features, notes.into_iter().chain([empty]).flatten().collect()))
+        Ok((schema, features, notes.into_iter().chain(empty).collect()))
     }
 }

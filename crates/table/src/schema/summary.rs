@@ -47,14 +47,19 @@ impl Summary {
             group.iter().zip(parts).for_each(|(&column, part)| ranges[column].merge(part));
         }
         let sample = Sample::new(features, SAMPLE_ROWS);
-        context.map(ranges.into_iter().enumerate(), |(column, range), _| {
-            let present = features.len() as u64 - range.missing;
+        let shard = &features.shard;
+        let ranges = shard.merged(ranges, |mut all, more| {
+            all.iter_mut().zip(more).for_each(|(own, more)| own.merge(more));
+            all
+        });
+        shard.in_turn(context).map(ranges.into_iter().enumerate(), |(column, range), _| {
+            let present = shard.total(features.len()) as u64 - range.missing;
             let summary = Self { present, missing: range.missing, ..Self::default() };
             if features.is_text(column) {
                 return summary;
             }
             if let Some(counts) = features.level_counts(column) {
-                return Self { counts, ..summary };
+                return Self { counts: shard.sums(counts), ..summary };
             }
             let (cuts, counts) = quantiles(&sample.runs(column));
             let [min, max] = [range.min, range.max].map(|end| end.is_finite().then_some(end + 0.0));
@@ -87,7 +92,7 @@ fn quantiles(runs: &[Run]) -> (Vec<f64>, Vec<u64>) {
     (cuts, counts)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Range {
     min: f64,
     max: f64,

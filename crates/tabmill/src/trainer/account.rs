@@ -82,7 +82,7 @@ impl Trainer {
             uses: self.aims.uses.clone(),
             monotone: self.options.monotone.clone(),
             class_weights: training.class_weights.to_vec(),
-            rows: features.len() as u64,
+            rows: training.examples.truth.all_rows() as u64,
             seed,
             schema: schema.clone(),
             read: setting.read,
@@ -94,6 +94,7 @@ impl Trainer {
         };
         let out_of_fold = learned
             .held_out
+            .filter(|_| training.examples.truth.shard.is_alone())
             .and_then(|own| OutOfFold::new(own, features.rows(), setting.table_rows));
         Ok(Model {
             sizer: sizer.map(Into::into),

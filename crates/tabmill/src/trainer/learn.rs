@@ -1,15 +1,18 @@
 //! Running one learner, or a search.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use tabmill_auto::checks::Copies;
-use tabmill_auto::{Arrangement, Brief, Conformal, Found, Rival, Splits, search};
-use tabmill_base::{Context, Error, Note, Progress, Result};
-use tabmill_device::Placement;
+use tabmill_auto::{
+    Arrangement, Brief, Conformal, Effort, Found, Hands, Rival, Splits, folds_elsewhere,
+};
+use tabmill_base::{Context, Error, Note, Progress, Result, Shard};
+use tabmill_device::{Placement, Seat};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
-    Examples, Fitted, HeldOut, Manner, Metric, Objective, Predictor, Target, Training, Truth,
+    Division, Examples, Fitted, HeldOut, Manner, Metric, Objective, Predictor, Target, Training,
+    Truth,
 };
 use tabmill_table::Role;
 
@@ -31,10 +34,23 @@ pub(super) struct Learned {
     pub fit_time: f64,
 }
 
-/// Those that can be told without a pass over the disk.
+/// Those that can be told without a pass over the disk or the network.
 fn copies(training: Training<'_>, context: &Context<'_>) -> Result<Option<Copies>> {
-    let is_needless = training.storage.spill().is_some() || !training.valid.is_empty();
+    let is_needless = training.storage.spill().is_some()
+        || !training.valid.is_empty()
+        || !training.examples.truth.shard.is_alone();
     if is_needless { Ok(None) } else { Copies::find(training.examples.features, context) }
+}
+
+/// One line for each device that some shard has, this one's first.
+fn of_each_device(shard: &Shard, own: Placement) -> Vec<Placement> {
+    let mut plan = vec![own.clone()];
+    for other in shard.gathered(vec![own]) {
+        if plan.iter().all(|own| own.device != other.device) {
+            plan.push(other);
+        }
+    }
+    plan
 }
 
 impl Trainer {
@@ -43,12 +59,71 @@ impl Trainer {
         &self,
         training: Training<'_>,
         arrangement: &Arrangement,
-        started: Instant,
+        (started, hands): (Instant, Option<&dyn Hands>),
         context: &Context<'_>,
     ) -> Result<Learned> {
-        let (Examples { features, truth }, now) = (training.examples, Instant::now());
+        let now = Instant::now();
+        self.with_splits(training, arrangement, context, |training, search| {
+            let Some((effort, splits, of_copies)) = search else {
+                let mut alone = self.learn_alone(training, hands, context)?;
+                let message = format!(
+                    "there are too few rows or groups for a search, so only {} is trained",
+                    alone.family
+                );
+                let is_missed = training.examples.features.binned().is_none()
+                    && self.course.entrants[1..].iter().any(|own| own.is_named);
+                alone.notes.extend(is_missed.then(|| Note::new("family_left_out", message)));
+                return Ok(alone);
+            };
+            let brief = self.brief(effort, self.course.limit.map(|own| (started, own)), hands);
+            let Found { family, predictor, held_out, rivals, parameters, sizes, plan, notes } =
+                tabmill_auto::search(brief, training, splits, context)?;
+            let members = rivals.iter().filter(|own| own.weight > 0.0 && !own.history.is_empty());
+            Ok(Learned {
+                family,
+                target: training.target.clone(),
+                predictor,
+                held_out: Some(held_out),
+                parameters,
+                history: members.map(|own| (own.name.clone(), own.history.clone())).collect(),
+                rivals,
+                sizes,
+                plan,
+                notes: self.course.notes.iter().cloned().chain(of_copies).chain(notes).collect(),
+                fit_time: now.elapsed().as_secs_f64(),
+            })
+        })
+    }
+
+    pub(super) fn brief<'a>(
+        &'a self,
+        effort: Effort,
+        limit: Option<(Instant, Duration)>,
+        hands: Option<&'a dyn Hands>,
+    ) -> Brief<'a> {
+        Brief {
+            entrants: &self.course.entrants,
+            effort,
+            limit,
+            most_members: self.options.max_models,
+            is_transparent: self.course.is_transparent,
+            embed: self.options.embed.as_deref(),
+            hands,
+            policy: &self.policy,
+        }
+    }
+
+    /// Lends `work` the job, and if it is a search its effort, its splits and any note on copied rows.
+    pub(super) fn with_splits<T>(
+        &self,
+        training: Training<'_>,
+        arrangement: &Arrangement,
+        context: &Context<'_>,
+        work: impl FnOnce(Training<'_>, Option<(Effort, &Splits, Option<Note>)>) -> Result<T>,
+    ) -> Result<T> {
+        let Examples { features, truth } = training.examples;
         let Some(effort) = self.course.effort.filter(|_| features.binned().is_none()) else {
-            return self.learn_alone(training, context);
+            return work(training, None);
         };
         let copies = copies(training, context)?;
         let is_free = truth.groups.is_none() && matches!(arrangement, Arrangement::Free);
@@ -66,53 +141,17 @@ impl Trainer {
             },
             ..training
         };
-        let Some(splits) = Splits::new(training, arrangement, effort)? else {
-            let mut alone = self.learn_alone(training, context)?;
-            let message = format!(
-                "there are too few rows or groups for a search, so only {} is trained",
-                alone.family
-            );
-            let is_missed = self.course.entrants[1..].iter().any(|own| own.is_named);
-            alone.notes.extend(is_missed.then(|| Note::new("family_left_out", message)));
-            return Ok(alone);
-        };
-        let (entrants, limit) =
-            (&self.course.entrants, self.course.limit.map(|own| (started, own)));
-        let brief = Brief {
-            entrants,
-            effort,
-            limit,
-            most_members: self.options.max_models,
-            is_transparent: self.course.is_transparent,
-            embed: self.options.embed.as_deref(),
-            policy: &self.policy,
-        };
-        let Found { family, predictor, held_out, rivals, parameters, sizes, plan, notes } =
-            search(brief, training, &splits, context)?;
-        let members = rivals.iter().filter(|own| own.weight > 0.0 && !own.history.is_empty());
-        Ok(Learned {
-            family,
-            target: training.target.clone(),
-            predictor,
-            held_out: Some(held_out),
-            parameters,
-            history: members.map(|own| (own.name.clone(), own.history.clone())).collect(),
-            rivals,
-            sizes,
-            plan,
-            notes: self
-                .course
-                .notes
-                .iter()
-                .cloned()
-                .chain(copies.map(|own| own.note(is_free)))
-                .chain(notes)
-                .collect(),
-            fit_time: now.elapsed().as_secs_f64(),
-        })
+        let (splits, note) =
+            (Splits::new(training, arrangement, effort)?, copies.map(|own| own.note(is_free)));
+        work(training, splits.as_ref().map(|own| (effort, own, note)))
     }
 
-    fn learn_alone(&self, training: Training<'_>, context: &Context<'_>) -> Result<Learned> {
+    pub(super) fn learn_alone(
+        &self,
+        training: Training<'_>,
+        hands: Option<&dyn Hands>,
+        context: &Context<'_>,
+    ) -> Result<Learned> {
         if self.family.manner != Manner::Voting
             && training.schema.features().any(|own| own.role == Role::Text)
         {
@@ -130,6 +169,15 @@ impl Trainer {
         context.report(Progress::Planned(&placement.to_string()));
 
         let started = Instant::now();
+        // A shard may have no row that counts.
+        let seat = if training.examples.features.is_empty() { Seat::default() } else { seat };
+        let done = hands
+            .map(|own| folds_elsewhere(own, self.learner.separable_folds(training), context))
+            .transpose()?;
+        let training = Training {
+            division: done.as_deref().map_or(training.division, Division::After),
+            ..training
+        };
         let Fitted { predictor, held_out, history, parameters, mut notes } =
             self.learner.fit(training, &seat, context)?;
         let fit_time = started.elapsed().as_secs_f64();
@@ -144,8 +192,11 @@ impl Trainer {
         let defined =
             |all: Vec<f64>| all.into_iter().map(|own| own.is_finite().then_some(own)).collect();
         let history = history.into_iter().map(|(name, all)| (name, defined(all))).collect();
-        let (family, plan, (rivals, sizes)) =
-            (self.family.name, vec![placement], Default::default());
+        let (family, plan, (rivals, sizes)) = (
+            self.family.name,
+            of_each_device(&training.examples.truth.shard, placement),
+            Default::default(),
+        );
         Ok(Learned {
             family,
             target,

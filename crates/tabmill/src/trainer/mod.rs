@@ -4,21 +4,26 @@ mod account;
 mod arrangement;
 mod checkpoint;
 mod course;
+mod errand;
 mod learn;
+mod sharded;
 mod tables;
 mod train;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use tabmill_auto::Entrant;
+use tabmill_auto::{Arrangement, Entrant, Hands};
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Context, Error, Observer, Result, Silent, catch_panic};
 use tabmill_device::Policy;
-use tabmill_learn::{CustomLoss, Family, Learner, Manner, Objective};
+use tabmill_learn::{CustomLoss, Family, Learner, Manner, Objective, Training};
 use tabmill_table::{Declared, Storage, TextUse};
 
+use self::account::Setting;
+use self::checkpoint::Snapshots;
 use self::course::Course;
+pub use self::sharded::Share;
 use crate::aims::Aims;
 use crate::declared::declared;
 use crate::families::FAMILIES;
@@ -175,6 +180,40 @@ impl Trainer {
         valid: &[Input<'_>],
         observer: &dyn Observer,
     ) -> Result<Model> {
+        self.fit_with((input, valid), None, observer)
+    }
+
+    fn fit_with(
+        &self,
+        tables: (Input<'_>, &[Input<'_>]),
+        hands: Option<&dyn Hands>,
+        observer: &dyn Observer,
+    ) -> Result<Model> {
+        let (started, folder) = (Instant::now(), self.options.checkpoint.as_ref());
+        folder.into_iter().try_for_each(|own| checkpoint::prepare(own))?;
+        self.with_tables(tables, observer, |training, arrangement, mut setting, context| {
+            let snapshots = folder
+                .map(|own| Snapshots::open(own, self, (training, arrangement), context))
+                .transpose()?;
+            setting.notes.extend(snapshots.as_ref().and_then(Snapshots::note));
+            let checkpoint = snapshots.as_ref().map(|own| own as _);
+            let learned = self.learn(
+                Training { checkpoint, ..training },
+                arrangement,
+                (started, hands),
+                context,
+            )?;
+            self.account(training, learned, setting, context)
+        })
+    }
+
+    /// Reads the tables, and lends `work` all that a learner is given.
+    fn with_tables<T>(
+        &self,
+        (input, valid): (Input<'_>, &[Input<'_>]),
+        observer: &dyn Observer,
+        work: impl FnOnce(Training<'_>, &Arrangement, Setting, &Context<'_>) -> Result<T>,
+    ) -> Result<T> {
         if self.options.target.is_empty() {
             return Err(Error::parameter("no target is named. Give the column to predict"));
         }
@@ -189,12 +228,17 @@ impl Trainer {
             ));
         }
         catch_panic(|| {
-            let started = Instant::now();
             let context = Context::new(self.options.threads, observer)?;
             let storage = Storage::new(self.budget, self.options.spill_dir.as_deref())?;
-            self.options.checkpoint.iter().try_for_each(|folder| checkpoint::prepare(folder))?;
-            let train =
-                |first: tables::First<'_>| self.train(first, valid, (started, &storage), &context);
+            let train = |first: tables::First<'_>| {
+                self.with_training(
+                    first,
+                    valid,
+                    &storage,
+                    &context,
+                    |training, arrangement, setting| work(training, arrangement, setting, &context),
+                )
+            };
             match &self.earlier {
                 None => self.with_new_table(input, &storage, &context, train),
                 Some(model) => self.with_known_table(model, input, &storage, &context, train),

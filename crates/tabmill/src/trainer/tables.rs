@@ -26,14 +26,28 @@ pub(super) struct First<'a> {
     pub notes: Vec<Note>,
 }
 
+pub(super) fn require_features(features: &Features<'_>) -> Result<()> {
+    let problem = "there is no column to learn from, besides identifiers and dropped ones. Add one, or give \
+                   one a role (--role, or roles=)";
+    if features.width() == 0 { Err(Error::data(problem)) } else { Ok(()) }
+}
+
 impl Trainer {
-    pub(super) fn with_new_table(
+    pub(super) fn remembered(&self, schema: &Schema, reading: &Reading) -> Remembered {
+        let unit =
+            |own: &ColumnSchema| Some((own.name.clone(), reading.unit(&own.name)?.to_owned()));
+        let (missing, units) =
+            (self.options.read.missing().to_vec(), schema.features().filter_map(unit).collect());
+        Remembered { notation: reading.notation(), missing, units }
+    }
+
+    pub(super) fn with_new_table<T>(
         &self,
         input: Input<'_>,
         storage: &Storage,
         context: &Context<'_>,
-        train: impl FnOnce(First<'_>) -> Result<Model>,
-    ) -> Result<Model> {
+        train: impl FnOnce(First<'_>) -> Result<T>,
+    ) -> Result<T> {
         let mut needs = Needs::to_train(&self.aims, &self.declared.roles, &self.options.read);
         needs.budget = self.budget;
         needs.want(self.options.fold_column(), Wanted::Spelling);
@@ -55,18 +69,9 @@ impl Trainer {
         target.settle(&labelled.truth);
         let (schema, features, notes) =
             self.features(table, labelled.rows(), reading, context).map_err(blame)?;
-        if features.width() == 0 {
-            return Err(blame(Error::data(
-                "there is no column to learn from, besides identifiers and dropped ones. Add \
-                 one, or give one a role (--role, or roles=)",
-            )));
-        }
+        require_features(&features).map_err(blame)?;
         let notes = [loaded.dialect.notes.clone(), labelled.notes.clone(), notes].concat();
-        let unit =
-            |own: &ColumnSchema| Some((own.name.clone(), reading.unit(&own.name)?.to_owned()));
-        let (missing, units) =
-            (self.options.read.missing().to_vec(), schema.features().filter_map(unit).collect());
-        let read = Remembered { notation: reading.notation(), missing, units };
+        let read = self.remembered(&schema, reading);
         train(First {
             schema,
             target,
@@ -78,14 +83,14 @@ impl Trainer {
         })
     }
 
-    pub(super) fn with_known_table(
+    pub(super) fn with_known_table<T>(
         &self,
         model: &Model,
         input: Input<'_>,
         storage: &Storage,
         context: &Context<'_>,
-        train: impl FnOnce(First<'_>) -> Result<Model>,
-    ) -> Result<Model> {
+        train: impl FnOnce(First<'_>) -> Result<T>,
+    ) -> Result<T> {
         self.suit_earlier(model)?;
         let (target, read) = (model.manifest.target.clone(), model.manifest.read.clone());
         let mut needs =
@@ -195,7 +200,7 @@ impl Trainer {
         }
     }
 
-    fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
+    pub(super) fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
         for name in self.declared.names().filter(|name| !table.contains(name)) {
             table.column(name)?;
         }

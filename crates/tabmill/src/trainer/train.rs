@@ -1,6 +1,4 @@
-//! From the training table to all that a learner is given, and on to the model.
-
-use std::time::Instant;
+//! From the training table to all that a learner is given.
 
 use tabmill_auto::Arrangement;
 use tabmill_base::{Context, Error, Result};
@@ -9,21 +7,21 @@ use tabmill_table::{Encoder, Storage};
 
 use super::Trainer;
 use super::account::Setting;
-use super::checkpoint::Snapshots;
 use super::tables::First;
 use crate::answers::Known;
 use crate::further::Further;
 use crate::needs::Needs;
-use crate::{Input, Model, aims};
+use crate::{Input, aims};
 
 impl Trainer {
-    pub(super) fn train(
+    pub(super) fn with_training<T>(
         &self,
         first: First<'_>,
         valid: &[Input<'_>],
-        (started, storage): (Instant, &Storage),
+        storage: &Storage,
         context: &Context<'_>,
-    ) -> Result<Model> {
+        work: impl FnOnce(Training<'_>, &Arrangement, Setting) -> Result<T>,
+    ) -> Result<T> {
         let (
             First { schema, mut target, examples, arrangement, table_rows, read, mut notes },
             options,
@@ -94,15 +92,6 @@ impl Trainer {
             Arrangement::Folds(folds) => training.with_parts(folds),
             _ => training,
         };
-        let snapshots = options
-            .checkpoint
-            .as_ref()
-            .map(|folder| Snapshots::open(folder, self, (training, &arrangement), context))
-            .transpose()?;
-        notes.extend(snapshots.as_ref().and_then(Snapshots::note));
-        let checkpoint = snapshots.as_ref().map(|own| own as _);
-        let learned =
-            self.learn(Training { checkpoint, ..training }, &arrangement, started, context)?;
-        self.account(training, learned, Setting { read, table_rows, notes }, context)
+        work(training, &arrangement, Setting { read, table_rows, notes })
     }
 }

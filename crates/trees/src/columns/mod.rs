@@ -159,14 +159,14 @@ impl Plan {
         let is_ranked = |feature: &usize| self.ranked.binary_search(feature).is_ok();
         let may_pair = |pair: [usize; 2]| pair.iter().any(is_ranked) && constraints.may_meet(pair);
         let pairs = pairs::choose(
-            table,
+            training.examples,
             &self.pairable,
             &evidence[..evidence.len().min(LEADING_OUTPUTS)],
             (recipe.most_pairs, &may_pair),
             context,
         )?;
         let sources = self.ranked.iter().map(|&feature| [feature; 2]).chain(pairs);
-        let made = context.map(sources, |features, _| {
+        let made = buckets.shard.in_turn(context).map(sources, |features, _| {
             let keyed =
                 Keyed::new(table, features, features.map(|feature| codes[feature]), &buckets);
             let is_single = features[0] == features[1];

@@ -1,7 +1,8 @@
 //! Which pairs of categorical features say more together than each does alone.
 
 use tabmill_base::{Context, Result};
-use tabmill_table::{Features, Rows};
+use tabmill_learn::Examples;
+use tabmill_table::Rows;
 
 use super::statistics::Evidence;
 
@@ -61,7 +62,7 @@ fn interaction([first, second]: [&Coded; 2], mut rows: Vec<[f64; 2]>) -> f64 {
 
 /// Up to `most` pairs that `may_pair`, of features that each come with their number of codes.
 pub fn choose(
-    table: &Features<'_>,
+    Examples { features: table, truth }: Examples<'_>,
     candidates: &[(usize, usize)],
     evidence: &[Vec<Evidence>],
     (most, may_pair): (usize, &dyn Fn([usize; 2]) -> bool),
@@ -71,17 +72,21 @@ pub fn choose(
         return Ok(Vec::new());
     }
     let learned = (0..table.len()).filter(|&row| evidence[0][row][1] > 0);
-    let sample: Vec<usize> = learned.step_by(table.len().div_ceil(MOST_ROWS)).collect();
+    let (shard, sample) =
+        (&truth.shard, truth.thinned(learned, |_| truth.all_rows().div_ceil(MOST_ROWS)));
     let in_table: Vec<usize> = sample.iter().map(|&row| table.rows().at(row)).collect();
+    let sampled =
+        |own: &Vec<Evidence>| shard.in_order(&sample, sample.iter().map(|&row| own[row]).collect());
+    let evidence: Vec<Vec<Evidence>> = evidence.iter().map(sampled).collect();
     let rows_of =
-        |own: &Vec<Evidence>| sample.iter().map(|&row| own[row].map(f64::from)).collect::<Vec<_>>();
-    let mut coded = context.map(candidates, |&(feature, count), _| {
+        |own: &Vec<Evidence>| own.iter().map(|own| own.map(f64::from)).collect::<Vec<_>>();
+    let mut coded = shard.in_turn(context).map(candidates, |&(feature, count), _| {
         let mut values = vec![0.0; sample.len()];
         let codes = table
             .read(feature, &Rows::List(&in_table), &mut values)
             .iter()
             .map(|own| (own + 1.0) as u32);
-        let coded = Coded { feature, codes: codes.collect(), count };
+        let coded = Coded { feature, codes: shard.in_order(&sample, codes.collect()), count };
         (evidence.iter().map(|own| coded.explain(&mut rows_of(own))).sum::<f64>(), coded)
     })?;
     coded.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -5,8 +5,10 @@
 //! and baselines. Rows are hashed into buckets, and a row sees only the buckets before its own, so
 //! its own target never reaches its bin. The sums are integers, which any order of rows gives alike.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use tabmill_base::Shard;
 use tabmill_base::random::Stream;
 use tabmill_learn::Truth;
 use tabmill_table::Features;
@@ -31,13 +33,20 @@ pub struct Buckets {
     /// The rows that are learned from, bucket after bucket.
     pub order: Vec<usize>,
     spans: Vec<Range<usize>>,
+    pub shard: Shard,
+    /// The rows that are learned from, in all shards.
+    learned: usize,
 }
 
 impl Buckets {
     /// The rows of a group share a bucket, since a new group will see none of its own rows either.
     pub fn new(truth: &Truth, held_out: &[usize], draws: Stream) -> Self {
-        let name =
-            |row: usize| truth.groups.as_ref().map_or(row as u64, |groups| groups[row].into());
+        let name = |row: usize| {
+            truth
+                .groups
+                .as_ref()
+                .map_or_else(|| truth.shard.position(row) as u64, |groups| groups[row].into())
+        };
         let mut of_row: Vec<u8> =
             (0..truth.rows()).map(|row| (draws.bits(name(row)) % BUCKETS as u64) as u8).collect();
         held_out.iter().for_each(|&row| of_row[row] = LAST_BUCKET);
@@ -51,7 +60,8 @@ impl Buckets {
                 end - list.len()..end
             })
             .collect();
-        Self { of_row, order: lists[..BUCKETS].concat(), spans }
+        let (order, shard) = (lists[..BUCKETS].concat(), truth.shard.clone());
+        Self { of_row, spans, learned: shard.count(order.len()), order, shard }
     }
 }
 
@@ -93,10 +103,14 @@ impl<'a> Keyed<'a> {
         if is_single || all <= MOST_LISTED_KEYS {
             levels.keys = (0..all).collect();
         } else {
-            levels.keys = buckets.order.iter().map(|&row| keys[row]).collect();
-            levels.keys.sort_unstable();
-            levels.keys.dedup();
-            levels.keys.shrink_to_fit();
+            let distinct = |mut keys: Vec<u64>| {
+                keys.sort_unstable();
+                keys.dedup();
+                keys.shrink_to_fit();
+                keys
+            };
+            let own = distinct(buckets.order.iter().map(|&row| keys[row]).collect());
+            levels.keys = buckets.shard.merged(own, |a, b| distinct([a, b].concat()));
         }
         Self {
             places: keys.into_iter().map(|key| levels.find(key) as u32).collect(),
@@ -109,7 +123,7 @@ impl<'a> Keyed<'a> {
     fn counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.levels.keys.len() + 1];
         self.buckets.order.iter().for_each(|&row| counts[self.places[row] as usize] += 1);
-        counts
+        self.buckets.shard.sums(counts)
     }
 
     /// Bins for `values` of the keys, and the statistic that they give.
@@ -146,7 +160,16 @@ impl<'a> Keyed<'a> {
     fn sums(&self, evidence: &[Evidence]) -> Vec<[i64; 2]> {
         let mut sums = vec![[0; 2]; self.levels.keys.len() + 1];
         self.add(evidence, &self.buckets.order, &mut sums);
-        sums
+        self.of_all_shards(&sums).into_owned()
+    }
+
+    fn of_all_shards<'s>(&self, own: &'s [[i64; 2]]) -> Cow<'s, [[i64; 2]]> {
+        let shard = &self.buckets.shard;
+        if shard.is_alone() {
+            own.into()
+        } else {
+            shard.sums(own.concat()).as_chunks().0.to_vec().into()
+        }
     }
 
     /// The variance between the levels over that within them, which is about 1 by chance.
@@ -158,8 +181,11 @@ impl<'a> Keyed<'a> {
         let all = [0, 1].map(|side| levels.iter().map(|own| own[side]).sum::<i64>());
         let between = levels.iter().copied().map(explained).sum::<f64>() - explained(all);
         let (rows, squares) = (
-            self.buckets.order.len(),
-            evidence.iter().map(|own| i64::from(own[0]).pow(2)).sum::<i64>(),
+            self.buckets.learned,
+            self.buckets.shard.merged(
+                evidence.iter().map(|own| i64::from(own[0]).pow(2)).sum::<i64>(),
+                |a, b| a + b,
+            ),
         );
         let within =
             (squares as f64 * rows as f64 / all[1] as f64 - explained(all) - between).max(0.0);
@@ -172,7 +198,7 @@ impl<'a> Keyed<'a> {
         let [gradient, hessian] =
             [0, 1].map(|side| sums.iter().map(|own| own[side]).sum::<i64>() as f64);
         // Each level has one typical row more.
-        let (centre, prior) = (gradient / hessian, hessian / self.buckets.order.len() as f64);
+        let (centre, prior) = (gradient / hessian, hessian / self.buckets.learned as f64);
         let step = |&[g, h]: &[i64; 2]| (centre * h as f64 - g as f64) / (h as f64 + prior) + 0.0;
         let steps = |sums: &[[i64; 2]]| sums.iter().map(step).collect::<Vec<f64>>();
         let (rule, statistic) = self.ranked(&steps(&sums), Some(output));
@@ -180,7 +206,7 @@ impl<'a> Keyed<'a> {
         sums.fill([0; 2]);
         for (span, bins) in self.buckets.spans.iter().zip(earlier.chunks_mut(statistic.bins.len()))
         {
-            rule.bin_all(&steps(&sums), bins);
+            rule.bin_all(&steps(&self.of_all_shards(&sums)), bins);
             self.add(evidence, &self.buckets.order[span.clone()], &mut sums);
         }
         Ordered { statistic, earlier }

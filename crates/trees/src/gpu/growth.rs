@@ -139,9 +139,15 @@ impl<'a> Growth<'a> {
     pub fn fill_histograms(
         &mut self,
         requests: &mut [Request<'_>],
+        has_all_rows: bool,
         context: &Context<'_>,
     ) -> Result<()> {
-        self.summing.fill(&mut self.queue, &self.shards, requests, context)
+        self.summing.fill(&mut self.queue, &self.shards, requests, context)?;
+        // Of a sharded table, the rows are counted once the workers' sums are merged.
+        if has_all_rows && !requests.iter().all(|own| self.summing.is_whole(own)) {
+            return Err(self.queue.distrust("its histograms lack some rows"));
+        }
+        Ok(())
     }
 
     /// Gives each row its position among `leaves`, or `elsewhere` if it is in none. Every row walks

@@ -161,17 +161,16 @@ impl Summing {
                 panel.words.clear();
                 panel.words.extend(bytes.as_chunks().0.iter().copied().map(i64::from_le_bytes));
             })
-        })??;
-        let is_whole = |Request { rows, histogram, .. }: &Request<'_>| {
-            let cells = histogram[panels.start].cells(0..self.counted[panels.start]);
+        })?
+    }
+
+    /// Whether each read of a filled histogram has all of its node's rows.
+    pub fn is_whole(&self, Request { rows, histogram, .. }: &Request<'_>) -> bool {
+        self.runs.iter().map(|run| run.panels.start).all(|panel| {
+            let cells = histogram[panel].cells(0..self.counted[panel]);
             (0..cells.len()).map(|bin| cells.rows_at(bin)).fold(0, i64::wrapping_add)
                 == *rows as i64
-        };
-        if requests.iter().all(is_whole) {
-            Ok(())
-        } else {
-            Err(queue.distrust("its histograms lack some rows"))
-        }
+        })
     }
 }
 

@@ -5,8 +5,10 @@
 //! keep its rows anywhere, or be made of several others.
 
 mod local;
+mod merged;
 
 pub use local::{Lesson, LocalStore, Part};
+pub use merged::{MOST_SHARDED_ROWS, MergedStore};
 use tabmill_base::Result;
 use tabmill_base::random::Stream;
 use tabmill_learn::Peaks;

@@ -21,6 +21,8 @@ pub struct Block<'a> {
     truth: &'a Truth,
     number: usize,
     span: Range<usize>,
+    /// Its rows that follow each other in the whole table, each with the first one's number there.
+    stretches: Vec<(Range<usize>, u64)>,
     training: Vec<u16>,
     held_out: Vec<u16>,
     /// Zero for held-out rows, so that they cannot set the peaks.
@@ -79,10 +81,14 @@ impl<'a> Block<'a> {
         let (derivatives, words) =
             (zeros(scores.len(), "the rows' gradients")?, vec![0; span.len()]);
         let (grown, carried) = Default::default();
+        let within = |(own, first): (Range<usize>, usize)| {
+            (own.start - span.start..own.end - span.start, first as u64)
+        };
         Ok(Self {
             bins,
             truth,
             number,
+            stretches: truth.shard.stretches(span.clone()).into_iter().map(within).collect(),
             training,
             held_out,
             weights,
@@ -150,26 +156,35 @@ impl<'a> Block<'a> {
     }
 
     pub fn begin_tree(&mut self, start: TreeStart, simd: Simd) -> u64 {
-        let first_row = self.span.start as u64;
-        let (derivatives, words) =
-            (&self.derivatives[self.of_output(start.output)], &mut self.words[..]);
-        simd.run(
-            #[inline(always)]
-            move || {
-                for (offset, (word, &pair)) in words.iter_mut().zip(derivatives).enumerate() {
-                    *word = start.scale.word(pair, start.noise.noise(first_row + offset as u64));
-                }
-            },
-        );
+        let (derivatives, stretches) =
+            (&self.derivatives[self.of_output(start.output)], &self.stretches);
+        for (own, first_row) in stretches.iter().cloned() {
+            let (derivatives, words) = (&derivatives[own.clone()], &mut self.words[own]);
+            simd.run(
+                #[inline(always)]
+                move || {
+                    for (offset, (word, &pair)) in words.iter_mut().zip(derivatives).enumerate() {
+                        *word =
+                            start.scale.word(pair, start.noise.noise(first_row + offset as u64));
+                    }
+                },
+            );
+        }
         self.grown.reset(|grown| {
             self.carried.reset(|carried| {
                 carried.extend(&self.held_out);
                 let Some((draws, share)) = start.sample else {
                     return grown.extend(&self.training);
                 };
-                for &row in &self.training {
-                    let is_drawn = draws.unit(first_row + u64::from(row)) < share;
-                    std::hint::select_unpredictable(is_drawn, &mut *grown, &mut *carried).push(row);
+                let mut rest = &self.training[..];
+                for (own, first_row) in stretches {
+                    let count = rest.partition_point(|&row| usize::from(row) < own.end);
+                    for &row in rest.split_off(..count).unwrap_or_default() {
+                        let is_drawn =
+                            draws.unit(first_row + u64::from(row) - own.start as u64) < share;
+                        std::hint::select_unpredictable(is_drawn, &mut *grown, &mut *carried)
+                            .push(row);
+                    }
                 }
             });
         });

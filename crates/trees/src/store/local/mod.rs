@@ -64,6 +64,7 @@ pub struct LocalStore<'a> {
     gpu: Option<Growth<'a>>,
     tree: Option<TreeStart>,
     sums_from_disk: bool,
+    has_all_rows: bool,
     scratch: PerWorker<Scratch>,
 }
 
@@ -97,6 +98,7 @@ impl<'a> LocalStore<'a> {
             gpu: seat.attempt(|gpu| Growth::new(gpu, tables(), layout))?,
             tree: None,
             sums_from_disk: parts[0].host.is_some_and(BinMatrix::sums_from_disk),
+            has_all_rows: parts[0].truth.shard.is_alone(),
             scratch: PerWorker::new(context),
         })
     }
@@ -198,8 +200,8 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()> {
-        let context = self.context;
-        if self.on_gpu(|gpu, _| gpu.fill_histograms(requests, context))? {
+        let (context, has_all_rows) = (self.context, self.has_all_rows);
+        if self.on_gpu(|gpu, _| gpu.fill_histograms(requests, has_all_rows, context))? {
             return Ok(());
         }
         let Self { layout, ref scratch, .. } = *self;
@@ -245,7 +247,7 @@ impl RowStore for LocalStore<'_> {
             }
             block.leaf_sums(leaves.len(), start, self.context.simd)
         })? {
-            totals.iter_mut().zip(sums).for_each(|(total, more)| *total += more);
+            totals.iter_mut().zip(sums).for_each(|(total, more)| *total = *total + more);
         }
         Ok(totals)
     }

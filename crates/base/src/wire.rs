@@ -1,0 +1,21 @@
+//! Values as bytes, for another process of the same version. Floats keep every bit.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The bytes of `value`.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(value).expect("writing to memory cannot fail")
+}
+
+/// The value of `bytes`.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    rmp_serde::from_slice(bytes).map_err(|error| {
+        let message = format!(
+            "a worker's message cannot be read ({error}). Install one version of tabmill on all"
+        );
+        Error::new(ErrorKind::System, message)
+    })
+}

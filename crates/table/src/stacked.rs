@@ -1,0 +1,109 @@
+//! Several tables as one, with no copy of their numbers.
+
+use std::collections::HashMap;
+
+use tabmill_base::Result;
+
+use crate::{Coded, Column, Data, Numbers, Rows, Table, Value};
+
+struct Stacked<'a> {
+    /// None for one that has only gaps.
+    parts: Vec<Option<&'a dyn Numbers>>,
+    /// The first row of each, and last the number of rows.
+    starts: Vec<usize>,
+}
+
+impl Stacked<'_> {
+    fn part_of(&self, row: usize) -> usize {
+        self.starts.partition_point(|&start| start <= row) - 1
+    }
+}
+
+impl Numbers for Stacked<'_> {
+    fn rows(&self) -> usize {
+        self.starts[self.parts.len()]
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        let part = self.part_of(row);
+        self.parts[part].map_or(Value::Missing, |own| own.value(row - self.starts[part]))
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        let mut done = 0;
+        while done < rows.len() {
+            let part = self.part_of(rows.at(done));
+            let (start, end) = (self.starts[part], rows.count_below(self.starts[part + 1]));
+            let out = &mut out[done..end];
+            match (self.parts[part], rows.slice(done..end)) {
+                (None, _) => out.fill(f64::NAN),
+                (Some(own), Rows::Span(span)) => {
+                    own.read(&Rows::Span(span.start - start..span.end - start), out)
+                }
+                (Some(own), Rows::List(list)) => {
+                    own.read(&Rows::List(&Vec::from_iter(list.iter().map(|row| row - start))), out)
+                }
+            }
+            done = end;
+        }
+    }
+}
+
+impl Column<'_> {
+    /// A column with none has no type to speak of.
+    pub(crate) fn has_values(&self) -> bool {
+        match &self.data {
+            Data::Numbers(numbers) | Data::Times(numbers) => numbers.typical_value().is_some(),
+            Data::Coded(coded) => coded.first_row(&Rows::Span(0..self.len()), |_| true) > 0,
+        }
+    }
+}
+
+fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
+    let (name, filled) = (parts[0].name(), || parts.iter().filter(|own| own.has_values()));
+    let origin = |own: &&Column<'_>| {
+        if let Data::Coded(coded) = own.data() { Some(coded.origin) } else { None }
+    };
+    let typical = filled().next().unwrap_or(&parts[0]);
+    if let Some(origin) = filled().chain([typical]).find_map(origin) {
+        let (mut codes, mut labels, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+        for coded in parts.iter().map(|own| own.to_coded()) {
+            let code = |label: &crate::Label| {
+                *known.entry(crate::census::key(label)).or_insert_with(|| {
+                    labels.push(label.clone());
+                    labels.len() as u32 - 1
+                })
+            };
+            let new: Vec<u32> = coded.labels.iter().map(code).collect();
+            let all = Rows::Span(0..coded.codes.len());
+            coded.codes.visit(&all, |own| {
+                codes.push(new.get(own as usize).copied().unwrap_or(Coded::MISSING))
+            });
+        }
+        return Column::coded(name, Coded::new(codes, labels, origin));
+    }
+    let numbers = |own: &&'a Column<'a>| match own.data() {
+        Data::Numbers(numbers) | Data::Times(numbers) => Some(&**numbers as &dyn Numbers),
+        Data::Coded(_) => None,
+    };
+    let ends = parts.iter().scan(0, |end, own| {
+        *end += own.len();
+        Some(*end)
+    });
+    let all = Stacked {
+        parts: parts.iter().map(numbers).collect(),
+        starts: [0].into_iter().chain(ends).collect(),
+    };
+    let column = Column::of_numbers(name, Box::new(all));
+    if matches!(typical.data(), Data::Times(_)) { column.into_times() } else { column }
+}
+
+impl<'a> Table<'a> {
+    /// The rows of one or more tables that have the same columns.
+    #[doc(hidden)]
+    pub fn stacked(tables: &[&'a Table<'a>]) -> Result<Self> {
+        let column =
+            |place: usize| stacked(&Vec::from_iter(tables.iter().map(|own| &own.columns()[place])));
+        Self::new((0..tables[0].columns().len()).map(column))
+    }
+}

@@ -1,0 +1,59 @@
+"""Predictions as a lazy collection."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+from distributed import Client
+
+from .._errors import ParameterError
+from .._model import Model
+from ._partitions import by_rows, require_table
+
+_METHODS = ("predict", "predict_proba", "predict_raw")
+
+
+def predict(
+    client: Client, model: Any, frame: Any, *, method: str = "predict", **options: Any
+) -> Any:
+    """What a `method` of the model gives for each row, as a collection with the same partitions.
+
+    For a DataFrame it is a Series with its index, or a DataFrame with a column for each class or
+    output; for an Array, an Array. The `options` are the method's, and `n_jobs` is 1 by default.
+    """
+    model = getattr(model, "model_", model)
+    if not isinstance(client, Client) or not isinstance(model, Model):
+        raise ParameterError("give a distributed.Client, then a tabmill.Model, then the table")
+    if method not in _METHODS:
+        raise ParameterError(f"method is {method!r}. Choose from {', '.join(_METHODS)}")
+    require_table(frame)
+    options, frame = {"n_jobs": 1} | options, by_rows(frame)
+    is_array = hasattr(frame, "chunks")
+    # With no rows, this shows the type of the result, and any column that is missing.
+    empty = np.empty((0, frame.shape[1]), frame.dtype) if is_array else frame._meta
+    meta = _of_partition(empty, model, method, options)
+    # It is sent once, and the scheduler keeps it in case a worker is lost.
+    held = client.submit(_itself, model, key=f"tabmill-model-{uuid.uuid4().hex}")
+    if not is_array:
+        return frame.map_partitions(_of_partition, held, method, options, meta=meta)
+    shape: Any = (
+        {"chunks": (frame.chunks[0], meta.shape[1:])} if meta.ndim == 2 else {"drop_axis": 1}
+    )
+    return frame.map_blocks(_of_partition, held, method, options, meta=meta, **shape)
+
+
+def _itself(model: Model) -> Model:
+    return model
+
+
+def _of_partition(table: Any, model: Model, method: str, options: dict[str, Any]) -> Any:
+    values = getattr(model, method)(table, **options)
+    if not hasattr(table, "iloc"):
+        return values
+    import pandas as pd
+
+    if values.ndim == 1:
+        return pd.Series(values, table.index, values.dtype, "prediction")
+    has_classes = method == "predict_proba" and model.classes is not None
+    names: Any = model.classes if has_classes else model.outputs
+    return pd.DataFrame(values, table.index, [f"p_{own}" if has_classes else own for own in names])

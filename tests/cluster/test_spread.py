@@ -1,0 +1,132 @@
+"""A search whose trials and folds run on a cluster, and lazy predictions."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from clusters import FEW_ROUNDS, cluster, cut, shops
+from conftest import codes, customers
+from distributed import get_task_stream
+from sklearn.linear_model import RidgeClassifier
+
+import tabmill
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster(2, memory_limit="2GB") as own:
+        yield own
+
+
+def spread(client, frame, target="y", **options):
+    """The workers of the errands of a fit, once its model is seen to be that of one machine."""
+    with get_task_stream(client) as stream:
+        model = tabmill.dask.fit(
+            client, cut(frame, 100, 100, 150), target, sharded=False, **options
+        )
+    alone = tabmill.fit(frame, target, n_jobs=1, **options)
+    assert model.fingerprint == alone.fingerprint
+    scores = [[(own["name"], own["score"]) for own in one.leaderboard] for one in (model, alone)]
+    assert (scores[0], model.notes) == (scores[1], alone.notes)
+    return [own["worker"] for own in stream.data if "perform" in str(own["key"])]
+
+
+def test_the_default_run_is_that_of_one_machine_and_uses_every_worker(client):
+    workers = spread(client, customers(600), "age")
+    assert len(workers) >= 8
+    assert len(set(workers)) == 2
+
+
+def test_every_family_and_guests_can_run_there(client):
+    names = "boost forest gp tsetlin mlp glm scorecard rulefit additive lightgbm"
+    models = [*names.split(), RidgeClassifier()]
+    assert len(spread(client, customers(200), models=models, effort="fast", weight="age")) >= 11
+
+
+def test_tuning_is_that_of_one_machine(client):
+    params = {"boost.n_estimators": 15}
+    assert len(spread(client, customers(200), models="boost", effort="best", params=params)) > 40
+
+
+@pytest.mark.parametrize(
+    ("options", "errands"),
+    [
+        ({"models": "boost", "cv": 4}, 4),
+        ({"models": "forest", "cv": 3, "params": {"forest.n_estimators": 10}}, 3),
+        ({"models": "gp", "cv": 3}, 2),
+        ({"models": "lightgbm", "cv": 3}, 4),
+        ({"models": "mlp", "cv": 3}, 0),
+        ({"models": "boost", "order_by": "age"}, 1),
+    ],
+    ids=lambda own: own["models"] if isinstance(own, dict) else "",
+)
+def test_the_folds_of_one_learner_are_errands_of_their_own(client, options, errands):
+    assert len(spread(client, customers(300), **options)) == errands
+
+
+def test_a_time_limit_and_a_failure_are_heard_from_the_workers(client):
+    table, endless = cut(customers(), 300), {"mlp.epochs": 10**5, "mlp.n_iter_no_change": 10**5}
+    model = tabmill.dask.fit(client, table, "y", models="mlp", params=endless, time_limit=2)
+    assert "time_limit" in codes(model)
+    models = ["boost", RidgeClassifier(solver="none")]
+    assert "learner_failed" in codes(
+        tabmill.dask.fit(client, table, "y", models=models, effort="fast")
+    )
+    with pytest.raises(tabmill.DataError, match='no column "z"'):
+        tabmill.dask.fit(client, table, "z")
+
+
+def test_the_size_decides_and_the_plan_says_so(client, monkeypatch):
+    table = cut(shops(600), 300)
+    small = tabmill.dask.fit(client, table, table.y, effort="fast", params=FEW_ROUNDS)
+    assert "the whole table on each worker, as the table's" in small.plan[0]["reason"]
+    monkeypatch.setattr(tabmill.dask._fit, "_ROOM", 10**6)
+    large = tabmill.dask.fit(client, table, table.y, params=FEW_ROUNDS)
+    assert "sharded over 2 workers, as the table's" in large.plan[0]["reason"]
+    assert "y" not in [own["name"] for own in large.schema["columns"]]
+    with pytest.raises(
+        tabmill.ParameterError, match=r"the table is sharded, as .* but .* no search"
+    ):
+        tabmill.dask.fit(client, table, "y", effort="best")
+
+
+def test_predictions_are_lazy_and_keep_the_index(client, model, frame, tmp_path):
+    frame.index = frame.index * 2
+
+    def marked(own):
+        (tmp_path / "computed").touch()
+        return own
+
+    table = cut(frame, 100, 100, 101).map_partitions(marked, meta=frame[:0])
+    labels = tabmill.dask.predict(client, model, table)
+    chances = tabmill.dask.predict(client, model, table, method="predict_proba")
+    assert (list(chances.columns), list(tmp_path.iterdir())) == (["p_no", "p_yes"], [])
+    assert labels.compute().to_dict() == dict(zip(frame.index, model.predict(frame), strict=True))
+    expected = pd.DataFrame(model.predict_proba(frame), frame.index, ["p_no", "p_yes"])
+    pd.testing.assert_frame_equal(chances.compute(), expected)
+    with pytest.raises(tabmill.DataError, match="age"):
+        tabmill.dask.predict(client, model, table.drop(columns="age"))
+
+
+def test_an_array_gives_an_array(client):
+    X = np.random.default_rng(0).random((300, 4))
+    table, y = da.from_array(X, chunks=(70, 3)), (3 * X[:, 0]).astype(int)
+    model = tabmill.dask.fit(client, table, da.from_array(y, chunks=200), models="boost")
+    assert model.fingerprint == tabmill.fit(X, y, models="boost").fingerprint
+    for method, shape in [("predict", (300,)), ("predict_proba", (300, 3))]:
+        lazy = tabmill.dask.predict(client, model, table, method=method)
+        assert lazy.shape == shape
+        assert np.array_equal(lazy.compute(), getattr(model, method)(X))
+
+
+def test_what_is_no_dask_table_or_has_no_rows_is_refused(client, frame):
+    with pytest.raises(tabmill.DataError, match="Give a Dask DataFrame"):
+        tabmill.dask.fit(client, frame, "y")
+    with pytest.raises(tabmill.ParameterError, match=r"Give a distributed\.Client first"):
+        tabmill.dask.fit(cut(frame), "y")
+    with pytest.raises(tabmill.DataError, match="has no rows"):
+        tabmill.dask.fit(client, cut(frame[:0], 0), "y")
+    with pytest.raises(
+        tabmill.DataError, match="partition 0: it has 100 rows, but its target has 90"
+    ):
+        tabmill.dask.fit(client, cut(frame[["age"]], 100), cut(frame, 90).y)
