@@ -1,11 +1,13 @@
 """A search whose trials and folds run on a cluster, and lazy predictions."""
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from clusters import FEW_ROUNDS, cluster, cut, shops
-from conftest import codes, customers
+from conftest import codes, customers, quick_fit
 from distributed import get_task_stream
 from sklearn.linear_model import RidgeClassifier
 
@@ -130,3 +132,47 @@ def test_what_is_no_dask_table_or_has_no_rows_is_refused(client, frame):
         tabmill.DataError, match="partition 0: it has 100 rows, but its target has 90"
     ):
         tabmill.dask.fit(client, cut(frame[["age"]], 100), cut(frame, 90).y)
+
+
+@pytest.mark.parametrize("sharded", [True, False])
+def test_answers_keep_to_their_rows_however_dask_makes_them(client, sharded, tmp_path):
+    frame, options = shops(1200)[["price", "shop", "w", "y"]], {"params": FEW_ROUNDS}
+
+    def fit(X, y, **more):
+        return tabmill.dask.fit(client, X, y, sharded=sharded, models="boost", **options, **more)
+
+    dd.from_pandas(frame, 4).to_parquet(tmp_path)
+    read = dd.read_parquet(tmp_path)
+    expected = tabmill.fit(frame, "y", weight="w", models="boost", **options)
+    assert fit(read[["price", "shop"]], read.y, weight=read.w).fingerprint == expected.fingerprint
+
+    copied = dd.from_pandas(frame.assign(y=frame.price > 15), 4)
+    shuffled = copied.map_partitions(lambda own: own.sample(frac=1), meta=copied._meta)
+    assert fit(shuffled[["price"]], shuffled.y).evaluate(copied.compute())["accuracy"] > 0.95
+
+    labels = [np.nan, *["low", "high"] * 599, None]
+    assert list(fit(read, labels).classes) == ["high", "low"]
+
+    masked = np.ma.masked_greater(frame[["price", "w"]].to_numpy(), 20)
+    alone = tabmill.fit(masked, frame.y.to_numpy(), models="boost", **options)
+    assert fit(da.from_array(masked, (500, 2)), frame.y.to_numpy()).schema == alone.schema
+
+
+def test_a_bad_target_or_cell_is_named(client, frame):
+    table = cut(frame.assign(w=np.where(frame.index == 450, -1, 1)), 100, 200, 400)
+    for target in ({"y": 1}, table.age.mean(), dask.delayed(frame.y)):
+        with pytest.raises(tabmill.DataError, match="the target has no rows"):
+            tabmill.dask.fit(client, table, target)
+    with pytest.raises(tabmill.DataError, match='no column "Age"'):
+        tabmill.dask.fit(client, table, ["spend", "Age"])
+    with pytest.raises(tabmill.DataError, match="row 51 of partition 3"):
+        tabmill.dask.fit(client, table, "y", weight="w", sharded=True)
+
+
+def test_labels_and_intervals_can_be_written(client, model, frame, tmp_path):
+    table, ages = cut(frame, 100), quick_fit(frame, "age", cv=2)
+    ranges = tabmill.dask.predict(client, ages, table, method="predict_interval", level=0.8)
+    ranges.assign(label=tabmill.dask.predict(client, model, table)).to_parquet(tmp_path)
+    written = pd.read_parquet(tmp_path)
+    assert list(written.label) == list(model.predict(frame))
+    assert np.array_equal(written[["lower", "upper"]], ages.predict_interval(frame, 0.8))

@@ -27,7 +27,8 @@ def _stacked(parts: list[Any]) -> Any:
         from scipy.sparse import vstack
 
         return vstack(parts)
-    return np.concatenate(parts)
+    is_masked = any(isinstance(own, np.ma.MaskedArray) for own in parts)
+    return (np.ma if is_masked else np).concatenate(parts)
 
 
 def _whole(pieces: list[tuple[Any, dict[str, Any]]], given: dict[str, Any]) -> Sealed:
@@ -79,13 +80,18 @@ class Hands:
     def release(self, ticket: int) -> None:
         self._futures.pop(ticket).release()
 
+    def close(self) -> None:
+        self._client.cancel(list(self._futures.values()))
+
 
 def _lead(arguments: dict[str, Any], names: dict[str, str]) -> Model:
     callbacks = [_unless_cancelled(), *_steering.listed(arguments.get("callbacks"))]
     job = _fit.job(**arguments | {"callbacks": callbacks})
     # It gives up its thread, since it mostly waits.
-    with worker_client() as client:
-        hands = Hands(client, Future(names["key"], client))
+    with (
+        worker_client() as client,
+        contextlib.closing(Hands(client, Future(names["key"], client))) as hands,
+    ):
         threads = sum(client.nthreads().values())
         return job.model(job.trainer.fit(job.tables, job.hooks, (hands, threads)))
 

@@ -128,9 +128,11 @@ class Partitions:
             raise ParameterError("target is None. Give the name of a column, or its values")
         self._client, self._frame = client, by_rows(frame)
         self._spread = {use: own for use, own in answers.items() if is_dask_collection(own)}
+        for use, own in self._spread.items():
+            _require_rows(use, own)
         self.names = {use: own for use, own in answers.items() if _names_columns(own, frame)}
         self._given = {
-            use: own if hasattr(own, "shape") else np.asarray(own)
+            use: _array(use, own, frame)
             for use, own in answers.items()
             if use not in self._spread and use not in self.names
         }
@@ -149,12 +151,30 @@ class Partitions:
         blocks = by_rows(collection).to_delayed()
         return list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
 
+    def _all_blocks(self) -> dict[str, list[Any]]:
+        """Frames become one collection first. Dask would else read, cut and shuffle each its own way."""
+        given = {"table": self._frame, **self._spread}
+        frames = {
+            use: own
+            for use, own in given.items()
+            if not hasattr(own, "chunks")
+            if own.npartitions == self._frame.npartitions
+        }
+        blocks = {use: self._blocks(use, own) for use, own in given.items() if use not in frames}
+        if len(frames) > 1:
+            from dask.dataframe import map_partitions
+
+            alone: Any = {"align_dataframes": False, "enforce_metadata": False}
+            both = map_partitions(_together, *frames.values(), meta=(None, object), **alone)
+            parts = both.to_delayed()
+            blocks |= {use: [own[place] for own in parts] for place, use in enumerate(frames)}
+        else:
+            blocks |= {use: self._blocks(use, own) for use, own in frames.items()}
+        return {use: blocks[use] for use in given}
+
     def _computed(self) -> list[Piece]:
         """What is persisted stays where it is, and the rest is dealt out evenly."""
-        blocks = {
-            use: self._blocks(use, own)
-            for use, own in {"table": self._frame, **self._spread}.items()
-        }
+        blocks = self._all_blocks()
         count = len(blocks["table"])
         for use, own in blocks.items():
             if len(own) != count:
@@ -221,6 +241,31 @@ class Partitions:
             give(number, list(shares))
         ordered = sorted(shares, key=lambda own: -loads[own])
         return {own: sorted(shares[own]) for own in ordered if shares[own]}
+
+
+def _together(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _require_rows(use: str, values: Any) -> None:
+    if not isinstance(getattr(values, "ndim", 0), int) or getattr(values, "ndim", 0) == 0:
+        raise DataTypeError(
+            f"the {use} has no rows. Give the name of a column, a Dask Series or Array, or an array"
+        )
+
+
+def _array(use: str, given: Any, frame: Any) -> Any:
+    if hasattr(given, "shape"):
+        return given
+    values, names = np.asarray(given), list(getattr(frame, "columns", ()))
+    _require_rows(use, values)
+    if values.dtype.kind != "U":
+        return values
+    if len(values) <= len(names) and any(own in names for own in given):
+        absent = next(own for own in given if own not in names)
+        raise DataError(f'there is no column "{absent}". Give the {use} among {names}')
+    # NumPy would turn a gap among words into the word "nan".
+    return np.array(given, object)
 
 
 def _names_columns(given: Any, frame: Any) -> bool:

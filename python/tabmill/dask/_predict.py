@@ -10,7 +10,7 @@ from .._errors import ParameterError
 from .._model import Model
 from ._partitions import by_rows, require_table
 
-_METHODS = ("predict", "predict_proba", "predict_raw")
+_METHODS = ("predict", "predict_proba", "predict_raw", "predict_interval")
 
 
 def predict(
@@ -53,7 +53,11 @@ def _of_partition(table: Any, model: Model, method: str, options: dict[str, Any]
     import pandas as pd
 
     if values.ndim == 1:
-        return pd.Series(values, table.index, values.dtype, "prediction")
+        # Dask cannot tell what a column of objects holds, and so cannot write it.
+        is_text = values.dtype.kind in "OU"
+        return pd.Series(values, table.index, "string" if is_text else values.dtype, "prediction")
+    if method == "predict_interval":
+        return pd.DataFrame(values, table.index, ["lower", "upper"])
     has_classes = method == "predict_proba" and model.classes is not None
     names: Any = model.classes if has_classes else model.outputs
     return pd.DataFrame(values, table.index, [f"p_{own}" if has_classes else own for own in names])

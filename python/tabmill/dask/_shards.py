@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import uuid
 from typing import Any
 
@@ -38,6 +39,24 @@ def admit(client: Client, partitions: Partitions, options: dict[str, Any]) -> No
     client.submit(_admit, partitions.uses, Sealed(options), pure=False).result()
 
 
+def _located(message: str, pieces: dict[int, Any]) -> str:
+    """The engine counts a worker's rows through all of its partitions."""
+
+    def within(found: re.Match[str]) -> str:
+        row = int(found[1].replace(",", ""))
+        for number, (table, _) in pieces.items():
+            if row <= table.shape[0]:
+                return f", row {row:,} of partition {number}"
+            row -= table.shape[0]
+        return found[0]
+
+    return (
+        message
+        if message.startswith("valid")
+        else re.sub(r", row (\d+(?:,\d{3})*)", within, message, count=1)
+    )
+
+
 def _train(mailboxes: dict[str, str], pieces: dict[int, Any], job: dict[str, Any]) -> Model | str:
     """The first worker returns the model, and the others its fingerprint."""
     crew, sent = Crew(mailboxes), []
@@ -61,12 +80,7 @@ def _train(mailboxes: dict[str, str], pieces: dict[int, Any], job: dict[str, Any
             job["trees"],
         )
     except DataError as error:
-        if ", row " not in str(error) or len(pieces) == job["partitions"]:
-            raise
-        numbers = ", ".join(map(str, pieces))
-        raise DataError(
-            f"in the rows of partitions {numbers}, taken as one table: {error}"
-        ) from error
+        raise DataError(_located(str(error), pieces)) from error
     per_round = (sent[-1] - sent[0]) / (len(sent) - 1) if len(sent) > 1 else None
     traffic = {"bytes_sent": crew.bytes_sent, "bytes_per_round": per_round}
     get_worker().log_event("tabmill", {"partitions": list(pieces), **traffic})
@@ -124,7 +138,7 @@ class _Attempt:
 
 
 def fit(client: Client, partitions: Partitions, options: dict[str, Any], why: str) -> Model:
-    job = {"options": options, "names": partitions.names, "partitions": len(partitions.pieces)}
+    job = {"options": options, "names": partitions.names}
     kept: list[bytes] = []
     for losses in range(_MOST_ATTEMPTS):
         attempt = _Attempt(client, partitions, job | {"trees": max(kept, key=len, default=None)})
