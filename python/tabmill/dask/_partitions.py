@@ -152,7 +152,7 @@ class Partitions:
         return list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
 
     def _all_blocks(self) -> dict[str, list[Any]]:
-        """Frames become one collection first. Dask would else read, cut and shuffle each its own way."""
+        """Frames are joined first. Dask would else read, cut and shuffle each in its own way."""
         given = {"table": self._frame, **self._spread}
         frames = {
             use: own
