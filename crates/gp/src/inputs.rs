@@ -40,8 +40,10 @@ impl Input {
         match feature {
             f64::INFINITY => self.range[1],
             f64::NEG_INFINITY => self.range[0],
-            _ if self.role == Role::Datetime => feature / SECONDS_A_DAY,
-            _ => feature,
+            // Training rows are stored, so a gap and a zero must each have one pattern of bits.
+            _ if feature.is_nan() => f64::NAN,
+            _ if self.role == Role::Datetime => feature / SECONDS_A_DAY + 0.0,
+            _ => feature + 0.0,
         }
     }
 
