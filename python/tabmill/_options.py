@@ -105,7 +105,9 @@ def by_class(class_weight: object) -> object:
 
 def count(name: str, given: object, least: int) -> int:
     if not isinstance(given, numbers.Integral) or not least <= int(given) < 2**31:
-        raise ParameterError(f"{name} is {given!r}. Give a whole number, {least} or more")
+        is_huge = isinstance(given, numbers.Integral) and int(given) >= least
+        wanted = "below two billion" if is_huge else f"{least} or more"
+        raise ParameterError(f"{name} is {given!r}. Give a whole number, {wanted}")
     return int(given)
 
 

@@ -50,6 +50,15 @@ pub fn zeros<T: Zeroable>(length: usize, purpose: &str) -> Result<Vec<T>> {
         .map_err(|()| refused(length.saturating_mul(size_of::<T>()), purpose))
 }
 
+/// For work that takes so many `bytes` in pieces, of which a refused one would abort the process.
+/// They are asked for at once and not touched, which costs nothing.
+pub fn check_room(bytes: usize, purpose: &str) -> Result<()> {
+    let mut room = Vec::<u8>::new();
+    room.try_reserve_exact(bytes).map_err(|_| refused(bytes, purpose))?;
+    std::hint::black_box(room);
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -64,5 +73,6 @@ mod tests {
     #[test]
     fn an_impossible_buffer_is_an_error() {
         assert_eq!(zeros::<f64>(1 << 58, "scores").unwrap_err().kind(), ErrorKind::System);
+        assert_eq!([1 << 20, 1 << 58].map(|own| check_room(own, "scores").is_ok()), [true, false]);
     }
 }

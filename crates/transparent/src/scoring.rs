@@ -1,7 +1,7 @@
 //! Which rows are held out, and the account of a fit.
 
 use serde::Serialize;
-use tabmill_base::memory::size;
+use tabmill_base::memory::{check_room, size};
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::Demand;
@@ -18,7 +18,7 @@ const ROWS_FOR_FOLDS: std::ops::Range<usize> = 20..20_000;
 const USUAL_FOLDS: usize = 5;
 const HELD_OUT_SHARE: f64 = 0.1;
 
-/// That of a job of so many `bytes`, unless they are over the budget.
+/// That of a job of so many `bytes`, unless they are over the budget or the system lacks them.
 pub fn demand(family: &str, training: Training<'_>, bytes: usize) -> Result<Demand> {
     training.examples.features.require_values(family)?;
     match training.storage.spill().map(|own| own.budget).filter(|&own| own < bytes) {
@@ -27,7 +27,11 @@ pub fn demand(family: &str, training: Training<'_>, bytes: usize) -> Result<Dema
             size(bytes),
             size(budget)
         ))),
-        None => Ok(Demand { cpu_bytes: bytes, is_cpu_only: true, ..Demand::default() }),
+        None => check_room(bytes, family).map(|()| Demand {
+            cpu_bytes: bytes,
+            is_cpu_only: true,
+            ..Demand::default()
+        }),
     }
 }
 
