@@ -1,0 +1,113 @@
+"""Small stored models, and what they gave when they were made. The tables are synthetic.
+
+Run this file to add those that are missing. One that is there must never be made again: it stands
+for the files that users have.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import tabmill
+
+HERE = Path(__file__).parent
+MODELS = HERE / "models"
+TRAIN, NEW = (pd.read_csv(HERE / name, parse_dates=["day"]) for name in ("train.csv", "new.csv"))
+NUMBERS = ["size", "count"]
+PLAIN = [*NUMBERS, "gappy", "kind", "shop"]
+ALL = [*PLAIN, "day", "remark"]
+TREES = {"n_estimators": 4, "max_depth": 3}
+MACHINE = {"n_clauses": 6, "epochs": 3}
+PROCESS = {"max_iter": 3}
+SEARCH = {
+    "models": "boost,forest,mlp,glm",
+    "effort": "fast",
+    "cv": 2,
+    "params": {"boost": TREES, "forest": TREES, "mlp": {"width": 4, "epochs": 30, "n_pieces": 3}},
+}
+
+
+def job(family, target, columns=PLAIN, params=None, **options):
+    return target, columns, {"models": family, "params": {family: params or {}}} | options
+
+
+JOBS = {
+    "boost-classes": job(
+        "boost", "grade", [*PLAIN, "day"], TREES | {"categorical": "statistics", "max_bins": 300}
+    ),
+    "boost-threshold": job("boost", "paid", params=TREES | {"growth": "leafwise"}, metric="f1"),
+    "boost-quantiles": job("boost", "amount", params=TREES, quantiles=[0.1, 0.9]),
+    "boost-exposure": job(
+        "boost", "claims", [*PLAIN, "years"], TREES, loss="poisson", exposure="years"
+    ),
+    "boost-cox": job("boost", "amount", [*PLAIN, "ended"], TREES, event="ended"),
+    "boost-aft": job("boost", "amount", [*PLAIN, "ended"], TREES, event="ended", loss="aft"),
+    "boost-ranking": job("boost", "claims", params=TREES, query="shop"),
+    "forest": job("forest", "grade", params=TREES),
+    "gp-cholesky": job("gp", "amount", params=PROCESS | {"mean": "linear"}),
+    "gp-cg": job("gp", "amount", NUMBERS, PROCESS | {"solver": "cg", "kernel": "rbf + linear"}),
+    "gp-sparse": job("gp", "grade", params=PROCESS | {"solver": "sparse", "n_inducing": 8}),
+    "gp-ski": job("gp", "amount", NUMBERS, PROCESS | {"solver": "ski", "grid_size": 8}),
+    "tsetlin": job("tsetlin", "grade", ALL, MACHINE | {"n_bits": 4}),
+    "tsetlin-image": job(
+        "tsetlin",
+        "amount",
+        [*NUMBERS, "years", "claims"],
+        MACHINE | {"input_shape": 4, "patch": 2, "fuzzy_literals": 2},
+    ),
+    "mlp": job("mlp", "grade", params={"width": 4, "epochs": 5, "n_pieces": 3}),
+    "glm": job("glm", "amount", params={"interactions": [["size", "kind"]]}, loss="gamma"),
+    "scorecard": job("scorecard", "paid"),
+    "rulefit": job("rulefit", "amount", params={"max_terms": 6}),
+    "additive": job("additive", "paid", params={"max_bins": 8}),
+    "ensemble-classes": ("paid", ALL, SEARCH),
+    "ensemble-interval": ("amount", [*PLAIN, "day"], SEARCH),
+    "guest": job("lightgbm", "paid", params={"n_estimators": 3}, cv=2),
+}
+SNAPSHOTS = {"boost": job("boost", "paid", params=TREES), "search": ("paid", PLAIN, SEARCH)}
+
+
+def fit(target, columns, options, **more):
+    # The errors of a search get a model of their own from 200 rows.
+    table = (
+        pd.concat([TRAIN, TRAIN.assign(size=TRAIN["size"] + 0.3)]) if "effort" in options else TRAIN
+    )
+    return tabmill.fit(table[[*columns, target]], target, **options, **more)
+
+
+def results(model):
+    """All that the model can say of the new rows, by the name of the method."""
+    calls = {
+        "predict": model.predict,
+        "predict_raw": model.predict_raw,
+        "predict_proba": model.predict_proba,
+        "predict_interval": lambda X: model.predict_interval(X, 0.8),
+        "predict_set": lambda X: model.predict_set(X, 0.8),
+        "predict_survival": lambda X: model.predict_survival(X, [0.5, 2]),
+        "predict_points": model.predict_points,
+        "explain": lambda X: model.explain(X[:2]).values,
+    }
+    found = {}
+    for name, call in calls.items():
+        try:
+            found[name] = np.asarray(call(NEW)).tolist()
+        except tabmill.ParameterError:
+            continue
+    return found
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", tabmill.TabmillWarning)
+    for name, own in JOBS.items():
+        if not (path := MODELS / f"{name}.tabmill").exists():
+            fit(*own).save(path)
+            model = tabmill.load(path)
+            record = {"fingerprint": model.fingerprint, "results": results(model)}
+            path.with_suffix(".json").write_text(json.dumps(record) + "\n")
+    for name, own in SNAPSHOTS.items():
+        if not (folder := HERE / "snapshots" / name).exists():
+            folder.mkdir(parents=True)
+            fit(*own, checkpoint=folder)
