@@ -1,6 +1,8 @@
+import contextlib
 import hashlib
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -62,6 +64,19 @@ def spoiled(path):
             yield attempt == 0 and name != "predictor.words"
 
 
+def forged(path):
+    """Loads a spoiled file, having given it the fingerprint of its content as a forger would."""
+    try:
+        return tabmill.load(path)
+    except tabmill.ModelFileError as error:
+        if not (right := re.search(r"its content, (\w+)", str(error))):
+            raise
+    arrays = safetensors.numpy.load_file(path)
+    manifest = json.loads(arrays["manifest"].tobytes()) | {"fingerprint": right[1]}
+    rewrite(path, arrays | {"manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8)})
+    return tabmill.load(path)
+
+
 def refusals(path, use, errors=tabmill.ModelFileError):
     count = 0
     for is_short in spoiled(path):
@@ -71,6 +86,8 @@ def refusals(path, use, errors=tabmill.ModelFileError):
             count += 1
         else:
             assert not is_short
+        with contextlib.suppress(errors):
+            use(forged(path))
     return count
 
 

@@ -2,13 +2,15 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
-use tabmill::internal::file::check_writable;
+use clap_complete::Shell;
 use tabmill::internal::{Guests, USUAL_EMBEDDING};
-use tabmill::{Direction, Error, Input, Model, PredictOptions, ReadOptions, Result, Role, Task};
+use tabmill::{Direction, Error, Model, PredictOptions, ReadOptions, Result, Role, Task};
+
+use crate::examples;
 
 /// Turns a table into an accurate model.
 #[derive(Parser)]
-#[command(name = "tabmill", bin_name = "tabmill", version, after_help = EXAMPLES)]
+#[command(name = "tabmill", bin_name = "tabmill", version, after_help = examples::ALL)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -20,30 +22,41 @@ pub struct Arguments {
     pub quiet: bool,
 }
 
-const EXAMPLES: &str = "Examples:
-  tabmill fit customers.csv --target churn
-  tabmill predict customers.tabmill new.csv -o scored.csv";
-
 #[derive(Subcommand)]
 pub enum Command {
     /// Train and ensemble models, print their held-out scores and save the result
+    #[command(after_help = examples::FIT)]
     Fit(Box<Fit>),
     /// Predict each row of a table
+    #[command(after_help = examples::PREDICT)]
     Predict(Predict),
     /// Score a model on a table that has the target
+    #[command(after_help = examples::EVALUATE)]
     Evaluate(Evaluate),
     /// Show which columns matter, or with a table what each adds to each row's score
+    #[command(after_help = examples::EXPLAIN)]
     Explain(Explain),
     /// Show what a model holds, or how a table would be read
+    #[command(after_help = examples::INSPECT)]
     Inspect(Inspect),
     /// Look for signal and leaks in a table, or with a model for drift
+    #[command(after_help = examples::CHECK)]
     Check(Box<Check>),
     /// Write a model's scores, curves and effects as one HTML page
+    #[command(after_help = examples::REPORT)]
     Report(Report),
     /// Write a model as ONNX, from raw columns to predictions
+    #[command(after_help = examples::EXPORT)]
     Export(Export),
     /// List the CPU and the GPUs, with what is wrong with any and the cure
+    #[command(after_help = examples::DEVICES)]
     Devices(Devices),
+    /// Print a script with which a shell completes commands and flags
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell that is to read it
+        shell: Shell,
+    },
 }
 
 #[derive(Args)]
@@ -480,27 +493,4 @@ fn of_column<T: FromStr<Err = Error>>(text: &str, form: &str) -> Result<(String,
     let (name, value) =
         text.rsplit_once('=').ok_or_else(|| Error::parameter(format!("write {form}")))?;
     Ok((name.to_owned(), value.parse()?))
-}
-
-pub fn is_dash(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-pub fn input(path: &Path) -> Input<'_> {
-    if is_dash(path) { Input::StandardInput } else { Input::File(path) }
-}
-
-/// Refuses, before any work, an output that cannot be written or would replace one of `inputs`.
-pub fn check_output<'a>(
-    output: &Path,
-    inputs: impl IntoIterator<Item = &'a PathBuf>,
-) -> Result<()> {
-    if let Ok(real) = output.canonicalize()
-        && real.is_file()
-        && inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == real))
-    {
-        let name = output.display();
-        return Err(Error::parameter(format!("{name} is also an input. Choose another output")));
-    }
-    check_writable(output)
 }

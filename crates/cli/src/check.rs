@@ -5,9 +5,10 @@ use tabmill::internal::Guests;
 use tabmill::internal::text::count;
 use tabmill::{ColumnDrift, FitOptions, Model, PredictOptions, Result};
 
-use crate::arguments::{Check, input};
+use crate::arguments::Check;
 use crate::console::Console;
 use crate::layout::grid;
+use crate::paths::input;
 
 fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use tabmill::internal::nameable;
 use tabmill::{Error, FitOptions, Result};
 
+/// The options in a TOML file.
 pub fn read(path: &Path) -> Result<FitOptions> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::parameter(format!("{}: {}", path.display(), cause.to_string().trim_end()))

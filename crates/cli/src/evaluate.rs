@@ -2,9 +2,10 @@ use serde_json::json;
 use tabmill::Result;
 use tabmill::internal::text::count;
 
-use crate::arguments::{Evaluate, input};
+use crate::arguments::Evaluate;
 use crate::console::Console;
 use crate::layout;
+use crate::paths::input;
 
 pub fn run(Evaluate { scoring, metric, weight }: &Evaluate, console: &Console) -> Result<()> {
     let model = scoring.model()?;

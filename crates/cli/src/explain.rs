@@ -6,9 +6,10 @@ use tabmill::{
     Task, Value,
 };
 
-use crate::arguments::{Explain, check_output, input, is_dash};
+use crate::arguments::Explain;
 use crate::console::Console;
 use crate::layout::grid;
+use crate::paths::{check_output, input, is_dash};
 
 const SHOWN_LINES: usize = 20;
 const REASONS: usize = 3;

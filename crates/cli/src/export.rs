@@ -2,9 +2,10 @@ use serde_json::json;
 use tabmill::internal::Guests;
 use tabmill::{Error, Model, Result};
 
-use crate::arguments::{Export, check_output, is_dash};
+use crate::arguments::Export;
 use crate::console::Console;
 use crate::output::{named_after, write};
+use crate::paths::{check_output, is_dash};
 
 pub fn run(Export { model, output }: &Export, console: &Console) -> Result<()> {
     let output = output.clone().unwrap_or_else(|| named_after(model, "onnx"));

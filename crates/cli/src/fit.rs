@@ -5,8 +5,9 @@ use tabmill::internal::text::quoted;
 use tabmill::internal::{Context, Format};
 use tabmill::{ClassWeight, Cv, Error, FitOptions, Label, PredictOptions, Result, Trainer};
 
-use crate::arguments::{Fit, check_output, input, is_dash};
+use crate::arguments::Fit;
 use crate::console::Console;
+use crate::paths::{check_output, input, is_dash};
 use crate::{config, interrupt, layout};
 
 pub fn run(arguments: Fit, console: &Console) -> Result<()> {

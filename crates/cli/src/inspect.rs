@@ -3,9 +3,10 @@ use tabmill::internal::text::{listed, printable};
 use tabmill::internal::{Guests, is_model_file};
 use tabmill::{Error, Model, Result, describe};
 
-use crate::arguments::{Inspect, input};
+use crate::arguments::Inspect;
 use crate::console::Console;
 use crate::layout;
+use crate::paths::input;
 
 pub fn run(Inspect { file, roles, read }: Inspect, console: &Console) -> Result<()> {
     if !is_model_file(&file) {

@@ -2,10 +2,12 @@
 
 mod arguments;
 mod check;
+mod completions;
 mod config;
 mod console;
 mod devices;
 mod evaluate;
+mod examples;
 mod explain;
 mod export;
 mod fit;
@@ -13,6 +15,7 @@ mod inspect;
 mod interrupt;
 mod layout;
 mod output;
+mod paths;
 mod predict;
 mod report;
 
@@ -23,6 +26,7 @@ use tabmill::ErrorKind;
 use tabmill::internal::catch_panic;
 
 use crate::arguments::{Arguments, Command};
+pub use crate::config::read as read_config;
 use crate::console::Console;
 
 /// Runs the command and returns its exit status. It takes over Ctrl-C and the panic hook.
@@ -48,6 +52,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Report(arguments) => report::run(&arguments, &console),
         Command::Export(arguments) => export::run(&arguments, &console),
         Command::Devices(arguments) => devices::run(&arguments, &console),
+        Command::Completions { shell } => completions::run(shell, &console),
     });
     let Err(error) = outcome else { return 0 };
     console.fail(&error);

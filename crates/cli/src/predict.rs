@@ -5,8 +5,9 @@ use tabmill::Result;
 use tabmill::internal::Format;
 use tabmill::internal::text::count;
 
-use crate::arguments::{Predict, check_output, input, is_dash};
+use crate::arguments::Predict;
 use crate::console::Console;
+use crate::paths::{check_output, input, is_dash};
 
 pub fn run(arguments: Predict, console: &Console) -> Result<()> {
     let Predict {

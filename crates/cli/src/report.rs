@@ -1,8 +1,9 @@
 use serde_json::json;
 use tabmill::{PredictOptions, Result};
 
-use crate::arguments::{Report, check_output, input, is_dash};
+use crate::arguments::Report;
 use crate::console::Console;
+use crate::paths::{check_output, input, is_dash};
 
 pub fn run(
     Report { model, table, output, read, threads, trust }: &Report,

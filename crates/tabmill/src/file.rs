@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tabmill_auto::{ENSEMBLE, size_target};
 use tabmill_base::{Error, ErrorKind, Result};
 use tabmill_learn::{Stored, Target, Task};
-use tabmill_table::{Label, Schema};
+use tabmill_table::{Label, Schema, Summary};
 
 use crate::container::{self, Array, Kind};
 use crate::families;
@@ -68,8 +68,9 @@ pub(crate) fn decode(bytes: &[u8], guests: Guests) -> Result<Model> {
     let predictor = load(family, &stored, target)?;
     let sizer =
         (!of_sizes.0.is_empty()).then(|| load(ENSEMBLE, &of_sizes, &size_target)).transpose()?;
-    if fingerprint(family, target, schema, &stored) != manifest.fingerprint {
-        return Err(MODEL.damaged("its fingerprint is not that of its content"));
+    let own = fingerprint(family, target, schema, &stored);
+    if own != manifest.fingerprint {
+        return Err(MODEL.damaged(format!("its fingerprint is not that of its content, {own}")));
     }
     if guests == Guests::Untrusted && tabmill_guest::has_pickle(&stored) {
         return Err(Error::model_file(
@@ -108,6 +109,11 @@ fn is_coherent(Manifest { target, schema, uses, evidence, .. }: &Manifest) -> bo
         && are_distinct(target.classes.iter().map(Label::level))
         && are_distinct(schema.features().map(|column| &column.name))
         && schema.features().all(|column| are_distinct(&column.levels))
+        && schema.columns.iter().filter_map(|column| column.summary.as_ref()).all(can_be_added_up)
+}
+
+fn can_be_added_up(Summary { present, missing, counts, .. }: &Summary) -> bool {
+    counts.iter().chain([missing]).try_fold(*present, |sum, &own| sum.checked_add(own)).is_some()
 }
 
 fn are_distinct(items: impl IntoIterator<Item = impl Hash + Eq>) -> bool {

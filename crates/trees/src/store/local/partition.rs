@@ -65,6 +65,7 @@ fn divide(rows: &mut [u16], spare: &mut [u16], bins: &[u8], rule: &Rule, simd: S
                 for group in sides[..run.len().next_multiple_of(32)].as_chunks_mut().0 {
                     *group = rule.sides(*group, simd);
                 }
+                #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
                 let mut position = start;
                 #[cfg(target_arch = "x86_64")]
                 if let Some(level) = simd.avx2() {

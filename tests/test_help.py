@@ -1,0 +1,36 @@
+"""What the command says of itself."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+
+def test_every_command_has_examples_and_they_run(cli, frame):
+    for name in ("customers.csv", "new.csv"):
+        frame.rename(columns={"y": "churn"}).dropna().to_csv(cli.folder / name, index=False)
+    listed = cli("--help").stdout.partition("Commands:")[2].partition("\n\n")[0]
+    commands = re.findall(r"^  (\w+)", listed, re.MULTILINE)[:-1]
+    assert "completions" in commands
+    for command in commands:
+        examples = cli(command, "--help").stdout.partition("Examples:\n")[2].splitlines()
+        assert examples, command
+        for line in examples:
+            cli(*shlex.split(line.partition(" >")[0])[1:])
+
+
+@pytest.mark.parametrize(
+    ("words", "completed"), [("tabmill pre", "predict"), ("tabmill fit --time", "--time-limit")]
+)
+def test_bash_completes_commands_and_flags(cli, words, completed):
+    *_, before, last = words.split()
+    script = (
+        cli("completions", "bash").stdout
+        + f"""
+        COMP_WORDS=({words}); COMP_CWORD={words.count(" ")}
+        _tabmill tabmill {last} {before}; echo ${{COMPREPLY[@]}}
+    """
+    )
+    done = subprocess.run(["bash"], input=script, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [completed]
