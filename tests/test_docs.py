@@ -61,3 +61,17 @@ def test_every_note_code_is_documented():
     notes = (ROOT / "docs" / "data.md").read_text().partition("## Notes")[2]
     first_cells = "".join(re.findall(r"^\| (`.*?) \|", notes, re.MULTILINE))
     assert codes == set(re.findall(r"`(\w+)`", first_cells))
+
+
+def test_every_link_leads_somewhere_and_every_page_is_linked():
+    linked = set()
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = (page.parent / target).resolve() if target else page
+            assert path.exists(), (page.name, target)
+            linked.add(path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in titles]
+                assert anchor in anchors, (page.name, target, anchor)
+    assert set(PAGES[1:]) <= linked
