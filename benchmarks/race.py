@@ -14,12 +14,14 @@ import gaussian
 import reading
 import scaling
 import speed
+import startup
 import text
 import transparent
 import tsetlin
 
 PARTS = {
     "speed": speed.run,
+    "startup": startup.run,
     "accuracy": accuracy.run,
     "scaling": scaling.run,
     "reading": reading.run,
