@@ -53,15 +53,13 @@ def test_saving_and_loading_change_nothing(case, tmp_path):
 
 
 def test_a_row_alone_gets_what_it_gets_in_a_batch(case):
-    family, frame, model = case
+    _, frame, model = case
     X = frame.drop(columns="y")
     raw = model.predict_raw(X)
-    # The variance behind a process's probability comes from a product of matrices.
-    rounding = 1e-9 if family == "gp" and model.classes is not None else 0
     for row in range(0, len(X), 9):
         for alone in (X[row : row + 1], X[row : row + 1].to_dict("records")[0]):
-            assert abs(model.predict_raw(alone)[0] - raw[row]).max() <= rounding
-    assert abs(model.predict_raw(X[::-1], n_jobs=1)[::-1] - raw).max() <= rounding
+            assert (model.predict_raw(alone)[0] == raw[row]).all()
+    assert (model.predict_raw(X[::-1], n_jobs=1)[::-1] == raw).all()
 
 
 def test_no_container_or_thread_count_changes_the_model(case, tmp_path):

@@ -32,6 +32,7 @@ use crate::solver::{Certainty, Kept, Solver};
 const BACKGROUND_ROWS: usize = 32;
 /// The share of the largest mean that a GPU's rounding may come to.
 const GPU_TOLERANCE: f64 = 1e-3;
+const FEWEST_ROWS: usize = 8;
 const ROWS_AT_ONCE: usize = 1 << 16;
 const NANOSECONDS_A_TASK: usize = 2_000_000;
 
@@ -194,7 +195,12 @@ impl Process {
     pub fn scores(&self, points: MatRef<'_, f64>, machine: Machine<'_>) -> Result<Vec<f64>> {
         let mut scores = self.means(points, machine)?;
         if self.task.has_probabilities() {
-            let variances = self.variances(points, machine)?;
+            // faer rounds otherwise for a few columns, so a row alone would differ from a batch's.
+            let (rows, last) =
+                (points.nrows().next_multiple_of(FEWEST_ROWS), points.nrows().saturating_sub(1));
+            let padded =
+                Mat::from_fn(rows, points.ncols(), |row, own| points[(row.min(last), own)]);
+            let variances = self.variances(padded.as_ref(), machine)?;
             let tasks = scores.chunks_mut(1024).zip(variances.chunks(1024));
             machine.context.for_work(variances.len() * 500).for_each(
                 tasks,
@@ -234,7 +240,6 @@ impl Predictor for Process {
         None
     }
 
-    /// A class's score needs a variance, which agrees with a batch's only to rounding.
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
         let value = |column: usize| self.space.inputs.all[column].value(row[column]);
         if !self.task.has_probabilities() {
