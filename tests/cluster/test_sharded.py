@@ -169,7 +169,7 @@ def test_a_column_may_be_empty_or_of_whole_numbers_in_some_partitions(client):
             lambda own: own.astype({"count": str}),
             'partition 2 has text in column "count", and partition 0 has numbers',
         ),
-        (lambda own: own.assign(w=-1), r'partitions 2, taken as one table: column "w", row 1'),
+        (lambda own: own.assign(w=-1), r'column "w", row 1 of partition 2'),
     ],
 )
 def test_a_partition_that_disagrees_is_named(client, change, message):
