@@ -282,6 +282,30 @@ def test_the_time_limit_holds(rows):
     assert model.signal["lower"] > 0
 
 
+@pytest.mark.parametrize("family", ["gp", "tsetlin", "rulefit", "additive"])
+def test_a_family_without_short_rounds_keeps_the_time_limit_on_a_sample(family):
+    frame = hard(300_000).assign(y=lambda own: own.y + 9 * own.x0)
+    started = time.perf_counter()
+    model = tabmill.fit(frame, "y", models=[family], time_limit="3s", cv=4)
+    assert time.perf_counter() - started < 4.5
+    (note,) = (own for own in model.notes if own["code"] == "time_limit")
+    guesses = model.oof
+    scored = ~np.isnan(guesses)
+    assert f"a sample of {scored.sum():,} rows, out of 300,000" in note["message"]
+    # Each is the guess for its own row of the table.
+    assert np.corrcoef(guesses[scored], frame.y[scored])[0, 1] > 0.4
+
+
+def test_a_sample_under_a_time_limit_keeps_a_rare_class_and_the_order_of_time():
+    frame = hard(200_000).assign(when=np.arange(200_000) // 7)
+    frame["y"] = np.where(frame.index % 50_000 == 9, "rare", np.where(frame.x0 > 0.5, "hi", "lo"))
+    model = tabmill.fit(frame, "y", models=["gp"], time_limit="3s", order_by="when")
+    assert list(model.classes) == ["hi", "lo", "rare"]
+    assert "time_limit" in codes(model)
+    assert "each predicted from earlier rows alone" in model.leaderboard[0]["scored_on"]
+    assert (model.predict(frame[:500]) == frame.y[:500]).mean() > 0.8
+
+
 def running(auto, *flags):
     """A search that has just finished its first learner."""
     command = [COMMAND, "fit", "t.csv", "--target=y", "--cv=3", *flags]

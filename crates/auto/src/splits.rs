@@ -83,6 +83,25 @@ impl Splits {
         }
     }
 
+    /// The same splits of only some rising `rows`, as positions among those.
+    pub fn within(&self, rows: &[usize]) -> Result<Self> {
+        let part = |all: &Vec<usize>| {
+            let own: Vec<usize> =
+                all.iter().filter_map(|row| rows.binary_search(row).ok()).collect();
+            let is_sound = !own.is_empty() && own.len() < rows.len();
+            is_sound.then_some(own).ok_or_else(|| Error::data("the sample leaves a split empty"))
+        };
+        Ok(match self {
+            Self::Folds(folds) => Self::Folds(folds.iter().map(part).collect::<Result<_>>()?),
+            Self::Forward(periods) => {
+                let period =
+                    |[earlier, later]: &[Vec<usize>; 2]| Ok([part(earlier)?, part(later)?]);
+                Self::Forward(periods.iter().map(period).collect::<Result<_>>()?)
+            }
+            Self::Valid => Self::Valid,
+        })
+    }
+
     /// The models that one trial trains.
     pub fn fits(&self) -> usize {
         match self {

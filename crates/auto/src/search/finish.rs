@@ -38,6 +38,8 @@ pub struct Found {
     pub family: &'static str,
     /// The model.
     pub predictor: Box<dyn Predictor>,
+    /// How many rows it has learned from or was scored on.
+    pub rows: usize,
     /// In the order of the table, and each by weights that were chosen without it.
     pub held_out: HeldOut,
     /// The best first.
@@ -68,8 +70,11 @@ impl Race<'_> {
             own.outcome.scores = rows_of(&own.outcome.scores, centres.len(), &order)
         });
 
-        let chosen =
-            self.tried.iter().position(|own| self.may_serve(own.outcome.trial.family)).unwrap_or(0);
+        let chosen = self
+            .tried
+            .iter()
+            .position(|own| self.brief.may_serve(own.outcome.trial.family))
+            .unwrap_or(0);
         let (mixture, scores) = loop {
             if self.brief.is_transparent {
                 let weights = (0..self.tried.len()).map(|own| f64::from(own == chosen)).collect();
@@ -140,6 +145,7 @@ impl Race<'_> {
         Ok(Found {
             family,
             predictor,
+            rows: training.examples.truth.rows(),
             held_out,
             rivals,
             parameters,
@@ -202,7 +208,7 @@ impl Race<'_> {
 
     fn method(&self, rows: usize, mixture: &Mixture, is_averaged: bool) -> String {
         let rivals =
-            self.tried.iter().filter(|own| self.may_serve(own.outcome.trial.family)).count();
+            self.tried.iter().filter(|own| self.brief.may_serve(own.outcome.trial.family)).count();
         let is_bagged = |(own, &weight): (&Tried, &f64)| {
             weight == 1.0 && own.outcome.trial.family.manner == Manner::Transparent(Form::Curves)
         };
@@ -227,7 +233,7 @@ impl Race<'_> {
 
     fn cost_of_transparency(&self) -> Option<Note> {
         let [own, booster] = [true, false].map(|serves| {
-            self.tried.iter().find(|own| self.may_serve(own.outcome.trial.family) == serves)
+            self.tried.iter().find(|own| self.brief.may_serve(own.outcome.trial.family) == serves)
         });
         let (metric, (own, booster)) = (self.bench.training.metric, own.zip(booster)?);
         let share = 100.0 * (own.loss - booster.loss) / booster.loss.abs().max(f64::MIN_POSITIVE);

@@ -1,10 +1,13 @@
 //! The search: a [`portfolio`] and then [`tuning`], as far as an effort's [`work`] goes. The [`bench`]
-//! runs each trial, and the [`finish`] makes one model of them.
+//! runs each trial, and the [`finish`] makes one model of them. A time limit may put a [`ladder`] around it all.
 
 mod bench;
 mod errands;
 mod finish;
+mod halving;
+mod ladder;
 mod ledger;
+mod lineup;
 mod portfolio;
 mod race;
 mod sizer;
@@ -26,6 +29,7 @@ use tabmill_learn::{Family, Training};
 
 use self::bench::Bench;
 use self::errands::Errands;
+use self::ladder::Ladder;
 use self::ledger::Ledger;
 use self::race::Race;
 use self::watch::Watch;
@@ -94,6 +98,13 @@ pub struct Brief<'a> {
     pub policy: &'a Policy,
 }
 
+impl Brief<'_> {
+    /// Whether a `family` can be part of the model, and is not there only to be compared with.
+    fn may_serve(&self, family: &Family) -> bool {
+        !self.is_transparent || family.manner.is_transparent()
+    }
+}
+
 /// Trains the learners one after the other, each on all threads, and makes a model of them.
 pub fn search(
     brief: Brief<'_>,
@@ -101,14 +112,38 @@ pub fn search(
     splits: &Splits,
     outer: &Context<'_>,
 ) -> Result<Found> {
+    match Ladder::if_needed(brief, training, splits, outer) {
+        Some(ladder) => ladder.climb(),
+        None => run(brief, training, splits, false, outer)?.found.ok_or_else(Error::interrupted),
+    }
+}
+
+/// How a search ended.
+struct Ending {
+    /// None if it was given up before it had a learner.
+    found: Option<Found>,
+    was_interrupted: bool,
+}
+
+/// If the caller `has_model` to fall back on, even the first learner may be given up.
+fn run(
+    brief: Brief<'_>,
+    training: Training<'_>,
+    splits: &Splits,
+    has_model: bool,
+    outer: &Context<'_>,
+) -> Result<Ending> {
     let watch = Watch::new(outer, brief.limit);
     let context = Context::new(Some(outer.threads()), &watch)?;
     let bench = Bench {
         ledger: training.checkpoint.map(Ledger::open),
         errands: Errands::new(brief, splits),
+        has_model,
         ..Bench::new(training, brief.policy, &watch, &context)
     };
     let mut race = Race::new(brief, bench, splits)?;
     race.run()?;
-    race.finish()
+    let was_interrupted = race.was_interrupted;
+    let found = (!race.tried.is_empty()).then(|| race.finish()).transpose()?;
+    Ok(Ending { found, was_interrupted })
 }

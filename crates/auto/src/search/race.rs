@@ -2,15 +2,14 @@
 
 use std::time::Instant;
 
-use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::{count, duration};
 use tabmill_base::{Error, ErrorKind, Note, Progress, Result};
 use tabmill_learn::parameters::{Setting, Settings};
-use tabmill_learn::{Family, Form, Guest, Manner, Task, Training, Truth};
+use tabmill_learn::{Guest, Manner, Training, Truth};
 
 use super::bench::{Bench, Outcome, Trial};
-use super::portfolio::{self, Idea};
-use super::tuning::Tuner;
+use super::lineup::{Entry, lineup};
+use super::portfolio;
 use super::watch::LAST_ROUND;
 use super::work::Size;
 use super::{Brief, Effort, Entrant};
@@ -22,10 +21,6 @@ use crate::view::View;
 const WORK: [[f64; 3]; 3] = [[150.0, 0.0, 0.0], [200.0, 50.0, 500.0], [600.0, 150.0, 2500.0]];
 /// Between those, all may be so many times the first booster.
 const TIMES_THE_FIRST: [f64; 3] = [1.0, 4.0, 12.0];
-/// In each bracket of successive halving: the settings that are drawn, and the share that goes on.
-const DRAWN: usize = 6;
-const GOING_ON: usize = 3;
-const MOST_BRACKETS: usize = 8;
 /// About how many columns arithmetic and group means add.
 const USUALLY_ADDED: usize = 35;
 
@@ -47,9 +42,9 @@ pub struct Race<'a> {
     pub usual: View,
     /// The view of boosters, once a richer one has done better.
     rich: Option<View>,
-    size: Size,
-    allowance: f64,
-    spent: f64,
+    pub size: Size,
+    pub allowance: f64,
+    pub spent: f64,
     seconds: f64,
     failure: Option<Error>,
 }
@@ -94,9 +89,10 @@ impl<'a> Race<'a> {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        let (effort, ideas) = (self.brief.effort, self.ideas());
+        let effort = self.brief.effort;
+        let ideas = lineup(self.brief, self.bench.training.target.task, &self.size);
         let [of_one, least, most] = WORK[effort as usize];
-        let work = |(entrant, idea): &(&Entrant, Idea)| {
+        let work = |Entry { entrant, idea, .. }: &Entry<'_>| {
             self.work(&self.trial(entrant, &idea.settings), idea.enriches)
         };
         let works: Vec<f64> = ideas.iter().map(work).collect();
@@ -105,13 +101,13 @@ impl<'a> Race<'a> {
             false => (TIMES_THE_FIRST[effort as usize] * works[0]).clamp(least, most),
         };
         self.forecast(&ideas, &works);
-        for (number, (entrant, idea)) in ideas.iter().enumerate() {
-            let is_owed = Self::is_owed(&ideas, number) || self.tried.is_empty();
-            if self.tried.is_empty() && !self.may_serve(entrant.family) {
+        for (number, Entry { entrant, idea, is_owed }) in ideas.iter().enumerate() {
+            let is_owed = *is_owed || self.tried.is_empty();
+            if self.tried.is_empty() && !self.brief.may_serve(entrant.family) {
                 break;
             }
             if self.brief.hands.is_some() {
-                self.bench.foresee(self.likely(&ideas, number), self.splits)?;
+                self.bench.foresee(self.likely(&ideas[number..]), self.splits)?;
             }
             let mut trial = self.trial(entrant, &idea.settings);
             if !self.admits(self.work(&trial, idea.enriches), is_owed)
@@ -136,15 +132,13 @@ impl<'a> Race<'a> {
         self.failure.take().filter(|_| self.tried.is_empty()).map_or(Ok(()), Err)
     }
 
-    /// The trials of the `ideas` from the `next` on, as far as they can be told now.
-    fn likely(&self, ideas: &[(&Entrant, Idea)], next: usize) -> Vec<Trial> {
+    /// The trials of the `ideas` that are left, as far as they can be told now.
+    fn likely(&self, ideas: &[Entry<'_>]) -> Vec<Trial> {
         let (mut spent, mut trials, mut awaits_view) = (self.spent, Vec::new(), false);
-        for (number, (entrant, idea)) in ideas.iter().enumerate().skip(next) {
+        for Entry { entrant, idea, is_owed } in ideas {
             let mut trial = self.trial(entrant, &idea.settings);
             let work = self.work(&trial, idea.enriches);
-            if self.was_interrupted
-                || !(Self::is_owed(ideas, number) || spent + work <= self.allowance)
-            {
+            if self.was_interrupted || !(*is_owed || spent + work <= self.allowance) {
                 continue;
             }
             let is_known = match idea.enriches {
@@ -161,50 +155,10 @@ impl<'a> Race<'a> {
         self.brief.effort == Effort::Best && !self.brief.is_transparent
     }
 
-    /// Whether a `family` can be part of the model, and is not there only to be compared with.
-    pub fn may_serve(&self, family: &Family) -> bool {
-        !self.brief.is_transparent || family.manner.is_transparent()
-    }
-
-    /// Those of the effort, and the first of each family that the user named or that stands alone.
-    fn ideas(&self) -> Vec<(&'a Entrant, Idea)> {
-        let (Brief { entrants, effort, .. }, mut all) =
-            (self.brief, Vec::<(&Entrant, Idea)>::new());
-        let guests = entrants.iter().filter(|own| own.family.manner.is_guest());
-        for idea in portfolio::ideas(&self.size)
-            .into_iter()
-            .chain(guests.map(|own| Idea::usual(own.family)))
-        {
-            let Some(entrant) = entrants.iter().find(|own| own.family.name == idea.family) else {
-                continue;
-            };
-            let is_first = all.iter().all(|own| own.1.family != idea.family);
-            let is_wanted = match self.brief.is_transparent {
-                true => is_first,
-                false => {
-                    idea.effort <= effort || (is_first && (entrant.is_named || all.is_empty()))
-                }
-            };
-            let suits = entrant.family.manner != Manner::Transparent(Form::Points)
-                || self.bench.training.target.task == Task::Binary;
-            if is_wanted && (suits || entrant.is_named) {
-                all.push((entrant, idea));
-            }
-        }
-        all.sort_by_key(|own| !self.may_serve(own.0.family));
-        all
-    }
-
-    fn is_owed(ideas: &[(&Entrant, Idea)], number: usize) -> bool {
-        let (entrant, idea) = &ideas[number];
-        number == 0
-            || (entrant.is_named && ideas[..number].iter().all(|own| own.1.family != idea.family))
-    }
-
-    fn forecast(&self, ideas: &[(&Entrant, Idea)], works: &[f64]) {
+    fn forecast(&self, ideas: &[Entry<'_>], works: &[f64]) {
         let (mut work, mut learners) = (0.0, 0);
-        for (number, own) in works.iter().enumerate() {
-            if Self::is_owed(ideas, number) || work + own <= self.allowance {
+        for (entry, own) in ideas.iter().zip(works) {
+            if entry.is_owed || work + own <= self.allowance {
                 (work, learners) = (work + own, learners + 1);
             }
         }
@@ -223,7 +177,11 @@ impl<'a> Race<'a> {
         context.report(Progress::Planned(&line));
     }
 
-    fn trial(&self, Entrant { family, settings: given, .. }: &Entrant, idea: &Settings) -> Trial {
+    pub fn trial(
+        &self,
+        Entrant { family, settings: given, .. }: &Entrant,
+        idea: &Settings,
+    ) -> Trial {
         let mut settings = idea.clone();
         if self.splits.fits() > 1 || self.brief.effort > Effort::Fast {
             settings.extend(portfolio::to_average(family));
@@ -246,7 +204,7 @@ impl<'a> Race<'a> {
         Trial { family, settings, view }
     }
 
-    fn work(&self, trial: &Trial, enriches: bool) -> f64 {
+    pub fn work(&self, trial: &Trial, enriches: bool) -> f64 {
         let added = if enriches {
             USUALLY_ADDED
         } else {
@@ -256,7 +214,7 @@ impl<'a> Race<'a> {
     }
 
     /// Whether there is work and time left for so much. If so, it counts as spent.
-    fn admits(&mut self, work: f64, is_owed: bool) -> bool {
+    pub fn admits(&mut self, work: f64, is_owed: bool) -> bool {
         if self.was_interrupted || !(is_owed || self.spent + work <= self.allowance) {
             return false;
         }
@@ -289,7 +247,7 @@ impl<'a> Race<'a> {
     }
 
     /// A trial's outcome and loss, unless it fails or is stopped.
-    fn attempt(&mut self, trial: Trial, splits: &Splits) -> Result<Option<(Outcome, f64)>> {
+    pub fn attempt(&mut self, trial: Trial, splits: &Splits) -> Result<Option<(Outcome, f64)>> {
         let (started, family, outer) = (Instant::now(), trial.family.name, self.bench.watch.outer);
         let outcome = self.bench.run(trial, splits).and_then(|own| {
             let Training { target, metric, .. } = self.bench.training;
@@ -327,7 +285,7 @@ impl<'a> Race<'a> {
     }
 
     /// Runs a trial on all splits, for the leaderboard. Returns its loss.
-    fn enter(&mut self, trial: Trial) -> Result<f64> {
+    pub fn enter(&mut self, trial: Trial) -> Result<f64> {
         if self.tried.iter().any(|own| own.outcome.trial.key() == trial.key()) {
             return Ok(f64::INFINITY);
         }
@@ -361,76 +319,5 @@ impl<'a> Race<'a> {
         self.bench.has_model = true;
         self.bench.context.report(Progress::Tried(&line));
         Ok(loss)
-    }
-
-    /// Brackets of successive halving over the folds (Jamieson and Talwalkar 2016), for each family in turn.
-    fn tune(&mut self) -> Result<()> {
-        let draws = Stream::new(self.bench.training.seed, Purpose::Search);
-        let tuner = |(entrant, number): (&'a Entrant, u64)| {
-            let ranges = portfolio::ranges(entrant.family, &self.size);
-            let was_tried =
-                self.tried.iter().any(|own| own.outcome.trial.family.name == entrant.family.name);
-            (was_tried && !ranges.is_empty())
-                .then(|| (entrant, Tuner::new(ranges, draws.branch(number))))
-        };
-        let mut tuners: Vec<_> = self.brief.entrants.iter().zip(0..).filter_map(tuner).collect();
-        for turn in (0..tuners.len()).cycle().take(MOST_BRACKETS) {
-            let (entrant, tuner) = &mut tuners[turn];
-            self.bracket(entrant, tuner)?;
-        }
-        Ok(())
-    }
-
-    fn bracket(&mut self, entrant: &Entrant, tuner: &mut Tuner) -> Result<()> {
-        let folds = if let Splits::Folds(folds) = self.splits { &folds[..] } else { &[] };
-        let mut rungs = vec![1, folds.len() / 2];
-        rungs.retain(|&own| own > 0 && own < folds.len());
-        rungs.dedup();
-        let mut field: Vec<(f64, Trial)> = Vec::new();
-        let usual = self.work(&self.trial(entrant, &Settings::new()), false);
-        // All are drawn before any has run, so that a cluster can run them at once.
-        let points: Vec<_> =
-            (0..if rungs.is_empty() { 1 } else { DRAWN }).map(|_| tuner.ask()).collect();
-        let trials: Vec<_> =
-            points.iter().map(|own| self.trial(entrant, &tuner.settings(own))).collect();
-        if self.spent + 2.0 * usual <= self.allowance {
-            self.foresee(trials.clone(), rungs.first().map(|&own| &folds[..own]))?;
-        }
-        for (point, trial) in points.into_iter().zip(trials) {
-            // Work on a part of the folds is wasted unless the winner can run on all.
-            if self.spent + 2.0 * usual > self.allowance {
-                break;
-            }
-            let loss = self.heat(&trial, rungs.first().map(|&own| &folds[..own]))?;
-            tuner.tell(point, loss);
-            field.push((loss, trial));
-        }
-        for rung in (1..=rungs.len()).map(|own| rungs.get(own)) {
-            field.sort_by(|a, b| a.0.total_cmp(&b.0));
-            field.truncate(if rung.is_some() { field.len().div_ceil(GOING_ON) } else { 1 });
-            let going_on = field.iter().filter(|own| own.0.is_finite()).map(|own| own.1.clone());
-            self.foresee(going_on.collect(), rung.map(|&own| &folds[..own]))?;
-            for (loss, trial) in field.iter_mut().filter(|own| own.0.is_finite()) {
-                *loss = self.heat(trial, rung.map(|&own| &folds[..own]))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn foresee(&mut self, trials: Vec<Trial>, folds: Option<&[Vec<usize>]>) -> Result<()> {
-        let fewer = folds.map(|own| Splits::Folds(own.to_vec()));
-        self.bench.foresee(trials, fewer.as_ref().unwrap_or(self.splits))
-    }
-
-    /// The loss on some `folds`, or else on all splits.
-    fn heat(&mut self, trial: &Trial, folds: Option<&[Vec<usize>]>) -> Result<f64> {
-        let share = folds.map_or(1.0, |own| own.len() as f64 / self.size.fits);
-        match folds {
-            _ if !self.admits(share * self.work(trial, false), false) => Ok(f64::INFINITY),
-            None => self.enter(trial.clone()),
-            Some(folds) => Ok(self
-                .attempt(trial.clone(), &Splits::Folds(folds.to_vec()))?
-                .map_or(f64::INFINITY, |own| own.1)),
-        }
     }
 }

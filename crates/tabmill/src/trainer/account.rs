@@ -82,7 +82,7 @@ impl Trainer {
             uses: self.aims.uses.clone(),
             monotone: self.options.monotone.clone(),
             class_weights: training.class_weights.to_vec(),
-            rows: training.examples.truth.all_rows() as u64,
+            rows: learned.rows as u64,
             seed,
             schema: schema.clone(),
             read: setting.read,

@@ -23,6 +23,8 @@ pub(super) struct Learned {
     /// As the predictor's raw scores have it.
     pub target: Target,
     pub predictor: Box<dyn Predictor>,
+    /// Fewer than the table's, if a time limit allowed only a sample.
+    pub rows: usize,
     pub held_out: Option<HeldOut>,
     pub parameters: Settings,
     pub history: IndexMap<String, Vec<Option<f64>>>,
@@ -76,14 +78,15 @@ impl Trainer {
                 return Ok(alone);
             };
             let brief = self.brief(effort, self.course.limit.map(|own| (started, own)), hands);
-            let Found { family, predictor, held_out, rivals, parameters, sizes, plan, notes } =
+            let Found { family, predictor, rows, held_out, rivals, parameters, sizes, plan, notes } =
                 tabmill_auto::search(brief, training, splits, context)?;
             let members = rivals.iter().filter(|own| own.weight > 0.0 && !own.history.is_empty());
             Ok(Learned {
                 family,
                 target: training.target.clone(),
                 predictor,
-                held_out: Some(held_out),
+ rows,
+               held_out: Some(held_out),
                 parameters,
                 history: members.map(|own| (own.name.clone(), own.history.clone())).collect(),
                 rivals,
@@ -199,6 +202,7 @@ impl Trainer {
         );
         Ok(Learned {
             family,
+            rows: training.examples.truth.all_rows(),
             target,
             predictor,
             held_out,
