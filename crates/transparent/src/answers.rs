@@ -28,6 +28,12 @@ pub struct Answers {
 /// The first two derivatives of each row's weighted loss.
 pub type Slopes = Vec<[f64; 2]>;
 
+/// The logarithm of the sum of the exponentials.
+pub fn log_sum(scores: impl Iterator<Item = f64> + Clone) -> f64 {
+    let top = scores.clone().fold(f64::MIN, f64::max);
+    top + ln(scores.map(|score| exp(score - top)).sum())
+}
+
 impl Answers {
     pub fn new(target: &Target, truth: &Truth) -> Self {
         let (outputs, rows) = (target.outputs(), truth.rows());
@@ -75,11 +81,23 @@ impl Answers {
         places.map(|own| scores[own] - self.baseline[own]).collect()
     }
 
-    /// The logarithm of the sum of a row's exponentials.
-    fn normaliser(&self, scores: &[f64], row: usize) -> f64 {
-        let own = scores[row..].iter().step_by(self.rows);
-        let top = own.clone().copied().fold(f64::MIN, f64::max);
-        top + ln(own.map(|score| exp(score - top)).sum())
+    /// One output by itself. A class of a softmax is then a logistic answer, whose score is its own less
+    /// the [`log_sum`] of the other classes'.
+    pub fn of_output(&self, output: usize) -> Self {
+        let own = output * self.rows..(output + 1) * self.rows;
+        Self {
+            kind: if self.kind == Kind::Softmax { Kind::Logistic } else { self.kind },
+            outputs: 1,
+            rows: self.rows,
+            weights: self.weights.clone(),
+            targets: self.targets[own.clone()].to_vec(),
+            baseline: self.baseline[own].to_vec(),
+        }
+    }
+
+    /// The [`log_sum`] of a row's scores.
+    pub fn normaliser(&self, scores: &[f64], row: usize) -> f64 {
+        log_sum(scores[row..].iter().step_by(self.rows).copied())
     }
 
     /// Writes the expected value of each target.

@@ -1,6 +1,9 @@
 //! An elastic net by reweighted least squares and coordinate descent (Friedman et al. 2010).
 
+use tabmill_base::math::{exp, ln};
+
 use super::design::{Column, Design};
+use crate::answers::{Kind, log_sum};
 
 const MOST_REWEIGHTINGS: usize = 50;
 const MOST_SWEEPS: usize = 2000;
@@ -8,17 +11,32 @@ const MOST_HALVINGS: usize = 30;
 
 pub struct Descent {
     pub design: Design,
+    pub place: Place,
+    goal: Goal,
+    /// The loss of the constant model.
+    first_loss: f64,
+}
+
+/// Where a descent is.
+#[derive(Clone)]
+pub struct Place {
     /// For each output and column.
     pub coefficients: Vec<f64>,
     scores: Vec<f64>,
     /// The columns that may move, besides the constant.
     free: Vec<usize>,
-    /// The loss of the constant model.
-    first_loss: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Goal {
+    prices: Prices,
+    /// The gain below which a step is not worth another.
+    enough: f64,
+    passes_left: usize,
 }
 
 /// What the summed loss is charged for a coefficient's size, and for half its square.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Prices([f64; 2]);
 
 /// The quadratic model of one output's loss. The constant follows every step, so that columns need
@@ -87,20 +105,17 @@ impl Quadratic<'_> {
 impl Descent {
     pub fn new(design: Design) -> Self {
         let scores = design.answers.scores(&design.start);
-        Self {
-            coefficients: design.first_coefficients(),
-            free: (1..design.columns.len()).collect(),
-            first_loss: design.answers.loss(&scores),
-            scores,
-            design,
-        }
+        let (first_loss, free) =
+            (design.answers.loss(&scores), (1..design.columns.len()).collect());
+        let place = Place { coefficients: design.first_coefficients(), scores, free };
+        Self { design, place, goal: Goal::default(), first_loss }
     }
 
     /// The least lasso penalty under which all coefficients are 0.
     pub fn greatest_penalty(&self) -> f64 {
         let Design { answers, columns, .. } = &self.design;
         let gradients: Vec<f64> =
-            answers.slopes_at(&self.scores).iter().map(|own| own[0]).collect();
+            answers.slopes_at(&self.place.scores).iter().map(|own| own[0]).collect();
         let pulls = gradients
             .chunks(answers.rows)
             .flat_map(|all| columns[1..].iter().map(|own| own.dot(all).abs() / own.cost));
@@ -115,62 +130,93 @@ impl Descent {
         sizes.map(|own| lasso * own + 0.5 * ridge * own * own).sum()
     }
 
-    /// Goes on from where it is, until no step gains the share `tolerance` of the constant model's loss.
-    pub fn solve(&mut self, alpha: f64, l1_ratio: f64, tolerance: f64) {
-        let prices = Prices(
-            [l1_ratio, 1.0 - l1_ratio].map(|own| own * alpha * self.design.answers.weight()),
-        );
-        let enough = tolerance * self.first_loss;
-        for _ in 0..MOST_REWEIGHTINGS * self.design.answers.outputs {
-            let gain: f64 = (0..self.design.answers.outputs)
-                .map(|output| self.reweight(output, prices, enough))
-                .sum();
-            if gain <= 10.0 * enough {
-                break;
-            }
-        }
+    /// Aims at another penalty, from where it is: until no step gains the share `tolerance` of the
+    /// constant model's loss.
+    pub fn aim(&mut self, alpha: f64, l1_ratio: f64, tolerance: f64) {
+        let (weight, outputs) = (self.design.answers.weight(), self.design.answers.outputs);
+        self.goal = Goal {
+            prices: Prices([l1_ratio, 1.0 - l1_ratio].map(|own| own * alpha * weight)),
+            enough: tolerance * self.first_loss,
+            passes_left: MOST_REWEIGHTINGS * outputs,
+        };
     }
 
-    /// The coefficients if only the `most` largest columns are kept and solved for again, under
-    /// another lasso (Meinshausen 2007). It stays where it is.
-    pub fn relaxed(&mut self, most: usize, alpha: f64, tolerance: f64) -> Vec<f64> {
-        let (Design { answers, columns, .. }, before) =
-            (&self.design, (self.coefficients.clone(), self.scores.clone()));
-        let size = |own: usize| {
-            columns[own].cost
-                * before.0[own..].iter().step_by(columns.len()).map(|own| own.abs()).sum::<f64>()
+    pub fn has_arrived(&self) -> bool {
+        self.goal.passes_left == 0
+    }
+
+    /// Moves each output once towards its aim.
+    pub fn pass(&mut self) {
+        let (answers, mut gain) = (&self.design.answers, 0.0);
+        let (rows, outputs) = (answers.rows, answers.outputs);
+        // They are kept up as each class moves, or a pass would cost the square of the classes.
+        let mut normalisers: Vec<f64> = match answers.kind {
+            Kind::Softmax => {
+                (0..rows).map(|row| answers.normaliser(&self.place.scores, row)).collect()
+            }
+            _ => Vec::new(),
         };
-        let mut kept: Vec<usize> = (1..columns.len()).filter(|&own| size(own) > 0.0).collect();
-        kept.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
-        for dropped in kept.split_off(most.min(kept.len())) {
-            for (own, scores) in self
-                .coefficients
-                .chunks_mut(columns.len())
-                .zip(self.scores.chunks_mut(answers.rows))
+        for output in 0..outputs {
+            let others = |(row, &all): (usize, &f64)| self.without(output, row, all);
+            let others: Vec<f64> = normalisers.iter().enumerate().map(others).collect();
+            gain += self.reweight(output, &others);
+            let own = others.iter().zip(&self.place.scores[output * rows..]);
+            for (all, (&others, &own)) in normalisers.iter_mut().zip(own) {
+                *all = log_sum([others, own].into_iter());
+            }
+        }
+        let is_done = gain <= 10.0 * self.goal.enough;
+        self.goal.passes_left = if is_done { 0 } else { self.goal.passes_left - 1 };
+    }
+
+    /// A row's `normaliser` without one class.
+    fn without(&self, class: usize, row: usize, normaliser: f64) -> f64 {
+        let rows = self.design.answers.rows;
+        let share = exp(self.place.scores[class * rows + row] - normaliser);
+        if share < 0.5 {
+            return normaliser + ln(1.0 - share);
+        }
+        // Taking away the greater part would lose the digits of the rest.
+        let all = self.place.scores[row..].iter().step_by(rows).enumerate();
+        log_sum(all.filter(|own| own.0 != class).map(|own| *own.1))
+    }
+
+    /// Keeps only the `most` largest columns free, to be solved for again under a weaker lasso
+    /// (Meinshausen 2007). Returns where it was.
+    pub fn narrow(&mut self, most: usize) -> Place {
+        let (Design { answers, columns, .. }, before) = (&self.design, self.place.clone());
+        let size = |own: usize| {
+            let all = before.coefficients[own..].iter().step_by(columns.len());
+            columns[own].cost * all.map(|own| own.abs()).sum::<f64>()
+        };
+        let Place { coefficients, scores, free } = &mut self.place;
+        free.retain(|&own| size(own) > 0.0);
+        free.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+        for dropped in free.split_off(most.min(free.len())) {
+            for (own, scores) in
+                coefficients.chunks_mut(columns.len()).zip(scores.chunks_mut(answers.rows))
             {
                 columns[dropped].add(-std::mem::take(&mut own[dropped]), scores);
             }
         }
-        let all = std::mem::replace(&mut self.free, kept);
-        self.solve(alpha, 1.0, tolerance);
-        (self.free, self.scores) = (all, before.1);
-        std::mem::replace(&mut self.coefficients, before.0)
+        before
     }
 
-    /// Returns what it gained.
-    fn reweight(&mut self, output: usize, prices: Prices, enough: f64) -> f64 {
-        let Design { answers, columns, .. } = &self.design;
+    /// Returns what it gained. Under a softmax the `others` are each row's normaliser without this class.
+    fn reweight(&mut self, output: usize, others: &[f64]) -> f64 {
+        let (Design { answers, columns, .. }, Goal { prices, enough, .. }) =
+            (&self.design, self.goal);
         let (own_rows, own_columns) = (
             output * answers.rows..(output + 1) * answers.rows,
             output * columns.len()..(output + 1) * columns.len(),
         );
-        let (gradients, curvatures): (Vec<f64>, Vec<f64>) = answers.slopes_at(&self.scores)
-            [own_rows.clone()]
-        .iter()
-        .map(|own| (own[0], own[1]))
-        .unzip();
+        let (answers, mut start) =
+            (answers.of_output(output), self.place.scores[own_rows.clone()].to_vec());
+        start.iter_mut().zip(others).for_each(|(own, others)| *own -= others);
+        let (gradients, curvatures): (Vec<f64>, Vec<f64>) =
+            answers.slopes_at(&start).into_iter().map(<(f64, f64)>::from).unzip();
         let (old, total) = (
-            &self.coefficients[own_columns.clone()],
+            &self.place.coefficients[own_columns.clone()],
             curvatures.iter().sum::<f64>().max(f64::MIN_POSITIVE),
         );
         let (shift, moments) = (-gradients.iter().sum::<f64>() / total, vec![None; columns.len()]);
@@ -184,18 +230,18 @@ impl Descent {
             moments,
             coefficients: old.to_vec(),
         };
-        model.solve(&self.free, enough);
+        model.solve(&self.place.free, enough);
         let (mut new, before) =
-            (model.coefficients, answers.loss(&self.scores) + self.charge(prices, old));
+            (model.coefficients, answers.loss(&start) + self.charge(prices, old));
         for _ in 0..MOST_HALVINGS {
-            let mut scores = self.scores.clone();
-            columns.iter().zip(new.iter().zip(old)).for_each(|(column, (new, old))| {
-                column.add(new - old, &mut scores[own_rows.clone()])
-            });
+            let mut scores = start.clone();
+            let changes = columns.iter().zip(new.iter().zip(old));
+            changes.for_each(|(column, (new, old))| column.add(new - old, &mut scores));
             let gain = before - answers.loss(&scores) - self.charge(prices, &new);
             if gain >= -1e-14 * self.first_loss {
-                self.coefficients[own_columns].copy_from_slice(&new);
-                self.scores = scores;
+                scores.iter_mut().zip(others).for_each(|(own, others)| *own += others);
+                self.place.coefficients[own_columns].copy_from_slice(&new);
+                self.place.scores[own_rows].copy_from_slice(&scores);
                 return gain;
             }
             new.iter_mut().zip(old).for_each(|(new, old)| *new = new.midpoint(*old));

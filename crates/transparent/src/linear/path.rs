@@ -1,5 +1,7 @@
 //! Falling penalties, for all folds side by side, each from the solution of the last.
 
+use std::time::{Duration, Instant};
+
 use tabmill_base::{Context, Result};
 
 use super::Design;
@@ -21,6 +23,8 @@ const BLIND_STEPS: usize = 8;
 const LEAST_RATIO: f64 = 0.01;
 /// On the way, and for a penalty that is given.
 const TOLERANCES: [f64; 2] = [1e-6, 1e-15];
+/// How long a fold goes on before an interruption can be heard. It changes no result.
+const STINT: Duration = Duration::from_millis(100);
 
 pub struct Penalty {
     /// None for the held-out rows to choose.
@@ -28,6 +32,38 @@ pub struct Penalty {
     pub l1_ratio: f64,
     /// If it is given, the lasso chooses at most so many terms, and a weaker one gives their values.
     pub most_terms: Option<usize>,
+}
+
+fn solve(
+    runs: &mut [Descent],
+    [alpha, l1_ratio, tolerance]: [f64; 3],
+    context: &Context<'_>,
+) -> Result<()> {
+    runs.iter_mut().for_each(|own| own.aim(alpha, l1_ratio, tolerance));
+    while !runs.iter().all(Descent::has_arrived) {
+        context.for_each(runs.iter_mut().filter(|own| !own.has_arrived()), |own, _| {
+            let started = Instant::now();
+            own.pass();
+            while !own.has_arrived() && started.elapsed() < STINT {
+                own.pass();
+            }
+        })?;
+    }
+    Ok(())
+}
+
+/// The coefficients of only the `most` largest columns, under a lasso of `alpha`. The runs stay where they are.
+fn relaxed(
+    runs: &mut [Descent],
+    most: usize,
+    alpha: f64,
+    context: &Context<'_>,
+) -> Result<Vec<Vec<f64>>> {
+    let places = context.map(runs.iter_mut(), |own, _| own.narrow(most))?;
+    solve(runs, [alpha, 1.0, TOLERANCES[0]], context)?;
+    let restore =
+        |(run, place): (&mut Descent, _)| std::mem::replace(&mut run.place, place).coefficients;
+    Ok(runs.iter_mut().zip(places).map(restore).collect())
 }
 
 /// The model of the last of the `designs`, the scores of the exams, and its penalty.
@@ -48,17 +84,16 @@ pub fn along_path(
     let (mut best, mut least, mut waited) = (None, f64::INFINITY, 0);
     for alpha in path {
         let is_given = penalty.alpha == Some(alpha);
-        context.for_each(&mut runs, |own, _| {
-            own.solve(alpha, penalty.l1_ratio, TOLERANCES[usize::from(is_given)])
-        })?;
+        solve(&mut runs, [alpha, penalty.l1_ratio, TOLERANCES[usize::from(is_given)]], context)?;
         if penalty.alpha.is_some() && !is_given {
             continue;
         }
-        let used = runs[whole].design.sheet(&runs[whole].coefficients, &[], false).terms.len() - 1;
-        let mut found = context.map(&mut runs, |own, _| match penalty.most_terms {
-            Some(most) => own.relaxed(most, RELAXATION * alpha, TOLERANCES[0]),
-            None => own.coefficients.clone(),
-        })?;
+        let used =
+            runs[whole].design.sheet(&runs[whole].place.coefficients, &[], false).terms.len() - 1;
+        let mut found = match penalty.most_terms {
+            Some(most) => relaxed(&mut runs, most, RELAXATION * alpha, context)?,
+            None => runs.iter().map(|own| own.place.coefficients.clone()).collect(),
+        };
         let sheets: Vec<Sheet> =
             runs.iter().zip(&found).map(|(run, own)| run.design.sheet(own, &[], false)).collect();
         let scores = exams.scores(&sheets, context)?;
