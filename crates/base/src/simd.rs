@@ -71,6 +71,13 @@ impl Simd {
             _ => None,
         }
     }
+
+    /// The same for AVX-512.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn avx512(self) -> Option<pulp::x86::V4> {
+        if let Arch::V4(level) = self.0 { Some(level) } else { None }
+    }
 }
 
 /// Asks for `items[index]` to be brought into the first-level cache, or if it is needed only `FAR`

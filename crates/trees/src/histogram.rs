@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use tabmill_base::Simd;
 use tabmill_table::bins::{LANES, PanelLayout};
 
 use crate::sums::{MOST_PACKED_ROWS, Sums};
@@ -120,17 +121,11 @@ impl Panel {
 
     /// Makes each dense cell the sum of its bin and all lower ones, which is what a split needs.
     #[inline(always)]
-    pub fn cumulate(&mut self, layout: &PanelLayout) {
+    pub fn cumulate(&mut self, layout: &PanelLayout, simd: Simd) {
         let PanelLayout::Dense(columns) = layout else { return };
         for plane in self.words.chunks_exact_mut(layout.cells()) {
             for column in columns {
-                let mut total = 0;
-                for group in plane[column.cells.clone()].as_chunks_mut::<LANES>().0 {
-                    for word in group {
-                        total += *word;
-                        *word = total;
-                    }
-                }
+                cumulate(plane[column.cells.clone()].as_chunks_mut().0, simd);
             }
         }
     }
@@ -150,6 +145,55 @@ impl Panel {
             }
             self.words.truncate(self.words.len() / 3);
             self.is_wide = false;
+        }
+    }
+}
+
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn cumulate(groups: &mut [[i64; LANES]], simd: Simd) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(level) = simd.avx512() {
+        return cumulate_avx512(groups, level);
+    }
+    let mut total = 0;
+    for group in groups {
+        for word in group {
+            total += *word;
+            *word = total;
+        }
+    }
+}
+
+/// Three shifts sum a group within itself, so that only one addition waits for the group before.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn cumulate_avx512(groups: &mut [[i64; LANES]], level: pulp::x86::V4) {
+    use bytemuck::cast;
+    let (avx, zero, last) = (level.avx512f, cast([0i64; LANES]), cast([7i64; LANES]));
+    let mut before = zero;
+    for group in groups {
+        let mut sums = cast(*group);
+        sums = avx._mm512_add_epi64(sums, avx._mm512_alignr_epi64::<7>(sums, zero));
+        sums = avx._mm512_add_epi64(sums, avx._mm512_alignr_epi64::<6>(sums, zero));
+        sums = avx._mm512_add_epi64(sums, avx._mm512_alignr_epi64::<4>(sums, zero));
+        *group = cast(avx._mm512_add_epi64(sums, before));
+        before = avx._mm512_add_epi64(before, avx._mm512_permutexvar_epi64(last, sums));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_simd_level_gives_the_running_sums() {
+        let words: Vec<i64> = (0..40).map(|bin: i64| ((bin * bin % 23) - 11) << 36).collect();
+        let plain: Vec<i64> = (1..=words.len()).map(|end| words[..end].iter().sum()).collect();
+        for simd in Simd::supported() {
+            let mut sums = words.clone();
+            cumulate(sums.as_chunks_mut().0, simd);
+            assert_eq!(sums, plain);
         }
     }
 }

@@ -4,6 +4,8 @@
 //! A row uses 14 bits of each field, so one addition sums all three for up to 4,095 rows.
 //! Leaf values come from a second, much finer rounding.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m512i;
 use std::ops::{Add, Sub};
 
 use tabmill_base::math::{exponent_above, power_of_two, round_to_int};
@@ -50,6 +52,21 @@ impl Sums {
             high as i32 >> (GRADIENT_SHIFT - 32),
             hessian as i32,
             (low & MOST_PACKED_ROWS as u32) as i32,
+        ]
+    }
+
+    /// [`Self::unpack_halves`] for sixteen words.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn unpack_halves_avx512([low, high]: [__m512i; 2], level: pulp::x86::V4) -> [__m512i; 3] {
+        const TOP_BITS: u32 = GRADIENT_SHIFT - 32;
+        let avx = level.avx512f;
+        let top = avx._mm512_and_si512(high, avx._mm512_set1_epi32((1 << TOP_BITS) - 1));
+        let top = avx._mm512_slli_epi32::<{ 32 - HESSIAN_SHIFT }>(top);
+        [
+            avx._mm512_srai_epi32::<TOP_BITS>(high),
+            avx._mm512_or_si512(top, avx._mm512_srli_epi32::<HESSIAN_SHIFT>(low)),
+            avx._mm512_and_si512(low, avx._mm512_set1_epi32(MOST_PACKED_ROWS as i32)),
         ]
     }
 

@@ -187,12 +187,32 @@ impl BinMatrix {
         panel: usize,
         buffer: &'s mut Vec<u8>,
     ) -> Result<RowBins<'s>> {
-        match (&self.tiles[block * self.layout.panels.len() + panel], &self.layout.panels[panel]) {
-            (Tile::Sparse(tile), _) => Ok(RowBins::Sparse(tile)),
-            (Tile::Dense { by_row: Some(place), .. }, PanelLayout::Dense(columns)) => self
-                .fetch(*place, 0..self.span(block).len() * columns.len(), buffer)
-                .map(RowBins::Dense),
-            _ => unreachable!("only rows that are learned from are summed"),
+        if let Some(bins) = self.resident_panel(block, panel) {
+            return Ok(bins);
+        }
+        let Tile::Dense { by_row: Some(place), .. } =
+            self.tiles[block * self.layout.panels.len() + panel]
+        else {
+            unreachable!("only rows that are learned from are summed")
+        };
+        self.fetch(place, 0..self.dense_bytes(block, panel), buffer).map(RowBins::Dense)
+    }
+
+    /// The same, if they are in memory.
+    pub fn resident_panel(&self, block: usize, panel: usize) -> Option<RowBins<'_>> {
+        match &self.tiles[block * self.layout.panels.len() + panel] {
+            Tile::Sparse(tile) => Some(RowBins::Sparse(tile)),
+            &Tile::Dense { by_row: Some(Place::Resident(start)), .. } => {
+                Some(RowBins::Dense(&self.resident[start..][..self.dense_bytes(block, panel)]))
+            }
+            Tile::Dense { .. } => None,
+        }
+    }
+
+    fn dense_bytes(&self, block: usize, panel: usize) -> usize {
+        match &self.layout.panels[panel] {
+            PanelLayout::Dense(columns) => self.span(block).len() * columns.len(),
+            PanelLayout::Sparse(_) => 0,
         }
     }
 

@@ -40,7 +40,7 @@ impl Grower<'_> {
             })
             .collect();
         let context = self.context.for_work(jobs.len() * self.layout.cells() * 2);
-        let mut tasks = Vec::new();
+        let (simd, mut tasks) = (context.simd, Vec::new());
         for (Job { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
             let mut parents = sibling.as_mut().map(|(node, parent)| (*node, parent.iter_mut()));
             for (columns, panel) in self.layout.panels.iter().zip(&mut summed.1) {
@@ -50,10 +50,10 @@ impl Grower<'_> {
             }
         }
         let found = context.map(tasks, |(columns, (node, panel), sibling, allowed), _| {
-            self.context.simd.run(
+            simd.run(
                 #[inline(always)]
                 || {
-                    panel.cumulate(columns);
+                    panel.cumulate(columns, simd);
                     let sibling = sibling.map(
                         #[inline(always)]
                         |(sibling, parent): (NodeId, &mut Panel)| {
@@ -67,13 +67,13 @@ impl Grower<'_> {
                             entry.filter(|(node, _)| is_plain && self.can_split(*node, limits))
                         {
                             let allowed = allowed[side].as_deref();
-                            let best = match self
-                                .constraints
-                                .scorer(&self.nodes[node].leeway, limits)
-                            {
-                                Some(bounded) => best_in_panel(panel, columns, allowed, bounded),
-                                None => best_in_panel(panel, columns, allowed, limits),
-                            };
+                            let best =
+                                match self.constraints.scorer(&self.nodes[node].leeway, limits) {
+                                    Some(bounded) => {
+                                        best_in_panel(panel, columns, allowed, bounded, simd)
+                                    }
+                                    None => best_in_panel(panel, columns, allowed, limits, simd),
+                                };
                             found[side] = best.map(|best| (node, best));
                         }
                     }

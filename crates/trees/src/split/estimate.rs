@@ -3,7 +3,11 @@
 //! [`greatest_score`] only rules out columns that cannot win, and the split is then chosen from
 //! exact scores.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m512i;
+
 use bytemuck::{cast, cast_slice};
+use tabmill_base::Simd;
 
 use super::Limits;
 use crate::sums::Sums;
@@ -16,18 +20,28 @@ pub const LARGEST_PENALTY: f64 = 1e12;
 
 /// About the greatest score that [`numeric::best`](super::numeric::best) finds for packed cells.
 #[inline(always)]
-pub fn greatest_score(words: &[i64], limits: Limits) -> f64 {
+pub fn greatest_score(words: &[i64], limits: Limits, simd: Simd) -> f64 {
     let (missing, total) = (words[0], words[words.len() - 1]);
-    let mut greatest = greatest_of_cuts(words, 0, total, limits);
+    let mut greatest = greatest_of_cuts(words, Cut::new(limits, total, 0), simd);
     if missing != 0 {
-        greatest = greatest.max(greatest_of_cuts(words, missing, total, limits));
+        greatest = greatest.max(greatest_of_cuts(words, Cut::new(limits, total, missing), simd));
     }
     f32::from_bits(greatest as u32).into()
 }
 
 #[inline(always)]
-fn greatest_of_cuts(words: &[i64], skipped: i64, total: i64, limits: Limits) -> i32 {
-    let (cut, mut greatest) = (Cut::new(limits, total, skipped), 0);
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn greatest_of_cuts(words: &[i64], cut: Cut, simd: Simd) -> i32 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some((level, last)) = simd.avx512().zip(words.last_chunk()) {
+        // The last sixteen may overlap those before, which a maximum does not mind.
+        let mut greatest = cut.raise_avx512(cast([0; 16]), last, level);
+        for words in words[..words.len() - 1].as_chunks().0 {
+            greatest = cut.raise_avx512(greatest, words, level);
+        }
+        return level.avx512f._mm512_reduce_max_epi32(greatest);
+    }
+    let mut greatest = 0;
     for &halves in cast_slice::<_, [u32; 2]>(words) {
         greatest = greatest.max(cut.score_bits(halves));
     }
@@ -64,11 +78,37 @@ impl Cut {
         let is_allowed = (n >= fewest) & (n <= rows - fewest);
         score.to_bits() as i32 & -i32::from(is_allowed)
     }
+
+    /// Raises each lane of `greatest` to [`Self::score_bits`]. The compiler would use half the lanes.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn raise_avx512(self, greatest: __m512i, words: &[i64; 16], level: pulp::x86::V4) -> __m512i {
+        let Self { total, skipped, penalty, fewest } = self;
+        let (avx, [first, second]) = (level.avx512f, cast::<_, [__m512i; 2]>(*words));
+        let even: __m512i = cast([0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]);
+        let odd = avx._mm512_add_epi32(even, cast([1; 16]));
+        let low = avx._mm512_permutex2var_epi32(first, even, second);
+        let high = avx._mm512_permutex2var_epi32(first, odd, second);
+        let [g, h, n] = Sums::unpack_halves_avx512([low, high], level);
+        let g = avx._mm512_sub_epi32(g, cast([skipped[0]; 16]));
+        let h = avx._mm512_sub_epi32(h, cast([skipped[1]; 16]));
+        let n = avx._mm512_sub_epi32(n, cast([skipped[2]; 16]));
+        let g_left = avx._mm512_cvtepi32_ps(g);
+        let g_right = avx._mm512_cvtepi32_ps(avx._mm512_sub_epi32(cast([total[0]; 16]), g));
+        let h_right = avx._mm512_cvtepi32_ps(avx._mm512_sub_epi32(cast([total[1]; 16]), h));
+        let h_left = avx._mm512_add_ps(avx._mm512_cvtepi32_ps(h), cast([penalty; 16]));
+        let h_right = avx._mm512_add_ps(h_right, cast([penalty; 16]));
+        let right = avx._mm512_mul_ps(avx._mm512_mul_ps(g_right, g_right), h_left);
+        let both = avx._mm512_fmadd_ps(avx._mm512_mul_ps(g_left, g_left), h_right, right);
+        let score = avx._mm512_div_ps(both, avx._mm512_mul_ps(h_left, h_right));
+        let is_allowed = avx._mm512_cmple_epi32_mask(cast([fewest; 16]), n)
+            & avx._mm512_cmple_epi32_mask(n, cast([total[2] - fewest; 16]));
+        avx._mm512_mask_max_epi32(greatest, is_allowed, greatest, cast(score))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use tabmill_base::Simd;
     use tabmill_base::random::{Purpose, Stream};
 
     use super::*;
@@ -79,7 +119,10 @@ mod tests {
     fn an_estimate_is_well_within_the_tolerance_of_the_exact_score() {
         for (case, simd) in (0..600).zip(Simd::supported().into_iter().cycle()) {
             let draws = Stream::new(case, Purpose::RowSample);
-            let (bins, bias) = (8 << (case % 6), [0, 8000, -8000][case as usize / 6 % 3]);
+            let (bins, bias) = (
+                [8, 16, 24, 64, 136, 256][case as usize / 54 % 6],
+                [0, 8000, -8000][case as usize / 6 % 3],
+            );
             let cell = |bin: u64| {
                 let draw = |purpose: u64, end: u64| (draws.branch(purpose).bits(bin) % end) as i64;
                 let rows = draw(0, 4095 / bins + 1) * i64::from(bin > 0 || case % 5 < 2);
@@ -94,7 +137,7 @@ mod tests {
             let exact = exact.map_or(0.0, |found| found.score);
             let estimate = simd.run(
                 #[inline(always)]
-                || greatest_score(&words, limits),
+                || greatest_score(&words, limits, simd),
             );
             assert!((estimate - exact).abs() <= exact * TOLERANCE / 10.0, "{estimate} for {exact}");
         }

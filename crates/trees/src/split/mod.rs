@@ -2,6 +2,7 @@
 
 mod bounded;
 mod categorical;
+mod ceiling;
 mod column;
 mod estimate;
 mod numeric;
@@ -13,6 +14,7 @@ pub use bounded::Bounded;
 pub use column::{Column, Spread};
 pub use shared::{Chance, Member, Proposal, propose};
 pub use significance::log_p;
+use tabmill_base::Simd;
 use tabmill_base::math::int_to_float;
 use tabmill_table::bins::{PANEL_COLUMNS, PanelLayout};
 
@@ -117,6 +119,7 @@ pub fn best_in_panel<S: Scorer>(
     layout: &PanelLayout,
     allowed: Option<&[bool]>,
     scorer: S,
+    simd: Simd,
 ) -> Option<Candidate> {
     let total = panel.total(layout);
     let ((scorer, unsplit), limits) = (scorer.at_node(total), scorer.limits());
@@ -141,7 +144,7 @@ pub fn best_in_panel<S: Scorer>(
                 for (own, estimate) in columns.iter().zip(&mut estimates) {
                     if !own.is_categorical && is_allowed(own.column) {
                         *estimate =
-                            estimate::greatest_score(&panel.words[own.cells.clone()], limits);
+                            estimate::greatest_score(&panel.words[own.cells.clone()], limits, simd);
                         greatest = greatest.max(*estimate);
                     }
                 }
@@ -162,10 +165,22 @@ pub fn best_in_panel<S: Scorer>(
         }
         PanelLayout::Sparse(columns) => {
             let cells = panel.cells(0..layout.cells());
-            for &own in columns.iter().filter(|own| is_allowed(own.column as usize)) {
-                let scorer = scorer.at_column(own.column as usize);
-                let found = sparse::best(cells, own, total, scorer, to_beat, &mut scores);
-                to_beat = found.map_or(to_beat, |found| keep(own.column as usize, found));
+            let (mut ceilings, mut later) = (ceiling::Ceilings::default(), &columns[..]);
+            while !later.is_empty() {
+                for &own in ceilings.take(&mut later, cells) {
+                    let column = own.column as usize;
+                    let may_win = ceilings.allow(
+                        own,
+                        total,
+                        limits,
+                        if S::IS_PLAIN { to_beat } else { -1.0 },
+                    );
+                    if may_win && is_allowed(column) {
+                        let scorer = scorer.at_column(column);
+                        let found = sparse::best(cells, own, total, scorer, to_beat, &mut scores);
+                        to_beat = found.map_or(to_beat, |found| keep(column, found));
+                    }
+                }
             }
         }
     }

@@ -20,10 +20,6 @@ pub(super) fn best(
     scores: &mut [f64; 256],
 ) -> Option<Found> {
     let own = column.cells();
-    // One side of any cut has only stored rows.
-    if own.clone().map(|cell| cells.rows_at(cell)).sum::<i64>() < scorer.limits().fewest_rows {
-        return None;
-    }
     if !column.has_gaps && column.cell_count <= MOST_CELLS_TO_TRY {
         let above_zero = column.cell(column.zero_bin.into());
         let mut beats = false;

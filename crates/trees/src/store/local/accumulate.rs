@@ -15,6 +15,8 @@ const GROUP: usize = 8;
 /// Up to so many columns are added straight from their rows.
 const MOST_DIRECT_COLUMNS: usize = 2 * GROUP;
 const PREFETCH_ROWS: usize = 32;
+/// So few at a time that asking for them does not hold up the additions.
+const FETCHED_ROWS: usize = 6;
 /// The room for one group's gathered rows. The padding keeps groups out of the same cache sets.
 const GATHERED: usize = MOST_PACKED_ROWS + 1 + 8;
 
@@ -31,6 +33,25 @@ pub struct BlockRows<'a, B = &'a [u8]> {
     /// The packed derivatives of every row of the block.
     pub words: &'a [i64],
     pub rows: &'a [u16],
+}
+
+/// The rows that are gathered next. They are fetched while those before are added.
+struct Coming<'a> {
+    block: BlockRows<'a, RowBins<'a>>,
+    blocks: &'a [BlockRows<'a, RowBins<'a>>],
+}
+
+impl Coming<'_> {
+    #[inline(always)]
+    fn fetch(&mut self, width: usize) {
+        if self.block.rows.is_empty() {
+            self.block = self.blocks.split_off_first().copied().unwrap_or(self.block);
+        }
+        let BlockRows { bins: RowBins::Dense(bins), words, rows } = self.block else { return };
+        let now;
+        (now, self.block.rows) = rows.split_at(rows.len().min(FETCHED_ROWS));
+        now.iter().for_each(|&row| BlockRows { bins, words, rows }.fetch::<true>(width, row));
+    }
 }
 
 /// One thread's working space. Its bins are zero between calls.
@@ -68,11 +89,26 @@ impl Accumulator {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, layout: &PanelLayout, block: BlockRows<'_, RowBins<'_>>) {
+    pub fn add(&mut self, layout: &PanelLayout, blocks: &[BlockRows<'_, RowBins<'_>>]) {
+        for (place, &block) in blocks.iter().enumerate() {
+            self.add_block(layout, block, &blocks[place + 1..]);
+        }
+    }
+
+    #[inline(always)]
+    fn add_block(
+        &mut self,
+        layout: &PanelLayout,
+        block: BlockRows<'_, RowBins<'_>>,
+        blocks: &[BlockRows<'_, RowBins<'_>>],
+    ) {
         let BlockRows { bins, words, rows: mut later } = block;
         while !later.is_empty() {
             if self.rows == MOST_PACKED_ROWS {
-                self.flush(layout);
+                self.flush(
+                    layout,
+                    Some(Coming { block: BlockRows { rows: later, ..block }, blocks }),
+                );
             }
             let rows;
             (rows, later) = later.split_at(later.len().min(MOST_PACKED_ROWS - self.rows));
@@ -98,22 +134,31 @@ impl Accumulator {
     /// The histogram of the rows that were added.
     #[inline(always)]
     pub fn finish(&mut self, layout: &PanelLayout) -> &mut Panel {
-        self.flush(layout);
+        self.flush(layout, None);
         &mut self.panel
     }
 
     #[inline(always)]
-    fn flush(&mut self, layout: &PanelLayout) {
+    fn flush(&mut self, layout: &PanelLayout, mut coming: Option<Coming<'_>>) {
         let rows = std::mem::take(&mut self.rows);
         match layout {
             PanelLayout::Sparse(_) => drain(&mut self.sparse[..layout.cells()], &mut self.panel, 0),
             PanelLayout::Dense(columns) => {
                 let is_gathered = columns.len() > MOST_DIRECT_COLUMNS;
                 let at_once = if is_gathered { GROUP } else { MOST_DIRECT_COLUMNS };
+                let width = columns.len();
                 for (group, columns) in columns.chunks(at_once).enumerate() {
                     if is_gathered {
                         let (bins, words) = (&self.groups[group][..rows], &self.words[..rows]);
-                        ADD_GROUP[columns.len() - 1](&mut self.dense, bins, words);
+                        let step = if coming.is_some() {
+                            FETCHED_ROWS * width.div_ceil(GROUP)
+                        } else {
+                            GATHERED
+                        };
+                        for (bins, words) in bins.chunks(step).zip(words.chunks(step)) {
+                            coming.iter_mut().for_each(|coming| coming.fetch(width));
+                            ADD_GROUP[columns.len() - 1](&mut self.dense, bins, words);
+                        }
                     }
                     for (column, bins) in columns.iter().zip(&mut self.dense) {
                         drain(
@@ -170,16 +215,20 @@ static GATHER: [Gather; 6] = unrolled!(gather: 3 4 5 6 7 8);
 static ADD_GROUP: [AddGroup; GROUP] = unrolled!(add_group: 1 2 3 4 5 6 7 8);
 
 impl BlockRows<'_> {
+    #[inline(always)]
+    fn fetch<const FAR: bool>(&self, width: usize, row: u16) {
+        let row = usize::from(row);
+        prefetch::<FAR>(self.bins, row * width);
+        prefetch::<FAR>(self.bins, row * width + width - 1);
+        prefetch::<FAR>(self.words, row);
+    }
+
     /// Visits each row's bins and word, and asks for those of the row that is so many `ahead`.
     #[inline(always)]
     fn visit<const FAR: bool>(&self, width: usize, mut visit: impl FnMut(usize, &[u8], i64)) {
         let Self { bins, words, rows } = *self;
-        let fetch = |row: &u16| {
-            let row = usize::from(*row);
-            prefetch::<FAR>(bins, row * width);
-            prefetch::<FAR>(bins, row * width + width - 1);
-            prefetch::<FAR>(words, row);
-        };
+        let block = *self;
+        let fetch = |&row: &u16| block.fetch::<FAR>(width, row);
         let mut ahead = rows.iter();
         ahead.by_ref().take(PREFETCH_ROWS * (1 + usize::from(FAR))).for_each(fetch);
         for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
@@ -271,10 +320,9 @@ mod tests {
                     #[inline(always)]
                     || {
                         accumulator.begin(&layout, rows.len() > MOST_PACKED_ROWS);
-                        for rows in rows.chunks(5000) {
-                            let bins = RowBins::Dense(&bins);
-                            accumulator.add(&layout, BlockRows { bins, words: &words, rows });
-                        }
+                        let block =
+                            |rows| BlockRows { bins: RowBins::Dense(&bins), words: &words, rows };
+                        accumulator.add(&layout, &Vec::from_iter(rows.chunks(5000).map(block)));
                         accumulator.finish(&layout).clone()
                     },
                 );

@@ -219,6 +219,10 @@ impl<'a> Block<'a> {
         self.bins().panel(self.number, panel, buffer)
     }
 
+    pub fn resident_panel(&self, panel: usize) -> RowBins<'a> {
+        self.bins().resident_panel(self.number, panel).expect("bins on disk are summed by tiles")
+    }
+
     pub fn rows_of<'s>(&'s self, node: NodeId, bins: RowBins<'s>) -> BlockRows<'s, RowBins<'s>> {
         BlockRows { bins, words: &self.words, rows: self.grown.rows(node) }
     }

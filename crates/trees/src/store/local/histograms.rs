@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use tabmill_base::{Context, PerWorker, Result};
-use tabmill_table::bins::Layout;
+use tabmill_table::bins::{Layout, PanelLayout};
 
 use super::Scratch;
 use super::block::Block;
@@ -53,8 +53,11 @@ impl Summing<'_> {
     pub fn node_by_node(&self, requests: &mut [Request<'_>]) -> Result<()> {
         let rows: usize = requests.iter().map(|request| request.rows as usize).sum();
         let context = self.context.for_work(rows * self.layout.stored_per_row / 2);
-        // With many panels there are tasks enough, and nothing need be merged.
-        let useful = context.threads().div_ceil((self.layout.panels.len() / 2).max(1));
+        // With many panels there are tasks enough, and nothing need be merged. Sparse ones differ
+        // so much in their work that it takes more of them.
+        let panels = &self.layout.panels;
+        let for_a_thread = if let Some(PanelLayout::Sparse(_)) = panels.last() { 8 } else { 2 };
+        let useful = context.threads().div_ceil((panels.len() / for_a_thread).max(1));
         let (targets, blocks) = (self.targets(requests), self.blocks.len());
         let mut tasks: Vec<(&Target<'_>, Range<usize>)> = Vec::new();
         for target in &targets {
@@ -67,23 +70,20 @@ impl Summing<'_> {
         }
         // In the order of the blocks, a thread mostly gets the rows that it has just partitioned.
         tasks.sort_by_key(|(_, span)| span.start + span.end);
-        context.try_for_each(tasks, |(target, span), worker| {
-            let Scratch { accumulator, bins, .. } = &mut *self.scratch.get(worker);
-            let layout = &self.layout.panels[target.panel];
+        context.for_each(tasks, |(target, span), worker| {
+            let accumulator = &mut self.scratch.get(worker).accumulator;
+            let (layout, blocks) = (&self.layout.panels[target.panel], self.blocks[span].iter());
+            let rows: Vec<_> = blocks
+                .map(|own| own.rows_of(target.node, own.resident_panel(target.panel)))
+                .collect();
             self.context.simd.run(
                 #[inline(always)]
                 || {
                     accumulator.begin(layout, target.rows > MOST_PACKED_ROWS);
-                    for block in &self.blocks[span] {
-                        accumulator.add(
-                            layout,
-                            block.rows_of(target.node, block.panel(target.panel, bins)?),
-                        );
-                    }
+                    accumulator.add(layout, &rows);
                     target.absorb(accumulator.finish(layout));
-                    Ok(())
                 },
-            )
+            );
         })
     }
 
@@ -104,7 +104,7 @@ impl Summing<'_> {
                 || {
                     for target in present {
                         accumulator.begin(layout, target.rows > MOST_PACKED_ROWS);
-                        accumulator.add(layout, block.rows_of(target.node, bins));
+                        accumulator.add(layout, &[block.rows_of(target.node, bins)]);
                         target.absorb(accumulator.finish(layout));
                     }
                 },

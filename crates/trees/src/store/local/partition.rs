@@ -58,10 +58,7 @@ fn divide(rows: &mut [u16], spare: &mut [u16], bins: &[u8], rule: &Rule, simd: S
             let (mut sides, mut rights) = ([0; RUN], 0);
             for start in (0..rows.len()).step_by(RUN) {
                 let run = start..rows.len().min(start + RUN);
-                sides
-                    .iter_mut()
-                    .zip(&rows[run.clone()])
-                    .for_each(|(bin, &row)| *bin = bins[usize::from(row)]);
+                look_up(&rows[run.clone()], bins, &mut sides);
                 for group in sides[..run.len().next_multiple_of(32)].as_chunks_mut().0 {
                     *group = rule.sides(*group, simd);
                 }
@@ -85,6 +82,17 @@ fn divide(rows: &mut [u16], spare: &mut [u16], bins: &[u8], rule: &Rule, simd: S
             lefts
         },
     )
+}
+
+/// One check for all rows leaves room for more loads to be under way at once.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn look_up(rows: &[u16], bins: &[u8], found: &mut [u8; RUN]) {
+    assert!(usize::from(rows.iter().fold(0, |last, &row| row.max(last))) < bins.len());
+    for (bin, &row) in found.iter_mut().zip(rows) {
+        // SAFETY: the greatest row is within `bins`.
+        *bin = unsafe { *bins.get_unchecked(usize::from(row)) };
+    }
 }
 
 /// Moves eight rows with one shuffle for each side. Returns how many have gone right so far.
