@@ -112,7 +112,7 @@ def test_labels_keep_their_spelling_and_stay_text_in_a_spreadsheet(cli, frame):
             cli.folder / "t.csv", index=False
         )
         cli("fit", "t.csv", "--target", "y")
-        for flags, expected in [((), written), (("--raw",), yes)]:
+        for flags, expected in [((), written), (("--no-escape",), yes)]:
             header, *lines = cli("predict", "t.tabmill", "t.csv", *flags).stdout.splitlines()
             assert f"p_{yes}" in header.split(",")
             assert {line.split(",")[0] for line in lines} == {expected, no}

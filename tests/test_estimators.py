@@ -133,3 +133,14 @@ def test_after_a_fit_without_names_a_named_frame_is_matched_by_position(frame):
     for table in (X, pl.from_pandas(X)):
         with pytest.warns(tabmill.TabmillWarning, match="by position"):
             assert (estimator.predict(table) == estimator.predict(X.to_numpy())).all()
+
+
+def test_an_estimator_has_only_the_arguments_of_its_task():
+    with pytest.raises(TypeError, match="BoostClassifier takes no argument 'quantiles'"):
+        tabmill.BoostClassifier(quantiles=0.5)
+    assert "class_weight" not in tabmill.BoostRegressor().get_params()
+    assert "tweedie_power" not in tabmill.GLMClassifier.__doc__
+    X = np.random.default_rng(0).random((200, 2))
+    estimator = tabmill.AutoRegressor(quantiles=[0.1, 0.9], effort="fast").fit(X, X[:, 0])
+    assert estimator.predict(X).shape == (200, 2)
+    assert estimator.score(X, X[:, 0]) > 0.5

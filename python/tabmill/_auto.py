@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._estimator import Classifier, Ranked, Regressor
+from ._estimator import Classifier, QuantileRegressor, WithImportances
 
 
-class _Auto(Ranked):
+class _Auto(WithImportances):
     # It has no parameters of its own.
     _family = ""
 
@@ -64,7 +64,7 @@ class AutoClassifier(_Auto, Classifier):
         self.random_state = random_state
 
 
-class AutoRegressor(_Auto, Regressor):
+class AutoRegressor(_Auto, QuantileRegressor):
     """An ensemble for one number or several. The arguments are those of `tabmill.fit`."""
 
     def __init__(
@@ -79,6 +79,9 @@ class AutoRegressor(_Auto, Regressor):
         embed: bool | str | None = None,
         params: Mapping[str, object] | None = None,
         loss: str | None = None,
+        tweedie_power: float | None = None,
+        huber_delta: float | None = None,
+        quantiles: float | Sequence[float] | None = None,
         metric: str | None = None,
         monotone: Mapping[Any, str] | None = None,
         cv: int | str | None = None,
@@ -100,6 +103,9 @@ class AutoRegressor(_Auto, Regressor):
         self.embed = embed
         self.params = params
         self.loss = loss
+        self.tweedie_power = tweedie_power
+        self.huber_delta = huber_delta
+        self.quantiles = quantiles
         self.metric = metric
         self.monotone = monotone
         self.cv = cv

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from ._dataset import Dataset
 from ._errors import ParameterError
-from ._estimator import Classifier, Estimator, Regressor, Self, Trees
+from ._estimator import Classifier, Estimator, QuantileRegressor, Self, Trees, without
 from ._model import Floats
+
+_OF_REGRESSION = ("tweedie_power", "huber_delta", "quantiles")
 
 
 class _Boost(Trees):
@@ -120,8 +122,9 @@ class _Boost(Trees):
         return None if arguments["n_estimators"] == 0 else arguments | {"init_model": self.model_}
 
 
+@without(*_OF_REGRESSION)
 class BoostClassifier(_Boost, Classifier):
-    __doc__ = _Boost._documented("Gradient-boosted trees for classes, or for several labels.")
+    """Gradient-boosted trees for classes, or for several labels."""
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of two classes, or a score for each of several.
@@ -144,25 +147,15 @@ class BoostClassifier(_Boost, Classifier):
         return self.model_.staged_predict_proba(X, n_jobs=self.n_jobs)
 
 
-class BoostRegressor(_Boost, Regressor):
-    __doc__ = _Boost._documented("Gradient-boosted trees for numbers or their quantiles.")
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², or for several quantiles the mean share of the pinball loss that is explained."""
-        levels = np.ravel([] if self.quantiles is None else self.quantiles)
-        if len(levels) < 2:
-            return float(super().score(X, y, sample_weight))
-        from sklearn.metrics import d2_pinball_score
-
-        shares = [
-            d2_pinball_score(y, own, sample_weight=sample_weight, alpha=level)
-            for level, own in zip(levels, self.predict(X).T, strict=True)
-        ]
-        return float(np.mean(shares))
+@without("class_weight")
+class BoostRegressor(_Boost, QuantileRegressor):
+    """Gradient-boosted trees for numbers or their quantiles."""
 
 
+@without(*_OF_REGRESSION, "class_weight")
 class BoostRanker(_Boost, Estimator):
-    __doc__ = _Boost._documented("Gradient-boosted trees that order the rows of each query.")
+    """Gradient-boosted trees that order the rows of each query."""
+
     _task = "ranking"
     _further = "query"
 
@@ -188,10 +181,10 @@ class BoostRanker(_Boost, Estimator):
         return self.model_.evaluate(table, metric="ndcg@10", n_jobs=self.n_jobs)["ndcg@10"]
 
 
+@without(*_OF_REGRESSION, "class_weight")
 class BoostSurvival(_Boost, Estimator):
-    __doc__ = _Boost._documented(
-        "Gradient-boosted trees for the time to an event. A higher prediction means sooner."
-    )
+    """Gradient-boosted trees for the time to an event. A higher prediction means sooner."""
+
     _task = "survival"
     _further = "event"
 

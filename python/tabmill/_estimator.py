@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import numbers
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
 
@@ -33,6 +34,7 @@ except ImportError as error:
     ) from error
 
 Self = TypeVar("Self", bound="Estimator")
+Kind = TypeVar("Kind", bound="type[Estimator]")
 
 
 class Estimator(BaseEstimator):
@@ -197,7 +199,32 @@ class Estimator(BaseEstimator):
         return tags
 
 
-class Ranked(Estimator):
+def without(*names: str) -> Callable[[Kind], Kind]:
+    """Takes from an estimator the arguments of its family that its task has no use for."""
+
+    def narrowed(kind: Kind) -> Kind:
+        shared = kind.__init__
+        whole = inspect.signature(shared)
+        kept = whole.replace(
+            parameters=[p for p in whole.parameters.values() if p.name not in names]
+        )
+
+        def __init__(self: Estimator, **given: Any) -> None:
+            if unknown := sorted(set(given) - set(kept.parameters)):
+                raise TypeError(f"{kind.__name__} takes no argument {unknown[0]!r}")
+            shared(self, **given)
+            for name in names:
+                delattr(self, name)
+
+        __init__.__signature__ = kept  # type: ignore[attr-defined]
+        kind.__init__ = __init__  # type: ignore[method-assign, assignment]
+        kind.__doc__ = kind._documented(kind.__doc__ or "")
+        return kind
+
+    return narrowed
+
+
+class WithImportances(Estimator):
     @property
     def feature_importances_(self) -> Floats:
         """Each column's share of what was learned: for trees, of the gain of all splits."""
@@ -205,7 +232,7 @@ class Ranked(Estimator):
         return np.array([shares.get(name, 0.0) for name in self.model_._native.names(False)])
 
 
-class Trees(Ranked):
+class Trees(WithImportances):
     def apply(self, X: Any) -> NDArray[np.uint32]:
         """For each row and tree, the node that it ends in."""
         X = self._to_predict(X)
@@ -270,6 +297,23 @@ class Regressor(RegressorMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+class QuantileRegressor(Regressor):
+    quantiles: float | Sequence[float] | None
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², or for several quantiles the mean share of the pinball loss that is explained."""
+        levels = np.ravel([] if self.quantiles is None else self.quantiles)
+        if len(levels) < 2:
+            return float(super().score(X, y, sample_weight))
+        from sklearn.metrics import d2_pinball_score
+
+        shares = [
+            d2_pinball_score(y, own, sample_weight=sample_weight, alpha=level)
+            for level, own in zip(levels, self.predict(X).T, strict=True)
+        ]
+        return float(np.mean(shares))
 
 
 def _names_of(X: Any) -> list[object] | None:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ._estimator import Classifier, Ranked, Regressor
+from ._estimator import Classifier, Regressor, WithImportances
 
 
-class _MLP(Ranked):
+class _MLP(WithImportances):
     _family = "mlp"
 
     def __init__(

@@ -3,7 +3,8 @@
 import numbers
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,8 @@ Floats = NDArray[np.float64]
 _USUAL_MOST_ROUNDS = 3000
 
 
-class Round(NamedTuple):
+@dataclass(frozen=True)
+class Round:
     """What a callback is told after each round. If it returns True, that stage ends there."""
 
     stage: str

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import DataError
-from ._estimator import Classifier, Ranked, Regressor
+from ._estimator import Classifier, Regressor, WithImportances, without
 
 
-class _Transparent(Ranked):
+class _Transparent(WithImportances):
     @property
     def terms_(self) -> list[dict[str, Any]]:
         """The whole model as rows of a table."""
@@ -72,8 +72,9 @@ class _GLM(_Transparent):
         return self._coefficients().T[0]
 
 
+@without("tweedie_power")
 class GLMClassifier(_GLM, Classifier):
-    __doc__ = _GLM._documented("A linear model for classes, or for several labels.")
+    """A linear model for classes, or for several labels."""
 
 
 class GLMRegressor(_GLM, Regressor):
@@ -174,8 +175,9 @@ class _RuleFit(_Transparent):
         self.random_state = random_state
 
 
+@without("tweedie_power")
 class RuleFitClassifier(_RuleFit, Classifier):
-    __doc__ = _RuleFit._documented("A few weighted rules for classes, or for several labels.")
+    """A few weighted rules for classes, or for several labels."""
 
 
 class RuleFitRegressor(_RuleFit, Regressor):
@@ -225,8 +227,9 @@ class _Additive(_Transparent):
         self.random_state = random_state
 
 
+@without("tweedie_power")
 class AdditiveClassifier(_Additive, Classifier):
-    __doc__ = _Additive._documented("Curves and pairs for classes, or for several labels.")
+    """Curves and pairs for classes, or for several labels."""
 
 
 class AdditiveRegressor(_Additive, Regressor):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ._errors import ParameterError
-from ._estimator import Classifier, Ranked, Regressor
+from ._estimator import Classifier, Regressor, WithImportances
 from ._images import flattened, shape_of
 from ._notes import warn
 
@@ -15,7 +15,7 @@ Self = TypeVar("Self", bound="_Tsetlin")
 _WARNINGS = ("large_batch", "target_out_of_range")
 
 
-class _Tsetlin(Ranked):
+class _Tsetlin(WithImportances):
     _family = "tsetlin"
 
     def __init__(

@@ -176,3 +176,26 @@ def test_labels_and_intervals_can_be_written(client, model, frame, tmp_path):
     written = pd.read_parquet(tmp_path)
     assert list(written.label) == list(model.predict(frame))
     assert np.array_equal(written[["lower", "upper"]], ages.predict_interval(frame, 0.8))
+
+
+def test_several_outputs_have_the_columns_of_the_command(client, frame):
+    frame = frame.assign(twice=2 * frame.age, old=frame.age > 40, paid=frame.y == "yes")
+    table, amounts = cut(frame, 100), quick_fit(frame, ["age", "twice"], cv=2)
+    labels = quick_fit(frame, ["old", "paid"])
+    ends = ["lower_age", "upper_age", "lower_twice", "upper_twice"]
+    for model, method, names in [
+        (amounts, "predict", ["prediction_age", "prediction_twice"]),
+        (amounts, "predict_interval", ends),
+        (labels, "predict", ["prediction_old", "prediction_paid"]),
+        (labels, "predict_proba", ["p_old", "p_paid"]),
+        (quick_fit(frame, "age", quantiles=[0.1, 0.9]), "predict", ["q_0.1", "q_0.9"]),
+    ]:
+        found = tabmill.dask.predict(client, model, table, method=method).compute()
+        assert list(found.columns) == names
+        assert np.array_equal(found, getattr(model, method)(frame).reshape(len(frame), -1))
+
+    X = np.random.default_rng(0).random((300, 4))
+    pairs = quick_fit(X, 2 * X[:, :2], cv=2)
+    lazy = tabmill.dask.predict(client, pairs, da.from_array(X, 70), method="predict_interval")
+    assert lazy.shape == (300, 2, 2)
+    assert np.array_equal(lazy.compute(), pairs.predict_interval(X))

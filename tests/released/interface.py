@@ -8,6 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 import tabmill
 
 HERE = Path(__file__).parent
@@ -15,11 +18,23 @@ CRATES = HERE.parents[1] / "crates"
 RECORD = HERE / "interface.txt"
 
 
+DECLARED = json.loads(tabmill._native.parameters())
+OWN_KEYS = ("params", "history", "read_as", "importance")
+# Users are given these, and make none.
+GIVEN = (tabmill.Binning, tabmill.Explanation, tabmill.Model, tabmill.Round)
+
+
 def parameters(name, function):
+    """The default of a family's parameter may be tuned again, and is left out."""
     yield name
+    if function in GIVEN:
+        return
+    family = getattr(function, "_family", None)
+    tuned = {own["name"] for own in DECLARED if own["family"] == family}
     for place, own in enumerate(inspect.signature(function).parameters.values()):
         where = f"{place}: " if own.kind is own.POSITIONAL_OR_KEYWORD else ""
-        yield f"{name}({where}{own.replace(annotation=own.empty)})"
+        default = ... if own.name in tuned else own.default
+        yield f"{name}({where}{own.replace(annotation=own.empty, default=default)})"
 
 
 def python():
@@ -39,8 +54,22 @@ def python():
                         yield from parameters(f"{path}.{own}", member)
                     else:
                         yield f"{path}.{own}"
-    for own in json.loads(tabmill._native.parameters()):
-        yield f"params {own['family']}.{own['name']}"
+    yield from (f"params {own['family']}.{own['name']}" for own in DECLARED)
+    yield from attributes()
+
+
+def attributes():
+    """Those that only an instance has."""
+    X = np.random.default_rng(0).random((60, 2))
+    estimators = [
+        tabmill.BoostClassifier(n_estimators=2).fit(
+            pd.DataFrame(X, None, ["a", "b"]), X[:, 0] > 0.5
+        ),
+        tabmill.GPRegressor().fit(X, X[:, 0]),
+    ]
+    for item in [*estimators, estimators[0].model_.explain(), tabmill.Round("", 0, 0, "", {})]:
+        names = set(vars(item)) - set(getattr(item, "get_params", dict)())
+        yield from (f"tabmill.{type(item).__name__}.{own}" for own in names if own[0] != "_")
 
 
 def run(*arguments, folder=None):
@@ -60,7 +89,7 @@ def keys(value, path):
     if isinstance(value, list):
         for item in value:
             yield from keys(item, f"{path}[]")
-    elif isinstance(value, dict) and not path.endswith(("params", "history", "read_as")):
+    elif isinstance(value, dict) and not path.endswith(OWN_KEYS):
         for key, item in value.items():
             yield f"{path}.{key}"
             yield from keys(item, f"{path}.{key}")
@@ -79,7 +108,13 @@ def outputs():
         f"check TABLE {fit}",
         "check TABLE --model train.tabmill",
         "report train.tabmill",
+        f"fit TABLE {fit} --models scorecard --exportable -o card.tabmill",
+        "export card.tabmill -o out.onnx",
+        "explain card.tabmill",
+        "fit TABLE --target size --models gp -o gp.tabmill",
     ]
+    # A GPU has crossovers, whose keys would come and go with the hardware.
+    yield from (f"devices: [].{key}" for key in json.loads(run("devices", "--json"))[0])
     with tempfile.TemporaryDirectory() as folder:
         for command in commands:
             words = [table if word == "TABLE" else word for word in command.split()]
@@ -109,8 +144,12 @@ def rust():
     )
     for home, names in exports:
         crate = home.removeprefix("tabmill_") if home.startswith("tabmill_") else "tabmill"
-        # The driver has a `Device` of its own.
-        paths = (own for own in (CRATES / crate).rglob("*.rs") if own.parent.name != "cuda")
+        # The back ends have a `Device` of their own.
+        paths = (
+            own
+            for own in (CRATES / crate).rglob("*.rs")
+            if not {"cuda", "webgpu"} & {own.stem, own.parent.name}
+        )
         source = "".join(path.read_text() for path in paths)
         for name in re.findall(r"\w+", names):
             yield name

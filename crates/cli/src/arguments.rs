@@ -319,7 +319,7 @@ pub struct Predict {
     pub leaves: bool,
     /// Write CSV text as it is, even if a spreadsheet would run it as a formula
     #[arg(long)]
-    pub raw: bool,
+    pub no_escape: bool,
 }
 
 #[derive(Args)]

@@ -57,7 +57,7 @@ fn drift(model: &Path, flags: &Check, console: &Console) -> Result<()> {
     let mut options = PredictOptions::default();
     (options.read, options.threads) = (flags.read.over(options.read)?, flags.threads);
     let found =
-        Model::load_with(model, Guests::Unopened)?.drift(input(&flags.table), &options, console)?;
+        Model::load_with(model, Guests::Unopened)?.check(input(&flags.table), &options, console)?;
     let head = [
         "column",
         "drifted",

@@ -3,7 +3,7 @@ use tabmill::internal::text::{count, number, printable};
 use tabmill::internal::{Context, Format};
 use tabmill::{
     Column, Dependence, Explanation, FiredRules, Model, Permutation, PredictOptions, Result, Table,
-    Task, Value,
+    Value,
 };
 
 use crate::arguments::Explain;
@@ -54,7 +54,7 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             (dependence(&model, &found), found.notes)
         }
         (Some(table), _) if arguments.rules => {
-            let found = model.fired_rules(input(table), &options, console)?;
+            let found = model.rules(input(table), &options, console)?;
             (fired(&model, &found), found.notes)
         }
         (Some(table), _) => {
@@ -241,17 +241,7 @@ fn dependence(
     model: &Model,
     Dependence { values, responses, .. }: &Dependence,
 ) -> Vec<Column<'static>> {
-    let names = match (model.classes(), model.outputs()) {
-        ([], outputs) if outputs.len() == 1 => vec!["prediction".to_owned()],
-        ([], outputs) if !model.quantiles().is_empty() => {
-            outputs.iter().map(|own| format!("q_{own}")).collect()
-        }
-        ([], outputs) if model.task() == Task::Regression => {
-            outputs.iter().map(|own| format!("prediction_{own}")).collect()
-        }
-        ([], outputs) => outputs.iter().map(|own| format!("p_{own}")).collect(),
-        (classes, _) => classes.iter().map(|own| format!("p_{own}")).collect(),
-    };
+    let names = model.response_names();
     let means = names.iter().zip(0..).map(|(name, place)| {
         Column::values(name, responses[place..].iter().step_by(names.len()).copied())
     });

@@ -59,7 +59,7 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
     }
     if let Some((path, format)) = oof.filter(|_| !is_partial) {
         let (predictions, context) =
-            (model.out_of_fold().map_err(saved)?, Context::new(options.threads, console)?);
+            (model.oof().map_err(saved)?, Context::new(options.threads, console)?);
         crate::output::write(path, |out| predictions.write(format, out, &context).map(drop))
             .map_err(saved)?;
     }

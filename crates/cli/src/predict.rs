@@ -21,7 +21,7 @@ pub fn run(arguments: Predict, console: &Console) -> Result<()> {
         times,
         rounds,
         leaves,
-        raw,
+        no_escape: raw,
     } = arguments;
     let output = output.filter(|path| !is_dash(path));
     let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw } };

@@ -71,10 +71,10 @@ fn apply(model: &Model) {
         );
     }
     let gaps = vec![Value::Missing; model.schema().features().count()];
-    unless_refused(model.predict_row(&gaps, &mut vec![0.0; model.responses()]));
+    unless_refused(model.predict_row(&gaps, &mut vec![0.0; model.response_count()]));
     unless_refused(model.evaluate_with(input, &[], &plain, &Silent));
-    unless_refused(model.drift(input, &plain, &Silent));
+    unless_refused(model.check(input, &plain, &Silent));
     unless_refused(model.latent(input, Spread::Covariances, &plain, &Silent));
-    unless_refused(model.fired_rules(input, &plain, &Silent));
+    unless_refused(model.rules(input, &plain, &Silent));
     unless_refused(model.report(Some(input), &plain, &Silent));
 }

@@ -15,12 +15,20 @@ pub enum Spread {
     /// For each row, row and output, the covariance.
     Covariances,
     /// For each row, output and draw, the value of a function that is drawn from the posterior.
+    #[non_exhaustive]
     Draws {
         /// How many functions.
         count: usize,
         /// The source of their randomness.
         seed: u64,
     },
+}
+
+impl Spread {
+    /// So many [draws](Self::Draws).
+    pub fn draws(count: usize, seed: u64) -> Self {
+        Self::Draws { count, seed }
+    }
 }
 
 /// The function beneath the noise, at some rows. For classes it is that of the log odds.

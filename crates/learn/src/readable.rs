@@ -40,16 +40,19 @@ impl Points {
     }
 
     /// What one point adds to the raw score.
+    #[doc(hidden)]
     pub fn unit(&self) -> f64 {
         (if self.favoured == 1 { LN_2 } else { -LN_2 }) / self.points_to_double
     }
 
     /// The raw score of no points.
+    #[doc(hidden)]
     pub fn origin(&self) -> f64 {
         self.unit() * (ln(self.base_odds) / LN_2 * self.points_to_double - self.base_points)
     }
 
     /// The whole points that are nearest to a raw `score`.
+    #[doc(hidden)]
     pub fn of(&self, score: f64) -> f64 {
         ((score - self.origin()) / self.unit()).round()
     }

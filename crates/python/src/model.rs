@@ -212,13 +212,13 @@ impl Model {
     }
 
     fn out_of_fold<'py>(&self, py: Python<'py>) -> Option<Numbers<'py>> {
-        self.0.out_of_fold().ok().map(|own| PyArray1::from_vec(py, own.into_numbers(false)))
+        self.0.oof().ok().map(|own| PyArray1::from_vec(py, own.into_numbers(false)))
     }
 
     fn drift(&self, py: Python<'_>, table: Source<'_>, scoring: Scoring) -> PyResult<String> {
         let options = scoring.options()?;
         let found = table
-            .with(|table| interruptibly(py, |signals| self.0.drift(table, &options, signals)))?;
+            .with(|table| interruptibly(py, |signals| self.0.check(table, &options, signals)))?;
         Ok(json!(found).to_string())
     }
 
@@ -256,7 +256,7 @@ impl Model {
         scoring: Scoring,
     ) -> PyResult<(Numbers<'py>, Numbers<'py>, String)> {
         let spread = match draws {
-            Some((count, seed)) => Spread::Draws { count, seed },
+            Some((count, seed)) => Spread::draws(count, seed),
             None if is_joint => Spread::Covariances,
             None => Spread::Variances,
         };
@@ -316,9 +316,8 @@ impl Model {
         scoring: Scoring,
     ) -> PyResult<(Fired, String)> {
         let options = scoring.options()?;
-        let found = table.with(|table| {
-            interruptibly(py, |signals| self.0.fired_rules(table, &options, signals))
-        })?;
+        let found = table
+            .with(|table| interruptibly(py, |signals| self.0.rules(table, &options, signals)))?;
         Ok((found.rows, json!(found.notes).to_string()))
     }
 
@@ -372,7 +371,7 @@ impl Model {
             cells::simplify(&mut objects, "").ok()?;
             objects.iter().map(cells::plain).collect::<Option<_>>()?
         };
-        let mut responses = vec![0.0; self.0.responses()];
+        let mut responses = vec![0.0; self.0.response_count()];
         matches!(self.0.predict_row(&row, &mut responses), Ok(0))
             .then(|| PyArray1::from_slice(py, &responses))
     }

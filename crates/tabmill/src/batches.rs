@@ -18,11 +18,11 @@ use crate::{Input, Model, PredictOptions, Predictions, answers};
 /// The predictions for consecutive batches of rows, from [`Model::predict_batches`]. There is at
 /// least one, and none after an error.
 pub struct PredictionBatches<'a> {
-    predictor: Predictor<'a>,
+    scorer: BatchScorer<'a>,
     context: Context<'a>,
 }
 
-struct Predictor<'a> {
+struct BatchScorer<'a> {
     model: &'a Model,
     options: &'a PredictOptions,
     stream: Stream<'a>,
@@ -62,9 +62,29 @@ impl Model {
             needs.want(self.offsets(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
             let stream = input.stream(needs, &context)?;
-            let predictor = Predictor { model: self, options, stream, notes };
-            Ok(PredictionBatches { predictor, context })
+            let scorer = BatchScorer { model: self, options, stream, notes };
+            Ok(PredictionBatches { scorer, context })
         })
+    }
+
+    /// Shows `visit` each batch of a table, and returns the notes of all, with any that it adds.
+    pub(crate) fn for_each_batch(
+        &self,
+        input: Input<'_>,
+        options: &PredictOptions,
+        context: &Context<'_>,
+        mut visit: impl FnMut(&Features<'_>, &Baseline, &mut Vec<Note>) -> Result<()>,
+    ) -> Result<Vec<Note>> {
+        let (mut needs, mut notes) = (self.needs(options)?, Vec::new());
+        needs.want(self.offsets(), Wanted::Number);
+        let mut stream = input.stream(needs, context)?;
+        while let Some(own) = stream.next(context, |table, reading, _| {
+            let (features, baseline, mut own) = self.rows_to_score(table, reading, options)?;
+            visit(&features, &baseline, &mut own).map(|()| own)
+        })? {
+            merge_notes(&mut notes, &own);
+        }
+        Ok(notes)
     }
 
     /// The features and the baseline of all rows of a batch.
@@ -90,7 +110,7 @@ impl Model {
     }
 }
 
-impl Predictor<'_> {
+impl BatchScorer<'_> {
     fn next(&mut self, context: &Context<'_>) -> Option<Result<Predictions>> {
         let Self { model, options, stream, notes } = self;
         let next = || {
@@ -155,19 +175,19 @@ impl Predictor<'_> {
 impl PredictionBatches<'_> {
     /// The notes of all batches so far, with their counts added up.
     pub fn notes(&self) -> &[Note] {
-        &self.predictor.notes
+        &self.scorer.notes
     }
 
     /// All remaining batches as one.
     pub(crate) fn joined(mut self) -> Result<Predictions> {
-        let batches = std::iter::from_fn(|| self.predictor.next(&self.context));
-        Predictions::join(batches, &self.context).map(|all| all.with_notes(self.predictor.notes))
+        let batches = std::iter::from_fn(|| self.scorer.next(&self.context));
+        Predictions::join(batches, &self.context).map(|all| all.with_notes(self.scorer.notes))
     }
 
     /// Writes all remaining batches, and counts their rows.
     #[doc(hidden)]
     pub fn write(&mut self, format: Format, out: &mut (dyn Write + Send)) -> io::Result<usize> {
-        let batches = std::iter::from_fn(|| self.predictor.next(&self.context));
+        let batches = std::iter::from_fn(|| self.scorer.next(&self.context));
         let as_text = matches!(format, Format::Csv { .. });
         format.write(&mut batches.map(|batch| batch?.into_batch(as_text)), out, &self.context)
     }
@@ -177,7 +197,7 @@ impl Iterator for PredictionBatches<'_> {
     type Item = Result<Predictions>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.predictor.next(&self.context)
+        self.scorer.next(&self.context)
     }
 }
 

@@ -15,7 +15,7 @@ const NOTABLE_SHARE: f64 = 0.05;
 /// Rarer levels share one bin.
 const MOST_LEVELS: usize = 20;
 
-/// From [`Model::drift`].
+/// From [`Model::check`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Drift {
@@ -161,7 +161,7 @@ impl Model {
     ///
     /// # Errors
     /// As for [`Self::predict_with`], and if the table has no rows.
-    pub fn drift(
+    pub fn check(
         &self,
         input: Input<'_>,
         options: &PredictOptions,

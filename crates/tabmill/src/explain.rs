@@ -4,9 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
 use tabmill_learn::Contributions;
-use tabmill_table::read::Wanted;
 
-use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
 
 /// Each feature's part in the raw scores of some rows.
@@ -69,33 +67,23 @@ impl Model {
     ) -> Result<Explanation> {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
-            let mut needs = self.needs(options)?;
-            needs.want(self.offsets(), Wanted::Number);
-            let (mut stream, outputs) =
-                (input.stream(needs, &context)?, self.manifest.target.outputs());
-            let mut all = Explanation {
-                base: vec![],
-                values: vec![],
-                outputs,
-                exact: self.predictor.is_exact(),
-                notes: vec![],
-            };
-            while let Some(()) = stream.next(&context, |table, reading, _| {
-                let (features, baseline, notes) = self.rows_to_score(table, reading, options)?;
-                let Contributions { base, values } =
-                    self.predictor.contributions(&features, &context)?;
-                let mut base = base.repeat(features.len());
-                baseline.add_to(&mut base);
-                all.base.extend(base);
-                if all.values.is_empty() {
-                    all.values = values
-                } else {
-                    all.values.extend(values)
-                }
-                merge_notes(&mut all.notes, &notes);
-                Ok(())
-            })? {}
-            Ok(all)
+            let (mut bases, mut all) = (Vec::new(), Vec::new());
+            let notes =
+                self.for_each_batch(input, options, &context, |features, baseline, _| {
+                    let Contributions { base, values } =
+                        self.predictor.contributions(features, &context)?;
+                    let mut base = base.repeat(features.len());
+                    baseline.add_to(&mut base);
+                    bases.extend(base);
+                    if all.is_empty() {
+                        all = values
+                    } else {
+                        all.extend(values)
+                    }
+                    Ok(())
+                })?;
+            let (outputs, exact) = (self.manifest.target.outputs(), self.predictor.is_exact());
+            Ok(Explanation { base: bases, values: all, outputs, exact, notes })
         })
     }
 

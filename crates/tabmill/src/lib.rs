@@ -12,7 +12,7 @@
 //!     Column::numbers("churn", churn),
 //! ])?;
 //!
-//! // The path of a file serves wherever a table does.
+//! // The path of a file serves in place of the table.
 //! let mut options = FitOptions::new("churn").set("boost.max_depth", 3);
 //! options.effort = Some("fast".into());
 //! let model = tabmill::fit(&table, &options)?;
@@ -30,15 +30,18 @@ mod answers;
 mod batches;
 mod binning;
 mod check;
+mod classes;
 mod container;
 mod declared;
 mod dependence;
 mod describe;
 mod devices;
+mod directions;
 mod drift;
 mod evaluate;
 mod explain;
 mod export;
+mod facts;
 mod families;
 mod file;
 mod further;
@@ -78,6 +81,7 @@ pub use permutation::{Permutation, Shuffled};
 pub use posterior::Latent;
 pub use predictions::Predictions;
 pub use rules::{FiredRules, Votes};
+pub use serde_json;
 pub use tabmill_auto::checks::Signal;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
 pub use tabmill_device::{Crossover, Device, Placement};

@@ -182,7 +182,7 @@ impl Model {
     }
 
     /// How many responses it gives for a row: one for each class, or else for each output.
-    pub fn responses(&self) -> usize {
+    pub fn response_count(&self) -> usize {
         self.manifest.target.responses()
     }
 
@@ -285,58 +285,6 @@ impl Model {
             .plan
             .iter_mut()
             .for_each(|own| own.reason = format!("{}; {reason}", own.reason));
-    }
-
-    /// What `tabmill inspect --json` prints.
-    #[doc(hidden)]
-    pub fn to_json(&self) -> serde_json::Value {
-        let mut facts = self.facts();
-        facts["schema"] = serde_json::json!(self.schema());
-        facts
-    }
-
-    /// The same without the schema, which is large for a wide table.
-    #[doc(hidden)]
-    pub fn facts(&self) -> serde_json::Value {
-        let target = &self.manifest.target;
-        serde_json::json!({
-            "fingerprint": self.fingerprint(),
-            "task": target.task,
-            "loss": self.loss(),
-            "tweedie_power": target.link().filter(|link| link.name() == "tweedie").map(|link| link.power),
-            "huber_delta": if let Objective::Huber { delta } = target.loss { Some(delta) } else { None },
-            "quantiles": self.quantiles(),
-            "target": if let [name] = self.targets() { serde_json::json!(name) } else { self.targets().into() },
-            "outputs": self.outputs(),
-            "rounds": self.rounds(),
-            "process": self.process(),
-            "input_shape": self.input_shape(),
-            "transparent": self.is_transparent(),
-            "points": self.points(),
-            "classes": target.classes,
-            "positive": self.positive(),
-            "threshold": self.threshold(),
-            "decision": target.decision,
-            "signal": self.signal(),
-            "order_by": self.manifest.evidence.order_by,
-            "weight": self.weight(),
-            "group": self.manifest.uses.group,
-            "noise": self.manifest.uses.noise,
-            "query": self.manifest.uses.query,
-            "event": self.manifest.uses.event,
-            "baseline": self.baseline(),
-            "exposure": self.exposure(),
-            "monotone": self.monotone(),
-            "class_weights": self.manifest.class_weights,
-            "read": self.manifest.read,
-            "rows": self.rows(),
-            "seed": self.manifest.seed,
-            "written_by": self.manifest.written_by,
-            "leaderboard": self.leaderboard(),
-            "history": self.manifest.history,
-            "plan": self.plan(),
-            "notes": self.notes(),
-        })
     }
 }
 

@@ -35,7 +35,7 @@ impl Model {
     ///
     /// # Errors
     /// If no training row was held out, or the model was loaded: a model file keeps no rows.
-    pub fn out_of_fold(&self) -> Result<Predictions> {
+    pub fn oof(&self) -> Result<Predictions> {
         let Some(OutOfFold { table_rows, rows, raw }) = self.out_of_fold.as_deref() else {
             return Err(Error::parameter(
                 "there are no out-of-fold predictions. Only a new model has them, and only if it held out training rows: give cv",

@@ -5,7 +5,6 @@ use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::{Posterior, Spread, normal_reach};
 use tabmill_table::Features;
 
-use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
 
 /// The function beneath the noise, at the rows of a table. For classes it is that of the log odds
@@ -64,23 +63,19 @@ impl Model {
         catch_panic(|| {
             self.posterior("posterior")?;
             let context = Context::new(options.threads, observer)?;
-            let (mut stream, mut all) =
-                (input.stream(self.needs(options)?, &context)?, Latent::default());
-            while let Some([means, found]) = stream.next(&context, |table, reading, _| {
+            let mut all = Latent::default();
+            let notes = self.for_each_batch(input, options, &context, |features, _, notes| {
                 if spread != Spread::Variances && !all.means.is_empty() {
                     return Err(Error::data(
                         "the file is too large for its rows to be taken together. Give fewer",
                     ));
                 }
-                let (features, _, mut notes) = self.rows_to_score(table, reading, options)?;
-                let found = self.latent_at(&features, spread, &mut notes, &context);
-                merge_notes(&mut all.notes, &notes);
-                found
-            })? {
+                let [means, found] = self.latent_at(features, spread, notes, &context)?;
                 all.means.extend(means);
                 all.spread.extend(found);
-            }
-            Ok(all)
+                Ok(())
+            })?;
+            Ok(Latent { notes, ..all })
         })
     }
 

@@ -32,11 +32,11 @@ impl Model {
 
     /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's
     /// first call it allocates nothing, unless a level is misspelt or unseen. The exceptions are
-    /// a model of text, and a Gaussian process of classes, which also agrees only to rounding.
+    /// a model of text, and a Gaussian process of classes.
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).
-    /// `responses` receives as many as [`Self::responses`] says.
+    /// `responses` receives as many as [`Self::response_count`] says.
     /// Returns how many cells held a level that training did not have; they count as missing.
     ///
     /// # Errors
@@ -82,8 +82,8 @@ impl Model {
 
     /// A number cannot stand for a text outside its table.
     fn predict_as_table(&self, row: &[Value<'_>], responses: &mut [f64]) -> Result<usize> {
-        let cells = self.schema().features().zip(row);
-        let table = Table::new(cells.map(|(column, &cell)| Column::values(&column.name, [cell])))?;
+        let names = self.schema().features().map(|own| &own.name).chain(self.offsets());
+        let table = Table::new(names.zip(row).map(|(name, &cell)| Column::values(name, [cell])))?;
         let (alone, options) = (
             Self { policy: Default::default(), ..self.clone() },
             PredictOptions { threads: Some(1), ..Default::default() },

@@ -10,6 +10,8 @@ use tabmill_table::{Coded, Column, Label, Origin, Storage, Table, Value};
 
 use crate::reasons::Reasons;
 
+const PREDICTION: &str = "prediction";
+
 /// What a model says of each row of a table.
 #[derive(Debug)]
 pub struct Predictions {
@@ -151,7 +153,7 @@ impl Predictions {
         (!responses[0].is_nan()).then(|| self.target.decide(responses))
     }
 
-    /// Levels that the model did not know.
+    /// What was found in the rows, such as levels that the model did not know.
     pub fn notes(&self) -> &[Note] {
         &self.besides.notes
     }
@@ -196,19 +198,11 @@ impl Predictions {
     }
 
     fn results(&self, labels: Vec<Label>) -> Vec<Column<'static>> {
-        const PREDICTION: &str = "prediction";
         fn nth<T: Copy>(all: &[T], width: usize, place: usize) -> Vec<T> {
             all.iter().skip(place).step_by(width).copied().collect()
         }
         let (target, width) = (&self.target, self.target.responses());
         let response = |place: usize| nth(&self.responses, width, place);
-        let each = |prefix: &str, names: &[String]| -> Vec<_> {
-            names
-                .iter()
-                .zip(0..)
-                .map(|(name, place)| Column::numbers(format!("{prefix}_{name}"), response(place)))
-                .collect()
-        };
         let mut own = match (target.task, &target.loss) {
             (Task::Binary | Task::Multiclass, _) => {
                 let codes: Vec<u32> = self
@@ -235,18 +229,12 @@ impl Predictions {
                     .collect()
             }
             (_, Objective::Quantile { .. }) => {
-                [Column::numbers(PREDICTION, response(target.point(0)))]
-                    .into_iter()
-                    .chain(each("q", &target.output_names()))
-                    .collect()
+                vec![Column::numbers(PREDICTION, response(target.point(0)))]
             }
-            _ if width > 1 => each(PREDICTION, &target.names),
-            _ => vec![Column::numbers(PREDICTION, response(0))],
+            _ => Vec::new(),
         };
-        own.extend(each(
-            "p",
-            if target.task == Task::Multilabel { &target.names } else { &target.class_names },
-        ));
+        let names = response_names(target).into_iter().zip(0..);
+        own.extend(names.map(|(name, place)| Column::numbers(name, response(place))));
         let Besides { times, trees, leaves, intervals, sets, .. } = &self.besides;
         if let Some(sets) = sets {
             let names = target.class_names.iter().zip(0..);
@@ -255,16 +243,11 @@ impl Predictions {
             }));
         }
         if let Some(intervals) = intervals {
-            let width = target.names.len();
-            own.extend((0..2 * width).map(|place| {
-                let end = ["lower", "upper"][place % 2];
-                let name = if width > 1 {
-                    format!("{end}_{}", target.names[place / 2])
-                } else {
-                    end.to_owned()
-                };
-                Column::numbers(name, nth(intervals, 2 * width, place))
-            }));
+            let (ends, names) =
+                (2 * target.names.len(), interval_names(target).into_iter().zip(0..));
+            own.extend(
+                names.map(|(name, place)| Column::numbers(name, nth(intervals, ends, place))),
+            );
         }
         own.extend(self.points().map(|own| Column::numbers("points", own)));
         let Reasons { names, of_row, all } = &self.besides.reasons;
@@ -303,5 +286,26 @@ impl Predictions {
             )));
         }
         Table::new(self.besides.kept.into_iter().chain(own))
+    }
+}
+
+/// The column of each response.
+pub(crate) fn response_names(target: &Target) -> Vec<String> {
+    let (prefix, names) = match (target.task, &target.loss) {
+        (Task::Binary | Task::Multiclass, _) => ("p", target.class_names.clone()),
+        (Task::Multilabel, _) => ("p", target.names.clone()),
+        (_, Objective::Quantile { .. }) => ("q", target.output_names()),
+        _ if target.responses() > 1 => (PREDICTION, target.names.clone()),
+        _ => return vec![PREDICTION.to_owned()],
+    };
+    names.iter().map(|name| format!("{prefix}_{name}")).collect()
+}
+
+/// The columns of the ends of each target's interval.
+pub(crate) fn interval_names(target: &Target) -> Vec<String> {
+    const ENDS: [&str; 2] = ["lower", "upper"];
+    match &target.names[..] {
+        [_] => ENDS.map(String::from).to_vec(),
+        names => names.iter().flat_map(|name| ENDS.map(|end| format!("{end}_{name}"))).collect(),
     }
 }

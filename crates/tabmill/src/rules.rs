@@ -4,7 +4,6 @@ use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::Rules;
 use tabmill_table::Features;
 
-use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
 
 /// From [`Model::votes`].
@@ -17,7 +16,7 @@ pub struct Votes {
     pub notes: Vec<Note>,
 }
 
-/// From [`Model::fired_rules`].
+/// From [`Model::rules`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FiredRules {
@@ -67,7 +66,7 @@ impl Model {
     ///
     /// # Errors
     /// As for [`Self::votes`].
-    pub fn fired_rules(
+    pub fn rules(
         &self,
         input: Input<'_>,
         options: &PredictOptions,
@@ -95,16 +94,10 @@ impl Model {
         })?;
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
-            let (mut stream, mut all, mut notes) =
-                (input.stream(self.needs(options)?, &context)?, Vec::new(), Vec::new());
-            while let Some(found) = stream.next(&context, |table, reading, _| {
-                let (features, _, mut own) = self.rows_to_score(table, reading, options)?;
-                let found = ask(rules, &features, &mut own, &context);
-                merge_notes(&mut notes, &own);
-                found
-            })? {
-                all.extend(found);
-            }
+            let mut all = Vec::new();
+            let notes = self.for_each_batch(input, options, &context, |features, _, notes| {
+                ask(rules, features, notes, &context).map(|found| all.extend(found))
+            })?;
             Ok((all, notes))
         })
     }

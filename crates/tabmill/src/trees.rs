@@ -6,9 +6,7 @@ use serde_json::{Map, Value};
 use tabmill_base::text::printable;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::{Manner, Trees};
-use tabmill_table::read::Wanted;
 
-use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions, families};
 
 /// What a booster would predict if it had stopped sooner.
@@ -69,22 +67,17 @@ impl Model {
         catch_panic(|| {
             let (trees, context) =
                 (self.booster(rounds)?, Context::new(options.threads, observer)?);
-            let (target, mut needs) = (&self.manifest.target, self.needs(options)?);
-            needs.want(self.offsets(), Wanted::Number);
-            let (mut stream, mut all) = (input.stream(needs, &context)?, Staged::default());
-            while let Some(raw) = stream.next(&context, |table, reading, _| {
-                let (features, baseline, notes) = self.rows_to_score(table, reading, options)?;
-                merge_notes(&mut all.notes, &notes);
-                let (mut raw, outputs) =
-                    (trees.staged(&features, rounds, &context)?, target.outputs());
-                raw.iter_mut().enumerate().for_each(|(cell, own)| {
-                    *own += baseline.at(cell / outputs / rounds.len(), cell % outputs)
-                });
-                Ok(raw)
-            })? {
-                all.raw.extend(raw);
-            }
-            Ok(Staged { responses: target.respond(&all.raw, &context)?, ..all })
+            let (target, mut raw) = (&self.manifest.target, Vec::new());
+            let outputs = target.outputs();
+            let notes =
+                self.for_each_batch(input, options, &context, |features, baseline, _| {
+                    let scores = trees.staged(features, rounds, &context)?.into_iter().enumerate();
+                    raw.extend(scores.map(|(cell, own)| {
+                        own + baseline.at(cell / outputs / rounds.len(), cell % outputs)
+                    }));
+                    Ok(())
+                })?;
+            Ok(Staged { responses: target.respond(&raw, &context)?, raw, notes })
         })
     }
 

@@ -56,6 +56,26 @@ fn one_row_gets_the_bits_of_the_batch() {
 }
 
 #[test]
+fn one_row_of_a_model_of_text_has_its_exposure() {
+    let words = ["late", "broken", "fine", "again", "parcel", "never", "kind"];
+    let remarks: Vec<String> = (0..200)
+        .map(|row| format!("{} {} {} {row}", words[row % 7], words[row % 5], words[row % 3]))
+        .collect();
+    let table = Table::new([
+        Column::values("remark", remarks.iter().map(String::as_str)),
+        Column::numbers("years", vec![2.0; 200]),
+        Column::numbers("y", (0..200).map(|row| row % 7).collect::<Vec<i32>>()),
+    ])
+    .unwrap();
+    let mut options = quick("y");
+    (options.loss, options.exposure) = (Some("poisson".into()), Some("years".into()));
+    options.roles.insert("remark".into(), tabmill::Role::Text);
+    let (model, mut single) = (tabmill::fit(&table, &options).unwrap(), [0.0]);
+    model.predict_row(&[remarks[3].as_str().into(), 2.0.into()], &mut single).unwrap();
+    assert_eq!(single[0], model.predict(&table).unwrap().responses()[3]);
+}
+
+#[test]
 fn every_byte_of_the_file_is_checked() {
     let mut bytes = tabmill::fit(&small_table(), &quick("y")).unwrap().to_bytes().unwrap();
     for position in 0..bytes.len() {

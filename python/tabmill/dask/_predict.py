@@ -37,7 +37,9 @@ def predict(
     if not is_array:
         return frame.map_partitions(_of_partition, held, method, options, meta=meta)
     shape: Any = (
-        {"chunks": (frame.chunks[0], meta.shape[1:])} if meta.ndim == 2 else {"drop_axis": 1}
+        {"drop_axis": 1}
+        if meta.ndim == 1
+        else {"chunks": (frame.chunks[0], *meta.shape[1:]), "new_axis": list(range(2, meta.ndim))}
     )
     return frame.map_blocks(_of_partition, held, method, options, meta=meta, **shape)
 
@@ -56,8 +58,12 @@ def _of_partition(table: Any, model: Model, method: str, options: dict[str, Any]
         # Dask cannot tell what a column of objects holds, and so cannot write it.
         is_text = values.dtype.kind in "OU"
         return pd.Series(values, table.index, "string" if is_text else values.dtype, "prediction")
-    if method == "predict_interval":
-        return pd.DataFrame(values, table.index, ["lower", "upper"])
-    has_classes = method == "predict_proba" and model.classes is not None
-    names: Any = model.classes if has_classes else model.outputs
-    return pd.DataFrame(values, table.index, [f"p_{own}" if has_classes else own for own in names])
+    if method == "predict_raw":
+        names = model.outputs
+    elif method == "predict_interval":
+        names = model._facts["interval_names"]
+    elif method == "predict" and model.task == "multilabel":
+        names = [f"prediction_{own}" for own in model.outputs]
+    else:
+        names = model._facts["response_names"]
+    return pd.DataFrame(values.reshape(len(values), len(names)), table.index, names)

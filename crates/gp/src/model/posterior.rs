@@ -100,7 +100,7 @@ impl Process {
         let mut all = zeros(rows * width * outputs, "a covariance matrix")?;
         for place in 0..self.certainties.len() {
             let covariances = self.covariances(place, points, machine)?;
-            let Spread::Draws { count, seed } = spread else {
+            let Spread::Draws { count, seed, .. } = spread else {
                 for (output, scale) in self.sharing(place) {
                     let values = covariances.col_iter().flat_map(|own| own.iter());
                     all[output..]

@@ -46,7 +46,7 @@ pub fn section(
 }
 
 fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
-    let (target, width) = (&model.manifest.target, model.responses());
+    let (target, width) = (&model.manifest.target, model.response_count());
     let names =
         if target.task.has_classes() { target.class_names.clone() } else { model.outputs() };
     let shown: Vec<usize> = if model.positive().is_some() {

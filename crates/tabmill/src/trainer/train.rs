@@ -9,9 +9,10 @@ use super::Trainer;
 use super::account::Setting;
 use super::tables::First;
 use crate::answers::Known;
+use crate::directions::directions;
 use crate::further::Further;
 use crate::needs::Needs;
-use crate::{Input, aims};
+use crate::{Input, classes};
 
 impl Trainer {
     pub(super) fn with_training<T>(
@@ -26,14 +27,14 @@ impl Trainer {
             First { schema, mut target, examples, arrangement, table_rows, read, mut notes },
             options,
         ) = (first, &self.options);
-        target.decision = aims::decision(options, &target)?;
+        target.decision = classes::decision(options, &target)?;
         let metric = options
             .metric
             .as_ref()
             .map_or(Ok(Metric::of(&target)[0]), |name| Metric::named(name, &target))?;
         let (directions, class_weights) = (
-            aims::directions(options, &schema, &target)?,
-            aims::class_weights(options, &target, examples.truth)?,
+            directions(options, &schema, &target)?,
+            classes::class_weights(options, &target, examples.truth)?,
         );
 
         let encoder = Encoder::of_model(

@@ -1,0 +1,38 @@
+//! The monotone constraints that the options name.
+
+use tabmill_base::text::{quoted, suggestion};
+use tabmill_base::{Error, Result};
+use tabmill_learn::{Direction, Target, Task};
+use tabmill_table::{Role, Schema};
+
+use crate::FitOptions;
+
+/// The direction of each feature; none at all if no column has one.
+pub(crate) fn directions(
+    options: &FitOptions,
+    schema: &Schema,
+    target: &Target,
+) -> Result<Vec<Option<Direction>>> {
+    if options.monotone.is_empty() {
+        return Ok(Vec::new());
+    }
+    if target.task == Task::Multiclass {
+        return Err(Error::parameter(
+            "monotone has no meaning for more than two classes. Leave it out, or predict one class against the rest",
+        ));
+    }
+    for name in options.monotone.keys() {
+        let problem = match schema.features().find(|column| column.name == *name) {
+            Some(column) if column.role != Role::Categorical => continue,
+            Some(_) => {
+                "which is categorical. Give it as numbers in the order that you mean".to_owned()
+            }
+            None => format!(
+                "which is not a feature. {}",
+                suggestion(name, schema.features().map(|own| &own.name))
+            ),
+        };
+        return Err(Error::parameter(format!("monotone has {}, {problem}", quoted(name))));
+    }
+    Ok(schema.features().map(|column| options.monotone.get(&column.name).copied()).collect())
+}

@@ -1,0 +1,72 @@
+//! What a model tells of itself as JSON.
+
+use serde_json::{Value, json};
+use tabmill_learn::Objective;
+
+use crate::Model;
+
+#[doc(hidden)]
+impl Model {
+    /// What `tabmill inspect --json` prints.
+    pub fn to_json(&self) -> Value {
+        let mut facts = self.public_facts();
+        facts["schema"] = json!(self.schema());
+        facts
+    }
+
+    /// What the Python package works from. It lacks the schema, which is large for a wide table.
+    pub fn facts(&self) -> Value {
+        let mut facts = self.public_facts();
+        facts["decision"] = json!(self.manifest.target.decision);
+        facts["response_names"] = json!(self.response_names());
+        facts["interval_names"] = json!(crate::predictions::interval_names(&self.manifest.target));
+        facts
+    }
+
+    /// The column of `tabmill predict` that each response is in.
+    pub fn response_names(&self) -> Vec<String> {
+        crate::predictions::response_names(&self.manifest.target)
+    }
+
+    fn public_facts(&self) -> Value {
+        let target = &self.manifest.target;
+        json!({
+            "fingerprint": self.fingerprint(),
+            "task": target.task,
+            "loss": self.loss(),
+            "tweedie_power": target.link().filter(|link| link.name() == "tweedie").map(|link| link.power),
+            "huber_delta": if let Objective::Huber { delta } = target.loss { Some(delta) } else { None },
+            "quantiles": self.quantiles(),
+            "target": if let [name] = self.targets() { json!(name) } else { self.targets().into() },
+            "outputs": self.outputs(),
+            "rounds": self.rounds(),
+            "process": self.process(),
+            "input_shape": self.input_shape(),
+            "transparent": self.is_transparent(),
+            "points": self.points(),
+            "classes": target.classes,
+            "positive": self.positive(),
+            "threshold": self.threshold(),
+            "costs": target.decision.costs,
+            "signal": self.signal(),
+            "order_by": self.manifest.evidence.order_by,
+            "weight": self.weight(),
+            "group": self.manifest.uses.group,
+            "noise": self.manifest.uses.noise,
+            "query": self.manifest.uses.query,
+            "event": self.manifest.uses.event,
+            "baseline": self.baseline(),
+            "exposure": self.exposure(),
+            "monotone": self.monotone(),
+            "class_weights": self.manifest.class_weights,
+            "read": self.manifest.read,
+            "rows": self.rows(),
+            "seed": self.manifest.seed,
+            "written_by": self.manifest.written_by,
+            "leaderboard": self.leaderboard(),
+            "history": self.manifest.history,
+            "plan": self.plan(),
+            "notes": self.notes(),
+        })
+    }
+}
