@@ -1,5 +1,7 @@
 //! One fold's tables. Its held-out rows have no weight, so their scores follow at no cost.
 
+use std::ops::Range;
+
 use super::Parameters;
 use super::grid::{Grid, histogram};
 use super::steps::Stepper;
@@ -80,29 +82,37 @@ impl<'a> Bag<'a> {
         self.best.scores.clone_from(&self.now.scores);
     }
 
-    pub fn round(&mut self, number: usize, given: &Parameters, answers: &Answers, grids: &[Grid]) {
+    /// Takes some of the `steps` of a round. Returns whether it has later ones.
+    pub fn round(
+        &mut self,
+        (number, steps): (usize, Range<usize>),
+        given: &Parameters,
+        answers: &Answers,
+        grids: &[Grid],
+    ) -> bool {
         if grids.is_empty() {
-            return;
+            return false;
         }
         let (is_smooth, is_wide) = (
             number < given.smoothing_rounds,
             grids.len() as f64 > MOST_TERMS_PER_ROW * answers.rows as f64,
         );
         let (power, rate) = (POWERS[usize::from(!is_smooth)], given.learning_rate);
-        if number.is_multiple_of(ROUNDS_PER_TURN) || (is_smooth && !is_wide) {
-            (0..grids.len()).for_each(|own| {
-                self.step(own, grids, answers, power, if is_wide { 0.0 } else { rate })
-            });
-            if !is_wide {
-                return;
+        let has_turns = number.is_multiple_of(ROUNDS_PER_TURN) || (is_smooth && !is_wide);
+        let turns = if has_turns { grids.len() } else { 0 };
+        let greedy = grids.len().clamp(*STEPS_PER_ROUND.start(), *STEPS_PER_ROUND.end());
+        let all = turns + if has_turns && !is_wide { 0 } else { greedy };
+        for step in steps.start..steps.end.min(all) {
+            if step < turns {
+                self.step(step, grids, answers, power, if is_wide { 0.0 } else { rate });
+                continue;
             }
-        }
-        for _ in 0..grids.len().clamp(*STEPS_PER_ROUND.start(), *STEPS_PER_ROUND.end()) {
             let best = (0..grids.len())
                 .max_by(|&a, &b| self.gains[a].total_cmp(&self.gains[b]))
                 .unwrap_or(0);
             self.step(best, grids, answers, power, rate);
         }
+        steps.end < all
     }
 
     fn step(&mut self, number: usize, grids: &[Grid], answers: &Answers, power: i32, rate: f64) {

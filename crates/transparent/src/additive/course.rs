@@ -9,6 +9,7 @@ use super::{Parameters, pairs};
 use crate::answers::Answers;
 use crate::sheet::{Axis, Sheet, Term};
 
+const SCORES_PER_STINT: usize = 20_000_000;
 const MOST_LEVELS: usize = 20_000;
 /// With no rows to stop on.
 const BLIND_ROUNDS: usize = 20;
@@ -49,7 +50,7 @@ pub fn run(
     );
     let held = folds.iter().map(|own| &own[..]).chain(folds.is_empty().then_some(&[][..]));
     let (bags, truth) = (
-        held.map(|own| Bag::new(given, &answers, &start, own)).collect(),
+        context.map(held, |own, _| Bag::new(given, &answers, &start, own))?,
         training.examples.truth.select(&folds.concat()),
     );
     let mut course =
@@ -143,7 +144,7 @@ impl Course<'_> {
     /// Returns the rounds that are kept.
     fn boost(&mut self, stage: &str, grids: &[&[Grid]], rounds: Option<usize>) -> Result<usize> {
         let (given, metric, is_blind) = (self.given, self.training.metric, rounds.is_some());
-        self.bags.iter_mut().zip(grids).for_each(|(bag, own)| bag.begin(own));
+        self.context.for_each(self.bags.iter_mut().zip(grids), |(bag, own), _| bag.begin(own))?;
         let limit = if grids.iter().all(|own| own.is_empty()) {
             0
         } else {
@@ -151,9 +152,7 @@ impl Course<'_> {
         };
         let (mut least, mut best, before) = (self.loss(), 0, self.history.len());
         for round in 0..limit {
-            self.context.for_each(self.bags.iter_mut().zip(grids), |(bag, own), _| {
-                bag.round(round, given, &self.answers, own)
-            })?;
+            self.round(round, grids)?;
             let loss = if is_blind { least } else { self.loss() };
             if is_blind || loss < least * (1.0 - LEAST_GAIN) {
                 (least, best) = (loss, round + 1);
@@ -175,6 +174,21 @@ impl Course<'_> {
         }
         self.history.truncate(before + best);
         Ok(best)
+    }
+
+    /// A long round is taken in stints, between which an interruption is heard.
+    fn round(&mut self, number: usize, grids: &[&[Grid]]) -> Result<()> {
+        let stint = SCORES_PER_STINT.div_ceil(self.answers.targets.len());
+        for first in (0..).step_by(stint) {
+            let have_more =
+                self.context.map(self.bags.iter_mut().zip(grids), |(bag, own), _| {
+                    bag.round((number, first..first + stint), self.given, &self.answers, own)
+                })?;
+            if !have_more.contains(&true) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn means(&mut self, grids: &[Grid]) -> Vec<Term> {
