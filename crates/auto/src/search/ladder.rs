@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result};
-use tabmill_learn::{Manner, Training};
+use tabmill_learn::Training;
 use tabmill_table::Rows;
 
 use super::lineup::lineup;
@@ -52,10 +52,8 @@ impl<'a> Ladder<'a> {
     ) -> Option<Self> {
         let (watch, size) = (Watch::new(outer, brief.limit), Size::new(training, splits.fits()));
         let first = lineup(brief, training.target.task, &size).first()?.entrant;
-        let is_slow_to_stop = matches!(
-            first.family.manner,
-            Manner::Conditioning | Manner::Voting | Manner::Transparent(_)
-        );
+        // A guest's call cannot be given up, so a sample that is too large would overrun anyway.
+        let is_slow_to_stop = !first.family.manner.stops_early() && !first.family.manner.is_guest();
         let is_large = training.examples.truth.rows() >= GROWTH * FEWEST_ROWS
             && size.work(first.family, &first.settings) > SAFE_SHARE * watch.seconds_to(LAST_ROUND);
         (is_slow_to_stop && is_large).then_some(Self { brief, first, training, splits, watch })
