@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -105,6 +106,17 @@ def test_a_line_of_64_mib_is_the_longest(cli, beyond, status):
 def test_a_file_may_unpack_to_500_times_its_size_once_past_64_mib(cli, rows, status):
     (cli.folder / "t.gz").write_bytes(gzip.compress(b"a\n" + (b"x" * 1023 + b"\n") * rows))
     assert ("500" in cli("inspect", "t.gz", status=status).stderr) == bool(status)
+
+
+@pytest.mark.parametrize(("beyond", "status"), [(0, 0), (1, 2)])
+def test_a_workbook_may_unpack_to_4_gib(cli, frame, beyond, status):
+    frame.to_excel(cli.folder / "t.xlsx", index=False)
+    with zipfile.ZipFile(cli.folder / "t.xlsx", "a") as archive:
+        room = (4 << 30) - sum(own.file_size for own in archive.infolist())
+        # Only its stated size counts, since no part of the workbook refers to it.
+        archive.writestr("padding", b"")
+        archive.getinfo("padding").file_size = room + beyond
+    assert ("as CSV" in cli("inspect", "t.xlsx", status=status).stderr) == bool(status)
 
 
 def test_the_additive_model_bounds_its_search_for_pairs():
