@@ -304,6 +304,40 @@ def test_a_sample_under_a_time_limit_keeps_a_rare_class_and_the_order_of_time():
     assert (model.predict(frame[:500]) == frame.y[:500]).mean() > 0.8
 
 
+def sampled(frame, **options):
+    model = tabmill.fit(frame, "y", models=["forest"], time_limit="1s", **options)
+    assert any("the model is of a sample" in own["message"] for own in model.notes)
+    return model
+
+
+def test_a_sample_does_not_make_a_rare_class_look_common():
+    frame = hard(300_000).assign(y=lambda own: own.index % 100_000 == 9)
+    accuracy = sampled(frame, cv=2).leaderboard[0]["scores"]["accuracy"]
+    assert 1 - accuracy == pytest.approx(frame.y.mean(), rel=0.2)
+
+
+def test_a_sample_of_a_target_that_is_mostly_zero_has_its_other_values():
+    frame = hard(300_000).assign(y=lambda own: 50.0 * (own.index % 100_000 == 9))
+    error = sampled(frame, cv=2, task="regression").leaderboard[0]["score"]
+    assert error == pytest.approx(frame.y.std(), rel=0.3)
+
+
+def test_a_sample_has_rows_of_a_tiny_fold():
+    frame = hard(300_000).assign(part=lambda own: (own.index % 100_000 == 9).astype(int))
+    assert not np.isnan(sampled(frame, cv="part").oof[frame.part == 1]).any()
+
+
+@pytest.mark.parametrize("family", ["glm", "forest", "gp", "mlp"])
+def test_a_time_limit_leaves_one_family_its_defaults(family):
+    plain, limited = (
+        tabmill.fit(waves(200), "y", models=[family], **own).leaderboard[0]["params"]
+        for own in ({}, {"time_limit": "1h"})
+    )
+    changed = {"choose_alpha", "alpha", "extra_trees", "n_estimators", "max_iter", "width"}
+    assert changed & set(plain)
+    assert all(limited[name] == plain[name] for name in changed & set(plain))
+
+
 def running(auto, *flags):
     """A search that has just finished its first learner."""
     command = [COMMAND, "fit", "t.csv", "--target=y", "--cv=3", *flags]

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import customers
+from sklearn.metrics import d2_pinball_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -144,3 +145,30 @@ def test_an_estimator_has_only_the_arguments_of_its_task():
     estimator = tabmill.AutoRegressor(quantiles=[0.1, 0.9], effort="fast").fit(X, X[:, 0])
     assert estimator.predict(X).shape == (200, 2)
     assert estimator.score(X, X[:, 0]) > 0.5
+
+
+@pytest.mark.parametrize(
+    "kind", [BoostRegressor, ForestRegressor, tabmill.GPRegressor, tabmill.TsetlinRegressor]
+)
+def test_a_subclass_may_have_arguments_of_its_own(kind):
+    class Labelled(kind):
+        def __init__(self, label="mine"):
+            super().__init__(random_state=3)
+            self.label = label
+
+    X = np.random.default_rng(0).normal(size=(80, 2))
+    expected = kind(random_state=3).fit(X, X[:, 0]).predict(X)
+    assert np.array_equal(Labelled().fit(X, X[:, 0]).predict(X), expected)
+
+
+def test_a_positional_argument_is_refused_in_the_name_of_the_class():
+    with pytest.raises(TypeError, match=r"^BoostClassifier\.__init__"):
+        BoostClassifier(100)
+
+
+@pytest.mark.parametrize("quantiles", [0.9, [0.9]])
+def test_one_quantile_is_scored_by_its_pinball_loss(quantiles):
+    X, y = np.split(np.random.default_rng(0).normal(size=(400, 3)), [2], axis=1)
+    y = y[:, 0] + X[:, 0]
+    model = BoostRegressor(quantiles=quantiles, n_estimators=30).fit(X, y)
+    assert model.score(X, y) == d2_pinball_score(y, model.predict(X), alpha=0.9)

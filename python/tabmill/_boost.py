@@ -109,7 +109,7 @@ class _Boost(Trees):
         return self.model_.staged_predict(X, n_jobs=self.n_jobs)
 
     def _arguments(self) -> dict[str, Any] | None:
-        arguments = dict(self.get_params(deep=False))
+        arguments = self._given()
         if not (arguments.pop("warm_start") and hasattr(self, "model_")):
             return arguments
         if isinstance(self.n_estimators, int | np.integer):

@@ -84,7 +84,16 @@ class Estimator(BaseEstimator):
 
     def _arguments(self) -> dict[str, Any] | None:
         """The parameters and the options of the next fit; None if there is nothing to do."""
-        return dict(self.get_params(deep=False))
+        return self._given()
+
+    @classmethod
+    def _names(cls) -> list[str]:
+        """The arguments of our own class, from which those of a user's subclass may differ."""
+        ours: Any = next(own for own in cls.__mro__ if own.__module__.split(".")[0] == __package__)
+        return list(ours._get_param_names())
+
+    def _given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._names()}
 
     def _fit(
         self: Self,
@@ -147,7 +156,8 @@ class Estimator(BaseEstimator):
         if self._further and y is not None and self._further not in dataset._uses:
             raise ParameterError(
                 f"{type(self).__name__} needs each row's {self._further}. Give "
-                f"{self._further}=, or in eval_set (X, y, {self._further})"
+                f"{self._further}=, or in eval_set (X, y, {self._further}). In a scikit-learn "
+                f"search, turn on metadata routing and request it for fit and score"
             )
         return dataset
 
@@ -216,6 +226,7 @@ def without(*names: str) -> Callable[[Kind], Kind]:
             for name in names:
                 delattr(self, name)
 
+        __init__.__qualname__ = f"{kind.__name__}.__init__"
         __init__.__signature__ = kept  # type: ignore[attr-defined]
         kind.__init__ = __init__  # type: ignore[method-assign, assignment]
         kind.__doc__ = kind._documented(kind.__doc__ or "")
@@ -303,15 +314,16 @@ class QuantileRegressor(Regressor):
     quantiles: float | Sequence[float] | None
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², or for several quantiles the mean share of the pinball loss that is explained."""
+        """R², or for quantiles the mean share of the pinball loss that is explained."""
         levels = np.ravel([] if self.quantiles is None else self.quantiles)
-        if len(levels) < 2:
+        if not len(levels):
             return float(super().score(X, y, sample_weight))
         from sklearn.metrics import d2_pinball_score
 
+        columns = self.predict(X).reshape(-1, len(levels)).T
         shares = [
             d2_pinball_score(y, own, sample_weight=sample_weight, alpha=level)
-            for level, own in zip(levels, self.predict(X).T, strict=True)
+            for level, own in zip(levels, columns, strict=True)
         ]
         return float(np.mean(shares))
 

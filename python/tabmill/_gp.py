@@ -20,10 +20,10 @@ class _Process(Estimator):
 
     @classmethod
     def _declared(cls) -> list[dict[str, Any]]:
-        return [p for p in super()._declared() if p["name"] in cls._get_param_names()]
+        return [p for p in super()._declared() if p["name"] in cls._names()]
 
     def _arguments(self) -> dict[str, Any]:
-        given = self.get_params(deep=False)
+        given = self._given()
         if not isinstance(given["kernel"], kernels.Kernel | str | None):
             kind = type(given["kernel"])
             raise ParameterError(

@@ -107,7 +107,7 @@ class _Tsetlin(WithImportances):
         return self
 
     def _arguments(self) -> dict[str, Any]:
-        return {**self.get_params(deep=False), **self._changes}
+        return self._given() | self._changes
 
     def _as_table(self, X: Any) -> Any:
         shape = getattr(self, "_changes", None) or self.model_._facts

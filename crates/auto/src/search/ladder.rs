@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result};
-use tabmill_learn::Training;
-use tabmill_table::Rows;
+use tabmill_learn::{Examples, Training};
 
 use super::lineup::lineup;
+use super::sample::Sample;
 use super::watch::{LAST_ROUND, Watch};
 use super::work::Size;
 use super::{Brief, Effort, Ending, Entrant, Found, run};
@@ -83,11 +83,13 @@ impl<'a> Ladder<'a> {
                     Err(_) => break false,
                 };
             let Some(found) = found else { break was_interrupted };
+            // With many classes a sample is larger than was asked.
+            rows = found.rows.max(rows);
             best = Some(found);
             done.push([rows as f64, started.elapsed().as_secs_f64()]);
             let most = affordable(&done, AIM * self.watch.seconds_to(LAST_ROUND));
             let is_worthwhile = most >= (LEAST_GROWTH * rows as f64).min(all as f64);
-            if is_last || was_interrupted || !is_worthwhile {
+            if is_last || rows == all || was_interrupted || !is_worthwhile {
                 break was_interrupted;
             }
             // The next sample is the last, unless the time would do for a much larger one after it.
@@ -111,32 +113,20 @@ impl<'a> Ladder<'a> {
         }
         let alone =
             Brief { entrants: std::slice::from_ref(self.first), effort: Effort::Fast, ..*brief };
-        let (brief, sample) =
-            (Brief { hands: None, ..if is_last { *brief } else { alone } }, self.sample(rows));
+        let brief = Brief { hands: None, ..if is_last { *brief } else { alone } };
+        let Sample { rows: sample, truth } =
+            Sample::new(rows, training.target, training.examples.truth, splits);
         let splits = splits.within(&sample)?;
         let line = format!("a sample of {}, to keep the time limit", count(sample.len(), "row"));
         outer.report(Progress::Planned(&line));
         let mut ending = training.on_rows(&sample, |own| {
-            run(brief, Training { valid: training.valid, ..own }, &splits, has_model, outer)
+            let examples = Examples { truth: &truth, ..own.examples };
+            let own = Training { examples, valid: training.valid, ..own };
+            run(brief, own, &splits, has_model, outer)
         })?;
         let held = ending.found.iter_mut().flat_map(|own| &mut own.held_out.rows);
         held.for_each(|row| *row = sample[*row]);
         Ok(ending)
-    }
-
-    /// About so many rising `rows`, in which each class has its share, and at least one.
-    fn sample(&self, rows: usize) -> Vec<usize> {
-        let (target, truth) = (self.training.target, self.training.examples.truth);
-        if !target.task.has_classes() {
-            return Rows::Span(0..truth.rows()).spread(rows);
-        }
-        let mut classes = vec![Vec::new(); target.classes.len()];
-        truth.targets.iter().enumerate().for_each(|(row, &own)| classes[own as usize].push(row));
-        let of_class =
-            |own: &Vec<usize>| Rows::List(own).spread((own.len() * rows).div_ceil(truth.rows()));
-        let mut sample: Vec<usize> = classes.iter().flat_map(of_class).collect();
-        sample.sort_unstable();
-        sample
     }
 }
 

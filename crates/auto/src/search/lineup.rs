@@ -16,6 +16,14 @@ pub struct Entry<'a> {
 /// Those of the effort, and the first of each family that the user named or that stands alone.
 pub fn lineup<'a>(brief: Brief<'a>, task: Task, size: &Size) -> Vec<Entry<'a>> {
     let (Brief { entrants, effort, .. }, mut all) = (brief, Vec::<Entry<'a>>::new());
+    if brief.is_plain {
+        let plain = |entrant: &'a Entrant| Entry {
+            entrant,
+            idea: Idea::usual(entrant.family),
+            is_owed: true,
+        };
+        return entrants.iter().map(plain).collect();
+    }
     let guests = entrants.iter().filter(|own| own.family.manner.is_guest());
     for idea in portfolio::ideas(size).into_iter().chain(guests.map(|own| Idea::usual(own.family)))
     {

@@ -10,6 +10,7 @@ mod ledger;
 mod lineup;
 mod portfolio;
 mod race;
+mod sample;
 mod sizer;
 mod tuning;
 mod watch;
@@ -90,6 +91,8 @@ pub struct Brief<'a> {
     pub most_members: Option<usize>,
     /// Whether the model is the best transparent learner as it is. Any other is only compared with it.
     pub is_transparent: bool,
+    /// Whether the one family has its own defaults, as it would have without a search.
+    pub is_plain: bool,
     /// The pretrained model that embeds text, if one does.
     pub embed: Option<&'a str>,
     /// Other machines to run the trials on.

@@ -22,6 +22,8 @@ pub(super) struct Course {
     pub limit: Option<Duration>,
     /// Whether the model is one transparent learner as it is.
     pub is_transparent: bool,
+    /// Whether one learner with its family's defaults is asked for, even if a search must run it.
+    pub is_plain: bool,
     /// Of the families that stay out.
     pub notes: Vec<Note>,
 }
@@ -63,13 +65,10 @@ impl Course {
         let needs_grams = options.embed.is_some() || (all[0].manner != Manner::Voting && has_text);
         let is_transparent = options.transparent
             || (all.len() == 1 && all[0].manner.is_transparent() && !needs_grams);
-        let searches = all.len() > 1
-            || options.transparent
-            || effort > Effort::Fast
-            || limit.is_some()
-            || all[0].manner.is_guest()
-            || options.order_by.is_some()
-            || needs_grams;
+        let is_plain =
+            all.len() == 1 && !options.transparent && effort == Effort::Fast && !needs_grams;
+        let searches =
+            !is_plain || limit.is_some() || all[0].manner.is_guest() || options.order_by.is_some();
         if searches && !options.classes.is_empty() {
             return Err(Error::parameter(
                 "classes are for one Tsetlin machine. Choose only that family (models=), or leave them out",
@@ -117,7 +116,14 @@ impl Course {
             )
         };
         let notes = refusals.into_iter().filter(is_missed).map(note).collect();
-        Ok(Self { entrants, effort: searches.then_some(effort), limit, is_transparent, notes })
+        Ok(Self {
+            entrants,
+            effort: searches.then_some(effort),
+            limit,
+            is_transparent,
+            is_plain,
+            notes,
+        })
     }
 
     /// Fails if a guest cannot come, or if a GPU is asked for and nothing would use it.

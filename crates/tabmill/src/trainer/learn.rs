@@ -110,6 +110,7 @@ impl Trainer {
             limit,
             most_members: self.options.max_models,
             is_transparent: self.course.is_transparent,
+            is_plain: self.course.is_plain,
             embed: self.options.embed.as_deref(),
             hands,
             policy: &self.policy,
