@@ -138,7 +138,7 @@ def test_a_run_that_fails_in_any_stage_goes_on_to_the_same_model(frame, tmp_path
     for place in [("training", 5), ("training", 21), ("refitting", 9)]:
 
         def fail(now, place=place):
-            if now[:2] == place:
+            if (now.stage, now.number) == place:
                 raise StopError
 
         with pytest.raises(StopError):
