@@ -5,7 +5,7 @@
 //! Leaf values come from a second, much finer rounding.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::__m512i;
+use std::arch::x86_64::{__m256i, __m512i};
 use std::ops::{Add, Sub};
 
 use tabmill_base::math::{exponent_above, power_of_two, round_to_int};
@@ -52,6 +52,22 @@ impl Sums {
             high as i32 >> (GRADIENT_SHIFT - 32),
             hessian as i32,
             (low & MOST_PACKED_ROWS as u32) as i32,
+        ]
+    }
+
+    /// [`Self::unpack_halves`] for eight words.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn unpack_halves_avx2([low, high]: [__m256i; 2], level: pulp::x86::V3) -> [__m256i; 3] {
+        const TOP_BITS: i32 = GRADIENT_SHIFT as i32 - 32;
+        const SHIFT: i32 = HESSIAN_SHIFT as i32;
+        let avx = level.avx2;
+        let top = avx._mm256_and_si256(high, bytemuck::cast([(1i32 << TOP_BITS) - 1; 8]));
+        let top = avx._mm256_slli_epi32::<{ 32 - SHIFT }>(top);
+        [
+            avx._mm256_srai_epi32::<TOP_BITS>(high),
+            avx._mm256_or_si256(top, avx._mm256_srli_epi32::<SHIFT>(low)),
+            avx._mm256_and_si256(low, bytemuck::cast([MOST_PACKED_ROWS as i32; 8])),
         ]
     }
 

@@ -52,6 +52,7 @@ impl<'a> Grower<'a> {
                     bounded: self.constraints.scorer(&self.nodes[node].leeway, limits),
                     allowed: self.sample_columns(node, *draws),
                     squares: squares.next().unwrap_or(0),
+                    simd: self.context.simd,
                 })
             };
             nodes.iter().filter_map(member).collect()

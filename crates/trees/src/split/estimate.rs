@@ -1,10 +1,10 @@
-//! A column's best score in single precision, which has twice the lanes.
+//! The scores of a column's cuts in single precision, which has twice the lanes.
 //!
 //! [`greatest_score`] only rules out columns that cannot win, and the split is then chosen from
 //! exact scores.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::__m512i;
+use std::arch::x86_64::{__m256, __m256i, __m512i};
 
 use bytemuck::{cast, cast_slice};
 use tabmill_base::Simd;
@@ -41,6 +41,14 @@ fn greatest_of_cuts(words: &[i64], cut: Cut, simd: Simd) -> i32 {
         }
         return level.avx512f._mm512_reduce_max_epi32(greatest);
     }
+    #[cfg(target_arch = "x86_64")]
+    if let (Some(level), (groups, [])) = (simd.avx2(), words.as_chunks()) {
+        let mut greatest: __m256i = cast([0; 8]);
+        for words in groups {
+            greatest = level.avx2._mm256_max_epi32(greatest, cut.score_bits_avx2(words, level));
+        }
+        return cast::<_, [i32; 8]>(greatest).into_iter().fold(0, i32::max);
+    }
     let mut greatest = 0;
     for &halves in cast_slice::<_, [u32; 2]>(words) {
         greatest = greatest.max(cut.score_bits(halves));
@@ -48,9 +56,34 @@ fn greatest_of_cuts(words: &[i64], cut: Cut, simd: Simd) -> i32 {
     greatest
 }
 
+/// Adds to each of `gains` that of its cut, with `skipped` moved to the right. These do choose rules,
+/// so they are the same to the bit at every level.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn add_gains(limits: Limits, words: &[i64], skipped: i64, gains: &mut [f32], simd: Simd) {
+    let cut = Cut::new(limits, words[words.len() - 1], skipped);
+    let [gradient, hessian, _] = cut.total;
+    let unsplit = gradient as f32 * gradient as f32 / (hessian as f32 + cut.penalty);
+    #[cfg(target_arch = "x86_64")]
+    if let (Some(level), (groups, [])) = (simd.avx2(), words.as_chunks()) {
+        let avx = level.avx;
+        for (sums, words) in gains.as_chunks_mut::<8>().0.iter_mut().zip(groups) {
+            let scores = cut.score_bits_avx2(words, level);
+            let scores = cast(level.avx2._mm256_permute4x64_epi64::<0b11_01_10_00>(scores));
+            let gain = avx._mm256_sub_ps(scores, cast([unsplit; 8]));
+            *sums = cast(avx._mm256_add_ps(cast(*sums), avx._mm256_max_ps(gain, cast([0f32; 8]))));
+        }
+        return;
+    }
+    for (sum, &halves) in gains.iter_mut().zip(cast_slice::<_, [u32; 2]>(words)) {
+        let gain = f32::from_bits(cut.score_bits(halves) as u32) - unsplit;
+        *sum += if gain > 0.0 { gain } else { 0.0 };
+    }
+}
+
 /// What scoring the cuts of one column needs. The rows of the word `skipped` go right.
 #[derive(Clone, Copy)]
-pub struct Cut {
+struct Cut {
     total: [i32; 3],
     skipped: [i32; 3],
     penalty: f32,
@@ -59,7 +92,7 @@ pub struct Cut {
 
 impl Cut {
     #[inline(always)]
-    pub fn new(limits: Limits, total: i64, skipped: i64) -> Self {
+    fn new(limits: Limits, total: i64, skipped: i64) -> Self {
         let (total, skipped) =
             (Sums::unpack_halves(cast(total)), Sums::unpack_halves(cast(skipped)));
         Self { total, skipped, penalty: limits.penalty as f32, fewest: limits.fewest_rows as i32 }
@@ -68,7 +101,7 @@ impl Cut {
     /// For a cumulated word; 0 if the cut is not allowed. Scores are not negative, so their bits
     /// order like them.
     #[inline(always)]
-    pub fn score_bits(self, halves: [u32; 2]) -> i32 {
+    fn score_bits(self, halves: [u32; 2]) -> i32 {
         let Self { total: [gradient, hessian, rows], skipped, penalty, fewest } = self;
         let [g, h, n] = Sums::unpack_halves(halves);
         let (g, h, n) = (g - skipped[0], h - skipped[1], n - skipped[2]);
@@ -77,6 +110,32 @@ impl Cut {
         let score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right);
         let is_allowed = (n >= fewest) & (n <= rows - fewest);
         score.to_bits() as i32 & -i32::from(is_allowed)
+    }
+
+    /// [`Self::score_bits`] of the words 0, 1, 4, 5, 2, 3, 6 and 7. The compiler would use half the lanes.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn score_bits_avx2(self, words: &[i64; 8], level: pulp::x86::V3) -> __m256i {
+        let Self { total, skipped, penalty, fewest } = self;
+        let (avx, avx2, [first, second]) = (level.avx, level.avx2, cast::<_, [__m256; 2]>(*words));
+        let low = cast(avx._mm256_shuffle_ps::<0b10_00_10_00>(first, second));
+        let high = cast(avx._mm256_shuffle_ps::<0b11_01_11_01>(first, second));
+        let [g, h, n] = Sums::unpack_halves_avx2([low, high], level);
+        let g = avx2._mm256_sub_epi32(g, cast([skipped[0]; 8]));
+        let h = avx2._mm256_sub_epi32(h, cast([skipped[1]; 8]));
+        let n = avx2._mm256_sub_epi32(n, cast([skipped[2]; 8]));
+        let g_left = avx._mm256_cvtepi32_ps(g);
+        let g_right = avx._mm256_cvtepi32_ps(avx2._mm256_sub_epi32(cast([total[0]; 8]), g));
+        let h_right = avx._mm256_cvtepi32_ps(avx2._mm256_sub_epi32(cast([total[1]; 8]), h));
+        let h_left = avx._mm256_add_ps(avx._mm256_cvtepi32_ps(h), cast([penalty; 8]));
+        let h_right = avx._mm256_add_ps(h_right, cast([penalty; 8]));
+        let left = avx._mm256_mul_ps(avx._mm256_mul_ps(g_left, g_left), h_right);
+        let right = avx._mm256_mul_ps(avx._mm256_mul_ps(g_right, g_right), h_left);
+        let both = avx._mm256_add_ps(left, right);
+        let score = avx._mm256_div_ps(both, avx._mm256_mul_ps(h_left, h_right));
+        let too_few = avx2._mm256_cmpgt_epi32(cast([fewest; 8]), n);
+        let too_many = avx2._mm256_cmpgt_epi32(n, cast([total[2] - fewest; 8]));
+        avx2._mm256_andnot_si256(avx2._mm256_or_si256(too_few, too_many), cast(score))
     }
 
     /// Raises each lane of `greatest` to [`Self::score_bits`]. The compiler would use half the lanes.
@@ -116,7 +175,7 @@ mod tests {
     use crate::split::numeric;
 
     #[test]
-    fn an_estimate_is_well_within_the_tolerance_of_the_exact_score() {
+    fn an_estimate_is_close_to_the_exact_score_and_gains_are_alike_at_every_level() {
         for (case, simd) in (0..600).zip(Simd::supported().into_iter().cycle()) {
             let draws = Stream::new(case, Purpose::RowSample);
             let (bins, bias) = (
@@ -140,6 +199,12 @@ mod tests {
                 || greatest_score(&words, limits, simd),
             );
             assert!((estimate - exact).abs() <= exact * TOLERANCE / 10.0, "{estimate} for {exact}");
+            let gains = |simd: Simd| {
+                let mut gains = [0.5; 256];
+                add_gains(limits, &words, words[0], &mut gains, simd);
+                gains.map(f32::to_bits)
+            };
+            assert_eq!(gains(simd), gains(Simd::supported()[0]));
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use bytemuck::{cast, cast_slice};
+use tabmill_base::Simd;
 use tabmill_base::random::{Purpose, Stream};
 
 use super::categorical::{FEWEST_ROWS_OF_A_LEVEL, PRIOR_ROWS};
@@ -34,6 +34,7 @@ pub struct Member<'a> {
     pub allowed: Option<Vec<bool>>,
     /// Of its gradients; only needed for a test.
     pub squares: i64,
+    pub simd: Simd,
 }
 
 /// The part that chance has in choosing a rule.
@@ -100,7 +101,7 @@ impl Member<'_> {
                 add_exact(bounded.at_column(column.number), cells, skipped, gains)
             }
             (None, Cells::Packed(words)) if self.limits.penalty <= estimate::LARGEST_PENALTY => {
-                add_packed(self.limits, words, skipped.pack(), gains);
+                estimate::add_gains(self.limits, words, skipped.pack(), gains, self.simd);
             }
             (None, _) => add_exact(self.limits, cells, skipped, gains),
         }
@@ -132,18 +133,6 @@ fn add_exact(scorer: impl Scorer, cells: Cells<'_>, skipped: Sums, gains: &mut [
                 *sum += gain(Sums { gradient, hessian, rows } - skipped) as f32;
             }
         }
-    }
-}
-
-/// [`add_exact`] in single precision, which has twice the lanes.
-#[inline(always)]
-fn add_packed(limits: Limits, words: &[i64], skipped: i64, gains: &mut [f32]) {
-    let cut = estimate::Cut::new(limits, words[words.len() - 1], skipped);
-    let [gradient, hessian, _] = Sums::unpack_halves(cast(words[words.len() - 1]));
-    let unsplit = gradient as f32 * gradient as f32 / (hessian as f32 + limits.penalty as f32);
-    for (sum, &halves) in gains.iter_mut().zip(cast_slice::<_, [u32; 2]>(words)) {
-        let gain = f32::from_bits(cut.score_bits(halves) as u32) - unsplit;
-        *sum += if gain > 0.0 { gain } else { 0.0 };
     }
 }
 
