@@ -2,23 +2,22 @@
 
 import ctypes
 import functools
-import hashlib
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import stand_in
 
 import tabmill
 
 ROOT = Path(__file__).parents[2]
-KERNELS = sorted((ROOT / "crates").rglob("*.cu"))
-# scripts/gpu-check names the real ones.
-REAL = os.environ.get("TABMILL_TEST_DEVICES", "").split()
-DEVICES = REAL or ["vulkan", "cuda"]
+# scripts/gpu-check names the devices, and says if they are emulated.
+NAMED = os.environ.get("TABMILL_TEST_DEVICES", "").split()
+REAL = [] if os.environ.get("TABMILL_TEST_EMULATED") else NAMED
+DEVICES = NAMED or ["vulkan", "cuda"]
 CUDA = [name for name in DEVICES if name.startswith("cuda")]
 
 
@@ -26,25 +25,10 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("TABMILL_TEST_NO_SKIPS") else pytest.skip)(reason)
 
 
-@functools.cache
 def stand_in_folder():
-    """A folder in which the stand-in is libcuda.so. In its `toolkit` it is the libraries."""
     if sys.platform != "linux" or not shutil.which("g++"):
         unavailable("the stand-in for CUDA's driver needs Linux and g++")
-    sources = [*sorted(Path(__file__).parent.glob("stand_in_*")), *KERNELS]
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
-    library = ROOT / "target" / "stand-in" / digest / "libcuda.so"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so"]
-        flags += [f"-I{source.parent}" for source in KERNELS]
-        # Its fibres jump between stacks, which a fortified longjmp refuses.
-        flags += ["-U_FORTIFY_SOURCE"]
-        subprocess.run(["g++", *flags, sources[0], "-o", library], check=True)
-        (library.parent / "toolkit").mkdir(exist_ok=True)
-        for name in ("libcusolver.so.12", "libcufft.so.12"):
-            (library.parent / "toolkit" / name).symlink_to(library)
-    return library.parent
+    return stand_in.build()
 
 
 @functools.cache

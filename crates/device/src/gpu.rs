@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use bytemuck::{Pod, cast_slice};
 use tabmill_base::memory::size;
 use tabmill_base::{Error, ErrorKind, Result};
 
 use crate::request::BackEnd;
-use crate::{cuda, probe, webgpu};
+use crate::{cuda, probe, profile, webgpu};
 
 /// Kernels index with 32 bits, and smaller buffers are easier to find room for.
 const MOST_BUFFER_BYTES: usize = 1 << 30;
@@ -216,11 +217,26 @@ impl Queue {
         outcome.map_err(|fault| self.gpu.error(fault, None))
     }
 
+    /// Runs one step of work, which a [`profile`] knows by `name`.
+    pub(crate) fn step<T>(
+        &mut self,
+        name: &'static str,
+        work: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let started = profile::is_recording().then(Instant::now);
+        let value = work(self).map_err(|fault| self.gpu.error(fault, None))?;
+        if let Some(started) = started {
+            self.wait()?;
+            profile::add(name, started.elapsed());
+        }
+        Ok(value)
+    }
+
     /// Allocates at least one word.
     pub fn buffer(&mut self, words: usize) -> Result<Buffer> {
         // WGSL sizes a binding of pairs by whole pairs.
         let bytes = words.max(1).next_multiple_of(2) * 4;
-        let memory = on_stream!(self.allocate(bytes));
+        let memory = self.step("allocate", |queue| Ok(on_stream!(queue.allocate(bytes))))?;
         Ok(Buffer { words, memory: memory.map_err(|fault| self.gpu.error(fault, Some(bytes)))? })
     }
 
@@ -234,22 +250,19 @@ impl Queue {
     pub fn write<T: Pod>(&mut self, buffer: &Buffer, at: usize, values: &[T]) -> Result<()> {
         let bytes: &[u8] = cast_slice(values);
         assert!(at * 4 + bytes.len() <= buffer.words * 4, "a write stays within its buffer");
-        let outcome = on_stream!(self.write(buffer, at * 4, bytes));
-        self.told(outcome)
+        self.step("upload", |queue| on_stream!(queue.write(buffer, at * 4, bytes)))
     }
 
     /// Sets the first `words` to zero.
     pub fn clear(&mut self, buffer: &Buffer, words: usize) -> Result<()> {
         assert!(words <= buffer.words, "clearing stays within its buffer");
-        let outcome = on_stream!(self.clear(buffer, words * 4));
-        self.told(outcome)
+        self.step("clear", |queue| on_stream!(queue.clear(buffer, words * 4)))
     }
 
     /// Copies all of `from` to the start of `to`.
     pub fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
         assert!(from.words <= to.words, "a copy stays within its buffer");
-        let outcome = on_stream!(self.copy(from, to, from.words * 4));
-        self.told(outcome)
+        self.step("copy", |queue| on_stream!(queue.copy(from, to, from.words * 4)))
     }
 
     /// Runs so many `groups` of a kernel along two axes.
@@ -265,8 +278,8 @@ impl Queue {
             return Ok(());
         }
         let arguments = words_of(arguments);
-        let outcome = on_stream!(self.run(kernel, arguments, buffers, groups.map(|n| n as u32)));
-        self.told(outcome)
+        let groups = groups.map(|count| count as u32);
+        self.step(kernel.name, |queue| on_stream!(queue.run(kernel, arguments, buffers, groups)))
     }
 
     /// Waits for all work so far, and lends the bytes of the first `words` to `take`.
@@ -280,8 +293,7 @@ impl Queue {
         if words == 0 {
             return self.wait().map(|()| take(&[]));
         }
-        let outcome = on_stream!(self.read(buffer, words * 4, take));
-        self.told(outcome)
+        self.step("download", |queue| on_stream!(queue.read(buffer, words * 4, take)))
     }
 
     /// Waits for all work so far.

@@ -9,6 +9,7 @@ mod libraries;
 mod placement;
 mod policy;
 mod probe;
+pub mod profile;
 mod replay;
 mod request;
 mod webgpu;

@@ -69,8 +69,7 @@ impl Queue {
     /// Replaces the lower half of a matrix of doubles, stored by column, with its Cholesky factor.
     /// Says whether it had one.
     pub fn cholesky(&mut self, matrix: &Buffer, size: usize) -> Result<bool> {
-        let outcome = factorise(self.cuda(), matrix, size);
-        self.told(outcome)
+        self.step("cholesky", |queue| factorise(queue.cuda(), matrix, size))
     }
 
     /// Transforms `count` grids of complex doubles, whose first axis varies fastest, runs `between`,
@@ -82,11 +81,9 @@ impl Queue {
         count: usize,
         between: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let planned = plan(self.cuda(), values, lengths, count);
-        let plan = self.told(planned)?;
+        let plan = self.step("plan_fourier", |queue| plan(queue.cuda(), values, lengths, count))?;
         let step = |queue: &mut Self, sign| {
-            let outcome = queue.cuda().fourier(plan, values, sign);
-            queue.told(outcome)
+            queue.step("fourier", |queue| queue.cuda().fourier(plan, values, sign))
         };
         let done = step(self, -1).and_then(|()| between(self)).and_then(|()| step(self, 1));
         let dropped = self.cuda().drop_plan(plan);

@@ -16,7 +16,7 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING};
+use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING, gpu_profile};
 use tabmill::{Error, ErrorKind, FitOptions, Silent, Trainer};
 
 mod exceptions {
@@ -65,6 +65,18 @@ fn devices(py: Python<'_>, measure: bool) -> PyResult<String> {
     signals::interruptibly(py, list).map(|devices| json!(devices).to_string())
 }
 
+/// Starts to time each kernel and transfer, which slows them.
+#[pyfunction]
+fn start_gpu_profile() {
+    gpu_profile::start();
+}
+
+/// The calls and seconds of each kernel and transfer since the start, as JSON.
+#[pyfunction]
+fn stop_gpu_profile() -> String {
+    json!(gpu_profile::stop()).to_string()
+}
+
 /// The threads that are used when none are asked for.
 #[pyfunction]
 fn default_threads() -> PyResult<usize> {
@@ -108,5 +120,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(devices, module)?)?;
+    module.add_function(wrap_pyfunction!(start_gpu_profile, module)?)?;
+    module.add_function(wrap_pyfunction!(stop_gpu_profile, module)?)?;
     module.add_function(wrap_pyfunction!(parameters, module)?)
 }

@@ -1,0 +1,43 @@
+"""One small fit of a family on a GPU, through each of its kernels, for compute-sanitizer."""
+
+import sys
+
+import numpy as np
+import scipy.sparse
+
+import tabmill
+from tabmill.kernels import RBF
+
+RANDOM = np.random.default_rng(0)
+
+
+def trees(device):
+    dense = RANDOM.normal(size=(5001, 19))
+    sparse = scipy.sparse.random_array((5001, 5), density=0.05, rng=RANDOM)
+    X = scipy.sparse.hstack([dense, sparse], format="csr")
+    model = tabmill.BoostClassifier(n_estimators=2, early_stopping=False, device=device)
+    yield model.fit(X, dense[:, 0] > dense[:, 18]), X
+
+
+def tsetlin(device):
+    X = RANDOM.random((70, 6, 7)) < 0.5
+    for options in ({}, {"patch": 3, "batch_size": 4}):
+        model = tabmill.TsetlinClassifier(n_clauses=6, epochs=1, early_stopping=False, **options)
+        yield model.set_params(device=device).fit(X, X[:, 0, 0]), X
+
+
+def gp(device):
+    X = RANDOM.normal(size=(301, 2))
+    given = {"noise": 0.3, "optimize": False, "n_probes": 2, "grid_size": 16, "n_inducing": 20}
+    for solver in ("cg", "sparse", "cholesky", "ski"):
+        model = tabmill.GPRegressor(RBF(2.0), solver=solver, dtype="float32", **given)
+        yield model.set_params(device=device).fit(X, np.sin(X).sum(axis=1)), X
+
+
+if __name__ == "__main__":
+    family, device = sys.argv[1:]
+    for estimator, X in {"trees": trees, "tsetlin": tsetlin, "gp": gp}[family](device):
+        model = estimator.model_
+        assert model.plan[0]["device"].startswith(device), model.plan
+        assert np.isfinite(model.to(device).predict_raw(X)).all()
+        print(model.plan[0]["reason"])
