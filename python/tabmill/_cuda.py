@@ -1,9 +1,10 @@
-"""What the CUDA Array Interface declares of a matrix of bins. The engine checks the rest."""
+"""What a matrix of bins on a CUDA device declares of itself. The engine checks the rest."""
 
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from . import _dlpack
 from ._errors import DataError, DataTypeError
 
 _ITEM_BYTES = {"|u1": 1, "<u1": 1, "<u2": 2}
@@ -15,21 +16,31 @@ class BinArray(NamedTuple):
     item_bytes: int
     is_fortran: bool
     stream: int | None
+    # If not, all of the device's work is waited for.
+    is_stream_known: bool
+    # What keeps the memory alive.
+    owner: object
 
 
-def declared(array: object) -> BinArray:
-    interface: Any = getattr(array, "__cuda_array_interface__", None)
-    if not isinstance(interface, Mapping):
-        raise DataTypeError(
-            f"a {type(array).__name__} has no __cuda_array_interface__. Give an array on a CUDA "
-            "device, such as CuPy's; for data on the host, use Dataset"
-        )
+def declared(array: Any) -> BinArray:
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if isinstance(interface, Mapping):
+        return _checked(interface, array)
+    if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _dlpack.CUDA_MEMORY:
+        capsule = _dlpack.export(array)
+        return _checked(_dlpack.interface(capsule), capsule)
+    raise DataTypeError(
+        f"a {type(array).__name__} has no __cuda_array_interface__, and no DLPack tensor on a CUDA "
+        "device. Give a CuPy array or a PyTorch tensor on one; for data on the host, use Dataset"
+    )
 
+
+def _checked(interface: Mapping[str, Any], owner: object) -> BinArray:
     def refuse(key: str, wanted: str) -> DataError:
         return DataError(f"the array's {key} is {interface.get(key)!r}. Give {wanted}")
 
-    if interface.get("version") != 3:
-        raise refuse("version", "version 3 of the CUDA Array Interface, as cupy.asarray does")
+    if interface.get("version") not in (2, 3):
+        raise refuse("version", "version 2 or 3 of the CUDA Array Interface, as CuPy or PyTorch do")
     shape: Any = interface.get("shape")
     if not _are_whole(shape, 2):
         raise refuse("shape", "two dimensions: rows and columns")
@@ -58,7 +69,15 @@ def declared(array: object) -> BinArray:
     ]
     if not any(fits):
         raise refuse("strides", "a contiguous array, in C or Fortran order")
-    return BinArray(int(data[0]), (rows, columns), item_bytes, not fits[0], stream and int(stream))
+    return BinArray(
+        address=int(data[0]),
+        shape=(rows, columns),
+        item_bytes=item_bytes,
+        is_fortran=not fits[0],
+        stream=stream and int(stream),
+        is_stream_known=interface["version"] == 3,
+        owner=owner,
+    )
 
 
 def _are_whole(values: object, count: int) -> bool:

@@ -122,10 +122,10 @@ class Dataset:
     ) -> Dataset:
         """Takes a copy, on their CUDA device, of bins that `binning` describes.
 
-        `array` offers version 3 of the CUDA Array Interface: a matrix of uint8 or uint16 in C or
-        Fortran order. Its stream is waited for, and it may be changed once this returns. Training
-        and prediction then run on that device. `y` and the other `columns` of `Dataset` are a
-        value for each row.
+        `array` offers DLPack, or version 2 or 3 of the CUDA Array Interface: a matrix of uint8 or
+        uint16 in C or Fortran order. Pending writes are waited for, and it may be changed once
+        this returns. Training and prediction then run on that device. `y` and the other `columns`
+        of `Dataset` are a value for each row.
         """
         from ._binning import Binning
 

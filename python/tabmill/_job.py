@@ -57,8 +57,8 @@ class Job(NamedTuple):
 
 
 def prepare(data: Any, target: Any, given: SimpleNamespace) -> Job:
-    # Before the data is touched, so that a wrong device costs no time.
-    _native.check_device(_options.to_json(given.device))
+    # Before the data is touched, so that a wrong device costs no time. The trainer finds it open.
+    _device = _native.OpenDevice(_options.to_json(given.device))
     settings = {
         name: str(value) if isinstance(value, Kernel) else value
         for name, value in _options.flattened(given.params or {}).items()

@@ -1,8 +1,8 @@
 // A stand-in for NVIDIA's driver library, with as much of its interface as tabmill calls.
 //
 // It is strict where a real one forgives: work runs only when its stream is waited for, new memory
-// holds rubbish and ends at a guard page, and every call needs the right context. Variables whose
-// names start with STAND_IN_ make it play faults.
+// holds rubbish and ends at a guard page, and every call needs the right context, which is gone once
+// its last user releases it. Variables whose names start with STAND_IN_ make it play faults.
 
 #include <sys/mman.h>
 
@@ -12,19 +12,26 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <thread>
 
 #include "stand_in_kernels.h"
 
 enum Result {
     SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201,
     INVALID_HANDLE = 400, NOT_FOUND = 500, LAUNCH_FAILED = 719, CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901, CONTEXT_IS_DESTROYED = 709,
 };
+
+enum CaptureMode { GLOBAL, THREAD_LOCAL, RELAXED };
 
 struct Stream {
     int device;
     std::vector<Call> pending;
     // While it is captured, the work from before.
     std::optional<std::vector<Call>> set_aside;
+    CaptureMode capture_mode;
+    std::thread::id capturing_thread;
+    bool is_capture_spoiled;
 };
 
 struct Allocation {
@@ -41,8 +48,11 @@ static std::set<Stream*> streams;
 // The two that the handles 1 and 2 stand for.
 static Stream default_streams[2];
 static std::map<std::string, long> counters;
+static long modules;
 static bool is_lost[8];
+static int context_users[8];
 static thread_local std::vector<int> contexts;
+static thread_local CaptureMode thread_capture_mode;
 
 static long setting(const char* name, long otherwise) {
     const char* value = getenv((std::string("STAND_IN_") + name).c_str());
@@ -60,10 +70,24 @@ static bool strikes(const char* name) {
     LOCKED;                                          \
     if (contexts.empty()) return INVALID_CONTEXT;    \
     int device = contexts.back();                    \
+    if (!context_users[device]) return CONTEXT_IS_DESTROYED; \
     if (is_lost[device]) return LAUNCH_FAILED
 #define ON_STREAM \
     IN_CONTEXT;   \
     if (!streams.contains(stream) || stream->device != device) return INVALID_HANDLE
+
+// By the manual of cuThreadExchangeStreamCaptureMode. A call that is refused spoils the capture.
+static bool conflicts_with_a_capture() {
+    bool conflicts = false;
+    for (Stream* stream : streams) {
+        if (!stream->set_aside || thread_capture_mode == RELAXED) continue;
+        bool is_ours = stream->capturing_thread == std::this_thread::get_id();
+        if (is_ours ? stream->capture_mode != RELAXED : stream->capture_mode == GLOBAL && thread_capture_mode == GLOBAL)
+            conflicts = stream->is_capture_spoiled = true;
+    }
+    return conflicts;
+}
+#define UNSAFE_IN_CAPTURE if (conflicts_with_a_capture()) return CAPTURE_UNSUPPORTED
 
 static auto owner(uint64_t address) {
     auto after = allocations.upper_bound(address);
@@ -110,7 +134,7 @@ static size_t free_bytes(int device) {
 }
 
 API cuInit(unsigned) { return setting("DEVICES", 2) ? SUCCESS : NO_DEVICE; }
-API cuDriverGetVersion(int* version) { return *version = setting("VERSION", 12040), SUCCESS; }
+API cuDriverGetVersion(int* version) { return *version = setting("VERSION", 13000), SUCCESS; }
 API cuDeviceGetCount(int* count) { return *count = setting("DEVICES", 2), SUCCESS; }
 API cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
 API cuDeviceGetName(char* name, int length, int) { return strncpy(name, "Stand-in", length), SUCCESS; }
@@ -126,12 +150,41 @@ API cuGetErrorName(Result error, const char** name) {
 #define NAMED(own) {own, "CUDA_ERROR_" #own}
     static const std::map<Result, const char*> names = {
         NAMED(INVALID_VALUE), NAMED(INVALID_CONTEXT), NAMED(INVALID_HANDLE), NAMED(NOT_FOUND),
-        NAMED(LAUNCH_FAILED),
+        NAMED(LAUNCH_FAILED), NAMED(CAPTURE_UNSUPPORTED), NAMED(CAPTURE_INVALIDATED), NAMED(CONTEXT_IS_DESTROYED),
     };
     return names.contains(error) ? (*name = names.at(error), SUCCESS) : INVALID_VALUE;
 }
 
-API cuDevicePrimaryCtxRetain(intptr_t* context, int device) { return *context = device + 1, SUCCESS; }
+API cuDevicePrimaryCtxRetain(intptr_t* context, int device) {
+    LOCKED;
+    if (context_users[device]++ == 0) counters["contexts made"]++;
+    return *context = device + 1, SUCCESS;
+}
+
+API cuDevicePrimaryCtxRelease_v2(int device) {
+    LOCKED;
+    return context_users[device] ? (context_users[device]--, SUCCESS) : INVALID_CONTEXT;
+}
+
+API cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+    LOCKED;
+    return *flags = 0, *is_active = context_users[device] > 0, SUCCESS;
+}
+
+// It spoils every capture on the device, whatever the modes.
+API cuCtxSynchronize() {
+    IN_CONTEXT;
+    Result result = SUCCESS;
+    for (Stream* stream : streams) {
+        if (stream->device != device) continue;
+        drain(stream);
+        if (stream->set_aside) stream->is_capture_spoiled = true, result = CAPTURE_UNSUPPORTED;
+    }
+    for (Stream& stream : default_streams) drain(&stream);
+    return result;
+}
+
+API cuThreadExchangeStreamCaptureMode(CaptureMode* mode) { return std::swap(*mode, thread_capture_mode), SUCCESS; }
 API cuCtxPushCurrent_v2(intptr_t context) { return contexts.push_back(context - 1), SUCCESS; }
 API cuCtxPopCurrent_v2(intptr_t* context) {
     return *context = contexts.back() + 1, contexts.pop_back(), SUCCESS;
@@ -144,6 +197,7 @@ API cuMemGetInfo_v2(size_t* free, size_t* total) {
 
 API cuMemAlloc_v2(uint64_t* address, size_t bytes) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     if (bytes == 0) return INVALID_VALUE;
     if (bytes > free_bytes(device) || strikes("FULL_AT")) return OUT_OF_MEMORY;
     return *address = allocate(bytes, device), SUCCESS;
@@ -151,6 +205,7 @@ API cuMemAlloc_v2(uint64_t* address, size_t bytes) {
 
 API cuMemFree_v2(uint64_t address) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     for (Stream* stream : streams)
         if (stream->device == device) drain(stream);
     return release(address);
@@ -158,6 +213,7 @@ API cuMemFree_v2(uint64_t address) {
 
 API cuMemHostAlloc(uint64_t* address, size_t bytes, unsigned) {
     IN_CONTEXT;
+    UNSAFE_IN_CAPTURE;
     return *address = allocate(bytes, HOST), SUCCESS;
 }
 
@@ -196,6 +252,7 @@ static Stream* default_stream(Stream* handle) {
 API cuStreamSynchronize(Stream* stream) {
     if (LOCKED; Stream* own = default_stream(stream)) return drain(own), SUCCESS;
     ON_STREAM;
+    UNSAFE_IN_CAPTURE;
     if (stream->set_aside) return CAPTURE_UNSUPPORTED;
     counters["waits"]++;
     return drain(stream), is_lost[device] ? LAUNCH_FAILED : SUCCESS;
@@ -235,7 +292,12 @@ API cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stre
 
 API cuModuleLoadData(std::string** module, const char* ptx) {
     IN_CONTEXT;
-    return *module = new std::string(ptx), SUCCESS;
+    return modules++, *module = new std::string(ptx), SUCCESS;
+}
+
+API cuModuleUnload(std::string* module) {
+    IN_CONTEXT;
+    return modules--, delete module, SUCCESS;
 }
 
 API cuModuleGetFunction(const std::string** function, std::string* module, const char* name) {
@@ -244,31 +306,61 @@ API cuModuleGetFunction(const std::string** function, std::string* module, const
     return *function = &kernels.find(name)->first, SUCCESS;
 }
 
+// A launch, with its parameters copied and any fault that is to be played.
+static Call launch(int device, const std::string& function, Index grid, unsigned threads, void** parameters) {
+    counters["launches on " + std::to_string(device)]++;
+    // As if another thread waited for the device just now.
+    if (setting("BUSY_THREAD", 0)) cuCtxSynchronize();
+    auto is_named = [&](const char* variable) { return getenv(variable) && function == getenv(variable); };
+    if (strikes("LOST_AT") || is_named("STAND_IN_FATAL")) return [=] { is_lost[device] = true; };
+    if (is_named("STAND_IN_SKIPPED")) return [] {};
+    return [=, call = kernels.at(function)(parameters)] { run_grid(call, grid, threads); };
+}
+
 API cuLaunchKernel(const std::string* function, unsigned x, unsigned y, unsigned, unsigned threads,
                    unsigned, unsigned, unsigned, Stream* stream, void** parameters, void**) {
     ON_STREAM;
     if (x == 0 || y == 0 || y > 65535) return INVALID_VALUE;
-    counters["launches on " + std::to_string(device)]++;
-    Call call = kernels.at(*function)(parameters);
-    const char* skipped = getenv("STAND_IN_SKIPPED");
-    if (strikes("LOST_AT")) stream->pending.push_back([=] { is_lost[device] = true; });
-    else if (!skipped || *function != skipped) stream->pending.push_back([=] { run_grid(call, {x, y}, threads); });
-    return SUCCESS;
+    Call call = launch(device, *function, {x, y}, threads, parameters);
+    if (stream->is_capture_spoiled) return CAPTURE_INVALIDATED;
+    return stream->pending.push_back(call), SUCCESS;
 }
 
 using Graph = std::vector<Call>;
 
-API cuStreamBeginCapture_v2(Stream* stream, int) {
+API cuStreamBeginCapture_v2(Stream* stream, CaptureMode mode) {
     ON_STREAM;
     if (stream->set_aside) return CAPTURE_UNSUPPORTED;
+    stream->capture_mode = mode, stream->capturing_thread = std::this_thread::get_id();
     return stream->set_aside = std::exchange(stream->pending, {}), SUCCESS;
 }
 
 API cuStreamEndCapture(Stream* stream, Graph** graph) {
     ON_STREAM;
     if (!stream->set_aside) return INVALID_VALUE;
-    *graph = new Graph(std::exchange(stream->pending, *stream->set_aside));
-    return counters["graphs"]++, stream->set_aside.reset(), SUCCESS;
+    Graph captured = std::exchange(stream->pending, *std::exchange(stream->set_aside, {}));
+    if (std::exchange(stream->is_capture_spoiled, false)) return *graph = nullptr, CAPTURE_INVALIDATED;
+    return counters["graphs"]++, *graph = new Graph(captured), SUCCESS;
+}
+
+API cuGraphCreate(Graph** graph, unsigned) {
+    IN_CONTEXT;
+    return counters["graphs"]++, *graph = new Graph, SUCCESS;
+}
+
+struct KernelNode {
+    const std::string* function;
+    unsigned x, y, z, threads, threads_y, threads_z, shared_bytes;
+    void **parameters, **extra;
+};
+
+// A node is its number from 1. One that does not wait for the last could run beside it, so it is refused.
+API cuGraphAddKernelNode_v2(size_t* node, Graph* graph, const size_t* dependencies, size_t count, const KernelNode* given) {
+    IN_CONTEXT;
+    bool is_in_order = graph->empty() ? count == 0 : count == 1 && *dependencies == graph->size();
+    if (!is_in_order || given->x == 0 || given->y == 0 || given->y > 65535) return INVALID_VALUE;
+    graph->push_back(launch(device, *given->function, {given->x, given->y}, given->threads, given->parameters));
+    return *node = graph->size(), SUCCESS;
 }
 
 API cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, unsigned long long) {
@@ -296,6 +388,8 @@ API cuGraphLaunch(Graph* executable, Stream* stream) {
 extern "C" long stand_in_count(const char* name) {
     LOCKED;
     if (name == std::string("contexts")) return contexts.size();
+    if (name == std::string("modules")) return modules;
+    if (name == std::string("capture mode")) return thread_capture_mode;
     return name == std::string("allocations") ? allocations.size() : counters[name];
 }
 

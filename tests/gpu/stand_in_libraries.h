@@ -14,14 +14,23 @@ API cusolverDnCreate(Solver** solver) {
 }
 API cusolverDnDestroy(Solver* solver) { return delete solver, SUCCESS; }
 API cusolverDnSetStream(Solver* solver, Stream* stream) { return solver->stream = stream, SUCCESS; }
-API cusolverDnDpotrf_bufferSize(Solver*, int, int size, double*, int, int* room) { return *room = size + 5, SUCCESS; }
 
-API cusolverDnDpotrf(Solver* solver, int fill, int size, double* matrix, int stride, double* room, int length, int* outcome) {
+// There is only the 64-bit interface, since the other one cannot count the values of a large matrix.
+constexpr int LOWER = 0, REAL_DOUBLE = 1;
+
+API cusolverDnXpotrf_bufferSize(Solver*, void*, int, int64_t size, int, double*, int64_t, int, size_t* device_bytes, size_t* host_bytes) {
+    return *device_bytes = 8 * size + 5, *host_bytes = 13, SUCCESS;
+}
+
+API cusolverDnXpotrf(Solver* solver, void*, int fill, int64_t size, int type, double* matrix, int64_t stride, int compute_type,
+                     void* on_device, size_t device_bytes, void* on_host, size_t host_bytes, int* outcome) {
     Stream* stream = solver->stream;
     ON_STREAM;
-    if (fill != 0 || length < size + 5 || !holds(device, uint64_t(room), 8 * length) ||
-        !holds(device, uint64_t(matrix), 8ul * size * stride) || !holds(device, uint64_t(outcome), 4))
+    if (fill != LOWER || type != REAL_DOUBLE || compute_type != REAL_DOUBLE || device_bytes < 8 * size + 5 ||
+        host_bytes < 13 || !holds(device, uint64_t(on_device), device_bytes) ||
+        !holds(device, uint64_t(matrix), 8 * size * stride) || !holds(device, uint64_t(outcome), 4))
         return INVALID_VALUE;
+    memset(on_host, 0xa7, host_bytes);
     counters["factorisations"]++;
     stream->pending.push_back([=] {
         *outcome = 0;

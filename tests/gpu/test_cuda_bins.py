@@ -1,5 +1,7 @@
 """Bins that are already on a CUDA device."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from conftest import customers, quick_fit
@@ -37,6 +39,45 @@ def test_bins_give_the_model_and_predictions_of_their_table(
     assert model.evaluate(data) == model.evaluate(frame)
 
 
+def test_version_2_names_no_stream_so_the_whole_device_is_waited_for(device, bins, frame, model):
+    array = CudaArray(bins, device, version=2)
+    del array.__cuda_array_interface__["stream"]
+    data = Dataset.from_cuda_bins(array, model.binning)
+    assert (model.predict_proba(data) == model.predict_proba(frame)).all()
+
+
+class DLPackArray:
+    """The stand-in's memory is the host's, so NumPy can make the capsule."""
+
+    def __init__(self, bins, is_versioned):
+        self.bins, self.is_versioned = bins, is_versioned
+        self.zeros = CudaArray(np.zeros_like(bins))
+        call("cuStreamSynchronize", self.zeros.stream)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream, **version):
+        if version and not self.is_versioned:
+            raise TypeError("max_version is unknown")
+        bins, address = self.bins, self.zeros.address
+        call("stand_in_write_later", address, bins.ctypes.data, bins.nbytes, stream)
+        memory = (ctypes.c_char * bins.nbytes).from_address(address)
+        view = np.ndarray(bins.shape, bins.dtype, memory, strides=bins.strides)
+        return view.__dlpack__(**version)
+
+
+@only_stand_in
+@pytest.mark.parametrize("is_versioned", [True, False])
+@pytest.mark.parametrize(("kind", "order"), [("u1", "C"), ("<u2", "F")])
+def test_dlpack_is_read_and_waited_for(device, is_versioned, kind, order, bins, frame, model):
+    array = DLPackArray(bins.astype(kind, order), is_versioned)
+    data = Dataset.from_cuda_bins(array, model.binning)
+    assert (model.predict_proba(data) == model.predict_proba(frame)).all()
+    with pytest.raises(tabmill.DataError, match="typestr is '<f4'"):
+        Dataset.from_cuda_bins(DLPackArray(bins.astype("f4"), is_versioned), model.binning)
+
+
 def test_weights_held_out_rows_and_validation_tables_work(device, monkeypatch):
     monkeypatch.setenv("TABMILL_GPU_BUFFER_BYTES", "65536")
     frame, valid = customers(20_000), customers(300, seed=1)
@@ -68,7 +109,7 @@ def test_an_estimator_takes_bins(device, bins, frame, model):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"version": 2}, "version is 2"),
+        ({"version": 1}, "version is 1"),
         ({"shape": (1800,)}, r"shape is \(1800,\)"),
         ({"shape": (900, 2)}, "2 columns, but the binning has 3"),
         ({"shape": (0, 3)}, "0 rows"),

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from conftest import customers, run
-from gpus import DEVICES, REAL, ROOT, count, ready, stand_in_folder
+from gpus import CUDA, DEVICES, REAL, ROOT, count, ready, stand_in_folder
 from numpy.testing import assert_allclose
 from surfaces import KERNEL, given, surface
 
@@ -43,7 +43,7 @@ def test_a_composed_kernel_on_a_mixed_table(device, solver, dtype, told, buffer_
     gpu = given(COMPOSED, solver=solver, dtype=dtype, device=device, **options).fit(X, y)
     assert gpu.model_.plan[0]["device"].startswith(device)
     assert told in gpu.model_.plan[0]["reason"]
-    assert REAL or device != "cuda" or count("launches on 0") > launches
+    assert REAL or not device.startswith("cuda") or count("launches on 0") > launches
     gpu.model_.to(device)
     assert_allclose(gpu.predict(new, return_std=True), cpu.predict(new, return_std=True), rtol=2e-3)
     assert gpu.log_marginal_likelihood_ == pytest.approx(cpu.log_marginal_likelihood_, abs=0.05)
@@ -77,14 +77,47 @@ def test_auto_sends_only_large_products_to_a_gpu(device):
     assert given(solver="cg", device="auto").fit(X, y).model_.plan[0]["device"] == "cpu"
 
 
-@pytest.mark.parametrize("libraries", ["present", "absent", "wrong"])
-def test_nvidias_libraries_are_used_if_they_pass(libraries, monkeypatch):
-    if REAL and (libraries != "present" or not any("cuda" in name for name in REAL)):
+# The folder and the number in the file's name, as the packages of CUDA 13 and 12 have them.
+LIBRARY_FILES = {
+    "pip, CUDA 13": "nvidia/cu13/lib/lib{name}.so.12",
+    "pip, CUDA 12": "nvidia/{name}/lib/lib{name}.so.11",
+    "toolkit": "lib{name}.so.12",
+}
+# tabmill notes Python's path when it is imported. This hides PyTorch's real libraries.
+SITECUSTOMIZE = """
+import os, sys, numpy
+path = sys.path[:]
+sys.path[1:] = [folder for folder in path[1:] if not os.path.isdir(f"{folder}/nvidia")]
+import tabmill
+sys.path[:] = path
+"""
+
+
+@pytest.mark.skipif(not CUDA, reason="the libraries are for CUDA")
+@pytest.mark.parametrize(
+    ("place", "faults", "told"),
+    [
+        ("pip, CUDA 13", {}, "by {}"),
+        ("pip, CUDA 12", {"VERSION": "12040"}, "by {}"),
+        ("toolkit", {}, "by {}"),
+        ("pip, CUDA 13", {"VERSION": "12040"}, "{} was not found"),
+        ("toolkit", {"WRONG_LIBRARIES": "1"}, "{} failed its self-test"),
+    ],
+    ids=str,
+)
+def test_nvidias_libraries_are_used_if_they_pass(place, faults, told, monkeypatch, tmp_path):
+    if REAL and (place, faults) != ("pip, CUDA 13", {}):
         pytest.skip("only the stand-in can play this")
     if not REAL:
-        folders = [stand_in_folder(), *[stand_in_folder() / "toolkit"] * (libraries != "absent")]
-        monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(map(str, folders)))
-        monkeypatch.setenv("STAND_IN_WRONG_LIBRARIES", str(int(libraries == "wrong")))
+        for name in ("cusolver", "cufft"):
+            link = tmp_path / LIBRARY_FILES[place].format(name=name)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(stand_in_folder() / "libcuda.so")
+        monkeypatch.setenv("LD_LIBRARY_PATH", f"{stand_in_folder()}{os.pathsep}{tmp_path}")
+        (tmp_path / "sitecustomize.py").write_text(SITECUSTOMIZE)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        for name, value in faults.items():
+            monkeypatch.setenv(f"STAND_IN_{name}", value)
     script = f"""
         sys.path[:0] = [{str(ROOT / "tests")!r}, {str(ROOT / "tests/gpu")!r}]
         from gpus import REAL, count
@@ -98,7 +131,18 @@ def test_nvidias_libraries_are_used_if_they_pass(libraries, monkeypatch):
     """
     words = np.reshape(run(script), (2, 3))
     for (error, reason, is_used), name in zip(words, ["cuSOLVER", "cuFFT"], strict=True):
-        told = {"present": f"by_{name}", "absent": f"{name}_was_not_found"}
-        assert told.get(libraries, f"{name}_failed_its_self-test") in reason
+        assert told.format(name) in reason.replace("_", " ")
         assert float(error) < 1e-7
-        assert is_used == str(libraries == "present")
+        assert is_used == str(told == "by {}")
+
+
+@pytest.mark.skipif(not (REAL and CUDA), reason="needs a real CUDA device")
+def test_a_matrix_of_more_values_than_32_bits_count():
+    [gpu] = [found for found in tabmill.devices() if found["name"].startswith(CUDA[0])][:1]
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if min(gpu["memory"], host_bytes) < 30e9:
+        pytest.skip("needs 30 GB on the GPU and on the host")
+    X, y, new = surface(46_500)
+    fitted = given(solver="cholesky", device=gpu["name"]).fit(X, y)
+    assert "by cuSOLVER" in fitted.model_.plan[0]["reason"]
+    assert abs(fitted.predict(new) - np.sin(new).sum(axis=1)).max() < 0.03

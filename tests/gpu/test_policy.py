@@ -1,45 +1,15 @@
 """Requests, plans and faults, each in a process that has probed nothing yet."""
 
 import json
-import os
 import re
-import sys
 
+import hosts
 import pytest
-from conftest import Shell, run
-from gpus import ROOT, ready, stand_in_folder
+from conftest import run
+from gpus import ready
+from hosts import COUNTING, FIT
 
-FIT = ("fit", "train.csv", "--target", "y", "--set", "boost.n_estimators=4")
-
-
-@pytest.fixture(autouse=True)
-def host(monkeypatch, tmp_path):
-    """Makes later processes find the stand-in, with the given faults, and no other GPU."""
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_folder()), prepend=os.pathsep)
-    monkeypatch.setenv("TABMILL_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "none.json"))
-    monkeypatch.delenv("TABMILL_SOFTWARE_GPU", raising=False)
-
-    def play(**faults):
-        for name, value in faults.items():
-            monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
-
-    return play
-
-
-def test_the_ptx_is_what_nvrtc_makes_of_its_source():
-    if sys.platform != "linux" or os.uname().machine != "x86_64":
-        pytest.skip("NVRTC 12.0 is for x86-64")
-    # In a process of its own, since NVRTC resets the locale.
-    script = f"""
-        import runpy
-        ptx = runpy.run_path({str(ROOT / "scripts" / "ptx.py")!r})
-        for source in ptx["sources"]():
-            print(source.name, source.with_suffix(".ptx").read_text() == ptx["compiled"](source))
-    """
-    assert run(script) == ["gp.cu", "True", "trees.cu", "True", "tsetlin.cu", "True"], (
-        "run scripts/ptx.py"
-    )
+host, quick_gpu = hosts.host, hosts.quick_gpu
 
 
 def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
@@ -72,16 +42,8 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
         ({"version": 11080}, "supports CUDA 11.8", "525 or later"),
         ({"architecture": 5}, "compute capability is 5", "vulkan"),
         ({"memory": 1000}, "memory is full", "Free some"),
-        ({"flipped": 1}, "self-test: its histograms differ", "Update its driver"),
-        ({"skipped": "fill_root"}, "self-test: its histograms lack", "Update its driver"),
-        ({"skipped": "sum_histograms"}, "self-test: its histograms lack", "Update its driver"),
-        ({"skipped": "divide_nodes"}, "self-test: its histograms lack", "Update its driver"),
-        ({"skipped": "find_leaves"}, "self-test: it did not find", "Update its driver"),
-        ({"skipped": "fill_covariances"}, "came back unfinished", "Update its driver"),
-        ({"skipped": "weigh_covariances"}, "self-test: multiplying by a", "Update its driver"),
-        ({"skipped": "evaluate_clauses"}, "a Tsetlin kernel did not run", "Update its driver"),
-        ({"skipped": "commit_feedback"}, "a Tsetlin kernel did not run", "Update its driver"),
-        ({"skipped": "pack_bins"}, "self-test: its copies of bins differ", "Update its driver"),
+        ({"flipped": 1}, "self-test: a copy to it came back changed", "Update its driver"),
+        ({"fatal": "fill_root"}, "self-test: .*LAUNCH_FAILED", "Update its driver"),
     ],
     ids=str,
 )
@@ -92,13 +54,11 @@ def test_a_gpu_that_cannot_serve_is_refused_before_the_data_is_opened(
     refusal = cli("fit", "absent.csv", "--target", "y", "--device", "cuda:0", status=3).stderr
     assert re.fullmatch(f"error: cannot use the device cuda:0: .*{problem}.*{cure}.*\n", refusal)
     listed = cli.json("devices")[1]
-    assert (listed["usable"], problem in listed["problem"], cure in listed["cure"]) == (
-        False,
-        True,
-        True,
-    )
+    assert not listed["usable"]
+    assert re.search(f"{problem}.*{cure}", listed["problem"] + listed["cure"])
     told = cli(*FIT, "--device", "auto").stderr
-    assert (told.count(problem) > 0, told.count("plan: boost on cpu")) == (True, 1)
+    assert re.search(problem, told)
+    assert told.count("plan: boost on cpu") == 1
 
 
 def test_each_request_is_answered_or_refused(cli):
@@ -131,13 +91,6 @@ def test_a_job_that_would_not_fit_is_refused_before_training(host, quick_gpu):
         print("is free" in fit(1, X=wide, device="auto").plan[0]["reason"])
     """
     assert run(script) == ["True", "True"]
-
-
-COUNTING = """
-    import ctypes
-    count = lambda name: ctypes.CDLL("libcuda.so").stand_in_count(name.encode())
-    X, y = X[:3000], y[:3000]
-"""
 
 
 def test_models_use_different_gpus_at_once_and_leave_nothing_behind():
@@ -180,33 +133,6 @@ def test_a_forked_child_is_told_why_it_has_no_gpu(quick_gpu):
     assert run(COUNTING + script) == ["True", "True", "cpu"]
 
 
-@pytest.fixture(scope="module")
-def timings(tmp_path_factory):
-    """The name and the content of the cache, once the stand-in has been measured."""
-    folder = tmp_path_factory.mktemp("cache")
-    variables = {
-        "LD_LIBRARY_PATH": stand_in_folder(),
-        "STAND_IN_DEVICES": "1",
-        "VK_ICD_FILENAMES": "none",
-    }
-    Shell(folder)(
-        "devices", "--measure", env=os.environ | variables | {"TABMILL_CACHE_DIR": folder}
-    )
-    [path] = folder.iterdir()
-    return path.name, path.read_text()
-
-
-@pytest.fixture
-def quick_gpu(timings, tmp_path):
-    """A cache by which the stand-in takes no time."""
-    cache = json.loads(timings[1])
-    for timing in cache["cuda Stand-in"]:
-        timing["gpu"] = {"fixed": 0, "per_unit": 0}
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache" / timings[0]).write_text(json.dumps(cache))
-    return tmp_path / "cache" / timings[0]
-
-
 def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, quick_gpu):
     for cache, device, basis in [
         (quick_gpu.read_text(), "cuda:0", "this host's timings"),
@@ -219,14 +145,28 @@ def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, quick_gpu):
     assert "boost.histogram" in cli("devices").stdout
 
 
-def test_by_estimate_auto_takes_a_discrete_gpu_for_a_large_table():
+def test_by_estimate_auto_counts_the_start_of_a_gpu_unless_it_is_open():
     script = """
         X = np.random.default_rng(0).integers(0, 9, (200_000, 60), dtype=np.uint8)
-        params = {"boost.n_estimators": 8, "boost.max_leaf_nodes": 2, "boost.early_stopping": False}
-        model = tabmill.fit(X, X[:, 0] > 4, models="boost", params=params, device="auto", n_jobs=1)
-        print(model.plan[0]["device"])
+        def device(trees):
+            params = {"n_estimators": trees, "max_leaf_nodes": 2, "early_stopping": False}
+            booster = tabmill.BoostClassifier(**params, device="auto", n_jobs=1)
+            return booster.fit(X, X[:, 0] > 4, callbacks=lambda _: True).model_.plan[0]["device"]
+        print(device(8), "libcuda" in open("/proc/self/maps").read(), device(1000), device(8))
+        kept_open = fit(1).to("cuda")
+        print(device(8))
     """
-    assert run(script) == ["cuda:0"]
+    assert run(script) == ["cpu", "False", "cuda:0", "cpu", "cuda:0"]
+
+
+def test_auto_counts_each_measured_step_of_the_start(cli, quick_gpu):
+    cache = quick_gpu.read_text()
+    for step in ("start.driver", "start.open_and_close", "start.self_test"):
+        timings = json.loads(cache)
+        [timing] = [own for own in timings["cuda Stand-in"] if own["kernel"] == step]
+        timing["gpu"]["fixed"] = 9
+        quick_gpu.write_text(json.dumps(timings))
+        assert cli.json(*FIT, "--device", "auto")["plan"][0]["device"] == "cpu"
 
 
 FAILING = """
@@ -234,6 +174,7 @@ FAILING = """
     job = {"params": params, "models": "boost"}
     expected = tabmill.fit(X, y, **job)
     tabmill.devices()
+    kept_open = fit(1, X=X, y=y).to("cuda:0")
     def strike(fault, place):
         ctypes.CDLL("libcuda.so").stand_in_reset()
         os.environ["STAND_IN_" + fault] = str(place)
@@ -307,7 +248,7 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
     cli(*FIT)
     before = (cli.folder / "train.tabmill").read_bytes()
     # Past the launches and allocations of the self-test.
-    host(**{fault: 150})
+    host(**{fault: 60})
     told = cli(*FIT, "--device", "cuda:0", status=3).stderr
     assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", told)
     assert (cli.folder / "train.tabmill").read_bytes() == before

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from gpus import DEVICES, REAL, count, driver, ready
+from gpus import CUDA, DEVICES, REAL, count, driver, ready
 from numpy.testing import assert_array_equal
 
 import tabmill
@@ -71,7 +71,7 @@ def test_rows_that_do_not_fit_a_buffer_are_sent_in_parts(device, monkeypatch):
 
 
 def test_updates_are_replayed_with_no_wait_and_no_data_between_them(monkeypatch):
-    if REAL:
+    if REAL or not CUDA:
         pytest.skip("counts the stand-in's calls")
     X = np.random.default_rng(0).random((640, 320)) < 0.5
     ready("cuda")
@@ -91,7 +91,7 @@ def test_updates_are_replayed_with_no_wait_and_no_data_between_them(monkeypatch)
 
 
 def test_a_driver_that_cuts_loops_short_is_noticed():
-    if REAL:
+    if REAL or DEVICES == CUDA:
         pytest.skip("needs software Vulkan")
     X = np.random.default_rng(0).random((4, 300, 300)) < 0.5
     with pytest.raises(tabmill.DeviceError, match="cuts long loops short"):

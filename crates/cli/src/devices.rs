@@ -22,10 +22,18 @@ pub fn run(arguments: &Devices, console: &Console) -> Result<()> {
     console.finish(&[], &json!(found), &text)
 }
 
-fn details(Device { name, problem, cure, crossovers, .. }: &Device) -> String {
+fn details(device: &Device) -> String {
+    let Device { name, problem, cure, failed_self_tests, .. } = device;
     if let (Some(problem), Some(cure)) = (problem, cure) {
         return format!("\n{name}: {}. {cure}.\n", printable(problem));
     }
+    let failed = failed_self_tests
+        .values()
+        .map(|cause| format!("\n{name}: {}. Other families can use it.\n", printable(cause)));
+    failed.chain([timings(device)]).collect()
+}
+
+fn timings(Device { name, crossovers, .. }: &Device) -> String {
     if crossovers.is_empty() {
         return format!(
             "\n{name} has not been timed, so auto goes by estimates. --measure times it.\n"

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::file::write_atomically;
 use tabmill_base::{Error, ErrorKind, Result};
 
-use crate::gpu::{Gpu, Kind};
+use crate::adapter::Adapter;
+use crate::gpu::Kind;
 
 /// Threads share memory bandwidth, so speed grows about as this power of their number.
 const THREAD_SCALING: f64 = 0.8;
@@ -22,6 +24,8 @@ pub struct Line {
 }
 
 impl Line {
+    const FREE: Self = Self { fixed: 0.0, per_unit: 0.0 };
+
     /// From the microseconds of a call, and the nanoseconds of a unit.
     pub const fn of_microseconds(call: f64, unit_nanoseconds: f64) -> Self {
         Self { fixed: call * 1e-6, per_unit: unit_nanoseconds * 1e-9 }
@@ -48,7 +52,40 @@ pub struct Cost {
     pub integrated: Line,
 }
 
+const fn start_cost(step: &'static str, seconds: f64) -> Cost {
+    let gpu = Line { fixed: seconds, per_unit: 0.0 };
+    Cost { kernel: step, unit: "", cpu: Line::FREE, discrete: gpu, integrated: gpu }
+}
+
+/// Loading a driver and listing its GPUs, once in a process.
+pub(crate) static DRIVER_START: Cost = start_cost("start.driver", 0.2);
+/// Making a context and releasing it, unless something keeps the GPU open.
+pub(crate) static OPEN_AND_CLOSE: Cost = start_cost("start.open_and_close", 0.4);
+/// Loading and testing one set of kernels, once in a process.
+pub(crate) static SELF_TEST: Cost = start_cost("start.self_test", 0.05);
+
+/// Those three, as they were measured.
+pub(crate) struct StartTimes {
+    pub driver: Duration,
+    pub open_and_close: Duration,
+    pub self_test: Duration,
+}
+
+impl StartTimes {
+    pub fn timings(&self) -> [Timing; 3] {
+        let timing = |cost: &Cost, time: Duration| {
+            Timing::new(cost, 1, [Line::FREE, Line { fixed: time.as_secs_f64(), per_unit: 0.0 }])
+        };
+        [
+            timing(&DRIVER_START, self.driver),
+            timing(&OPEN_AND_CLOSE, self.open_and_close),
+            timing(&SELF_TEST, self.self_test),
+        ]
+    }
+}
+
 /// How much a job uses one kernel.
+#[derive(Clone, Copy)]
 pub struct Work {
     /// The kernel.
     pub cost: &'static Cost,
@@ -89,8 +126,9 @@ impl Timing {
         Self { crossover, threads, cpu, gpu }
     }
 
-    pub(crate) fn crossover(self) -> Crossover {
-        self.crossover
+    /// The steps of starting have no size, and so none.
+    pub(crate) fn crossover(self) -> Option<Crossover> {
+        Some(self.crossover).filter(|crossover| !crossover.unit.is_empty())
     }
 }
 
@@ -148,15 +186,15 @@ fn read_cache() -> Cache {
     read().unwrap_or_default()
 }
 
-fn key(gpu: &Gpu) -> String {
-    format!("{} {}", gpu.back_end.name(), gpu.model)
+fn key(adapter: &Adapter) -> String {
+    format!("{} {}", adapter.back_end.name(), adapter.found.model)
 }
 
-pub(crate) fn timings(gpu: &Gpu) -> Vec<Timing> {
-    read_cache().remove(&key(gpu)).unwrap_or_default()
+pub(crate) fn timings(adapter: &Adapter) -> Vec<Timing> {
+    read_cache().remove(&key(adapter)).unwrap_or_default()
 }
 
-pub(crate) fn remember(gpu: &Gpu, timings: Vec<Timing>) -> Result<()> {
+pub(crate) fn remember(adapter: &Adapter, timings: Vec<Timing>) -> Result<()> {
     let refuse = |cause: String| {
         let message =
             format!("cannot keep the timings: {cause}. Set TABMILL_CACHE_DIR to a folder");
@@ -166,7 +204,7 @@ pub(crate) fn remember(gpu: &Gpu, timings: Vec<Timing>) -> Result<()> {
     let folder = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(folder).map_err(|e| refuse(format!("{}: {e}", folder.display())))?;
     let mut cache = read_cache();
-    cache.insert(key(gpu), timings);
+    cache.insert(key(adapter), timings);
     write_atomically(&path, |out| Ok(serde_json::to_writer_pretty(out, &cache)?))
 }
 

@@ -9,8 +9,9 @@ use bytemuck::{Pod, cast_slice};
 use tabmill_base::memory::size;
 use tabmill_base::{Error, ErrorKind, Result};
 
+use crate::adapter::Adapter;
 use crate::request::BackEnd;
-use crate::{cuda, probe, profile, webgpu};
+use crate::{cuda, profile, webgpu};
 
 /// Kernels index with 32 bits, and smaller buffers are easier to find room for.
 const MOST_BUFFER_BYTES: usize = 1 << 30;
@@ -56,34 +57,39 @@ pub(crate) enum Fault {
     Other(String),
 }
 
+#[derive(Clone)]
 pub(crate) enum Driver {
     Cuda(Arc<cuda::Device>),
     WebGpu(Arc<webgpu::Device>),
 }
 
-/// A GPU that has been opened. Any number of threads may use it, each through a [`Queue`].
+/// A GPU that has been opened, and is closed when this and its buffers are dropped. Any number of
+/// threads may use it, each through a [`Queue`].
 pub struct Gpu {
-    pub(crate) back_end: BackEnd,
-    pub(crate) index: usize,
-    pub(crate) model: String,
-    pub(crate) kind: Kind,
+    pub(crate) adapter: &'static Adapter,
     pub(crate) driver: Driver,
     /// Why it can no longer be trusted.
-    pub(crate) failure: OnceLock<String>,
+    pub(crate) failure: Arc<OnceLock<String>>,
     pub(crate) has_run_out: AtomicBool,
-    /// For each [`Library`](crate::Library), once it is wanted, why it cannot be used.
-    pub(crate) lacks: [OnceLock<Option<String>>; 2],
 }
 
 impl Gpu {
+    pub(crate) fn new(
+        adapter: &'static Adapter,
+        driver: Driver,
+        failure: Arc<OnceLock<String>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { adapter, driver, failure, has_run_out: false.into() })
+    }
+
     /// As the user names it, such as `cuda:0`.
     pub fn name(&self) -> String {
-        format!("{}:{}", self.back_end.name(), self.index)
+        self.adapter.name()
     }
 
     /// Whether it runs PTX rather than WGSL.
     pub fn is_cuda(&self) -> bool {
-        self.back_end == BackEnd::Cuda
+        self.adapter.back_end == BackEnd::Cuda
     }
 
     /// The bytes that are free now, if the back end tells.
@@ -93,7 +99,7 @@ impl Gpu {
 
     /// Starts a sequence of work.
     pub fn queue(self: &Arc<Self>) -> Result<Queue> {
-        if let Some(problem) = probe::lapse(self) {
+        if let Err(problem) = self.adapter.check_health() {
             return Err(Error::new(ErrorKind::Device, format!("{}: {problem}", self.name())));
         }
         let (inner, limit) = match &self.driver {

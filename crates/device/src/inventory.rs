@@ -1,18 +1,17 @@
 //! Every device of this host, with what is wrong with it and the cure.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tabmill_base::text::count;
-use tabmill_base::{Context, Progress, Result};
+use tabmill_base::{Context, Error, ErrorKind, Progress, Result};
 
+use crate::adapter::Adapter;
 use crate::cost::{self, Crossover, Timing};
-use crate::gpu::{Gpu, Kind};
-use crate::probe::{self, Adapter, Problem, SelfTest};
+use crate::gpu::Kind;
+use crate::problem::Problem;
 use crate::request::BackEnd;
-
-/// Times every kernel on a GPU, and its twin on the CPU.
-pub type Measure = fn(&Arc<Gpu>, &Context<'_>) -> Result<Vec<Timing>>;
+use crate::{KernelSet, probe};
 
 /// A device, or a back end in which none was found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -26,12 +25,14 @@ pub struct Device {
     pub kind: Option<String>,
     /// Its bytes of memory, if the back end tells.
     pub memory: Option<u64>,
-    /// Whether it opened and passed its self-test.
+    /// Whether it opened, and the kernels of some family passed their self-test.
     pub usable: bool,
     /// Why not.
     pub problem: Option<String>,
     /// What to do about that.
     pub cure: Option<String>,
+    /// The kernels that a usable GPU cannot run (`trees`, `gp` or `tsetlin`), each with the cause.
+    pub failed_self_tests: BTreeMap<String, String>,
     /// What was measured of each kernel; nothing until the devices are measured.
     pub crossovers: Vec<Crossover>,
 }
@@ -44,8 +45,8 @@ impl Device {
 
 /// Probes every back end. With `measure`, each usable GPU is timed, and the timings are cached.
 pub fn devices(
-    self_test: SelfTest,
-    measure: Option<Measure>,
+    kernel_sets: &[&'static KernelSet],
+    measure: bool,
     context: &Context<'_>,
 ) -> Result<Vec<Device>> {
     let threads = count(context.threads(), "thread");
@@ -60,7 +61,7 @@ pub fn devices(
         match probe::adapters(back_end) {
             Ok(adapters) => {
                 for adapter in adapters {
-                    devices.push(describe(adapter, self_test, measure, context)?);
+                    devices.push(describe(adapter, kernel_sets, measure, context)?);
                 }
             }
             Err(problem) => devices.push(
@@ -72,9 +73,9 @@ pub fn devices(
 }
 
 fn describe(
-    adapter: &Adapter,
-    self_test: SelfTest,
-    measure: Option<Measure>,
+    adapter: &'static Adapter,
+    kernel_sets: &[&'static KernelSet],
+    measure: bool,
     context: &Context<'_>,
 ) -> Result<Device> {
     let kind = match adapter.found.kind {
@@ -89,14 +90,33 @@ fn describe(
         memory: adapter.found.memory.map(|bytes| bytes as u64),
         ..Device::default()
     };
-    let gpu = match adapter.usable(self_test) {
-        Ok(gpu) => gpu,
+    let tested = adapter
+        .open_for(kernel_sets)
+        .and_then(|gpu| Ok((adapter.failed_self_tests(&gpu, kernel_sets)?, gpu)));
+    let (failed, gpu) = match tested {
+        Ok(tested) => tested,
         Err(problem) => return Ok(device.unusable(problem)),
     };
-    if let Some(measure) = measure {
+    if measure {
         context.report(Progress::Stage(&format!("timing {}", device.name)));
-        cost::remember(&gpu, measure(&gpu, context)?)?;
+        let mut passed = kernel_sets.to_vec();
+        passed.retain(|kernels| failed.iter().all(|(other, _)| other != kernels));
+        let mut timings = Vec::new();
+        for kernels in &passed {
+            timings.extend((kernels.measure)(&gpu, context)?);
+        }
+        drop(gpu);
+        let start = adapter.time_start(&passed).map_err(|problem| {
+            Error::new(ErrorKind::Device, format!("cannot time {}: {problem}", device.name))
+        })?;
+        timings.extend(start.timings());
+        cost::remember(adapter, timings)?;
     }
-    let crossovers = cost::timings(&gpu).into_iter().map(Timing::crossover).collect();
-    Ok(Device { usable: true, crossovers, ..device })
+    let failed = failed.into_iter().map(|(kernels, problem)| (kernels.name.into(), problem.cause));
+    Ok(Device {
+        usable: true,
+        failed_self_tests: failed.collect(),
+        crossovers: cost::timings(adapter).into_iter().filter_map(Timing::crossover).collect(),
+        ..device
+    })
 }

@@ -38,14 +38,14 @@ impl Gpu {
             };
             Some(format!("{} {problem}", library.name()))
         };
-        self.lacks[library as usize].get_or_init(find).as_deref()
+        self.adapter.library_problems[library as usize].get_or_init(find).as_deref()
     }
 }
 
 fn factorise(stream: &mut Stream, matrix: &Buffer, size: usize) -> Result<bool, Fault> {
     assert!(2 * size * size <= matrix.words(), "a matrix lies within its buffer");
     let outcome = Buffer::new(1, stream.allocate(8)?);
-    stream.cholesky(matrix, size as i32, &outcome)?;
+    stream.cholesky(matrix, size as i64, &outcome)?;
     stream.read(&outcome, 4, |bytes| bytes == [0; 4])
 }
 

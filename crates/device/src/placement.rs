@@ -8,7 +8,8 @@ use tabmill_base::memory::size;
 use tabmill_base::text::count;
 use tabmill_base::{ErrorKind, Note, Result};
 
-use crate::Gpu;
+use crate::adapter::FailedSelfTests;
+use crate::{Gpu, KernelSet};
 
 /// One line of a plan: where a learner ran, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +63,8 @@ pub struct Seat {
     may_leave: bool,
     pub(crate) request: Option<String>,
     left_because: OnceLock<String>,
+    /// The job's kernels that the GPU cannot run.
+    pub(crate) failed_self_tests: FailedSelfTests,
 }
 
 impl Seat {
@@ -85,6 +88,11 @@ impl Seat {
         self.gpu.as_ref().filter(|_| self.left_because.get().is_none())
     }
 
+    /// Whether the part of the job that needs these `kernels` must be done on the CPU.
+    pub fn excludes(&self, kernels: &KernelSet) -> bool {
+        self.failed_self_tests.iter().any(|(failed, _)| *failed == kernels)
+    }
+
     /// Whether any of the job may run on the CPU, so that the host must keep its data.
     pub fn may_use_cpu(&self) -> bool {
         self.gpu.is_none() || self.may_leave
@@ -101,10 +109,16 @@ impl Seat {
         }
     }
 
-    /// Says that the job left its GPU, if it did.
-    pub fn note(&self) -> Option<Note> {
-        let error = self.left_because.get()?;
-        let cause = error.rsplit_once(". ").map_or(&**error, |(cause, _)| cause);
-        Some(Note::new("device_lost", format!("{cause}, so the work went on on the CPU")))
+    /// Says what was meant for a GPU and done on the CPU.
+    pub fn notes(&self) -> Vec<Note> {
+        let failed = self.failed_self_tests.iter().map(|(_, problem)| {
+            let message = format!("the CPU did some of the GPU's work, as {problem}");
+            Note::new("self_test_failed", message)
+        });
+        let lost = self.left_because.get().map(|error| {
+            let cause = error.rsplit_once(". ").map_or(&**error, |(cause, _)| cause);
+            Note::new("device_lost", format!("{cause}, so the work went on on the CPU"))
+        });
+        failed.chain(lost).collect()
     }
 }

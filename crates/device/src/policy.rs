@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tabmill_base::memory::size;
 use tabmill_base::{Context, Error, ErrorKind, Result};
 
-use crate::cost::{self, Forecast, Work};
-use crate::probe::{self, SelfTest};
+use crate::auto::Auto;
+use crate::cost::Work;
 use crate::request::Request;
-use crate::{Berth, Gpu, Placement, Seat};
+use crate::{Berth, Gpu, KernelSet, Placement, Seat, probe};
 
 /// What a job needs, as far as its shape tells.
 #[derive(Default)]
@@ -21,12 +21,21 @@ pub struct Demand {
     pub works: Vec<Work>,
     /// The GPU that has its data, if the host does not.
     pub home: Option<Arc<Gpu>>,
-    /// Whether no GPU could do any of it.
-    pub is_cpu_only: bool,
+    /// The kernels that it would run there; none if no GPU could do any of it.
+    pub kernels: Vec<&'static KernelSet>,
     /// What the plan should add about how the job is done.
     pub explain: Option<Explain>,
     /// How it finds its own device, if it is another library's.
     pub own_choice: Option<OwnChoice>,
+}
+
+impl Demand {
+    /// Why it does not fit the GPU now, if that is known.
+    pub(crate) fn memory_shortage(&self, gpu: &Gpu) -> Option<String> {
+        let free = size(gpu.free_bytes().filter(|&free| free < self.gpu_bytes)?);
+        let needed = size(self.gpu_bytes);
+        Some(format!("about {needed} of its memory is needed, and {free} is free. Free some"))
+    }
 }
 
 /// Given the device as the user asked for it.
@@ -35,25 +44,25 @@ pub type OwnChoice = Box<dyn Fn(&str) -> Result<Berth>>;
 /// Given the GPU that a job got, if any.
 pub type Explain = Box<dyn Fn(Option<&Arc<Gpu>>) -> String>;
 
-/// A request that this host can serve. The default is the CPU.
+/// A request that this host can serve. It keeps its GPU open. The default is the CPU.
 #[derive(Clone, Default)]
 pub struct Policy(Option<Answer>);
 
 #[derive(Clone)]
 enum Answer {
     Cpu,
-    /// It starts no driver until a job is large enough.
-    Auto(SelfTest),
+    Auto(Arc<Auto>),
     Gpu(Request, Arc<Gpu>),
 }
 
 impl Policy {
     /// Accepts or refuses `device`, else `TABMILL_DEVICE`, else `cpu`. Call it before reading data.
-    pub fn new(device: Option<&str>, self_test: SelfTest) -> Result<Self> {
+    /// A GPU is refused if all of the `wanted` kernels fail their self-tests there.
+    pub fn new(device: Option<&str>, wanted: &[&'static KernelSet]) -> Result<Self> {
         let answer = |name: &str| match name.parse()? {
             Request::Cpu => Ok(Answer::Cpu),
-            Request::Auto => Ok(Answer::Auto(self_test)),
-            request => match probe::first(request, self_test) {
+            Request::Auto => Ok(Answer::Auto(Arc::default())),
+            request => match probe::open_first(request, wanted) {
                 Ok(gpu) => Ok(Answer::Gpu(request, gpu)),
                 Err(problem) => Err(refusal(request, &problem)),
             },
@@ -112,7 +121,7 @@ impl Policy {
         let placement = Placement {
             name: learner.to_owned(),
             device: device.unwrap_or(Request::Cpu.to_string()),
-            hardware: seat.gpu().map(|gpu| gpu.model.clone()),
+            hardware: seat.gpu().map(|gpu| gpu.adapter.found.model.clone()),
             reason,
             memory: seat.gpu().map_or(demand.cpu_bytes, |_| demand.gpu_bytes) as u64,
             threads: context.threads(),
@@ -122,59 +131,48 @@ impl Policy {
     }
 
     fn seat(&self, demand: &Demand, threads: usize) -> Result<(Seat, String)> {
-        let insist = |gpu: &Arc<Gpu>, reason: &str| match obstacle(gpu, demand) {
-            Some(problem) => Err(refusal(gpu.name(), &problem)),
-            None => Ok((Seat::on(gpu), reason.to_owned())),
-        };
         let elsewhere = |request: Request, home: &Gpu| {
             Err(refusal(request, &format!("the bins are on {}. Choose that device", home.name())))
         };
         match (&demand.home, &self.0) {
             (Some(home), Some(Answer::Cpu)) => elsewhere(Request::Cpu, home),
             (Some(home), Some(Answer::Gpu(request, _)))
-                if !request.allows(home.back_end, home.index) =>
+                if !request.allows(home.adapter.back_end, home.adapter.index) =>
             {
                 elsewhere(*request, home)
             }
-            (Some(home), _) => insist(home, "the bins are there"),
+            (Some(home), _) => insist(home, demand, "the bins are there"),
             (_, None) => Ok((Seat::default(), "the default device".to_owned())),
             (_, Some(Answer::Cpu)) => Ok((Seat::default(), "as requested".to_owned())),
-            _ if demand.is_cpu_only => Ok((Seat::default(), "it has no GPU kernels".to_owned())),
-            (_, Some(Answer::Gpu(_, gpu))) => insist(gpu, "as requested"),
-            (_, Some(Answer::Auto(self_test))) => {
-                let (seat, why) = choose(demand, threads, *self_test)
-                    .unwrap_or_else(|why| (Seat::default(), why));
+            _ if demand.kernels.is_empty() => {
+                Ok((Seat::default(), "it has no GPU kernels".to_owned()))
+            }
+            (_, Some(Answer::Gpu(_, gpu))) => insist(gpu, demand, "as requested"),
+            (_, Some(Answer::Auto(auto))) => {
+                let (seat, why) =
+                    auto.choose(demand, threads).unwrap_or_else(|why| (Seat::default(), why));
                 Ok((seat, format!("chosen by auto, as {why}")))
             }
         }
     }
 }
 
-/// A seat on a GPU and the reason, or the reason against.
-fn choose(demand: &Demand, threads: usize, self_test: SelfTest) -> Result<(Seat, String), String> {
-    if !cost::any_gpu_could_win(&demand.works, threads) {
-        return Err("no GPU is expected to be faster for a job of this size".to_owned());
-    }
-    let gpu =
-        probe::first(Request::Auto, self_test).map_err(|why| format!("no GPU is usable: {why}"))?;
-    let forecast = Forecast::new(&demand.works, gpu.kind, &cost::timings(&gpu), threads);
-    let (name, ratio) = (gpu.name(), forecast.cpu / forecast.gpu.max(f64::MIN_POSITIVE));
-    let basis = if forecast.is_measured { "by this host's timings" } else { "by estimate" };
-    match obstacle(&gpu, demand) {
-        Some(problem) => Err(format!("{name} cannot be used: {problem}")),
-        None if ratio > 1.0 => {
-            Ok((Seat::trying(&gpu), format!("{basis} its part is {ratio:.1} times as fast there")))
+/// A seat on a GPU that was asked for. Kernels that fail there leave their family to the CPU, as if
+/// it had none: [`Policy::new`] has refused a run in which that would be all of them.
+fn insist(gpu: &Arc<Gpu>, demand: &Demand, reason: &str) -> Result<(Seat, String)> {
+    let failed = gpu.adapter.failed_self_tests(gpu, &demand.kernels);
+    let failed = failed.map_err(|problem| refusal(gpu.name(), &problem.to_string()))?;
+    let (mut seat, reason) = match failed.first() {
+        Some((_, problem)) if failed.len() == demand.kernels.len() => {
+            (Seat::default(), format!("{} cannot be used: {}", gpu.name(), problem.cause))
         }
-        None => Err(format!("{basis} {name} is no faster for a job of this size")),
-    }
-}
-
-fn obstacle(gpu: &Gpu, demand: &Demand) -> Option<String> {
-    probe::lapse(gpu).map(|problem| problem.to_string()).or_else(|| {
-        let free = gpu.free_bytes().filter(|&free| free < demand.gpu_bytes)?;
-        let (needed, free) = (size(demand.gpu_bytes), size(free));
-        Some(format!("about {needed} of its memory is needed, and {free} is free. Free some"))
-    })
+        _ => match demand.memory_shortage(gpu) {
+            Some(problem) => return Err(refusal(gpu.name(), &problem)),
+            None => (Seat::on(gpu), reason.to_owned()),
+        },
+    };
+    seat.failed_self_tests = failed;
+    Ok((seat, reason))
 }
 
 fn refusal(device: impl std::fmt::Display, problem: &str) -> Error {

@@ -54,29 +54,29 @@ impl Queue {
     pub fn replay(&mut self, replay: &mut Replay, rounds: usize) -> Result<()> {
         let Replay { graph, launches, arguments, rounds_at_once, may_use_graph } = replay;
         let at_once = *rounds_at_once;
-        let plainly = |stream: &mut cuda::Stream, rounds: usize| {
-            launches.iter().cycle().take(rounds * launches.len()).try_for_each(|own| {
-                let buffers: Vec<&Buffer> = own.buffers.iter().collect();
-                stream.run(own.kernel, *arguments, &buffers, own.groups.map(|count| count as u32))
-            })
-        };
-        let mut submit = |rounds: usize| match &mut self.inner {
+        let in_order = |rounds: usize| launches.iter().cycle().take(rounds * launches.len());
+        let mut submit = |inner: &mut Inner, rounds: usize| match inner {
             Inner::WebGpu(stream) => stream.run_rounds(launches, *arguments, rounds),
             Inner::Cuda(stream) if *may_use_graph && rounds == at_once => {
                 let graph = match &mut *graph {
                     Some(graph) => graph,
-                    none => {
-                        // Loading a module may not be captured.
-                        launches.iter().try_for_each(|own| stream.load(own.kernel))?;
-                        none.insert(cuda::Graph::capture(stream, |stream| plainly(stream, rounds))?)
-                    }
+                    none => none.insert(cuda::Graph::new(
+                        stream.device(),
+                        in_order(rounds),
+                        *arguments,
+                    )?),
                 };
                 graph.launch(stream)
             }
-            Inner::Cuda(stream) => plainly(stream, rounds),
+            Inner::Cuda(stream) => in_order(rounds).try_for_each(|launch| {
+                let buffers: Vec<&Buffer> = launch.buffers.iter().collect();
+                let groups = launch.groups.map(|count| count as u32);
+                stream.run(launch.kernel, *arguments, &buffers, groups)
+            }),
         };
-        let outcome =
-            (0..rounds).step_by(at_once).try_for_each(|done| submit((rounds - done).min(at_once)));
-        self.told(outcome)
+        self.step("replay", |queue| {
+            let mut starts = (0..rounds).step_by(at_once);
+            starts.try_for_each(|done| submit(&mut queue.inner, (rounds - done).min(at_once)))
+        })
     }
 }

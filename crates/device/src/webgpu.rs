@@ -8,7 +8,8 @@ use tabmill_base::catch_panic;
 use wgpu::{BufferUsages, DeviceType, ErrorFilter};
 
 use crate::gpu::{Buffer, Driver, Fault, Kernel, Kind, Memory};
-use crate::probe::{Found, Problem};
+use crate::probe::{self, Found};
+use crate::problem::Problem;
 use crate::replay::Launch;
 use crate::request::BackEnd;
 
@@ -109,6 +110,16 @@ pub struct Device {
     pub most_buffer_bytes: usize,
     pipelines: Mutex<HashMap<&'static str, wgpu::ComputePipeline>>,
     failure: Arc<OnceLock<String>>,
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // A forked child may drop what it inherited, but must not call the driver.
+        if probe::check_not_forked().is_err() {
+            let pipelines = std::mem::take(&mut self.pipelines);
+            std::mem::forget((self.device.clone(), self.queue.clone(), pipelines));
+        }
+    }
 }
 
 impl Device {

@@ -29,6 +29,5 @@ pub const GP: Family = Family {
     parameters: parameters::Parameters::declared,
     learner: |settings| Ok(Box::new(parameters::Recipe::new(settings)?)),
     load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
-    self_test: gpu::self_test,
-    measure: gpu::measure,
+    kernels: Some(&gpu::KERNELS),
 };

@@ -27,8 +27,7 @@ macro_rules! family {
             load: |stored, schema, target| {
                 Ok(Box::new(model::load($name, stored, schema, target)?))
             },
-            self_test: |_| Ok(()),
-            measure: |_, _| Ok(Vec::new()),
+            kernels: None,
         }
     };
 }

@@ -1,7 +1,7 @@
 //! The two traits through which everything above sees a model family.
 
 use tabmill_base::{Context, Note, Result};
-use tabmill_device::{Demand, Measure, Seat, SelfTest};
+use tabmill_device::{Demand, KernelSet, Seat};
 use tabmill_onnx::{Graph, Wire};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage, TextUse};
@@ -288,10 +288,8 @@ pub struct Family {
     pub learner: fn(&Settings) -> Result<Box<dyn Learner>>,
     /// Reads what [`Predictor::store`] gave.
     pub load: Loader,
-    /// Tries its kernels on a GPU.
-    pub self_test: SelfTest,
-    /// Times them there and on the CPU.
-    pub measure: Measure,
+    /// What it runs on a GPU.
+    pub kernels: Option<&'static KernelSet>,
 }
 
 impl Family {

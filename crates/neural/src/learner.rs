@@ -72,7 +72,7 @@ impl Learner for Parameters {
                 "the networks need {}. Lower width, n_layers or cv",
                 size(of_weights)
             ))),
-            None => Ok(Demand { cpu_bytes, is_cpu_only: true, ..Demand::default() }),
+            None => Ok(Demand { cpu_bytes, ..Demand::default() }),
         }
     }
 

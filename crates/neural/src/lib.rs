@@ -27,6 +27,5 @@ pub const MLP: Family = Family {
     parameters: parameters::Parameters::declared,
     learner: |settings| Ok(Box::new(parameters::Parameters::new(settings)?)),
     load: |stored, schema, target| Ok(Box::new(store::load(stored, schema, target)?)),
-    self_test: |_| Ok(()),
-    measure: |_, _| Ok(Vec::new()),
+    kernels: None,
 };

@@ -172,7 +172,7 @@ impl Predictor for Perceptron {
     }
 
     fn demand(&self, _: &Features<'_>) -> Demand {
-        Demand { is_cpu_only: true, ..Demand::default() }
+        Demand::default()
     }
 
     fn binning(&self) -> Option<&Binning> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{BinArray, Binned};
+use tabmill::internal::{BinArray, Binned, Producer};
 
 use crate::model::Scoring;
 use crate::raise;
@@ -27,6 +27,7 @@ struct Declared {
     item_bytes: usize,
     is_fortran: bool,
     stream: Option<usize>,
+    is_stream_known: bool,
 }
 
 #[pymethods]
@@ -63,8 +64,13 @@ impl Binning {
     }
 
     fn import_bins(&self, py: Python<'_>, array: Declared) -> PyResult<CudaBins> {
-        let Declared { address, shape, item_bytes, is_fortran, stream } = array;
-        let array = BinArray { address, shape, item_bytes, is_fortran, stream };
+        let Declared { address, shape, item_bytes, is_fortran, stream, is_stream_known } = array;
+        let producer = match stream {
+            Some(stream) => Producer::Stream(stream),
+            None if is_stream_known => Producer::Finished,
+            None => Producer::Unknown,
+        };
+        let array = BinArray { address, shape, item_bytes, is_fortran, producer };
         py.detach(|| self.0.import(array)).map(|binned| CudaBins(binned.into())).map_err(raise)
     }
 }

@@ -4,6 +4,7 @@ mod arrow;
 mod binning;
 mod cells;
 mod cluster;
+mod devices;
 mod guests;
 mod model;
 mod signals;
@@ -16,8 +17,8 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING, gpu_profile};
-use tabmill::{Error, ErrorKind, FitOptions, Silent, Trainer};
+use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING};
+use tabmill::{Error, ErrorKind, Silent};
 
 mod exceptions {
     pyo3::import_exception!(tabmill._errors, TabmillError);
@@ -48,35 +49,6 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| tabmill_cli::run(arguments))
 }
 
-/// Refuses a device, given as JSON, that cannot be used.
-#[pyfunction]
-fn check_device(py: Python<'_>, device: &str) -> PyResult<()> {
-    let mut options = FitOptions::default();
-    options.device = serde_json::from_str(device).unwrap_or_else(|_| Some(device.to_owned()));
-    py.detach(|| Trainer::new(&options)).map(drop).map_err(raise)
-}
-
-/// The devices of this host, as JSON.
-#[pyfunction]
-fn devices(py: Python<'_>, measure: bool) -> PyResult<String> {
-    let list = |signals: &dyn tabmill::Observer| {
-        if measure { tabmill::measure_devices(signals) } else { tabmill::devices() }
-    };
-    signals::interruptibly(py, list).map(|devices| json!(devices).to_string())
-}
-
-/// Starts to time each kernel and transfer, which slows them.
-#[pyfunction]
-fn start_gpu_profile() {
-    gpu_profile::start();
-}
-
-/// The calls and seconds of each kernel and transfer since the start, as JSON.
-#[pyfunction]
-fn stop_gpu_profile() -> String {
-    json!(gpu_profile::stop()).to_string()
-}
-
 /// The threads that are used when none are asked for.
 #[pyfunction]
 fn default_threads() -> PyResult<usize> {
@@ -104,6 +76,7 @@ fn parameters() -> String {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     guests::welcome();
+    devices::register(module)?;
     module.add("USUAL_EMBEDDING", USUAL_EMBEDDING)?;
     module.add_function(wrap_pyfunction!(guests::pulse, module)?)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
@@ -116,11 +89,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<model::Model>()?;
     module.add_class::<trainer::Trainer>()?;
     module.add_function(wrap_pyfunction!(trainer::check, module)?)?;
-    module.add_function(wrap_pyfunction!(check_device, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
-    module.add_function(wrap_pyfunction!(devices, module)?)?;
-    module.add_function(wrap_pyfunction!(start_gpu_profile, module)?)?;
-    module.add_function(wrap_pyfunction!(stop_gpu_profile, module)?)?;
     module.add_function(wrap_pyfunction!(parameters, module)?)
 }

@@ -10,7 +10,7 @@ use tabmill_trees::{BinArray, CudaBins};
 
 use crate::batches::merge_notes;
 use crate::needs::{Needs, Remembered};
-use crate::{Input, Model, PredictOptions, devices};
+use crate::{Input, Model, PredictOptions};
 
 const FORMAT: u64 = 1;
 const FORMAT_KEY: &str = "tabmill_binning";
@@ -174,7 +174,7 @@ impl Binning {
         // They describe the rows that the binning came from, not these.
         let mut schema = self.schema.clone();
         schema.columns.iter_mut().for_each(|column| column.summary = None);
-        catch_panic(|| CudaBins::import(array, schema, self.rules.clone(), devices::self_test))
+        catch_panic(|| CudaBins::import(array, schema, self.rules.clone()))
     }
 }
 

@@ -1,9 +1,8 @@
 //! The devices of this host, tested and timed with the kernels of every family.
 
-use std::sync::Arc;
-
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
-use tabmill_device::{Device, Gpu, Measure, Policy, Timing};
+use tabmill_device::{Device, KernelSet, Policy};
+use tabmill_learn::Family;
 use tabmill_table::Features;
 
 use crate::Model;
@@ -15,7 +14,7 @@ use crate::families::FAMILIES;
 /// # Errors
 /// If an environment variable of tabmill's is wrong.
 pub fn devices() -> Result<Vec<Device>> {
-    list(None, &Silent)
+    list(false, &Silent)
 }
 
 /// [`devices`] after timing each kernel on each usable GPU. The timings are cached for `auto`.
@@ -23,26 +22,31 @@ pub fn devices() -> Result<Vec<Device>> {
 /// # Errors
 /// Also if a GPU fails, the cache cannot be written, or `observer` interrupts.
 pub fn measure_devices(observer: &dyn Observer) -> Result<Vec<Device>> {
-    list(Some(measure), observer)
+    list(true, observer)
 }
 
-fn list(measure: Option<Measure>, observer: &dyn Observer) -> Result<Vec<Device>> {
-    catch_panic(|| tabmill_device::devices(self_test, measure, &Context::new(None, observer)?))
+fn list(measure: bool, observer: &dyn Observer) -> Result<Vec<Device>> {
+    let all = kernel_sets(FAMILIES);
+    catch_panic(|| tabmill_device::devices(&all, measure, &Context::new(None, observer)?))
 }
 
-pub(crate) fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
-    FAMILIES.iter().try_for_each(|family| (family.self_test)(gpu))
-}
-
-fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
-    let timings = FAMILIES.iter().map(|family| (family.measure)(gpu, context));
-    timings.collect::<Result<Vec<_>>>().map(|timings| timings.concat())
+/// The GPU kernels of some families, each set once.
+pub(crate) fn kernel_sets<'a>(
+    families: impl IntoIterator<Item = &'a Family>,
+) -> Vec<&'static KernelSet> {
+    let mut sets = Vec::new();
+    for kernels in families.into_iter().filter_map(|family| family.kernels) {
+        if !sets.contains(&kernels) {
+            sets.push(kernels);
+        }
+    }
+    sets
 }
 
 impl Model {
     /// The same model, predicting tables on `device`: `cpu`, `auto`, `gpu`, `cuda[:N]`, `metal[:N]`
     /// or `vulkan[:N]`. The two share their memory. A model that was just trained or loaded is on
-    /// the CPU, and one row is always predicted there.
+    /// the CPU, and one row is always predicted there. A model keeps its GPU open.
     ///
     /// # Errors
     /// If the device is refused.
@@ -53,7 +57,10 @@ impl Model {
     /// [`Self::to`] with `TABMILL_DEVICE` as the default.
     #[doc(hidden)]
     pub fn to_chosen(&self, device: Option<&str>) -> Result<Self> {
-        Ok(Self { policy: catch_panic(|| Policy::new(device, self_test))?, ..self.clone() })
+        // The members of an ensemble are tested when they predict.
+        let wanted =
+            kernel_sets(FAMILIES.into_iter().filter(|family| family.name == self.manifest.family));
+        Ok(Self { policy: catch_panic(|| Policy::new(device, &wanted))?, ..self.clone() })
     }
 
     /// Where it predicts tables: `cpu`, `auto`, or a GPU such as `cuda:0`.
@@ -71,7 +78,7 @@ impl Model {
         let demand = self.predictor.demand(features);
         let (_, seat) = self.policy.place(&self.manifest.family, &demand, context)?;
         let scores = self.predictor.predict(features, features.rows(), &seat, context)?;
-        notes.extend(seat.note());
+        notes.extend(seat.notes());
         Ok(scores)
     }
 }

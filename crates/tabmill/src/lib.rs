@@ -96,7 +96,7 @@ pub use trees::Staged;
 pub mod internal {
     pub use tabmill_auto::Hands;
     pub use tabmill_base::{Context, Crew, catch_panic, file, memory, text};
-    pub use tabmill_device::profile as gpu_profile;
+    pub use tabmill_device::{Policy, Producer, profile as gpu_profile, set_python_path};
     pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;

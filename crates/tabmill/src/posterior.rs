@@ -44,7 +44,7 @@ impl Model {
         let (_, seat) =
             self.policy.place(&self.manifest.family, &self.predictor.demand(features), context)?;
         let found = self.posterior("posterior")?.latent(features, spread, &seat, context)?;
-        notes.extend(seat.note());
+        notes.extend(seat.notes());
         Ok([found.means, found.spread])
     }
 

@@ -56,7 +56,7 @@ impl Model {
                     context,
                 )?;
                 let votes = rules.votes(features, &seat, context);
-                notes.extend(seat.note());
+                notes.extend(seat.notes());
                 votes
             })?;
         Ok(Votes { sums, notes })

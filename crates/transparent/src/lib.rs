@@ -31,8 +31,7 @@ macro_rules! family {
                 )?))
             },
             load: |stored, schema, target| Ok(Box::new(sheet::load(stored, schema, target)?)),
-            self_test: |_| Ok(()),
-            measure: |_, _| Ok(Vec::new()),
+            kernels: None,
         }
     };
 }

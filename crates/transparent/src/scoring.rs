@@ -27,11 +27,9 @@ pub fn demand(family: &str, training: Training<'_>, bytes: usize) -> Result<Dema
             size(bytes),
             size(budget)
         ))),
-        None => check_room(bytes, family).map(|()| Demand {
-            cpu_bytes: bytes,
-            is_cpu_only: true,
-            ..Demand::default()
-        }),
+        None => {
+            check_room(bytes, family).map(|()| Demand { cpu_bytes: bytes, ..Demand::default() })
+        }
     }
 }
 

@@ -42,17 +42,15 @@ pub const BOOST: Family = Family {
     parameters: parameters::BoostParameters::declared,
     learner: |settings| Ok(Box::new(recipe::Parameters::boost(settings)?)),
     load: |stored, schema, target| Ok(Box::new(predict::load(stored, schema, target)?)),
-    self_test: gpu::self_test,
-    measure: gpu::measure,
+    kernels: Some(&gpu::KERNELS),
 };
 
-/// Random and extra-random forests. They have the kernels of [`BOOST`], which tests and times them.
+/// Random and extra-random forests.
 pub const FOREST: Family = Family {
     name: "forest",
     manner: Manner::Averaging,
     parameters: parameters::ForestParameters::declared,
     learner: |settings| Ok(Box::new(recipe::Parameters::forest(settings)?)),
     load: BOOST.load,
-    self_test: |_| Ok(()),
-    measure: |_, _| Ok(Vec::new()),
+    kernels: BOOST.kernels,
 };

@@ -28,6 +28,5 @@ pub const TSETLIN: Family = Family {
     parameters: parameters::Parameters::declared,
     learner: |settings| Ok(Box::new(parameters::Parameters::new(settings)?)),
     load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
-    self_test: gpu::self_test,
-    measure: gpu::measure,
+    kernels: Some(&gpu::KERNELS),
 };

@@ -133,7 +133,10 @@ impl Predictor for Blend {
             embedding.vectors(features, rows, seat.request(), context)?;
         }
         let mut sums = self.offsets.repeat(rows.len());
+        let cpu = Seat::default();
         for (number, member) in self.members.iter().enumerate() {
+            let is_excluded = member.family.kernels.is_some_and(|kernels| seat.excludes(kernels));
+            let seat = if is_excluded { &cpu } else { seat };
             let seen = member.view.of(features, rows, context)?;
             self.add(
                 number,
@@ -145,11 +148,12 @@ impl Predictor for Blend {
     }
 
     fn demand(&self, features: &Features<'_>) -> Demand {
-        let mut all = Demand { is_cpu_only: true, ..Demand::default() };
+        let mut all = Demand::default();
         for own in self.members.iter().map(|own| own.predictor.demand(features)) {
             (all.cpu_bytes, all.gpu_bytes) =
                 (all.cpu_bytes.max(own.cpu_bytes), all.gpu_bytes.max(own.gpu_bytes));
-            all.is_cpu_only &= own.is_cpu_only;
+            all.kernels.retain(|kernels| !own.kernels.contains(kernels));
+            all.kernels.extend(own.kernels);
             all.works.extend(own.works);
             all.home = all.home.or(own.home);
         }

@@ -253,7 +253,7 @@ impl<'a> Bench<'a> {
         let training = Training { seconds: self.watch.seconds_of_rounds(), ..training };
         let mut fitted = learner.fit(training, &seat, self.context)?;
         self.was_hurried |= self.watch.has_passed(0);
-        fitted.notes.extend(seat.note());
+        fitted.notes.extend(seat.notes());
         Ok((fitted, placement))
     }
 

@@ -262,8 +262,11 @@ impl Race<'_> {
         let of_columns = (members().flat_map(|own| &own.outcome.record.notes)).filter(|own| {
             (own.column.is_some() || self.brief.is_transparent) && own.code != "doubtful_score"
         });
-        let of_machine = (self.tried.iter().flat_map(|own| &own.outcome.record.notes))
-            .filter(|own| ["device_lost", "bins_on_disk", "over_budget"].contains(&&*own.code));
+        let of_machine =
+            (self.tried.iter().flat_map(|own| &own.outcome.record.notes)).filter(|own| {
+                ["device_lost", "self_test_failed", "bins_on_disk", "over_budget"]
+                    .contains(&&*own.code)
+            });
         for note in of_columns.chain(of_machine) {
             if !notes.iter().any(|own| (&own.code, &own.column) == (&note.code, &note.column)) {
                 notes.push(note.clone());

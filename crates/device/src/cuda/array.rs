@@ -3,30 +3,41 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUpointer_attribute::{self, *};
-use cudarc::driver::{DriverError, sys};
+use cudarc::driver::{DriverError, result, sys};
 use tabmill_base::text::grouped;
 use tabmill_base::{Error, ErrorKind, Result};
 
-use super::{Span, name_of};
+use super::{Device, Span, name_of};
 use crate::gpu::{Buffer, Driver, Gpu};
-use crate::probe::{self, SelfTest};
 use crate::request::{BackEnd, Request};
+use crate::{KernelSet, probe};
 
-/// Bytes as the CUDA Array Interface declares them.
+/// What may still be writing an array.
+#[derive(Clone, Copy, Debug)]
+pub enum Producer {
+    /// Nothing.
+    Finished,
+    /// This stream. 1 and 2 are the driver's own default streams.
+    Stream(usize),
+    /// Any stream of its device. Version 2 of the CUDA Array Interface does not say.
+    Unknown,
+}
+
+/// Bytes as the CUDA Array Interface or DLPack declares them.
 #[derive(Clone, Copy, Debug)]
 pub struct CudaArray {
     /// Where they start.
     pub address: u64,
     /// How many there are.
     pub bytes: usize,
-    /// The stream that may still be writing them. 1 and 2 are the driver's own default streams.
-    pub stream: Option<usize>,
+    /// What to wait for.
+    pub producer: Producer,
 }
 
 impl CudaArray {
     /// Checks the span, waits for its producer, and lends it as a buffer of the GPU that has it.
     /// Its owner must keep it alive for as long as that is used.
-    pub fn borrow(self, self_test: SelfTest) -> Result<(Arc<Gpu>, Buffer)> {
+    pub fn borrow(self, kernels: &'static KernelSet) -> Result<(Arc<Gpu>, Buffer)> {
         let refuse = |why: String| Error::new(ErrorKind::Device, format!("cannot use CUDA: {why}"));
         probe::adapters(BackEnd::Cuda).map_err(|problem| refuse(problem.to_string()))?;
         let place = self.attribute::<u32>(CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
@@ -39,8 +50,9 @@ impl CudaArray {
             |error| Error::data(format!("the array's data is unknown ({})", name_of(error)));
         let ordinal =
             self.attribute::<u32>(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL).map_err(unknown)?;
-        let gpu = probe::first(Request::Gpu(BackEnd::Cuda, Some(ordinal as usize)), self_test)
-            .map_err(refuse)?;
+        let gpu =
+            probe::open_first(Request::Gpu(BackEnd::Cuda, Some(ordinal as usize)), &[kernels])
+                .map_err(refuse)?;
         let Driver::Cuda(device) = &gpu.driver else { unreachable!("a CUDA device was asked for") };
 
         let start = device.enter(|| self.attribute::<u64>(CU_POINTER_ATTRIBUTE_RANGE_START_ADDR));
@@ -55,18 +67,33 @@ impl CudaArray {
                 grouped(room)
             )));
         }
-        if let Some(stream) = self.stream {
-            let handle = std::ptr::without_provenance_mut(stream);
-            // SAFETY: by the interface, the producer keeps its stream alive as long as the array.
-            device.enter(|| unsafe { sys::cuStreamSynchronize(handle) }.result()).map_err(|error| {
+        self.wait_for_producer(device)?;
+        Ok((gpu.clone(), Buffer::of_cuda(Span::borrowed(self.address), self.bytes / 4)))
+    }
+
+    fn wait_for_producer(self, device: &Device) -> Result<()> {
+        match self.producer {
+            Producer::Finished => Ok(()),
+            Producer::Stream(stream) => {
+                let handle = std::ptr::without_provenance_mut(stream);
+                // SAFETY: by the interface, the producer keeps its stream alive as long as the array.
+                let waited = device.enter(|| unsafe { sys::cuStreamSynchronize(handle) }.result());
+                waited.map_err(|error| {
+                    Error::data(format!(
+                        "the array's stream {stream:#x} cannot be waited for ({}). Give a live \
+                         stream of its device",
+                        name_of(error)
+                    ))
+                })
+            }
+            Producer::Unknown => device.enter(result::ctx::synchronize).map_err(|error| {
                 Error::data(format!(
-                    "the array's stream {stream:#x} cannot be waited for ({}). Give a live stream \
-                     of its device",
+                    "the array's device cannot be waited for ({}). Give the array once the work on \
+                     it has ended, and while no graph is being captured",
                     name_of(error)
                 ))
-            })?;
+            }),
         }
-        Ok((gpu.clone(), Buffer::of_cuda(Span::borrowed(self.address), self.bytes / 4)))
     }
 
     /// `T` must be the type that the driver's manual gives for `attribute`.

@@ -17,8 +17,9 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above, and the driver does its own locking.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// It stays open, with its modules, until the process ends.
+/// A hold on the context. Once no library has one, the driver frees the context's memory.
 pub struct Device {
+    handle: sys::CUdevice,
     context: Handle<sys::CUctx_st>,
     /// By the address of their PTX.
     modules: Mutex<HashMap<usize, Handle<sys::CUmod_st>>>,
@@ -29,7 +30,7 @@ impl Device {
     pub(super) fn open(handle: sys::CUdevice) -> Result<Self, DriverError> {
         // SAFETY: the handle is the driver's own.
         let context = Handle(unsafe { result::primary_ctx::retain(handle) }?);
-        Ok(Self { context, modules: Mutex::default(), process: std::process::id() })
+        Ok(Self { handle, context, modules: Mutex::default(), process: std::process::id() })
     }
 
     /// Makes it this thread's GPU for `work` only, so that other libraries keep theirs.
@@ -41,9 +42,10 @@ impl Device {
         if std::process::id() != self.process {
             return Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED));
         }
-        // SAFETY: the context is retained for good.
+        // SAFETY: the context is retained until this is dropped.
         unsafe { sys::cuCtxPushCurrent_v2(self.context.0) }.result()?;
-        let (outcome, mut popped) = (work(), std::ptr::null_mut());
+        let outcome = apart_from_captures(work);
+        let mut popped = std::ptr::null_mut();
         // SAFETY: it undoes the push above, and writes one handle.
         let left = unsafe { sys::cuCtxPopCurrent_v2(&raw mut popped) }.result();
         outcome.and_then(|value| left.map(|()| value))
@@ -63,7 +65,7 @@ impl Device {
             None => unsafe { result::module::load_data(text(kernel.ptx).as_ptr().cast()) }?,
         };
         modules.insert(kernel.ptx.as_ptr().addr(), Handle(module));
-        // SAFETY: modules are never unloaded.
+        // SAFETY: modules are unloaded only when this is dropped.
         unsafe { result::module::get_function(module, text(kernel.name)) }
     }
 
@@ -72,6 +74,34 @@ impl Device {
         let address = self.enter(|| unsafe { result::malloc_sync(bytes) })?;
         Ok(Span { address, _owner: Some(Arc::new(Allocation { address, device: self.clone() })) })
     }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if std::process::id() != self.process {
+            return;
+        }
+        // Another library may keep the context, and the modules would stay with it.
+        let modules = std::mem::take(&mut self.modules);
+        for module in modules.into_inner().unwrap_or_else(PoisonError::into_inner).into_values() {
+            // SAFETY: each stream and graph holds the device, so none is left to run its kernels.
+            let _ = self.enter(|| unsafe { result::module::unload(module.0) });
+        }
+        // SAFETY: it undoes the one retain in `open`.
+        let _ = unsafe { result::primary_ctx::release(self.handle) };
+    }
+}
+
+/// While another library captures a graph, the driver by default refuses to allocate or wait in any
+/// thread, and spoils that capture. Our work is on streams of our own, and no part of it.
+fn apart_from_captures<T>(work: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: it swaps one value with this thread's.
+    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) }.result();
+    swap()?;
+    let outcome = work();
+    let restored = swap();
+    outcome.and_then(|value| restored.map(|()| value))
 }
 
 struct Allocation {

@@ -1,12 +1,17 @@
-//! Launches that were captured once, and are replayed by one call.
+//! Launches that are replayed by one call.
+//!
+//! The graph is built node by node. Capturing a stream would be shorter, but a capture is spoiled
+//! by any thread that waits for the whole device, as PyTorch and CuPy do.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL};
+use cudarc::driver::{DriverError, sys};
 
 use super::device::{Device, Handle};
-use super::stream::Stream;
-use crate::gpu::Fault;
+use super::stream::{Stream, with_parameters};
+use crate::gpu::{Fault, Kernel};
+use crate::replay::Launch;
 
 pub struct Graph {
     device: Arc<Device>,
@@ -14,36 +19,67 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// What `record` puts on the stream, which is not run. Other threads may go on using the driver.
-    pub fn capture(
-        stream: &mut Stream,
-        record: impl FnOnce(&mut Stream) -> Result<(), Fault>,
+    /// Each launch waits for the one before.
+    pub fn new<'a>(
+        device: &Arc<Device>,
+        launches: impl Iterator<Item = &'a Launch>,
+        arguments: [u32; Kernel::ARGUMENTS],
     ) -> Result<Self, Fault> {
-        let (mut graph, mut executable) = (std::ptr::null_mut(), std::ptr::null_mut());
-        // SAFETY: the stream is this library's own, and not a default one.
-        stream.call(|own| unsafe {
-            sys::cuStreamBeginCapture_v2(own, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        })?;
-        let recorded = record(stream);
-        // SAFETY: it ends the capture above, on the same thread, and writes one handle.
-        let ended = stream.call(|own| unsafe { sys::cuStreamEndCapture(own, &raw mut graph) });
-        let built = recorded.and(ended).and_then(|()| {
-            // SAFETY: the graph is whole, and one handle is written.
-            stream.call(|_| unsafe {
-                sys::cuGraphInstantiateWithFlags(&raw mut executable, graph, 0)
-            })
-        });
-        if !graph.is_null() {
+        let mut executable = null_mut();
+        device.enter(|| {
+            let mut graph = null_mut();
+            // SAFETY: it writes one handle.
+            unsafe { sys::cuGraphCreate(&raw mut graph, 0) }.result()?;
+            let built = add_in_order(graph, device, launches, arguments).and_then(|()| {
+                // SAFETY: the graph is whole, and one handle is written.
+                unsafe { sys::cuGraphInstantiateWithFlags(&raw mut executable, graph, 0) }.result()
+            });
             // SAFETY: it is destroyed once, and an executable does not need it.
-            let _ = stream.call(|_| unsafe { sys::cuGraphDestroy(graph) });
-        }
-        built.map(|()| Self { device: stream.device().clone(), executable: Handle(executable) })
+            let _ = unsafe { sys::cuGraphDestroy(graph) };
+            built
+        })?;
+        Ok(Self { device: device.clone(), executable: Handle(executable) })
     }
 
     pub fn launch(&self, stream: &mut Stream) -> Result<(), Fault> {
         // SAFETY: its owner keeps the buffers that it names.
-        stream.call(|own| unsafe { sys::cuGraphLaunch(self.executable.0, own) })
+        stream.call(|stream| unsafe { sys::cuGraphLaunch(self.executable.0, stream) })
     }
+}
+
+fn add_in_order<'a>(
+    graph: sys::CUgraph,
+    device: &Device,
+    launches: impl Iterator<Item = &'a Launch>,
+    arguments: [u32; Kernel::ARGUMENTS],
+) -> Result<(), DriverError> {
+    let mut previous: sys::CUgraphNode = null_mut();
+    for Launch { kernel, buffers, groups } in launches {
+        let func = device.function(kernel)?;
+        let mut node = null_mut();
+        with_parameters(kernel, arguments, buffers.iter(), |parameters| {
+            let launch = sys::CUDA_KERNEL_NODE_PARAMS {
+                func,
+                gridDimX: groups[0] as u32,
+                gridDimY: groups[1] as u32,
+                gridDimZ: 1,
+                blockDimX: Kernel::THREADS as u32,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: 0,
+                kernelParams: parameters.as_mut_ptr(),
+                extra: null_mut(),
+                kern: null_mut(),
+                ctx: null_mut(),
+            };
+            let count = usize::from(!previous.is_null());
+            // SAFETY: the driver copies the launch and its parameters' values, and writes one handle.
+            unsafe { sys::cuGraphAddKernelNode_v2(&raw mut node, graph, &previous, count, &launch) }
+                .result()
+        })?;
+        previous = node;
+    }
+    Ok(())
 }
 
 impl Drop for Graph {

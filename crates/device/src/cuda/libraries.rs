@@ -1,39 +1,21 @@
-//! cuSOLVER and cuFFT, which come with the toolkit and are used only where they are found.
+//! The calls into cuSOLVER and cuFFT.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUstream;
-use libloading::Library as Loaded;
 
-use super::Stream;
+use super::{Stream, loaded};
 use crate::gpu::{Buffer, Fault};
 use crate::libraries::Library;
 
 /// Both libraries' status for a lack of memory.
 const ALLOC_FAILED: c_int = 2;
 const FILL_MODE_LOWER: c_int = 0;
+const REAL_DOUBLE: c_int = 1;
 const COMPLEX_DOUBLE: c_int = 0x69;
 
 type Handle = *mut c_void;
-
-/// The first of the library's files that loads. It stays for good.
-pub fn loaded(library: Library) -> Option<&'static Loaded> {
-    static LOADED: [OnceLock<Option<Loaded>>; 2] = [const { OnceLock::new() }; 2];
-    let stem = library.name().to_lowercase();
-    let file = |version| {
-        if cfg!(windows) {
-            format!("{stem}64_{version}.dll")
-        } else {
-            format!("lib{stem}.so.{version}")
-        }
-    };
-    // SAFETY: this loads NVIDIA's library, whose start-up code is trusted.
-    let load =
-        || [12, 11].into_iter().find_map(|version| unsafe { Loaded::new(file(version)) }.ok());
-    LOADED[library as usize].get_or_init(load).as_ref()
-}
 
 /// Calls a function of a library within the stream's context, with arguments of the stated types.
 macro_rules! call {
@@ -59,28 +41,32 @@ fn address(buffer: &Buffer) -> *mut c_void {
 
 impl Stream {
     /// Factorises a matrix of doubles in place. `outcome` receives 0, or the row at which it failed.
-    pub fn cholesky(
-        &mut self,
-        matrix: &Buffer,
-        size: c_int,
-        outcome: &Buffer,
-    ) -> Result<(), Fault> {
+    ///
+    /// This is the 64-bit interface. Above 46,340 rows, a matrix has more values than an `int` counts.
+    pub fn cholesky(&mut self, matrix: &Buffer, size: i64, outcome: &Buffer) -> Result<(), Fault> {
         let mut handle: Handle = null_mut();
         call!(self, Library::Solver, "cusolverDnCreate"(&raw mut handle => *mut Handle))?;
         let mut work = || {
-            let mut length: c_int = 0;
+            let default_options: Handle = null_mut();
+            let mut device_bytes: usize = 0;
+            let mut host_bytes: usize = 0;
             call!(self, Library::Solver, "cusolverDnSetStream"(handle => Handle, self.raw() => CUstream))?;
-            call!(self, Library::Solver, "cusolverDnDpotrf_bufferSize"(
-                handle => Handle, FILL_MODE_LOWER => c_int, size => c_int, address(matrix) => *mut c_void,
-                size => c_int, &raw mut length => *mut c_int
+            call!(self, Library::Solver, "cusolverDnXpotrf_bufferSize"(
+                handle => Handle, default_options => Handle, FILL_MODE_LOWER => c_int, size => i64,
+                REAL_DOUBLE => c_int, address(matrix) => *mut c_void, size => i64, REAL_DOUBLE => c_int,
+                &raw mut device_bytes => *mut usize, &raw mut host_bytes => *mut usize
             ))?;
-            let words = 2 * length.max(1) as usize;
-            let room = Buffer::new(words, self.allocate(4 * words)?);
-            call!(self, Library::Solver, "cusolverDnDpotrf"(
-                handle => Handle, FILL_MODE_LOWER => c_int, size => c_int, address(matrix) => *mut c_void,
-                size => c_int, address(&room) => *mut c_void, length => c_int, address(outcome) => *mut c_void
-            ))?;
-            self.wait()
+            let words = 2 * device_bytes.div_ceil(8).max(1);
+            let on_device = Buffer::new(words, self.allocate(4 * words)?);
+            let mut on_host = vec![0_u64; host_bytes.div_ceil(8)];
+            let started = call!(self, Library::Solver, "cusolverDnXpotrf"(
+                handle => Handle, default_options => Handle, FILL_MODE_LOWER => c_int, size => i64,
+                REAL_DOUBLE => c_int, address(matrix) => *mut c_void, size => i64, REAL_DOUBLE => c_int,
+                address(&on_device) => *mut c_void, device_bytes => usize,
+                on_host.as_mut_ptr() => *mut u64, host_bytes => usize, address(outcome) => *mut c_void
+            ));
+            // Both workspaces must outlast the work.
+            started.and(self.wait())
         };
         let done = work();
         done.and(call!(self, Library::Solver, "cusolverDnDestroy"(handle => Handle)))

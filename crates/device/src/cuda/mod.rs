@@ -7,18 +7,20 @@ mod array;
 mod device;
 mod graph;
 mod libraries;
+mod loader;
 mod stream;
 
-pub use array::CudaArray;
+pub use array::{CudaArray, Producer};
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use cudarc::driver::{DriverError, result};
 pub use device::{Device, Span};
 pub use graph::Graph;
-pub use libraries::loaded;
+pub use loader::{loaded, set_python_path};
 pub use stream::Stream;
 
 use crate::gpu::{Driver, Fault, Kind};
-use crate::probe::{Found, Problem};
+use crate::probe::Found;
+use crate::problem::Problem;
 
 /// The PTX is compiled by CUDA 12.0, for this architecture.
 const OLDEST_DRIVER: i32 = 12_000;
@@ -60,15 +62,20 @@ fn no_device() -> Problem {
     Problem::new("the driver sees no GPU", cure)
 }
 
+/// The newest CUDA that the driver supports, such as 12040 for 12.4. Its library must be present.
+fn driver_version() -> Result<i32, DriverError> {
+    let mut version = 0;
+    // SAFETY: it writes one integer, and needs no initialisation.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map(|()| version)
+}
+
 pub fn find() -> Result<Vec<Found>, Problem> {
     // SAFETY: this loads NVIDIA's library, whose start-up code is trusted. Any other call would
     // panic without it.
     if !unsafe { sys::is_culib_present() } {
         return Err(Problem::new("NVIDIA's driver library was not found", INSTALL));
     }
-    let mut version = 0;
-    // SAFETY: it writes one integer, and needs no initialisation.
-    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(refusal)?;
+    let version = driver_version().map_err(refusal)?;
     if version < OLDEST_DRIVER {
         let (major, minor) = (version / 1000, version % 1000 / 10);
         let cause = format!("the driver supports CUDA {major}.{minor}, and 12.0 is needed");

@@ -26,13 +26,8 @@ impl Stream {
         Ok(Self { device: device.clone(), handle, outgoing: None, staged_bytes: 0, incoming: None })
     }
 
-    pub(super) fn device(&self) -> &Arc<Device> {
+    pub fn device(&self) -> &Arc<Device> {
         &self.device
-    }
-
-    /// Loads a kernel's module, if this is its first use.
-    pub fn load(&self, kernel: &Kernel) -> Result<(), Fault> {
-        Ok(self.device.enter(|| self.device.function(kernel).map(drop))?)
     }
 
     pub(super) fn call(
@@ -98,22 +93,19 @@ impl Stream {
     pub fn run(
         &mut self,
         kernel: &Kernel,
-        mut arguments: [u32; Kernel::ARGUMENTS],
+        arguments: [u32; Kernel::ARGUMENTS],
         buffers: &[&Buffer],
         [x, y]: [u32; 2],
     ) -> Result<(), Fault> {
-        assert_eq!(buffers.len(), kernel.bindings.len(), "a kernel gets all its buffers");
-        let mut addresses: Vec<u64> = buffers.iter().map(|own| own.cuda().address).collect();
-        let mut parameters: Vec<*mut c_void> = vec![arguments.as_mut_ptr().cast()];
-        parameters.extend(addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()));
-        let (groups, threads) = ((x, y, 1), (Kernel::THREADS as u32, 1, 1));
+        let groups = (x, y, 1);
+        let threads = (Kernel::THREADS as u32, 1, 1);
         Ok(self.device.enter(|| {
             let function = self.device.function(kernel)?;
             // SAFETY: there is one pointer for each of the kernel's parameters, and the driver
             // copies their values before it returns.
-            unsafe {
-                result::launch_kernel(function, groups, threads, 0, self.handle.0, &mut parameters)
-            }
+            with_parameters(kernel, arguments, buffers.iter().copied(), |parameters| unsafe {
+                result::launch_kernel(function, groups, threads, 0, self.handle.0, parameters)
+            })
         })?)
     }
 
@@ -144,6 +136,20 @@ impl Stream {
         self.staged_bytes = 0;
         Ok(())
     }
+}
+
+/// Lends `launch` a pointer to the value of each of a kernel's parameters.
+pub(super) fn with_parameters<'a, T>(
+    kernel: &Kernel,
+    mut arguments: [u32; Kernel::ARGUMENTS],
+    buffers: impl Iterator<Item = &'a Buffer>,
+    launch: impl FnOnce(&mut [*mut c_void]) -> T,
+) -> T {
+    let mut addresses: Vec<u64> = buffers.map(|buffer| buffer.cuda().address).collect();
+    assert_eq!(addresses.len(), kernel.bindings.len(), "a kernel gets all its buffers");
+    let mut parameters: Vec<*mut c_void> = vec![arguments.as_mut_ptr().cast()];
+    parameters.extend(addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()));
+    launch(&mut parameters)
 }
 
 impl Drop for Stream {

@@ -66,6 +66,7 @@ pub fn demand(recipe: &Recipe, plan: Plan, training: Training<'_>) -> Demand {
         gpu_bytes,
         works,
         explain: Some(Box::new(explain)),
+        kernels: vec![&super::KERNELS],
         ..Demand::default()
     }
 }
@@ -99,6 +100,7 @@ pub fn demand_to_predict(
     Demand {
         gpu_bytes: WORKING_BYTES,
         works: vec![Work { cost: &PRODUCT, calls: passes, units }],
+        kernels: vec![&super::KERNELS],
         ..Demand::default()
     }
 }

@@ -7,4 +7,4 @@ mod trials;
 
 pub use costs::{demand, demand_to_predict};
 pub use kernels::{Program, suits};
-pub use trials::{measure, self_test};
+pub use trials::KERNELS;

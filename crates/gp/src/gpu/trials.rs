@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use faer::Mat;
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Gpu, Line, Timing};
+use tabmill_device::{Gpu, KernelSet, Line, Timing};
 
 use super::costs::{FILL, PRODUCT, distances};
 use super::kernels::{Program, SIDES};
@@ -13,10 +13,12 @@ use crate::covariance::Covariance;
 use crate::linear::cast;
 use crate::specimen::{self, EVERY_SHAPE};
 
+pub static KERNELS: KernelSet = KernelSet { name: "gp", self_test, measure };
+
 /// As a share of the largest value.
 const TOLERANCE: f64 = 2e-5;
 
-pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
+fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     let context = &Context::new(Some(1), &Silent)?;
     let (space, points) = specimen::table(270, true);
     for expression in ["3 * matern", EVERY_SHAPE] {
@@ -47,7 +49,7 @@ pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     Ok(())
 }
 
-pub fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
+fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     let (space, points) = specimen::table(2048, false);
     let covariance = Covariance::new(&specimen::kernel("matern", &space), &space)?;
     let line = |is_product: bool, is_gpu: bool| {

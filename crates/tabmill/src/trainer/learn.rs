@@ -185,7 +185,7 @@ impl Trainer {
         let Fitted { predictor, held_out, history, parameters, mut notes } =
             self.learner.fit(training, &seat, context)?;
         let fit_time = started.elapsed().as_secs_f64();
-        notes.extend(seat.note());
+        notes.extend(seat.notes());
         if held_out.is_some() {
             notes.extend(
                 self.doubt(training)

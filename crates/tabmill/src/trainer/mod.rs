@@ -96,7 +96,8 @@ impl Trainer {
             None => learner.text_use(),
         };
         let declared = declared(options, &aims.uses, text_use)?;
-        let policy = catch_panic(|| Policy::new(options.device.as_deref(), devices::self_test))?;
+        let kernels = devices::kernel_sets(course.entrants.iter().map(|entrant| entrant.family));
+        let policy = catch_panic(|| Policy::new(options.device.as_deref(), &kernels))?;
         course.check_devices(options, &policy)?;
         let (options, (custom_loss, earlier, most_rows)) = (options.clone(), Default::default());
         Ok(Self {

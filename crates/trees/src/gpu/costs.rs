@@ -159,6 +159,7 @@ impl Job<'_> {
                 ),
             ],
             home: [self.features].into_iter().chain(self.valid.iter().copied()).find_map(home),
+            kernels: vec![&super::KERNELS],
             ..Demand::default()
         }
     }
@@ -175,6 +176,7 @@ pub fn of_prediction(features: &Features<'_>, trees: usize) -> Demand {
         gpu_bytes: (2 * visits).min(4 * MOST_OUTPUT_WORDS),
         works: vec![Work { cost: &PREDICT, calls: 1.0, units: visits as f64 }],
         home: home(features),
+        kernels: vec![&super::KERNELS],
         ..Demand::default()
     }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, ErrorKind, Result};
-use tabmill_device::{Buffer, CudaArray, Gpu, Kernel, Queue, SelfTest};
+use tabmill_device::{Buffer, CudaArray, Gpu, Kernel, Producer, Queue};
 use tabmill_table::bins::{Binned, Binning};
 use tabmill_table::{Features, Rows, Schema};
 
-use super::GpuTable;
 use super::kernels::PACK_BINS;
+use super::{GpuTable, KERNELS};
 
-/// A matrix of bins as the CUDA Array Interface declares it.
+/// A matrix of bins as the CUDA Array Interface or DLPack declares it.
 #[derive(Clone, Copy, Debug)]
 pub struct BinArray {
     /// Where it starts on the device.
@@ -22,8 +22,8 @@ pub struct BinArray {
     pub item_bytes: usize,
     /// Whether it lies column after column.
     pub is_fortran: bool,
-    /// The stream that may still be writing it.
-    pub stream: Option<usize>,
+    /// What may still be writing it.
+    pub producer: Producer,
 }
 
 /// An owned copy, row after row, with each row filled up to whole words.
@@ -36,13 +36,8 @@ pub struct CudaBins {
 
 impl CudaBins {
     /// Checks `array` against its allocation and `binning`, and copies it on its device.
-    pub fn import(
-        array: BinArray,
-        schema: Schema,
-        binning: Binning,
-        self_test: SelfTest,
-    ) -> Result<Binned> {
-        let BinArray { address, shape: [rows, columns], item_bytes, stream, .. } = array;
+    pub fn import(array: BinArray, schema: Schema, binning: Binning) -> Result<Binned> {
+        let BinArray { address, shape: [rows, columns], item_bytes, producer, .. } = array;
         if columns != binning.columns.len() {
             return Err(Error::data(format!(
                 "the array has {}, but the binning has {}. Give one for each of its features",
@@ -55,7 +50,7 @@ impl CudaBins {
             return Err(Error::data(format!("the array has {rows}. Give from 1 to {most}")));
         }
         let bytes = rows * columns * item_bytes;
-        let (gpu, source) = CudaArray { address, bytes, stream }.borrow(self_test)?;
+        let (gpu, source) = CudaArray { address, bytes, producer }.borrow(&KERNELS)?;
         let counts: Vec<u32> = binning.columns.iter().map(|own| own.count() as u32).collect();
         let (own, fault) = Self::copy(&gpu, &source, array, counts)?;
         if let Some([row, column]) = fault {

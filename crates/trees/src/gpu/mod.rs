@@ -16,4 +16,4 @@ pub use cuda_bins::{BinArray, CudaBins};
 pub use forest::{Forest, Walks};
 pub use growth::{Growth, Take};
 pub use table::{GpuTable, Place, Shard};
-pub use trials::{measure, self_test};
+pub use trials::KERNELS;

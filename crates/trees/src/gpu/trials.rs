@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Cost, Gpu, Line, Seat, Timing};
+use tabmill_device::{Cost, Gpu, KernelSet, Line, Producer, Seat, Timing};
 use tabmill_learn::{Loss, Predictor, Target, Task, Truth};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, MOST_BINS, Room};
 use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
@@ -18,6 +18,8 @@ use crate::rule::Rule;
 use crate::store::{Lesson, LocalStore, NodeId, NodeSplit, Part, Request, RowStore, TreeStart};
 use crate::sums::{MOST_PACKED_ROWS, Scale};
 use crate::tree::{Split, Tree};
+
+pub static KERNELS: KernelSet = KernelSet { name: "trees", self_test, measure };
 
 const HELD_OUT: [usize; 2] = [1, 2];
 const HALVES: Rule = Rule::Above { bin: 100, missing_right: false };
@@ -105,7 +107,7 @@ impl Twins<'_> {
 }
 
 /// Runs each kernel on a table just large enough for wide sums and a second tile.
-pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
+fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     const ROWS: usize = MOST_PACKED_ROWS + 100;
     const DENSE: usize = 18;
     with_twins(gpu, [ROWS, DENSE], &Context::new(Some(1), &Silent)?, |mut twins| {
@@ -133,8 +135,13 @@ fn test_packing(gpu: &Arc<Gpu>) -> Result<()> {
     let mut queue = gpu.queue()?;
     let source = queue.filled(&[[1, 0, 2, 0], [3, 0, 9, 0]].map(u32::from_le_bytes))?;
     queue.wait()?;
-    let array =
-        BinArray { address: 0, shape: [2, 2], item_bytes: 2, is_fortran: true, stream: None };
+    let array = BinArray {
+        address: 0,
+        shape: [2, 2],
+        item_bytes: 2,
+        is_fortran: true,
+        producer: Producer::Finished,
+    };
     let (bins, fault) = CudaBins::copy(gpu, &source, array, vec![9, 9])?;
     let rows = queue.read(&bins.rows, 2, <[u8]>::to_vec)?;
     require(rows == [1, 3, 0, 0, 2, 9, 0, 0] && fault == Some([1, 1]), "copies of bins")
@@ -146,7 +153,7 @@ const TIMED_TREES: usize = 16;
 const TRANSFERRED_WORDS_A_ROW: usize = 4;
 
 /// Times each kernel at two sizes, and takes the best of a few runs.
-pub fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
+fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     let at = |rows: usize| {
         with_twins(gpu, [rows, TIMED_COLUMNS], context, |mut twins| {
             let units = [1, 1, TIMED_COLUMNS, 1, 4 * TRANSFERRED_WORDS_A_ROW, TIMED_TREES]

@@ -37,6 +37,7 @@ pub fn demand(
         cpu_bytes: own.saturating_add(order).saturating_mul(machines).saturating_add(bits),
         gpu_bytes: own.saturating_add(bits).saturating_mul(machines),
         works: vec![Work { cost: &UPDATE, calls: steps / tuning.batch as f64, units }],
+        kernels: vec![&super::KERNELS],
         ..Demand::default()
     }
 }
@@ -44,5 +45,10 @@ pub fn demand(
 pub fn demand_to_predict(design: &Design, rows: usize) -> Demand {
     let units = rows as f64 * (design.clauses() * design.clause_work()) as f64;
     let works = vec![Work { cost: &VOTE, calls: 1.0, units }];
-    Demand { gpu_bytes: design.bytes() / 8, works, ..Demand::default() }
+    Demand {
+        gpu_bytes: design.bytes() / 8,
+        works,
+        kernels: vec![&super::KERNELS],
+        ..Demand::default()
+    }
 }

@@ -8,5 +8,5 @@ mod votes;
 
 pub use costs::{demand, demand_to_predict};
 pub use session::Session;
-pub use trials::{measure, self_test};
+pub use trials::KERNELS;
 pub use votes::Voter;

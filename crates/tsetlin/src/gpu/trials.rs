@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Gpu, Line, Seat, Timing};
+use tabmill_device::{Gpu, KernelSet, Line, Seat, Timing};
 
 use super::costs::{UPDATE, VOTE};
 use crate::automata::Automata;
@@ -13,6 +13,8 @@ use crate::model::Machine;
 use crate::specimen::{PLAIN, SEQUENTIAL, Specimen};
 use crate::training::Run;
 
+pub static KERNELS: KernelSet = KernelSet { name: "tsetlin", self_test, measure };
+
 fn trained(specimen: &Specimen, seat: &Seat, context: &Context<'_>) -> Result<Automata> {
     let mut run =
         Run::new(specimen.course(), specimen.members(), Automata::new(&specimen.design, 0)?);
@@ -20,7 +22,7 @@ fn trained(specimen: &Specimen, seat: &Seat, context: &Context<'_>) -> Result<Au
     run.finish(seat, context)
 }
 
-pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
+fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     let (context, seats) = (&Context::new(Some(1), &Silent)?, [Seat::default(), Seat::on(gpu)]);
     let wrong =
         |step: &str| Err(Error::new(ErrorKind::Device, format!("{step} gave a wrong result")));
@@ -39,7 +41,7 @@ pub fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     Ok(())
 }
 
-pub fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
+fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     const BATCHES: usize = 16;
     let point = |seat: &Seat, (per_pool, batch): (usize, usize)| {
         let design = Design { per_pool, ..PLAIN };

@@ -1,0 +1,23 @@
+//! The GPU kernels of a model family, as far as choosing a device needs to know them.
+
+use std::sync::Arc;
+
+use tabmill_base::{Context, Result};
+
+use crate::{Gpu, Timing};
+
+/// Kernels that are tested together. If they fail on a GPU, other sets may still use it.
+pub struct KernelSet {
+    /// What messages call it, such as `trees`.
+    pub name: &'static str,
+    /// Runs each kernel on a tiny input, and fails unless it matches its twin on the CPU.
+    pub self_test: fn(&Arc<Gpu>) -> Result<()>,
+    /// Times each kernel, and its twin on the CPU.
+    pub measure: fn(&Arc<Gpu>, &Context<'_>) -> Result<Vec<Timing>>,
+}
+
+impl PartialEq for KernelSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}

@@ -1,0 +1,40 @@
+//! Why a GPU or a whole back end cannot be used.
+
+use std::fmt;
+
+use tabmill_base::catch_panic;
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub cause: String,
+    pub cure: String,
+    /// Whether it is worth trying again in this process.
+    pub is_temporary: bool,
+}
+
+impl Problem {
+    pub fn new(cause: impl Into<String>, cure: &str) -> Self {
+        Self { cause: cause.into(), cure: cure.to_owned(), is_temporary: false }
+    }
+
+    pub fn full() -> Self {
+        Self { is_temporary: true, ..Self::new("its memory is full", "Free some on it") }
+    }
+
+    pub fn faulty(cause: String) -> Self {
+        Self::new(cause, "Update its driver, or choose another device")
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}. {}", self.cause, self.cure)
+    }
+}
+
+/// The bindings panic when a driver lacks a function.
+pub fn without_panic<T>(work: impl FnOnce() -> Result<T, Problem>) -> Result<T, Problem> {
+    let broken =
+        |error| Problem::new(format!("its driver is broken: {error}"), "Update the driver");
+    catch_panic(|| Ok(work())).map_err(broken)?
+}
