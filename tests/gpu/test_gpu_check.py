@@ -1,0 +1,71 @@
+"""scripts/gpu-check keeps its stages apart. .ci/run runs the whole of it, from a real bundle."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from conftest import ROOT
+from gpus import stand_in_folder
+
+# It fails one tool, hangs in another, and runs the other fits.
+SANITIZER = """#!/bin/sh
+case "$2 $7" in
+    "racecheck trees") echo "1 hazard"; exit 1 ;;
+    "racecheck gp") exec sleep 600 ;;
+esac
+shift 4
+exec "$@"
+"""
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    """A copy of the script whose bundle is empty, so that it uses the installed package."""
+    tree = tmp_path / "tree"
+    (tree / "scripts").mkdir(parents=True)
+    shutil.copy(ROOT / "scripts" / "gpu-check", tree / "scripts")
+    for folder in ("tests", "benchmarks"):
+        (tree / folder).symlink_to(ROOT / folder)
+    (tree / ".gpu-bundle").mkdir()
+    zipfile.ZipFile(tree / ".gpu-bundle" / "tabmill-0.whl", "w").close()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_folder()))
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "none.json"))
+
+    def check(*options):
+        command = [sys.executable, tree / "scripts" / "gpu-check", "--out", tmp_path, *options]
+        done = subprocess.run(command, capture_output=True, text=True)
+        summary = json.loads((tmp_path / "summary.json").read_text())
+        statuses = {own["name"]: own["status"] for stage in summary.values() for own in stage}
+        return done.returncode, list(summary), statuses
+
+    return check
+
+
+def test_a_failure_and_a_hang_hide_nothing_else(check, tmp_path, monkeypatch):
+    (tmp_path / "compute-sanitizer").write_text(SANITIZER)
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    # The main job fails, as this tree has no examples.
+    status, stages, jobs = check("--stages", "fit", "sanitizer", "--time-factor", "0.5")
+    assert (status, stages) == (1, ["devices", "fit", "sanitizer"])
+    assert {name: status for name, status in jobs.items() if status != "passed"} == {
+        "vulkan": "skipped",
+        "penguins": "failed with exit status 2",
+        "trees under racecheck": "failed with exit status 1",
+        "gp under racecheck": "timed out",
+    }
+    assert jobs["gp under memcheck"] == "passed"
+    assert "1 hazard" in (tmp_path / "sanitizer.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "value", "job"), [("DEVICES", "0", "any GPU"), ("SKIPPED", "fill_root", "cuda:0")]
+)
+def test_no_gpu_or_a_failed_self_test_is_a_failure(check, monkeypatch, fault, value, job):
+    monkeypatch.setenv(f"STAND_IN_{fault}", value)
+    status, _, jobs = check("--stages", "devices")
+    assert (status, jobs[job]) == (1, "failed")

@@ -1,0 +1,39 @@
+"""The PTX that ships, against NVIDIA's own compilers."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import files
+
+import pytest
+from conftest import ROOT, run
+from stand_in import KERNELS
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or os.uname().machine != "x86_64",
+    reason="the compilers are installed for Linux on x86-64",
+)
+
+
+def test_the_ptx_is_what_nvrtc_makes_of_its_source():
+    # In a process of its own, since NVRTC resets the locale.
+    script = f"""
+        import runpy
+        ptx = runpy.run_path({str(ROOT / "scripts" / "ptx.py")!r})
+        for source in ptx["sources"]():
+            print(source.name, source.with_suffix(".ptx").read_text() == ptx["compiled"](source))
+    """
+    assert run(script) == ["gp.cu", "True", "trees.cu", "True", "tsetlin.cu", "True"], (
+        "run scripts/ptx.py"
+    )
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("source", KERNELS, ids=lambda source: source.stem)
+def test_ptxas_compiles_every_kernel_without_a_warning(source, architecture, tmp_path):
+    [ptxas] = [path.locate() for path in files("nvidia-cuda-nvcc-cu12") if path.name == "ptxas"]
+    ptx = source.with_suffix(".ptx")
+    options = [f"--gpu-name={architecture}", "--warning-as-error", "--verbose"]
+    done = subprocess.run([ptxas, *options, ptx], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("Compiling entry function") == ptx.read_text().count(".entry ") > 0
