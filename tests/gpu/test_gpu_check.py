@@ -28,7 +28,7 @@ def check(tmp_path, monkeypatch):
     tree = tmp_path / "tree"
     (tree / "scripts").mkdir(parents=True)
     shutil.copy(ROOT / "scripts" / "gpu-check", tree / "scripts")
-    for folder in ("tests", "benchmarks"):
+    for folder in ("tests", "crates", "target"):
         (tree / folder).symlink_to(ROOT / folder)
     (tree / ".gpu-bundle").mkdir()
     zipfile.ZipFile(tree / ".gpu-bundle" / "tabmill-0.whl", "w").close()
@@ -50,7 +50,7 @@ def test_a_failure_and_a_hang_hide_nothing_else(check, tmp_path, monkeypatch):
     (tmp_path / "compute-sanitizer").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     # The main job fails, as this tree has no examples.
-    status, stages, jobs = check("--stages", "fit", "sanitizer", "--time-factor", "0.5")
+    status, stages, jobs = check("--stages", "fit", "sanitizer", "--time-factor", "0.3")
     assert (status, stages) == (1, ["devices", "fit", "sanitizer"])
     assert {name: status for name, status in jobs.items() if status != "passed"} == {
         "vulkan": "skipped",
@@ -60,6 +60,13 @@ def test_a_failure_and_a_hang_hide_nothing_else(check, tmp_path, monkeypatch):
     }
     assert jobs["gp under memcheck"] == "passed"
     assert "1 hazard" in (tmp_path / "sanitizer.log").read_text()
+
+
+def test_tests_that_were_all_skipped_have_not_passed(check, monkeypatch):
+    monkeypatch.setenv("TABMILL_TEST_EMULATED", "1")
+    *_, jobs = check("--stages", "arrays")
+    assert jobs["array interfaces on cuda:0"] == "passed"
+    assert jobs["CuPy and PyTorch on cuda:0"] == "skipped"
 
 
 @pytest.mark.parametrize(
