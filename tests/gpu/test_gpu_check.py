@@ -69,10 +69,22 @@ def test_tests_that_were_all_skipped_have_not_passed(check, monkeypatch):
     assert jobs["CuPy and PyTorch on cuda:0"] == "skipped"
 
 
+def test_the_results_of_other_stages_are_kept(check, tmp_path):
+    check("--stages", "fit")
+    status, stages, _ = check("--stages", "devices")
+    assert (status, stages, (tmp_path / "fit.log").exists()) == (0, ["devices", "fit"], True)
+
+
 @pytest.mark.parametrize(
-    ("fault", "value", "job"), [("DEVICES", "0", "any GPU"), ("SKIPPED", "fill_root", "cuda:0")]
+    ("fault", "options", "job"),
+    [
+        ("DEVICES=0", [], "any GPU"),
+        ("SKIPPED=fill_root", [], "cuda:0"),
+        ("DEVICES=2", ["--devices", "cuda:7"], "cuda:7"),
+        ("DEVICES=2", ["--devices", "cpu"], "cpu"),
+    ],
 )
-def test_no_gpu_or_a_failed_self_test_is_a_failure(check, monkeypatch, fault, value, job):
-    monkeypatch.setenv(f"STAND_IN_{fault}", value)
-    status, _, jobs = check("--stages", "devices")
+def test_an_absent_gpu_or_a_failed_self_test_is_a_failure(check, monkeypatch, fault, options, job):
+    monkeypatch.setenv(*f"STAND_IN_{fault}".split("="))
+    status, _, jobs = check("--stages", "devices", *options)
     assert (status, jobs[job]) == (1, "failed")

@@ -92,5 +92,5 @@ pub fn first<T>(
         _ if *name == request.to_string() => problem.to_string(),
         _ => format!("{name}: {problem}"),
     });
-    Err(told.collect::<Vec<_>>().join("; "))
+    Err(told.collect::<Vec<_>>().join(if request == Request::Auto { "; " } else { ". " }))
 }
