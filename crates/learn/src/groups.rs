@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result, Shard};
 use tabmill_table::census::hash;
-use tabmill_table::{Coded, Column, Origin, Rows, spelling};
+use tabmill_table::{Coded, Column, Rows};
 
 /// Numbers the labels of `rows` in the order in which they first appear.
 pub(crate) fn numbered(
@@ -15,7 +15,7 @@ pub(crate) fn numbered(
 ) -> Result<Vec<u32>> {
     let coded = column.to_coded();
     let (mut numbers, mut of_code) = (HashMap::new(), vec![None; coded.labels.len()]);
-    let is_gap = |level: &String| coded.origin == Origin::File && spelling::is_missing(level);
+    let is_gap = |level: &String| coded.origin.is_missing(level);
     let mut groups = Vec::with_capacity(rows.len());
     coded.codes.visit(rows, |code| {
         let number = || {

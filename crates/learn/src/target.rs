@@ -1,5 +1,7 @@
 //! The target column: its task and classes, and its cells as numbers.
 
+mod spellings;
+
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
@@ -82,8 +84,9 @@ impl Target {
         let shown = quoted(column.name());
         let regression = Self::new(vec![column.name().to_owned()], Task::Regression);
         let coded = column.to_coded();
-        let (classes, class_names): (Vec<_>, Vec<_>) =
-            classes(&coded, rows, task.is_some()).into_iter().unzip();
+        let mut classes = classes(&coded, rows, task.is_some());
+        let respelled = spellings::merge(column.name(), &mut classes, &coded, rows);
+        let (classes, class_names): (Vec<_>, Vec<_>) = classes.into_iter().unzip();
         let mut note = None;
         if task.is_none() && classes.len() > 2 && coded.origin != Origin::Declared {
             let numbers: Vec<f64> = classes.iter().filter_map(number_in).collect();
@@ -109,7 +112,7 @@ impl Target {
                 "the target {shown} holds infinity. Correct those rows"
             )));
         }
-        Ok((Self { classes, class_names, ..Self::new(regression.names, task) }, note))
+        Ok((Self { classes, class_names, ..Self::new(regression.names, task) }, note.or(respelled)))
     }
 
     /// Takes from the training rows what the loss leaves to them.
@@ -205,7 +208,7 @@ impl Target {
             };
             match levels.encode(value, coded.origin) {
                 Encoded::Number(position) => Some(position),
-                _ => None,
+                _ => spellings::position(&self.classes, value).map(|position| position as f64),
             }
         };
         let positions: Vec<Option<f64>> = coded.labels.iter().map(position).collect();
@@ -263,8 +266,8 @@ fn has_many_numbers(column: &Column<'_>, rows: &Rows<'_>) -> bool {
 fn classes(coded: &Coded, rows: &Rows<'_>, are_asked_for: bool) -> Vec<(Label, String)> {
     let used = coded.used(rows).into_iter().map(|(code, _)| &coded.labels[code]);
     let mut classes: Vec<_> = used.map(|label| (label.clone(), label.to_string())).collect();
-    if coded.origin == Origin::File {
-        classes.retain(|(_, text)| !spelling::is_missing(text));
+    if coded.origin.is_file() {
+        classes.retain(|(_, text)| !coded.origin.is_missing(text));
         let parse = |(_, text): &(Label, String)| {
             let value = spelling::plain_value(text).filter(|_| !spelling::is_code(text))?;
             Some(value.label().map(|label| (label, text.clone())))

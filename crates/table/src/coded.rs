@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use crate::numbers::Numbers;
-use crate::{Label, Rows, Value};
+use crate::{Label, Rows, Value, spelling};
 
 const ROWS_PER_READ: usize = 1 << 14;
 
@@ -92,6 +92,24 @@ pub enum Origin {
     Typed,
     /// Cells of a text file, which may spell numbers, dates or gaps.
     File,
+    /// The same, in a column where `NA` is a label, such as that of North America.
+    FileWithNa,
+}
+
+impl Origin {
+    /// Whether the cells are those of a text file.
+    pub fn is_file(self) -> bool {
+        matches!(self, Self::File | Self::FileWithNa)
+    }
+
+    /// Whether a cell with this `text` is a missing value among labels.
+    pub fn is_missing(self, text: &str) -> bool {
+        match self {
+            Self::Declared | Self::Typed => false,
+            Self::File => spelling::is_missing(text),
+            Self::FileWithNa => text != spelling::NA && spelling::is_missing(text),
+        }
+    }
 }
 
 /// Cells stored as positions in a list of labels. The list may hold repeated and unused ones.

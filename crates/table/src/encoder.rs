@@ -208,7 +208,7 @@ impl Levels {
         let position = match value {
             Value::Text(text) => match self.exact.get(text) {
                 Some(&position) => Some(position),
-                None if origin == Origin::File && spelling::is_missing(text) => {
+                None if origin.is_file() && spelling::is_missing(text) => {
                     return Encoded::Number(f64::NAN);
                 }
                 None => (self.exact.get(&*spelling::composed(text)).copied())

@@ -9,10 +9,8 @@ use tabmill_base::{Error, Note, Result, Shard};
 pub use self::lookup::Lookup;
 use crate::bins::{Binned, ColumnBins};
 use crate::encoder::FeatureEncoder;
-use crate::spelling::{self, Reading};
-use crate::{
-    Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Origin, Role, Rows, Table, Value,
-};
+use crate::spelling::Reading;
+use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table, Value};
 
 const ROWS_PER_READ: usize = 1 << 14;
 
@@ -127,9 +125,7 @@ impl<'t> Features<'t> {
             }
             (Role::Text, _) => {
                 let coded = column.to_coded();
-                let is_gap = |text: &str| {
-                    text.is_empty() || (coded.origin == Origin::File && spelling::is_missing(text))
-                };
+                let is_gap = |text: &str| text.is_empty() || coded.origin.is_missing(text);
                 let texts: Vec<Cow<'t, str>> = match &coded {
                     Cow::Borrowed(own) => own
                         .labels

@@ -1,12 +1,10 @@
 //! The role of a column that the user did not declare, and its levels.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
-
-use unicode_normalization::UnicodeNormalization;
 
 use super::{ColumnSchema, Role, identifier};
 use crate::spelling::{self, Kind};
@@ -42,6 +40,7 @@ pub(super) fn column(
         levels.sort_unstable();
         levels.dedup();
         note = note.or_else(|| similar_levels(name, &levels));
+        note = note.or_else(|| (coded.origin == Origin::FileWithNa).then(|| na_as_level(name)));
     } else if let Data::Coded(coded) = column.data()
         && matches!(declared, Some(Role::Numeric | Role::Datetime))
     {
@@ -53,12 +52,7 @@ pub(super) fn column(
 
 /// Case may carry meaning, so such levels stay apart. More often one is a slip.
 fn similar_levels(column: &str, levels: &[String]) -> Option<Note> {
-    let mut seen = HashMap::new();
-    let gist = |level: &str| {
-        level.nfkc().filter(|c| !c.is_whitespace()).collect::<String>().to_lowercase()
-    };
-    let (one, other) =
-        levels.iter().find_map(|level| Some((seen.insert(gist(level), level)?, level)))?;
+    let [one, other] = spelling::similar_pair(levels.iter().map(String::as_str))?;
     let message = format!(
         "column {} has levels that differ only in case or spaces, such as {} and {}. They are kept \
          apart; write them alike if they are the same",
@@ -67,6 +61,14 @@ fn similar_levels(column: &str, levels: &[String]) -> Option<Note> {
         quoted(other)
     );
     Some(Note::new("similar_levels", message).about(column))
+}
+
+fn na_as_level(column: &str) -> Note {
+    let message = format!(
+        "column {} has the level \"NA\". If that is a missing value, say missing=NA (--read, or read=)",
+        quoted(column)
+    );
+    Note::new("na_as_level", message).about(column)
 }
 
 pub(super) fn level(label: &Label) -> Cow<'_, str> {
@@ -78,9 +80,7 @@ pub(super) fn present<'c>(
     coded: &'c Coded,
     rows: &Rows<'_>,
 ) -> impl Iterator<Item = (&'c Label, usize, usize)> + use<'c> {
-    let is_gap = |label: &Label| {
-        coded.origin == Origin::File && label.text().is_some_and(spelling::is_missing)
-    };
+    let is_gap = |label: &Label| label.text().is_some_and(|text| coded.origin.is_missing(text));
     let used = coded.used(rows).into_iter().map(|(code, count)| (&coded.labels[code], code, count));
     used.filter(move |(label, ..)| !is_gap(label))
 }
@@ -144,18 +144,16 @@ impl<'c> Looks<'c> {
             .unwrap_or_default()
     }
 
-    /// Whether all are answers such as `yes` and `0`. Letters that are not one pair may be anything.
+    /// Whether all are answers such as `yes` and `0`.
     fn are_flags(&self) -> bool {
         let is_bit =
             |label: &Label| matches!(&*level(label), "0" | "1" | "0.0" | "1.0" | "true" | "false");
-        let flags = || self.labels(&[Flag]).filter_map(Label::text);
-        let sides: HashSet<_> = flags().map(spelling::flag).collect();
-        let starts_with = |letters: &[char]| flags().any(|word| word.trim().starts_with(letters));
-        let mixes_pairs = starts_with(&['y', 'Y', 'n', 'N']) && starts_with(&['t', 'T', 'f', 'F']);
+        let flags: Vec<&str> = self.labels(&[Flag]).filter_map(Label::text).collect();
+        let sides: HashSet<_> = flags.iter().copied().map(spelling::flag).collect();
         self.only(&[Flag, Number])
-            && !(mixes_pairs && flags().any(|word| word.trim().len() == 1))
+            && spelling::are_flags(&flags)
             && self.labels(&[Number]).all(is_bit)
-            && (sides.len() == 2 || flags().any(|word| word.trim().len() > 1))
+            && (sides.len() == 2 || flags.iter().any(|word| word.trim().len() > 1))
     }
 
     /// Whether all are numbers with the same word behind them, as `12 kg`.

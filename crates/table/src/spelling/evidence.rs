@@ -1,7 +1,7 @@
 //! What some cells show of the way in which their column is written.
 
 use super::number::{CLOCK, PERCENT};
-use super::{date, number};
+use super::{MissingSpellings, date, number};
 use crate::Value;
 
 /// What a column of text is taken to spell.
@@ -45,7 +45,7 @@ impl Spelled {
             has_marks: !self.is_plain,
             has_bare_number: self.unit.is_none() && first.or(second) != Some(0.0),
             unit: self.unit,
-            has_two_units: false,
+            ..Evidence::default()
         }
     }
 }
@@ -62,6 +62,7 @@ pub(crate) struct Evidence {
     pub has_bare_number: bool,
     pub unit: Option<&'static str>,
     pub has_two_units: bool,
+    pub missing: MissingSpellings,
 }
 
 impl Evidence {
@@ -73,6 +74,7 @@ impl Evidence {
         self.has_two_units |=
             other.has_two_units || self.unit.zip(other.unit).is_some_and(|(a, b)| a != b);
         self.unit = self.unit.max(other.unit);
+        self.missing.merge(other.missing);
     }
 
     /// Whether the way of reading makes any difference.

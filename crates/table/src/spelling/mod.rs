@@ -2,21 +2,26 @@
 
 mod date;
 mod evidence;
+mod na;
 mod number;
 mod reading;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 pub use date::{iso_time, seconds, seconds_of_ticks};
 pub(crate) use evidence::{Evidence, Kind, Spelled};
+pub(crate) use na::MissingSpellings;
 pub use number::PERCENT;
 pub(crate) use reading::Signs;
 pub use reading::{DateOrder, Decimal, Notation, Reading};
 
 use crate::Value;
 
+/// R's missing value, which is also a common code.
+pub const NA: &str = "NA";
 #[rustfmt::skip]
 const MISSING: [&str; 18] = [
     "", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "\\N",
@@ -57,6 +62,14 @@ pub fn flag(text: &str) -> Option<bool> {
     FLAGS.iter().find_map(|pair| pair.iter().position(is)).map(|side| side == 1)
 }
 
+/// Whether all are words for yes and no. Letters that are not one pair may be anything.
+pub fn are_flags(words: &[&str]) -> bool {
+    let starts_with = |letters: &[char]| words.iter().any(|word| word.trim().starts_with(letters));
+    let mixes_pairs = starts_with(&['y', 'Y', 'n', 'N']) && starts_with(&['t', 'T', 'f', 'F']);
+    words.iter().all(|word| flag(word).is_some())
+        && !(mixes_pairs && words.iter().any(|word| word.trim().len() == 1))
+}
+
 /// Whether digits would not survive as a number, as in `007` or a twenty-digit account number.
 pub fn is_code(text: &str) -> bool {
     let is_digits = text.len() > 1 && text.bytes().all(|byte| byte.is_ascii_digit());
@@ -71,6 +84,15 @@ pub fn composed(text: &str) -> Cow<'_, str> {
 /// What is left of a name or a level when case and outer spaces are ignored.
 pub fn loose(text: &str) -> String {
     composed(text.trim()).to_lowercase()
+}
+
+/// The first two labels that differ only in case or spaces.
+pub fn similar_pair<'l>(mut labels: impl Iterator<Item = &'l str>) -> Option<[&'l str; 2]> {
+    let mut seen = HashMap::new();
+    let gist = |label: &str| {
+        label.nfkc().filter(|c| !c.is_whitespace()).collect::<String>().to_lowercase()
+    };
+    labels.find_map(|label| Some([seen.insert(gist(label), label)?, label]))
 }
 
 /// Visits each run of letters and digits, in lower case.

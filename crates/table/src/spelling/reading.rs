@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use super::{Evidence, Kind, is_code, is_missing_among_numbers};
+use super::{Evidence, Kind, MissingSpellings, is_code, is_missing_among_numbers};
 use crate::{Coded, Column, Data, Label, Origin, Rows, Table};
 
 /// The mark between the whole part of a number and its fraction.
@@ -65,6 +65,8 @@ pub(crate) struct Signs {
     pub has_commas: bool,
     /// A spreadsheet's numbers have no spelling, so their plain form says nothing of its text.
     pub has_typed_numbers: bool,
+    /// How its numbers and dates write a missing value.
+    pub missing: MissingSpellings,
 }
 
 #[derive(Clone, Copy)]

@@ -24,7 +24,7 @@ pub(super) fn shown(batch: Batch) -> Result<Vec<Column<'static>>> {
 /// One cell. An empty one of a text file is a gap.
 pub(super) fn cell<'c>(column: &'c Column<'_>, row: usize) -> Value<'c> {
     match (column.value(row), column.data()) {
-        (Value::Text(""), Data::Coded(coded)) if coded.origin == Origin::File => Value::Missing,
+        (Value::Text(""), Data::Coded(coded)) if coded.origin.is_file() => Value::Missing,
         (value, _) => value,
     }
 }

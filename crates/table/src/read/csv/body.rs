@@ -79,7 +79,7 @@ impl Body {
                 return Err(self.ragged(&cells, lines.line(start)));
             }
             self.blank_missing(&mut cells);
-            columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell));
+            columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell, lines.text));
             found += 1;
         }
     }

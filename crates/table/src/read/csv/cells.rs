@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::spelling::{self, Evidence, Kind};
+use crate::spelling::{self, Evidence, Kind, MissingSpellings};
 use crate::{Coded, Column, Label, Origin, Value};
 
 /// Up to here a float holds every whole number.
@@ -30,10 +30,16 @@ pub(super) enum Plan {
 
 pub(super) enum Cells<'t> {
     Skipped,
-    Text(Vec<u32>, IndexSet<Cow<'t, str>, RandomState>),
+    Text(Labels<'t>),
     Values(Values),
     /// The first cell that did not suit the plan.
     Failed(String),
+}
+
+pub(super) struct Labels<'t> {
+    codes: Vec<u32>,
+    labels: IndexSet<Cow<'t, str>, RandomState>,
+    missing: MissingSpellings,
 }
 
 pub(super) struct Values {
@@ -51,7 +57,11 @@ impl<'t> Cells<'t> {
     pub fn new(plan: Plan, rows: usize) -> Self {
         match plan {
             Plan::Skip => Self::Skipped,
-            Plan::Text => Self::Text(Vec::with_capacity(rows), IndexSet::default()),
+            Plan::Text => Self::Text(Labels {
+                codes: Vec::with_capacity(rows),
+                labels: IndexSet::default(),
+                missing: MissingSpellings::default(),
+            }),
             Plan::Values { kind, way, codes } => Self::Values(Values {
                 kind,
                 way,
@@ -64,18 +74,26 @@ impl<'t> Cells<'t> {
         }
     }
 
+    /// Adds a `cell` that was cut from `text`.
     #[inline(always)]
     #[expect(clippy::ptr_arg, reason = "a borrowed cell is kept without a copy")]
-    pub fn push(&mut self, cell: &Cow<'t, str>) {
+    pub fn push(&mut self, cell: &Cow<'t, str>, text: &str) {
         match self {
             Self::Values(values) => {
-                if values.push_quickly(cell).or_else(|| values.push(cell)).is_none() {
+                if values.push_quickly(cell, text).or_else(|| values.push(cell, text)).is_none() {
                     *self = Self::Failed(cell.to_string());
                 }
             }
-            Self::Text(codes, labels) => {
-                let known = labels.get_index_of(&**cell);
-                codes.push(known.unwrap_or_else(|| labels.insert_full(cell.clone()).0) as u32);
+            Self::Text(Labels { codes, labels, missing }) => {
+                let code = if cell == spelling::NA {
+                    labels.insert_full(missing.observe_na(cell, text).into()).0
+                } else {
+                    labels.get_index_of(&**cell).unwrap_or_else(|| {
+                        missing.observe(cell, text);
+                        labels.insert_full(cell.clone()).0
+                    })
+                };
+                codes.push(code as u32);
             }
             Self::Skipped | Self::Failed(_) => {}
         }
@@ -84,9 +102,11 @@ impl<'t> Cells<'t> {
     /// Adds the cells of the next piece.
     pub fn append(&mut self, next: Self) {
         match (self, next) {
-            (Self::Text(codes, labels), Self::Text(more, own)) => {
-                let recoded: Vec<_> = own.into_iter().map(|l| labels.insert_full(l).0).collect();
-                codes.extend(more.into_iter().map(|code| recoded[code as usize] as u32));
+            (Self::Text(Labels { codes, labels, missing }), Self::Text(more)) => {
+                let recoded: Vec<_> =
+                    more.labels.into_iter().map(|label| labels.insert_full(label).0).collect();
+                codes.extend(more.codes.into_iter().map(|code| recoded[code as usize] as u32));
+                missing.merge(more.missing);
             }
             (Self::Values(values), Self::Values(more)) => {
                 let rows = values.numbers.len();
@@ -102,27 +122,28 @@ impl<'t> Cells<'t> {
 
     /// The column and what it shows of its notation, or else the cell that did not suit.
     pub fn finish(self, name: &str, rows: usize) -> Result<(Column<'static>, Evidence), String> {
-        let column = match self {
-            Self::Failed(cell) => return Err(cell),
+        match self {
+            Self::Failed(cell) => Err(cell),
             Self::Values(values) => {
                 let evidence = values.evidence;
-                return Ok((values.into_column(name), evidence));
+                Ok((values.into_column(name), evidence))
             }
-            Self::Skipped => Column::gaps(name, rows),
-            Self::Text(codes, labels) => {
+            Self::Skipped => Ok((Column::gaps(name, rows), Evidence::default())),
+            Self::Text(Labels { codes, labels, missing }) => {
                 let labels = labels.into_iter().map(|text| Label::Text(text.into())).collect();
-                Column::coded(name, Coded::new(codes, labels, Origin::File))
+                let column = Column::coded(name, Coded::new(codes, labels, Origin::File));
+                Ok((column, Evidence { missing, ..Evidence::default() }))
             }
-        };
-        Ok((column, Evidence::default()))
+        }
     }
 }
 
 impl Values {
     /// Takes any spelling. It is the plain twin of [`Self::push_quickly`].
     #[inline(never)]
-    fn push(&mut self, cell: &str) -> Option<()> {
+    fn push(&mut self, cell: &str, text: &str) -> Option<()> {
         let Some(spelled) = self.kind.spelled(cell) else {
+            self.evidence.missing.observe(cell, text);
             return spelling::is_missing_among_numbers(cell).then(|| self.numbers.push(f64::NAN));
         };
         let value = spelled.ways[self.way].filter(|_| self.codes || !spelling::is_code(cell))?;
@@ -139,8 +160,9 @@ impl Values {
 
     /// Takes an empty cell, or digits with at most a minus and the decimal mark.
     #[inline(always)]
-    fn push_quickly(&mut self, cell: &str) -> Option<()> {
+    fn push_quickly(&mut self, cell: &str, text: &str) -> Option<()> {
         if cell.is_empty() {
+            self.evidence.missing.observe(cell, text);
             self.numbers.push(f64::NAN);
             return Some(());
         }
@@ -226,9 +248,9 @@ mod tests {
             else {
                 unreachable!()
             };
-            if quick.push_quickly(&cell).is_some() {
+            if quick.push_quickly(&cell, &cell).is_some() {
                 taken += 1;
-                assert!(plain.push(&cell).is_some(), "{cell}");
+                assert!(plain.push(&cell, &cell).is_some(), "{cell}");
                 let facts = |v: Values| (v.numbers[0].to_bits(), v.has_floats, v.evidence, v.large);
                 assert_eq!(facts(quick), facts(plain), "{cell}");
             }

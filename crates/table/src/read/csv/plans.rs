@@ -10,7 +10,7 @@ use tabmill_base::Result;
 
 use super::cells::Plan;
 use crate::read::{Want, Wanted};
-use crate::spelling::{Evidence, Kind, Reading};
+use crate::spelling::{Evidence, Kind, MissingSpellings, Reading};
 use crate::{Column, Data, Label};
 
 /// A target with no more values than this may be classes, whose spelling must be kept.
@@ -79,11 +79,31 @@ pub(super) fn follow(
             again[column] = plans[column];
         }
         if again.iter().all(|&plan| plan == Plan::Skip) {
-            return Ok(outcomes.into_iter().flatten().map(|(column, _)| column).collect());
+            return Ok(finish(outcomes, wants, reading));
         }
         let fresh = outcomes.iter_mut().zip(pass(&again)?).zip(again);
         fresh.filter(|(_, plan)| *plan != Plan::Skip).for_each(|((old, new), _)| *old = new);
     }
+}
+
+/// The columns, once their numbers have shown what `NA` means among their labels.
+fn finish(outcomes: Vec<Outcome>, wants: &[Want], reading: &mut Reading) -> Vec<Column<'static>> {
+    let columns: Vec<_> = outcomes.into_iter().flatten().collect();
+    for (column, evidence) in &columns {
+        if !matches!(column.data(), Data::Coded(_))
+            && evidence.missing != MissingSpellings::default()
+            && column.has_values()
+        {
+            reading.signs.missing.merge(evidence.missing);
+        }
+    }
+    let resolve = |((mut column, evidence), want): ((Column<'static>, Evidence), &Want)| {
+        if let Data::Coded(coded) = &mut column.data {
+            evidence.missing.resolve(coded, reading.signs.missing, want.is_kept);
+        }
+        column
+    };
+    columns.into_iter().zip(wants).map(resolve).collect()
 }
 
 fn vote(outcome: &Outcome, plan: Plan, want: Want, reading: &mut Reading) {
