@@ -129,13 +129,9 @@ class BoostClassifier(_Boost, Classifier):
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of two classes, or a score for each of several.
 
-        As in `predict`, any class weights count.
+        As in `predict`, any class weights, threshold or costs count.
         """
-        X = self._to_predict(X)
-        raw = self.model_.predict_raw(X, n_jobs=self.n_jobs)
-        if weights := self.model_._facts["class_weights"]:
-            raw += np.log(weights if raw.ndim > 1 else weights[1] / weights[0])
-        return raw
+        return self._decision_scores(X)
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """What `predict` would give after each round."""

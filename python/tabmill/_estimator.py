@@ -261,10 +261,28 @@ class Classifier(ClassifierMixin, Estimator):
     def _decided(self, probabilities: Floats) -> NDArray[Any]:
         if self.model_.task == "multilabel":
             return (probabilities > 0.5).astype(self._label_type)
+        return self.classes_[self.model_._positions(probabilities * self._class_factors())]
+
+    def _class_factors(self) -> Any:
+        """A pickle may hold a model whose class weights are not part of its decision."""
         decision, weights = self.model_._facts["decision"], self.model_._facts["class_weights"]
-        if weights and decision["threshold"] is None and not decision["costs"]:
-            probabilities = probabilities * weights
-        return self.classes_[self.model_._positions(probabilities)]
+        is_apart = weights and decision["threshold"] is None and not decision["costs"]
+        return np.array(weights) if is_apart else 1.0
+
+    def _decision_scores(self, X: Any) -> Floats:
+        """Raw scores, moved so that the sign or the greatest one is the predicted class."""
+        X = self._to_predict(X)
+        model, decision = self.model_, self.model_._facts["decision"]
+        raw = model.predict_raw(X, n_jobs=self.n_jobs)
+        if model.task == "multilabel":
+            return raw
+        costs = (decision["costs"] or np.ones(len(self.classes_))) * np.array(self._class_factors())
+        if (threshold := decision["threshold"]) is not None:
+            costs = np.array([threshold, 1 - threshold])[:: -1 if decision["positive"] == 0 else 1]
+        if raw.ndim > 1:
+            return np.asarray(raw + np.log(costs))
+        sign = -1 if decision.get("scores_first_class") else 1
+        return np.asarray(sign * raw + np.log(costs[1] / costs[0]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

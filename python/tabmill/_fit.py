@@ -40,7 +40,7 @@ def fit(
     metadata: Mapping[str, object] | None = None,
     read: _options.Read = None,
     valid: Any = None,
-    cv: int | str | None = None,
+    cv: Any = None,
     order_by: str | int | None = None,
     init_model: Model | str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -77,7 +77,8 @@ def fit(
     huber_delta : for "huber", the error from which it is linear
     quantiles : the rising levels to predict; they imply the loss "quantile"
     metric : what early stopping follows and the leaderboard shows first
-    positive : of two classes, the one that a threshold and "f1" are about; the second if absent
+    positive : of two classes, the one that raw scores, explanations, `monotone`, a threshold and
+        "f1" are about; the second if absent
     cost : class to the cost of missing a row of it; 1 for the others
     class_weight : "balanced", or class to how much it counts in training
     classes : for "tsetlin", all classes, if these rows may lack some that later rows will have
@@ -88,7 +89,8 @@ def fit(
     read : what cannot be detected of a file, such as {"decimal": ","}
     valid : a table to stop and score on, never trained on; `(X, y)` or `(X, y, weight)` if it
         lacks the target. Of a list of them, the last decides when to stop.
-    cv : a number of folds to stop and score on, or the name of a column that has each row's fold
+    cv : a number of folds to stop and score on, the name of a column that has each row's fold, a
+        scikit-learn splitter, or pairs of the rows to train on and to test
     order_by : a column of times or numbers; rows are then scored by models of earlier rows alone
     init_model : a booster or Tsetlin machine to go on from
     checkpoint : a folder for snapshots, from which the same call goes on if it is made again

@@ -13,6 +13,7 @@ from ._errors import ParameterError
 from ._images import flattened, shape_of
 from ._model import Model, load
 from ._parts import is_cell
+from ._splits import engine_cv
 from ._tables import Source, column_name, is_path
 from .kernels import Kernel
 
@@ -23,7 +24,6 @@ _PLAIN = (
     "task",
     "huber_delta",
     "metric",
-    "cv",
     "time_limit",
     "max_models",
     "transparent",
@@ -69,10 +69,11 @@ def prepare(data: Any, target: Any, given: SimpleNamespace) -> Job:
     facts = {name: getattr(given, name) for name in (*ANSWERS, "roles", "categories", "metadata")}
     dataset = Dataset(flattened(data, settings.get(_SHAPE)), target, **facts)
     uses = dataset._uses
+    if (earlier := _as_model(given.init_model)) is not None:
+        uses.setdefault("y", _options.names(earlier.target))
+        dataset._name_target(_options.names(earlier.target))
     if "y" not in uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
-    if (earlier := _as_model(given.init_model)) is not None:
-        dataset._name_target(_options.names(earlier.target))
     options = _engine_options(given, dataset)
     options["models"] = list(map(str, invited))
     options["params"] = _steering.with_schedule(settings, (earlier and earlier.rounds) or 0)
@@ -85,7 +86,7 @@ def prepare(data: Any, target: Any, given: SimpleNamespace) -> Job:
 
     def is_wanted(name: str) -> bool:
         is_used = name not in dropped and dataset._is_read(name)
-        return is_used or name in (options["order_by"], given.cv)
+        return is_used or name in (options["order_by"], options["cv"])
 
     notes, tables = dataset._notes(), [dataset._source(is_wanted)]
     for table in _as_datasets(given.valid, settings.get(_SHAPE)):
@@ -104,6 +105,7 @@ def _engine_options(given: SimpleNamespace, dataset: Dataset) -> dict[str, objec
     return {
         "target": uses["y"],
         **{name: getattr(given, name) for name in _PLAIN},
+        "cv": engine_cv(given.cv, dataset),
         "loss": None if callable(given.loss) else given.loss,
         "quantiles": [] if given.quantiles is None else given.quantiles,
         "class_weight": _options.by_class(given.class_weight),

@@ -46,8 +46,8 @@ class Model:
 
     Methods take any table that `tabmill.fit` takes, or one row, and may be called from many
     threads at once. Columns are matched by name, or for an array by position. A level that training
-    did not have counts as missing and gives a `TabmillWarning`; with `strict` it is an error.
-    `read` is as for `tabmill.fit`.
+    did not have counts as missing and gives a `TabmillWarning`, as does a number far outside its
+    range in training; with `strict` both are errors. `read` is as for `tabmill.fit`.
     """
 
     def __init__(self, native: _native.Model) -> None:
@@ -99,6 +99,18 @@ class Model:
         """For each row the probability of each of `classes`, or of each label."""
         self._require_probabilities()
         return self._numbers(X, False, rounds, strict, read, n_jobs)
+
+    def predict_expected(
+        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+    ) -> Floats:
+        """For classes that are numbers, such as a rating or a count, each row's expected value."""
+        try:
+            values = self._classes.astype(np.float64)
+        except ValueError:
+            values = np.empty(0)
+        if not len(values):
+            raise ParameterError("the model has no classes that are numbers. Use predict")
+        return self._numbers(X, False, None, strict, read, n_jobs) @ values
 
     def predict_raw(
         self,
@@ -303,7 +315,7 @@ class Model:
         were `missing_in_training`), `unseen` and `out_of_range`.
         """
         found = json.loads(
-            self._native.drift(self._table(X), _options.scoring(False, n_jobs, read))
+            self._native.drift(self._table(X, weighted=True), _options.scoring(False, n_jobs, read))
         )
         warn([note for note in found["notes"] if note["code"] != "drift"], stacklevel=3)
         return {own.pop("column"): own for own in found["columns"]}
@@ -380,7 +392,7 @@ class Model:
         name, points = column_name(column), _options.count("points", points, 2)
         found = json.loads(
             self._native.partial_dependence(
-                self._table(X), name, points, _options.scoring(strict, n_jobs, read)
+                self._table(X, weighted=True), name, points, _options.scoring(strict, n_jobs, read)
             )
         )
         warn(found["notes"], stacklevel=3)
@@ -464,9 +476,10 @@ class Model:
             at_once = max(1, _STAGED_NUMBERS * len(rounds) // max(len(numbers), 1))
             yield from numbers.reshape(-1, len(rounds), self._responses).swapaxes(0, 1)
 
-    def _table(self, X: Any) -> Source:
+    def _table(self, X: Any, weighted: bool = False) -> Source:
         X = as_table(flattened(X, self._facts["input_shape"]), self._features)
-        return self._source(Dataset(X), {}, stacklevel=5)
+        weight = self._facts["weight"] if weighted else None
+        return self._source(Dataset(X), {"weight": [weight]} if weight else {}, stacklevel=5)
 
     def _with_answers(self, X: Any, y: Any, weight: Any) -> tuple[Source, str | None]:
         """The table, and the name of its weights if it was given some."""
@@ -529,7 +542,7 @@ class Model:
 
     @property
     def positive(self) -> Any:
-        """Of two classes, the one that the threshold, F1 and average precision are about."""
+        """Of two classes, the one that raw scores, explanations, the threshold and F1 are about."""
         return self._facts["positive"]
 
     @property

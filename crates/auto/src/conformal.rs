@@ -13,7 +13,7 @@ const LEAST_SIZE: f64 = 0.05;
 /// What a model keeps of its errors.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conformal {
-    /// The rows that were measured.
+    /// The rows that were measured; if they had weights, as many equal rows as would tell as much.
     pub rows: usize,
     /// For each target of a regression: rising predictions, each with the mean error near it.
     sizes: Vec<Vec<[f64; 2]>>,
@@ -30,23 +30,42 @@ pub fn size_target() -> Target {
 impl Conformal {
     /// None for a task that has neither intervals nor sets.
     pub fn new(target: &Target, truth: &Truth, responses: &[f64]) -> Option<Self> {
-        let (rows, width) = (truth.rows(), target.responses());
+        let width = target.responses();
         if target.task.has_classes() {
-            let errors = (0..rows).map(|row| -responses[row * width + truth.targets[row] as usize]);
-            return Some(Self { rows, sizes: Vec::new(), errors: vec![thinned(errors.collect())] });
+            let error = |row: usize| -responses[row * width + truth.targets[row] as usize];
+            let errors = (0..truth.rows()).map(|row| [error(row), truth.weight(row)]).collect();
+            return Some(Self::of_errors(Vec::new(), vec![errors]));
         }
         (target.task == Task::Regression && responses.iter().all(|own| own.abs() < 1e150))
             .then_some(())?;
-        let sizes = (0..target.names.len()).map(|column| {
-            let pair =
-                |row| (responses[row * width + target.point(column)], truth.of_output(column)[row]);
-            sizes((0..rows).map(pair).map(|(own, right)| [own, (right - own).abs()]).collect())
-        });
-        let mut own = Self { rows, sizes: sizes.collect(), errors: Vec::new() };
-        own.errors = (0..own.sizes.len())
-            .map(|column| thinned(own.errors_of(column, target, truth, responses)))
-            .collect();
-        Some(own)
+        let columns = 0..target.names.len();
+        let sizes_of_column = |column: usize| {
+            let residual = |row: usize| {
+                let prediction = responses[row * width + target.point(column)];
+                let size = (truth.of_output(column)[row] - prediction).abs();
+                Residual { prediction, size, weight: truth.weight(row) }
+            };
+            let residuals: Vec<_> = truth.rows_with_target(column).map(residual).collect();
+            (!residuals.is_empty()).then(|| sizes(residuals))
+        };
+        let sizes = columns.clone().map(sizes_of_column).collect::<Option<_>>()?;
+        let sized = Self { rows: 0, sizes, errors: Vec::new() };
+        let errors_of_column = |column: usize| {
+            let errors = sized.errors_of(column, target, truth, responses);
+            truth.rows_with_target(column).map(|row| [errors[row], truth.weight(row)]).collect()
+        };
+        Some(Self::of_errors(sized.sizes.clone(), columns.map(errors_of_column).collect()))
+    }
+
+    /// From each target's pairs of an error and its weight.
+    fn of_errors(sizes: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<[f64; 2]>>) -> Self {
+        let effective_rows = |pairs: &Vec<[f64; 2]>| {
+            let weights = Some(pairs.iter().map(|pair| pair[1]).collect());
+            Truth { weights, ..Truth::default() }.effective_rows().round() as usize
+        };
+        let rows = errors.iter().map(effective_rows).min().unwrap_or(1).max(1);
+        let errors = errors.into_iter().map(|pairs| quantiles(pairs, rows.min(MOST_KEPT)));
+        Self { rows, sizes, errors: errors.collect() }
     }
 
     /// Each row's error in one target, in the size that its prediction suggests.
@@ -64,9 +83,9 @@ impl Conformal {
             .collect()
     }
 
-    /// The same for one target whose `errors` were also divided by a model of their size.
-    pub(crate) fn with_errors(&self, errors: Vec<f64>) -> Self {
-        Self { rows: errors.len(), sizes: self.sizes.clone(), errors: vec![thinned(errors)] }
+    /// The same for one target whose errors, each with its weight, were also divided by a model of their size.
+    pub(crate) fn with_errors(&self, errors: Vec<[f64; 2]>) -> Self {
+        Self::of_errors(self.sizes.clone(), vec![errors])
     }
 
     /// Whether it has what a target needs.
@@ -137,20 +156,40 @@ impl Conformal {
     }
 }
 
-/// From pairs of a prediction and the size of its error.
-fn sizes(mut pairs: Vec<[f64; 2]>) -> Vec<[f64; 2]> {
-    let mean = |pairs: &[[f64; 2]]| {
-        [0, 1].map(|side| pairs.iter().map(|own| own[side] / pairs.len() as f64).sum::<f64>())
+struct Residual {
+    prediction: f64,
+    size: f64,
+    weight: f64,
+}
+
+/// Rising predictions, each with the mean size of the errors near it.
+fn sizes(mut residuals: Vec<Residual>) -> Vec<[f64; 2]> {
+    let mean = |some: &[Residual]| {
+        let total: f64 = some.iter().map(|residual| residual.weight).sum();
+        let of = |value: fn(&Residual) -> f64| {
+            some.iter().map(|residual| value(residual) * residual.weight / total).sum::<f64>()
+        };
+        [of(|residual| residual.prediction), of(|residual| residual.size)]
     };
-    pairs.sort_by(|a, b| a[0].total_cmp(&b[0]));
-    let (knots, least) =
-        ((pairs.len() / ROWS_PER_KNOT).clamp(1, MOST_KNOTS), LEAST_SIZE * mean(&pairs)[1]);
-    let all = pairs.chunks(pairs.len().div_ceil(knots)).map(mean);
+    residuals.sort_by(|a, b| a.prediction.total_cmp(&b.prediction));
+    let knots = (residuals.len() / ROWS_PER_KNOT).clamp(1, MOST_KNOTS);
+    let least = LEAST_SIZE * mean(&residuals)[1];
+    let all = residuals.chunks(residuals.len().div_ceil(knots)).map(mean);
     all.map(|[prediction, size]| [prediction, size.max(least).max(f64::MIN_POSITIVE)]).collect()
 }
 
-fn thinned(mut errors: Vec<f64>) -> Vec<f64> {
-    errors.sort_unstable_by(f64::total_cmp);
-    let (last, kept) = (errors.len() - 1, errors.len().min(MOST_KEPT));
-    (0..kept).map(|own| errors[own * last / (kept - 1).max(1)]).collect()
+/// So many evenly spaced quantiles of pairs of an error and its weight, from the least to the greatest.
+fn quantiles(mut pairs: Vec<[f64; 2]>, count: usize) -> Vec<f64> {
+    pairs.sort_unstable_by(|a, b| a[0].total_cmp(&b[0]));
+    let running_total = |total: &mut f64, pair: &[f64; 2]| {
+        *total += pair[1];
+        Some(*total)
+    };
+    let totals: Vec<f64> = pairs.iter().scan(0.0, running_total).collect();
+    let last = pairs.len() - 1;
+    let quantile = |step: usize| {
+        let wanted = totals[last] * step as f64 / (count - 1).max(1) as f64;
+        pairs[totals.partition_point(|&total| total <= wanted).min(last)][0]
+    };
+    (0..count).map(quantile).collect()
 }

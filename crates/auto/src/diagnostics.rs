@@ -1,7 +1,7 @@
 //! What a report draws of the held-out rows. No single row is kept.
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::{Target, Task, Truth, most_probable};
+use tabmill_learn::{Target, Task, Truth, most_probable, weighted_quantile};
 
 const CURVE_POINTS: usize = 100;
 const MOST_BINS: usize = 12;
@@ -16,7 +16,7 @@ pub struct Diagnostics {
     pub roc: Vec<[f64; 2]>,
     /// A mean probability, and how often it came true: of the positive class, or else the most probable.
     pub calibration: Vec<[f64; 2]>,
-    /// For each true class, the rows that were given each class.
+    /// For each true class, the rows that were given each class, counted by their weights.
     pub confusion: Vec<Vec<u64>>,
     /// A mean prediction of the first target, and the 5th, 25th, 50th, 75th and 95th percentile of its errors.
     pub residuals: Vec<[f64; 6]>,
@@ -40,6 +40,10 @@ impl Diagnostics {
             [responses[place], right, truth.weight(row)]
         };
         let mut points: Vec<[f64; 3]> = responses.chunks(width).enumerate().map(point).collect();
+        points.retain(|point| !point[1].is_nan());
+        if points.is_empty() {
+            return own;
+        }
         points.sort_by(|a, b| a[0].total_cmp(&b[0]));
         let bins =
             points.chunks(points.len().div_ceil((points.len() / ROWS_PER_BIN).clamp(1, MOST_BINS)));
@@ -53,10 +57,13 @@ impl Diagnostics {
             own.roc = roc(&points);
         }
         if (2..=MOST_CONFUSED_CLASSES).contains(&target.classes.len()) {
-            own.confusion = vec![vec![0; width]; width];
-            for (responses, &right) in responses.chunks(width).zip(&truth.targets) {
-                own.confusion[right as usize][target.decide(responses)] += 1;
+            let mut weights = vec![vec![0.0; width]; width];
+            for (row, responses) in responses.chunks(width).enumerate() {
+                weights[truth.targets[row] as usize][target.decide(responses)] += truth.weight(row);
             }
+            let rows_per_weight = truth.rows() as f64 / weights.iter().flatten().sum::<f64>();
+            let rows = |weight: &f64| (weight * rows_per_weight).round() as u64;
+            own.confusion = weights.iter().map(|line| line.iter().map(rows).collect()).collect();
         }
         own
     }
@@ -68,9 +75,9 @@ fn mean(points: &[[f64; 3]], side: usize) -> f64 {
 }
 
 fn percentiles(points: &[[f64; 3]]) -> [f64; 6] {
-    let mut errors: Vec<f64> = points.iter().map(|own| own[1] - own[0]).collect();
-    errors.sort_unstable_by(f64::total_cmp);
-    let [a, b, c, d, e] = [5, 25, 50, 75, 95].map(|own| errors[own * errors.len() / 100]);
+    let mut errors: Vec<_> = points.iter().map(|point| [point[1] - point[0], point[2]]).collect();
+    let [a, b, c, d, e] =
+        [0.05, 0.25, 0.5, 0.75, 0.95].map(|level| weighted_quantile(&mut errors, level));
     [mean(points, 0), a, b, c, d, e]
 }
 

@@ -133,11 +133,12 @@ impl Selection<'_> {
         if !self.target.task.has_probabilities() || (self.is_late)() {
             return Ok([1.0, 0.0]);
         }
+        let effective_rows = truth.effective_rows();
         let unlikelihood = |[slope, shift]: [f64; 2]| {
             let centred = scores.iter().zip(self.centres.iter().cycle());
             let own =
                 centred.map(|(own, centre)| centre + shift + slope * (own - centre)).collect();
-            Ok(loss(Metric::LogLoss, self.target, truth, own, context)? * truth.rows() as f64)
+            Ok(loss(Metric::LogLoss, self.target, truth, own, context)? * effective_rows)
         };
         let mut found = vec![[1.0, 0.0], [least(SLOPES, |own| unlikelihood([own, 0.0]))?, 0.0]];
         if self.target.task == Task::Binary {

@@ -25,6 +25,8 @@ pub enum Arrangement {
     Folds(Vec<Vec<usize>>),
     /// The time of each row.
     Times(Vec<f64>),
+    /// The rows to learn from and the rows to score, for each split.
+    Splits(Vec<[Vec<usize>; 2]>),
 }
 
 /// Lists of positions among the training rows, each in rising order.
@@ -33,6 +35,8 @@ pub enum Splits {
     Folds(Vec<Vec<usize>>),
     /// Earlier rows to learn from, and later ones to score.
     Forward(Vec<[Vec<usize>; 2]>),
+    /// The same, for any rows that the user chose.
+    Given(Vec<[Vec<usize>; 2]>),
     /// The last validation table is scored.
     Valid,
 }
@@ -54,6 +58,7 @@ impl Splits {
         };
         Ok(match (arrangement, folds) {
             (Arrangement::Times(times), _) => Some(Self::Forward(forward(times, folds)?)),
+            (Arrangement::Splits(given), _) => Some(Self::Given(given.clone())),
             (Arrangement::Folds(given), _) => Some(Self::Folds(given.clone())),
             (_, Some(count)) => Some(Self::Folds(full_folds(target, truth, count, seed)?)),
             _ if !training.valid.is_empty() => Some(Self::Valid),
@@ -78,7 +83,9 @@ impl Splits {
     pub fn held(&self) -> Vec<usize> {
         match self {
             Self::Folds(folds) => folds.concat(),
-            Self::Forward(periods) => periods.iter().flat_map(|own| &own[1]).copied().collect(),
+            Self::Forward(periods) | Self::Given(periods) => {
+                periods.iter().flat_map(|own| &own[1]).copied().collect()
+            }
             Self::Valid => Vec::new(),
         }
     }
@@ -91,13 +98,11 @@ impl Splits {
             let is_sound = !own.is_empty() && own.len() < rows.len();
             is_sound.then_some(own).ok_or_else(|| Error::data("the sample leaves a split empty"))
         };
+        let pair = |[train, test]: &[Vec<usize>; 2]| Ok([part(train)?, part(test)?]);
         Ok(match self {
             Self::Folds(folds) => Self::Folds(folds.iter().map(part).collect::<Result<_>>()?),
-            Self::Forward(periods) => {
-                let period =
-                    |[earlier, later]: &[Vec<usize>; 2]| Ok([part(earlier)?, part(later)?]);
-                Self::Forward(periods.iter().map(period).collect::<Result<_>>()?)
-            }
+            Self::Forward(pairs) => Self::Forward(pairs.iter().map(pair).collect::<Result<_>>()?),
+            Self::Given(pairs) => Self::Given(pairs.iter().map(pair).collect::<Result<_>>()?),
             Self::Valid => Self::Valid,
         })
     }
@@ -106,7 +111,7 @@ impl Splits {
     pub fn fits(&self) -> usize {
         match self {
             Self::Folds(folds) => folds.len(),
-            Self::Forward(periods) => periods.len() + 1,
+            Self::Forward(periods) | Self::Given(periods) => periods.len() + 1,
             Self::Valid => 1,
         }
     }
@@ -123,6 +128,13 @@ impl Splits {
                 count(rows, "row"),
                 count(periods.len(), "period")
             ),
+            Self::Given(pairs) => {
+                format!(
+                    "{} in {} given by cv",
+                    count(rows, "held-out row"),
+                    count(pairs.len(), "split")
+                )
+            }
             Self::Valid => format!("{} of the validation table", count(rows, "row")),
         }
     }

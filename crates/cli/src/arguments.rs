@@ -71,7 +71,7 @@ pub struct Fit {
     /// A CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM file, or - for standard input
     pub table: PathBuf,
     /// The column to predict; repeat it for several numbers, or several labels of 0 and 1
-    #[arg(long, value_name = "COL", required_unless_present = "config")]
+    #[arg(long, value_name = "COL", required_unless_present_any = ["config", "init_model"])]
     pub target: Vec<String>,
     /// Where to save the model [default: the table's name with .tabmill, in this folder]
     #[arg(short, long, value_name = "MODEL")]
@@ -95,7 +95,7 @@ pub struct Fit {
     /// What early stopping follows and the score shows first [default: the loss's own]
     #[arg(long, value_name = "NAME")]
     pub metric: Option<String>,
-    /// Of two classes, the one that a threshold, f1 and average_precision are about [default: the second]
+    /// Of two classes, the one that scores, reasons, --monotone, a threshold and f1 are about [default: the second]
     #[arg(long, value_name = "LABEL", allow_hyphen_values = true)]
     pub positive: Option<String>,
     /// The cost of missing a row of a class, where the others cost 1; may be repeated

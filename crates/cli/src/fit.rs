@@ -90,7 +90,7 @@ fn default_output(table: &Path) -> PathBuf {
 fn options(flags: &Fit) -> Result<FitOptions> {
     let mut options = flags.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
     replace(&mut options.target, &flags.target);
-    if options.target.is_empty() {
+    if options.target.is_empty() && flags.init_model.is_none() && options.init_model.is_none() {
         return Err(Error::parameter(
             "no target is named. Give --target, or target in the configuration",
         ));

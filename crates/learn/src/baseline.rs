@@ -53,13 +53,20 @@ impl Baseline {
 
     /// The score in one cell of a baseline column.
     pub fn score(target: &Target, column: &str, cell: Value<'_>, row: usize) -> Result<f64> {
+        if target.has_exposure() && number(cell) == Some(0.0) {
+            return Ok(f64::NEG_INFINITY);
+        }
         let (score, what, wanted) = match target.has_exposure() {
             true => (
                 number(cell).filter(|own| own.is_normal() && *own > 0.0).map(ln),
                 "exposure",
-                "above 0",
+                "that is 0 or more",
             ),
-            false => (number(cell), "baseline", "on the link scale"),
+            false => (
+                number(cell).map(|score| target.score_sign() * score),
+                "baseline",
+                "on the link scale",
+            ),
         };
         score.filter(|score| score.abs() < LARGEST_SCORE).ok_or_else(|| {
             Error::data(format!(
@@ -91,6 +98,18 @@ impl Baseline {
     pub fn over(&self, mut scores: Vec<f64>, outputs: usize) -> Self {
         self.add_to(&mut scores);
         Self { outputs, scores }
+    }
+
+    /// That of one of several outputs.
+    pub(crate) fn of_output(&self, output: usize) -> Self {
+        let scores = self.scores.iter().skip(output).step_by(self.outputs.max(1));
+        Self { outputs: self.outputs.min(1), scores: scores.copied().collect() }
+    }
+
+    /// That of the other one of two classes.
+    #[must_use]
+    pub fn negated(&self) -> Self {
+        Self { outputs: self.outputs, scores: self.scores.iter().map(|score| -score).collect() }
     }
 
     pub(crate) fn mapped(self, change: impl FnOnce(Vec<f64>) -> Vec<f64>) -> Self {

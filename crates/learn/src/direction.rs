@@ -6,7 +6,7 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
 /// Which way a prediction may go as a column rises and the others stay. For two classes, that is
-/// the probability of the second.
+/// the probability of the positive one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -15,6 +15,14 @@ pub enum Direction {
     Up,
     /// It never rises.
     Down,
+}
+
+impl Direction {
+    /// The opposite one.
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        if self == Self::Up { Self::Down } else { Self::Up }
+    }
 }
 
 impl FromStr for Direction {

@@ -38,6 +38,11 @@ pub trait Explainer {
         true
     }
 
+    /// Whether each number is first brought within its range in training.
+    fn is_clipped(&self) -> bool {
+        false
+    }
+
     /// Itself, if it is made of trees.
     fn trees(&self) -> Option<&dyn Trees> {
         None

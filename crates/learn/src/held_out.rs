@@ -10,6 +10,7 @@ const FEWEST_ROWS_TO_DOUBT: usize = 50;
 const STEPS_TO_PREVALENCE: usize = 10;
 
 /// Raw scores of rows that the scoring model had not learned from.
+#[derive(Clone)]
 pub struct HeldOut {
     /// The rows' right answers.
     pub truth: Truth,

@@ -3,7 +3,7 @@
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result, Shard};
 use tabmill_table::census::Counted;
-use tabmill_table::{Column, Rows};
+use tabmill_table::{Coded, Column, Label, Rows};
 
 use crate::groups::numbered;
 use crate::target::{flag, number};
@@ -90,7 +90,7 @@ impl<T> Uses<T> {
     }
 }
 
-/// The rows of a table that have every target and a weight above zero.
+/// The rows of a table that have a target, and a weight and any exposure above zero.
 pub struct Labelled {
     /// `None` if that is all of them.
     pub kept: Option<Vec<usize>>,
@@ -98,6 +98,16 @@ pub struct Labelled {
     pub truth: Truth,
     /// What was left out.
     pub notes: Vec<Note>,
+    /// The rows that were left out for a class that the target does not have.
+    pub unseen_classes: Option<UnseenClasses>,
+}
+
+/// Rows whose class a model was not trained on.
+pub struct UnseenClasses {
+    /// Names the first of them, for a caller that cannot do without them.
+    pub refusal: Error,
+    /// Their share of the weight of the rows that have a class.
+    pub share: f64,
 }
 
 impl Labelled {
@@ -116,7 +126,8 @@ impl Labelled {
             task,
         )?;
         target.loss = loss.unwrap_or(target.loss);
-        let mut labelled = Self::of_rows(&target, columns, weighed, shard)?;
+        let mut labelled =
+            Self::of_rows(&target, columns, weighed, shard)?.without_unseen_classes()?;
         labelled.check_learnable(&target)?;
         labelled.notes.extend(note.into_iter().chain(rare_classes(&target, &labelled.truth)));
         Ok((target, labelled))
@@ -158,6 +169,21 @@ impl Labelled {
         shard: &Shard,
     ) -> Result<Self> {
         let all = columns.targets[0].len();
+        let zero_weights = all - kept.as_ref().map_or(all, Vec::len);
+        let mut zero_exposures = 0;
+        if let Some(exposed) = with_exposure(target, columns, &rows(kept.as_deref(), all))? {
+            zero_exposures = all - zero_weights - exposed.len();
+            kept = Some(exposed);
+        }
+        let candidates = rows(kept.as_deref(), all);
+        let unseen = rows_of_unseen_classes(target, &columns.targets[0], &candidates);
+        let mut refusal = None;
+        // If no row has a known class, the labels are spelled in another way, and encoding refuses them.
+        if (1..candidates.len()).contains(&unseen.len()) {
+            refusal = target.encode(&columns.targets[0], &Rows::List(&unseen)).err();
+            kept =
+                Some(candidates.iter().filter(|row| unseen.binary_search(row).is_err()).collect());
+        }
         let weighed = rows(kept.as_deref(), all);
         let encoded = columns.targets.iter().map(|column| target.encode(column, &weighed));
         let mut targets: Vec<Vec<f64>> = encoded.collect::<Result<_>>()?;
@@ -170,25 +196,38 @@ impl Labelled {
                 (rows > 0).then(|| Note::new(code, message).about(column.name()).counting(rows)),
             );
         };
-        let mut counts = vec![true; weighed.len()];
+        // A loss function is given the targets as they are, so it needs all of a row's.
+        let needs_all = target.loss == Objective::Custom;
+        let has_target = |row: usize| {
+            let mut present = targets.iter().map(|values| !values[row].is_nan());
+            if needs_all { present.all(|is| is) } else { present.any(|is| is) }
+        };
+        let counts: Vec<bool> = (0..weighed.len()).map(has_target).collect();
         for (column, values) in columns.targets.iter().zip(&targets) {
-            let gaps =
-                counts.iter_mut().zip(values).filter(|(counts, value)| **counts && value.is_nan());
-            left_out(
-                "missing_target",
-                gaps.map(|(counts, _)| *counts = false).fold(0, |n, ()| n + 1),
-                "no target",
-                column,
-            );
-            if !shard.any(counts.contains(&true)) {
+            let missing = values.iter().filter(|value| value.is_nan()).count();
+            left_out("missing_target", missing, "no target", column);
+            if !shard
+                .any(values.iter().zip(&counts).any(|(value, is_kept)| *is_kept && !value.is_nan()))
+            {
                 let name = quoted(column.name());
-                return Err(Error::data(format!(
-                    "the target {name} has no values. Give rows that have one"
-                )));
+                return Err(refusal.unwrap_or_else(|| {
+                    Error::data(format!("the target {name} has no values. Give rows that have one"))
+                }));
             }
         }
         if let Some(weight) = &columns.weight {
-            left_out("zero_weight", all - weighed.len(), "a weight of 0", weight);
+            left_out("zero_weight", zero_weights, "a weight of 0", weight);
+        }
+        if let Some(exposure) = columns.baseline.first().filter(|_| target.has_exposure()) {
+            left_out("zero_exposure", zero_exposures, "a target of 0 and no exposure", exposure);
+        }
+        if refusal.is_some() {
+            left_out(
+                "unseen_classes",
+                unseen.len(),
+                "a class that training did not have",
+                &columns.targets[0],
+            );
         }
         if counts.contains(&false) {
             kept = Some(
@@ -214,7 +253,7 @@ impl Labelled {
         let truth = Truth {
             targets: targets.remove(0),
             further: targets,
-            weights: columns.weight.as_ref().map(|own| weights(own, &rows)).transpose()?,
+            weights: columns.weight.as_ref().map(|own| read_weights(own, &rows)).transpose()?,
             noises: columns.noise.as_ref().map_or(Ok(Vec::new()), |own| noises(own, &rows))?,
             baseline: Baseline::read(target, &columns.baseline, &rows, 0)?,
             groups: groups.or_else(|| queries.clone()),
@@ -222,7 +261,19 @@ impl Labelled {
             events: columns.event.as_ref().map_or(Ok(Vec::new()), |own| events(own, &rows))?,
             shard,
         };
-        Ok(Self { truth, kept, notes })
+        let unseen_classes = refusal.map(|refusal| {
+            let weights =
+                columns.weight.as_ref().map(|column| read_weights(column, &Rows::List(&unseen)));
+            let weight = weights.transpose()?.map_or(unseen.len() as f64, |all| all.iter().sum());
+            let known: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
+            Ok::<_, Error>(UnseenClasses { refusal, share: weight / (weight + known) })
+        });
+        Ok(Self { unseen_classes: unseen_classes.transpose()?, truth, kept, notes })
+    }
+
+    /// Itself, unless rows were left out for their class.
+    pub fn without_unseen_classes(mut self) -> Result<Self> {
+        self.unseen_classes.take().map_or(Ok(self), |unseen| Err(unseen.refusal))
     }
 
     /// The kept rows.
@@ -267,8 +318,50 @@ fn with_weight(columns: &Uses<Column<'_>>, shard: &Shard) -> Result<Option<Vec<u
     Ok((kept.len() < weight.len()).then_some(kept))
 }
 
-fn weights(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
-    let is_usable = |weight: &f64| *weight > 0.0 && *weight < LARGEST_WEIGHT;
+/// Those of `rows` whose label is not one of the target's classes.
+fn rows_of_unseen_classes(target: &Target, column: &Column<'_>, rows: &Rows<'_>) -> Vec<usize> {
+    if !target.task.has_classes() || target.encode(column, rows).is_ok() {
+        return Vec::new();
+    }
+    let coded = column.to_coded();
+    let is_unseen = |label: &Label| {
+        let alone = Column::coded("", Coded::new(vec![0_u32], vec![label.clone()], coded.origin));
+        target.encode(&alone, &Rows::Span(0..1)).is_err()
+    };
+    let unseen_codes: Vec<bool> = coded.labels.iter().map(is_unseen).collect();
+    let mut flags = Vec::with_capacity(rows.len());
+    coded.codes.visit(rows, |code| flags.push(unseen_codes.get(code as usize) == Some(&true)));
+    rows.iter().zip(flags).filter_map(|(row, is_unseen)| is_unseen.then_some(row)).collect()
+}
+
+/// `rows` without those that have neither an exposure nor a loss, if there are any such.
+fn with_exposure(
+    target: &Target,
+    columns: &Uses<Column<'_>>,
+    rows: &Rows<'_>,
+) -> Result<Option<Vec<usize>>> {
+    let Some(exposure) = columns.baseline.first().filter(|_| target.has_exposure()) else {
+        return Ok(None);
+    };
+    let is_nothing = |column: &Column<'_>, row: usize| {
+        number(column.value(row)).is_some_and(|value| value == 0.0 || value.is_nan())
+    };
+    let (unexposed, exposed): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|&row| is_nothing(exposure, row));
+    if let Some(&row) = unexposed.iter().find(|&&row| !is_nothing(&columns.targets[0], row)) {
+        return Err(Error::data(format!(
+            "column {}, row {}: the exposure is {}, but the target is not 0. Give a number above 0",
+            quoted(exposure.name()),
+            row + 1,
+            exposure.value(row).label().map_or("missing".to_owned(), quoted)
+        )));
+    }
+    Ok((!unexposed.is_empty()).then_some(exposed))
+}
+
+/// The weights of some `rows`.
+pub fn read_weights(column: &Column<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
+    let is_usable = |weight: &f64| (0.0..LARGEST_WEIGHT).contains(weight);
     numbers(column, rows, is_usable, ["weight", "a number from 0 to 1e18; 0 leaves the row out"])
 }
 

@@ -7,9 +7,10 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema, Storage, TextUse};
 
 use crate::parameters::{Parameter, Settings};
+use crate::per_target::PerTarget;
 use crate::{
-    CustomLoss, Direction, Division, Explainer, Form, HeldOut, Loss, Metric, Objective, Posterior,
-    Stored, Target, Truth, full_folds,
+    Clipped, CustomLoss, Direction, Division, Explainer, Form, HeldOut, Loss, Metric, Objective,
+    Posterior, Stored, Target, Truth, full_folds,
 };
 
 /// Rows with their right answers.
@@ -50,6 +51,8 @@ pub struct Training<'a> {
     pub division: Division<'a>,
     /// The way that each feature must move the prediction; empty if none must.
     pub directions: &'a [Option<Direction>],
+    /// Whether the family was chosen for the user, so that its model must not extrapolate.
+    pub clips_inputs: bool,
     /// The source of all random choices.
     pub seed: u64,
     /// How long it may take, for a learner that must share that among its folds itself.
@@ -75,6 +78,7 @@ impl<'a> Training<'a> {
             checkpoint: None,
             division: Division::WHOLE,
             directions: &[],
+            clips_inputs: false,
             seed: 0,
             seconds: f64::INFINITY,
             storage: &Storage::Memory,
@@ -185,6 +189,11 @@ pub trait Predictor: Explainer + Send + Sync {
     /// The raw scores of one encoded row, bit for bit those of [`Self::predict`], on this thread.
     fn predict_row(&self, row: &[f64], scores: &mut [f64]);
 
+    /// Adds a constant to its raw scores, and says whether it could. All that can fit a log link do.
+    fn shift(&mut self, _by: f64) -> bool {
+        false
+    }
+
     /// What the family's loader needs to make the same predictor.
     fn store(&self) -> Stored;
 
@@ -265,6 +274,17 @@ impl Manner {
         }
     }
 
+    /// Whether its scores may grow without bound as a number leaves its range in training.
+    pub fn extrapolates(self) -> bool {
+        matches!(
+            self,
+            Self::Conditioning
+                | Self::Descending
+                | Self::Transparent(Form::Coefficients)
+                | Self::Guest(_)
+        )
+    }
+
     /// Whether another library does it.
     pub fn is_guest(self) -> bool {
         matches!(self, Self::Guest(_))
@@ -296,6 +316,40 @@ impl Family {
     /// The name of its loader, which all outside estimators share.
     pub fn kind(&self) -> &'static str {
         if self.manner == Manner::Guest(Guest::Estimator) { "estimator" } else { self.name }
+    }
+
+    /// Trains one of its learners; once for each target, if some have missing values that it cannot skip.
+    pub fn fit(
+        &self,
+        learner: &dyn Learner,
+        training: Training<'_>,
+        seat: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Fitted> {
+        let skips_missing = matches!(self.manner, Manner::Boosting | Manner::Averaging);
+        let mut tables = training.valid.iter().chain([&training.examples]);
+        let is_continued = training.earlier.is_some_and(PerTarget::is_stored_in);
+        if !skips_missing && (is_continued || tables.any(|table| table.truth.has_missing_targets()))
+        {
+            PerTarget::fit(learner, training, seat, context)
+        } else {
+            learner.fit(training, seat, context)
+        }
+    }
+
+    /// Reads any of its models.
+    pub fn load_model(
+        &self,
+        stored: &Stored,
+        schema: &Schema,
+        target: &Target,
+    ) -> Result<Box<dyn Predictor>> {
+        let predictor = if PerTarget::is_stored_in(stored) {
+            PerTarget::load(self.load, stored, schema, target)?
+        } else {
+            (self.load)(stored, schema, target)?
+        };
+        Clipped::load(predictor, stored, schema)
     }
 
     /// A target as its raw scores have it.

@@ -3,7 +3,22 @@
 use serde::{Deserialize, Serialize};
 use tabmill_base::math::{exp, ln};
 
-use crate::Truth;
+use crate::{Target, Truth};
+
+/// A total that is off by less is left as it is, so that a GLM stays the maximum-likelihood fit.
+const BALANCE_TOLERANCE: f64 = 0.009;
+
+/// What to add to the raw `scores` of the training rows, which lack the baseline, so that the predicted
+/// total is the actual one. None if it is near enough. `truth` has the weights of the fit.
+pub fn balancing_shift(target: &Target, truth: &Truth, scores: &[f64]) -> Option<f64> {
+    let truth = truth.clone().for_scoring(target);
+    let total = |of: &dyn Fn(usize) -> f64| {
+        truth.shard.sum((0..truth.rows()).map(|row| truth.weight(row) * of(row)))
+    };
+    let predicted = total(&|row| exp(scores[row] + truth.baseline.at(row, 0)));
+    let ratio = predicted / total(&|row| truth.targets[row]);
+    (ratio.is_normal() && (ratio - 1.0).abs() > BALANCE_TOLERANCE).then(|| -ln(ratio))
+}
 
 /// A target whose variance is a power of its mean.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

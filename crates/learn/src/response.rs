@@ -5,6 +5,7 @@ use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_onnx::{Graph, Wire};
 
+use crate::target::number;
 use crate::{Objective, Target, Task};
 
 /// Beyond this a probability would round to 1.
@@ -24,6 +25,12 @@ impl Target {
         }
     }
 
+    /// The number that each class stands for, if they are the values of a quantity such as a rating.
+    pub fn class_values(&self) -> Option<Vec<f64>> {
+        (self.has_numeric_classes && self.task == Task::Multiclass).then_some(())?;
+        self.classes.iter().map(|class| number(class.value())).collect()
+    }
+
     /// Turns one row's raw scores into its probabilities, or its values.
     #[inline]
     pub fn respond_to_row(&self, scores: &[f64], response: &mut [f64]) {
@@ -37,7 +44,10 @@ impl Target {
                 response.copy_from_slice(&[1.0 - scores[0], scores[0]].map(inside));
             }
             (Objective::Brier, _) => each(&inside),
-            (Objective::Tweedie(_), _) => each(&exp),
+            // A row with no exposure has the score minus infinity, which `exp` would limit.
+            (Objective::Tweedie(_), _) => {
+                each(&|score| if score == f64::NEG_INFINITY { 0.0 } else { exp(score) });
+            }
             (Objective::Quantile { .. }, _) => {
                 // Sorting never raises the loss (Chernozhukov, Fernández-Val and Galichon 2010).
                 response.copy_from_slice(scores);
@@ -97,6 +107,11 @@ impl Target {
         })?;
         Ok(responses)
     }
+}
+
+/// The mean of the classes' `values` under their `probabilities`.
+pub fn expected_value(values: &[f64], probabilities: &[f64]) -> f64 {
+    values.iter().zip(probabilities).map(|(value, probability)| value * probability).sum()
 }
 
 /// The position of the greatest probability; the first of equals.

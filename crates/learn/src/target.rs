@@ -35,13 +35,17 @@ pub struct Target {
     /// How a class is chosen.
     #[serde(default)]
     pub decision: Decision,
+    /// Whether the classes are the few values of a quantity, so that a row has an expected value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_numeric_classes: bool,
 }
 
 impl Target {
     /// One that has no classes yet, and the task's usual loss.
     pub fn new(names: Vec<String>, task: Task) -> Self {
         let (classes, class_names, decision) = Default::default();
-        Self { names, task, classes, class_names, loss: Objective::usual(task), decision }
+        let loss = Objective::usual(task);
+        Self { names, task, classes, class_names, loss, decision, has_numeric_classes: false }
     }
 
     /// Finds the classes in `rows`, and the task unless it is given.
@@ -100,7 +104,7 @@ impl Target {
             note = (numbers.len() == classes.len()).then(|| {
                 let message = format!(
                     "the target {shown} has only {} distinct whole numbers, so they are taken as \
-                     classes. To predict a quantity, set the task to regression (--task, or task=)",
+                     classes, with an expected value. To predict only a quantity, set the task to regression (--task, or task=)",
                     classes.len()
                 );
                 Note::new("task_inferred", message).about(column.name())
@@ -112,7 +116,9 @@ impl Target {
                 "the target {shown} holds infinity. Correct those rows"
             )));
         }
-        Ok((Self { classes, class_names, ..Self::new(regression.names, task) }, note.or(respelled)))
+        let has_numeric_classes = note.is_some();
+        let target = Self::new(regression.names, task);
+        Ok((Self { classes, class_names, has_numeric_classes, ..target }, note.or(respelled)))
     }
 
     /// Takes from the training rows what the loss leaves to them.

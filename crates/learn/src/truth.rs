@@ -10,7 +10,7 @@ const SAMPLED_ROWS: usize = 20_000;
 /// All that is known of what some rows should be given.
 #[derive(Clone, Debug, Default)]
 pub struct Truth {
-    /// For each row its value, or the position of its class.
+    /// For each row its value, or the position of its class. Of several targets, some may be NaN.
     pub targets: Vec<f64>,
     /// The same for each further target column.
     pub further: Vec<Vec<f64>>,
@@ -51,6 +51,18 @@ impl Truth {
     #[inline]
     pub fn of_output(&self, output: usize) -> &[f64] {
         self.further.get(output.wrapping_sub(1)).unwrap_or(&self.targets)
+    }
+
+    /// Whether some row lacks one of several targets.
+    pub fn has_missing_targets(&self) -> bool {
+        let mut values = self.further.iter().flatten().chain(&self.targets);
+        !self.further.is_empty() && values.any(|value| value.is_nan())
+    }
+
+    /// The rows that have the target of an output.
+    pub fn rows_with_target(&self, output: usize) -> impl Iterator<Item = usize> + Clone {
+        let values = self.of_output(output);
+        (0..values.len()).filter(|&row| !values[row].is_nan())
     }
 
     /// What the baseline leaves of one row's value.

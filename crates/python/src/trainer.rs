@@ -21,13 +21,14 @@ impl Trainer {
     #[new]
     fn new(options: &str, loss: Option<Py<PyAny>>, earlier: Option<&Model>) -> PyResult<Self> {
         let (options, raised) = (FitOptions::from_keywords(parsed(options)?), Raised::default());
-        let mut trainer =
-            options.and_then(|options| tabmill::Trainer::new(&options)).map_err(raise)?;
+        let options = options.map_err(raise)?;
+        let mut trainer = match earlier {
+            Some(model) => tabmill::Trainer::from_model(&options, model.0.clone()),
+            None => tabmill::Trainer::new(&options),
+        }
+        .map_err(raise)?;
         if let Some(loss) = loss {
             trainer = trainer.with_loss(Arc::new(Loss(loss, raised.clone()))).map_err(raise)?;
-        }
-        if let Some(model) = earlier {
-            trainer = trainer.continuing(model.0.clone()).map_err(raise)?;
         }
         Ok(Self(trainer, raised))
     }

@@ -71,6 +71,11 @@ impl Encoder {
         Self { features: features.collect(), is_feature, names }
     }
 
+    /// One with no features, which only matches `names` with those of a table.
+    pub fn of_names(names: Vec<String>) -> Self {
+        Self::of_model(&Schema { columns: Vec::new() }, Notation::default(), names)
+    }
+
     /// The number of features.
     pub fn width(&self) -> usize {
         self.features.len()

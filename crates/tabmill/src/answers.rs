@@ -27,7 +27,9 @@ pub(crate) fn infer(
         let target = of_classes(aims)?;
         let is_numeric = target.classes.iter().all(|class| class.text().is_none());
         let answers = copied(&|name| table.column(name), &aims.uses, &|_| is_numeric, reading)?;
-        return Labelled::new(&target, &answers).map(|labelled| (target, labelled));
+        return Labelled::new(&target, &answers)?
+            .without_unseen_classes()
+            .map(|labelled| (target, labelled));
     }
     let may_be_quantity = |target: &Column<'_>| match (aims.task, target.data()) {
         (None, Data::Coded(coded)) => {
@@ -82,14 +84,15 @@ pub(crate) fn of_classes(aims: &Aims) -> Result<Target> {
 }
 
 impl Known<'_> {
-    /// Reads a further table, which may lack the weight.
+    /// Reads a further table, which may lack the weight and the group.
     pub fn read(self, table: &Lookup<'_, '_>, reading: &Reading) -> Result<Answers> {
         let weight = self.uses.weight.clone().filter(|name| table.contains(name));
+        let group = self.uses.group.clone().filter(|name| table.contains(name));
         let is_numeric = self.target.task != Task::Multilabel
             && self.target.classes.iter().all(|class| class.text().is_none());
         copied(
             &|name| table.column(name),
-            &Uses { weight, ..self.uses.clone() },
+            &Uses { weight, group, ..self.uses.clone() },
             &|_| is_numeric,
             reading,
         )
@@ -104,6 +107,13 @@ impl Known<'_> {
                 quoted(name)
             );
             labelled.notes.push(Note::new("unweighted", message).about(name));
+        }
+        if let (Some(name), None) = (&self.uses.group, &answers.group) {
+            let message = format!(
+                "there is no group column {} here, so rows are held out one by one",
+                quoted(name)
+            );
+            labelled.notes.push(Note::new("doubtful_score", message).about(name));
         }
         Ok(labelled)
     }
@@ -158,7 +168,11 @@ pub(crate) fn baseline<'t>(
     names.iter().map(read).collect()
 }
 
-fn plain(column: &Column<'_>, rows: &Rows<'_>, reading: &Reading) -> Result<Column<'static>> {
+pub(crate) fn plain(
+    column: &Column<'_>,
+    rows: &Rows<'_>,
+    reading: &Reading,
+) -> Result<Column<'static>> {
     Ok(reading.plain_numbers(column, rows)?.unwrap_or_else(|| column.to_owned()))
 }
 

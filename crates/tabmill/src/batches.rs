@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use indexmap::IndexSet;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_learn::{Baseline, Task};
+use tabmill_learn::{Baseline, Task, read_weights};
 use tabmill_table::read::Wanted;
 use tabmill_table::spelling::Reading;
 use tabmill_table::write::Format;
@@ -79,7 +79,8 @@ impl Model {
         needs.want(self.offsets(), Wanted::Number);
         let mut stream = input.stream(needs, context)?;
         while let Some(own) = stream.next(context, |table, reading, _| {
-            let (features, baseline, mut own) = self.rows_to_score(table, reading, options)?;
+            let (features, baseline, mut own) =
+                self.rows_to_score(table, reading, options, context)?;
             visit(&features, &baseline, &mut own).map(|()| own)
         })? {
             merge_notes(&mut notes, &own);
@@ -93,16 +94,30 @@ impl Model {
         table: &'t Table<'t>,
         reading: &Reading,
         options: &PredictOptions,
+        context: &Context<'_>,
     ) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
         let (lookup, rows) = (self.encoder.lookup(table), Rows::Span(0..table.rows()));
         let (features, mut notes) =
             Features::new(&self.encoder, table, rows, reading, options.strict)?;
         notes.extend(self.unit_notes(table, &features, reading));
+        notes.extend(self.range_notes(&features, reading.rows_before, options.strict, context)?);
         let columns = answers::baseline(&|name| lookup.column(name), self.offsets(), reading)?;
 
         let baseline =
             Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
         Ok((features, baseline, notes))
+    }
+
+    /// The weight of each row of a table, if it has the column that weighted the training rows; else 1.
+    pub(crate) fn row_weights(&self, table: &Table<'_>, reading: &Reading) -> Result<Vec<f64>> {
+        let lookup = self.encoder.lookup(table);
+        match self.weight().filter(|name| lookup.contains(name)) {
+            Some(name) => {
+                let rows = Rows::Span(0..table.rows());
+                read_weights(&answers::plain(lookup.column(name)?, &rows, reading)?, &rows)
+            }
+            None => Ok(vec![1.0; table.rows()]),
+        }
     }
 
     fn identifiers(&self) -> impl Iterator<Item = &String> {
@@ -125,7 +140,7 @@ impl BatchScorer<'_> {
                     kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
                 }
                 let (features, baseline, mut own_notes) =
-                    model.rows_to_score(table, reading, options)?;
+                    model.rows_to_score(table, reading, options, context)?;
                 let mut raw = match options.rounds {
                     Some(rounds) => {
                         model.booster(&[rounds])?.staged(&features, &[rounds], context)?

@@ -2,7 +2,7 @@
 
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Error, OrderFreeSum, Result};
-use tabmill_learn::{Decision, Objective, Target, Task, Truth};
+use tabmill_learn::{Decision, Objective, Target, Task, Truth, rounded_weight};
 use tabmill_table::{Encoded, Label, Levels, Origin, Value, spelling};
 
 use crate::aims::refuse;
@@ -75,13 +75,28 @@ pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision
         .as_ref()
         .map(|own| class(target, "positive is", &own.to_string()))
         .transpose()?;
-    Ok(match costs[..] {
-        [first, second] => {
-            let threshold = Some(costs[1 - positive.unwrap_or(1)] / (first + second));
-            Decision { positive, threshold, costs: Vec::new() }
-        }
-        _ => Decision { positive, threshold: None, costs },
-    })
+    let decision =
+        Decision { positive, scores_first_class: positive == Some(0), ..Decision::default() };
+    Ok(decision.with_costs(&costs))
+}
+
+/// The `decision` of a model that goes on from one with the target `earlier`: what the options leave
+/// open stays as it was.
+pub(crate) fn continued(decision: Decision, earlier: &Target, earlier_weights: &[f64]) -> Decision {
+    let before = &earlier.decision;
+    let is_same_positive = decision.positive.unwrap_or(1) == earlier.positive();
+    let scores_first_class =
+        if is_same_positive { before.scores_first_class } else { decision.scores_first_class };
+    let decision = Decision { scores_first_class, ..decision };
+    // The class weights of this fit take the place of earlier ones.
+    let weights: Vec<f64> = earlier_weights.iter().copied().map(rounded_weight).collect();
+    let is_from_weights = *before == before.clone().with_costs(&weights);
+    if !decision.is_most_probable() || is_from_weights {
+        return decision;
+    }
+    let threshold =
+        before.threshold.map(|value| if is_same_positive { value } else { 1.0 - value });
+    Decision { threshold, costs: before.costs.clone(), ..decision }
 }
 
 fn class(target: &Target, option: &str, label: &str) -> Result<usize> {

@@ -49,6 +49,8 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Dependence> {
+        let respelled = self.encoder.respelled(std::iter::once(column));
+        let column = respelled.keys().next().copied().unwrap_or(column);
         let (feature, schema) =
             self.schema().features().enumerate().find(|own| own.1.name == column).ok_or_else(
                 || {
@@ -88,17 +90,22 @@ impl Model {
     ) -> Result<Vec<Option<Dependence>>> {
         let (target, context, mut needs) =
             (&self.manifest.target, Context::new(options.threads, observer)?, self.needs(options)?);
-        needs.want(self.offsets(), Wanted::Number);
+        needs.want(self.offsets().iter().chain(&self.manifest.uses.weight), Wanted::Number);
         let loaded = input.read(&needs, &Storage::Memory, &context)?;
         let (features, baseline, notes) = self
-            .rows_to_score(loaded.table(), &loaded.reading, options)
+            .rows_to_score(loaded.table(), &loaded.reading, options, &context)
             .map_err(|error| input.blame(error))?;
         let (rows, columns): (_, Vec<_>) =
             (features.rows().spread(sweep.most_rows), self.schema().features().collect());
+        let weights = self
+            .row_weights(loaded.table(), &loaded.reading)
+            .map_err(|error| input.blame(error))?;
+        let weights: Vec<f64> = rows.iter().map(|&row| weights[row]).collect();
+        let total_weight: f64 = weights.iter().sum();
         let of_feature = |&feature: &usize| {
             let (schema, mut responses) = (columns[feature], Vec::new());
             let grid = grid(schema, features.values(feature, features.rows()), sweep.points);
-            if grid.is_empty() || rows.is_empty() {
+            if grid.is_empty() || total_weight == 0.0 {
                 return Ok(None);
             }
             for &value in &grid {
@@ -113,7 +120,8 @@ impl Model {
                 baseline.select(&rows).add_to(&mut raw);
                 let (own, width) = (target.respond(&raw, &context)?, target.responses());
                 responses.extend((0..width).map(|place| {
-                    own[place..].iter().step_by(width).sum::<f64>() / rows.len() as f64
+                    let weighted = own[place..].iter().step_by(width).zip(&weights);
+                    weighted.map(|(response, weight)| response * weight).sum::<f64>() / total_weight
                 }));
             }
             let label = |value: f64| match schema.role {

@@ -34,5 +34,12 @@ pub(crate) fn directions(
         };
         return Err(Error::parameter(format!("monotone has {}, {problem}", quoted(name))));
     }
-    Ok(schema.features().map(|column| options.monotone.get(&column.name).copied()).collect())
+    // Learners constrain the score of the second class.
+    let for_learner = |given: &Direction| {
+        if target.decision.scores_first_class { given.reversed() } else { *given }
+    };
+    Ok(schema
+        .features()
+        .map(|column| options.monotone.get(&column.name).map(for_learner))
+        .collect())
 }

@@ -4,7 +4,9 @@ use serde::Serialize;
 use tabmill_base::math::ln;
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_table::{ColumnSchema, Features, Role, Summary};
+use tabmill_learn::{Examples, Training};
+use tabmill_table::read::Wanted;
+use tabmill_table::{ColumnSchema, Features, Role, Rows, Summary};
 
 use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
@@ -14,6 +16,7 @@ const NOTABLE_INDEX: f64 = 0.2;
 const NOTABLE_SHARE: f64 = 0.05;
 /// Rarer levels share one bin.
 const MOST_LEVELS: usize = 20;
+const MAX_WEIGHTED_ROWS: usize = 50_000;
 
 /// From [`Model::check`].
 #[derive(Clone, Debug, Serialize)]
@@ -47,34 +50,70 @@ pub struct ColumnDrift {
     pub out_of_range: f64,
 }
 
+/// Rows, counted by their weights.
 #[derive(Default)]
 struct Tally {
     /// As those of the training summary.
-    counts: Vec<u64>,
-    gaps: u64,
-    outside: u64,
+    counts: Vec<f64>,
+    gaps: f64,
+    outside: f64,
+}
+
+/// For each feature, its summary with the rows counted by their weights. None if they have no weights.
+pub(crate) fn weighted_summaries(
+    training: Training<'_>,
+    context: &Context<'_>,
+) -> Result<Vec<Summary>> {
+    let Examples { features, truth } = training.examples;
+    if truth.weights.is_none() || features.binned().is_some() {
+        return Ok(Vec::new());
+    }
+    let sample = truth.thinned(0..truth.rows(), |all| all.div_ceil(MAX_WEIGHTED_ROWS));
+    let in_table: Vec<usize> = sample.iter().map(|&row| features.rows().at(row)).collect();
+    let sample_weight: f64 = sample.iter().map(|&row| truth.weight(row)).sum();
+    let columns: Vec<_> = training.schema.features().collect();
+    let tallies = context.map(columns.iter().enumerate(), |(feature, column), _| {
+        let summary = column.summary.clone().unwrap_or_default();
+        let mut tally = Tally::default();
+        let mut at_zero = sample_weight;
+        features.visit_non_zero(feature, &Rows::List(&in_table), |position, value| {
+            tally.add(column.role, &summary, value, truth.weight(sample[position]));
+            at_zero -= truth.weight(sample[position]);
+        });
+        tally.add(column.role, &summary, 0.0, at_zero.max(0.0));
+        (summary, tally)
+    })?;
+    let flat = tallies.iter().flat_map(|(_, tally)| tally.counts.iter().chain([&tally.gaps]));
+    let mut weights = truth.shard.sums(flat.copied().collect()).into_iter();
+    let rows_per_weight = truth.all_rows() as f64 / truth.shard.sum([sample_weight]);
+    let mut next_count = || (weights.next().unwrap_or(0.0) * rows_per_weight).round() as u64;
+    let recounted = |(mut summary, tally): (Summary, Tally)| {
+        summary.counts = tally.counts.iter().map(|_| next_count()).collect();
+        summary.present = summary.counts.iter().sum();
+        summary.missing = next_count();
+        summary
+    };
+    Ok(tallies.into_iter().map(recounted).collect())
 }
 
 impl Tally {
-    fn add(&mut self, role: Role, summary: &Summary, values: &[f64]) {
-        self.counts.resize(summary.counts.len().max(1), 0);
-        for &value in values {
-            let is_outside = summary
-                .min
-                .is_some_and(|own| value < own && (value.is_finite() || summary.infinite[0] == 0))
-                || summary.max.is_some_and(|own| {
-                    value > own && (value.is_finite() || summary.infinite[1] == 0)
-                });
-            let bin = if role == Role::Categorical {
-                value as usize
-            } else {
-                summary.cuts.partition_point(|&cut| cut < value)
-            };
-            self.outside += u64::from(is_outside);
-            match self.counts.get_mut(bin) {
-                Some(count) if !value.is_nan() => *count += 1,
-                _ => self.gaps += 1,
-            }
+    fn add(&mut self, role: Role, summary: &Summary, value: f64, weight: f64) {
+        self.counts.resize(summary.counts.len().max(1), 0.0);
+        let is_outside = summary
+            .min
+            .is_some_and(|min| value < min && (value.is_finite() || summary.infinite[0] == 0))
+            || summary
+                .max
+                .is_some_and(|max| value > max && (value.is_finite() || summary.infinite[1] == 0));
+        let bin = if role == Role::Categorical {
+            value as usize
+        } else {
+            summary.cuts.partition_point(|&cut| cut < value)
+        };
+        self.outside += weight * f64::from(is_outside);
+        match self.counts.get_mut(bin) {
+            Some(count) if !value.is_nan() => *count += weight,
+            _ => self.gaps += weight,
         }
     }
 
@@ -86,6 +125,8 @@ impl Tally {
         rows: u64,
     ) -> ColumnDrift {
         let (before, now) = ((summary.present + summary.missing).max(1) as f64, rows as f64);
+        let rows_per_weight =
+            now / (self.counts.iter().sum::<f64>() + self.gaps).max(f64::MIN_POSITIVE);
         // A large table's quantiles are from a sample.
         let (sampled, present) = (summary.counts.iter().sum::<u64>(), summary.present as f64);
         let then = |bin: usize| {
@@ -95,8 +136,12 @@ impl Tally {
                 summary.counts[bin] as f64 * present / sampled as f64
             }
         };
-        let mut bins: Vec<[f64; 2]> =
-            self.counts.iter().enumerate().map(|(bin, &own)| [then(bin), own as f64]).collect();
+        let mut bins: Vec<[f64; 2]> = self
+            .counts
+            .iter()
+            .enumerate()
+            .map(|(bin, &own)| [then(bin), own * rows_per_weight])
+            .collect();
         bins.sort_by(|a, b| b[0].total_cmp(&a[0]));
         let rest = bins
             .split_off(bins.len().min(MOST_LEVELS))
@@ -108,7 +153,7 @@ impl Tally {
         } else {
             summary.counts.iter().filter(|&&own| own == 1).count() as f64
         };
-        let gaps = self.gaps.saturating_sub(unseen) as f64;
+        let gaps = (self.gaps * rows_per_weight - unseen as f64).max(0.0);
         bins.extend([[rest[0], rest[1] + unseen as f64], [summary.missing as f64, gaps]]);
         bins.retain(|own| own != &[0.0; 2]);
         // Half a row of the smaller table in each bin, so that an empty one has a logarithm.
@@ -121,7 +166,7 @@ impl Tally {
         let by_chance =
             (bins.len() as f64 + 4.0 * (bins.len() as f64).sqrt()) * (1.0 / before + 1.0 / now);
         let [missing, unseen, out_of_range] =
-            [gaps, unseen as f64, self.outside as f64].map(|own| own / now);
+            [gaps, unseen as f64, self.outside * rows_per_weight].map(|own| own / now);
         let missing_in_training = summary.missing as f64 / before;
         let excess = [
             (missing - missing_in_training).abs(),
@@ -157,6 +202,18 @@ impl ColumnDrift {
 }
 
 impl Model {
+    /// The distribution of each feature among the rows that the training table stands for.
+    pub(crate) fn training_summaries(&self) -> Vec<Summary> {
+        match &self.manifest.weighted_summaries[..] {
+            [] => self
+                .schema()
+                .features()
+                .map(|column| column.summary.clone().unwrap_or_default())
+                .collect(),
+            weighted => weighted.to_vec(),
+        }
+    }
+
     /// Compares each feature of a table, which needs no target, with what it was in training.
     ///
     /// # Errors
@@ -170,28 +227,29 @@ impl Model {
         catch_panic(|| {
             let (context, columns): (_, Vec<_>) =
                 (Context::new(options.threads, observer)?, self.schema().features().collect());
-            let summaries: Vec<Summary> =
-                columns.iter().map(|own| own.summary.clone().unwrap_or_default()).collect();
+            let summaries = self.training_summaries();
             let mut tallies: Vec<Tally> = columns.iter().map(|_| Tally::default()).collect();
-            let (mut stream, mut notes, mut rows) =
-                (input.stream(self.needs(options)?, &context)?, Vec::new(), 0);
+            let mut needs = self.needs(options)?;
+            needs.want(&self.manifest.uses.weight, Wanted::Number);
+            let (mut stream, mut notes, mut rows) = (input.stream(needs, &context)?, Vec::new(), 0);
             while let Some(more) = stream.next(&context, |table, reading, _| {
                 let (features, mut own) = Features::new(
                     &self.encoder,
                     table,
-                    tabmill_table::Rows::Span(0..table.rows()),
+                    Rows::Span(0..table.rows()),
                     reading,
                     false,
                 )?;
                 features.require_values("a check of drift")?;
                 own.extend(self.unit_notes(table, &features, reading));
                 merge_notes(&mut notes, &own);
+                let weights = self.row_weights(table, reading)?;
                 context.for_each(tallies.iter_mut().enumerate(), |(feature, tally), _| {
-                    tally.add(
-                        columns[feature].role,
-                        &summaries[feature],
-                        &features.values(feature, features.rows()),
-                    );
+                    for (value, &weight) in
+                        features.values(feature, features.rows()).into_iter().zip(&weights)
+                    {
+                        tally.add(columns[feature].role, &summaries[feature], value, weight);
+                    }
                 })?;
                 Ok(table.rows() as u64)
             })? {

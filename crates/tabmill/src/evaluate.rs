@@ -68,6 +68,12 @@ impl Model {
                 let (features, mut notes) =
                     Features::new(&self.encoder, table, rows, reading, options.strict)?;
                 notes.extend(self.unit_notes(table, &features, reading));
+                notes.extend(self.range_notes(
+                    &features,
+                    reading.rows_before,
+                    options.strict,
+                    &context,
+                )?);
                 raw.extend(self.scores(&features, &mut notes, &context)?);
                 merge_notes(&mut unseen, &notes);
                 Ok(answers)
@@ -77,12 +83,23 @@ impl Model {
             }
             let present =
                 Uses { weight: uses.weight.clone().filter(|_| has_weight), ..uses.clone() };
-            let labelled = known
+            let mut labelled = known
                 .labelled(&present.filled(columns.finish()?.into_columns()))
                 .map_err(|error| input.blame(error))?;
+            if options.strict {
+                labelled = labelled.without_unseen_classes().map_err(|error| input.blame(error))?;
+            }
+            let mut scores = score(&metrics, target, &labelled.truth, raw, &context)?;
+            if let Some(unseen) = &labelled.unseen_classes {
+                let accuracy = scores.0.get_mut(&Metric::Accuracy.to_string());
+                accuracy.into_iter().flatten().for_each(|value| *value *= 1.0 - unseen.share);
+                for note in labelled.notes.iter_mut().filter(|note| note.code == "unseen_classes") {
+                    note.message += "; accuracy counts such rows as wrong";
+                }
+            }
             Ok(Evaluation {
                 rows: labelled.rows().len(),
-                scores: score(&metrics, target, &labelled.truth, raw, &context)?,
+                scores,
                 notes: [labelled.notes, unseen].concat(),
             })
         })

@@ -44,7 +44,7 @@ impl Model {
 
     /// The raw score of each output that the terms add to.
     pub fn start(&self) -> &[f64] {
-        self.predictor.start()
+        &self.start
     }
 
     /// Explains every row of a table, on the CPU.
@@ -82,6 +82,8 @@ impl Model {
                     }
                     Ok(())
                 })?;
+            self.manifest.target.orient_scores(&mut bases);
+            self.manifest.target.orient_changes(&mut all);
             let (outputs, exact) = (self.manifest.target.outputs(), self.predictor.is_exact());
             Ok(Explanation { base: bases, values: all, outputs, exact, notes })
         })

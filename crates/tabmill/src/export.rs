@@ -49,10 +49,11 @@ impl Model {
                 .ok_or_else(|| Error::model_file("its members do not suit its columns"))?;
             if let offsets @ [_, ..] = &wires[columns.len()..] {
                 let given = graph.join(offsets);
-                raw = graph.op(
-                    "Add",
-                    &[raw, if target.has_exposure() { graph.op("Log", &[given]) } else { given }],
-                );
+                let baseline = match target.has_exposure() {
+                    true => graph.op("Log", &[given]),
+                    false => graph.by("Mul", given, target.score_sign()),
+                };
+                raw = graph.op("Add", &[raw, baseline]);
             }
             add_outputs(&graph, target, raw);
             let facts = [
@@ -135,6 +136,14 @@ fn add_outputs(graph: &Graph, target: &Target, raw: Wire) {
     if target.task.has_probabilities() {
         graph.output("probabilities", responses, Kind::Double, width);
     }
+    if let Some(values) = target.class_values() {
+        let expected = graph.total(graph.op("Mul", &[responses, graph.line(&values)]));
+        graph.output("expected", expected, Kind::Double, 1);
+    }
+    let raw = match target.decision.scores_first_class {
+        true => graph.op("Sub", &[graph.number(target.total_of_both_scores()), raw]),
+        false => raw,
+    };
     graph.output("raw", raw, Kind::Double, target.outputs());
 }
 

@@ -41,6 +41,6 @@ pub fn load(
 ) -> Result<Box<dyn Predictor>> {
     match name {
         ENSEMBLE => tabmill_auto::load(stored, (schema, target), find),
-        _ => (find(name)?.load)(stored, schema, target),
+        _ => find(name)?.load_model(stored, schema, target),
     }
 }

@@ -87,7 +87,8 @@ pub(crate) fn decode(bytes: &[u8], guests: Guests) -> Result<Model> {
     Ok(Model { sizer: sizer.map(Into::into), ..Model::new(manifest, predictor) })
 }
 
-fn is_coherent(Manifest { target, schema, uses, evidence, .. }: &Manifest) -> bool {
+fn is_coherent(manifest: &Manifest) -> bool {
+    let Manifest { target, schema, uses, evidence, weighted_summaries, .. } = manifest;
     let (classes, columns) = (target.classes.len(), target.names.len());
     let suits_task = match target.task {
         Task::Binary => classes == 2 && columns == 1,
@@ -110,6 +111,8 @@ fn is_coherent(Manifest { target, schema, uses, evidence, .. }: &Manifest) -> bo
         && are_distinct(schema.features().map(|column| &column.name))
         && schema.features().all(|column| are_distinct(&column.levels))
         && schema.columns.iter().filter_map(|column| column.summary.as_ref()).all(can_be_added_up)
+        && [0, schema.features().count()].contains(&weighted_summaries.len())
+        && weighted_summaries.iter().all(can_be_added_up)
 }
 
 fn can_be_added_up(Summary { present, missing, counts, .. }: &Summary) -> bool {
@@ -149,7 +152,7 @@ pub(crate) fn fingerprint(
     if !target.decision.is_most_probable() {
         hash.update(serde_json::json!(target.decision).to_string());
     }
-    let decides = |name: &str| !name.starts_with(Stored::FOR_TRAINING) && !name.starts_with(SIZER);
+    let decides = |name: &str| !name.contains(Stored::FOR_TRAINING) && !name.starts_with(SIZER);
     for (name, tensor) in stored.0.iter().filter(|own| decides(own.0)) {
         let Array { bytes, .. } = tensor.into();
         hash.update(format!("{name}:{}:", bytes.len()));

@@ -11,13 +11,13 @@ use tabmill_base::file::write_atomically;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Note, Result, catch_panic};
 use tabmill_device::{Placement, Policy};
-use tabmill_learn::{Direction, Objective, Predictor, Stored, Target, Task, Uses};
-use tabmill_table::{Encoder, Label, Schema};
+use tabmill_learn::{Bounds, Direction, Objective, Predictor, Stored, Target, Task, Uses};
+use tabmill_table::{Encoder, Label, Schema, Summary};
 
 use crate::file::Guests;
 use crate::needs::{Needs, Remembered};
 use crate::out_of_fold::OutOfFold;
-use crate::{Entry, PredictOptions, Strength, families, file};
+use crate::{Entry, PredictOptions, ReadOptions, Strength, families, file, out_of_range};
 
 /// All that a model file holds besides the predictor's arrays.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +35,12 @@ pub(crate) struct Manifest {
     pub schema: Schema,
     #[serde(default)]
     pub read: Remembered,
+    /// The keys that the training table was read with, for a fit that goes on from this model.
+    #[serde(default)]
+    pub read_options: ReadOptions,
+    /// For each feature, the training rows counted by their weights; empty if they had none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub weighted_summaries: Vec<Summary>,
     pub plan: Vec<Placement>,
     pub leaderboard: Vec<Entry>,
     pub history: IndexMap<String, Vec<Option<f64>>>,
@@ -60,6 +66,10 @@ pub struct Model {
     pub(crate) manifest: Arc<Manifest>,
     pub(crate) encoder: Arc<Encoder>,
     pub(crate) predictor: Arc<dyn Predictor>,
+    /// The predictor's starting scores, as users see them.
+    pub(crate) start: Vec<f64>,
+    /// The numbers of each feature that are not far beyond those of training.
+    pub(crate) expected_ranges: Arc<[Bounds]>,
     /// A model of the sizes of its errors, which its intervals follow.
     pub(crate) sizer: Option<Arc<dyn Predictor>>,
     /// It is not saved.
@@ -73,8 +83,12 @@ impl Model {
         let Manifest { schema, read, uses, .. } = &manifest;
         let others = uses.iter().map(|(name, _)| name.clone());
         let encoder = Encoder::of_model(schema, read.notation, others).into();
+        let mut start = predictor.start().to_vec();
+        manifest.target.orient_scores(&mut start);
         Self {
             encoder,
+            start,
+            expected_ranges: schema.features().map(out_of_range::expected_range).collect(),
             manifest: manifest.into(),
             predictor: predictor.into(),
             sizer: None,
@@ -232,7 +246,7 @@ impl Model {
         &self.manifest.target.classes
     }
 
-    /// Of two classes, the one that the [threshold](Self::threshold), F1 and average precision are about.
+    /// Of two classes, the one that its raw scores, constraints, [threshold](Self::threshold) and F1 are about.
     pub fn positive(&self) -> Option<&Label> {
         (self.task() == Task::Binary).then(|| &self.classes()[self.manifest.target.positive()])
     }

@@ -106,6 +106,11 @@ impl<'a> Needs<'a> {
         self.wants.extend(names.into_iter().map(|name| (name.as_str(), wanted.into())));
     }
 
+    /// Also gives what is wanted of a name to a column that `matcher` takes for it.
+    pub fn match_names(&mut self, matcher: &'a Encoder) {
+        self.encoder = Some(matcher);
+    }
+
     pub fn keep(&mut self, name: &'a str) {
         self.wants.entry(name).or_insert(Wanted::Name.into()).is_kept = true;
     }

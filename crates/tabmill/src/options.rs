@@ -33,7 +33,7 @@ pub struct FitOptions {
     pub quantiles: Vec<f64>,
     /// What early stopping follows and the leaderboard shows first. The default is the loss's own.
     pub metric: Option<String>,
-    /// How much each class counts in training. Probabilities keep to the true prevalence.
+    /// How much each class counts in training and in the choice of a class. Probabilities keep to the true prevalence.
     pub class_weight: Option<ClassWeight>,
     /// For `tsetlin`, all classes, if the rows may lack some that later rows will have.
     pub classes: Vec<Label>,
@@ -45,7 +45,7 @@ pub struct FitOptions {
     pub cv: Option<Cv>,
     /// A column of times or numbers. Rows are then scored by models of earlier rows alone.
     pub order_by: Option<String>,
-    /// Of two classes, the one that a threshold, F1 and average precision are about. The default is the second.
+    /// Of two classes, the one that raw scores, `monotone`, a threshold and F1 are about. The default is the second.
     pub positive: Option<Label>,
     /// By label, the cost of missing a row of that class; 1 for the others.
     pub cost: BTreeMap<String, f64>,
@@ -117,6 +117,17 @@ pub enum Cv {
     Count(usize),
     /// One for each label of this column, which is not a feature.
     Column(String),
+    /// These splits, as a scikit-learn splitter gives them. A row is scored by the first that tests it.
+    Splits(Vec<Split>),
+}
+
+/// Rows by their positions in the table, from 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    /// Those to learn from; all that are not tested if absent.
+    pub train: Option<Vec<usize>>,
+    /// Those to score.
+    pub test: Vec<usize>,
 }
 
 /// How much each class counts.
@@ -154,6 +165,11 @@ impl FitOptions {
         if let Some(Cv::Count(count)) = self.cv { Some(count) } else { None }
     }
 
+    /// Whether some split learns from fewer rows than all that it does not test.
+    pub(crate) fn has_training_splits(&self) -> bool {
+        matches!(&self.cv, Some(Cv::Splits(splits)) if splits.iter().any(|split| split.train.is_some()))
+    }
+
     pub(crate) fn fold_column(&self) -> Option<&String> {
         if let Some(Cv::Column(name)) = &self.cv { Some(name) } else { None }
     }
@@ -186,6 +202,10 @@ impl FitOptions {
         keys: Map<String, Value>,
         spellings: &[(&str, &'static str)],
     ) -> Result<Self> {
+        if let Ok(options) = Self::deserialize(&keys) {
+            return Ok(options);
+        }
+        // One key at a time, to find the one at fault.
         let Value::Object(mut known) = json!(Self::default()) else {
             unreachable!("a struct is an object")
         };
@@ -228,7 +248,7 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
         ("huber_delta", _) => "a number above 0",
         ("quantiles", _) => "a list of numbers between 0 and 1",
         ("class_weight", _) => "\"balanced\", or a mapping from classes to numbers",
-        ("cv", _) => "a number of folds, or the name of a column",
+        ("cv", _) => "a number of folds, or the name of a column, or in Python a splitter",
         ("cost", _) => "a mapping from classes to numbers",
         ("positive", _) => "one of the classes",
         ("transparent" | "exportable", _) => "true or false",
@@ -252,7 +272,7 @@ fn refusal(name: &str, value: &Value, default: &Value) -> Error {
 pub struct PredictOptions {
     /// Columns to repeat beside the predictions, besides those with the role `id`.
     pub keep: Vec<String>,
-    /// Refuse a level that training did not have, rather than treat it as missing.
+    /// Refuse a level or class that training did not have, and a number far outside its range in training.
     pub strict: bool,
     /// For `evaluate`, a column of row weights. The default is the one that training had.
     pub weight: Option<String>,

@@ -21,6 +21,13 @@ impl OutOfFold {
         table_rows: usize,
     ) -> Option<Self> {
         truth.baseline.add_to(&mut scores);
+        // A model of one target has not held out the rows that lack it.
+        let outputs = scores.len() / truth.rows().max(1);
+        for (cell, score) in scores.iter_mut().enumerate() {
+            if truth.of_output(cell % outputs)[cell / outputs].is_nan() {
+                *score = f64::NAN;
+            }
+        }
         (!rows.is_empty()).then(|| Self {
             table_rows,
             rows: rows.iter().map(|&own| used.at(own)).collect(),

@@ -75,6 +75,10 @@ impl Model {
                 all.spread.extend(found);
                 Ok(())
             })?;
+            self.manifest.target.orient_changes(&mut all.means);
+            if matches!(spread, Spread::Draws { .. }) {
+                self.manifest.target.orient_changes(&mut all.spread);
+            }
             Ok(Latent { notes, ..all })
         })
     }

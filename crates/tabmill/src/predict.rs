@@ -37,7 +37,8 @@ impl Model {
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).
     /// `responses` receives as many as [`Self::response_count`] says.
-    /// Returns how many cells held a level that training did not have; they count as missing.
+    /// Returns how many cells held a level that training did not have, which counts as missing, or a
+    /// number far outside its range in training.
     ///
     /// # Errors
     /// If either slice has the wrong length, or a cell does not suit its column's role.
@@ -65,7 +66,8 @@ impl Model {
                 let mut unseen = 0;
                 for (feature, (number, &cell)) in encoded.iter_mut().zip(row).enumerate() {
                     let known = self.encoder.encode(feature, cell)?;
-                    unseen += usize::from(known.is_none());
+                    let range = self.expected_ranges[feature];
+                    unseen += usize::from(known.is_none_or(|value| range.excludes(value)));
                     *number = known.unwrap_or(f64::NAN);
                 }
                 self.predictor.predict_row(encoded, scores);
@@ -89,7 +91,11 @@ impl Model {
             PredictOptions { threads: Some(1), ..Default::default() },
         );
         let predictions = alone.predict_with((&table).into(), &options, &Silent)?;
-        let unseen = predictions.notes().iter().filter(|note| note.code == "unseen_levels").count();
+        let unseen = predictions
+            .notes()
+            .iter()
+            .filter(|note| ["unseen_levels", "out_of_range"].contains(&&*note.code))
+            .count();
         responses.copy_from_slice(&predictions.into_numbers(false));
         Ok(unseen)
     }

@@ -3,7 +3,7 @@ use std::io;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{Objective, Points, Target, Task};
+use tabmill_learn::{Objective, Points, Target, Task, expected_value};
 use tabmill_table::read::{Batch, Joined, Original};
 use tabmill_table::write::Format;
 use tabmill_table::{Coded, Column, Label, Origin, Storage, Table, Value};
@@ -38,13 +38,10 @@ pub(crate) struct Besides {
 }
 
 impl Predictions {
-    pub(crate) fn new(target: Target, raw: Vec<f64>, context: &Context<'_>) -> Result<Self> {
-        Ok(Self {
-            responses: target.respond(&raw, context)?,
-            target,
-            raw,
-            besides: Besides::default(),
-        })
+    pub(crate) fn new(target: Target, mut raw: Vec<f64>, context: &Context<'_>) -> Result<Self> {
+        let responses = target.respond(&raw, context)?;
+        target.orient_scores(&mut raw);
+        Ok(Self { responses, target, raw, besides: Besides::default() })
     }
 
     /// With no responses for the rows that have no raw scores.
@@ -53,7 +50,14 @@ impl Predictions {
             .responses
             .chunks_mut(self.target.responses())
             .zip(self.raw.chunks(self.target.outputs()));
-        rows.filter(|own| own.1[0].is_nan()).for_each(|own| own.0.fill(f64::NAN));
+        for (responses, raw) in rows {
+            if self.target.names.len() > 1 {
+                let cells = responses.iter_mut().zip(raw).filter(|(_, score)| score.is_nan());
+                cells.for_each(|(response, _)| *response = f64::NAN);
+            } else if raw[0].is_nan() {
+                responses.fill(f64::NAN);
+            }
+        }
         self
     }
 
@@ -95,7 +99,7 @@ impl Predictions {
         &self.responses
     }
 
-    /// Row after row, the scores on the link scale: the log odds of the second of two classes, one
+    /// Row after row, the scores on the link scale: the log odds of the positive one of two classes, one
     /// score for each of several classes, the value, or for counts and amounts its logarithm.
     pub fn raw(&self) -> &[f64] {
         &self.raw
@@ -136,9 +140,17 @@ impl Predictions {
             .collect()
     }
 
+    /// Each row's expected value, if the classes are a few whole numbers, such as a rating or a count.
+    pub fn expected(&self) -> Option<Vec<f64>> {
+        let values = self.target.class_values()?;
+        Some(self.responses.chunks(values.len()).map(|row| expected_value(&values, row)).collect())
+    }
+
     /// Each row's points, if the model is a scorecard.
     pub fn points(&self) -> Option<Vec<i64>> {
-        self.besides.points.map(|scale| self.raw.iter().map(|&own| scale.of(own) as i64).collect())
+        let sign = self.target.score_sign();
+        let points = |scale: Points| self.raw.iter().map(move |raw| scale.of(sign * raw) as i64);
+        self.besides.points.map(|scale| points(scale).collect())
     }
 
     /// The class of one row: the most probable, unless there are costs or a threshold. `None` if
@@ -235,6 +247,7 @@ impl Predictions {
         };
         let names = response_names(target).into_iter().zip(0..);
         own.extend(names.map(|(name, place)| Column::numbers(name, response(place))));
+        own.extend(self.expected().map(|values| Column::numbers("expected", values)));
         let Besides { times, trees, leaves, intervals, sets, .. } = &self.besides;
         if let Some(sets) = sets {
             let names = target.class_names.iter().zip(0..);

@@ -34,6 +34,9 @@ impl Model {
             (Form::Rules, _) => {
                 "Add the coefficients of the rules that hold, and that of each number times its value, kept between low and high"
             }
+            _ if self.predictor.is_clipped() => {
+                "Add the coefficients of the levels that hold, and that of each number times its value, kept within its range in training"
+            }
             _ => {
                 "Add the coefficients of the levels that hold, and that of each number times its value"
             }
@@ -44,7 +47,10 @@ impl Model {
             _ => ", and the baseline".to_owned(),
         };
         let meaning = match (self.scale(), &target.class_names[..]) {
-            ("log_odds", [_, second]) => format!("the log odds of {}", quoted(second)),
+            ("log_odds", both @ [_, _]) => {
+                let scored = usize::from(!target.decision.scores_first_class);
+                format!("the log odds of {}", quoted(&both[scored]))
+            }
             ("log_odds", _) => "the log odds of each label".to_owned(),
             ("softmax", _) => {
                 "a score for each class, to whose exponential its probability is proportional"

@@ -47,7 +47,8 @@ impl Model {
             all: Vec::new(),
         };
         for rows in features.rows().chunks(CELLS_AT_ONCE.div_ceil(width * outputs)) {
-            let values = self.predictor.contributions(&features.select(rows), context)?.values;
+            let mut values = self.predictor.contributions(&features.select(rows), context)?.values;
+            target.orient_changes(&mut values);
             for (values, responses) in values.chunks(width * outputs).zip(&mut responses) {
                 let output = if outputs > 1 && target.task.has_classes() {
                     target.decide(responses)

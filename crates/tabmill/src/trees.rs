@@ -77,7 +77,9 @@ impl Model {
                     }));
                     Ok(())
                 })?;
-            Ok(Staged { responses: target.respond(&raw, &context)?, raw, notes })
+            let responses = target.respond(&raw, &context)?;
+            target.orient_scores(&mut raw);
+            Ok(Staged { responses, raw, notes })
         })
     }
 

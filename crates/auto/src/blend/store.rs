@@ -53,7 +53,7 @@ pub fn load(
             view.embedding.clone_from(&shared);
         }
         let (family, own) = (find(&family)?, stored.nested(&format!("{number}.")));
-        let predictor = (family.load)(&own, &view.schema(schema), &family.target(target))?;
+        let predictor = family.load_model(&own, &view.schema(schema), &family.target(target))?;
         Ok(Member { family, view, weight, predictor })
     };
     let members = described.into_iter().enumerate().map(member).collect::<Result<_>>()?;

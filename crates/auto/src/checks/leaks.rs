@@ -12,6 +12,8 @@ use tabmill_table::Rows;
 
 const ROWS: std::ops::Range<usize> = 30..10_000;
 const MOST_COLUMNS: usize = 200;
+/// On each side of a pair, for the mean weight around it.
+const NEARBY_ROWS: usize = 5;
 const FEWEST_WITH_WORD: usize = 10;
 /// For classes, and for quantities, which honest columns follow more closely.
 const SUSPECT: [f64; 2] = [0.9, 0.97];
@@ -29,8 +31,13 @@ pub fn strengths(
     }
     let sample = Rows::Span(0..truth.rows()).spread(ROWS.end);
     let in_table: Vec<usize> = sample.iter().map(|&own| features.rows().at(own)).collect();
+    let weights: Vec<f64> = sample.iter().map(|&row| truth.weight(row)).collect();
     let column = |own: usize| {
-        Ranks::new(sample.iter().map(|&row| truth.of_output(own)[row]).collect(), has_classes)
+        Ranks::new(
+            sample.iter().map(|&row| truth.of_output(own)[row]).collect(),
+            &weights,
+            has_classes,
+        )
     };
     let targets: Vec<Ranks> =
         (0..=truth.further.len()).map(column).filter(|own| own.by_chance > 0.0).collect();
@@ -56,10 +63,7 @@ pub fn strengths(
 }
 
 fn strength(order: &[usize], targets: &[Ranks]) -> f64 {
-    let of_target = |own: &Ranks| {
-        let differences = order.windows(2).map(|pair| own.difference(pair[0], pair[1]));
-        1.0 - differences.sum::<f64>() / (order.len() - 1) as f64 / own.by_chance
-    };
+    let of_target = |ranks: &Ranks| 1.0 - ranks.between_neighbours(order) / ranks.by_chance;
     targets.iter().map(of_target).fold(0.0, f64::max)
 }
 
@@ -105,37 +109,60 @@ pub fn leak_notes(
     strengths.iter().filter(|own| own.1 >= least).map(note).collect()
 }
 
+/// The rows' ranks in one target, as shares of the total weight.
 struct Ranks {
+    /// NaN for a row that lacks the target.
     all: Vec<f64>,
+    weights: Vec<f64>,
     are_classes: bool,
     /// The mean difference of two rows.
     by_chance: f64,
 }
 
 impl Ranks {
-    fn new(values: Vec<f64>, are_classes: bool) -> Self {
-        let (mut sorted, rows) = (values.clone(), values.len() as f64);
-        sorted.sort_unstable_by(f64::total_cmp);
-        let rank = |own: &f64| {
-            (sorted.partition_point(|other| other < own)
-                + sorted.partition_point(|other| other <= own)) as f64
-                / 2.0
-        };
-        let all: Vec<f64> = values.iter().map(rank).collect();
-        let by_chance = match are_classes {
-            true => {
-                1.0 - sorted
-                    .chunk_by(|a, b| a == b)
-                    .map(|own| (own.len() as f64 / rows).powi(2))
-                    .sum::<f64>()
-            }
-            false => 2.0 * all.iter().map(|own| (own - rows / 2.0).powi(2)).sum::<f64>() / rows,
-        };
-        Self { all, are_classes, by_chance }
+    fn new(values: Vec<f64>, weights: &[f64], are_classes: bool) -> Self {
+        let mut order: Vec<usize> =
+            (0..values.len()).filter(|&row| !values[row].is_nan()).collect();
+        order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
+        let weight_of = |rows: &[usize]| rows.iter().map(|&row| weights[row]).sum::<f64>();
+        let total = weight_of(&order);
+        let mut all = vec![f64::NAN; values.len()];
+        let mut below = 0.0;
+        let mut by_chance = 0.0;
+        for tied in order.chunk_by(|&a, &b| values[a] == values[b]) {
+            let share = weight_of(tied) / total;
+            let rank = below + share / 2.0;
+            tied.iter().for_each(|&row| all[row] = rank);
+            by_chance += share * if are_classes { 1.0 - share } else { 2.0 * (rank - 0.5).powi(2) };
+            below += share;
+        }
+        Self { all, weights: weights.to_vec(), are_classes, by_chance }
     }
 
-    fn difference(&self, one: usize, other: usize) -> f64 {
-        let own = self.all[one] - self.all[other];
-        if self.are_classes { f64::from(own != 0.0) } else { own * own }
+    /// The mean difference of a row from the others near it in `order`.
+    ///
+    /// With equal weights that is its next neighbour. Otherwise a pair counts by the product of its
+    /// weights, over the mean weight around it, as it would in the population that the rows stand for.
+    fn between_neighbours(&self, order: &[usize]) -> f64 {
+        let order: Vec<usize> =
+            order.iter().copied().filter(|&row| !self.all[row].is_nan()).collect();
+        let mut total = 0.0;
+        let mut total_weight = 0.0;
+        for (place, pair) in order.windows(2).enumerate() {
+            let around =
+                &order[place.saturating_sub(NEARBY_ROWS)..order.len().min(place + 2 + NEARBY_ROWS)];
+            let mean_weight =
+                around.iter().map(|&row| self.weights[row]).sum::<f64>() / around.len() as f64;
+            let weight = self.weights[pair[0]] * (self.weights[pair[1]] / mean_weight);
+            let difference = self.all[pair[0]] - self.all[pair[1]];
+            total += weight
+                * if self.are_classes {
+                    f64::from(difference != 0.0)
+                } else {
+                    difference * difference
+                };
+            total_weight += weight;
+        }
+        total / total_weight
     }
 }

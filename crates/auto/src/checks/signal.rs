@@ -10,6 +10,10 @@ use crate::selection::{loss, rows_of};
 const BLOCKS: usize = 50;
 const FEWEST_BLOCKS: usize = 5;
 const RESAMPLES: usize = 1000;
+/// Predictions that are drawn this near the constant gain by any association, and lose little by their noise.
+const SHRINKAGE: f64 = 0.1;
+/// In standard errors. Folds share their training rows, so chance passes 2 too often.
+const CLEAR_ASSOCIATION: f64 = 3.0;
 
 /// The share of a constant prediction's loss that a model does away with, on held-out rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +27,9 @@ pub struct Signal {
     pub lower: f64,
     /// Its upper end.
     pub upper: f64,
+    /// Whether the predictions clearly go with the target, even if they overshoot too much to gain for sure.
+    #[serde(skip)]
+    is_associated: bool,
 }
 
 impl Signal {
@@ -48,17 +55,24 @@ impl Signal {
                 loss(metric, target, &truth, scores, context)
                     .map(|own| weight * (own + f64::from(metric.rises())).powi(power))
             };
-            let both = [
-                total(rows_of(&held.scores, constant.len(), rows))?,
-                total(constant.repeat(rows.len()))?,
-            ];
-            blocks.extend(both.iter().all(|own| own.is_finite()).then_some(both));
+            let scores = rows_of(&held.scores, constant.len(), rows);
+            let centred = scores.iter().zip(constant.iter().cycle());
+            let shrunken =
+                centred.map(|(score, centre)| centre + SHRINKAGE * (score - centre)).collect();
+            let losses = [total(scores)?, total(constant.repeat(rows.len()))?, total(shrunken)?];
+            blocks.extend(losses.iter().all(|loss| loss.is_finite()).then_some(losses));
         }
         let skill = |block: &dyn Fn(usize) -> usize| {
             let [own, constant] = [0, 1]
                 .map(|side| (0..blocks.len()).map(|place| blocks[block(place)][side]).sum::<f64>());
             1.0 - if power == 2 { (own / constant).sqrt() } else { own / constant }
         };
+        let gains: Vec<f64> =
+            blocks.iter().map(|[_, constant, shrunken]| constant - shrunken).collect();
+        let count = gains.len() as f64;
+        let mean_gain = gains.iter().sum::<f64>() / count;
+        let variance =
+            gains.iter().map(|gain| (gain - mean_gain).powi(2)).sum::<f64>() / (count - 1.0);
         let draws = Stream::new(training.seed, Purpose::Bootstrap);
         let resampled = (0..RESAMPLES as u64)
             .map(|own| skill(&|place| draws.branch(own).below(place as u64, blocks.len())));
@@ -69,6 +83,7 @@ impl Signal {
             skill: skill(&|place| place),
             lower: all[all.len() / 40],
             upper: all[all.len() - 1 - all.len() / 40],
+            is_associated: mean_gain > CLEAR_ASSOCIATION * (variance / count).sqrt(),
         }))
     }
 
@@ -77,13 +92,14 @@ impl Signal {
         self.lower > 0.0
     }
 
-    /// The finding if it is not.
+    /// The finding if it is not, unless the model gains and its predictions clearly go with the target.
     #[doc(hidden)]
     pub fn note(&self) -> Option<Note> {
         let message = format!(
             "the model shows no skill: {self}. Add rows, or columns that bear on the target"
         );
-        (!self.is_found()).then(|| Note::new("no_signal", message))
+        let has_skill = self.is_found() || (self.skill > 0.0 && self.is_associated);
+        (!has_skill).then(|| Note::new("no_signal", message))
     }
 }
 

@@ -6,7 +6,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, Note, Progress, Result, catch_panic};
 use tabmill_device::{Demand, Placement, Policy, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Checkpoint, Examples, Family, Fitted, Predictor, Stored, Training};
+use tabmill_learn::{Checkpoint, Clipped, Examples, Family, Fitted, Predictor, Stored, Training};
 use tabmill_table::{Features, Rows, Schema};
 
 use super::errands::Errands;
@@ -105,8 +105,11 @@ impl<'a> Bench<'a> {
         (record, scores, model): (Record, Vec<f64>, Stored),
     ) -> Result<Outcome> {
         let Training { schema, target, .. } = self.training;
-        let predictor =
-            (trial.family.load)(&model, &trial.view.schema(schema), &trial.family.target(target))?;
+        let predictor = trial.family.load_model(
+            &model,
+            &trial.view.schema(schema),
+            &trial.family.target(target),
+        )?;
         self.announce(&record.placement);
         Ok(Outcome { trial, predictor, scores, record })
     }
@@ -148,7 +151,9 @@ impl<'a> Bench<'a> {
         let (started, link) = (Instant::now(), Link::of(trial.family, self.training.target));
         let (fitted, placement, predict_time) = self.with_view(&trial, |bench, training| {
             let (fitted, placement) = match splits {
-                Splits::Forward(periods) => bench.forward(&trial, training, periods)?,
+                Splits::Forward(periods) | Splits::Given(periods) => {
+                    bench.forward(&trial, training, periods)?
+                }
                 _ => {
                     let parts = if let Splits::Folds(folds) = splits { &folds[..] } else { &[] };
                     bench.fit(
@@ -251,7 +256,12 @@ impl<'a> Bench<'a> {
         let (placement, seat) = self.policy.place(family.name, &demand, self.context)?;
         self.announce(&placement);
         let training = Training { seconds: self.watch.seconds_of_rounds(), ..training };
-        let mut fitted = learner.fit(training, &seat, self.context)?;
+        let fit = |training: Training<'_>| family.fit(&*learner, training, &seat, self.context);
+        let mut fitted = if training.clips_inputs && family.manner.extrapolates() {
+            Clipped::fit(training, self.watch.outer, fit)?
+        } else {
+            fit(training)?
+        };
         self.was_hurried |= self.watch.has_passed(0);
         fitted.notes.extend(seat.notes());
         Ok((fitted, placement))

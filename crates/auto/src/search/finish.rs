@@ -1,10 +1,10 @@
 //! From the trials of a search to its model, and the account of how that was made.
 
 use tabmill_base::text::{count, listed, number};
-use tabmill_base::{ErrorKind, Note, Progress, Result};
-use tabmill_device::Placement;
+use tabmill_base::{Context, ErrorKind, Note, Progress, Result, Silent};
+use tabmill_device::{Placement, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Form, HeldOut, Manner, Predictor, Task, Training};
+use tabmill_learn::{Examples, Form, HeldOut, Manner, Predictor, Task, Training, balancing_shift};
 
 use super::bench::{Outcome, timed_rows};
 use super::race::{Race, Tried};
@@ -75,7 +75,7 @@ impl Race<'_> {
             .iter()
             .position(|own| self.brief.may_serve(own.outcome.trial.family))
             .unwrap_or(0);
-        let (mixture, scores) = loop {
+        let (mixture, mut scores) = loop {
             if self.brief.is_transparent {
                 let weights = (0..self.tried.len()).map(|own| f64::from(own == chosen)).collect();
                 break (
@@ -99,6 +99,11 @@ impl Race<'_> {
         };
         watch.set([f64::INFINITY, LAST_STEP]);
         let averaged = self.refit(&mixture)?;
+        if target.link().is_some() {
+            let shift = self.balance(&mixture)?;
+            scores.iter_mut().for_each(|score| *score += shift);
+        }
+        let truth = truth.for_scoring(target);
         let held_out =
             HeldOut { method: self.method(truth.rows(), &mixture, averaged), truth, rows, scores };
         let sizes = self.sizes(&held_out)?;
@@ -186,6 +191,29 @@ impl Race<'_> {
             }
         }
         Ok(is_any_averaged)
+    }
+
+    /// Shifts the members so that the predicted total of the training rows is the actual one, and
+    /// returns the shift. Under a log link their weights add up to 1.
+    fn balance(&mut self, mixture: &Mixture) -> Result<f64> {
+        let Training { target, examples: Examples { features, truth }, .. } = self.bench.training;
+        // The step must be finished even after an interruption, and takes one prediction.
+        let context = Context::new(Some(self.bench.context.threads()), &Silent)?;
+        let weighted = self.tried.iter_mut().map(|tried| &mut tried.outcome).zip(&mixture.weights);
+        let members: Vec<_> = weighted.filter(|(_, weight)| **weight > 0.0).collect();
+        let mut sums = vec![0.0; truth.rows()];
+        for (Outcome { trial, predictor, .. }, weight) in &members {
+            let seen = trial.view.of(features, features.rows(), &context)?;
+            let scores =
+                predictor.predict(&seen.features(), features.rows(), &Seat::default(), &context)?;
+            sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += *weight * score);
+        }
+        let Some(shift) = balancing_shift(target, truth, &sums) else { return Ok(0.0) };
+        for (member, _) in members {
+            member.predictor.shift(shift);
+            member.scores.iter_mut().for_each(|score| *score += shift);
+        }
+        Ok(shift)
     }
 
     fn sizes(&mut self, held: &HeldOut) -> Result<Option<(Conformal, Box<dyn Predictor>)>> {

@@ -77,7 +77,7 @@ fn sides(splits: &Splits, rows: usize) -> Vec<Vec<usize>> {
             }
             _ => folds.clone(),
         },
-        Splits::Forward(periods) => periods.concat(),
+        Splits::Forward(periods) | Splits::Given(periods) => periods.concat(),
         Splits::Valid => Vec::new(),
     }
 }

@@ -38,11 +38,11 @@ pub fn fit(
         .iter()
         .map(|&own| table.rows().at(held.rows.get(own).map_or(own, |&row| row)))
         .collect();
-    let (targets, groups) =
-        (sample.iter().map(|&own| errors[own].abs()).collect(), held.truth.select(&sample).groups);
+    let targets = sample.iter().map(|&row| errors[row].abs()).collect();
+    let Truth { groups, weights, .. } = held.truth.select(&sample);
     let examples = Examples {
         features: &table.select(Rows::List(&in_table)),
-        truth: &Truth { targets, groups, ..Truth::default() },
+        truth: &Truth { targets, groups, weights, ..Truth::default() },
     };
     let training =
         Training { seed, folds: Some(FOLDS), ..Training::new(schema, own_target, examples) };
@@ -52,8 +52,9 @@ pub fn fit(
     let (fitted, _) =
         bench.with_view(&trial, |bench, training| bench.fit(family, &trial.settings, training))?;
     let Some(HeldOut { rows, scores, .. }) = fitted.held_out else { return Ok(None) };
+    let scored = rows.iter().map(|&position| sample[position]).zip(scores);
     let errors =
-        rows.iter().zip(scores).map(|(&own, score)| errors[sample[own]] / exp(score)).collect();
+        scored.map(|(row, score)| [errors[row] / exp(score), held.truth.weight(row)]).collect();
     let member = Member { family, view: trial.view, weight: 1.0, predictor: fitted.predictor };
     let blend = Blend::new(vec![member], [vec![0.0], vec![0.0]], schema, own_target);
     Ok(Some((conformal.with_errors(errors), Box::new(blend))))

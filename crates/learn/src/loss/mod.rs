@@ -95,8 +95,13 @@ impl Loss {
             return vec![0.0; self.outputs()];
         }
         if !is_softmax {
-            let base =
-                |(output, own): (usize, &Single)| own.base_score(truth, output, rows.clone());
+            let base = |(output, single): (usize, &Single)| {
+                let targets = truth.of_output(output);
+                let rows = rows.clone().filter(|&row| !targets[row].is_nan());
+                let has_rows =
+                    truth.further.is_empty() || truth.shard.any(rows.clone().next().is_some());
+                if has_rows { single.base_score(truth, output, rows) } else { 0.0 }
+            };
             return self.singles.iter().enumerate().map(base).collect();
         }
         let mut sums = vec![OrderFreeSum::default(); self.outputs()];
@@ -161,6 +166,11 @@ impl Loss {
                     if self.form == Form::Separate {
                         let targets = &truth.of_output(output)[span.clone()];
                         self.singles[output].derivatives(scores, (targets, events), weights, out);
+                        if !truth.further.is_empty() {
+                            let missing =
+                                out.iter_mut().zip(targets).filter(|(_, target)| target.is_nan());
+                            missing.for_each(|(derivatives, _)| *derivatives = [0.0; 2]);
+                        }
                     }
                     peaks[output] = Peaks::of(out);
                 }

@@ -57,8 +57,10 @@ impl Single {
             (_, task) if task.has_probabilities() => Self::Logistic,
             _ => {
                 let of_first = |row| [truth.residual(row, output), truth.of_output(output)[row]];
-                let [origin, first] =
-                    truth.shard.first((0..truth.rows()).next(), of_first).unwrap_or_default();
+                let [origin, first] = truth
+                    .shard
+                    .first(truth.rows_with_target(output).next(), of_first)
+                    .unwrap_or_default();
                 let distance = |row| (truth.residual(row, output) - origin).abs();
                 let range = truth
                     .shard

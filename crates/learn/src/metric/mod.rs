@@ -11,7 +11,7 @@ use tabmill_table::Rows;
 
 use crate::ranking::{Queries, Ranked};
 use crate::survival::{RiskSets, aft_loss};
-use crate::{LogLink, Objective, Target, Truth};
+use crate::{LogLink, Objective, Target, Truth, expected_value};
 
 const ROWS_PER_TASK: usize = 1 << 16;
 
@@ -76,17 +76,42 @@ impl Metric {
         responses: &[f64],
         context: &Context<'_>,
     ) -> Result<Option<f64>> {
-        let (width, mut total) = (target.responses(), 0.0);
+        let width = target.responses();
         let outputs = if target.task.has_classes() { 1 } else { width };
-        let weight = truth
-            .weights
-            .as_ref()
-            .map_or(truth.rows() as f64, |own| OrderFreeSum::of(own.iter().copied()));
+        let total_weight = |truth: &Truth| {
+            let weights = truth.weights.as_ref();
+            weights.map_or(truth.rows() as f64, |weights| OrderFreeSum::of(weights.iter().copied()))
+        };
+        let whole = Scored {
+            target,
+            truth,
+            responses,
+            width,
+            output: 0,
+            weight: total_weight(truth),
+            context,
+        };
+        let has_missing_targets = truth.has_missing_targets();
+        let mut scores = Vec::new();
         for output in 0..outputs {
-            total +=
-                Scored { target, truth, responses, width, output, weight, context }.score(self)?;
+            if !has_missing_targets {
+                scores.push(Scored { output, ..whole }.score(self)?);
+                continue;
+            }
+            let rows: Vec<usize> = truth.rows_with_target(output).collect();
+            if !rows.is_empty() {
+                let truth = &truth.select(&rows);
+                let responses: &Vec<f64> = &rows
+                    .iter()
+                    .flat_map(|row| &responses[row * width..][..width])
+                    .copied()
+                    .collect();
+                let weight = total_weight(truth);
+                scores.push(Scored { truth, responses, output, weight, ..whole }.score(self)?);
+            }
         }
-        Ok(total.is_finite().then_some(total / outputs as f64))
+        let mean = scores.iter().fold(0.0, |total, score| total + score) / scores.len() as f64;
+        Ok(mean.is_finite().then_some(mean))
     }
 }
 
@@ -140,7 +165,14 @@ impl Scored<'_> {
     fn score(&self, metric: Metric) -> Result<f64> {
         let Self { target, truth, responses, output, context, .. } = *self;
         let (targets, classes) = (truth.of_output(output), target.classes.len().max(2));
-        let error = |row: usize| self.response(row) - targets[row];
+        let class_values = target.class_values();
+        let error = |row: usize| match &class_values {
+            Some(values) => {
+                expected_value(values, &responses[row * self.width..])
+                    - values[targets[row] as usize]
+            }
+            None => self.response(row) - targets[row],
+        };
         let steps = || curves::steps(truth, output, |row| self.probability(row, 1), context);
         let first_class = usize::from(classes == 2);
         let scored =

@@ -16,6 +16,7 @@ impl Metric {
     pub fn of(target: &Target) -> Vec<Self> {
         let usual: &[Self] = match target.task {
             Task::Binary | Task::Multilabel => &[LogLoss, Accuracy, RocAuc],
+            Task::Multiclass if target.has_numeric_classes => &[LogLoss, Accuracy, Rmse, Mae],
             Task::Multiclass => &[LogLoss, Accuracy],
             Task::Regression => &[Rmse, Mae, R2],
             Task::Ranking => &[Ranking(Ndcg(USUAL_CUTOFF)), Ranking(Map), Ranking(ReciprocalRank)],

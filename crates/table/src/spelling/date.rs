@@ -32,8 +32,9 @@ pub fn seconds_of_ticks(ticks: i128, per_second: i64) -> f64 {
 
 /// Seconds since 1970 in ISO 8601 form.
 pub fn iso_time(seconds: f64) -> Option<String> {
-    let instant = Timestamp::from_microsecond((seconds * 1e6).round() as i64).ok()?;
-    Some(Offset::UTC.to_datetime(instant).to_string())
+    // A `Timestamp` ends before the last day of 9999, which is a common placeholder.
+    let since_1970 = jiff::SignedDuration::from_micros((seconds * 1e6).round() as i64);
+    Some(Offset::UTC.to_datetime(Timestamp::UNIX_EPOCH).checked_add(since_1970).ok()?.to_string())
 }
 
 /// What `text` is with the day first, the month first and the year first.

@@ -2,7 +2,7 @@
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Observer, Result};
-use tabmill_table::{Column, ColumnSchema, Role, Table, Value};
+use tabmill_table::{Column, ColumnSchema, Role, Summary, Table, Value};
 
 use super::chart::{Axis, Chart, MOST_SERIES};
 use super::html::{cards, figure, legend, paragraph};
@@ -92,8 +92,7 @@ fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
 
 /// Rows whose every column is spread as it was in training.
 fn likeness(model: &Model) -> Result<Table<'static>> {
-    let column = |(column, number): (&ColumnSchema, u64)| {
-        let summary = column.summary.clone().unwrap_or_default();
+    let column = |((column, summary), number): ((&ColumnSchema, Summary), u64)| {
         let (total, present) = (
             summary.counts.iter().sum::<u64>() as f64,
             summary.present as f64 / (summary.present + summary.missing) as f64,
@@ -130,5 +129,13 @@ fn likeness(model: &Model) -> Result<Table<'static>> {
         .offsets()
         .iter()
         .map(|name| Column::numbers(name, vec![f64::from(model.exposure().is_some()); ROWS]));
-    Table::new(model.schema().features().zip(0..).map(column).chain(offsets))
+    Table::new(
+        model
+            .schema()
+            .features()
+            .zip(model.training_summaries())
+            .zip(0..)
+            .map(column)
+            .chain(offsets),
+    )
 }

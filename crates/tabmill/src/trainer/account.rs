@@ -5,7 +5,7 @@ use tabmill_auto::{Conformal, Diagnostics, ENSEMBLE, Rival, seconds_to_predict, 
 use tabmill_base::{Context, Note, Result};
 use tabmill_device::Seat;
 use tabmill_learn::{
-    Examples, HeldOut, Metric, Objective, Predictor, Target, Task, Training, Truth,
+    Examples, HeldOut, Metric, Objective, Predictor, Target, Task, Training, Truth, rounded_weight,
 };
 
 use super::Trainer;
@@ -13,7 +13,7 @@ use super::learn::Learned;
 use crate::model::{Evidence, Manifest};
 use crate::needs::Remembered;
 use crate::out_of_fold::OutOfFold;
-use crate::{Entry, Model, Scores, Strength, file};
+use crate::{Entry, Model, Scores, Strength, drift, file};
 
 const KEPT_STRENGTHS: usize = 10;
 
@@ -40,6 +40,10 @@ impl Trainer {
             learned.held_out.as_ref(),
             context,
         )?;
+        let chooses_threshold = matches!(metric, Metric::F1 | Metric::BalancedAccuracy);
+        if !chooses_threshold {
+            decide_by_class_weights(&mut target, training.class_weights);
+        }
         let leaderboard = leaderboard(Training { target: &target, ..training }, &learned, context)?;
         let mut evidence =
             Evidence { order_by: self.options.order_by.clone(), ..Evidence::default() };
@@ -53,7 +57,9 @@ impl Trainer {
             evidence.conformal = sized.or_else(|| Conformal::new(&target, &held.truth, &responses));
             evidence.diagnostics = Diagnostics::new(&target, &held.truth, &responses);
             if target.loss != Objective::Custom {
-                evidence.signal = Signal::measure(training, held, context)?;
+                let truth = held.truth.for_fitting(&target).unwrap_or_else(|| held.truth.clone());
+                let as_fitted = HeldOut { truth, ..held.clone() };
+                evidence.signal = Signal::measure(training, &as_fitted, context)?;
             }
             let (strengths, columns): (_, Vec<_>) = (
                 strengths(training, &learned.predictor.importance(), context)?,
@@ -69,6 +75,7 @@ impl Trainer {
             };
             evidence.strengths = strengths.iter().take(KEPT_STRENGTHS).map(named).collect();
         }
+        decide_by_class_weights(&mut target, training.class_weights);
         let manifest = Manifest {
             written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
             fingerprint: file::fingerprint(
@@ -86,6 +93,8 @@ impl Trainer {
             seed,
             schema: schema.clone(),
             read: setting.read,
+            read_options: self.options.read.clone(),
+            weighted_summaries: drift::weighted_summaries(training, context)?,
             plan: learned.plan,
             leaderboard,
             history: learned.history,
@@ -101,6 +110,14 @@ impl Trainer {
             out_of_fold: out_of_fold.map(Into::into),
             ..Model::new(manifest, learned.predictor)
         })
+    }
+}
+
+/// As in scikit-learn, class weights move the decision, unless it has a threshold or costs already.
+fn decide_by_class_weights(target: &mut Target, class_weights: &[f64]) {
+    if target.decision.is_most_probable() {
+        let costs: Vec<f64> = class_weights.iter().copied().map(rounded_weight).collect();
+        target.decision = target.decision.clone().with_costs(&costs);
     }
 }
 

@@ -3,11 +3,12 @@
 use tabmill_auto::Arrangement;
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Error, Result};
+use tabmill_learn::others;
 use tabmill_table::spelling::Reading;
 use tabmill_table::{Declared, Role, Rows, Schema, Table};
 
 use super::FOLDS;
-use crate::FitOptions;
+use crate::{Cv, FitOptions, Split};
 
 pub(super) fn read(
     options: &FitOptions,
@@ -15,6 +16,9 @@ pub(super) fn read(
     reading: &Reading,
     context: &Context<'_>,
 ) -> Result<Arrangement> {
+    if let Some(Cv::Splits(splits)) = &options.cv {
+        return of_splits(splits, table.rows(), &rows);
+    }
     let Some(name) = options.order_by.as_ref().or(options.fold_column()) else {
         return Ok(Arrangement::Free);
     };
@@ -62,4 +66,47 @@ pub(super) fn read(
             count(levels, "label")
         ))),
     }
+}
+
+/// The user's splits, as positions among the `rows` that count.
+fn of_splits(splits: &[Split], table_rows: usize, rows: &Rows<'_>) -> Result<Arrangement> {
+    let refuse = |problem: String| Err(Error::parameter(format!("cv {problem}")));
+    let positions = |given: &[usize]| {
+        let mut positions: Vec<usize> =
+            given.iter().filter_map(|&row| rows.position(row)).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+    };
+    let mut is_scored = vec![false; rows.len()];
+    let mut pairs = Vec::new();
+    for Split { train, test } in splits {
+        if let Some(row) = train.iter().flatten().chain(test).find(|&&row| row >= table_rows) {
+            let size = count(table_rows, "row");
+            return refuse(format!(
+                "has the row {row}, and the table has {size}. Split this table"
+            ));
+        }
+        let mut test = positions(test);
+        let train = train.as_deref().map_or_else(|| others(&test, rows.len()), positions);
+        if train.iter().any(|row| test.binary_search(row).is_ok()) {
+            return refuse(
+                "tests rows that it also trains on. Give splits whose sides share no row"
+                    .to_owned(),
+            );
+        }
+        test.retain(|&row| !std::mem::replace(&mut is_scored[row], true));
+        if !train.is_empty() && !test.is_empty() {
+            pairs.push([train, test]);
+        }
+    }
+    if !(1..=*FOLDS.end()).contains(&pairs.len()) {
+        let found = count(pairs.len(), "split");
+        return refuse(format!("has {found} with rows on both sides. Give 1 to 100"));
+    }
+    Ok(if splits.iter().all(|split| split.train.is_none()) {
+        Arrangement::Folds(pairs.into_iter().map(|[_, test]| test).collect())
+    } else {
+        Arrangement::Splits(pairs)
+    })
 }

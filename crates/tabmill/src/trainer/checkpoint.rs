@@ -126,6 +126,9 @@ fn job(
         "embed": trainer.options.embed,
     });
     let mut job = facts.as_object().cloned().unwrap_or_default();
+    if target.decision.scores_first_class && !training.directions.is_empty() {
+        job.insert("positive class".to_owned(), json!(classes[0]));
+    }
     let number = |value: &Value| value.as_f64().map_or(value.clone(), Value::from);
     for Entrant { family, settings, .. } in &trainer.course.entrants {
         if family.manner.is_guest() {

@@ -67,8 +67,11 @@ impl Course {
             || (all.len() == 1 && all[0].manner.is_transparent() && !needs_grams);
         let is_plain =
             all.len() == 1 && !options.transparent && effort == Effort::Fast && !needs_grams;
-        let searches =
-            !is_plain || limit.is_some() || all[0].manner.is_guest() || options.order_by.is_some();
+        let searches = !is_plain
+            || limit.is_some()
+            || all[0].manner.is_guest()
+            || options.order_by.is_some()
+            || options.has_training_splits();
         if searches && !options.classes.is_empty() {
             return Err(Error::parameter(
                 "classes are for one Tsetlin machine. Choose only that family (models=), or leave them out",

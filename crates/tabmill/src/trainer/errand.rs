@@ -29,19 +29,21 @@ impl Trainer {
     ) -> Result<Vec<u8>> {
         let errand: Errand = decode(errand)?;
         let done: Vec<Stored> = after.iter().map(|own| decode(own)).collect::<Result<_>>()?;
-        let result = self.with_tables(tables, observer, |training, arrangement, _, context| {
-            self.with_splits(training, arrangement, context, |training, search| match search {
-                Some((effort, splits, _)) => errand.perform(
-                    self.brief(effort, None, None),
-                    (training, splits),
-                    &done,
-                    context,
-                ),
-                None => Division::only(errand.fold.unwrap_or(0), |division| {
-                    self.learn_alone(Training { division, ..training }, None, context)
-                }),
-            })
-        });
+        let result =
+            self.with_tables(tables, observer, |trainer, training, arrangement, _, context| {
+                trainer.with_splits(training, arrangement, context, |training, search| match search
+                {
+                    Some((effort, splits, _)) => errand.perform(
+                        trainer.brief(effort, None, None),
+                        (training, splits),
+                        &done,
+                        context,
+                    ),
+                    None => Division::only(errand.fold.unwrap_or(0), |division| {
+                        trainer.learn_alone(Training { division, ..training }, None, context)
+                    }),
+                })
+            });
         result.map(|own| encode(&own))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use tabmill_auto::checks::Copies;
+use tabmill_auto::checks::{Copies, Signal};
 use tabmill_auto::{
     Arrangement, Brief, Conformal, Effort, Found, Hands, Rival, Splits, folds_elsewhere,
 };
@@ -12,11 +12,13 @@ use tabmill_device::{Placement, Seat};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
     Division, Examples, Fitted, HeldOut, Manner, Metric, Objective, Predictor, Target, Training,
-    Truth,
+    Truth, balancing_shift, full_folds, rounded_weight,
 };
 use tabmill_table::Role;
 
 use super::Trainer;
+
+const VERDICT_FOLDS: usize = 5;
 
 pub(super) struct Learned {
     pub family: &'static str,
@@ -125,6 +127,22 @@ impl Trainer {
         context: &Context<'_>,
         work: impl FnOnce(Training<'_>, Option<(Effort, &Splits, Option<Note>)>) -> Result<T>,
     ) -> Result<T> {
+        let tables = [&[training.examples], training.valid].concat();
+        let truths: Vec<_> =
+            tables.iter().map(|table| table.truth.for_fitting(training.target)).collect();
+        let reweighted = tables.iter().zip(&truths).map(|(table, truth)| Examples {
+            features: table.features,
+            truth: truth.as_ref().unwrap_or(table.truth),
+        });
+        let tables: Vec<_> = reweighted.collect();
+        let class_weights: Vec<f64> =
+            training.class_weights.iter().copied().map(rounded_weight).collect();
+        let training = Training {
+            examples: tables[0],
+            valid: &tables[1..],
+            class_weights: &class_weights,
+            ..training
+        };
         let Examples { features, truth } = training.examples;
         let Some(effort) = self.course.effort.filter(|_| features.binned().is_none()) else {
             return work(training, None);
@@ -182,8 +200,24 @@ impl Trainer {
             division: done.as_deref().map_or(training.division, Division::After),
             ..training
         };
-        let Fitted { predictor, held_out, history, parameters, mut notes } =
-            self.learner.fit(training, &seat, context)?;
+        let Fitted { mut predictor, mut held_out, history, parameters, mut notes } =
+            self.family.fit(&*self.learner, training, &seat, context)?;
+        if self.needs_folds_for_verdict(training, held_out.as_ref(), context)? {
+            let folded = Training { folds: Some(VERDICT_FOLDS), ..training };
+            held_out = self.family.fit(&*self.learner, folded, &seat, context)?.held_out;
+        }
+        if target.link().is_some() {
+            let Examples { features, truth } = training.examples;
+            let scores = predictor.predict(features, features.rows(), &seat, context)?;
+            if let Some(shift) = balancing_shift(&target, truth, &scores)
+                && predictor.shift(shift)
+            {
+                let scores = held_out.iter_mut().flat_map(|held| &mut held.scores);
+                scores.for_each(|score| *score += shift);
+            }
+        }
+        let held_out =
+            held_out.map(|held| HeldOut { truth: held.truth.for_scoring(&target), ..held });
         let fit_time = started.elapsed().as_secs_f64();
         notes.extend(seat.notes());
         if held_out.is_some() {
@@ -215,6 +249,26 @@ impl Trainer {
             notes,
             fit_time,
         })
+    }
+
+    /// Whether a linear model shows no skill on a small share of the rows. A weak effect that is
+    /// significant in the whole table can hide there, and folds of such a model are cheap.
+    fn needs_folds_for_verdict(
+        &self,
+        training: Training<'_>,
+        held_out: Option<&HeldOut>,
+        context: &Context<'_>,
+    ) -> Result<bool> {
+        let truth = training.examples.truth;
+        let is_free = training.folds.is_none() && training.valid.is_empty();
+        let Some(held) = held_out.filter(|held| {
+            is_free && self.family.manner.is_transparent() && 2 * held.rows.len() < truth.rows()
+        }) else {
+            return Ok(false);
+        };
+        let is_in_doubt =
+            Signal::measure(training, held, context)?.is_some_and(|signal| !signal.is_found());
+        Ok(is_in_doubt && full_folds(training.target, truth, VERDICT_FOLDS, training.seed).is_ok())
     }
 
     /// What the options give to doubt of a held-out score.

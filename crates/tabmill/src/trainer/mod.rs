@@ -5,7 +5,9 @@ mod arrangement;
 mod checkpoint;
 mod course;
 mod errand;
+mod inherited;
 mod learn;
+mod names;
 mod sharded;
 mod tables;
 mod train;
@@ -62,11 +64,16 @@ impl Trainer {
     /// # Errors
     /// If an option is wrong or the device is refused.
     pub fn new(options: &FitOptions) -> Result<Self> {
-        let trainer = Self::of(options)?;
         match &options.init_model {
-            Some(path) => trainer.continuing(Model::load(path)?),
-            None => Ok(trainer),
+            Some(path) => Self::from_model(options, Model::load(path)?),
+            None => Self::of(options),
         }
+    }
+
+    /// [`Self::continuing`] for options that make sense only with what they take over from `model`.
+    #[doc(hidden)]
+    pub fn from_model(options: &FitOptions, model: Model) -> Result<Self> {
+        Self::of(&inherited::options(options, &model)?)?.continuing(model)
     }
 
     fn of(options: &FitOptions) -> Result<Self> {
@@ -81,9 +88,9 @@ impl Trainer {
                 "cv is {folds}. Give a number of folds from 2 to 100"
             )));
         }
-        if options.order_by.is_some() && options.fold_column().is_some() {
+        if options.order_by.is_some() && options.cv.is_some() && options.fold_count().is_none() {
             return Err(Error::parameter(
-                "both order_by and a column of folds are given. Choose one",
+                "both order_by and a column of folds or a splitter are given. Choose one",
             ));
         }
         let aims = Aims::new(options)?;
@@ -153,11 +160,13 @@ impl Trainer {
         Ok(Self { custom_loss: Some(loss), ..self })
     }
 
-    /// Adds rounds or epochs to `model`, whose columns, levels, classes and loss then hold for the new table.
+    /// Adds rounds or epochs to `model`, whose columns, classes and loss then hold for the new table.
+    /// So do its costs, threshold, positive class, constraints and read options, unless others are given.
     ///
     /// # Errors
     /// If it is not a booster or a Tsetlin machine. Whether the options suit it is checked by [`Self::fit`].
     pub fn continuing(mut self, model: Model) -> Result<Self> {
+        self.options = inherited::options(&self.options, &model)?;
         let family = FAMILIES.into_iter().find(|own| own.name == model.manifest.family);
         self = self.alone(family.unwrap_or(FAMILIES[0]).name, "init_model")?;
         if !matches!(self.family.manner, Manner::Boosting | Manner::Voting)
@@ -192,28 +201,32 @@ impl Trainer {
     ) -> Result<Model> {
         let (started, folder) = (Instant::now(), self.options.checkpoint.as_ref());
         folder.into_iter().try_for_each(|own| checkpoint::prepare(own))?;
-        self.with_tables(tables, observer, |training, arrangement, mut setting, context| {
-            let snapshots = folder
-                .map(|own| Snapshots::open(own, self, (training, arrangement), context))
-                .transpose()?;
-            setting.notes.extend(snapshots.as_ref().and_then(Snapshots::note));
-            let checkpoint = snapshots.as_ref().map(|own| own as _);
-            let learned = self.learn(
-                Training { checkpoint, ..training },
-                arrangement,
-                (started, hands),
-                context,
-            )?;
-            self.account(training, learned, setting, context)
-        })
+        self.with_tables(
+            tables,
+            observer,
+            |trainer, training, arrangement, mut setting, context| {
+                let snapshots = folder
+                    .map(|own| Snapshots::open(own, trainer, (training, arrangement), context))
+                    .transpose()?;
+                setting.notes.extend(snapshots.as_ref().and_then(Snapshots::note));
+                let checkpoint = snapshots.as_ref().map(|own| own as _);
+                let learned = trainer.learn(
+                    Training { checkpoint, ..training },
+                    arrangement,
+                    (started, hands),
+                    context,
+                )?;
+                trainer.account(training, learned, setting, context)
+            },
+        )
     }
 
-    /// Reads the tables, and lends `work` all that a learner is given.
+    /// Reads the tables, and lends `work` a trainer that has their names, and all that a learner is given.
     fn with_tables<T>(
         &self,
         (input, valid): (Input<'_>, &[Input<'_>]),
         observer: &dyn Observer,
-        work: impl FnOnce(Training<'_>, &Arrangement, Setting, &Context<'_>) -> Result<T>,
+        work: impl FnOnce(&Self, Training<'_>, &Arrangement, Setting, &Context<'_>) -> Result<T>,
     ) -> Result<T> {
         if self.options.target.is_empty() {
             return Err(Error::parameter("no target is named. Give the column to predict"));
@@ -231,19 +244,26 @@ impl Trainer {
         catch_panic(|| {
             let context = Context::new(self.options.threads, observer)?;
             let storage = Storage::new(self.budget, self.options.spill_dir.as_deref())?;
-            let train = |first: tables::First<'_>| {
-                self.with_training(
+            let train = |trainer: &Self, first: tables::First<'_>| {
+                trainer.with_training(
                     first,
                     valid,
                     &storage,
                     &context,
-                    |training, arrangement, setting| work(training, arrangement, setting, &context),
+                    |training, arrangement, setting| {
+                        work(trainer, training, arrangement, setting, &context)
+                    },
                 )
             };
-            match &self.earlier {
-                None => self.with_new_table(input, &storage, &context, train),
-                Some(model) => self.with_known_table(model, input, &storage, &context, train),
+            if let Some(model) = &self.earlier {
+                return self.with_known_table(model, input, &storage, &context, |first| {
+                    train(self, first)
+                });
             }
+            let loaded = self.read_new_table(input, &storage, &context)?;
+            let respelled = self.for_table(loaded.table())?;
+            let trainer = respelled.as_ref().unwrap_or(self);
+            trainer.with_new_table(input, &loaded, &context, |first| train(trainer, first))
         })
     }
 }

@@ -91,6 +91,11 @@ impl Trainer {
         observer: &dyn Observer,
     ) -> Result<Model> {
         self.check_shardable()?;
+        if let Some((_, table)) = share.partitions.first()
+            && let Some(trainer) = self.for_table(table)?
+        {
+            return trainer.fit_share(share, valid, observer);
+        }
         catch_panic(|| {
             let (started, context) =
                 (Instant::now(), &Context::new(self.options.threads, observer)?);

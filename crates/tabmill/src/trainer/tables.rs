@@ -8,11 +8,12 @@ use tabmill_table::read::Wanted;
 use tabmill_table::spelling::Reading;
 use tabmill_table::{Column, ColumnSchema, Features, Role, Rows, Schema, Storage, Table};
 
-use super::{Trainer, arrangement};
+use super::{Trainer, arrangement, names};
 use crate::answers::{self, Known};
 use crate::further::Further;
+use crate::input::Loaded;
 use crate::needs::{Needs, Remembered};
-use crate::{Input, Model};
+use crate::{Input, Model, classes};
 
 /// The rows to learn from, and their meaning.
 pub(super) struct First<'a> {
@@ -41,20 +42,30 @@ impl Trainer {
         Remembered { notation: reading.notation(), missing, units }
     }
 
-    pub(super) fn with_new_table<T>(
+    pub(super) fn read_new_table<'a>(
         &self,
-        input: Input<'_>,
+        input: Input<'a>,
         storage: &Storage,
         context: &Context<'_>,
-        train: impl FnOnce(First<'_>) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<Loaded<'a>> {
+        let matcher = names::matcher(&self.options);
         let mut needs = Needs::to_train(&self.aims, &self.declared.roles, &self.options.read);
         needs.budget = self.budget;
         needs.want(self.options.fold_column(), Wanted::Spelling);
         let is_unused =
             |name: &&String| self.declared.roles.get(*name).is_some_and(|own| !own.is_feature());
         needs.want(self.options.order_by.iter().filter(is_unused), Wanted::Any);
-        let loaded = input.read(&needs, storage, context)?;
+        needs.match_names(&matcher);
+        input.read(&needs, storage, context)
+    }
+
+    pub(super) fn with_new_table<T>(
+        &self,
+        input: Input<'_>,
+        loaded: &Loaded<'_>,
+        context: &Context<'_>,
+        train: impl FnOnce(First<'_>) -> Result<T>,
+    ) -> Result<T> {
         let (table, reading, blame) = (loaded.table(), &loaded.reading, |error| input.blame(error));
         let (mut target, mut labelled) =
             answers::infer(table, &self.aims, reading).map_err(blame)?;
@@ -92,13 +103,17 @@ impl Trainer {
         train: impl FnOnce(First<'_>) -> Result<T>,
     ) -> Result<T> {
         self.suit_earlier(model)?;
-        let (target, read) = (model.manifest.target.clone(), model.manifest.read.clone());
+        let target = model.manifest.target.clone();
+        let mut read = model.manifest.read.clone();
+        read.missing.extend_from_slice(self.options.read.missing());
         let mut needs =
             Needs::to_predict((model.schema(), &model.encoder), &read, &self.options.read);
         needs.budget = self.budget;
         needs.want(self.options.fold_column(), Wanted::Spelling);
         let known = Known { target: &target, uses: &self.aims.uses };
-        let table = Further::read(input, needs, (&model.encoder, known), storage, context)?;
+        let mut table = Further::read(input, needs, (&model.encoder, known), storage, context)?;
+        table.labelled =
+            table.labelled.without_unseen_classes().map_err(|error| input.blame(error))?;
         table.labelled.check_learnable(&target).map_err(|error| input.blame(error))?;
         if !self.aims.classes.is_empty()
             && answers::of_classes(&self.aims)?.classes != target.classes
@@ -158,6 +173,9 @@ impl Trainer {
             format!("loss ({}), or other settings of it", own.loss.name()),
             named("baseline or exposure", &then.baseline),
         );
+        let has_direction = !model.manifest.monotone.is_empty() || !then.baseline.is_empty();
+        let is_same_positive = !has_direction
+            || classes::decision(&self.options, own)?.positive.unwrap_or(1) == own.positive();
         let alike = [
             (&*target, uses.targets == then.targets),
             ("task", self.aims.task.is_none_or(is_same_task)),
@@ -168,6 +186,7 @@ impl Trainer {
                 [&uses.query, &uses.event].map(Option::is_some)
                     == [&then.query, &then.event].map(Option::is_some),
             ),
+            ("positive class, which its constraints or baseline are about", is_same_positive),
             ("monotone", self.options.monotone == model.manifest.monotone),
             ("set of features", !model.schema().features().any(|column| is_reserved(&column.name))),
         ];

@@ -2,7 +2,7 @@
 
 use tabmill_auto::Arrangement;
 use tabmill_base::{Context, Error, Result};
-use tabmill_learn::{Examples, Metric, Training, Uses};
+use tabmill_learn::{Examples, Metric, Training, Truth, Uses};
 use tabmill_table::{Encoder, Storage};
 
 use super::Trainer;
@@ -12,7 +12,7 @@ use crate::answers::Known;
 use crate::directions::directions;
 use crate::further::Further;
 use crate::needs::Needs;
-use crate::{Input, classes};
+use crate::{Input, Model, classes};
 
 impl Trainer {
     pub(super) fn with_training<T>(
@@ -27,7 +27,17 @@ impl Trainer {
             First { schema, mut target, examples, arrangement, table_rows, read, mut notes },
             options,
         ) = (first, &self.options);
+        let sign_when_read = target.score_sign();
         target.decision = classes::decision(options, &target)?;
+        if let Some(Model { manifest, .. }) = &self.earlier {
+            target.decision =
+                classes::continued(target.decision, &manifest.target, &manifest.class_weights);
+        }
+        // The baseline was read before the positive class was known.
+        let reversed = (target.score_sign() != sign_when_read
+            && !examples.truth.baseline.is_absent())
+        .then(|| Truth { baseline: examples.truth.baseline.negated(), ..examples.truth.clone() });
+        let examples = Examples { truth: reversed.as_ref().unwrap_or(examples.truth), ..examples };
         let metric = options
             .metric
             .as_ref()
@@ -85,6 +95,7 @@ impl Trainer {
             custom_loss: self.custom_loss.as_deref(),
             earlier: earlier.as_ref(),
             directions: &directions,
+            clips_inputs: options.models.len() != 1,
             seed: options.seed,
             storage,
             ..Training::new(&schema, &target, examples)

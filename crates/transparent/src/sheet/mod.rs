@@ -90,6 +90,12 @@ impl Predictor for Sheet {
         self.terms.iter().for_each(|term| term.add(term.locate_row(row), scores));
     }
 
+    fn shift(&mut self, by: f64) -> bool {
+        let Term { values, means, .. } = &mut self.terms[0];
+        values.iter_mut().chain(means).for_each(|value| *value += by);
+        true
+    }
+
     fn store(&self) -> Stored {
         store::store(self)
     }

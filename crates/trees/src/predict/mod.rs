@@ -245,6 +245,11 @@ impl Predictor for Ensemble {
         });
     }
 
+    fn shift(&mut self, by: f64) -> bool {
+        self.base.iter_mut().for_each(|base| *base += by);
+        true
+    }
+
     fn store(&self) -> Stored {
         storage::store(self)
     }

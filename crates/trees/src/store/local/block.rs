@@ -274,7 +274,9 @@ impl<'a> Block<'a> {
             &self.truth.of_output(output)[self.span.clone()],
             &self.scores[self.of_output(output)],
         );
-        for row in (0..self.span.len()).filter(|&row| self.words[row] != 0) {
+        for row in
+            (0..self.span.len()).filter(|&row| self.words[row] != 0 && !targets[row].is_nan())
+        {
             leaves[usize::from(self.leaves[row])]
                 .push([targets[row] - scores[row], self.weights[row].into()]);
         }
