@@ -85,6 +85,19 @@ impl<'a> Column<'a> {
         all
     }
 
+    /// The rows of a node in which it is missing.
+    #[inline(always)]
+    pub fn missing_rows(self, histogram: &Histogram) -> i64 {
+        let panel = &histogram[self.panel];
+        match self.place {
+            Place::Dense(dense) => panel.cells(dense.cells.clone()).rows_at(0),
+            Place::Sparse(sparse) if sparse.has_gaps => {
+                panel.cells(0..sparse.cells().end).rows_at(sparse.cell(0))
+            }
+            Place::Sparse(_) => 0,
+        }
+    }
+
     /// `None` if it is plain that no cut leaves `fewest_rows` on both sides.
     #[inline(always)]
     pub fn cells<'c>(

@@ -182,12 +182,15 @@ pub fn propose(
     if column.is_categorical {
         return set_of_levels(column, members, (chance, draws), (to_beat, free), spread);
     }
-    let (mut best, mut has_gaps) = (None::<(f32, usize, bool)>, false);
+    // Nodes that the column cannot split have a say about missing values too, as when it is dense.
+    let allowed = || members.iter().filter(|member| member.allows(column));
+    let has_gaps = allowed().any(|member| column.missing_rows(member.histogram) > 0);
+    let mut best = None::<(f32, usize, bool)>;
     for missing_right in [false, true] {
         let (mut gains, mut length) = ([0.0; 256], 0);
         for member in members {
             let Some(cells) = member.cells(column, spread) else { continue };
-            (length, has_gaps) = (cells.len(), has_gaps || cells.rows_at(0) > 0);
+            length = cells.len();
             let skipped = if missing_right { cells.at(0) } else { Sums::default() };
             member.add_gains(column, cells, skipped, &mut gains);
         }
@@ -206,9 +209,10 @@ pub fn propose(
     if !has_gaps {
         // Gaps that training never saw here follow the greater number of rows.
         let excess = |member: &Member<'_>| {
-            member.cells(column, spread).map(|own| own.last().rows - 2 * own.rows_at(bin))
+            let cells = column.cells(member.histogram, 0, spread)?;
+            Some(cells.last().rows - 2 * cells.rows_at(bin))
         };
-        missing_right = members.iter().filter_map(excess).sum::<i64>() > 0;
+        missing_right = allowed().filter_map(excess).sum::<i64>() > 0;
     }
     Some(Proposal { rank, rule: Rule::Above { bin: bin as u8, missing_right } })
 }
