@@ -171,9 +171,11 @@ class BoostRanker(_Boost, Estimator):
         """
         return self._fit(X, y, sample_weight, eval_set, running, query)
 
-    def score(self, X: Any, y: Any = None, query: Any = None) -> float | None:
+    def score(
+        self, X: Any, y: Any = None, query: Any = None, sample_weight: Any = None
+    ) -> float | None:
         """The NDCG of the first ten rows of each query."""
-        table = self._dataset(self._to_predict(X), y, query, None)
+        table = self._dataset(self._to_predict(X), y, query, sample_weight)
         return self.model_.evaluate(table, metric="ndcg@10", n_jobs=self.n_jobs)["ndcg@10"]
 
 
@@ -206,9 +208,11 @@ class BoostSurvival(_Boost, Estimator):
         X = self._to_predict(X)
         return self.model_.predict_survival(X, times, n_jobs=self.n_jobs)
 
-    def score(self, X: Any, y: Any = None, event: Any = None) -> float | None:
+    def score(
+        self, X: Any, y: Any = None, event: Any = None, sample_weight: Any = None
+    ) -> float | None:
         """Harrell's concordance index."""
-        table = self._dataset(self._to_predict(X), y, event, None)
+        table = self._dataset(self._to_predict(X), y, event, sample_weight)
         return self.model_.evaluate(table, metric="concordance", n_jobs=self.n_jobs)["concordance"]
 
     def _dataset(self, X: Any, y: Any, further: Any, weight: Any) -> Dataset:

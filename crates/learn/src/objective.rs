@@ -4,9 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{LogLink, Task};
 
-/// Gains are two to this power, and must stay within what a float tells apart.
-const HIGHEST_RELEVANCE: f64 = 31.0;
-
 /// What a model is trained to minimise. It also gives the raw scores their meaning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "snake_case")]
@@ -35,15 +32,24 @@ pub enum Objective {
     Lambdamart,
     /// Pairs within a query, all alike.
     Pairwise,
-    /// The partial likelihood of proportional hazards, with Breslow's ties.
+    /// The partial likelihood of proportional hazards, or for tied events that of their period.
     Cox {
         /// Rising times, each with the logarithm of the cumulative hazard at a score of 0.
         hazard: Vec<[f64; 2]>,
+        /// What a curve multiplies the score by, if held-out rows were there to tell.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slope: Option<f64>,
     },
     /// A log-logistic duration, whose median is the exponential of minus the score.
     Aft {
         /// Of the logarithm of the duration.
         scale: f64,
+        /// If many durations are tied, those at which events are seen, in rising order.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        periods: Vec<f64>,
+        /// If those are few, what a curve adds to the logarithm of each.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        shifts: Vec<f64>,
     },
     /// The caller's own, on the task's usual link.
     Custom,
@@ -56,7 +62,7 @@ impl Objective {
             Task::Binary | Task::Multiclass | Task::Multilabel => Self::LogLoss,
             Task::Regression => Self::SquaredError,
             Task::Ranking => Self::Lambdamart,
-            Task::Survival => Self::Cox { hazard: Vec::new() },
+            Task::Survival => Self::Cox { hazard: Vec::new(), slope: None },
         }
     }
 
@@ -98,7 +104,10 @@ impl Objective {
     /// Whether its own numbers make sense.
     pub fn is_sound(&self) -> bool {
         match self {
-            Self::Huber { delta: size } | Self::Aft { scale: size } => *size > 0.0,
+            Self::Huber { delta } => *delta > 0.0,
+            Self::Aft { scale, periods, .. } => {
+                *scale > 0.0 && periods.is_sorted_by(|a, b| 0.0 < *a && a < b)
+            }
             Self::Quantile { levels } => {
                 let is_inside = |level: &f64| *level > 0.0 && *level < 1.0;
                 !levels.is_empty()
@@ -106,7 +115,10 @@ impl Objective {
                     && levels.is_sorted_by(|a, b| a < b)
             }
             Self::Tweedie(link) => (1.0..=2.0).contains(&link.power),
-            Self::Cox { hazard } => hazard.is_sorted_by(|a, b| a[0] < b[0] && a[1] <= b[1]),
+            Self::Cox { hazard, slope } => {
+                hazard.is_sorted_by(|a, b| a[0] < b[0] && a[1] <= b[1])
+                    && slope.is_none_or(|slope| slope > 0.0)
+            }
             _ => true,
         }
     }
@@ -117,11 +129,7 @@ impl Objective {
             Self::Tweedie(link) if link.power == 2.0 && target <= 0.0 => "above 0",
             Self::Aft { .. } if target < f64::MIN_POSITIVE => "above 0",
             Self::Tweedie(_) | Self::Cox { .. } if target < 0.0 => "0 or more",
-            Self::Lambdamart | Self::Pairwise
-                if target.clamp(0.0, HIGHEST_RELEVANCE) != target && !target.is_nan() =>
-            {
-                "a grade of relevance from 0 to 31"
-            }
+            Self::Lambdamart | Self::Pairwise if target < 0.0 => "a relevance of 0 or more",
             _ => return None,
         };
         let name = self.name();

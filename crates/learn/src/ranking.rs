@@ -13,6 +13,8 @@ use crate::Truth;
 const TOP_ROWS: usize = 32;
 /// In a larger query, the pairwise loss pairs a row with so many that follow it in a random order.
 const MOST_PARTNERS: usize = 128;
+/// Greater relevance is not taken for a grade.
+const MAX_GRADE: f64 = 31.0;
 const ROWS_PER_TASK: usize = 2048;
 
 /// The rows, query after query. Within each they are in a random order, which settles ties in
@@ -40,8 +42,25 @@ pub(crate) fn has_pairs(truth: &Truth) -> bool {
     truth.shard.any(rows.any(|(query, target)| *first.entry(query).or_insert(target) != target))
 }
 
-fn gain(relevance: f64) -> f64 {
-    exp(relevance * LN_2) - 1.0
+fn top_relevance(truth: &Truth, rows: &[usize]) -> f64 {
+    rows.iter().map(|&row| truth.targets[row]).fold(0.0, f64::max)
+}
+
+/// Those that weigh the pairs of a query. Relevance that is no grade, but a place or a count, is its
+/// own gain: under powers of two, nothing would be learned but which row is first.
+fn training_gains(truth: &Truth, rows: &[usize]) -> Vec<f64> {
+    if top_relevance(truth, rows) > MAX_GRADE {
+        rows.iter().map(|&row| truth.targets[row]).collect()
+    } else {
+        gains(truth, rows)
+    }
+}
+
+/// `2^relevance - 1` for each row of a query. Only their ratios matter, so large ones are scaled down together.
+fn gains(truth: &Truth, rows: &[usize]) -> Vec<f64> {
+    let top = top_relevance(truth, rows);
+    let shift = if top > MAX_GRADE { top } else { 0.0 };
+    rows.iter().map(|&row| exp((truth.targets[row] - shift) * LN_2) - exp(-shift * LN_2)).collect()
 }
 
 fn discount(rank: usize) -> f64 {
@@ -76,20 +95,19 @@ impl Queries {
         Self { order, tasks }
     }
 
-    /// Gives `work` each query's rows, the highest score first if there are `scores`, and their gains.
+    /// Gives `work` each query's rows, the highest score first if there are `scores`.
     fn map<T: Send>(
         &self,
         truth: &Truth,
         scores: Option<&[f64]>,
         context: &Context<'_>,
-        work: impl Fn(&[usize], &[f64], &mut Vec<T>) + Sync,
+        work: impl Fn(&[usize], &mut Vec<T>) + Sync,
     ) -> Result<impl Iterator<Item = T>> {
         let found = context.map(&self.tasks, |task, _| {
             let (mut order, mut out) = (self.order[task.clone()].to_vec(), Vec::new());
             for rows in order.chunk_by_mut(|&a, &b| truth.queries[a] == truth.queries[b]) {
                 scores.into_iter().for_each(|own| rows.sort_by(|&a, &b| own[b].total_cmp(&own[a])));
-                let gains: Vec<f64> = rows.iter().map(|&row| gain(truth.targets[row])).collect();
-                work(rows, &gains, &mut out);
+                work(rows, &mut out);
             }
             out
         })?;
@@ -104,7 +122,8 @@ impl Queries {
         by_ndcg: bool,
         context: &Context<'_>,
     ) -> Result<Vec<[f64; 2]>> {
-        let found = self.map(truth, by_ndcg.then_some(scores), context, |rows, gains, out| {
+        let found = self.map(truth, by_ndcg.then_some(scores), context, |rows, out| {
+            let gains = &training_gains(truth, rows);
             let (count, partners) = (rows.len(), MOST_PARTNERS.min(rows.len() - 1));
             let mut sums = vec![[0.0; 2]; count];
             let (discounts, best): (Vec<f64>, _) =
@@ -147,9 +166,13 @@ impl Queries {
         scores: &[f64],
         context: &Context<'_>,
     ) -> Result<f64> {
-        let found = self.map(truth, Some(scores), context, |rows, gains, out| {
-            let ranks =
-                || (1..=gains.len()).filter(|rank| gains[rank - 1] > 0.0).map(|rank| rank as f64);
+        let found = self.map(truth, Some(scores), context, |rows, out| {
+            let gains = &gains(truth, rows);
+            let ranks = || {
+                (1..=gains.len())
+                    .filter(|rank| truth.targets[rows[rank - 1]] > 0.0)
+                    .map(|rank| rank as f64)
+            };
             let Some(first) = ranks().next() else { return };
             let score = match measure {
                 Ranked::Ndcg(first) => discounted(gains, first) / ideal(gains, first),

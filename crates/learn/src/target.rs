@@ -128,7 +128,11 @@ impl Target {
             Objective::Huber { delta } if *delta == 0.0 => {
                 *delta = quantile::huber_delta(&sample())
             }
-            Objective::Aft { scale } => *scale = survival::first_scale(&sample()),
+            Objective::Aft { scale, periods, .. } => {
+                let sample = sample();
+                *periods = survival::aft::periods(&sample);
+                *scale = survival::aft::first_scale(&sample, periods);
+            }
             _ => {}
         }
     }

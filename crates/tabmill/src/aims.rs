@@ -206,8 +206,8 @@ fn loss(options: &FitOptions) -> Result<Option<Objective>> {
         tweedie(tweedie_power.unwrap_or(USUAL_TWEEDIE_POWER)),
         Lambdamart,
         Pairwise,
-        Cox { hazard: Vec::new() },
-        Aft { scale: 1.0 },
+        Cox { hazard: Vec::new(), slope: None },
+        Aft { scale: 1.0, periods: Vec::new(), shifts: Vec::new() },
     ];
     match all.iter().find(|loss| loss.name() == name) {
         Some(loss @ Quantile { .. }) if !loss.is_sound() || quantiles.len() > MOST_QUANTILES => {

@@ -3,7 +3,8 @@
 use tabmill_base::math::{exp, exponent_above, ln, power_of_two, sigmoid};
 
 use crate::quantile::weighted_quantile;
-use crate::{LogLink, Objective, Target, Task, Truth, survival};
+use crate::survival::aft;
+use crate::{LogLink, Objective, Target, Task, Truth};
 
 /// Where a sure model is wrong the hessian is tiny, and an unbounded Newton step would be huge.
 pub(super) const LONGEST_LOG_ODDS_STEP: f64 = 20.0;
@@ -11,7 +12,7 @@ pub(super) const LONGEST_LOG_ODDS_STEP: f64 = 20.0;
 pub(super) const LONGEST_LOG_STEP: f64 = 3.0;
 
 /// The loss of one score. Errors are measured in a `unit`, so that they fit f32.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Single {
     /// Half the squared error. The unit is a power of two near the targets' range.
     Squared {
@@ -38,6 +39,7 @@ pub(super) enum Single {
     Logistic,
     Aft {
         unit: f64,
+        periods: Vec<f64>,
     },
 }
 
@@ -49,7 +51,9 @@ impl Single {
             (Objective::AbsoluteError, _) => Self::Pinball { level: 0.5 },
             (Objective::Quantile { levels }, _) => Self::Pinball { level: levels[output] },
             (&Objective::Huber { delta }, _) => Self::Huber { unit: delta },
-            (&Objective::Aft { scale }, _) => Self::Aft { unit: scale },
+            (Objective::Aft { scale, periods, .. }, _) => {
+                Self::Aft { unit: *scale, periods: periods.clone() }
+            }
             (&Objective::Tweedie(link), _) => {
                 let mean = mean(truth, 0..truth.rows(), |row| truth.targets[row]);
                 Self::Tweedie { link, shift: ln(mean.max(f64::MIN_POSITIVE)) }
@@ -73,7 +77,7 @@ impl Single {
 
     /// About the constant with the least loss on `rows`. Classes that have a baseline start at it.
     pub fn base_score(
-        self,
+        &self,
         truth: &Truth,
         output: usize,
         rows: impl Iterator<Item = usize> + Clone,
@@ -86,7 +90,7 @@ impl Single {
                 (0..truth.rows()).map(|row| [truth.residual(row, output), truth.weight(row)]);
             weighted_quantile(&mut residuals.collect::<Vec<_>>(), level)
         };
-        match self {
+        match *self {
             Self::Squared { .. } => {
                 // Relative to one target, so that a constant target is met exactly.
                 let origin = truth
@@ -103,18 +107,18 @@ impl Single {
                 log_share(share(1.0)) - log_share(share(0.0))
             }
             Self::Logistic => 0.0,
-            Self::Aft { unit } => survival::best_shift(&truth.sample(rows), unit),
+            Self::Aft { unit, ref periods } => aft::best_shift(&truth.sample(rows), unit, periods),
         }
     }
 
-    pub fn unit(self) -> f64 {
-        match self {
-            Self::Squared { unit } | Self::Huber { unit } | Self::Aft { unit } => unit,
+    pub fn unit(&self) -> f64 {
+        match *self {
+            Self::Squared { unit } | Self::Huber { unit } | Self::Aft { unit, .. } => unit,
             _ => 1.0,
         }
     }
 
-    pub fn longest_step(self) -> f64 {
+    pub fn longest_step(&self) -> f64 {
         match self {
             Self::Tweedie { .. } | Self::Aft { .. } => LONGEST_LOG_STEP,
             Self::Logistic => LONGEST_LOG_ODDS_STEP,
@@ -125,7 +129,7 @@ impl Single {
     /// Writes each row's weighted gradient and hessian, with respect to the score in units.
     #[inline(always)]
     pub fn derivatives(
-        self,
+        &self,
         scores: &[f64],
         (targets, events): (&[f64], &[bool]),
         weights: &[f32],
@@ -140,7 +144,7 @@ impl Single {
             };
         }
         let per_unit = 1.0 / self.unit();
-        match self {
+        match *self {
             Self::Squared { .. } => each!(|score, target| [(score - target) * per_unit, 1.0]),
             Self::Brier { class } => {
                 each!(|score, target| [score - f64::from(target == class), 1.0])
@@ -161,10 +165,10 @@ impl Single {
                     *out = of_probability(sigmoid(score), target, 1.0, weight);
                 }
             }
-            Self::Aft { .. } => {
+            Self::Aft { unit, ref periods } => {
                 for ((((out, &score), &target), &weight), &event) in rows.zip(events) {
                     *out = weighted(
-                        survival::aft_derivatives((ln(target) + score) * per_unit, event),
+                        aft::Interval::new(target, event, periods).derivatives(score, unit),
                         weight,
                     );
                 }

@@ -82,8 +82,21 @@ fn cases() -> Vec<(Target, &'static str, Option<f64>)> {
         (target(Task::Binary, LogLoss, 1), "log_loss", Some(1.0)),
         (target(Task::Multiclass, LogLoss, 1), "log_loss", Some(1.5)),
         (target(Task::Multilabel, LogLoss, 2), "log_loss", Some(1.0)),
-        (target(Task::Survival, Cox { hazard: vec![] }, 1), "cox_loss", Some(1.0)),
-        (target(Task::Survival, Aft { scale: 0.6 }, 1), "aft_loss", Some(1.0)),
+        (target(Task::Survival, Cox { hazard: vec![], slope: None }, 1), "cox_loss", Some(1.0)),
+        (
+            target(Task::Survival, Aft { scale: 0.6, periods: vec![], shifts: vec![] }, 1),
+            "aft_loss",
+            Some(1.0),
+        ),
+        (
+            target(
+                Task::Survival,
+                Aft { scale: 0.6, periods: vec![0.5, 1.0, 2.0], shifts: vec![] },
+                1,
+            ),
+            "aft_loss",
+            Some(1.0),
+        ),
     ]
 }
 

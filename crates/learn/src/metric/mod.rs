@@ -10,7 +10,7 @@ use tabmill_base::{Context, OrderFreeSum, Result};
 use tabmill_table::Rows;
 
 use crate::ranking::{Queries, Ranked};
-use crate::survival::{RiskSets, aft_loss};
+use crate::survival::{RiskSets, aft};
 use crate::{LogLink, Objective, Target, Truth, expected_value};
 
 const ROWS_PER_TASK: usize = 1 << 16;
@@ -220,9 +220,9 @@ impl Scored<'_> {
             (Metric::Pinball, Objective::Quantile { levels }) => {
                 self.mean(|row| error(row) * (f64::from(error(row) > 0.0) - levels[output]))?
             }
-            (Metric::Aft, &Objective::Aft { scale }) => {
-                self.mean(|row| aft_loss(truth, row, responses[row], scale))?
-            }
+            (Metric::Aft, Objective::Aft { scale, periods, .. }) => self.mean(|row| {
+                aft::Interval::of_row(truth, row, periods).loss(responses[row], *scale)
+            })?,
             (Metric::Pinball | Metric::Aft, _) => f64::NAN,
             (Metric::Ranking(measure), _) => {
                 Queries::new(truth).score(measure, truth, responses, context)?

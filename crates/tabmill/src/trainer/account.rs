@@ -3,10 +3,7 @@
 use tabmill_auto::checks::{Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, ENSEMBLE, Rival, seconds_to_predict, threshold};
 use tabmill_base::{Context, Note, Result};
-use tabmill_device::Seat;
-use tabmill_learn::{
-    Examples, HeldOut, Metric, Objective, Predictor, Target, Task, Training, Truth, rounded_weight,
-};
+use tabmill_learn::{Examples, Metric, Objective, Training, Truth, rounded_weight};
 
 use super::Trainer;
 use super::learn::Learned;
@@ -34,12 +31,7 @@ impl Trainer {
     ) -> Result<Model> {
         let (Training { schema, examples: Examples { features, .. }, seed, metric, .. }, mut notes) =
             (training, setting.notes);
-        let mut target = with_curve(
-            Training { target: &learned.target, ..training },
-            &*learned.predictor,
-            learned.held_out.as_ref(),
-            context,
-        )?;
+        let mut target = self.with_curve(training, &learned, context)?;
         let chooses_threshold = matches!(metric, Metric::F1 | Metric::BalancedAccuracy);
         if !chooses_threshold {
             decide_by_class_weights(&mut target, training.class_weights);
@@ -192,28 +184,4 @@ fn scores(
         Ok((own.to_string(), own.score(target, truth, responses, context)?))
     };
     [metric].into_iter().chain(Metric::of(target)).map(score).collect::<Result<_>>().map(Scores)
-}
-
-/// The target, with what a survival curve needs. A spread is taken from rows that the model has not
-/// learned if there are any; a baseline hazard needs the events of all.
-fn with_curve(
-    training: Training<'_>,
-    predictor: &dyn Predictor,
-    held_out: Option<&HeldOut>,
-    context: &Context<'_>,
-) -> Result<Target> {
-    let (mut target, Examples { features, truth }) = (training.target.clone(), training.examples);
-    let (truth, mut scores) = match (held_out, &target.loss) {
-        _ if target.task != Task::Survival => return Ok(target),
-        (Some(own), Objective::Aft { .. }) if own.truth.events.contains(&true) => {
-            (&own.truth, own.scores.clone())
-        }
-        _ => {
-            let seat = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
-            (truth, predictor.predict(features, features.rows(), &seat, context)?)
-        }
-    };
-    truth.baseline.add_to(&mut scores);
-    target.fit_curve(truth, &scores);
-    Ok(target)
 }

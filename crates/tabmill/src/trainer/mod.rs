@@ -4,6 +4,7 @@ mod account;
 mod arrangement;
 mod checkpoint;
 mod course;
+mod curve;
 mod errand;
 mod inherited;
 mod learn;
