@@ -101,6 +101,9 @@ pub struct Trained {
     pub parameters: Settings,
     /// The name and the version of its library.
     pub library: String,
+    /// Whether `bytes` has training rows in it.
+    #[serde(default)]
+    pub stores_rows: bool,
 }
 
 /// Is told the rounds that are done and their limit, and says whether that is enough.

@@ -179,9 +179,16 @@ impl Learner for Invited {
             );
             notes.push(Note::new("time_limit", message));
         }
+        if accounts.iter().any(|account| account.stores_rows) {
+            let shown = parameters.get("estimator").and_then(|shown| shown.as_str());
+            let name = shown.and_then(|shown| shown.split('(').next()).unwrap_or(self.name);
+            let message = format!(
+                "{name} predicts from training rows, so the model file holds them. Share it only as you would the table"
+            );
+            notes.push(Note::new("stores_training_rows", message));
+        }
         let (start, is_exact) = (training.constant_scores(), self.guest == Guest::Booster);
-        let predictor =
-            Box::new(Mean::new(job, (lodgers, all.features), library, (start, is_exact))?);
+        let predictor = Box::new(Mean::new(job, (lodgers, all), library, (start, is_exact))?);
         Ok(Fitted { predictor, held_out, history: Vec::new(), parameters, notes })
     }
 }

@@ -7,7 +7,7 @@ use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Contributions, Explainer, Predictor, Stored, Target, Task, Tensor};
+use tabmill_learn::{Contributions, Examples, Explainer, Predictor, Stored, Target, Task, Tensor};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
@@ -34,6 +34,28 @@ pub fn cells(features: &Features<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
         features.read(column, rows, own);
     }
     Ok(all)
+}
+
+/// The cells of training rows at even steps of their weight, so that a heavy one may be there several times.
+fn sample_for_importance(Examples { features, truth }: Examples<'_>) -> Result<Vec<f64>> {
+    let Some(weights) = &truth.weights else {
+        return cells(features, &Rows::List(&features.rows().spread(ROWS_FOR_IMPORTANCE)));
+    };
+    let step = weights.iter().sum::<f64>() / ROWS_FOR_IMPORTANCE.min(weights.len()) as f64;
+    let mut total = 0.0;
+    let mut rows = Vec::new();
+    // For each draw, its position in `rows`.
+    let mut draws = Vec::new();
+    for (row, weight) in features.rows().iter().zip(weights) {
+        total += weight;
+        let due = (total / step).round() as usize;
+        if due > draws.len() {
+            draws.resize(due, rows.len());
+            rows.push(row);
+        }
+    }
+    let distinct = cells(features, &Rows::List(&rows))?;
+    Ok(distinct.chunks(rows.len()).flat_map(|column| draws.iter().map(|&at| column[at])).collect())
 }
 
 /// One model. It is always run from its saved form, so a loaded one cannot differ from a new one.
@@ -111,15 +133,14 @@ pub struct Mean {
 impl Mean {
     pub fn new(
         job: Job,
-        (lodgers, features): (Vec<Lodger>, &Features<'_>),
+        (lodgers, examples): (Vec<Lodger>, Examples<'_>),
         library: String,
         (start, is_exact): (Vec<f64>, bool),
     ) -> Result<Self> {
         let facts =
             Facts { library, models: lodgers.len(), importance: Vec::new(), start, is_exact };
         let mut all = Self { job, lodgers, facts };
-        let (job, sample) =
-            (&all.job, cells(features, &Rows::List(&features.rows().spread(ROWS_FOR_IMPORTANCE)))?);
+        let (job, sample) = (&all.job, sample_for_importance(examples)?);
         let sizes = all.mean(|own| {
             job.checked(
                 own.open(job)?.importance(sample.clone(), &job.request, job.threads)?,

@@ -73,13 +73,19 @@ impl Host for Package {
                 stop_on.map(|own| arrays(host.py(), own)).transpose()?,
             );
             let found = host.call_method1("fit", (json!(job).to_string(), learned, stop_on))?;
-            let (bytes, rounds, parameters, library): (Bound<'_, PyBytes>, _, Bound<'_, PyAny>, _) =
-                found.extract()?;
+            let (bytes, rounds, parameters, library, stores_rows): (
+                Bound<'_, PyBytes>,
+                _,
+                Bound<'_, PyAny>,
+                _,
+                _,
+            ) = found.extract()?;
             Ok(Trained {
                 bytes: bytes.as_bytes().to_vec(),
                 rounds,
                 parameters: parsed(&parameters)?,
                 library,
+                stores_rows,
             })
         };
         PULSE.set(pulse, || hosted(fit))

@@ -60,7 +60,7 @@ def place(described: str) -> str:
 
 def fit(
     described: str, learned: _Arrays, stop_on: _Arrays | None
-) -> tuple[bytes, int | None, str, str]:
+) -> tuple[bytes, int | None, str, str, bool]:
     job = Job.parse(described)
     guest = _guest(job)
 
@@ -76,7 +76,8 @@ def fit(
         library = f"{guest.package} {version(guest.package)}"
     except PackageNotFoundError:
         library = f"{guest.package} {import_module(guest.package).__version__}"
-    return trained.content, trained.rounds, json.dumps(trained.parameters), library
+    parameters = json.dumps(trained.parameters)
+    return trained.content, trained.rounds, parameters, library, trained.stores_rows
 
 
 class Lodger:

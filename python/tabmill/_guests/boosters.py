@@ -1,7 +1,7 @@
 """What the three outside boosters share."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from .common import Course, Floats, Guest, Job, Rows, refuse_owned, require_coun
 
 PATIENCE = 50
 ROUNDS = "n_estimators"
+_SPACING_OF_COPIES = 0.01
 
 
 class Booster(Guest):
@@ -30,10 +31,36 @@ class Booster(Guest):
         refuse_owned(job, settings, self.owned)
         require_count(job, ROUNDS, settings[ROUNDS])
 
-    def course(self, job: Job, stop_on: Rows | None) -> Course:
+    def course(self, job: Job, stop_on: Rows | None, spacing: float = 0.0) -> Course:
         is_given = any(self.spelled(name) == ROUNDS for name in job.settings)
         # With nothing to stop on there are too few rows for many rounds.
-        return Course(self.settings(job)[ROUNDS] if stop_on or is_given else 100, PATIENCE)
+        return Course(self.settings(job)[ROUNDS] if stop_on or is_given else 100, PATIENCE, spacing)
+
+    def rescales_trees(self, job: Job) -> bool:
+        """Whether a round changes the earlier ones, as under DART."""
+        return False
+
+    def boost(
+        self,
+        job: Job,
+        stop_on: Rows | None,
+        advance: Callable[[int], float | None],
+        save: Callable[[int], bytes],
+    ) -> tuple[bytes, int]:
+        """The model as it was after its best round, and the number of that.
+
+        `advance` adds the round of a number and gives the loss on the rows to stop on. `save`
+        gives so many first rounds of the model as it is now.
+        """
+        needs_copies = stop_on is not None and self.rescales_trees(job)
+        course = self.course(job, stop_on, _SPACING_OF_COPIES if needs_copies else 0.0)
+        copy = b""
+        is_over = False
+        while not is_over:
+            is_over = course.is_over(advance(course.done))
+            if needs_copies and course.best == course.done:
+                copy = save(course.best)
+        return copy or save(course.best), course.best
 
 
 def parted(values: Any, job: Job) -> tuple[Floats, Floats]:

@@ -73,6 +73,7 @@ class Trained(NamedTuple):
     content: bytes
     rounds: int | None
     parameters: dict[str, Any]
+    stores_rows: bool = False
 
 
 class Probe(NamedTuple):
@@ -138,16 +139,22 @@ class Guest(ABC):
 
 
 class Course:
-    """Counts rounds, and decides when to stop."""
+    """Counts rounds, and decides when to stop.
 
-    def __init__(self, limit: int, patience: int) -> None:
+    A round can be the best only once the rounds have grown by the share `spacing` since the last
+    best, which bounds the work of a caller that copies its model at each.
+    """
+
+    def __init__(self, limit: int, patience: int, spacing: float = 0.0) -> None:
+        self._spacing = spacing
         self.limit, self._patience, self._least = limit, patience, math.inf
         self.done = self.best = 0
 
     def is_over(self, loss: float | None) -> bool:
         """After a round, with its loss on the rows to stop on."""
         self.done += 1
-        if loss is None or loss < self._least or self.done == 1:
+        is_due = self.done >= self.best + min(self._spacing * self.best, self._patience)
+        if loss is None or (is_due and loss < self._least) or self.done == 1:
             self.best, self._least = self.done, math.inf if loss is None else loss
         has_enough = _native.pulse(self.done, self.limit)
         return has_enough or self.done >= min(self.limit, self.best + self._patience)

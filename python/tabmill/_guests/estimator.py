@@ -16,6 +16,7 @@ from .._invitations import Invitation, invitation
 from .common import Floats, Guest, Job, Opened, Probe, Rows, Trained
 from .frames import as_frame, as_numbers, check_selectors, numbering, takes_frame
 from .sampled import Sampled, as_scores, background
+from .stored_rows import holds_rows
 
 _DEVICES = {"device": "cpu", "device_type": "cpu", "task_type": "CPU"}
 _THREADS = ("n_jobs", "nthread", "num_threads", "thread_count")
@@ -129,16 +130,18 @@ class _Estimator(Guest):
             "estimator": estimator,
             "frame": form,
             "numbering": None if form else numbering(job, learned.X, estimator),
-            "background": background(learned.X),
+            "background": background(job, learned.X, learned.weights),
             "rows": len(learned.y),
             "labels": _labels(job, estimator),
         }
         weights = {str(_weight_argument(estimator)): learned.weights} if job.is_weighted else {}
+        table = _table(job, state, learned.X)
         with ThreadpoolController().limit(limits=job.threads):
             y = np.array(state["labels"])[learned.y] if job.classes else learned.y
-            estimator.fit(_table(job, state, learned.X), y, **weights)
+            estimator.fit(table, y, **weights)
         shown = " ".join(repr(self._invitation(job).estimator()).split())
-        return Trained(pickle.dumps(state, 5), None, {**job.settings, "estimator": shown})
+        parameters = {**job.settings, "estimator": shown}
+        return Trained(pickle.dumps(state, 5), None, parameters, holds_rows(estimator, table))
 
     def open(self, job: Job, content: bytes) -> Opened:
         try:

@@ -148,7 +148,8 @@ class _Transformer(TorchGuest):
             answers = _Answers(job, learned, inputs, unit, device)
             weights, epochs = _train(network, settings, answers, stopping)
         facts = {"settings": settings, "unit": unit, "gappy": inputs.gappy}
-        arrays = {"quantiles": inputs.quantiles, "background": background(learned.X), **weights}
+        points = background(job, learned.X, learned.weights)
+        arrays = {"quantiles": inputs.quantiles, "background": points, **weights}
         return Trained(packed(facts, **arrays), epochs, settings)
 
     def open(self, job: Job, content: bytes) -> Opened:

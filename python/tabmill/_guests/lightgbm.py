@@ -1,6 +1,7 @@
 """LightGBM."""
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import lightgbm
+import numpy as np
 
 from .boosters import ROUNDS, Booster, parted
 from .common import Floats, Job, Opened, Probe, Rows, Trained, allows, gpu_number, refuse_unknown
@@ -25,6 +27,9 @@ model = lightgbm.train(json.loads(sys.argv[1]), lightgbm.Dataset(X, X[:, 0]), 2)
 assert numpy.corrcoef(model.predict(X), X[:, 0])[0, 1] > 0.5, "its result is wrong"
 """
 _MOST_OPENCL_BINS = 255
+# What all weights add up to as counts, which have 32 bits.
+_TOTAL_COUNT = 2**30
+_LEAVES_AT_ONCE = 1 << 24
 
 
 @cache
@@ -54,6 +59,38 @@ def problem_of(device: str) -> str | None:
     return lines[0].rstrip(".") if done.returncode else None
 
 
+def _with_weighted_counts(model: str, rows: Rows, threads: int) -> str:
+    """Puts the weight of each node where its count of rows is, by which LightGBM explains."""
+    assert rows.weights is not None
+    booster = lightgbm.Booster(model_str=model)
+    weights = rows.weights * (_TOTAL_COUNT / rows.weights.sum())
+    sizes = [int(size) for size in re.findall(r"(?m)^num_leaves=(\d+)$", model)]
+    totals = [np.zeros(size) for size in sizes]
+    step = max(1, _LEAVES_AT_ONCE // len(sizes))
+    for start in range(0, len(weights), step):
+        chunk = slice(start, start + step)
+        leaves = booster.predict(rows.X[chunk], pred_leaf=True, num_threads=threads)
+        for total, of_tree in zip(totals, np.reshape(leaves, (-1, len(sizes))).T, strict=True):
+            total += np.bincount(of_tree, weights[chunk], len(total))
+    remaining = iter(totals)
+
+    def recounted(tree: re.Match[str]) -> str:
+        fields = dict(line.split("=", 1) for line in tree[0].splitlines())
+        left, right = (fields[f"{side}_child"].split() for side in ("left", "right"))
+        leaves = np.ceil(next(remaining)).clip(1).astype(int).tolist()
+        # A child is a later split, or the complement of a leaf's number.
+        counts = [0] * len(left) + leaves[::-1]
+        for split in reversed(range(len(left))):
+            counts[split] = counts[int(left[split])] + counts[int(right[split])]
+        fields["leaf_count"] = " ".join(map(str, leaves))
+        fields["internal_count"] = " ".join(map(str, counts[: len(left)]))
+        return "".join(f"{name}={value}\n" for name, value in fields.items())
+
+    # Without their lengths, the trees are read one after the other.
+    model = re.sub(r"(?m)^tree_sizes=.*\n", "", model, count=1)
+    return re.sub(r"(?m)^Tree=\d+\n(?:.+\n)+", recounted, model)
+
+
 class _LightGBM(Booster):
     package = "lightgbm"
     owned: Mapping[str, str] = {
@@ -71,6 +108,9 @@ class _LightGBM(Booster):
     def check(self, job: Job) -> None:
         refuse_unknown(job, job.settings, _main_names())
         super().check(job)
+
+    def rescales_trees(self, job: Job) -> bool:
+        return str(self.settings(job).get("boosting")).lower() == "dart"
 
     def cpu_only(self, job: Job) -> str | None:
         settings = self.settings(job)
@@ -91,7 +131,7 @@ class _LightGBM(Booster):
         return Probe(None, f"LightGBM cannot use it ({tried or 'it has CUDA and OpenCL'}). {_CURE}")
 
     def fit(self, job: Job, device: str, learned: Rows, stop_on: Rows | None) -> Trained:
-        used, course = self.settings(job), self.course(job, stop_on)
+        used = self.settings(job)
         params = {"seed": job.seed, "verbosity": -1, **_on(device), **used}
         params |= {"objective": _LOSSES[str(job.task)], "num_class": job.outputs}
         params |= {"num_threads": job.threads}
@@ -110,10 +150,17 @@ class _LightGBM(Booster):
         booster = lightgbm.Booster(params, data)
         if stop_on:
             booster.add_valid(dataset(stop_on, data), "held_out")
-        booster.update()
-        while not course.is_over(booster.eval_valid()[0][2] if stop_on else None):
+
+        def advance(_: int) -> float | None:
             booster.update()
-        return Trained(booster.model_to_string(course.best).encode(), course.best, used)
+            return booster.eval_valid()[0][2] if stop_on else None
+
+        content, rounds = self.boost(
+            job, stop_on, advance, lambda rounds: booster.model_to_string(rounds).encode()
+        )
+        if learned.weights is not None:
+            content = _with_weighted_counts(content.decode(), learned, job.threads).encode()
+        return Trained(content, rounds, used)
 
     def open(self, job: Job, content: bytes) -> Opened:
         return _Model(job, content)

@@ -1,4 +1,4 @@
-"""Explanations of a model that has none of its own, by comparing with a few training rows."""
+"""Explanations of a model that has none of its own, by comparing with a few made-up rows."""
 
 from typing import Any
 
@@ -6,13 +6,38 @@ import numpy as np
 
 from .common import Floats, Job, Opened
 
-_KEPT_ROWS = 8
+_BACKGROUND_ROWS = 8
+# A number in the background is the mean of so many rows, or one that as many have.
+_ROWS_PER_VALUE = 5
 _TRIES_OF_A_COLUMN = 48
 _CELLS_AT_ONCE = 1 << 22
 
 
-def background(X: Floats) -> Floats:
-    return X[np.random.default_rng(0).permutation(len(X))[:_KEPT_ROWS]]
+def background(job: Job, X: Floats, weights: Floats | None) -> Floats:
+    """Rows that are nobody's: each column has its weighted quantiles, in an order of its own."""
+    random = np.random.default_rng(0)
+    shares = (np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS
+    points = np.empty((_BACKGROUND_ROWS, X.shape[1]))
+    for place, column in enumerate(job.columns):
+        order = np.argsort(X[:, place], kind="stable")
+        totals = np.cumsum(np.ones(len(X)) if weights is None else weights[order])
+        ranks = random.permutation(np.searchsorted(totals, shares * totals[-1]))
+        values = X[order, place]
+        points[:, place] = values[ranks] if column["levels"] else _blurred(values, ranks)
+    return points
+
+
+def _blurred(values: Floats, ranks: Any) -> list[float]:
+    """Some of the sorted `values`, with each rare one replaced by the mean of its neighbours."""
+    present = values[~np.isnan(values)]
+
+    def at(rank: int) -> float:
+        if rank >= len(present) or (present == present[rank]).sum() >= _ROWS_PER_VALUE:
+            return float(values[rank])
+        start = max(0, min(rank - _ROWS_PER_VALUE // 2, len(present) - _ROWS_PER_VALUE))
+        return float(present[start : start + _ROWS_PER_VALUE].mean())
+
+    return [at(rank) for rank in ranks]
 
 
 def as_scores(job: Job, chances: Any, classes: Any, rows: int) -> Any:

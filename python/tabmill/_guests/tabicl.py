@@ -96,7 +96,8 @@ class _TabICL(TorchGuest):
     def fit(self, job: Job, device: str, learned: Rows, stop_on: Rows | None) -> Trained:
         source, settings = _source(job), {**job.settings, "seed": job.seed}
         facts = {"source": source, "digest": _digest(_weights(source)), "settings": settings}
-        return Trained(packed(facts, X=learned.X, y=learned.y), None, job.settings | source)
+        content = packed(facts, X=learned.X, y=learned.y)
+        return Trained(content, None, job.settings | source, stores_rows=True)
 
     def open(self, job: Job, content: bytes) -> Opened:
         return _Model(job, content)
@@ -106,7 +107,7 @@ class _Model(Sampled):
     def __init__(self, job: Job, content: bytes) -> None:
         facts, arrays = unpacked(content)
         self._job, self._X, self._y = job, arrays["X"], arrays["y"]
-        self.background, path = background(self._X), _weights(facts["source"])
+        self.background, path = background(job, self._X, None), _weights(facts["source"])
         if _digest(path) != facts["digest"]:
             raise ModelFileError(
                 f"the weights at {path} are not those that the model was made with. Put those in a "

@@ -81,6 +81,9 @@ class _XGBoost(Booster):
         known = set(xgboost.XGBModel().get_params()) - _OF_THE_CLASS
         refuse_unknown(job, self.settings(job), known | _OF_DART)
 
+    def rescales_trees(self, job: Job) -> bool:
+        return job.settings.get("booster") == "dart" or not _OF_DART.isdisjoint(job.settings)
+
     def cpu_only(self, job: Job) -> str | None:
         return "tree_method exact" if job.settings.get("tree_method") == "exact" else None
 
@@ -97,7 +100,7 @@ class _XGBoost(Booster):
         return Probe(device)
 
     def fit(self, job: Job, device: str, learned: Rows, stop_on: Rows | None) -> Trained:
-        used, course = self.settings(job), self.course(job, stop_on)
+        used = self.settings(job)
         params = {"random_state": job.seed, **used, "device": device, "nthread": job.threads}
         params |= {"objective": _LOSSES[str(job.task)]}
         params |= {"num_class": job.classes} if job.outputs > 1 else {}
@@ -109,11 +112,16 @@ class _XGBoost(Booster):
             if rows
         ]
         booster = xgboost.Booster(params, data)
-        while True:
-            booster.update(data[0], course.done)
-            loss = float(booster.eval(data[1]).rpartition(":")[2]) if stop_on else None
-            if course.is_over(loss):
-                return Trained(bytes(booster[: course.best].save_raw("ubj")), course.best, used)
+
+        def advance(number: int) -> float | None:
+            booster.update(data[0], number)
+            return float(booster.eval(data[1]).rpartition(":")[2]) if stop_on else None
+
+        def save(rounds: int) -> bytes:
+            is_whole = rounds == booster.num_boosted_rounds()
+            return bytes((booster if is_whole else booster[:rounds]).save_raw("ubj"))
+
+        return Trained(*self.boost(job, stop_on, advance, save), used)
 
     def open(self, job: Job, content: bytes) -> Opened:
         return _Model(job, content)
