@@ -61,10 +61,14 @@ def test_coefficients_and_errors_are_those_of_statsmodels(loss):
     theirs = smf.glm(
         formula, frame, family=FAMILIES[loss][0], var_weights=frame.w, offset=frame.start
     ).fit(tol=1e-13)
+    errors = theirs.bse
+    if loss in ("log_loss", "poisson"):
+        influences = theirs.model.score_obs(theirs.params) @ theirs.cov_params().to_numpy()
+        errors = np.sqrt((influences**2).sum(axis=0))
     product = "age \N{MULTIPLICATION SIGN} zone"
     names = ["(intercept)", "zone:a", "zone:c", "age", f"{product}:a", f"{product}:c", "rare"]
     assert_allclose(ours.coefficient[names], theirs.params, rtol=1e-5)
-    assert_allclose(ours.error[names], theirs.bse, rtol=1e-5)
+    assert_allclose(ours.error[names], errors, rtol=1e-5)
     assert ours.coefficient["zone:b"] == 0
     if loss != "squared_error":
         assert_allclose(ours.relativity, np.exp(ours.coefficient))

@@ -141,7 +141,7 @@ impl Parameters {
             }
             let numbers =
                 product.iter().filter(|own| !is_level(own)).map(|&own| {
-                    match Number::fit(features, own, false) {
+                    match Number::fit(training.examples, own, false) {
                         number if columns[own].role == Role::Datetime => number.in_days(),
                         number => number,
                     }

@@ -135,7 +135,7 @@ impl Parameters {
             let freedom =
                 Freedom { sign: sign(training, feature), deviations: Some(DEVIATION_OF_RULES) };
             design.add(
-                Term::new(vec![Number::fit(features, feature, true)], Vec::new(), outputs),
+                Term::new(vec![Number::fit(training.examples, feature, true)], Vec::new(), outputs),
                 features,
                 freedom,
                 |_| true,

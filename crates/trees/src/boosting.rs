@@ -9,7 +9,7 @@ use crate::dropout::Dropout;
 use crate::grower::Grower;
 use crate::recipe::Recipe;
 use crate::split::Limits;
-use crate::store::{RowStore, TreeStart};
+use crate::store::{RowStore, TreeStart, WEIGHT_STEP};
 use crate::sums::{FineSums, Scale};
 use crate::tree::Tree;
 
@@ -72,8 +72,8 @@ impl<S: RowStore> Booster<'_, S> {
         let Self { recipe, loss, ref mut grower, ref mut store, penalty, seed, .. } = *self;
         let number = (recipe.rounds_before + round) as u64;
         let draws = |purpose| Stream::new(seed, purpose).branch(number).branch(output as u64);
-        let sample =
-            (recipe.row_share < 1.0).then(|| (draws(Purpose::RowSample), recipe.row_share));
+        let sample = (recipe.row_share < 1.0 || recipe.is_forest)
+            .then(|| (draws(Purpose::RowSample), recipe.row_share));
         let rows = store.begin_tree(TreeStart {
             output,
             scale,
@@ -87,6 +87,8 @@ impl<S: RowStore> Booster<'_, S> {
         };
         let (mut tree, leaves) = grower.grow(store, rows, limits, draws(Purpose::ColumnSample))?;
         let sums = store.leaf_sums(&leaves)?;
+        let weights = store.leaf_weights(leaves.len())?;
+        tree.weights = weights.into_iter().map(|steps| steps as f64 * WEIGHT_STEP).collect();
         if let Some(level) = loss.quantile(output) {
             tree.values = store.leaf_quantiles(leaves.len(), level)?;
             self.constraints.order_leaves(&mut tree);

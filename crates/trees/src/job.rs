@@ -22,6 +22,9 @@ use crate::recipe::Recipe;
 use crate::store::{Lesson, LocalStore, MergedStore, Part, RowStore, TreeStart};
 use crate::sums::Scale;
 
+/// So many rows are drawn at a forest's full rate, however few have most of the weight.
+const MIN_HEAVY_ROWS: usize = 20;
+
 pub struct Job<'a> {
     pub training: Training<'a>,
     pub seat: &'a Seat,
@@ -53,6 +56,22 @@ pub struct Fold<'a> {
     pub lesson: Lesson<'a>,
     pub dropout: Dropout,
     seed: u64,
+}
+
+/// A forest's leaves are so small that the weights within one hardly matter. So it draws rows by their
+/// weights, up to this one, and each tree sees the population that the rows stand for.
+fn min_drawn_weight(truth: &Truth) -> f64 {
+    let Some(weights) = &truth.weights else { return 0.0 };
+    let shard = &truth.shard;
+    let typical = shard.sum(weights.iter().map(|weight| weight * weight))
+        / shard.sum(weights.iter().copied());
+    let heaviest = |mut weights: Vec<f64>| {
+        weights.sort_unstable_by(|a, b| b.total_cmp(a));
+        weights.truncate(MIN_HEAVY_ROWS);
+        weights
+    };
+    let heavy = shard.merged(heaviest(weights.clone()), |a, b| heaviest([a, b].concat()));
+    heavy.into_iter().fold(typical, f64::min)
 }
 
 impl<'a> Job<'a> {
@@ -120,7 +139,7 @@ impl<'a> Job<'a> {
         let mut room = self.budget.bins;
         let fold = |(held_out, number): (&'s Vec<usize>, u64)| {
             let own = Stream::new(self.training.seed, Purpose::HoldOut).branch(number).bits(0);
-            let (lesson, seed) =
+            let (mut lesson, seed) =
                 (self.lesson(held_out), if number == 0 { self.training.seed } else { own });
             let binned = match shared {
                 Some(binned) => binned.clone(),
@@ -141,6 +160,9 @@ impl<'a> Job<'a> {
                     self.bin(recipe, columns, &mut room)?
                 }
             };
+            if recipe.is_forest {
+                lesson.min_weight = min_drawn_weight(&self.truths[0]);
+            }
             Ok(Fold {
                 held_out,
                 binned,
@@ -169,6 +191,8 @@ impl<'a> Job<'a> {
             }),
             // A power of two near the mean, so that weights fit f32.
             weight_unit: power_of_two(exponent_above(self.mean_weight)),
+            mean_weight: truth.weights.as_ref().map(|_| self.mean_weight),
+            min_weight: 0.0,
             class_weights,
         }
     }

@@ -316,6 +316,8 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
             );
             let (seat, free) = (Seat::default(), Default::default());
             let lesson = Lesson {
+                mean_weight: None,
+                min_weight: 0.0,
                 loss: &loss,
                 joint: None,
                 base: vec![0.0],

@@ -28,22 +28,29 @@ pub struct Tree {
     pub values: Vec<f64>,
     /// How many rows each leaf was grown on.
     pub rows: Vec<f64>,
+    /// Their weight, where the mean row has 1. Empty if that is their number.
+    pub weights: Vec<f64>,
     /// Each split's fall in loss, in a unit that all trees of a model share.
     pub gains: Vec<f64>,
 }
 
+/// For each split, the sum of a number of each leaf below it.
+pub fn sums_of_splits(leaves: &[f64], links: &[[Linked; 2]]) -> Vec<f64> {
+    let mut sums = vec![0.0; links.len()];
+    for (split, sides) in links.iter().enumerate().rev() {
+        let of_side = |side: &Linked| match *side {
+            Linked::Split(child) => sums[child],
+            Linked::Leaf(leaf) => leaves[leaf],
+        };
+        sums[split] = sides.iter().map(of_side).sum();
+    }
+    sums
+}
+
 impl Tree {
-    /// How many rows each split was grown on, given its children.
-    pub fn rows_of_splits(&self, links: &[[Linked; 2]]) -> Vec<f64> {
-        let mut rows = vec![0.0; links.len()];
-        for (split, sides) in links.iter().enumerate().rev() {
-            let of_side = |side: &Linked| match *side {
-                Linked::Split(child) => rows[child],
-                Linked::Leaf(leaf) => self.rows[leaf],
-            };
-            rows[split] = sides.iter().map(of_side).sum();
-        }
-        rows
+    /// The weight of the rows that each leaf was grown on.
+    pub fn leaf_weights(&self) -> &[f64] {
+        if self.weights.is_empty() { &self.rows } else { &self.weights }
     }
 
     /// The leaf of a row, by the definition above. The plain twin of both prediction engines.

@@ -5,7 +5,7 @@ use tabmill_learn::{Form, Metric, Training, Truth};
 
 use super::bag::{Bag, State};
 use super::grid::Grid;
-use super::{Parameters, pairs};
+use super::{Parameters, bands, pairs};
 use crate::answers::Answers;
 use crate::sheet::{Axis, Sheet, Term};
 
@@ -192,11 +192,18 @@ impl Course<'_> {
     }
 
     fn means(&mut self, grids: &[Grid]) -> Vec<Term> {
-        grids.iter().enumerate().map(|(number, own)| self.mean(number, own)).collect()
+        let scores: Vec<f64> = (0..self.answers.targets.len())
+            .map(|cell| {
+                self.bags.iter().map(|bag| bag.best.scores[cell]).sum::<f64>()
+                    / self.bags.len() as f64
+            })
+            .collect();
+        let slopes = self.answers.slopes_at(&scores);
+        grids.iter().enumerate().map(|(number, grid)| self.mean(number, grid, &slopes)).collect()
     }
 
-    /// The mean of the bags' tables, centred, with the jackknife's errors. The centre goes to the start.
-    fn mean(&mut self, number: usize, grid: &Grid) -> Term {
+    /// The mean of the bags' tables, centred, with its errors. The centre goes to the start.
+    fn mean(&mut self, number: usize, grid: &Grid, slopes: &[[f64; 2]]) -> Term {
         let (mut term, mut shares, total) =
             (grid.term.clone(), vec![0.0; grid.size()], self.answers.weight());
         grid.cells
@@ -204,7 +211,8 @@ impl Course<'_> {
             .zip(&self.answers.weights)
             .for_each(|(&cell, weight)| shares[usize::from(cell)] += weight / total);
         let (outputs, bags) = (self.answers.outputs, self.bags.len() as f64);
-        for output in 0..outputs {
+        for (output, slopes) in slopes.chunks(self.answers.rows).enumerate() {
+            let shortfalls = bands::shortfalls(grid, slopes);
             let tables: Vec<&[f64]> = self
                 .bags
                 .iter()
@@ -228,8 +236,10 @@ impl Course<'_> {
                 let mean = values().sum::<f64>() / bags;
                 let squares: f64 = values().map(|own| (own - mean) * (own - mean)).sum();
                 term.values[cell * outputs + output] = mean;
-                term.errors[cell * outputs + output] =
-                    if bags > 1.0 { (squares * (bags - 1.0) / bags).sqrt() } else { f64::NAN };
+                if bags > 1.0 {
+                    let variance = bands::spread(squares, bags).powi(2) + shortfalls[cell].powi(2);
+                    term.errors[cell * outputs + output] = variance.sqrt();
+                }
             }
         }
         term

@@ -3,6 +3,7 @@
 //! The bags are folds. Each [`bag`] takes small [`steps`] on the same [`grid`]s, and the model is their mean.
 
 mod bag;
+mod bands;
 mod course;
 mod grid;
 mod pairs;

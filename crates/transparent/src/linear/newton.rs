@@ -233,7 +233,21 @@ impl<'a> Newton<'a> {
             .collect())
     }
 
-    /// From the information, and for quantities Pearson's estimate of the dispersion.
+    /// The sandwich estimate of the variance of what moves the unknowns by `response` for a unit of gradient.
+    fn robust_variance(&self, response: &[f64], slopes: &[[f64; 2]]) -> f64 {
+        let Design { answers, columns, .. } = self.design;
+        let mut influences = vec![0.0; answers.rows];
+        let of_outputs = slopes.chunks(answers.rows).skip(self.first_output);
+        for (slopes, response) in of_outputs.zip(response.chunks(columns.len())) {
+            for (column, &multiple) in columns.iter().zip(response).filter(|pair| *pair.1 != 0.0) {
+                column.visit(|row, value| influences[row] += multiple * value * slopes[row][0]);
+            }
+        }
+        influences.iter().map(|influence| influence * influence).sum()
+    }
+
+    /// From the information, and for quantities Pearson's estimate of the dispersion. Classes and counts
+    /// have no dispersion to make up for the unit of weights, so with weights theirs are the sandwich's.
     fn errors(&self, free: &[usize]) -> Result<Vec<f64>> {
         let (Design { answers, columns, .. }, mut means) = (self.design, Vec::new());
         let (factor, width) =
@@ -263,6 +277,9 @@ impl<'a> Newton<'a> {
             Vec::from_iter((0..answers.outputs).map(dispersion)),
             vec![f64::NAN; self.unknowns.len()],
         );
+        let is_robust = matches!(answers.kind, Kind::Logistic | Kind::Softmax | Kind::Tweedie(1.0))
+            && answers.weights.iter().any(|&weight| weight != answers.weights[0]);
+        let slopes = is_robust.then(|| answers.slopes_at(&self.scores));
         let found = self.context.map(factor.unknowns(), |unknown, _| {
             let mut mixture = vec![0.0; self.unknowns.len()];
             if unknown.is_multiple_of(width) {
@@ -273,7 +290,11 @@ impl<'a> Newton<'a> {
                     .for_each(|(own, column)| *own = -column.centre / column.unit);
             }
             mixture[unknown] = 1.0;
-            (unknown, (dispersions[unknown / width] * factor.variance(&mixture)).sqrt())
+            let variance = match &slopes {
+                Some(slopes) => self.robust_variance(&factor.solve(&mixture), slopes),
+                None => dispersions[unknown / width] * factor.variance(&mixture),
+            };
+            (unknown, variance.sqrt())
         })?;
         found
             .into_iter()

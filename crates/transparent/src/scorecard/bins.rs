@@ -6,7 +6,7 @@ use tabmill_table::ColumnSchema;
 
 use super::Parameters;
 use crate::linear::sign;
-use crate::sheet::{Axis, Term};
+use crate::sheet::{Axis, Term, weighted_runs};
 
 const FINE_BINS: usize = 64;
 const FINE_LEVELS: usize = 1000;
@@ -17,7 +17,7 @@ const PRIOR_ROWS: f64 = 4.0;
 /// The log-likelihood that an edge must gain. Chance gives a half.
 const LEAST_GAIN: f64 = 0.5;
 
-/// Some fine bins, and their rows of each class, weighted to a mean of 1.
+/// Some fine bins, and their rows of the other class and of the positive one, weighted to a mean of 1.
 #[derive(Clone, Default)]
 struct Group {
     fine: Vec<usize>,
@@ -87,8 +87,10 @@ pub fn evidence(
     column: &ColumnSchema,
 ) -> (Term, f64) {
     let Examples { features, truth } = training.examples;
-    let fine = Axis::fit(
-        features,
+    // The bins must not depend on which class sorts first.
+    let target = training.target;
+    let fine = Axis::of_runs(
+        weighted_runs(training.examples, feature),
         feature,
         column,
         if column.levels.is_empty() { FINE_BINS } else { FINE_LEVELS },
@@ -98,12 +100,13 @@ pub fn evidence(
     let mean_weight =
         (0..truth.rows()).map(|row| truth.weight(row)).sum::<f64>() / truth.rows() as f64;
     for (row, value) in features.values(feature, features.rows()).into_iter().enumerate() {
-        groups[fine.bin(value)].classes[truth.targets[row] as usize] +=
+        groups[fine.bin(value)].classes
+            [usize::from(truth.targets[row] as usize == target.positive())] +=
             truth.weight(row) / mean_weight;
     }
     let (all, gaps) =
         (groups.iter().fold(Group::default(), |all, own| all.with(own)), groups.remove(0));
-    let mut signs = match sign(training, feature) {
+    let mut signs = match target.oriented(sign(training, feature)) {
         0.0 => vec![1.0, -1.0],
         own => vec![own],
     };
@@ -131,5 +134,6 @@ pub fn evidence(
     let values: Vec<f64> = groups.iter().map(|own| own.evidence(&all)).collect();
     let surplus = |own: &Group| own.classes[1] / all.classes[1] - own.classes[0] / all.classes[0];
     let information = groups.iter().zip(&values).map(|(own, value)| surplus(own) * value).sum();
+    let values = values.into_iter().map(|value| target.oriented(value)).collect();
     (Term { values, ..Term::new(Vec::new(), vec![fine.merged(|own| coarse[own])], 1) }, information)
 }

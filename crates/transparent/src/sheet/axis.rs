@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
+use tabmill_learn::Examples;
 use tabmill_table::bins::ColumnBins;
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 const SAMPLED_ROWS: usize = 100_000;
+const STEPS_PER_MEAN_WEIGHT: f64 = 1024.0;
 
 /// A cell is in one piece: the first is that of gaps, and then come the levels or the stretches between edges.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,21 @@ pub fn runs(features: &Features<'_>, feature: usize) -> Vec<(f64, usize)> {
     values.retain(|own| !own.is_nan());
     values.sort_unstable_by(f64::total_cmp);
     values.chunk_by(|a, b| a == b).map(|own| (own[0], own.len())).collect()
+}
+
+/// The same with their weights in place of their rows, as whole numbers.
+pub fn weighted_runs(
+    Examples { features, truth }: Examples<'_>,
+    feature: usize,
+) -> Vec<(f64, usize)> {
+    let Some(weights) = &truth.weights else { return runs(features, feature) };
+    let step = weights.iter().sum::<f64>() / weights.len() as f64 / STEPS_PER_MEAN_WEIGHT;
+    let sizes = weights.iter().map(|weight| ((weight / step).round() as usize).max(1));
+    let values = features.values(feature, features.rows()).into_iter().zip(sizes);
+    let mut values: Vec<(f64, usize)> = values.filter(|cell| !cell.0.is_nan()).collect();
+    values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let merged = |same: &[(f64, usize)]| (same[0].0, same.iter().map(|cell| cell.1).sum());
+    values.chunk_by(|a, b| a.0 == b.0).map(merged).collect()
 }
 
 /// An edge that parts the `runs` as this one does, and is easier to read.
@@ -65,7 +82,16 @@ impl Axis {
         column: &ColumnSchema,
         most: usize,
     ) -> Self {
-        let runs = runs(features, feature);
+        Self::of_runs(runs(features, feature), feature, column, most)
+    }
+
+    /// The same, given the feature's distinct values and the size of each.
+    pub fn of_runs(
+        runs: Vec<(f64, usize)>,
+        feature: usize,
+        column: &ColumnSchema,
+        most: usize,
+    ) -> Self {
         if column.role != Role::Categorical {
             let ColumnBins::Edges(edges) = ColumnBins::of_runs(&runs, most) else {
                 unreachable!("runs give edges")

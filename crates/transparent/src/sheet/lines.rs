@@ -151,8 +151,10 @@ impl Line<'_> {
             (Form::Coefficients, _) => self.as_coefficient(target.scale() != "value"),
             (Form::Rules, _) => self.as_rule(),
             (_, Some(scale)) => {
-                let points = scale
-                    .of(self.value + if self.places.is_empty() { 0.0 } else { scale.origin() });
+                // The scale is that of the raw score, whichever class is positive.
+                let raw = target.oriented(self.value);
+                let points =
+                    scale.of(raw + if self.places.is_empty() { 0.0 } else { scale.origin() });
                 [
                     self.as_bin(),
                     vec![("points", json!(points as i64)), ("score", json!(self.value))],
@@ -201,6 +203,7 @@ pub fn of_sheet(sheet: &Sheet, schema: &Schema, target: &Target) -> Vec<Settings
                     Form::Points | Form::Curves => places.len() == 1,
                 };
                 if is_shown {
+                    let value = target.oriented(value);
                     let own = Line { term, numbers: &numbers, places: &places, value, error }
                         .cells(sheet, target);
                     let cells = (outputs.len() > 1)

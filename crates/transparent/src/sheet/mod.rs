@@ -7,7 +7,7 @@ mod lines;
 mod store;
 mod term;
 
-pub use axis::{Axis, runs, tidied};
+pub use axis::{Axis, runs, tidied, weighted_runs};
 pub use store::load;
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};

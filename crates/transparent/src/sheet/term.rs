@@ -1,6 +1,7 @@
 //! One term: a product of numbers, times a cell of a table. Either may be absent.
 
 use serde::{Deserialize, Serialize};
+use tabmill_learn::{Examples, weighted_quantile};
 use tabmill_table::{Features, Rows};
 
 use super::Axis;
@@ -24,18 +25,28 @@ pub struct Number {
 }
 
 impl Number {
-    pub fn fit(features: &Features<'_>, feature: usize, is_clipped: bool) -> Self {
-        let mut values = features.values(feature, features.rows());
-        values.retain(|own| own.abs() <= LARGEST);
-        let Some(last) = values.len().checked_sub(1) else {
+    pub fn fit(
+        Examples { features, truth }: Examples<'_>,
+        feature: usize,
+        is_clipped: bool,
+    ) -> Self {
+        let values = features.values(feature, features.rows()).into_iter().enumerate();
+        let usable = values.filter(|(_, value)| value.abs() <= LARGEST);
+        let mut cells: Vec<[f64; 2]> =
+            usable.map(|(row, value)| [value, truth.weight(row)]).collect();
+        let Some(last) = cells.len().checked_sub(1) else {
             return Self { feature, fill: 0.0, ends: [0.0; 2], is_clipped, origin: None };
         };
-        let (mean, cut) = (
-            values.iter().sum::<f64>() / values.len() as f64,
-            if is_clipped { (WINSORISED_SHARE * last as f64) as usize } else { 0 },
-        );
-        let ends =
-            [cut, last - cut].map(|rank| *values.select_nth_unstable_by(rank, f64::total_cmp).1);
+        let mean = cells.iter().map(|[value, weight]| value * weight).sum::<f64>()
+            / cells.iter().map(|cell| cell[1]).sum::<f64>();
+        let ends = if is_clipped && cells.iter().any(|cell| cell[1] != cells[0][1]) {
+            [WINSORISED_SHARE, 1.0 - WINSORISED_SHARE]
+                .map(|level| weighted_quantile(&mut cells, level))
+        } else {
+            let cut = if is_clipped { (WINSORISED_SHARE * last as f64) as usize } else { 0 };
+            [cut, last - cut]
+                .map(|rank| cells.select_nth_unstable_by(rank, |a, b| a[0].total_cmp(&b[0])).1[0])
+        };
         Self { feature, fill: mean.clamp(ends[0], ends[1]), ends, is_clipped, origin: None }
     }
 

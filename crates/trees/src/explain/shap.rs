@@ -1,5 +1,5 @@
 //! Exact Shapley values of one tree, where a column that is left out sends a row both ways in the
-//! shares of the training rows (Lundberg, Erion and Lee 2018).
+//! shares of the training rows' weight (Lundberg, Erion and Lee 2018).
 //!
 //! On the path to a leaf, let `z` be the share of rows that pass a column's splits, and `o` be 1 if
 //! this row does and else 0. The column gets `value * (o - z)` times the integral from 0 to 1 of the
@@ -7,7 +7,7 @@
 //! exact; and the products share their beginnings, so one pass down and one up serve all leaves.
 
 use crate::rule::BinSet;
-use crate::tree::{Linked, Tree};
+use crate::tree::{Linked, Tree, sums_of_splits};
 
 /// One side of a split. Those of split `k` are numbered `2k` and `2k + 1`.
 struct Branch {
@@ -42,7 +42,8 @@ pub struct Passes {
 impl Shapley {
     /// Columns that have the same `owners` are known or left out together.
     pub fn new(tree: &Tree, links: &[[Linked; 2]], owners: &[[usize; 2]]) -> Self {
-        let rows = tree.rows_of_splits(links);
+        let weights = tree.leaf_weights();
+        let rows = sums_of_splits(weights, links);
         let (mut branches, mut parents) = (Vec::<Branch>::new(), vec![None; links.len()]);
         let mut columns_down_to = Vec::new();
         for (number, (split, sides)) in tree.splits.iter().zip(links).enumerate() {
@@ -53,7 +54,7 @@ impl Shapley {
             columns_down_to.push(columns + usize::from(earlier.is_none()));
             for &side in sides {
                 let (own_rows, value) = match side {
-                    Linked::Leaf(leaf) => (tree.rows[leaf], tree.values[leaf]),
+                    Linked::Leaf(leaf) => (weights[leaf], tree.values[leaf]),
                     Linked::Split(child) => {
                         parents[child] = Some(branches.len());
                         (rows[child], 0.0)
@@ -71,7 +72,8 @@ impl Shapley {
                 });
             }
         }
-        let total: f64 = tree.values.iter().zip(&tree.rows).map(|(value, rows)| value * rows).sum();
+        let total: f64 =
+            tree.values.iter().zip(weights).map(|(value, weight)| value * weight).sum();
         // A tree that has no split may have been grown on an empty sample.
         let mean = rows.first().map_or(tree.values[0], |all| total / all);
         let points = columns_down_to.into_iter().max().unwrap_or(0).div_ceil(2);

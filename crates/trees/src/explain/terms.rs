@@ -11,7 +11,7 @@ use tabmill_table::{ColumnSchema, Role, Schema};
 use crate::derived::{Derived, Statistic};
 use crate::predict::Ensemble;
 use crate::rule::Rule;
-use crate::tree::Linked;
+use crate::tree::{Linked, sums_of_splits};
 
 /// A split on a statistic of up to so many levels lists them. Others refer to a table of ranks.
 const MOST_LISTED_LEVELS: usize = 64;
@@ -61,13 +61,15 @@ pub fn of_ensemble(ensemble: &Ensemble, schema: &Schema, target: &Target) -> Vec
             Linked::Split(split) => split,
             Linked::Leaf(leaf) => splits + leaf,
         };
-        let rows = tree.rows_of_splits(&links).into_iter().chain(tree.rows.iter().copied());
+        let rows = sums_of_splits(&tree.rows, &links).into_iter().chain(tree.rows.iter().copied());
         terms.extend(rows.enumerate().map(|(at, rows)| {
             let split =
                 tree.splits.get(at).map(|split| columns[split.column as usize].split(split.rule));
             let [yes, no] = [0, 1].map(|side| json!(links.get(at).map(|sides| node(sides[side]))));
-            let (value, (column, condition)) =
-                (at.checked_sub(splits).map(|leaf| tree.values[leaf]), split.unzip());
+            let (value, (column, condition)) = (
+                at.checked_sub(splits).map(|leaf| target.oriented(tree.values[leaf])),
+                split.unzip(),
+            );
             term([
                 json!(number),
                 json!(output),

@@ -68,8 +68,15 @@ fn with_twins<T>(
     let targets = values(dense + 1).map(f64::from).collect();
     let truth = Truth { targets, ..Truth::default() };
     let loss = Loss::of(&Target::new(vec![String::new()], Task::Regression), &truth);
-    let lesson =
-        Lesson { loss: &loss, joint: None, base: vec![99.0], weight_unit: 1.0, class_weights: &[] };
+    let lesson = Lesson {
+        loss: &loss,
+        joint: None,
+        base: vec![99.0],
+        weight_unit: 1.0,
+        mean_weight: None,
+        min_weight: 0.0,
+        class_weights: &[],
+    };
     let part = Part { host: Some(&host), gpu: Some(&table), truth: &truth, held_out: &HELD_OUT };
     let seats = [Seat::default(), Seat::on(gpu)];
     let store = |seat| LocalStore::new(&[part], &layout, seat, &lesson, context);

@@ -14,6 +14,9 @@ const GAPS_LEFT: u8 = 0;
 const GAPS_RIGHT: u8 = 1;
 const SET: u8 = 2;
 
+/// Absent if every row has the same weight.
+const LEAF_WEIGHTS: &str = "leaf_weights";
+
 const REBINNED: u32 = 0;
 const BY_ROWS: u32 = 1;
 /// And one more for each output after the first.
@@ -75,7 +78,7 @@ pub fn store_trees<'t>(
 ) -> Stored {
     let splits = || trees.clone().flat_map(|tree| &tree.splits);
     let numbers =
-        |of: fn(&Tree) -> &Vec<f64>| Tensor::F64(trees.clone().flat_map(of).copied().collect());
+        |of: fn(&Tree) -> &[f64]| Tensor::F64(trees.clone().flat_map(of).copied().collect());
     let mut rules = Vec::new();
     for split in splits() {
         match split.rule {
@@ -84,7 +87,7 @@ pub fn store_trees<'t>(
             Rule::Among(set) => rules.extend([SET].into_iter().chain(set.0)),
         }
     }
-    Stored::from([
+    let mut stored = Stored::from([
         ("split_counts", Tensor::U32(trees.clone().map(|tree| tree.splits.len() as u32).collect())),
         ("split_leaves", Tensor::U32(splits().map(|split| split.leaf).collect())),
         ("split_columns", Tensor::U32(splits().map(|split| column(split.column)).collect())),
@@ -92,7 +95,11 @@ pub fn store_trees<'t>(
         ("split_gains", numbers(|tree| &tree.gains)),
         ("leaf_rows", numbers(|tree| &tree.rows)),
         ("leaf_values", numbers(|tree| &tree.values)),
-    ])
+    ]);
+    if trees.clone().any(|tree| tree.leaf_weights() != tree.rows) {
+        stored.0.insert(LEAF_WEIGHTS.to_owned(), numbers(Tree::leaf_weights));
+    }
+    stored
 }
 
 /// Reads what [`store`] wrote, and checks all that prediction relies on.
@@ -128,7 +135,9 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
         gains.iter().all(|&gain| gain >= 0.0) && gains.iter().sum::<f64>().is_finite(),
         "gains",
     )?;
-    require(rows.iter().all(|rows| (0.0..1e18).contains(rows)), "rows")?;
+    let is_weighted = stored.0.contains_key(LEAF_WEIGHTS);
+    let mut weights = if is_weighted { stored.numbers(LEAF_WEIGHTS)? } else { &[] };
+    require(rows.iter().chain(weights).all(|rows| (0.0..1e18).contains(rows)), "rows")?;
     let mut trees = Vec::new();
     for &count in stored.counts("split_counts")? {
         let count = count as usize;
@@ -140,10 +149,24 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
         }
         let (values, rows) =
             (take(&mut values, count + 1)?.to_vec(), take(&mut rows, count + 1)?.to_vec());
-        trees.push(Tree { splits, values, rows, gains: take(&mut gains, count)?.to_vec() });
+        let weights = take(&mut weights, if is_weighted { count + 1 } else { 0 })?.to_vec();
+        trees.push(Tree {
+            splits,
+            values,
+            rows,
+            weights,
+            gains: take(&mut gains, count)?.to_vec(),
+        });
     }
     require(
-        leaves.len() + columns.len() + rules.len() + values.len() + rows.len() + gains.len() == 0,
+        leaves.len()
+            + columns.len()
+            + rules.len()
+            + values.len()
+            + rows.len()
+            + gains.len()
+            + weights.len()
+            == 0,
         "trees",
     )?;
     Ok(trees)

@@ -144,6 +144,11 @@ impl<S: RowStore> RowStore for MergedStore<'_, S> {
         Ok(self.shard.sums(self.own.leaf_sums(leaves)?))
     }
 
+    fn leaf_weights(&mut self, leaves: usize) -> Result<Vec<i64>> {
+        let weights = self.own.leaf_weights(leaves)?;
+        Ok(if weights.is_empty() { weights } else { self.shard.sums(weights) })
+    }
+
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {
         assert!(self.shard.is_alone(), "a loss of quantiles is refused for a sharded table");
         self.own.leaf_quantiles(leaves, level)

@@ -18,6 +18,9 @@ use crate::rule::Rule;
 use crate::sums::{FineSums, Scale};
 use crate::tree::Tree;
 
+/// Leaves' weights are whole multiples of this share of the mean row's, so that they merge exactly.
+pub const WEIGHT_STEP: f64 = 1.0 / (1 << 24) as f64;
+
 /// A node of the tree being grown. The root is 0, and children are numbered as they are made.
 pub type NodeId = usize;
 
@@ -81,6 +84,9 @@ pub trait RowStore {
 
     /// Ends growth: these nodes are the leaves. Returns the finer sums of each.
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>>;
+
+    /// After that, the weight of the rows in each of so many `leaves`, in [`WEIGHT_STEP`]s. Empty if rows have none.
+    fn leaf_weights(&mut self, leaves: usize) -> Result<Vec<i64>>;
 
     /// After that, a quantile of what the scores leave of the targets in each of so many `leaves`.
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>>;

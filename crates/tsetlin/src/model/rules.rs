@@ -85,7 +85,7 @@ impl Explainer for Tsetlin {
                 ("output", json!(names[voter])),
                 ("rule", json!(text)),
                 ("weight", json!(weight)),
-                ("score", json!(weight as f64 * self.scale.factors[voter])),
+                ("score", json!(target.oriented(weight as f64 * self.scale.factors[voter]))),
                 ("support", json!(support)),
                 last,
             ];

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tabmill_base::math::ln;
+use tabmill_base::math::{ln, round_to_int};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Result, Simd};
 use tabmill_learn::{Loss, Peaks, Truth};
@@ -11,7 +11,7 @@ use tabmill_table::bins::{BinMatrix, RowBins};
 use super::accumulate::BlockRows;
 use super::partition::Partition;
 use super::{Lesson, Part, Scratch};
-use crate::store::{NodeId, NodeSplit, TreeStart};
+use crate::store::{NodeId, NodeSplit, TreeStart, WEIGHT_STEP};
 use crate::sums::{FineSums, Sums};
 use crate::tree::Tree;
 
@@ -27,6 +27,8 @@ pub struct Block<'a> {
     held_out: Vec<u16>,
     /// Zero for held-out rows, so that they cannot set the peaks.
     weights: Vec<f32>,
+    /// As in the [`Lesson`].
+    min_weight: f64,
     /// Output after output, as are the derivatives.
     scores: Vec<f64>,
     derivatives: Vec<[f32; 2]>,
@@ -46,7 +48,7 @@ impl<'a> Block<'a> {
         span: Range<usize>,
         lesson: &Lesson<'_>,
     ) -> Result<Self> {
-        let Lesson { base, weight_unit, class_weights, .. } = lesson;
+        let Lesson { base, weight_unit, min_weight, class_weights, .. } = lesson;
         let class_weight =
             |row: usize| class_weights.get(part.truth.targets[row] as usize).unwrap_or(&1.0);
         let Part { host: bins, truth, held_out, .. } = part;
@@ -56,7 +58,9 @@ impl<'a> Block<'a> {
             held_out[first..last].iter().map(|row| (row - span.start) as u16).collect();
         let mut weights: Vec<f32> = span
             .clone()
-            .map(|row| (truth.weight(row) * class_weight(row) / weight_unit) as f32)
+            .map(|row| {
+                (truth.weight(row).max(*min_weight) * class_weight(row) / weight_unit) as f32
+            })
             .collect();
         let mut is_training = vec![true; span.len()];
         for &row in &held_out {
@@ -92,6 +96,7 @@ impl<'a> Block<'a> {
             training,
             held_out,
             weights,
+            min_weight: *min_weight,
             scores,
             derivatives,
             words,
@@ -180,6 +185,12 @@ impl<'a> Block<'a> {
                 for (own, first_row) in stretches {
                     let count = rest.partition_point(|&row| usize::from(row) < own.end);
                     for &row in rest.split_off(..count).unwrap_or_default() {
+                        let share = if self.min_weight > 0.0 {
+                            let weight = self.truth.weight(self.span.start + usize::from(row));
+                            share * (weight / self.min_weight).min(1.0)
+                        } else {
+                            share
+                        };
                         let is_drawn =
                             draws.unit(first_row + u64::from(row) - own.start as u64) < share;
                         std::hint::select_unpredictable(is_drawn, &mut *grown, &mut *carried)
@@ -243,6 +254,17 @@ impl<'a> Block<'a> {
             #[inline(always)]
             || start.scale.fine_sums(derivatives, &self.leaves, leaves),
         )
+    }
+
+    /// Of the rows that the tree was grown on, in steps of a share of the `mean`. No row has less than one.
+    pub fn leaf_weights(&self, leaves: usize, mean: f64) -> Vec<i64> {
+        let mut sums = vec![0; leaves];
+        let per_weight = 1.0 / (mean * WEIGHT_STEP);
+        for ((row, &leaf), &word) in self.span.clone().zip(&self.leaves).zip(&self.words) {
+            let steps = round_to_int(self.truth.weight(row).max(self.min_weight) * per_weight);
+            sums[usize::from(leaf)] += steps.max(1) * i64::from(word != 0);
+        }
+        sums
     }
 
     pub fn end_tree(&mut self, values: &[f64], output: usize) {

@@ -48,6 +48,10 @@ pub struct Lesson<'a> {
     pub base: Vec<f64>,
     /// What weights are measured in.
     pub weight_unit: f64,
+    /// That of the training rows, if they have weights.
+    pub mean_weight: Option<f64>,
+    /// A lighter row is drawn less often in proportion, and then has this weight. It may be 0.
+    pub min_weight: f64,
     /// Empty if all classes count alike.
     pub class_weights: &'a [f64],
 }
@@ -228,6 +232,13 @@ impl RowStore for LocalStore<'_> {
             );
         }
         Ok(all)
+    }
+
+    fn leaf_weights(&mut self, leaves: usize) -> Result<Vec<i64>> {
+        let Some(mean) = self.lesson.mean_weight else { return Ok(Vec::new()) };
+        let blocks = &self.blocks[self.parts[0].clone()];
+        let found = self.context.map(blocks, |block, _| block.leaf_weights(leaves, mean))?;
+        Ok((0..leaves).map(|leaf| found.iter().map(|sums| sums[leaf]).sum()).collect())
     }
 
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {

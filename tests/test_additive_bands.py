@@ -1,0 +1,24 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import tabmill
+
+
+@pytest.mark.parametrize("bags", [3, 8])
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_two_errors_hold_the_truth_95_times_in_100(bags, is_binary):
+    held = []
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        X = random.uniform(-3, 3, (2000, 4))
+        curves = np.column_stack([np.sin(X[:, 0]), X[:, 1] / 2, X[:, 2] ** 2 / 7, 0 * X[:, 3]])
+        y = curves.sum(axis=1) + random.logistic(size=len(X))
+        params = {"additive.n_pairs": 0, "additive.n_bags": bags}
+        model = tabmill.fit(X, y > 0 if is_binary else y, models="additive", params=params)
+        table = pd.DataFrame(model.explain().terms).query("level != 'missing'")
+        for column, truth in enumerate((curves - curves.mean(axis=0)).T):
+            lines = table[table.term == f"x{column}"]
+            lines = lines.iloc[np.searchsorted(lines.up_to[:-1], X[:, column])]
+            held.append((np.abs(lines.score - truth) <= 2 * lines.error).mean())
+    assert 0.93 < np.mean(held) < 0.995
