@@ -22,6 +22,8 @@ def test_curves_of_whole_years_are_the_observed_ones(loss, tolerance, early_stop
     years = random.geometric(np.where(is_risky, 0.6, 0.2))
     model = BoostSurvival(loss=loss, early_stopping=early_stopping)
     model = pickle.loads(pickle.dumps(model.fit(X, np.minimum(years, 5), event=years <= 5)))
+    # The groups' hazards are proportional, and their odds not quite.
+    tolerance += 0.015 * (loss == "aft")
     times = np.array([3, 0.5, 1, 2.5, 5])
     for group in is_risky, ~is_risky:
         observed = (years[group, None] > times).mean(axis=0)
