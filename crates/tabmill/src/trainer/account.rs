@@ -3,7 +3,9 @@
 use tabmill_auto::checks::{Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, ENSEMBLE, Rival, seconds_to_predict, threshold};
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{Examples, Metric, Objective, Target, Training, Truth, rounded_weight};
+use tabmill_learn::{
+    Examples, HeldOut, Metric, Objective, Target, Training, Truth, rounded_weight,
+};
 
 use super::Trainer;
 use super::learn::Learned;
