@@ -92,9 +92,9 @@ def test_cells_that_disagree_are_refused(table, cells, message):
 
 
 @pytest.mark.parametrize("label", ["Total", "Sum", "TOTAL:"])
-def test_a_totals_row_is_refused_until_footer_rows_settles_it(table, label):
-    path = table(["a", "b"] * 10, range(20), foot=f"{label}\t190\t10")
-    with pytest.raises(tabmill.DataError, match=r"line 22.*footer_rows=1"):
+def test_totals_that_do_not_add_up_are_refused_until_footer_rows_settles_it(table, label):
+    path = table(["a", "b"] * 10, range(20), foot=f"{label}\t17\t3")
+    with pytest.raises(tabmill.DataError, match=r"line 22.*(footer_rows=1|summary_rows=drop)"):
         quick_fit(path)
     levels = [
         quick_fit(path, read={"footer_rows": n}).schema["columns"][0]["levels"] for n in (1, 0)
@@ -151,9 +151,9 @@ def test_what_is_too_large_or_broken_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("rows", "foot", "footer_rows"),
     [
-        (20, "Razem\t190\t10", 1),
-        (20, "\t190\t10\n\nSource: ERP\t\t", 2),
-        (45_000, f"\t{sum(range(45_000))}\t22500", 1),
+        (20, "Kokku\t190\t10", 1),
+        (20, "Kokku\t190\t10\n\nSource: ERP\t\t", 2),
+        (45_000, f"Kokku\t{sum(range(45_000))}\t22500", 1),
     ],
 )
 def test_totals_are_known_by_their_sums_whatever_they_are_called(table, rows, foot, footer_rows):

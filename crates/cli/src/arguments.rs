@@ -68,7 +68,7 @@ pub struct Devices {
 
 #[derive(Args)]
 pub struct Fit {
-    /// A CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM file, or - for standard input
+    /// A CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM file, or - for standard input
     pub table: PathBuf,
     /// The column to predict; repeat it for several numbers, or several labels of 0 and 1
     #[arg(long, value_name = "COL", required_unless_present_any = ["config", "init_model"])]
@@ -215,8 +215,8 @@ pub struct Roles {
 
 #[derive(Args)]
 pub struct Read {
-    /// What cannot be detected about a table: sheet, header_row, footer_rows, delimiter, decimal,
-    /// encoding, date_order or missing; may be repeated
+    /// What cannot be detected about a table: sheet, header_row, footer_rows, summary_rows,
+    /// delimiter, escape, decimal, encoding, date_order or missing; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub read: Vec<String>,
 }

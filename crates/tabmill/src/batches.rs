@@ -85,6 +85,7 @@ impl Model {
         })? {
             merge_notes(&mut notes, &own);
         }
+        notes.extend(stream.take_notes());
         Ok(notes)
     }
 
@@ -183,7 +184,9 @@ impl BatchScorer<'_> {
                 Ok(predictions)
             })
         };
-        catch_panic(next).transpose()
+        let batch = catch_panic(next).transpose();
+        notes.extend(stream.take_notes());
+        batch
     }
 }
 

@@ -255,6 +255,7 @@ impl Model {
             })? {
                 rows += more;
             }
+            notes.extend(stream.take_notes());
             if rows == 0 {
                 return Err(input.blame(Error::data(
                     "the table has no rows. Give one with rows below the column names",

@@ -100,7 +100,7 @@ impl Model {
             Ok(Evaluation {
                 rows: labelled.rows().len(),
                 scores,
-                notes: [labelled.notes, unseen].concat(),
+                notes: [stream.take_notes(), labelled.notes, unseen].concat(),
             })
         })
     }

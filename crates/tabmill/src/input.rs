@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use tabmill_base::{Context, Error, ErrorKind, Progress, Result};
+use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result};
 use tabmill_table::read::{Batches, Dialect, Original, Source};
 use tabmill_table::spelling::Reading;
 use tabmill_table::{Storage, Table};
@@ -16,7 +16,7 @@ use crate::needs::Needs;
 pub enum Input<'a> {
     /// In memory.
     Table(&'a Table<'a>),
-    /// In a CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM file, or a folder of Parquet files.
+    /// In a CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM file, or a folder of Parquet files.
     File(&'a Path),
     /// On standard input, as any such file.
     StandardInput,
@@ -98,7 +98,7 @@ impl<'a> Input<'a> {
                 .map(Opened::Own)
                 .map_err(|error| self.blame(error))?,
         };
-        Ok(Stream { input: self, rest: Some(rest), needs, reading })
+        Ok(Stream { input: self, rest: Some(rest), needs, reading, notes: Vec::new() })
     }
 }
 
@@ -136,23 +136,32 @@ pub(crate) struct Stream<'a> {
     rest: Option<Opened<'a, Batches>>,
     needs: Needs<'a>,
     reading: Reading,
+    notes: Vec<Note>,
 }
 
 impl Stream<'_> {
+    /// Notes of the file's rows that were not taken as data. They are given once, after the last batch.
+    pub fn take_notes(&mut self) -> Vec<Note> {
+        std::mem::take(&mut self.notes)
+    }
+
     /// Lends the next batch to `work`. There is always a first one, which may have no rows.
     pub fn next<T>(
         &mut self,
         context: &Context<'_>,
         work: impl FnOnce(&Table<'_>, &Reading, HashMap<String, Original>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Self { input, rest, needs, reading } = self;
+        let Self { input, rest, needs, reading, notes } = self;
         let step = || {
             let (table, originals, more) = match rest.take() {
                 None => return Ok(None),
                 Some(Opened::Lent(table)) => (Opened::Lent(table), HashMap::new(), None),
                 Some(Opened::Own(mut batches)) => {
                     let batch = needs.with_job(|job| batches.next(job, reading, context))?;
-                    let Some(batch) = batch else { return Ok(None) };
+                    let Some(batch) = batch else {
+                        *notes = batches.rows_left_out();
+                        return Ok(None);
+                    };
                     (Opened::Own(batch.table), batch.originals, Some(Opened::Own(batches)))
                 }
             };

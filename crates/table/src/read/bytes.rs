@@ -9,11 +9,12 @@ use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use tabmill_base::{Context, Error, Result};
 
-use super::limits;
+use super::{limits, room};
 use crate::Storage;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const BLOCK_BYTES: usize = 1 << 18;
+const START_BYTES: u64 = 4096;
 
 pub(super) type Stream = Box<dyn Read + Send>;
 
@@ -50,7 +51,14 @@ impl Stored {
     ) -> Result<Self> {
         let Some(spill) = storage.spill() else {
             let mut all = Vec::new();
-            fill(&mut |bytes| all.write_all(bytes).map_err(unreadable))?;
+            fill(&mut |bytes| {
+                if bytes.len() > all.capacity() - all.len() {
+                    room::check(all.len() + bytes.len(), 0)?;
+                }
+                all.extend_from_slice(bytes);
+                Ok(())
+            })?;
+            all.shrink_to_fit();
             return Ok(Self {
                 length: all.len() as u64,
                 place: Place::Memory(all.into()),
@@ -112,7 +120,7 @@ impl Seek for Stored {
 }
 
 /// Replaces `block` by the next bytes, of which there are none only at the end.
-pub(super) fn read_block(stream: &mut Stream, block: &mut Vec<u8>) -> Result<usize> {
+pub(super) fn read_block(stream: &mut impl Read, block: &mut Vec<u8>) -> Result<usize> {
     block.clear();
     block.reserve(BLOCK_BYTES);
     stream.take(BLOCK_BYTES as u64).read_to_end(block).map_err(unreadable)
@@ -152,7 +160,7 @@ impl Raw {
     /// The first bytes, which are not used up.
     pub fn start(&mut self) -> Result<Vec<u8>> {
         let mut start = Vec::new();
-        let mut read = |from: &mut dyn Read| from.take(8).read_to_end(&mut start);
+        let mut read = |from: &mut dyn Read| from.take(START_BYTES).read_to_end(&mut start);
         match self {
             Self::Stored(stored) => drop(read(&mut stored.clone()).map_err(unreadable)?),
             Self::Pipe(stream) => {
@@ -164,13 +172,17 @@ impl Raw {
         Ok(start)
     }
 
-    /// The content, and whether it was gzipped.
-    pub fn unpacked(mut self) -> Result<(Self, bool)> {
-        if !self.start()?.starts_with(GZIP) {
-            return Ok((self, false));
+    pub fn is_gzipped(&mut self) -> Result<bool> {
+        Ok(self.start()?.starts_with(GZIP))
+    }
+
+    /// The content, whether it is gzipped or not.
+    pub fn gunzipped(mut self) -> Result<Self> {
+        if !self.is_gzipped()? {
+            return Ok(self);
         }
         let packed = Counted { bytes: BufReader::with_capacity(1 << 16, self.stream()), used: 0 };
-        Ok((Self::Pipe(Box::new(Unpacked { decoder: MultiGzDecoder::new(packed), made: 0 })), true))
+        Ok(Self::Pipe(Box::new(Gunzipped { decoder: MultiGzDecoder::new(packed), made: 0 })))
     }
 }
 
@@ -196,26 +208,20 @@ impl BufRead for Counted {
     }
 }
 
-struct Unpacked {
+struct Gunzipped {
     decoder: MultiGzDecoder<Counted>,
     made: u64,
 }
 
-impl Read for Unpacked {
+impl Read for Gunzipped {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let read = self.decoder.read(out).map_err(|error| {
             let message = format!("the gzip file is damaged ({error}). Write or copy it again");
             io::Error::other(Error::data(message))
         })?;
         self.made += read as u64;
-        if self.made > limits::GZIP_FREE_BYTES.max(self.decoder.get_ref().used * limits::GZIP_RATIO)
-        {
-            return Err(io::Error::other(Error::data(format!(
-                "the gzip file grows beyond the limit of {} times its size. If it is a real \
-                 table, decompress it first",
-                limits::GZIP_RATIO
-            ))));
-        }
+        limits::check_growth("gzip", self.decoder.get_ref().used, self.made)
+            .map_err(io::Error::other)?;
         Ok(read)
     }
 }

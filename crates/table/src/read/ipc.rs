@@ -4,10 +4,11 @@ use std::io::BufReader;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::ArrowError;
 use tabmill_base::{Context, Result};
 
 use super::bytes::{Stored, Stream};
-use super::{Batch, Dialect, Job, Original, Reader, Want, damaged, decoding, limits};
+use super::{Batch, Dialect, Job, Original, Reader, Want, damaged, decoding, limits, room};
 use crate::Table;
 use crate::spelling::Reading;
 
@@ -17,6 +18,7 @@ pub(super) struct Ipc {
     batches: Box<dyn RecordBatchReader>,
     wants: Vec<Want>,
     is_at_start: bool,
+    batch_bytes: usize,
 }
 
 impl Ipc {
@@ -37,7 +39,7 @@ impl Ipc {
         let wants = (job.wants)(&names);
         let are_read = wants.iter().map(|want| want.wanted != super::Wanted::Name);
         super::arrow::check_meanings(batches.schema().fields().iter().zip(are_read))?;
-        Ok(Self { batches, wants, is_at_start: true })
+        Ok(Self { batches, wants, is_at_start: true, batch_bytes: 0 })
     }
 }
 
@@ -48,12 +50,20 @@ impl Reader for Ipc {
         _: &mut Reading,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
-        let next = || self.batches.next().transpose().map_err(|error| damaged(FORMAT, error));
+        room::check(self.batch_bytes, 0)?;
+        let fault = |error| match error {
+            ArrowError::MemoryError(_) => room::exhausted(),
+            _ => damaged(FORMAT, error),
+        };
+        let next = || self.batches.next().transpose().map_err(fault);
         let batch = match (decoding(FORMAT, next)?, std::mem::take(&mut self.is_at_start)) {
             (Some(batch), _) => batch,
             (None, true) => RecordBatch::new_empty(self.batches.schema()),
             (None, false) => return Ok(None),
         };
+        // The next batch is likely to be as large, and this one's cells are converted first.
+        self.batch_bytes = 2 * batch.num_rows() * batch.num_columns() * size_of::<f64>();
+        room::check(self.batch_bytes, batch.num_rows())?;
         let arrays = || batch.schema_ref().fields().iter().zip(batch.columns()).zip(&self.wants);
         let columns = context
             .map(arrays(), |((field, array), want), _| job.column(field.name(), array, *want))?;

@@ -9,7 +9,7 @@ use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Result};
 
 use super::text::{Lines, Text};
-use super::{Batch, Dialect, Job, Reader, Wanted, limits};
+use super::{Batch, Dialect, Job, Reader, Wanted, limits, room};
 use crate::spelling::{Reading, loose};
 use crate::{Column, ColumnBuilder, Label, Storage, Table, Value};
 
@@ -63,7 +63,7 @@ impl Reader for JsonLines {
         if self.has_ended {
             return Ok(None);
         }
-        let lines = self.text.next(job.batch_bytes(), None, context)?;
+        let lines = self.text.next(room::batch_bytes(job.batch_bytes(), 0)?, None, context)?;
         self.has_ended = lines.is_last;
         let pieces = context.map(lines.pieces.clone(), |piece, _| parse(&lines, piece))?;
         let mut pieces = pieces.into_iter().collect::<Result<Vec<_>>>()?;

@@ -6,13 +6,16 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
 
 use super::text::{Lines, Text};
-use super::{Batch, Dialect, Job, Reader, limits};
+use super::{Batch, Dialect, Job, Reader, limits, room};
 use crate::spelling::{Reading, plain_value};
 use crate::{Column, SparseMatrix, Storage, Table, Value};
 
 const LABEL: &str = "label";
 const QUERY: &str = "qid";
 const LINES_TO_RECOGNISE: usize = 1000;
+/// What a matrix takes once it is stored by column.
+const BYTES_PER_CELL: usize = 16;
+const BYTES_PER_COLUMN: usize = 256;
 
 /// The first line that is more than a label decides, so a fault in a later one is reported as such.
 pub(super) fn recognises(sample: &str) -> bool {
@@ -78,12 +81,15 @@ impl Entries {
         Ok(entries)
     }
 
-    fn append(&mut self, more: Self) {
+    fn append(&mut self, more: Self) -> Result<()> {
+        self.indices.try_reserve(more.indices.len()).map_err(|_| room::exhausted())?;
+        self.values.try_reserve(more.values.len()).map_err(|_| room::exhausted())?;
         self.labels.extend(more.labels);
         self.queries.extend(more.queries);
         self.lengths.extend(more.lengths);
         self.indices.extend(more.indices);
         self.values.extend(more.values);
+        Ok(())
     }
 }
 
@@ -100,13 +106,14 @@ impl Libsvm {
     }
 
     fn read(&mut self, entries: &mut Entries, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
-        let lines = self.text.next(job.batch_bytes(), None, context)?;
+        let batch_bytes = room::batch_bytes(job.batch_bytes(), entries.labels.len())?;
+        let lines = self.text.next(batch_bytes, None, context)?;
         self.has_ended = lines.is_last;
         for piece in context.map(lines.pieces.clone(), |piece, _| Entries::parse(&lines, piece))? {
             let piece = piece?;
             limits::check_columns(piece.indices.iter().max().map_or(0, |&last| last as usize))?;
             self.has_zero |= piece.indices.contains(&0);
-            entries.append(piece);
+            entries.append(piece)?;
         }
         Ok(())
     }
@@ -137,6 +144,7 @@ impl Libsvm {
             lengths.iter().scan(0, |end, length| Some(*end + length).inspect(|&next| *end = next));
         let offsets: Vec<usize> = [0].into_iter().chain(ends).collect();
         let width = found.max(needed);
+        room::check(values.len() * BYTES_PER_CELL + width * BYTES_PER_COLUMN, labels.len())?;
         let matrix = SparseMatrix::from_rows(width, &offsets, &indices, &values, context)?;
         let cells = matrix.into_columns((0..width).map(|index| format!("x{index}")));
 

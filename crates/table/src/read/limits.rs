@@ -7,10 +7,20 @@ use tabmill_base::{Error, Result};
 pub const COLUMNS: usize = 1 << 21;
 pub(super) const LINE_BYTES: usize = 64 << 20;
 /// Real tables shrink about tenfold, and gzip can reach a thousandfold.
-pub(super) const GZIP_RATIO: u64 = 500;
+const MAX_GROWTH: u64 = 500;
 /// The ratio is not judged below this size.
-pub(super) const GZIP_FREE_BYTES: u64 = 64 << 20;
+const MIN_JUDGED_BYTES: u64 = 64 << 20;
 pub(super) const WORKBOOK_BYTES: u64 = 4 << 30;
+
+pub(super) fn check_growth(format: &str, packed: u64, unpacked: u64) -> Result<()> {
+    if unpacked <= MIN_JUDGED_BYTES.max(packed.saturating_mul(MAX_GROWTH)) {
+        return Ok(());
+    }
+    Err(Error::data(format!(
+        "the {format} file grows beyond the limit of {MAX_GROWTH} times its size. If it is a real \
+         table, decompress it first"
+    )))
+}
 
 pub(super) fn check_columns(columns: usize) -> Result<()> {
     if columns <= COLUMNS {

@@ -1,5 +1,6 @@
 //! Files to tables, whole or batch by batch. The content decides the format, not the name.
 
+mod archive;
 pub(crate) mod arrow;
 mod bytes;
 mod csv;
@@ -11,17 +12,20 @@ mod libsvm;
 mod limits;
 mod options;
 mod parquet;
+mod parquet_footer;
 mod parts;
+mod room;
 mod text;
-mod xlsx;
+mod workbook;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Error, ErrorKind, Note, Result, catch_panic};
 
+use self::archive::{Packed, Unpacked};
 pub use self::arrow::table_of_batches;
-use self::bytes::{Raw, Stored};
+use self::bytes::Raw;
 use self::csv::Csv;
 pub use self::job::{Batch, Job, Original, Want, Wanted};
 pub use self::joined::Joined;
@@ -31,7 +35,7 @@ use self::text::Text;
 use crate::spelling::Reading;
 use crate::{Storage, Table};
 
-const FORMATS: &str = "CSV, Parquet, Arrow, JSON Lines, xlsx or LIBSVM";
+const FORMATS: &str = "CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM";
 
 /// What was detected about a file.
 #[derive(Clone, Debug, Default)]
@@ -69,13 +73,21 @@ trait Reader {
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let mut joined = Joined::new([].iter(), storage);
+        let mut rows = 0;
         while let Some(batch) = self.next(job, reading, context)? {
+            rows += batch.table.rows();
+            room::check(0, rows)?;
             joined.push(batch.table.into_columns(), context)?;
         }
         joined.finish()
     }
 
     fn describe(&self, dialect: &mut Dialect);
+
+    /// Notes of the rows below the header that were not taken as data.
+    fn rows_left_out(&self) -> Vec<Note> {
+        Vec::new()
+    }
 }
 
 /// Where a table's bytes are.
@@ -124,6 +136,7 @@ impl Source {
         let Batches { mut reader, mut dialect } = place.detect(job, storage, reading, context)?;
         let table = reader.whole(job, storage, reading, context)?;
         reader.describe(&mut dialect);
+        dialect.notes.extend(reader.rows_left_out());
         dialect.notes.extend(job.options.ignored_by(dialect.format));
         Ok((table, dialect))
     }
@@ -155,6 +168,11 @@ impl Batches {
     ) -> Result<Option<Batch>> {
         self.reader.next(job, reading, context)
     }
+
+    /// Notes of the rows so far that were not taken as data, such as totals.
+    pub fn rows_left_out(&self) -> Vec<Note> {
+        self.reader.rows_left_out()
+    }
 }
 
 impl Place {
@@ -173,28 +191,23 @@ impl Place {
                 return Ok(Batches { reader, dialect });
             }
         };
-        let again = if let Raw::Stored(stored) = &raw { Some(stored.clone()) } else { None };
-        let (mut raw, is_gzipped) = raw.unpacked()?;
-        if is_gzipped {
-            dialect.set("compression", "gzip");
-        }
+        room::check(0, 0)?;
+        let Unpacked { mut raw, again } = archive::unpack(raw, &mut dialect, storage, context)?;
         let reader: Box<dyn Reader> = match raw.start()?[..] {
             // A header may begin with these four letters too, but a Thrift field follows them here.
             [b'P', b'A', b'R', b'1', ..0x09 | 0x0e..0x20, ..] => {
                 let part = parts::Part::Bytes(raw.stored(storage, context)?);
                 Box::new(parquet::Parquet::open(vec![part], job)?)
             }
-            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0] => {
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => {
                 Box::new(ipc::Ipc::of_file(raw.stored(storage, context)?, job)?)
             }
             [0xff, 0xff, 0xff, 0xff, ..] => Box::new(ipc::Ipc::of_stream(raw.stream(), job)?),
-            [b'P', b'K', 3, 4, ..] => {
-                let (sheet, text) =
-                    xlsx::as_text(raw.stored(storage, context)?, job, storage, context)?;
-                dialect.format = "xlsx";
-                dialect.set("sheet", sheet);
-                let lines = Text::new(Box::new(text.clone()), None);
-                Box::new(Csv::open(lines, Some(text), true, job, reading, context)?)
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+                let sheet = workbook::read(raw.stored(storage, context)?, job, storage, context)?;
+                dialect.format = sheet.format.name();
+                dialect.set("sheet", sheet.name.as_str());
+                Box::new(Csv::of_sheet(sheet, job, reading, context)?)
             }
             _ => text_reader(raw, again, job, reading, context)?,
         };
@@ -204,40 +217,49 @@ impl Place {
 
 fn text_reader(
     mut raw: Raw,
-    again: Option<Stored>,
+    again: Option<Packed>,
     job: &Job<'_>,
     reading: &mut Reading,
     context: &Context<'_>,
 ) -> Result<Box<dyn Reader>> {
-    let start = raw.start()?;
-    let refuse = || {
-        let what = match start[..] {
-            [0xd0, 0xcf, 0x11, 0xe0, ..] => "an old .xls workbook, or one with a password",
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] | [b'B', b'Z', b'h', ..] => {
-                "compressed, but not with gzip"
-            }
-            _ => "not text, or a table in a known format",
-        };
-        Error::data(format!("this is {what}. Save the table as {FORMATS}"))
-    };
-    let mut text = Text::new(raw.stream(), job.options.encoding.as_deref());
-    if let [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] = start[..] {
-        return Err(refuse());
-    }
+    let encoding = job.options.encoding.as_deref();
+    check_is_text(&raw.start()?, encoding)?;
+    let mut text = Text::new(raw.stream(), encoding);
     let (sample, _) = text.sample(2, context)?;
-    // Text may be padded with zeros, but has hardly any other control characters.
-    let top = &sample.as_bytes()[..sample.len().min(4096)];
-    let controls = top.iter().filter(|byte| matches!(byte, 1..=8 | 14..=25)).count();
-    if controls * 100 > top.len() || top.first() == Some(&0) {
-        return Err(refuse());
-    }
     Ok(if job.options.delimiter.is_none() && json_lines::recognises(sample)? {
         Box::new(json_lines::JsonLines::new(text))
     } else if job.options.delimiter.is_none() && libsvm::recognises(sample) {
         Box::new(libsvm::Libsvm::new(text))
     } else {
-        Box::new(Csv::open(text, again, false, job, reading, context)?)
+        Box::new(Csv::of_text(text, again, job, reading, context)?)
     })
+}
+
+/// Refuses a file whose first bytes are of no known format.
+fn check_is_text(start: &[u8], encoding: Option<&str>) -> Result<()> {
+    let refuse = |what| Err(Error::data(format!("this is {what}. Save the table as {FORMATS}")));
+    if let [0x28, 0xb5, 0x2f, 0xfd, ..]
+    | [0xfd, b'7', b'z', ..]
+    | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] = start
+    {
+        return refuse("compressed, but not with gzip or zip");
+    }
+    let top = text::named_encoding(encoding).decode(start).0;
+    let top = top.as_bytes();
+    // Half of the bytes of UTF-16 are zeros, which UTF-8 would take for characters.
+    if let [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..] = top {
+        let order = if top[0] == 0 { "be" } else { "le" };
+        return Err(Error::data(format!(
+            "line 1 has zero bytes, as in UTF-16 with no byte-order mark. If it is that, say --read \
+             encoding=utf-16{order} (or read=)"
+        )));
+    }
+    // Text may be padded with zeros, but has hardly any other control characters.
+    let controls = top.iter().filter(|byte| matches!(byte, 1..=8 | 14..=25)).count();
+    if controls * 100 > top.len() || top.first() == Some(&0) {
+        return refuse("not text, or a table in a known format");
+    }
+    Ok(())
 }
 
 /// Runs a library's decoder, some of which panic on a damaged file.

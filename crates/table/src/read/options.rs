@@ -6,17 +6,35 @@ use tabmill_base::{Error, Note, Result};
 
 use crate::spelling::{DateOrder, Decimal, Kind, Notation};
 
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 10] = [
     "sheet",
     "header_row",
     "footer_rows",
+    "summary_rows",
     "delimiter",
+    "escape",
     "decimal",
     "encoding",
     "date_order",
     "missing",
 ];
 const MOST_FOOTER_ROWS: usize = 100;
+
+/// What stands before a quote inside a quoted cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Escape {
+    Quote,
+    Backslash,
+}
+
+/// What to do with rows that look like summaries, whatever their numbers show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum SummaryRows {
+    Keep,
+    Drop,
+}
 
 /// What cannot be detected about a table: the keys of `--read`. By default all is detected.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,17 +43,24 @@ pub struct ReadOptions {
     pub(super) sheet: Option<String>,
     pub(super) header_row: Option<usize>,
     pub(super) footer_rows: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) summary_rows: Option<SummaryRows>,
     pub(super) delimiter: Option<char>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) escape: Option<Escape>,
     decimal: Option<Decimal>,
     pub(super) encoding: Option<String>,
     date_order: Option<DateOrder>,
     pub(super) missing: Vec<String>,
+    /// The levels of a model that could be taken for the label of a summary row.
+    #[serde(skip)]
+    pub(super) known_levels: Vec<String>,
 }
 
 impl ReadOptions {
     /// Sets one key, as in `set("date_order", "dmy")`. The keys are `sheet`, `header_row`,
-    /// `footer_rows`, `delimiter`, `decimal`, `encoding`, `date_order` and `missing`, which adds
-    /// to its earlier values.
+    /// `footer_rows`, `summary_rows`, `delimiter`, `escape`, `decimal`, `encoding`, `date_order`
+    /// and `missing`, which adds to its earlier values.
     ///
     /// # Errors
     /// If there is no such key, or the value does not suit it.
@@ -59,6 +84,20 @@ impl ReadOptions {
                     b"tab" | b"\\t" => '\t',
                     &[byte] if !b"\"\r\n".contains(&byte) => byte.into(),
                     _ => return Err(refuse("one ASCII character other than a quote, or tab")),
+                });
+            }
+            "summary_rows" => {
+                self.summary_rows = Some(match word.as_str() {
+                    "keep" => SummaryRows::Keep,
+                    "drop" => SummaryRows::Drop,
+                    _ => return Err(refuse("keep or drop")),
+                });
+            }
+            "escape" => {
+                self.escape = Some(match word.as_str() {
+                    "quote" | "\"" => Escape::Quote,
+                    "backslash" | "\\" => Escape::Backslash,
+                    _ => return Err(refuse("quote or backslash")),
                 });
             }
             "decimal" => {
@@ -99,11 +138,14 @@ impl ReadOptions {
 
     /// A note of the keys that mean nothing in `format`. Another table of the run may need them.
     pub(super) fn ignored_by(&self, format: &str) -> Option<Note> {
-        let has_rows = matches!(format, "csv" | "xlsx");
+        let has_sheets = matches!(format, "xlsx" | "xlsb" | "xls" | "ods");
+        let has_rows = has_sheets || format == "csv";
         let ignored = [
-            ("sheet", self.sheet.is_some() && format != "xlsx"),
+            ("sheet", self.sheet.is_some() && !has_sheets),
             ("header_row", self.header_row.is_some() && !has_rows),
             ("footer_rows", self.footer_rows.is_some() && !has_rows),
+            ("summary_rows", self.summary_rows.is_some() && !has_rows),
+            ("escape", self.escape.is_some() && format != "csv"),
         ];
         let keys: Vec<_> = ignored.iter().filter(|key| key.1).map(|key| key.0).collect();
         let message = format!(
@@ -115,6 +157,12 @@ impl ReadOptions {
 
     pub fn missing(&self) -> &[String] {
         &self.missing
+    }
+
+    /// Keeps the rows that have one of a model's `levels`, such as `Total`, from being left out.
+    pub fn add_known_levels<'l>(&mut self, levels: impl IntoIterator<Item = &'l String>) {
+        let labels = levels.into_iter().filter(|level| super::csv::may_label_summary(level));
+        self.known_levels.extend(labels.cloned());
     }
 
     pub fn add_missing(&mut self, words: impl IntoIterator<Item = impl AsRef<str>>) {

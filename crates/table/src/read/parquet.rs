@@ -6,12 +6,9 @@ use std::io::{BufReader, Read};
 use std::ops::Range;
 
 use arrow_array::{ArrayRef, new_empty_array};
-use arrow_schema::{DataType, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use tabmill_base::text::listed;
@@ -19,7 +16,10 @@ use tabmill_base::{Context, Error, Result};
 
 use super::bytes::Stored;
 use super::parts::Part;
-use super::{Batch, Dialect, Job, Joined, Original, Reader, Want, damaged, decoding, limits};
+use super::{
+    Batch, Dialect, Job, Joined, Original, Reader, Want, damaged, decoding, limits, parquet_footer,
+    room,
+};
 use crate::spelling::Reading;
 use crate::{Coded, Column, Label, Origin, Storage, Table};
 
@@ -32,6 +32,8 @@ const MOST_TASKS: usize = 512;
 /// A batch must be long, since each one decodes every column's dictionary again.
 const BATCH_BYTES_PER_COLUMN: usize = 1 << 19;
 const MOST_BATCHES_IN_ONE: usize = 8;
+/// The footer gives only the size of all pages of a column in a row group. Few pages are larger.
+const MAX_PAGE_BYTES: i64 = 32 << 20;
 
 pub(super) struct Parquet {
     parts: VecDeque<Part>,
@@ -84,31 +86,12 @@ impl ChunkReader for Stored {
     }
 }
 
-/// The decoder panics on a dictionary of truth values, which pandas writes for such categories.
-fn with_plain_flags(metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
-    let is_coded = |field: &FieldRef| matches!(field.data_type(), DataType::Dictionary(_, values) if **values == DataType::Boolean);
-    let fields = metadata.schema().fields();
-    if !fields.iter().any(is_coded) {
-        return Ok(metadata);
-    }
-    let plain = |field: &FieldRef| match is_coded(field) {
-        true => field.as_ref().clone().with_data_type(DataType::Boolean).into(),
-        false => field.clone(),
-    };
-    let schema = Schema::new(fields.iter().map(plain).collect::<Vec<_>>());
-    ArrowReaderMetadata::try_new(
-        metadata.metadata().clone(),
-        ArrowReaderOptions::new().with_schema(schema.into()),
-    )
-}
-
 impl File {
     fn open(part: Part) -> Result<(Self, Vec<String>)> {
         let load = || {
             let bytes = part.open()?;
-            let metadata =
-                ArrowReaderMetadata::load(&bytes, Default::default()).and_then(with_plain_flags);
-            Ok((bytes, metadata.map_err(|error| damaged(FORMAT, error))?))
+            let metadata = parquet_footer::load(&bytes).map_err(|error| damaged(FORMAT, error))?;
+            Ok((bytes, metadata))
         };
         let (bytes, metadata) = decoding(FORMAT, load).map_err(|error| part.blame(error))?;
         let mut names: Vec<_> =
@@ -215,6 +198,34 @@ impl Parquet {
         )))
     }
 
+    /// Fails unless there is memory to decode `rows`, and to keep `kept_rows` of them in memory.
+    fn check_room(
+        &self,
+        rows: &Range<usize>,
+        kept_rows: usize,
+        held_rows: usize,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        let columns = self.wants.iter().filter(|want| want.needs_cells()).count();
+        let fields =
+            self.file.columns.iter().zip(&self.wants).filter(|(_, want)| want.needs_cells());
+        let cell_bytes = |place: &Place| match place {
+            Place::Field(field) => {
+                self.file.metadata.schema().field(*field).data_type().primitive_width()
+            }
+            Place::Constant(_) => None,
+        };
+        let row_bytes: usize =
+            fields.map(|(place, _)| cell_bytes(place).unwrap_or(size_of::<u32>())).sum();
+        let groups =
+            self.file.metadata.metadata().row_groups().iter().zip(self.file.starts.windows(2));
+        let groups = groups.filter(|(_, span)| span[0] < rows.end && span[1] > rows.start);
+        let chunks = groups.flat_map(|(group, _)| group.columns());
+        let sizes = chunks.map(|chunk| chunk.uncompressed_size().clamp(0, MAX_PAGE_BYTES) as usize);
+        let pages = 2 * sizes.max().unwrap_or(0) * context.threads().min(columns);
+        room::check(pages + kept_rows * row_bytes, held_rows)
+    }
+
     /// Gives `take` each column's slot with its cells in `rows`, at most `chunk` rows at a time.
     fn read<S: Send>(
         &self,
@@ -269,6 +280,7 @@ impl Reader for Parquet {
         let bytes = (columns * BATCH_BYTES_PER_COLUMN).clamp(least, least * MOST_BATCHES_IN_ONE);
         let most = (bytes / size_of::<f64>() / columns).clamp(256, ROWS_PER_TASK);
         let Some(rows) = self.advance(most)? else { return Ok(None) };
+        self.check_room(&rows, rows.len(), 0, context)?;
         let mut slots: Vec<_> = self.names.iter().map(|_| None).collect();
         self.read(&mut slots, (rows, most), job, context, |slot, column, original| {
             *slot = Some((column, original));
@@ -287,7 +299,11 @@ impl Reader for Parquet {
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let mut joined = Joined::new(self.names.iter(), storage);
+        let mut held_rows = 0;
         while let Some(rows) = self.advance(ROWS_PER_TASK)? {
+            held_rows += rows.len();
+            let kept_rows = if storage.spill().is_some() { 0 } else { rows.len() };
+            self.check_room(&rows, kept_rows, held_rows, context)?;
             let stretch = (rows, ROWS_PER_CHUNK);
             self.read(&mut joined.builders, stretch, job, context, |b, chunk, _| b.push(chunk))?;
         }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use memchr::memchr_iter;
 use tabmill_base::text::grouped;
 use tabmill_base::{Context, Error, Result};
 
 use super::bytes::{Stream, read_block};
-use super::csv::row_end;
+use super::csv::{Rows, Syntax, detect_escape, row_end};
 use super::limits::LINE_BYTES;
+use super::options::Escape;
+use super::room;
 
 const SAMPLE_BYTES: Range<usize> = 1 << 18..1 << 22;
 const FEWEST_BATCH_BYTES: usize = 1 << 16;
@@ -19,13 +21,16 @@ const PIECE_BYTES: usize = 1 << 18;
 pub(super) struct Text {
     stream: Stream,
     block: Vec<u8>,
-    /// `None` while the text is ASCII, which says nothing of its encoding.
-    decoder: Option<Decoder>,
-    is_at_start: bool,
+    decoder: Decoder,
+    /// One block. It is not decoded into `buffer`, since the decoder touches all the room it is given.
+    decoded: String,
+    /// `None` until the text shows it.
+    pub escape: Option<Escape>,
     has_ended: bool,
     buffer: String,
     /// The start of `buffer` that has been handed out.
     used: usize,
+    bytes_before: usize,
     lines_before: usize,
 }
 
@@ -34,10 +39,25 @@ pub(super) struct Lines<'t> {
     pub text: &'t str,
     pub pieces: Vec<Range<usize>>,
     pub is_last: bool,
+    /// Where `text` starts in the whole decoded file.
+    pub bytes_before: usize,
     lines_before: usize,
+    has_backslashes: bool,
 }
 
-impl Lines<'_> {
+impl<'t> Lines<'t> {
+    /// The top of a file.
+    pub fn of_sample(text: &'t str, has_backslashes: bool) -> Self {
+        let pieces = Vec::new();
+        Self { text, pieces, is_last: false, bytes_before: 0, lines_before: 0, has_backslashes }
+    }
+
+    /// The delimited rows that lie in `span`.
+    pub fn rows(&self, span: Range<usize>, delimiter: u8) -> Rows<'t> {
+        let syntax = Syntax { delimiter, has_backslashes: self.has_backslashes };
+        Rows::new(&self.text[..span.end], span.start, syntax)
+    }
+
     /// The number in the file of the line that has the byte at `offset`.
     pub fn line(&self, offset: usize) -> usize {
         self.lines_before + line_ends(&self.text[..offset]) + 1
@@ -51,30 +71,37 @@ impl Lines<'_> {
     }
 }
 
-fn line_ends(text: &str) -> usize {
+pub(super) fn line_ends(text: &str) -> usize {
     let bytes = text.as_bytes();
     let lone_returns = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n'));
     memchr_iter(b'\n', bytes).count() + lone_returns.count()
 }
 
+/// The encoding of a file that has no byte-order mark.
+pub(super) fn named_encoding(name: Option<&str>) -> &'static Encoding {
+    name.and_then(|name| Encoding::for_label(name.as_bytes())).unwrap_or(UTF_8)
+}
+
 impl Text {
+    /// A byte-order mark decides the encoding, else `encoding`, else it is UTF-8.
     pub fn new(stream: Stream, encoding: Option<&str>) -> Self {
-        let encoding = encoding.and_then(|name| Encoding::for_label(name.as_bytes()));
         Self {
             stream,
             block: Vec::new(),
-            decoder: encoding.map(Encoding::new_decoder),
-            is_at_start: true,
+            decoder: named_encoding(encoding).new_decoder(),
+            decoded: String::new(),
+            escape: None,
             has_ended: false,
             buffer: String::new(),
             used: 0,
+            bytes_before: 0,
             lines_before: 0,
         }
     }
 
     /// The encoding of what has been read.
     pub fn encoding(&self) -> &'static str {
-        self.decoder.as_ref().map_or(UTF_8, Decoder::encoding).name()
+        self.decoder.encoding().name()
     }
 
     /// The top of the file, with `lines` lines unless they are very long, and whether that is all.
@@ -109,15 +136,21 @@ impl Text {
         context: &Context<'_>,
     ) -> Result<Lines<'_>> {
         self.lines_before += line_ends(&self.buffer[..self.used]);
+        self.bytes_before += self.used;
         self.buffer.drain(..self.used);
         let bytes = bytes.max(FEWEST_BATCH_BYTES);
         let (piece_bytes, mut reach) = (PIECE_BYTES.min(bytes / 4), bytes);
         let (mut pieces, mut start) = (Vec::new(), 0);
         let is_last = loop {
             self.fill(reach, context)?;
+            if self.escape.is_none() && delimiter.is_some() {
+                self.escape = detect_escape(&self.buffer, delimiter);
+            }
+            let has_backslashes = self.escape == Some(Escape::Backslash);
+            let syntax = delimiter.map(|delimiter| Syntax { delimiter, has_backslashes });
             let text = &self.buffer.as_bytes()[..reach.min(self.buffer.len())];
             // The last byte may be half of a line end.
-            let cut = |start| row_end(text, start, piece_bytes, delimiter);
+            let cut = |start| row_end(text, start, piece_bytes, syntax);
             while let Some(end) = cut(start).filter(|&end| end < text.len()) {
                 pieces.push(std::mem::replace(&mut start, end)..end);
             }
@@ -125,7 +158,7 @@ impl Text {
             let rest = start..text.len();
             let is_long = |piece: &&Range<usize>| piece.len() > LINE_BYTES + piece_bytes;
             if let Some(long) = pieces.iter().chain([&rest]).find(is_long) {
-                let rows = |&start: &usize| row_end(&text[..long.end - 2], start, 0, delimiter);
+                let rows = |&start: &usize| row_end(&text[..long.end - 2], start, 0, syntax);
                 let last_row = std::iter::successors(Some(long.start), rows).last();
                 return Err(self.too_long(last_row.unwrap_or(long.start)));
             }
@@ -141,7 +174,14 @@ impl Text {
         };
         self.used = pieces.last().map_or(0, |piece| piece.end);
         let text = &self.buffer[..self.used];
-        Ok(Lines { text, pieces, is_last, lines_before: self.lines_before })
+        Ok(Lines {
+            text,
+            pieces,
+            is_last,
+            bytes_before: self.bytes_before,
+            lines_before: self.lines_before,
+            has_backslashes: self.escape == Some(Escape::Backslash),
+        })
     }
 
     fn line(&self, offset: usize) -> usize {
@@ -161,57 +201,31 @@ impl Text {
         while self.buffer.len() < bytes && !self.has_ended {
             context.check()?;
             self.has_ended = read_block(&mut self.stream, &mut self.block)? == 0;
-            if self.decoder.is_none() {
-                self.detect()?;
-            }
-            self.is_at_start = false;
             self.decode()?;
         }
         Ok(())
     }
 
-    /// A byte-order mark decides, or the zeros of UTF-16, or else the first byte beyond ASCII.
-    fn detect(&mut self) -> Result<()> {
-        let marked = Encoding::for_bom(&self.block).map(|(encoding, _)| encoding);
-        let unmarked = || match self.block[..] {
-            [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
-            [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
-            _ => None,
-        };
-        if let Some(encoding) = marked.or_else(unmarked).filter(|_| self.is_at_start) {
-            self.decoder = Some(encoding.new_decoder());
-            return Ok(());
-        }
-        let ascii = Encoding::ascii_valid_up_to(&self.block);
-        if ascii < self.block.len() {
-            // The character may go on in the next block.
-            let mut more = Vec::new();
-            read_block(&mut self.stream, &mut more)?;
-            self.block.extend(more);
-            let is_utf8 = Encoding::utf8_valid_up_to(&self.block[ascii..]) > 0;
-            let encoding = if is_utf8 { UTF_8 } else { WINDOWS_1252 };
-            self.decoder = Some(encoding.new_decoder_without_bom_handling());
-        }
-        Ok(())
-    }
-
     fn decode(&mut self) -> Result<()> {
-        let Some(decoder) = &mut self.decoder else {
-            self.buffer.push_str(&UTF_8.decode_without_bom_handling(&self.block).0);
-            return Ok(());
-        };
-        // A string of its own, since the decoder touches all the room that it is given.
-        let room = decoder.max_utf8_buffer_length_without_replacement(self.block.len());
-        let mut text = String::with_capacity(room.unwrap_or_default());
-        let (outcome, _) =
-            decoder.decode_to_string_without_replacement(&self.block, &mut text, self.has_ended);
-        self.buffer.push_str(&text);
+        let Self { decoder, block, decoded, buffer, has_ended, .. } = self;
+        decoded.clear();
+        decoded
+            .reserve(decoder.max_utf8_buffer_length_without_replacement(block.len()).unwrap_or(0));
+        let (outcome, _) = decoder.decode_to_string_without_replacement(block, decoded, *has_ended);
+        buffer.try_reserve(decoded.len()).map_err(|_| room::exhausted())?;
+        buffer.push_str(decoded);
         if outcome == DecoderResult::InputEmpty {
             return Ok(());
         }
+        let hint = match self.decoder.encoding() == UTF_8 {
+            true => {
+                "Name the file's encoding, most likely with --read encoding=windows-1252 (or \
+                 read=); others are shift_jis, gbk and windows-1251"
+            }
+            false => "Name its real encoding (--read encoding=NAME, or read=)",
+        };
         Err(Error::data(format!(
-            "line {} is not valid {} text. Save the table as UTF-8, or name its encoding, as in \
-             encoding=windows-1252 (--read, or read=)",
+            "line {} is not valid {} text. {hint}. Or save the table as UTF-8",
             self.line(self.buffer.len()),
             self.encoding()
         )))

@@ -8,32 +8,77 @@ use tabmill_base::{Context, Error, Result};
 
 use super::cells::{Cells, Plan};
 use super::header::Header;
-use super::rows::{Rows, is_empty};
-use super::totals;
+use super::rows::is_empty;
+use super::summary::{LeftOut, Lookout};
+use super::{footnotes, totals};
 use crate::read::text::Lines;
+use crate::read::workbook::{UNSAVED_FORMULA, unsaved_formula};
 
 /// How the rows of one file are cut into cells.
 pub(super) struct Body {
     pub header: Header,
     /// A sheet leaves out the empty cells at the end of a row.
-    pub allows_short_rows: bool,
+    pub is_sheet: bool,
+    pub has_unsaved_formulas: bool,
+    /// The columns in which a formula with no stored value is an error.
+    pub needs_values: Vec<usize>,
     /// Whether a row of empty cells is a row of gaps, rather than a blank one.
     pub keeps_empty_rows: bool,
     pub footer_rows: Option<usize>,
     /// The words that the user says are gaps, and for each column whether they apply to it.
     pub missing: Vec<String>,
     pub takes_missing: Vec<bool>,
+    /// `None` if every row is data.
+    pub lookout: Option<Lookout>,
+    /// `None` until there has been an audit.
+    pub summaries: Option<LeftOut>,
+}
+
+/// The cells of some rows.
+pub(super) struct Parsed<T> {
+    pub columns: Vec<T>,
+    pub rows: usize,
+    pub skipped: Skipped,
+}
+
+/// What was not taken as data.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Skipped {
+    pub summary_rows: usize,
+    pub footnotes: usize,
+    /// Rows that have a remark beside the table.
+    pub remarks: usize,
+}
+
+impl Skipped {
+    pub fn add(&mut self, more: Self) {
+        self.summary_rows += more.summary_rows;
+        self.footnotes += more.footnotes;
+        self.remarks += more.remarks;
+    }
+}
+
+/// The end of a batch.
+pub(super) struct Foot<'t> {
+    /// Where the data ends, without any footer and blank lines.
+    pub end: usize,
+    footnotes: usize,
+    /// The last rows of data, to be checked for totals.
+    rows: Vec<(usize, Vec<Cow<'t, str>>)>,
+    has_all_rows: bool,
 }
 
 impl Body {
-    /// For each column its cells in each piece, and the number of rows.
+    /// For each column its cells in each piece. `None` if a row may be a summary, and there has
+    /// been no audit.
     pub fn parse<'t>(
         &self,
         lines: &Lines<'t>,
         plans: &[Plan],
         context: &Context<'_>,
-    ) -> Result<(Vec<Vec<Cells<'t>>>, usize)> {
-        let end = if lines.is_last { self.end_of_data(lines)? } else { lines.text.len() };
+    ) -> Result<Option<Parsed<Vec<Cells<'t>>>>> {
+        let foot = self.foot(lines)?;
+        let end = foot.end;
         // Each piece has its own cells for every column, so those of a wide table are joined.
         let mut pieces: Vec<Range<usize>> = Vec::new();
         for piece in lines.pieces.iter().filter(|piece| piece.start < end) {
@@ -42,14 +87,27 @@ impl Body {
                 None => pieces.push(piece.start..piece.end.min(end)),
             }
         }
-        let mut columns: Vec<Vec<Cells<'t>>> = plans.iter().map(|_| Vec::new()).collect();
-        let mut rows = 0;
-        for piece in context.map(pieces, |piece, _| self.parse_piece(lines, piece, plans))? {
-            let (cells, own_rows) = piece?;
-            columns.iter_mut().zip(cells).for_each(|(column, cells)| column.push(cells));
-            rows += own_rows;
+        let pieces = context.map(pieces, |piece, _| self.parse_piece(lines, piece, plans))?;
+        let Some(pieces) = pieces.into_iter().map(Result::transpose).collect::<Option<Vec<_>>>()
+        else {
+            return Ok(None);
+        };
+        totals::check(&foot.rows, &self.header, lines, foot.has_all_rows)?;
+        let mut all = Parsed {
+            columns: plans.iter().map(|_| Vec::new()).collect(),
+            rows: 0,
+            skipped: Skipped { footnotes: foot.footnotes, ..Skipped::default() },
+        };
+        for piece in pieces {
+            let piece = piece?;
+            all.columns
+                .iter_mut()
+                .zip(piece.columns)
+                .for_each(|(column, cells)| column.push(cells));
+            all.rows += piece.rows;
+            all.skipped.add(piece.skipped);
         }
-        Ok((columns, rows))
+        Ok(Some(all))
     }
 
     fn parse_piece<'t>(
@@ -57,26 +115,53 @@ impl Body {
         lines: &Lines<'t>,
         piece: Range<usize>,
         plans: &[Plan],
-    ) -> Result<(Vec<Cells<'t>>, usize)> {
+    ) -> Result<Option<Parsed<Cells<'t>>>> {
         let expected = memchr::memchr_iter(b'\n', lines.text[piece.clone()].as_bytes()).count();
         let expected = expected.min(piece.len() / plans.len());
         let mut columns: Vec<_> = plans.iter().map(|&plan| Cells::new(plan, expected)).collect();
-        let mut rows = Rows::new(&lines.text[..piece.end], piece.start, self.header.delimiter);
+        let mut rows = lines.rows(piece, self.header.delimiter);
+        let mut skipped = Skipped::default();
+        let lookout = self.lookout.as_ref().filter(|_| self.summaries.is_none());
+        let named_width = self.header.named_width();
         let (mut cells, mut found) = (Vec::new(), 0);
         loop {
             let start = rows.at;
             let open_quote = |_| {
                 let line = lines.line(start);
-                Error::data(format!("line {line} opens a quote that is never closed. Close it"))
+                let hint = backslash_hint(&lines.text[start..]);
+                Error::data(format!(
+                    "line {line} opens a quote that is never closed. Close it{hint}"
+                ))
             };
             if !rows.next(&mut cells).map_err(open_quote)? {
-                return Ok((columns, found));
+                return Ok(Some(Parsed { columns, rows: found, skipped }));
             }
-            if is_empty(&cells) && !(self.keeps_empty_rows && cells.len() >= plans.len()) {
+            if is_empty(&cells) && !(self.keeps_empty_rows && cells.len() >= named_width) {
                 continue;
             }
-            if cells.len() != plans.len() && !self.fit_to_width(&mut cells) {
-                return Err(self.ragged(&cells, lines.line(start)));
+            if lookout.is_some_and(|lookout| lookout.is_candidate(&cells)) {
+                return Ok(None);
+            }
+            if self.is_summary(lines, start) {
+                skipped.summary_rows += 1;
+                continue;
+            }
+            if cells.len() > named_width && !is_empty(&cells[named_width..]) {
+                let is_only_remark = is_empty(&cells[..named_width]) && self.fits(&cells);
+                let is_cut = !is_empty(cells.get(plans.len()..).unwrap_or_default());
+                skipped.remarks += usize::from(is_only_remark || is_cut);
+                if is_only_remark {
+                    continue;
+                }
+            }
+            if cells.len() != plans.len() {
+                if !self.fits(&cells) {
+                    return Err(self.ragged(&cells, lines, start..rows.at));
+                }
+                cells.resize(plans.len(), "".into());
+            }
+            if self.has_unsaved_formulas {
+                self.check_formulas(&mut cells)?;
             }
             self.blank_missing(&mut cells);
             columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell, lines.text));
@@ -93,17 +178,34 @@ impl Body {
         }
     }
 
-    fn fit_to_width(&self, cells: &mut Vec<Cow<'_, str>>) -> bool {
-        let width = self.header.names.len();
-        let fits = (self.allows_short_rows || self.header.widths.contains(&cells.len()))
-            && is_empty(cells.get(width..).unwrap_or_default());
-        if fits {
-            cells.resize(width, "".into());
+    fn check_formulas(&self, cells: &mut [Cow<'_, str>]) -> Result<()> {
+        for (column, cell) in cells.iter_mut().enumerate() {
+            if cell.starts_with(UNSAVED_FORMULA) {
+                if self.needs_values.contains(&column) {
+                    let place = format!("column {}", quoted(&self.header.names[column]));
+                    return Err(unsaved_formula(cell, &place));
+                }
+                *cell = "".into();
+            }
         }
-        fits
+        Ok(())
     }
 
-    fn ragged(&self, cells: &[Cow<'_, str>], line: usize) -> Error {
+    #[inline]
+    fn is_summary(&self, lines: &Lines<'_>, start: usize) -> bool {
+        let offset = lines.bytes_before + start;
+        self.summaries.as_ref().is_some_and(|rows| rows.offsets.binary_search(&offset).is_ok())
+    }
+
+    fn fits(&self, cells: &[Cow<'_, str>]) -> bool {
+        let Header { widths, names, cells: header_cells, .. } = &self.header;
+        let beyond = cells.get(names.len().max(*header_cells)..).unwrap_or_default();
+        self.is_sheet || (widths.contains(&cells.len()) && is_empty(beyond))
+    }
+
+    fn ragged(&self, cells: &[Cow<'_, str>], lines: &Lines<'_>, row: Range<usize>) -> Error {
+        let line = lines.line(row.start);
+        let hint = backslash_hint(&lines.text[row]);
         let Header { names, delimiter, line: header_line, .. } = &self.header;
         let place = match names.get(cells.len()) {
             Some(name) => format!("it ends before column {}", quoted(name)),
@@ -112,32 +214,58 @@ impl Body {
         Error::data(format!(
             "line {line} has {}, but the header on line {header_line} has {}: {place}. Give every \
              row one cell for each column, and put quotes around a cell that contains {:?}; or \
-             set header_row, footer_rows or delimiter (--read, or read=)",
+             set header_row, footer_rows or delimiter (--read, or read=){hint}",
             count(cells.len(), "cell"),
             names.len(),
             char::from(*delimiter)
         ))
     }
 
-    /// Where the last batch ends without its footer and blank lines. Refuses a row of totals.
-    fn end_of_data(&self, lines: &Lines<'_>) -> Result<usize> {
-        let foot = lines.pieces.iter().rev().take(2).next_back().map_or(0, |piece| piece.start);
-        let rows: Vec<_> = Rows::new(lines.text, foot, self.header.delimiter).all().collect();
-        let filled: Vec<_> = rows.into_iter().filter(|row| !is_empty(&row.1)).collect();
+    pub fn foot<'t>(&self, lines: &Lines<'t>) -> Result<Foot<'t>> {
+        let mut foot =
+            Foot { end: lines.text.len(), footnotes: 0, rows: Vec::new(), has_all_rows: false };
+        if !lines.is_last {
+            return Ok(foot);
+        }
+        foot.end = lines.text.trim_end_matches(['\n', '\r']).len();
+        let start = lines.pieces.iter().rev().take(2).next_back().map_or(0, |piece| piece.start);
+        let mut rows: Vec<_> =
+            lines.rows(start..lines.text.len(), self.header.delimiter).all().collect();
+        let named_width = self.header.named_width();
+        if self.footer_rows.is_none() {
+            rows.iter_mut().for_each(|row| row.1.truncate(named_width));
+            let footnotes = footnotes::find(&rows, |start| self.is_summary(lines, start));
+            foot.footnotes = footnotes.len();
+            foot.end = footnotes.first().copied().unwrap_or(foot.end);
+        }
+        rows.retain(|row| !is_empty(&row.1));
         match self.footer_rows {
-            Some(footer @ 1..) if footer <= filled.len() => {
-                return Ok(filled[filled.len() - footer].0);
-            }
+            Some(footer @ 1..) if footer <= rows.len() => foot.end = rows[rows.len() - footer].0,
             Some(footer @ 1..) => {
                 return Err(Error::data(format!(
                     "footer_rows is {footer}, but the foot of the table has only {}. Lower it",
-                    count(filled.len(), "row")
+                    count(rows.len(), "row")
                 )));
             }
-            None => totals::check(&filled, &self.header, lines, foot == 0)?,
-            Some(0) => {}
+            None if self.lookout.is_some() => {
+                rows.retain(|row| !self.is_summary(lines, row.0));
+                foot.rows = rows;
+                foot.has_all_rows = start == 0;
+            }
+            _ => {}
         }
-        Ok(lines.text.trim_end_matches(['\n', '\r']).len())
+        Ok(foot)
+    }
+}
+
+/// What else to try for a row that cannot be read.
+fn backslash_hint(text: &str) -> &'static str {
+    match text.lines().next().is_some_and(|line| line.contains("\\\"")) {
+        true => {
+            ". If a backslash escapes a quote in this file, say escape=backslash, and if it does \
+             not, escape=quote (--read, or read=)"
+        }
+        false => "",
     }
 }
 

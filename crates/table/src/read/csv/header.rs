@@ -5,24 +5,35 @@ use std::borrow::Cow;
 use tabmill_base::text::count;
 use tabmill_base::{Error, Result};
 
-use super::rows::{Rows, is_empty};
+use super::rows::{Rows, Syntax, is_empty};
 use crate::read::{ReadOptions, limits};
 use crate::spelling::Kind;
 
 /// Where two fit equally the later wins, since a comma also stands in numbers and names.
-const DELIMITERS: [u8; 4] = *b",|;\t";
+pub(super) const DELIMITERS: [u8; 4] = *b",|;\t";
 /// ASCII's own separator stands in for the delimiter of a file that has one column.
 const NO_DELIMITER: u8 = 0x1f;
 pub(super) const SAMPLE_ROWS: usize = 100;
 
 type Row<'t> = (usize, Vec<Cow<'t, str>>);
 
+/// The top of a file, and what is known of it.
+#[derive(Clone, Copy)]
+pub(super) struct Top<'t> {
+    pub text: &'t str,
+    pub is_whole: bool,
+    pub is_sheet: bool,
+    pub has_backslashes: bool,
+}
+
 pub(super) struct Header {
     pub delimiter: u8,
     /// An empty one where the file has none.
     pub names: Vec<String>,
-    /// How many cells a row may have. Those beyond the names must be empty.
+    /// How many cells a row may have.
     pub widths: [usize; 3],
+    /// How many cells the line of names has. Below those beyond `names` there may be remarks.
+    pub cells: usize,
     /// The number of the line of names.
     pub line: usize,
     /// How many rows above it had text.
@@ -32,13 +43,11 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub fn detect(
-        text: &str,
-        is_whole: bool,
-        delimiter: Option<u8>,
-        options: &ReadOptions,
-    ) -> Result<Self> {
-        let (mut top, mut delimiter) = (0, delimiter);
+    pub fn detect(file: Top<'_>, options: &ReadOptions) -> Result<Self> {
+        let text = file.text;
+        let mut top = 0;
+        let mut delimiter =
+            if file.is_sheet { Some(b',') } else { options.delimiter.map(|c| c as u8) };
         // Excel takes the delimiter from such a line.
         if let [b's', b'e', b'p', b'=', mark @ ..0x80, b'\r' | b'\n', ..] = text.as_bytes() {
             (top, delimiter) = (5, delimiter.or(Some(*mark)));
@@ -46,7 +55,7 @@ impl Header {
         if let Some(line @ 2..) = options.header_row {
             top = line_starts(text).nth(line - 2).unwrap_or(text.len());
         }
-        let sample = |delimiter| Sample::new(text, top, is_whole, delimiter, options);
+        let sample = |delimiter| Sample::new(file, top, delimiter, options);
         let fitting = || {
             let samples = DELIMITERS.into_iter().map(sample);
             samples.filter(|sample| sample.fitness() > 0).max_by_key(Sample::fitness)
@@ -74,6 +83,7 @@ impl Header {
                 delimiter,
                 names,
                 widths: [cells.len(); 3],
+                cells: cells.len(),
                 line: 0,
                 titles,
                 body: *start,
@@ -84,7 +94,8 @@ impl Header {
         let width = below.filter_map(|row| row.1.iter().rposition(|cell| !cell.is_empty())).max();
         let mut names: Vec<String> =
             cells[..=width.unwrap_or(0)].iter().map(|name| name.to_string()).collect();
-        let mut rows = Rows::new(text, *start, delimiter);
+        let mut rows =
+            Rows::new(text, *start, Syntax { delimiter, has_backslashes: file.has_backslashes });
         let _ = rows.next(&mut Vec::new());
         // R writes its rows' names in quotes, and gives their column no cell in the header.
         let mut below = sample.rows[sample.header + 1..].iter();
@@ -105,6 +116,7 @@ impl Header {
                 sample.usual_width.max(names.len()),
             ],
             names,
+            cells: cells.len(),
             line: 1 + line_starts(text).take_while(|line| line <= start).count(),
             titles,
             body: rows.at,
@@ -119,6 +131,14 @@ impl Header {
         let are_names =
             numbers.is_sorted_by(|a, b| a < b) && numbers.iter().all(|n| n.fract() == 0.0);
         numbers.len() * 2 >= self.names.len() && !are_names
+    }
+
+    /// How many columns there are up to the last that has a name.
+    pub fn named_width(&self) -> usize {
+        self.names
+            .iter()
+            .rposition(|name| !name.is_empty())
+            .map_or(self.names.len(), |last| last + 1)
     }
 
     pub fn has_delimiter(&self) -> bool {
@@ -141,17 +161,17 @@ struct Sample<'t> {
 }
 
 impl<'t> Sample<'t> {
-    fn new(
-        text: &'t str,
-        top: usize,
-        is_whole: bool,
-        delimiter: u8,
-        options: &ReadOptions,
-    ) -> Self {
-        let rows = Rows::new(text, top, delimiter).all().filter(|row| !is_empty(&row.1));
+    fn new(file: Top<'t>, top: usize, delimiter: u8, options: &ReadOptions) -> Self {
+        let syntax = Syntax { delimiter, has_backslashes: file.has_backslashes };
+        let rows = Rows::new(file.text, top, syntax).all().filter(|row| !is_empty(&row.1));
         let mut rows: Vec<Row<'t>> = rows.take(SAMPLE_ROWS).collect();
-        if !is_whole && rows.len() > 1 {
+        if !file.is_whole && rows.len() > 1 {
             rows.pop();
+        }
+        // A sheet leaves out the empty cells at the end of a row.
+        if file.is_sheet {
+            let width = rows.iter().map(|row| row.1.len()).max().unwrap_or(0);
+            rows.iter_mut().for_each(|row| row.1.resize(width, "".into()));
         }
         // Lines with no delimiter say nothing of the width while they may be titles.
         let titles = rows.iter().take_while(|row| row.1.len() == 1).count();
@@ -176,12 +196,41 @@ impl<'t> Sample<'t> {
             filled(row) + usize::from(has_index) >= widest
         };
         let full = self.rows.iter().position(is_full).unwrap_or(0);
+        if let Some(names) = self.names_above_remark(full) {
+            return names;
+        }
         let has_names =
             |row: &Row<'_>| filled(row) > 1 && filled(row) * 2 >= widest && !has_values(row);
         match full.checked_sub(1) {
             Some(above) if has_values(&self.rows[full]) && has_names(&self.rows[above]) => above,
             _ => full,
         }
+    }
+
+    /// A remark beside the table makes its row, `fullest`, fuller than the header. That is then the
+    /// first row to fill the columns that most rows do, if what lies between is data.
+    fn names_above_remark(&self, fullest: usize) -> Option<usize> {
+        let below = self.rows.get(fullest + 1..)?;
+        let has_cell =
+            |row: &Row<'_>, column: usize| row.1.get(column).is_some_and(|c| !c.is_empty());
+        let columns = 0..self.rows[fullest].1.len().min(self.usual_width);
+        let is_usual = |&column: &usize| {
+            self.rows.iter().filter(|row| has_cell(row, column)).count() * 2 > self.rows.len()
+        };
+        let usual: Vec<usize> = columns.filter(is_usual).collect();
+        let fills_usual = |row: &Row<'_>| {
+            row.1.len() == self.usual_width && usual.iter().all(|&c| c == 0 || has_cell(row, c))
+        };
+        let first =
+            self.rows[..fullest].iter().position(fills_usual).filter(|_| usual.len() > 1)?;
+        // In a table of only text, the length of the run is all that tells data from titles.
+        let is_data = match below.iter().chain([&self.rows[fullest]]).any(has_values) {
+            true => has_values(&self.rows[fullest]) && has_values(&self.rows[first + 1]),
+            false => {
+                self.rows[first..fullest].iter().take_while(|row| fills_usual(row)).count() > 2
+            }
+        };
+        is_data.then_some(first)
     }
 
     /// How many rows fit the header; none if the marks are better explained as decimal commas or text.
@@ -224,10 +273,15 @@ mod tests {
             (",a,,b,,\n0,1,2,3,,\n", "|a||b"),
             ("price\n1,5\n2,5\n", "price"),
             ("0,1\n5,6\n", "0|1"),
+            ("a,b,\n1,2,\n3,4,check\n5,6,\n", "a|b|"),
             ("\"a\"\t\"b\"\n\"1\"\t5\t6\n\"2\"\t7\t8\n", "|a|b"),
         ];
         for (text, names) in cases {
-            let header = Header::detect(text, true, None, &ReadOptions::default()).unwrap();
+            let header = Header::detect(
+                Top { text, is_whole: true, is_sheet: false, has_backslashes: false },
+                &ReadOptions::default(),
+            )
+            .unwrap();
             assert_eq!(header.names.join("|"), names, "{text:?}");
         }
     }

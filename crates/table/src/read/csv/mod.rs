@@ -2,54 +2,98 @@
 
 mod body;
 mod cells;
+mod escapes;
+mod footnotes;
 mod header;
+mod parser;
 mod plans;
 mod rows;
+mod summary;
 mod totals;
 
-use tabmill_base::text::count;
+use tabmill_base::text::{count, listed};
 use tabmill_base::{Context, Note, Result};
 
-use self::body::Body;
-use self::cells::{Cells, Plan};
-use self::header::{Header, SAMPLE_ROWS};
-use self::plans::Outcome;
-pub(super) use self::rows::row_end;
-use super::bytes::{Raw, Stored};
+use self::body::{Body, Skipped};
+use self::cells::Plan;
+pub(super) use self::escapes::detect as detect_escape;
+use self::header::{Header, SAMPLE_ROWS, Top};
+use self::parser::Parser;
+pub(super) use self::rows::{Rows, Syntax, row_end};
+pub(super) use self::summary::may_label_summary;
+use self::summary::{Audit, Lookout};
+use super::archive::Packed;
+use super::options::{Escape, SummaryRows};
 use super::text::{Lines, Text};
-use super::{Batch, Dialect, Job, Reader, Want, Wanted};
-use crate::spelling::{self, Evidence, Reading};
-use crate::{Column, ColumnBuilder, Data, Label, Rows, Storage, Table};
+use super::workbook::{Sheet, UNSAVED_FORMULA, unsaved_formula};
+use super::{Batch, Dialect, Job, Reader, Want, Wanted, room};
+use crate::spelling::{self, Reading};
+use crate::{Column, Data, Storage, Table, Value};
 
 const ROWS_TO_GUESS_FROM: usize = 1000;
+/// A column with no name holds remarks if at most one row in so many has a cell in it.
+const ROWS_PER_REMARK: usize = 5;
 
 pub(super) struct Csv {
     text: Text,
     has_ended: bool,
-    /// The bytes, if they can be read again.
-    stored: Option<Stored>,
-    body: Body,
-    names: Vec<String>,
+    parser: Parser,
     wants: Vec<Want>,
     plans: Vec<Plan>,
-    is_sheet: bool,
+    /// The columns that were left out as remarks.
+    remark_columns: Vec<String>,
 }
 
 impl Csv {
-    /// `is_sheet` says that the text was made from a spreadsheet.
-    pub fn open(
+    pub fn of_text(
         mut text: Text,
-        stored: Option<Stored>,
+        again: Option<Packed>,
+        job: &Job<'_>,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let delimiter = job.options.delimiter.map(|c| c as u8);
+        let shown = detect_escape(text.sample(SAMPLE_ROWS, context)?.0, delimiter);
+        text.escape = job.options.escape.or(shown);
+        Self::open(text, again, false, job, reading, context)
+    }
+
+    pub fn of_sheet(
+        sheet: Sheet,
+        job: &Job<'_>,
+        reading: &mut Reading,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let mut text = Text::new(Box::new(sheet.text.clone()), None);
+        text.escape = Some(Escape::Quote);
+        let mut csv = Self::open(text, Some(sheet.text.into()), true, job, reading, context)?;
+        if sheet.has_unsaved_formulas {
+            let body = &mut csv.parser.body;
+            if let Some(name) = body.header.names.iter().find(|n| n.contains(UNSAVED_FORMULA)) {
+                return Err(unsaved_formula(name, "the row of names"));
+            }
+            body.has_unsaved_formulas = true;
+            let named = 0..body.header.named_width();
+            body.needs_values = named.filter(|&column| csv.wants[column].needs_cells()).collect();
+        }
+        Ok(csv)
+    }
+
+    fn open(
+        mut text: Text,
+        again: Option<Packed>,
         is_sheet: bool,
         job: &Job<'_>,
         reading: &mut Reading,
         context: &Context<'_>,
     ) -> Result<Self> {
         let options = job.options;
+        let escape = text.escape;
+        let has_backslashes = escape == Some(Escape::Backslash);
         let lines = SAMPLE_ROWS.saturating_add(options.header_row.unwrap_or(0));
         let (sample, is_whole) = text.sample(lines, context)?;
-        let delimiter = if is_sheet { Some(b',') } else { options.delimiter.map(|c| c as u8) };
-        let header = Header::detect(sample, is_whole, delimiter, options)?;
+        let header =
+            Header::detect(Top { text: sample, is_whole, is_sheet, has_backslashes }, options)?;
         reading.signs.has_semicolons = header.delimiter == b';';
         reading.signs.has_commas = header.delimiter == b',';
         reading.signs.has_typed_numbers = is_sheet;
@@ -63,16 +107,23 @@ impl Csv {
         // With an identifier or a target beside the features, a real row is hardly ever empty.
         let is_feature =
             |want: &Want| [Wanted::Number, Wanted::Date, Wanted::Spelling].contains(&want.wanted);
-        let body = Body {
-            allows_short_rows: is_sheet,
-            keeps_empty_rows: names.len() == 1 || wants.iter().all(is_feature),
+        let named_width = header.named_width();
+        let mut body = Body {
+            is_sheet,
+            has_unsaved_formulas: false,
+            needs_values: Vec::new(),
+            keeps_empty_rows: named_width == 1 || wants[..named_width].iter().all(is_feature),
             footer_rows: options.footer_rows,
             missing: options.missing.clone(),
             takes_missing: wants.iter().map(|want| want.wanted != Wanted::Name).collect(),
+            lookout: None,
+            summaries: None,
             header,
         };
 
-        let rows = rows::Rows::new(sample, body.header.body, body.header.delimiter).all();
+        let top = Lines::of_sample(sample, has_backslashes);
+        let span = body.header.body..sample.len();
+        let rows = top.rows(span.clone(), body.header.delimiter).all();
         let mut rows: Vec<_> = rows.take(ROWS_TO_GUESS_FROM).map(|(_, cells)| cells).collect();
         rows.truncate(rows.len().saturating_sub(usize::from(!is_whole)));
         rows.iter_mut().for_each(|cells| body.blank_missing(cells));
@@ -80,8 +131,45 @@ impl Csv {
             |column: usize| rows.iter().filter_map(|row| Some(&**row.get(column)?)).collect();
         let samples: Vec<Vec<&str>> = (0..names.len()).map(cells_of).collect();
         let plans = plans::guess(&wants, &samples, reading);
+        let keeps_all = options.footer_rows == Some(0) && options.summary_rows.is_none();
+        if !keeps_all && options.summary_rows != Some(SummaryRows::Keep) {
+            let mut lookout = Lookout::new(&body.header, &samples, options.notation().decimal);
+            lookout.learn_levels(options.known_levels.clone());
+            if rows.iter().any(|cells| lookout.is_candidate(cells)) {
+                let mut audit = Audit::new(&lookout);
+                audit.read(&top, span, body.header.delimiter, context)?;
+                lookout.learn_levels(audit.levels(context)?);
+            }
+            body.lookout = Some(lookout);
+        }
         text.skip(body.header.body, context)?;
-        Ok(Self { text, has_ended: false, stored, body, names, wants, plans, is_sheet })
+        let parser = Parser {
+            body,
+            names,
+            again,
+            escape,
+            skipped: Skipped::default(),
+            summary_example: String::new(),
+        };
+        Ok(Self { text, has_ended: false, parser, wants, plans, remark_columns: Vec::new() })
+    }
+
+    /// Removes the columns with no name that only set others apart, or hold a few remarks.
+    fn drop_unnamed(&mut self, columns: &mut Vec<Column<'static>>) {
+        let mut headings = self.parser.body.header.names.iter().zip(&self.wants);
+        columns.retain(|column| {
+            let Some((_, want)) = headings.next().filter(|(name, _)| name.is_empty()) else {
+                return true;
+            };
+            let is_needed = want.is_kept || want.wanted != Wanted::Any;
+            let max_cells = if is_needed { 0 } else { (column.len() / ROWS_PER_REMARK).max(1) };
+            let cells = filled_cells(column).take(max_cells + 1).count();
+            let is_dropped = cells == 0 || (cells <= max_cells && cells < column.len());
+            if is_dropped && cells > 0 {
+                self.remark_columns.push(column.name().to_owned());
+            }
+            !is_dropped
+        });
     }
 
     fn table(&self, columns: Vec<Column<'static>>, reading: &Reading) -> Result<Table<'static>> {
@@ -101,11 +189,21 @@ impl Reader for Csv {
         if self.has_ended {
             return Ok(None);
         }
-        let Self { text, body, names, wants, plans, .. } = self;
-        let lines = text.next(job.batch_bytes(), Some(body.header.delimiter), context)?;
+        let Self { text, parser, wants, plans, .. } = self;
+        let batch_bytes = room::batch_bytes(job.batch_bytes(), 0)?;
+        let lines = text.next(batch_bytes, Some(parser.body.header.delimiter), context)?;
         self.has_ended = lines.is_last;
-        let pass = |plans: &[Plan]| columns(body, names, &lines, plans, context);
-        let columns = plans::follow(plans, names, wants, reading, pass)?;
+        // A pipe is audited a batch at a time.
+        if parser.again.is_none() {
+            parser.body.summaries = None;
+        }
+        let names = parser.names.clone();
+        let skipped_before = parser.skipped;
+        let pass = |plans: &[Plan]| {
+            parser.skipped = skipped_before;
+            parser.columns(&lines, plans, job, context).map(|batch| batch.0)
+        };
+        let columns = plans::follow(plans, &names, wants, reading, pass)?;
         self.table(columns, reading).map(|table| Some(table.into()))
     }
 
@@ -116,36 +214,42 @@ impl Reader for Csv {
         reading: &mut Reading,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
-        let Self { text, has_ended, stored, body, names, wants, plans, is_sheet } = self;
-        let pass = |plans: &[Plan]| {
-            if let Some(stored) = stored.as_ref().filter(|_| *has_ended) {
-                let encoding = job.options.encoding.as_deref().filter(|_| !*is_sheet);
-                *text = Text::new(Raw::Stored(stored.clone()).unpacked()?.0.stream(), encoding);
-                text.skip(body.header.body, context)?;
+        let Self { text, has_ended, parser, wants, plans, .. } = self;
+        let names = parser.names.clone();
+        let pass = |plans: &[Plan]| loop {
+            if std::mem::replace(has_ended, true)
+                && let Some(fresh) = parser.reopen(job, context)?
+            {
+                *text = fresh;
             }
-            *has_ended = true;
-            whole_columns(text, body, names, plans, job.batch_bytes(), storage, context)
+            parser.skipped = Skipped::default();
+            let columns = parser.whole_columns(text, plans, job, storage, context)?;
+            // Backslashes that show only far down hold for the rows above too.
+            let earlier = std::mem::replace(&mut parser.escape, text.escape);
+            if earlier == text.escape || text.escape == Some(Escape::Quote) {
+                break Ok(columns);
+            }
         };
-        let mut columns = plans::follow(plans, names, wants, reading, pass)?;
-        // A column with neither a name nor values only sets others apart.
-        let mut given_names = body.header.names.iter();
-        columns.retain(|column| {
-            given_names.next().is_some_and(|n| !n.is_empty()) || !is_blank(column)
-        });
+        let mut columns = plans::follow(plans, &names, wants, reading, pass)?;
+        self.drop_unnamed(&mut columns);
         self.table(columns, reading)
     }
 
     fn describe(&self, dialect: &mut Dialect) {
-        let Header { delimiter, line, titles, .. } = self.body.header;
-        if !self.is_sheet {
+        let Body { header, is_sheet, .. } = &self.parser.body;
+        let Header { delimiter, line, titles, .. } = *header;
+        if !is_sheet {
             dialect.format = "csv";
             dialect.set("encoding", self.text.encoding());
-            if self.body.header.has_delimiter() {
+            if self.text.escape == Some(Escape::Backslash) {
+                dialect.set("escape", "backslash");
+            }
+            if header.has_delimiter() {
                 dialect.set("delimiter", char::from(delimiter).to_string());
             }
         }
         dialect.set("header_row", line);
-        dialect.notes.extend(self.body.header.looks_like_data().then(|| {
+        dialect.notes.extend(header.looks_like_data().then(|| {
             let message = format!(
                 "took line {line} as the column names, although it has numbers. If it is data, say \
                  header_row=0 (--read, or read=)"
@@ -160,69 +264,57 @@ impl Reader for Csv {
             );
             Note::new("title_rows", message).counting(titles)
         }));
+        dialect.notes.extend((!self.remark_columns.is_empty()).then(|| {
+            let message = format!(
+                "left out {} as remarks beside the table, for having no name and few cells. Give a \
+                 column a name to use it",
+                listed(&self.remark_columns)
+            );
+            Note::new("remarks", message)
+        }));
+        let remarks = self.parser.skipped.remarks;
+        dialect.notes.extend((remarks > 0 && self.remark_columns.is_empty()).then(|| {
+            let message = format!(
+                "left out remarks beside the table in {}. Give their column a name to use it",
+                count(remarks, "row")
+            );
+            Note::new("remarks", message).counting(remarks)
+        }));
+    }
+
+    fn rows_left_out(&self) -> Vec<Note> {
+        let Skipped { summary_rows, footnotes, .. } = self.parser.skipped;
+        let summaries = (summary_rows > 0).then(|| {
+            let message = format!(
+                "left out {} of totals or other summaries, such as {}. Say summary_rows=keep \
+                 (--read, or read=) if they are data",
+                count(summary_rows, "row"),
+                self.parser.summary_example
+            );
+            Note::new("summary_rows", message).counting(summary_rows)
+        });
+        let footnotes = (footnotes > 0).then(|| {
+            let message = format!(
+                "left out {} of text below the table. Say footer_rows=0 (--read, or read=) if that \
+                 is data",
+                count(footnotes, "row")
+            );
+            Note::new("footnotes", message).counting(footnotes)
+        });
+        summaries.into_iter().chain(footnotes).collect()
     }
 }
 
-fn is_blank(column: &Column<'_>) -> bool {
-    match column.data() {
+/// The rows in which a column has a value.
+fn filled_cells(column: &Column<'_>) -> impl Iterator<Item = usize> {
+    let is_blank = match column.data() {
         Data::Numbers(numbers) | Data::Times(numbers) => numbers.typical_value().is_none(),
         Data::Coded(coded) => {
-            let is_gap = |label: &Label| label.text().is_some_and(spelling::is_missing);
-            coded.first(&Rows::Span(0..column.len()), |code| !is_gap(&coded.labels[code])).is_none()
+            coded.labels.iter().all(|label| label.text().is_some_and(spelling::is_missing))
         }
-    }
-}
-
-/// The columns of one batch.
-fn columns(
-    body: &Body,
-    names: &[String],
-    lines: &Lines<'_>,
-    plans: &[Plan],
-    context: &Context<'_>,
-) -> Result<Vec<Outcome>> {
-    let (pieces, rows) = body.parse(lines, plans, context)?;
-    context.map(pieces.into_iter().zip(plans).zip(names), |((pieces, &plan), name), _| {
-        let mut cells = Cells::new(plan, rows);
-        pieces.into_iter().for_each(|piece| cells.append(piece));
-        cells.finish(name, rows)
-    })
-}
-
-/// The columns of all batches.
-fn whole_columns(
-    text: &mut Text,
-    body: &Body,
-    names: &[String],
-    plans: &[Plan],
-    batch_bytes: usize,
-    storage: &Storage,
-    context: &Context<'_>,
-) -> Result<Vec<Outcome>> {
-    let start = |name| Ok((ColumnBuilder::new(name, storage, names.len()), Evidence::default()));
-    let mut built: Vec<Result<_, String>> = names.iter().map(start).collect();
-    let (mut plans, mut is_last) = (plans.to_vec(), false);
-    while !is_last {
-        let lines = text.next(batch_bytes, Some(body.header.delimiter), context)?;
-        is_last = lines.is_last;
-        let chunks = columns(body, names, &lines, &plans, context)?;
-        let tasks = built.iter_mut().zip(chunks).zip(&mut plans);
-        let pushed = context.map(tasks, |((built, chunk), plan), _| {
-            match (built.as_mut(), chunk) {
-                (Ok((builder, all)), Ok((chunk, evidence))) => {
-                    all.merge(evidence);
-                    return builder.push(chunk);
-                }
-                (_, Err(cell)) => (*built, *plan) = (Err(cell), Plan::Skip),
-                (Err(_), Ok(_)) => {}
-            }
-            Ok(())
-        })?;
-        pushed.into_iter().collect::<Result<()>>()?;
-    }
-    let finish = |built: Result<(ColumnBuilder, Evidence), String>| match built {
-        Ok((builder, evidence)) => builder.finish().map(|column| Ok((column, evidence))),
-        Err(cell) => Ok(Err(cell)),
     };
-    built.into_iter().map(finish).collect()
+    (0..if is_blank { 0 } else { column.len() }).filter(|&row| match column.value(row) {
+        Value::Text(text) => !spelling::is_missing(text),
+        value => value != Value::Missing,
+    })
 }

@@ -6,19 +6,28 @@ use memchr::{memchr, memchr2};
 
 /// A quoted cell that swallows the lines below it.
 #[derive(Debug)]
-pub(super) struct OpenQuote;
+pub(in crate::read) struct OpenQuote;
+
+/// How cells are set apart and quoted.
+#[derive(Clone, Copy)]
+pub(in crate::read) struct Syntax {
+    pub delimiter: u8,
+    /// Whether `\"` is a quote inside a cell, and `\\` a backslash.
+    pub has_backslashes: bool,
+}
 
 /// Cuts text into rows. Spaces around a cell, or inside its quotes, are not part of it.
-pub(super) struct Rows<'t> {
+pub(in crate::read) struct Rows<'t> {
     text: &'t str,
     delimiter: u8,
+    has_backslashes: bool,
     /// Where the next row starts.
     pub at: usize,
 }
 
 impl<'t> Rows<'t> {
-    pub fn new(text: &'t str, at: usize, delimiter: u8) -> Self {
-        Self { text, delimiter, at }
+    pub fn new(text: &'t str, at: usize, syntax: Syntax) -> Self {
+        Self { text, delimiter: syntax.delimiter, has_backslashes: syntax.has_backslashes, at }
     }
 
     /// Replaces `cells` by those of the next row, if there is one. A blank line has one cell.
@@ -38,7 +47,9 @@ impl<'t> Rows<'t> {
                 self.quoted(start + 1, cells)?
             } else {
                 let end = cell_end(bytes, start, self.delimiter);
-                cells.push(trimmed(&self.text[start..end]).into());
+                let cell = trimmed(&self.text[start..end]);
+                let is_escaped = self.has_backslashes && cell.contains("\\\"");
+                cells.push(if is_escaped { unescaped(cell).into() } else { cell.into() });
                 end
             };
             if bytes.get(end) != Some(&self.delimiter) {
@@ -51,13 +62,16 @@ impl<'t> Rows<'t> {
 
     fn quoted(&self, start: usize, cells: &mut Vec<Cow<'t, str>>) -> Result<usize, OpenQuote> {
         let bytes = self.text.as_bytes();
-        let (close, has_quotes) = closing_quote(bytes, start).ok_or(OpenQuote)?;
+        let (close, has_escapes) =
+            closing_quote(bytes, start, self.has_backslashes).ok_or(OpenQuote)?;
         let end = cell_end(bytes, close + 1, self.delimiter);
         let (inside, after) = (&self.text[start..close], &self.text[close + 1..end]);
-        if !has_quotes && trimmed(after).is_empty() {
+        if !has_escapes && trimmed(after).is_empty() {
             cells.push(trimmed(inside).into());
         } else if trimmed(after).is_empty() || !inside.contains(['\n', '\r']) {
-            cells.push(trimmed(&(inside.replace("\"\"", "\"") + after)).to_owned().into());
+            let inside =
+                if self.has_backslashes { unescaped(inside) } else { inside.replace("\"\"", "\"") };
+            cells.push(trimmed(&(inside + after)).to_owned().into());
         } else {
             return Err(OpenQuote);
         }
@@ -109,17 +123,34 @@ fn after_line_end(bytes: &[u8], end: usize) -> usize {
     end + 1 + usize::from(bytes[end..].starts_with(b"\r\n"))
 }
 
-/// The quote that ends a cell, and whether doubled ones came before it.
+/// The quote that ends a cell, and whether anything before it was escaped.
 #[inline]
-fn closing_quote(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
+pub(super) fn closing_quote(
+    bytes: &[u8],
+    start: usize,
+    has_backslashes: bool,
+) -> Option<(usize, bool)> {
     let mut at = start;
     loop {
-        let quote = at + memchr(b'"', &bytes[at..])?;
-        if bytes.get(quote + 1) != Some(&b'"') {
-            return Some((quote, at > start));
+        let rest = bytes.get(at..)?;
+        let mark =
+            at + if has_backslashes { memchr2(b'"', b'\\', rest) } else { memchr(b'"', rest) }?;
+        if bytes[mark] == b'"' && bytes.get(mark + 1) != Some(&b'"') {
+            return Some((mark, at > start));
         }
-        at = quote + 2;
+        at = mark + 2;
     }
+}
+
+/// A backslash before any other character is itself, as in a path that its writer did not escape.
+fn unescaped(cell: &str) -> String {
+    let mut text = String::with_capacity(cell.len());
+    let mut chars = cell.chars().peekable();
+    while let Some(c) = chars.next() {
+        let escaped = chars.next_if(|&next| matches!((c, next), ('\\', '"' | '\\') | ('"', '"')));
+        text.push(escaped.unwrap_or(c));
+    }
+    text
 }
 
 /// The end of the first row that reaches `length` bytes past `start`, which is the start of a row.
@@ -128,19 +159,20 @@ pub(in crate::read) fn row_end(
     bytes: &[u8],
     start: usize,
     length: usize,
-    delimiter: Option<u8>,
+    syntax: Option<Syntax>,
 ) -> Option<usize> {
     let mut outside = start;
     loop {
         let from = outside.max(start + length);
         let end = from + memchr2(b'\n', b'\r', bytes.get(from..)?)?;
-        while let Some(delimiter) = delimiter
+        while let Some(Syntax { delimiter, has_backslashes }) = syntax
             && let Some(offset) = bytes.get(outside..end).and_then(|rest| memchr(b'"', rest))
         {
             let quote = outside + offset;
             let before = bytes[start..quote].iter().rfind(|&&b| b != b' ' || delimiter == b' ');
             let opens = before.is_none_or(|byte| [delimiter, b'\n', b'\r'].contains(byte));
-            outside = 1 + if opens { closing_quote(bytes, quote + 1)?.0 } else { quote };
+            outside =
+                1 + if opens { closing_quote(bytes, quote + 1, has_backslashes)?.0 } else { quote };
         }
         if outside <= end {
             return Some(after_line_end(bytes, end));
@@ -153,6 +185,8 @@ mod tests {
     use tabmill_base::random::{Purpose, Stream};
 
     use super::*;
+
+    const COMMAS: Syntax = Syntax { delimiter: b',', has_backslashes: false };
 
     fn scrambles(parts: &'static [&str]) -> impl Iterator<Item = String> {
         let random = Stream::new(1, Purpose::ValueSample);
@@ -168,25 +202,27 @@ mod tests {
             let mut twin = csv::ReaderBuilder::new();
             let twin = twin.has_headers(false).flexible(true).from_reader(text.as_bytes());
             let expected: Vec<Vec<String>> = twin.into_deserialize().map(Result::unwrap).collect();
-            let rows = Rows::new(&text, 0, b',').all().map(|(_, cells)| cells);
+            let rows = Rows::new(&text, 0, COMMAS).all().map(|(_, cells)| cells);
             assert_eq!(rows.filter(|cells| cells[..] != [""]).collect::<Vec<_>>(), expected);
         }
     }
 
     #[test]
     fn the_quick_search_ends_rows_where_the_full_one_does() {
-        for text in scrambles(&["a", "bc", " ", ",", ",", "\n", "\r\n", "\"", "\"\""]) {
-            let starts: Vec<usize> = Rows::new(&text, 0, b',').all().map(|row| row.0).collect();
+        let parts = &["a", "bc", " ", ",", ",", "\n", "\r\n", "\"", "\"\"", "\\"];
+        for (text, has_backslashes) in scrambles(parts).zip([false, true].into_iter().cycle()) {
+            let syntax = Syntax { has_backslashes, ..COMMAS };
+            let starts: Vec<usize> = Rows::new(&text, 0, syntax).all().map(|row| row.0).collect();
             for length in 0..starts.last().copied().unwrap_or(0) {
                 let expected = starts.iter().copied().find(|&start| start > length);
-                assert_eq!(row_end(text.as_bytes(), 0, length, Some(b',')), expected, "{text:?}");
+                assert_eq!(row_end(text.as_bytes(), 0, length, Some(syntax)), expected, "{text:?}");
             }
         }
     }
 
     #[test]
     fn a_quote_may_follow_spaces() {
-        let rows: Vec<_> = Rows::new("1, \"a, b\" ,5\" disk", 0, b',').all().collect();
+        let rows: Vec<_> = Rows::new("1, \"a, b\" ,5\" disk", 0, COMMAS).all().collect();
         assert_eq!(rows[0].1, ["1", "a, b", "5\" disk"]);
     }
 }

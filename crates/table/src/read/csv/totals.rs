@@ -1,4 +1,4 @@
-//! Rows at the foot of a table that sum it up.
+//! Rows at the foot of a table that seem to sum it up, although no audit has left them out.
 
 use std::borrow::Cow;
 

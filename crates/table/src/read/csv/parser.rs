@@ -1,0 +1,134 @@
+//! Batches of text to columns, without the rows that summarise others.
+
+use tabmill_base::{Context, Result};
+
+use super::body::{Body, Skipped};
+use super::cells::{Cells, Plan};
+use super::plans::Outcome;
+use super::summary::Audit;
+use crate::read::archive::Packed;
+use crate::read::options::{Escape, SummaryRows};
+use crate::read::text::{Lines, Text};
+use crate::read::{Job, room};
+use crate::spelling::Evidence;
+use crate::{ColumnBuilder, Storage};
+
+/// An audit has one thread, which gains nothing from long batches.
+const MAX_AUDIT_BATCH_BYTES: usize = 1 << 20;
+
+pub(super) struct Parser {
+    pub body: Body,
+    pub names: Vec<String>,
+    /// The bytes, if they can be read again.
+    pub again: Option<Packed>,
+    /// `None` until the text shows it.
+    pub escape: Option<Escape>,
+    pub skipped: Skipped,
+    /// The first summary row, in words.
+    pub summary_example: String,
+}
+
+impl Parser {
+    /// The text from its first row of data, unless it is a pipe.
+    pub fn reopen(&self, job: &Job<'_>, context: &Context<'_>) -> Result<Option<Text>> {
+        let Some(again) = &self.again else { return Ok(None) };
+        let encoding = job.options.encoding.as_deref().filter(|_| !self.body.is_sheet);
+        let mut text = Text::new(again.open()?.stream(), encoding);
+        text.escape = self.escape;
+        text.skip(self.body.header.body, context)?;
+        Ok(Some(text))
+    }
+
+    /// Finds the summary rows of the whole file, or in a pipe those of `batch`.
+    fn audit(&mut self, batch: &Lines<'_>, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
+        let Some(lookout) = &self.body.lookout else { return Ok(()) };
+        let delimiter = self.body.header.delimiter;
+        let mut audit = Audit::new(lookout);
+        let mut read = |lines: &Lines<'_>| {
+            audit
+                .read(lines, 0..self.body.foot(lines)?.end, delimiter, context)
+                .map(|()| lines.is_last)
+        };
+        match self.reopen(job, context)? {
+            Some(mut text) => {
+                let batch_bytes = job.batch_bytes().min(MAX_AUDIT_BATCH_BYTES);
+                while !read(&text.next(batch_bytes, Some(delimiter), context)?)? {}
+            }
+            None => drop(read(batch)?),
+        }
+        let summaries =
+            audit.finish(job.options.summary_rows == Some(SummaryRows::Drop), context)?;
+        if self.summary_example.is_empty() {
+            self.summary_example.clone_from(&summaries.example);
+        }
+        self.body.summaries = Some(summaries);
+        Ok(())
+    }
+
+    /// The columns of one batch, and its number of rows.
+    pub fn columns(
+        &mut self,
+        lines: &Lines<'_>,
+        plans: &[Plan],
+        job: &Job<'_>,
+        context: &Context<'_>,
+    ) -> Result<(Vec<Outcome>, usize)> {
+        let parsed = loop {
+            match self.body.parse(lines, plans, context)? {
+                Some(parsed) => break parsed,
+                None => self.audit(lines, job, context)?,
+            }
+        };
+        self.skipped.add(parsed.skipped);
+        let rows = parsed.rows;
+        let tasks = parsed.columns.into_iter().zip(plans).zip(&self.names);
+        let columns = context.map(tasks, |((pieces, &plan), name), _| {
+            let mut cells = Cells::new(plan, rows);
+            pieces.into_iter().for_each(|piece| cells.append(piece));
+            cells.finish(name, rows)
+        })?;
+        Ok((columns, rows))
+    }
+
+    /// The columns of all batches.
+    pub fn whole_columns(
+        &mut self,
+        text: &mut Text,
+        plans: &[Plan],
+        job: &Job<'_>,
+        storage: &Storage,
+        context: &Context<'_>,
+    ) -> Result<Vec<Outcome>> {
+        let names = &self.names;
+        let start =
+            |name| Ok((ColumnBuilder::new(name, storage, names.len()), Evidence::default()));
+        let mut built: Vec<Result<_, String>> = names.iter().map(start).collect();
+        let (mut plans, mut is_last) = (plans.to_vec(), false);
+        let mut held_rows = 0;
+        while !is_last {
+            let batch_bytes = room::batch_bytes(job.batch_bytes(), held_rows)?;
+            let lines = text.next(batch_bytes, Some(self.body.header.delimiter), context)?;
+            is_last = lines.is_last;
+            let (chunks, rows) = self.columns(&lines, &plans, job, context)?;
+            held_rows += rows;
+            let tasks = built.iter_mut().zip(chunks).zip(&mut plans);
+            let pushed = context.map(tasks, |((built, chunk), plan), _| {
+                match (built.as_mut(), chunk) {
+                    (Ok((builder, all)), Ok((chunk, evidence))) => {
+                        all.merge(evidence);
+                        return builder.push(chunk);
+                    }
+                    (_, Err(cell)) => (*built, *plan) = (Err(cell), Plan::Skip),
+                    (Err(_), Ok(_)) => {}
+                }
+                Ok(())
+            })?;
+            pushed.into_iter().collect::<Result<()>>()?;
+        }
+        let finish = |built: Result<(ColumnBuilder, Evidence), String>| match built {
+            Ok((builder, evidence)) => builder.finish().map(|column| Ok((column, evidence))),
+            Err(cell) => Ok(Err(cell)),
+        };
+        built.into_iter().map(finish).collect()
+    }
+}

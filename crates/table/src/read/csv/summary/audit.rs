@@ -1,0 +1,331 @@
+//! Which candidates are summaries, by the numbers of the rows around them.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use tabmill_base::text::quoted;
+use tabmill_base::{Context, Error, Result};
+
+use super::evidence::{self, Figure, Moments};
+use super::words::Statistic;
+use super::{Label, Lookout};
+use crate::read::csv::rows::is_empty;
+use crate::read::room;
+use crate::read::text::{Lines, line_ends};
+
+/// A subtotal is compared with so many groups above it, and with the whole table.
+const MAX_GROUPS: usize = 256;
+/// A label that fails to fit so often, and mostly, is a level.
+const MIN_MISFITS_OF_LEVEL: usize = 3;
+/// With less evidence than this, a row that fits is no more than a coincidence.
+const MIN_BITS_OF_DOUBT: f64 = 3.0;
+
+/// The summary rows of a file.
+#[derive(Default)]
+pub(in crate::read::csv) struct LeftOut {
+    /// Where each starts in the file's text, in order.
+    pub offsets: Vec<usize>,
+    /// The first, in words.
+    pub example: String,
+}
+
+pub(in crate::read::csv) struct Audit<'a> {
+    lookout: &'a Lookout,
+    candidates: Vec<Candidate>,
+    /// The rows before each candidate, and then those after the last.
+    runs: Vec<Run>,
+}
+
+/// Consecutive rows that have numbers and are not candidates.
+#[derive(Clone)]
+struct Run {
+    rows: usize,
+    columns: Vec<Moments>,
+}
+
+struct Candidate {
+    offset: usize,
+    line: usize,
+    label: String,
+    statistic: Statistic,
+    /// Whether the label names the group above it, as `North Total` does.
+    names_group: bool,
+    figures: Vec<Option<Figure>>,
+    /// The evidence that it summarises some rows, if it fits any.
+    bits: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Data,
+    /// It fits, but too few digits show it.
+    Fits,
+    Doubtful,
+    Summary,
+}
+
+impl Run {
+    fn new(width: usize) -> Self {
+        Self { rows: 0, columns: vec![Moments::EMPTY; width] }
+    }
+
+    fn add(&mut self, numbers: impl Iterator<Item = Option<f64>>) {
+        let mut has_number = false;
+        for (column, number) in self.columns.iter_mut().zip(numbers) {
+            number.into_iter().for_each(|number| column.add(number));
+            has_number |= number.is_some();
+        }
+        self.rows += usize::from(has_number);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.columns.iter_mut().zip(&other.columns).for_each(|(column, more)| column.merge(more));
+    }
+
+    /// A candidate that fits nothing is data, and so a term of later summaries.
+    fn add_if_data(&mut self, candidate: &Candidate) {
+        if candidate.bits.is_none() {
+            self.add(candidate.figures.iter().map(|figure| figure.map(|figure| figure.value)));
+        }
+    }
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(lookout: &'a Lookout) -> Self {
+        let runs = vec![Run::new(lookout.numeric.len())];
+        Self { lookout, candidates: Vec::new(), runs }
+    }
+
+    /// Takes in the rows of `lines` that lie in `span`.
+    pub fn read(
+        &mut self,
+        lines: &Lines<'_>,
+        span: std::ops::Range<usize>,
+        delimiter: u8,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        let mut counted_to = span.start;
+        let mut line = lines.line(span.start);
+        let mut rows = lines.rows(span, delimiter);
+        let mut cells = Vec::new();
+        let mut last_data = Vec::new();
+        loop {
+            let start = rows.at;
+            // An open quote is reported when the rows are parsed.
+            if !rows.next(&mut cells).unwrap_or(false) {
+                return Ok(());
+            }
+            if let Some(label) = self.lookout.label(&cells) {
+                line += line_ends(&lines.text[counted_to..start]);
+                counted_to = start;
+                self.push(&label, &cells, &last_data, lines.bytes_before + start, line);
+                if self.candidates.len().is_multiple_of(1024) {
+                    context.check()?;
+                    room::check(self.candidates.len() * size_of::<(Candidate, Run)>(), 0)?;
+                }
+            } else if !is_empty(&cells) {
+                self.runs[self.candidates.len()].add(self.lookout.numbers(&cells));
+                std::mem::swap(&mut cells, &mut last_data);
+            }
+        }
+    }
+
+    fn push(
+        &mut self,
+        label: &Label<'_>,
+        cells: &[Cow<'_, str>],
+        last_data: &[Cow<'_, str>],
+        offset: usize,
+        line: usize,
+    ) {
+        let group = label.phrase.rest.trim_start_matches("for ").trim_start_matches("of ");
+        let numbers = self.lookout.numbers(cells).zip(&self.lookout.numeric);
+        let figure = |(number, column): (Option<f64>, &super::NumericColumn)| {
+            number.filter(|_| column.index != label.column).map(Figure::new)
+        };
+        self.candidates.push(Candidate {
+            offset,
+            line,
+            label: label.text.to_owned(),
+            statistic: label.phrase.statistic,
+            names_group: !group.is_empty() && last_data.iter().any(|cell| cell == group),
+            figures: numbers.map(figure).collect(),
+            bits: None,
+        });
+        self.runs.push(Run::new(self.lookout.numeric.len()));
+    }
+
+    /// Compares each candidate with the rows above it, and then with those below. Gives all data.
+    fn weigh(&mut self, context: &Context<'_>) -> Result<Run> {
+        let all = self.weigh_against_earlier(context)?;
+        self.candidates.reverse();
+        self.runs.reverse();
+        self.weigh_against_earlier(context)?;
+        self.candidates.reverse();
+        self.runs.reverse();
+        Ok(all)
+    }
+
+    fn weigh_against_earlier(&mut self, context: &Context<'_>) -> Result<Run> {
+        let mut all = Run::new(self.lookout.numeric.len());
+        for index in 0..self.candidates.len() {
+            context.check()?;
+            all.merge(&self.runs[index]);
+            if self.candidates[index].bits.is_none() {
+                self.candidates[index].bits = self.best_fit(index, &all);
+            }
+            if index + 1 < self.candidates.len() {
+                all.add_if_data(&self.candidates[index]);
+            }
+        }
+        Ok(all)
+    }
+
+    /// The evidence for the rows that fit best, less that for having tried so many.
+    fn best_fit(&self, index: usize, all: &Run) -> Option<f64> {
+        let Candidate { statistic, figures, .. } = &self.candidates[index];
+        figures.iter().flatten().next()?;
+        let fit = |rows: &Run| {
+            evidence::of_row(*statistic, figures, &rows.columns).filter(|_| rows.rows > 0)
+        };
+        let mut best = fit(all);
+        let mut rows = Run::new(figures.len());
+        let mut tried = 0_f64;
+        for earlier in (0..=index).rev().take(MAX_GROUPS) {
+            let before = rows.rows;
+            if earlier < index {
+                rows.add_if_data(&self.candidates[earlier]);
+            }
+            rows.merge(&self.runs[earlier]);
+            if rows.rows > before {
+                tried += 1.0;
+                // Only the nearest rows may fit with no evidence, as a group of one row does.
+                let bits = fit(&rows).map(|bits| bits - tried.log2()).filter(|&bits| bits >= 0.0);
+                best = best.into_iter().chain(bits).reduce(f64::max);
+            }
+            if best.is_some_and(|bits| bits > required_bits(Statistic::All)) {
+                break;
+            }
+        }
+        best
+    }
+
+    /// The candidates that stand or fall together: those of one label, or all that name a group.
+    fn kinds(&self) -> Vec<Vec<usize>> {
+        let mut kinds: IndexMap<_, Vec<usize>> = IndexMap::new();
+        for (index, candidate) in self.candidates.iter().enumerate() {
+            let label = (!candidate.names_group).then_some(&candidate.label);
+            kinds.entry((candidate.statistic, label)).or_default().push(index);
+        }
+        kinds.into_values().collect()
+    }
+
+    /// The labels that are plainly levels.
+    pub fn levels(mut self, context: &Context<'_>) -> Result<Vec<String>> {
+        self.weigh(context)?;
+        let kinds = self.kinds();
+        let is_level = |kind: &&Vec<usize>| {
+            let misfits = kind.iter().filter(|&&index| self.candidates[index].bits.is_none());
+            misfits.count() >= MIN_MISFITS_OF_LEVEL
+                && self.verdict(kind, kinds.len()) == Verdict::Data
+        };
+        let members = kinds.iter().filter(is_level).flatten();
+        Ok(members.map(|&index| self.candidates[index].label.clone()).collect())
+    }
+
+    fn verdict(&self, kind: &[usize], kinds: usize) -> Verdict {
+        let members = || kind.iter().map(|&index| &self.candidates[index]);
+        let first = &self.candidates[kind[0]];
+        let fitting = members().filter(|member| member.bits.is_some()).count();
+        let bits: f64 = members().filter_map(|member| member.bits).sum();
+        let labels: HashSet<_> = members().map(|member| &member.label).collect();
+        let is_sure = first.statistic == Statistic::Subtotal
+            || (first.statistic == Statistic::Total && labels.len() > 1);
+        // Among many labels, or many rows of one, some fit by coincidence.
+        let required = required_bits(first.statistic) + (kinds as f64).log2();
+        let is_shown = bits >= required.max(kind.len() as f64);
+        match fitting == kind.len() {
+            true if is_sure || is_shown => Verdict::Summary,
+            true => Verdict::Fits,
+            false if is_sure || (is_shown && fitting * 2 >= kind.len()) => Verdict::Doubtful,
+            false => Verdict::Data,
+        }
+    }
+
+    fn verdicts(&self, all: &Run) -> Vec<Verdict> {
+        let count = self.candidates.len();
+        let kinds = self.kinds();
+        let mut verdicts = vec![Verdict::Data; count];
+        for kind in &kinds {
+            let verdict = self.verdict(kind, kinds.len());
+            kind.iter().for_each(|&index| verdicts[index] = verdict);
+        }
+        // A minimum has few digits to show, but stands next to other summaries.
+        let downwards = (1..count).map(|index| (index - 1, index));
+        for (from, to) in
+            downwards.clone().chain(downwards.rev().map(|(upper, lower)| (lower, upper)))
+        {
+            let are_adjacent = self.runs[from.max(to)].rows == 0;
+            if are_adjacent && verdicts[from] == Verdict::Summary && verdicts[to] == Verdict::Fits {
+                verdicts[to] = Verdict::Summary;
+            }
+        }
+        // At the foot of the table, a label that no other row has needs less to raise a doubt.
+        let foot = (0..count).rev().take_while(|&index| self.runs[index + 1].rows == 0).last();
+        let last_summary = verdicts.iter().rposition(|&verdict| verdict == Verdict::Summary);
+        for index in kinds.iter().filter(|kind| kind.len() == 1).map(|kind| kind[0]) {
+            let Candidate { statistic, figures, bits, label, .. } = &self.candidates[index];
+            let is_last = foot.is_some_and(|foot| index >= foot) && Some(index) > last_summary;
+            let is_suspect = last_summary >= foot
+                || bits.is_some_and(|bits| bits >= MIN_BITS_OF_DOUBT)
+                || evidence::resembles(*statistic, figures, &all.columns);
+            if is_last && is_suspect && !label.is_empty() {
+                verdicts[index] = Verdict::Doubtful;
+            }
+        }
+        verdicts
+    }
+
+    /// The summaries. A doubtful row is one if `drops_doubtful`, and otherwise an error.
+    pub fn finish(mut self, drops_doubtful: bool, context: &Context<'_>) -> Result<LeftOut> {
+        let all = self.weigh(context)?;
+        let verdicts = self.verdicts(&all);
+        let judged = || self.candidates.iter().zip(verdicts.iter().copied());
+        let doubtful =
+            judged().filter(|&(_, verdict)| verdict == Verdict::Doubtful && !drops_doubtful);
+        if let Some((row, _)) = doubtful.min_by_key(|(row, _)| row.bits.is_some()) {
+            return Err(Error::data(format!(
+                "{} looks like a row of totals or another summary, but its numbers do not prove it. \
+                 Say summary_rows=drop to leave such rows out, or summary_rows=keep if they are \
+                 data (--read, or read=)",
+                row.in_words()
+            )));
+        }
+        let is_dropped = |verdict| matches!(verdict, Verdict::Summary | Verdict::Doubtful);
+        let dropped = || judged().filter(|&(_, verdict)| is_dropped(verdict)).map(|(row, _)| row);
+        Ok(LeftOut {
+            offsets: dropped().map(|row| row.offset).collect(),
+            example: dropped().next().map(Candidate::in_words).unwrap_or_default(),
+        })
+    }
+}
+
+impl Candidate {
+    fn in_words(&self) -> String {
+        match self.label.as_str() {
+            "" => format!("line {}", self.line),
+            label => format!("{} on line {}", quoted(label), self.line),
+        }
+    }
+}
+
+/// The more often a word is a level, the more evidence its rows need.
+fn required_bits(statistic: Statistic) -> f64 {
+    match statistic {
+        Statistic::Subtotal | Statistic::Total => 8.0,
+        Statistic::All => 16.0,
+        _ => 12.0,
+    }
+}

@@ -1,0 +1,131 @@
+//! The words that label a summary row. Every row of a file is searched for them.
+
+/// What a summary row says of a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Statistic {
+    /// A total by a word that is hardly ever a level.
+    Subtotal,
+    /// A sum, or in some columns a mean or a count.
+    Total,
+    /// A total by a word that is often a level, or by none.
+    All,
+    Mean,
+    Min,
+    Max,
+    Count,
+    Spread,
+    Quantile,
+}
+
+use Statistic::*;
+
+/// Each has at least three bytes. Only ASCII letters match in any case.
+#[rustfmt::skip]
+const WORDS: [(&str, Statistic); 64] = [
+    ("grand total", Subtotal), ("subtotal", Subtotal), ("sub-total", Subtotal),
+    ("sub total", Subtotal), ("sous-total", Subtotal), ("zwischensumme", Subtotal),
+    ("gesamtergebnis", Subtotal), ("gesamtsumme", Subtotal), ("total général", Subtotal),
+    ("total general", Subtotal), ("小計", Subtotal), ("小计", Subtotal), ("総計", Subtotal),
+    ("总计", Subtotal),
+    ("total", Total), ("totals", Total), ("sum", Total), ("summe", Total), ("gesamt", Total),
+    ("insgesamt", Total), ("ergebnis", Total), ("totaal", Total), ("totale", Total),
+    ("totalt", Total), ("suma", Total), ("summa", Total), ("soma", Total), ("somme", Total),
+    ("razem", Total), ("celkem", Total), ("toplam", Total), ("yhteensä", Total), ("Итого", Total),
+    ("ИТОГО", Total), ("итого", Total), ("Итог", Total), ("Всего", Total), ("合計", Total),
+    ("合计", Total), ("합계", Total),
+    ("all", All), ("overall", All),
+    ("average", Mean), ("avg", Mean), ("mean", Mean), ("mittelwert", Mean), ("durchschnitt", Mean),
+    ("moyenne", Mean), ("promedio", Mean), ("平均", Mean),
+    ("min", Min), ("minimum", Min), ("max", Max), ("maximum", Max), ("count", Count),
+    ("std", Spread), ("stdev", Spread), ("stddev", Spread), ("standard deviation", Spread),
+    ("variance", Spread),
+    ("median", Quantile), ("25%", Quantile), ("50%", Quantile), ("75%", Quantile),
+];
+const MAX_LABEL_BYTES: usize = 64;
+
+/// For each of three places and each byte, a bit for every word that has that byte there.
+type Masks = [[u64; 256]; 3];
+static STARTS: Masks = masks(false);
+static ENDS: Masks = masks(true);
+
+const fn masks(of_ends: bool) -> Masks {
+    let mut masks = [[0; 256]; 3];
+    let mut step = 0;
+    while step < 3 * WORDS.len() {
+        let (index, place) = (step / 3, step % 3);
+        let word = WORDS[index].0.as_bytes();
+        let byte = word[if of_ends { word.len() - 3 + place } else { place }];
+        masks[place][byte as usize] |= 1 << index;
+        masks[place][byte.to_ascii_uppercase() as usize] |= 1 << index;
+        step += 1;
+    }
+    masks
+}
+
+/// A cell that starts or ends with one of the words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Phrase<'c> {
+    pub statistic: Statistic,
+    /// The rest of the cell, such as `North` in `North Total`.
+    pub rest: &'c str,
+}
+
+#[inline]
+pub(super) fn phrase(cell: &str) -> Option<Phrase<'_>> {
+    let bytes = cell.as_bytes();
+    let (first, last) = (bytes.first_chunk::<3>()?, bytes.last_chunk::<3>()?);
+    let words = |masks: &Masks, three: &[u8; 3]| {
+        masks[0][three[0] as usize] & masks[1][three[1] as usize] & masks[2][three[2] as usize]
+    };
+    let is_dressed = first[0] == b'*' || matches!(last[2], b':' | b'*');
+    let words = if is_dressed { u64::MAX } else { words(&STARTS, first) | words(&ENDS, last) };
+    if words == 0 || bytes.len() > MAX_LABEL_BYTES { None } else { among(words, cell) }
+}
+
+/// Tries the words whose bits are set. With all set, it is the plain twin of [`phrase`].
+fn among(mut words: u64, cell: &str) -> Option<Phrase<'_>> {
+    let cell = cell.trim_matches([':', '*', ' ']);
+    while words != 0 {
+        let (word, statistic) = WORDS[words.trailing_zeros() as usize];
+        words &= words - 1;
+        // Chinese and Japanese put no spaces between words.
+        let is_apart = |next: Option<char>| {
+            !next.is_some_and(char::is_alphanumeric) || word.starts_with(|c| c > '\u{3000}')
+        };
+        let leading = cell.split_at_checked(word.len()).and_then(|(start, rest)| {
+            (start.eq_ignore_ascii_case(word) && is_apart(rest.chars().next())).then_some(rest)
+        });
+        let trailing = || {
+            let (rest, end) = cell.split_at_checked(cell.len().checked_sub(word.len())?)?;
+            (end.eq_ignore_ascii_case(word) && is_apart(rest.chars().next_back())).then_some(rest)
+        };
+        let Some(rest) = leading.or_else(trailing) else { continue };
+        let rest = rest.trim_matches([' ', ':', '-', '(', ')', '.']);
+        // `5 min` and `50% off` are not statistics.
+        if rest.is_empty() || !matches!(word, "min" | "25%" | "50%" | "75%") {
+            return Some(Phrase { statistic, rest });
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_masks_miss_no_word() {
+        for (word, _) in WORDS {
+            let upper = word.to_ascii_uppercase();
+            for cell in [format!("{upper}:"), format!("a {word}"), format!("{word} a"), upper] {
+                assert_eq!(phrase(&cell), among(u64::MAX, &cell), "{cell}");
+            }
+            assert!(phrase(word).is_some_and(|phrase| phrase.rest.is_empty()), "{word}");
+        }
+    }
+
+    #[test]
+    fn a_word_inside_another_is_no_label() {
+        assert_eq!(["Summer", "Small", "Minsk", "5 min", "Totalé"].map(phrase), [None; 5]);
+    }
+}
