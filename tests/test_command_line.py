@@ -127,7 +127,7 @@ def test_strict_names_the_column_and_the_unseen_level(cli):
 
 
 BAD_FITS = [
-    (None, ("--target", "Y"), 'no column "Y". Did you mean "y"?'),
+    (None, ("--target", "plann"), 'no column "plann". Did you mean "plan"?'),
     ("x,y\n1,a\n2,a\n", (), "only one class"),
     ("x,y\n", (), "no rows"),
     ("", (), "empty"),

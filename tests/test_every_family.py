@@ -47,7 +47,8 @@ def test_an_unseen_level_is_a_counted_gap_and_leaves_other_rows_alone(trained):
 def test_a_first_gap_or_a_wild_number_at_predict_gives_a_probability(trained):
     _, model = trained
     ages = [np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324]
-    found = model.predict_proba(FRAME[:6].assign(age=ages))
+    with pytest.warns(tabmill.TabmillWarning, match="4 rows far outside"):
+        found = model.predict_proba(FRAME[:6].assign(age=ages))
     assert ((found > 0) & (found < 1)).all()
     np.testing.assert_allclose(found.sum(axis=1), 1)
 

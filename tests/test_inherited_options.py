@@ -62,4 +62,5 @@ def test_read_options_stay(cli):
     read = ["--read", "encoding=windows-1250", "--read", "missing=-99"]
     cli("fit", "old.csv", "--target", "y", *read)
     going_on = ["fit", "new.csv", "--init-model", "old.tabmill"]
+    assert 'encoding="windows-1250"' in cli(*going_on).stderr
     assert cli.json(*going_on)["fingerprint"] == cli.json(*going_on, *read)["fingerprint"]

@@ -78,7 +78,7 @@ def test_an_exposure_is_a_baseline_that_is_logged_for_you(cli):
     )
     for rows, message in [
         ({"x": [0]}, '"years"'),
-        ({"x": [0], "years": [0]}, "row 1: the exposure"),
+        ({"x": [0], "years": [-1]}, "row 1: the exposure"),
     ]:
         with pytest.raises(tabmill.DataError, match=message):
             model.predict(rows)

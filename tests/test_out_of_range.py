@@ -82,4 +82,4 @@ def test_a_far_date_is_shown_as_a_date(cli):
     (cli.folder / "new.csv").write_text("ends\n2022-01-05\n9999-12-31\n")
     cli("fit", "t.csv", "--target", "y")
     assert "such as 9999-12-31" in cli("predict", "t.tabmill", "new.csv").stderr
-    assert "row 2" in cli("predict", "t.tabmill", "new.csv", "--strict", status=1).stderr
+    assert "row 2" in cli("predict", "t.tabmill", "new.csv", "--strict", status=2).stderr

@@ -34,7 +34,8 @@ def test_quantiles_cover_their_share_and_never_cross():
         covered = (test.y[half].to_numpy()[:, None] <= predicted[half]).mean(axis=0)
         assert covered == pytest.approx(levels, abs=0.035)
     assert (np.diff(model.predict_raw(test)) < 0).any()
-    assert (np.diff(model.predict(test * 9 - 4)) >= 0).all()
+    with pytest.warns(tabmill.TabmillWarning, match="far outside"):
+        assert (np.diff(model.predict(test * 9 - 4)) >= 0).all()
     assert (model.predict(test.iloc[:1]) == predicted[:1]).all()
     pinball = [
         metrics.mean_pinball_loss(test.y, own, alpha=a)
@@ -61,10 +62,10 @@ def test_several_targets_are_each_learned_on_their_own_scale():
         ["y", "big"],
         "missing_target",
     )
-    train = train.dropna()
-    r2 = metrics.r2_score(train[["y", "big"]], model.predict(train), multioutput="raw_values")
+    whole = train.dropna()
+    r2 = metrics.r2_score(whole[["y", "big"]], model.predict(whole), multioutput="raw_values")
     assert (r2 > [0.75, 0.99]).all()
-    assert model.evaluate(train)["r2"] == pytest.approx(r2.mean())
+    assert model.evaluate(whole)["r2"] == pytest.approx(r2.mean())
     for y in (
         train[["y", "big"]],
         train[["y", "big"]].to_numpy(),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use tabmill_base::math::{exponent_above, power_of_two};
+use tabmill_base::math::{exp, exponent_above, ln, power_of_two};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Note, Result};
 use tabmill_device::Seat;
@@ -38,6 +38,8 @@ pub struct Job<'a> {
     /// Of the training rows and then of each validation table, starting from the earlier model's scores.
     pub truths: Vec<Cow<'a, Truth>>,
     mean_weight: f64,
+    /// The geometric mean, which a few very heavy rows hardly move. The L2 penalty is in this unit.
+    typical_weight: f64,
 }
 
 /// Columns with their bins.
@@ -104,6 +106,11 @@ impl<'a> Job<'a> {
         };
         let (loss, mean_weight) =
             (Loss::of(target, examples.truth), examples.truth.weights.as_ref().map_or(1.0, mean));
+        let geometric_mean = |weights: &Vec<f64>| {
+            let logarithms = weights.iter().map(|&weight| ln(weight));
+            exp(examples.truth.shard.sum(logarithms) / examples.truth.all_rows() as f64)
+        };
+        let typical_weight = examples.truth.weights.as_ref().map_or(1.0, geometric_mean);
         let budget = Budget::new(training, boosters, context.threads());
         Ok((
             Self {
@@ -117,6 +124,7 @@ impl<'a> Job<'a> {
                 loss,
                 truths,
                 mean_weight,
+                typical_weight,
             },
             notes,
         ))
@@ -294,7 +302,7 @@ impl<'a> Job<'a> {
                 fold.held_out,
             ),
             dropout: fold.dropout.clone(),
-            penalty: recipe.penalty * self.mean_weight.min(1.0) / fold.lesson.weight_unit,
+            penalty: recipe.penalty * self.typical_weight / fold.lesson.weight_unit,
             seed: fold.seed,
         })
     }

@@ -69,8 +69,8 @@ tabmill_learn::parameters! {
         /// The fewest rows in a leaf, whatever their weights. Unset, it is 20, and less on tables of
         /// under 1,000 rows; when symmetric it is 1, except for quantiles and absolute error.
         min_samples_leaf: Option<usize> = null, Whole(1, 1_000_000_000);
-        /// What is added to a leaf's hessian sum, which shrinks its value. If the mean weight is
-        /// below 1, it is multiplied by that mean.
+        /// What is added to a leaf's hessian sum, which shrinks its value. With sample weights, it is
+        /// multiplied by their geometric mean.
         l2_regularization: f64 = 1.0, NotNegative;
         /// The share of rows that each tree is grown on.
         subsample: f64 = 1.0, Share;

@@ -1,7 +1,7 @@
 //! What a fit that goes on from a model takes over from it.
 
 use serde_json::{Value, json};
-use tabmill_base::Result;
+use tabmill_base::{Note, Result};
 use tabmill_learn::{Metric, Objective};
 
 use super::names;
@@ -63,15 +63,32 @@ pub(super) fn options(given: &FitOptions, model: &Model) -> Result<FitOptions> {
     Ok(options)
 }
 
-/// The model remembers its notation and its words for missing values by itself, for every table.
+/// The keys that describe a file. A model remembers its notation and its words for missing values
+/// by itself, for every table.
+fn file_keys(options: &ReadOptions) -> Vec<(String, Value)> {
+    let Value::Object(keys) = json!(options) else { return Vec::new() };
+    let is_of_file = |key: &str| !["decimal", "date_order", "missing"].contains(&key);
+    keys.into_iter().filter(|(key, value)| is_of_file(key) && !value.is_null()).collect()
+}
+
 fn read_options(given: &ReadOptions, earlier: &ReadOptions) -> Result<ReadOptions> {
     let mut keys = json!(given);
-    if let Value::Object(earlier) = json!(earlier) {
-        for (key, value) in earlier {
-            if keys[&key].is_null() && !["decimal", "date_order"].contains(&&*key) {
-                keys[&key] = value;
-            }
+    for (key, value) in file_keys(earlier) {
+        if keys[&key].is_null() {
+            keys[&key] = value;
         }
     }
     ReadOptions::try_from(keys)
+}
+
+/// Names the keys of `used` that are those of `model`, since the new file may be laid out otherwise.
+pub(super) fn read_note(used: &ReadOptions, model: &Model) -> Option<Note> {
+    let earlier = file_keys(&model.manifest.read_options);
+    let kept = file_keys(used).into_iter().filter(|entry| earlier.contains(entry));
+    let kept: Vec<String> = kept.map(|(key, value)| format!("{key}={value}")).collect();
+    let message = format!(
+        "a file is read as for the earlier model, with {}. If this one differs, give those keys (--read, or read=)",
+        kept.join(", ")
+    );
+    (!kept.is_empty()).then(|| Note::new("read_keys_kept", message))
 }

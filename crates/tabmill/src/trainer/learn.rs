@@ -16,7 +16,7 @@ use tabmill_learn::{
 };
 use tabmill_table::Role;
 
-use super::Trainer;
+use super::{Trainer, inherited};
 
 const VERDICT_FOLDS: usize = 5;
 
@@ -220,6 +220,9 @@ impl Trainer {
             held_out.map(|held| HeldOut { truth: held.truth.for_scoring(&target), ..held });
         let fit_time = started.elapsed().as_secs_f64();
         notes.extend(seat.notes());
+        notes.extend(
+            self.earlier.as_ref().and_then(|model| inherited::read_note(&self.options.read, model)),
+        );
         if held_out.is_some() {
             notes.extend(
                 self.doubt(training)
