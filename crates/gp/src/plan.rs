@@ -6,6 +6,7 @@ use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, Result};
 use tabmill_learn::Training;
 
+use crate::cgroup;
 use crate::fit::inducing::pool_size;
 use crate::inputs::Inputs;
 use crate::kernel::Shape;
@@ -113,7 +114,7 @@ fn grid_columns(
 fn machine_bytes() -> usize {
     let mut system = System::new();
     system.refresh_memory();
-    let limits = [system.total_memory(), system.cgroup_limits().map_or(0, |own| own.total_memory)];
+    let limits = [system.total_memory(), cgroup::memory_limit().unwrap_or(0)];
     limits.into_iter().filter(|&own| own > 0).min().map_or(usize::MAX, |own| own as usize)
 }
 
