@@ -75,6 +75,7 @@ def test_dates_are_in_days():
 
 
 @pytest.mark.parametrize(("mean", "far"), [("zero", 0), ("constant", 50), ("linear", 350)])
+@pytest.mark.filterwarnings("ignore:.*far outside its range")
 def test_far_from_the_rows_the_mean_is_what_is_left(mean, far):
     X = np.linspace(-10, 10, 200)[:, None]
     own = given(RBF(0.5), mean=mean).fit(X, 50 + 3 * X[:, 0] + 0.1 * np.sin(5 * X[:, 0]))
@@ -89,13 +90,13 @@ def test_a_constant_target_is_predicted_exactly(value):
     assert (GPRegressor().fit(X, np.full(30, value)).predict(new) == value).all()
 
 
-def test_a_weight_counts_as_so_many_rows():
+def test_given_noise_is_that_of_a_row_of_the_mean_weight():
     X, y, new = surface(60)
     weights = np.arange(60) % 3
     weighed = given().fit(X, y, sample_weight=weights)
-    repeated = given().fit(X.repeat(weights, axis=0), y.repeat(weights))
+    # The rows that count have a mean weight of 1.5.
+    repeated = given(noise=0.015).fit(X.repeat(weights, axis=0), y.repeat(weights))
     assert_allclose(weighed.predict(new, return_std=True), repeated.predict(new, return_std=True))
-    assert weighed.log_marginal_likelihood_ == pytest.approx(repeated.log_marginal_likelihood_)
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1, 1000])

@@ -13,6 +13,7 @@ mod kernel;
 mod learner;
 mod linear;
 mod machine;
+mod made_up;
 mod mean;
 mod model;
 mod parameters;

@@ -41,6 +41,8 @@ parameters! {
         max_cg_iter: usize = 1000, Whole(1, 1_000_000);
         /// The share of rows held out for the score, before the fit on all. With 0 there is no score.
         validation_fraction: f64 = 0.2, Chance;
+        /// Whether the model may hold training rows. If not, it holds made-up points and has no posterior.
+        store_rows: bool = true, Flag;
     }
 }
 

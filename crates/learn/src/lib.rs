@@ -45,6 +45,7 @@ pub use log_link::{LogLink, balancing_shift};
 pub use loss::{CustomLoss, Joint, Loss, Peaks};
 pub use metric::Metric;
 pub use objective::Objective;
+pub use per_target::PerTarget;
 pub use posterior::{Latent, Posterior, Spread, normal_reach};
 pub use quantile::weighted_quantile;
 pub use ranking::Ranked;

@@ -1,5 +1,6 @@
 //! A model for each of several targets, each trained on the rows that have that target.
 
+use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{Demand, Seat};
@@ -8,13 +9,14 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Label, Rows, Schema};
 
 use crate::learner::Loader;
-use crate::parameters::Settings;
+use crate::parameters::{Settings, json};
 use crate::{
-    Contributions, Division, Examples, Explainer, Fitted, Form, HeldOut, Learner, Predictor,
-    Stored, Target, Task, Training, Truth,
+    Contributions, Division, Examples, Explainer, Fitted, Form, HeldOut, Latent, Learner,
+    Posterior, Predictor, Spread, Stored, Target, Task, Training, Truth,
 };
 
-pub(crate) struct PerTarget {
+/// The models of several targets as one.
+pub struct PerTarget {
     models: Vec<Box<dyn Predictor>>,
     start: Vec<f64>,
 }
@@ -139,7 +141,10 @@ fn join_held_out(training: Training<'_>, fits: &[Fitted]) -> Result<Option<HeldO
     if !training.valid.is_empty() {
         rows.clear();
     }
-    let method = format!("each target's own rows; for the first, {}", first.method);
+    let method = match table.has_missing_targets() {
+        true => format!("each target's own rows; for the first, {}", first.method),
+        false => first.method.clone(),
+    };
     Ok(Some(HeldOut { truth, rows, scores, method }))
 }
 
@@ -153,6 +158,7 @@ impl PerTarget {
         Self { start: models.iter().flat_map(|model| model.start()).copied().collect(), models }
     }
 
+    /// Trains the `learner` on each target in turn.
     pub fn fit(
         learner: &dyn Learner,
         training: Training<'_>,
@@ -171,8 +177,12 @@ impl PerTarget {
         let fits: Vec<Fitted> =
             training.target.names.iter().enumerate().map(fit).collect::<Result<_>>()?;
         let held_out = join_held_out(training, &fits)?;
-        let mut notes: Vec<_> = fits.iter().flat_map(|fitted| fitted.notes.clone()).collect();
-        notes.dedup();
+        let mut notes = Vec::new();
+        for note in fits.iter().flat_map(|fitted| &fitted.notes) {
+            if !notes.contains(note) {
+                notes.push(note.clone());
+            }
+        }
         let parameters = fits[0].parameters.clone();
         let predictor = Self::new(fits.into_iter().map(|fitted| fitted.predictor).collect());
         Ok(Fitted {
@@ -184,12 +194,12 @@ impl PerTarget {
         })
     }
 
-    pub fn is_stored_in(stored: &Stored) -> bool {
+    pub(crate) fn is_stored_in(stored: &Stored) -> bool {
         let first = prefix(0);
         stored.0.keys().any(|name| name.starts_with(&first))
     }
 
-    pub fn load(
+    pub(crate) fn load(
         load: Loader,
         stored: &Stored,
         schema: &Schema,
@@ -201,6 +211,10 @@ impl PerTarget {
         let model =
             |output| load(&stored.nested(&prefix(output)), schema, &single_target(target, output));
         Ok(Box::new(Self::new((0..target.names.len()).map(model).collect::<Result<_>>()?)))
+    }
+
+    fn posteriors(&self) -> impl Iterator<Item = &dyn Posterior> {
+        self.models.iter().filter_map(|model| model.posterior())
     }
 
     fn stored(&self, arrays: impl Fn(&dyn Predictor) -> Stored) -> Stored {
@@ -225,7 +239,8 @@ impl Predictor for PerTarget {
     }
 
     fn demand(&self, features: &Features<'_>) -> Demand {
-        self.models[0].demand(features)
+        let works = self.models.iter().flat_map(|model| model.demand(features).works);
+        Demand { works: works.collect(), ..self.models[0].demand(features) }
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -250,6 +265,54 @@ impl Predictor for PerTarget {
     fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
         let scores = self.models.iter().map(|model| model.export(graph, features));
         Some(graph.join(&scores.collect::<Option<Vec<_>>>()?))
+    }
+
+    fn posterior(&self) -> Option<&dyn Posterior> {
+        (self.posteriors().count() == self.models.len()).then_some(self)
+    }
+}
+
+impl Posterior for PerTarget {
+    fn latent(
+        &self,
+        features: &Features<'_>,
+        spread: Spread,
+        seat: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Latent> {
+        let mut means = Vec::new();
+        let mut spreads = Vec::new();
+        for (posterior, output) in self.posteriors().zip(0..) {
+            let wanted = match spread {
+                Spread::Draws { count, seed } => {
+                    Spread::draws(count, Stream::new(seed, Purpose::Samples).bits(output))
+                }
+                other => other,
+            };
+            let latent = posterior.latent(features, wanted, seat, context)?;
+            means.push(latent.means);
+            spreads.push(latent.spread);
+        }
+        // The draws of one row and output lie together.
+        let run = if let Spread::Draws { count, .. } = spread { count.max(1) } else { 1 };
+        let starts = (0..spreads[0].len()).step_by(run);
+        let runs = starts.flat_map(|start| spreads.iter().map(move |list| &list[start..][..run]));
+        Ok(Latent { means: interleaved(&means), spread: runs.flatten().copied().collect() })
+    }
+
+    fn noises(&self) -> Vec<f64> {
+        self.posteriors().flat_map(Posterior::noises).collect()
+    }
+
+    /// Those of the first target with the likelihood of all, and under `targets` those of each.
+    fn facts(&self) -> Settings {
+        const LIKELIHOOD: &str = "log_marginal_likelihood";
+        let each: Vec<Settings> = self.posteriors().map(Posterior::facts).collect();
+        let likelihood: f64 = each.iter().filter_map(|facts| facts.get(LIKELIHOOD)?.as_f64()).sum();
+        let mut facts = each[0].clone();
+        facts.insert(LIKELIHOOD.to_owned(), json!(likelihood));
+        facts.insert("targets".to_owned(), json!(each));
+        facts
     }
 }
 

@@ -30,7 +30,7 @@ impl Model {
     fn posterior(&self, wanted: &str) -> Result<&dyn Posterior> {
         self.predictor.posterior().ok_or_else(|| {
             let family = &self.manifest.family;
-            Error::parameter(format!("a {family} model gives no {wanted}. Fit the family gp alone"))
+            Error::parameter(format!("a {family} model gives no {wanted}. Fit the family gp alone, and let it store its rows"))
         })
     }
 

@@ -7,6 +7,7 @@ pub mod naive;
 mod products;
 mod slopes;
 mod strip;
+mod swaps;
 
 use std::f64::consts::TAU;
 use std::ops::Range;

@@ -104,6 +104,28 @@ impl Leaf {
 }
 
 impl Covariance {
+    /// Adds one axis's part to a leaf's `distances`.
+    #[inline(always)]
+    pub(super) fn add_axis<T: Real>(
+        &self,
+        leaf: &Leaf,
+        axis: usize,
+        strip: &Strip<'_, T>,
+        distances: &mut [T],
+    ) {
+        let ((values, other), cap) = (strip.axis(axis), T::of(self.axes[axis].cap));
+        let squared = |value: T| (value - other) * (value - other);
+        match (leaf.shape, self.axes[axis].map) {
+            (_, Map::Angle) => {}
+            (Shape::Linear, Map::Level) => {
+                each(distances, values, |sum, own| sum + T::ONE - squared(own).at_most(cap));
+            }
+            (Shape::Linear, _) => each(distances, values, |sum, own| sum + own * other),
+            (_, Map::Level) => each(distances, values, |sum, own| sum + squared(own).at_most(cap)),
+            _ => each(distances, values, |sum, own| sum + squared(own)),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn measure<T: Real>(&self, strip: &Strip<'_, T>, scratch: &mut Scratch<T>) {
         scratch.fit(self.leaves.len());
@@ -112,21 +134,7 @@ impl Covariance {
             let distances = &mut scratch.distances[place][..length];
             distances.fill(T::ZERO);
             for axis in leaf.axes.clone() {
-                let ((values, other), cap) = (strip.axis(axis), T::of(self.axes[axis].cap));
-                let squared = |value: T| (value - other) * (value - other);
-                match (leaf.shape, self.axes[axis].map) {
-                    (_, Map::Angle) => {}
-                    (Shape::Linear, Map::Level) => {
-                        each(distances, values, |sum, own| {
-                            sum + T::ONE - squared(own).at_most(cap)
-                        });
-                    }
-                    (Shape::Linear, _) => each(distances, values, |sum, own| sum + own * other),
-                    (_, Map::Level) => {
-                        each(distances, values, |sum, own| sum + squared(own).at_most(cap))
-                    }
-                    _ => each(distances, values, |sum, own| sum + squared(own)),
-                }
+                self.add_axis(leaf, axis, strip, distances);
             }
             leaf.values(distances, &mut scratch.values[place][..length]);
         }
@@ -141,6 +149,12 @@ impl Covariance {
         out: &mut [T],
     ) {
         self.measure(strip, scratch);
+        self.add_terms(scratch, out);
+    }
+
+    /// The kernel's values from those of its leaves. It overwrites the distances.
+    #[inline(always)]
+    pub(super) fn add_terms<T: Real>(&self, scratch: &mut Scratch<T>, out: &mut [T]) {
         for (place, term) in self.terms.iter().enumerate() {
             let (variance, values) = (T::of(term.variance), &scratch.values);
             let (last, others) = (&values[term.leaves[0]], &term.leaves[1..]);

@@ -1,5 +1,6 @@
 //! The rows that are learned from.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use faer::Mat;
@@ -13,6 +14,12 @@ use crate::linear::{add_product, inner, scaled_rows};
 use crate::mean::{Mean, least_squares};
 use crate::parameters::Parameters;
 use crate::real::dot;
+
+/// Heavier rows would be interpolated, noise and all.
+const MAX_TYPICAL_WEIGHT: f64 = 1.2;
+const MIN_ROWS_FOR_VARIANCE: f64 = 4.0;
+/// From here on the factor of the noise would widen an interval by under 2%.
+const MAX_FEW_ROWS: f64 = 99.5;
 
 #[derive(Clone)]
 pub struct Data {
@@ -86,7 +93,8 @@ impl Data {
     /// If the noise is learned, scales the weights so that they sum to the rows that tell of it.
     ///
     /// Copies of a row, or a weight above one, agree exactly, and would prove that there is none.
-    /// So the rows at one point count as one unless their targets differ.
+    /// So the rows at one point count as one unless their targets differ, and very unequal weights
+    /// count as little more than their effective sample size (Kish 1965).
     pub fn tempered(mut self) -> Self {
         if self.learns_noise {
             let hash = |row: usize| {
@@ -103,10 +111,19 @@ impl Data {
                 .chunk_by(|a, b| a.0 == b.0)
                 .map(|rows| if agree(rows) { 1 } else { rows.len() })
                 .sum();
-            let factor = telling as f64 / self.total_weight();
+            let mean = self.total_weight() / self.rows() as f64;
+            let unit = mean.max(typical_weight(self.weights.iter().copied()) / MAX_TYPICAL_WEIGHT);
+            let factor = telling as f64 / self.rows() as f64 / unit;
             self.weights.iter_mut().for_each(|own| *own *= factor);
         }
         self
+    }
+
+    /// A noise that few rows tell of may be larger. This is the variance of Student's prediction
+    /// for a normal sample of their size.
+    pub fn noise_factor(&self) -> Option<f64> {
+        let rows = self.total_weight().max(MIN_ROWS_FOR_VARIANCE);
+        (self.learns_noise && rows < MAX_FEW_ROWS).then(|| (rows + 1.0) / (rows - 3.0))
     }
 
     pub fn rows(&self) -> usize {
@@ -140,6 +157,22 @@ impl Data {
         self.power(output, self.average(output))
     }
 
+    /// Up to `count` rows in a random order, each as often as its weight says, and with their share
+    /// of each class or range of the target.
+    pub fn typical_rows(&self, count: usize, stream: Stream) -> Vec<usize> {
+        let mut rows: Vec<usize> = (0..self.rows()).collect();
+        stream.branch(0).shuffle(&mut rows);
+        rows.sort_by(|&a, &b| {
+            let targets = |row: usize| self.targets.row(row).iter();
+            targets(a).partial_cmp(targets(b)).unwrap_or(Ordering::Equal)
+        });
+        let weights = rows.iter().map(|&row| self.weights[row]);
+        let places = weighted_spread(weights, count.min(rows.len()));
+        let mut chosen: Vec<usize> = places.into_iter().map(|place| rows[place]).collect();
+        stream.branch(1).shuffle(&mut chosen);
+        chosen
+    }
+
     pub fn select(&self, rows: &[usize]) -> Self {
         let some = |all: &[f64]| rows.iter().filter_map(|&row| all.get(row)).copied().collect();
         Self {
@@ -154,6 +187,24 @@ impl Data {
             stretches: self.stretches.clone(),
         }
     }
+}
+
+/// The weighted mean of the weights, or 1 of none. Divided by it they sum to their effective sample size.
+pub fn typical_weight(weights: impl Iterator<Item = f64> + Clone) -> f64 {
+    let total: f64 = weights.clone().sum();
+    if total > 0.0 { weights.map(|weight| weight * weight).sum::<f64>() / total } else { 1.0 }
+}
+
+/// `count` rising positions, evenly spread over the sum of the `weights`.
+fn weighted_spread(weights: impl Iterator<Item = f64> + Clone, count: usize) -> Vec<usize> {
+    let step = weights.clone().sum::<f64>() / count as f64;
+    let mut places = Vec::with_capacity(count);
+    let mut sum = 0.0;
+    for (place, weight) in weights.enumerate() {
+        sum += weight;
+        places.resize(((sum / step + 0.5) as usize).min(count), place);
+    }
+    places
 }
 
 /// `count` of so many `rows`, in order.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tabmill_base::text::count;
 use tabmill_base::{Error, Note, Progress, Result};
@@ -32,6 +33,8 @@ pub struct Job<'a> {
     pub machine: Machine<'a>,
     /// For each class, the function that was most probable under the last kernel.
     pub modes: RefCell<Vec<Vec<f64>>>,
+    /// When the search for hyperparameters must end, under a time limit.
+    pub deadline: Option<Instant>,
 }
 
 impl Job<'_> {
@@ -61,16 +64,26 @@ impl Job<'_> {
                 setup = self.setup(&found)?;
             }
         }
+        if search.has_work() && self.is_late() {
+            notes.push(Note::new("time_limit", "the time limit cut the search for a kernel short"));
+        }
         self.machine.context.report(Progress::Stage("solving"));
-        let inference = self.infer(&setup, &found, false)?.ok_or_else(|| {
+        let mut inference = self.infer(&setup, &found, false)?.ok_or_else(|| {
             Error::data(
                 "the kernel matrix cannot be solved with: its values or its distances are too \
                  large. Rescale the columns, or give hyperparameters in their units",
             )
         })?;
+        if self.data.has_classes && self.space.is_normalized && !self.is_late() {
+            self.refine(&mut inference)?;
+        }
         notes.extend(self.doubts(&found, &inference));
         notes.extend(self.doubt_of_bound(&found, &inference)?);
         Ok((found, inference))
+    }
+
+    pub(super) fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
     /// In single precision if that was asked for and is enough.

@@ -9,6 +9,7 @@ use faer::{Mat, MatRef};
 use tabmill_base::Result;
 use tabmill_base::math::sigmoid;
 
+use super::data::typical_weight;
 use super::{Hyperparameters, Inference, Job, Setup};
 use crate::covariance::Covariance;
 use crate::linear::{inner, scaled_rows, times, upright};
@@ -27,31 +28,63 @@ struct Function {
     pulls: Vec<f64>,
 }
 
-struct Mode {
-    factor: Box<dyn Factor>,
-    solved: Solved,
+pub(super) struct Mode {
+    pub factor: Box<dyn Factor>,
+    pub solved: Solved,
     log_likelihood: f64,
     is_converged: bool,
 }
 
 /// One class against the rest.
-struct Class<'a> {
+pub(super) struct Class<'a> {
     job: &'a Job<'a>,
     labels: &'a [f64],
-    /// The prior mean of each row.
-    offsets: &'a [f64],
+    weights: Vec<f64>,
+    /// What each row's log odds are before the function adds to them.
+    offsets: Vec<f64>,
+    /// Of each row's logistic function.
+    pub slopes: Vec<f64>,
 }
 
 fn log_sigmoid(odds: f64) -> f64 {
     odds.min(0.0) - (-odds.abs()).exp().ln_1p()
 }
 
-impl Class<'_> {
+impl<'a> Class<'a> {
+    /// The ratio of the two sides' weights says how they were sampled, and not how much a row tells.
+    /// So it is taken out of the weights and put into the odds (King and Zeng 2001).
+    pub fn new(job: &'a Job<'a>, place: usize) -> Self {
+        let labels = job.data.targets.col_as_slice(place);
+        let rows = job.data.weights.iter().zip(labels);
+        let typical = [0.0, 1.0].map(|side| {
+            typical_weight(
+                rows.clone().filter(|(_, label)| **label == side).map(|(weight, _)| *weight),
+            )
+        });
+        Self {
+            job,
+            labels,
+            weights: rows.map(|(weight, &label)| weight / typical[label as usize]).collect(),
+            offsets: vec![(typical[0] / typical[1]).ln(); labels.len()],
+            slopes: vec![1.0; labels.len()],
+        }
+    }
+
+    /// With the prior mean of each row.
+    pub fn about(mut self, means: &[f64]) -> Self {
+        self.offsets.iter_mut().zip(means).for_each(|(offset, mean)| *offset += mean);
+        self
+    }
+
+    fn odds(&self, values: &[f64], row: usize) -> f64 {
+        self.slopes[row] * (values[row] + self.offsets[row])
+    }
+
     /// The log likelihood less the prior's penalty.
     fn height(&self, Function { values, pulls }: &Function) -> f64 {
         let of_row = |row: usize| {
-            self.job.data.weights[row]
-                * log_sigmoid((2.0 * self.labels[row] - 1.0) * (values[row] + self.offsets[row]))
+            self.weights[row] / self.slopes[row]
+                * log_sigmoid((2.0 * self.labels[row] - 1.0) * self.odds(values, row))
         };
         (0..values.len()).map(of_row).sum::<f64>() - 0.5 * dot(values, pulls)
     }
@@ -59,17 +92,17 @@ impl Class<'_> {
     /// The precisions and working targets of a Newton step from `values`.
     fn working(&self, values: &[f64]) -> (Vec<f64>, Vec<f64>) {
         let of_row = |row: usize| {
-            let odds = values[row] + self.offsets[row];
+            let odds = self.odds(values, row);
             let (yes, no) = (sigmoid(odds), sigmoid(-odds));
-            let (curvature, miss) =
-                ((yes * no).max(LEAST_CURVATURE), if self.labels[row] > 0.0 { no } else { -yes });
-            (self.job.data.weights[row] * curvature, values[row] + miss / curvature)
+            let curvature = (self.slopes[row] * yes * no).max(LEAST_CURVATURE);
+            let miss = if self.labels[row] > 0.0 { no } else { -yes };
+            (self.weights[row] * curvature, values[row] + miss / curvature)
         };
         (0..values.len()).map(of_row).unzip()
     }
 
     /// Climbs from `values`, which need not be a function that this kernel could give.
-    fn mode(&self, solver: &Solver, values: &mut Vec<f64>) -> Result<Option<Mode>> {
+    pub fn mode(&self, solver: &Solver, values: &mut Vec<f64>) -> Result<Option<Mode>> {
         let (Job { data, machine, .. }, zeros) = (self.job, vec![0.0; self.labels.len()]);
         let sides = [&data.points, &solver.sites]
             .map(|own| solver.covariance.embed::<f64>((**own).as_ref()));
@@ -93,7 +126,8 @@ impl Class<'_> {
             let mut next = Function { values: fresh.to_vec(), pulls };
             let is_converged =
                 values.iter().zip(fresh).all(|(old, new)| (old - new).abs() < tolerance);
-            if is_converged || step == MOST_NEWTON_STEPS {
+            let is_out_of_time = self.job.is_late() && machine.context.has_enough();
+            if is_converged || step == MOST_NEWTON_STEPS || is_out_of_time {
                 values.copy_from_slice(fresh);
                 return Ok(Some(Mode {
                     factor,
@@ -127,8 +161,7 @@ impl Class<'_> {
             mode.factor.certainty().explained(points, false, machine)?,
         );
         let shifts = Mat::from_fn(values.len(), 1, |row, _| {
-            (prior[row] - explained[(row, 0)])
-                * (2.0 * sigmoid(values[row] + self.offsets[row]) - 1.0)
+            (prior[row] - explained[(row, 0)]) * (2.0 * sigmoid(self.odds(values, row)) - 1.0)
         });
         let Solved { sides, weights } = mode.factor.solve(shifts, machine)?.solved;
         let left =
@@ -162,10 +195,9 @@ impl Job<'_> {
         let mut modes = self.modes.borrow_mut();
         modes.resize(classes, vec![0.0; data.rows()]);
         for (place, values) in modes.iter_mut().enumerate() {
-            let labels = data.targets.col_as_slice(place);
-            let coefficients = self.logistic(basis.as_ref(), labels)?;
-            let offsets = times(basis.as_ref(), coefficients.as_ref());
-            let class = Class { job: self, labels, offsets: offsets.col_as_slice(0) };
+            let class = Class::new(self, place);
+            let coefficients = self.logistic(basis.as_ref(), &class)?;
+            let class = class.about(times(basis.as_ref(), coefficients.as_ref()).col_as_slice(0));
             let mode =
                 class.mode(&all.solver, values)?.filter(|own| own.log_likelihood.is_finite());
             let Some(mode) = mode else {
@@ -188,9 +220,8 @@ impl Job<'_> {
 
     /// The mean's coefficients: a logistic regression, kept finite by a standard normal prior on
     /// the slopes and a wide one on the constant.
-    fn logistic(&self, basis: MatRef<'_, f64>, labels: &[f64]) -> Result<Mat<f64>> {
+    fn logistic(&self, basis: MatRef<'_, f64>, class: &Class<'_>) -> Result<Mat<f64>> {
         let (mut coefficients, context) = (Mat::zeros(basis.ncols(), 1), self.machine.context);
-        let class = Class { job: self, labels, offsets: &vec![0.0; labels.len()] };
         for _ in 0..MOST_NEWTON_STEPS {
             let (precisions, targets) =
                 class.working(times(basis, coefficients.as_ref()).col_as_slice(0));

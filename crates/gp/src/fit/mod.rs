@@ -5,6 +5,7 @@ pub mod inducing;
 mod job;
 mod laplace;
 mod lbfgs;
+mod refine;
 mod regression;
 mod search;
 #[cfg(test)]

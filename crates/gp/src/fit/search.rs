@@ -117,7 +117,7 @@ impl<'a> Search<'a> {
         let (setup, mut best) =
             (Setup { method, sites: data.points.clone() }, (f64::MIN, from.clone()));
         let is_lone = job.recipe.given.optimize && from.kernel.leaves().len() == 1;
-        for factor in LENGTH_FACTORS.into_iter().filter(|_| is_lone) {
+        for factor in LENGTH_FACTORS.into_iter().filter(|_| is_lone && !job.is_late()) {
             let mut own = from.clone();
             own.kernel.visit_free(&mut |part, value| {
                 *value *= if part == Part::Length { factor } else { 1.0 }
@@ -174,6 +174,9 @@ impl<'a> Search<'a> {
     ) -> Result<(Hyperparameters, bool)> {
         let (context, given, bounds) = (job.machine.context, &job.recipe.given, &self.bounds);
         let evaluate = |place: &[f64]| {
+            if job.is_late() {
+                return Ok(None);
+            }
             let found = job.infer(setup, &self.at(place), true)?;
             Ok(found.map(|Inference { log_likelihood, mut gradient, .. }| {
                 gradient.drain(..if given.optimize { 0 } else { gradient.len() - 1 });

@@ -67,6 +67,7 @@ fn with_job(
         data: &data,
         machine,
         modes: Default::default(),
+        deadline: None,
     };
     test(&job, job.start().unwrap());
 }

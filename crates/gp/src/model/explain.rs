@@ -1,4 +1,4 @@
-//! What a process owes to each feature, found by comparing with a few training rows.
+//! What a process owes to each feature, found by comparing with a few typical points.
 
 use tabmill_base::memory::zeros;
 use tabmill_base::random::{Purpose, Stream};
@@ -9,6 +9,7 @@ use tabmill_learn::{Contributions, Explainer, Target};
 use tabmill_table::{Features, Schema};
 
 use super::Process;
+use crate::inputs::select;
 use crate::kernel::Kernel;
 use crate::machine::Machine;
 
@@ -55,21 +56,24 @@ impl Explainer for Process {
     fn importance(&self) -> Vec<f64> {
         let ((rows, width), simd) =
             (self.background.shape(), Simd::chosen().unwrap_or(Simd::PORTABLE));
+        let covariance = &self.solver.covariance;
         let mut sums = vec![0.0; width];
         for row in 0..rows {
-            let mut point = self.background_row(row);
-            let before = self.mean_of(&point, simd);
+            let pair = select(self.background.as_ref(), &[row, (row + rows / 2) % rows]);
+            let before = self.mean_of(&self.background_row(row), simd);
+            let embedded = covariance.embed(pair.as_ref());
+            let swapped =
+                covariance.weigh_swapped(&embedded, &self.sites, &self.weights, width, simd);
             for (feature, sum) in sums.iter_mut().enumerate() {
-                let own = std::mem::replace(
-                    &mut point[feature],
-                    self.background[((row + rows / 2) % rows, feature)],
-                );
-                let moves =
-                    self.mean_of(&point, simd).into_iter().zip(&before).zip(&self.facts.stretches);
+                if pair[(0, feature)].to_bits() == pair[(1, feature)].to_bits() {
+                    continue;
+                }
+                let mut after: Vec<f64> = swapped.row(feature).iter().copied().collect();
+                self.finish(&mut after, |column| pair[(usize::from(column == feature), column)]);
+                let moves = after.into_iter().zip(&before).zip(&self.facts.stretches);
                 *sum += moves
                     .map(|((after, before), stretch)| ((after - before) / stretch).powi(2))
                     .sum::<f64>();
-                point[feature] = own;
             }
         }
         let total = sums.iter().sum::<f64>().max(f64::MIN_POSITIVE);

@@ -1,6 +1,7 @@
 //! A fitted process, and its predictions.
 
-mod chances;
+pub mod chances;
+mod distil;
 mod explain;
 mod posterior;
 mod store;
@@ -12,6 +13,7 @@ use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 pub use store::load;
 use tabmill_base::memory::zeros;
+use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result, Silent, Simd};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Posterior, Predictor, Stored, Task};
@@ -19,7 +21,7 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 
 use crate::covariance::{Embedded, Scratch, Space};
-use crate::fit::{Hyperparameters, Inference, Job, sample};
+use crate::fit::{Hyperparameters, Inference, Job};
 use crate::inputs::{Points, select};
 use crate::kernel::Kernel;
 use crate::linear::spans;
@@ -41,6 +43,9 @@ const NANOSECONDS_A_TASK: usize = 2_000_000;
 struct Facts {
     mean: Mean,
     noise: f64,
+    /// What intervals multiply the noise by, if it was learned from few rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    noise_factor: Option<f64>,
     jitter: f64,
     log_likelihood: f64,
     steps: usize,
@@ -62,7 +67,8 @@ pub struct Process {
     /// For each of the mean's functions and each output.
     coefficients: Mat<f64>,
     background: Points,
-    /// One that the outputs share, or one for each. After loading they are rebuilt on first use.
+    /// One that the outputs share, or one for each, or none once it is distilled. After loading
+    /// they are rebuilt on first use.
     certainties: Vec<(Kept, OnceLock<Arc<dyn Certainty>>)>,
 }
 
@@ -84,7 +90,9 @@ impl Process {
             ..
         } = inference;
         let (centres, stretches) = (job.data.centres.clone(), job.data.stretches.clone());
-        let rows = sample(job.data.rows(), BACKGROUND_ROWS, solver.method.seed);
+        let rows = job
+            .data
+            .typical_rows(BACKGROUND_ROWS, Stream::new(solver.method.seed, Purpose::RowSample));
         Self {
             task,
             space: job.space.clone(),
@@ -92,6 +100,7 @@ impl Process {
             facts: Facts {
                 mean: job.mean,
                 noise: found.noise,
+                noise_factor: job.data.noise_factor(),
                 jitter,
                 log_likelihood,
                 steps: found.steps,
@@ -110,6 +119,11 @@ impl Process {
 
     fn outputs(&self) -> usize {
         self.weights.ncols()
+    }
+
+    /// Whether a score is more than the function's mean.
+    fn needs_variances(&self) -> bool {
+        self.task.has_probabilities() && !self.is_distilled()
     }
 
     /// From the sum over the sites to the function's value, at a point whose features `value` gives.
@@ -194,7 +208,7 @@ impl Process {
     /// The raw scores: the means, or for classes what gives the average probabilities.
     pub fn scores(&self, points: MatRef<'_, f64>, machine: Machine<'_>) -> Result<Vec<f64>> {
         let mut scores = self.means(points, machine)?;
-        if self.task.has_probabilities() {
+        if self.needs_variances() {
             // faer rounds otherwise for a few columns, so a row alone would differ from a batch's.
             let (rows, last) =
                 (points.nrows().next_multiple_of(FEWEST_ROWS), points.nrows().saturating_sub(1));
@@ -242,7 +256,7 @@ impl Predictor for Process {
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
         let value = |column: usize| self.space.inputs.all[column].value(row[column]);
-        if !self.task.has_probabilities() {
+        if !self.needs_variances() {
             return self.mean_at(value, scores, Simd::chosen().unwrap_or(Simd::PORTABLE));
         }
         let point = Mat::from_fn(1, row.len(), |_, column| value(column));
@@ -260,6 +274,6 @@ impl Predictor for Process {
     }
 
     fn posterior(&self) -> Option<&dyn Posterior> {
-        Some(self)
+        (!self.is_distilled()).then_some(self)
     }
 }

@@ -183,11 +183,8 @@ impl Posterior for Process {
     }
 
     fn noises(&self) -> Vec<f64> {
-        self.facts
-            .stretches
-            .iter()
-            .map(|own| (self.facts.noise + self.facts.jitter) * own * own)
-            .collect()
+        let noise = self.facts.noise * self.facts.noise_factor.unwrap_or(1.0) + self.facts.jitter;
+        self.facts.stretches.iter().map(|stretch| noise * stretch * stretch).collect()
     }
 
     fn facts(&self) -> Settings {

@@ -25,6 +25,8 @@ struct Header {
     sites: usize,
     background: usize,
     method: Method,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_distilled: bool,
     #[serde(flatten)]
     facts: Facts,
 }
@@ -38,6 +40,7 @@ impl Process {
             sites: sites.nrows(),
             background: self.background.nrows(),
             method: method.clone(),
+            is_distilled: self.is_distilled(),
             facts: self.facts.clone(),
         };
         let inputs = self.space.inputs.all.iter();
@@ -64,7 +67,7 @@ impl Process {
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Process> {
     let damaged =
         |name: &str| Error::model_file(format!("its {name} cannot be those of this process"));
-    let Header { kernel, is_normalized, sites, background, method, facts } =
+    let Header { kernel, is_normalized, sites, background, method, is_distilled, facts } =
         serde_json::from_slice(stored.bytes("header")?).map_err(|_| damaged("settings"))?;
     let matrix = |name: &str, rows: usize, columns: usize, may_have_gaps: bool| {
         let values = stored.numbers(name)?;
@@ -109,8 +112,8 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Process
             Kept { numbers, counts: stored.counts(&format!("certainty.{place}.counts"))?.to_vec() };
         if solver.accepts(&kept) { Ok((kept, OnceLock::new())) } else { Err(damaged("variances")) }
     };
-    let certainties =
-        (0..if has_classes { outputs } else { 1 }).map(certainty).collect::<Result<_>>()?;
+    let count = if has_classes { outputs } else { 1 };
+    let certainties = (0..count).filter(|_| !is_distilled).map(certainty).collect::<Result<_>>()?;
     let sites = solver.covariance.embed((*solver.sites).as_ref());
     Ok(Process {
         task: target.task,
