@@ -25,6 +25,7 @@ def test_it_follows_a_smooth_function_more_closely_than_trees():
     assert ours["rmse"] < 0.9 * trees["rmse"]
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside its range")
 def test_levels_gaps_and_wild_values_are_taken(frame):
     model = network(frame)
     assert model.evaluate(customers(3000, seed=1))["log_loss"] < 0.39

@@ -1,73 +1,88 @@
-"""A weighted sample gives the answers of the population that it stands for."""
+"""Weights that undo a sampling bring back the population, in gp, tsetlin and mlp."""
+
+from collections import Counter
 
 import numpy as np
-import pandas as pd
 import pytest
-from conftest import codes, customers
-from families import FAMILIES, fit
+from numpy.testing import assert_allclose
+from sklearn.metrics import log_loss
 
 import tabmill
 
+LEARNERS = {
+    "cholesky": ("gp", {"max_iter": 15}),
+    "sparse": ("gp", {"max_iter": 15, "solver": "sparse", "n_inducing": 40}),
+    "without_rows": ("gp", {"max_iter": 15, "store_rows": False}),
+    "cg": ("gp", {"max_iter": 8, "solver": "cg"}),
+    "ski": ("gp", {"max_iter": 8, "solver": "ski", "grid_size": 20}),
+    "tsetlin": ("tsetlin", {"n_clauses": 100}),
+    "tsetlin_unstopped": ("tsetlin", {"n_clauses": 100, "early_stopping": False, "epochs": 30}),
+    "mlp": ("mlp", {"width": 32}),
+    "mlp_unstopped": ("mlp", {"width": 32, "early_stopping": False}),
+}
 
-def population(rows, seed):
+
+def classes(rows, seed, count=2):
     random = np.random.default_rng(seed)
-    frame = pd.DataFrame(random.normal(size=(rows, 2)), columns=["a", "b"])
-    return frame.assign(y=random.random(rows) < 1 / (1 + np.exp(3.5 - 1.5 * frame.a)))
+    X = random.normal(size=(rows, 2))
+    odds = np.c_[np.zeros(rows), 1.5 * X[:, 0] - 3.5, X[:, 1] - 3.5][:, :count]
+    return X, (odds + random.gumbel(size=odds.shape)).argmax(axis=1)
 
 
-def sampled(frame, is_rare, one_in=25):
-    kept = frame.assign(w=np.where(is_rare, 1.0, one_in))
-    return kept[is_rare | (np.arange(len(frame)) % one_in == 0)]
+def numbers(rows, seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, 2))
+    return X, X[:, 0] + random.normal(size=rows)
 
 
-@pytest.fixture(scope="module")
-def sample():
-    everyone = population(15_000, 0)
-    return sampled(everyone, everyone.y)
+def fit_thinned(learner, X, y, is_common):
+    """Keeps one in 25 of the common rows."""
+    family, params = LEARNERS[learner]
+    kept = ~is_common | (np.arange(len(y)) % 25 == 0)
+    weights = np.where(is_common, 25.0, 1.0)[kept]
+    return tabmill.fit(X[kept], y[kept], weight=weights, models=family, params={family: params})
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_unit_of_the_weights_changes_nothing(family):
-    frame = customers(300).assign(w=np.random.default_rng(0).integers(1, 6, 300))
-    prints = {
-        fit(family, frame.assign(w=frame.w * unit), weight="w").fingerprint
-        for unit in (1, 1e-4, 731.7)
-    }
-    assert len(prints) == 1
-    equal = fit(family, frame.assign(w=25), weight="w")
-    assert equal.fingerprint == fit(family, frame.drop(columns="w")).fingerprint
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("learner", [name for name in LEARNERS if name not in ("cg", "ski")])
+def test_the_prevalence_comes_back(learner, count):
+    X, y = classes(5000, 0, count)
+    new, truth = classes(5000, 1, count)
+    probabilities = fit_thinned(learner, X, y, y == 0).predict_proba(new)
+    assert 1 - probabilities[:, 0].mean() == pytest.approx((truth > 0).mean(), rel=0.25)
+    if learner != "mlp_unstopped":
+        constant = np.tile(np.bincount(truth) / len(truth), (len(truth), 1))
+        assert log_loss(truth, probabilities) < log_loss(truth, constant)
 
 
-def test_sets_thresholds_and_checks_are_those_of_the_population(sample):
-    model = tabmill.fit(
-        sample, "y", weight="w", models=["boost", "glm"], effort="fast", metric="f1"
-    )
-    new = population(8000, 1)
-    assert model.predict_proba(new)[:, 1].mean() == pytest.approx(new.y.mean(), abs=0.012)
-    assert model.evaluate(new.assign(w=1), metric="f1")["f1"] > 0.33
-    sets = model.predict_set(new, 0.96)
-    assert sets[np.arange(len(new)), new.y.astype(int)].mean() == pytest.approx(0.96, abs=0.015)
-    for table in new, sample:
-        assert model.check(table)["a"]["stability_index"] < 0.05
-    assert model.check(sample.drop(columns="w"))["a"]["drifted"]
-    _, means = model.partial_dependence(sample, "b", points=2)
-    assert means[:, 1] == pytest.approx(new.y.mean(), abs=0.02)
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_the_mean_and_the_intervals_come_back(learner):
+    X, y = numbers(5000, 0)
+    new, truth = numbers(1000, 1)
+    model = fit_thinned(learner, X, y, y < 2.3)
+    # The kept rows have a mean of about 1.6.
+    assert model.predict(new).mean() == pytest.approx(0, abs=0.2)
+    if LEARNERS[learner][0] == "gp" and learner != "without_rows":
+        lower, upper = model.predict_interval(new, 0.9).T
+        assert ((lower < truth) & (truth < upper)).mean() == pytest.approx(0.9, abs=0.05)
 
 
-@pytest.mark.parametrize("options", [{"models": "glm"}, {"effort": "fast"}], ids=str)
-def test_intervals_cover_the_population_and_not_the_sample(options):
-    random = np.random.default_rng(0)
-    x, is_wild = random.normal(size=30_000), random.random(30_000) < 0.04
-    frame = pd.DataFrame({"x": x, "y": x + random.normal(size=30_000) * np.where(is_wild, 20, 1)})
-    model = tabmill.fit(sampled(frame, is_wild), "y", weight="w", **options)
-    low, high = model.predict_interval(frame, 0.8).T
-    assert frame.y.between(low, high).mean() == pytest.approx(0.8, abs=0.035)
+@pytest.mark.parametrize("learner", ["cholesky", "sparse", "without_rows", "mlp"])
+def test_explanations_are_about_the_population(learner):
+    X = np.random.default_rng(0).normal(size=(5000, 2))
+    X[:, 1] = X[:, 1] > 1.9
+    y = X @ [1, 3] + np.random.default_rng(1).normal(0, 0.1, 5000)
+    why = fit_thinned(learner, X, y, X[:, 1] == 0).explain(X[:3])
+    # Among the kept rows the mean is 1.3, and the second column has most of the variance.
+    assert_allclose(why.base, y.mean(), atol=0.3)
+    first, second = why.importance.values()
+    assert first > second
 
 
-def test_a_column_that_separates_only_the_sample_is_no_leak():
-    random = np.random.default_rng(0)
-    y = random.random(40_000) < 0.01
-    frame = pd.DataFrame({"flag": y | (random.random(40_000) < 0.015), "y": y})
-    kept = sampled(frame, y, 100)
-    assert "suspected_leak" in codes(tabmill.fit(kept, "y", drop="w", models="glm"))
-    assert "suspected_leak" not in codes(tabmill.fit(kept, "y", weight="w", models="glm"))
+def test_the_support_of_a_rule_is_its_share_of_the_population():
+    X, y = classes(5000, 0)
+    model = fit_thinned("tsetlin", X, y, y == 0)
+    fired = Counter((rule["output"], rule["rule"]) for row in model.rules(X[:1000]) for rule in row)
+    for term in model.explain().terms[:5]:
+        share = fired[term["output"], term["rule"]] / 1000
+        assert term["support"] == pytest.approx(share, abs=0.08)

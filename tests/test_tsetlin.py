@@ -77,6 +77,7 @@ def test_convolution_finds_a_pattern_wherever_it_is(shape, patch):
     assert model.model_.evaluate(*new)["accuracy"] == model.score(*new)
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside its range")
 def test_the_adaptive_threshold_does_not_mind_the_light():
     X, y = marked(200, (8, 8), 0)
     # The bits show only what is bright: one pixel, or two.

@@ -27,6 +27,16 @@ pub enum Input {
     Sparse(f64),
 }
 
+/// A `knot` that is the value of only one row moves towards the next of the `sorted` values, so that
+/// the model does not hold that cell. The ends stay, since the schema has the range anyway.
+fn off_a_single_row(knot: f64, sorted: &[f64]) -> f64 {
+    let place = sorted.partition_point(|&value| value < knot);
+    match sorted.get(place + 1) {
+        Some(&next) if place > 0 && next > knot => knot.midpoint(next),
+        _ => knot,
+    }
+}
+
 impl Input {
     fn fit(
         column: &ColumnSchema,
@@ -57,9 +67,14 @@ impl Input {
         values.sort_unstable_by(f64::total_cmp);
         let Some(last) = values.len().checked_sub(1) else { return Self::Curve(vec![0.0]) };
         let mut knots: Vec<f64> = (0..=pieces).map(|own| values[own * last / pieces]).collect();
-        values.dedup();
+        let mut distinct = values.clone();
+        distinct.dedup();
+        if distinct.len() <= pieces + 1 {
+            knots = distinct;
+        }
+        knots.iter_mut().for_each(|knot| *knot = off_a_single_row(*knot, &values));
         knots.dedup();
-        Self::Curve(if values.len() <= pieces + 1 { values } else { knots })
+        Self::Curve(knots)
     }
 
     pub fn vectors(&self) -> usize {
@@ -197,11 +212,11 @@ impl Inputs {
         }
     }
 
-    /// For each vector, the sum of something `of` its share in each row.
-    pub fn totals(&self, rows: &Encoded, of: fn(f32) -> f64) -> Vec<f64> {
+    /// For each vector, the sum of something `of` each row and its share in that row.
+    pub fn totals(&self, rows: &Encoded, of: impl Fn(usize, f32) -> f64) -> Vec<f64> {
         let mut totals = vec![0.0; self.vectors()];
         (0..rows.rows())
-            .for_each(|row| self.visit(rows, row, |_, own, share| totals[own] += of(share)));
+            .for_each(|row| self.visit(rows, row, |_, own, share| totals[own] += of(row, share)));
         totals
     }
 

@@ -1,12 +1,16 @@
 //! Networks as a learner: which rows are held out, and the model that is made of their networks.
 
+use std::collections::BTreeMap;
+
 use tabmill_base::memory::size;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Fitted, HeldOut, Learner, Training, full_folds, others, parts_to_score};
-use tabmill_table::{Features, Keeping, Rows};
+use tabmill_learn::{
+    Examples, Fitted, HeldOut, Learner, Training, Truth, full_folds, others, parts_to_score,
+};
+use tabmill_table::{Keeping, Rows};
 
 use crate::course::{Course, Exam, Outcome, scales};
 use crate::inputs::{Encoded, Inputs};
@@ -18,6 +22,8 @@ use crate::shape::Shape;
 const ROWS_FOR_FOLDS: std::ops::Range<usize> = 20..20_000;
 const USUAL_FOLDS: usize = 4;
 const HELD_OUT_SHARE: f64 = 0.1;
+/// Weights are unequal if their effective sample size is below this share of the rows.
+const EQUAL_SHARE: f64 = 0.8;
 /// Of the weights: themselves, their gradient, moments and mean, and the best so far.
 const COPIES: usize = 10;
 const MOST_BYTES_OF_WEIGHTS: usize = 16 << 30;
@@ -44,6 +50,27 @@ impl Parameters {
             return Ok(folds);
         }
         parts_to_score(training, if self.early_stopping { HELD_OUT_SHARE } else { 0.0 }, notes)
+    }
+
+    /// With nothing to stop it, a network learns heavy rows by heart and gives the space between them
+    /// to the light ones. Under unequal weights, other networks measure on held-out rows how far.
+    fn shifts_to_prevalence(
+        &self,
+        training: Training<'_>,
+        seat: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        let (target, truth) = (training.target, training.examples.truth);
+        if !target.task.has_classes() || truth.effective_rows() >= EQUAL_SHARE * truth.rows() as f64
+        {
+            return Ok(Vec::new());
+        }
+        let Ok(mut folds) = full_folds(target, truth, USUAL_FOLDS, training.seed) else {
+            return Ok(Vec::new());
+        };
+        folds.truncate(if truth.rows() < ROWS_FOR_FOLDS.end { USUAL_FOLDS } else { 1 });
+        let held_out = self.fit(training.with_parts(&folds), seat, context)?.held_out;
+        held_out.map_or(Ok(Vec::new()), |mut held| held.match_prevalence(target, context))
     }
 }
 
@@ -76,7 +103,7 @@ impl Learner for Parameters {
         }
     }
 
-    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let (Training { schema, target, examples, valid, .. }, mut notes) = (training, Vec::new());
         let (features, truth) = (examples.features, examples.truth);
         let held = self.held_out(training, &mut notes)?;
@@ -113,7 +140,11 @@ impl Learner for Parameters {
             units,
         };
         let Outcome { networks, epochs, scores, history } = course.run(lists, &exams, patience)?;
-        let Course { offsets, units, .. } = course;
+        let Course { mut offsets, units, .. } = course;
+        if exams.is_empty() {
+            let shifts = self.shifts_to_prevalence(training, seat, context)?;
+            offsets.iter_mut().zip(shifts).for_each(|(offset, shift)| *offset += shift);
+        }
 
         let role = if patience.is_some() { ", which also chose the number of epochs" } else { "" };
         let held_out = match (valid.last(), held.concat()) {
@@ -135,10 +166,10 @@ impl Learner for Parameters {
             }
         };
         notes.extend(held_out.as_ref().and_then(|own| own.doubt(target)));
-        let shares = shares(&inputs, &encoded);
+        let shares = shares(&inputs, &encoded, truth);
         let mut model =
             Perceptron { inputs, shape, networks, offsets, units, shares, importance: Vec::new() };
-        model.importance = importance(&model, features, context)?;
+        model.importance = importance(&model, examples, context)?;
         let used = Self {
             epochs: Some(epochs),
             batch_size: Some(self.batch(truth.rows())),
@@ -151,24 +182,45 @@ impl Learner for Parameters {
     }
 }
 
-fn shares(inputs: &Inputs, rows: &Encoded) -> Vec<f32> {
-    inputs.totals(rows, f64::from).iter().map(|total| (total / rows.rows() as f64) as f32).collect()
+fn shares(inputs: &Inputs, rows: &Encoded, truth: &Truth) -> Vec<f32> {
+    let weight: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
+    let totals = inputs.totals(rows, |row, share| truth.weight(row) * f64::from(share));
+    totals.iter().map(|total| (total / weight) as f32).collect()
 }
 
-/// Each feature's share of the squared contributions on some rows.
+/// Up to `count` rows, evenly spread over the sum of the weights, with how often each was drawn.
+fn weighted_sample(truth: &Truth, count: usize) -> BTreeMap<usize, f64> {
+    let total: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
+    let mut sample = BTreeMap::new();
+    let mut sum = 0.0;
+    let mut drawn = 0.0;
+    for row in 0..truth.rows() {
+        sum += truth.weight(row);
+        let due = (sum / total * count as f64).round();
+        if due > drawn {
+            sample.insert(row, due - drawn);
+            drawn = due;
+        }
+    }
+    sample
+}
+
+/// Each feature's share of the squared contributions on some rows, by their weights.
 fn importance(
     model: &Perceptron,
-    features: &Features<'_>,
+    Examples { features, truth }: Examples<'_>,
     context: &Context<'_>,
 ) -> Result<Vec<f64>> {
     let outputs = model.shape.outputs;
-    let rows = features.rows().spread(EXPLAINED_SCORES.div_ceil(outputs));
+    let sample = weighted_sample(truth, EXPLAINED_SCORES.div_ceil(outputs));
+    let rows: Vec<usize> = sample.keys().map(|&row| features.rows().at(row)).collect();
+    let weights: Vec<f64> = sample.into_values().collect();
     let mut squares = vec![0.0; features.width()];
     for (place, value) in
         model.explain(features, &Rows::List(&rows), context)?.values.iter().enumerate()
     {
-        squares[place / outputs % features.width()] +=
-            (value / model.units[place % outputs].max(f64::MIN_POSITIVE)).powi(2);
+        squares[place / outputs % features.width()] += weights[place / outputs / features.width()]
+            * (value / model.units[place % outputs].max(f64::MIN_POSITIVE)).powi(2);
     }
     let total = squares.iter().sum::<f64>().max(f64::MIN_POSITIVE);
     Ok(squares.iter().map(|own| own / total).collect())

@@ -22,7 +22,7 @@ pub struct Vectors<'a> {
 
 impl<'a> Vectors<'a> {
     pub fn new(inputs: &'a Inputs, rows: &Encoded) -> Self {
-        let counts = inputs.totals(rows, |share| share.abs().into());
+        let counts = inputs.totals(rows, |_, share| share.abs().into());
         let pace = |&rows: &f64| rows as f32 / (rows as f32 + ROWS_FOR_HALF_PACE);
         let mut factors: Vec<f32> = counts.iter().map(pace).collect();
         for (input, &start) in inputs.all.iter().zip(&inputs.starts) {

@@ -1,26 +1,61 @@
 //! Tsetlin machines as a learner: the epochs and the scale from held-out rows, then the fit on all.
 
+use std::time::Instant;
+
 use tabmill_base::memory::size;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result, Silent};
 use tabmill_device::{Demand, Seat};
-use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, parts_to_score};
+use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, full_folds, parts_to_score};
 use tabmill_table::TextUse;
 
 use crate::automata::Automata;
 use crate::bits::Packed;
-use crate::model::{Coverage, Machine, Memory, Scale, Tsetlin, breadths};
+use crate::model::{Coverage, Machine, Memory, Scale, Tsetlin, breadths, disguised};
 use crate::parameters::Parameters;
 use crate::setup::Setup;
 use crate::stopping::{Exam, Outcome, Stage};
 use crate::training::Run;
 use crate::training::course::{Course, by_weight};
+use crate::yardstick::Yardstick;
 
 /// The rows that support and precision are counted on.
 const MOST_COVERED_ROWS: usize = 10_000;
 const YARDSTICK_ROWS: usize = 1000;
 /// A few further rows cannot set the scale alone, so the latest are remembered up to this number.
 const RECENT_ROWS: usize = 1000;
+/// The time to leave for the fit on all rows, in that of one fold.
+const REFIT_COST: f64 = 1.5;
+/// Weights are unequal if their effective sample size is below this share of the rows.
+const EQUAL_SHARE: f64 = 0.8;
+/// Below this effective sample size one held-out part says too little of the prevalence.
+const MAX_ROWS_FOR_FOLDS: f64 = 2000.0;
+const FOLDS: usize = 5;
+
+/// Rows that are drawn often are learned by heart, so the prevalence cannot be read from them.
+fn favours_some_rows(Training { target, examples, class_weights, .. }: Training<'_>) -> bool {
+    let is_unequal = examples.truth.effective_rows() < EQUAL_SHARE * examples.truth.rows() as f64;
+    target.task.has_probabilities() && (is_unequal || !class_weights.is_empty())
+}
+
+impl Parameters {
+    /// The rows that each machine but the last does not learn from.
+    fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
+        let truth = training.examples.truth;
+        // An earlier machine may know the rows already.
+        let needs_scale = favours_some_rows(training) && training.earlier.is_none();
+        let share = if self.early_stopping || needs_scale { self.validation_fraction } else { 0.0 };
+        let is_free = share > 0.0 && training.folds.is_none() && training.valid.is_empty();
+        if needs_scale
+            && is_free
+            && truth.effective_rows() < MAX_ROWS_FOR_FOLDS
+            && let Ok(folds) = full_folds(training.target, truth, FOLDS, training.seed)
+        {
+            return Ok(folds);
+        }
+        parts_to_score(training, share, notes)
+    }
+}
 
 impl Learner for Parameters {
     fn text_use(&self) -> TextUse {
@@ -37,10 +72,9 @@ impl Learner for Parameters {
                 "tsetlin takes fewer than 2^32 rows at a time. Give them in parts",
             ));
         }
-        let machines = training.folds.unwrap_or(1)
-            + usize::from(has_snapshot)
-            + usize::from(training.earlier.is_some());
-        let steps = rows as f64 * (epochs * training.folds.unwrap_or(1)) as f64;
+        let folds = self.held_out(training, &mut Vec::new())?.len().max(1);
+        let machines = folds + usize::from(has_snapshot) + usize::from(training.earlier.is_some());
+        let steps = rows as f64 * (epochs * folds) as f64;
         let demand = crate::gpu::demand(&design, &tuning, [rows, machines], steps);
         match training.storage.spill().filter(|spill| spill.budget < demand.cpu_bytes) {
             Some(spill) => Err(Error::parameter(format!(
@@ -53,6 +87,7 @@ impl Learner for Parameters {
     }
 
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let started = Instant::now();
         let setup = Setup::new(self, training, context)?;
         let (Training { examples, class_weights, seed, .. }, mut notes) =
             (training, setup.notes(training));
@@ -67,26 +102,31 @@ impl Learner for Parameters {
             ranges,
             seed,
         };
-        let share = if self.early_stopping { self.validation_fraction } else { 0.0 };
-        let parts = parts_to_score(training, share, &mut notes)?;
+        let parts = self.held_out(training, &mut notes)?;
         let everyone: Vec<u32> = (0..rows.rows() as u32).collect();
         let typical = |most: usize| -> Vec<usize> {
             let weight = |row| examples.truth.weight(row);
             let chosen = by_weight(&everyone, everyone.len().min(most), 0.5, weight);
             chosen.into_iter().map(|row| row as usize).collect()
         };
-        let yardstick = rows.select(typical(YARDSTICK_ROWS));
+        let yardstick = Yardstick::new(&rows, typical(YARDSTICK_ROWS), &parts);
+        let training =
+            Training { seconds: training.seconds - started.elapsed().as_secs_f64(), ..training };
         let (automata, outcome, exam) = match parts.is_empty() {
             true => train_once(&setup, training, course, (seat, context))?,
             false => train_twice(&setup, training, course, (&parts, &yardstick), (seat, context))?,
         };
 
         let (machine, sample) = (Machine::new(design, &automata)?, typical(MOST_COVERED_ROWS));
+        let sample_rows = sample.len();
         let seen = Truth { weights: None, ..examples.truth.select(&sample) };
         let (coverage, votes) = Coverage::measure(&machine, &rows.select(sample), &seen, context)?;
         let recent = with_earlier((votes, seen), setup.earlier.as_ref());
 
-        let Outcome { chosen, history, epochs, .. } = outcome;
+        let Outcome { chosen, history, epochs, was_cut_short, .. } = outcome;
+        notes.extend(
+            was_cut_short.then(|| Note::new("time_limit", "the time limit ended the epochs")),
+        );
         let epochs = chosen.as_ref().map_or(epochs, |own| own.epochs);
         let (scale, held_out) = match chosen.zip(exam) {
             Some((chosen, (truth, method))) => {
@@ -94,17 +134,22 @@ impl Learner for Parameters {
                 let scale = match parts.is_empty() {
                     true => chosen.scale,
                     false => {
-                        let now = breadths(
-                            design.aim,
-                            &machine.votes(&yardstick, seat, context)?,
-                            design.voters,
-                        );
-                        chosen.scale.carried_over(
+                        let votes = machine.votes(&yardstick.rows, seat, context)?;
+                        let now = breadths(design.aim, &votes, design.voters);
+                        let scale = chosen.scale.carried_over(
                             design.aim,
                             [&chosen.breadths, &now],
                             &recent,
                             context,
-                        )?
+                        )?;
+                        match favours_some_rows(training) {
+                            true => scale.levelled(
+                                &chosen.scale,
+                                &chosen.levels,
+                                &yardstick.levels(&votes, design.voters),
+                            ),
+                            false => scale,
+                        }
                     }
                 };
                 (scale, Some(HeldOut { truth, rows: parts.concat(), scores, method }))
@@ -117,10 +162,12 @@ impl Learner for Parameters {
                            and its probabilities may be too sure";
             Note::new("uncalibrated", message)
         }));
+        let first_real = recent.1.rows() - sample_rows;
+        let (votes, seen) = thinned(recent);
+        let recent = disguised(design.aim, &votes, &seen, first_real);
         let Setup { mut used, encoding, ranges, .. } = setup;
         used.epochs = Some(epochs);
-        let memory =
-            Memory { automata, settings: used.settings(), ranges, recent: thinned(recent) };
+        let memory = Memory { automata, settings: used.settings(), ranges, recent };
         let predictor = Box::new(Tsetlin::new(encoding, machine, (scale, coverage), Some(memory)));
         Ok(Fitted { predictor, held_out, history, parameters: used.settings(), notes })
     }
@@ -148,6 +195,7 @@ fn train_once(
         epochs: setup.epochs,
         exams: &exams,
         yardstick: None,
+        seconds: training.seconds,
     };
     let (automata, outcome) = on_all_rows(&stage, course, (seat, context))?;
     let exam = exams.pop().map(|Exam { truth, .. }| {
@@ -173,7 +221,7 @@ fn train_twice(
     setup: &Setup,
     training: Training<'_>,
     course: Course<'_>,
-    (parts, yardstick): (&[Vec<usize>], &Packed),
+    (parts, yardstick): (&[Vec<usize>], &Yardstick),
     (seat, context): (&Seat, &Context<'_>),
 ) -> Result<Trained> {
     let without = |held: &Vec<usize>| {
@@ -194,12 +242,20 @@ fn train_twice(
         epochs: setup.epochs,
         exams: &exams,
         yardstick: Some(yardstick),
+        seconds: training.seconds * parts.len() as f64 / (parts.len() as f64 + REFIT_COST),
     };
     let outcome =
         stage.run(&mut parts.iter().map(without).collect::<Result<Vec<_>>>()?, seat, context)?;
 
     let epochs = outcome.chosen.as_ref().map_or(outcome.epochs, |own| own.epochs);
-    let refit = Stage { name: "refitting", epochs, exams: &[], yardstick: None, ..stage };
+    let refit = Stage {
+        name: "refitting",
+        epochs,
+        exams: &[],
+        yardstick: None,
+        seconds: f64::INFINITY,
+        ..stage
+    };
     let (automata, _) = on_all_rows(&refit, course, (seat, context))?;
     let [Exam { truth, .. }] = exams;
     let folds = if parts.len() > 1 { format!(" in {} folds", parts.len()) } else { String::new() };

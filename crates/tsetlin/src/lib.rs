@@ -18,6 +18,7 @@ mod setup;
 mod specimen;
 mod stopping;
 mod training;
+mod yardstick;
 
 use tabmill_learn::{Family, Manner};
 

@@ -1,5 +1,7 @@
 //! Training while rows that are not learned from are scored after each epoch.
 
+use std::time::Instant;
+
 use tabmill_base::{Context, Progress, Result};
 use tabmill_device::Seat;
 use tabmill_learn::{Training, Truth};
@@ -9,6 +11,7 @@ use crate::bits::Packed;
 use crate::model::{Machine, Scale, breadths};
 use crate::setup::Setup;
 use crate::training::Run;
+use crate::yardstick::Yardstick;
 
 /// Rows to score: one part for each run, and the truth of all parts in their order.
 pub struct Exam {
@@ -24,6 +27,8 @@ pub struct Sitting {
     pub scale: Scale,
     /// The mean of the machines' [`breadths`] on the stage's yardstick.
     pub breadths: Vec<f64>,
+    /// Their mean votes on it.
+    pub levels: Vec<f64>,
     loss: f64,
 }
 
@@ -35,6 +40,8 @@ pub struct Outcome {
     pub snapshot: Option<Automata>,
     pub history: Vec<(String, Vec<f64>)>,
     pub epochs: usize,
+    /// Whether the stage's time ran out.
+    pub was_cut_short: bool,
 }
 
 pub struct Stage<'a> {
@@ -44,7 +51,9 @@ pub struct Stage<'a> {
     pub epochs: usize,
     pub exams: &'a [Exam],
     /// If the machines are not to be kept, the rows on which their successor is compared with them.
-    pub yardstick: Option<&'a Packed>,
+    pub yardstick: Option<&'a Yardstick>,
+    /// How long it may take.
+    pub seconds: f64,
 }
 
 impl Stage<'_> {
@@ -53,9 +62,11 @@ impl Stage<'_> {
             (self.training, self.setup);
         let history = self.exams.iter().map(|exam| (exam.name.clone(), Vec::new())).collect();
         let mut outcome = Outcome { history, ..Outcome::default() };
+        let started = Instant::now();
         for epochs in 1..=self.epochs {
             let mut votes = vec![Vec::new(); self.exams.len()];
             let (mut mean_breadths, parts) = (vec![0.0; design.voters], runs.len() as f64);
+            let mut levels = vec![0.0; design.voters];
             for (part, run) in runs.iter_mut().enumerate() {
                 run.advance(seat, context)?;
                 if !self.exams.is_empty() {
@@ -63,12 +74,10 @@ impl Stage<'_> {
                     for (exam, votes) in self.exams.iter().zip(&mut votes) {
                         votes.extend(machine.votes(&exam.parts[part], seat, context)?);
                     }
-                    if let Some(rows) = self.yardstick {
-                        let own = breadths(
-                            design.aim,
-                            &machine.votes(rows, seat, context)?,
-                            design.voters,
-                        );
+                    if let Some(yardstick) = self.yardstick {
+                        let votes = machine.votes(&yardstick.rows, seat, context)?;
+                        yardstick.add_levels(part, &votes, &mut levels);
+                        let own = breadths(design.aim, &votes, design.voters);
                         mean_breadths
                             .iter_mut()
                             .zip(own)
@@ -101,6 +110,7 @@ impl Stage<'_> {
                         votes: own.clone(),
                         scale,
                         breadths: mean_breadths,
+                        levels,
                         loss,
                     });
                     outcome.snapshot = None;
@@ -121,7 +131,10 @@ impl Stage<'_> {
                 .chosen
                 .as_ref()
                 .is_some_and(|best| epochs - best.epochs >= self.setup.patience);
-            if context.has_enough() || has_stalled {
+            let with_next = started.elapsed().as_secs_f64() * (epochs + 1) as f64 / epochs as f64;
+            outcome.was_cut_short =
+                with_next > self.seconds && !has_stalled && epochs < self.epochs;
+            if context.has_enough() || has_stalled || outcome.was_cut_short {
                 break;
             }
         }

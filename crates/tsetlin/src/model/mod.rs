@@ -4,6 +4,7 @@ mod contributions;
 mod coverage;
 mod machine;
 mod merge;
+mod recent;
 mod rules;
 mod scale;
 mod store;
@@ -14,6 +15,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 pub use coverage::Coverage;
 pub use machine::Machine;
+pub use recent::disguised;
 pub use scale::{Scale, breadths};
 pub use store::{Memory, load};
 use tabmill_base::{Context, Result, Simd};

@@ -49,6 +49,17 @@ impl Scale {
         Self::solve(aim, votes, truth, Some(&factors), context)
     }
 
+    /// With the scores at the mean votes `now` that an `earlier` scale gave to those of `then`.
+    pub fn levelled(mut self, earlier: &Self, then: &[f64], now: &[f64]) -> Self {
+        self.start.clone_from(&earlier.start);
+        for voter in 0..self.factors.len() {
+            let output = self.output_of(voter);
+            self.start[output] +=
+                earlier.factors[voter] * then[voter] - self.factors[voter] * now[voter];
+        }
+        self
+    }
+
     fn solve(
         aim: Aim,
         votes: &[i32],

@@ -19,7 +19,7 @@ pub struct Memory {
     /// The parameters as they were used.
     pub settings: Settings,
     pub ranges: Vec<[f64; 2]>,
-    /// The votes of the rows that the scale was last fitted on, and their targets.
+    /// Made-up votes and targets, which stand for the rows that the scale was last fitted on.
     pub recent: (Vec<i32>, Truth),
 }
 
