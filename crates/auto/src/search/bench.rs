@@ -6,13 +6,15 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, Note, Progress, Result, catch_panic};
 use tabmill_device::{Demand, Placement, Policy, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Checkpoint, Clipped, Examples, Family, Fitted, Predictor, Stored, Training};
+use tabmill_learn::{
+    Checkpoint, Clipped, Examples, Family, Fitted, Manner, Predictor, Stored, Training,
+};
 use tabmill_table::{Features, Rows, Schema};
 
 use super::errands::Errands;
 use super::ledger::{self, Ledger, Record};
 use super::portfolio;
-use super::watch::{LAST_ROUND, LAST_TRIAL, Watch};
+use super::watch::{LAST_ROUND, LAST_TRIAL, MIN_TRIAL, Watch};
 use crate::blend::Link;
 use crate::splits::Splits;
 use crate::view::embedding::embedder;
@@ -202,8 +204,15 @@ impl<'a> Bench<'a> {
     /// Sets the watch for one of so many `fits` that are left of a trial.
     fn pace(&self, family: &Family, fits: usize) {
         let (spent, can_stop) = (self.watch.spent(), family.manner.stops_early());
+        // Cut short, these have little to give, but more than an overrun.
+        let is_last_resort = !self.has_model
+            && matches!(
+                family.manner,
+                Manner::Conditioning | Manner::Voting | Manner::Transparent(_)
+            );
+        let left = (LAST_ROUND - spent).max(if is_last_resort { MIN_TRIAL } else { f64::MIN });
         let last_round =
-            if can_stop { spent + (LAST_ROUND - spent) / fits as f64 } else { f64::INFINITY };
+            if can_stop || is_last_resort { spent + left / fits as f64 } else { f64::INFINITY };
         self.watch.set([last_round, if self.has_model { LAST_TRIAL } else { f64::INFINITY }]);
     }
 
@@ -262,7 +271,8 @@ impl<'a> Bench<'a> {
         } else {
             fit(training)?
         };
-        self.was_hurried |= self.watch.has_passed(0);
+        self.was_hurried |=
+            self.watch.has_passed(0) || fitted.notes.iter().any(|note| note.code == "time_limit");
         fitted.notes.extend(seat.notes());
         Ok((fitted, placement))
     }

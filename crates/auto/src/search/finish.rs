@@ -288,7 +288,10 @@ impl Race<'_> {
             || self.tried.iter().zip(&mixture.weights).filter(|own| *own.1 > 0.0).map(|own| own.0);
         // The others are about one learner's parameters, which the search chose.
         let of_columns = (members().flat_map(|own| &own.outcome.record.notes)).filter(|own| {
-            (own.column.is_some() || self.brief.is_transparent) && own.code != "doubtful_score"
+            (own.column.is_some()
+                || self.brief.is_transparent
+                || own.code == "stores_training_rows")
+                && own.code != "doubtful_score"
         });
         let of_machine =
             (self.tried.iter().flat_map(|own| &own.outcome.record.notes)).filter(|own| {

@@ -14,7 +14,7 @@ use super::work::Size;
 use super::{Brief, Effort, Ending, Entrant, Found, run};
 use crate::Splits;
 
-const FEWEST_ROWS: usize = 250;
+pub const FEWEST_ROWS: usize = 250;
 /// From one sample to the next: the usual factor, and the least that is worth a search.
 const GROWTH: usize = 4;
 const LEAST_GROWTH: f64 = 1.3;
@@ -31,6 +31,7 @@ pub struct Ladder<'a> {
     training: Training<'a>,
     splits: &'a Splits,
     watch: Watch<'a>,
+    first_rows: usize,
 }
 
 /// The rows that could be learned in so many `seconds`, by the rows and seconds of those `done`.
@@ -54,17 +55,24 @@ impl<'a> Ladder<'a> {
         let first = lineup(brief, training.target.task, &size).first()?.entrant;
         // A guest's call cannot be given up, so a sample that is too large would overrun anyway.
         let is_slow_to_stop = !first.family.manner.stops_early() && !first.family.manner.is_guest();
-        let is_large = training.examples.truth.rows() >= GROWTH * FEWEST_ROWS
-            && size.work(first.family, &first.settings) > SAFE_SHARE * watch.seconds_to(LAST_ROUND);
-        (is_slow_to_stop && is_large).then_some(Self { brief, first, training, splits, watch })
-    }
-
-    pub fn climb(self) -> Result<Found> {
-        let all = self.training.examples.truth.rows();
+        let all = training.examples.truth.rows();
+        let budget = SAFE_SHARE * watch.seconds_to(LAST_ROUND);
+        let is_slow =
+            |rows: usize| size.with_rows(rows).work(first.family, &first.settings) > budget;
+        if !is_slow_to_stop || all < 2 * FEWEST_ROWS || !is_slow(all) {
+            return None;
+        }
         let mut rows = all;
         while rows >= GROWTH * FEWEST_ROWS {
             rows = rows.div_ceil(GROWTH);
         }
+        let first_rows = if is_slow(rows) { FEWEST_ROWS } else { rows };
+        Some(Self { brief, first, training, splits, watch, first_rows })
+    }
+
+    pub fn climb(self) -> Result<Found> {
+        let all = self.training.examples.truth.rows();
+        let mut rows = self.first_rows;
         let (mut best, mut done, mut is_last) = (None::<Found>, Vec::new(), false);
         let was_interrupted = loop {
             let started = Instant::now();
@@ -98,10 +106,7 @@ impl<'a> Ladder<'a> {
             rows = all.min(if is_last { most as usize } else { next });
         };
         let mut best = best.ok_or_else(Error::interrupted)?;
-        if best.rows < all {
-            best.notes.retain(|own| !["time_limit", "interrupted"].contains(&&*own.code));
-            best.notes.push(sample_note([best.rows, all], was_interrupted));
-        }
+        note_sample(&mut best, all, was_interrupted);
         Ok(best)
     }
 
@@ -114,32 +119,52 @@ impl<'a> Ladder<'a> {
         let alone =
             Brief { entrants: std::slice::from_ref(self.first), effort: Effort::Fast, ..*brief };
         let brief = Brief { hands: None, ..if is_last { *brief } else { alone } };
-        let Sample { rows: sample, truth } =
-            Sample::new(rows, training.target, training.examples.truth, splits);
-        let splits = splits.within(&sample)?;
-        let line = format!("a sample of {}, to keep the time limit", count(sample.len(), "row"));
-        outer.report(Progress::Planned(&line));
-        let mut ending = training.on_rows(&sample, |own| {
-            let examples = Examples { truth: &truth, ..own.examples };
-            let own = Training { examples, valid: training.valid, ..own };
-            run(brief, own, &splits, has_model, outer)
-        })?;
-        let held = ending.found.iter_mut().flat_map(|own| &mut own.held_out.rows);
-        held.for_each(|row| *row = sample[*row]);
-        Ok(ending)
+        run_on_sample(brief, *training, splits, rows, has_model, outer)
     }
 }
 
-fn sample_note([used, all]: [usize; 2], was_interrupted: bool) -> Note {
-    let rows =
-        format!("the model is of a sample of {}, out of {}", count(used, "row"), count(all, "row"));
-    match was_interrupted {
+/// A search on about so many `rows`.
+pub fn run_on_sample(
+    brief: Brief<'_>,
+    training: Training<'_>,
+    splits: &Splits,
+    rows: usize,
+    has_model: bool,
+    outer: &Context<'_>,
+) -> Result<Ending> {
+    let Sample { rows: sample, truth } =
+        Sample::new(rows, training.target, training.examples.truth, splits);
+    let splits = splits.within(&sample)?;
+    let line = format!("a sample of {}, to keep the time limit", count(sample.len(), "row"));
+    outer.report(Progress::Planned(&line));
+    let mut ending = training.on_rows(&sample, |own| {
+        let examples = Examples { truth: &truth, ..own.examples };
+        let own = Training { examples, valid: training.valid, ..own };
+        run(brief, own, &splits, has_model, outer)
+    })?;
+    let held = ending.found.iter_mut().flat_map(|own| &mut own.held_out.rows);
+    held.for_each(|row| *row = sample[*row]);
+    Ok(ending)
+}
+
+/// Says so, if the model is of fewer than `all` rows.
+pub fn note_sample(found: &mut Found, all: usize, was_interrupted: bool) {
+    if found.rows == all {
+        return;
+    }
+    let rows = format!(
+        "the model is of a sample of {}, out of {}",
+        count(found.rows, "row"),
+        count(all, "row")
+    );
+    found.notes.retain(|own| !["time_limit", "interrupted"].contains(&&*own.code));
+    found.notes.push(match was_interrupted {
         true => Note::new("interrupted", format!("the search was interrupted, and {rows}")),
         false => Note::new(
             "time_limit",
             format!("to keep the time limit, {rows}. Give more time to use them all"),
         ),
-    }
+    });
 }
 
 #[cfg(test)]

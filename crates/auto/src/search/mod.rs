@@ -1,7 +1,9 @@
 //! The search: a [`portfolio`] and then [`tuning`], as far as an effort's [`work`] goes. The [`bench`]
-//! runs each trial, and the [`finish`] makes one model of them. A time limit may put a [`ladder`] around it all.
+//! runs each trial, and the [`finish`] makes one model of them. A time limit may put a [`ladder`] around it all,
+//! or call for [`economy`].
 
 mod bench;
+mod economy;
 mod errands;
 mod finish;
 mod halving;
@@ -29,6 +31,7 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Family, Training};
 
 use self::bench::Bench;
+use self::economy::Economy;
 use self::errands::Errands;
 use self::ladder::Ladder;
 use self::ledger::Ledger;
@@ -110,6 +113,18 @@ impl Brief<'_> {
 
 /// Trains the learners one after the other, each on all threads, and makes a model of them.
 pub fn search(
+    brief: Brief<'_>,
+    training: Training<'_>,
+    splits: &Splits,
+    outer: &Context<'_>,
+) -> Result<Found> {
+    match Economy::if_needed(brief, training, splits, outer) {
+        Some(economy) => economy.run(brief, training, splits, outer),
+        None => run_in_time(brief, training, splits, outer),
+    }
+}
+
+fn run_in_time(
     brief: Brief<'_>,
     training: Training<'_>,
     splits: &Splits,

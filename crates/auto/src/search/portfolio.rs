@@ -88,6 +88,15 @@ pub fn to_average(family: &Family) -> Settings {
     object(if family.manner == Manner::Boosting { json!({"refit": false}) } else { json!({}) })
 }
 
+/// What a family needs so that its model holds no training row.
+pub fn without_rows(family: &Family) -> Settings {
+    object(if family.manner == Manner::Conditioning {
+        json!({"store_rows": false})
+    } else {
+        json!({})
+    })
+}
+
 /// From the parameters that a trial `used`, those of one model on all rows.
 pub fn to_refit(family: &Family, used: &Settings) -> Settings {
     let mut all = used.clone();

@@ -164,9 +164,8 @@ impl<'a> Race<'a> {
         }
         let (context, is_tuned) = (self.bench.context, self.is_tuned());
         let work = if is_tuned { work.max(self.allowance.min(8.0 * work)) } else { work };
-        // Threads help less and less.
         let seconds =
-            (work / (context.threads() as f64).powf(0.8)).min(self.bench.watch.seconds_to(1.0));
+            (work / Size::speedup(context.threads())).min(self.bench.watch.seconds_to(1.0));
         let (effort, tuning) =
             (self.brief.effort.name(), if is_tuned { " and then tuning" } else { "" });
         let line = format!(
@@ -185,6 +184,10 @@ impl<'a> Race<'a> {
         let mut settings = idea.clone();
         if self.splits.fits() > 1 || self.brief.effort > Effort::Fast {
             settings.extend(portfolio::to_average(family));
+        }
+        // An option for one family also counts as naming it, but does not choose the families.
+        if !self.brief.entrants.iter().all(|entrant| entrant.is_named) {
+            settings.extend(portfolio::without_rows(family));
         }
         settings.extend(
             given

@@ -9,6 +9,8 @@ use tabmill_base::{Context, Observer, Progress};
 pub const LAST_ROUND: f64 = 0.8;
 pub const LAST_TRIAL: f64 = 0.85;
 pub const LAST_STEP: f64 = 0.93;
+/// What a first learner without short rounds gets, however late it starts.
+pub const MIN_TRIAL: f64 = 0.15;
 
 pub struct Watch<'a> {
     pub outer: &'a Context<'a>,

@@ -5,10 +5,17 @@ use tabmill_learn::parameters::{Setting, Settings, json};
 use tabmill_learn::{Family, Form, Guest, Manner, Training};
 use tabmill_table::Role;
 
+use crate::Splits;
+
 /// About when early stopping ends, before a booster has shown it.
 const USUAL_ROUNDS: f64 = 500.0;
 const FEWEST_ROUNDS: f64 = 50.0;
 const FEWEST_EPOCHS: f64 = 3.0;
+/// The least rounds, and the least epochs, that are worth having.
+const MIN_ROUNDS: f64 = 10.0;
+const MIN_EPOCHS: f64 = 2.0;
+/// To select, measure and check, for each held-out row and output.
+const NANOSECONDS_PER_SCORE: f64 = 250.0;
 /// A text has about so many grams that are kept, and a column of them so many bins.
 const GRAMS: [f64; 2] = [60.0, 30_000.0];
 
@@ -22,6 +29,7 @@ pub struct Size {
     outputs: f64,
     has_classes: bool,
     pub fits: f64,
+    held_out_share: f64,
     /// That a booster runs at the usual rate.
     pub rounds: f64,
 }
@@ -63,6 +71,7 @@ impl Size {
             outputs,
             has_classes,
             fits: fits as f64,
+            held_out_share: 1.0,
             rounds: USUAL_ROUNDS,
         }
     }
@@ -76,6 +85,21 @@ impl Size {
             bins: self.bins + more * self.rows.min(255.0),
             ..self
         }
+    }
+
+    pub fn with_rows(self, rows: usize) -> Self {
+        Self { rows: rows as f64, ..self }
+    }
+
+    /// Under these `splits` of so many `rows`.
+    pub fn with_splits(self, splits: &Splits, rows: usize) -> Self {
+        let held_out_share = splits.held().len() as f64 / rows as f64;
+        Self { fits: splits.fits() as f64, held_out_share, ..self }
+    }
+
+    /// The work that so many `threads` do in a second. They help less and less.
+    pub fn speedup(threads: usize) -> f64 {
+        (threads as f64).powf(0.8)
     }
 
     /// That of a booster that stops early.
@@ -129,7 +153,8 @@ impl Size {
             Manner::Conditioning => {
                 let (sites, solves) =
                     (rows.min(5000.0), if self.has_classes { 4.0 * outputs } else { 1.0 });
-                [rows * sites * (0.03 * sites * solves + 1.5 * features + 20.0), 40.0]
+                let kernels = if self.has_classes { 1.0 } else { outputs };
+                [kernels * rows * sites * (0.03 * sites * solves + 1.5 * features + 20.0), 40.0]
             }
             Manner::Transparent(Form::Coefficients) => {
                 [outputs * (rows * (3.0 * cells + 20.0 * outputs) + 10.0 * bins.min(rows)), 200.0]
@@ -144,13 +169,40 @@ impl Size {
             }
             Manner::Guest(Guest::Network) => [rows * features * 20_000.0, 30.0],
             Manner::Guest(Guest::InContext) => [rows * (2e6 + 300.0 * rows + 1e5 * features), 8.0],
-            Manner::Voting => [rows * (20_000.0 + 500.0 * cells), 40.0],
+            Manner::Voting => {
+                // A row teaches two classes, but every epoch copies and tests the clauses of all.
+                let of_all = outputs * cells * (100.0 + 0.05 * rows);
+                [number("n_clauses").unwrap_or(500.0) * (rows * (40.0 + cells) + of_all), 40.0]
+            }
         };
         [1e-9 * self.fits * nanoseconds, steps]
     }
 
     pub fn work(&self, family: &Family, settings: &Settings) -> f64 {
         self.steps(family, settings).iter().product()
+    }
+
+    /// The work that a trial cannot be stopped short of, with that of scoring it.
+    pub fn min_work(&self, family: &Family, settings: &Settings) -> f64 {
+        let [step, steps] = self.steps(family, settings);
+        let with_refit = 1.0 + 1.0 / self.fits;
+        let training = match family.manner {
+            Manner::Boosting | Manner::Guest(Guest::Booster) => step * steps.min(MIN_ROUNDS),
+            Manner::Descending => step * MIN_EPOCHS,
+            Manner::Voting => step * MIN_EPOCHS * with_refit,
+            Manner::Conditioning => {
+                let inducing = settings.get("n_inducing").and_then(Setting::as_f64);
+                let is_sparse = settings.get("solver") == Some(&json!("sparse"));
+                let sites = self.rows.min(inducing.filter(|_| is_sparse).unwrap_or(f64::MAX));
+                // Newton's method builds the kernel matrix twice in each step.
+                let solves = self.outputs * if self.has_classes { 12.0 } else { 2.0 };
+                let solve =
+                    self.rows * (sites * (0.03 * sites + 0.4 * self.features + 10.0) + 200.0);
+                1e-9 * self.fits * with_refit * solves * solve
+            }
+            _ => step * steps,
+        };
+        training + 1e-9 * NANOSECONDS_PER_SCORE * self.rows * self.held_out_share * self.outputs
     }
 
     /// Limits the rounds or epochs of a trial that could else be `most` work and far more.

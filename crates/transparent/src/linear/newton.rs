@@ -227,6 +227,10 @@ impl<'a> Newton<'a> {
             if -gradient.iter().zip(&step).map(|(a, b)| a * b).sum::<f64>() <= enough {
                 break;
             }
+            // Stopped early, a long step says nothing of where an unknown is going.
+            if self.context.has_enough() {
+                return Ok(Vec::new());
+            }
         }
         Ok((0..step.len())
             .filter(|&own| answers.kind != Kind::Gaussian && step[own].abs() > RUNAWAY_STEP)

@@ -48,6 +48,9 @@ fn solve(
                 own.pass();
             }
         })?;
+        if context.has_enough() {
+            break;
+        }
     }
     Ok(())
 }
@@ -102,7 +105,10 @@ pub fn along_path(
         if loss < least * (1.0 - LEAST_GAIN) || truth.rows() == 0 || best.is_none() {
             (best, least, waited) = (Some((found.swap_remove(whole), scores, alpha)), loss, 0);
         }
-        if waited == PATIENCE || penalty.most_terms.is_some_and(|most| used > 2 * most + 10) {
+        if waited == PATIENCE
+            || context.has_enough()
+            || penalty.most_terms.is_some_and(|most| used > 2 * most + 10)
+        {
             break;
         }
     }
