@@ -24,8 +24,8 @@ def first(model):
 @pytest.mark.parametrize(
     ("rows", "levels", "missing"),
     [
-        (['"NA",1,0', '"Asia",2,1', ",3,1"], ["Asia", "NA"], 30),
-        (["NA,1,0", "Asia,2,1", ",3,1"], ["Asia", "NA"], 30),
+        (['"NA",1,0', '"Asia",2,1', ",7,0"], ["Asia", "NA"], 30),
+        (["NA,1,0", "Asia,2,1", ",7,0"], ["Asia", "NA"], 30),
         (["NA,1,0", "Asia,,1"], ["Asia", "NA"], 0),
         (["NA,1,0", "EMEA,2,1", "APAC,2,1"], ["APAC", "EMEA", "NA"], 0),
         # As R's write.csv and write_csv give them.
@@ -99,5 +99,5 @@ def test_a_class_is_found_in_another_spelling_at_evaluate():
     model = quick_fit(frame)
     for labels in ([" no", "YES"], ["N", "Y"], [False, True]):
         assert model.evaluate(frame.assign(y=labels * 50))["accuracy"] == 1
-    with pytest.raises(tabmill.DataError, match="not one of the training classes"):
+    with pytest.warns(tabmill.TabmillWarning, match="a class that training did not have"):
         model.evaluate(frame.assign(y=["No", "Maybe"] * 50))

@@ -36,7 +36,6 @@ FRAMES = {
     "polars": pl.from_pandas,
     "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
     "polars categories": lambda frame: pl.from_pandas(frame).cast({"plan": pl.Categorical}),
-    "polars enum": lambda frame: pl.from_pandas(frame).cast({"plan": pl.Enum([*"zcba"])}),
     "arrow table": pa.table,
     "arrow batch": pa.record_batch,
     "arrow reader": lambda frame: pa.table(frame).to_reader(max_chunksize=64),

@@ -35,6 +35,8 @@ def plain_cell(cell: object, column: str, row: int) -> bool | int | float | str 
         return cell.total_seconds()
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
+    if isinstance(cell, decimal.Decimal) and cell.is_finite() and abs(cell) > 2**53:
+        cell = int(cell) if cell == int(cell) else cell
     if isinstance(cell, numbers.Integral):
         # As in a file, digits that overflow 64 bits are a code.
         return int(cell) if -(2**63) <= int(cell) < 2**63 else str(cell)

@@ -10,12 +10,26 @@ from numpy.typing import NDArray
 from . import _native
 
 
+class _Shares(dict[str, float]):
+    """Lists the features, and gives 0 for the model's other columns, such as an identifier."""
+
+    def __init__(self, shares: dict[str, float], columns: list[str]) -> None:
+        super().__init__(shares)
+        self._unused = set(columns) - set(shares)
+
+    def __missing__(self, name: str) -> float:
+        if name not in self._unused:
+            raise KeyError(name)
+        return 0.0
+
+
 class Explanation:
     """From `Model.explain`.
 
     Attributes
     ----------
-    importance : each feature's share of what the model has learned, the greatest first
+    importance : each feature's share of what the model has learned, the greatest first. That of
+        an identifier or a dropped column is 0, and is not listed.
     scale : what raw scores are: "value", "log", "log_odds", "softmax" or "probability"
     start : the raw score of each output that the terms add to
     feature_names : the features, in the order of `values`
@@ -28,7 +42,7 @@ class Explanation:
     def __init__(self, native: _native.Model) -> None:
         summary = json.loads(native.summary())
         self._native = native
-        self.importance: dict[str, float] = summary["importance"]
+        self.importance: dict[str, float] = _Shares(summary["importance"], native.names(False))
         self.scale: str = summary["scale"]
         self.start: list[float] = summary["start"]
         self.feature_names = native.names(True)

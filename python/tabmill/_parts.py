@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -22,7 +23,9 @@ class Part(NamedTuple):
     | numbers | a vector or matrix | a mask of gaps |
     | sparse | the stored values | `Compressed` |
     | times, durations | ticks | the ticks in a second |
+    | zoned | a part of times, in UTC | a part of their offsets, and the zone's name |
     | categories, strings | codes | the labels that they stand for |
+    | ordered | codes | all categories, from the lowest |
     | objects | a sequence of cells | |
     | arrow | `_native.Arrow` | the names of columns to leave unread |
     | spooled | `_native.Spooled` | |
@@ -33,7 +36,9 @@ class Part(NamedTuple):
         "sparse",
         "times",
         "durations",
+        "zoned",
         "categories",
+        "ordered",
         "strings",
         "objects",
         "arrow",
@@ -152,14 +157,25 @@ def _of_pandas(name: str, series: Any) -> Part:
 
     dtype = series.dtype
     is_categorical = isinstance(dtype, pandas.CategoricalDtype)
+    if is_categorical and dtype.ordered:
+        return Part("ordered", [name], series.cat.codes.to_numpy(np.int64), list(dtype.categories))
     if is_categorical or isinstance(dtype, pandas.StringDtype):
         # This also leaves out categories that no row has.
         codes, labels = series.factorize()
         kind: Any = "categories" if is_categorical else "strings"
         return Part(kind, [name], codes.astype(np.int64, copy=False), list(labels))
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return _of_vector(name, series.dt.tz_convert(None).to_numpy())
+        instants = series.dt.tz_convert(None).to_numpy()
+        offsets = series.dt.tz_localize(None).to_numpy() - instants
+        # pytz, zoneinfo and the standard UTC all print as their IANA names.
+        extra = (_of_vector(name, offsets), str(dtype.tz))
+        return Part("zoned", [name], _of_vector(name, instants), extra)
     if isinstance(dtype, pandas.PeriodDtype):
+        if re.fullmatch(r"[AQY]-(?!DEC)\w+", series.array.freqstr):
+            # A CSV file has only the names of fiscal periods, so the model must learn their starts.
+            codes, periods = series.factorize()
+            labels = [f"{period} ({period.start_time:%Y-%m-%d})" for period in periods]
+            return Part("strings", [name], codes.astype(np.int64, copy=False), labels)
         return _of_vector(name, series.dt.to_timestamp().to_numpy())
     if isinstance(dtype, pandas.SparseDtype):
         if dtype.kind not in "biuf" or dtype.fill_value is pandas.NA or dtype.fill_value != 0:

@@ -86,16 +86,19 @@ fn values(column: &ColumnSchema) -> String {
     const SHOWN_LEVELS: usize = 4;
     let range = column.summary.as_ref().and_then(|summary| Some([summary.min?, summary.max?]));
     match (column.role, range) {
-        (Role::Categorical, _) => {
+        _ if column.has_labels() => {
             let shown = column
-                .levels
+                .labels()
                 .iter()
                 .take(SHOWN_LEVELS)
                 .map(|level| level.chars().take(20).collect());
-            let more = (column.levels.len() > SHOWN_LEVELS).then(|| "...".to_owned());
+            let more = (column.labels().len() > SHOWN_LEVELS).then(|| "...".to_owned());
             format!(
                 "{}: {}",
-                count(column.levels.len(), "level"),
+                count(
+                    column.labels().len(),
+                    if column.order.is_empty() { "level" } else { "ordered level" }
+                ),
                 shown.chain(more).collect::<Vec<_>>().join(", ")
             )
         }

@@ -16,7 +16,7 @@ use crate::raise;
 /// A stream that has been read to its end. The buffers are still those of its producer.
 #[pyclass(frozen, module = "tabmill._native")]
 pub struct Arrow {
-    kind: DataType,
+    field: Field,
     chunks: Vec<ArrayRef>,
 }
 
@@ -30,7 +30,7 @@ impl Arrow {
         // stream. `from_raw` moves it out and leaves it marked as released, as a consumer must.
         let reader = unsafe { ArrayStreamReader::from_raw(stream.cast().as_ptr()) };
         let mut reader = reader.map_err(unreadable).map_err(raise)?;
-        let (py, kind, mut chunks) = (capsule.py(), reader.field().data_type().clone(), Vec::new());
+        let (py, field, mut chunks) = (capsule.py(), Field::clone(&reader.field()), Vec::new());
         // The producer may have threads of its own that need the GIL.
         while let Some(chunk) = py
             .detach(|| catch_panic(|| reader.next().transpose().map_err(unreadable)))
@@ -39,13 +39,13 @@ impl Arrow {
             chunks.push(chunk);
             py.check_signals()?;
         }
-        Ok(Self { kind, chunks })
+        Ok(Self { field, chunks })
     }
 
     /// The names of its columns, or `None` if it is one column by itself.
     #[getter]
     fn column_names(&self) -> Option<Vec<String>> {
-        let DataType::Struct(fields) = &self.kind else { return None };
+        let DataType::Struct(fields) = self.field.data_type() else { return None };
         Some(fields.iter().map(|field| field.name().clone()).collect())
     }
 
@@ -57,12 +57,13 @@ impl Arrow {
 impl Arrow {
     /// Its columns under `names`. Those that are not `wanted` are gaps, whatever their type.
     pub fn table(&self, names: &[String], wanted: &dyn Fn(&str) -> bool) -> Result<Table<'static>> {
-        let kinds = match &self.kind {
-            DataType::Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
-            kind => vec![kind],
+        let fields = match self.field.data_type() {
+            DataType::Struct(fields) => fields.iter().map(|field| &**field).collect(),
+            _ => vec![&self.field],
         };
-        let field = |(name, kind): (&String, &DataType)| Field::new(name, kind.clone(), true);
-        let schema = Arc::new(Schema::new(names.iter().zip(kinds).map(field).collect::<Fields>()));
+        let field =
+            |(name, field): (&String, &Field)| field.clone().with_name(name).with_nullable(true);
+        let schema = Arc::new(Schema::new(names.iter().zip(fields).map(field).collect::<Fields>()));
         let batch = |chunk: &ArrayRef| {
             let arrays = chunk.as_struct_opt().map(|table| table.columns().to_vec());
             RecordBatch::try_new(schema.clone(), arrays.unwrap_or_else(|| vec![chunk.clone()]))

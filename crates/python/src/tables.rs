@@ -99,7 +99,14 @@ fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
             );
             if kind == "times" { column.into_times() } else { column }
         }
-        "categories" | "strings" => {
+        "zoned" => {
+            let (offsets, zone): (Bound<'py, PyAny>, Option<String>) = extra.extract()?;
+            let owned = |spec: &Bound<'py, PyAny>| -> PyResult<Column<'static>> {
+                Ok(part(spec)?.columns()?.remove(0).to_owned())
+            };
+            owned(&values)?.into_zoned(owned(&offsets)?, zone.as_deref())
+        }
+        "categories" | "ordered" | "strings" => {
             let mut objects: Vec<_> = extra.extract()?;
             cells::simplify(&mut objects, &names[0])?;
             let origin = if kind == "strings" { Origin::Typed } else { Origin::Declared };
@@ -118,6 +125,7 @@ fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
                 .map(recode)
                 .collect();
             coded.codes = codes.into();
+            coded.order = (kind == "ordered").then(|| coded.labels.clone().into());
             Column::coded(&names[0], coded)
         }
         _ => {

@@ -8,8 +8,9 @@ use indexmap::IndexSet;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use crate::numbers::{Chunks, Keeping, Numbers, Strided};
-use crate::{Coded, Codes, Column, Data, Label, Origin, Rows, SparseMatrix, Storage, page};
+use crate::coded::longer_order;
+use crate::numbers::{Chunks, Gaps, Keeping, Numbers, Strided};
+use crate::{Coded, Codes, Column, Data, Label, Order, Origin, Rows, SparseMatrix, Storage, page};
 
 const FEWEST_ROWS_TO_SPILL: usize = 256;
 const MOST_ROWS_TO_HOLD: usize = 1 << 16;
@@ -21,6 +22,14 @@ pub struct ColumnBuilder {
     name: String,
     cells: Cells,
     content: Content,
+    order: Option<Order>,
+    zones: Option<Box<Zones>>,
+}
+
+/// The offsets of times from UTC, up to the last chunk that had some.
+struct Zones {
+    offsets: Cells,
+    name: Option<String>,
 }
 
 enum Content {
@@ -69,6 +78,19 @@ struct Cells {
 }
 
 impl Cells {
+    fn new(storage: &Storage, rows_to_hold: usize) -> Self {
+        let (spilled, held, codes) = Default::default();
+        Self { storage: storage.clone(), rows_to_hold, spilled, held, codes }
+    }
+
+    fn rows(&self) -> usize {
+        self.spilled.rows() + self.held.rows()
+    }
+
+    fn pad(&mut self, rows: usize) -> Result<()> {
+        self.push(Box::new(Gaps(rows - self.rows())))
+    }
+
     fn push(&mut self, chunk: Box<dyn Numbers>) -> Result<()> {
         self.held.push(chunk);
         if let Some(spill) = self.storage.spill().filter(|_| self.held.rows() >= self.rows_to_hold)
@@ -104,14 +126,8 @@ impl ColumnBuilder {
     pub fn new(name: impl Into<String>, storage: &Storage, columns: usize) -> Self {
         let budget = storage.spill().map_or(0, |spill| spill.budget);
         let rows = budget / WAITING_SHARE / size_of::<f64>() / columns.max(1);
-        let cells = Cells {
-            storage: storage.clone(),
-            rows_to_hold: rows.clamp(FEWEST_ROWS_TO_SPILL, MOST_ROWS_TO_HOLD),
-            spilled: Chunks::default(),
-            held: Chunks::default(),
-            codes: Vec::new(),
-        };
-        Self { name: name.into(), cells, content: Content::Gaps }
+        let cells = Cells::new(storage, rows.clamp(FEWEST_ROWS_TO_SPILL, MOST_ROWS_TO_HOLD));
+        Self { name: name.into(), cells, content: Content::Gaps, order: None, zones: None }
     }
 
     /// Adds the next rows. Numbers beside other cells become labels too; times mix with nothing.
@@ -119,6 +135,10 @@ impl ColumnBuilder {
         if chunk.is_empty() {
             return Ok(());
         }
+        if let Data::Coded(coded) = chunk.data() {
+            self.order = longer_order(self.order.take(), coded.order.clone());
+        }
+        self.push_offsets(&chunk)?;
         let is_blank = match chunk.data() {
             Data::Numbers(numbers) => numbers.typical_value().is_none(),
             Data::Times(_) => false,
@@ -156,13 +176,24 @@ impl ColumnBuilder {
         }
     }
 
+    fn push_offsets(&mut self, chunk: &Column<'_>) -> Result<()> {
+        let Some(zoned) = chunk.zoned() else { return Ok(()) };
+        let zones = self.zones.get_or_insert_with(|| {
+            let offsets = Cells::new(&self.cells.storage, self.cells.rows_to_hold);
+            Box::new(Zones { offsets, name: zoned.zone.clone() })
+        });
+        zones.name.take_if(|name| Some(&*name) != zoned.zone.as_ref());
+        zones.offsets.pad(self.cells.rows())?;
+        zones.offsets.push(page::copy(&*zoned.offsets, None)?.into_numbers())
+    }
+
     /// Takes the chunk if it and all before it are sparse. Otherwise makes those dense.
     fn push_sparse(&mut self, data: &Data<'_>) -> Result<bool> {
         let sparse = match data {
             Data::Numbers(chunk) if matches!(chunk.keeping(), Keeping::Sparse(_)) => Some(chunk),
             _ => None,
         };
-        let is_first = self.cells.spilled.rows() + self.cells.held.rows() == 0;
+        let is_first = self.cells.rows() == 0;
         if sparse.is_some() && is_first && matches!(self.content, Content::Gaps) {
             self.content = Content::Sparse { rows: 0, row_numbers: vec![], values: vec![] };
         }
@@ -209,7 +240,17 @@ impl ColumnBuilder {
     pub fn finish(mut self) -> Result<Column<'static>> {
         Ok(match self.content {
             Content::Gaps | Content::Numbers => Column::of_numbers(self.name, self.cells.take()),
-            Content::Times => Column::of_numbers(self.name, self.cells.take()).into_times(),
+            Content::Times => {
+                let times = Column::of_numbers(self.name, self.cells.take());
+                match self.zones {
+                    Some(mut zones) => {
+                        zones.offsets.pad(times.len())?;
+                        let offsets = Column::of_numbers("", zones.offsets.take());
+                        times.into_zoned(offsets, zones.name.as_deref())
+                    }
+                    None => times.into_times(),
+                }
+            }
             Content::Sparse { rows, row_numbers, values } => {
                 let offsets = vec![0, values.len()];
                 SparseMatrix::from_columns(rows, offsets, row_numbers.into(), values.into())?
@@ -222,7 +263,7 @@ impl ColumnBuilder {
                     Storage::Disk(_) => Codes::Paged(Arc::from(self.cells.take())),
                 };
                 let labels = labels.into_iter().map(|key| key.0).collect();
-                Column::coded(self.name, Coded::new(codes, labels, origin))
+                Column::coded(self.name, Coded::new(codes, labels, origin)).with_order(self.order)
             }
         })
     }

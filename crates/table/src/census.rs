@@ -98,6 +98,10 @@ impl Counted<'_> {
             )));
         };
         let (labels, tallies) = all.into_iter().unzip();
-        Ok(Column::coded(name, Coded::new(Codes::Counted(total, tallies), labels, origin)))
+        let order = coded.order.as_deref().cloned();
+        let longer = |a: Option<Vec<Label>>, b| [b, a].into_iter().flatten().max_by_key(Vec::len);
+        let order = self.shard.merged(order, longer).map(Into::into);
+        Ok(Column::coded(name, Coded::new(Codes::Counted(total, tallies), labels, origin))
+            .with_order(order))
     }
 }

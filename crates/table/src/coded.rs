@@ -121,6 +121,17 @@ pub struct Coded {
     pub labels: Vec<Label>,
     /// Where the cells came from.
     pub origin: Origin,
+    /// That of an ordered category.
+    pub order: Option<Order>,
+}
+
+/// All categories from the lowest to the highest, also those that no row has. If there are none,
+/// the source lost them, and the labels are in the order of their values.
+pub type Order = Arc<Vec<Label>>;
+
+/// The order of a column that is made of two parts. A part may know only some categories.
+pub(crate) fn longer_order(first: Option<Order>, second: Option<Order>) -> Option<Order> {
+    second.into_iter().chain(first).max_by_key(|order| order.len())
 }
 
 impl Coded {
@@ -129,7 +140,7 @@ impl Coded {
 
     /// Cells that are `codes` into `labels`.
     pub fn new(codes: impl Into<Codes>, labels: Vec<Label>, origin: Origin) -> Self {
-        Self { codes: codes.into(), labels, origin }
+        Self { codes: codes.into(), labels, origin, order: None }
     }
 
     /// Codes cells in the order in which they first appear.

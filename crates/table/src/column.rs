@@ -4,7 +4,7 @@ use std::fmt;
 use ndarray::{Array1, ArrayView1, CowArray, Ix1};
 
 use crate::numbers::{Gaps, Keeping, Numbers, Strided};
-use crate::{Coded, Label, Number, Origin, SparseMatrix, Value, page, spelling};
+use crate::{Coded, Label, Number, Order, Origin, SparseMatrix, Value, page, spelling};
 
 /// The cells of a column.
 pub enum Data<'a> {
@@ -125,6 +125,14 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// Gives its categories an `order`, if they have one.
+    pub fn with_order(mut self, order: Option<Order>) -> Self {
+        if let Data::Coded(coded) = &mut self.data {
+            coded.order = order;
+        }
+        self
+    }
+
     /// The same cells, with no copy of any numbers.
     pub fn borrowed(&self) -> Column<'_> {
         let data = match &self.data {
@@ -139,7 +147,11 @@ impl<'a> Column<'a> {
     pub fn to_owned(&self) -> Column<'static> {
         match &self.data {
             Data::Numbers(numbers) => copy(&self.name, &**numbers),
-            Data::Times(seconds) => copy(&self.name, &**seconds).into_times(),
+            Data::Times(seconds) => match seconds.zoned() {
+                Some(zoned) => copy(&self.name, zoned)
+                    .into_zoned(copy("", &*zoned.offsets), zoned.zone.as_deref()),
+                None => copy(&self.name, &**seconds).into_times(),
+            },
             Data::Coded(coded) => Column::coded(&self.name, coded.clone()),
         }
     }

@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
+use std::sync::Arc;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use crate::spelling::{self, Decimal, Kind, Notation};
+use crate::features::local_time::LocalTime;
+use crate::spelling::date::{self, Given, POSIX_FIRST_YEAR};
+use crate::spelling::{self, DateOrder, Decimal, Expected, Fit, Kind, Notation, Scale};
 use crate::{Origin, Role, Schema, Value};
 
 /// What a cell became.
@@ -27,19 +30,35 @@ pub struct Encoder {
     pub(crate) is_feature: Vec<bool>,
     /// Every column that the model knows of.
     pub(crate) names: Vec<String>,
+    pub(crate) expected: Arc<Expected>,
 }
 
 pub(crate) struct FeatureEncoder {
     pub name: String,
+    /// An ordered category is matched as any other, so here it is categorical.
     pub role: Role,
     pub levels: Levels,
+    pub is_ordered: bool,
+    /// That of times. A model that lacks it takes every time as UTC.
+    pub local: Option<Arc<LocalTime>>,
     /// Training had no value in it, so no cell can be wrong or make a difference.
     pub was_empty: bool,
     /// Whether training had only 0 and 1, so that `yes` is 1 and not a stray word.
     takes_flags: bool,
     /// Whether training had decimal commas, so that `1.234` may be over a thousand.
     had_commas: bool,
+    scale: Option<Scale>,
+    dash_is_zero: bool,
+    /// If not, a dash was never a missing value, and a new file may show it to be zero.
+    had_missing: bool,
     missing_words: HashSet<String>,
+}
+
+/// What the cells of a whole column showed of their notation.
+#[derive(Clone, Copy)]
+pub(crate) struct ColumnStyle {
+    pub way: usize,
+    pub dash_is_zero: bool,
 }
 
 impl Encoder {
@@ -57,8 +76,18 @@ impl Encoder {
     ) -> Self {
         let features = schema.features().map(|column| FeatureEncoder {
             name: column.name.clone(),
-            role: column.role,
-            levels: Levels::new(&column.levels),
+            role: if column.has_labels() { Role::Categorical } else { column.role },
+            levels: Levels::new(column.labels()),
+            is_ordered: !column.order.is_empty(),
+            local: (column.clock.as_ref())
+                .map(|clock| LocalTime::new(clock, column.summary.as_ref()).into()),
+            scale: column
+                .summary
+                .as_ref()
+                .filter(|_| column.role == Role::Numeric)
+                .and_then(Scale::of),
+            dash_is_zero: column.dash_is_zero,
+            had_missing: column.has_gaps(),
             was_empty: column.was_empty(),
             takes_flags: column.summary.as_ref().is_none_or(|summary| {
                 [summary.min, summary.max].iter().all(|end| matches!(end, Some(0.0 | 1.0)))
@@ -68,7 +97,16 @@ impl Encoder {
         });
         let is_feature = schema.columns.iter().map(|column| column.role.is_feature()).collect();
         let names = schema.columns.iter().map(|column| column.name.clone()).chain(others).collect();
-        Self { features: features.collect(), is_feature, names }
+        let features: Vec<_> = features.collect();
+        let mut expected = Expected::default();
+        for (column, feature) in schema.features().zip(&features) {
+            let name = || spelling::loose_name(&column.name);
+            expected.scales.extend(feature.scale.map(|scale| (name(), scale)));
+            let order =
+                column.clock.as_ref().map(|clock| clock.dotted_order.unwrap_or(DateOrder::Dmy));
+            expected.dotted_orders.extend(order.map(|order| (name(), order)));
+        }
+        Self { features, is_feature, names, expected: expected.into() }
     }
 
     /// One with no features, which only matches `names` with those of a table.
@@ -81,15 +119,34 @@ impl Encoder {
         self.features.len()
     }
 
-    /// Whether some feature is text, whose cells [`Self::encode`] cannot take.
-    pub fn has_text(&self) -> bool {
-        self.features.iter().any(|feature| feature.role == Role::Text)
+    /// Whether some feature is more than the number that [`Self::encode`] gives: text, or a time
+    /// on a local clock.
+    pub fn needs_table(&self) -> bool {
+        self.features.iter().any(|feature| {
+            feature.role == Role::Text
+                || feature.local.as_ref().is_some_and(|local| local.has_offsets())
+        })
+    }
+
+    /// Whether a `row` has a time whose zone, or lack of one, a table would get a note for.
+    pub fn has_other_zone(&self, row: &[Value<'_>]) -> bool {
+        self.features.iter().zip(row).any(|(feature, cell)| match (&feature.local, cell) {
+            (Some(local), Value::Text(text)) => {
+                feature.time(text, None).is_some_and(|time| local.place(time).is_assumed)
+            }
+            _ => false,
+        })
     }
 
     /// Encodes the cell of one feature; `None` is an unseen level.
     #[inline]
     pub fn encode(&self, feature: usize, value: Value<'_>) -> Result<Option<f64>> {
         let feature = &self.features[feature];
+        if let (Some(local), Value::Text(text)) = (&feature.local, value)
+            && let Some(time) = feature.time(text, None)
+        {
+            return Ok(Some(local.place(time).instant));
+        }
         match feature.encode(value, Origin::Typed, None) {
             Encoded::Number(number) => Ok(Some(number)),
             Encoded::Unseen => Ok(None),
@@ -108,35 +165,66 @@ impl FeatureEncoder {
         }
     }
 
-    /// Reads text in the `way` that its column was found to have. With none, it must be plain.
+    /// Reads text in the `style` that its column was found to have. With none, it must be plain.
+    /// A time is not yet put on the model's clock.
     #[inline]
-    pub fn encode(&self, value: Value<'_>, origin: Origin, way: Option<usize>) -> Encoded {
+    pub fn encode(&self, value: Value<'_>, origin: Origin, style: Option<ColumnStyle>) -> Encoded {
         let number = match (self.role, value) {
             _ if self.was_empty => Some(f64::NAN),
             (Role::Categorical, _) => return self.levels.encode(value, origin),
-            (_, Value::Text(text)) => self.read(text, way),
+            (_, Value::Text(text)) => self.read(text, style),
+            // As pandas reads back a column of yearly periods.
+            (Role::Datetime, Value::Int(year)) => self.period_start(&year.to_string()),
             (Role::Datetime, _) => value.number().filter(|number| number.is_nan()),
             _ => value.number(),
         };
         number.map_or(Encoded::Unreadable, Encoded::Number)
     }
 
-    fn read(&self, text: &str, way: Option<usize>) -> Option<f64> {
+    /// The time that `text` spells in `way`, or with none in every way.
+    pub fn time(&self, text: &str, way: Option<usize>) -> Option<Given> {
+        (self.kind() == Some(Kind::Date)).then_some(())?;
+        if let Some(time) = date::iso_quickly(text) {
+            return Some(time);
+        }
+        let first_year = self.local.as_ref().map_or(POSIX_FIRST_YEAR, |local| local.first_year());
+        let cell = date::spelled(text, first_year)?;
+        let way = way.or((cell.ways[0] == cell.ways[1]).then_some(0))?;
+        let seconds = cell.ways[way]?.number()?;
+        Some(Given { seconds, offset: cell.offsets[way], is_utc: cell.is_utc })
+    }
+
+    fn period_start(&self, text: &str) -> Option<f64> {
+        spelling::fiscal_period_start(
+            text,
+            self.local.as_ref().map_or(0, |local| local.fiscal_lead()),
+        )
+    }
+
+    fn read(&self, text: &str, style: Option<ColumnStyle>) -> Option<f64> {
         let kind = self.kind()?;
-        match (kind.spelled(text), way) {
-            (Some(spelled), Some(way)) => spelled.ways[way]?.number(),
-            (Some(_), None) if kind == Kind::Date => spelling::seconds(text),
+        if let Some(time) = self.time(text, style.map(|style| style.way)) {
+            return Some(time.seconds);
+        }
+        if self.missing_words.contains(text) {
+            return Some(f64::NAN);
+        }
+        match (kind.spelled_loosely(text), style) {
+            (Some(_), _) if kind == Kind::Date => self.period_start(text),
+            (Some(spelled), Some(style)) => spelled.ways[style.way]?.number(),
             (Some(spelled), None) => {
-                let is_sure =
-                    spelled.is_plain && !(self.had_commas && spelled.evidence().is_doubtful);
+                let evidence = spelled.evidence();
+                let fit = self.scale.map(|scale| scale.fit(&evidence.thousands));
+                let may_be_thousands =
+                    self.had_commas || matches!(fit, Some(Fit::Thousands | Fit::Either));
+                let is_sure = spelled.is_plain && !(evidence.is_doubtful && may_be_thousands);
                 spelled.ways[0].filter(|_| is_sure)?.number()
             }
-            (None, _)
-                if spelling::is_missing_among_numbers(text)
-                    || self.missing_words.contains(text) =>
-            {
-                Some(f64::NAN)
+            (None, _) if spelling::is_dash(text) => {
+                let is_shown = !self.had_missing && style.is_some_and(|style| style.dash_is_zero);
+                Some(if self.dash_is_zero || is_shown { 0.0 } else { f64::NAN })
             }
+            (None, _) if spelling::is_missing_among_numbers(text) => Some(f64::NAN),
             (None, _) => spelling::flag(text)
                 .filter(|_| self.takes_flags && kind == Kind::Number)
                 .map(f64::from),
@@ -161,6 +249,8 @@ pub struct Levels {
     exact: HashMap<String, usize>,
     loose: HashMap<String, Option<usize>>,
     by_number: HashMap<NumberKey, Option<usize>>,
+    /// The bits of the floats that a level of a long whole number would be rounded to.
+    rounded: HashSet<u64>,
 }
 
 #[derive(Hash, PartialEq, Eq)]
@@ -193,15 +283,23 @@ impl Levels {
             map.entry(key).and_modify(|owner| *owner = None).or_insert(Some(position));
         }
         let (mut loose, mut by_number) = (HashMap::new(), HashMap::new());
+        let mut rounded = HashSet::new();
         for (position, level) in levels.iter().enumerate() {
             claim(&mut loose, loose_key(level), position);
             let value =
                 spelling::plain_value(level).or_else(|| spelling::seconds(level).map(Value::Float));
+            if let Some(Value::Int(whole)) = value
+                && whole as f64 as i64 != whole
+                // A float's level has its shortest digits, which need not be its exact ones.
+                && (whole as f64).to_string() != *level
+            {
+                rounded.insert((whole as f64).to_bits());
+            }
             if let Some(key) = value.and_then(NumberKey::of) {
                 claim(&mut by_number, key, position);
             }
         }
-        Self { exact: levels.iter().cloned().zip(0..).collect(), loose, by_number }
+        Self { exact: levels.iter().cloned().zip(0..).collect(), loose, by_number, rounded }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -221,12 +319,19 @@ impl Levels {
                     // A spreadsheet drops the zeros in front of a code, and an instant has many forms.
                     .or_else(|| {
                         let whole = text.parse().ok().filter(|_| !spelling::is_code(text));
-                        let value = whole
-                            .map(Value::Int)
-                            .or_else(|| spelling::seconds(text).map(Value::Float));
+                        let seconds = || {
+                            spelling::seconds(text)
+                                .or_else(|| spelling::period_start(text))
+                                .or_else(|| {
+                                    spelling::duration::seconds(text)
+                                        .filter(|_| text.contains("day"))
+                                })
+                        };
+                        let value = whole.map(Value::Int).or_else(|| seconds().map(Value::Float));
                         *self.by_number.get(&NumberKey::of(value?)?)?
                     }),
             },
+            Value::Float(number) if self.rounded.contains(&number.to_bits()) => None,
             _ => match NumberKey::of(value).map(|key| self.by_number.get(&key)) {
                 None => return Encoded::Number(f64::NAN),
                 Some(Some(None)) => value.label().and_then(|l| self.exact.get(&l.level()).copied()),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ndarray::{CowArray, Ix1};
 
-use crate::{Rows, Value};
+use crate::{Rows, Value, Zoned};
 
 /// A type that a numeric column can hold without conversion: `bool` and the primitive numbers.
 pub trait Number: Copy + Default + Send + Sync + 'static + sealed::Sealed {
@@ -76,6 +76,11 @@ pub trait Numbers: Send + Sync {
         span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
     }
 
+    /// The same with their offsets from UTC, if they are times with a zone.
+    fn zoned(&self) -> Option<&Zoned<'_>> {
+        None
+    }
+
     /// A cell that is not missing, of a type that can stand for all.
     fn typical_value(&self) -> Option<Value<'static>> {
         (0..self.rows()).map(|row| self.value(row)).find(|value| *value != Value::Missing)
@@ -101,6 +106,10 @@ impl Numbers for &dyn Numbers {
 
     fn keeping(&self) -> Keeping {
         (**self).keeping()
+    }
+
+    fn zoned(&self) -> Option<&Zoned<'_>> {
+        (**self).zoned()
     }
 
     fn typical_value(&self) -> Option<Value<'static>> {

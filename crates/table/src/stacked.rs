@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use tabmill_base::Result;
 
+use crate::coded::longer_order;
 use crate::{Coded, Column, Data, Numbers, Rows, Table, Value};
 
 struct Stacked<'a> {
@@ -80,7 +81,11 @@ fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
                 codes.push(new.get(own as usize).copied().unwrap_or(Coded::MISSING))
             });
         }
-        return Column::coded(name, Coded::new(codes, labels, origin));
+        let order = |part: &&Column<'_>| {
+            if let Data::Coded(coded) = part.data() { coded.order.clone() } else { None }
+        };
+        let order = parts.iter().map(order).fold(None, longer_order);
+        return Column::coded(name, Coded::new(codes, labels, origin)).with_order(order);
     }
     let numbers = |own: &&'a Column<'a>| match own.data() {
         Data::Numbers(numbers) | Data::Times(numbers) => Some(&**numbers as &dyn Numbers),
@@ -94,6 +99,16 @@ fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
         parts: parts.iter().map(numbers).collect(),
         starts: [0].into_iter().chain(ends).collect(),
     };
+    if let Some(zoned) = typical.zoned() {
+        let offsets = parts.iter().map(|part| Some(&*part.zoned()?.offsets as &dyn Numbers));
+        let offsets = Stacked { parts: offsets.collect(), starts: all.starts.clone() };
+        let is_shared =
+            filled().all(|part| part.zoned().is_some_and(|other| other.zone == zoned.zone));
+        return Column::of_numbers(name, Box::new(all)).into_zoned(
+            Column::of_numbers("", Box::new(offsets)),
+            zoned.zone.as_deref().filter(|_| is_shared),
+        );
+    }
     let column = Column::of_numbers(name, Box::new(all));
     if matches!(typical.data(), Data::Times(_)) { column.into_times() } else { column }
 }

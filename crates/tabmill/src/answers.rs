@@ -8,6 +8,8 @@ use tabmill_table::{Column, Data, Label, Lookup, Origin, Rows, Table, Value};
 
 use crate::aims::Aims;
 
+const MAX_TERMS: usize = 10;
+
 pub(crate) type Answers = Uses<Column<'static>>;
 
 /// The names of those columns, for a model whose target is known.
@@ -33,7 +35,10 @@ pub(crate) fn infer(
     }
     let may_be_quantity = |target: &Column<'_>| match (aims.task, target.data()) {
         (None, Data::Coded(coded)) => {
+            // A few terms such as `30 days` are classes, and keep their names.
+            let is_term = |label: &Label| label.text().is_some_and(|text| text.ends_with(" days"));
             coded.origin != Origin::Declared
+                && !(coded.labels.len() <= MAX_TERMS && coded.labels.iter().any(is_term))
                 && (coded.labels.len() > 2 || aims.uses.targets.len() > 1)
         }
         (task, _) => task.is_some_and(|task| !task.has_probabilities()),

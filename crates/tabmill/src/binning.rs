@@ -182,7 +182,7 @@ impl Binning {
 impl PartialEq for Binning {
     fn eq(&self, other: &Self) -> bool {
         let [own, others] =
-            [self, other].map(|it| it.schema.features().map(|c| (&c.name, c.role, &c.levels)));
+            [self, other].map(|it| it.schema.features().map(|c| (&c.name, c.role, c.labels())));
         self.rules == other.rules && own.eq(others)
     }
 }

@@ -125,7 +125,7 @@ impl Model {
                 }));
             }
             let label = |value: f64| match schema.role {
-                Role::Categorical => Label::Text(schema.levels[value as usize].clone()),
+                _ if schema.has_labels() => Label::Text(schema.labels()[value as usize].clone()),
                 role => iso_time(value)
                     .filter(|_| role == Role::Datetime)
                     .map_or(Label::Float(value), Label::Text),

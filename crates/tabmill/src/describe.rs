@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use tabmill_base::{Context, Note, Observer, Result, catch_panic};
+use tabmill_base::{Context, Note, Observer, Result, Shard, catch_panic};
+use tabmill_table::census::Counted;
 use tabmill_table::{Declared, Role, Rows, Schema, Storage};
 
 use crate::needs::Needs;
@@ -42,9 +43,12 @@ pub fn describe<'a>(
         let (table, reading, dialect) = (loaded.table(), &loaded.reading, loaded.dialect.clone());
         let columns: Vec<_> = table.columns().iter().collect();
         let declared = Declared { roles: roles.clone(), ..Declared::default() };
+        let rows = Rows::Span(0..table.rows());
+        let counted = Counted { rows: &rows, shard: &Shard::default() };
+        let (declared, serials) = declared.with_serial_numbers(&columns, |_| false, counted, &[]);
         let infer = || {
             roles.keys().try_for_each(|name| table.column(name).map(drop))?;
-            Schema::infer(&columns, Rows::Span(0..table.rows()), &declared, reading, &context)
+            Schema::infer(&columns, rows.clone(), &declared, reading, &context)
         };
         let (schema, _, notes) = infer().map_err(|error| input.blame(error))?;
         let names = schema.features().map(|column| &column.name);
@@ -55,7 +59,7 @@ pub fn describe<'a>(
             rows: table.rows(),
             read_as: read_as.collect(),
             schema,
-            notes: [dialect.notes, notes].concat(),
+            notes: [dialect.notes, serials, notes].concat(),
         })
     })
 }

@@ -25,7 +25,7 @@ pub(crate) fn directions(
         let problem = match schema.features().find(|column| column.name == *name) {
             Some(column) if column.role != Role::Categorical => continue,
             Some(_) => {
-                "which is categorical. Give it as numbers in the order that you mean".to_owned()
+                "which is categorical. Give it as an ordered category, or as numbers in the order that you mean".to_owned()
             }
             None => format!(
                 "which is not a feature. {}",

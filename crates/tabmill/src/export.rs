@@ -32,7 +32,7 @@ impl Model {
             let (target, columns): (_, Vec<_>) =
                 (&self.manifest.target, self.schema().features().collect());
             let kind = |own: &ColumnSchema| {
-                if own.role == Role::Categorical { Kind::Text } else { Kind::Double }
+                if own.has_labels() { Kind::Text } else { Kind::Double }
             };
             let offsets = self.offsets().iter().map(|name| (&**name, Kind::Double));
             let inputs: Vec<_> =
@@ -65,8 +65,8 @@ impl Model {
                     serde_json::Value::from_iter(
                         columns
                             .iter()
-                            .filter(|own| own.role == Role::Categorical)
-                            .map(|own| (own.name.clone(), json!(own.levels))),
+                            .filter(|own| own.has_labels())
+                            .map(|own| (own.name.clone(), json!(own.labels()))),
                     )
                     .to_string(),
                 ),
@@ -102,11 +102,11 @@ impl Model {
 
 /// As the encoder gives it.
 fn feature(graph: &Graph, column: &ColumnSchema, input: Wire) -> Wire {
-    if column.role != Role::Categorical {
+    if !column.has_labels() {
         return if column.was_empty() { graph.by("Mul", input, f64::NAN) } else { input };
     }
     // The list must not be empty.
-    let levels = if column.levels.is_empty() { &[String::new()][..] } else { &column.levels };
+    let levels = if column.labels().is_empty() { &[String::new()][..] } else { column.labels() };
     let positions: Vec<i64> = (0..levels.len() as i64).collect();
     let table = [
         ("keys_strings", Attribute::Texts(levels)),
@@ -114,7 +114,7 @@ fn feature(graph: &Graph, column: &ColumnSchema, input: Wire) -> Wire {
         ("default_int64", Attribute::Whole(-1)),
     ];
     let position = graph.cast(graph.op_with("LabelEncoder", &[input], &table), Kind::Double);
-    let is_unknown = graph.by("Less", position, if column.levels.is_empty() { 1.0 } else { 0.0 });
+    let is_unknown = graph.by("Less", position, if column.labels().is_empty() { 1.0 } else { 0.0 });
     graph.op("Where", &[is_unknown, graph.number(f64::NAN), position])
 }
 

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tabmill_auto::{ENSEMBLE, size_target};
 use tabmill_base::{Error, ErrorKind, Result};
 use tabmill_learn::{Stored, Target, Task};
-use tabmill_table::{Label, Schema, Summary};
+use tabmill_table::{Label, Role, Schema, Summary};
 
 use crate::container::{self, Array, Kind};
 use crate::families;
@@ -109,7 +109,10 @@ fn is_coherent(manifest: &Manifest) -> bool {
         && schema.features().next().is_some()
         && are_distinct(target.classes.iter().map(Label::level))
         && are_distinct(schema.features().map(|column| &column.name))
-        && schema.features().all(|column| are_distinct(&column.levels))
+        && schema.features().all(|column| are_distinct(column.labels()))
+        && schema.features().all(|column| {
+            column.order.is_empty() || (column.role == Role::Numeric && column.levels.is_empty())
+        })
         && schema.columns.iter().filter_map(|column| column.summary.as_ref()).all(can_be_added_up)
         && [0, schema.features().count()].contains(&weighted_summaries.len())
         && weighted_summaries.iter().all(can_be_added_up)
@@ -144,7 +147,7 @@ pub(crate) fn fingerprint(
     stored: &Stored,
 ) -> String {
     let classes: Vec<String> = target.classes.iter().map(Label::level).collect();
-    let levels: Vec<&Vec<String>> = schema.features().map(|column| &column.levels).collect();
+    let levels: Vec<&Vec<String>> = schema.features().map(|column| column.labels()).collect();
     let mut hash = Sha256::new_with_prefix(
         serde_json::json!([family, target.task, classes, levels]).to_string(),
     );

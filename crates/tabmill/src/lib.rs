@@ -88,7 +88,9 @@ pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silen
 pub use tabmill_device::{Crossover, Device, Placement};
 pub use tabmill_learn::{CustomLoss, Direction, Points, Spread, Task};
 pub use tabmill_table::read::ReadOptions;
-pub use tabmill_table::{Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value};
+pub use tabmill_table::{
+    Clock, Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value,
+};
 pub use trainer::{Trainer, fit};
 pub use trees::Staged;
 

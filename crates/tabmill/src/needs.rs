@@ -77,8 +77,11 @@ impl<'a> Needs<'a> {
         let mut needs = Self::of_roles(&NO_ROLES, options);
         needs.options.add_missing(&remembered.missing);
         for column in schema.features() {
-            let wanted =
-                if column.was_empty() { Wanted::Spelling } else { Wanted::of(column.role) };
+            let wanted = if column.was_empty() || column.has_labels() {
+                Wanted::Spelling
+            } else {
+                Wanted::of(column.role)
+            };
             needs.want([&column.name], wanted);
             needs.features.push(&column.name);
         }
@@ -116,7 +119,7 @@ impl<'a> Needs<'a> {
     }
 
     pub fn reading(&self) -> Reading {
-        Reading::new(self.options.notation(), self.remembered)
+        Reading::new(self.options.notation(), self.remembered).expecting(self.encoder)
     }
 
     pub fn may_vote(&self, name: &str) -> bool {

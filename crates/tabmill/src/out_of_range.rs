@@ -17,7 +17,8 @@ const ROWS_PER_TASK: usize = 1 << 14;
 
 pub(crate) fn expected_range(column: &ColumnSchema) -> Bounds {
     // Nothing is learned from a constant.
-    let varying = Bounds::of(column).filter(|bounds| bounds.low < bounds.high);
+    let varying =
+        Bounds::of(column).filter(|bounds| bounds.low < bounds.high && !column.has_labels());
     let Some((Bounds { low, high }, summary)) = varying.zip(column.summary.as_ref()) else {
         return Bounds::NONE;
     };

@@ -32,13 +32,13 @@ impl Model {
 
     /// Predicts one row on this thread, with the same bits as [`Self::predict`]. After a thread's
     /// first call it allocates nothing, unless a level is misspelt or unseen. The exceptions are
-    /// a model of text, and a Gaussian process of classes.
+    /// a model of text or of times in a local zone, and a Gaussian process of classes.
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the [exposure](Self::exposure).
     /// `responses` receives as many as [`Self::response_count`] says.
     /// Returns how many cells held a level that training did not have, which counts as missing, or a
-    /// number far outside its range in training.
+    /// number far outside its range in training, or a time in a zone that had to be guessed.
     ///
     /// # Errors
     /// If either slice has the wrong length, or a cell does not suit its column's role.
@@ -57,13 +57,13 @@ impl Model {
             )));
         }
         catch_panic(|| {
-            if self.encoder.has_text() {
+            if self.encoder.needs_table() {
                 return self.predict_as_table(row, responses);
             }
             NUMBERS.with_borrow_mut(|numbers| {
                 numbers.resize(width + target.outputs(), 0.0);
                 let (encoded, scores) = numbers.split_at_mut(width);
-                let mut unseen = 0;
+                let mut unseen = usize::from(self.encoder.has_other_zone(row));
                 for (feature, (number, &cell)) in encoded.iter_mut().zip(row).enumerate() {
                     let known = self.encoder.encode(feature, cell)?;
                     let range = self.expected_ranges[feature];
@@ -82,7 +82,7 @@ impl Model {
         })
     }
 
-    /// A number cannot stand for a text outside its table.
+    /// A number cannot stand for a text, or for a time and its offset, outside its table.
     fn predict_as_table(&self, row: &[Value<'_>], responses: &mut [f64]) -> Result<usize> {
         let names = self.schema().features().map(|own| &own.name).chain(self.offsets());
         let table = Table::new(names.zip(row).map(|(name, &cell)| Column::values(name, [cell])))?;
@@ -94,7 +94,9 @@ impl Model {
         let unseen = predictions
             .notes()
             .iter()
-            .filter(|note| ["unseen_levels", "out_of_range"].contains(&&*note.code))
+            .filter(|note| {
+                ["unseen_levels", "out_of_range", "other_time_zone"].contains(&&*note.code)
+            })
             .count();
         responses.copy_from_slice(&predictions.into_numbers(false));
         Ok(unseen)

@@ -1,12 +1,14 @@
 //! Generalised linear models: which terms they have, and which solver they get.
 
+use std::collections::BTreeSet;
+
 use tabmill_base::text::{grouped, listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::Domain::{ColumnLists, Flag, LevelOfColumn, NotNegative, UpToOne};
 use tabmill_learn::parameters::{Setting, Settings};
 use tabmill_learn::{Fitted, Form, Learner, Training};
-use tabmill_table::{ColumnSchema, Encoded, Keeping, Levels, Origin, Role, Value};
+use tabmill_table::{ColumnSchema, Encoded, Features, Keeping, Levels, Origin, Role, Value};
 
 use crate::linear::{Design, Flaws, Freedom, Penalty, along_path, sign, solve};
 use crate::scoring::{self, Exams};
@@ -96,7 +98,7 @@ impl Parameters {
         for (name, level) in self.reference.iter().flatten() {
             let (feature, level) =
                 (feature("reference", &name.as_str().into(), columns)?, word(level));
-            let levels = &columns[feature].levels;
+            let levels = columns[feature].labels();
             all[feature] = match Levels::new(levels).encode(Value::Text(&level), Origin::File) {
                 Encoded::Number(own) if !own.is_nan() => Some(own as usize + 1),
                 _ => {
@@ -124,10 +126,18 @@ impl Parameters {
         );
         let (mut design, mut references) =
             (Design::new(Form::Coefficients, training), self.references(&columns)?);
-        let (is_level, axis) = (
-            |own: &&usize| columns[**own].role == Role::Categorical,
-            |&own: &usize| Axis::of_pieces(own, columns[own], Vec::new()),
-        );
+        // A monotone ordered category is one number, its rank.
+        let is_level =
+            |feature: &&usize| columns[**feature].has_labels() && sign(training, **feature) == 0.0;
+        let axis = |&feature: &usize| {
+            let is_ordered = is_level(&&feature) && !columns[feature].order.is_empty();
+            let edges = if is_ordered { edges_of_ranks(features, feature) } else { Vec::new() };
+            Axis::of_pieces(feature, columns[feature], edges)
+        };
+        for (feature, reference) in references.iter_mut().enumerate() {
+            let piece = reference.filter(|_| is_level(&&feature));
+            *reference = piece.map(|piece| axis(&feature).bin(piece as f64 - 1.0));
+        }
         for product in self.products(training, &columns)? {
             context.check()?;
             let (first, is_alone) = (product[0], product.len() == 1);
@@ -186,10 +196,22 @@ impl Parameters {
     }
 }
 
+/// A bin for each level of an ordered category that rows have. The others join the nearest.
+fn edges_of_ranks(features: &Features<'_>, feature: usize) -> Vec<f64> {
+    let values = features.values(feature, features.rows());
+    let ranks: BTreeSet<u32> =
+        values.into_iter().filter(|rank| !rank.is_nan()).map(|rank| rank as u32).collect();
+    ranks
+        .iter()
+        .zip(ranks.iter().skip(1))
+        .map(|(&low, &high)| f64::from(low + high) / 2.0)
+        .collect()
+}
+
 fn cells(product: &[usize], columns: &[&ColumnSchema]) -> usize {
     product
         .iter()
-        .fold(1, |cells: usize, &own| cells.saturating_mul(columns[own].levels.len().max(1)))
+        .fold(1, |cells: usize, &own| cells.saturating_mul(columns[own].labels().len().max(1)))
 }
 
 fn notes(flaws: &Flaws, design: &Design, training: Training<'_>) -> Vec<Note> {

@@ -82,6 +82,10 @@ impl Formula {
 
 impl Made {
     pub fn read(&self, features: &Features<'_>, rows: &Rows<'_>, out: &mut [f64]) {
+        if Formula::OF_DATES.contains(&self.formula) {
+            features.read_local(self.features[0], rows, out);
+            return out.iter_mut().for_each(|time| *time = self.formula.of(*time, *time));
+        }
         let mut seconds = vec![0.0; rows.len()];
         features.read(self.features[0], rows, out);
         features.read(self.features[1], rows, &mut seconds);

@@ -27,7 +27,7 @@ impl Binned {
 
     pub(crate) fn suit(&self, encoder: &Encoder) -> Result<()> {
         let mut pairs = self.schema.features().zip(&encoder.features);
-        let are_alike = pairs.all(|(own, known)| known.levels.are(&own.levels));
+        let are_alike = pairs.all(|(own, known)| known.levels.are(own.labels()));
         if are_alike && self.binning.columns.len() == encoder.width() {
             Ok(())
         } else {

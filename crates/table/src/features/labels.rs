@@ -3,21 +3,32 @@
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Error, Note, Result};
 
-use crate::encoder::FeatureEncoder;
+use crate::encoder::{ColumnStyle, FeatureEncoder};
 use crate::spelling::Reading;
+use crate::spelling::date::Given;
 use crate::{Coded, Encoded, Rows};
 
+/// What the labels of a column stand for, by their codes.
+pub(super) struct Meanings {
+    pub numbers: Vec<f64>,
+    /// The seconds ahead of UTC of times that have a zone, and else NaN. Empty if none has.
+    pub offsets: Vec<f64>,
+    pub are_all_utc: bool,
+}
+
 /// Encodes each distinct cell once.
-pub(super) fn numbers(
+pub(super) fn meanings(
     encoder: &FeatureEncoder,
     (name, coded): (&str, &Coded),
     rows: &Rows<'_>,
     reading: &Reading,
     strict: bool,
     notes: &mut Vec<Note>,
-) -> Result<Vec<f64>> {
+) -> Result<Meanings> {
     let way = encoder.kind().map(|kind| reading.settle(name, kind, coded, rows)).transpose()?;
-    let encode = |code: usize| encoder.encode(coded.labels[code].value(), coded.origin, way);
+    let style =
+        way.map(|way| ColumnStyle { way, dash_is_zero: reading.evidence(name).dash_is_zero() });
+    let encode = |code: usize| encoder.encode(coded.labels[code].value(), coded.origin, style);
     let first = |wanted: Encoded| {
         coded
             .first(rows, |code| encode(code) == wanted)
@@ -25,7 +36,15 @@ pub(super) fn numbers(
     };
     let mut number_of_code = vec![f64::NAN; coded.labels.len()];
     let (mut unseen_rows, mut has_unreadable) = (0, false);
+    let mut offsets = Vec::new();
+    let mut are_all_utc = true;
     for (code, rows) in coded.used(rows) {
+        let time = coded.labels[code].text().and_then(|text| encoder.time(text, way));
+        if let Some(Given { offset: Some(offset), is_utc, .. }) = time {
+            offsets.resize(coded.labels.len(), f64::NAN);
+            offsets[code] = offset.into();
+            are_all_utc &= is_utc;
+        }
         match encode(code) {
             Encoded::Number(number) => number_of_code[code] = number,
             Encoded::Unseen => unseen_rows += rows,
@@ -52,5 +71,5 @@ pub(super) fn numbers(
         );
         notes.push(Note::new("unseen_levels", message).about(&encoder.name).counting(unseen_rows));
     }
-    Ok(number_of_code)
+    Ok(Meanings { numbers: number_of_code, offsets, are_all_utc })
 }

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Result};
 
-use crate::spelling::loose;
+use crate::spelling::{loose, loose_name};
 use crate::{Column, Encoder, Table};
 
 /// A table's columns under the names that a model has for them.
@@ -17,7 +17,8 @@ pub struct Lookup<'t, 'e> {
 }
 
 impl Encoder {
-    /// Finds columns by their exact names, or else by names that differ in case or outer spaces.
+    /// Finds columns by their exact names, or else by names that differ in case or outer spaces,
+    /// or as `x7` and `7` do.
     pub fn lookup<'t>(&self, table: &'t Table<'t>) -> Lookup<'t, '_> {
         Lookup { table, encoder: self, respelled: OnceCell::new() }
     }
@@ -30,10 +31,10 @@ impl Encoder {
         let known: HashSet<&str> = self.names.iter().map(String::as_str).collect();
         let mut candidates: HashMap<String, (Vec<&str>, Vec<&str>)> = HashMap::new();
         for &name in known.iter().filter(|name| !exact.contains(**name)) {
-            candidates.entry(loose(name)).or_default().0.push(name);
+            candidates.entry(loose_name(name)).or_default().0.push(name);
         }
         for name in present.into_iter().filter(|name| !known.contains(name)) {
-            candidates.entry(loose(name)).and_modify(|(_, found)| found.push(name));
+            candidates.entry(loose_name(name)).and_modify(|(_, found)| found.push(name));
         }
         let pairs =
             candidates.into_values().filter(|(ours, theirs)| ours.len() == 1 && theirs.len() == 1);

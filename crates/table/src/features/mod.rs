@@ -1,4 +1,5 @@
 mod labels;
+pub(crate) mod local_time;
 mod lookup;
 
 use std::borrow::Cow;
@@ -10,7 +11,9 @@ pub use self::lookup::Lookup;
 use crate::bins::{Binned, ColumnBins};
 use crate::encoder::FeatureEncoder;
 use crate::spelling::Reading;
-use crate::{Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table, Value};
+use crate::{
+    Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table, Value, Zoned,
+};
 
 const ROWS_PER_READ: usize = 1 << 14;
 
@@ -27,6 +30,7 @@ pub struct Features<'t> {
 
 enum Feature<'t> {
     Numbers(&'t dyn Numbers),
+    Times(Box<dyn Numbers + 't>),
     Mapped {
         coded: Cow<'t, Coded>,
         number_of_code: Vec<f64>,
@@ -43,6 +47,7 @@ impl Numbers for Feature<'_> {
     fn rows(&self) -> usize {
         match self {
             Self::Numbers(numbers) => numbers.rows(),
+            Self::Times(times) => times.rows(),
             Self::Text { codes, .. } => codes.rows(),
             Self::Mapped { coded, .. } => coded.codes.len(),
         }
@@ -57,6 +62,7 @@ impl Numbers for Feature<'_> {
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         match self {
             Self::Numbers(numbers) => numbers.read(rows, out),
+            Self::Times(times) => times.read(rows, out),
             Self::Text { codes, .. } => codes.read(rows, out),
             Self::Mapped { coded, number_of_code, .. } => {
                 let mut slots = out.iter_mut();
@@ -69,15 +75,39 @@ impl Numbers for Feature<'_> {
         }
     }
 
+    fn zoned(&self) -> Option<&Zoned<'_>> {
+        match self {
+            Self::Numbers(numbers) => numbers.zoned(),
+            Self::Times(times) => times.zoned(),
+            Self::Mapped { .. } | Self::Text { .. } => None,
+        }
+    }
+
     fn keeping(&self) -> Keeping {
         match self {
             Self::Numbers(numbers) => numbers.keeping(),
+            Self::Times(times) => times.keeping(),
             Self::Text { codes, .. } => codes.keeping(),
             Self::Mapped { coded, .. } => match &coded.codes {
                 Codes::Memory(_) | Codes::Counted(..) => Keeping::Dense,
                 Codes::Paged(numbers) => numbers.keeping(),
             },
         }
+    }
+}
+
+impl<'t> Feature<'t> {
+    /// On the clock of the model. One that has none takes every time as UTC.
+    fn of_times(
+        encoder: &FeatureEncoder,
+        times: Box<dyn Numbers + 't>,
+        rows: &Rows<'_>,
+        notes: &mut Vec<Note>,
+    ) -> Self {
+        let Some(local) = &encoder.local else { return Self::Times(times) };
+        let (times, note) = local_time::on_clock(&encoder.name, times, rows, local);
+        notes.extend(note);
+        Self::Times(times)
     }
 }
 
@@ -120,8 +150,13 @@ impl<'t> Features<'t> {
             encoder.role,
             column.data(),
         ) {
-            (Role::Numeric, Data::Numbers(numbers)) | (Role::Datetime, Data::Times(numbers)) => {
-                Ok(Feature::Numbers(numbers.as_ref()))
+            (Role::Numeric, Data::Numbers(numbers)) => Ok(Feature::Numbers(numbers.as_ref())),
+            (Role::Datetime, Data::Times(times)) => {
+                let times: &'t dyn Numbers = match times.zoned() {
+                    Some(zoned) if encoder.local.is_none() => &*zoned.seconds,
+                    _ => &**times,
+                };
+                Ok(Feature::of_times(encoder, Box::new(times), &rows, &mut notes))
             }
             (Role::Text, _) => {
                 let coded = column.to_coded();
@@ -149,7 +184,7 @@ impl<'t> Features<'t> {
             ))),
             _ => {
                 let coded = column.to_coded();
-                let number_of_code = labels::numbers(
+                let meanings = labels::meanings(
                     encoder,
                     (column.name(), &coded),
                     &rows,
@@ -157,8 +192,23 @@ impl<'t> Features<'t> {
                     strict,
                     &mut notes,
                 )?;
-                let levels = (encoder.role == Role::Categorical).then(|| encoder.levels.len());
-                Ok(Feature::Mapped { coded, number_of_code, levels })
+                let has_levels = encoder.role == Role::Categorical && !encoder.is_ordered;
+                let levels = has_levels.then(|| encoder.levels.len());
+                let mapped =
+                    |coded, number_of_code| Feature::Mapped { coded, number_of_code, levels };
+                if encoder.local.is_none() {
+                    return Ok(mapped(coded, meanings.numbers));
+                }
+                let times: Box<dyn Numbers + 't> = if meanings.offsets.is_empty() {
+                    Box::new(mapped(coded, meanings.numbers))
+                } else {
+                    Box::new(Zoned {
+                        seconds: Box::new(mapped(coded.clone(), meanings.numbers)),
+                        offsets: Box::new(mapped(coded, meanings.offsets)),
+                        zone: meanings.are_all_utc.then(|| Zoned::UTC.to_owned()),
+                    })
+                };
+                Ok(Feature::of_times(encoder, times, &rows, &mut notes))
             }
         };
         let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
@@ -196,7 +246,19 @@ impl<'t> Features<'t> {
         out
     }
 
-    /// The same in a list of its own.
+    /// Like [`Self::read`], but gives times as their local clock shows them.
+    pub fn read_local(&self, column: usize, rows: &Rows<'_>, out: &mut [f64]) {
+        self.read(column, rows, out);
+        // Times that were put in the place of others keep the clocks of those.
+        let replaced = || self.origin?.columns[column].zoned();
+        if let Some(zoned) = self.columns[column].zoned().or_else(replaced) {
+            let mut offsets = vec![0.0; rows.len()];
+            zoned.offsets.read(rows, &mut offsets);
+            out.iter_mut().zip(offsets).for_each(|(seconds, offset)| *seconds += offset);
+        }
+    }
+
+    /// The same as [`Self::read`] in a list of its own.
     pub fn values(&self, column: usize, rows: &Rows<'_>) -> Vec<f64> {
         let mut values = vec![0.0; rows.len()];
         self.columns[column].read(rows, &mut values);

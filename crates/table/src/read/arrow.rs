@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, PrimitiveArray, RecordBatchReader, UInt64Array};
-use arrow_schema::{ArrowError, DataType, TimeUnit};
+use arrow_schema::{ArrowError, DataType, Field, TimeUnit};
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use tabmill_base::text::quoted;
@@ -13,7 +13,7 @@ use super::joined::Joined;
 use super::limits;
 use crate::numbers::cell;
 use crate::spelling::seconds_of_ticks;
-use crate::{Coded, Column, Label, Number, Numbers, Origin, Rows, Storage, Table, Value};
+use crate::{Coded, Column, Label, Number, Numbers, Order, Origin, Rows, Storage, Table, Value};
 
 /// A table of record batches, with gaps for the columns that are not `wanted`.
 pub fn table_of_batches(
@@ -32,7 +32,7 @@ pub fn table_of_batches(
         {
             let name = field.name();
             builder.push(if wanted {
-                column(name, array)?
+                column(name, array)?.with_order(order_of(field, array))
             } else {
                 Column::gaps(name, array.len())
             })?;
@@ -55,6 +55,26 @@ pub(super) fn check_meanings<'f>(
         ))),
         None => Ok(()),
     }
+}
+
+/// The categories of an ordered dictionary. `array` must have the dictionary that was written.
+pub(crate) fn order_of(field: &Field, array: &ArrayRef) -> Option<Order> {
+    // Polars lists them as a length, a semicolon and the text, and may leave unused ones out of a file.
+    let listed =
+        ["_PL_ENUM_VALUES2", "_PL_ENUM_VALUES"].iter().find_map(|&key| field.metadata().get(key));
+    if let Some(mut rest) = listed.map(|listed| &listed[..]) {
+        let mut order = Vec::new();
+        while let Some((length, after)) = rest.split_once(';') {
+            let (label, after) = after.split_at_checked(length.parse().ok()?)?;
+            order.push(Label::Text(label.to_owned()));
+            rest = after;
+        }
+        return Some(order.into());
+    }
+    field.dict_is_ordered()?.then_some(())?;
+    let values = column(field.name(), array.as_any_dictionary_opt()?.values()).ok()?;
+    let labels = values.to_coded().into_owned().labels;
+    (!labels.is_empty()).then(|| labels.into())
 }
 
 pub(crate) fn unreadable(cause: ArrowError) -> Error {
@@ -110,7 +130,15 @@ pub(crate) fn column(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
         Duration(unit) | Time64(unit) => return seconds(unit),
         Date32 => source.converted::<Date32Type, _>(|days| f64::from(days) * 86_400.0).into_times(),
         Date64 => seconds(TimeUnit::Millisecond)?.into_times(),
-        Timestamp(unit, _) => seconds(unit)?.into_times(),
+        Timestamp(unit, None) => seconds(unit)?.into_times(),
+        Timestamp(unit, Some(ref zone)) => seconds(unit)?.in_zone(zone).ok_or_else(|| {
+            Error::data(format!(
+                "column {} has the time zone {}, which is not known. Convert it to one such as \
+                 UTC or Europe/Paris",
+                quoted(name),
+                quoted(zone)
+            ))
+        })?,
         Utf8 => source.text(array.as_string::<i32>()),
         LargeUtf8 => source.text(array.as_string::<i64>()),
         Utf8View => source.text(array.as_string_view()),
@@ -208,7 +236,7 @@ impl Source<'_> {
         Column::coded(self.name, Coded::from_values(cells, Origin::Typed))
     }
 
-    /// The floats that are nearest to the decimals, as a text file would give.
+    /// The floats that are nearest to the decimals, or codes, as a text file would give.
     fn decimals<A: DecimalType<Native: std::fmt::Display>>(
         &self,
         scale: i8,
@@ -217,6 +245,10 @@ impl Source<'_> {
         let digits = self.array.as_primitive::<A>();
         if scale == 0 && digits.iter().flatten().all(|number| small(number).is_some()) {
             return self.converted::<A, _>(|number| small(number).unwrap_or(0));
+        }
+        if scale == 0 {
+            let texts: Vec<_> = digits.iter().map(|number| Some(number?.to_string())).collect();
+            return self.text(texts.iter().map(Option::as_deref));
         }
         let power = u32::try_from(scale).ok().and_then(|scale| 10_i64.checked_pow(scale));
         self.converted::<A, _>(|number| match small(number).zip(power) {

@@ -65,8 +65,10 @@ impl Reader for Ipc {
         self.batch_bytes = 2 * batch.num_rows() * batch.num_columns() * size_of::<f64>();
         room::check(self.batch_bytes, batch.num_rows())?;
         let arrays = || batch.schema_ref().fields().iter().zip(batch.columns()).zip(&self.wants);
-        let columns = context
-            .map(arrays(), |((field, array), want), _| job.column(field.name(), array, *want))?;
+        let columns = context.map(arrays(), |((field, array), want), _| {
+            let column = job.column(field.name(), array, *want)?;
+            Ok(column.with_order(super::arrow::order_of(field, array)))
+        })?;
         let originals = arrays().filter(|(_, want)| want.is_kept).map(|((field, array), _)| {
             (field.name().clone(), Original { field: field.clone(), array: array.clone() })
         });

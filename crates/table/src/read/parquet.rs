@@ -6,6 +6,7 @@ use std::io::{BufReader, Read};
 use std::ops::Range;
 
 use arrow_array::{ArrayRef, new_empty_array};
+use arrow_schema::DataType;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
@@ -21,7 +22,7 @@ use super::{
     room,
 };
 use crate::spelling::Reading;
-use crate::{Coded, Column, Label, Origin, Storage, Table};
+use crate::{Coded, Column, Label, Order, Origin, Storage, Table};
 
 const FORMAT: &str = "Parquet";
 /// Few enough that Ctrl-C is noticed soon.
@@ -55,6 +56,8 @@ struct File {
     starts: Vec<usize>,
     /// For each column of the table, where this part has it.
     columns: Vec<Place>,
+    /// For each field, that of an ordered category.
+    orders: Vec<Option<Order>>,
 }
 
 #[derive(Clone)]
@@ -108,7 +111,28 @@ impl File {
             starts.push(starts[starts.len() - 1].saturating_add(group.num_rows().max(0) as usize));
         }
         limits::check_columns(names.len())?;
-        Ok((Self { part, bytes, metadata, starts, columns }, names))
+        let mut file = Self { part, bytes, metadata, starts, columns, orders: Vec::new() };
+        file.orders =
+            (0..file.metadata.schema().fields().len()).map(|field| file.order(field)).collect();
+        Ok((file, names))
+    }
+
+    /// The decoder keeps the dictionary that was written only for text, and within one row group.
+    fn order(&self, position: usize) -> Option<Order> {
+        let field = self.metadata.schema().field(position);
+        let DataType::Dictionary(_, values) = field.data_type() else { return None };
+        field.dict_is_ordered()?.then_some(())?;
+        if values.is_primitive() {
+            return Some(Order::default());
+        }
+        let mut order = None;
+        let first_row = 0..self.rows().min(1);
+        let decoded = self.decode(&[position], first_row, 1, &mut |_, array| {
+            order = super::arrow::order_of(field, &array);
+            Ok(())
+        });
+        // Damage is reported when the column is read, if it is needed.
+        decoded.ok().and(order)
     }
 
     fn rows(&self) -> usize {
@@ -247,7 +271,7 @@ impl Parquet {
                     Place::Field(field) => drop(wanted.insert(*field, (slot, column))),
                     Place::Constant(value) => {
                         let labels = vec![Label::Text(value.clone())];
-                        let cells = Coded::new(vec![0; rows.len()], labels, Origin::File);
+                        let cells = Coded::new(vec![0; rows.len()], labels, Origin::FileWithNa);
                         take(slot, Column::coded(name, cells), None)?;
                     }
                 }
@@ -258,9 +282,10 @@ impl Parquet {
             }
             self.file.decode(&fields, rows.clone(), chunk, &mut |field, array| {
                 let (slot, column) = wanted.get_mut(&field).expect("only these were asked for");
+                let order = self.file.orders[field].clone();
                 let (want, field) =
                     (self.wants[*column], &self.file.metadata.schema().fields()[field]);
-                let cells = job.column(field.name(), &array, want)?;
+                let cells = job.column(field.name(), &array, want)?.with_order(order);
                 take(slot, cells, want.is_kept.then(|| Original { field: field.clone(), array }))
             })
         })?;

@@ -24,11 +24,15 @@ pub(super) fn is_named_so(name: &str) -> bool {
             .any(|stem| stem.ends_with(char::is_lowercase))
 }
 
+pub(super) fn is_index(name: &str) -> bool {
+    matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_")
+}
+
 /// The note for a column that its name shows to be an identifier. Whole numbers that never repeat
 /// may be a quantity, so they need a name such as `user_id`.
 pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
     let name = column.name();
-    if matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_") {
+    if is_index(name) {
         return Some(note(name, "is the index of the rows"));
     }
     let is_whole = |label: &Label| match label {
@@ -75,7 +79,7 @@ fn are_distinct_wholes(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
     wholes.windows(2).all(|pair| pair[0] != pair[1])
 }
 
-fn note(name: &str, why: &str) -> Note {
+pub(super) fn note(name: &str, why: &str) -> Note {
     let message = format!(
         "column {} {why}, so it is taken as an identifier and not used. To use it, give it a role \
          (--role, or roles=)",

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
 
-use super::{ColumnSchema, Role, identifier};
+use super::{ColumnSchema, Role, identifier, large, ordered};
 use crate::spelling::{self, Kind};
 use crate::{Coded, Column, Data, Label, Origin, Rows};
 
@@ -19,16 +19,28 @@ pub(super) fn column(
     declared: Option<Role>,
 ) -> Result<(ColumnSchema, Option<Note>)> {
     let name = column.name();
+    if let (None | Some(Role::Numeric), Data::Coded(coded)) = (declared, column.data())
+        && let Some(order) = ordered::levels(coded, rows)
+        // Numbers that are asked for as numbers keep their values.
+        && !(declared.is_some() && Looks::of(coded, rows).only(&[Number]))
+    {
+        return Ok((ColumnSchema { order, ..ColumnSchema::numeric(name.to_owned()) }, None));
+    }
     let as_identifier = || identifier::by_name(column, rows).map(|note| (Role::Id, Some(note)));
     let (role, mut note) =
         match (declared.map(|role| (role, None)).or_else(as_identifier), column.data()) {
             (Some(known), _) => known,
-            (None, Data::Numbers(_)) => (Role::Numeric, None),
+            (None, Data::Numbers(numbers)) => {
+                let cells = rows.iter().map(|row| numbers.value(row));
+                let codes =
+                    large::occur(&**numbers, rows).then(|| large::role(name, cells, rows.len()));
+                codes.flatten().unwrap_or((Role::Numeric, None))
+            }
             (None, Data::Times(_)) => (Role::Datetime, None),
             (None, Data::Coded(coded)) => match Looks::of(coded, rows).role(name)? {
                 (Role::Categorical, None) => match identifier::by_cells(name, coded, rows) {
-                    Some(note) => (Role::Id, Some(note)),
-                    None => (Role::Categorical, None),
+                    Some(note) => (Role::Id, unread_dates(name, coded, rows).or(Some(note))),
+                    None => (Role::Categorical, unread_dates(name, coded, rows)),
                 },
                 found => found,
             },
@@ -40,14 +52,41 @@ pub(super) fn column(
         levels.sort_unstable();
         levels.dedup();
         note = note.or_else(|| similar_levels(name, &levels));
-        note = note.or_else(|| (coded.origin == Origin::FileWithNa).then(|| na_as_level(name)));
+        let has_na =
+            coded.origin == Origin::FileWithNa && levels.iter().any(|level| level == spelling::NA);
+        note = note.or_else(|| has_na.then(|| na_as_level(name)));
     } else if let Data::Coded(coded) = column.data()
         && matches!(declared, Some(Role::Numeric | Role::Datetime))
     {
         (missing_words, note) = Looks::of(coded, rows).stray_words(name, role)?;
     }
-    let name = name.to_owned();
-    Ok((ColumnSchema { name, role, levels, missing_words, summary: None, metadata: None }, note))
+    Ok((
+        ColumnSchema { role, levels, missing_words, ..ColumnSchema::numeric(name.to_owned()) },
+        note,
+    ))
+}
+
+/// The note for labels that each have a year and a day, as `3 März 2024`, in no form that is known.
+fn unread_dates(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
+    let is_date = |label: &&Label| {
+        let text = label.text().filter(|text| text.len() <= 48).unwrap_or_default();
+        let numbers = || text.split(|c: char| !c.is_ascii_digit());
+        let has = |digits, range: std::ops::RangeInclusive<u16>| {
+            numbers()
+                .any(|part| part.len() <= digits && part.parse().is_ok_and(|n| range.contains(&n)))
+        };
+        has(4, 1900..=2100) && has(2, 1..=31) && numbers().all(|part| part.len() != 3)
+    };
+    let labels: Vec<&Label> = present(coded, rows).map(|(label, ..)| label).collect();
+    (labels.len() > MOST_STEPS_OF_A_SCALE && labels.iter().all(is_date)).then(|| {
+        let message = format!(
+            "column {} seems to have dates, such as {}, in a form that cannot be read. To use them \
+             as dates, write them as 2024-12-31",
+            quoted(column),
+            quoted(labels[0])
+        );
+        Note::new("unread_dates", message).about(column)
+    })
 }
 
 /// Case may carry meaning, so such levels stay apart. More often one is a slip.
@@ -92,6 +131,10 @@ enum Look {
     Flag,
     Code,
     Date,
+    /// Such as `<1`, which is a number only among many.
+    Bound,
+    /// Such as `2024-03`, which is a date only among others.
+    Period,
     Word,
 }
 
@@ -105,6 +148,8 @@ fn look(label: &Label) -> Look {
         Some(text) if Kind::Date.spelled(text).is_some() => Date,
         Some(text) if spelling::is_missing_among_numbers(text) => Gap,
         Some(text) if spelling::flag(text).is_some() => Flag,
+        Some(text) if Kind::Number.spelled_loosely(text).is_some() => Bound,
+        Some(text) if Kind::Date.spelled_loosely(text).is_some() => Period,
         Some(_) => Word,
     }
 }
@@ -180,6 +225,14 @@ impl<'c> Looks<'c> {
             return Ok((Role::Categorical, None));
         }
         if self.only(&[Number]) {
+            let value = |label: &'c Label| match label.text() {
+                Some(text) => spelling::plain_value(text),
+                None => Some(label.value()),
+            };
+            let cells = self.labels(&[Number]).filter_map(value);
+            if let Some(codes) = large::role(name, cells, self.rows.len()) {
+                return Ok(codes);
+            }
             let has_text = self.labels(&[Number]).any(|label| label.text().is_some());
             let message = format!(
                 "column {column} holds numbers as text, and is used as numbers. If they are \
@@ -191,15 +244,21 @@ impl<'c> Looks<'c> {
         if self.are_flags() {
             return Ok((Role::Numeric, None));
         }
-        if self.only(&[Date]) {
+        if self.only(&[Number, Bound]) && self.labels(&[Number]).count() > MOST_STEPS_OF_A_SCALE {
+            return Ok((Role::Numeric, self.bounds(name)));
+        }
+        if self.only(&[Date, Period]) {
             return Ok((Role::Datetime, None));
         }
         if self.are_measures() {
             return as_levels(format!("numbers with a unit, such as {}", self.example(&[Word])));
         }
         let (main, others, what, role) = match self.cells(&[Date]) > self.cells(&[Number, Code]) {
-            true => (Date, &[Word, Flag, Number, Code][..], "dates", Role::Datetime),
-            false => (Number, &[Word, Flag, Date][..], "numbers", Role::Numeric),
+            true => (Date, &[Word, Flag, Number, Code, Bound][..], "dates", Role::Datetime),
+            false if self.only(&[Number, Bound]) => {
+                (Number, &[Bound][..], "numbers", Role::Numeric)
+            }
+            false => (Number, &[Word, Flag, Date, Period][..], "numbers", Role::Numeric),
         };
         let (values, words) = (self.labels(&[main]).count(), self.labels(others).count());
         if values == 0 || (main == Number && self.cells(&[Code]) > 0) {
@@ -218,12 +277,24 @@ impl<'c> Looks<'c> {
         }
     }
 
+    fn bounds(&self, name: &str) -> Option<Note> {
+        let bound =
+            self.labels(&[Bound]).filter_map(Label::text).find(|text| !text.ends_with('-'))?;
+        let message = format!(
+            "column {} has limits among its numbers, such as {}. Each is read as a number at its \
+             limit, or just beyond it",
+            quoted(name),
+            quoted(bound)
+        );
+        Some(Note::new("limits_as_numbers", message).about(name))
+    }
+
     /// The text in a column that was declared numbers or dates and spells neither.
     fn stray_words(&self, name: &str, role: Role) -> Result<(Vec<String>, Option<Note>)> {
         let (values, strays, form): (&[Look], &[Look], _) = match role {
-            Role::Datetime => (&[Date], &[Word, Flag], "dates as 2024-12-31"),
+            Role::Datetime => (&[Date, Period], &[Word, Flag, Bound], "dates as 2024-12-31"),
             _ if self.are_flags() || self.only(&[Flag]) => return Ok((Vec::new(), None)),
-            _ => (&[Number, Code], &[Word, Flag, Date], "numbers as 1234.5"),
+            _ => (&[Number, Code, Bound], &[Word, Flag, Date, Period], "numbers as 1234.5"),
         };
         let mut words: Vec<String> = self.labels(strays).map(Label::level).collect();
         words.sort_unstable();

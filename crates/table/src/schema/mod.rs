@@ -1,8 +1,13 @@
 //! What each column of the training table meant.
 
+mod century;
+mod clock;
 mod declared;
 mod identifier;
 mod infer;
+mod large;
+mod ordered;
+mod serial;
 mod sharded;
 mod summary;
 mod text;
@@ -14,12 +19,13 @@ use serde::{Deserialize, Serialize};
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Result, Shard};
 
+pub use clock::Clock;
 pub use declared::Declared;
 pub use summary::Summary;
 pub use text::TextUse;
 
-use crate::spelling::Reading;
-use crate::{Column, Encoder, Features, Rows};
+use crate::spelling::{self, Kind, Reading};
+use crate::{Column, Data, Encoder, Features, Label, Rows};
 
 /// How a model uses a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +91,15 @@ pub struct ColumnSchema {
     /// The levels of a categorical column, sorted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub levels: Vec<String>,
+    /// The levels of an ordered category, from the lowest. The column is numeric: a level's rank.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<String>,
+    /// How its times were given. Models that lack it read every time as UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Clock>,
+    /// Whether a dash stood for zero, as in accounts, and not for a missing value.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dash_is_zero: bool,
     /// Words that stood in a column that was declared numeric or datetime. They are gaps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_words: Vec<String>,
@@ -100,8 +115,72 @@ impl ColumnSchema {
     /// That of numbers which are not yet summarised.
     #[doc(hidden)]
     pub fn numeric(name: String) -> Self {
-        let (levels, missing_words) = Default::default();
-        Self { name, role: Role::Numeric, levels, missing_words, summary: None, metadata: None }
+        Self {
+            name,
+            role: Role::Numeric,
+            levels: Vec::new(),
+            order: Vec::new(),
+            clock: None,
+            dash_is_zero: false,
+            missing_words: Vec::new(),
+            summary: None,
+            metadata: None,
+        }
+    }
+
+    /// Whether its cells are matched with [`Self::labels`].
+    #[doc(hidden)]
+    pub fn has_labels(&self) -> bool {
+        self.role == Role::Categorical || !self.order.is_empty()
+    }
+
+    /// The levels, ordered or not, whose positions a learner sees.
+    #[doc(hidden)]
+    pub fn labels(&self) -> &Vec<String> {
+        if self.order.is_empty() { &self.levels } else { &self.order }
+    }
+
+    /// The highest level of an ordered category whose rank is at most `number`.
+    #[doc(hidden)]
+    pub fn level_up_to(&self, number: f64) -> Option<&String> {
+        self.order.get(number as usize).or(self.order.last()).filter(|_| number >= 0.0)
+    }
+
+    /// Takes note of what only all cells together show: a clock, a century, a dash for zero.
+    fn learn_notation(
+        &mut self,
+        column: &Column<'_>,
+        rows: &Rows<'_>,
+        shard: &Shard,
+        reading: &Reading,
+    ) -> Result<Option<Note>> {
+        let name = column.name();
+        let settle = |kind| match column.data() {
+            Data::Coded(coded) => reading.settle(name, kind, coded, rows),
+            _ => Ok(0),
+        };
+        if self.role == Role::Datetime {
+            let (clock, years) = Clock::learn(column, rows, settle(Kind::Date)?, shard);
+            self.clock = Some(Clock { dotted_order: reading.dotted_order(name), ..clock });
+            return Ok(years.note(name));
+        }
+        let is_dash = |label: &Label| label.text().is_some_and(spelling::is_dash);
+        if let (Role::Numeric, Data::Coded(coded)) = (self.role, column.data())
+            && self.order.is_empty()
+        {
+            if coded.labels.iter().any(is_dash) {
+                settle(Kind::Number)?;
+            }
+            self.dash_is_zero = reading.evidence(name).dash_is_zero();
+        }
+        Ok(self.dash_is_zero.then(|| {
+            let message = format!(
+                "column {} is written as in accounts, so a dash is read as 0. If it is a missing \
+                 value, say missing=- (--read, or read=)",
+                quoted(name)
+            );
+            Note::new("dash_as_zero", message).about(name)
+        }))
     }
 
     /// Whether some row may have had no value.
@@ -167,7 +246,8 @@ impl Schema {
             if role.is_none()
                 && let Some(found) = declared.text.finds(&schema, column, rows)
             {
-                (schema, note) = (infer::column(column, rows, Some(Role::Text))?.0, Some(found));
+                schema = infer::column(column, rows, Some(Role::Text))?.0;
+                note = note.filter(|note| note.code == "unread_dates").or(Some(found));
             }
             if declared.drops_dates && schema.role == Role::Datetime {
                 let message = format!(
@@ -186,17 +266,25 @@ impl Schema {
         self,
         columns: &[&'t Column<'t>],
         (rows, shard): (Rows<'t>, Shard),
-        notes: Vec<Note>,
+        mut notes: Vec<Note>,
         reading: &Reading,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let mut schema = self;
+        for (column, described) in columns.iter().zip(&mut schema.columns) {
+            notes.extend(described.learn_notation(column, &rows, &shard, reading)?);
+        }
         let used = columns.iter().zip(&schema.columns).filter(|(_, own)| own.role.is_feature());
         let used: Vec<_> = used.map(|(column, _)| *column).collect();
         let (features, _) =
             Features::of_columns(&Encoder::new(&schema), &used, rows, reading, false)?;
         let features = features.within(shard);
         schema.summarise(&features, context)?;
+        for ColumnSchema { clock, summary, .. } in &mut schema.columns {
+            if let Some((clock, summary)) = clock.as_mut().zip(summary.as_ref()) {
+                clock.first_year = century::around(summary).unwrap_or(clock.first_year);
+            }
+        }
         let empty: Vec<_> =
             schema.features().filter(|own| own.was_empty()).map(|own| &own.name).collect();
         let empty = (!empty.is_empty()).then(|| {

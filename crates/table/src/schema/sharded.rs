@@ -2,7 +2,7 @@
 
 use tabmill_base::{Context, Note, Result};
 
-use super::{Declared, Role, Schema, identifier, infer};
+use super::{Declared, Role, Schema, identifier, infer, large};
 use crate::census::{self, Counted, MOST_LABELS};
 use crate::spelling::Reading;
 use crate::{Column, Data, Encoder, Features, Rows, Table};
@@ -44,9 +44,10 @@ impl Schema {
                 Some(role) if !role.is_feature() => Column::gaps(name, all.len()),
                 Some(role) => counted.stand_in(column, *role == Role::Categorical)?,
                 None => {
-                    let may_be_id = identifier::is_named_so(name) && all.len() <= MOST_LABELS;
+                    let is_large = matches!(column.data(), Data::Numbers(numbers) if large::occur(&**numbers, &rows));
+                    let needs_cells = shard.any(is_large) || identifier::is_named_so(name);
                     let own = counted.stand_in(column, false)?;
-                    if may_be_id && matches!(own.data(), Data::Numbers(_)) {
+                    if needs_cells && all.len() <= MOST_LABELS && matches!(own.data(), Data::Numbers(_)) {
                         counted.stand_in(column, true)?
                     } else {
                         own

@@ -5,6 +5,8 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::Offset;
 
 use super::Spelled;
+use super::cursor::{Cursor, Part, Seconds};
+use super::zone::Zone;
 use crate::Value;
 
 #[rustfmt::skip]
@@ -15,12 +17,12 @@ const MONTHS: [&str; 12] = [
 const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 /// As in POSIX, two digits name a year from 1969 to 2068.
-const FIRST_SHORT_YEAR: i64 = 69;
+pub(crate) const POSIX_FIRST_YEAR: i16 = 1969;
 const NANOSECONDS: i64 = 1_000_000_000;
 
 /// Seconds since 1970 of a date or time that can be read in only one way. With no zone it is UTC.
 pub fn seconds(text: &str) -> Option<f64> {
-    let [day_first, month_first, _] = spelled(text)?.ways;
+    let [day_first, month_first, _] = spelled(text, POSIX_FIRST_YEAR)?.ways;
     day_first.filter(|_| day_first == month_first)?.number()
 }
 
@@ -37,164 +39,208 @@ pub fn iso_time(seconds: f64) -> Option<String> {
     Some(Offset::UTC.to_datetime(Timestamp::UNIX_EPOCH).checked_add(since_1970).ok()?.to_string())
 }
 
-/// What `text` is with the day first, the month first and the year first.
-pub(super) fn spelled(text: &str) -> Option<Spelled> {
+/// What `text` is with the day first, the month first and the year first. A year of two digits is
+/// one of the hundred from `first_year`.
+pub(crate) fn spelled(text: &str, first_year: i16) -> Option<Spelled> {
     let text = text.trim();
-    let ways = by_parts(text).or_else(|| Some([Some(iso(text)?); 3]))?;
-    let ways = ways.map(|seconds| seconds.map(Value::Float));
+    let cell = by_parts(text, first_year)
+        .or_else(|| iso(text))
+        .or_else(|| by_parts(&from_east_asian(text)?, first_year))?;
+    let ways = cell.ways;
     // With other marks, the year is hardly ever both short and first.
     let may_start_with_year =
         ways[2].is_some() && ways[2] != ways[0] && text.as_bytes().get(2) == Some(&b'-');
-    ways.iter().any(Option::is_some).then_some(Spelled {
-        ways,
-        unit: None,
-        is_plain: false,
-        may_start_with_year,
+    ways.iter().any(Option::is_some).then_some(Spelled { may_start_with_year, ..cell })
+}
+
+/// One time as it came.
+#[derive(Clone, Copy)]
+pub(crate) struct Given {
+    /// Since 1970, in UTC if it has an offset.
+    pub seconds: f64,
+    pub offset: Option<i32>,
+    pub is_utc: bool,
+}
+
+/// Takes the usual `2024-03-01`, with or without ` 14:05:00` and then `Z` or `+01:00`. Its plain twin
+/// is [`spelled`].
+#[inline]
+pub(crate) fn iso_quickly(text: &str) -> Option<Given> {
+    let two = |tens: u8, ones: u8, limit: i64| {
+        let number = i64::from(tens.wrapping_sub(b'0')) * 10 + i64::from(ones.wrapping_sub(b'0'));
+        (tens.is_ascii_digit() && ones.is_ascii_digit() && number < limit).then_some(number)
+    };
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text.as_bytes() else {
+        return None;
+    };
+    let year = two(y1, y2, 100)? * 100 + two(y3, y4, 100)?;
+    let day = midnight(year, two(m1, m2, 13)?, two(d1, d2, 32)?)?;
+    let &[b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2, ref zone @ ..] = rest else {
+        return rest.is_empty().then_some(Given {
+            seconds: day as f64,
+            offset: None,
+            is_utc: false,
+        });
+    };
+    let local = day + two(h1, h2, 24)? * 3600 + two(m1, m2, 60)? * 60 + two(s1, s2, 60)?;
+    let offset = match *zone {
+        [] => None,
+        [b'Z'] => Some(0),
+        [sign @ (b'+' | b'-'), h1, h2, b':', m1, m2] => {
+            let size = two(h1, h2, 24)? * 3600 + two(m1, m2, 60)? * 60;
+            Some(if sign == b'-' { -size } else { size })
+        }
+        _ => return None,
+    };
+    Some(Given {
+        seconds: (local - offset.unwrap_or(0)) as f64,
+        offset: offset.map(|offset| offset as i32),
+        is_utc: zone == b"Z",
     })
 }
 
-/// Seconds since midnight of a time such as `13:45` or `1:45:30 PM`.
-pub(super) fn time_of_day(text: &str) -> Option<f64> {
-    let mut rest = Cursor(text.as_bytes());
-    let (seconds, fraction) = rest.clock()?;
-    rest.0.is_empty().then_some(seconds as f64 + fraction)
+/// Seconds since 1970 at the start of a day, if there is such a day.
+pub(crate) fn midnight(year: i64, month: i64, day: i64) -> Option<i64> {
+    let date = Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?);
+    Some(date.ok()?.duration_since(Date::constant(1970, 1, 1)).as_secs())
+}
+
+/// The year of so many seconds since 1970.
+pub(crate) fn year_of(seconds: f64) -> Option<i16> {
+    Some(Offset::UTC.to_datetime(Timestamp::from_second(seconds.floor() as i64).ok()?).year())
 }
 
 /// Any ISO 8601 form but the one without hyphens, which cannot be told from a number.
-fn iso(text: &str) -> Option<f64> {
+fn iso(text: &str) -> Option<Spelled> {
     text.as_bytes().get(4).filter(|&&byte| byte == b'-')?;
-    let civil = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let instant = text.parse::<Timestamp>().ok().or_else(civil)?;
-    Some(seconds_of_ticks(instant.as_nanosecond(), NANOSECONDS))
+    let local = text.parse::<DateTime>().ok().and_then(|time| Offset::UTC.to_timestamp(time).ok());
+    let zoned = text.parse::<Timestamp>().ok();
+    let offset = |instant: Timestamp| {
+        local.map_or(0, |local| (local.as_second() - instant.as_second()) as i32)
+    };
+    Some(Spelled {
+        offsets: [zoned.map(offset); 3],
+        is_utc: local.is_none(),
+        ..Spelled::of_seconds(seconds_of_ticks(zoned.or(local)?.as_nanosecond(), NANOSECONDS))
+    })
 }
 
-/// A number and how many digits it has; a month's name has none.
-type Part = (i64, usize);
+/// A Chinese, Japanese or Korean date, such as `2024年3月1日 下午2时05分`, in ASCII.
+fn from_east_asian(text: &str) -> Option<String> {
+    let (year, rest) = text.split_once(['年', '년'])?;
+    let (month, rest) = rest.split_once(['月', '월'])?;
+    let (day, rest) = rest.split_once(['日', '일', '号'])?;
+    let [year, month, day] = [year, month, day].map(str::trim);
+    (year.len() == 4).then_some(())?;
+    let has = |words: &[&str]| words.iter().any(|word| rest.contains(word));
+    let half = if has(&["午後", "下午", "晚上", "오후"]) {
+        " PM"
+    } else if has(&["午前", "上午", "오전"]) {
+        " AM"
+    } else {
+        ""
+    };
+    // What stands between the day and the time is a weekday, or that half of the day.
+    let Some(start) = rest.find(|c: char| c.is_ascii_digit()) else {
+        return (rest.chars().count() <= 5).then(|| format!("{year}-{month}-{day}"));
+    };
+    let mut time = rest[start..].to_owned();
+    if time.contains(['時', '时', '点', '시']) {
+        let marks = ['時', '时', '点', '시', '分', '분', '秒', '초', ' '];
+        let parts = time.split(marks).filter(|part| !part.is_empty()).chain(["0"; 2]);
+        time = Vec::from_iter(parts.take(3).map(|part| format!("{part:0>2}"))).join(":");
+    }
+    Some(format!("{year}-{month}-{day} {time}{half}"))
+}
 
-fn by_parts(text: &str) -> Option<[Option<f64>; 3]> {
+fn part(rest: &mut Cursor<'_>) -> Option<Part> {
+    if let Some(month) = rest.name(&MONTHS) {
+        return Some((month as i64 + 1, 0));
+    }
+    let number = rest.digits()?;
+    if rest.0.first().is_some_and(u8::is_ascii_lowercase) {
+        let _ = ["st", "nd", "rd", "th"].into_iter().any(|ending| rest.skip(ending));
+    }
+    Some(number)
+}
+
+/// The third part of a date, and its time of day.
+struct Ending {
+    part: Part,
+    time: Seconds,
+    zone: Zone,
+}
+
+impl Ending {
+    fn usual(mut rest: Cursor<'_>, may_end_in_dot: bool) -> Option<Self> {
+        let part = part(&mut rest)?;
+        let _ = may_end_in_dot && rest.skip(".");
+        if rest.0.is_empty() {
+            return Some(Self { part, time: Seconds::default(), zone: Zone::Unknown });
+        }
+        let has_break = rest.skip("T")
+            || rest.skip(":")
+            || rest.skip(" at ")
+            || !rest.run(|byte| matches!(byte, b' ' | b',')).is_empty();
+        let time = rest.clock().filter(|_| has_break)?;
+        let zone = if rest.0.is_empty() { Zone::Unknown } else { Zone::read(&mut rest)? };
+        rest.0.is_empty().then_some(Self { part, time, zone })
+    }
+
+    /// As in `Fri Mar 1 14:05:00 UTC 2024`, which the command `date` prints.
+    fn with_year_last(mut rest: Cursor<'_>) -> Option<Self> {
+        let time = rest.clock()?;
+        let zone = Zone::read(&mut rest)?;
+        rest.skip(" ");
+        let part = rest.digits().filter(|part| part.1 == 4)?;
+        let zone = if rest.0.is_empty() { zone } else { Zone::read(&mut rest)? };
+        rest.0.is_empty().then_some(Self { part, time, zone })
+    }
+}
+
+fn by_parts(text: &str, first_year: i16) -> Option<Spelled> {
     let mut rest = Cursor(text.as_bytes());
     if rest.name(&WEEKDAYS).is_some() {
         rest.marks();
     }
-    let (a, first_mark, b) = (rest.part()?, rest.marks(), rest.part()?);
-    let (second_mark, c) = (rest.marks(), rest.part()?);
-    let _ = second_mark == b". " && rest.skip(".");
-    let (clock, fraction) = rest.time_and_zone()?;
-    let instant = |(year, digits): Part, month: Part, day: Part| {
+    let (a, first_mark, b) = (part(&mut rest)?, rest.marks(), part(&mut rest)?);
+    let second_mark = rest.marks();
+    let Ending { part: c, time, zone } = Ending::usual(rest, second_mark == b". ")
+        .or_else(|| (a.1 == 0).then(|| Ending::with_year_last(rest))?)?;
+    let local = |(year, digits): Part, month: Part, day: Part| {
         let year = match digits {
-            2 => year + if year < FIRST_SHORT_YEAR { 2000 } else { 1900 },
+            2 => i64::from(first_year) + (year - i64::from(first_year)).rem_euclid(100),
             4 => year,
             _ => return None,
         };
         (month.1 <= 2 && (1..=2).contains(&day.1)).then_some(())?;
-        let date = Date::new(year as i16, month.0 as i8, day.0 as i8).ok()?;
-        Some((date.duration_since(Date::constant(1970, 1, 1)).as_secs() + clock) as f64 + fraction)
+        Some(midnight(year, month.0, day.0)? + time.whole)
     };
     let has_one_mark =
         first_mark == second_mark && matches!(first_mark, b"/" | b"-" | b"." | b". ");
-    match (a.1, b.1, c.1) {
-        (0, ..) => Some([instant(c, a, b); 3]),
-        (4, 0, _) => Some([instant(a, b, c); 3]),
-        (_, 0, _) => Some([instant(c, b, a); 3]),
-        _ if !has_one_mark => None,
-        (4, ..) => Some([instant(a, b, c); 3]),
+    let locals = match (a.1, b.1, c.1) {
+        (0, ..) => [local(c, a, b); 3],
+        (4, 0, _) => [local(a, b, c); 3],
+        (_, 0, _) => [local(c, b, a); 3],
+        _ if !has_one_mark => return None,
+        (4, ..) => [local(a, b, c); 3],
         // `1.2.10` is more often a version.
-        (1, _, 2) | (_, 1, 2) if first_mark != b"/" => None,
-        _ => Some([instant(c, b, a), instant(c, a, b), instant(a, b, c)]),
-    }
-}
-
-struct Cursor<'t>(&'t [u8]);
-
-impl<'t> Cursor<'t> {
-    fn run(&mut self, belongs: impl Fn(&u8) -> bool) -> &'t [u8] {
-        let (run, rest) = self.0.split_at(self.0.iter().take_while(|byte| belongs(byte)).count());
-        self.0 = rest;
-        run
-    }
-
-    fn skip(&mut self, word: &str) -> bool {
-        let found =
-            self.0.get(..word.len()).is_some_and(|s| s.eq_ignore_ascii_case(word.as_bytes()));
-        self.0 = &self.0[if found { word.len() } else { 0 }..];
-        found
-    }
-
-    fn marks(&mut self) -> &'t [u8] {
-        self.run(|byte| matches!(byte, b' ' | b',' | b'-' | b'.' | b'/'))
-    }
-
-    fn digits(&mut self) -> Option<Part> {
-        let digits =
-            Some(self.run(u8::is_ascii_digit)).filter(|run| (1..=9).contains(&run.len()))?;
-        Some((digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')), digits.len()))
-    }
-
-    /// The position of the name of which three or more letters come next.
-    fn name(&mut self, names: &[&str]) -> Option<usize> {
-        let mut rest = Cursor(self.0);
-        let word = Some(rest.run(u8::is_ascii_alphabetic)).filter(|word| word.len() >= 3)?;
-        let begins = |name: &&str| {
-            name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
-        };
-        names.iter().position(begins).inspect(|_| self.0 = rest.0)
-    }
-
-    fn part(&mut self) -> Option<Part> {
-        if let Some(month) = self.name(&MONTHS) {
-            return Some((month as i64 + 1, 0));
-        }
-        let number = self.digits()?;
-        if self.0.first().is_some_and(u8::is_ascii_lowercase) {
-            let _ = ["st", "nd", "rd", "th"].into_iter().any(|ending| self.skip(ending));
-        }
-        Some(number)
-    }
-
-    fn sixtieths(&mut self) -> Option<i64> {
-        self.digits().filter(|&(number, digits)| digits == 2 && number < 60).map(|part| part.0)
-    }
-
-    /// Whole seconds since midnight, and the fraction of one.
-    fn clock(&mut self) -> Option<(i64, f64)> {
-        let (mut hour, _) = self.digits().filter(|&(hour, digits)| hour < 24 && digits <= 2)?;
-        let minute = self.skip(":").then(|| self.sixtieths())??;
-        let (mut second, mut fraction) = (0, 0.0);
-        if self.skip(":") {
-            second = self.sixtieths()?;
-            if self.skip(".") || self.skip(",") {
-                let (ticks, digits) = self.digits()?;
-                fraction = ticks as f64 / 10_i64.pow(digits as u32) as f64;
-            }
-        }
-        let _ = self.skip(" ") || self.skip("\u{202f}");
-        if let Some(half) = ["am", "pm"].into_iter().position(|half| self.skip(half)) {
-            hour = (hour <= 12).then_some(hour % 12 + 12 * half as i64)?;
-        }
-        Some((hour * 3600 + minute * 60 + second, fraction))
-    }
-
-    /// All that may follow a date, as seconds after midnight in UTC.
-    fn time_and_zone(&mut self) -> Option<(i64, f64)> {
-        if self.0.is_empty() {
-            return Some((0, 0.0));
-        }
-        (self.skip("T") || !self.run(|byte| matches!(byte, b' ' | b',')).is_empty())
-            .then_some(())?;
-        let (mut seconds, fraction) = self.clock()?;
-        self.skip(" ");
-        let _ = ["Z", "UTC", "GMT"].into_iter().any(|zone| self.skip(zone));
-        if let Some(side) = ["+", "-"].into_iter().position(|sign| self.skip(sign)) {
-            let (hours, minutes) = match self.digits()? {
-                (both, 4) => (both / 100, both % 100),
-                (hours, _) if self.skip(":") => (hours, self.sixtieths()?),
-                (hours, _) => (hours, 0),
-            };
-            (hours < 24 && minutes < 60).then_some(())?;
-            seconds -= (hours * 3600 + minutes * 60) * [1, -1][side];
-        }
-        self.0.is_empty().then_some((seconds, fraction))
-    }
+        (1, _, 2) | (_, 1, 2) if first_mark != b"/" => return None,
+        _ => [local(c, b, a), local(c, a, b), local(a, b, c)],
+    };
+    let offsets = locals.map(|local| zone.offset(local?));
+    let instant = |way: usize| {
+        let whole = locals[way]? - i64::from(offsets[way].unwrap_or(0));
+        Some(Value::Float(whole as f64 + time.fraction))
+    };
+    Some(Spelled {
+        ways: [0, 1, 2].map(instant),
+        offsets,
+        is_utc: matches!(zone, Zone::Utc),
+        is_dotted_date: first_mark.starts_with(b"."),
+        has_short_year: a.1 != 4 && c.1 == 2,
+        ..Spelled::default()
+    })
 }
 
 #[cfg(test)]
@@ -217,7 +263,7 @@ mod tests {
         }
         assert_eq!(seconds("1969-12-31T23:59:58.7Z"), Some(seconds_of_ticks(-1300, 1000)));
         for text in ["20240301", "2024-13-01", "1234-5678", "1.2.10", "30/02/2024", "May"] {
-            assert!(spelled(text).is_none(), "{text}");
+            assert!(spelled(text, POSIX_FIRST_YEAR).is_none(), "{text}");
         }
     }
 
@@ -226,14 +272,15 @@ mod tests {
         for step in -2000..2000_i128 {
             let instant = Timestamp::from_nanosecond(step * 9_876_543_219_876_543).unwrap();
             for text in [format!("{instant}"), format!("{instant:.3}"), format!("{instant:.0}")] {
-                assert_eq!(by_parts(&text), Some([iso(&text); 3]), "{text}");
+                let ways = |cell: Option<Spelled>| cell.unwrap().ways;
+                assert_eq!(ways(by_parts(&text, POSIX_FIRST_YEAR)), ways(iso(&text)), "{text}");
             }
         }
     }
 
     #[test]
     fn a_day_above_twelve_shows_the_order() {
-        let fits = |text| spelled(text).unwrap().ways.map(|way| way.is_some());
+        let fits = |text| spelled(text, POSIX_FIRST_YEAR).unwrap().ways.map(|way| way.is_some());
         assert_eq!(fits("13.04.2024"), [true, false, false]);
         assert_eq!(fits("4/13/2024 1:05 PM"), [false, true, false]);
         assert_eq!((fits("03/04/24"), seconds("03/04/24")), ([true; 3], None));

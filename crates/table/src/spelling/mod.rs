@@ -1,10 +1,15 @@
 //! What the text of a cell stands for.
 
-mod date;
+mod cursor;
+pub(crate) mod date;
+pub(crate) mod duration;
 mod evidence;
 mod na;
 mod number;
+mod period;
 mod reading;
+mod thousands;
+pub(crate) mod zone;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -15,8 +20,11 @@ pub use date::{iso_time, seconds, seconds_of_ticks};
 pub(crate) use evidence::{Evidence, Kind, Spelled};
 pub(crate) use na::MissingSpellings;
 pub use number::PERCENT;
-pub(crate) use reading::Signs;
+pub(crate) use number::is_dash;
+pub(crate) use period::{fiscal_lead, fiscal_period_start, period_start};
 pub use reading::{DateOrder, Decimal, Notation, Reading};
+pub(crate) use reading::{Expected, Signs};
+pub(crate) use thousands::{Fit, Scale, Thousands};
 
 use crate::Value;
 
@@ -84,6 +92,16 @@ pub fn composed(text: &str) -> Cow<'_, str> {
 /// What is left of a name or a level when case and outer spaces are ignored.
 pub fn loose(text: &str) -> String {
     composed(text.trim()).to_lowercase()
+}
+
+/// What is left of a column's name when case and outer spaces are ignored. A frame's column 7 is
+/// called `x7`, but `7` in its CSV file.
+pub(crate) fn loose_name(name: &str) -> String {
+    let name = loose(name);
+    name.strip_prefix('x')
+        .filter(|rest| rest.parse::<i64>().is_ok())
+        .map(str::to_owned)
+        .unwrap_or(name)
 }
 
 /// The first two labels that differ only in case or spaces.

@@ -2,7 +2,7 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Spelled, date};
+use super::{Spelled, duration};
 use crate::Value;
 
 /// The unit of a percentage.
@@ -10,11 +10,22 @@ pub const PERCENT: &str = "%";
 pub(super) const CLOCK: &str = ":";
 /// The spellings of each unit. A longer one stands before any that it begins or ends with.
 #[rustfmt::skip]
-const UNITS: [&[&str]; 23] = [
+const UNITS: [&[&str]; 29] = [
     &[PERCENT], &["R$", "BRL"], &["CA$", "C$", "CAD"], &["AU$", "A$", "AUD"], &["NZ$", "NZD"],
-    &["HK$", "HKD"], &["US$", "$", "USD"], &["€", "EUR"], &["£", "GBP"], &["¥", "JPY", "CNY"],
+    &["HK$", "HKD"], &["MX$", "MXN"], &["NT$", "TWD"], &["US$", "$", "USD"], &["S$", "SGD"],
+    &["€", "EUR"], &["£", "GBP"], &["¥", "JPY", "CNY", "円", "元"], &["HUF"], &["IDR"], &["ZAR"],
     &["₹", "INR"], &["₩", "KRW"], &["₽", "RUB"], &["₺", "TRY"], &["₪"], &["₫"], &["₱"], &["฿"],
     &["₴"], &["CHF"], &["kr.", "kr", "SEK", "NOK", "DKK"], &["zł", "PLN"], &["Kč", "CZK"],
+];
+
+/// The currencies whose countries hardly ever use a decimal comma.
+pub(super) const UNITS_WITH_POINTS: [&str; 6] = ["US$", "AU$", "NZ$", "£", "¥", "₹"];
+/// Each with the side on which the true value lies; 0 if it may be the number itself.
+#[rustfmt::skip]
+const BOUNDS: [(&str, i8); 13] = [
+    ("<=", 0), (">=", 0), ("≤", 0), ("≥", 0), ("<", -1), (">", 1), ("less than ", -1),
+    ("fewer than ", -1), ("under ", -1), ("below ", -1), ("more than ", 1), ("over ", 1),
+    ("above ", 1),
 ];
 
 /// A number as a program writes it.
@@ -28,50 +39,100 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
     let text = text.trim();
     if let Some(number) = plain(text) {
         let with_comma = if text.contains('.') { value(text, ',', false) } else { Some(number) };
-        return Some(Spelled {
-            ways: [Some(number), with_comma, None],
-            unit: None,
-            is_plain: true,
-            may_start_with_year: false,
-        });
+        let ways = [Some(number), with_comma, None];
+        return Some(Spelled { ways, is_plain: true, ..Spelled::default() });
     }
     if !text.chars().any(char::is_numeric) {
-        return None;
+        return zero_amount(text);
     }
-    if let Some(seconds) = date::time_of_day(text) {
-        let ways = [Some(Value::Float(seconds)); 3];
-        return Some(Spelled {
-            ways,
-            unit: Some(CLOCK),
-            is_plain: false,
-            may_start_with_year: false,
-        });
+    if let Some(seconds) = duration::seconds(text) {
+        return Some(Spelled { unit: Some(CLOCK), ..Spelled::of_seconds(seconds) });
     }
     // Full-width forms and no-break spaces become ordinary ones; a power such as `10²` must not.
     let ordinary = |c: char| match c {
-        '−' => '-',
+        '−' | '–' => '-',
         '\u{ff00}'..='\u{ffef}' => c.nfkc().next().unwrap_or(c),
         _ if c.is_whitespace() => ' ',
         _ => c,
     };
-    let (digits, unit) = undressed(&text.chars().map(ordinary).collect::<String>())?;
+    let text: String = text.chars().map(ordinary).collect();
+    let (digits, unit) = undressed(&text)?;
     let [point, comma] = ['.', ','].map(|mark| value(&digits, mark, unit == Some(PERCENT)));
+    let has_cents = digits.contains('.') && digits.contains(',');
     point.or(comma).map(|_| Spelled {
         ways: [point, comma, None],
         unit,
-        is_plain: false,
-        may_start_with_year: false,
+        is_accounting: text.contains('(') || (has_cents && unit.is_none()),
+        ..Spelled::default()
+    })
+}
+
+/// Whether a cell is only a dash, which is a missing value, or in accounts zero.
+pub(crate) fn is_dash(text: &str) -> bool {
+    matches!(text.trim(), "-" | "–" | "—")
+}
+
+/// An accountant's `$ -`.
+fn zero_amount(text: &str) -> Option<Spelled> {
+    text.contains(['-', '–', '—']).then_some(())?;
+    let (unit, rest) = without_unit(text)?;
+    let zero = Some(Value::Int(0));
+    (is_dash(rest) && unit != PERCENT).then(|| Spelled {
+        ways: [zero, zero, None],
+        unit: Some(unit),
+        ..Spelled::default()
+    })
+}
+
+/// A whole number such as `914-`, which alone might be a grade.
+pub(super) fn trailing_minus(text: &str) -> Option<Spelled> {
+    let number = text.trim().strip_suffix('-').filter(|rest| !rest.contains('-'))?;
+    spelled(&format!("-{number}")).map(|cell| Spelled { is_plain: false, ..cell })
+}
+
+/// A limit such as `<1`, `over 20` or `65+`. A strict one lies half a step of its last digit
+/// beyond the number, so that it keeps its place in the order.
+pub(super) fn bound(text: &str) -> Option<Spelled> {
+    let text = text.trim();
+    let after = |&(words, side): &(&str, i8)| {
+        let (start, rest) = text.split_at_checked(words.len())?;
+        start.eq_ignore_ascii_case(words).then_some((rest, side))
+    };
+    let before = |words: &str| Some((text.strip_suffix(words)?, 0));
+    let endings = || ["+", " or more", " or less"].into_iter().find_map(before);
+    let (number, side) = BOUNDS.iter().find_map(after).or_else(endings)?;
+    let mut cell = spelled(number)?;
+    let step = if cell.unit == Some(PERCENT) { 0.01 } else { 1.0 };
+    for (way, mark) in cell.ways.iter_mut().zip(['.', ',']).filter(|_| side != 0) {
+        let fraction = number.split_once(mark).map_or("", |parts| parts.1);
+        let decimals = fraction.bytes().take_while(u8::is_ascii_digit).count();
+        let half = 0.5 * step / f64::from(10_u32.pow(decimals.min(9) as u32));
+        *way = way.and_then(Value::number).map(|n| Value::Float(n + f64::from(side) * half));
+    }
+    Some(Spelled { is_plain: false, ..cell })
+}
+
+fn without_unit(text: &str) -> Option<(&'static str, &str)> {
+    UNITS.iter().find_map(|spellings| {
+        let strip = |mark: &&str| text.strip_prefix(mark).or(text.strip_suffix(mark));
+        Some((spellings[0], spellings.iter().find_map(strip)?.trim()))
     })
 }
 
 /// Takes off one unit and one sign, in either order. Accountants bracket a negative number.
 fn undressed(mut text: &str) -> Option<(String, Option<&'static str>)> {
-    let (mut sign, mut unit) = (None, None);
+    let (mut sign, mut unit, mut cents) = (None, None, "");
     let is_bare = |text: &str| {
         text.starts_with(|c: char| c.is_ascii_digit() || ".,".contains(c))
             && text.ends_with(|c: char| c.is_ascii_digit())
     };
     while !is_bare(text) {
+        // A price with no cents, as `12,-`.
+        let round = |(ending, zeros)| Some((text.strip_suffix(ending)?, zeros));
+        if let Some(found) = [(",-", ",00"), (".-", ".00")].into_iter().find_map(round) {
+            (text, cents) = found;
+            continue;
+        }
         let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
         // A trailing minus is taken only after decimals, since `3-` may be a grade.
         let trailing = text.strip_suffix('-').filter(|rest| rest.contains(['.', ',']));
@@ -80,13 +141,10 @@ fn undressed(mut text: &str) -> Option<(String, Option<&'static str>)> {
             text = sign.replace(found).is_none().then_some(rest.trim())?;
             continue;
         }
-        let (found, rest) = UNITS.iter().find_map(|spellings| {
-            let strip = |mark: &&str| text.strip_prefix(mark).or(text.strip_suffix(mark));
-            Some((spellings[0], spellings.iter().find_map(strip)?))
-        })?;
-        text = unit.replace(found).is_none().then_some(rest.trim())?;
+        let (found, rest) = without_unit(text)?;
+        text = unit.replace(found).is_none().then_some(rest)?;
     }
-    Some((format!("{}{text}", sign.unwrap_or_default()), unit))
+    Some((format!("{}{text}{cents}", sign.unwrap_or_default()), unit))
 }
 
 /// Goes through plain text, so that the result has the bits of the same number in a clean file.

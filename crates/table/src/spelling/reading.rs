@@ -1,14 +1,18 @@
 //! Deciding the decimal mark and the date order of each column of one table.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use super::{Evidence, Kind, MissingSpellings, is_code, is_missing_among_numbers};
-use crate::{Coded, Column, Data, Label, Origin, Rows, Table};
+use super::number::{self, PERCENT, UNITS_WITH_POINTS};
+use super::{
+    Evidence, Fit, Kind, MissingSpellings, Scale, is_code, is_dash, is_missing_among_numbers,
+    loose_name,
+};
+use crate::{Coded, Column, Data, Encoder, Label, Origin, Rows, Table};
 
 /// The mark between the whole part of a number and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +63,8 @@ impl Notation {
 pub(crate) struct Signs {
     /// For numbers and for dates, the ways that some column proves.
     pub shown: [[bool; 2]; 2],
+    /// The same among dates such as `31.12.2024`.
+    shown_by_dotted: [bool; 2],
     /// Semicolons divide cells where the comma is taken, so there `1.234` may be over a thousand.
     pub has_semicolons: bool,
     /// Where commas divide cells, the point is the decimal mark unless a column shows otherwise.
@@ -76,11 +82,19 @@ struct Settled {
     evidence: Evidence,
 }
 
+/// What a model's features were like in training, by their loose names.
+#[derive(Default)]
+pub(crate) struct Expected {
+    pub scales: HashMap<String, Scale>,
+    pub dotted_orders: HashMap<String, DateOrder>,
+}
+
 /// How one table's text is read. What it settles for a column binds that column's later batches.
 #[derive(Default)]
 pub struct Reading {
     asked: Notation,
     remembered: Notation,
+    expected: Arc<Expected>,
     pub(crate) signs: Signs,
     settled: Mutex<HashMap<String, Settled>>,
     /// The rows in earlier batches, since messages count from the top of the file.
@@ -91,6 +105,14 @@ impl Reading {
     /// `asked` is the user's word. `remembered` is a model's, and settles only what is in doubt.
     pub fn new(asked: Notation, remembered: Notation) -> Self {
         Self { asked, remembered, ..Self::default() }
+    }
+
+    /// The same, with what a model's features were like in training to settle doubts.
+    pub fn expecting(self, encoder: Option<&Encoder>) -> Self {
+        Self {
+            expected: encoder.map(|encoder| encoder.expected.clone()).unwrap_or_default(),
+            ..self
+        }
     }
 
     /// A copy that knows nothing of single columns.
@@ -134,6 +156,7 @@ impl Reading {
         let [first, second] = evidence.proves;
         if first != second && (evidence.has_marks || !self.signs.has_typed_numbers) {
             self.signs.shown[kind as usize][usize::from(second)] = true;
+            self.signs.shown_by_dotted[usize::from(second)] |= evidence.has_dotted_dates;
         }
     }
 
@@ -151,26 +174,73 @@ impl Reading {
         let earlier = self.settled().get(name).copied().filter(|earlier| earlier.kind == kind);
         match earlier.filter(|earlier| earlier.evidence.depends_on_way()) {
             Some(earlier) => Some(earlier.way),
-            None => self.way_of(kind, evidence),
+            None => self.way_of(name, kind, evidence),
         }
     }
 
     /// [`Self::way`] for cells that no earlier batch binds.
-    pub(crate) fn way_of(&self, kind: Kind, evidence: Evidence) -> Option<usize> {
+    pub(crate) fn way_of(&self, name: &str, kind: Kind, evidence: Evidence) -> Option<usize> {
         let is_plain = kind == Kind::Number && !evidence.has_marks;
         if is_plain && (evidence.proves[0] || self.signs.has_typed_numbers) {
             return Some(0);
         }
-        let [shows_points, shows_commas] = self.signs.shown[Kind::Number as usize];
-        let may_be_thousands = shows_commas || (self.signs.has_semicolons && !shows_points);
-        let remembered = self.remembered.way(kind).filter(|_| !(is_plain && self.signs.has_commas));
-        self.asked.way(kind).or(match evidence.proves {
-            [true, true] => None,
-            [true, false] => Some(0),
-            [false, true] => Some(1),
+        if let Some(asked) = self.asked.way(kind) {
+            return Some(asked);
+        }
+        let way = match (evidence.proves, kind) {
+            ([true, true], _) => None,
+            ([true, false], _) => Some(0),
+            ([false, true], _) => Some(1),
             _ if !evidence.is_doubtful => Some(0),
-            _ => (self.shown(kind).or(remembered)).or((is_plain && !may_be_thousands).then_some(0)),
-        })
+            (_, Kind::Number) => self.way_of_doubtful_numbers(name, evidence),
+            (_, Kind::Date) => self.way_of_doubtful_dates(name, evidence),
+        };
+        // Dates with slashes do not show that dotted ones beside them have the month first.
+        way.filter(|&way| way == 0 || !(evidence.has_dotted_dates && evidence.has_undotted))
+    }
+
+    fn way_of_doubtful_numbers(&self, name: &str, evidence: Evidence) -> Option<usize> {
+        let Signs { has_commas, has_semicolons, has_typed_numbers, .. } = self.signs;
+        let cells = evidence.thousands;
+        let fit = self
+            .expected
+            .scales
+            .get(&loose_name(name))
+            .map_or(Fit::Unknown, |scale| scale.fit(&cells));
+        let (are_thousands, is_sure) = match fit {
+            Fit::Thousands => (true, cells.are_several()),
+            Fit::Decimals => (false, false),
+            Fit::Either | Fit::Unknown => (cells.are_shown(), cells.are_many()),
+        };
+        let as_thousands = cells.way().filter(|_| are_thousands);
+        let is_plain = !evidence.has_marks;
+        let [shows_points, shows_commas] = self.signs.shown[Kind::Number as usize];
+        let may_be_thousands = shows_commas || (has_semicolons && !shows_points);
+        let is_usually_point = match evidence.unit {
+            _ if may_be_thousands => false,
+            _ if is_plain => has_commas || fit != Fit::Either,
+            Some(unit) if UNITS_WITH_POINTS.contains(&unit) => true,
+            _ => has_commas && !has_typed_numbers && cells.way() == Some(0),
+        };
+        (as_thousands.filter(|_| is_sure))
+            .or(self.shown(Kind::Number))
+            .or(as_thousands)
+            .or(self.remembered.way(Kind::Number).filter(|_| !(is_plain && has_commas)))
+            .or(is_usually_point.then_some(0))
+    }
+
+    /// Dotted dates have the day first in every country that writes them.
+    fn way_of_doubtful_dates(&self, name: &str, evidence: Evidence) -> Option<usize> {
+        if evidence.has_undotted {
+            return self.shown(Kind::Date).or(self.remembered.way(Kind::Date));
+        }
+        let expected = self.expected.dotted_orders.get(&loose_name(name)).copied();
+        let remembered = expected.or(self.remembered.date_order);
+        match self.signs.shown_by_dotted {
+            [true, true] => None,
+            [false, false] => Some(remembered.map_or(0, |order| order as usize)),
+            [_, month_first] => Some(usize::from(month_first)),
+        }
     }
 
     /// Binds the column to `way`, unless its units clash with each other or with earlier ones.
@@ -191,10 +261,14 @@ impl Reading {
         coded: &Coded,
         rows: &Rows<'_>,
     ) -> Result<usize> {
-        let spelled = |code: usize| kind.spelled(coded.labels[code].text()?);
+        let spelled = |code: usize| kind.spelled_loosely(coded.labels[code].text()?);
         let mut evidence = Evidence::default();
-        let used = coded.used(rows).into_iter().filter_map(|(code, _)| spelled(code));
-        used.for_each(|cell| evidence.merge(cell.evidence()));
+        for (code, _) in coded.used(rows) {
+            match spelled(code) {
+                Some(cell) => evidence.merge(cell.evidence()),
+                None => evidence.has_dashes |= coded.labels[code].text().is_some_and(is_dash),
+            }
+        }
         let example = |wanted: &dyn Fn(Evidence) -> bool| {
             let found =
                 coded.first(rows, |code| spelled(code).is_some_and(|c| wanted(c.evidence())));
@@ -250,12 +324,12 @@ impl Reading {
     /// Refuses a table whose later rows show that a doubt in earlier ones was settled wrongly.
     pub fn check_earlier_batches(&self) -> Result<()> {
         let settled = self.settled();
-        let is_overturned = |Settled { kind, way, evidence }: &Settled| {
+        let is_overturned = |name: &str, Settled { kind, way, evidence }: &Settled| {
             evidence.is_doubtful
                 && evidence.proves == [false; 2]
-                && self.way_of(*kind, *evidence).is_some_and(|now| now != *way)
+                && self.way_of(name, *kind, *evidence).is_some_and(|now| now != *way)
         };
-        let overturned = settled.iter().filter(|(_, column)| is_overturned(column));
+        let overturned = settled.iter().filter(|(name, column)| is_overturned(name, column));
         let Some((name, Settled { kind, .. })) = overturned.min_by_key(|(name, _)| *name) else {
             return Ok(());
         };
@@ -291,8 +365,8 @@ impl Reading {
         let way = (evidence.depends_on_way() && (evidence.has_marks || way > 0))
             .then(|| WAYS[kind as usize].get(way).unwrap_or(&"the year first").to_string());
         let unit = evidence.unit.map(|unit| match unit {
-            super::number::PERCENT => "percent as hundredths".to_owned(),
-            super::number::CLOCK => "times of day as seconds".to_owned(),
+            PERCENT => "percent as hundredths".to_owned(),
+            number::CLOCK => "times and durations as seconds".to_owned(),
             currency => format!("amounts in {currency}"),
         });
         way.into_iter().chain(unit).reduce(|way, unit| format!("{way}, {unit}"))
@@ -301,6 +375,18 @@ impl Reading {
     /// The unit that a column's numbers were written with.
     pub fn unit(&self, name: &str) -> Option<&'static str> {
         self.settled().get(name)?.evidence.unit
+    }
+
+    /// The order of a column of dotted dates, if it was not the usual one.
+    pub(crate) fn dotted_order(&self, name: &str) -> Option<DateOrder> {
+        let Settled { way, evidence, .. } = *self.settled().get(name)?;
+        [None, Some(DateOrder::Mdy), Some(DateOrder::Ymd)][way]
+            .filter(|_| evidence.has_dotted_dates)
+    }
+
+    /// What the cells of a column have shown so far.
+    pub(crate) fn evidence(&self, name: &str) -> Evidence {
+        self.settled().get(name).map(|column| column.evidence).unwrap_or_default()
     }
 
     /// A row's number in messages.
@@ -316,7 +402,10 @@ impl Reading {
         rows: &Rows<'_>,
     ) -> Result<Option<Column<'static>>> {
         let Data::Coded(coded) = column.data() else { return Ok(None) };
-        let spelled = |label: &Label| Kind::Number.spelled(label.text()?);
+        let spelled = |label: &Label| {
+            let text = label.text()?;
+            Kind::Number.spelled(text).or_else(|| number::trailing_minus(text))
+        };
         let numbers: Vec<_> = coded.labels.iter().filter_map(spelled).collect();
         if numbers.len() * 2 <= coded.labels.len() {
             return Ok(None);
@@ -325,10 +414,13 @@ impl Reading {
         if way == 0 && numbers.iter().all(|number| number.is_plain) {
             return Ok(None);
         }
+        let dash_is_zero = self.evidence(column.name()).dash_is_zero();
         let mut plain = coded.clone();
         for label in &mut plain.labels {
             if let Some(number) = spelled(label).and_then(|cell| cell.ways[way]?.label()) {
                 *label = number;
+            } else if dash_is_zero && label.text().is_some_and(is_dash) {
+                *label = Label::Int(0);
             }
         }
         Ok(Some(Column::coded(column.name(), plain)))

@@ -61,7 +61,7 @@ fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
         (true, _) => "Probability".to_owned(),
         (false, _) => format!("Predicted {}", model.targets().join(", ")),
     };
-    let svg = if column.role == Role::Categorical {
+    let svg = if column.has_labels() {
         let mut chart =
             Chart::new(means, Axis::of_labels(found.values.iter().map(ToString::to_string)));
         for (number, &own) in shown.iter().enumerate() {
@@ -114,6 +114,10 @@ fn likeness(model: &Model) -> Result<Table<'static>> {
         let numbers =
             || Column::numbers(&column.name, bins.iter().copied().map(value).collect::<Vec<_>>());
         match column.role {
+            _ if !column.order.is_empty() => {
+                let level = |&bin| column.level_up_to(value(bin)).map(String::as_str);
+                Column::values(&column.name, bins.iter().map(level))
+            }
             Role::Numeric => numbers(),
             Role::Datetime => numbers().into_times(),
             _ => Column::values(

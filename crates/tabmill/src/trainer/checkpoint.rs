@@ -102,7 +102,7 @@ fn job(
 ) -> Result<Settings> {
     let Training { schema, target, examples, valid, .. } = training;
     let columns: Vec<_> =
-        schema.features().map(|own| json!([own.name, own.role, own.levels])).collect();
+        schema.features().map(|own| json!([own.name, own.role, own.labels()])).collect();
     let classes: Vec<_> = target.classes.iter().map(Label::level).collect();
     let valid: Vec<_> = valid
         .iter()

@@ -8,6 +8,7 @@ use tabmill_base::text::grouped;
 use tabmill_base::wire::{decode, encode};
 use tabmill_base::{Context, Crew, Error, Observer, Result, Shard, catch_panic};
 use tabmill_learn::{Checkpoint, Examples, Manner, Objective, Stored, Training};
+use tabmill_table::census::Counted;
 use tabmill_table::{Schema, Storage, Table};
 use tabmill_trees::MOST_SHARDED_ROWS;
 
@@ -115,10 +116,13 @@ impl Trainer {
             let (mut target, labelled) = answers::infer_sharded(&table, &self.aims, &shard)?;
             target.settle(&labelled.truth);
             let (mut reading, columns) = (needs.reading(), self.feature_columns(&table)?);
+            let counted = Counted { rows: &labelled.rows(), shard: &shard };
+            let (declared, serials) =
+                self.with_serial_numbers(&columns, counted, &labelled.truth.targets);
             let (schema, features, notes) = Schema::infer_sharded(
                 &columns,
                 (labelled.rows(), &shard),
-                &self.declared,
+                &declared,
                 (&mut reading, &|name| needs.may_vote(name)),
                 context,
             )?;
@@ -130,7 +134,7 @@ impl Trainer {
                 examples: Examples { features: &features, truth: &labelled.truth },
                 arrangement: Arrangement::Free,
                 table_rows: table.rows(),
-                notes: [labelled.notes.clone(), notes].concat(),
+                notes: [labelled.notes.clone(), serials, notes].concat(),
             };
             let kept = Kept(share.trees.map(decode).transpose()?, share);
             self.with_training(first, valid, &storage, context, |training, arrangement, setting| {

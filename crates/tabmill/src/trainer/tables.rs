@@ -2,11 +2,12 @@
 
 use tabmill_auto::Arrangement;
 use tabmill_base::text::{listed, quoted};
-use tabmill_base::{Context, Error, Note, Result};
+use tabmill_base::{Context, Error, Note, Result, Shard};
 use tabmill_learn::{Examples, Objective, Target};
+use tabmill_table::census::Counted;
 use tabmill_table::read::Wanted;
 use tabmill_table::spelling::Reading;
-use tabmill_table::{Column, ColumnSchema, Features, Role, Rows, Schema, Storage, Table};
+use tabmill_table::{Column, ColumnSchema, Declared, Features, Role, Rows, Schema, Storage, Table};
 
 use super::{Trainer, arrangement, names};
 use crate::answers::{self, Known};
@@ -78,8 +79,9 @@ impl Trainer {
             arrangement::read(&self.options, (table, labelled.rows()), reading, context)
                 .map_err(blame)?;
         target.settle(&labelled.truth);
-        let (schema, features, notes) =
-            self.features(table, labelled.rows(), reading, context).map_err(blame)?;
+        let (schema, features, notes) = self
+            .features(table, labelled.rows(), &labelled.truth.targets, reading, context)
+            .map_err(blame)?;
         require_features(&features).map_err(blame)?;
         let notes = [loaded.dialect.notes.clone(), labelled.notes.clone(), notes].concat();
         let read = self.remembered(&schema, reading);
@@ -202,12 +204,18 @@ impl Trainer {
         &self,
         table: &'t Table<'t>,
         rows: Rows<'t>,
+        targets: &[f64],
         reading: &Reading,
         context: &Context<'_>,
     ) -> Result<(Schema, Features<'t>, Vec<Note>)> {
         match (table.binned(), self.declared.names().next()) {
             (None, _) => {
-                Schema::infer(&self.feature_columns(table)?, rows, &self.declared, reading, context)
+                let columns = self.feature_columns(table)?;
+                let counted = Counted { rows: &rows, shard: &Shard::default() };
+                let (declared, serials) = self.with_serial_numbers(&columns, counted, targets);
+                let (schema, features, notes) =
+                    Schema::infer(&columns, rows, &declared, reading, context)?;
+                Ok((schema, features, [serials, notes].concat()))
             }
             (Some(binned), None) => {
                 Ok((binned.schema.clone(), Features::of_bins(binned, rows), Vec::new()))
@@ -217,6 +225,20 @@ impl Trainer {
                 quoted(name)
             ))),
         }
+    }
+
+    /// A column that orders the rows or has a direction is no identifier.
+    pub(super) fn with_serial_numbers(
+        &self,
+        columns: &[&Column<'_>],
+        counted: Counted<'_>,
+        targets: &[f64],
+    ) -> (Declared, Vec<Note>) {
+        let is_needed = |name: &str| {
+            self.options.order_by.as_deref() == Some(name)
+                || self.options.monotone.contains_key(name)
+        };
+        self.declared.with_serial_numbers(columns, is_needed, counted, targets)
     }
 
     pub(super) fn feature_columns<'t>(&self, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {

@@ -22,6 +22,12 @@ struct Bin<'a> {
 fn bins<'a>(axis: &Axis, column: &'a ColumnSchema) -> Vec<Bin<'a>> {
     let mut all = vec![Bin::default(); axis.count];
     all[axis.bins[0] as usize].has_gaps = true;
+    if axis.edges.as_ref().is_some_and(|edges| !edges.is_empty()) && !column.order.is_empty() {
+        for (rank, level) in column.order.iter().enumerate() {
+            all[axis.bin(rank as f64)].levels.push(level);
+        }
+        return all;
+    }
     for (piece, &bin) in axis.bins[1..].iter().enumerate() {
         let own = &mut all[bin as usize];
         match &axis.edges {
@@ -56,8 +62,8 @@ impl Bin<'_> {
             .join(" or ")
     }
 
-    fn level(&self) -> &str {
-        self.levels.first().map_or("(missing)", |own| own)
+    fn level(&self) -> String {
+        Line::joined(self.levels.iter(), ", ").unwrap_or_else(|| "(missing)".to_owned())
     }
 
     fn end(&self, side: usize) -> Setting {

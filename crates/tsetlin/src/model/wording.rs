@@ -32,6 +32,9 @@ fn number(value: f64) -> String {
 fn value(column: Option<&ColumnSchema>, value: f64) -> String {
     match column.map(|own| (own.role, own)) {
         Some((Role::Categorical, own)) => json!(own.levels[value as usize]).to_string(),
+        Some((_, column)) if let Some(level) = column.level_up_to(value) => {
+            json!(level).to_string()
+        }
         Some((Role::Datetime, _)) if let Some(time) = iso_time(value) => {
             json!(time.trim_end_matches("T00:00:00")).to_string()
         }

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
+use crate::spelling::date::iso_quickly;
 use crate::spelling::{self, Evidence, Kind, MissingSpellings};
-use crate::{Coded, Column, Label, Origin, Value};
+use crate::{Coded, Column, Label, Origin, Value, Zoned};
 
 /// Up to here a float holds every whole number.
 const EXACT: u64 = 1 << 53;
@@ -50,6 +51,9 @@ pub(super) struct Values {
     /// The whole numbers that a float would round, each with its row.
     large: Vec<(usize, i64)>,
     has_floats: bool,
+    /// For times with a zone the seconds ahead of UTC, and else NaN. It ends at the last zone.
+    offsets: Vec<f32>,
+    has_local_zones: bool,
     evidence: Evidence,
 }
 
@@ -69,6 +73,8 @@ impl<'t> Cells<'t> {
                 numbers: Vec::with_capacity(rows),
                 large: Vec::new(),
                 has_floats: false,
+                offsets: Vec::new(),
+                has_local_zones: false,
                 evidence: Evidence::default(),
             }),
         }
@@ -85,7 +91,7 @@ impl<'t> Cells<'t> {
                 }
             }
             Self::Text(Labels { codes, labels, missing }) => {
-                let code = if cell == spelling::NA {
+                let code = if matches!(cell.as_bytes(), b"NA") {
                     labels.insert_full(missing.observe_na(cell, text).into()).0
                 } else {
                     labels.get_index_of(&**cell).unwrap_or_else(|| {
@@ -111,6 +117,11 @@ impl<'t> Cells<'t> {
             (Self::Values(values), Self::Values(more)) => {
                 let rows = values.numbers.len();
                 values.large.extend(more.large.into_iter().map(|(row, n)| (rows + row, n)));
+                if !more.offsets.is_empty() {
+                    values.offsets.resize(rows, f32::NAN);
+                    values.offsets.extend(more.offsets);
+                    values.has_local_zones |= more.has_local_zones;
+                }
                 values.numbers.extend(more.numbers);
                 values.has_floats |= more.has_floats;
                 values.evidence.merge(more.evidence);
@@ -144,6 +155,7 @@ impl Values {
     fn push(&mut self, cell: &str, text: &str) -> Option<()> {
         let Some(spelled) = self.kind.spelled(cell) else {
             self.evidence.missing.observe(cell, text);
+            self.evidence.has_dashes |= spelling::is_dash(cell);
             return spelling::is_missing_among_numbers(cell).then(|| self.numbers.push(f64::NAN));
         };
         let value = spelled.ways[self.way].filter(|_| self.codes || !spelling::is_code(cell))?;
@@ -153,12 +165,36 @@ impl Values {
             }
             _ => self.has_floats |= matches!(value, Value::Float(_)),
         }
+        if let Some(offset) = spelled.offsets[self.way] {
+            self.push_offset(offset, spelled.is_utc);
+        }
         self.numbers.push(value.number()?);
         self.evidence.merge(spelled.evidence());
         Some(())
     }
 
-    /// Takes an empty cell, or digits with at most a minus and the decimal mark.
+    /// That of the next time.
+    fn push_offset(&mut self, offset: i32, is_utc: bool) {
+        self.offsets.resize(self.numbers.len(), f32::NAN);
+        self.offsets.push(offset as f32);
+        self.has_local_zones |= !is_utc;
+    }
+
+    #[inline(never)]
+    fn push_iso_time(&mut self, cell: &str) -> Option<()> {
+        let time = iso_quickly(cell)?;
+        if let Some(offset) = time.offset {
+            self.push_offset(offset, time.is_utc);
+        }
+        self.evidence.has_marks = true;
+        self.evidence.has_bare_number |= time.seconds != 0.0;
+        self.evidence.has_zero |= time.seconds == 0.0;
+        self.has_floats = true;
+        self.numbers.push(time.seconds);
+        Some(())
+    }
+
+    /// Takes an empty cell, digits with at most a minus and the decimal mark, or a usual ISO time.
     #[inline(always)]
     fn push_quickly(&mut self, cell: &str, text: &str) -> Option<()> {
         if cell.is_empty() {
@@ -166,7 +202,9 @@ impl Values {
             self.numbers.push(f64::NAN);
             return Some(());
         }
-        (self.kind == Kind::Number).then_some(())?;
+        if self.kind == Kind::Date {
+            return self.push_iso_time(cell);
+        }
         let is_negative = cell.as_bytes()[0] == b'-';
         let bytes = &cell.as_bytes()[usize::from(is_negative)..];
         let (mut mantissa, mut whole_digits) = (0_u64, bytes.len());
@@ -185,7 +223,9 @@ impl Values {
         let is_exact = bytes.len() <= POWERS_OF_TEN.len() && mantissa <= EXACT;
         let number = if whole_digits == bytes.len() {
             let whole = is_exact.then_some(mantissa as i64)?;
-            (if is_negative { -whole } else { whole }) as f64
+            let whole = if is_negative { -whole } else { whole };
+            self.evidence.thousands.add_whole(whole);
+            whole as f64
         } else {
             let decimals = Some(bytes.len() - whole_digits - 1).filter(|&decimals| decimals > 0)?;
             // Both sides of the division are exact, so it rounds once, as a parser must.
@@ -195,19 +235,29 @@ impl Values {
                 false => cell.parse().ok()?,
             };
             let may_be_thousands = decimals == 3 && whole_digits <= 3 && !starts_with_zero;
-            self.evidence.is_doubtful |= may_be_thousands;
+            if may_be_thousands {
+                self.evidence.is_doubtful = true;
+                self.evidence.thousands.add_marked(mantissa, usize::from(self.way == 0));
+            }
             self.evidence.proves[usize::from(self.way > 0)] |= !may_be_thousands;
             self.evidence.has_marks |= self.way > 0;
+            self.evidence.has_undotted |= self.way > 0;
             self.has_floats = true;
             number
         };
         self.evidence.has_bare_number |= number != 0.0;
+        self.evidence.has_zero |= number == 0.0;
         self.numbers.push(number);
         Some(())
     }
 
     fn into_column(self, name: &str) -> Column<'static> {
-        let Self { numbers, large, .. } = self;
+        let Self { numbers, large, mut offsets, .. } = self;
+        if !offsets.is_empty() {
+            offsets.resize(numbers.len(), f32::NAN);
+            let zone = (!self.has_local_zones).then_some(Zoned::UTC);
+            return Column::numbers(name, numbers).into_zoned(Column::numbers("", offsets), zone);
+        }
         if self.kind == Kind::Date {
             return Column::numbers(name, numbers).into_times();
         }
@@ -256,5 +306,31 @@ mod tests {
             }
         }
         assert!(taken > 50_000);
+    }
+
+    #[test]
+    fn the_quick_parser_of_times_gives_what_the_general_one_does() {
+        let mut taken = 0;
+        for date in ["1970-01-01", "2024-02-29", "2023-02-29", "0001-12-31", "9999-12-31"] {
+            for time in ["", " 00:00:00", "T23:59:59", " 24:00:00", "T10:60:00"] {
+                for zone in ["", "Z", "+00:00", "-03:30", "+24:00"] {
+                    let cell = format!("{date}{time}{zone}");
+                    let plan = Plan::Values { kind: Kind::Date, way: 0, codes: false };
+                    let [Cells::Values(mut quick), Cells::Values(mut plain)] =
+                        [(); 2].map(|()| Cells::new(plan, 1))
+                    else {
+                        unreachable!()
+                    };
+                    if quick.push_quickly(&cell, &cell).is_some() {
+                        taken += 1;
+                        assert!(plain.push(&cell, &cell).is_some(), "{cell}");
+                        let facts =
+                            |v: Values| (v.numbers, v.offsets, v.has_local_zones, v.evidence);
+                        assert_eq!(facts(quick), facts(plain), "{cell}");
+                    }
+                }
+            }
+        }
+        assert_eq!(taken, 36);
     }
 }

@@ -32,13 +32,14 @@ pub(super) fn guess(wants: &[Want], samples: &[Vec<&str>], reading: &Reading) ->
         let kind = match (want.wanted, found) {
             _ if want.is_kept => return Plan::Text,
             (Wanted::Name, _) => return Plan::Skip,
+            _ if evidence.is_some_and(|evidence| evidence.has_short_years) => return Plan::Text,
             (Wanted::Any, Some(kind)) => kind,
             (Wanted::Target, Some(Kind::Number)) if has_many() => Kind::Number,
             (Wanted::Number, Some(_)) => Kind::Number,
             (Wanted::Date, Some(_)) => Kind::Date,
             _ => return Plan::Text,
         };
-        let way = trial.way_of(kind, evidence.unwrap_or_default()).unwrap_or(0);
+        let way = trial.way_of("", kind, evidence.unwrap_or_default()).unwrap_or(0);
         Plan::Values { kind, way, codes: want.wanted == Wanted::Number }
     };
     (0..wants.len()).map(plan).collect()
@@ -65,6 +66,7 @@ pub(super) fn follow(
             let Plan::Values { kind, way, codes } = plans[column] else { continue };
             let next = match outcome {
                 Err(cell) => fitting(cell, kind, wants[column]),
+                Ok((_, evidence)) if needs_schema(evidence, wants[column]) => None,
                 Ok(_) if !have_all_voted => continue,
                 Ok((_, evidence)) => match reading.way(&names[column], kind, *evidence) {
                     Some(right) if right != way && evidence.depends_on_way() => Some((kind, right)),
@@ -84,6 +86,13 @@ pub(super) fn follow(
         let fresh = outcomes.iter_mut().zip(pass(&again)?).zip(again);
         fresh.filter(|(_, plan)| *plan != Plan::Skip).for_each(|((old, new), _)| *old = new);
     }
+}
+
+/// Whether only the schema can tell a cell's value: its century, or whether a dash is zero.
+fn needs_schema(evidence: &Evidence, want: Want) -> bool {
+    evidence.has_short_years
+        || evidence.dash_is_zero()
+        || (evidence.has_dashes && want.wanted == Wanted::Number)
 }
 
 /// The columns, once their numbers have shown what `NA` means among their labels.

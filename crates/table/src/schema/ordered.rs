@@ -1,0 +1,27 @@
+//! Ordered categories, which a model sees as their ranks.
+
+use std::collections::HashSet;
+
+use super::infer::{level, present};
+use crate::{Coded, Label, Rows};
+
+/// Of a longer list, only the categories that rows have are kept.
+const MOST_CATEGORIES: usize = 10_000;
+
+/// The levels from the lowest to the highest, if the column's order has every one that occurs.
+pub(super) fn levels(coded: &Coded, rows: &Rows<'_>) -> Option<Vec<String>> {
+    let mut order: Vec<&Label> = coded.order.as_deref()?.iter().collect();
+    let used: Vec<&Label> = present(coded, rows).map(|(label, ..)| label).collect();
+    if order.is_empty() {
+        order.clone_from(&used);
+        order.sort_by(|a, b| a.order(b));
+    }
+    let used: HashSet<_> = used.into_iter().map(level).collect();
+    let is_short = order.len() <= MOST_CATEGORIES;
+    let mut known = HashSet::new();
+    let levels: Vec<String> = (order.into_iter().map(level))
+        .filter(|level| (is_short || used.contains(level)) && known.insert(level.clone()))
+        .map(Into::into)
+        .collect();
+    (!used.is_empty() && used.is_subset(&known)).then_some(levels)
+}

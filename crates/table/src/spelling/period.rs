@@ -1,0 +1,50 @@
+//! Years, quarters, months and weeks as pandas writes them.
+
+use std::ops::RangeInclusive;
+
+use super::cursor::Cursor;
+use super::date;
+
+/// Outside these, four digits are more likely a code.
+const YEARS: RangeInclusive<i64> = 1700..=2200;
+
+/// The first second of `2024`, `2024Q1`, `2024-03`, `2024年3月` or `2024-03-04/2024-03-10`.
+/// A fiscal year or quarter comes from Python with its start, as `2024Q1 (2023-04-01)`.
+pub(crate) fn period_start(text: &str) -> Option<f64> {
+    fiscal_period_start(text, 0)
+}
+
+/// By how many months such a fiscal period starts before the calendar's of that name.
+pub(crate) fn fiscal_lead(text: &str) -> Option<u8> {
+    let (name, _) = text.split_once(" (")?;
+    let start = period_start(text)?;
+    (0..12).find(|&lead| fiscal_period_start(name, lead) == Some(start))
+}
+
+/// [`period_start`] where years and quarters start so many months before the calendar's.
+pub(crate) fn fiscal_period_start(text: &str, mut lead: u8) -> Option<f64> {
+    let text = text.trim();
+    if let Some((name, start)) = text.strip_suffix(')').and_then(|text| text.split_once(" (")) {
+        return period_start(name).and(date::seconds(start));
+    }
+    if let Some((first, last)) = text.split_once('/').filter(|_| text.len() == 21) {
+        return date::seconds(last).and(date::seconds(first));
+    }
+    let mut rest = Cursor(text.as_bytes());
+    let (year, _) = rest.digits().filter(|&(year, digits)| digits == 4 && YEARS.contains(&year))?;
+    let month = if rest.0.is_empty() {
+        1
+    } else if rest.skip("Q") || rest.skip("-Q") || rest.skip(" Q") {
+        rest.digits()?.0 * 3 - 2
+    } else if rest.skip("-") {
+        lead = 0;
+        rest.digits().filter(|part| part.1 == 2)?.0
+    } else {
+        lead = 0;
+        let (month, _) = rest.skip("年").then(|| rest.digits())??;
+        rest.skip("月").then_some(month)?
+    };
+    (rest.0.is_empty() && (1..=12).contains(&month)).then_some(())?;
+    let months = year * 12 + month - 1 - i64::from(lead);
+    Some(date::midnight(months / 12, months % 12 + 1, 1)? as f64)
+}
