@@ -42,7 +42,9 @@ BRIEF = {"boost.n_estimators": 30, "boost.learning_rate": 0.3, "mlp.epochs": 5, 
         tabmill.AutoClassifier(effort="fast", models=("boost", "mlp"), params=BRIEF),
         tabmill.AutoRegressor(effort="fast", models=("boost", "mlp"), params=BRIEF),
     ],
-    expected_failed_checks=lambda own: {} if own._family == "gp" else HELD_OUT_ROWS_DIFFER,
+    expected_failed_checks=lambda own: (
+        {} if isinstance(own, tabmill.GPRegressor) else HELD_OUT_ROWS_DIFFER
+    ),
 )
 def test_scikit_learns_own_checks_pass(estimator, check):
     check(estimator)

@@ -64,6 +64,15 @@ def test_a_table_of_levels_gets_points_that_are_no_row(tmp_path):
     assert model.leaderboard[0]["score"] < 0.15
 
 
+@pytest.mark.parametrize("ones", [1, 20])
+def test_a_lone_flag_leaves_no_room_between_its_rows_and_is_still_learned(ones, tmp_path):
+    X = (np.arange(40.0) < ones)[:, None] * 1.0
+    y = 5 * X[:, 0] + np.random.default_rng(0).normal(0, 0.1, 40)
+    model = tabmill.fit(X, y, cv=4, **WITHOUT_ROWS)
+    assert np.abs(stored_points(model, tmp_path, 1) - [0, 1]).min() > 0.1
+    assert model.predict(X[:1])[0] > model.predict(X[-1:])[0] + 1
+
+
 @pytest.mark.parametrize("target", ["y", "plan", "age"])
 def test_a_process_without_rows_is_as_accurate_and_is_saved_and_explained(target, tmp_path):
     frame, new = customers(200), customers(500, seed=1)

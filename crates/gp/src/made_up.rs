@@ -5,10 +5,10 @@
 
 use faer::{Mat, MatRef};
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Context, Error, Result, Simd};
+use tabmill_base::{Context, Result, Simd};
 
 use crate::fit::Data;
-use crate::inputs::{Inputs, Points, select};
+use crate::inputs::{Input, Inputs, Points, select};
 
 const NEIGHBOURS: usize = 8;
 const MIN_DISTANCE_SHARE: f64 = 0.5;
@@ -93,13 +93,25 @@ impl<'a> Generator<'a> {
                 self.is_apart(&point).then_some(point)
             })
         })?;
-        let found: Vec<Vec<f64>> = found.into_iter().flatten().collect();
+        let mut found: Vec<Vec<f64>> = found.into_iter().flatten().collect();
         if found.is_empty() {
-            return Err(Error::data(
-                "the rows are too alike to make up other points among them. Set gp.store_rows=true",
-            ));
+            found = [-1.0, 1.0].map(|side| self.beyond_all_rows(side)).into();
         }
         Ok(Mat::from_fn(found.len(), self.scaled.ncols(), |row, column| found[row][column]))
+    }
+
+    /// For a table of one or two different rows, which leave no room between them.
+    fn beyond_all_rows(&self, side: f64) -> Vec<f64> {
+        let value = |input: &Input| {
+            let end = input.range[usize::from(side > 0.0)];
+            let step = input.spread.max(end.abs() * f64::from(f32::EPSILON));
+            if input.has_levels() {
+                UNKNOWN_LEVEL
+            } else {
+                (end + side * step).clamp(f64::MIN, f64::MAX)
+            }
+        };
+        self.inputs.all.iter().map(value).collect()
     }
 
     /// From a scaled point to each row.
