@@ -44,6 +44,12 @@ def test_a_named_family_gets_cheaper_settings_and_says_so(family, cheaper):
     assert model.predict_proba(X[:3]).shape == (3, 400)
 
 
+def test_a_glm_of_many_classes_gets_a_penalty_in_place_of_its_hessian():
+    model, message = fit_in_a_second(*many_classes(90, 2000), models="glm")
+    assert "choose_alpha=true" in message
+    assert model.leaderboard[-1]["params"]["alpha"] > 0
+
+
 def test_what_the_user_set_is_not_made_cheaper():
     X, y = many_classes(200, 2000)
     model, message = fit_in_a_second(X, y, models="boost", params={"boost.max_depth": 5})

@@ -3,7 +3,7 @@
 
 use tabmill_base::{Context, Error, ErrorKind, Note, Result};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Guest, Manner, Training};
+use tabmill_learn::{Form, Guest, Manner, Training};
 
 use super::ladder::{self, FEWEST_ROWS};
 use super::lineup::{Entry, lineup};
@@ -49,6 +49,7 @@ fn cheaper_settings(manner: Manner, step: usize) -> Option<Settings> {
             json!({"solver": "sparse", "n_inducing": value(&[64, 32, 16, 8, 4])?})
         }
         Manner::Voting => json!({"n_clauses": value(&[200, 100, 50, 20, 10, 4])?}),
+        Manner::Transparent(Form::Coefficients) if step == 0 => json!({"choose_alpha": true}),
         _ => return None,
     };
     settings.as_object().cloned()

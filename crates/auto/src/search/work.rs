@@ -34,6 +34,11 @@ pub struct Size {
     pub rounds: f64,
 }
 
+fn is_penalised(settings: &Settings) -> bool {
+    settings.get("choose_alpha") == Some(&json!(true))
+        || settings.get("alpha").and_then(Setting::as_f64).is_some_and(|alpha| alpha > 0.0)
+}
+
 impl Size {
     pub fn new(Training { schema, target, examples, .. }: Training<'_>, fits: usize) -> Self {
         let (rows, outputs) = (examples.truth.rows() as f64, target.outputs() as f64);
@@ -199,6 +204,16 @@ impl Size {
                 let solve =
                     self.rows * (sites * (0.03 * sites + 0.4 * self.features + 10.0) + 200.0);
                 1e-9 * self.fits * with_refit * solves * solve
+            }
+            Manner::Transparent(Form::Coefficients) if is_penalised(settings) => step * MIN_ROUNDS,
+            Manner::Transparent(Form::Coefficients) => {
+                // One step of Newton's method, and the errors, take a few Hessians and their factors.
+                let unknowns = self.outputs * self.features;
+                1e-9 * self.fits
+                    * with_refit
+                    * unknowns
+                    * unknowns
+                    * (2.0 * self.rows + unknowns / 2.0)
             }
             _ => step * steps,
         };
