@@ -129,6 +129,38 @@ def test_a_name_like_a_label_counts_towards_the_total(tmp_path):
     assert fingerprint(path) == fingerprint(data)
 
 
+def test_a_level_of_one_column_may_label_a_summary_in_another(tmp_path):
+    data = SALES.replace("nut", "Average").assign(currency="EUR")
+    average = summary(data, "mean", region="Average", currency="EUR")
+    pd.concat([data, average]).to_csv(path := tmp_path / "t.csv", index=False)
+    assert fingerprint(path) == fingerprint(data)
+
+
+def test_a_level_is_data_beside_a_total_too(tmp_path):
+    data = pd.DataFrame({"rating": ["Good", "Good", "Average"] * 9, "y": [1, 1, 1] * 9})
+    data.loc[0, "y"] = 500
+    text = data.to_csv(index=False) + "Total,526\n"
+    (path := tmp_path / "t.csv").write_text(text)
+    assert fingerprint(path) == fingerprint(data)
+
+
+def test_a_level_may_begin_far_down_and_still_count_towards_a_total(tmp_path):
+    data = sales(60_000).replace("West", "Average").drop(columns="product")
+    pd.concat([data, summary(data, region="Total")]).to_csv(path := tmp_path / "t.csv", index=False)
+    assert fingerprint(path) == fingerprint(data)
+
+
+def test_a_row_whose_level_the_model_knows_is_predicted(tmp_path):
+    report(by_region(SALES, "Total", above=True)).to_csv(path := tmp_path / "t.csv", index=False)
+    assert len(quick_fit(path, read={"summary_rows": "keep"}).predict(path)) == len(SALES) + 3
+
+
+def test_the_names_may_be_repeated(tmp_path):
+    parts = [part.to_csv(index=False) for _, part in SALES.groupby("region")]
+    (path := tmp_path / "t.csv").write_text("\ufeff".join(parts), encoding="utf-8")
+    assert fingerprint(path) == fingerprint(SALES)
+
+
 def test_text_below_the_table_is_left_out_with_a_note(cli):
     (cli.folder / "t.csv").write_text(SALES.to_csv(index=False) + "\nSource: ERP\nAs of May,,,\n")
     shown = Shown(cli, "t.csv")

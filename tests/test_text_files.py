@@ -66,6 +66,11 @@ def test_a_model_does_not_carry_its_encoding_to_the_next_file(tmp_path):
     assert model.predict(tmp_path / "new", strict=True).tolist() == ["a", "b"] * 40
 
 
+def test_json_lines_may_have_comments(tmp_path):
+    (path := tmp_path / "t").write_text('// May\n{"c": "a", "y": 0}\n# June\n{"c": "b", "y": 1}')
+    assert levels(path) == ["a", "b"]
+
+
 def escaped(item):
     return '"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"'
 

@@ -125,6 +125,25 @@ def test_a_formula_with_no_stored_value_is_refused_only_where_it_is_needed(sheet
     assert len(quick_fit(CLEAN, drop="b").predict(path)) == len(ROWS)
 
 
+def test_totals_need_no_stored_value(sheet):
+    path = sheet([NAMES, *ROWS, ["Total", "=SUM(B2:B61)", None, "=SUM(D2:D61)"]])
+    assert fingerprint(path) == fingerprint(CLEAN)
+
+
+@pytest.mark.parametrize("largest", ["6.729", 6729])
+def test_text_with_a_decimal_comma_may_stand_among_numbers(sheet, cli, largest):
+    path = sheet([["c"], [2.125], [largest], ["4.907,44"], [3.5]])
+    summary = Shown(cli, path).columns["c"]["summary"]
+    assert (summary["min"], summary["max"]) == (2.125, 6729)
+
+
+def test_a_few_lines_on_another_sheet_are_no_table(tmp_path):
+    book = openpyxl.load_workbook(path := write_xlsx(tmp_path / "t.xlsx", [NAMES, *ROWS]))
+    book.create_sheet("Read me", 0).append(["Exported in May"])
+    book.save(path)
+    assert fingerprint(path) == fingerprint(CLEAN)
+
+
 def with_stored_results(path, results):
     with zipfile.ZipFile(path) as archive:
         files = {name: archive.read(name).decode() for name in archive.namelist()}

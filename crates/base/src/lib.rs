@@ -1,5 +1,6 @@
 //! What every tabmill crate stands on: errors, notes, threads and reproducible arithmetic.
 
+pub mod cgroup;
 mod context;
 mod error;
 pub mod file;

@@ -1,9 +1,13 @@
 //! Amounts of memory, and allocations that may be refused.
 
+use std::cell::Cell;
+use std::fs::read_to_string;
+use std::sync::LazyLock;
+
 use bytemuck::Zeroable;
 
 use crate::text::quoted;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cgroup};
 
 const LEAST_BUDGET: f64 = 1e6;
 
@@ -37,16 +41,54 @@ pub fn size(bytes: usize) -> String {
 pub fn refused(bytes: usize, purpose: &str) -> Error {
     let message = format!(
         "the system refused {} of memory for {purpose}. Use fewer rows or classes at a time, or \
-         set a memory budget",
+         set a memory budget (--memory, or memory=)",
         size(bytes)
     );
     Error::new(ErrorKind::System, message)
 }
 
+/// The bytes that this process could still touch before it is killed, if it were alone. `None` off
+/// Linux, or where there is swap.
+pub fn headroom() -> Option<usize> {
+    static LIMIT: LazyLock<Option<usize>> = LazyLock::new(|| {
+        let machine = read_to_string("/proc/meminfo").ok()?;
+        let total = proc_bytes(&machine, "MemTotal:")?;
+        let of_group = cgroup::memory_limit().and_then(|limit| usize::try_from(limit).ok());
+        let has_swap = proc_bytes(&machine, "SwapTotal:") != Some(0);
+        (!has_swap).then(|| total.min(of_group.unwrap_or(total)))
+    });
+    let limit = (*LIMIT)?;
+    let used = proc_bytes(&read_to_string("/proc/self/status").ok()?, "RssAnon:")?;
+    Some(limit.saturating_sub(used))
+}
+
+/// From a line such as `MemTotal:  8000 kB`.
+fn proc_bytes(text: &str, key: &str) -> Option<usize> {
+    let line = text.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(line.strip_suffix("kB")?.trim().parse::<usize>().ok()?.saturating_mul(1024))
+}
+
+thread_local! {
+    static IS_REFUSAL_HANDLED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs an allocation whose refusal the caller handles. The command ends at any other that is refused.
+pub fn fallibly<T>(allocate: impl FnOnce() -> T) -> T {
+    let before = IS_REFUSAL_HANDLED.replace(true);
+    let outcome = allocate();
+    IS_REFUSAL_HANDLED.set(before);
+    outcome
+}
+
+/// Whether this thread is inside [`fallibly`].
+pub fn is_refusal_handled() -> bool {
+    IS_REFUSAL_HANDLED.get()
+}
+
 /// A buffer of zeros. Use it where the length is a product, such as rows times classes: a refusal
 /// is then an error, where `vec!` would abort the process.
 pub fn zeros<T: Zeroable>(length: usize, purpose: &str) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(length)
+    fallibly(|| bytemuck::allocation::try_zeroed_vec(length))
         .map_err(|()| refused(length.saturating_mul(size_of::<T>()), purpose))
 }
 
@@ -54,7 +96,7 @@ pub fn zeros<T: Zeroable>(length: usize, purpose: &str) -> Result<Vec<T>> {
 /// They are asked for at once and not touched, which costs nothing.
 pub fn check_room(bytes: usize, purpose: &str) -> Result<()> {
     let mut room = Vec::<u8>::new();
-    room.try_reserve_exact(bytes).map_err(|_| refused(bytes, purpose))?;
+    fallibly(|| room.try_reserve_exact(bytes)).map_err(|_| refused(bytes, purpose))?;
     std::hint::black_box(room);
     Ok(())
 }
@@ -68,6 +110,12 @@ mod tests {
         let sizes = ["1GB", " 1.5 gib", "200M", "3000000"].map(|text| parse_size(text).unwrap());
         assert_eq!(sizes, [1_000_000_000, 3 << 29, 200_000_000, 3_000_000]);
         assert!(["", "2", "-1GB", "GB", "1 parsec", "nan"].iter().all(|t| parse_size(t).is_err()));
+    }
+
+    #[test]
+    fn a_size_is_found_among_the_lines_of_a_proc_file() {
+        let text = "MemFree:  1 kB\nMemTotal:\t 8 kB\nThreads: 2\n";
+        assert_eq!(["MemTotal:", "Threads:"].map(|key| proc_bytes(text, key)), [Some(8192), None]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The `tabmill` command, as a function so that the Python wheel can install it too.
 
+mod allocator;
 mod arguments;
 mod check;
 mod completions;
@@ -29,7 +30,8 @@ use crate::arguments::{Arguments, Command};
 pub use crate::config::read as read_config;
 use crate::console::Console;
 
-/// Runs the command and returns its exit status. It takes over Ctrl-C and the panic hook.
+/// Runs the command and returns its exit status. It takes over Ctrl-C and the panic hook, and ends
+/// the process if memory runs out.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Arguments { command, json, quiet } = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
@@ -41,6 +43,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     // A panic is reported once, as an internal error.
     std::panic::set_hook(Box::new(|_| {}));
     interrupt::listen();
+    allocator::report_refusals();
     let console = Console::new(json, quiet);
     let outcome = catch_panic(|| match command {
         Command::Fit(arguments) => fit::run(*arguments, &console),

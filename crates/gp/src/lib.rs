@@ -4,7 +4,6 @@
 //! picks one of four [solvers](solver), which [`fit`] uses for regression and for classes alike while
 //! it learns the hyperparameters. The [`model`] predicts from what is left.
 
-mod cgroup;
 mod covariance;
 mod fit;
 mod gpu;

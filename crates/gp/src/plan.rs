@@ -1,12 +1,12 @@
 //! Which solver a problem gets, and what memory that takes.
 
 use sysinfo::System;
+use tabmill_base::cgroup;
 use tabmill_base::memory::size;
 use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, Result};
 use tabmill_learn::Training;
 
-use crate::cgroup;
 use crate::fit::inducing::pool_size;
 use crate::inputs::Inputs;
 use crate::kernel::Shape;

@@ -13,7 +13,8 @@ use crate::{Input, ReadOptions};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Description {
-    /// `csv`, `parquet`, `arrow`, `jsonl`, `xlsx` or `libsvm`; `None` for a table in memory.
+    /// `csv`, `parquet`, `arrow`, `jsonl`, `xlsx`, `xlsb`, `xls`, `ods` or `libsvm`; `None` for a
+    /// table in memory.
     pub format: Option<String>,
     /// What was detected or given, such as `encoding`, `delimiter` and `header_row`.
     pub dialect: Map<String, Value>,

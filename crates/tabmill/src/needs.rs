@@ -84,6 +84,7 @@ impl<'a> Needs<'a> {
             };
             needs.want([&column.name], wanted);
             needs.features.push(&column.name);
+            needs.options.add_known_levels(&column.levels);
         }
         let (remembered, encoder) = (remembered.notation, Some(encoder));
         Self { remembered, encoder, otherwise: Wanted::Name, ..needs }

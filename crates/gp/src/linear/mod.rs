@@ -8,7 +8,7 @@ use std::ops::Range;
 use faer::linalg::matmul::matmul;
 use faer::reborrow::ReborrowMut;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
-use tabmill_base::memory::refused;
+use tabmill_base::memory::{fallibly, refused};
 use tabmill_base::{Context, Result};
 pub use triangle::{PANEL, Triangle};
 
@@ -22,7 +22,7 @@ const ROWS_PER_TASK: usize = 8 * PANEL;
 pub fn zeros<T: Real>(rows: usize, columns: usize, purpose: &str) -> Result<Mat<T>> {
     let mut matrix = Mat::new();
     let bytes = rows.saturating_mul(columns).saturating_mul(size_of::<T>());
-    matrix.try_reserve(rows, columns).map_err(|_| refused(bytes, purpose))?;
+    fallibly(|| matrix.try_reserve(rows, columns)).map_err(|_| refused(bytes, purpose))?;
     matrix.resize_with(rows, columns, |_, _| T::ZERO);
     Ok(matrix)
 }

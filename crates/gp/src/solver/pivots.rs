@@ -3,7 +3,7 @@
 
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Mat, MatRef, Par};
-use tabmill_base::memory::refused;
+use tabmill_base::memory::{fallibly, refused};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result};
 
@@ -48,8 +48,7 @@ pub fn low_rank(
     let (count, most, simd) = (points.nrows(), goal.most.min(points.nrows()), context.simd);
     let (all, prior) = (covariance.embed::<f64>(points), covariance.diagonal(points));
     let (mut left, mut pivots, mut factor) = (prior.clone(), Vec::new(), Mat::zeros(count, 0));
-    factor
-        .try_reserve(count, most)
+    fallibly(|| factor.try_reserve(count, most))
         .map_err(|_| refused(8 * count * most, "a low-rank kernel matrix"))?;
     let stream = Stream::new(goal.seed, Purpose::Pivots);
     while pivots.len() < most && dot(&left, importance) > goal.enough {

@@ -18,7 +18,8 @@ const EXTENSIONS: [(&str, &str); 3] =
     [("NaN", "null"), ("-Infinity", "\"-inf\""), ("Infinity", "\"inf\"")];
 
 pub(super) fn recognises(sample: &str) -> Result<bool> {
-    let sample = sample.trim_start();
+    let comments = sample.split_inclusive('\n').take_while(|line| is_comment(line.trim_start()));
+    let sample = sample[comments.map(str::len).sum()..].trim_start();
     let begins = |open: char, then: &[char]| {
         sample.strip_prefix(open).is_some_and(|rest| rest.trim_start().starts_with(then))
     };
@@ -28,6 +29,10 @@ pub(super) fn recognises(sample: &str) -> Result<bool> {
         ));
     }
     Ok(begins('{', &['"', '}']))
+}
+
+fn is_comment(line: &str) -> bool {
+    line.starts_with("//") || line.starts_with('#')
 }
 
 pub(super) struct JsonLines {
@@ -122,7 +127,7 @@ impl Reader for JsonLines {
 fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Piece> {
     let mut cells: IndexMap<String, Vec<Option<Label>>> = IndexMap::new();
     let (mut rows, mut nested) = (0, HashMap::new());
-    for (offset, line) in lines.of_piece(piece) {
+    for (offset, line) in lines.of_piece(piece).filter(|(_, line)| !is_comment(line)) {
         let object = object(line).map_err(|error| {
             let cause = error.to_string();
             Error::data(format!(

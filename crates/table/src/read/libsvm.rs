@@ -81,15 +81,12 @@ impl Entries {
         Ok(entries)
     }
 
-    fn append(&mut self, more: Self) -> Result<()> {
-        self.indices.try_reserve(more.indices.len()).map_err(|_| room::exhausted())?;
-        self.values.try_reserve(more.values.len()).map_err(|_| room::exhausted())?;
+    fn append(&mut self, more: Self) {
         self.labels.extend(more.labels);
         self.queries.extend(more.queries);
         self.lengths.extend(more.lengths);
         self.indices.extend(more.indices);
         self.values.extend(more.values);
-        Ok(())
     }
 }
 
@@ -106,14 +103,16 @@ impl Libsvm {
     }
 
     fn read(&mut self, entries: &mut Entries, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
-        let batch_bytes = room::batch_bytes(job.batch_bytes(), entries.labels.len())?;
+        // Four cells grow as much as a row of another format, and so does each of its two labels.
+        let held_rows = 2 * entries.labels.len() + entries.values.len() / 4;
+        let batch_bytes = room::batch_bytes(job.batch_bytes(), held_rows)?;
         let lines = self.text.next(batch_bytes, None, context)?;
         self.has_ended = lines.is_last;
         for piece in context.map(lines.pieces.clone(), |piece, _| Entries::parse(&lines, piece))? {
             let piece = piece?;
             limits::check_columns(piece.indices.iter().max().map_or(0, |&last| last as usize))?;
             self.has_zero |= piece.indices.contains(&0);
-            entries.append(piece)?;
+            entries.append(piece);
         }
         Ok(())
     }

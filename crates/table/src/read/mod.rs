@@ -36,6 +36,8 @@ use crate::spelling::Reading;
 use crate::{Storage, Table};
 
 const FORMATS: &str = "CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM";
+/// How many rows may be joined without a check of memory.
+const ROWS_PER_CHECK: usize = 1 << 14;
 
 /// What was detected about a file.
 #[derive(Clone, Debug, Default)]
@@ -74,9 +76,13 @@ trait Reader {
     ) -> Result<Table<'static>> {
         let mut joined = Joined::new([].iter(), storage);
         let mut rows = 0;
+        let mut checked_rows = 0;
         while let Some(batch) = self.next(job, reading, context)? {
             rows += batch.table.rows();
-            room::check(0, rows)?;
+            if rows > checked_rows + ROWS_PER_CHECK {
+                room::check(0, rows)?;
+                checked_rows = rows;
+            }
             joined.push(batch.table.into_columns(), context)?;
         }
         joined.finish()

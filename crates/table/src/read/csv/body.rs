@@ -1,6 +1,7 @@
 //! The rows below the header: a batch of text to columns, in parallel.
 
 use std::borrow::Cow;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use tabmill_base::text::{count, quoted};
@@ -46,6 +47,7 @@ pub(super) struct Parsed<T> {
 pub(super) struct Skipped {
     pub summary_rows: usize,
     pub footnotes: usize,
+    pub headers: usize,
     /// Rows that have a remark beside the table.
     pub remarks: usize,
 }
@@ -54,6 +56,7 @@ impl Skipped {
     pub fn add(&mut self, more: Self) {
         self.summary_rows += more.summary_rows;
         self.footnotes += more.footnotes;
+        self.headers += more.headers;
         self.remarks += more.remarks;
     }
 }
@@ -69,14 +72,14 @@ pub(super) struct Foot<'t> {
 }
 
 impl Body {
-    /// For each column its cells in each piece. `None` if a row may be a summary, and there has
-    /// been no audit.
+    /// For each column its cells in each piece. Until there has been an audit, it breaks off with
+    /// the start of the first row that may be a summary.
     pub fn parse<'t>(
         &self,
         lines: &Lines<'t>,
         plans: &[Plan],
         context: &Context<'_>,
-    ) -> Result<Option<Parsed<Vec<Cells<'t>>>>> {
+    ) -> Result<ControlFlow<usize, Parsed<Vec<Cells<'t>>>>> {
         let foot = self.foot(lines)?;
         let end = foot.end;
         // Each piece has its own cells for every column, so those of a wide table are joined.
@@ -88,10 +91,9 @@ impl Body {
             }
         }
         let pieces = context.map(pieces, |piece, _| self.parse_piece(lines, piece, plans))?;
-        let Some(pieces) = pieces.into_iter().map(Result::transpose).collect::<Option<Vec<_>>>()
-        else {
-            return Ok(None);
-        };
+        if let Some(&Ok(Break(start))) = pieces.iter().find(|piece| matches!(piece, Ok(Break(_)))) {
+            return Ok(Break(start));
+        }
         totals::check(&foot.rows, &self.header, lines, foot.has_all_rows)?;
         let mut all = Parsed {
             columns: plans.iter().map(|_| Vec::new()).collect(),
@@ -99,7 +101,7 @@ impl Body {
             skipped: Skipped { footnotes: foot.footnotes, ..Skipped::default() },
         };
         for piece in pieces {
-            let piece = piece?;
+            let Continue(piece) = piece? else { continue };
             all.columns
                 .iter_mut()
                 .zip(piece.columns)
@@ -107,7 +109,7 @@ impl Body {
             all.rows += piece.rows;
             all.skipped.add(piece.skipped);
         }
-        Ok(Some(all))
+        Ok(Continue(all))
     }
 
     fn parse_piece<'t>(
@@ -115,7 +117,7 @@ impl Body {
         lines: &Lines<'t>,
         piece: Range<usize>,
         plans: &[Plan],
-    ) -> Result<Option<Parsed<Cells<'t>>>> {
+    ) -> Result<ControlFlow<usize, Parsed<Cells<'t>>>> {
         let expected = memchr::memchr_iter(b'\n', lines.text[piece.clone()].as_bytes()).count();
         let expected = expected.min(piece.len() / plans.len());
         let mut columns: Vec<_> = plans.iter().map(|&plan| Cells::new(plan, expected)).collect();
@@ -134,13 +136,17 @@ impl Body {
                 ))
             };
             if !rows.next(&mut cells).map_err(open_quote)? {
-                return Ok(Some(Parsed { columns, rows: found, skipped }));
+                return Ok(Continue(Parsed { columns, rows: found, skipped }));
             }
             if is_empty(&cells) && !(self.keeps_empty_rows && cells.len() >= named_width) {
                 continue;
             }
+            if self.header.is_repeated_by(&cells) {
+                skipped.headers += 1;
+                continue;
+            }
             if lookout.is_some_and(|lookout| lookout.is_candidate(&cells)) {
-                return Ok(None);
+                return Ok(Break(start));
             }
             if self.is_summary(lines, start) {
                 skipped.summary_rows += 1;

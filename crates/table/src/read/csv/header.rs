@@ -133,6 +133,26 @@ impl Header {
         numbers.len() * 2 >= self.names.len() && !are_names
     }
 
+    /// Whether a row has the names again, as in files that were joined, or on each page of a report.
+    #[inline]
+    pub fn is_repeated_by(&self, cells: &[Cow<'_, str>]) -> bool {
+        let is_same =
+            |(name, cell): (&String, &Cow<'_, str>)| name == cell.trim_start_matches('\u{feff}');
+        // Names that are numbers could be a row of data too.
+        matches!((&self.names[..], cells), ([_, name, ..], [_, cell, ..]) if name == cell)
+            && cells.len() >= self.names.len()
+            && self.names.iter().zip(cells).all(is_same)
+            && self
+                .names
+                .iter()
+                .filter(|name| {
+                    name.contains(char::is_alphabetic) && Kind::Number.spelled(name).is_none()
+                })
+                .count()
+                * 2
+                > self.names.len()
+    }
+
     /// How many columns there are up to the last that has a name.
     pub fn named_width(&self) -> usize {
         self.names

@@ -33,6 +33,8 @@ use crate::{Column, Data, Storage, Table, Value};
 const ROWS_TO_GUESS_FROM: usize = 1000;
 /// A column with no name holds remarks if at most one row in so many has a cell in it.
 const ROWS_PER_REMARK: usize = 5;
+/// A label that so many of the first rows have, and that they do not prove, is a level.
+const MIN_ROWS_OF_LEVEL: usize = 3;
 
 pub(super) struct Csv {
     text: Text,
@@ -126,6 +128,7 @@ impl Csv {
         let rows = top.rows(span.clone(), body.header.delimiter).all();
         let mut rows: Vec<_> = rows.take(ROWS_TO_GUESS_FROM).map(|(_, cells)| cells).collect();
         rows.truncate(rows.len().saturating_sub(usize::from(!is_whole)));
+        rows.retain(|cells| !body.header.is_repeated_by(cells));
         rows.iter_mut().for_each(|cells| body.blank_missing(cells));
         let cells_of =
             |column: usize| rows.iter().filter_map(|row| Some(&**row.get(column)?)).collect();
@@ -134,11 +137,13 @@ impl Csv {
         let keeps_all = options.footer_rows == Some(0) && options.summary_rows.is_none();
         if !keeps_all && options.summary_rows != Some(SummaryRows::Keep) {
             let mut lookout = Lookout::new(&body.header, &samples, options.notation().decimal);
-            lookout.learn_levels(options.known_levels.clone());
+            options.known_levels.iter().for_each(|level| lookout.add_level(level.clone(), None));
             if rows.iter().any(|cells| lookout.is_candidate(cells)) {
                 let mut audit = Audit::new(&lookout);
                 audit.read(&top, span, body.header.delimiter, context)?;
-                lookout.learn_levels(audit.levels(context)?);
+                for (level, column) in audit.levels(MIN_ROWS_OF_LEVEL, context)? {
+                    lookout.add_level(level, Some(column));
+                }
             }
             body.lookout = Some(lookout);
         }
@@ -283,7 +288,7 @@ impl Reader for Csv {
     }
 
     fn rows_left_out(&self) -> Vec<Note> {
-        let Skipped { summary_rows, footnotes, .. } = self.parser.skipped;
+        let Skipped { summary_rows, footnotes, headers, .. } = self.parser.skipped;
         let summaries = (summary_rows > 0).then(|| {
             let message = format!(
                 "left out {} of totals or other summaries, such as {}. Say summary_rows=keep \
@@ -301,7 +306,11 @@ impl Reader for Csv {
             );
             Note::new("footnotes", message).counting(footnotes)
         });
-        summaries.into_iter().chain(footnotes).collect()
+        let headers = (headers > 0).then(|| {
+            let message = format!("left out {} with the column names again", count(headers, "row"));
+            Note::new("repeated_header", message).counting(headers)
+        });
+        summaries.into_iter().chain(footnotes).chain(headers).collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Batches of text to columns, without the rows that summarise others.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use tabmill_base::{Context, Result};
 
 use super::body::{Body, Skipped};
@@ -15,6 +17,12 @@ use crate::{ColumnBuilder, Storage};
 
 /// An audit has one thread, which gains nothing from long batches.
 const MAX_AUDIT_BATCH_BYTES: usize = 1 << 20;
+/// In a sorted file a level such as `Average` may begin far down. So much text from its first row
+/// is looked at, to spare the audit of the whole file.
+const TRIAL_BYTES: usize = 1 << 16;
+const MIN_ROWS_OF_LATE_LEVEL: usize = 50;
+/// After each trial the batch is parsed again.
+const MAX_TRIALS_PER_BATCH: usize = 3;
 
 pub(super) struct Parser {
     pub body: Body,
@@ -37,6 +45,23 @@ impl Parser {
         text.escape = self.escape;
         text.skip(self.body.header.body, context)?;
         Ok(Some(text))
+    }
+
+    /// Whether the rows from `start` on show any further labels to be levels.
+    fn finds_levels(
+        &mut self,
+        lines: &Lines<'_>,
+        start: usize,
+        context: &Context<'_>,
+    ) -> Result<bool> {
+        let Some(lookout) = &mut self.body.lookout else { return Ok(false) };
+        let span = start..lines.text.floor_char_boundary(start + TRIAL_BYTES);
+        let mut audit = Audit::new(lookout);
+        audit.read(lines, span, self.body.header.delimiter, context)?;
+        let levels = audit.levels(MIN_ROWS_OF_LATE_LEVEL, context)?;
+        let has_found = !levels.is_empty();
+        levels.into_iter().for_each(|(level, column)| lookout.add_level(level, Some(column)));
+        Ok(has_found)
     }
 
     /// Finds the summary rows of the whole file, or in a pipe those of `batch`.
@@ -73,10 +98,15 @@ impl Parser {
         job: &Job<'_>,
         context: &Context<'_>,
     ) -> Result<(Vec<Outcome>, usize)> {
+        let mut trials = 0;
         let parsed = loop {
-            match self.body.parse(lines, plans, context)? {
-                Some(parsed) => break parsed,
-                None => self.audit(lines, job, context)?,
+            let candidate = match self.body.parse(lines, plans, context)? {
+                Continue(parsed) => break parsed,
+                Break(candidate) => candidate,
+            };
+            trials += 1;
+            if trials > MAX_TRIALS_PER_BATCH || !self.finds_levels(lines, candidate, context)? {
+                self.audit(lines, job, context)?;
             }
         };
         self.skipped.add(parsed.skipped);

@@ -17,6 +17,7 @@ use crate::read::{damaged, room};
 
 const MAX_ROWS: u32 = 1 << 20;
 const MAX_COLUMNS: u32 = 1 << 14;
+const MAX_LINES: usize = 30;
 /// calamine holds shared strings, and all cells of an ods file, in a few times the size of their XML.
 const BYTES_PER_XML_BYTE: usize = 3;
 /// It holds every cell of a binary format twice, with room for a formula.
@@ -53,6 +54,22 @@ impl Format {
             Self::Xls => "xls",
             Self::Ods => "ods",
         }
+    }
+}
+
+/// What a sheet holds. A few lines of text, such as a "Read me", do not rival a table.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Content {
+    Lines,
+    Table,
+}
+
+impl Content {
+    /// From the row of each cell, in order.
+    fn of(rows: impl Iterator<Item = usize>) -> Option<Self> {
+        let rows: Vec<usize> = rows.take(MAX_LINES + 1).collect();
+        let is_table = rows.len() > MAX_LINES || rows.windows(2).any(|pair| pair[0] == pair[1]);
+        rows.first().map(|_| if is_table { Self::Table } else { Self::Lines })
     }
 }
 
@@ -124,10 +141,13 @@ impl Book {
         for sheet in self.sheets.sheets_metadata().to_vec() {
             let is_shown =
                 sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible;
-            if is_shown && self.has_cells(&sheet.name)? {
-                filled.push(sheet.name);
+            if is_shown && let Some(content) = self.content(&sheet.name)? {
+                filled.push((sheet.name, content));
             }
         }
+        let fullest = filled.iter().map(|(_, content)| *content).max();
+        let filled = filled.into_iter().filter(|(_, content)| Some(*content) == fullest);
+        let filled: Vec<String> = filled.map(|(name, _)| name).collect();
         match &filled[..] {
             [only] => Ok(only.clone()),
             [] => {
@@ -141,15 +161,19 @@ impl Book {
         }
     }
 
-    fn has_cells(&mut self, sheet: &str) -> Result<bool> {
+    /// `None` if the sheet has no cell.
+    fn content(&mut self, sheet: &str) -> Result<Option<Content>> {
         let format = self.format.name();
         let Sheets::Xlsx(book) = &mut self.sheets else {
             let range = self.sheets.worksheet_range(sheet).map_err(|e| damaged(format, e))?;
-            return Ok(range.used_cells().next().is_some());
+            return Ok(Content::of(range.used_cells().map(|(row, ..)| row)));
         };
         let mut cells = book.worksheet_cells_reader(sheet).map_err(|e| damaged(format, e))?;
-        let mut cells = std::iter::from_fn(|| cells.next_cell().transpose());
-        Ok(cells.any(|cell| !cell.is_ok_and(|cell| *cell.get_value() == DataRef::Empty)))
+        let mut fault = None;
+        let cells = std::iter::from_fn(|| cells.next_cell().map_err(|e| fault = Some(e)).ok()?);
+        let cells = cells.filter(|cell| *cell.get_value() != DataRef::Empty);
+        let content = Content::of(cells.map(|cell| cell.get_position().0 as usize));
+        fault.map_or(Ok(content), |fault| Err(damaged(format, fault)))
     }
 
     pub fn merged_regions(
@@ -253,7 +277,7 @@ impl Book {
             }
             row.index = index;
             row.cells.resize(column as usize, String::new());
-            row.cells.push(marks.settle(text, index)?);
+            row.cells.push(marks.settle(text, index, column));
             Ok(())
         })?;
         if row.cells.is_empty() { Ok(()) } else { visit(&mut row) }

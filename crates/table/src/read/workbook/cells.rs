@@ -1,5 +1,7 @@
 //! The cells of a sheet as those of a CSV file.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use calamine::{DataRef, ExcelDateTime};
 use jiff::SignedDuration;
 use tabmill_base::text::quoted;
@@ -40,41 +42,71 @@ impl Row {
     }
 }
 
-/// Once rendered, the text `3.750` passes for a number of the sheet's own, so it is settled here.
+/// Once rendered, the text `3.750` and the number 3.75 or 2.125 look alike. In a column whose text
+/// has decimal commas they are told apart here.
 pub(super) struct Marks {
     asked: Option<Decimal>,
-    /// The first such text, and its row.
-    doubtful: Option<(String, u32)>,
-    has_commas: bool,
+    /// For each column, the first such text that was left as it is, and its row.
+    doubtful: BTreeMap<u32, (String, u32)>,
+    /// The columns in which a number was left with its point.
+    with_points: BTreeSet<u32>,
+    /// The columns in which some text has a decimal comma.
+    with_commas: BTreeSet<u32>,
 }
 
 impl Marks {
     pub fn new(job: &Job<'_>) -> Self {
-        Self { asked: job.options.notation().decimal, doubtful: None, has_commas: false }
+        let asked = job.options.notation().decimal;
+        Self {
+            asked,
+            doubtful: BTreeMap::new(),
+            with_points: BTreeSet::new(),
+            with_commas: BTreeSet::new(),
+        }
     }
 
-    pub fn settle(&mut self, cell: String, row: u32) -> Result<String> {
+    pub fn settle(&mut self, cell: String, row: u32, column: u32) -> String {
         if !cell.starts_with('"') {
-            return Ok(cell);
+            // Of the cells that are not text, only a time has a point and is no number.
+            if cell.contains('.') && !cell.contains('T') {
+                if self.with_commas.contains(&column) {
+                    return in_quotes(&cell.replace('.', ","));
+                }
+                self.with_points.insert(column);
+            }
+            return cell;
         }
         let text = unquoted(&cell).trim();
         let Some(evidence) = Kind::Number.spelled(text).map(|number| number.evidence()) else {
-            return Ok(cell);
+            return cell;
         };
-        self.has_commas |= evidence.proves[Decimal::Comma as usize];
-        if evidence.is_doubtful && !evidence.has_marks {
-            if self.asked == Some(Decimal::Comma) {
-                return Ok(text.replace('.', ""));
-            }
-            self.doubtful.get_or_insert_with(|| (quoted(text), row));
+        if evidence.proves[Decimal::Comma as usize] && self.asked != Some(Decimal::Point) {
+            self.with_commas.insert(column);
         }
-        match self.doubtful.as_ref().filter(|_| self.has_commas && self.asked.is_none()) {
-            Some((text, row)) => Err(Error::data(format!(
+        if evidence.is_doubtful && !evidence.has_marks {
+            if self.asked == Some(Decimal::Comma) || self.with_commas.contains(&column) {
+                return text.replace('.', "");
+            }
+            self.doubtful.entry(column).or_insert_with(|| (quoted(text), row));
+        }
+        cell
+    }
+
+    /// Whether a decimal comma came too late for some cell above it, so that the sheet must be
+    /// rendered again. Fails if only other columns have any.
+    pub fn came_too_late(&self) -> Result<bool> {
+        if self.with_commas.is_empty() {
+            return Ok(false);
+        }
+        match self.doubtful.iter().find(|(column, _)| !self.with_commas.contains(column)) {
+            Some((_, (text, row))) => Err(Error::data(format!(
                 "the text {text} on line {} may be over a thousand, since other text in the sheet has \
                  decimal commas. Say decimal=, (--read, or read=), or store it as a number",
                 row + 1
             ))),
-            None => Ok(cell),
+            None => {
+                Ok(!self.doubtful.is_empty() || !self.with_points.is_disjoint(&self.with_commas))
+            }
         }
     }
 }

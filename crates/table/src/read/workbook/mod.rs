@@ -47,9 +47,11 @@ pub(super) fn read(
             })?;
             merged = Some(Merged::new(regions, survey, job.options.header_row));
         }
-        let mut text = render(&mut book, &name, merged.clone(), job, storage, context)?;
-        if book.finds_placeholders()? {
-            text = render(&mut book, &name, merged, job, storage, context)?;
+        let mut marks = Marks::new(job);
+        let mut text = render(&mut book, &name, merged.clone(), &mut marks, storage, context)?;
+        let has_placeholders = book.finds_placeholders()?;
+        if marks.came_too_late()? || has_placeholders {
+            text = render(&mut book, &name, merged, &mut marks, storage, context)?;
         }
         let has_unsaved_formulas = book.has_unsaved_formulas();
         Ok(Sheet { format: book.format, name, text, has_unsaved_formulas })
@@ -60,14 +62,14 @@ fn render(
     book: &mut Book,
     sheet: &str,
     mut merged: Option<Merged>,
-    job: &Job<'_>,
+    marks: &mut Marks,
     storage: &Storage,
     context: &Context<'_>,
 ) -> Result<Stored> {
     Stored::spool(storage, |write| {
         let mut last_row = 0;
         let mut written = 0;
-        book.visit_rows(sheet, &mut Marks::new(job), context, &mut |row: &mut Row| {
+        book.visit_rows(sheet, marks, context, &mut |row: &mut Row| {
             if let Some(merged) = &mut merged {
                 merged.fill(row);
             }

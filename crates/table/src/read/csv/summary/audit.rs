@@ -1,7 +1,7 @@
 //! Which candidates are summaries, by the numbers of the rows around them.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use tabmill_base::text::quoted;
@@ -13,11 +13,14 @@ use super::{Label, Lookout};
 use crate::read::csv::rows::is_empty;
 use crate::read::room;
 use crate::read::text::{Lines, line_ends};
+use crate::read::workbook::UNSAVED_FORMULA;
 
 /// A subtotal is compared with so many groups above it, and with the whole table.
 const MAX_GROUPS: usize = 256;
-/// A label that fails to fit so often, and mostly, is a level.
-const MIN_MISFITS_OF_LEVEL: usize = 3;
+/// Once so many more rows of one kind have shown nothing than have shown something, they are likely
+/// to be data, of which there may be millions. They are then compared with only a few groups.
+const MAX_VAIN_SEARCHES: isize = 32;
+const FEW_GROUPS: usize = 8;
 /// With less evidence than this, a row that fits is no more than a coincidence.
 const MIN_BITS_OF_DOUBT: f64 = 3.0;
 
@@ -47,6 +50,7 @@ struct Run {
 struct Candidate {
     offset: usize,
     line: usize,
+    column: usize,
     label: String,
     statistic: Statistic,
     /// Whether the label names the group above it, as `North Total` does.
@@ -145,14 +149,20 @@ impl<'a> Audit<'a> {
         let figure = |(number, column): (Option<f64>, &super::NumericColumn)| {
             number.filter(|_| column.index != label.column).map(Figure::new)
         };
+        let figures: Vec<_> = numbers.map(figure).collect();
+        // A workbook that was never calculated has formulas here, where rows of data have numbers.
+        let has_only_formulas = !label.text.is_empty()
+            && figures.iter().all(Option::is_none)
+            && cells.iter().any(|cell| cell.starts_with(UNSAVED_FORMULA));
         self.candidates.push(Candidate {
             offset,
             line,
+            column: label.column,
             label: label.text.to_owned(),
             statistic: label.phrase.statistic,
             names_group: !group.is_empty() && last_data.iter().any(|cell| cell == group),
-            figures: numbers.map(figure).collect(),
-            bits: None,
+            figures,
+            bits: has_only_formulas.then_some(f64::INFINITY),
         });
         self.runs.push(Run::new(self.lookout.numeric.len()));
     }
@@ -170,11 +180,17 @@ impl<'a> Audit<'a> {
 
     fn weigh_against_earlier(&mut self, context: &Context<'_>) -> Result<Run> {
         let mut all = Run::new(self.lookout.numeric.len());
+        let mut vain_searches = HashMap::new();
         for index in 0..self.candidates.len() {
             context.check()?;
             all.merge(&self.runs[index]);
-            if self.candidates[index].bits.is_none() {
-                self.candidates[index].bits = self.best_fit(index, &all);
+            let Candidate { statistic, column, names_group, bits, .. } = self.candidates[index];
+            if bits.is_none() {
+                let vain = vain_searches.entry((statistic, column, names_group)).or_insert(0);
+                let groups = if *vain < MAX_VAIN_SEARCHES { MAX_GROUPS } else { FEW_GROUPS };
+                let bits = self.best_fit(index, &all, groups);
+                *vain += if bits.is_some_and(|bits| bits >= MIN_BITS_OF_DOUBT) { -1 } else { 1 };
+                self.candidates[index].bits = bits;
             }
             if index + 1 < self.candidates.len() {
                 all.add_if_data(&self.candidates[index]);
@@ -184,7 +200,7 @@ impl<'a> Audit<'a> {
     }
 
     /// The evidence for the rows that fit best, less that for having tried so many.
-    fn best_fit(&self, index: usize, all: &Run) -> Option<f64> {
+    fn best_fit(&self, index: usize, all: &Run, groups: usize) -> Option<f64> {
         let Candidate { statistic, figures, .. } = &self.candidates[index];
         figures.iter().flatten().next()?;
         let fit = |rows: &Run| {
@@ -193,7 +209,7 @@ impl<'a> Audit<'a> {
         let mut best = fit(all);
         let mut rows = Run::new(figures.len());
         let mut tried = 0_f64;
-        for earlier in (0..=index).rev().take(MAX_GROUPS) {
+        for earlier in (0..=index).rev().take(groups) {
             let before = rows.rows;
             if earlier < index {
                 rows.add_if_data(&self.candidates[earlier]);
@@ -212,27 +228,31 @@ impl<'a> Audit<'a> {
         best
     }
 
-    /// The candidates that stand or fall together: those of one label, or all that name a group.
+    /// The candidates that stand or fall together: those of one label and column, or all that name a group.
     fn kinds(&self) -> Vec<Vec<usize>> {
         let mut kinds: IndexMap<_, Vec<usize>> = IndexMap::new();
         for (index, candidate) in self.candidates.iter().enumerate() {
             let label = (!candidate.names_group).then_some(&candidate.label);
-            kinds.entry((candidate.statistic, label)).or_default().push(index);
+            kinds.entry((candidate.statistic, candidate.column, label)).or_default().push(index);
         }
         kinds.into_values().collect()
     }
 
-    /// The labels that are plainly levels.
-    pub fn levels(mut self, context: &Context<'_>) -> Result<Vec<String>> {
-        self.weigh(context)?;
-        let kinds = self.kinds();
-        let is_level = |kind: &&Vec<usize>| {
-            let misfits = kind.iter().filter(|&&index| self.candidates[index].bits.is_none());
-            misfits.count() >= MIN_MISFITS_OF_LEVEL
-                && self.verdict(kind, kinds.len()) == Verdict::Data
+    /// The labels that at least `min_rows` rows have and do not prove, each with its column.
+    pub fn levels(
+        mut self,
+        min_rows: usize,
+        context: &Context<'_>,
+    ) -> Result<Vec<(String, usize)>> {
+        let all = self.weigh(context)?;
+        let verdicts = self.verdicts(&all);
+        let is_level = |kind: &Vec<usize>| {
+            kind.len() >= min_rows && matches!(verdicts[kind[0]], Verdict::Data | Verdict::Fits)
         };
-        let members = kinds.iter().filter(is_level).flatten();
-        Ok(members.map(|&index| self.candidates[index].label.clone()).collect())
+        let members = self.kinds().into_iter().filter(is_level).flatten();
+        let members = members.map(|index| &self.candidates[index]);
+        let levels: HashSet<_> = members.map(|member| (&member.label, member.column)).collect();
+        Ok(levels.into_iter().map(|(label, column)| (label.clone(), column)).collect())
     }
 
     fn verdict(&self, kind: &[usize], kinds: usize) -> Verdict {
@@ -262,7 +282,8 @@ impl<'a> Audit<'a> {
             let verdict = self.verdict(kind, kinds.len());
             kind.iter().for_each(|&index| verdicts[index] = verdict);
         }
-        // A minimum has few digits to show, but stands next to other summaries.
+        // A minimum has few digits to show, but stands next to other summaries, wherever it occurs.
+        let alone = verdicts.clone();
         let downwards = (1..count).map(|index| (index - 1, index));
         for (from, to) in
             downwards.clone().chain(downwards.rev().map(|(upper, lower)| (lower, upper)))
@@ -270,6 +291,11 @@ impl<'a> Audit<'a> {
             let are_adjacent = self.runs[from.max(to)].rows == 0;
             if are_adjacent && verdicts[from] == Verdict::Summary && verdicts[to] == Verdict::Fits {
                 verdicts[to] = Verdict::Summary;
+            }
+        }
+        for kind in &kinds {
+            if kind.iter().any(|&index| verdicts[index] == Verdict::Fits) {
+                kind.iter().for_each(|&index| verdicts[index] = alone[index]);
             }
         }
         // At the foot of the table, a label that no other row has needs less to raise a doubt.

@@ -10,7 +10,7 @@ mod words;
 
 use std::borrow::Cow;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 pub(super) use self::audit::{Audit, LeftOut};
 use self::words::{Phrase, Statistic};
@@ -26,8 +26,10 @@ pub(super) struct Lookout {
     /// The columns that can hold a label. Those beyond are remarks beside the table.
     named_width: usize,
     numeric: Vec<NumericColumn>,
-    /// Labels that have proved to be ordinary levels.
-    levels: HashSet<String>,
+    /// The texts of the columns that have only one, such as a currency. A summary may repeat them.
+    constants: Vec<String>,
+    /// Labels that are ordinary levels, each with its columns. `None` is any column.
+    levels: HashMap<String, Vec<Option<usize>>>,
 }
 
 struct NumericColumn {
@@ -67,12 +69,23 @@ impl Lookout {
         let named_width = header.named_width();
         let columns = samples.iter().take(named_width).enumerate();
         let numeric = columns.filter_map(numeric).take(MAX_AUDITED_COLUMNS).collect();
-        Self { named_width, numeric, levels: HashSet::default() }
+        let constant = |cells: &Vec<&str>| {
+            let first = cells.iter().find(|cell| !cell.is_empty())?;
+            let is_same = |cell: &&str| cell == first || cell.is_empty();
+            cells.iter().all(is_same).then(|| (*first).to_owned())
+        };
+        let constants = samples.iter().filter_map(constant).take(MAX_AUDITED_COLUMNS).collect();
+        Self { named_width, numeric, constants, levels: HashMap::default() }
     }
 
-    /// Takes these labels as levels, so that they start no audit.
-    pub fn learn_levels(&mut self, levels: Vec<String>) {
-        self.levels.extend(levels);
+    /// Takes a label as a level of one column or of any, so that it starts no audit.
+    pub fn add_level(&mut self, label: String, column: Option<usize>) {
+        self.levels.entry(label).or_default().push(column);
+    }
+
+    fn is_level(&self, label: &str, column: usize) -> bool {
+        let columns = self.levels.get(label);
+        columns.is_some_and(|columns| columns.iter().any(|c| c.is_none_or(|c| c == column)))
     }
 
     #[inline]
@@ -83,9 +96,16 @@ impl Lookout {
     #[inline]
     fn label<'c>(&self, cells: &'c [Cow<'_, str>]) -> Option<Label<'c>> {
         let cells = &cells[..cells.len().min(self.named_width)];
-        let filled = cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
-        for (column, text) in filled.take(MAX_LABEL_PLACE) {
-            if let Some(phrase) = words::phrase(text) {
+        let mut filled = 0;
+        for (column, text) in cells.iter().enumerate() {
+            filled += usize::from(!text.is_empty());
+            if filled > MAX_LABEL_PLACE {
+                break;
+            }
+            if words::likely_words(text) != 0
+                && !self.is_level(text, column)
+                && let Some(phrase) = words::phrase(text)
+            {
                 let label = Label { column, text, phrase };
                 if self.suits(&label, cells) {
                     return Some(label);
@@ -100,7 +120,7 @@ impl Lookout {
             text: first,
             phrase: Phrase { statistic: Statistic::All, rest: "" },
         };
-        (has_text && self.suits(&label, cells)).then_some(label)
+        (has_text && !self.is_level("", 0) && self.suits(&label, cells)).then_some(label)
     }
 
     /// A summary has numbers, and unless its label is plainly a total, no text after that.
@@ -111,13 +131,15 @@ impl Lookout {
             || (statistic == Statistic::Total && label.text.starts_with(rest));
         let has_digit = |cell: &str| cell.bytes().any(|byte| byte.is_ascii_digit());
         let is_text = |cell: &Cow<'_, str>| {
-            !has_digit(cell) && cell != label.text && !spelling::is_missing_among_numbers(cell)
+            !has_digit(cell)
+                && cell != label.text
+                && !self.constants.iter().any(|text| text == cell)
+                && !spelling::is_missing_among_numbers(cell)
         };
         let has_number = |column: &NumericColumn| {
             column.index != label.column && cells.get(column.index).is_some_and(|c| has_digit(c))
         };
-        !self.levels.contains(label.text)
-            && (is_plain_total || !cells[label.column + 1..].iter().any(is_text))
+        (is_plain_total || !cells[label.column + 1..].iter().any(is_text))
             && self.numeric.iter().any(has_number)
     }
 

@@ -70,16 +70,40 @@ pub(super) struct Phrase<'c> {
     pub rest: &'c str,
 }
 
-#[inline]
 pub(super) fn phrase(cell: &str) -> Option<Phrase<'_>> {
+    among(likely_words(cell), cell)
+}
+
+/// A bit for each word that may start or end `cell`. For nearly all cells there is none.
+#[inline(always)]
+pub(super) fn likely_words(cell: &str) -> u64 {
     let bytes = cell.as_bytes();
-    let (first, last) = (bytes.first_chunk::<3>()?, bytes.last_chunk::<3>()?);
-    let words = |masks: &Masks, three: &[u8; 3]| {
-        masks[0][three[0] as usize] & masks[1][three[1] as usize] & masks[2][three[2] as usize]
-    };
-    let is_dressed = first[0] == b'*' || matches!(last[2], b':' | b'*');
-    let words = if is_dressed { u64::MAX } else { words(&STARTS, first) | words(&ENDS, last) };
-    if words == 0 || bytes.len() > MAX_LABEL_BYTES { None } else { among(words, cell) }
+    let (&[a, b, c, ..], &[.., x, y, z]) = (bytes, bytes) else { return 0 };
+    if a.is_ascii_digit() && z.is_ascii_digit() {
+        return 0;
+    }
+    let mut starts = STARTS[0][a as usize] & STARTS[1][b as usize] & STARTS[2][c as usize];
+    let mut ends = ENDS[0][x as usize] & ENDS[1][y as usize] & ENDS[2][z as usize];
+    let is_dressed = a == b'*' || z == b':' || z == b'*';
+    if (starts | ends == 0 && !is_dressed) || bytes.len() > MAX_LABEL_BYTES {
+        return 0;
+    }
+    // A word that letters adjoin, as in `Summer` or `Small`, is part of another.
+    let mut words = starts | ends;
+    while words != 0 {
+        let index = words.trailing_zeros() as usize;
+        let length = WORDS[index].0.len();
+        let is_ascii = WORDS[index].0.as_bytes()[0].is_ascii();
+        let adjoins = |place: usize| is_ascii && bytes[place].is_ascii_alphabetic();
+        if length > bytes.len() || (length < bytes.len() && adjoins(length)) {
+            starts &= !(1 << index);
+        }
+        if length > bytes.len() || (length < bytes.len() && adjoins(bytes.len() - length - 1)) {
+            ends &= !(1 << index);
+        }
+        words &= words - 1;
+    }
+    if is_dressed { u64::MAX } else { starts | ends }
 }
 
 /// Tries the words whose bits are set. With all set, it is the plain twin of [`phrase`].
