@@ -45,6 +45,24 @@ def test_whole_numbers_beside_groups_of_three_show_thousands(spell, sep, tmp_pat
     assert model.predict({"c": spell(85221)}) == expected
 
 
+@pytest.mark.parametrize(
+    ("cells", "greatest"),
+    [
+        (["500", "1.500", "2.500", "12.000"], 12000),
+        (["1.570 €", "23.104 €", "88.993 €"], 88993),
+        (["1.459 €", "1.519 €", "1.609 €"], 1.609),
+        (["$1.459", "$12.519", "$31.609"], 31.609),
+        (["1.459%", "12.519%", "31.609%"], 0.31609),
+        (["(5.5%)", "-%", "12.0%"], 0.12),
+    ],
+)
+def test_a_column_is_read_by_itself_beside_one_with_points(cells, greatest, tmp_path):
+    summary = quick_fit(written(tmp_path, cells * 12, np.arange(len(cells) * 12) + 0.5)).schema[
+        "columns"
+    ][0]["summary"]
+    assert (summary["max"], summary["missing"]) == (greatest, 0)
+
+
 def test_fractions_of_three_digits_stay_fractions(tmp_path):
     cells = [f"{n / 1000:.3f}" for n in AMOUNTS[3:]] + ["999", "-1", "0"]
     model = quick_fit(written(tmp_path, cells))

@@ -141,6 +141,7 @@ def test_a_dotted_date_has_the_day_first_unless_dotted_ones_had_not(form, expect
         ("2023년 1월 5일 오후 2:05", "2023-01-05 14:05"),
         ("2023Q2", "2023-04-01"),
         ("2023-05", "2023-05-01"),
+        ("May 2023", "2023-05-01"),
     ],
 )
 def test_a_date_is_read_in_many_forms(text, expected, tmp_path):

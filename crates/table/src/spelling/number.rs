@@ -72,12 +72,12 @@ pub(crate) fn is_dash(text: &str) -> bool {
     matches!(text.trim(), "-" | "–" | "—")
 }
 
-/// An accountant's `$ -`.
+/// An accountant's `$ -` or `-%`.
 fn zero_amount(text: &str) -> Option<Spelled> {
     text.contains(['-', '–', '—']).then_some(())?;
     let (unit, rest) = without_unit(text)?;
     let zero = Some(Value::Int(0));
-    (is_dash(rest) && unit != PERCENT).then(|| Spelled {
+    is_dash(rest).then(|| Spelled {
         ways: [zero, zero, None],
         unit: Some(unit),
         ..Spelled::default()

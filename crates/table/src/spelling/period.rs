@@ -8,7 +8,7 @@ use super::date;
 /// Outside these, four digits are more likely a code.
 const YEARS: RangeInclusive<i64> = 1700..=2200;
 
-/// The first second of `2024`, `2024Q1`, `2024-03`, `2024年3月` or `2024-03-04/2024-03-10`.
+/// The first second of `2024`, `2024Q1`, `2024-03`, `Mar 2024`, `2024年3月` or `2024-03-04/2024-03-10`.
 /// A fiscal year or quarter comes from Python with its start, as `2024Q1 (2023-04-01)`.
 pub(crate) fn period_start(text: &str) -> Option<f64> {
     fiscal_period_start(text, 0)
@@ -31,7 +31,13 @@ pub(crate) fn fiscal_period_start(text: &str, mut lead: u8) -> Option<f64> {
         return date::seconds(last).and(date::seconds(first));
     }
     let mut rest = Cursor(text.as_bytes());
+    let named_month = rest.name(&date::MONTHS).inspect(|_| {
+        rest.marks();
+    });
     let (year, _) = rest.digits().filter(|&(year, digits)| digits == 4 && YEARS.contains(&year))?;
+    if let Some(month) = named_month {
+        return rest.0.is_empty().then_some(date::midnight(year, month as i64 + 1, 1)? as f64);
+    }
     let month = if rest.0.is_empty() {
         1
     } else if rest.skip("Q") || rest.skip("-Q") || rest.skip(" Q") {

@@ -207,10 +207,15 @@ impl Reading {
             .scales
             .get(&loose_name(name))
             .map_or(Fit::Unknown, |scale| scale.fit(&cells));
+        // A share may well cost `$12.345`.
+        let is_price = evidence.unit.is_some_and(|unit| {
+            unit != PERCENT && (!UNITS_WITH_POINTS.contains(&unit) || cells.way() == Some(0))
+        });
         let (are_thousands, is_sure) = match fit {
             Fit::Thousands => (true, cells.are_several()),
             Fit::Decimals => (false, false),
-            Fit::Either | Fit::Unknown => (cells.are_shown(), cells.are_many()),
+            _ if is_price && cells.are_large_prices() => (true, true),
+            Fit::Either | Fit::Unknown => (cells.are_shown(), cells.are_certain()),
         };
         let as_thousands = cells.way().filter(|_| are_thousands);
         let is_plain = !evidence.has_marks;

@@ -9,7 +9,7 @@ use crate::Summary;
 /// Of 64 buckets. By chance, fractions fill so many with no shorter one about once in 25 columns,
 /// and have a whole number among them once in 30.
 const MANY_VALUES: u32 = 24;
-/// Enough beside two different whole numbers.
+/// Enough beside two different whole numbers, or with a last zero.
 const SOME_VALUES: u32 = 3;
 /// Often stands for a missing value among fractions.
 const PLACEHOLDER: i64 = 999;
@@ -49,6 +49,8 @@ pub(crate) struct Thousands {
     ways: [bool; 2],
     /// A bit for each remainder of the marked cells, to count different ones.
     buckets: u64,
+    /// Whether one ends in 0, which a program that writes `914` would have dropped from a fraction.
+    has_last_zero: bool,
     /// Read as thousands.
     marked: Span,
     wholes: Span,
@@ -61,6 +63,7 @@ impl Thousands {
         self.ways[way] = true;
         // Not the lowest bits, which round numbers share.
         self.buckets |= 1 << (digits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
+        self.has_last_zero |= digits.is_multiple_of(10);
         self.marked.merge(Span::of(digits));
     }
 
@@ -74,6 +77,7 @@ impl Thousands {
     pub fn merge(&mut self, other: Self) {
         self.ways = [0, 1].map(|way| self.ways[way] | other.ways[way]);
         self.buckets |= other.buckets;
+        self.has_last_zero |= other.has_last_zero;
         self.marked.merge(other.marked);
         self.wholes.merge(other.wholes);
     }
@@ -87,14 +91,25 @@ impl Thousands {
     pub fn are_shown(&self) -> bool {
         let has_two_wholes = self.wholes.least() < self.wholes.greatest;
         match self.wholes.greatest {
-            100..1000 => self.are_many() || (has_two_wholes && self.are_several()),
+            100..1000 => {
+                self.are_many() || ((has_two_wholes || self.has_last_zero) && self.are_several())
+            }
             1..100 => self.are_many() && has_two_wholes,
             _ => false,
         }
     }
 
-    /// Whether so many different cells outweigh what other columns show.
-    pub fn are_many(&self) -> bool {
+    /// Whether they show it so clearly that other columns do not count.
+    pub fn are_certain(&self) -> bool {
+        self.are_shown() && (self.are_many() || self.has_last_zero)
+    }
+
+    /// Whether as prices they must have thousands. Only small ones, as of fuel, have three decimals.
+    pub fn are_large_prices(&self) -> bool {
+        self.are_several() && self.marked.greatest >= 10_000 && self.wholes.greatest < 1000
+    }
+
+    fn are_many(&self) -> bool {
         self.buckets.count_ones() >= MANY_VALUES
     }
 

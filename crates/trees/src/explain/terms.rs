@@ -136,7 +136,7 @@ fn condition(schema: &ColumnSchema, bins: &ColumnBins, gaps: u8, rule: Rule) -> 
             let below = (1..=u8::MAX).take_while(|&bin| !right.contains(bin)).count();
             below.checked_sub(1).map(|last| match edges.values().get(last) {
                 Some(&edge) if !schema.order.is_empty() => {
-                    let left = schema.order.iter().take(edge as usize + 1);
+                    let left = schema.order.iter().take((edge as usize).saturating_add(1));
                     format!(
                         "in [{}]",
                         Vec::from_iter(left.map(|level| json!(level).to_string())).join(", ")

@@ -1,0 +1,27 @@
+"""What only all cells of a column show is the same on many workers as on one machine."""
+
+import numpy as np
+import pandas as pd
+from clusters import both, cluster
+from conftest import roles
+
+
+def test_clocks_orders_and_identifiers_are_those_of_one_machine():
+    row = np.arange(900)
+    noise = np.random.default_rng(0).normal(size=900)
+    when = pd.date_range("2024-01-01", periods=900, freq="7h", tz="America/New_York")
+    frame = pd.DataFrame(
+        {
+            "ticket": row + 1,
+            "shop": 2**60 + row % 5,
+            "grade": pd.Categorical.from_codes(row // 300, ["low", "mid", "high"], ordered=True),
+            "when": when,
+            "sent": when.astype(str),
+            "born": [f"05/17/{(40 + number // 15) % 100:02}" for number in row],
+            "y": row % 5 + noise,
+        }
+    )
+    with cluster(2) as client:
+        model, alone = both(client, frame, (1, 1, 200, 650))
+    assert [*roles(model).values()] == ["id", "categorical", "numeric", *["datetime"] * 3]
+    assert model.notes == alone.notes
