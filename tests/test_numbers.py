@@ -1,6 +1,7 @@
 """Numbers as spreadsheets and surveys write them, and those too long for a float."""
 
 import decimal
+import json
 
 import numpy as np
 import pandas as pd
@@ -147,6 +148,13 @@ def test_long_whole_numbers_stay_apart(make, tmp_path):
     assert model.schema["columns"][0]["levels"] == [*map(str, LONG[:8])]
     assert ((model.predict(data, strict=True) > 5) == (TARGETS > 5)).all()
     assert model.predict({"c": LONG[1]}) > 5 > model.predict({"c": LONG[2]})
+
+
+def test_json_keeps_the_digits_of_a_number_beyond_64_bits(tmp_path):
+    lines = (json.dumps({"c": 2**70 + row % 2, "x": 1e30, "y": row % 2}) for row in range(40))
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    codes_, floats = quick_fit(tmp_path / "t.jsonl").schema["columns"]
+    assert (codes_["levels"], floats["role"]) == ([str(2**70), str(2**70 + 1)], "numeric")
 
 
 def test_a_float_that_has_lost_its_digits_is_no_level():

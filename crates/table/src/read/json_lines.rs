@@ -168,16 +168,32 @@ fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Piece> {
 }
 
 fn object(line: &str) -> serde_json::Result<Map<String, Json>> {
-    serde_json::from_str(line).or_else(|_| serde_json::from_str(&standard(line)))
+    let may_be_rounded =
+        |cell: &Json| cell.as_f64().is_some_and(|number| number >= u64::MAX as f64);
+    match serde_json::from_str::<Map<String, Json>>(line) {
+        Ok(object) if !object.values().any(may_be_rounded) => Ok(object),
+        _ => serde_json::from_str(&standard(line)),
+    }
 }
 
-/// The line with [`EXTENSIONS`] replaced outside its strings.
+/// Puts quotes around whole numbers that overflow 64 bits, which are codes as in a CSV file.
+fn with_quoted_codes(part: &str) -> String {
+    let quote = |piece: &str| {
+        let token = piece.trim_end_matches([',', '}']).trim();
+        let is_long = token.len() >= 20 && token.bytes().all(|byte| byte.is_ascii_digit());
+        if is_long { piece.replace(token, &format!("\"{token}\"")) } else { piece.to_owned() }
+    };
+    part.split_inclusive([':', ',', '}']).map(quote).collect()
+}
+
+/// The line with [`EXTENSIONS`] replaced, and long codes in quotes, outside its strings.
 fn standard(line: &str) -> String {
     let (mut standard, mut is_in_string) = (String::new(), false);
     for part in line.split_inclusive('"') {
         let replace = |part: String, (word, cell): (&str, &str)| part.replace(word, cell);
         let extensions = EXTENSIONS.into_iter().filter(|_| !is_in_string);
-        standard += &extensions.fold(part.to_owned(), replace);
+        let start = if is_in_string { part.to_owned() } else { with_quoted_codes(part) };
+        standard += &extensions.fold(start, replace);
         let backslashes = part.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
         is_in_string ^= backslashes % 2 == 0;
     }
