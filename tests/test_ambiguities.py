@@ -190,8 +190,9 @@ def test_text_in_a_sheet_may_have_thousands_points(tmp_path):
 @pytest.mark.parametrize(("then", "now"), [("{}%", "{}"), ("{}", "{}%"), ("${}", "¥{}")])
 def test_another_unit_at_predict_is_warned_of(table, then, now):
     model = quick_fit(table(map(then.format, range(50))))
-    with pytest.warns(tabmill.TabmillWarning, match="another scale"):
+    with pytest.warns(tabmill.TabmillWarning, match=r"another scale|far outside") as heard:
         model.predict(table(map(now.format, range(50))))
+    assert heard[0].message.note["code"] == "other_unit"
 
 
 def test_a_number_that_means_missing_does_so_with_a_fraction_too(table):

@@ -242,7 +242,7 @@ pub struct Scoring {
     pub model: PathBuf,
     /// A file in any format that fit takes, or - for standard input
     pub table: PathBuf,
-    /// Refuse a level that training did not have, rather than treat it as missing
+    /// Refuse a level or class that training did not have, and a number far outside its range in training
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
