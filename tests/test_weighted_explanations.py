@@ -30,6 +30,9 @@ LEARNERS = [
     ("scorecard", {}),
     ("rulefit", {}),
     ("additive", {}),
+    ("lightgbm", {}),
+    ("xgboost", {}),
+    ("catboost", {}),
 ]
 
 
@@ -78,3 +81,18 @@ def test_errors_of_a_weighted_logistic_regression_are_the_sandwichs():
     scores = theirs.model.score_obs(theirs.params)
     inverse = theirs.cov_params()
     assert_allclose(lines.error, np.sqrt(np.diag(inverse @ scores.T @ scores @ inverse)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("way", ["no early stopping", "valid", "init_model"])
+@pytest.mark.parametrize("by_class", [False, True])
+def test_a_booster_keeps_the_prevalence_with_no_held_out_rows(way, by_class):
+    X, y, weights = (*population(4000, 0), None) if by_class else sample()
+    options = {"models": "boost", "class_weight": "balanced" if by_class else None}
+    options["params"] = {"boost.early_stopping": False}
+    if way == "valid":
+        options["valid"] = population(1000, 2)
+    if way == "init_model":
+        options["init_model"] = tabmill.fit(*population(1000, 2), models="boost")
+    model = tabmill.fit(X, y, weight=weights, **options)
+    predicted = model.predict_proba(population(20_000, 1)[0])[:, 1].mean()
+    assert predicted == pytest.approx(np.average(y, weights=weights), rel=0.2)

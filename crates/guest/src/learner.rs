@@ -157,7 +157,7 @@ impl Learner for Invited {
             kept.push(model);
         }
 
-        let held_out = (!scores.is_empty()).then(|| {
+        let mut held_out = (!scores.is_empty()).then(|| {
             let rows = parts.concat();
             let truth = training
                 .valid

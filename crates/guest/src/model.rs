@@ -121,6 +121,9 @@ struct Facts {
     importance: Vec<f64>,
     start: Vec<f64>,
     is_exact: bool,
+    /// What is added to each raw score, if anything.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shifts: Vec<f64>,
 }
 
 /// The mean of the raw scores of some models of one guest.
@@ -137,8 +140,14 @@ impl Mean {
         library: String,
         (start, is_exact): (Vec<f64>, bool),
     ) -> Result<Self> {
-        let facts =
-            Facts { library, models: lodgers.len(), importance: Vec::new(), start, is_exact };
+        let facts = Facts {
+            library,
+            models: lodgers.len(),
+            importance: Vec::new(),
+            start,
+            is_exact,
+            shifts: Vec::new(),
+        };
         let mut all = Self { job, lodgers, facts };
         let (job, sample) = (&all.job, sample_for_importance(examples)?);
         let sizes = all.mean(|own| {
@@ -150,6 +159,16 @@ impl Mean {
         let total = sizes.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         all.facts.importance = sizes.iter().map(|own| own / total).collect();
         Ok(all)
+    }
+
+    pub fn set_shifts(&mut self, shifts: Vec<f64>) {
+        self.facts.shifts = shifts;
+    }
+
+    fn shifted(&self, mut scores: Vec<f64>) -> Vec<f64> {
+        let shifts = self.facts.shifts.iter().cycle();
+        scores.iter_mut().zip(shifts).for_each(|(score, shift)| *score += shift);
+        scores
     }
 
     fn mean(&self, mut of: impl FnMut(&Lodger) -> Result<Vec<f64>>) -> Result<Vec<f64>> {
@@ -190,6 +209,7 @@ impl Predictor for Mean {
     ) -> Result<Vec<f64>> {
         features.require_values(self.job.guest)?;
         self.mean(|own| own.predict(&self.job, (features, rows), seat.request(), context))
+            .map(|scores| self.shifted(scores))
     }
 
     fn demand(&self, _: &Features<'_>) -> Demand {
@@ -204,7 +224,7 @@ impl Predictor for Mean {
         let job = &self.job;
         let found = self
             .mean(|own| job.checked(own.open(job)?.predict(row.to_vec(), "cpu", 1)?, scores.len()));
-        scores.copy_from_slice(&found.unwrap_or_else(|error| error.unwind()));
+        scores.copy_from_slice(&self.shifted(found.unwrap_or_else(|error| error.unwind())));
     }
 
     fn store(&self) -> Stored {
@@ -250,7 +270,7 @@ impl Explainer for Mean {
                 job.checked([base, values].concat(), (1 + rows.len() * features.width()) * outputs)
             })?;
             all.values.extend(both.drain(outputs..));
-            all.base = both;
+            all.base = self.shifted(both);
         }
         Ok(all)
     }

@@ -1,11 +1,13 @@
 //! The right answers for some rows.
 
-use tabmill_base::Shard;
+use tabmill_base::{OrderFreeSum, Shard};
 
-use crate::{Baseline, Target};
+use crate::{Baseline, Objective, Target};
 
 /// Rows enough to fix one number.
 const SAMPLED_ROWS: usize = 20_000;
+/// If the mean weights of two classes differ by this factor, the rows were sampled by their class.
+const MIN_RATIO_OF_CLASSES: f64 = 2.0;
 
 /// All that is known of what some rows should be given.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +47,25 @@ impl Truth {
     #[inline]
     pub fn weight(&self, row: usize) -> f64 {
         self.weights.as_ref().map_or(1.0, |weights| weights[row])
+    }
+
+    /// Whether the weights undo a sampling by class, under the log loss.
+    pub fn is_sampled_by_class(&self, target: &Target) -> bool {
+        if self.weights.is_none() || !target.task.has_classes() || target.loss != Objective::LogLoss
+        {
+            return false;
+        }
+        let mut weights = vec![OrderFreeSum::default(); target.classes.len()];
+        let mut rows = vec![0_usize; target.classes.len()];
+        for (row, &class) in self.targets.iter().enumerate() {
+            weights[class as usize].add(self.weight(row));
+            rows[class as usize] += 1;
+        }
+        let weights: Vec<f64> = self.shard.values(weights);
+        let classes = weights.into_iter().zip(self.shard.sums(rows)).filter(|class| class.1 > 0);
+        let means: Vec<f64> = classes.map(|(weight, rows)| weight / rows as f64).collect();
+        let least = means.iter().copied().fold(f64::INFINITY, f64::min);
+        means.iter().any(|&mean| mean >= MIN_RATIO_OF_CLASSES * least)
     }
 
     /// The targets of an output: those of its own column, or of the only one.

@@ -1,10 +1,12 @@
 //! Trees as a learner: which rows are held out, the score on them, and the refit that follows.
 
+use std::ops::Range;
+
 use tabmill_base::text::count;
 use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Fitted, HeldOut, Learner, Predictor, Training, full_folds, hold_out};
-use tabmill_table::Rows;
+use tabmill_table::{Features, Rows};
 
 use crate::budget::Budget;
 use crate::columns::Plan;
@@ -22,19 +24,31 @@ const HELD_OUT_SHARE: f64 = 0.2;
 const MOST_HELD_OUT_ROWS: f64 = 50_000.0;
 /// Fewer rows say nothing about when to stop.
 const FEWEST_HELD_OUT_ROWS: usize = 5;
+const ROWS_FOR_FOLDS: Range<usize> = USUAL_FOLDS * FEWEST_HELD_OUT_ROWS..FEWEST_ROWS_FOR_ONE_PART;
 /// If less was held out, training again on all rows is not worth its time.
 const LEAST_SHARE_TO_REFIT: f64 = 0.05;
 /// About when early stopping ends, for planning.
 const USUAL_ROUNDS: usize = 300;
 
+/// The rows that further boosters go without, only to measure the prevalence. None if they are too few.
+fn parts_for_prevalence(Training { target, examples, seed, .. }: Training<'_>) -> Vec<Vec<usize>> {
+    let truth = examples.truth;
+    let has_folds = truth.groups.is_none() && ROWS_FOR_FOLDS.contains(&truth.all_rows());
+    has_folds.then(|| full_folds(target, truth, USUAL_FOLDS, seed).ok()).flatten().unwrap_or_else(
+        || {
+            let part = hold_out(target, truth, HELD_OUT_SHARE, seed);
+            Vec::from_iter((truth.shard.count(part.len()) >= FEWEST_HELD_OUT_ROWS).then_some(part))
+        },
+    )
+}
+
 impl Parameters {
     /// The number of folds, if there are any. Groups are left to one part, which can keep every class.
     fn folds(&self, Training { folds, valid, examples, .. }: Training<'_>) -> Option<usize> {
         let stops = matches!(self, Self::Boost(given) if given.early_stopping) && valid.is_empty();
-        let suitable = USUAL_FOLDS * FEWEST_HELD_OUT_ROWS..FEWEST_ROWS_FOR_ONE_PART;
         folds.or((stops
             && examples.truth.groups.is_none()
-            && suitable.contains(&examples.truth.all_rows()))
+            && ROWS_FOR_FOLDS.contains(&examples.truth.all_rows()))
         .then_some(USUAL_FOLDS))
     }
 
@@ -155,18 +169,46 @@ impl Learner for Parameters {
             };
             notes.extend(held_out.doubt(training.target));
         }
-        let own =
+        // Trees that attend to one class fit its own rows closely, and miss its share of new ones.
+        let is_tilted =
+            !training.class_weights.is_empty() || truth.is_sampled_by_class(training.target);
+        let shifts = match &mut held_out {
+            _ if recipe.is_forest || !is_tilted || ensembles[0].is_constant() => Vec::new(),
+            Some(held_out) if training.valid.is_empty() => {
+                held_out.match_prevalence(training.target, context)?
+            }
+            validated => {
+                let parts = parts_for_prevalence(training);
+                let mut alike = recipe.clone();
+                alike.rounds = rounds;
+                alike.patience = None;
+                let mut unseen = None;
+                if !parts.is_empty() {
+                    let others = run("calibrating", &alike, &parts)?.0.ensembles;
+                    unseen = job.score_held_out("", &parts, &others)?;
+                }
+                let shifts = unseen.map(|mut rows| rows.match_prevalence(training.target, context));
+                let shifts = shifts.transpose()?.unwrap_or_default();
+                let scores = validated.iter_mut().flat_map(|rows| &mut rows.scores);
+                scores.zip(shifts.iter().cycle()).for_each(|(score, shift)| *score += shift);
+                shifts
+            }
+        };
+        let mut own =
             if ensembles.len() > 1 { Ensemble::mean(&ensembles) } else { ensembles.remove(0) };
-        let mut ensemble =
-            job.earlier.as_ref().map(|earlier| earlier.followed_by(&own)).unwrap_or(own);
-        // Trees that attend to a rare class fit its own rows closely, and expect too little of new ones.
-        let is_tilted = !training.class_weights.is_empty()
-            && training.valid.is_empty()
-            && job.earlier.is_none();
-        if let Some(held_out) = held_out.as_mut().filter(|_| is_tilted) {
-            let shifts = held_out.match_prevalence(training.target, context)?;
-            ensemble.base.iter_mut().zip(shifts).for_each(|(base, shift)| *base += shift);
-        }
+        let ensemble = match &job.earlier {
+            Some(earlier) => {
+                // The shift goes into the first new round, so that the earlier ones predict what they did.
+                for (tree, shift) in own.trees.iter_mut().zip(&shifts) {
+                    tree.values.iter_mut().for_each(|value| *value += shift);
+                }
+                earlier.followed_by(&own)
+            }
+            None => {
+                own.base.iter_mut().zip(shifts).for_each(|(base, shift)| *base += shift);
+                own
+            }
+        };
         if ensemble.is_constant() {
             let cure = match recipe.shape.choice.significance {
                 Some(_) => "Raise split_significance, or set split to \"gain\"",
@@ -193,30 +235,42 @@ impl Job<'_> {
         held: &[Vec<usize>],
         ensembles: &[Ensemble],
     ) -> Result<Option<HeldOut>> {
-        let Training { examples, valid, .. } = self.training;
-        let predict = |own: &Ensemble, features, rows: &Rows<'_>| {
-            let whole = self.earlier.as_ref().map(|earlier| earlier.followed_by(own));
-            whole.as_ref().unwrap_or(own).predict(features, rows, self.seat, self.context)
-        };
         let role =
             if recipe.patience.is_some() { ", which also chose the number of rounds" } else { "" };
-        if let Some(valid) = valid.last() {
-            let method =
-                format!("{} of the validation table{role}", count(valid.features.len(), "row"));
-            let scores = predict(&ensembles[0], valid.features, valid.features.rows())?;
-            return Ok(Some(HeldOut {
-                truth: valid.truth.clone(),
-                rows: Vec::new(),
-                scores,
-                method,
-            }));
-        }
+        let Some(valid) = self.training.valid.last() else {
+            return self.score_held_out(role, held, ensembles);
+        };
+        let method =
+            format!("{} of the validation table{role}", count(valid.features.len(), "row"));
+        let scores = self.predict(&ensembles[0], valid.features, valid.features.rows())?;
+        Ok(Some(HeldOut { truth: valid.truth.clone(), rows: Vec::new(), scores, method }))
+    }
+
+    /// With the earlier model.
+    fn predict(
+        &self,
+        later: &Ensemble,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+    ) -> Result<Vec<f64>> {
+        let whole = self.earlier.as_ref().map(|earlier| earlier.followed_by(later));
+        whole.as_ref().unwrap_or(later).predict(features, rows, self.seat, self.context)
+    }
+
+    /// The scores of the rows that each fold `held` out. `role` ends the account of them.
+    fn score_held_out(
+        &self,
+        role: &str,
+        held: &[Vec<usize>],
+        ensembles: &[Ensemble],
+    ) -> Result<Option<HeldOut>> {
+        let examples = self.training.examples;
         let (shard, mut all, mut scores) = (&examples.truth.shard, Vec::new(), Vec::new());
         for (rows, ensemble) in held.iter().zip(ensembles) {
             let in_table: Vec<usize> =
                 rows.iter().map(|&row| examples.features.rows().at(row)).collect();
             let own = (!rows.is_empty())
-                .then(|| predict(ensemble, examples.features, &Rows::List(&in_table)));
+                .then(|| self.predict(ensemble, examples.features, &Rows::List(&in_table)));
             scores.extend(shard.in_order(rows, own.transpose()?.unwrap_or_default()));
             all.extend(shard.in_order(rows, rows.iter().map(|&row| shard.position(row)).collect()));
         }
