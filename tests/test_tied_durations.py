@@ -1,7 +1,10 @@
+import datetime
 import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from conftest import quick_fit
@@ -10,6 +13,7 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import tabmill
 from tabmill import BoostRanker, BoostSurvival
 
 
@@ -87,3 +91,44 @@ def test_a_pipeline_routes_the_event_and_the_query_to_fit_and_score():
             ]
             assert_allclose(*scores, atol=0.02)
             assert scores[1].min() > 0.6
+
+
+def waits():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 1))
+    return X, random.geometric(np.where(X[:, 0] > 0, 0.3, 0.1)), random.random(300) < 0.8
+
+
+FORMS = {
+    "numpy days": lambda days: np.array(days, "m8[D]"),
+    "numpy nanoseconds": lambda days: np.array(days, "m8[D]").astype("m8[ns]"),
+    "pandas": lambda days: pd.Series(pd.to_timedelta(days, "D")),
+    "python": lambda days: [datetime.timedelta(int(day)) for day in days],
+    "arrow": lambda days: pa.array([datetime.timedelta(int(day)) for day in days]),
+    "polars": lambda days: pl.Series([datetime.timedelta(int(day)) for day in days]),
+}
+
+
+@pytest.mark.parametrize("loss", ["cox", "aft"])
+@pytest.mark.parametrize("form", FORMS)
+def test_timedeltas_of_any_type_give_the_curves_of_numbers(loss, form):
+    X, days, event = waits()
+    plain, typed = (
+        BoostSurvival(loss=loss, n_estimators=5).fit(X, y, event=event)
+        for y in (days, FORMS[form](days))
+    )
+    expected = plain.predict_survival(X, [7, 2])
+    for as_times in FORMS.values():
+        assert_allclose(typed.predict_survival(X, as_times([7, 2])), expected, atol=1e-3)
+        assert_allclose(typed.predict_survival(X, as_times([7])[0]), expected[:, :1], atol=1e-3)
+
+
+def test_times_in_another_unit_do_not_pass_in_silence():
+    X, days, event = waits()
+    model = BoostSurvival(n_estimators=5)
+    with pytest.raises(tabmill.ParameterError, match="numbers in the target's unit"):
+        model.fit(X, days, event=event).predict_survival(X, pd.Timedelta(days=7))
+    with pytest.warns(tabmill.TabmillWarning, match="give timedeltas too"):
+        model.fit(X, days.astype("m8[D]"), event=event).predict_survival(X, [7])
+    with pytest.raises(tabmill.ParameterError, match="Give timedeltas"):
+        model.predict_survival(X, np.datetime64("2024-01-01"))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native, _options
+from . import _native, _options, _times
 from ._binning import Binning
 from ._dataset import Dataset
 from ._errors import DataError, ParameterError
@@ -133,15 +133,11 @@ class Model:
         read: Read = None,
         n_jobs: int | None = None,
     ) -> Floats:
-        """For each row the chance that it has no event up to each of `times`."""
-        try:
-            listed = np.asarray(times, np.float64).ravel().tolist()
-        except (TypeError, ValueError):
-            listed = []
-        if not listed:
-            raise ParameterError(
-                f"times is {times!r}. Give a list of numbers, in the target's unit"
-            )
+        """For each row the probability that it has no event up to each of `times`.
+
+        They are numbers in the target's unit, or timedeltas if the durations were.
+        """
+        listed = _times.as_numbers(times, self._facts["longest_duration"])
         chances, notes = self._native.survival(
             self._table(X), listed, _options.scoring(strict, n_jobs, read)
         )

@@ -18,6 +18,7 @@ impl Model {
     pub fn facts(&self) -> Value {
         let mut facts = self.public_facts();
         facts["decision"] = json!(self.manifest.target.decision);
+        facts["longest_duration"] = json!(self.manifest.evidence.longest_duration);
         facts["response_names"] = json!(self.response_names());
         facts["interval_names"] = json!(crate::predictions::interval_names(&self.manifest.target));
         facts

@@ -54,6 +54,9 @@ pub(crate) struct Manifest {
 #[serde(default)]
 pub(crate) struct Evidence {
     pub order_by: Option<String>,
+    /// In survival, that of the training rows. It tells times in another unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_duration: Option<f64>,
     pub signal: Option<Signal>,
     pub strengths: Vec<Strength>,
     pub conformal: Option<Conformal>,

@@ -4,7 +4,7 @@ use tabmill_auto::checks::{Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, ENSEMBLE, Rival, seconds_to_predict, threshold};
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{
-    Examples, HeldOut, Metric, Objective, Target, Training, Truth, rounded_weight,
+    Examples, HeldOut, Metric, Objective, Target, Task, Training, Truth, rounded_weight,
 };
 
 use super::Trainer;
@@ -41,6 +41,11 @@ impl Trainer {
         let leaderboard = leaderboard(Training { target: &target, ..training }, &learned, context)?;
         let mut evidence =
             Evidence { order_by: self.options.order_by.clone(), ..Evidence::default() };
+        if target.task == Task::Survival {
+            let truth = training.examples.truth;
+            let longest = truth.targets.iter().copied().fold(0.0, f64::max);
+            evidence.longest_duration = Some(truth.shard.merged(longest, f64::max));
+        }
         let (sized, sizer) = learned.sizes.take().unzip();
         notes.append(&mut learned.notes);
         if let Some(held) = &learned.held_out {
