@@ -35,7 +35,16 @@ impl<'a> Further<'a> {
 
     /// Those of the rows that have answers, and all that reading has noted.
     pub fn features(&self, strict: bool) -> Result<(Features<'_>, Vec<Note>)> {
-        let Self { input, encoder, loaded, labelled } = self;
+        self.features_in(self.encoder, strict)
+    }
+
+    /// The same in the terms of another `encoder` of those columns.
+    pub fn features_in(
+        &self,
+        encoder: &Encoder,
+        strict: bool,
+    ) -> Result<(Features<'_>, Vec<Note>)> {
+        let Self { input, loaded, labelled, .. } = self;
         let read = Features::new(encoder, loaded.table(), labelled.rows(), &loaded.reading, strict);
         let (features, unseen) = read.map_err(|error| input.blame(error))?;
         Ok((features, [labelled.notes.clone(), unseen].concat()))

@@ -32,6 +32,7 @@ mod sums;
 mod tree;
 
 pub use gpu::{BinArray, CudaBins};
+pub use predict::{Meaning, widened};
 pub use store::MOST_SHARDED_ROWS;
 use tabmill_learn::{Family, Manner};
 

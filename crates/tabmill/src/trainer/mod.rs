@@ -9,6 +9,7 @@ mod errand;
 mod inherited;
 mod learn;
 mod names;
+mod novelties;
 mod sharded;
 mod tables;
 mod train;

@@ -3,13 +3,15 @@
 use tabmill_auto::Arrangement;
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Note, Result, Shard};
-use tabmill_learn::{Examples, Objective, Target};
+use tabmill_learn::{Examples, Manner, Objective, Target, Task};
 use tabmill_table::census::Counted;
 use tabmill_table::read::Wanted;
 use tabmill_table::spelling::Reading;
-use tabmill_table::{Column, ColumnSchema, Declared, Features, Role, Rows, Schema, Storage, Table};
+use tabmill_table::{
+    Column, ColumnSchema, Declared, Encoder, Features, Role, Rows, Schema, Storage, Table,
+};
 
-use super::{Trainer, arrangement, names};
+use super::{Trainer, arrangement, names, novelties};
 use crate::answers::{self, Known};
 use crate::further::Further;
 use crate::input::Loaded;
@@ -114,6 +116,21 @@ impl Trainer {
         needs.want(self.options.fold_column(), Wanted::Spelling);
         let known = Known { target: &target, uses: &self.aims.uses };
         let mut table = Further::read(input, needs, (&model.encoder, known), storage, context)?;
+        let is_booster = self.family.manner == Manner::Boosting;
+        let mut wider = None;
+        if is_booster
+            && table.labelled.unseen_classes.is_some()
+            && self.aims.task != Some(Task::Binary)
+        {
+            let answers =
+                known.read(&model.encoder.lookup(table.loaded.table()), &table.loaded.reading)?;
+            if let Some((target, note)) = novelties::wider_target(model, &answers) {
+                table.labelled = Known { target: &target, ..known }.labelled(&answers)?;
+                table.labelled.notes.push(note);
+                wider = Some(target);
+            }
+        }
+        let target = wider.unwrap_or(target);
         table.labelled =
             table.labelled.without_unseen_classes().map_err(|error| input.blame(error))?;
         table.labelled.check_learnable(&target).map_err(|error| input.blame(error))?;
@@ -128,13 +145,27 @@ impl Trainer {
         let (loaded, rows) = (&table.loaded, table.labelled.rows());
         let arrangement =
             arrangement::read(&self.options, (loaded.table(), rows), &loaded.reading, context)?;
-        let ((features, notes), mut schema) = (table.features(false)?, model.schema().clone());
+        let (mut features, mut notes) = table.features(false)?;
+        let mut schema = model.schema().clone();
+        if is_booster && features.binned().is_none() {
+            schema = novelties::wider_schema(model, loaded, features.rows(), &notes, context)
+                .map_err(|error| input.blame(error))?;
+        }
+        if schema != *model.schema() {
+            let others = self.aims.uses.iter().map(|(name, _)| name.clone());
+            (features, notes) =
+                table.features_in(&Encoder::of_model(&schema, read.notation, others), false)?;
+        }
         if features.binned().is_none() {
             schema.summarise(&features, context)?;
-            // A column that only these rows lack must stay in use.
             for (now, then) in schema.columns.iter_mut().zip(&model.schema().columns) {
                 if now.was_empty() {
+                    // A column that only these rows lack must stay in use.
                     now.clone_from(then);
+                } else if let Some((now, then)) = now.summary.as_mut().zip(then.summary.as_ref()) {
+                    // The model knows the values of both tables.
+                    now.min = now.min.into_iter().chain(then.min).reduce(f64::min);
+                    now.max = now.max.into_iter().chain(then.max).reduce(f64::max);
                 }
             }
         }

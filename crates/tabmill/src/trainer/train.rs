@@ -2,8 +2,9 @@
 
 use tabmill_auto::Arrangement;
 use tabmill_base::{Context, Error, Result};
-use tabmill_learn::{Examples, Metric, Training, Truth, Uses};
+use tabmill_learn::{Examples, Manner, Metric, Training, Truth, Uses};
 use tabmill_table::{Encoder, Storage};
+use tabmill_trees::{Meaning, widened};
 
 use super::Trainer;
 use super::account::Setting;
@@ -32,6 +33,16 @@ impl Trainer {
         if let Some(Model { manifest, .. }) = &self.earlier {
             target.decision =
                 classes::continued(target.decision, &manifest.target, &manifest.class_weights);
+            let costs = &mut target.decision.costs;
+            if !costs.is_empty() && costs.len() < target.classes.len() {
+                let position =
+                    |class| manifest.target.classes.iter().position(|known| known == class);
+                *costs = target
+                    .classes
+                    .iter()
+                    .map(|class| position(class).map_or(1.0, |at| costs[at]))
+                    .collect();
+            }
         }
         // The baseline was read before the positive class was known.
         let reversed = (target.score_sign() != sign_when_read
@@ -86,7 +97,15 @@ impl Trainer {
             .map(|(features, own)| Examples { features, truth: &own.labelled.truth })
             .collect();
 
-        let earlier = self.earlier.as_ref().map(|model| model.stored());
+        let earlier = self.earlier.as_ref().map(|model| match self.family.manner {
+            Manner::Boosting => widened(
+                &model.stored(),
+                Meaning { schema: model.schema(), target: &model.manifest.target },
+                Meaning { schema: &schema, target: &target },
+            ),
+            _ => Ok(model.stored()),
+        });
+        let earlier = earlier.transpose()?;
         let training = Training {
             valid: &valid,
             folds: options.fold_count(),

@@ -8,7 +8,11 @@ use crate::tree::Tree;
 
 impl Ensemble {
     /// Its rounds, with columns numbered for `binning` and `derived`, to which it adds what is lacking.
-    fn rounds_for(&self, binning: &Binning, derived: &mut Vec<Derived>) -> Vec<Vec<Tree>> {
+    pub(super) fn rounds_for(
+        &self,
+        binning: &Binning,
+        derived: &mut Vec<Derived>,
+    ) -> Vec<Vec<Tree>> {
         let number = |position: usize| {
             let own = match self.source(position) {
                 Err(feature) if self.binning.columns[feature] == binning.columns[feature] => {

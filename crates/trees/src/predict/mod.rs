@@ -7,6 +7,7 @@ mod levels;
 mod storage;
 mod sweep;
 mod walk;
+mod widen;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -23,6 +24,7 @@ use tabmill_table::{Features, Keeping, Rows};
 use self::levels::Levels;
 use self::sweep::{BLOCK_ROWS, BlockBins};
 pub use self::walk::Walker;
+pub use self::widen::{Meaning, widened};
 use crate::derived::Derived;
 use crate::tree::Tree;
 
