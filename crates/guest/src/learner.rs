@@ -188,7 +188,12 @@ impl Learner for Invited {
             notes.push(Note::new("stores_training_rows", message));
         }
         let (start, is_exact) = (training.constant_scores(), self.guest == Guest::Booster);
-        let predictor = Box::new(Mean::new(job, (lodgers, all), library, (start, is_exact))?);
+        let mut predictor = Box::new(Mean::new(job, (lodgers, all), library, (start, is_exact))?);
+        // A model that fits its few heavy rows closely misses their class's share of new ones.
+        let is_tilted = training.valid.is_empty() && all.truth.is_sampled_by_class(training.target);
+        if let Some(held_out) = held_out.as_mut().filter(|_| is_tilted) {
+            predictor.set_shifts(held_out.match_prevalence(training.target, context)?);
+        }
         Ok(Fitted { predictor, held_out, history: Vec::new(), parameters, notes })
     }
 }
