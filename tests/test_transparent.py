@@ -55,6 +55,7 @@ def crossed(rows=1500, seed=0):
     return frame.assign(y=np.where((frame.a > 0.5) & (frame.b < 0), "yes", frame.y))
 
 
+@pytest.mark.filterwarnings("ignore:column .* far outside its range")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_written_table_applied_by_hand_gives_the_prediction(cli, family):
     train, new = crossed(), crossed(300, seed=1)
