@@ -151,8 +151,21 @@ def test_a_level_may_begin_far_down_and_still_count_towards_a_total(tmp_path):
 
 
 def test_a_row_whose_level_the_model_knows_is_predicted(tmp_path):
-    report(by_region(SALES, "Total", above=True)).to_csv(path := tmp_path / "t.csv", index=False)
+    report(by_region(SALES, "Total")).to_csv(path := tmp_path / "t.csv", index=False)
     assert len(quick_fit(path, read={"summary_rows": "keep"}).predict(path)) == len(SALES) + 3
+
+
+@pytest.mark.parametrize("foot", ["", "Source: ERP\n"])
+def test_a_label_may_stand_far_down_in_a_column_of_numbers(tmp_path, foot):
+    data = sales(3000).drop(columns="product").assign(region=np.arange(3000) % 7)
+    text = data.to_csv(index=False) + f"Total,{data.units.sum()},{data.y.sum():.2f}\n{foot}"
+    (path := tmp_path / "t.csv").write_text(text)
+    assert fingerprint(path) == fingerprint(data)
+
+
+def test_going_on_from_a_model_notes_them_too(tmp_path):
+    report(nested(SALES)).to_csv(path := tmp_path / "t.csv", index=False)
+    assert "summary_rows" in codes(quick_fit(path, init_model=quick_fit(SALES)))
 
 
 def test_the_names_may_be_repeated(tmp_path):

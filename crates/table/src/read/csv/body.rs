@@ -10,6 +10,7 @@ use tabmill_base::{Context, Error, Result};
 use super::cells::{Cells, Plan};
 use super::header::Header;
 use super::rows::is_empty;
+use super::screen::Screen;
 use super::summary::{LeftOut, Lookout};
 use super::{footnotes, totals};
 use crate::read::text::Lines;
@@ -61,6 +62,13 @@ impl Skipped {
     }
 }
 
+enum RowKind {
+    Data,
+    Skipped,
+    /// It may be a summary, and there has been no audit.
+    Candidate,
+}
+
 /// The end of a batch.
 pub(super) struct Foot<'t> {
     /// Where the data ends, without any footer and blank lines.
@@ -90,11 +98,22 @@ impl Body {
                 None => pieces.push(piece.start..piece.end.min(end)),
             }
         }
-        let pieces = context.map(pieces, |piece, _| self.parse_piece(lines, piece, plans))?;
+        let screen = Screen::new(self, plans);
+        let pieces = context.map(pieces, |piece, _| {
+            let Some(screen) = &screen else { return self.parse_piece(lines, piece, plans, None) };
+            match self.parse_piece(lines, piece.clone(), plans, Some(screen)) {
+                Ok(Continue(parsed)) if !screen.may_have_missed(&parsed.columns) => {
+                    Ok(Continue(parsed))
+                }
+                _ => self.parse_piece(lines, piece, plans, None),
+            }
+        })?;
         if let Some(&Ok(Break(start))) = pieces.iter().find(|piece| matches!(piece, Ok(Break(_)))) {
             return Ok(Break(start));
         }
-        totals::check(&foot.rows, &self.header, lines, foot.has_all_rows)?;
+        if let Some(lookout) = &self.lookout {
+            totals::check(&foot.rows, &self.header, lookout, lines, foot.has_all_rows)?;
+        }
         let mut all = Parsed {
             columns: plans.iter().map(|_| Vec::new()).collect(),
             rows: 0,
@@ -117,13 +136,13 @@ impl Body {
         lines: &Lines<'t>,
         piece: Range<usize>,
         plans: &[Plan],
+        screen: Option<&Screen<'_>>,
     ) -> Result<ControlFlow<usize, Parsed<Cells<'t>>>> {
         let expected = memchr::memchr_iter(b'\n', lines.text[piece.clone()].as_bytes()).count();
         let expected = expected.min(piece.len() / plans.len());
         let mut columns: Vec<_> = plans.iter().map(|&plan| Cells::new(plan, expected)).collect();
         let mut rows = lines.rows(piece, self.header.delimiter);
         let mut skipped = Skipped::default();
-        let lookout = self.lookout.as_ref().filter(|_| self.summaries.is_none());
         let named_width = self.header.named_width();
         let (mut cells, mut found) = (Vec::new(), 0);
         loop {
@@ -138,41 +157,63 @@ impl Body {
             if !rows.next(&mut cells).map_err(open_quote)? {
                 return Ok(Continue(Parsed { columns, rows: found, skipped }));
             }
-            if is_empty(&cells) && !(self.keeps_empty_rows && cells.len() >= named_width) {
-                continue;
-            }
-            if self.header.is_repeated_by(&cells) {
-                skipped.headers += 1;
-                continue;
-            }
-            if lookout.is_some_and(|lookout| lookout.is_candidate(&cells)) {
-                return Ok(Break(start));
-            }
-            if self.is_summary(lines, start) {
-                skipped.summary_rows += 1;
-                continue;
-            }
-            if cells.len() > named_width && !is_empty(&cells[named_width..]) {
-                let is_only_remark = is_empty(&cells[..named_width]) && self.fits(&cells);
-                let is_cut = !is_empty(cells.get(plans.len()..).unwrap_or_default());
-                skipped.remarks += usize::from(is_only_remark || is_cut);
-                if is_only_remark {
-                    continue;
+            if !screen.is_some_and(|screen| screen.passes(&cells)) {
+                match self.classify(&mut cells, lines, start..rows.at, named_width, &mut skipped)? {
+                    RowKind::Data => {}
+                    RowKind::Skipped => continue,
+                    RowKind::Candidate => return Ok(Break(start)),
                 }
-            }
-            if cells.len() != plans.len() {
-                if !self.fits(&cells) {
-                    return Err(self.ragged(&cells, lines, start..rows.at));
-                }
-                cells.resize(plans.len(), "".into());
-            }
-            if self.has_unsaved_formulas {
-                self.check_formulas(&mut cells)?;
             }
             self.blank_missing(&mut cells);
             columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell, lines.text));
             found += 1;
         }
+    }
+
+    /// What the row at `span` is. One of data is left with a cell for each column.
+    #[inline(never)]
+    fn classify(
+        &self,
+        cells: &mut Vec<Cow<'_, str>>,
+        lines: &Lines<'_>,
+        span: Range<usize>,
+        named_width: usize,
+        skipped: &mut Skipped,
+    ) -> Result<RowKind> {
+        if is_empty(cells) && !(self.keeps_empty_rows && cells.len() >= named_width) {
+            return Ok(RowKind::Skipped);
+        }
+        if self.header.is_repeated_by(cells) {
+            skipped.headers += 1;
+            return Ok(RowKind::Skipped);
+        }
+        let lookout = self.lookout.as_ref().filter(|_| self.summaries.is_none());
+        if lookout.is_some_and(|lookout| lookout.is_candidate(cells)) {
+            return Ok(RowKind::Candidate);
+        }
+        if self.is_summary(lines, span.start) {
+            skipped.summary_rows += 1;
+            return Ok(RowKind::Skipped);
+        }
+        let width = self.header.names.len();
+        if cells.len() > named_width && !is_empty(&cells[named_width..]) {
+            let is_only_remark = is_empty(&cells[..named_width]) && self.fits(cells);
+            let is_cut = !is_empty(cells.get(width..).unwrap_or_default());
+            skipped.remarks += usize::from(is_only_remark || is_cut);
+            if is_only_remark {
+                return Ok(RowKind::Skipped);
+            }
+        }
+        if cells.len() != width {
+            if !self.fits(cells) {
+                return Err(self.ragged(cells, lines, span));
+            }
+            cells.resize(width, "".into());
+        }
+        if self.has_unsaved_formulas {
+            self.check_formulas(cells)?;
+        }
+        Ok(RowKind::Data)
     }
 
     pub fn blank_missing(&self, cells: &mut [Cow<'_, str>]) {
@@ -253,12 +294,12 @@ impl Body {
                     count(rows.len(), "row")
                 )));
             }
-            None if self.lookout.is_some() => {
+            None => {
                 rows.retain(|row| !self.is_summary(lines, row.0));
                 foot.rows = rows;
                 foot.has_all_rows = start == 0;
             }
-            _ => {}
+            Some(0) => {}
         }
         Ok(foot)
     }

@@ -8,6 +8,7 @@ mod header;
 mod parser;
 mod plans;
 mod rows;
+mod screen;
 mod summary;
 mod totals;
 

@@ -47,13 +47,14 @@ impl<'t> Rows<'t> {
                 self.quoted(start + 1, cells)?
             } else {
                 let end = cell_end(bytes, start, self.delimiter);
-                let cell = trimmed(&self.text[start..end]);
-                let is_escaped = self.has_backslashes && cell.contains("\\\"");
-                cells.push(if is_escaped { unescaped(cell).into() } else { cell.into() });
+                cells.push(trimmed(&self.text[start..end]).into());
                 end
             };
             if bytes.get(end) != Some(&self.delimiter) {
                 self.at = after_line_end(bytes, end).min(bytes.len());
+                if self.has_backslashes {
+                    unescape_unquoted(cells);
+                }
                 return Ok(true);
             }
             start = end + 1;
@@ -139,6 +140,16 @@ pub(super) fn closing_quote(
             return Some((mark, at > start));
         }
         at = mark + 2;
+    }
+}
+
+/// A quoted cell that had a backslash is owned already.
+#[inline(never)]
+fn unescape_unquoted(cells: &mut [Cow<'_, str>]) {
+    for cell in cells {
+        if matches!(cell, Cow::Borrowed(text) if text.contains("\\\"")) {
+            *cell = unescaped(cell).into();
+        }
     }
 }
 

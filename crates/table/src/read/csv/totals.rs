@@ -6,6 +6,7 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
 use super::header::Header;
+use super::summary::Lookout;
 use crate::read::text::Lines;
 use crate::spelling::{Kind, loose};
 
@@ -25,14 +26,18 @@ type Row<'t> = (usize, Vec<Cow<'t, str>>);
 pub(super) fn check(
     rows: &[Row<'_>],
     header: &Header,
+    lookout: &Lookout,
     lines: &Lines<'_>,
     sees_all: bool,
 ) -> Result<()> {
     // From the top, so that a cure covers all such rows.
     for at in rows.len().saturating_sub(ROWS_TO_CHECK)..rows.len() {
         let (above, (start, cells)) = (&rows[..at], &rows[at]);
+        if lookout.has_known_level(cells) {
+            continue;
+        }
         let is_last_with_numbers = rows[at + 1..].iter().all(|row| numbers(&row.1).is_empty());
-        let by_sums = || adds_up(cells, above, sees_all).filter(|_| is_last_with_numbers);
+        let by_sums = || is_last_with_numbers.then(|| adds_up(cells, above, sees_all))?;
         if let Some(column) = says_so(cells, above).or_else(by_sums) {
             return Err(Error::data(format!(
                 "line {} looks like a row of totals, with {} in column {}. Say footer_rows={} to \
@@ -65,14 +70,16 @@ fn numbers(cells: &[Cow<'_, str>]) -> Vec<usize> {
 
 /// The first number that is a sum, if two are, or the only one is and hardly by chance.
 fn adds_up(cells: &[Cow<'_, str>], above: &[Row<'_>], sees_all: bool) -> Option<usize> {
-    let number = |cell: &Cow<'_, str>, way: usize| Kind::Number.spelled(cell)?.ways[way]?.number();
+    let ways = |cell: &Cow<'_, str>| {
+        let ways = Kind::Number.spelled(cell)?.ways;
+        Some([0, 1].map(|way| ways[way]?.number()))
+    };
     let is_sum = |&column: &usize| {
+        let totals = ways(&cells[column]).unwrap_or_default();
+        let terms: Vec<_> = above.iter().filter_map(|row| ways(row.1.get(column)?)).collect();
         (0..2).any(|way| {
-            let terms = above
-                .iter()
-                .filter_map(|row| number(row.1.get(column)?, way))
-                .filter(|&term| term != 0.0);
-            number(&cells[column], way).is_some_and(|total| match sees_all {
+            let terms = terms.iter().filter_map(|term| term[way]).filter(|&term| term != 0.0);
+            totals[way].is_some_and(|total| match sees_all {
                 true => {
                     terms.clone().count() > 2
                         && (total - terms.sum::<f64>()).abs() < 1e-6 * total.abs()

@@ -13,12 +13,13 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 pub(super) use self::audit::{Audit, LeftOut};
+pub(super) use self::words::likely_words;
 use self::words::{Phrase, Statistic};
 use super::header::Header;
 use crate::spelling::{self, Decimal, Kind};
 
 /// A label follows at most the names of a few enclosing groups.
-const MAX_LABEL_PLACE: usize = 4;
+pub(super) const MAX_LABEL_PLACE: usize = 4;
 const MAX_AUDITED_COLUMNS: usize = 64;
 
 /// How to know a candidate in one file.
@@ -83,7 +84,15 @@ impl Lookout {
         self.levels.entry(label).or_default().push(column);
     }
 
-    fn is_level(&self, label: &str, column: usize) -> bool {
+    /// Whether a row has a level that the model was trained on, and so is no total.
+    pub fn has_known_level(&self, cells: &[Cow<'_, str>]) -> bool {
+        cells
+            .iter()
+            .filter_map(|cell| self.levels.get(&**cell))
+            .any(|columns| columns.contains(&None))
+    }
+
+    pub fn is_level(&self, label: &str, column: usize) -> bool {
         let columns = self.levels.get(label);
         columns.is_some_and(|columns| columns.iter().any(|c| c.is_none_or(|c| c == column)))
     }
@@ -102,7 +111,7 @@ impl Lookout {
             if filled > MAX_LABEL_PLACE {
                 break;
             }
-            if words::likely_words(text) != 0
+            if likely_words(text) != 0
                 && !self.is_level(text, column)
                 && let Some(phrase) = words::phrase(text)
             {

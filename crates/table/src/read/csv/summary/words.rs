@@ -76,7 +76,7 @@ pub(super) fn phrase(cell: &str) -> Option<Phrase<'_>> {
 
 /// A bit for each word that may start or end `cell`. For nearly all cells there is none.
 #[inline(always)]
-pub(super) fn likely_words(cell: &str) -> u64 {
+pub(in crate::read::csv) fn likely_words(cell: &str) -> u64 {
     let bytes = cell.as_bytes();
     let (&[a, b, c, ..], &[.., x, y, z]) = (bytes, bytes) else { return 0 };
     if a.is_ascii_digit() && z.is_ascii_digit() {
