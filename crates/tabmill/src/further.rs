@@ -47,6 +47,7 @@ impl<'a> Further<'a> {
         let Self { input, loaded, labelled, .. } = self;
         let read = Features::new(encoder, loaded.table(), labelled.rows(), &loaded.reading, strict);
         let (features, unseen) = read.map_err(|error| input.blame(error))?;
-        Ok((features, [labelled.notes.clone(), unseen].concat()))
+        let left_out = loaded.dialect.notes.iter().filter(|note| note.count.is_some()).cloned();
+        Ok((features, [left_out.collect(), labelled.notes.clone(), unseen].concat()))
     }
 }
