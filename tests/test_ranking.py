@@ -64,3 +64,9 @@ def test_an_evaluation_set_has_its_own_queries_and_single_rows_are_refused():
     assert len(ranker.evals_result_["valid_0"]["ndcg@10"]) == 9
     with pytest.raises(tabmill.DataError, match="no query has two rows"):
         BoostRanker().fit(X, y, query=np.arange(len(X)))
+
+
+def test_a_negative_relevance_is_refused():
+    table = {"x": [1.0, 2.0, 3.0, 4.0], "search": [0, 0, 1, 1], "y": [1, -1, 0, 2]}
+    with pytest.raises(tabmill.DataError, match=r"row 2: .* a relevance of 0 or more"):
+        tabmill.fit(table, "y", query="search", models="boost")

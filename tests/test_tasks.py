@@ -173,7 +173,6 @@ def test_a_faulty_loss_function_is_reported(frame, loss, error, message):
         ({"loss": "lambdamart", "group": "plan"}, "--query"),
         ({"loss": "cox"}, "survival needs a column .* event"),
         ({"loss": "poisson", "query": "plan"}, "the query is only for ranking"),
-        ({"loss": "lambdamart", "query": "plan"}, '"age", row 1: .* relevance from 0 to 31'),
         ({"event": "plan"}, '"plan", row 1: the event is'),
         ({"loss": "quantile"}, "quantiles must be"),
         ({"quantiles": [0.9, 0.1]}, "rising levels"),

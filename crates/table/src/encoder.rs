@@ -45,6 +45,8 @@ pub(crate) struct FeatureEncoder {
     pub was_empty: bool,
     /// Whether training had only 0 and 1, so that `yes` is 1 and not a stray word.
     takes_flags: bool,
+    /// Whether it also had no value between them, so that any other word is an unseen level.
+    had_only_flags: bool,
     /// Whether training had decimal commas, so that `1.234` may be over a thousand.
     had_commas: bool,
     scale: Option<Scale>,
@@ -91,6 +93,10 @@ impl Encoder {
             was_empty: column.was_empty(),
             takes_flags: column.summary.as_ref().is_none_or(|summary| {
                 [summary.min, summary.max].iter().all(|end| matches!(end, Some(0.0 | 1.0)))
+            }),
+            had_only_flags: column.summary.as_ref().is_some_and(|summary| {
+                let mut values = summary.cuts.iter().chain(&summary.min).chain(&summary.max);
+                column.role == Role::Numeric && values.all(|value| [0.0, 1.0].contains(value))
             }),
             had_commas: notation.decimal == Some(Decimal::Comma),
             missing_words: column.missing_words.iter().cloned().collect(),
@@ -178,7 +184,15 @@ impl FeatureEncoder {
             (Role::Datetime, _) => value.number().filter(|number| number.is_nan()),
             _ => value.number(),
         };
-        number.map_or(Encoded::Unreadable, Encoded::Number)
+        match (number, value) {
+            (Some(number), _) => Encoded::Number(number),
+            (None, Value::Text(word))
+                if self.had_only_flags && !word.contains(char::is_numeric) =>
+            {
+                Encoded::Unseen
+            }
+            (None, _) => Encoded::Unreadable,
+        }
     }
 
     /// The time that `text` spells in `way`, or with none in every way.

@@ -221,9 +221,10 @@ fn assert_agrees(
         if task == Task::Binary {
             sample.targets.iter_mut().for_each(|target| *target = f64::from(*target > 0.8));
         }
+        let mean_logarithm = sample.weights.iter().map(|weight| weight.ln()).sum::<f64>() / 150.0;
         let (ours, naive) = (
             sample.fit(task, &settings, &context(1)).0,
-            sample.boost(task, rounds, shape, fewest_rows, l2),
+            sample.boost(task, rounds, shape, fewest_rows, l2 * mean_logarithm.exp()),
         );
         ours.iter().zip(naive).any(|(ours, naive)| (ours - naive).abs() > 1e-6)
     };

@@ -38,10 +38,14 @@ pub(super) fn column(
             }
             (None, Data::Times(_)) => (Role::Datetime, None),
             (None, Data::Coded(coded)) => match Looks::of(coded, rows).role(name)? {
-                (Role::Categorical, None) => match identifier::by_cells(name, coded, rows) {
-                    Some(note) => (Role::Id, unread_dates(name, coded, rows).or(Some(note))),
-                    None => (Role::Categorical, unread_dates(name, coded, rows)),
-                },
+                (Role::Categorical, None) => {
+                    let unread = unread_dates(name, coded, rows)
+                        .or_else(|| unread_durations(name, coded, rows));
+                    match identifier::by_cells(name, coded, rows) {
+                        Some(note) => (Role::Id, unread.or(Some(note))),
+                        None => (Role::Categorical, unread),
+                    }
+                }
                 found => found,
             },
         };
@@ -86,6 +90,29 @@ fn unread_dates(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
             quoted(labels[0])
         );
         Note::new("unread_dates", message).about(column)
+    })
+}
+
+/// The note for labels such as `49:59`, which may be hours and minutes, or minutes and seconds.
+fn unread_durations(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
+    let is_duration = |text: &str| {
+        let has_sixtieths =
+            |part: &str| part.len() >= 2 && part.parse().is_ok_and(|number: f64| number < 60.0);
+        text.split_once(':').is_some_and(|(first, rest)| {
+            first.parse::<u32>().is_ok() && rest.split(':').all(has_sixtieths)
+        })
+    };
+    let texts: Vec<&str> =
+        present(coded, rows).map(|(label, ..)| label.text()).collect::<Option<_>>()?;
+    let example = texts.iter().find(|text| spelling::duration::seconds(text).is_none())?;
+    (texts.len() > MOST_STEPS_OF_A_SCALE && texts.iter().all(|text| is_duration(text))).then(|| {
+        let message = format!(
+            "column {} seems to have durations, such as {}, which may be in hours or in minutes. To use \
+             them as numbers, write all with hours, minutes and seconds, as in 0:49:59",
+            quoted(column),
+            quoted(example)
+        );
+        Note::new("unread_durations", message).about(column)
     })
 }
 

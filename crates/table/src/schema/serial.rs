@@ -144,7 +144,18 @@ fn serial_numbers(
     };
     let found =
         columns.iter().zip(candidates).filter(|(column, may_be)| *may_be && is_serial(column));
-    found.map(|(column, _)| note(column.name(), "is a serial number")).collect()
+    let mut found: Vec<&Column<'_>> = found.map(|(column, _)| *column).collect();
+    // One shuffled count may be the serial number of a shuffled table. Several are ranks.
+    let may_be_rank = |column: &&Column<'_>| {
+        let wholes = numbers_of(column).and_then(|numbers| dense_wholes(numbers, rows, total));
+        Name::of(column.name()) == Name::Unknown
+            && shard.any(!wholes.unwrap_or_default().is_sorted())
+    };
+    let ranks: Vec<&str> = found.iter().copied().filter(may_be_rank).map(Column::name).collect();
+    if ranks.len() > 1 {
+        found.retain(|column| !ranks.contains(&column.name()));
+    }
+    found.iter().map(|column| note(column.name(), "is a serial number")).collect()
 }
 
 fn numbers_of<'c>(column: &'c Column<'_>) -> Option<&'c dyn Numbers> {

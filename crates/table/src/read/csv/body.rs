@@ -49,6 +49,9 @@ pub(super) struct Skipped {
     pub summary_rows: usize,
     pub footnotes: usize,
     pub headers: usize,
+    /// Rows of a text file that have a cell for each column, and all empty.
+    pub empty_records: usize,
+    pub blank_lines: usize,
     /// Rows that have a remark beside the table.
     pub remarks: usize,
 }
@@ -58,6 +61,8 @@ impl Skipped {
         self.summary_rows += more.summary_rows;
         self.footnotes += more.footnotes;
         self.headers += more.headers;
+        self.empty_records += more.empty_records;
+        self.blank_lines += more.blank_lines;
         self.remarks += more.remarks;
     }
 }
@@ -181,6 +186,11 @@ impl Body {
         skipped: &mut Skipped,
     ) -> Result<RowKind> {
         if is_empty(cells) && !(self.keeps_empty_rows && cells.len() >= named_width) {
+            if cells.len() >= named_width && !self.is_sheet {
+                skipped.empty_records += 1;
+            } else {
+                skipped.blank_lines += 1;
+            }
             return Ok(RowKind::Skipped);
         }
         if self.header.is_repeated_by(cells) {

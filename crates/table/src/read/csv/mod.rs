@@ -289,7 +289,8 @@ impl Reader for Csv {
     }
 
     fn rows_left_out(&self) -> Vec<Note> {
-        let Skipped { summary_rows, footnotes, headers, .. } = self.parser.skipped;
+        let Skipped { summary_rows, footnotes, headers, empty_records, blank_lines, .. } =
+            self.parser.skipped;
         let summaries = (summary_rows > 0).then(|| {
             let message = format!(
                 "left out {} of totals or other summaries, such as {}. Say summary_rows=keep \
@@ -311,7 +312,16 @@ impl Reader for Csv {
             let message = format!("left out {} with the column names again", count(headers, "row"));
             Note::new("repeated_header", message).counting(headers)
         });
-        summaries.into_iter().chain(footnotes).chain(headers).collect()
+        // In a file that is spaced out with blank lines, they are plainly spacers too.
+        let empty = (empty_records > 0 && blank_lines == 0).then(|| {
+            let message = format!(
+                "left out {} in which every cell is empty, so later rows move up. To keep such rows, \
+                 write their missing values as NA, or add a column of identifiers",
+                count(empty_records, "row")
+            );
+            Note::new("empty_rows", message).counting(empty_records)
+        });
+        [summaries, footnotes, headers, empty].into_iter().flatten().collect()
     }
 }
 

@@ -97,6 +97,9 @@ fn adds_up(cells: &[Cow<'_, str>], above: &[Row<'_>], sees_all: bool) -> Option<
     let is_telling =
         |&column: &usize| cells[column].len() > 2 || cells.iter().any(|cell| cell.is_empty());
     sums.first().copied().filter(|first| {
-        sums.len() > 1 || (numbers.len() == 1 && cells.len() > 1 && is_telling(first))
+        let are_several = sums.len() > 1
+            && (sums.len() * 2 >= numbers.len()
+                || sums.iter().filter(|column| is_telling(column)).count() > 1);
+        are_several || (numbers.len() == 1 && cells.len() > 1 && is_telling(first))
     })
 }
