@@ -33,6 +33,14 @@ def test_the_predicted_total_is_the_actual_one(family, loss, more):
     assert why.base + why.values.sum(axis=1) == pytest.approx(model.predict_raw(frame[:5]))
 
 
+def test_a_model_of_a_sample_under_a_time_limit_is_balanced_on_all_rows():
+    frame = policies(20_000).drop(columns="w")
+    options = {"loss": "tweedie", "exposure": "years", "time_limit": 0.001}
+    model = tabmill.fit(frame, "y", models="additive", **options)
+    assert "time_limit" in codes(model)
+    assert model.predict(frame).sum() == pytest.approx(frame.y.sum(), 0.01)
+
+
 def test_an_exposure_is_the_weight_of_the_rate():
     frame = policies().drop(columns="w")
     model = tabmill.fit(frame, "y", loss="tweedie", exposure="years", models="glm")

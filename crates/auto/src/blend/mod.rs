@@ -179,6 +179,11 @@ impl Predictor for Blend {
         });
     }
 
+    fn shift(&mut self, by: f64) -> bool {
+        self.offsets.iter_mut().for_each(|offset| *offset += by);
+        true
+    }
+
     fn store(&self) -> Stored {
         store::store(self)
     }

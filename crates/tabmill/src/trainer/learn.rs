@@ -7,7 +7,7 @@ use tabmill_auto::checks::{Copies, Signal};
 use tabmill_auto::{
     Arrangement, Brief, Conformal, Effort, Found, Hands, Rival, Splits, folds_elsewhere,
 };
-use tabmill_base::{Context, Error, Note, Progress, Result, Shard};
+use tabmill_base::{Context, Error, Note, Progress, Result, Shard, Silent};
 use tabmill_device::{Placement, Seat};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
@@ -46,6 +46,27 @@ fn copies(training: Training<'_>, context: &Context<'_>) -> Result<Option<Copies
     if is_needless { Ok(None) } else { Copies::find(training.examples.features, context) }
 }
 
+/// Under a log link, shifts a model so that the predicted total of the training rows is the actual one.
+fn balance(
+    training: Training<'_>,
+    predictor: &mut dyn Predictor,
+    held_out: Option<&mut HeldOut>,
+    seat: &Seat,
+    context: &Context<'_>,
+) -> Result<()> {
+    if training.target.link().is_none() {
+        return Ok(());
+    }
+    let Examples { features, truth } = training.examples;
+    let scores = predictor.predict(features, features.rows(), seat, context)?;
+    if let Some(shift) = balancing_shift(training.target, truth, &scores)
+        && predictor.shift(shift)
+    {
+        held_out.into_iter().flat_map(|held| &mut held.scores).for_each(|score| *score += shift);
+    }
+    Ok(())
+}
+
 /// One line for each device that some shard has, this one's first.
 fn of_each_device(shard: &Shard, own: Placement) -> Vec<Placement> {
     let mut plan = vec![own.clone()];
@@ -80,15 +101,35 @@ impl Trainer {
                 return Ok(alone);
             };
             let brief = self.brief(effort, self.course.limit.map(|own| (started, own)), hands);
-            let Found { family, predictor, rows, held_out, rivals, parameters, sizes, plan, notes } =
-                tabmill_auto::search(brief, training, splits, context)?;
+            let Found {
+                family,
+                mut predictor,
+                rows,
+                mut held_out,
+                rivals,
+                parameters,
+                sizes,
+                plan,
+                notes,
+            } = tabmill_auto::search(brief, training, splits, context)?;
+            // The search has balanced only the sample that the time limit allowed.
+            if rows < training.examples.truth.rows() {
+                let context = Context::new(Some(context.threads()), &Silent)?;
+                balance(
+                    training,
+                    &mut *predictor,
+                    Some(&mut held_out),
+                    &Seat::default(),
+                    &context,
+                )?;
+            }
             let members = rivals.iter().filter(|own| own.weight > 0.0 && !own.history.is_empty());
             Ok(Learned {
                 family,
                 target: training.target.clone(),
                 predictor,
- rows,
-               held_out: Some(held_out),
+                rows,
+                held_out: Some(held_out),
                 parameters,
                 history: members.map(|own| (own.name.clone(), own.history.clone())).collect(),
                 rivals,
@@ -206,16 +247,7 @@ impl Trainer {
             let folded = Training { folds: Some(VERDICT_FOLDS), ..training };
             held_out = self.family.fit(&*self.learner, folded, &seat, context)?.held_out;
         }
-        if target.link().is_some() {
-            let Examples { features, truth } = training.examples;
-            let scores = predictor.predict(features, features.rows(), &seat, context)?;
-            if let Some(shift) = balancing_shift(&target, truth, &scores)
-                && predictor.shift(shift)
-            {
-                let scores = held_out.iter_mut().flat_map(|held| &mut held.scores);
-                scores.for_each(|score| *score += shift);
-            }
-        }
+        balance(training, &mut *predictor, held_out.as_mut(), &seat, context)?;
         let held_out =
             held_out.map(|held| HeldOut { truth: held.truth.for_scoring(&target), ..held });
         let fit_time = started.elapsed().as_secs_f64();
