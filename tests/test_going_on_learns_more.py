@@ -22,7 +22,9 @@ def sales(shops, days, seed):
     """The target depends on the pair of both columns, of which some cells are missing."""
     random = np.random.default_rng(seed)
     shop, day = random.choice(shops, 6000), random.choice(days, 6000)
-    table = pd.DataFrame({"shop": [f"s{own}" for own in shop], "day": [f"d{own}" for own in day]})
+    table = pd.DataFrame(
+        {"shop": [f"s{number}" for number in shop], "day": [f"d{number}" for number in day]}
+    )
     table = table.mask(random.random(table.shape) < 0.05)
     return table.assign(y=5.0 * (shop % 2) + (shop // 2 + day) % 2 + random.normal(0, 0.1, 6000))
 
@@ -41,7 +43,9 @@ def test_new_levels_are_learned_and_the_earlier_trees_predict_what_they_did(
     assert_array_equal(later.predict(more, rounds=100), quietly(first.predict, more))
     whole = more.dropna()
     assert (later.predict(whole, strict=True) - whole.y).abs().mean() < 0.5
-    assert (shops > 32) == any("(shop, day)" in str(own["column"]) for own in first.explain().terms)
+    assert (shops > 32) == any(
+        "(shop, day)" in str(term["column"]) for term in first.explain().terms
+    )
 
 
 def test_values_beyond_the_old_bins_are_learned_and_both_ranges_are_known():
@@ -56,7 +60,7 @@ def test_values_beyond_the_old_bins_are_learned_and_both_ranges_are_known():
 
 @pytest.mark.parametrize("values", [[1.5, 7.0], ["a", "b"]])
 def test_a_column_that_was_empty_is_learned(values):
-    old = pd.DataFrame({"x": np.arange(200) % 7, "z": np.nan}).assign(y=lambda own: own.x + 0.5)
+    old = pd.DataFrame({"x": np.arange(200) % 7, "z": np.nan}).assign(y=lambda frame: frame.x + 0.5)
     new = old.assign(z=values * 100, y=old.y + np.tile([0, 10], 100))
     later = quick_fit(new, params=ROUNDS, init_model=quick_fit(old, params=ROUNDS))
     assert_allclose(later.predict(new), new.y, atol=0.1)

@@ -97,6 +97,10 @@ def test_given_noise_is_that_of_a_row_of_the_mean_weight():
     # The rows that count have a mean weight of 1.5.
     repeated = given(noise=0.015).fit(X.repeat(weights, axis=0), y.repeat(weights))
     assert_allclose(weighed.predict(new, return_std=True), repeated.predict(new, return_std=True))
+    # The 20 further copies each add a normal density's constant, and the 40 weights are rescaled.
+    constant = 20 / 2 * np.log(2 * np.pi * 0.015) + 40 / 2 * np.log(1.5)
+    expected = repeated.log_marginal_likelihood_ + constant
+    assert weighed.log_marginal_likelihood_ == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1, 1000])

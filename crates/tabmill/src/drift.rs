@@ -55,7 +55,7 @@ pub struct ColumnDrift {
 struct Tally {
     /// As those of the training summary.
     counts: Vec<f64>,
-    gaps: f64,
+    missing: f64,
     outside: f64,
 }
 
@@ -83,7 +83,7 @@ pub(crate) fn weighted_summaries(
         tally.add(column.role, &summary, 0.0, at_zero.max(0.0));
         (summary, tally)
     })?;
-    let flat = tallies.iter().flat_map(|(_, tally)| tally.counts.iter().chain([&tally.gaps]));
+    let flat = tallies.iter().flat_map(|(_, tally)| tally.counts.iter().chain([&tally.missing]));
     let mut weights = truth.shard.sums(flat.copied().collect()).into_iter();
     let rows_per_weight = truth.all_rows() as f64 / truth.shard.sum([sample_weight]);
     let mut next_count = || (weights.next().unwrap_or(0.0) * rows_per_weight).round() as u64;
@@ -113,7 +113,7 @@ impl Tally {
         self.outside += weight * f64::from(is_outside);
         match self.counts.get_mut(bin) {
             Some(count) if !value.is_nan() => *count += weight,
-            _ => self.gaps += weight,
+            _ => self.missing += weight,
         }
     }
 
@@ -126,7 +126,7 @@ impl Tally {
     ) -> ColumnDrift {
         let (before, now) = ((summary.present + summary.missing).max(1) as f64, rows as f64);
         let rows_per_weight =
-            now / (self.counts.iter().sum::<f64>() + self.gaps).max(f64::MIN_POSITIVE);
+            now / (self.counts.iter().sum::<f64>() + self.missing).max(f64::MIN_POSITIVE);
         // A large table's quantiles are from a sample.
         let (sampled, present) = (summary.counts.iter().sum::<u64>(), summary.present as f64);
         let then = |bin: usize| {
@@ -153,8 +153,8 @@ impl Tally {
         } else {
             summary.counts.iter().filter(|&&own| own == 1).count() as f64
         };
-        let gaps = (self.gaps * rows_per_weight - unseen as f64).max(0.0);
-        bins.extend([[rest[0], rest[1] + unseen as f64], [summary.missing as f64, gaps]]);
+        let missing_rows = (self.missing * rows_per_weight - unseen as f64).max(0.0);
+        bins.extend([[rest[0], rest[1] + unseen as f64], [summary.missing as f64, missing_rows]]);
         bins.retain(|own| own != &[0.0; 2]);
         // Half a row of the smaller table in each bin, so that an empty one has a logarithm.
         let (fewer, term) =
@@ -166,7 +166,7 @@ impl Tally {
         let by_chance =
             (bins.len() as f64 + 4.0 * (bins.len() as f64).sqrt()) * (1.0 / before + 1.0 / now);
         let [missing, unseen, out_of_range] =
-            [gaps, unseen as f64, self.outside * rows_per_weight].map(|own| own / now);
+            [missing_rows, unseen as f64, self.outside * rows_per_weight].map(|own| own / now);
         let missing_in_training = summary.missing as f64 / before;
         let excess = [
             (missing - missing_in_training).abs(),

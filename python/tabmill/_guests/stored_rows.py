@@ -35,7 +35,7 @@ def _copies(part: Any, table: Any) -> bool:
     # A square one may be of columns by columns, as a covariance is.
     if shape[0] == len(table) != shape[1]:
         return True
-    if not all(isinstance(own, np.ndarray) and own.dtype.kind == "f" for own in (part, table)):
+    if not all(isinstance(rows, np.ndarray) and rows.dtype.kind == "f" for rows in (part, table)):
         return False
     rows = table.astype(part.dtype, copy=False)
     tried = [row for row in part[:_TRIED_ROWS] if row.any()]

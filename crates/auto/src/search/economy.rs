@@ -5,7 +5,7 @@ use tabmill_base::{Context, Error, ErrorKind, Note, Result};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Form, Guest, Manner, Training};
 
-use super::ladder::{self, FEWEST_ROWS};
+use super::ladder::{self, MIN_ROWS};
 use super::lineup::{Entry, lineup};
 use super::watch::{LAST_ROUND, Watch};
 use super::work::Size;
@@ -122,7 +122,7 @@ impl<'a> Economy<'a> {
         let seconds = Watch::new(outer, brief.limit).seconds_to(LAST_ROUND);
         let budget = seconds.max(MIN_SHARE * limit.as_secs_f64()) * Size::speedup(outer.threads());
         let all = training.examples.truth.rows();
-        let min_rows = FEWEST_ROWS.max(MIN_ROWS_PER_CLASS * training.target.classes.len()).min(all);
+        let min_rows = MIN_ROWS.max(MIN_ROWS_PER_CLASS * training.target.classes.len()).min(all);
         let size = Size::new(training, splits.fits()).with_splits(splits, all);
         let entries = lineup(brief, training.target.task, &size);
         let first = entries.first()?;
@@ -130,7 +130,7 @@ impl<'a> Economy<'a> {
         // Those without short rounds start on the least sample anyway.
         let size = if manner.stops_early() { size } else { size.with_rows(min_rows) };
         let mut plan = Plan { entry: first, steps: 0, size };
-        // The work of other guests is too little known.
+        // The work of other external models is too little known.
         let is_known = !manner.is_guest() || manner == Manner::Guest(Guest::Booster);
         if !is_known || plan.work() <= budget {
             return None;

@@ -14,7 +14,7 @@ use super::work::Size;
 use super::{Brief, Effort, Ending, Entrant, Found, run};
 use crate::Splits;
 
-pub const FEWEST_ROWS: usize = 250;
+pub const MIN_ROWS: usize = 250;
 /// From one sample to the next: the usual factor, and the least that is worth a search.
 const GROWTH: usize = 4;
 const LEAST_GROWTH: f64 = 1.3;
@@ -59,14 +59,14 @@ impl<'a> Ladder<'a> {
         let budget = SAFE_SHARE * watch.seconds_to(LAST_ROUND);
         let is_slow =
             |rows: usize| size.with_rows(rows).work(first.family, &first.settings) > budget;
-        if !is_slow_to_stop || all < 2 * FEWEST_ROWS || !is_slow(all) {
+        if !is_slow_to_stop || all < 2 * MIN_ROWS || !is_slow(all) {
             return None;
         }
         let mut rows = all;
-        while rows >= GROWTH * FEWEST_ROWS {
+        while rows >= GROWTH * MIN_ROWS {
             rows = rows.div_ceil(GROWTH);
         }
-        let first_rows = if is_slow(rows) { FEWEST_ROWS } else { rows };
+        let first_rows = if is_slow(rows) { MIN_ROWS } else { rows };
         Some(Self { brief, first, training, splits, watch, first_rows })
     }
 

@@ -9,7 +9,7 @@ use super::infer::{level, present};
 use crate::{Coded, Column, Data, Label, Numbers, Rows};
 
 /// With fewer rows, values may all differ by chance.
-pub(super) const FEWEST_ROWS: usize = 20;
+pub(super) const MIN_ROWS: usize = 20;
 const ROWS_PER_READ: usize = 1 << 16;
 /// From here on, different whole numbers may be the same float.
 const INEXACT: f64 = (1_u64 << 53) as f64;
@@ -40,7 +40,7 @@ pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
         other => other.value().number().is_some_and(|number| number.fract() == 0.0),
     };
     match column.data() {
-        _ if !is_named_so(name) || rows.len() < FEWEST_ROWS => None,
+        _ if !is_named_so(name) || rows.len() < MIN_ROWS => None,
         Data::Coded(coded) => present(coded, rows)
             .all(|(label, ..)| is_whole(label))
             .then(|| by_cells(name, coded, rows))?,
@@ -52,7 +52,7 @@ pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
 
 /// The note for a column of labels that never repeat.
 pub(super) fn by_cells(name: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
-    let never_repeats = rows.len() >= FEWEST_ROWS
+    let never_repeats = rows.len() >= MIN_ROWS
         && present(coded, rows).count() == rows.len()
         && present(coded, rows).map(|(label, ..)| level(label)).collect::<HashSet<_>>().len()
             == rows.len();

@@ -9,7 +9,7 @@ use crate::{Keeping, Numbers, Rows, Value};
 const EXACT: u64 = 1 << 53;
 const SAMPLED_ROWS: usize = 1024;
 /// More different ones may be a quantity, such as nanoseconds, that a little rounding does not harm.
-const MOST_CODES: usize = 1000;
+const MAX_CODES: usize = 1000;
 
 /// Whether a sample of `rows` has such a number.
 pub(super) fn occur(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
@@ -37,10 +37,10 @@ pub(super) fn role<'v>(
     wholes.sort_unstable();
     wholes.dedup();
     let lost = wholes.windows(2).filter(|pair| pair[0] as f64 == pair[1] as f64).count();
-    if lost == 0 || (wholes.len() > MOST_CODES && lost * 2 < wholes.len()) {
+    if lost == 0 || (wholes.len() > MAX_CODES && lost * 2 < wholes.len()) {
         return None;
     }
-    if wholes.len() == rows && rows >= identifier::FEWEST_ROWS {
+    if wholes.len() == rows && rows >= identifier::MIN_ROWS {
         return Some((Role::Id, Some(identifier::note(name, "differs in every row"))));
     }
     let message = format!(

@@ -6,7 +6,7 @@ use super::infer::{level, present};
 use crate::{Coded, Label, Rows};
 
 /// Of a longer list, only the categories that rows have are kept.
-const MOST_CATEGORIES: usize = 10_000;
+const MAX_CATEGORIES: usize = 10_000;
 
 /// The levels from the lowest to the highest, if the column's order has every one that occurs.
 pub(super) fn levels(coded: &Coded, rows: &Rows<'_>) -> Option<Vec<String>> {
@@ -17,7 +17,7 @@ pub(super) fn levels(coded: &Coded, rows: &Rows<'_>) -> Option<Vec<String>> {
         order.sort_by(|a, b| a.order(b));
     }
     let used: HashSet<_> = used.into_iter().map(level).collect();
-    let is_short = order.len() <= MOST_CATEGORIES;
+    let is_short = order.len() <= MAX_CATEGORIES;
     let mut known = HashSet::new();
     let levels: Vec<String> = (order.into_iter().map(level))
         .filter(|level| (is_short || used.contains(level)) && known.insert(level.clone()))

@@ -6,7 +6,7 @@
 
 use tabmill_base::{Note, Shard};
 
-use super::identifier::{FEWEST_ROWS, is_index, is_named_so, note};
+use super::identifier::{MIN_ROWS, is_index, is_named_so, note};
 use super::{Declared, Role};
 use crate::census::{Counted, hash};
 use crate::spelling::date::midnight;
@@ -15,13 +15,13 @@ use crate::{Column, Data, Keeping, Numbers, Rows};
 /// A first look at so many rows rules out nearly every column.
 const FIRST_ROWS: [usize; 2] = [16, 512];
 /// That rows drawn at random from the same range would have.
-const FEWEST_EXPECTED_REPEATS: f64 = 9.0;
+const MIN_EXPECTED_REPEATS: f64 = 9.0;
 /// A sample of one row in so many is still known as serial.
 const WIDEST_SPACING: f64 = 20.0;
 const SAMPLED_ROWS: usize = 20_000;
 const STRETCHES: usize = 16;
 /// Of the target's variance.
-const LEAST_SHARE: f64 = 0.05;
+const MIN_SHARE: f64 = 0.05;
 
 #[rustfmt::skip]
 const SERIAL_WORDS: [&str; 18] = [
@@ -122,7 +122,7 @@ fn serial_numbers(
                     .all(|most| dense_wholes(numbers, &start(most), total).is_some())
         };
         let numbers = numbers_of(column);
-        total >= FEWEST_ROWS
+        total >= MIN_ROWS
             && (rows.is_empty() || numbers.is_some_and(has_distinct_start))
             && Name::of(column.name()) != Name::Quantity
     };
@@ -138,7 +138,7 @@ fn serial_numbers(
         let ends = shard.gathered(ends.into_iter().flatten().copied().collect());
         let span = span(&ends);
         span <= WIDEST_SPACING * total as f64
-            && (total * total) as f64 / (2.0 * span) >= FEWEST_EXPECTED_REPEATS
+            && (total * total) as f64 / (2.0 * span) >= MIN_EXPECTED_REPEATS
             && (shard.is_alone() || shard.are_distinct(wholes.iter().map(hash).collect()))
             && (Name::of(column.name()) == Name::Serial || !is_informative(&wholes, targets, shard))
     };
@@ -200,7 +200,7 @@ fn is_informative(wholes: &[i64], targets: &[f64], shard: &Shard) -> bool {
         shard.gathered(pairs.filter(|pair| hash(pair.0).is_multiple_of(one_in)).collect());
     pairs.sort_unstable_by_key(|pair| pair.0);
     let targets: Vec<f64> = pairs.into_iter().map(|pair| pair.1).collect();
-    targets.len() >= FEWEST_ROWS && !is_sorted(&targets) && drifts(&targets)
+    targets.len() >= MIN_ROWS && !is_sorted(&targets) && drifts(&targets)
 }
 
 /// Whether the rows were numbered after being sorted by the target, so that the number leaks it.
@@ -235,7 +235,7 @@ fn drifts(targets: &[f64]) -> bool {
     // By chance, the share times the rows is about chi-squared. This is its upper 0.1%, roughly.
     let is_beyond_chance = |explained: f64, freedom: f64| {
         let share = explained / variation;
-        share >= LEAST_SHARE && share * rows > freedom + 4.0 * (2.0 * freedom).sqrt() + 3.0
+        share >= MIN_SHARE && share * rows > freedom + 4.0 * (2.0 * freedom).sqrt() + 3.0
     };
     is_beyond_chance(of_line, 1.0) || is_beyond_chance(stretches.map(of_stretch).sum(), freedom)
 }

@@ -11,7 +11,7 @@ use crate::{Column, Data, Encoder, Features, Rows, Table};
 fn identifier(column: &Column<'_>, counted @ Counted { rows, shard }: Counted<'_>) -> Option<Note> {
     (counted.all().len() > MOST_LABELS).then_some(())?;
     let found = infer::column(column, rows, None).ok().filter(|own| own.0.role == Role::Id);
-    let objects = found.is_none() && rows.len() >= identifier::FEWEST_ROWS;
+    let objects = found.is_none() && rows.len() >= identifier::MIN_ROWS;
     let note =
         shard.merged(found.and_then(|own| own.1), Option::or).filter(|_| !shard.any(objects))?;
     let key = |row| column.value(row).label().map(|own| census::hash(infer::level(&own)));
