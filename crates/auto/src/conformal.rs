@@ -107,7 +107,8 @@ impl Conformal {
             0 => knots[0][1],
             all if all == knots.len() => knots[all - 1][1],
             next => {
-                let ([from, low], [to, high]) = (knots[next - 1], knots[next]);
+                let [from, low] = knots[next - 1];
+                let [to, high] = knots[next];
                 low + (high - low) * ((prediction - from) / (to - from))
             }
         }
@@ -115,8 +116,8 @@ impl Conformal {
 
     /// The errors that a new one is below, and above, with at most this `chance` each.
     fn bounds(&self, column: usize, chance: f64) -> [f64; 2] {
-        let (errors, rank) =
-            (&self.errors[column], ((self.rows as f64 + 1.0) * chance + 1e-9) as usize);
+        let errors = &self.errors[column];
+        let rank = ((self.rows as f64 + 1.0) * chance + 1e-9) as usize;
         let last = errors.len() - 1;
         let place =
             (rank.saturating_sub(1).saturating_mul(last) / (self.rows - 1).max(1)).min(last);

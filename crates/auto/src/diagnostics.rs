@@ -25,7 +25,8 @@ pub struct Diagnostics {
 impl Diagnostics {
     /// Of rows with these `responses`.
     pub fn new(target: &Target, truth: &Truth, responses: &[f64]) -> Self {
-        let (width, mut own) = (target.responses(), Self::default());
+        let width = target.responses();
+        let mut own = Self::default();
         let point = |(row, responses): (usize, &[f64])| {
             let (place, right) = match target.task {
                 Task::Binary => {
@@ -82,7 +83,9 @@ fn percentiles(points: &[[f64; 3]]) -> [f64; 6] {
 }
 
 fn roc(rising: &[[f64; 3]]) -> Vec<[f64; 2]> {
-    let (mut totals, mut taken, mut curve) = ([0.0; 2], [0.0; 2], vec![[0.0; 2]]);
+    let mut totals = [0.0; 2];
+    let mut taken = [0.0; 2];
+    let mut curve = vec![[0.0; 2]];
     rising.iter().for_each(|own| totals[own[1] as usize] += own[2]);
     if totals.contains(&0.0) {
         return Vec::new();

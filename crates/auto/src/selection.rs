@@ -63,8 +63,10 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     /// The mixture of all rows, and for each row the scores of one that was chosen without it.
     pub fn run(&self, seed: u64, context: &Context<'_>) -> Result<(Mixture, Vec<f64>)> {
-        let (all, outputs): (Vec<_>, _) = ((0..self.truth.rows()).collect(), self.centres.len());
-        let (crossings, alone) = (crossings(self.target, self.truth, seed), context.detached());
+        let all: Vec<_> = (0..self.truth.rows()).collect();
+        let outputs = self.centres.len();
+        let crossings = crossings(self.target, self.truth, seed);
+        let alone = context.detached();
         let lists = [&all].into_iter().chain(crossings.iter().map(|own| &own[0]));
         let mixtures = context.map(lists, |rows, _| self.choose(rows, &alone))?;
         let mut mixtures = mixtures.into_iter().collect::<Result<Vec<_>>>()?;
@@ -97,8 +99,8 @@ impl Selection<'_> {
         let truth = self.truth.select(&rows);
         let candidates: Vec<_> =
             self.candidates.iter().map(|own| rows_of(own, outputs, &rows)).collect();
-        let (mut counts, mut mean) =
-            (vec![0_usize; candidates.len()], vec![0.0; rows.len() * outputs]);
+        let mut counts = vec![0_usize; candidates.len()];
+        let mut mean = vec![0.0; rows.len() * outputs];
         let mut best = (f64::INFINITY, Vec::new(), Vec::new());
         for step in
             (1..=STEPS).take_while(|&step| step == 1 || (candidates.len() > 1 && !(self.is_late)()))

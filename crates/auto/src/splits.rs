@@ -48,7 +48,8 @@ impl Splits {
         arrangement: &Arrangement,
         effort: Effort,
     ) -> Result<Option<Self>> {
-        let (Training { target, seed, folds, .. }, truth) = (training, training.examples.truth);
+        let Training { target, seed, folds, .. } = training;
+        let truth = training.examples.truth;
         let rows = truth.rows();
         let usual = match (effort, rows) {
             (Effort::Fast, ..=30_000) => 4,
@@ -144,8 +145,8 @@ impl Splits {
 fn forward(times: &[f64], periods: Option<usize>) -> Result<Vec<[Vec<usize>; 2]>> {
     let is_large = times.len() > MOST_ROWS_FOR_PERIODS;
     let first = if is_large && periods.is_none() { 1.0 - HELD_OUT_SHARE } else { FIRST_SHARE };
-    let (periods, mut sorted) =
-        (periods.unwrap_or(if is_large { 1 } else { USUAL_PERIODS }), times.to_vec());
+    let periods = periods.unwrap_or(if is_large { 1 } else { USUAL_PERIODS });
+    let mut sorted = times.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
     let Some(&second) = sorted.iter().find(|&&time| time > sorted[0]) else {
         return Err(Error::data(

@@ -16,7 +16,8 @@ pub fn choose(
         return None;
     }
     (0..truth.rows()).for_each(|row| totals[truth.targets[row] as usize] += truth.weight(row));
-    let (decision, positive) = (target.decision.clone(), target.positive());
+    let decision = target.decision.clone();
+    let positive = target.positive();
     match (metric, target.task) {
         _ if totals.contains(&0.0) => None,
         (Metric::BalancedAccuracy, Task::Multiclass) => {
@@ -26,7 +27,8 @@ pub fn choose(
             let chance = |row: usize| responses[2 * row + positive];
             let mut order: Vec<usize> = (0..truth.rows()).collect();
             order.sort_by(|&a, &b| chance(b).total_cmp(&chance(a)));
-            let (mut taken, mut best) = ([0.0; 2], (f64::MIN, None));
+            let mut taken = [0.0; 2];
+            let mut best = (f64::MIN, None);
             for pair in order.windows(2) {
                 taken[truth.targets[pair[0]] as usize] += truth.weight(pair[0]);
                 let score = match metric {

@@ -129,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_helpers_panic_reaches_the_caller_and_the_pool_lives_on() {
-        let (mut pool, both) = (Pool::start(1), Barrier::new(2));
+        let mut pool = Pool::start(1);
+        let both = Barrier::new(2);
         let outcome = catch_panic(|| {
             pool.share(&|worker| {
                 both.wait();

@@ -60,7 +60,9 @@ impl Shard {
             Self(Some(Arc::new(Shared { crew: crew.clone(), runs: Vec::new(), total: 0 })));
         let mut all = unplaced.gathered(partitions.clone());
         all.sort_unstable();
-        let (mut runs, mut total, mut end) = (Vec::new(), 0, 0);
+        let mut runs = Vec::new();
+        let mut total = 0;
+        let mut end = 0;
         for [partition, rows] in all {
             if partitions.binary_search(&[partition, rows]).is_ok() {
                 runs.push(Run { partition, own: end..end + rows, first: total });
@@ -197,7 +199,8 @@ impl Shard {
         if self.is_alone() {
             return values;
         }
-        let (width, mut rest) = (values.len() / rows.len().max(1), &values[..]);
+        let width = values.len() / rows.len().max(1);
+        let mut rest = &values[..];
         let stretch = |(own, first): (Range<usize>, usize)| {
             let count = rows.partition_point(|&row| row < own.end)
                 - rows.partition_point(|&row| row < own.start);
@@ -255,7 +258,8 @@ impl Shard {
     /// Whether no two of the `keys` of all are alike. They must be spread like hashes.
     pub fn are_distinct(&self, mut keys: Vec<u64>) -> bool {
         keys.sort_unstable();
-        let (passes, mut rest) = (self.count(keys.len()).div_ceil(KEYS_AT_ONCE) as u128, &keys[..]);
+        let passes = self.count(keys.len()).div_ceil(KEYS_AT_ONCE) as u128;
+        let mut rest = &keys[..];
         (0..passes).all(|pass| {
             let count = rest.partition_point(|&key| (u128::from(key) * passes) >> 64 == pass);
             let mut all = self.gathered(rest.split_off(..count).unwrap_or_default().to_vec());

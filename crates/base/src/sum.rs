@@ -86,7 +86,8 @@ mod tests {
     fn order_and_grouping_change_nothing() {
         let terms: Vec<f64> =
             (0..1000).map(|i| f64::from(i).sin() * 1.1f64.powi(i % 300)).collect();
-        let (mut even, mut odd) = (OrderFreeSum::default(), OrderFreeSum::default());
+        let mut even = OrderFreeSum::default();
+        let mut odd = OrderFreeSum::default();
         for pair in terms.rchunks(2) {
             even.add(pair[0]);
             odd.add(pair[1]);

@@ -75,7 +75,8 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             };
             let header = vec!["column".to_owned(), share.to_owned()];
             let text = grid([header].into_iter().chain(model.importance().into_iter().map(line)));
-            let (mut json, mut text) = (model.summary(), text);
+            let mut json = model.summary();
+            let mut text = text;
             if model.has_rules() {
                 let terms = model.terms();
                 text = format!("{}\n{}", cut_short(&text), first_rules(&terms));
@@ -94,7 +95,8 @@ pub fn run(arguments: Explain, console: &Console) -> Result<()> {
             return console.finish(&[], &json, &text);
         }
     };
-    let (table, context) = (Table::new(columns)?, Context::new(threads, console)?);
+    let table = Table::new(columns)?;
+    let context = Context::new(threads, console)?;
     let rows = table.rows();
     let mut batches = std::iter::once(Ok(table.into()));
     let write =
@@ -113,7 +115,8 @@ fn contributions(
     model: &Model,
     Explanation { base, values, outputs, .. }: &Explanation,
 ) -> Vec<Column<'static>> {
-    let (lines, width) = (0..base.len(), model.schema().features().count());
+    let lines = 0..base.len();
+    let width = model.schema().features().count();
     let rows: Vec<_> = lines.clone().map(|line| (line / outputs + 1) as i64).collect();
     let names = model.outputs();
     let output = |line: usize| &*names[line % outputs];
@@ -149,7 +152,8 @@ fn contributions(
 
 /// An image has too many columns to list above its rules.
 fn cut_short(importance: &str) -> String {
-    let (mut lines, mut text) = (importance.lines(), String::new());
+    let mut lines = importance.lines();
+    let mut text = String::new();
     lines.by_ref().take(1 + SHOWN_LINES).for_each(|line| text.extend([line, "\n"]));
     match lines.count() {
         0 => text,

@@ -58,8 +58,8 @@ pub fn run(arguments: Fit, console: &Console) -> Result<()> {
         crate::output::write(&path, |out| out.write_all(page.as_bytes())).map_err(saved)?;
     }
     if let Some((path, format)) = oof.filter(|_| !is_partial) {
-        let (predictions, context) =
-            (model.oof().map_err(saved)?, Context::new(options.threads, console)?);
+        let predictions = model.oof().map_err(saved)?;
+        let context = Context::new(options.threads, console)?;
         crate::output::write(path, |out| predictions.write(format, out, &context).map(drop))
             .map_err(saved)?;
     }

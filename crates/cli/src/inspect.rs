@@ -10,7 +10,8 @@ use crate::paths::input;
 
 pub fn run(Inspect { file, roles, read }: Inspect, console: &Console) -> Result<()> {
     if !is_model_file(&file) {
-        let (roles, read) = (roles.role.into_iter().collect(), read.over(Default::default())?);
+        let roles = roles.role.into_iter().collect();
+        let read = read.over(Default::default())?;
         let table = describe(input(&file), &roles, &read, console)?;
         return console.finish(&table.notes, &json!(table), &layout::table(&table));
     }

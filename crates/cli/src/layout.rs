@@ -51,7 +51,8 @@ pub fn model(model: &Model) -> String {
 pub fn table(table: &Description) -> String {
     let dialect = table.dialect.iter().map(|(key, value)| format!("{key}={value}"));
     let format = table.format.iter().cloned().chain(dialect).collect::<Vec<_>>().join(" ");
-    let (rows, columns) = (count(table.rows, "row"), count(table.schema.columns.len(), "column"));
+    let rows = count(table.rows, "row");
+    let columns = count(table.schema.columns.len(), "column");
     format!(
         "{}\n{rows}, {columns}\n\n{}",
         printable(&format),

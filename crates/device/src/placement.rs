@@ -37,7 +37,8 @@ impl fmt::Display for Placement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, device, hardware, reason, memory, threads, simd } = self;
         let hardware = hardware.as_ref().map(|model| format!(", {model}")).unwrap_or_default();
-        let (memory, threads) = (size(*memory as usize), count(*threads, "thread"));
+        let memory = size(*memory as usize);
+        let threads = count(*threads, "thread");
         write!(
             formatter,
             "{name} on {device}{hardware}, about {memory}, {threads}, SIMD {simd} ({reason})"

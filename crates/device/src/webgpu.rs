@@ -89,14 +89,16 @@ fn open(adapter: &wgpu::Adapter) -> Result<Driver, Problem> {
         .map_err(|error| Problem::new(format!("it did not open ({error})"), "Update its driver"))?;
     // Without these, wgpu panics.
     let failure = Arc::new(OnceLock::new());
-    let (lost, uncaught) = (failure.clone(), failure.clone());
+    let lost = failure.clone();
+    let uncaught = failure.clone();
     device.set_device_lost_callback(move |_, cause| {
         lost.get_or_init(|| format!("the device was lost ({cause})"));
     });
     device.on_uncaptured_error(Arc::new(move |error| {
         uncaught.get_or_init(|| on_one_line(&error));
     }));
-    let (most_buffer_bytes, pipelines) = (most.try_into().unwrap_or(usize::MAX), Mutex::default());
+    let most_buffer_bytes = most.try_into().unwrap_or(usize::MAX);
+    let pipelines = Mutex::default();
     Ok(Driver::WebGpu(Arc::new(Device { device, queue, most_buffer_bytes, pipelines, failure })))
 }
 
@@ -141,7 +143,8 @@ impl Device {
         if bytes > self.most_buffer_bytes {
             return Err(Fault::OutOfMemory);
         }
-        let (size, usage) = (bytes as u64, usage | BufferUsages::COPY_DST);
+        let size = bytes as u64;
+        let usage = usage | BufferUsages::COPY_DST;
         let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         self.checked(|| self.device.create_buffer(&wanted))
     }
@@ -152,7 +155,8 @@ impl Device {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| {
-            let (label, source) = (Some(kernel.name), wgpu::ShaderSource::Wgsl(kernel.wgsl.into()));
+            let label = Some(kernel.name);
+            let source = wgpu::ShaderSource::Wgsl(kernel.wgsl.into());
             self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
                 layout: None,
@@ -210,7 +214,8 @@ impl Stream {
     }
 
     pub fn copy(&mut self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<(), Fault> {
-        let (from, to) = (from.webgpu(), to.webgpu());
+        let from = from.webgpu();
+        let to = to.webgpu();
         self.device.submit(|encoder| encoder.copy_buffer_to_buffer(from, 0, to, 0, bytes as u64))
     }
 
@@ -269,8 +274,8 @@ impl Stream {
                         wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
                     (pipeline, device.device.create_bind_group(&wanted), *groups)
                 });
-            let (bound, mut pass) =
-                (bound.collect::<Vec<_>>(), encoder.begin_compute_pass(&Default::default()));
+            let bound = bound.collect::<Vec<_>>();
+            let mut pass = encoder.begin_compute_pass(&Default::default());
             for (pipeline, group, [x, y]) in bound.iter().cycle().take(rounds * bound.len()) {
                 pass.set_pipeline(pipeline);
                 pass.set_bind_group(0, group, &[]);
@@ -285,7 +290,8 @@ impl Stream {
         bytes: usize,
         take: impl FnOnce(&[u8]) -> T,
     ) -> Result<T, Fault> {
-        let (span, ample) = (..bytes as u64, bytes.next_power_of_two());
+        let span = ..bytes as u64;
+        let ample = bytes.next_power_of_two();
         let readable = match self.readable.take().filter(|own| own.size() >= span.end) {
             Some(readable) => readable,
             None => {

@@ -52,7 +52,8 @@ fn look_at(model: &Model) {
 fn apply(model: &Model) {
     static NEW: LazyLock<Table<'_>> =
         LazyLock::new(|| Table::read(released("new.csv")).expect("it is stored"));
-    let (input, mut plain) = ((&*NEW).into(), PredictOptions::default());
+    let input = (&*NEW).into();
+    let mut plain = PredictOptions::default();
     plain.threads = Some(1);
     let extras: [fn(&mut PredictOptions); 7] = [
         |_| {},

@@ -47,7 +47,8 @@ pub fn feed(bytes: &[u8]) {
     if is_wide(bytes) {
         return;
     }
-    let (file, mut options) = (file_of(bytes), PredictOptions::default());
+    let file = file_of(bytes);
+    let mut options = PredictOptions::default();
     options.threads = Some(1);
     let read = unless_refused(Table::read(file.path()));
     let described =

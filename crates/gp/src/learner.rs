@@ -41,8 +41,8 @@ impl Learner for Recipe {
         }
         let started = Instant::now();
         let machine = Machine { context, seat };
-        let (Training { target, examples, .. }, mut inputs) =
-            (training, Inputs::new(training.schema));
+        let Training { target, examples, .. } = training;
+        let mut inputs = Inputs::new(training.schema);
         let truth = examples.truth;
         let has_classes = target.task.has_probabilities();
         if has_classes && (self.given.noise.is_some() || !truth.noises.is_empty()) {
@@ -85,7 +85,9 @@ impl Learner for Recipe {
             Ok::<_, Error>((process, found))
         };
 
-        let (mut notes, mut scores, mut last) = (Vec::new(), Vec::new(), None);
+        let mut notes = Vec::new();
+        let mut scores = Vec::new();
+        let mut last = None;
         let parts = parts_to_score(training, self.given.validation_fraction, &mut notes)?;
         let of_part = |part: usize, notes: &mut Vec<Note>| {
             let held = &parts[part];

@@ -56,7 +56,8 @@ pub fn least_squares(gram: MatRef<'_, f64>, sides: MatRef<'_, f64>) -> Mat<f64> 
     };
     let largest = (0..gram.nrows()).map(|own| gram[(own, own)]).fold(0.0, f64::max);
     let (pivots, factor) = pivoted_cholesky(gram.to_owned().as_mut(), 1e-11 * largest);
-    let (corner, mut kept) = (select(factor.as_ref(), &pivots), select(sides, &pivots));
+    let corner = select(factor.as_ref(), &pivots);
+    let mut kept = select(sides, &pivots);
     solve_lower_triangular_in_place(corner.as_ref(), kept.as_mut(), faer::Par::Seq);
     solve_upper_triangular_in_place(corner.transpose(), kept.as_mut(), faer::Par::Seq);
     let mut weights = Mat::zeros(sides.nrows(), sides.ncols());

@@ -53,8 +53,8 @@ struct Shapes<'a> {
 
 impl Plan {
     pub fn new(recipe: &Recipe, training: Training<'_>, inputs: &Inputs) -> Result<Self> {
-        let (has_classes, leaves) =
-            (training.target.task.has_probabilities(), recipe.kernel.leaves());
+        let has_classes = training.target.task.has_probabilities();
+        let leaves = recipe.kernel.leaves();
         let used = leaves.iter().map(|leaf| inputs.find(leaf.columns.as_deref()));
         let used = used.collect::<Result<Vec<_>>>()?.concat();
         let shapes = Shapes {
@@ -80,7 +80,8 @@ impl Plan {
             seed: training.seed,
             grid: Grid::default(),
         };
-        let (bytes, reason) = (shapes.bytes(kind), format!("solver {}, {why}", kind.name()));
+        let bytes = shapes.bytes(kind);
+        let reason = format!("solver {}, {why}", kind.name());
         Ok(Self {
             method,
             most_nodes: shapes.nodes(),
@@ -124,7 +125,8 @@ impl Shapes<'_> {
         let searches = given.optimize || (given.noise.is_none() && !self.has_classes);
         let effort = if self.has_classes { NEWTON_STEPS * self.factors } else { 1 };
         let most = (MOST_EXACT_ROWS[usize::from(searches)] / (effort as f64).cbrt()) as usize;
-        let (rows, is_few) = (count(self.rows, "row"), self.rows <= most);
+        let rows = count(self.rows, "row");
+        let is_few = self.rows <= most;
         if is_few && self.fits(Kind::Cholesky) {
             return (Kind::Cholesky, format!("as it is exact, and quick for {rows}"));
         }
@@ -175,7 +177,8 @@ impl Shapes<'_> {
                     }
                     false => format!("Choose the solver {}", others.join(" or ")),
                 };
-                let (rows, needed) = (count(self.rows, "row"), size(self.bytes(kind)));
+                let rows = count(self.rows, "row");
+                let needed = size(self.bytes(kind));
                 format!(
                     "the solver {name} needs about {needed} of memory for {rows}, and {limit}. {cure}"
                 )
@@ -252,7 +255,9 @@ pub fn check_room(bytes: f64, rows: usize) -> Result<()> {
     if bytes as usize <= SURE_BYTES || bytes as usize <= machine_bytes() {
         return Ok(());
     }
-    let (rows, needed, had) = (count(rows, "row"), size(bytes as usize), size(machine_bytes()));
+    let rows = count(rows, "row");
+    let needed = size(bytes as usize);
+    let had = size(machine_bytes());
     Err(Error::parameter(format!(
         "the joint distribution of {rows} needs about {needed} of memory, and this machine has {had}. \
          Give fewer rows or draws, or ask for deviations"

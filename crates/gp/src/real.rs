@@ -100,8 +100,8 @@ impl Real for f32 {
 /// The sum of `term` over the pairs of two equally long slices.
 #[inline(always)]
 pub fn sum_pairs<T: Real>(left: &[T], right: &[T], term: impl Fn(T, T) -> T) -> f64 {
-    let ((left, left_rest), (right, right_rest)) =
-        (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let (left, left_rest) = left.as_chunks::<LANES>();
+    let (right, right_rest) = right.as_chunks::<LANES>();
     let mut parts = [T::ZERO; LANES];
     for (left, right) in left.iter().zip(right) {
         for lane in 0..LANES {

@@ -14,7 +14,8 @@ pub const EVERY_SHAPE: &str = "2 * rbf * (0.5 * linear + periodic(period=1.7)) \
 
 /// Two columns of numbers. If it `is_mixed`, the second has gaps, and a third has levels.
 pub fn table(rows: usize, is_mixed: bool) -> (Space, Points) {
-    let (stream, columns) = (Stream::new(7, Purpose::ValueSample), 2 + usize::from(is_mixed));
+    let stream = Stream::new(7, Purpose::ValueSample);
+    let columns = 2 + usize::from(is_mixed);
     let points = Mat::from_fn(rows, columns, |row, column| match column {
         1 if is_mixed && row % 7 == 3 => f64::NAN,
         2 => (row % 3) as f64,

@@ -63,11 +63,12 @@ impl Job {
             is_date: own.role == Role::Datetime,
             direction: None,
         });
-        let (task, classes) = (Some(target.task), target.classes.len());
+        let task = Some(target.task);
+        let classes = target.classes.len();
         let withheld =
             schema.columns.iter().filter(|own| !own.role.is_feature() || own.role == Role::Text);
-        let (withheld, labels) =
-            (withheld.map(|own| own.name.clone()).collect(), target.classes.clone());
+        let withheld = withheld.map(|own| own.name.clone()).collect();
+        let labels = target.classes.clone();
         Self {
             guest,
             task,

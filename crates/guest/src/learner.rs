@@ -25,7 +25,8 @@ pub fn admit(
     request: String,
     is_monotone: bool,
 ) -> Result<Berth> {
-    let (guest, mut settings) = (family.kind(), settings.clone());
+    let guest = family.kind();
+    let mut settings = settings.clone();
     settings.remove(IS_SCORED);
     host(guest)?.place(&Job { guest, settings, request, is_monotone, ..Job::default() })
 }
@@ -38,7 +39,8 @@ pub struct Invited {
 }
 
 fn batch(Examples { features, truth }: Examples<'_>) -> Result<Batch> {
-    let (targets, weights) = (truth.targets.clone(), truth.weights.clone());
+    let targets = truth.targets.clone();
+    let weights = truth.weights.clone();
     Ok(Batch { cells: cells(features, features.rows())?, targets, weights })
 }
 
@@ -67,7 +69,8 @@ impl Invited {
     }
 
     fn method(&self, rows: usize, parts: usize) -> String {
-        let (held, stops) = (count(rows, "held-out row"), self.guest.stops_early());
+        let held = count(rows, "held-out row");
+        let stops = self.guest.stops_early();
         let role = if stops { ", which also chose when to stop" } else { "" };
         match parts {
             0 => format!("{} of the validation table{role}", count(rows, "row")),
@@ -85,7 +88,8 @@ impl Learner for Invited {
     fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
         let features = training.examples.features;
         features.require_values(self.name)?;
-        let (job, host) = (self.job(training, "", threads), host(self.name)?);
+        let job = self.job(training, "", threads);
+        let host = host(self.name)?;
         let bytes = 2 * size_of::<f64>() * features.len() * features.width();
         let choose =
             move |request: &str| host.place(&Job { request: request.to_owned(), ..job.clone() });
@@ -97,15 +101,19 @@ impl Learner for Invited {
     }
 
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let (job, host) = (self.job(training, seat.request(), context.threads()), host(self.name)?);
-        let (mut notes, stops, all) =
-            (host.place(&job)?.notes, self.guest.stops_early(), training.examples);
+        let job = self.job(training, seat.request(), context.threads());
+        let host = host(self.name)?;
+        let mut notes = host.place(&job)?.notes;
+        let stops = self.guest.stops_early();
+        let all = training.examples;
         let parts = parts_to_score(
             training,
             if self.is_scored { HELD_OUT_SHARE } else { 0.0 },
             &mut notes,
         )?;
-        let (started, was_late, mut fits) = (Instant::now(), Cell::new(false), 0);
+        let started = Instant::now();
+        let was_late = Cell::new(false);
+        let mut fits = 0;
         let mut train = |learned: Examples<'_>, scored: Option<Examples<'_>>| -> Result<_> {
             fits += 1;
             let allowed = training.seconds * fits as f64 / parts.len().max(1) as f64;
@@ -139,7 +147,8 @@ impl Learner for Invited {
             ]
             .into())
         })?;
-        let (mut scores, mut kept) = (Vec::new(), Vec::new());
+        let mut scores = Vec::new();
+        let mut kept = Vec::new();
         for (fold, part) in parts.iter().enumerate() {
             let (own, model) = match done.get(fold) {
                 Some(own) => (
@@ -166,8 +175,8 @@ impl Learner for Invited {
             HeldOut { method: self.method(truth.rows(), parts.len()), truth, rows, scores }
         });
         let (lodgers, accounts): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
-        let (mut parameters, library) =
-            (accounts[0].parameters.clone(), accounts[0].library.clone());
+        let mut parameters = accounts[0].parameters.clone();
+        let library = accounts[0].library.clone();
         if let Some(rounds) = accounts.iter().map(|own| own.rounds).sum::<Option<usize>>() {
             let name = if self.guest == Guest::Network { "epochs" } else { "n_estimators" };
             parameters.insert(name.to_owned(), json!(rounds.div_ceil(accounts.len())));
@@ -187,7 +196,8 @@ impl Learner for Invited {
             );
             notes.push(Note::new("stores_training_rows", message));
         }
-        let (start, is_exact) = (training.constant_scores(), self.guest == Guest::Booster);
+        let start = training.constant_scores();
+        let is_exact = self.guest == Guest::Booster;
         let mut predictor = Box::new(Mean::new(job, (lodgers, all), library, (start, is_exact))?);
         // A model that fits its few heavy rows closely misses their class's share of new ones.
         let is_tilted = training.valid.is_empty() && all.truth.is_sampled_by_class(training.target);

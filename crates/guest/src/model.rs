@@ -149,7 +149,8 @@ impl Mean {
             shifts: Vec::new(),
         };
         let mut all = Self { job, lodgers, facts };
-        let (job, sample) = (&all.job, sample_for_importance(examples)?);
+        let job = &all.job;
+        let sample = sample_for_importance(examples)?;
         let sizes = all.mean(|own| {
             job.checked(
                 own.open(job)?.importance(sample.clone(), &job.request, job.threads)?,
@@ -186,7 +187,8 @@ pub fn load(
     schema: &Schema,
     target: &Target,
 ) -> Result<Mean> {
-    let (facts, job): (Facts, _) = (stored.json("guest")?, Job::new(guest, schema, target));
+    let facts: Facts = stored.json("guest")?;
+    let job = Job::new(guest, schema, target);
     let sizes = [facts.importance.len(), facts.start.len(), job.outputs()];
     if facts.models == 0 || sizes != [job.columns.len(), target.outputs(), target.outputs()] {
         return Err(Error::model_file("its guest does not suit its columns"));
@@ -260,7 +262,8 @@ impl Explainer for Mean {
         context: &Context<'_>,
     ) -> Result<Contributions> {
         const ROWS_AT_ONCE: usize = 256;
-        let (job, outputs) = (&self.job, self.job.outputs());
+        let job = &self.job;
+        let outputs = self.job.outputs();
         let mut all = Contributions { base: self.facts.start.clone(), values: Vec::new() };
         for rows in features.rows().chunks(ROWS_AT_ONCE) {
             let mut both = self.mean(|own| {

@@ -84,7 +84,8 @@ impl Target {
 
     /// The position of the class that a row with these probabilities is given.
     pub fn decide(&self, probabilities: &[f64]) -> usize {
-        let (Decision { threshold, costs, .. }, positive) = (&self.decision, self.positive());
+        let Decision { threshold, costs, .. } = &self.decision;
+        let positive = self.positive();
         match threshold {
             Some(threshold) if probabilities[positive] >= *threshold => positive,
             Some(_) => 1 - positive,

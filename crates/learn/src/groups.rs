@@ -14,12 +14,14 @@ pub(crate) fn numbered(
     what: &str,
 ) -> Result<Vec<u32>> {
     let coded = column.to_coded();
-    let (mut numbers, mut of_code) = (HashMap::new(), vec![None; coded.labels.len()]);
+    let mut numbers = HashMap::new();
+    let mut of_code = vec![None; coded.labels.len()];
     let is_gap = |level: &String| coded.origin.is_missing(level);
     let mut groups = Vec::with_capacity(rows.len());
     coded.codes.visit(rows, |code| {
         let number = || {
-            let (level, next) = (coded.labels[code as usize].level(), numbers.len() as u32);
+            let level = coded.labels[code as usize].level();
+            let next = numbers.len() as u32;
             if is_gap(&level) { Coded::MISSING } else { *numbers.entry(level).or_insert(next) }
         };
         let known = of_code.get_mut(code as usize);

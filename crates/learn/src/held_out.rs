@@ -33,8 +33,11 @@ impl HeldOut {
     /// Shifts each output until the classes' mean probabilities are their shares of these rows, by
     /// proportional fitting. Returns the shifts.
     pub fn match_prevalence(&mut self, target: &Target, context: &Context<'_>) -> Result<Vec<f64>> {
-        let (truth, classes, outputs) = (&self.truth, target.responses(), target.outputs());
-        let (mut found, mut shifts) = (vec![0.0; classes], vec![0.0; outputs]);
+        let truth = &self.truth;
+        let classes = target.responses();
+        let outputs = target.outputs();
+        let mut found = vec![0.0; classes];
+        let mut shifts = vec![0.0; outputs];
         (0..truth.rows()).for_each(|row| found[truth.targets[row] as usize] += truth.weight(row));
         for _ in 0..STEPS_TO_PREVALENCE {
             let mut expected = vec![0.0; classes];
@@ -61,7 +64,8 @@ impl HeldOut {
         // No other loss of a number is ruled by one large value as a squared error is.
         let is_squared = target.loss == Objective::SquaredError && target.outputs() == 1;
         (is_squared || target.task.has_classes()).then_some(())?;
-        let (truth, rows) = (&self.truth, 0..self.truth.targets.len());
+        let truth = &self.truth;
+        let rows = 0..self.truth.targets.len();
         let message = if is_squared {
             let error =
                 |row| truth.weight(row) * (self.scores[row] - truth.residual(row, 0)).powi(2);

@@ -17,7 +17,8 @@ pub fn parts_to_score(
     share: f64,
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Vec<usize>>> {
-    let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
+    let Training { target, seed, .. } = training;
+    let truth = training.examples.truth;
     if let Some(folds) = training.chosen_folds() {
         return folds;
     }
@@ -59,7 +60,8 @@ pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<us
     }
     let mut strata = vec![Vec::new(); target.classes.len().max(2)];
     (0..truth.targets.len()).for_each(|row| strata[stratum(row)].push(row));
-    let (shard, mut held) = (&truth.shard, Vec::new());
+    let shard = &truth.shard;
+    let mut held = Vec::new();
     let key = |&row: &usize| stream.bits(shard.position(row) as u64);
     for (all, rows) in shard.sums(strata.iter().map(Vec::len).collect()).into_iter().zip(strata) {
         let wanted = ((all as f64 * share).round() as usize).min(all.saturating_sub(1));
@@ -76,13 +78,15 @@ pub fn hold_out(target: &Target, truth: &Truth, share: f64, seed: u64) -> Vec<us
 /// Each class is dealt out evenly, but its only row is in no fold. Groups are dealt out whole, each
 /// to the fold that has the least of its rarest class.
 pub fn folds(target: &Target, truth: &Truth, count: usize, seed: u64) -> Vec<Vec<usize>> {
-    let (stream, mut folds) = (Stream::new(seed, Purpose::HoldOut), vec![Vec::new(); count]);
+    let stream = Stream::new(seed, Purpose::HoldOut);
+    let mut folds = vec![Vec::new(); count];
     let mut order: Vec<usize> = (0..truth.rows()).collect();
     if let Some(groups) = &truth.groups {
         order.sort_unstable_by_key(|&row| stream.bits(groups[row].into()));
-        let (stratum, strata) =
-            (|row: usize| truth.stratum(target, row), target.classes.len().max(2));
-        let (mut totals, mut dealt) = (vec![0; strata], vec![vec![0; strata]; count]);
+        let stratum = |row: usize| truth.stratum(target, row);
+        let strata = target.classes.len().max(2);
+        let mut totals = vec![0; strata];
+        let mut dealt = vec![vec![0; strata]; count];
         order.iter().for_each(|&row| totals[stratum(row)] += 1);
         for rows in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
             let rarest =
@@ -140,16 +144,19 @@ fn whole_groups(
     share: f64,
     stream: Stream,
 ) -> Vec<usize> {
-    let (mut order, key) =
-        (Vec::from_iter(0..groups.len()), |&row: &usize| stream.bits(groups[row].into()));
+    let mut order = Vec::from_iter(0..groups.len());
+    let key = |&row: &usize| stream.bits(groups[row].into());
     order.sort_unstable_by_key(key);
     let mut left = vec![0; strata];
     order.iter().for_each(|&row| left[stratum(row)] += 1);
-    let (mut left, all) = (shard.sums(left), shard.total(groups.len()));
+    let mut left = shard.sums(left);
+    let all = shard.total(groups.len());
     let is_near = |held: usize, rows: usize| {
         held == 0 || held as f64 + rows as f64 / 2.0 <= all as f64 * share
     };
-    let (mut held, mut taken, mut rest) = (0, HashSet::new(), &order[..]);
+    let mut held = 0;
+    let mut taken = HashSet::new();
+    let mut rest = &order[..];
     loop {
         // Each shard offers its next groups, as their keys with the number of rows in each stratum.
         let offer = |rows: &[usize]| {

@@ -118,8 +118,8 @@ impl Labelled {
         loss: Option<Objective>,
         shard: &Shard,
     ) -> Result<(Target, Self)> {
-        let (targets, weighed): (Vec<_>, _) =
-            (columns.targets.iter().collect(), with_weight(columns, shard)?);
+        let targets: Vec<_> = columns.targets.iter().collect();
+        let weighed = with_weight(columns, shard)?;
         let (mut target, note) = Target::infer(
             &targets,
             Counted { rows: &rows(weighed.as_deref(), targets[0].len()), shard },
@@ -140,7 +140,8 @@ impl Labelled {
 
     /// Fails if the rows give the loss nothing to go by.
     pub fn check_learnable(&self, target: &Target) -> Result<()> {
-        let (truth, name) = (&self.truth, quoted(&target.names[0]));
+        let truth = &self.truth;
+        let name = quoted(&target.names[0]);
         let problem = match target.task {
             Task::Survival if !truth.shard.any(truth.events.contains(&true)) => {
                 "no row has the event, so there is no risk to learn. Give rows in which it is true"

@@ -131,8 +131,8 @@ pub fn parse<T: DeserializeOwned>(
             )));
         };
         if *value != parameter.default && !parameter.domain.contains(value) {
-            let (domain, value): (_, String) =
-                (parameter.domain, value.to_string().chars().take(80).collect());
+            let domain = parameter.domain;
+            let value: String = value.to_string().chars().take(80).collect();
             return Err(Error::parameter(format!(
                 "{family}.{name} is {value}, but must be {domain}"
             )));

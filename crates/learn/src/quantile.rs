@@ -9,7 +9,8 @@ const HUBER_DEVIATIONS: f64 = 1.345 / 0.6745;
 /// range has it; 0 if there are none. It reorders them, the same way for the same input.
 pub fn weighted_quantile(mut pairs: &mut [[f64; 2]], level: f64) -> f64 {
     let weight = |pairs: &[[f64; 2]]| pairs.iter().map(|pair| pair[1]).sum::<f64>();
-    let (mut wanted, mut above) = (level * weight(pairs), None::<f64>);
+    let mut wanted = level * weight(pairs);
+    let mut above = None::<f64>;
     let mut found = 0.0;
     while !pairs.is_empty() {
         let order = |a: &[f64; 2], b: &[f64; 2]| a[0].total_cmp(&b[0]);

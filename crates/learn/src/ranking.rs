@@ -79,12 +79,13 @@ fn ideal(gains: &[f64], first: usize) -> f64 {
 
 impl Queries {
     pub fn new(truth: &Truth) -> Self {
-        let (mut order, ties): (Vec<usize>, _) =
-            ((0..truth.rows()).collect(), Stream::new(0, Purpose::Ties));
+        let mut order: Vec<usize> = (0..truth.rows()).collect();
+        let ties = Stream::new(0, Purpose::Ties);
         order.sort_unstable_by_key(|&row| {
             (truth.queries[row], ties.bits(truth.shard.position(row) as u64))
         });
-        let (mut tasks, mut end) = (Vec::<std::ops::Range<usize>>::new(), 0);
+        let mut tasks = Vec::<std::ops::Range<usize>>::new();
+        let mut end = 0;
         for rows in order.chunk_by(|&a, &b| truth.queries[a] == truth.queries[b]) {
             end += rows.len();
             match tasks.last_mut().filter(|last| last.len() < ROWS_PER_TASK) {
@@ -104,7 +105,8 @@ impl Queries {
         work: impl Fn(&[usize], &mut Vec<T>) + Sync,
     ) -> Result<impl Iterator<Item = T>> {
         let found = context.map(&self.tasks, |task, _| {
-            let (mut order, mut out) = (self.order[task.clone()].to_vec(), Vec::new());
+            let mut order = self.order[task.clone()].to_vec();
+            let mut out = Vec::new();
             for rows in order.chunk_by_mut(|&a, &b| truth.queries[a] == truth.queries[b]) {
                 scores.into_iter().for_each(|own| rows.sort_by(|&a, &b| own[b].total_cmp(&own[a])));
                 work(rows, &mut out);
@@ -124,10 +126,11 @@ impl Queries {
     ) -> Result<Vec<[f64; 2]>> {
         let found = self.map(truth, by_ndcg.then_some(scores), context, |rows, out| {
             let gains = &training_gains(truth, rows);
-            let (count, partners) = (rows.len(), MOST_PARTNERS.min(rows.len() - 1));
+            let count = rows.len();
+            let partners = MOST_PARTNERS.min(rows.len() - 1);
             let mut sums = vec![[0.0; 2]; count];
-            let (discounts, best): (Vec<f64>, _) =
-                ((0..count).map(discount).collect(), ideal(gains, TOP_ROWS));
+            let discounts: Vec<f64> = (0..count).map(discount).collect();
+            let best = ideal(gains, TOP_ROWS);
             for first in 0..if by_ndcg { count.min(TOP_ROWS) } else { count } {
                 let end = if by_ndcg { count } else { count.min(first + 1 + partners) };
                 for second in (first + 1..end).filter(|&second| gains[second] != gains[first]) {
@@ -146,7 +149,8 @@ impl Queries {
                     let weight =
                         importance * truth.weight(rows[high]).midpoint(truth.weight(rows[low]));
                     let wrong = sigmoid(scores[rows[low]] - scores[rows[high]]);
-                    let (pull, curvature) = (weight * wrong, weight * wrong * (1.0 - wrong));
+                    let pull = weight * wrong;
+                    let curvature = weight * wrong * (1.0 - wrong);
                     sums[high] = [sums[high][0] - pull, sums[high][1] + curvature];
                     sums[low] = [sums[low][0] + pull, sums[low][1] + curvature];
                 }

@@ -98,7 +98,8 @@ impl Target {
 
     /// The responses of many rows, from their raw scores.
     pub fn respond(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
-        let (outputs, width) = (self.outputs(), self.responses());
+        let outputs = self.outputs();
+        let width = self.responses();
         let mut responses = zeros(scores.len() / outputs * width, "the predictions")?;
         let tasks = scores.chunks(ROWS_PER_TASK * outputs);
         context.for_each(tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)), |task, _| {

@@ -120,7 +120,8 @@ impl Truth {
 
     /// A copy of some rising `rows` of every shard, in the order of the table.
     pub fn gathered(&self, rows: &[usize]) -> Self {
-        let (shard, own) = (&self.shard, self.select(rows));
+        let shard = &self.shard;
+        let own = self.select(rows);
         Self {
             targets: shard.in_order(rows, own.targets),
             further: own.further.into_iter().map(|own| shard.in_order(rows, own)).collect(),

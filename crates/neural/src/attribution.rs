@@ -42,7 +42,8 @@ impl Perceptron {
     /// By how much an output has moved for each unit that each input has.
     #[inline(always)]
     fn slopes(&self, reference: &Reference<'_>, row: &Workspace, output: usize) -> Vec<f32> {
-        let (shape, weights) = (&self.shape, &reference.network.weights);
+        let shape = &self.shape;
+        let weights = &reference.network.weights;
         let mut all = vec![0.0; shape.inputs()];
         for member in 0..shape.members {
             let head = weights[shape.head(member).weights()][output..].iter();
@@ -68,7 +69,8 @@ impl Perceptron {
 
     #[inline(always)]
     fn attribute(&self, reference: &Reference<'_>, rows: &Encoded, values: &mut [f64]) {
-        let (shape, mut space) = (&self.shape, Workspace::default());
+        let shape = &self.shape;
+        let mut space = Workspace::default();
         for (row, values) in values.chunks_mut(self.inputs.all.len() * shape.outputs).enumerate() {
             space.embed(shape, &self.inputs, reference.network, rows, row);
             space.run(shape, reference.network);
@@ -98,17 +100,18 @@ impl Perceptron {
         context: &Context<'_>,
     ) -> Result<Contributions> {
         features.require_values("mlp")?;
-        let (outputs, mut base) = (self.shape.outputs, self.offsets.clone());
+        let outputs = self.shape.outputs;
+        let mut base = self.offsets.clone();
         let references: Vec<_> =
             self.networks.iter().map(|own| self.reference(own, &mut base)).collect();
-        let (per_row, length) =
-            (features.width() * outputs, (self.rows_per_task() / (2 * outputs)).clamp(1, 16));
+        let per_row = features.width() * outputs;
+        let length = (self.rows_per_task() / (2 * outputs)).clamp(1, 16);
         let mut values = zeros(rows.len() * per_row, "the contributions")?;
         context.for_each(
             rows.chunks(length).zip(values.chunks_mut(length * per_row)),
             |(rows, values), _| {
-                let (encoded, mut scores) =
-                    (self.inputs.encode(features, &rows), vec![0.0; rows.len() * outputs]);
+                let encoded = self.inputs.encode(features, &rows);
+                let mut scores = vec![0.0; rows.len() * outputs];
                 for reference in &references {
                     context.simd.run(
                         #[inline(always)]

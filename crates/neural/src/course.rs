@@ -47,7 +47,8 @@ pub struct Outcome {
 
 /// The raw score of each output that no feature has moved, and the spread of a quantity about it.
 pub fn scales(training @ Training { target, examples, .. }: Training<'_>) -> (Vec<f64>, Vec<f64>) {
-    let (truth, rows) = (examples.truth, 0..examples.truth.rows());
+    let truth = examples.truth;
+    let rows = 0..examples.truth.rows();
     let offsets = training.constant_scores();
     let spread = |(output, offset): (usize, &f64)| {
         let error = |row: usize| truth.of_output(output)[row] - offset;
@@ -71,17 +72,19 @@ impl Course<'_> {
         exams: &[Exam<'_>],
         patience: Option<usize>,
     ) -> Result<Outcome> {
-        let (Self { given, context, shape, inputs, .. }, metric) = (self, self.training.metric);
-        let (draws, vectors) =
-            (Stream::new(self.training.seed, Purpose::Weights), Vectors::new(inputs, self.encoded));
+        let Self { given, context, shape, inputs, .. } = self;
+        let metric = self.training.metric;
+        let draws = Stream::new(self.training.seed, Purpose::Weights);
+        let vectors = Vectors::new(inputs, self.encoded);
         let start =
             |number| Student::new(shape, &vectors, inputs.vectors(), draws.branch(number as u64));
-        let (mut students, limit): (Vec<_>, _) =
-            ((0..lists.len()).map(start).collect(), given.most_epochs(patience.is_some()));
+        let mut students: Vec<_> = (0..lists.len()).map(start).collect();
+        let limit = given.most_epochs(patience.is_some());
         let mut history: Vec<_> =
             exams.iter().map(|exam| (exam.name.clone(), Vec::new())).collect();
-        let (mut best, mut least, spaces) =
-            (Outcome::default(), f64::INFINITY, PerWorker::new(context));
+        let mut best = Outcome::default();
+        let mut least = f64::INFINITY;
+        let spaces = PerWorker::new(context);
         for epoch in 1..=limit {
             let draws = Stream::new(self.training.seed, Purpose::Shuffle).branch(epoch as u64);
             self.epoch(&mut students, &mut lists, (&vectors, &spaces), draws)?;
@@ -130,11 +133,13 @@ impl Course<'_> {
         (vectors, spaces): (&Vectors<'_>, &PerWorker<Passes>),
         draws: Stream,
     ) -> Result<()> {
-        let (Self { given, context, .. }, truth) = (self, self.training.examples.truth);
+        let Self { given, context, .. } = self;
+        let truth = self.training.examples.truth;
         for (list, number) in lists.iter_mut().zip(0..) {
             draws.branch(number).shuffle(list);
         }
-        let (batch, lengths) = (given.batch(truth.rows()), lists.iter().map(Vec::len));
+        let batch = given.batch(truth.rows());
+        let lengths = lists.iter().map(Vec::len);
         let steps =
             lengths.clone().max().unwrap_or(1).div_ceil(batch).min(lengths.min().unwrap_or(1));
         let memory =
@@ -147,14 +152,13 @@ impl Course<'_> {
         let mut gradients = vec![Network::default(); students.len() * parts];
         for step in 0..steps {
             context.for_each(gradients.iter_mut().enumerate(), |(task, gradient), worker| {
-                let (list, piece) = (&lists[task / parts], step * parts + task % parts);
+                let list = &lists[task / parts];
+                let piece = step * parts + task % parts;
                 let rows = &list[piece * list.len() / (steps * parts)
                     ..(piece + 1) * list.len() / (steps * parts)];
                 let draws = draws.branch(u64::MAX - task as u64).branch(step as u64);
-                let (batch, passes) = (
-                    self.batch(self.encoded, rows, (given.dropout, draws)),
-                    &mut *spaces.get(worker),
-                );
+                let batch = self.batch(self.encoded, rows, (given.dropout, draws));
+                let passes = &mut *spaces.get(worker);
                 let network = &students[task / parts].network;
                 if rows.is_empty() {
                     *gradient = Network {
@@ -198,9 +202,11 @@ impl Course<'_> {
 
     /// Replaces each member's scores by its loss's gradient, of which a row of weight 1 has a `share`.
     fn differentiate(&self, rows: &[usize], share: f64, scores: &mut [f32]) {
-        let (target, truth, outputs) =
-            (self.training.target, self.training.examples.truth, self.shape.outputs);
-        let (mut raw, mut responses) = (vec![0.0; outputs], vec![0.0; target.responses()]);
+        let target = self.training.target;
+        let truth = self.training.examples.truth;
+        let outputs = self.shape.outputs;
+        let mut raw = vec![0.0; outputs];
+        let mut responses = vec![0.0; target.responses()];
         for (line, scores) in scores.chunks_mut(outputs).enumerate() {
             let row = rows[line / self.shape.members];
             raw.iter_mut()
@@ -232,8 +238,8 @@ impl Course<'_> {
         networks: &[Network],
         spaces: &PerWorker<Passes>,
     ) -> Result<(Vec<f64>, f64)> {
-        let (Training { target, metric, .. }, Shape { members, outputs, .. }) =
-            (self.training, self.shape);
+        let Training { target, metric, .. } = self.training;
+        let Shape { members, outputs, .. } = self.shape;
         let tasks = exam.parts.iter().zip(networks).flat_map(|((rows, _), network)| {
             rows.chunks(ROWS_PER_TASK).map(move |rows| (rows, network))
         });
@@ -251,7 +257,9 @@ impl Course<'_> {
             };
             (0..rows.len() * outputs).map(mean).collect::<Vec<_>>()
         })?;
-        let (scores, mut found, mut start) = (parts.concat(), Vec::new(), 0);
+        let scores = parts.concat();
+        let mut found = Vec::new();
+        let mut start = 0;
         for (rows, truth) in &exam.parts {
             let responses =
                 target.respond(&scores[start..][..rows.len() * outputs], self.context)?;

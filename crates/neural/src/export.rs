@@ -20,10 +20,8 @@ fn position(graph: &Graph, input: &Input, feature: Wire) -> Wire {
         ),
         Input::Curve(knots) => {
             let value = graph.clip(graph.filled(feature, 0.0), [knots[0], knots[knots.len() - 1]]);
-            let (piece, lows) = (
-                graph.passed(value, "GreaterOrEqual", &knots[1..]),
-                Vec::from_iter(knots.iter().map(|own| own / 2.0)),
-            );
+            let piece = graph.passed(value, "GreaterOrEqual", &knots[1..]);
+            let lows = Vec::from_iter(knots.iter().map(|own| own / 2.0));
             let widths: Vec<f64> = lows
                 .windows(2)
                 .map(|own| (own[1] - own[0]).max(f64::MIN_POSITIVE))
@@ -41,15 +39,13 @@ fn position(graph: &Graph, input: &Input, feature: Wire) -> Wire {
 
 impl Perceptron {
     pub fn export_networks(&self, graph: &Graph, features: &[Wire]) -> Wire {
-        let (zero, padded) = (
-            graph.repeated(&[0.0], features[0]),
-            features.len().next_multiple_of(self.shape.slots),
-        );
+        let zero = graph.repeated(&[0.0], features[0]);
+        let padded = features.len().next_multiple_of(self.shape.slots);
         // For each feature: the first of its two vectors, and the share of each.
         let mut cells = vec![[zero; 3]; padded];
         for (number, (input, &feature)) in self.inputs.all.iter().zip(features).enumerate() {
-            let (position, start) =
-                (position(graph, input, feature), self.inputs.starts[number] as f64);
+            let position = position(graph, input, feature);
+            let start = self.inputs.starts[number] as f64;
             cells[number] = if let Input::Sparse(_) = input {
                 [graph.by("Add", zero, start), position, zero]
             } else {
@@ -108,8 +104,8 @@ impl Perceptron {
                 &[graph.op("Add", &[sums, constant(&[layer.units], &weights[layer.biases()])])],
             );
         }
-        let (heads, all) =
-            ((0..shape.members).map(|own| shape.head(own)), shape.members * shape.width);
+        let heads = (0..shape.members).map(|own| shape.head(own));
+        let all = shape.members * shape.width;
         let stacked: Vec<f32> =
             heads.clone().flat_map(|own| &weights[own.weights()]).copied().collect();
         let bias =

@@ -156,7 +156,8 @@ impl Inputs {
 
     pub fn encode(&self, features: &Features<'_>, rows: &Rows<'_>) -> Encoded {
         let width = self.dense.len();
-        let (mut positions, mut buffer) = (vec![0.0; rows.len() * width], vec![0.0; rows.len()]);
+        let mut positions = vec![0.0; rows.len() * width];
+        let mut buffer = vec![0.0; rows.len()];
         for (place, &feature) in self.dense.iter().enumerate() {
             for (row, &value) in features.read(feature, rows, &mut buffer).iter().enumerate() {
                 positions[row * width + place] = self.all[feature].encode(value);
@@ -174,7 +175,8 @@ impl Inputs {
     }
 
     pub fn encode_all(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Encoded> {
-        let (chunks, mut all) = (features.rows().chunks(ROWS_PER_TASK), Encoded::default());
+        let chunks = features.rows().chunks(ROWS_PER_TASK);
+        let mut all = Encoded::default();
         for part in context.map(chunks, |rows, _| self.encode(features, &rows))? {
             all.ends.extend(part.ends.iter().map(|end| end + all.entries.len()));
             all.positions.extend(part.positions);
@@ -202,7 +204,8 @@ impl Inputs {
             self.dense.iter().zip(&rows.positions[row * self.dense.len()..])
         {
             let whole = position as u32;
-            let (vector, share) = (self.starts[feature] + whole as usize, position - whole as f32);
+            let vector = self.starts[feature] + whole as usize;
+            let share = position - whole as f32;
             visit(feature, vector, 1.0 - share);
             visit(feature, vector + 1, share);
         }

@@ -40,8 +40,8 @@ impl Parameters {
     }
 
     fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
-        let (Training { target, folds, valid, seed, .. }, truth) =
-            (training, training.examples.truth);
+        let Training { target, folds, valid, seed, .. } = training;
+        let truth = training.examples.truth;
         let is_free = self.early_stopping && folds.is_none() && valid.is_empty();
         if is_free
             && ROWS_FOR_FOLDS.contains(&truth.rows())
@@ -60,7 +60,8 @@ impl Parameters {
         seat: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        let (target, truth) = (training.target, training.examples.truth);
+        let target = training.target;
+        let truth = training.examples.truth;
         if !target.task.has_classes() || truth.effective_rows() >= EQUAL_SHARE * truth.rows() as f64
         {
             return Ok(Vec::new());
@@ -76,8 +77,8 @@ impl Parameters {
 
 impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let (features, networks) =
-            (training.examples.features, training.folds.unwrap_or(USUAL_FOLDS));
+        let features = training.examples.features;
+        let networks = training.folds.unwrap_or(USUAL_FOLDS);
         features.require_values("mlp")?;
         let cells = |feature| match features.keeping(feature) {
             Keeping::Sparse(stored) => 2 * stored,
@@ -104,8 +105,10 @@ impl Learner for Parameters {
     }
 
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let (Training { schema, target, examples, valid, .. }, mut notes) = (training, Vec::new());
-        let (features, truth) = (examples.features, examples.truth);
+        let Training { schema, target, examples, valid, .. } = training;
+        let mut notes = Vec::new();
+        let features = examples.features;
+        let truth = examples.truth;
         let held = self.held_out(training, &mut notes)?;
         let inputs = Inputs::fit(schema, features, self.n_pieces, context)?;
         let encoded = inputs.encode_all(features, context)?;
@@ -128,7 +131,8 @@ impl Learner for Parameters {
         };
         let patience =
             (self.early_stopping && !exams.is_empty()).then(|| self.patience(truth.rows()));
-        let ((offsets, units), shape) = (scales(training), self.shape(training));
+        let (offsets, units) = scales(training);
+        let shape = self.shape(training);
         let course = Course {
             given: self,
             training,
@@ -155,7 +159,8 @@ impl Learner for Parameters {
             }
             (None, rows) if rows.is_empty() => None,
             (None, rows) => {
-                let (all, folds) = (count(rows.len(), "held-out row"), held.len());
+                let all = count(rows.len(), "held-out row");
+                let folds = held.len();
                 let method = match folds {
                     1 => format!("{all}{role}"),
                     _ => {

@@ -82,8 +82,10 @@ impl Workspace {
 /// A layer's sums for some lines of inputs.
 #[inline(always)]
 fn apply(layer: Layer, weights: &[f32], taken: &[f32], sums: &mut [f32]) {
-    let (biases, weights) = (&weights[layer.biases()], &weights[layer.weights()]);
-    let (inputs, units) = (layer.inputs, layer.units);
+    let biases = &weights[layer.biases()];
+    let weights = &weights[layer.weights()];
+    let inputs = layer.inputs;
+    let units = layer.units;
     for (taken, sums) in taken.chunks(LINES * inputs).zip(sums.chunks_mut(LINES * units)) {
         let lines = taken.len() / inputs;
         let whole = if lines > 1 { units / UNITS * UNITS } else { 0 };
@@ -160,7 +162,8 @@ impl Predictor for Perceptron {
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         features.require_values("mlp")?;
-        let (outputs, length) = (self.shape.outputs, self.rows_per_task());
+        let outputs = self.shape.outputs;
+        let length = self.rows_per_task();
         let mut scores = zeros(rows.len() * outputs, "the predictions")?;
         let spaces = PerWorker::<Workspace>::new(context);
         let tasks = rows.chunks(length).zip(scores.chunks_mut(length * outputs));

@@ -50,7 +50,8 @@ fn multiply(out: &mut [f32], left: MatRef<'_, f32>, right: MatRef<'_, f32>) {
 /// Sums in eight lanes, which the compiler may not arrange by itself.
 #[inline(always)]
 pub fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let ((lanes, rest), (others, last)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+    let (lanes, rest) = left.as_chunks::<8>();
+    let (others, last) = right.as_chunks::<8>();
     let mut sums = [0.0; 8];
     for (left, right) in lanes.iter().zip(others) {
         add_products(&mut sums, left, right);
@@ -77,7 +78,8 @@ impl Passes {
     #[inline(always)]
     fn go_forward(&mut self, Network { weights, table }: &Network, batch: Batch<'_>) {
         let Batch { shape, inputs, encoded, rows, dropout: (chance, draws), .. } = batch;
-        let (lines, length) = (rows.len() * shape.members, shape.inputs());
+        let lines = rows.len() * shape.members;
+        let length = shape.inputs();
         self.embedded.resize(rows.len() * length, 0.0);
         self.taken.resize_with(shape.layers + 1, Vec::new);
         for (number, taken) in self.taken.iter_mut().enumerate() {
@@ -93,11 +95,13 @@ impl Passes {
                 }
             }
         }
-        let (lost, kept) = ((chance * 65_536.0) as u16, (1.0 / (1.0 - chance)) as f32);
+        let lost = (chance * 65_536.0) as u16;
+        let kept = (1.0 / (1.0 - chance)) as f32;
         for number in 0..shape.layers {
-            let (layer, (before, after)) =
-                (shape.layer(number), self.taken.split_at_mut(number + 1));
-            let (biases, draws) = (&weights[layer.biases()], draws.branch(number as u64));
+            let layer = shape.layer(number);
+            let (before, after) = self.taken.split_at_mut(number + 1);
+            let biases = &weights[layer.biases()];
+            let draws = draws.branch(number as u64);
             let own = matrix(&weights[layer.weights()], layer.units);
             multiply(&mut after[0], matrix(&before[number], layer.inputs), own);
             for (line, units) in after[0].chunks_exact_mut(layer.units).enumerate() {
@@ -126,7 +130,8 @@ impl Passes {
     #[inline(always)]
     fn go_back(&mut self, network: &Network, batch: Batch<'_>, gradient: &mut Network) {
         let Batch { shape, inputs, encoded, rows, dropout: (chance, _), .. } = batch;
-        let ([slopes, earlier], weights) = (&mut self.slopes, &network.weights);
+        let [slopes, earlier] = &mut self.slopes;
+        let weights = &network.weights;
         gradient.weights.clear();
         gradient.weights.resize(weights.len(), 0.0);
         gradient.table.clear();
@@ -134,14 +139,15 @@ impl Passes {
         let last = &self.taken[shape.layers];
         slopes.resize(last.len(), 0.0);
         for member in 0..shape.members {
-            let (head, every) = (shape.head(member), shape.members);
+            let head = shape.head(member);
+            let every = shape.members;
             let of_member = |all, columns: usize| {
                 let all: &[f32] = all;
                 let own = &all[member * columns..];
                 MatRef::from_row_major_slice_with_stride(own, rows.len(), columns, every * columns)
             };
-            let (units, scores) =
-                (of_member(last, head.inputs), of_member(&self.scores, head.units));
+            let units = of_member(last, head.inputs);
+            let scores = of_member(&self.scores, head.units);
             multiply(&mut gradient.weights[head.weights()], units.transpose(), scores);
             earlier.resize(rows.len() * head.inputs, 0.0);
             multiply(earlier, scores, matrix(&weights[head.weights()], head.units).transpose());
@@ -164,8 +170,8 @@ impl Passes {
             for line in slopes.chunks_exact(layer.units) {
                 add_scaled(&mut gradient.weights[layer.biases()], 1.0, line);
             }
-            let (taken, own) =
-                (matrix(&self.taken[number], layer.inputs), matrix(slopes, layer.units));
+            let taken = matrix(&self.taken[number], layer.inputs);
+            let own = matrix(slopes, layer.units);
             multiply(&mut gradient.weights[layer.weights()], taken.transpose(), own);
             earlier.resize(self.taken[number].len(), 0.0);
             multiply(earlier, own, matrix(&weights[layer.weights()], layer.units).transpose());

@@ -10,7 +10,9 @@ use crate::passes::Network;
 use crate::shape::{MOST_LAYERS, MOST_MEMBERS, MOST_UNITS, SIZE, Shape};
 
 pub fn store(model: &Perceptron) -> Stored {
-    let (mut knot_counts, mut knots, mut levels) = (Vec::new(), Vec::new(), Vec::new());
+    let mut knot_counts = Vec::new();
+    let mut knots = Vec::new();
+    let mut levels = Vec::new();
     for input in &model.inputs.all {
         match input {
             Input::Curve(own) => knots.extend(own),
@@ -43,7 +45,8 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Percept
         stored.counts("level_vectors")?,
         schema,
     );
-    let (inputs, outputs) = (inputs.ok_or_else(unsound)?, target.outputs());
+    let inputs = inputs.ok_or_else(unsound)?;
+    let outputs = target.outputs();
     let sizes = <[u32; 3]>::try_from(stored.counts("shape")?)
         .map_err(|_| unsound())?
         .map(|own| own as usize);
@@ -54,10 +57,10 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Percept
     {
         return Err(unsound());
     }
-    let (shape, numbers) =
-        (Shape::new(inputs.all.len(), sizes, outputs), stored.singles("networks")?);
-    let (length, shares) =
-        (shape.weights() + inputs.vectors() * SIZE, stored.singles("shares")?.to_vec());
+    let shape = Shape::new(inputs.all.len(), sizes, outputs);
+    let numbers = stored.singles("networks")?;
+    let length = shape.weights() + inputs.vectors() * SIZE;
+    let shares = stored.singles("shares")?.to_vec();
     let list = |name: &str, length: usize| {
         let own = stored.numbers(name)?;
         (own.len() == length && own.iter().all(|own| own.is_finite()))

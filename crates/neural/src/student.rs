@@ -55,9 +55,12 @@ impl Student {
         for start in vectors.curves().map(|(slope, _)| shape.weights() + slope * SIZE) {
             scatter(start..start + SIZE, 0.5, 1);
         }
-        let (zeros, mut network) = (vec![0.0; numbers.len()], Network::default());
+        let zeros = vec![0.0; numbers.len()];
+        let mut network = Network::default();
         fill(&mut network, &numbers, shape.weights(), vectors);
-        let (gradient, moments, mean) = (zeros.clone(), [zeros.clone(), zeros], numbers.clone());
+        let gradient = zeros.clone();
+        let moments = [zeros.clone(), zeros];
+        let mean = numbers.clone();
         Self { numbers, gradient, moments, mean, faded: [1.0; 2], steps: 0.0, network }
     }
 
@@ -76,12 +79,12 @@ impl Student {
         self.steps += 1.0;
         self.faded = [0, 1].map(|own| (self.faded[own] * MOMENTUM[own]).max(TINY));
         let rate = pace.rate * (self.steps / WARMING_STEPS).min(1.0);
-        let (kept, [first_gain, second_gain]) =
-            ((1.0 - rate * pace.decay).max(0.0), self.faded.map(|own| 1.0 / (1.0 - own)));
-        let ([firsts, seconds], newest) =
-            (&mut self.moments, 1.0 / (1.0 + self.steps / 5.0).min(pace.memory));
-        let (moments, own) =
-            (firsts.iter_mut().zip(seconds), self.numbers.iter_mut().zip(&mut self.mean));
+        let kept = (1.0 - rate * pace.decay).max(0.0);
+        let [first_gain, second_gain] = self.faded.map(|own| 1.0 / (1.0 - own));
+        let [firsts, seconds] = &mut self.moments;
+        let newest = 1.0 / (1.0 + self.steps / 5.0).min(pace.memory);
+        let moments = firsts.iter_mut().zip(seconds);
+        let own = self.numbers.iter_mut().zip(&mut self.mean);
         for (((first, second), (number, mean)), &slope) in moments.zip(own).zip(&self.gradient) {
             let slope = slope + TINY;
             *first += (1.0 - MOMENTUM[0]) * (slope - *first);
@@ -122,11 +125,12 @@ mod tests {
     fn scores_and_gradients_are_those_of_the_plain_sums() {
         let curve = Input::Curve(vec![-1.0, 0.0, 0.5, 4.0]);
         let inputs = Inputs::new(vec![curve, Input::Levels(vec![2, 1]), Input::Sparse(2.0)]);
-        let (draws, mut encoded) = (Stream::new(0, Purpose::Weights), Encoded::default());
+        let draws = Stream::new(0, Purpose::Weights);
+        let mut encoded = Encoded::default();
         inputs.encode_row(&[0.2, 0.0, 3.0], &mut encoded);
         for (outputs, simd) in [1, 3, 2].into_iter().zip(Simd::supported().into_iter().cycle()) {
-            let (shape, vectors) =
-                (Shape::new(3, [37, 2, 5], outputs), Vectors::new(&inputs, &encoded));
+            let shape = Shape::new(3, [37, 2, 5], outputs);
+            let vectors = Vectors::new(&inputs, &encoded);
             let mut numbers = Student::new(&shape, &vectors, inputs.vectors(), draws).numbers;
             numbers
                 .iter_mut()
@@ -138,13 +142,17 @@ mod tests {
                 own
             };
             let plain = |numbers: &[f32]| {
-                let (mut space, own) = (Workspace::default(), network(numbers));
+                let mut space = Workspace::default();
+                let own = network(numbers);
                 space.embed(&shape, &inputs, &own, &encoded, 0);
                 space.run(&shape, &own).iter().map(|&own| f64::from(own)).sum::<f64>()
             };
-            let (inputs, encoded, dropout) = (&inputs, &encoded, (0.0, draws));
+            let inputs = &inputs;
+            let encoded = &encoded;
+            let dropout = (0.0, draws);
             let batch = Batch { shape: &shape, inputs, encoded, rows: &[0, 0], dropout, simd };
-            let (mut passes, mut gradient) = (Passes::default(), Network::default());
+            let mut passes = Passes::default();
+            let mut gradient = Network::default();
             passes.forward(&network(&numbers), batch);
             assert!(
                 (f64::from(passes.scores.iter().sum::<f32>()) / 2.0 - plain(&numbers)).abs() < 1e-3

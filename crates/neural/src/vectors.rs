@@ -48,7 +48,8 @@ impl<'a> Vectors<'a> {
             *vector = own.map(|number| number * factor);
         }
         for (first, knots) in self.curves() {
-            let (mut sum, pace) = ([0.0; SIZE], STEPS_PACE / (knots as f32).sqrt());
+            let mut sum = [0.0; SIZE];
+            let pace = STEPS_PACE / (knots as f32).sqrt();
             // Less the mean over the knots, so that a step does not shift the whole curve.
             (1..knots).for_each(|step| {
                 add_scaled(&mut sum, -pace * share_above(step, knots), &own[first + step]);
@@ -68,7 +69,8 @@ impl<'a> Vectors<'a> {
             *vector = own.map(|number| number * factor);
         }
         for (first, knots) in self.curves() {
-            let (mut above, mut slope) = ([0.0; SIZE], [0.0; SIZE]);
+            let mut above = [0.0; SIZE];
+            let mut slope = [0.0; SIZE];
             let pace = STEPS_PACE / (knots as f32).sqrt();
             for knot in (first..first + knots).rev() {
                 add_scaled(&mut above, pace, &of_table[knot]);

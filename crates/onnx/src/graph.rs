@@ -159,7 +159,8 @@ impl Graph {
 
     /// Each row of so many values, in rising order.
     pub fn sorted(&self, values: Wire, width: usize) -> Wire {
-        let ((wire, name), (_, places)) = (self.wire(), self.wire());
+        let (wire, name) = self.wire();
+        let (_, places) = self.wire();
         let count = self.constant(&[1], Tensor::Wholes(&[width as i64]));
         self.push(
             "TopK",

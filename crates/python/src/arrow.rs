@@ -30,7 +30,9 @@ impl Arrow {
         // stream. `from_raw` moves it out and leaves it marked as released, as a consumer must.
         let reader = unsafe { ArrayStreamReader::from_raw(stream.cast().as_ptr()) };
         let mut reader = reader.map_err(unreadable).map_err(raise)?;
-        let (py, field, mut chunks) = (capsule.py(), Field::clone(reader.field()), Vec::new());
+        let py = capsule.py();
+        let field = Field::clone(reader.field());
+        let mut chunks = Vec::new();
         // The producer may have threads of its own that need the GIL.
         while let Some(chunk) = py
             .detach(|| catch_panic(|| reader.next().transpose().map_err(unreadable)))

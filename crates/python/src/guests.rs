@@ -68,10 +68,8 @@ impl Host for Package {
         pulse: Pulse<'_>,
     ) -> Result<Trained> {
         let fit = |host: &Bound<'_, PyModule>| {
-            let (learned, stop_on) = (
-                arrays(host.py(), learned)?,
-                stop_on.map(|own| arrays(host.py(), own)).transpose()?,
-            );
+            let learned = arrays(host.py(), learned)?;
+            let stop_on = stop_on.map(|own| arrays(host.py(), own)).transpose()?;
             let found = host.call_method1("fit", (json!(job).to_string(), learned, stop_on))?;
             let (bytes, rounds, parameters, library, stores_rows): (
                 Bound<'_, PyBytes>,

@@ -30,7 +30,8 @@ struct ByColumn<'py, T: Element> {
 impl<T: Element + Number> Part for ByColumn<'_, T> {
     fn columns(&self) -> PyResult<Vec<Column<'_>>> {
         let Indices { rows, offsets, indices, .. } = &self.indices;
-        let (offsets, values) = (offsets.as_slice()?.to_vec(), self.values.as_slice()?.into());
+        let offsets = offsets.as_slice()?.to_vec();
+        let values = self.values.as_slice()?.into();
         let matrix = SparseMatrix::from_columns(*rows, offsets, indices.as_slice()?.into(), values);
         Ok(matrix.map_err(raise)?.into_columns(self.names.iter().cloned()))
     }
@@ -48,8 +49,10 @@ pub fn part<'py, T: Element + Number>(
     if !indices.by_row {
         return Ok(Box::new(ByColumn { names, indices, values }));
     }
-    let (offsets, columns) = (indices.offsets.as_slice()?, indices.indices.as_slice()?);
-    let (py, values) = (values.py(), values.as_slice()?);
+    let offsets = indices.offsets.as_slice()?;
+    let columns = indices.indices.as_slice()?;
+    let py = values.py();
+    let values = values.as_slice()?;
     let matrix = interruptibly(py, |signals| {
         SparseMatrix::from_rows(
             names.len(),

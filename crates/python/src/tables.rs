@@ -75,9 +75,10 @@ impl Part for Bound<'_, Spooled> {
 }
 
 fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
-    let (kind, values): (String, _) = (spec.getattr("kind")?.extract()?, spec.getattr("values")?);
-    let (names, extra): (Vec<String>, _) =
-        (spec.getattr("names")?.extract()?, spec.getattr("extra")?);
+    let kind: String = spec.getattr("kind")?.extract()?;
+    let values = spec.getattr("values")?;
+    let names: Vec<String> = spec.getattr("names")?.extract()?;
+    let extra = spec.getattr("extra")?;
     let column = match kind.as_str() {
         "numbers" | "sparse" => return numbers(names, &values, &extra),
         "arrow" => {
@@ -87,8 +88,8 @@ fn part<'py>(spec: &Bound<'py, PyAny>) -> PyResult<Box<dyn Part + 'py>> {
         }
         "spooled" => return Ok(Box::new(values.cast_into::<Spooled>()?)),
         "times" | "durations" => {
-            let (ticks, per_second) =
-                (values.extract::<PyReadonlyArray1<'_, i64>>()?, extra.extract()?);
+            let ticks = values.extract::<PyReadonlyArray1<'_, i64>>()?;
+            let per_second = extra.extract()?;
             let seconds = |&ticks: &i64| match ticks {
                 i64::MIN => f64::NAN,
                 _ => seconds_of_ticks(ticks.into(), per_second),

@@ -20,7 +20,8 @@ pub struct Trainer(tabmill::Trainer, Raised);
 impl Trainer {
     #[new]
     fn new(options: &str, loss: Option<Py<PyAny>>, earlier: Option<&Model>) -> PyResult<Self> {
-        let (options, raised) = (FitOptions::from_keywords(parsed(options)?), Raised::default());
+        let options = FitOptions::from_keywords(parsed(options)?);
+        let raised = Raised::default();
         let options = options.map_err(raise)?;
         let mut trainer = match earlier {
             Some(model) => tabmill::Trainer::from_model(&options, model.0.clone()),

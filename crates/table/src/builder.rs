@@ -225,7 +225,8 @@ impl ColumnBuilder {
             *origin = Origin::Declared;
         }
         // Labels that no row has are left behind.
-        let (mut own_code, mut codes) = (vec![None; chunk.labels.len()], Vec::new());
+        let mut own_code = vec![None; chunk.labels.len()];
+        let mut codes = Vec::new();
         codes.reserve_exact(chunk.codes.len());
         chunk.codes.visit(&Rows::Span(0..chunk.codes.len()), |code| {
             codes.push(own_code.get_mut(code as usize).map_or(Coded::MISSING, |own| {
@@ -286,7 +287,8 @@ mod tests {
         let floats: Make = || Column::numbers("c", vec![0.1, f64::NAN]);
         let words: Make = || Column::values("c", [Some("b"), None, Some("a")].repeat(200));
         let times: Make = || Column::numbers("c", vec![1e9; 400]).into_times();
-        let (gaps, few): (Make, Make) = (|| Column::gaps("c", 70), || sparse(300));
+        let gaps: Make = || Column::gaps("c", 70);
+        let few: Make = || sparse(300);
         let orders = [
             vec![gaps, wholes, floats, wholes, gaps],
             vec![gaps, wholes, words, floats, gaps, words],

@@ -71,7 +71,8 @@ impl Counted<'_> {
 
     /// A column of the right type. It has the labels of all, if it is coded or they `are_wanted`.
     pub fn stand_in(self, column: &Column<'_>, are_wanted: bool) -> Result<Column<'static>> {
-        let (name, total) = (column.name(), self.all().len());
+        let name = column.name();
+        let total = self.all().len();
         let origin = match self.kind(column) {
             Kind::Coded(origin) => origin,
             _ if are_wanted => Origin::Typed,
@@ -79,7 +80,8 @@ impl Counted<'_> {
             Kind::Times => return Ok(Column::gaps(name, total).into_times()),
         };
         let coded = column.to_coded();
-        let (mut tallies, mut rows) = (vec![[usize::MAX, 0]; coded.labels.len()], self.rows.iter());
+        let mut tallies = vec![[usize::MAX, 0]; coded.labels.len()];
+        let mut rows = self.rows.iter();
         coded.codes.visit(self.rows, |code| {
             if let Some((row, own)) = rows.next().zip(tallies.get_mut(code as usize)) {
                 *own = [own[0].min(row), own[1] + 1];

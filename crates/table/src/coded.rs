@@ -152,7 +152,8 @@ impl Coded {
             Float(u64),
             Text(&'v str),
         }
-        let (mut keys, mut labels) = (IndexSet::<_, RandomState>::default(), Vec::new());
+        let mut keys = IndexSet::<_, RandomState>::default();
+        let mut labels = Vec::new();
         let code = |value: Value<'v>| {
             let (code, is_new) = keys.insert_full(match value {
                 Value::Bool(flag) => Key::Bool(flag),

@@ -187,7 +187,8 @@ impl<'a> Column<'a> {
 
 fn copy(name: &str, numbers: &dyn Numbers) -> Column<'static> {
     let copied = if let Keeping::Sparse(stored) = numbers.keeping() {
-        let (mut rows, mut values) = (Vec::with_capacity(stored), Vec::with_capacity(stored));
+        let mut rows = Vec::with_capacity(stored);
+        let mut values = Vec::with_capacity(stored);
         numbers.visit_stored(0..numbers.rows(), &mut |row, value| {
             rows.push(row as u32);
             values.push(value);

@@ -296,7 +296,8 @@ impl Levels {
         fn claim<K: Hash + Eq>(map: &mut HashMap<K, Option<usize>>, key: K, position: usize) {
             map.entry(key).and_modify(|owner| *owner = None).or_insert(Some(position));
         }
-        let (mut loose, mut by_number) = (HashMap::new(), HashMap::new());
+        let mut loose = HashMap::new();
+        let mut by_number = HashMap::new();
         let mut rounded = HashSet::new();
         for (position, level) in levels.iter().enumerate() {
             claim(&mut loose, loose_key(level), position);

@@ -241,7 +241,8 @@ impl Numbers for Chunks {
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
-        let (mut done, mut own) = (0, Vec::new());
+        let mut done = 0;
+        let mut own = Vec::new();
         while done < rows.len() {
             let (chunk, span) = self.find(rows.at(done));
             let positions = done..rows.count_below(span.end);

@@ -51,7 +51,8 @@ pub(crate) fn copy(numbers: &dyn Numbers, spill: Option<&Arc<Spill>>) -> Result<
         Some(Value::Int(_)) => Kind::Whole,
         _ => Kind::Float,
     };
-    let (mut pages, mut values) = (Chunks::default(), Vec::new());
+    let mut pages = Chunks::default();
+    let mut values = Vec::new();
     for rows in Rows::Span(0..numbers.rows()).chunks(MOST_PAGE_ROWS) {
         values.resize(rows.len(), 0.0);
         numbers.read(&rows, &mut values);
@@ -156,7 +157,8 @@ impl Numbers for Page {
     }
 
     fn value(&self, row: usize) -> Value<'static> {
-        let (rows, mut number) = (Rows::Span(row..row + 1), [0.0]);
+        let rows = Rows::Span(row..row + 1);
+        let mut number = [0.0];
         self.read(&rows, &mut number);
         match (self.kind, number[0]) {
             (_, number) if number.is_nan() => Value::Missing,
@@ -216,7 +218,8 @@ mod tests {
             for (form, cells) in columns {
                 let column = Column::values("c", cells);
                 let Data::Numbers(numbers) = column.data() else { panic!("{cells:?}") };
-                let (mut plain, mut paged) = ([0.0; 3], [0.0; 2]);
+                let mut plain = [0.0; 3];
+                let mut paged = [0.0; 2];
                 numbers.read(&Rows::Span(0..3), &mut plain);
                 assert_eq!(narrowest(&plain).0, form, "{cells:?}");
                 let pages = copy(&**numbers, storage.spill()).unwrap();

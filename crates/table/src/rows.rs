@@ -61,7 +61,8 @@ impl<'a> Rows<'a> {
 
     /// The table's numbers for at `most` so many: a random one from each equal stretch.
     pub fn spread(&self, most: usize) -> Vec<usize> {
-        let (kept, draws) = (self.len().min(most), Stream::new(0, Purpose::ValueSample));
+        let kept = self.len().min(most);
+        let draws = Stream::new(0, Purpose::ValueSample);
         let start = |own: usize| own * self.len() / kept;
         let one = |own: usize| start(own) + draws.below(own as u64, start(own + 1) - start(own));
         (0..kept).map(|own| self.at(one(own))).collect()

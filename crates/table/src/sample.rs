@@ -19,10 +19,8 @@ pub(crate) struct Sample<'f> {
 impl<'f> Sample<'f> {
     /// About `size` rows, or all if there are no more.
     pub fn new(features: &'f Features<'f>, size: usize) -> Self {
-        let (draws, share) = (
-            Stream::new(0, Purpose::ValueSample),
-            size as f64 / features.shard.total(features.len()) as f64,
-        );
+        let draws = Stream::new(0, Purpose::ValueSample);
+        let share = size as f64 / features.shard.total(features.len()) as f64;
         let mut sample = Self { features, rows: Vec::new(), draws, share };
         let chosen = (0..features.len()).filter(|&position| sample.has(position));
         sample.rows = chosen.map(|position| features.rows().at(position)).collect();
@@ -45,8 +43,8 @@ impl<'f> Sample<'f> {
             self.features.read(column, &Rows::List(&self.rows), &mut values);
         }
         let shard = &self.features.shard;
-        let (unstored, values) =
-            (shard.count(self.rows.len() - values.len()), shard.gathered_numbers(values));
+        let unstored = shard.count(self.rows.len() - values.len());
+        let values = shard.gathered_numbers(values);
         let mut runs = counted_bytes(&values).unwrap_or_else(|| sorted(values));
         if unstored > 0 {
             runs.insert(runs.partition_point(|run| run.0 < 0.0), (0.0, unstored));

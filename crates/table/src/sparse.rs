@@ -64,7 +64,8 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
         }
         (1..=width).for_each(|column| starts[column] += starts[column - 1]);
         let mut row_numbers = zeros(starts[width], "a sparse matrix")?;
-        let (mut moved, mut next) = (vec![T::default(); starts[width]], starts.clone());
+        let mut moved = vec![T::default(); starts[width]];
+        let mut next = starts.clone();
         for (row, ends) in offsets.windows(2).enumerate() {
             if row % ROWS_BETWEEN_CHECKS == 0 {
                 context.check()?;
@@ -91,7 +92,8 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
 
 fn check_shape(rows: usize, offsets: &[usize], entries: usize) -> Result<()> {
     if rows > u32::MAX as usize {
-        let (rows, most) = (grouped(rows), grouped(u32::MAX as usize));
+        let rows = grouped(rows);
+        let most = grouped(u32::MAX as usize);
         return Err(Error::data(format!(
             "the sparse matrix has {rows} rows, and the limit is {most}. Use a sample of them"
         )));
@@ -152,7 +154,8 @@ mod tests {
     use super::*;
 
     fn of_rows(offsets: &[usize], columns: &[u32]) -> Result<Vec<Vec<Value<'static>>>> {
-        let (values, context) = ([1.5, f64::NAN, 0.0, 4.0], Context::new(Some(1), &Silent)?);
+        let values = [1.5, f64::NAN, 0.0, 4.0];
+        let context = Context::new(Some(1), &Silent)?;
         let matrix = SparseMatrix::from_rows(2, offsets, columns, &values, &context)?;
         let cells = |column: Column<'_>| {
             (0..column.len()).map(|row| cell(column.value(row).number().unwrap())).collect()

@@ -34,7 +34,8 @@ impl Numbers for Stacked<'_> {
         let mut done = 0;
         while done < rows.len() {
             let part = self.part_of(rows.at(done));
-            let (start, end) = (self.starts[part], rows.count_below(self.starts[part + 1]));
+            let start = self.starts[part];
+            let end = rows.count_below(self.starts[part + 1]);
             let out = &mut out[done..end];
             match (self.parts[part], rows.slice(done..end)) {
                 (None, _) => out.fill(f64::NAN),
@@ -61,13 +62,16 @@ impl Column<'_> {
 }
 
 fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
-    let (name, filled) = (parts[0].name(), || parts.iter().filter(|own| own.has_values()));
+    let name = parts[0].name();
+    let filled = || parts.iter().filter(|own| own.has_values());
     let origin = |own: &&Column<'_>| {
         if let Data::Coded(coded) = own.data() { Some(coded.origin) } else { None }
     };
     let typical = filled().next().unwrap_or(&parts[0]);
     if let Some(origin) = filled().chain([typical]).find_map(origin) {
-        let (mut codes, mut labels, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut codes = Vec::new();
+        let mut labels = Vec::new();
+        let mut known = HashMap::new();
         for coded in parts.iter().map(|own| own.to_coded()) {
             let code = |label: &crate::Label| {
                 *known.entry(crate::census::key(label)).or_insert_with(|| {

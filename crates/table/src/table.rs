@@ -32,8 +32,8 @@ impl Table<'static> {
     /// If the file cannot be opened, or is not a table.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let context = Context::new(None, &Silent)?;
-        let (options, wants) =
-            (ReadOptions::default(), |names: &[String]| vec![Wanted::Any.into(); names.len()]);
+        let options = ReadOptions::default();
+        let wants = |names: &[String]| vec![Wanted::Any.into(); names.len()];
         let job =
             Job { options: &options, wants: &wants, target: None, features: &[], budget: None };
         catch_panic(|| {

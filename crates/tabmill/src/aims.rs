@@ -114,7 +114,8 @@ impl Aims {
 
     /// Fails if they ask for more than a `family` can do.
     pub fn suit(&self, family: &Family, options: &FitOptions) -> Result<()> {
-        let (name, conditions) = (family.name, family.manner == Manner::Conditioning);
+        let name = family.name;
+        let conditions = family.manner == Manner::Conditioning;
         if self.uses.noise.is_some() && !conditions {
             return refuse(format!(
                 "{name} cannot take a noise column. Give its inverse as the weight, or choose gp"
@@ -125,8 +126,8 @@ impl Aims {
                 "{name} cannot be exported. Choose another family, or leave exportable out"
             ));
         }
-        let (votes, is_transparent) =
-            (family.manner == Manner::Voting, family.manner.is_transparent());
+        let votes = family.manner == Manner::Voting;
+        let is_transparent = family.manner.is_transparent();
         if !self.classes.is_empty() && !votes {
             return refuse(format!(
                 "{name} learns only the classes that its rows have. Leave classes out"

@@ -75,7 +75,8 @@ impl Model {
         context: &Context<'_>,
         mut visit: impl FnMut(&Features<'_>, &Baseline, &mut Vec<Note>) -> Result<()>,
     ) -> Result<Vec<Note>> {
-        let (mut needs, mut notes) = (self.needs(options)?, Vec::new());
+        let mut needs = self.needs(options)?;
+        let mut notes = Vec::new();
         needs.want(self.offsets(), Wanted::Number);
         let mut stream = input.stream(needs, context)?;
         while let Some(own) = stream.next(context, |table, reading, _| {
@@ -97,7 +98,8 @@ impl Model {
         options: &PredictOptions,
         context: &Context<'_>,
     ) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
-        let (lookup, rows) = (self.encoder.lookup(table), Rows::Span(0..table.rows()));
+        let lookup = self.encoder.lookup(table);
+        let rows = Rows::Span(0..table.rows());
         let (features, mut notes) =
             Features::new(&self.encoder, table, rows, reading, options.strict)?;
         notes.extend(self.unit_notes(table, &features, reading));
@@ -131,7 +133,8 @@ impl BatchScorer<'_> {
         let Self { model, options, stream, notes } = self;
         let next = || {
             stream.next(context, |table, reading, originals| {
-                let (lookup, target) = (model.encoder.lookup(table), &model.manifest.target);
+                let lookup = model.encoder.lookup(table);
+                let target = &model.manifest.target;
                 let names =
                     model.identifiers().filter(|name| lookup.contains(name)).chain(&options.keep);
                 let mut seen = IndexSet::new();
@@ -167,8 +170,9 @@ impl BatchScorer<'_> {
                     .map(|count| model.reasons(count, (&features, responses), &target, context));
                 let trees = if options.leaves { model.trees()?.count() } else { 0 };
                 merge_notes(notes, &own_notes);
-                let (intervals, sets, times) =
-                    (intervals.transpose()?, sets.transpose()?, options.times.clone());
+                let intervals = intervals.transpose()?;
+                let sets = sets.transpose()?;
+                let times = options.times.clone();
                 predictions.besides = Besides {
                     times,
                     trees,

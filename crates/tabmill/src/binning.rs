@@ -52,7 +52,8 @@ struct Written {
 impl Model {
     /// The rule by which it bins its features, if it is a model that does.
     pub fn binning(&self) -> Option<Binning> {
-        let (schema, read) = (self.manifest.schema.clone(), self.manifest.read.clone());
+        let schema = self.manifest.schema.clone();
+        let read = self.manifest.read.clone();
         self.predictor.binning().map(|rules| Binning { schema, read, rules: rules.clone() })
     }
 }
@@ -90,8 +91,8 @@ impl Binning {
             let context = Context::new(options.threads, observer)?;
             let encoder = Encoder::of_model(&self.schema, self.read.notation, []);
             let needs = Needs::to_predict((&self.schema, &encoder), &self.read, &options.read);
-            let (mut stream, mut all) =
-                (input.stream(needs, &context)?, Bins { bins: vec![], notes: vec![] });
+            let mut stream = input.stream(needs, &context)?;
+            let mut all = Bins { bins: vec![], notes: vec![] };
             while let Some(bins) = stream.next(&context, |table, reading, _| {
                 let rows = Rows::Span(0..table.rows());
                 let (features, notes) =
@@ -111,7 +112,8 @@ impl Binning {
         let tasks =
             features.rows().chunks(ROWS_PER_TASK).zip(all.chunks_mut(ROWS_PER_TASK * width));
         context.for_each(tasks, |(rows, out), _| {
-            let (mut values, mut bins) = (vec![0.0; rows.len()], vec![0; rows.len()]);
+            let mut values = vec![0.0; rows.len()];
+            let mut bins = vec![0; rows.len()];
             for (column, rule) in self.rules.columns.iter().enumerate() {
                 features.bin(column, rule, &rows, &mut values, &mut bins);
                 out.chunks_mut(width).zip(&bins).for_each(|(row, &bin)| row[column] = bin);

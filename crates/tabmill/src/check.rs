@@ -76,7 +76,8 @@ pub fn check<'a>(
     let mut trainer = Trainer::new(&quick)?;
     trainer.most_rows = Some(if has("tabicl") { MOST_ROWS_IN_CONTEXT } else { MOST_ROWS });
     let model = trainer.fit(input.into(), &[], observer)?;
-    let (signal, columns) = (model.signal().cloned(), model.manifest.evidence.strengths.clone());
+    let signal = model.signal().cloned();
+    let columns = model.manifest.evidence.strengths.clone();
     Ok(Check {
         task: model.task(),
         rows: model.rows(),

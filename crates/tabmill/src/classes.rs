@@ -18,7 +18,8 @@ pub(crate) fn class_weights(
 ) -> Result<Vec<f64>> {
     let Some(asked) = &options.class_weight else { return Ok(Vec::new()) };
     if !target.task.has_classes() || target.loss != Objective::LogLoss {
-        let (task, loss) = (target.task, target.loss.name());
+        let task = target.task;
+        let loss = target.loss.name();
         return refuse(format!(
             "class_weight is for binary and multiclass under log_loss, not {task} under {loss}. Give row weights instead"
         ));
@@ -51,7 +52,8 @@ pub(crate) fn class_weights(
 
 /// How the options say that a class is chosen.
 pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision> {
-    let (task, mut costs) = (target.task, Vec::new());
+    let task = target.task;
+    let mut costs = Vec::new();
     if options.positive.is_some() && task != Task::Binary {
         return refuse(format!(
             "positive is for two classes, and the task is {task}. Leave it out"

@@ -88,22 +88,24 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Vec<Option<Dependence>>> {
-        let (target, context, mut needs) =
-            (&self.manifest.target, Context::new(options.threads, observer)?, self.needs(options)?);
+        let target = &self.manifest.target;
+        let context = Context::new(options.threads, observer)?;
+        let mut needs = self.needs(options)?;
         needs.want(self.offsets().iter().chain(&self.manifest.uses.weight), Wanted::Number);
         let loaded = input.read(&needs, &Storage::Memory, &context)?;
         let (features, baseline, notes) = self
             .rows_to_score(loaded.table(), &loaded.reading, options, &context)
             .map_err(|error| input.blame(error))?;
-        let (rows, columns): (_, Vec<_>) =
-            (features.rows().spread(sweep.most_rows), self.schema().features().collect());
+        let rows = features.rows().spread(sweep.most_rows);
+        let columns: Vec<_> = self.schema().features().collect();
         let weights = self
             .row_weights(loaded.table(), &loaded.reading)
             .map_err(|error| input.blame(error))?;
         let weights: Vec<f64> = rows.iter().map(|&row| weights[row]).collect();
         let total_weight: f64 = weights.iter().sum();
         let of_feature = |&feature: &usize| {
-            let (schema, mut responses) = (columns[feature], Vec::new());
+            let schema = columns[feature];
+            let mut responses = Vec::new();
             let grid = grid(schema, features.values(feature, features.rows()), sweep.points);
             if grid.is_empty() || total_weight == 0.0 {
                 return Ok(None);
@@ -118,7 +120,8 @@ impl Model {
                     &context,
                 )?;
                 baseline.select(&rows).add_to(&mut raw);
-                let (own, width) = (target.respond(&raw, &context)?, target.responses());
+                let own = target.respond(&raw, &context)?;
+                let width = target.responses();
                 responses.extend((0..width).map(|place| {
                     let weighted = own[place..].iter().step_by(width).zip(&weights);
                     weighted.map(|(response, weight)| response * weight).sum::<f64>() / total_weight

@@ -39,9 +39,12 @@ pub fn describe<'a>(
     observer: &dyn Observer,
 ) -> Result<Description> {
     catch_panic(|| {
-        let (input, context) = (input.into(), Context::new(None, observer)?);
+        let input = input.into();
+        let context = Context::new(None, observer)?;
         let loaded = input.read(&Needs::of_roles(roles, read), &Storage::Memory, &context)?;
-        let (table, reading, dialect) = (loaded.table(), &loaded.reading, loaded.dialect.clone());
+        let table = loaded.table();
+        let reading = &loaded.reading;
+        let dialect = loaded.dialect.clone();
         let columns: Vec<_> = table.columns().iter().collect();
         let declared = Declared { roles: roles.clone(), ..Declared::default() };
         let rows = Rows::Span(0..table.rows());

@@ -124,11 +124,13 @@ impl Tally {
         unseen: u64,
         rows: u64,
     ) -> ColumnDrift {
-        let (before, now) = ((summary.present + summary.missing).max(1) as f64, rows as f64);
+        let before = (summary.present + summary.missing).max(1) as f64;
+        let now = rows as f64;
         let rows_per_weight =
             now / (self.counts.iter().sum::<f64>() + self.missing).max(f64::MIN_POSITIVE);
         // A large table's quantiles are from a sample.
-        let (sampled, present) = (summary.counts.iter().sum::<u64>(), summary.present as f64);
+        let sampled = summary.counts.iter().sum::<u64>();
+        let present = summary.present as f64;
         let then = |bin: usize| {
             if sampled == 0 {
                 present
@@ -157,8 +159,8 @@ impl Tally {
         bins.extend([[rest[0], rest[1] + unseen as f64], [summary.missing as f64, missing_rows]]);
         bins.retain(|own| own != &[0.0; 2]);
         // Half a row of the smaller table in each bin, so that an empty one has a logarithm.
-        let (fewer, term) =
-            (before.min(now), |[then, now]: [f64; 2]| (now - then) * ln(now / then));
+        let fewer = before.min(now);
+        let term = |[then, now]: [f64; 2]| (now - then) * ln(now / then);
         let stability_index: f64 = bins
             .iter()
             .map(|own| term([own[0] / before, own[1] / now].map(|share| share + 0.5 / fewer)))
@@ -225,13 +227,15 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Drift> {
         catch_panic(|| {
-            let (context, columns): (_, Vec<_>) =
-                (Context::new(options.threads, observer)?, self.schema().features().collect());
+            let context = Context::new(options.threads, observer)?;
+            let columns: Vec<_> = self.schema().features().collect();
             let summaries = self.training_summaries();
             let mut tallies: Vec<Tally> = columns.iter().map(|_| Tally::default()).collect();
             let mut needs = self.needs(options)?;
             needs.want(&self.manifest.uses.weight, Wanted::Number);
-            let (mut stream, mut notes, mut rows) = (input.stream(needs, &context)?, Vec::new(), 0);
+            let mut stream = input.stream(needs, &context)?;
+            let mut notes = Vec::new();
+            let mut rows = 0;
             while let Some(more) = stream.next(&context, |table, reading, _| {
                 let (features, mut own) = Features::new(
                     &self.encoder,

@@ -49,14 +49,17 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Evaluation> {
         catch_panic(|| {
-            let (target, uses) = (&self.manifest.target, &self.uses_to_score(options));
+            let target = &self.manifest.target;
+            let uses = &self.uses_to_score(options);
             let known = Known { target, uses };
             let metrics = self.chosen_metrics(metrics)?;
             let context = Context::new(options.threads, observer)?;
 
             let mut stream = input.stream(self.needs(options)?.and_answers(known), &context)?;
 
-            let (mut raw, mut unseen, mut has_weight) = (Vec::new(), Vec::new(), false);
+            let mut raw = Vec::new();
+            let mut unseen = Vec::new();
+            let mut has_weight = false;
             let mut columns = Joined::new([].iter(), &Storage::Memory);
             while let Some(answers) = stream.next(&context, |table, reading, _| {
                 let lookup = self.encoder.lookup(table);

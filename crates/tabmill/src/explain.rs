@@ -67,7 +67,8 @@ impl Model {
     ) -> Result<Explanation> {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
-            let (mut bases, mut all) = (Vec::new(), Vec::new());
+            let mut bases = Vec::new();
+            let mut all = Vec::new();
             let notes =
                 self.for_each_batch(input, options, &context, |features, baseline, _| {
                     let Contributions { base, values } =
@@ -84,7 +85,8 @@ impl Model {
                 })?;
             self.manifest.target.orient_scores(&mut bases);
             self.manifest.target.orient_changes(&mut all);
-            let (outputs, exact) = (self.manifest.target.outputs(), self.predictor.is_exact());
+            let outputs = self.manifest.target.outputs();
+            let exact = self.predictor.is_exact();
             Ok(Explanation { base: bases, values: all, outputs, exact, notes })
         })
     }

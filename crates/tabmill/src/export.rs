@@ -29,8 +29,8 @@ impl Model {
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
         catch_panic(|| {
             self.check_parts()?;
-            let (target, columns): (_, Vec<_>) =
-                (&self.manifest.target, self.schema().features().collect());
+            let target = &self.manifest.target;
+            let columns: Vec<_> = self.schema().features().collect();
             let kind = |own: &ColumnSchema| {
                 if own.has_labels() { Kind::Text } else { Kind::Double }
             };
@@ -119,7 +119,8 @@ fn feature(graph: &Graph, column: &ColumnSchema, input: Wire) -> Wire {
 }
 
 fn add_outputs(graph: &Graph, target: &Target, raw: Wire) {
-    let (responses, width) = (target.export_responses(graph, raw), target.responses());
+    let responses = target.export_responses(graph, raw);
+    let width = target.responses();
     match target.task {
         Task::Binary | Task::Multiclass => {
             let (label, kind) = label(graph, target, class(graph, target, responses));

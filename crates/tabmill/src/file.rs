@@ -64,7 +64,8 @@ pub(crate) fn decode(bytes: &[u8], guests: Guests) -> Result<Model> {
     let load = |family, stored, target| {
         families::load(family, stored, schema, target).map_err(|error| MODEL.damaged(error))
     };
-    let (of_sizes, size_target) = (stored.nested(SIZER), size_target());
+    let of_sizes = stored.nested(SIZER);
+    let size_target = size_target();
     let predictor = load(family, &stored, target)?;
     let sizer =
         (!of_sizes.0.is_empty()).then(|| load(ENSEMBLE, &of_sizes, &size_target)).transpose()?;
@@ -89,7 +90,8 @@ pub(crate) fn decode(bytes: &[u8], guests: Guests) -> Result<Model> {
 
 fn is_coherent(manifest: &Manifest) -> bool {
     let Manifest { target, schema, uses, evidence, weighted_summaries, .. } = manifest;
-    let (classes, columns) = (target.classes.len(), target.names.len());
+    let classes = target.classes.len();
+    let columns = target.names.len();
     let suits_task = match target.task {
         Task::Binary => classes == 2 && columns == 1,
         Task::Multiclass => classes > 2 && columns == 1,

@@ -86,7 +86,8 @@ impl<'a> Needs<'a> {
             needs.features.push(&column.name);
             needs.options.add_known_levels(&column.levels);
         }
-        let (remembered, encoder) = (remembered.notation, Some(encoder));
+        let remembered = remembered.notation;
+        let encoder = Some(encoder);
         Self { remembered, encoder, otherwise: Wanted::Name, ..needs }
     }
 

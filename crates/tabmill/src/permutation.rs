@@ -55,14 +55,12 @@ impl Model {
             return Err(Error::parameter("the number of repeats is 0. Give 1 or more"));
         }
         catch_panic(|| {
-            let (target, context) =
-                (&self.manifest.target, Context::new(options.threads, observer)?);
+            let target = &self.manifest.target;
+            let context = Context::new(options.threads, observer)?;
             let name =
                 metric.or(self.leaderboard().first().map(|own| &*own.metric)).unwrap_or_default();
-            let (metric, known) = (
-                Metric::named(name, target)?,
-                Known { target, uses: &self.uses_to_score(options) },
-            );
+            let metric = Metric::named(name, target)?;
+            let known = Known { target, uses: &self.uses_to_score(options) };
             let table = Further::read(
                 input,
                 self.needs(options)?,
@@ -85,7 +83,8 @@ impl Model {
                     ))
                 })
             };
-            let (score, sign) = (measure(&features)?, if metric.rises() { -1.0 } else { 1.0 });
+            let score = measure(&features)?;
+            let sign = if metric.rises() { -1.0 } else { 1.0 };
             let mut columns = Vec::new();
             for (feature, (column, gain)) in
                 self.schema().features().zip(self.predictor.importance()).enumerate()

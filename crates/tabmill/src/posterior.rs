@@ -92,7 +92,8 @@ impl Model {
     ) -> Result<Vec<f64>> {
         let [means, variances] =
             self.latent_at(features, Spread::Variances, &mut Vec::new(), context)?;
-        let (noises, reach) = (self.posterior("intervals")?.noises(), normal_reach(level));
+        let noises = self.posterior("intervals")?.noises();
+        let reach = normal_reach(level);
         let halves = variances
             .iter()
             .zip(noises.iter().cycle())

@@ -46,7 +46,8 @@ impl Model {
         thread_local! {
             static NUMBERS: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
         }
-        let (target, width) = (&self.manifest.target, self.encoder.width());
+        let target = &self.manifest.target;
+        let width = self.encoder.width();
         let cells = width + self.offsets().len();
         if row.len() != cells || responses.len() != target.responses() {
             return Err(Error::data(format!(
@@ -86,10 +87,8 @@ impl Model {
     fn predict_as_table(&self, row: &[Value<'_>], responses: &mut [f64]) -> Result<usize> {
         let names = self.schema().features().map(|own| &own.name).chain(self.offsets());
         let table = Table::new(names.zip(row).map(|(name, &cell)| Column::values(name, [cell])))?;
-        let (alone, options) = (
-            Self { policy: Default::default(), ..self.clone() },
-            PredictOptions { threads: Some(1), ..Default::default() },
-        );
+        let alone = Self { policy: Default::default(), ..self.clone() };
+        let options = PredictOptions { threads: Some(1), ..Default::default() };
         let predictions = alone.predict_with((&table).into(), &options, &Silent)?;
         let unseen = predictions
             .notes()

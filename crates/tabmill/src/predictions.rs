@@ -70,7 +70,8 @@ impl Predictions {
         let mut kept = Joined::new([].iter(), &Storage::Memory);
         kept.push(std::mem::take(&mut all.besides.kept), context)?;
         for batch in batches {
-            let (Self { raw, responses, besides: more, .. }, besides) = (batch?, &mut all.besides);
+            let Self { raw, responses, besides: more, .. } = batch?;
+            let besides = &mut all.besides;
             all.raw.extend(raw);
             all.responses.extend(responses);
             besides.leaves.extend(more.leaves);
@@ -213,7 +214,8 @@ impl Predictions {
         fn nth<T: Copy>(all: &[T], width: usize, place: usize) -> Vec<T> {
             all.iter().skip(place).step_by(width).copied().collect()
         }
-        let (target, width) = (&self.target, self.target.responses());
+        let target = &self.target;
+        let width = self.target.responses();
         let response = |place: usize| nth(&self.responses, width, place);
         let mut own = match (target.task, &target.loss) {
             (Task::Binary | Task::Multiclass, _) => {
@@ -256,8 +258,8 @@ impl Predictions {
             }));
         }
         if let Some(intervals) = intervals {
-            let (ends, names) =
-                (2 * target.names.len(), interval_names(target).into_iter().zip(0..));
+            let ends = 2 * target.names.len();
+            let names = interval_names(target).into_iter().zip(0..);
             own.extend(
                 names.map(|(name, place)| Column::numbers(name, nth(intervals, ends, place))),
             );

@@ -56,7 +56,8 @@ impl Model {
                 "the errors were measured after all rounds. Leave rounds out",
             ));
         }
-        let (conformal, mut notes) = (self.conformal()?, Vec::new());
+        let conformal = self.conformal()?;
+        let mut notes = Vec::new();
         if !conformal.resolves(chance) {
             let message = format!(
                 "the errors are known on only {}, which is too few for this level. Lower it, or train on more",

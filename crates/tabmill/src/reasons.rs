@@ -39,8 +39,9 @@ impl Model {
         target: &Target,
         context: &Context<'_>,
     ) -> Result<Reasons> {
-        let (width, outputs, mut responses) =
-            (features.width(), target.outputs(), responses.chunks(target.responses()));
+        let width = features.width();
+        let outputs = target.outputs();
+        let mut responses = responses.chunks(target.responses());
         let mut found = Reasons {
             names: self.schema().features().map(|own| own.name.clone()).collect(),
             of_row: count.min(width),

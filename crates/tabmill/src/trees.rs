@@ -65,9 +65,10 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Staged> {
         catch_panic(|| {
-            let (trees, context) =
-                (self.booster(rounds)?, Context::new(options.threads, observer)?);
-            let (target, mut raw) = (&self.manifest.target, Vec::new());
+            let trees = self.booster(rounds)?;
+            let context = Context::new(options.threads, observer)?;
+            let target = &self.manifest.target;
+            let mut raw = Vec::new();
             let outputs = target.outputs();
             let notes =
                 self.for_each_batch(input, options, &context, |features, baseline, _| {
@@ -89,7 +90,8 @@ impl Model {
     /// If it has no trees.
     pub fn dump(&self) -> Result<String> {
         self.trees()?;
-        let (terms, mut text) = (self.terms(), format!("start {:?}\n", self.start()));
+        let terms = self.terms();
+        let mut text = format!("start {:?}\n", self.start());
         for own in terms.chunk_by(|a, b| a["tree"] == b["tree"]) {
             write_terms(own, &mut text).expect("a string takes any text");
         }
@@ -121,7 +123,8 @@ fn write_terms(terms: &[Map<String, Value>], text: &mut String) -> std::fmt::Res
     writeln!(text, "tree {}{output}", terms[0]["tree"])?;
     let mut waiting = vec![(0, 1, "")];
     while let Some((node, depth, side)) = waiting.pop() {
-        let (term, indent) = (&terms[node], "  ".repeat(depth));
+        let term = &terms[node];
+        let indent = "  ".repeat(depth);
         let Some((yes, no)) = term["yes"].as_u64().zip(term["no"].as_u64()) else {
             writeln!(text, "{indent}{side}{} (node {node}, {} rows)", term["value"], term["rows"])?;
             continue;

@@ -18,12 +18,13 @@ impl Model {
         features: &Features<'_>,
         reading: &Reading,
     ) -> Vec<Note> {
-        let (units, lookup) = (&self.manifest.read.units, self.encoder.lookup(table));
+        let units = &self.manifest.read.units;
+        let lookup = self.encoder.lookup(table);
         let doubt = |(feature, column): (usize, &crate::ColumnSchema)| {
             let now =
                 reading.unit(lookup.column(&column.name).map_or(&column.name, |own| own.name()));
-            let (then, largest) =
-                (units.get(&column.name).map(String::as_str), column.summary.as_ref()?.max?);
+            let then = units.get(&column.name).map(String::as_str);
+            let largest = column.summary.as_ref()?.max?;
             let exceeds_shares = || {
                 let mut buffer = vec![0.0; features.len()];
                 let values = features.read(feature, features.rows(), &mut buffer);

@@ -24,7 +24,8 @@ fn small_table() -> Table<'static> {
 
 #[test]
 fn a_saved_model_predicts_and_scores_a_table() {
-    let (table, folder) = (penguins(), tempfile::tempdir().unwrap());
+    let table = penguins();
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("m.tabmill");
     tabmill::fit(&table, &quick("species")).unwrap().save(&path).unwrap();
     let model = Model::load(&path).unwrap();
@@ -45,7 +46,8 @@ fn a_saved_model_predicts_and_scores_a_table() {
 fn one_row_gets_the_bits_of_the_batch() {
     let table = small_table();
     let model = tabmill::fit(&table, &quick("y")).unwrap();
-    let (batch, mut single) = (model.predict(&table).unwrap(), [0.0; 2]);
+    let batch = model.predict(&table).unwrap();
+    let mut single = [0.0; 2];
     for (row, expected) in batch.responses().chunks(2).enumerate() {
         let cells: Vec<Value<'_>> =
             table.columns()[..2].iter().filter_map(|c| c.get(row)).collect();
@@ -70,7 +72,8 @@ fn one_row_of_a_model_of_text_has_its_exposure() {
     let mut options = quick("y");
     (options.loss, options.exposure) = (Some("poisson".into()), Some("years".into()));
     options.roles.insert("remark".into(), tabmill::Role::Text);
-    let (model, mut single) = (tabmill::fit(&table, &options).unwrap(), [0.0]);
+    let model = tabmill::fit(&table, &options).unwrap();
+    let mut single = [0.0];
     model.predict_row(&[remarks[3].as_str().into(), 2.0.into()], &mut single).unwrap();
     assert_eq!(single[0], model.predict(&table).unwrap().responses()[3]);
 }
@@ -100,7 +103,8 @@ fn an_interruption_at_any_step_is_an_error_and_not_a_partial_model() {
     // With more threads, the caller's share of the tasks, and so of the checks, would vary.
     let mut options = quick("y");
     options.threads = Some(1);
-    let (table, trainer) = (small_table(), Trainer::new(&options).unwrap());
+    let table = small_table();
+    let trainer = Trainer::new(&options).unwrap();
     let fit = |checks| trainer.fit((&table).into(), &[], &After(AtomicUsize::new(checks)));
     let is_interrupted =
         |&checks: &usize| fit(checks).is_err_and(|e| e.kind() == ErrorKind::Interrupted);
@@ -119,8 +123,8 @@ fn a_gaussian_process_gives_variances_and_intervals() {
         .set("gp.noise", 1)
         .set("gp.optimize", false);
     (options.models, options.task) = (vec!["gp".to_owned()], Some(Task::Regression));
-    let (model, mut asked) =
-        (tabmill::fit(&table, &options).unwrap(), tabmill::PredictOptions::default());
+    let model = tabmill::fit(&table, &options).unwrap();
+    let mut asked = tabmill::PredictOptions::default();
     let latent = model
         .latent((&table).into(), tabmill::Spread::Variances, &asked, &tabmill::Silent)
         .unwrap();

@@ -36,7 +36,8 @@ pub fn log_sum(scores: impl Iterator<Item = f64> + Clone) -> f64 {
 
 impl Answers {
     pub fn new(target: &Target, truth: &Truth) -> Self {
-        let (outputs, rows) = (target.outputs(), truth.rows());
+        let outputs = target.outputs();
+        let rows = truth.rows();
         let kind = match (target.link(), target.task) {
             (Some(link), _) => Kind::Tweedie(link.power),
             (_, Task::Multiclass) => Kind::Softmax,

@@ -96,8 +96,8 @@ impl Parameters {
     fn references(&self, columns: &[&ColumnSchema]) -> Result<Vec<Option<usize>>> {
         let mut all = vec![None; columns.len()];
         for (name, level) in self.reference.iter().flatten() {
-            let (feature, level) =
-                (feature("reference", &name.as_str().into(), columns)?, word(level));
+            let feature = feature("reference", &name.as_str().into(), columns)?;
+            let level = word(level);
             let levels = columns[feature].labels();
             all[feature] = match Levels::new(levels).encode(Value::Text(&level), Origin::File) {
                 Encoded::Number(own) if !own.is_nan() => Some(own as usize + 1),
@@ -119,13 +119,11 @@ impl Parameters {
     }
 
     fn design(&self, training: Training<'_>, context: &Context<'_>) -> Result<Design> {
-        let (features, columns, outputs): (_, Vec<_>, _) = (
-            training.examples.features,
-            training.schema.features().collect(),
-            training.target.outputs(),
-        );
-        let (mut design, mut references) =
-            (Design::new(Form::Coefficients, training), self.references(&columns)?);
+        let features = training.examples.features;
+        let columns: Vec<_> = training.schema.features().collect();
+        let outputs = training.target.outputs();
+        let mut design = Design::new(Form::Coefficients, training);
+        let mut references = self.references(&columns)?;
         // A monotone ordered category is one number, its rank.
         let is_level =
             |feature: &&usize| columns[**feature].has_labels() && sign(training, **feature) == 0.0;
@@ -140,7 +138,8 @@ impl Parameters {
         }
         for product in self.products(training, &columns)? {
             context.check()?;
-            let (first, is_alone) = (product[0], product.len() == 1);
+            let first = product[0];
+            let is_alone = product.len() == 1;
             if is_alone && !self.is_penalised() && is_level(&&first) && references[first].is_none()
             {
                 references[first] = features
@@ -244,9 +243,10 @@ fn notes(flaws: &Flaws, design: &Design, training: Training<'_>) -> Vec<Note> {
 
 impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let (features, columns): (_, Vec<_>) =
-            (training.examples.features, training.schema.features().collect());
-        let (products, outputs) = (self.products(training, &columns)?, training.target.outputs());
+        let features = training.examples.features;
+        let columns: Vec<_> = training.schema.features().collect();
+        let products = self.products(training, &columns)?;
+        let outputs = training.target.outputs();
         let unknowns = outputs * products.iter().map(|own| cells(own, &columns)).sum::<usize>();
         if unknowns > MOST_UNPENALISED && !self.is_penalised() {
             return Err(Error::parameter(format!(

@@ -90,8 +90,9 @@ impl Parameters {
             .fit(training, &Seat::default(), context)?
             .predictor;
         let (trees, binning) = booster.trees().zip(booster.binning()).expect("a booster has both");
-        let (columns, mut values, mut all): (Vec<_>, _, _) =
-            (training.schema.features().collect(), BTreeMap::new(), Vec::new());
+        let columns: Vec<_> = training.schema.features().collect();
+        let mut values = BTreeMap::new();
+        let mut all = Vec::new();
         for path in trees.paths() {
             let mut turns = BTreeMap::<usize, Vec<&Turn>>::new();
             path.iter().for_each(|own| turns.entry(own.feature).or_default().push(own));
@@ -119,11 +120,9 @@ impl Parameters {
         rounds: usize,
         context: &Context<'_>,
     ) -> Result<Design> {
-        let (features, outputs, mut design) = (
-            training.examples.features,
-            training.target.outputs(),
-            Design::new(Form::Rules, training),
-        );
+        let features = training.examples.features;
+        let outputs = training.target.outputs();
+        let mut design = Design::new(Form::Rules, training);
         let rules = self.rules(training, rounds, context)?;
         let numeric = training
             .schema
@@ -158,8 +157,8 @@ impl Parameters {
 
 impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let (features, trees) =
-            (training.examples.features, self.rounds(training) * training.target.outputs());
+        let features = training.examples.features;
+        let trees = self.rounds(training) * training.target.outputs();
         let of_row = 4 * trees * self.max_depth + 8 * features.width();
         scoring::demand(
             "rulefit",
@@ -169,10 +168,8 @@ impl Learner for Parameters {
     }
 
     fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let (exams, rounds) = (
-            Exams::new(training, self.held_out_score || self.alpha.is_none())?,
-            self.rounds(training),
-        );
+        let exams = Exams::new(training, self.held_out_score || self.alpha.is_none())?;
+        let rounds = self.rounds(training);
         let penalty =
             Penalty { alpha: self.alpha, l1_ratio: 1.0, most_terms: Some(self.max_terms) };
         let (sheet, scores, alpha) = along_path(

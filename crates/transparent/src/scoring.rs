@@ -43,8 +43,8 @@ pub struct Exams<'a> {
 impl<'a> Exams<'a> {
     /// Unless a score `is_wanted`, only those that the user gave.
     pub fn new(training: Training<'a>, is_wanted: bool) -> Result<Self> {
-        let (Training { target, examples, folds, valid, seed, .. }, mut notes) =
-            (training, Vec::new());
+        let Training { target, examples, folds, valid, seed, .. } = training;
+        let mut notes = Vec::new();
         let is_free = is_wanted
             && folds.is_none()
             && valid.is_empty()
@@ -82,7 +82,8 @@ impl<'a> Exams<'a> {
         {
             return whole.scores(features, features.rows(), context);
         }
-        let (features, mut all) = (self.training.examples.features, Vec::new());
+        let features = self.training.examples.features;
+        let mut all = Vec::new();
         for (rows, sheet) in self.parts.iter().zip(sheets) {
             let in_table: Vec<usize> = rows.iter().map(|&own| features.rows().at(own)).collect();
             all.extend(sheet.scores(features, &Rows::List(&in_table), context)?);

@@ -33,8 +33,9 @@ pub struct Booster<'a, S> {
 impl<S: RowStore> Booster<'_, S> {
     /// Takes the scores through the next round. Its trees are grown and appended, unless `trees` has them.
     pub fn advance(&mut self, trees: &mut Vec<Tree>) -> Result<()> {
-        let (round, dropped, outputs) =
-            (self.dropout.weights.len(), self.dropout.dropped(), self.loss.outputs());
+        let round = self.dropout.weights.len();
+        let dropped = self.dropout.dropped();
+        let outputs = self.loss.outputs();
         dropped.iter().try_for_each(|&own| self.add(trees, own, -1.0))?;
         self.dropout.advance(self.recipe.rate(round));
         if trees.len() > round * outputs {
@@ -46,7 +47,8 @@ impl<S: RowStore> Booster<'_, S> {
     }
 
     fn add(&mut self, trees: &[Tree], round: usize, sign: f64) -> Result<()> {
-        let (outputs, factor) = (self.loss.outputs(), sign * self.dropout.weights[round]);
+        let outputs = self.loss.outputs();
+        let factor = sign * self.dropout.weights[round];
         (0..outputs).try_for_each(|output| {
             self.store.add_tree(output, &trees[round * outputs + output], factor)
         })
@@ -102,8 +104,8 @@ impl<S: RowStore> Booster<'_, S> {
             };
             tree.values = sums.into_iter().zip(&leaves).map(change).collect();
         }
-        let (rate, unit) =
-            (recipe.rate(round), loss.unit(output).clamp(UNITS_OF_GAIN[0], UNITS_OF_GAIN[1]));
+        let rate = recipe.rate(round);
+        let unit = loss.unit(output).clamp(UNITS_OF_GAIN[0], UNITS_OF_GAIN[1]);
         tree.values.iter_mut().for_each(|value| *value *= rate);
         tree.gains.iter_mut().for_each(|gain| *gain = scale.true_gain(*gain) * unit * unit);
         Ok(tree)

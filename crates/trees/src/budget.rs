@@ -44,7 +44,8 @@ impl<'a> Budget<'a> {
 
     pub fn notes(&self, recipe: &Recipe, folds: &[Fold<'_>]) -> Vec<Note> {
         let Some(spill) = self.bins.spill else { return Vec::new() };
-        let (budget, mut notes) = (size(spill.budget), Vec::new());
+        let budget = size(spill.budget);
+        let mut notes = Vec::new();
         if let Some([resident, spilled @ (1..)]) =
             folds[0].binned.tables[0].host.as_ref().map(BinMatrix::bytes)
         {

@@ -42,7 +42,8 @@ impl Constraints {
         let feature = |member: &Value| {
             let name = member.as_str().map_or_else(|| format!("x{member}"), str::to_owned);
             names.iter().position(|own| *own == name).ok_or_else(|| {
-                let (cure, name) = (suggestion(&name, &names), quoted(&name));
+                let cure = suggestion(&name, &names);
+                let name = quoted(&name);
                 Error::parameter(format!(
                     "boost.interaction_cst has {name}, which is not a feature. {cure}"
                 ))
@@ -152,7 +153,8 @@ impl Constraints {
             tree.values.iter().zip(&tree.rows).map(|(value, &rows)| [value * rows, rows]).collect();
         let mut middles = vec![0.0; tree.splits.len()];
         for (number, split) in tree.splits.iter().enumerate().rev() {
-            let (left, right) = (sums[split.leaf as usize], sums[number + 1]);
+            let left = sums[split.leaf as usize];
+            let right = sums[number + 1];
             middles[number] = (left[0] / left[1]).midpoint(right[0] / right[1]);
             sums[split.leaf as usize] = [left[0] + right[0], left[1] + right[1]];
         }
@@ -178,7 +180,8 @@ impl Constraints {
     ) -> [[f64; 2]; 2] {
         let mut sides = [bounds; 2];
         if let Some(direction) = self.directions.get(column).copied().flatten() {
-            let (lower, middle) = (usize::from(direction == Direction::Down), middle());
+            let lower = usize::from(direction == Direction::Down);
+            let middle = middle();
             (sides[lower][1], sides[1 - lower][0]) = (middle, middle);
         }
         sides

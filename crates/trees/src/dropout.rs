@@ -24,8 +24,8 @@ impl Dropout {
     /// The rounds that the next one goes without.
     pub fn dropped(&self) -> Vec<usize> {
         let round = self.weights.len();
-        let (draws, chance) =
-            (self.draws.branch(round as u64), self.chance.min(MOST_DROPPED / round as f64));
+        let draws = self.draws.branch(round as u64);
+        let chance = self.chance.min(MOST_DROPPED / round as f64);
         if chance == 0.0 || draws.unit(round as u64) < SKIPPED_SHARE {
             return Vec::new();
         }
@@ -35,7 +35,8 @@ impl Dropout {
     /// Adds a round that was grown at `rate`. It makes up for just what those it dropped give up.
     pub fn advance(&mut self, rate: f64) {
         let dropped = self.dropped();
-        let (count, all) = (dropped.len() as f64, dropped.len() as f64 + rate);
+        let count = dropped.len() as f64;
+        let all = dropped.len() as f64 + rate;
         dropped.iter().for_each(|&round| self.weights[round] *= count / all);
         self.weights.push(if dropped.is_empty() { 1.0 } else { 1.0 / all });
     }

@@ -170,7 +170,9 @@ fn cumulate(groups: &mut [[i64; LANES]], simd: Simd) {
 #[inline(always)]
 fn cumulate_avx512(groups: &mut [[i64; LANES]], level: pulp::x86::V4) {
     use bytemuck::cast;
-    let (avx, zero, last) = (level.avx512f, cast([0i64; LANES]), cast([7i64; LANES]));
+    let avx = level.avx512f;
+    let zero = cast([0i64; LANES]);
+    let last = cast([7i64; LANES]);
     let mut before = zero;
     for group in groups {
         let mut sums = cast(*group);

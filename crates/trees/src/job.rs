@@ -104,8 +104,8 @@ impl<'a> Job<'a> {
         let mean = |weights: &Vec<f64>| {
             examples.truth.shard.sum(weights.iter().copied()) / examples.truth.all_rows() as f64
         };
-        let (loss, mean_weight) =
-            (Loss::of(target, examples.truth), examples.truth.weights.as_ref().map_or(1.0, mean));
+        let loss = Loss::of(target, examples.truth);
+        let mean_weight = examples.truth.weights.as_ref().map_or(1.0, mean);
         let geometric_mean = |weights: &Vec<f64>| {
             let logarithms = weights.iter().map(|&weight| ln(weight));
             exp(examples.truth.shard.sum(logarithms) / examples.truth.all_rows() as f64)
@@ -147,16 +147,14 @@ impl<'a> Job<'a> {
         let mut room = self.budget.bins;
         let fold = |(held_out, number): (&'s Vec<usize>, u64)| {
             let own = Stream::new(self.training.seed, Purpose::HoldOut).branch(number).bits(0);
-            let (mut lesson, seed) =
-                (self.lesson(held_out), if number == 0 { self.training.seed } else { own });
+            let mut lesson = self.lesson(held_out);
+            let seed = if number == 0 { self.training.seed } else { own };
             let binned = match shared {
                 Some(binned) => binned.clone(),
                 None => {
                     let (outputs, evidence) = self.evidence(&lesson, held_out, seed)?;
-                    let (rows, pairs) = (
-                        (&held_out[..], Stream::new(seed, Purpose::Buckets)),
-                        (recipe, &self.constraints),
-                    );
+                    let rows = (&held_out[..], Stream::new(seed, Purpose::Buckets));
+                    let pairs = (recipe, &self.constraints);
                     let columns = self.plan.with_statistics(
                         self.training,
                         (&outputs, &evidence),
@@ -183,8 +181,8 @@ impl<'a> Job<'a> {
     }
 
     fn lesson(&self, held_out: &[usize]) -> Lesson<'_> {
-        let (Training { target, custom_loss, class_weights, .. }, truth) =
-            (self.training, &*self.truths[0]);
+        let Training { target, custom_loss, class_weights, .. } = self.training;
+        let truth = &*self.truths[0];
         let mut is_held = held_out.iter().copied().peekable();
         let learned = (0..truth.rows()).filter(move |row| is_held.next_if_eq(row).is_none());
         Lesson {
@@ -218,14 +216,13 @@ impl<'a> Job<'a> {
             outputs.sort_by(|&a, &b| lesson.base[b].total_cmp(&lesson.base[a]));
         }
         outputs.truncate(self.plan.ranked_outputs());
-        let (part, layout, seat) = (
-            Part { host: None, gpu: None, truth: &self.truths[0], held_out },
-            Layout::default(),
-            Seat::default(),
-        );
+        let part = Part { host: None, gpu: None, truth: &self.truths[0], held_out };
+        let layout = Layout::default();
+        let seat = Seat::default();
         let own = LocalStore::new(&[part], &layout, &seat, lesson, self.context)?;
         let mut store = MergedStore::new(own, &self.truths[0].shard, &layout, held_out);
-        let (peaks, noise) = (store.begin_round()?, Stream::new(seed, Purpose::Rounding));
+        let peaks = store.begin_round()?;
+        let noise = Stream::new(seed, Purpose::Rounding);
         let evidence = outputs.iter().map(|&output| {
             store.begin_tree(TreeStart {
                 output,

@@ -107,7 +107,8 @@ impl<'a> Journal<'a> {
     }
 
     pub fn save(&mut self) -> Result<()> {
-        let (started, trees) = (Instant::now(), self.boosters.iter().map(Vec::len).sum());
+        let started = Instant::now();
+        let trees = self.boosters.iter().map(Vec::len).sum();
         let Some(checkpoint) = self.checkpoint.filter(|_| trees > self.saved) else {
             return Ok(());
         };

@@ -54,7 +54,8 @@ impl Parameters {
 
     /// For each booster of the first stage, the training rows that it does not learn from.
     fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
-        let (Training { target, seed, .. }, truth) = (training, training.examples.truth);
+        let Training { target, seed, .. } = training;
+        let truth = training.examples.truth;
         let usual = || full_folds(target, truth, self.folds(training)?, seed).ok().map(Ok);
         if let Some(folds) = training.chosen_folds().or_else(usual) {
             return folds;
@@ -79,9 +80,10 @@ impl Parameters {
 
 impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
-        let (recipe, boosters) = (self.recipe(training, true), self.folds(training).unwrap_or(1));
-        let (budget, features) =
-            (Budget::new(training, boosters, threads), training.examples.features);
+        let recipe = self.recipe(training, true);
+        let boosters = self.folds(training).unwrap_or(1);
+        let budget = Budget::new(training, boosters, threads);
+        let features = training.examples.features;
         let rounds =
             if recipe.patience.is_some() { recipe.rounds.min(USUAL_ROUNDS) } else { recipe.rounds };
         let leaves = recipe.shape.most_leaves.min(features.len() / recipe.fewest_rows);
@@ -114,13 +116,12 @@ impl Learner for Parameters {
         context.report(Progress::Stage("binning"));
         let (job, of_columns) = Job::new(&recipe, training, held.len(), seat, context)?;
         notes.extend(of_columns);
-        let (shared, mut journal) = (
-            job.shared_bins(&recipe)?,
-            Journal::open(training.checkpoint, training.target.outputs())?,
-        );
+        let shared = job.shared_bins(&recipe)?;
+        let mut journal = Journal::open(training.checkpoint, training.target.outputs())?;
         journal.adopt(training.division.results(|fold| {
             // The mean of the folds may stop later than this one would. Rounds that it lacks are grown then.
-            let (mut ahead, mut journal) = (recipe.clone(), Journal::for_one_fold());
+            let mut ahead = recipe.clone();
+            let mut journal = Journal::for_one_fold();
             ahead.patience = ahead.patience.map(|own| own.saturating_mul(2));
             let folds = &job.folds(&ahead, (&held[fold..=fold], fold), shared.as_ref())?;
             let grown =
@@ -148,8 +149,8 @@ impl Learner for Parameters {
             );
             notes.push(Note::new("round_limit", message));
         }
-        let (mut held_out, mut rounds) =
-            (job.score(&recipe, &held, &ensembles)?, ensembles[0].round_ends.len());
+        let mut held_out = job.score(&recipe, &held, &ensembles)?;
+        let mut rounds = ensembles[0].round_ends.len();
         let refits = recipe.refits && (held_share >= LEAST_SHARE_TO_REFIT || held.len() > 1);
         if refits {
             // More rows bear a few more rounds.
@@ -265,7 +266,9 @@ impl Job<'_> {
         ensembles: &[Ensemble],
     ) -> Result<Option<HeldOut>> {
         let examples = self.training.examples;
-        let (shard, mut all, mut scores) = (&examples.truth.shard, Vec::new(), Vec::new());
+        let shard = &examples.truth.shard;
+        let mut all = Vec::new();
+        let mut scores = Vec::new();
         for (rows, ensemble) in held.iter().zip(ensembles) {
             let in_table: Vec<usize> =
                 rows.iter().map(|&row| examples.features.rows().at(row)).collect();
@@ -277,7 +280,8 @@ impl Job<'_> {
         let truth = if shard.is_alone() {
             examples.truth.select(&all)
         } else {
-            let (mut own, mut sorted) = (held.concat(), all.clone());
+            let mut own = held.concat();
+            let mut sorted = all.clone();
             own.sort_unstable();
             sorted.sort_unstable();
             let places: Vec<_> =

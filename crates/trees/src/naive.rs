@@ -59,8 +59,8 @@ impl Sample {
             ),
         };
         let columns: Vec<_> = self.columns.iter().enumerate().map(column).collect();
-        let (y, w) =
-            (Column::numbers("y", &self.targets[..]), Column::numbers("w", &self.weights[..]));
+        let y = Column::numbers("y", &self.targets[..]);
+        let w = Column::numbers("w", &self.weights[..]);
         let answers = Uses { weight: Some(w), ..Uses::of(y) };
         let (target, labelled) =
             Labelled::infer(&answers, Some(task), None, &Default::default()).unwrap();
@@ -81,10 +81,8 @@ impl Sample {
     fn fit(&self, task: Task, settings: &Setting, context: &Context<'_>) -> (Vec<f64>, Stored) {
         self.with_training(task, context, |training| {
             let learner = (BOOST.learner)(settings.as_object().unwrap()).unwrap();
-            let (predictor, features) = (
-                learner.fit(training, &Seat::default(), context).unwrap().predictor,
-                training.examples.features,
-            );
+            let predictor = learner.fit(training, &Seat::default(), context).unwrap().predictor;
+            let features = training.examples.features;
             (
                 predictor.predict(features, features.rows(), &Seat::default(), context).unwrap(),
                 predictor.store(),
@@ -126,7 +124,8 @@ impl Sample {
         for _ in (0..shape.most_depth).filter(|_| shape.growth == Growth::Symmetric) {
             let all: Vec<usize> = (0..derivatives.len()).collect();
             let divide = |(left, _): (Vec<usize>, _)| {
-                let (mut total, mut next) = (0.0, Vec::new());
+                let mut total = 0.0;
+                let mut next = Vec::new();
                 for (rows, _) in &leaves {
                     let (left, right): (Vec<_>, Vec<_>) =
                         rows.iter().partition(|row| left.binary_search(row).is_ok());
@@ -222,10 +221,8 @@ fn assert_agrees(
             sample.targets.iter_mut().for_each(|target| *target = f64::from(*target > 0.8));
         }
         let mean_logarithm = sample.weights.iter().map(|weight| weight.ln()).sum::<f64>() / 150.0;
-        let (ours, naive) = (
-            sample.fit(task, &settings, &context(1)).0,
-            sample.boost(task, rounds, shape, fewest_rows, l2 * mean_logarithm.exp()),
-        );
+        let ours = sample.fit(task, &settings, &context(1)).0;
+        let naive = sample.boost(task, rounds, shape, fewest_rows, l2 * mean_logarithm.exp());
         ours.iter().zip(naive).any(|(ours, naive)| (ours - naive).abs() > 1e-6)
     };
     let different: Vec<u64> = (0..20).filter(differs).collect();
@@ -301,7 +298,8 @@ fn threads_and_simd_do_not_change_the_model() {
 
 #[test]
 fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
-    let (sample, context) = (Sample::new(1, 20_000, [4, 1], 300), context(2));
+    let sample = Sample::new(1, 20_000, [4, 1], 300);
+    let context = context(2);
     sample.with_training(
         Task::Regression,
         &context,
@@ -311,11 +309,10 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
             let room = Room { bytes: 0, spill: None };
             let bins =
                 BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
-            let (part, loss) = (
-                Part { host: Some(&bins), gpu: None, truth: examples.truth, held_out: &[] },
-                Loss::of(target, examples.truth),
-            );
-            let (seat, free) = (Seat::default(), Default::default());
+            let part = Part { host: Some(&bins), gpu: None, truth: examples.truth, held_out: &[] };
+            let loss = Loss::of(target, examples.truth);
+            let seat = Seat::default();
+            let free = Default::default();
             let lesson = Lesson {
                 mean_weight: None,
                 min_weight: 0.0,
@@ -326,8 +323,8 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                 class_weights: &[],
             };
             let mut store = LocalStore::new(&[part], &layout, &seat, &lesson, &context).unwrap();
-            let (scale, draws) =
-                (Scale::new(store.begin_round().unwrap()[0]), Stream::new(0, Purpose::Rounding));
+            let scale = Scale::new(store.begin_round().unwrap()[0]);
+            let draws = Stream::new(0, Purpose::Rounding);
             let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
                 let rows = store
                     .begin_tree(TreeStart { output: 0, scale, noise: draws, sample: None })

@@ -100,8 +100,8 @@ impl Parameters {
 
     /// Those that would give the same trees again, of which there are so many `rounds`.
     pub fn as_used(&self, recipe: &Recipe, rounds: usize) -> Settings {
-        let (Shape { growth, most_leaves, most_depth, choice, .. }, min_samples_leaf) =
-            (recipe.shape, Some(recipe.fewest_rows));
+        let Shape { growth, most_leaves, most_depth, choice, .. } = recipe.shape;
+        let min_samples_leaf = Some(recipe.fewest_rows);
         let limit = |value: usize| (value < MOST_LEAVES).then_some(value);
         let used = match self {
             Self::Boost(given) => json!(BoostParameters {
@@ -142,8 +142,8 @@ impl BoostParameters {
     }
 
     fn recipe(&self, training: Training<'_>, stops_early: bool) -> Recipe {
-        let (growth, rows) =
-            (self.growth(training.examples.features.width()), training.examples.truth.all_rows());
+        let growth = self.growth(training.examples.features.width());
+        let rows = training.examples.truth.all_rows();
         let takes_quantiles =
             matches!(training.target.loss, Objective::Quantile { .. } | Objective::AbsoluteError);
         let (rounds, rate) = match stops_early {
@@ -194,10 +194,8 @@ impl BoostParameters {
 
 impl ForestParameters {
     fn recipe(&self, rows: usize, has_probabilities: bool) -> Recipe {
-        let (most_leaves, fewest_rows) = (
-            self.max_leaf_nodes.unwrap_or(MOST_LEAVES),
-            self.min_samples_leaf.unwrap_or((rows / 4000).max(2)),
-        );
+        let most_leaves = self.max_leaf_nodes.unwrap_or(MOST_LEAVES);
+        let fewest_rows = self.min_samples_leaf.unwrap_or((rows / 4000).max(2));
         // The classes' shares count as one more tree, so that no probability is 0.
         let voters = self.n_estimators + usize::from(has_probabilities);
         Recipe {

@@ -28,7 +28,8 @@ impl BinSet {
     #[inline(always)]
     fn sides_avx2(&self, bins: [u8; 32], level: pulp::x86::V3) -> [u8; 32] {
         use bytemuck::cast;
-        let (avx2, bins) = (level.avx2, cast(bins));
+        let avx2 = level.avx2;
+        let bins = cast(bins);
         let [low, high]: [[u8; 16]; 2] = cast(self.0);
         let place = avx2._mm256_and_si256(avx2._mm256_srli_epi16::<3>(bins), cast([15u8; 32]));
         let low = avx2._mm256_shuffle_epi8(cast([low; 2]), place);
@@ -62,7 +63,8 @@ impl Rule {
     pub fn sides(&self, bins: [u8; 32], simd: Simd) -> [u8; 32] {
         match *self {
             Self::Above { bin, missing_right } => {
-                let (threshold, mut sides) = (Threshold::new(bin, missing_right), bins);
+                let threshold = Threshold::new(bin, missing_right);
+                let mut sides = bins;
                 sides
                     .iter_mut()
                     .for_each(|bin| *bin = u8::from(threshold.goes_right(*bin)).wrapping_neg());

@@ -60,8 +60,9 @@ impl Stage<'_> {
     }
 
     fn ensemble(&self, fold: &Fold<'_>, trees: Vec<Tree>, rounds: usize) -> Ensemble {
-        let (mut dropout, mut trees, base) =
-            (fold.dropout.clone(), trees.into_iter(), fold.lesson.base.clone());
+        let mut dropout = fold.dropout.clone();
+        let mut trees = trees.into_iter();
+        let base = fold.lesson.base.clone();
         (0..rounds).for_each(|round| dropout.advance(self.recipe.rate(round)));
         // A forest that was stopped is still a mean.
         let voters =
@@ -75,7 +76,8 @@ impl Stage<'_> {
                 .for_each(|value| *value *= weight * share);
             own
         };
-        let (rounds, columns) = (dropout.weights.iter().map(round).collect(), &fold.binned.columns);
+        let rounds = dropout.weights.iter().map(round).collect();
+        let columns = &fold.binned.columns;
         Ensemble::new(columns.of_features().clone(), columns.derived(), base, rounds)
     }
 
@@ -96,7 +98,8 @@ impl Stage<'_> {
     /// Returns the rounds to keep.
     fn boost(&self, journal: &mut Journal<'_>, outcome: &mut Outcome) -> Result<usize> {
         let Self { job, recipe, folds, .. } = *self;
-        let (metric, detached) = (job.training.metric, job.context.detached());
+        let metric = job.training.metric;
+        let detached = job.context.detached();
         let is_side_by_side = self.go_side_by_side(folds.len(), MOST_BINS_SIDE_BY_SIDE);
         let context = if is_side_by_side { &detached } else { job.context };
         let start =
@@ -106,7 +109,8 @@ impl Stage<'_> {
             table.checked_sub(1).map_or("held_out".to_owned(), |own| format!("valid_{own}"))
         });
         outcome.history = names.map(|name| (name, Vec::new())).collect();
-        let (mut stopping, mut done) = (Stopping::default(), 0);
+        let mut stopping = Stopping::default();
+        let mut done = 0;
         while done < recipe.rounds {
             let tasks = boosters.iter_mut().zip(journal.stage(folds.len()));
             let scores = each(
@@ -169,7 +173,8 @@ impl Stage<'_> {
     /// The rounds of a forest do not depend on each other, so each thread may take one.
     fn grow_forests(&self, journal: &mut Journal<'_>) -> Result<usize> {
         let Self { job, recipe, folds, .. } = *self;
-        let (outputs, detached) = (job.training.target.outputs(), job.context.detached());
+        let outputs = job.training.target.outputs();
+        let detached = job.context.detached();
         let is_side_by_side = job.training.storage.spill().is_none()
             && self.go_side_by_side(job.context.threads(), MOST_FOREST_BINS_SIDE_BY_SIDE);
         let (count, context) =

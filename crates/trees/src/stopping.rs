@@ -15,7 +15,8 @@ impl Stopping {
     /// Takes the next round's loss, and returns how many rounds have passed since the best.
     pub fn add(&mut self, loss: f64) -> usize {
         self.losses.push(loss);
-        let (least, round) = (self.losses[self.best], self.losses.len() - 1);
+        let least = self.losses[self.best];
+        let round = self.losses.len() - 1;
         if loss < least - LEAST_IMPROVEMENT * (self.losses[0] - least) {
             self.best = round;
         }

@@ -180,7 +180,8 @@ impl Scale {
         const COPIES: usize = 4;
         const RUN: usize = 256;
         let [gradient_factor, hessian_factor] = self.fine_factors();
-        let (mut sums, mut rounded) = (vec![[[0i64; 2]; COPIES]; count], [[0; 2]; RUN]);
+        let mut sums = vec![[[0i64; 2]; COPIES]; count];
+        let mut rounded = [[0; 2]; RUN];
         for (derivatives, leaves) in derivatives.chunks(RUN).zip(leaves.chunks(RUN)) {
             for (rounded, &[gradient, hessian]) in rounded.iter_mut().zip(derivatives) {
                 rounded[0] = round_to_int(f64::from(gradient) * gradient_factor);

@@ -110,8 +110,10 @@ impl Nudge<'_> {
     /// Moves the automata, and returns whether any was included or excluded by that.
     #[inline(always)]
     pub fn apply(&self, clause: &mut [Line]) -> bool {
-        let (whole, rest) = (clause.len() / LANES * LANES, clause.len() % LANES);
-        let (planes, mut crossed) = (cast_slice_mut(clause), [0; LANES]);
+        let whole = clause.len() / LANES * LANES;
+        let rest = clause.len() % LANES;
+        let planes = cast_slice_mut(clause);
+        let mut crossed = [0; LANES];
         for first in (0..whole).step_by(LANES) {
             self.group::<LANES>(planes, first, &mut crossed);
         }
@@ -133,9 +135,12 @@ impl Nudge<'_> {
     #[inline(always)]
     fn group<const WORDS: usize>(&self, all: &mut [u64], first: usize, crossed: &mut [u64; LANES]) {
         let part = |words: &[u64]| -> [u64; WORDS] { words[first..].as_chunks().0[0] };
-        let (holds, noise, live) = (part(self.true_literals), part(self.noise), part(self.live));
+        let holds = part(self.true_literals);
+        let noise = part(self.noise);
+        let live = part(self.live);
         let planes = &mut all[first * PLANES..].as_chunks_mut::<WORDS>().0[..PLANES];
-        let (kind, gaps) = (self.feedback, *self.top_gaps);
+        let kind = self.feedback;
+        let gaps = *self.top_gaps;
         for word in 0..WORDS {
             let holds = holds[word];
             let false_excluded = !holds & !planes[PLANES - 1][word];

@@ -176,7 +176,8 @@ impl View {
         (clauses, clause): (&Clauses, usize),
         live: &[u64],
     ) -> u32 {
-        let (mut vote, literals) = (0, 64 * clauses.words);
+        let mut vote = 0;
+        let literals = 64 * clauses.words;
         for line in 0..patches.lines() {
             let table = self.table[line * literals..][..literals].as_chunks::<64>().0;
             let included =

@@ -53,7 +53,8 @@ impl Design {
         (per_pool, is_coalesced, tolerance): (usize, bool, usize),
         patch: Option<[usize; 3]>,
     ) -> Result<Self> {
-        let ((aim, voters), row_bits) = (Aim::of(target), encoding.bits.len());
+        let (aim, voters) = Aim::of(target);
+        let row_bits = encoding.bits.len();
         if !(1..=VOTE as usize).contains(&tolerance)
             || !(1..=MOST_VOTES / tolerance.max(voters)).contains(&per_pool)
         {
@@ -79,7 +80,8 @@ impl Design {
             }
             Ok(patches)
         };
-        let (tolerance, patches) = (tolerance as u32, patch.map(patches).transpose()?);
+        let tolerance = tolerance as u32;
+        let patches = patch.map(patches).transpose()?;
         Ok(Self { aim, voters, per_pool, is_coalesced, tolerance, row_bits, patches })
     }
 

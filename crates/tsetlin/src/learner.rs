@@ -65,8 +65,8 @@ impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
         let Setup { design, tuning, epochs, .. } =
             Setup::new(self, training, &Context::new(Some(threads), &Silent)?)?;
-        let (rows, has_snapshot) =
-            (training.examples.truth.rows(), self.early_stopping && !training.valid.is_empty());
+        let rows = training.examples.truth.rows();
+        let has_snapshot = self.early_stopping && !training.valid.is_empty();
         if u32::try_from(rows).is_err() {
             return Err(Error::data(
                 "tsetlin takes fewer than 2^32 rows at a time. Give them in parts",
@@ -89,8 +89,8 @@ impl Learner for Parameters {
     fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let started = Instant::now();
         let setup = Setup::new(self, training, context)?;
-        let (Training { examples, class_weights, seed, .. }, mut notes) =
-            (training, setup.notes(training));
+        let Training { examples, class_weights, seed, .. } = training;
+        let mut notes = setup.notes(training);
         let rows = setup.encoding.pack(examples.features, examples.features.rows(), context)?;
         let Setup { design, tuning, ranges, .. } = &setup;
         let course = Course {
@@ -117,7 +117,8 @@ impl Learner for Parameters {
             false => train_twice(&setup, training, course, (&parts, &yardstick), (seat, context))?,
         };
 
-        let (machine, sample) = (Machine::new(design, &automata)?, typical(MOST_COVERED_ROWS));
+        let machine = Machine::new(design, &automata)?;
+        let sample = typical(MOST_COVERED_ROWS);
         let sample_rows = sample.len();
         let seen = Truth { weights: None, ..examples.truth.select(&sample) };
         let (coverage, votes) = Coverage::measure(&machine, &rows.select(sample), &seen, context)?;
@@ -284,7 +285,8 @@ fn with_earlier((votes, truth): (Vec<i32>, Truth), earlier: Option<&Memory>) -> 
 
 /// At most [`RECENT_ROWS`], evenly spread.
 fn thinned((votes, truth): (Vec<i32>, Truth)) -> (Vec<i32>, Truth) {
-    let (voters, kept) = (votes.len() / truth.rows(), truth.rows().min(RECENT_ROWS));
+    let voters = votes.len() / truth.rows();
+    let kept = truth.rows().min(RECENT_ROWS);
     let rows: Vec<usize> = (0..kept).map(|at| at * truth.rows() / kept).collect();
     (
         rows.iter().flat_map(|row| &votes[row * voters..][..voters]).copied().collect(),

@@ -119,7 +119,8 @@ impl Parameters {
     pub fn after(&self, earlier: &Settings) -> Result<Self> {
         let mut settings = self.settings();
         for declared in Self::declared() {
-            let (name, is_fixed) = (declared.name, FIXED.contains(&declared.name));
+            let name = declared.name;
+            let is_fixed = FIXED.contains(&declared.name);
             let Some(then) = earlier.get(name).filter(|_| is_fixed || INHERITED.contains(&name))
             else {
                 continue;

@@ -90,7 +90,8 @@ impl Patches {
             first
         });
         let anchors: Vec<usize> = offsets(starts).collect();
-        let (within, across) = (pieces(&pixels, 32), pieces(&anchors, 64));
+        let within = pieces(&pixels, 32);
+        let across = pieces(&anchors, 64);
         Self { image, sides, starts, sources, anchors, within, across, positions }
     }
 
@@ -113,7 +114,8 @@ impl Patches {
                 (window(image, anchor + piece.from, piece.count) as u32) << (piece.to % 32);
         }
         for (first, beyond) in self.positions.into_iter().zip(point(patch, self.starts)) {
-            let (mut at, end) = (first, first + beyond);
+            let mut at = first;
+            let end = first + beyond;
             while at < end {
                 bits[at / 32] |= (low(end - at) << (at % 32)) as u32;
                 at = at / 32 * 32 + 32;

@@ -37,7 +37,8 @@ pub struct Setup {
 
 /// Weights let a few clauses outvote the rest, so a weighted machine needs a far wider margin.
 fn usual_margin(design: &Design, is_weighted: bool) -> usize {
-    let (clauses, tolerance) = (design.per_pool as f64, f64::from(design.tolerance));
+    let clauses = design.per_pool as f64;
+    let tolerance = f64::from(design.tolerance);
     let margin = match (design.aim, is_weighted) {
         (_, true) => 5.0 * clauses * tolerance.sqrt(),
         (Aim::Values, false) => clauses * tolerance / 2.0,
@@ -70,7 +71,8 @@ impl Setup {
             .n_clauses
             .get_or_insert(USUAL_CLAUSES * if used.coalesced { voters.min(10) } else { 1 });
         let patch = used.patch.as_ref().zip(encoding.image).map(|(patch, image)| {
-            let (mut sides, own) = ([1; 3], patch.along(image.axes));
+            let mut sides = [1; 3];
+            let own = patch.along(image.axes);
             sides.iter_mut().rev().zip(own.iter().rev()).for_each(|(side, own)| *side = *own);
             sides
         });
@@ -85,7 +87,8 @@ impl Setup {
         let suits_weights = used.vote_margin.is_none_or(|margin| margin > per_pool);
         let is_weighted = used.coalesced || used.weighted.unwrap_or(suits_weights);
         used.weighted = Some(is_weighted);
-        let (rows, budget) = (examples.truth.rows(), used.max_literals.map(|own| own as u32));
+        let rows = examples.truth.rows();
+        let budget = used.max_literals.map(|own| own as u32);
         let tuning = Tuning {
             margin: *used
                 .vote_margin
@@ -139,7 +142,8 @@ impl Setup {
     }
 
     pub fn notes(&self, Training { target, examples, .. }: Training<'_>) -> Vec<Note> {
-        let (mut notes, batch) = (Vec::new(), self.tuning.batch);
+        let mut notes = Vec::new();
+        let batch = self.tuning.batch;
         if batch > LARGE_BATCH {
             let message = format!(
                 "batches of {batch} rows can lose much accuracy, since all of them correct the same mistake. \

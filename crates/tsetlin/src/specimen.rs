@@ -51,7 +51,8 @@ fn convolving(sides: [usize; 3], patch: [usize; 3], planes: usize) -> Design {
 
 impl Specimen {
     pub fn new(design: Design, tuning: Tuning, count: usize) -> Self {
-        let (row_words, draws) = (design.row_bits.div_ceil(32), Stream::new(0, Purpose::Probes));
+        let row_words = design.row_bits.div_ceil(32);
+        let draws = Stream::new(0, Purpose::Probes);
         let word = |at: u64| (draws.bits(2 * at) & draws.bits(2 * at + 1)) as u32;
         let rows = Packed { row_words, words: (0..(count * row_words) as u64).map(word).collect() };
         let column = |output: usize| -> Vec<f64> {

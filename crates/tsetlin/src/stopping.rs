@@ -58,14 +58,15 @@ pub struct Stage<'a> {
 
 impl Stage<'_> {
     pub fn run(&self, runs: &mut [Run<'_>], seat: &Seat, context: &Context<'_>) -> Result<Outcome> {
-        let (Training { target, metric, .. }, Setup { design, used, .. }) =
-            (self.training, self.setup);
+        let Training { target, metric, .. } = self.training;
+        let Setup { design, used, .. } = self.setup;
         let history = self.exams.iter().map(|exam| (exam.name.clone(), Vec::new())).collect();
         let mut outcome = Outcome { history, ..Outcome::default() };
         let started = Instant::now();
         for epochs in 1..=self.epochs {
             let mut votes = vec![Vec::new(); self.exams.len()];
-            let (mut mean_breadths, parts) = (vec![0.0; design.voters], runs.len() as f64);
+            let mut mean_breadths = vec![0.0; design.voters];
+            let parts = runs.len() as f64;
             let mut levels = vec![0.0; design.voters];
             for (part, run) in runs.iter_mut().enumerate() {
                 run.advance(seat, context)?;

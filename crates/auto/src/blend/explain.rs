@@ -44,12 +44,14 @@ impl Explainer for Blend {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        let (outputs, mut base) = (self.offsets.len(), self.offsets.clone());
+        let outputs = self.offsets.len();
+        let mut base = self.offsets.clone();
         let mut values = zeros(features.len() * self.width * outputs, "the contributions")?;
         for (number, (member, owners)) in self.members.iter().zip(&self.owners).enumerate() {
-            let (seen, link) =
-                (member.view.of(features, features.rows(), context)?, self.links[number]);
-            let (all, mut sums) = (seen.features(), values.chunks_mut(self.width * outputs));
+            let seen = member.view.of(features, features.rows(), context)?;
+            let link = self.links[number];
+            let all = seen.features();
+            let mut sums = values.chunks_mut(self.width * outputs);
             for (piece, rows) in
                 features.rows().chunks(CELLS_AT_ONCE.div_ceil(owners.len() * outputs)).enumerate()
             {

@@ -109,7 +109,8 @@ impl Blend {
     }
 
     fn add(&self, member: usize, own: &[f64], sums: &mut [f64]) {
-        let (weight, link) = (self.members[member].weight, self.links[member]);
+        let weight = self.members[member].weight;
+        let link = self.links[member];
         for ((sum, &score), centre) in sums.iter_mut().zip(own).zip(self.centres.iter().cycle()) {
             *sum += weight * (link.apply(score) - centre);
         }

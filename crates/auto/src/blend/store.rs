@@ -38,8 +38,9 @@ pub fn load(
     (schema, target): (&Schema, &Target),
     find: impl Fn(&str) -> Result<&'static Family>,
 ) -> Result<Box<dyn Predictor>> {
-    let (described, centres, offsets): (Vec<Described>, _, _) =
-        (stored.json("members")?, stored.numbers("centres")?, stored.numbers("offsets")?);
+    let described: Vec<Described> = stored.json("members")?;
+    let centres = stored.numbers("centres")?;
+    let offsets = stored.numbers("offsets")?;
     let is_sound = [centres.len(), offsets.len()] == [target.outputs(); 2]
         && centres.iter().chain(offsets).all(|own| own.is_finite())
         && !described.is_empty()
@@ -52,7 +53,8 @@ pub fn load(
         if view.embedding == shared {
             view.embedding.clone_from(&shared);
         }
-        let (family, own) = (find(&family)?, stored.nested(&format!("{number}.")));
+        let family = find(&family)?;
+        let own = stored.nested(&format!("{number}."));
         let predictor = family.load_model(&own, &view.schema(schema), &family.target(target))?;
         Ok(Member { family, view, weight, predictor })
     };

@@ -41,14 +41,17 @@ impl Copies {
         })?;
         let mut order: Vec<(u64, u32)> = hashes.into_iter().flatten().zip(0..).collect();
         order.sort_unstable();
-        let (rows, same) = (order.len(), || order.chunk_by(|a, b| a.0 == b.0));
-        let (count, largest) = (rows - same().count(), same().map(<[_]>::len).max().unwrap_or(0));
+        let rows = order.len();
+        let same = || order.chunk_by(|a, b| a.0 == b.0);
+        let count = rows - same().count();
+        let largest = same().map(<[_]>::len).max().unwrap_or(0);
         if (count as f64) < LEAST_SHARE * rows as f64
             || largest as f64 > (MOST_SHARE_OF_ONE * rows as f64).max(3.0)
         {
             return Ok(None);
         }
-        let (sample, mut by_chance) = (features.rows().spread(SAMPLED_ROWS), TIMES_CHANCE);
+        let sample = features.rows().spread(SAMPLED_ROWS);
+        let mut by_chance = TIMES_CHANCE;
         let found = agreement(same().map(<[_]>::len), rows);
         for feature in 0..features.width() {
             let mut counts = HashMap::<u64, usize>::new();

@@ -24,8 +24,8 @@ pub fn strengths(
     importance: &[f64],
     context: &Context<'_>,
 ) -> Result<Vec<(usize, f64)>> {
-    let (Examples { features, truth }, has_classes) =
-        (training.examples, training.target.task.has_probabilities());
+    let Examples { features, truth } = training.examples;
+    let has_classes = training.target.task.has_probabilities();
     if truth.rows() < ROWS.start || features.binned().is_some() {
         return Ok(Vec::new());
     }
@@ -45,8 +45,8 @@ pub fn strengths(
     leading.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
     leading.truncate(MOST_COLUMNS);
     let mut all = context.map(leading, |feature, _| {
-        let (values, ties) =
-            (features.values(feature, &Rows::List(&in_table)), Stream::new(0, Purpose::Ties));
+        let values = features.values(feature, &Rows::List(&in_table));
+        let ties = Stream::new(0, Purpose::Ties);
         let keys: Vec<i64> = if features.is_text(feature) {
             let texts: Vec<_> = values.iter().map(|&own| features.text(feature, own)).collect();
             telling_words(&texts, &targets)
@@ -69,8 +69,8 @@ fn strength(order: &[usize], targets: &[Ranks]) -> f64 {
 
 /// For each text, a number for that one of its common words whose rows are the most alike.
 fn telling_words(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
-    let (mut rows_of, mut order) =
-        (BTreeMap::<&str, Vec<usize>>::new(), Vec::from_iter(0..texts.len()));
+    let mut rows_of = BTreeMap::<&str, Vec<usize>>::new();
+    let mut order = Vec::from_iter(0..texts.len());
     // The table may be sorted by its target.
     Stream::new(1, Purpose::Ties).shuffle(&mut order);
     for row in order {
@@ -95,8 +95,8 @@ pub fn leak_notes(
     Training { schema, target, .. }: Training<'_>,
     strengths: &[(usize, f64)],
 ) -> Vec<Note> {
-    let (columns, least): (Vec<_>, _) =
-        (schema.features().collect(), SUSPECT[usize::from(!target.task.has_probabilities())]);
+    let columns: Vec<_> = schema.features().collect();
+    let least = SUSPECT[usize::from(!target.task.has_probabilities())];
     let note = |&(feature, strength): &(usize, f64)| {
         let message = format!(
             "column {} alone accounts for {:.0}% of the target, so it may be a leak. It is used: if it is not \

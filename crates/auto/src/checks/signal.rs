@@ -42,9 +42,10 @@ impl Signal {
     ) -> Result<Option<Self>> {
         // The best for these rows, which may be later ones than those of training.
         let examples = Examples { truth: &held.truth, ..training.examples };
-        let (target, constant) =
-            (training.target, Training { examples, ..training }.constant_scores());
-        let (metric, mut blocks) = (Metric::of(target)[0], Vec::new());
+        let target = training.target;
+        let constant = Training { examples, ..training }.constant_scores();
+        let metric = Metric::of(target)[0];
+        let mut blocks = Vec::new();
         let power = if metric == Metric::Rmse { 2 } else { 1 };
         for rows in
             folds(target, &held.truth, BLOCKS, training.seed).iter().filter(|own| !own.is_empty())

@@ -77,7 +77,8 @@ pub fn seconds_to_predict(
     context: &Context<'_>,
 ) -> Result<f64> {
     let seat = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
-    let (started, rows) = (Instant::now(), timed_rows(features));
+    let started = Instant::now();
+    let rows = timed_rows(features);
     predictor.predict(features, &rows, &seat, context)?;
     Ok(started.elapsed().as_secs_f64() * TIMED_ROWS as f64 / rows.len().max(1) as f64)
 }
@@ -150,7 +151,8 @@ impl<'a> Bench<'a> {
         splits: &Splits,
         checkpoint: Option<&dyn Checkpoint>,
     ) -> Result<Outcome> {
-        let (started, link) = (Instant::now(), Link::of(trial.family, self.training.target));
+        let started = Instant::now();
+        let link = Link::of(trial.family, self.training.target);
         let (fitted, placement, predict_time) = self.with_view(&trial, |bench, training| {
             let (fitted, placement) = match splits {
                 Splits::Forward(periods) | Splits::Given(periods) => {
@@ -203,7 +205,8 @@ impl<'a> Bench<'a> {
 
     /// Sets the watch for one of so many `fits` that are left of a trial.
     fn pace(&self, family: &Family, fits: usize) {
-        let (spent, can_stop) = (self.watch.spent(), family.manner.stops_early());
+        let spent = self.watch.spent();
+        let can_stop = family.manner.stops_early();
         // Cut short, these have little to give, but more than an overrun.
         let is_last_resort = !self.has_model
             && matches!(
@@ -221,8 +224,8 @@ impl<'a> Bench<'a> {
         trial: &Trial,
         work: impl FnOnce(&mut Self, Training<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (Training { schema, target, examples, valid, directions, seed, .. }, context) =
-            (self.training, self.watch.outer);
+        let Training { schema, target, examples, valid, directions, seed, .. } = self.training;
+        let context = self.watch.outer;
         let tables = || [&examples].into_iter().chain(valid);
         let seen: Vec<_> = tables()
             .map(|own| trial.view.of(own.features, own.features.rows(), context))
@@ -232,7 +235,8 @@ impl<'a> Bench<'a> {
             .zip(&features)
             .map(|(own, features)| Examples { features, truth: own.truth })
             .collect();
-        let (owners, added) = (trial.view.owners(schema), trial.view.added());
+        let owners = trial.view.owners(schema);
+        let added = trial.view.added();
         if owners.is_empty() {
             return Err(Error::data(format!(
                 "the table has only text, which {} cannot read. Add boost to the models, or for a guest embed the text",
@@ -285,7 +289,8 @@ impl<'a> Bench<'a> {
             ));
         }
         let (model, mut berth) = embedder()?.find(name, &self.policy.request())?;
-        let (view, notes) = (usual.embedded(model), std::mem::take(&mut berth.notes));
+        let view = usual.embedded(model);
+        let notes = std::mem::take(&mut berth.notes);
         let Training { examples, valid, .. } = self.training;
         let cpu_bytes = size_of::<f32>() * examples.features.len() * view.of_embeddings().count();
         let demand = Demand {
@@ -322,17 +327,16 @@ impl<'a> Bench<'a> {
         training: Training<'_>,
         periods: &[[Vec<usize>; 2]],
     ) -> Result<(Fitted, Placement)> {
-        let (Examples { features, truth }, training) =
-            (training.examples, training.with_parts(&[]));
-        let (mut scores, mut last) = (Vec::new(), None);
+        let Examples { features, truth } = training.examples;
+        let training = training.with_parts(&[]);
+        let mut scores = Vec::new();
+        let mut last = None;
         for (number, period) in periods.iter().enumerate() {
             let in_table = period
                 .each_ref()
                 .map(|rows| rows.iter().map(|&row| features.rows().at(row)).collect::<Vec<_>>());
-            let (features, truths) = (
-                in_table.each_ref().map(|rows| features.select(Rows::List(rows))),
-                period.each_ref().map(|rows| truth.select(rows)),
-            );
+            let features = in_table.each_ref().map(|rows| features.select(Rows::List(rows)));
+            let truths = period.each_ref().map(|rows| truth.select(rows));
             let [examples, later] =
                 [0, 1].map(|own| Examples { features: &features[own], truth: &truths[own] });
             self.pace(trial.family, periods.len() + 1 - number);

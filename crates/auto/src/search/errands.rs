@@ -170,15 +170,14 @@ impl Errand {
         let limit = limit.map(|(spent, limit)| {
             (Instant::now().checked_sub(spent).unwrap_or_else(Instant::now), limit)
         });
-        let (entrant, watch) = (&brief.entrants[entrant], Watch::new(outer, limit));
+        let entrant = &brief.entrants[entrant];
+        let watch = Watch::new(outer, limit);
         // What an estimator is known by may differ from one process to the next.
         settings.extend(
             entrant.settings.get_key_value("digest").map(|own| (own.0.clone(), own.1.clone())),
         );
-        let (trial, context) = (
-            Trial { family: entrant.family, settings, view },
-            Context::new(Some(outer.threads()), &watch)?,
-        );
+        let trial = Trial { family: entrant.family, settings, view };
+        let context = Context::new(Some(outer.threads()), &watch)?;
         let fewer = match (folds, splits) {
             (Some(count), Splits::Folds(all)) => Some(Splits::Folds(all[..count].to_vec())),
             _ => None,

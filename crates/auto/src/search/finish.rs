@@ -56,9 +56,10 @@ pub struct Found {
 
 impl Race<'_> {
     pub fn finish(mut self) -> Result<Found> {
-        let (training, watch) = (self.bench.training, self.bench.watch);
-        let (Training { schema, target, metric, seed, .. }, centres) =
-            (training, training.constant_scores());
+        let training = self.bench.training;
+        let watch = self.bench.watch;
+        let Training { schema, target, metric, seed, .. } = training;
+        let centres = training.constant_scores();
         watch.outer.report(Progress::Stage("choosing the ensemble"));
         self.tried.sort_by(|a, b| a.loss.total_cmp(&b.loss));
         let mut rows = self.splits.held();
@@ -112,13 +113,17 @@ impl Race<'_> {
         let features = training.examples.features;
         self.usual.embedding.iter().for_each(|own| own.keep_only(features, &timed_rows(features)));
 
-        let (mut members, mut rivals) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut rivals = Vec::new();
         for (Tried { name, outcome: own, .. }, &weight) in
             self.tried.into_iter().zip(&mixture.weights)
         {
-            let (family, record) = (own.trial.family, own.record);
-            let (parameters, times) = (record.parameters, [record.fit_time, record.predict_time]);
-            let (scores, history) = (own.scores, record.history);
+            let family = own.trial.family;
+            let record = own.record;
+            let parameters = record.parameters;
+            let times = [record.fit_time, record.predict_time];
+            let scores = own.scores;
+            let history = record.history;
             rivals.push(Rival {
                 name,
                 family: family.kind(),
@@ -141,10 +146,8 @@ impl Race<'_> {
             ("calibration_slope", json!(mixture.slope)),
             ("calibration_shift", json!(mixture.shift)),
         ];
-        let (parameters, offsets) = (
-            facts.into_iter().map(|own| (own.0.to_owned(), own.1)).collect(),
-            centres.iter().map(|own| own + mixture.shift).collect(),
-        );
+        let parameters = facts.into_iter().map(|own| (own.0.to_owned(), own.1)).collect();
+        let offsets = centres.iter().map(|own| own + mixture.shift).collect();
         let (family, predictor) =
             Blend::new(members, [centres, offsets], schema, target).simplest();
         Ok(Found {
@@ -217,7 +220,8 @@ impl Race<'_> {
     }
 
     fn sizes(&mut self, held: &HeldOut) -> Result<Option<(Conformal, Box<dyn Predictor>)>> {
-        let (target, outer) = (self.bench.training.target, self.bench.watch.outer);
+        let target = self.bench.training.target;
+        let outer = self.bench.watch.outer;
         let booster = self.brief.entrants.iter().find(|own| own.family.manner == Manner::Boosting);
         let Some(booster) =
             booster.filter(|_| target.task == Task::Regression && !self.brief.is_transparent)
@@ -263,7 +267,8 @@ impl Race<'_> {
         let [own, booster] = [true, false].map(|serves| {
             self.tried.iter().find(|own| self.brief.may_serve(own.outcome.trial.family) == serves)
         });
-        let (metric, (own, booster)) = (self.bench.training.metric, own.zip(booster)?);
+        let metric = self.bench.training.metric;
+        let (own, booster) = own.zip(booster)?;
         let share = 100.0 * (own.loss - booster.loss) / booster.loss.abs().max(f64::MIN_POSITIVE);
         let [ours, theirs] = [own, booster].map(|own| number(Some(metric.as_loss(own.loss))));
         let verdict = if share > 0.0 {
@@ -282,8 +287,8 @@ impl Race<'_> {
 
     /// Its own, and those of the members.
     fn notes(&mut self, mixture: &Mixture, held: &HeldOut) -> Vec<Note> {
-        let (mut notes, tried) =
-            (std::mem::take(&mut self.notes), count(self.tried.len(), "learner"));
+        let mut notes = std::mem::take(&mut self.notes);
+        let tried = count(self.tried.len(), "learner");
         let members =
             || self.tried.iter().zip(&mixture.weights).filter(|own| *own.1 > 0.0).map(|own| own.0);
         // The others are about one learner's parameters, which the search chose.

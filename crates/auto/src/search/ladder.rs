@@ -51,7 +51,8 @@ impl<'a> Ladder<'a> {
         splits: &'a Splits,
         outer: &'a Context<'a>,
     ) -> Option<Self> {
-        let (watch, size) = (Watch::new(outer, brief.limit), Size::new(training, splits.fits()));
+        let watch = Watch::new(outer, brief.limit);
+        let size = Size::new(training, splits.fits());
         let first = lineup(brief, training.target.task, &size).first()?.entrant;
         // A guest's call cannot be given up, so a sample that is too large would overrun anyway.
         let is_slow_to_stop = !first.family.manner.stops_early() && !first.family.manner.is_guest();
@@ -73,7 +74,9 @@ impl<'a> Ladder<'a> {
     pub fn climb(self) -> Result<Found> {
         let all = self.training.examples.truth.rows();
         let mut rows = self.first_rows;
-        let (mut best, mut done, mut is_last) = (None::<Found>, Vec::new(), false);
+        let mut best = None::<Found>;
+        let mut done = Vec::new();
+        let mut is_last = false;
         let was_interrupted = loop {
             let started = Instant::now();
             let Ending { found, was_interrupted } =
@@ -112,7 +115,8 @@ impl<'a> Ladder<'a> {
 
     /// Only the last sample gets more than the first learner.
     fn on_sample(&self, rows: usize, is_last: bool, has_model: bool) -> Result<Ending> {
-        let (Self { brief, training, splits, .. }, outer) = (self, self.watch.outer);
+        let Self { brief, training, splits, .. } = self;
+        let outer = self.watch.outer;
         if rows == training.examples.truth.rows() {
             return run(*brief, *training, splits, has_model, outer);
         }

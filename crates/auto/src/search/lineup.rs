@@ -15,7 +15,8 @@ pub struct Entry<'a> {
 
 /// Those of the effort, and the first of each family that the user named or that stands alone.
 pub fn lineup<'a>(brief: Brief<'a>, task: Task, size: &Size) -> Vec<Entry<'a>> {
-    let (Brief { entrants, effort, .. }, mut all) = (brief, Vec::<Entry<'a>>::new());
+    let Brief { entrants, effort, .. } = brief;
+    let mut all = Vec::<Entry<'a>>::new();
     if brief.is_plain {
         let plain = |entrant: &'a Entrant| Entry {
             entrant,

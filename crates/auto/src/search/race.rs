@@ -120,7 +120,8 @@ impl<'a> Race<'a> {
                 .iter()
                 .find(|own| own.outcome.trial.family.name == idea.family)
                 .map(|own| own.loss);
-            let (view, loss) = (trial.view.clone(), self.enter(trial)?);
+            let view = trial.view.clone();
+            let loss = self.enter(trial)?;
             if idea.enriches && rival.is_some_and(|rival| loss < rival) {
                 self.rich = Some(view);
             }
@@ -134,7 +135,9 @@ impl<'a> Race<'a> {
 
     /// The trials of the `ideas` that are left, as far as they can be told now.
     fn likely(&self, ideas: &[Entry<'_>]) -> Vec<Trial> {
-        let (mut spent, mut trials, mut awaits_view) = (self.spent, Vec::new(), false);
+        let mut spent = self.spent;
+        let mut trials = Vec::new();
+        let mut awaits_view = false;
         for Entry { entrant, idea, is_owed } in ideas {
             let mut trial = self.trial(entrant, &idea.settings);
             let work = self.work(&trial, idea.enriches);
@@ -156,18 +159,20 @@ impl<'a> Race<'a> {
     }
 
     fn forecast(&self, ideas: &[Entry<'_>], works: &[f64]) {
-        let (mut work, mut learners) = (0.0, 0);
+        let mut work = 0.0;
+        let mut learners = 0;
         for (entry, own) in ideas.iter().zip(works) {
             if entry.is_owed || work + own <= self.allowance {
                 (work, learners) = (work + own, learners + 1);
             }
         }
-        let (context, is_tuned) = (self.bench.context, self.is_tuned());
+        let context = self.bench.context;
+        let is_tuned = self.is_tuned();
         let work = if is_tuned { work.max(self.allowance.min(8.0 * work)) } else { work };
         let seconds =
             (work / Size::speedup(context.threads())).min(self.bench.watch.seconds_to(1.0));
-        let (effort, tuning) =
-            (self.brief.effort.name(), if is_tuned { " and then tuning" } else { "" });
+        let effort = self.brief.effort.name();
+        let tuning = if is_tuned { " and then tuning" } else { "" };
         let line = format!(
             "effort {effort}, about {}{tuning}, likely to take about {}",
             count(learners, "learner"),
@@ -251,7 +256,9 @@ impl<'a> Race<'a> {
 
     /// A trial's outcome and loss, unless it fails or is stopped.
     pub fn attempt(&mut self, trial: Trial, splits: &Splits) -> Result<Option<(Outcome, f64)>> {
-        let (started, family, outer) = (Instant::now(), trial.family.name, self.bench.watch.outer);
+        let started = Instant::now();
+        let family = trial.family.name;
+        let outer = self.bench.watch.outer;
         let outcome = self.bench.run(trial, splits).and_then(|own| {
             let Training { target, metric, .. } = self.bench.training;
             let truth =
@@ -292,7 +299,8 @@ impl<'a> Race<'a> {
         if self.tried.iter().any(|own| own.outcome.trial.key() == trial.key()) {
             return Ok(f64::INFINITY);
         }
-        let (family, estimate) = (trial.family, self.work(&trial, false));
+        let family = trial.family;
+        let estimate = self.work(&trial, false);
         let Some((outcome, loss)) = self.attempt(trial, self.splits)? else {
             return Ok(f64::INFINITY);
         };

@@ -21,12 +21,10 @@ pub fn fit(
     held: &HeldOut,
     (conformal, responses): (&Conformal, &[f64]),
 ) -> Result<Option<(Conformal, Box<dyn Predictor>)>> {
-    let (Training { schema, target, examples, valid, seed, .. }, own_target) =
-        (bench.training, &size_target());
-    let (sample, errors) = (
-        Rows::Span(0..held.truth.rows()).spread(ROWS.end),
-        conformal.errors_of(0, target, &held.truth, responses),
-    );
+    let Training { schema, target, examples, valid, seed, .. } = bench.training;
+    let own_target = &size_target();
+    let sample = Rows::Span(0..held.truth.rows()).spread(ROWS.end);
+    let errors = conformal.errors_of(0, target, &held.truth, responses);
     if sample.len() < ROWS.start
         || target.names.len() > 1
         || sample.iter().all(|&own| errors[own] == 0.0)

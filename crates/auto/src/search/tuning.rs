@@ -61,7 +61,8 @@ impl Tuner {
     /// Of some points near the good ones, that which is the most likely among those rather than the others.
     pub fn ask(&mut self) -> Vec<f64> {
         self.asked += 1;
-        let (draws, axes) = (self.draws.branch(self.asked), 0..self.ranges.len());
+        let draws = self.draws.branch(self.asked);
+        let axes = 0..self.ranges.len();
         if self.seen.len() < FEWEST_TO_MODEL {
             return axes.map(|axis| draws.unit(axis as u64)).collect();
         }

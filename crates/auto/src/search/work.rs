@@ -41,8 +41,10 @@ fn is_penalised(settings: &Settings) -> bool {
 
 impl Size {
     pub fn new(Training { schema, target, examples, .. }: Training<'_>, fits: usize) -> Self {
-        let (rows, outputs) = (examples.truth.rows() as f64, target.outputs() as f64);
-        let (mut cells, mut bins) = (0.0, 0.0);
+        let rows = examples.truth.rows() as f64;
+        let outputs = target.outputs() as f64;
+        let mut cells = 0.0;
+        let mut bins = 0.0;
         for column in schema.features() {
             let (cuts, counts) = column
                 .summary
@@ -66,8 +68,8 @@ impl Size {
             };
             (cells, bins) = (cells + more_cells, bins + more_bins);
         }
-        let (features, has_classes) =
-            (examples.features.width() as f64, target.task.has_probabilities());
+        let features = examples.features.width() as f64;
+        let has_classes = target.task.has_probabilities();
         Self {
             rows,
             features,
@@ -115,8 +117,8 @@ impl Size {
     /// The work of a round, an epoch or a tree, and about how many there will be.
     fn steps(&self, family: &Family, settings: &Settings) -> [f64; 2] {
         let number = |name: &str| settings.get(name).and_then(Setting::as_f64);
-        let (Self { rows, cells, bins, outputs, features, .. }, columns) =
-            (*self, number("max_features").unwrap_or(1.0));
+        let Self { rows, cells, bins, outputs, features, .. } = *self;
+        let columns = number("max_features").unwrap_or(1.0);
         let tree = |leaves: f64| {
             outputs
                 * (rows * (25.0 + 0.15 * cells * leaves.log2())
@@ -142,8 +144,8 @@ impl Size {
                 number("n_estimators").unwrap_or(200.0),
             ],
             Manner::Descending => {
-                let (width, layers) =
-                    (number("width").unwrap_or(128.0), number("n_layers").unwrap_or(2.0));
+                let width = number("width").unwrap_or(128.0);
+                let layers = number("n_layers").unwrap_or(2.0);
                 let inputs = 8.0 * cells.max(features).min(32.0);
                 let weights = width * (inputs + width * (layers - 1.0) + outputs);
                 let of_row = number("n_members").unwrap_or(4.0)
@@ -156,8 +158,8 @@ impl Size {
                 ]
             }
             Manner::Conditioning => {
-                let (sites, solves) =
-                    (rows.min(5000.0), if self.has_classes { 4.0 * outputs } else { 1.0 });
+                let sites = rows.min(5000.0);
+                let solves = if self.has_classes { 4.0 * outputs } else { 1.0 };
                 let kernels = if self.has_classes { 1.0 } else { outputs };
                 [kernels * rows * sites * (0.03 * sites * solves + 1.5 * features + 20.0), 40.0]
             }

@@ -106,7 +106,8 @@ impl Embedding {
 
     /// Forgets all texts but those at `rows`.
     pub fn keep_only(&self, source: &Features<'_>, rows: &Rows<'_>) {
-        let (mut shelf, texts) = (self.shelf(), self.texts(source, rows));
+        let mut shelf = self.shelf();
+        let texts = self.texts(source, rows);
         let vectors = texts.into_iter().filter_map(|own| shelf.vectors.remove_entry(own)).collect();
         *shelf = Shelf { vectors, widest: 0 };
     }
@@ -167,7 +168,8 @@ impl Embedding {
         rows: &Rows<'_>,
         context: &Context<'_>,
     ) -> Result<Vec<Column<'a>>> {
-        let (vectors, mut columns) = (self.vectors(source, rows, "cpu", context)?, Vec::new());
+        let vectors = self.vectors(source, rows, "cpu", context)?;
+        let mut columns = Vec::new();
         for &feature in &self.features {
             let mut of_row = vec![None; source.rows().span().end];
             for (row, number) in rows.iter().zip(source.values(feature, rows)) {

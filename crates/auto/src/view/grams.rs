@@ -31,7 +31,9 @@ pub fn hash(start: u32, characters: impl IntoIterator<Item = char>) -> u32 {
 
 /// In rising order, with repeats. Those of runs of characters are odd.
 fn hashes(text: &str) -> Vec<u32> {
-    let (mut all, mut before, mut padded) = (Vec::new(), None, Vec::new());
+    let mut all = Vec::new();
+    let mut before = None;
+    let mut padded = Vec::new();
     visit_words(text, |word| {
         let own = hash(0, word.chars());
         all.push(own << 1);
@@ -52,8 +54,8 @@ impl Grams {
         most: usize,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let (rows, mut counts) =
-            (features.rows().spread(SAMPLED_ROWS), HashMap::<u32, usize>::new());
+        let rows = features.rows().spread(SAMPLED_ROWS);
+        let mut counts = HashMap::<u32, usize>::new();
         for number in features.values(feature, &Rows::List(&rows)) {
             context.check()?;
             let mut own = hashes(features.text(feature, number).unwrap_or_default());
@@ -79,8 +81,8 @@ impl Grams {
     }
 
     fn weigh(&self, text: &str) -> Vec<(u32, f32)> {
-        let (all, place) =
-            (hashes(text), |hash| self.kept.binary_search_by_key(&hash, |own| own.0).ok());
+        let all = hashes(text);
+        let place = |hash| self.kept.binary_search_by_key(&hash, |own| own.0).ok();
         let weight = |same: &[u32]| {
             place(same[0]).map(|own| (own, (1.0 + ln(same.len() as f64)) * self.kept[own].1))
         };
@@ -109,7 +111,9 @@ impl Grams {
                 .map(|own| features.text(self.feature, own));
             texts.map(|text| self.weigh(text.unwrap_or_default())).collect::<Vec<_>>()
         })?;
-        let (mut offsets, mut places, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let mut offsets = Vec::new();
+        let mut places = Vec::new();
+        let mut values = Vec::new();
         for (row, entries) in rows.iter().zip(parts.into_iter().flatten()) {
             offsets.resize(row + 1, places.len());
             places.extend(entries.iter().map(|own| own.0));

@@ -105,7 +105,8 @@ impl Made {
     pub fn of_groups(features: &Features<'_>, pair: [usize; 2], levels: usize) -> Vec<Self> {
         let rows = features.rows().spread(SAMPLED_ROWS);
         let [groups, values] = pair.map(|own| features.values(own, &Rows::List(&rows)));
-        let (mut sums, mut all) = (vec![[0.0; 2]; levels], [0.0; 2]);
+        let mut sums = vec![[0.0; 2]; levels];
+        let mut all = [0.0; 2];
         for (group, value) in
             groups.into_iter().zip(values).filter(|own| own.0.is_finite() && own.1.is_finite())
         {

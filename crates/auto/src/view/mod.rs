@@ -81,7 +81,8 @@ impl View {
 
     /// With the parts of dates, the time between them, and the grams of text.
     pub fn usual(training: Training<'_>, context: &Context<'_>) -> Result<Self> {
-        let (features, mut dates) = (training.examples.features, of_role(training, Role::Datetime));
+        let features = training.examples.features;
+        let mut dates = of_role(training, Role::Datetime);
         dates.truncate(MOST_DATES);
         let parts = dates
             .iter()
@@ -116,8 +117,8 @@ impl View {
 
     /// Also with arithmetic and group means among the features of the most `importance`.
     pub fn enriched(&self, training: Training<'_>, importance: &[f64]) -> Self {
-        let (features, columns): (_, Vec<_>) =
-            (training.examples.features, training.schema.features().collect());
+        let features = training.examples.features;
+        let columns: Vec<_> = training.schema.features().collect();
         if features.len() < ROWS_TO_CHOOSE[0].max(ROWS_TO_CHOOSE[1] * features.width()) {
             return self.clone();
         }
@@ -130,7 +131,8 @@ impl View {
         };
         let is_quantity =
             |own: &ColumnSchema| own.summary.as_ref().is_some_and(|own| own.cuts.len() > 2);
-        let (numbers, mut made) = (leading(Role::Numeric, is_quantity, PAIRED[0]), Vec::new());
+        let numbers = leading(Role::Numeric, is_quantity, PAIRED[0]);
+        let mut made = Vec::new();
         made.extend(
             pairs(&numbers)
                 .flat_map(|features| Formula::OF_PAIRS.map(|formula| Made { features, formula })),
@@ -181,8 +183,8 @@ impl View {
 
     /// That of its columns. The added ones have no summaries.
     pub fn schema(&self, schema: &Schema) -> Schema {
-        let (names, mut own): (Vec<_>, _) =
-            (schema.features().map(|own| &own.name).collect(), schema.clone());
+        let names: Vec<_> = schema.features().map(|own| &own.name).collect();
+        let mut own = schema.clone();
         for column in own.columns.iter_mut().filter(|own| self.hides_text && own.role == Role::Text)
         {
             column.role = Role::Dropped;

@@ -77,7 +77,8 @@ pub fn find() -> Result<Vec<Found>, Problem> {
     }
     let version = driver_version().map_err(refusal)?;
     if version < OLDEST_DRIVER {
-        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let major = version / 1000;
+        let minor = version % 1000 / 10;
         let cause = format!("the driver supports CUDA {major}.{minor}, and 12.0 is needed");
         return Err(Problem::new(cause, INSTALL));
     }

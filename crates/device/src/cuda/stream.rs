@@ -66,7 +66,8 @@ impl Stream {
             if self.staged_bytes + piece.len() > room {
                 self.wait()?;
             }
-            let (to, offset) = (buffer.cuda().address + at as u64, self.staged_bytes);
+            let to = buffer.cuda().address + at as u64;
+            let offset = self.staged_bytes;
             self.staged_bytes += piece.len();
             // SAFETY: the piece fits the part of the pinned memory that the GPU is not reading, and
             // the queue has checked that it fits the buffer.
@@ -85,7 +86,8 @@ impl Stream {
     }
 
     pub fn copy(&mut self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<(), Fault> {
-        let (from, to) = (from.cuda().address, to.cuda().address);
+        let from = from.cuda().address;
+        let to = to.cuda().address;
         // SAFETY: the queue has checked the length.
         self.call(|stream| unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream) })
     }

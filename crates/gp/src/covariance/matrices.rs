@@ -52,7 +52,8 @@ impl Covariance {
         context: &Context<'_>,
     ) -> Result<Mat<T>> {
         let mut out = linear::zeros(sides[0].nrows(), sides[1].nrows(), "a kernel matrix")?;
-        let (simd, work) = (context.simd, out.nrows() * out.ncols() * self.cost());
+        let simd = context.simd;
+        let work = out.nrows() * out.ncols() * self.cost();
         context.for_work(work).for_each(split_rows(out.as_mut(), STRIP), |(start, part), _| {
             self.fill(sides, [start, 0], part, simd);
         })?;

@@ -178,19 +178,21 @@ impl Covariance {
     }
 
     fn add_leaf(&mut self, leaf: &kernel::Leaf, space: &Space) -> Result<()> {
-        let (start, lengths) = (self.axes.len(), &leaf.length_scales);
+        let start = self.axes.len();
+        let lengths = &leaf.length_scales;
         let first = self.slots(lengths.len(), leaf.has_fixed_length || lengths.is_empty());
         for (place, column) in space.inputs.find(leaf.columns.as_deref())?.into_iter().enumerate() {
-            let (input, place) =
-                (&space.inputs.all[column], if lengths.len() > 1 { place } else { 0 });
+            let input = &space.inputs.all[column];
+            let place = if lengths.len() > 1 { place } else { 0 };
             let (origin, length) = match leaf.shape {
                 Shape::Linear if space.is_normalized => (input.centre, input.spread),
                 Shape::Linear => (0.0, 1.0),
                 _ => (input.centre, lengths.get(place).copied().unwrap_or(1.0)),
             };
             let mut push = |map, factor, cap| {
-                let (pace, centre, slot) =
-                    (TAU / leaf.extra, input.centre, first.map(|own| own + place));
+                let pace = TAU / leaf.extra;
+                let centre = input.centre;
+                let slot = first.map(|own| own + place);
                 self.axes.push(Axis { column, map, pace, centre, origin, factor, cap, slot });
             };
             if input.has_levels() {

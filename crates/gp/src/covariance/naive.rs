@@ -23,9 +23,11 @@ fn value(kernel: &Kernel, space: &Space, pair: [RowRef<'_, f64>; 2]) -> f64 {
 }
 
 fn of_leaf(leaf: &Leaf, Space { inputs, .. }: &Space, pair: [RowRef<'_, f64>; 2]) -> f64 {
-    let (mut squared, mut inner) = (0.0, 0.0);
+    let mut squared = 0.0;
+    let mut inner = 0.0;
     for (place, column) in inputs.find(leaf.columns.as_deref()).unwrap().into_iter().enumerate() {
-        let (input, raw) = (&inputs.all[column], pair.map(|own| own[column]));
+        let input = &inputs.all[column];
+        let raw = pair.map(|own| own[column]);
         let [a, b] = raw.map(|own| if own.is_nan() { input.centre } else { own });
         let gaps = raw.iter().filter(|own| own.is_nan()).count();
         let part = match leaf.shape {
@@ -63,14 +65,12 @@ mod tests {
     #[test]
     fn strips_give_the_formulas_at_every_simd_level() {
         let (space, points) = specimen::table(300, true);
-        let (kernel, sides) =
-            (specimen::kernel(EVERY_SHAPE, &space), [points.as_ref(), points.subrows(0, 20)]);
-        let (covariance, truth) =
-            (Covariance::new(&kernel, &space).unwrap(), matrix(&kernel, &space, sides));
-        let (wide, narrow) = (
-            sides.map(|own| covariance.embed::<f64>(own)),
-            sides.map(|own| covariance.embed::<f32>(own)),
-        );
+        let kernel = specimen::kernel(EVERY_SHAPE, &space);
+        let sides = [points.as_ref(), points.subrows(0, 20)];
+        let covariance = Covariance::new(&kernel, &space).unwrap();
+        let truth = matrix(&kernel, &space, sides);
+        let wide = sides.map(|own| covariance.embed::<f64>(own));
+        let narrow = sides.map(|own| covariance.embed::<f32>(own));
         for simd in Simd::supported() {
             assert!((covariance.between(wide.each_ref(), simd) - &truth).norm_max() < 1e-13);
             assert!(
@@ -87,10 +87,8 @@ mod tests {
                 .all(|(row, own)| (own - truth[(row, row)]).abs() < 1e-13)
         );
 
-        let (weights, context) = (
-            Mat::from_fn(300, 3, |row, side| ((row + side) as f64).cos()),
-            Context::new(None, &Silent).unwrap(),
-        );
+        let weights = Mat::from_fn(300, 3, |row, side| ((row + side) as f64).cos());
+        let context = Context::new(None, &Silent).unwrap();
         let product = covariance.product([&wide[1], &wide[0]], weights.as_ref(), &context).unwrap();
         assert!((product - times(truth.transpose(), weights.as_ref())).norm_max() < 1e-11);
     }
@@ -99,8 +97,8 @@ mod tests {
     fn a_product_that_uses_symmetry_is_the_same() {
         let (space, points) = specimen::table(2300, false);
         let covariance = Covariance::new(&specimen::kernel("rbf", &space), &space).unwrap();
-        let (points, context) =
-            (covariance.embed::<f64>(points.as_ref()), Context::new(None, &Silent).unwrap());
+        let points = covariance.embed::<f64>(points.as_ref());
+        let context = Context::new(None, &Silent).unwrap();
         let weights = Mat::from_fn(2300, 2, |row, side| ((row + side) as f64).cos());
         let truth =
             times(covariance.between([&points; 2], context.simd).as_ref(), weights.as_ref());

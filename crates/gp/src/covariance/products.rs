@@ -57,7 +57,8 @@ impl Covariance {
             split_rows(out.as_mut(), height),
             |(start, mut out), _| {
                 for block in spans(sites, BLOCK) {
-                    let (mut part, first) = (Mat::zeros(out.nrows(), out.ncols()), block.start);
+                    let mut part = Mat::zeros(out.nrows(), out.ncols());
+                    let first = block.start;
                     self.tiles(
                         sides,
                         [start..start + out.nrows(), block],
@@ -88,12 +89,15 @@ impl Covariance {
         weights: MatRef<'_, f64>,
         context: &Context<'_>,
     ) -> Result<Mat<f64>> {
-        let (size, count, simd) = (points.nrows(), weights.ncols(), context.simd);
+        let size = points.nrows();
+        let count = weights.ncols();
+        let simd = context.simd;
         if size <= 2 * BLOCK {
             return self.product([points; 2], weights, context);
         }
         let mut out = linear::zeros(size, count, "a kernel product")?;
-        let (turned, weights) = (cast::<f64, T>(weights.transpose()), cast::<f64, T>(weights));
+        let turned = cast::<f64, T>(weights.transpose());
+        let weights = cast::<f64, T>(weights);
         let blocks = size.div_ceil(BLOCK);
         for round in 0..blocks {
             let mut free: Vec<_> = split_rows(out.as_mut(), BLOCK).into_iter().map(Some).collect();
@@ -103,8 +107,8 @@ impl Covariance {
             context.for_each(pairs, |((top, out), other), _| {
                 let (left, width) =
                     other.as_ref().map_or((top, out.nrows()), |own| (own.0, own.1.nrows()));
-                let (mut down, mut across) =
-                    (Mat::zeros(out.nrows(), count), Mat::zeros(count, width));
+                let mut down = Mat::zeros(out.nrows(), count);
+                let mut across = Mat::zeros(count, width);
                 self.tiles(
                     [points; 2],
                     [top..top + out.nrows(), left..left + width],

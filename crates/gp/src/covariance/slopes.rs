@@ -84,7 +84,8 @@ impl Covariance {
         weights: MatRef<'_, T>,
         simd: Simd,
     ) -> Slopes {
-        let (scratch, mut slopes) = (&mut Scratch::default(), self.no_slopes());
+        let scratch = &mut Scratch::default();
+        let mut slopes = self.no_slopes();
         simd.run(
             #[inline(always)]
             || {
@@ -126,8 +127,10 @@ impl Covariance {
         slopes: &mut Slopes,
     ) {
         self.measure(strip, scratch);
-        let (mut part, mut pulls) = ([T::ZERO; STRIP], [T::ZERO; STRIP]);
-        let (part, pulls) = (&mut part[..weights.len()], &mut pulls[..weights.len()]);
+        let mut part = [T::ZERO; STRIP];
+        let mut pulls = [T::ZERO; STRIP];
+        let part = &mut part[..weights.len()];
+        let pulls = &mut pulls[..weights.len()];
         for (place, leaf) in self.leaves.iter().enumerate() {
             let values = &scratch.values[place][..weights.len()];
             let distances = &scratch.distances[place][..weights.len()];
@@ -153,10 +156,11 @@ impl Covariance {
             }
             leaf.steepen(distances, values, pulls);
             for place in leaf.axes.clone() {
-                let ((values, other), axis) = (strip.axis(place), &self.axes[place]);
+                let (values, other) = strip.axis(place);
+                let axis = &self.axes[place];
                 if let (Map::Angle, Some(slot)) = (axis.map, leaf.slot) {
-                    let ((cosines, cosine), (sines, sine)) =
-                        (strip.axis(place - 2), strip.axis(place - 1));
+                    let (cosines, cosine) = strip.axis(place - 2);
+                    let (sines, sine) = strip.axis(place - 1);
                     each(part, sines, |_, own| own * cosine);
                     each(part, cosines, |sum, own| sum - own * sine);
                     each(part, values, |product, own| product * (own - other));

@@ -93,7 +93,8 @@ impl Leaf {
                 }
             }
             Shape::RationalQuadratic => {
-                let (alpha, share) = (self.alpha, 0.5 / self.alpha);
+                let alpha = self.alpha;
+                let share = 0.5 / self.alpha;
                 for (out, &squared) in pairs {
                     *out = T::of(alpha * ln(1.0 + squared.wide() * share)).decay();
                 }
@@ -113,7 +114,8 @@ impl Covariance {
         strip: &Strip<'_, T>,
         distances: &mut [T],
     ) {
-        let ((values, other), cap) = (strip.axis(axis), T::of(self.axes[axis].cap));
+        let (values, other) = strip.axis(axis);
+        let cap = T::of(self.axes[axis].cap);
         let squared = |value: T| (value - other) * (value - other);
         match (leaf.shape, self.axes[axis].map) {
             (_, Map::Angle) => {}
@@ -156,8 +158,10 @@ impl Covariance {
     #[inline(always)]
     pub(super) fn add_terms<T: Real>(&self, scratch: &mut Scratch<T>, out: &mut [T]) {
         for (place, term) in self.terms.iter().enumerate() {
-            let (variance, values) = (T::of(term.variance), &scratch.values);
-            let (last, others) = (&values[term.leaves[0]], &term.leaves[1..]);
+            let variance = T::of(term.variance);
+            let values = &scratch.values;
+            let last = &values[term.leaves[0]];
+            let others = &term.leaves[1..];
             if others.is_empty() && place == 0 {
                 each(out, last, |_, own| variance * own);
                 continue;

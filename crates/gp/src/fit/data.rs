@@ -41,7 +41,8 @@ pub struct Data {
 
 impl Data {
     pub fn new(points: Arc<Points>, target: &Target, truth: &Truth, given: &Parameters) -> Self {
-        let (outputs, has_classes) = (target.outputs(), target.task.has_probabilities());
+        let outputs = target.outputs();
+        let has_classes = target.task.has_probabilities();
         let targets = Mat::from_fn(truth.rows(), outputs, |row, output| match target.task {
             Task::Multiclass => f64::from(truth.targets[row] as usize == output),
             _ => truth.of_output(output)[row],
@@ -136,7 +137,8 @@ impl Data {
 
     pub fn average(&self, output: usize) -> f64 {
         // About one of the values, so that a constant's average is itself.
-        let (values, total) = (self.targets.col_as_slice(output), self.total_weight());
+        let values = self.targets.col_as_slice(output);
+        let total = self.total_weight();
         values[0]
             + values
                 .iter()
@@ -209,7 +211,8 @@ fn weighted_spread(weights: impl Iterator<Item = f64> + Clone, count: usize) -> 
 
 /// `count` of so many `rows`, in order.
 pub fn sample(rows: usize, count: usize, seed: u64) -> Vec<usize> {
-    let (stream, mut all) = (Stream::new(seed, Purpose::RowSample), (0..rows).collect::<Vec<_>>());
+    let stream = Stream::new(seed, Purpose::RowSample);
+    let mut all = (0..rows).collect::<Vec<_>>();
     for place in 0..count.min(rows) {
         all.swap(place, place + (stream.unit(place as u64) * (rows - place) as f64) as usize);
     }

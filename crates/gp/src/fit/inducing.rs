@@ -34,7 +34,8 @@ pub fn choose(
 ) -> Result<Points> {
     let points = (*data.points).as_ref();
     let signal = covariance.diagonal(points).into_iter().fold(1e-290, f64::max);
-    let (covariance, most) = (covariance.in_unit(signal.sqrt()), pool_size(wanted));
+    let covariance = covariance.in_unit(signal.sqrt());
+    let most = pool_size(wanted);
     let goal = Goal { most, greedy: most / 2, enough: 0.0, seed };
     let LowRank { mut pivots, mut factor } =
         low_rank(&covariance, points, &data.weights, goal, context)?;

@@ -45,7 +45,8 @@ impl Job<'_> {
         notes: &mut Vec<Note>,
     ) -> Result<(Hyperparameters, Inference)> {
         let start = self.start()?;
-        let (search, mut found) = (Search::new(self, &start), earlier.unwrap_or(&start).clone());
+        let search = Search::new(self, &start);
+        let mut found = earlier.unwrap_or(&start).clone();
         if earlier.is_none() && search.has_work() {
             found = search.on_sample(found)?;
         }
@@ -111,7 +112,8 @@ impl Job<'_> {
     }
 
     pub fn start(&self) -> Result<Hyperparameters> {
-        let (given, data) = (&self.recipe.given, self.data);
+        let given = &self.recipe.given;
+        let data = self.data;
         let follows_data = given.normalize || given.optimize;
         let is_scaled = given.normalize || (given.optimize && given.kernel.is_none());
         let start = Start {
@@ -130,9 +132,10 @@ impl Job<'_> {
 
     /// The sites that suit a kernel.
     pub fn setup(&self, given: &Hyperparameters) -> Result<Setup> {
-        let (Self { data, plan, space, .. }, context) = (self, self.machine.context);
-        let (covariance, mut method) =
-            (Covariance::new(&given.kernel, space)?, plan.method.clone());
+        let Self { data, plan, space, .. } = self;
+        let context = self.machine.context;
+        let covariance = Covariance::new(&given.kernel, space)?;
+        let mut method = plan.method.clone();
         let most = self.recipe.given.n_inducing;
         let sites = match method.kind {
             Kind::Sparse if most < data.rows() => {
@@ -170,7 +173,8 @@ impl Job<'_> {
         found: &Hyperparameters,
         inference: &Inference,
     ) -> Result<Option<Note>> {
-        let (Inference { solver, unit, jitter, certainties, .. }, data) = (inference, self.data);
+        let Inference { solver, unit, jitter, certainties, .. } = inference;
+        let data = self.data;
         if solver.method.kind != Kind::Sparse || data.has_classes {
             return Ok(None);
         }
@@ -187,7 +191,8 @@ impl Job<'_> {
     }
 
     fn doubts(&self, found: &Hyperparameters, inference: &Inference) -> Vec<Note> {
-        let (Inference { solver, unit, jitter, .. }, mut notes) = (inference, Vec::new());
+        let Inference { solver, unit, jitter, .. } = inference;
+        let mut notes = Vec::new();
         if self.plan.method.is_single && !solver.method.is_single {
             let message = "float32 is too coarse for so little noise, so the host used float64";
             notes.push(Note::new("float64_used", message));

@@ -93,7 +93,8 @@ impl<'a> Class<'a> {
     fn working(&self, values: &[f64]) -> (Vec<f64>, Vec<f64>) {
         let of_row = |row: usize| {
             let odds = self.odds(values, row);
-            let (yes, no) = (sigmoid(odds), sigmoid(-odds));
+            let yes = sigmoid(odds);
+            let no = sigmoid(-odds);
             let curvature = (self.slopes[row] * yes * no).max(LEAST_CURVATURE);
             let miss = if self.labels[row] > 0.0 { no } else { -yes };
             (self.weights[row] * curvature, values[row] + miss / curvature)
@@ -103,7 +104,8 @@ impl<'a> Class<'a> {
 
     /// Climbs from `values`, which need not be a function that this kernel could give.
     pub fn mode(&self, solver: &Solver, values: &mut Vec<f64>) -> Result<Option<Mode>> {
-        let (Job { data, machine, .. }, zeros) = (self.job, vec![0.0; self.labels.len()]);
+        let Job { data, machine, .. } = self.job;
+        let zeros = vec![0.0; self.labels.len()];
         let sides = [&data.points, &solver.sites]
             .map(|own| solver.covariance.embed::<f64>((**own).as_ref()));
         let tolerance = if solver.method.is_single { 1e-2 } else { 1e-5 };
@@ -155,11 +157,10 @@ impl<'a> Class<'a> {
 
     /// The mode moves with the kernel, and the curvature with the mode. That adds to one side.
     fn gradient(&self, solver: &Solver, mode: &Mode, values: &[f64]) -> Result<Vec<f64>> {
-        let (points, machine) = ((*self.job.data.points).as_ref(), self.job.machine);
-        let (prior, explained) = (
-            solver.covariance.diagonal(points),
-            mode.factor.certainty().explained(points, false, machine)?,
-        );
+        let points = (*self.job.data.points).as_ref();
+        let machine = self.job.machine;
+        let prior = solver.covariance.diagonal(points);
+        let explained = mode.factor.certainty().explained(points, false, machine)?;
         let shifts = Mat::from_fn(values.len(), 1, |row, _| {
             (prior[row] - explained[(row, 0)]) * (2.0 * sigmoid(self.odds(values, row)) - 1.0)
         });
@@ -178,7 +179,8 @@ impl Job<'_> {
         given: &Hyperparameters,
         wants_gradient: bool,
     ) -> Result<Option<Inference>> {
-        let (data, classes) = (self.data, self.data.targets.ncols());
+        let data = self.data;
+        let classes = self.data.targets.ncols();
         let covariance = Arc::new(Covariance::new(&given.kernel, self.space)?);
         let basis = self.mean.basis(&self.space.inputs, (*data.points).as_ref());
         let mut all = Inference {
@@ -221,7 +223,8 @@ impl Job<'_> {
     /// The mean's coefficients: a logistic regression, kept finite by a standard normal prior on
     /// the slopes and a wide one on the constant.
     fn logistic(&self, basis: MatRef<'_, f64>, class: &Class<'_>) -> Result<Mat<f64>> {
-        let (mut coefficients, context) = (Mat::zeros(basis.ncols(), 1), self.machine.context);
+        let mut coefficients = Mat::zeros(basis.ncols(), 1);
+        let context = self.machine.context;
         for _ in 0..MOST_NEWTON_STEPS {
             let (precisions, targets) =
                 class.working(times(basis, coefficients.as_ref()).col_as_slice(0));

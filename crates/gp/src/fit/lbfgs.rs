@@ -52,7 +52,8 @@ impl Climb<'_> {
     /// The highest place found, and whether the steps ran out before it was a summit.
     pub fn from(&self, start: Vec<f64>) -> Result<(Vec<f64>, bool)> {
         let Some(mut best) = self.at(start.clone())? else { return Ok((start, false)) };
-        let (mut history, mut idle_steps) = (VecDeque::new(), 0);
+        let mut history = VecDeque::new();
+        let mut idle_steps = 0;
         for step in 1..=self.most_steps {
             let direction = self.direction(&best, &history);
             let promise = dot(&direction, &best.gradient);
@@ -100,7 +101,8 @@ impl Climb<'_> {
         };
         let pairs: Vec<_> =
             history.iter().map(|own| own.each_ref().map(free)).filter(is_curved).collect();
-        let (mut direction, mut shares) = (free(&point.gradient), Vec::new());
+        let mut direction = free(&point.gradient);
+        let mut shares = Vec::new();
         for [step, change] in pairs.iter().rev() {
             let share = dot(step, &direction) / dot(step, change);
             add_scaled(&mut direction, change, -share);
@@ -122,7 +124,8 @@ impl Climb<'_> {
     fn step(&self, from: &Point, direction: &[f64]) -> Result<Option<Point>> {
         let mut longest =
             LONGEST_STEP / direction.iter().fold(0.0, |most, own| own.abs().max(most));
-        let (mut length, mut found) = (longest.min(1.0), None::<Point>);
+        let mut length = longest.min(1.0);
+        let mut found = None::<Point>;
         for _ in 0..MOST_TRIALS {
             let mut place = from.place.clone();
             add_scaled(&mut place, direction, length);
@@ -164,7 +167,8 @@ mod tests {
 
     fn climb(bounds: [[f64; 2]; 2], most_steps: usize) -> (Vec<f64>, bool) {
         let evaluate = |own: &[f64]| {
-            let (x, bend) = (own[0], own[1] - own[0] * own[0]);
+            let x = own[0];
+            let bend = own[1] - own[0] * own[0];
             let gradient = vec![2.0 * (1.0 - x) + 400.0 * x * bend, -200.0 * bend];
             Ok((own[1] < 1.3).then_some((-(1.0 - x).powi(2) - 100.0 * bend * bend, gradient)))
         };

@@ -30,7 +30,8 @@ impl Job<'_> {
         given: &Hyperparameters,
         wants_gradient: bool,
     ) -> Result<Option<Inference>> {
-        let (data, points) = (self.data, (*self.data.points).as_ref());
+        let data = self.data;
+        let points = (*self.data.points).as_ref();
         let covariance = Covariance::new(&given.kernel, self.space)?;
         let signal = covariance.diagonal(points).into_iter().fold(1e-290, f64::max);
         let reach = covariance.reach(points);
@@ -40,7 +41,8 @@ impl Job<'_> {
         let unit = power_of_two(exponent_above(signal.max(given.noise)) / 2);
         let covariance = Arc::new(covariance.in_unit(unit));
         let solver = Solver { method: method.clone(), covariance, sites: sites.clone() };
-        let (signal, outputs) = (signal / (unit * unit), data.targets.ncols());
+        let signal = signal / (unit * unit);
+        let outputs = data.targets.ncols();
         let noises: Vec<f64> = (0..data.rows())
             .map(|row| {
                 data.noises.get(row).unwrap_or(&given.noise) / (unit * unit) / data.weights[row]
@@ -50,8 +52,8 @@ impl Job<'_> {
             Mat::from_fn(data.rows(), outputs, |row, output| data.targets[(row, output)] / unit);
         let sides = beside(targets.as_ref(), self.mean.basis(&self.space.inputs, points).as_ref());
 
-        let (rounding, least) =
-            (rounding(method) * signal, noises.iter().copied().fold(f64::MAX, f64::min));
+        let rounding = rounding(method) * signal;
+        let least = noises.iter().copied().fold(f64::MAX, f64::min);
         let floor = if method.kind == Kind::Cholesky {
             rounding
         } else {
@@ -88,7 +90,8 @@ impl Job<'_> {
             let quadratic =
                 times(shares.transpose(), times(solution.gram.as_ref(), shares.as_ref()).as_ref());
             let quadratic: f64 = (0..outputs).map(|own| quadratic[(own, own)]).sum();
-            let (total, times) = (data.total_weight(), outputs as f64);
+            let total = data.total_weight();
+            let times = outputs as f64;
             let logs = noises
                 .iter()
                 .zip(&data.weights)
@@ -99,7 +102,8 @@ impl Job<'_> {
             if !log_likelihood.is_finite() {
                 continue;
             }
-            let (mut gradient, mut certainties) = (Vec::new(), Vec::new());
+            let mut gradient = Vec::new();
+            let mut certainties = Vec::new();
             if wants_gradient {
                 let slopes = factor.slopes([&solved; 2], times, self.machine)?;
                 // Scaling the kernel and the noise together has a known effect, which leaves the noise's.
@@ -109,8 +113,9 @@ impl Job<'_> {
             } else {
                 certainties.push(factor.certainty());
             }
-            let (weights, jitter, is_converged) =
-                (solved.weights, jitter * unit * unit, solution.is_converged);
+            let weights = solved.weights;
+            let jitter = jitter * unit * unit;
+            let is_converged = solution.is_converged;
             return Ok(Some(Inference {
                 solver,
                 unit,

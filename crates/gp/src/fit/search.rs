@@ -33,8 +33,8 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     /// With wide limits, that take in both the start and the data's own scales.
     pub fn new(job: &'a Job<'a>, start: &'a Hyperparameters) -> Self {
-        let (spreads, signal) =
-            (|| job.space.inputs.all.iter().map(|own| own.spread), job.signal());
+        let spreads = || job.space.inputs.all.iter().map(|own| own.spread);
+        let signal = job.signal();
         let of_kernel = start.kernel.free().into_iter().map(|(part, value)| match part {
             Part::Length => {
                 [spreads().fold(value, f64::min) / 1e5, spreads().fold(value, f64::max) * 1e5]
@@ -76,8 +76,9 @@ impl<'a> Search<'a> {
     /// The log prior, whose gradient is added to `gradient`. A length scale for each of many columns
     /// can explain a few rows' noise away; a kernel of the user's own is left to the likelihood.
     fn prior(&self, place: &[f64], gradient: &mut [f64]) -> f64 {
-        let (given, free, [shift, deviation]) =
-            (&self.job.recipe.given, self.start.kernel.free(), LENGTH_PRIOR);
+        let given = &self.job.recipe.given;
+        let free = self.start.kernel.free();
+        let [shift, deviation] = LENGTH_PRIOR;
         if given.kernel.is_some() || !given.optimize {
             return 0.0;
         }
@@ -109,13 +110,14 @@ impl<'a> Search<'a> {
 
     /// A better start than `from`, by the exact solver on a few rows.
     pub fn on_sample(&self, from: Hyperparameters) -> Result<Hyperparameters> {
-        let (rows, [fewest, most]) = (self.job.data.rows(), SAMPLE_ROWS);
+        let rows = self.job.data.rows();
+        let [fewest, most] = SAMPLE_ROWS;
         let data = self.some_rows((rows / SAMPLE_SHARE).clamp(fewest, most));
         let machine = Machine { seat: &Seat::default(), ..self.job.machine };
         let job = Job { data: &data, machine, modes: RefCell::default(), ..*self.job };
         let method = Method { kind: Kind::Cholesky, is_single: false, ..job.plan.method.clone() };
-        let (setup, mut best) =
-            (Setup { method, sites: data.points.clone() }, (f64::MIN, from.clone()));
+        let setup = Setup { method, sites: data.points.clone() };
+        let mut best = (f64::MIN, from.clone());
         let is_lone = job.recipe.given.optimize && from.kernel.leaves().len() == 1;
         for factor in LENGTH_FACTORS.into_iter().filter(|_| is_lone && !job.is_late()) {
             let mut own = from.clone();
@@ -172,7 +174,9 @@ impl<'a> Search<'a> {
         setup: &Setup,
         from: &Hyperparameters,
     ) -> Result<(Hyperparameters, bool)> {
-        let (context, given, bounds) = (job.machine.context, &job.recipe.given, &self.bounds);
+        let context = job.machine.context;
+        let given = &job.recipe.given;
+        let bounds = &self.bounds;
         let evaluate = |place: &[f64]| {
             if job.is_late() {
                 return Ok(None);
@@ -184,7 +188,8 @@ impl<'a> Search<'a> {
                 (log_likelihood + self.prior(place, &mut gradient), gradient)
             }))
         };
-        let (steps, most_steps) = (Cell::new(1), given.max_iter);
+        let steps = Cell::new(1);
+        let most_steps = given.max_iter;
         let watch = |step, height| {
             steps.set(step);
             context.report(Progress::round(

@@ -44,9 +44,11 @@ fn with_job(
         centres: vec![0.0; 2],
         stretches: vec![1.0; 2],
     };
-    let (given, kind) = (&recipe.given, recipe.solver().unwrap());
-    let (rank, probes, is_single) =
-        (given.preconditioner_rank.unwrap_or(0), given.n_probes, given.dtype == "float32");
+    let given = &recipe.given;
+    let kind = recipe.solver().unwrap();
+    let rank = given.preconditioner_rank.unwrap_or(0);
+    let probes = given.n_probes;
+    let is_single = given.dtype == "float32";
     let method =
         Method { kind, is_single, rank, probes, most_steps: 1000, seed: 0, grid: Grid::default() };
     let plan = Plan {
@@ -78,9 +80,11 @@ fn inferred(job: &Job<'_>, start: &Hyperparameters, wants_gradient: bool) -> Inf
 
 fn assert_gradient_matches_differences(job: &Job<'_>, start: Hyperparameters, tolerance: f64) {
     const STEP: f64 = 1e-4;
-    let (setup, gradient) = (job.setup(&start).unwrap(), inferred(job, &start, true).gradient);
+    let setup = job.setup(&start).unwrap();
+    let gradient = inferred(job, &start, true).gradient;
     let height = |moved: usize, by: f64| {
-        let (mut own, mut places) = (start.clone(), 0..);
+        let mut own = start.clone();
+        let mut places = 0..;
         let mut shift =
             |value: &mut f64| *value *= if places.next() == Some(moved) { by.exp() } else { 1.0 };
         own.kernel.visit_free(&mut |_, value| shift(value));

@@ -41,14 +41,18 @@ pub fn distances(pairs: f64, axes: usize) -> f64 {
 }
 
 pub fn demand(recipe: &Recipe, plan: Plan, training: Training<'_>) -> Demand {
-    let (features, Plan { method, bytes, reason, .. }) = (training.examples.features, plan);
-    let (rows, kind, is_single) = (features.len(), method.kind, method.is_single);
+    let features = training.examples.features;
+    let Plan { method, bytes, reason, .. } = plan;
+    let rows = features.len();
+    let kind = method.kind;
+    let is_single = method.is_single;
     let axes = features.width() * recipe.kernel.leaves().len();
     let times = if recipe.given.optimize { USUAL_EVALUATIONS } else { 1.0 };
     let work = |cost, calls: f64, pairs: f64| {
         vec![Work { cost, calls: times * calls, units: distances(times * pairs, axes) }]
     };
-    let (count, sites) = (rows as f64, rows.min(recipe.given.n_inducing) as f64);
+    let count = rows as f64;
+    let sites = rows.min(recipe.given.n_inducing) as f64;
     // `auto` never gives up precision that was not offered.
     let works = match kind {
         Kind::Cg => work(&PRODUCT, USUAL_PRODUCTS, USUAL_PRODUCTS * count * count),

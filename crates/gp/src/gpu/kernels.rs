@@ -170,10 +170,8 @@ impl<'a> Program<'a> {
                 for rows in spans(points.nrows(), most) {
                     context.check()?;
                     let splits = (most / rows.len()).clamp(1, columns.len().div_ceil(256));
-                    let (points, output) = (
-                        self.send(points, rows.clone())?,
-                        self.queue.buffer(splits * SIDES * rows.len())?,
-                    );
+                    let points = self.send(points, rows.clone())?;
+                    let output = self.queue.buffer(splits * SIDES * rows.len())?;
                     self.queue.clear(&output, output.words())?;
                     self.sweep(
                         &WEIGH,

@@ -16,7 +16,8 @@ pub fn factorise<T: Real>(
     matrix: &Triangle<T>,
     context: &Context<'_>,
 ) -> Result<Option<Triangle<T>>> {
-    let (size, mut queue) = (matrix.size(), gpu.queue()?);
+    let size = matrix.size();
+    let mut queue = gpu.queue()?;
     let buffer = queue.buffer(2 * size * size)?;
     queue.clear(&buffer, buffer.words())?;
     for column in 0..size {
@@ -49,8 +50,10 @@ pub fn convolve(
     gains: &[f64],
     values: &[f64],
 ) -> Result<Vec<f64>> {
-    let (mut queue, count) = (gpu.queue()?, values.len() / (2 * gains.len()));
-    let (buffer, spectrum) = (queue.buffer(2 * values.len())?, queue.buffer(2 * gains.len())?);
+    let mut queue = gpu.queue()?;
+    let count = values.len() / (2 * gains.len());
+    let buffer = queue.buffer(2 * values.len())?;
+    let spectrum = queue.buffer(2 * gains.len())?;
     queue.write(&buffer, 0, values)?;
     queue.write(&spectrum, 0, gains)?;
     queue.fourier(&buffer, lengths, count, |queue| {

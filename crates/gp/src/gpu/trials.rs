@@ -25,7 +25,8 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
         let covariance = Covariance::new(&specimen::kernel(expression, &space), &space)?;
         let [all, some] = [270, 19].map(|rows| covariance.embed::<f32>(points.subrows(0, rows)));
         let weights = Mat::from_fn(270, SIDES + 1, |row, side| ((row * (side + 2)) as f64).sin());
-        let (mut program, mut matrix) = (Program::new(gpu, &covariance)?, Mat::zeros(270, 19));
+        let mut program = Program::new(gpu, &covariance)?;
+        let mut matrix = Mat::zeros(270, 19);
         program.fill([&all, &some], [0, 0], matrix.as_mut())?;
         let trials = [
             (
@@ -55,7 +56,9 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     let line = |is_product: bool, is_gpu: bool| {
         let at = |rows: usize| {
             let points = covariance.embed::<f32>(points.subrows(0, rows));
-            let (weights, sides, mut best) = (Mat::ones(rows, SIDES), [&points; 2], f64::INFINITY);
+            let weights = Mat::ones(rows, SIDES);
+            let sides = [&points; 2];
+            let mut best = f64::INFINITY;
             for _ in 0..3 {
                 let started = Instant::now();
                 match (is_product, is_gpu) {

@@ -95,7 +95,8 @@ impl Parser<'_> {
     }
 
     fn product(&mut self) -> Result<Kernel, String> {
-        let (mut all, mut variance) = (Vec::new(), None);
+        let mut all = Vec::new();
+        let mut variance = None;
         loop {
             match self.number() {
                 Some(number) => variance = Some(variance.unwrap_or(1.0) * number),
@@ -147,7 +148,9 @@ impl Parser<'_> {
         if !self.take('(') {
             return Err(self.expected("("));
         }
-        let (kernel, mut variance, mut is_fixed) = (Box::new(self.sum()?), 1.0, false);
+        let kernel = Box::new(self.sum()?);
+        let mut variance = 1.0;
+        let mut is_fixed = false;
         self.take(',');
         for (name, value) in self.arguments("scale", &["variance", "fixed"])? {
             match name {
@@ -315,7 +318,8 @@ mod tests {
 
     #[test]
     fn a_bad_expression_is_told_its_fault() {
-        let (deep, wide) = ("(".repeat(9999), ["(rbf + rbf)"; 7].join("*"));
+        let deep = "(".repeat(9999);
+        let wide = ["(rbf + rbf)"; 7].join("*");
         for (text, fault) in [
             ("", "a kernel is missing"),
             ("rbf +", "a kernel is missing"),

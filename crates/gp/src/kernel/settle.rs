@@ -26,7 +26,8 @@ impl Kernel {
         if let Some(variance) = start.variance {
             let bare = self.visit_bare(&mut |_| {});
             self.visit_bare(&mut |own| {
-                let (kernel, variance) = (Box::new(own.clone()), variance / bare as f64);
+                let kernel = Box::new(own.clone());
+                let variance = variance / bare as f64;
                 *own = Self::Scale { kernel, variance, is_fixed: false };
             });
         }

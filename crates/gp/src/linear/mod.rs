@@ -160,8 +160,8 @@ fn inner_tiles(
                 .map(move |(start, tile)| (top, start, tile))
         });
         context.for_work(work).for_each(tiles, |(top, start, tile), _| {
-            let (left, right) =
-                (left.subcols(top, tile.nrows()), right.subcols(start, tile.ncols()));
+            let left = left.subcols(top, tile.nrows());
+            let right = right.subcols(start, tile.ncols());
             add_product(tile, left.transpose(), right, 1.0);
         })?;
     }
@@ -190,13 +190,15 @@ pub fn beside(left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> Mat<f64> {
 /// Factorises a small matrix that may be singular, and overwrites it. Returns the rows that were
 /// taken as pivots, largest first until none is above `least`, and the factor's column for each.
 pub fn pivoted_cholesky(mut matrix: MatMut<'_, f64>, least: f64) -> (Vec<usize>, Mat<f64>) {
-    let (size, mut pivots) = (matrix.nrows(), Vec::new());
+    let size = matrix.nrows();
+    let mut pivots = Vec::new();
     let mut factor = Mat::zeros(size, size);
     loop {
         let open = (0..size).rev().filter(|row| !pivots.contains(row));
         let best = open.max_by(|&a, &b| matrix[(a, a)].total_cmp(&matrix[(b, b)]));
         let Some(pivot) = best.filter(|&own| matrix[(own, own)] > least) else { break };
-        let (root, own) = (matrix[(pivot, pivot)].sqrt(), factor.col_as_slice_mut(pivots.len()));
+        let root = matrix[(pivot, pivot)].sqrt();
+        let own = factor.col_as_slice_mut(pivots.len());
         own.iter_mut()
             .zip(column(matrix.as_ref(), pivot))
             .for_each(|(own, value)| *own = value / root);

@@ -15,7 +15,8 @@ const MOST_STEPS: f64 = 4000.0;
 pub fn logarithms(mean: f64, variance: f64) -> [f64; 2] {
     let deviation = variance.sqrt();
     let steps = (REACH * (1.5 * deviation).max(2.0)).ceil().min(MOST_STEPS);
-    let (step, steps) = (REACH / steps, steps as i32);
+    let step = REACH / steps;
+    let steps = steps as i32;
     let at = |own: f64| exp(-0.5 * own * own) * sigmoid(deviation * own - mean.abs());
     // The smaller chance is summed, since the larger would round it away.
     let less =

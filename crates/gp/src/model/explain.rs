@@ -54,8 +54,8 @@ impl Process {
 impl Explainer for Process {
     /// The mean square by which the function moves when a feature is taken from another row.
     fn importance(&self) -> Vec<f64> {
-        let ((rows, width), simd) =
-            (self.background.shape(), Simd::chosen().unwrap_or(Simd::PORTABLE));
+        let (rows, width) = self.background.shape();
+        let simd = Simd::chosen().unwrap_or(Simd::PORTABLE);
         let covariance = &self.solver.covariance;
         let mut sums = vec![0.0; width];
         for row in 0..rows {
@@ -82,7 +82,8 @@ impl Explainer for Process {
 
     /// The hyperparameters, and the mean's coefficients in the user's units.
     fn terms(&self, _: &Schema, target: &Target) -> Vec<Settings> {
-        let (inputs, mut all) = (&self.space.inputs, Vec::new());
+        let inputs = &self.space.inputs;
+        let mut all = Vec::new();
         let mut add = |part: &str,
                        name: &str,
                        column: Option<&str>,
@@ -149,16 +150,13 @@ impl Explainer for Process {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        let (machine, simd) = (Machine { context, seat: &Seat::default() }, context.simd);
-        let (points, (count, width), outputs) = (
-            self.space.inputs.read(features, features.rows(), context)?,
-            self.background.shape(),
-            self.outputs(),
-        );
-        let (scores, usual) = (
-            self.scores(points.as_ref(), machine)?,
-            self.scores(self.background.as_ref(), machine)?,
-        );
+        let machine = Machine { context, seat: &Seat::default() };
+        let simd = context.simd;
+        let points = self.space.inputs.read(features, features.rows(), context)?;
+        let (count, width) = self.background.shape();
+        let outputs = self.outputs();
+        let scores = self.scores(points.as_ref(), machine)?;
+        let usual = self.scores(self.background.as_ref(), machine)?;
         let base: Vec<f64> = (0..outputs)
             .map(|own| usual[own..].iter().step_by(outputs).sum::<f64>() / count as f64)
             .collect();
@@ -182,10 +180,8 @@ impl Explainer for Process {
         {
             for output in 0..outputs {
                 let own = || parts[output..].iter().step_by(outputs);
-                let (rest, size) = (
-                    scores[output] - base[output] - own().sum::<f64>(),
-                    own().map(|own| own.abs()).sum::<f64>(),
-                );
+                let rest = scores[output] - base[output] - own().sum::<f64>();
+                let size = own().map(|own| own.abs()).sum::<f64>();
                 for part in parts[output..].iter_mut().step_by(outputs) {
                     *part += rest * if size > 0.0 { part.abs() / size } else { 1.0 / width as f64 };
                 }

@@ -89,7 +89,8 @@ impl Process {
             jitter,
             ..
         } = inference;
-        let (centres, stretches) = (job.data.centres.clone(), job.data.stretches.clone());
+        let centres = job.data.centres.clone();
+        let stretches = job.data.stretches.clone();
         let rows = job
             .data
             .typical_rows(BACKGROUND_ROWS, Stream::new(solver.method.seed, Purpose::RowSample));
@@ -164,7 +165,8 @@ impl Process {
         points: MatRef<'_, f64>,
         machine: Machine<'_>,
     ) -> Result<Option<Mat<f64>>> {
-        let (covariance, sites) = (&self.solver.covariance, (*self.solver.sites).as_ref());
+        let covariance = &self.solver.covariance;
+        let sites = (*self.solver.sites).as_ref();
         if !machine.has_gpu_for(covariance) {
             return Ok(None);
         }
@@ -183,7 +185,8 @@ impl Process {
 
     /// The function's mean, for each point and output.
     fn means(&self, points: MatRef<'_, f64>, machine: Machine<'_>) -> Result<Vec<f64>> {
-        let (outputs, simd) = (self.outputs(), machine.context.simd);
+        let outputs = self.outputs();
+        let simd = machine.context.simd;
         let mut means = zeros(points.nrows() * outputs, "the predictions")?;
         if let Some(sums) = self.sums_on_gpu(points, machine)? {
             for (row, out) in means.chunks_mut(outputs).enumerate() {
@@ -210,8 +213,8 @@ impl Process {
         let mut scores = self.means(points, machine)?;
         if self.needs_variances() {
             // faer rounds otherwise for a few columns, so a row alone would differ from a batch's.
-            let (rows, last) =
-                (points.nrows().next_multiple_of(FEWEST_ROWS), points.nrows().saturating_sub(1));
+            let rows = points.nrows().next_multiple_of(FEWEST_ROWS);
+            let last = points.nrows().saturating_sub(1);
             let padded =
                 Mat::from_fn(rows, points.ncols(), |row, own| points[(row.min(last), own)]);
             let variances = self.variances(padded.as_ref(), machine)?;

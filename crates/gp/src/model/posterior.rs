@@ -50,7 +50,8 @@ impl Process {
         points: MatRef<'_, f64>,
         machine: Machine<'_>,
     ) -> Result<Vec<f64>> {
-        let (prior, outputs) = (self.solver.covariance.diagonal(points), self.outputs());
+        let prior = self.solver.covariance.diagonal(points);
+        let outputs = self.outputs();
         let mut all = zeros(prior.len() * outputs, "the variances")?;
         for place in 0..self.certainties.len() {
             let explained = self.explained(place, points, false, machine)?;
@@ -92,7 +93,8 @@ impl Process {
         spread: Spread,
         machine: Machine<'_>,
     ) -> Result<Vec<f64>> {
-        let (rows, outputs) = (points.nrows(), self.outputs());
+        let rows = points.nrows();
+        let outputs = self.outputs();
         let width = if let Spread::Draws { count, .. } = spread { count } else { rows };
         let values = rows as f64
             * (3.0 * (rows + self.sites.nrows()) as f64 + (outputs + 2) as f64 * width as f64);
@@ -167,8 +169,8 @@ impl Posterior for Process {
         seat: &Seat,
         context: &Context<'_>,
     ) -> Result<Latent> {
-        let (machine, mut all) =
-            (Machine { context, seat }, Latent { means: Vec::new(), spread: Vec::new() });
+        let machine = Machine { context, seat };
+        let mut all = Latent { means: Vec::new(), spread: Vec::new() };
         let length =
             if spread == Spread::Variances { super::ROWS_AT_ONCE } else { features.len().max(1) };
         for own in spans(features.len(), length) {

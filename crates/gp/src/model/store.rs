@@ -77,8 +77,10 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Process
             false => Err(damaged(name)),
         }
     };
-    let (mut inputs, outputs) = (Inputs::new(schema), target.outputs());
-    let (width, has_classes) = (inputs.all.len(), target.task.has_probabilities());
+    let mut inputs = Inputs::new(schema);
+    let outputs = target.outputs();
+    let width = inputs.all.len();
+    let has_classes = target.task.has_probabilities();
     let measures = matrix("inputs", VALUES_PER_INPUT, width, false)?;
     for (input, own) in inputs.all.iter_mut().zip(measures.col_iter()) {
         (input.has_gaps, input.centre, input.spread, input.range) =
@@ -99,8 +101,8 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Process
         .parse::<Kernel>()
         .and_then(|own| own.settled(start))
         .map_err(|_| damaged("kernels"))?;
-    let (weights, background) =
-        (matrix("weights", sites, outputs, false)?, matrix("background", background, width, true)?);
+    let weights = matrix("weights", sites, outputs, false)?;
+    let background = matrix("background", background, width, true)?;
     let coefficients = matrix("coefficients", facts.mean.width(&inputs), outputs, false)?;
     let space = Space { inputs, is_normalized };
     let covariance = Arc::new(Covariance::new(&kernel, &space)?.in_unit(facts.unit));

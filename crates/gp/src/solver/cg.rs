@@ -33,7 +33,8 @@ pub fn system(
     precisions: Vec<f64>,
     machine: Machine<'_>,
 ) -> Result<Option<System<MatrixFree>>> {
-    let (covariance, sites) = (solver.covariance.clone(), (*solver.sites).as_ref());
+    let covariance = solver.covariance.clone();
+    let sites = (*solver.sites).as_ref();
     let operator = MatrixFree {
         is_single: solver.method.is_single || sites.nrows() >= FEWEST_ROUGH_ROWS,
         exact: covariance.embed(sites),
@@ -95,8 +96,9 @@ impl Operator for MatrixFree {
     }
 
     fn slopes(&self, [left, right]: [MatRef<'_, f64>; 2], context: &Context<'_>) -> Result<Slopes> {
-        let (count, simd, mut slopes) =
-            (self.roots.len(), context.simd, self.covariance.no_slopes());
+        let count = self.roots.len();
+        let simd = context.simd;
+        let mut slopes = self.covariance.no_slopes();
         for band in spans(count, TASK_WIDTH) {
             let parts = context.map(spans(count, STRIP), |rows, _| {
                 let tiles = spans(band.len(), STRIP / 2).map(|own| {

@@ -86,10 +86,13 @@ impl<T: Real> Factor for Arc<Exact<T>> {
     /// The inverse is made a few columns at a time, from the diagonal down, and used at once.
     fn slopes(&self, sides: [&Solved; 2], times: f64, machine: Machine<'_>) -> Result<Slopes> {
         let [left, right] = sides.map(|own| cast::<f64, T>(own.weights.as_ref()));
-        let (size, simd) = (self.roots.len(), machine.context.simd);
+        let size = self.roots.len();
+        let simd = machine.context.simd;
         let context = machine.context.for_work(size * size * (size / STEPS_A_NANOSECOND + 8));
         let parts = context.map(spans(size, self.factor.task_width()), |columns, _| {
-            let (start, width, top) = (columns.start, columns.len(), columns.start / PANEL * PANEL);
+            let start = columns.start;
+            let width = columns.len();
+            let top = columns.start / PANEL * PANEL;
             let mut inverse = Mat::zeros(size - top, width);
             (0..width).for_each(|own| inverse[(start - top + own, own)] = T::of(-times));
             self.factor.solve(inverse.as_mut());
@@ -97,8 +100,8 @@ impl<T: Real> Factor for Arc<Exact<T>> {
             let mut weights = inverse.subrows_mut(start - top, size - start);
             scale_both(weights.rb_mut(), &self.roots[start..], &self.roots[start..]);
             for (left, right) in [(&left, &right), (&right, &left)] {
-                let (left, right) =
-                    (left.subrows(start, size - start), right.subrows(start, width));
+                let left = left.subrows(start, size - start);
+                let right = right.subrows(start, width);
                 add_product(weights.rb_mut(), left, right.transpose(), 0.5);
             }
             scale_rows(weights.rb_mut(), &[0.5; PANEL][..width]);
@@ -119,8 +122,9 @@ impl<T: Real> Certainty for Exact<T> {
         is_joint: bool,
         machine: Machine<'_>,
     ) -> Result<Mat<f64>> {
-        let (points, size, width) =
-            (self.covariance.embed::<T>(points), self.roots.len(), self.factor.task_width());
+        let points = self.covariance.embed::<T>(points);
+        let size = self.roots.len();
+        let width = self.factor.task_width();
         let context =
             machine.context.for_work(points.nrows() * size * (size / STEPS_A_NANOSECOND + 2));
         if is_joint {

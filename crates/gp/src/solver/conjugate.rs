@@ -34,8 +34,8 @@ pub fn solve(
     most_steps: usize,
 ) -> Result<Run> {
     let (size, count) = residuals.shape();
-    let (mut solutions, mut directions) =
-        (Mat::zeros(size, count), precondition(residuals.as_ref())?);
+    let mut solutions = Mat::zeros(size, count);
+    let mut directions = precondition(residuals.as_ref())?;
     let start = |first| Course { first, left: first, ..Course::default() };
     let mut courses: Vec<_> =
         paired(residuals.as_ref(), directions.as_ref()).into_iter().map(start).collect();
@@ -60,8 +60,8 @@ pub fn solve(
         let remaining = of_open(&residuals);
         let fresh = precondition(remaining.as_ref())?;
         for (place, left) in paired(remaining.as_ref(), fresh.as_ref()).into_iter().enumerate() {
-            let (course, direction) =
-                (&mut courses[open[place]], directions.col_as_slice_mut(open[place]));
+            let course = &mut courses[open[place]];
+            let direction = directions.col_as_slice_mut(open[place]);
             let kept = left / course.left;
             direction.copy_from_slice(fresh.col_as_slice(place));
             add_scaled(direction, steps.col_as_slice(place), kept);

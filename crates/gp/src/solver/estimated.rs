@@ -38,8 +38,8 @@ impl<O: Operator> Estimated<O> {
     }
 
     fn probes(&self, which: Range<usize>, context: &Context<'_>) -> Result<Mat<f64>> {
-        let (system, stream) =
-            (&self.system, Stream::new(self.system.solver.method.seed, Purpose::Probes));
+        let system = &self.system;
+        let stream = Stream::new(self.system.solver.method.seed, Purpose::Probes);
         let signs = |rows: usize, part: usize| {
             Mat::from_fn(rows, which.len(), |row, probe| {
                 let bits =
@@ -47,8 +47,8 @@ impl<O: Operator> Estimated<O> {
                 if bits & 1 == 0 { 1.0 } else { -1.0 }
             })
         };
-        let (plain, mixture) =
-            (signs(system.operator.observations(), 0), signs(system.low_rank.ncols(), 1));
+        let plain = signs(system.operator.observations(), 0);
+        let mixture = signs(system.low_rank.ncols(), 1);
         system.add_low_rank(plain.as_ref(), &mixture, 1.0, context)
     }
 }
@@ -56,13 +56,16 @@ impl<O: Operator> Estimated<O> {
 impl<O: Operator> Factor for Estimated<O> {
     /// The sides go with the first probes, since a product costs little more for more columns.
     fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
-        let (system @ System { operator, solver, .. }, context) = (&*self.system, machine.context);
+        let system @ System { operator, solver, .. } = &*self.system;
+        let context = machine.context;
         let [mut observed, mut gram] = (self.compress)(sides.as_ref(), context)?;
-        let (mut sum, mut is_converged, mut solutions) = (0.0, true, Mat::new());
+        let mut sum = 0.0;
+        let mut is_converged = true;
+        let mut solutions = Mat::new();
         let mut probed = [0; 2].map(|_| Mat::zeros(solver.sites.nrows(), 0));
         for which in spans(solver.method.probes, group_width(operator, solver)) {
-            let (count, probes) =
-                (if which.start == 0 { sides.ncols() } else { 0 }, self.probes(which, context)?);
+            let count = if which.start == 0 { sides.ncols() } else { 0 };
+            let probes = self.probes(which, context)?;
             let goal = |side: usize, Course { first, .. }: &Course| match side < count {
                 true => MEAN_TOLERANCE.min(1e-9 * first).max(1e-20 * first),
                 false => PROBE_TOLERANCE * first,
@@ -101,7 +104,8 @@ impl<O: Operator> Factor for Estimated<O> {
         times: f64,
         machine: Machine<'_>,
     ) -> Result<Slopes> {
-        let (probed, outputs) = (self.probed.borrow(), right.weights.ncols());
+        let probed = self.probed.borrow();
+        let outputs = right.weights.ncols();
         let mut left = beside(left.weights.as_ref(), probed[0].as_ref());
         let share = -times / probed[0].ncols() as f64;
         let factors =

@@ -191,7 +191,8 @@ impl<O: Operator> System<O> {
             };
             let gains =
                 [sides, &whole.residuals].map(|own| paired(own.as_ref(), whole.solutions.as_ref()));
-            let (mut is_done, mut is_stuck) = (true, round + 1 == MOST_REFINEMENTS);
+            let mut is_done = true;
+            let mut is_stuck = round + 1 == MOST_REFINEMENTS;
             for (side, course) in whole.courses.iter_mut().enumerate() {
                 (course.gained, course.left) = (gains[0][side] + gains[1][side], lefts[side]);
                 let is_met = course.left <= goal(side, course);
@@ -224,16 +225,20 @@ impl<O: Operator> Certainty for System<O> {
         is_joint: bool,
         machine: Machine<'_>,
     ) -> Result<Mat<f64>> {
-        let (Solver { covariance, sites, .. }, context) = (&self.solver, machine.context);
-        let (sites, count) = (covariance.embed::<f64>((**sites).as_ref()), points.nrows());
+        let Solver { covariance, sites, .. } = &self.solver;
+        let context = machine.context;
+        let sites = covariance.embed::<f64>((**sites).as_ref());
+        let count = points.nrows();
         let width = if is_joint { count } else { 0 };
         let room = || linear::zeros(self.operator.observations(), width, "a covariance matrix");
-        let (mut variances, mut solutions, mut images) = (Mat::zeros(count, 1), room()?, room()?);
+        let mut variances = Mat::zeros(count, 1);
+        let mut solutions = room()?;
+        let mut images = room()?;
         for own in spans(count, group_width(&self.operator, &self.solver)) {
             let points = points.subrows(own.start, own.len());
             let cross = covariance.matrix([&sites, &covariance.embed(points)], context)?;
-            let (sides, prior) =
-                (self.operator.observe(cross.as_ref(), context)?, covariance.diagonal(points));
+            let sides = self.operator.observe(cross.as_ref(), context)?;
+            let prior = covariance.diagonal(points);
             drop(cross);
             let goal = |side: usize, course: &Course| {
                 (VARIANCE_TOLERANCE * (prior[side] - course.gained)).max(1e-13 * prior[side])

@@ -45,9 +45,14 @@ pub fn low_rank(
     goal: Goal,
     context: &Context<'_>,
 ) -> Result<LowRank> {
-    let (count, most, simd) = (points.nrows(), goal.most.min(points.nrows()), context.simd);
-    let (all, prior) = (covariance.embed::<f64>(points), covariance.diagonal(points));
-    let (mut left, mut pivots, mut factor) = (prior.clone(), Vec::new(), Mat::zeros(count, 0));
+    let count = points.nrows();
+    let most = goal.most.min(points.nrows());
+    let simd = context.simd;
+    let all = covariance.embed::<f64>(points);
+    let prior = covariance.diagonal(points);
+    let mut left = prior.clone();
+    let mut pivots = Vec::new();
+    let mut factor = Mat::zeros(count, 0);
     fallibly(|| factor.try_reserve(count, most))
         .map_err(|_| refused(8 * count * most, "a low-rank kernel matrix"))?;
     let stream = Stream::new(goal.seed, Purpose::Pivots);
@@ -60,7 +65,8 @@ pub fn low_rank(
                 (draw(&left, importance, CANDIDATES * wanted, stream.branch(done as u64)), 0.0)
             }
         };
-        let (candidates, known) = (select(all.as_ref(), &drawn), select(factor.as_ref(), &drawn));
+        let candidates = select(all.as_ref(), &drawn);
+        let known = select(factor.as_ref(), &drawn);
         let mut among = covariance.between([&candidates; 2], simd);
         add_product(among.as_mut(), known.as_ref(), known.transpose(), -1.0);
         let best = drawn.iter().map(|&own| left[own]).fold(0.0, f64::max);
@@ -96,8 +102,8 @@ pub fn low_rank(
 
 /// The places that have most `left`, and what a pivot among them must have.
 fn least_explained(left: &[f64]) -> (Vec<usize>, f64) {
-    let (mut places, last) =
-        ((0..left.len()).collect::<Vec<_>>(), GREEDY_CANDIDATES.min(left.len()) - 1);
+    let mut places = (0..left.len()).collect::<Vec<_>>();
+    let last = GREEDY_CANDIDATES.min(left.len()) - 1;
     places.select_nth_unstable_by(last, |&a, &b| left[b].total_cmp(&left[a]).then(a.cmp(&b)));
     let least = GREED * left[places[last]];
     places.truncate(last + 1);

@@ -62,7 +62,8 @@ impl Blocks {
         step: impl Fn(&mut S, Range<usize>, &Embedded<f64>, &mut Mat<f64>) + Sync,
         mut add: impl FnMut(S),
     ) -> Result<()> {
-        let (size, count) = (sites.nrows(), self.precisions.len());
+        let size = sites.nrows();
+        let count = self.precisions.len();
         let context = machine.context.for_work(count * size * (size / STEPS_A_NANOSECOND + 2));
         let length = BLOCK_ROWS * ((1 << 22) / (size * size)).clamp(1, 6);
         // A block stays in the cache, unless a GPU builds it, for which each call is dear.
@@ -71,7 +72,8 @@ impl Blocks {
         // Each task's sum is kept until its turn, so only so many run together.
         for wave in tasks.chunks(context.threads() * ((1 << 20) / (size * size)).clamp(1, 16)) {
             let parts = context.map(wave, |rows, _| {
-                let (mut part, mut block) = (start(), Mat::zeros(size, 0));
+                let mut part = start();
+                let mut block = Mat::zeros(size, 0);
                 for own in spans(rows.len(), height) {
                     let own = rows.start + own.start..rows.start + own.end;
                     let points = covariance.embed(self.points.subrows(own.start, own.len()));
@@ -110,8 +112,9 @@ impl Bound {
         precisions: Vec<f64>,
         machine: Machine<'_>,
     ) -> Result<Option<Self>> {
-        let (covariance, context, size) =
-            (solver.covariance.clone(), machine.context, solver.sites.nrows());
+        let covariance = solver.covariance.clone();
+        let context = machine.context;
+        let size = solver.sites.nrows();
         let Some((prior, jitter)) = factorise_prior(solver, machine)? else { return Ok(None) };
         let narrow = solver.method.is_single.then(|| covariance.embed((*solver.sites).as_ref()));
         let rows = Blocks { points: points.clone(), precisions, narrow };
@@ -123,8 +126,10 @@ impl Bound {
             |sum, own, _, block| {
                 prior.forward(block.as_mut());
                 scale_columns(block.as_mut(), rows.precisions[own].iter().map(|own| own.sqrt()));
-                let (lower, whole) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-                let (left, right) = (block.as_ref(), block.transpose());
+                let lower = BlockStructure::TriangularLower;
+                let whole = BlockStructure::Rectangular;
+                let left = block.as_ref();
+                let right = block.transpose();
                 matmul(sum.as_mut(), lower, Accum::Add, left, whole, right, whole, 1.0, Par::Seq);
             },
             |part| combine(evidence.as_mut(), part.as_ref(), |sum, own| sum + own),
@@ -143,8 +148,10 @@ impl Bound {
 }
 
 fn factorise_prior(solver: &Solver, machine: Machine<'_>) -> Result<Option<(Triangle<f64>, f64)>> {
-    let (Solver { covariance, method, .. }, context) = (solver, machine.context);
-    let (sites, simd) = (covariance.embed::<f64>((*solver.sites).as_ref()), context.simd);
+    let Solver { covariance, method, .. } = solver;
+    let context = machine.context;
+    let sites = covariance.embed::<f64>((*solver.sites).as_ref());
+    let simd = context.simd;
     // A smaller one would magnify the rounding of blocks in single precision.
     for jitter in JITTERS.into_iter().skip(if method.is_single { 2 } else { 0 }) {
         let matrix =
@@ -164,8 +171,8 @@ fn factorise_prior(solver: &Solver, machine: Machine<'_>) -> Result<Option<(Tria
 
 impl Factor for Bound {
     fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
-        let (Inducing { covariance, sites, prior, posterior }, context) =
-            (&*self.inducing, machine.context);
+        let Inducing { covariance, sites, prior, posterior } = &*self.inducing;
+        let context = machine.context;
         let weighed = scaled_rows(sides.as_ref(), &self.rows.precisions);
         let mut weights = Mat::zeros(sites.nrows(), sides.ncols());
         self.rows.sum(
@@ -197,9 +204,11 @@ impl Factor for Bound {
     }
 
     fn slopes(&self, sides: [&Solved; 2], count: f64, machine: Machine<'_>) -> Result<Slopes> {
-        let (Inducing { covariance, sites, prior, posterior }, context) =
-            (&*self.inducing, machine.context);
-        let (size, simd, precisions) = (sites.nrows(), context.simd, &self.rows.precisions);
+        let Inducing { covariance, sites, prior, posterior } = &*self.inducing;
+        let context = machine.context;
+        let size = sites.nrows();
+        let simd = context.simd;
+        let precisions = &self.rows.precisions;
         // I - A⁻¹, and with it the weights of the pairs of inducing points.
         let mut shrink = Mat::<f64>::identity(size, size);
         posterior.share(shrink.as_mut(), context, Triangle::solve)?;
@@ -301,7 +310,8 @@ impl Certainty for Inducing {
             )?;
             return Ok(all);
         }
-        let (size, width) = (self.prior.size(), self.prior.task_width());
+        let size = self.prior.size();
+        let width = self.prior.task_width();
         let context =
             machine.context.for_work(points.nrows() * size * (size / STEPS_A_NANOSECOND + 2));
         let mut variances = Mat::zeros(points.nrows(), 1);

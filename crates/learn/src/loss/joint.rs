@@ -42,7 +42,8 @@ impl<'a> Joint<'a> {
         let kind = match target.loss {
             Cox { .. } => Kind::Cox(survival::RiskSets::new(&truth)),
             Custom => {
-                let (columns, truth) = (target.names.len(), &truth);
+                let columns = target.names.len();
+                let truth = &truth;
                 let of_row = |row| (0..columns).map(move |column| truth.of_output(column)[row]);
                 Kind::Custom {
                     loss: custom?,
@@ -66,10 +67,11 @@ impl<'a> Joint<'a> {
             Kind::Cox(sets) => return Ok(sets.derivatives(&self.truth, scores)),
             Kind::Custom { loss, targets } => (loss, targets),
         };
-        let (mut all, outputs) =
-            (loss.derivatives(targets, scores)?, scores.len() / self.truth.rows());
+        let mut all = loss.derivatives(targets, scores)?;
+        let outputs = scores.len() / self.truth.rows();
         if all.len() != scores.len() {
-            let (given, wanted) = (all.len(), scores.len());
+            let given = all.len();
+            let wanted = scores.len();
             return Err(Error::parameter(format!(
                 "the loss gave {given} gradients for {wanted} scores. Give one for each"
             )));

@@ -56,7 +56,8 @@ impl Peaks {
     /// Bit patterns order like magnitudes, and unlike floats their maximum vectorises.
     #[inline(always)]
     pub fn of(derivatives: &[[f32; 2]]) -> Self {
-        let (mut gradient, mut hessian) = (0, 0);
+        let mut gradient = 0;
+        let mut hessian = 0;
         for pair in derivatives {
             gradient = pair[0].abs().to_bits().max(gradient);
             hessian = pair[1].to_bits().max(hessian);
@@ -146,7 +147,8 @@ impl Loss {
         weights: &[f32],
         out: &mut [[f32; 2]],
     ) -> Vec<Peaks> {
-        let (mut peaks, rows) = (vec![Peaks::default(); self.outputs()], span.len());
+        let mut peaks = vec![Peaks::default(); self.outputs()];
+        let rows = span.len();
         let events = truth.events.get(span.clone()).unwrap_or_default();
         simd.run(
             #[inline(always)]

@@ -19,7 +19,8 @@ pub(super) fn derivatives(
         let rows = CHUNK.min(targets.len() - start);
         let of_class =
             |class: usize| class * targets.len() + start..class * targets.len() + start + rows;
-        let (mut tops, mut totals) = ([f64::MIN; CHUNK], [0.0; CHUNK]);
+        let mut tops = [f64::MIN; CHUNK];
+        let mut totals = [0.0; CHUNK];
         for class in 0..classes {
             for (top, &score) in tops.iter_mut().zip(&scores[of_class(class)]) {
                 *top = if score > *top { score } else { *top };

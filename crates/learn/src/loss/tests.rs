@@ -44,7 +44,8 @@ fn scores(outputs: usize) -> Vec<f64> {
 }
 
 fn derivatives(target: &Target, simd: Simd) -> Vec<[f64; 2]> {
-    let (truth, outputs) = (truth(target), target.outputs());
+    let truth = truth(target);
+    let outputs = target.outputs();
     if let Some(joint) = Joint::new(target, None, || truth.clone()) {
         return joint.derivatives(&scores(1), &Context::new(Some(1), &Silent).unwrap()).unwrap();
     }
@@ -102,7 +103,8 @@ fn cases() -> Vec<(Target, &'static str, Option<f64>)> {
 
 /// A loss is only defined up to a positive factor, which must be the same for all cells.
 fn assert_matches(target: &Target, loss: impl Fn(&[f64]) -> f64, damping: Option<f64>) {
-    let (ours, scores) = (derivatives(target, Simd::PORTABLE), scores(target.outputs()));
+    let ours = derivatives(target, Simd::PORTABLE);
+    let scores = scores(target.outputs());
     let unit = Loss::of(target, &truth(target)).unit(0);
     let differences = |cell: usize| {
         let [low, middle, high] = [-STEP, 0.0, STEP].map(|shift| {
@@ -136,7 +138,8 @@ fn assert_matches(target: &Target, loss: impl Fn(&[f64]) -> f64, damping: Option
 fn derivatives_match_finite_differences() {
     let context = Context::new(Some(1), &Silent).unwrap();
     for (target, metric, damping) in cases() {
-        let (metric, truth) = (Metric::named(metric, &target).unwrap(), truth(&target));
+        let metric = Metric::named(metric, &target).unwrap();
+        let truth = truth(&target);
         let loss = |scores: &[f64]| {
             let responses = target.respond(scores, &context).unwrap();
             let score = metric.score(&target, &truth, &responses, &context).unwrap().unwrap();
@@ -150,7 +153,8 @@ fn derivatives_match_finite_differences() {
 fn ranking_derivatives_match_those_of_a_sum_over_all_pairs() {
     for loss in [Objective::Pairwise, Objective::Lambdamart] {
         let target = target(Task::Ranking, loss, 1);
-        let (truth, fixed) = (truth(&target), scores(1));
+        let truth = truth(&target);
+        let fixed = scores(1);
         let query = |row: usize| (0..ROWS).filter(move |other| other % 4 == row % 4);
         let gain = |row: usize| 2f64.powf(truth.targets[row]) - 1.0;
         let discount = |key: &dyn Fn(usize) -> f64, row| {

@@ -35,7 +35,9 @@ pub(super) fn steps(
 }
 
 pub(super) fn roc_auc(steps: &[[f64; 2]]) -> f64 {
-    let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
+    let mut area = 0.0;
+    let mut negatives = 0.0;
+    let mut positives = 0.0;
     for weights in steps {
         area += weights[1] * (negatives + weights[0] / 2.0);
         (negatives, positives) = (negatives + weights[0], positives + weights[1]);
@@ -44,7 +46,9 @@ pub(super) fn roc_auc(steps: &[[f64; 2]]) -> f64 {
 }
 
 pub(super) fn average_precision(steps: &[[f64; 2]]) -> f64 {
-    let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
+    let mut area = 0.0;
+    let mut negatives = 0.0;
+    let mut positives = 0.0;
     for weights in steps.iter().rev() {
         (negatives, positives) = (negatives + weights[0], positives + weights[1]);
         area += weights[1] * positives / (negatives + positives);

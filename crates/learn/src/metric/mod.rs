@@ -117,7 +117,8 @@ impl Metric {
 
 impl Scored<'_> {
     fn mean(&self, of: impl Fn(usize) -> f64 + Sync) -> Result<f64> {
-        let (rows, mut total) = (Rows::Span(0..self.truth.rows()), OrderFreeSum::default());
+        let rows = Rows::Span(0..self.truth.rows());
+        let mut total = OrderFreeSum::default();
         let parts = self.context.map(rows.chunks(ROWS_PER_TASK), |rows, _| {
             let mut sum = OrderFreeSum::default();
             rows.iter().for_each(|row| sum.add(self.truth.weight(row) * of(row)));
@@ -152,8 +153,9 @@ impl Scored<'_> {
     fn by_class(&self, some: Range<usize>, ratio: fn([f64; 3]) -> f64) -> f64 {
         let mut classes = vec![[0.0; 3]; self.target.classes.len().max(2)];
         for (row, &own) in self.truth.of_output(self.output).iter().enumerate() {
-            let (own, predicted, weight) =
-                (own as usize, self.predicted(row), self.truth.weight(row));
+            let own = own as usize;
+            let predicted = self.predicted(row);
+            let weight = self.truth.weight(row);
             classes[own][0] += weight;
             classes[predicted][1] += weight;
             classes[own][2] += weight * f64::from(own == predicted);
@@ -164,7 +166,8 @@ impl Scored<'_> {
 
     fn score(&self, metric: Metric) -> Result<f64> {
         let Self { target, truth, responses, output, context, .. } = *self;
-        let (targets, classes) = (truth.of_output(output), target.classes.len().max(2));
+        let targets = truth.of_output(output);
+        let classes = target.classes.len().max(2);
         let class_values = target.class_values();
         let error = |row: usize| match &class_values {
             Some(values) => {

@@ -274,7 +274,9 @@ impl RiskSets {
         let mut levels = scores.to_vec();
         levels.sort_unstable_by(f64::total_cmp);
         // A Fenwick tree of the weights of the rows that lasted longer, by the rank of their score.
-        let (mut later, mut right, mut all) = (vec![0.0; levels.len() + 1], 0.0, 0.0);
+        let mut later = vec![0.0; levels.len() + 1];
+        let mut right = 0.0;
+        let mut all = 0.0;
         let below = |later: &[f64], rank: usize| -> f64 {
             let nodes =
                 std::iter::successors(Some(rank), |&node| (node > 0).then(|| node & (node - 1)));

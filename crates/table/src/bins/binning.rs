@@ -73,7 +73,8 @@ impl Binning {
         max_bins: usize,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
-        let (sample, unknown) = (Sample::new(features, SAMPLE_ROWS), Summary::default());
+        let sample = Sample::new(features, SAMPLE_ROWS);
+        let unknown = Summary::default();
         let rules = features.shard.in_turn(context).map(
             schema.features().enumerate(),
             |(index, column), _| {

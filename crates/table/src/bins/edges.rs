@@ -15,9 +15,11 @@ pub(super) fn choose(runs: &[Run], bins: usize) -> Vec<f64> {
     let mut alone_left = runs.iter().filter(|&&run| stands_alone(run)).count();
     let mut rows_left: usize = runs.iter().filter(|&&run| !stands_alone(run)).map(|r| r.1).sum();
     let ends_at_infinity = runs[runs.len() - 1].0 == f64::INFINITY;
-    let (mut edges, mut filled) = (Vec::new(), 0);
+    let mut edges = Vec::new();
+    let mut filled = 0;
     for pair in runs.windows(2) {
-        let (run, next) = (pair[0], pair[1]);
+        let run = pair[0];
+        let next = pair[1];
         if stands_alone(run) {
             alone_left -= 1;
         } else {

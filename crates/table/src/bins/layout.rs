@@ -146,7 +146,9 @@ impl Layout {
         features: &Features<'_>,
         columns: impl Iterator<Item = (usize, bool)>,
     ) -> Self {
-        let (mut dense, mut sparse, mut entries) = (Vec::new(), Vec::new(), 0);
+        let mut dense = Vec::new();
+        let mut sparse = Vec::new();
+        let mut entries = 0;
         for (column, has_gaps) in columns {
             match features.keeping(column) {
                 own @ Keeping::Sparse(stored) if !own.is_binned_densely(features.len()) => {
@@ -188,7 +190,8 @@ fn dense_panels(binning: &Binning, columns: &[usize]) -> Vec<PanelLayout> {
 }
 
 fn sparse_panels(binning: &Binning, columns: &[(usize, bool)]) -> Vec<PanelLayout> {
-    let (mut panels, mut end) = (Vec::<Vec<SparseColumn>>::new(), MOST_SPARSE_CELLS);
+    let mut panels = Vec::<Vec<SparseColumn>>::new();
+    let mut end = MOST_SPARSE_CELLS;
     for &(column, has_gaps) in columns {
         let bins = &binning.columns[column];
         let cell_count = bins.count() - 2 + usize::from(has_gaps);

@@ -111,7 +111,8 @@ impl BinMatrix {
                     return Ok(Tile::Sparse(tile));
                 }
             };
-            let (size, [first, second]) = (rows.len() * columns.len(), &mut *scratch.get(worker));
+            let size = rows.len() * columns.len();
+            let [first, second] = &mut *scratch.get(worker);
             let by_column = Draft::new(by_column, first, size);
             let by_row = Draft::new(by_row, second, size);
             bin_dense(binning, columns, features, rows, by_column.bytes, by_row.bytes);
@@ -163,7 +164,8 @@ impl BinMatrix {
         column: usize,
         buffer: &'s mut Vec<u8>,
     ) -> Result<&'s [u8]> {
-        let (panel, offset) = (self.homes[column].0 as usize, self.homes[column].1 as usize);
+        let panel = self.homes[column].0 as usize;
+        let offset = self.homes[column].1 as usize;
         let rows = self.span(block).len();
         match (&self.tiles[block * self.layout.panels.len() + panel], &self.layout.panels[panel]) {
             (Tile::Sparse(tile), PanelLayout::Sparse(columns)) => {

@@ -67,7 +67,8 @@ impl Edges {
         });
         let groups = values.as_chunks::<LANES>().0;
         for (values, bins) in groups.iter().zip(bins.as_chunks_mut::<LANES>().0) {
-            let (keys, mut nodes) = (values.map(key), [1usize; LANES]);
+            let keys = values.map(key);
+            let mut nodes = [1usize; LANES];
             for _ in 0..depth {
                 for (node, key) in nodes.iter_mut().zip(keys) {
                     *node = 2 * *node + usize::from(tree[*node % 256] < key);

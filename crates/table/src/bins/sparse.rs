@@ -52,7 +52,8 @@ impl SparseTile {
         let mut starts = vec![0u32; rows + 1];
         self.rows.iter().for_each(|&row| starts[usize::from(row) + 1] += 1);
         (1..=rows).for_each(|row| starts[row] += starts[row - 1]);
-        let (mut next, mut cells) = (starts.clone(), vec![0; self.rows.len()]);
+        let mut next = starts.clone();
+        let mut cells = vec![0; self.rows.len()];
         for (offset, column) in columns.iter().enumerate() {
             for (row, bin) in self.entries(offset) {
                 cells[next[row] as usize] = column.cell(bin.into()) as u16;

@@ -35,7 +35,8 @@ pub(super) fn meanings(
             .map(|(row, label)| (reading.row(row), label))
     };
     let mut number_of_code = vec![f64::NAN; coded.labels.len()];
-    let (mut unseen_rows, mut has_unreadable) = (0, false);
+    let mut unseen_rows = 0;
+    let mut has_unreadable = false;
     let mut offsets = Vec::new();
     let mut are_all_utc = true;
     for (code, rows) in coded.used(rows) {
@@ -57,7 +58,8 @@ pub(super) fn meanings(
     if unseen_rows > 0
         && let Some((row, label)) = first(Encoded::Unseen)
     {
-        let (column, label) = (quoted(&encoder.name), quoted(label));
+        let column = quoted(&encoder.name);
+        let label = quoted(label);
         if strict {
             return Err(Error::data(format!(
                 "column {column}, row {row}: the level {label} was not in the training data. \

@@ -78,7 +78,8 @@ fn by_name<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column
         let present = table.table.columns().iter().map(Column::name);
         let alike: Vec<&str> = present.filter(|name| loose(name) == loose(first)).collect();
         if alike.len() > 1 {
-            let (first, alike) = (quoted(first), listed(alike));
+            let first = quoted(first);
+            let alike = listed(alike);
             return Err(Error::data(format!(
                 "the model needs the column {first}, which may be any of {alike}. Rename one"
             )));

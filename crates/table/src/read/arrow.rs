@@ -100,7 +100,8 @@ pub(crate) fn column(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
     use DataType::*;
     let source = Source { name, array };
     let seconds = |unit| {
-        let (ticks, per_second) = (ticks(array)?, ticks_per_second(unit));
+        let ticks = ticks(array)?;
+        let per_second = ticks_per_second(unit);
         Ok(source.masked(ticks.values().iter().map(|&n| seconds_of_ticks(n.into(), per_second))))
     };
     Ok(match *array.data_type() {
@@ -181,7 +182,8 @@ impl<A: ArrowPrimitiveType<Native: Number>> Numbers for Borrowed<A> {
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
-        let (values, slots) = (self.0.values(), out.iter_mut());
+        let values = self.0.values();
+        let slots = out.iter_mut();
         match rows {
             Rows::Span(span) => slots.zip(&values[span.clone()]).for_each(|(s, n)| *s = n.float()),
             Rows::List(list) => slots.zip(*list).for_each(|(s, &row)| *s = values[row].float()),

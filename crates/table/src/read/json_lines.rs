@@ -126,7 +126,8 @@ impl Reader for JsonLines {
 
 fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Piece> {
     let mut cells: IndexMap<String, Vec<Option<Label>>> = IndexMap::new();
-    let (mut rows, mut nested) = (0, HashMap::new());
+    let mut rows = 0;
+    let mut nested = HashMap::new();
     for (offset, line) in lines.of_piece(piece).filter(|(_, line)| !is_comment(line)) {
         let object = object(line).map_err(|error| {
             let cause = error.to_string();
@@ -188,7 +189,8 @@ fn with_quoted_codes(part: &str) -> String {
 
 /// The line with [`EXTENSIONS`] replaced, and long codes in quotes, outside its strings.
 fn standard(line: &str) -> String {
-    let (mut standard, mut is_in_string) = (String::new(), false);
+    let mut standard = String::new();
+    let mut is_in_string = false;
     for part in line.split_inclusive('"') {
         let replace = |part: String, (word, cell): (&str, &str)| part.replace(word, cell);
         let extensions = EXTENSIONS.into_iter().filter(|_| !is_in_string);

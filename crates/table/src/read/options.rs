@@ -122,7 +122,8 @@ impl ReadOptions {
             "missing" if Kind::Number.spelled(value).is_some() => self.add_missing([value]),
             "missing" => self.add_missing(value.split(',')),
             _ => {
-                let (cure, key) = (suggestion(key, KEYS), quoted(key));
+                let cure = suggestion(key, KEYS);
+                let key = quoted(key);
                 return Err(Error::parameter(format!("there is no key {key} for reading. {cure}")));
             }
         }

@@ -156,7 +156,8 @@ impl File {
         let mut fields = fields.to_vec();
         fields.sort_unstable();
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), fields.iter().copied());
-        let (bytes, metadata) = (self.bytes.clone(), self.metadata.clone());
+        let bytes = self.bytes.clone();
+        let metadata = self.metadata.clone();
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
             .with_projection(mask)
             .with_row_groups(groups.collect())
@@ -179,7 +180,8 @@ impl File {
 
 impl Parquet {
     pub fn open(parts: Vec<Part>, job: &Job<'_>) -> Result<Self> {
-        let (part_count, mut parts) = (parts.len(), VecDeque::from(parts));
+        let part_count = parts.len();
+        let mut parts = VecDeque::from(parts);
         let (file, names) = File::open(parts.pop_front().expect("a table has at least one part"))?;
         let wants = (job.wants)(&names);
         let fields = file.metadata.schema().fields().iter();
@@ -202,7 +204,8 @@ impl Parquet {
             }
             (self.file, self.done) = (file, 0);
         }
-        let (start, reach) = (self.done, self.file.rows().min(self.done + most));
+        let start = self.done;
+        let reach = self.file.rows().min(self.done + most);
         let group_end = self.file.starts.iter().rfind(|&&end| end <= reach && end > start);
         (self.done, self.is_at_start) = (group_end.copied().unwrap_or(reach), false);
         Ok(Some(start..self.done))
@@ -283,8 +286,8 @@ impl Parquet {
             self.file.decode(&fields, rows.clone(), chunk, &mut |field, array| {
                 let (slot, column) = wanted.get_mut(&field).expect("only these were asked for");
                 let order = self.file.orders[field].clone();
-                let (want, field) =
-                    (self.wants[*column], &self.file.metadata.schema().fields()[field]);
+                let want = self.wants[*column];
+                let field = &self.file.metadata.schema().fields()[field];
                 let cells = job.column(field.name(), &array, want)?.with_order(order);
                 take(slot, cells, want.is_kept.then(|| Original { field: field.clone(), array }))
             })

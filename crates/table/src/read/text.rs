@@ -139,8 +139,10 @@ impl Text {
         self.bytes_before += self.used;
         self.buffer.drain(..self.used);
         let bytes = bytes.max(FEWEST_BATCH_BYTES);
-        let (piece_bytes, mut reach) = (PIECE_BYTES.min(bytes / 4), bytes);
-        let (mut pieces, mut start) = (Vec::new(), 0);
+        let piece_bytes = PIECE_BYTES.min(bytes / 4);
+        let mut reach = bytes;
+        let mut pieces = Vec::new();
+        let mut start = 0;
         let is_last = loop {
             self.fill(reach, context)?;
             if self.escape.is_none() && delimiter.is_some() {

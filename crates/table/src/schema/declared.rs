@@ -44,7 +44,8 @@ impl Declared {
         schema.levels = categories.iter().map(Label::level).collect();
         schema.levels.sort_unstable();
         schema.levels.dedup();
-        let (levels, coded) = (Levels::new(&schema.levels), column.to_coded());
+        let levels = Levels::new(&schema.levels);
+        let coded = column.to_coded();
         let is_foreign =
             |label: &Label| levels.encode(label.value(), coded.origin) == Encoded::Unseen;
         let foreign: Vec<bool> = coded.labels.iter().map(is_foreign).collect();

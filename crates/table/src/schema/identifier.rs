@@ -60,7 +60,8 @@ pub(super) fn by_cells(name: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Not
 }
 
 fn are_distinct_wholes(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
-    let (mut wholes, mut buffer) = (Vec::new(), Vec::new());
+    let mut wholes = Vec::new();
+    let mut buffer = Vec::new();
     for rows in rows.chunks(ROWS_PER_READ) {
         buffer.resize(rows.len(), 0.0);
         numbers.read(&rows, &mut buffer);

@@ -49,7 +49,8 @@ pub(super) fn column(
                 found => found,
             },
         };
-    let (mut levels, mut missing_words) = (Vec::new(), Vec::new());
+    let mut levels = Vec::new();
+    let mut missing_words = Vec::new();
     if role == Role::Categorical {
         let coded = column.to_coded();
         levels = present(&coded, rows).map(|(label, ..)| level(label).into_owned()).collect();
@@ -242,7 +243,8 @@ impl<'c> Looks<'c> {
     }
 
     fn role(&self, name: &str) -> Result<(Role, Option<Note>)> {
-        let (column, is_typed) = (quoted(name), self.coded.origin == Origin::Typed);
+        let column = quoted(name);
+        let is_typed = self.coded.origin == Origin::Typed;
         let as_levels = |what: String| {
             let message = format!("column {column} has {what}, so it is used as categories");
             Ok((Role::Categorical, Some(Note::new("read_as_categorical", message).about(name))))
@@ -287,7 +289,8 @@ impl<'c> Looks<'c> {
             }
             false => (Number, &[Word, Flag, Date, Period][..], "numbers", Role::Numeric),
         };
-        let (values, words) = (self.labels(&[main]).count(), self.labels(others).count());
+        let values = self.labels(&[main]).count();
+        let words = self.labels(others).count();
         if values == 0 || (main == Number && self.cells(&[Code]) > 0) {
             Ok((Role::Categorical, None))
         } else if values > MOST_STEPS_OF_A_SCALE && words * 10 <= values.max(30) {
@@ -326,8 +329,9 @@ impl<'c> Looks<'c> {
         let mut words: Vec<String> = self.labels(strays).map(Label::level).collect();
         words.sort_unstable();
         words.dedup();
-        let (column, examples, cells) =
-            (quoted(name), listed(words.iter().take(3)), self.cells(strays));
+        let column = quoted(name);
+        let examples = listed(words.iter().take(3));
+        let cells = self.cells(strays);
         if cells > 0 && self.cells(values) == 0 {
             return Err(Error::data(format!(
                 "column {column} has the role {role}, but holds only text such as {examples}. \

@@ -30,8 +30,10 @@ impl Schema {
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let counted = Counted { rows: &rows, shard };
-        let (all, mut declared, mut notes, mut stand_ins) =
-            (counted.all(), declared.clone(), Vec::new(), Vec::new());
+        let all = counted.all();
+        let mut declared = declared.clone();
+        let mut notes = Vec::new();
+        let mut stand_ins = Vec::new();
         for &column in columns {
             let name = column.name();
             if !declared.roles.contains_key(name)

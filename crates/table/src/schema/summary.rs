@@ -79,7 +79,10 @@ impl Summary {
 fn quantiles(runs: &[Run]) -> (Vec<f64>, Vec<u64>) {
     let total: usize = runs.iter().map(|run| run.1).sum();
     let mut ranks = (1..QUANTILES).map(|step| step * total / QUANTILES).peekable();
-    let (mut cuts, mut counts, mut seen, mut counted) = (Vec::new(), Vec::new(), 0, 0);
+    let mut cuts = Vec::new();
+    let mut counts = Vec::new();
+    let mut seen = 0;
+    let mut counted = 0;
     for &(value, rows) in runs {
         seen += rows;
         let is_quantile = std::iter::from_fn(|| ranks.next_if(|&rank| rank < seen)).count() > 0;

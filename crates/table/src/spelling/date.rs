@@ -203,7 +203,9 @@ fn by_parts(text: &str, first_year: i16) -> Option<Spelled> {
     if rest.name(&WEEKDAYS).is_some() {
         rest.marks();
     }
-    let (a, first_mark, b) = (part(&mut rest)?, rest.marks(), part(&mut rest)?);
+    let a = part(&mut rest)?;
+    let first_mark = rest.marks();
+    let b = part(&mut rest)?;
     let second_mark = rest.marks();
     let Ending { part: c, time, zone } = Ending::usual(rest, second_mark == b". ")
         .or_else(|| (a.1 == 0).then(|| Ending::with_year_last(rest))?)?;

@@ -121,7 +121,9 @@ fn without_unit(text: &str) -> Option<(&'static str, &str)> {
 
 /// Takes off one unit and one sign, in either order. Accountants bracket a negative number.
 fn undressed(mut text: &str) -> Option<(String, Option<&'static str>)> {
-    let (mut sign, mut unit, mut cents) = (None, None, "");
+    let mut sign = None;
+    let mut unit = None;
+    let mut cents = "";
     let is_bare = |text: &str| {
         text.starts_with(|c: char| c.is_ascii_digit() || ".,".contains(c))
             && text.ends_with(|c: char| c.is_ascii_digit())

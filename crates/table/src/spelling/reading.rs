@@ -282,7 +282,8 @@ impl Reading {
         let column = quoted(name);
         let or_levels = "the role categorical if they are labels";
         let Some(way) = self.way(name, kind, evidence) else {
-            let (doubt, cure) = (WAYS[kind as usize].join(" or "), CURES[kind as usize]);
+            let doubt = WAYS[kind as usize].join(" or ");
+            let cure = CURES[kind as usize];
             let [first, second] = [0, 1].map(|way| example(&|cell| cell.proves[way]));
             return Err(Error::data(match first.zip(second) {
                 Some((first, second)) => format!(
@@ -356,8 +357,8 @@ impl Reading {
             });
             ways.next().map(|first| first.way).filter(|&way| ways.all(|other| other.way == way))
         };
-        let (marks, orders) =
-            ([Decimal::Point, Decimal::Comma], [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd]);
+        let marks = [Decimal::Point, Decimal::Comma];
+        let orders = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd];
         Notation {
             decimal: self.asked.decimal.or(agreed(Kind::Number).map(|way| marks[way])),
             date_order: self.asked.date_order.or(agreed(Kind::Date).map(|way| orders[way])),

@@ -32,7 +32,8 @@ pub(super) fn write(
     let Some(first) = batches.next() else { return Ok(0) };
     let first = first.and_then(|batch| record_batch(&batch, None, as_parquet));
     let first = first.map_err(io::Error::other)?;
-    let (schema, mut rows) = (first.schema(), 0);
+    let schema = first.schema();
+    let mut rows = 0;
     let rest = batches.map(|batch| record_batch(&batch?, Some(&schema), as_parquet));
     let batches = [Ok(first)].into_iter().chain(rest).map(|batch| batch.map_err(io::Error::other));
     let batches = batches.inspect(|batch| rows += batch.as_ref().map_or(0, RecordBatch::num_rows));
@@ -84,7 +85,8 @@ fn record_batch(
     schema: Option<&SchemaRef>,
     as_parquet: bool,
 ) -> Result<RecordBatch> {
-    let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut arrays = Vec::new();
     for (position, column) in batch.table.columns().iter().enumerate() {
         let earlier =
             schema.and_then(|schema| schema.fields().get(position)).map(|f| f.data_type());

@@ -126,7 +126,8 @@ impl Chart {
 
     /// With a `caption` under the first axis.
     pub fn svg(self, caption: &str) -> String {
-        let ([[left, right], [bottom, top]], [width, height]) = (self.frame, SIZE);
+        let [[left, right], [bottom, top]] = self.frame;
+        let [width, height] = SIZE;
         let label = |[x, y]: [f64; 2], anchor: &str, words: &str| {
             format!(
                 "<text x=\"{x:.1}\" y=\"{y:.1}\" text-anchor=\"{anchor}\">{}</text>",

@@ -19,8 +19,8 @@ pub fn section(
     options: &PredictOptions,
     observer: &dyn Observer,
 ) -> Result<String> {
-    let (columns, importance): (Vec<_>, _) =
-        (model.schema().features().collect(), model.predictor.importance());
+    let columns: Vec<_> = model.schema().features().collect();
+    let importance = model.predictor.importance();
     let mut leading: Vec<usize> = (0..columns.len())
         .filter(|&own| importance[own] > 0.0 && columns[own].role != Role::Text)
         .collect();
@@ -46,7 +46,8 @@ pub fn section(
 }
 
 fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
-    let (target, width) = (&model.manifest.target, model.response_count());
+    let target = &model.manifest.target;
+    let width = model.response_count();
     let names =
         if target.task.has_classes() { target.class_names.clone() } else { model.outputs() };
     let shown: Vec<usize> = if model.positive().is_some() {
@@ -93,10 +94,8 @@ fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
 /// Rows whose every column is spread as it was in training.
 fn likeness(model: &Model) -> Result<Table<'static>> {
     let column = |((column, summary), number): ((&ColumnSchema, Summary), u64)| {
-        let (total, present) = (
-            summary.counts.iter().sum::<u64>() as f64,
-            summary.present as f64 / (summary.present + summary.missing) as f64,
-        );
+        let total = summary.counts.iter().sum::<u64>() as f64;
+        let present = summary.present as f64 / (summary.present + summary.missing) as f64;
         let bin = |row: usize| {
             let mut left = (row as f64 + 0.5) / ROWS as f64 / present * total;
             summary.counts.iter().position(|&own| {

@@ -31,7 +31,8 @@ pub fn figures(model: &Model) -> String {
         );
     }
     if !calibration.is_empty() {
-        let (mut chart, what) = (square(), positive.map_or("the most probable class", |own| own));
+        let mut chart = square();
+        let what = positive.map_or("the most probable class", |own| own);
         chart.line(0, calibration.iter().copied());
         chart.dots(0, calibration.iter().copied());
         all += &figure(
@@ -86,10 +87,8 @@ fn learning_curves(model: &Model) -> String {
         Axis::of_numbers(scores),
     );
     for (series, (_, scores)) in curves.iter().enumerate() {
-        let (unit, all) = (
-            if is_shared { 1.0 } else { 100.0 / scores.len() as f64 },
-            scores.iter().zip(1..).skip(scores.len() / 12),
-        );
+        let unit = if is_shared { 1.0 } else { 100.0 / scores.len() as f64 };
+        let all = scores.iter().zip(1..).skip(scores.len() / 12);
         chart.line(
             series,
             all.step_by(scores.len().div_ceil(CURVE_POINTS))

@@ -64,7 +64,8 @@ pub fn tiles(pairs: impl IntoIterator<Item = (String, String)>) -> String {
 /// Shares, the greatest first.
 pub fn bars(shares: &[(&str, f64)]) -> String {
     let bar = |&(name, share): &(&str, f64)| {
-        let (name, width) = (text(name), 100.0 * share / shares[0].1);
+        let name = text(name);
+        let width = 100.0 * share / shares[0].1;
         format!(
             "<li><span title=\"{name}\">{name}</span><i style=\"width:{width:.1}%\"></i><span>{:.1}%</span></li>",
             100.0 * share

@@ -81,8 +81,8 @@ impl Model {
             0 => String::new(),
             classes => format!(" ({})", count(classes, "class")),
         };
-        let (rows, features) =
-            (count(self.rows() as usize, "row"), count(self.schema().features().count(), "column"));
+        let rows = count(self.rows() as usize, "row");
+        let features = count(self.schema().features().count(), "column");
         format!(
             "{} model of {}{classes}, from {rows} and {features}",
             self.task(),
@@ -93,10 +93,8 @@ impl Model {
     /// How its score was obtained, and how it chooses a class if that is not the most probable.
     #[doc(hidden)]
     pub fn method(&self) -> String {
-        let (target, rows) = (
-            &self.manifest.target,
-            self.leaderboard().first().and_then(|own| own.scored_on.as_ref()),
-        );
+        let target = &self.manifest.target;
+        let rows = self.leaderboard().first().and_then(|own| own.scored_on.as_ref());
         let decision = match target.decision.threshold {
             Some(own) => format!(
                 " It gives {} from a probability of {}.",
@@ -114,7 +112,8 @@ impl Model {
     /// A head, and a line for each entry.
     #[doc(hidden)]
     pub fn leaderboard_lines(&self) -> Vec<Vec<String>> {
-        let (entries, is_search) = (self.leaderboard(), self.leaderboard().len() > 1);
+        let entries = self.leaderboard();
+        let is_search = self.leaderboard().len() > 1;
         let metrics = entries.iter().take(1).flat_map(|own| own.scores.iter().map(|own| own.0));
         let head = ["model"]
             .into_iter()
@@ -125,10 +124,8 @@ impl Model {
             let rounds = ["n_estimators", "epochs"]
                 .into_iter()
                 .find_map(|own| entry.params.get(own)?.as_f64());
-            let (scores, weight) = (
-                entry.scores.iter().map(|own| number(own.1)),
-                is_search.then(|| format!("{:.0}%", 100.0 * entry.weight)),
-            );
+            let scores = entry.scores.iter().map(|own| number(own.1));
+            let weight = is_search.then(|| format!("{:.0}%", 100.0 * entry.weight));
             [entry.name.clone()]
                 .into_iter()
                 .chain(scores)

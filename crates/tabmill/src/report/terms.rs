@@ -23,7 +23,8 @@ const REACH: f64 = 2.0;
 pub fn section(model: &Model) -> String {
     let Some(recipe) = model.recipe() else { return String::new() };
     let mut terms = model.terms();
-    let (curves, left_out) = (curves(model, &terms), terms.len().saturating_sub(MOST_LINES));
+    let curves = curves(model, &terms);
+    let left_out = terms.len().saturating_sub(MOST_LINES);
     terms.truncate(MOST_LINES);
     let rest = if left_out > 0 {
         format!(" {} lines are not shown.", grouped(left_out))
@@ -114,8 +115,8 @@ fn score(line: &Term, errors: f64) -> f64 {
 }
 
 fn curve(model: &Model, column: &ColumnSchema, lines: &[Term]) -> String {
-    let (mut names, mut bins) =
-        (model.outputs(), Vec::from_iter(lines.chunks(model.outputs().len())));
+    let mut names = model.outputs();
+    let mut bins = Vec::from_iter(lines.chunks(model.outputs().len()));
     names.truncate(MOST_SERIES);
     if column.role == Role::Categorical {
         bins.sort_by_key(|own| std::cmp::Reverse(own[0]["rows"].as_u64()));

@@ -31,8 +31,8 @@ impl Trainer {
         setting: Setting,
         context: &Context<'_>,
     ) -> Result<Model> {
-        let (Training { schema, examples: Examples { features, .. }, seed, metric, .. }, mut notes) =
-            (training, setting.notes);
+        let Training { schema, examples: Examples { features, .. }, seed, metric, .. } = training;
+        let mut notes = setting.notes;
         let mut target = self.with_curve(training, &learned, context)?;
         let chooses_threshold = matches!(metric, Metric::F1 | Metric::BalancedAccuracy);
         if !chooses_threshold {
@@ -60,10 +60,8 @@ impl Trainer {
                 let as_fitted = HeldOut { truth, ..held.clone() };
                 evidence.signal = Signal::measure(training, &as_fitted, context)?;
             }
-            let (strengths, columns): (_, Vec<_>) = (
-                strengths(training, &learned.predictor.importance(), context)?,
-                schema.features().collect(),
-            );
+            let strengths = strengths(training, &learned.predictor.importance(), context)?;
+            let columns: Vec<_> = schema.features().collect();
             let mut leaks = leak_notes(training, &strengths);
             // The time of a row is always known.
             leaks.retain(|own| own.column != evidence.order_by);
@@ -126,7 +124,8 @@ fn leaderboard(
     learned: &Learned,
     context: &Context<'_>,
 ) -> Result<Vec<Entry>> {
-    let (metric, held) = (training.metric.to_string(), learned.held_out.as_ref());
+    let metric = training.metric.to_string();
+    let held = learned.held_out.as_ref();
     let entry = |own: &Rival, scored_on: Option<&str>| {
         let scores = held
             .map(|held| scores(training, &held.truth, own.scores.clone(), context))

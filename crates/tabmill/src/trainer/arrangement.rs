@@ -43,7 +43,8 @@ pub(super) fn read(
             own => own,
         },
     };
-    let (name, what) = (quoted(name), if options.order_by.is_some() { "time" } else { "fold" });
+    let name = quoted(name);
+    let what = if options.order_by.is_some() { "time" } else { "fold" };
     if let Some(place) = values.iter().position(|own| own.is_nan()) {
         return Err(Error::data(format!(
             "column {name}, row {}: the {what} is missing. Give every row one",

@@ -48,7 +48,8 @@ impl Snapshots {
         work: (Training<'_>, &Arrangement),
         context: &Context<'_>,
     ) -> Result<Self> {
-        let (path, job) = (folder.join(NAME), job(trainer, work, context)?);
+        let path = folder.join(NAME);
+        let job = job(trainer, work, context)?;
         let (then, saved): (Settings, _) = match std::fs::read(&path) {
             Ok(bytes) => {
                 container::open(SNAPSHOT, &bytes).map_err(|error| error.within(path.display()))?

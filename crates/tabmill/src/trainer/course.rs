@@ -83,7 +83,8 @@ impl Course {
             checkpoint: options.checkpoint.clone().filter(|_| !searches),
             ..options.clone()
         };
-        let (mut entrants, mut refusals) = (Vec::new(), Vec::new());
+        let mut entrants = Vec::new();
+        let mut refusals = Vec::new();
         for family in all {
             let settings = settings(options, family);
             (family.learner)(&settings)?;

@@ -204,8 +204,8 @@ impl Trainer {
             },
             ..training
         };
-        let (splits, note) =
-            (Splits::new(training, arrangement, effort)?, copies.map(|own| own.note(is_free)));
+        let splits = Splits::new(training, arrangement, effort)?;
+        let note = copies.map(|own| own.note(is_free));
         work(training, splits.as_ref().map(|own| (effort, own, note)))
     }
 
@@ -265,11 +265,9 @@ impl Trainer {
         let defined =
             |all: Vec<f64>| all.into_iter().map(|own| own.is_finite().then_some(own)).collect();
         let history = history.into_iter().map(|(name, all)| (name, defined(all))).collect();
-        let (family, plan, (rivals, sizes)) = (
-            self.family.name,
-            of_each_device(&training.examples.truth.shard, placement),
-            Default::default(),
-        );
+        let family = self.family.name;
+        let plan = of_each_device(&training.examples.truth.shard, placement);
+        let (rivals, sizes) = Default::default();
         Ok(Learned {
             family,
             rows: training.examples.truth.all_rows(),

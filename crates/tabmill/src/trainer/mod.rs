@@ -108,7 +108,8 @@ impl Trainer {
         let kernels = devices::kernel_sets(course.entrants.iter().map(|entrant| entrant.family));
         let policy = catch_panic(|| Policy::new(options.device.as_deref(), &kernels))?;
         course.check_devices(options, &policy)?;
-        let (options, (custom_loss, earlier, most_rows)) = (options.clone(), Default::default());
+        let options = options.clone();
+        let (custom_loss, earlier, most_rows) = Default::default();
         Ok(Self {
             options,
             aims,
@@ -201,7 +202,8 @@ impl Trainer {
         hands: Option<&dyn Hands>,
         observer: &dyn Observer,
     ) -> Result<Model> {
-        let (started, folder) = (Instant::now(), self.options.checkpoint.as_ref());
+        let started = Instant::now();
+        let folder = self.options.checkpoint.as_ref();
         folder.into_iter().try_for_each(|own| checkpoint::prepare(own))?;
         self.with_tables(
             tables,

@@ -45,7 +45,8 @@ impl Checkpoint for Kept<'_> {
 impl Trainer {
     /// Fails if the options ask for more than shards can do.
     pub fn check_shardable(&self) -> Result<()> {
-        let (options, whole) = (&self.options, "or train with sharded=False");
+        let options = &self.options;
+        let whole = "or train with sharded=False";
         let problem = match &self.aims.loss {
             Some(
                 loss @ (Objective::Cox { .. }
@@ -98,12 +99,13 @@ impl Trainer {
             return trainer.fit_share(share, valid, observer);
         }
         catch_panic(|| {
-            let (started, context) =
-                (Instant::now(), &Context::new(self.options.threads, observer)?);
+            let started = Instant::now();
+            let context = &Context::new(self.options.threads, observer)?;
             let storage = Storage::new(self.budget, self.options.spill_dir.as_deref())?;
             let (sizes, tables): (_, Vec<_>) =
                 share.partitions.iter().map(|&(number, own)| ([number, own.rows()], own)).unzip();
-            let (shard, table) = (Shard::new(share.crew.clone(), sizes), Table::stacked(&tables)?);
+            let shard = Shard::new(share.crew.clone(), sizes);
+            let table = Table::stacked(&tables)?;
             if shard.total(0) > MOST_SHARDED_ROWS {
                 let most = grouped(MOST_SHARDED_ROWS);
                 return Err(Error::data(format!(
@@ -115,7 +117,8 @@ impl Trainer {
             needs.suit_memory()?;
             let (mut target, labelled) = answers::infer_sharded(&table, &self.aims, &shard)?;
             target.settle(&labelled.truth);
-            let (mut reading, columns) = (needs.reading(), self.feature_columns(&table)?);
+            let mut reading = needs.reading();
+            let columns = self.feature_columns(&table)?;
             let counted = Counted { rows: &labelled.rows(), shard: &shard };
             let (declared, serials) =
                 self.with_serial_numbers(&columns, counted, &labelled.truth.targets);

@@ -40,8 +40,8 @@ impl Trainer {
     pub(super) fn remembered(&self, schema: &Schema, reading: &Reading) -> Remembered {
         let unit =
             |own: &ColumnSchema| Some((own.name.clone(), reading.unit(&own.name)?.to_owned()));
-        let (missing, units) =
-            (self.options.read.missing().to_vec(), schema.features().filter_map(unit).collect());
+        let missing = self.options.read.missing().to_vec();
+        let units = schema.features().filter_map(unit).collect();
         Remembered { notation: reading.notation(), missing, units }
     }
 
@@ -69,7 +69,9 @@ impl Trainer {
         context: &Context<'_>,
         train: impl FnOnce(First<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (table, reading, blame) = (loaded.table(), &loaded.reading, |error| input.blame(error));
+        let table = loaded.table();
+        let reading = &loaded.reading;
+        let blame = |error| input.blame(error);
         let (mut target, mut labelled) =
             answers::infer(table, &self.aims, reading).map_err(blame)?;
         if let Some(most) = self.most_rows.filter(|&most| most < labelled.truth.rows()) {
@@ -142,7 +144,8 @@ impl Trainer {
                 listed(&target.class_names)
             )));
         }
-        let (loaded, rows) = (&table.loaded, table.labelled.rows());
+        let loaded = &table.loaded;
+        let rows = table.labelled.rows();
         let arrangement =
             arrangement::read(&self.options, (loaded.table(), rows), &loaded.reading, context)?;
         let (mut features, mut notes) = table.features(false)?;
@@ -182,7 +185,9 @@ impl Trainer {
 
     /// Fails if the options say something else than `model` was trained with.
     fn suit_earlier(&self, model: &Model) -> Result<()> {
-        let (own, uses, then) = (&model.manifest.target, &self.aims.uses, &model.manifest.uses);
+        let own = &model.manifest.target;
+        let uses = &self.aims.uses;
+        let then = &model.manifest.uses;
         let is_same_loss = |loss: &Objective| match loss {
             Objective::Huber { delta: 0.0 } | Objective::Cox { .. } | Objective::Aft { .. } => {
                 loss.name() == own.loss.name()
@@ -201,11 +206,9 @@ impl Trainer {
             [] => format!("{what} (none)"),
             _ => format!("{what} ({})", listed(columns)),
         };
-        let (target, loss, baseline) = (
-            named("target", &then.targets),
-            format!("loss ({}), or other settings of it", own.loss.name()),
-            named("baseline or exposure", &then.baseline),
-        );
+        let target = named("target", &then.targets);
+        let loss = format!("loss ({}), or other settings of it", own.loss.name());
+        let baseline = named("baseline or exposure", &then.baseline);
         let has_direction = !model.manifest.monotone.is_empty() || !then.baseline.is_empty();
         let is_same_positive = !has_direction
             || classes::decision(&self.options, own)?.positive.unwrap_or(1) == own.positive();

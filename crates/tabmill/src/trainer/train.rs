@@ -24,10 +24,9 @@ impl Trainer {
         context: &Context<'_>,
         work: impl FnOnce(Training<'_>, &Arrangement, Setting) -> Result<T>,
     ) -> Result<T> {
-        let (
-            First { schema, mut target, examples, arrangement, table_rows, read, mut notes },
-            options,
-        ) = (first, &self.options);
+        let First { schema, mut target, examples, arrangement, table_rows, read, mut notes } =
+            first;
+        let options = &self.options;
         let sign_when_read = target.score_sign();
         target.decision = classes::decision(options, &target)?;
         if let Some(Model { manifest, .. }) = &self.earlier {
@@ -53,10 +52,8 @@ impl Trainer {
             .metric
             .as_ref()
             .map_or(Ok(Metric::of(&target)[0]), |name| Metric::named(name, &target))?;
-        let (directions, class_weights) = (
-            directions(options, &schema, &target)?,
-            classes::class_weights(options, &target, examples.truth)?,
-        );
+        let directions = directions(options, &schema, &target)?;
+        let class_weights = classes::class_weights(options, &target, examples.truth)?;
 
         let encoder = Encoder::of_model(
             &schema,
@@ -74,7 +71,8 @@ impl Trainer {
                 "validation table".to_owned()
             }
         };
-        let (mut tables, mut features) = (Vec::new(), Vec::new());
+        let mut tables = Vec::new();
+        let mut features = Vec::new();
         for (number, &input) in valid.iter().enumerate() {
             let mut needs = Needs::to_predict((&schema, &encoder), &read, &options.read);
             needs.budget = self.budget;

@@ -55,8 +55,8 @@ pub struct Bag<'a> {
 
 impl<'a> Bag<'a> {
     pub fn new(given: &Parameters, answers: &Answers, start: &[f64], held: &'a [usize]) -> Self {
-        let (mut weights, now) =
-            (answers.weights.clone(), State { tables: Vec::new(), scores: answers.scores(start) });
+        let mut weights = answers.weights.clone();
+        let now = State { tables: Vec::new(), scores: answers.scores(start) };
         held.iter().for_each(|&row| weights[row] = 0.0);
         let longest = if answers.kind == Kind::Gaussian { f64::MAX } else { LONGEST_LOG_STEP };
         let stepper = |slopes: &[[f64; 2]]| {
@@ -93,11 +93,10 @@ impl<'a> Bag<'a> {
         if grids.is_empty() {
             return false;
         }
-        let (is_smooth, is_wide) = (
-            number < given.smoothing_rounds,
-            grids.len() as f64 > MOST_TERMS_PER_ROW * answers.rows as f64,
-        );
-        let (power, rate) = (POWERS[usize::from(!is_smooth)], given.learning_rate);
+        let is_smooth = number < given.smoothing_rounds;
+        let is_wide = grids.len() as f64 > MOST_TERMS_PER_ROW * answers.rows as f64;
+        let power = POWERS[usize::from(!is_smooth)];
+        let rate = given.learning_rate;
         let has_turns = number.is_multiple_of(ROUNDS_PER_TURN) || (is_smooth && !is_wide);
         let turns = if has_turns { grids.len() } else { 0 };
         let greedy = grids.len().clamp(*STEPS_PER_ROUND.start(), *STEPS_PER_ROUND.end());
@@ -124,7 +123,8 @@ impl<'a> Bag<'a> {
             answers.means(&self.now.scores, &mut self.means);
             answers.slopes(&self.means, &self.weights, &mut self.slopes);
         }
-        let (grid, mut gain) = (&grids[number], 0.0);
+        let grid = &grids[number];
+        let mut gain = 0.0;
         let outputs =
             self.slopes.chunks_mut(answers.rows).zip(self.now.scores.chunks_mut(answers.rows));
         for (((slopes, scores), table), stepper) in

@@ -43,16 +43,12 @@ pub fn run(
     folds: &[Vec<usize>],
     context: &Context<'_>,
 ) -> Result<Outcome> {
-    let (features, answers, start) = (
-        training.examples.features,
-        Answers::new(training.target, training.examples.truth),
-        training.constant_scores(),
-    );
+    let features = training.examples.features;
+    let answers = Answers::new(training.target, training.examples.truth);
+    let start = training.constant_scores();
     let held = folds.iter().map(|own| &own[..]).chain(folds.is_empty().then_some(&[][..]));
-    let (bags, truth) = (
-        context.map(held, |own, _| Bag::new(given, &answers, &start, own))?,
-        training.examples.truth.select(&folds.concat()),
-    );
+    let bags = context.map(held, |own, _| Bag::new(given, &answers, &start, own))?;
+    let truth = training.examples.truth.select(&folds.concat());
     let mut course =
         Course { given, training, context, answers, bags, truth, history: Vec::new(), start };
     let grids = context.map(training.schema.features().enumerate(), |(feature, column), _| {
@@ -71,7 +67,8 @@ pub fn run(
         &vec![&grids[..]; course.bags.len()],
         folds.is_empty().then_some(BLIND_ROUNDS),
     )?;
-    let (mut terms, mut scores) = (course.means(&grids), course.held_scores());
+    let mut terms = course.means(&grids);
+    let mut scores = course.held_scores();
     if !folds.is_empty() && !context.has_enough() {
         scores = course.add_pairs(&grids, &mut terms)?;
     }
@@ -97,7 +94,8 @@ impl Course<'_> {
             .flat_map(|own| self.answers.added_to(&own.now.scores, own.held))
             .collect();
         self.truth.baseline.add_to(&mut scores);
-        let (target, context) = (self.training.target, self.context);
+        let target = self.training.target;
+        let context = self.context;
         Ok(metric
             .score(target, &self.truth, &target.respond(&scores, context)?, context)?
             .unwrap_or(f64::NAN))
@@ -143,14 +141,18 @@ impl Course<'_> {
     /// Boosts each bag's `grids` for some `rounds`, or else until the held-out loss stops falling.
     /// Returns the rounds that are kept.
     fn boost(&mut self, stage: &str, grids: &[&[Grid]], rounds: Option<usize>) -> Result<usize> {
-        let (given, metric, is_blind) = (self.given, self.training.metric, rounds.is_some());
+        let given = self.given;
+        let metric = self.training.metric;
+        let is_blind = rounds.is_some();
         self.context.for_each(self.bags.iter_mut().zip(grids), |(bag, own), _| bag.begin(own))?;
         let limit = if grids.iter().all(|own| own.is_empty()) {
             0
         } else {
             given.max_rounds.min(rounds.unwrap_or(usize::MAX))
         };
-        let (mut least, mut best, before) = (self.loss(), 0, self.history.len());
+        let mut least = self.loss();
+        let mut best = 0;
+        let before = self.history.len();
         for round in 0..limit {
             self.round(round, grids)?;
             let loss = if is_blind { least } else { self.loss() };
@@ -204,13 +206,15 @@ impl Course<'_> {
 
     /// The mean of the bags' tables, centred, with its errors. The centre goes to the start.
     fn mean(&mut self, number: usize, grid: &Grid, slopes: &[[f64; 2]]) -> Term {
-        let (mut term, mut shares, total) =
-            (grid.term.clone(), vec![0.0; grid.size()], self.answers.weight());
+        let mut term = grid.term.clone();
+        let mut shares = vec![0.0; grid.size()];
+        let total = self.answers.weight();
         grid.cells
             .iter()
             .zip(&self.answers.weights)
             .for_each(|(&cell, weight)| shares[usize::from(cell)] += weight / total);
-        let (outputs, bags) = (self.answers.outputs, self.bags.len() as f64);
+        let outputs = self.answers.outputs;
+        let bags = self.bags.len() as f64;
         for (output, slopes) in slopes.chunks(self.answers.rows).enumerate() {
             let shortfalls = bands::shortfalls(grid, slopes);
             let tables: Vec<&[f64]> = self

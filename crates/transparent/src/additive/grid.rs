@@ -14,7 +14,8 @@ pub struct Grid {
 
 impl Grid {
     pub fn new(axes: Vec<Axis>, training: Training<'_>) -> Self {
-        let (features, sign) = (training.examples.features, sign(training, axes[0].feature));
+        let features = training.examples.features;
+        let sign = sign(training, axes[0].feature);
         let term = Term::new(Vec::new(), axes, training.target.outputs());
         Self {
             cells: term

@@ -67,11 +67,10 @@ impl Parameters {
 
 impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let (features, outputs) = (training.examples.features, training.target.outputs());
-        let (bags, grids) = (
-            training.folds.unwrap_or(1).max(self.bags(features.len())),
-            features.width() + self.pairs(features.width()),
-        );
+        let features = training.examples.features;
+        let outputs = training.target.outputs();
+        let bags = training.folds.unwrap_or(1).max(self.bags(features.len()));
+        let grids = features.width() + self.pairs(features.width());
         let of_bag = 40 * outputs * features.len()
             + 24 * outputs * grids * self.max_bins
             + 2 * self.pairs(features.width()) * features.len();

@@ -44,8 +44,8 @@ pub fn choose(
     (answers, weights): (&Answers, &[f64]),
     context: &Context<'_>,
 ) -> Result<Vec<Grid>> {
-    let (wanted, mut sample) =
-        (given.pairs(grids.len()), Rows::Span(0..answers.rows).spread(SAMPLED_ROWS));
+    let wanted = given.pairs(grids.len());
+    let mut sample = Rows::Span(0..answers.rows).spread(SAMPLED_ROWS);
     sample.retain(|&row| weights[row] > 0.0);
     let strength = |own: usize| {
         let squares = |table: &[f64]| {
@@ -81,8 +81,8 @@ pub fn choose(
     let spaces = PerWorker::<(Stepper, Vec<[f64; 2]>)>::new(context);
     let candidates = (0..singles.len()).flat_map(|later| (0..later).map(move |own| [own, later]));
     let mut found = context.map(candidates, |pair, worker| {
-        let ((stepper, sums), [first, second]) =
-            (&mut *spaces.get(worker), pair.map(|own| &singles[own]));
+        let (stepper, sums) = &mut *spaces.get(worker);
+        let [first, second] = pair.map(|own| &singles[own]);
         let cells =
             sample.iter().map(|&row| first.cells[row] * second.size() as u16 + second.cells[row]);
         let gain = |(slopes, [squares, curvature]): (&Vec<[f64; 2]>, &[f64; 2])| {

@@ -50,13 +50,14 @@ impl Stepper {
             order.iter().for_each(|&own| self.step[own] = self.newton(sums[own]));
             order.sort_unstable_by(|&a, &b| self.step[a].total_cmp(&self.step[b]));
         }
-        let (all, mut left, mut best) =
-            (sums[1..].iter().copied().fold([0.0; 2], plus), [0.0; 2], 0.0_f64);
+        let all = sums[1..].iter().copied().fold([0.0; 2], plus);
+        let mut left = [0.0; 2];
+        let mut best = 0.0_f64;
         self.edges.clear();
         for &cell in &order[..order.len().saturating_sub(1)] {
             left = plus(left, sums[cell]);
-            let (right, steps) =
-                (less(all, left), [left, less(all, left)].map(|own| self.newton(own)));
+            let right = less(all, left);
+            let steps = [left, less(all, left)].map(|own| self.newton(own));
             let gain = if sign * (steps[1] - steps[0]) < 0.0 {
                 0.0
             } else {
@@ -65,7 +66,8 @@ impl Stepper {
             self.edges.push([gain, steps[0], steps[1]]);
             best = best.max(gain);
         }
-        let (mut total, mut level) = (0.0, 0.0);
+        let mut total = 0.0;
+        let mut level = 0.0;
         for own in &mut self.edges {
             own[0] = (own[0] / best.max(f64::MIN_POSITIVE)).powi(power);
             (total, level) = (total + own[0], level + own[0] * own[1]);
@@ -84,7 +86,8 @@ impl Stepper {
 
     /// The best tree that cuts one axis of a table, and then the other once on each side.
     pub fn pair(&mut self, sums: &[Sums], sizes: [usize; 2]) -> f64 {
-        let (length, mut corners) = (sizes[1] + 1, std::mem::take(&mut self.corners));
+        let length = sizes[1] + 1;
+        let mut corners = std::mem::take(&mut self.corners);
         corners.clear();
         corners.resize(length, [0.0; 2]);
         for line in sums.chunks(sizes[1]) {
@@ -97,7 +100,8 @@ impl Stepper {
         }
         let mut best = (0.0, 0, 0, [(0, [[0.0; 2]; 2]); 2]);
         for (axis, [across, along]) in [[length, 1], [1, length]].into_iter().enumerate() {
-            let (first, second) = (sizes[axis], sizes[1 - axis]);
+            let first = sizes[axis];
+            let second = sizes[1 - axis];
             for cut in 1..first {
                 // The sums of one side of the cut, up to a place on the other axis.
                 let up_to = |side: usize, place: usize| {
@@ -109,7 +113,8 @@ impl Stepper {
                     }
                 };
                 let halves = [0, 1].map(|side| {
-                    let (all, mut found) = (up_to(side, second), (-1.0, 0));
+                    let all = up_to(side, second);
+                    let mut found = (-1.0, 0);
                     for place in 1..second {
                         let gain = self.gain(up_to(side, place))
                             + self.gain(less(all, up_to(side, place)));
@@ -151,7 +156,8 @@ mod tests {
             let values = (0..20)
                 .map(|own| [own / sizes[1], own % sizes[1]])
                 .map(|own| tree(own[axis], own[1 - axis]));
-            let (values, mut stepper) = (Vec::from_iter(values), Stepper::new(0.0, 9.0));
+            let values = Vec::from_iter(values);
+            let mut stepper = Stepper::new(0.0, 9.0);
             let gain = stepper.pair(&Vec::from_iter(values.iter().map(|own| [-own, 1.0])), sizes);
             assert_eq!((gain, &stepper.step), (values.iter().map(|own| own * own).sum(), &values));
         }

@@ -24,7 +24,8 @@ impl Factor {
         let mut factor = Self { lines: Vec::new() };
         for unknown in unknowns {
             context.check()?;
-            let (mut line, diagonal) = (factor.forward(&lower[unknown]), lower[unknown][unknown]);
+            let mut line = factor.forward(&lower[unknown]);
+            let diagonal = lower[unknown][unknown];
             let pivot = diagonal - dot(&line, &line);
             if pivot > LEAST_PIVOT * diagonal {
                 line.push(pivot.sqrt());
@@ -48,7 +49,8 @@ impl Factor {
 
     /// With 0 for what was left out.
     pub fn solve(&self, right: &[f64]) -> Vec<f64> {
-        let (mut rest, mut solved) = (self.forward(right), vec![0.0; right.len()]);
+        let mut rest = self.forward(right);
+        let mut solved = vec![0.0; right.len()];
         for (place, (unknown, line)) in self.lines.iter().enumerate().rev() {
             let own = rest[place] / line[place];
             rest[..place].iter_mut().zip(line).for_each(|(rest, entry)| *rest -= own * entry);

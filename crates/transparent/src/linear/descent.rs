@@ -57,7 +57,8 @@ struct Quadratic<'a> {
 impl Quadratic<'_> {
     /// Moves one coefficient to its best value, and returns about what that gains.
     fn step(&mut self, number: usize) -> f64 {
-        let (column, old) = (&self.columns[number], self.coefficients[number]);
+        let column = &self.columns[number];
+        let old = self.coefficients[number];
         let [sum, curvature] = *self.moments[number].get_or_insert_with(|| {
             let mut sums = [0.0; 2];
             column.visit(|row, own| {
@@ -105,8 +106,8 @@ impl Quadratic<'_> {
 impl Descent {
     pub fn new(design: Design) -> Self {
         let scores = design.answers.scores(&design.start);
-        let (first_loss, free) =
-            (design.answers.loss(&scores), (1..design.columns.len()).collect());
+        let first_loss = design.answers.loss(&scores);
+        let free = (1..design.columns.len()).collect();
         let place = Place { coefficients: design.first_coefficients(), scores, free };
         Self { design, place, goal: Goal::default(), first_loss }
     }
@@ -133,7 +134,8 @@ impl Descent {
     /// Aims at another penalty, from where it is: until no step gains the share `tolerance` of the
     /// constant model's loss.
     pub fn aim(&mut self, alpha: f64, l1_ratio: f64, tolerance: f64) {
-        let (weight, outputs) = (self.design.answers.weight(), self.design.answers.outputs);
+        let weight = self.design.answers.weight();
+        let outputs = self.design.answers.outputs;
         self.goal = Goal {
             prices: Prices([l1_ratio, 1.0 - l1_ratio].map(|own| own * alpha * weight)),
             enough: tolerance * self.first_loss,
@@ -147,8 +149,10 @@ impl Descent {
 
     /// Moves each output once towards its aim.
     pub fn pass(&mut self) {
-        let (answers, mut gain) = (&self.design.answers, 0.0);
-        let (rows, outputs) = (answers.rows, answers.outputs);
+        let answers = &self.design.answers;
+        let mut gain = 0.0;
+        let rows = answers.rows;
+        let outputs = answers.outputs;
         // They are kept up as each class moves, or a pass would cost the square of the classes.
         let mut normalisers: Vec<f64> = match answers.kind {
             Kind::Softmax => {
@@ -184,7 +188,8 @@ impl Descent {
     /// Keeps only the `most` largest columns free, to be solved for again under a weaker lasso
     /// (Meinshausen 2007). Returns where it was.
     pub fn narrow(&mut self, most: usize) -> Place {
-        let (Design { answers, columns, .. }, before) = (&self.design, self.place.clone());
+        let Design { answers, columns, .. } = &self.design;
+        let before = self.place.clone();
         let size = |own: usize| {
             let all = before.coefficients[own..].iter().step_by(columns.len());
             columns[own].cost * all.map(|own| own.abs()).sum::<f64>()
@@ -204,22 +209,19 @@ impl Descent {
 
     /// Returns what it gained. Under a softmax the `others` are each row's normaliser without this class.
     fn reweight(&mut self, output: usize, others: &[f64]) -> f64 {
-        let (Design { answers, columns, .. }, Goal { prices, enough, .. }) =
-            (&self.design, self.goal);
-        let (own_rows, own_columns) = (
-            output * answers.rows..(output + 1) * answers.rows,
-            output * columns.len()..(output + 1) * columns.len(),
-        );
-        let (answers, mut start) =
-            (answers.of_output(output), self.place.scores[own_rows.clone()].to_vec());
+        let Design { answers, columns, .. } = &self.design;
+        let Goal { prices, enough, .. } = self.goal;
+        let own_rows = output * answers.rows..(output + 1) * answers.rows;
+        let own_columns = output * columns.len()..(output + 1) * columns.len();
+        let answers = answers.of_output(output);
+        let mut start = self.place.scores[own_rows.clone()].to_vec();
         start.iter_mut().zip(others).for_each(|(own, others)| *own -= others);
         let (gradients, curvatures): (Vec<f64>, Vec<f64>) =
             answers.slopes_at(&start).into_iter().map(<(f64, f64)>::from).unzip();
-        let (old, total) = (
-            &self.place.coefficients[own_columns.clone()],
-            curvatures.iter().sum::<f64>().max(f64::MIN_POSITIVE),
-        );
-        let (shift, moments) = (-gradients.iter().sum::<f64>() / total, vec![None; columns.len()]);
+        let old = &self.place.coefficients[own_columns.clone()];
+        let total = curvatures.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let shift = -gradients.iter().sum::<f64>() / total;
+        let moments = vec![None; columns.len()];
         let mut model = Quadratic {
             columns,
             prices,
@@ -231,8 +233,8 @@ impl Descent {
             coefficients: old.to_vec(),
         };
         model.solve(&self.place.free, enough);
-        let (mut new, before) =
-            (model.coefficients, answers.loss(&start) + self.charge(prices, old));
+        let mut new = model.coefficients;
+        let before = answers.loss(&start) + self.charge(prices, old);
         for _ in 0..MOST_HALVINGS {
             let mut scores = start.clone();
             let changes = columns.iter().zip(new.iter().zip(old));

@@ -60,7 +60,8 @@ impl Column {
     pub fn dot(&self, other: &[f64]) -> f64 {
         #[inline(always)]
         fn total<T>(all: &[T], product: impl Fn(usize, &T) -> f64) -> f64 {
-            let ((fours, rest), mut sums) = (all.as_chunks::<4>(), [0.0; 4]);
+            let (fours, rest) = all.as_chunks::<4>();
+            let mut sums = [0.0; 4];
             for (number, four) in fours.iter().enumerate() {
                 (0..4).for_each(|lane| sums[lane] += product(4 * number + lane, &four[lane]));
             }
@@ -97,8 +98,8 @@ pub struct Design {
 
 impl Design {
     pub fn new(form: Form, training: Training<'_>) -> Self {
-        let (answers, start) =
-            (Answers::new(training.target, training.examples.truth), training.constant_scores());
+        let answers = Answers::new(training.target, training.examples.truth);
+        let start = training.constant_scores();
         let entries = Entries::Dense(vec![1.0; answers.rows]);
         let constant =
             Column { entries, centre: 0.0, unit: 1.0, sign: 0.0, cost: 0.0, term: 0, cell: 0 };
@@ -113,8 +114,8 @@ impl Design {
         freedom: Freedom,
         is_free: impl Fn(usize) -> bool,
     ) {
-        let (is_free, mut cells) =
-            (Vec::from_iter((0..term.rows.len()).map(is_free)), vec![Vec::new(); term.rows.len()]);
+        let is_free = Vec::from_iter((0..term.rows.len()).map(is_free));
+        let mut cells = vec![Vec::new(); term.rows.len()];
         for ((cell, multiple), row) in term
             .locate(features, features.rows())
             .into_iter()
@@ -163,7 +164,8 @@ impl Design {
     }
 
     fn standardise(&self, column: &mut Column, mut entries: Vec<(u32, f64)>) {
-        let (Answers { rows, weights, .. }, total) = (&self.answers, self.answers.weight());
+        let Answers { rows, weights, .. } = &self.answers;
+        let total = self.answers.weight();
         entries.retain(|own| own.1 != 0.0);
         if entries.len() == *rows && entries.iter().all(|own| own.1 == entries[0].1) {
             entries.clear();
@@ -175,10 +177,9 @@ impl Design {
                 .map(|own| weights[own.0 as usize] / total * of(own.1 / largest))
                 .sum::<f64>()
         };
-        let (mean, of_zeros) = (
-            mean_of(&|own| own),
-            if entries.len() == *rows { 0.0 } else { (1.0 - mean_of(&|_| 1.0)).max(0.0) },
-        );
+        let mean = mean_of(&|own| own);
+        let of_zeros =
+            if entries.len() == *rows { 0.0 } else { (1.0 - mean_of(&|_| 1.0)).max(0.0) };
         let deviation =
             largest * (mean_of(&|own| (own - mean) * (own - mean)) + of_zeros * mean * mean).sqrt();
         let unit = if deviation.is_normal() { deviation } else { 1.0 };
@@ -205,7 +206,8 @@ impl Design {
 
     /// The terms, in the user's units, at some `coefficients` and with their `errors` if those are known.
     pub fn sheet(&self, coefficients: &[f64], errors: &[f64], keeps_zeros: bool) -> Sheet {
-        let (outputs, width) = (self.answers.outputs, self.columns.len());
+        let outputs = self.answers.outputs;
+        let width = self.columns.len();
         let mut terms: Vec<Option<Term>> = self
             .terms
             .iter()
@@ -214,8 +216,8 @@ impl Design {
             .collect();
         let mut shifts = vec![0.0; outputs];
         for (place, &coefficient) in coefficients.iter().enumerate() {
-            let (output, Column { centre, unit, term, cell, .. }) =
-                (place / width, &self.columns[place % width]);
+            let output = place / width;
+            let Column { centre, unit, term, cell, .. } = &self.columns[place % width];
             if coefficient != 0.0 || terms[*term].is_some() {
                 let own = terms[*term].get_or_insert_with(|| self.terms[*term].clone());
                 own.values[cell * outputs + output] = coefficient / unit + 0.0;

@@ -44,7 +44,8 @@ struct Newton<'a> {
 
 /// The best coefficients under a prior of some `precision`, which may be 0.
 pub fn solve(design: &Design, precision: f64, context: &Context<'_>) -> Result<Solution> {
-    let (mut newton, width) = (Newton::new(design, precision, context), design.columns.len());
+    let mut newton = Newton::new(design, precision, context);
+    let width = design.columns.len();
     let lower = newton.hessian(false)?;
     let mut free: Vec<usize> = Factor::new(&lower, 0..lower.len(), context)?.unknowns().collect();
     let mut flaws = Flaws {
@@ -74,8 +75,8 @@ pub fn solve(design: &Design, precision: f64, context: &Context<'_>) -> Result<S
 
 impl<'a> Newton<'a> {
     fn new(design: &'a Design, precision: f64, context: &'a Context<'a>) -> Self {
-        let (first_output, width) =
-            (usize::from(design.answers.kind == Kind::Softmax), design.columns.len());
+        let first_output = usize::from(design.answers.kind == Kind::Softmax);
+        let width = design.columns.len();
         let shift = if first_output == 1 { design.start[0] } else { 0.0 };
         let start: Vec<f64> = design.start.iter().map(|own| own - shift).collect();
         let mut unknowns = vec![0.0; (start.len() - first_output) * width];
@@ -126,8 +127,11 @@ impl<'a> Newton<'a> {
 
     /// Each line up to the diagonal. Errors take its expected value, which differs only for amounts.
     fn hessian(&self, is_expected: bool) -> Result<Vec<Vec<f64>>> {
-        let (Design { answers, columns, .. }, mut means) = (self.design, Vec::new());
-        let (rows, width, slopes) = (answers.rows, columns.len(), answers.slopes_at(&self.scores));
+        let Design { answers, columns, .. } = self.design;
+        let mut means = Vec::new();
+        let rows = answers.rows;
+        let width = columns.len();
+        let slopes = answers.slopes_at(&self.scores);
         answers.means(&self.scores, &mut means);
         let curvature = |[one, other]: [usize; 2], row: usize| match answers.kind {
             Kind::Tweedie(power) if is_expected => {
@@ -138,8 +142,9 @@ impl<'a> Newton<'a> {
         };
         let spaces = PerWorker::<Vec<f64>>::new(self.context);
         self.context.map(0..self.unknowns.len(), |unknown, worker| {
-            let (output, column, weighted) =
-                (unknown / width, &columns[unknown % width], &mut *spaces.get(worker));
+            let output = unknown / width;
+            let column = &columns[unknown % width];
+            let weighted = &mut *spaces.get(worker);
             let mut line = vec![0.0; unknown + 1];
             for (other, line) in line
                 .chunks_mut(width)
@@ -161,18 +166,16 @@ impl<'a> Newton<'a> {
 
     /// Newton's step among the `free` unknowns, but for those that it would take past their bound.
     fn direction(&self, free: &[usize], gradient: &[f64]) -> Result<Vec<f64>> {
-        let (lower, downhill) =
-            (self.hessian(false)?, Vec::from_iter(gradient.iter().map(|own| -own)));
+        let lower = self.hessian(false)?;
+        let downhill = Vec::from_iter(gradient.iter().map(|own| -own));
         let is_held = |own: usize, step: &[f64]| {
             self.unknowns[own] == 0.0 && self.sign(own) * step[own] < 0.0
         };
         let mut moving: Vec<usize> =
             free.iter().copied().filter(|&own| !is_held(own, &downhill)).collect();
         loop {
-            let (step, before) = (
-                Factor::new(&lower, moving.iter().copied(), self.context)?.solve(&downhill),
-                moving.len(),
-            );
+            let step = Factor::new(&lower, moving.iter().copied(), self.context)?.solve(&downhill);
+            let before = moving.len();
             moving.retain(|&own| !is_held(own, &step));
             if moving.len() == before {
                 return Ok(step);
@@ -182,10 +185,11 @@ impl<'a> Newton<'a> {
 
     /// Returns the unknowns that have no finite best value.
     fn run(&mut self, free: &[usize]) -> Result<Vec<usize>> {
-        let (Design { answers, columns, .. }, bounded) =
-            (self.design, free.iter().filter(|&&own| self.sign(own) != 0.0).count());
+        let Design { answers, columns, .. } = self.design;
+        let bounded = free.iter().filter(|&&own| self.sign(own) != 0.0).count();
         let mut objective = self.objective(&self.unknowns, &self.scores);
-        let (enough, mut step) = (TOLERANCE * objective, Vec::new());
+        let enough = TOLERANCE * objective;
+        let mut step = Vec::new();
         for _ in 0..MOST_STEPS + 2 * bounded {
             let gradient = self.gradient();
             step = self.direction(free, &gradient)?;
@@ -253,9 +257,10 @@ impl<'a> Newton<'a> {
     /// From the information, and for quantities Pearson's estimate of the dispersion. Classes and counts
     /// have no dispersion to make up for the unit of weights, so with weights theirs are the sandwich's.
     fn errors(&self, free: &[usize]) -> Result<Vec<f64>> {
-        let (Design { answers, columns, .. }, mut means) = (self.design, Vec::new());
-        let (factor, width) =
-            (Factor::new(&self.hessian(true)?, free.iter().copied(), self.context)?, columns.len());
+        let Design { answers, columns, .. } = self.design;
+        let mut means = Vec::new();
+        let factor = Factor::new(&self.hessian(true)?, free.iter().copied(), self.context)?;
+        let width = columns.len();
         answers.means(&self.scores, &mut means);
         let dispersion = |output: usize| {
             let power = match answers.kind {
@@ -277,10 +282,8 @@ impl<'a> Newton<'a> {
                 / (answers.rows as f64
                     - factor.unknowns().filter(|own| own / width == output).count() as f64)
         };
-        let (dispersions, mut errors) = (
-            Vec::from_iter((0..answers.outputs).map(dispersion)),
-            vec![f64::NAN; self.unknowns.len()],
-        );
+        let dispersions = Vec::from_iter((0..answers.outputs).map(dispersion));
+        let mut errors = vec![f64::NAN; self.unknowns.len()];
         let is_robust = matches!(answers.kind, Kind::Logistic | Kind::Softmax | Kind::Tweedie(1.0))
             && answers.weights.iter().any(|&weight| weight != answers.weights[0]);
         let slopes = is_robust.then(|| answers.slopes_at(&self.scores));

@@ -77,14 +77,17 @@ pub fn along_path(
     context: &Context<'_>,
 ) -> Result<(Sheet, Vec<f64>, f64)> {
     let mut runs: Vec<Descent> = designs.into_iter().map(Descent::new).collect();
-    let (whole, truth) = (runs.len() - 1, exams.truth());
+    let whole = runs.len() - 1;
+    let truth = exams.truth();
     let greatest =
         runs[whole].greatest_penalty().max(f64::MIN_POSITIVE) / penalty.l1_ratio.max(LEAST_RATIO);
     let steps = if truth.rows() == 0 && penalty.alpha.is_none() { BLIND_STEPS } else { MOST_STEPS };
     let path = std::iter::successors(Some(greatest), |own| Some(own * RATIO)).take(steps);
     let path = path.filter(|&own| penalty.alpha.is_none_or(|last| own > last)).chain(penalty.alpha);
     let answers = Answers::new(exams.training.target, &truth);
-    let (mut best, mut least, mut waited) = (None, f64::INFINITY, 0);
+    let mut best = None;
+    let mut least = f64::INFINITY;
+    let mut waited = 0;
     for alpha in path {
         let is_given = penalty.alpha == Some(alpha);
         solve(&mut runs, [alpha, penalty.l1_ratio, TOLERANCES[usize::from(is_given)]], context)?;

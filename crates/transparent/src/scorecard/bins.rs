@@ -104,8 +104,8 @@ pub fn evidence(
             [usize::from(truth.targets[row] as usize == target.positive())] +=
             truth.weight(row) / mean_weight;
     }
-    let (all, gaps) =
-        (groups.iter().fold(Group::default(), |all, own| all.with(own)), groups.remove(0));
+    let all = groups.iter().fold(Group::default(), |all, own| all.with(own));
+    let gaps = groups.remove(0);
     let mut signs = match target.oriented(sign(training, feature)) {
         0.0 => vec![1.0, -1.0],
         own => vec![own],

@@ -70,7 +70,8 @@ impl Parameters {
 
 impl Learner for Parameters {
     fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let (task, features) = (training.target.task, training.examples.features);
+        let task = training.target.task;
+        let features = training.examples.features;
         if task != Task::Binary {
             return Err(Error::parameter(format!(
                 "a scorecard is for two classes, and the task is {task}. Choose additive or glm"
@@ -86,7 +87,8 @@ impl Learner for Parameters {
     fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let exams = Exams::new(training, self.held_out_score)?;
         let mut sheets = exams.each(|own| self.card(own, context))?;
-        let (scores, role) = (exams.scores(&sheets, context)?, exams.refitted());
+        let scores = exams.scores(&sheets, context)?;
+        let role = exams.refitted();
         exams.finish(sheets.pop().expect("one is of all rows"), scores, (role, self), context)
     }
 }

@@ -104,7 +104,8 @@ impl Axis {
         if column.levels.len() <= most {
             return Self::of_pieces(feature, column, Vec::new());
         }
-        let (mut common, mut bins) = (runs, vec![most as u32; column.levels.len() + 1]);
+        let mut common = runs;
+        let mut bins = vec![most as u32; column.levels.len() + 1];
         common.sort_by_key(|own| Reverse(own.1));
         common.iter().zip(1..most as u32).for_each(|(own, bin)| bins[own.0 as usize + 1] = bin);
         bins[0] = 0;

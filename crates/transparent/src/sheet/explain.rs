@@ -15,7 +15,8 @@ impl Sheet {
         Examples { features, truth }: Examples<'_>,
         context: &Context<'_>,
     ) -> Result<()> {
-        let (outputs, width) = (self.start.len(), features.width());
+        let outputs = self.start.len();
+        let width = features.width();
         let total: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
         let mut groups = vec![Vec::new(); width];
         context.for_each(&mut self.terms, |term, _| {
@@ -80,7 +81,8 @@ impl Explainer for Sheet {
         context: &Context<'_>,
     ) -> Result<Contributions> {
         features.require_values("this model")?;
-        let (outputs, length) = (self.start.len(), self.start.len() * features.width());
+        let outputs = self.start.len();
+        let length = self.start.len() * features.width();
         let mut values = zeros(features.len() * length, "the contributions")?;
         context.for_each(
             features.rows().chunks(ROWS_PER_TASK).zip(values.chunks_mut(ROWS_PER_TASK * length)),

@@ -124,8 +124,8 @@ impl Line<'_> {
             }
             own => format!("{} {own}", column.name),
         };
-        let (number, rule) =
-            (self.term.numbers.first(), Self::joined(self.places.iter().map(clause), " AND "));
+        let number = self.term.numbers.first();
+        let rule = Self::joined(self.places.iter().map(clause), " AND ");
         vec![
             (
                 "term",
@@ -184,8 +184,9 @@ impl Line<'_> {
 }
 
 pub fn of_sheet(sheet: &Sheet, schema: &Schema, target: &Target) -> Vec<Settings> {
-    let (columns, outputs, mut lines): (Vec<_>, _, _) =
-        (schema.features().collect(), target.output_names(), Vec::new());
+    let columns: Vec<_> = schema.features().collect();
+    let outputs = target.output_names();
+    let mut lines = Vec::new();
     for term in &sheet.terms {
         let numbers: Vec<_> = term.numbers.iter().map(|own| columns[own.feature]).collect();
         let axes: Vec<_> = term

@@ -17,10 +17,12 @@ pub fn store(sheet: &Sheet) -> Stored {
 }
 
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Sheet> {
-    let (mut sheet, outputs, columns): (Sheet, _, Vec<_>) =
-        (stored.json("sheet")?, target.outputs(), schema.features().collect());
-    let (mut values, mut errors, mut rows) =
-        (stored.numbers("values")?, stored.numbers("errors")?, stored.counts("rows")?);
+    let mut sheet: Sheet = stored.json("sheet")?;
+    let outputs = target.outputs();
+    let columns: Vec<_> = schema.features().collect();
+    let mut values = stored.numbers("values")?;
+    let mut errors = stored.numbers("errors")?;
+    let mut rows = stored.counts("rows")?;
     let is_number = |own: &Number| {
         own.ends[0] <= own.ends[1]
             && columns

@@ -56,7 +56,8 @@ impl Plan {
         training: Training<'_>,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<Note>)> {
-        let (features, schema) = (training.examples.features, training.schema);
+        let features = training.examples.features;
+        let schema = training.schema;
         let Some(binned) = features.binned() else {
             let (binning, finer) = Binning::fit(schema, features, recipe.most_bins, context)?;
             let mut plan =
@@ -71,7 +72,8 @@ impl Plan {
                 );
                 notes.extend((!is_ranked).then(|| pooled(column)).flatten());
             }
-            let (served, outputs) = (plan.ranked_outputs(), training.target.outputs());
+            let served = plan.ranked_outputs();
+            let outputs = training.target.outputs();
             if served < outputs && plan.needs_evidence() {
                 if recipe.categorical == Categorical::Auto {
                     plan.is_direct.fill(true);
@@ -94,7 +96,8 @@ impl Plan {
                 "categorical is \"statistics\", which needs the levels, and the table has only bins. Leave it unset",
             ));
         }
-        let (binning, is_direct) = (binned.binning.clone(), vec![true; features.width()]);
+        let binning = binned.binning.clone();
+        let is_direct = vec![true; features.width()];
         Ok((
             Self { binning, finer: vec![], is_direct, ranked: vec![], pairable: vec![] },
             Vec::new(),
@@ -103,7 +106,8 @@ impl Plan {
 
     /// At most how many more columns than features there will be, and whether all boosters share them.
     pub fn estimate(recipe: &Recipe, training: Training<'_>) -> (usize, bool) {
-        let (features, outputs) = (|| training.schema.features(), training.target.outputs());
+        let features = || training.schema.features();
+        let outputs = training.target.outputs();
         if training.examples.features.binned().is_some() {
             return (0, true);
         }
@@ -151,8 +155,8 @@ impl Plan {
         (recipe, constraints): (&Recipe, &Constraints),
         context: &Context<'_>,
     ) -> Result<Columns<'_>> {
-        let (table, buckets) =
-            (training.examples.features, Buckets::new(training.examples.truth, held_out, draws));
+        let table = training.examples.features;
+        let buckets = Buckets::new(training.examples.truth, held_out, draws);
         let codes: Vec<u64> =
             training.schema.features().map(|own| own.levels.len() as u64 + 1).collect();
         // A tree can combine two sets of levels by itself.
@@ -261,7 +265,8 @@ impl Columns<'_> {
         view: &Features<'_>,
         fewest_rows: usize,
     ) -> Layout {
-        let (is_direct, finer) = (&self.is_direct, &self.plan.finer);
+        let is_direct = &self.is_direct;
+        let finer = &self.plan.finer;
         let mut has_gaps: Vec<bool> =
             training.schema.features().map(ColumnSchema::has_gaps).collect();
         has_gaps.extend(finer.iter().map(|own| has_gaps[own.0]).collect::<Vec<_>>());

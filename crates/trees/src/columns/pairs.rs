@@ -47,12 +47,14 @@ fn interaction([first, second]: [&Coded; 2], mut rows: Vec<[f64; 2]>) -> f64 {
         .map(|(&a, &b)| u64::from(a) * second.count as u64 + u64::from(b));
     let mut keyed: Vec<(u64, f64)> = keys.zip(rows.iter().map(|own| own[0])).collect();
     keyed.sort_by_key(|own| own.0);
-    let (mut agreement, mut variance) = (0.0, 0.0);
+    let mut agreement = 0.0;
+    let mut variance = 0.0;
     for cell in keyed.chunk_by(|a, b| a.0 == b.0) {
         let add = |[sum, squares, fourths]: [f64; 3], &(_, own): &(u64, f64)| {
             [sum + own, squares + own * own, fourths + (own * own) * (own * own)]
         };
-        let ([sum, squares, fourths], size) = (cell.iter().fold([0.0; 3], add), cell.len() as f64);
+        let [sum, squares, fourths] = cell.iter().fold([0.0; 3], add);
+        let size = cell.len() as f64;
         // Products of two different rows, so that a cell of one row says nothing.
         agreement += (sum * sum - squares) / size;
         variance += 2.0 * (squares * squares - fourths) / (size * size);
@@ -72,8 +74,8 @@ pub fn choose(
         return Ok(Vec::new());
     }
     let learned = (0..table.len()).filter(|&row| evidence[0][row][1] > 0);
-    let (shard, sample) =
-        (&truth.shard, truth.thinned(learned, |_| truth.all_rows().div_ceil(MOST_ROWS)));
+    let shard = &truth.shard;
+    let sample = truth.thinned(learned, |_| truth.all_rows().div_ceil(MOST_ROWS));
     let in_table: Vec<usize> = sample.iter().map(|&row| table.rows().at(row)).collect();
     let sampled =
         |own: &Vec<Evidence>| shard.in_order(&sample, sample.iter().map(|&row| own[row]).collect());

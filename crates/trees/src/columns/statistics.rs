@@ -60,7 +60,8 @@ impl Buckets {
                 end - list.len()..end
             })
             .collect();
-        let (order, shard) = (lists[..BUCKETS].concat(), truth.shard.clone());
+        let order = lists[..BUCKETS].concat();
+        let shard = truth.shard.clone();
         Self { of_row, spans, learned: shard.count(order.len()), order, shard }
     }
 }
@@ -98,7 +99,8 @@ impl<'a> Keyed<'a> {
     ) -> Self {
         let is_single = features[0] == features[1];
         let (stride, all) = if is_single { (0, codes[1]) } else { (codes[1], codes[0] * codes[1]) };
-        let (mut levels, mut keys) = (Levels { features, stride, keys: Vec::new() }, Vec::new());
+        let mut levels = Levels { features, stride, keys: Vec::new() };
+        let mut keys = Vec::new();
         levels.visit(table, table.rows(), |_, key| keys.push(key));
         if is_single || all <= MOST_LISTED_KEYS {
             levels.keys = (0..all).collect();
@@ -152,7 +154,8 @@ impl<'a> Keyed<'a> {
     /// For each key, adds the evidence of some `rows` to its `sums`.
     fn add(&self, evidence: &[Evidence], rows: &[usize], sums: &mut [[i64; 2]]) {
         for &row in rows {
-            let (own, [gradient, hessian]) = (&mut sums[self.places[row] as usize], evidence[row]);
+            let own = &mut sums[self.places[row] as usize];
+            let [gradient, hessian] = evidence[row];
             *own = [own[0] + i64::from(gradient), own[1] + i64::from(hessian)];
         }
     }
@@ -180,13 +183,11 @@ impl<'a> Keyed<'a> {
             self.sums(evidence).into_iter().filter(|own| own[1] > 0).collect();
         let all = [0, 1].map(|side| levels.iter().map(|own| own[side]).sum::<i64>());
         let between = levels.iter().copied().map(explained).sum::<f64>() - explained(all);
-        let (rows, squares) = (
-            self.buckets.learned,
-            self.buckets.shard.merged(
-                evidence.iter().map(|own| i64::from(own[0]).pow(2)).sum::<i64>(),
-                |a, b| a + b,
-            ),
-        );
+        let rows = self.buckets.learned;
+        let squares = self
+            .buckets
+            .shard
+            .merged(evidence.iter().map(|own| i64::from(own[0]).pow(2)).sum::<i64>(), |a, b| a + b);
         let within =
             (squares as f64 * rows as f64 / all[1] as f64 - explained(all) - between).max(0.0);
         between / within * (rows - levels.len()) as f64 / (levels.len() - 1) as f64
@@ -198,7 +199,8 @@ impl<'a> Keyed<'a> {
         let [gradient, hessian] =
             [0, 1].map(|side| sums.iter().map(|own| own[side]).sum::<i64>() as f64);
         // Each level has one typical row more.
-        let (centre, prior) = (gradient / hessian, hessian / self.buckets.learned as f64);
+        let centre = gradient / hessian;
+        let prior = hessian / self.buckets.learned as f64;
         let step = |&[g, h]: &[i64; 2]| (centre * h as f64 - g as f64) / (h as f64 + prior) + 0.0;
         let steps = |sums: &[[i64; 2]]| sums.iter().map(step).collect::<Vec<f64>>();
         let (rule, statistic) = self.ranked(&steps(&sums), Some(output));

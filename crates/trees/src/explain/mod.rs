@@ -34,7 +34,8 @@ impl Ensemble {
 
 impl Explainer for Ensemble {
     fn importance(&self) -> Vec<f64> {
-        let (mut gains, owners) = (vec![0.0; self.binning.columns.len()], self.owners());
+        let mut gains = vec![0.0; self.binning.columns.len()];
+        let owners = self.owners();
         for tree in &self.trees {
             let splits = tree.splits.iter().zip(&tree.gains);
             splits.for_each(|(split, gain)| {
@@ -63,7 +64,8 @@ impl Explainer for Ensemble {
         let trees = context.map(self.trees.iter().enumerate(), |(number, tree), _| {
             Shapley::new(tree, &self.links(number), &owners)
         })?;
-        let (outputs, mut base) = (self.base.len(), self.base.clone());
+        let outputs = self.base.len();
+        let mut base = self.base.clone();
         trees.iter().enumerate().for_each(|(number, tree)| base[number % outputs] += tree.mean);
 
         let per_row = features.width() * outputs;

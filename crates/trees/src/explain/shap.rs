@@ -44,10 +44,12 @@ impl Shapley {
     pub fn new(tree: &Tree, links: &[[Linked; 2]], owners: &[[usize; 2]]) -> Self {
         let weights = tree.leaf_weights();
         let rows = sums_of_splits(weights, links);
-        let (mut branches, mut parents) = (Vec::<Branch>::new(), vec![None; links.len()]);
+        let mut branches = Vec::<Branch>::new();
+        let mut parents = vec![None; links.len()];
         let mut columns_down_to = Vec::new();
         for (number, (split, sides)) in tree.splits.iter().zip(links).enumerate() {
-            let (column, parent): (_, Option<usize>) = (split.column as usize, parents[number]);
+            let column = split.column as usize;
+            let parent: Option<usize> = parents[number];
             let mut above = std::iter::successors(parent, |&own| branches[own].parent);
             let earlier = above.find(|&own| owners[branches[own].column] == owners[column]);
             let columns: usize = parent.map_or(0, |own| columns_down_to[own / 2]);
@@ -87,7 +89,8 @@ impl Shapley {
         passes: &mut Passes,
         mut add: impl FnMut(usize, f64),
     ) {
-        let (Passes { follows, products, sums }, points) = (passes, self.quadrature.len());
+        let Passes { follows, products, sums } = passes;
+        let points = self.quadrature.len();
         follows.clear();
         products.clear();
         sums.clear();

@@ -13,8 +13,8 @@ impl Trees for Ensemble {
         for tree in &self.trees {
             let mut of_leaves = vec![Some(Vec::new())];
             for split in &tree.splits {
-                let (right, feature) =
-                    (split.rule.to_set(), self.source(split.column as usize).err());
+                let right = split.rule.to_set();
+                let feature = self.source(split.column as usize).err();
                 let sides = [false, true].map(|side| {
                     let is_taken = std::array::from_fn(|bin| right.contains(bin as u8) == side);
                     let turn = Turn { feature: feature?, is_taken };
@@ -59,7 +59,8 @@ impl Trees for Ensemble {
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         self.check_bins(features)?;
-        let (outputs, per_row) = (self.base.len(), rounds.len() * self.base.len());
+        let outputs = self.base.len();
+        let per_row = rounds.len() * self.base.len();
         let mut scores = zeros(features.len() * per_row, "the predictions")?;
         self.for_blocks(features, features.rows(), &mut scores, context, |space, out| {
             let mut done = 0;

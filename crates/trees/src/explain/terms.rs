@@ -25,7 +25,8 @@ enum Shown<'a> {
 /// A tree's splits are its first nodes, so node 0 is its root, and its leaves follow them. The ranks
 /// that splits refer to come after all trees.
 pub fn of_ensemble(ensemble: &Ensemble, schema: &Schema, target: &Target) -> Vec<Settings> {
-    let (features, outputs): (Vec<_>, _) = (schema.features().collect(), target.output_names());
+    let features: Vec<_> = schema.features().collect();
+    let outputs = target.output_names();
     let shown = |position: usize| match ensemble.source(position) {
         Err(feature) => {
             Shown::Own(features[feature], ensemble.binning.columns[feature].clone(), MISSING_BIN)
@@ -55,7 +56,8 @@ pub fn of_ensemble(ensemble: &Ensemble, schema: &Schema, target: &Target) -> Vec
     let columns: Vec<Shown<'_>> = (0..ensemble.used.len()).map(shown).collect();
     let mut terms = Vec::new();
     for (number, tree) in ensemble.trees.iter().enumerate() {
-        let (links, splits) = (ensemble.links(number), tree.splits.len());
+        let links = ensemble.links(number);
+        let splits = tree.splits.len();
         let output = Some(&outputs[number % outputs.len()]).filter(|_| outputs.len() > 1);
         let node = |link: Linked| match link {
             Linked::Split(split) => split,
@@ -66,10 +68,8 @@ pub fn of_ensemble(ensemble: &Ensemble, schema: &Schema, target: &Target) -> Vec
             let split =
                 tree.splits.get(at).map(|split| columns[split.column as usize].split(split.rule));
             let [yes, no] = [0, 1].map(|side| json!(links.get(at).map(|sides| node(sides[side]))));
-            let (value, (column, condition)) = (
-                at.checked_sub(splits).map(|leaf| target.oriented(tree.values[leaf])),
-                split.unzip(),
-            );
+            let value = at.checked_sub(splits).map(|leaf| target.oriented(tree.values[leaf]));
+            let (column, condition) = split.unzip();
             term([
                 json!(number),
                 json!(output),

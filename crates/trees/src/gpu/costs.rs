@@ -104,7 +104,8 @@ fn stored(features: &Features<'_>) -> (usize, usize) {
 /// At most how many cells the sparse columns have. Counts take few values, and fractions many.
 fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
     let of_column = |column: usize| {
-        let (mut stored, mut values) = (0, 0_f64);
+        let mut stored = 0;
+        let mut values = 0_f64;
         features.visit_stored(column, features.rows(), |_, value| {
             let is_count = value >= 0.0 && value == f64::from(value as u32);
             (stored, values) = (stored + 1, if is_count { values.max(value) } else { f64::MAX });
@@ -117,11 +118,14 @@ fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
 
 impl Job<'_> {
     pub fn demand(&self) -> Demand {
-        let (rows, (dense, entries)) = (self.features.len(), stored(self.features));
-        let (leaves, dense) = (self.leaves.min(rows).max(2), dense + self.derived);
+        let rows = self.features.len();
+        let (dense, entries) = stored(self.features);
+        let leaves = self.leaves.min(rows).max(2);
+        let dense = dense + self.derived;
         let sparse_cells = sparse_cells(self.features, self.bins);
         let cells = dense * self.bins.min(rows) + sparse_cells;
-        let (mut cpu_bins, mut gpu_bins) = (0, 0);
+        let mut cpu_bins = 0;
+        let mut gpu_bins = 0;
         for table in [&self.features].into_iter().chain(&self.valid) {
             let (dense, entries) = stored(table);
             let dense = dense + self.derived;
@@ -132,7 +136,8 @@ impl Job<'_> {
         }
         let histograms = 24 * cells * leaves;
         // A split visits all its rows, and a histogram those of the smaller side.
-        let (trees, depth) = (self.trees as f64, (leaves as f64).log2().ceil());
+        let trees = self.trees as f64;
+        let depth = (leaves as f64).log2().ceil();
         let passes = 1.0 + 0.35 * depth;
         let summed = (rows * dense + entries) as f64 * passes;
         let searches = (rows * sparse_cells.div_ceil(TILE_CELLS)) as f64 * passes;

@@ -46,7 +46,8 @@ impl CudaBins {
             )));
         }
         if rows == 0 || rows > u32::MAX as usize {
-            let (rows, most) = (count(rows, "row"), grouped(u32::MAX as usize));
+            let rows = count(rows, "row");
+            let most = grouped(u32::MAX as usize);
             return Err(Error::data(format!("the array has {rows}. Give from 1 to {most}")));
         }
         let bytes = rows * columns * item_bytes;
@@ -93,7 +94,8 @@ impl CudaBins {
         most_words: usize,
     ) -> Result<GpuTable> {
         if !Arc::ptr_eq(&self.gpu, queue.gpu()) {
-            let (own, other) = (self.gpu.name(), queue.gpu().name());
+            let own = self.gpu.name();
+            let other = queue.gpu().name();
             let message =
                 format!("some bins are on {own}, but the work is on {other}. Put all on one");
             return Err(Error::new(ErrorKind::Device, message));
@@ -121,9 +123,12 @@ fn pack(
         Rows::List(list) => list.iter().map(|&row| row as u32).collect(),
         Rows::Span(_) => Vec::new(),
     };
-    let (stride, is_listed) = (counts.len().div_ceil(4), usize::from(!list.is_empty()));
-    let (output, fault) = (queue.buffer(rows.len() * stride)?, queue.filled(&[0, 0])?);
-    let (list, limits) = (queue.filled(&list)?, queue.filled(counts)?);
+    let stride = counts.len().div_ceil(4);
+    let is_listed = usize::from(!list.is_empty());
+    let output = queue.buffer(rows.len() * stride)?;
+    let fault = queue.filled(&[0, 0])?;
+    let list = queue.filled(&list)?;
+    let limits = queue.filled(counts)?;
     queue.run(
         &PACK_BINS,
         &[rows.len(), stride, counts.len(), item_bytes, row_step, column_step, is_listed],

@@ -67,8 +67,10 @@ impl Walks {
         leaves: &[usize],
     ) -> Result<Vec<&[u16]>> {
         let trees = leaves.len();
-        let (rows, pairs) = (shard.rows.len(), shard.rows.len().div_ceil(2));
-        let (words, groups) = (trees * pairs + 1, [pairs.div_ceil(Kernel::THREADS), trees]);
+        let rows = shard.rows.len();
+        let pairs = shard.rows.len().div_ceil(2);
+        let words = trees * pairs + 1;
+        let groups = [pairs.div_ceil(Kernel::THREADS), trees];
         let output = self.output.get(queue, words)?;
         self.serial = self.serial.wrapping_add(1);
         let arguments = [rows, shard.stride, 0, 0, 0, 0, trees, self.serial as usize];

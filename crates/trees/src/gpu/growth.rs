@@ -46,8 +46,8 @@ impl<'a> Growth<'a> {
     pub fn new(gpu: &Arc<Gpu>, tables: Vec<&'a GpuTable>, layout: &Layout) -> Result<Self> {
         let mut queue = gpu.queue()?;
         let growing = |shard: &'a Shard| {
-            let (words, order) =
-                (queue.buffer(2 * shard.rows.len())?, queue.buffer(2 * shard.rows.len())?);
+            let words = queue.buffer(2 * shard.rows.len())?;
+            let order = queue.buffer(2 * shard.rows.len())?;
             Ok(Growing { shard, words, order, nodes: queue.buffer(2 * FIRST_NODES)? })
         };
         let shards = tables[0].shards.iter().map(growing).collect::<Result<_>>()?;
@@ -95,8 +95,8 @@ impl<'a> Growth<'a> {
         let tasks: usize = splits.iter().map(|split| firsts(split).len()).sum();
         let mut plan = Vec::new();
         for (number, split) in splits.iter().enumerate() {
-            let (left, rule) =
-                (2 * (self.splits.len() + number) + 1, tasks * TASK_WORDS + number * RULE_WORDS);
+            let left = 2 * (self.splits.len() + number) + 1;
+            let rule = tasks * TASK_WORDS + number * RULE_WORDS;
             plan.extend(
                 firsts(split).flat_map(|first| [split.node, first, left, rule].map(|n| n as u32)),
             );
@@ -107,10 +107,8 @@ impl<'a> Growth<'a> {
         let plan = self.plan.holding(&mut self.queue, &plan)?;
         for Growing { shard, order, nodes, .. } in &self.shards {
             for first in (0..tasks).step_by(Kernel::MOST_GROUPS) {
-                let (arguments, groups) = (
-                    [shard.rows.len(), shard.stride, first],
-                    [Kernel::MOST_GROUPS.min(tasks - first), 1],
-                );
+                let arguments = [shard.rows.len(), shard.stride, first];
+                let groups = [Kernel::MOST_GROUPS.min(tasks - first), 1];
                 self.queue.run(
                     &DIVIDE_NODES,
                     &arguments,

@@ -51,10 +51,12 @@ pub struct Summing {
 impl Summing {
     pub fn new(queue: &mut Queue, layout: &Layout, table: &GpuTable) -> Result<Self> {
         let most_cells = queue.most_words().min(MOST_OUTPUT_WORDS) / 2;
-        let (mut tiles, mut runs) = (Vec::new(), Vec::<Run>::new());
+        let mut tiles = Vec::new();
+        let mut runs = Vec::<Run>::new();
         for (number, (panel, start)) in layout.panels.iter().zip(layout.panel_starts()).enumerate()
         {
-            let (first_tile, end) = (tiles.len(), start + panel.cells());
+            let first_tile = tiles.len();
+            let end = start + panel.cells();
             tiles.extend(tiles_of(panel, number, start));
             let own = Run {
                 panels: number..number + 1,
@@ -118,7 +120,8 @@ impl Summing {
         let Run { panels, tiles, cells } = &self.runs[run];
         let planes = |rows: u64| if rows > MOST_PACKED_ROWS as u64 { 3 } else { 1 };
         let longest = shards.iter().map(|own| own.shard.rows.len()).max().unwrap_or(0);
-        let (mut plan, mut total) = (Vec::new(), 0);
+        let mut plan = Vec::new();
+        let mut total = 0;
         let all_rows: usize = requests.iter().map(|request| request.rows as usize).sum();
         let task_rows = (all_rows * tiles.len() / GROUPS_TO_FILL_A_GPU)
             .max(FEWEST_TASK_ROWS)
@@ -130,9 +133,10 @@ impl Summing {
             );
             total += planes(rows) * cells.len();
         }
-        let (tasks, at_once) =
-            (plan.len() / TASK_WORDS, (MOST_GROUPS_AT_ONCE / tiles.len()).max(1));
-        let (plan, output) = (self.plan.holding(queue, &plan)?, self.output.get(queue, 2 * total)?);
+        let tasks = plan.len() / TASK_WORDS;
+        let at_once = (MOST_GROUPS_AT_ONCE / tiles.len()).max(1);
+        let plan = self.plan.holding(queue, &plan)?;
+        let output = self.output.get(queue, 2 * total)?;
         queue.clear(&output, 2 * total)?;
         for Growing { shard, words, order, nodes } in shards {
             for first in (0..tasks).step_by(at_once) {

@@ -100,8 +100,8 @@ fn cut(
 ) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
         let start = rows.clone().next()?;
-        let (mut fits, mut beyond) =
-            (start + 1, rows.end.min(start + MOST_SHARD_ROWS.min(most_words / 2)) + 1);
+        let mut fits = start + 1;
+        let mut beyond = rows.end.min(start + MOST_SHARD_ROWS.min(most_words / 2)) + 1;
         while beyond - fits > 1 {
             let end = fits.midpoint(beyond);
             let is_within = words_before(end) - words_before(start) < most_words;
@@ -114,7 +114,8 @@ fn cut(
 
 /// Each feature's place, and the words that the dense ones take.
 fn places(layout: &Layout) -> (Vec<Place>, usize) {
-    let (mut places, mut bytes) = (vec![Place::Byte(0); layout.features], 0);
+    let mut places = vec![Place::Byte(0); layout.features];
+    let mut bytes = 0;
     for (panel, start) in layout.panels.iter().zip(layout.panel_starts()) {
         match panel {
             PanelLayout::Dense(columns) => columns.iter().for_each(|own| {
@@ -142,7 +143,8 @@ struct Source<'a> {
 
 impl<'a> Source<'a> {
     fn new(bins: &'a BinMatrix, stride: usize) -> Result<Self> {
-        let (rows, mut starts) = (bins.blocks().last().map_or(0, |last| last.end), Vec::new());
+        let rows = bins.blocks().last().map_or(0, |last| last.end);
+        let mut starts = Vec::new();
         let panels = bins.layout().panels.iter().enumerate();
         for (panel, _) in panels.filter(|(_, own)| matches!(own, PanelLayout::Sparse(_))) {
             starts.resize(rows + 1, 0);
@@ -194,8 +196,10 @@ impl<'a> Source<'a> {
         first: usize,
         rows: &Range<usize>,
     ) -> Result<(Vec<u8>, Vec<u32>)> {
-        let (layout, within) = (self.bins.layout(), rows.start - first..rows.end - first);
-        let (mut bytes, mut buffer) = (vec![0; rows.len() * self.stride * 4], Vec::new());
+        let layout = self.bins.layout();
+        let within = rows.start - first..rows.end - first;
+        let mut bytes = vec![0; rows.len() * self.stride * 4];
+        let mut buffer = Vec::new();
         let own_starts = self.starts.get(rows.start..=rows.end).unwrap_or(&[0]);
         let mut next: Vec<usize> = own_starts.iter().map(|start| start - own_starts[0]).collect();
         let mut entries = vec![0; next[next.len() - 1]];

@@ -50,7 +50,8 @@ fn with_twins<T>(
     let sparse =
         SparseMatrix::from_columns(rows, vec![0, stored.len()], stored.into(), entries.into())?;
     let columns: Vec<_> = (0..dense).map(column).chain(sparse.into_columns(["s".into()])).collect();
-    let (columns, all): (Vec<_>, _) = (columns.iter().collect(), Rows::Span(0..rows));
+    let columns: Vec<_> = columns.iter().collect();
+    let all = Rows::Span(0..rows);
     let (schema, features, _) =
         Schema::infer(&columns, all, &Default::default(), &Default::default(), context)?;
     let binning = Binning::fit(&schema, &features, MOST_BINS, context)?.0;
@@ -173,7 +174,8 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
             Ok(best)
         })
     };
-    let (few, many) = (at(1 << 10)?, at(1 << 19)?);
+    let few = at(1 << 10)?;
+    let many = at(1 << 19)?;
     let timing = |(kernel, cost): (usize, &&Cost)| {
         Timing::new(
             cost,
@@ -191,14 +193,16 @@ impl Twins<'_> {
             let started = Instant::now();
             work().map(|_| started.elapsed().as_secs_f64())
         }
-        let ((store, seat), rows) = (&mut self.sides[side], self.features.len());
+        let (store, seat) = &mut self.sides[side];
+        let rows = self.features.len();
         let root = seconds(|| store.begin_tree(self.start).and_then(|_| store.wait()))?;
         let histograms = seconds(|| histogram(store, 0, (rows - HELD_OUT.len()) as u64))?;
         let split = [NodeSplit { node: 0, rows: rows as u64, column: 0, rule: HALVES }];
         let partition = seconds(|| store.split(&split).and_then(|()| store.wait()))?;
         let leaves = seconds(|| store.leaf_sums(&[1, 2]))?;
         let transfer = seat.attempt(|gpu| {
-            let (mut queue, words) = (gpu.queue()?, rows * TRANSFERRED_WORDS_A_ROW);
+            let mut queue = gpu.queue()?;
+            let words = rows * TRANSFERRED_WORDS_A_ROW;
             let buffer = queue.filled(&vec![0; words])?;
             // The first read also allocates.
             queue.read(&buffer, words, |_| ())?;

@@ -68,7 +68,8 @@ impl<'a> Grower<'a> {
             .flat_map(|(group, members)| runs.clone().map(move |run| (run, members, group.1)));
         let offers = context
             .map(tasks, |(run, members, draws), _| self.offers(run, members, draws.branch(3)))?;
-        let (mut splits, mut spread) = (Vec::new(), Spread::default());
+        let mut splits = Vec::new();
+        let mut spread = Spread::default();
         for (members, offers) in members.iter().zip(offers.chunks(runs.len())) {
             let winner = self.winner(offers.concat());
             splits.extend(members.iter().map(|own| {
@@ -92,7 +93,9 @@ impl<'a> Grower<'a> {
             size if size > 0.0 => Chance::Noise(size.min(1e30)),
             _ => Chance::None,
         };
-        let (mut offers, mut spread, mut to_beat) = (Vec::new(), Spread::default(), 0f32);
+        let mut offers = Vec::new();
+        let mut spread = Spread::default();
+        let mut to_beat = 0f32;
         self.context.simd.run(
             #[inline(always)]
             || {

@@ -273,7 +273,8 @@ impl<'a> Grower<'a> {
         limits: Limits,
         goes_on: bool,
     ) -> Result<()> {
-        let (mut splits, mut jobs) = (Vec::new(), Vec::new());
+        let mut splits = Vec::new();
+        let mut jobs = Vec::new();
         for &node in batch {
             let Node { depth, draws, best: Some(best), ref leeway, .. } = self.nodes[node] else {
                 continue;

@@ -40,7 +40,8 @@ impl Grower<'_> {
             })
             .collect();
         let context = self.context.for_work(jobs.len() * self.layout.cells() * 2);
-        let (simd, mut tasks) = (context.simd, Vec::new());
+        let simd = context.simd;
+        let mut tasks = Vec::new();
         for (Job { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
             let mut parents = sibling.as_mut().map(|(node, parent)| (*node, parent.iter_mut()));
             for (columns, panel) in self.layout.panels.iter().zip(&mut summed.1) {
@@ -120,7 +121,8 @@ impl Grower<'_> {
 
     /// The columns that a node may split on, or `None` for all.
     pub(super) fn sample_columns(&self, node: NodeId, draws: Stream) -> Option<Vec<bool>> {
-        let (share, columns) = (self.shape.column_share, self.layout.features);
+        let share = self.shape.column_share;
+        let columns = self.layout.features;
         let allowed = self.constraints.columns(&self.nodes[node].leeway, columns);
         if share >= 1.0 {
             allowed

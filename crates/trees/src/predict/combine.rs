@@ -38,8 +38,9 @@ impl Ensemble {
 
     /// The mean of some that have one binning and as many rounds. A round has the trees of all.
     pub fn mean(all: &[Self]) -> Self {
-        let (binning, share, mut derived) =
-            (all[0].binning.clone(), 1.0 / all.len() as f64, Vec::new());
+        let binning = all[0].binning.clone();
+        let share = 1.0 / all.len() as f64;
+        let mut derived = Vec::new();
         let mut rounds = vec![Vec::new(); all[0].round_ends.len()];
         for own in all {
             rounds
@@ -61,7 +62,8 @@ impl Ensemble {
 
     /// Its trees, and then those that were grown from its scores.
     pub fn followed_by(&self, later: &Self) -> Self {
-        let (binning, mut derived) = (later.binning.clone(), Vec::new());
+        let binning = later.binning.clone();
+        let mut derived = Vec::new();
         let mut rounds = self.rounds_for(&binning, &mut derived);
         rounds.extend(later.rounds_for(&binning, &mut derived));
         Self::new(binning, derived, self.base.clone(), rounds)

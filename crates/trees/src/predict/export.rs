@@ -114,7 +114,8 @@ impl Ensemble {
     pub(super) fn export_trees(&self, graph: &Graph, features: &[Wire]) -> Wire {
         let (wires, columns): (Vec<_>, Vec<_>) =
             (0..self.used.len()).map(|own| self.given(own, graph, features)).unzip();
-        let (mut all, mut base) = (Nodes::default(), self.base.clone());
+        let mut all = Nodes::default();
+        let mut base = self.base.clone();
         for ((tree, walker), output) in
             self.trees.iter().zip(&self.walkers).zip((0..base.len()).cycle())
         {
@@ -122,7 +123,8 @@ impl Ensemble {
                 base[output] += tree.values[0];
                 continue;
             }
-            let (root, first_leaf) = (all.modes.len(), all.values.len());
+            let root = all.modes.len();
+            let first_leaf = all.values.len();
             all.roots.push(root as i64);
             all.values.extend(&tree.values);
             all.outputs.resize(all.values.len(), output as i64);

@@ -33,14 +33,16 @@ impl Ensemble {
         context: &Context<'_>,
         scores: &mut [f64],
     ) -> Result<()> {
-        let (resident, outputs) = (CudaBins::of(features), self.base.len());
+        let resident = CudaBins::of(features);
+        let outputs = self.base.len();
         let stride = resident.map_or(self.used.len(), |_| features.width()).div_ceil(4).max(1);
         let queue = gpu.queue()?;
         let most_words = queue.most_words().min(MOST_WORDS_PER_PASS);
         let pass_rows = (most_words / stride).min(MOST_ROWS_PER_PASS).min(rows.len()).max(1);
         let place = |used: usize| Place::Byte(resident.map_or(used, |_| self.used[used]));
         let mut passes = Passes::new(self, queue, place, most_words, pass_rows)?;
-        let (mut table, mut bytes) = (Reused::default(), Vec::new());
+        let mut table = Reused::default();
+        let mut bytes = Vec::new();
         for (rows, scores) in rows.chunks(pass_rows).zip(scores.chunks_mut(pass_rows * outputs)) {
             let shards = match resident {
                 Some(bins) => bins.table(&mut passes.queue, &rows, most_words)?.shards,
@@ -90,7 +92,8 @@ impl<'a> Passes<'a> {
     ) -> Result<Self> {
         let Ensemble { trees, walkers, .. } = ensemble;
         let most_trees = (most_words / pass_rows.div_ceil(2)).min(Kernel::MOST_GROUPS);
-        let (mut forests, mut first) = (Vec::new(), 0);
+        let mut forests = Vec::new();
+        let mut first = 0;
         while first < trees.len() {
             let mut words = 0;
             let fitting = trees[first..].iter().take(most_trees).take_while(|tree| {
@@ -121,8 +124,8 @@ impl<'a> Passes<'a> {
             let blocks = scores.chunks_mut(BLOCK_ROWS * base.len()).zip((0..).step_by(BLOCK_ROWS));
             context.for_each(blocks, |(scores, first), _| {
                 for (number, leaves) in numbers.clone().zip(&leaves) {
-                    let (values, own) =
-                        (&trees[number].values, scores[number % base.len()..].iter_mut());
+                    let values = &trees[number].values;
+                    let own = scores[number % base.len()..].iter_mut();
                     let rows = own.step_by(base.len()).zip(&leaves[first..]);
                     rows.for_each(|(score, &leaf)| *score += values[usize::from(leaf)]);
                 }

@@ -21,7 +21,8 @@ pub struct Levels {
 impl Levels {
     /// `None` for a tree that has too many conditions, or repeats none.
     pub fn new(tree: &Tree, walker: &Walker) -> Option<Self> {
-        let (mut conditions, mut of_split) = (Vec::<(usize, Rule, BinSet)>::new(), Vec::new());
+        let mut conditions = Vec::<(usize, Rule, BinSet)>::new();
+        let mut of_split = Vec::new();
         for split in &tree.splits {
             let column = split.column as usize;
             let known = conditions.iter().rposition(|own| (own.0, own.1) == (column, split.rule));

@@ -69,8 +69,8 @@ impl Ensemble {
             .iter()
             .scan(0, |end, own| Some(*end + own.len()).inspect(|own| *end = *own))
             .collect();
-        let (mut trees, width): (Vec<Tree>, _) =
-            (rounds.into_iter().flatten().collect(), binning.columns.len());
+        let mut trees: Vec<Tree> = rounds.into_iter().flatten().collect();
+        let width = binning.columns.len();
         let mut is_used = vec![false; width + derived.len()];
         trees
             .iter()
@@ -173,8 +173,8 @@ impl Ensemble {
     pub fn add_trees(&self, trees: Range<usize>, rows: usize, simd: Simd, space: &mut Workspace) {
         let Workspace { bins, scores } = space;
         for number in trees {
-            let (tree, scores) =
-                (&self.trees[number], &mut scores[number % self.base.len()][..rows]);
+            let tree = &self.trees[number];
+            let scores = &mut scores[number % self.base.len()][..rows];
             match &self.levels[number] {
                 Some(levels) if rows >= FEWEST_ROWS_TO_SWEEP => {
                     levels.add_values(bins, simd, scores)
@@ -309,8 +309,8 @@ mod tests {
                 splits,
                 ..Tree::default()
             };
-            let (levels, mut found) =
-                (Levels::new(&tree, &Walker::new(&tree)).unwrap(), [0.0; BLOCK_ROWS - 3]);
+            let levels = Levels::new(&tree, &Walker::new(&tree)).unwrap();
+            let mut found = [0.0; BLOCK_ROWS - 3];
             levels.add_values(&bins, simd, &mut found);
             for (row, found) in found.into_iter().enumerate() {
                 let own: Vec<u8> = bins.iter().map(|column| column.0[row]).collect();

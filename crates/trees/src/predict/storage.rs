@@ -23,9 +23,10 @@ const BY_ROWS: u32 = 1;
 const BY_TARGETS: u32 = 2;
 
 pub(super) fn store(ensemble: &Ensemble) -> Stored {
-    let (mut rules, mut derived): (Vec<_>, _) =
-        (ensemble.binning.columns.iter().collect(), Vec::new());
-    let (mut keys, mut ranks) = (Vec::new(), Vec::new());
+    let mut rules: Vec<_> = ensemble.binning.columns.iter().collect();
+    let mut derived = Vec::new();
+    let mut keys = Vec::new();
+    let mut ranks = Vec::new();
     for column in &ensemble.derived {
         let (kind, count) = match column {
             Derived::Rebinned(_, rule) => {
@@ -45,7 +46,9 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
             count as u32,
         ]);
     }
-    let (mut edge_counts, mut edges, mut level_bins) = (Vec::new(), Vec::new(), Vec::new());
+    let mut edge_counts = Vec::new();
+    let mut edges = Vec::new();
+    let mut level_bins = Vec::new();
     for rule in rules {
         match rule {
             ColumnBins::Edges(own) => {
@@ -104,13 +107,15 @@ pub fn store_trees<'t>(
 
 /// Reads what [`store`] wrote, and checks all that prediction relies on.
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensemble> {
-    let ((binning, derived), base) =
-        (load_columns(stored, schema)?, stored.numbers("base_scores")?);
+    let (binning, derived) = load_columns(stored, schema)?;
+    let base = stored.numbers("base_scores")?;
     let trees = load_trees(stored, binning.columns.len() + derived.len())?;
     let values = trees.iter().flat_map(|tree| &tree.values);
     require(base.iter().chain(values).map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
     require(base.len() == target.outputs(), "outputs")?;
-    let (count, mut trees, mut rounds) = (trees.len(), trees.into_iter(), Vec::new());
+    let count = trees.len();
+    let mut trees = trees.into_iter();
+    let mut rounds = Vec::new();
     for &end in stored.counts("round_ends")? {
         let own = (end as usize).wrapping_sub(count - trees.len());
         require(own <= trees.len() && own.is_multiple_of(base.len()), "rounds")?;
@@ -126,11 +131,13 @@ pub fn stored_rounds(stored: &Stored) -> usize {
 
 /// Reads what [`store_trees`] wrote for a table of `width` columns.
 pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
-    let (mut leaves, mut columns) =
-        (stored.counts("split_leaves")?, stored.counts("split_columns")?);
-    let (mut rules, mut values) = (stored.bytes("split_rules")?, stored.numbers("leaf_values")?);
+    let mut leaves = stored.counts("split_leaves")?;
+    let mut columns = stored.counts("split_columns")?;
+    let mut rules = stored.bytes("split_rules")?;
+    let mut values = stored.numbers("leaf_values")?;
     require(values.iter().map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
-    let (mut gains, mut rows) = (stored.numbers("split_gains")?, stored.numbers("leaf_rows")?);
+    let mut gains = stored.numbers("split_gains")?;
+    let mut rows = stored.numbers("leaf_rows")?;
     require(
         gains.iter().all(|&gain| gain >= 0.0) && gains.iter().sum::<f64>().is_finite(),
         "gains",
@@ -147,8 +154,8 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
             require(leaf as usize <= splits.len() && (column as usize) < width, "splits")?;
             splits.push(Split { leaf, column, rule: load_rule(&mut rules)? });
         }
-        let (values, rows) =
-            (take(&mut values, count + 1)?.to_vec(), take(&mut rows, count + 1)?.to_vec());
+        let values = take(&mut values, count + 1)?.to_vec();
+        let rows = take(&mut rows, count + 1)?.to_vec();
         let weights = take(&mut weights, if is_weighted { count + 1 } else { 0 })?.to_vec();
         trees.push(Tree {
             splits,
@@ -173,7 +180,8 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
 }
 
 fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derived>)> {
-    let (mut counts, mut edges) = (stored.counts("edge_counts")?, stored.numbers("edges")?);
+    let mut counts = stored.counts("edge_counts")?;
+    let mut edges = stored.numbers("edges")?;
     let mut level_bins = stored.bytes("level_bins")?;
     let mut rule = |feature: &ColumnSchema| {
         if feature.role == Role::Categorical {
@@ -185,11 +193,13 @@ fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derive
     let features: Vec<&ColumnSchema> = schema.features().collect();
     let binning =
         Binning { columns: features.iter().copied().map(&mut rule).collect::<Result<_>>()? };
-    let (mut keys, mut ranks) =
-        (stored.numbers("statistic_keys")?, stored.bytes("statistic_bins")?);
-    let ((entries, rest), mut derived) = (stored.counts("derived")?.as_chunks(), Vec::new());
+    let mut keys = stored.numbers("statistic_keys")?;
+    let mut ranks = stored.bytes("statistic_bins")?;
+    let (entries, rest) = stored.counts("derived")?.as_chunks();
+    let mut derived = Vec::new();
     for &[kind, first, second, count] in entries {
-        let ([first, second], count) = ([first as usize, second as usize], count as usize);
+        let [first, second] = [first as usize, second as usize];
+        let count = count as usize;
         require(first.max(second) < features.len(), "columns")?;
         if kind == REBINNED {
             derived.push(Derived::Rebinned(first, rule(features[first])?));
@@ -201,10 +211,8 @@ fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derive
         )?;
         let stride = if first == second { 0 } else { features[second].levels.len() as u64 + 1 };
         let keys = take(&mut keys, count)?.iter().map(|&key| key as u64).collect();
-        let (levels, bins) = (
-            Levels { features: [first, second], stride, keys },
-            take(&mut ranks, count + 1)?.to_vec(),
-        );
+        let levels = Levels { features: [first, second], stride, keys };
+        let bins = take(&mut ranks, count + 1)?.to_vec();
         derived.push(Derived::Statistic(Statistic {
             levels,
             output: kind.checked_sub(BY_TARGETS).map(|own| own as usize),

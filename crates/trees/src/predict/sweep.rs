@@ -25,7 +25,8 @@ pub fn add_values(tree: &Tree, columns: &[BlockBins], simd: Simd, scores: &mut [
         || {
             let mut leaves = BlockBins([0; BLOCK_ROWS]);
             for (split, right) in tree.splits.iter().zip(1..=u8::MAX) {
-                let (bins, from) = (&columns[split.column as usize].0, split.leaf as u8);
+                let bins = &columns[split.column as usize].0;
+                let from = split.leaf as u8;
                 // The new leaf has the highest number so far, and a maximum is cheaper than a blend.
                 let moved = |leaf: u8, goes_right: bool| {
                     leaf.max(if (leaf == from) & goes_right { right } else { 0 })

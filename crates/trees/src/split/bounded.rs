@@ -40,7 +40,8 @@ impl<'a> Bounded<'a> {
     /// Twice the fall in loss from that step.
     #[inline(always)]
     fn fall(self, sums: Sums) -> f64 {
-        let (step, hessian) = (self.step(sums), int_to_float(sums.hessian) + self.limits.penalty);
+        let step = self.step(sums);
+        let hessian = int_to_float(sums.hessian) + self.limits.penalty;
         -step * (2.0 * int_to_float(sums.gradient) + hessian * step)
     }
 }

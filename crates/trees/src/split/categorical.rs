@@ -20,7 +20,9 @@ pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Optio
     let total = cells.last();
     let fewest_rows = scorer.limits().fewest_rows.min(FEWEST_ROWS_OF_A_LEVEL);
     let mut groups = [Sums::default(); RARE + 1];
-    let (mut order, mut length, mut below) = ([0i64; RARE + 1], 0, Sums::default());
+    let mut order = [0i64; RARE + 1];
+    let mut length = 0;
+    let mut below = Sums::default();
     for bin in 0..cells.len() {
         groups[bin] = cells.at(bin) - std::mem::replace(&mut below, cells.at(bin));
         let is_common = groups[bin].rows >= fewest_rows;
@@ -32,8 +34,8 @@ pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Optio
     let order = &mut order[..length + usize::from(groups[RARE].rows > 0)];
 
     let shrinkage = PRIOR_ROWS / total.rows as f64;
-    let (prior_gradient, prior_hessian) =
-        (total.gradient as f64 * shrinkage, total.hessian as f64 * shrinkage);
+    let prior_gradient = total.gradient as f64 * shrinkage;
+    let prior_hessian = total.hessian as f64 * shrinkage;
     for entry in order.iter_mut() {
         let sums = groups[*entry as usize];
         let mean = (sums.gradient as f64 + prior_gradient) / (sums.hessian as f64 + prior_hessian);
@@ -42,7 +44,8 @@ pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Optio
     order.sort_unstable();
     let group = |entry: &i64| (entry & GROUP_BITS) as usize;
 
-    let (mut left, mut best) = (Sums::default(), (0.0, 0, Sums::default()));
+    let mut left = Sums::default();
+    let mut best = (0.0, 0, Sums::default());
     for (taken, entry) in order.iter().enumerate() {
         left = left + groups[group(entry)];
         let score = scorer.split_score(left, total - left);

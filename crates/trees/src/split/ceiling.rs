@@ -58,7 +58,8 @@ impl Ceilings {
     /// The divisions have a loop of their own, which vectorises.
     #[inline(always)]
     fn fill(&mut self, cells: impl Iterator<Item = Sums> + Clone) {
-        let (mut scores, mut up_to) = ([0.0; RUN], self.before[0]);
+        let mut scores = [0.0; RUN];
+        let mut up_to = self.before[0];
         for (slot, sums) in scores.iter_mut().zip(cells.clone()) {
             *slot = score(sums);
         }
@@ -96,10 +97,12 @@ mod tests {
 
     #[test]
     fn no_cut_beats_the_ceiling_and_a_single_one_reaches_it() {
-        let (draws, mut words, mut columns) = (Stream::new(1, Purpose::RowSample), vec![0], vec![]);
+        let draws = Stream::new(1, Purpose::RowSample);
+        let mut words = vec![0];
+        let mut columns = vec![];
         for column in 0..400 {
-            let (first_cell, cell_count) =
-                (words.len() as u16, [1, 2, 7, 254][column as usize % 4]);
+            let first_cell = words.len() as u16;
+            let cell_count = [1, 2, 7, 254][column as usize % 4];
             columns.push(SparseColumn {
                 column,
                 first_cell,
@@ -121,9 +124,11 @@ mod tests {
             }
         }
         let total = Sums { gradient: 777, hessian: 2_000_000, rows: 4000 };
-        let (cells, limits) = (Cells::Packed(&words), Limits { fewest_rows: 1, penalty: 0.0 });
-        let (mut ceilings, mut later, mut spread) =
-            (Ceilings::default(), &columns[..], Spread::default());
+        let cells = Cells::Packed(&words);
+        let limits = Limits { fewest_rows: 1, penalty: 0.0 };
+        let mut ceilings = Ceilings::default();
+        let mut later = &columns[..];
+        let mut spread = Spread::default();
         while !later.is_empty() {
             for &own in ceilings.take(&mut later, cells) {
                 let dense = spread.of_sparse(cells, own, total);

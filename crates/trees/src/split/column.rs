@@ -33,7 +33,8 @@ impl Spread {
     /// Cumulates so many `cells`, and pads them as a dense column is.
     #[inline(always)]
     pub fn of(&mut self, cells: usize, is_wide: bool, cell: impl Fn(usize) -> Sums) -> Cells<'_> {
-        let ([gradients, hessians, rows], length) = (&mut self.0, cells.next_multiple_of(LANES));
+        let [gradients, hessians, rows] = &mut self.0;
+        let length = cells.next_multiple_of(LANES);
         let mut up_to = Sums::default();
         for bin in 0..length {
             up_to = if bin < cells { up_to + cell(bin) } else { up_to };

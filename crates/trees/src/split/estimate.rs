@@ -21,7 +21,8 @@ pub const LARGEST_PENALTY: f64 = 1e12;
 /// About the greatest score that [`numeric::best`](super::numeric::best) finds for packed cells.
 #[inline(always)]
 pub fn greatest_score(words: &[i64], limits: Limits, simd: Simd) -> f64 {
-    let (missing, total) = (words[0], words[words.len() - 1]);
+    let missing = words[0];
+    let total = words[words.len() - 1];
     let mut greatest = greatest_of_cuts(words, Cut::new(limits, total, 0), simd);
     if missing != 0 {
         greatest = greatest.max(greatest_of_cuts(words, Cut::new(limits, total, missing), simd));
@@ -93,8 +94,8 @@ struct Cut {
 impl Cut {
     #[inline(always)]
     fn new(limits: Limits, total: i64, skipped: i64) -> Self {
-        let (total, skipped) =
-            (Sums::unpack_halves(cast(total)), Sums::unpack_halves(cast(skipped)));
+        let total = Sums::unpack_halves(cast(total));
+        let skipped = Sums::unpack_halves(cast(skipped));
         Self { total, skipped, penalty: limits.penalty as f32, fewest: limits.fewest_rows as i32 }
     }
 
@@ -104,9 +105,13 @@ impl Cut {
     fn score_bits(self, halves: [u32; 2]) -> i32 {
         let Self { total: [gradient, hessian, rows], skipped, penalty, fewest } = self;
         let [g, h, n] = Sums::unpack_halves(halves);
-        let (g, h, n) = (g - skipped[0], h - skipped[1], n - skipped[2]);
-        let (g_left, g_right) = (g as f32, (gradient - g) as f32);
-        let (h_left, h_right) = (h as f32 + penalty, (hessian - h) as f32 + penalty);
+        let g = g - skipped[0];
+        let h = h - skipped[1];
+        let n = n - skipped[2];
+        let g_left = g as f32;
+        let g_right = (gradient - g) as f32;
+        let h_left = h as f32 + penalty;
+        let h_right = (hessian - h) as f32 + penalty;
         let score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right);
         let is_allowed = (n >= fewest) & (n <= rows - fewest);
         score.to_bits() as i32 & -i32::from(is_allowed)
@@ -117,7 +122,9 @@ impl Cut {
     #[inline(always)]
     fn score_bits_avx2(self, words: &[i64; 8], level: pulp::x86::V3) -> __m256i {
         let Self { total, skipped, penalty, fewest } = self;
-        let (avx, avx2, [first, second]) = (level.avx, level.avx2, cast::<_, [__m256; 2]>(*words));
+        let avx = level.avx;
+        let avx2 = level.avx2;
+        let [first, second] = cast::<_, [__m256; 2]>(*words);
         let low = cast(avx._mm256_shuffle_ps::<0b10_00_10_00>(first, second));
         let high = cast(avx._mm256_shuffle_ps::<0b11_01_11_01>(first, second));
         let [g, h, n] = Sums::unpack_halves_avx2([low, high], level);
@@ -143,7 +150,8 @@ impl Cut {
     #[inline(always)]
     fn raise_avx512(self, greatest: __m512i, words: &[i64; 16], level: pulp::x86::V4) -> __m512i {
         let Self { total, skipped, penalty, fewest } = self;
-        let (avx, [first, second]) = (level.avx512f, cast::<_, [__m512i; 2]>(*words));
+        let avx = level.avx512f;
+        let [first, second] = cast::<_, [__m512i; 2]>(*words);
         let even: __m512i = cast([0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]);
         let odd = avx._mm512_add_epi32(even, cast([1; 16]));
         let low = avx._mm512_permutex2var_epi32(first, even, second);
@@ -178,14 +186,13 @@ mod tests {
     fn an_estimate_is_close_to_the_exact_score_and_gains_are_alike_at_every_level() {
         for (case, simd) in (0..600).zip(Simd::supported().into_iter().cycle()) {
             let draws = Stream::new(case, Purpose::RowSample);
-            let (bins, bias) = (
-                [8, 16, 24, 64, 136, 256][case as usize / 54 % 6],
-                [0, 8000, -8000][case as usize / 6 % 3],
-            );
+            let bins = [8, 16, 24, 64, 136, 256][case as usize / 54 % 6];
+            let bias = [0, 8000, -8000][case as usize / 6 % 3];
             let cell = |bin: u64| {
                 let draw = |purpose: u64, end: u64| (draws.branch(purpose).bits(bin) % end) as i64;
                 let rows = draw(0, 4095 / bins + 1) * i64::from(bin > 0 || case % 5 < 2);
-                let (gradient, hessian) = (bias + draw(1, 385) - 192, 1 + draw(2, 16_384));
+                let gradient = bias + draw(1, 385) - 192;
+                let hessian = 1 + draw(2, 16_384);
                 Sums { gradient: gradient * rows, hessian: hessian * rows, rows }.pack()
             };
             let sums = (0..bins).scan(0, |sum, bin| Some(*sum + cell(bin)).inspect(|s| *sum = *s));

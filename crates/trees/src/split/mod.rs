@@ -79,7 +79,8 @@ impl Scorer for Limits {
     /// Both sides together, with one division.
     #[inline(always)]
     fn split_score(self, left: Sums, right: Sums) -> f64 {
-        let (g_left, g_right) = (int_to_float(left.gradient), int_to_float(right.gradient));
+        let g_left = int_to_float(left.gradient);
+        let g_right = int_to_float(right.gradient);
         let h_left = int_to_float(left.hessian) + self.penalty;
         let h_right = int_to_float(right.hessian) + self.penalty;
         let score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right);
@@ -123,7 +124,8 @@ pub fn best_in_panel<S: Scorer>(
 ) -> Option<Candidate> {
     let total = panel.total(layout);
     let ((scorer, unsplit), limits) = (scorer.at_node(total), scorer.limits());
-    let (mut to_beat, mut best) = (unsplit * (1.0 + LEAST_RELATIVE_GAIN), None);
+    let mut to_beat = unsplit * (1.0 + LEAST_RELATIVE_GAIN);
+    let mut best = None;
     let mut keep = |column: usize, Found { score, rule, left }| {
         best = Some(Candidate {
             score,
@@ -154,8 +156,8 @@ pub fn best_in_panel<S: Scorer>(
                 if !is_allowed(own.column) || !contends(estimate) {
                     continue;
                 }
-                let (cells, scorer) =
-                    (panel.cells(own.cells.clone()), scorer.at_column(own.column));
+                let cells = panel.cells(own.cells.clone());
+                let scorer = scorer.at_column(own.column);
                 let found = match own.is_categorical {
                     true => categorical::best(cells, scorer, to_beat),
                     false => numeric::best(cells, scorer, to_beat, &mut scores),
@@ -165,7 +167,8 @@ pub fn best_in_panel<S: Scorer>(
         }
         PanelLayout::Sparse(columns) => {
             let cells = panel.cells(0..layout.cells());
-            let (mut ceilings, mut later) = (ceiling::Ceilings::default(), &columns[..]);
+            let mut ceilings = ceiling::Ceilings::default();
+            let mut later = &columns[..];
             while !later.is_empty() {
                 for &own in ceilings.take(&mut later, cells) {
                     let column = own.column as usize;

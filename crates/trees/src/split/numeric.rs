@@ -14,7 +14,8 @@ pub(super) fn best(
     mut to_beat: f64,
     scores: &mut [f64; 256],
 ) -> Option<Found> {
-    let (missing, total) = (cells.at(0), cells.last());
+    let missing = cells.at(0);
+    let total = cells.last();
     let mut best = None;
     for missing_right in [false, true] {
         if missing_right && missing.rows == 0 {

@@ -141,7 +141,8 @@ fn add_exact(scorer: impl Scorer, cells: Cells<'_>, skipped: Sums, gains: &mut [
 fn pick(gains: &[f32], chance: Chance, draw: u64, to_beat: f32) -> Option<(f32, usize)> {
     /// Keeps ranks positive, so that their bits order like them and an integer maximum vectorises.
     const LIFT: f32 = 8.0;
-    let (noise, mut ranks) = (&NOISE[draw as usize % NOISE_STARTS..], [0.0; 256]);
+    let noise = &NOISE[draw as usize % NOISE_STARTS..];
+    let mut ranks = [0.0; 256];
     let cuts = ranks.iter_mut().zip(gains).zip(noise);
     let mut greatest = 0;
     let mut keep = |slot: &mut f32, gain: f32, rank: f32| {
@@ -187,7 +188,8 @@ pub fn propose(
     let has_gaps = allowed().any(|member| column.missing_rows(member.histogram) > 0);
     let mut best = None::<(f32, usize, bool)>;
     for missing_right in [false, true] {
-        let (mut gains, mut length) = ([0.0; 256], 0);
+        let mut gains = [0.0; 256];
+        let mut length = 0;
         for member in members {
             let Some(cells) = member.cells(column, spread) else { continue };
             length = cells.len();
@@ -250,7 +252,8 @@ fn set_of_levels(
             (0..levels.len()).filter(|&bin| has(bin)).map(|bin| levels[bin][side]).sum::<f64>()
         })
     };
-    let (all, rare) = (total(&|_| true), total(&|bin| !is_common(bin)));
+    let all = total(&|_| true);
+    let rare = total(&|bin| !is_common(bin));
     let key = |group: usize, [gradient, hessian, _]: [f64; 3]| match chance {
         Chance::OneCut => draws.unit(2 + group as u64),
         _ => gradient / (hessian + PRIOR_ROWS * all[1] / all[2]),
@@ -261,7 +264,8 @@ fn set_of_levels(
     let mut order: Vec<(f64, usize, f64)> =
         groups.map(|(group, sums)| (key(group, sums), group, sums[2])).collect();
     order.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut gains, mut ordered) = ([0.0; 256], Spread::default());
+    let mut gains = [0.0; 256];
+    let mut ordered = Spread::default();
     for member in members {
         let Some(cells) = member.cells(column, spread) else { continue };
         let rare = || {

@@ -12,7 +12,8 @@ const NUMERIC_GROUPS: i64 = 8;
 /// The logarithm of the chance of so strong a relation in all `members` if there were none. `None`
 /// if the column cannot be split in any.
 pub fn log_p(column: Column<'_>, members: &[Member<'_>], spread: &mut Spread) -> Option<f64> {
-    let (mut total, mut freedom) = (0.0, 0);
+    let mut total = 0.0;
+    let mut freedom = 0;
     for member in members.iter().filter(|member| member.allows(column)) {
         let fewest_rows = member.limits.fewest_rows;
         let Some(cells) = column.cells(member.histogram, fewest_rows, spread) else { continue };
@@ -27,14 +28,18 @@ pub fn log_p(column: Column<'_>, members: &[Member<'_>], spread: &mut Spread) ->
 
 /// The statistic of one node, whose gradients' `squares` are given, and its number of groups.
 fn statistic(cells: Cells<'_>, is_categorical: bool, squares: i64) -> (f64, usize) {
-    let (total, gaps) = (cells.last(), cells.rows_at(0));
+    let total = cells.last();
+    let gaps = cells.rows_at(0);
     let mean = total.gradient as f64 / total.rows as f64;
     let filled = (1..cells.len()).filter(|&bin| cells.only(bin).rows > 0).count();
     let is_merged = !is_categorical && filled as i64 > NUMERIC_GROUPS;
     let group = |rows: i64| (rows - gaps) * NUMERIC_GROUPS / (total.rows - gaps);
-    let (mut between, mut groups, mut before) = (0.0, 0, Sums::default());
+    let mut between = 0.0;
+    let mut groups = 0;
+    let mut before = Sums::default();
     for bin in 0..cells.len() {
-        let (up_to, own) = (cells.at(bin), cells.at(bin) - before);
+        let up_to = cells.at(bin);
+        let own = cells.at(bin) - before;
         if own.rows > 0 && (bin == 0 || !is_merged || group(up_to.rows) > group(before.rows)) {
             let excess = own.gradient as f64 - own.rows as f64 * mean;
             (between, groups, before) =
@@ -48,13 +53,16 @@ fn statistic(cells: Cells<'_>, is_categorical: bool, squares: i64) -> (f64, usiz
 /// From the incomplete gamma function: its series below the mean, and its continued fraction above.
 fn log_chi_square_tail(statistic: f64, freedom: usize) -> f64 {
     const PRECISION: f64 = 1e-14;
-    let (a, x) = (freedom as f64 / 2.0, statistic / 2.0);
+    let a = freedom as f64 / 2.0;
+    let x = statistic / 2.0;
     if x < f64::MIN_POSITIVE {
         return 0.0;
     }
     let log_front = a * ln(x) - x - log_gamma(a);
     if x < a + 1.0 {
-        let (mut term, mut sum, mut divisor) = (1.0 / a, 1.0 / a, a);
+        let mut term = 1.0 / a;
+        let mut sum = 1.0 / a;
+        let mut divisor = a;
         while term > sum * PRECISION {
             divisor += 1.0;
             term *= x / divisor;
@@ -63,9 +71,12 @@ fn log_chi_square_tail(statistic: f64, freedom: usize) -> f64 {
         return ln(1.0 - exp(log_front) * sum);
     }
     // Lentz's ratios of successive numerators and denominators.
-    let (mut fraction, mut above, mut below) = (x + 1.0 - a, x + 1.0 - a, 0.0);
+    let mut fraction = x + 1.0 - a;
+    let mut above = x + 1.0 - a;
+    let mut below = 0.0;
     for step in (1..10_000).map(f64::from) {
-        let (top, bottom) = (step * (a - step), x + 1.0 - a + 2.0 * step);
+        let top = step * (a - step);
+        let bottom = x + 1.0 - a + 2.0 * step;
         (above, below) = (bottom + top / above, 1.0 / (bottom + top * below));
         fraction *= above * below;
         if (above * below - 1.0).abs() < PRECISION {

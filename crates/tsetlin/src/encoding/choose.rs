@@ -28,7 +28,8 @@ struct Chosen {
 
 /// One row from each of at most `size` equal stretches.
 fn sample(features: &Features<'_>, size: usize) -> Vec<usize> {
-    let (draws, all) = (Stream::new(0, Purpose::ValueSample), features.len());
+    let draws = Stream::new(0, Purpose::ValueSample);
+    let all = features.len();
     let size = size.clamp(1, all);
     let within = |at: usize| {
         let [start, end] = [at, at + 1].map(|own| own * all / size);
@@ -72,7 +73,8 @@ impl Encoding {
             ));
         }
         let columns: Vec<(usize, &ColumnSchema)> = schema.features().enumerate().collect();
-        let (image, window) = (image(given, &columns)?, given.window);
+        let image = image(given, &columns)?;
+        let window = given.window;
         let mut own =
             Self { bits: vec![], fills: vec![], words: vec![], image, window, by_feature: vec![] };
         if let Some(image) = image {
@@ -143,7 +145,8 @@ fn image(given: &Parameters, columns: &[(usize, &ColumnSchema)]) -> Result<Optio
         ));
     }
     if let Some((_, column)) = columns.iter().find(|own| own.1.role != Role::Numeric) {
-        let (name, role) = (quoted(&column.name), column.role);
+        let name = quoted(&column.name);
+        let role = column.role;
         return refuse(format!(
             "an image holds only numbers, but column {name} is {role}. Drop it, or leave patch and input_shape out"
         ));
@@ -175,7 +178,8 @@ fn of_numbers(
     if values.is_empty() {
         return Ok(Chosen::default());
     }
-    let (is_adaptive, are_dates) = (given.encoder == "adaptive", column.role == Role::Datetime);
+    let is_adaptive = given.encoder == "adaptive";
+    let are_dates = column.role == Role::Datetime;
     if !is_adaptive && !are_dates && values.iter().all(|&own| own == 0.0 || own == 1.0) {
         return chosen(
             vec![Test::Flag],
@@ -184,7 +188,8 @@ fn of_numbers(
     }
     values.iter_mut().for_each(|own| *own += 0.0);
     values.sort_unstable_by(f64::total_cmp);
-    let (least, greatest) = (values[0], values[values.len() - 1]);
+    let least = values[0];
+    let greatest = values[values.len() - 1];
     let most = given.n_bits.unwrap_or(if are_pixels { 4 } else { 32 });
     let above = |most| cuts::even(&values, most, are_dates).into_iter().map(Test::Above).collect();
     let tests = match (&*given.encoder, given.threshold.filter(|_| !are_dates)) {

@@ -10,7 +10,8 @@ pub fn even(sorted: &[f64], most: usize, are_dates: bool) -> Vec<f64> {
         (1..sorted.len()).filter(|&at| sorted[at - 1] < sorted[at]).collect();
     let mut slack = 0;
     if ends.len() > most {
-        let (mut rest, mut done) = (&ends[..], 0);
+        let mut rest = &ends[..];
+        let mut done = 0;
         let mut next = |left: usize| {
             let wanted = done + (sorted.len() - done) / (left + 1);
             let after = rest.partition_point(|&end| end < wanted).min(rest.len().checked_sub(1)?);

@@ -80,7 +80,8 @@ impl Encoding {
         rows: &Rows<'_>,
         context: &Context<'_>,
     ) -> Result<Packed> {
-        let (row_words, scratch) = (self.row_words(), PerWorker::<Scratch>::new(context));
+        let row_words = self.row_words();
+        let scratch = PerWorker::<Scratch>::new(context);
         let mut words = zeros(rows.len().saturating_mul(row_words), "the rows' bits")?;
         let block = match self.is_adaptive() {
             true => (MOST_PIXELS / features.width()).clamp(1, 64),
@@ -116,8 +117,10 @@ impl Encoding {
 
     #[inline(always)]
     fn encode(&self, cells: &impl Cells, scratch: &mut Scratch, out: &mut [u32]) {
-        let (Scratch { columns, values, means, spare }, rows) = (scratch, cells.rows());
-        let (stride, row_words) = (rows.div_ceil(64), self.row_words());
+        let Scratch { columns, values, means, spare } = scratch;
+        let rows = cells.rows();
+        let stride = rows.div_ceil(64);
+        let row_words = self.row_words();
         columns.clear();
         columns.resize(row_words.div_ceil(2) * 64 * stride, 0);
         values.resize(rows, 0.0);

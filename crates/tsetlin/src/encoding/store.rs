@@ -23,7 +23,8 @@ impl Test {
     }
 
     fn loaded(kind: u8, [first, second]: [f64; 2]) -> Option<Self> {
-        let (digit, digits) = (first as u32, second as u32);
+        let digit = first as u32;
+        let digits = second as u32;
         Some(match kind {
             0 => Self::Above(first),
             1 => Self::Flag,
@@ -56,13 +57,15 @@ impl Encoding {
 
     pub fn load(stored: &Stored, schema: &Schema) -> Result<Self> {
         let unsound = || Error::model_file("its encoder does not suit its columns");
-        let (features, kinds) = (stored.counts("bit_features")?, stored.bytes("bit_tests")?);
-        let (numbers, columns) =
-            (stored.numbers("bit_numbers")?, schema.features().collect::<Vec<_>>());
+        let features = stored.counts("bit_features")?;
+        let kinds = stored.bytes("bit_tests")?;
+        let numbers = stored.numbers("bit_numbers")?;
+        let columns = schema.features().collect::<Vec<_>>();
         let text = str::from_utf8(stored.bytes("words")?).map_err(|_| unsound())?;
         let words: Vec<String> = text.split_terminator(' ').map(String::from).collect();
         let bit = |((&feature, &kind), &numbers): ((&u32, &u8), &[f64; 2])| {
-            let (column, test) = (columns.get(feature as usize)?, Test::loaded(kind, numbers)?);
+            let column = columns.get(feature as usize)?;
+            let test = Test::loaded(kind, numbers)?;
             let suits = match (column.role, test) {
                 (Role::Text, Test::Word(word)) => word < words.len(),
                 (Role::Categorical, Test::Equals(level)) => (level as usize) < column.levels.len(),

@@ -8,7 +8,8 @@ use crate::patches::Image;
 pub fn blur(image: Image, window: usize, rows: usize, values: &mut Vec<f64>, spare: &mut Vec<f64>) {
     let reach = window / 2;
     for axis in 3 - image.axes..3 {
-        let (side, inner) = (image.sides[axis], image.sides[axis + 1..].iter().product::<usize>());
+        let side = image.sides[axis];
+        let inner = image.sides[axis + 1..].iter().product::<usize>();
         let stride = inner * image.channels * rows;
         spare.clear();
         spare.resize(values.len(), 0.0);

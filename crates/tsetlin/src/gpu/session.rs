@@ -38,8 +38,10 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(gpu: &Arc<Gpu>, course: Course<'a>, automata: &Automata) -> Result<Self> {
-        let (Course { design, tuning, rows, .. }, mut queue) = (course, gpu.queue()?);
-        let (batch, lessons) = (tuning.batch, design.lessons());
+        let Course { design, tuning, rows, .. } = course;
+        let mut queue = gpu.queue()?;
+        let batch = tuning.batch;
+        let lessons = design.lessons();
         let evaluating = groups(batch * design.clauses())?;
         let committing = groups(16 * design.clauses() * design.words())
             .and_then(|_| groups(2 * design.clauses() * design.words()))?;
@@ -84,7 +86,8 @@ impl<'a> Session<'a> {
     }
 
     pub fn epoch(&mut self, dice: &Dice, order: &[u32], context: &Context<'_>) -> Result<()> {
-        let (Course { design, tuning, rows, .. }, queue) = (self.course, &mut self.queue);
+        let Course { design, tuning, rows, .. } = self.course;
+        let queue = &mut self.queue;
         let settings = Settings { design, learning: Some((tuning, dice)), live: &dice.live };
         queue.write(&self.plan, 0, &settings.plan())?;
         for (first, own) in (0..).step_by(self.stretch).zip(order.chunks(self.stretch)) {
@@ -105,7 +108,8 @@ impl<'a> Session<'a> {
             queue.write(&self.steps, 0, &steps)?;
             queue.write(&self.plan, STRETCH_AT, &[first as u32, own.len() as u32])?;
             // The count starts again, but keeps its parity in the lowest bit.
-            let (parity, batches) = (self.batches % 2, own.len().div_ceil(tuning.batch));
+            let parity = self.batches % 2;
+            let batches = own.len().div_ceil(tuning.batch);
             queue.write(&self.votes, 0, &[parity as u32, 0, 0, parity as u32])?;
             queue.replay(&mut self.replay, batches)?;
             checked(queue, &self.votes, 0, [parity + batches; 2])?;

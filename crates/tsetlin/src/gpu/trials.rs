@@ -23,7 +23,8 @@ fn trained(specimen: &Specimen, seat: &Seat, context: &Context<'_>) -> Result<Au
 }
 
 fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
-    let (context, seats) = (&Context::new(Some(1), &Silent)?, [Seat::default(), Seat::on(gpu)]);
+    let context = &Context::new(Some(1), &Silent)?;
+    let seats = [Seat::default(), Seat::on(gpu)];
     let wrong =
         |step: &str| Err(Error::new(ErrorKind::Device, format!("{step} gave a wrong result")));
     for specimen in Specimen::few(7) {
@@ -46,14 +47,15 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     let point = |seat: &Seat, (per_pool, batch): (usize, usize)| {
         let design = Design { per_pool, ..PLAIN };
         let specimen = Specimen::new(design, Tuning { batch, ..SEQUENTIAL }, BATCHES * batch);
-        let (design, mut best) = (&specimen.design, [f64::INFINITY; 2]);
+        let design = &specimen.design;
+        let mut best = [f64::INFINITY; 2];
         let mut run = Run::new(specimen.course(), specimen.members(), Automata::new(design, 0)?);
         for _ in 0..3 {
             let started = Instant::now();
             run.advance(seat, context)?;
             best[0] = best[0].min(started.elapsed().as_secs_f64() / BATCHES as f64);
-            let (machine, started) =
-                (Machine::new(design, run.automata(seat, context)?)?, Instant::now());
+            let machine = Machine::new(design, run.automata(seat, context)?)?;
+            let started = Instant::now();
             machine.votes(&specimen.rows, seat, context)?;
             best[1] = best[1].min(started.elapsed().as_secs_f64());
         }
@@ -63,10 +65,12 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
         )
     };
     let lines = |seat: Seat| {
-        let (few, many) = (point(&seat, (16, 1))?, point(&seat, (512, 16))?);
+        let few = point(&seat, (16, 1))?;
+        let many = point(&seat, (512, 16))?;
         Ok::<_, Error>([0, 1].map(|at| Line::through([few[at], many[at]])))
     };
-    let (here, there) = (lines(Seat::default())?, lines(Seat::on(gpu))?);
+    let here = lines(Seat::default())?;
+    let there = lines(Seat::on(gpu))?;
     let timing =
         |(at, cost): (usize, _)| Timing::new(cost, context.threads(), [here[at], there[at]]);
     Ok([&UPDATE, &VOTE].into_iter().enumerate().map(timing).collect())

@@ -25,7 +25,8 @@ pub struct Voter<'a> {
 impl<'a> Voter<'a> {
     /// For about so many `rows` at a time.
     pub fn new(gpu: &Arc<Gpu>, machine: &'a Machine, rows: usize) -> Result<Self> {
-        let (Machine { design, weights, live, .. }, mut queue) = (machine, gpu.queue()?);
+        let Machine { design, weights, live, .. } = machine;
+        let mut queue = gpu.queue()?;
         let row_words = design.row_bits.div_ceil(32).max(1);
         let batch = (MOST_WORK / design.clauses() / design.clause_work())
             .min(queue.most_words() / row_words.max(design.voters))
@@ -46,15 +47,16 @@ impl<'a> Voter<'a> {
     /// For each row and voter.
     pub fn votes(&mut self, rows: &Packed, context: &Context<'_>) -> Result<Vec<i32>> {
         let Self { queue, buffers, batch, machine: Machine { design, .. } } = self;
-        let ([plan, bits, .., votes], mut all) = (&*buffers, Vec::new());
+        let [plan, bits, .., votes] = &*buffers;
+        let mut all = Vec::new();
         for words in rows.words.chunks(*batch * rows.row_words) {
             context.check()?;
             let count = words.len() / rows.row_words;
             queue.write(bits, 0, words)?;
             queue.write(plan, STRETCH_AT, &[0, count as u32])?;
             queue.clear(votes, votes.words())?;
-            let (arguments, groups) =
-                (arguments(design, design.voters, *batch), groups(count * design.clauses())?);
+            let arguments = arguments(design, design.voters, *batch);
+            let groups = groups(count * design.clauses())?;
             queue.run(&EVALUATE, &arguments, &buffers.each_ref(), groups)?;
             all.extend(checked(queue, votes, count * design.voters, [0, 1])?);
         }

@@ -42,7 +42,8 @@ impl Tsetlin {
             self.machine.clauses.literals(clause).filter(|_| !self.machine.design.is_fuzzy())
         {
             if let (Subject::Axis(axis), Test::Above(place)) = self.meaning(literal.bit) {
-                let (span, next) = (&mut spans[axis], place as usize + 1);
+                let span = &mut spans[axis];
+                let next = place as usize + 1;
                 *span = if literal.is_negated {
                     span.start..span.end.min(next)
                 } else {
@@ -63,7 +64,8 @@ impl Tsetlin {
             let score = |(voter, at): (usize, usize)| {
                 (f64::from(self.machine.weights[at]) * self.scale.factors[voter]).abs()
             };
-            let (owners, shifts) = (self.owners(clause), self.shifts(clause));
+            let owners = self.owners(clause);
+            let shifts = self.shifts(clause);
             let part = spread * self.machine.weighers(clause).map(score).sum::<f64>()
                 / (owners.len() * shifts.len()) as f64;
             shifts
@@ -79,9 +81,11 @@ impl Tsetlin {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        let (machine, design, mut base) =
-            (&self.machine, &self.machine.design, self.scale.start.clone());
-        let (outputs, tolerance) = (base.len(), f64::from(design.tolerance));
+        let machine = &self.machine;
+        let design = &self.machine.design;
+        let mut base = self.scale.start.clone();
+        let outputs = base.len();
+        let tolerance = f64::from(design.tolerance);
         let add = |clause: usize, votes: f64, scores: &mut [f64]| {
             for (voter, at) in machine.weighers(clause) {
                 scores[self.scale.output_of(voter)] +=
@@ -95,21 +99,20 @@ impl Tsetlin {
             .for_each(|&clause| add(clause, tolerance, &mut base));
         let named: Vec<Vec<usize>> = used.iter().map(|&clause| self.owners(clause)).collect();
 
-        let (rows, width) =
-            (self.encoding.pack(features, features.rows(), context)?, features.width() * outputs);
-        let (mut values, benches) =
-            (zeros(rows.rows() * width, "the contributions")?, PerWorker::<Bench>::new(context));
+        let rows = self.encoding.pack(features, features.rows(), context)?;
+        let width = features.width() * outputs;
+        let mut values = zeros(rows.rows() * width, "the contributions")?;
+        let benches = PerWorker::<Bench>::new(context);
         let tasks = values.chunks_mut(ROWS_PER_TASK * width).zip((0..).step_by(ROWS_PER_TASK));
         context.for_each(tasks, |(values, first), worker| {
-            let (bench, mut seen, mut failed) =
-                (&mut *benches.get(worker), vec![0; design.words()], Vec::new());
+            let bench = &mut *benches.get(worker);
+            let mut seen = vec![0; design.words()];
+            let mut failed = Vec::new();
             for (values, row) in values.chunks_mut(width).zip((first..).map(|row| rows.row(row))) {
                 let verdicts = machine.judge(row, bench);
                 for (&clause, named) in used.iter().zip(&named) {
-                    let (vote, patch) = (
-                        f64::from(verdicts[clause] & VOTE),
-                        (verdicts[clause] >> PATCH_SHIFT) as usize,
-                    );
+                    let vote = f64::from(verdicts[clause] & VOTE);
+                    let patch = (verdicts[clause] >> PATCH_SHIFT) as usize;
                     let (votes, owners) = if design.is_fuzzy() {
                         match &design.patches {
                             Some(patches) => patches.cut(row, patch, &mut seen),

@@ -33,7 +33,9 @@ impl Coverage {
         truth: &Truth,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<i32>)> {
-        let (design, count, step) = (&machine.design, rows.rows(), machine.task_rows());
+        let design = &machine.design;
+        let count = rows.rows();
+        let step = machine.task_rows();
         let target = |voter: usize, row: usize| match design.aim {
             Aim::Classes => f64::from(truth.targets[row] == voter as f64),
             _ => truth.of_output(voter)[row],
@@ -50,12 +52,14 @@ impl Coverage {
         };
 
         let blank = || Sums(vec![[0; 3]; design.clauses()], vec![0; machine.weights.len()]);
-        let (all, benches) = (Mutex::new(blank()), PerWorker::<Bench>::new(context));
+        let all = Mutex::new(blank());
+        let benches = PerWorker::<Bench>::new(context);
         let mut votes = vec![0; count * design.voters];
         context.for_each(
             votes.chunks_mut(step * design.voters).zip((0..).step_by(step)),
             |(votes, first), worker| {
-                let (mut own, span) = (blank(), first..count.min(first + step));
+                let mut own = blank();
+                let span = first..count.min(first + step);
                 let cells =
                     span.clone().flat_map(|row| (0..design.voters).map(move |voter| (row, voter)));
                 let levels: Vec<u64> = cells.map(level).collect();
@@ -64,7 +68,8 @@ impl Coverage {
                     span,
                     (&mut benches.get(worker), context.simd),
                     |clause, row, vote| {
-                        let (sums, size) = (&mut own.0[clause], u64::from(vote));
+                        let sums = &mut own.0[clause];
+                        let size = u64::from(vote);
                         *sums = [sums[0] + 1, sums[1] + size, sums[2] + size * size];
                         for (voter, at) in machine.weighers(clause) {
                             let cell = (row - first) * design.voters + voter;
@@ -84,7 +89,8 @@ impl Coverage {
         let Sums(clauses, targets) = all.into_inner().unwrap_or_else(PoisonError::into_inner);
         let shares = || clauses.iter().map(|sums| sums.map(|sum| sum as f64 / count as f64));
         let mean = |(at, &sum): (usize, &u64)| {
-            let (voter, [low, high]) = (at / design.per_pool, ranges[at / design.per_pool]);
+            let voter = at / design.per_pool;
+            let [low, high] = ranges[at / design.per_pool];
             let rows = clauses[design.pool_of(voter) * design.per_pool + at % design.per_pool][0];
             low + (high - low) * (sum as f64 / LEVELS / rows.max(1) as f64)
         };

@@ -67,7 +67,8 @@ impl Machine {
     /// The verdict of each clause on one row. Of equally good patches it has the first.
     #[inline(always)]
     pub fn judge<'b>(&self, row: &[u32], bench: &'b mut Bench) -> &'b [u32] {
-        let (Bench { view, verdicts, .. }, count) = (bench, self.clauses.count());
+        let Bench { view, verdicts, .. } = bench;
+        let count = self.clauses.count();
         let view = view.get_or_insert_with(|| View::new(&self.design));
         verdicts.resize(count.next_multiple_of(LANES), 0);
         view.show(&self.design, row, &self.live);
@@ -80,7 +81,8 @@ impl Machine {
 
     #[inline(always)]
     pub fn vote_on(&self, row: &[u32], bench: &mut Bench, votes: &mut [i32]) {
-        let (verdicts, per_pool) = (self.judge(row, bench), self.design.per_pool);
+        let verdicts = self.judge(row, bench);
+        let per_pool = self.design.per_pool;
         for (voter, (vote, weights)) in
             votes.iter_mut().zip(self.weights.chunks(per_pool)).enumerate()
         {
@@ -177,7 +179,8 @@ impl Machine {
         bench: &mut Bench,
         votes: &mut [i32],
     ) {
-        let (voters, every) = (self.design.voters, first_rows(span.len()));
+        let voters = self.design.voters;
+        let every = first_rows(span.len());
         self.lay_out(rows, span, &mut bench.table);
         let mut sums = vec![[[0_i32; 32]; SWEPT_ROWS / 32]; voters];
         for clause in 0..self.clauses.count() {
@@ -205,14 +208,15 @@ impl Machine {
         {
             return Ok(votes);
         }
-        let (voters, step, benches) =
-            (self.design.voters, self.task_rows(), PerWorker::<Bench>::new(context));
+        let voters = self.design.voters;
+        let step = self.task_rows();
+        let benches = PerWorker::<Bench>::new(context);
         let mut votes = zeros(rows.rows() * voters, "the votes")?;
         context.for_each(
             votes.chunks_mut(step * voters).zip((0..).step_by(step)),
             |(votes, first), worker| {
-                let (span, bench) =
-                    (first..first + votes.len() / voters, &mut *benches.get(worker));
+                let span = first..first + votes.len() / voters;
+                let bench = &mut *benches.get(worker);
                 context.simd.run(
                     #[inline(always)]
                     || {
@@ -245,9 +249,11 @@ mod tests {
 
     #[test]
     fn the_votes_are_those_of_testing_one_literal_at_a_time() {
-        let (seat, mut context) = (&Seat::default(), Context::new(Some(2), &Silent).unwrap());
+        let seat = &Seat::default();
+        let mut context = Context::new(Some(2), &Silent).unwrap();
         for specimen in Specimen::all(1100).iter().step_by(2) {
-            let (design, start) = (&specimen.design, Automata::new(&specimen.design, 0).unwrap());
+            let design = &specimen.design;
+            let start = Automata::new(&specimen.design, 0).unwrap();
             let mut run = Run::new(specimen.course(), specimen.members(), start);
             run.advance(seat, &context).unwrap();
             let machine = Machine::new(design, run.automata(seat, &context).unwrap()).unwrap();

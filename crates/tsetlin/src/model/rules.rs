@@ -29,7 +29,8 @@ pub struct Rulebook {
 impl Tsetlin {
     fn rulebook(&self) -> &Rulebook {
         self.rulebook.get_or_init(|| {
-            let (machine, design) = (&self.machine, &self.machine.design);
+            let machine = &self.machine;
+            let design = &self.machine.design;
             let mut alike = IndexMap::<(usize, Vec<Literal>), Vec<usize>>::new();
             for clause in 0..design.clauses() {
                 let literals = self.merged(clause);
@@ -66,11 +67,13 @@ impl Explainer for Tsetlin {
     }
 
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
-        let (design, columns) = (&self.machine.design, schema.features().collect::<Vec<_>>());
+        let design = &self.machine.design;
+        let columns = schema.features().collect::<Vec<_>>();
         let names = if design.aim == Aim::Classes { &target.class_names } else { &target.names };
         let mut texts = vec![None; design.clauses()];
         let row = |&Term { clause, at, weight }: &Term| {
-            let (voter, support) = (at / design.per_pool, self.coverage.supports[clause]);
+            let voter = at / design.per_pool;
+            let support = self.coverage.supports[clause];
             let text =
                 texts[clause].get_or_insert_with(|| self.worded(&self.merged(clause), &columns));
             let mean = Some(self.coverage.means[at]).filter(|_| support > 0.0);
@@ -131,14 +134,16 @@ impl Rules for Tsetlin {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Vec<Vec<(usize, u32)>>> {
-        let (book, step, benches) =
-            (self.rulebook(), self.machine.task_rows(), PerWorker::<Bench>::new(context));
+        let book = self.rulebook();
+        let step = self.machine.task_rows();
+        let benches = PerWorker::<Bench>::new(context);
         let rows = self.encoding.pack(features, features.rows(), context)?;
         let mut all = vec![Vec::new(); rows.rows()];
         context.for_each(
             all.chunks_mut(step).zip((0..).step_by(step)),
             |(own, first), worker| {
-                let (span, bench) = (first..first + own.len(), &mut *benches.get(worker));
+                let span = first..first + own.len();
+                let bench = &mut *benches.get(worker);
                 self.machine.visit(&rows, span, (bench, context.simd), |clause, row, vote| {
                     own[row - first]
                         .extend(book.of_clause[clause].iter().map(|&term| (term, vote)));

@@ -113,7 +113,8 @@ impl Scale {
     }
 
     pub fn scores(&self, votes: &[i32]) -> Vec<f64> {
-        let (voters, outputs) = (self.factors.len(), self.start.len());
+        let voters = self.factors.len();
+        let outputs = self.start.len();
         let mut scores = vec![0.0; votes.len() / voters * outputs];
         votes
             .chunks(voters)
@@ -131,7 +132,8 @@ pub fn breadths(aim: Aim, votes: &[i32], voters: usize) -> Vec<f64> {
         row.iter_mut().for_each(|vote| *vote -= mean);
     }
     let variance = |voter: usize| {
-        let (own, rows) = (votes[voter..].iter().step_by(voters), (votes.len() / voters) as f64);
+        let own = votes[voter..].iter().step_by(voters);
+        let rows = (votes.len() / voters) as f64;
         let mean = own.clone().sum::<f64>() / rows;
         own.map(|vote| (vote - mean) * (vote - mean)).sum::<f64>() / rows
     };
@@ -154,7 +156,8 @@ fn line(
         rows.map(|((vote, target), weight)| weight * of(vote, target - targets[0])).sum::<f64>()
             / weights.len() as f64
     };
-    let (vote, target) = (mean(&|vote, _| vote), mean(&|_, target| target));
+    let vote = mean(&|vote, _| vote);
+    let target = mean(&|_, target| target);
     let variance = mean(&|own, _| (own - vote) * (own - vote));
     let covariance = mean(&|own, other| (own - vote) * (other - target));
     let slope =
@@ -201,12 +204,17 @@ impl<'a> Softmax<'a> {
     /// Newton's method. The offsets' block of the Hessian is bounded by twice its diagonal, which is
     /// exact for two classes. As in Platt scaling, a row's label is doubted by about 1 in their number.
     fn trial(&self, point: &[f64]) -> Trial {
-        let (count, doubt) = (point.len() - 1, 1.0 / (self.classes.len() as f64 + 2.0));
-        let (offsets, factor) = (&point[..count], point[count]);
+        let count = point.len() - 1;
+        let doubt = 1.0 / (self.classes.len() as f64 + 2.0);
+        let offsets = &point[..count];
+        let factor = point[count];
         let mut loss = offsets.iter().map(|own| OFFSET_PRECISION * own * own / 2.0).sum::<f64>();
         let mut slopes: Vec<f64> = offsets.iter().map(|own| OFFSET_PRECISION * own).collect();
-        let (mut curves, mut mixed) = (vec![OFFSET_PRECISION; count], vec![0.0; count]);
-        let (mut slope, mut curve, mut chances) = (0.0, 1e-9, vec![0.0; count]);
+        let mut curves = vec![OFFSET_PRECISION; count];
+        let mut mixed = vec![0.0; count];
+        let mut slope = 0.0;
+        let mut curve = 1e-9;
+        let mut chances = vec![0.0; count];
         for ((votes, &class), &weight) in
             self.votes.chunks(count).zip(self.classes).zip(self.weights)
         {
@@ -274,8 +282,8 @@ mod tests {
 
     #[test]
     fn the_factor_and_the_offset_of_known_odds_are_recovered() {
-        let (draws, context) =
-            (Stream::new(0, Purpose::Probes), Context::new(Some(1), &Silent).unwrap());
+        let draws = Stream::new(0, Purpose::Probes);
+        let context = Context::new(Some(1), &Silent).unwrap();
         let votes: Vec<i32> = (0..40_000).map(|row| row % 200 - 60).collect();
         let label =
             |(&vote, row)| f64::from(draws.unit(row) < sigmoid(0.03 * f64::from(vote) - 3.0));

@@ -43,9 +43,12 @@ impl Memory {
     }
 
     fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
-        let (design, words) = (&machine.design, machine.design.words());
-        let (given, votes) = (stored.counts("training.planes")?, stored.counts("training.votes")?);
-        let (targets, rows) = (stored.numbers("training.targets")?, votes.len() / design.voters);
+        let design = &machine.design;
+        let words = machine.design.words();
+        let given = stored.counts("training.planes")?;
+        let votes = stored.counts("training.votes")?;
+        let targets = stored.numbers("training.targets")?;
+        let rows = votes.len() / design.voters;
         let ranges = stored.numbers("training.ranges")?.as_chunks().0.to_vec();
         let settings = serde_json::from_slice(stored.bytes("training.settings")?);
         let columns = if design.aim == Aim::Classes { 1 } else { design.voters };
@@ -106,9 +109,10 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Tsetlin
     let patch = (!patch.is_empty()).then(|| patch.try_into().unwrap_or([0; 3]));
     let design = Design::new(target, &encoding, (per_pool, coalesced == 1, tolerance), patch)
         .map_err(|_| unsound("sizes"))?;
-    let (masks, weights): (_, &[i32]) =
-        (stored.counts("masks")?, cast_slice(stored.counts("weights")?));
-    let (words, live) = (design.words(), crate::training::dice::all_literals(&design));
+    let masks = stored.counts("masks")?;
+    let weights: &[i32] = cast_slice(stored.counts("weights")?);
+    let words = design.words();
+    let live = crate::training::dice::all_literals(&design);
     let mask = |clause: usize, word: usize| {
         let halves = &masks[2 * (clause * words + word)..];
         u64::from(halves[0]) | u64::from(halves[1]) << 32

@@ -99,8 +99,8 @@ impl Tsetlin {
     ) -> String {
         let (subject, test) = self.meaning(bit);
         let feature = if let Subject::Feature(feature) = subject { Some(feature) } else { None };
-        let (own, shown) =
-            (self.subject(subject, columns), |number| value(feature.map(|at| columns[at]), number));
+        let own = self.subject(subject, columns);
+        let shown = |number| value(feature.map(|at| columns[at]), number);
         let either =
             |plain: &'static str, negated: &'static str| if is_negated { negated } else { plain };
         let comparison = match test {

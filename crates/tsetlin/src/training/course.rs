@@ -64,7 +64,8 @@ pub fn by_weight(
     let weights = || rows.iter().map(|&row| weight(row as usize));
     let heaviest = weights().fold(0.0, f64::max);
     let total: f64 = weights().map(|own| own / heaviest).sum();
-    let (mut chosen, mut sum) = (Vec::with_capacity(count), 0.0);
+    let mut chosen = Vec::with_capacity(count);
+    let mut sum = 0.0;
     for (&row, own) in rows.iter().zip(weights()) {
         sum += own / heaviest;
         chosen.resize(((sum * (count as f64 / total) + phase) as usize).min(count), row);
@@ -94,12 +95,14 @@ impl Course<'_> {
 
     /// The words of some [`Steps`] of an epoch.
     pub fn steps(&self, order: &[u32], span: Range<usize>, stream: Stream) -> Vec<u32> {
-        let (Self { design, truth, .. }, margin) = (*self, self.tuning.margin);
-        let (mut words, others) =
-            (Vec::with_capacity(span.len() * self.step_width()), stream.branch(0));
+        let Self { design, truth, .. } = *self;
+        let margin = self.tuning.margin;
+        let mut words = Vec::with_capacity(span.len() * self.step_width());
+        let others = stream.branch(0);
         for (step, &row) in span.clone().zip(&order[span]) {
             words.push(row);
-            let (row, side) = (row as usize, |is_for: bool| if is_for { margin } else { -margin });
+            let row = row as usize;
+            let side = |is_for: bool| if is_for { margin } else { -margin };
             let class = truth.targets[row] as usize;
             let goal = |voter: usize| match design.aim {
                 Aim::Classes => side(voter == class),

@@ -39,7 +39,8 @@ pub fn all_literals(design: &Design) -> Vec<u64> {
 impl Dice {
     pub fn new(design: &Design, tuning: &Tuning, seed: u64, epoch: usize) -> Self {
         let stream = Stream::new(seed, Purpose::Feedback).branch(epoch as u64);
-        let (mut live, drops) = (all_literals(design), stream.branch(1));
+        let mut live = all_literals(design);
+        let drops = stream.branch(1);
         for place in (0..64 * live.len()).filter(|_| tuning.literal_dropout > 0.0) {
             live[place / 64] &=
                 !(u64::from(drops.unit(place as u64) < tuning.literal_dropout) << (place % 64));

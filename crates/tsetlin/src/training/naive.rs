@@ -69,7 +69,8 @@ fn has(words: &[u64], bit: usize, side: usize) -> bool {
 }
 
 fn learn(course: Course<'_>, dice: &Dice, batch: Steps<'_>, now: &mut Plain) {
-    let (Course { design, tuning, rows, .. }, frozen) = (course, now.clone());
+    let Course { design, tuning, rows, .. } = course;
+    let frozen = now.clone();
     let literals = || (0..design.bits()).flat_map(|bit| [(bit, 0), (bit, 1)]);
     for step in batch.iter() {
         let views = views(design, rows.row(step.row));
@@ -113,8 +114,8 @@ fn learn(course: Course<'_>, dice: &Dice, batch: Steps<'_>, now: &mut Plain) {
                 let noise = &dice.noise[draw(noises, clause as u32) as usize % NOISE_STARTS..];
                 for (bit, side) in literals().filter(|&(bit, side)| has(&dice.live, bit, side)) {
                     let state = &mut now.states[clause][bit][side];
-                    let (holds, by_chance) =
-                        (view[bit] != (side == 1), i32::from(has(noise, bit, side)));
+                    let holds = view[bit] != (side == 1);
+                    let by_chance = i32::from(has(noise, bit, side));
                     let false_excluded = i32::from(!holds && *state < 128);
                     let change = match (is_type_one, vote > 0) {
                         (false, false) => 0,
@@ -136,9 +137,11 @@ fn learn(course: Course<'_>, dice: &Dice, batch: Steps<'_>, now: &mut Plain) {
 #[test]
 fn the_fast_path_equals_the_plain_one_state_for_state() {
     for (number, specimen) in Specimen::all(40).iter().enumerate() {
-        let (course, design) = (specimen.course(), &specimen.design);
+        let course = specimen.course();
+        let design = &specimen.design;
         let start = Automata::new(design, 0).unwrap();
-        let (mut plain, members) = (Plain::of(design, &start), specimen.members());
+        let mut plain = Plain::of(design, &start);
+        let members = specimen.members();
         assert!(plain.states.concat().concat().iter().all(|&state| state == 127));
         let epochs = [0, 1].map(|epoch| {
             let dice = Dice::new(design, course.tuning, 0, epoch);
@@ -152,8 +155,8 @@ fn the_fast_path_equals_the_plain_one_state_for_state() {
         });
         assert!(plain.states.concat().concat().iter().any(|&state| state > 128), "{number}");
         for (simd, parts) in Simd::supported().into_iter().flat_map(|own| [(own, 1), (own, 3)]) {
-            let (mut context, mut fast) =
-                (Context::new(Some(parts), &Silent).unwrap(), start.clone());
+            let mut context = Context::new(Some(parts), &Silent).unwrap();
+            let mut fast = start.clone();
             context.simd = simd;
             for (dice, order) in &epochs {
                 threads::epoch(course, &mut fast, (dice, order), parts, &context).unwrap();

@@ -42,8 +42,10 @@ impl<'a> Shard<'a> {
         planes: &'a mut [Line],
         weights: &[i32],
     ) -> Result<Self> {
-        let (Course { design, tuning, .. }, words) = (course, course.design.words());
-        let (clauses, count) = (Clauses::of_planes(planes, words)?, planes.len() / words);
+        let Course { design, tuning, .. } = course;
+        let words = course.design.words();
+        let clauses = Clauses::of_planes(planes, words)?;
+        let count = planes.len() / words;
         let own = |voter: usize| &weights[voter * design.per_pool + first..][..count];
         let is_dropped = |clause| dice.is_dropped(pool * design.per_pool + first + clause);
         Ok(Self {
@@ -84,9 +86,10 @@ impl<'a> Shard<'a> {
     /// Finds the verdicts and its part of the votes of a batch.
     #[inline(always)]
     pub fn evaluate(&mut self, batch: Steps<'_>) {
-        let (Course { design, tuning, rows, .. }, dice) = (self.course, self.dice);
-        let (room, first) =
-            (self.count().next_multiple_of(LANES), self.pool * design.per_pool + self.first);
+        let Course { design, tuning, rows, .. } = self.course;
+        let dice = self.dice;
+        let room = self.count().next_multiple_of(LANES);
+        let first = self.pool * design.per_pool + self.first;
         for (at, step) in batch.iter().enumerate() {
             let mut is_judged = false;
             for (lesson, &[voter, _]) in step.lessons.iter().enumerate() {
@@ -137,7 +140,8 @@ impl<'a> Shard<'a> {
         for ((flag, awake), clause) in self.chosen.iter_mut().zip(&self.awake).zip(0_u32..) {
             *flag = u32::from(draw(key, first.wrapping_add(clause)) < limit) & awake;
         }
-        let (mut count, list) = (0, &mut self.chosen[..]);
+        let mut count = 0;
+        let list = &mut self.chosen[..];
         for clause in 0..list.len() {
             let flag = list[clause];
             list[count.min(clause)] = clause as u32;
@@ -154,15 +158,17 @@ impl<'a> Shard<'a> {
         rises: bool,
         noises: u32,
     ) {
-        let (Course { design, tuning, .. }, words) = (self.course, self.patch.len());
-        let (first, heaviest) = (self.pool * design.per_pool + self.first, design.heaviest());
+        let Course { design, tuning, .. } = self.course;
+        let words = self.patch.len();
+        let first = self.pool * design.per_pool + self.first;
+        let heaviest = design.heaviest();
         if design.patches.is_none() {
             widen(row, &mut self.true_literals);
         }
         for &clause in &self.chosen[..chosen] {
             let clause = clause as usize;
-            let (verdict, weight) =
-                (self.verdicts[verdicts + clause], &mut self.weights[weights + clause]);
+            let verdict = self.verdicts[verdicts + clause];
+            let weight = &mut self.weights[weights + clause];
             let is_for = *self.frozen.get(weights + clause).unwrap_or(weight) >= 0;
             let has_voted = verdict & VOTE > 0;
             let feedback = match (rises == is_for, has_voted, verdict & FULL > 0) {

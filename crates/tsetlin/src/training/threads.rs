@@ -34,7 +34,8 @@ pub fn epoch(
     parts: usize,
     context: &Context<'_>,
 ) -> Result<()> {
-    let (Course { design, tuning, .. }, words) = (course, course.design.words());
+    let Course { design, tuning, .. } = course;
+    let words = course.design.words();
     let per_part = design.per_pool.div_ceil(parts).next_multiple_of(LANES);
     let pieces =
         automata.planes.chunks_mut(design.per_pool * words).enumerate().flat_map(|(pool, own)| {
@@ -47,7 +48,8 @@ pub fn epoch(
     })?;
     let mut shards: Vec<Shard<'_>> = shards.into_iter().collect::<Result<_>>()?;
 
-    let (width, work) = (course.step_width(), design.per_pool * design.clause_work());
+    let width = course.step_width();
+    let work = design.per_pool * design.clause_work();
     let stretch =
         (WORK_PER_TASK / work).clamp(1, MOST_STEP_WORDS / width + 1).next_multiple_of(tuning.batch);
     for first in (0..order.len()).step_by(stretch) {
@@ -89,7 +91,8 @@ fn together(
     steps: Steps<'_>,
     context: &Context<'_>,
 ) -> Result<()> {
-    let (mut votes, mut last) = (Vec::new(), None);
+    let mut votes = Vec::new();
+    let mut last = None;
     for next in steps.batches(course.tuning.batch).map(Some).chain([None]) {
         let due = last.map(|batch| (batch, Some(&votes[..])));
         context.for_each(&mut *shards, |shard, _| work(shard, due, next, context))?;

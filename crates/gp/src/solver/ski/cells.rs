@@ -39,8 +39,8 @@ impl Sorted {
     /// Visits blocks of rows, with each row's weights on the nodes, times √P, as a column.
     fn visit(&self, rows: Range<usize>, mut visit: impl FnMut(&[usize], MatRef<'_, f64>)) {
         for own in spans(rows.len(), BLOCK_ROWS) {
-            let (rows, mut block) =
-                (&self.order[rows.clone()][own.clone()], Mat::zeros(self.stencil, own.len()));
+            let rows = &self.order[rows.clone()][own.clone()];
+            let mut block = Mat::zeros(self.stencil, own.len());
             for (place, &row) in rows.iter().enumerate() {
                 let weights = block.col_as_slice_mut(place);
                 self.grid.stencil((*self.points).as_ref(), row, weights);
@@ -58,7 +58,8 @@ pub fn compress(
     precisions: &[f64],
     context: &Context<'_>,
 ) -> Result<(Kept, Compress)> {
-    let (stencil, count) = (grid.offsets().len(), precisions.len());
+    let stencil = grid.offsets().len();
+    let count = precisions.len();
     let mut room = vec![0.0; stencil];
     let firsts: Vec<u32> =
         (0..count).map(|row| grid.stencil((**points).as_ref(), row, &mut room) as u32).collect();
@@ -81,7 +82,8 @@ pub fn compress(
         let (pivots, factor) = pivoted_cholesky(gram.as_mut(), ROUNDING * largest);
         (pivots, flat(factor.as_ref()))
     })?;
-    let (mut kept, mut cells) = (Kept::default(), Vec::new());
+    let mut kept = Kept::default();
+    let mut cells = Vec::new();
     for (rows, (pivots, factor)) in stretches.into_iter().zip(factors) {
         let start = kept.counts.len();
         kept.counts.resize(start + pivots.len(), firsts[sorted.order[rows.start]]);
@@ -89,7 +91,8 @@ pub fn compress(
         cells.push(Cell { rows, pivots, start });
     }
 
-    let (weights, total) = (kept.numbers.clone(), kept.counts.len());
+    let weights = kept.numbers.clone();
+    let total = kept.counts.len();
     let compress = move |sides: MatRef<'_, f64>, context: &Context<'_>| {
         let sides = scaled_rows(sides, &sorted.roots);
         let parts = context.for_work(count * stencil * 4).map(

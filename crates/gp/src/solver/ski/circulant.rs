@@ -48,7 +48,9 @@ impl Circulant {
         let lengths: Vec<usize> =
             grid.lines.iter().map(|own| smooth_length(2 * own.nodes - 1)).collect();
         let size = lengths.iter().product();
-        let (mut lags, mut places, mut stride) = (Mat::zeros(size, columns), vec![0], 1);
+        let mut lags = Mat::zeros(size, columns);
+        let mut places = vec![0];
+        let mut stride = 1;
         for (line, &length) in grid.lines.iter().zip(&lengths) {
             for (place, value) in lags.col_as_slice_mut(line.column).iter_mut().enumerate() {
                 let step = place / stride % length;
@@ -136,7 +138,8 @@ impl Circulant {
     }
 
     fn product_on(&self, gpu: &Arc<Gpu>, values: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        let (size, mut out) = (self.spectrum.len(), values.to_owned());
+        let size = self.spectrum.len();
+        let mut out = values.to_owned();
         let lengths: Vec<usize> = self.transforms.iter().map(|own| own.len()).collect();
         for (_, mut group) in split_columns(out.as_mut(), ((1 << 22) / size).clamp(1, 256)) {
             let padded =

@@ -82,7 +82,8 @@ impl Grid {
                 grid.lines.iter().map(|own| own.error(covariance, inputs, simd)).collect();
             let worst =
                 (0..errors.len()).max_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap_or(0);
-            let (cells, mut finer) = (grid.lines[worst].nodes - MARGIN, grid.clone());
+            let cells = grid.lines[worst].nodes - MARGIN;
+            let mut finer = grid.clone();
             finer.lines[worst] = Line::new(inputs, columns[worst], cells + cells.div_ceil(8));
             if errors.iter().sum::<f64>() <= tolerable || finer.nodes() > most_nodes {
                 return grid;
@@ -102,7 +103,8 @@ impl Grid {
 
     /// The nodes, as points of so many `columns`.
     pub fn points(&self, columns: usize) -> Points {
-        let (mut points, mut stride) = (Mat::zeros(self.nodes(), columns), 1);
+        let mut points = Mat::zeros(self.nodes(), columns);
+        let mut stride = 1;
         for line in &self.lines {
             for (node, value) in points.col_as_slice_mut(line.column).iter_mut().enumerate() {
                 *value = line.start + line.spacing * ((node / stride % line.nodes) as f64 - 1.0);
@@ -114,7 +116,8 @@ impl Grid {
 
     /// How far the nodes that a point is mixed from lie beyond the first of them.
     pub fn offsets(&self) -> Vec<usize> {
-        let (mut offsets, mut stride) = (vec![0], 1);
+        let mut offsets = vec![0];
+        let mut stride = 1;
         for line in &self.lines {
             offsets = (0..4)
                 .flat_map(|step| offsets.iter().map(move |own| own + step * stride))
@@ -127,7 +130,9 @@ impl Grid {
     /// The first node that a point is mixed from. The weights of all go to `weights`.
     #[inline]
     pub fn stencil(&self, points: MatRef<'_, f64>, row: usize, weights: &mut [f64]) -> usize {
-        let (mut first, mut stride, mut filled) = (0, 1, 1);
+        let mut first = 0;
+        let mut stride = 1;
+        let mut filled = 1;
         weights[0] = 1.0;
         for line in &self.lines {
             let place = (points[(row, line.column)] - line.start) / line.spacing;

@@ -149,7 +149,8 @@ impl Body {
         let mut rows = lines.rows(piece, self.header.delimiter);
         let mut skipped = Skipped::default();
         let named_width = self.header.named_width();
-        let (mut cells, mut found) = (Vec::new(), 0);
+        let mut cells = Vec::new();
+        let mut found = 0;
         loop {
             let start = rows.at;
             let open_quote = |_| {

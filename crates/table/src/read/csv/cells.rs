@@ -207,7 +207,8 @@ impl Values {
         }
         let is_negative = cell.as_bytes()[0] == b'-';
         let bytes = &cell.as_bytes()[usize::from(is_negative)..];
-        let (mut mantissa, mut whole_digits) = (0_u64, bytes.len());
+        let mut mantissa = 0_u64;
+        let mut whole_digits = bytes.len();
         let mark = if self.way == 0 { b'.' } else { b',' };
         for (place, &byte) in bytes.iter().enumerate() {
             match byte.wrapping_sub(b'0') {
@@ -282,7 +283,8 @@ mod tests {
 
     #[test]
     fn the_quick_parser_gives_the_bits_and_the_evidence_of_the_general_one() {
-        let (random, mut taken) = (Stream::new(2, Purpose::ValueSample), 0);
+        let random = Stream::new(2, Purpose::ValueSample);
+        let mut taken = 0;
         for case in 0..200_000 {
             let draw =
                 |place, limit: usize| (random.unit(case * 32 + place) * limit as f64) as usize;

@@ -76,7 +76,8 @@ impl Header {
             }));
         };
         limits::check_columns(cells.len())?;
-        let (delimiter, titles) = (sample.delimiter, sample.header);
+        let delimiter = sample.delimiter;
+        let titles = sample.header;
         if options.header_row == Some(0) {
             let names = (0..cells.len()).map(|column| format!("x{column}")).collect();
             return Ok(Self {

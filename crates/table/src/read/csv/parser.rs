@@ -133,7 +133,8 @@ impl Parser {
         let start =
             |name| Ok((ColumnBuilder::new(name, storage, names.len()), Evidence::default()));
         let mut built: Vec<Result<_, String>> = names.iter().map(start).collect();
-        let (mut plans, mut is_last) = (plans.to_vec(), false);
+        let mut plans = plans.to_vec();
+        let mut is_last = false;
         let mut held_rows = 0;
         while !is_last {
             let batch_bytes = room::batch_bytes(job.batch_bytes(), held_rows)?;

@@ -26,8 +26,9 @@ pub(super) fn guess(wants: &[Want], samples: &[Vec<&str>], reading: &Reading) ->
     let mut trial = reading.unsettled();
     spelled.iter().flatten().for_each(|&(kind, evidence)| trial.vote(kind, evidence));
     let plan = |column: usize| {
-        let (want, cells, (found, evidence)) =
-            (wants[column], &samples[column], spelled[column].unzip());
+        let want = wants[column];
+        let cells = &samples[column];
+        let (found, evidence) = spelled[column].unzip();
         let has_many = || cells.iter().collect::<HashSet<_>>().len() > MOST_VALUES_OF_CLASSES;
         let kind = match (want.wanted, found) {
             _ if want.is_kept => return Plan::Text,

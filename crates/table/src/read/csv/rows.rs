@@ -66,7 +66,8 @@ impl<'t> Rows<'t> {
         let (close, has_escapes) =
             closing_quote(bytes, start, self.has_backslashes).ok_or(OpenQuote)?;
         let end = cell_end(bytes, close + 1, self.delimiter);
-        let (inside, after) = (&self.text[start..close], &self.text[close + 1..end]);
+        let inside = &self.text[start..close];
+        let after = &self.text[close + 1..end];
         if !has_escapes && trimmed(after).is_empty() {
             cells.push(trimmed(inside).into());
         } else if trimmed(after).is_empty() || !inside.contains(['\n', '\r']) {
@@ -82,7 +83,8 @@ impl<'t> Rows<'t> {
     /// The rows that can be read, each with its start.
     pub fn all(mut self) -> impl Iterator<Item = (usize, Vec<Cow<'t, str>>)> {
         std::iter::from_fn(move || {
-            let (start, mut cells) = (self.at, Vec::new());
+            let start = self.at;
+            let mut cells = Vec::new();
             self.next(&mut cells).ok()?.then_some((start, cells))
         })
     }

@@ -32,7 +32,8 @@ pub(super) fn check(
 ) -> Result<()> {
     // From the top, so that a cure covers all such rows.
     for at in rows.len().saturating_sub(ROWS_TO_CHECK)..rows.len() {
-        let (above, (start, cells)) = (&rows[..at], &rows[at]);
+        let above = &rows[..at];
+        let (start, cells) = &rows[at];
         if lookout.has_known_level(cells) {
             continue;
         }

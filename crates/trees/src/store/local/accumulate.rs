@@ -149,7 +149,8 @@ impl Accumulator {
                 let width = columns.len();
                 for (group, columns) in columns.chunks(at_once).enumerate() {
                     if is_gathered {
-                        let (bins, words) = (&self.groups[group][..rows], &self.words[..rows]);
+                        let bins = &self.groups[group][..rows];
+                        let words = &self.words[..rows];
                         let step = if coming.is_some() {
                             FETCHED_ROWS * width.div_ceil(GROUP)
                         } else {
@@ -187,7 +188,8 @@ fn drain(words: &mut [i64], panel: &mut Panel, start: usize) {
 #[inline(never)]
 fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
     let BlockRows { bins: SparseTile { row_starts, cells: entries, .. }, words, rows } = *block;
-    let (cells, mut total) = (&mut cells[..MOST_SPARSE_CELLS], 0);
+    let cells = &mut cells[..MOST_SPARSE_CELLS];
+    let mut total = 0;
     for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
         if let Some(&ahead) = rows.get(position + PREFETCH_ROWS / 2) {
             let start = row_starts[usize::from(ahead)] as usize;
@@ -195,7 +197,8 @@ fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
             prefetch::<false>(entries, start + 32);
             prefetch::<false>(words, ahead.into());
         }
-        let (word, own) = (words[row], row_starts[row] as usize..row_starts[row + 1] as usize);
+        let word = words[row];
+        let own = row_starts[row] as usize..row_starts[row + 1] as usize;
         entries[own].iter().for_each(|&cell| cells[usize::from(cell)] += word);
         total += word;
     }
@@ -256,8 +259,9 @@ fn add_rows<const WIDTH: usize>(columns: &mut [Bins], block: &BlockRows<'_>) {
 }
 
 fn gather<const GROUPS: usize>(into: &mut Accumulator, block: &BlockRows<'_>, width: usize) {
-    let (first, groups, words) =
-        (into.rows, &mut into.groups[..GROUPS], &mut into.words[..GATHERED]);
+    let first = into.rows;
+    let groups = &mut into.groups[..GROUPS];
+    let words = &mut into.words[..GATHERED];
     assert!(width > (GROUPS - 1) * GROUP && width <= GROUPS * GROUP);
     block.visit::<true>(
         width,

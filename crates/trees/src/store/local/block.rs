@@ -82,8 +82,8 @@ impl<'a> Block<'a> {
             };
             training.iter().for_each(|&row| scores[usize::from(row)] += shift);
         }
-        let (derivatives, words) =
-            (zeros(scores.len(), "the rows' gradients")?, vec![0; span.len()]);
+        let derivatives = zeros(scores.len(), "the rows' gradients")?;
+        let words = vec![0; span.len()];
         let (grown, carried) = Default::default();
         let within = |(own, first): (Range<usize>, usize)| {
             (own.start - span.start..own.end - span.start, first as u64)
@@ -140,7 +140,8 @@ impl<'a> Block<'a> {
 
     /// Takes those of its learned rows, row after row, in place of [`Self::begin_round`].
     pub fn take_derivatives(&mut self, all: &mut impl Iterator<Item = [f32; 2]>) -> Vec<Peaks> {
-        let (rows, cells) = (self.span.len(), self.scores.len());
+        let rows = self.span.len();
+        let cells = self.scores.len();
         let places = self.training.iter().flat_map(|&row| (usize::from(row)..cells).step_by(rows));
         places.zip(all).for_each(|(place, pair)| self.derivatives[place] = pair);
         self.derivatives.chunks(rows).map(Peaks::of).collect()
@@ -161,10 +162,11 @@ impl<'a> Block<'a> {
     }
 
     pub fn begin_tree(&mut self, start: TreeStart, simd: Simd) -> u64 {
-        let (derivatives, stretches) =
-            (&self.derivatives[self.of_output(start.output)], &self.stretches);
+        let derivatives = &self.derivatives[self.of_output(start.output)];
+        let stretches = &self.stretches;
         for (own, first_row) in stretches.iter().cloned() {
-            let (derivatives, words) = (&derivatives[own.clone()], &mut self.words[own]);
+            let derivatives = &derivatives[own.clone()];
+            let words = &mut self.words[own];
             simd.run(
                 #[inline(always)]
                 move || {
@@ -292,10 +294,8 @@ impl<'a> Block<'a> {
 
     /// Appends to each leaf the residuals and weights of the rows that the tree was grown on.
     pub fn add_residuals(&self, output: usize, leaves: &mut [Vec<[f64; 2]>]) {
-        let (targets, scores) = (
-            &self.truth.of_output(output)[self.span.clone()],
-            &self.scores[self.of_output(output)],
-        );
+        let targets = &self.truth.of_output(output)[self.span.clone()];
+        let scores = &self.scores[self.of_output(output)];
         for row in
             (0..self.span.len()).filter(|&row| self.words[row] != 0 && !targets[row].is_nan())
         {
@@ -309,12 +309,13 @@ impl<'a> Block<'a> {
         self.leaves.fill(0);
         for (split, right) in tree.splits.iter().zip(1..=u16::MAX) {
             let bins = self.bins().column(self.number, split.column as usize, &mut scratch.bins)?;
-            let (leaves, from) = (&mut self.leaves, split.leaf as u16);
+            let leaves = &mut self.leaves;
+            let from = split.leaf as u16;
             simd.run(
                 #[inline(always)]
                 || {
-                    let ((groups, last), (whole, rest)) =
-                        (leaves.as_chunks_mut::<32>(), bins.as_chunks());
+                    let (groups, last) = leaves.as_chunks_mut::<32>();
+                    let (whole, rest) = bins.as_chunks();
                     for (leaves, &bins) in groups.iter_mut().zip(whole) {
                         move_rows(leaves, split.rule.sides(bins, simd), [from, right]);
                     }

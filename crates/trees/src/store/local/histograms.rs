@@ -41,7 +41,9 @@ impl Summing<'_> {
             histogram.resize_with(self.layout.panels.len(), Panel::default);
             for (panel, cells) in histogram.iter_mut().enumerate() {
                 cells.words.clear();
-                let (node, rows, cells) = (*node, *rows as usize, Mutex::new(cells));
+                let node = *node;
+                let rows = *rows as usize;
+                let cells = Mutex::new(cells);
                 targets.push(Target { node, rows, panel, cells });
             }
         }
@@ -58,7 +60,8 @@ impl Summing<'_> {
         let panels = &self.layout.panels;
         let for_a_thread = if let Some(PanelLayout::Sparse(_)) = panels.last() { 8 } else { 2 };
         let useful = context.threads().div_ceil((panels.len() / for_a_thread).max(1));
-        let (targets, blocks) = (self.targets(requests), self.blocks.len());
+        let targets = self.targets(requests);
+        let blocks = self.blocks.len();
         let mut tasks: Vec<(&Target<'_>, Range<usize>)> = Vec::new();
         for target in &targets {
             let shares = (target.rows / FEWEST_ROWS_TO_SHARE)
@@ -72,7 +75,8 @@ impl Summing<'_> {
         tasks.sort_by_key(|(_, span)| span.start + span.end);
         context.for_each(tasks, |(target, span), worker| {
             let accumulator = &mut self.scratch.get(worker).accumulator;
-            let (layout, blocks) = (&self.layout.panels[target.panel], self.blocks[span].iter());
+            let layout = &self.layout.panels[target.panel];
+            let blocks = self.blocks[span].iter();
             let rows: Vec<_> = blocks
                 .map(|own| own.rows_of(target.node, own.resident_panel(target.panel)))
                 .collect();
@@ -98,7 +102,8 @@ impl Summing<'_> {
             let mut present =
                 targets.iter().filter(|target| block.has_rows(target.node)).peekable();
             let Some(&&Target { panel, .. }) = present.peek() else { return Ok(()) };
-            let (layout, bins) = (&self.layout.panels[panel], block.panel(panel, bins)?);
+            let layout = &self.layout.panels[panel];
+            let bins = block.panel(panel, bins)?;
             self.context.simd.run(
                 #[inline(always)]
                 || {

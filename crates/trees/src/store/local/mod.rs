@@ -80,7 +80,8 @@ impl<'a> LocalStore<'a> {
         lesson: &'a Lesson<'a>,
         context: &'a Context<'a>,
     ) -> Result<Self> {
-        let (mut spans, mut ranges) = (Vec::new(), Vec::new());
+        let mut spans = Vec::new();
+        let mut ranges = Vec::new();
         for part in parts {
             let (first, own): (_, Vec<_>) = match part.host {
                 Some(bins) => (spans.len(), bins.blocks().collect()),
@@ -164,9 +165,10 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn begin_round(&mut self) -> Result<Vec<Peaks>> {
-        let (Lesson { loss, joint, weight_unit, .. }, simd) = (self.lesson, self.context.simd);
-        let (mut peaks, blocks) =
-            (vec![Peaks::default(); loss.outputs()], &mut self.blocks[self.parts[0].clone()]);
+        let Lesson { loss, joint, weight_unit, .. } = self.lesson;
+        let simd = self.context.simd;
+        let mut peaks = vec![Peaks::default(); loss.outputs()];
+        let blocks = &mut self.blocks[self.parts[0].clone()];
         let found = match joint {
             None => self.context.map(blocks, |block, _| block.begin_round(loss, simd))?,
             Some(joint) => {
@@ -204,7 +206,8 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()> {
-        let (context, has_all_rows) = (self.context, self.has_all_rows);
+        let context = self.context;
+        let has_all_rows = self.has_all_rows;
         if self.on_gpu(|gpu, _| gpu.fill_histograms(requests, has_all_rows, context))? {
             return Ok(());
         }
@@ -242,7 +245,8 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {
-        let (output, mut residuals) = (self.tree().output, vec![Vec::new(); leaves]);
+        let output = self.tree().output;
+        let mut residuals = vec![Vec::new(); leaves];
         self.blocks[self.parts[0].clone()]
             .iter()
             .for_each(|block| block.add_residuals(output, &mut residuals));
@@ -250,7 +254,8 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>> {
-        let (start, mut totals) = (self.tree(), vec![FineSums::default(); leaves.len()]);
+        let start = self.tree();
+        let mut totals = vec![FineSums::default(); leaves.len()];
         let are_found = self.walk_on_gpu(|gpu, take| gpu.find_leaves(leaves, 0, take))?;
         for sums in self.context.map(&mut self.blocks, |block, _| {
             if !are_found {

@@ -55,7 +55,8 @@ fn divide(rows: &mut [u16], spare: &mut [u16], bins: &[u8], rule: &Rule, simd: S
     simd.run(
         #[inline(always)]
         || {
-            let (mut sides, mut rights) = ([0; RUN], 0);
+            let mut sides = [0; RUN];
+            let mut rights = 0;
             for start in (0..rows.len()).step_by(RUN) {
                 let run = start..rows.len().min(start + RUN);
                 look_up(&rows[run.clone()], bins, &mut sides);
@@ -109,9 +110,11 @@ fn move_eight(
     use bytemuck::{cast, cast_slice, pod_read_unaligned};
     /// For each mask, the shuffle that brings its rows to the front.
     static GATHER: [[u16; 8]; 256] = {
-        let (mut table, mut mask) = ([[0; 8]; 256], 0);
+        let mut table = [[0; 8]; 256];
+        let mut mask = 0;
         while mask < 256 {
-            let (mut left, mut place) = (mask, 0);
+            let mut left = mask;
+            let mut place = 0;
             while left != 0 {
                 table[mask][place] = 0x0100 + 0x0202 * usize::trailing_zeros(left) as u16;
                 (left, place) = (left & (left - 1), place + 1);

@@ -52,7 +52,8 @@ const fn masks(of_ends: bool) -> Masks {
     let mut masks = [[0; 256]; 3];
     let mut step = 0;
     while step < 3 * WORDS.len() {
-        let (index, place) = (step / 3, step % 3);
+        let index = step / 3;
+        let place = step % 3;
         let word = WORDS[index].0.as_bytes();
         let byte = word[if of_ends { word.len() - 3 + place } else { place }];
         masks[place][byte as usize] |= 1 << index;
