@@ -6,7 +6,7 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::{Examples, Training};
 use tabmill_table::read::Wanted;
-use tabmill_table::{ColumnSchema, Features, Role, Rows, Summary};
+use tabmill_table::{Column, ColumnSchema, Features, Role, Rows, Summary, Value, spelling};
 
 use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
@@ -56,6 +56,8 @@ struct Tally {
     /// As those of the training summary.
     counts: Vec<f64>,
     missing: f64,
+    /// The part of `missing` whose cell holds a level that training did not have.
+    unseen: f64,
     outside: f64,
 }
 
@@ -117,13 +119,7 @@ impl Tally {
         }
     }
 
-    fn compare(
-        &self,
-        column: &ColumnSchema,
-        summary: &Summary,
-        unseen: u64,
-        rows: u64,
-    ) -> ColumnDrift {
+    fn compare(&self, column: &ColumnSchema, summary: &Summary, rows: u64) -> ColumnDrift {
         let before = (summary.present + summary.missing).max(1) as f64;
         let now = rows as f64;
         let rows_per_weight =
@@ -155,8 +151,9 @@ impl Tally {
         } else {
             summary.counts.iter().filter(|&&own| own == 1).count() as f64
         };
-        let missing_rows = (self.missing * rows_per_weight - unseen as f64).max(0.0);
-        bins.extend([[rest[0], rest[1] + unseen as f64], [summary.missing as f64, missing_rows]]);
+        let unseen_rows = self.unseen * rows_per_weight;
+        let missing_rows = (self.missing - self.unseen).max(0.0) * rows_per_weight;
+        bins.extend([[rest[0], rest[1] + unseen_rows], [summary.missing as f64, missing_rows]]);
         bins.retain(|own| own != &[0.0; 2]);
         // Half a row of the smaller table in each bin, so that an empty one has a logarithm.
         let fewer = before.min(now);
@@ -168,7 +165,7 @@ impl Tally {
         let by_chance =
             (bins.len() as f64 + 4.0 * (bins.len() as f64).sqrt()) * (1.0 / before + 1.0 / now);
         let [missing, unseen, out_of_range] =
-            [missing_rows, unseen as f64, self.outside * rows_per_weight].map(|own| own / now);
+            [missing_rows, unseen_rows, self.outside * rows_per_weight].map(|own| own / now);
         let missing_in_training = summary.missing as f64 / before;
         let excess = [
             (missing - missing_in_training).abs(),
@@ -216,6 +213,29 @@ impl Model {
         }
     }
 
+    /// Sums the weights of the rows in which `column` has a level that training did not have.
+    ///
+    /// The encoder turns both unseen levels and missing values into NaN, so the cells behind the
+    /// NaNs are looked at again.
+    fn unseen_weight(
+        &self,
+        column: &Column<'_>,
+        features: &Features<'_>,
+        feature: usize,
+        weights: &[f64],
+    ) -> f64 {
+        let coded = column.to_coded();
+        let is_unseen = |cell: Value<'_>| match cell {
+            Value::Text(text) if coded.origin.is_file() && spelling::is_missing(text) => false,
+            _ => matches!(self.encoder.encode(feature, cell), Ok(None)),
+        };
+        let encoded = features.values(feature, features.rows());
+        (0..weights.len())
+            .filter(|&row| encoded[row].is_nan() && is_unseen(coded.value(row)))
+            .map(|row| weights[row])
+            .sum()
+    }
+
     /// Compares each feature of a table, which needs no target, with what it was in training.
     ///
     /// # Errors
@@ -246,8 +266,19 @@ impl Model {
                 )?;
                 features.require_values("a check of drift")?;
                 own.extend(self.unit_notes(table, &features, reading));
-                merge_notes(&mut notes, &own);
                 let weights = self.row_weights(table, reading)?;
+                for note in own.extract_if(.., |note| note.code == "unseen_levels") {
+                    let is_noted =
+                        |column: &&ColumnSchema| note.column.as_ref() == Some(&column.name);
+                    let Some(feature) = columns.iter().position(is_noted) else { continue };
+                    tallies[feature].unseen += if weights.iter().all(|&weight| weight == 1.0) {
+                        note.count.unwrap_or(0) as f64
+                    } else {
+                        let column = self.encoder.lookup(table).column(&columns[feature].name)?;
+                        self.unseen_weight(column, &features, feature, &weights)
+                    };
+                }
+                merge_notes(&mut notes, &own);
                 context.for_each(tallies.iter_mut().enumerate(), |(feature, tally), _| {
                     for (value, &weight) in
                         features.values(feature, features.rows()).into_iter().zip(&weights)
@@ -265,14 +296,8 @@ impl Model {
                     "the table has no rows. Give one with rows below the column names",
                 )));
             }
-            let (unseen, mut notes): (Vec<_>, Vec<_>) =
-                notes.into_iter().partition(|own| own.code == "unseen_levels");
             let compare = |(feature, column): (usize, &&ColumnSchema)| {
-                let unseen = unseen
-                    .iter()
-                    .find(|own| own.column.as_ref() == Some(&column.name))
-                    .and_then(|own| own.count);
-                tallies[feature].compare(column, &summaries[feature], unseen.unwrap_or(0), rows)
+                tallies[feature].compare(column, &summaries[feature], rows)
             };
             notes.extend(columns.iter().filter(|own| own.role == Role::Text).map(|own| {
                 let message =
