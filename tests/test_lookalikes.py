@@ -41,4 +41,4 @@ def test_several_columns_of_ranks_are_no_serial_numbers():
 
 def test_durations_that_may_be_hours_or_minutes_are_noted():
     times = [f"{20 + row % 30}:{row % 4 * 15:02}" for row in range(600)]
-    assert "unread_durations" in codes(quick_fit(customers().assign(time=times)))
+    assert "minutes_and_seconds" in codes(quick_fit(customers().assign(time=times)))

@@ -9,8 +9,13 @@ use tabmill_base::{Error, Result};
 
 use crate::features::local_time::LocalTime;
 use crate::spelling::date::{self, Given, POSIX_FIRST_YEAR};
-use crate::spelling::{self, DateOrder, Decimal, Expected, Fit, Kind, Notation, Scale};
+use crate::spelling::{
+    self, DateOrder, Decimal, Expected, Fit, Kind, LeadingUnit, Notation, Scale, TwoPartTime,
+};
 use crate::{Origin, Role, Schema, Value};
+
+/// The serial numbers that a spreadsheet gives to the dates from 1927 to 2173.
+const SPREADSHEET_DAYS: std::ops::Range<f64> = 10_000.0..100_000.0;
 
 /// What a cell became.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +56,7 @@ pub(crate) struct FeatureEncoder {
     had_commas: bool,
     scale: Option<Scale>,
     dash_is_zero: bool,
+    leading_unit: Option<LeadingUnit>,
     /// If not, a dash was never a missing value, and a new file may show it to be zero.
     had_missing: bool,
     missing_words: HashSet<String>,
@@ -89,6 +95,7 @@ impl Encoder {
                 .filter(|_| column.role == Role::Numeric)
                 .and_then(Scale::of),
             dash_is_zero: column.dash_is_zero,
+            leading_unit: column.leading_unit,
             had_missing: column.has_gaps(),
             was_empty: column.was_empty(),
             takes_flags: column.summary.as_ref().is_none_or(|summary| {
@@ -225,7 +232,7 @@ impl FeatureEncoder {
         }
         match (kind.spelled_loosely(text), style) {
             (Some(_), _) if kind == Kind::Date => self.period_start(text),
-            (Some(spelled), Some(style)) => spelled.ways[style.way]?.number(),
+            (Some(spelled), Some(style)) => spelled.value(style.way, self.leading_unit)?.number(),
             (Some(spelled), None) => {
                 let evidence = spelled.evidence();
                 let fit = self.scale.map(|scale| scale.fit(&evidence.thousands));
@@ -250,8 +257,23 @@ impl FeatureEncoder {
             Role::Datetime => "a date or time such as 2024-12-31 or 2024-12-31T23:59:00",
             _ => "a plain number such as 1234.5",
         };
+        let text = if let Value::Text(text) = value { text } else { "" };
+        let number = value.number().or_else(|| text.trim().replace(',', ".").parse().ok());
+        let hint = match self.role {
+            // Converting it would be a guess: a workbook counts its days from 1900 or from 1904.
+            Role::Datetime if number.is_some_and(|days| SPREADSHEET_DAYS.contains(&days)) => {
+                "It looks like an Excel serial number. Format the column as dates in the \
+                 spreadsheet, or convert it with pd.to_datetime(column, unit=\"D\", \
+                 origin=\"1899-12-30\")"
+            }
+            Role::Numeric if TwoPartTime::parse(text).is_some() => {
+                "Training does not show whether it starts with hours or minutes. Write it with \
+                 hours, minutes and seconds, as in 0:49:59"
+            }
+            _ => "Correct the cell, or leave it empty",
+        };
         Error::data(format!(
-            "column {}, row {row}: {} is not {wanted}. Correct the cell, or leave it empty",
+            "column {}, row {row}: {} is not {wanted}. {hint}",
             quoted(&self.name),
             quoted(value.label().map(|label| label.to_string()).unwrap_or_default()),
         ))

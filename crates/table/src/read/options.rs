@@ -134,7 +134,7 @@ impl ReadOptions {
 #[doc(hidden)]
 impl ReadOptions {
     pub fn notation(&self) -> Notation {
-        Notation { decimal: self.decimal, date_order: self.date_order }
+        Notation { decimal: self.decimal, date_order: self.date_order, ..Notation::default() }
     }
 
     /// A note of the keys that mean nothing in `format`. Another table of the run may need them.

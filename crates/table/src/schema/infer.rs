@@ -7,7 +7,7 @@ use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
 
 use super::{ColumnSchema, Role, identifier, large, ordered};
-use crate::spelling::{self, Kind};
+use crate::spelling::{self, Kind, TwoPartTime};
 use crate::{Coded, Column, Data, Label, Origin, Rows};
 
 /// Up to this many distinct numbers beside words are a scale such as `1, 2, 3+`, not a quantity.
@@ -37,10 +37,9 @@ pub(super) fn column(
                 codes.flatten().unwrap_or((Role::Numeric, None))
             }
             (None, Data::Times(_)) => (Role::Datetime, None),
-            (None, Data::Coded(coded)) => match Looks::of(coded, rows).role(name)? {
+            (None, Data::Coded(coded)) => match Looks::inferred(coded, rows).role(name)? {
                 (Role::Categorical, None) => {
-                    let unread = unread_dates(name, coded, rows)
-                        .or_else(|| unread_durations(name, coded, rows));
+                    let unread = unread_dates(name, coded, rows);
                     match identifier::by_cells(name, coded, rows) {
                         Some(note) => (Role::Id, unread.or(Some(note))),
                         None => (Role::Categorical, unread),
@@ -63,7 +62,8 @@ pub(super) fn column(
     } else if let Data::Coded(coded) = column.data()
         && matches!(declared, Some(Role::Numeric | Role::Datetime))
     {
-        (missing_words, note) = Looks::of(coded, rows).stray_words(name, role)?;
+        (missing_words, note) =
+            Looks::of(coded, rows).with_durations(role == Role::Numeric).stray_words(name, role)?;
     }
     Ok((
         ColumnSchema { role, levels, missing_words, ..ColumnSchema::numeric(name.to_owned()) },
@@ -91,29 +91,6 @@ fn unread_dates(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
             quoted(labels[0])
         );
         Note::new("unread_dates", message).about(column)
-    })
-}
-
-/// The note for labels such as `49:59`, which may be hours and minutes, or minutes and seconds.
-fn unread_durations(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
-    let is_duration = |text: &str| {
-        let has_sixtieths =
-            |part: &str| part.len() >= 2 && part.parse().is_ok_and(|number: f64| number < 60.0);
-        text.split_once(':').is_some_and(|(first, rest)| {
-            first.parse::<u32>().is_ok() && rest.split(':').all(has_sixtieths)
-        })
-    };
-    let texts: Vec<&str> =
-        present(coded, rows).map(|(label, ..)| label.text()).collect::<Option<_>>()?;
-    let example = texts.iter().find(|text| spelling::duration::seconds(text).is_none())?;
-    (texts.len() > MOST_STEPS_OF_A_SCALE && texts.iter().all(|text| is_duration(text))).then(|| {
-        let message = format!(
-            "column {} seems to have durations, such as {}, which may be in hours or in minutes. To use \
-             them as numbers, write all with hours, minutes and seconds, as in 0:49:59",
-            quoted(column),
-            quoted(example)
-        );
-        Note::new("unread_durations", message).about(column)
     })
 }
 
@@ -161,6 +138,8 @@ enum Look {
     Date,
     /// Such as `<1`, which is a number only among many.
     Bound,
+    /// Such as `49:59`, which is a number unless the column may hold ratios.
+    Duration,
     /// Such as `2024-03`, which is a date only among others.
     Period,
     Word,
@@ -176,6 +155,7 @@ fn look(label: &Label) -> Look {
         Some(text) if Kind::Date.spelled(text).is_some() => Date,
         Some(text) if spelling::is_missing_among_numbers(text) => Gap,
         Some(text) if spelling::flag(text).is_some() => Flag,
+        Some(text) if TwoPartTime::parse(text).is_some() => Duration,
         Some(text) if Kind::Number.spelled_loosely(text).is_some() => Bound,
         Some(text) if Kind::Date.spelled_loosely(text).is_some() => Period,
         Some(_) => Word,
@@ -193,6 +173,28 @@ impl<'c> Looks<'c> {
     fn of(coded: &'c Coded, rows: &'c Rows<'c>) -> Self {
         let looks = present(coded, rows).map(|(label, code, count)| (look(label), code, count));
         Self { coded, rows, looks: looks.collect() }
+    }
+
+    /// Makes cells such as `49:59` numbers if they `are_numbers`, and otherwise words.
+    fn with_durations(mut self, are_numbers: bool) -> Self {
+        for (look, ..) in self.looks.iter_mut().filter(|(look, ..)| *look == Duration) {
+            *look = if are_numbers { Number } else { Word };
+        }
+        self
+    }
+
+    /// Whether cells such as `49:59` are durations, and not ratios or a few among other values.
+    fn has_durations(&self) -> bool {
+        let texts = || self.labels(&[Number, Duration]).filter_map(Label::text);
+        let times = texts().filter(|text| text.contains(':')).count();
+        times * 2 > self.looks.len() && spelling::duration_evidence(texts()).rules_out_ratios(times)
+    }
+
+    /// For a column that has no declared role.
+    fn inferred(coded: &'c Coded, rows: &'c Rows<'c>) -> Self {
+        let looks = Self::of(coded, rows);
+        let has_durations = looks.has_durations();
+        looks.with_durations(has_durations)
     }
 
     fn labels(&self, kinds: &[Look]) -> impl Iterator<Item = &'c Label> {

@@ -24,7 +24,7 @@ pub use declared::Declared;
 pub use summary::Summary;
 pub use text::TextUse;
 
-use crate::spelling::{self, Kind, Reading};
+use crate::spelling::{self, Kind, LeadingUnit, Reading};
 use crate::{Column, Data, Encoder, Features, Label, Rows};
 
 /// How a model uses a column.
@@ -100,6 +100,9 @@ pub struct ColumnSchema {
     /// Whether a dash stood for zero, as in accounts, and not for a missing value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dash_is_zero: bool,
+    /// The unit of cells such as `9:47`, unless they are times of day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) leading_unit: Option<LeadingUnit>,
     /// Words that stood in a column that was declared numeric or datetime. They are gaps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_words: Vec<String>,
@@ -122,6 +125,7 @@ impl ColumnSchema {
             order: Vec::new(),
             clock: None,
             dash_is_zero: false,
+            leading_unit: None,
             missing_words: Vec::new(),
             summary: None,
             metadata: None,
@@ -146,7 +150,8 @@ impl ColumnSchema {
         self.order.get(number as usize).or(self.order.last()).filter(|_| number >= 0.0)
     }
 
-    /// Takes note of what only all cells together show: a clock, a century, a dash for zero.
+    /// Takes note of what only all cells together show: a clock, a century, a dash for zero,
+    /// the unit of durations.
     fn learn_notation(
         &mut self,
         column: &Column<'_>,
@@ -164,14 +169,21 @@ impl ColumnSchema {
             self.clock = Some(Clock { dotted_order: reading.dotted_order(name), ..clock });
             return Ok(years.note(name));
         }
-        let is_dash = |label: &Label| label.text().is_some_and(spelling::is_dash);
+        let depends_on_column = |label: &Label| {
+            label.text().is_some_and(|text| spelling::is_dash(text) || text.contains(':'))
+        };
         if let (Role::Numeric, Data::Coded(coded)) = (self.role, column.data())
             && self.order.is_empty()
         {
-            if coded.labels.iter().any(is_dash) {
+            if coded.labels.iter().any(depends_on_column) {
                 settle(Kind::Number)?;
             }
-            self.dash_is_zero = reading.evidence(name).dash_is_zero();
+            let evidence = reading.evidence(name);
+            self.dash_is_zero = evidence.dash_is_zero();
+            self.leading_unit = evidence.durations.unit();
+            if let Some(note) = evidence.durations.note(name) {
+                return Ok(Some(note));
+            }
         }
         Ok(self.dash_is_zero.then(|| {
             let message = format!(
@@ -279,6 +291,7 @@ impl Schema {
         let (features, _) =
             Features::of_columns(&Encoder::new(&schema), &used, rows, reading, false)?;
         let features = features.within(shard);
+        notes.extend(reading.thousands_notes());
         schema.summarise(&features, context)?;
         for ColumnSchema { clock, summary, .. } in &mut schema.columns {
             if let Some((clock, summary)) = clock.as_mut().zip(summary.as_ref()) {

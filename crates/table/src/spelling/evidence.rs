@@ -1,7 +1,7 @@
 //! What some cells show of the way in which their column is written.
 
 use super::number::{CLOCK, PERCENT};
-use super::{MissingSpellings, Thousands, date, number};
+use super::{LeadingUnit, MissingSpellings, Thousands, TwoPartTime, UnitEvidence, date, number};
 use crate::Value;
 
 /// What a column of text is taken to spell.
@@ -24,7 +24,9 @@ impl Kind {
     /// Also the forms that count only in a column of this kind, such as `<1` and `2024Q1`.
     pub fn spelled_loosely(self, text: &str) -> Option<Spelled> {
         self.spelled(text).or_else(|| match self {
-            Self::Number => number::trailing_minus(text).or_else(|| number::bound(text)),
+            Self::Number => number::trailing_minus(text)
+                .or_else(|| number::bound(text))
+                .or_else(|| number::two_part_duration(text)),
             Self::Date => super::period_start(text).map(Spelled::of_seconds),
         })
     }
@@ -48,12 +50,24 @@ pub(crate) struct Spelled {
     pub offsets: [Option<i32>; 3],
     /// Whether that zone is called UTC, and so is not a local one that happens to agree with it.
     pub is_utc: bool,
+    /// A time such as `9:47`, whose value depends on the unit that its column has.
+    pub two_part_time: Option<TwoPartTime>,
 }
 
 impl Spelled {
     /// Seconds that are the same in every way.
     pub fn of_seconds(seconds: f64) -> Self {
         Self { ways: [Some(Value::Float(seconds)); 3], ..Self::default() }
+    }
+
+    /// Its value in `way`, in a column whose two-part times have this `unit`.
+    pub fn value(&self, way: usize, unit: Option<LeadingUnit>) -> Option<Value<'static>> {
+        match self.two_part_time {
+            Some(time) if unit.is_some() || time.is_no_clock_time() => {
+                time.seconds(unit).map(Value::Float)
+            }
+            _ => self.ways[way],
+        }
     }
 
     pub fn evidence(&self) -> Evidence {
@@ -72,6 +86,11 @@ impl Spelled {
             [Some(Value::Int(whole)), Some(Value::Int(_)), _] => thousands.add_whole(whole),
             _ => {}
         }
+        let durations = match (self.two_part_time, first) {
+            (Some(time), _) => UnitEvidence::of_two_parts(time),
+            (None, Some(seconds)) if self.unit == Some(CLOCK) => UnitEvidence::of_seconds(seconds),
+            _ => UnitEvidence::default(),
+        };
         Evidence {
             proves: [first.is_some() && second.is_none(), second.is_some() && first.is_none()]
                 .map(|proves| proves && !self.may_start_with_year),
@@ -85,9 +104,20 @@ impl Spelled {
             has_undotted: depends_on_way && !self.is_plain && !self.is_dotted_date,
             has_short_years: self.has_short_year,
             thousands,
+            durations,
             ..Evidence::default()
         }
     }
+}
+
+/// What the times and durations among `texts` show about their unit.
+pub(crate) fn duration_evidence<'t>(texts: impl Iterator<Item = &'t str>) -> UnitEvidence {
+    let mut evidence = UnitEvidence::default();
+    let times = texts.filter(|text| text.contains(':'));
+    for cell in times.filter_map(|text| Kind::Number.spelled_loosely(text)) {
+        evidence.merge(cell.evidence().durations);
+    }
+    evidence
 }
 
 /// The evidence of several cells is the same in whatever order and grouping it is merged.
@@ -111,6 +141,7 @@ pub(crate) struct Evidence {
     pub has_undotted: bool,
     pub has_short_years: bool,
     pub thousands: Thousands,
+    pub durations: UnitEvidence,
     pub missing: MissingSpellings,
 }
 
@@ -130,6 +161,7 @@ impl Evidence {
         self.has_undotted |= other.has_undotted;
         self.has_short_years |= other.has_short_years;
         self.thousands.merge(other.thousands);
+        self.durations.merge(other.durations);
         self.missing.merge(other.missing);
     }
 

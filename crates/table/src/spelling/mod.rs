@@ -9,6 +9,7 @@ mod number;
 mod period;
 mod reading;
 mod thousands;
+mod two_part;
 pub(crate) mod zone;
 
 use std::borrow::Cow;
@@ -17,7 +18,7 @@ use std::collections::HashMap;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 pub use date::{iso_time, seconds, seconds_of_ticks};
-pub(crate) use evidence::{Evidence, Kind, Spelled};
+pub(crate) use evidence::{Evidence, Kind, Spelled, duration_evidence};
 pub(crate) use na::MissingSpellings;
 pub use number::PERCENT;
 pub(crate) use number::is_dash;
@@ -25,6 +26,7 @@ pub(crate) use period::{fiscal_lead, fiscal_period_start, period_start};
 pub use reading::{DateOrder, Decimal, Notation, Reading};
 pub(crate) use reading::{Expected, Signs};
 pub(crate) use thousands::{Fit, Scale, Thousands};
+pub(crate) use two_part::{LeadingUnit, TwoPartTime, UnitEvidence};
 
 use crate::Value;
 

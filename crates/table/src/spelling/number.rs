@@ -2,7 +2,7 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Spelled, duration};
+use super::{LeadingUnit, Spelled, TwoPartTime, duration};
 use crate::Value;
 
 /// The unit of a percentage.
@@ -46,7 +46,8 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
         return zero_amount(text);
     }
     if let Some(seconds) = duration::seconds(text) {
-        return Some(Spelled { unit: Some(CLOCK), ..Spelled::of_seconds(seconds) });
+        let two_part_time = TwoPartTime::parse(text);
+        return Some(Spelled { unit: Some(CLOCK), two_part_time, ..Spelled::of_seconds(seconds) });
     }
     // Full-width forms and no-break spaces become ordinary ones; a power such as `10²` must not.
     let ordinary = |c: char| match c {
@@ -65,6 +66,13 @@ pub(super) fn spelled(text: &str) -> Option<Spelled> {
         is_accounting: text.contains('(') || (has_cents && unit.is_none()),
         ..Spelled::default()
     })
+}
+
+/// A duration such as `49:59` or `00:34.9`, which alone might be a ratio or a score.
+pub(super) fn two_part_duration(text: &str) -> Option<Spelled> {
+    let time = TwoPartTime::parse(text)?;
+    let seconds = time.seconds(Some(LeadingUnit::Minutes))?;
+    Some(Spelled { unit: Some(CLOCK), two_part_time: Some(time), ..Spelled::of_seconds(seconds) })
 }
 
 /// Whether a cell is only a dash, which is a missing value, or in accounts zero.

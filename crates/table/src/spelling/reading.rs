@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::text::quoted;
-use tabmill_base::{Error, Result};
+use tabmill_base::{Error, Note, Result};
 
 use super::number::{self, PERCENT, UNITS_WITH_POINTS};
 use super::{
-    Evidence, Fit, Kind, MissingSpellings, Scale, is_code, is_dash, is_missing_among_numbers,
-    loose_name,
+    Evidence, Fit, Kind, LeadingUnit, MissingSpellings, Scale, is_code, is_dash,
+    is_missing_among_numbers, loose_name,
 };
 use crate::{Coded, Column, Data, Encoder, Label, Origin, Rows, Table};
 
@@ -47,6 +47,10 @@ pub struct Notation {
     pub decimal: Option<Decimal>,
     /// The order of day, month and year.
     pub date_order: Option<DateOrder>,
+    /// The unit of times such as `9:47` in the target and the like. Each feature stores its unit
+    /// in the schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) target_unit: Option<LeadingUnit>,
 }
 
 impl Notation {
@@ -97,6 +101,8 @@ pub struct Reading {
     expected: Arc<Expected>,
     pub(crate) signs: Signs,
     settled: Mutex<HashMap<String, Settled>>,
+    /// The unit of the two-part times of each column that [`Self::plain_numbers`] converted.
+    target_units: Mutex<Vec<Option<LeadingUnit>>>,
     /// The rows in earlier batches, since messages count from the top of the file.
     pub rows_before: usize,
 }
@@ -232,6 +238,7 @@ impl Reading {
             .or(as_thousands)
             .or(self.remembered.way(Kind::Number).filter(|_| !(is_plain && has_commas)))
             .or(is_usually_point.then_some(0))
+            .or((has_semicolons && cells.are_round_with_points()).then_some(1))
     }
 
     /// Dotted dates have the day first in every country that writes them.
@@ -248,8 +255,14 @@ impl Reading {
         }
     }
 
+    /// Accepts cells that a reader has parsed in `way`. If not, the reader must keep them as text:
+    /// their units clash, or they are times such as `9:47`, whose unit only the schema knows.
+    pub(crate) fn bind(&self, name: &str, kind: Kind, way: usize, evidence: Evidence) -> bool {
+        !evidence.durations.has_two_part_cells() && self.record(name, kind, way, evidence)
+    }
+
     /// Binds the column to `way`, unless its units clash with each other or with earlier ones.
-    pub(crate) fn bind(&self, name: &str, kind: Kind, way: usize, mut evidence: Evidence) -> bool {
+    fn record(&self, name: &str, kind: Kind, way: usize, mut evidence: Evidence) -> bool {
         let mut settled = self.settled();
         settled.get(name).inspect(|earlier| evidence.merge(earlier.evidence));
         if !evidence.mixes_units() {
@@ -312,7 +325,7 @@ impl Reading {
                 CURES[kind as usize]
             )));
         }
-        if !self.bind(name, kind, way, evidence) {
+        if !self.record(name, kind, way, evidence) {
             let earlier = self.settled().get(name).and_then(|earlier| earlier.evidence.unit);
             let unit = earlier.or(evidence.unit);
             let usual = example(&|cell| cell.unit == unit).unwrap_or("earlier rows".to_owned());
@@ -359,10 +372,43 @@ impl Reading {
         };
         let marks = [Decimal::Point, Decimal::Comma];
         let orders = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd];
+        let units = self.target_units.lock().unwrap_or_else(PoisonError::into_inner);
+        let shared_unit = units.first().filter(|first| units.iter().all(|unit| unit == *first));
         Notation {
+            target_unit: shared_unit.copied().flatten(),
             decimal: self.asked.decimal.or(agreed(Kind::Number).map(|way| marks[way])),
             date_order: self.asked.date_order.or(agreed(Kind::Date).map(|way| orders[way])),
         }
+    }
+
+    /// A note for each column such as `17.000`, `23.500` that was read with a decimal point,
+    /// although nothing rules out thousands.
+    pub(crate) fn thousands_notes(&self) -> Vec<Note> {
+        let settled = self.settled();
+        let has_three_fixed_decimals = |column: &Settled| {
+            column.evidence.proves[0] && column.evidence.thousands.has_last_zero()
+        };
+        if self.asked.decimal.is_some() || settled.values().any(has_three_fixed_decimals) {
+            return Vec::new();
+        }
+        let is_ambiguous = |Settled { way, evidence, .. }: &Settled| {
+            *way == 0
+                && evidence.unit != Some(PERCENT)
+                && evidence.thousands.are_round_with_points()
+        };
+        let ambiguous = settled.iter().filter(|(_, column)| is_ambiguous(column));
+        let mut names: Vec<&String> = ambiguous.map(|(name, _)| name).collect();
+        names.sort_unstable();
+        let note = |name: &String| {
+            let message = format!(
+                "column {} has numbers such as 17.000, which is read as 17, but all end in 0 as \
+                 thousands often do. If the point divides thousands, say decimal=, and if not, \
+                 decimal=. (--read, or read=)",
+                quoted(name)
+            );
+            Note::new("maybe_thousands", message).about(name)
+        };
+        names.into_iter().map(note).collect()
     }
 
     /// In words, what it took to read a column that is not written plainly.
@@ -408,9 +454,13 @@ impl Reading {
         rows: &Rows<'_>,
     ) -> Result<Option<Column<'static>>> {
         let Data::Coded(coded) = column.data() else { return Ok(None) };
+        let durations = super::duration_evidence(coded.labels.iter().filter_map(Label::text));
+        let are_durations =
+            self.remembered.target_unit.is_some() || durations.rules_out_ratios(coded.labels.len());
         let spelled = |label: &Label| {
             let text = label.text()?;
-            Kind::Number.spelled(text).or_else(|| number::trailing_minus(text))
+            (Kind::Number.spelled(text).or_else(|| number::trailing_minus(text)))
+                .or_else(|| number::two_part_duration(text).filter(|_| are_durations))
         };
         let numbers: Vec<_> = coded.labels.iter().filter_map(spelled).collect();
         if numbers.len() * 2 <= coded.labels.len() {
@@ -421,9 +471,13 @@ impl Reading {
             return Ok(None);
         }
         let dash_is_zero = self.evidence(column.name()).dash_is_zero();
+        let unit = self.remembered.target_unit.or(durations.unit());
+        if durations.has_two_part_cells() {
+            self.target_units.lock().unwrap_or_else(PoisonError::into_inner).push(unit);
+        }
         let mut plain = coded.clone();
         for label in &mut plain.labels {
-            if let Some(number) = spelled(label).and_then(|cell| cell.ways[way]?.label()) {
+            if let Some(number) = spelled(label).and_then(|cell| cell.value(way, unit)?.label()) {
                 *label = number;
             } else if dash_is_zero && label.text().is_some_and(is_dash) {
                 *label = Label::Int(0);

@@ -51,6 +51,8 @@ pub(crate) struct Thousands {
     buckets: u64,
     /// Whether one ends in 0, which a program that writes `914` would have dropped from a fraction.
     has_last_zero: bool,
+    /// Whether one ends in another digit than 0.
+    has_last_nonzero: bool,
     /// Read as thousands.
     marked: Span,
     wholes: Span,
@@ -64,6 +66,7 @@ impl Thousands {
         // Not the lowest bits, which round numbers share.
         self.buckets |= 1 << (digits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
         self.has_last_zero |= digits.is_multiple_of(10);
+        self.has_last_nonzero |= !digits.is_multiple_of(10);
         self.marked.merge(Span::of(digits));
     }
 
@@ -78,6 +81,7 @@ impl Thousands {
         self.ways = [0, 1].map(|way| self.ways[way] | other.ways[way]);
         self.buckets |= other.buckets;
         self.has_last_zero |= other.has_last_zero;
+        self.has_last_nonzero |= other.has_last_nonzero;
         self.marked.merge(other.marked);
         self.wholes.merge(other.wholes);
     }
@@ -107,6 +111,20 @@ impl Thousands {
     /// Whether as prices they must have thousands. Only small ones, as of fuel, have three decimals.
     pub fn are_large_prices(&self) -> bool {
         self.are_several() && self.marked.greatest >= 10_000 && self.wholes.greatest < 1000
+    }
+
+    /// Whether several cells have a point and all end in 0, as `17.000` and `23.500` do. Only one
+    /// in ten measurements with three decimals would.
+    pub fn are_round_with_points(&self) -> bool {
+        self.way() == Some(1)
+            && self.are_several()
+            && !self.has_last_nonzero
+            && self.wholes.greatest < 1000
+    }
+
+    /// Whether some cell ends in 0, as it does in a format with a fixed number of decimals.
+    pub fn has_last_zero(&self) -> bool {
+        self.has_last_zero
     }
 
     fn are_many(&self) -> bool {
