@@ -84,6 +84,11 @@ impl Job<'_> {
         Storage::batch_bytes_within(self.budget)
     }
 
+    /// Whether the rows are read for a model to predict, and not to be trained on or scored.
+    pub(super) fn is_for_prediction(&self) -> bool {
+        !self.features.is_empty() && self.target.is_none()
+    }
+
     /// The column with gaps for the cells that the user calls missing, in a format that has types.
     pub(super) fn without_missing(&self, column: Column<'static>) -> Column<'static> {
         let words = &self.options.missing;

@@ -14,6 +14,7 @@ mod options;
 mod parquet;
 mod parquet_footer;
 mod parts;
+mod pivot;
 mod room;
 mod text;
 mod workbook;

@@ -24,7 +24,8 @@ pub(super) struct Body {
     pub has_unsaved_formulas: bool,
     /// The columns in which a formula with no stored value is an error.
     pub needs_values: Vec<usize>,
-    /// Whether a row of empty cells is a row of gaps, rather than a blank one.
+    /// Whether an empty row above further data is a row of missing values, as it is in pandas.
+    /// Predictions need that to line up with the rows of the file.
     pub keeps_empty_rows: bool,
     pub footer_rows: Option<usize>,
     /// The words that the user says are gaps, and for each column whether they apply to it.
@@ -41,6 +42,8 @@ pub(super) struct Parsed<T> {
     pub columns: Vec<T>,
     pub rows: usize,
     pub skipped: Skipped,
+    /// The empty rows after the last row of data, which are not among `rows`.
+    pub pending_empty_rows: usize,
 }
 
 /// What was not taken as data.
@@ -69,6 +72,8 @@ impl Skipped {
 
 enum RowKind {
     Data,
+    /// It is a row of missing values if data follows it.
+    Empty,
     Skipped,
     /// It may be a summary, and there has been no audit.
     Candidate,
@@ -86,11 +91,12 @@ pub(super) struct Foot<'t> {
 
 impl Body {
     /// For each column its cells in each piece. Until there has been an audit, it breaks off with
-    /// the start of the first row that may be a summary.
+    /// the start of the first row that may be a summary. `pending_empty_rows` ended the batch before.
     pub fn parse<'t>(
         &self,
         lines: &Lines<'t>,
         plans: &[Plan],
+        pending_empty_rows: usize,
         context: &Context<'_>,
     ) -> Result<ControlFlow<usize, Parsed<Vec<Cells<'t>>>>> {
         let foot = self.foot(lines)?;
@@ -123,9 +129,20 @@ impl Body {
             columns: plans.iter().map(|_| Vec::new()).collect(),
             rows: 0,
             skipped: Skipped { footnotes: foot.footnotes, ..Skipped::default() },
+            pending_empty_rows,
         };
         for piece in pieces {
             let Continue(piece) = piece? else { continue };
+            if piece.rows > 0 && all.pending_empty_rows > 0 {
+                let empty_rows = std::mem::take(&mut all.pending_empty_rows);
+                for (column, &plan) in all.columns.iter_mut().zip(plans) {
+                    let mut cells = Cells::new(plan, empty_rows);
+                    cells.push_missing(empty_rows, lines.text);
+                    column.push(cells);
+                }
+                all.rows += empty_rows;
+            }
+            all.pending_empty_rows += piece.pending_empty_rows;
             all.columns
                 .iter_mut()
                 .zip(piece.columns)
@@ -151,6 +168,7 @@ impl Body {
         let named_width = self.header.named_width();
         let mut cells = Vec::new();
         let mut found = 0;
+        let mut pending_empty_rows = 0;
         loop {
             let start = rows.at;
             let open_quote = |_| {
@@ -161,14 +179,24 @@ impl Body {
                 ))
             };
             if !rows.next(&mut cells).map_err(open_quote)? {
-                return Ok(Continue(Parsed { columns, rows: found, skipped }));
+                return Ok(Continue(Parsed { columns, rows: found, skipped, pending_empty_rows }));
             }
             if !screen.is_some_and(|screen| screen.passes(&cells)) {
                 match self.classify(&mut cells, lines, start..rows.at, named_width, &mut skipped)? {
                     RowKind::Data => {}
+                    RowKind::Empty => {
+                        pending_empty_rows += 1;
+                        continue;
+                    }
                     RowKind::Skipped => continue,
                     RowKind::Candidate => return Ok(Break(start)),
                 }
+            }
+            if pending_empty_rows > 0 {
+                columns
+                    .iter_mut()
+                    .for_each(|column| column.push_missing(pending_empty_rows, lines.text));
+                found += std::mem::take(&mut pending_empty_rows);
             }
             self.blank_missing(&mut cells);
             columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell, lines.text));
@@ -186,7 +214,11 @@ impl Body {
         named_width: usize,
         skipped: &mut Skipped,
     ) -> Result<RowKind> {
-        if is_empty(cells) && !(self.keeps_empty_rows && cells.len() >= named_width) {
+        // In a table of one column, a blank line is how a missing value is written.
+        if is_empty(cells) && named_width > 1 {
+            if self.keeps_empty_rows && (self.is_sheet || cells.len() > 1) {
+                return Ok(RowKind::Empty);
+            }
             if cells.len() >= named_width && !self.is_sheet {
                 skipped.empty_records += 1;
             } else {
@@ -212,7 +244,7 @@ impl Body {
             let is_cut = !is_empty(cells.get(width..).unwrap_or_default());
             skipped.remarks += usize::from(is_only_remark || is_cut);
             if is_only_remark {
-                return Ok(RowKind::Skipped);
+                return Ok(if self.keeps_empty_rows { RowKind::Empty } else { RowKind::Skipped });
             }
         }
         if cells.len() != width {

@@ -105,6 +105,12 @@ impl<'t> Cells<'t> {
         }
     }
 
+    /// Adds a missing value for each of `rows` empty rows of `text`.
+    #[cold]
+    pub fn push_missing(&mut self, rows: usize, text: &str) {
+        (0..rows).for_each(|_| self.push(&Cow::Borrowed(""), text));
+    }
+
     /// Adds the cells of the next piece.
     pub fn append(&mut self, next: Self) {
         match (self, next) {

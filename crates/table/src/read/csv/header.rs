@@ -6,6 +6,7 @@ use tabmill_base::text::count;
 use tabmill_base::{Error, Result};
 
 use super::rows::{Rows, Syntax, is_empty};
+use crate::read::pivot::{self, Detection, PivotHeader};
 use crate::read::{ReadOptions, limits};
 use crate::spelling::Kind;
 
@@ -36,6 +37,8 @@ pub(super) struct Header {
     pub cells: usize,
     /// The number of the line of names.
     pub line: usize,
+    /// The number of the header's last line, which is `line` unless the header has several rows.
+    pub last_line: usize,
     /// How many rows above it had text.
     pub titles: usize,
     /// Where the rows of data start.
@@ -86,9 +89,21 @@ impl Header {
                 widths: [cells.len(); 3],
                 cells: cells.len(),
                 line: 0,
+                last_line: 0,
                 titles,
                 body: *start,
             });
+        }
+        if options.header_row.is_none() {
+            let rows: Vec<Vec<&str>> =
+                sample.rows.iter().map(|row| row.1.iter().map(|cell| &**cell).collect()).collect();
+            match pivot::detect(&rows, sample.header) {
+                Some(Detection::Pivot(pivot)) => return Ok(Self::of_pivot(pivot, &sample, file)),
+                Some(Detection::Ambiguous { row }) => {
+                    return Err(ambiguous_levels(line_number(text, sample.rows[row].0)));
+                }
+                None => {}
+            }
         }
         // A last column that has no name is a column only if it has values.
         let below = sample.rows[sample.header..].iter().filter(|row| row.1.len() == cells.len());
@@ -118,10 +133,36 @@ impl Header {
             ],
             names,
             cells: cells.len(),
-            line: 1 + line_starts(text).take_while(|line| line <= start).count(),
+            line: line_number(text, *start),
+            last_line: line_number(text, *start),
             titles,
             body: rows.at,
         })
+    }
+
+    fn of_pivot(pivot: PivotHeader, sample: &Sample<'_>, file: Top<'_>) -> Self {
+        let PivotHeader { first_row, levels, has_index_names, names, .. } = pivot;
+        let delimiter = sample.delimiter;
+        let last_start = sample.rows[first_row + levels - 1 + usize::from(has_index_names)].0;
+        let syntax = Syntax { delimiter, has_backslashes: file.has_backslashes };
+        let mut rows = Rows::new(file.text, last_start, syntax);
+        let mut cells = Vec::new();
+        let _ = rows.next(&mut cells);
+        let mut body = rows.at;
+        // In a sheet pandas leaves the row of index names empty if the index has none.
+        if file.is_sheet && !has_index_names && rows.next(&mut cells).is_ok() && is_empty(&cells) {
+            body = rows.at;
+        }
+        Self {
+            delimiter,
+            widths: [names.len(); 3],
+            cells: names.len(),
+            names,
+            line: line_number(file.text, sample.rows[first_row].0),
+            last_line: line_number(file.text, last_start),
+            titles: first_row,
+            body,
+        }
     }
 
     /// Columns may well be numbered or called by years, but those are whole and rise.
@@ -165,6 +206,19 @@ impl Header {
     pub fn has_delimiter(&self) -> bool {
         self.delimiter != NO_DELIMITER
     }
+}
+
+fn ambiguous_levels(line: usize) -> Error {
+    Error::data(format!(
+        "every name on line {line} repeats, as in a pivot table with two header rows, but the row \
+         below it could be names or data. Give the table one row of distinct names; in pandas, \
+         frame.columns = [\" \".join(map(str, name)) for name in frame.columns]"
+    ))
+}
+
+/// The number, from 1, of the line that has the byte at `offset`.
+fn line_number(text: &str, offset: usize) -> usize {
+    1 + line_starts(text).take_while(|&start| start <= offset).count()
 }
 
 /// Where each line but the first starts.

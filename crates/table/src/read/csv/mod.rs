@@ -12,7 +12,7 @@ mod screen;
 mod summary;
 mod totals;
 
-use tabmill_base::text::{count, listed};
+use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Context, Note, Result};
 
 use self::body::{Body, Skipped};
@@ -107,15 +107,11 @@ impl Csv {
         };
         let names: Vec<String> = header.names.iter().enumerate().map(name).collect();
         let wants = (job.wants)(&names);
-        // With an identifier or a target beside the features, a real row is hardly ever empty.
-        let is_feature =
-            |want: &Want| [Wanted::Number, Wanted::Date, Wanted::Spelling].contains(&want.wanted);
-        let named_width = header.named_width();
         let mut body = Body {
             is_sheet,
             has_unsaved_formulas: false,
             needs_values: Vec::new(),
-            keeps_empty_rows: named_width == 1 || wants[..named_width].iter().all(is_feature),
+            keeps_empty_rows: job.is_for_prediction(),
             footer_rows: options.footer_rows,
             missing: options.missing.clone(),
             takes_missing: wants.iter().map(|want| want.wanted != Wanted::Name).collect(),
@@ -155,6 +151,7 @@ impl Csv {
             again,
             escape,
             skipped: Skipped::default(),
+            pending_empty_rows: 0,
             summary_example: String::new(),
         };
         Ok(Self { text, has_ended: false, parser, wants, plans, remark_columns: Vec::new() })
@@ -205,8 +202,10 @@ impl Reader for Csv {
         }
         let names = parser.names.clone();
         let skipped_before = parser.skipped;
+        let pending_before = parser.pending_empty_rows;
         let pass = |plans: &[Plan]| {
             parser.skipped = skipped_before;
+            parser.pending_empty_rows = pending_before;
             parser.columns(&lines, plans, job, context).map(|batch| batch.0)
         };
         let columns = plans::follow(plans, &names, wants, reading, pass)?;
@@ -229,6 +228,7 @@ impl Reader for Csv {
                 *text = fresh;
             }
             parser.skipped = Skipped::default();
+            parser.pending_empty_rows = 0;
             let columns = parser.whole_columns(text, plans, job, storage, context)?;
             // Backslashes that show only far down hold for the rows above too.
             let earlier = std::mem::replace(&mut parser.escape, text.escape);
@@ -243,7 +243,7 @@ impl Reader for Csv {
 
     fn describe(&self, dialect: &mut Dialect) {
         let Body { header, is_sheet, .. } = &self.parser.body;
-        let Header { delimiter, line, titles, .. } = *header;
+        let Header { delimiter, line, last_line, titles, .. } = *header;
         if !is_sheet {
             dialect.format = "csv";
             dialect.set("encoding", self.text.encoding());
@@ -255,6 +255,14 @@ impl Reader for Csv {
             }
         }
         dialect.set("header_row", line);
+        dialect.notes.extend((last_line > line).then(|| {
+            let message = format!(
+                "took lines {line} to {last_line} as one header, and joined the names of each \
+                 column, as in {}. Set header_row (--read, or read=) if one line has the names",
+                quoted(header.names.last().map_or("", String::as_str))
+            );
+            Note::new("joined_header", message)
+        }));
         dialect.notes.extend(header.looks_like_data().then(|| {
             let message = format!(
                 "took line {line} as the column names, although it has numbers. If it is data, say \
@@ -312,11 +320,14 @@ impl Reader for Csv {
             let message = format!("left out {} with the column names again", count(headers, "row"));
             Note::new("repeated_header", message).counting(headers)
         });
+        // No data followed the rows that are still pending, so they were left out too.
+        let trailing = if self.parser.body.is_sheet { 0 } else { self.parser.pending_empty_rows };
+        let empty_records = empty_records + trailing;
         // In a file that is spaced out with blank lines, they are plainly spacers too.
         let empty = (empty_records > 0 && blank_lines == 0).then(|| {
             let message = format!(
-                "left out {} in which every cell is empty, so later rows move up. To keep such rows, \
-                 write their missing values as NA, or add a column of identifiers",
+                "left out {} in which every cell is empty. To keep such rows, write their missing \
+                 values as NA, or add a column of identifiers",
                 count(empty_records, "row")
             );
             Note::new("empty_rows", message).counting(empty_records)

@@ -32,6 +32,8 @@ pub(super) struct Parser {
     /// `None` until the text shows it.
     pub escape: Option<Escape>,
     pub skipped: Skipped,
+    /// The empty rows since the last row of data. They become rows only if more data follows.
+    pub pending_empty_rows: usize,
     /// The first summary row, in words.
     pub summary_example: String,
 }
@@ -100,7 +102,7 @@ impl Parser {
     ) -> Result<(Vec<Outcome>, usize)> {
         let mut trials = 0;
         let parsed = loop {
-            let candidate = match self.body.parse(lines, plans, context)? {
+            let candidate = match self.body.parse(lines, plans, self.pending_empty_rows, context)? {
                 Continue(parsed) => break parsed,
                 Break(candidate) => candidate,
             };
@@ -110,6 +112,7 @@ impl Parser {
             }
         };
         self.skipped.add(parsed.skipped);
+        self.pending_empty_rows = parsed.pending_empty_rows;
         let rows = parsed.rows;
         let tasks = parsed.columns.into_iter().zip(plans).zip(&self.names);
         let columns = context.map(tasks, |((pieces, &plan), name), _| {

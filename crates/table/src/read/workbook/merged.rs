@@ -6,6 +6,7 @@ use std::ops::Range;
 use calamine::Dimensions;
 
 use super::cells::{Row, in_quotes, unquoted};
+use crate::read::pivot::{self, Detection};
 use crate::spelling::Kind;
 
 /// The header is looked for among so many rows.
@@ -46,6 +47,9 @@ pub(super) struct Merged {
 struct Header {
     /// The rows above the names that name groups of columns.
     groups: Range<u32>,
+    /// The row that `names` replaces.
+    names_index: u32,
+    /// Its index is the header's last row, so that empty rows of the header are not read as data.
     names: Row,
 }
 
@@ -77,7 +81,7 @@ impl Merged {
             }
         }
         match &self.header {
-            Some(header) if row.index == header.names.index => row.clone_from(&header.names),
+            Some(header) if row.index == header.names_index => row.clone_from(&header.names),
             Some(header) if header.groups.contains(&row.index) => row.cells.clear(),
             Some(header) if row.index < header.groups.start => {}
             _ if self.is_banner(row) => {}
@@ -146,6 +150,12 @@ impl Header {
             Some(line) => top.iter().position(|row| row.row.index as usize + 1 >= line)?,
             None => top.iter().position(|row| row.row.filled() * 2 > widest)?,
         };
+        if header_row.is_none()
+            && let Some(first) = Self::pivot_start(top, last)
+        {
+            let index = first.index;
+            return Some(Self { groups: index..index, names_index: index, names: first.clone() });
+        }
         while let Some(below) = top.get(last + 1)
             && (top[last].merges_down_to(below)
                 || (header_row.is_none() && top[last].names_groups_of(below)))
@@ -160,8 +170,31 @@ impl Header {
         };
         let first = (0..last).rev().take_while(|&upper| is_group(upper)).last().unwrap_or(last);
         let index = top[last].row.index;
-        let names = Row { index, cells: names(&top[first..=last]) };
-        Some(Self { groups: top[first].row.index..index, names })
+        // Names may be merged down over rows that store no cell, and pandas leaves a row empty
+        // below a header of several rows.
+        let merged_end = top[last].regions.iter().map(|region| region.end.0).max().unwrap_or(index);
+        let end = merged_end.max(index + u32::from(first < last));
+        let end = top.get(last + 1).map_or(index, |below| end.min(below.row.index - 1));
+        let names = Row { index: end, cells: names(&top[first..=last]) };
+        Some(Self { groups: top[first].row.index..index, names_index: index, names })
+    }
+
+    /// The first row of a header that pandas wrote for a pivot table. Such a header only has its
+    /// merged cells filled here, so that the CSV reader names its columns as it does in a CSV file.
+    fn pivot_start(top: &[TopRow], header: usize) -> Option<&Row> {
+        let width = top.iter().map(|top_row| top_row.row.cells.len()).max()?;
+        let rows: Vec<Vec<&str>> = top
+            .iter()
+            .map(|TopRow { row, .. }| (0..width).map(|column| unquoted(row.cell(column))).collect())
+            .collect();
+        let Detection::Pivot(pivot) = pivot::detect(&rows, header)? else { return None };
+        let (levels, below) = top[pivot.first_row..].split_at(pivot.levels);
+        let has_empty_row = below.first()?.row.index > levels.last()?.row.index + 1;
+        let merges_down = |level: &TopRow| level.regions.iter().any(|r| r.end.0 > r.start.0);
+        let is_from_pandas = (pivot.has_index_names || has_empty_row)
+            && !pivot.last_level_suffices
+            && !levels.iter().any(merges_down);
+        is_from_pandas.then_some(&levels[0].row)
     }
 }
 
