@@ -1,125 +1,137 @@
-//! The features as a kernel sees them: numbers in the user's units, dates in days, levels by code.
+//! The features as a kernel sees them: numbers in the user's units, dates in days, and categories
+//! as codes.
 
 use faer::{Mat, MatRef};
 use tabmill_base::text::{count, quoted, suggestion};
 use tabmill_base::{Context, Error, Result};
 use tabmill_table::{Features, Role, Rows, Schema};
 
-use crate::kernel::Column;
-use crate::linear;
+use crate::linalg;
 
-const SECONDS_A_DAY: f64 = 86_400.0;
+const SECONDS_PER_DAY: f64 = 86_400.0;
 const ROWS_PER_READ: usize = 1 << 14;
 
-/// One row for each point and one column for each feature. A gap is NaN.
+/// One row for each point and one column for each feature. A missing value is NaN.
 pub type Points = Mat<f64>;
 
+/// How a kernel expression refers to a column of the table.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ColumnRef {
+    Name(String),
+    Index(usize),
+}
+
+/// One feature, with its statistics over the training rows.
 #[derive(Clone, Debug)]
 pub struct Input {
     pub name: String,
-    /// Its place among all the columns of the table, features or not.
-    pub place: usize,
+    /// Its index among all the columns of the table, features or not.
+    pub table_index: usize,
     pub role: Role,
-    pub has_gaps: bool,
-    /// Whether all training rows were alike in it.
+    pub has_missing: bool,
+    /// Whether all training rows have the same value.
     pub is_constant: bool,
-    pub centre: f64,
-    /// The standard deviation, or 1 if that is 0 or means nothing.
-    pub spread: f64,
-    /// The least and greatest finite values, which stand in for infinities.
+    pub mean: f64,
+    /// The standard deviation, or 1 for a constant or categorical feature.
+    pub std_dev: f64,
+    /// The minimum and maximum of the finite values. They replace infinities.
     pub range: [f64; 2],
 }
 
 impl Input {
-    pub fn has_levels(&self) -> bool {
+    pub fn is_categorical(&self) -> bool {
         self.role == Role::Categorical
     }
 
+    /// Converts a raw value of the feature to what the kernel sees.
     #[inline]
-    pub fn value(&self, feature: f64) -> f64 {
-        match feature {
+    pub fn convert(&self, raw: f64) -> f64 {
+        match raw {
             f64::INFINITY => self.range[1],
             f64::NEG_INFINITY => self.range[0],
-            // Training rows are stored, so a gap and a zero must each have one pattern of bits.
-            _ if feature.is_nan() => f64::NAN,
-            _ if self.role == Role::Datetime => feature / SECONDS_A_DAY + 0.0,
-            _ => feature + 0.0,
+            // Training rows are stored, so NaN and zero must each have one bit pattern.
+            _ if raw.is_nan() => f64::NAN,
+            _ if self.role == Role::Datetime => raw / SECONDS_PER_DAY + 0.0,
+            _ => raw + 0.0,
         }
     }
 
-    /// The value in standard deviations from the mean, which a gap is taken to be at.
+    /// Returns the z-score of a value, or 0 if it is missing.
     #[inline]
-    pub fn standard(&self, value: f64) -> f64 {
-        if value.is_nan() { 0.0 } else { (value - self.centre) / self.spread }
+    pub fn standardise(&self, value: f64) -> f64 {
+        if value.is_nan() { 0.0 } else { (value - self.mean) / self.std_dev }
     }
 
-    fn measure(&mut self, values: &[f64], weights: &[f64]) {
-        let finite = || values.iter().zip(weights).filter(|own| own.0.is_finite());
-        let total: f64 = finite().map(|own| own.1).sum();
-        self.has_gaps = values.iter().any(|value| value.is_nan());
-        let is_first = |own: &f64| *own == values[0] || (own.is_nan() && values[0].is_nan());
+    fn compute_statistics(&mut self, values: &[f64], weights: &[f64]) {
+        let finite = || values.iter().zip(weights).filter(|(value, _)| value.is_finite());
+        let total: f64 = finite().map(|(_, weight)| weight).sum();
+        self.has_missing = values.iter().any(|value| value.is_nan());
+        let is_first = |value: &f64| *value == values[0] || (value.is_nan() && values[0].is_nan());
         self.is_constant = values.iter().all(is_first);
-        if total == 0.0 || self.has_levels() {
+        if total == 0.0 || self.is_categorical() {
             return;
         }
-        let widen = |[low, high]: [f64; 2], (&own, _)| [low.min(own), high.max(own)];
+        let widen = |[low, high]: [f64; 2], (&value, _)| [low.min(value), high.max(value)];
         let [low, high] = finite().fold([f64::MAX, f64::MIN], widen);
-        (self.range, self.centre) = ([low, high], low);
+        self.range = [low, high];
+        self.mean = low;
         if low < high {
             // In units of the largest value, so that no square overflows.
-            let unit = low.abs().max(high.abs());
-            let mean = |of: &dyn Fn(f64) -> f64| -> f64 {
-                finite().map(|(value, weight)| weight / total * of(value / unit)).sum()
+            let scale = low.abs().max(high.abs());
+            let weighted_mean = |transform: &dyn Fn(f64) -> f64| -> f64 {
+                finite().map(|(value, weight)| weight / total * transform(value / scale)).sum()
             };
-            let centre = mean(&|value| value);
-            let spread = mean(&|value| (value - centre).powi(2)).sqrt();
-            (self.centre, self.spread) = (centre * unit, (spread * unit).clamp(1e-290, 1e290));
+            let mean = weighted_mean(&|value| value);
+            let std_dev = weighted_mean(&|value| (value - mean).powi(2)).sqrt();
+            self.mean = mean * scale;
+            self.std_dev = (std_dev * scale).clamp(1e-290, 1e290);
         }
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Inputs {
-    pub all: Vec<Input>,
+    pub features: Vec<Input>,
     /// The number of the table's columns, features or not.
-    pub columns: usize,
+    pub n_table_columns: usize,
 }
 
 impl Inputs {
-    /// The features of `schema`, not yet measured.
+    /// Lists the features of `schema`, without their statistics.
     pub fn new(schema: &Schema) -> Self {
-        let features = schema.columns.iter().enumerate().filter(|own| own.1.role.is_feature());
-        let all = features.map(|(place, column)| Input {
+        let features =
+            schema.columns.iter().enumerate().filter(|(_, column)| column.role.is_feature());
+        let inputs = features.map(|(table_index, column)| Input {
             name: column.name.clone(),
-            place,
+            table_index,
             role: column.role,
-            has_gaps: column.has_gaps(),
+            has_missing: column.has_gaps(),
             is_constant: false,
-            centre: 0.0,
-            spread: 1.0,
+            mean: 0.0,
+            std_dev: 1.0,
             range: [0.0; 2],
         });
-        Self { all: all.collect(), columns: schema.columns.len() }
+        Self { features: inputs.collect(), n_table_columns: schema.columns.len() }
     }
 
-    /// Reads the training rows, and learns each feature's centre and spread from them.
-    pub fn learn(
+    /// Reads the training rows, and computes each feature's statistics from them.
+    pub fn fit_and_read(
         &mut self,
         features: &Features<'_>,
         weights: &[f64],
         context: &Context<'_>,
     ) -> Result<Points> {
         // Infinities stay until the range is known.
-        self.all.iter_mut().for_each(|input| input.range = [f64::NEG_INFINITY, f64::INFINITY]);
+        self.features.iter_mut().for_each(|input| input.range = [f64::NEG_INFINITY, f64::INFINITY]);
         let mut points = self.read(features, features.rows(), context)?;
-        for (column, input) in self.all.iter_mut().enumerate() {
+        for (column, input) in self.features.iter_mut().enumerate() {
             let values = points.col_as_slice_mut(column);
             input.range = [0.0; 2];
-            input.measure(values, weights);
+            input.compute_statistics(values, weights);
             values
                 .iter_mut()
-                .filter(|own| own.is_infinite())
-                .for_each(|own| *own = input.value(*own));
+                .filter(|value| value.is_infinite())
+                .for_each(|value| *value = input.convert(*value));
         }
         Ok(points)
     }
@@ -130,38 +142,38 @@ impl Inputs {
         rows: &Rows<'_>,
         context: &Context<'_>,
     ) -> Result<Points> {
-        let mut points = linear::zeros(rows.len(), self.all.len(), "the features")?;
-        for (column, input) in self.all.iter().enumerate() {
+        let mut points = linalg::zeros(rows.len(), self.features.len(), "the features")?;
+        for (column, input) in self.features.iter().enumerate() {
             let parts = points.col_as_slice_mut(column).chunks_mut(ROWS_PER_READ);
             for (start, part) in (0..).step_by(ROWS_PER_READ).zip(parts) {
                 context.check()?;
                 features.read(column, &rows.slice(start..start + part.len()), part);
-                part.iter_mut().for_each(|own| *own = input.value(*own));
+                part.iter_mut().for_each(|value| *value = input.convert(*value));
             }
         }
         Ok(points)
     }
 
-    /// The features that a kernel's `columns` stand for.
-    pub fn find(&self, columns: Option<&[Column]>) -> Result<Vec<usize>> {
-        let Some(columns) = columns else { return Ok((0..self.all.len()).collect()) };
-        let find = |column: &Column| {
+    /// Returns the indices of the features that a kernel's `columns` refer to; all for `None`.
+    pub fn resolve(&self, columns: Option<&[ColumnRef]>) -> Result<Vec<usize>> {
+        let Some(columns) = columns else { return Ok((0..self.features.len()).collect()) };
+        let find = |column: &ColumnRef| {
             match column {
-            Column::Name(name) => self.all.iter().position(|own| own.name == *name).ok_or_else(|| {
-                let cure = suggestion(name, self.all.iter().map(|own| &*own.name));
-                format!("the kernel uses the column {}, which is no feature. {cure}", quoted(name))
+            ColumnRef::Name(name) => self.features.iter().position(|feature| feature.name == *name).ok_or_else(|| {
+                let hint = suggestion(name, self.features.iter().map(|feature| &*feature.name));
+                format!("the kernel uses the column {}, which is no feature. {hint}", quoted(name))
             }),
-            Column::Place(place) => self.all.iter().position(|own| own.place == *place).ok_or_else(|| {
-                let all = count(self.columns, "column");
-                format!("the kernel uses column {place}, which is no feature. Count the {all} from 0")
+            ColumnRef::Index(table_index) => self.features.iter().position(|feature| feature.table_index == *table_index).ok_or_else(|| {
+                let n_columns = count(self.n_table_columns, "column");
+                format!("the kernel uses column {table_index}, which is no feature. Count the {n_columns} from 0")
             }),
         }
         };
-        columns.iter().map(|own| find(own).map_err(Error::parameter)).collect()
+        columns.iter().map(|column| find(column).map_err(Error::parameter)).collect()
     }
 }
 
-/// A copy of some rows.
-pub fn select(points: MatRef<'_, f64>, rows: &[usize]) -> Mat<f64> {
+/// Copies the given rows of a matrix.
+pub fn select_rows(points: MatRef<'_, f64>, rows: &[usize]) -> Mat<f64> {
     Mat::from_fn(rows.len(), points.ncols(), |row, column| points[(rows[row], column)])
 }

@@ -1,25 +1,27 @@
 //! Gaussian processes.
 //!
-//! A [`kernel`] in the user's units becomes a [`covariance`] that can be computed with. The [`plan`]
-//! picks one of four [solvers](solver), which [`fit`] uses for regression and for classes alike while
-//! it learns the hyperparameters. The [`model`] predicts from what is left.
+//! A [`kernel`] expression is compiled to a [`covariance`] function. The [`plan`] picks one of four
+//! [solvers](solver), which [`fit`] uses for both regression and classification while it optimises
+//! the hyperparameters. The fitted [`model`] predicts, and [`learner`] ties these steps together.
 
+mod backend;
 mod covariance;
+mod data;
 mod fit;
+mod fixtures;
 mod gpu;
 mod inputs;
 mod kernel;
 mod learner;
-mod linear;
-mod machine;
-mod made_up;
+mod linalg;
 mod mean;
 mod model;
 mod parameters;
 mod plan;
+mod probability;
 mod real;
+mod resources;
 mod solver;
-mod specimen;
 
 use tabmill_learn::{Family, Manner};
 
@@ -28,7 +30,7 @@ pub const GP: Family = Family {
     name: "gp",
     manner: Manner::Conditioning,
     parameters: parameters::Parameters::declared,
-    learner: |settings| Ok(Box::new(parameters::Recipe::new(settings)?)),
+    learner: |settings| Ok(Box::new(parameters::GpLearner::new(settings)?)),
     load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
     kernels: Some(&gpu::KERNELS),
 };

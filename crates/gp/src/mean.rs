@@ -1,9 +1,9 @@
-//! The prior mean: a weighted sum of a few plain functions of the features.
+//! The prior mean function: a linear combination of a few basis functions of the features.
 
 use faer::{Mat, MatRef};
 
-use crate::inputs::{Inputs, select};
-use crate::linear::pivoted_cholesky;
+use crate::inputs::{Inputs, select_rows};
+use crate::linalg::pivoted_cholesky;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,7 +15,7 @@ pub enum Mean {
 }
 
 impl Mean {
-    pub fn named(name: &str) -> Self {
+    pub fn from_name(name: &str) -> Self {
         match name {
             "constant" => Self::Constant,
             "linear" => Self::Linear,
@@ -23,47 +23,47 @@ impl Mean {
         }
     }
 
-    pub fn width(self, inputs: &Inputs) -> usize {
+    pub fn basis_size(self, inputs: &Inputs) -> usize {
         match self {
             Self::Zero => 0,
             Self::Constant => 1,
-            Self::Linear => 1 + inputs.all.len(),
+            Self::Linear => 1 + inputs.features.len(),
         }
     }
 
-    /// The function at `place`, for a point whose features `value` gives.
+    /// Evaluates basis function `index` at the point whose features `value` gives.
     #[inline]
-    pub fn function(inputs: &Inputs, place: usize, value: impl Fn(usize) -> f64) -> f64 {
-        match place.checked_sub(1) {
+    pub fn basis_function(inputs: &Inputs, index: usize, value: impl Fn(usize) -> f64) -> f64 {
+        match index.checked_sub(1) {
             None => 1.0,
-            Some(column) if inputs.all[column].has_levels() => 0.0,
-            Some(column) => inputs.all[column].standard(value(column)),
+            Some(column) if inputs.features[column].is_categorical() => 0.0,
+            Some(column) => inputs.features[column].standardise(value(column)),
         }
     }
 
-    /// A row for each point and a column for each function.
+    /// Returns the design matrix, with a row for each point and a column for each basis function.
     pub fn basis(self, inputs: &Inputs, points: MatRef<'_, f64>) -> Mat<f64> {
-        Mat::from_fn(points.nrows(), self.width(inputs), |row, place| {
-            Self::function(inputs, place, |column| points[(row, column)])
+        Mat::from_fn(points.nrows(), self.basis_size(inputs), |row, index| {
+            Self::basis_function(inputs, index, |column| points[(row, column)])
         })
     }
 }
 
-/// Solves small normal equations. A function that the others can stand for gets no weight.
-pub fn least_squares(gram: MatRef<'_, f64>, sides: MatRef<'_, f64>) -> Mat<f64> {
+/// Solves small normal equations. A column that is collinear with the others gets a zero coefficient.
+pub fn least_squares(gram: MatRef<'_, f64>, rhs: MatRef<'_, f64>) -> Mat<f64> {
     use faer::linalg::triangular_solve::{
         solve_lower_triangular_in_place, solve_upper_triangular_in_place,
     };
-    let largest = (0..gram.nrows()).map(|own| gram[(own, own)]).fold(0.0, f64::max);
+    let largest = (0..gram.nrows()).map(|row| gram[(row, row)]).fold(0.0, f64::max);
     let (pivots, factor) = pivoted_cholesky(gram.to_owned().as_mut(), 1e-11 * largest);
-    let corner = select(factor.as_ref(), &pivots);
-    let mut kept = select(sides, &pivots);
-    solve_lower_triangular_in_place(corner.as_ref(), kept.as_mut(), faer::Par::Seq);
-    solve_upper_triangular_in_place(corner.transpose(), kept.as_mut(), faer::Par::Seq);
-    let mut weights = Mat::zeros(sides.nrows(), sides.ncols());
+    let diagonal_block = select_rows(factor.as_ref(), &pivots);
+    let mut solution = select_rows(rhs, &pivots);
+    solve_lower_triangular_in_place(diagonal_block.as_ref(), solution.as_mut(), faer::Par::Seq);
+    solve_upper_triangular_in_place(diagonal_block.transpose(), solution.as_mut(), faer::Par::Seq);
+    let mut weights = Mat::zeros(rhs.nrows(), rhs.ncols());
     pivots
         .iter()
         .enumerate()
-        .for_each(|(place, &row)| weights.row_mut(row).copy_from(kept.row(place)));
+        .for_each(|(index, &row)| weights.row_mut(row).copy_from(solution.row(index)));
     weights
 }

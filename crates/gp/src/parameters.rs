@@ -1,4 +1,4 @@
-//! What users may set.
+//! The parameters that users may set.
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters;
@@ -6,8 +6,8 @@ use tabmill_learn::parameters::Domain::{Chance, Choice, Expression, Flag, NotNeg
 use tabmill_learn::parameters::{Settings, parse};
 
 use crate::kernel::Kernel;
-use crate::solver::Kind;
-use crate::solver::ski::MOST_NODES;
+use crate::solver::SolverKind;
+use crate::solver::ski::MAX_NODES;
 
 parameters! {
     pub struct Parameters {
@@ -32,7 +32,7 @@ parameters! {
         /// The most rows that the search uses; `ski` uses all. The model is then fitted on all.
         search_rows: usize = 20_000, Whole(10, 1_000_000_000);
         /// The nodes along each axis of `ski`. By default as many as the kernel needs.
-        grid_size: Option<usize> = null, Whole(4, MOST_NODES);
+        grid_size: Option<usize> = null, Whole(4, MAX_NODES);
         /// The most columns of the preconditioner of `cg` and `ski`. By default 1,000, or what fits.
         preconditioner_rank: Option<usize> = null, Whole(0, 100_000);
         /// The random vectors from which `cg` and `ski` estimate the likelihood and its gradient.
@@ -46,22 +46,22 @@ parameters! {
     }
 }
 
-/// The parameters, with the kernel read.
-pub struct Recipe {
-    pub given: Parameters,
+/// The family's learner: its checked parameters, and the parsed kernel.
+pub struct GpLearner {
+    pub parameters: Parameters,
     pub kernel: Kernel,
 }
 
-impl Recipe {
+impl GpLearner {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let given: Parameters = parse("gp", &Parameters::declared(), settings)?;
-        let kernel = given.kernel.as_deref().unwrap_or("matern").parse();
-        Ok(Self { kernel: kernel.map_err(|error: Error| error.within("gp.kernel"))?, given })
+        let parameters: Parameters = parse("gp", &Parameters::declared(), settings)?;
+        let kernel = parameters.kernel.as_deref().unwrap_or("matern").parse();
+        Ok(Self { kernel: kernel.map_err(|error: Error| error.within("gp.kernel"))?, parameters })
     }
 
-    /// The solver, unless it is left to the plan.
-    pub fn solver(&self) -> Option<Kind> {
-        let all = [Kind::Cholesky, Kind::Cg, Kind::Sparse, Kind::Ski];
-        all.into_iter().find(|kind| kind.name() == self.given.solver)
+    /// Returns the solver that the user chose, or `None` for `auto`.
+    pub fn solver(&self) -> Option<SolverKind> {
+        let kinds = [SolverKind::Cholesky, SolverKind::Cg, SolverKind::Sparse, SolverKind::Ski];
+        kinds.into_iter().find(|kind| kind.name() == self.parameters.solver)
     }
 }

@@ -1,4 +1,4 @@
-//! Which solver a problem gets, and what memory that takes.
+//! Chooses the solver for a problem, and estimates its memory.
 
 use sysinfo::System;
 use tabmill_base::cgroup;
@@ -7,108 +7,121 @@ use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, Result};
 use tabmill_learn::Training;
 
-use crate::fit::inducing::pool_size;
 use crate::inputs::Inputs;
-use crate::kernel::Shape;
-use crate::parameters::Recipe;
-use crate::solver::ski::{Grid, MOST_CHOSEN_NODES, MOST_NODES};
-use crate::solver::{Kind, Method};
+use crate::kernel::KernelType;
+use crate::parameters::GpLearner;
+use crate::solver::ski::{Grid, MAX_AUTO_NODES, MAX_NODES};
+use crate::solver::{SolverConfig, SolverKind};
 
-/// The rows that are factorised in some seconds, and in about a minute of searching.
-const MOST_EXACT_ROWS: [f64; 2] = [12_000.0, 5000.0];
+/// The most rows that `cholesky` factorises in some seconds.
+const MAX_EXACT_ROWS: f64 = 12_000.0;
+/// The most rows for which `cholesky` optimises the hyperparameters in about a minute.
+const MAX_EXACT_ROWS_WHEN_OPTIMISING: f64 = 5000.0;
+/// Eliminating a spare inducing point costs the square of the pool's size, so they are limited.
+const MAX_SPARE_INDUCING_POINTS: usize = 512;
 /// About how many more factorisations each class takes.
 const NEWTON_STEPS: usize = 4;
-const USUAL_RANK: usize = 1000;
-const USUAL_PRECONDITIONER_BYTES: usize = 400_000_000;
-const CANDIDATES_A_POINT: usize = 30;
+const DEFAULT_PRECONDITIONER_RANK: usize = 1000;
+const DEFAULT_PRECONDITIONER_BYTES: usize = 400_000_000;
+const CANDIDATES_PER_POINT: usize = 30;
 const CANDIDATE_BYTES: usize = 150_000_000;
-/// Any machine has this much, so it is not asked.
-const SURE_BYTES: usize = 250_000_000;
+/// Any machine is assumed to have this much memory, so the system is not queried for less.
+const ASSUMED_FREE_BYTES: usize = 250_000_000;
 /// The vectors of conjugate gradients, and the tiles of all solvers.
 const WORKING_BYTES: usize = 200_000_000;
 
 pub struct Plan {
-    pub method: Method,
+    pub config: SolverConfig,
     /// The features that a grid would span.
-    pub columns: Vec<usize>,
-    pub most_nodes: usize,
-    /// The rows that inducing points are chosen among.
-    pub candidates: usize,
+    pub grid_columns: Vec<usize>,
+    pub max_nodes: usize,
+    /// The number of rows that inducing points are chosen among.
+    pub n_candidates: usize,
     pub bytes: usize,
     pub reason: String,
 }
 
-struct Shapes<'a> {
-    recipe: &'a Recipe,
+/// The dimensions of a problem, from which each solver's time and memory follow.
+struct Problem<'a> {
+    learner: &'a GpLearner,
     rows: usize,
-    /// The values kept for each row, as features and as axes.
+    /// The number of values kept for each row, as features and as axes.
     width: usize,
-    /// The factors that are kept at once.
+    /// The number of Cholesky factors that are kept at once.
     factors: usize,
-    has_classes: bool,
+    is_classification: bool,
     budget: Option<usize>,
     /// The columns of a grid, or why there can be none.
     grid: Result<Vec<usize>, String>,
 }
 
 impl Plan {
-    pub fn new(recipe: &Recipe, training: Training<'_>, inputs: &Inputs) -> Result<Self> {
-        let has_classes = training.target.task.has_probabilities();
-        let leaves = recipe.kernel.leaves();
-        let used = leaves.iter().map(|leaf| inputs.find(leaf.columns.as_deref()));
-        let used = used.collect::<Result<Vec<_>>>()?.concat();
-        let shapes = Shapes {
-            recipe,
-            rows: training.examples.features.len(),
-            width: 2 * inputs.all.len() + used.len() + 8 * training.target.outputs(),
-            factors: if has_classes { training.target.outputs() } else { 1 },
-            has_classes,
-            budget: training.storage.spill().map(|spill| spill.budget),
-            grid: grid_columns(recipe, inputs, used),
+    pub fn new(learner: &GpLearner, input: Training<'_>, inputs: &Inputs) -> Result<Self> {
+        let is_classification = input.target.task.has_probabilities();
+        let leaves = learner.kernel.leaves();
+        let used_columns = leaves.iter().map(|leaf| inputs.resolve(leaf.columns.as_deref()));
+        let used_columns = used_columns.collect::<Result<Vec<_>>>()?.concat();
+        let problem = Problem {
+            learner,
+            rows: input.examples.features.len(),
+            width: 2 * inputs.features.len() + used_columns.len() + 8 * input.target.outputs(),
+            factors: if is_classification { input.target.outputs() } else { 1 },
+            is_classification,
+            budget: input.storage.spill().map(|spill| spill.budget),
+            grid: grid_columns(learner, inputs, used_columns),
         };
-        let (kind, why) = recipe
+        let (kind, reason) = learner
             .solver()
-            .map_or_else(|| shapes.choose(), |kind| (kind, "as requested".to_owned()));
-        shapes.check(kind)?;
-        let given = &recipe.given;
-        let method = Method {
+            .map_or_else(|| problem.choose_solver(), |kind| (kind, "as requested".to_owned()));
+        problem.check(kind)?;
+        let parameters = &learner.parameters;
+        let config = SolverConfig {
             kind,
-            is_single: given.dtype == "float32" && kind != Kind::Ski,
-            rank: shapes.rank(kind),
-            probes: given.n_probes,
-            most_steps: given.max_cg_iter,
-            seed: training.seed,
+            is_float32: parameters.dtype == "float32" && kind != SolverKind::Ski,
+            preconditioner_rank: problem.rank(kind),
+            n_probes: parameters.n_probes,
+            max_cg_iter: parameters.max_cg_iter,
+            seed: input.seed,
             grid: Grid::default(),
         };
-        let bytes = shapes.bytes(kind);
-        let reason = format!("solver {}, {why}", kind.name());
+        let bytes = problem.bytes(kind);
+        let reason = format!("solver {}, {reason}", kind.name());
         Ok(Self {
-            method,
-            most_nodes: shapes.nodes(),
-            candidates: shapes.candidates(),
-            columns: shapes.grid.unwrap_or_default(),
+            config,
+            max_nodes: problem.nodes(),
+            n_candidates: problem.candidates(),
+            grid_columns: problem.grid.unwrap_or_default(),
             bytes,
             reason,
         })
     }
 }
 
+/// Returns the size of the pool that `n_inducing` inducing points are chosen from.
+pub fn inducing_pool_size(n_inducing: usize) -> usize {
+    n_inducing + n_inducing.min(MAX_SPARE_INDUCING_POINTS)
+}
+
+/// Returns the columns that a grid for `ski` would span, or why there can be no grid.
 fn grid_columns(
-    recipe: &Recipe,
+    learner: &GpLearner,
     inputs: &Inputs,
-    mut used: Vec<usize>,
+    mut used_columns: Vec<usize>,
 ) -> Result<Vec<usize>, String> {
-    used.sort_unstable();
-    used.dedup();
-    let odd = used.iter().map(|&own| &inputs.all[own]).find(|own| own.has_levels() || own.has_gaps);
-    if recipe.kernel.leaves().iter().any(|leaf| leaf.shape == Shape::Linear) {
+    used_columns.sort_unstable();
+    used_columns.dedup();
+    let unsuitable = used_columns
+        .iter()
+        .map(|&column| &inputs.features[column])
+        .find(|input| input.is_categorical() || input.has_missing);
+    if learner.kernel.leaves().iter().any(|leaf| leaf.kind == KernelType::Linear) {
         Err("needs a kernel of distances, which linear is not".to_owned())
-    } else if !(1..=3).contains(&used.len()) {
-        Err(format!("takes up to 3 columns, and the kernel uses {}", used.len()))
-    } else if let Some(input) = odd {
+    } else if !(1..=3).contains(&used_columns.len()) {
+        Err(format!("takes up to 3 columns, and the kernel uses {}", used_columns.len()))
+    } else if let Some(input) = unsuitable {
         Err(format!("needs numbers without gaps, which {} does not hold", quoted(&input.name)))
     } else {
-        Ok(used)
+        Ok(used_columns)
     }
 }
 
@@ -116,46 +129,50 @@ fn machine_bytes() -> usize {
     let mut system = System::new();
     system.refresh_memory();
     let limits = [system.total_memory(), cgroup::memory_limit().unwrap_or(0)];
-    limits.into_iter().filter(|&own| own > 0).min().map_or(usize::MAX, |own| own as usize)
+    limits.into_iter().filter(|&limit| limit > 0).min().map_or(usize::MAX, |limit| limit as usize)
 }
 
-impl Shapes<'_> {
-    fn choose(&self) -> (Kind, String) {
-        let given = &self.recipe.given;
-        let searches = given.optimize || (given.noise.is_none() && !self.has_classes);
-        let effort = if self.has_classes { NEWTON_STEPS * self.factors } else { 1 };
-        let most = (MOST_EXACT_ROWS[usize::from(searches)] / (effort as f64).cbrt()) as usize;
+impl Problem<'_> {
+    fn choose_solver(&self) -> (SolverKind, String) {
+        let parameters = &self.learner.parameters;
+        let optimises =
+            parameters.optimize || (parameters.noise.is_none() && !self.is_classification);
+        let effort = if self.is_classification { NEWTON_STEPS * self.factors } else { 1 };
+        let limit = if optimises { MAX_EXACT_ROWS_WHEN_OPTIMISING } else { MAX_EXACT_ROWS };
+        let max_rows = (limit / (effort as f64).cbrt()) as usize;
         let rows = count(self.rows, "row");
-        let is_few = self.rows <= most;
-        if is_few && self.fits(Kind::Cholesky) {
-            return (Kind::Cholesky, format!("as it is exact, and quick for {rows}"));
+        let is_small = self.rows <= max_rows;
+        if is_small && self.fits(SolverKind::Cholesky) {
+            return (SolverKind::Cholesky, format!("as it is exact, and quick for {rows}"));
         }
-        let why = match is_few {
-            true => format!("as cholesky would need {}", size(self.bytes(Kind::Cholesky))),
-            false => format!("as cholesky is slow for over {} rows", grouped(most)),
+        let reason = match is_small {
+            true => format!("as cholesky would need {}", size(self.bytes(SolverKind::Cholesky))),
+            false => format!("as cholesky is slow for over {} rows", grouped(max_rows)),
         };
         match &self.grid {
-            _ if self.has_classes => (Kind::Sparse, why),
-            _ if is_few && self.fits(Kind::Cg) => (Kind::Cg, why),
-            Ok(columns) if columns.len() <= 2 && self.fits(Kind::Ski) => (
-                Kind::Ski,
-                format!("{why}, and a grid can cover {}", count(columns.len(), "column")),
+            _ if self.is_classification => (SolverKind::Sparse, reason),
+            _ if is_small && self.fits(SolverKind::Cg) => (SolverKind::Cg, reason),
+            Ok(columns) if columns.len() <= 2 && self.fits(SolverKind::Ski) => (
+                SolverKind::Ski,
+                format!("{reason}, and a grid can cover {}", count(columns.len(), "column")),
             ),
-            _ => (Kind::Sparse, format!("{why}, and a grid does not suit the columns")),
+            _ => (SolverKind::Sparse, format!("{reason}, and a grid does not suit the columns")),
         }
     }
 
-    fn check(&self, kind: Kind) -> Result<()> {
+    fn check(&self, kind: SolverKind) -> Result<()> {
         let name = kind.name();
-        let problem = match (kind, &self.grid) {
-            (Kind::Cg | Kind::Ski, _) if self.has_classes => {
+        let message = match (kind, &self.grid) {
+            (SolverKind::Cg | SolverKind::Ski, _) if self.is_classification => {
                 format!(
                     "the solver {name} is for regression. For classes choose cholesky or sparse"
                 )
             }
-            (Kind::Ski, Err(why)) => format!("the solver ski {why}. Choose sparse or cg"),
-            (Kind::Ski, _) if self.nodes() > MOST_NODES => {
-                format!("the grid would have over {} nodes. Lower grid_size", grouped(MOST_NODES))
+            (SolverKind::Ski, Err(reason)) => {
+                format!("the solver ski {reason}. Choose sparse or cg")
+            }
+            (SolverKind::Ski, _) if self.nodes() > MAX_NODES => {
+                format!("the grid would have over {} nodes. Lower grid_size", grouped(MAX_NODES))
             }
             _ if self.fits(kind) => return Ok(()),
             _ => {
@@ -163,14 +180,14 @@ impl Shapes<'_> {
                     Some(budget) => format!("the budget is {}", size(budget)),
                     None => format!("this machine has {}", size(machine_bytes())),
                 };
-                let others = [Kind::Sparse, Kind::Cg]
+                let others = [SolverKind::Sparse, SolverKind::Cg]
                     .into_iter()
-                    .filter(|&own| own == Kind::Sparse || !self.has_classes);
-                let others = others.filter(|&own| self.fits(own));
+                    .filter(|&other| other == SolverKind::Sparse || !self.is_classification);
+                let others = others.filter(|&other| self.fits(other));
                 let others: Vec<_> = others
-                    .map(|own| format!("{} ({})", own.name(), size(self.bytes(own))))
+                    .map(|other| format!("{} ({})", other.name(), size(self.bytes(other))))
                     .collect();
-                let cure = match others.is_empty() {
+                let hint = match others.is_empty() {
                     true => {
                         "Choose the solver sparse with a lower n_inducing, or give it more memory"
                             .to_owned()
@@ -180,17 +197,17 @@ impl Shapes<'_> {
                 let rows = count(self.rows, "row");
                 let needed = size(self.bytes(kind));
                 format!(
-                    "the solver {name} needs about {needed} of memory for {rows}, and {limit}. {cure}"
+                    "the solver {name} needs about {needed} of memory for {rows}, and {limit}. {hint}"
                 )
             }
         };
-        Err(Error::parameter(problem))
+        Err(Error::parameter(message))
     }
 
-    fn fits(&self, kind: Kind) -> bool {
+    fn fits(&self, kind: SolverKind) -> bool {
         let bytes = self.bytes(kind);
         self.budget.is_none_or(|budget| bytes <= budget)
-            && (bytes <= SURE_BYTES || bytes <= machine_bytes())
+            && (bytes <= ASSUMED_FREE_BYTES || bytes <= machine_bytes())
     }
 
     fn axes(&self) -> u32 {
@@ -199,46 +216,53 @@ impl Shapes<'_> {
 
     fn nodes(&self) -> usize {
         let chosen =
-            self.budget.map_or(MOST_CHOSEN_NODES, |own| (own >> 14).clamp(1024, MOST_CHOSEN_NODES));
-        self.recipe.given.grid_size.map_or(chosen, |own| own.saturating_pow(self.axes()))
+            self.budget.map_or(MAX_AUTO_NODES, |budget| (budget >> 14).clamp(1024, MAX_AUTO_NODES));
+        self.learner
+            .parameters
+            .grid_size
+            .map_or(chosen, |grid_size| grid_size.saturating_pow(self.axes()))
     }
 
-    fn sites(&self, kind: Kind) -> usize {
+    fn sites(&self, kind: SolverKind) -> usize {
         match kind {
-            Kind::Cholesky | Kind::Cg => self.rows,
-            Kind::Sparse => self.rows.min(self.recipe.given.n_inducing),
-            Kind::Ski => self.nodes(),
+            SolverKind::Cholesky | SolverKind::Cg => self.rows,
+            SolverKind::Sparse => self.rows.min(self.learner.parameters.n_inducing),
+            SolverKind::Ski => self.nodes(),
         }
     }
 
     fn candidates(&self) -> usize {
-        let pool = pool_size(self.sites(Kind::Sparse));
-        let room = self.budget.map_or(CANDIDATE_BYTES, |own| (own / 4).min(CANDIDATE_BYTES));
-        (room / 8 / pool).clamp(2 * pool, CANDIDATES_A_POINT * pool).min(self.rows)
+        let pool = inducing_pool_size(self.sites(SolverKind::Sparse));
+        let max_bytes =
+            self.budget.map_or(CANDIDATE_BYTES, |budget| (budget / 4).min(CANDIDATE_BYTES));
+        (max_bytes / 8 / pool).clamp(2 * pool, CANDIDATES_PER_POINT * pool).min(self.rows)
     }
 
-    fn rank(&self, kind: Kind) -> usize {
-        let room = self
-            .budget
-            .map_or(USUAL_PRECONDITIONER_BYTES, |own| (own / 4).min(USUAL_PRECONDITIONER_BYTES));
-        let usual = USUAL_RANK.min(room / 8 / self.sites(kind));
-        self.recipe.given.preconditioner_rank.unwrap_or(usual).min(self.sites(kind))
+    fn rank(&self, kind: SolverKind) -> usize {
+        let max_bytes = self.budget.map_or(DEFAULT_PRECONDITIONER_BYTES, |budget| {
+            (budget / 4).min(DEFAULT_PRECONDITIONER_BYTES)
+        });
+        let default_rank = DEFAULT_PRECONDITIONER_RANK.min(max_bytes / 8 / self.sites(kind));
+        self.learner.parameters.preconditioner_rank.unwrap_or(default_rank).min(self.sites(kind))
     }
 
-    fn bytes(&self, kind: Kind) -> usize {
+    fn bytes(&self, kind: SolverKind) -> usize {
         let [rows, sites, rank, factors] =
-            [self.rows, self.sites(kind), self.rank(kind), self.factors].map(|own| own as f64);
-        let float = if self.recipe.given.dtype == "float32" { 0.5 } else { 1.0 };
+            [self.rows, self.sites(kind), self.rank(kind), self.factors].map(|count| count as f64);
+        let relative_float_size =
+            if self.learner.parameters.dtype == "float32" { 0.5 } else { 1.0 };
         let working = |height: f64| {
-            (8.0 * height * self.recipe.given.n_probes as f64).min(WORKING_BYTES as f64 / 8.0)
+            (8.0 * height * self.learner.parameters.n_probes as f64).min(WORKING_BYTES as f64 / 8.0)
         };
         let values = match kind {
-            Kind::Cholesky => float * rows * (factors * rows / 2.0 + 3.0 * rows.min(256.0)),
-            Kind::Sparse => {
+            SolverKind::Cholesky => {
+                relative_float_size * rows * (factors * rows / 2.0 + 3.0 * rows.min(256.0))
+            }
+            SolverKind::Sparse => {
                 (8.0 + 2.0 * factors) * sites * sites + 2.0 * sites * self.candidates() as f64
             }
-            Kind::Cg => (rows + 2.0 * rank) * rank + working(rows),
-            Kind::Ski => {
+            SolverKind::Cg => (rows + 2.0 * rank) * rank + working(rows),
+            SolverKind::Ski => {
                 let stencil = 4f64.powi(self.axes() as i32);
                 let observations = rows.min(stencil * sites);
                 (sites + 2.0 * rank) * rank
@@ -250,16 +274,16 @@ impl Shapes<'_> {
     }
 }
 
-/// Refuses a joint distribution over so many `rows` if the machine lacks its `bytes`.
-pub fn check_room(bytes: f64, rows: usize) -> Result<()> {
-    if bytes as usize <= SURE_BYTES || bytes as usize <= machine_bytes() {
+/// Refuses a joint distribution over `rows` points if the machine has less memory than `bytes`.
+pub fn check_joint_memory(bytes: f64, rows: usize) -> Result<()> {
+    if bytes as usize <= ASSUMED_FREE_BYTES || bytes as usize <= machine_bytes() {
         return Ok(());
     }
     let rows = count(rows, "row");
     let needed = size(bytes as usize);
-    let had = size(machine_bytes());
+    let available = size(machine_bytes());
     Err(Error::parameter(format!(
-        "the joint distribution of {rows} needs about {needed} of memory, and this machine has {had}. \
+        "the joint distribution of {rows} needs about {needed} of memory, and this machine has {available}. \
          Give fewer rows or draws, or ask for deviations"
     )))
 }

@@ -1,4 +1,4 @@
-//! The two kinds of float that kernels are built in.
+//! A trait over `f32` and `f64`, the two precisions that kernel matrices are built in.
 
 use std::iter::Sum;
 use std::ops::{AddAssign, MulAssign, SubAssign};
@@ -7,26 +7,26 @@ use bytemuck::Pod;
 use faer::traits::RealField;
 use tabmill_base::math;
 
-/// Sums are kept in so many parts, which lets them vectorise without changing their order.
+/// A sum is kept in this many partial sums, so that it vectorises with a fixed order of additions.
 const LANES: usize = 16;
 
 pub trait Real: RealField + Pod + Send + Sync + AddAssign + SubAssign + MulAssign + Sum {
     const ZERO: Self;
     const ONE: Self;
-    /// The gap between one and the next number.
-    const GAP: f64;
+    /// The difference between one and the next larger number.
+    const MACHINE_EPSILON: f64;
 
-    fn of(value: f64) -> Self;
+    fn from_f64(value: f64) -> Self;
 
-    fn wide(self) -> f64;
+    fn to_f64(self) -> f64;
 
-    fn root(self) -> Self;
+    fn square_root(self) -> Self;
 
-    /// e^-x for x from 0 up. What is too small to matter is 0, since subnormal numbers are slow.
-    fn decay(self) -> Self;
+    /// Returns e⁻ˣ for x ≥ 0. Negligible results are flushed to 0, since subnormal numbers are slow.
+    fn exp_neg(self) -> Self;
 
     #[inline(always)]
-    fn at_most(self, limit: Self) -> Self {
+    fn capped_at(self, limit: Self) -> Self {
         if self < limit { self } else { limit }
     }
 }
@@ -34,25 +34,25 @@ pub trait Real: RealField + Pod + Send + Sync + AddAssign + SubAssign + MulAssig
 impl Real for f64 {
     const ZERO: Self = 0.0;
     const ONE: Self = 1.0;
-    const GAP: f64 = f64::EPSILON;
+    const MACHINE_EPSILON: f64 = f64::EPSILON;
 
     #[inline(always)]
-    fn of(value: f64) -> Self {
+    fn from_f64(value: f64) -> Self {
         value
     }
 
     #[inline(always)]
-    fn wide(self) -> f64 {
+    fn to_f64(self) -> f64 {
         self
     }
 
     #[inline(always)]
-    fn root(self) -> Self {
+    fn square_root(self) -> Self {
         self.sqrt()
     }
 
     #[inline(always)]
-    fn decay(self) -> Self {
+    fn exp_neg(self) -> Self {
         let value = math::exp(-self);
         if self < 200.0 { value } else { 0.0 }
     }
@@ -61,34 +61,34 @@ impl Real for f64 {
 impl Real for f32 {
     const ZERO: Self = 0.0;
     const ONE: Self = 1.0;
-    const GAP: f64 = f32::EPSILON as f64;
+    const MACHINE_EPSILON: f64 = f32::EPSILON as f64;
 
     #[inline(always)]
-    fn of(value: f64) -> Self {
+    fn from_f64(value: f64) -> Self {
         value as f32
     }
 
     #[inline(always)]
-    fn wide(self) -> f64 {
+    fn to_f64(self) -> f64 {
         self.into()
     }
 
     #[inline(always)]
-    fn root(self) -> Self {
+    fn square_root(self) -> Self {
         self.sqrt()
     }
 
     #[inline(always)]
-    fn decay(self) -> Self {
+    fn exp_neg(self) -> Self {
         const LIMIT: f32 = 28.0;
         /// Adding this leaves the nearest integer in the low bits.
         const ROUNDER: f32 = (3 << 22) as f32;
         const LN_2_HEAD: f32 = 355.0 / 512.0;
         const LN_2_TAIL: f32 = (std::f64::consts::LN_2 - LN_2_HEAD as f64) as f32;
-        let x = -self.at_most(LIMIT);
+        let x = -self.capped_at(LIMIT);
         let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
-        let twos = shifted - ROUNDER;
-        let r = (x - twos * LN_2_HEAD) - twos * LN_2_TAIL;
+        let exponent = shifted - ROUNDER;
+        let r = (x - exponent * LN_2_HEAD) - exponent * LN_2_TAIL;
         let r2 = r * r;
         let high = (1.0 / 24.0 + r * (1.0 / 120.0)) + r2 * (1.0 / 720.0 + r * (1.0 / 5040.0));
         let series = 1.0 + (r + r2 * ((0.5 + r * (1.0 / 6.0)) + r2 * high));
@@ -97,7 +97,7 @@ impl Real for f32 {
     }
 }
 
-/// The sum of `term` over the pairs of two equally long slices.
+/// Sums `term` over the pairs of two equally long slices.
 #[inline(always)]
 pub fn sum_pairs<T: Real>(left: &[T], right: &[T], term: impl Fn(T, T) -> T) -> f64 {
     let (left, left_rest) = left.as_chunks::<LANES>();
@@ -118,7 +118,7 @@ pub fn sum_pairs<T: Real>(left: &[T], right: &[T], term: impl Fn(T, T) -> T) -> 
         }
         width /= 2;
     }
-    parts[0].wide()
+    parts[0].to_f64()
 }
 
 #[inline(always)]
@@ -131,12 +131,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn single_precision_decay_is_right_to_two_units() {
+    fn single_precision_exp_neg_is_accurate_to_two_ulps() {
         for step in 0..28_000 {
             let x = step as f32 / 1000.0;
-            let error = f64::from(x.decay()) / (-f64::from(x)).exp() - 1.0;
-            assert!(error.abs() < 2.0 * f32::GAP, "{x}: {error}");
+            let error = f64::from(x.exp_neg()) / (-f64::from(x)).exp() - 1.0;
+            assert!(error.abs() < 2.0 * f32::MACHINE_EPSILON, "{x}: {error}");
         }
-        assert_eq!([30.0, f32::INFINITY].map(Real::decay), [0.0; 2]);
+        assert_eq!([30.0, f32::INFINITY].map(Real::exp_neg), [0.0; 2]);
     }
 }

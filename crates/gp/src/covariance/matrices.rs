@@ -1,4 +1,4 @@
-//! Kernel matrices, and the sums that make a mean.
+//! Dense kernel matrices, their diagonals, and the weighted sums that give a predictive mean.
 
 use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatMut, MatRef};
@@ -6,16 +6,17 @@ use tabmill_base::{Context, Result, Simd};
 
 use super::strip::Strip;
 use super::{Covariance, Embedded, STRIP, Scratch};
-use crate::kernel::Shape;
-use crate::linear::{self, column_mut, spans, split_rows};
+use crate::kernel::KernelType;
+use crate::linalg::{self, chunk_ranges, column_mut, split_rows};
 use crate::real::{Real, dot};
 
 impl Covariance {
-    /// Fills `out` with the kernel between `points` from `first[0]` on and `others` from `first[1]` on.
+    /// Fills `out` with a tile of the kernel matrix. Its rows are `points` from `offsets[0]` on,
+    /// and its columns are `others` from `offsets[1]` on.
     pub fn fill<T: Real>(
         &self,
         [points, others]: [&Embedded<T>; 2],
-        first: [usize; 2],
+        offsets: [usize; 2],
         mut out: MatMut<'_, T>,
         simd: Simd,
     ) {
@@ -23,14 +24,14 @@ impl Covariance {
         simd.run(
             #[inline(always)]
             || {
-                for own in spans(out.nrows(), STRIP) {
+                for tile_rows in chunk_ranges(out.nrows(), STRIP) {
                     for column in 0..out.ncols() {
-                        let rows = first[0] + own.start..first[0] + own.end;
-                        let strip = Strip { points, rows, others, other: first[1] + column };
-                        self.strip(
+                        let rows = offsets[0] + tile_rows.start..offsets[0] + tile_rows.end;
+                        let strip = Strip { points, rows, others, other: offsets[1] + column };
+                        self.evaluate_strip(
                             &strip,
                             scratch,
-                            &mut column_mut(out.rb_mut(), column)[own.clone()],
+                            &mut column_mut(out.rb_mut(), column)[tile_rows.clone()],
                         );
                     }
                 }
@@ -38,68 +39,71 @@ impl Covariance {
         );
     }
 
-    /// The whole kernel matrix between two sets of points, on this thread.
-    pub fn between<T: Real>(&self, sides: [&Embedded<T>; 2], simd: Simd) -> Mat<T> {
-        let mut out = Mat::zeros(sides[0].nrows(), sides[1].nrows());
-        self.fill(sides, [0, 0], out.as_mut(), simd);
+    /// Returns the kernel matrix between two sets of points, computed on this thread.
+    pub fn serial_matrix<T: Real>(&self, point_sets: [&Embedded<T>; 2], simd: Simd) -> Mat<T> {
+        let mut out = Mat::zeros(point_sets[0].nrows(), point_sets[1].nrows());
+        self.fill(point_sets, [0, 0], out.as_mut(), simd);
         out
     }
 
-    /// The same on all threads.
+    /// Returns the kernel matrix between two sets of points, computed on all threads.
     pub fn matrix<T: Real>(
         &self,
-        sides: [&Embedded<T>; 2],
+        point_sets: [&Embedded<T>; 2],
         context: &Context<'_>,
     ) -> Result<Mat<T>> {
-        let mut out = linear::zeros(sides[0].nrows(), sides[1].nrows(), "a kernel matrix")?;
+        let mut out =
+            linalg::zeros(point_sets[0].nrows(), point_sets[1].nrows(), "a kernel matrix")?;
         let simd = context.simd;
         let work = out.nrows() * out.ncols() * self.cost();
         context.for_work(work).for_each(split_rows(out.as_mut(), STRIP), |(start, part), _| {
-            self.fill(sides, [start, 0], part, simd);
+            self.fill(point_sets, [start, 0], part, simd);
         })?;
         Ok(out)
     }
 
-    /// Each point's prior variance.
+    /// Returns the prior variance k(x, x) of each point.
     pub fn diagonal(&self, points: MatRef<'_, f64>) -> Vec<f64> {
-        let of_leaf = |leaf: usize, row: usize| match self.leaves[leaf].shape {
-            Shape::Linear => self.axes[self.leaves[leaf].axes.clone()]
+        let leaf_variance = |leaf: usize, row: usize| match self.leaves[leaf].kind {
+            KernelType::Linear => self.axes[self.leaves[leaf].axes.clone()]
                 .iter()
-                .map(|axis| match axis.map {
-                    super::Map::Level => 1.0,
+                .map(|axis| match axis.transform {
+                    super::Transform::Category => 1.0,
                     _ => axis.embed(points[(row, axis.column)]).powi(2),
                 })
                 .sum(),
             _ => 1.0,
         };
-        let of_row = |row: usize| {
-            let of_term = |term: &super::Term| {
+        let prior_variance = |row: usize| {
+            let term_variance = |term: &super::Term| {
                 term.leaves
                     .iter()
-                    .fold(term.variance, |product, &leaf| product * of_leaf(leaf, row))
+                    .fold(term.variance, |product, &leaf| product * leaf_variance(leaf, row))
             };
-            self.terms.iter().map(of_term).sum()
+            self.terms.iter().map(term_variance).sum()
         };
-        (0..points.nrows()).map(of_row).collect()
+        (0..points.nrows()).map(prior_variance).collect()
     }
 
-    /// Adds to each of `sums` one point's kernel with `sites`, times a column of `weights`. The
-    /// result does not depend on what other points there are, nor on the instructions.
-    pub fn weigh(
+    /// Adds k(x, sites) · `weights` to `sums`, one for each output, where x is the first row of
+    /// `point`. The result does not depend on the batch that x came in, nor on the SIMD level.
+    pub fn add_weighted_sums(
         &self,
-        (others, other): (&Embedded<f64>, usize),
-        (points, weights): (&Embedded<f64>, &Mat<f64>),
+        point: &Embedded<f64>,
+        sites: &Embedded<f64>,
+        weights: &Mat<f64>,
         sums: &mut [f64],
-        (scratch, simd): (&mut Scratch<f64>, Simd),
+        scratch: &mut Scratch<f64>,
+        simd: Simd,
     ) {
         simd.run(
             #[inline(always)]
             || {
                 let mut values = [0.0; STRIP];
-                for rows in spans(points.nrows(), STRIP) {
+                for rows in chunk_ranges(sites.nrows(), STRIP) {
                     let values = &mut values[..rows.len()];
-                    self.strip(
-                        &Strip { points, rows: rows.clone(), others, other },
+                    self.evaluate_strip(
+                        &Strip { points: sites, rows: rows.clone(), others: point, other: 0 },
                         scratch,
                         values,
                     );

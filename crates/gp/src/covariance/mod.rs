@@ -1,174 +1,186 @@
-//! A kernel made ready for arithmetic: a sum of products of leaves, over axes that are scaled so
-//! that every leaf but `linear` is a function of plain distance.
+//! A kernel compiled for evaluation: a sum of products of base kernels, the *leaves*. Points are
+//! first embedded on scaled *axes*, so that each leaf but `linear` is a function of Euclidean distance.
 
+mod column_swaps;
+mod gradient;
 mod matrices;
 #[cfg(test)]
-pub mod naive;
+mod naive;
 mod products;
-mod slopes;
 mod strip;
-mod swaps;
+#[cfg(test)]
+mod tests;
 
 use std::f64::consts::TAU;
 use std::ops::Range;
 
 use faer::{Mat, MatRef};
-pub use slopes::Slopes;
+pub use gradient::KernelGradient;
 pub use strip::{STRIP, Scratch};
 use tabmill_base::Result;
 
 use crate::inputs::Inputs;
-use crate::kernel::{self, Kernel, Shape};
+use crate::kernel::{self, Kernel, KernelType};
 use crate::real::Real;
 
-/// Squares of embedded values, summed, must not overflow in single precision.
-const FARTHEST: f64 = 1e15;
+/// Embedded values are clamped to this, so that a sum of their squares does not overflow `f32`.
+const MAX_COORDINATE: f64 = 1e15;
 
-/// From here on it is `rbf`, and a logarithm near 1 would lose its digits.
-const MOST_ALPHA: f64 = 1e8;
+/// Above this alpha `rational_quadratic` equals `rbf`, and its logarithm near 1 would lose digits.
+const MAX_ALPHA: f64 = 1e8;
 
-/// One row for each point and one column for each axis.
+/// Points after [`Covariance::embed`], with a row for each point and a column for each axis.
 pub type Embedded<T> = Mat<T>;
 
+/// How an axis gets its coordinate from the value of a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Map {
-    /// The value, or the column's mean for a gap.
+pub enum Transform {
+    /// The value itself, or the column's mean if it is missing.
     Value,
-    /// Whether it is a gap.
-    Gap,
-    /// Its level's code. Any two levels are equally far apart.
-    Level,
-    /// Its place on a circle, whose centre is where gaps lie. The three follow each other.
+    /// 1 if the value is missing, and 0 otherwise.
+    IsMissing,
+    /// The code of a category. Any two categories are equally far apart.
+    Category,
+    /// The position on a circle, for `periodic`; missing values lie at its centre. `Cosine`, `Sine`
+    /// and `Angle` are always three consecutive axes.
     Cosine,
     Sine,
-    /// The angle before it is wrapped. It adds no distance, and serves the period's gradient.
+    /// The unwrapped angle. It adds no distance, and is only used for the gradient of the period.
     Angle,
 }
 
+/// One coordinate of the embedded points.
 #[derive(Clone, Debug)]
 pub struct Axis {
     pub column: usize,
-    pub map: Map,
+    pub transform: Transform,
     /// Radians for each unit of the column.
-    pace: f64,
-    centre: f64,
+    angular_frequency: f64,
+    column_mean: f64,
     /// What is subtracted from a value.
     origin: f64,
-    factor: f64,
-    /// The most that it adds to a squared distance.
+    scale: f64,
+    /// The largest amount that this axis can add to a squared distance.
     pub cap: f64,
-    /// The place of its length scale among the free hyperparameters.
-    slot: Option<usize>,
+    /// The index of its length scale among the free hyperparameters.
+    parameter_index: Option<usize>,
 }
 
 impl Axis {
     #[inline(always)]
     pub fn embed(&self, value: f64) -> f64 {
-        let is_gap = value.is_nan();
-        let plain = match self.map {
-            Map::Value => (if is_gap { self.centre } else { value }) - self.origin,
-            Map::Gap => is_gap.into(),
-            Map::Level if is_gap => -1.0,
-            Map::Level => value,
-            _ if is_gap => 0.0,
-            Map::Cosine => self.angle(value).cos(),
-            Map::Sine => self.angle(value).sin(),
-            Map::Angle => return self.angle(value),
+        let is_missing = value.is_nan();
+        let unscaled = match self.transform {
+            Transform::Value => (if is_missing { self.column_mean } else { value }) - self.origin,
+            Transform::IsMissing => is_missing.into(),
+            Transform::Category if is_missing => -1.0,
+            Transform::Category => value,
+            _ if is_missing => 0.0,
+            Transform::Cosine => self.angle(value).cos(),
+            Transform::Sine => self.angle(value).sin(),
+            Transform::Angle => return self.angle(value),
         };
-        (plain * self.factor).clamp(-FARTHEST, FARTHEST)
+        (unscaled * self.scale).clamp(-MAX_COORDINATE, MAX_COORDINATE)
     }
 
     #[inline(always)]
     fn angle(&self, value: f64) -> f64 {
-        ((value - self.origin) * self.pace).clamp(-FARTHEST, FARTHEST)
+        ((value - self.origin) * self.angular_frequency).clamp(-MAX_COORDINATE, MAX_COORDINATE)
     }
 }
 
+/// A base kernel over a range of the axes.
 #[derive(Clone, Debug)]
 pub struct Leaf {
-    pub shape: Shape,
+    pub kind: KernelType,
     pub axes: Range<usize>,
     pub alpha: f64,
-    /// The place of its period or alpha among the free hyperparameters.
-    slot: Option<usize>,
+    /// The index of its period or alpha among the free hyperparameters.
+    parameter_index: Option<usize>,
 }
 
+/// A variance times a product of leaves.
 #[derive(Clone, Debug)]
 pub struct Term {
     pub variance: f64,
     pub leaves: Vec<usize>,
-    /// The places of the free variances that it is multiplied by.
-    slots: Vec<usize>,
+    /// The indices, among the free hyperparameters, of the variances that it is multiplied by.
+    variance_indices: Vec<usize>,
 }
 
+/// The sum of `terms`.
 #[derive(Clone, Debug, Default)]
 pub struct Covariance {
     pub axes: Vec<Axis>,
     pub leaves: Vec<Leaf>,
     pub terms: Vec<Term>,
     /// The number of free hyperparameters.
-    pub free: usize,
+    pub n_free: usize,
 }
 
-/// What gives a kernel's numbers their meaning.
+/// The features that a kernel's columns and length scales refer to.
 #[derive(Clone, Debug)]
-pub struct Space {
+pub struct InputSpace {
     pub inputs: Inputs,
     /// Whether `linear` sees standardised columns.
     pub is_normalized: bool,
 }
 
 impl Covariance {
-    /// Of a settled kernel.
-    pub fn new(kernel: &Kernel, space: &Space) -> Result<Self> {
-        let mut own = Self::default();
-        own.terms = own.add(kernel, space)?;
-        Ok(own)
+    /// Compiles a kernel that has been [initialised](Kernel::initialised).
+    pub fn new(kernel: &Kernel, space: &InputSpace) -> Result<Self> {
+        let mut covariance = Self::default();
+        covariance.terms = covariance.add(kernel, space)?;
+        Ok(covariance)
     }
 
-    /// For a target divided by `unit`, which keeps the solvers' numbers near one.
-    pub fn in_unit(mut self, unit: f64) -> Self {
-        self.terms.iter_mut().for_each(|term| term.variance /= unit * unit);
+    /// Rescales the kernel for a target divided by `target_scale`, which keeps the solvers' numbers
+    /// near one.
+    pub fn rescaled(mut self, target_scale: f64) -> Self {
+        self.terms.iter_mut().for_each(|term| term.variance /= target_scale * target_scale);
         self
     }
 
-    fn slots(&mut self, count: usize, is_fixed: bool) -> Option<usize> {
-        let first = self.free;
-        self.free += if is_fixed { 0 } else { count };
+    /// Reserves `count` indices among the free hyperparameters, and returns the first.
+    fn reserve_parameters(&mut self, count: usize, is_fixed: bool) -> Option<usize> {
+        let first = self.n_free;
+        self.n_free += if is_fixed { 0 } else { count };
         (!is_fixed).then_some(first)
     }
 
-    fn add(&mut self, kernel: &Kernel, space: &Space) -> Result<Vec<Term>> {
-        let of = |leaves| Term { variance: 1.0, leaves, slots: Vec::new() };
+    /// Adds the leaves and axes of `kernel`, and returns it multiplied out as a sum of terms.
+    fn add(&mut self, kernel: &Kernel, space: &InputSpace) -> Result<Vec<Term>> {
+        let unit_term = |leaves| Term { variance: 1.0, leaves, variance_indices: Vec::new() };
         let mut terms = Vec::new();
         match kernel {
             Kernel::Leaf(leaf) => {
-                terms.push(of(vec![self.leaves.len()]));
+                terms.push(unit_term(vec![self.leaves.len()]));
                 self.add_leaf(leaf, space)?;
             }
             Kernel::Scale { kernel, variance, is_fixed } => {
-                let slot = self.slots(1, *is_fixed);
+                let parameter_index = self.reserve_parameters(1, *is_fixed);
                 terms = self.add(kernel, space)?;
                 for term in &mut terms {
                     term.variance *= variance;
-                    term.slots.extend(slot);
+                    term.variance_indices.extend(parameter_index);
                 }
             }
-            Kernel::Sum(all) => {
-                for own in all {
-                    terms.extend(self.add(own, space)?);
+            Kernel::Sum(summands) => {
+                for summand in summands {
+                    terms.extend(self.add(summand, space)?);
                 }
             }
-            Kernel::Product(all) => {
-                terms.push(of(Vec::new()));
-                for own in all {
-                    let next = self.add(own, space)?;
+            Kernel::Product(factors) => {
+                terms.push(unit_term(Vec::new()));
+                for factor in factors {
+                    let next = self.add(factor, space)?;
                     let pairs =
                         terms.iter().flat_map(|left| next.iter().map(move |right| (left, right)));
                     let products = pairs.map(|(left, right)| Term {
                         variance: left.variance * right.variance,
                         leaves: [&left.leaves[..], &right.leaves].concat(),
-                        slots: [&left.slots[..], &right.slots].concat(),
+                        variance_indices: [&left.variance_indices[..], &right.variance_indices]
+                            .concat(),
                     });
                     terms = products.collect();
                 }
@@ -177,65 +189,85 @@ impl Covariance {
         Ok(terms)
     }
 
-    fn add_leaf(&mut self, leaf: &kernel::Leaf, space: &Space) -> Result<()> {
+    fn add_leaf(&mut self, leaf: &kernel::Leaf, space: &InputSpace) -> Result<()> {
         let start = self.axes.len();
         let lengths = &leaf.length_scales;
-        let first = self.slots(lengths.len(), leaf.has_fixed_length || lengths.is_empty());
-        for (place, column) in space.inputs.find(leaf.columns.as_deref())?.into_iter().enumerate() {
-            let input = &space.inputs.all[column];
-            let place = if lengths.len() > 1 { place } else { 0 };
-            let (origin, length) = match leaf.shape {
-                Shape::Linear if space.is_normalized => (input.centre, input.spread),
-                Shape::Linear => (0.0, 1.0),
-                _ => (input.centre, lengths.get(place).copied().unwrap_or(1.0)),
+        let first =
+            self.reserve_parameters(lengths.len(), leaf.has_fixed_length || lengths.is_empty());
+        for (index, column) in
+            space.inputs.resolve(leaf.columns.as_deref())?.into_iter().enumerate()
+        {
+            let input = &space.inputs.features[column];
+            let index = if lengths.len() > 1 { index } else { 0 };
+            let (origin, length) = match leaf.kind {
+                KernelType::Linear if space.is_normalized => (input.mean, input.std_dev),
+                KernelType::Linear => (0.0, 1.0),
+                _ => (input.mean, lengths.get(index).copied().unwrap_or(1.0)),
             };
-            let mut push = |map, factor, cap| {
-                let pace = TAU / leaf.extra;
-                let centre = input.centre;
-                let slot = first.map(|own| own + place);
-                self.axes.push(Axis { column, map, pace, centre, origin, factor, cap, slot });
+            let mut push = |transform, scale, cap| {
+                let angular_frequency = TAU / leaf.extra;
+                let column_mean = input.mean;
+                let parameter_index = first.map(|first| first + index);
+                self.axes.push(Axis {
+                    column,
+                    transform,
+                    angular_frequency,
+                    column_mean,
+                    origin,
+                    scale,
+                    cap,
+                    parameter_index,
+                });
             };
-            if input.has_levels() {
-                // As if each level had a column of its own.
-                let cap = if leaf.shape == Shape::Linear { 1.0 } else { 2.0 / (length * length) };
-                push(Map::Level, 2.0 / length, cap.min(FARTHEST));
-            } else if leaf.shape == Shape::Periodic {
-                push(Map::Cosine, 1.0 / length, f64::INFINITY);
-                push(Map::Sine, 1.0 / length, f64::INFINITY);
-                push(Map::Angle, 1.0, 0.0);
+            if input.is_categorical() {
+                // The same distances as with one-hot encoding.
+                let cap =
+                    if leaf.kind == KernelType::Linear { 1.0 } else { 2.0 / (length * length) };
+                push(Transform::Category, 2.0 / length, cap.min(MAX_COORDINATE));
+            } else if leaf.kind == KernelType::Periodic {
+                push(Transform::Cosine, 1.0 / length, f64::INFINITY);
+                push(Transform::Sine, 1.0 / length, f64::INFINITY);
+                push(Transform::Angle, 1.0, 0.0);
             } else {
-                push(Map::Value, 1.0 / length, f64::INFINITY);
-                if input.has_gaps {
-                    push(Map::Gap, input.spread / length, f64::INFINITY);
+                push(Transform::Value, 1.0 / length, f64::INFINITY);
+                if input.has_missing {
+                    push(Transform::IsMissing, input.std_dev / length, f64::INFINITY);
                 }
             }
         }
-        let slot = self.slots(1, leaf.has_fixed_extra || leaf.shape.extra().is_none());
+        let parameter_index = self
+            .reserve_parameters(1, leaf.has_fixed_extra || leaf.kind.extra_parameter().is_none());
         let axes = start..self.axes.len();
-        self.leaves.push(Leaf { shape: leaf.shape, axes, alpha: leaf.extra.min(MOST_ALPHA), slot });
+        self.leaves.push(Leaf {
+            kind: leaf.kind,
+            axes,
+            alpha: leaf.extra.min(MAX_ALPHA),
+            parameter_index,
+        });
         Ok(())
     }
 
     pub fn embed<T: Real>(&self, points: MatRef<'_, f64>) -> Embedded<T> {
         Mat::from_fn(points.nrows(), self.axes.len(), |row, axis| {
             let axis = &self.axes[axis];
-            T::of(axis.embed(points[(row, axis.column)]))
+            T::from_f64(axis.embed(points[(row, axis.column)]))
         })
     }
 
-    /// How much the rounding of these points' places magnifies that of the kernel's values.
-    pub fn reach(&self, points: MatRef<'_, f64>) -> f64 {
-        let stationary = self.leaves.iter().filter(|leaf| leaf.shape != Shape::Linear);
+    /// Returns the factor by which rounding these points' coordinates magnifies the rounding error
+    /// of the kernel's values. It grows with their distance from the origin, in length scales.
+    pub fn error_amplification(&self, points: MatRef<'_, f64>) -> f64 {
+        let stationary = self.leaves.iter().filter(|leaf| leaf.kind != KernelType::Linear);
         let axes = stationary
             .flat_map(|leaf| &self.axes[leaf.axes.clone()])
-            .filter(|axis| axis.map == Map::Value);
-        let places =
-            axes.flat_map(|axis| points.col(axis.column).iter().map(|&own| axis.embed(own).abs()));
-        // Half a unit in the last place, on a slope of about a half.
-        (places.fold(0.0, f64::max) / 4.0).max(1.0)
+            .filter(|axis| axis.transform == Transform::Value);
+        let coordinates = axes
+            .flat_map(|axis| points.col(axis.column).iter().map(|&value| axis.embed(value).abs()));
+        // A coordinate is off by half an ulp, and the kernel's derivative is about a half.
+        (coordinates.fold(0.0, f64::max) / 4.0).max(1.0)
     }
 
-    /// About the nanoseconds that one value takes.
+    /// Estimates the nanoseconds that one kernel value takes.
     pub fn cost(&self) -> usize {
         self.leaves.len() + self.axes.len() / 8 + 1
     }

@@ -1,5 +1,5 @@
-//! Products with kernel matrices that are never stored. A tile is built, and used while it is
-//! still in the cache.
+//! Matrix-free products with a kernel matrix. Each tile is built and then used while it is still
+//! in the cache, so the matrix is never stored.
 
 use std::ops::Range;
 
@@ -8,62 +8,66 @@ use faer::{Mat, MatMut, MatRef};
 use tabmill_base::{Context, Result, Simd};
 
 use super::{Covariance, Embedded};
-use crate::linear::{self, PANEL, add_product, cast, combine, spans, split_rows};
+use crate::linalg::{self, PANEL, add_product, cast, chunk_ranges, split_rows, zip_apply};
 use crate::real::Real;
 
 const TILE_WIDTH: usize = 96;
 /// The rows and columns of a block. Sums over blocks are kept in double precision.
 const BLOCK: usize = 5 * PANEL;
-/// About what one task may take.
-const NANOSECONDS_A_TASK: usize = 1 << 26;
+/// The target duration of one parallel task.
+const NANOSECONDS_PER_TASK: usize = 1 << 26;
 
 impl Covariance {
-    /// Shows `visit` each tile of a block of the kernel matrix, with its rows and columns in that block.
-    fn tiles<T: Real>(
+    /// Calls `visit` with each tile of a block of the kernel matrix, and with the tile's rows and
+    /// columns within that block.
+    fn for_each_tile<T: Real>(
         &self,
-        sides: [&Embedded<T>; 2],
-        [rows, columns]: [Range<usize>; 2],
+        point_sets: [&Embedded<T>; 2],
+        rows: Range<usize>,
+        columns: Range<usize>,
         simd: Simd,
-        mut visit: impl FnMut([Range<usize>; 2], MatRef<'_, T>),
+        mut visit: impl FnMut(Range<usize>, Range<usize>, MatRef<'_, T>),
     ) {
-        let mut room = Mat::zeros(PANEL.min(rows.len()), TILE_WIDTH);
-        for own in spans(rows.len(), PANEL) {
-            for others in spans(columns.len(), TILE_WIDTH) {
-                let mut tile = room.submatrix_mut(0, 0, own.len(), others.len());
+        let mut buffer = Mat::zeros(PANEL.min(rows.len()), TILE_WIDTH);
+        for tile_rows in chunk_ranges(rows.len(), PANEL) {
+            for tile_columns in chunk_ranges(columns.len(), TILE_WIDTH) {
+                let mut tile = buffer.submatrix_mut(0, 0, tile_rows.len(), tile_columns.len());
                 self.fill(
-                    sides,
-                    [rows.start + own.start, columns.start + others.start],
+                    point_sets,
+                    [rows.start + tile_rows.start, columns.start + tile_columns.start],
                     tile.rb_mut(),
                     simd,
                 );
-                visit([own.clone(), others], tile.as_ref());
+                visit(tile_rows.clone(), tile_columns, tile.as_ref());
             }
         }
     }
 
-    /// The kernel between `points` and `sites`, times `weights`, which has a row for each site.
+    /// Returns K(points, sites) × `weights`, where `point_sets` holds the points and the sites.
     pub fn product<T: Real>(
         &self,
-        sides: [&Embedded<T>; 2],
+        point_sets: [&Embedded<T>; 2],
         weights: MatRef<'_, f64>,
         context: &Context<'_>,
     ) -> Result<Mat<f64>> {
-        let [points, sites] = sides.map(Mat::nrows);
-        let mut out = linear::zeros(points, weights.ncols(), "a kernel product")?;
-        let (weights, simd, cost) =
-            (cast::<f64, T>(weights), context.simd, self.cost() + weights.ncols() / 16);
-        let height = (NANOSECONDS_A_TASK / (cost * sites).max(1)).clamp(32, PANEL);
-        context.for_work(points * sites * cost).for_each(
+        let [n_points, n_sites] = point_sets.map(Mat::nrows);
+        let mut out = linalg::zeros(n_points, weights.ncols(), "a kernel product")?;
+        let cost = self.cost() + weights.ncols() / 16;
+        let weights = cast::<f64, T>(weights);
+        let simd = context.simd;
+        let height = (NANOSECONDS_PER_TASK / (cost * n_sites).max(1)).clamp(32, PANEL);
+        context.for_work(n_points * n_sites * cost).for_each(
             split_rows(out.as_mut(), height),
             |(start, mut out), _| {
-                for block in spans(sites, BLOCK) {
+                for block in chunk_ranges(n_sites, BLOCK) {
                     let mut part = Mat::zeros(out.nrows(), out.ncols());
                     let first = block.start;
-                    self.tiles(
-                        sides,
-                        [start..start + out.nrows(), block],
+                    self.for_each_tile(
+                        point_sets,
+                        start..start + out.nrows(),
+                        block,
                         simd,
-                        |[_, columns], tile| {
+                        |_, columns, tile| {
                             add_product(
                                 part.as_mut(),
                                 tile,
@@ -72,18 +76,18 @@ impl Covariance {
                             );
                         },
                     );
-                    add(out.rb_mut(), part.as_ref());
+                    accumulate(out.rb_mut(), part.as_ref());
                 }
             },
         )?;
         Ok(out)
     }
 
-    /// The same among one set of points, building only half of the matrix.
+    /// Returns K(points, points) × `weights`, building only half of the symmetric matrix.
     ///
-    /// In each round every block of rows meets one other, as in a tournament, so no two tasks add to
-    /// the same rows and the order of the sums is fixed.
-    pub fn own_product<T: Real>(
+    /// The blocks of rows are paired off in rounds, as in a round-robin tournament, so no two tasks
+    /// add to the same rows and the order of the sums is fixed.
+    pub fn symmetric_product<T: Real>(
         &self,
         points: &Embedded<T>,
         weights: MatRef<'_, f64>,
@@ -95,41 +99,49 @@ impl Covariance {
         if size <= 2 * BLOCK {
             return self.product([points; 2], weights, context);
         }
-        let mut out = linear::zeros(size, count, "a kernel product")?;
-        let turned = cast::<f64, T>(weights.transpose());
+        let mut out = linalg::zeros(size, count, "a kernel product")?;
+        let transposed = cast::<f64, T>(weights.transpose());
         let weights = cast::<f64, T>(weights);
         let blocks = size.div_ceil(BLOCK);
         for round in 0..blocks {
-            let mut free: Vec<_> = split_rows(out.as_mut(), BLOCK).into_iter().map(Some).collect();
-            let pairs = (0..blocks).filter_map(|own| {
-                Some((free[own].take()?, free[(round + blocks - own) % blocks].take()))
+            let mut unpaired: Vec<_> =
+                split_rows(out.as_mut(), BLOCK).into_iter().map(Some).collect();
+            let pairs = (0..blocks).filter_map(|block| {
+                Some((unpaired[block].take()?, unpaired[(round + blocks - block) % blocks].take()))
             });
-            context.for_each(pairs, |((top, out), other), _| {
-                let (left, width) =
-                    other.as_ref().map_or((top, out.nrows()), |own| (own.0, own.1.nrows()));
-                let mut down = Mat::zeros(out.nrows(), count);
-                let mut across = Mat::zeros(count, width);
-                self.tiles(
+            context.for_each(pairs, |((top, out), partner), _| {
+                let (left, width) = partner
+                    .as_ref()
+                    .map_or((top, out.nrows()), |(start, rows)| (*start, rows.nrows()));
+                let mut block_sums = Mat::zeros(out.nrows(), count);
+                let mut partner_sums = Mat::zeros(count, width);
+                self.for_each_tile(
                     [points; 2],
-                    [top..top + out.nrows(), left..left + width],
+                    top..top + out.nrows(),
+                    left..left + width,
                     simd,
-                    |[rows, columns], tile| {
-                        let own = weights.subrows(left + columns.start, columns.len());
-                        add_product(down.subrows_mut(rows.start, rows.len()), tile, own, 1.0);
-                        if other.is_some() {
-                            let own = turned.subcols(top + rows.start, rows.len());
+                    |rows, columns, tile| {
+                        let column_weights = weights.subrows(left + columns.start, columns.len());
+                        add_product(
+                            block_sums.subrows_mut(rows.start, rows.len()),
+                            tile,
+                            column_weights,
+                            1.0,
+                        );
+                        if partner.is_some() {
+                            let row_weights = transposed.subcols(top + rows.start, rows.len());
                             add_product(
-                                across.subcols_mut(columns.start, columns.len()),
-                                own,
+                                partner_sums.subcols_mut(columns.start, columns.len()),
+                                row_weights,
                                 tile,
                                 1.0,
                             );
                         }
                     },
                 );
-                add(out, down.as_ref());
-                if let Some((_, out)) = other {
-                    add(out, across.transpose().to_owned().as_ref());
+                accumulate(out, block_sums.as_ref());
+                if let Some((_, out)) = partner {
+                    accumulate(out, partner_sums.transpose().to_owned().as_ref());
                 }
             })?;
         }
@@ -137,6 +149,6 @@ impl Covariance {
     }
 }
 
-fn add<T: Real>(sums: MatMut<'_, f64>, part: MatRef<'_, T>) {
-    combine(sums, part, |sum, own| sum + own.wide());
+fn accumulate<T: Real>(sums: MatMut<'_, f64>, part: MatRef<'_, T>) {
+    zip_apply(sums, part, |sum, value| sum + value.to_f64());
 }

@@ -1,19 +1,20 @@
-//! The kernel between one point and a short run of others. These loops vectorise.
+//! The innermost loops: the kernel between one point and a *strip* of up to [`STRIP`] others.
+//! They are written so that the compiler vectorises them.
 
 use std::ops::Range;
 
 use tabmill_base::math::ln;
 
-use super::{Covariance, Embedded, Leaf, Map};
-use crate::kernel::Shape;
+use super::{Covariance, Embedded, Leaf, Transform};
+use crate::kernel::KernelType;
 use crate::real::Real;
 
-/// The most points in a run; all that is kept of them stays in the first-level cache.
+/// The maximum number of points in a strip, chosen so that its scratch space fits the L1 cache.
 pub const STRIP: usize = 256;
 /// Beyond this squared distance every Matérn kernel is 0, and its polynomial must not overflow.
-const MATERN_REACH: f64 = 1e6;
+const MAX_MATERN_SQUARED_DISTANCE: f64 = 1e6;
 
-/// Room for what is known of each leaf along a strip.
+/// Each leaf's values and squared distances along a strip.
 pub struct Scratch<T> {
     pub(super) values: Vec<[T; STRIP]>,
     pub(super) distances: Vec<[T; STRIP]>,
@@ -27,15 +28,15 @@ impl<T> Default for Scratch<T> {
 
 impl<T: Real> Scratch<T> {
     #[inline(always)]
-    pub(super) fn fit(&mut self, leaves: usize) {
-        if self.values.len() < leaves {
-            self.values.resize(leaves, [T::ZERO; STRIP]);
-            self.distances.resize(leaves, [T::ZERO; STRIP]);
+    pub(super) fn reserve(&mut self, n_leaves: usize) {
+        if self.values.len() < n_leaves {
+            self.values.resize(n_leaves, [T::ZERO; STRIP]);
+            self.distances.resize(n_leaves, [T::ZERO; STRIP]);
         }
     }
 }
 
-/// A run of points and the one that they are compared with.
+/// The `rows` of `points`, and the row `other` of `others` that they are compared with.
 pub struct Strip<'a, T> {
     pub points: &'a Embedded<T>,
     pub rows: Range<usize>,
@@ -44,68 +45,72 @@ pub struct Strip<'a, T> {
 }
 
 impl<T: Real> Strip<'_, T> {
+    /// Returns the strip's coordinates on one axis, and the other point's.
     #[inline(always)]
     pub fn axis(&self, axis: usize) -> (&[T], T) {
         (&self.points.col_as_slice(axis)[self.rows.clone()], self.others[(self.other, axis)])
     }
 }
 
+/// Replaces each value of `out` by `update` of it and its operand.
 #[inline(always)]
-pub fn each<T: Real>(out: &mut [T], given: &[T], rule: impl Fn(T, T) -> T) {
-    out.iter_mut().zip(given).for_each(
+pub fn zip_update<T: Real>(out: &mut [T], operands: &[T], update: impl Fn(T, T) -> T) {
+    out.iter_mut().zip(operands).for_each(
         #[inline(always)]
-        |(own, &given)| *own = rule(*own, given),
+        |(value, &operand)| *value = update(*value, operand),
     );
 }
 
-/// `nu` times two.
+/// Returns √(2ν) r, the argument of a Matérn kernel, from the squared distance r².
 #[inline(always)]
-pub fn matern_reach<T: Real>(squared: T, twice_nu: f64) -> T {
-    (squared.at_most(T::of(MATERN_REACH)) * T::of(twice_nu)).root()
+pub fn matern_argument<T: Real>(squared: T, twice_nu: f64) -> T {
+    (squared.capped_at(T::from_f64(MAX_MATERN_SQUARED_DISTANCE)) * T::from_f64(twice_nu))
+        .square_root()
 }
 
 impl Leaf {
-    /// Its values at squared distances; those of `linear` are the inner products themselves.
+    /// Evaluates the leaf at squared `distances`. For `linear` they are inner products instead.
     #[inline(always)]
-    pub(super) fn values<T: Real>(&self, distances: &[T], out: &mut [T]) {
+    pub(super) fn evaluate<T: Real>(&self, distances: &[T], out: &mut [T]) {
         let pairs = out.iter_mut().zip(distances);
-        match self.shape {
-            Shape::Rbf | Shape::Periodic => {
+        match self.kind {
+            KernelType::Rbf | KernelType::Periodic => {
                 for (out, &squared) in pairs {
-                    *out = (squared * T::of(0.5)).decay();
+                    *out = (squared * T::from_f64(0.5)).exp_neg();
                 }
             }
-            Shape::Matern12 => {
+            KernelType::Matern12 => {
                 for (out, &squared) in pairs {
-                    *out = matern_reach(squared, 1.0).decay();
+                    *out = matern_argument(squared, 1.0).exp_neg();
                 }
             }
-            Shape::Matern32 => {
+            KernelType::Matern32 => {
                 for (out, &squared) in pairs {
-                    let s = matern_reach(squared, 3.0);
-                    *out = (T::ONE + s) * s.decay();
+                    let s = matern_argument(squared, 3.0);
+                    *out = (T::ONE + s) * s.exp_neg();
                 }
             }
-            Shape::Matern52 => {
+            KernelType::Matern52 => {
                 for (out, &squared) in pairs {
-                    let s = matern_reach(squared, 5.0);
-                    *out = (T::ONE + s + s * s * T::of(1.0 / 3.0)) * s.decay();
+                    let s = matern_argument(squared, 5.0);
+                    *out = (T::ONE + s + s * s * T::from_f64(1.0 / 3.0)) * s.exp_neg();
                 }
             }
-            Shape::RationalQuadratic => {
+            KernelType::RationalQuadratic => {
                 let alpha = self.alpha;
-                let share = 0.5 / self.alpha;
+                let inverse_two_alpha = 0.5 / self.alpha;
                 for (out, &squared) in pairs {
-                    *out = T::of(alpha * ln(1.0 + squared.wide() * share)).decay();
+                    *out = T::from_f64(alpha * ln(1.0 + squared.to_f64() * inverse_two_alpha))
+                        .exp_neg();
                 }
             }
-            Shape::Linear => out.copy_from_slice(distances),
+            KernelType::Linear => out.copy_from_slice(distances),
         }
     }
 }
 
 impl Covariance {
-    /// Adds one axis's part to a leaf's `distances`.
+    /// Adds the contribution of one axis to a leaf's `distances`.
     #[inline(always)]
     pub(super) fn add_axis<T: Real>(
         &self,
@@ -115,66 +120,73 @@ impl Covariance {
         distances: &mut [T],
     ) {
         let (values, other) = strip.axis(axis);
-        let cap = T::of(self.axes[axis].cap);
+        let cap = T::from_f64(self.axes[axis].cap);
         let squared = |value: T| (value - other) * (value - other);
-        match (leaf.shape, self.axes[axis].map) {
-            (_, Map::Angle) => {}
-            (Shape::Linear, Map::Level) => {
-                each(distances, values, |sum, own| sum + T::ONE - squared(own).at_most(cap));
+        match (leaf.kind, self.axes[axis].transform) {
+            (_, Transform::Angle) => {}
+            (KernelType::Linear, Transform::Category) => {
+                zip_update(distances, values, |sum, value| {
+                    sum + T::ONE - squared(value).capped_at(cap)
+                });
             }
-            (Shape::Linear, _) => each(distances, values, |sum, own| sum + own * other),
-            (_, Map::Level) => each(distances, values, |sum, own| sum + squared(own).at_most(cap)),
-            _ => each(distances, values, |sum, own| sum + squared(own)),
+            (KernelType::Linear, _) => {
+                zip_update(distances, values, |sum, value| sum + value * other)
+            }
+            (_, Transform::Category) => {
+                zip_update(distances, values, |sum, value| sum + squared(value).capped_at(cap))
+            }
+            _ => zip_update(distances, values, |sum, value| sum + squared(value)),
         }
     }
 
+    /// Computes each leaf's distances and values along a strip, into `scratch`.
     #[inline(always)]
-    pub(super) fn measure<T: Real>(&self, strip: &Strip<'_, T>, scratch: &mut Scratch<T>) {
-        scratch.fit(self.leaves.len());
+    pub(super) fn evaluate_leaves<T: Real>(&self, strip: &Strip<'_, T>, scratch: &mut Scratch<T>) {
+        scratch.reserve(self.leaves.len());
         let length = strip.rows.len();
-        for (place, leaf) in self.leaves.iter().enumerate() {
-            let distances = &mut scratch.distances[place][..length];
+        for (index, leaf) in self.leaves.iter().enumerate() {
+            let distances = &mut scratch.distances[index][..length];
             distances.fill(T::ZERO);
             for axis in leaf.axes.clone() {
                 self.add_axis(leaf, axis, strip, distances);
             }
-            leaf.values(distances, &mut scratch.values[place][..length]);
+            leaf.evaluate(distances, &mut scratch.values[index][..length]);
         }
     }
 
-    /// The kernel's values along a strip.
+    /// Computes the kernel's values along a strip.
     #[inline(always)]
-    pub(super) fn strip<T: Real>(
+    pub(super) fn evaluate_strip<T: Real>(
         &self,
         strip: &Strip<'_, T>,
         scratch: &mut Scratch<T>,
         out: &mut [T],
     ) {
-        self.measure(strip, scratch);
+        self.evaluate_leaves(strip, scratch);
         self.add_terms(scratch, out);
     }
 
-    /// The kernel's values from those of its leaves. It overwrites the distances.
+    /// Combines the leaves' values into the kernel's. It overwrites the distances in `scratch`.
     #[inline(always)]
     pub(super) fn add_terms<T: Real>(&self, scratch: &mut Scratch<T>, out: &mut [T]) {
-        for (place, term) in self.terms.iter().enumerate() {
-            let variance = T::of(term.variance);
+        for (index, term) in self.terms.iter().enumerate() {
+            let variance = T::from_f64(term.variance);
             let values = &scratch.values;
-            let last = &values[term.leaves[0]];
+            let first = &values[term.leaves[0]];
             let others = &term.leaves[1..];
-            if others.is_empty() && place == 0 {
-                each(out, last, |_, own| variance * own);
+            if others.is_empty() && index == 0 {
+                zip_update(out, first, |_, value| variance * value);
                 continue;
             }
             let product = &mut scratch.distances[0][..out.len()];
-            each(product, last, |_, own| variance * own);
+            zip_update(product, first, |_, value| variance * value);
             for &leaf in others {
-                each(product, &values[leaf], |product, own| product * own);
+                zip_update(product, &values[leaf], |product, value| product * value);
             }
-            if place == 0 {
+            if index == 0 {
                 out.copy_from_slice(product)
             } else {
-                each(out, product, |sum, own| sum + own)
+                zip_update(out, product, |sum, value| sum + value)
             }
         }
     }

@@ -1,7 +1,7 @@
-//! Classes, by the Laplace approximation (Rasmussen and Williams 2006, chapters 3 and 5).
+//! Classification by the Laplace approximation (Rasmussen and Williams 2006, chapters 3 and 5).
 //!
-//! A Newton step is a regression on working targets, so any factor serves. Each class is told from
-//! the rest by a function of its own, and all share the kernel.
+//! A Newton step is a regression on working targets, so any solver serves. Several classes are
+//! fitted one against the rest, each with a latent function of its own, and all share the kernel.
 
 use std::sync::Arc;
 
@@ -9,25 +9,26 @@ use faer::{Mat, MatRef};
 use tabmill_base::Result;
 use tabmill_base::math::sigmoid;
 
-use super::data::typical_weight;
-use super::{Hyperparameters, Inference, Job, Setup};
+use super::{Hyperparameters, Inference, Job, SolverSetup};
 use crate::covariance::Covariance;
-use crate::linear::{inner, scaled_rows, times, upright};
+use crate::data::typical_weight;
+use crate::linalg::{as_column, inner_products, multiply, scaled_rows};
 use crate::mean::least_squares;
 use crate::real::dot;
 use crate::solver::{Factor, Solution, Solved, Solver};
 
-const MOST_NEWTON_STEPS: usize = 100;
+const MAX_NEWTON_STEPS: usize = 100;
 /// Keeps the working target of a row that is surely wrong finite.
-const LEAST_CURVATURE: f64 = 1e-10;
+const MIN_CURVATURE: f64 = 1e-10;
 
-/// A function over the rows, with the inverse of the kernel matrix times it.
+/// The latent values f at the training rows, and α = K⁻¹ f.
 #[derive(Clone)]
-struct Function {
+struct Latent {
     values: Vec<f64>,
-    pulls: Vec<f64>,
+    alpha: Vec<f64>,
 }
 
+/// The Laplace approximation at the posterior mode.
 pub(super) struct Mode {
     pub factor: Box<dyn Factor>,
     pub solved: Solved,
@@ -36,117 +37,124 @@ pub(super) struct Mode {
 }
 
 /// One class against the rest.
-pub(super) struct Class<'a> {
+pub(super) struct BinaryProblem<'a> {
     job: &'a Job<'a>,
     labels: &'a [f64],
     weights: Vec<f64>,
-    /// What each row's log odds are before the function adds to them.
+    /// Each row's log odds before the latent function is added.
     offsets: Vec<f64>,
-    /// Of each row's logistic function.
-    pub slopes: Vec<f64>,
+    /// The steepness of each row's logistic link: 1, until the variational correction lowers it.
+    pub link_scales: Vec<f64>,
 }
 
-fn log_sigmoid(odds: f64) -> f64 {
-    odds.min(0.0) - (-odds.abs()).exp().ln_1p()
+fn log_sigmoid(log_odds: f64) -> f64 {
+    log_odds.min(0.0) - (-log_odds.abs()).exp().ln_1p()
 }
 
-impl<'a> Class<'a> {
-    /// The ratio of the two sides' weights says how they were sampled, and not how much a row tells.
-    /// So it is taken out of the weights and put into the odds (King and Zeng 2001).
-    pub fn new(job: &'a Job<'a>, place: usize) -> Self {
-        let labels = job.data.targets.col_as_slice(place);
+impl<'a> BinaryProblem<'a> {
+    /// The ratio of the two classes' weights says how they were sampled, and not how informative a
+    /// row is. So it is moved from the weights into an offset (King and Zeng 2001).
+    pub fn new(job: &'a Job<'a>, class_index: usize) -> Self {
+        let labels = job.data.targets.col_as_slice(class_index);
         let rows = job.data.weights.iter().zip(labels);
-        let typical = [0.0, 1.0].map(|side| {
+        let typical_weights = [0.0, 1.0].map(|class| {
             typical_weight(
-                rows.clone().filter(|(_, label)| **label == side).map(|(weight, _)| *weight),
+                rows.clone().filter(|(_, label)| **label == class).map(|(weight, _)| *weight),
             )
         });
         Self {
             job,
             labels,
-            weights: rows.map(|(weight, &label)| weight / typical[label as usize]).collect(),
-            offsets: vec![(typical[0] / typical[1]).ln(); labels.len()],
-            slopes: vec![1.0; labels.len()],
+            weights: rows
+                .map(|(weight, &label)| weight / typical_weights[label as usize])
+                .collect(),
+            offsets: vec![(typical_weights[0] / typical_weights[1]).ln(); labels.len()],
+            link_scales: vec![1.0; labels.len()],
         }
     }
 
-    /// With the prior mean of each row.
-    pub fn about(mut self, means: &[f64]) -> Self {
+    /// Adds the prior mean of each row to its offset.
+    pub fn with_prior_means(mut self, means: &[f64]) -> Self {
         self.offsets.iter_mut().zip(means).for_each(|(offset, mean)| *offset += mean);
         self
     }
 
-    fn odds(&self, values: &[f64], row: usize) -> f64 {
-        self.slopes[row] * (values[row] + self.offsets[row])
+    fn log_odds(&self, values: &[f64], row: usize) -> f64 {
+        self.link_scales[row] * (values[row] + self.offsets[row])
     }
 
-    /// The log likelihood less the prior's penalty.
-    fn height(&self, Function { values, pulls }: &Function) -> f64 {
-        let of_row = |row: usize| {
-            self.weights[row] / self.slopes[row]
-                * log_sigmoid((2.0 * self.labels[row] - 1.0) * self.odds(values, row))
+    /// Returns the unnormalised log posterior, which Newton's method maximises.
+    fn log_posterior(&self, Latent { values, alpha }: &Latent) -> f64 {
+        let log_likelihood = |row: usize| {
+            self.weights[row] / self.link_scales[row]
+                * log_sigmoid((2.0 * self.labels[row] - 1.0) * self.log_odds(values, row))
         };
-        (0..values.len()).map(of_row).sum::<f64>() - 0.5 * dot(values, pulls)
+        (0..values.len()).map(log_likelihood).sum::<f64>() - 0.5 * dot(values, alpha)
     }
 
-    /// The precisions and working targets of a Newton step from `values`.
-    fn working(&self, values: &[f64]) -> (Vec<f64>, Vec<f64>) {
-        let of_row = |row: usize| {
-            let odds = self.odds(values, row);
-            let yes = sigmoid(odds);
-            let no = sigmoid(-odds);
-            let curvature = (self.slopes[row] * yes * no).max(LEAST_CURVATURE);
-            let miss = if self.labels[row] > 0.0 { no } else { -yes };
-            (self.weights[row] * curvature, values[row] + miss / curvature)
+    /// Returns the precisions and the working targets of a Newton step from `values`.
+    fn working_response(&self, values: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let row_response = |row: usize| {
+            let log_odds = self.log_odds(values, row);
+            let positive = sigmoid(log_odds);
+            let negative = sigmoid(-log_odds);
+            let curvature = (self.link_scales[row] * positive * negative).max(MIN_CURVATURE);
+            let residual = if self.labels[row] > 0.0 { negative } else { -positive };
+            (self.weights[row] * curvature, values[row] + residual / curvature)
         };
-        (0..values.len()).map(of_row).unzip()
+        (0..values.len()).map(row_response).unzip()
     }
 
-    /// Climbs from `values`, which need not be a function that this kernel could give.
-    pub fn mode(&self, solver: &Solver, values: &mut Vec<f64>) -> Result<Option<Mode>> {
-        let Job { data, machine, .. } = self.job;
+    /// Finds the mode by Newton's method with step halving. It starts from `values`, which may come
+    /// from another kernel, and overwrites them. `None` means that the solver failed.
+    pub fn find_mode(&self, solver: &Solver, values: &mut Vec<f64>) -> Result<Option<Mode>> {
+        let Job { data, backend, .. } = self.job;
         let zeros = vec![0.0; self.labels.len()];
-        let sides = [&data.points, &solver.sites]
-            .map(|own| solver.covariance.embed::<f64>((**own).as_ref()));
-        let tolerance = if solver.method.is_single { 1e-2 } else { 1e-5 };
-        let mut best = Function { values: zeros.clone(), pulls: zeros };
-        for step in 1..=MOST_NEWTON_STEPS {
-            let (precisions, targets) = self.working(values);
-            let Some(factor) = solver.factorise(&data.points, precisions.clone(), *machine)? else {
+        let points = solver.covariance.embed::<f64>((*data.points).as_ref());
+        let sites = solver.covariance.embed::<f64>((*solver.sites).as_ref());
+        let tolerance = if solver.config.is_float32 { 1e-2 } else { 1e-5 };
+        let mut best = Latent { values: zeros.clone(), alpha: zeros };
+        for step in 1..=MAX_NEWTON_STEPS {
+            let (precisions, targets) = self.working_response(values);
+            let Some(factor) = solver.factorise(&data.points, precisions.clone(), *backend)? else {
                 break;
             };
             let Solution { solved, log_determinant, .. } =
-                factor.solve(upright(&targets).to_owned(), *machine)?;
-            let fresh = solver.covariance.product(
-                [&sides[0], &sides[1]],
+                factor.solve(as_column(&targets).to_owned(), *backend)?;
+            let updated = solver.covariance.product(
+                [&points, &sites],
                 solved.weights.as_ref(),
-                machine.context,
+                backend.context,
             )?;
-            let fresh = fresh.col_as_slice(0);
-            let pulls =
-                (0..fresh.len()).map(|row| precisions[row] * (targets[row] - fresh[row])).collect();
-            let mut next = Function { values: fresh.to_vec(), pulls };
+            let updated = updated.col_as_slice(0);
+            let alpha = (0..updated.len())
+                .map(|row| precisions[row] * (targets[row] - updated[row]))
+                .collect();
+            let mut next = Latent { values: updated.to_vec(), alpha };
             let is_converged =
-                values.iter().zip(fresh).all(|(old, new)| (old - new).abs() < tolerance);
-            let is_out_of_time = self.job.is_late() && machine.context.has_enough();
-            if is_converged || step == MOST_NEWTON_STEPS || is_out_of_time {
-                values.copy_from_slice(fresh);
+                values.iter().zip(updated).all(|(old, new)| (old - new).abs() < tolerance);
+            let is_out_of_time = self.job.is_past_deadline() && backend.context.has_enough();
+            if is_converged || step == MAX_NEWTON_STEPS || is_out_of_time {
+                values.copy_from_slice(updated);
                 return Ok(Some(Mode {
                     factor,
                     solved,
-                    log_likelihood: self.height(&next) - 0.5 * log_determinant,
+                    log_likelihood: self.log_posterior(&next) - 0.5 * log_determinant,
                     is_converged,
                 }));
             }
-            let floor = self.height(&best) - tolerance;
+            let floor = self.log_posterior(&best) - tolerance;
             for _ in 0..30 {
-                if self.height(&next) >= floor {
+                if self.log_posterior(&next) >= floor {
                     break;
                 }
-                for (own, best) in
-                    [(&mut next.values, &best.values), (&mut next.pulls, &best.pulls)]
+                for (proposed, best) in
+                    [(&mut next.values, &best.values), (&mut next.alpha, &best.alpha)]
                 {
-                    own.iter_mut().zip(best).for_each(|(own, best)| *own = 0.5 * (*own + best));
+                    proposed
+                        .iter_mut()
+                        .zip(best)
+                        .for_each(|(value, best)| *value = 0.5 * (*value + best));
                 }
             }
             values.clone_from(&next.values);
@@ -155,86 +163,97 @@ impl<'a> Class<'a> {
         Ok(None)
     }
 
-    /// The mode moves with the kernel, and the curvature with the mode. That adds to one side.
+    /// Returns the gradient of the approximate log marginal likelihood. The mode moves with the
+    /// kernel, and the curvature with the mode; that implicit term is added to the left vector.
     fn gradient(&self, solver: &Solver, mode: &Mode, values: &[f64]) -> Result<Vec<f64>> {
         let points = (*self.job.data.points).as_ref();
-        let machine = self.job.machine;
+        let backend = self.job.backend;
         let prior = solver.covariance.diagonal(points);
-        let explained = mode.factor.certainty().explained(points, false, machine)?;
+        let explained =
+            mode.factor.covariance_cache().explained_covariance(points, false, backend)?;
         let shifts = Mat::from_fn(values.len(), 1, |row, _| {
-            (prior[row] - explained[(row, 0)]) * (2.0 * sigmoid(self.odds(values, row)) - 1.0)
+            (prior[row] - explained[(row, 0)]) * (2.0 * sigmoid(self.log_odds(values, row)) - 1.0)
         });
-        let Solved { sides, weights } = mode.factor.solve(shifts, machine)?.solved;
-        let left =
-            Solved { sides: sides + &mode.solved.sides, weights: weights + &mode.solved.weights };
-        Ok(mode.factor.slopes([&left, &mode.solved], 1.0, machine)?.free)
+        let Solved { rhs, weights } = mode.factor.solve(shifts, backend)?.solved;
+        let left = Solved { rhs: rhs + &mode.solved.rhs, weights: weights + &mode.solved.weights };
+        Ok(mode.factor.gradient(&left, &mode.solved, 1.0, backend)?.free)
     }
 }
 
 impl Job<'_> {
-    /// `None` if the solver fails. Each class starts from its last mode.
+    /// Conditions on class labels, starting from the last modes. `None` means that the solver failed.
     pub(super) fn classify(
         &self,
-        Setup { method, sites }: &Setup,
-        given: &Hyperparameters,
+        SolverSetup { config, sites }: &SolverSetup,
+        hyperparameters: &Hyperparameters,
         wants_gradient: bool,
     ) -> Result<Option<Inference>> {
         let data = self.data;
         let classes = self.data.targets.ncols();
-        let covariance = Arc::new(Covariance::new(&given.kernel, self.space)?);
+        let covariance = Arc::new(Covariance::new(&hyperparameters.kernel, self.space)?);
         let basis = self.mean.basis(&self.space.inputs, (*data.points).as_ref());
-        let mut all = Inference {
-            gradient: vec![0.0; if wants_gradient { covariance.free + 1 } else { 0 }],
-            solver: Solver { method: method.clone(), covariance, sites: sites.clone() },
-            unit: 1.0,
+        let mut inference = Inference {
+            gradient: vec![0.0; if wants_gradient { covariance.n_free + 1 } else { 0 }],
+            solver: Solver { config: config.clone(), covariance, sites: sites.clone() },
+            target_scale: 1.0,
             log_likelihood: 0.0,
             weights: Mat::zeros(sites.nrows(), classes),
             coefficients: Mat::zeros(basis.ncols(), classes),
-            certainties: Vec::new(),
+            covariance_caches: Vec::new(),
             jitter: 0.0,
             is_converged: true,
         };
         let mut modes = self.modes.borrow_mut();
         modes.resize(classes, vec![0.0; data.rows()]);
-        for (place, values) in modes.iter_mut().enumerate() {
-            let class = Class::new(self, place);
-            let coefficients = self.logistic(basis.as_ref(), &class)?;
-            let class = class.about(times(basis.as_ref(), coefficients.as_ref()).col_as_slice(0));
-            let mode =
-                class.mode(&all.solver, values)?.filter(|own| own.log_likelihood.is_finite());
+        for (class_index, values) in modes.iter_mut().enumerate() {
+            let class = BinaryProblem::new(self, class_index);
+            let coefficients = self.fit_logistic_mean(basis.as_ref(), &class)?;
+            let class = class
+                .with_prior_means(multiply(basis.as_ref(), coefficients.as_ref()).col_as_slice(0));
+            let mode = class
+                .find_mode(&inference.solver, values)?
+                .filter(|mode| mode.log_likelihood.is_finite());
             let Some(mode) = mode else {
                 values.fill(0.0);
                 return Ok(None);
             };
-            all.log_likelihood += mode.log_likelihood;
-            all.is_converged &= mode.is_converged;
-            all.weights.col_mut(place).copy_from(mode.solved.weights.col(0));
-            all.coefficients.col_mut(place).copy_from(coefficients.col(0));
+            inference.log_likelihood += mode.log_likelihood;
+            inference.is_converged &= mode.is_converged;
+            inference.weights.col_mut(class_index).copy_from(mode.solved.weights.col(0));
+            inference.coefficients.col_mut(class_index).copy_from(coefficients.col(0));
             if wants_gradient {
-                let own = class.gradient(&all.solver, &mode, values)?;
-                all.gradient.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+                let class_gradient = class.gradient(&inference.solver, &mode, values)?;
+                inference
+                    .gradient
+                    .iter_mut()
+                    .zip(class_gradient)
+                    .for_each(|(sum, derivative)| *sum += derivative);
             } else {
-                all.certainties.push(mode.factor.certainty());
+                inference.covariance_caches.push(mode.factor.covariance_cache());
             }
         }
-        Ok(Some(all))
+        Ok(Some(inference))
     }
 
-    /// The mean's coefficients: a logistic regression, kept finite by a standard normal prior on
-    /// the slopes and a wide one on the constant.
-    fn logistic(&self, basis: MatRef<'_, f64>, class: &Class<'_>) -> Result<Mat<f64>> {
+    /// Fits the mean function's coefficients by logistic regression. A standard normal prior on the
+    /// slopes, and a wide one on the intercept, keep them finite.
+    fn fit_logistic_mean(
+        &self,
+        basis: MatRef<'_, f64>,
+        class: &BinaryProblem<'_>,
+    ) -> Result<Mat<f64>> {
         let mut coefficients = Mat::zeros(basis.ncols(), 1);
-        let context = self.machine.context;
-        for _ in 0..MOST_NEWTON_STEPS {
+        let context = self.backend.context;
+        for _ in 0..MAX_NEWTON_STEPS {
             let (precisions, targets) =
-                class.working(times(basis, coefficients.as_ref()).col_as_slice(0));
-            let weighed = scaled_rows(basis, &precisions);
-            let mut gram = inner(weighed.as_ref(), basis, context)?;
+                class.working_response(multiply(basis, coefficients.as_ref()).col_as_slice(0));
+            let weighted = scaled_rows(basis, &precisions);
+            let mut gram = inner_products(weighted.as_ref(), basis, context)?;
             (0..basis.ncols())
-                .for_each(|own| gram[(own, own)] += if own == 0 { 0.01 } else { 1.0 });
+                .for_each(|index| gram[(index, index)] += if index == 0 { 0.01 } else { 1.0 });
             let step = least_squares(
                 gram.as_ref(),
-                inner(weighed.as_ref(), upright(&targets), context)?.as_ref(),
+                inner_products(weighted.as_ref(), as_column(&targets), context)?.as_ref(),
             ) - &coefficients;
             let length = step.norm_max();
             coefficients += step / length.max(1.0);

@@ -1,4 +1,4 @@
-//! Limited-memory BFGS within bounds. It bears failed evaluations and estimated gradients.
+//! Maximisation by L-BFGS with box constraints. It tolerates failed evaluations and noisy gradients.
 
 use std::collections::VecDeque;
 
@@ -6,32 +6,35 @@ use tabmill_base::Result;
 
 use crate::real::dot;
 
-const MEMORY: usize = 30;
-const MOST_TRIALS: usize = 8;
-/// The most that a step changes any logarithm.
-const LONGEST_STEP: f64 = 3.0;
+const HISTORY_SIZE: usize = 30;
+const MAX_LINE_SEARCH_STEPS: usize = 8;
+/// The largest change that a step may make to any coordinate.
+const MAX_STEP: f64 = 3.0;
+/// The constant of the Armijo condition.
 const SUFFICIENT_GAIN: f64 = 1e-4;
-/// A step after which the slope is still this share of what it was is too short.
-const STILL_STEEP: f64 = 0.9;
+/// The constant of Wolfe's curvature condition: a step is too short if the directional derivative
+/// is still above this fraction of what it was.
+const WOLFE_CURVATURE: f64 = 0.9;
 
 #[derive(Clone)]
-pub struct Point {
-    pub place: Vec<f64>,
-    pub height: f64,
+pub struct Iterate {
+    pub position: Vec<f64>,
+    pub value: f64,
     pub gradient: Vec<f64>,
 }
 
-type Found = Option<(f64, Vec<f64>)>;
+type ValueAndGradient = Option<(f64, Vec<f64>)>;
 
-pub struct Climb<'a> {
+pub struct Lbfgs<'a> {
+    /// The lower and upper bound of each coordinate.
     pub bounds: &'a [[f64; 2]],
-    /// A gain in height that is not worth a step.
+    /// A gain in the objective that is too small to be worth a step.
     pub tolerance: f64,
-    pub most_steps: usize,
-    /// The height and gradient at a place, if it has any.
-    pub evaluate: &'a dyn Fn(&[f64]) -> Result<Found>,
-    /// Told of each step and its height. It says whether to go on.
-    pub watch: &'a dyn Fn(usize, f64) -> bool,
+    pub max_iter: usize,
+    /// Returns the objective and its gradient at a position, or `None` if they cannot be computed.
+    pub evaluate: &'a dyn Fn(&[f64]) -> Result<ValueAndGradient>,
+    /// Receives the number and the objective of each step, and returns whether to continue.
+    pub callback: &'a dyn Fn(usize, f64) -> bool,
 }
 
 fn difference(left: &[f64], right: &[f64]) -> Vec<f64> {
@@ -42,122 +45,133 @@ fn add_scaled(sums: &mut [f64], values: &[f64], factor: f64) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
 }
 
-impl Climb<'_> {
-    fn at(&self, place: Vec<f64>) -> Result<Option<Point>> {
-        let found =
-            (self.evaluate)(&place)?.filter(|own| own.1.iter().all(|slope| slope.is_finite()));
-        Ok(found.map(|(height, gradient)| Point { place, height, gradient }))
+impl Lbfgs<'_> {
+    fn iterate_at(&self, position: Vec<f64>) -> Result<Option<Iterate>> {
+        let evaluation = (self.evaluate)(&position)?
+            .filter(|(_, gradient)| gradient.iter().all(|derivative| derivative.is_finite()));
+        Ok(evaluation.map(|(value, gradient)| Iterate { position, value, gradient }))
     }
 
-    /// The highest place found, and whether the steps ran out before it was a summit.
-    pub fn from(&self, start: Vec<f64>) -> Result<(Vec<f64>, bool)> {
-        let Some(mut best) = self.at(start.clone())? else { return Ok((start, false)) };
+    /// Returns the best position found, and whether `max_iter` was reached before convergence.
+    pub fn maximise(&self, start: Vec<f64>) -> Result<(Vec<f64>, bool)> {
+        let Some(mut best) = self.iterate_at(start.clone())? else { return Ok((start, false)) };
         let mut history = VecDeque::new();
-        let mut idle_steps = 0;
-        for step in 1..=self.most_steps {
+        let mut stalled_steps = 0;
+        for step in 1..=self.max_iter {
             let direction = self.direction(&best, &history);
-            let promise = dot(&direction, &best.gradient);
-            let next =
-                if promise > self.tolerance / 10.0 { self.step(&best, &direction)? } else { None };
+            let predicted_gain = dot(&direction, &best.gradient);
+            let next = if predicted_gain > self.tolerance / 10.0 {
+                self.line_search(&best, &direction)?
+            } else {
+                None
+            };
             let Some(next) = next else {
-                // What was learned of the curvature may be what misled.
-                if history.is_empty() || promise <= 10.0 * self.tolerance {
-                    return Ok((best.place, false));
+                // The curvature history may be what misled the search, so retry without it.
+                if history.is_empty() || predicted_gain <= 10.0 * self.tolerance {
+                    return Ok((best.position, false));
                 }
                 history.clear();
                 continue;
             };
             history.push_back([
-                difference(&next.place, &best.place),
+                difference(&next.position, &best.position),
                 difference(&best.gradient, &next.gradient),
             ]);
-            if history.len() > MEMORY {
+            if history.len() > HISTORY_SIZE {
                 history.pop_front();
             }
-            idle_steps =
-                if next.height - best.height < self.tolerance { idle_steps + 1 } else { 0 };
+            stalled_steps =
+                if next.value - best.value < self.tolerance { stalled_steps + 1 } else { 0 };
             best = next;
-            if !(self.watch)(step, best.height) || idle_steps == 2 {
-                return Ok((best.place, false));
+            if !(self.callback)(step, best.value) || stalled_steps == 2 {
+                return Ok((best.position, false));
             }
         }
-        Ok((best.place, true))
+        Ok((best.position, true))
     }
 
-    /// The quasi-Newton step among the values that no bound holds back.
-    fn direction(&self, point: &Point, history: &VecDeque<[Vec<f64>; 2]>) -> Vec<f64> {
-        let is_held = |own: usize| match point.gradient[own] > 0.0 {
-            true => point.place[own] >= self.bounds[own][1],
-            false => point.place[own] <= self.bounds[own][0],
+    /// Computes the quasi-Newton direction by the two-loop recursion, over the coordinates that
+    /// are not at an active bound. `history` holds each step and its change of the gradient.
+    fn direction(&self, point: &Iterate, history: &VecDeque<[Vec<f64>; 2]>) -> Vec<f64> {
+        let is_at_bound = |index: usize| match point.gradient[index] > 0.0 {
+            true => point.position[index] >= self.bounds[index][1],
+            false => point.position[index] <= self.bounds[index][0],
         };
-        let free = |all: &Vec<f64>| -> Vec<f64> {
-            all.iter()
+        let project = |vector: &Vec<f64>| -> Vec<f64> {
+            vector
+                .iter()
                 .enumerate()
-                .map(|(own, &value)| if is_held(own) { 0.0 } else { value })
+                .map(|(index, &value)| if is_at_bound(index) { 0.0 } else { value })
                 .collect()
         };
-        let is_curved = |[step, change]: &[Vec<f64>; 2]| {
+        let has_positive_curvature = |[step, change]: &[Vec<f64>; 2]| {
             dot(step, change) > 1e-8 * (dot(step, step) * dot(change, change)).sqrt()
         };
-        let pairs: Vec<_> =
-            history.iter().map(|own| own.each_ref().map(free)).filter(is_curved).collect();
-        let mut direction = free(&point.gradient);
-        let mut shares = Vec::new();
+        let pairs: Vec<_> = history
+            .iter()
+            .map(|pair| pair.each_ref().map(project))
+            .filter(has_positive_curvature)
+            .collect();
+        let mut direction = project(&point.gradient);
+        let mut alphas = Vec::new();
         for [step, change] in pairs.iter().rev() {
-            let share = dot(step, &direction) / dot(step, change);
-            add_scaled(&mut direction, change, -share);
-            shares.push(share);
+            let alpha = dot(step, &direction) / dot(step, change);
+            add_scaled(&mut direction, change, -alpha);
+            alphas.push(alpha);
         }
         let scale = match pairs.last() {
             Some([step, change]) => dot(step, change) / dot(change, change),
             None => 1.0 / dot(&direction, &direction).sqrt().max(1.0),
         };
-        direction.iter_mut().for_each(|own| *own *= scale);
-        for ([step, change], share) in pairs.iter().zip(shares.into_iter().rev()) {
-            let back = dot(change, &direction) / dot(step, change);
-            add_scaled(&mut direction, step, share - back);
+        direction.iter_mut().for_each(|component| *component *= scale);
+        for ([step, change], alpha) in pairs.iter().zip(alphas.into_iter().rev()) {
+            let beta = dot(change, &direction) / dot(step, change);
+            add_scaled(&mut direction, step, alpha - beta);
         }
         direction
     }
 
-    /// A higher point along `direction`.
-    fn step(&self, from: &Point, direction: &[f64]) -> Result<Option<Point>> {
-        let mut longest =
-            LONGEST_STEP / direction.iter().fold(0.0, |most, own| own.abs().max(most));
-        let mut length = longest.min(1.0);
-        let mut found = None::<Point>;
-        for _ in 0..MOST_TRIALS {
-            let mut place = from.place.clone();
-            add_scaled(&mut place, direction, length);
-            place
+    /// Searches along `direction` for a point with a higher objective.
+    fn line_search(&self, from: &Iterate, direction: &[f64]) -> Result<Option<Iterate>> {
+        let mut max_length =
+            MAX_STEP / direction.iter().fold(0.0, |max, component| component.abs().max(max));
+        let mut length = max_length.min(1.0);
+        let mut best = None::<Iterate>;
+        for _ in 0..MAX_LINE_SEARCH_STEPS {
+            let mut position = from.position.clone();
+            add_scaled(&mut position, direction, length);
+            position
                 .iter_mut()
                 .zip(self.bounds)
-                .for_each(|(own, [low, high])| *own = own.clamp(*low, *high));
-            let moved = difference(&place, &from.place);
-            let promise = dot(&moved, &from.gradient);
-            let floor = found
+                .for_each(|(coordinate, [low, high])| *coordinate = coordinate.clamp(*low, *high));
+            let step = difference(&position, &from.position);
+            let predicted_gain = dot(&step, &from.gradient);
+            let floor = best
                 .as_ref()
-                .map_or(from.height + SUFFICIENT_GAIN * promise.max(0.0), |own| own.height);
-            match self.at(place)? {
-                Some(point) if point.height > floor => {
-                    let is_short =
-                        length < longest && dot(&moved, &point.gradient) > STILL_STEEP * promise;
-                    (found, length) = (Some(point), longest.min(4.0 * length));
+                .map_or(from.value + SUFFICIENT_GAIN * predicted_gain.max(0.0), |point| {
+                    point.value
+                });
+            match self.iterate_at(position)? {
+                Some(point) if point.value > floor => {
+                    let is_short = length < max_length
+                        && dot(&step, &point.gradient) > WOLFE_CURVATURE * predicted_gain;
+                    (best, length) = (Some(point), max_length.min(4.0 * length));
                     if !is_short {
                         break;
                     }
                 }
-                _ if found.is_some() || promise.abs() < self.tolerance => break,
+                _ if best.is_some() || predicted_gain.abs() < self.tolerance => break,
                 failed => {
-                    // To the top of the parabola that fits, within reason.
-                    let top = failed
-                        .map_or(0.0, |own| 0.5 * promise / (from.height + promise - own.height));
-                    length *= if top > 0.1 { top.min(0.5) } else { 0.1 };
-                    longest = length;
+                    // Backtrack to the maximum of the interpolating parabola, within limits.
+                    let vertex = failed.map_or(0.0, |point| {
+                        0.5 * predicted_gain / (from.value + predicted_gain - point.value)
+                    });
+                    length *= if vertex > 0.1 { vertex.min(0.5) } else { 0.1 };
+                    max_length = length;
                 }
             }
         }
-        Ok(found)
+        Ok(best)
     }
 }
 
@@ -165,32 +179,33 @@ impl Climb<'_> {
 mod tests {
     use super::*;
 
-    fn climb(bounds: [[f64; 2]; 2], most_steps: usize) -> (Vec<f64>, bool) {
-        let evaluate = |own: &[f64]| {
-            let x = own[0];
-            let bend = own[1] - own[0] * own[0];
+    fn maximise_rosenbrock(bounds: [[f64; 2]; 2], max_iter: usize) -> (Vec<f64>, bool) {
+        let evaluate = |position: &[f64]| {
+            let x = position[0];
+            let bend = position[1] - position[0] * position[0];
             let gradient = vec![2.0 * (1.0 - x) + 400.0 * x * bend, -200.0 * bend];
-            Ok((own[1] < 1.3).then_some((-(1.0 - x).powi(2) - 100.0 * bend * bend, gradient)))
+            Ok((position[1] < 1.3).then_some((-(1.0 - x).powi(2) - 100.0 * bend * bend, gradient)))
         };
-        let climb = Climb {
+        let optimizer = Lbfgs {
             bounds: &bounds,
             tolerance: 1e-12,
-            most_steps,
+            max_iter,
             evaluate: &evaluate,
-            watch: &|_, _| true,
+            callback: &|_, _| true,
         };
-        climb.from(vec![-1.2, 1.0]).unwrap()
+        optimizer.maximise(vec![-1.2, 1.0]).unwrap()
     }
 
     #[test]
-    fn a_curved_ridge_is_followed_to_its_summit_or_to_a_bound() {
-        for (high, summit) in [(5.0, [1.0, 1.0]), (0.5, [0.5, 0.25])] {
-            let (place, ran_out) = climb([[-5.0, high], [-5.0, 5.0]], 200);
+    fn it_finds_the_optimum_of_rosenbrocks_function_within_bounds() {
+        for (high, optimum) in [(5.0, [1.0, 1.0]), (0.5, [0.5, 0.25])] {
+            let (position, hit_max_iter) = maximise_rosenbrock([[-5.0, high], [-5.0, 5.0]], 200);
             assert!(
-                !ran_out && difference(&place, &summit).iter().all(|own| own.abs() < 1e-4),
-                "{place:?}"
+                !hit_max_iter
+                    && difference(&position, &optimum).iter().all(|error| error.abs() < 1e-4),
+                "{position:?}"
             );
         }
-        assert!(climb([[-5.0, 5.0]; 2], 3).1);
+        assert!(maximise_rosenbrock([[-5.0, 5.0]; 2], 3).1);
     }
 }

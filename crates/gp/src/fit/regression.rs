@@ -1,4 +1,4 @@
-//! Gaussian noise. A row of weight w counts as w rows, so its noise is divided by w.
+//! Regression with Gaussian noise. A row of weight w counts as w rows, so its noise is divided by w.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
@@ -7,123 +7,145 @@ use faer::Mat;
 use tabmill_base::Result;
 use tabmill_base::math::{exponent_above, power_of_two};
 
-use super::{Hyperparameters, Inference, Job, Setup};
+use super::{Hyperparameters, Inference, Job, SolverSetup};
 use crate::covariance::Covariance;
-use crate::linear::{beside, times};
+use crate::linalg::{hstack, multiply};
 use crate::mean::least_squares;
 use crate::real::Real;
-use crate::solver::{Kind, Method, Solution, Solver};
+use crate::solver::{Solution, Solver, SolverConfig, SolverKind};
 
-/// Rounding may move a mean by this share of the target's size before the noise is raised.
-const ROUNDING_OF_MEANS: f64 = 1e-3;
-const ROUNDING_OF_VARIANCES: f64 = 5e-3;
-/// Beyond so many length scales, neighbours cannot be told apart.
-const FARTHEST_REACH: f64 = 1e13;
-/// Solvers that subtract from the identity need more room above rounding than a factorisation.
-const LEAST_APPROXIMATE_NOISE: f64 = 1e-10;
+/// Rounding may move a mean by this fraction of the largest target before jitter is added.
+const MEAN_ROUNDING_TOLERANCE: f64 = 1e-3;
+const VARIANCE_ROUNDING_TOLERANCE: f64 = 5e-3;
+/// Beyond about this many length scales from the origin, rounding merges neighbouring points.
+const MAX_ERROR_AMPLIFICATION: f64 = 1e13;
+/// The floor on noise, as a fraction of the signal, for the solvers other than `cholesky`. They
+/// subtract from the identity, and so need a wider margin above rounding.
+const MIN_APPROXIMATE_NOISE: f64 = 1e-10;
 
 impl Job<'_> {
-    /// `None` if no noise below the signal lets the solver work, or single precision is too coarse.
+    /// Conditions on the targets, raising the jitter tenfold until the solver is accurate. `None`
+    /// means that no jitter below the signal variance is enough, or that `f32` is too coarse.
     pub(super) fn regress(
         &self,
-        Setup { method, sites }: &Setup,
-        given: &Hyperparameters,
+        SolverSetup { config, sites }: &SolverSetup,
+        hyperparameters: &Hyperparameters,
         wants_gradient: bool,
     ) -> Result<Option<Inference>> {
         let data = self.data;
         let points = (*self.data.points).as_ref();
-        let covariance = Covariance::new(&given.kernel, self.space)?;
-        let signal = covariance.diagonal(points).into_iter().fold(1e-290, f64::max);
-        let reach = covariance.reach(points);
-        if !(signal.is_finite() && reach < FARTHEST_REACH) {
+        let covariance = Covariance::new(&hyperparameters.kernel, self.space)?;
+        let signal_variance = covariance.diagonal(points).into_iter().fold(1e-290, f64::max);
+        let amplification = covariance.error_amplification(points);
+        if !(signal_variance.is_finite() && amplification < MAX_ERROR_AMPLIFICATION) {
             return Ok(None);
         }
-        let unit = power_of_two(exponent_above(signal.max(given.noise)) / 2);
-        let covariance = Arc::new(covariance.in_unit(unit));
-        let solver = Solver { method: method.clone(), covariance, sites: sites.clone() };
-        let signal = signal / (unit * unit);
+        let target_scale =
+            power_of_two(exponent_above(signal_variance.max(hyperparameters.noise)) / 2);
+        let covariance = Arc::new(covariance.rescaled(target_scale));
+        let solver = Solver { config: config.clone(), covariance, sites: sites.clone() };
+        let signal_variance = signal_variance / (target_scale * target_scale);
         let outputs = data.targets.ncols();
         let noises: Vec<f64> = (0..data.rows())
             .map(|row| {
-                data.noises.get(row).unwrap_or(&given.noise) / (unit * unit) / data.weights[row]
+                data.noise_variances.get(row).unwrap_or(&hyperparameters.noise)
+                    / (target_scale * target_scale)
+                    / data.weights[row]
             })
             .collect();
-        let targets =
-            Mat::from_fn(data.rows(), outputs, |row, output| data.targets[(row, output)] / unit);
-        let sides = beside(targets.as_ref(), self.mean.basis(&self.space.inputs, points).as_ref());
+        let targets = Mat::from_fn(data.rows(), outputs, |row, output| {
+            data.targets[(row, output)] / target_scale
+        });
+        let rhs = hstack(targets.as_ref(), self.mean.basis(&self.space.inputs, points).as_ref());
 
-        let rounding = rounding(method) * signal;
-        let least = noises.iter().copied().fold(f64::MAX, f64::min);
-        let floor = if method.kind == Kind::Cholesky {
-            rounding
+        let rounding_error = relative_rounding_error(config) * signal_variance;
+        let min_noise = noises.iter().copied().fold(f64::MAX, f64::min);
+        let floor = if config.kind == SolverKind::Cholesky {
+            rounding_error
         } else {
-            rounding.max(LEAST_APPROXIMATE_NOISE * signal)
+            rounding_error.max(MIN_APPROXIMATE_NOISE * signal_variance)
         };
-        let first = if least < floor { floor } else { 0.0 };
-        let higher = std::iter::successors(Some(10.0 * least.max(floor)), |own| Some(10.0 * own));
-        // Single precision gets no jitter: double precision is the better cure.
-        let is_rough = rounding > f64::GAP * signal;
-        let jitters = [first].into_iter().chain(higher.take_while(|&own| own < signal));
-        for jitter in jitters.take_while(|&own| own == 0.0 || !is_rough) {
-            let precisions = noises.iter().map(|own| 1.0 / (own + jitter)).collect();
-            let Some(factor) = solver.factorise(&data.points, precisions, self.machine)? else {
+        let first_jitter = if min_noise < floor { floor } else { 0.0 };
+        let larger_jitters =
+            std::iter::successors(Some(10.0 * min_noise.max(floor)), |jitter| Some(10.0 * jitter));
+        // Single precision gets no jitter: the caller retries in double precision instead.
+        let is_low_precision = rounding_error > f64::MACHINE_EPSILON * signal_variance;
+        let jitters = [first_jitter]
+            .into_iter()
+            .chain(larger_jitters.take_while(|&jitter| jitter < signal_variance));
+        for jitter in jitters.take_while(|&jitter| jitter == 0.0 || !is_low_precision) {
+            let precisions = noises.iter().map(|noise| 1.0 / (noise + jitter)).collect();
+            let Some(factor) = solver.factorise(&data.points, precisions, self.backend)? else {
                 continue;
             };
-            let solution = factor.solve(sides.clone(), self.machine)?;
-            let (coefficients, shares) = fit_mean(&solution, outputs);
-            let solved = solution.solved.mixed(shares.as_ref());
-            let bearable = ROUNDING_OF_MEANS * targets.norm_max();
-            if (is_rough || method.kind == Kind::Cholesky)
-                && rounding * reach * solved.weights.norm_l2() > bearable
+            let solution = factor.solve(rhs.clone(), self.backend)?;
+            let (coefficients, combination) = fit_mean(&solution, outputs);
+            let solved = solution.solved.combined(combination.as_ref());
+            let tolerance = MEAN_ROUNDING_TOLERANCE * targets.norm_max();
+            if (is_low_precision || config.kind == SolverKind::Cholesky)
+                && rounding_error * amplification * solved.weights.norm_l2() > tolerance
             {
                 continue;
             }
-            // Each well-known direction adds some units to the log determinant, and its share of the noise to a variance.
-            let variance = least * (solution.log_determinant / 10.0 / data.rows() as f64).min(1.0);
-            if is_rough
-                && method.kind == Kind::Cholesky
-                && rounding > ROUNDING_OF_VARIANCES * variance
+            // Estimate a typical posterior variance: each well-determined direction adds some units
+            // to the log determinant, and its fraction of the noise to a variance.
+            let variance =
+                min_noise * (solution.log_determinant / 10.0 / data.rows() as f64).min(1.0);
+            if is_low_precision
+                && config.kind == SolverKind::Cholesky
+                && rounding_error > VARIANCE_ROUNDING_TOLERANCE * variance
             {
                 continue;
             }
-            let coefficients = coefficients + &data.trend / unit;
-            let quadratic =
-                times(shares.transpose(), times(solution.gram.as_ref(), shares.as_ref()).as_ref());
-            let quadratic: f64 = (0..outputs).map(|own| quadratic[(own, own)]).sum();
-            let total = data.total_weight();
-            let times = outputs as f64;
-            let logs = noises
+            let coefficients = coefficients + &data.trend / target_scale;
+            let quadratic = multiply(
+                combination.transpose(),
+                multiply(solution.gram.as_ref(), combination.as_ref()).as_ref(),
+            );
+            let quadratic: f64 = (0..outputs).map(|output| quadratic[(output, output)]).sum();
+            let total_weight = data.total_weight();
+            let n_outputs = outputs as f64;
+            let log_noises = noises
                 .iter()
                 .zip(&data.weights)
                 .map(|(noise, weight)| weight * (TAU * (noise + jitter) * weight).ln());
-            let units: f64 = data.stretches.iter().map(|own| total * (own * unit).ln()).sum();
-            let log_likelihood =
-                -0.5 * (quadratic + times * (solution.log_determinant + logs.sum::<f64>())) - units;
+            let log_jacobian: f64 = data
+                .output_scales
+                .iter()
+                .map(|output_scale| total_weight * (output_scale * target_scale).ln())
+                .sum();
+            let log_likelihood = -0.5
+                * (quadratic + n_outputs * (solution.log_determinant + log_noises.sum::<f64>()))
+                - log_jacobian;
             if !log_likelihood.is_finite() {
                 continue;
             }
             let mut gradient = Vec::new();
-            let mut certainties = Vec::new();
+            let mut covariance_caches = Vec::new();
             if wants_gradient {
-                let slopes = factor.slopes([&solved; 2], times, self.machine)?;
-                // Scaling the kernel and the noise together has a known effect, which leaves the noise's.
-                let of_noise = 0.5 * (quadratic - times * total) - slopes.whole;
-                gradient = slopes.free;
-                gradient.push(of_noise * least / (least + jitter).max(f64::MIN_POSITIVE));
+                let kernel_gradient = factor.gradient(&solved, &solved, n_outputs, self.backend)?;
+                // Scaling the kernel and the noise together has a known derivative. Subtracting the
+                // kernel's part leaves that of the noise.
+                let noise_derivative =
+                    0.5 * (quadratic - n_outputs * total_weight) - kernel_gradient.overall_scale;
+                gradient = kernel_gradient.free;
+                gradient.push(
+                    noise_derivative * min_noise / (min_noise + jitter).max(f64::MIN_POSITIVE),
+                );
             } else {
-                certainties.push(factor.certainty());
+                covariance_caches.push(factor.covariance_cache());
             }
             let weights = solved.weights;
-            let jitter = jitter * unit * unit;
+            let jitter = jitter * target_scale * target_scale;
             let is_converged = solution.is_converged;
             return Ok(Some(Inference {
                 solver,
-                unit,
+                target_scale,
                 log_likelihood,
                 gradient,
                 weights,
                 coefficients,
-                certainties,
+                covariance_caches,
                 jitter,
                 is_converged,
             }));
@@ -132,20 +154,24 @@ impl Job<'_> {
     }
 }
 
-/// The share by which a solver's values are off. Conjugate gradients refine theirs.
-fn rounding(method: &Method) -> f64 {
-    if method.is_single && method.kind != Kind::Cg { f32::GAP } else { f64::GAP }
+/// Returns the relative rounding error of a solver. Conjugate gradients refine theirs in `f64`.
+fn relative_rounding_error(config: &SolverConfig) -> f64 {
+    if config.is_float32 && config.kind != SolverKind::Cg {
+        f32::MACHINE_EPSILON
+    } else {
+        f64::MACHINE_EPSILON
+    }
 }
 
-/// The mean's coefficients by generalised least squares, and the mixture of the targets and the
-/// mean's functions that leaves each output's residual.
+/// Fits the mean function by generalised least squares. Returns its coefficients, and the linear
+/// combination of targets and basis functions that gives each output's residual.
 fn fit_mean(Solution { gram, .. }: &Solution, outputs: usize) -> (Mat<f64>, Mat<f64>) {
-    let (_, _, across, among) = gram.split_at(outputs, outputs);
-    let coefficients = least_squares(among, across);
-    let shares =
+    let (_, _, basis_by_targets, basis_by_basis) = gram.split_at(outputs, outputs);
+    let coefficients = least_squares(basis_by_basis, basis_by_targets);
+    let combination =
         Mat::from_fn(gram.nrows(), outputs, |row, output| match row.checked_sub(outputs) {
             None => f64::from(row == output),
-            Some(place) => -coefficients[(place, output)],
+            Some(index) => -coefficients[(index, output)],
         });
-    (coefficients, shares)
+    (coefficients, combination)
 }

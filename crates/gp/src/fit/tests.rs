@@ -7,98 +7,107 @@ use tabmill_base::{Context, Silent};
 use tabmill_device::Seat;
 use tabmill_learn::parameters::{Setting, json};
 
-use super::{Data, Hyperparameters, Inference, Job};
-use crate::machine::Machine;
+use super::{Hyperparameters, Inference, Job};
+use crate::backend::Backend;
+use crate::data::TrainingData;
+use crate::fixtures::{self, EVERY_KERNEL_TYPE};
 use crate::mean::Mean;
-use crate::parameters::Recipe;
+use crate::parameters::GpLearner;
 use crate::plan::Plan;
 use crate::solver::ski::Grid;
-use crate::solver::{Kind, Method};
-use crate::specimen::{self, EVERY_SHAPE};
+use crate::solver::{SolverConfig, SolverKind};
 
 const STATIONARY: &str =
     "2.5 * rbf([0.9, 1.4]) + 0.4 * periodic(2, period=3) * rational_quadratic(2)";
 
-/// Weighted rows with two outputs, under a linear mean.
+/// Runs `test` on a job of weighted rows with two outputs and a linear mean function.
 fn with_job(
     rows: usize,
-    has_classes: bool,
+    is_classification: bool,
     settings: Setting,
     test: impl FnOnce(&Job<'_>, Hyperparameters),
 ) {
-    let recipe = Recipe::new(settings.as_object().unwrap()).unwrap();
+    let learner = GpLearner::new(settings.as_object().unwrap()).unwrap();
     let (space, points) =
-        specimen::table(rows, recipe.given.kernel.as_deref() == Some(EVERY_SHAPE));
+        fixtures::table(rows, learner.parameters.kernel.as_deref() == Some(EVERY_KERNEL_TYPE));
     let targets = Mat::from_fn(rows, 2, |row, output| {
         let value = 3.0 * (points[(row, 0)] + output as f64).sin() + ((row * row) as f64).sin();
-        if has_classes { f64::from(value > 1.0) } else { value }
+        if is_classification { f64::from(value > 1.0) } else { value }
     });
-    let data = Data {
+    let data = TrainingData {
         points: Arc::new(points),
         targets,
         weights: (0..rows).map(|row| 0.5 + (row % 3) as f64).collect(),
-        noises: Vec::new(),
-        has_classes,
-        learns_noise: !has_classes,
-        trend: Mat::zeros(Mean::Linear.width(&space.inputs), 2),
-        centres: vec![0.0; 2],
-        stretches: vec![1.0; 2],
+        noise_variances: Vec::new(),
+        is_classification,
+        learns_noise: !is_classification,
+        trend: Mat::zeros(Mean::Linear.basis_size(&space.inputs), 2),
+        target_means: vec![0.0; 2],
+        output_scales: vec![1.0; 2],
     };
-    let given = &recipe.given;
-    let kind = recipe.solver().unwrap();
-    let rank = given.preconditioner_rank.unwrap_or(0);
-    let probes = given.n_probes;
-    let is_single = given.dtype == "float32";
-    let method =
-        Method { kind, is_single, rank, probes, most_steps: 1000, seed: 0, grid: Grid::default() };
+    let parameters = &learner.parameters;
+    let kind = learner.solver().unwrap();
+    let preconditioner_rank = parameters.preconditioner_rank.unwrap_or(0);
+    let n_probes = parameters.n_probes;
+    let is_float32 = parameters.dtype == "float32";
+    let config = SolverConfig {
+        kind,
+        is_float32,
+        preconditioner_rank,
+        n_probes,
+        max_cg_iter: 1000,
+        seed: 0,
+        grid: Grid::default(),
+    };
     let plan = Plan {
-        method,
-        columns: vec![0, 1],
-        most_nodes: 1000,
-        candidates: rows,
+        config,
+        grid_columns: vec![0, 1],
+        max_nodes: 1000,
+        n_candidates: rows,
         bytes: 0,
         reason: String::new(),
     };
-    let machine =
-        Machine { context: &Context::new(None, &Silent).unwrap(), seat: &Seat::default() };
+    let backend =
+        Backend { context: &Context::new(None, &Silent).unwrap(), device: &Seat::default() };
     let job = Job {
-        recipe: &recipe,
+        learner: &learner,
         plan: &plan,
         space: &space,
         mean: Mean::Linear,
         data: &data,
-        machine,
+        backend,
         modes: Default::default(),
         deadline: None,
     };
-    test(&job, job.start().unwrap());
+    test(&job, job.initial_hyperparameters().unwrap());
 }
 
-fn inferred(job: &Job<'_>, start: &Hyperparameters, wants_gradient: bool) -> Inference {
-    job.infer(&job.setup(start).unwrap(), start, wants_gradient).unwrap().unwrap()
+fn infer(job: &Job<'_>, initial: &Hyperparameters, wants_gradient: bool) -> Inference {
+    job.infer(&job.setup(initial).unwrap(), initial, wants_gradient).unwrap().unwrap()
 }
 
-fn assert_gradient_matches_differences(job: &Job<'_>, start: Hyperparameters, tolerance: f64) {
+fn assert_gradient_matches_differences(job: &Job<'_>, initial: Hyperparameters, tolerance: f64) {
     const STEP: f64 = 1e-4;
-    let setup = job.setup(&start).unwrap();
-    let gradient = inferred(job, &start, true).gradient;
-    let height = |moved: usize, by: f64| {
-        let mut own = start.clone();
-        let mut places = 0..;
-        let mut shift =
-            |value: &mut f64| *value *= if places.next() == Some(moved) { by.exp() } else { 1.0 };
-        own.kernel.visit_free(&mut |_, value| shift(value));
-        shift(&mut own.noise);
-        // The last mode would pass for that of so near a kernel.
+    let setup = job.setup(&initial).unwrap();
+    let gradient = infer(job, &initial, true).gradient;
+    let log_likelihood = |perturbed: usize, log_factor: f64| {
+        let mut hyperparameters = initial.clone();
+        let mut indices = 0..;
+        let mut shift = |value: &mut f64| {
+            *value *= if indices.next() == Some(perturbed) { log_factor.exp() } else { 1.0 }
+        };
+        hyperparameters.kernel.visit_free(&mut |_, value| shift(value));
+        shift(&mut hyperparameters.noise);
+        // Newton's method would accept the last mode as converged for so similar a kernel.
         job.modes.take();
-        job.infer(&setup, &own, false).unwrap().unwrap().log_likelihood
+        job.infer(&setup, &hyperparameters, false).unwrap().unwrap().log_likelihood
     };
-    assert_eq!(gradient.len(), start.kernel.free().len() + 1);
-    for (place, slope) in gradient.iter().enumerate() {
-        let truth = (height(place, STEP) - height(place, -STEP)) / (2.0 * STEP);
+    assert_eq!(gradient.len(), initial.kernel.free_parameters().len() + 1);
+    for (index, derivative) in gradient.iter().enumerate() {
+        let expected = (log_likelihood(index, STEP) - log_likelihood(index, -STEP)) / (2.0 * STEP);
         assert!(
-            (slope - truth).abs() < tolerance * (1.0 + truth.abs()),
-            "{place}: {slope} for {truth}"
+            (derivative - expected).abs() < tolerance * (1.0 + expected.abs()),
+            "{index}: {derivative} for {expected}"
         );
     }
 }
@@ -106,10 +115,10 @@ fn assert_gradient_matches_differences(job: &Job<'_>, start: Hyperparameters, to
 #[test]
 fn exact_gradients_match_finite_differences() {
     for (solver, rows) in [("cholesky", 50), ("sparse", 300)] {
-        for has_classes in [false, true] {
-            let settings = json!({"kernel": EVERY_SHAPE, "solver": solver, "n_inducing": 12});
-            with_job(rows, has_classes, settings, |job, start| {
-                assert_gradient_matches_differences(job, start, 1e-4)
+        for is_classification in [false, true] {
+            let settings = json!({"kernel": EVERY_KERNEL_TYPE, "solver": solver, "n_inducing": 12});
+            with_job(rows, is_classification, settings, |job, initial| {
+                assert_gradient_matches_differences(job, initial, 1e-4)
             });
         }
     }
@@ -118,39 +127,40 @@ fn exact_gradients_match_finite_differences() {
 #[test]
 fn gradients_hold_across_panels() {
     let settings = json!({"kernel": "2 * matern", "solver": "cholesky"});
-    with_job(530, false, settings, |job, start| {
-        assert_gradient_matches_differences(job, start, 1e-5)
+    with_job(530, false, settings, |job, initial| {
+        assert_gradient_matches_differences(job, initial, 1e-5)
     });
 }
 
 #[test]
 fn estimated_gradients_and_likelihoods_approach_the_exact_ones() {
     let mut exact = None;
-    with_job(120, false, json!({"kernel": STATIONARY, "solver": "cholesky"}), |job, start| {
-        exact = Some(inferred(job, &start, true));
-        assert_gradient_matches_differences(job, start, 1e-5);
+    with_job(120, false, json!({"kernel": STATIONARY, "solver": "cholesky"}), |job, initial| {
+        exact = Some(infer(job, &initial, true));
+        assert_gradient_matches_differences(job, initial, 1e-5);
     });
     let exact = exact.unwrap();
-    for (solver, dtype, rank) in
+    for (solver, dtype, preconditioner_rank) in
         [("cg", "float64", 0), ("cg", "float32", 10), ("ski", "float64", 30)]
     {
-        let settings = json!({"kernel": STATIONARY, "solver": solver, "dtype": dtype, "preconditioner_rank": rank, "n_probes": 400});
-        with_job(120, false, settings, |job, start| {
-            let own = inferred(job, &start, true);
+        let settings = json!({"kernel": STATIONARY, "solver": solver, "dtype": dtype, "preconditioner_rank": preconditioner_rank, "n_probes": 400});
+        with_job(120, false, settings, |job, initial| {
+            let estimate = infer(job, &initial, true);
             assert!(
-                own.is_converged && (own.log_likelihood - exact.log_likelihood).abs() < 2.0,
+                estimate.is_converged
+                    && (estimate.log_likelihood - exact.log_likelihood).abs() < 2.0,
                 "{solver}"
             );
-            for (slope, truth) in own.gradient.iter().zip(&exact.gradient) {
+            for (derivative, expected) in estimate.gradient.iter().zip(&exact.gradient) {
                 assert!(
-                    (slope - truth).abs() < 0.5 + 0.02 * truth.abs(),
-                    "{solver}: {slope} for {truth}"
+                    (derivative - expected).abs() < 0.5 + 0.02 * expected.abs(),
+                    "{solver}: {derivative} for {expected}"
                 );
             }
-            assert!((&own.coefficients - &exact.coefficients).norm_max() < 1e-3, "{solver}");
+            assert!((&estimate.coefficients - &exact.coefficients).norm_max() < 1e-3, "{solver}");
             assert_eq!(
-                own.solver.method.grid.lines.len(),
-                2 * usize::from(job.plan.method.kind == Kind::Ski)
+                estimate.solver.config.grid.axes.len(),
+                2 * usize::from(job.plan.config.kind == SolverKind::Ski)
             );
         });
     }

@@ -1,8 +1,8 @@
-//! Running the kernels of `gp.wgsl` and `gp.cu`, in single precision.
+//! Launches the GPU kernels of `gp.wgsl` and `gp.cu`, which work in single precision.
 //!
-//! Points are stored axis after axis. The *program* has four words for each leaf (its shape, its
-//! first axis, the end of its axes, its alpha), two for each term (its leaves as bits, its variance),
-//! and each axis's cap. Weights have [`SIDES`] numbers for each site.
+//! Points are stored axis after axis. The *program* has four words for each leaf (its kind, its
+//! first axis, the end of its axes, its alpha), two for each term (a bit mask of its leaves, its
+//! variance), and then each axis's cap. Weights have [`RHS_PER_PASS`] numbers for each site.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,43 +14,43 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{Buffer, Gpu, Kernel, Queue};
 
 use crate::covariance::{Covariance, Embedded};
-use crate::kernel::Shape;
-use crate::linear::{self, spans};
+use crate::kernel::KernelType;
+use crate::linalg::{self, chunk_ranges};
 use crate::real::Real;
 
 const WGSL: &str = include_str!("gp.wgsl");
 static PTX: &str = include_str!("gp.ptx");
 static FILL: Kernel =
     Kernel { name: "fill_covariances", wgsl: WGSL, bindings: &[1, 2, 3, 4], ptx: PTX };
-static WEIGH: Kernel =
+static PRODUCT: Kernel =
     Kernel { name: "weigh_covariances", wgsl: WGSL, bindings: &[1, 2, 3, 4, 5], ptx: PTX };
 pub static APPLY_GAINS: Kernel =
     Kernel { name: "apply_gains", wgsl: "", bindings: &[1, 2], ptx: PTX };
 
-/// The right-hand sides of one pass.
-pub const SIDES: usize = 16;
+/// The number of right-hand sides that one pass of a product takes.
+pub const RHS_PER_PASS: usize = 16;
 /// Software Vulkan ends a thread's loops after 65,535 steps in all.
-const MOST_LOOP_STEPS: usize = 30_000;
-/// Threads enough to fill a large GPU.
-const AMPLE_THREADS: usize = 1 << 17;
-const MOST_POINTS: usize = 1 << 17;
+const MAX_LOOP_STEPS: usize = 30_000;
+/// Enough threads to saturate a large GPU.
+const SATURATING_THREADS: usize = 1 << 17;
+const MAX_POINTS: usize = 1 << 17;
 
-/// A kernel that has been sent to a GPU.
+/// A covariance function that has been uploaded to a GPU.
 pub struct Program<'a> {
     covariance: &'a Covariance,
     queue: Queue,
     words: Buffer,
 }
 
-/// The steps of the loops that one value takes.
+/// Counts the loop iterations that one kernel value takes.
 fn loop_steps(covariance: &Covariance) -> usize {
-    let products: usize = covariance.terms.iter().map(|own| own.leaves.len() + 2).sum();
+    let products: usize = covariance.terms.iter().map(|term| term.leaves.len() + 2).sum();
     covariance.axes.len() + 2 * covariance.leaves.len() + products + 3
 }
 
 /// Whether one value takes few enough steps for any GPU.
-pub fn suits(covariance: &Covariance) -> bool {
-    loop_steps(covariance) <= MOST_LOOP_STEPS / 2
+pub fn is_supported(covariance: &Covariance) -> bool {
+    loop_steps(covariance) <= MAX_LOOP_STEPS / 2
 }
 
 impl<'a> Program<'a> {
@@ -58,15 +58,15 @@ impl<'a> Program<'a> {
         let bits = |value: f64| (value as f32).min(f32::MAX).to_bits();
         let mut words = Vec::new();
         for leaf in &covariance.leaves {
-            let shape = match leaf.shape {
-                Shape::Rbf | Shape::Periodic => 0,
-                Shape::Matern12 => 1,
-                Shape::Matern32 => 2,
-                Shape::Matern52 => 3,
-                Shape::RationalQuadratic => 4,
-                Shape::Linear => 5,
+            let kind = match leaf.kind {
+                KernelType::Rbf | KernelType::Periodic => 0,
+                KernelType::Matern12 => 1,
+                KernelType::Matern32 => 2,
+                KernelType::Matern52 => 3,
+                KernelType::RationalQuadratic => 4,
+                KernelType::Linear => 5,
             };
-            words.extend([shape, leaf.axes.start as u32, leaf.axes.end as u32, bits(leaf.alpha)]);
+            words.extend([kind, leaf.axes.start as u32, leaf.axes.end as u32, bits(leaf.alpha)]);
         }
         for term in &covariance.terms {
             words.extend([term.leaves.iter().map(|leaf| 1 << leaf).sum(), bits(term.variance)]);
@@ -76,113 +76,124 @@ impl<'a> Program<'a> {
         Ok(Self { covariance, words: queue.filled(&words)?, queue })
     }
 
-    fn send<T: Real>(&mut self, points: &Embedded<T>, rows: Range<usize>) -> Result<Buffer> {
+    fn upload<T: Real>(&mut self, points: &Embedded<T>, rows: Range<usize>) -> Result<Buffer> {
         let axes = (0..points.ncols()).flat_map(|axis| &points.col_as_slice(axis)[rows.clone()]);
-        self.queue.filled(cast_slice(&axes.map(|own| own.wide() as f32).collect::<Vec<_>>()))
+        self.queue.filled(cast_slice(&axes.map(|value| value.to_f64() as f32).collect::<Vec<_>>()))
     }
 
-    fn receive(&mut self, buffer: &Buffer) -> Result<Vec<f32>> {
+    fn download(&mut self, buffer: &Buffer) -> Result<Vec<f32>> {
         self.queue.read(buffer, buffer.words(), pod_collect_to_vec)
     }
 
-    /// The points that one buffer can hold.
-    fn most_points(&self) -> usize {
-        (self.queue.most_words() / self.covariance.axes.len().max(SIDES)).clamp(1, MOST_POINTS)
+    /// Returns the number of points that one buffer can hold.
+    fn max_points(&self) -> usize {
+        (self.queue.most_words() / self.covariance.axes.len().max(RHS_PER_PASS))
+            .clamp(1, MAX_POINTS)
     }
 
-    /// Runs `kernel` on so many rows and columns, with `splits` threads to a row. Each dispatch is
-    /// short, since GPUs have watchdogs.
-    fn sweep(
+    /// Runs `kernel` over a matrix, with `splits` threads for each row. The columns are cut into
+    /// short dispatches, since a GPU's watchdog ends long ones.
+    fn dispatch(
         &mut self,
         kernel: &Kernel,
-        [rows, columns, splits]: [usize; 3],
+        rows: usize,
+        columns: usize,
+        splits: usize,
         buffers: &[&Buffer],
     ) -> Result<()> {
         let Covariance { leaves, terms, .. } = self.covariance;
-        let stretch =
-            (MOST_LOOP_STEPS / loop_steps(self.covariance)).min(columns.div_ceil(splits)).min(512);
+        let columns_per_thread =
+            (MAX_LOOP_STEPS / loop_steps(self.covariance)).min(columns.div_ceil(splits)).min(512);
         let buffers = [&[&self.words], buffers].concat();
-        (0..columns).step_by(stretch * splits).try_for_each(|first| {
-            let arguments = [rows, columns, first, stretch, leaves.len(), terms.len()];
+        (0..columns).step_by(columns_per_thread * splits).try_for_each(|first| {
+            let arguments = [rows, columns, first, columns_per_thread, leaves.len(), terms.len()];
             self.queue.run(kernel, &arguments, &buffers, [rows.div_ceil(Kernel::THREADS), splits])
         })
     }
 
-    /// As [`Covariance::fill`].
+    /// The GPU's version of [`Covariance::fill`].
     pub fn fill<T: Real>(
         &mut self,
         [points, others]: [&Embedded<T>; 2],
-        first: [usize; 2],
+        offsets: [usize; 2],
         mut out: MatMut<'_, T>,
     ) -> Result<()> {
-        for rows in spans(out.nrows(), self.most_points()) {
-            let points = self.send(points, first[0] + rows.start..first[0] + rows.end)?;
-            let width = (self.queue.most_words().min(1 << 24) / rows.len()).min(self.most_points());
-            for columns in spans(out.ncols(), width) {
-                let others = self.send(others, first[1] + columns.start..first[1] + columns.end)?;
+        for rows in chunk_ranges(out.nrows(), self.max_points()) {
+            let points = self.upload(points, offsets[0] + rows.start..offsets[0] + rows.end)?;
+            let width = (self.queue.most_words().min(1 << 24) / rows.len()).min(self.max_points());
+            for columns in chunk_ranges(out.ncols(), width) {
+                let others =
+                    self.upload(others, offsets[1] + columns.start..offsets[1] + columns.end)?;
                 let output = self.queue.buffer(rows.len() * columns.len())?;
-                // What a dispatch that was dropped would leave.
+                // A sentinel, which stays if the driver silently drops a dispatch.
                 self.queue.write(&output, output.words() - 1, &[f32::NAN])?;
-                let splits = (AMPLE_THREADS / rows.len()).clamp(1, columns.len().div_ceil(16));
-                self.sweep(
+                let splits = (SATURATING_THREADS / rows.len()).clamp(1, columns.len().div_ceil(16));
+                self.dispatch(
                     &FILL,
-                    [rows.len(), columns.len(), splits],
+                    rows.len(),
+                    columns.len(),
+                    splits,
                     &[&points, &others, &output],
                 )?;
-                let values = self.receive(&output)?;
+                let values = self.download(&output)?;
                 if values[values.len() - 1].is_nan() {
                     return Err(self.queue.distrust("a kernel matrix came back unfinished"));
                 }
-                let place = out.rb_mut().submatrix_mut(
+                let tile = out.rb_mut().submatrix_mut(
                     rows.start,
                     columns.start,
                     rows.len(),
                     columns.len(),
                 );
                 let values = MatRef::from_column_major_slice(&values, rows.len(), columns.len());
-                linear::combine(place, values, |_, own| T::of(own.into()));
+                linalg::zip_apply(tile, values, |_, value| T::from_f64(value.into()));
             }
         }
         Ok(())
     }
 
-    /// As [`Covariance::product`].
+    /// The GPU's version of [`Covariance::product`].
     pub fn product(
         &mut self,
         [points, sites]: [&Embedded<f32>; 2],
         weights: MatRef<'_, f64>,
         context: &Context<'_>,
     ) -> Result<Mat<f64>> {
-        let mut out = linear::zeros(points.nrows(), weights.ncols(), "a kernel product")?;
-        let sizes: Vec<f64> =
-            weights.col_iter().map(|own| own.norm_max().max(f64::MIN_POSITIVE)).collect();
-        let most = self.most_points();
-        for columns in spans(sites.nrows(), most.min(1 << 14)) {
-            let sites = self.send(sites, columns.clone())?;
-            for sides in spans(weights.ncols(), SIDES) {
-                let mut narrow = vec![0f32; SIDES * columns.len()];
-                for (site, row) in columns.clone().zip(narrow.chunks_mut(SIDES)) {
-                    sides.clone().zip(row).for_each(|(side, own)| {
-                        *own = (weights[(site, side)] / sizes[side]) as f32
+        let mut out = linalg::zeros(points.nrows(), weights.ncols(), "a kernel product")?;
+        let column_scales: Vec<f64> =
+            weights.col_iter().map(|column| column.norm_max().max(f64::MIN_POSITIVE)).collect();
+        let max_points = self.max_points();
+        for columns in chunk_ranges(sites.nrows(), max_points.min(1 << 14)) {
+            let sites = self.upload(sites, columns.clone())?;
+            for rhs_columns in chunk_ranges(weights.ncols(), RHS_PER_PASS) {
+                let mut packed_weights = vec![0f32; RHS_PER_PASS * columns.len()];
+                for (site, row) in columns.clone().zip(packed_weights.chunks_mut(RHS_PER_PASS)) {
+                    rhs_columns.clone().zip(row).for_each(|(rhs_column, packed)| {
+                        *packed = (weights[(site, rhs_column)] / column_scales[rhs_column]) as f32
                     });
                 }
-                let narrow = self.queue.filled(cast_slice(&narrow))?;
-                for rows in spans(points.nrows(), most) {
+                let packed_weights = self.queue.filled(cast_slice(&packed_weights))?;
+                for rows in chunk_ranges(points.nrows(), max_points) {
                     context.check()?;
-                    let splits = (most / rows.len()).clamp(1, columns.len().div_ceil(256));
-                    let points = self.send(points, rows.clone())?;
-                    let output = self.queue.buffer(splits * SIDES * rows.len())?;
+                    let splits = (max_points / rows.len()).clamp(1, columns.len().div_ceil(256));
+                    let points = self.upload(points, rows.clone())?;
+                    let output = self.queue.buffer(splits * RHS_PER_PASS * rows.len())?;
                     self.queue.clear(&output, output.words())?;
-                    self.sweep(
-                        &WEIGH,
-                        [rows.len(), columns.len(), splits],
-                        &[&points, &sites, &output, &narrow],
+                    self.dispatch(
+                        &PRODUCT,
+                        rows.len(),
+                        columns.len(),
+                        splits,
+                        &[&points, &sites, &output, &packed_weights],
                     )?;
-                    for plane in self.receive(&output)?.chunks(SIDES * rows.len()) {
-                        for (side, values) in sides.clone().zip(plane.chunks(rows.len())) {
-                            let sums = out.col_as_slice_mut(side)[rows.clone()].iter_mut();
-                            sums.zip(values)
-                                .for_each(|(sum, &own)| *sum += f64::from(own) * sizes[side]);
+                    for plane in self.download(&output)?.chunks(RHS_PER_PASS * rows.len()) {
+                        for (rhs_column, values) in
+                            rhs_columns.clone().zip(plane.chunks(rows.len()))
+                        {
+                            let sums = out.col_as_slice_mut(rhs_column)[rows.clone()].iter_mut();
+                            sums.zip(values).for_each(|(sum, &value)| {
+                                *sum += f64::from(value) * column_scales[rhs_column]
+                            });
                         }
                     }
                 }
@@ -207,9 +218,9 @@ mod tests {
         let (source, _) =
             msl::write_string(&module, &info.unwrap(), &options, &Default::default()).unwrap();
         assert!(
-            [&FILL, &WEIGH]
+            [&FILL, &PRODUCT]
                 .iter()
-                .all(|own| source.contains(&format!("kernel void {}(", own.name)))
+                .all(|kernel| source.contains(&format!("kernel void {}(", kernel.name)))
         );
     }
 }

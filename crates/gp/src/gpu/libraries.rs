@@ -1,4 +1,4 @@
-//! The steps that NVIDIA's libraries do, in double precision.
+//! The steps that cuSOLVER and cuFFT do, in double precision.
 
 use std::sync::Arc;
 
@@ -7,43 +7,43 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{Gpu, Kernel};
 
 use super::kernels::APPLY_GAINS;
-use crate::linear::Triangle;
+use crate::linalg::LowerTriangular;
 use crate::real::Real;
 
-/// As [`Triangle::factorise`], by cuSOLVER.
+/// The version of [`LowerTriangular::factorise`] that uses cuSOLVER.
 pub fn factorise<T: Real>(
     gpu: &Arc<Gpu>,
-    matrix: &Triangle<T>,
+    matrix: &LowerTriangular<T>,
     context: &Context<'_>,
-) -> Result<Option<Triangle<T>>> {
+) -> Result<Option<LowerTriangular<T>>> {
     let size = matrix.size();
     let mut queue = gpu.queue()?;
     let buffer = queue.buffer(2 * size * size)?;
     queue.clear(&buffer, buffer.words())?;
     for column in 0..size {
         context.check()?;
-        let values: Vec<f64> = (column..size).map(|row| matrix.at(row, column).wide()).collect();
+        let values: Vec<f64> = (column..size).map(|row| matrix.get(row, column).to_f64()).collect();
         queue.write(&buffer, 2 * (column * size + column), &values)?;
     }
     if !queue.cholesky(&buffer, size)? {
         return Ok(None);
     }
-    let factor = Triangle::build(size, 1, context, |[first, _], mut panel| {
+    let factor = LowerTriangular::build(size, 1, context, |[first, _], mut panel| {
         let part = buffer.part(2 * first * size..2 * (first + panel.ncols()) * size);
         let values: Vec<f64> = gpu.queue()?.read(&part, part.words(), pod_collect_to_vec)?;
         for (column, values) in values.chunks(size).enumerate() {
             values[first..]
                 .iter()
                 .enumerate()
-                .for_each(|(row, &own)| panel[(row, column)] = T::of(own));
+                .for_each(|(row, &value)| panel[(row, column)] = T::from_f64(value));
         }
         Ok(())
     })?;
     Ok(Some(factor))
 }
 
-/// Convolves grids of complex numbers, whose first axis varies fastest, with the kernel whose
-/// transform is `gains`. By cuFFT.
+/// Convolves grids of complex numbers with a kernel, by cuFFT. `gains` is the kernel's Fourier
+/// transform, and a grid's first axis varies fastest.
 pub fn convolve(
     gpu: &Arc<Gpu>,
     lengths: &[usize],

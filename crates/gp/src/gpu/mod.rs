@@ -1,10 +1,9 @@
-//! Gaussian processes on a GPU. [`Machine`](crate::machine::Machine) decides what is sent here.
+//! Gaussian processes on a GPU. [`Backend`](crate::backend::Backend) decides what is sent here.
 
-mod costs;
+pub mod costs;
 mod kernels;
 pub mod libraries;
-mod trials;
+mod self_test;
 
-pub use costs::{demand, demand_to_predict};
-pub use kernels::{Program, suits};
-pub use trials::KERNELS;
+pub use kernels::{Program, RHS_PER_PASS, is_supported};
+pub use self_test::KERNELS;

@@ -1,15 +1,18 @@
-//! A kernel as users write it, with hyperparameters in their units.
+//! A kernel as users write it: an expression tree, with hyperparameters in the units of the data.
 
+mod initialise;
 mod parse;
-mod settle;
 
 use std::fmt;
 
+pub use initialise::InitOptions;
 use serde_json::json;
-pub use settle::Start;
 
+use crate::inputs::ColumnRef;
+
+/// The base kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub enum KernelType {
     Rbf,
     Matern12,
     Matern32,
@@ -19,7 +22,7 @@ pub enum Shape {
     Linear,
 }
 
-impl Shape {
+impl KernelType {
     pub fn name(self) -> &'static str {
         match self {
             Self::Rbf => "rbf",
@@ -30,8 +33,8 @@ impl Shape {
         }
     }
 
-    /// The hyperparameter that it has besides its length scale.
-    pub fn extra(self) -> Option<&'static str> {
+    /// Returns the name of the hyperparameter that it has besides its length scale, if any.
+    pub fn extra_parameter(self) -> Option<&'static str> {
         match self {
             Self::Periodic => Some("period"),
             Self::RationalQuadratic => Some("alpha"),
@@ -40,26 +43,24 @@ impl Shape {
     }
 
     fn nu(self) -> Option<f64> {
-        let all = [(Self::Matern12, 0.5), (Self::Matern32, 1.5), (Self::Matern52, 2.5)];
-        all.into_iter().find(|own| own.0 == self).map(|own| own.1)
+        match self {
+            Self::Matern12 => Some(0.5),
+            Self::Matern32 => Some(1.5),
+            Self::Matern52 => Some(2.5),
+            _ => None,
+        }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Column {
-    Name(String),
-    Place(usize),
-}
-
-/// A kernel that is made of no others.
+/// A base kernel with its hyperparameters: a leaf of the expression.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Leaf {
-    pub shape: Shape,
-    /// One for each column, or one that they share. Empty until it is chosen, and for `linear`.
+    pub kind: KernelType,
+    /// One for each column, or one that they share. Empty before initialisation, and for `linear`.
     pub length_scales: Vec<f64>,
-    /// The value of [`Shape::extra`].
+    /// The period or alpha: see [`KernelType::extra_parameter`].
     pub extra: f64,
-    pub columns: Option<Vec<Column>>,
+    pub columns: Option<Vec<ColumnRef>>,
     pub has_fixed_length: bool,
     pub has_fixed_extra: bool,
 }
@@ -72,10 +73,10 @@ pub enum Kernel {
     Product(Vec<Kernel>),
 }
 
-/// What a hyperparameter does, as far as a search must know.
+/// The role of a hyperparameter, which decides its bounds and its prior.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
-    Length,
+pub enum HyperparameterKind {
+    LengthScale,
     Period,
     Alpha,
     Variance,
@@ -83,92 +84,107 @@ pub enum Part {
 
 impl Kernel {
     /// Visits the hyperparameters that are not fixed. Gradients come in this order.
-    pub fn visit_free(&mut self, visit: &mut impl FnMut(Part, &mut f64)) {
+    pub fn visit_free(&mut self, visit: &mut impl FnMut(HyperparameterKind, &mut f64)) {
         match self {
             Self::Leaf(leaf) => {
                 if !leaf.has_fixed_length {
-                    leaf.length_scales.iter_mut().for_each(|own| visit(Part::Length, own));
+                    leaf.length_scales.iter_mut().for_each(|length_scale| {
+                        visit(HyperparameterKind::LengthScale, length_scale)
+                    });
                 }
-                if leaf.shape.extra().is_some() && !leaf.has_fixed_extra {
-                    let part =
-                        if leaf.shape == Shape::Periodic { Part::Period } else { Part::Alpha };
-                    visit(part, &mut leaf.extra);
+                if leaf.kind.extra_parameter().is_some() && !leaf.has_fixed_extra {
+                    let kind = if leaf.kind == KernelType::Periodic {
+                        HyperparameterKind::Period
+                    } else {
+                        HyperparameterKind::Alpha
+                    };
+                    visit(kind, &mut leaf.extra);
                 }
             }
             Self::Scale { kernel, variance, is_fixed } => {
                 if !*is_fixed {
-                    visit(Part::Variance, variance);
+                    visit(HyperparameterKind::Variance, variance);
                 }
                 kernel.visit_free(visit);
             }
-            Self::Sum(all) | Self::Product(all) => {
-                all.iter_mut().for_each(|own| own.visit_free(visit));
+            Self::Sum(children) | Self::Product(children) => {
+                children.iter_mut().for_each(|child| child.visit_free(visit));
             }
         }
     }
 
-    pub fn free(&self) -> Vec<(Part, f64)> {
-        let mut all = Vec::new();
-        self.clone().visit_free(&mut |part, value| all.push((part, *value)));
-        all
+    pub fn free_parameters(&self) -> Vec<(HyperparameterKind, f64)> {
+        let mut parameters = Vec::new();
+        self.clone().visit_free(&mut |kind, value| parameters.push((kind, *value)));
+        parameters
     }
 
     pub fn leaves(&self) -> Vec<&Leaf> {
         match self {
             Self::Leaf(leaf) => vec![leaf],
             Self::Scale { kernel, .. } => kernel.leaves(),
-            Self::Sum(all) | Self::Product(all) => all.iter().flat_map(Self::leaves).collect(),
+            Self::Sum(children) | Self::Product(children) => {
+                children.iter().flat_map(Self::leaves).collect()
+            }
         }
     }
 
-    /// The number of products that it is a sum of.
-    fn terms(&self) -> usize {
+    /// Counts its terms once it is multiplied out into a sum of products.
+    fn count_terms(&self) -> usize {
         match self {
             Self::Leaf(_) => 1,
-            Self::Scale { kernel, .. } => kernel.terms(),
-            Self::Sum(all) => all.iter().map(Self::terms).fold(0, usize::saturating_add),
-            Self::Product(all) => all.iter().map(Self::terms).fold(1, usize::saturating_mul),
+            Self::Scale { kernel, .. } => kernel.count_terms(),
+            Self::Sum(children) => {
+                children.iter().map(Self::count_terms).fold(0, usize::saturating_add)
+            }
+            Self::Product(children) => {
+                children.iter().map(Self::count_terms).fold(1, usize::saturating_mul)
+            }
         }
     }
 }
 
 impl fmt::Display for Leaf {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut all = Vec::new();
+        let mut arguments = Vec::new();
         match &self.length_scales[..] {
             [] => {}
-            [shared] => all.push(format!("length_scale={shared:?}")),
-            each => all.push(format!("length_scale={each:?}")),
+            [shared] => arguments.push(format!("length_scale={shared:?}")),
+            per_column => arguments.push(format!("length_scale={per_column:?}")),
         }
-        all.extend(self.shape.nu().map(|nu| format!("nu={nu}")));
-        all.extend(self.shape.extra().map(|name| format!("{name}={:?}", self.extra)));
+        arguments.extend(self.kind.nu().map(|nu| format!("nu={nu}")));
+        arguments
+            .extend(self.kind.extra_parameter().map(|name| format!("{name}={:?}", self.extra)));
         if let Some(columns) = &self.columns {
-            let spell = |column: &Column| match column {
-                Column::Name(name) => json!(name).to_string(),
-                Column::Place(place) => place.to_string(),
+            let format_one = |column: &ColumnRef| match column {
+                ColumnRef::Name(name) => json!(name).to_string(),
+                ColumnRef::Index(index) => index.to_string(),
             };
-            let columns: Vec<_> = columns.iter().map(spell).collect();
-            all.push(format!("columns=[{}]", columns.join(", ")));
+            let columns: Vec<_> = columns.iter().map(format_one).collect();
+            arguments.push(format!("columns=[{}]", columns.join(", ")));
         }
-        match (self.has_fixed_length, self.shape.extra().map(|name| (name, self.has_fixed_extra))) {
-            (true, None | Some((_, true))) => all.push("fixed=true".to_owned()),
-            (true, _) => all.push("fixed=[\"length_scale\"]".to_owned()),
-            (false, Some((name, true))) => all.push(format!("fixed=[\"{name}\"]")),
+        match (
+            self.has_fixed_length,
+            self.kind.extra_parameter().map(|name| (name, self.has_fixed_extra)),
+        ) {
+            (true, None | Some((_, true))) => arguments.push("fixed=true".to_owned()),
+            (true, _) => arguments.push("fixed=[\"length_scale\"]".to_owned()),
+            (false, Some((name, true))) => arguments.push(format!("fixed=[\"{name}\"]")),
             (false, _) => {}
         }
-        write!(formatter, "{}({})", self.shape.name(), all.join(", "))
+        write!(formatter, "{}({})", self.kind.name(), arguments.join(", "))
     }
 }
 
 /// An expression that parses back to the very same kernel.
 impl fmt::Display for Kernel {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let join = |all: &[Self], sign: &str| {
-            let spell = |own: &Self| match (self, own) {
-                (_, Self::Sum(_)) | (Self::Product(_), Self::Product(_)) => format!("({own})"),
-                _ => own.to_string(),
+        let join = |children: &[Self], operator: &str| {
+            let format_one = |child: &Self| match (self, child) {
+                (_, Self::Sum(_)) | (Self::Product(_), Self::Product(_)) => format!("({child})"),
+                _ => child.to_string(),
             };
-            all.iter().map(spell).collect::<Vec<_>>().join(sign)
+            children.iter().map(format_one).collect::<Vec<_>>().join(operator)
         };
         match self {
             Self::Leaf(leaf) => leaf.fmt(formatter),
@@ -176,8 +192,8 @@ impl fmt::Display for Kernel {
                 let fixed = if *is_fixed { ", fixed=true" } else { "" };
                 write!(formatter, "scale({kernel}, variance={variance:?}{fixed})")
             }
-            Self::Sum(all) => formatter.write_str(&join(all, " + ")),
-            Self::Product(all) => formatter.write_str(&join(all, " * ")),
+            Self::Sum(children) => formatter.write_str(&join(children, " + ")),
+            Self::Product(children) => formatter.write_str(&join(children, " * ")),
         }
     }
 }

@@ -1,17 +1,18 @@
-//! Expressions such as `2 * rbf + periodic(period=12, columns=[month])`.
+//! A recursive-descent parser for expressions such as `2 * rbf + periodic(period=12, columns=[month])`.
 
 use std::str::FromStr;
 
 use tabmill_base::text::{listed, quoted, suggestion};
 use tabmill_base::{Error, Result};
 
-use super::{Column, Kernel, Leaf, Shape};
+use super::{Kernel, KernelType, Leaf};
+use crate::inputs::ColumnRef;
 
 const NAMES: [&str; 6] = ["rbf", "matern", "periodic", "rational_quadratic", "linear", "scale"];
-const MOST_DEPTH: usize = 40;
+const MAX_DEPTH: usize = 40;
 /// A product keeps its leaves as the bits of a word, and a GPU keeps their values in registers.
-const MOST_LEAVES: usize = 16;
-const MOST_TERMS: usize = 64;
+const MAX_LEAVES: usize = 16;
+const MAX_TERMS: usize = 64;
 
 #[derive(Clone)]
 enum Argument {
@@ -30,54 +31,58 @@ impl FromStr for Kernel {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut parser = Parser { rest: text, depth: 0 };
-        let whole = parser.sum().and_then(|kernel| match parser.rest.trim() {
-            "" if kernel.leaves().len() > MOST_LEAVES || kernel.terms() > MOST_TERMS => Err(format!(
-                "it has too many parts. Use at most {MOST_LEAVES} kernels, in at most {MOST_TERMS} products"
+        let parsed = parser.sum().and_then(|kernel| match parser.rest.trim() {
+"" if kernel.leaves().len() > MAX_LEAVES || kernel.count_terms() > MAX_TERMS => Err(format!(
+                "it has too many parts. Use at most {MAX_LEAVES} kernels, in at most {MAX_TERMS} products"
             )),
             "" => Ok(kernel),
             _ => Err(parser.expected("+ or *")),
         });
-        whole.map_err(|why| {
-            Error::parameter(format!("cannot use the kernel {}: {why}", quoted(text)))
+        parsed.map_err(|reason| {
+            Error::parameter(format!("cannot use the kernel {}: {reason}", quoted(text)))
         })
     }
 }
 
 impl Parser<'_> {
     fn expected(&self, what: &str) -> String {
-        let place = match self.rest.trim() {
+        let position = match self.rest.trim() {
             "" => "at its end".to_owned(),
             rest => format!("before {}", quoted(rest)),
         };
-        format!("{what} is missing {place}. Write it like rbf + periodic(period=12)")
+        format!("{what} is missing {position}. Write it like rbf + periodic(period=12)")
     }
 
-    fn take(&mut self, sign: char) -> bool {
-        self.rest.trim_start().strip_prefix(sign).map(|rest| self.rest = rest).is_some()
+    fn consume(&mut self, symbol: char) -> bool {
+        self.rest.trim_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
     }
 
     fn word(&mut self) -> Option<String> {
         let rest = self.rest.trim_start();
-        let end = rest.find(|own: char| !own.is_alphanumeric() && own != '_').unwrap_or(rest.len());
+        let end = rest
+            .find(|character: char| !character.is_alphanumeric() && character != '_')
+            .unwrap_or(rest.len());
         self.rest = &rest[end..];
         (end > 0).then(|| rest[..end].to_owned())
     }
 
     fn number(&mut self) -> Option<f64> {
         let rest = self.rest.trim_start();
-        let end = rest.find(|own| !"0123456789.eE+-".contains(own)).unwrap_or(rest.len());
-        // The longest start that is a number, so that `2+rbf` is read as a sum.
-        let mut starts = (1..=end.min(64)).rev();
-        let (end, number) = starts.find_map(|end| Some((end, rest[..end].parse().ok()?)))?;
+        let end =
+            rest.find(|character| !"0123456789.eE+-".contains(character)).unwrap_or(rest.len());
+        // Take the longest prefix that is a number, so that `2+rbf` is read as a sum.
+        let mut prefix_lengths = (1..=end.min(64)).rev();
+        let (end, number) =
+            prefix_lengths.find_map(|end| Some((end, rest[..end].parse().ok()?)))?;
         self.rest = &rest[end..];
         Some(number)
     }
 
-    fn deeper<T>(
+    fn nested<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<T, String>,
     ) -> Result<T, String> {
-        if self.depth == MOST_DEPTH {
+        if self.depth == MAX_DEPTH {
             return Err("it is nested too deeply. Use fewer brackets".to_owned());
         }
         self.depth += 1;
@@ -87,29 +92,29 @@ impl Parser<'_> {
     }
 
     fn sum(&mut self) -> Result<Kernel, String> {
-        let mut all = vec![self.deeper(Self::product)?];
-        while self.take('+') {
-            all.push(self.deeper(Self::product)?);
+        let mut summands = vec![self.nested(Self::product)?];
+        while self.consume('+') {
+            summands.push(self.nested(Self::product)?);
         }
-        Ok(if all.len() == 1 { all.remove(0) } else { Kernel::Sum(all) })
+        Ok(if summands.len() == 1 { summands.remove(0) } else { Kernel::Sum(summands) })
     }
 
     fn product(&mut self) -> Result<Kernel, String> {
-        let mut all = Vec::new();
+        let mut factors = Vec::new();
         let mut variance = None;
         loop {
             match self.number() {
                 Some(number) => variance = Some(variance.unwrap_or(1.0) * number),
-                None => all.push(self.factor()?),
+                None => factors.push(self.factor()?),
             }
-            if !self.take('*') {
+            if !self.consume('*') {
                 break;
             }
         }
-        let kernel = match all.len() {
+        let kernel = match factors.len() {
             0 => return Err("a number stands alone. Multiply it by a kernel, as in 2 * rbf".into()),
-            1 => all.remove(0),
-            _ => Kernel::Product(all),
+            1 => factors.remove(0),
+            _ => Kernel::Product(factors),
         };
         let Some(variance) = variance else { return Ok(kernel) };
         let variance = positive("variance", &Argument::Number(variance))?;
@@ -117,19 +122,19 @@ impl Parser<'_> {
     }
 
     fn factor(&mut self) -> Result<Kernel, String> {
-        if self.take('(') {
+        if self.consume('(') {
             let kernel = self.sum()?;
-            return if self.take(')') { Ok(kernel) } else { Err(self.expected(")")) };
+            return if self.consume(')') { Ok(kernel) } else { Err(self.expected(")")) };
         }
         let name = self.word().ok_or_else(|| self.expected("a kernel"))?;
-        let (shape, known): (_, &[&str]) = match &*name.to_lowercase() {
-            "rbf" => (Shape::Rbf, &["length_scale"]),
-            "matern" => (Shape::Matern52, &["length_scale", "nu"]),
-            "periodic" => (Shape::Periodic, &["length_scale", "period"]),
+        let (kind, parameter_names): (_, &[&str]) = match &*name.to_lowercase() {
+            "rbf" => (KernelType::Rbf, &["length_scale"]),
+            "matern" => (KernelType::Matern52, &["length_scale", "nu"]),
+            "periodic" => (KernelType::Periodic, &["length_scale", "period"]),
             "rational_quadratic" | "rationalquadratic" => {
-                (Shape::RationalQuadratic, &["length_scale", "alpha"])
+                (KernelType::RationalQuadratic, &["length_scale", "alpha"])
             }
-            "linear" => (Shape::Linear, &[]),
+            "linear" => (KernelType::Linear, &[]),
             "scale" => return self.scale(),
             _ => {
                 return Err(format!(
@@ -139,19 +144,20 @@ impl Parser<'_> {
                 ));
             }
         };
-        let known = [known, &["columns", "fixed"]].concat();
-        let arguments = if self.take('(') { self.arguments(&name, &known)? } else { Vec::new() };
-        leaf(shape, arguments).map(Kernel::Leaf)
+        let parameter_names = [parameter_names, &["columns", "fixed"]].concat();
+        let arguments =
+            if self.consume('(') { self.arguments(&name, &parameter_names)? } else { Vec::new() };
+        leaf(kind, arguments).map(Kernel::Leaf)
     }
 
     fn scale(&mut self) -> Result<Kernel, String> {
-        if !self.take('(') {
+        if !self.consume('(') {
             return Err(self.expected("("));
         }
         let kernel = Box::new(self.sum()?);
         let mut variance = 1.0;
         let mut is_fixed = false;
-        self.take(',');
+        self.consume(',');
         for (name, value) in self.arguments("scale", &["variance", "fixed"])? {
             match name {
                 "variance" => variance = positive(name, &value)?,
@@ -161,50 +167,52 @@ impl Parser<'_> {
         Ok(Kernel::Scale { kernel, variance, is_fixed })
     }
 
-    /// Those up to the closing bracket, by place or by name.
+    /// Parses positional and named arguments, up to the closing bracket.
     fn arguments(
         &mut self,
         kernel: &str,
-        known: &[&'static str],
+        parameter_names: &[&'static str],
     ) -> Result<Vec<(&'static str, Argument)>, String> {
-        let mut all: Vec<(&str, Argument)> = Vec::new();
-        while !self.take(')') {
+        let mut arguments: Vec<(&str, Argument)> = Vec::new();
+        while !self.consume(')') {
             let before = self.rest;
-            let name = match self.word().filter(|_| self.take('=')) {
-                Some(name) => *known.iter().find(|own| **own == name).ok_or_else(|| {
-                    let cure = suggestion(&name, known.iter().copied());
-                    format!("{kernel} has no argument {}. {cure}", quoted(&name))
-                })?,
+            let name = match self.word().filter(|_| self.consume('=')) {
+                Some(name) => {
+                    *parameter_names.iter().find(|known| **known == name).ok_or_else(|| {
+                        let hint = suggestion(&name, parameter_names.iter().copied());
+                        format!("{kernel} has no argument {}. {hint}", quoted(&name))
+                    })?
+                }
                 None => {
                     self.rest = before;
-                    let is_by_place = |own: &&&str| !["columns", "fixed"].contains(own);
-                    let name = known.get(all.len()).filter(is_by_place);
+                    let is_positional = |name: &&&str| !["columns", "fixed"].contains(name);
+                    let name = parameter_names.get(arguments.len()).filter(is_positional);
                     *name.ok_or_else(|| format!("{kernel} is given too many values, or lacks its ). Put several length scales in [ ]"))?
                 }
             };
-            if all.iter().any(|own| own.0 == name) {
+            if arguments.iter().any(|(given, _)| *given == name) {
                 return Err(format!("{kernel} is given {name} twice. Give it once"));
             }
-            all.push((name, self.argument()?));
-            if !self.take(',') && !self.rest.trim_start().starts_with(')') {
+            arguments.push((name, self.argument()?));
+            if !self.consume(',') && !self.rest.trim_start().starts_with(')') {
                 return Err(self.expected(")"));
             }
         }
-        Ok(all)
+        Ok(arguments)
     }
 
     fn argument(&mut self) -> Result<Argument, String> {
-        if self.take('[') {
-            let mut all = Vec::new();
-            while !self.take(']') {
-                all.push(self.deeper(Self::argument)?);
-                if !self.take(',') && !self.rest.trim_start().starts_with(']') {
+        if self.consume('[') {
+            let mut elements = Vec::new();
+            while !self.consume(']') {
+                elements.push(self.nested(Self::argument)?);
+                if !self.consume(',') && !self.rest.trim_start().starts_with(']') {
                     return Err(self.expected("]"));
                 }
             }
-            return Ok(Argument::List(all));
+            return Ok(Argument::List(elements));
         }
-        if self.take('\'') {
+        if self.consume('\'') {
             let (word, rest) = self.rest.split_once('\'').ok_or_else(|| self.expected("'"))?;
             self.rest = rest;
             return Ok(Argument::Word(word.to_owned()));
@@ -221,9 +229,9 @@ impl Parser<'_> {
     }
 }
 
-fn leaf(shape: Shape, arguments: Vec<(&str, Argument)>) -> Result<Leaf, String> {
+fn leaf(kind: KernelType, arguments: Vec<(&str, Argument)>) -> Result<Leaf, String> {
     let mut leaf = Leaf {
-        shape,
+        kind,
         length_scales: Vec::new(),
         extra: 1.0,
         columns: None,
@@ -233,26 +241,28 @@ fn leaf(shape: Shape, arguments: Vec<(&str, Argument)>) -> Result<Leaf, String> 
     for (name, value) in arguments {
         match name {
             "length_scale" => {
-                let each = items(name, &value)?.iter().map(|own| positive(name, own));
-                leaf.length_scales = each.collect::<Result<_, _>>()?;
+                let length_scales =
+                    as_list(name, &value)?.iter().map(|element| positive(name, element));
+                leaf.length_scales = length_scales.collect::<Result<_, _>>()?;
             }
             "nu" => {
-                leaf.shape = match value {
-                    Argument::Number(0.5) => Shape::Matern12,
-                    Argument::Number(1.5) => Shape::Matern32,
-                    Argument::Number(2.5) => Shape::Matern52,
+                leaf.kind = match value {
+                    Argument::Number(0.5) => KernelType::Matern12,
+                    Argument::Number(1.5) => KernelType::Matern32,
+                    Argument::Number(2.5) => KernelType::Matern52,
                     _ => return Err("nu is not known. Give 0.5, 1.5 or 2.5, or use rbf".to_owned()),
                 }
             }
             "columns" => {
-                let columns = items(name, &value)?.iter().map(column);
+                let columns = as_list(name, &value)?.iter().map(column);
                 leaf.columns = Some(columns.collect::<Result<_, _>>()?);
             }
             "fixed" => {
-                let names: Vec<_> = ["length_scale"].into_iter().chain(shape.extra()).collect();
+                let names: Vec<_> =
+                    ["length_scale"].into_iter().chain(kind.extra_parameter()).collect();
                 let flags = fixed(&value, &names)?;
-                (leaf.has_fixed_length, leaf.has_fixed_extra) =
-                    (flags[0], flags.get(1) == Some(&true));
+                leaf.has_fixed_length = flags[0];
+                leaf.has_fixed_extra = flags.get(1) == Some(&true);
             }
             _ => leaf.extra = positive(name, &value)?,
         }
@@ -260,11 +270,13 @@ fn leaf(shape: Shape, arguments: Vec<(&str, Argument)>) -> Result<Leaf, String> 
     Ok(leaf)
 }
 
-fn items<'a>(name: &str, value: &'a Argument) -> Result<&'a [Argument], String> {
+fn as_list<'a>(name: &str, value: &'a Argument) -> Result<&'a [Argument], String> {
     match value {
-        Argument::List(all) if all.is_empty() => Err(format!("{name} is empty. Leave it out")),
-        Argument::List(all) => Ok(all),
-        alone => Ok(std::slice::from_ref(alone)),
+        Argument::List(elements) if elements.is_empty() => {
+            Err(format!("{name} is empty. Leave it out"))
+        }
+        Argument::List(elements) => Ok(elements),
+        scalar => Ok(std::slice::from_ref(scalar)),
     }
 }
 
@@ -275,25 +287,29 @@ fn positive(name: &str, value: &Argument) -> Result<f64, String> {
     }
 }
 
-fn column(value: &Argument) -> Result<Column, String> {
+fn column(value: &Argument) -> Result<ColumnRef, String> {
     match value {
-        Argument::Word(name) => Ok(Column::Name(name.clone())),
-        &Argument::Number(place @ 0.0..) if place.fract() == 0.0 => {
-            Ok(Column::Place(place as usize))
+        Argument::Word(name) => Ok(ColumnRef::Name(name.clone())),
+        &Argument::Number(index @ 0.0..) if index.fract() == 0.0 => {
+            Ok(ColumnRef::Index(index as usize))
         }
         _ => Err("columns must be names, or places counted from 0".to_owned()),
     }
 }
 
-/// For each of `names`, whether `value` fixes it.
+/// Returns, for each of `names`, whether the argument `fixed=value` fixes it.
 fn fixed(value: &Argument, names: &[&str]) -> Result<Vec<bool>, String> {
     let mut flags = vec![false; names.len()];
-    let all = if let Argument::List(all) = value { &all[..] } else { std::slice::from_ref(value) };
-    for item in all {
+    let elements = if let Argument::List(elements) = value {
+        &elements[..]
+    } else {
+        std::slice::from_ref(value)
+    };
+    for element in elements {
         let word =
-            if let Argument::Word(word) = item { word.to_lowercase() } else { String::new() };
+            if let Argument::Word(word) = element { word.to_lowercase() } else { String::new() };
         match names.iter().position(|name| *name == word) {
-            Some(place) => flags[place] = true,
+            Some(index) => flags[index] = true,
             None if word == "true" => flags.fill(true),
             None if word == "false" => {}
             None => return Err(format!("fixed must be true, false or some of {}", listed(names))),
@@ -312,15 +328,15 @@ mod tests {
             + scale(periodic(3, 12, columns=1, fixed='period'), 0.1, fixed=true) + rational_quadratic";
         let kernel: Kernel = text.parse().unwrap();
         assert_eq!(kernel.to_string().parse::<Kernel>().unwrap(), kernel);
-        let free: Vec<f64> = kernel.free().into_iter().map(|own| own.1).collect();
+        let free: Vec<f64> = kernel.free_parameters().into_iter().map(|(_, value)| value).collect();
         assert_eq!(free, [2.0, 1.0, 2e-7, 3.0, 1.0]);
     }
 
     #[test]
-    fn a_bad_expression_is_told_its_fault() {
+    fn the_error_for_a_bad_expression_names_the_mistake() {
         let deep = "(".repeat(9999);
         let wide = ["(rbf + rbf)"; 7].join("*");
-        for (text, fault) in [
+        for (text, message) in [
             ("", "a kernel is missing"),
             ("rbf +", "a kernel is missing"),
             ("rbf rbf", "+ or * is missing"),
@@ -341,7 +357,7 @@ mod tests {
             (&wide, "too many parts"),
         ] {
             let error = text.parse::<Kernel>().unwrap_err().to_string();
-            assert!(error.contains(fault), "{text}: {error}");
+            assert!(error.contains(message), "{text}: {error}");
         }
     }
 }

@@ -1,67 +1,68 @@
-//! A process without its training rows: the function through its scores at made-up points.
+//! Distillation, for `store_rows=false`: a process that interpolates the fitted one's scores at
+//! synthetic points, and so holds no training row.
 
 use std::sync::Arc;
 
 use faer::Mat;
 use tabmill_base::{Error, Result};
 
-use super::{BACKGROUND_ROWS, Process};
-use crate::fit::Data;
-use crate::machine::Machine;
-use crate::made_up::Generator;
+use super::synthetic::PointGenerator;
+use super::{BACKGROUND_ROWS, GaussianProcess};
+use crate::backend::Backend;
+use crate::data::TrainingData;
 use crate::solver::ski::Grid;
-use crate::solver::{Kind, Method, Solver};
+use crate::solver::{Solver, SolverConfig, SolverKind};
 
-/// With one for each row, a function that has little noise loses about a tenth of its accuracy.
+/// With only one point for each row, a function with little noise loses about a tenth of its accuracy.
 const POINTS_PER_ROW: usize = 4;
 const MAX_POINTS: usize = 2048;
-/// The variance of what the function may miss, as a share of the kernel's. A class's score is not
-/// quite a function that the kernel can give, and would swing between the points.
-const SLACK_OF_VALUES: f64 = 1e-8;
-const SLACK_OF_CLASSES: f64 = 1e-4;
+/// The noise variance of the interpolation, as a fraction of the kernel's. A class's score is not
+/// quite a function that the kernel can give, and would oscillate between the points with less.
+const REGRESSION_NUGGET: f64 = 1e-8;
+const CLASSIFICATION_NUGGET: f64 = 1e-4;
 
-impl Process {
-    /// It keeps no variances, since those dip at the training rows and so tell where they are.
-    pub fn distilled(self, data: &Data, machine: Machine<'_>) -> Result<Self> {
-        let generator = Generator::new(&self.space.inputs, data, machine.context.simd);
-        let points = Arc::new(generator.covering(POINTS_PER_ROW, MAX_POINTS, machine.context)?);
-        let background = generator.typical(BACKGROUND_ROWS, machine.context)?;
-        let scores = self.scores((*points).as_ref(), machine)?;
+impl GaussianProcess {
+    /// The result has no variances, since those dip at the training rows and would reveal them.
+    pub fn distilled(self, data: &TrainingData, backend: Backend<'_>) -> Result<Self> {
+        let generator = PointGenerator::new(&self.space.inputs, data, backend.context.simd);
+        let points = Arc::new(generator.covering(POINTS_PER_ROW, MAX_POINTS, backend.context)?);
+        let background = generator.representative(BACKGROUND_ROWS, backend.context)?;
+        let scores = self.scores((*points).as_ref(), backend)?;
         let mut residuals = Mat::zeros(points.nrows(), self.outputs());
         for (row, scores) in scores.chunks(self.outputs()).enumerate() {
             let mut priors = vec![0.0; scores.len()];
-            self.finish(&mut priors, |column| points[(row, column)]);
-            for (output, stretch) in self.facts.stretches.iter().enumerate() {
+            self.add_mean_and_rescale(&mut priors, |column| points[(row, column)]);
+            for (output, output_scale) in self.metadata.output_scales.iter().enumerate() {
                 residuals[(row, output)] =
-                    (scores[output] - priors[output]) / (self.facts.unit * stretch);
+                    (scores[output] - priors[output]) / (self.metadata.target_scale * output_scale);
             }
         }
 
-        let method = Method {
-            kind: Kind::Cholesky,
-            is_single: false,
+        let config = SolverConfig {
+            kind: SolverKind::Cholesky,
+            is_float32: false,
             grid: Grid::default(),
-            ..self.solver.method.clone()
+            ..self.solver.config.clone()
         };
-        let solver = Solver { method, sites: points.clone(), ..self.solver.clone() };
-        let signal =
+        let solver = Solver { config, sites: points.clone(), ..self.solver.clone() };
+        let signal_variance =
             solver.covariance.diagonal((*points).as_ref()).into_iter().fold(1e-290, f64::max);
-        let slack = if data.has_classes { SLACK_OF_CLASSES } else { SLACK_OF_VALUES };
-        let precisions = vec![1.0 / (slack * signal); points.nrows()];
-        let factor = solver.factorise(&points, precisions, machine)?.ok_or_else(|| {
+        let nugget = if data.is_classification { CLASSIFICATION_NUGGET } else { REGRESSION_NUGGET };
+        let precisions = vec![1.0 / (nugget * signal_variance); points.nrows()];
+        let factor = solver.factorise(&points, precisions, backend)?.ok_or_else(|| {
             Error::data("the made-up points cannot be solved with. Set gp.store_rows=true")
         })?;
         Ok(Self {
-            weights: factor.solve(residuals, machine)?.solved.weights,
+            weights: factor.solve(residuals, backend)?.solved.weights,
             sites: solver.covariance.embed((*points).as_ref()),
             solver,
             background,
-            certainties: Vec::new(),
+            covariance_caches: Vec::new(),
             ..self
         })
     }
 
     pub(super) fn is_distilled(&self) -> bool {
-        self.certainties.is_empty()
+        self.covariance_caches.is_empty()
     }
 }

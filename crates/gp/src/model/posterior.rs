@@ -1,4 +1,4 @@
-//! How sure the process is: variances, covariances and drawn functions.
+//! The posterior's uncertainty: variances, covariances and samples.
 
 use std::f64::consts::TAU;
 
@@ -11,148 +11,154 @@ use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Latent, Posterior, Spread};
 use tabmill_table::Features;
 
-use super::Process;
-use crate::linear::{self, Triangle, add_tall_product, combine, spans};
-use crate::machine::Machine;
-use crate::plan::check_room;
+use super::{GaussianProcess, LazyCache};
+use crate::backend::Backend;
+use crate::linalg::{self, LowerTriangular, add_tall_product, chunk_ranges, zip_apply};
+use crate::plan::check_joint_memory;
 
-impl Process {
-    /// [`Certainty::explained`](crate::solver::Certainty::explained), by the one at `place`.
-    fn explained(
+impl GaussianProcess {
+    /// Calls [`explained_covariance`](crate::solver::CovarianceCache::explained_covariance) on one
+    /// of the caches, which is first rebuilt if need be.
+    fn explained_covariance(
         &self,
-        place: usize,
+        cache_index: usize,
         points: MatRef<'_, f64>,
         is_joint: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
-        let (kept, built) = &self.certainties[place];
-        let certainty = match built.get() {
-            Some(certainty) => certainty,
+        let LazyCache { state, built } = &self.covariance_caches[cache_index];
+        let covariance_cache = match built.get() {
+            Some(covariance_cache) => covariance_cache,
             None => {
                 // On the CPU, so that the model's variances do not depend on where it first ran.
                 let restored =
-                    self.solver.restore(kept, Machine { seat: &Seat::default(), ..machine })?;
+                    self.solver.restore(state, Backend { device: &Seat::default(), ..backend })?;
                 built.get_or_init(|| restored)
             }
         };
-        certainty.explained(points, is_joint, machine)
+        covariance_cache.explained_covariance(points, is_joint, backend)
     }
 
-    /// The outputs that the certainty at `place` is for, each with what its deviations are multiplied by.
-    fn sharing(&self, place: usize) -> impl Iterator<Item = (usize, f64)> {
-        let all = self.facts.stretches.iter().map(|own| own * self.facts.unit).enumerate();
-        all.filter(move |own| self.certainties.len() == 1 || own.0 == place)
+    /// Lists the outputs that a cache serves, each with the scale of its standard deviations.
+    fn outputs_of_cache(&self, cache_index: usize) -> impl Iterator<Item = (usize, f64)> {
+        let scales =
+            self.metadata.output_scales.iter().map(|scale| scale * self.metadata.target_scale);
+        scales
+            .enumerate()
+            .filter(move |(output, _)| self.covariance_caches.len() == 1 || *output == cache_index)
     }
 
-    /// For each point and output.
+    /// Returns the latent variance for each point and output.
     pub(super) fn variances(
         &self,
         points: MatRef<'_, f64>,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Vec<f64>> {
         let prior = self.solver.covariance.diagonal(points);
         let outputs = self.outputs();
-        let mut all = zeros(prior.len() * outputs, "the variances")?;
-        for place in 0..self.certainties.len() {
-            let explained = self.explained(place, points, false, machine)?;
-            for (output, scale) in self.sharing(place) {
+        let mut variances = zeros(prior.len() * outputs, "the variances")?;
+        for cache_index in 0..self.covariance_caches.len() {
+            let explained = self.explained_covariance(cache_index, points, false, backend)?;
+            for (output, scale) in self.outputs_of_cache(cache_index) {
                 for (row, prior) in prior.iter().enumerate() {
-                    all[row * outputs + output] =
+                    variances[row * outputs + output] =
                         (prior - explained[(row, 0)]).max(0.0) * scale * scale;
                 }
             }
         }
-        Ok(all)
+        Ok(variances)
     }
 
-    /// In the solver's unit.
+    /// Returns the posterior covariance matrix of `points`, on the solver's scale.
     fn covariances(
         &self,
-        place: usize,
+        cache_index: usize,
         points: MatRef<'_, f64>,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
         let embedded = self.solver.covariance.embed::<f64>(points);
-        let mut all = self.solver.covariance.matrix([&embedded; 2], machine.context)?;
-        combine(
-            all.as_mut(),
-            self.explained(place, points, true, machine)?.as_ref(),
-            |prior, own| prior - own,
+        let mut covariances = self.solver.covariance.matrix([&embedded; 2], backend.context)?;
+        zip_apply(
+            covariances.as_mut(),
+            self.explained_covariance(cache_index, points, true, backend)?.as_ref(),
+            |prior, explained| prior - explained,
         );
-        for row in 0..all.nrows() {
-            all[(row, row)] = all[(row, row)].max(0.0);
-            (0..row).for_each(|own| all[(own, row)] = all[(row, own)]);
+        for row in 0..covariances.nrows() {
+            covariances[(row, row)] = covariances[(row, row)].max(0.0);
+            (0..row).for_each(|column| covariances[(column, row)] = covariances[(row, column)]);
         }
-        Ok(all)
+        Ok(covariances)
     }
 
+    /// Returns the covariance matrix or the samples that `spread` asks for.
     fn joint(
         &self,
         points: MatRef<'_, f64>,
         means: &[f64],
         spread: Spread,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Vec<f64>> {
         let rows = points.nrows();
         let outputs = self.outputs();
         let width = if let Spread::Draws { count, .. } = spread { count } else { rows };
-        let values = rows as f64
+        let n_values = rows as f64
             * (3.0 * (rows + self.sites.nrows()) as f64 + (outputs + 2) as f64 * width as f64);
-        check_room(8.0 * values, rows)?;
-        let mut all = zeros(rows * width * outputs, "a covariance matrix")?;
-        for place in 0..self.certainties.len() {
-            let covariances = self.covariances(place, points, machine)?;
+        check_joint_memory(8.0 * n_values, rows)?;
+        let mut result = zeros(rows * width * outputs, "a covariance matrix")?;
+        for cache_index in 0..self.covariance_caches.len() {
+            let covariances = self.covariances(cache_index, points, backend)?;
             let Spread::Draws { count, seed, .. } = spread else {
-                for (output, scale) in self.sharing(place) {
-                    let values = covariances.col_iter().flat_map(|own| own.iter());
-                    all[output..]
+                for (output, scale) in self.outputs_of_cache(cache_index) {
+                    let values = covariances.col_iter().flat_map(|column| column.iter());
+                    result[output..]
                         .iter_mut()
                         .step_by(outputs)
                         .zip(values)
-                        .for_each(|(own, value)| *own = value * scale * scale);
+                        .for_each(|(out, value)| *out = value * scale * scale);
                 }
                 continue;
             };
-            let root = square_root(covariances, machine.context)?;
-            for (output, scale) in self.sharing(place) {
+            let root = square_root(covariances, backend.context)?;
+            for (output, scale) in self.outputs_of_cache(cache_index) {
                 let stream = Stream::new(seed, Purpose::Samples).branch(output as u64);
                 let normals = Mat::from_fn(rows, count, |row, draw| {
                     normal(stream.branch(draw as u64), row as u64)
                 });
-                let mut draws = linear::zeros(rows, count, "the samples")?;
+                let mut draws = linalg::zeros(rows, count, "the samples")?;
                 add_tall_product(
                     draws.as_mut(),
-                    [root.as_ref(), normals.as_ref()],
+                    root.as_ref(),
+                    normals.as_ref(),
                     scale,
-                    machine.context,
+                    backend.context,
                 )?;
                 for (row, cell) in (output..).step_by(outputs).take(rows).enumerate() {
-                    let pairs = all[cell * count..].iter_mut().zip(draws.row(row).iter());
-                    pairs.for_each(|(own, draw)| *own = means[cell] + draw);
+                    let pairs = result[cell * count..].iter_mut().zip(draws.row(row).iter());
+                    pairs.for_each(|(out, draw)| *out = means[cell] + draw);
                 }
             }
         }
-        Ok(all)
+        Ok(result)
     }
 }
 
-/// Box and Muller's transform.
-fn normal(stream: Stream, place: u64) -> f64 {
-    (-2.0 * (1.0 - stream.unit(2 * place)).ln()).sqrt() * (TAU * stream.unit(2 * place + 1)).cos()
+/// Draws a standard normal value by the Box-Muller transform.
+fn normal(stream: Stream, index: u64) -> f64 {
+    (-2.0 * (1.0 - stream.unit(2 * index)).ln()).sqrt() * (TAU * stream.unit(2 * index + 1)).cos()
 }
 
-/// The Cholesky factor, after the least jitter that gives one.
+/// Returns the Cholesky factor, after adding the smallest jitter that gives one.
 fn square_root(mut matrix: Mat<f64>, context: &Context<'_>) -> Result<Mat<f64>> {
     let size = matrix.nrows();
-    let mut jitter = 1e-12 * (0..size).map(|own| matrix[(own, own)]).fold(1e-280, f64::max);
+    let mut jitter = 1e-12 * (0..size).map(|row| matrix[(row, row)]).fold(1e-280, f64::max);
     while jitter.is_finite() {
-        (0..size).for_each(|own| matrix[(own, own)] += jitter);
-        if let Some(factor) = Triangle::<f64>::of(matrix.as_ref(), context)?.factorise(context)? {
-            return Ok(Mat::from_fn(
-                size,
-                size,
-                |row, own| if row < own { 0.0 } else { factor.at(row, own) },
-            ));
+        (0..size).for_each(|row| matrix[(row, row)] += jitter);
+        if let Some(factor) =
+            LowerTriangular::<f64>::from_dense(matrix.as_ref(), context)?.factorise(context)?
+        {
+            return Ok(Mat::from_fn(size, size, |row, column| {
+                if row < column { 0.0 } else { factor.get(row, column) }
+            }));
         }
         jitter *= 10.0;
     }
@@ -161,46 +167,54 @@ fn square_root(mut matrix: Mat<f64>, context: &Context<'_>) -> Result<Mat<f64>> 
     ))
 }
 
-impl Posterior for Process {
+impl Posterior for GaussianProcess {
     fn latent(
         &self,
         features: &Features<'_>,
         spread: Spread,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Latent> {
-        let machine = Machine { context, seat };
-        let mut all = Latent { means: Vec::new(), spread: Vec::new() };
+        let backend = Backend { context, device };
+        let mut latent = Latent { means: Vec::new(), spread: Vec::new() };
         let length =
-            if spread == Spread::Variances { super::ROWS_AT_ONCE } else { features.len().max(1) };
-        for own in spans(features.len(), length) {
-            let points = self.space.inputs.read(features, &features.rows().slice(own), context)?;
-            all.means.extend(self.means(points.as_ref(), machine)?);
+            if spread == Spread::Variances { super::ROWS_PER_BATCH } else { features.len().max(1) };
+        for batch in chunk_ranges(features.len(), length) {
+            let points =
+                self.space.inputs.read(features, &features.rows().slice(batch), context)?;
+            latent.means.extend(self.means(points.as_ref(), backend)?);
             match spread {
-                Spread::Variances => all.spread.extend(self.variances(points.as_ref(), machine)?),
-                _ => all.spread = self.joint(points.as_ref(), &all.means, spread, machine)?,
+                Spread::Variances => {
+                    latent.spread.extend(self.variances(points.as_ref(), backend)?)
+                }
+                _ => latent.spread = self.joint(points.as_ref(), &latent.means, spread, backend)?,
             }
         }
-        Ok(all)
+        Ok(latent)
     }
 
     fn noises(&self) -> Vec<f64> {
-        let noise = self.facts.noise * self.facts.noise_factor.unwrap_or(1.0) + self.facts.jitter;
-        self.facts.stretches.iter().map(|stretch| noise * stretch * stretch).collect()
+        let noise =
+            self.metadata.noise * self.metadata.noise_factor.unwrap_or(1.0) + self.metadata.jitter;
+        self.metadata
+            .output_scales
+            .iter()
+            .map(|output_scale| noise * output_scale * output_scale)
+            .collect()
     }
 
     fn facts(&self) -> Settings {
-        let method = &self.solver.method;
-        let all = [
+        let config = &self.solver.config;
+        let facts = [
             ("kernel", json!(self.kernel.to_string())),
-            ("noise", json!((!self.task.has_probabilities()).then_some(self.facts.noise))),
-            ("jitter", json!(self.facts.jitter)),
-            ("log_marginal_likelihood", json!(self.facts.log_likelihood)),
-            ("steps", json!(self.facts.steps)),
-            ("solver", json!(method.kind)),
-            ("dtype", json!(if method.is_single { "float32" } else { "float64" })),
+            ("noise", json!((!self.task.has_probabilities()).then_some(self.metadata.noise))),
+            ("jitter", json!(self.metadata.jitter)),
+            ("log_marginal_likelihood", json!(self.metadata.log_likelihood)),
+            ("steps", json!(self.metadata.n_iter)),
+            ("solver", json!(config.kind)),
+            ("dtype", json!(if config.is_float32 { "float32" } else { "float64" })),
             ("sites", json!(self.sites.nrows())),
         ];
-        all.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        facts.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! A process in a model file.
+//! Saving a process to a model file, and loading it with validation.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,14 +8,14 @@ use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Tensor};
 use tabmill_table::Schema;
 
-use super::{Facts, Process};
-use crate::covariance::{Covariance, Space};
+use super::{GaussianProcess, LazyCache, Metadata};
+use crate::covariance::{Covariance, InputSpace};
 use crate::inputs::Inputs;
-use crate::kernel::{Kernel, Start};
-use crate::linear::flat;
-use crate::solver::{Kept, Kind, Method, Solver};
+use crate::kernel::{InitOptions, Kernel};
+use crate::linalg::to_column_major;
+use crate::solver::{CacheState, Solver, SolverConfig, SolverKind};
 
-/// Whether it has gaps, its centre and spread, and its range.
+/// A feature's stored statistics: `has_missing`, `mean`, `std_dev` and the two ends of `range`.
 const VALUES_PER_INPUT: usize = 5;
 
 #[derive(Serialize, Deserialize)]
@@ -24,30 +24,31 @@ struct Header {
     is_normalized: bool,
     sites: usize,
     background: usize,
-    method: Method,
+    #[serde(rename = "method")]
+    config: SolverConfig,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_distilled: bool,
     #[serde(flatten)]
-    facts: Facts,
+    metadata: Metadata,
 }
 
-impl Process {
+impl GaussianProcess {
     pub(super) fn stored(&self) -> Stored {
-        let Solver { method, sites, .. } = &self.solver;
+        let Solver { config, sites, .. } = &self.solver;
         let header = Header {
             kernel: self.kernel.to_string(),
             is_normalized: self.space.is_normalized,
             sites: sites.nrows(),
             background: self.background.nrows(),
-            method: method.clone(),
+            config: config.clone(),
             is_distilled: self.is_distilled(),
-            facts: self.facts.clone(),
+            metadata: self.metadata.clone(),
         };
-        let inputs = self.space.inputs.all.iter();
-        let inputs = inputs.flat_map(|own| {
-            [own.has_gaps.into(), own.centre, own.spread, own.range[0], own.range[1]]
+        let inputs = self.space.inputs.features.iter();
+        let inputs = inputs.flat_map(|input| {
+            [input.has_missing.into(), input.mean, input.std_dev, input.range[0], input.range[1]]
         });
-        let matrix = |own: &Mat<f64>| Tensor::F64(flat(own.as_ref()));
+        let matrix = |matrix: &Mat<f64>| Tensor::F64(to_column_major(matrix.as_ref()));
         let mut stored = Stored::from([
             ("header", Tensor::U8(serde_json::json!(header).to_string().into_bytes())),
             ("inputs", Tensor::F64(inputs.collect())),
@@ -56,77 +57,90 @@ impl Process {
             ("coefficients", matrix(&self.coefficients)),
             ("background", matrix(&self.background)),
         ]);
-        for (place, (Kept { numbers, counts }, _)) in self.certainties.iter().enumerate() {
-            stored.0.insert(format!("certainty.{place}.numbers"), Tensor::F64(numbers.clone()));
-            stored.0.insert(format!("certainty.{place}.counts"), Tensor::U32(counts.clone()));
+        for (index, LazyCache { state, .. }) in self.covariance_caches.iter().enumerate() {
+            stored
+                .0
+                .insert(format!("certainty.{index}.numbers"), Tensor::F64(state.values.clone()));
+            stored.0.insert(
+                format!("certainty.{index}.counts"),
+                Tensor::U32(state.first_nodes.clone()),
+            );
         }
         stored
     }
 }
 
-pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Process> {
+pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<GaussianProcess> {
     let damaged =
         |name: &str| Error::model_file(format!("its {name} cannot be those of this process"));
-    let Header { kernel, is_normalized, sites, background, method, is_distilled, facts } =
+    let Header { kernel, is_normalized, sites, background, config, is_distilled, metadata } =
         serde_json::from_slice(stored.bytes("header")?).map_err(|_| damaged("settings"))?;
-    let matrix = |name: &str, rows: usize, columns: usize, may_have_gaps: bool| {
+    let matrix = |name: &str, rows: usize, columns: usize, allows_nan: bool| {
         let values = stored.numbers(name)?;
-        let is_sound = values.iter().all(|own| own.is_finite() || (may_have_gaps && own.is_nan()));
-        match is_sound && rows.checked_mul(columns) == Some(values.len()) {
+        let is_valid =
+            values.iter().all(|value| value.is_finite() || (allows_nan && value.is_nan()));
+        match is_valid && rows.checked_mul(columns) == Some(values.len()) {
             true => Ok(MatRef::from_column_major_slice(values, rows, columns).to_owned()),
             false => Err(damaged(name)),
         }
     };
     let mut inputs = Inputs::new(schema);
     let outputs = target.outputs();
-    let width = inputs.all.len();
-    let has_classes = target.task.has_probabilities();
-    let measures = matrix("inputs", VALUES_PER_INPUT, width, false)?;
-    for (input, own) in inputs.all.iter_mut().zip(measures.col_iter()) {
-        (input.has_gaps, input.centre, input.spread, input.range) =
-            (own[0] != 0.0, own[1], own[2], [own[3], own[4]]);
+    let width = inputs.features.len();
+    let is_classification = target.task.has_probabilities();
+    let statistics = matrix("inputs", VALUES_PER_INPUT, width, false)?;
+    for (input, values) in inputs.features.iter_mut().zip(statistics.col_iter()) {
+        input.has_missing = values[0] != 0.0;
+        input.mean = values[1];
+        input.std_dev = values[2];
+        input.range = [values[3], values[4]];
     }
-    let is_sound = [facts.centres.len(), facts.stretches.len()] == [outputs; 2]
-        && facts.unit > 0.0
+    let is_valid = [metadata.target_means.len(), metadata.output_scales.len()] == [outputs; 2]
+        && metadata.target_scale > 0.0
         && sites > 0
         && (1..=super::BACKGROUND_ROWS).contains(&background)
-        && inputs.all.iter().all(|own| own.spread > 0.0)
-        && (method.kind != Kind::Ski
-            || (method.grid.is_sound(width) && method.grid.nodes() == sites));
-    if !is_sound {
+        && inputs.features.iter().all(|input| input.std_dev > 0.0)
+        && (config.kind != SolverKind::Ski
+            || (config.grid.is_valid(width) && config.grid.nodes() == sites));
+    if !is_valid {
         return Err(damaged("settings"));
     }
-    let start = Start { inputs: &inputs, follows_data: false, variance: None };
+    let options = InitOptions { inputs: &inputs, follows_data: false, variance: None };
     let kernel = kernel
         .parse::<Kernel>()
-        .and_then(|own| own.settled(start))
+        .and_then(|kernel| kernel.initialised(options))
         .map_err(|_| damaged("kernels"))?;
     let weights = matrix("weights", sites, outputs, false)?;
     let background = matrix("background", background, width, true)?;
-    let coefficients = matrix("coefficients", facts.mean.width(&inputs), outputs, false)?;
-    let space = Space { inputs, is_normalized };
-    let covariance = Arc::new(Covariance::new(&kernel, &space)?.in_unit(facts.unit));
+    let coefficients = matrix("coefficients", metadata.mean.basis_size(&inputs), outputs, false)?;
+    let space = InputSpace { inputs, is_normalized };
+    let covariance = Arc::new(Covariance::new(&kernel, &space)?.rescaled(metadata.target_scale));
     let solver =
-        Solver { method, covariance, sites: Arc::new(matrix("sites", sites, width, true)?) };
-    let certainty = |place: usize| {
-        let numbers = stored.numbers(&format!("certainty.{place}.numbers"))?.to_vec();
-        let kept =
-            Kept { numbers, counts: stored.counts(&format!("certainty.{place}.counts"))?.to_vec() };
-        if solver.accepts(&kept) { Ok((kept, OnceLock::new())) } else { Err(damaged("variances")) }
+        Solver { config, covariance, sites: Arc::new(matrix("sites", sites, width, true)?) };
+    let covariance_cache = |index: usize| {
+        let values = stored.numbers(&format!("certainty.{index}.numbers"))?.to_vec();
+        let first_nodes = stored.counts(&format!("certainty.{index}.counts"))?.to_vec();
+        let state = CacheState { values, first_nodes };
+        if solver.accepts(&state) {
+            Ok(LazyCache { state, built: OnceLock::new() })
+        } else {
+            Err(damaged("variances"))
+        }
     };
-    let count = if has_classes { outputs } else { 1 };
-    let certainties = (0..count).filter(|_| !is_distilled).map(certainty).collect::<Result<_>>()?;
+    let count = if is_classification { outputs } else { 1 };
+    let covariance_caches =
+        (0..count).filter(|_| !is_distilled).map(covariance_cache).collect::<Result<_>>()?;
     let sites = solver.covariance.embed((*solver.sites).as_ref());
-    Ok(Process {
+    Ok(GaussianProcess {
         task: target.task,
         space,
         kernel,
-        facts,
+        metadata,
         solver,
         sites,
         weights,
         coefficients,
         background,
-        certainties,
+        covariance_caches,
     })
 }

@@ -1,122 +1,130 @@
-//! The matrix-free solver: every product builds the kernel anew, a tile at a time.
+//! The solver `cg`: matrix-free conjugate gradients, where each product rebuilds the kernel by tiles.
 
 use std::sync::Arc;
 
 use faer::{Mat, MatRef};
 use tabmill_base::{Context, Result};
 
-use super::estimated::Estimated;
 use super::iterative::{Operator, System};
-use super::{Kept, Solver};
-use crate::covariance::{Covariance, Embedded, STRIP, Slopes};
-use crate::linear::{scaled_rows, spans, times};
-use crate::machine::Machine;
+use super::stochastic::{CompressedRhs, StochasticFactor};
+use super::{CacheState, Solver};
+use crate::backend::Backend;
+use crate::covariance::{Covariance, Embedded, KernelGradient, STRIP};
+use crate::linalg::{chunk_ranges, multiply, scaled_rows};
 
 /// The columns of one task of a gradient.
 const TASK_WIDTH: usize = 1 << 15;
 
-/// From here on, steps in single precision save more than the exact residuals cost.
-const FEWEST_ROUGH_ROWS: usize = 4000;
+/// From this many rows on, steps in single precision save more than the exact residuals cost.
+const MIN_ROWS_FOR_MIXED_PRECISION: usize = 4000;
 
-/// The sites are the rows, and Φ is √P.
+/// The operator whose sites are the training rows, so that Φ is √P.
 pub struct MatrixFree {
     covariance: Arc<Covariance>,
-    is_single: bool,
-    exact: Embedded<f64>,
-    rough: Embedded<f32>,
+    is_float32: bool,
+    sites_f64: Embedded<f64>,
+    sites_f32: Embedded<f32>,
     precisions: Vec<f64>,
-    roots: Vec<f64>,
+    sqrt_precisions: Vec<f64>,
 }
 
 pub fn system(
     solver: &Solver,
     precisions: Vec<f64>,
-    machine: Machine<'_>,
+    backend: Backend<'_>,
 ) -> Result<Option<System<MatrixFree>>> {
     let covariance = solver.covariance.clone();
     let sites = (*solver.sites).as_ref();
     let operator = MatrixFree {
-        is_single: solver.method.is_single || sites.nrows() >= FEWEST_ROUGH_ROWS,
-        exact: covariance.embed(sites),
-        rough: covariance.embed(sites),
-        roots: precisions.iter().map(|own| own.sqrt()).collect(),
+        is_float32: solver.config.is_float32 || sites.nrows() >= MIN_ROWS_FOR_MIXED_PRECISION,
+        sites_f64: covariance.embed(sites),
+        sites_f32: covariance.embed(sites),
+        sqrt_precisions: precisions.iter().map(|precision| precision.sqrt()).collect(),
         precisions,
         covariance,
     };
-    System::new(solver, operator, machine.context)
+    System::new(solver, operator, backend.context)
 }
 
 pub fn factorise(
     solver: &Solver,
     precisions: Vec<f64>,
-    machine: Machine<'_>,
-) -> Result<Option<Estimated<MatrixFree>>> {
-    let roots: Vec<f64> = precisions.iter().map(|own| own.sqrt()).collect();
-    let compress = move |sides: MatRef<'_, f64>, _: &Context<'_>| {
-        Ok([scaled_rows(sides, &roots), Mat::zeros(sides.ncols(), sides.ncols())])
+    backend: Backend<'_>,
+) -> Result<Option<StochasticFactor<MatrixFree>>> {
+    let sqrt_precisions: Vec<f64> = precisions.iter().map(|precision| precision.sqrt()).collect();
+    let compress = move |rhs: MatRef<'_, f64>, _: &Context<'_>| {
+        Ok(CompressedRhs {
+            observed: scaled_rows(rhs, &sqrt_precisions),
+            residual_gram: Mat::zeros(rhs.ncols(), rhs.ncols()),
+        })
     };
-    let system = system(solver, precisions, machine)?;
-    Ok(system.map(|own| Estimated::new(own, Box::new(compress))))
+    let system = system(solver, precisions, backend)?;
+    Ok(system.map(|system| StochasticFactor::new(system, Box::new(compress))))
 }
 
 impl Operator for MatrixFree {
-    fn observations(&self) -> usize {
-        self.roots.len()
+    fn n_observations(&self) -> usize {
+        self.sqrt_precisions.len()
     }
 
-    fn observe(&self, values: MatRef<'_, f64>, _: &Context<'_>) -> Result<Mat<f64>> {
-        Ok(scaled_rows(values, &self.roots))
+    fn to_observations(&self, values: MatRef<'_, f64>, _: &Context<'_>) -> Result<Mat<f64>> {
+        Ok(scaled_rows(values, &self.sqrt_precisions))
     }
 
-    fn spread(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
-        self.observe(values, context)
+    fn to_sites(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
+        self.to_observations(values, context)
     }
 
-    fn importance(&self) -> Vec<f64> {
+    fn site_precisions(&self) -> Vec<f64> {
         self.precisions.clone()
     }
 
-    fn is_rough(&self, machine: Machine<'_>) -> bool {
-        self.is_single || machine.has_gpu_for(&self.covariance)
+    fn is_low_precision(&self, backend: Backend<'_>) -> bool {
+        self.is_float32 || backend.has_gpu_for(&self.covariance)
     }
 
     fn product(
         &self,
         values: MatRef<'_, f64>,
         is_exact: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
         match is_exact {
-            true => self.covariance.own_product(&self.exact, values, machine.context),
-            false if machine.has_gpu_for(&self.covariance) => {
-                machine.product(&self.covariance, [&self.rough; 2], values)
+            true => self.covariance.symmetric_product(&self.sites_f64, values, backend.context),
+            false if backend.has_gpu_for(&self.covariance) => {
+                backend.product(&self.covariance, [&self.sites_f32; 2], values)
             }
-            false => self.covariance.own_product(&self.rough, values, machine.context),
+            false => self.covariance.symmetric_product(&self.sites_f32, values, backend.context),
         }
     }
 
-    fn slopes(&self, [left, right]: [MatRef<'_, f64>; 2], context: &Context<'_>) -> Result<Slopes> {
-        let count = self.roots.len();
+    fn gradient(
+        &self,
+        left: MatRef<'_, f64>,
+        right: MatRef<'_, f64>,
+        context: &Context<'_>,
+    ) -> Result<KernelGradient> {
+        let count = self.sqrt_precisions.len();
         let simd = context.simd;
-        let mut slopes = self.covariance.no_slopes();
-        for band in spans(count, TASK_WIDTH) {
-            let parts = context.map(spans(count, STRIP), |rows, _| {
-                let tiles = spans(band.len(), STRIP / 2).map(|own| {
-                    let first = [rows.start, band.start + own.start];
-                    let weights = times(
-                        left.subrows(first[0], rows.len()),
-                        right.subrows(first[1], own.len()).transpose(),
+        let mut gradient = self.covariance.zero_gradient();
+        for band in chunk_ranges(count, TASK_WIDTH) {
+            let parts = context.map(chunk_ranges(count, STRIP), |rows, _| {
+                let tiles = chunk_ranges(band.len(), STRIP / 2).map(|columns| {
+                    let offsets = [rows.start, band.start + columns.start];
+                    let weights = multiply(
+                        left.subrows(offsets[0], rows.len()),
+                        right.subrows(offsets[1], columns.len()).transpose(),
                     );
-                    self.covariance.slopes([&self.exact; 2], first, weights.as_ref(), simd)
+                    self.covariance.gradient([&self.sites_f64; 2], offsets, weights.as_ref(), simd)
                 });
-                self.covariance.sum_slopes(tiles.collect())
+                self.covariance.sum_gradients(tiles.collect())
             })?;
-            slopes += self.covariance.sum_slopes(parts);
+            gradient += self.covariance.sum_gradients(parts);
         }
-        Ok(slopes)
+        Ok(gradient)
     }
 
-    fn kept(&self) -> Kept {
-        Kept { numbers: self.precisions.clone(), counts: Vec::new() }
+    fn state(&self) -> CacheState {
+        CacheState { values: self.precisions.clone(), first_nodes: Vec::new() }
     }
 }

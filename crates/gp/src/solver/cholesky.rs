@@ -1,4 +1,4 @@
-//! The exact solver: the Cholesky factor of B.
+//! The solver `cholesky`: exact inference from the Cholesky factor of B.
 
 use std::sync::Arc;
 
@@ -6,147 +6,177 @@ use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatMut, MatRef};
 use tabmill_base::Result;
 
-use super::{Certainty, Factor, Kept, Solution, Solved, Solver, paired};
-use crate::covariance::{Covariance, Embedded, Slopes};
-use crate::linear::{
-    self, PANEL, STEPS_A_NANOSECOND, Triangle, add_product, cast, column_mut, scale_rows,
-    scaled_rows, spans, split_columns,
+use super::{CacheState, CovarianceCache, Factor, Solution, Solved, Solver, column_dots};
+use crate::backend::Backend;
+use crate::covariance::{Covariance, Embedded, KernelGradient};
+use crate::linalg::{
+    self, FLOPS_PER_NANOSECOND, LowerTriangular, PANEL, add_product, cast, chunk_ranges,
+    column_mut, scale_rows, scaled_rows, split_columns,
 };
-use crate::machine::Machine;
 use crate::real::Real;
 
-pub struct Exact<T> {
+pub struct CholeskyFactor<T> {
     covariance: Arc<Covariance>,
     sites: Embedded<T>,
     precisions: Vec<f64>,
-    roots: Vec<f64>,
-    factor: Triangle<T>,
+    sqrt_precisions: Vec<f64>,
+    factor: LowerTriangular<T>,
 }
 
 /// Multiplies each value by the factors of its row and its column.
-fn scale_both<T: Real>(mut tile: MatMut<'_, T>, rows: &[f64], columns: &[f64]) {
-    for (place, other) in columns[..tile.ncols()].iter().enumerate() {
-        let pairs = column_mut(tile.rb_mut(), place).iter_mut().zip(rows);
-        pairs.for_each(|(own, root)| *own *= T::of(root * other));
+fn scale_rows_and_columns<T: Real>(
+    mut tile: MatMut<'_, T>,
+    row_scales: &[f64],
+    column_scales: &[f64],
+) {
+    for (index, column_scale) in column_scales[..tile.ncols()].iter().enumerate() {
+        let pairs = column_mut(tile.rb_mut(), index).iter_mut().zip(row_scales);
+        pairs.for_each(|(value, row_scale)| *value *= T::from_f64(row_scale * column_scale));
     }
 }
 
-impl<T: Real> Exact<T> {
+impl<T: Real> CholeskyFactor<T> {
     pub fn new(
         solver: &Solver,
         precisions: Vec<f64>,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Option<Self>> {
         let covariance = solver.covariance.clone();
         let sites = covariance.embed::<T>((*solver.sites).as_ref());
-        let roots: Vec<f64> = precisions.iter().map(|own| own.sqrt()).collect();
-        let matrix =
-            Triangle::build(roots.len(), covariance.cost(), machine.context, |first, mut tile| {
-                machine.fill(&covariance, [&sites; 2], first, tile.rb_mut())?;
-                scale_both(tile.rb_mut(), &roots[first[0]..], &roots[first[1]..]);
-                (0..tile.ncols()).for_each(|own| tile[(own, own)] += T::ONE);
+        let sqrt_precisions: Vec<f64> =
+            precisions.iter().map(|precision| precision.sqrt()).collect();
+        let matrix = LowerTriangular::build(
+            sqrt_precisions.len(),
+            covariance.cost(),
+            backend.context,
+            |offsets, mut tile| {
+                backend.fill(&covariance, [&sites; 2], offsets, tile.rb_mut())?;
+                scale_rows_and_columns(
+                    tile.rb_mut(),
+                    &sqrt_precisions[offsets[0]..],
+                    &sqrt_precisions[offsets[1]..],
+                );
+                (0..tile.ncols()).for_each(|column| tile[(column, column)] += T::ONE);
                 Ok(())
-            })?;
-        let factor = machine.factorise(matrix)?;
-        Ok(factor.map(|factor| Self { covariance, sites, precisions, roots, factor }))
+            },
+        )?;
+        let factor = backend.factorise(matrix)?;
+        Ok(factor.map(|factor| Self { covariance, sites, precisions, sqrt_precisions, factor }))
     }
 
-    /// Writes the columns whose inner products are the explained covariances, from point `first` on.
+    /// Writes L⁻¹ √P K(sites, points), for the points from `first` on. The inner products of its
+    /// columns are the explained covariances.
     fn whiten(
         &self,
         points: &Embedded<T>,
         first: usize,
         mut out: MatMut<'_, T>,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<()> {
-        machine.fill(&self.covariance, [&self.sites, points], [0, first], out.rb_mut())?;
-        scale_rows(out.rb_mut(), &self.roots);
-        self.factor.forward(out);
+        backend.fill(&self.covariance, [&self.sites, points], [0, first], out.rb_mut())?;
+        scale_rows(out.rb_mut(), &self.sqrt_precisions);
+        self.factor.solve_lower(out);
         Ok(())
     }
 }
 
-impl<T: Real> Factor for Arc<Exact<T>> {
-    fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution> {
-        let mut values = cast::<f64, T>(scaled_rows(sides.as_ref(), &self.roots).as_ref());
-        self.factor.share(values.as_mut(), machine.context, Triangle::forward)?;
-        let half = cast::<T, f64>(values.as_ref());
-        let gram = linear::gram(half.as_ref(), machine.context)?;
-        self.factor.share(values.as_mut(), machine.context, Triangle::backward)?;
-        let weights = scaled_rows(cast(values.as_ref()).as_ref(), &self.roots);
+impl<T: Real> Factor for Arc<CholeskyFactor<T>> {
+    fn solve(&self, rhs: Mat<f64>, backend: Backend<'_>) -> Result<Solution> {
+        let mut values = cast::<f64, T>(scaled_rows(rhs.as_ref(), &self.sqrt_precisions).as_ref());
+        self.factor.apply_in_parallel(
+            values.as_mut(),
+            backend.context,
+            LowerTriangular::solve_lower,
+        )?;
+        let whitened = cast::<T, f64>(values.as_ref());
+        let gram = linalg::gram(whitened.as_ref(), backend.context)?;
+        self.factor.apply_in_parallel(
+            values.as_mut(),
+            backend.context,
+            LowerTriangular::solve_upper,
+        )?;
+        let weights = scaled_rows(cast(values.as_ref()).as_ref(), &self.sqrt_precisions);
         let log_determinant = self.factor.log_determinant();
-        Ok(Solution {
-            solved: Solved { sides, weights },
-            gram,
-            log_determinant,
-            is_converged: true,
-        })
+        Ok(Solution { solved: Solved { rhs, weights }, gram, log_determinant, is_converged: true })
     }
 
-    /// The inverse is made a few columns at a time, from the diagonal down, and used at once.
-    fn slopes(&self, sides: [&Solved; 2], times: f64, machine: Machine<'_>) -> Result<Slopes> {
-        let [left, right] = sides.map(|own| cast::<f64, T>(own.weights.as_ref()));
-        let size = self.roots.len();
-        let simd = machine.context.simd;
-        let context = machine.context.for_work(size * size * (size / STEPS_A_NANOSECOND + 8));
-        let parts = context.map(spans(size, self.factor.task_width()), |columns, _| {
+    /// Computes the inverse a few columns at a time, from the diagonal down, and never stores it.
+    fn gradient(
+        &self,
+        left: &Solved,
+        right: &Solved,
+        n_outputs: f64,
+        backend: Backend<'_>,
+    ) -> Result<KernelGradient> {
+        let left = cast::<f64, T>(left.weights.as_ref());
+        let right = cast::<f64, T>(right.weights.as_ref());
+        let size = self.sqrt_precisions.len();
+        let simd = backend.context.simd;
+        let context = backend.context.for_work(size * size * (size / FLOPS_PER_NANOSECOND + 8));
+        let parts = context.map(chunk_ranges(size, self.factor.task_width()), |columns, _| {
             let start = columns.start;
             let width = columns.len();
             let top = columns.start / PANEL * PANEL;
             let mut inverse = Mat::zeros(size - top, width);
-            (0..width).for_each(|own| inverse[(start - top + own, own)] = T::of(-times));
+            (0..width).for_each(|column| {
+                inverse[(start - top + column, column)] = T::from_f64(-n_outputs)
+            });
             self.factor.solve(inverse.as_mut());
             // A pair below the diagonal also stands for its mirror image.
             let mut weights = inverse.subrows_mut(start - top, size - start);
-            scale_both(weights.rb_mut(), &self.roots[start..], &self.roots[start..]);
+            scale_rows_and_columns(
+                weights.rb_mut(),
+                &self.sqrt_precisions[start..],
+                &self.sqrt_precisions[start..],
+            );
             for (left, right) in [(&left, &right), (&right, &left)] {
                 let left = left.subrows(start, size - start);
                 let right = right.subrows(start, width);
                 add_product(weights.rb_mut(), left, right.transpose(), 0.5);
             }
             scale_rows(weights.rb_mut(), &[0.5; PANEL][..width]);
-            self.covariance.slopes([&self.sites; 2], [start; 2], weights.as_ref(), simd)
+            self.covariance.gradient([&self.sites; 2], [start; 2], weights.as_ref(), simd)
         })?;
-        Ok(self.covariance.sum_slopes(parts))
+        Ok(self.covariance.sum_gradients(parts))
     }
 
-    fn certainty(&self) -> Arc<dyn Certainty> {
+    fn covariance_cache(&self) -> Arc<dyn CovarianceCache> {
         self.clone()
     }
 }
 
-impl<T: Real> Certainty for Exact<T> {
-    fn explained(
+impl<T: Real> CovarianceCache for CholeskyFactor<T> {
+    fn explained_covariance(
         &self,
         points: MatRef<'_, f64>,
         is_joint: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
         let points = self.covariance.embed::<T>(points);
-        let size = self.roots.len();
+        let size = self.sqrt_precisions.len();
         let width = self.factor.task_width();
         let context =
-            machine.context.for_work(points.nrows() * size * (size / STEPS_A_NANOSECOND + 2));
+            backend.context.for_work(points.nrows() * size * (size / FLOPS_PER_NANOSECOND + 2));
         if is_joint {
-            let mut all = linear::zeros(size, points.nrows(), "a covariance matrix")?;
-            context.try_for_each(split_columns(all.as_mut(), width), |(first, part), _| {
-                self.whiten(&points, first, part, machine)
+            let mut whitened = linalg::zeros(size, points.nrows(), "a covariance matrix")?;
+            context.try_for_each(split_columns(whitened.as_mut(), width), |(first, part), _| {
+                self.whiten(&points, first, part, backend)
             })?;
-            let all = cast(all.as_ref());
-            return linear::gram(all.as_ref(), context);
+            let whitened = cast(whitened.as_ref());
+            return linalg::gram(whitened.as_ref(), context);
         }
         let mut variances = Mat::zeros(points.nrows(), 1);
         let tasks = variances.col_as_slice_mut(0).chunks_mut(width).enumerate();
-        context.try_for_each(tasks, |(place, out), _| {
+        context.try_for_each(tasks, |(index, out), _| {
             let mut part = Mat::zeros(size, out.len());
-            self.whiten(&points, place * width, part.as_mut(), machine)?;
-            out.copy_from_slice(&paired(part.as_ref(), part.as_ref()));
+            self.whiten(&points, index * width, part.as_mut(), backend)?;
+            out.copy_from_slice(&column_dots(part.as_ref(), part.as_ref()));
             Ok(())
         })?;
         Ok(variances)
     }
 
-    fn kept(&self) -> Kept {
-        Kept { numbers: self.precisions.clone(), counts: Vec::new() }
+    fn state(&self) -> CacheState {
+        CacheState { values: self.precisions.clone(), first_nodes: Vec::new() }
     }
 }

@@ -1,53 +1,61 @@
-//! What the matrix-free and the grid solver share: B = I + Φ K Φᵀ, where K is among the sites and
-//! Φ takes sites to observations, solved by conjugate gradients (Gardner and others 2018).
+//! What `cg` and `ski` share: B = I + Φ K Φᵀ, solved by preconditioned conjugate gradients (Gardner
+//! and others 2018). K is the kernel matrix of the sites, and Φ maps sites to observations.
 
 use faer::{Mat, MatRef};
 use tabmill_base::{Context, Error, Result};
 
-use super::conjugate::{self, Course, Run};
-use super::pivots::{Goal, low_rank};
-use super::{Certainty, Kept, Solver, paired};
-use crate::covariance::Slopes;
-use crate::linear::{self, Triangle, add_tall_product, combine, inner, spans, upright};
-use crate::machine::Machine;
+use super::conjugate_gradients::{self, CgResult, CgState};
+use super::pivoted_cholesky::{PivotOptions, low_rank};
+use super::{CacheState, CovarianceCache, Solver, column_dots};
+use crate::backend::Backend;
+use crate::covariance::KernelGradient;
+use crate::linalg::{
+    self, LowerTriangular, add_tall_product, as_column, chunk_ranges, inner_products, zip_apply,
+};
 
 /// The preconditioner grows until it misses less than this of the trace of B.
-const MISSED_TRACE: f64 = 0.1;
-/// The share by which a variance may be too high.
+const PRECONDITIONER_TOLERANCE: f64 = 0.1;
+/// The fraction by which a variance may be too high.
 const VARIANCE_TOLERANCE: f64 = 1e-3;
-/// What one run in single precision is asked to leave of its first residual, squared.
-const ROUGH_TOLERANCE: f64 = 1e-10;
-const MOST_REFINEMENTS: usize = 6;
-/// The values in each of the few matrices that a group of right-hand sides needs.
-const VALUES_AT_ONCE: usize = 1 << 21;
+/// The relative squared residual that one run in single precision aims for.
+const LOW_PRECISION_TOLERANCE: f64 = 1e-10;
+const MAX_REFINEMENTS: usize = 6;
+/// The number of values in each of the few matrices that a batch of right-hand sides needs.
+const VALUES_PER_BATCH: usize = 1 << 21;
 
+/// The products with Φ and K that define a [`System`].
 pub trait Operator: Send + Sync + 'static {
-    fn observations(&self) -> usize;
+    fn n_observations(&self) -> usize;
 
-    /// Φ times columns over the sites.
-    fn observe(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>>;
+    /// Multiplies by Φ, from sites to observations.
+    fn to_observations(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>>;
 
-    /// Φᵀ times columns over the observations.
-    fn spread(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>>;
+    /// Multiplies by Φᵀ, from observations to sites.
+    fn to_sites(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>>;
 
-    /// The diagonal of ΦᵀΦ.
-    fn importance(&self) -> Vec<f64>;
+    /// Returns the diagonal of ΦᵀΦ.
+    fn site_precisions(&self) -> Vec<f64>;
 
     /// Whether [`Self::product`] is in single precision, unless it is told to be exact.
-    fn is_rough(&self, machine: Machine<'_>) -> bool;
+    fn is_low_precision(&self, backend: Backend<'_>) -> bool;
 
-    /// K times columns over the sites.
+    /// Multiplies by K.
     fn product(
         &self,
         values: MatRef<'_, f64>,
         is_exact: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>>;
 
-    /// The gradient of Σ lᵀ K r over the columns of `left` and `right`.
-    fn slopes(&self, sides: [MatRef<'_, f64>; 2], context: &Context<'_>) -> Result<Slopes>;
+    /// Returns the gradient of Σ lᵀ K r over the columns of `left` and `right`.
+    fn gradient(
+        &self,
+        left: MatRef<'_, f64>,
+        right: MatRef<'_, f64>,
+        context: &Context<'_>,
+    ) -> Result<KernelGradient>;
 
-    fn kept(&self) -> Kept;
+    fn state(&self) -> CacheState;
 }
 
 /// B, with the preconditioner M = I + Φ L Lᵀ Φᵀ, where L Lᵀ is a low-rank part of K.
@@ -55,219 +63,248 @@ pub struct System<O> {
     pub solver: Solver,
     pub operator: O,
     pub low_rank: Mat<f64>,
-    /// The factor of I + Lᵀ ΦᵀΦ L.
-    pub core: Triangle<f64>,
+    /// The Cholesky factor of I + Lᵀ ΦᵀΦ L, the capacitance matrix of the Woodbury identity.
+    pub capacitance: LowerTriangular<f64>,
 }
 
 impl<O: Operator> System<O> {
     pub fn new(solver: &Solver, operator: O, context: &Context<'_>) -> Result<Option<Self>> {
-        let goal = Goal {
-            most: solver.method.rank,
-            greedy: 0,
-            enough: MISSED_TRACE,
-            seed: solver.method.seed,
+        let options = PivotOptions {
+            max_rank: solver.config.preconditioner_rank,
+            n_greedy: 0,
+            tolerance: PRECONDITIONER_TOLERANCE,
+            seed: solver.config.seed,
         };
         let low_rank = low_rank(
             &solver.covariance,
             (*solver.sites).as_ref(),
-            &operator.importance(),
-            goal,
+            &operator.site_precisions(),
+            options,
             context,
         )?
         .factor;
         let rank = low_rank.ncols();
-        let mut core = Mat::<f64>::identity(rank, rank);
-        for own in spans(rank, group_width(&operator, solver)) {
-            let observed = operator.observe(low_rank.subcols(own.start, own.len()), context)?;
-            let back = operator.spread(observed.as_ref(), context)?;
-            let part =
-                inner(low_rank.subcols(own.start, rank - own.start), back.as_ref(), context)?;
-            let place = core.submatrix_mut(own.start, own.start, rank - own.start, own.len());
-            combine(place, part.as_ref(), |sum, own| sum + own);
+        let mut capacitance = Mat::<f64>::identity(rank, rank);
+        for columns in chunk_ranges(rank, batch_width(&operator, solver)) {
+            let observed = operator
+                .to_observations(low_rank.subcols(columns.start, columns.len()), context)?;
+            let at_sites = operator.to_sites(observed.as_ref(), context)?;
+            let part = inner_products(
+                low_rank.subcols(columns.start, rank - columns.start),
+                at_sites.as_ref(),
+                context,
+            )?;
+            let block = capacitance.submatrix_mut(
+                columns.start,
+                columns.start,
+                rank - columns.start,
+                columns.len(),
+            );
+            zip_apply(block, part.as_ref(), |sum, addend| sum + addend);
         }
-        let core = Triangle::of(core.as_ref(), context)?.factorise(context)?;
-        Ok(core.map(|core| Self { solver: solver.clone(), operator, low_rank, core }))
+        let capacitance =
+            LowerTriangular::from_dense(capacitance.as_ref(), context)?.factorise(context)?;
+        Ok(capacitance.map(|capacitance| Self {
+            solver: solver.clone(),
+            operator,
+            low_rank,
+            capacitance,
+        }))
     }
 
-    /// `values` plus `factor` times Φ L `mixture`.
+    /// Returns `values` plus `factor` times Φ L `coefficients`.
     pub fn add_low_rank(
         &self,
         values: MatRef<'_, f64>,
-        mixture: &Mat<f64>,
+        coefficients: &Mat<f64>,
         factor: f64,
         context: &Context<'_>,
     ) -> Result<Mat<f64>> {
-        let mut at_sites = Mat::zeros(self.low_rank.nrows(), mixture.ncols());
+        let mut at_sites = Mat::zeros(self.low_rank.nrows(), coefficients.ncols());
         add_tall_product(
             at_sites.as_mut(),
-            [self.low_rank.as_ref(), mixture.as_ref()],
+            self.low_rank.as_ref(),
+            coefficients.as_ref(),
             factor,
             context,
         )?;
-        let mut out = self.operator.observe(at_sites.as_ref(), context)?;
-        combine(out.as_mut(), values, |sum, own| sum + own);
+        let mut out = self.operator.to_observations(at_sites.as_ref(), context)?;
+        zip_apply(out.as_mut(), values, |sum, addend| sum + addend);
         Ok(out)
     }
 
     pub fn precondition(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
-        let mut mixture = inner(
+        let mut coefficients = inner_products(
             self.low_rank.as_ref(),
-            self.operator.spread(values, context)?.as_ref(),
+            self.operator.to_sites(values, context)?.as_ref(),
             context,
         )?;
-        self.core.share(mixture.as_mut(), context, Triangle::solve)?;
-        self.add_low_rank(values, &mixture, -1.0, context)
+        self.capacitance.apply_in_parallel(
+            coefficients.as_mut(),
+            context,
+            LowerTriangular::solve,
+        )?;
+        self.add_low_rank(values, &coefficients, -1.0, context)
     }
 
     fn multiply(
         &self,
         values: MatRef<'_, f64>,
         is_exact: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
-        let at_sites = self.operator.spread(values, machine.context)?;
-        let at_sites = self.operator.product(at_sites.as_ref(), is_exact, machine)?;
-        let mut out = self.operator.observe(at_sites.as_ref(), machine.context)?;
-        combine(out.as_mut(), values, |sum, own| sum + own);
+        let at_sites = self.operator.to_sites(values, backend.context)?;
+        let at_sites = self.operator.product(at_sites.as_ref(), is_exact, backend)?;
+        let mut out = self.operator.to_observations(at_sites.as_ref(), backend.context)?;
+        zip_apply(out.as_mut(), values, |sum, addend| sum + addend);
         Ok(out)
     }
 
-    fn run(
+    fn run_cg(
         &self,
-        sides: Mat<f64>,
-        goal: &dyn Fn(usize, &Course) -> f64,
+        rhs: Mat<f64>,
+        tolerance: &dyn Fn(usize, &CgState) -> f64,
         is_exact: bool,
-        machine: Machine<'_>,
-    ) -> Result<Run> {
-        let matrix: conjugate::Linear<'_> = &|own| self.multiply(own, is_exact, machine);
-        let most_steps = self.solver.method.most_steps;
-        conjugate::solve(
-            [matrix, &|own| self.precondition(own, machine.context)],
-            sides,
-            goal,
-            most_steps,
+        backend: Backend<'_>,
+    ) -> Result<CgResult> {
+        let matrix: conjugate_gradients::LinearMap<'_> =
+            &|values| self.multiply(values, is_exact, backend);
+        let max_cg_iter = self.solver.config.max_cg_iter;
+        conjugate_gradients::solve(
+            matrix,
+            &|values| self.precondition(values, backend.context),
+            rhs,
+            tolerance,
+            max_cg_iter,
         )
     }
 
-    /// B⁻¹ `sides`, and whether each met its goal. After rough runs the residual is taken exactly,
-    /// and solved for in turn; if that stops helping, the products become exact too.
+    /// Returns B⁻¹ `rhs`, and whether every column met its tolerance. Low-precision runs use
+    /// iterative refinement against the exact residual; if that stalls, the products become exact.
     pub fn solve(
         &self,
-        sides: &Mat<f64>,
-        goal: &dyn Fn(usize, &Course) -> f64,
-        machine: Machine<'_>,
-    ) -> Result<(Run, bool)> {
-        let mut is_exact = !self.operator.is_rough(machine);
-        let mut whole = Run {
-            solutions: Mat::zeros(sides.nrows(), sides.ncols()),
-            residuals: sides.clone(),
-            courses: Vec::new(),
+        rhs: &Mat<f64>,
+        tolerance: &dyn Fn(usize, &CgState) -> f64,
+        backend: Backend<'_>,
+    ) -> Result<(CgResult, bool)> {
+        let mut is_exact = !self.operator.is_low_precision(backend);
+        let mut total = CgResult {
+            solutions: Mat::zeros(rhs.nrows(), rhs.ncols()),
+            residuals: rhs.clone(),
+            states: Vec::new(),
         };
-        for round in 0..=MOST_REFINEMENTS {
-            let of_round = |side: usize, course: &Course| {
-                let mut total = whole.courses.get(side).unwrap_or(course).clone();
-                total.gained += if round > 0 { course.gained } else { 0.0 };
+        for round in 0..=MAX_REFINEMENTS {
+            let round_tolerance = |column: usize, state: &CgState| {
+                let mut cumulative = total.states.get(column).unwrap_or(state).clone();
+                cumulative.quadratic_form += if round > 0 { state.quadratic_form } else { 0.0 };
                 if is_exact {
-                    goal(side, &total)
+                    tolerance(column, &cumulative)
                 } else {
-                    (goal(side, &total) / 2.0).max(ROUGH_TOLERANCE * course.first)
+                    (tolerance(column, &cumulative) / 2.0)
+                        .max(LOW_PRECISION_TOLERANCE * state.initial_residual)
                 }
             };
-            let run = self.run(whole.residuals.clone(), &of_round, is_exact, machine)?;
-            combine(whole.solutions.as_mut(), run.solutions.as_ref(), |sum, own| sum + own);
+            let run = self.run_cg(total.residuals.clone(), &round_tolerance, is_exact, backend)?;
+            zip_apply(total.solutions.as_mut(), run.solutions.as_ref(), |sum, addend| sum + addend);
             if round == 0 {
-                whole.courses = run.courses.clone();
+                total.states = run.states.clone();
             }
-            let lefts = if is_exact {
-                whole.residuals = run.residuals;
-                run.courses.iter().map(|own| own.left).collect()
+            let residual_norms = if is_exact {
+                total.residuals = run.residuals;
+                run.states.iter().map(|state| state.residual).collect()
             } else {
-                whole.residuals = self.multiply(whole.solutions.as_ref(), true, machine)?;
-                combine(whole.residuals.as_mut(), sides.as_ref(), |image, side| side - image);
-                paired(
-                    whole.residuals.as_ref(),
-                    self.precondition(whole.residuals.as_ref(), machine.context)?.as_ref(),
+                total.residuals = self.multiply(total.solutions.as_ref(), true, backend)?;
+                zip_apply(total.residuals.as_mut(), rhs.as_ref(), |image, value| value - image);
+                column_dots(
+                    total.residuals.as_ref(),
+                    self.precondition(total.residuals.as_ref(), backend.context)?.as_ref(),
                 )
             };
-            let gains =
-                [sides, &whole.residuals].map(|own| paired(own.as_ref(), whole.solutions.as_ref()));
+            let inner_terms = [rhs, &total.residuals]
+                .map(|vectors| column_dots(vectors.as_ref(), total.solutions.as_ref()));
             let mut is_done = true;
-            let mut is_stuck = round + 1 == MOST_REFINEMENTS;
-            for (side, course) in whole.courses.iter_mut().enumerate() {
-                (course.gained, course.left) = (gains[0][side] + gains[1][side], lefts[side]);
-                let is_met = course.left <= goal(side, course);
+            let mut is_stalled = round + 1 == MAX_REFINEMENTS;
+            for (column, state) in total.states.iter_mut().enumerate() {
+                state.quadratic_form = inner_terms[0][column] + inner_terms[1][column];
+                state.residual = residual_norms[column];
+                let is_met = state.residual <= tolerance(column, state);
                 is_done &= is_met;
-                is_stuck |= !(is_met || course.left < 0.01 * run.courses[side].first);
+                is_stalled |=
+                    !(is_met || state.residual < 0.01 * run.states[column].initial_residual);
             }
             if is_done || is_exact {
-                return Ok((whole, is_done));
+                return Ok((total, is_done));
             }
-            is_exact = is_stuck;
-            if whole.courses.iter().any(|own| !own.left.is_finite()) {
-                (whole.solutions, whole.residuals) =
-                    (Mat::zeros(sides.nrows(), sides.ncols()), sides.clone());
-                whole.courses.iter_mut().for_each(|own| own.gained = 0.0);
+            is_exact = is_stalled;
+            if total.states.iter().any(|state| !state.residual.is_finite()) {
+                total.solutions = Mat::zeros(rhs.nrows(), rhs.ncols());
+                total.residuals = rhs.clone();
+                total.states.iter_mut().for_each(|state| state.quadratic_form = 0.0);
             }
         }
-        Ok((whole, false))
+        Ok((total, false))
     }
 }
 
-/// How many right-hand sides are solved together.
-pub fn group_width(operator: &impl Operator, solver: &Solver) -> usize {
-    (VALUES_AT_ONCE / operator.observations().max(solver.sites.nrows())).clamp(4, 256)
+/// Returns how many right-hand sides are solved together.
+pub fn batch_width(operator: &impl Operator, solver: &Solver) -> usize {
+    (VALUES_PER_BATCH / operator.n_observations().max(solver.sites.nrows())).clamp(4, 256)
 }
 
-impl<O: Operator> Certainty for System<O> {
-    fn explained(
+impl<O: Operator> CovarianceCache for System<O> {
+    fn explained_covariance(
         &self,
         points: MatRef<'_, f64>,
         is_joint: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
         let Solver { covariance, sites, .. } = &self.solver;
-        let context = machine.context;
+        let context = backend.context;
         let sites = covariance.embed::<f64>((**sites).as_ref());
         let count = points.nrows();
         let width = if is_joint { count } else { 0 };
-        let room = || linear::zeros(self.operator.observations(), width, "a covariance matrix");
+        let allocate =
+            || linalg::zeros(self.operator.n_observations(), width, "a covariance matrix");
         let mut variances = Mat::zeros(count, 1);
-        let mut solutions = room()?;
-        let mut images = room()?;
-        for own in spans(count, group_width(&self.operator, &self.solver)) {
-            let points = points.subrows(own.start, own.len());
+        let mut solutions = allocate()?;
+        let mut images = allocate()?;
+        for batch in chunk_ranges(count, batch_width(&self.operator, &self.solver)) {
+            let points = points.subrows(batch.start, batch.len());
             let cross = covariance.matrix([&sites, &covariance.embed(points)], context)?;
-            let sides = self.operator.observe(cross.as_ref(), context)?;
+            let rhs = self.operator.to_observations(cross.as_ref(), context)?;
             let prior = covariance.diagonal(points);
             drop(cross);
-            let goal = |side: usize, course: &Course| {
-                (VARIANCE_TOLERANCE * (prior[side] - course.gained)).max(1e-13 * prior[side])
+            let tolerance = |column: usize, state: &CgState| {
+                (VARIANCE_TOLERANCE * (prior[column] - state.quadratic_form))
+                    .max(1e-13 * prior[column])
             };
-            let (run, is_converged) = self.solve(&sides, &goal, machine)?;
+            let (run, is_converged) = self.solve(&rhs, &tolerance, backend)?;
             if !is_converged {
                 return Err(Error::data(
                     "conjugate gradients did not converge on the variances. Fit again with a higher \
                      max_cg_iter or preconditioner_rank, or with more noise",
                 ));
             }
-            let gains: Vec<f64> = run.courses.iter().map(|own| own.gained).collect();
-            variances.subrows_mut(own.start, own.len()).copy_from(upright(&gains));
+            let explained: Vec<f64> = run.states.iter().map(|state| state.quadratic_form).collect();
+            variances.subrows_mut(batch.start, batch.len()).copy_from(as_column(&explained));
             if is_joint {
-                solutions.subcols_mut(own.start, own.len()).copy_from(&run.solutions);
-                let mut place = images.subcols_mut(own.start, own.len());
-                place.copy_from(&sides);
-                combine(place, run.residuals.as_ref(), |side, residual| side + residual);
+                solutions.subcols_mut(batch.start, batch.len()).copy_from(&run.solutions);
+                let mut block = images.subcols_mut(batch.start, batch.len());
+                block.copy_from(&rhs);
+                zip_apply(block, run.residuals.as_ref(), |value, residual| value + residual);
             }
         }
         if !is_joint {
             return Ok(variances);
         }
-        // Made symmetric, xᵀ(b + r) errs by the product of two residuals, and leaves a true covariance.
-        let half = inner(solutions.as_ref(), images.as_ref(), context)?;
-        Ok(Mat::from_fn(count, count, |row, own| 0.5 * (half[(row, own)] + half[(own, row)])))
+        // Once symmetrised, xᵀ(b + r) errs by the product of two residuals, and leaves a valid covariance.
+        let unsymmetric = inner_products(solutions.as_ref(), images.as_ref(), context)?;
+        Ok(Mat::from_fn(count, count, |row, column| {
+            0.5 * (unsymmetric[(row, column)] + unsymmetric[(column, row)])
+        }))
     }
 
-    fn kept(&self) -> Kept {
-        self.operator.kept()
+    fn state(&self) -> CacheState {
+        self.operator.state()
     }
 }

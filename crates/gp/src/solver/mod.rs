@@ -1,4 +1,4 @@
-//! Four ways to work with K + D, the kernel matrix of the training rows plus their noise.
+//! Four solvers for K + D, the kernel matrix of the training rows plus their diagonal noise.
 //!
 //! Each gives the same answers through [`Factor`], so likelihoods, means and classification are
 //! written once. Each predicts a mean as a weighted sum of the kernel at its *sites*: the rows, the
@@ -6,12 +6,12 @@
 
 mod cg;
 mod cholesky;
-mod conjugate;
-mod estimated;
+mod conjugate_gradients;
 mod iterative;
-pub mod pivots;
+pub mod pivoted_cholesky;
 pub mod ski;
 mod sparse;
+mod stochastic;
 
 use std::sync::Arc;
 
@@ -19,23 +19,23 @@ use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
 
-use crate::covariance::{Covariance, Slopes};
+use crate::backend::Backend;
+use crate::covariance::{Covariance, KernelGradient};
 use crate::inputs::Points;
-use crate::linear::{column, times};
-use crate::machine::Machine;
+use crate::linalg::{column, multiply};
 use crate::real::{Real, dot};
 use ski::Grid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum SolverKind {
     Cholesky,
     Cg,
     Sparse,
     Ski,
 }
 
-impl Kind {
+impl SolverKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cholesky => "cholesky",
@@ -46,15 +46,19 @@ impl Kind {
     }
 }
 
-/// A solver with its settings.
+/// The choice of solver, with its settings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Method {
-    pub kind: Kind,
-    pub is_single: bool,
-    /// The most columns of an iterative solver's preconditioner.
-    pub rank: usize,
-    pub probes: usize,
-    pub most_steps: usize,
+pub struct SolverConfig {
+    pub kind: SolverKind,
+    #[serde(rename = "is_single")]
+    pub(crate) is_float32: bool,
+    /// The maximum number of columns of an iterative solver's preconditioner.
+    #[serde(rename = "rank")]
+    pub(crate) preconditioner_rank: usize,
+    #[serde(rename = "probes")]
+    pub(crate) n_probes: usize,
+    #[serde(rename = "most_steps")]
+    pub(crate) max_cg_iter: usize,
     pub seed: u64,
     pub grid: Grid,
 }
@@ -62,72 +66,83 @@ pub struct Method {
 /// A solver with its kernel and sites.
 #[derive(Clone)]
 pub struct Solver {
-    pub method: Method,
+    pub config: SolverConfig,
     pub covariance: Arc<Covariance>,
     pub sites: Arc<Points>,
 }
 
-/// Right-hand sides, and for each the weights of the sites that it leads to.
+/// Right-hand sides, and for each the weights α that its solution gives to the sites.
 #[derive(Clone)]
 pub struct Solved {
-    pub sides: Mat<f64>,
+    pub rhs: Mat<f64>,
     pub weights: Mat<f64>,
 }
 
 impl Solved {
-    /// Solving is linear, so mixtures of the columns are solved too.
-    pub fn mixed(&self, shares: MatRef<'_, f64>) -> Self {
+    /// Returns linear combinations of the columns. Solving is linear, so those are solved too.
+    pub fn combined(&self, coefficients: MatRef<'_, f64>) -> Self {
         Self {
-            sides: times(self.sides.as_ref(), shares),
-            weights: times(self.weights.as_ref(), shares),
+            rhs: multiply(self.rhs.as_ref(), coefficients),
+            weights: multiply(self.weights.as_ref(), coefficients),
         }
     }
 }
 
 pub struct Solution {
     pub solved: Solved,
-    /// The inner products of the sides under the inverse of K + D.
+    /// The inner products of the right-hand sides under (K + D)⁻¹.
     pub gram: Mat<f64>,
-    /// Of B. The sparse solver adds the trace term of its bound.
+    /// The log determinant of B. The sparse solver adds the trace term of its bound.
     pub log_determinant: f64,
     pub is_converged: bool,
 }
 
-/// K + D, ready to be solved with.
+/// K + D, factorised or otherwise prepared for solving.
 pub trait Factor {
-    fn solve(&self, sides: Mat<f64>, machine: Machine<'_>) -> Result<Solution>;
+    fn solve(&self, rhs: Mat<f64>, backend: Backend<'_>) -> Result<Solution>;
 
-    /// With l and r the solutions for the columns of `left` and `right`, the gradient of
-    /// ½ Σ lᵀ K r - ½ `times` × the log determinant, with l and r held still.
-    fn slopes(&self, sides: [&Solved; 2], times: f64, machine: Machine<'_>) -> Result<Slopes>;
+    /// With l and r the solutions for the columns of `left` and `right`, returns the gradient of
+    /// ½ Σ lᵀ K r - ½ `n_outputs` × the log determinant, with l and r held constant.
+    fn gradient(
+        &self,
+        left: &Solved,
+        right: &Solved,
+        n_outputs: f64,
+        backend: Backend<'_>,
+    ) -> Result<KernelGradient>;
 
-    fn certainty(&self) -> Arc<dyn Certainty>;
+    fn covariance_cache(&self) -> Arc<dyn CovarianceCache>;
 }
 
-/// How much of the prior covariance the training rows take away.
-pub trait Certainty: Send + Sync {
-    /// Of each point's variance, as a column; or if it `is_joint`, of each pair's covariance.
-    fn explained(
+/// What predictive variances need: it computes K(x, X) (K + D)⁻¹ K(X, x'), the part of the prior
+/// covariance that the training rows explain.
+pub trait CovarianceCache: Send + Sync {
+    /// Returns the explained variances as a column, or if `is_joint` the whole matrix.
+    fn explained_covariance(
         &self,
         points: MatRef<'_, f64>,
         is_joint: bool,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Mat<f64>>;
 
-    /// What [`Solver::restore`] needs.
-    fn kept(&self) -> Kept;
+    /// Returns what a model file must hold for [`Solver::restore`] to rebuild this.
+    fn state(&self) -> CacheState;
 }
 
+/// The stored form of a [`CovarianceCache`].
 #[derive(Clone, Default)]
-pub struct Kept {
-    pub numbers: Vec<f64>,
-    pub counts: Vec<u32>,
+pub struct CacheState {
+    /// The rows' precisions for `cholesky` and `cg`, two packed factors for `sparse`, and the
+    /// observations' interpolation weights for `ski`.
+    pub values: Vec<f64>,
+    /// For `ski` only, the first grid node of each observation.
+    pub first_nodes: Vec<u32>,
 }
 
-/// Runs `$call` with `T` as the method's float.
+/// Runs `$call` with `T` as the float type of the configuration.
 macro_rules! in_precision {
-    ($method:expr, $call:expr) => {
-        if $method.is_single {
+    ($config:expr, $call:expr) => {
+        if $config.is_float32 {
             type T = f32;
             $call
         } else {
@@ -138,61 +153,71 @@ macro_rules! in_precision {
 }
 
 impl Solver {
-    /// For training rows at `points`, whose noise has these inverse variances. `None` means that
-    /// the noise is too small for the arithmetic.
+    /// Factorises K + D for training rows at `points`, whose noise has these inverse variances.
+    /// `None` means that the noise is too small for the arithmetic.
     pub fn factorise(
         &self,
         points: &Arc<Points>,
         precisions: Vec<f64>,
-        machine: Machine<'_>,
+        backend: Backend<'_>,
     ) -> Result<Option<Box<dyn Factor>>> {
         fn boxed(factor: Option<impl Factor + 'static>) -> Option<Box<dyn Factor>> {
-            factor.map(|own| Box::new(own) as _)
+            factor.map(|factor| Box::new(factor) as _)
         }
-        Ok(match self.method.kind {
-            Kind::Cholesky => in_precision!(
-                self.method,
-                boxed(cholesky::Exact::<T>::new(self, precisions, machine)?.map(Arc::new))
+        Ok(match self.config.kind {
+            SolverKind::Cholesky => in_precision!(
+                self.config,
+                boxed(cholesky::CholeskyFactor::<T>::new(self, precisions, backend)?.map(Arc::new))
             ),
-            Kind::Sparse => boxed(sparse::Bound::new(self, points, precisions, machine)?),
-            Kind::Cg => boxed(cg::factorise(self, precisions, machine)?),
-            Kind::Ski => boxed(ski::factorise(self, points, &precisions, machine)?),
+            SolverKind::Sparse => {
+                boxed(sparse::SparseFactor::new(self, points, precisions, backend)?)
+            }
+            SolverKind::Cg => boxed(cg::factorise(self, precisions, backend)?),
+            SolverKind::Ski => boxed(ski::factorise(self, points, &precisions, backend)?),
         })
     }
 
-    /// Whether `kept` has the shape that [`Self::restore`] counts on.
-    pub fn accepts(&self, Kept { numbers, counts }: &Kept) -> bool {
+    /// Whether a loaded state has the shape that [`Self::restore`] relies on.
+    pub fn accepts(&self, CacheState { values, first_nodes }: &CacheState) -> bool {
         let sites = self.sites.nrows();
-        numbers.iter().all(|own| own.is_finite())
-            && match self.method.kind {
-                Kind::Cholesky | Kind::Cg => {
-                    numbers.len() == sites && numbers.iter().all(|&own| own >= 0.0)
+        values.iter().all(|value| value.is_finite())
+            && match self.config.kind {
+                SolverKind::Cholesky | SolverKind::Cg => {
+                    values.len() == sites && values.iter().all(|&value| value >= 0.0)
                 }
-                Kind::Sparse => numbers.len() == sites * (sites + 1),
-                Kind::Ski => self.method.grid.accepts(numbers, counts),
+                SolverKind::Sparse => values.len() == sites * (sites + 1),
+                SolverKind::Ski => self.config.grid.accepts(values, first_nodes),
             }
     }
 
-    pub fn restore(&self, kept: &Kept, machine: Machine<'_>) -> Result<Arc<dyn Certainty>> {
-        fn shared(certainty: Option<impl Certainty + 'static>) -> Option<Arc<dyn Certainty>> {
-            certainty.map(|own| Arc::new(own) as _)
+    pub fn restore(
+        &self,
+        state: &CacheState,
+        backend: Backend<'_>,
+    ) -> Result<Arc<dyn CovarianceCache>> {
+        fn shared(
+            covariance_cache: Option<impl CovarianceCache + 'static>,
+        ) -> Option<Arc<dyn CovarianceCache>> {
+            covariance_cache.map(|cache| Arc::new(cache) as _)
         }
-        let certainty = match self.method.kind {
-            Kind::Cholesky => in_precision!(
-                self.method,
-                shared(cholesky::Exact::<T>::new(self, kept.numbers.clone(), machine)?)
+        let covariance_cache = match self.config.kind {
+            SolverKind::Cholesky => in_precision!(
+                self.config,
+                shared(cholesky::CholeskyFactor::<T>::new(self, state.values.clone(), backend)?)
             ),
-            Kind::Sparse => shared(Some(sparse::Inducing::restore(self, &kept.numbers, machine)?)),
-            Kind::Cg => shared(cg::system(self, kept.numbers.clone(), machine)?),
-            Kind::Ski => shared(ski::restore(self, kept, machine)?),
+            SolverKind::Sparse => {
+                shared(Some(sparse::InducingPosterior::restore(self, &state.values, backend)?))
+            }
+            SolverKind::Cg => shared(cg::system(self, state.values.clone(), backend)?),
+            SolverKind::Ski => shared(ski::restore(self, state, backend)?),
         };
-        certainty.ok_or_else(|| {
+        covariance_cache.ok_or_else(|| {
             Error::data("the kernel matrix cannot be factorised here, as the noise is too small. Fit again with more noise")
         })
     }
 }
 
-/// The inner product of each column of `left` with that of `right`.
-fn paired<T: Real>(left: MatRef<'_, T>, right: MatRef<'_, T>) -> Vec<f64> {
-    (0..left.ncols()).map(|place| dot(column(left, place), column(right, place))).collect()
+/// Returns the inner product of each column of `left` with the same column of `right`.
+fn column_dots<T: Real>(left: MatRef<'_, T>, right: MatRef<'_, T>) -> Vec<f64> {
+    (0..left.ncols()).map(|index| dot(column(left, index), column(right, index))).collect()
 }

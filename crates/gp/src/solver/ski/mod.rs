@@ -1,5 +1,5 @@
-//! Structured kernel interpolation (Wilson and Nickisch 2015): each row is a cubic mixture of the
-//! nodes of a grid, among which the kernel is a convolution.
+//! The solver `ski`: structured kernel interpolation (Wilson and Nickisch 2015). Each row is a cubic
+//! interpolation of the nodes of a grid, on which a product with the kernel is a convolution.
 
 mod cells;
 mod circulant;
@@ -8,21 +8,21 @@ mod grid;
 use std::sync::Arc;
 
 use faer::{Mat, MatRef};
-pub use grid::{Grid, MOST_CHOSEN_NODES, MOST_NODES};
+pub use grid::{Grid, MAX_AUTO_NODES, MAX_NODES};
 use tabmill_base::{Context, Result};
 
-use super::estimated::Estimated;
 use super::iterative::{Operator, System};
-use super::{Kept, Solver};
-use crate::covariance::Slopes;
+use super::stochastic::StochasticFactor;
+use super::{CacheState, Solver};
+use crate::backend::Backend;
+use crate::covariance::KernelGradient;
 use crate::inputs::Points;
-use crate::linear::{column, column_mut, split_columns};
-use crate::machine::Machine;
+use crate::linalg::{column, column_mut, split_columns};
 use circulant::Circulant;
 
-pub struct Interpolated {
+pub struct GridOperator {
     /// Each observation's first node, and its weights on that and the nodes at `offsets` from it.
-    observations: Kept,
+    observations: CacheState,
     offsets: Vec<usize>,
     nodes: usize,
     kernel: Circulant,
@@ -30,40 +30,40 @@ pub struct Interpolated {
 
 pub fn restore(
     solver: &Solver,
-    observations: &Kept,
-    machine: Machine<'_>,
-) -> Result<Option<System<Interpolated>>> {
-    let grid = &solver.method.grid;
-    let kernel = Circulant::new(&solver.covariance, grid, solver.sites.ncols(), machine.context);
-    let operator = Interpolated {
+    observations: &CacheState,
+    backend: Backend<'_>,
+) -> Result<Option<System<GridOperator>>> {
+    let grid = &solver.config.grid;
+    let kernel = Circulant::new(&solver.covariance, grid, solver.sites.ncols(), backend.context);
+    let operator = GridOperator {
         observations: observations.clone(),
         offsets: grid.offsets(),
         nodes: grid.nodes(),
         kernel,
     };
-    System::new(solver, operator, machine.context)
+    System::new(solver, operator, backend.context)
 }
 
 pub fn factorise(
     solver: &Solver,
     points: &Arc<Points>,
     precisions: &[f64],
-    machine: Machine<'_>,
-) -> Result<Option<Estimated<Interpolated>>> {
+    backend: Backend<'_>,
+) -> Result<Option<StochasticFactor<GridOperator>>> {
     let (observations, compress) =
-        cells::compress(&solver.method.grid, points, precisions, machine.context)?;
-    let system = restore(solver, &observations, machine)?;
-    Ok(system.map(|own| Estimated::new(own, compress)))
+        cells::compress(&solver.config.grid, points, precisions, backend.context)?;
+    let system = restore(solver, &observations, backend)?;
+    Ok(system.map(|system| StochasticFactor::new(system, compress)))
 }
 
-impl Interpolated {
-    fn each(&self) -> impl Iterator<Item = (usize, &[f64])> {
-        let Kept { numbers, counts } = &self.observations;
-        counts.iter().map(|&own| own as usize).zip(numbers.chunks(self.offsets.len()))
+impl GridOperator {
+    fn stencils(&self) -> impl Iterator<Item = (usize, &[f64])> {
+        let CacheState { values, first_nodes } = &self.observations;
+        first_nodes.iter().map(|&node| node as usize).zip(values.chunks(self.offsets.len()))
     }
 
-    /// A matrix of so many `rows`, each of whose columns `step` makes from that of `values`.
-    fn by_column(
+    /// Returns a matrix of `rows` rows. `step` computes each column from that of `values`.
+    fn map_columns(
         &self,
         values: MatRef<'_, f64>,
         rows: usize,
@@ -71,9 +71,9 @@ impl Interpolated {
         step: impl Fn(&[f64], &mut [f64]) + Sync,
     ) -> Result<Mat<f64>> {
         let mut out = Mat::zeros(rows, values.ncols());
-        let context = context.for_work(self.observations.numbers.len() * values.ncols());
-        context.for_each(split_columns(out.as_mut(), 1), |(place, own), _| {
-            step(column(values, place), column_mut(own, 0));
+        let context = context.for_work(self.observations.values.len() * values.ncols());
+        context.for_each(split_columns(out.as_mut(), 1), |(index, out), _| {
+            step(column(values, index), column_mut(out, 0));
         })?;
         Ok(out)
     }
@@ -82,63 +82,68 @@ impl Interpolated {
 /// The nodes of a stencil lie in runs of four, along the first axis.
 const RUN: usize = 4;
 
-impl Operator for Interpolated {
-    fn observations(&self) -> usize {
-        self.observations.counts.len()
+impl Operator for GridOperator {
+    fn n_observations(&self) -> usize {
+        self.observations.first_nodes.len()
     }
 
-    fn observe(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
-        self.by_column(values, self.observations(), context, |values, out| {
-            for (out, (first, weights)) in out.iter_mut().zip(self.each()) {
+    fn to_observations(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
+        self.map_columns(values, self.n_observations(), context, |values, out| {
+            for (out, (first, weights)) in out.iter_mut().zip(self.stencils()) {
                 let mut sums = [0.0; RUN];
                 for (weights, offset) in
                     weights.as_chunks::<RUN>().0.iter().zip(self.offsets.iter().step_by(RUN))
                 {
                     let values = &values[first + offset..][..RUN];
-                    (0..RUN).for_each(|own| sums[own] += weights[own] * values[own]);
+                    (0..RUN).for_each(|lane| sums[lane] += weights[lane] * values[lane]);
                 }
                 *out = sums.iter().sum();
             }
         })
     }
 
-    fn spread(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
-        self.by_column(values, self.nodes, context, |values, out| {
-            for (value, (first, weights)) in values.iter().zip(self.each()) {
+    fn to_sites(&self, values: MatRef<'_, f64>, context: &Context<'_>) -> Result<Mat<f64>> {
+        self.map_columns(values, self.nodes, context, |values, out| {
+            for (value, (first, weights)) in values.iter().zip(self.stencils()) {
                 for (weights, offset) in
                     weights.as_chunks::<RUN>().0.iter().zip(self.offsets.iter().step_by(RUN))
                 {
                     let out = &mut out[first + offset..][..RUN];
-                    (0..RUN).for_each(|own| out[own] += weights[own] * value);
+                    (0..RUN).for_each(|lane| out[lane] += weights[lane] * value);
                 }
             }
         })
     }
 
-    fn importance(&self) -> Vec<f64> {
+    fn site_precisions(&self) -> Vec<f64> {
         let mut sums = vec![0.0; self.nodes];
-        for (first, weights) in self.each() {
+        for (first, weights) in self.stencils() {
             self.offsets
                 .iter()
                 .zip(weights)
-                .for_each(|(offset, own)| sums[first + offset] += own * own);
+                .for_each(|(offset, weight)| sums[first + offset] += weight * weight);
         }
         sums
     }
 
-    fn is_rough(&self, _: Machine<'_>) -> bool {
+    fn is_low_precision(&self, _: Backend<'_>) -> bool {
         false
     }
 
-    fn product(&self, values: MatRef<'_, f64>, _: bool, machine: Machine<'_>) -> Result<Mat<f64>> {
-        self.kernel.product(values, machine)
+    fn product(&self, values: MatRef<'_, f64>, _: bool, backend: Backend<'_>) -> Result<Mat<f64>> {
+        self.kernel.product(values, backend)
     }
 
-    fn slopes(&self, sides: [MatRef<'_, f64>; 2], context: &Context<'_>) -> Result<Slopes> {
-        self.kernel.slopes(sides, context)
+    fn gradient(
+        &self,
+        left: MatRef<'_, f64>,
+        right: MatRef<'_, f64>,
+        context: &Context<'_>,
+    ) -> Result<KernelGradient> {
+        self.kernel.gradient(left, right, context)
     }
 
-    fn kept(&self) -> Kept {
+    fn state(&self) -> CacheState {
         self.observations.clone()
     }
 }

@@ -1,4 +1,4 @@
-//! The Cholesky factor, kept as panels of columns so that the upper half takes no memory.
+//! The Cholesky factor, stored as panels of columns so that the upper triangle takes no memory.
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
@@ -9,35 +9,38 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Mat, MatMut, MatRef, Par};
 use tabmill_base::{Context, Result};
 
-use super::{STEPS_A_NANOSECOND, add_product, combine, spans, split_columns, split_rows, zeros};
+use super::{
+    FLOPS_PER_NANOSECOND, add_product, chunk_ranges, split_columns, split_rows, zeros, zip_apply,
+};
 use crate::real::Real;
 
-/// A multiple of the rows that faer's widest kernels take at once, for either float.
+/// The columns in a panel: a multiple of what faer's widest kernels take at once, for either float.
 pub const PANEL: usize = 192;
 const ROWS_PER_TASK: usize = 4 * PANEL;
 /// The multiplications of one task of a solve, which take a tenth of a second or so.
-const STEPS_PER_TASK: usize = 1 << 31;
+const FLOPS_PER_TASK: usize = 1 << 31;
 
 /// Runs a triangular `solve` on a copy that is stored by row. Its recursion ends in a few rows of
 /// many columns, which fill the vector registers only that way.
-fn by_rows<T: Real>(mut values: MatMut<'_, T>, solve: impl FnOnce(MatMut<'_, T>)) {
+fn solve_row_major<T: Real>(mut values: MatMut<'_, T>, solve: impl FnOnce(MatMut<'_, T>)) {
     if values.ncols() < 32 {
         return solve(values);
     }
-    let mut turned = values.rb().transpose().to_owned();
-    solve(turned.as_mut().transpose_mut());
-    values.copy_from(turned.transpose());
+    let mut transposed = values.rb().transpose().to_owned();
+    solve(transposed.as_mut().transpose_mut());
+    values.copy_from(transposed.transpose());
 }
 
-/// The lower half of a symmetric matrix, and then its factor.
-pub struct Triangle<T> {
-    /// Each from its diagonal down.
+/// The lower triangle of a symmetric matrix or, after [`Self::factorise`], its Cholesky factor L.
+pub struct LowerTriangular<T> {
+    /// Each panel holds [`PANEL`] columns, from their diagonal down.
     panels: Vec<Mat<T>>,
     size: usize,
 }
 
-impl<T: Real> Triangle<T> {
-    /// The matrix whose tiles `fill` writes, given the row and column of each one's first value.
+impl<T: Real> LowerTriangular<T> {
+    /// Builds the matrix in parallel. `fill` gets a tile and the row and column of its first value,
+    /// and `cost` is the nanoseconds of one value.
     pub fn build(
         size: usize,
         cost: usize,
@@ -45,7 +48,7 @@ impl<T: Real> Triangle<T> {
         fill: impl Fn([usize; 2], MatMut<'_, T>) -> Result<()> + Sync,
     ) -> Result<Self> {
         let context = context.for_work(size * size * cost / 2);
-        let panels = context.map(spans(size, PANEL), |columns, _| {
+        let panels = context.map(chunk_ranges(size, PANEL), |columns, _| {
             let mut panel = zeros(size - columns.start, columns.len(), "the kernel matrix")?;
             fill([columns.start; 2], panel.as_mut())?;
             Ok(panel)
@@ -53,11 +56,11 @@ impl<T: Real> Triangle<T> {
         Ok(Self { panels: panels.into_iter().collect::<Result<_>>()?, size })
     }
 
-    /// The lower half of `matrix`.
-    pub fn of(matrix: MatRef<'_, f64>, context: &Context<'_>) -> Result<Self> {
+    /// Copies the lower triangle of `matrix`.
+    pub fn from_dense(matrix: MatRef<'_, f64>, context: &Context<'_>) -> Result<Self> {
         Self::build(matrix.nrows(), 1, context, |[row, column], tile| {
-            let given = matrix.submatrix(row, column, tile.nrows(), tile.ncols());
-            combine(tile, given, |_, own| T::of(own));
+            let source = matrix.submatrix(row, column, tile.nrows(), tile.ncols());
+            zip_apply(tile, source, |_, value| T::from_f64(value));
             Ok(())
         })
     }
@@ -66,41 +69,42 @@ impl<T: Real> Triangle<T> {
         self.size
     }
 
-    pub fn at(&self, row: usize, column: usize) -> T {
+    pub fn get(&self, row: usize, column: usize) -> T {
         self.panels[column / PANEL][(row - column / PANEL * PANEL, column % PANEL)]
     }
 
-    /// The lower half, column after column.
+    /// Iterates over the lower triangle, column after column.
     pub fn packed(&self) -> impl Iterator<Item = f64> {
-        (0..self.size)
-            .flat_map(move |column| (column..self.size).map(move |row| self.at(row, column).wide()))
+        (0..self.size).flat_map(move |column| {
+            (column..self.size).map(move |row| self.get(row, column).to_f64())
+        })
     }
 
-    /// From what [`Self::packed`] gave.
+    /// The inverse of [`Self::packed`].
     pub fn unpack(size: usize, values: &[f64], context: &Context<'_>) -> Result<Self> {
         Self::build(size, 1, context, |[first, _], mut tile| {
             for column in first..first + tile.ncols() {
                 let start = column * size - column * column.saturating_sub(1) / 2;
                 for (row, &value) in (column..size).zip(&values[start..]) {
-                    tile[(row - first, column - first)] = T::of(value);
+                    tile[(row - first, column - first)] = T::from_f64(value);
                 }
             }
             Ok(())
         })
     }
 
-    /// The factor, or `None` if rounding leaves the matrix without one.
+    /// Computes the Cholesky factor, or `None` if the matrix is not numerically positive definite.
     pub fn factorise(mut self, context: &Context<'_>) -> Result<Option<Self>> {
         let width = self.size.min(PANEL);
-        let mut room =
+        let mut buffer =
             MemBuffer::new(cholesky_in_place_scratch::<T>(width, Par::Seq, Default::default()));
-        for place in 0..self.panels.len() {
-            let (done, later) = self.panels.split_at_mut(place + 1);
-            let width = done[place].ncols();
-            let (mut corner, mut below) = done[place].split_at_row_mut(width);
-            let stack = MemStack::new(&mut room);
+        for index in 0..self.panels.len() {
+            let (done, later) = self.panels.split_at_mut(index + 1);
+            let width = done[index].ncols();
+            let (mut diagonal_block, mut below) = done[index].split_at_row_mut(width);
+            let stack = MemStack::new(&mut buffer);
             if cholesky_in_place(
-                corner.rb_mut(),
+                diagonal_block.rb_mut(),
                 Default::default(),
                 Par::Seq,
                 stack,
@@ -111,9 +115,13 @@ impl<T: Real> Triangle<T> {
                 return Ok(None);
             }
             let context =
-                context.for_work(below.nrows() * below.nrows() * width / STEPS_A_NANOSECOND);
+                context.for_work(below.nrows() * below.nrows() * width / FLOPS_PER_NANOSECOND);
             context.for_each(split_rows(below.rb_mut(), PANEL), |(_, part), _| {
-                solve_lower_triangular_in_place(corner.rb(), part.transpose_mut(), Par::Seq);
+                solve_lower_triangular_in_place(
+                    diagonal_block.rb(),
+                    part.transpose_mut(),
+                    Par::Seq,
+                );
             })?;
             let tiles = later.iter_mut().enumerate().flat_map(|(ahead, panel)| {
                 split_rows(panel.as_mut(), ROWS_PER_TASK)
@@ -126,61 +134,66 @@ impl<T: Real> Triangle<T> {
                 add_product(tile, left, right.transpose(), -1.0);
             })?;
         }
-        Ok(Some(self).filter(|own| own.log_determinant().is_finite()))
+        Ok(Some(self).filter(|factor| factor.log_determinant().is_finite()))
     }
 
-    /// Of the matrix that this is the factor of.
+    /// Returns the log determinant of L Lᵀ.
     pub fn log_determinant(&self) -> f64 {
-        (0..self.size).map(|own| 2.0 * self.at(own, own).wide().ln()).sum()
+        (0..self.size).map(|row| 2.0 * self.get(row, row).to_f64().ln()).sum()
     }
 
-    /// The panels that act on a matrix of so many `rows`, which are the last from some panel on.
+    /// Returns the panels that act on the last `rows` rows, which must start at a panel's edge.
     fn last_panels(&self, rows: usize) -> impl DoubleEndedIterator<Item = (usize, &Mat<T>)> {
         let panels = self.panels[(self.size - rows) / PANEL..].iter().enumerate();
-        panels.map(|(place, panel)| (place * PANEL, panel))
+        panels.map(|(index, panel)| (index * PANEL, panel))
     }
 
-    /// Multiplies by the factor's inverse, on this thread. Leading panels of zeros may be left out.
-    pub fn forward(&self, mut values: MatMut<'_, T>) {
+    /// Multiplies by L⁻¹, on this thread. Leading panels of zeros may be left out of `values`.
+    pub fn solve_lower(&self, mut values: MatMut<'_, T>) {
         for (start, panel) in self.last_panels(values.nrows()) {
-            let (corner, below) = panel.split_at_row(panel.ncols());
-            let (mut own, later) =
+            let (diagonal_block, below) = panel.split_at_row(panel.ncols());
+            let (mut block, later) =
                 values.rb_mut().subrows_mut(start, panel.nrows()).split_at_row_mut(panel.ncols());
-            by_rows(own.rb_mut(), |own| solve_lower_triangular_in_place(corner, own, Par::Seq));
-            add_product(later, below, own.rb(), -1.0);
+            solve_row_major(block.rb_mut(), |block| {
+                solve_lower_triangular_in_place(diagonal_block, block, Par::Seq)
+            });
+            add_product(later, below, block.rb(), -1.0);
         }
     }
 
-    /// Multiplies by the transpose of that. Leading panels that are not wanted may be left out.
-    pub fn backward(&self, mut values: MatMut<'_, T>) {
+    /// Multiplies by L⁻ᵀ, on this thread. Leading panels that are not needed may be left out.
+    pub fn solve_upper(&self, mut values: MatMut<'_, T>) {
         for (start, panel) in self.last_panels(values.nrows()).rev() {
-            let (corner, below) = panel.split_at_row(panel.ncols());
-            let (mut own, later) =
+            let (diagonal_block, below) = panel.split_at_row(panel.ncols());
+            let (mut block, later) =
                 values.rb_mut().subrows_mut(start, panel.nrows()).split_at_row_mut(panel.ncols());
-            add_product(own.rb_mut(), below.transpose(), later.rb(), -1.0);
-            by_rows(own, |own| solve_upper_triangular_in_place(corner.transpose(), own, Par::Seq));
+            add_product(block.rb_mut(), below.transpose(), later.rb(), -1.0);
+            solve_row_major(block, |block| {
+                solve_upper_triangular_in_place(diagonal_block.transpose(), block, Par::Seq)
+            });
         }
     }
 
-    /// The columns that one task should solve for: a panel, or a half of one, or a quarter.
+    /// Returns how many columns one task should solve for. It shrinks as the matrix grows.
     pub fn task_width(&self) -> usize {
-        PANEL >> (PANEL * self.size * self.size / STEPS_PER_TASK).clamp(1, 32).ilog2()
+        PANEL >> (PANEL * self.size * self.size / FLOPS_PER_TASK).clamp(1, 32).ilog2()
     }
 
     /// Runs `step` on groups of the columns of `values`, on all threads.
-    pub fn share(
+    pub fn apply_in_parallel(
         &self,
         values: MatMut<'_, T>,
         context: &Context<'_>,
         step: impl Fn(&Self, MatMut<'_, T>) + Sync,
     ) -> Result<()> {
-        let context = context.for_work(self.size * self.size * values.ncols() / STEPS_A_NANOSECOND);
+        let context =
+            context.for_work(self.size * self.size * values.ncols() / FLOPS_PER_NANOSECOND);
         context.for_each(split_columns(values, self.task_width()), |(_, part), _| step(self, part))
     }
 
-    /// Multiplies by the inverse of the matrix that this is the factor of, on this thread.
+    /// Multiplies by (L Lᵀ)⁻¹, on this thread.
     pub fn solve(&self, mut values: MatMut<'_, T>) {
-        self.forward(values.rb_mut());
-        self.backward(values);
+        self.solve_lower(values.rb_mut());
+        self.solve_upper(values);
     }
 }
