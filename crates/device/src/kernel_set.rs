@@ -8,11 +8,11 @@ use crate::{Gpu, Timing};
 
 /// Kernels that are tested together. If they fail on a GPU, other sets may still use it.
 pub struct KernelSet {
-    /// What messages call it, such as `trees`.
+    /// Its name in messages, such as `trees`.
     pub name: &'static str,
-    /// Runs each kernel on a tiny input, and fails unless it matches its twin on the CPU.
+    /// Runs each kernel on a tiny input, and fails unless it matches its CPU version.
     pub self_test: fn(&Arc<Gpu>) -> Result<()>,
-    /// Times each kernel, and its twin on the CPU.
+    /// Times each kernel and its CPU version.
     pub measure: fn(&Arc<Gpu>, &Context<'_>) -> Result<Vec<Timing>>,
 }
 

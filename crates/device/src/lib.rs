@@ -1,29 +1,28 @@
 //! Where work runs: the user's request, the GPUs that this host has, the plan that follows, and
 //! buffers and dispatch on each back end. It knows no learner.
+//!
+//! From the bottom up: `driver` wraps CUDA and wgpu, `gpu` gives them one interface, `discovery`
+//! finds, opens and tests the GPUs, and `scheduling` decides which device gets a job.
 
-mod adapter;
-mod auto;
 mod cost;
-mod cuda;
+mod cuda_array;
+mod discovery;
+mod driver;
+mod fork;
 mod gpu;
-mod inventory;
 mod kernel_set;
-mod libraries;
-mod placement;
-mod policy;
-mod probe;
 mod problem;
 pub mod profile;
-mod replay;
 mod request;
-mod webgpu;
+mod scheduling;
 
 pub use cost::{Cost, Crossover, Line, Timing, Work};
-pub use cuda::{CudaArray, Producer, set_python_path};
-pub use gpu::{Buffer, Gpu, Kernel, Kind, Queue, Reused};
-pub use inventory::{Device, devices};
+pub use discovery::inventory::{Device, devices};
+pub use driver::cuda::{CudaArray, Producer, set_python_path};
+pub use driver::{Buffer, Kernel, Launch, Library};
+pub use gpu::{Gpu, Queue, Replay, Reused};
 pub use kernel_set::KernelSet;
-pub use libraries::Library;
-pub use placement::{Berth, Placement, Seat};
-pub use policy::{Demand, Explain, Policy};
-pub use replay::{Launch, Replay};
+pub use scheduling::handle::Seat;
+pub use scheduling::placement::{Berth, Placement};
+pub use scheduling::policy::Policy;
+pub use scheduling::resources::{Demand, Explain};

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-/// The totals of each kernel by its name, and of `upload`, `download`, `allocate`, `clear` and `copy`.
+/// The totals of each kernel by its name, and of `upload`, `download`, `allocate`, `clear` and
+/// `copy`.
 pub type Profile = BTreeMap<&'static str, Totals>;
 
 /// All calls of one kind of step.

@@ -1,4 +1,4 @@
-//! What the user may call a device.
+//! The device that the user asks for, parsed from its name.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,8 +21,8 @@ impl BackEnd {
         ["cuda", "metal", "vulkan"][self as usize]
     }
 
-    /// Whether this kind of system could have it at all.
-    pub fn suits_system(self) -> bool {
+    /// Whether this operating system can have the back end at all.
+    pub fn exists_on_this_system(self) -> bool {
         (self == Self::Metal) == cfg!(target_vendor = "apple")
     }
 }
@@ -40,7 +40,9 @@ impl Request {
         match self {
             Self::Cpu => false,
             Self::Auto | Self::AnyGpu => true,
-            Self::Gpu(own, number) => own == back_end && number.is_none_or(|own| own == index),
+            Self::Gpu(requested, number) => {
+                requested == back_end && number.is_none_or(|requested| requested == index)
+            }
         }
     }
 }
@@ -50,7 +52,7 @@ impl FromStr for Request {
 
     fn from_str(name: &str) -> Result<Self> {
         let (kind, index) = name.split_once(':').map_or((name, None), |(k, i)| (k, Some(i)));
-        let back_end = BackEnd::ALL.into_iter().find(|own| own.name() == kind);
+        let back_end = BackEnd::ALL.into_iter().find(|back_end| back_end.name() == kind);
         match (name, back_end, index.map(str::parse).transpose()) {
             ("cpu", ..) => Ok(Self::Cpu),
             ("auto", ..) => Ok(Self::Auto),

@@ -74,7 +74,7 @@ impl Backend<'_> {
         self,
         matrix: LowerTriangular<T>,
     ) -> Result<Option<LowerTriangular<T>>> {
-        let result = self.with_library(Library::Solver, |gpu| {
+        let result = self.with_library(Library::CuSolver, |gpu| {
             libraries::factorise(gpu, &matrix, self.context)
         })?;
         result.map_or_else(|| matrix.factorise(self.context), Ok)

@@ -15,7 +15,8 @@ use crate::mean::{Mean, least_squares};
 use crate::parameters::Parameters;
 use crate::real::dot;
 
-/// The cap on [`typical_weight`] after normalising. Heavier rows would be interpolated, noise and all.
+/// The cap on [`typical_weight`] after normalising. Heavier rows would be interpolated, noise and
+/// all.
 const MAX_TYPICAL_WEIGHT: f64 = 1.2;
 const MIN_ROWS_FOR_VARIANCE: f64 = 4.0;
 /// With more rows than this, [`TrainingData::noise_factor`] would widen an interval by under 2%.
@@ -103,9 +104,9 @@ impl TrainingData {
 
     /// If the noise is learned, scales the weights to sum to the number of rows that inform it.
     ///
-    /// Duplicate rows, or a weight above one, agree exactly and would suggest that there is no noise.
-    /// So the rows at one point count as one unless their targets differ, and very unequal weights
-    /// count as little more than their effective sample size (Kish 1965).
+    /// Duplicate rows, or a weight above one, agree exactly and would suggest that there is no
+    /// noise. So the rows at one point count as one unless their targets differ, and very unequal
+    /// weights count as little more than their effective sample size (Kish 1965).
     pub fn with_normalised_weights(mut self) -> Self {
         if self.learns_noise {
             let hash = |row: usize| {
@@ -170,7 +171,8 @@ impl TrainingData {
         self.mean_square(output, self.target_mean(output))
     }
 
-    /// Draws up to `count` rows in proportion to their weights, stratified by target, and shuffles them.
+    /// Draws up to `count` rows in proportion to their weights, stratified by target, and shuffles
+    /// them.
     pub fn stratified_sample(&self, count: usize, stream: Stream) -> Vec<usize> {
         let mut rows: Vec<usize> = (0..self.rows()).collect();
         stream.branch(0).shuffle(&mut rows);
@@ -209,7 +211,8 @@ pub fn typical_weight(weights: impl Iterator<Item = f64> + Clone) -> f64 {
     if total > 0.0 { weights.map(|weight| weight * weight).sum::<f64>() / total } else { 1.0 }
 }
 
-/// Systematic sampling: returns `count` sorted indices, evenly spaced over the cumulative `weights`.
+/// Systematic sampling: returns `count` sorted indices, evenly spaced over the cumulative
+/// `weights`.
 fn systematic_sample(weights: impl Iterator<Item = f64> + Clone, count: usize) -> Vec<usize> {
     let step = weights.clone().sum::<f64>() / count as f64;
     let mut indices = Vec::with_capacity(count);

@@ -49,7 +49,8 @@ impl Mean {
     }
 }
 
-/// Solves small normal equations. A column that is collinear with the others gets a zero coefficient.
+/// Solves small normal equations. A column that is collinear with the others gets a zero
+/// coefficient.
 pub fn least_squares(gram: MatRef<'_, f64>, rhs: MatRef<'_, f64>) -> Mat<f64> {
     use faer::linalg::triangular_solve::{
         solve_lower_triangular_in_place, solve_upper_triangular_in_place,

@@ -22,7 +22,8 @@ pub trait Real: RealField + Pod + Send + Sync + AddAssign + SubAssign + MulAssig
 
     fn square_root(self) -> Self;
 
-    /// Returns e⁻ˣ for x ≥ 0. Negligible results are flushed to 0, since subnormal numbers are slow.
+    /// Returns e⁻ˣ for x ≥ 0. Negligible results are flushed to 0, since subnormal numbers are
+    /// slow.
     fn exp_neg(self) -> Self;
 
     #[inline(always)]

@@ -35,7 +35,8 @@ pub fn estimate_fit(learner: &GpLearner, plan: Plan, input: Training<'_>) -> Dem
     };
     let count = rows as f64;
     let sites = rows.min(learner.parameters.n_inducing) as f64;
-    // Without `works`, `auto` stays on the CPU. It never trades away precision unless `dtype` allows it.
+    // Without `works`, `auto` stays on the CPU. It never trades away precision unless `dtype`
+    // allows it.
     let works = match kind {
         SolverKind::Cg => work(&PRODUCT, TYPICAL_PRODUCTS, TYPICAL_PRODUCTS * count * count),
         SolverKind::Cholesky if is_float32 => work(&FILL, count / 256.0, count * count / 2.0),
@@ -68,10 +69,10 @@ fn describe_gpu_use(gpu: &Arc<Gpu>, kind: SolverKind, is_float32: bool) -> Strin
         SolverKind::Sparse => {
             "the kernel is built on the GPU in float32, unless that proves too coarse".to_owned()
         }
-        SolverKind::Ski => format!("transforms {}", location(Library::Fourier)),
+        SolverKind::Ski => format!("transforms {}", location(Library::CuFft)),
         SolverKind::Cholesky => {
             let built = if is_float32 { "on the GPU" } else { "on the host, for float64," };
-            format!("the kernel is built {built} and factorised {}", location(Library::Solver))
+            format!("the kernel is built {built} and factorised {}", location(Library::CuSolver))
         }
     }
 }

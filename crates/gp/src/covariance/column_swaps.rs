@@ -1,5 +1,6 @@
 //! Predictive means for permutation importance, where each column in turn is taken from another
-//! point. Only that column's part of a distance is recomputed, so the work is linear in the columns.
+//! point. Only that column's part of a distance is recomputed, so the work is linear in the
+//! columns.
 
 use faer::Mat;
 use tabmill_base::Simd;

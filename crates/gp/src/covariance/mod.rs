@@ -1,5 +1,6 @@
 //! A kernel compiled for evaluation: a sum of products of base kernels, the *leaves*. Points are
-//! first embedded on scaled *axes*, so that each leaf but `linear` is a function of Euclidean distance.
+//! first embedded on scaled *axes*, so that each leaf but `linear` is a function of Euclidean
+//! distance.
 
 mod column_swaps;
 mod gradient;

@@ -36,7 +36,8 @@ pub fn choose(
     let LowRank { mut pivots, mut factor } =
         low_rank(&covariance, points, &data.weights, options, context)?;
     if pivots.len() > n_inducing {
-        // Class labels inform the log odds about as well as observations with a noise variance of 4.
+        // Class labels inform the log odds about as well as observations with a noise variance of
+        // 4.
         let noise = |row| {
             if data.is_classification {
                 4.0

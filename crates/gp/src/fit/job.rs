@@ -18,7 +18,8 @@ use crate::real::dot;
 use crate::solver::SolverKind;
 use crate::solver::ski::Grid;
 
-/// A grid's error may be this fraction of the noise, and less where many rows average the noise away.
+/// A grid's error may be this fraction of the noise, and less where many rows average the noise
+/// away.
 const MAX_GRID_ERROR: f64 = 1e-6;
 
 /// One fit of a Gaussian process, on a fold or on all rows.

@@ -181,7 +181,8 @@ impl<'a> BinaryProblem<'a> {
 }
 
 impl Job<'_> {
-    /// Conditions on class labels, starting from the last modes. `None` means that the solver failed.
+    /// Conditions on class labels, starting from the last modes. `None` means that the solver
+    /// failed.
     pub(super) fn classify(
         &self,
         SolverSetup { config, sites }: &SolverSetup,

@@ -1,4 +1,5 @@
-//! Maximisation by L-BFGS with box constraints. It tolerates failed evaluations and noisy gradients.
+//! Maximisation by L-BFGS with box constraints. It tolerates failed evaluations and noisy
+//! gradients.
 
 use std::collections::VecDeque;
 
@@ -23,7 +24,8 @@ pub struct Iterate {
     pub gradient: Vec<f64>,
 }
 
-type ValueAndGradient = Option<(f64, Vec<f64>)>;
+/// The objective and its gradient, if they could be computed.
+type Evaluation = Option<(f64, Vec<f64>)>;
 
 pub struct Lbfgs<'a> {
     /// The lower and upper bound of each coordinate.
@@ -32,7 +34,7 @@ pub struct Lbfgs<'a> {
     pub tolerance: f64,
     pub max_iter: usize,
     /// Returns the objective and its gradient at a position, or `None` if they cannot be computed.
-    pub evaluate: &'a dyn Fn(&[f64]) -> Result<ValueAndGradient>,
+    pub evaluate: &'a dyn Fn(&[f64]) -> Result<Evaluation>,
     /// Receives the number and the objective of each step, and returns whether to continue.
     pub callback: &'a dyn Fn(usize, f64) -> bool,
 }
@@ -155,7 +157,8 @@ impl Lbfgs<'_> {
                 Some(point) if point.value > floor => {
                     let is_short = length < max_length
                         && dot(&step, &point.gradient) > WOLFE_CURVATURE * predicted_gain;
-                    (best, length) = (Some(point), max_length.min(4.0 * length));
+                    best = Some(point);
+                    length = max_length.min(4.0 * length);
                     if !is_short {
                         break;
                     }

@@ -172,7 +172,8 @@ impl<'a> Optimizer<'a> {
         }
         let (optimum, _) =
             self.run_lbfgs(&job, "learning the kernel on a sample", &setup, &best)?;
-        // A subsample cannot see faint effects, and would switch them off for good, so the move is limited.
+        // A subsample cannot see faint effects, and would switch them off for good, so the move is
+        // limited.
         let pairs = self.to_position(&best).into_iter().zip(self.to_position(&optimum));
         Ok(self.hyperparameters_at(
             &pairs.map(|(first, last)| last.clamp(first - 7.0, first + 3.0)).collect::<Vec<_>>(),

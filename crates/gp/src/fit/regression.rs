@@ -1,4 +1,5 @@
-//! Regression with Gaussian noise. A row of weight w counts as w rows, so its noise is divided by w.
+//! Regression with Gaussian noise. A row of weight w counts as w rows, so its noise is divided by
+//! w.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;

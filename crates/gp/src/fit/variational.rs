@@ -1,8 +1,10 @@
-//! A variational correction of the Laplace approximation, from the posterior's mode towards its mean.
+//! A variational correction of the Laplace approximation, from the posterior's mode towards its
+//! mean.
 //!
 //! A predicted probability is an average over the posterior. Taken about the mode it lies too near
 //! a half: rare classes come out too common, and separable ones too uncertain. The variational
-//! Gaussian (Opper and Archambeau 2009) has the mode of a likelihood that is averaged in the same way.
+//! Gaussian (Opper and Archambeau 2009) has the mode of a likelihood that is averaged in the same
+//! way.
 
 use std::f64::consts::PI;
 

@@ -22,7 +22,8 @@ pub static PRODUCT: Cost = Cost {
     integrated: Line::of_microseconds(3000., 0.02),
 };
 
-/// Returns the units of work for `pairs` kernel values. Evaluating one costs as much as 8 more axes.
+/// Returns the units of work for `pairs` kernel values. Evaluating one costs as much as 8 more
+/// axes.
 pub fn work_units(pairs: f64, axes: usize) -> f64 {
     pairs * (axes + 8) as f64
 }

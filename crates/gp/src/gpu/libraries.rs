@@ -56,7 +56,7 @@ pub fn convolve(
     let spectrum = queue.buffer(2 * gains.len())?;
     queue.write(&buffer, 0, values)?;
     queue.write(&spectrum, 0, gains)?;
-    queue.fourier(&buffer, lengths, count, |queue| {
+    queue.in_frequency_domain(&buffer, lengths, count, |queue| {
         let groups = [gains.len().div_ceil(Kernel::THREADS), count];
         queue.run(&APPLY_GAINS, &[gains.len()], &[&spectrum, &buffer], groups)
     })?;

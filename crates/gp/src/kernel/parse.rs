@@ -1,4 +1,5 @@
-//! A recursive-descent parser for expressions such as `2 * rbf + periodic(period=12, columns=[month])`.
+//! A recursive-descent parser for expressions such as `2 * rbf + periodic(period=12,
+//! columns=[month])`.
 
 use std::str::FromStr;
 

@@ -1,5 +1,6 @@
 //! Dense linear algebra. Each call into faer is short and single-threaded, and the context runs
-//! them in parallel. So work can be interrupted, and results do not depend on the number of threads.
+//! them in parallel. So work can be interrupted, and results do not depend on the number of
+//! threads.
 
 mod lower_triangular;
 
@@ -195,7 +196,8 @@ pub fn hstack(left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> Mat<f64> {
 }
 
 /// Factorises a small matrix that may be singular, and overwrites it. Pivots are taken largest
-/// first, until none exceeds `tolerance`. Returns their rows, and the factor with a column for each.
+/// first, until none exceeds `tolerance`. Returns their rows, and the factor with a column for
+/// each.
 pub fn pivoted_cholesky(mut matrix: MatMut<'_, f64>, tolerance: f64) -> (Vec<usize>, Mat<f64>) {
     let size = matrix.nrows();
     let mut pivots = Vec::new();

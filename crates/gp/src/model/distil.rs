@@ -13,7 +13,8 @@ use crate::data::TrainingData;
 use crate::solver::ski::Grid;
 use crate::solver::{Solver, SolverConfig, SolverKind};
 
-/// With only one point for each row, a function with little noise loses about a tenth of its accuracy.
+/// With only one point for each row, a function with little noise loses about a tenth of its
+/// accuracy.
 const POINTS_PER_ROW: usize = 4;
 const MAX_POINTS: usize = 2048;
 /// The noise variance of the interpolation, as a fraction of the kernel's. A class's score is not

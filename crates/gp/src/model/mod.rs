@@ -231,7 +231,8 @@ impl GaussianProcess {
         Ok(means)
     }
 
-    /// Returns the raw scores: the means, or for classes the logits of the predictive probabilities.
+    /// Returns the raw scores: the means, or for classes the logits of the predictive
+    /// probabilities.
     pub fn scores(&self, points: MatRef<'_, f64>, backend: Backend<'_>) -> Result<Vec<f64>> {
         let mut scores = self.means(points, backend)?;
         if self.needs_variances() {

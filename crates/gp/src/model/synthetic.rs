@@ -26,7 +26,8 @@ pub struct PointGenerator<'a> {
     scaled: Mat<f64>,
     /// The indices of the rows that are not duplicates of an earlier one.
     distinct: Vec<usize>,
-    /// Seeded by a hash of the rows. The model file holds the user's seed, which could undo the draws.
+    /// Seeded by a hash of the rows. The model file holds the user's seed, which could undo the
+    /// draws.
     stream: Stream,
     simd: Simd,
 }

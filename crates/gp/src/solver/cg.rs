@@ -1,4 +1,5 @@
-//! The solver `cg`: matrix-free conjugate gradients, where each product rebuilds the kernel by tiles.
+//! The solver `cg`: matrix-free conjugate gradients, where each product rebuilds the kernel by
+//! tiles.
 
 use std::sync::Arc;
 

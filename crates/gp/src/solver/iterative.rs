@@ -13,7 +13,7 @@ use crate::linalg::{
     self, LowerTriangular, add_tall_product, as_column, chunk_ranges, inner_products, zip_apply,
 };
 
-/// The preconditioner grows until it misses less than this of the trace of B.
+/// The preconditioner grows until the part of the trace of B that it misses is below this.
 const PRECONDITIONER_TOLERANCE: f64 = 0.1;
 /// The fraction by which a variance may be too high.
 const VARIANCE_TOLERANCE: f64 = 1e-3;
@@ -36,7 +36,7 @@ pub trait Operator: Send + Sync + 'static {
     /// Returns the diagonal of ΦᵀΦ.
     fn site_precisions(&self) -> Vec<f64>;
 
-    /// Whether [`Self::product`] is in single precision, unless it is told to be exact.
+    /// Whether [`Self::product`] works in single precision when `is_exact` is false.
     fn is_low_precision(&self, backend: Backend<'_>) -> bool;
 
     /// Multiplies by K.
@@ -297,7 +297,8 @@ impl<O: Operator> CovarianceCache for System<O> {
         if !is_joint {
             return Ok(variances);
         }
-        // Once symmetrised, xᵀ(b + r) errs by the product of two residuals, and leaves a valid covariance.
+        // Once symmetrised, xᵀ(b + r) errs by the product of two residuals, and leaves a valid
+        // covariance.
         let unsymmetric = inner_products(solutions.as_ref(), images.as_ref(), context)?;
         Ok(Mat::from_fn(count, count, |row, column| {
             0.5 * (unsymmetric[(row, column)] + unsymmetric[(column, row)])

@@ -1,5 +1,6 @@
-//! A low-rank approximation of a kernel matrix, by blocked randomly pivoted Cholesky (Chen, Epperly,
-//! Tropp and Webber 2022). It gives the inducing points, and the iterative solvers' preconditioner.
+//! A low-rank approximation of a kernel matrix, by blocked randomly pivoted Cholesky (Chen,
+//! Epperly, Tropp and Webber 2022). It gives the inducing points, and the iterative solvers'
+//! preconditioner.
 
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Mat, MatRef, Par};
@@ -16,7 +17,8 @@ const MAX_BLOCK_SIZE: usize = 64;
 /// This many points are drawn for each pivot. Those with the largest residual variance are taken.
 const OVERSAMPLING: usize = 2;
 const GREEDY_CANDIDATES: usize = 128;
-/// A greedy pivot's residual variance is at least this fraction of that of any point outside its block.
+/// A greedy pivot's residual variance is at least this fraction of that of any point outside its
+/// block.
 const GREEDY_THRESHOLD: f64 = 0.8;
 /// A pivot far smaller than its block's best would magnify rounding.
 const MIN_FRACTION_OF_BEST: f64 = 1e-3;

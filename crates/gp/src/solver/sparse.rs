@@ -1,6 +1,6 @@
-//! The solver `sparse`: the variational bound of Titsias (2009), also called SGPR. With L the factor
-//! of the inducing points' kernel matrix and V = L⁻¹ K(inducing, rows), K is replaced by VᵀV. All
-//! that is needed of the rows is A = I + V P Vᵀ, so they are streamed in blocks.
+//! The solver `sparse`: the variational bound of Titsias (2009), also called SGPR. With L the
+//! factor of the inducing points' kernel matrix and V = L⁻¹ K(inducing, rows), K is replaced by
+//! VᵀV. All that is needed of the rows is A = I + V P Vᵀ, so they are streamed in blocks.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +21,8 @@ use crate::linalg::{
 use crate::real::dot;
 
 const BLOCK_ROWS: usize = 2 * PANEL;
-/// The fractions by which the inducing points' variances are raised, in turn. The bound holds for any.
+/// The fractions by which the inducing points' variances are raised, in turn. The bound holds for
+/// any.
 const JITTERS: [f64; 4] = [1e-11, 1e-9, 1e-7, 1e-5];
 /// The floor for a point whose prior variance is 0.
 const MIN_VARIANCE: f64 = 1e-30;
@@ -318,7 +319,8 @@ impl InducingPosterior {
     }
 
     /// Returns two matrices. The inner products of the first's columns are what the inducing values
-    /// would explain if they were known; those of the second are the uncertainty that remains in that.
+    /// would explain if they were known; those of the second are the uncertainty that remains in
+    /// that.
     fn whiten(&self, points: MatRef<'_, f64>, backend: Backend<'_>) -> Result<[Mat<f64>; 2]> {
         let mut projected = self
             .covariance

@@ -60,7 +60,8 @@ impl<O: Operator> StochasticFactor<O> {
 }
 
 impl<O: Operator> Factor for StochasticFactor<O> {
-    /// Solves `rhs` together with the first probes, since more columns add little to a product's cost.
+    /// Solves `rhs` together with the first probes, since more columns add little to a product's
+    /// cost.
     fn solve(&self, rhs: Mat<f64>, backend: Backend<'_>) -> Result<Solution> {
         let system @ System { operator, solver, .. } = &*self.system;
         let context = backend.context;
@@ -73,11 +74,12 @@ impl<O: Operator> Factor for StochasticFactor<O> {
         for probe_range in chunk_ranges(solver.config.n_probes, batch_width(operator, solver)) {
             let n_rhs = if probe_range.start == 0 { rhs.ncols() } else { 0 };
             let probes = self.probes(probe_range, context)?;
-            let tolerance = |column: usize, CgState { initial_residual, .. }: &CgState| match column
-                < n_rhs
-            {
-                true => MEAN_TOLERANCE.min(1e-9 * initial_residual).max(1e-20 * initial_residual),
-                false => PROBE_TOLERANCE * initial_residual,
+            let tolerance = |column: usize, CgState { initial_residual, .. }: &CgState| {
+                if column < n_rhs {
+                    MEAN_TOLERANCE.min(1e-9 * initial_residual).max(1e-20 * initial_residual)
+                } else {
+                    PROBE_TOLERANCE * initial_residual
+                }
             };
             let (run, has_converged) = system.solve(
                 &hstack(observed.subcols(0, n_rhs), probes.as_ref()),
@@ -119,11 +121,11 @@ impl<O: Operator> Factor for StochasticFactor<O> {
         backend: Backend<'_>,
     ) -> Result<KernelGradient> {
         let probe_solves = self.probe_solves.borrow();
-        let outputs = right.weights.ncols();
+        let n_rhs = right.weights.ncols();
         let mut left = hstack(left.weights.as_ref(), probe_solves[0].as_ref());
         let probe_weight = -n_outputs / probe_solves[0].ncols() as f64;
         let factors =
-            (0..left.ncols()).map(|index| if index < outputs { 0.5 } else { 0.5 * probe_weight });
+            (0..left.ncols()).map(|index| if index < n_rhs { 0.5 } else { 0.5 * probe_weight });
         scale_columns(left.as_mut(), factors);
         let right = hstack(right.weights.as_ref(), probe_solves[1].as_ref());
         self.system.operator.gradient(left.as_ref(), right.as_ref(), backend.context)

@@ -40,7 +40,8 @@ struct SortedRows {
 }
 
 impl SortedRows {
-    /// Visits blocks of rows. Each row's interpolation weights, times √P, are a column of its block.
+    /// Visits blocks of rows. Each row's interpolation weights, times √P, are a column of its
+    /// block.
     fn visit(&self, rows: Range<usize>, mut visit: impl FnMut(&[usize], MatRef<'_, f64>)) {
         for range in chunk_ranges(rows.len(), BLOCK_ROWS) {
             let rows = &self.order[rows.clone()][range.clone()];

@@ -1,5 +1,5 @@
-//! Products with the kernel matrix of a grid's nodes, by circulant embedding and FFT. The whole grid
-//! is transformed at once, so the kernel need not be a product over axes.
+//! Products with the kernel matrix of a grid's nodes, by circulant embedding and FFT. The whole
+//! grid is transformed at once, so the kernel need not be a product over axes.
 
 use std::sync::Arc;
 
@@ -120,7 +120,7 @@ impl Circulant {
 
     pub fn product(&self, values: MatRef<'_, f64>, backend: Backend<'_>) -> Result<Mat<f64>> {
         if let Some(out) =
-            backend.with_library(Library::Fourier, |gpu| self.product_on_gpu(gpu, values))?
+            backend.with_library(Library::CuFft, |gpu| self.product_on_gpu(gpu, values))?
         {
             return Ok(out);
         }
@@ -173,7 +173,8 @@ impl Circulant {
         Ok(out)
     }
 
-    /// Returns the gradient of Σ lᵀ K r. The weight of each lag is the cross-correlation of l and r.
+    /// Returns the gradient of Σ lᵀ K r. The weight of each lag is the cross-correlation of l and
+    /// r.
     pub fn gradient(
         &self,
         left: MatRef<'_, f64>,

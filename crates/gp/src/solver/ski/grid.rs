@@ -31,7 +31,8 @@ pub struct Grid {
     pub(crate) axes: Vec<GridAxis>,
 }
 
-/// Returns the Lagrange weights of four nodes, at `fraction` of the way from the second to the third.
+/// Returns the Lagrange weights of four nodes, at `fraction` of the way from the second to the
+/// third.
 fn cubic_weights(fraction: f64) -> [f64; 4] {
     let [a, b, c, d] = [fraction + 1.0, fraction, fraction - 1.0, fraction - 2.0];
     [-b * c * d / 6.0, a * c * d / 2.0, -a * b * d / 2.0, a * b * c / 6.0]

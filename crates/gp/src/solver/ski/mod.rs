@@ -1,5 +1,5 @@
-//! The solver `ski`: structured kernel interpolation (Wilson and Nickisch 2015). Each row is a cubic
-//! interpolation of the nodes of a grid, on which a product with the kernel is a convolution.
+//! The solver `ski`: structured kernel interpolation (Wilson and Nickisch 2015). Each row is a
+//! cubic interpolation of the nodes of a grid, on which a product with the kernel is a convolution.
 
 mod cells;
 mod circulant;

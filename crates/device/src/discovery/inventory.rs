@@ -1,4 +1,4 @@
-//! Every device of this host, with what is wrong with it and the cure.
+//! Lists every device of this host, with any problem that it has and a hint for fixing it.
 
 use std::collections::BTreeMap;
 
@@ -6,30 +6,31 @@ use serde::Serialize;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, ErrorKind, Progress, Result};
 
-use crate::adapter::Adapter;
-use crate::cost::{self, Crossover, Timing};
-use crate::gpu::Kind;
+use super::adapter::Adapter;
+use super::{probe, timing_cache};
+use crate::KernelSet;
+use crate::cost::{Crossover, Timing};
+use crate::driver::GpuKind;
 use crate::problem::Problem;
 use crate::request::BackEnd;
-use crate::{KernelSet, probe};
 
 /// A device, or a back end in which none was found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Device {
-    /// What to call it in a request.
+    /// The name that selects it, such as `cuda:0`.
     pub name: String,
-    /// Its make, or for the CPU its threads and vector instructions.
+    /// A GPU's model, or the CPU's threads and vector instructions.
     pub hardware: Option<String>,
     /// `cpu`, `discrete`, `integrated` or `software`.
     pub kind: Option<String>,
-    /// Its bytes of memory, if the back end tells.
+    /// Its bytes of memory, if the back end reports them.
     pub memory: Option<u64>,
     /// Whether it opened, and the kernels of some family passed their self-test.
     pub usable: bool,
-    /// Why not.
+    /// Why it is not usable.
     pub problem: Option<String>,
-    /// What to do about that.
+    /// A hint for fixing the problem.
     pub cure: Option<String>,
     /// The kernels that a usable GPU cannot run (`trees`, `gp` or `tsetlin`), each with the cause.
     pub failed_self_tests: BTreeMap<String, String>,
@@ -38,8 +39,8 @@ pub struct Device {
 }
 
 impl Device {
-    fn unusable(self, Problem { cause, cure, .. }: Problem) -> Self {
-        Self { problem: Some(cause), cure: Some(cure), ..self }
+    fn unusable(self, problem: Problem) -> Self {
+        Self { problem: Some(problem.cause), cure: Some(problem.hint), ..self }
     }
 }
 
@@ -57,7 +58,7 @@ pub fn devices(
         usable: true,
         ..Device::default()
     }];
-    for back_end in BackEnd::ALL.into_iter().filter(|back_end| back_end.suits_system()) {
+    for back_end in BackEnd::ALL.into_iter().filter(|back_end| back_end.exists_on_this_system()) {
         match probe::adapters(back_end) {
             Ok(adapters) => {
                 for adapter in adapters {
@@ -78,16 +79,16 @@ fn describe(
     measure: bool,
     context: &Context<'_>,
 ) -> Result<Device> {
-    let kind = match adapter.found.kind {
-        Kind::Discrete => "discrete",
-        Kind::Integrated => "integrated",
-        Kind::Software => "software",
+    let kind = match adapter.physical.properties.kind {
+        GpuKind::Discrete => "discrete",
+        GpuKind::Integrated => "integrated",
+        GpuKind::Software => "software",
     };
     let device = Device {
         name: adapter.name(),
-        hardware: Some(adapter.found.model.clone()),
+        hardware: Some(adapter.physical.properties.model.clone()),
         kind: Some(kind.to_owned()),
-        memory: adapter.found.memory.map(|bytes| bytes as u64),
+        memory: adapter.physical.properties.memory.map(|bytes| bytes as u64),
         ..Device::default()
     };
     let tested = adapter
@@ -110,13 +111,16 @@ fn describe(
             Error::new(ErrorKind::Device, format!("cannot time {}: {problem}", device.name))
         })?;
         timings.extend(start.timings());
-        cost::remember(adapter, timings)?;
+        timing_cache::save(&adapter.physical, timings)?;
     }
     let failed = failed.into_iter().map(|(kernels, problem)| (kernels.name.into(), problem.cause));
     Ok(Device {
         usable: true,
         failed_self_tests: failed.collect(),
-        crossovers: cost::timings(adapter).into_iter().filter_map(Timing::crossover).collect(),
+        crossovers: timing_cache::load(&adapter.physical)
+            .into_iter()
+            .filter_map(Timing::crossover)
+            .collect(),
         ..device
     })
 }

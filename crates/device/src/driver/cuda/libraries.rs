@@ -6,8 +6,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::CUstream;
 
 use super::{Stream, loaded};
-use crate::gpu::{Buffer, Fault};
-use crate::libraries::Library;
+use crate::driver::{Buffer, Fault, Library};
 
 /// Both libraries' status for a lack of memory.
 const ALLOC_FAILED: c_int = 2;
@@ -27,7 +26,7 @@ macro_rules! call {
         let function = function.map_err(|_| missing())?;
         // SAFETY: each caller's pointers are to its own live values, or to buffers that the queue
         // has checked the sizes of.
-        match $stream.within(|| unsafe { function($($value),*) })? {
+        match $stream.with_context(|| unsafe { function($($value),*) })? {
             0 => Ok(()),
             ALLOC_FAILED => Err(Fault::OutOfMemory),
             status => Err(Fault::Other(format!("{} gave the status {status}", $name))),
@@ -40,18 +39,19 @@ fn address(buffer: &Buffer) -> *mut c_void {
 }
 
 impl Stream {
-    /// Factorises a matrix of doubles in place. `outcome` receives 0, or the row at which it failed.
+    /// Factorises a matrix of doubles in place. `info` receives 0, or the row at which it failed.
     ///
-    /// This is the 64-bit interface. Above 46,340 rows, a matrix has more values than an `int` counts.
-    pub fn cholesky(&mut self, matrix: &Buffer, size: i64, outcome: &Buffer) -> Result<(), Fault> {
+    /// This is the 64-bit interface. Above 46,340 rows, a matrix has more values than an `int`
+    /// counts.
+    pub fn cholesky(&mut self, matrix: &Buffer, size: i64, info: &Buffer) -> Result<(), Fault> {
         let mut handle: Handle = null_mut();
-        call!(self, Library::Solver, "cusolverDnCreate"(&raw mut handle => *mut Handle))?;
+        call!(self, Library::CuSolver, "cusolverDnCreate"(&raw mut handle => *mut Handle))?;
         let mut work = || {
             let default_options: Handle = null_mut();
             let mut device_bytes: usize = 0;
             let mut host_bytes: usize = 0;
-            call!(self, Library::Solver, "cusolverDnSetStream"(handle => Handle, self.raw() => CUstream))?;
-            call!(self, Library::Solver, "cusolverDnXpotrf_bufferSize"(
+            call!(self, Library::CuSolver, "cusolverDnSetStream"(handle => Handle, self.raw() => CUstream))?;
+            call!(self, Library::CuSolver, "cusolverDnXpotrf_bufferSize"(
                 handle => Handle, default_options => Handle, FILL_MODE_LOWER => c_int, size => i64,
                 REAL_DOUBLE => c_int, address(matrix) => *mut c_void, size => i64, REAL_DOUBLE => c_int,
                 &raw mut device_bytes => *mut usize, &raw mut host_bytes => *mut usize
@@ -59,23 +59,23 @@ impl Stream {
             let words = 2 * device_bytes.div_ceil(8).max(1);
             let on_device = Buffer::new(words, self.allocate(4 * words)?);
             let mut on_host = vec![0_u64; host_bytes.div_ceil(8)];
-            let started = call!(self, Library::Solver, "cusolverDnXpotrf"(
+            let started = call!(self, Library::CuSolver, "cusolverDnXpotrf"(
                 handle => Handle, default_options => Handle, FILL_MODE_LOWER => c_int, size => i64,
                 REAL_DOUBLE => c_int, address(matrix) => *mut c_void, size => i64, REAL_DOUBLE => c_int,
                 address(&on_device) => *mut c_void, device_bytes => usize,
-                on_host.as_mut_ptr() => *mut u64, host_bytes => usize, address(outcome) => *mut c_void
+                on_host.as_mut_ptr() => *mut u64, host_bytes => usize, address(info) => *mut c_void
             ));
             // Both workspaces must outlast the work.
             started.and(self.wait())
         };
         let done = work();
-        done.and(call!(self, Library::Solver, "cusolverDnDestroy"(handle => Handle)))
+        done.and(call!(self, Library::CuSolver, "cusolverDnDestroy"(handle => Handle)))
     }
 
-    /// A plan for `count` complex transforms that lie one after another. The last axis varies fastest.
-    pub fn plan_fourier(&mut self, lengths: &mut [c_int], count: c_int) -> Result<c_int, Fault> {
+    /// Plans `count` complex transforms that lie one after another. The last axis varies fastest.
+    pub fn plan_fft(&mut self, lengths: &mut [c_int], count: c_int) -> Result<c_int, Fault> {
         let mut plan: c_int = 0;
-        call!(self, Library::Fourier, "cufftPlanMany"(
+        call!(self, Library::CuFft, "cufftPlanMany"(
             &raw mut plan => *mut c_int, lengths.len() as c_int => c_int, lengths.as_mut_ptr() => *mut c_int,
             null_mut() => *mut c_int, 1 => c_int, 0 => c_int, null_mut() => *mut c_int, 1 => c_int, 0 => c_int,
             COMPLEX_DOUBLE => c_int, count => c_int
@@ -84,14 +84,14 @@ impl Stream {
     }
 
     /// Transforms in place, with this `sign` in the exponent and no scaling.
-    pub fn fourier(&mut self, plan: c_int, values: &Buffer, sign: c_int) -> Result<(), Fault> {
-        call!(self, Library::Fourier, "cufftSetStream"(plan => c_int, self.raw() => CUstream))?;
-        call!(self, Library::Fourier, "cufftExecZ2Z"(
+    pub fn execute_fft(&mut self, plan: c_int, values: &Buffer, sign: c_int) -> Result<(), Fault> {
+        call!(self, Library::CuFft, "cufftSetStream"(plan => c_int, self.raw() => CUstream))?;
+        call!(self, Library::CuFft, "cufftExecZ2Z"(
             plan => c_int, address(values) => *mut c_void, address(values) => *mut c_void, sign => c_int
         ))
     }
 
-    pub fn drop_plan(&mut self, plan: c_int) -> Result<(), Fault> {
-        self.wait().and(call!(self, Library::Fourier, "cufftDestroy"(plan => c_int)))
+    pub fn destroy_plan(&mut self, plan: c_int) -> Result<(), Fault> {
+        self.wait().and(call!(self, Library::CuFft, "cufftDestroy"(plan => c_int)))
     }
 }

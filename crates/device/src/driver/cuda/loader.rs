@@ -1,11 +1,12 @@
-//! Finding cuSOLVER and cuFFT: among Python's packages, where pip puts them, or on the library path.
+//! Finding cuSOLVER and cuFFT: among Python's packages, where pip puts them, or on the library
+//! path.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use libloading::Library as Loaded;
 
-use crate::libraries::Library;
+use crate::driver::Library;
 
 /// Each major release of CUDA, newest first, with the number in its libraries' file names.
 const RELEASES: [(i32, i32); 2] = [(13, 12), (12, 11)];
@@ -17,7 +18,7 @@ pub fn set_python_path(folders: Vec<PathBuf>) {
     PYTHON_PATH.get_or_init(|| folders);
 }
 
-/// The first of the library's files that loads. It stays for good.
+/// Loads the first of the library's candidate files that works. It is never unloaded.
 pub fn loaded(library: Library) -> Option<&'static Loaded> {
     static LOADED: [OnceLock<Option<Loaded>>; 2] = [const { OnceLock::new() }; 2];
     let load = || {
@@ -28,7 +29,8 @@ pub fn loaded(library: Library) -> Option<&'static Loaded> {
     LOADED[library as usize].get_or_init(load).as_ref()
 }
 
-/// pip's come first: they bring the cuBLAS that PyTorch and CuPy will expect if they load later.
+/// Lists the files to try. pip's come first: they bring the cuBLAS that PyTorch and CuPy will
+/// expect if they load later.
 fn candidates(library: Library, driver_release: i32) -> Vec<PathBuf> {
     let stem = library.name().to_lowercase();
     let mut from_pip = Vec::new();

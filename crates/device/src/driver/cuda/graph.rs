@@ -1,7 +1,7 @@
-//! Launches that are replayed by one call.
+//! CUDA graphs: a sequence of launches that one call replays.
 //!
-//! The graph is built node by node. Capturing a stream would be shorter, but a capture is spoiled
-//! by any thread that waits for the whole device, as PyTorch and CuPy do.
+//! The graph is built node by node. Stream capture would take less code, but a capture is
+//! invalidated by any thread that synchronises the whole device, as PyTorch and CuPy do.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -10,8 +10,7 @@ use cudarc::driver::{DriverError, sys};
 
 use super::device::{Device, Handle};
 use super::stream::{Stream, with_parameters};
-use crate::gpu::{Fault, Kernel};
-use crate::replay::Launch;
+use crate::driver::{Fault, Kernel, Launch};
 
 pub struct Graph {
     device: Arc<Device>,
@@ -19,14 +18,14 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Each launch waits for the one before.
+    /// Builds a chain, in which each launch depends on the one before.
     pub fn new<'a>(
         device: &Arc<Device>,
         launches: impl Iterator<Item = &'a Launch>,
         arguments: [u32; Kernel::ARGUMENTS],
     ) -> Result<Self, Fault> {
         let mut executable = null_mut();
-        device.enter(|| {
+        device.with_context(|| {
             let mut graph = null_mut();
             // SAFETY: it writes one handle.
             unsafe { sys::cuGraphCreate(&raw mut graph, 0) }.result()?;
@@ -73,7 +72,8 @@ fn add_in_order<'a>(
                 ctx: null_mut(),
             };
             let count = usize::from(!previous.is_null());
-            // SAFETY: the driver copies the launch and its parameters' values, and writes one handle.
+            // SAFETY: the driver copies the launch and its parameters' values, and writes one
+            // handle.
             unsafe { sys::cuGraphAddKernelNode_v2(&raw mut node, graph, &previous, count, &launch) }
                 .result()
         })?;
@@ -85,7 +85,8 @@ fn add_in_order<'a>(
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: it is destroyed once. The driver frees one that is under way when it has ended.
-        let _ =
-            self.device.enter(|| unsafe { sys::cuGraphExecDestroy(self.executable.0) }.result());
+        let _ = self
+            .device
+            .with_context(|| unsafe { sys::cuGraphExecDestroy(self.executable.0) }.result());
     }
 }

@@ -7,43 +7,44 @@ use pollster::block_on;
 use tabmill_base::catch_panic;
 use wgpu::{BufferUsages, DeviceType, ErrorFilter};
 
-use crate::gpu::{Buffer, Driver, Fault, Kernel, Kind, Memory};
-use crate::probe::{self, Found};
+use super::{Buffer, Driver, Fault, GpuKind, Kernel, Launch, Memory, Properties};
+use crate::fork;
 use crate::problem::Problem;
-use crate::replay::Launch;
 use crate::request::BackEnd;
 
-/// The most that any kernel binds.
+/// The largest number of storage buffers that any kernel binds.
 const STORAGE_BUFFERS: u32 = 7;
 /// Writes are staged in the host's memory until the GPU has taken them.
-const MOST_STAGED_BYTES: usize = 64 << 20;
+const MAX_STAGED_BYTES: usize = 64 << 20;
 
-pub fn find(back_end: BackEnd) -> Result<Vec<Found>, Problem> {
-    let (backends, cure) = match back_end {
+pub fn enumerate(back_end: BackEnd) -> Result<Vec<Properties>, Problem> {
+    let (backends, hint) = match back_end {
         BackEnd::Metal => (wgpu::Backends::METAL, "Use a Mac that supports Metal"),
         _ => (wgpu::Backends::VULKAN, "Install the Vulkan loader and your GPU's Vulkan driver"),
     };
     let adapters = instance().map(|instance| block_on(instance.enumerate_adapters(backends)));
-    let mut found: Vec<Found> = adapters.into_iter().flatten().map(describe).collect();
-    found.sort_by_key(|adapter| adapter.kind);
-    if found.is_empty() { Err(Problem::new("no adapter was found", cure)) } else { Ok(found) }
+    let mut gpus: Vec<Properties> = adapters.into_iter().flatten().map(describe).collect();
+    gpus.sort_by_key(|adapter| adapter.kind);
+    if gpus.is_empty() { Err(Problem::new("no adapter was found", hint)) } else { Ok(gpus) }
 }
 
 #[cfg(target_vendor = "apple")]
 fn instance() -> Option<wgpu::Instance> {
-    let mut settings = wgpu::InstanceDescriptor::new_without_display_handle();
-    (settings.backends, settings.flags) = (wgpu::Backends::METAL, wgpu::InstanceFlags::empty());
-    Some(wgpu::Instance::new(settings))
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.backends = wgpu::Backends::METAL;
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    Some(wgpu::Instance::new(descriptor))
 }
 
-/// Offered the extensions for windows, Mesa tries to reach a display, and prints that it cannot.
+/// Creates an instance without the window-system extensions. With them, Mesa tries to reach a
+/// display, and prints that it cannot.
 #[cfg(not(target_vendor = "apple"))]
 #[allow(unsafe_code)]
 fn instance() -> Option<wgpu::Instance> {
     use wgpu::hal::vulkan;
-    const FOR_WINDOWS: [&std::ffi::CStr; 3] =
+    const SURFACE_EXTENSIONS: [&std::ffi::CStr; 3] =
         [c"VK_KHR_wayland_surface", c"VK_KHR_xcb_surface", c"VK_KHR_xlib_surface"];
-    let settings = wgpu::hal::InstanceDescriptor {
+    let descriptor = wgpu::hal::InstanceDescriptor {
         name: "tabmill",
         flags: wgpu::InstanceFlags::empty(),
         memory_budget_thresholds: Default::default(),
@@ -51,25 +52,26 @@ fn instance() -> Option<wgpu::Instance> {
         telemetry: None,
         display: None,
     };
-    let headless = |wanted: vulkan::CreateInstanceCallbackArgs<'_, '_, '_>| {
-        wanted.extensions.retain(|name| !FOR_WINDOWS.contains(name));
+    let headless = |arguments: vulkan::CreateInstanceCallbackArgs<'_, '_, '_>| {
+        arguments.extensions.retain(|name| !SURFACE_EXTENSIONS.contains(name));
     };
     // SAFETY: wgpu asks that no extension be removed, since it might rely on one. These three it
     // drops itself where a driver lacks them, and uses only to make a surface, which is never done.
     unsafe {
-        let own = vulkan::Instance::init_with_callback(&settings, Some(Box::new(headless))).ok()?;
-        Some(wgpu::Instance::from_hal::<vulkan::Api>(own))
+        let hal_instance =
+            vulkan::Instance::init_with_callback(&descriptor, Some(Box::new(headless))).ok()?;
+        Some(wgpu::Instance::from_hal::<vulkan::Api>(hal_instance))
     }
 }
 
-fn describe(adapter: wgpu::Adapter) -> Found {
+fn describe(adapter: wgpu::Adapter) -> Properties {
     let info = adapter.get_info();
     let kind = match info.device_type {
-        DeviceType::DiscreteGpu => Kind::Discrete,
-        DeviceType::Cpu => Kind::Software,
-        _ => Kind::Integrated,
+        DeviceType::DiscreteGpu => GpuKind::Discrete,
+        DeviceType::Cpu => GpuKind::Software,
+        _ => GpuKind::Integrated,
     };
-    Found { model: info.name, kind, memory: None, open: Box::new(move || open(&adapter)) }
+    Properties { model: info.name, kind, memory: None, open: Box::new(move || open(&adapter)) }
 }
 
 fn open(adapter: &wgpu::Adapter) -> Result<Driver, Problem> {
@@ -83,11 +85,11 @@ fn open(adapter: &wgpu::Adapter) -> Result<Driver, Problem> {
         let cause = "it has too little shared memory, or too few threads or bindings in a group";
         return Err(Problem::new(cause, "Use a desktop or server GPU"));
     }
-    let most = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
-    let wanted = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
-    let (device, queue) = block_on(adapter.request_device(&wanted))
+    let max_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+    let descriptor = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
+    let (device, queue) = block_on(adapter.request_device(&descriptor))
         .map_err(|error| Problem::new(format!("it did not open ({error})"), "Update its driver"))?;
-    // Without these, wgpu panics.
+    // Without these callbacks, wgpu panics.
     let failure = Arc::new(OnceLock::new());
     let lost = failure.clone();
     let uncaught = failure.clone();
@@ -97,9 +99,9 @@ fn open(adapter: &wgpu::Adapter) -> Result<Driver, Problem> {
     device.on_uncaptured_error(Arc::new(move |error| {
         uncaught.get_or_init(|| on_one_line(&error));
     }));
-    let most_buffer_bytes = most.try_into().unwrap_or(usize::MAX);
+    let max_buffer_bytes = max_bytes.try_into().unwrap_or(usize::MAX);
     let pipelines = Mutex::default();
-    Ok(Driver::WebGpu(Arc::new(Device { device, queue, most_buffer_bytes, pipelines, failure })))
+    Ok(Driver::WebGpu(Arc::new(Device { device, queue, max_buffer_bytes, pipelines, failure })))
 }
 
 fn on_one_line(error: &dyn std::fmt::Display) -> String {
@@ -109,7 +111,7 @@ fn on_one_line(error: &dyn std::fmt::Display) -> String {
 pub struct Device {
     device: wgpu::Device,
     queue: wgpu::Queue,
-    pub most_buffer_bytes: usize,
+    pub max_buffer_bytes: usize,
     pipelines: Mutex<HashMap<&'static str, wgpu::ComputePipeline>>,
     failure: Arc<OnceLock<String>>,
 }
@@ -117,7 +119,7 @@ pub struct Device {
 impl Drop for Device {
     fn drop(&mut self) {
         // A forked child may drop what it inherited, but must not call the driver.
-        if probe::check_not_forked().is_err() {
+        if fork::check_not_forked().is_err() {
             let pipelines = std::mem::take(&mut self.pipelines);
             std::mem::forget((self.device.clone(), self.queue.clone(), pipelines));
         }
@@ -125,7 +127,8 @@ impl Drop for Device {
 }
 
 impl Device {
-    /// wgpu reports errors on the side, and goes on with invalid objects. This brings them back.
+    /// Runs `work` inside error scopes. wgpu otherwise reports errors out of band, and continues
+    /// with invalid objects.
     fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T, Fault> {
         let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| self.device.push_error_scope(filter));
@@ -140,13 +143,14 @@ impl Device {
     }
 
     fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer, Fault> {
-        if bytes > self.most_buffer_bytes {
+        if bytes > self.max_buffer_bytes {
             return Err(Fault::OutOfMemory);
         }
         let size = bytes as u64;
         let usage = usage | BufferUsages::COPY_DST;
-        let wanted = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        self.checked(|| self.device.create_buffer(&wanted))
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.checked(|| self.device.create_buffer(&descriptor))
     }
 
     fn pipeline(&self, kernel: &Kernel) -> Result<wgpu::ComputePipeline, Fault> {
@@ -174,7 +178,8 @@ impl Device {
         Ok(pipelines.entry(kernel.name).or_insert(pipeline).clone())
     }
 
-    /// Each command is submitted alone, which keeps it in order with writes and short for watchdogs.
+    /// Each command is submitted alone, which keeps it in order with writes and short for
+    /// watchdogs.
     fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<(), Fault> {
         self.checked(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
@@ -184,16 +189,24 @@ impl Device {
     }
 }
 
+/// One kernel's part of a submission.
+struct Dispatch<'a> {
+    kernel: &'a Kernel,
+    buffers: Vec<&'a Buffer>,
+    groups: [u32; 2],
+}
+
+/// The equivalent of a CUDA stream, on the device's single queue.
 pub struct Stream {
     device: Arc<Device>,
     arguments: Option<wgpu::Buffer>,
-    readable: Option<wgpu::Buffer>,
+    readback: Option<wgpu::Buffer>,
     staged_bytes: usize,
 }
 
 impl Stream {
     pub fn new(device: &Arc<Device>) -> Self {
-        Self { device: device.clone(), arguments: None, readable: None, staged_bytes: 0 }
+        Self { device: device.clone(), arguments: None, readback: None, staged_bytes: 0 }
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Result<Memory, Fault> {
@@ -202,11 +215,11 @@ impl Stream {
             .map(Memory::WebGpu)
     }
 
-    pub fn write(&mut self, buffer: &Buffer, at: usize, bytes: &[u8]) -> Result<(), Fault> {
+    pub fn write(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<(), Fault> {
         let device = &self.device;
-        device.checked(|| device.queue.write_buffer(buffer.webgpu(), at as u64, bytes))?;
+        device.checked(|| device.queue.write_buffer(buffer.webgpu(), offset as u64, bytes))?;
         self.staged_bytes += bytes.len();
-        if self.staged_bytes > MOST_STAGED_BYTES { self.wait() } else { Ok(()) }
+        if self.staged_bytes > MAX_STAGED_BYTES { self.wait() } else { Ok(()) }
     }
 
     pub fn clear(&mut self, buffer: &Buffer, bytes: usize) -> Result<(), Fault> {
@@ -226,7 +239,7 @@ impl Stream {
         buffers: &[&Buffer],
         groups: [u32; 2],
     ) -> Result<(), Fault> {
-        self.dispatch(&[(kernel, buffers.to_vec(), groups)], arguments, 1)
+        self.dispatch(&[Dispatch { kernel, buffers: buffers.to_vec(), groups }], arguments, 1)
     }
 
     pub fn run_rounds(
@@ -235,22 +248,27 @@ impl Stream {
         arguments: [u32; Kernel::ARGUMENTS],
         rounds: usize,
     ) -> Result<(), Fault> {
-        let parts = launches
-            .iter()
-            .map(|own| (own.kernel, own.buffers.iter().collect(), own.groups.map(|n| n as u32)));
-        self.dispatch(&parts.collect::<Vec<_>>(), arguments, rounds)
+        let dispatches = launches.iter().map(|launch| Dispatch {
+            kernel: launch.kernel,
+            buffers: launch.buffers.iter().collect(),
+            groups: launch.groups.map(|count| count as u32),
+        });
+        self.dispatch(&dispatches.collect::<Vec<_>>(), arguments, rounds)
     }
 
-    /// One submission. wgpu puts a barrier between dispatches that share a buffer.
+    /// Submits `rounds` rounds together. wgpu puts a barrier between dispatches that share a
+    /// buffer.
     fn dispatch(
         &mut self,
-        launches: &[(&Kernel, Vec<&Buffer>, [u32; 2])],
+        dispatches: &[Dispatch<'_>],
         arguments: [u32; Kernel::ARGUMENTS],
         rounds: usize,
     ) -> Result<(), Fault> {
         let device = &self.device;
-        let pipelines: Vec<_> =
-            launches.iter().map(|own| device.pipeline(own.0)).collect::<Result<_, _>>()?;
+        let pipelines: Vec<_> = dispatches
+            .iter()
+            .map(|dispatch| device.pipeline(dispatch.kernel))
+            .collect::<Result<_, _>>()?;
         let uniform = match &self.arguments {
             Some(uniform) => uniform,
             None => self
@@ -259,21 +277,25 @@ impl Stream {
         };
         device.submit(|encoder| {
             device.queue.write_buffer(uniform, 0, bytemuck::cast_slice(&arguments));
-            let bound =
-                launches.iter().zip(&pipelines).map(|((kernel, buffers, groups), pipeline)| {
-                    let own =
-                        kernel.bindings.iter().copied().zip(buffers.iter().map(|own| own.webgpu()));
-                    let entries: Vec<_> = (own.chain([(0, uniform)]))
-                        .map(|(binding, own)| wgpu::BindGroupEntry {
+            let bound = dispatches.iter().zip(&pipelines).map(
+                |(Dispatch { kernel, buffers, groups }, pipeline)| {
+                    let storage = kernel
+                        .bindings
+                        .iter()
+                        .copied()
+                        .zip(buffers.iter().map(|buffer| buffer.webgpu()));
+                    let entries: Vec<_> = (storage.chain([(0, uniform)]))
+                        .map(|(binding, buffer)| wgpu::BindGroupEntry {
                             binding,
-                            resource: own.as_entire_binding(),
+                            resource: buffer.as_entire_binding(),
                         })
                         .collect();
                     let layout = &pipeline.get_bind_group_layout(0);
-                    let wanted =
+                    let descriptor =
                         wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
-                    (pipeline, device.device.create_bind_group(&wanted), *groups)
-                });
+                    (pipeline, device.device.create_bind_group(&descriptor), *groups)
+                },
+            );
             let bound = bound.collect::<Vec<_>>();
             let mut pass = encoder.begin_compute_pass(&Default::default());
             for (pipeline, group, [x, y]) in bound.iter().cycle().take(rounds * bound.len()) {
@@ -288,31 +310,31 @@ impl Stream {
         &mut self,
         buffer: &Buffer,
         bytes: usize,
-        take: impl FnOnce(&[u8]) -> T,
+        consume: impl FnOnce(&[u8]) -> T,
     ) -> Result<T, Fault> {
         let span = ..bytes as u64;
-        let ample = bytes.next_power_of_two();
-        let readable = match self.readable.take().filter(|own| own.size() >= span.end) {
-            Some(readable) => readable,
+        let capacity = bytes.next_power_of_two();
+        let readback = match self.readback.take().filter(|buffer| buffer.size() >= span.end) {
+            Some(readback) => readback,
             None => {
-                let bytes = ample.min(self.device.most_buffer_bytes);
+                let bytes = capacity.min(self.device.max_buffer_bytes);
                 self.device.buffer(bytes, BufferUsages::MAP_READ)?
             }
         };
         let from = buffer.webgpu();
         self.device
-            .submit(|encoder| encoder.copy_buffer_to_buffer(from, 0, &readable, 0, span.end))?;
+            .submit(|encoder| encoder.copy_buffer_to_buffer(from, 0, &readback, 0, span.end))?;
         let (sender, mapped) = mpsc::channel();
-        let tell = move |outcome| drop(sender.send(outcome));
-        self.device.checked(|| readable.map_async(wgpu::MapMode::Read, span, tell))?;
+        let notify = move |outcome| drop(sender.send(outcome));
+        self.device.checked(|| readback.map_async(wgpu::MapMode::Read, span, notify))?;
         self.wait()?;
         // Another thread's wait may be the one that calls back.
         let unmapped = |cause: &dyn std::fmt::Display| Fault::Other(on_one_line(cause));
         mapped.recv().map_err(|error| unmapped(&error))?.map_err(|error| unmapped(&error))?;
-        let taken = take(&readable.get_mapped_range(span).map_err(|error| unmapped(&error))?);
-        self.device.checked(|| readable.unmap())?;
-        self.readable = Some(readable);
-        Ok(taken)
+        let result = consume(&readback.get_mapped_range(span).map_err(|error| unmapped(&error))?);
+        self.device.checked(|| readback.unmap())?;
+        self.readback = Some(readback);
+        Ok(result)
     }
 
     pub fn wait(&mut self) -> Result<(), Fault> {

@@ -1,39 +1,33 @@
-//! One GPU of this host. It is open only while something uses it, and what was learned of it
-//! outlasts that.
+//! One GPU of this host. It is open only while something uses it, but the results of its self-tests
+//! last for the whole process.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use tabmill_base::Result;
 
 use crate::KernelSet;
 use crate::cost::StartTimes;
-use crate::gpu::{Driver, Gpu, Kind};
-use crate::probe::{self, Found};
-use crate::problem::{Problem, without_panic};
-use crate::request::{BackEnd, Request};
+use crate::driver::{Driver, GpuKind, Properties};
+use crate::gpu::{Gpu, PhysicalDevice};
+use crate::problem::{Problem, catch_driver_panic};
+use crate::request::BackEnd;
 
 pub struct Adapter {
-    pub back_end: BackEnd,
-    pub index: usize,
-    pub found: Found,
-    /// What its back end took to start.
+    pub physical: PhysicalDevice,
+    /// The time that its back end took to start.
     driver_start: Duration,
-    /// Why it can no longer be trusted with any work.
-    failure: Arc<OnceLock<String>>,
-    /// For each [`Library`](crate::Library), once it is wanted, why it cannot be used.
-    pub library_problems: [OnceLock<Option<String>>; 2],
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     open: Weak<Gpu>,
-    /// Why it will never open.
+    /// Why opening it failed, unless the cause was temporary.
     problem: Option<Problem>,
-    /// By the name of the kernel set.
+    /// The result of each self-test so far, by the name of its kernel set.
     self_tests: BTreeMap<&'static str, Result<(), Problem>>,
 }
 
@@ -41,20 +35,21 @@ struct State {
 pub type FailedSelfTests = Vec<(&'static KernelSet, Problem)>;
 
 impl Adapter {
-    pub fn new(back_end: BackEnd, index: usize, found: Found, driver_start: Duration) -> Self {
+    pub fn new(
+        back_end: BackEnd,
+        index: usize,
+        properties: Properties,
+        driver_start: Duration,
+    ) -> Self {
         Self {
-            back_end,
-            index,
-            found,
+            physical: PhysicalDevice::new(back_end, index, properties),
             driver_start,
-            failure: Arc::default(),
-            library_problems: Default::default(),
             state: Mutex::default(),
         }
     }
 
     pub fn name(&self) -> String {
-        Request::Gpu(self.back_end, Some(self.index)).to_string()
+        self.physical.name()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -69,19 +64,11 @@ impl Adapter {
         self.state().self_tests.contains_key(kernels.name)
     }
 
-    /// Fails if it can no longer be used, although it may be open.
-    pub fn check_health(&self) -> Result<(), Problem> {
-        probe::check_not_forked()?;
-        let failed =
-            |cause| Problem::new(format!("it failed earlier ({cause})"), "Start a new process");
-        self.failure.get().map(failed).map_or(Ok(()), Err)
-    }
-
-    /// Fails if anything rules it out, as far as is known without opening it.
+    /// Fails if the GPU is unusable, as far as is known without opening it.
     pub fn check(&self) -> Result<(), Problem> {
-        self.check_health()?;
+        self.physical.check_health()?;
         let allows_software = std::env::var("TABMILL_SOFTWARE_GPU").is_ok_and(|value| value == "1");
-        if self.found.kind == Kind::Software && !allows_software {
+        if self.physical.properties.kind == GpuKind::Software && !allows_software {
             return Err(Problem::new(
                 "it is a program on the CPU, not a GPU",
                 "Install your GPU's own driver, or for tests set TABMILL_SOFTWARE_GPU=1",
@@ -90,12 +77,15 @@ impl Adapter {
         self.state().problem.clone().map_or(Ok(()), Err)
     }
 
-    /// The GPU, unless all the `wanted` kernels fail there. Those after the first to pass are not
-    /// tested yet.
-    pub fn open_for(&'static self, wanted: &[&'static KernelSet]) -> Result<Arc<Gpu>, Problem> {
+    /// Opens the GPU, unless all the `kernel_sets` fail their self-tests there. The sets after the
+    /// first one that passes are not tested yet.
+    pub fn open_for(
+        &'static self,
+        kernel_sets: &[&'static KernelSet],
+    ) -> Result<Arc<Gpu>, Problem> {
         let gpu = self.open()?;
         let mut causes = Vec::new();
-        for &kernels in wanted {
+        for &kernels in kernel_sets {
             match self.failed_self_tests(&gpu, &[kernels])?.pop() {
                 Some((_, problem)) => causes.push(problem.cause),
                 None => return Ok(gpu),
@@ -110,30 +100,30 @@ impl Adapter {
         if let Some(gpu) = state.open.upgrade() {
             return Ok(gpu);
         }
-        let driver = self.connect().inspect_err(|problem| {
+        let driver = self.open_driver().inspect_err(|problem| {
             state.problem = Some(problem.clone()).filter(|problem| !problem.is_temporary);
         })?;
-        let gpu = Gpu::new(self, driver, self.failure.clone());
+        let gpu = Gpu::new(&self.physical, driver, self.physical.failure.clone());
         state.open = Arc::downgrade(&gpu);
         Ok(gpu)
     }
 
-    fn connect(&'static self) -> Result<Driver, Problem> {
-        let driver = without_panic(&self.found.open)?;
+    fn open_driver(&'static self) -> Result<Driver, Problem> {
+        let driver = catch_driver_panic(&self.physical.properties.open)?;
         self.run_test(&driver, "it failed its self-test", test_copies)?;
         Ok(driver)
     }
 
-    /// Tests each of the `wanted` kernels, once in a process. An error rules out the whole GPU.
+    /// Tests each of the `kernel_sets`, once in a process. An error rules out the whole GPU.
     pub fn failed_self_tests(
         &'static self,
         gpu: &Gpu,
-        wanted: &[&'static KernelSet],
+        kernel_sets: &[&'static KernelSet],
     ) -> Result<FailedSelfTests, Problem> {
-        self.check_health()?;
+        self.physical.check_health()?;
         let mut state = self.state();
         let mut failed = Vec::new();
-        for &kernels in wanted {
+        for &kernels in kernel_sets {
             let outcome = match state.self_tests.get(kernels.name) {
                 Some(outcome) => outcome.clone(),
                 None => self.self_test(&gpu.driver, kernels)?,
@@ -144,51 +134,51 @@ impl Adapter {
         Ok(failed)
     }
 
-    /// The outer error is the GPU's, and the inner one the kernels'.
+    /// The outer error rules out the GPU, and the inner one only this kernel set.
     fn self_test(
         &'static self,
         driver: &Driver,
         kernels: &KernelSet,
     ) -> Result<Result<(), Problem>, Problem> {
-        let what = format!("its kernels for {} failed their self-test", kernels.name);
-        let Err(problem) = self.run_test(driver, &what, kernels.self_test) else {
+        let description = format!("its kernels for {} failed their self-test", kernels.name);
+        let Err(problem) = self.run_test(driver, &description, kernels.self_test) else {
             return Ok(Ok(()));
         };
         if problem.is_temporary {
             return Err(problem);
         }
         // Some faults, such as an illegal address, spoil a whole CUDA context.
-        match self.run_test(driver, &what, test_copies) {
+        match self.run_test(driver, &description, test_copies) {
             Ok(()) => Ok(Err(problem)),
             Err(second) if second.is_temporary => Err(second),
             Err(_) => {
-                self.failure.get_or_init(|| problem.cause.clone());
+                self.physical.failure.get_or_init(|| problem.cause.clone());
                 Err(problem)
             }
         }
     }
 
-    /// The test gets a handle of its own, so that its failure is not held against the GPU.
+    /// Runs a test on a separate [`Gpu`], so that its failure does not mark the real one as failed.
     fn run_test(
         &'static self,
         driver: &Driver,
-        what: &str,
+        description: &str,
         test: fn(&Arc<Gpu>) -> Result<()>,
     ) -> Result<(), Problem> {
-        let gpu = Gpu::new(self, driver.clone(), Arc::default());
-        let Err(error) = without_panic(|| Ok(test(&gpu)))? else { return Ok(()) };
-        if gpu.has_run_out.load(Relaxed) {
-            return Err(Problem::full());
+        let gpu = Gpu::new(&self.physical, driver.clone(), Arc::default());
+        let Err(error) = catch_driver_panic(|| Ok(test(&gpu)))? else { return Ok(()) };
+        if gpu.ran_out_of_memory.load(Relaxed) {
+            return Err(Problem::out_of_memory());
         }
         let cause = gpu.failure.get().cloned().unwrap_or_else(|| error.to_string());
-        Err(Problem::faulty(format!("{what}: {cause}")))
+        Err(Problem::faulty(format!("{description}: {cause}")))
     }
 
-    /// Opens, tests and closes it once more. By now the driver has cached what it compiled, as it
-    /// will have for later processes.
+    /// Times opening, testing and closing the GPU once more. By now the driver has cached what it
+    /// compiled, as it will have for later processes.
     pub fn time_start(&'static self, sets: &[&KernelSet]) -> Result<StartTimes, Problem> {
         let started = Instant::now();
-        let driver = self.connect()?;
+        let driver = self.open_driver()?;
         let opened = Instant::now();
         for kernels in sets {
             self.self_test(&driver, kernels)??;
@@ -203,7 +193,7 @@ impl Adapter {
     }
 }
 
-/// What all kernels rely on: that words reach the GPU and come back.
+/// Tests what all kernels rely on: that words reach the GPU and come back unchanged.
 fn test_copies(gpu: &Arc<Gpu>) -> Result<()> {
     const WORDS: [u32; 2] = [0x0123_4567, 0x89ab_cdef];
     let mut queue = gpu.queue()?;

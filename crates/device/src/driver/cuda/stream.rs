@@ -1,4 +1,4 @@
-//! Work in order on one CUDA stream. All copies go through pinned memory of the stream's own.
+//! One CUDA stream. All copies are staged through pinned host memory that the stream owns.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -7,23 +7,30 @@ use cudarc::driver::result::{self, stream::StreamKind};
 use cudarc::driver::{DriverError, sys};
 
 use super::device::{Device, Handle};
-use crate::gpu::{Buffer, Fault, Kernel, Memory};
+use crate::driver::{Buffer, Fault, Kernel, Memory};
 
 const STAGING_BYTES: std::ops::Range<usize> = 1 << 16..16 << 20;
 
 pub struct Stream {
     device: Arc<Device>,
     handle: Handle<sys::CUstream_st>,
-    outgoing: Option<Pinned>,
-    /// How much of `outgoing` the GPU may still be reading.
+    upload_staging: Option<Pinned>,
+    /// The bytes of `upload_staging` that the GPU may still be reading.
     staged_bytes: usize,
-    incoming: Option<Pinned>,
+    download_staging: Option<Pinned>,
 }
 
 impl Stream {
     pub fn new(device: &Arc<Device>) -> Result<Self, Fault> {
-        let handle = Handle(device.enter(|| result::stream::create(StreamKind::NonBlocking))?);
-        Ok(Self { device: device.clone(), handle, outgoing: None, staged_bytes: 0, incoming: None })
+        let handle =
+            Handle(device.with_context(|| result::stream::create(StreamKind::NonBlocking))?);
+        Ok(Self {
+            device: device.clone(),
+            handle,
+            upload_staging: None,
+            staged_bytes: 0,
+            download_staging: None,
+        })
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -34,12 +41,12 @@ impl Stream {
         &self,
         call: impl FnOnce(sys::CUstream) -> sys::CUresult,
     ) -> Result<(), Fault> {
-        Ok(self.device.enter(|| call(self.handle.0).result())?)
+        Ok(self.device.with_context(|| call(self.handle.0).result())?)
     }
 
     /// Runs a call into another of NVIDIA's libraries, in this GPU's context.
-    pub(super) fn within<T>(&self, call: impl FnOnce() -> T) -> Result<T, Fault> {
-        Ok(self.device.enter(|| Ok(call()))?)
+    pub(super) fn with_context<T>(&self, call: impl FnOnce() -> T) -> Result<T, Fault> {
+        Ok(self.device.with_context(|| Ok(call()))?)
     }
 
     pub(super) fn raw(&self) -> sys::CUstream {
@@ -50,29 +57,29 @@ impl Stream {
         Ok(Memory::Cuda(self.device.allocate(bytes)?))
     }
 
-    pub fn write(&mut self, buffer: &Buffer, at: usize, bytes: &[u8]) -> Result<(), Fault> {
-        // Pinning is dear, so a stream that sends little gets little.
-        let wanted =
+    pub fn write(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<(), Fault> {
+        // Pinning is expensive, so a stream that uploads little gets a small staging buffer.
+        let wanted_bytes =
             (4 * bytes.len()).next_power_of_two().clamp(STAGING_BYTES.start, STAGING_BYTES.end);
-        let &mut Pinned { start: Handle(staging), bytes: room, .. } =
-            match self.outgoing.as_mut().filter(|own| own.bytes >= wanted) {
+        let &mut Pinned { start: Handle(staging), bytes: capacity, .. } =
+            match self.upload_staging.as_mut().filter(|pinned| pinned.bytes >= wanted_bytes) {
                 Some(pinned) => pinned,
                 None => {
                     self.wait()?;
-                    self.outgoing.insert(Pinned::new(&self.device, wanted)?)
+                    self.upload_staging.insert(Pinned::new(&self.device, wanted_bytes)?)
                 }
             };
-        for (piece, at) in bytes.chunks(room).zip((at..).step_by(room)) {
-            if self.staged_bytes + piece.len() > room {
+        for (piece, offset) in bytes.chunks(capacity).zip((offset..).step_by(capacity)) {
+            if self.staged_bytes + piece.len() > capacity {
                 self.wait()?;
             }
-            let to = buffer.cuda().address + at as u64;
-            let offset = self.staged_bytes;
+            let to = buffer.cuda().address + offset as u64;
+            let staging_offset = self.staged_bytes;
             self.staged_bytes += piece.len();
             // SAFETY: the piece fits the part of the pinned memory that the GPU is not reading, and
             // the queue has checked that it fits the buffer.
             self.call(|stream| unsafe {
-                let from = staging.add(offset);
+                let from = staging.add(staging_offset);
                 from.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
                 sys::cuMemcpyHtoDAsync_v2(to, from.cast(), piece.len(), stream)
             })?;
@@ -101,7 +108,7 @@ impl Stream {
     ) -> Result<(), Fault> {
         let groups = (x, y, 1);
         let threads = (Kernel::THREADS as u32, 1, 1);
-        Ok(self.device.enter(|| {
+        Ok(self.device.with_context(|| {
             let function = self.device.function(kernel)?;
             // SAFETY: there is one pointer for each of the kernel's parameters, and the driver
             // copies their values before it returns.
@@ -115,13 +122,16 @@ impl Stream {
         &mut self,
         buffer: &Buffer,
         bytes: usize,
-        take: impl FnOnce(&[u8]) -> T,
+        consume: impl FnOnce(&[u8]) -> T,
     ) -> Result<T, Fault> {
-        self.incoming = self.incoming.take().filter(|pinned| pinned.bytes >= bytes);
-        let to = match &self.incoming {
+        self.download_staging = self.download_staging.take().filter(|pinned| pinned.bytes >= bytes);
+        let to = match &self.download_staging {
             Some(pinned) => pinned.start.0,
             None => {
-                self.incoming.insert(Pinned::new(&self.device, bytes.next_power_of_two())?).start.0
+                self.download_staging
+                    .insert(Pinned::new(&self.device, bytes.next_power_of_two())?)
+                    .start
+                    .0
             }
         };
         let from = buffer.cuda().address;
@@ -129,7 +139,7 @@ impl Stream {
         self.call(|stream| unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream) })?;
         self.wait()?;
         // SAFETY: the copy has filled these bytes, and nothing writes them until the next read.
-        Ok(take(unsafe { std::slice::from_raw_parts(to, bytes) }))
+        Ok(consume(unsafe { std::slice::from_raw_parts(to, bytes) }))
     }
 
     pub fn wait(&mut self) -> Result<(), Fault> {
@@ -140,7 +150,7 @@ impl Stream {
     }
 }
 
-/// Lends `launch` a pointer to the value of each of a kernel's parameters.
+/// Calls `launch` with a pointer to the value of each of a kernel's parameters.
 pub(super) fn with_parameters<'a, T>(
     kernel: &Kernel,
     mut arguments: [u32; Kernel::ARGUMENTS],
@@ -163,7 +173,7 @@ impl Drop for Stream {
     }
 }
 
-/// Host memory that the GPU can copy from and to while the host goes on.
+/// Page-locked host memory, which the GPU can copy from and to asynchronously.
 struct Pinned {
     start: Handle<u8>,
     bytes: usize,
@@ -173,7 +183,7 @@ struct Pinned {
 impl Pinned {
     fn new(device: &Arc<Device>, bytes: usize) -> Result<Self, DriverError> {
         // SAFETY: the memory is read only after it has been written.
-        let start = device.enter(|| unsafe { result::malloc_host(bytes, 0) })?;
+        let start = device.with_context(|| unsafe { result::malloc_host(bytes, 0) })?;
         Ok(Self { start: Handle(start.cast()), bytes, device: device.clone() })
     }
 }
@@ -181,6 +191,6 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: it is freed once, after its stream has been waited for.
-        let _ = self.device.enter(|| unsafe { result::free_host(self.start.0.cast()) });
+        let _ = self.device.with_context(|| unsafe { result::free_host(self.start.0.cast()) });
     }
 }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{DriverError, result, sys};
 
-use crate::gpu::Kernel;
+use crate::driver::Kernel;
 
-/// A handle of the driver's. It is never dereferenced here.
+/// An opaque handle from the driver. It is never dereferenced here.
 #[derive(Clone, Copy)]
 pub struct Handle<T>(pub *mut T);
 
@@ -17,75 +17,78 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above, and the driver does its own locking.
 unsafe impl<T> Sync for Handle<T> {}
 
-/// A hold on the context. Once no library has one, the driver frees the context's memory.
+/// A retained primary context. Once every library has released it, the driver frees its memory.
 pub struct Device {
     handle: sys::CUdevice,
     context: Handle<sys::CUctx_st>,
-    /// By the address of their PTX.
+    /// The loaded modules, by the address of their PTX.
     modules: Mutex<HashMap<usize, Handle<sys::CUmod_st>>>,
-    process: u32,
+    process_id: u32,
 }
 
 impl Device {
     pub(super) fn open(handle: sys::CUdevice) -> Result<Self, DriverError> {
         // SAFETY: the handle is the driver's own.
         let context = Handle(unsafe { result::primary_ctx::retain(handle) }?);
-        Ok(Self { handle, context, modules: Mutex::default(), process: std::process::id() })
+        Ok(Self { handle, context, modules: Mutex::default(), process_id: std::process::id() })
     }
 
-    /// Makes it this thread's GPU for `work` only, so that other libraries keep theirs.
-    pub(super) fn enter<T>(
+    /// Makes the context current during `work` only, so that other libraries keep theirs.
+    pub(super) fn with_context<T>(
         &self,
         work: impl FnOnce() -> Result<T, DriverError>,
     ) -> Result<T, DriverError> {
         // A forked child may drop what it inherited, but must not call the driver.
-        if std::process::id() != self.process {
+        if std::process::id() != self.process_id {
             return Err(DriverError(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED));
         }
         // SAFETY: the context is retained until this is dropped.
         unsafe { sys::cuCtxPushCurrent_v2(self.context.0) }.result()?;
-        let outcome = apart_from_captures(work);
+        let outcome = with_relaxed_capture_mode(work);
         let mut popped = std::ptr::null_mut();
         // SAFETY: it undoes the push above, and writes one handle.
-        let left = unsafe { sys::cuCtxPopCurrent_v2(&raw mut popped) }.result();
-        outcome.and_then(|value| left.map(|()| value))
+        let pop_result = unsafe { sys::cuCtxPopCurrent_v2(&raw mut popped) }.result();
+        outcome.and_then(|value| pop_result.map(|()| value))
     }
 
     pub fn free_bytes(&self) -> Result<usize, DriverError> {
-        self.enter(result::mem_get_info).map(|(free, _)| free)
+        self.with_context(result::mem_get_info).map(|(free, _)| free)
     }
 
-    /// The context must have been entered.
+    /// Looks up a kernel, loading its module if need be. The context must be current.
     pub(super) fn function(&self, kernel: &Kernel) -> Result<sys::CUfunction, DriverError> {
-        let text = |text: &str| CString::new(text).expect("a kernel's text has no NUL");
+        let c_string = |text: &str| CString::new(text).expect("a kernel's text has no NUL");
         let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
         let module = match modules.get(&kernel.ptx.as_ptr().addr()) {
             Some(module) => module.0,
             // SAFETY: the text ends in NUL and outlives the call.
-            None => unsafe { result::module::load_data(text(kernel.ptx).as_ptr().cast()) }?,
+            None => unsafe { result::module::load_data(c_string(kernel.ptx).as_ptr().cast()) }?,
         };
         modules.insert(kernel.ptx.as_ptr().addr(), Handle(module));
         // SAFETY: modules are unloaded only when this is dropped.
-        unsafe { result::module::get_function(module, text(kernel.name)) }
+        unsafe { result::module::get_function(module, c_string(kernel.name)) }
     }
 
-    pub(super) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Span, DriverError> {
+    pub(super) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<DevicePointer, DriverError> {
         // SAFETY: the memory is only ever read as integers, of which any bits are valid.
-        let address = self.enter(|| unsafe { result::malloc_sync(bytes) })?;
-        Ok(Span { address, _owner: Some(Arc::new(Allocation { address, device: self.clone() })) })
+        let address = self.with_context(|| unsafe { result::malloc_sync(bytes) })?;
+        Ok(DevicePointer {
+            address,
+            _owner: Some(Arc::new(Allocation { address, device: self.clone() })),
+        })
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if std::process::id() != self.process {
+        if std::process::id() != self.process_id {
             return;
         }
         // Another library may keep the context, and the modules would stay with it.
         let modules = std::mem::take(&mut self.modules);
         for module in modules.into_inner().unwrap_or_else(PoisonError::into_inner).into_values() {
             // SAFETY: each stream and graph holds the device, so none is left to run its kernels.
-            let _ = self.enter(|| unsafe { result::module::unload(module.0) });
+            let _ = self.with_context(|| unsafe { result::module::unload(module.0) });
         }
         // SAFETY: it undoes the one retain in `open`.
         let _ = unsafe { result::primary_ctx::release(self.handle) };
@@ -93,8 +96,10 @@ impl Drop for Device {
 }
 
 /// While another library captures a graph, the driver by default refuses to allocate or wait in any
-/// thread, and spoils that capture. Our work is on streams of our own, and no part of it.
-fn apart_from_captures<T>(work: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
+/// thread, and invalidates that capture. Our work is on our own streams, and no part of it.
+fn with_relaxed_capture_mode<T>(
+    work: impl FnOnce() -> Result<T, DriverError>,
+) -> Result<T, DriverError> {
     let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: it swaps one value with this thread's.
     let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) }.result();
@@ -112,23 +117,23 @@ struct Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: it is freed once, and the driver first waits for work that is under way.
-        let _ = self.device.enter(|| unsafe { result::free_sync(self.address) });
+        let _ = self.device.with_context(|| unsafe { result::free_sync(self.address) });
     }
 }
 
 /// An address on the GPU. It keeps its allocation alive, unless that is another library's.
 #[derive(Clone)]
-pub struct Span {
+pub struct DevicePointer {
     pub(super) address: u64,
     _owner: Option<Arc<Allocation>>,
 }
 
-impl Span {
+impl DevicePointer {
     pub(super) fn borrowed(address: u64) -> Self {
         Self { address, _owner: None }
     }
 
-    pub fn skip(&self, bytes: usize) -> Self {
+    pub fn offset_by(&self, bytes: usize) -> Self {
         Self { address: self.address + bytes as u64, ..self.clone() }
     }
 }

@@ -1,0 +1,75 @@
+//! The handle through which a learner uses the device that it was given.
+
+use std::sync::{Arc, OnceLock};
+
+use tabmill_base::{ErrorKind, Note, Result};
+
+use crate::discovery::adapter::FailedSelfTests;
+use crate::{Gpu, KernelSet};
+
+/// The GPU that a job was given, if any, and what happens if it fails. The default is the CPU.
+#[derive(Default)]
+pub struct Seat {
+    gpu: Option<Arc<Gpu>>,
+    allows_fallback: bool,
+    pub(crate) request: Option<String>,
+    fallback_cause: OnceLock<String>,
+    /// The job's kernels that the GPU cannot run.
+    pub(crate) failed_self_tests: FailedSelfTests,
+}
+
+impl Seat {
+    /// Runs on `gpu`, where a failure is an error.
+    pub fn on(gpu: &Arc<Gpu>) -> Self {
+        Self { gpu: Some(gpu.clone()), ..Self::default() }
+    }
+
+    /// Runs on `gpu` until it fails, and then on the CPU.
+    pub fn with_cpu_fallback(gpu: &Arc<Gpu>) -> Self {
+        Self { allows_fallback: true, ..Self::on(gpu) }
+    }
+
+    /// Returns the device as the user asked for it, for external models that choose their own.
+    pub fn request(&self) -> &str {
+        self.request.as_deref().unwrap_or("cpu")
+    }
+
+    /// Returns the GPU, unless the job has fallen back to the CPU.
+    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
+        self.gpu.as_ref().filter(|_| self.fallback_cause.get().is_none())
+    }
+
+    /// Whether the part of the job that needs these `kernels` must be done on the CPU.
+    pub fn excludes(&self, kernels: &KernelSet) -> bool {
+        self.failed_self_tests.iter().any(|(failed, _)| *failed == kernels)
+    }
+
+    /// Whether any of the job may run on the CPU, so that the host must keep its data.
+    pub fn may_use_cpu(&self) -> bool {
+        self.gpu.is_none() || self.allows_fallback
+    }
+
+    /// Runs `work` on the GPU. `None` means that the CPU must do it, and all later work too.
+    pub fn attempt<T>(&self, work: impl FnOnce(&Arc<Gpu>) -> Result<T>) -> Result<Option<T>> {
+        match self.gpu().map(work).transpose() {
+            Err(error) if self.allows_fallback && error.kind() == ErrorKind::Device => {
+                self.fallback_cause.get_or_init(|| error.to_string());
+                Ok(None)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Returns notes on any work that was meant for a GPU and done on the CPU.
+    pub fn notes(&self) -> Vec<Note> {
+        let failed = self.failed_self_tests.iter().map(|(_, problem)| {
+            let message = format!("the CPU did some of the GPU's work, as {problem}");
+            Note::new("self_test_failed", message)
+        });
+        let lost = self.fallback_cause.get().map(|error| {
+            let cause = error.rsplit_once(". ").map_or(&**error, |(cause, _)| cause);
+            Note::new("device_lost", format!("{cause}, so the work went on on the CPU"))
+        });
+        failed.chain(lost).collect()
+    }
+}

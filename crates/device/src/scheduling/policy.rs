@@ -1,0 +1,152 @@
+//! Decides where a job runs, from the user's request and the job's estimated resources.
+
+use std::sync::Arc;
+
+use tabmill_base::{Context, Error, ErrorKind, Result};
+
+use super::auto::Auto;
+use crate::discovery::probe;
+use crate::request::Request;
+use crate::{Demand, Gpu, KernelSet, Placement, Seat};
+
+/// A request that this host can serve. It keeps its GPU open. The default is the CPU.
+#[derive(Clone, Default)]
+pub struct Policy(Option<Resolved>);
+
+#[derive(Clone)]
+enum Resolved {
+    Cpu,
+    Auto(Arc<Auto>),
+    Gpu(Request, Arc<Gpu>),
+}
+
+impl Policy {
+    /// Accepts or refuses `device`, else `TABMILL_DEVICE`, else `cpu`. Call it before reading data.
+    /// A GPU is refused if all of the `kernel_sets` fail their self-tests there.
+    pub fn new(device: Option<&str>, kernel_sets: &[&'static KernelSet]) -> Result<Self> {
+        let resolve = |name: &str| match name.parse()? {
+            Request::Cpu => Ok(Resolved::Cpu),
+            Request::Auto => Ok(Resolved::Auto(Arc::default())),
+            request => match probe::open_first(request, kernel_sets) {
+                Ok(gpu) => Ok(Resolved::Gpu(request, gpu)),
+                Err(problem) => Err(device_error(request, &problem)),
+            },
+        };
+        let variable = std::env::var("TABMILL_DEVICE").ok().filter(|name| !name.is_empty());
+        let from_variable =
+            || Some(resolve(&variable?).map_err(|error| error.within("TABMILL_DEVICE")));
+        device.map(resolve).or_else(from_variable).transpose().map(Self)
+    }
+
+    /// Returns `cpu`, `auto`, or the name of the GPU that the request resolved to.
+    pub fn device(&self) -> String {
+        match &self.0 {
+            None | Some(Resolved::Cpu) => Request::Cpu.to_string(),
+            Some(Resolved::Auto(_)) => Request::Auto.to_string(),
+            Some(Resolved::Gpu(_, gpu)) => gpu.name(),
+        }
+    }
+
+    /// Returns the device as the user asked for it.
+    pub fn request(&self) -> String {
+        match &self.0 {
+            Some(Resolved::Gpu(request, _)) => request.to_string(),
+            _ => self.device(),
+        }
+    }
+
+    /// Fails if a GPU was asked for, since `learner` runs only on the CPU.
+    pub fn allow_cpu(&self, learner: &str) -> Result<()> {
+        match &self.0 {
+            Some(Resolved::Gpu(_, gpu)) => Err(device_error(
+                gpu.name(),
+                &format!("{learner} has no GPU kernels. Choose cpu or auto"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Decides where one learner's job runs.
+    pub fn place(
+        &self,
+        learner: &str,
+        estimate: &Demand,
+        context: &Context<'_>,
+    ) -> Result<(Placement, Seat)> {
+        let external =
+            estimate.own_choice.as_ref().map(|choose| choose(&self.request())).transpose()?;
+        let (mut device, mut reason) = match &external {
+            Some(external) if self.0.is_some() => (Seat::default(), external.reason.clone()),
+            _ => self.choose_device(estimate, context.threads())?,
+        };
+        device.request = Some(self.request());
+        if let Some(explain) = &estimate.explain {
+            reason = format!("{reason}; {}", explain(device.gpu()));
+        }
+        let device_name =
+            external.map(|external| external.device).or_else(|| Some(device.gpu()?.name()));
+        let placement = Placement {
+            name: learner.to_owned(),
+            device: device_name.unwrap_or(Request::Cpu.to_string()),
+            hardware: device.gpu().map(|gpu| gpu.physical.properties.model.clone()),
+            reason,
+            memory: device.gpu().map_or(estimate.cpu_bytes, |_| estimate.gpu_bytes) as u64,
+            threads: context.threads(),
+            simd: context.simd.name().to_owned(),
+        };
+        Ok((placement, device))
+    }
+
+    fn choose_device(&self, estimate: &Demand, threads: usize) -> Result<(Seat, String)> {
+        let wrong_device = |request: Request, data_gpu: &Gpu| {
+            Err(device_error(
+                request,
+                &format!("the bins are on {}. Choose that device", data_gpu.name()),
+            ))
+        };
+        match (&estimate.home, &self.0) {
+            (Some(data_gpu), Some(Resolved::Cpu)) => wrong_device(Request::Cpu, data_gpu),
+            (Some(data_gpu), Some(Resolved::Gpu(request, _)))
+                if !request.allows(data_gpu.physical.back_end, data_gpu.physical.index) =>
+            {
+                wrong_device(*request, data_gpu)
+            }
+            (Some(data_gpu), _) => require_gpu(data_gpu, estimate, "the bins are there"),
+            (_, None) => Ok((Seat::default(), "the default device".to_owned())),
+            (_, Some(Resolved::Cpu)) => Ok((Seat::default(), "as requested".to_owned())),
+            _ if estimate.kernels.is_empty() => {
+                Ok((Seat::default(), "it has no GPU kernels".to_owned()))
+            }
+            (_, Some(Resolved::Gpu(_, gpu))) => require_gpu(gpu, estimate, "as requested"),
+            (_, Some(Resolved::Auto(auto))) => {
+                let (device, reason) = auto
+                    .choose(estimate, threads)
+                    .unwrap_or_else(|reason| (Seat::default(), reason));
+                Ok((device, format!("chosen by auto, as {reason}")))
+            }
+        }
+    }
+}
+
+/// Places a job on a GPU that was asked for. Kernels that fail there leave their family to the CPU,
+/// as if it had none: [`Policy::new`] has refused a run in which that would be all of them.
+fn require_gpu(gpu: &Arc<Gpu>, estimate: &Demand, reason: &str) -> Result<(Seat, String)> {
+    let failed = probe::adapter_of(gpu)
+        .and_then(|adapter| adapter.failed_self_tests(gpu, &estimate.kernels));
+    let failed = failed.map_err(|problem| device_error(gpu.name(), &problem.to_string()))?;
+    let (mut device, reason) = match failed.first() {
+        Some((_, problem)) if failed.len() == estimate.kernels.len() => {
+            (Seat::default(), format!("{} cannot be used: {}", gpu.name(), problem.cause))
+        }
+        _ => match estimate.memory_shortage(gpu) {
+            Some(problem) => return Err(device_error(gpu.name(), &problem)),
+            None => (Seat::on(gpu), reason.to_owned()),
+        },
+    };
+    device.failed_self_tests = failed;
+    Ok((device, reason))
+}
+
+fn device_error(device: impl std::fmt::Display, problem: &str) -> Error {
+    Error::new(ErrorKind::Device, format!("cannot use the device {device}: {problem}"))
+}
