@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-/// The least limit, in bytes. None off Linux, or if no group has one.
+/// The smallest of those limits, in bytes. `None` off Linux, or if no group has a limit.
 pub fn memory_limit() -> Option<u64> {
-    least_limit(|path| std::fs::read_to_string(path).ok())
+    min_limit(|path| std::fs::read_to_string(path).ok())
 }
 
-fn least_limit(read: impl Fn(&Path) -> Option<String>) -> Option<u64> {
+fn min_limit(read: impl Fn(&Path) -> Option<String>) -> Option<u64> {
     let groups = read(Path::new("/proc/self/cgroup"))?;
     let mounts = read(Path::new("/proc/self/mountinfo"))?;
     let mut limits = Vec::new();
@@ -34,20 +34,20 @@ struct Mount<'a> {
     is_version_2: bool,
 }
 
-fn names_memory(list: &str) -> bool {
+fn lists_memory_controller(list: &str) -> bool {
     list.split(',').any(|name| name == "memory")
 }
 
 impl<'a> Mount<'a> {
     /// From a line of mountinfo, which proc(5) describes.
     fn parse(line: &'a str) -> Option<Self> {
-        let (place, filesystem) = line.split_once(" - ")?;
+        let (location, filesystem) = line.split_once(" - ")?;
         let is_version_2 = match filesystem.split(' ').collect::<Vec<_>>()[..] {
             ["cgroup2", ..] => true,
-            ["cgroup", _, options] if names_memory(options) => false,
+            ["cgroup", _, options] if lists_memory_controller(options) => false,
             _ => return None,
         };
-        let mut fields = place.split(' ').skip(3);
+        let mut fields = location.split(' ').skip(3);
         Some(Self { root: fields.next()?, point: fields.next()?, is_version_2 })
     }
 
@@ -55,8 +55,11 @@ impl<'a> Mount<'a> {
     fn group<'b>(&self, groups: &'b str) -> Option<&'b Path> {
         groups.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let is_here =
-                if self.is_version_2 { controllers.is_empty() } else { names_memory(controllers) };
+            let is_here = if self.is_version_2 {
+                controllers.is_empty()
+            } else {
+                lists_memory_controller(controllers)
+            };
             is_here.then(|| Path::new(path))
         })
     }
@@ -71,13 +74,13 @@ mod tests {
     use super::*;
 
     fn limit_among(files: &[[&str; 2]]) -> Option<u64> {
-        least_limit(|path| {
+        min_limit(|path| {
             files.iter().find(|[name, _]| Path::new(name) == path).map(|[_, text]| text.to_string())
         })
     }
 
     #[test]
-    fn the_least_limit_along_the_path_holds() {
+    fn the_smallest_limit_along_the_path_applies() {
         let files = [
             ["/proc/self/cgroup", "0::/jobs/user/step\n"],
             ["/proc/self/mountinfo", "30 23 0:26 / /cg rw shared:4 - cgroup2 cgroup2 rw\n"],

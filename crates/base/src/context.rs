@@ -1,3 +1,5 @@
+//! The context of a call: its threads, its SIMD level, and the observer of its progress.
+
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -5,16 +7,18 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use crate::pool::Pool;
 use crate::{Error, Result, Simd};
 
-const MOST_THREADS: usize = 1024;
-const BRIEF_NANOSECONDS: usize = 5000;
+const MAX_THREADS: usize = 1024;
+const MIN_PARALLEL_NANOSECONDS: usize = 5000;
 
 /// A step of a run, for a progress display.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Progress<'a> {
-    /// How long a search is likely to take, or where a learner will run and why. Each is said once, beforehand.
+    /// How long a search is likely to take, or where a learner will run and why. Each is reported
+    /// once, beforehand.
     Planned(&'a str),
-    /// A learner of a search has finished, with this result. From the first on, there is a model to keep.
+    /// A trial of a search has finished, with this result. After the first, there is a model to
+    /// keep.
     Tried(&'a str),
     /// A stage whose length is not known has begun.
     Stage(&'a str),
@@ -25,11 +29,11 @@ pub enum Progress<'a> {
         stage: &'a str,
         /// Rounds done.
         done: u64,
-        /// The most rounds that the stage can take.
+        /// The maximum number of rounds in the stage.
         limit: u64,
         /// The name of the metric that training follows.
         metric: &'a str,
-        /// Its value for each set of rows that is not learned from, by the set's name.
+        /// The metric's value on each held-out or validation set, with the set's name.
         scores: &'a [(&'a str, f64)],
     },
 }
@@ -51,18 +55,19 @@ pub trait Observer: Sync {
     /// Receives each step.
     fn progress(&self, _step: Progress<'_>) {}
 
-    /// Asked many times a second; `true` ends the run with an interruption error.
+    /// Polled many times a second. Returning `true` ends the run with an interruption error.
     fn interrupted(&self) -> bool {
         false
     }
 
-    /// Asked after each round is reported; `true` makes it the last of its stage, with no error.
+    /// Polled after each round is reported. Returning `true` ends the stage there, with no error.
     fn has_enough(&self) -> bool {
         false
     }
 
-    /// Asked when a search that has a model is interrupted; `true` makes it return that model, with
-    /// a note. [`Self::interrupted`] must then be false until the caller gives up on that too.
+    /// Polled when a search that already has a model is interrupted. Returning `true` makes the
+    /// search return that model, with a note. [`Self::interrupted`] must then return `false`,
+    /// unless the caller wants to abandon that too.
     fn settles(&self) -> bool {
         false
     }
@@ -77,23 +82,23 @@ impl Observer for Silent {}
 #[derive(Clone, Copy, Debug)]
 pub struct Worker(usize);
 
-/// Scratch space of which each thread has its own.
-pub struct PerWorker<T>(Vec<Apart<Mutex<T>>>);
+/// One value of scratch space for each thread.
+pub struct PerWorker<T>(Vec<CachePadded<Mutex<T>>>);
 
 /// Keeps one thread's data off the cache lines of another's.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
 impl<T: Default> PerWorker<T> {
     /// One default `T` for each thread of `context`.
     pub fn new(context: &Context<'_>) -> Self {
-        Self((0..context.threads).map(|_| Apart::default()).collect())
+        Self((0..context.threads).map(|_| CachePadded::default()).collect())
     }
 }
 
 impl<T> PerWorker<T> {
-    /// The worker's own value.
+    /// Locks the value of `worker`.
     pub fn get(&self, worker: Worker) -> MutexGuard<'_, T> {
         self.0[worker.0].0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -106,8 +111,8 @@ pub struct Context<'a> {
     pub simd: Simd,
     observer: &'a dyn Observer,
     pool: OnceLock<Mutex<Pool>>,
-    /// The same context with one thread, unless this is it.
-    alone: Option<Box<Self>>,
+    /// A single-threaded copy of this context, or `None` if this one has a single thread.
+    single_threaded: Option<Box<Self>>,
 }
 
 impl<'a> Context<'a> {
@@ -115,29 +120,38 @@ impl<'a> Context<'a> {
     /// No thread starts until there is work to share.
     pub fn new(threads: Option<usize>, observer: &'a dyn Observer) -> Result<Self> {
         let threads = match threads {
-            Some(threads @ 1..=MOST_THREADS) => threads,
+            Some(threads @ 1..=MAX_THREADS) => threads,
             Some(threads) => return Err(bad_threads("the number of threads", threads)),
             None => default_threads()?,
         };
         let simd = Simd::chosen()?;
-        let with = |threads, alone| Self { threads, simd, observer, pool: OnceLock::new(), alone };
+        let with = |threads, single_threaded| Self {
+            threads,
+            simd,
+            observer,
+            pool: OnceLock::new(),
+            single_threaded,
+        };
         Ok(with(threads, (threads > 1).then(|| Box::new(with(1, None)))))
     }
 
-    /// The context for a step that would take one thread about so long. A brief step stays on this
-    /// thread, because moving its data to another core would take longer.
+    /// The context for a step that would take one thread about `nanoseconds`. A short step stays on
+    /// this thread, because moving its data to another core would take longer.
     pub fn for_work(&self, nanoseconds: usize) -> &Self {
-        self.alone.as_deref().filter(|_| nanoseconds < BRIEF_NANOSECONDS).unwrap_or(self)
+        self.single_threaded
+            .as_deref()
+            .filter(|_| nanoseconds < MIN_PARALLEL_NANOSECONDS)
+            .unwrap_or(self)
     }
 
-    /// A context of one thread and no observer, which a task of this one may use.
+    /// A single-threaded context with no observer, for use inside a task of this one.
     pub fn detached(&self) -> Context<'static> {
         Context {
             threads: 1,
             simd: self.simd,
             observer: &Silent,
             pool: OnceLock::new(),
-            alone: None,
+            single_threaded: None,
         }
     }
 
@@ -146,7 +160,7 @@ impl<'a> Context<'a> {
         self.observer.has_enough()
     }
 
-    /// Whether the observer, having interrupted a search, will take the best model so far.
+    /// Whether the observer, having interrupted a search, accepts the best model so far.
     pub fn settles(&self) -> bool {
         self.observer.settles()
     }
@@ -156,7 +170,7 @@ impl<'a> Context<'a> {
         self.threads
     }
 
-    /// Tells the observer of a step.
+    /// Reports a step to the observer.
     pub fn report(&self, step: Progress<'_>) {
         self.observer.progress(step);
     }
@@ -169,8 +183,9 @@ impl<'a> Context<'a> {
     /// Runs `work` on every task, in any order. Tasks should take well under a second, since an
     /// interruption is noticed between them, and must not use the context themselves.
     ///
-    /// Each thread starts on its own stretch of the list, so one that is passed again and again,
-    /// such as the blocks of a table, stays in the same caches.
+    /// Each thread starts on its own contiguous part of the list and then steals from the others.
+    /// So a list that is passed repeatedly, such as the blocks of a table, stays in the same
+    /// caches.
     pub fn for_each<T: Send>(
         &self,
         tasks: impl IntoIterator<Item = T>,
@@ -181,11 +196,11 @@ impl<'a> Context<'a> {
         if workers <= 1 {
             return tasks.try_for_each(|task| self.check().map(|()| work(task, Worker(0))));
         }
-        let mut stretch = |workers_left: usize| {
+        let mut next_queue = |workers_left: usize| {
             let length = tasks.len().div_ceil(workers_left);
-            Apart(Mutex::new(tasks.by_ref().take(length).collect::<VecDeque<T>>()))
+            CachePadded(Mutex::new(tasks.by_ref().take(length).collect::<VecDeque<T>>()))
         };
-        let queues = PerWorker((1..=workers).rev().map(&mut stretch).collect());
+        let queues = PerWorker((1..=workers).rev().map(&mut next_queue).collect());
         let stopped = AtomicBool::new(false);
         let drain = |worker: usize| {
             for owner in (worker..workers).chain(0..worker.min(workers)) {
@@ -242,9 +257,9 @@ impl<'a> Context<'a> {
 fn default_threads() -> Result<usize> {
     match std::env::var("TABMILL_THREADS").unwrap_or_default().as_str() {
         // The standard library obeys the affinity mask and cgroup v1 and v2 quotas.
-        "" => Ok(std::thread::available_parallelism().map_or(1, |n| n.get().min(MOST_THREADS))),
+        "" => Ok(std::thread::available_parallelism().map_or(1, |n| n.get().min(MAX_THREADS))),
         text => match text.parse() {
-            Ok(threads @ 1..=MOST_THREADS) => Ok(threads),
+            Ok(threads @ 1..=MAX_THREADS) => Ok(threads),
             _ => Err(bad_threads("TABMILL_THREADS", text)),
         },
     }
@@ -252,7 +267,7 @@ fn default_threads() -> Result<usize> {
 
 fn bad_threads(what: &str, given: impl std::fmt::Display) -> Error {
     Error::parameter(format!(
-        "{what} is {given}. Give a whole number from 1 to {MOST_THREADS}, or none for all cores"
+        "{what} is {given}. Give a whole number from 1 to {MAX_THREADS}, or none for all cores"
     ))
 }
 

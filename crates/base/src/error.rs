@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// The result of anything in tabmill that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Whose fault an [`Error`] is, which decides the exit status and the Python exception.
+/// The category of an [`Error`], which decides the exit status and the Python exception.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Internal,
 }
 
-/// A failure, with a message that names the cause and the cure.
+/// A failure, with a message that says what went wrong and how to fix it.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -61,16 +61,16 @@ impl Error {
         Self::new(ErrorKind::Interrupted, "interrupted")
     }
 
-    /// Leaves for the nearest [`catch_panic`], from a place that cannot return an error.
+    /// Unwinds to the nearest [`catch_panic`], for code that cannot return an error.
     pub fn unwind(self) -> ! {
         std::panic::resume_unwind(Box::new(self))
     }
 
-    /// Puts the place of the failure, such as a file name, in front of the message.
-    pub fn within(self, place: impl fmt::Display) -> Self {
+    /// Prefixes the message with the location of the failure, such as a file name.
+    pub fn within(self, location: impl fmt::Display) -> Self {
         match self.kind {
             ErrorKind::Interrupted => self,
-            kind => Self::new(kind, format!("{place}: {}", self.message)),
+            kind => Self::new(kind, format!("{location}: {}", self.message)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Writing a file so that it is either whole or untouched.
+//! Atomic file writes: the file is either complete or untouched.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -17,7 +17,7 @@ pub fn write_atomically(
         if is_stream(path) {
             return write_buffered(&File::options().write(true).open(path)?, fill);
         }
-        let destination = followed(path);
+        let destination = resolve_links(path);
         let temporary = temporary_beside(&destination)?;
         write_buffered(temporary.as_file(), fill)?;
         temporary.as_file().sync_all()?;
@@ -31,7 +31,7 @@ pub fn check_writable(path: &Path) -> Result<()> {
     if is_stream(path) {
         return Ok(());
     }
-    temporary_beside(&followed(path)).map(drop).map_err(|error| write_error(path, error))
+    temporary_beside(&resolve_links(path)).map(drop).map_err(|error| write_error(path, error))
 }
 
 /// A pipe or a device such as `/dev/null` must be written to, not replaced.
@@ -39,8 +39,8 @@ fn is_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-/// A link keeps pointing at the file that it named.
-fn followed(path: &Path) -> PathBuf {
+/// Resolves symbolic links, so that a link keeps pointing at the file after it is replaced.
+fn resolve_links(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }
 
@@ -71,7 +71,7 @@ fn write_buffered(
 fn write_error(path: &Path, error: io::Error) -> Error {
     use io::ErrorKind as Io;
     let error = match error.downcast::<Error>() {
-        Ok(own) => return own,
+        Ok(inner) => return inner,
         Err(error) => error,
     };
     let (kind, cause) = match error.kind() {

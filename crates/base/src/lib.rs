@@ -1,4 +1,4 @@
-//! What every tabmill crate stands on: errors, notes, threads and reproducible arithmetic.
+//! Foundations of every tabmill crate: errors, notes, threads and reproducible arithmetic.
 
 pub mod cgroup;
 mod context;

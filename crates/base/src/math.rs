@@ -31,12 +31,12 @@ pub fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits((exponent.wrapping_add(1023) as u64) << 52)
 }
 
-/// The least `e` with `|x| < 2^e`, for normal `x`; -1022 for zero and subnormals.
+/// The smallest `e` with `|x| < 2^e` for normal `x`, and -1022 for zero and subnormals.
 pub fn exponent_above(x: f64) -> i64 {
     ((x.to_bits() >> 52) & 0x7ff) as i64 - 1022
 }
 
-/// An integer that orders as the number does; it is faster to sort and search. -0 comes before 0.
+/// An integer with the same order as `x`, which is faster to sort and search. -0 comes before 0.
 #[inline(always)]
 pub fn order_key(x: f64) -> i64 {
     let bits = x.to_bits() as i64;
@@ -53,8 +53,8 @@ pub fn from_order_key(key: i64) -> f64 {
 #[inline(always)]
 pub fn exp(x: f64) -> f64 {
     let x = x.clamp(-700.0, 700.0);
-    let twos = round_to_int(x * LOG2_E);
-    let r = (x - int_to_float(twos) * LN_2_HEAD) - int_to_float(twos) * LN_2_TAIL;
+    let exponent = round_to_int(x * LOG2_E);
+    let r = (x - int_to_float(exponent) * LN_2_HEAD) - int_to_float(exponent) * LN_2_TAIL;
     // Taylor's series from the square on, in pairs so that the chain of dependent steps is short.
     let pair = |factorial: f64, next: f64| 1.0 / factorial + r * (1.0 / (factorial * next));
     let r2 = r * r;
@@ -62,19 +62,19 @@ pub fn exp(x: f64) -> f64 {
     let low = pair(2.0, 3.0) + r2 * pair(24.0, 5.0);
     let middle = pair(720.0, 7.0) + r2 * pair(40_320.0, 9.0);
     let high = pair(3_628_800.0, 11.0) + r2 * pair(479_001_600.0, 13.0);
-    (1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))) * power_of_two(twos)
+    (1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))) * power_of_two(exponent)
 }
 
 /// The natural logarithm of a positive normal number, to about two units in the last place.
 #[inline(always)]
 pub fn ln(x: f64) -> f64 {
-    let twos = (x.to_bits() as i64).wrapping_sub((SQRT_2 / 2.0).to_bits() as i64) >> 52;
-    let mantissa = f64::from_bits(x.to_bits().wrapping_sub((twos << 52) as u64));
+    let exponent = (x.to_bits() as i64).wrapping_sub((SQRT_2 / 2.0).to_bits() as i64) >> 52;
+    let mantissa = f64::from_bits(x.to_bits().wrapping_sub((exponent << 52) as u64));
     // ln m = 2 atanh(s), and |s| < 0.18 because m lies within a factor of √2 of one.
     let s = (mantissa - 1.0) / (mantissa + 1.0);
     let series = (1..=10).rev().fold(0.0, |sum, k| (sum + 1.0 / f64::from(2 * k + 1)) * (s * s));
-    let twos = int_to_float(twos);
-    twos * LN_2_HEAD + (2.0 * s + (2.0 * s * series + twos * LN_2_TAIL))
+    let exponent = int_to_float(exponent);
+    exponent * LN_2_HEAD + (2.0 * s + (2.0 * s * series + exponent * LN_2_TAIL))
 }
 
 /// The logistic function.

@@ -1,4 +1,4 @@
-//! Amounts of memory, and allocations that may be refused.
+//! Memory sizes, and allocations that fail with an error instead of aborting.
 
 use std::cell::Cell;
 use std::fs::read_to_string;
@@ -9,9 +9,9 @@ use bytemuck::Zeroable;
 use crate::text::quoted;
 use crate::{Error, ErrorKind, Result, cgroup};
 
-const LEAST_BUDGET: f64 = 1e6;
+const MIN_BUDGET_BYTES: f64 = 1e6;
 
-/// The bytes in a size such as `500MB` or `1.5GiB`.
+/// Parses a size such as `500MB` or `1.5GiB` into bytes.
 pub fn parse_size(text: &str) -> Result<usize> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
@@ -20,7 +20,7 @@ pub fn parse_size(text: &str) -> Result<usize> {
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
     let bytes = number.trim().parse::<f64>().ok().zip(power);
     match bytes.map(|(number, power)| number * f64::powi(step, power as i32)) {
-        Some(bytes) if bytes >= LEAST_BUDGET => Ok(bytes as usize),
+        Some(bytes) if bytes >= MIN_BUDGET_BYTES => Ok(bytes as usize),
         _ => Err(Error::parameter(format!(
             "memory is {}. Give a size of at least 1MB, such as 500MB or 2GB",
             quoted(text)
@@ -28,7 +28,7 @@ pub fn parse_size(text: &str) -> Result<usize> {
     }
 }
 
-/// "640 kB", "12 MB", "1.5 GB".
+/// Formats a number of bytes, as in "640 kB", "12 MB" or "1.5 GB".
 pub fn size(bytes: usize) -> String {
     match bytes as f64 {
         bytes @ ..1e6 => format!("{:.0} kB", bytes / 1e3),
@@ -37,7 +37,7 @@ pub fn size(bytes: usize) -> String {
     }
 }
 
-/// The error for `bytes` that the system would not give for `purpose`.
+/// The error for a failed allocation of `bytes` for `purpose`.
 pub fn refused(bytes: usize, purpose: &str) -> Error {
     let message = format!(
         "the system refused {} of memory for {purpose}. Use fewer rows or classes at a time, or \
@@ -47,22 +47,22 @@ pub fn refused(bytes: usize, purpose: &str) -> Error {
     Error::new(ErrorKind::System, message)
 }
 
-/// The bytes that this process could still touch before it is killed, if it were alone. `None` off
-/// Linux, or where there is swap.
+/// The bytes that this process could still use before it is killed, ignoring other processes.
+/// `None` off Linux, or where there is swap.
 pub fn headroom() -> Option<usize> {
     static LIMIT: LazyLock<Option<usize>> = LazyLock::new(|| {
         let machine = read_to_string("/proc/meminfo").ok()?;
         let total = proc_bytes(&machine, "MemTotal:")?;
-        let of_group = cgroup::memory_limit().and_then(|limit| usize::try_from(limit).ok());
+        let cgroup_limit = cgroup::memory_limit().and_then(|limit| usize::try_from(limit).ok());
         let has_swap = proc_bytes(&machine, "SwapTotal:") != Some(0);
-        (!has_swap).then(|| total.min(of_group.unwrap_or(total)))
+        (!has_swap).then(|| total.min(cgroup_limit.unwrap_or(total)))
     });
     let limit = (*LIMIT)?;
     let used = proc_bytes(&read_to_string("/proc/self/status").ok()?, "RssAnon:")?;
     Some(limit.saturating_sub(used))
 }
 
-/// From a line such as `MemTotal:  8000 kB`.
+/// Reads the bytes from a line such as `MemTotal:  8000 kB`.
 fn proc_bytes(text: &str, key: &str) -> Option<usize> {
     let line = text.lines().find_map(|line| line.strip_prefix(key))?;
     Some(line.strip_suffix("kB")?.trim().parse::<usize>().ok()?.saturating_mul(1024))
@@ -72,7 +72,7 @@ thread_local! {
     static IS_REFUSAL_HANDLED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs an allocation whose refusal the caller handles. The command ends at any other that is refused.
+/// Runs an allocation whose failure the caller handles. The command exits on any other failure.
 pub fn fallibly<T>(allocate: impl FnOnce() -> T) -> T {
     let before = IS_REFUSAL_HANDLED.replace(true);
     let outcome = allocate();
@@ -92,12 +92,12 @@ pub fn zeros<T: Zeroable>(length: usize, purpose: &str) -> Result<Vec<T>> {
         .map_err(|()| refused(length.saturating_mul(size_of::<T>()), purpose))
 }
 
-/// For work that takes so many `bytes` in pieces, of which a refused one would abort the process.
-/// They are asked for at once and not touched, which costs nothing.
+/// Checks that `bytes` can be allocated, before work that allocates them in pieces and would abort
+/// if one failed. The memory is reserved and never touched, which costs nothing.
 pub fn check_room(bytes: usize, purpose: &str) -> Result<()> {
-    let mut room = Vec::<u8>::new();
-    fallibly(|| room.try_reserve_exact(bytes)).map_err(|_| refused(bytes, purpose))?;
-    std::hint::black_box(room);
+    let mut reserved = Vec::<u8>::new();
+    fallibly(|| reserved.try_reserve_exact(bytes)).map_err(|_| refused(bytes, purpose))?;
+    std::hint::black_box(reserved);
     Ok(())
 }
 
@@ -121,6 +121,9 @@ mod tests {
     #[test]
     fn an_impossible_buffer_is_an_error() {
         assert_eq!(zeros::<f64>(1 << 58, "scores").unwrap_err().kind(), ErrorKind::System);
-        assert_eq!([1 << 20, 1 << 58].map(|own| check_room(own, "scores").is_ok()), [true, false]);
+        assert_eq!(
+            [1 << 20, 1 << 58].map(|bytes| check_room(bytes, "scores").is_ok()),
+            [true, false]
+        );
     }
 }

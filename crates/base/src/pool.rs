@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// How long a waiting thread stays awake.
-const PATIENCE: Duration = Duration::from_micros(500);
+/// How long a waiting thread spins before it sleeps.
+const SPIN_TIME: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 struct Shared {
@@ -33,7 +33,7 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// Starts up to `helpers` threads. Fewer, if the system refuses some, only cost time.
+    /// Starts up to `helpers` threads. If the system refuses some, the work only takes longer.
     pub fn start(helpers: usize) -> Self {
         let shared = Arc::<Shared>::default();
         let spawn = |number| {
@@ -45,17 +45,18 @@ impl Pool {
         Self { shared, helpers }
     }
 
-    /// Runs `job(0)` here, and `job(n)` on each helper `n` that turns up before that returns.
+    /// Runs `job(0)` on this thread, and `job(n)` on each helper `n` that wakes before that
+    /// returns.
     #[allow(unsafe_code)]
     pub fn share(&mut self, job: Job<'_>) {
         // SAFETY: only the lifetime changes. Helpers use the job only under the read lock, and it
         // is withdrawn under the write lock before this function returns or unwinds.
         self.post(Some(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }));
         self.wake_helpers();
-        let own = catch_unwind(AssertUnwindSafe(|| job(0)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| job(0)));
         self.post(None);
-        let helpers = self.shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(panic) = own.err().or(helpers) {
+        let helper_panic = self.shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(panic) = outcome.err().or(helper_panic) {
             resume_unwind(panic);
         }
     }
@@ -103,7 +104,7 @@ fn serve(shared: &Shared, number: usize) {
     }
 }
 
-/// Tries until `attempt` gives something or patience runs out, letting other threads have the core.
+/// Spins until `attempt` succeeds or [`SPIN_TIME`] passes, yielding the core to other threads.
 fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let mut since = None;
     loop {
@@ -113,7 +114,7 @@ fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
             }
             std::hint::spin_loop();
         }
-        if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if since.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME {
             return None;
         }
         thread::yield_now();
@@ -140,11 +141,11 @@ mod tests {
         });
         assert!(outcome.unwrap_err().to_string().contains("in the helper"));
 
-        thread::sleep(10 * PATIENCE);
+        thread::sleep(10 * SPIN_TIME);
         let finished = AtomicUsize::new(0);
         pool.share(&|worker| {
             both.wait();
-            thread::sleep(10 * PATIENCE * worker as u32);
+            thread::sleep(10 * SPIN_TIME * worker as u32);
             finished.fetch_add(1, Release);
         });
         assert_eq!(finished.into_inner(), 2);

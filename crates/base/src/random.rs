@@ -1,5 +1,5 @@
-//! Counter-based random numbers: a draw depends on what it is for, never on what was drawn before,
-//! so threads and machines can share out the rows in any way.
+//! Counter-based random numbers. A number depends on its purpose and index, never on earlier draws,
+//! so threads and machines can divide the rows in any way.
 
 /// What a stream is for. The numbers are part of every fingerprint.
 #[derive(Clone, Copy, Debug)]
@@ -14,29 +14,29 @@ pub enum Purpose {
     RowSample = 4,
     /// The columns that a node may split on.
     ColumnSample = 5,
-    /// The order in which rows see each other's targets.
+    /// The order of rows for ordered target statistics.
     Buckets = 6,
-    /// The rounds that are left out of a round's scores.
+    /// The rounds that DART drops.
     Dropout = 7,
     /// The noise in the scores of splits.
     SplitNoise = 8,
     /// The order of rows that have the same score.
     Ties = 9,
-    /// The order in which a column is dealt to other rows.
+    /// The permutation of a column for permutation importance.
     Shuffle = 10,
-    /// The rows that stand for all others in a low-rank kernel matrix.
+    /// The pivot rows of a low-rank kernel matrix.
     Pivots = 11,
     /// The vectors that a trace is estimated with.
     Probes = 12,
     /// Functions drawn from a posterior.
     Samples = 13,
-    /// The orders in which features are revealed to share a score among them.
+    /// The feature permutations from which Shapley values are sampled.
     Reveals = 14,
     /// The side that each shared clause starts on.
     Signs = 15,
-    /// All that an epoch of a Tsetlin machine leaves to chance.
+    /// The random choices in an epoch of a Tsetlin machine.
     Feedback = 16,
-    /// The weights that a network starts from.
+    /// The initial weights of a network.
     Weights = 17,
     /// The seeds of a search's trials, and the settings that it draws.
     Search = 18,
@@ -77,7 +77,7 @@ impl Stream {
         ((z ^ (z >> 13)).wrapping_mul(0xc2b2_ae35) >> 16) as u16
     }
 
-    /// A whole number below `count`.
+    /// A uniform integer from 0 up to, but not including, `count`.
     pub fn below(self, index: u64, count: usize) -> usize {
         (self.bits(index) % count as u64) as usize
     }

@@ -1,8 +1,8 @@
-//! Some of a table's rows, when other processes have the rest.
+//! Collective operations for distributed training, where each process holds a shard of the rows.
 //!
-//! All processes run the same code, each on its own rows, and merge a summary wherever that code needs
-//! one of all rows. So each must make the same calls here in the same order, from one thread. The
-//! default shard has all rows and nobody to merge with, so one machine runs that very code too.
+//! All processes run the same code on their own rows, and all-reduce a summary wherever that code
+//! needs one of the whole table. So each must make the same calls here in the same order, from one
+//! thread. The default shard has all rows and no peers, so a single machine runs the same code.
 
 use std::fmt;
 use std::ops::Range;
@@ -14,183 +14,206 @@ use serde::de::DeserializeOwned;
 use crate::wire::{decode, encode};
 use crate::{Context, OrderFreeSum, Result};
 
-/// About so many keys are compared at a time.
+/// The approximate number of keys that [`Shard::are_distinct`] gathers in one pass.
 const KEYS_AT_ONCE: usize = 1 << 20;
 
-/// The processes of one job. The messages between any two arrive in order.
+/// Point-to-point messaging among the processes of one job. Messages between two arrive in order.
 pub trait Crew: Send + Sync {
-    /// This one's number from 0, and how many there are.
+    /// This process's rank, from 0, and the number of processes.
     fn place(&self) -> [usize; 2];
 
-    /// Does not wait for the other to receive.
+    /// Sends `message` to the process of rank `to`, without waiting for it to be received.
     fn send(&self, to: usize, message: &[u8]) -> Result<()>;
 
-    /// Waits for the next message, and lends it to `read`.
+    /// Waits for the next message from the process of rank `from`, and passes it to `read`.
     fn receive(&self, from: usize, read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
 }
 
-/// The rows of one partition.
-struct Run {
-    partition: usize,
-    own: Range<usize>,
-    /// Among the rows of all.
+/// The rows of one partition that this process holds.
+struct Partition {
+    index: usize,
+    local_rows: Range<usize>,
+    /// The position of its first row in the whole table.
     first: usize,
 }
 
 struct Shared {
-    crew: Arc<dyn Crew>,
-    runs: Vec<Run>,
+    communicator: Arc<dyn Crew>,
+    partitions: Vec<Partition>,
     total: usize,
 }
 
-/// Where some rows are among all. If the crew fails, its methods [unwind](crate::Error::unwind).
+/// The place of this process's rows in the whole table, and the means to reduce over all processes.
+/// If the communicator fails, the methods [unwind](crate::Error::unwind).
 #[derive(Clone, Default)]
 pub struct Shard(Option<Arc<Shared>>);
 
 impl fmt::Debug for Shard {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Shard({:?})", self.0.as_ref().map(|own| own.crew.place()))
+        write!(formatter, "Shard({:?})", self.0.as_ref().map(|shared| shared.communicator.place()))
     }
 }
 
 impl Shard {
-    /// From the rising numbers of its `partitions`, each with its number of rows.
-    pub fn new(crew: Arc<dyn Crew>, partitions: Vec<[usize; 2]>) -> Self {
-        let unplaced =
-            Self(Some(Arc::new(Shared { crew: crew.clone(), runs: Vec::new(), total: 0 })));
+    /// Creates the shard from the index and row count of each local partition, sorted by index.
+    pub fn new(communicator: Arc<dyn Crew>, partitions: Vec<[usize; 2]>) -> Self {
+        let unplaced = Self(Some(Arc::new(Shared {
+            communicator: communicator.clone(),
+            partitions: Vec::new(),
+            total: 0,
+        })));
         let mut all = unplaced.gathered(partitions.clone());
         all.sort_unstable();
-        let mut runs = Vec::new();
+        let mut local = Vec::new();
         let mut total = 0;
         let mut end = 0;
         for [partition, rows] in all {
             if partitions.binary_search(&[partition, rows]).is_ok() {
-                runs.push(Run { partition, own: end..end + rows, first: total });
+                local.push(Partition {
+                    index: partition,
+                    local_rows: end..end + rows,
+                    first: total,
+                });
                 end += rows;
             }
             total += rows;
         }
-        Self(Some(Arc::new(Shared { crew, runs, total })))
+        Self(Some(Arc::new(Shared { communicator, partitions: local, total })))
     }
 
-    /// That of other things, of which each stretch of its own rows has a `count`.
+    /// The shard of another list of items, of which each local partition's rows have `count`.
     pub fn recounted(&self, mut count: impl FnMut(Range<usize>) -> usize) -> Self {
-        let Some(Shared { crew, runs, .. }) = self.0.as_deref() else { return Self::default() };
+        let Some(Shared { communicator, partitions, .. }) = self.0.as_deref() else {
+            return Self::default();
+        };
         Self::new(
-            crew.clone(),
-            runs.iter().map(|run| [run.partition, count(run.own.clone())]).collect(),
+            communicator.clone(),
+            partitions
+                .iter()
+                .map(|partition| [partition.index, count(partition.local_rows.clone())])
+                .collect(),
         )
     }
 
-    /// That of only some rising `rows` of its own.
+    /// The shard of a subset of the local `rows`, which must be sorted.
     pub fn among(&self, rows: impl Iterator<Item = usize>) -> Self {
         let mut rows = rows.peekable();
-        self.recounted(|own| std::iter::from_fn(|| rows.next_if(|&row| row < own.end)).count())
+        self.recounted(|span| std::iter::from_fn(|| rows.next_if(|&row| row < span.end)).count())
     }
 
-    /// Whether it has all rows.
+    /// Whether this process has all rows, so that there is nothing to merge.
     pub fn is_alone(&self) -> bool {
         self.0.is_none()
     }
 
-    /// The rows of all, given its `own`.
-    pub fn total(&self, own: usize) -> usize {
-        self.0.as_ref().map_or(own, |shared| shared.total)
+    /// The number of rows in the whole table, given the number of `local` rows.
+    pub fn total(&self, local: usize) -> usize {
+        self.0.as_ref().map_or(local, |shared| shared.total)
     }
 
-    /// The number that one of its rows has among all.
+    /// The position of a local row in the whole table.
     #[inline]
     pub fn position(&self, row: usize) -> usize {
         self.0.as_ref().map_or(row, |shared| {
-            let run = &shared.runs[shared.runs.partition_point(|run| run.own.end <= row)];
-            run.first + row - run.own.start
+            let partition = &shared.partitions
+                [shared.partitions.partition_point(|candidate| candidate.local_rows.end <= row)];
+            partition.first + row - partition.local_rows.start
         })
     }
 
-    /// Cuts a `span` of its rows into those whose positions follow each other, each with the first.
+    /// Cuts a `span` of local rows into ranges that are contiguous in the whole table, each with
+    /// the position of its first row there.
     pub fn stretches(&self, span: Range<usize>) -> Vec<(Range<usize>, usize)> {
         let Some(shared) = &self.0 else { return vec![(span.clone(), span.start)] };
-        let within =
-            shared.runs.iter().map(|run| run.own.start.max(span.start)..run.own.end.min(span.end));
+        let within = shared.partitions.iter().map(|partition| {
+            partition.local_rows.start.max(span.start)..partition.local_rows.end.min(span.end)
+        });
         within
-            .filter(|own| !own.is_empty())
-            .map(|own| (own.clone(), self.position(own.start)))
+            .filter(|rows| !rows.is_empty())
+            .map(|rows| (rows.clone(), self.position(rows.start)))
             .collect()
     }
 
-    /// A context whose tasks may merge: unless it is alone, one that runs them in order.
+    /// A context whose tasks may call collective operations. With several processes, it runs its
+    /// tasks in order on one thread.
     pub fn in_turn<'c, 'o>(&self, context: &'c Context<'o>) -> &'c Context<'o> {
         if self.is_alone() { context } else { context.for_work(0) }
     }
 
-    /// Makes its `own` message the merge of all, by recursive doubling. `merge` is also told whether the
-    /// other message comes first, so that all processes can get the same.
-    pub fn merge_bytes(
+    /// All-reduces the `local` message in place, by recursive doubling. `merge` is also told
+    /// whether the other message comes first, so that all processes get the same result.
+    pub fn all_reduce_bytes(
         &self,
-        own: &mut Vec<u8>,
+        local: &mut Vec<u8>,
         merge: impl Fn(&mut Vec<u8>, &[u8], bool) -> Result<()>,
     ) {
-        let Some(Shared { crew, .. }) = self.0.as_deref() else { return };
-        let [place, size] = crew.place();
-        // Those beyond the largest power of two each have a partner within it.
+        let Some(Shared { communicator, .. }) = self.0.as_deref() else { return };
+        let [rank, size] = communicator.place();
+        // Ranks beyond the largest power of two each delegate to a partner below it.
         let paired = 1 << size.ilog2();
         let mut exchange = || {
-            if place >= paired {
-                crew.send(place - paired, own)?;
-                return crew.receive(place - paired, &mut |all| {
-                    all.clone_into(own);
+            if rank >= paired {
+                communicator.send(rank - paired, local)?;
+                return communicator.receive(rank - paired, &mut |all| {
+                    all.clone_into(local);
                     Ok(())
                 });
             }
-            let partner = Some(place + paired).filter(|&other| other < size);
+            let partner = Some(rank + paired).filter(|&other| other < size);
             if let Some(other) = partner {
-                crew.receive(other, &mut |theirs| merge(own, theirs, false))?;
+                communicator.receive(other, &mut |theirs| merge(local, theirs, false))?;
             }
-            for other in (0..paired.ilog2()).map(|bit| place ^ (1 << bit)) {
-                crew.send(other, own)?;
-                crew.receive(other, &mut |theirs| merge(own, theirs, other < place))?;
+            for other in (0..paired.ilog2()).map(|bit| rank ^ (1 << bit)) {
+                communicator.send(other, local)?;
+                communicator.receive(other, &mut |theirs| merge(local, theirs, other < rank))?;
             }
-            partner.map_or(Ok(()), |other| crew.send(other, own))
+            partner.map_or(Ok(()), |other| communicator.send(other, local))
         };
         exchange().unwrap_or_else(|error| error.unwind());
     }
 
-    /// The merge of the values of all.
-    pub fn merged<T: Serialize + DeserializeOwned>(&self, own: T, merge: impl Fn(T, T) -> T) -> T {
+    /// Merges the `local` values of all processes, and gives each the same result.
+    pub fn merged<T: Serialize + DeserializeOwned>(
+        &self,
+        local: T,
+        merge: impl Fn(T, T) -> T,
+    ) -> T {
         if self.is_alone() {
-            return own;
+            return local;
         }
-        let mut all = encode(&own);
-        self.merge_bytes(&mut all, |own, theirs, are_first| {
-            let [first, second] = if are_first { [theirs, own] } else { [own, theirs] };
-            *own = encode(&merge(decode(first)?, decode(second)?));
+        let mut all = encode(&local);
+        self.all_reduce_bytes(&mut all, |ours, theirs, are_first| {
+            let [first, second] = if are_first { [theirs, ours] } else { [ours, theirs] };
+            *ours = encode(&merge(decode(first)?, decode(second)?));
             Ok(())
         });
         decode(&all).unwrap_or_else(|error| error.unwind())
     }
 
-    /// The items of all, in an order that they share.
-    pub fn gathered<T: Serialize + DeserializeOwned>(&self, own: Vec<T>) -> Vec<T> {
-        self.merged(own, |mut all, more| {
-            all.extend(more);
+    /// Concatenates the items of all processes, in an order that is the same for all.
+    pub fn gathered<T: Serialize + DeserializeOwned>(&self, local: Vec<T>) -> Vec<T> {
+        self.merged(local, |mut all, other| {
+            all.extend(other);
             all
         })
     }
 
-    /// The numbers of all, in any order. For many it is far quicker than [`Self::gathered`].
-    pub fn gathered_numbers(&self, own: Vec<f64>) -> Vec<f64> {
+    /// Concatenates the floats of all processes in any order. For many floats it is far faster than
+    /// [`Self::all_gather`].
+    pub fn gathered_numbers(&self, local: Vec<f64>) -> Vec<f64> {
         if self.is_alone() {
-            return own;
+            return local;
         }
-        let mut all = own.into_iter().flat_map(f64::to_le_bytes).collect();
-        self.merge_bytes(&mut all, |all, more, _| {
-            all.extend_from_slice(more);
+        let mut all = local.into_iter().flat_map(f64::to_le_bytes).collect();
+        self.all_reduce_bytes(&mut all, |all, other, _| {
+            all.extend_from_slice(other);
             Ok(())
         });
         all.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect()
     }
 
-    /// The `values` of some rising `rows` of all, in the order of the table. Each row has equally many.
+    /// Gathers the `values` of each process's sorted `rows`, in the order of the whole table. Every
+    /// row has the same number of values.
     pub fn in_order<T: Clone + Serialize + DeserializeOwned>(
         &self,
         rows: &[usize],
@@ -201,61 +224,63 @@ impl Shard {
         }
         let width = values.len() / rows.len().max(1);
         let mut rest = &values[..];
-        let stretch = |(own, first): (Range<usize>, usize)| {
-            let count = rows.partition_point(|&row| row < own.end)
-                - rows.partition_point(|&row| row < own.start);
+        let of_range = |(span, first): (Range<usize>, usize)| {
+            let count = rows.partition_point(|&row| row < span.end)
+                - rows.partition_point(|&row| row < span.start);
             (first, rest.split_off(..count * width).unwrap_or_default().to_vec())
         };
         let mut all =
-            self.gathered(self.stretches(0..usize::MAX).into_iter().map(stretch).collect());
-        all.sort_unstable_by_key(|own| own.0);
-        all.into_iter().flat_map(|own| own.1).collect()
+            self.gathered(self.stretches(0..usize::MAX).into_iter().map(of_range).collect());
+        all.sort_unstable_by_key(|&(first, _)| first);
+        all.into_iter().flat_map(|(_, values)| values).collect()
     }
 
-    /// Whether it holds for any.
-    pub fn any(&self, own: bool) -> bool {
-        self.merged(own, |a, b| a || b)
+    /// Whether `local` is true in any process.
+    pub fn any(&self, local: bool) -> bool {
+        self.merged(local, |a, b| a || b)
     }
 
-    /// The sums over all of some whole numbers.
+    /// The element-wise sum of a vector of integers over all processes.
     pub fn sums<T: Copy + std::ops::Add<Output = T> + Serialize + DeserializeOwned>(
         &self,
-        own: Vec<T>,
+        local: Vec<T>,
     ) -> Vec<T> {
-        self.merged(own, |a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect())
+        self.merged(local, |a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect())
     }
 
-    /// The same for one.
-    pub fn count(&self, own: usize) -> usize {
-        self.merged(own, |a, b| a + b)
+    /// The sum of a count over all processes.
+    pub fn count(&self, local: usize) -> usize {
+        self.merged(local, |a, b| a + b)
     }
 
-    /// The values of some sums over all.
-    pub fn values(&self, own: Vec<OrderFreeSum>) -> Vec<f64> {
-        let all = self.merged(own, |mut all, more| {
-            all.iter_mut().zip(&more).for_each(|(sum, more)| sum.merge(more));
+    /// Merges each of the `local` sums over all processes, and returns their values.
+    pub fn values(&self, local: Vec<OrderFreeSum>) -> Vec<f64> {
+        let all = self.merged(local, |mut all, others| {
+            all.iter_mut().zip(&others).for_each(|(sum, other)| sum.merge(other));
             all
         });
         all.iter().map(OrderFreeSum::value).collect()
     }
 
-    /// The sum of the `terms` of all.
+    /// The sum of the `terms` of all processes, whatever their order.
     pub fn sum(&self, terms: impl IntoIterator<Item = f64>) -> f64 {
         let mut sum = OrderFreeSum::default();
         terms.into_iter().for_each(|term| sum.add(term));
         self.values(vec![sum])[0]
     }
 
-    /// What is known `of` the first row of all, given the first of its own.
+    /// Applies `value_of` to each process's first local `row`, and returns the result for the row
+    /// that comes first in the whole table.
     pub fn first<T: Clone + Serialize + DeserializeOwned>(
         &self,
         row: Option<usize>,
-        of: impl Fn(usize) -> T,
+        value_of: impl Fn(usize) -> T,
     ) -> Option<T> {
-        self.in_order(row.as_slice(), row.map(of).into_iter().collect()).into_iter().next()
+        self.in_order(row.as_slice(), row.map(value_of).into_iter().collect()).into_iter().next()
     }
 
-    /// Whether no two of the `keys` of all are alike. They must be spread like hashes.
+    /// Whether the `keys` of all processes are distinct. They must be uniformly spread, like
+    /// hashes.
     pub fn are_distinct(&self, mut keys: Vec<u64>) -> bool {
         keys.sort_unstable();
         let passes = self.count(keys.len()).div_ceil(KEYS_AT_ONCE) as u128;
@@ -277,14 +302,14 @@ mod tests {
     use super::*;
 
     struct Threads {
-        place: usize,
+        rank: usize,
         to: Vec<Sender<Vec<u8>>>,
         from: Vec<Mutex<Receiver<Vec<u8>>>>,
     }
 
     impl Crew for Threads {
         fn place(&self) -> [usize; 2] {
-            [self.place, self.to.len()]
+            [self.rank, self.to.len()]
         }
 
         fn send(&self, to: usize, message: &[u8]) -> Result<()> {
@@ -299,29 +324,36 @@ mod tests {
     #[test]
     fn any_number_of_processes_see_the_rows_of_all_in_order() {
         for size in 1..=9 {
-            let mut crew: Vec<_> =
-                (0..size).map(|place| Threads { place, to: vec![], from: vec![] }).collect();
+            let mut communicators: Vec<_> =
+                (0..size).map(|rank| Threads { rank, to: vec![], from: vec![] }).collect();
             for (from, to) in (0..size).flat_map(|from| (0..size).map(move |to| (from, to))) {
                 let (sender, receiver) = channel();
-                crew[from].to.push(sender);
-                crew[to].from.push(receiver.into());
+                communicators[from].to.push(sender);
+                communicators[to].from.push(receiver.into());
             }
-            let work = move |own: Threads| {
+            let work = move |communicator: Threads| {
                 // Partition p has p rows, and they are dealt out in turn.
                 let partitions: Vec<_> =
-                    (own.place..8).step_by(size).map(|number| [number; 2]).collect();
-                let rows: Vec<usize> = (0..partitions.iter().map(|own| own[1]).sum()).collect();
-                let shard = Shard::new(Arc::new(own), partitions);
+                    (communicator.rank..8).step_by(size).map(|number| [number; 2]).collect();
+                let rows: Vec<usize> =
+                    (0..partitions.iter().map(|partition| partition[1]).sum()).collect();
+                let shard = Shard::new(Arc::new(communicator), partitions);
                 let positions: Vec<_> = rows.iter().map(|&row| shard.position(row)).collect();
                 assert_eq!(shard.in_order(&rows, positions.clone()), Vec::from_iter(0..28));
-                assert_eq!(shard.sum(positions.iter().map(|&own| own as f64)), 378.0);
-                let keys =
-                    |modulus: usize| positions.iter().map(|own| (own % modulus) as u64).collect();
-                assert_eq!([28, 27].map(|own| shard.are_distinct(keys(own))), [true, false]);
+                assert_eq!(shard.sum(positions.iter().map(|&position| position as f64)), 378.0);
+                let keys = |modulus: usize| {
+                    positions.iter().map(|position| (position % modulus) as u64).collect()
+                };
+                assert_eq!(
+                    [28, 27].map(|modulus| shard.are_distinct(keys(modulus))),
+                    [true, false]
+                );
             };
-            let threads: Vec<_> =
-                crew.into_iter().map(|own| std::thread::spawn(move || work(own))).collect();
-            threads.into_iter().for_each(|own| own.join().unwrap());
+            let threads: Vec<_> = communicators
+                .into_iter()
+                .map(|communicator| std::thread::spawn(move || work(communicator)))
+                .collect();
+            threads.into_iter().for_each(|thread| thread.join().unwrap());
         }
     }
 }

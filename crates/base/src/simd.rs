@@ -42,7 +42,7 @@ impl Simd {
         levels.into_iter().flatten().map(Self).collect()
     }
 
-    /// The level as `TABMILL_SIMD` spells it.
+    /// The level's name in `TABMILL_SIMD`.
     pub fn name(self) -> &'static str {
         match self.0 {
             Arch::Scalar => "off",
@@ -72,7 +72,7 @@ impl Simd {
         }
     }
 
-    /// The same for AVX-512.
+    /// Proof that AVX-512 may be used.
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub fn avx512(self) -> Option<pulp::x86::V4> {
@@ -80,8 +80,8 @@ impl Simd {
     }
 }
 
-/// Asks for `items[index]` to be brought into the first-level cache, or if it is needed only `FAR`
-/// ahead into the second, which can wait for more lines at once. An index out of range is harmless.
+/// Prefetches `items[index]` into the first-level cache. With `FAR`, it goes to the second level,
+/// which can have more lines in flight. An index out of range is harmless.
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
 pub fn prefetch<const FAR: bool>(items: &[impl Sized], index: usize) {

@@ -9,25 +9,25 @@ const EXPONENTS_PER_LIMB: usize = 32;
 /// Each term goes unrounded into the integer limb that covers its exponent. A limb has room for
 /// 2^42 terms.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "Sent", into = "Sent")]
+#[serde(from = "Serialized", into = "Serialized")]
 pub struct OrderFreeSum {
     limbs: [i128; 2048 / EXPONENTS_PER_LIMB],
     not_finite: f64,
 }
 
-/// Serde takes no array that long.
-type Sent = (Vec<i128>, f64);
+/// The serialized form. Serde does not support an array as long as `limbs`.
+type Serialized = (Vec<i128>, f64);
 
-impl From<OrderFreeSum> for Sent {
+impl From<OrderFreeSum> for Serialized {
     fn from(sum: OrderFreeSum) -> Self {
         (sum.limbs.to_vec(), sum.not_finite)
     }
 }
 
-impl From<Sent> for OrderFreeSum {
-    fn from((limbs, not_finite): Sent) -> Self {
+impl From<Serialized> for OrderFreeSum {
+    fn from((limbs, not_finite): Serialized) -> Self {
         Self {
-            limbs: std::array::from_fn(|place| limbs.get(place).copied().unwrap_or(0)),
+            limbs: std::array::from_fn(|index| limbs.get(index).copied().unwrap_or(0)),
             not_finite,
         }
     }
@@ -63,14 +63,14 @@ impl OrderFreeSum {
 
     /// Adds all the terms of another sum.
     pub fn merge(&mut self, other: &Self) {
-        self.limbs.iter_mut().zip(other.limbs).for_each(|(limb, more)| *limb += more);
+        self.limbs.iter_mut().zip(other.limbs).for_each(|(limb, addend)| *limb += addend);
         self.not_finite += other.not_finite;
     }
 
     /// The sum as a float.
     pub fn value(&self) -> f64 {
         let parts = self.limbs.iter().enumerate().map(|(index, &limb)| {
-            // In two steps, because the lowest limbs' own factor would underflow.
+            // In two steps, because the factor of the lowest limbs would underflow.
             let exponent = (index * EXPONENTS_PER_LIMB) as i64 - 1075;
             limb as f64 * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
         });

@@ -1,8 +1,8 @@
-//! Wording that messages share.
+//! Formatting helpers for messages.
 
 use std::fmt::Display;
 
-/// "1 row", "2 rows", "1,200 rows".
+/// A number with its noun, as in "1 row", "2 rows" or "1,200 rows".
 pub fn count(number: usize, noun: &str) -> String {
     let ending = match (number, noun) {
         (1, _) => "",
@@ -22,14 +22,14 @@ pub fn grouped(number: usize) -> String {
 
 /// A user's text in quotes, with control characters escaped and a very long one cut short.
 pub fn quoted(text: impl Display) -> String {
-    const LONGEST: usize = 80;
+    const MAX_CHARS: usize = 80;
     let text = text.to_string();
-    let kept: String = text.chars().take(LONGEST).collect();
+    let kept: String = text.chars().take(MAX_CHARS).collect();
     let dots = if kept.len() < text.len() { "..." } else { "" };
     format!("\"{}{dots}\"", printable(&kept))
 }
 
-/// A user's text with the characters that would steer a terminal written as escapes.
+/// A user's text with control characters escaped, so that it cannot affect a terminal.
 pub fn printable(text: &str) -> String {
     let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     text.chars().map(shown).collect()
@@ -37,33 +37,33 @@ pub fn printable(text: &str) -> String {
 
 /// The first few of `items` in quotes, and how many more there are.
 pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
-    const SHOWN: usize = 20;
+    const MAX_SHOWN: usize = 20;
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(SHOWN).map(quoted).collect();
+    let shown: Vec<String> = items.by_ref().take(MAX_SHOWN).map(quoted).collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {} more", shown.join(", "), grouped(more)),
     }
 }
 
-/// The cure for a name that is not among `known`: the nearest one, or else the list.
+/// The hint for a name that is not among `known`: the most similar name, or else the whole list.
 pub fn suggestion(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    const NEAR_ENOUGH: f64 = 0.55;
+    const MIN_SIMILARITY: f64 = 0.55;
     let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
-    let likeness = |name: &String| {
+    let similarity = |name: &String| {
         strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &name.to_lowercase())
     };
     let nearest =
-        known.iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+        known.iter().map(|name| (similarity(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
     match nearest {
-        Some((likeness, name)) if likeness >= NEAR_ENOUGH => {
+        Some((similarity, name)) if similarity >= MIN_SIMILARITY => {
             format!("Did you mean {}?", quoted(name))
         }
         _ => format!("Choose from {}", listed(&known)),
     }
 }
 
-/// Seconds in round words, such as `0.4 s` or `12 min`.
+/// Formats a duration roughly, as in `0.4 s` or `12 min`.
 pub fn duration(seconds: f64) -> String {
     match seconds {
         ..9.95 => format!("{:.1} s", seconds.max(0.1)),
@@ -73,7 +73,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// About five significant digits.
+/// Formats a number to about five significant digits, or `None` as a dash.
 pub fn number(value: Option<f64>) -> String {
     match value {
         None => "-".to_owned(),

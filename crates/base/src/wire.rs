@@ -1,16 +1,16 @@
-//! Values as bytes, for another process of the same version. Floats keep every bit.
+//! Serialization for messages to another process of the same version. Floats keep every bit.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, ErrorKind, Result};
 
-/// The bytes of `value`.
+/// Serializes `value` as MessagePack.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec_named(value).expect("writing to memory cannot fail")
 }
 
-/// The value of `bytes`.
+/// Deserializes what [`encode`] wrote.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|error| {
         let message = format!(

@@ -1,5 +1,5 @@
-//! Builds an ONNX graph. [`graph`] has nodes and constants, [`columns`] what all families do with a
-//! column, and [`messages`] the part of `onnx.proto` that they need.
+//! Builds an ONNX graph. [`graph`] has nodes and constants, [`columns`] has the operations on
+//! columns that all families share, and [`messages`] has the part of `onnx.proto` that they need.
 
 mod columns;
 mod graph;

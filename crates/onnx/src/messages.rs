@@ -1,4 +1,5 @@
-//! Field numbers are those of `onnx.proto`. It is proto2, so a zero that has a meaning is an option.
+//! The protobuf messages, with the field numbers of `onnx.proto`. That file is proto2, so a field
+//! whose zero must be written is an `Option`.
 
 use prost::Message;
 
@@ -43,9 +44,9 @@ pub struct Graph {
     #[prost(message, repeated, tag = "5")]
     pub initializer: Vec<Tensor>,
     #[prost(message, repeated, tag = "11")]
-    pub input: Vec<Port>,
+    pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
-    pub output: Vec<Port>,
+    pub output: Vec<ValueInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -93,7 +94,7 @@ pub struct Tensor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Port {
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
