@@ -1,34 +1,38 @@
 //! Boosted trees and forests on exact integer sums.
 //!
-//! [`learner`] decides which rows to hold out, [`job`] prepares a booster for each such fold, and a
-//! [`stage`] takes them through their rounds of [`boosting`]. The [`grower`] makes one tree from the
-//! histograms that a [row store](store) gives it. [`predict`] needs none of these.
+//! Each module uses only those below it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`train`] | The `Learner`: holds rows out, bins the tables, runs the boosting rounds, refits |
+//! | [`predictor`], [`explain`] | The `Predictor` and `Explainer` of a trained ensemble |
+//! | [`cuda_import`] | Accepts bins that are already on a CUDA device |
+//! | [`gpu_check`] | Tests and times the GPU kernels against the CPU |
+//! | [`grower`] | Grows one tree from histograms |
+//! | [`config`] | The user's parameters, and their defaults for a given table |
+//! | [`predict`] | The tree ensemble: prediction, storage and export |
+//! | [`store`] | The row store, which holds scores and gradients and builds histograms |
+//! | [`gpu`] | Histograms, partitions and leaf look-ups on a GPU |
+//! | [`constraints`] | Monotonic and interaction constraints |
+//! | [`split`] | Finds the best split in a histogram |
+//! | [`node`], [`histogram`], [`tree`] | The data structures |
 
-mod bins;
-mod boosting;
-mod budget;
-mod columns;
+mod config;
 mod constraints;
-mod derived;
-mod dropout;
+mod cuda_import;
 mod explain;
 mod gpu;
+mod gpu_check;
 mod grower;
 mod histogram;
-mod job;
-mod journal;
-mod learner;
 #[cfg(test)]
 mod naive;
-mod parameters;
+mod node;
 mod predict;
-mod recipe;
-mod rule;
+mod predictor;
 mod split;
-mod stage;
-mod stopping;
 mod store;
-mod sums;
+mod train;
 mod tree;
 
 pub use gpu::{BinArray, CudaBins};
@@ -40,18 +44,18 @@ use tabmill_learn::{Family, Manner};
 pub const BOOST: Family = Family {
     name: "boost",
     manner: Manner::Boosting,
-    parameters: parameters::BoostParameters::declared,
-    learner: |settings| Ok(Box::new(recipe::Parameters::boost(settings)?)),
+    parameters: config::parameters::BoostParameters::declared,
+    learner: |settings| Ok(Box::new(config::TreeLearner::boost(settings)?)),
     load: |stored, schema, target| Ok(Box::new(predict::load(stored, schema, target)?)),
-    kernels: Some(&gpu::KERNELS),
+    kernels: Some(&gpu_check::KERNELS),
 };
 
 /// Random and extra-random forests.
 pub const FOREST: Family = Family {
     name: "forest",
     manner: Manner::Averaging,
-    parameters: parameters::ForestParameters::declared,
-    learner: |settings| Ok(Box::new(recipe::Parameters::forest(settings)?)),
+    parameters: config::parameters::ForestParameters::declared,
+    learner: |settings| Ok(Box::new(config::TreeLearner::forest(settings)?)),
     load: BOOST.load,
     kernels: BOOST.kernels,
 };

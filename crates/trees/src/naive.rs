@@ -1,4 +1,5 @@
-//! A grower with no bins, histograms or integers, and the tests that hold the real one to it.
+//! An exact reference grower with no bins, histograms or quantization, and the tests that compare
+//! the real grower with it.
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Silent, Simd};
@@ -9,61 +10,64 @@ use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
 use tabmill_table::{Column, Declared, Rows, Schema, Value};
 
 use crate::BOOST;
-use crate::grower::{Choice, Grower, Shape};
-use crate::parameters::Growth;
-use crate::split::Limits;
-use crate::store::{Lesson, LocalStore, Part, RowStore, TreeStart};
-use crate::sums::Scale;
+use crate::config::parameters::Growth;
+use crate::config::{GrowerConfig, SplitSelection};
+use crate::grower::Grower;
+use crate::histogram::quantize::Quantizer;
+use crate::split::SplitParams;
+use crate::store::{FoldObjective, LocalStore, RowStore, TableView, TreeStart};
 
-struct Sample {
+struct SyntheticData {
     columns: Vec<Vec<f64>>,
-    /// Columns from this one on are levels.
+    /// The columns from this index on are categorical.
     first_categorical: usize,
     targets: Vec<f64>,
     weights: Vec<f64>,
 }
 
-impl Sample {
-    /// Numeric columns of `values` distinct values with some gaps, then columns of five levels.
-    fn new(seed: u64, rows: usize, [numeric, categorical]: [usize; 2], values: u64) -> Self {
-        let draws = Stream::new(seed, Purpose::RowSample);
-        let column = |c: usize| {
-            let draw = move |row: usize| draws.branch(c as u64).bits(row as u64);
+impl SyntheticData {
+    /// Generates `numeric` columns with `values` distinct values and some missing ones, followed by
+    /// `categorical` columns of five levels.
+    fn new(seed: u64, rows: usize, numeric: usize, categorical: usize, values: u64) -> Self {
+        let stream = Stream::new(seed, Purpose::RowSample);
+        let column = |index: usize| {
+            let draw = move |row: usize| stream.branch(index as u64).bits(row as u64);
             let cell = move |row| match draw(row) {
-                bits if c >= numeric => (bits % 5) as f64,
-                bits if c % 2 == 1 && bits >> 61 == 0 => f64::NAN,
+                bits if index >= numeric => (bits % 5) as f64,
+                bits if index % 2 == 1 && bits >> 61 == 0 => f64::NAN,
                 bits => (bits % values) as f64 / values as f64,
             };
             (0..rows).map(cell).collect::<Vec<f64>>()
         };
         let columns: Vec<_> = (0..numeric + categorical).map(column).collect();
-        let noise = |purpose: u64, row: usize| draws.branch(1000 + purpose).unit(row as u64);
-        let signal =
-            |row: usize| columns.iter().map(|c| (5.0 * c[row].max(-1.0)).sin()).sum::<f64>();
+        let noise = |purpose: u64, row: usize| stream.branch(1000 + purpose).unit(row as u64);
+        let signal = |row: usize| {
+            columns.iter().map(|column| (5.0 * column[row].max(-1.0)).sin()).sum::<f64>()
+        };
         let targets = (0..rows).map(|row| signal(row) + noise(0, row)).collect();
         let weights = (0..rows).map(|row| 1.0 + (3.0 * noise(1, row)).floor()).collect();
         Self { columns, first_categorical: numeric, targets, weights }
     }
 
-    fn with_training<T>(
+    fn with_input<T>(
         &self,
         task: Task,
         context: &Context<'_>,
         work: impl FnOnce(Training<'_>) -> T,
     ) -> T {
-        let column = |(c, values): (usize, &Vec<f64>)| match c < self.first_categorical {
-            true => Column::numbers(c.to_string(), values.clone()),
+        let column = |(index, values): (usize, &Vec<f64>)| match index < self.first_categorical {
+            true => Column::numbers(index.to_string(), values.clone()),
             false => Column::values(
-                c.to_string(),
-                values.iter().map(|&l| Value::from(["a", "b", "c", "d", "e"][l as usize])),
+                index.to_string(),
+                values.iter().map(|&level| Value::from(["a", "b", "c", "d", "e"][level as usize])),
             ),
         };
         let columns: Vec<_> = self.columns.iter().enumerate().map(column).collect();
         let y = Column::numbers("y", &self.targets[..]);
         let w = Column::numbers("w", &self.weights[..]);
-        let answers = Uses { weight: Some(w), ..Uses::of(y) };
+        let special_columns = Uses { weight: Some(w), ..Uses::of(y) };
         let (target, labelled) =
-            Labelled::infer(&answers, Some(task), None, &Default::default()).unwrap();
+            Labelled::infer(&special_columns, Some(task), None, &Default::default()).unwrap();
         let columns: Vec<_> = columns.iter().collect();
         let (schema, features, _) = Schema::infer(
             &columns,
@@ -77,12 +81,12 @@ impl Sample {
         work(Training::new(&schema, &target, examples))
     }
 
-    /// The training rows' scores, and the model.
+    /// Fits the real booster, and returns its scores for the training rows and its stored model.
     fn fit(&self, task: Task, settings: &Setting, context: &Context<'_>) -> (Vec<f64>, Stored) {
-        self.with_training(task, context, |training| {
+        self.with_input(task, context, |input| {
             let learner = (BOOST.learner)(settings.as_object().unwrap()).unwrap();
-            let predictor = learner.fit(training, &Seat::default(), context).unwrap().predictor;
-            let features = training.examples.features;
+            let predictor = learner.fit(input, &Seat::default(), context).unwrap().predictor;
+            let features = input.examples.features;
             (
                 predictor.predict(features, features.rows(), &Seat::default(), context).unwrap(),
                 predictor.store(),
@@ -90,12 +94,13 @@ impl Sample {
         })
     }
 
-    /// Every way to divide `rows`: each threshold with gaps on either side, and each set of levels.
-    fn divisions(&self, rows: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> {
-        let mut all = Vec::new();
+    /// Every possible split of `rows`: each threshold with missing values on either side, and each
+    /// subset of levels.
+    fn all_splits(&self, rows: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> {
+        let mut splits = Vec::new();
         for (number, column) in self.columns.iter().enumerate() {
             let mut divide = |goes_left: &dyn Fn(f64) -> bool| {
-                all.push(rows.iter().partition(|&&row| goes_left(column[row])))
+                splits.push(rows.iter().partition(|&&row| goes_left(column[row])))
             };
             if number >= self.first_categorical {
                 (0..32).for_each(|set| divide(&|level| set >> level as u32 & 1 == 1));
@@ -106,22 +111,23 @@ impl Sample {
                 divide(&|value| value <= cut || value.is_nan());
             }
         }
-        all
+        splits
     }
 
     /// The leaves of the exact greedy tree, each with its full Newton step.
     fn grow(
         &self,
         derivatives: &[[f64; 2]],
-        shape: Shape,
-        fewest_rows: usize,
+        grower_config: GrowerConfig,
+        min_samples_leaf: usize,
         l2: f64,
     ) -> Vec<(Vec<usize>, f64)> {
         let sum =
             |rows: &[usize], i: usize| rows.iter().map(|&row| derivatives[row][i]).sum::<f64>();
         let score = |rows: &[usize]| sum(rows, 0).powi(2) / (sum(rows, 1) + l2);
         let mut leaves = vec![((0..derivatives.len()).collect::<Vec<_>>(), 0)];
-        for _ in (0..shape.most_depth).filter(|_| shape.growth == Growth::Symmetric) {
+        for _ in (0..grower_config.max_depth).filter(|_| grower_config.growth == Growth::Symmetric)
+        {
             let all: Vec<usize> = (0..derivatives.len()).collect();
             let divide = |(left, _): (Vec<usize>, _)| {
                 let mut total = 0.0;
@@ -130,31 +136,33 @@ impl Sample {
                     let (left, right): (Vec<_>, Vec<_>) =
                         rows.iter().partition(|row| left.binary_search(row).is_ok());
                     let gain = score(&left) + score(&right) - score(rows);
-                    let is_split = left.len().min(right.len()) >= fewest_rows && gain > 1e-9;
+                    let is_split = left.len().min(right.len()) >= min_samples_leaf && gain > 1e-9;
                     total += if is_split { gain } else { 0.0 };
                     next.extend(if is_split { vec![left, right] } else { vec![rows.clone()] });
                 }
                 (total, next)
             };
             let best =
-                self.divisions(&all).into_iter().map(divide).max_by(|a, b| a.0.total_cmp(&b.0));
-            leaves = best.unwrap().1.into_iter().map(|rows| (rows, shape.most_depth)).collect();
+                self.all_splits(&all).into_iter().map(divide).max_by(|a, b| a.0.total_cmp(&b.0));
+            leaves =
+                best.unwrap().1.into_iter().map(|rows| (rows, grower_config.max_depth)).collect();
         }
-        while leaves.len() < shape.most_leaves {
-            let mut options = Vec::new();
+        while leaves.len() < grower_config.max_leaf_nodes {
+            let mut candidates = Vec::new();
             for (leaf, (rows, depth)) in
-                leaves.iter().enumerate().filter(|(_, leaf)| leaf.1 < shape.most_depth)
+                leaves.iter().enumerate().filter(|(_, leaf)| leaf.1 < grower_config.max_depth)
             {
-                let level = if shape.growth == Growth::Depthwise { -(*depth as i32) } else { 0 };
-                for (left, right) in self.divisions(rows) {
+                let level =
+                    if grower_config.growth == Growth::Depthwise { -(*depth as i32) } else { 0 };
+                for (left, right) in self.all_splits(rows) {
                     let gain = score(&left) + score(&right) - score(rows);
-                    if left.len().min(right.len()) >= fewest_rows && gain > 1e-9 {
-                        options.push(((level, gain), leaf, [left, right]));
+                    if left.len().min(right.len()) >= min_samples_leaf && gain > 1e-9 {
+                        candidates.push(((level, gain), leaf, [left, right]));
                     }
                 }
             }
             let Some((_, leaf, sides)) =
-                options.into_iter().max_by(|a, b| a.0.partial_cmp(&b.0).unwrap())
+                candidates.into_iter().max_by(|a, b| a.0.partial_cmp(&b.0).unwrap())
             else {
                 break;
             };
@@ -171,8 +179,8 @@ impl Sample {
         &self,
         task: Task,
         rounds: usize,
-        shape: Shape,
-        fewest_rows: usize,
+        grower_config: GrowerConfig,
+        min_samples_leaf: usize,
         l2: f64,
     ) -> Vec<f64> {
         let total = |of: &dyn Fn(usize) -> f64| {
@@ -189,7 +197,7 @@ impl Sample {
                 [(response - self.targets[row]) * self.weights[row], hessian * self.weights[row]]
             };
             let derivatives: Vec<_> = scores.iter().enumerate().map(derive).collect();
-            for (rows, step) in self.grow(&derivatives, shape, fewest_rows, l2) {
+            for (rows, step) in self.grow(&derivatives, grower_config, min_samples_leaf, l2) {
                 rows.iter().for_each(|&row| scores[row] += 0.5 * step);
             }
         }
@@ -204,55 +212,64 @@ fn context(threads: usize) -> Context<'static> {
 /// Rounding may swap two splits of almost equal gain, so a rare table is allowed to differ.
 fn assert_agrees(
     task: Task,
-    columns: [usize; 2],
+    numeric: usize,
+    categorical: usize,
     rounds: usize,
-    shape: Shape,
-    fewest_rows: usize,
+    grower_config: GrowerConfig,
+    min_samples_leaf: usize,
     l2: f64,
 ) {
     let settings = json!({
-        "n_estimators": rounds, "learning_rate": 0.5, "early_stopping": false, "growth": shape.growth,
-        "max_leaf_nodes": shape.most_leaves, "max_depth": shape.most_depth,
-        "min_samples_leaf": fewest_rows, "l2_regularization": l2, "split_noise": 0, "categorical": "native",
+        "n_estimators": rounds, "learning_rate": 0.5, "early_stopping": false, "growth": grower_config.growth,
+        "max_leaf_nodes": grower_config.max_leaf_nodes, "max_depth": grower_config.max_depth,
+        "min_samples_leaf": min_samples_leaf, "l2_regularization": l2, "split_noise": 0, "categorical": "native",
     });
     let differs = |&seed: &u64| {
-        let mut sample = Sample::new(seed, 150, columns, 40);
+        let mut data = SyntheticData::new(seed, 150, numeric, categorical, 40);
         if task == Task::Binary {
-            sample.targets.iter_mut().for_each(|target| *target = f64::from(*target > 0.8));
+            data.targets.iter_mut().for_each(|target| *target = f64::from(*target > 0.8));
         }
-        let mean_logarithm = sample.weights.iter().map(|weight| weight.ln()).sum::<f64>() / 150.0;
-        let ours = sample.fit(task, &settings, &context(1)).0;
-        let naive = sample.boost(task, rounds, shape, fewest_rows, l2 * mean_logarithm.exp());
+        let mean_logarithm = data.weights.iter().map(|weight| weight.ln()).sum::<f64>() / 150.0;
+        let ours = data.fit(task, &settings, &context(1)).0;
+        let naive =
+            data.boost(task, rounds, grower_config, min_samples_leaf, l2 * mean_logarithm.exp());
         ours.iter().zip(naive).any(|(ours, naive)| (ours - naive).abs() > 1e-6)
     };
     let different: Vec<u64> = (0..20).filter(differs).collect();
     assert!(different.len() <= 1, "tables {different:?} differ");
 }
 
-const LEAFWISE: Shape = Shape {
+const LEAFWISE: GrowerConfig = GrowerConfig {
     growth: Growth::Leafwise,
-    most_leaves: 7,
-    most_depth: 99,
-    column_share: 1.0,
-    is_grown_out: false,
-    choice: Choice { noise: 0.0, is_random: false, significance: None, is_bonferroni: false },
+    max_leaf_nodes: 7,
+    max_depth: 99,
+    max_features: 1.0,
+    is_fully_grown: false,
+    selection: SplitSelection {
+        split_noise: 0.0,
+        extra_trees: false,
+        split_significance: None,
+        bonferroni: false,
+    },
 };
 
 #[test]
 fn leafwise_regression_agrees_with_the_exact_grower() {
-    assert_agrees(Task::Regression, [3, 0], 3, LEAFWISE, 5, 1.0);
+    assert_agrees(Task::Regression, 3, 0, 3, LEAFWISE, 5, 1.0);
 }
 
 #[test]
 fn depthwise_classification_agrees_with_the_exact_grower() {
-    let shape = Shape { growth: Growth::Depthwise, most_leaves: 6, most_depth: 3, ..LEAFWISE };
-    assert_agrees(Task::Binary, [3, 0], 2, shape, 12, 0.5);
+    let grower_config =
+        GrowerConfig { growth: Growth::Depthwise, max_leaf_nodes: 6, max_depth: 3, ..LEAFWISE };
+    assert_agrees(Task::Binary, 3, 0, 2, grower_config, 12, 0.5);
 }
 
 #[test]
 fn symmetric_trees_agree_with_the_exact_grower() {
-    let shape = Shape { growth: Growth::Symmetric, most_leaves: 8, most_depth: 3, ..LEAFWISE };
-    assert_agrees(Task::Regression, [3, 0], 2, shape, 6, 1.0);
+    let grower_config =
+        GrowerConfig { growth: Growth::Symmetric, max_leaf_nodes: 8, max_depth: 3, ..LEAFWISE };
+    assert_agrees(Task::Regression, 3, 0, 2, grower_config, 6, 1.0);
 }
 
 #[test]
@@ -260,9 +277,10 @@ fn a_categorical_split_is_the_best_of_all_sets_of_levels() {
     for growth in [Growth::Leafwise, Growth::Symmetric] {
         assert_agrees(
             Task::Regression,
-            [0, 1],
+            0,
             1,
-            Shape { growth, most_leaves: 2, most_depth: 1, ..LEAFWISE },
+            1,
+            GrowerConfig { growth, max_leaf_nodes: 2, max_depth: 1, ..LEAFWISE },
             1,
             0.0,
         );
@@ -272,12 +290,12 @@ fn a_categorical_split_is_the_best_of_all_sets_of_levels() {
 #[test]
 fn threads_and_simd_do_not_change_the_model() {
     // Enough rows for wide histograms in several blocks, and enough columns for two panels.
-    let sample = Sample::new(0, 30_000, [66, 3], 1000);
+    let data = SyntheticData::new(0, 30_000, 66, 3, 1000);
     for settings in [
         json!({ "n_estimators": 3, "max_leaf_nodes": 80, "subsample": 0.8, "max_features": 0.7 }),
         json!({ "n_estimators": 2, "early_stopping": false, "categorical": "statistics", "max_bins": 300 }),
     ] {
-        let plain = sample.fit(Task::Regression, &settings, &{
+        let expected = data.fit(Task::Regression, &settings, &{
             let mut context = context(1);
             context.simd = Simd::PORTABLE;
             context
@@ -288,7 +306,7 @@ fn threads_and_simd_do_not_change_the_model() {
             let mut context = context(threads);
             context.simd = simd;
             assert!(
-                sample.fit(Task::Regression, &settings, &context) == plain,
+                data.fit(Task::Regression, &settings, &context) == expected,
                 "{threads} threads, {}",
                 simd.name()
             );
@@ -298,51 +316,53 @@ fn threads_and_simd_do_not_change_the_model() {
 
 #[test]
 fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
-    let sample = Sample::new(1, 20_000, [4, 1], 300);
+    let data = SyntheticData::new(1, 20_000, 4, 1, 300);
     let context = context(2);
-    sample.with_training(
-        Task::Regression,
-        &context,
-        |Training { schema, target, examples, .. }| {
-            let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
-            let layout = Layout::new(&binning, schema, examples.features, 20);
-            let room = Room { bytes: 0, spill: None };
-            let bins =
-                BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
-            let part = Part { host: Some(&bins), gpu: None, truth: examples.truth, held_out: &[] };
-            let loss = Loss::of(target, examples.truth);
-            let seat = Seat::default();
-            let free = Default::default();
-            let lesson = Lesson {
-                mean_weight: None,
-                min_weight: 0.0,
-                loss: &loss,
-                joint: None,
-                base: vec![0.0],
-                weight_unit: 1.0,
-                class_weights: &[],
-            };
-            let mut store = LocalStore::new(&[part], &layout, &seat, &lesson, &context).unwrap();
-            let scale = Scale::new(store.begin_round().unwrap()[0]);
-            let draws = Stream::new(0, Purpose::Rounding);
-            let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
-                let rows = store
-                    .begin_tree(TreeStart { output: 0, scale, noise: draws, sample: None })
-                    .unwrap();
-                let mut grower = Grower::new(
-                    Shape { most_leaves: 50, ..LEAFWISE },
-                    &free,
-                    &layout,
-                    histogram_bytes,
-                    &context,
-                );
-                grower
-                    .grow(&mut store, rows, Limits { fewest_rows: 20, penalty: 1.0 }, draws)
-                    .unwrap()
-                    .0
-            });
-            assert_eq!(trees[0].splits.len(), 49);
-            assert!(trees[1] == trees[0] && trees[2] == trees[0]);
-        },
-    );
+    data.with_input(Task::Regression, &context, |Training { schema, target, examples, .. }| {
+        let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
+        let layout = Layout::new(&binning, schema, examples.features, 20);
+        let room = Room { bytes: 0, spill: None };
+        let bins =
+            BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
+        let view =
+            TableView { host: Some(&bins), gpu: None, labels: examples.truth, held_out: &[] };
+        let loss = Loss::of(target, examples.truth);
+        let device = Seat::default();
+        let unconstrained = Default::default();
+        let objective = FoldObjective {
+            mean_weight: None,
+            min_weight: 0.0,
+            loss: &loss,
+            joint: None,
+            base_scores: vec![0.0],
+            weight_unit: 1.0,
+            class_weights: &[],
+        };
+        let mut store = LocalStore::new(&[view], &layout, &device, &objective, &context).unwrap();
+        let quantizer = Quantizer::new(store.begin_round().unwrap()[0]);
+        let stream = Stream::new(0, Purpose::Rounding);
+        let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
+            let rows = store
+                .begin_tree(TreeStart { output: 0, quantizer, noise: stream, sample: None })
+                .unwrap();
+            let mut grower = Grower::new(
+                GrowerConfig { max_leaf_nodes: 50, ..LEAFWISE },
+                &unconstrained,
+                &layout,
+                histogram_bytes,
+                &context,
+            );
+            grower
+                .grow(
+                    &mut store,
+                    rows,
+                    SplitParams { min_samples_leaf: 20, l2_regularization: 1.0 },
+                    stream,
+                )
+                .unwrap()
+                .0
+        });
+        assert_eq!(trees[0].splits.len(), 49);
+        assert!(trees[1] == trees[0] && trees[2] == trees[0]);
+    });
 }

@@ -1,8 +1,8 @@
-//! What an ensemble has learned, and why it gives a row its score.
+//! Explanations of an ensemble: feature importance, SHAP values, staged predictions and tree dumps.
 
+mod dump;
 mod shap;
 mod stages;
-mod terms;
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result};
@@ -10,36 +10,39 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Contributions, Explainer, Target, Trees};
 use tabmill_table::{Features, Schema};
 
-use self::shap::{Passes, Shapley};
-use crate::derived::Derived;
-use crate::predict::Ensemble;
-use crate::tree::Linked;
+use self::shap::{ShapWorkspace, TreeShap};
+use crate::predict::{ColumnSource, TreeEnsemble};
+use crate::tree::NodeRef;
 
-/// Visits of a node by a row that keep a task short enough to be interrupted.
+/// The number of node visits in one task, which keeps it short enough to be interrupted.
 const VISITS_PER_TASK: usize = 1 << 20;
-const MOST_ROWS_PER_TASK: usize = 64;
+const MAX_ROWS_PER_TASK: usize = 64;
 
-impl Ensemble {
-    fn links(&self, tree: usize) -> Vec<[Linked; 2]> {
-        self.walkers[tree].links().1.collect()
+impl TreeEnsemble {
+    fn links(&self, tree: usize) -> Vec<[NodeRef; 2]> {
+        self.linked_trees[tree].links().1.collect()
     }
 
-    /// For each column that is used, the two features that share its credit. Most are one twice.
-    fn owners(&self) -> Vec<[usize; 2]> {
-        let owners =
-            |position| self.source(position).map_or_else(|feature| [feature; 2], Derived::features);
-        (0..self.used.len()).map(owners).collect()
+    /// For each used column, the two features that share its credit. A single one is listed twice.
+    fn source_features(&self) -> Vec<[usize; 2]> {
+        let features = |position| match self.source(position) {
+            ColumnSource::Feature(feature) => [feature; 2],
+            ColumnSource::Derived(column) => column.features(),
+        };
+        (0..self.used.len()).map(features).collect()
     }
 }
 
-impl Explainer for Ensemble {
+impl Explainer for TreeEnsemble {
     fn importance(&self) -> Vec<f64> {
         let mut gains = vec![0.0; self.binning.columns.len()];
-        let owners = self.owners();
+        let source_features = self.source_features();
         for tree in &self.trees {
             let splits = tree.splits.iter().zip(&tree.gains);
             splits.for_each(|(split, gain)| {
-                owners[split.column as usize].iter().for_each(|&own| gains[own] += gain / 2.0)
+                source_features[split.column as usize]
+                    .iter()
+                    .for_each(|&feature| gains[feature] += gain / 2.0)
             });
         }
         let total = gains.iter().sum::<f64>().max(f64::MIN_POSITIVE);
@@ -47,11 +50,11 @@ impl Explainer for Ensemble {
     }
 
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
-        terms::of_ensemble(self, schema, target)
+        dump::of_ensemble(self, schema, target)
     }
 
     fn start(&self) -> &[f64] {
-        &self.base
+        &self.base_scores
     }
 
     fn contributions(
@@ -60,31 +63,31 @@ impl Explainer for Ensemble {
         context: &Context<'_>,
     ) -> Result<Contributions> {
         self.check_bins(features)?;
-        let owners = self.owners();
-        let trees = context.map(self.trees.iter().enumerate(), |(number, tree), _| {
-            Shapley::new(tree, &self.links(number), &owners)
+        let source_features = self.source_features();
+        let trees = context.map(self.trees.iter().enumerate(), |(index, tree), _| {
+            TreeShap::new(tree, &self.links(index), &source_features)
         })?;
-        let outputs = self.base.len();
-        let mut base = self.base.clone();
-        trees.iter().enumerate().for_each(|(number, tree)| base[number % outputs] += tree.mean);
+        let outputs = self.base_scores.len();
+        let mut base = self.base_scores.clone();
+        trees.iter().enumerate().for_each(|(index, tree)| base[index % outputs] += tree.mean);
 
         let per_row = features.width() * outputs;
         let mut values = zeros(features.len() * per_row, "the contributions")?;
         let nodes: usize = self.trees.iter().map(|tree| 2 * tree.values.len()).sum();
-        let task_rows = (VISITS_PER_TASK / nodes.max(1)).clamp(1, MOST_ROWS_PER_TASK);
-        let spaces = PerWorker::<(Vec<_>, Passes)>::new(context);
+        let task_rows = (VISITS_PER_TASK / nodes.max(1)).clamp(1, MAX_ROWS_PER_TASK);
+        let workspaces = PerWorker::<(Vec<_>, ShapWorkspace)>::new(context);
         let tasks = features.rows().chunks(task_rows).zip(values.chunks_mut(task_rows * per_row));
         context.for_each(tasks, |(rows, values), worker| {
-            let (bins, passes) = &mut *spaces.get(worker);
+            let (bins, workspace) = &mut *workspaces.get(worker);
             self.bin_block(features, &rows, bins);
-            for (number, tree) in trees.iter().enumerate() {
+            for (index, tree) in trees.iter().enumerate() {
                 for (row, values) in values.chunks_mut(per_row).enumerate() {
-                    let add = |column: usize, part: f64| {
-                        owners[column]
-                            .iter()
-                            .for_each(|own| values[own * outputs + number % outputs] += part / 2.0);
+                    let add = |column: usize, contribution: f64| {
+                        source_features[column].iter().for_each(|feature| {
+                            values[feature * outputs + index % outputs] += contribution / 2.0
+                        });
                     };
-                    tree.explain(|column| bins[column].0[row], passes, add);
+                    tree.explain(|column| bins[column].0[row], workspace, add);
                 }
             }
         })?;

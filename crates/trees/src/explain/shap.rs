@@ -1,75 +1,80 @@
-//! Exact Shapley values of one tree, where a column that is left out sends a row both ways in the
-//! shares of the training rows' weight (Lundberg, Erion and Lee 2018).
+//! Path-dependent TreeSHAP (Lundberg, Erion and Lee 2018): exact Shapley values of one tree, where
+//! a column that is left out sends a row both ways in proportion to the training weight.
 //!
-//! On the path to a leaf, let `z` be the share of rows that pass a column's splits, and `o` be 1 if
-//! this row does and else 0. The column gets `value * (o - z)` times the integral from 0 to 1 of the
-//! other columns' product of `z + (o - z) t`. That is a polynomial, so Gauss-Legendre quadrature is
-//! exact; and the products share their beginnings, so one pass down and one up serve all leaves.
+//! On the path to a leaf, let `z` be the fraction of rows that pass a column's splits, and `o` be 1
+//! if this row does and else 0. The column gets `value * (o - z)` times the integral from 0 to 1 of
+//! the other columns' product of `z + (o - z) t`. That is a polynomial, so Gauss-Legendre
+//! quadrature is exact; and the products share their beginnings, so one pass down and one up serve
+//! all leaves.
 
-use crate::rule::BinSet;
-use crate::tree::{Linked, Tree, sums_of_splits};
+use crate::tree::rule::BinSet;
+use crate::tree::{NodeRef, Tree, subtree_sums};
 
 /// One side of a split. Those of split `k` are numbered `2k` and `2k + 1`.
 struct Branch {
     column: usize,
     /// The bins that go right at its split.
     right: BinSet,
-    /// The branch that leads to its split, and the nearest above it on the same column.
+    /// The branch that leads to this branch's split.
     parent: Option<usize>,
-    earlier: Option<usize>,
-    /// `z`, for its column down to here.
-    share: f64,
-    /// Of the leaf that it ends in; 0 if it leads to a split.
+    /// The nearest branch above this one that splits on the same features.
+    same_column: Option<usize>,
+    /// `z`, over the splits on this column down to here.
+    fraction: f64,
+    /// The value of the leaf that the branch ends in, or 0 if it leads to a split.
     value: f64,
 }
 
-pub struct Shapley {
+pub struct TreeShap {
     branches: Vec<Branch>,
-    /// Places and weights.
+    /// The node and the weight of each quadrature point.
     quadrature: Vec<[f64; 2]>,
     /// The tree's mean value over its training rows.
     pub mean: f64,
 }
 
-/// Working space, with a run of the quadrature's length for each branch.
+/// Scratch space. `products` and `sums` have one element for each branch and quadrature point.
 #[derive(Default)]
-pub struct Passes {
+pub struct ShapWorkspace {
     follows: Vec<bool>,
     products: Vec<f64>,
     sums: Vec<f64>,
 }
 
-impl Shapley {
-    /// Columns that have the same `owners` are known or left out together.
-    pub fn new(tree: &Tree, links: &[[Linked; 2]], owners: &[[usize; 2]]) -> Self {
+impl TreeShap {
+    /// Columns that have the same `source_features` are included or left out together.
+    pub fn new(tree: &Tree, links: &[[NodeRef; 2]], source_features: &[[usize; 2]]) -> Self {
         let weights = tree.leaf_weights();
-        let rows = sums_of_splits(weights, links);
+        let rows = subtree_sums(weights, links);
         let mut branches = Vec::<Branch>::new();
         let mut parents = vec![None; links.len()];
         let mut columns_down_to = Vec::new();
-        for (number, (split, sides)) in tree.splits.iter().zip(links).enumerate() {
+        for (index, (split, sides)) in tree.splits.iter().zip(links).enumerate() {
             let column = split.column as usize;
-            let parent: Option<usize> = parents[number];
-            let mut above = std::iter::successors(parent, |&own| branches[own].parent);
-            let earlier = above.find(|&own| owners[branches[own].column] == owners[column]);
-            let columns: usize = parent.map_or(0, |own| columns_down_to[own / 2]);
-            columns_down_to.push(columns + usize::from(earlier.is_none()));
+            let parent: Option<usize> = parents[index];
+            let mut above = std::iter::successors(parent, |&branch| branches[branch].parent);
+            let same_column = above.find(|&branch| {
+                source_features[branches[branch].column] == source_features[column]
+            });
+            let columns: usize = parent.map_or(0, |branch| columns_down_to[branch / 2]);
+            columns_down_to.push(columns + usize::from(same_column.is_none()));
             for &side in sides {
-                let (own_rows, value) = match side {
-                    Linked::Leaf(leaf) => (weights[leaf], tree.values[leaf]),
-                    Linked::Split(child) => {
+                let (side_weight, value) = match side {
+                    NodeRef::Leaf(leaf) => (weights[leaf], tree.values[leaf]),
+                    NodeRef::Split(child) => {
                         parents[child] = Some(branches.len());
                         (rows[child], 0.0)
                     }
                 };
-                let share =
-                    earlier.map_or(1.0, |own| branches[own].share) * own_rows / rows[number];
+                let fraction = same_column.map_or(1.0, |branch| branches[branch].fraction)
+                    * side_weight
+                    / rows[index];
                 branches.push(Branch {
                     column,
                     right: split.rule.to_set(),
                     parent,
-                    earlier,
-                    share,
+                    same_column,
+                    fraction,
                     value,
                 });
             }
@@ -77,60 +82,65 @@ impl Shapley {
         let total: f64 =
             tree.values.iter().zip(weights).map(|(value, weight)| value * weight).sum();
         // A tree that has no split may have been grown on an empty sample.
-        let mean = rows.first().map_or(tree.values[0], |all| total / all);
+        let mean = rows.first().map_or(tree.values[0], |root_weight| total / root_weight);
         let points = columns_down_to.into_iter().max().unwrap_or(0).div_ceil(2);
         Self { branches, quadrature: gauss_legendre(points), mean }
     }
 
-    /// Gives `add` each column's part, in pieces, for the row that has these bins.
+    /// Calls `add` with the terms of each column's Shapley value, for the row that has these bins.
     pub fn explain(
         &self,
         bin: impl Fn(usize) -> u8,
-        passes: &mut Passes,
+        workspace: &mut ShapWorkspace,
         mut add: impl FnMut(usize, f64),
     ) {
-        let Passes { follows, products, sums } = passes;
+        let ShapWorkspace { follows, products, sums } = workspace;
         let points = self.quadrature.len();
         follows.clear();
         products.clear();
         sums.clear();
         // The `z` and `o - z` of a column down to a branch, or before its first.
         let line = |branch: Option<usize>, follows: &[bool]| {
-            branch.map_or([1.0, 0.0], |own| {
-                let share = self.branches[own].share;
-                [share, f64::from(follows[own]) - share]
+            branch.map_or([1.0, 0.0], |branch| {
+                let fraction = self.branches[branch].fraction;
+                [fraction, f64::from(follows[branch]) - fraction]
             })
         };
-        for (number, own) in self.branches.iter().enumerate() {
-            let is_taken = own.right.contains(bin(own.column)) == (number % 2 == 1);
-            follows.push(is_taken && own.earlier.is_none_or(|earlier| follows[earlier]));
-            let [now, before] = [Some(number), own.earlier].map(|branch| line(branch, follows));
+        for (index, branch) in self.branches.iter().enumerate() {
+            let is_taken = branch.right.contains(bin(branch.column)) == (index % 2 == 1);
+            follows.push(
+                is_taken && branch.same_column.is_none_or(|same_column| follows[same_column]),
+            );
+            let [now, before] =
+                [Some(index), branch.same_column].map(|branch| line(branch, follows));
             for (point, [t, _]) in self.quadrature.iter().enumerate() {
-                let above = own.parent.map_or(1.0, |parent| products[parent * points + point]);
+                let above = branch.parent.map_or(1.0, |parent| products[parent * points + point]);
                 products.push(above * (now[0] + now[1] * t) / (before[0] + before[1] * t));
-                sums.push(own.value * products[number * points + point]);
+                sums.push(branch.value * products[index * points + point]);
             }
         }
-        for (number, own) in self.branches.iter().enumerate().rev() {
-            let [now, before] = [Some(number), own.earlier].map(|branch| line(branch, follows));
-            let mut part = 0.0;
+        for (index, branch) in self.branches.iter().enumerate().rev() {
+            let [now, before] =
+                [Some(index), branch.same_column].map(|branch| line(branch, follows));
+            let mut contribution = 0.0;
             for (point, [t, weight]) in self.quadrature.iter().enumerate() {
-                let sum = sums[number * points + point];
-                // The earlier branch counts these leaves too, in its own terms, so that is taken back.
-                part += weight
+                let sum = sums[index * points + point];
+                // The earlier branch on this column also counts these leaves, so its term is
+                // subtracted.
+                contribution += weight
                     * sum
                     * (now[1] / (now[0] + now[1] * t) - before[1] / (before[0] + before[1] * t));
-                own.parent.into_iter().for_each(|parent| sums[parent * points + point] += sum);
+                branch.parent.into_iter().for_each(|parent| sums[parent * points + point] += sum);
             }
-            add(own.column, part);
+            add(branch.column, contribution);
         }
     }
 }
 
-/// Places and weights on the range from 0 to 1, by Newton's method on Legendre's polynomial.
+/// Gauss-Legendre nodes and weights on the interval from 0 to 1, by Newton's method.
 fn gauss_legendre(points: usize) -> Vec<[f64; 2]> {
     let n = points as f64;
-    let value_and_slope = |x: f64| {
+    let value_and_derivative = |x: f64| {
         let next = |(before, now): (f64, f64), k: f64| {
             (now, ((2.0 * k + 1.0) * x * now - k * before) / (k + 1.0))
         };
@@ -140,10 +150,10 @@ fn gauss_legendre(points: usize) -> Vec<[f64; 2]> {
     let point = |index: usize| {
         let mut x = (std::f64::consts::PI * (index as f64 + 0.75) / (n + 0.5)).cos();
         for _ in 0..6 {
-            let (value, slope) = value_and_slope(x);
-            x -= value / slope;
+            let (value, derivative) = value_and_derivative(x);
+            x -= value / derivative;
         }
-        [(1.0 + x) / 2.0, 1.0 / ((1.0 - x * x) * value_and_slope(x).1.powi(2))]
+        [(1.0 + x) / 2.0, 1.0 / ((1.0 - x * x) * value_and_derivative(x).1.powi(2))]
     };
     (0..points).map(point).collect()
 }

@@ -1,32 +1,35 @@
-//! What each tree, and each round, does to a row.
+//! Per-tree and per-round results: decision paths, leaf indices and staged predictions.
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_learn::{Trees, Turn};
 use tabmill_table::Features;
 
-use crate::predict::Ensemble;
+use crate::predict::{ColumnSource, TreeEnsemble};
 
-impl Trees for Ensemble {
+impl Trees for TreeEnsemble {
     fn paths(&self) -> Vec<Vec<Turn>> {
-        let mut all = Vec::new();
+        let mut paths = Vec::new();
         for tree in &self.trees {
-            let mut of_leaves = vec![Some(Vec::new())];
+            let mut leaf_paths = vec![Some(Vec::new())];
             for split in &tree.splits {
                 let right = split.rule.to_set();
-                let feature = self.source(split.column as usize).err();
+                let feature = match self.source(split.column as usize) {
+                    ColumnSource::Feature(feature) => Some(feature),
+                    ColumnSource::Derived(_) => None,
+                };
                 let sides = [false, true].map(|side| {
                     let is_taken = std::array::from_fn(|bin| right.contains(bin as u8) == side);
                     let turn = Turn { feature: feature?, is_taken };
-                    Some([of_leaves[split.leaf as usize].clone()?, vec![turn]].concat())
+                    Some([leaf_paths[split.leaf as usize].clone()?, vec![turn]].concat())
                 });
-                all.extend(sides.iter().flatten().cloned());
+                paths.extend(sides.iter().flatten().cloned());
                 let [left, right] = sides;
-                of_leaves[split.leaf as usize] = left;
-                of_leaves.push(right);
+                leaf_paths[split.leaf as usize] = left;
+                leaf_paths.push(right);
             }
         }
-        all
+        paths
     }
 
     fn count(&self) -> usize {
@@ -40,11 +43,11 @@ impl Trees for Ensemble {
     fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>> {
         self.check_bins(features)?;
         let mut nodes = zeros(features.len() * self.count(), "the leaves")?;
-        self.for_blocks(features, features.rows(), &mut nodes, context, |space, out| {
-            for (number, (tree, walker)) in self.trees.iter().zip(&self.walkers).enumerate() {
+        self.for_blocks(features, features.rows(), &mut nodes, context, |workspace, out| {
+            for (index, (tree, linked)) in self.trees.iter().zip(&self.linked_trees).enumerate() {
                 for (row, nodes) in out.chunks_mut(self.count()).enumerate() {
-                    nodes[number] = (tree.splits.len()
-                        + walker.leaf(|column| space.bins[column].0[row]))
+                    nodes[index] = (tree.splits.len()
+                        + linked.leaf(|column| workspace.bins[column].0[row]))
                         as u32;
                 }
             }
@@ -59,10 +62,10 @@ impl Trees for Ensemble {
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         self.check_bins(features)?;
-        let outputs = self.base.len();
-        let per_row = rounds.len() * self.base.len();
+        let outputs = self.base_scores.len();
+        let per_row = rounds.len() * self.base_scores.len();
         let mut scores = zeros(features.len() * per_row, "the predictions")?;
-        self.for_blocks(features, features.rows(), &mut scores, context, |space, out| {
+        self.for_blocks(features, features.rows(), &mut scores, context, |workspace, out| {
             let mut done = 0;
             for (stage, round) in rounds.iter().enumerate() {
                 let end = round.checked_sub(1).map_or(0, |last| self.round_ends[last]);
@@ -70,13 +73,13 @@ impl Trees for Ensemble {
                     std::mem::replace(&mut done, end)..end,
                     out.len() / per_row,
                     context.simd,
-                    space,
+                    workspace,
                 );
                 for (row, out) in out.chunks_mut(per_row).enumerate() {
                     out[stage * outputs..]
                         .iter_mut()
-                        .zip(&space.scores)
-                        .for_each(|(out, own)| *out = own[row]);
+                        .zip(&workspace.scores)
+                        .for_each(|(out, scores)| *out = scores[row]);
                 }
             }
         })?;

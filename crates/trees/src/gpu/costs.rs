@@ -1,114 +1,96 @@
-//! What boosting would ask of a device, from the shape of the job.
+//! Estimates the time and memory that boosting needs on each device, from the shape of the job.
 //!
-//! The CPU's lines are rounded from profiles. The GPUs' are estimates from typical launch times and
-//! bandwidths, and serve until the host is measured.
+//! The CPU's costs are rounded from profiles. The GPUs' are estimated from typical launch times and
+//! bandwidths, and apply until the host is measured.
 
-use tabmill_device::{Cost, Demand, Line, Work};
+use tabmill_device::{Cost, Demand, KernelSet, Line, Work};
 use tabmill_table::{Features, Keeping};
 
 use super::CudaBins;
-use super::histograms::{MOST_OUTPUT_WORDS, TILE_CELLS};
+use super::histograms::{MAX_OUTPUT_WORDS, TILE_CELLS};
 
-const fn cost(
-    kernel: &'static str,
-    unit: &'static str,
-    [cpu, discrete, integrated]: [Line; 3],
-) -> Cost {
-    Cost { kernel, unit, cpu, discrete, integrated }
-}
-
-pub static ROOT: Cost = cost(
-    "boost.root",
-    "rows",
-    [
-        Line::of_microseconds(2., 2.),
-        Line::of_microseconds(50., 1.5),
-        Line::of_microseconds(200., 1.5),
-    ],
-);
-pub static PARTITION: Cost = cost(
-    "boost.partition",
-    "rows",
-    [
-        Line::of_microseconds(2., 1.5),
-        Line::of_microseconds(30., 0.03),
-        Line::of_microseconds(150., 0.3),
-    ],
-);
-pub static HISTOGRAM: Cost = cost(
-    "boost.histogram",
-    "cells",
-    [
-        Line::of_microseconds(10., 0.8),
-        Line::of_microseconds(80., 0.01),
-        Line::of_microseconds(400., 0.1),
-    ],
-);
-pub static LEAVES: Cost = cost(
-    "boost.leaves",
-    "rows",
-    [
-        Line::of_microseconds(2., 3.),
-        Line::of_microseconds(60., 1.5),
-        Line::of_microseconds(400., 2.),
-    ],
-);
-pub static TRANSFER: Cost = cost(
-    "boost.transfer",
-    "bytes",
-    [
-        Line::of_microseconds(0., 0.),
-        Line::of_microseconds(20., 0.2),
-        Line::of_microseconds(200., 0.2),
-    ],
-);
-pub static PREDICT: Cost = cost(
-    "boost.predict",
-    "rows x trees",
-    [
-        Line::of_microseconds(10., 4.),
-        Line::of_microseconds(5000., 1.5),
-        Line::of_microseconds(5000., 3.),
-    ],
-);
+pub static ROOT: Cost = Cost {
+    kernel: "boost.root",
+    unit: "rows",
+    cpu: Line::of_microseconds(2., 2.),
+    discrete: Line::of_microseconds(50., 1.5),
+    integrated: Line::of_microseconds(200., 1.5),
+};
+pub static PARTITION: Cost = Cost {
+    kernel: "boost.partition",
+    unit: "rows",
+    cpu: Line::of_microseconds(2., 1.5),
+    discrete: Line::of_microseconds(30., 0.03),
+    integrated: Line::of_microseconds(150., 0.3),
+};
+pub static HISTOGRAM: Cost = Cost {
+    kernel: "boost.histogram",
+    unit: "cells",
+    cpu: Line::of_microseconds(10., 0.8),
+    discrete: Line::of_microseconds(80., 0.01),
+    integrated: Line::of_microseconds(400., 0.1),
+};
+pub static LEAVES: Cost = Cost {
+    kernel: "boost.leaves",
+    unit: "rows",
+    cpu: Line::of_microseconds(2., 3.),
+    discrete: Line::of_microseconds(60., 1.5),
+    integrated: Line::of_microseconds(400., 2.),
+};
+pub static TRANSFER: Cost = Cost {
+    kernel: "boost.transfer",
+    unit: "bytes",
+    cpu: Line::of_microseconds(0., 0.),
+    discrete: Line::of_microseconds(20., 0.2),
+    integrated: Line::of_microseconds(200., 0.2),
+};
+pub static PREDICT: Cost = Cost {
+    kernel: "boost.predict",
+    unit: "rows x trees",
+    cpu: Line::of_microseconds(10., 4.),
+    discrete: Line::of_microseconds(5000., 1.5),
+    integrated: Line::of_microseconds(5000., 3.),
+};
 
 /// The shape of a training job.
-pub struct Job<'a> {
+pub struct JobShape<'a> {
     pub features: &'a Features<'a>,
     pub valid: Vec<&'a Features<'a>>,
-    /// Dense columns beyond the features.
+    /// The number of dense columns beyond the features.
     pub derived: usize,
-    /// Of the bins.
+    /// The number of copies of the bins: one, or one for each fold.
     pub copies: usize,
     pub boosters: usize,
     pub trees: usize,
     pub leaves: usize,
     pub bins: usize,
-    /// What the host keeps for the rows, wherever the bins are.
+    /// The host memory for per-row state, wherever the bins are.
     pub state_bytes: usize,
-    /// The most that the host's bins and histograms may take.
+    /// The limit on the host memory for bins and histograms.
     pub room: usize,
 }
 
-/// A table's dense columns, and the entries of the others.
-fn stored(features: &Features<'_>) -> (usize, usize) {
+/// The number of a table's dense columns, and the number of stored entries in its sparse ones.
+fn storage_counts(features: &Features<'_>) -> (usize, usize) {
     let entries = (0..features.width()).filter_map(|column| match features.keeping(column) {
         Keeping::Sparse(stored) if !Keeping::Sparse(stored).is_binned_densely(features.len()) => {
             Some(stored)
         }
         _ => None,
     });
-    entries.fold((features.width(), 0), |(dense, all), more| (dense - 1, all + more))
+    entries.fold((features.width(), 0), |(dense, total), count| (dense - 1, total + count))
 }
 
-/// At most how many cells the sparse columns have. Counts take few values, and fractions many.
+/// An upper bound on the histogram cells of the sparse columns. A column of counts has few distinct
+/// values, while any other is assumed to fill its bins.
 fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
     let of_column = |column: usize| {
         let mut stored = 0;
         let mut values = 0_f64;
         features.visit_stored(column, features.rows(), |_, value| {
             let is_count = value >= 0.0 && value == f64::from(value as u32);
-            (stored, values) = (stored + 1, if is_count { values.max(value) } else { f64::MAX });
+            stored += 1;
+            values = if is_count { values.max(value) } else { f64::MAX };
         });
         bins.min(stored).min(values as usize)
     };
@@ -116,10 +98,10 @@ fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
     (0..features.width()).filter(is_sparse).map(of_column).sum()
 }
 
-impl Job<'_> {
-    pub fn demand(&self) -> Demand {
+impl JobShape<'_> {
+    pub fn demand(&self, kernels: &'static KernelSet) -> Demand {
         let rows = self.features.len();
-        let (dense, entries) = stored(self.features);
+        let (dense, entries) = storage_counts(self.features);
         let leaves = self.leaves.min(rows).max(2);
         let dense = dense + self.derived;
         let sparse_cells = sparse_cells(self.features, self.bins);
@@ -127,12 +109,12 @@ impl Job<'_> {
         let mut cpu_bins = 0;
         let mut gpu_bins = 0;
         for table in [&self.features].into_iter().chain(&self.valid) {
-            let (dense, entries) = stored(table);
+            let (dense, entries) = storage_counts(table);
             let dense = dense + self.derived;
             cpu_bins += self.copies * (2 * table.len() * dense + 5 * entries);
-            // Those that came on the device are there already.
-            let own = table.len() * (dense + 4) + 4 * entries;
-            gpu_bins += if table.binned().is_some() { 0 } else { self.copies * own };
+            // A pre-binned table is on the device already.
+            let table_bytes = table.len() * (dense + 4) + 4 * entries;
+            gpu_bins += if table.binned().is_some() { 0 } else { self.copies * table_bytes };
         }
         let histograms = 24 * cells * leaves;
         // A split visits all its rows, and a histogram those of the smaller side.
@@ -150,38 +132,47 @@ impl Job<'_> {
             cpu_bytes: self.state_bytes + (cpu_bins + histograms).min(self.room),
             gpu_bytes: gpu_bins
                 + self.boosters
-                    * (18 * rows + histograms.next_power_of_two().min(4 * MOST_OUTPUT_WORDS)),
+                    * (18 * rows + histograms.next_power_of_two().min(4 * MAX_OUTPUT_WORDS)),
             works: vec![
                 work(&ROOT, 1.0, rows as f64),
                 work(&PARTITION, 1.5 * depth, rows as f64 * depth),
                 work(&HISTOGRAM, 1.5 * depth, summed),
                 work(&LEAVES, 1.0, rows as f64),
-                // A search of a row's entries is the GPU's own cost too, and about that of a byte.
+                // Searching a row's sparse entries costs only the GPU, about as much as sending a
+                // byte.
                 work(
                     &TRANSFER,
                     0.0,
                     (histograms / 2) as f64 + searches + 4.0 * gpu_bins as f64 / trees,
                 ),
             ],
-            home: [self.features].into_iter().chain(self.valid.iter().copied()).find_map(home),
-            kernels: vec![&super::KERNELS],
+            home: [self.features]
+                .into_iter()
+                .chain(self.valid.iter().copied())
+                .find_map(resident_gpu),
+            kernels: vec![kernels],
             ..Demand::default()
         }
     }
 }
 
-fn home(features: &Features<'_>) -> Option<std::sync::Arc<tabmill_device::Gpu>> {
+/// The GPU that holds the bins of `features`, if they are only there.
+fn resident_gpu(features: &Features<'_>) -> Option<std::sync::Arc<tabmill_device::Gpu>> {
     CudaBins::of(features).map(|bins| bins.gpu.clone())
 }
 
-pub fn of_prediction(features: &Features<'_>, trees: usize) -> Demand {
+pub fn prediction_demand(
+    features: &Features<'_>,
+    trees: usize,
+    kernels: &'static KernelSet,
+) -> Demand {
     let visits = features.len() * trees;
     Demand {
         cpu_bytes: 0,
-        gpu_bytes: (2 * visits).min(4 * MOST_OUTPUT_WORDS),
+        gpu_bytes: (2 * visits).min(4 * MAX_OUTPUT_WORDS),
         works: vec![Work { cost: &PREDICT, calls: 1.0, units: visits as f64 }],
-        home: home(features),
-        kernels: vec![&super::KERNELS],
+        home: resident_gpu(features),
+        kernels: vec![kernels],
         ..Demand::default()
     }
 }

@@ -2,18 +2,16 @@
 //! Derivatives, splits and leaf values stay on the host, and the GPU only adds integers, so the
 //! result is the CPU's.
 
-mod costs;
+pub mod costs;
 mod cuda_bins;
-mod forest;
-mod growth;
 mod histograms;
 mod kernels;
+mod leaves;
+mod partition;
 mod table;
-mod trials;
 
-pub use costs::{Job, of_prediction};
+pub use costs::{JobShape, prediction_demand};
 pub use cuda_bins::{BinArray, CudaBins};
-pub use forest::{Forest, Walks};
-pub use growth::{Growth, Take};
-pub use table::{GpuTable, Place, Shard};
-pub use trials::KERNELS;
+pub use leaves::{LeafFinder, PackedTrees};
+pub use partition::{GpuPartition, LeafSink};
+pub use table::{BinLocation, GpuShard, GpuTable};

@@ -1,12 +1,12 @@
 //! Grows one tree from the histograms of a row store. It never sees a row.
 //!
-//! To *expand* a leaf is to divide its rows and find its children's best splits. To *commit* it is
-//! to make that split part of the tree. Several leaves are expanded at once, so that threads and
-//! devices have enough to do, but they are committed strictly best first: how far the grower looks
-//! ahead never changes the tree.
+//! To *expand* a leaf is to partition its rows and find its children's best splits. To *commit* it
+//! is to make that split part of the tree. Several leaves are expanded at once, to keep threads and
+//! devices busy, but they are committed strictly best first, so the batch size never changes the
+//! tree.
 
-mod choice;
 mod search;
+mod selection;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -16,74 +16,58 @@ use tabmill_base::{Context, Result};
 
 use tabmill_table::bins::Layout;
 
-use crate::constraints::{Constraints, Leeway};
+use self::selection::NodeGroup;
+use crate::config::parameters::Growth;
+use crate::config::{GrowerConfig, SplitSelection};
+use crate::constraints::{Constraints, NodeConstraints};
 use crate::histogram::Histogram;
-use crate::parameters::Growth;
-use crate::split::{Candidate, Column, Limits};
+use crate::split::{HistogramColumn, SplitCandidate, SplitParams};
 use crate::store::{Lookahead, NodeId, NodeSplit, RowStore};
 use crate::tree::{Split, Tree};
-
-/// The limits on a tree's form.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    pub growth: Growth,
-    pub most_leaves: usize,
-    pub most_depth: usize,
-    /// The share of columns that a node may split on.
-    pub column_share: f64,
-    pub choice: Choice,
-    /// Whether nodes are split for as long as their rows differ, with no limit on the leaves in reach.
-    pub is_grown_out: bool,
-}
-
-/// How a split is chosen.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Choice {
-    /// Added to the root of each gain, in units of the root of a gain by chance.
-    pub noise: f64,
-    /// Whether each column offers only one cut, drawn at random.
-    pub is_random: bool,
-    /// If the column is chosen by a test, the greatest p at which a node is split.
-    pub significance: Option<f64>,
-    /// Whether that is divided by the number of columns that were tested.
-    pub is_bonferroni: bool,
-}
 
 struct Node {
     rows: u64,
     depth: usize,
-    /// Follows from the path to the node, not from when it was expanded.
-    draws: Stream,
-    leeway: Leeway,
-    best: Option<Candidate>,
+    /// Depends only on the path to the node, not on when the node was expanded.
+    stream: Stream,
+    constraints: NodeConstraints,
+    best: Option<SplitCandidate>,
     histogram: Option<Histogram>,
-    /// The right child is the next node.
+    /// Set once the node is expanded. The right child has the next index.
     left_child: Option<NodeId>,
 }
 
-/// A leaf that can be split; the least is split next. Positive floats order like their bits.
+/// A leaf that can be split. The smallest in this order is split next. The gain is held as bits,
+/// which for positive floats have the same order as their values.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Waiting {
+struct QueuedLeaf {
     level: usize,
     gain: Reverse<u64>,
     leaf: usize,
     node: NodeId,
 }
 
-/// A node to sum from its rows, and perhaps its sibling, with their parent's histogram.
-struct Job {
-    summed: (NodeId, Histogram),
-    sibling: Option<(NodeId, Histogram)>,
+struct NodeHistogram {
+    node: NodeId,
+    histogram: Histogram,
 }
 
-/// The splits that are committed, and the node of each leaf.
-struct Grown {
+/// The histograms to compute for the children of one split.
+struct HistogramJob {
+    /// The node whose histogram is built from its rows.
+    summed: NodeHistogram,
+    /// Its sibling, which starts with the parent's histogram and gets its own by subtraction.
+    sibling: Option<NodeHistogram>,
+}
+
+/// The splits that are committed so far, and the node of each leaf.
+struct PartialTree {
     tree: Tree,
     leaves: Vec<NodeId>,
 }
 
-impl Grown {
-    /// Makes the split of a leaf's node part of the tree, if it is expanded. Returns its left child.
+impl PartialTree {
+    /// Commits the split of `leaf` and returns its left child, or `None` if `node` is not expanded.
     fn commit(&mut self, leaf: usize, node: &Node) -> Option<NodeId> {
         let (left, best) = node.left_child.zip(node.best)?;
         self.tree.splits.push(Split {
@@ -99,109 +83,116 @@ impl Grown {
 }
 
 pub struct Grower<'a> {
-    shape: Shape,
+    config: GrowerConfig,
     constraints: &'a Constraints,
     layout: &'a Layout,
-    /// Empty unless [`choice`] finds the splits.
-    columns: Vec<Column<'a>>,
-    /// The root of the gain that a cut of the present tree has by chance.
-    chance_gain: f64,
+    /// Empty unless the splits are found by [`selection`].
+    columns: Vec<HistogramColumn<'a>>,
+    /// The square root of the gain that a random split of the current tree would have.
+    noise_unit: f64,
     context: &'a Context<'a>,
     nodes: Vec<Node>,
+    /// Histogram buffers that can be reused.
     unused: Vec<Histogram>,
     histograms_kept: usize,
-    most_histograms: usize,
+    max_histograms: usize,
 }
 
 impl<'a> Grower<'a> {
-    /// Histograms that exceed `histogram_bytes` are dropped, and summed again if they are needed.
+    /// Histograms beyond `histogram_bytes` are dropped, and rebuilt from rows if they are needed.
     pub fn new(
-        shape: Shape,
+        config: GrowerConfig,
         constraints: &'a Constraints,
         layout: &'a Layout,
         histogram_bytes: usize,
         context: &'a Context<'a>,
     ) -> Self {
-        let most_histograms = histogram_bytes / (3 * size_of::<i64>() * layout.cells().max(1));
-        let is_plain = shape.choice == Choice::default() && shape.growth != Growth::Symmetric;
-        let columns = if is_plain { Vec::new() } else { Column::all(&layout.panels) };
+        let max_histograms = histogram_bytes / (3 * size_of::<i64>() * layout.cells().max(1));
+        let is_default_search =
+            config.selection == SplitSelection::default() && config.growth != Growth::Symmetric;
+        let columns =
+            if is_default_search { Vec::new() } else { HistogramColumn::all(&layout.panels) };
         Self {
-            shape,
+            config,
             constraints,
             layout,
             columns,
-            chance_gain: 0.0,
+            noise_unit: 0.0,
             context,
             nodes: vec![],
             unused: vec![],
             histograms_kept: 0,
-            most_histograms,
+            max_histograms,
         }
     }
 
-    /// Grows the tree that `store` has begun on `rows` rows. Returns it without its values, with
-    /// gains in the units of its sums, and the node of each leaf.
+    /// Grows the tree that `store` has begun on `rows` rows. Returns the tree, with no leaf values
+    /// yet and with gains in quantized units, and the node of each leaf.
     pub fn grow(
         &mut self,
         store: &mut dyn RowStore,
         rows: u64,
-        limits: Limits,
-        draws: Stream,
+        params: SplitParams,
+        stream: Stream,
     ) -> Result<(Tree, Vec<NodeId>)> {
         self.unused.extend(self.nodes.drain(..).filter_map(|node| node.histogram));
         self.histograms_kept = 0;
         self.nodes.push(Node {
             rows,
             depth: 0,
-            leeway: self.constraints.at_root(),
-            draws,
+            constraints: self.constraints.at_root(),
+            stream,
             best: None,
             histogram: None,
             left_child: None,
         });
-        if self.can_split(0, limits) {
-            let root = Job { summed: (0, self.unused.pop().unwrap_or_default()), sibling: None };
-            self.find_splits(store, vec![root], limits)?;
+        if self.can_split(0, params) {
+            let summed =
+                NodeHistogram { node: 0, histogram: self.unused.pop().unwrap_or_default() };
+            let root = HistogramJob { summed, sibling: None };
+            self.find_splits(store, vec![root], params)?;
         }
-        let mut grown = Grown { tree: Tree::default(), leaves: vec![0] };
-        match self.shape.growth {
-            Growth::Symmetric => self.level_by_level(store, &mut grown, limits)?,
-            _ => self.best_first(store, &mut grown, limits)?,
+        let mut partial = PartialTree { tree: Tree::default(), leaves: vec![0] };
+        match self.config.growth {
+            Growth::Symmetric => self.level_by_level(store, &mut partial, params)?,
+            _ => self.best_first(store, &mut partial, params)?,
         }
-        let rows = grown.leaves.iter().map(|&node| self.nodes[node].rows as f64).collect();
-        Ok((Tree { rows, ..grown.tree }, grown.leaves))
+        let rows = partial.leaves.iter().map(|&node| self.nodes[node].rows as f64).collect();
+        Ok((Tree { rows, ..partial.tree }, partial.leaves))
     }
 
-    /// All leaves share each level's rule. One that it does not suit waits for the next.
+    /// Grows a symmetric tree. A leaf that a level's rule cannot split waits for the next level.
     fn level_by_level(
         &mut self,
         store: &mut dyn RowStore,
-        grown: &mut Grown,
-        limits: Limits,
+        partial: &mut PartialTree,
+        params: SplitParams,
     ) -> Result<()> {
-        for level in 0..self.shape.most_depth {
-            let open: Vec<_> = grown
+        for level in 0..self.config.max_depth {
+            let open: Vec<_> = partial
                 .leaves
                 .iter()
                 .copied()
                 .filter(|&node| self.nodes[node].histogram.is_some())
                 .collect();
-            let splits_left = self.shape.most_leaves - grown.leaves.len();
+            let splits_left = self.config.max_leaf_nodes - partial.leaves.len();
             if open.is_empty() || splits_left == 0 {
                 break;
             }
-            self.choose(store, &[(open, self.nodes[0].draws.branch(4 + level as u64))], limits)?;
-            let leaves = grown.leaves.iter().enumerate();
-            let mut chosen: Vec<Waiting> =
-                leaves.filter_map(|(leaf, &node)| self.waiting(leaf, node)).collect();
+            let group =
+                NodeGroup { nodes: open, stream: self.nodes[0].stream.branch(4 + level as u64) };
+            self.choose(store, &[group], params)?;
+            let leaves = partial.leaves.iter().enumerate();
+            let mut chosen: Vec<QueuedLeaf> =
+                leaves.filter_map(|(leaf, &node)| self.queue_entry(leaf, node)).collect();
             if chosen.len() > splits_left {
                 chosen.sort_unstable();
                 chosen.truncate(splits_left);
             }
-            let batch: Vec<NodeId> = chosen.iter().map(|own| own.node).collect();
-            self.expand(store, &batch, limits, level + 1 < self.shape.most_depth)?;
-            for own in chosen {
-                grown.commit(own.leaf, &self.nodes[own.node]);
+            let batch: Vec<NodeId> = chosen.iter().map(|queued| queued.node).collect();
+            self.expand(store, &batch, params, level + 1 < self.config.max_depth)?;
+            for queued in chosen {
+                partial.commit(queued.leaf, &self.nodes[queued.node]);
             }
         }
         Ok(())
@@ -210,50 +201,51 @@ impl<'a> Grower<'a> {
     fn best_first(
         &mut self,
         store: &mut dyn RowStore,
-        grown: &mut Grown,
-        limits: Limits,
+        partial: &mut PartialTree,
+        params: SplitParams,
     ) -> Result<()> {
-        let Lookahead { leaves: lookahead, reach } = store.lookahead();
-        let lookahead = lookahead.min(self.most_histograms / 3).max(1);
-        let mut queue: BTreeSet<Waiting> = self.waiting(0, 0).into_iter().collect();
-        while grown.leaves.len() < self.shape.most_leaves
-            && let Some(&Waiting { leaf, node, .. }) = queue.first()
+        let Lookahead { leaves: lookahead, rank_divisor } = store.lookahead();
+        let lookahead = lookahead.min(self.max_histograms / 3).max(1);
+        let mut queue: BTreeSet<QueuedLeaf> = self.queue_entry(0, 0).into_iter().collect();
+        while partial.leaves.len() < self.config.max_leaf_nodes
+            && let Some(&QueuedLeaf { leaf, node, .. }) = queue.first()
         {
-            let splits_left = self.shape.most_leaves - grown.leaves.len();
-            let Some(left) = grown.commit(leaf, &self.nodes[node]) else {
+            let splits_left = self.config.max_leaf_nodes - partial.leaves.len();
+            let Some(left) = partial.commit(leaf, &self.nodes[node]) else {
                 // Leaves far down the queue will mostly be overtaken by children of those above.
                 let likely =
-                    queue.iter().take(splits_left.div_ceil(reach)).map(|waiting| waiting.node);
+                    queue.iter().take(splits_left.div_ceil(rank_divisor)).map(|queued| queued.node);
                 let batch: Vec<_> = likely
-                    .filter(|&n| self.nodes[n].left_child.is_none())
+                    .filter(|&node| self.nodes[node].left_child.is_none())
                     .take(lookahead)
                     .collect();
-                self.expand(store, &batch, limits, splits_left > 1)?;
+                self.expand(store, &batch, params, splits_left > 1)?;
                 continue;
             };
             queue.pop_first();
             queue.extend(
-                self.waiting(leaf, left)
+                self.queue_entry(leaf, left)
                     .into_iter()
-                    .chain(self.waiting(grown.leaves.len() - 1, left + 1)),
+                    .chain(self.queue_entry(partial.leaves.len() - 1, left + 1)),
             );
         }
         Ok(())
     }
 
-    /// What the Newton step of a leaf of the last tree must lie within, in the units of its sums.
+    /// The bounds on the Newton step of a leaf of the latest tree, in quantized units.
     pub fn bounds(&self, leaf: NodeId) -> [f64; 2] {
-        self.nodes[leaf].leeway.bounds
+        self.nodes[leaf].constraints.bounds
     }
 
-    fn waiting(&self, leaf: usize, node: NodeId) -> Option<Waiting> {
-        let level = match self.shape.growth {
-            // The order cannot change such a tree, and this one keeps the fewest histograms.
-            _ if self.shape.is_grown_out => usize::MAX - self.nodes[node].depth,
+    fn queue_entry(&self, leaf: usize, node: NodeId) -> Option<QueuedLeaf> {
+        let level = match self.config.growth {
+            // The order cannot change a fully grown tree, and depth first keeps the fewest
+            // histograms.
+            _ if self.config.is_fully_grown => usize::MAX - self.nodes[node].depth,
             Growth::Depthwise => self.nodes[node].depth,
             _ => 0,
         };
-        self.nodes[node].best.map(|best| Waiting {
+        self.nodes[node].best.map(|best| QueuedLeaf {
             level,
             gain: Reverse(best.gain.to_bits()),
             leaf,
@@ -261,60 +253,67 @@ impl<'a> Grower<'a> {
         })
     }
 
-    fn can_split(&self, node: NodeId, limits: Limits) -> bool {
+    fn can_split(&self, node: NodeId, params: SplitParams) -> bool {
         let Node { rows, depth, .. } = self.nodes[node];
-        depth < self.shape.most_depth && rows >= 2 * limits.fewest_rows as u64
+        depth < self.config.max_depth && rows >= 2 * params.min_samples_leaf as u64
     }
 
+    /// Partitions the nodes in `batch`, and if `may_grow_further` finds their children's splits.
     fn expand(
         &mut self,
         store: &mut dyn RowStore,
         batch: &[NodeId],
-        limits: Limits,
-        goes_on: bool,
+        params: SplitParams,
+        may_grow_further: bool,
     ) -> Result<()> {
         let mut splits = Vec::new();
         let mut jobs = Vec::new();
         for &node in batch {
-            let Node { depth, draws, best: Some(best), ref leeway, .. } = self.nodes[node] else {
+            let Node { depth, stream, best: Some(best), constraints: ref inherited, .. } =
+                self.nodes[node]
+            else {
                 continue;
             };
-            let Candidate { column, rule, sums, .. } = best;
+            let SplitCandidate { column, rule, sums, .. } = best;
             let rows = sums.map(|side| side.rows as u64);
-            let [below_left, below_right] = self.constraints.below(leeway, &best, limits);
+            let [left_constraints, right_constraints] =
+                self.constraints.for_children(inherited, &best, params);
             let left = self.nodes.len();
             splits.push(NodeSplit { node, rows: rows[0] + rows[1], column, rule });
             self.nodes[node].left_child = Some(left);
-            self.nodes.extend([(0, below_left), (1, below_right)].map(|(side, leeway)| {
-                let draws = draws.branch(side as u64);
-                Node {
-                    rows: rows[side],
-                    depth: depth + 1,
-                    leeway,
-                    draws,
-                    best: None,
-                    histogram: None,
-                    left_child: None,
-                }
-            }));
+            self.nodes.extend([(0, left_constraints), (1, right_constraints)].map(
+                |(side, inherited)| {
+                    let stream = stream.branch(side as u64);
+                    Node {
+                        rows: rows[side],
+                        depth: depth + 1,
+                        constraints: inherited,
+                        stream,
+                        best: None,
+                        histogram: None,
+                        left_child: None,
+                    }
+                },
+            ));
             let [smaller, larger] =
                 if rows[0] <= rows[1] { [left, left + 1] } else { [left + 1, left] };
             let parent = self.nodes[node].histogram.take();
             self.histograms_kept -= usize::from(parent.is_some());
-            if !goes_on || !self.can_split(larger, limits) {
+            if !may_grow_further || !self.can_split(larger, params) {
                 self.unused.extend(parent);
                 continue;
             }
-            let mut fresh = |node| (node, self.unused.pop().unwrap_or_default());
+            let mut fresh =
+                |node| NodeHistogram { node, histogram: self.unused.pop().unwrap_or_default() };
             if parent.is_none() {
-                jobs.push(Job { summed: fresh(larger), sibling: None });
+                jobs.push(HistogramJob { summed: fresh(larger), sibling: None });
             }
-            jobs.push(Job {
+            jobs.push(HistogramJob {
                 summed: fresh(smaller),
-                sibling: parent.map(|parent| (larger, parent)),
+                sibling: parent.map(|histogram| NodeHistogram { node: larger, histogram }),
             });
         }
         store.split(&splits)?;
-        self.find_splits(store, jobs, limits)
+        self.find_splits(store, jobs, params)
     }
 }

@@ -1,53 +1,56 @@
-//! From a batch of new nodes to their histograms and best splits.
+//! Builds the histograms of a batch of new nodes, and finds the best split of each.
 
 use tabmill_base::Result;
 use tabmill_base::random::Stream;
 
-use super::{Grower, Job};
+use super::selection::NodeGroup;
+use super::{Grower, HistogramJob, NodeHistogram};
+use crate::config::parameters::Growth;
 use crate::histogram::Panel;
-use crate::parameters::Growth;
-use crate::split::{Candidate, Limits, best_in_panel};
-use crate::store::{NodeId, Request, RowStore};
+use crate::split::{SplitCandidate, SplitParams, best_in_panel};
+use crate::store::{HistogramRequest, NodeId, RowStore};
 
-/// The gain that rounding alone seldom exceeds, for rows that each have a hessian of 1.
+/// The gain that quantization noise alone seldom exceeds, for rows that each have a hessian of 1.
 const ROUNDING_GAIN: f64 = 8.0;
 
 impl Grower<'_> {
     pub(super) fn find_splits(
         &mut self,
         store: &mut dyn RowStore,
-        mut jobs: Vec<Job>,
-        limits: Limits,
+        mut jobs: Vec<HistogramJob>,
+        params: SplitParams,
     ) -> Result<()> {
         let mut requests: Vec<_> = jobs
             .iter_mut()
-            .map(|Job { summed, .. }| Request {
-                node: summed.0,
-                rows: self.nodes[summed.0].rows,
-                histogram: &mut summed.1,
+            .map(|HistogramJob { summed, .. }| HistogramRequest {
+                node: summed.node,
+                rows: self.nodes[summed.node].rows,
+                histogram: &mut summed.histogram,
             })
             .collect();
         store.fill_histograms(&mut requests)?;
-        // The usual search is made here, while the cells are in the cache.
-        let is_plain = self.columns.is_empty();
+        // The default search runs in the same task as the subtraction, while the cells are in
+        // cache.
+        let is_default_search = self.columns.is_empty();
 
         let allowed: Vec<[Option<Vec<bool>>; 2]> = jobs
             .iter()
             .map(|job| {
-                let sample = |node: NodeId| self.sample_columns(node, self.nodes[node].draws);
+                let sample = |node: NodeId| self.sample_columns(node, self.nodes[node].stream);
                 [Some(&job.summed), job.sibling.as_ref()]
-                    .map(|own| sample(own.filter(|_| is_plain)?.0))
+                    .map(|child| sample(child.filter(|_| is_default_search)?.node))
             })
             .collect();
         let context = self.context.for_work(jobs.len() * self.layout.cells() * 2);
         let simd = context.simd;
         let mut tasks = Vec::new();
-        for (Job { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
-            let mut parents = sibling.as_mut().map(|(node, parent)| (*node, parent.iter_mut()));
-            for (columns, panel) in self.layout.panels.iter().zip(&mut summed.1) {
+        for (HistogramJob { summed, sibling }, allowed) in jobs.iter_mut().zip(&allowed) {
+            let mut parents =
+                sibling.as_mut().map(|sibling| (sibling.node, sibling.histogram.iter_mut()));
+            for (columns, panel) in self.layout.panels.iter().zip(&mut summed.histogram) {
                 let parent =
                     parents.as_mut().and_then(|(node, panels)| Some((*node, panels.next()?)));
-                tasks.push((columns, (summed.0, panel), parent, allowed));
+                tasks.push((columns, (summed.node, panel), parent, allowed));
             }
         }
         let found = context.map(tasks, |(columns, (node, panel), sibling, allowed), _| {
@@ -63,18 +66,20 @@ impl Grower<'_> {
                         },
                     );
                     let mut found = [None; 2];
-                    for (side, entry) in [Some((node, &*panel)), sibling].into_iter().enumerate() {
-                        if let Some((node, panel)) =
-                            entry.filter(|(node, _)| is_plain && self.can_split(*node, limits))
+                    for (side, child) in [Some((node, &*panel)), sibling].into_iter().enumerate() {
+                        if let Some((node, panel)) = child
+                            .filter(|(node, _)| is_default_search && self.can_split(*node, params))
                         {
                             let allowed = allowed[side].as_deref();
-                            let best =
-                                match self.constraints.scorer(&self.nodes[node].leeway, limits) {
-                                    Some(bounded) => {
-                                        best_in_panel(panel, columns, allowed, bounded, simd)
-                                    }
-                                    None => best_in_panel(panel, columns, allowed, limits, simd),
-                                };
+                            let best = match self
+                                .constraints
+                                .scorer(&self.nodes[node].constraints, params)
+                            {
+                                Some(monotonic) => {
+                                    best_in_panel(panel, columns, allowed, monotonic, simd)
+                                }
+                                None => best_in_panel(panel, columns, allowed, params, simd),
+                            };
                             found[side] = best.map(|best| (node, best));
                         }
                     }
@@ -88,29 +93,31 @@ impl Grower<'_> {
             }
         }
         let mut filled = Vec::new();
-        for (node, histogram) in
+        for NodeHistogram { node, histogram } in
             jobs.into_iter().flat_map(|job| [Some(job.summed), job.sibling]).flatten()
         {
             self.nodes[node].histogram = Some(histogram);
             filled.push(node);
         }
-        let is_symmetric = self.shape.growth == Growth::Symmetric;
-        if !is_plain && !is_symmetric {
-            let open = filled.iter().filter(|&&node| self.can_split(node, limits));
+        let is_symmetric = self.config.growth == Growth::Symmetric;
+        if !is_default_search && !is_symmetric {
+            let open = filled.iter().filter(|&&node| self.can_split(node, params));
             self.choose(
                 store,
-                &open.map(|&node| (vec![node], self.nodes[node].draws)).collect::<Vec<_>>(),
-                limits,
+                &open
+                    .map(|&node| NodeGroup { nodes: vec![node], stream: self.nodes[node].stream })
+                    .collect::<Vec<_>>(),
+                params,
             )?;
         }
         for node in filled {
-            let is_grown_out = self.shape.is_grown_out;
-            self.nodes[node].best.take_if(|best| is_grown_out && !exceeds_rounding(best));
-            // A level's rule is chosen from all of its histograms, whatever the budget.
+            let is_fully_grown = self.config.is_fully_grown;
+            self.nodes[node].best.take_if(|best| is_fully_grown && !exceeds_rounding(best));
+            // A symmetric level needs all of its histograms to choose a rule, whatever the budget.
             let is_kept = match is_symmetric {
-                true => self.can_split(node, limits),
+                true => self.can_split(node, params),
                 false => {
-                    self.nodes[node].best.is_some() && self.histograms_kept < self.most_histograms
+                    self.nodes[node].best.is_some() && self.histograms_kept < self.max_histograms
                 }
             };
             self.histograms_kept += usize::from(is_kept);
@@ -120,19 +127,19 @@ impl Grower<'_> {
     }
 
     /// The columns that a node may split on, or `None` for all.
-    pub(super) fn sample_columns(&self, node: NodeId, draws: Stream) -> Option<Vec<bool>> {
-        let share = self.shape.column_share;
+    pub(super) fn sample_columns(&self, node: NodeId, stream: Stream) -> Option<Vec<bool>> {
+        let fraction = self.config.max_features;
         let columns = self.layout.features;
-        let allowed = self.constraints.columns(&self.nodes[node].leeway, columns);
-        if share >= 1.0 {
+        let allowed = self.constraints.columns(&self.nodes[node].constraints, columns);
+        if fraction >= 1.0 {
             allowed
         } else {
-            Some(self.constraints.sample(allowed, columns, share, draws.branch(2)))
+            Some(self.constraints.sample(allowed, columns, fraction, stream.branch(2)))
         }
     }
 }
 
-fn exceeds_rounding(split: &Candidate) -> bool {
+fn exceeds_rounding(split: &SplitCandidate) -> bool {
     let total = split.sums[0] + split.sums[1];
     split.gain * total.hessian as f64 > ROUNDING_GAIN * total.rows as f64
 }

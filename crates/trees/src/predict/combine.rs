@@ -1,71 +1,84 @@
-//! Several ensembles as one.
+//! Combines ensembles, by averaging or by concatenation.
 
 use tabmill_table::bins::Binning;
 
-use super::Ensemble;
-use crate::derived::Derived;
+use super::{ColumnSource, TreeEnsemble};
 use crate::tree::Tree;
+use crate::tree::derived::DerivedColumn;
 
-impl Ensemble {
-    /// Its rounds, with columns numbered for `binning` and `derived`, to which it adds what is lacking.
+impl TreeEnsemble {
+    /// The trees of each round, with their columns renumbered for `binning` and `derived`. Columns
+    /// that those lack are appended to `derived`.
     pub(super) fn rounds_for(
         &self,
         binning: &Binning,
-        derived: &mut Vec<Derived>,
+        derived: &mut Vec<DerivedColumn>,
     ) -> Vec<Vec<Tree>> {
-        let number = |position: usize| {
-            let own = match self.source(position) {
-                Err(feature) if self.binning.columns[feature] == binning.columns[feature] => {
+        let index = |position: usize| {
+            let column = match self.source(position) {
+                ColumnSource::Feature(feature)
+                    if self.binning.columns[feature] == binning.columns[feature] =>
+                {
                     return feature;
                 }
-                Err(feature) => Derived::Rebinned(feature, self.binning.columns[feature].clone()),
-                Ok(own) => own.clone(),
+                ColumnSource::Feature(feature) => {
+                    DerivedColumn::Rebinned(feature, self.binning.columns[feature].clone())
+                }
+                ColumnSource::Derived(column) => column.clone(),
             };
-            let place = derived.iter().position(|known| *known == own).unwrap_or(derived.len());
-            derived.extend((place == derived.len()).then_some(own));
-            binning.columns.len() + place
+            let index = derived.iter().position(|known| *known == column).unwrap_or(derived.len());
+            derived.extend((index == derived.len()).then_some(column));
+            binning.columns.len() + index
         };
-        let numbers: Vec<usize> = (0..self.used.len()).map(number).collect();
+        let indices: Vec<usize> = (0..self.used.len()).map(index).collect();
         let starts = [0].into_iter().chain(self.round_ends.iter().copied());
         let mut rounds: Vec<Vec<Tree>> = starts
             .zip(&self.round_ends)
             .map(|(start, &end)| self.trees[start..end].to_vec())
             .collect();
         let splits = rounds.iter_mut().flatten().flat_map(|tree| &mut tree.splits);
-        splits.for_each(|split| split.column = numbers[split.column as usize] as u32);
+        splits.for_each(|split| split.column = indices[split.column as usize] as u32);
         rounds
     }
 
-    /// The mean of some that have one binning and as many rounds. A round has the trees of all.
-    pub fn mean(all: &[Self]) -> Self {
-        let binning = all[0].binning.clone();
-        let share = 1.0 / all.len() as f64;
+    /// The mean of ensembles with the same binning and number of rounds. Each round of the result
+    /// has that round's trees from all of them.
+    pub fn mean(ensembles: &[Self]) -> Self {
+        let binning = ensembles[0].binning.clone();
+        let weight = 1.0 / ensembles.len() as f64;
         let mut derived = Vec::new();
-        let mut rounds = vec![Vec::new(); all[0].round_ends.len()];
-        for own in all {
+        let mut rounds = vec![Vec::new(); ensembles[0].round_ends.len()];
+        for ensemble in ensembles {
             rounds
                 .iter_mut()
-                .zip(own.rounds_for(&binning, &mut derived))
-                .for_each(|(all, more)| all.extend(more));
+                .zip(ensemble.rounds_for(&binning, &mut derived))
+                .for_each(|(round, trees)| round.extend(trees));
         }
         rounds
             .iter_mut()
             .flatten()
             .flat_map(|tree| &mut tree.values)
-            .for_each(|value| *value *= share);
+            .for_each(|value| *value *= weight);
         // Relative to the first, so that a constant target is met exactly.
         let base = |(output, first): (usize, &f64)| {
-            first + all.iter().map(|own| own.base[output] - first).sum::<f64>() * share
+            first
+                + ensembles.iter().map(|ensemble| ensemble.base_scores[output] - first).sum::<f64>()
+                    * weight
         };
-        Self::new(binning, derived, all[0].base.iter().enumerate().map(base).collect(), rounds)
+        Self::new(
+            binning,
+            derived,
+            ensembles[0].base_scores.iter().enumerate().map(base).collect(),
+            rounds,
+        )
     }
 
-    /// Its trees, and then those that were grown from its scores.
+    /// This ensemble followed by `later`, which was trained from this one's scores.
     pub fn followed_by(&self, later: &Self) -> Self {
         let binning = later.binning.clone();
         let mut derived = Vec::new();
         let mut rounds = self.rounds_for(&binning, &mut derived);
         rounds.extend(later.rounds_for(&binning, &mut derived));
-        Self::new(binning, derived, self.base.clone(), rounds)
+        Self::new(binning, derived, self.base_scores.clone(), rounds)
     }
 }

@@ -1,73 +1,78 @@
-//! Prediction: bin the row, then add one leaf value from each tree.
+//! The trained ensemble and its prediction: bin the row, then add one leaf value from each tree.
 
 mod combine;
-mod export;
 mod gpu;
-mod levels;
+mod onnx;
 mod storage;
 mod sweep;
-mod walk;
+mod symmetric;
 mod widen;
 
 use std::cell::RefCell;
 use std::ops::Range;
 
-pub use storage::{load, load_trees, store_trees, stored_rounds};
+pub use storage::{load, load_trees, store, store_trees, stored_rounds};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, PerWorker, Result, Simd};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::onnx::{Graph, Wire};
-use tabmill_learn::{Predictor, Stored};
+use tabmill_device::Seat;
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Keeping, Rows};
 
-use self::levels::Levels;
 use self::sweep::{BLOCK_ROWS, BlockBins};
-pub use self::walk::Walker;
+use self::symmetric::SymmetricTree;
 pub use self::widen::{Meaning, widened};
-use crate::derived::Derived;
 use crate::tree::Tree;
+use crate::tree::derived::DerivedColumn;
+use crate::tree::linked::LinkedTree;
 
-/// A sweep costs the same for any number of rows, so so few are quicker to walk.
-const FEWEST_ROWS_TO_SWEEP: usize = 8;
-/// Visits of a tree by a row that are worth a task, and so perhaps the start of a thread.
+/// A sweep costs the same for any number of rows, so fewer than this are traversed one by one.
+const MIN_ROWS_TO_SWEEP: usize = 8;
+/// The number of rows times trees that is worth a task, and so perhaps the start of a thread.
 const VISITS_PER_TASK: usize = 1 << 17;
 
 /// Trees whose values add up to the raw scores.
-pub struct Ensemble {
+pub struct TreeEnsemble {
     pub binning: Binning,
     /// The columns that are numbered after the features.
-    pub derived: Vec<Derived>,
-    /// The starting score of each output.
-    pub base: Vec<f64>,
-    /// One for each output in turn.
+    pub derived: Vec<DerivedColumn>,
+    /// The initial score of each output.
+    pub base_scores: Vec<f64>,
+    /// Tree `k` belongs to output `k % outputs`.
     pub trees: Vec<Tree>,
     /// How many trees there are up to the end of each round.
     pub round_ends: Vec<usize>,
-    pub walkers: Vec<Walker>,
-    levels: Vec<Option<Levels>>,
-    /// The columns that some tree splits on. The trees' splits have positions in this list, so
-    /// that the cost of prediction does not follow the width of the table.
+    pub linked_trees: Vec<LinkedTree>,
+    symmetric_trees: Vec<Option<SymmetricTree>>,
+    /// The columns that some tree splits on. A split's `column` is a position in this list, so that
+    /// the cost of prediction does not grow with the width of the table.
     pub used: Vec<usize>,
 }
 
+/// Where the bins of a used column come from.
+pub enum ColumnSource<'a> {
+    Feature(usize),
+    Derived(&'a DerivedColumn),
+}
+
+/// One thread's bins and scores for a block of rows.
 #[derive(Default)]
 pub struct Workspace {
     pub bins: Vec<BlockBins>,
     pub scores: Vec<[f64; BLOCK_ROWS]>,
 }
 
-impl Ensemble {
-    /// The trees of the `rounds` number the features and then `derived`, of which some may be unused.
+impl TreeEnsemble {
+    /// In `rounds`, columns are numbered as the features followed by `derived`. Derived columns
+    /// that no tree uses are dropped.
     pub fn new(
         binning: Binning,
-        mut derived: Vec<Derived>,
+        mut derived: Vec<DerivedColumn>,
         base: Vec<f64>,
         rounds: Vec<Vec<Tree>>,
     ) -> Self {
         let round_ends = rounds
             .iter()
-            .scan(0, |end, own| Some(*end + own.len()).inspect(|own| *end = *own))
+            .scan(0, |end, trees| Some(*end + trees.len()).inspect(|next| *end = *next))
             .collect();
         let mut trees: Vec<Tree> = rounds.into_iter().flatten().collect();
         let width = binning.columns.len();
@@ -84,23 +89,36 @@ impl Ensemble {
         derived.retain(|_| is_kept.next() == Some(&true));
         used.truncate(used.len() - derived.len());
         used.extend(width..width + derived.len());
-        let walkers: Vec<_> = trees.iter().map(Walker::new).collect();
-        let levels =
-            trees.iter().zip(&walkers).map(|(tree, walker)| Levels::new(tree, walker)).collect();
-        Self { binning, derived, base, trees, round_ends, walkers, levels, used }
+        let linked_trees: Vec<_> = trees.iter().map(LinkedTree::new).collect();
+        let symmetric = trees
+            .iter()
+            .zip(&linked_trees)
+            .map(|(tree, linked)| SymmetricTree::new(tree, linked))
+            .collect();
+        Self {
+            binning,
+            derived,
+            base_scores: base,
+            trees,
+            round_ends,
+            linked_trees,
+            symmetric_trees: symmetric,
+            used,
+        }
     }
 
     fn used_features(&self) -> &[usize] {
         &self.used[..self.used.len() - self.derived.len()]
     }
 
-    /// The derived column at a position among those that are used, or else the feature.
-    pub fn source(&self, position: usize) -> Result<&Derived, usize> {
+    /// The source of the column at `position` in [`Self::used`].
+    pub fn source(&self, position: usize) -> ColumnSource<'_> {
         let column = self.used[position];
-        self.derived.get(column.wrapping_sub(self.binning.columns.len())).ok_or(column)
+        let derived = self.derived.get(column.wrapping_sub(self.binning.columns.len()));
+        derived.map_or(ColumnSource::Feature(column), ColumnSource::Derived)
     }
 
-    /// Fails if the table has only bins, and they are not all that the trees split on.
+    /// Fails if `features` is pre-binned, and its bins are not enough to evaluate the trees.
     pub fn check_bins(&self, features: &Features<'_>) -> Result<()> {
         match features.binned() {
             Some(_) if !self.derived.is_empty() => Err(Error::data(
@@ -115,12 +133,12 @@ impl Ensemble {
         self.used.is_empty()
     }
 
-    /// The bins of the columns that are used, for up to a block of rows.
+    /// Bins the used columns for up to one block of rows.
     pub fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
         bins.resize(self.used.len(), BlockBins([0; _]));
         let is_sparse = |column| matches!(features.keeping(column), Keeping::Sparse(_));
         for (&column, bins) in
-            self.used_features().iter().zip(&mut *bins).filter(|(c, _)| is_sparse(**c))
+            self.used_features().iter().zip(&mut *bins).filter(|(column, _)| is_sparse(**column))
         {
             let rule = &self.binning.columns[column];
             bins.0.fill(rule.bin(0.0));
@@ -129,8 +147,11 @@ impl Ensemble {
         let mut values = [0.0; BLOCK_ROWS];
         let chunk_rows = features.chunk_rows(self.used_features().iter().copied());
         for (start, rows) in (0..).step_by(chunk_rows).zip(rows.chunks(chunk_rows)) {
-            for (&column, bins) in
-                self.used_features().iter().zip(&mut *bins).filter(|(c, _)| !is_sparse(**c))
+            for (&column, bins) in self
+                .used_features()
+                .iter()
+                .zip(&mut *bins)
+                .filter(|(column, _)| !is_sparse(**column))
             {
                 let rule = &self.binning.columns[column];
                 features.bin(column, rule, &rows, &mut values, &mut bins.0[start..]);
@@ -141,7 +162,8 @@ impl Ensemble {
         }
     }
 
-    /// Gives `work` each block of `rows`, binned and at the base scores, with its share of `out`.
+    /// Calls `work` for each block of `rows`, with the block binned, its scores set to the initial
+    /// ones, and its part of `out`.
     pub fn for_blocks<T: Send>(
         &self,
         features: &Features<'_>,
@@ -157,32 +179,40 @@ impl Ensemble {
         context.for_each(
             rows.chunks(task_rows).zip(out.chunks_mut(task_rows * per_row)),
             |(rows, out), worker| {
-                let space = &mut *workspaces.get(worker);
+                let workspace = &mut *workspaces.get(worker);
                 for (rows, out) in rows.chunks(BLOCK_ROWS).zip(out.chunks_mut(BLOCK_ROWS * per_row))
                 {
-                    self.bin_block(features, &rows, &mut space.bins);
-                    space.scores.clear();
-                    space.scores.extend(self.base.iter().map(|&base| [base; BLOCK_ROWS]));
-                    work(space, out);
+                    self.bin_block(features, &rows, &mut workspace.bins);
+                    workspace.scores.clear();
+                    workspace
+                        .scores
+                        .extend(self.base_scores.iter().map(|&base| [base; BLOCK_ROWS]));
+                    work(workspace, out);
                 }
             },
         )
     }
 
-    /// Adds some trees to the scores of a block of so many `rows`.
-    pub fn add_trees(&self, trees: Range<usize>, rows: usize, simd: Simd, space: &mut Workspace) {
-        let Workspace { bins, scores } = space;
-        for number in trees {
-            let tree = &self.trees[number];
-            let scores = &mut scores[number % self.base.len()][..rows];
-            match &self.levels[number] {
-                Some(levels) if rows >= FEWEST_ROWS_TO_SWEEP => {
-                    levels.add_values(bins, simd, scores)
+    /// Adds a range of trees to the scores of a block that has `rows` rows.
+    pub fn add_trees(
+        &self,
+        trees: Range<usize>,
+        rows: usize,
+        simd: Simd,
+        workspace: &mut Workspace,
+    ) {
+        let Workspace { bins, scores } = workspace;
+        for index in trees {
+            let tree = &self.trees[index];
+            let scores = &mut scores[index % self.base_scores.len()][..rows];
+            match &self.symmetric_trees[index] {
+                Some(symmetric) if rows >= MIN_ROWS_TO_SWEEP => {
+                    symmetric.add_values(bins, simd, scores)
                 }
-                _ if tree.values.len() <= sweep::MOST_LEAVES && rows >= FEWEST_ROWS_TO_SWEEP => {
+                _ if tree.values.len() <= sweep::MAX_LEAVES && rows >= MIN_ROWS_TO_SWEEP => {
                     sweep::add_values(tree, bins, simd, scores);
                 }
-                _ => self.walkers[number].add_values(
+                _ => self.linked_trees[index].add_values(
                     &tree.values,
                     |column, row| bins[column].0[row],
                     scores,
@@ -190,42 +220,36 @@ impl Ensemble {
             }
         }
     }
-}
 
-impl Predictor for Ensemble {
-    fn predict(
+    /// The raw scores of `rows`, row after row, from the GPU if `device` has one.
+    pub fn predict_batch(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         self.check_bins(features)?;
-        let outputs = self.base.len();
+        let outputs = self.base_scores.len();
         let mut scores = zeros(rows.len() * outputs, "the predictions")?;
-        if seat.attempt(|gpu| self.predict_on(gpu, features, rows, context, &mut scores))?.is_some()
+        if device
+            .attempt(|gpu| self.predict_on(gpu, features, rows, context, &mut scores))?
+            .is_some()
         {
             return Ok(scores);
         }
 
-        self.for_blocks(features, rows, &mut scores, context, |space, out| {
-            self.add_trees(0..self.trees.len(), out.len() / outputs, context.simd, space);
+        self.for_blocks(features, rows, &mut scores, context, |workspace, out| {
+            self.add_trees(0..self.trees.len(), out.len() / outputs, context.simd, workspace);
             for (row, out) in out.chunks_mut(outputs).enumerate() {
-                out.iter_mut().zip(&space.scores).for_each(|(out, scores)| *out = scores[row]);
+                out.iter_mut().zip(&workspace.scores).for_each(|(out, scores)| *out = scores[row]);
             }
         })?;
         Ok(scores)
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
-        crate::gpu::of_prediction(features, self.trees.len())
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        Some(&self.binning)
-    }
-
-    fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
+    /// Writes the raw scores of one encoded row to `scores`.
+    pub fn predict_one(&self, row: &[f64], scores: &mut [f64]) {
         thread_local! {
             static BINS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
@@ -235,29 +259,16 @@ impl Predictor for Ensemble {
             bins.extend(
                 features.iter().map(|&column| self.binning.columns[column].bin(row[column])),
             );
-            bins.extend(self.derived.iter().map(|own| own.bin(row)));
-            scores.copy_from_slice(&self.base);
-            let trees = self.trees.iter().zip(&self.walkers).zip(&self.levels);
-            for (output, ((tree, walker), levels)) in (0..scores.len()).cycle().zip(trees) {
-                scores[output] += match levels {
-                    Some(levels) => levels.value(bins),
-                    None => tree.values[walker.leaf(|column| bins[column])],
+            bins.extend(self.derived.iter().map(|column| column.bin(row)));
+            scores.copy_from_slice(&self.base_scores);
+            let trees = self.trees.iter().zip(&self.linked_trees).zip(&self.symmetric_trees);
+            for (output, ((tree, linked), symmetric)) in (0..scores.len()).cycle().zip(trees) {
+                scores[output] += match symmetric {
+                    Some(symmetric) => symmetric.value(bins),
+                    None => tree.values[linked.leaf(|column| bins[column])],
                 };
             }
         });
-    }
-
-    fn shift(&mut self, by: f64) -> bool {
-        self.base.iter_mut().for_each(|base| *base += by);
-        true
-    }
-
-    fn store(&self) -> Stored {
-        storage::store(self)
-    }
-
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
-        Some(self.export_trees(graph, features))
     }
 }
 
@@ -266,15 +277,15 @@ mod tests {
     use tabmill_base::random::{Purpose, Stream};
 
     use super::*;
-    use crate::rule::{BinSet, Rule};
     use crate::tree::Split;
+    use crate::tree::rule::{BinSet, SplitRule};
 
-    fn random_tree(draws: Stream, leaves: usize) -> Tree {
+    fn random_tree(stream: Stream, leaves: usize) -> Tree {
         let split = |k: u64| {
-            let draw = |index| draws.branch(k).bits(index);
+            let draw = |index| stream.branch(k).bits(index);
             let rule = match draw(0) % 3 {
-                0 => Rule::Among(BinSet(std::array::from_fn(|i| draw(9 + i as u64) as u8))),
-                side => Rule::Above {
+                0 => SplitRule::Among(BinSet(std::array::from_fn(|i| draw(9 + i as u64) as u8))),
+                side => SplitRule::Above {
                     bin: (draw(1) as u8).max(side as u8 - 1),
                     missing_right: side == 2,
                 },
@@ -289,17 +300,17 @@ mod tests {
     }
 
     #[test]
-    fn a_table_of_levels_has_the_values_of_the_definition() {
-        let draws = Stream::new(2, Purpose::RowSample);
+    fn a_symmetric_tree_gives_the_values_of_the_reference() {
+        let stream = Stream::new(2, Purpose::RowSample);
         let column =
-            |c| BlockBins(std::array::from_fn(|row| draws.branch(c).bits(row as u64) as u8));
+            |c| BlockBins(std::array::from_fn(|row| stream.branch(c).bits(row as u64) as u8));
         let bins: Vec<BlockBins> = (0..5).map(column).collect();
         for (depth, simd) in (2..=8).zip(Simd::supported().into_iter().cycle()) {
             let mut splits = Vec::new();
             for (level, rule) in
-                random_tree(draws.branch(depth), depth as usize + 1).splits.into_iter().enumerate()
+                random_tree(stream.branch(depth), depth as usize + 1).splits.into_iter().enumerate()
             {
-                // Some leaves sit a level out.
+                // Some leaves skip a level.
                 let leaves =
                     (0..=splits.len() as u32).filter(|leaf| (leaf + level as u32) % 5 != 4);
                 splits.extend(leaves.map(|leaf| Split { leaf, ..rule }));
@@ -309,40 +320,40 @@ mod tests {
                 splits,
                 ..Tree::default()
             };
-            let levels = Levels::new(&tree, &Walker::new(&tree)).unwrap();
+            let symmetric = SymmetricTree::new(&tree, &LinkedTree::new(&tree)).unwrap();
             let mut found = [0.0; BLOCK_ROWS - 3];
-            levels.add_values(&bins, simd, &mut found);
+            symmetric.add_values(&bins, simd, &mut found);
             for (row, found) in found.into_iter().enumerate() {
-                let own: Vec<u8> = bins.iter().map(|column| column.0[row]).collect();
+                let row_bins: Vec<u8> = bins.iter().map(|column| column.0[row]).collect();
                 assert_eq!(
-                    [found, levels.value(&own)],
-                    [tree.leaf(|column| own[column]) as f64; 2]
+                    [found, symmetric.value(&row_bins)],
+                    [tree.leaf(|column| row_bins[column]) as f64; 2]
                 );
             }
         }
     }
 
     #[test]
-    fn sweeping_and_walking_reach_the_leaves_of_the_definition() {
-        let draws = Stream::new(1, Purpose::RowSample);
+    fn sweeping_and_traversal_reach_the_leaves_of_the_reference() {
+        let stream = Stream::new(1, Purpose::RowSample);
         let column =
-            |c| BlockBins(std::array::from_fn(|row| draws.branch(c).bits(row as u64) as u8));
+            |c| BlockBins(std::array::from_fn(|row| stream.branch(c).bits(row as u64) as u8));
         let bins: Vec<BlockBins> = (0..5).map(column).collect();
         for leaves in (1..40).chain([255, 256, 257, 2000]) {
-            let tree = random_tree(draws.branch(leaves as u64), leaves);
-            let plain: Vec<f64> =
+            let tree = random_tree(stream.branch(leaves as u64), leaves);
+            let expected: Vec<f64> =
                 (0..BLOCK_ROWS - 3).map(|row| tree.leaf(|c| bins[c].0[row]) as f64).collect();
-            let mut walked = vec![0.0; plain.len()];
-            Walker::new(&tree).add_values(
+            let mut walked = vec![0.0; expected.len()];
+            LinkedTree::new(&tree).add_values(
                 &tree.values,
                 |column, row| bins[column].0[row],
                 &mut walked,
             );
-            assert_eq!(walked, plain);
-            for simd in Simd::supported().into_iter().filter(|_| leaves <= sweep::MOST_LEAVES) {
-                let mut swept = vec![0.0; plain.len()];
+            assert_eq!(walked, expected);
+            for simd in Simd::supported().into_iter().filter(|_| leaves <= sweep::MAX_LEAVES) {
+                let mut swept = vec![0.0; expected.len()];
                 sweep::add_values(&tree, &bins, simd, &mut swept);
-                assert_eq!(swept, plain, "{leaves} leaves, SIMD {}", simd.name());
+                assert_eq!(swept, expected, "{leaves} leaves, SIMD {}", simd.name());
             }
         }
     }

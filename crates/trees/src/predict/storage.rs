@@ -5,38 +5,41 @@ use tabmill_learn::{Stored, Target, Tensor};
 use tabmill_table::bins::{Binning, ColumnBins, Edges};
 use tabmill_table::{ColumnSchema, Role, Schema};
 
-use super::Ensemble;
-use crate::derived::{Derived, Levels, Statistic};
-use crate::rule::{BinSet, Rule};
-use crate::tree::{MOST_LEAVES, Split, Tree};
+use super::TreeEnsemble;
+use crate::tree::derived::{DerivedColumn, LevelKeys, Statistic};
+use crate::tree::rule::{BinSet, SplitRule};
+use crate::tree::{MAX_LEAVES, Split, Tree};
 
-const GAPS_LEFT: u8 = 0;
-const GAPS_RIGHT: u8 = 1;
+const MISSING_LEFT: u8 = 0;
+const MISSING_RIGHT: u8 = 1;
 const SET: u8 = 2;
 
-/// Absent if every row has the same weight.
+/// This array is absent if every row has the same weight.
 const LEAF_WEIGHTS: &str = "leaf_weights";
 
 const REBINNED: u32 = 0;
-const BY_ROWS: u32 = 1;
-/// And one more for each output after the first.
-const BY_TARGETS: u32 = 2;
+const COUNT_STATISTIC: u32 = 1;
+/// The code of a target statistic of output 0. Output `k` has this code plus `k`.
+const TARGET_STATISTIC: u32 = 2;
 
-pub(super) fn store(ensemble: &Ensemble) -> Stored {
+pub fn store(ensemble: &TreeEnsemble) -> Stored {
     let mut rules: Vec<_> = ensemble.binning.columns.iter().collect();
     let mut derived = Vec::new();
     let mut keys = Vec::new();
     let mut ranks = Vec::new();
     for column in &ensemble.derived {
         let (kind, count) = match column {
-            Derived::Rebinned(_, rule) => {
+            DerivedColumn::Rebinned(_, rule) => {
                 rules.push(rule);
                 (REBINNED, 0)
             }
-            Derived::Statistic(Statistic { levels, output, bins }) => {
+            DerivedColumn::Statistic(Statistic { levels, output, bins }) => {
                 keys.extend(levels.keys.iter().map(|&key| key as f64));
                 ranks.extend(bins);
-                (output.map_or(BY_ROWS, |output| BY_TARGETS + output as u32), levels.keys.len())
+                (
+                    output.map_or(COUNT_STATISTIC, |output| TARGET_STATISTIC + output as u32),
+                    levels.keys.len(),
+                )
             }
         };
         derived.extend([
@@ -51,9 +54,9 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
     let mut level_bins = Vec::new();
     for rule in rules {
         match rule {
-            ColumnBins::Edges(own) => {
-                edge_counts.push(own.values().len() as u32);
-                edges.extend(own.values());
+            ColumnBins::Edges(column_edges) => {
+                edge_counts.push(column_edges.values().len() as u32);
+                edges.extend(column_edges.values());
             }
             ColumnBins::Levels(bins) => level_bins.extend(bins),
         }
@@ -65,7 +68,7 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
         ("derived", Tensor::U32(derived)),
         ("statistic_keys", Tensor::F64(keys)),
         ("statistic_bins", Tensor::U8(ranks)),
-        ("base_scores", Tensor::F64(ensemble.base.clone())),
+        ("base_scores", Tensor::F64(ensemble.base_scores.clone())),
         ("round_ends", Tensor::U32(ensemble.round_ends.iter().map(|&end| end as u32).collect())),
     ]);
     stored.0.extend(
@@ -74,20 +77,20 @@ pub(super) fn store(ensemble: &Ensemble) -> Stored {
     stored
 }
 
-/// The arrays of some trees, where `column` gives the number to store for each split's own.
+/// Serializes trees as arrays. `column` maps a split's column to the number that is stored.
 pub fn store_trees<'t>(
     trees: impl Iterator<Item = &'t Tree> + Clone,
     column: impl Fn(u32) -> u32,
 ) -> Stored {
     let splits = || trees.clone().flat_map(|tree| &tree.splits);
-    let numbers =
+    let floats =
         |of: fn(&Tree) -> &[f64]| Tensor::F64(trees.clone().flat_map(of).copied().collect());
     let mut rules = Vec::new();
     for split in splits() {
         match split.rule {
-            Rule::Above { bin, missing_right: false } => rules.extend([GAPS_LEFT, bin]),
-            Rule::Above { bin, missing_right: true } => rules.extend([GAPS_RIGHT, bin]),
-            Rule::Among(set) => rules.extend([SET].into_iter().chain(set.0)),
+            SplitRule::Above { bin, missing_right: false } => rules.extend([MISSING_LEFT, bin]),
+            SplitRule::Above { bin, missing_right: true } => rules.extend([MISSING_RIGHT, bin]),
+            SplitRule::Among(set) => rules.extend([SET].into_iter().chain(set.0)),
         }
     }
     let mut stored = Stored::from([
@@ -95,18 +98,18 @@ pub fn store_trees<'t>(
         ("split_leaves", Tensor::U32(splits().map(|split| split.leaf).collect())),
         ("split_columns", Tensor::U32(splits().map(|split| column(split.column)).collect())),
         ("split_rules", Tensor::U8(rules)),
-        ("split_gains", numbers(|tree| &tree.gains)),
-        ("leaf_rows", numbers(|tree| &tree.rows)),
-        ("leaf_values", numbers(|tree| &tree.values)),
+        ("split_gains", floats(|tree| &tree.gains)),
+        ("leaf_rows", floats(|tree| &tree.rows)),
+        ("leaf_values", floats(|tree| &tree.values)),
     ]);
     if trees.clone().any(|tree| tree.leaf_weights() != tree.rows) {
-        stored.0.insert(LEAF_WEIGHTS.to_owned(), numbers(Tree::leaf_weights));
+        stored.0.insert(LEAF_WEIGHTS.to_owned(), floats(Tree::leaf_weights));
     }
     stored
 }
 
 /// Reads what [`store`] wrote, and checks all that prediction relies on.
-pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensemble> {
+pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TreeEnsemble> {
     let (binning, derived) = load_columns(stored, schema)?;
     let base = stored.numbers("base_scores")?;
     let trees = load_trees(stored, binning.columns.len() + derived.len())?;
@@ -117,12 +120,12 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Ensembl
     let mut trees = trees.into_iter();
     let mut rounds = Vec::new();
     for &end in stored.counts("round_ends")? {
-        let own = (end as usize).wrapping_sub(count - trees.len());
-        require(own <= trees.len() && own.is_multiple_of(base.len()), "rounds")?;
-        rounds.push(trees.by_ref().take(own).collect());
+        let round_size = (end as usize).wrapping_sub(count - trees.len());
+        require(round_size <= trees.len() && round_size.is_multiple_of(base.len()), "rounds")?;
+        rounds.push(trees.by_ref().take(round_size).collect());
     }
     require(trees.len() == 0, "rounds")?;
-    Ok(Ensemble::new(binning, derived, base.to_vec(), rounds))
+    Ok(TreeEnsemble::new(binning, derived, base.to_vec(), rounds))
 }
 
 pub fn stored_rounds(stored: &Stored) -> usize {
@@ -148,7 +151,7 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
     let mut trees = Vec::new();
     for &count in stored.counts("split_counts")? {
         let count = count as usize;
-        require(count < MOST_LEAVES, "trees")?;
+        require(count < MAX_LEAVES, "trees")?;
         let mut splits = Vec::new();
         for (&leaf, &column) in take(&mut leaves, count)?.iter().zip(take(&mut columns, count)?) {
             require(leaf as usize <= splits.len() && (column as usize) < width, "splits")?;
@@ -179,7 +182,7 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
     Ok(trees)
 }
 
-fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derived>)> {
+fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<DerivedColumn>)> {
     let mut counts = stored.counts("edge_counts")?;
     let mut edges = stored.numbers("edges")?;
     let mut level_bins = stored.bytes("level_bins")?;
@@ -187,8 +190,8 @@ fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derive
         if feature.role == Role::Categorical {
             return Ok(ColumnBins::Levels(take(&mut level_bins, feature.levels.len())?.to_vec()));
         }
-        let own = take(&mut edges, take(&mut counts, 1)?[0] as usize)?;
-        Edges::checked(own.to_vec()).map(ColumnBins::Edges).ok_or_else(|| nonsense("bins"))
+        let column_edges = take(&mut edges, take(&mut counts, 1)?[0] as usize)?;
+        Edges::checked(column_edges.to_vec()).map(ColumnBins::Edges).ok_or_else(|| invalid("bins"))
     };
     let features: Vec<&ColumnSchema> = schema.features().collect();
     let binning =
@@ -202,20 +205,20 @@ fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derive
         let count = count as usize;
         require(first.max(second) < features.len(), "columns")?;
         if kind == REBINNED {
-            derived.push(Derived::Rebinned(first, rule(features[first])?));
+            derived.push(DerivedColumn::Rebinned(first, rule(features[first])?));
             continue;
         }
         require(
-            [first, second].iter().all(|&own| features[own].role == Role::Categorical),
+            [first, second].iter().all(|&feature| features[feature].role == Role::Categorical),
             "columns",
         )?;
         let stride = if first == second { 0 } else { features[second].levels.len() as u64 + 1 };
         let keys = take(&mut keys, count)?.iter().map(|&key| key as u64).collect();
-        let levels = Levels { features: [first, second], stride, keys };
+        let levels = LevelKeys { features: [first, second], stride, keys };
         let bins = take(&mut ranks, count + 1)?.to_vec();
-        derived.push(Derived::Statistic(Statistic {
+        derived.push(DerivedColumn::Statistic(Statistic {
             levels,
-            output: kind.checked_sub(BY_TARGETS).map(|own| own as usize),
+            output: kind.checked_sub(TARGET_STATISTIC).map(|output| output as usize),
             bins,
         }));
     }
@@ -226,15 +229,15 @@ fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derive
     Ok((binning, derived))
 }
 
-fn load_rule(bytes: &mut &[u8]) -> Result<Rule> {
+fn load_rule(bytes: &mut &[u8]) -> Result<SplitRule> {
     let kind = take(bytes, 1)?[0];
     if kind == SET {
         let set = take(bytes, size_of::<BinSet>())?;
-        return Ok(Rule::Among(BinSet(std::array::from_fn(|byte| set[byte]))));
+        return Ok(SplitRule::Among(BinSet(std::array::from_fn(|byte| set[byte]))));
     }
     let bin = take(bytes, 1)?[0];
-    require(kind == GAPS_LEFT || (kind == GAPS_RIGHT && bin > 0), "splits")?;
-    Ok(Rule::Above { bin, missing_right: kind == GAPS_RIGHT })
+    require(kind == MISSING_LEFT || (kind == MISSING_RIGHT && bin > 0), "splits")?;
+    Ok(SplitRule::Above { bin, missing_right: kind == MISSING_RIGHT })
 }
 
 fn take<'a, T>(items: &mut &'a [T], count: usize) -> Result<&'a [T]> {
@@ -242,9 +245,9 @@ fn take<'a, T>(items: &mut &'a [T], count: usize) -> Result<&'a [T]> {
 }
 
 fn require(holds: bool, what: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(nonsense(what)) }
+    if holds { Ok(()) } else { Err(invalid(what)) }
 }
 
-fn nonsense(what: &str) -> Error {
+fn invalid(what: &str) -> Error {
     Error::model_file(format!("its {what} do not make sense"))
 }

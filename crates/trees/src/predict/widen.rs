@@ -1,45 +1,49 @@
-//! An ensemble in the terms of a table that has more levels or classes than it was trained on.
+//! Converts an ensemble for a table with more levels or classes, so that training can continue on
+//! it.
 
 use std::collections::HashMap;
 
 use tabmill_base::Result;
 use tabmill_base::math::{exp, ln};
-use tabmill_learn::{Predictor, Stored, Target};
+use tabmill_learn::{Stored, Target};
 use tabmill_table::bins::{ColumnBins, Edges, MISSING_BIN};
 use tabmill_table::{ColumnSchema, Role, Schema};
 
-use super::{Ensemble, load};
-use crate::derived::{Derived, Levels, Statistic};
+use super::{TreeEnsemble, load, store};
 use crate::tree::Tree;
+use crate::tree::derived::{DerivedColumn, LevelKeys, Statistic};
 
-/// Pairs of two new levels count as two missing values, unless they are more than so many.
+/// A pair of two new levels ranks as two missing values do, unless there are more such pairs than
+/// this.
 const MAX_PAIRS_OF_NEW_LEVELS: usize = 1 << 20;
 
-/// What the features and the outputs of a model stand for.
+/// The schema and target that a model's feature and output indices refer to.
 #[derive(Clone, Copy)]
 pub struct Meaning<'a> {
-    /// Of the features.
+    /// Describes the features.
     pub schema: &'a Schema,
-    /// Of the outputs.
+    /// Describes the outputs.
     pub target: &'a Target,
 }
 
-/// One feature, before and after.
-struct Change<'a> {
+/// How one feature differs between the old schema and the new.
+struct FeatureChange<'a> {
     before: &'a ColumnSchema,
     after: &'a ColumnSchema,
-    /// For each level, its position before.
+    /// For each level of the new schema, its position in the old one.
     origins: Vec<Option<usize>>,
-    /// For each code of a statistic before, those that take its place. A new level was a missing value.
+    /// For each old level code, the new codes that replace it. New levels map from the missing
+    /// code.
     codes: Vec<Vec<u64>>,
 }
 
-/// The arrays of the same trees for a `wider` meaning. They still take a new level for a missing value,
-/// and add nothing to the score of a new class.
+/// Rewrites a stored ensemble for a `wider` schema and target. The trees still treat a new level as
+/// a missing value, and add nothing to the score of a new class.
 pub fn widened(stored: &Stored, before: Meaning<'_>, wider: Meaning<'_>) -> Result<Stored> {
     let ensemble = load(stored, before.schema, before.target)?;
     let features = before.schema.features().zip(wider.schema.features());
-    let changes: Vec<_> = features.map(|(before, after)| Change::new(before, after)).collect();
+    let changes: Vec<_> =
+        features.map(|(before, after)| FeatureChange::new(before, after)).collect();
     let origins = origins_of_outputs(before.target, wider.target);
 
     let mut derived = Vec::new();
@@ -50,8 +54,8 @@ pub fn widened(stored: &Stored, before: Meaning<'_>, wider: Meaning<'_>) -> Resu
     }
     for column in &mut derived {
         match column {
-            Derived::Rebinned(feature, rule) => *rule = changes[*feature].rule(rule),
-            Derived::Statistic(statistic) => {
+            DerivedColumn::Rebinned(feature, rule) => *rule = changes[*feature].rule(rule),
+            DerivedColumn::Statistic(statistic) => {
                 *statistic = rekeyed(statistic, &changes);
                 let position = |output| origins.iter().position(|&origin| origin == Some(output));
                 statistic.output = statistic.output.and_then(position);
@@ -59,18 +63,22 @@ pub fn widened(stored: &Stored, before: Meaning<'_>, wider: Meaning<'_>) -> Resu
         }
     }
 
-    let nothing = Tree { values: vec![0.0], rows: vec![0.0], ..Tree::default() };
+    let empty_tree = Tree { values: vec![0.0], rows: vec![0.0], ..Tree::default() };
     for round in &mut rounds {
         let of_outputs = |trees: &[Tree]| -> Vec<Tree> {
-            origins.iter().map(|origin| origin.map_or(&nothing, |at| &trees[at]).clone()).collect()
+            origins
+                .iter()
+                .map(|origin| origin.map_or(&empty_tree, |output| &trees[output]).clone())
+                .collect()
         };
-        *round = round.chunks(ensemble.base.len()).flat_map(of_outputs).collect();
+        *round = round.chunks(ensemble.base_scores.len()).flat_map(of_outputs).collect();
     }
-    let base = base_scores(&ensemble.base, &origins, before.target, wider.target);
-    Ok(Ensemble::new(binning, derived, base, rounds).store())
+    let base = base_scores(&ensemble.base_scores, &origins, before.target, wider.target);
+    Ok(store(&TreeEnsemble::new(binning, derived, base, rounds)))
 }
 
-/// For each output, the one that it was. Of two classes only the second had one.
+/// For each new output, the old output that it continues. A binary model has one output, which
+/// belongs to the second class.
 fn origins_of_outputs(before: &Target, after: &Target) -> Vec<Option<usize>> {
     if before.classes == after.classes {
         return (0..before.outputs()).map(Some).collect();
@@ -100,7 +108,7 @@ fn base_scores(
     origins.iter().enumerate().map(score).collect()
 }
 
-impl<'a> Change<'a> {
+impl<'a> FeatureChange<'a> {
     fn new(before: &'a ColumnSchema, after: &'a ColumnSchema) -> Self {
         let positions: HashMap<&String, usize> = before.levels.iter().zip(0..).collect();
         let origins: Vec<_> =
@@ -113,13 +121,14 @@ impl<'a> Change<'a> {
         Self { before, after, origins, codes }
     }
 
-    /// A feature changes its role only if it had no value, and so no split.
+    /// Converts the feature's bins. Its role changes only if it was always missing, and so never
+    /// split.
     fn rule(&self, rule: &ColumnBins) -> ColumnBins {
         match (rule, self.after.role) {
             (ColumnBins::Levels(bins), Role::Categorical) => ColumnBins::Levels(
                 self.origins
                     .iter()
-                    .map(|origin| origin.map_or(MISSING_BIN, |at| bins[at]))
+                    .map(|origin| origin.map_or(MISSING_BIN, |position| bins[position]))
                     .collect(),
             ),
             (ColumnBins::Edges(_), Role::Categorical) => {
@@ -141,11 +150,11 @@ impl<'a> Change<'a> {
     }
 }
 
-fn rekeyed(statistic: &Statistic, changes: &[Change<'_>]) -> Statistic {
-    let Statistic { levels: Levels { features, stride, keys }, bins, output } = statistic;
+fn rekeyed(statistic: &Statistic, changes: &[FeatureChange<'_>]) -> Statistic {
+    let Statistic { levels: LevelKeys { features, stride, keys }, bins, output } = statistic;
     let [first, second] = features.map(|feature| &changes[feature]);
     let new_stride = if *stride == 0 { 0 } else { second.origins.len() as u64 + 1 };
-    fn codes<'c>(change: &'c Change<'_>, code: u64) -> &'c [u64] {
+    fn codes<'c>(change: &'c FeatureChange<'_>, code: u64) -> &'c [u64] {
         change.codes.get(code as usize).map_or(&[], Vec::as_slice)
     }
     let mut ranks: Vec<(u64, u8)> = Vec::new();
@@ -156,15 +165,15 @@ fn rekeyed(statistic: &Statistic, changes: &[Change<'_>]) -> Statistic {
         }
         let [firsts, seconds] = [codes(first, key / stride), codes(second, key % stride)];
         let are_few = firsts.len() * seconds.len() <= MAX_PAIRS_OF_NEW_LEVELS;
-        for (place, one) in firsts.iter().enumerate() {
-            let partners = seconds.iter().take(if are_few || place == 0 { usize::MAX } else { 1 });
+        for (index, one) in firsts.iter().enumerate() {
+            let partners = seconds.iter().take(if are_few || index == 0 { usize::MAX } else { 1 });
             ranks.extend(partners.map(|other| (one * new_stride + other, bin)));
         }
     }
     ranks.sort_unstable();
     let of_others = bins[keys.len()];
     Statistic {
-        levels: Levels {
+        levels: LevelKeys {
             features: *features,
             stride: new_stride,
             keys: ranks.iter().map(|rank| rank.0).collect(),

@@ -1,32 +1,37 @@
-//! Sets of levels. Ordered by their mean gradient, the best set is a run from one end (Fisher 1958).
+//! Categorical splits. With the levels sorted by mean gradient, the best subset is a prefix of that
+//! order (Fisher 1958).
 
 use tabmill_base::math::order_key;
 
-use super::{Found, Scorer};
+use super::{ColumnSplit, SplitScorer};
 use crate::histogram::Cells;
-use crate::rule::Rule;
-use crate::sums::Sums;
+use crate::histogram::quantize::GradientSums;
+use crate::tree::rule::SplitRule;
 
-/// A level with fewer rows in the node is not placed on its own, unless a leaf may be that small.
-pub(super) const FEWEST_ROWS_OF_A_LEVEL: i64 = 10;
-/// Each level's mean is shrunk towards the node's, as if it had so many typical rows more.
+/// Levels with fewer rows in the node are pooled, unless `min_samples_leaf` is smaller still.
+pub(super) const MIN_LEVEL_ROWS: i64 = 10;
+/// Smoothing: each level's mean is shrunk towards the node's, as if it had this many more rows.
 pub(super) const PRIOR_ROWS: f64 = 10.0;
-/// The group of all levels that are not placed on their own.
+/// The index of the group that pools all rare levels.
 const RARE: usize = 256;
-/// The low bits of a sort key, which say whose key it is.
+/// The low bits of a sort key, which hold the index of its group.
 const GROUP_BITS: i64 = 0x1ff;
 
-pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Option<Found> {
+pub(super) fn best(
+    cells: Cells<'_>,
+    scorer: impl SplitScorer,
+    to_beat: f64,
+) -> Option<ColumnSplit> {
     let total = cells.last();
-    let fewest_rows = scorer.limits().fewest_rows.min(FEWEST_ROWS_OF_A_LEVEL);
-    let mut groups = [Sums::default(); RARE + 1];
+    let min_level_rows = scorer.params().min_samples_leaf.min(MIN_LEVEL_ROWS);
+    let mut groups = [GradientSums::default(); RARE + 1];
     let mut order = [0i64; RARE + 1];
     let mut length = 0;
-    let mut below = Sums::default();
+    let mut below = GradientSums::default();
     for bin in 0..cells.len() {
         groups[bin] = cells.at(bin) - std::mem::replace(&mut below, cells.at(bin));
-        let is_common = groups[bin].rows >= fewest_rows;
-        groups[RARE] = groups[RARE] + if is_common { Sums::default() } else { groups[bin] };
+        let is_common = groups[bin].rows >= min_level_rows;
+        groups[RARE] = groups[RARE] + if is_common { GradientSums::default() } else { groups[bin] };
         order[length] = bin as i64;
         length += usize::from(is_common);
     }
@@ -36,18 +41,18 @@ pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Optio
     let shrinkage = PRIOR_ROWS / total.rows as f64;
     let prior_gradient = total.gradient as f64 * shrinkage;
     let prior_hessian = total.hessian as f64 * shrinkage;
-    for entry in order.iter_mut() {
-        let sums = groups[*entry as usize];
+    for key in order.iter_mut() {
+        let sums = groups[*key as usize];
         let mean = (sums.gradient as f64 + prior_gradient) / (sums.hessian as f64 + prior_hessian);
-        *entry |= order_key(mean) & !GROUP_BITS;
+        *key |= order_key(mean) & !GROUP_BITS;
     }
     order.sort_unstable();
-    let group = |entry: &i64| (entry & GROUP_BITS) as usize;
+    let group = |key: &i64| (key & GROUP_BITS) as usize;
 
-    let mut left = Sums::default();
-    let mut best = (0.0, 0, Sums::default());
-    for (taken, entry) in order.iter().enumerate() {
-        left = left + groups[group(entry)];
+    let mut left = GradientSums::default();
+    let mut best = (0.0, 0, GradientSums::default());
+    for (taken, key) in order.iter().enumerate() {
+        left = left + groups[group(key)];
         let score = scorer.split_score(left, total - left);
         if score > best.0 {
             best = (score, taken + 1, left);
@@ -61,9 +66,9 @@ pub(super) fn best(cells: Cells<'_>, scorer: impl Scorer, to_beat: f64) -> Optio
     order
         .iter()
         .enumerate()
-        .for_each(|(place, entry)| goes_right[group(entry)] = Some(place >= taken));
-    // Levels that the node lacks follow its rare ones, or else the greater number of rows.
+        .for_each(|(position, key)| goes_right[group(key)] = Some(position >= taken));
+    // Levels that are absent from the node go with the rare ones, or else to the larger child.
     let others = goes_right[RARE].unwrap_or(2 * left.rows < total.rows);
     let set = (0..=u8::MAX).filter(|&bin| goes_right[usize::from(bin)].unwrap_or(others)).collect();
-    Some(Found { score, rule: Rule::Among(set), left })
+    Some(ColumnSplit { score, rule: SplitRule::Among(set), left })
 }

@@ -1,41 +1,46 @@
-//! One column's cumulated cells, whichever kind of panel it is in.
+//! Access to one column's cumulative histogram, whether its panel is dense or sparse.
 
 use tabmill_table::bins::{DenseColumn, LANES, PanelLayout, SparseColumn};
 
+use crate::histogram::quantize::GradientSums;
 use crate::histogram::{Cells, Histogram};
-use crate::sums::Sums;
 
-/// A column, and where it is in a histogram.
+/// A column, and its location in a histogram.
 #[derive(Clone, Copy)]
-pub struct Column<'a> {
-    pub number: usize,
+pub struct HistogramColumn<'a> {
+    pub index: usize,
     pub is_categorical: bool,
     panel: usize,
-    place: Place<'a>,
+    location: Location<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Place<'a> {
+enum Location<'a> {
     Dense(&'a DenseColumn),
     Sparse(SparseColumn),
 }
 
-/// Room for cumulated cells that no panel holds as they are.
-pub struct Spread([[i64; 256]; 3]);
+/// Scratch space for cumulative cells that must be computed, such as those of a sparse column.
+pub struct CellBuffer([[i64; 256]; 3]);
 
-impl Default for Spread {
+impl Default for CellBuffer {
     fn default() -> Self {
         Self([[0; 256]; 3])
     }
 }
 
-impl Spread {
-    /// Cumulates so many `cells`, and pads them as a dense column is.
+impl CellBuffer {
+    /// Computes the prefix sums of `cell(0..cells)`, padded like a dense column.
     #[inline(always)]
-    pub fn of(&mut self, cells: usize, is_wide: bool, cell: impl Fn(usize) -> Sums) -> Cells<'_> {
+    pub fn cumulate(
+        &mut self,
+        cells: usize,
+        is_wide: bool,
+        cell: impl Fn(usize) -> GradientSums,
+    ) -> Cells<'_> {
         let [gradients, hessians, rows] = &mut self.0;
         let length = cells.next_multiple_of(LANES);
-        let mut up_to = Sums::default();
+        let mut up_to = GradientSums::default();
         for bin in 0..length {
             up_to = if bin < cells { up_to + cell(bin) } else { up_to };
             match is_wide {
@@ -52,71 +57,79 @@ impl Spread {
         }
     }
 
-    /// A sparse column's cells as they would be if it were dense.
+    /// The cumulative cells that a sparse column would have if it were dense.
     #[inline(always)]
-    pub fn of_sparse(&mut self, cells: Cells<'_>, column: SparseColumn, total: Sums) -> Cells<'_> {
+    pub fn densify(
+        &mut self,
+        cells: Cells<'_>,
+        column: SparseColumn,
+        total: GradientSums,
+    ) -> Cells<'_> {
         let zeros = column.cells().fold(total, |rest, cell| rest - cells.at(cell));
-        self.of(column.bins().end, cells.is_wide(), |bin| match bin {
+        self.cumulate(column.bins().end, cells.is_wide(), |bin| match bin {
             _ if bin == usize::from(column.zero_bin) => zeros,
-            _ if bin < column.bins().start => Sums::default(),
+            _ if bin < column.bins().start => GradientSums::default(),
             _ => cells.at(column.cell(bin)),
         })
     }
 }
 
-impl<'a> Column<'a> {
+impl<'a> HistogramColumn<'a> {
     pub fn all(panels: &'a [PanelLayout]) -> Vec<Self> {
-        let mut all = Vec::new();
+        let mut located = Vec::new();
         for (panel, layout) in panels.iter().enumerate() {
             match layout {
-                PanelLayout::Dense(columns) => all.extend(columns.iter().map(|own| Self {
-                    number: own.column,
-                    is_categorical: own.is_categorical,
+                PanelLayout::Dense(columns) => located.extend(columns.iter().map(|dense| Self {
+                    index: dense.column,
+                    is_categorical: dense.is_categorical,
                     panel,
-                    place: Place::Dense(own),
+                    location: Location::Dense(dense),
                 })),
-                PanelLayout::Sparse(columns) => all.extend(columns.iter().map(|&own| Self {
-                    number: own.column as usize,
-                    is_categorical: false,
-                    panel,
-                    place: Place::Sparse(own),
-                })),
+                PanelLayout::Sparse(columns) => {
+                    located.extend(columns.iter().map(|&sparse| Self {
+                        index: sparse.column as usize,
+                        is_categorical: false,
+                        panel,
+                        location: Location::Sparse(sparse),
+                    }))
+                }
             }
         }
-        all
+        located
     }
 
-    /// The rows of a node in which it is missing.
+    /// The number of a node's rows in which the column is missing.
     #[inline(always)]
     pub fn missing_rows(self, histogram: &Histogram) -> i64 {
         let panel = &histogram[self.panel];
-        match self.place {
-            Place::Dense(dense) => panel.cells(dense.cells.clone()).rows_at(0),
-            Place::Sparse(sparse) if sparse.has_gaps => {
+        match self.location {
+            Location::Dense(dense) => panel.cells(dense.cells.clone()).rows_at(0),
+            Location::Sparse(sparse) if sparse.has_gaps => {
                 panel.cells(0..sparse.cells().end).rows_at(sparse.cell(0))
             }
-            Place::Sparse(_) => 0,
+            Location::Sparse(_) => 0,
         }
     }
 
-    /// `None` if it is plain that no cut leaves `fewest_rows` on both sides.
+    /// The column's cumulative cells, or `None` if it is sparse and has too few stored rows to
+    /// split.
     #[inline(always)]
     pub fn cells<'c>(
         self,
         histogram: &'c Histogram,
-        fewest_rows: i64,
-        spread: &'c mut Spread,
+        min_samples_leaf: i64,
+        buffer: &'c mut CellBuffer,
     ) -> Option<Cells<'c>> {
         let panel = &histogram[self.panel];
-        match self.place {
-            Place::Dense(own) => Some(panel.cells(own.cells.clone())),
-            Place::Sparse(own) => {
-                let cells = panel.cells(0..own.cells().end);
-                let stored: i64 = own.cells().map(|cell| cells.rows_at(cell)).sum();
-                if stored < fewest_rows {
+        match self.location {
+            Location::Dense(dense) => Some(panel.cells(dense.cells.clone())),
+            Location::Sparse(sparse) => {
+                let cells = panel.cells(0..sparse.cells().end);
+                let stored: i64 = sparse.cells().map(|cell| cells.rows_at(cell)).sum();
+                if stored < min_samples_leaf {
                     None
                 } else {
-                    Some(spread.of_sparse(cells, own, cells.at(0)))
+                    Some(buffer.densify(cells, sparse, cells.at(0)))
                 }
             }
         }

@@ -1,74 +1,74 @@
 //! The best split of a node, from its histogram.
 
-mod bounded;
 mod categorical;
-mod ceiling;
 mod column;
 mod estimate;
+mod monotonic;
 mod numeric;
-mod shared;
+mod shared_rule;
 mod significance;
 mod sparse;
+mod upper_bound;
 
-pub use bounded::Bounded;
-pub use column::{Column, Spread};
-pub use shared::{Chance, Member, Proposal, propose};
+pub use column::{CellBuffer, HistogramColumn};
+pub use monotonic::MonotonicScorer;
+pub use shared_rule::{GroupMember, Randomization, RankedRule, RuleSearch, propose};
 pub use significance::log_p;
 use tabmill_base::Simd;
 use tabmill_base::math::int_to_float;
 use tabmill_table::bins::{PANEL_COLUMNS, PanelLayout};
 
 use crate::histogram::Panel;
-use crate::rule::Rule;
-use crate::sums::Sums;
+use crate::histogram::quantize::GradientSums;
+use crate::tree::rule::SplitRule;
 
-/// A smaller gain, relative to the node's own score, is only the rounding of floats.
-const LEAST_RELATIVE_GAIN: f64 = 1e-12;
+/// A gain below this fraction of the node's unsplit score is only floating-point error.
+const MIN_RELATIVE_GAIN: f64 = 1e-12;
 
-/// What a split must satisfy.
+/// The parameters that every split search needs. They also score unconstrained splits.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub fewest_rows: i64,
-    /// The L2 penalty, in the units of [`Sums::hessian`].
-    pub penalty: f64,
+pub struct SplitParams {
+    pub min_samples_leaf: i64,
+    /// In quantized units, like [`GradientSums::hessian`].
+    pub l2_regularization: f64,
 }
 
-impl Limits {
+impl SplitParams {
     #[inline(always)]
-    fn allow(self, left: Sums, right: Sums) -> bool {
-        (left.rows >= self.fewest_rows) & (right.rows >= self.fewest_rows)
+    fn allow(self, left: GradientSums, right: GradientSums) -> bool {
+        (left.rows >= self.min_samples_leaf) & (right.rows >= self.min_samples_leaf)
     }
 }
 
-/// A measure of splits by which those of one node can be compared.
-pub trait Scorer: Copy {
-    /// Whether it is that of the limits alone, which [`estimate`] approximates.
-    const IS_PLAIN: bool = false;
+/// Scores the splits of one node, so that they can be compared.
+pub trait SplitScorer: Copy {
+    /// Whether this is the unconstrained score, which [`estimate`] approximates.
+    const IS_UNCONSTRAINED: bool = false;
 
-    fn limits(self) -> Limits;
+    fn params(self) -> SplitParams;
 
-    /// The scorer for a node of these rows, and the score of leaving it whole.
-    fn at_node(self, total: Sums) -> (Self, f64);
+    /// The scorer for a node with these `total` sums, and the score of not splitting the node.
+    fn at_node(self, total: GradientSums) -> (Self, f64);
 
     fn at_column(self, column: usize) -> Self;
 
-    /// Never negative, and 0 for a split that is not allowed.
-    fn split_score(self, left: Sums, right: Sums) -> f64;
+    /// The score of a split. It is never negative, and is 0 if the split is not allowed.
+    fn split_score(self, left: GradientSums, right: GradientSums) -> f64;
 }
 
-/// Twice the fall in loss from giving each set of rows its best value.
-impl Scorer for Limits {
-    const IS_PLAIN: bool = true;
+/// The standard second-order score: twice the loss reduction from each side's Newton step.
+impl SplitScorer for SplitParams {
+    const IS_UNCONSTRAINED: bool = true;
 
     #[inline(always)]
-    fn limits(self) -> Limits {
+    fn params(self) -> SplitParams {
         self
     }
 
     #[inline(always)]
-    fn at_node(self, total: Sums) -> (Self, f64) {
+    fn at_node(self, total: GradientSums) -> (Self, f64) {
         let gradient = int_to_float(total.gradient);
-        (self, gradient * gradient / (int_to_float(total.hessian) + self.penalty))
+        (self, gradient * gradient / (int_to_float(total.hessian) + self.l2_regularization))
     }
 
     #[inline(always)]
@@ -76,13 +76,13 @@ impl Scorer for Limits {
         self
     }
 
-    /// Both sides together, with one division.
+    /// Adds the scores of both sides with a single division.
     #[inline(always)]
-    fn split_score(self, left: Sums, right: Sums) -> f64 {
+    fn split_score(self, left: GradientSums, right: GradientSums) -> f64 {
         let g_left = int_to_float(left.gradient);
         let g_right = int_to_float(right.gradient);
-        let h_left = int_to_float(left.hessian) + self.penalty;
-        let h_right = int_to_float(right.hessian) + self.penalty;
+        let h_left = int_to_float(left.hessian) + self.l2_regularization;
+        let h_right = int_to_float(right.hessian) + self.l2_regularization;
         let score = (g_left * g_left * h_right + g_right * g_right * h_left) / (h_left * h_right);
         if self.allow(left, right) { score } else { 0.0 }
     }
@@ -90,44 +90,45 @@ impl Scorer for Limits {
 
 /// A possible split.
 #[derive(Clone, Copy, Debug)]
-pub struct Candidate {
+pub struct SplitCandidate {
     score: f64,
     pub gain: f64,
     pub column: usize,
-    pub rule: Rule,
-    /// Of the rows that go left and right.
-    pub sums: [Sums; 2],
+    pub rule: SplitRule,
+    /// The sums of the left and of the right child.
+    pub sums: [GradientSums; 2],
 }
 
-impl Candidate {
-    /// Of equals the first column wins, so that it does not matter which panel each is in.
+impl SplitCandidate {
+    /// Ties go to the lower column, so that the result does not depend on the layout of panels.
     pub fn beats(&self, other: &Self) -> bool {
         (self.score, other.column) > (other.score, self.column)
     }
 }
 
-/// A column's best rule, if it beats the score to beat.
-struct Found {
+/// The best split of one column.
+struct ColumnSplit {
     score: f64,
-    rule: Rule,
-    left: Sums,
+    rule: SplitRule,
+    left: GradientSums,
 }
 
-/// The best split among the `allowed` columns of one panel; of equals, the first.
+/// The best split among the `allowed` columns of one panel. Ties go to the first column.
 #[inline(always)]
-pub fn best_in_panel<S: Scorer>(
+pub fn best_in_panel<S: SplitScorer>(
     panel: &Panel,
     layout: &PanelLayout,
     allowed: Option<&[bool]>,
     scorer: S,
     simd: Simd,
-) -> Option<Candidate> {
+) -> Option<SplitCandidate> {
     let total = panel.total(layout);
-    let ((scorer, unsplit), limits) = (scorer.at_node(total), scorer.limits());
-    let mut to_beat = unsplit * (1.0 + LEAST_RELATIVE_GAIN);
+    let params = scorer.params();
+    let (scorer, unsplit) = scorer.at_node(total);
+    let mut to_beat = unsplit * (1.0 + MIN_RELATIVE_GAIN);
     let mut best = None;
-    let mut keep = |column: usize, Found { score, rule, left }| {
-        best = Some(Candidate {
+    let mut keep = |column: usize, ColumnSplit { score, rule, left }| {
+        best = Some(SplitCandidate {
             score,
             gain: score - unsplit,
             column,
@@ -141,46 +142,50 @@ pub fn best_in_panel<S: Scorer>(
     match layout {
         PanelLayout::Dense(columns) => {
             let mut estimates = [f64::INFINITY; PANEL_COLUMNS];
-            let mut greatest: f64 = 0.0;
-            if S::IS_PLAIN && !panel.is_wide && limits.penalty <= estimate::LARGEST_PENALTY {
-                for (own, estimate) in columns.iter().zip(&mut estimates) {
-                    if !own.is_categorical && is_allowed(own.column) {
+            let mut highest: f64 = 0.0;
+            if S::IS_UNCONSTRAINED
+                && !panel.is_wide
+                && params.l2_regularization <= estimate::MAX_L2_REGULARIZATION
+            {
+                for (dense, estimate) in columns.iter().zip(&mut estimates) {
+                    if !dense.is_categorical && is_allowed(dense.column) {
                         *estimate =
-                            estimate::greatest_score(&panel.words[own.cells.clone()], limits, simd);
-                        greatest = greatest.max(*estimate);
+                            estimate::max_score(&panel.words[dense.cells.clone()], params, simd);
+                        highest = highest.max(*estimate);
                     }
                 }
             }
-            let contends = |estimate: f64| estimate > greatest * (1.0 - estimate::TOLERANCE);
-            for (own, &estimate) in columns.iter().zip(&estimates) {
-                if !is_allowed(own.column) || !contends(estimate) {
+            let may_win = |estimate: f64| estimate > highest * (1.0 - estimate::TOLERANCE);
+            for (dense, &estimate) in columns.iter().zip(&estimates) {
+                if !is_allowed(dense.column) || !may_win(estimate) {
                     continue;
                 }
-                let cells = panel.cells(own.cells.clone());
-                let scorer = scorer.at_column(own.column);
-                let found = match own.is_categorical {
+                let cells = panel.cells(dense.cells.clone());
+                let scorer = scorer.at_column(dense.column);
+                let found = match dense.is_categorical {
                     true => categorical::best(cells, scorer, to_beat),
                     false => numeric::best(cells, scorer, to_beat, &mut scores),
                 };
-                to_beat = found.map_or(to_beat, |found| keep(own.column, found));
+                to_beat = found.map_or(to_beat, |found| keep(dense.column, found));
             }
         }
         PanelLayout::Sparse(columns) => {
             let cells = panel.cells(0..layout.cells());
-            let mut ceilings = ceiling::Ceilings::default();
-            let mut later = &columns[..];
-            while !later.is_empty() {
-                for &own in ceilings.take(&mut later, cells) {
-                    let column = own.column as usize;
-                    let may_win = ceilings.allow(
-                        own,
+            let mut upper_bounds = upper_bound::UpperBounds::default();
+            let mut remaining = &columns[..];
+            while !remaining.is_empty() {
+                for &sparse in upper_bounds.next_chunk(&mut remaining, cells) {
+                    let column = sparse.column as usize;
+                    let may_win = upper_bounds.may_beat(
+                        sparse,
                         total,
-                        limits,
-                        if S::IS_PLAIN { to_beat } else { -1.0 },
+                        params,
+                        if S::IS_UNCONSTRAINED { to_beat } else { -1.0 },
                     );
                     if may_win && is_allowed(column) {
                         let scorer = scorer.at_column(column);
-                        let found = sparse::best(cells, own, total, scorer, to_beat, &mut scores);
+                        let found =
+                            sparse::best(cells, sparse, total, scorer, to_beat, &mut scores);
                         to_beat = found.map_or(to_beat, |found| keep(column, found));
                     }
                 }

@@ -1,94 +1,83 @@
 //! The row store: the only part of training that sees rows.
 //!
-//! A store owns the bins, the scores, the derivatives and the partition of rows into nodes. Its
-//! calls can fail, take many nodes at once, and return summaries that merge exactly, so a store may
-//! keep its rows anywhere, or be made of several others.
+//! A store owns the bins, the scores, the gradients and the partition of rows into nodes. Its calls
+//! can fail, take many nodes at once, and return sums that merge exactly, so a store may keep its
+//! rows anywhere, or combine several other stores.
 
+mod distributed;
 mod local;
-mod merged;
 
-pub use local::{Lesson, LocalStore, Part};
-pub use merged::{MOST_SHARDED_ROWS, MergedStore};
+pub use distributed::{DistributedStore, MOST_SHARDED_ROWS};
+pub use local::{FoldObjective, LocalStore, TableView};
 use tabmill_base::Result;
 use tabmill_base::random::Stream;
 use tabmill_learn::Peaks;
 
-use crate::histogram::Histogram;
-use crate::rule::Rule;
-use crate::sums::{FineSums, Scale};
+use crate::histogram::quantize::{PreciseSums, Quantizer};
+pub use crate::node::{HistogramRequest, NodeId, NodeSplit};
 use crate::tree::Tree;
 
-/// Leaves' weights are whole multiples of this share of the mean row's, so that they merge exactly.
+/// Leaf weights are integer multiples of this fraction of the mean weight, so they merge exactly.
 pub const WEIGHT_STEP: f64 = 1.0 / (1 << 24) as f64;
-
-/// A node of the tree being grown. The root is 0, and children are numbered as they are made.
-pub type NodeId = usize;
 
 /// What a store needs to know to begin a tree.
 #[derive(Clone, Copy, Debug)]
 pub struct TreeStart {
     /// Which of the loss's outputs the tree is for.
     pub output: usize,
-    pub scale: Scale,
-    /// The rounding noise, by row number.
+    pub quantizer: Quantizer,
+    /// The noise for stochastic rounding, indexed by row.
     pub noise: Stream,
-    /// If the tree is grown on a sample: a row is in it when its draw is below the share.
-    pub sample: Option<(Stream, f64)>,
+    /// Set if the tree is grown on a subsample of the rows.
+    pub sample: Option<RowSample>,
 }
 
-/// Divides `node` into the two next node numbers, left first.
+/// A row is in the sample if its number in `stream` is below `fraction`.
 #[derive(Clone, Copy, Debug)]
-pub struct NodeSplit {
-    pub node: NodeId,
-    /// How many rows it has in all stores together.
-    pub rows: u64,
-    pub column: usize,
-    pub rule: Rule,
+pub struct RowSample {
+    pub stream: Stream,
+    pub fraction: f64,
 }
 
-/// Asks for the histogram of a node.
-pub struct Request<'a> {
-    pub node: NodeId,
-    /// How many rows it has in all stores together.
-    pub rows: u64,
-    pub histogram: &'a mut Histogram,
-}
-
-/// Which leaves are worth expanding at once, although some may not end up in the tree.
+/// How many leaves the grower should expand at once, although some may not end up in the tree.
 #[derive(Clone, Copy, Debug)]
 pub struct Lookahead {
-    /// At most so many.
+    /// The maximum size of a batch.
     pub leaves: usize,
-    /// Only those whose rank in the queue, times this, is within the splits that are left.
-    pub reach: usize,
+    /// A batch is taken from the first `remaining splits / rank_divisor` leaves of the queue.
+    pub rank_divisor: usize,
 }
 
+/// All that boosting and the grower need from the rows. The methods are in the order of their use.
 pub trait RowStore {
     fn lookahead(&self) -> Lookahead;
 
-    /// Takes the derivatives at the present scores, and returns the peaks of each output.
+    /// Computes the gradients and hessians at the current scores. Returns each output's maxima.
     fn begin_round(&mut self) -> Result<Vec<Peaks>>;
 
-    /// Rounds the derivatives and puts the rows in the root. Returns how many the tree is grown on.
+    /// Quantizes the gradients and puts the rows in the root. Returns the number of sampled rows.
     fn begin_tree(&mut self, start: TreeStart) -> Result<u64>;
 
-    /// Divides nodes. A divided node keeps its rows, and may still become a leaf.
+    /// Partitions the rows of nodes. A partitioned node keeps its rows, and may still become a
+    /// leaf.
     fn split(&mut self, splits: &[NodeSplit]) -> Result<()>;
 
     /// Overwrites each histogram with the sums for each bin over its node's rows. A node of more
-    /// than [`MOST_PACKED_ROWS`](crate::sums::MOST_PACKED_ROWS) rows gets wide panels.
-    fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()>;
+    /// than [`MAX_PACKED_ROWS`](crate::histogram::quantize::MAX_PACKED_ROWS) rows gets wide panels.
+    fn fill_histograms(&mut self, requests: &mut [HistogramRequest<'_>]) -> Result<()>;
 
-    /// For each of some nodes that are not divided, the sum of the squares of its rounded gradients.
-    fn squares(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>>;
+    /// The sum of squared quantized gradients in each of `nodes`, which must not be partitioned
+    /// yet.
+    fn squared_gradients(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>>;
 
-    /// Ends growth: these nodes are the leaves. Returns the finer sums of each.
-    fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>>;
+    /// Ends growth with these nodes as the leaves, and returns the precise sums of each.
+    fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<PreciseSums>>;
 
-    /// After that, the weight of the rows in each of so many `leaves`, in [`WEIGHT_STEP`]s. Empty if rows have none.
+    /// After [`Self::leaf_sums`], the sample weight in each leaf, in units of [`WEIGHT_STEP`].
+    /// Empty if the rows are unweighted.
     fn leaf_weights(&mut self, leaves: usize) -> Result<Vec<i64>>;
 
-    /// After that, a quantile of what the scores leave of the targets in each of so many `leaves`.
+    /// After [`Self::leaf_sums`], the quantile at `level` of the residuals in each leaf.
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>>;
 
     /// Adds each leaf's value to the scores of its rows, held-out and unsampled ones included.

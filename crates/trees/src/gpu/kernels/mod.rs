@@ -2,21 +2,22 @@
 //!
 //! | Buffer | Holds |
 //! |---|---|
-//! | `table` | A shard's dense bins, row after row. With sparse columns, then where each row's entries start, and the entries: histogram cells, in rising order. |
+//! | `table` | A shard's dense bins, row after row. With sparse columns, these are followed by the start of each row's entries, and by the entries: sorted histogram cells. |
 //! | `words` | Each row's packed derivatives, or zero if the tree is not grown on it |
 //! | `order` | Two halves of row numbers. A node's children take its place in the other half. |
 //! | `nodes` | For each node an anchor in `order` and a count. A right child's rows end at its anchor, and others start there. |
 //! | `tiles` | The runs of cells that fit shared memory, as `histograms.rs` writes them |
 //! | `plan` | Tasks of four words, or the root of each tree; and the rules that they point to |
 //!
-//! A rule is a place, a count of cells and a set of 256 bits. With no cells, the place is a byte of
-//! the row, whose bin picks the bit. Otherwise the row's entry among those cells picks it, and bit
-//! 255 stands for no entry. In a tree, two links follow: to a rule, or with the top bit to a leaf.
+//! A rule is a location, a count of cells and a set of 256 bits. With no cells, the location is a
+//! byte of the row, whose bin picks the bit. Otherwise the row's entry among those cells picks it,
+//! and bit 255 stands for no entry. In a tree, two links follow: each to a rule, or with the top
+//! bit set to a leaf.
 
 use tabmill_device::Kernel;
 
 const WGSL: &str = include_str!("trees.wgsl");
-/// A static, since a module is known by its address.
+/// This is a static because loaded modules are cached by the address of their source.
 static PTX: &str = include_str!("trees.ptx");
 
 const TABLE: u32 = 1;
@@ -27,7 +28,7 @@ const NODES: u32 = 5;
 const TILES: u32 = 6;
 const OUTPUT: u32 = 7;
 
-/// The rows that a group lists or divides.
+/// The number of rows that one workgroup lists or partitions.
 pub const GROUP_ROWS: usize = 8 * Kernel::THREADS;
 pub const TASK_WORDS: usize = 4;
 pub const RULE_WORDS: usize = 10;
@@ -60,10 +61,11 @@ mod tests {
         let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
         let info = validator.validate(&module).unwrap();
         let options = msl::Options { lang_version: (2, 0), ..Default::default() };
-        let (source, made) =
+        let (source, translation) =
             msl::write_string(&module, &info, &options, &Default::default()).unwrap();
         let kernels = [&FILL_ROOT, &DIVIDE_NODES, &SUM_HISTOGRAMS, &FIND_LEAVES];
-        let names: Vec<String> = made.entry_point_names.into_iter().map(Result::unwrap).collect();
+        let names: Vec<String> =
+            translation.entry_point_names.into_iter().map(Result::unwrap).collect();
         assert_eq!(names, kernels.map(|kernel| kernel.name));
         assert!(names.iter().all(|name| source.contains(&format!("kernel void {name}("))));
     }

@@ -1,4 +1,4 @@
-// The tree kernels for Vulkan and Metal. trees.cu is their twin, and mod.rs describes the buffers.
+// The tree kernels for Vulkan and Metal. trees.cu has the same kernels, and mod.rs describes the buffers.
 // They use only integers, and only 32-bit atomics.
 
 struct Arguments {
@@ -13,7 +13,7 @@ struct Arguments {
     serial: u32,
 }
 
-@group(0) @binding(0) var<uniform> given: Arguments;
+@group(0) @binding(0) var<uniform> args: Arguments;
 @group(0) @binding(1) var<storage, read> table: array<u32>;
 @group(0) @binding(2) var<storage, read> plan: array<u32>;
 @group(0) @binding(3) var<storage, read> words: array<vec2<u32>>;
@@ -35,7 +35,7 @@ var<workgroup> sums: array<atomic<u32>, 2 * TILE_CELLS>;
 
 // The row's sparse entries from the first whose cell is at least `cell`.
 fn entries_from(row: u32, cell: u32) -> vec2<u32> {
-    let starts = given.rows * given.stride + row;
+    let starts = args.rows * args.stride + row;
     let end = table[starts + 1u];
     var low = table[starts];
     var high = end;
@@ -51,7 +51,7 @@ fn goes_right(row: u32, rule: u32) -> u32 {
     let cells = plan[rule + 1u];
     var bit = 255u;
     if cells == 0u {
-        bit = (table[row * given.stride + place / 4u] >> (place % 4u * 8u)) & 255u;
+        bit = (table[row * args.stride + place / 4u] >> (place % 4u * 8u)) & 255u;
     } else {
         let found = entries_from(row, place);
         if found.x < found.y && table[found.x] - place < cells { bit = table[found.x] - place; }
@@ -66,25 +66,25 @@ fn rows_of(node: u32) -> vec2<u32> {
     return vec2(select(anchor, anchor - count, node > 0u && node % 2u == 0u), count);
 }
 
-// Finds room for each thread's rows in the node `left` and the next. All threads must call it.
+// Reserves slots for each thread's rows in node `left` and its sibling. All threads must call it.
 fn reserve(lane: u32, left: u32, wanted: vec2<u32>) -> vec2<u32> {
     if lane < 2u { atomicStore(&counted[lane], 0u); }
     workgroupBarrier();
-    let own = vec2(atomicAdd(&counted[0], wanted.x), atomicAdd(&counted[1], wanted.y));
+    let within_group = vec2(atomicAdd(&counted[0], wanted.x), atomicAdd(&counted[1], wanted.y));
     workgroupBarrier();
     if lane < 2u {
         reserved[lane] = atomicAdd(&nodes[2u * (left + lane) + 1u], atomicLoad(&counted[lane]));
     }
     workgroupBarrier();
-    return own + vec2(reserved[0], reserved[1]);
+    return within_group + vec2(reserved[0], reserved[1]);
 }
 
-// Lists the rows that have a word as node 0.
+// Puts the in-bag rows, whose packed word is not zero, in the root.
 @compute @workgroup_size(THREADS)
 fn fill_root(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let first = (group.x * THREADS + lane) * ROWS_PER_THREAD;
     var taken = 0u;
-    for (var k = 0u; k < ROWS_PER_THREAD && first + k < given.rows; k++) {
+    for (var k = 0u; k < ROWS_PER_THREAD && first + k < args.rows; k++) {
         taken |= (words[first + k].x & 1u) << k;
     }
     var at = reserve(lane, 0u, vec2(countOneBits(taken), 0u)).x;
@@ -96,14 +96,14 @@ fn fill_root(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_
     }
 }
 
-// Moves a node's rows to the other half of `order`, filling their place from both ends.
+// Partitions a node's rows into the other half of `order`, filling their range from both ends.
 @compute @workgroup_size(THREADS)
 fn divide_nodes(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let task = 4u * (given.first_task + group.x);
+    let task = 4u * (args.first_task + group.x);
     let parent = rows_of(plan[task]);
     let first = plan[task + 1u] + lane * ROWS_PER_THREAD;
     let left = plan[task + 2u];
-    let start = select(parent.x - given.rows, parent.x + given.rows, parent.x < given.rows);
+    let start = select(parent.x - args.rows, parent.x + args.rows, parent.x < args.rows);
     if first == 0u {
         atomicStore(&nodes[2u * left], start);
         atomicStore(&nodes[2u * left + 2u], start + parent.y);
@@ -126,7 +126,7 @@ fn divide_nodes(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocati
     }
 }
 
-// A 64-bit addition in two halves. Whichever one wraps the low half carries, so order is free.
+// A 64-bit addition in two halves. The addition that wraps the low half carries, in any order.
 fn add_shared(cell: u32, word: vec2<u32>) {
     let before = atomicAdd(&sums[cell], word.x);
     atomicAdd(&sums[TILE_CELLS + cell], word.y + u32(before + word.x < before));
@@ -148,7 +148,7 @@ fn add_dense_rows(lane: u32, tile: u32, start: u32, count: u32) {
     for (var position = lane / 4u; columns > 0u && position < count; position += THREADS / 4u) {
         let row = order[start + position];
         let word = words[row];
-        let bins = table[row * given.stride + offset];
+        let bins = table[row * args.stride + offset];
         add_shared(firsts.x + (bins & 255u), word);
         if columns > 1u { add_shared(firsts.y + ((bins >> 8u) & 255u), word); }
         if columns > 2u { add_shared(firsts.z + ((bins >> 16u) & 255u), word); }
@@ -171,11 +171,11 @@ fn add_sparse_rows(lane: u32, tile: u32, start: u32, count: u32) {
 // Sums one tile over some rows of a node in shared memory, and adds that to the node's histogram.
 @compute @workgroup_size(THREADS)
 fn sum_histograms(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let task = 4u * (given.first_task + group.x);
-    let tile = TILE_WORDS * (given.first_tile + group.y);
+    let task = 4u * (args.first_task + group.x);
+    let tile = TILE_WORDS * (args.first_tile + group.y);
     let node = rows_of(plan[task]);
     let first = min(plan[task + 1u], node.y);
-    let count = min(node.y - first, given.task_rows);
+    let count = min(node.y - first, args.task_rows);
     let cells = select(0u, tiles[tile + 3u], count > 0u);
     for (var cell = lane; cell < cells; cell += THREADS) {
         atomicStore(&sums[cell], 0u);
@@ -190,7 +190,7 @@ fn sum_histograms(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invoca
     workgroupBarrier();
     let planes = plan[task + 3u];
     let plane = tiles[tile + 1u];
-    let start = plan[task + 2u] + (tiles[tile] - given.first_cell) * planes + tiles[tile + 2u];
+    let start = plan[task + 2u] + (tiles[tile] - args.first_cell) * planes + tiles[tile + 2u];
     for (var cell = lane; cell < cells; cell += THREADS) {
         let low = atomicLoad(&sums[cell]);
         let high = atomicLoad(&sums[TILE_CELLS + cell]);
@@ -206,7 +206,7 @@ fn sum_histograms(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invoca
 }
 
 fn leaf_of(row: u32, tree: u32) -> u32 {
-    var link = select(LEAF, plan[tree], row < given.rows);
+    var link = select(LEAF, plan[tree], row < args.rows);
     while link < LEAF {
         link = plan[link + RULE_WORDS + goes_right(row, link)];
     }
@@ -217,8 +217,8 @@ fn leaf_of(row: u32, tree: u32) -> u32 {
 @compute @workgroup_size(THREADS)
 fn find_leaves(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let pair = group.x * THREADS + lane;
-    let pairs = (given.rows + 1u) / 2u;
-    if pair == 0u && group.y == 0u { atomicStore(&output[given.trees * pairs], given.serial); }
+    let pairs = (args.rows + 1u) / 2u;
+    if pair == 0u && group.y == 0u { atomicStore(&output[args.trees * pairs], args.serial); }
     if pair < pairs {
         let both = leaf_of(2u * pair, group.y) | (leaf_of(2u * pair + 1u, group.y) << 16u);
         atomicStore(&output[group.y * pairs + pair], both);

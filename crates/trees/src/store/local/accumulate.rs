@@ -1,31 +1,32 @@
 //! The histogram kernel: one addition for each stored cell of the table.
 //!
 //! The cells of more than a few columns do not fit the first-level cache. So the rows of a wider
-//! panel are first gathered, which waits only for memory, and then added eight columns at a time,
-//! which waits for nothing.
+//! panel are first gathered into a buffer, which is bound by memory, and then added eight columns
+//! at a time, which is bound by arithmetic.
 
 use tabmill_base::prefetch;
 use tabmill_table::bins::{MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, RowBins, SparseTile};
 
 use crate::histogram::Panel;
-use crate::sums::MOST_PACKED_ROWS;
+use crate::histogram::quantize::MAX_PACKED_ROWS;
 
-/// Columns whose bins are read with one load.
+/// The number of columns whose bins are read with one load.
 const GROUP: usize = 8;
-/// Up to so many columns are added straight from their rows.
-const MOST_DIRECT_COLUMNS: usize = 2 * GROUP;
+/// Panels of up to this many columns are added directly, without gathering.
+const MAX_DIRECT_COLUMNS: usize = 2 * GROUP;
 const PREFETCH_ROWS: usize = 32;
-/// So few at a time that asking for them does not hold up the additions.
-const FETCHED_ROWS: usize = 6;
-/// The room for one group's gathered rows. The padding keeps groups out of the same cache sets.
-const GATHERED: usize = MOST_PACKED_ROWS + 1 + 8;
+/// The number of rows prefetched at a time: few enough not to stall the additions.
+const PREFETCH_BATCH: usize = 6;
+/// The capacity of one group's gather buffer. The padding keeps groups in different cache sets.
+const GATHER_CAPACITY: usize = MAX_PACKED_ROWS + 1 + 8;
 
-/// Any byte indexes this without a check. The padding keeps columns out of the same cache sets.
+/// One column's packed cells. Any byte indexes it without a bounds check, and the padding keeps
+/// columns in different cache sets.
 #[derive(Clone)]
 #[repr(align(64))]
-struct Bins([i64; 256 + 8]);
+struct ColumnCells([i64; 256 + 8]);
 
-/// The rows that one block gives to a node.
+/// The rows of one node that lie in one block.
 #[derive(Clone, Copy)]
 pub struct BlockRows<'a, B = &'a [u8]> {
     /// The panel's bins for every row of the block, row after row.
@@ -35,34 +36,36 @@ pub struct BlockRows<'a, B = &'a [u8]> {
     pub rows: &'a [u16],
 }
 
-/// The rows that are gathered next. They are fetched while those before are added.
-struct Coming<'a> {
+/// The rows that will be gathered next. They are prefetched while the current ones are added.
+struct Upcoming<'a> {
     block: BlockRows<'a, RowBins<'a>>,
     blocks: &'a [BlockRows<'a, RowBins<'a>>],
 }
 
-impl Coming<'_> {
+impl Upcoming<'_> {
     #[inline(always)]
-    fn fetch(&mut self, width: usize) {
+    fn prefetch_rows(&mut self, width: usize) {
         if self.block.rows.is_empty() {
             self.block = self.blocks.split_off_first().copied().unwrap_or(self.block);
         }
         let BlockRows { bins: RowBins::Dense(bins), words, rows } = self.block else { return };
-        let now;
-        (now, self.block.rows) = rows.split_at(rows.len().min(FETCHED_ROWS));
-        now.iter().for_each(|&row| BlockRows { bins, words, rows }.fetch::<true>(width, row));
+        let batch;
+        (batch, self.block.rows) = rows.split_at(rows.len().min(PREFETCH_BATCH));
+        batch
+            .iter()
+            .for_each(|&row| BlockRows { bins, words, rows }.prefetch_rows::<true>(width, row));
     }
 }
 
-/// One thread's working space. Its bins are zero between calls.
+/// One thread's scratch space for building histograms. Its cells are zero between calls.
 #[derive(Default)]
 pub struct Accumulator {
-    dense: Vec<Bins>,
+    dense: Vec<ColumnCells>,
     sparse: Vec<i64>,
-    /// The bins of the rows that wait to be added, group after group, and their words.
-    groups: Vec<[u64; GATHERED]>,
+    /// The bins of the gathered rows, one buffer for each group of columns, and their packed words.
+    groups: Vec<[u64; GATHER_CAPACITY]>,
     words: Vec<i64>,
-    /// The rows that have been added since the last flush.
+    /// The number of rows added since the last flush.
     rows: usize,
     panel: Panel,
 }
@@ -73,10 +76,10 @@ impl Accumulator {
     pub fn begin(&mut self, layout: &PanelLayout, is_wide: bool) {
         match layout {
             PanelLayout::Dense(columns) => {
-                self.dense.resize(MOST_DIRECT_COLUMNS, Bins([0; _]));
-                if columns.len() > MOST_DIRECT_COLUMNS {
+                self.dense.resize(MAX_DIRECT_COLUMNS, ColumnCells([0; _]));
+                if columns.len() > MAX_DIRECT_COLUMNS {
                     self.groups.resize_with(PANEL_COLUMNS / GROUP, || [0; _]);
-                    self.words.resize(GATHERED, 0);
+                    self.words.resize(GATHER_CAPACITY, 0);
                 }
             }
             PanelLayout::Sparse(_) => self.sparse.resize(MOST_SPARSE_CELLS, 0),
@@ -90,8 +93,8 @@ impl Accumulator {
 
     #[inline(always)]
     pub fn add(&mut self, layout: &PanelLayout, blocks: &[BlockRows<'_, RowBins<'_>>]) {
-        for (place, &block) in blocks.iter().enumerate() {
-            self.add_block(layout, block, &blocks[place + 1..]);
+        for (index, &block) in blocks.iter().enumerate() {
+            self.add_block(layout, block, &blocks[index + 1..]);
         }
     }
 
@@ -102,16 +105,17 @@ impl Accumulator {
         block: BlockRows<'_, RowBins<'_>>,
         blocks: &[BlockRows<'_, RowBins<'_>>],
     ) {
-        let BlockRows { bins, words, rows: mut later } = block;
-        while !later.is_empty() {
-            if self.rows == MOST_PACKED_ROWS {
+        let BlockRows { bins, words, rows: mut remaining } = block;
+        while !remaining.is_empty() {
+            if self.rows == MAX_PACKED_ROWS {
                 self.flush(
                     layout,
-                    Some(Coming { block: BlockRows { rows: later, ..block }, blocks }),
+                    Some(Upcoming { block: BlockRows { rows: remaining, ..block }, blocks }),
                 );
             }
             let rows;
-            (rows, later) = later.split_at(later.len().min(MOST_PACKED_ROWS - self.rows));
+            (rows, remaining) =
+                remaining.split_at(remaining.len().min(MAX_PACKED_ROWS - self.rows));
             match (bins, layout) {
                 (RowBins::Dense(bins), PanelLayout::Dense(columns)) => {
                     let block = BlockRows { bins, words, rows };
@@ -139,25 +143,25 @@ impl Accumulator {
     }
 
     #[inline(always)]
-    fn flush(&mut self, layout: &PanelLayout, mut coming: Option<Coming<'_>>) {
+    fn flush(&mut self, layout: &PanelLayout, mut upcoming: Option<Upcoming<'_>>) {
         let rows = std::mem::take(&mut self.rows);
         match layout {
             PanelLayout::Sparse(_) => drain(&mut self.sparse[..layout.cells()], &mut self.panel, 0),
             PanelLayout::Dense(columns) => {
-                let is_gathered = columns.len() > MOST_DIRECT_COLUMNS;
-                let at_once = if is_gathered { GROUP } else { MOST_DIRECT_COLUMNS };
+                let is_gathered = columns.len() > MAX_DIRECT_COLUMNS;
+                let at_once = if is_gathered { GROUP } else { MAX_DIRECT_COLUMNS };
                 let width = columns.len();
                 for (group, columns) in columns.chunks(at_once).enumerate() {
                     if is_gathered {
                         let bins = &self.groups[group][..rows];
                         let words = &self.words[..rows];
-                        let step = if coming.is_some() {
-                            FETCHED_ROWS * width.div_ceil(GROUP)
+                        let step = if upcoming.is_some() {
+                            PREFETCH_BATCH * width.div_ceil(GROUP)
                         } else {
-                            GATHERED
+                            GATHER_CAPACITY
                         };
                         for (bins, words) in bins.chunks(step).zip(words.chunks(step)) {
-                            coming.iter_mut().for_each(|coming| coming.fetch(width));
+                            upcoming.iter_mut().for_each(|upcoming| upcoming.prefetch_rows(width));
                             ADD_GROUP[columns.len() - 1](&mut self.dense, bins, words);
                         }
                     }
@@ -198,40 +202,40 @@ fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
             prefetch::<false>(words, ahead.into());
         }
         let word = words[row];
-        let own = row_starts[row] as usize..row_starts[row + 1] as usize;
-        entries[own].iter().for_each(|&cell| cells[usize::from(cell)] += word);
+        let span = row_starts[row] as usize..row_starts[row + 1] as usize;
+        entries[span].iter().for_each(|&cell| cells[usize::from(cell)] += word);
         total += word;
     }
     cells[0] += total;
 }
 
-/// A copy of a kernel unrolled for each size.
+/// Instantiates a kernel for each size, so that its loops are unrolled.
 macro_rules! unrolled {
     ($kernel:ident: $($size:literal)*) => { [$($kernel::<$size>),*] };
 }
-type AddRows = fn(&mut [Bins], &BlockRows<'_>);
+type AddRows = fn(&mut [ColumnCells], &BlockRows<'_>);
 type Gather = fn(&mut Accumulator, &BlockRows<'_>, usize);
-type AddGroup = fn(&mut [Bins], &[u64], &[i64]);
-static ADD_ROWS: [AddRows; MOST_DIRECT_COLUMNS] =
+type AddGroup = fn(&mut [ColumnCells], &[u64], &[i64]);
+static ADD_ROWS: [AddRows; MAX_DIRECT_COLUMNS] =
     unrolled!(add_rows: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
 static GATHER: [Gather; 6] = unrolled!(gather: 3 4 5 6 7 8);
 static ADD_GROUP: [AddGroup; GROUP] = unrolled!(add_group: 1 2 3 4 5 6 7 8);
 
 impl BlockRows<'_> {
     #[inline(always)]
-    fn fetch<const FAR: bool>(&self, width: usize, row: u16) {
+    fn prefetch_rows<const FAR: bool>(&self, width: usize, row: u16) {
         let row = usize::from(row);
         prefetch::<FAR>(self.bins, row * width);
         prefetch::<FAR>(self.bins, row * width + width - 1);
         prefetch::<FAR>(self.words, row);
     }
 
-    /// Visits each row's bins and word, and asks for those of the row that is so many `ahead`.
+    /// Visits each row's bins and packed word, while prefetching those of the rows further on.
     #[inline(always)]
     fn visit<const FAR: bool>(&self, width: usize, mut visit: impl FnMut(usize, &[u8], i64)) {
         let Self { bins, words, rows } = *self;
         let block = *self;
-        let fetch = |&row: &u16| block.fetch::<FAR>(width, row);
+        let fetch = |&row: &u16| block.prefetch_rows::<FAR>(width, row);
         let mut ahead = rows.iter();
         ahead.by_ref().take(PREFETCH_ROWS * (1 + usize::from(FAR))).for_each(fetch);
         for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
@@ -241,7 +245,7 @@ impl BlockRows<'_> {
     }
 }
 
-fn add_rows<const WIDTH: usize>(columns: &mut [Bins], block: &BlockRows<'_>) {
+fn add_rows<const WIDTH: usize>(columns: &mut [ColumnCells], block: &BlockRows<'_>) {
     let columns = &mut columns[..WIDTH];
     block.visit::<false>(
         WIDTH,
@@ -261,7 +265,7 @@ fn add_rows<const WIDTH: usize>(columns: &mut [Bins], block: &BlockRows<'_>) {
 fn gather<const GROUPS: usize>(into: &mut Accumulator, block: &BlockRows<'_>, width: usize) {
     let first = into.rows;
     let groups = &mut into.groups[..GROUPS];
-    let words = &mut into.words[..GATHERED];
+    let words = &mut into.words[..GATHER_CAPACITY];
     assert!(width > (GROUPS - 1) * GROUP && width <= GROUPS * GROUP);
     block.visit::<true>(
         width,
@@ -269,8 +273,8 @@ fn gather<const GROUPS: usize>(into: &mut Accumulator, block: &BlockRows<'_>, wi
         |position, bins, word| {
             let load = |at: usize| u64::from_le_bytes(bins[at..at + GROUP].as_chunks().0[0]);
             words[first + position] = word;
-            for (group, own) in groups[..GROUPS - 1].iter_mut().enumerate() {
-                own[first + position] = load(group * GROUP);
+            for (group, buffer) in groups[..GROUPS - 1].iter_mut().enumerate() {
+                buffer[first + position] = load(group * GROUP);
             }
             // The last load ends with the row, and so may overlap the one before.
             groups[GROUPS - 1][first + position] =
@@ -279,13 +283,13 @@ fn gather<const GROUPS: usize>(into: &mut Accumulator, block: &BlockRows<'_>, wi
     );
 }
 
-fn add_group<const WIDTH: usize>(columns: &mut [Bins], bins: &[u64], words: &[i64]) {
+fn add_group<const WIDTH: usize>(columns: &mut [ColumnCells], bins: &[u64], words: &[i64]) {
     let columns = &mut columns[..WIDTH];
     bins.iter().zip(words).for_each(|(&bins, &word)| add_word::<WIDTH>(columns, bins, word));
 }
 
 #[inline(always)]
-fn add_word<const WIDTH: usize>(columns: &mut [Bins], bins: u64, word: i64) {
+fn add_word<const WIDTH: usize>(columns: &mut [ColumnCells], bins: u64, word: i64) {
     for (lane, column) in columns[..WIDTH].iter_mut().enumerate() {
         column.0[usize::from((bins >> (8 * lane)) as u8)] += word;
     }
@@ -297,13 +301,16 @@ mod tests {
     use tabmill_table::bins::DenseColumn;
 
     use super::*;
-    use crate::sums::Sums;
+    use crate::histogram::quantize::GradientSums;
 
     #[test]
     fn every_width_and_density_gives_the_plain_sums() {
         const ROWS: usize = 9000;
-        let of_row =
-            |row: usize| Sums { gradient: 8192 - (row % 16_385) as i64, hessian: 16_384, rows: 1 };
+        let of_row = |row: usize| GradientSums {
+            gradient: 8192 - (row % 16_385) as i64,
+            hessian: 16_384,
+            rows: 1,
+        };
         let words: Vec<i64> = (0..ROWS).map(|row| of_row(row).pack()).collect();
         let mut accumulator = Accumulator::default();
         for (width, simd) in (1..=PANEL_COLUMNS).zip(Simd::supported().into_iter().cycle()) {
@@ -323,7 +330,7 @@ mod tests {
                 let panel = simd.run(
                     #[inline(always)]
                     || {
-                        accumulator.begin(&layout, rows.len() > MOST_PACKED_ROWS);
+                        accumulator.begin(&layout, rows.len() > MAX_PACKED_ROWS);
                         let block =
                             |rows| BlockRows { bins: RowBins::Dense(&bins), words: &words, rows };
                         accumulator.add(&layout, &Vec::from_iter(rows.chunks(5000).map(block)));
@@ -331,14 +338,14 @@ mod tests {
                     },
                 );
                 for column in &columns {
-                    let mut plain = [Sums::default(); 256];
+                    let mut expected = [GradientSums::default(); 256];
                     for row in rows.iter().copied().map(usize::from) {
-                        let cell = &mut plain[usize::from(bins[row * width + column.column])];
+                        let cell = &mut expected[usize::from(bins[row * width + column.column])];
                         *cell = *cell + of_row(row);
                     }
                     let cells = panel.cells(column.cells.clone());
                     assert!(
-                        (0..256).all(|bin| cells.at(bin) == plain[bin]),
+                        (0..256).all(|bin| cells.at(bin) == expected[bin]),
                         "width {width}, step {step}"
                     );
                 }

@@ -1,4 +1,4 @@
-//! The state of up to 65,536 rows. One thread works on a block at a time.
+//! The training state of a block of up to 65,536 rows. One thread works on a block at a time.
 
 use std::ops::Range;
 
@@ -10,48 +10,51 @@ use tabmill_table::bins::{BinMatrix, RowBins};
 
 use super::accumulate::BlockRows;
 use super::partition::Partition;
-use super::{Lesson, Part, Scratch};
-use crate::store::{NodeId, NodeSplit, TreeStart, WEIGHT_STEP};
-use crate::sums::{FineSums, Sums};
+use super::{FoldObjective, Scratch, TableView};
+use crate::histogram::quantize::{GradientSums, PreciseSums};
+use crate::store::{NodeId, NodeSplit, RowSample, TreeStart, WEIGHT_STEP};
 use crate::tree::Tree;
 
 pub struct Block<'a> {
-    /// Absent if they are only on a GPU.
+    /// `None` if the bins are only on a GPU.
     bins: Option<&'a BinMatrix>,
-    truth: &'a Truth,
+    labels: &'a Truth,
     number: usize,
     span: Range<usize>,
-    /// Its rows that follow each other in the whole table, each with the first one's number there.
-    stretches: Vec<(Range<usize>, u64)>,
-    training: Vec<u16>,
+    /// The ranges of the block's rows that are contiguous in the whole, unsharded table, each with
+    /// the position of its first row there.
+    contiguous_ranges: Vec<(Range<usize>, u64)>,
+    training_rows: Vec<u16>,
     held_out: Vec<u16>,
-    /// Zero for held-out rows, so that they cannot set the peaks.
+    /// The sample weights. Held-out rows have zero, so that they do not affect the quantization.
     weights: Vec<f32>,
-    /// As in the [`Lesson`].
+    /// See [`FoldObjective::min_weight`].
     min_weight: f64,
-    /// Output after output, as are the derivatives.
+    /// All scores of the first output, then of the second, and so on. `derivatives` is alike.
     scores: Vec<f64>,
     derivatives: Vec<[f32; 2]>,
+    /// Each row's quantized gradient, hessian and count, packed into one word.
     words: Vec<i64>,
-    /// The rows that the present tree is grown on.
-    grown: Partition,
-    /// The other rows, which only need its values.
-    carried: Partition,
+    /// The rows that the current tree is grown on.
+    in_bag: Partition,
+    /// The held-out and unsampled rows, which only receive the tree's leaf values.
+    out_of_bag: Partition,
     /// Each row's leaf, once the tree is grown.
     leaves: Vec<u16>,
 }
 
 impl<'a> Block<'a> {
     pub fn new(
-        part: Part<'a, '_>,
+        table: TableView<'a, '_>,
         number: usize,
         span: Range<usize>,
-        lesson: &Lesson<'_>,
+        objective: &FoldObjective<'_>,
     ) -> Result<Self> {
-        let Lesson { base, weight_unit, min_weight, class_weights, .. } = lesson;
+        let FoldObjective { base_scores: base, weight_unit, min_weight, class_weights, .. } =
+            objective;
         let class_weight =
-            |row: usize| class_weights.get(part.truth.targets[row] as usize).unwrap_or(&1.0);
-        let Part { host: bins, truth, held_out, .. } = part;
+            |row: usize| class_weights.get(table.labels.targets[row] as usize).unwrap_or(&1.0);
+        let TableView { host: bins, labels, held_out, .. } = table;
         let [first, last] =
             [span.start, span.end].map(|end| held_out.partition_point(|&row| row < end));
         let held_out: Vec<u16> =
@@ -59,49 +62,56 @@ impl<'a> Block<'a> {
         let mut weights: Vec<f32> = span
             .clone()
             .map(|row| {
-                (truth.weight(row).max(*min_weight) * class_weight(row) / weight_unit) as f32
+                (labels.weight(row).max(*min_weight) * class_weight(row) / weight_unit) as f32
             })
             .collect();
         let mut is_training = vec![true; span.len()];
         for &row in &held_out {
-            (weights[usize::from(row)], is_training[usize::from(row)]) = (0.0, false);
+            weights[usize::from(row)] = 0.0;
+            is_training[usize::from(row)] = false;
         }
-        let training: Vec<u16> =
-            (0..=u16::MAX).zip(is_training).filter_map(|(row, is)| is.then_some(row)).collect();
+        let training_rows: Vec<u16> = (0..=u16::MAX)
+            .zip(is_training)
+            .filter_map(|(row, is_training)| is_training.then_some(row))
+            .collect();
         let mut scores = zeros(base.len() * span.len(), "the rows' scores")?;
         for (output, scores) in scores.chunks_mut(span.len()).enumerate() {
             for (score, row) in scores.iter_mut().zip(span.clone()) {
-                *score = base[output] + truth.baseline.at(row, output);
+                *score = base[output] + labels.baseline.at(row, output);
             }
-            // Weighted classes look more common. Only the rows that are learned from are shifted by
-            // as much, so that the trees' own scores keep to the true prevalence.
+            // Class weights make a class look more common. Only the training rows' scores are
+            // shifted to match, so that the trees themselves predict the true prevalence.
             let shift = match class_weights {
                 [] => continue,
                 [first, second] => ln(second / first),
-                all => ln(all[output]),
+                per_class => ln(per_class[output]),
             };
-            training.iter().for_each(|&row| scores[usize::from(row)] += shift);
+            training_rows.iter().for_each(|&row| scores[usize::from(row)] += shift);
         }
         let derivatives = zeros(scores.len(), "the rows' gradients")?;
         let words = vec![0; span.len()];
-        let (grown, carried) = Default::default();
-        let within = |(own, first): (Range<usize>, usize)| {
-            (own.start - span.start..own.end - span.start, first as u64)
+        let relative = |(rows, first): (Range<usize>, usize)| {
+            (rows.start - span.start..rows.end - span.start, first as u64)
         };
         Ok(Self {
             bins,
-            truth,
+            labels,
             number,
-            stretches: truth.shard.stretches(span.clone()).into_iter().map(within).collect(),
-            training,
+            contiguous_ranges: labels
+                .shard
+                .stretches(span.clone())
+                .into_iter()
+                .map(relative)
+                .collect(),
+            training_rows,
             held_out,
             weights,
             min_weight: *min_weight,
             scores,
             derivatives,
             words,
-            grown,
-            carried,
+            in_bag: Partition::default(),
+            out_of_bag: Partition::default(),
             leaves: vec![0; span.len()],
             span,
         })
@@ -111,12 +121,13 @@ impl<'a> Block<'a> {
         self.bins.expect("the host keeps the bins of a job that may come back to it")
     }
 
-    /// Its first row, and the words of all; zero for those that the tree is not grown on.
+    /// The block's first row and the packed word of each row, which is zero if it is out of bag.
     pub fn words(&self) -> (usize, &[i64]) {
         (self.span.start, &self.words)
     }
 
-    /// Takes its share of the leaves of the table's rows from `first` on.
+    /// Copies the part of `leaves` that falls in this block. `leaves` starts at the table's row
+    /// `first`.
     pub fn take_leaves(&mut self, first: usize, leaves: &[u16]) {
         let Range { start, end } =
             first.max(self.span.start)..(first + leaves.len()).min(self.span.end);
@@ -131,19 +142,24 @@ impl<'a> Block<'a> {
     }
 
     pub fn begin_round(&mut self, loss: &Loss, simd: Simd) -> Vec<Peaks> {
-        if self.training.is_empty() {
+        if self.training_rows.is_empty() {
             return Vec::new();
         }
-        let rows = (self.truth, self.span.clone());
+        let rows = (self.labels, self.span.clone());
         loss.derivatives(simd, &self.scores, rows, &self.weights, &mut self.derivatives)
     }
 
-    /// Takes those of its learned rows, row after row, in place of [`Self::begin_round`].
-    pub fn take_derivatives(&mut self, all: &mut impl Iterator<Item = [f32; 2]>) -> Vec<Peaks> {
+    /// Replaces [`Self::begin_round`] for a loss that needs all rows at once: takes the derivatives
+    /// of the block's training rows from `derivatives`, row after row.
+    pub fn take_derivatives(
+        &mut self,
+        derivatives: &mut impl Iterator<Item = [f32; 2]>,
+    ) -> Vec<Peaks> {
         let rows = self.span.len();
         let cells = self.scores.len();
-        let places = self.training.iter().flat_map(|&row| (usize::from(row)..cells).step_by(rows));
-        places.zip(all).for_each(|(place, pair)| self.derivatives[place] = pair);
+        let indices =
+            self.training_rows.iter().flat_map(|&row| (usize::from(row)..cells).step_by(rows));
+        indices.zip(derivatives).for_each(|(index, pair)| self.derivatives[index] = pair);
         self.derivatives.chunks(rows).map(Peaks::of).collect()
     }
 
@@ -153,8 +169,8 @@ impl<'a> Block<'a> {
             .copied()
     }
 
-    pub fn learned_scores(&self) -> impl Iterator<Item = f64> {
-        self.scores_of(&self.training)
+    pub fn training_scores(&self) -> impl Iterator<Item = f64> {
+        self.scores_of(&self.training_rows)
     }
 
     pub fn held_out_scores(&self) -> impl Iterator<Item = f64> {
@@ -163,69 +179,72 @@ impl<'a> Block<'a> {
 
     pub fn begin_tree(&mut self, start: TreeStart, simd: Simd) -> u64 {
         let derivatives = &self.derivatives[self.of_output(start.output)];
-        let stretches = &self.stretches;
-        for (own, first_row) in stretches.iter().cloned() {
-            let derivatives = &derivatives[own.clone()];
-            let words = &mut self.words[own];
+        let ranges = &self.contiguous_ranges;
+        for (rows, first_row) in ranges.iter().cloned() {
+            let derivatives = &derivatives[rows.clone()];
+            let words = &mut self.words[rows];
             simd.run(
                 #[inline(always)]
                 move || {
                     for (offset, (word, &pair)) in words.iter_mut().zip(derivatives).enumerate() {
-                        *word =
-                            start.scale.word(pair, start.noise.noise(first_row + offset as u64));
+                        *word = start
+                            .quantizer
+                            .word(pair, start.noise.noise(first_row + offset as u64));
                     }
                 },
             );
         }
-        self.grown.reset(|grown| {
-            self.carried.reset(|carried| {
-                carried.extend(&self.held_out);
-                let Some((draws, share)) = start.sample else {
-                    return grown.extend(&self.training);
+        self.in_bag.reset(|in_bag| {
+            self.out_of_bag.reset(|out_of_bag| {
+                out_of_bag.extend(&self.held_out);
+                let Some(RowSample { stream, fraction }) = start.sample else {
+                    return in_bag.extend(&self.training_rows);
                 };
-                let mut rest = &self.training[..];
-                for (own, first_row) in stretches {
-                    let count = rest.partition_point(|&row| usize::from(row) < own.end);
+                let mut rest = &self.training_rows[..];
+                for (rows, first_row) in ranges {
+                    let count = rest.partition_point(|&row| usize::from(row) < rows.end);
                     for &row in rest.split_off(..count).unwrap_or_default() {
-                        let share = if self.min_weight > 0.0 {
-                            let weight = self.truth.weight(self.span.start + usize::from(row));
-                            share * (weight / self.min_weight).min(1.0)
+                        let fraction = if self.min_weight > 0.0 {
+                            let weight = self.labels.weight(self.span.start + usize::from(row));
+                            fraction * (weight / self.min_weight).min(1.0)
                         } else {
-                            share
+                            fraction
                         };
                         let is_drawn =
-                            draws.unit(first_row + u64::from(row) - own.start as u64) < share;
-                        std::hint::select_unpredictable(is_drawn, &mut *grown, &mut *carried)
+                            stream.unit(first_row + u64::from(row) - rows.start as u64) < fraction;
+                        std::hint::select_unpredictable(is_drawn, &mut *in_bag, &mut *out_of_bag)
                             .push(row);
                     }
                 }
             });
         });
-        // Leaf values come from the sample alone.
+        // Leaf values come from the in-bag rows alone.
         let of_output = self.of_output(start.output);
         let derivatives = &mut self.derivatives[of_output];
-        for row in self.carried.rows(0).iter().copied().map(usize::from) {
-            (derivatives[row], self.words[row]) = ([0.0; 2], 0);
+        for row in self.out_of_bag.rows(0).iter().copied().map(usize::from) {
+            derivatives[row] = [0.0; 2];
+            self.words[row] = 0;
         }
-        self.grown.rows(0).len() as u64
+        self.in_bag.rows(0).len() as u64
     }
 
     pub fn split(&mut self, splits: &[NodeSplit], scratch: &mut Scratch, simd: Simd) -> Result<()> {
         for &NodeSplit { node, column, ref rule, .. } in splits {
-            let is_empty = self.grown.rows(node).is_empty() && self.carried.rows(node).is_empty();
+            let is_empty =
+                self.in_bag.rows(node).is_empty() && self.out_of_bag.rows(node).is_empty();
             let bins = if is_empty {
                 &[]
             } else {
                 self.bins().column(self.number, column, &mut scratch.bins)?
             };
-            self.grown.split(node, bins, rule, &mut scratch.rows, simd);
-            self.carried.split(node, bins, rule, &mut scratch.rows, simd);
+            self.in_bag.split(node, bins, rule, &mut scratch.rows, simd);
+            self.out_of_bag.split(node, bins, rule, &mut scratch.rows, simd);
         }
         Ok(())
     }
 
     pub fn has_rows(&self, node: NodeId) -> bool {
-        !self.grown.rows(node).is_empty()
+        !self.in_bag.rows(node).is_empty()
     }
 
     pub fn panel<'s>(&'s self, panel: usize, buffer: &'s mut Vec<u8>) -> Result<RowBins<'s>> {
@@ -237,33 +256,35 @@ impl<'a> Block<'a> {
     }
 
     pub fn rows_of<'s>(&'s self, node: NodeId, bins: RowBins<'s>) -> BlockRows<'s, RowBins<'s>> {
-        BlockRows { bins, words: &self.words, rows: self.grown.rows(node) }
+        BlockRows { bins, words: &self.words, rows: self.in_bag.rows(node) }
     }
 
-    /// Scatters only the small leaf numbers, so that derivatives and scores are read in order.
+    /// Records each row's leaf. Only these small indices are scattered, so that derivatives and
+    /// scores can then be read in order.
     pub fn find_leaves(&mut self, leaves: &[NodeId]) {
         let leaf_of_row = &mut self.leaves[..];
         for (&node, leaf) in leaves.iter().zip(0..=u16::MAX) {
-            for partition in [&self.grown, &self.carried] {
+            for partition in [&self.in_bag, &self.out_of_bag] {
                 partition.rows(node).iter().for_each(|&row| leaf_of_row[usize::from(row)] = leaf);
             }
         }
     }
 
-    pub fn leaf_sums(&self, leaves: usize, start: TreeStart, simd: Simd) -> Vec<FineSums> {
+    pub fn leaf_sums(&self, leaves: usize, start: TreeStart, simd: Simd) -> Vec<PreciseSums> {
         let derivatives = &self.derivatives[self.of_output(start.output)];
         simd.run(
             #[inline(always)]
-            || start.scale.fine_sums(derivatives, &self.leaves, leaves),
+            || start.quantizer.precise_sums(derivatives, &self.leaves, leaves),
         )
     }
 
-    /// Of the rows that the tree was grown on, in steps of a share of the `mean`. No row has less than one.
+    /// The in-bag weight of each leaf, in units of `mean * WEIGHT_STEP`. Every row counts at least
+    /// 1.
     pub fn leaf_weights(&self, leaves: usize, mean: f64) -> Vec<i64> {
         let mut sums = vec![0; leaves];
         let per_weight = 1.0 / (mean * WEIGHT_STEP);
         for ((row, &leaf), &word) in self.span.clone().zip(&self.leaves).zip(&self.words) {
-            let steps = round_to_int(self.truth.weight(row).max(self.min_weight) * per_weight);
+            let steps = round_to_int(self.labels.weight(row).max(self.min_weight) * per_weight);
             sums[usize::from(leaf)] += steps.max(1) * i64::from(word != 0);
         }
         sums
@@ -276,12 +297,13 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// With `are_found`, each row's leaf is its node's position among `nodes`, or one beyond them.
-    pub fn squares(&self, nodes: &[NodeId], are_found: bool) -> Vec<i64> {
-        let square = |row: usize| Sums::unpack(self.words[row]).gradient.pow(2);
-        if !are_found {
+    /// The sum of squared quantized gradients in each of `nodes`. If `leaves_are_set`, the GPU has
+    /// set each row's leaf to its node's position in `nodes`, or to their number if it is in none.
+    pub fn squared_gradients(&self, nodes: &[NodeId], leaves_are_set: bool) -> Vec<i64> {
+        let square = |row: usize| GradientSums::unpack(self.words[row]).gradient.pow(2);
+        if !leaves_are_set {
             let of_node =
-                |&node: &NodeId| self.grown.rows(node).iter().map(|&row| square(row.into())).sum();
+                |&node: &NodeId| self.in_bag.rows(node).iter().map(|&row| square(row.into())).sum();
             return nodes.iter().map(of_node).collect();
         }
         let mut sums = vec![0; nodes.len() + 1];
@@ -292,9 +314,9 @@ impl<'a> Block<'a> {
         sums
     }
 
-    /// Appends to each leaf the residuals and weights of the rows that the tree was grown on.
+    /// Appends the residual and weight of each in-bag row to the list of its leaf.
     pub fn add_residuals(&self, output: usize, leaves: &mut [Vec<[f64; 2]>]) {
-        let targets = &self.truth.of_output(output)[self.span.clone()];
+        let targets = &self.labels.of_output(output)[self.span.clone()];
         let scores = &self.scores[self.of_output(output)];
         for row in
             (0..self.span.len()).filter(|&row| self.words[row] != 0 && !targets[row].is_nan())
@@ -305,7 +327,12 @@ impl<'a> Block<'a> {
     }
 
     /// Finds each row's leaf in a finished tree, by applying its splits in order to all rows.
-    pub fn follow(&mut self, tree: &Tree, scratch: &mut Scratch, simd: Simd) -> Result<()> {
+    pub fn find_leaves_in_tree(
+        &mut self,
+        tree: &Tree,
+        scratch: &mut Scratch,
+        simd: Simd,
+    ) -> Result<()> {
         self.leaves.fill(0);
         for (split, right) in tree.splits.iter().zip(1..=u16::MAX) {
             let bins = self.bins().column(self.number, split.column as usize, &mut scratch.bins)?;
@@ -315,12 +342,12 @@ impl<'a> Block<'a> {
                 #[inline(always)]
                 || {
                     let (groups, last) = leaves.as_chunks_mut::<32>();
-                    let (whole, rest) = bins.as_chunks();
-                    for (leaves, &bins) in groups.iter_mut().zip(whole) {
-                        move_rows(leaves, split.rule.sides(bins, simd), [from, right]);
+                    let (bin_groups, rest) = bins.as_chunks();
+                    for (leaves, &bins) in groups.iter_mut().zip(bin_groups) {
+                        move_rows(leaves, split.rule.right_mask(bins, simd), from, right);
                     }
                     let rest = std::array::from_fn(|row| rest.get(row).copied().unwrap_or(0));
-                    move_rows(last, split.rule.sides(rest, simd), [from, right]);
+                    move_rows(last, split.rule.right_mask(rest, simd), from, right);
                 },
             );
         }
@@ -329,7 +356,7 @@ impl<'a> Block<'a> {
 }
 
 #[inline(always)]
-fn move_rows(leaves: &mut [u16], sides: [u8; 32], [from, to]: [u16; 2]) {
+fn move_rows(leaves: &mut [u16], sides: [u8; 32], from: u16, to: u16) {
     for (leaf, side) in leaves.iter_mut().zip(sides) {
         *leaf = if (*leaf == from) & (side != 0) { to } else { *leaf };
     }

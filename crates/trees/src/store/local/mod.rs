@@ -15,13 +15,13 @@ use tabmill_table::bins::{self, BinMatrix, Layout};
 
 use self::accumulate::Accumulator;
 use self::block::Block;
-use self::histograms::Summing;
-use super::{Lookahead, NodeId, NodeSplit, Request, RowStore, TreeStart};
-use crate::gpu::{GpuTable, Growth, Take};
-use crate::sums::{FineSums, Sums};
-use crate::tree::{MOST_LEAVES, Tree};
+use self::histograms::HistogramBuilder;
+use super::{HistogramRequest, Lookahead, NodeId, NodeSplit, RowStore, TreeStart};
+use crate::gpu::{GpuPartition, GpuTable, LeafSink};
+use crate::histogram::quantize::{GradientSums, PreciseSums};
+use crate::tree::{MAX_LEAVES, Tree};
 
-/// One thread's working space.
+/// One thread's scratch space.
 #[derive(Default)]
 struct Scratch {
     accumulator: Accumulator,
@@ -29,92 +29,95 @@ struct Scratch {
     rows: Vec<u16>,
 }
 
-/// A binned table, of which some rows are only scored. A fold is such a view: it copies no bins.
+/// A binned table with its labels and held-out rows. A fold is such a view, so it copies no bins.
 #[derive(Clone, Copy)]
-pub struct Part<'a, 'h> {
+pub struct TableView<'a, 'h> {
     pub host: Option<&'a BinMatrix>,
     pub gpu: Option<&'a GpuTable>,
-    pub truth: &'a Truth,
-    /// The rows that are not learned from, in rising order.
+    pub labels: &'a Truth,
+    /// The rows that are only scored, sorted.
     pub held_out: &'h [usize],
 }
 
-/// What is learned from the rows of the first part.
-pub struct Lesson<'a> {
+/// The loss, initial scores and weighting with which one fold is trained.
+pub struct FoldObjective<'a> {
     pub loss: &'a Loss,
-    /// Of the rows that are not held out, if the loss needs them all at once.
+    /// Set if the loss needs all training rows at once, as ranking and custom losses do.
     pub joint: Option<Joint<'a>>,
-    /// The scores that every row starts from, besides its baseline.
-    pub base: Vec<f64>,
-    /// What weights are measured in.
+    /// The initial score of each output, to which a row's baseline is added.
+    pub base_scores: Vec<f64>,
+    /// Sample weights are divided by this, so that they fit an `f32`.
     pub weight_unit: f64,
-    /// That of the training rows, if they have weights.
+    /// The mean sample weight of the training rows, if they are weighted.
     pub mean_weight: Option<f64>,
-    /// A lighter row is drawn less often in proportion, and then has this weight. It may be 0.
+    /// A lighter row is sampled proportionally less often, and then gets this weight. It may be 0.
     pub min_weight: f64,
-    /// Empty if all classes count alike.
+    /// The weight of each class. Empty if classes are unweighted.
     pub class_weights: &'a [f64],
 }
 
 pub struct LocalStore<'a> {
     layout: &'a Layout,
-    lesson: &'a Lesson<'a>,
+    objective: &'a FoldObjective<'a>,
     context: &'a Context<'a>,
     blocks: Vec<Block<'a>>,
-    /// The blocks of each part. Only the first is learned from.
-    parts: Vec<Range<usize>>,
-    seat: &'a Seat,
-    /// While there is one, it partitions and sums in place of the blocks.
-    gpu: Option<Growth<'a>>,
+    /// The range of blocks of each table. The first is the training table.
+    table_blocks: Vec<Range<usize>>,
+    device: &'a Seat,
+    /// While this is set, the GPU partitions rows and builds histograms instead of the blocks.
+    gpu: Option<GpuPartition<'a>>,
     tree: Option<TreeStart>,
     sums_from_disk: bool,
+    /// False if this is one shard of a distributed table.
     has_all_rows: bool,
     scratch: PerWorker<Scratch>,
 }
 
 impl<'a> LocalStore<'a> {
     pub fn new(
-        parts: &[Part<'a, '_>],
+        tables: &[TableView<'a, '_>],
         layout: &'a Layout,
-        seat: &'a Seat,
-        lesson: &'a Lesson<'a>,
+        device: &'a Seat,
+        objective: &'a FoldObjective<'a>,
         context: &'a Context<'a>,
     ) -> Result<Self> {
         let mut spans = Vec::new();
         let mut ranges = Vec::new();
-        for part in parts {
-            let (first, own): (_, Vec<_>) = match part.host {
-                Some(bins) => (spans.len(), bins.blocks().collect()),
-                None => (spans.len(), bins::blocks(part.truth.rows(), context).collect()),
+        for table in tables {
+            let first = spans.len();
+            let block_rows: Vec<_> = match table.host {
+                Some(bins) => bins.blocks().collect(),
+                None => bins::blocks(table.labels.rows(), context).collect(),
             };
-            spans.extend(own.into_iter().enumerate().map(|block| (*part, block)));
+            spans.extend(block_rows.into_iter().enumerate().map(|block| (*table, block)));
             ranges.push(first..spans.len());
         }
         let blocks = context
-            .map(spans, |(part, (number, span)), _| Block::new(part, number, span, lesson))?;
-        let tables = || parts.iter().filter_map(|part| part.gpu).collect();
+            .map(spans, |(table, (number, span)), _| Block::new(table, number, span, objective))?;
+        let gpu_tables = || tables.iter().filter_map(|table| table.gpu).collect();
         Ok(Self {
             layout,
-            lesson,
+            objective,
             context,
             blocks: blocks.into_iter().collect::<Result<_>>()?,
-            parts: ranges,
-            seat,
-            gpu: seat.attempt(|gpu| Growth::new(gpu, tables(), layout))?,
+            table_blocks: ranges,
+            device,
+            gpu: device.attempt(|gpu| GpuPartition::new(gpu, gpu_tables(), layout))?,
             tree: None,
-            sums_from_disk: parts[0].host.is_some_and(BinMatrix::sums_from_disk),
-            has_all_rows: parts[0].truth.shard.is_alone(),
+            sums_from_disk: tables[0].host.is_some_and(BinMatrix::sums_from_disk),
+            has_all_rows: tables[0].labels.shard.is_alone(),
             scratch: PerWorker::new(context),
         })
     }
 
-    /// Whether the GPU did `work`. If the job leaves it instead, the blocks catch up with the tree.
+    /// Runs `work` on the GPU, and returns whether it ran. If the GPU fails and the job falls back
+    /// to the CPU, the blocks first replay the splits of the current tree.
     fn on_gpu(
         &mut self,
-        work: impl FnOnce(&mut Growth<'a>, &mut [Block<'a>]) -> Result<()>,
+        work: impl FnOnce(&mut GpuPartition<'a>, &mut [Block<'a>]) -> Result<()>,
     ) -> Result<bool> {
         let Some(gpu) = &mut self.gpu else { return Ok(false) };
-        if self.seat.attempt(|_| work(gpu, &mut self.blocks))?.is_some() {
+        if self.device.attempt(|_| work(gpu, &mut self.blocks))?.is_some() {
             return Ok(true);
         }
         let splits = gpu.splits().to_vec();
@@ -122,27 +125,27 @@ impl<'a> LocalStore<'a> {
         self.split(&splits).map(|()| false)
     }
 
-    /// Whether the GPU did `walk`, which gives the blocks their rows' leaves.
+    /// Runs `walk` on the GPU to set the leaf of each row in the blocks. Returns whether it ran.
     fn walk_on_gpu(
         &mut self,
-        walk: impl FnOnce(&mut Growth<'a>, Take<'_>) -> Result<()>,
+        walk: impl FnOnce(&mut GpuPartition<'a>, LeafSink<'_>) -> Result<()>,
     ) -> Result<bool> {
-        let parts = self.parts.clone();
+        let tables = self.table_blocks.clone();
         self.on_gpu(|gpu, blocks| {
-            walk(gpu, &mut |part, first, found| {
-                blocks[parts[part].clone()]
+            walk(gpu, &mut |table, first, found| {
+                blocks[tables[table].clone()]
                     .iter_mut()
-                    .for_each(|own| own.take_leaves(first, found));
+                    .for_each(|block| block.take_leaves(first, found));
             })
         })
     }
 
-    /// The rounded derivatives of each row of the first part, for the tree that is begun.
-    pub fn rounded(&self) -> impl Iterator<Item = Sums> {
-        self.blocks[self.parts[0].clone()]
+    /// The quantized derivatives of each row of the training table, for the current tree.
+    pub fn quantized(&self) -> impl Iterator<Item = GradientSums> {
+        self.blocks[self.table_blocks[0].clone()]
             .iter()
             .flat_map(|block| block.words().1)
-            .map(|&word| Sums::unpack(word))
+            .map(|&word| GradientSums::unpack(word))
     }
 
     /// Returns once all work so far is done.
@@ -158,30 +161,37 @@ impl<'a> LocalStore<'a> {
 impl RowStore for LocalStore<'_> {
     fn lookahead(&self) -> Lookahead {
         if self.sums_from_disk || self.gpu.is_some() {
-            // Each batch is a pass over the file or a round trip, which costs more than a few wasted leaves.
-            return Lookahead { leaves: usize::MAX, reach: 2 };
+            // Each batch costs a pass over the file or a round trip, more than a few wasted leaves
+            // do.
+            return Lookahead { leaves: usize::MAX, rank_divisor: 2 };
         }
-        Lookahead { leaves: 2 * self.context.threads().min(self.parts[0].len()) - 1, reach: 4 }
+        Lookahead {
+            leaves: 2 * self.context.threads().min(self.table_blocks[0].len()) - 1,
+            rank_divisor: 4,
+        }
     }
 
     fn begin_round(&mut self) -> Result<Vec<Peaks>> {
-        let Lesson { loss, joint, weight_unit, .. } = self.lesson;
+        let FoldObjective { loss, joint, weight_unit, .. } = self.objective;
         let simd = self.context.simd;
         let mut peaks = vec![Peaks::default(); loss.outputs()];
-        let blocks = &mut self.blocks[self.parts[0].clone()];
+        let blocks = &mut self.blocks[self.table_blocks[0].clone()];
         let found = match joint {
             None => self.context.map(blocks, |block, _| block.begin_round(loss, simd))?,
             Some(joint) => {
-                let scores: Vec<f64> = blocks.iter().flat_map(Block::learned_scores).collect();
-                let mut all = joint
+                let scores: Vec<f64> = blocks.iter().flat_map(Block::training_scores).collect();
+                let mut derivatives = joint
                     .derivatives(&scores, self.context)?
                     .into_iter()
-                    .map(|own| own.map(|own| (own / weight_unit) as f32));
-                blocks.iter_mut().map(|block| block.take_derivatives(&mut all)).collect()
+                    .map(|pair| pair.map(|derivative| (derivative / weight_unit) as f32));
+                blocks.iter_mut().map(|block| block.take_derivatives(&mut derivatives)).collect()
             }
         };
-        for more in found {
-            peaks.iter_mut().zip(more).for_each(|(peaks, more)| *peaks = peaks.merge(more));
+        for block_peaks in found {
+            peaks
+                .iter_mut()
+                .zip(block_peaks)
+                .for_each(|(peaks, other)| *peaks = peaks.merge(other));
         }
         Ok(peaks)
     }
@@ -190,8 +200,10 @@ impl RowStore for LocalStore<'_> {
         self.tree = Some(start);
         let simd = self.context.simd;
         let rows = self.context.map(&mut self.blocks, |block, _| block.begin_tree(start, simd))?;
-        let learned = self.parts[0].clone();
-        self.on_gpu(|gpu, blocks| gpu.begin_tree(blocks[learned].iter().map(Block::words)))?;
+        let training_blocks = self.table_blocks[0].clone();
+        self.on_gpu(|gpu, blocks| {
+            gpu.begin_tree(blocks[training_blocks].iter().map(Block::words))
+        })?;
         Ok(rows.iter().sum())
     }
 
@@ -205,41 +217,46 @@ impl RowStore for LocalStore<'_> {
         })
     }
 
-    fn fill_histograms(&mut self, requests: &mut [Request<'_>]) -> Result<()> {
+    fn fill_histograms(&mut self, requests: &mut [HistogramRequest<'_>]) -> Result<()> {
         let context = self.context;
         let has_all_rows = self.has_all_rows;
         if self.on_gpu(|gpu, _| gpu.fill_histograms(requests, has_all_rows, context))? {
             return Ok(());
         }
         let Self { layout, ref scratch, .. } = *self;
-        let summing =
-            Summing { blocks: &self.blocks[self.parts[0].clone()], layout, scratch, context };
+        let builder = HistogramBuilder {
+            blocks: &self.blocks[self.table_blocks[0].clone()],
+            layout,
+            scratch,
+            context,
+        };
         if self.sums_from_disk {
-            summing.tile_by_tile(requests)
+            builder.tile_by_tile(requests)
         } else {
-            summing.node_by_node(requests)
+            builder.node_by_node(requests)
         }
     }
 
-    fn squares(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>> {
-        let mut all = Vec::new();
-        for nodes in nodes.chunks(MOST_LEAVES - 1) {
-            // The blocks have the root's rows wherever the others are.
-            let are_found = nodes != [0]
-                && self.walk_on_gpu(|gpu, take| gpu.find_leaves(nodes, nodes.len(), take))?;
-            let found = self.context.map(&self.blocks[self.parts[0].clone()], |block, _| {
-                block.squares(nodes, are_found)
-            })?;
-            all.extend(
-                (0..nodes.len()).map(|place| found.iter().map(|own| own[place]).sum::<i64>()),
+    fn squared_gradients(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>> {
+        let mut squares = Vec::new();
+        for nodes in nodes.chunks(MAX_LEAVES - 1) {
+            // The blocks always know the root's rows, even if the GPU holds the partition.
+            let leaves_are_set = nodes != [0]
+                && self.walk_on_gpu(|gpu, sink| gpu.find_leaves(nodes, nodes.len(), sink))?;
+            let found =
+                self.context.map(&self.blocks[self.table_blocks[0].clone()], |block, _| {
+                    block.squared_gradients(nodes, leaves_are_set)
+                })?;
+            squares.extend(
+                (0..nodes.len()).map(|index| found.iter().map(|sums| sums[index]).sum::<i64>()),
             );
         }
-        Ok(all)
+        Ok(squares)
     }
 
     fn leaf_weights(&mut self, leaves: usize) -> Result<Vec<i64>> {
-        let Some(mean) = self.lesson.mean_weight else { return Ok(Vec::new()) };
-        let blocks = &self.blocks[self.parts[0].clone()];
+        let Some(mean) = self.objective.mean_weight else { return Ok(Vec::new()) };
+        let blocks = &self.blocks[self.table_blocks[0].clone()];
         let found = self.context.map(blocks, |block, _| block.leaf_weights(leaves, mean))?;
         Ok((0..leaves).map(|leaf| found.iter().map(|sums| sums[leaf]).sum()).collect())
     }
@@ -247,23 +264,27 @@ impl RowStore for LocalStore<'_> {
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {
         let output = self.tree().output;
         let mut residuals = vec![Vec::new(); leaves];
-        self.blocks[self.parts[0].clone()]
+        self.blocks[self.table_blocks[0].clone()]
             .iter()
             .for_each(|block| block.add_residuals(output, &mut residuals));
-        self.context.map(residuals, |mut own, _| weighted_quantile(&mut own, level))
+        self.context
+            .map(residuals, |mut leaf_residuals, _| weighted_quantile(&mut leaf_residuals, level))
     }
 
-    fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<FineSums>> {
+    fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<PreciseSums>> {
         let start = self.tree();
-        let mut totals = vec![FineSums::default(); leaves.len()];
-        let are_found = self.walk_on_gpu(|gpu, take| gpu.find_leaves(leaves, 0, take))?;
+        let mut totals = vec![PreciseSums::default(); leaves.len()];
+        let leaves_are_set = self.walk_on_gpu(|gpu, sink| gpu.find_leaves(leaves, 0, sink))?;
         for sums in self.context.map(&mut self.blocks, |block, _| {
-            if !are_found {
+            if !leaves_are_set {
                 block.find_leaves(leaves);
             }
             block.leaf_sums(leaves.len(), start, self.context.simd)
         })? {
-            totals.iter_mut().zip(sums).for_each(|(total, more)| *total = *total + more);
+            totals
+                .iter_mut()
+                .zip(sums)
+                .for_each(|(total, block_sums)| *total = *total + block_sums);
         }
         Ok(totals)
     }
@@ -274,11 +295,15 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn add_tree(&mut self, output: usize, tree: &Tree, factor: f64) -> Result<()> {
-        let are_found = self.walk_on_gpu(|gpu, take| gpu.follow(tree, take))?;
+        let leaves_are_set = self.walk_on_gpu(|gpu, sink| gpu.find_leaves_in_tree(tree, sink))?;
         let values: Vec<f64> = tree.values.iter().map(|value| value * factor).collect();
         self.context.try_for_each(&mut self.blocks, |block, worker| {
-            if !are_found {
-                block.follow(tree, &mut self.scratch.get(worker), self.context.simd)?;
+            if !leaves_are_set {
+                block.find_leaves_in_tree(
+                    tree,
+                    &mut self.scratch.get(worker),
+                    self.context.simd,
+                )?;
             }
             block.end_tree(&values, output);
             Ok(())
@@ -286,6 +311,9 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn held_out_scores(&mut self, table: usize) -> Result<Vec<f64>> {
-        Ok(self.blocks[self.parts[table].clone()].iter().flat_map(Block::held_out_scores).collect())
+        Ok(self.blocks[self.table_blocks[table].clone()]
+            .iter()
+            .flat_map(Block::held_out_scores)
+            .collect())
     }
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use tabmill_base::Simd;
 
-use crate::rule::Rule;
 use crate::store::NodeId;
+use crate::tree::rule::SplitRule;
 
-const RUN: usize = 256;
+const CHUNK: usize = 256;
 
 /// Row numbers arranged so that each node's rows lie together.
 #[derive(Default)]
@@ -30,65 +30,72 @@ impl Partition {
         &self.order[self.nodes[node].start as usize..self.nodes[node].end as usize]
     }
 
-    /// Appends the two children of `node`. Each keeps its rows in their present order.
+    /// Partitions `node` stably by `rule`, and appends its two children.
     pub fn split(
         &mut self,
         node: NodeId,
         bins: &[u8],
-        rule: &Rule,
-        spare: &mut Vec<u16>,
+        rule: &SplitRule,
+        right_rows: &mut Vec<u16>,
         simd: Simd,
     ) {
         let Range { start, end } = self.nodes[node];
         let rows = &mut self.order[start as usize..end as usize];
-        spare.resize(spare.len().max(rows.len()), 0);
-        let lefts = if rows.is_empty() { 0 } else { divide(rows, spare, bins, rule, simd) };
+        right_rows.resize(right_rows.len().max(rows.len()), 0);
+        let lefts =
+            if rows.is_empty() { 0 } else { partition_rows(rows, right_rows, bins, rule, simd) };
         self.nodes.extend([start..start + lefts as u32, start + lefts as u32..end]);
     }
 }
 
 /// Moves the rows that go right to the end, and returns how many go left.
 ///
-/// A run's bins are all loaded before any row moves, so that their cache misses overlap. Each row
-/// is then written to both sides and one side advances, since a branch could not be predicted.
-fn divide(rows: &mut [u16], spare: &mut [u16], bins: &[u8], rule: &Rule, simd: Simd) -> usize {
+/// All bins of a chunk are loaded before any row moves, so that their cache misses overlap. Each
+/// row is then written to both sides and one side advances, since a branch would be unpredictable.
+fn partition_rows(
+    rows: &mut [u16],
+    right_rows: &mut [u16],
+    bins: &[u8],
+    rule: &SplitRule,
+    simd: Simd,
+) -> usize {
     simd.run(
         #[inline(always)]
         || {
-            let mut sides = [0; RUN];
+            let mut sides = [0; CHUNK];
             let mut rights = 0;
-            for start in (0..rows.len()).step_by(RUN) {
-                let run = start..rows.len().min(start + RUN);
-                look_up(&rows[run.clone()], bins, &mut sides);
-                for group in sides[..run.len().next_multiple_of(32)].as_chunks_mut().0 {
-                    *group = rule.sides(*group, simd);
+            for start in (0..rows.len()).step_by(CHUNK) {
+                let chunk = start..rows.len().min(start + CHUNK);
+                gather_bins(&rows[chunk.clone()], bins, &mut sides);
+                for group in sides[..chunk.len().next_multiple_of(32)].as_chunks_mut().0 {
+                    *group = rule.right_mask(*group, simd);
                 }
                 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
                 let mut position = start;
                 #[cfg(target_arch = "x86_64")]
                 if let Some(level) = simd.avx2() {
-                    for &sides in sides[..run.len()].as_chunks().0 {
-                        rights = move_eight(level, rows, spare, position, rights, sides);
+                    for &sides in sides[..chunk.len()].as_chunks().0 {
+                        rights = move_eight(level, rows, right_rows, position, rights, sides);
                         position += 8;
                     }
                 }
-                for position in position..run.end {
+                for position in position..chunk.end {
                     let row = rows[position];
-                    (rows[position - rights], spare[rights]) = (row, row);
+                    (rows[position - rights], right_rows[rights]) = (row, row);
                     rights += usize::from(sides[position - start] & 1);
                 }
             }
             let lefts = rows.len() - rights;
-            rows[lefts..].copy_from_slice(&spare[..rights]);
+            rows[lefts..].copy_from_slice(&right_rows[..rights]);
             lefts
         },
     )
 }
 
-/// One check for all rows leaves room for more loads to be under way at once.
+/// Gathers the bins of `rows`. A single bounds check for all lets more loads be in flight at once.
 #[inline(always)]
 #[allow(unsafe_code)]
-fn look_up(rows: &[u16], bins: &[u8], found: &mut [u8; RUN]) {
+fn gather_bins(rows: &[u16], bins: &[u8], found: &mut [u8; CHUNK]) {
     assert!(usize::from(rows.iter().fold(0, |last, &row| row.max(last))) < bins.len());
     for (bin, &row) in found.iter_mut().zip(rows) {
         // SAFETY: the greatest row is within `bins`.
@@ -102,7 +109,7 @@ fn look_up(rows: &[u16], bins: &[u8], found: &mut [u8; RUN]) {
 fn move_eight(
     level: pulp::x86::V3,
     rows: &mut [u16],
-    spare: &mut [u16],
+    right_rows: &mut [u16],
     position: usize,
     rights: usize,
     sides: [u8; 8],
@@ -113,11 +120,12 @@ fn move_eight(
         let mut table = [[0; 8]; 256];
         let mut mask = 0;
         while mask < 256 {
-            let mut left = mask;
-            let mut place = 0;
-            while left != 0 {
-                table[mask][place] = 0x0100 + 0x0202 * usize::trailing_zeros(left) as u16;
-                (left, place) = (left & (left - 1), place + 1);
+            let mut remaining = mask;
+            let mut lane = 0;
+            while remaining != 0 {
+                table[mask][lane] = 0x0100 + 0x0202 * usize::trailing_zeros(remaining) as u16;
+                remaining &= remaining - 1;
+                lane += 1;
             }
             mask += 1;
         }
@@ -129,7 +137,7 @@ fn move_eight(
     let left: [u16; 8] = cast(level.ssse3._mm_shuffle_epi8(eight, cast(left)));
     let right: [u16; 8] = cast(level.ssse3._mm_shuffle_epi8(eight, cast(right)));
     rows[position - rights..][..8].copy_from_slice(&left);
-    spare[rights..][..8].copy_from_slice(&right);
+    right_rows[rights..][..8].copy_from_slice(&right);
     rights + mask.count_ones() as usize
 }
 
@@ -141,9 +149,9 @@ mod tests {
     fn every_simd_level_divides_rows_as_a_plain_filter_does() {
         let bins: Vec<u8> = (0..3000u32).map(|row| (row * row / 7) as u8).collect();
         let rules = [
-            Rule::Above { bin: 99, missing_right: true },
-            Rule::Above { bin: 0, missing_right: false },
-            Rule::Among((0..=255).filter(|bin| bin % 3 == 0).collect()),
+            SplitRule::Above { bin: 99, missing_right: true },
+            SplitRule::Above { bin: 0, missing_right: false },
+            SplitRule::Among((0..=255).filter(|bin| bin % 3 == 0).collect()),
         ];
         for (rule, simd) in rules
             .iter()

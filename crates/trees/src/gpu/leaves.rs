@@ -1,0 +1,92 @@
+//! Finding the leaves of many rows in many trees.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use tabmill_base::Result;
+use tabmill_device::{Buffer, Kernel, Queue, Reused};
+
+use super::GpuShard;
+use super::kernels::{FIND_LEAVES, LEAF, RULE_WORDS};
+use crate::tree::NodeRef;
+
+const NODE_WORDS: usize = RULE_WORDS + 2;
+
+/// Trees as the kernel reads them: their roots, and then their splits.
+pub struct PackedTrees {
+    words: Vec<u32>,
+    added: usize,
+}
+
+impl PackedTrees {
+    /// The number of words that a tree with `splits` splits takes.
+    pub fn words_of(splits: usize) -> usize {
+        1 + splits * NODE_WORDS
+    }
+
+    pub fn with_capacity(trees: usize) -> Self {
+        Self { words: vec![LEAF; trees], added: 0 }
+    }
+
+    pub fn add(
+        &mut self,
+        root: NodeRef,
+        splits: impl Iterator<Item = ([u32; RULE_WORDS], [NodeRef; 2])>,
+    ) {
+        let first = self.words.len();
+        let link = |link: NodeRef| match link {
+            NodeRef::Split(index) => (first + index * NODE_WORDS) as u32,
+            NodeRef::Leaf(leaf) => LEAF | leaf as u32,
+        };
+        self.words[self.added] = link(root);
+        self.added += 1;
+        for (rule, [left, right]) in splits {
+            self.words.extend(rule.into_iter().chain([link(left), link(right)]));
+        }
+    }
+
+    pub fn words(&self) -> &[u32] {
+        &self.words
+    }
+}
+
+/// Runs the kernel that finds leaves, and owns its output buffers.
+#[derive(Default)]
+pub struct LeafFinder {
+    output: Reused,
+    words: Vec<u32>,
+    /// The kernel echoes this call counter, so that a stale result can be detected.
+    serial: u32,
+}
+
+impl LeafFinder {
+    /// For each tree of `forest`, the leaf of each row of `shard`. `leaf_counts` validates the
+    /// result.
+    pub fn leaves(
+        &mut self,
+        queue: &mut Queue,
+        shard: &GpuShard,
+        forest: &Buffer,
+        leaf_counts: &[usize],
+    ) -> Result<Vec<&[u16]>> {
+        let trees = leaf_counts.len();
+        let rows = shard.rows.len();
+        let pairs = shard.rows.len().div_ceil(2);
+        let words = trees * pairs + 1;
+        let groups = [pairs.div_ceil(Kernel::THREADS), trees];
+        let output = self.output.get(queue, words)?;
+        self.serial = self.serial.wrapping_add(1);
+        let arguments = [rows, shard.stride, 0, 0, 0, 0, trees, self.serial as usize];
+        queue.run(&FIND_LEAVES, &arguments, &[&shard.table, forest, &output], groups)?;
+        self.words.resize(words, 0);
+        queue
+            .read(&output, words, |found| cast_slice_mut(&mut self.words).copy_from_slice(found))?;
+        let of_trees = cast_slice::<_, u16>(&self.words).chunks_exact(2 * pairs).take(trees);
+        let found: Vec<&[u16]> = of_trees.map(|leaves| &leaves[..rows]).collect();
+        let highest = |leaves: &[u16]| usize::from(leaves.iter().copied().fold(0, u16::max));
+        if self.words[words - 1] != self.serial
+            || found.iter().zip(leaf_counts).any(|(leaves, &count)| highest(leaves) >= count)
+        {
+            return Err(queue.distrust("it did not find the rows' leaves"));
+        }
+        Ok(found)
+    }
+}

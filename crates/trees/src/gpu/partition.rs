@@ -1,0 +1,229 @@
+//! The GPU's part of a row store: the partition of the tree that is being grown.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tabmill_base::{Context, Result};
+use tabmill_device::{Gpu, Kernel, Queue, Reused};
+use tabmill_table::bins::Layout;
+
+use super::histograms::GpuHistogramBuilder;
+use super::kernels::{DIVIDE_NODES, FILL_ROOT, GROUP_ROWS, RULE_WORDS, TASK_WORDS};
+use super::table::ShardBuffers;
+use super::{GpuShard, GpuTable, LeafFinder, PackedTrees};
+use crate::node::{HistogramRequest, NodeId, NodeSplit};
+use crate::tree::linked::LinkedTree;
+use crate::tree::rule::SplitRule;
+use crate::tree::{NodeRef, Tree};
+
+const INITIAL_NODE_CAPACITY: usize = 256;
+
+/// Receives the index of a table, a first row, and the leaves of consecutive rows from that one on.
+pub type LeafSink<'a> = &'a mut dyn FnMut(usize, usize, &[u16]);
+
+/// A split with the links to its two children.
+struct LinkedSplit {
+    column: usize,
+    rule: SplitRule,
+    links: [NodeRef; 2],
+}
+
+/// Node sizes stay on the GPU, so a batch of splits and its histograms take one round trip. Each
+/// shard therefore gets enough tasks for all of a node's rows, and the surplus ones do nothing.
+pub struct GpuPartition<'a> {
+    queue: Queue,
+    /// The training table and then the validation tables.
+    tables: Vec<&'a GpuTable>,
+    shards: Vec<ShardBuffers<'a>>,
+    histograms: GpuHistogramBuilder,
+    /// The splits of the current tree. Split `k` made the nodes `2k + 1` and `2k + 2`.
+    splits: Vec<NodeSplit>,
+    plan: Reused,
+    leaf_finder: LeafFinder,
+}
+
+impl<'a> GpuPartition<'a> {
+    pub fn new(gpu: &Arc<Gpu>, tables: Vec<&'a GpuTable>, layout: &Layout) -> Result<Self> {
+        let mut queue = gpu.queue()?;
+        let allocate = |shard: &'a GpuShard| {
+            let words = queue.buffer(2 * shard.rows.len())?;
+            let order = queue.buffer(2 * shard.rows.len())?;
+            Ok(ShardBuffers {
+                shard,
+                words,
+                order,
+                nodes: queue.buffer(2 * INITIAL_NODE_CAPACITY)?,
+            })
+        };
+        let shards = tables[0].shards.iter().map(allocate).collect::<Result<_>>()?;
+        let histograms = GpuHistogramBuilder::new(&mut queue, layout, tables[0])?;
+        Ok(Self {
+            queue,
+            tables,
+            shards,
+            histograms,
+            splits: Vec::new(),
+            plan: Reused::default(),
+            leaf_finder: LeafFinder::default(),
+        })
+    }
+
+    pub fn splits(&self) -> &[NodeSplit] {
+        &self.splits
+    }
+
+    pub fn wait(&mut self) -> Result<()> {
+        self.queue.wait()
+    }
+
+    /// Uploads the packed words of each block, given with its first row, and puts the rows with a
+    /// non-zero word in the root.
+    pub fn begin_tree<'w>(
+        &mut self,
+        blocks: impl Iterator<Item = (usize, &'w [i64])> + Clone,
+    ) -> Result<()> {
+        self.splits.clear();
+        for ShardBuffers { shard: GpuShard { rows, .. }, words, order, nodes } in &self.shards {
+            for (first, block) in blocks.clone() {
+                let Range { start, end } =
+                    first.max(rows.start)..(first + block.len()).min(rows.end);
+                if start < end {
+                    self.queue.write(
+                        words,
+                        2 * (start - rows.start),
+                        &block[start - first..end - first],
+                    )?;
+                }
+            }
+            self.queue.clear(nodes, nodes.words())?;
+            let groups = [rows.len().div_ceil(GROUP_ROWS), 1];
+            self.queue.run(&FILL_ROOT, &[rows.len()], &[words, order, nodes], groups)?;
+        }
+        Ok(())
+    }
+
+    pub fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
+        self.reserve_nodes(2 * (self.splits.len() + splits.len()) + 1)?;
+        let longest = self.shards.iter().map(|buffers| buffers.shard.rows.len()).max().unwrap_or(0);
+        let firsts = |split: &NodeSplit| (0..longest.min(split.rows as usize)).step_by(GROUP_ROWS);
+        let tasks: usize = splits.iter().map(|split| firsts(split).len()).sum();
+        let mut plan = Vec::new();
+        for (index, split) in splits.iter().enumerate() {
+            let left = 2 * (self.splits.len() + index) + 1;
+            let rule = tasks * TASK_WORDS + index * RULE_WORDS;
+            plan.extend(
+                firsts(split).flat_map(|first| [split.node, first, left, rule].map(|n| n as u32)),
+            );
+        }
+        plan.extend(
+            splits
+                .iter()
+                .flat_map(|split| self.tables[0].locations[split.column].rule(&split.rule)),
+        );
+        let plan = self.plan.holding(&mut self.queue, &plan)?;
+        for ShardBuffers { shard, order, nodes, .. } in &self.shards {
+            for first in (0..tasks).step_by(Kernel::MOST_GROUPS) {
+                let arguments = [shard.rows.len(), shard.stride, first];
+                let groups = [Kernel::MOST_GROUPS.min(tasks - first), 1];
+                self.queue.run(
+                    &DIVIDE_NODES,
+                    &arguments,
+                    &[&shard.table, &plan, order, nodes],
+                    groups,
+                )?;
+            }
+        }
+        self.splits.extend(splits);
+        Ok(())
+    }
+
+    fn reserve_nodes(&mut self, count: usize) -> Result<()> {
+        for ShardBuffers { nodes, .. } in
+            self.shards.iter_mut().filter(|buffers| buffers.nodes.words() < 2 * count)
+        {
+            let larger = self.queue.buffer(4 * count)?;
+            self.queue.clear(&larger, larger.words())?;
+            self.queue.copy(nodes, &larger)?;
+            self.queue.wait()?;
+            *nodes = larger;
+        }
+        Ok(())
+    }
+
+    pub fn fill_histograms(
+        &mut self,
+        requests: &mut [HistogramRequest<'_>],
+        has_all_rows: bool,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        self.histograms.fill(&mut self.queue, &self.shards, requests, context)?;
+        // For a distributed table, the row counts are checked after the workers' sums are merged.
+        if has_all_rows && !requests.iter().all(|request| self.histograms.has_all_rows(request)) {
+            return Err(self.queue.distrust("its histograms lack some rows"));
+        }
+        Ok(())
+    }
+
+    /// Reports each row's position in `leaves`, or `elsewhere` if it is in none. Every row
+    /// traverses the tree, so out-of-bag rows need no partition.
+    pub fn find_leaves(
+        &mut self,
+        leaves: &[NodeId],
+        elsewhere: usize,
+        sink: LeafSink<'_>,
+    ) -> Result<()> {
+        let mut links = vec![NodeRef::Leaf(elsewhere); 2 * self.splits.len() + 1];
+        self.splits.iter().enumerate().for_each(|(k, split)| links[split.node] = NodeRef::Split(k));
+        leaves.iter().enumerate().for_each(|(leaf, &node)| links[node] = NodeRef::Leaf(leaf));
+        let splits = self.splits.iter().zip(links[1..].as_chunks().0);
+        let splits: Vec<_> = splits
+            .map(|(split, links)| LinkedSplit {
+                column: split.column,
+                rule: split.rule,
+                links: *links,
+            })
+            .collect();
+        self.walk(links[0], &splits, leaves.len().max(elsewhere + 1), sink)
+    }
+
+    /// Reports each row's leaf in a finished tree.
+    pub fn find_leaves_in_tree(&mut self, tree: &Tree, sink: LeafSink<'_>) -> Result<()> {
+        // The previous tree is finished, so the host need not replay it if the GPU fails.
+        self.splits.clear();
+        let linked = LinkedTree::new(tree);
+        let (root, links) = linked.links();
+        let splits = tree.splits.iter().zip(links).map(|(split, links)| LinkedSplit {
+            column: split.column as usize,
+            rule: split.rule,
+            links,
+        });
+        self.walk(root, &splits.collect::<Vec<_>>(), tree.values.len(), sink)
+    }
+
+    fn walk(
+        &mut self,
+        root: NodeRef,
+        splits: &[LinkedSplit],
+        leaves: usize,
+        sink: LeafSink<'_>,
+    ) -> Result<()> {
+        for (index, table) in self.tables.iter().enumerate() {
+            let mut forest = PackedTrees::with_capacity(1);
+            forest.add(
+                root,
+                splits
+                    .iter()
+                    .map(|split| (table.locations[split.column].rule(&split.rule), split.links)),
+            );
+            let forest = self.plan.holding(&mut self.queue, forest.words())?;
+            for shard in &table.shards {
+                sink(
+                    index,
+                    shard.rows.start,
+                    self.leaf_finder.leaves(&mut self.queue, shard, &forest, &[leaves])?[0],
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+//! Runs the GPU kernels and their CPU counterparts on synthetic tables, to test a GPU and to time
+//! it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tabmill_base::random::{Purpose, Stream};
+use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
+use tabmill_device::{Cost, Gpu, KernelSet, Line, Producer, Seat, Timing};
+use tabmill_learn::{Loss, Target, Task, Truth};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, MOST_BINS, Room};
+use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
+
+use crate::gpu::costs::{HISTOGRAM, LEAVES, PARTITION, PREDICT, ROOT, TRANSFER};
+use crate::gpu::{BinArray, CudaBins, GpuTable};
+use crate::histogram::Histogram;
+use crate::histogram::quantize::{MAX_PACKED_ROWS, Quantizer};
+use crate::predict::TreeEnsemble;
+use crate::store::{
+    FoldObjective, HistogramRequest, LocalStore, NodeId, NodeSplit, RowStore, TableView, TreeStart,
+};
+use crate::tree::rule::SplitRule;
+use crate::tree::{Split, Tree};
+
+pub static KERNELS: KernelSet = KernelSet { name: "trees", self_test, measure };
+
+const HELD_OUT: [usize; 2] = [1, 2];
+const MIDDLE_SPLIT: SplitRule = SplitRule::Above { bin: 100, missing_right: false };
+
+/// One table with two row stores and their devices: first the CPU's, and then the GPU's.
+struct StorePair<'a> {
+    features: &'a Features<'a>,
+    binning: &'a Binning,
+    sides: [(LocalStore<'a>, &'a Seat); 2],
+    start: TreeStart,
+}
+
+/// Builds a table of `dense` columns and a last, sparse one with a value in every seventh row.
+fn with_store_pair<T>(
+    gpu: &Arc<Gpu>,
+    rows: usize,
+    dense: usize,
+    context: &Context<'_>,
+    work: impl FnOnce(StorePair<'_>) -> Result<T>,
+) -> Result<T> {
+    let stream = Stream::new(0, Purpose::ValueSample);
+    let values = |column: usize| {
+        (0..rows as u64).map(move |row| stream.branch(column as u64).bits(row) as u8)
+    };
+    let column =
+        |column: usize| Column::numbers(column.to_string(), values(column).collect::<Vec<_>>());
+    let stored: Vec<u32> = (0..rows as u32).step_by(7).collect();
+    let entries: Vec<u8> = values(dense).take(stored.len()).collect();
+    let sparse =
+        SparseMatrix::from_columns(rows, vec![0, stored.len()], stored.into(), entries.into())?;
+    let columns: Vec<_> = (0..dense).map(column).chain(sparse.into_columns(["s".into()])).collect();
+    let columns: Vec<_> = columns.iter().collect();
+    let all = Rows::Span(0..rows);
+    let (schema, features, _) =
+        Schema::infer(&columns, all, &Default::default(), &Default::default(), context)?;
+    let binning = Binning::fit(&schema, &features, MOST_BINS, context)?.0;
+    let layout = Layout::new(&binning, &schema, &features, 1);
+    let host = BinMatrix::new(
+        &binning,
+        &layout,
+        &features,
+        true,
+        Room { bytes: 0, spill: None },
+        context,
+    )?;
+    let table = GpuTable::upload(&mut gpu.queue()?, &host, context)?;
+
+    let targets = values(dense + 1).map(f64::from).collect();
+    let labels = Truth { targets, ..Truth::default() };
+    let loss = Loss::of(&Target::new(vec![String::new()], Task::Regression), &labels);
+    let objective = FoldObjective {
+        loss: &loss,
+        joint: None,
+        base_scores: vec![99.0],
+        weight_unit: 1.0,
+        mean_weight: None,
+        min_weight: 0.0,
+        class_weights: &[],
+    };
+    let view =
+        TableView { host: Some(&host), gpu: Some(&table), labels: &labels, held_out: &HELD_OUT };
+    let devices = [Seat::default(), Seat::on(gpu)];
+    let store = |device| LocalStore::new(&[view], &layout, device, &objective, context);
+    let mut sides = [(store(&devices[0])?, &devices[0]), (store(&devices[1])?, &devices[1])];
+    sides[1].0.begin_round()?;
+    let start = TreeStart {
+        output: 0,
+        quantizer: Quantizer::new(sides[0].0.begin_round()?[0]),
+        noise: stream,
+        sample: None,
+    };
+    work(StorePair { features: &features, binning: &binning, sides, start })
+}
+
+fn histogram(store: &mut LocalStore<'_>, node: NodeId, rows: u64) -> Result<Histogram> {
+    let mut histogram = Histogram::new();
+    store.fill_histograms(&mut [HistogramRequest { node, rows, histogram: &mut histogram }])?;
+    Ok(histogram)
+}
+
+fn require(is_same: bool, what: &str) -> Result<()> {
+    let message = format!("its {what} differ from the CPU's");
+    if is_same { Ok(()) } else { Err(Error::new(ErrorKind::Device, message)) }
+}
+
+impl StorePair<'_> {
+    fn agree<T: PartialEq>(
+        &mut self,
+        what: &str,
+        step: impl Fn(&mut LocalStore<'_>) -> Result<T>,
+    ) -> Result<()> {
+        let [(cpu, _), (gpu, _)] = &mut self.sides;
+        require(step(cpu)? == step(gpu)?, what)
+    }
+}
+
+/// Runs each kernel on a table just large enough for wide sums and a second tile.
+fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
+    const ROWS: usize = MAX_PACKED_ROWS + 100;
+    const DENSE: usize = 18;
+    with_store_pair(gpu, ROWS, DENSE, &Context::new(Some(1), &Silent)?, |mut stores| {
+        let start = stores.start;
+        stores.agree("histograms", |store| {
+            store.begin_tree(start).and_then(|rows| histogram(store, 0, rows))
+        })?;
+        let odd = SplitRule::Among((1..=u8::MAX).step_by(2).collect());
+        for (node, column, rule) in [(0, DENSE, MIDDLE_SPLIT), (1, DENSE - 1, odd)] {
+            let split = [NodeSplit { node, rows: ROWS as u64, column, rule }];
+            stores.sides.iter_mut().try_for_each(|(store, _)| store.split(&split))?;
+        }
+        for node in 2..5 {
+            // A request must state its node's rows. The CPU's count is in the sparse panel's first
+            // cell.
+            let rows =
+                histogram(&mut stores.sides[0].0, node, ROWS as u64)?[1].cells(0..1).rows_at(0);
+            stores.agree("partitions", |store| histogram(store, node, rows as u64))?;
+        }
+        stores.agree("leaves", |store| store.leaf_sums(&[3, 2, 4]))
+    })?;
+    if gpu.is_cuda() { test_packing(gpu) } else { Ok(()) }
+}
+
+fn test_packing(gpu: &Arc<Gpu>) -> Result<()> {
+    let mut queue = gpu.queue()?;
+    let source = queue.filled(&[[1, 0, 2, 0], [3, 0, 9, 0]].map(u32::from_le_bytes))?;
+    queue.wait()?;
+    let array = BinArray {
+        address: 0,
+        shape: [2, 2],
+        item_bytes: 2,
+        is_fortran: true,
+        producer: Producer::Finished,
+    };
+    let (bins, fault) = CudaBins::copy(gpu, &source, array, vec![9, 9])?;
+    let rows = queue.read(&bins.rows, 2, <[u8]>::to_vec)?;
+    require(rows == [1, 3, 0, 0, 2, 9, 0, 0] && fault == Some([1, 1]), "copies of bins")
+}
+
+static TIMED: [&Cost; 6] = [&ROOT, &PARTITION, &HISTOGRAM, &LEAVES, &TRANSFER, &PREDICT];
+const TIMED_COLUMNS: usize = 32;
+const TIMED_TREES: usize = 16;
+const TRANSFERRED_WORDS_PER_ROW: usize = 4;
+
+/// Times each kernel at two sizes, and takes the best of a few runs.
+fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
+    let time_at = |rows: usize| {
+        with_store_pair(gpu, rows, TIMED_COLUMNS, context, |mut stores| {
+            let units = [1, 1, TIMED_COLUMNS, 1, 4 * TRANSFERRED_WORDS_PER_ROW, TIMED_TREES]
+                .map(|n| (n * rows) as f64);
+            let mut best = [0, 1].map(|_| units.map(|units| (units, f64::INFINITY)));
+            for side in [0, 1].repeat(4) {
+                let seconds = stores.time(side, context)?;
+                best[side].iter_mut().zip(seconds).for_each(|(best, now)| best.1 = best.1.min(now));
+            }
+            Ok(best)
+        })
+    };
+    let few = time_at(1 << 10)?;
+    let many = time_at(1 << 19)?;
+    let timing = |(kernel, cost): (usize, &&Cost)| {
+        Timing::new(
+            cost,
+            context.threads(),
+            [0, 1].map(|side| Line::through([few[side][kernel], many[side][kernel]])),
+        )
+    };
+    Ok(TIMED.iter().enumerate().map(timing).collect())
+}
+
+impl StorePair<'_> {
+    /// Times each of [`TIMED`] in seconds, on the CPU if `side` is 0 and on the GPU if it is 1.
+    fn time(&mut self, side: usize, context: &Context<'_>) -> Result<[f64; 6]> {
+        fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
+            let started = Instant::now();
+            work().map(|_| started.elapsed().as_secs_f64())
+        }
+        let (store, device) = &mut self.sides[side];
+        let rows = self.features.len();
+        let root = seconds(|| store.begin_tree(self.start).and_then(|_| store.wait()))?;
+        let histograms = seconds(|| histogram(store, 0, (rows - HELD_OUT.len()) as u64))?;
+        let split = [NodeSplit { node: 0, rows: rows as u64, column: 0, rule: MIDDLE_SPLIT }];
+        let partition = seconds(|| store.split(&split).and_then(|()| store.wait()))?;
+        let leaves = seconds(|| store.leaf_sums(&[1, 2]))?;
+        let transfer = device.attempt(|gpu| {
+            let mut queue = gpu.queue()?;
+            let words = rows * TRANSFERRED_WORDS_PER_ROW;
+            let buffer = queue.filled(&vec![0; words])?;
+            // The first read also allocates.
+            queue.read(&buffer, words, |_| ())?;
+            seconds(|| queue.read(&buffer, words, <[u8]>::to_vec))
+        })?;
+        let split = |k: u32| Split {
+            leaf: k + 1 - (1 << (k + 1).ilog2()),
+            column: k % 32,
+            rule: MIDDLE_SPLIT,
+        };
+        let tree =
+            Tree { splits: (0..63).map(split).collect(), values: vec![1.0; 64], ..Tree::default() };
+        let ensemble = TreeEnsemble::new(
+            self.binning.clone(),
+            vec![],
+            vec![0.0],
+            vec![vec![tree]; TIMED_TREES],
+        );
+        let predict = seconds(|| {
+            ensemble.predict_batch(self.features, self.features.rows(), device, context)
+        })?;
+        Ok([root, partition, histograms, leaves, transfer.unwrap_or(0.0), predict])
+    }
+}

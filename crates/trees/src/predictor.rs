@@ -1,0 +1,49 @@
+//! A tree ensemble as a [`Predictor`].
+
+use tabmill_base::{Context, Result};
+use tabmill_device::{Demand, Seat};
+use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_learn::{Predictor, Stored};
+use tabmill_table::bins::Binning;
+use tabmill_table::{Features, Rows};
+
+use crate::gpu;
+use crate::gpu_check::KERNELS;
+use crate::predict::{self, TreeEnsemble};
+
+impl Predictor for TreeEnsemble {
+    fn predict(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        device: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        self.predict_batch(features, rows, device, context)
+    }
+
+    fn demand(&self, features: &Features<'_>) -> Demand {
+        gpu::prediction_demand(features, self.trees.len(), &KERNELS)
+    }
+
+    fn binning(&self) -> Option<&Binning> {
+        Some(&self.binning)
+    }
+
+    fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
+        self.predict_one(row, scores);
+    }
+
+    fn shift(&mut self, by: f64) -> bool {
+        self.base_scores.iter_mut().for_each(|base| *base += by);
+        true
+    }
+
+    fn store(&self) -> Stored {
+        predict::store(self)
+    }
+
+    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+        Some(self.export_trees(graph, features))
+    }
+}

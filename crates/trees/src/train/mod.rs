@@ -1,0 +1,19 @@
+//! Training, from a table to an ensemble.
+//!
+//! [`learner`] runs the stages of a fit, with the rows that [`holdout`] chooses and [`scoring`]
+//! scores. A [`job`] prepares each fold's [`columns`] and [`bins`] within the memory [`budget`]. A
+//! [`stage`] then takes one booster per fold through its rounds of [`boosting`], with
+//! [`early_stopping`] and a [`checkpoint`].
+
+mod bins;
+mod boosting;
+mod budget;
+mod checkpoint;
+mod columns;
+mod dropout;
+mod early_stopping;
+mod holdout;
+mod job;
+mod learner;
+mod scoring;
+mod stage;

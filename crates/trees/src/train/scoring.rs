@@ -1,0 +1,87 @@
+//! Scores trained ensembles on the rows that they did not see.
+
+use tabmill_base::Result;
+use tabmill_base::text::count;
+use tabmill_learn::{HeldOut, Predictor};
+use tabmill_table::{Features, Rows};
+
+use super::job::TrainJob;
+use crate::config::TrainConfig;
+use crate::predict::TreeEnsemble;
+
+impl TrainJob<'_> {
+    /// Scores the last validation table, or else the rows that each fold `held` out.
+    pub fn score(
+        &self,
+        config: &TrainConfig,
+        held: &[Vec<usize>],
+        ensembles: &[TreeEnsemble],
+    ) -> Result<Option<HeldOut>> {
+        let suffix = if config.n_iter_no_change.is_some() {
+            ", which also chose the number of rounds"
+        } else {
+            ""
+        };
+        let Some(valid) = self.input.valid.last() else {
+            return self.score_held_out(suffix, held, ensembles);
+        };
+        let method =
+            format!("{} of the validation table{suffix}", count(valid.features.len(), "row"));
+        let scores = self.predict(&ensembles[0], valid.features, valid.features.rows())?;
+        Ok(Some(HeldOut { truth: valid.truth.clone(), rows: Vec::new(), scores, method }))
+    }
+
+    /// Predicts with the initial model, if any, followed by the newly trained trees.
+    fn predict(
+        &self,
+        trained: &TreeEnsemble,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+    ) -> Result<Vec<f64>> {
+        let combined = self.initial_model.as_ref().map(|initial| initial.followed_by(trained));
+        combined.as_ref().unwrap_or(trained).predict(features, rows, self.device, self.context)
+    }
+
+    /// Computes the out-of-fold scores. `suffix` is appended to the description of the method.
+    pub fn score_held_out(
+        &self,
+        suffix: &str,
+        held: &[Vec<usize>],
+        ensembles: &[TreeEnsemble],
+    ) -> Result<Option<HeldOut>> {
+        let examples = self.input.examples;
+        let shard = &examples.truth.shard;
+        let mut positions = Vec::new();
+        let mut scores = Vec::new();
+        for (rows, ensemble) in held.iter().zip(ensembles) {
+            let in_table: Vec<usize> =
+                rows.iter().map(|&row| examples.features.rows().at(row)).collect();
+            let fold_scores = (!rows.is_empty())
+                .then(|| self.predict(ensemble, examples.features, &Rows::List(&in_table)));
+            scores.extend(shard.in_order(rows, fold_scores.transpose()?.unwrap_or_default()));
+            positions.extend(
+                shard.in_order(rows, rows.iter().map(|&row| shard.position(row)).collect()),
+            );
+        }
+        let labels = if shard.is_alone() {
+            examples.truth.select(&positions)
+        } else {
+            let mut local_rows = held.concat();
+            let mut sorted = positions.clone();
+            local_rows.sort_unstable();
+            sorted.sort_unstable();
+            let ranks: Vec<_> =
+                positions.iter().map(|row| sorted.partition_point(|other| other < row)).collect();
+            examples.truth.gathered(&local_rows).select(&ranks)
+        };
+        let folds =
+            if held.len() > 1 { format!(" in {} folds", held.len()) } else { String::new() };
+        let method = format!("{}{folds}{suffix}", count(positions.len(), "held-out row"));
+        Ok((!positions.is_empty()).then(|| HeldOut {
+            truth: labels,
+            rows: positions,
+            scores,
+            method,
+        }))
+    }
+}
