@@ -1,4 +1,4 @@
-//! How a trained model of any family accounts for itself.
+//! Traits for explaining a trained model.
 
 use tabmill_base::{Context, Result};
 use tabmill_device::Seat;
@@ -7,26 +7,26 @@ use tabmill_table::{Features, Schema};
 use crate::parameters::Settings;
 use crate::{Form, Points, Target};
 
-/// Parts that sum to the raw scores of some rows.
+/// Per-feature parts that add up to the raw scores of some rows, as SHAP values do.
 pub struct Contributions {
-    /// For each output, the score before any feature is known.
+    /// For each output, the expected score before any feature is known.
     pub base: Vec<f64>,
-    /// For each row, feature and output.
+    /// The contributions, indexed by row, then feature, then output.
     pub values: Vec<f64>,
 }
 
-/// What a predictor tells of itself.
+/// The explanations that a predictor gives.
 pub trait Explainer {
-    /// Each feature's share of what the model has learned.
+    /// Each feature's importance, as a fraction of the total.
     fn importance(&self) -> Vec<f64>;
 
-    /// The whole model, as rows that have the same keys.
+    /// The whole model as a table of terms. All rows have the same keys.
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings>;
 
-    /// The score of each output that the terms add to.
+    /// For each output, the initial score that the terms are added to.
     fn start(&self) -> &[f64];
 
-    /// Each feature's part in the scores of all rows of `features`.
+    /// Each feature's contribution to the scores of all rows of `features`.
     fn contributions(
         &self,
         features: &Features<'_>,
@@ -38,63 +38,63 @@ pub trait Explainer {
         true
     }
 
-    /// Whether each number is first brought within its range in training.
+    /// Whether each numeric input is first clipped to its training range.
     fn is_clipped(&self) -> bool {
         false
     }
 
-    /// Itself, if it is made of trees.
+    /// The explanations of a tree ensemble, if the model is one.
     fn trees(&self) -> Option<&dyn Trees> {
         None
     }
 
-    /// What its terms are, if a person can apply them by hand.
+    /// The kind of its terms, if it is a transparent model that a person can apply by hand.
     fn form(&self) -> Option<Form> {
         None
     }
 
-    /// Its scale, if it is a scorecard.
+    /// The points scale, if the model is a scorecard.
     fn points(&self) -> Option<Points> {
         None
     }
 
-    /// Itself, if its terms are rules that vote.
+    /// The explanations of a model whose terms are voting rules, if it is one.
     fn rules(&self) -> Option<&dyn Rules> {
         None
     }
 }
 
-/// What only rules that vote can tell.
+/// The explanations that only a model of voting rules gives.
 pub trait Rules {
     /// For each row of `features`, the votes for each class, or else for each output.
     fn votes(
         &self,
         features: &Features<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<i32>>;
 
-    /// For each row, the position of each term that votes on it, and how many times its weight counts.
+    /// For each row, the index of each term that votes on it, and how many times its weight counts.
     fn fired(
         &self,
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Vec<Vec<(usize, u32)>>>;
 
-    /// The shape of the image that a row is, if it is one.
+    /// The shape of a row as an image, if it is one.
     fn input_shape(&self) -> Option<Vec<usize>>;
 }
 
-/// One step from the root of a tree.
+/// One branch on the path from the root of a tree to a node.
 #[derive(Clone, Copy)]
 pub struct Turn {
-    /// What it looks at.
+    /// The feature that the branch splits on.
     pub feature: usize,
-    /// For each of that feature's bins, whether its rows take the step.
+    /// For each bin of that feature, whether its rows take this branch.
     pub is_taken: [bool; 256],
 }
 
-/// What only a sum of trees can tell.
+/// The explanations that only a tree ensemble gives.
 pub trait Trees {
     /// The number of trees.
     fn count(&self) -> usize;
@@ -102,13 +102,13 @@ pub trait Trees {
     /// The number of rounds that they were grown in.
     fn rounds(&self) -> usize;
 
-    /// The way to each node but the roots, if it looks only at the features' own bins.
+    /// The path to each node other than the roots, leaving out paths that use derived columns.
     fn paths(&self) -> Vec<Vec<Turn>>;
 
-    /// For each row of `features` and each tree, the number of the node that it ends in.
+    /// For each row of `features` and each tree, the index of the leaf that the row reaches.
     fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>>;
 
-    /// For each row, each of some rising numbers of `rounds`, and each output, the raw score so far.
+    /// The raw scores after each of the sorted `rounds`, indexed by row, then stage, then output.
     fn staged(
         &self,
         features: &Features<'_>,

@@ -1,59 +1,45 @@
-//! What all model families share: tasks, targets, losses, metrics, and the traits that they fill.
+//! What all model families share.
+//!
+//! A [`Family`] makes a [`Learner`], which trains on a [`Training`] and returns a [`Predictor`] of
+//! raw scores. The [`Target`] describes what is predicted and turns raw scores into probabilities
+//! or values, and [`Truth`] holds each row's target and weight. An [`Objective`] declares a loss,
+//! [`Loss`] computes its derivatives, and a [`Metric`] scores predictions.
 
-mod baseline;
-mod clipped;
-mod decision;
-mod direction;
-mod division;
 mod explainer;
-mod groups;
-mod held_out;
-mod hold_out;
-mod labelled;
+mod family;
+mod fit_input;
+mod fold_task;
+mod labels;
 mod learner;
-mod log_link;
 mod loss;
 mod metric;
+mod monotone;
 mod objective;
 pub mod parameters;
-mod per_target;
 mod posterior;
-mod quantile;
+mod predictor;
 mod ranking;
-mod readable;
-mod response;
 mod stored;
 mod survival;
 mod target;
-mod task;
-mod truth;
-mod weights;
+mod terms;
+mod validation;
+mod wrappers;
 
-pub use baseline::Baseline;
-pub use clipped::{Bounds, Clipped};
-pub use decision::Decision;
-pub use direction::Direction;
-pub use division::Division;
 pub use explainer::{Contributions, Explainer, Rules, Trees, Turn};
-pub use held_out::HeldOut;
-pub use hold_out::{folds, full_folds, hold_out, others, parts_to_score};
-pub use labelled::{Labelled, UnseenClasses, Uses, read_weights};
-pub use learner::{
-    Checkpoint, Examples, Family, Fitted, Guest, Learner, Manner, Predictor, Training,
-};
-pub use log_link::{LogLink, balancing_shift};
-pub use loss::{CustomLoss, Joint, Loss, Peaks};
-pub use metric::Metric;
-pub use objective::Objective;
-pub use per_target::PerTarget;
+pub use family::{Family, Guest, Manner};
+pub use fit_input::{Checkpoint, Examples, Training, parts_to_score};
+pub use fold_task::Division;
+pub use labels::{Baseline, Labelled, Truth, UnseenClasses, Uses, read_weights, rounded_weight};
+pub use learner::{Fitted, Learner};
+pub use loss::{CustomLoss, Joint, Loss, Peaks, balancing_shift, weighted_quantile};
+pub use monotone::Direction;
+pub use objective::{LogLink, LossOptions, Metric, Objective, RankingMetric, Task};
 pub use posterior::{Latent, Posterior, Spread, normal_reach};
-pub use quantile::weighted_quantile;
-pub use ranking::Ranked;
-pub use readable::{Form, Points};
-pub use response::{expected_value, most_probable};
+pub use predictor::{Loader, Predictor};
 pub use stored::{Stored, Tensor};
 pub use tabmill_onnx as onnx;
-pub use target::Target;
-pub use task::Task;
-pub use truth::Truth;
-pub use weights::rounded_weight;
+pub use target::{Decision, Target, expected_value, most_probable};
+pub use terms::{Form, Points};
+pub use validation::{HeldOut, folds, full_folds, hold_out, others};
+pub use wrappers::{Bounds, Clipped, PerTarget};

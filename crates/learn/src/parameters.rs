@@ -13,19 +13,19 @@ pub type Settings = serde_json::Map<String, Setting>;
 /// The values that a parameter may take.
 #[derive(Clone, Copy, Debug)]
 pub enum Domain {
-    /// Whole numbers between these, inclusive.
+    /// Whole numbers from the first bound to the second, inclusive.
     Whole(usize, usize),
-    /// Numbers above 0 and up to 1.
+    /// Numbers in (0, 1].
     Share,
-    /// One of those, or a list of them.
+    /// A number in (0, 1], or a list of them.
     Shares,
-    /// Numbers from 0 and below 1.
+    /// Numbers in [0, 1).
     Chance,
-    /// Numbers from 0 to 1.
-    UpToOne,
+    /// Numbers in [0, 1].
+    UnitInterval,
     /// Finite numbers from 0 up.
     NotNegative,
-    /// Finite numbers from this up.
+    /// Finite numbers from this minimum up.
     AtLeast(f64),
     /// Any finite number.
     Number,
@@ -35,11 +35,11 @@ pub enum Domain {
     Choice(&'static [&'static str]),
     /// True or false.
     Flag,
-    /// Lists of columns' names, or their numbers in an array.
+    /// Lists of columns, each given by name or by index.
     ColumnLists,
-    /// Columns' names, each with one of its levels.
+    /// A mapping from column names to one level of each.
     LevelOfColumn,
-    /// Text, which the family reads itself.
+    /// Text, which the family parses itself.
     Expression,
 }
 
@@ -47,33 +47,40 @@ impl Domain {
     fn contains(self, value: &Setting) -> bool {
         match self {
             Self::Whole(low, high) => {
-                value.as_u64().is_some_and(|n| (low as u64..=high as u64).contains(&n))
+                value.as_u64().is_some_and(|number| (low as u64..=high as u64).contains(&number))
             }
-            Self::Share => value.as_f64().is_some_and(|x| x > 0.0 && x <= 1.0),
+            Self::Share => value.as_f64().is_some_and(|number| number > 0.0 && number <= 1.0),
             Self::Shares => match value.as_array() {
-                Some(all) => !all.is_empty() && all.iter().all(|own| Self::Share.contains(own)),
+                Some(list) => {
+                    !list.is_empty() && list.iter().all(|element| Self::Share.contains(element))
+                }
                 None => Self::Share.contains(value),
             },
-            Self::Chance => value.as_f64().is_some_and(|x| (0.0..1.0).contains(&x)),
-            Self::UpToOne => value.as_f64().is_some_and(|x| (0.0..=1.0).contains(&x)),
-            Self::NotNegative => value.as_f64().is_some_and(|x| x >= 0.0),
-            Self::AtLeast(least) => value.as_f64().is_some_and(|x| x >= least),
+            Self::Chance => value.as_f64().is_some_and(|number| (0.0..1.0).contains(&number)),
+            Self::UnitInterval => {
+                value.as_f64().is_some_and(|number| (0.0..=1.0).contains(&number))
+            }
+            Self::NotNegative => value.as_f64().is_some_and(|number| number >= 0.0),
+            Self::AtLeast(min) => value.as_f64().is_some_and(|number| number >= min),
             Self::Number => value.is_number(),
             Self::Sizes => {
-                let all = value.as_array().map_or(std::slice::from_ref(value), |all| all);
-                (1..=4).contains(&all.len())
-                    && all.iter().all(|own| Self::Whole(1, 1 << 30).contains(own))
+                let sizes = value.as_array().map_or(std::slice::from_ref(value), |list| list);
+                (1..=4).contains(&sizes.len())
+                    && sizes.iter().all(|size| Self::Whole(1, 1 << 30).contains(size))
             }
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
             Self::Flag => value.is_boolean(),
             Self::Expression => value.is_string(),
-            Self::LevelOfColumn => value.as_object().is_some_and(|all| {
-                all.values().all(|own| own.is_string() || own.is_number() || own.is_boolean())
+            Self::LevelOfColumn => value.as_object().is_some_and(|levels| {
+                levels
+                    .values()
+                    .all(|level| level.is_string() || level.is_number() || level.is_boolean())
             }),
             Self::ColumnLists => {
                 let is_column = |column: &Setting| column.is_string() || column.is_u64();
-                let is_list =
-                    |list: &Setting| list.as_array().is_some_and(|own| own.iter().all(is_column));
+                let is_list = |list: &Setting| {
+                    list.as_array().is_some_and(|columns| columns.iter().all(is_column))
+                };
                 value.as_array().is_some_and(|lists| lists.iter().all(is_list))
             }
         }
@@ -87,9 +94,9 @@ impl fmt::Display for Domain {
             Self::Share => "a number above 0 and at most 1".to_owned(),
             Self::Shares => format!("{}, or a list of them", Self::Share),
             Self::Chance => "a number from 0 and below 1".to_owned(),
-            Self::UpToOne => "a number from 0 to 1".to_owned(),
+            Self::UnitInterval => "a number from 0 to 1".to_owned(),
             Self::NotNegative => "a finite number, 0 or more".to_owned(),
-            Self::AtLeast(least) => format!("a finite number, {least} or more"),
+            Self::AtLeast(min) => format!("a finite number, {min} or more"),
             Self::Number => "a finite number".to_owned(),
             Self::Sizes => "a whole number above 0, or a list of up to four".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
@@ -120,13 +127,15 @@ pub fn parse<T: DeserializeOwned>(
     declared: &[Parameter],
     given: &Settings,
 ) -> Result<T> {
-    let mut all: Settings =
-        declared.iter().map(|p| (p.name.to_owned(), p.default.clone())).collect();
+    let mut settings: Settings = declared
+        .iter()
+        .map(|parameter| (parameter.name.to_owned(), parameter.default.clone()))
+        .collect();
     for (name, value) in given {
         let Some(parameter) = declared.iter().find(|parameter| parameter.name == name) else {
-            let cure = suggestion(name, declared.iter().map(|parameter| parameter.name));
+            let hint = suggestion(name, declared.iter().map(|parameter| parameter.name));
             return Err(Error::parameter(format!(
-                "{family} has no parameter {}. {cure}",
+                "{family} has no parameter {}. {hint}",
                 quoted(name)
             )));
         };
@@ -137,9 +146,9 @@ pub fn parse<T: DeserializeOwned>(
                 "{family}.{name} is {value}, but must be {domain}"
             )));
         }
-        all.insert(name.clone(), value.clone());
+        settings.insert(name.clone(), value.clone());
     }
-    serde_json::from_value(all.into())
+    serde_json::from_value(settings.into())
         .map_err(|error| Error::parameter(format!("{family}: {error}")))
 }
 

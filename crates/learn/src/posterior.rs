@@ -1,4 +1,4 @@
-//! What only a model that has a distribution over functions can tell.
+//! The posterior distribution of a Bayesian model, such as a Gaussian process.
 
 use tabmill_base::{Context, Result};
 use tabmill_device::Seat;
@@ -6,7 +6,7 @@ use tabmill_table::Features;
 
 use crate::parameters::Settings;
 
-/// What is wanted besides the mean.
+/// The measure of uncertainty to compute besides the mean.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Spread {
@@ -17,52 +17,52 @@ pub enum Spread {
     /// For each row, output and draw, the value of a function that is drawn from the posterior.
     #[non_exhaustive]
     Draws {
-        /// How many functions.
+        /// The number of functions to draw.
         count: usize,
-        /// The source of their randomness.
+        /// The seed of the draws.
         seed: u64,
     },
 }
 
 impl Spread {
-    /// So many [draws](Self::Draws).
+    /// Asks for `count` [draws](Self::Draws).
     pub fn draws(count: usize, seed: u64) -> Self {
         Self::Draws { count, seed }
     }
 }
 
-/// The function beneath the noise, at some rows. For classes it is that of the log odds.
+/// The posterior of the noise-free function at some rows. For classes it is on the log-odds scale.
 pub struct Latent {
-    /// For each row and output.
+    /// The mean for each row and output.
     pub means: Vec<f64>,
-    /// As the [`Spread`] says.
+    /// The variances, covariances or draws that the [`Spread`] asked for.
     pub spread: Vec<f64>,
 }
 
 /// A distribution over functions.
 pub trait Posterior {
-    /// At all rows of `features`.
+    /// The posterior of the latent function at all rows of `features`.
     fn latent(
         &self,
         features: &Features<'_>,
         spread: Spread,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Latent>;
 
-    /// For each output, the variance that a new observation has about the function.
+    /// For each output, the variance of a new observation around the latent function.
     fn noises(&self) -> Vec<f64>;
 
-    /// What was learned, by name.
+    /// The fitted hyperparameters and statistics of the fit, by name.
     fn facts(&self) -> Settings;
 }
 
-/// The standard deviations within which a normal value lies with the chance `level`.
+/// The `z` for which a standard normal value lies between `-z` and `z` with probability `level`.
 pub fn normal_reach(level: f64) -> f64 {
-    let halve = |[low, high]: [f64; 2], _| {
+    let bisect = |[low, high]: [f64; 2], _| {
         let middle = 0.5 * (low + high);
-        let is_short = libm::erfc(middle / std::f64::consts::SQRT_2) > 1.0 - level;
-        if is_short { [middle, high] } else { [low, middle] }
+        let is_too_low = libm::erfc(middle / std::f64::consts::SQRT_2) > 1.0 - level;
+        if is_too_low { [middle, high] } else { [low, middle] }
     };
-    (0..64).fold([0.0, 10.0], halve)[0]
+    (0..64).fold([0.0, 10.0], bisect)[0]
 }

@@ -1,3 +1,5 @@
+//! The named arrays in which a model is saved.
+
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
@@ -9,11 +11,11 @@ use tabmill_base::{Error, Result};
 pub enum Tensor {
     /// Bytes.
     U8(Vec<u8>),
-    /// Counts and positions.
+    /// Counts and indices.
     U32(Vec<u32>),
-    /// Numbers in single precision.
+    /// Single-precision numbers.
     F32(Vec<f32>),
-    /// Numbers.
+    /// Double-precision numbers.
     F64(Vec<f64>),
 }
 
@@ -41,28 +43,29 @@ macro_rules! getters {
 }
 
 impl Stored {
-    /// Starts the names of arrays that no prediction needs. The fingerprint leaves them out.
+    /// The prefix of arrays that prediction does not need. The fingerprint leaves them out.
     pub const FOR_TRAINING: &str = "training.";
 
     getters!(bytes: U8(u8), counts: U32(u32), singles: F32(f32), numbers: F64(f64));
 
-    /// What [`Tensor::json`] stored as `name`.
+    /// Parses the array called `name`, which [`Tensor::json`] made.
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         serde_json::from_slice(self.bytes(name)?)
             .map_err(|error| Error::model_file(format!("its array {name} cannot be read: {error}")))
     }
 
-    /// Adds `others`, with a `prefix` to their names.
+    /// Adds the arrays of `others`, with `prefix` before each name.
     pub fn nest(&mut self, prefix: &str, others: Self) {
-        self.0.extend(others.0.into_iter().map(|(name, own)| (format!("{prefix}{name}"), own)));
+        self.0
+            .extend(others.0.into_iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor)));
     }
 
-    /// Those whose names have a `prefix`, without it.
+    /// The arrays whose names start with `prefix`, with that prefix removed.
     pub fn nested(&self, prefix: &str) -> Self {
-        let own = |(name, own): (&String, &Tensor)| {
-            Some((name.strip_prefix(prefix)?.to_owned(), own.clone()))
+        let strip = |(name, tensor): (&String, &Tensor)| {
+            Some((name.strip_prefix(prefix)?.to_owned(), tensor.clone()))
         };
-        Self(self.0.iter().filter_map(own).collect())
+        Self(self.0.iter().filter_map(strip).collect())
     }
 }
 

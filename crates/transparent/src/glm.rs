@@ -1,23 +1,27 @@
-//! Generalised linear models: which terms they have, and which solver they get.
+//! Generalised linear models: which terms they have, and which solver fits them.
 
 use std::collections::BTreeSet;
 
 use tabmill_base::text::{grouped, listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
-use tabmill_learn::parameters::Domain::{ColumnLists, Flag, LevelOfColumn, NotNegative, UpToOne};
+use tabmill_learn::parameters::Domain::{
+    ColumnLists, Flag, LevelOfColumn, NotNegative, UnitInterval,
+};
 use tabmill_learn::parameters::{Setting, Settings};
 use tabmill_learn::{Fitted, Form, Learner, Training};
 use tabmill_table::{ColumnSchema, Encoded, Features, Keeping, Levels, Origin, Role, Value};
 
-use crate::linear::{Design, Flaws, Freedom, Penalty, along_path, sign, solve};
-use crate::scoring::{self, Exams};
-use crate::sheet::{Axis, Number, Sheet, Term};
+use crate::constraints::sign;
+use crate::linear::{Design, Diagnostics, PathResult, Penalty, TermConstraints, fit_path, solve};
+use crate::memory;
+use crate::term_model::{Axis, NumericFactor, Term, TermModel};
+use crate::validation::Validation;
 
-/// Newton's method takes their cube in time.
-const MOST_UNPENALISED: usize = 2000;
-const MOST_CELLS: usize = 1_000_000;
-const MOST_FACTORS: usize = 3;
+/// The limit on coefficients without a penalty, because Newton's method takes cubic time.
+const MAX_UNPENALISED_COEFFICIENTS: usize = 2000;
+const MAX_CELLS: usize = 1_000_000;
+const MAX_FACTORS: usize = 3;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
@@ -26,7 +30,7 @@ tabmill_learn::parameters! {
         /// Whether held-out rows choose the penalty, unless one is given.
         choose_alpha: bool = false, Flag;
         /// The share of the penalty that is a lasso. The rest is a ridge.
-        l1_ratio: f64 = 0.5, UpToOne;
+        l1_ratio: f64 = 0.5, UnitInterval;
         /// Whether the penalty sees each number in standard deviations, and not in its own unit.
         standardize: bool = true, Flag;
         /// The level of a column that the others are compared with. Unset, it is the first, and under a
@@ -39,16 +43,18 @@ tabmill_learn::parameters! {
     }
 }
 
-fn word(given: &Setting) -> String {
-    given.as_str().map_or_else(|| given.to_string(), str::to_owned)
+/// A setting as text, without the quotes of JSON.
+fn setting_text(setting: &Setting) -> String {
+    setting.as_str().map_or_else(|| setting.to_string(), str::to_owned)
 }
 
-fn feature(parameter: &str, given: &Setting, columns: &[&ColumnSchema]) -> Result<usize> {
-    let name = given.as_u64().map_or_else(|| word(given), |own| format!("x{own}"));
-    columns.iter().position(|own| own.name == name).ok_or_else(|| {
-        let cure = suggestion(&name, columns.iter().map(|own| &own.name));
+/// The index of the feature that a `setting` of some `parameter` names.
+fn find_feature(parameter: &str, setting: &Setting, columns: &[&ColumnSchema]) -> Result<usize> {
+    let name = setting.as_u64().map_or_else(|| setting_text(setting), |index| format!("x{index}"));
+    columns.iter().position(|column| column.name == name).ok_or_else(|| {
+        let hint = suggestion(&name, columns.iter().map(|column| &column.name));
         Error::parameter(format!(
-            "glm.{parameter} has {}, which is not a feature. {cure}",
+            "glm.{parameter} has {}, which is not a feature. {hint}",
             quoted(name)
         ))
     })
@@ -59,84 +65,83 @@ impl Parameters {
         self.alpha > 0.0 || self.choose_alpha
     }
 
-    /// The features of each term.
-    fn products(
-        &self,
-        training: Training<'_>,
-        columns: &[&ColumnSchema],
-    ) -> Result<Vec<Vec<usize>>> {
-        let mut all: Vec<Vec<usize>> = (0..columns.len()).map(|own| vec![own]).collect();
-        for given in self.interactions.iter().flatten() {
-            let features: Vec<usize> = given
+    /// The features of each term: every main effect, then the interactions.
+    fn products(&self, input: Training<'_>, columns: &[&ColumnSchema]) -> Result<Vec<Vec<usize>>> {
+        let mut products: Vec<Vec<usize>> =
+            (0..columns.len()).map(|feature| vec![feature]).collect();
+        for setting in self.interactions.iter().flatten() {
+            let features: Vec<usize> = setting
                 .iter()
-                .map(|own| feature("interactions", own, columns))
+                .map(|column| find_feature("interactions", column, columns))
                 .collect::<Result<_>>()?;
             let problem = match features.len() {
-                _ if features.iter().any(|&own| sign(training, own) != 0.0) => {
+                _ if features.iter().any(|&feature| sign(input, feature) != 0.0) => {
                     "with a monotone column, which a product could turn round. Leave one of them out"
                 }
-                2..=MOST_FACTORS if cells(&features, columns) <= MOST_CELLS => {
-                    all.push(features);
+                2..=MAX_FACTORS if cell_count(&features, columns) <= MAX_CELLS => {
+                    products.push(features);
                     continue;
                 }
-                2..=MOST_FACTORS => {
+                2..=MAX_FACTORS => {
                     "which has over a million combinations of levels. Merge some levels"
                 }
                 _ => "which is not two or three columns. Give pairs, such as [[\"age\", \"plan\"]]",
             };
             return Err(Error::parameter(format!(
                 "glm.interactions has {}, {problem}",
-                Setting::from(given.clone())
+                Setting::from(setting.clone())
             )));
         }
-        Ok(all)
+        Ok(products)
     }
 
-    /// For each feature, the bin that has no coefficient, if the user chose one.
+    /// For each feature, the bin of its reference level, if the user chose one.
     fn references(&self, columns: &[&ColumnSchema]) -> Result<Vec<Option<usize>>> {
-        let mut all = vec![None; columns.len()];
+        let mut references = vec![None; columns.len()];
         for (name, level) in self.reference.iter().flatten() {
-            let feature = feature("reference", &name.as_str().into(), columns)?;
-            let level = word(level);
+            let feature = find_feature("reference", &name.as_str().into(), columns)?;
+            let level = setting_text(level);
             let levels = columns[feature].labels();
-            all[feature] = match Levels::new(levels).encode(Value::Text(&level), Origin::File) {
-                Encoded::Number(own) if !own.is_nan() => Some(own as usize + 1),
-                _ => {
-                    let cure = if levels.is_empty() {
-                        "Give the column the role categorical".to_owned()
-                    } else {
-                        suggestion(&level, levels)
-                    };
-                    return Err(Error::parameter(format!(
-                        "glm.reference has {}, which is not a level of {}. {cure}",
-                        quoted(level),
-                        quoted(name)
-                    )));
-                }
-            };
+            references[feature] =
+                match Levels::new(levels).encode(Value::Text(&level), Origin::File) {
+                    Encoded::Number(code) if !code.is_nan() => Some(code as usize + 1),
+                    _ => {
+                        let hint = if levels.is_empty() {
+                            "Give the column the role categorical".to_owned()
+                        } else {
+                            suggestion(&level, levels)
+                        };
+                        return Err(Error::parameter(format!(
+                            "glm.reference has {}, which is not a level of {}. {hint}",
+                            quoted(level),
+                            quoted(name)
+                        )));
+                    }
+                };
         }
-        Ok(all)
+        Ok(references)
     }
 
-    fn design(&self, training: Training<'_>, context: &Context<'_>) -> Result<Design> {
-        let features = training.examples.features;
-        let columns: Vec<_> = training.schema.features().collect();
-        let outputs = training.target.outputs();
-        let mut design = Design::new(Form::Coefficients, training);
+    /// The design matrix: main effects, indicators of missing values, and interactions.
+    fn design(&self, input: Training<'_>, context: &Context<'_>) -> Result<Design> {
+        let features = input.examples.features;
+        let columns: Vec<_> = input.schema.features().collect();
+        let outputs = input.target.outputs();
+        let mut design = Design::new(Form::Coefficients, input);
         let mut references = self.references(&columns)?;
-        // A monotone ordered category is one number, its rank.
+        // An ordered category with a monotone constraint is treated as a number: its rank.
         let is_level =
-            |feature: &&usize| columns[**feature].has_labels() && sign(training, **feature) == 0.0;
+            |feature: &&usize| columns[**feature].has_labels() && sign(input, **feature) == 0.0;
         let axis = |&feature: &usize| {
             let is_ordered = is_level(&&feature) && !columns[feature].order.is_empty();
             let edges = if is_ordered { edges_of_ranks(features, feature) } else { Vec::new() };
-            Axis::of_pieces(feature, columns[feature], edges)
+            Axis::unmerged(feature, columns[feature], edges)
         };
         for (feature, reference) in references.iter_mut().enumerate() {
             let piece = reference.filter(|_| is_level(&&feature));
             *reference = piece.map(|piece| axis(&feature).bin(piece as f64 - 1.0));
         }
-        for product in self.products(training, &columns)? {
+        for product in self.products(input, &columns)? {
             context.check()?;
             let first = product[0];
             let is_alone = product.len() == 1;
@@ -146,38 +151,37 @@ impl Parameters {
                     .values(first, features.rows())
                     .into_iter()
                     .reduce(f64::min)
-                    .map(|own| axis(&first).bin(own));
+                    .map(|first_level| axis(&first).bin(first_level));
             }
-            let numbers =
-                product.iter().filter(|own| !is_level(own)).map(|&own| {
-                    match Number::fit(training.examples, own, false) {
-                        number if columns[own].role == Role::Datetime => number.in_days(),
-                        number => number,
-                    }
-                });
+            let numbers = product.iter().filter(|feature| !is_level(feature)).map(|&feature| {
+                match NumericFactor::fit(input.examples, feature, false) {
+                    number if columns[feature].role == Role::Datetime => number.in_days(),
+                    number => number,
+                }
+            });
             let term = Term::new(
                 numbers.collect(),
                 product.iter().filter(is_level).map(axis).collect(),
                 outputs,
             );
-            let is_free: Vec<bool> = (0..term.rows.len())
+            let is_free: Vec<bool> = (0..term.row_counts.len())
                 .map(|cell| {
                     term.bins(cell)
                         .into_iter()
                         .zip(&term.axes)
-                        .all(|(bin, own)| references[own.feature] != Some(bin))
+                        .all(|(bin, axis)| references[axis.feature] != Some(bin))
                 })
                 .collect();
-            let freedom = Freedom {
-                sign: sign(training, first),
-                deviations: self.standardize.then_some(1.0),
+            let constraints = TermConstraints {
+                sign: sign(input, first),
+                std_dev: self.standardize.then_some(1.0),
             };
-            design.add(term, features, freedom, |cell| is_free[cell]);
+            design.add(term, features, constraints, |cell| is_free[cell]);
             if is_alone && !is_level(&&first) && columns[first].has_gaps() {
                 design.add(
                     Term::new(Vec::new(), vec![axis(&first)], outputs),
                     features,
-                    Freedom { sign: 0.0, ..freedom },
+                    TermConstraints { sign: 0.0, ..constraints },
                     |cell| cell == 0,
                 );
             }
@@ -185,17 +189,23 @@ impl Parameters {
         Ok(design)
     }
 
-    fn exactly(&self, training: Training<'_>, context: &Context<'_>) -> Result<(Sheet, Vec<Note>)> {
-        let design = self.design(training, context)?;
-        let found = solve(&design, 0.0, context)?;
+    /// The maximum-likelihood fit, with notes on collinearity and perfect separation.
+    fn fit_unpenalised(
+        &self,
+        input: Training<'_>,
+        context: &Context<'_>,
+    ) -> Result<(TermModel, Vec<Note>)> {
+        let design = self.design(input, context)?;
+        let solution = solve(&design, 0.0, context)?;
         Ok((
-            design.sheet(&found.coefficients, &found.errors, true),
-            notes(&found.flaws, &design, training),
+            design.model(&solution.coefficients, &solution.errors, true),
+            diagnostic_notes(&solution.diagnostics, &design, input),
         ))
     }
 }
 
-/// A bin for each level of an ordered category that rows have. The others join the nearest.
+/// Edges that give a bin to each level of an ordered category that occurs in the rows. The other
+/// levels join the nearest one.
 fn edges_of_ranks(features: &Features<'_>, feature: usize) -> Vec<f64> {
     let values = features.values(feature, features.rows());
     let ranks: BTreeSet<u32> =
@@ -207,89 +217,98 @@ fn edges_of_ranks(features: &Features<'_>, feature: usize) -> Vec<f64> {
         .collect()
 }
 
-fn cells(product: &[usize], columns: &[&ColumnSchema]) -> usize {
-    product
-        .iter()
-        .fold(1, |cells: usize, &own| cells.saturating_mul(columns[own].labels().len().max(1)))
+/// The number of combinations of levels in a `product` of features.
+fn cell_count(product: &[usize], columns: &[&ColumnSchema]) -> usize {
+    product.iter().fold(1, |cells: usize, &feature| {
+        cells.saturating_mul(columns[feature].labels().len().max(1))
+    })
 }
 
-fn notes(flaws: &Flaws, design: &Design, training: Training<'_>) -> Vec<Note> {
-    let columns: Vec<_> = training.schema.features().collect();
+fn diagnostic_notes(diagnostics: &Diagnostics, design: &Design, input: Training<'_>) -> Vec<Note> {
+    let columns: Vec<_> = input.schema.features().collect();
     let names = |flawed: &[usize]| {
         let name = |term: &Term| {
-            Vec::from_iter(term.features().into_iter().map(|own| &*columns[own].name)).join(" × ")
+            Vec::from_iter(term.features().into_iter().map(|feature| &*columns[feature].name))
+                .join(" × ")
         };
-        let mut all: Vec<String> = flawed
+        let mut names: Vec<String> = flawed
             .iter()
-            .filter(|&&own| own > 0)
-            .map(|&own| name(&design.terms[design.columns[own].term]))
+            .filter(|&&column| column > 0)
+            .map(|&column| name(&design.terms[design.columns[column].term]))
             .collect();
-        all.dedup();
-        (!all.is_empty()).then(|| listed(all))
+        names.dedup();
+        (!names.is_empty()).then(|| listed(names))
     };
-    let collinear = names(&flaws.collinear).map(|names| {
+    let collinear = names(&diagnostics.collinear).map(|names| {
         let message = format!("earlier terms determine {names}, or some of their levels, so those coefficients are 0. Drop such columns, centre or rescale large numbers, or give glm.alpha");
-        Note::new("collinear_columns", message).counting(flaws.collinear.len())
+        Note::new("collinear_columns", message).counting(diagnostics.collinear.len())
     });
-    let separating = names(&flaws.separating).map(|names| {
+    let separating = names(&diagnostics.separating).map(|names| {
         let message = format!(
             "some rows are predicted perfectly by {names}, so the likelihood has no finite best. A weak prior keeps all coefficients \
              finite, and those of these terms are not to be trusted. Merge rare levels, or give glm.alpha"
         );
-        Note::new("perfect_separation", message).counting(flaws.separating.len())
+        Note::new("perfect_separation", message).counting(diagnostics.separating.len())
     });
     collinear.into_iter().chain(separating).collect()
 }
 
 impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let features = training.examples.features;
-        let columns: Vec<_> = training.schema.features().collect();
-        let products = self.products(training, &columns)?;
-        let outputs = training.target.outputs();
-        let unknowns = outputs * products.iter().map(|own| cells(own, &columns)).sum::<usize>();
-        if unknowns > MOST_UNPENALISED && !self.is_penalised() {
+    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+        let features = input.examples.features;
+        let columns: Vec<_> = input.schema.features().collect();
+        let products = self.products(input, &columns)?;
+        let outputs = input.target.outputs();
+        let unknowns =
+            outputs * products.iter().map(|product| cell_count(product, &columns)).sum::<usize>();
+        if unknowns > MAX_UNPENALISED_COEFFICIENTS && !self.is_penalised() {
             return Err(Error::parameter(format!(
                 "the GLM would have {} coefficients, and without a penalty takes {}. Set glm.choose_alpha to true, or drop columns of many levels",
                 grouped(unknowns),
-                grouped(MOST_UNPENALISED)
+                grouped(MAX_UNPENALISED_COEFFICIENTS)
             )));
         }
-        let stored = |own: &Vec<usize>| {
-            if let Keeping::Sparse(stored) = features.keeping(own[0]) {
+        let stored = |product: &Vec<usize>| {
+            if let Keeping::Sparse(stored) = features.keeping(product[0]) {
                 2 * stored
             } else {
                 features.len()
             }
         };
-        let designs = if self.is_penalised() { 1 + training.folds.unwrap_or(1) } else { 1 };
-        scoring::demand(
+        let designs = if self.is_penalised() { 1 + input.folds.unwrap_or(1) } else { 1 };
+        memory::check_budget(
             "glm",
-            training,
+            input,
             8 * designs
                 * (products.iter().map(stored).sum::<usize>() + 8 * outputs * features.len()),
         )
     }
 
-    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let chooses = self.choose_alpha && self.alpha == 0.0;
-        let mut exams = Exams::new(training, self.held_out_score || chooses)?;
-        let (sheet, scores, alpha) = if self.is_penalised() {
+    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let chooses_alpha = self.choose_alpha && self.alpha == 0.0;
+        let mut validation = Validation::new(input, self.held_out_score || chooses_alpha)?;
+        let PathResult { model, scores, alpha } = if self.is_penalised() {
             let penalty = Penalty {
-                alpha: (!chooses).then_some(self.alpha),
+                alpha: (!chooses_alpha).then_some(self.alpha),
                 l1_ratio: self.l1_ratio,
-                most_terms: None,
+                max_terms: None,
             };
-            along_path(exams.each(|own| self.design(own, context))?, &penalty, &exams, context)?
+            fit_path(
+                validation.fit_each(|fold| self.design(fold, context))?,
+                &penalty,
+                &validation,
+                context,
+            )?
         } else {
-            let (mut sheets, mut notes): (Vec<_>, Vec<_>) =
-                exams.each(|own| self.exactly(own, context))?.into_iter().unzip();
-            let scores = exams.scores(&sheets, context)?;
-            exams.notes.extend(notes.pop().into_iter().flatten());
-            (sheets.pop().expect("one is of all rows"), scores, 0.0)
+            let (mut models, mut notes): (Vec<_>, Vec<_>) = validation
+                .fit_each(|fold| self.fit_unpenalised(fold, context))?
+                .into_iter()
+                .unzip();
+            let scores = validation.scores(&models, context)?;
+            validation.notes.extend(notes.pop().into_iter().flatten());
+            PathResult { model: models.pop().expect("one is of all rows"), scores, alpha: 0.0 }
         };
-        let role = if chooses { ", which also chose the penalty" } else { "" }.to_owned()
-            + exams.refitted();
-        exams.finish(sheet, scores, (&role, &Self { alpha, ..self.clone() }), context)
+        let remark = validation.refit_remark(chooses_alpha);
+        validation.finish(model, scores, &remark, &Self { alpha, ..self.clone() }, context)
     }
 }

@@ -1,17 +1,20 @@
-//! Models that a person can read, and apply by hand.
+//! Transparent models, which a person can read and apply by hand.
 //!
-//! All four families give a [`sheet`] of terms, fitted to the likelihood of some [`answers`]. The
-//! [`glm`], the [`scorecard`] and [`rulefit`] choose terms and leave their values to a [`linear`] solver;
-//! the [`additive`] model boosts its own. [`scoring`] holds out rows for all.
+//! All four families fit a [`term_model`], a sum of terms, by maximising a [`likelihood`]. The
+//! [`glm`], the [`scorecard`] and [`rulefit`] choose their terms and leave the coefficients to a
+//! [`linear`] solver. The [`additive`] model boosts its terms. All use [`validation`] to hold out
+//! rows.
 
 mod additive;
-mod answers;
+mod constraints;
 mod glm;
+mod likelihood;
 mod linear;
+mod memory;
 mod rulefit;
 mod scorecard;
-mod scoring;
-mod sheet;
+mod term_model;
+mod validation;
 
 use tabmill_learn::parameters::parse;
 use tabmill_learn::{Family, Form, Manner};
@@ -30,7 +33,7 @@ macro_rules! family {
                     settings,
                 )?))
             },
-            load: |stored, schema, target| Ok(Box::new(sheet::load(stored, schema, target)?)),
+            load: |stored, schema, target| Ok(Box::new(term_model::load(stored, schema, target)?)),
             kernels: None,
         }
     };
@@ -38,9 +41,9 @@ macro_rules! family {
 
 /// Generalised linear models.
 pub const GLM: Family = family!(glm, Coefficients);
-/// Whole points for each bin of each column.
+/// Scorecards, which give whole points for each bin of each column.
 pub const SCORECARD: Family = family!(scorecard, Points);
-/// A lasso over rules and clipped numbers.
+/// RuleFit: a lasso over tree rules and winsorised numeric columns.
 pub const RULEFIT: Family = family!(rulefit, Rules);
-/// Boosted curves of one column and of two.
+/// Additive models with pairwise interactions, boosted like an explainable boosting machine.
 pub const ADDITIVE: Family = family!(additive, Curves);

@@ -1,4 +1,5 @@
-//! A lasso over the nodes of small boosted trees, and over clipped numbers (Friedman and Popescu 2008).
+//! RuleFit: a lasso over the nodes of small boosted trees and over winsorised numeric columns
+//! (Friedman and Popescu 2008).
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,14 +11,17 @@ use tabmill_learn::{Fitted, Form, Learner, Training, Turn};
 use tabmill_table::bins::ColumnBins;
 use tabmill_table::{ColumnSchema, Role};
 
-use crate::linear::{Design, Freedom, Penalty, along_path, sign};
-use crate::scoring::{self, Exams};
-use crate::sheet::{Axis, Number, Term, runs, tidied};
+use crate::constraints::sign;
+use crate::linear::{Design, PathResult, Penalty, TermConstraints, fit_path};
+use crate::memory;
+use crate::term_model::{Axis, NumericFactor, Term, rounded_edge, value_counts};
+use crate::validation::Validation;
 
-/// A typical rule has this standard deviation, which puts numbers on a par with it.
-const DEVIATION_OF_RULES: f64 = 0.4;
-/// The rows times the trees that are grown by default.
-const ROWS_OF_ALL_TREES: usize = 5_000_000;
+/// Linear terms are scaled to the standard deviation of a typical rule, so both are penalised
+/// alike.
+const RULE_STD_DEV: f64 = 0.4;
+/// The default number of trees is limited so that rows times trees stays near this.
+const ROW_TREE_BUDGET: usize = 5_000_000;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
@@ -37,117 +41,121 @@ tabmill_learn::parameters! {
     }
 }
 
-/// Bin 1 has what all `turns` on a feature let pass. Gaps pass only if training had some.
-fn condition(feature: usize, turns: &[&Turn], rule: &ColumnBins, column: &ColumnSchema) -> Axis {
+/// A rule's condition on one feature, as an axis whose bin 1 holds the values that pass all
+/// `steps`. Missing values pass only if training had some.
+fn condition(feature: usize, steps: &[&Turn], binning: &ColumnBins, column: &ColumnSchema) -> Axis {
     let passes =
-        |bin: usize| (bin > 0 || column.has_gaps()) && turns.iter().all(|own| own.is_taken[bin]);
-    let fine = match rule {
-        ColumnBins::Edges(edges) => Axis::of_pieces(feature, column, edges.values().to_vec()),
+        |bin: usize| (bin > 0 || column.has_gaps()) && steps.iter().all(|step| step.is_taken[bin]);
+    let fine = match binning {
+        ColumnBins::Edges(edges) => Axis::unmerged(feature, column, edges.values().to_vec()),
         ColumnBins::Levels(bins) => {
-            Axis::new(feature, None, [0].iter().chain(bins).map(|&own| own.into()).collect())
+            Axis::new(feature, None, [0].iter().chain(bins).map(|&bin| bin.into()).collect())
         }
     };
-    Axis { count: 2, ..fine.merged(|bin| passes(bin).into()) }
+    Axis { bin_count: 2, ..fine.merged(|bin| passes(bin).into()) }
 }
 
-/// The sign that keeps a rule from going against any direction, or 0. None if no sign does.
-fn bound(axes: &[Axis], training: Training<'_>) -> Option<f64> {
-    let mut found = 0.0;
-    for axis in axes.iter().filter(|own| sign(training, own.feature) != 0.0) {
-        let own = match axis.bins[1..] {
+/// The sign that a rule's coefficient must have to respect the monotone constraints: 0 if it is
+/// free, and `None` if no sign would.
+fn required_sign(axes: &[Axis], input: Training<'_>) -> Option<f64> {
+    let mut rule_sign = 0.0;
+    for axis in axes.iter().filter(|axis| sign(input, axis.feature) != 0.0) {
+        let axis_sign = match axis.bins[1..] {
             [_] => continue,
-            [low, high] => sign(training, axis.feature) * (f64::from(high) - f64::from(low)),
+            [low, high] => sign(input, axis.feature) * (f64::from(high) - f64::from(low)),
             _ => return None,
         };
-        (own * found >= 0.0).then(|| found = own)?;
+        (axis_sign * rule_sign >= 0.0).then(|| rule_sign = axis_sign)?;
     }
-    Some(found)
+    Some(rule_sign)
 }
 
 impl Parameters {
-    fn rounds(&self, training: Training<'_>) -> usize {
-        let outputs = training.target.outputs();
+    fn rounds(&self, input: Training<'_>) -> usize {
+        let outputs = input.target.outputs();
         self.n_estimators.unwrap_or(
-            (ROWS_OF_ALL_TREES / training.examples.truth.rows()).min(60).div_ceil(outputs).max(5),
+            (ROW_TREE_BUDGET / input.examples.truth.rows()).min(60).div_ceil(outputs).max(5),
         )
     }
 
     /// The distinct rules of a booster, the shortest first.
     fn rules(
         &self,
-        training: Training<'_>,
+        input: Training<'_>,
         rounds: usize,
         context: &Context<'_>,
     ) -> Result<Vec<Vec<Axis>>> {
         let Setting::Object(settings) = json!({
             "n_estimators": rounds, "learning_rate": 0.15, "max_depth": self.max_depth, "max_leaf_nodes": 2 * self.max_depth,
             "subsample": 0.6, "max_features": 0.7, "max_bins": 48, "categorical": "native", "max_pairs": 0, "early_stopping": false,
-            "min_samples_leaf": (training.examples.truth.rows() / 100).max(2),
+            "min_samples_leaf": (input.examples.truth.rows() / 100).max(2),
         }) else {
             unreachable!("it is an object")
         };
         let booster = (tabmill_trees::BOOST.learner)(&settings)?
-            .fit(training, &Seat::default(), context)?
+            .fit(input, &Seat::default(), context)?
             .predictor;
         let (trees, binning) = booster.trees().zip(booster.binning()).expect("a booster has both");
-        let columns: Vec<_> = training.schema.features().collect();
-        let mut values = BTreeMap::new();
-        let mut all = Vec::new();
+        let columns: Vec<_> = input.schema.features().collect();
+        let mut counts_by_feature = BTreeMap::new();
+        let mut rules = Vec::new();
         for path in trees.paths() {
-            let mut turns = BTreeMap::<usize, Vec<&Turn>>::new();
-            path.iter().for_each(|own| turns.entry(own.feature).or_default().push(own));
-            let mut axes: Vec<Axis> = turns
+            let mut steps = BTreeMap::<usize, Vec<&Turn>>::new();
+            path.iter().for_each(|step| steps.entry(step.feature).or_default().push(step));
+            let mut axes: Vec<Axis> = steps
                 .iter()
-                .map(|(&own, turns)| condition(own, turns, &binning.columns[own], columns[own]))
+                .map(|(&feature, steps)| {
+                    condition(feature, steps, &binning.columns[feature], columns[feature])
+                })
                 .collect();
             for Axis { feature, edges, .. } in &mut axes {
-                let runs = values
+                let counts = counts_by_feature
                     .entry(*feature)
-                    .or_insert_with(|| runs(training.examples.features, *feature));
-                edges.iter_mut().flatten().for_each(|edge| *edge = tidied(*edge, runs));
+                    .or_insert_with(|| value_counts(input.examples.features, *feature));
+                edges.iter_mut().flatten().for_each(|edge| *edge = rounded_edge(*edge, counts));
             }
-            all.extend(axes.iter().all(|own| own.is_sound(&columns)).then_some(axes));
+            rules.extend(axes.iter().all(|axis| axis.is_valid(&columns)).then_some(axes));
         }
         let mut seen = HashSet::new();
-        all.retain(|own| seen.insert(json!(own).to_string()));
-        all.sort_by_key(Vec::len);
-        Ok(all)
+        rules.retain(|rule| seen.insert(json!(rule).to_string()));
+        rules.sort_by_key(Vec::len);
+        Ok(rules)
     }
 
-    fn design(
-        &self,
-        training: Training<'_>,
-        rounds: usize,
-        context: &Context<'_>,
-    ) -> Result<Design> {
-        let features = training.examples.features;
-        let outputs = training.target.outputs();
-        let mut design = Design::new(Form::Rules, training);
-        let rules = self.rules(training, rounds, context)?;
-        let numeric = training
+    fn design(&self, input: Training<'_>, rounds: usize, context: &Context<'_>) -> Result<Design> {
+        let features = input.examples.features;
+        let outputs = input.target.outputs();
+        let mut design = Design::new(Form::Rules, input);
+        let rules = self.rules(input, rounds, context)?;
+        let numeric = input
             .schema
             .features()
             .enumerate()
-            .filter(|own| self.linear_terms && own.1.role == Role::Numeric);
+            .filter(|(_, column)| self.linear_terms && column.role == Role::Numeric);
         for (feature, _) in numeric {
             context.check()?;
-            let freedom =
-                Freedom { sign: sign(training, feature), deviations: Some(DEVIATION_OF_RULES) };
+            let constraints =
+                TermConstraints { sign: sign(input, feature), std_dev: Some(RULE_STD_DEV) };
             design.add(
-                Term::new(vec![Number::fit(training.examples, feature, true)], Vec::new(), outputs),
+                Term::new(
+                    vec![NumericFactor::fit(input.examples, feature, true)],
+                    Vec::new(),
+                    outputs,
+                ),
                 features,
-                freedom,
+                constraints,
                 |_| true,
             );
         }
-        for (sign, axes) in rules.into_iter().filter_map(|own| Some((bound(&own, training)?, own)))
+        for (sign, axes) in
+            rules.into_iter().filter_map(|rule| Some((required_sign(&rule, input)?, rule)))
         {
             context.check()?;
             let last = (1 << axes.len()) - 1;
             design.add(
                 Term::new(Vec::new(), axes, outputs),
                 features,
-                Freedom { sign, deviations: None },
+                TermConstraints { sign, std_dev: None },
                 |cell| cell == last,
             );
         }
@@ -156,36 +164,29 @@ impl Parameters {
 }
 
 impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let features = training.examples.features;
-        let trees = self.rounds(training) * training.target.outputs();
-        let of_row = 4 * trees * self.max_depth + 8 * features.width();
-        scoring::demand(
+    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+        let features = input.examples.features;
+        let trees = self.rounds(input) * input.target.outputs();
+        let bytes_per_row = 4 * trees * self.max_depth + 8 * features.width();
+        memory::check_budget(
             "rulefit",
-            training,
-            (1 + training.folds.unwrap_or(1)) * features.len() * of_row,
+            input,
+            (1 + input.folds.unwrap_or(1)) * features.len() * bytes_per_row,
         )
     }
 
-    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let exams = Exams::new(training, self.held_out_score || self.alpha.is_none())?;
-        let rounds = self.rounds(training);
-        let penalty =
-            Penalty { alpha: self.alpha, l1_ratio: 1.0, most_terms: Some(self.max_terms) };
-        let (sheet, scores, alpha) = along_path(
-            exams.each(|own| self.design(own, rounds, context))?,
+    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let validation = Validation::new(input, self.held_out_score || self.alpha.is_none())?;
+        let rounds = self.rounds(input);
+        let penalty = Penalty { alpha: self.alpha, l1_ratio: 1.0, max_terms: Some(self.max_terms) };
+        let PathResult { model, scores, alpha } = fit_path(
+            validation.fit_each(|fold| self.design(fold, rounds, context))?,
             &penalty,
-            &exams,
+            &validation,
             context,
         )?;
-        let role = if self.alpha.is_none() { ", which also chose the penalty" } else { "" }
-            .to_owned()
-            + exams.refitted();
-        exams.finish(
-            sheet,
-            scores,
-            (&role, &Self { alpha: Some(alpha), n_estimators: Some(rounds), ..self.clone() }),
-            context,
-        )
+        let remark = validation.refit_remark(self.alpha.is_none());
+        let used = Self { alpha: Some(alpha), n_estimators: Some(rounds), ..self.clone() };
+        validation.finish(model, scores, &remark, &used, context)
     }
 }

@@ -1,25 +1,25 @@
-//! Losses that need all rows at once.
+//! Losses that need all rows at once: ranking, Cox and custom losses.
 
 use tabmill_base::{Context, Error, Result};
 
 use crate::{Objective, Target, Truth, ranking, survival};
 
-/// Sums of many such derivatives must still fit f32.
-const LARGEST_DERIVATIVE: f64 = 1e30;
+/// The limit on a custom loss's derivatives, so that sums of many still fit in an `f32`.
+const MAX_DERIVATIVE: f64 = 1e30;
 
-/// A loss of the caller's own.
+/// A loss function that the caller supplies.
 pub trait CustomLoss: Send + Sync {
-    /// The gradient and the hessian for each of `scores`, which lie row after row, as `targets` do.
-    /// A class is its position among the sorted classes. Weights are applied afterwards.
+    /// The gradient and hessian for each of `scores`. Both slices are in row-major order. A class
+    /// is given as its index among the sorted classes. Sample weights are applied afterwards.
     ///
     /// # Errors
     /// Any error ends training.
     fn derivatives(&self, targets: &[f64], scores: &[f64]) -> Result<Vec<[f64; 2]>>;
 }
 
-/// Such a loss, with the rows that it is learned on.
+/// A loss whose derivatives are computed for all rows together, with the labels of those rows.
 pub struct Joint<'a> {
-    truth: Truth,
+    labels: Truth,
     kind: Kind<'a>,
 }
 
@@ -30,70 +30,71 @@ enum Kind<'a> {
 }
 
 impl<'a> Joint<'a> {
-    /// `None` for a loss that goes row by row. Only then are `rows` not asked for.
+    /// Returns `None` for a pointwise loss, without calling `rows`.
     pub fn new(
         target: &Target,
         custom: Option<&'a dyn CustomLoss>,
         rows: impl FnOnce() -> Truth,
     ) -> Option<Self> {
         use Objective::{Cox, Custom, Lambdamart, Pairwise};
-        let truth =
+        let labels =
             matches!(target.loss, Cox { .. } | Custom | Lambdamart | Pairwise).then(rows)?;
         let kind = match target.loss {
-            Cox { .. } => Kind::Cox(survival::RiskSets::new(&truth)),
+            Cox { .. } => Kind::Cox(survival::RiskSets::new(&labels)),
             Custom => {
                 let columns = target.names.len();
-                let truth = &truth;
-                let of_row = |row| (0..columns).map(move |column| truth.of_output(column)[row]);
+                let labels = &labels;
+                let row_targets =
+                    |row| (0..columns).map(move |column| labels.of_output(column)[row]);
                 Kind::Custom {
                     loss: custom?,
-                    targets: (0..truth.rows()).flat_map(of_row).collect(),
+                    targets: (0..labels.rows()).flat_map(row_targets).collect(),
                 }
             }
             _ => Kind::Ranking {
-                queries: ranking::Queries::new(&truth),
+                queries: ranking::Queries::new(&labels),
                 by_ndcg: target.loss == Lambdamart,
             },
         };
-        Some(Self { truth, kind })
+        Some(Self { labels, kind })
     }
 
-    /// The weighted gradient and hessian for each of `scores`, which lie row after row.
+    /// The weighted gradient and hessian for each of `scores`, in row-major order.
     pub fn derivatives(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<[f64; 2]>> {
         let (loss, targets) = match &self.kind {
             Kind::Ranking { queries, by_ndcg } => {
-                return queries.derivatives(&self.truth, scores, *by_ndcg, context);
+                return queries.derivatives(&self.labels, scores, *by_ndcg, context);
             }
-            Kind::Cox(sets) => return Ok(sets.derivatives(&self.truth, scores)),
+            Kind::Cox(sets) => return Ok(sets.derivatives(&self.labels, scores)),
             Kind::Custom { loss, targets } => (loss, targets),
         };
-        let mut all = loss.derivatives(targets, scores)?;
-        let outputs = scores.len() / self.truth.rows();
-        if all.len() != scores.len() {
-            let given = all.len();
-            let wanted = scores.len();
+        let mut derivatives = loss.derivatives(targets, scores)?;
+        let outputs = scores.len() / self.labels.rows();
+        if derivatives.len() != scores.len() {
+            let returned = derivatives.len();
+            let expected = scores.len();
             return Err(Error::parameter(format!(
-                "the loss gave {given} gradients for {wanted} scores. Give one for each"
+                "the loss gave {returned} gradients for {expected} scores. Give one for each"
             )));
         }
-        for (cell, pair) in all.iter_mut().enumerate() {
+        for (cell, pair) in derivatives.iter_mut().enumerate() {
             let [gradient, hessian] = *pair;
-            if !(gradient.abs() < LARGEST_DERIVATIVE
-                && (0.0..LARGEST_DERIVATIVE).contains(&hessian))
-            {
+            if !(gradient.abs() < MAX_DERIVATIVE && (0.0..MAX_DERIVATIVE).contains(&hessian)) {
                 return Err(Error::parameter(format!(
                     "the loss gave the gradient {gradient} and the hessian {hessian} at the score {}. \
                      Give finite numbers below 1e30, and no hessian below 0",
                     scores[cell]
                 )));
             }
-            *pair = pair.map(|own| own * self.truth.weight(cell / outputs));
+            *pair = pair.map(|derivative| derivative * self.labels.weight(cell / outputs));
         }
-        if all.iter().all(|pair| pair[1] == 0.0) && all.iter().any(|pair| pair[0] != 0.0) {
+        if derivatives.iter().all(|pair| pair[1] == 0.0)
+            && derivatives.iter().any(|pair| pair[0] != 0.0)
+        {
             return Err(Error::parameter(
                 "the loss gave only hessians of 0, so no step can be taken. Give 1 for each",
             ));
         }
-        Ok(all)
+        Ok(derivatives)
     }
 }

@@ -1,51 +1,60 @@
-//! Losses and their first two derivatives.
+//! The gradients and hessians of the losses that `crate::objective` declares.
 //!
-//! Scores and derivatives of several outputs lie output after output, each with one entry a row.
+//! With several outputs, scores and derivatives are stored output-major: all rows of the first
+//! output, then all rows of the second.
 
+mod balance;
 mod joint;
-mod single;
+mod pointwise;
+mod quantile;
 mod softmax;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
+pub use balance::balancing_shift;
 pub use joint::{CustomLoss, Joint};
+pub use quantile::weighted_quantile;
 use tabmill_base::{OrderFreeSum, Simd};
 
-use self::single::{LONGEST_LOG_ODDS_STEP, LONGEST_LOG_STEP, Single, log_share};
+use self::pointwise::{MAX_LOG_ODDS_STEP, MAX_LOG_STEP, PointwiseLoss, log_probability};
+use crate::survival::aft;
 use crate::{Objective, Target, Task, Truth};
 
-/// An objective, prepared for the scale of some targets.
+/// An objective that is ready for training, scaled to the range of the targets.
 #[derive(Clone, Debug)]
 pub struct Loss {
-    /// One for each output.
-    singles: Vec<Single>,
-    form: Form,
+    /// The loss of each output.
+    pointwise: Vec<PointwiseLoss>,
+    kind: LossKind,
 }
 
+/// How the scores of outputs and rows interact in a loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Form {
-    Separate,
+enum LossKind {
+    /// Each score has its own pointwise loss.
+    Pointwise,
+    /// The scores of one row share a softmax.
     Softmax,
-    /// It only compares rows, so adding a constant changes nothing. See [`Joint`].
+    /// The loss only compares rows, so adding a constant changes nothing. See [`Joint`].
     Relative,
     Custom {
         is_softmax: bool,
     },
 }
 
-/// The greatest magnitudes among some derivatives.
+/// The largest absolute gradient and hessian of some rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Peaks {
-    /// Of the gradients.
+    /// The largest absolute gradient.
     pub gradient: f32,
-    /// Of the hessians.
+    /// The largest hessian.
     pub hessian: f32,
 }
 
 impl Peaks {
-    /// The peaks of both sets together.
+    /// The maxima of both sets of rows together.
     pub fn merge(self, other: Self) -> Self {
         Self {
             gradient: self.gradient.max(other.gradient),
@@ -53,7 +62,8 @@ impl Peaks {
         }
     }
 
-    /// Bit patterns order like magnitudes, and unlike floats their maximum vectorises.
+    /// The maxima of some `[gradient, hessian]` pairs. It compares bit patterns, which order like
+    /// magnitudes, because an integer maximum vectorises and a float maximum does not.
     #[inline(always)]
     pub fn of(derivatives: &[[f32; 2]]) -> Self {
         let mut gradient = 0;
@@ -66,98 +76,127 @@ impl Peaks {
     }
 }
 
+impl Target {
+    /// Estimates from the training labels the loss parameters that the user did not give.
+    pub fn settle(&mut self, labels: &Truth) {
+        let sample = || labels.sample(0..labels.rows());
+        match &mut self.loss {
+            Objective::Huber { delta } if *delta == 0.0 => {
+                *delta = quantile::huber_delta(&sample())
+            }
+            Objective::Aft { scale, periods, .. } => {
+                let sample = sample();
+                *periods = aft::periods(&sample);
+                *scale = aft::initial_scale(&sample, periods);
+            }
+            _ => {}
+        }
+    }
+}
+
 impl Loss {
-    /// The loss of a target.
-    pub fn of(target: &Target, truth: &Truth) -> Self {
+    /// Prepares the loss of `target` for these training labels.
+    pub fn of(target: &Target, labels: &Truth) -> Self {
         let is_softmax = target.task == Task::Multiclass;
-        let form = match target.loss {
-            Objective::LogLoss if is_softmax => Form::Softmax,
-            Objective::Lambdamart | Objective::Pairwise | Objective::Cox { .. } => Form::Relative,
-            Objective::Custom => Form::Custom { is_softmax },
-            _ => Form::Separate,
+        let kind = match target.loss {
+            Objective::LogLoss if is_softmax => LossKind::Softmax,
+            Objective::Lambdamart | Objective::Pairwise | Objective::Cox { .. } => {
+                LossKind::Relative
+            }
+            Objective::Custom => LossKind::Custom { is_softmax },
+            _ => LossKind::Pointwise,
         };
-        let singles = (0..target.outputs()).map(|output| Single::of(target, truth, output));
-        Self { singles: singles.collect(), form }
+        let pointwise =
+            (0..target.outputs()).map(|output| PointwiseLoss::new(target, labels, output));
+        Self { pointwise: pointwise.collect(), kind }
     }
 
-    /// Scores for each row.
+    /// The number of raw scores for each row.
     pub fn outputs(&self) -> usize {
-        self.singles.len()
+        self.pointwise.len()
     }
 
-    /// The constant scores to start from on `rows`.
+    /// The best constant score of each output on `rows`, which training starts from.
     pub fn base_scores(
         &self,
-        truth: &Truth,
+        labels: &Truth,
         rows: impl Iterator<Item = usize> + Clone,
     ) -> Vec<f64> {
-        let is_softmax = matches!(self.form, Form::Softmax | Form::Custom { is_softmax: true });
-        if self.form == Form::Relative || (is_softmax && !truth.baseline.is_absent()) {
+        let is_softmax =
+            matches!(self.kind, LossKind::Softmax | LossKind::Custom { is_softmax: true });
+        if self.kind == LossKind::Relative || (is_softmax && !labels.baseline.is_absent()) {
             return vec![0.0; self.outputs()];
         }
         if !is_softmax {
-            let base = |(output, single): (usize, &Single)| {
-                let targets = truth.of_output(output);
+            let base_score = |(output, loss): (usize, &PointwiseLoss)| {
+                let targets = labels.of_output(output);
                 let rows = rows.clone().filter(|&row| !targets[row].is_nan());
                 let has_rows =
-                    truth.further.is_empty() || truth.shard.any(rows.clone().next().is_some());
-                if has_rows { single.base_score(truth, output, rows) } else { 0.0 }
+                    labels.further.is_empty() || labels.shard.any(rows.clone().next().is_some());
+                if has_rows { loss.base_score(labels, output, rows) } else { 0.0 }
             };
-            return self.singles.iter().enumerate().map(base).collect();
+            return self.pointwise.iter().enumerate().map(base_score).collect();
         }
         let mut sums = vec![OrderFreeSum::default(); self.outputs()];
-        rows.for_each(|row| sums[truth.targets[row] as usize].add(truth.weight(row)));
-        let sums = truth.shard.values(sums);
+        rows.for_each(|row| sums[labels.targets[row] as usize].add(labels.weight(row)));
+        let sums = labels.shard.values(sums);
         let total: f64 = sums.iter().sum();
-        sums.iter().map(|sum| log_share(sum / total)).collect()
+        sums.iter().map(|sum| log_probability(sum / total)).collect()
     }
 
-    /// How much of an output's score its derivatives take as one.
+    /// The unit in which an output's score is measured when derivatives are taken.
     pub fn unit(&self, output: usize) -> f64 {
-        if self.form == Form::Separate { self.singles[output].unit() } else { 1.0 }
+        if self.kind == LossKind::Pointwise { self.pointwise[output].unit() } else { 1.0 }
     }
 
-    /// The change of an output's score for a Newton step. It keeps the order of steps.
+    /// Clips a Newton step and converts it to a change of the output's score. It is monotone, so
+    /// it preserves monotone constraints.
     pub fn change(&self, output: usize, step: f64) -> f64 {
-        let longest = match self.form {
-            Form::Softmax => LONGEST_LOG_ODDS_STEP,
-            Form::Relative => LONGEST_LOG_STEP,
-            Form::Separate | Form::Custom { .. } => self.singles[output].longest_step(),
+        let max_step = match self.kind {
+            LossKind::Softmax => MAX_LOG_ODDS_STEP,
+            LossKind::Relative => MAX_LOG_STEP,
+            LossKind::Pointwise | LossKind::Custom { .. } => self.pointwise[output].max_step(),
         };
-        step.clamp(-longest, longest) * self.unit(output)
+        step.clamp(-max_step, max_step) * self.unit(output)
     }
 
-    /// If an output has no Newton step, the quantile of the residuals to take in its place.
+    /// For a loss with no curvature, the quantile of the residuals that replaces the Newton step.
     pub fn quantile(&self, output: usize) -> Option<f64> {
-        if let Single::Pinball { level } = self.singles[output] { Some(level) } else { None }
+        if let PointwiseLoss::Pinball { level } = self.pointwise[output] {
+            Some(level)
+        } else {
+            None
+        }
     }
 
-    /// Whether an output's gradient is its error as a share of the targets' range.
+    /// Whether an output's loss is the squared error, so that its gradient is the residual as a
+    /// fraction of the targets' range.
     pub fn is_squared(&self, output: usize) -> bool {
-        self.form == Form::Separate && matches!(self.singles[output], Single::Squared { .. })
+        self.kind == LossKind::Pointwise
+            && matches!(self.pointwise[output], PointwiseLoss::Squared { .. })
     }
 
-    /// Writes the weighted gradients and hessians of the rows `span` of `truth`, and returns each
-    /// output's peaks. A loss that has a [`Joint`] is left to that.
+    /// Writes the weighted gradients and hessians of the rows `span` of `labels`, and returns each
+    /// output's maxima. It writes nothing for a [`Joint`] loss.
     pub fn derivatives(
         &self,
         simd: Simd,
         scores: &[f64],
-        (truth, span): (&Truth, Range<usize>),
+        (labels, span): (&Truth, Range<usize>),
         weights: &[f32],
         out: &mut [[f32; 2]],
     ) -> Vec<Peaks> {
-        let mut peaks = vec![Peaks::default(); self.outputs()];
+        let mut maxima = vec![Peaks::default(); self.outputs()];
         let rows = span.len();
-        let events = truth.events.get(span.clone()).unwrap_or_default();
+        let events = labels.events.get(span.clone()).unwrap_or_default();
         simd.run(
             #[inline(always)]
             || {
-                if self.form == Form::Softmax {
+                if self.kind == LossKind::Softmax {
                     softmax::derivatives(
                         self.outputs(),
                         scores,
-                        &truth.targets[span.clone()],
+                        &labels.targets[span.clone()],
                         weights,
                         out,
                     );
@@ -165,19 +204,19 @@ impl Loss {
                 for (output, (scores, out)) in
                     scores.chunks(rows).zip(out.chunks_mut(rows)).enumerate()
                 {
-                    if self.form == Form::Separate {
-                        let targets = &truth.of_output(output)[span.clone()];
-                        self.singles[output].derivatives(scores, (targets, events), weights, out);
-                        if !truth.further.is_empty() {
+                    if self.kind == LossKind::Pointwise {
+                        let targets = &labels.of_output(output)[span.clone()];
+                        self.pointwise[output].derivatives(scores, targets, events, weights, out);
+                        if !labels.further.is_empty() {
                             let missing =
                                 out.iter_mut().zip(targets).filter(|(_, target)| target.is_nan());
                             missing.for_each(|(derivatives, _)| *derivatives = [0.0; 2]);
                         }
                     }
-                    peaks[output] = Peaks::of(out);
+                    maxima[output] = Peaks::of(out);
                 }
             },
         );
-        peaks
+        maxima
     }
 }

@@ -1,4 +1,4 @@
-//! Every loss's derivatives against finite differences of the metric that reports it.
+//! Checks every loss's derivatives against finite differences of the metric that reports it.
 
 use tabmill_base::{Context, Silent};
 use tabmill_table::Label;
@@ -19,7 +19,7 @@ fn target(task: Task, loss: Objective, columns: usize) -> Target {
     Target { loss, classes, ..Target::new(vec![String::new(); columns], task) }
 }
 
-fn truth(target: &Target) -> Truth {
+fn labels_for(target: &Target) -> Truth {
     let column = |shift: usize| {
         let value = |row: usize| match target.task {
             Task::Binary | Task::Multilabel => ((row + shift) % 2) as f64,
@@ -38,35 +38,40 @@ fn truth(target: &Target) -> Truth {
     }
 }
 
-/// Row after row. Each output has its own range, so that quantiles do not cross.
+/// Row-major scores. Each output has a separate range, so that quantiles do not cross.
 fn scores(outputs: usize) -> Vec<f64> {
-    (0..ROWS * outputs).map(|i| (i as f64).sin() + 0.3 + 2.0 * (i % outputs) as f64).collect()
+    (0..ROWS * outputs)
+        .map(|cell| (cell as f64).sin() + 0.3 + 2.0 * (cell % outputs) as f64)
+        .collect()
 }
 
 fn derivatives(target: &Target, simd: Simd) -> Vec<[f64; 2]> {
-    let truth = truth(target);
+    let labels = labels_for(target);
     let outputs = target.outputs();
-    if let Some(joint) = Joint::new(target, None, || truth.clone()) {
+    if let Some(joint) = Joint::new(target, None, || labels.clone()) {
         return joint.derivatives(&scores(1), &Context::new(Some(1), &Silent).unwrap()).unwrap();
     }
     let by_row = scores(outputs);
     let by_output: Vec<f64> =
-        (0..by_row.len()).map(|i| by_row[i % ROWS * outputs + i / ROWS]).collect();
-    let weights: Vec<f32> = (0..ROWS).map(|row| truth.weight(row) as f32).collect();
+        (0..by_row.len()).map(|cell| by_row[cell % ROWS * outputs + cell / ROWS]).collect();
+    let weights: Vec<f32> = (0..ROWS).map(|row| labels.weight(row) as f32).collect();
     let mut out = vec![[0.0; 2]; by_row.len()];
-    let peaks = Loss::of(target, &truth).derivatives(
+    let maxima = Loss::of(target, &labels).derivatives(
         simd,
         &by_output,
-        (&truth, 0..ROWS),
+        (&labels, 0..ROWS),
         &weights,
         &mut out,
     );
-    assert_eq!(peaks[0].gradient, out[..ROWS].iter().map(|pair| pair[0].abs()).fold(0.0, f32::max));
-    (0..out.len()).map(|i| out[i % outputs * ROWS + i / outputs].map(f64::from)).collect()
+    assert_eq!(
+        maxima[0].gradient,
+        out[..ROWS].iter().map(|pair| pair[0].abs()).fold(0.0, f32::max)
+    );
+    (0..out.len()).map(|cell| out[cell % outputs * ROWS + cell / outputs].map(f64::from)).collect()
 }
 
-/// Each target; the metric that is its loss; and how many times the curvature its hessian is, unless
-/// it is a bound.
+/// Each case is a target, the metric that equals its loss, and the ratio of its hessian to the true
+/// second derivative. The ratio is `None` if the hessian is only an upper bound.
 fn cases() -> Vec<(Target, &'static str, Option<f64>)> {
     use Objective::*;
     let number = |loss| target(Task::Regression, loss, 1);
@@ -103,9 +108,9 @@ fn cases() -> Vec<(Target, &'static str, Option<f64>)> {
 
 /// A loss is only defined up to a positive factor, which must be the same for all cells.
 fn assert_matches(target: &Target, loss: impl Fn(&[f64]) -> f64, damping: Option<f64>) {
-    let ours = derivatives(target, Simd::PORTABLE);
+    let analytic = derivatives(target, Simd::PORTABLE);
     let scores = scores(target.outputs());
-    let unit = Loss::of(target, &truth(target)).unit(0);
+    let unit = Loss::of(target, &labels_for(target)).unit(0);
     let differences = |cell: usize| {
         let [low, middle, high] = [-STEP, 0.0, STEP].map(|shift| {
             let mut scores = scores.clone();
@@ -114,22 +119,25 @@ fn assert_matches(target: &Target, loss: impl Fn(&[f64]) -> f64, damping: Option
         });
         [(high - low) / (2.0 * STEP), (high - 2.0 * middle + low) / (STEP * STEP)]
     };
-    let found: Vec<_> = (0..scores.len()).map(differences).collect();
-    let size = |all: &[[f64; 2]]| all.iter().map(|pair| pair[0].abs()).sum::<f64>();
-    let factor = size(&ours) / size(&found);
-    for ([gradient, hessian], [slope, curvature]) in ours.into_iter().zip(found) {
-        let is_near = |own: f64, other: f64| (own - other).abs() < 2e-4 * own.abs().max(0.1);
+    let numeric: Vec<_> = (0..scores.len()).map(differences).collect();
+    let size = |derivatives: &[[f64; 2]]| derivatives.iter().map(|pair| pair[0].abs()).sum::<f64>();
+    let factor = size(&analytic) / size(&numeric);
+    for ([gradient, hessian], [numeric_gradient, numeric_hessian]) in
+        analytic.into_iter().zip(numeric)
+    {
+        let is_near =
+            |actual: f64, expected: f64| (actual - expected).abs() < 2e-4 * actual.abs().max(0.1);
         assert!(
-            is_near(gradient, factor * slope),
+            is_near(gradient, factor * numeric_gradient),
             "{:?}: {gradient} {}",
             target.loss,
-            factor * slope
+            factor * numeric_gradient
         );
         match damping {
             Some(damping) => {
-                assert!(is_near(hessian, damping * factor * curvature), "{:?}", target.loss)
+                assert!(is_near(hessian, damping * factor * numeric_hessian), "{:?}", target.loss)
             }
-            None => assert!(hessian > factor * curvature - 1e-3, "{:?}", target.loss),
+            None => assert!(hessian > factor * numeric_hessian - 1e-3, "{:?}", target.loss),
         }
     }
 }
@@ -139,10 +147,10 @@ fn derivatives_match_finite_differences() {
     let context = Context::new(Some(1), &Silent).unwrap();
     for (target, metric, damping) in cases() {
         let metric = Metric::named(metric, &target).unwrap();
-        let truth = truth(&target);
+        let labels = labels_for(&target);
         let loss = |scores: &[f64]| {
             let responses = target.respond(scores, &context).unwrap();
-            let score = metric.score(&target, &truth, &responses, &context).unwrap().unwrap();
+            let score = metric.score(&target, &labels, &responses, &context).unwrap().unwrap();
             if metric == Metric::Rmse { score * score } else { score }
         };
         assert_matches(&target, loss, damping);
@@ -153,16 +161,18 @@ fn derivatives_match_finite_differences() {
 fn ranking_derivatives_match_those_of_a_sum_over_all_pairs() {
     for loss in [Objective::Pairwise, Objective::Lambdamart] {
         let target = target(Task::Ranking, loss, 1);
-        let truth = truth(&target);
+        let labels = labels_for(&target);
         let fixed = scores(1);
         let query = |row: usize| (0..ROWS).filter(move |other| other % 4 == row % 4);
-        let gain = |row: usize| 2f64.powf(truth.targets[row]) - 1.0;
+        let gain = |row: usize| 2f64.powf(labels.targets[row]) - 1.0;
         let discount = |key: &dyn Fn(usize) -> f64, row| {
             1.0 / (2.0 + query(row).filter(|&other| key(other) > key(row)).count() as f64).log2()
         };
         let importance = |high: usize, low: usize| {
-            let ideal = |row| gain(row) * discount(&|own| gain(own) + own as f64 / 1e3, row);
-            let swap = (discount(&|own| fixed[own], high) - discount(&|own| fixed[own], low)).abs();
+            let ideal = |row| gain(row) * discount(&|other| gain(other) + other as f64 / 1e3, row);
+            let swap = (discount(&|other| fixed[other], high)
+                - discount(&|other| fixed[other], low))
+            .abs();
             match target.loss {
                 Objective::Pairwise => 1.0 / (query(high).count() - 1) as f64,
                 _ => (gain(high) - gain(low)) * swap / query(high).map(ideal).sum::<f64>(),
@@ -172,7 +182,7 @@ fn ranking_derivatives_match_those_of_a_sum_over_all_pairs() {
         let pairs: Vec<_> = pairs
             .filter(|&(high, low)| gain(high) > gain(low))
             .map(|(high, low)| {
-                (high, low, importance(high, low) * (truth.weight(high) + truth.weight(low)))
+                (high, low, importance(high, low) * (labels.weight(high) + labels.weight(low)))
             })
             .collect();
         let loss = |scores: &[f64]| {

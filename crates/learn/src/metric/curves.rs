@@ -1,20 +1,20 @@
-//! Areas under the curves that a threshold traces as it falls.
+//! Areas under the ROC and precision-recall curves.
 
 use tabmill_base::{Context, Result};
 
 use super::ROWS_PER_TASK;
 use crate::Truth;
 
-/// For each distinct score from the lowest up, the weights of its rows of the two classes.
-pub(super) fn steps(
-    truth: &Truth,
+/// For each distinct score in increasing order, the total weight of its negative and positive rows.
+pub(super) fn threshold_weights(
+    labels: &Truth,
     output: usize,
     score: impl Fn(usize) -> f64,
     context: &Context<'_>,
 ) -> Result<Vec<[f64; 2]>> {
-    let mut ranked: Vec<(f64, usize)> = (0..truth.rows()).map(|row| (score(row), row)).collect();
+    let mut ranked: Vec<(f64, usize)> = (0..labels.rows()).map(|row| (score(row), row)).collect();
     let order = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
-    // Halved until the pieces are short, so that they sort in parallel and Ctrl-C is noticed.
+    // Partition into short pieces first, so that they sort in parallel and Ctrl-C is noticed.
     let mut pieces = vec![&mut ranked[..]];
     while pieces[0].len() > 4 * ROWS_PER_TASK {
         let halves = context.map(pieces, |piece, _| {
@@ -27,7 +27,7 @@ pub(super) fn steps(
     let weights = |tied: &[(f64, usize)]| {
         let mut weights = [0.0; 2];
         tied.iter().for_each(|&(_, row)| {
-            weights[truth.of_output(output)[row] as usize] += truth.weight(row)
+            weights[labels.of_output(output)[row] as usize] += labels.weight(row)
         });
         weights
     };
@@ -38,9 +38,10 @@ pub(super) fn roc_auc(steps: &[[f64; 2]]) -> f64 {
     let mut area = 0.0;
     let mut negatives = 0.0;
     let mut positives = 0.0;
-    for weights in steps {
-        area += weights[1] * (negatives + weights[0] / 2.0);
-        (negatives, positives) = (negatives + weights[0], positives + weights[1]);
+    for [negative, positive] in steps {
+        area += positive * (negatives + negative / 2.0);
+        negatives += negative;
+        positives += positive;
     }
     area / (negatives * positives)
 }
@@ -49,9 +50,10 @@ pub(super) fn average_precision(steps: &[[f64; 2]]) -> f64 {
     let mut area = 0.0;
     let mut negatives = 0.0;
     let mut positives = 0.0;
-    for weights in steps.iter().rev() {
-        (negatives, positives) = (negatives + weights[0], positives + weights[1]);
-        area += weights[1] * positives / (negatives + positives);
+    for [negative, positive] in steps.iter().rev() {
+        negatives += negative;
+        positives += positive;
+        area += positive * positives / (negatives + positives);
     }
     area / positives
 }

@@ -1,7 +1,7 @@
-//! How good predictions are.
+//! Computing the metrics that `crate::objective` declares.
 
 mod curves;
-mod names;
+mod defaults;
 
 use std::ops::Range;
 
@@ -9,61 +9,28 @@ use tabmill_base::math::ln;
 use tabmill_base::{Context, OrderFreeSum, Result};
 use tabmill_table::Rows;
 
-use crate::ranking::{Queries, Ranked};
+use crate::ranking::Queries;
 use crate::survival::{RiskSets, aft};
-use crate::{LogLink, Objective, Target, Truth, expected_value};
+use crate::{Metric, Objective, Target, Truth, expected_value};
 
 const ROWS_PER_TASK: usize = 1 << 16;
 
-/// A weighted measure, with its natural sign. That of several targets or quantiles is their mean.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Metric {
-    /// Mean of minus the log of the true class's probability.
-    LogLoss,
-    /// Mean squared error of the second class's probability, or summed over several classes.
-    Brier,
-    /// Share of rows whose predicted class is the true one.
-    Accuracy,
-    /// The mean of that share over the classes.
-    BalancedAccuracy,
-    /// Harmonic mean of the positive class's precision and recall, or its mean over several classes.
-    F1,
-    /// Chance that a row of the second class is ranked above one of the first.
-    RocAuc,
-    /// Mean precision down to each row of the positive class.
-    AveragePrecision,
-    /// Mean of twice the loss above that of a perfect prediction.
-    Deviance(LogLink),
-    /// Root of the mean squared error.
-    Rmse,
-    /// Mean absolute error.
-    Mae,
-    /// The same as a share of the target.
-    Mape,
-    /// Share of the variance explained.
-    R2,
-    /// Huber's loss, which turns at this error.
-    Huber(f64),
-    /// The loss of quantiles.
-    Pinball,
-    /// Of the order within each query.
-    Ranking(Ranked),
-    /// Harrell's index.
-    Concordance,
-    /// Minus the log partial likelihood, for each event.
-    Cox,
-    /// Minus the log-likelihood of the log durations.
-    Aft,
+/// The weighted counts of one class in a confusion matrix.
+#[derive(Clone, Copy, Default)]
+struct ClassCounts {
+    actual: f64,
+    predicted: f64,
+    correct: f64,
 }
 
-/// The predictions for one target column or quantile.
-struct Scored<'a> {
+/// The predictions and labels of one target column or quantile.
+struct OutputScorer<'a> {
     target: &'a Target,
-    truth: &'a Truth,
+    labels: &'a Truth,
     responses: &'a [f64],
     width: usize,
     output: usize,
-    weight: f64,
+    total_weight: f64,
     context: &'a Context<'a>,
 }
 
@@ -72,42 +39,46 @@ impl Metric {
     pub fn score(
         self,
         target: &Target,
-        truth: &Truth,
+        labels: &Truth,
         responses: &[f64],
         context: &Context<'_>,
     ) -> Result<Option<f64>> {
         let width = target.responses();
         let outputs = if target.task.has_classes() { 1 } else { width };
-        let total_weight = |truth: &Truth| {
-            let weights = truth.weights.as_ref();
-            weights.map_or(truth.rows() as f64, |weights| OrderFreeSum::of(weights.iter().copied()))
+        let total_weight = |labels: &Truth| {
+            let weights = labels.weights.as_ref();
+            weights
+                .map_or(labels.rows() as f64, |weights| OrderFreeSum::of(weights.iter().copied()))
         };
-        let whole = Scored {
+        let whole = OutputScorer {
             target,
-            truth,
+            labels,
             responses,
             width,
             output: 0,
-            weight: total_weight(truth),
+            total_weight: total_weight(labels),
             context,
         };
-        let has_missing_targets = truth.has_missing_targets();
+        let has_missing_targets = labels.has_missing_targets();
         let mut scores = Vec::new();
         for output in 0..outputs {
             if !has_missing_targets {
-                scores.push(Scored { output, ..whole }.score(self)?);
+                scores.push(OutputScorer { output, ..whole }.score(self)?);
                 continue;
             }
-            let rows: Vec<usize> = truth.rows_with_target(output).collect();
+            let rows: Vec<usize> = labels.rows_with_target(output).collect();
             if !rows.is_empty() {
-                let truth = &truth.select(&rows);
+                let labels = &labels.select(&rows);
                 let responses: &Vec<f64> = &rows
                     .iter()
                     .flat_map(|row| &responses[row * width..][..width])
                     .copied()
                     .collect();
-                let weight = total_weight(truth);
-                scores.push(Scored { truth, responses, output, weight, ..whole }.score(self)?);
+                let weight = total_weight(labels);
+                scores.push(
+                    OutputScorer { labels, responses, output, total_weight: weight, ..whole }
+                        .score(self)?,
+                );
             }
         }
         let mean = scores.iter().fold(0.0, |total, score| total + score) / scores.len() as f64;
@@ -115,24 +86,24 @@ impl Metric {
     }
 }
 
-impl Scored<'_> {
-    fn mean(&self, of: impl Fn(usize) -> f64 + Sync) -> Result<f64> {
-        let rows = Rows::Span(0..self.truth.rows());
+impl OutputScorer<'_> {
+    fn mean(&self, value: impl Fn(usize) -> f64 + Sync) -> Result<f64> {
+        let rows = Rows::Span(0..self.labels.rows());
         let mut total = OrderFreeSum::default();
         let parts = self.context.map(rows.chunks(ROWS_PER_TASK), |rows, _| {
             let mut sum = OrderFreeSum::default();
-            rows.iter().for_each(|row| sum.add(self.truth.weight(row) * of(row)));
+            rows.iter().for_each(|row| sum.add(self.labels.weight(row) * value(row)));
             sum
         })?;
         parts.iter().for_each(|part| total.merge(part));
-        Ok(total.value() / self.weight)
+        Ok(total.value() / self.total_weight)
     }
 
     fn response(&self, row: usize) -> f64 {
         self.responses[row * self.width + self.output]
     }
 
-    /// A label counts as two classes.
+    /// The predicted probability of a class. A multilabel column counts as two classes.
     fn probability(&self, row: usize, class: usize) -> f64 {
         match (self.target.task.has_classes(), class) {
             (true, _) => self.responses[row * self.width + class],
@@ -148,25 +119,24 @@ impl Scored<'_> {
         }
     }
 
-    /// The mean of a ratio of each class's true, predicted and rightly predicted weight, over those
-    /// of `some` for which it is defined.
-    fn by_class(&self, some: Range<usize>, ratio: fn([f64; 3]) -> f64) -> f64 {
-        let mut classes = vec![[0.0; 3]; self.target.classes.len().max(2)];
-        for (row, &own) in self.truth.of_output(self.output).iter().enumerate() {
-            let own = own as usize;
+    /// The macro average of `ratio` over those of `classes` for which it is defined.
+    fn macro_average(&self, classes: Range<usize>, ratio: fn(ClassCounts) -> f64) -> f64 {
+        let mut counts = vec![ClassCounts::default(); self.target.classes.len().max(2)];
+        for (row, &actual) in self.labels.of_output(self.output).iter().enumerate() {
+            let actual = actual as usize;
             let predicted = self.predicted(row);
-            let weight = self.truth.weight(row);
-            classes[own][0] += weight;
-            classes[predicted][1] += weight;
-            classes[own][2] += weight * f64::from(own == predicted);
+            let weight = self.labels.weight(row);
+            counts[actual].actual += weight;
+            counts[predicted].predicted += weight;
+            counts[actual].correct += weight * f64::from(actual == predicted);
         }
-        let ratios = classes[some].iter().copied().map(ratio).filter(|own| own.is_finite());
+        let ratios = counts[classes].iter().copied().map(ratio).filter(|ratio| ratio.is_finite());
         ratios.clone().sum::<f64>() / ratios.count() as f64
     }
 
     fn score(&self, metric: Metric) -> Result<f64> {
-        let Self { target, truth, responses, output, context, .. } = *self;
-        let targets = truth.of_output(output);
+        let Self { target, labels, responses, output, context, .. } = *self;
+        let targets = labels.of_output(output);
         let classes = target.classes.len().max(2);
         let class_values = target.class_values();
         let error = |row: usize| match &class_values {
@@ -176,9 +146,10 @@ impl Scored<'_> {
             }
             None => self.response(row) - targets[row],
         };
-        let steps = || curves::steps(truth, output, |row| self.probability(row, 1), context);
+        let steps =
+            || curves::threshold_weights(labels, output, |row| self.probability(row, 1), context);
         let first_class = usize::from(classes == 2);
-        let scored =
+        let averaged_classes =
             if classes == 2 { target.positive()..target.positive() + 1 } else { 0..classes };
         Ok(match (metric, &target.loss) {
             (Metric::LogLoss, _) => {
@@ -193,11 +164,11 @@ impl Scored<'_> {
                 self.mean(|row| f64::from(self.predicted(row) == targets[row] as usize))?
             }
             (Metric::BalancedAccuracy, _) => {
-                self.by_class(0..classes, |[own, _, right]| right / own)
+                self.macro_average(0..classes, |class| class.correct / class.actual)
             }
-            (Metric::F1, _) => {
-                self.by_class(scored, |[own, predicted, right]| 2.0 * right / (own + predicted))
-            }
+            (Metric::F1, _) => self.macro_average(averaged_classes, |class| {
+                2.0 * class.correct / (class.actual + class.predicted)
+            }),
             (Metric::RocAuc, _) => curves::roc_auc(&steps()?),
             (Metric::AveragePrecision, _) if target.positive() == 0 => {
                 let mirrored: Vec<_> = steps()?.into_iter().rev().map(|[a, b]| [b, a]).collect();
@@ -217,21 +188,21 @@ impl Scored<'_> {
                 1.0 - self.mean(|row| error(row) * error(row))? / variance
             }
             (Metric::Huber(delta), _) => self.mean(|row| {
-                let near = error(row).abs().min(delta);
-                near * (error(row).abs() - near / 2.0)
+                let clipped = error(row).abs().min(delta);
+                clipped * (error(row).abs() - clipped / 2.0)
             })?,
             (Metric::Pinball, Objective::Quantile { levels }) => {
                 self.mean(|row| error(row) * (f64::from(error(row) > 0.0) - levels[output]))?
             }
             (Metric::Aft, Objective::Aft { scale, periods, .. }) => self.mean(|row| {
-                aft::Interval::of_row(truth, row, periods).loss(responses[row], *scale)
+                aft::Interval::of_row(labels, row, periods).loss(responses[row], *scale)
             })?,
             (Metric::Pinball | Metric::Aft, _) => f64::NAN,
-            (Metric::Ranking(measure), _) => {
-                Queries::new(truth).score(measure, truth, responses, context)?
+            (Metric::Ranking(metric), _) => {
+                Queries::new(labels).score(metric, labels, responses, context)?
             }
-            (Metric::Concordance, _) => RiskSets::new(truth).concordance(truth, responses),
-            (Metric::Cox, _) => RiskSets::new(truth).loss(truth, responses),
+            (Metric::Concordance, _) => RiskSets::new(labels).concordance(labels, responses),
+            (Metric::Cox, _) => RiskSets::new(labels).loss(labels, responses),
         })
     }
 }

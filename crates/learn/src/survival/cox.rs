@@ -1,84 +1,86 @@
-//! Proportional hazards: the likelihood, the baseline hazard and concordance.
+//! Cox's proportional hazards model: the likelihood, the baseline hazard and concordance.
 //!
-//! An event that is alone at its time adds Cox's partial likelihood. Events that share a time add
-//! that of a period in which each row at risk may end (Prentice and Gloeckler 1978), at the best
-//! baseline hazard for that period. Unlike Breslow's and Efron's rules, that holds for any share of ties.
+//! An untied event adds its term of the partial likelihood. Tied events add the grouped-data
+//! likelihood (Prentice and Gloeckler 1978), at the best baseline hazard for their time. Unlike
+//! Breslow's and Efron's approximations, that is accurate however many events are tied.
 
 use tabmill_base::OrderFreeSum;
 use tabmill_base::math::{exp, ln};
 
-use super::{log_failure, over_expm1, root};
+use super::{bisect, log_failure, over_expm1};
 use crate::Truth;
 
-/// About the most steps that a model keeps of its baseline hazard.
+/// The baseline hazard that a model stores is thinned to about this many steps.
 const MAX_STEPS: usize = 4096;
 /// Keeps the square of a sum of hazards above zero.
 const MIN_LOG_HAZARD: f64 = -200.0;
 const MAX_NEWTON_STEPS: usize = 50;
 const NEWTON_TOLERANCE: f64 = 1e-10;
-/// If a smaller share of the rows at risk ends, their mean hazard is all that matters.
-const SMALL_SHARE: f64 = 0.02;
-/// What counts as surviving where no row does, so that the hazard is finite.
-const MIN_SURVIVING_SHARE: f64 = 1e-12;
-/// The hazards of fewer rows of a sample do not stand for all that are at risk.
+/// Below this event rate, the mean hazard of the risk set gives the baseline hazard well enough.
+const SMALL_EVENT_RATE: f64 = 0.02;
+/// The surviving fraction that is assumed where no row survives, so that the hazard is finite.
+const MIN_SURVIVING_FRACTION: f64 = 1e-12;
+/// The fewest sampled rows that may stand for a whole risk set.
 const MIN_SAMPLED_ROWS: usize = 10;
 
-/// Of the logarithm of a slope, and the precision of its prior around 0.
-const LOG_SLOPES: [f64; 2] = [-3.0, 3.0];
+/// The interval in which the logarithm of the calibration slope is searched for.
+const LOG_SLOPE_BOUNDS: [f64; 2] = [-3.0, 3.0];
+/// The precision of the zero-mean normal prior on that logarithm.
 const SLOPE_PRECISION: f64 = 2.0;
 
-/// The rows from the shortest duration up.
+/// The rows sorted by duration, so that each risk set is a suffix.
 pub(crate) struct RiskSets(Vec<usize>);
 
-/// Each row's hazard, as a share of the greatest.
+/// Each row's hazard relative to the largest.
 struct Hazards<'a> {
-    truth: &'a Truth,
+    labels: &'a Truth,
     relative: Vec<f64>,
     /// The score whose hazard is 1.
-    top: f64,
+    max_score: f64,
 }
 
 /// The rows that share a duration.
-struct Moment<'a> {
+struct TimePoint<'a> {
     rows: &'a [usize],
     /// The weight of their events.
     events: f64,
     is_tied: bool,
-    /// The weighted hazard of these and all longer rows.
+    /// The weighted hazard of the risk set: these rows and all with longer durations.
     at_risk: f64,
-    /// The same without the rows that end here.
+    /// The same sum without the rows that have their event at this time.
     surviving: f64,
 }
 
 impl<'a> Hazards<'a> {
-    fn new(truth: &'a Truth, scores: &[f64]) -> Self {
-        let top = scores.iter().copied().fold(f64::MIN, f64::max);
-        let relative = scores.iter().map(|score| exp((score - top).max(MIN_LOG_HAZARD))).collect();
-        Self { truth, relative, top }
+    fn new(labels: &'a Truth, scores: &[f64]) -> Self {
+        let max_score = scores.iter().copied().fold(f64::MIN, f64::max);
+        let relative =
+            scores.iter().map(|score| exp((score - max_score).max(MIN_LOG_HAZARD))).collect();
+        Self { labels, relative, max_score }
     }
 
     fn weighted(&self, row: usize) -> f64 {
-        self.truth.weight(row) * self.relative[row]
+        self.labels.weight(row) * self.relative[row]
     }
 
-    /// The baseline hazard under which a `share` of some `rows` is expected to end. Newton's method
-    /// rises to it from `start`, because the logarithm of the surviving weight is convex.
-    fn for_share(&self, rows: &[usize], share: f64, start: f64) -> f64 {
-        let total: f64 = rows.iter().map(|&row| self.truth.weight(row)).sum();
+    /// The baseline hazard at which the expected event rate of `rows` is `event_rate`. Newton's
+    /// method converges from below, because the logarithm of the surviving weight is convex.
+    fn baseline_for_event_rate(&self, rows: &[usize], event_rate: f64, start: f64) -> f64 {
+        let total: f64 = rows.iter().map(|&row| self.labels.weight(row)).sum();
         newton(start, |baseline| {
             let mut surviving = f64::MIN_POSITIVE;
-            let mut slope = f64::MIN_POSITIVE;
+            let mut derivative = f64::MIN_POSITIVE;
             for &row in rows {
                 let survival = exp(-baseline * self.relative[row]);
-                surviving += self.truth.weight(row) * survival;
-                slope += self.weighted(row) * survival;
+                surviving += self.labels.weight(row) * survival;
+                derivative += self.weighted(row) * survival;
             }
-            ln(surviving / total / (1.0 - share)) * surviving / slope
+            ln(surviving / total / (1.0 - event_rate)) * surviving / derivative
         })
     }
 }
 
-/// Takes rising steps from `value` until they no longer matter.
+/// Newton's method from below: adds non-negative steps to `value` until they are negligible.
 fn newton(mut value: f64, step_at: impl Fn(f64) -> f64) -> f64 {
     for _ in 0..MAX_NEWTON_STEPS {
         let step = step_at(value).max(0.0);
@@ -90,217 +92,232 @@ fn newton(mut value: f64, step_at: impl Fn(f64) -> f64) -> f64 {
     value
 }
 
-/// The slope and the curvature, in its score, of the loss of a row that ended under this hazard.
+/// The gradient and hessian of the loss of a tied event that has this hazard.
 fn derivatives_of_event(hazard: f64) -> [f64; 2] {
     let ratio = over_expm1(hazard);
     [-ratio, ratio * (ratio + hazard - 1.0)]
 }
 
-impl Moment<'_> {
-    fn ended(&self, truth: &Truth) -> impl Iterator<Item = usize> {
-        self.rows.iter().copied().filter(|&row| truth.events[row])
+impl TimePoint<'_> {
+    fn event_rows(&self, labels: &Truth) -> impl Iterator<Item = usize> {
+        self.rows.iter().copied().filter(|&row| labels.events[row])
     }
 
-    /// The most likely baseline hazard of tied events. It is infinite, so `None`, if no row survives.
+    /// The maximum-likelihood baseline hazard of tied events, or `None` if no row survives, when
+    /// it would be infinite.
     fn tied_baseline(&self, hazards: &Hazards<'_>) -> Option<f64> {
         let start = self.events / self.at_risk.midpoint(self.surviving);
         (self.surviving > 0.0).then(|| {
             newton(start, |baseline| {
-                let mut pull = f64::MIN_POSITIVE;
-                let mut slope = f64::MIN_POSITIVE;
-                for row in self.ended(hazards.truth) {
+                let mut event_sum = f64::MIN_POSITIVE;
+                let mut derivative = f64::MIN_POSITIVE;
+                for row in self.event_rows(hazards.labels) {
                     let hazard = baseline * hazards.relative[row];
                     let ratio = over_expm1(hazard);
-                    pull += hazards.truth.weight(row) * ratio;
-                    slope += hazards.truth.weight(row) * ratio * (ratio + hazard);
+                    event_sum += hazards.labels.weight(row) * ratio;
+                    derivative += hazards.labels.weight(row) * ratio * (ratio + hazard);
                 }
-                baseline * ln(pull / (baseline * self.surviving)) * pull / slope
+                baseline * ln(event_sum / (baseline * self.surviving)) * event_sum / derivative
             })
         })
     }
 }
 
 impl RiskSets {
-    pub fn new(truth: &Truth) -> Self {
-        let mut order: Vec<usize> = (0..truth.rows()).collect();
-        order.sort_by(|&a, &b| truth.targets[a].total_cmp(&truth.targets[b]));
+    pub fn new(labels: &Truth) -> Self {
+        let mut order: Vec<usize> = (0..labels.rows()).collect();
+        order.sort_by(|&a, &b| labels.targets[a].total_cmp(&labels.targets[b]));
         Self(order)
     }
 
-    /// In rising order.
-    fn moments(&self, hazards: &Hazards<'_>) -> Vec<Moment<'_>> {
-        let truth = hazards.truth;
+    /// The distinct durations in increasing order.
+    fn time_points(&self, hazards: &Hazards<'_>) -> Vec<TimePoint<'_>> {
+        let labels = hazards.labels;
         let mut at_risk = 0.0;
-        let tied = self.0.chunk_by(|&a, &b| truth.targets[a] == truth.targets[b]);
-        let moments = tied.rev().map(|rows| {
-            let with = |event: bool| rows.iter().filter(move |&&row| truth.events[row] == event);
-            let surviving = at_risk + with(false).map(|&row| hazards.weighted(row)).sum::<f64>();
+        let tied = self.0.chunk_by(|&a, &b| labels.targets[a] == labels.targets[b]);
+        let times = tied.rev().map(|rows| {
+            let rows_where =
+                |event: bool| rows.iter().filter(move |&&row| labels.events[row] == event);
+            let surviving =
+                at_risk + rows_where(false).map(|&row| hazards.weighted(row)).sum::<f64>();
             at_risk += rows.iter().map(|&row| hazards.weighted(row)).sum::<f64>();
-            let events = with(true).map(|&row| truth.weight(row)).sum();
-            Moment { rows, events, is_tied: with(true).count() > 1, at_risk, surviving }
+            let events = rows_where(true).map(|&row| labels.weight(row)).sum();
+            TimePoint { rows, events, is_tied: rows_where(true).count() > 1, at_risk, surviving }
         });
-        let mut moments: Vec<_> = moments.collect();
-        moments.reverse();
-        moments
+        let mut times: Vec<_> = times.collect();
+        times.reverse();
+        times
     }
 
-    /// Those of minus the log likelihood.
-    pub fn derivatives(&self, truth: &Truth, scores: &[f64]) -> Vec<[f64; 2]> {
-        let hazards = Hazards::new(truth, scores);
-        let mut all = vec![[0.0; 2]; scores.len()];
-        // What a row's weighted hazard, and its square, are multiplied by for the moments so far.
+    /// The gradient and hessian of the negative log-likelihood for each row.
+    pub fn derivatives(&self, labels: &Truth, scores: &[f64]) -> Vec<[f64; 2]> {
+        let hazards = Hazards::new(labels, scores);
+        let mut derivatives = vec![[0.0; 2]; scores.len()];
+        // The multipliers of a row's weighted hazard and of its square, summed over earlier times.
         let mut sums = [0.0; 2];
-        let so_far = |row: usize, [first, second]: [f64; 2]| {
+        let accumulated = |row: usize, [first, second]: [f64; 2]| {
             let hazard = hazards.weighted(row);
             [hazard * first, hazard * first - hazard * hazard * second]
         };
-        for moment in self.moments(&hazards) {
-            let Moment { rows, events, at_risk, .. } = moment;
+        for time_point in self.time_points(&hazards) {
+            let TimePoint { rows, events, at_risk, .. } = time_point;
             let before = sums;
-            if !moment.is_tied {
+            if !time_point.is_tied {
                 sums = [sums[0] + events / at_risk, sums[1] + events / at_risk / at_risk];
-                rows.iter().for_each(|&row| all[row] = so_far(row, sums));
-                moment.ended(truth).for_each(|row| all[row][0] -= truth.weight(row));
+                rows.iter().for_each(|&row| derivatives[row] = accumulated(row, sums));
+                time_point
+                    .event_rows(labels)
+                    .for_each(|row| derivatives[row][0] -= labels.weight(row));
                 continue;
             }
-            let Some(baseline) = moment.tied_baseline(&hazards) else {
-                rows.iter().for_each(|&row| all[row] = so_far(row, before));
+            let Some(baseline) = time_point.tied_baseline(&hazards) else {
+                rows.iter().for_each(|&row| derivatives[row] = accumulated(row, before));
                 continue;
             };
-            let of_event = |row: usize| {
+            let event_derivatives = |row: usize| {
                 derivatives_of_event(baseline * hazards.relative[row])
-                    .map(|x| x * truth.weight(row))
+                    .map(|derivative| derivative * labels.weight(row))
             };
-            let total_curvature = baseline * moment.surviving
-                + moment.ended(truth).map(|row| of_event(row)[1]).sum::<f64>();
-            sums = [sums[0] + baseline, sums[1] + baseline * baseline / total_curvature];
-            rows.iter().for_each(|&row| all[row] = so_far(row, sums));
-            for row in moment.ended(truth) {
-                let [slope, curvature] = of_event(row);
-                let [gradient, hessian] = so_far(row, before);
-                all[row] =
-                    [gradient + slope, hessian + curvature * (1.0 - curvature / total_curvature)];
+            let total_hessian = baseline * time_point.surviving
+                + time_point.event_rows(labels).map(|row| event_derivatives(row)[1]).sum::<f64>();
+            sums = [sums[0] + baseline, sums[1] + baseline * baseline / total_hessian];
+            rows.iter().for_each(|&row| derivatives[row] = accumulated(row, sums));
+            for row in time_point.event_rows(labels) {
+                let [event_gradient, event_hessian] = event_derivatives(row);
+                let [gradient, hessian] = accumulated(row, before);
+                derivatives[row] = [
+                    gradient + event_gradient,
+                    hessian + event_hessian * (1.0 - event_hessian / total_hessian),
+                ];
             }
         }
-        all.iter_mut().for_each(|pair| pair[1] = pair[1].max(0.0));
-        all
+        derivatives.iter_mut().for_each(|pair| pair[1] = pair[1].max(0.0));
+        derivatives
     }
 
-    /// Minus the log likelihood for each event, with weights scaled to a mean of 1. A constant is
-    /// added for tied events, with which it nears Breslow's as their share of the rows at risk falls.
-    pub fn loss(&self, truth: &Truth, scores: &[f64]) -> f64 {
-        let hazards = Hazards::new(truth, scores);
-        let moments = self.moments(&hazards);
-        let unit =
-            OrderFreeSum::of((0..truth.rows()).map(|row| truth.weight(row))) / truth.rows() as f64;
-        let of_moment = |moment: &Moment<'_>| {
-            let of_events = |loss: &dyn Fn(usize) -> f64| -> f64 {
-                moment.ended(truth).map(|row| truth.weight(row) * loss(row)).sum()
+    /// The negative log-likelihood per event, with weights scaled to a mean of 1. Tied events add a
+    /// constant, so that the result tends to Breslow's as the event rate falls.
+    pub fn loss(&self, labels: &Truth, scores: &[f64]) -> f64 {
+        let hazards = Hazards::new(labels, scores);
+        let times = self.time_points(&hazards);
+        let mean_weight = OrderFreeSum::of((0..labels.rows()).map(|row| labels.weight(row)))
+            / labels.rows() as f64;
+        let loss_at = |time_point: &TimePoint<'_>| {
+            let sum_over_events = |loss: &dyn Fn(usize) -> f64| -> f64 {
+                time_point.event_rows(labels).map(|row| labels.weight(row) * loss(row)).sum()
             };
-            if !moment.is_tied {
-                return of_events(&|row| hazards.top - scores[row] + ln(moment.at_risk / unit));
+            if !time_point.is_tied {
+                return sum_over_events(&|row| {
+                    hazards.max_score - scores[row] + ln(time_point.at_risk / mean_weight)
+                });
             }
-            let of_period = moment.tied_baseline(&hazards).map_or(0.0, |baseline| {
-                baseline * moment.surviving
-                    - of_events(&|row| log_failure(baseline * hazards.relative[row]))
+            let period_loss = time_point.tied_baseline(&hazards).map_or(0.0, |baseline| {
+                baseline * time_point.surviving
+                    - sum_over_events(&|row| log_failure(baseline * hazards.relative[row]))
             });
-            of_period + moment.events * (ln(moment.events / unit) - 1.0)
+            period_loss + time_point.events * (ln(time_point.events / mean_weight) - 1.0)
         };
-        OrderFreeSum::of(moments.iter().map(of_moment))
-            / OrderFreeSum::of(moments.iter().map(|moment| moment.events))
+        OrderFreeSum::of(times.iter().map(loss_at))
+            / OrderFreeSum::of(times.iter().map(|time_point| time_point.events))
     }
 
-    /// The multiple of `scores` with the least loss. It is above 1 if training has shrunk them.
-    pub fn best_slope(&self, truth: &Truth, scores: &[f64]) -> f64 {
-        let unit =
-            (0..truth.rows()).map(|row| truth.weight(row)).sum::<f64>() / truth.rows() as f64;
-        exp(root(LOG_SLOPES, 16, |log_slope| {
+    /// The calibration slope: the multiple of `scores` with the lowest loss. It is above 1 if
+    /// training has shrunk the scores.
+    pub fn best_slope(&self, labels: &Truth, scores: &[f64]) -> f64 {
+        let mean_weight =
+            (0..labels.rows()).map(|row| labels.weight(row)).sum::<f64>() / labels.rows() as f64;
+        let [low, high] = LOG_SLOPE_BOUNDS;
+        exp(bisect(low, high, 16, |log_slope| {
             let scaled: Vec<f64> = scores.iter().map(|score| exp(log_slope) * score).collect();
-            let derivatives = self.derivatives(truth, &scaled);
-            let pull: f64 =
+            let derivatives = self.derivatives(labels, &scaled);
+            let gradient: f64 =
                 derivatives.iter().zip(&scaled).map(|(pair, score)| pair[0] * score).sum();
-            pull / unit + SLOPE_PRECISION * log_slope
+            gradient / mean_weight + SLOPE_PRECISION * log_slope
         }))
     }
 
-    /// Rising times, each with the logarithm of the cumulative hazard at a score of 0.
+    /// Sorted pairs of a time and the log cumulative hazard there, for a score of 0.
     ///
-    /// At each time, the rows of a `sample` that are at risk are expected to end in the share in
-    /// which those of `truth` did. If the sample is all rows and nothing is tied, that is Breslow's estimate.
-    pub fn baseline_hazard(&self, truth: &Truth, sample: &Truth, scores: &[f64]) -> Vec<[f64; 2]> {
+    /// At each time, the expected event rate among the at-risk rows of `sample` is matched to the
+    /// observed rate in `labels`. With all rows sampled and no ties, that is Breslow's estimator.
+    pub fn baseline_hazard(&self, labels: &Truth, sample: &Truth, scores: &[f64]) -> Vec<[f64; 2]> {
         let hazards = Hazards::new(sample, scores);
         let order = Self::new(sample).0;
-        let min_rows = if sample.rows() < truth.rows() { MIN_SAMPLED_ROWS } else { 1 };
+        let min_rows = if sample.rows() < labels.rows() { MIN_SAMPLED_ROWS } else { 1 };
         let mut mean_hazards = vec![0.0; order.len()];
-        let mut sums = [0.0; 2];
+        let mut hazard_sum = 0.0;
+        let mut weight_sum = 0.0;
         for (mean, &row) in mean_hazards.iter_mut().zip(&order).rev() {
-            sums = [sums[0] + hazards.weighted(row), sums[1] + sample.weight(row)];
-            *mean = sums[0] / sums[1];
+            hazard_sum += hazards.weighted(row);
+            weight_sum += sample.weight(row);
+            *mean = hazard_sum / weight_sum;
         }
-        // With equal hazards, the sums of a moment are weights.
-        let mut moments = self.moments(&Hazards::new(truth, &vec![0.0; truth.rows()]));
-        moments.retain(|moment| moment.events > 0.0);
-        let stride = moments.len().div_ceil(MAX_STEPS);
-        let heavy = moments.iter().map(|moment| moment.events).sum::<f64>() / MAX_STEPS as f64;
+        // With all hazards equal to 1, the sums at each time are plain sums of weights.
+        let mut times = self.time_points(&Hazards::new(labels, &vec![0.0; labels.rows()]));
+        times.retain(|time_point| time_point.events > 0.0);
+        let stride = times.len().div_ceil(MAX_STEPS);
+        let large_step =
+            times.iter().map(|time_point| time_point.events).sum::<f64>() / MAX_STEPS as f64;
         let mut steps: Vec<[f64; 2]> = Vec::new();
         let mut total = 0.0;
-        for (number, moment) in moments.iter().enumerate() {
-            let time = truth.targets[moment.rows[0]];
+        for (index, time_point) in times.iter().enumerate() {
+            let time = labels.targets[time_point.rows[0]];
             let first = order.partition_point(|&row| sample.targets[row] < time);
             let first = first.min(order.len().saturating_sub(min_rows));
-            let share = moment.events / moment.at_risk;
-            total += if moment.is_tied {
-                let share = share.min(1.0 - MIN_SURVIVING_SHARE);
-                let rough = -ln(1.0 - share) / mean_hazards[first];
-                if share < SMALL_SHARE {
-                    rough
+            let event_rate = time_point.events / time_point.at_risk;
+            total += if time_point.is_tied {
+                let event_rate = event_rate.min(1.0 - MIN_SURVIVING_FRACTION);
+                let approximation = -ln(1.0 - event_rate) / mean_hazards[first];
+                if event_rate < SMALL_EVENT_RATE {
+                    approximation
                 } else {
-                    hazards.for_share(&order[first..], share, rough)
+                    hazards.baseline_for_event_rate(&order[first..], event_rate, approximation)
                 }
             } else {
-                share / mean_hazards[first]
+                event_rate / mean_hazards[first]
             };
             // A long list is thinned, but a large step stays at its own time.
-            if (moments.len() - 1 - number).is_multiple_of(stride) || moment.events > heavy {
+            if (times.len() - 1 - index).is_multiple_of(stride) || time_point.events > large_step {
                 let previous = steps.last().map_or(f64::MIN, |step| step[1]);
-                steps.push([time, previous.max(ln(total) - hazards.top)]);
+                steps.push([time, previous.max(ln(total) - hazards.max_score)]);
             }
         }
         steps
     }
 
-    /// Harrell's index: of the pairs whose order is known, the share in which the sooner is riskier.
-    pub fn concordance(&self, truth: &Truth, scores: &[f64]) -> f64 {
-        let mut levels = scores.to_vec();
-        levels.sort_unstable_by(f64::total_cmp);
+    /// Harrell's index: the fraction of comparable pairs in which the earlier event has the higher
+    /// score.
+    pub fn concordance(&self, labels: &Truth, scores: &[f64]) -> f64 {
+        let mut sorted_scores = scores.to_vec();
+        sorted_scores.sort_unstable_by(f64::total_cmp);
         // A Fenwick tree of the weights of the rows that lasted longer, by the rank of their score.
-        let mut later = vec![0.0; levels.len() + 1];
-        let mut right = 0.0;
-        let mut all = 0.0;
+        let mut later = vec![0.0; sorted_scores.len() + 1];
+        let mut concordant = 0.0;
+        let mut comparable = 0.0;
         let below = |later: &[f64], rank: usize| -> f64 {
             let nodes =
                 std::iter::successors(Some(rank), |&node| (node > 0).then(|| node & (node - 1)));
             nodes.map(|node| later[node]).sum()
         };
-        let rank = |row: usize| levels.partition_point(|&level| level < scores[row]);
+        let rank = |row: usize| sorted_scores.partition_point(|&score| score < scores[row]);
         let add = |later: &mut [f64], row: usize| {
             let mut node = rank(row) + 1;
             while node < later.len() {
-                later[node] += truth.weight(row);
+                later[node] += labels.weight(row);
                 node += node & node.wrapping_neg();
             }
         };
-        for tied in self.0.chunk_by(|&a, &b| truth.targets[a] == truth.targets[b]).rev() {
-            let with =
-                |event: bool| tied.iter().copied().filter(move |&row| truth.events[row] == event);
-            with(false).for_each(|row| add(&mut later, row));
-            for row in with(true) {
-                right += truth.weight(row)
+        for tied in self.0.chunk_by(|&a, &b| labels.targets[a] == labels.targets[b]).rev() {
+            let rows_where =
+                |event: bool| tied.iter().copied().filter(move |&row| labels.events[row] == event);
+            rows_where(false).for_each(|row| add(&mut later, row));
+            for row in rows_where(true) {
+                concordant += labels.weight(row)
                     * below(&later, rank(row)).midpoint(below(&later, rank(row) + 1));
-                all += truth.weight(row) * below(&later, levels.len());
+                comparable += labels.weight(row) * below(&later, sorted_scores.len());
             }
-            with(true).for_each(|row| add(&mut later, row));
+            rows_where(true).for_each(|row| add(&mut later, row));
         }
-        right / all
+        concordant / comparable
     }
 }

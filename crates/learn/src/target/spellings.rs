@@ -1,4 +1,4 @@
-//! Labels of a target that are one class, written in several ways.
+//! Class labels that are written in several ways, such as `Yes` and `yes `.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -7,7 +7,8 @@ use tabmill_base::Note;
 use tabmill_base::text::quoted;
 use tabmill_table::{Coded, Label, Rows, Value, spelling};
 
-/// Keeps the most frequent spelling of each of some sorted text `classes`.
+/// Merges the spellings of each class in `classes`, keeping the most frequent, and returns a note
+/// about it. Does nothing unless all classes are text.
 pub(super) fn merge(
     target: &str,
     classes: &mut Vec<(Label, String)>,
@@ -25,7 +26,7 @@ pub(super) fn merge(
     let case_matters = case_matters(&texts);
     let key = |text: &str| match spelling::flag(text) {
         Some(flag) if are_flags => flag.to_string(),
-        _ if case_matters => tidy(text),
+        _ if case_matters => normalised(text),
         _ => spelling::loose(text),
     };
     let mut by_count = texts.clone();
@@ -33,9 +34,9 @@ pub(super) fn merge(
     let mut kept = HashMap::new();
     let mut example = None;
     for text in by_count {
-        let usual = *kept.entry(key(text)).or_insert(text);
-        if spelling::composed(usual) != spelling::composed(text) {
-            example.get_or_insert([usual, text].map(quoted));
+        let preferred = *kept.entry(key(text)).or_insert(text);
+        if spelling::composed(preferred) != spelling::composed(text) {
+            example.get_or_insert([preferred, text].map(quoted));
         }
     }
     let kept: HashSet<String> = kept.into_values().map(str::to_owned).collect();
@@ -49,8 +50,8 @@ pub(super) fn merge(
             quoted(one),
             quoted(other)
         ),
-        (None, Some([usual, other])) => format!(
-            "has several spellings of a class, such as {usual} and {other}. They are taken as one; \
+        (None, Some([preferred, other])) => format!(
+            "has several spellings of a class, such as {preferred} and {other}. They are taken as one; \
              rename them if they differ"
         ),
         (None, None) => return None,
@@ -59,15 +60,15 @@ pub(super) fn merge(
     Some(Note::new("similar_levels", message).about(target))
 }
 
-/// The position of the text class that `cell` names but for outer spaces and Unicode form, or as
-/// another word for yes or no.
+/// The index of the text class that `cell` matches, ignoring surrounding spaces and Unicode
+/// normalisation. Any word for yes or no matches the class of the same meaning.
 pub(super) fn position(classes: &[Label], cell: Value<'_>) -> Option<usize> {
     let texts: Vec<&str> = classes.iter().map(Label::text).collect::<Option<_>>()?;
     let flag = match cell {
         Value::Text(text) => {
-            let wanted = tidy(text);
-            if let Some(found) = texts.iter().position(|class| tidy(class) == wanted) {
-                return Some(found);
+            let key = normalised(text);
+            if let Some(index) = texts.iter().position(|class| normalised(class) == key) {
+                return Some(index);
             }
             spelling::flag(text)?
         }
@@ -78,17 +79,18 @@ pub(super) fn position(classes: &[Label], cell: Value<'_>) -> Option<usize> {
     texts.iter().position(|class| is_pair && spelling::flag(class) == Some(flag))
 }
 
-fn tidy(text: &str) -> String {
+fn normalised(text: &str) -> String {
     spelling::composed(text.trim()).into_owned()
 }
 
-/// Whether case alone tells apart single letters, or genotypes such as `AA` and `Aa`.
+/// Whether case is significant: it alone separates single letters, or genotypes like `AA` and `Aa`.
 fn case_matters(texts: &[&str]) -> bool {
     let mut seen = HashMap::new();
     texts.iter().any(|text| {
         let lower = spelling::loose(text);
         let letters: Vec<char> = lower.chars().filter(|c| c.is_alphabetic()).collect();
         let is_symbol = letters.len() == 1 || letters.chunks(2).all(|pair| pair == [pair[0]; 2]);
-        is_symbol && seen.insert(lower, tidy(text)).is_some_and(|other| other != tidy(text))
+        is_symbol
+            && seen.insert(lower, normalised(text)).is_some_and(|other| other != normalised(text))
     })
 }

@@ -1,12 +1,13 @@
-//! Curves of one column, and then of the best pairs, boosted in bags (Lou et al. 2012 and 2013).
+//! Generalised additive models with pairwise interactions (Lou et al. 2012 and 2013).
 //!
-//! The bags are folds. Each [`bag`] takes small [`steps`] on the same [`grid`]s, and the model is their mean.
+//! Each fold is a [`bag`], which boosts the same terms in small [`steps`]. The [`booster`] fits the
+//! main effects first and then the best [`pairs`], and the model is the mean of the bags.
 
 mod bag;
-mod bands;
-mod course;
-mod grid;
+mod binned_term;
+mod booster;
 mod pairs;
+mod standard_errors;
 mod steps;
 
 use tabmill_base::{Context, Result};
@@ -14,12 +15,13 @@ use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::Domain::{NotNegative, Share, Whole};
 use tabmill_learn::{Fitted, Learner, Training, full_folds, others};
 
-use self::course::Outcome;
-use crate::scoring::{self, Exams};
+use self::booster::BoostResult;
+use crate::memory;
+use crate::validation::Validation;
 
-/// Fewer rows cannot tell when to stop.
-const FEWEST_ROWS_FOR_BAGS: usize = 20;
-const MOST_ROWS_FOR_MANY_BAGS: usize = 50_000;
+/// With fewer rows, none are held out for early stopping.
+const MIN_ROWS_FOR_BAGS: usize = 20;
+const MAX_ROWS_FOR_MANY_BAGS: usize = 50_000;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
@@ -46,18 +48,19 @@ tabmill_learn::parameters! {
 
 impl Parameters {
     fn bags(&self, rows: usize) -> usize {
-        self.n_bags.unwrap_or(if rows > MOST_ROWS_FOR_MANY_BAGS { 3 } else { 8 })
+        self.n_bags.unwrap_or(if rows > MAX_ROWS_FOR_MANY_BAGS { 3 } else { 8 })
     }
 
     fn pairs(&self, features: usize) -> usize {
         self.n_pairs.unwrap_or((2 * features).min(30))
     }
 
-    /// The rows that each bag holds out. With too few there are none.
-    fn folds(&self, Training { target, examples, seed, .. }: Training<'_>) -> Vec<Vec<usize>> {
+    /// The rows that each bag holds out. With few rows there are fewer bags, or none.
+    fn folds(&self, input: Training<'_>) -> Vec<Vec<usize>> {
+        let Training { target, examples, seed, .. } = input;
         let counts = (2..=self.bags(examples.truth.rows()))
             .rev()
-            .filter(|_| examples.truth.rows() >= FEWEST_ROWS_FOR_BAGS);
+            .filter(|_| examples.truth.rows() >= MIN_ROWS_FOR_BAGS);
         counts
             .into_iter()
             .find_map(|count| full_folds(target, examples.truth, count, seed).ok())
@@ -66,41 +69,40 @@ impl Parameters {
 }
 
 impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let features = training.examples.features;
-        let outputs = training.target.outputs();
-        let bags = training.folds.unwrap_or(1).max(self.bags(features.len()));
-        let grids = features.width() + self.pairs(features.width());
-        let of_bag = 40 * outputs * features.len()
-            + 24 * outputs * grids * self.max_bins
+    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+        let features = input.examples.features;
+        let outputs = input.target.outputs();
+        let bags = input.folds.unwrap_or(1).max(self.bags(features.len()));
+        let terms = features.width() + self.pairs(features.width());
+        let bytes_per_bag = 40 * outputs * features.len()
+            + 24 * outputs * terms * self.max_bins
             + 2 * self.pairs(features.width()) * features.len();
-        scoring::demand("additive", training, 2 * grids * features.len() + bags * of_bag)
+        memory::check_budget("additive", input, 2 * terms * features.len() + bags * bytes_per_bag)
     }
 
-    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let mut exams = Exams::new(training, false)?;
-        let inside = |own: Training<'_>| course::run(self, own, &self.folds(own), context);
-        if let ([], []) = (&exams.parts[..], training.valid) {
-            exams.parts = self.folds(training);
+    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let mut validation = Validation::new(input, false)?;
+        let train = |subset: Training<'_>| booster::run(self, subset, &self.folds(subset), context);
+        if let ([], []) = (&validation.folds[..], input.valid) {
+            validation.folds = self.folds(input);
         }
-        let (Outcome { sheet, scores, history, pairs }, role) = match &exams.parts[..] {
+        let (BoostResult { model, scores, history, pairs }, remark) = match &validation.folds[..] {
             [_, _, ..] => (
-                course::run(self, training, &exams.parts, context)?,
+                booster::run(self, input, &validation.folds, context)?,
                 ", which also chose when to stop; the model is the mean of the folds, with pairs that were chosen again on all rows",
             ),
-            parts => {
-                let mut own = Training::on_rows(
-                    training,
-                    &others(&parts.concat(), training.examples.truth.rows()),
-                    inside,
-                )?;
-                own.scores = exams.scores(std::slice::from_ref(&own.sheet), context)?;
-                (own, "")
+            folds => {
+                let mut result =
+                    input.on_rows(&others(&folds.concat(), input.examples.truth.rows()), train)?;
+                result.scores = validation.scores(std::slice::from_ref(&result.model), context)?;
+                (result, "")
             }
         };
         let used = Self { n_pairs: Some(pairs), ..self.clone() };
         let history =
             Vec::from_iter((!history.is_empty()).then(|| ("held_out".to_owned(), history)));
-        exams.finish(sheet, scores, (role, &used), context).map(|own| Fitted { history, ..own })
+        validation
+            .finish(model, scores, remark, &used, context)
+            .map(|result| Fitted { history, ..result })
     }
 }

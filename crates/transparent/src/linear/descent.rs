@@ -1,249 +1,271 @@
-//! An elastic net by reweighted least squares and coordinate descent (Friedman et al. 2010).
+//! An elastic net by iteratively reweighted least squares and coordinate descent, as in glmnet
+//! (Friedman et al. 2010).
 
 use tabmill_base::math::{exp, ln};
 
 use super::design::{Column, Design};
-use crate::answers::{Kind, log_sum};
+use crate::likelihood::{Distribution, log_sum_exp};
 
-const MOST_REWEIGHTINGS: usize = 50;
-const MOST_SWEEPS: usize = 2000;
-const MOST_HALVINGS: usize = 30;
+const MAX_REWEIGHTINGS: usize = 50;
+const MAX_SWEEPS: usize = 2000;
+const MAX_HALVINGS: usize = 30;
 
-pub struct Descent {
+/// The solver for one design. It keeps its state between penalties, as a warm start.
+pub struct CoordinateDescent {
     pub design: Design,
-    pub place: Place,
-    goal: Goal,
-    /// The loss of the constant model.
-    first_loss: f64,
+    pub state: State,
+    problem: Problem,
+    /// The loss of the intercept-only model.
+    null_loss: f64,
 }
 
-/// Where a descent is.
+/// The current solution.
 #[derive(Clone)]
-pub struct Place {
-    /// For each output and column.
+pub struct State {
+    /// The coefficients, indexed by output and then column.
     pub coefficients: Vec<f64>,
     scores: Vec<f64>,
-    /// The columns that may move, besides the constant.
-    free: Vec<usize>,
+    /// The columns whose coefficients may change, besides the intercept.
+    active: Vec<usize>,
 }
 
+/// The penalty that is being solved for, and when to stop.
 #[derive(Clone, Copy, Default)]
-struct Goal {
-    prices: Prices,
-    /// The gain below which a step is not worth another.
-    enough: f64,
+struct Problem {
+    penalty: PenaltyWeights,
+    /// The solver has converged when no step gains more than this.
+    min_gain: f64,
     passes_left: usize,
 }
 
-/// What the summed loss is charged for a coefficient's size, and for half its square.
+/// The penalty on a coefficient `b` is `l1 * |b| + l2 * b² / 2`, added to the summed loss.
 #[derive(Clone, Copy, Default)]
-struct Prices([f64; 2]);
+struct PenaltyWeights {
+    l1: f64,
+    l2: f64,
+}
 
-/// The quadratic model of one output's loss. The constant follows every step, so that columns need
-/// not be centred.
+/// The quadratic approximation of one output's loss. The intercept is re-optimised implicitly after
+/// every step, so that columns need not be centred.
 struct Quadratic<'a> {
     columns: &'a [Column],
-    prices: Prices,
-    /// Each row's gradient is its entry here, and `shift` times its curvature.
+    penalty: PenaltyWeights,
+    /// A row's actual gradient is its entry here plus `shift` times its hessian.
     gradients: Vec<f64>,
+    /// The change of the intercept so far.
     shift: f64,
-    curvatures: Vec<f64>,
-    total: f64,
-    /// For each column that has been needed: its sum under the curvatures, and its own curvature.
+    hessians: Vec<f64>,
+    total_hessian: f64,
+    /// For each column that has been visited: its hessian-weighted sum, and its centred curvature.
     moments: Vec<Option<[f64; 2]>>,
     coefficients: Vec<f64>,
 }
 
 impl Quadratic<'_> {
-    /// Moves one coefficient to its best value, and returns about what that gains.
-    fn step(&mut self, number: usize) -> f64 {
-        let column = &self.columns[number];
-        let old = self.coefficients[number];
-        let [sum, curvature] = *self.moments[number].get_or_insert_with(|| {
-            let mut sums = [0.0; 2];
-            column.visit(|row, own| {
-                sums = [
-                    sums[0] + self.curvatures[row] * own,
-                    sums[1] + self.curvatures[row] * own * own,
-                ]
+    /// Soft-thresholds one coefficient to its best value, and returns the approximate gain.
+    fn step(&mut self, index: usize) -> f64 {
+        let column = &self.columns[index];
+        let old = self.coefficients[index];
+        let [sum, curvature] = *self.moments[index].get_or_insert_with(|| {
+            let mut sum = 0.0;
+            let mut squares = 0.0;
+            column.visit(|row, value| {
+                sum += self.hessians[row] * value;
+                squares += self.hessians[row] * value * value;
             });
-            let spread = sums[1] - sums[0] * sums[0] / self.total;
-            [sums[0], if spread > 1e-10 * sums[1] { spread } else { 0.0 }]
+            let centred = squares - sum * sum / self.total_hessian;
+            [sum, if centred > 1e-10 * squares { centred } else { 0.0 }]
         });
-        let [lasso, ridge] =
-            [self.prices.0[0] * column.cost, self.prices.0[1] * column.cost * column.cost];
-        let pull = curvature * old - column.dot(&self.gradients) - self.shift * sum;
-        let is_zero = pull.abs() <= lasso || pull * column.sign < 0.0 || curvature == 0.0;
-        let new = if is_zero { 0.0 } else { (pull - lasso.copysign(pull)) / (curvature + ridge) };
+        let lasso = self.penalty.l1 * column.penalty_factor;
+        let ridge = self.penalty.l2 * column.penalty_factor * column.penalty_factor;
+        let correlation = curvature * old - column.dot(&self.gradients) - self.shift * sum;
+        let is_zero =
+            correlation.abs() <= lasso || correlation * column.sign < 0.0 || curvature == 0.0;
+        let new = if is_zero {
+            0.0
+        } else {
+            (correlation - lasso.copysign(correlation)) / (curvature + ridge)
+        };
         let change = new - old;
         if change != 0.0 {
-            column.visit(|row, own| self.gradients[row] += change * own * self.curvatures[row]);
-            self.shift -= change * sum / self.total;
-            self.coefficients[number] = new;
+            column.visit(|row, value| self.gradients[row] += change * value * self.hessians[row]);
+            self.shift -= change * sum / self.total_hessian;
+            self.coefficients[index] = new;
         }
         0.5 * (curvature + ridge) * change * change
     }
 
-    /// Sweeps all columns, and between such sweeps only those that are not 0.
-    fn solve(&mut self, free: &[usize], enough: f64) {
-        let mut is_whole = true;
-        for _ in 0..MOST_SWEEPS {
+    /// Alternates a sweep over all `active` columns with sweeps over the non-zero ones only.
+    fn solve(&mut self, active: &[usize], min_gain: f64) {
+        let mut is_full_sweep = true;
+        for _ in 0..MAX_SWEEPS {
             let mut gain = 0.0_f64;
-            for &number in free {
-                if is_whole || self.coefficients[number] != 0.0 {
-                    gain = gain.max(self.step(number));
+            for &index in active {
+                if is_full_sweep || self.coefficients[index] != 0.0 {
+                    gain = gain.max(self.step(index));
                 }
             }
-            if gain <= enough && is_whole {
+            if gain <= min_gain && is_full_sweep {
                 break;
             }
-            is_whole = gain <= enough;
+            is_full_sweep = gain <= min_gain;
         }
         self.coefficients[0] += self.shift;
     }
 }
 
-impl Descent {
+impl CoordinateDescent {
     pub fn new(design: Design) -> Self {
-        let scores = design.answers.scores(&design.start);
-        let first_loss = design.answers.loss(&scores);
-        let free = (1..design.columns.len()).collect();
-        let place = Place { coefficients: design.first_coefficients(), scores, free };
-        Self { design, place, goal: Goal::default(), first_loss }
+        let scores = design.likelihood.constant_scores(&design.intercepts);
+        let null_loss = design.likelihood.loss(&scores);
+        let active = (1..design.columns.len()).collect();
+        let state = State { coefficients: design.null_coefficients(), scores, active };
+        Self { design, state, problem: Problem::default(), null_loss }
     }
 
-    /// The least lasso penalty under which all coefficients are 0.
-    pub fn greatest_penalty(&self) -> f64 {
-        let Design { answers, columns, .. } = &self.design;
-        let gradients: Vec<f64> =
-            answers.slopes_at(&self.place.scores).iter().map(|own| own[0]).collect();
-        let pulls = gradients
-            .chunks(answers.rows)
-            .flat_map(|all| columns[1..].iter().map(|own| own.dot(all).abs() / own.cost));
-        pulls.fold(0.0, f64::max) / answers.weight()
+    /// The smallest lasso penalty at which all coefficients are 0: glmnet's `lambda_max`.
+    pub fn alpha_max(&self) -> f64 {
+        let Design { likelihood, columns, .. } = &self.design;
+        let gradients: Vec<f64> = likelihood
+            .derivatives_at(&self.state.scores)
+            .iter()
+            .map(|&[gradient, _]| gradient)
+            .collect();
+        let correlations = gradients.chunks(likelihood.rows).flat_map(|gradients| {
+            columns[1..].iter().map(|column| column.dot(gradients).abs() / column.penalty_factor)
+        });
+        correlations.fold(0.0, f64::max) / likelihood.total_weight()
     }
 
-    fn charge(&self, Prices([lasso, ridge]): Prices, coefficients: &[f64]) -> f64 {
+    fn penalty_of(&self, penalty: PenaltyWeights, coefficients: &[f64]) -> f64 {
         let sizes = coefficients
             .iter()
             .zip(&self.design.columns)
-            .map(|(own, column)| (own * column.cost).abs());
-        sizes.map(|own| lasso * own + 0.5 * ridge * own * own).sum()
+            .map(|(coefficient, column)| (coefficient * column.penalty_factor).abs());
+        sizes.map(|size| penalty.l1 * size + 0.5 * penalty.l2 * size * size).sum()
     }
 
-    /// Aims at another penalty, from where it is: until no step gains the share `tolerance` of the
-    /// constant model's loss.
-    pub fn aim(&mut self, alpha: f64, l1_ratio: f64, tolerance: f64) {
-        let weight = self.design.answers.weight();
-        let outputs = self.design.answers.outputs;
-        self.goal = Goal {
-            prices: Prices([l1_ratio, 1.0 - l1_ratio].map(|own| own * alpha * weight)),
-            enough: tolerance * self.first_loss,
-            passes_left: MOST_REWEIGHTINGS * outputs,
+    /// Sets the next penalty to solve for, from the current solution. It converges when no step
+    /// gains the fraction `tolerance` of the intercept-only model's loss.
+    pub fn set_penalty(&mut self, alpha: f64, l1_ratio: f64, tolerance: f64) {
+        let weight = self.design.likelihood.total_weight();
+        let outputs = self.design.likelihood.outputs;
+        self.problem = Problem {
+            penalty: PenaltyWeights {
+                l1: l1_ratio * alpha * weight,
+                l2: (1.0 - l1_ratio) * alpha * weight,
+            },
+            min_gain: tolerance * self.null_loss,
+            passes_left: MAX_REWEIGHTINGS * outputs,
         };
     }
 
-    pub fn has_arrived(&self) -> bool {
-        self.goal.passes_left == 0
+    pub fn is_done(&self) -> bool {
+        self.problem.passes_left == 0
     }
 
-    /// Moves each output once towards its aim.
+    /// Takes one reweighted least-squares step for each output.
     pub fn pass(&mut self) {
-        let answers = &self.design.answers;
+        let likelihood = &self.design.likelihood;
         let mut gain = 0.0;
-        let rows = answers.rows;
-        let outputs = answers.outputs;
-        // They are kept up as each class moves, or a pass would cost the square of the classes.
-        let mut normalisers: Vec<f64> = match answers.kind {
-            Kind::Softmax => {
-                (0..rows).map(|row| answers.normaliser(&self.place.scores, row)).collect()
+        let rows = likelihood.rows;
+        let outputs = likelihood.outputs;
+        // These are updated after each class, or a pass would take time quadratic in the classes.
+        let mut normalisers: Vec<f64> = match likelihood.distribution {
+            Distribution::Softmax => {
+                (0..rows).map(|row| likelihood.normaliser(&self.state.scores, row)).collect()
             }
             _ => Vec::new(),
         };
         for output in 0..outputs {
-            let others = |(row, &all): (usize, &f64)| self.without(output, row, all);
+            let others = |(row, &normaliser): (usize, &f64)| {
+                self.normaliser_without(output, row, normaliser)
+            };
             let others: Vec<f64> = normalisers.iter().enumerate().map(others).collect();
-            gain += self.reweight(output, &others);
-            let own = others.iter().zip(&self.place.scores[output * rows..]);
-            for (all, (&others, &own)) in normalisers.iter_mut().zip(own) {
-                *all = log_sum([others, own].into_iter());
+            gain += self.irls_step(output, &others);
+            let rows_of_class = others.iter().zip(&self.state.scores[output * rows..]);
+            for (normaliser, (&others, &score)) in normalisers.iter_mut().zip(rows_of_class) {
+                *normaliser = log_sum_exp([others, score].into_iter());
             }
         }
-        let is_done = gain <= 10.0 * self.goal.enough;
-        self.goal.passes_left = if is_done { 0 } else { self.goal.passes_left - 1 };
+        let is_done = gain <= 10.0 * self.problem.min_gain;
+        self.problem.passes_left = if is_done { 0 } else { self.problem.passes_left - 1 };
     }
 
     /// A row's `normaliser` without one class.
-    fn without(&self, class: usize, row: usize, normaliser: f64) -> f64 {
-        let rows = self.design.answers.rows;
-        let share = exp(self.place.scores[class * rows + row] - normaliser);
-        if share < 0.5 {
-            return normaliser + ln(1.0 - share);
+    fn normaliser_without(&self, class: usize, row: usize, normaliser: f64) -> f64 {
+        let rows = self.design.likelihood.rows;
+        let probability = exp(self.state.scores[class * rows + row] - normaliser);
+        if probability < 0.5 {
+            return normaliser + ln(1.0 - probability);
         }
-        // Taking away the greater part would lose the digits of the rest.
-        let all = self.place.scores[row..].iter().step_by(rows).enumerate();
-        log_sum(all.filter(|own| own.0 != class).map(|own| *own.1))
+        // Subtracting the dominant class would cancel the digits of the rest.
+        let scores = self.state.scores[row..].iter().step_by(rows).enumerate();
+        log_sum_exp(scores.filter(|&(other, _)| other != class).map(|(_, &score)| score))
     }
 
-    /// Keeps only the `most` largest columns free, to be solved for again under a weaker lasso
-    /// (Meinshausen 2007). Returns where it was.
-    pub fn narrow(&mut self, most: usize) -> Place {
-        let Design { answers, columns, .. } = &self.design;
-        let before = self.place.clone();
-        let size = |own: usize| {
-            let all = before.coefficients[own..].iter().step_by(columns.len());
-            columns[own].cost * all.map(|own| own.abs()).sum::<f64>()
+    /// Restricts the solver to the `max_columns` largest columns, for a relaxed lasso (Meinshausen
+    /// 2007). Returns the state from before.
+    pub fn restrict(&mut self, max_columns: usize) -> State {
+        let Design { likelihood, columns, .. } = &self.design;
+        let before = self.state.clone();
+        let size = |column: usize| {
+            let coefficients = before.coefficients[column..].iter().step_by(columns.len());
+            columns[column].penalty_factor
+                * coefficients.map(|coefficient| coefficient.abs()).sum::<f64>()
         };
-        let Place { coefficients, scores, free } = &mut self.place;
-        free.retain(|&own| size(own) > 0.0);
-        free.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
-        for dropped in free.split_off(most.min(free.len())) {
-            for (own, scores) in
-                coefficients.chunks_mut(columns.len()).zip(scores.chunks_mut(answers.rows))
+        let State { coefficients, scores, active } = &mut self.state;
+        active.retain(|&column| size(column) > 0.0);
+        active.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+        for dropped in active.split_off(max_columns.min(active.len())) {
+            for (coefficients, scores) in
+                coefficients.chunks_mut(columns.len()).zip(scores.chunks_mut(likelihood.rows))
             {
-                columns[dropped].add(-std::mem::take(&mut own[dropped]), scores);
+                columns[dropped].add(-std::mem::take(&mut coefficients[dropped]), scores);
             }
         }
         before
     }
 
-    /// Returns what it gained. Under a softmax the `others` are each row's normaliser without this class.
-    fn reweight(&mut self, output: usize, others: &[f64]) -> f64 {
-        let Design { answers, columns, .. } = &self.design;
-        let Goal { prices, enough, .. } = self.goal;
-        let own_rows = output * answers.rows..(output + 1) * answers.rows;
-        let own_columns = output * columns.len()..(output + 1) * columns.len();
-        let answers = answers.of_output(output);
-        let mut start = self.place.scores[own_rows.clone()].to_vec();
-        start.iter_mut().zip(others).for_each(|(own, others)| *own -= others);
-        let (gradients, curvatures): (Vec<f64>, Vec<f64>) =
-            answers.slopes_at(&start).into_iter().map(<(f64, f64)>::from).unzip();
-        let old = &self.place.coefficients[own_columns.clone()];
-        let total = curvatures.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        let shift = -gradients.iter().sum::<f64>() / total;
+    /// Takes one reweighted least-squares step for one output, halving it until the objective
+    /// falls, and returns the gain. Under a softmax, `others` is each row's normaliser without this
+    /// class.
+    fn irls_step(&mut self, output: usize, others: &[f64]) -> f64 {
+        let Design { likelihood, columns, .. } = &self.design;
+        let Problem { penalty, min_gain, .. } = self.problem;
+        let output_rows = output * likelihood.rows..(output + 1) * likelihood.rows;
+        let output_columns = output * columns.len()..(output + 1) * columns.len();
+        let likelihood = likelihood.for_output(output);
+        let mut start = self.state.scores[output_rows.clone()].to_vec();
+        start.iter_mut().zip(others).for_each(|(score, others)| *score -= others);
+        let (gradients, hessians): (Vec<f64>, Vec<f64>) =
+            likelihood.derivatives_at(&start).into_iter().map(<(f64, f64)>::from).unzip();
+        let old = &self.state.coefficients[output_columns.clone()];
+        let total_hessian = hessians.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let shift = -gradients.iter().sum::<f64>() / total_hessian;
         let moments = vec![None; columns.len()];
         let mut model = Quadratic {
             columns,
-            prices,
+            penalty,
             gradients,
             shift,
-            curvatures,
-            total,
+            hessians,
+            total_hessian,
             moments,
             coefficients: old.to_vec(),
         };
-        model.solve(&self.place.free, enough);
+        model.solve(&self.state.active, min_gain);
         let mut new = model.coefficients;
-        let before = answers.loss(&start) + self.charge(prices, old);
-        for _ in 0..MOST_HALVINGS {
+        let before = likelihood.loss(&start) + self.penalty_of(penalty, old);
+        for _ in 0..MAX_HALVINGS {
             let mut scores = start.clone();
             let changes = columns.iter().zip(new.iter().zip(old));
             changes.for_each(|(column, (new, old))| column.add(new - old, &mut scores));
-            let gain = before - answers.loss(&scores) - self.charge(prices, &new);
-            if gain >= -1e-14 * self.first_loss {
-                scores.iter_mut().zip(others).for_each(|(own, others)| *own += others);
-                self.place.coefficients[own_columns].copy_from_slice(&new);
-                self.place.scores[own_rows].copy_from_slice(&scores);
+            let gain = before - likelihood.loss(&scores) - self.penalty_of(penalty, &new);
+            if gain >= -1e-14 * self.null_loss {
+                scores.iter_mut().zip(others).for_each(|(score, others)| *score += others);
+                self.state.coefficients[output_columns].copy_from_slice(&new);
+                self.state.scores[output_rows].copy_from_slice(&scores);
                 return gain;
             }
             new.iter_mut().zip(old).for_each(|(new, old)| *new = new.midpoint(*old));

@@ -1,5 +1,5 @@
-//! The values of given terms. Their cells are the columns of a [`design`], which [`newton`] solves
-//! exactly, and [`descent`] under an elastic net along a [`path`].
+//! Fitting the coefficients of given terms. Their cells are the columns of a [`design`] matrix,
+//! which [`newton`] solves by maximum likelihood, and [`descent`] along an elastic-net [`path`].
 
 mod cholesky;
 mod descent;
@@ -7,6 +7,6 @@ mod design;
 mod newton;
 mod path;
 
-pub use design::{Design, Freedom, sign};
-pub use newton::{Flaws, solve};
-pub use path::{Penalty, along_path};
+pub use design::{Design, TermConstraints};
+pub use newton::{Diagnostics, solve};
+pub use path::{PathResult, Penalty, fit_path};

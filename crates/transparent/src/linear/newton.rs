@@ -1,97 +1,98 @@
-//! Maximum likelihood by Newton's method, with an active set for the signs.
+//! Maximum likelihood by Newton's method, with an active set for the sign constraints.
 
 use tabmill_base::math::{exp, ln};
 use tabmill_base::{Context, PerWorker, Result};
 
-use super::cholesky::Factor;
+use super::cholesky::Cholesky;
 use super::design::Design;
-use crate::answers::Kind;
+use crate::likelihood::Distribution;
 
-const MOST_STEPS: usize = 100;
-const MOST_HALVINGS: usize = 40;
-/// What a last step may gain, as a share of a constant model's loss.
+const MAX_STEPS: usize = 100;
+const MAX_HALVINGS: usize = 40;
+/// It has converged when a step gains less than this fraction of the intercept-only model's loss.
 const TOLERANCE: f64 = 1e-12;
-/// A coefficient that still moves so far when nothing is left to gain has no finite best value.
-const RUNAWAY_STEP: f64 = 0.05;
-/// That of a prior with a standard deviation of 5, which then keeps it finite.
+/// A coefficient that still steps this far at convergence is diverging: it separates the rows.
+const DIVERGING_STEP: f64 = 0.05;
+/// The precision of the prior that then keeps it finite, which has a standard deviation of 5.
 const WEAK_PRECISION: f64 = 0.04;
 
-/// Columns of the design.
+/// The columns of the design that have no unique finite coefficient.
 #[derive(Default)]
-pub struct Flaws {
-    /// Earlier ones determine them, so they stay 0.
+pub struct Diagnostics {
+    /// These are collinear with earlier columns, so their coefficients stay 0.
     pub collinear: Vec<usize>,
+    /// These predict some rows perfectly.
     pub separating: Vec<usize>,
 }
 
 pub struct Solution {
-    /// For each output and column.
+    /// The coefficients, indexed by output and then column.
     pub coefficients: Vec<f64>,
     pub errors: Vec<f64>,
-    pub flaws: Flaws,
+    pub diagnostics: Diagnostics,
 }
 
 struct Newton<'a> {
     design: &'a Design,
     context: &'a Context<'a>,
-    /// Of the prior of every coefficient but the constants.
+    /// The precision of the normal prior on every coefficient except the intercepts.
     precision: f64,
-    /// The first class of a softmax stays 0, and is not among the unknowns.
+    /// 1 under a softmax, whose first class is the reference and has no unknowns; otherwise 0.
     first_output: usize,
     unknowns: Vec<f64>,
     scores: Vec<f64>,
 }
 
-/// The best coefficients under a prior of some `precision`, which may be 0.
+/// The most likely coefficients under a normal prior of this `precision`, which may be 0.
 pub fn solve(design: &Design, precision: f64, context: &Context<'_>) -> Result<Solution> {
     let mut newton = Newton::new(design, precision, context);
     let width = design.columns.len();
     let lower = newton.hessian(false)?;
-    let mut free: Vec<usize> = Factor::new(&lower, 0..lower.len(), context)?.unknowns().collect();
-    let mut flaws = Flaws {
-        collinear: (0..width).filter(|own| !free.contains(own)).collect(),
-        ..Flaws::default()
+    let mut free: Vec<usize> = Cholesky::new(&lower, 0..lower.len(), context)?.unknowns().collect();
+    let mut diagnostics = Diagnostics {
+        collinear: (0..width).filter(|column| !free.contains(column)).collect(),
+        ..Diagnostics::default()
     };
-    let runaways = newton.run(&free)?;
-    if !runaways.is_empty() && precision == 0.0 {
-        flaws.separating = (0..width)
-            .filter(|&own| runaways.iter().any(|runaway| runaway % width == own))
+    let diverging = newton.run(&free)?;
+    if !diverging.is_empty() && precision == 0.0 {
+        diagnostics.separating = (0..width)
+            .filter(|&column| diverging.iter().any(|unknown| unknown % width == column))
             .collect();
         newton = Newton::new(
             design,
-            WEAK_PRECISION * design.answers.weight() / design.answers.rows as f64,
+            WEAK_PRECISION * design.likelihood.total_weight() / design.likelihood.rows as f64,
             context,
         );
         newton.run(&free)?;
     }
-    free.retain(|&own| newton.sign(own) == 0.0 || newton.unknowns[own] != 0.0);
+    free.retain(|&unknown| newton.sign(unknown) == 0.0 || newton.unknowns[unknown] != 0.0);
     let errors = [vec![f64::NAN; newton.first_output * width], newton.errors(&free)?].concat();
     Ok(Solution {
         coefficients: [vec![0.0; newton.first_output * width], newton.unknowns].concat(),
         errors,
-        flaws,
+        diagnostics,
     })
 }
 
 impl<'a> Newton<'a> {
     fn new(design: &'a Design, precision: f64, context: &'a Context<'a>) -> Self {
-        let first_output = usize::from(design.answers.kind == Kind::Softmax);
+        let first_output = usize::from(design.likelihood.distribution == Distribution::Softmax);
         let width = design.columns.len();
-        let shift = if first_output == 1 { design.start[0] } else { 0.0 };
-        let start: Vec<f64> = design.start.iter().map(|own| own - shift).collect();
+        let shift = if first_output == 1 { design.intercepts[0] } else { 0.0 };
+        let start: Vec<f64> = design.intercepts.iter().map(|intercept| intercept - shift).collect();
         let mut unknowns = vec![0.0; (start.len() - first_output) * width];
         unknowns
             .iter_mut()
             .step_by(width)
             .zip(&start[first_output..])
-            .for_each(|(own, start)| *own = *start);
+            .for_each(|(unknown, start)| *unknown = *start);
         Self {
             design,
             context,
             precision,
             first_output,
             unknowns,
-            scores: design.answers.scores(&start),
+            scores: design.likelihood.constant_scores(&start),
         }
     }
 
@@ -107,206 +108,232 @@ impl<'a> Newton<'a> {
         let prior: f64 = unknowns
             .iter()
             .enumerate()
-            .map(|(place, own)| 0.5 * self.precision(place) * own * own)
+            .map(|(index, coefficient)| 0.5 * self.precision(index) * coefficient * coefficient)
             .sum();
-        self.design.answers.loss(scores) + prior
+        self.design.likelihood.loss(scores) + prior
     }
 
     fn gradient(&self) -> Vec<f64> {
-        let Design { answers, columns, .. } = self.design;
-        let slopes: Vec<f64> = answers.slopes_at(&self.scores).iter().map(|own| own[0]).collect();
-        let of_rows = slopes
-            .chunks(answers.rows)
+        let Design { likelihood, columns, .. } = self.design;
+        let gradients: Vec<f64> =
+            likelihood.derivatives_at(&self.scores).iter().map(|&[gradient, _]| gradient).collect();
+        let data_gradient = gradients
+            .chunks(likelihood.rows)
             .skip(self.first_output)
-            .flat_map(|slopes| columns.iter().map(|own| own.dot(slopes)));
-        of_rows
+            .flat_map(|gradients| columns.iter().map(|column| column.dot(gradients)));
+        data_gradient
             .enumerate()
-            .map(|(place, own)| own + self.precision(place) * self.unknowns[place])
+            .map(|(index, gradient)| gradient + self.precision(index) * self.unknowns[index])
             .collect()
     }
 
-    /// Each line up to the diagonal. Errors take its expected value, which differs only for amounts.
+    /// The lower triangle of the hessian. Standard errors use the expected hessian, the Fisher
+    /// information, which differs from the observed one only for gamma and Tweedie targets.
     fn hessian(&self, is_expected: bool) -> Result<Vec<Vec<f64>>> {
-        let Design { answers, columns, .. } = self.design;
+        let Design { likelihood, columns, .. } = self.design;
         let mut means = Vec::new();
-        let rows = answers.rows;
+        let rows = likelihood.rows;
         let width = columns.len();
-        let slopes = answers.slopes_at(&self.scores);
-        answers.means(&self.scores, &mut means);
-        let curvature = |[one, other]: [usize; 2], row: usize| match answers.kind {
-            Kind::Tweedie(power) if is_expected => {
-                answers.weights[row] * exp((2.0 - power) * ln(means[row]))
+        let derivatives = likelihood.derivatives_at(&self.scores);
+        likelihood.write_means(&self.scores, &mut means);
+        let curvature = |[one, other]: [usize; 2], row: usize| match likelihood.distribution {
+            Distribution::Tweedie(power) if is_expected => {
+                likelihood.weights[row] * exp((2.0 - power) * ln(means[row]))
             }
-            _ if one == other => slopes[one * rows + row][1],
-            _ => -answers.weights[row] * means[one * rows + row] * means[other * rows + row],
+            _ if one == other => derivatives[one * rows + row][1],
+            _ => -likelihood.weights[row] * means[one * rows + row] * means[other * rows + row],
         };
-        let spaces = PerWorker::<Vec<f64>>::new(self.context);
+        let scratch = PerWorker::<Vec<f64>>::new(self.context);
         self.context.map(0..self.unknowns.len(), |unknown, worker| {
             let output = unknown / width;
             let column = &columns[unknown % width];
-            let weighted = &mut *spaces.get(worker);
-            let mut line = vec![0.0; unknown + 1];
-            for (other, line) in line
-                .chunks_mut(width)
-                .enumerate()
-                .filter(|own| own.0 == output || answers.kind == Kind::Softmax)
+            let weighted = &mut *scratch.get(worker);
+            let mut matrix_row = vec![0.0; unknown + 1];
+            for (other, matrix_row) in
+                matrix_row.chunks_mut(width).enumerate().filter(|&(other, _)| {
+                    other == output || likelihood.distribution == Distribution::Softmax
+                })
             {
                 weighted.resize(rows, 0.0);
-                column.visit(|row, own| {
-                    weighted[row] =
-                        own * curvature([output, other].map(|own| own + self.first_output), row)
-                });
-                line.iter_mut().zip(columns).for_each(|(entry, own)| *entry = own.dot(weighted));
+                let outputs = [output + self.first_output, other + self.first_output];
+                column.visit(|row, value| weighted[row] = value * curvature(outputs, row));
+                matrix_row
+                    .iter_mut()
+                    .zip(columns)
+                    .for_each(|(entry, other_column)| *entry = other_column.dot(weighted));
                 column.visit(|row, _| weighted[row] = 0.0);
             }
-            line[unknown] += self.precision(unknown);
-            line
+            matrix_row[unknown] += self.precision(unknown);
+            matrix_row
         })
     }
 
-    /// Newton's step among the `free` unknowns, but for those that it would take past their bound.
+    /// The Newton step in the `free` unknowns, except those at a bound that it would cross.
     fn direction(&self, free: &[usize], gradient: &[f64]) -> Result<Vec<f64>> {
         let lower = self.hessian(false)?;
-        let downhill = Vec::from_iter(gradient.iter().map(|own| -own));
-        let is_held = |own: usize, step: &[f64]| {
-            self.unknowns[own] == 0.0 && self.sign(own) * step[own] < 0.0
+        let descent = Vec::from_iter(gradient.iter().map(|gradient| -gradient));
+        let is_blocked = |unknown: usize, step: &[f64]| {
+            self.unknowns[unknown] == 0.0 && self.sign(unknown) * step[unknown] < 0.0
         };
         let mut moving: Vec<usize> =
-            free.iter().copied().filter(|&own| !is_held(own, &downhill)).collect();
+            free.iter().copied().filter(|&unknown| !is_blocked(unknown, &descent)).collect();
         loop {
-            let step = Factor::new(&lower, moving.iter().copied(), self.context)?.solve(&downhill);
+            let step = Cholesky::new(&lower, moving.iter().copied(), self.context)?.solve(&descent);
             let before = moving.len();
-            moving.retain(|&own| !is_held(own, &step));
+            moving.retain(|&unknown| !is_blocked(unknown, &step));
             if moving.len() == before {
                 return Ok(step);
             }
         }
     }
 
-    /// Returns the unknowns that have no finite best value.
+    /// Iterates to convergence, and returns the unknowns that diverge.
     fn run(&mut self, free: &[usize]) -> Result<Vec<usize>> {
-        let Design { answers, columns, .. } = self.design;
-        let bounded = free.iter().filter(|&&own| self.sign(own) != 0.0).count();
+        let Design { likelihood, columns, .. } = self.design;
+        let bounded = free.iter().filter(|&&unknown| self.sign(unknown) != 0.0).count();
         let mut objective = self.objective(&self.unknowns, &self.scores);
-        let enough = TOLERANCE * objective;
+        let tolerance = TOLERANCE * objective;
         let mut step = Vec::new();
-        for _ in 0..MOST_STEPS + 2 * bounded {
+        for _ in 0..MAX_STEPS + 2 * bounded {
             let gradient = self.gradient();
             step = self.direction(free, &gradient)?;
             let mut change = vec![0.0; self.scores.len()];
             for (change, step) in change
-                .chunks_mut(answers.rows)
+                .chunks_mut(likelihood.rows)
                 .skip(self.first_output)
                 .zip(step.chunks(columns.len()))
             {
-                columns.iter().zip(step).for_each(|(column, &own)| column.add(own, change));
+                columns
+                    .iter()
+                    .zip(step)
+                    .for_each(|(column, &column_step)| column.add(column_step, change));
             }
-            let room = |own: usize| {
-                if self.sign(own) * step[own] < 0.0 {
-                    -self.unknowns[own] / step[own]
+            let distance_to_bound = |unknown: usize| {
+                if self.sign(unknown) * step[unknown] < 0.0 {
+                    -self.unknowns[unknown] / step[unknown]
                 } else {
                     f64::INFINITY
                 }
             };
-            let longest = (0..step.len()).map(room).fold(1.0, f64::min);
+            let max_length = (0..step.len()).map(distance_to_bound).fold(1.0, f64::min);
             let attempt = |length: f64| {
-                let moved = |own: usize| {
-                    if room(own) <= length { 0.0 } else { self.unknowns[own] + length * step[own] }
+                let moved = |unknown: usize| {
+                    if distance_to_bound(unknown) <= length {
+                        0.0
+                    } else {
+                        self.unknowns[unknown] + length * step[unknown]
+                    }
                 };
                 let unknowns: Vec<f64> = (0..step.len()).map(moved).collect();
                 let scores: Vec<f64> = self
                     .scores
                     .iter()
                     .zip(&change)
-                    .map(|(own, change)| own + length * change)
+                    .map(|(score, change)| score + length * change)
                     .collect();
                 (self.objective(&unknowns, &scores), unknowns, scores)
             };
-            let lengths =
-                std::iter::successors(Some(longest), |own| Some(own / 2.0)).take(MOST_HALVINGS);
-            let Some(better) = lengths.map(attempt).find(|own| own.0 <= objective + enough) else {
+            let lengths = std::iter::successors(Some(max_length), |length| Some(length / 2.0))
+                .take(MAX_HALVINGS);
+            let Some((new_objective, unknowns, scores)) = lengths
+                .map(attempt)
+                .find(|(new_objective, ..)| *new_objective <= objective + tolerance)
+            else {
                 break;
             };
-            (objective, self.unknowns, self.scores) = better;
-            if -gradient.iter().zip(&step).map(|(a, b)| a * b).sum::<f64>() <= enough {
+            objective = new_objective;
+            self.unknowns = unknowns;
+            self.scores = scores;
+            if -gradient.iter().zip(&step).map(|(a, b)| a * b).sum::<f64>() <= tolerance {
                 break;
             }
-            // Stopped early, a long step says nothing of where an unknown is going.
+            // Before convergence, a long step does not show that an unknown diverges.
             if self.context.has_enough() {
                 return Ok(Vec::new());
             }
         }
         Ok((0..step.len())
-            .filter(|&own| answers.kind != Kind::Gaussian && step[own].abs() > RUNAWAY_STEP)
+            .filter(|&unknown| {
+                likelihood.distribution != Distribution::Gaussian
+                    && step[unknown].abs() > DIVERGING_STEP
+            })
             .collect())
     }
 
-    /// The sandwich estimate of the variance of what moves the unknowns by `response` for a unit of gradient.
-    fn robust_variance(&self, response: &[f64], slopes: &[[f64; 2]]) -> f64 {
-        let Design { answers, columns, .. } = self.design;
-        let mut influences = vec![0.0; answers.rows];
-        let of_outputs = slopes.chunks(answers.rows).skip(self.first_output);
-        for (slopes, response) in of_outputs.zip(response.chunks(columns.len())) {
-            for (column, &multiple) in columns.iter().zip(response).filter(|pair| *pair.1 != 0.0) {
-                column.visit(|row, value| influences[row] += multiple * value * slopes[row][0]);
+    /// The sandwich variance of a contrast. `response` is the inverse hessian times that contrast.
+    fn robust_variance(&self, response: &[f64], derivatives: &[[f64; 2]]) -> f64 {
+        let Design { likelihood, columns, .. } = self.design;
+        let mut influences = vec![0.0; likelihood.rows];
+        let outputs = derivatives.chunks(likelihood.rows).skip(self.first_output);
+        for (derivatives, response) in outputs.zip(response.chunks(columns.len())) {
+            for (column, &multiplier) in
+                columns.iter().zip(response).filter(|&(_, &multiplier)| multiplier != 0.0)
+            {
+                column.visit(|row, value| {
+                    influences[row] += multiplier * value * derivatives[row][0]
+                });
             }
         }
         influences.iter().map(|influence| influence * influence).sum()
     }
 
-    /// From the information, and for quantities Pearson's estimate of the dispersion. Classes and counts
-    /// have no dispersion to make up for the unit of weights, so with weights theirs are the sandwich's.
+    /// Standard errors from the Fisher information, scaled by Pearson's dispersion for continuous
+    /// targets. Classes and counts have no dispersion to absorb the scale of the weights, so with
+    /// unequal weights they get sandwich errors.
     fn errors(&self, free: &[usize]) -> Result<Vec<f64>> {
-        let Design { answers, columns, .. } = self.design;
+        let Design { likelihood, columns, .. } = self.design;
         let mut means = Vec::new();
-        let factor = Factor::new(&self.hessian(true)?, free.iter().copied(), self.context)?;
+        let factor = Cholesky::new(&self.hessian(true)?, free.iter().copied(), self.context)?;
         let width = columns.len();
-        answers.means(&self.scores, &mut means);
+        likelihood.write_means(&self.scores, &mut means);
         let dispersion = |output: usize| {
-            let power = match answers.kind {
-                Kind::Gaussian => 0.0,
-                Kind::Tweedie(power) if power > 1.0 => power,
+            let power = match likelihood.distribution {
+                Distribution::Gaussian => 0.0,
+                Distribution::Tweedie(power) if power > 1.0 => power,
                 _ => return 1.0,
             };
             let cells = means
                 .iter()
-                .zip(&answers.targets)
-                .skip(output * answers.rows)
-                .zip(&answers.weights);
+                .zip(&likelihood.targets)
+                .skip(output * likelihood.rows)
+                .zip(&likelihood.weights);
             let squares: f64 = cells
                 .map(|((mean, target), weight)| {
                     weight * (target - mean).powi(2) / mean.abs().powf(power)
                 })
                 .sum();
             squares
-                / (answers.rows as f64
-                    - factor.unknowns().filter(|own| own / width == output).count() as f64)
+                / (likelihood.rows as f64
+                    - factor.unknowns().filter(|unknown| unknown / width == output).count() as f64)
         };
-        let dispersions = Vec::from_iter((0..answers.outputs).map(dispersion));
+        let dispersions = Vec::from_iter((0..likelihood.outputs).map(dispersion));
         let mut errors = vec![f64::NAN; self.unknowns.len()];
-        let is_robust = matches!(answers.kind, Kind::Logistic | Kind::Softmax | Kind::Tweedie(1.0))
-            && answers.weights.iter().any(|&weight| weight != answers.weights[0]);
-        let slopes = is_robust.then(|| answers.slopes_at(&self.scores));
-        let found = self.context.map(factor.unknowns(), |unknown, _| {
-            let mut mixture = vec![0.0; self.unknowns.len()];
+        let is_robust =
+            matches!(
+                likelihood.distribution,
+                Distribution::Logistic | Distribution::Softmax | Distribution::Tweedie(1.0)
+            ) && likelihood.weights.iter().any(|&weight| weight != likelihood.weights[0]);
+        let derivatives = is_robust.then(|| likelihood.derivatives_at(&self.scores));
+        let estimates = self.context.map(factor.unknowns(), |unknown, _| {
+            let mut contrast = vec![0.0; self.unknowns.len()];
             if unknown.is_multiple_of(width) {
-                // The user's constant is for columns that are not centred.
-                mixture[unknown..]
+                // The reported intercept is that of the uncentred columns.
+                contrast[unknown..]
                     .iter_mut()
                     .zip(columns)
-                    .for_each(|(own, column)| *own = -column.centre / column.unit);
+                    .for_each(|(weight, column)| *weight = -column.centre / column.scale);
             }
-            mixture[unknown] = 1.0;
-            let variance = match &slopes {
-                Some(slopes) => self.robust_variance(&factor.solve(&mixture), slopes),
-                None => dispersions[unknown / width] * factor.variance(&mixture),
+            contrast[unknown] = 1.0;
+            let variance = match &derivatives {
+                Some(derivatives) => self.robust_variance(&factor.solve(&contrast), derivatives),
+                None => dispersions[unknown / width] * factor.variance(&contrast),
             };
             (unknown, variance.sqrt())
         })?;
-        found
+        estimates
             .into_iter()
-            .filter(|own| own.1.is_finite())
-            .for_each(|(unknown, own)| errors[unknown] = own);
+            .filter(|(_, error)| error.is_finite())
+            .for_each(|(unknown, error)| errors[unknown] = error);
         Ok(errors)
     }
 }

@@ -8,11 +8,13 @@ use tabmill_learn::parameters::Domain::{AtLeast, Flag, Share, Whole};
 use tabmill_learn::{Fitted, Form, Learner, Points, Task, Training};
 
 use crate::linear::{Design, solve};
-use crate::scoring::{self, Exams};
-use crate::sheet::{Sheet, Term};
+use crate::memory;
+use crate::term_model::{Term, TermModel};
+use crate::validation::Validation;
 
-/// Of the prior of each column's coefficient, which is 1 where columns are independent.
-const PRECISION: f64 = 2.0;
+/// The precision of the normal prior on each column's coefficient. The coefficients would all be 1
+/// if the columns were independent.
+const PRIOR_PRECISION: f64 = 2.0;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
@@ -34,61 +36,66 @@ tabmill_learn::parameters! {
 }
 
 impl Parameters {
-    fn card(&self, training: Training<'_>, context: &Context<'_>) -> Result<Sheet> {
-        let mut design = Design::new(Form::Points, training);
-        let mut found = context
-            .map(training.schema.features().enumerate(), |(feature, column), _| {
-                bins::evidence(self, training, feature, column)
+    fn fit_card(&self, input: Training<'_>, context: &Context<'_>) -> Result<TermModel> {
+        let mut design = Design::new(Form::Points, input);
+        let mut candidates = context
+            .map(input.schema.features().enumerate(), |(feature, column), _| {
+                bins::bin_feature(self, input, feature, column)
             })?;
-        found.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let leading = found.into_iter().filter(|own| own.1 > 0.0).take(self.max_columns);
-        leading.for_each(|own| design.add_scaled(own.0, training.examples.features));
+        candidates.sort_by(|a, b| b.information_value.total_cmp(&a.information_value));
+        let informative =
+            candidates.into_iter().filter(|candidate| candidate.information_value > 0.0);
+        for candidate in informative.take(self.max_columns) {
+            design.add_scaled(candidate.term, input.examples.features);
+        }
         let coefficients = solve(
             &design,
-            PRECISION * design.answers.weight() / design.answers.rows as f64,
+            PRIOR_PRECISION * design.likelihood.total_weight() / design.likelihood.rows as f64,
             context,
         )?
         .coefficients;
 
         let scale = Points::new(
-            [self.base_points as f64, self.base_odds, self.points_to_double as f64],
-            1 - training.target.positive(),
+            self.base_points as f64,
+            self.base_odds,
+            self.points_to_double as f64,
+            1 - input.target.positive(),
         );
         let mut terms =
-            vec![Term::constant(&[scale.origin() + scale.of(coefficients[0]) * scale.unit()])];
+            vec![Term::intercept(&[scale.origin() + scale.of(coefficients[0]) * scale.unit()])];
         for (mut term, coefficient) in design.terms.into_iter().zip(coefficients).skip(1) {
-            term.values.iter_mut().for_each(|own| {
-                *own = (coefficient * *own / scale.unit()).round() * scale.unit() + 0.0
+            term.values.iter_mut().for_each(|value| {
+                *value = (coefficient * *value / scale.unit()).round() * scale.unit() + 0.0
             });
             terms.extend((!term.is_zero()).then_some(term));
         }
-        let mut sheet = Sheet::new(Form::Points, terms);
-        sheet.points = Some(scale);
-        Ok(sheet)
+        let mut model = TermModel::new(Form::Points, terms);
+        model.points = Some(scale);
+        Ok(model)
     }
 }
 
 impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let task = training.target.task;
-        let features = training.examples.features;
+    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+        let task = input.target.task;
+        let features = input.examples.features;
         if task != Task::Binary {
             return Err(Error::parameter(format!(
                 "a scorecard is for two classes, and the task is {task}. Choose additive or glm"
             )));
         }
-        scoring::demand(
+        memory::check_budget(
             "scorecard",
-            training,
+            input,
             8 * features.len() * (12 + features.width().min(self.max_columns)),
         )
     }
 
-    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let exams = Exams::new(training, self.held_out_score)?;
-        let mut sheets = exams.each(|own| self.card(own, context))?;
-        let scores = exams.scores(&sheets, context)?;
-        let role = exams.refitted();
-        exams.finish(sheets.pop().expect("one is of all rows"), scores, (role, self), context)
+    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let validation = Validation::new(input, self.held_out_score)?;
+        let mut models = validation.fit_each(|fold| self.fit_card(fold, context))?;
+        let scores = validation.scores(&models, context)?;
+        let remark = validation.refit_remark(false);
+        validation.finish(models.pop().expect("one is of all rows"), scores, &remark, self, context)
     }
 }

@@ -1,0 +1,180 @@
+//! Everything about a row other than its features: target, weight, baseline, group and so on.
+
+mod baseline;
+mod columns;
+mod groups;
+mod read;
+mod special_columns;
+mod weights;
+
+pub use baseline::Baseline;
+pub use columns::read_weights;
+pub use read::{Labelled, UnseenClasses};
+pub use special_columns::Uses;
+use tabmill_base::{OrderFreeSum, Shard};
+pub use weights::rounded_weight;
+
+use crate::{Objective, Target};
+
+/// A sample of this size is enough to estimate one number, such as a median.
+const MAX_SAMPLE_ROWS: usize = 20_000;
+/// If the mean weights of two classes differ by this factor, the rows were sampled by class.
+const MIN_CLASS_WEIGHT_RATIO: f64 = 2.0;
+
+/// The targets of some rows, with their sample weights and other per-row metadata.
+#[derive(Clone, Debug, Default)]
+pub struct Truth {
+    /// Each row's value or class index. With several target columns, this is the first, and a
+    /// missing target is NaN.
+    pub targets: Vec<f64>,
+    /// The same for each target column after the first.
+    pub further: Vec<Vec<f64>>,
+    /// Positive sample weights, if there are any.
+    pub weights: Option<Vec<f64>>,
+    /// The known noise variance of each row, or empty.
+    pub noises: Vec<f64>,
+    /// The raw scores that the rows start from: an offset, or LightGBM's `init_score`.
+    pub baseline: Baseline,
+    /// Each row's group. The rows of a group are held out together.
+    pub groups: Option<Vec<u32>>,
+    /// In ranking, each row's query.
+    pub queries: Vec<u32>,
+    /// In survival, whether each row's event was observed. If not, its duration is censored.
+    pub events: Vec<bool>,
+    /// Where these rows lie among those of all workers. A selection of rows is not sharded.
+    pub shard: Shard,
+}
+
+impl Truth {
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// The number of rows in all shards together.
+    pub fn all_rows(&self) -> usize {
+        self.shard.total(self.rows())
+    }
+
+    /// The weight of one row.
+    #[inline]
+    pub fn weight(&self, row: usize) -> f64 {
+        self.weights.as_ref().map_or(1.0, |weights| weights[row])
+    }
+
+    /// Whether the weights correct for sampling by class, such as downsampling the majority class.
+    /// Always false under a loss other than the log loss.
+    pub fn is_sampled_by_class(&self, target: &Target) -> bool {
+        if self.weights.is_none() || !target.task.has_classes() || target.loss != Objective::LogLoss
+        {
+            return false;
+        }
+        let mut weights = vec![OrderFreeSum::default(); target.classes.len()];
+        let mut rows = vec![0_usize; target.classes.len()];
+        for (row, &class) in self.targets.iter().enumerate() {
+            weights[class as usize].add(self.weight(row));
+            rows[class as usize] += 1;
+        }
+        let weights: Vec<f64> = self.shard.values(weights);
+        let classes = weights.into_iter().zip(self.shard.sums(rows)).filter(|class| class.1 > 0);
+        let means: Vec<f64> = classes.map(|(weight, rows)| weight / rows as f64).collect();
+        let min_mean = means.iter().copied().fold(f64::INFINITY, f64::min);
+        means.iter().any(|&mean| mean >= MIN_CLASS_WEIGHT_RATIO * min_mean)
+    }
+
+    /// The targets that an output is compared with. Classes and quantiles share the one column.
+    #[inline]
+    pub fn of_output(&self, output: usize) -> &[f64] {
+        self.further.get(output.wrapping_sub(1)).unwrap_or(&self.targets)
+    }
+
+    /// Whether some row lacks one of several targets.
+    pub fn has_missing_targets(&self) -> bool {
+        let mut values = self.further.iter().flatten().chain(&self.targets);
+        !self.further.is_empty() && values.any(|value| value.is_nan())
+    }
+
+    /// The rows whose target for this output is not missing.
+    pub fn rows_with_target(&self, output: usize) -> impl Iterator<Item = usize> + Clone {
+        let values = self.of_output(output);
+        (0..values.len()).filter(|&row| !values[row].is_nan())
+    }
+
+    /// One row's target minus its baseline.
+    #[inline]
+    pub fn residual(&self, row: usize, output: usize) -> f64 {
+        self.of_output(output)[row] - self.baseline.at(row, output)
+    }
+
+    /// What stratified splits balance: the row's class, or whether its event was observed.
+    pub(crate) fn stratum(&self, target: &Target, row: usize) -> usize {
+        match target.task.has_classes() {
+            true => self.targets[row] as usize,
+            false => self.events.get(row).map_or(0, |&event| event.into()),
+        }
+    }
+
+    /// A copy of some rows.
+    pub fn select(&self, rows: &[usize]) -> Self {
+        fn select<T: Copy>(values: &[T], rows: &[usize]) -> Vec<T> {
+            rows.iter().filter_map(|&row| values.get(row)).copied().collect()
+        }
+        Self {
+            targets: select(&self.targets, rows),
+            further: self.further.iter().map(|targets| select(targets, rows)).collect(),
+            weights: self.weights.as_ref().map(|weights| select(weights, rows)),
+            noises: select(&self.noises, rows),
+            baseline: self.baseline.select(rows),
+            groups: self.groups.as_ref().map(|groups| select(groups, rows)),
+            queries: select(&self.queries, rows),
+            events: select(&self.events, rows),
+            shard: Shard::default(),
+        }
+    }
+
+    /// Collects the sorted `rows` of every shard into one copy, in the order of the table.
+    pub fn gathered(&self, rows: &[usize]) -> Self {
+        let shard = &self.shard;
+        let local = self.select(rows);
+        Self {
+            targets: shard.in_order(rows, local.targets),
+            further: local
+                .further
+                .into_iter()
+                .map(|targets| shard.in_order(rows, targets))
+                .collect(),
+            weights: local.weights.map(|weights| shard.in_order(rows, weights)),
+            noises: shard.in_order(rows, local.noises),
+            baseline: local.baseline.map_scores(|scores| shard.in_order(rows, scores)),
+            groups: local.groups.map(|groups| shard.in_order(rows, groups)),
+            queries: shard.in_order(rows, local.queries),
+            events: shard.in_order(rows, local.events),
+            shard: Shard::default(),
+        }
+    }
+
+    /// Keeps every n-th of the sorted `rows`, counting across all shards, and returns this shard's
+    /// part. `step` is given the total number of rows and returns n.
+    pub fn thinned(
+        &self,
+        rows: impl Iterator<Item = usize> + Clone,
+        step: impl FnOnce(usize) -> usize,
+    ) -> Vec<usize> {
+        let among = self.shard.among(rows.clone());
+        let step = step(among.total(rows.clone().count())).max(1);
+        rows.enumerate()
+            .filter(|&(index, _)| among.position(index).is_multiple_of(step))
+            .map(|(_, row)| row)
+            .collect()
+    }
+
+    /// This shard's part of an evenly spaced sample of at most [`MAX_SAMPLE_ROWS`] of `rows`.
+    pub(crate) fn sample_rows(&self, rows: impl Iterator<Item = usize> + Clone) -> Vec<usize> {
+        self.thinned(rows, |total| total.div_ceil(MAX_SAMPLE_ROWS))
+    }
+
+    /// The labels of that sample, collected from every shard.
+    pub(crate) fn sample(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
+        self.gathered(&self.sample_rows(rows))
+    }
+}

@@ -1,0 +1,68 @@
+//! The trait for a trained model.
+
+use tabmill_base::{Context, Result};
+use tabmill_device::{Demand, Seat};
+use tabmill_onnx::{Graph, Wire};
+use tabmill_table::bins::Binning;
+use tabmill_table::{Features, Rows, Schema};
+
+use crate::{Explainer, Posterior, Stored, Target};
+
+/// A trained model, which maps encoded features to raw scores.
+pub trait Predictor: Explainer + Send + Sync {
+    /// Loads any external models that it holds. This may run code that is stored in them.
+    fn open(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The raw scores of `rows`, which are among those of `features`, in row-major order.
+    fn predict(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        device: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>>;
+
+    /// Estimates the memory and work of predicting all rows of `features`.
+    fn demand(&self, features: &Features<'_>) -> Demand;
+
+    /// How the model bins its features, if it does.
+    fn binning(&self) -> Option<&Binning>;
+
+    /// The raw scores of one encoded row, bit for bit those of [`Self::predict`], on this thread.
+    fn predict_row(&self, row: &[f64], scores: &mut [f64]);
+
+    /// Adds a constant to all raw scores, and returns whether it could. Every model that supports
+    /// a log link must implement this.
+    fn shift(&mut self, _offset: f64) -> bool {
+        false
+    }
+
+    /// The arrays from which the family's loader rebuilds this predictor.
+    fn store(&self) -> Stored;
+
+    /// The arrays that only continued training needs. Their names start with
+    /// [`Stored::FOR_TRAINING`].
+    fn store_for_training(&self) -> Stored {
+        Stored::default()
+    }
+
+    /// Adds the model to an ONNX `graph` and returns its raw scores, if the family supports export.
+    fn export(&self, _graph: &Graph, _features: &[Wire]) -> Option<Wire> {
+        None
+    }
+
+    /// The families of its members, if it is an ensemble.
+    fn members(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// The model's posterior distribution, if it has one.
+    fn posterior(&self) -> Option<&dyn Posterior> {
+        None
+    }
+}
+
+/// A function that rebuilds a predictor. It must reject arrays that could make prediction fail.
+pub type Loader = fn(&Stored, &Schema, &Target) -> Result<Box<dyn Predictor>>;

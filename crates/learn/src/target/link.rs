@@ -1,0 +1,145 @@
+//! The inverse link: from raw scores to responses, which are probabilities or predicted values.
+
+use tabmill_base::math::{exp, sigmoid};
+use tabmill_base::memory::zeros;
+use tabmill_base::{Context, Result};
+use tabmill_onnx::{Graph, Wire};
+
+use super::cells::number;
+use crate::objective::Link;
+use crate::{Target, Task};
+
+/// Beyond these log odds, a probability would round to 1.
+const MAX_LOG_ODDS: f64 = 36.0;
+const MIN_PROBABILITY: f64 = 1e-15;
+const ROWS_PER_TASK: usize = 1 << 14;
+
+impl Target {
+    /// The name of the scale that raw scores are on.
+    pub fn scale(&self) -> &'static str {
+        match (self.loss.spec().link, self.task) {
+            (Link::Probability, _) => "probability",
+            (Link::Log, _) => "log",
+            (_, Task::Binary | Task::Multilabel) => "log_odds",
+            (_, Task::Multiclass) => "softmax",
+            _ => "value",
+        }
+    }
+
+    /// The number that each class stands for, if the classes are values of a quantity.
+    pub fn class_values(&self) -> Option<Vec<f64>> {
+        (self.has_numeric_classes && self.task == Task::Multiclass).then_some(())?;
+        self.classes.iter().map(|class| number(class.value())).collect()
+    }
+
+    /// Turns one row's raw scores into its responses.
+    #[inline]
+    pub fn respond_to_row(&self, scores: &[f64], response: &mut [f64]) {
+        let mut map_scores = |inverse_link: &dyn Fn(f64) -> f64| {
+            response
+                .iter_mut()
+                .zip(scores)
+                .for_each(|(value, &score)| *value = inverse_link(score));
+        };
+        let clip = |probability: f64| probability.clamp(MIN_PROBABILITY, 1.0 - MIN_PROBABILITY);
+        let probability = |log_odds: f64| sigmoid(log_odds.clamp(-MAX_LOG_ODDS, MAX_LOG_ODDS));
+        match (self.loss.spec().link, self.task) {
+            (Link::Probability, Task::Binary) => {
+                response.copy_from_slice(&[1.0 - scores[0], scores[0]].map(clip));
+            }
+            (Link::Probability, _) => map_scores(&clip),
+            // A row with no exposure has a score of minus infinity, which our `exp` would clamp.
+            (Link::Log, _) => {
+                map_scores(&|score| if score == f64::NEG_INFINITY { 0.0 } else { exp(score) });
+            }
+            (Link::Quantiles, _) => {
+                // Sorting never raises the loss (Chernozhukov, Fernández-Val and Galichon 2010).
+                response.copy_from_slice(scores);
+                response.sort_unstable_by(f64::total_cmp);
+            }
+            (_, Task::Binary) => {
+                response.copy_from_slice(&[-scores[0], scores[0]].map(probability))
+            }
+            (_, Task::Multilabel) => map_scores(&probability),
+            (_, Task::Multiclass) => {
+                let max_score = scores.iter().copied().fold(f64::MIN, f64::max);
+                map_scores(&|score| exp((score - max_score).max(-MAX_LOG_ODDS)));
+            }
+            _ => response.copy_from_slice(scores),
+        }
+        if self.task == Task::Multiclass {
+            let total: f64 = response.iter().sum();
+            response.iter_mut().for_each(|odds| *odds /= total);
+        }
+    }
+
+    /// Adds the inverse link to an ONNX `graph`. It mirrors [`Self::respond_to_row`].
+    pub fn export_responses(&self, graph: &Graph, scores: Wire) -> Wire {
+        let clip =
+            |probabilities| graph.clip(probabilities, [MIN_PROBABILITY, 1.0 - MIN_PROBABILITY]);
+        let probability = |log_odds| {
+            let negated = graph.op("Neg", &[graph.clip(log_odds, [-MAX_LOG_ODDS, MAX_LOG_ODDS])]);
+            graph.op("Div", &[graph.number(1.0), graph.by("Add", graph.op("Exp", &[negated]), 1.0)])
+        };
+        let responses = match (self.loss.spec().link, self.task) {
+            (Link::Probability, Task::Binary) => {
+                clip(graph.join(&[graph.op("Sub", &[graph.number(1.0), scores]), scores]))
+            }
+            (Link::Probability, _) => clip(scores),
+            (Link::Log, _) => graph.op("Exp", &[scores]),
+            (Link::Quantiles, _) => graph.sorted(scores, self.outputs()),
+            (_, Task::Binary) => probability(graph.join(&[graph.op("Neg", &[scores]), scores])),
+            (_, Task::Multilabel) => probability(scores),
+            (_, Task::Multiclass) => {
+                let shifted = graph.op("Sub", &[scores, graph.reduce("ReduceMax", scores)]);
+                graph.op("Exp", &[graph.clip(shifted, [-MAX_LOG_ODDS, 0.0])])
+            }
+            _ => scores,
+        };
+        if self.task == Task::Multiclass {
+            graph.op("Div", &[responses, graph.total(responses)])
+        } else {
+            responses
+        }
+    }
+
+    /// The responses of many rows, from their raw scores.
+    pub fn respond(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
+        let outputs = self.outputs();
+        let width = self.responses();
+        let mut responses = zeros(scores.len() / outputs * width, "the predictions")?;
+        let tasks = scores.chunks(ROWS_PER_TASK * outputs);
+        context.for_each(
+            tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)),
+            |(scores, responses), _| {
+                let rows = scores.chunks(outputs).zip(responses.chunks_mut(width));
+                rows.for_each(|(scores, response)| self.respond_to_row(scores, response));
+            },
+        )?;
+        Ok(responses)
+    }
+}
+
+/// The mean of the classes' `values` under their `probabilities`.
+pub fn expected_value(values: &[f64], probabilities: &[f64]) -> f64 {
+    values.iter().zip(probabilities).map(|(value, probability)| value * probability).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Objective;
+
+    #[test]
+    fn probabilities_stay_strictly_between_zero_and_one() {
+        let mut probabilities = [0.0; 2];
+        for (task, scores) in [(Task::Binary, &[1e9][..]), (Task::Multiclass, &[-1e9, 1e9])] {
+            for loss in [Objective::LogLoss, Objective::Brier] {
+                Target { loss, ..Target::new(vec![], task) }
+                    .respond_to_row(scores, &mut probabilities);
+                assert!(probabilities[0] > 0.0 && probabilities[1] < 1.0, "{probabilities:?}");
+                assert!((probabilities.iter().sum::<f64>() - 1.0).abs() < 1e-15);
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Validation: which rows are held out, and a model's predictions on them.
+
+mod split;
+mod validation_score;
+
+pub use split::{folds, full_folds, hold_out, others};
+pub use validation_score::HeldOut;

@@ -1,0 +1,246 @@
+//! A model whose inputs are clipped to their training range, so that it cannot extrapolate.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use tabmill_base::{Context, Error, Result};
+use tabmill_device::{Demand, Seat};
+use tabmill_onnx::{Graph, Wire};
+use tabmill_table::bins::Binning;
+use tabmill_table::{ColumnSchema, Features, Keeping, Numbers, Role, Rows, Schema, Value};
+
+use crate::parameters::Settings;
+use crate::{
+    Contributions, Examples, Explainer, Fitted, Form, Predictor, Stored, Target, Tensor, Training,
+};
+
+const BOUNDS_ARRAY: &str = "input_bounds";
+
+/// The minimum and maximum of a feature.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bounds {
+    /// The minimum, which may be minus infinity.
+    pub low: f64,
+    /// The maximum, which may be infinity.
+    pub high: f64,
+}
+
+impl Bounds {
+    /// Bounds that exclude no value.
+    pub const NONE: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
+
+    /// The finite range that a column of numbers or times had in training.
+    pub fn of(column: &ColumnSchema) -> Option<Self> {
+        let is_quantity = matches!(column.role, Role::Numeric | Role::Datetime);
+        let summary = column.summary.as_ref().filter(|_| is_quantity)?;
+        Some(Self { low: summary.min?, high: summary.max? })
+    }
+
+    /// Whether `value` is out of bounds. A missing value never is.
+    #[inline]
+    pub fn excludes(self, value: f64) -> bool {
+        (value < self.low) | (value > self.high)
+    }
+
+    #[inline]
+    fn clip(self, value: f64) -> f64 {
+        value.clamp(self.low, self.high)
+    }
+}
+
+struct ClippedColumn<'a> {
+    numbers: &'a dyn Numbers,
+    bounds: Bounds,
+}
+
+impl Numbers for ClippedColumn<'_> {
+    fn rows(&self) -> usize {
+        self.numbers.rows()
+    }
+
+    fn value(&self, row: usize) -> Value<'static> {
+        let value = self.numbers.value(row);
+        let outside = value.number().filter(|&number| self.bounds.excludes(number));
+        outside.map_or(value, |number| self.bounds.clip(number).into())
+    }
+
+    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
+        self.numbers.read(rows, out);
+        out.iter_mut().for_each(|value| *value = self.bounds.clip(*value));
+    }
+
+    fn keeping(&self) -> Keeping {
+        match self.numbers.keeping() {
+            Keeping::Sparse(_) if self.bounds.excludes(0.0) => Keeping::Dense,
+            keeping => keeping,
+        }
+    }
+
+    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
+        if self.bounds.excludes(0.0) {
+            span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
+        } else {
+            self.numbers.visit_stored(span, &mut |row, value| visit(row, self.bounds.clip(value)));
+        }
+    }
+}
+
+fn clipped_columns<'a>(features: &'a Features<'_>, bounds: &[Bounds]) -> Vec<ClippedColumn<'a>> {
+    let column = |(feature, &bounds)| ClippedColumn { numbers: features.column(feature), bounds };
+    bounds.iter().enumerate().map(column).collect()
+}
+
+fn clipped_features<'a>(
+    features: &'a Features<'_>,
+    columns: &'a [ClippedColumn<'_>],
+) -> Features<'a> {
+    features.with(columns.iter().map(|column| column as &dyn Numbers))
+}
+
+/// A predictor that clips each feature to its bounds before it calls the inner one.
+pub struct Clipped {
+    inner: Box<dyn Predictor>,
+    bounds: Vec<Bounds>,
+}
+
+impl Clipped {
+    /// Trains a model with `fit` and wraps it. The validation sets are clipped before `fit` sees
+    /// them.
+    pub fn fit(
+        input: Training<'_>,
+        context: &Context<'_>,
+        fit: impl FnOnce(Training<'_>) -> Result<Fitted>,
+    ) -> Result<Fitted> {
+        // The schema summarises the whole table, but the training rows may be only its earlier
+        // part.
+        let mut schema = input.schema.clone();
+        schema.summarise(input.examples.features, context)?;
+        let bounds: Vec<Bounds> =
+            schema.features().map(|column| Bounds::of(column).unwrap_or(Bounds::NONE)).collect();
+        let tables = || input.valid.iter();
+        let columns: Vec<_> =
+            tables().map(|table| clipped_columns(table.features, &bounds)).collect();
+        let views: Vec<_> = tables()
+            .zip(&columns)
+            .map(|(table, columns)| clipped_features(table.features, columns))
+            .collect();
+        let valid: Vec<_> = tables()
+            .zip(&views)
+            .map(|(table, features)| Examples { features, truth: table.truth })
+            .collect();
+        let fitted = fit(Training { valid: &valid, ..input })?;
+        Ok(Fitted { predictor: Box::new(Self { inner: fitted.predictor, bounds }), ..fitted })
+    }
+
+    /// Wraps `inner` if it was stored with bounds, and otherwise returns it unchanged.
+    pub(crate) fn load(
+        inner: Box<dyn Predictor>,
+        stored: &Stored,
+        schema: &Schema,
+    ) -> Result<Box<dyn Predictor>> {
+        let Ok(limits) = stored.numbers(BOUNDS_ARRAY) else { return Ok(inner) };
+        let bounds: Vec<Bounds> =
+            limits.chunks_exact(2).map(|pair| Bounds { low: pair[0], high: pair[1] }).collect();
+        let is_valid = |(bounds, column): (&Bounds, &ColumnSchema)| match column.role {
+            Role::Numeric | Role::Datetime => bounds.low <= bounds.high,
+            _ => *bounds == Bounds::NONE,
+        };
+        if limits.len() != 2 * schema.features().count()
+            || !bounds.iter().zip(schema.features()).all(is_valid)
+        {
+            return Err(Error::model_file("the bounds of its inputs do not suit its columns"));
+        }
+        Ok(Box::new(Self { inner, bounds }))
+    }
+}
+
+impl Predictor for Clipped {
+    fn open(&self) -> Result<()> {
+        self.inner.open()
+    }
+
+    fn predict(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        device: &Seat,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        let columns = clipped_columns(features, &self.bounds);
+        self.inner.predict(&clipped_features(features, &columns), rows, device, context)
+    }
+
+    fn demand(&self, features: &Features<'_>) -> Demand {
+        self.inner.demand(features)
+    }
+
+    fn binning(&self) -> Option<&Binning> {
+        None
+    }
+
+    fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
+        thread_local! {
+            static ROW: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
+        }
+        let mut clipped = ROW.take();
+        clipped.clear();
+        clipped.extend(row.iter().zip(&self.bounds).map(|(&value, bounds)| bounds.clip(value)));
+        self.inner.predict_row(&clipped, scores);
+        ROW.set(clipped);
+    }
+
+    fn shift(&mut self, offset: f64) -> bool {
+        self.inner.shift(offset)
+    }
+
+    fn store(&self) -> Stored {
+        let limits = self.bounds.iter().flat_map(|bounds| [bounds.low, bounds.high]);
+        let mut stored = self.inner.store();
+        stored.0.insert(BOUNDS_ARRAY.to_owned(), Tensor::F64(limits.collect()));
+        stored
+    }
+
+    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+        let clipped = |(&feature, &Bounds { low, high }): (&Wire, &Bounds)| match low.is_finite() {
+            true => graph.at_gaps(feature, feature, graph.clip(feature, [low, high])),
+            false => feature,
+        };
+        let features: Vec<Wire> = features.iter().zip(&self.bounds).map(clipped).collect();
+        self.inner.export(graph, &features)
+    }
+}
+
+impl Explainer for Clipped {
+    fn importance(&self) -> Vec<f64> {
+        self.inner.importance()
+    }
+
+    fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
+        self.inner.terms(schema, target)
+    }
+
+    fn start(&self) -> &[f64] {
+        self.inner.start()
+    }
+
+    fn contributions(
+        &self,
+        features: &Features<'_>,
+        context: &Context<'_>,
+    ) -> Result<Contributions> {
+        let columns = clipped_columns(features, &self.bounds);
+        self.inner.contributions(&clipped_features(features, &columns), context)
+    }
+
+    fn is_exact(&self) -> bool {
+        self.inner.is_exact()
+    }
+
+    fn is_clipped(&self) -> bool {
+        true
+    }
+
+    fn form(&self) -> Option<Form> {
+        self.inner.form()
+    }
+}

@@ -1,0 +1,131 @@
+//! Holding out rows, scoring models on them, and assembling the result of a fit.
+
+use serde::Serialize;
+use tabmill_base::text::count;
+use tabmill_base::{Context, Error, Note, Result};
+use tabmill_learn::parameters::{Setting, json};
+use tabmill_learn::{
+    Examples, Fitted, HeldOut, Training, Truth, full_folds, others, parts_to_score,
+};
+use tabmill_table::Rows;
+
+use crate::term_model::TermModel;
+
+/// Tables of this size are cross-validated by default. For larger ones, one hold-out is enough.
+const ROWS_FOR_FOLDS: std::ops::Range<usize> = 20..20_000;
+const DEFAULT_FOLDS: usize = 5;
+const HOLDOUT_FRACTION: f64 = 0.1;
+
+/// The rows that a fit is scored on: folds of the training rows, or else the last validation set.
+pub struct Validation<'a> {
+    pub input: Training<'a>,
+    /// The held-out rows of each fold. A single hold-out is one fold.
+    pub folds: Vec<Vec<usize>>,
+    pub notes: Vec<Note>,
+}
+
+impl<'a> Validation<'a> {
+    /// Uses the user's folds or validation set. With neither, it holds rows out only if a score
+    /// `is_wanted`.
+    pub fn new(input: Training<'a>, is_wanted: bool) -> Result<Self> {
+        let Training { target, examples, folds: cv, valid, seed, .. } = input;
+        let mut notes = Vec::new();
+        let can_choose_folds = is_wanted
+            && cv.is_none()
+            && valid.is_empty()
+            && ROWS_FOR_FOLDS.contains(&examples.truth.rows());
+        let folds = match can_choose_folds
+            .then(|| full_folds(target, examples.truth, DEFAULT_FOLDS, seed).ok())
+            .flatten()
+        {
+            Some(folds) => folds,
+            None => {
+                parts_to_score(input, if is_wanted { HOLDOUT_FRACTION } else { 0.0 }, &mut notes)?
+            }
+        };
+        Ok(Self { input, folds, notes })
+    }
+
+    /// Calls `fit` on the training rows of each fold, and last on all rows.
+    pub fn fit_each<T>(&self, mut fit: impl FnMut(Training<'_>) -> Result<T>) -> Result<Vec<T>> {
+        let total = self.input.examples.truth.rows();
+        let training_rows =
+            self.folds.iter().map(|fold| others(fold, total)).chain([(0..total).collect()]);
+        training_rows.map(|rows| self.input.on_rows(&rows, &mut fit)).collect()
+    }
+
+    /// The labels of the rows that are scored, in the order of [`Self::scores`].
+    pub fn labels(&self) -> Truth {
+        self.input.valid.last().map_or_else(
+            || self.input.examples.truth.select(&self.folds.concat()),
+            |valid| valid.truth.clone(),
+        )
+    }
+
+    /// The raw scores of the held-out rows, from `models` in the order of [`Self::fit_each`].
+    pub fn scores(&self, models: &[TermModel], context: &Context<'_>) -> Result<Vec<f64>> {
+        if let Some((Examples { features, .. }, final_model)) =
+            self.input.valid.last().zip(models.last())
+        {
+            return final_model.scores(features, features.rows(), context);
+        }
+        let features = self.input.examples.features;
+        let mut scores = Vec::new();
+        for (rows, model) in self.folds.iter().zip(models) {
+            let table_rows: Vec<usize> = rows.iter().map(|&row| features.rows().at(row)).collect();
+            scores.extend(model.scores(features, &Rows::List(&table_rows), context)?);
+        }
+        Ok(scores)
+    }
+
+    /// Measures the final `model` on the training rows, and packs it with its held-out `scores`.
+    /// `remark` is appended to the description of how the scores were obtained.
+    pub fn finish(
+        mut self,
+        mut model: TermModel,
+        scores: Vec<f64>,
+        remark: &str,
+        used: &impl Serialize,
+        context: &Context<'_>,
+    ) -> Result<Fitted> {
+        model.measure(self.input.examples, context)?;
+        if !model
+            .terms
+            .iter()
+            .flat_map(|term| term.values.iter().chain(&term.means))
+            .all(|value| value.is_finite())
+        {
+            return Err(Error::data(
+                "the numbers are too large for a finite model. Rescale the target and the largest columns",
+            ));
+        }
+        let held_out = (!scores.is_empty()).then(|| {
+            let labels = self.labels();
+            let rows = match self.folds.len() {
+                0 => format!("{} of the validation table", count(labels.rows(), "row")),
+                1 => count(labels.rows(), "held-out row"),
+                folds => format!("{} in {folds} folds", count(labels.rows(), "held-out row")),
+            };
+            HeldOut { truth: labels, rows: self.folds.concat(), scores, method: rows + remark }
+        });
+        self.notes.extend(held_out.as_ref().and_then(|held_out| held_out.doubt(self.input.target)));
+        let Setting::Object(parameters) = json!(used) else {
+            unreachable!("a struct is an object")
+        };
+        Ok(Fitted {
+            predictor: Box::new(model),
+            held_out,
+            history: Vec::new(),
+            parameters,
+            notes: self.notes,
+        })
+    }
+
+    /// The remark for a model that was refitted on all rows after it was scored.
+    pub fn refit_remark(&self, chose_penalty: bool) -> String {
+        let penalty = if chose_penalty { ", which also chose the penalty" } else { "" };
+        let refit =
+            if self.folds.is_empty() { "" } else { "; the model was then refitted on all rows" };
+        [penalty, refit].concat()
+    }
+}
