@@ -1,4 +1,4 @@
-//! The one table inside a tar or zip archive, and what else wraps a file's content.
+//! Unpacks a table from gzip compression and from tar or zip archives.
 
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
@@ -7,8 +7,9 @@ use tabmill_base::text::listed;
 use tabmill_base::{Context, Error, Result};
 use zip::ZipArchive;
 
-use super::bytes::{Raw, Stored, read_block, unreadable};
-use super::{Dialect, damaged, limits, workbook};
+use super::bytes::{ByteSource, SeekableBytes, read_block, unreadable};
+use super::errors::damaged;
+use super::{Dialect, limits, workbook};
 use crate::Storage;
 
 const TAR_MAGIC: Range<usize> = 257..262;
@@ -18,67 +19,73 @@ const TABLE_EXTENSIONS: [&str; 15] = [
     "xlsx", "xlsm", "xlsb", "xls", "ods",
 ];
 
-/// A table's bytes, out of any archive and compression.
+/// A table's bytes, after any archive and compression are removed.
 pub(super) struct Unpacked {
-    pub raw: Raw,
-    /// `None` for a pipe that is read only once.
-    pub again: Option<Packed>,
+    pub bytes: ByteSource,
+    /// Opens the same bytes again. `None` for a pipe, which can be read only once.
+    pub again: Option<Reopenable>,
 }
 
-/// A table that can be unpacked any number of times.
+/// A table, possibly compressed or in a tar archive, that can be opened any number of times.
 #[derive(Clone)]
-pub(super) struct Packed {
-    stored: Stored,
+pub(super) struct Reopenable {
+    stored: SeekableBytes,
     /// Where the table lies in a tar archive.
     member: Option<Range<u64>>,
 }
 
-impl From<Stored> for Packed {
-    fn from(stored: Stored) -> Self {
+impl From<SeekableBytes> for Reopenable {
+    fn from(stored: SeekableBytes) -> Self {
         Self { stored, member: None }
     }
 }
 
-impl Packed {
-    pub fn open(&self) -> Result<Raw> {
-        let raw = Raw::Stored(self.stored.clone()).gunzipped()?;
-        let Some(member) = &self.member else { return Ok(raw) };
-        let mut stream = raw.stream();
+impl Reopenable {
+    pub fn open(&self) -> Result<ByteSource> {
+        let bytes = ByteSource::Seekable(self.stored.clone()).gunzipped()?;
+        let Some(member) = &self.member else { return Ok(bytes) };
+        let mut stream = bytes.stream();
         io::copy(&mut stream.by_ref().take(member.start), &mut io::sink()).map_err(unreadable)?;
-        Raw::Pipe(Box::new(stream.take(member.end - member.start))).gunzipped()
+        ByteSource::Pipe(Box::new(stream.take(member.end - member.start))).gunzipped()
     }
 }
 
 pub(super) fn unpack(
-    mut raw: Raw,
+    mut bytes: ByteSource,
     dialect: &mut Dialect,
     storage: &Storage,
     context: &Context<'_>,
 ) -> Result<Unpacked> {
-    let stored = if let Raw::Stored(stored) = &raw { Some(stored.clone()) } else { None };
-    if raw.is_gzipped()? {
+    let stored =
+        if let ByteSource::Seekable(stored) = &bytes { Some(stored.clone()) } else { None };
+    if bytes.is_gzipped()? {
         dialect.set("compression", "gzip");
     }
-    let mut raw = raw.gunzipped()?;
-    let start = raw.start()?;
+    let mut bytes = bytes.gunzipped()?;
+    let start = bytes.start()?;
     let packed = if start.get(TAR_MAGIC) == Some(b"ustar") {
-        let stored = stored.map_or_else(|| raw.stored(storage, context), Ok)?;
+        let stored = stored.map_or_else(|| bytes.stored(storage, context), Ok)?;
         from_tar(stored, dialect, context)?
     } else if start.starts_with(b"PK\x03\x04") {
-        from_zip(raw.stored(storage, context)?, dialect, storage, context)?
+        from_zip(bytes.stored(storage, context)?, dialect, storage, context)?
     } else {
-        return Ok(Unpacked { raw, again: stored.map(Packed::from) });
+        return Ok(Unpacked { bytes, again: stored.map(Reopenable::from) });
     };
-    Ok(Unpacked { raw: packed.open()?, again: Some(packed) })
+    Ok(Unpacked { bytes: packed.open()?, again: Some(packed) })
 }
 
-fn from_tar(stored: Stored, dialect: &mut Dialect, context: &Context<'_>) -> Result<Packed> {
-    let fault = |error: io::Error| error.downcast().unwrap_or_else(|error| damaged("tar", error));
-    let mut archive = tar::Archive::new(Packed::from(stored.clone()).open()?.stream());
+fn from_tar(
+    stored: SeekableBytes,
+    dialect: &mut Dialect,
+    context: &Context<'_>,
+) -> Result<Reopenable> {
+    let to_error =
+        |error: io::Error| error.downcast().unwrap_or_else(|error| damaged("tar", error));
+    let mut archive = tar::Archive::new(Reopenable::from(stored.clone()).open()?.stream());
     let mut members = Vec::new();
     let mut block = Vec::new();
-    for entry in archive.entries().map_err(fault)? {
-        let mut entry = entry.map_err(fault)?;
+    for entry in archive.entries().map_err(to_error)? {
+        let mut entry = entry.map_err(to_error)?;
         if entry.header().entry_type().is_file() {
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             let start = entry.raw_file_position();
@@ -88,36 +95,36 @@ fn from_tar(stored: Stored, dialect: &mut Dialect, context: &Context<'_>) -> Res
             context.check()?;
         }
     }
-    // The checksum of a gzip file comes last.
-    io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(fault)?;
-    Ok(Packed { stored, member: Some(only_table("tar", members, dialect)?) })
+    // Read to the end, so that the checksum of a gzip file is verified.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(to_error)?;
+    Ok(Reopenable { stored, member: Some(only_table("tar", members, dialect)?) })
 }
 
-/// A workbook is a zip archive too, and is left as it is.
+/// Extracts the table of a zip archive. A workbook is a zip archive too, and is returned unchanged.
 fn from_zip(
-    stored: Stored,
+    stored: SeekableBytes,
     dialect: &mut Dialect,
     storage: &Storage,
     context: &Context<'_>,
-) -> Result<Packed> {
-    let fault = |error| damaged("zip or workbook", error);
-    let mut archive = ZipArchive::new(BufReader::new(stored.clone())).map_err(fault)?;
+) -> Result<Reopenable> {
+    let to_error = |error| damaged("zip or workbook", error);
+    let mut archive = ZipArchive::new(BufReader::new(stored.clone())).map_err(to_error)?;
     let names = archive.file_names().map(|name| name.map(String::from));
-    let names = names.collect::<Result<Vec<_>, _>>().map_err(fault)?;
-    if workbook::Format::of_members(&names).is_some() {
+    let names = names.collect::<Result<Vec<_>, _>>().map_err(to_error)?;
+    if workbook::Format::from_members(&names).is_some() {
         return Ok(stored.into());
     }
     let index = only_table("zip", names.into_iter().zip(0..).collect(), dialect)?;
     let mut member = archive.by_index(index).map_err(|error| {
         Error::data(format!("the zip archive cannot be read ({error}). Unpack it first"))
     })?;
-    let table = Stored::spool(storage, |write| {
+    let table = SeekableBytes::spool(storage, |write| {
         let mut block = Vec::new();
         let mut unpacked = 0;
         while read_block(&mut member, &mut block)? > 0 {
             context.check()?;
             unpacked += block.len() as u64;
-            limits::check_growth("zip", stored.length, unpacked)?;
+            limits::check_compression_ratio("zip", stored.length, unpacked)?;
             write(&block)?;
         }
         Ok(())
@@ -125,7 +132,7 @@ fn from_zip(
     Ok(table.into())
 }
 
-/// The only file, or else the only one that is named like a table.
+/// Selects the archive's only file, or else the only one that has a table's extension.
 fn only_table<T>(format: &str, mut members: Vec<(String, T)>, dialect: &mut Dialect) -> Result<T> {
     // macOS adds a hidden `._name` for every file.
     let is_visible = |path: &str| {

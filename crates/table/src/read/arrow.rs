@@ -1,4 +1,4 @@
-//! Arrow arrays to columns. Plain numbers stay in Arrow's buffers.
+//! Converts Arrow arrays to columns. Primitive numbers stay in Arrow's buffers, with no copy.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
@@ -9,41 +9,41 @@ use indexmap::IndexSet;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use super::joined::Joined;
 use super::limits;
+use super::table_builder::Joined;
 use crate::numbers::cell;
 use crate::spelling::seconds_of_ticks;
 use crate::{Coded, Column, Label, Number, Numbers, Order, Origin, Rows, Storage, Table, Value};
 
-/// A table of record batches, with gaps for the columns that are not `wanted`.
+/// Builds a table from record batches. A column whose name fails `is_needed` is all missing.
 pub fn table_of_batches(
     reader: impl RecordBatchReader,
-    wanted: &dyn Fn(&str) -> bool,
+    is_needed: &dyn Fn(&str) -> bool,
 ) -> Result<Table<'static>> {
     let fields = reader.schema().fields().clone();
     limits::check_columns(fields.len())?;
-    let wanted: Vec<bool> = fields.iter().map(|field| wanted(field.name())).collect();
-    check_meanings(fields.iter().zip(wanted.iter().copied()))?;
-    let mut joined = Joined::new(fields.iter().map(|field| field.name()), &Storage::Memory);
+    let needed: Vec<bool> = fields.iter().map(|field| is_needed(field.name())).collect();
+    reject_periods(fields.iter().zip(needed.iter().copied()))?;
+    let mut table = Joined::new(fields.iter().map(|field| field.name()), &Storage::Memory);
     for batch in reader {
         let batch = batch.map_err(unreadable)?;
-        for (((builder, array), field), &wanted) in
-            joined.builders.iter_mut().zip(batch.columns()).zip(&fields).zip(&wanted)
+        for (((builder, array), field), &is_needed) in
+            table.builders.iter_mut().zip(batch.columns()).zip(&fields).zip(&needed)
         {
             let name = field.name();
-            builder.push(if wanted {
-                column(name, array)?.with_order(order_of(field, array))
+            builder.push(if is_needed {
+                column(name, array)?.with_order(category_order(field, array))
             } else {
                 Column::gaps(name, array.len())
             })?;
         }
     }
-    joined.finish()
+    table.finish()
 }
 
 /// Refuses pandas' periods among the columns that are read. They are stored as a count of periods,
 /// and would pass for numbers.
-pub(super) fn check_meanings<'f>(
+pub(super) fn reject_periods<'f>(
     mut fields: impl Iterator<Item = (&'f arrow_schema::FieldRef, bool)>,
 ) -> Result<()> {
     match fields
@@ -58,8 +58,9 @@ pub(super) fn check_meanings<'f>(
 }
 
 /// The categories of an ordered dictionary. `array` must have the dictionary that was written.
-pub(crate) fn order_of(field: &Field, array: &ArrayRef) -> Option<Order> {
-    // Polars lists them as a length, a semicolon and the text, and may leave unused ones out of a file.
+pub(crate) fn category_order(field: &Field, array: &ArrayRef) -> Option<Order> {
+    // Polars may omit unused categories from the dictionary, but lists all in the field's metadata,
+    // each as a length, a semicolon and the text.
     let listed =
         ["_PL_ENUM_VALUES2", "_PL_ENUM_VALUES"].iter().find_map(|&key| field.metadata().get(key));
     if let Some(mut rest) = listed.map(|listed| &listed[..]) {
@@ -90,46 +91,50 @@ pub(crate) fn ticks_per_second(unit: TimeUnit) -> i64 {
     }
 }
 
-/// The counts of a timestamp, a duration or a time of day that has 64 bits.
+/// The raw 64-bit values of a timestamp, a duration or a time of day.
 pub(crate) fn ticks(array: &dyn Array) -> Result<PrimitiveArray<Int64Type>> {
     let data = array.to_data().into_builder().data_type(DataType::Int64).build();
     data.map(Into::into).map_err(unreadable)
 }
 
+/// Converts an array to a column, or fails if its type is not a number, a time or text.
 pub(crate) fn column(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
     use DataType::*;
-    let source = Source { name, array };
+    let converter = Converter { name, array };
     let seconds = |unit| {
         let ticks = ticks(array)?;
         let per_second = ticks_per_second(unit);
-        Ok(source.masked(ticks.values().iter().map(|&n| seconds_of_ticks(n.into(), per_second))))
+        Ok(converter
+            .masked(ticks.values().iter().map(|&tick| seconds_of_ticks(tick.into(), per_second))))
     };
     Ok(match *array.data_type() {
         Null => Column::gaps(name, array.len()),
-        Boolean => source.masked(array.as_boolean().values().iter()),
-        Int8 => source.borrowed::<Int8Type>(),
-        Int16 => source.borrowed::<Int16Type>(),
-        Int32 => source.borrowed::<Int32Type>(),
-        Int64 => source.borrowed::<Int64Type>(),
-        UInt8 => source.borrowed::<UInt8Type>(),
-        UInt16 => source.borrowed::<UInt16Type>(),
-        UInt32 => source.borrowed::<UInt32Type>(),
-        UInt64 => source.unsigned(),
-        Float16 => source.converted::<Float16Type, _>(|n| n.to_f32()),
-        Float32 => source.borrowed::<Float32Type>(),
-        Float64 => source.borrowed::<Float64Type>(),
-        Decimal32(_, scale) => source.decimals::<Decimal32Type>(scale, |n| Some(n.into())),
-        Decimal64(_, scale) => source.decimals::<Decimal64Type>(scale, Some),
-        Decimal128(_, scale) => source.decimals::<Decimal128Type>(scale, |n| n.try_into().ok()),
+        Boolean => converter.masked(array.as_boolean().values().iter()),
+        Int8 => converter.borrowed::<Int8Type>(),
+        Int16 => converter.borrowed::<Int16Type>(),
+        Int32 => converter.borrowed::<Int32Type>(),
+        Int64 => converter.borrowed::<Int64Type>(),
+        UInt8 => converter.borrowed::<UInt8Type>(),
+        UInt16 => converter.borrowed::<UInt16Type>(),
+        UInt32 => converter.borrowed::<UInt32Type>(),
+        UInt64 => converter.unsigned(),
+        Float16 => converter.converted::<Float16Type, _>(|n| n.to_f32()),
+        Float32 => converter.borrowed::<Float32Type>(),
+        Float64 => converter.borrowed::<Float64Type>(),
+        Decimal32(_, scale) => converter.decimals::<Decimal32Type>(scale, |n| Some(n.into())),
+        Decimal64(_, scale) => converter.decimals::<Decimal64Type>(scale, Some),
+        Decimal128(_, scale) => converter.decimals::<Decimal128Type>(scale, |n| n.try_into().ok()),
         Decimal256(_, scale) => {
-            source.decimals::<Decimal256Type>(scale, |n| n.to_i128()?.try_into().ok())
+            converter.decimals::<Decimal256Type>(scale, |n| n.to_i128()?.try_into().ok())
         }
-        Time32(TimeUnit::Second) => source.borrowed::<Time32SecondType>(),
+        Time32(TimeUnit::Second) => converter.borrowed::<Time32SecondType>(),
         Time32(_) => {
-            source.converted::<Time32MillisecondType, _>(|n| seconds_of_ticks(n.into(), 1000))
+            converter.converted::<Time32MillisecondType, _>(|n| seconds_of_ticks(n.into(), 1000))
         }
         Duration(unit) | Time64(unit) => return seconds(unit),
-        Date32 => source.converted::<Date32Type, _>(|days| f64::from(days) * 86_400.0).into_times(),
+        Date32 => {
+            converter.converted::<Date32Type, _>(|days| f64::from(days) * 86_400.0).into_times()
+        }
         Date64 => seconds(TimeUnit::Millisecond)?.into_times(),
         Timestamp(unit, None) => seconds(unit)?.into_times(),
         Timestamp(unit, Some(ref zone)) => seconds(unit)?.in_zone(zone).ok_or_else(|| {
@@ -140,23 +145,23 @@ pub(crate) fn column(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
                 quoted(zone)
             ))
         })?,
-        Utf8 => source.text(array.as_string::<i32>()),
-        LargeUtf8 => source.text(array.as_string::<i64>()),
-        Utf8View => source.text(array.as_string_view()),
-        Binary => source.bytes(array.as_binary::<i32>())?,
-        LargeBinary => source.bytes(array.as_binary::<i64>())?,
-        BinaryView => source.bytes(array.as_binary_view())?,
-        Dictionary(..) => source.dictionary()?,
-        RunEndEncoded(..) => column(name, &flat(array)?)?,
-        _ => return Err(source.unsuitable()),
+        Utf8 => converter.text(array.as_string::<i32>()),
+        LargeUtf8 => converter.text(array.as_string::<i64>()),
+        Utf8View => converter.text(array.as_string_view()),
+        Binary => converter.bytes(array.as_binary::<i32>())?,
+        LargeBinary => converter.bytes(array.as_binary::<i64>())?,
+        BinaryView => converter.bytes(array.as_binary_view())?,
+        Dictionary(..) => converter.dictionary()?,
+        RunEndEncoded(..) => column(name, &flatten(array)?)?,
+        _ => return Err(converter.unsupported_type()),
     })
 }
 
-/// The cells of a dictionary or of runs, in the type of their values.
-pub(crate) fn flat(array: &ArrayRef) -> Result<ArrayRef> {
+/// Expands a dictionary or a run-end encoded array to a plain array of its values.
+pub(crate) fn flatten(array: &ArrayRef) -> Result<ArrayRef> {
     fn of_runs<R: RunEndIndexType>(array: &ArrayRef) -> Option<Result<ArrayRef>> {
         let runs = array.as_run_opt::<R>()?;
-        Some(taken(runs.values(), (0..runs.len()).map(|row| runs.get_physical_index(row))))
+        Some(take(runs.values(), (0..runs.len()).map(|row| runs.get_physical_index(row))))
     }
     if let Some(coded) = array.as_any_dictionary_opt() {
         return arrow_select::take::take(coded.values(), coded.keys(), None).map_err(unreadable);
@@ -165,14 +170,14 @@ pub(crate) fn flat(array: &ArrayRef) -> Result<ArrayRef> {
     runs.iter().find_map(|of_runs| of_runs(array)).unwrap_or_else(|| Ok(array.clone()))
 }
 
-fn taken(values: &ArrayRef, positions: impl Iterator<Item = usize>) -> Result<ArrayRef> {
+fn take(values: &ArrayRef, positions: impl Iterator<Item = usize>) -> Result<ArrayRef> {
     let positions = UInt64Array::from_iter_values(positions.map(|position| position as u64));
     arrow_select::take::take(values, &positions, None).map_err(unreadable)
 }
 
-struct Borrowed<A: ArrowPrimitiveType>(PrimitiveArray<A>);
+struct ArrowNumbers<A: ArrowPrimitiveType>(PrimitiveArray<A>);
 
-impl<A: ArrowPrimitiveType<Native: Number>> Numbers for Borrowed<A> {
+impl<A: ArrowPrimitiveType<Native: Number>> Numbers for ArrowNumbers<A> {
     fn rows(&self) -> usize {
         self.0.len()
     }
@@ -185,23 +190,28 @@ impl<A: ArrowPrimitiveType<Native: Number>> Numbers for Borrowed<A> {
         let values = self.0.values();
         let slots = out.iter_mut();
         match rows {
-            Rows::Span(span) => slots.zip(&values[span.clone()]).for_each(|(s, n)| *s = n.float()),
-            Rows::List(list) => slots.zip(*list).for_each(|(s, &row)| *s = values[row].float()),
+            Rows::Span(span) => {
+                slots.zip(&values[span.clone()]).for_each(|(slot, number)| *slot = number.float())
+            }
+            Rows::List(list) => {
+                slots.zip(*list).for_each(|(slot, &row)| *slot = values[row].float())
+            }
         }
         if let Some(nulls) = self.0.nulls().filter(|nulls| nulls.null_count() > 0) {
-            let gaps = out.iter_mut().zip(rows.iter()).filter(|(_, row)| nulls.is_null(*row));
-            gaps.for_each(|(slot, _)| *slot = f64::NAN);
+            let missing = out.iter_mut().zip(rows.iter()).filter(|(_, row)| nulls.is_null(*row));
+            missing.for_each(|(slot, _)| *slot = f64::NAN);
         }
     }
 }
 
-struct Source<'a> {
+/// A named array that is being converted to a column.
+struct Converter<'a> {
     name: &'a str,
     array: &'a ArrayRef,
 }
 
-impl Source<'_> {
-    fn unsuitable(&self) -> Error {
+impl Converter<'_> {
+    fn unsupported_type(&self) -> Error {
         Error::data(format!(
             "column {} has the type {}, which is not a number, a time or text. Convert it, or \
              leave it out (--drop, or drop=)",
@@ -211,7 +221,10 @@ impl Source<'_> {
     }
 
     fn borrowed<A: ArrowPrimitiveType<Native: Number>>(&self) -> Column<'static> {
-        Column::of_numbers(self.name, Box::new(Borrowed(self.array.as_primitive::<A>().clone())))
+        Column::of_numbers(
+            self.name,
+            Box::new(ArrowNumbers(self.array.as_primitive::<A>().clone())),
+        )
     }
 
     fn masked<T: Number>(&self, values: impl Iterator<Item = T>) -> Column<'static> {
@@ -226,7 +239,7 @@ impl Source<'_> {
         self.masked(self.array.as_primitive::<A>().values().iter().copied().map(convert))
     }
 
-    /// As in a text file, digits that overflow a signed number are a code.
+    /// Values that overflow an `i64` make the column labels, as they do in a text file.
     fn unsigned(&self) -> Column<'static> {
         let numbers = self.array.as_primitive::<UInt64Type>();
         if numbers.iter().flatten().all(|number| i64::try_from(number).is_ok()) {
@@ -238,22 +251,22 @@ impl Source<'_> {
         Column::coded(self.name, Coded::from_values(cells, Origin::Typed))
     }
 
-    /// The floats that are nearest to the decimals, or codes, as a text file would give.
+    /// Converts decimals to the nearest floats, or to labels if they are integers beyond an `i64`.
     fn decimals<A: DecimalType<Native: std::fmt::Display>>(
         &self,
         scale: i8,
-        small: impl Fn(A::Native) -> Option<i64>,
+        to_i64: impl Fn(A::Native) -> Option<i64>,
     ) -> Column<'static> {
         let digits = self.array.as_primitive::<A>();
-        if scale == 0 && digits.iter().flatten().all(|number| small(number).is_some()) {
-            return self.converted::<A, _>(|number| small(number).unwrap_or(0));
+        if scale == 0 && digits.iter().flatten().all(|number| to_i64(number).is_some()) {
+            return self.converted::<A, _>(|number| to_i64(number).unwrap_or(0));
         }
         if scale == 0 {
             let texts: Vec<_> = digits.iter().map(|number| Some(number?.to_string())).collect();
             return self.text(texts.iter().map(Option::as_deref));
         }
         let power = u32::try_from(scale).ok().and_then(|scale| 10_i64.checked_pow(scale));
-        self.converted::<A, _>(|number| match small(number).zip(power) {
+        self.converted::<A, _>(|number| match to_i64(number).zip(power) {
             Some((exact, power)) if exact.unsigned_abs() <= 1 << 53 => exact as f64 / power as f64,
             _ => format!("{number}e{}", -i16::from(scale)).parse().unwrap_or(f64::NAN),
         })
@@ -264,16 +277,16 @@ impl Source<'_> {
         Column::coded(self.name, Coded::from_values(cells, Origin::Typed))
     }
 
-    /// Some writers of Parquet do not mark their text as text.
+    /// Reads binary cells as UTF-8, since some Parquet writers do not mark their text as text.
     fn bytes<'v>(
         &self,
         cells: impl IntoIterator<Item = Option<&'v [u8]>>,
     ) -> Result<Column<'static>> {
         let cells = cells.into_iter().map(|cell| cell.map(str::from_utf8).transpose());
-        Ok(self.text(cells.collect::<Result<Vec<_>, _>>().map_err(|_| self.unsuitable())?))
+        Ok(self.text(cells.collect::<Result<Vec<_>, _>>().map_err(|_| self.unsupported_type())?))
     }
 
-    /// Only the entries that some row has are converted.
+    /// Converts a dictionary array, leaving out the entries that no row uses.
     fn dictionary(&self) -> Result<Column<'static>> {
         let array = self.array.as_any_dictionary();
         if array.values().is_empty() {
@@ -284,7 +297,7 @@ impl Source<'_> {
         let keys: Vec<_> = keys
             .map(|(row, key)| self.array.is_valid(row).then(|| used.insert_full(key).0))
             .collect();
-        let entries = column(self.name, &taken(array.values(), used.into_iter())?)?;
+        let entries = column(self.name, &take(array.values(), used.into_iter())?)?;
         let entries = entries.to_coded();
         let code = |key: Option<usize>| key.map_or(Coded::MISSING, |key| entries.codes.at(key));
         let codes: Vec<u32> = keys.into_iter().map(code).collect();
@@ -311,13 +324,13 @@ mod tests {
     #[test]
     fn nulls_offsets_and_empty_chunks_read_like_a_flat_copy() {
         let array = Int32Array::from(vec![Some(9), Some(1), None, Some(3)]);
-        let chunks =
-            [(1, 2), (0, 0), (3, 1)].map(|(at, rows)| Arc::new(array.slice(at, rows)) as ArrayRef);
+        let chunks = [(1, 2), (0, 0), (3, 1)]
+            .map(|(offset, rows)| Arc::new(array.slice(offset, rows)) as ArrayRef);
         assert_cells(&chunks, &[1.into(), Value::Missing, 3.into()]);
     }
 
     #[test]
-    fn each_chunk_may_have_its_own_dictionary() {
+    fn chunks_may_have_different_dictionaries() {
         let chunk = |cells: &[Option<&str>]| -> ArrayRef {
             Arc::new(cells.iter().copied().collect::<DictionaryArray<Int8Type>>())
         };
@@ -326,7 +339,7 @@ mod tests {
     }
 
     #[test]
-    fn a_decimal_is_the_number_that_its_text_spells() {
+    fn a_decimal_becomes_the_nearest_float() {
         let cents = Decimal128Array::from(vec![1999, -7]).with_precision_and_scale(9, 2).unwrap();
         assert_cells(&[Arc::new(cents)], &[19.99.into(), (-0.07).into()]);
     }
@@ -338,7 +351,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slice_of_runs_is_spelled_out() {
+    fn a_slice_of_runs_is_expanded() {
         let runs: RunArray<Int16Type> = ["a", "a", "b", "b", "c"].into_iter().collect();
         assert_cells(&[Arc::new(runs.slice(1, 3))], &["a", "b", "b"].map(Value::from));
     }

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use tabmill_base::{Context, Error, Result};
 
-use super::{limits, room};
+use super::{limits, memory};
 use crate::Storage;
 
-const GZIP: &[u8] = b"\x1f\x8b";
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const BLOCK_BYTES: usize = 1 << 18;
 const START_BYTES: u64 = 4096;
 
@@ -24,44 +24,45 @@ pub(super) fn unreadable(error: io::Error) -> Error {
     })
 }
 
-/// Bytes that can be read again, in any order, by many threads. Each clone has its own position.
+/// Bytes in a file or in memory, which many threads can read in any order. Each clone has a
+/// separate position.
 #[derive(Clone)]
-pub(super) struct Stored {
-    place: Place,
+pub(super) struct SeekableBytes {
+    backing: Backing,
     pub length: u64,
     position: u64,
 }
 
 #[derive(Clone)]
-enum Place {
+enum Backing {
     File(Arc<Mutex<File>>),
     Memory(Bytes),
 }
 
-impl Stored {
-    pub fn of_file(file: File) -> io::Result<Self> {
+impl SeekableBytes {
+    pub fn from_file(file: File) -> io::Result<Self> {
         let length = file.metadata()?.len();
-        Ok(Self { place: Place::File(Arc::new(Mutex::new(file))), length, position: 0 })
+        Ok(Self { backing: Backing::File(Arc::new(Mutex::new(file))), length, position: 0 })
     }
 
-    /// Keeps what `fill` writes: in memory, or under a budget in a file that has no name.
+    /// Stores what `fill` writes: in memory, or under a memory budget in a temporary file.
     pub fn spool(
         storage: &Storage,
         fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
     ) -> Result<Self> {
         let Some(spill) = storage.spill() else {
-            let mut all = Vec::new();
+            let mut buffer = Vec::new();
             fill(&mut |bytes| {
-                if bytes.len() > all.capacity() - all.len() {
-                    room::check(all.len() + bytes.len(), 0)?;
+                if bytes.len() > buffer.capacity() - buffer.len() {
+                    memory::check(buffer.len() + bytes.len(), 0)?;
                 }
-                all.extend_from_slice(bytes);
+                buffer.extend_from_slice(bytes);
                 Ok(())
             })?;
-            all.shrink_to_fit();
+            buffer.shrink_to_fit();
             return Ok(Self {
-                length: all.len() as u64,
-                place: Place::Memory(all.into()),
+                length: buffer.len() as u64,
+                backing: Backing::Memory(buffer.into()),
                 position: 0,
             });
         };
@@ -70,11 +71,11 @@ impl Stored {
         fill(&mut |bytes| file.write_all(bytes).map_err(failure))?;
         file.into_inner()
             .map_err(|error| error.into_error())
-            .and_then(Self::of_file)
+            .and_then(Self::from_file)
             .map_err(failure)
     }
 
-    fn copy_of(mut stream: Stream, storage: &Storage, context: &Context<'_>) -> Result<Self> {
+    fn from_stream(mut stream: Stream, storage: &Storage, context: &Context<'_>) -> Result<Self> {
         Self::spool(storage, |write| {
             let mut block = Vec::new();
             while read_block(&mut stream, &mut block)? > 0 {
@@ -90,13 +91,13 @@ impl Stored {
     }
 }
 
-impl Read for Stored {
+impl Read for SeekableBytes {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let read = match &self.place {
-            Place::Memory(all) => {
-                all.get(self.position as usize..).unwrap_or_default().read(out)?
+        let read = match &self.backing {
+            Backing::Memory(buffer) => {
+                buffer.get(self.position as usize..).unwrap_or_default().read(out)?
             }
-            Place::File(file) => {
+            Backing::File(file) => {
                 let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
                 file.seek(SeekFrom::Start(self.position))?;
                 file.read(out)?
@@ -107,7 +108,7 @@ impl Read for Stored {
     }
 }
 
-impl Seek for Stored {
+impl Seek for SeekableBytes {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
             SeekFrom::Start(position) => Some(position),
@@ -119,7 +120,7 @@ impl Seek for Stored {
     }
 }
 
-/// Replaces `block` by the next bytes, of which there are none only at the end.
+/// Replaces `block` with the next bytes, and returns their number, which is 0 only at the end.
 pub(super) fn read_block(stream: &mut impl Read, block: &mut Vec<u8>) -> Result<usize> {
     block.clear();
     block.reserve(BLOCK_BYTES);
@@ -127,42 +128,43 @@ pub(super) fn read_block(stream: &mut impl Read, block: &mut Vec<u8>) -> Result<
 }
 
 /// A file or a pipe, before anything is read from it.
-pub(super) enum Raw {
-    Stored(Stored),
+pub(super) enum ByteSource {
+    Seekable(SeekableBytes),
     Pipe(Stream),
 }
 
-impl Raw {
+impl ByteSource {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let is_pipe = !file.metadata()?.is_file();
         if is_pipe {
             Ok(Self::Pipe(Box::new(file)))
         } else {
-            Stored::of_file(file).map(Self::Stored)
+            SeekableBytes::from_file(file).map(Self::Seekable)
         }
     }
 
-    pub fn stored(self, storage: &Storage, context: &Context<'_>) -> Result<Stored> {
+    /// Makes the bytes seekable, by copying them to `storage` if they come from a pipe.
+    pub fn stored(self, storage: &Storage, context: &Context<'_>) -> Result<SeekableBytes> {
         match self {
-            Self::Stored(stored) => Ok(stored),
-            Self::Pipe(stream) => Stored::copy_of(stream, storage, context),
+            Self::Seekable(stored) => Ok(stored),
+            Self::Pipe(stream) => SeekableBytes::from_stream(stream, storage, context),
         }
     }
 
     pub fn stream(self) -> Stream {
         match self {
-            Self::Stored(stored) => Box::new(stored),
+            Self::Seekable(stored) => Box::new(stored),
             Self::Pipe(stream) => stream,
         }
     }
 
-    /// The first bytes, which are not used up.
+    /// Returns the first bytes without consuming them.
     pub fn start(&mut self) -> Result<Vec<u8>> {
         let mut start = Vec::new();
         let mut read = |from: &mut dyn Read| from.take(START_BYTES).read_to_end(&mut start);
         match self {
-            Self::Stored(stored) => drop(read(&mut stored.clone()).map_err(unreadable)?),
+            Self::Seekable(stored) => drop(read(&mut stored.clone()).map_err(unreadable)?),
             Self::Pipe(stream) => {
                 read(stream).map_err(unreadable)?;
                 let rest = std::mem::replace(stream, Box::new(io::empty()));
@@ -173,54 +175,59 @@ impl Raw {
     }
 
     pub fn is_gzipped(&mut self) -> Result<bool> {
-        Ok(self.start()?.starts_with(GZIP))
+        Ok(self.start()?.starts_with(GZIP_MAGIC))
     }
 
-    /// The content, whether it is gzipped or not.
+    /// Decompresses the bytes if they are gzipped.
     pub fn gunzipped(mut self) -> Result<Self> {
         if !self.is_gzipped()? {
             return Ok(self);
         }
-        let packed = Counted { bytes: BufReader::with_capacity(1 << 16, self.stream()), used: 0 };
-        Ok(Self::Pipe(Box::new(Gunzipped { decoder: MultiGzDecoder::new(packed), made: 0 })))
+        let packed =
+            CountingReader { bytes: BufReader::with_capacity(1 << 16, self.stream()), consumed: 0 };
+        Ok(Self::Pipe(Box::new(GzipReader {
+            decoder: MultiGzDecoder::new(packed),
+            decompressed: 0,
+        })))
     }
 }
 
-struct Counted {
+/// Counts the compressed bytes that were consumed, for the limit on the compression ratio.
+struct CountingReader {
     bytes: BufReader<Stream>,
-    used: u64,
+    consumed: u64,
 }
 
-impl Read for Counted {
+impl Read for CountingReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.bytes.read(out).inspect(|&read| self.used += read as u64)
+        self.bytes.read(out).inspect(|&read| self.consumed += read as u64)
     }
 }
 
-impl BufRead for Counted {
+impl BufRead for CountingReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         self.bytes.fill_buf()
     }
 
     fn consume(&mut self, bytes: usize) {
-        self.used += bytes as u64;
+        self.consumed += bytes as u64;
         self.bytes.consume(bytes);
     }
 }
 
-struct Gunzipped {
-    decoder: MultiGzDecoder<Counted>,
-    made: u64,
+struct GzipReader {
+    decoder: MultiGzDecoder<CountingReader>,
+    decompressed: u64,
 }
 
-impl Read for Gunzipped {
+impl Read for GzipReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let read = self.decoder.read(out).map_err(|error| {
             let message = format!("the gzip file is damaged ({error}). Write or copy it again");
             io::Error::other(Error::data(message))
         })?;
-        self.made += read as u64;
-        limits::check_growth("gzip", self.decoder.get_ref().used, self.made)
+        self.decompressed += read as u64;
+        limits::check_compression_ratio("gzip", self.decoder.get_ref().consumed, self.decompressed)
             .map_err(io::Error::other)?;
         Ok(read)
     }

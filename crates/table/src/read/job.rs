@@ -1,34 +1,31 @@
-//! What a caller needs of a file, and the batches that it gets.
-
-use std::collections::HashMap;
+//! What a caller asks of a file's columns.
 
 use arrow_array::ArrayRef;
-use arrow_schema::FieldRef;
 use tabmill_base::Result;
 
 use super::{ReadOptions, arrow};
 use crate::spelling::plain_value;
-use crate::{Coded, Column, Data, Role, Storage, Table, Value};
+use crate::{Coded, Column, Data, Role, Storage, Value};
 
-/// What a column is needed as.
+/// The type as which a column is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wanted {
-    /// Whatever its cells are.
+    /// The type that its cells suggest.
     Any,
-    /// A quantity, or else classes in their own spelling.
+    /// Numbers, or class labels in their original text if there are few distinct values.
     Target,
     /// Numbers.
     Number,
     /// Dates and times.
     Date,
-    /// Labels. They keep a text file's own spelling, so that `1.50` does not become `1.5`.
+    /// Labels. They keep a text file's original text, so that `1.50` does not become `1.5`.
     Spelling,
-    /// Only its name, so a type that cannot be read is no error.
+    /// Only the column's name is needed, so a type that cannot be read is no error.
     Name,
 }
 
 impl Wanted {
-    /// What a column must be read as to serve in a role.
+    /// The type that a column needs in order to serve in `role`.
     pub fn of(role: Role) -> Self {
         match role {
             Role::Numeric => Self::Number,
@@ -38,18 +35,18 @@ impl Wanted {
         }
     }
 
-    /// Whether such a column's notation says anything of the others'.
+    /// Whether such a column counts as evidence of the file's number and date notation.
     pub fn may_vote(self) -> bool {
         !matches!(self, Self::Spelling | Self::Name)
     }
 }
 
-/// All that is needed of one column.
+/// What the caller needs of one column.
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
-    /// What the model needs.
+    /// The type that the model needs.
     pub wanted: Wanted,
-    /// Whether it is also to be written out again, as it came.
+    /// Whether the column is also copied to the output, unchanged.
     pub is_kept: bool,
 }
 
@@ -60,18 +57,18 @@ impl Want {
 }
 
 impl From<Wanted> for Want {
-    fn from(wanted: Wanted) -> Self {
-        Self { wanted, is_kept: false }
+    fn from(read_as: Wanted) -> Self {
+        Self { wanted: read_as, is_kept: false }
     }
 }
 
 /// How to read one file.
 pub struct Job<'a> {
-    /// What the user says of it.
+    /// The user's `--read` options.
     pub options: &'a ReadOptions,
-    /// What is needed of each column, given the names of all.
+    /// Maps the names of the file's columns to a request for each.
     pub wants: &'a (dyn Fn(&[String]) -> Vec<Want> + Sync),
-    /// The target's name, which a format that has no names gives to its labels.
+    /// The target's name. A format without column names, such as LIBSVM, gives it to its labels.
     pub target: Option<&'a str>,
     /// The columns that a model expects. In a sparse format, one that no row mentions is zero.
     pub features: &'a [&'a str],
@@ -89,13 +86,14 @@ impl Job<'_> {
         !self.features.is_empty() && self.target.is_none()
     }
 
-    /// The column with gaps for the cells that the user calls missing, in a format that has types.
-    pub(super) fn without_missing(&self, column: Column<'static>) -> Column<'static> {
+    /// Replaces the values that the user declared as missing, in a format that has typed columns.
+    pub(super) fn mask_missing(&self, column: Column<'static>) -> Column<'static> {
         let words = &self.options.missing;
         if words.is_empty() {
             return column;
         }
-        let numbers: Vec<f64> = words.iter().filter_map(|w| plain_value(w)?.number()).collect();
+        let numbers: Vec<f64> =
+            words.iter().filter_map(|word| plain_value(word)?.number()).collect();
         let is_missing = |cell: Value<'_>| match cell {
             Value::Text(text) => words.iter().any(|word| word == text.trim()),
             Value::Bool(_) => false,
@@ -112,41 +110,20 @@ impl Job<'_> {
         }
     }
 
-    /// An Arrow array as the column that is wanted.
+    /// Converts an Arrow array to a column, as `request` asks.
     pub(super) fn column(
         &self,
         name: &str,
         array: &ArrayRef,
-        want: Want,
+        request: Want,
     ) -> Result<Column<'static>> {
-        let gaps = || Column::gaps(name, array.len());
-        match want.wanted {
-            Wanted::Name if want.is_kept => {
-                Ok(arrow::column(name, array).unwrap_or_else(|_| gaps()))
+        let all_missing = || Column::gaps(name, array.len());
+        match request.wanted {
+            Wanted::Name if request.is_kept => {
+                Ok(arrow::column(name, array).unwrap_or_else(|_| all_missing()))
             }
-            Wanted::Name => Ok(gaps()),
-            _ => arrow::column(name, array).map(|column| self.without_missing(column)),
+            Wanted::Name => Ok(all_missing()),
+            _ => arrow::column(name, array).map(|column| self.mask_missing(column)),
         }
-    }
-}
-
-/// A column as an Arrow or Parquet file had it.
-#[derive(Clone, Debug)]
-pub struct Original {
-    pub(crate) field: FieldRef,
-    pub(crate) array: ArrayRef,
-}
-
-/// Some rows of a file.
-pub struct Batch {
-    /// Their cells.
-    pub table: Table<'static>,
-    /// The kept columns by name, if the format has Arrow's types.
-    pub originals: HashMap<String, Original>,
-}
-
-impl From<Table<'static>> for Batch {
-    fn from(table: Table<'static>) -> Self {
-        Self { table, originals: HashMap::new() }
     }
 }

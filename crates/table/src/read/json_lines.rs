@@ -1,4 +1,4 @@
-//! JSON Lines: an object on each line. A key that a line lacks is a gap.
+//! JSON Lines: an object on each line. A key that a line lacks is a missing value.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -8,15 +8,17 @@ use serde_json::{Map, Value as Json};
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Result};
 
-use super::text::{Lines, Text};
-use super::{Batch, Dialect, Job, Reader, Wanted, limits, room};
+use super::reader::Reader;
+use super::text::{Text, TextBatch};
+use super::{Batch, Dialect, Job, Wanted, limits, memory};
 use crate::spelling::{Reading, loose};
 use crate::{Column, ColumnBuilder, Label, Storage, Table, Value};
 
-/// Python writes these although JSON lacks them. Each is replaced by what reads as the same cell.
+/// Tokens that Python writes although JSON lacks them, each with its standard replacement.
 const EXTENSIONS: [(&str, &str); 3] =
     [("NaN", "null"), ("-Infinity", "\"-inf\""), ("Infinity", "\"inf\"")];
 
+/// Whether a file that starts with `sample` is JSON Lines. Fails if it is one JSON array.
 pub(super) fn recognises(sample: &str) -> Result<bool> {
     let comments = sample.split_inclusive('\n').take_while(|line| is_comment(line.trim_start()));
     let sample = sample[comments.map(str::len).sum()..].trim_start();
@@ -35,13 +37,13 @@ fn is_comment(line: &str) -> bool {
     line.starts_with("//") || line.starts_with('#')
 }
 
-pub(super) struct JsonLines {
+pub(super) struct JsonLinesReader {
     text: Text,
     has_ended: bool,
     /// The keys so far, in the order in which they first appeared.
     names: IndexSet<String>,
     /// A model's features that are among `names` although no line has had them yet.
-    awaited: Vec<String>,
+    unseen_features: Vec<String>,
 }
 
 /// The columns of some lines.
@@ -52,13 +54,13 @@ struct Piece {
     nested: HashMap<String, usize>,
 }
 
-impl JsonLines {
+impl JsonLinesReader {
     pub fn new(text: Text) -> Self {
-        Self { text, has_ended: false, names: IndexSet::new(), awaited: Vec::new() }
+        Self { text, has_ended: false, names: IndexSet::new(), unseen_features: Vec::new() }
     }
 }
 
-impl Reader for JsonLines {
+impl Reader for JsonLinesReader {
     fn next(
         &mut self,
         job: &Job<'_>,
@@ -68,19 +70,20 @@ impl Reader for JsonLines {
         if self.has_ended {
             return Ok(None);
         }
-        let lines = self.text.next(room::batch_bytes(job.batch_bytes(), 0)?, None, context)?;
+        let lines = self.text.next(memory::batch_bytes(job.batch_bytes(), 0)?, None, context)?;
         self.has_ended = lines.is_last;
         let pieces = context.map(lines.pieces.clone(), |piece, _| parse(&lines, piece))?;
         let mut pieces = pieces.into_iter().collect::<Result<Vec<_>>>()?;
         self.names.extend(pieces.iter().flat_map(|piece| piece.columns.keys().cloned()));
-        self.awaited.retain(|name| pieces.iter().all(|piece| !piece.columns.contains_key(name)));
+        self.unseen_features
+            .retain(|name| pieces.iter().all(|piece| !piece.columns.contains_key(name)));
         if !lines.is_last {
             let seen: HashSet<String> = self.names.iter().map(|name| loose(name)).collect();
             let absent = job.features.iter().filter(|name| !seen.contains(&loose(name)));
-            self.awaited.extend(absent.map(|name| name.to_string()));
-            self.names.extend(self.awaited.iter().cloned());
-        } else if !self.awaited.is_empty() {
-            let keys = listed(&self.awaited);
+            self.unseen_features.extend(absent.map(|name| name.to_string()));
+            self.names.extend(self.unseen_features.iter().cloned());
+        } else if !self.unseen_features.is_empty() {
+            let keys = listed(&self.unseen_features);
             return Err(Error::data(format!(
                 "no line has the key {keys}, which the model needs. Add it; null is a gap"
             )));
@@ -89,9 +92,9 @@ impl Reader for JsonLines {
         let names: Vec<String> = self.names.iter().cloned().collect();
         let rows = pieces.iter().map(|piece| piece.rows).sum();
         let mut table = Table::of_length(rows);
-        for (name, want) in names.iter().zip((job.wants)(&names)) {
+        for (name, request) in names.iter().zip((job.wants)(&names)) {
             context.check()?;
-            if !want.needs_cells() {
+            if !request.needs_cells() {
                 table.push(Column::gaps(name, rows))?;
                 continue;
             }
@@ -109,10 +112,10 @@ impl Reader for JsonLines {
                 builder.push(chunk.unwrap_or_else(|| Column::gaps(name, piece.rows)))?;
             }
             let column = builder.finish()?;
-            table.push(if want.wanted == Wanted::Name {
+            table.push(if request.wanted == Wanted::Name {
                 column
             } else {
-                job.without_missing(column)
+                job.mask_missing(column)
             })?;
         }
         Ok(Some(table.into()))
@@ -124,12 +127,12 @@ impl Reader for JsonLines {
     }
 }
 
-fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Piece> {
+fn parse(lines: &TextBatch<'_>, piece: Range<usize>) -> Result<Piece> {
     let mut cells: IndexMap<String, Vec<Option<Label>>> = IndexMap::new();
     let mut rows = 0;
     let mut nested = HashMap::new();
-    for (offset, line) in lines.of_piece(piece).filter(|(_, line)| !is_comment(line)) {
-        let object = object(line).map_err(|error| {
+    for (offset, line) in lines.piece_lines(piece).filter(|(_, line)| !is_comment(line)) {
+        let object = parse_object(line).map_err(|error| {
             let cause = error.to_string();
             Error::data(format!(
                 "line {} is not a JSON object ({} at character {}). Give one whole object on each \
@@ -168,12 +171,12 @@ fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Piece> {
     Ok(Piece { rows, columns: cells.into_iter().map(column).collect(), nested })
 }
 
-fn object(line: &str) -> serde_json::Result<Map<String, Json>> {
+fn parse_object(line: &str) -> serde_json::Result<Map<String, Json>> {
     let may_be_rounded =
         |cell: &Json| cell.as_f64().is_some_and(|number| number >= u64::MAX as f64);
     match serde_json::from_str::<Map<String, Json>>(line) {
         Ok(object) if !object.values().any(may_be_rounded) => Ok(object),
-        _ => serde_json::from_str(&standard(line)),
+        _ => serde_json::from_str(&to_standard_json(line)),
     }
 }
 
@@ -188,7 +191,7 @@ fn with_quoted_codes(part: &str) -> String {
 }
 
 /// The line with [`EXTENSIONS`] replaced, and long codes in quotes, outside its strings.
-fn standard(line: &str) -> String {
+fn to_standard_json(line: &str) -> String {
     let mut standard = String::new();
     let mut is_in_string = false;
     for part in line.split_inclusive('"') {

@@ -5,28 +5,31 @@ use std::ops::Range;
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
 
-use super::text::{Lines, Text};
-use super::{Batch, Dialect, Job, Reader, limits, room};
+use super::reader::Reader;
+use super::text::{Text, TextBatch};
+use super::{Batch, Dialect, Job, limits, memory};
 use crate::spelling::{Reading, plain_value};
 use crate::{Column, SparseMatrix, Storage, Table, Value};
 
 const LABEL: &str = "label";
 const QUERY: &str = "qid";
 const LINES_TO_RECOGNISE: usize = 1000;
-/// What a matrix takes once it is stored by column.
+/// The memory that a matrix takes once it is stored by column.
 const BYTES_PER_CELL: usize = 16;
 const BYTES_PER_COLUMN: usize = 256;
 
-/// The first line that is more than a label decides, so a fault in a later one is reported as such.
+/// Whether a file that starts with `sample` is LIBSVM. Only the first line that has more than a
+/// label decides, so that an error in a later line is reported as a LIBSVM error.
 pub(super) fn recognises(sample: &str) -> bool {
-    let mut lines = sample.split(['\n', '\r']).map(content).take(LINES_TO_RECOGNISE);
+    let mut lines = sample.split(['\n', '\r']).map(strip_comment).take(LINES_TO_RECOGNISE);
     lines.find(|line| plain_value(line).is_none()).is_some_and(|line| {
         let start: Vec<&str> = line.split_ascii_whitespace().take(2).collect();
-        Entries::default().push(&start.join(" ")).is_ok()
+        SparseRows::default().push(&start.join(" ")).is_ok()
     })
 }
 
-fn content(line: &str) -> &str {
+/// A line without its comment.
+fn strip_comment(line: &str) -> &str {
     line.split('#').next().unwrap_or_default().trim()
 }
 
@@ -35,8 +38,9 @@ fn index_of(name: &str) -> Option<usize> {
     name.strip_prefix('x')?.parse().ok()
 }
 
+/// Parsed lines, in compressed sparse row form.
 #[derive(Default)]
-struct Entries {
+struct SparseRows {
     labels: Vec<Value<'static>>,
     queries: Vec<Value<'static>>,
     /// For each row, how many cells it has.
@@ -45,8 +49,8 @@ struct Entries {
     values: Vec<f64>,
 }
 
-impl Entries {
-    /// Adds a line, or gives the word that is wrong in it.
+impl SparseRows {
+    /// Adds a line, or returns the token that cannot be parsed.
     fn push<'l>(&mut self, line: &'l str) -> Result<(), &'l str> {
         let mut words = line.split_ascii_whitespace().peekable();
         // Rows that are to be predicted may have no label.
@@ -66,10 +70,12 @@ impl Entries {
         Ok(())
     }
 
-    fn parse(lines: &Lines<'_>, piece: Range<usize>) -> Result<Self> {
-        let mut entries = Self::default();
-        for (offset, line) in lines.of_piece(piece).filter(|(_, line)| !content(line).is_empty()) {
-            entries.push(content(line)).map_err(|word| {
+    fn parse(lines: &TextBatch<'_>, piece: Range<usize>) -> Result<Self> {
+        let mut rows = Self::default();
+        for (offset, line) in
+            lines.piece_lines(piece).filter(|(_, line)| !strip_comment(line).is_empty())
+        {
+            rows.push(strip_comment(line)).map_err(|word| {
                 Error::data(format!(
                     "line {}: {} is neither a numeric label nor index:value. Write each line as \
                      in \"1 3:0.5 7:2\"",
@@ -78,62 +84,65 @@ impl Entries {
                 ))
             })?;
         }
-        Ok(entries)
+        Ok(rows)
     }
 
-    fn append(&mut self, more: Self) {
-        self.labels.extend(more.labels);
-        self.queries.extend(more.queries);
-        self.lengths.extend(more.lengths);
-        self.indices.extend(more.indices);
-        self.values.extend(more.values);
+    fn append(&mut self, other: Self) {
+        self.labels.extend(other.labels);
+        self.queries.extend(other.queries);
+        self.lengths.extend(other.lengths);
+        self.indices.extend(other.indices);
+        self.values.extend(other.values);
     }
 }
 
-pub(super) struct Libsvm {
+pub(super) struct LibsvmReader {
     text: Text,
     has_ended: bool,
     /// Whether any row so far had the index 0, which files that count from 1 lack.
-    has_zero: bool,
+    has_index_zero: bool,
 }
 
-impl Libsvm {
+impl LibsvmReader {
     pub fn new(text: Text) -> Self {
-        Self { text, has_ended: false, has_zero: false }
+        Self { text, has_ended: false, has_index_zero: false }
     }
 
-    fn read(&mut self, entries: &mut Entries, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
-        // Four cells grow as much as a row of another format, and so does each of its two labels.
-        let held_rows = 2 * entries.labels.len() + entries.values.len() / 4;
-        let batch_bytes = room::batch_bytes(job.batch_bytes(), held_rows)?;
+    fn read(&mut self, rows: &mut SparseRows, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
+        // For the memory estimate, four cells count as one row, as do a label and a query each.
+        let held_rows = 2 * rows.labels.len() + rows.values.len() / 4;
+        let batch_bytes = memory::batch_bytes(job.batch_bytes(), held_rows)?;
         let lines = self.text.next(batch_bytes, None, context)?;
         self.has_ended = lines.is_last;
-        for piece in context.map(lines.pieces.clone(), |piece, _| Entries::parse(&lines, piece))? {
+        for piece in
+            context.map(lines.pieces.clone(), |piece, _| SparseRows::parse(&lines, piece))?
+        {
             let piece = piece?;
             limits::check_columns(piece.indices.iter().max().map_or(0, |&last| last as usize))?;
-            self.has_zero |= piece.indices.contains(&0);
-            entries.append(piece);
+            self.has_index_zero |= piece.indices.contains(&0);
+            rows.append(piece);
         }
         Ok(())
     }
 
     fn table(
         &self,
-        entries: Entries,
+        rows: SparseRows,
         job: &Job<'_>,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
-        let Entries { labels, queries, lengths, indices, values } = entries;
-        let found = indices.iter().max().map_or(0, |&last| last as usize + 1);
+        let SparseRows { labels, queries, lengths, indices, values } = rows;
+        let file_width = indices.iter().max().map_or(0, |&last| last as usize + 1);
         let expected = || job.features.iter().filter_map(|name| index_of(name));
-        let needed = expected().max().map_or(0, |last| last + 1).min(limits::COLUMNS + 1);
+        let model_width = expected().max().map_or(0, |last| last + 1).min(limits::MAX_COLUMNS + 1);
         let needs_zero = expected().any(|index| index == 0);
         let is_shifted = match needs_zero {
-            true => !self.has_zero && found == needed + 1,
-            false => self.has_zero && found + 1 == needed,
+            true => !self.has_index_zero && file_width == model_width + 1,
+            false => self.has_index_zero && file_width + 1 == model_width,
         };
         if is_shifted {
-            let [file, model] = [!self.has_zero, !needs_zero].map(u8::from);
+            let file = u8::from(!self.has_index_zero);
+            let model = u8::from(!needs_zero);
             return Err(Error::data(format!(
                 "the file counts its columns from {file}, but the model counts them from \
                  {model}. Write it with indices from {model}"
@@ -142,8 +151,8 @@ impl Libsvm {
         let ends =
             lengths.iter().scan(0, |end, length| Some(*end + length).inspect(|&next| *end = next));
         let offsets: Vec<usize> = [0].into_iter().chain(ends).collect();
-        let width = found.max(needed);
-        room::check(values.len() * BYTES_PER_CELL + width * BYTES_PER_COLUMN, labels.len())?;
+        let width = file_width.max(model_width);
+        memory::check(values.len() * BYTES_PER_CELL + width * BYTES_PER_COLUMN, labels.len())?;
         let matrix = SparseMatrix::from_rows(width, &offsets, &indices, &values, context)?;
         let cells = matrix.into_columns((0..width).map(|index| format!("x{index}")));
 
@@ -151,12 +160,12 @@ impl Libsvm {
         let labels = Column::values(job.target.filter(is_free).unwrap_or(LABEL), labels);
         let has_queries = queries.iter().any(|query| *query != Value::Missing);
         let queries = has_queries.then(|| Column::values(QUERY, queries));
-        let cells = cells.into_iter().skip(usize::from(!self.has_zero && !needs_zero));
+        let cells = cells.into_iter().skip(usize::from(!self.has_index_zero && !needs_zero));
         Table::new([labels].into_iter().chain(queries).chain(cells))
     }
 }
 
-impl Reader for Libsvm {
+impl Reader for LibsvmReader {
     fn next(
         &mut self,
         job: &Job<'_>,
@@ -166,9 +175,9 @@ impl Reader for Libsvm {
         if self.has_ended {
             return Ok(None);
         }
-        let mut entries = Entries::default();
-        self.read(&mut entries, job, context)?;
-        self.table(entries, job, context).map(|table| Some(table.into()))
+        let mut rows = SparseRows::default();
+        self.read(&mut rows, job, context)?;
+        self.table(rows, job, context).map(|table| Some(table.into()))
     }
 
     fn whole(
@@ -178,11 +187,11 @@ impl Reader for Libsvm {
         _: &mut Reading,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
-        let mut entries = Entries::default();
+        let mut rows = SparseRows::default();
         while !self.has_ended {
-            self.read(&mut entries, job, context)?;
+            self.read(&mut rows, job, context)?;
         }
-        self.table(entries, job, context)
+        self.table(rows, job, context)
     }
 
     fn describe(&self, dialect: &mut Dialect) {

@@ -1,9 +1,12 @@
+//! The keys of `--read`, which override what is detected about a file.
+
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Note, Result};
 
+use super::summary_words::may_label_summary;
 use crate::spelling::{DateOrder, Decimal, Kind, Notation};
 
 const KEYS: [&str; 10] = [
@@ -18,9 +21,9 @@ const KEYS: [&str; 10] = [
     "date_order",
     "missing",
 ];
-const MOST_FOOTER_ROWS: usize = 100;
+const MAX_FOOTER_ROWS: usize = 100;
 
-/// What stands before a quote inside a quoted cell.
+/// The character that escapes a quote inside a quoted cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Escape {
@@ -36,7 +39,7 @@ pub(super) enum SummaryRows {
     Drop,
 }
 
-/// What cannot be detected about a table: the keys of `--read`. By default all is detected.
+/// How to read a table: the keys of `--read`. Whatever is not set is detected from the file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct ReadOptions {
@@ -65,19 +68,20 @@ impl ReadOptions {
     /// # Errors
     /// If there is no such key, or the value does not suit it.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let refuse =
-            |wanted: &str| Error::parameter(format!("{key} is {}. Give {wanted}", quoted(value)));
+        let refuse = |expected: &str| {
+            Error::parameter(format!("{key} is {}. Give {expected}", quoted(value)))
+        };
         let word = value.trim().to_lowercase();
         match key {
             "sheet" => self.sheet = Some(value.to_owned()),
             "header_row" => {
-                let wanted = "the number of the line that has the names, or 0 if none has";
-                self.header_row = Some(word.parse().map_err(|_| refuse(wanted))?);
+                let expected = "the number of the line that has the names, or 0 if none has";
+                self.header_row = Some(word.parse().map_err(|_| refuse(expected))?);
             }
             "footer_rows" => {
-                let rows = word.parse().ok().filter(|&rows| rows <= MOST_FOOTER_ROWS);
-                let wanted = format!("a number of rows to leave out, up to {MOST_FOOTER_ROWS}");
-                self.footer_rows = Some(rows.ok_or_else(|| refuse(&wanted))?);
+                let rows = word.parse().ok().filter(|&rows| rows <= MAX_FOOTER_ROWS);
+                let expected = format!("a number of rows to leave out, up to {MAX_FOOTER_ROWS}");
+                self.footer_rows = Some(rows.ok_or_else(|| refuse(&expected))?);
             }
             "delimiter" => {
                 self.delimiter = Some(match value.as_bytes() {
@@ -108,23 +112,23 @@ impl ReadOptions {
                 });
             }
             "encoding" => {
-                let wanted = "a name such as utf-8, utf-16, windows-1252 or shift_jis";
-                let spellings = [word.replace("-sig", ""), word.replace(['-', '_'], "")];
+                let expected = "a name such as utf-8, utf-16, windows-1252 or shift_jis";
+                let aliases = [word.replace("-sig", ""), word.replace(['-', '_'], "")];
                 let find = |name: &String| Encoding::for_label_no_replacement(name.as_bytes());
-                let encoding = spellings.iter().find_map(find).ok_or_else(|| refuse(wanted))?;
+                let encoding = aliases.iter().find_map(find).ok_or_else(|| refuse(expected))?;
                 self.encoding = Some(encoding.name().to_owned());
             }
             "date_order" => {
                 let order = DateOrder::deserialize(Value::from(word));
                 self.date_order = Some(order.map_err(|_| refuse("dmy, mdy or ymd"))?);
             }
-            // The comma of a number such as `-99,9` divides nothing.
+            // A number such as `-99,9` is one value, although it has a comma.
             "missing" if Kind::Number.spelled(value).is_some() => self.add_missing([value]),
             "missing" => self.add_missing(value.split(',')),
             _ => {
-                let cure = suggestion(key, KEYS);
+                let hint = suggestion(key, KEYS);
                 let key = quoted(key);
-                return Err(Error::parameter(format!("there is no key {key} for reading. {cure}")));
+                return Err(Error::parameter(format!("there is no key {key} for reading. {hint}")));
             }
         }
         Ok(())
@@ -137,7 +141,8 @@ impl ReadOptions {
         Notation { decimal: self.decimal, date_order: self.date_order, ..Notation::default() }
     }
 
-    /// A note of the keys that mean nothing in `format`. Another table of the run may need them.
+    /// A note that lists the keys which have no effect on `format`. They are no error, since
+    /// another table of the same run may need them.
     pub(super) fn ignored_by(&self, format: &str) -> Option<Note> {
         let has_sheets = matches!(format, "xlsx" | "xlsb" | "xls" | "ods");
         let has_rows = has_sheets || format == "csv";
@@ -148,7 +153,8 @@ impl ReadOptions {
             ("summary_rows", self.summary_rows.is_some() && !has_rows),
             ("escape", self.escape.is_some() && format != "csv"),
         ];
-        let keys: Vec<_> = ignored.iter().filter(|key| key.1).map(|key| key.0).collect();
+        let keys: Vec<_> =
+            ignored.into_iter().filter_map(|(key, is_ignored)| is_ignored.then_some(key)).collect();
         let message = format!(
             "a {format} file has no use for {}, so that changed nothing",
             keys.join(" or ")
@@ -162,7 +168,7 @@ impl ReadOptions {
 
     /// Keeps the rows that have one of a model's `levels`, such as `Total`, from being left out.
     pub fn add_known_levels<'l>(&mut self, levels: impl IntoIterator<Item = &'l String>) {
-        let labels = levels.into_iter().filter(|level| super::csv::may_label_summary(level));
+        let labels = levels.into_iter().filter(|level| may_label_summary(level));
         self.known_levels.extend(labels.cloned());
     }
 

@@ -10,7 +10,8 @@
 use std::collections::HashSet;
 use std::hash::Hash;
 
-use crate::spelling::{self, Kind};
+use super::delimited::is_value;
+use crate::spelling;
 
 const MAX_LEVELS: usize = 5;
 
@@ -52,7 +53,10 @@ fn detect_at(rows: &[Vec<&str>], first_row: usize, header: usize) -> Option<Dete
         empty_cells => 1 + empty_cells,
     };
     let groups = &top[index_width..];
-    if groups.is_empty() || groups.contains(&"") || rows.iter().take(3).any(|r| r.len() != width) {
+    if groups.is_empty()
+        || groups.contains(&"")
+        || rows.iter().take(3).any(|row| row.len() != width)
+    {
         return None;
     }
 
@@ -159,9 +163,4 @@ fn are_distinct<T: Hash + Eq>(items: impl IntoIterator<Item = T>) -> bool {
 
 fn filled(cells: &[&str]) -> usize {
     cells.iter().filter(|cell| !cell.is_empty()).count()
-}
-
-/// Whether a cell is a number or a date.
-fn is_value(cell: &str) -> bool {
-    Kind::ALL.iter().any(|kind| kind.spelled(cell).is_some())
 }

@@ -1,4 +1,4 @@
-//! A text file as batches of UTF-8, each cut into pieces of whole rows.
+//! Decodes a text file into batches of UTF-8, each cut into pieces of whole rows.
 
 use std::ops::Range;
 
@@ -8,34 +8,35 @@ use tabmill_base::text::grouped;
 use tabmill_base::{Context, Error, Result};
 
 use super::bytes::{Stream, read_block};
-use super::csv::{Rows, Syntax, detect_escape, row_end};
-use super::limits::LINE_BYTES;
+use super::delimited::{Rows, Syntax, detect_escape, row_end};
+use super::limits::MAX_LINE_BYTES;
+use super::memory;
 use super::options::Escape;
-use super::room;
 
 const SAMPLE_BYTES: Range<usize> = 1 << 18..1 << 22;
-const FEWEST_BATCH_BYTES: usize = 1 << 16;
-/// A piece and its cells should fit a core's own cache.
+const MIN_BATCH_BYTES: usize = 1 << 16;
+/// A piece and its parsed cells should fit in one core's private cache.
 const PIECE_BYTES: usize = 1 << 18;
 
 pub(super) struct Text {
     stream: Stream,
     block: Vec<u8>,
     decoder: Decoder,
-    /// One block. It is not decoded into `buffer`, since the decoder touches all the room it is given.
+    /// One decoded block. The decoder touches all the spare capacity of its output, so it does not
+    /// write straight into the much larger `buffer`.
     decoded: String,
-    /// `None` until the text shows it.
+    /// `None` until a `\"` in the text decides it.
     pub escape: Option<Escape>,
     has_ended: bool,
     buffer: String,
-    /// The start of `buffer` that has been handed out.
-    used: usize,
+    /// The length of the prefix of `buffer` that has been returned already.
+    consumed: usize,
     bytes_before: usize,
     lines_before: usize,
 }
 
-/// Some whole rows.
-pub(super) struct Lines<'t> {
+/// A batch of whole rows.
+pub(super) struct TextBatch<'t> {
     pub text: &'t str,
     pub pieces: Vec<Range<usize>>,
     pub is_last: bool,
@@ -45,9 +46,9 @@ pub(super) struct Lines<'t> {
     has_backslashes: bool,
 }
 
-impl<'t> Lines<'t> {
-    /// The top of a file.
-    pub fn of_sample(text: &'t str, has_backslashes: bool) -> Self {
+impl<'t> TextBatch<'t> {
+    /// Wraps the sample from the start of a file.
+    pub fn from_sample(text: &'t str, has_backslashes: bool) -> Self {
         let pieces = Vec::new();
         Self { text, pieces, is_last: false, bytes_before: 0, lines_before: 0, has_backslashes }
     }
@@ -58,22 +59,24 @@ impl<'t> Lines<'t> {
         Rows::new(&self.text[..span.end], span.start, syntax)
     }
 
-    /// The number in the file of the line that has the byte at `offset`.
+    /// The file's line number, from 1, for the byte at `offset`.
     pub fn line(&self, offset: usize) -> usize {
         self.lines_before + line_ends(&self.text[..offset]) + 1
     }
 
     /// The lines of one piece that are not blank, each with its offset.
-    pub fn of_piece(&self, piece: Range<usize>) -> impl Iterator<Item = (usize, &str)> {
+    pub fn piece_lines(&self, piece: Range<usize>) -> impl Iterator<Item = (usize, &str)> {
         let lines = self.text[piece].split(['\n', '\r']).map(str::trim);
         let offset = |line: &str| line.as_ptr() as usize - self.text.as_ptr() as usize;
         lines.filter(|line| !line.is_empty()).map(move |line| (offset(line), line))
     }
 }
 
+/// Counts the line ends of any style in `text`.
 pub(super) fn line_ends(text: &str) -> usize {
     let bytes = text.as_bytes();
-    let lone_returns = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n'));
+    let lone_returns =
+        memchr_iter(b'\r', bytes).filter(|&offset| bytes.get(offset + 1) != Some(&b'\n'));
     memchr_iter(b'\n', bytes).count() + lone_returns.count()
 }
 
@@ -93,7 +96,7 @@ impl Text {
             escape: None,
             has_ended: false,
             buffer: String::new(),
-            used: 0,
+            consumed: 0,
             bytes_before: 0,
             lines_before: 0,
         }
@@ -104,7 +107,8 @@ impl Text {
         self.decoder.encoding().name()
     }
 
-    /// The top of the file, with `lines` lines unless they are very long, and whether that is all.
+    /// Returns the start of the file, with at least `lines` lines unless they are very long, and
+    /// whether that is the whole file.
     pub fn sample(&mut self, lines: usize, context: &Context<'_>) -> Result<(&str, bool)> {
         let mut bytes = SAMPLE_BYTES.start;
         loop {
@@ -113,44 +117,44 @@ impl Text {
             if self.has_ended || found >= lines || (found > 2 && bytes >= SAMPLE_BYTES.end) {
                 return Ok((&self.buffer, self.has_ended));
             }
-            if bytes > LINE_BYTES * (found + 1) {
+            if bytes > MAX_LINE_BYTES * (found + 1) {
                 return Err(self.too_long(self.buffer.len()));
             }
-            bytes += bytes.min(LINE_BYTES / 4);
+            bytes += bytes.min(MAX_LINE_BYTES / 4);
         }
     }
 
-    /// Leaves out the first bytes.
+    /// Skips the first `bytes` of the decoded text.
     pub fn skip(&mut self, bytes: usize, context: &Context<'_>) -> Result<()> {
         self.fill(bytes, context)?;
-        self.used = self.buffer.floor_char_boundary(bytes);
+        self.consumed = self.buffer.floor_char_boundary(bytes);
         Ok(())
     }
 
     /// The next batch, of about `bytes`. With a `delimiter`, a line may end inside a quoted cell.
-    /// The last batch has at least a whole piece, so that the foot of a table is all in it.
+    /// The last batch has at least one whole piece, so that it holds all of a table's footer.
     pub fn next(
         &mut self,
         bytes: usize,
         delimiter: Option<u8>,
         context: &Context<'_>,
-    ) -> Result<Lines<'_>> {
-        self.lines_before += line_ends(&self.buffer[..self.used]);
-        self.bytes_before += self.used;
-        self.buffer.drain(..self.used);
-        let bytes = bytes.max(FEWEST_BATCH_BYTES);
+    ) -> Result<TextBatch<'_>> {
+        self.lines_before += line_ends(&self.buffer[..self.consumed]);
+        self.bytes_before += self.consumed;
+        self.buffer.drain(..self.consumed);
+        let bytes = bytes.max(MIN_BATCH_BYTES);
         let piece_bytes = PIECE_BYTES.min(bytes / 4);
-        let mut reach = bytes;
+        let mut limit = bytes;
         let mut pieces = Vec::new();
         let mut start = 0;
         let is_last = loop {
-            self.fill(reach, context)?;
+            self.fill(limit, context)?;
             if self.escape.is_none() && delimiter.is_some() {
                 self.escape = detect_escape(&self.buffer, delimiter);
             }
             let has_backslashes = self.escape == Some(Escape::Backslash);
             let syntax = delimiter.map(|delimiter| Syntax { delimiter, has_backslashes });
-            let text = &self.buffer.as_bytes()[..reach.min(self.buffer.len())];
+            let text = &self.buffer.as_bytes()[..limit.min(self.buffer.len())];
             // The last byte may be half of a line end.
             let cut = |start| row_end(text, start, piece_bytes, syntax);
             while let Some(end) = cut(start).filter(|&end| end < text.len()) {
@@ -158,7 +162,7 @@ impl Text {
             }
             let is_last = self.has_ended && text.len() == self.buffer.len();
             let rest = start..text.len();
-            let is_long = |piece: &&Range<usize>| piece.len() > LINE_BYTES + piece_bytes;
+            let is_long = |piece: &&Range<usize>| piece.len() > MAX_LINE_BYTES + piece_bytes;
             if let Some(long) = pieces.iter().chain([&rest]).find(is_long) {
                 let rows = |&start: &usize| row_end(&text[..long.end - 2], start, 0, syntax);
                 let last_row = std::iter::successors(Some(long.start), rows).last();
@@ -172,11 +176,11 @@ impl Text {
                 pieces.pop();
                 break false;
             }
-            reach += reach.min(LINE_BYTES / 4);
+            limit += limit.min(MAX_LINE_BYTES / 4);
         };
-        self.used = pieces.last().map_or(0, |piece| piece.end);
-        let text = &self.buffer[..self.used];
-        Ok(Lines {
+        self.consumed = pieces.last().map_or(0, |piece| piece.end);
+        let text = &self.buffer[..self.consumed];
+        Ok(TextBatch {
             text,
             pieces,
             is_last,
@@ -195,7 +199,7 @@ impl Text {
             "line {} is longer than the limit of {} bytes. Check that this is a table, and that \
              every quote is closed",
             self.line(offset),
-            grouped(LINE_BYTES)
+            grouped(MAX_LINE_BYTES)
         ))
     }
 
@@ -214,7 +218,7 @@ impl Text {
         decoded
             .reserve(decoder.max_utf8_buffer_length_without_replacement(block.len()).unwrap_or(0));
         let (outcome, _) = decoder.decode_to_string_without_replacement(block, decoded, *has_ended);
-        buffer.try_reserve(decoded.len()).map_err(|_| room::exhausted())?;
+        buffer.try_reserve(decoded.len()).map_err(|_| memory::exhausted())?;
         buffer.push_str(decoded);
         if outcome == DecoderResult::InputEmpty {
             return Ok(());

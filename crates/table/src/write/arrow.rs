@@ -20,7 +20,7 @@ use super::cells::cell;
 use crate::read::{Batch, arrow};
 use crate::{Column, Data, Value};
 
-/// The writer holds a row group until it is complete.
+/// Caps the size of a row group, which the writer holds in memory until it is complete.
 const ROW_GROUP_BYTES: usize = 64 << 20;
 const ROWS_PER_WRITE: usize = 1 << 16;
 
@@ -40,36 +40,38 @@ pub(super) fn write(
     if as_parquet {
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let mut writer =
-            ArrowWriter::try_new(out, schema.clone(), Some(properties)).map_err(of_parquet)?;
+            ArrowWriter::try_new(out, schema.clone(), Some(properties)).map_err(parquet_error)?;
         for batch in batches {
             let batch = batch?;
             for start in (0..batch.num_rows()).step_by(ROWS_PER_WRITE) {
                 let length = ROWS_PER_WRITE.min(batch.num_rows() - start);
-                writer.write(&batch.slice(start, length)).map_err(of_parquet)?;
+                writer.write(&batch.slice(start, length)).map_err(parquet_error)?;
                 if writer.memory_size() > ROW_GROUP_BYTES {
-                    writer.flush().map_err(of_parquet)?;
+                    writer.flush().map_err(parquet_error)?;
                 }
             }
         }
-        writer.close().map_err(of_parquet)?;
+        writer.close().map_err(parquet_error)?;
     } else {
-        let mut writer = FileWriter::try_new(out, &schema).map_err(of_arrow)?;
+        let mut writer = FileWriter::try_new(out, &schema).map_err(arrow_error)?;
         for batch in batches {
-            writer.write(&batch?).map_err(of_arrow)?;
+            writer.write(&batch?).map_err(arrow_error)?;
         }
-        writer.finish().map_err(of_arrow)?;
+        writer.finish().map_err(arrow_error)?;
     }
     Ok(rows)
 }
 
-fn of_parquet(error: ParquetError) -> io::Error {
+fn parquet_error(error: ParquetError) -> io::Error {
     match error {
-        ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |own| *own),
+        ParquetError::External(cause) => {
+            cause.downcast().map_or_else(io::Error::other, |io_error| *io_error)
+        }
         other => unwritable(other),
     }
 }
 
-fn of_arrow(error: ArrowError) -> io::Error {
+fn arrow_error(error: ArrowError) -> io::Error {
     if let ArrowError::IoError(_, cause) = error { cause } else { unwritable(error) }
 }
 
@@ -79,7 +81,7 @@ fn unwritable(cause: impl std::fmt::Display) -> io::Error {
     )))
 }
 
-/// The batch in the types of `schema`, or of its own cells if it is the first.
+/// Converts a batch to the types of `schema`. The first batch has none, and decides the types.
 fn record_batch(
     batch: &Batch,
     schema: Option<&SchemaRef>,
@@ -89,12 +91,12 @@ fn record_batch(
     let mut arrays = Vec::new();
     for (position, column) in batch.table.columns().iter().enumerate() {
         let earlier =
-            schema.and_then(|schema| schema.fields().get(position)).map(|f| f.data_type());
+            schema.and_then(|schema| schema.fields().get(position)).map(|field| field.data_type());
         let original = batch.originals.get(column.name());
         let array = match original {
             Some(original) if as_parquet => original.array.clone(),
-            // An IPC file has one dictionary for all batches, and these each have their own.
-            Some(original) => arrow::flat(&original.array)?,
+            // An IPC file has one dictionary for all batches, but each input batch has another.
+            Some(original) => arrow::flatten(&original.array)?,
             None => array(column, earlier),
         };
         if let Some(earlier) = earlier.filter(|&earlier| earlier != array.data_type()) {
@@ -114,37 +116,40 @@ fn record_batch(
     RecordBatch::try_new(schema, arrays).map_err(arrow::unreadable)
 }
 
-/// The `earlier` type if it holds every cell, and else the narrowest that does.
+/// Converts a column to the `earlier` type if it holds every cell, else the narrowest that does.
 fn array(column: &Column<'_>, earlier: Option<&DataType>) -> ArrayRef {
     let cells = || (0..column.len()).map(|row| cell(column, row));
-    let holds_all = |kind: &&DataType| {
+    let holds_all = |data_type: &&DataType| {
         cells().all(|cell| match cell {
             Value::Missing => true,
-            Value::Bool(_) => matches!(kind, DataType::Boolean | DataType::Utf8),
-            Value::Int(_) => matches!(kind, DataType::Int64 | DataType::Float64 | DataType::Utf8),
-            Value::Float(_) => matches!(kind, DataType::Float64 | DataType::Utf8),
-            Value::Text(_) => **kind == DataType::Utf8,
+            Value::Bool(_) => matches!(data_type, DataType::Boolean | DataType::Utf8),
+            Value::Int(_) => {
+                matches!(data_type, DataType::Int64 | DataType::Float64 | DataType::Utf8)
+            }
+            Value::Float(_) => matches!(data_type, DataType::Float64 | DataType::Utf8),
+            Value::Text(_) => **data_type == DataType::Utf8,
         })
     };
-    let kinds = [DataType::Boolean, DataType::Int64, DataType::Float64];
+    let data_types = [DataType::Boolean, DataType::Int64, DataType::Float64];
     let has_values = cells().any(|cell| cell != Value::Missing);
-    let kind = match column.data() {
+    let data_type = match column.data() {
         Data::Times(_) => Some(&DataType::Timestamp(TimeUnit::Microsecond, None)),
         Data::Numbers(_) if column.is_empty() => earlier.or(Some(&DataType::Float64)),
-        _ => earlier.into_iter().chain(kinds.iter().filter(|_| has_values)).find(holds_all),
+        _ => earlier.into_iter().chain(data_types.iter().filter(|_| has_values)).find(holds_all),
     };
     let numbers = || cells().map(|cell| cell.number().filter(|number| !number.is_nan()));
-    match kind {
+    match data_type {
         Some(DataType::Timestamp(..)) => {
-            let microseconds = numbers().map(|seconds| seconds.map(|s| (s * 1e6).round() as i64));
+            let microseconds =
+                numbers().map(|seconds| seconds.map(|seconds| (seconds * 1e6).round() as i64));
             Arc::new(microseconds.collect::<TimestampMicrosecondArray>())
         }
         Some(DataType::Boolean) => {
             Arc::new(numbers().map(|number| number.map(|n| n != 0.0)).collect::<BooleanArray>())
         }
         Some(DataType::Int64) => {
-            let whole = |cell| if let Value::Int(whole) = cell { Some(whole) } else { None };
-            Arc::new(cells().map(whole).collect::<Int64Array>())
+            let integer = |cell| if let Value::Int(integer) = cell { Some(integer) } else { None };
+            Arc::new(cells().map(integer).collect::<Int64Array>())
         }
         Some(DataType::Float64) => Arc::new(numbers().collect::<Float64Array>()),
         _ => {

@@ -1,4 +1,4 @@
-//! Cells as the text formats show them.
+//! Prepares cells for the text formats.
 
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
@@ -13,15 +13,16 @@ use crate::{Coded, Column, Data, Origin, Value, spelling};
 
 /// The columns of a batch, with dates as text and no digit added or lost.
 pub(super) fn shown(batch: Batch) -> Result<Vec<Column<'static>>> {
-    let show = |column: Column<'static>| match (batch.originals.get(column.name()), column.data()) {
-        (Some(original), _) => of_array(column.name(), &arrow::flat(&original.array)?),
-        (None, Data::Times(_)) => Ok(of_seconds(&column, spelling::iso_time)),
+    let format = |column: Column<'static>| match (batch.originals.get(column.name()), column.data())
+    {
+        (Some(original), _) => format_array(column.name(), &arrow::flatten(&original.array)?),
+        (None, Data::Times(_)) => Ok(format_times(&column, spelling::iso_time)),
         _ => Ok(column),
     };
-    batch.table.into_columns().into_iter().map(show).collect()
+    batch.table.into_columns().into_iter().map(format).collect()
 }
 
-/// One cell. An empty one of a text file is a gap.
+/// The value of one cell. An empty cell from a text file is a missing value.
 pub(super) fn cell<'c>(column: &'c Column<'_>, row: usize) -> Value<'c> {
     match (column.value(row), column.data()) {
         (Value::Text(""), Data::Coded(coded)) if coded.origin.is_file() => Value::Missing,
@@ -29,7 +30,7 @@ pub(super) fn cell<'c>(column: &'c Column<'_>, row: usize) -> Value<'c> {
     }
 }
 
-fn of_array(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
+fn format_array(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
     use DataType::*;
     let civil = |seconds: f64| {
         let instant = jiff::Timestamp::from_microsecond((seconds * 1e6).round() as i64).ok()?;
@@ -45,16 +46,16 @@ fn of_array(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
         Decimal64(..) => decimals::<Decimal64Type>(name, array),
         Decimal128(..) => decimals::<Decimal128Type>(name, array),
         Decimal256(..) => decimals::<Decimal256Type>(name, array),
-        Date32 | Date64 => {
-            of_seconds(&arrow::column(name, array)?, |s| Some(civil(s)?.date().to_string()))
-        }
-        Time32(_) | Time64(_) => {
-            of_seconds(&arrow::column(name, array)?, |s| Some(civil(s)?.time().to_string()))
-        }
+        Date32 | Date64 => format_times(&arrow::column(name, array)?, |seconds| {
+            Some(civil(seconds)?.date().to_string())
+        }),
+        Time32(_) | Time64(_) => format_times(&arrow::column(name, array)?, |seconds| {
+            Some(civil(seconds)?.time().to_string())
+        }),
         DataType::Timestamp(unit, zone) => {
             let scale = i128::from(1_000_000_000 / arrow::ticks_per_second(*unit));
             let text = |ticks: i64| instant_text(i128::from(ticks) * scale, zone.is_some());
-            texts(name, arrow::ticks(array)?.iter().map(|ticks| ticks.and_then(text)))
+            text_column(name, arrow::ticks(array)?.iter().map(|ticks| ticks.and_then(text)))
         }
         _ => arrow::column(name, array)?,
     })
@@ -67,18 +68,22 @@ fn instant_text(nanoseconds: i128, has_zone: bool) -> Option<String> {
 
 fn decimals<A: DecimalType>(name: &str, array: &ArrayRef) -> Column<'static> {
     let digits = array.as_primitive::<A>();
-    texts(name, digits.iter().enumerate().map(|(row, n)| n.map(|_| digits.value_as_string(row))))
+    text_column(
+        name,
+        digits.iter().enumerate().map(|(row, number)| number.map(|_| digits.value_as_string(row))),
+    )
 }
 
-fn of_seconds(column: &Column<'_>, text: impl Fn(f64) -> Option<String>) -> Column<'static> {
-    let seconds = (0..column.len()).map(|row| column.value(row).number().filter(|s| !s.is_nan()));
-    texts(column.name(), seconds.map(|seconds| seconds.and_then(&text)))
+fn format_times(column: &Column<'_>, text: impl Fn(f64) -> Option<String>) -> Column<'static> {
+    let seconds =
+        (0..column.len()).map(|row| column.value(row).number().filter(|seconds| !seconds.is_nan()));
+    text_column(column.name(), seconds.map(|seconds| seconds.and_then(&text)))
 }
 
-fn texts(name: &str, cells: impl Iterator<Item = Option<String>>) -> Column<'static> {
+fn text_column(name: &str, cells: impl Iterator<Item = Option<String>>) -> Column<'static> {
     let cells: Vec<_> = cells.collect();
     Column::coded(
         name,
-        Coded::from_values(cells.iter().map(|c| c.as_deref().into()), Origin::Typed),
+        Coded::from_values(cells.iter().map(|cell| cell.as_deref().into()), Origin::Typed),
     )
 }

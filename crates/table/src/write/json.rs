@@ -1,3 +1,5 @@
+//! Formats rows as JSON objects.
+
 use std::io;
 
 use serde::{Serialize, Serializer};
@@ -5,7 +7,8 @@ use serde::{Serialize, Serializer};
 use super::cells::cell;
 use crate::{Column, Rows};
 
-/// An object for each row. In an array, `rows_before` says how many earlier batches had.
+/// Formats each row as an object. `rows_before` is `None` for JSON Lines. For a JSON array it is
+/// the number of rows in earlier batches, which decides where commas go.
 pub(super) fn lines(
     columns: &[Column<'_>],
     rows: &Rows<'_>,
@@ -29,6 +32,8 @@ struct Record<'r> {
 
 impl Serialize for Record<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.columns.iter().map(|c| (c.name(), cell(c, self.row).label())))
+        serializer.collect_map(
+            self.columns.iter().map(|column| (column.name(), cell(column, self.row).label())),
+        )
     }
 }

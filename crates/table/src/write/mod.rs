@@ -1,4 +1,4 @@
-//! Tables to files, batch by batch.
+//! Writes tables to files, batch by batch.
 
 mod arrow;
 mod cells;
@@ -53,8 +53,9 @@ impl Format {
         }
     }
 
-    /// Writes one or more batches that have the same columns, and counts their rows. Nothing is
-    /// written until the first is there. An error from `batches` comes back inside the result's.
+    /// Writes one or more batches that have the same columns, and returns their number of rows.
+    /// Nothing is written until the first batch is ready. An error from `batches` is returned
+    /// wrapped in the `io::Error`.
     pub fn write(
         self,
         batches: &mut dyn Iterator<Item = Result<Batch>>,
@@ -65,26 +66,26 @@ impl Format {
             return arrow::write(batches, self == Self::Parquet, out);
         }
         let mut written = 0;
-        for (number, batch) in batches.enumerate() {
+        for (index, batch) in batches.enumerate() {
             let columns = batch.and_then(cells::shown).map_err(io::Error::other)?;
             match self {
-                Self::Csv { delimiter, raw } if number == 0 => {
+                Self::Csv { delimiter, raw } if index == 0 => {
                     out.write_all(&csv::header(&columns, delimiter, raw)?)?;
                 }
-                Self::Json if number == 0 => write!(out, "[")?,
+                Self::Json if index == 0 => write!(out, "[")?,
                 _ => {}
             }
             let rows = Rows::Span(0..columns.first().map_or(0, Column::len));
-            for stretch in rows.chunks(ROWS_PER_TASK * 4 * context.threads()) {
+            for block in rows.chunks(ROWS_PER_TASK * 4 * context.threads()) {
                 let lines = |rows: Rows<'_>, _| match self {
                     Self::Csv { delimiter, raw } => csv::lines(&columns, &rows, delimiter, raw),
                     _ => json::lines(&columns, &rows, (self == Self::Json).then_some(written)),
                 };
-                let pieces = context.map(stretch.chunks(ROWS_PER_TASK), lines);
+                let pieces = context.map(block.chunks(ROWS_PER_TASK), lines);
                 pieces
                     .map_err(io::Error::other)?
                     .into_iter()
-                    .try_for_each(|p| out.write_all(&p?))?;
+                    .try_for_each(|piece| out.write_all(&piece?))?;
             }
             written += rows.len();
         }

@@ -1,4 +1,4 @@
-//! The rows below the header: a batch of text to columns, in parallel.
+//! Parses the rows below the header: a batch of text becomes columns, one piece on each thread.
 
 use std::borrow::Cow;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -9,35 +9,36 @@ use tabmill_base::{Context, Error, Result};
 
 use super::cells::{Cells, Plan};
 use super::header::Header;
-use super::rows::is_empty;
-use super::screen::Screen;
-use super::summary::{LeftOut, Lookout};
+use super::prefilter::Prefilter;
+use super::summary::{Summaries, SummaryDetector};
 use super::{footnotes, totals};
-use crate::read::text::Lines;
+use crate::read::delimited::{Row, is_empty};
+use crate::read::text::TextBatch;
 use crate::read::workbook::{UNSAVED_FORMULA, unsaved_formula};
 
-/// How the rows of one file are cut into cells.
+/// The rules by which the rows of one file are split into cells and classified.
 pub(super) struct Body {
     pub header: Header,
-    /// A sheet leaves out the empty cells at the end of a row.
+    /// Whether the text was rendered from a sheet, whose rows omit their trailing empty cells.
     pub is_sheet: bool,
     pub has_unsaved_formulas: bool,
     /// The columns in which a formula with no stored value is an error.
-    pub needs_values: Vec<usize>,
+    pub required_columns: Vec<usize>,
     /// Whether an empty row above further data is a row of missing values, as it is in pandas.
     /// Predictions need that to line up with the rows of the file.
     pub keeps_empty_rows: bool,
     pub footer_rows: Option<usize>,
-    /// The words that the user says are gaps, and for each column whether they apply to it.
+    /// The strings that the user declared as missing values.
     pub missing: Vec<String>,
-    pub takes_missing: Vec<bool>,
-    /// `None` if every row is data.
-    pub lookout: Option<Lookout>,
-    /// `None` until there has been an audit.
-    pub summaries: Option<LeftOut>,
+    /// For each column, whether `missing` applies to it.
+    pub missing_applies: Vec<bool>,
+    /// `None` if the user turned the detection of summary rows off.
+    pub summary_detector: Option<SummaryDetector>,
+    /// The confirmed summary rows, or `None` if the file has not been audited yet.
+    pub summaries: Option<Summaries>,
 }
 
-/// The cells of some rows.
+/// The result of parsing a piece or a batch.
 pub(super) struct Parsed<T> {
     pub columns: Vec<T>,
     pub rows: usize,
@@ -46,13 +47,13 @@ pub(super) struct Parsed<T> {
     pub pending_empty_rows: usize,
 }
 
-/// What was not taken as data.
+/// Counts of the rows that were not taken as data.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Skipped {
     pub summary_rows: usize,
     pub footnotes: usize,
-    pub headers: usize,
-    /// Rows of a text file that have a cell for each column, and all empty.
+    pub repeated_headers: usize,
+    /// Rows of a text file that have a cell for each column, all of them empty.
     pub empty_records: usize,
     pub blank_lines: usize,
     /// Rows that have a remark beside the table.
@@ -60,48 +61,50 @@ pub(super) struct Skipped {
 }
 
 impl Skipped {
-    pub fn add(&mut self, more: Self) {
-        self.summary_rows += more.summary_rows;
-        self.footnotes += more.footnotes;
-        self.headers += more.headers;
-        self.empty_records += more.empty_records;
-        self.blank_lines += more.blank_lines;
-        self.remarks += more.remarks;
+    pub fn add(&mut self, other: Self) {
+        self.summary_rows += other.summary_rows;
+        self.footnotes += other.footnotes;
+        self.repeated_headers += other.repeated_headers;
+        self.empty_records += other.empty_records;
+        self.blank_lines += other.blank_lines;
+        self.remarks += other.remarks;
     }
 }
 
 enum RowKind {
     Data,
-    /// It is a row of missing values if data follows it.
+    /// An empty row, which becomes a row of missing values if data follows it.
     Empty,
     Skipped,
-    /// It may be a summary, and there has been no audit.
-    Candidate,
+    /// A row that may be a summary, found before the file was audited.
+    SummaryCandidate,
 }
 
-/// The end of a batch.
-pub(super) struct Foot<'t> {
+/// The end of a batch. Only the last batch of a file can have footnotes or totals.
+pub(super) struct Footer<'t> {
     /// Where the data ends, without any footer and blank lines.
     pub end: usize,
     footnotes: usize,
     /// The last rows of data, to be checked for totals.
-    rows: Vec<(usize, Vec<Cow<'t, str>>)>,
+    rows: Vec<Row<'t>>,
     has_all_rows: bool,
 }
 
 impl Body {
-    /// For each column its cells in each piece. Until there has been an audit, it breaks off with
-    /// the start of the first row that may be a summary. `pending_empty_rows` ended the batch before.
+    /// Returns, for each column, its cells in each piece of the batch.
+    ///
+    /// If the file has not been audited and a row may be a summary, returns `Break` with the offset
+    /// of that row instead. `pending_empty_rows` counts the empty rows that ended the last batch.
     pub fn parse<'t>(
         &self,
-        lines: &Lines<'t>,
+        lines: &TextBatch<'t>,
         plans: &[Plan],
         pending_empty_rows: usize,
         context: &Context<'_>,
     ) -> Result<ControlFlow<usize, Parsed<Vec<Cells<'t>>>>> {
-        let foot = self.foot(lines)?;
-        let end = foot.end;
-        // Each piece has its own cells for every column, so those of a wide table are joined.
+        let footer = self.footer(lines)?;
+        let end = footer.end;
+        // Each piece allocates a buffer for every column, so a wide table gets larger pieces.
         let mut pieces: Vec<Range<usize>> = Vec::new();
         for piece in lines.pieces.iter().filter(|piece| piece.start < end) {
             match pieces.last_mut().filter(|last| last.len() < (plans.len() << 8).min(1 << 23)) {
@@ -109,11 +112,13 @@ impl Body {
                 None => pieces.push(piece.start..piece.end.min(end)),
             }
         }
-        let screen = Screen::new(self, plans);
+        let prefilter = self.prefilter(plans);
         let pieces = context.map(pieces, |piece, _| {
-            let Some(screen) = &screen else { return self.parse_piece(lines, piece, plans, None) };
-            match self.parse_piece(lines, piece.clone(), plans, Some(screen)) {
-                Ok(Continue(parsed)) if !screen.may_have_missed(&parsed.columns) => {
+            let Some(prefilter) = &prefilter else {
+                return self.parse_piece(lines, piece, plans, None);
+            };
+            match self.parse_piece(lines, piece.clone(), plans, Some(prefilter)) {
+                Ok(Continue(parsed)) if !prefilter.may_have_missed(&parsed.columns) => {
                     Ok(Continue(parsed))
                 }
                 _ => self.parse_piece(lines, piece, plans, None),
@@ -122,52 +127,63 @@ impl Body {
         if let Some(&Ok(Break(start))) = pieces.iter().find(|piece| matches!(piece, Ok(Break(_)))) {
             return Ok(Break(start));
         }
-        if let Some(lookout) = &self.lookout {
-            totals::check(&foot.rows, &self.header, lookout, lines, foot.has_all_rows)?;
+        if let Some(detector) = &self.summary_detector {
+            totals::check(&footer.rows, &self.header, detector, lines, footer.has_all_rows)?;
         }
-        let mut all = Parsed {
+        let mut batch = Parsed {
             columns: plans.iter().map(|_| Vec::new()).collect(),
             rows: 0,
-            skipped: Skipped { footnotes: foot.footnotes, ..Skipped::default() },
+            skipped: Skipped { footnotes: footer.footnotes, ..Skipped::default() },
             pending_empty_rows,
         };
         for piece in pieces {
             let Continue(piece) = piece? else { continue };
-            if piece.rows > 0 && all.pending_empty_rows > 0 {
-                let empty_rows = std::mem::take(&mut all.pending_empty_rows);
-                for (column, &plan) in all.columns.iter_mut().zip(plans) {
+            if piece.rows > 0 && batch.pending_empty_rows > 0 {
+                let empty_rows = std::mem::take(&mut batch.pending_empty_rows);
+                for (column, &plan) in batch.columns.iter_mut().zip(plans) {
                     let mut cells = Cells::new(plan, empty_rows);
                     cells.push_missing(empty_rows, lines.text);
                     column.push(cells);
                 }
-                all.rows += empty_rows;
+                batch.rows += empty_rows;
             }
-            all.pending_empty_rows += piece.pending_empty_rows;
-            all.columns
+            batch.pending_empty_rows += piece.pending_empty_rows;
+            batch
+                .columns
                 .iter_mut()
                 .zip(piece.columns)
                 .for_each(|(column, cells)| column.push(cells));
-            all.rows += piece.rows;
-            all.skipped.add(piece.skipped);
+            batch.rows += piece.rows;
+            batch.skipped.add(piece.skipped);
         }
-        Ok(Continue(all))
+        Ok(Continue(batch))
+    }
+
+    /// Returns `None` if every row needs the full classification.
+    fn prefilter(&self, plans: &[Plan]) -> Option<Prefilter<'_>> {
+        let has_summaries = self.summaries.as_ref().is_some_and(|rows| !rows.offsets.is_empty());
+        if has_summaries || self.has_unsaved_formulas {
+            return None;
+        }
+        let detector = self.summary_detector.as_ref().filter(|_| self.summaries.is_none());
+        Prefilter::new(&self.header, detector, plans)
     }
 
     fn parse_piece<'t>(
         &self,
-        lines: &Lines<'t>,
+        lines: &TextBatch<'t>,
         piece: Range<usize>,
         plans: &[Plan],
-        screen: Option<&Screen<'_>>,
+        prefilter: Option<&Prefilter<'_>>,
     ) -> Result<ControlFlow<usize, Parsed<Cells<'t>>>> {
-        let expected = memchr::memchr_iter(b'\n', lines.text[piece.clone()].as_bytes()).count();
-        let expected = expected.min(piece.len() / plans.len());
-        let mut columns: Vec<_> = plans.iter().map(|&plan| Cells::new(plan, expected)).collect();
+        let line_count = memchr::memchr_iter(b'\n', lines.text[piece.clone()].as_bytes()).count();
+        let capacity = line_count.min(piece.len() / plans.len());
+        let mut columns: Vec<_> = plans.iter().map(|&plan| Cells::new(plan, capacity)).collect();
         let mut rows = lines.rows(piece, self.header.delimiter);
         let mut skipped = Skipped::default();
         let named_width = self.header.named_width();
         let mut cells = Vec::new();
-        let mut found = 0;
+        let mut row_count = 0;
         let mut pending_empty_rows = 0;
         loop {
             let start = rows.at;
@@ -179,9 +195,14 @@ impl Body {
                 ))
             };
             if !rows.next(&mut cells).map_err(open_quote)? {
-                return Ok(Continue(Parsed { columns, rows: found, skipped, pending_empty_rows }));
+                return Ok(Continue(Parsed {
+                    columns,
+                    rows: row_count,
+                    skipped,
+                    pending_empty_rows,
+                }));
             }
-            if !screen.is_some_and(|screen| screen.passes(&cells)) {
+            if !prefilter.is_some_and(|prefilter| prefilter.passes(&cells)) {
                 match self.classify(&mut cells, lines, start..rows.at, named_width, &mut skipped)? {
                     RowKind::Data => {}
                     RowKind::Empty => {
@@ -189,27 +210,27 @@ impl Body {
                         continue;
                     }
                     RowKind::Skipped => continue,
-                    RowKind::Candidate => return Ok(Break(start)),
+                    RowKind::SummaryCandidate => return Ok(Break(start)),
                 }
             }
             if pending_empty_rows > 0 {
                 columns
                     .iter_mut()
                     .for_each(|column| column.push_missing(pending_empty_rows, lines.text));
-                found += std::mem::take(&mut pending_empty_rows);
+                row_count += std::mem::take(&mut pending_empty_rows);
             }
-            self.blank_missing(&mut cells);
+            self.clear_missing(&mut cells);
             columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell, lines.text));
-            found += 1;
+            row_count += 1;
         }
     }
 
-    /// What the row at `span` is. One of data is left with a cell for each column.
+    /// Classifies the row at `span`. A row of data is padded or cut to one cell for each column.
     #[inline(never)]
     fn classify(
         &self,
         cells: &mut Vec<Cow<'_, str>>,
-        lines: &Lines<'_>,
+        lines: &TextBatch<'_>,
         span: Range<usize>,
         named_width: usize,
         skipped: &mut Skipped,
@@ -227,12 +248,12 @@ impl Body {
             return Ok(RowKind::Skipped);
         }
         if self.header.is_repeated_by(cells) {
-            skipped.headers += 1;
+            skipped.repeated_headers += 1;
             return Ok(RowKind::Skipped);
         }
-        let lookout = self.lookout.as_ref().filter(|_| self.summaries.is_none());
-        if lookout.is_some_and(|lookout| lookout.is_candidate(cells)) {
-            return Ok(RowKind::Candidate);
+        let detector = self.summary_detector.as_ref().filter(|_| self.summaries.is_none());
+        if detector.is_some_and(|detector| detector.is_candidate(cells)) {
+            return Ok(RowKind::SummaryCandidate);
         }
         if self.is_summary(lines, span.start) {
             skipped.summary_rows += 1;
@@ -240,16 +261,16 @@ impl Body {
         }
         let width = self.header.names.len();
         if cells.len() > named_width && !is_empty(&cells[named_width..]) {
-            let is_only_remark = is_empty(&cells[..named_width]) && self.fits(cells);
-            let is_cut = !is_empty(cells.get(width..).unwrap_or_default());
-            skipped.remarks += usize::from(is_only_remark || is_cut);
+            let is_only_remark = is_empty(&cells[..named_width]) && self.has_valid_width(cells);
+            let has_extra_cells = !is_empty(cells.get(width..).unwrap_or_default());
+            skipped.remarks += usize::from(is_only_remark || has_extra_cells);
             if is_only_remark {
                 return Ok(if self.keeps_empty_rows { RowKind::Empty } else { RowKind::Skipped });
             }
         }
         if cells.len() != width {
-            if !self.fits(cells) {
-                return Err(self.ragged(cells, lines, span));
+            if !self.has_valid_width(cells) {
+                return Err(self.ragged_row_error(cells, lines, span));
             }
             cells.resize(width, "".into());
         }
@@ -259,19 +280,21 @@ impl Body {
         Ok(RowKind::Data)
     }
 
-    pub fn blank_missing(&self, cells: &mut [Cow<'_, str>]) {
+    /// Empties the cells that the user declared as missing values.
+    pub fn clear_missing(&self, cells: &mut [Cow<'_, str>]) {
         for word in &self.missing {
-            let cells = cells.iter_mut().zip(&self.takes_missing);
-            cells
-                .filter(|(cell, takes)| **takes && spells(cell, word))
-                .for_each(|c| *c.0 = "".into());
+            for (cell, &applies) in cells.iter_mut().zip(&self.missing_applies) {
+                if applies && matches_missing_word(cell, word) {
+                    *cell = "".into();
+                }
+            }
         }
     }
 
     fn check_formulas(&self, cells: &mut [Cow<'_, str>]) -> Result<()> {
         for (column, cell) in cells.iter_mut().enumerate() {
             if cell.starts_with(UNSAVED_FORMULA) {
-                if self.needs_values.contains(&column) {
+                if self.required_columns.contains(&column) {
                     let place = format!("column {}", quoted(&self.header.names[column]));
                     return Err(unsaved_formula(cell, &place));
                 }
@@ -282,18 +305,23 @@ impl Body {
     }
 
     #[inline]
-    fn is_summary(&self, lines: &Lines<'_>, start: usize) -> bool {
+    fn is_summary(&self, lines: &TextBatch<'_>, start: usize) -> bool {
         let offset = lines.bytes_before + start;
         self.summaries.as_ref().is_some_and(|rows| rows.offsets.binary_search(&offset).is_ok())
     }
 
-    fn fits(&self, cells: &[Cow<'_, str>]) -> bool {
-        let Header { widths, names, cells: header_cells, .. } = &self.header;
+    fn has_valid_width(&self, cells: &[Cow<'_, str>]) -> bool {
+        let Header { valid_widths: widths, names, cells: header_cells, .. } = &self.header;
         let beyond = cells.get(names.len().max(*header_cells)..).unwrap_or_default();
         self.is_sheet || (widths.contains(&cells.len()) && is_empty(beyond))
     }
 
-    fn ragged(&self, cells: &[Cow<'_, str>], lines: &Lines<'_>, row: Range<usize>) -> Error {
+    fn ragged_row_error(
+        &self,
+        cells: &[Cow<'_, str>],
+        lines: &TextBatch<'_>,
+        row: Range<usize>,
+    ) -> Error {
         let line = lines.line(row.start);
         let hint = backslash_hint(&lines.text[row]);
         let Header { names, delimiter, line: header_line, .. } = &self.header;
@@ -311,44 +339,47 @@ impl Body {
         ))
     }
 
-    pub fn foot<'t>(&self, lines: &Lines<'t>) -> Result<Foot<'t>> {
-        let mut foot =
-            Foot { end: lines.text.len(), footnotes: 0, rows: Vec::new(), has_all_rows: false };
+    /// Finds where the data of a batch ends, above any footnotes and `footer_rows`.
+    pub fn footer<'t>(&self, lines: &TextBatch<'t>) -> Result<Footer<'t>> {
+        let mut footer =
+            Footer { end: lines.text.len(), footnotes: 0, rows: Vec::new(), has_all_rows: false };
         if !lines.is_last {
-            return Ok(foot);
+            return Ok(footer);
         }
-        foot.end = lines.text.trim_end_matches(['\n', '\r']).len();
+        footer.end = lines.text.trim_end_matches(['\n', '\r']).len();
         let start = lines.pieces.iter().rev().take(2).next_back().map_or(0, |piece| piece.start);
         let mut rows: Vec<_> =
             lines.rows(start..lines.text.len(), self.header.delimiter).all().collect();
         let named_width = self.header.named_width();
         if self.footer_rows.is_none() {
-            rows.iter_mut().for_each(|row| row.1.truncate(named_width));
+            rows.iter_mut().for_each(|row| row.cells.truncate(named_width));
             let footnotes = footnotes::find(&rows, |start| self.is_summary(lines, start));
-            foot.footnotes = footnotes.len();
-            foot.end = footnotes.first().copied().unwrap_or(foot.end);
+            footer.footnotes = footnotes.len();
+            footer.end = footnotes.first().copied().unwrap_or(footer.end);
         }
-        rows.retain(|row| !is_empty(&row.1));
+        rows.retain(|row| !row.is_empty());
         match self.footer_rows {
-            Some(footer @ 1..) if footer <= rows.len() => foot.end = rows[rows.len() - footer].0,
-            Some(footer @ 1..) => {
+            Some(footer_rows @ 1..) if footer_rows <= rows.len() => {
+                footer.end = rows[rows.len() - footer_rows].start
+            }
+            Some(footer_rows @ 1..) => {
                 return Err(Error::data(format!(
-                    "footer_rows is {footer}, but the foot of the table has only {}. Lower it",
+                    "footer_rows is {footer_rows}, but the foot of the table has only {}. Lower it",
                     count(rows.len(), "row")
                 )));
             }
             None => {
-                rows.retain(|row| !self.is_summary(lines, row.0));
-                foot.rows = rows;
-                foot.has_all_rows = start == 0;
+                rows.retain(|row| !self.is_summary(lines, row.start));
+                footer.rows = rows;
+                footer.has_all_rows = start == 0;
             }
             Some(0) => {}
         }
-        Ok(foot)
+        Ok(footer)
     }
 }
 
-/// What else to try for a row that cannot be read.
+/// Advice to append to a parse error if the first line of `text` has a backslash before a quote.
 fn backslash_hint(text: &str) -> &'static str {
     match text.lines().next().is_some_and(|line| line.contains("\\\"")) {
         true => {
@@ -359,8 +390,9 @@ fn backslash_hint(text: &str) -> &'static str {
     }
 }
 
-/// A gap in a column gives its whole numbers a fraction, so `-99.0` is `-99`. `-99.000` may not be.
-fn spells(cell: &str, word: &str) -> bool {
+/// Whether `cell` is the missing value `word`. pandas writes integers as floats in a column with
+/// missing values, so `-99.0` matches `-99`. `-99.000` does not, since it may be minus 99 thousand.
+fn matches_missing_word(cell: &str, word: &str) -> bool {
     match cell.strip_prefix(word).map(str::as_bytes) {
         Some([b'.' | b',', zeros @ ..]) => {
             zeros.len() != 3

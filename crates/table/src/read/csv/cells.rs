@@ -1,4 +1,4 @@
-//! The cells of one column in one piece of a file, parsed as the column is expected to be.
+//! Parses the cells of one column in one piece of a file, according to the column's plan.
 
 use std::borrow::Cow;
 
@@ -9,8 +9,8 @@ use crate::spelling::date::iso_quickly;
 use crate::spelling::{self, Evidence, Kind, MissingSpellings};
 use crate::{Coded, Column, Label, Origin, Value, Zoned};
 
-/// Up to here a float holds every whole number.
-const EXACT: u64 = 1 << 53;
+/// An `f64` represents every integer up to this one exactly.
+const MAX_EXACT_INTEGER: u64 = 1 << 53;
 const POWERS_OF_TEN: [f64; 19] = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16,
     1e17, 1e18,
@@ -21,37 +21,39 @@ const POWERS_OF_TEN: [f64; 19] = [
 pub(super) enum Plan {
     Skip,
     Text,
-    /// With `codes`, `007` is a number too.
+    /// Numbers or dates in the notation with the index `way`.
     Values {
         kind: Kind,
         way: usize,
+        /// Whether `007` is a number. Otherwise it is a code, which makes the column text.
         codes: bool,
     },
 }
 
+/// The parsed cells of one column.
 pub(super) enum Cells<'t> {
     Skipped,
-    Text(Labels<'t>),
-    Values(Values),
-    /// The first cell that did not suit the plan.
+    Text(TextCells<'t>),
+    Values(NumericCells),
+    /// Holds the first cell that could not be parsed under the plan.
     Failed(String),
 }
 
-pub(super) struct Labels<'t> {
+pub(super) struct TextCells<'t> {
     codes: Vec<u32>,
     labels: IndexSet<Cow<'t, str>, RandomState>,
     missing: MissingSpellings,
 }
 
-pub(super) struct Values {
+pub(super) struct NumericCells {
     kind: Kind,
     way: usize,
-    codes: bool,
+    allows_leading_zeros: bool,
     numbers: Vec<f64>,
-    /// The whole numbers that a float would round, each with its row.
-    large: Vec<(usize, i64)>,
+    /// The integers that a float would round, each with its row.
+    large_integers: Vec<(usize, i64)>,
     has_floats: bool,
-    /// For times with a zone the seconds ahead of UTC, and else NaN. It ends at the last zone.
+    /// Each time's offset from UTC in seconds, or NaN if it has none. Trailing NaNs are omitted.
     offsets: Vec<f32>,
     has_local_zones: bool,
     evidence: Evidence,
@@ -61,17 +63,17 @@ impl<'t> Cells<'t> {
     pub fn new(plan: Plan, rows: usize) -> Self {
         match plan {
             Plan::Skip => Self::Skipped,
-            Plan::Text => Self::Text(Labels {
+            Plan::Text => Self::Text(TextCells {
                 codes: Vec::with_capacity(rows),
                 labels: IndexSet::default(),
                 missing: MissingSpellings::default(),
             }),
-            Plan::Values { kind, way, codes } => Self::Values(Values {
+            Plan::Values { kind, way, codes: allows_leading_zeros } => Self::Values(NumericCells {
                 kind,
                 way,
-                codes,
+                allows_leading_zeros,
                 numbers: Vec::with_capacity(rows),
-                large: Vec::new(),
+                large_integers: Vec::new(),
                 has_floats: false,
                 offsets: Vec::new(),
                 has_local_zones: false,
@@ -80,17 +82,17 @@ impl<'t> Cells<'t> {
         }
     }
 
-    /// Adds a `cell` that was cut from `text`.
+    /// Adds a `cell`. `text` is the batch that it came from, which shows whether it was quoted.
     #[inline(always)]
     #[expect(clippy::ptr_arg, reason = "a borrowed cell is kept without a copy")]
     pub fn push(&mut self, cell: &Cow<'t, str>, text: &str) {
         match self {
             Self::Values(values) => {
-                if values.push_quickly(cell, text).or_else(|| values.push(cell, text)).is_none() {
+                if values.push_fast(cell, text).or_else(|| values.push(cell, text)).is_none() {
                     *self = Self::Failed(cell.to_string());
                 }
             }
-            Self::Text(Labels { codes, labels, missing }) => {
+            Self::Text(TextCells { codes, labels, missing }) => {
                 let code = if matches!(cell.as_bytes(), b"NA") {
                     labels.insert_full(missing.observe_na(cell, text).into()).0
                 } else {
@@ -114,30 +116,32 @@ impl<'t> Cells<'t> {
     /// Adds the cells of the next piece.
     pub fn append(&mut self, next: Self) {
         match (self, next) {
-            (Self::Text(Labels { codes, labels, missing }), Self::Text(more)) => {
+            (Self::Text(TextCells { codes, labels, missing }), Self::Text(next)) => {
                 let recoded: Vec<_> =
-                    more.labels.into_iter().map(|label| labels.insert_full(label).0).collect();
-                codes.extend(more.codes.into_iter().map(|code| recoded[code as usize] as u32));
-                missing.merge(more.missing);
+                    next.labels.into_iter().map(|label| labels.insert_full(label).0).collect();
+                codes.extend(next.codes.into_iter().map(|code| recoded[code as usize] as u32));
+                missing.merge(next.missing);
             }
-            (Self::Values(values), Self::Values(more)) => {
+            (Self::Values(values), Self::Values(next)) => {
                 let rows = values.numbers.len();
-                values.large.extend(more.large.into_iter().map(|(row, n)| (rows + row, n)));
-                if !more.offsets.is_empty() {
+                values.large_integers.extend(
+                    next.large_integers.into_iter().map(|(row, integer)| (rows + row, integer)),
+                );
+                if !next.offsets.is_empty() {
                     values.offsets.resize(rows, f32::NAN);
-                    values.offsets.extend(more.offsets);
-                    values.has_local_zones |= more.has_local_zones;
+                    values.offsets.extend(next.offsets);
+                    values.has_local_zones |= next.has_local_zones;
                 }
-                values.numbers.extend(more.numbers);
-                values.has_floats |= more.has_floats;
-                values.evidence.merge(more.evidence);
+                values.numbers.extend(next.numbers);
+                values.has_floats |= next.has_floats;
+                values.evidence.merge(next.evidence);
             }
             (this @ Self::Values(_), failed) => *this = failed,
             _ => {}
         }
     }
 
-    /// The column and what it shows of its notation, or else the cell that did not suit.
+    /// Returns the column and the evidence of its notation, or the cell that could not be parsed.
     pub fn finish(self, name: &str, rows: usize) -> Result<(Column<'static>, Evidence), String> {
         match self {
             Self::Failed(cell) => Err(cell),
@@ -146,7 +150,7 @@ impl<'t> Cells<'t> {
                 Ok((values.into_column(name), evidence))
             }
             Self::Skipped => Ok((Column::gaps(name, rows), Evidence::default())),
-            Self::Text(Labels { codes, labels, missing }) => {
+            Self::Text(TextCells { codes, labels, missing }) => {
                 let labels = labels.into_iter().map(|text| Label::Text(text.into())).collect();
                 let column = Column::coded(name, Coded::new(codes, labels, Origin::File));
                 Ok((column, Evidence { missing, ..Evidence::default() }))
@@ -155,8 +159,8 @@ impl<'t> Cells<'t> {
     }
 }
 
-impl Values {
-    /// Takes any spelling. It is the plain twin of [`Self::push_quickly`].
+impl NumericCells {
+    /// Parses a cell in any notation. This is the reference for [`Self::push_fast`].
     #[inline(never)]
     fn push(&mut self, cell: &str, text: &str) -> Option<()> {
         let Some(spelled) = self.kind.spelled(cell) else {
@@ -164,10 +168,11 @@ impl Values {
             self.evidence.has_dashes |= spelling::is_dash(cell);
             return spelling::is_missing_among_numbers(cell).then(|| self.numbers.push(f64::NAN));
         };
-        let value = spelled.ways[self.way].filter(|_| self.codes || !spelling::is_code(cell))?;
+        let value = spelled.ways[self.way]
+            .filter(|_| self.allows_leading_zeros || !spelling::is_code(cell))?;
         match value {
-            Value::Int(whole) if whole.unsigned_abs() > EXACT => {
-                self.large.push((self.numbers.len(), whole));
+            Value::Int(integer) if integer.unsigned_abs() > MAX_EXACT_INTEGER => {
+                self.large_integers.push((self.numbers.len(), integer));
             }
             _ => self.has_floats |= matches!(value, Value::Float(_)),
         }
@@ -179,7 +184,7 @@ impl Values {
         Some(())
     }
 
-    /// That of the next time.
+    /// Records the UTC offset of the time that is about to be pushed.
     fn push_offset(&mut self, offset: i32, is_utc: bool) {
         self.offsets.resize(self.numbers.len(), f32::NAN);
         self.offsets.push(offset as f32);
@@ -200,9 +205,10 @@ impl Values {
         Some(())
     }
 
-    /// Takes an empty cell, digits with at most a minus and the decimal mark, or a usual ISO time.
+    /// The fast path: parses an empty cell, a plain decimal number or a common ISO 8601 time.
+    /// Returns `None`, and adds nothing, for any other cell.
     #[inline(always)]
-    fn push_quickly(&mut self, cell: &str, text: &str) -> Option<()> {
+    fn push_fast(&mut self, cell: &str, text: &str) -> Option<()> {
         if cell.is_empty() {
             self.evidence.missing.observe(cell, text);
             self.numbers.push(f64::NAN);
@@ -214,34 +220,35 @@ impl Values {
         let is_negative = cell.as_bytes()[0] == b'-';
         let bytes = &cell.as_bytes()[usize::from(is_negative)..];
         let mut mantissa = 0_u64;
-        let mut whole_digits = bytes.len();
+        let mut integer_digits = bytes.len();
         let mark = if self.way == 0 { b'.' } else { b',' };
-        for (place, &byte) in bytes.iter().enumerate() {
+        for (position, &byte) in bytes.iter().enumerate() {
             match byte.wrapping_sub(b'0') {
                 digit @ 0..=9 => mantissa = mantissa.wrapping_mul(10).wrapping_add(digit.into()),
-                _ if byte == mark && whole_digits == bytes.len() => whole_digits = place,
+                _ if byte == mark && integer_digits == bytes.len() => integer_digits = position,
                 _ => return None,
             }
         }
         let starts_with_zero = *bytes.first()? == b'0';
-        if whole_digits == 0 || (starts_with_zero && whole_digits > 1) {
+        if integer_digits == 0 || (starts_with_zero && integer_digits > 1) {
             return None;
         }
-        let is_exact = bytes.len() <= POWERS_OF_TEN.len() && mantissa <= EXACT;
-        let number = if whole_digits == bytes.len() {
-            let whole = is_exact.then_some(mantissa as i64)?;
-            let whole = if is_negative { -whole } else { whole };
-            self.evidence.thousands.add_whole(whole);
-            whole as f64
+        let is_exact = bytes.len() <= POWERS_OF_TEN.len() && mantissa <= MAX_EXACT_INTEGER;
+        let number = if integer_digits == bytes.len() {
+            let magnitude = is_exact.then_some(mantissa as i64)?;
+            let integer = if is_negative { -magnitude } else { magnitude };
+            self.evidence.thousands.add_whole(integer);
+            integer as f64
         } else {
-            let decimals = Some(bytes.len() - whole_digits - 1).filter(|&decimals| decimals > 0)?;
-            // Both sides of the division are exact, so it rounds once, as a parser must.
+            let decimals =
+                Some(bytes.len() - integer_digits - 1).filter(|&decimals| decimals > 0)?;
+            // Both operands are exact, so the division rounds once and gives the nearest float.
             let number = match is_exact {
                 true => (mantissa as i64 as f64 / POWERS_OF_TEN[decimals])
                     .copysign(if is_negative { -1.0 } else { 1.0 }),
                 false => cell.parse().ok()?,
             };
-            let may_be_thousands = decimals == 3 && whole_digits <= 3 && !starts_with_zero;
+            let may_be_thousands = decimals == 3 && integer_digits <= 3 && !starts_with_zero;
             if may_be_thousands {
                 self.evidence.is_doubtful = true;
                 self.evidence.thousands.add_marked(mantissa, usize::from(self.way == 0));
@@ -259,7 +266,7 @@ impl Values {
     }
 
     fn into_column(self, name: &str) -> Column<'static> {
-        let Self { numbers, large, mut offsets, .. } = self;
+        let Self { numbers, large_integers, mut offsets, .. } = self;
         if !offsets.is_empty() {
             offsets.resize(numbers.len(), f32::NAN);
             let zone = (!self.has_local_zones).then_some(Zoned::UTC);
@@ -273,11 +280,15 @@ impl Values {
         }
         let missing = Some(numbers.iter().map(|number| number.is_nan()).collect());
         if !numbers.iter().any(|number| number.abs() > i32::MAX.into()) {
-            return Column::masked(name, numbers.iter().map(|&n| n as i32).collect(), missing);
+            return Column::masked(
+                name,
+                numbers.iter().map(|&number| number as i32).collect(),
+                missing,
+            );
         }
-        let mut wholes: Vec<i64> = numbers.into_iter().map(|number| number as i64).collect();
-        large.into_iter().for_each(|(row, whole)| wholes[row] = whole);
-        Column::masked(name, wholes, missing)
+        let mut integers: Vec<i64> = numbers.into_iter().map(|number| number as i64).collect();
+        large_integers.into_iter().for_each(|(row, integer)| integers[row] = integer);
+        Column::masked(name, integers, missing)
     }
 }
 
@@ -288,7 +299,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_quick_parser_gives_the_bits_and_the_evidence_of_the_general_one() {
+    fn the_fast_path_gives_the_same_bits_and_evidence_as_the_general_parser() {
         let random = Stream::new(2, Purpose::ValueSample);
         let mut taken = 0;
         for case in 0..200_000 {
@@ -301,40 +312,48 @@ mod tests {
                 })
                 .collect();
             let plan = Plan::Values { kind: Kind::Number, way: draw(29, 2), codes: false };
-            let [Cells::Values(mut quick), Cells::Values(mut plain)] =
+            let [Cells::Values(mut fast), Cells::Values(mut general)] =
                 [(); 2].map(|()| Cells::new(plan, 1))
             else {
                 unreachable!()
             };
-            if quick.push_quickly(&cell, &cell).is_some() {
+            if fast.push_fast(&cell, &cell).is_some() {
                 taken += 1;
-                assert!(plain.push(&cell, &cell).is_some(), "{cell}");
-                let facts = |v: Values| (v.numbers[0].to_bits(), v.has_floats, v.evidence, v.large);
-                assert_eq!(facts(quick), facts(plain), "{cell}");
+                assert!(general.push(&cell, &cell).is_some(), "{cell}");
+                let state = |cells: NumericCells| {
+                    (
+                        cells.numbers[0].to_bits(),
+                        cells.has_floats,
+                        cells.evidence,
+                        cells.large_integers,
+                    )
+                };
+                assert_eq!(state(fast), state(general), "{cell}");
             }
         }
         assert!(taken > 50_000);
     }
 
     #[test]
-    fn the_quick_parser_of_times_gives_what_the_general_one_does() {
+    fn the_fast_path_gives_the_same_times_as_the_general_parser() {
         let mut taken = 0;
         for date in ["1970-01-01", "2024-02-29", "2023-02-29", "0001-12-31", "9999-12-31"] {
             for time in ["", " 00:00:00", "T23:59:59", " 24:00:00", "T10:60:00"] {
                 for zone in ["", "Z", "+00:00", "-03:30", "+24:00"] {
                     let cell = format!("{date}{time}{zone}");
                     let plan = Plan::Values { kind: Kind::Date, way: 0, codes: false };
-                    let [Cells::Values(mut quick), Cells::Values(mut plain)] =
+                    let [Cells::Values(mut fast), Cells::Values(mut general)] =
                         [(); 2].map(|()| Cells::new(plan, 1))
                     else {
                         unreachable!()
                     };
-                    if quick.push_quickly(&cell, &cell).is_some() {
+                    if fast.push_fast(&cell, &cell).is_some() {
                         taken += 1;
-                        assert!(plain.push(&cell, &cell).is_some(), "{cell}");
-                        let facts =
-                            |v: Values| (v.numbers, v.offsets, v.has_local_zones, v.evidence);
-                        assert_eq!(facts(quick), facts(plain), "{cell}");
+                        assert!(general.push(&cell, &cell).is_some(), "{cell}");
+                        let state = |cells: NumericCells| {
+                            (cells.numbers, cells.offsets, cells.has_local_zones, cells.evidence)
+                        };
+                        assert_eq!(state(fast), state(general), "{cell}");
                     }
                 }
             }

@@ -1,26 +1,22 @@
-//! The top of a delimited file: its delimiter, and the line that names the columns.
+//! Detects the delimiter of a file and the row that names its columns.
 
 use std::borrow::Cow;
 
 use tabmill_base::text::count;
 use tabmill_base::{Error, Result};
 
-use super::rows::{Rows, Syntax, is_empty};
+use crate::read::delimited::{DELIMITERS, Row, Rows, Syntax, is_empty, is_value, row_end};
 use crate::read::pivot::{self, Detection, PivotHeader};
 use crate::read::{ReadOptions, limits};
 use crate::spelling::Kind;
 
-/// Where two fit equally the later wins, since a comma also stands in numbers and names.
-pub(super) const DELIMITERS: [u8; 4] = *b",|;\t";
-/// ASCII's own separator stands in for the delimiter of a file that has one column.
+/// The ASCII unit separator stands in for the delimiter of a file that has one column.
 const NO_DELIMITER: u8 = 0x1f;
 pub(super) const SAMPLE_ROWS: usize = 100;
 
-type Row<'t> = (usize, Vec<Cow<'t, str>>);
-
-/// The top of a file, and what is known of it.
+/// The start of a file's text.
 #[derive(Clone, Copy)]
-pub(super) struct Top<'t> {
+pub(super) struct FileStart<'t> {
     pub text: &'t str,
     pub is_whole: bool,
     pub is_sheet: bool,
@@ -29,44 +25,49 @@ pub(super) struct Top<'t> {
 
 pub(super) struct Header {
     pub delimiter: u8,
-    /// An empty one where the file has none.
+    /// The column names. A column that has none gets an empty string.
     pub names: Vec<String>,
-    /// How many cells a row may have.
-    pub widths: [usize; 3],
-    /// How many cells the line of names has. Below those beyond `names` there may be remarks.
+    /// The numbers of cells that a row may have.
+    pub valid_widths: [usize; 3],
+    /// The number of cells in the header row. Columns beyond `names` may hold remarks.
     pub cells: usize,
-    /// The number of the line of names.
+    /// The header's line number, from 1, or 0 if the file has no header.
     pub line: usize,
     /// The number of the header's last line, which is `line` unless the header has several rows.
     pub last_line: usize,
-    /// How many rows above it had text.
-    pub titles: usize,
-    /// Where the rows of data start.
-    pub body: usize,
+    /// The number of non-empty rows above the header.
+    pub title_rows: usize,
+    /// The byte offset at which the rows of data start.
+    pub body_offset: usize,
 }
 
 impl Header {
-    pub fn detect(file: Top<'_>, options: &ReadOptions) -> Result<Self> {
+    pub fn detect(file: FileStart<'_>, options: &ReadOptions) -> Result<Self> {
         let text = file.text;
-        let mut top = 0;
-        let mut delimiter =
-            if file.is_sheet { Some(b',') } else { options.delimiter.map(|c| c as u8) };
-        // Excel takes the delimiter from such a line.
+        let mut offset = 0;
+        let mut delimiter = if file.is_sheet {
+            Some(b',')
+        } else {
+            options.delimiter.map(|delimiter| delimiter as u8)
+        };
+        // A first line such as `sep=;` names the delimiter, as it does for Excel.
         if let [b's', b'e', b'p', b'=', mark @ ..0x80, b'\r' | b'\n', ..] = text.as_bytes() {
-            (top, delimiter) = (5, delimiter.or(Some(*mark)));
+            offset = "sep=;".len();
+            delimiter = delimiter.or(Some(*mark));
         }
         if let Some(line @ 2..) = options.header_row {
-            top = line_starts(text).nth(line - 2).unwrap_or(text.len());
+            offset = line_starts(text).nth(line - 2).unwrap_or(text.len());
         }
-        let sample = |delimiter| Sample::new(file, top, delimiter, options);
-        let fitting = || {
+        let sample = |delimiter| SampleRows::new(file, offset, delimiter, options);
+        let best_sample = || {
             let samples = DELIMITERS.into_iter().map(sample);
-            samples.filter(|sample| sample.fitness() > 0).max_by_key(Sample::fitness)
+            samples.filter(|sample| sample.score() > 0).max_by_key(SampleRows::score)
         };
-        let sample = delimiter.map(sample).or_else(fitting).unwrap_or_else(|| sample(NO_DELIMITER));
-        let Some((start, cells)) = sample.rows.get(sample.header) else {
+        let sample =
+            delimiter.map(sample).or_else(best_sample).unwrap_or_else(|| sample(NO_DELIMITER));
+        let Some(Row { start, cells }) = sample.rows.get(sample.header_index) else {
             return Err(Error::data(match options.header_row {
-                _ if text[top..].trim_start().starts_with('"') => {
+                _ if text[offset..].trim_start().starts_with('"') => {
                     "the line of names opens a quote that is never closed. Close it".to_owned()
                 }
                 Some(line @ 2..) => format!(
@@ -80,44 +81,50 @@ impl Header {
         };
         limits::check_columns(cells.len())?;
         let delimiter = sample.delimiter;
-        let titles = sample.header;
+        let title_rows = sample.header_index;
         if options.header_row == Some(0) {
             let names = (0..cells.len()).map(|column| format!("x{column}")).collect();
             return Ok(Self {
                 delimiter,
                 names,
-                widths: [cells.len(); 3],
+                valid_widths: [cells.len(); 3],
                 cells: cells.len(),
                 line: 0,
                 last_line: 0,
-                titles,
-                body: *start,
+                title_rows,
+                body_offset: *start,
             });
         }
         if options.header_row.is_none() {
-            let rows: Vec<Vec<&str>> =
-                sample.rows.iter().map(|row| row.1.iter().map(|cell| &**cell).collect()).collect();
-            match pivot::detect(&rows, sample.header) {
-                Some(Detection::Pivot(pivot)) => return Ok(Self::of_pivot(pivot, &sample, file)),
+            let rows: Vec<Vec<&str>> = sample
+                .rows
+                .iter()
+                .map(|row| row.cells.iter().map(|cell| &**cell).collect())
+                .collect();
+            match pivot::detect(&rows, sample.header_index) {
+                Some(Detection::Pivot(pivot)) => return Ok(Self::from_pivot(pivot, &sample, file)),
                 Some(Detection::Ambiguous { row }) => {
-                    return Err(ambiguous_levels(line_number(text, sample.rows[row].0)));
+                    return Err(ambiguous_levels(line_number(text, sample.rows[row].start)));
                 }
                 None => {}
             }
         }
         // A last column that has no name is a column only if it has values.
-        let below = sample.rows[sample.header..].iter().filter(|row| row.1.len() == cells.len());
-        let width = below.filter_map(|row| row.1.iter().rposition(|cell| !cell.is_empty())).max();
+        let below =
+            sample.rows[sample.header_index..].iter().filter(|row| row.cells.len() == cells.len());
+        let width =
+            below.filter_map(|row| row.cells.iter().rposition(|cell| !cell.is_empty())).max();
         let mut names: Vec<String> =
             cells[..=width.unwrap_or(0)].iter().map(|name| name.to_string()).collect();
         let mut rows =
             Rows::new(text, *start, Syntax { delimiter, has_backslashes: file.has_backslashes });
         let _ = rows.next(&mut Vec::new());
-        // R writes its rows' names in quotes, and gives their column no cell in the header.
-        let mut below = sample.rows[sample.header + 1..].iter();
-        let is_named =
-            |row: &Row<'_>| row.1.len() == cells.len() + 1 && text[row.0..].starts_with('"');
-        if below.clone().all(is_named) && below.any(|row| !row.1[cells.len()].is_empty()) {
+        // R writes row names in quotes, and gives their column no cell in the header.
+        let mut below = sample.rows[sample.header_index + 1..].iter();
+        let has_row_name = |row: &Row<'_>| {
+            row.cells.len() == cells.len() + 1 && text[row.start..].starts_with('"')
+        };
+        if below.clone().all(has_row_name) && below.any(|row| !row.cells[cells.len()].is_empty()) {
             names = [""]
                 .into_iter()
                 .chain(cells.iter().map(|name| &**name))
@@ -126,24 +133,24 @@ impl Header {
         }
         Ok(Self {
             delimiter,
-            widths: [
+            valid_widths: [
                 names.len(),
                 cells.len().max(names.len()),
-                sample.usual_width.max(names.len()),
+                sample.modal_width.max(names.len()),
             ],
             names,
             cells: cells.len(),
             line: line_number(text, *start),
             last_line: line_number(text, *start),
-            titles,
-            body: rows.at,
+            title_rows,
+            body_offset: rows.at,
         })
     }
 
-    fn of_pivot(pivot: PivotHeader, sample: &Sample<'_>, file: Top<'_>) -> Self {
+    fn from_pivot(pivot: PivotHeader, sample: &SampleRows<'_>, file: FileStart<'_>) -> Self {
         let PivotHeader { first_row, levels, has_index_names, names, .. } = pivot;
         let delimiter = sample.delimiter;
-        let last_start = sample.rows[first_row + levels - 1 + usize::from(has_index_names)].0;
+        let last_start = sample.rows[first_row + levels - 1 + usize::from(has_index_names)].start;
         let syntax = Syntax { delimiter, has_backslashes: file.has_backslashes };
         let mut rows = Rows::new(file.text, last_start, syntax);
         let mut cells = Vec::new();
@@ -155,47 +162,42 @@ impl Header {
         }
         Self {
             delimiter,
-            widths: [names.len(); 3],
+            valid_widths: [names.len(); 3],
             cells: names.len(),
             names,
-            line: line_number(file.text, sample.rows[first_row].0),
+            line: line_number(file.text, sample.rows[first_row].start),
             last_line: line_number(file.text, last_start),
-            titles: first_row,
-            body,
+            title_rows: first_row,
+            body_offset: body,
         }
     }
 
-    /// Columns may well be numbered or called by years, but those are whole and rise.
+    /// Whether the names are mostly numbers, other than sorted integers such as years.
     pub fn looks_like_data(&self) -> bool {
         let number =
             |name: &String| Kind::Number.spelled(name)?.ways.iter().find_map(|&way| way?.number());
         let numbers: Vec<f64> = self.names.iter().filter_map(number).collect();
-        let are_names =
-            numbers.is_sorted_by(|a, b| a < b) && numbers.iter().all(|n| n.fract() == 0.0);
+        let are_names = numbers.is_sorted_by(|a, b| a < b)
+            && numbers.iter().all(|number| number.fract() == 0.0);
         numbers.len() * 2 >= self.names.len() && !are_names
     }
 
-    /// Whether a row has the names again, as in files that were joined, or on each page of a report.
+    /// Whether a row repeats the header, as in concatenated files or on each page of a report.
     #[inline]
     pub fn is_repeated_by(&self, cells: &[Cow<'_, str>]) -> bool {
         let is_same =
             |(name, cell): (&String, &Cow<'_, str>)| name == cell.trim_start_matches('\u{feff}');
-        // Names that are numbers could be a row of data too.
+        let is_word = |name: &&String| {
+            name.contains(char::is_alphabetic) && Kind::Number.spelled(name).is_none()
+        };
+        // Most names must be words, since a row of data could equal names that are numbers.
         matches!((&self.names[..], cells), ([_, name, ..], [_, cell, ..]) if name == cell)
             && cells.len() >= self.names.len()
             && self.names.iter().zip(cells).all(is_same)
-            && self
-                .names
-                .iter()
-                .filter(|name| {
-                    name.contains(char::is_alphabetic) && Kind::Number.spelled(name).is_none()
-                })
-                .count()
-                * 2
-                > self.names.len()
+            && self.names.iter().filter(is_word).count() * 2 > self.names.len()
     }
 
-    /// How many columns there are up to the last that has a name.
+    /// The number of columns up to the last one that has a name.
     pub fn named_width(&self) -> usize {
         self.names
             .iter()
@@ -221,113 +223,117 @@ fn line_number(text: &str, offset: usize) -> usize {
     1 + line_starts(text).take_while(|&start| start <= offset).count()
 }
 
-/// Where each line but the first starts.
+/// The byte offset of each line after the first.
 fn line_starts(text: &str) -> impl Iterator<Item = usize> {
-    let next = |&start: &usize| super::row_end(text.as_bytes(), start, 0, None);
+    let next = |&start: &usize| row_end(text.as_bytes(), start, 0, None);
     std::iter::successors(Some(0), next).skip(1)
 }
 
-/// The first rows that have any text, as one delimiter cuts them.
-struct Sample<'t> {
+/// The first non-empty rows of a file, split at one candidate delimiter.
+struct SampleRows<'t> {
     delimiter: u8,
     rows: Vec<Row<'t>>,
-    usual_width: usize,
-    header: usize,
+    modal_width: usize,
+    header_index: usize,
 }
 
-impl<'t> Sample<'t> {
-    fn new(file: Top<'t>, top: usize, delimiter: u8, options: &ReadOptions) -> Self {
+impl<'t> SampleRows<'t> {
+    fn new(file: FileStart<'t>, offset: usize, delimiter: u8, options: &ReadOptions) -> Self {
         let syntax = Syntax { delimiter, has_backslashes: file.has_backslashes };
-        let rows = Rows::new(file.text, top, syntax).all().filter(|row| !is_empty(&row.1));
+        let rows = Rows::new(file.text, offset, syntax).all().filter(|row| !row.is_empty());
         let mut rows: Vec<Row<'t>> = rows.take(SAMPLE_ROWS).collect();
         if !file.is_whole && rows.len() > 1 {
             rows.pop();
         }
         // A sheet leaves out the empty cells at the end of a row.
         if file.is_sheet {
-            let width = rows.iter().map(|row| row.1.len()).max().unwrap_or(0);
-            rows.iter_mut().for_each(|row| row.1.resize(width, "".into()));
+            let width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+            rows.iter_mut().for_each(|row| row.cells.resize(width, "".into()));
         }
-        // Lines with no delimiter say nothing of the width while they may be titles.
-        let titles = rows.iter().take_while(|row| row.1.len() == 1).count();
+        // Leading lines with no delimiter may be titles, so they do not count towards the width.
+        let titles = rows.iter().take_while(|row| row.cells.len() == 1).count();
         let rest = if titles + 1 < rows.len() { &rows[titles..] } else { &rows[..] };
-        let widths = rest.iter().map(|row| row.1.len());
-        let frequency = |&width: &usize| (widths.clone().filter(|&w| w == width).count(), width);
+        let widths = rest.iter().map(|row| row.cells.len());
+        let frequency =
+            |&width: &usize| (widths.clone().filter(|&other| other == width).count(), width);
         let usual_width = widths.clone().max_by_key(frequency).unwrap_or(0);
-        let mut sample = Self { delimiter, rows, usual_width, header: 0 };
+        let mut sample = Self { delimiter, rows, modal_width: usual_width, header_index: 0 };
         if options.header_row.is_none() {
-            sample.header = sample.find_header();
+            sample.header_index = sample.find_header();
         }
         sample
     }
 
-    /// Titles and group names fill only some columns, so it is the first row that fills all. If that
-    /// has numbers, it is more likely data below a header that leaves some names out.
+    /// The header is the first row that fills every column, since titles and group names fill only
+    /// some. If that row has numbers, it is more likely data below a header that omits some names.
     fn find_header(&self) -> usize {
-        let usual = self.rows.iter().filter(|row| row.1.len() == self.usual_width);
-        let widest = usual.map(filled).max().unwrap_or(0);
+        let typical_rows = self.rows.iter().filter(|row| row.cells.len() == self.modal_width);
+        let widest = typical_rows.map(Row::filled_count).max().unwrap_or(0);
         let is_full = |row: &Row<'_>| {
-            let has_index = row.1[0].is_empty() && (filled(row) > 1 || widest == 2);
-            filled(row) + usize::from(has_index) >= widest
+            let has_index = row.cells[0].is_empty() && (row.filled_count() > 1 || widest == 2);
+            row.filled_count() + usize::from(has_index) >= widest
         };
         let full = self.rows.iter().position(is_full).unwrap_or(0);
         if let Some(names) = self.names_above_remark(full) {
             return names;
         }
-        let has_names =
-            |row: &Row<'_>| filled(row) > 1 && filled(row) * 2 >= widest && !has_values(row);
+        let has_names = |row: &Row<'_>| {
+            row.filled_count() > 1 && row.filled_count() * 2 >= widest && !has_values(row)
+        };
         match full.checked_sub(1) {
             Some(above) if has_values(&self.rows[full]) && has_names(&self.rows[above]) => above,
             _ => full,
         }
     }
 
-    /// A remark beside the table makes its row, `fullest`, fuller than the header. That is then the
-    /// first row to fill the columns that most rows do, if what lies between is data.
+    /// Finds the header when a remark beside the table makes a data row, `fullest`, fuller than it.
+    /// The header is then the first row that fills the usual columns, if data follows it.
     fn names_above_remark(&self, fullest: usize) -> Option<usize> {
         let below = self.rows.get(fullest + 1..)?;
-        let has_cell =
-            |row: &Row<'_>, column: usize| row.1.get(column).is_some_and(|c| !c.is_empty());
-        let columns = 0..self.rows[fullest].1.len().min(self.usual_width);
-        let is_usual = |&column: &usize| {
+        let has_cell = |row: &Row<'_>, column: usize| {
+            row.cells.get(column).is_some_and(|cell| !cell.is_empty())
+        };
+        let columns = 0..self.rows[fullest].cells.len().min(self.modal_width);
+        let is_mostly_filled = |&column: &usize| {
             self.rows.iter().filter(|row| has_cell(row, column)).count() * 2 > self.rows.len()
         };
-        let usual: Vec<usize> = columns.filter(is_usual).collect();
-        let fills_usual = |row: &Row<'_>| {
-            row.1.len() == self.usual_width && usual.iter().all(|&c| c == 0 || has_cell(row, c))
+        let table_columns: Vec<usize> = columns.filter(is_mostly_filled).collect();
+        let fills_table = |row: &Row<'_>| {
+            row.cells.len() == self.modal_width
+                && table_columns.iter().all(|&column| column == 0 || has_cell(row, column))
         };
-        let first =
-            self.rows[..fullest].iter().position(fills_usual).filter(|_| usual.len() > 1)?;
-        // In a table of only text, the length of the run is all that tells data from titles.
+        let first = self.rows[..fullest]
+            .iter()
+            .position(fills_table)
+            .filter(|_| table_columns.len() > 1)?;
+        // In a table of only text, data differs from titles only by having several full rows.
         let is_data = match below.iter().chain([&self.rows[fullest]]).any(has_values) {
             true => has_values(&self.rows[fullest]) && has_values(&self.rows[first + 1]),
             false => {
-                self.rows[first..fullest].iter().take_while(|row| fills_usual(row)).count() > 2
+                self.rows[first..fullest].iter().take_while(|row| fills_table(row)).count() > 2
             }
         };
         is_data.then_some(first)
     }
 
-    /// How many rows fit the header; none if the marks are better explained as decimal commas or text.
-    fn fitness(&self) -> usize {
-        let Some(header) = self.rows.get(self.header).filter(|row| row.1.len() > 1) else {
+    /// Scores the delimiter by the number of rows that are as wide as the header. The score is 0 if
+    /// the character is more likely a decimal comma or part of the text.
+    fn score(&self) -> usize {
+        let Some(header) = self.rows.get(self.header_index).filter(|row| row.cells.len() > 1)
+        else {
             return 0;
         };
-        if self.header > 0 && header.1.len() == 2 && has_values(header) {
+        if self.header_index > 0 && header.cells.len() == 2 && has_values(header) {
             return 0;
         }
-        let widths = [header.1.len(), self.usual_width];
-        let fits = |row: &&Row<'_>| row.1.len() > 1 && widths.contains(&row.1.len());
-        self.rows[self.header..].iter().filter(fits).count()
+        let widths = [header.cells.len(), self.modal_width];
+        let fits = |row: &&Row<'_>| row.cells.len() > 1 && widths.contains(&row.cells.len());
+        self.rows[self.header_index..].iter().filter(fits).count()
     }
 }
 
-fn filled(row: &Row<'_>) -> usize {
-    row.1.iter().filter(|cell| !cell.is_empty()).count()
-}
-
 fn has_values(row: &Row<'_>) -> bool {
-    row.1.iter().any(|cell| Kind::ALL.iter().any(|kind| kind.spelled(cell).is_some()))
+    row.cells.iter().any(|cell| is_value(cell))
 }
 
 #[cfg(test)]
@@ -353,7 +359,7 @@ mod tests {
         ];
         for (text, names) in cases {
             let header = Header::detect(
-                Top { text, is_whole: true, is_sheet: false, has_backslashes: false },
+                FileStart { text, is_whole: true, is_sheet: false, has_backslashes: false },
                 &ReadOptions::default(),
             )
             .unwrap();

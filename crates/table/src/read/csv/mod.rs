@@ -1,14 +1,16 @@
-//! Delimited text.
+//! Reads delimited text, and sheets that were rendered as such.
+//!
+//! Opening a file detects its `header` and guesses a parse plan for each column (`plans`). The
+//! `parser` then turns batches of text into columns: `body` classifies each row, and `cells`
+//! parses its values. `summary`, `totals` and `footnotes` find the rows that are not data.
 
 mod body;
 mod cells;
-mod escapes;
 mod footnotes;
 mod header;
 mod parser;
 mod plans;
-mod rows;
-mod screen;
+mod prefilter;
 mod summary;
 mod totals;
 
@@ -17,48 +19,48 @@ use tabmill_base::{Context, Note, Result};
 
 use self::body::{Body, Skipped};
 use self::cells::Plan;
-pub(super) use self::escapes::detect as detect_escape;
-use self::header::{Header, SAMPLE_ROWS, Top};
+use self::header::{FileStart, Header, SAMPLE_ROWS};
 use self::parser::Parser;
-pub(super) use self::rows::{Rows, Syntax, row_end};
-pub(super) use self::summary::may_label_summary;
-use self::summary::{Audit, Lookout};
-use super::archive::Packed;
+use self::summary::{Audit, SummaryDetector};
+use super::archive::Reopenable;
+use super::delimited::detect_escape;
 use super::options::{Escape, SummaryRows};
-use super::text::{Lines, Text};
+use super::reader::Reader;
+use super::text::{Text, TextBatch};
 use super::workbook::{Sheet, UNSAVED_FORMULA, unsaved_formula};
-use super::{Batch, Dialect, Job, Reader, Want, Wanted, room};
+use super::{Batch, Dialect, Job, Want, Wanted, memory};
 use crate::spelling::{self, Reading};
 use crate::{Column, Data, Storage, Table, Value};
 
-const ROWS_TO_GUESS_FROM: usize = 1000;
-/// A column with no name holds remarks if at most one row in so many has a cell in it.
+const PLAN_SAMPLE_ROWS: usize = 1000;
+/// An unnamed column holds remarks if at most one row in this many has a cell in it.
 const ROWS_PER_REMARK: usize = 5;
-/// A label that so many of the first rows have, and that they do not prove, is a level.
+/// A label such as `Average` is an ordinary level if this many of the first rows have it, and their
+/// numbers do not show them to be summaries.
 const MIN_ROWS_OF_LEVEL: usize = 3;
 
-pub(super) struct Csv {
+pub(super) struct CsvReader {
     text: Text,
     has_ended: bool,
     parser: Parser,
-    wants: Vec<Want>,
+    requests: Vec<Want>,
     plans: Vec<Plan>,
     /// The columns that were left out as remarks.
     remark_columns: Vec<String>,
 }
 
-impl Csv {
-    pub fn of_text(
+impl CsvReader {
+    pub fn from_text(
         mut text: Text,
-        again: Option<Packed>,
+        source: Option<Reopenable>,
         job: &Job<'_>,
         reading: &mut Reading,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let delimiter = job.options.delimiter.map(|c| c as u8);
-        let shown = detect_escape(text.sample(SAMPLE_ROWS, context)?.0, delimiter);
-        text.escape = job.options.escape.or(shown);
-        Self::open(text, again, false, job, reading, context)
+        let delimiter = job.options.delimiter.map(|delimiter| delimiter as u8);
+        let detected = detect_escape(text.sample(SAMPLE_ROWS, context)?.0, delimiter);
+        text.escape = job.options.escape.or(detected);
+        Self::open(text, source, false, job, reading, context)
     }
 
     pub fn of_sheet(
@@ -72,19 +74,21 @@ impl Csv {
         let mut csv = Self::open(text, Some(sheet.text.into()), true, job, reading, context)?;
         if sheet.has_unsaved_formulas {
             let body = &mut csv.parser.body;
-            if let Some(name) = body.header.names.iter().find(|n| n.contains(UNSAVED_FORMULA)) {
+            if let Some(name) = body.header.names.iter().find(|name| name.contains(UNSAVED_FORMULA))
+            {
                 return Err(unsaved_formula(name, "the row of names"));
             }
             body.has_unsaved_formulas = true;
             let named = 0..body.header.named_width();
-            body.needs_values = named.filter(|&column| csv.wants[column].needs_cells()).collect();
+            body.required_columns =
+                named.filter(|&column| csv.requests[column].needs_cells()).collect();
         }
         Ok(csv)
     }
 
     fn open(
         mut text: Text,
-        again: Option<Packed>,
+        source: Option<Reopenable>,
         is_sheet: bool,
         job: &Job<'_>,
         reading: &mut Reading,
@@ -95,8 +99,10 @@ impl Csv {
         let has_backslashes = escape == Some(Escape::Backslash);
         let lines = SAMPLE_ROWS.saturating_add(options.header_row.unwrap_or(0));
         let (sample, is_whole) = text.sample(lines, context)?;
-        let header =
-            Header::detect(Top { text: sample, is_whole, is_sheet, has_backslashes }, options)?;
+        let header = Header::detect(
+            FileStart { text: sample, is_whole, is_sheet, has_backslashes },
+            options,
+        )?;
         reading.signs.has_semicolons = header.delimiter == b';';
         reading.signs.has_commas = header.delimiter == b',';
         reading.signs.has_typed_numbers = is_sheet;
@@ -106,65 +112,69 @@ impl Csv {
             name => name.to_owned(),
         };
         let names: Vec<String> = header.names.iter().enumerate().map(name).collect();
-        let wants = (job.wants)(&names);
+        let requests = (job.wants)(&names);
         let mut body = Body {
             is_sheet,
             has_unsaved_formulas: false,
-            needs_values: Vec::new(),
+            required_columns: Vec::new(),
             keeps_empty_rows: job.is_for_prediction(),
             footer_rows: options.footer_rows,
             missing: options.missing.clone(),
-            takes_missing: wants.iter().map(|want| want.wanted != Wanted::Name).collect(),
-            lookout: None,
+            missing_applies: requests
+                .iter()
+                .map(|request| request.wanted != Wanted::Name)
+                .collect(),
+            summary_detector: None,
             summaries: None,
             header,
         };
 
-        let top = Lines::of_sample(sample, has_backslashes);
-        let span = body.header.body..sample.len();
-        let rows = top.rows(span.clone(), body.header.delimiter).all();
-        let mut rows: Vec<_> = rows.take(ROWS_TO_GUESS_FROM).map(|(_, cells)| cells).collect();
+        let sample_batch = TextBatch::from_sample(sample, has_backslashes);
+        let span = body.header.body_offset..sample.len();
+        let rows = sample_batch.rows(span.clone(), body.header.delimiter).all();
+        let mut rows: Vec<_> = rows.take(PLAN_SAMPLE_ROWS).map(|row| row.cells).collect();
         rows.truncate(rows.len().saturating_sub(usize::from(!is_whole)));
         rows.retain(|cells| !body.header.is_repeated_by(cells));
-        rows.iter_mut().for_each(|cells| body.blank_missing(cells));
+        rows.iter_mut().for_each(|cells| body.clear_missing(cells));
         let cells_of =
             |column: usize| rows.iter().filter_map(|row| Some(&**row.get(column)?)).collect();
         let samples: Vec<Vec<&str>> = (0..names.len()).map(cells_of).collect();
-        let plans = plans::guess(&wants, &samples, reading);
+        let plans = plans::guess(&requests, &samples, reading);
         let keeps_all = options.footer_rows == Some(0) && options.summary_rows.is_none();
         if !keeps_all && options.summary_rows != Some(SummaryRows::Keep) {
-            let mut lookout = Lookout::new(&body.header, &samples, options.notation().decimal);
-            options.known_levels.iter().for_each(|level| lookout.add_level(level.clone(), None));
-            if rows.iter().any(|cells| lookout.is_candidate(cells)) {
-                let mut audit = Audit::new(&lookout);
-                audit.read(&top, span, body.header.delimiter, context)?;
+            let mut detector =
+                SummaryDetector::new(&body.header, &samples, options.notation().decimal);
+            options.known_levels.iter().for_each(|level| detector.add_level(level.clone(), None));
+            if rows.iter().any(|cells| detector.is_candidate(cells)) {
+                let mut audit = Audit::new(&detector);
+                audit.read(&sample_batch, span, body.header.delimiter, context)?;
                 for (level, column) in audit.levels(MIN_ROWS_OF_LEVEL, context)? {
-                    lookout.add_level(level, Some(column));
+                    detector.add_level(level, Some(column));
                 }
             }
-            body.lookout = Some(lookout);
+            body.summary_detector = Some(detector);
         }
-        text.skip(body.header.body, context)?;
+        text.skip(body.header.body_offset, context)?;
         let parser = Parser {
             body,
             names,
-            again,
+            again: source,
             escape,
             skipped: Skipped::default(),
             pending_empty_rows: 0,
             summary_example: String::new(),
         };
-        Ok(Self { text, has_ended: false, parser, wants, plans, remark_columns: Vec::new() })
+        Ok(Self { text, has_ended: false, parser, requests, plans, remark_columns: Vec::new() })
     }
 
-    /// Removes the columns with no name that only set others apart, or hold a few remarks.
+    /// Removes the unnamed columns that are empty spacers or hold only a few remarks.
     fn drop_unnamed(&mut self, columns: &mut Vec<Column<'static>>) {
-        let mut headings = self.parser.body.header.names.iter().zip(&self.wants);
+        let mut headings = self.parser.body.header.names.iter().zip(&self.requests);
         columns.retain(|column| {
-            let Some((_, want)) = headings.next().filter(|(name, _)| name.is_empty()) else {
+            let Some((_, request)) = headings.next().filter(|(name, _)| name.is_empty()) else {
                 return true;
             };
-            let is_needed = want.is_kept || want.wanted != Wanted::Any;
+            let is_needed = request.is_kept || request.wanted != Wanted::Any;
             let max_cells = if is_needed { 0 } else { (column.len() / ROWS_PER_REMARK).max(1) };
             let cells = filled_cells(column).take(max_cells + 1).count();
             let is_dropped = cells == 0 || (cells <= max_cells && cells < column.len());
@@ -182,7 +192,7 @@ impl Csv {
     }
 }
 
-impl Reader for Csv {
+impl Reader for CsvReader {
     fn next(
         &mut self,
         job: &Job<'_>,
@@ -192,11 +202,11 @@ impl Reader for Csv {
         if self.has_ended {
             return Ok(None);
         }
-        let Self { text, parser, wants, plans, .. } = self;
-        let batch_bytes = room::batch_bytes(job.batch_bytes(), 0)?;
+        let Self { text, parser, requests, plans, .. } = self;
+        let batch_bytes = memory::batch_bytes(job.batch_bytes(), 0)?;
         let lines = text.next(batch_bytes, Some(parser.body.header.delimiter), context)?;
         self.has_ended = lines.is_last;
-        // A pipe is audited a batch at a time.
+        // A pipe cannot be read twice, so each of its batches is audited separately.
         if parser.again.is_none() {
             parser.body.summaries = None;
         }
@@ -206,9 +216,9 @@ impl Reader for Csv {
         let pass = |plans: &[Plan]| {
             parser.skipped = skipped_before;
             parser.pending_empty_rows = pending_before;
-            parser.columns(&lines, plans, job, context).map(|batch| batch.0)
+            parser.columns(&lines, plans, job, context).map(|(columns, _)| columns)
         };
-        let columns = plans::follow(plans, &names, wants, reading, pass)?;
+        let columns = plans::parse_with_retries(plans, &names, requests, reading, pass)?;
         self.table(columns, reading).map(|table| Some(table.into()))
     }
 
@@ -219,31 +229,31 @@ impl Reader for Csv {
         reading: &mut Reading,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
-        let Self { text, has_ended, parser, wants, plans, .. } = self;
+        let Self { text, has_ended, parser, requests, plans, .. } = self;
         let names = parser.names.clone();
         let pass = |plans: &[Plan]| loop {
             if std::mem::replace(has_ended, true)
-                && let Some(fresh) = parser.reopen(job, context)?
+                && let Some(reopened) = parser.reopen(job, context)?
             {
-                *text = fresh;
+                *text = reopened;
             }
             parser.skipped = Skipped::default();
             parser.pending_empty_rows = 0;
             let columns = parser.whole_columns(text, plans, job, storage, context)?;
-            // Backslashes that show only far down hold for the rows above too.
+            // If backslash escapes were detected only in a later batch, the file is read again.
             let earlier = std::mem::replace(&mut parser.escape, text.escape);
             if earlier == text.escape || text.escape == Some(Escape::Quote) {
                 break Ok(columns);
             }
         };
-        let mut columns = plans::follow(plans, &names, wants, reading, pass)?;
+        let mut columns = plans::parse_with_retries(plans, &names, requests, reading, pass)?;
         self.drop_unnamed(&mut columns);
         self.table(columns, reading)
     }
 
     fn describe(&self, dialect: &mut Dialect) {
         let Body { header, is_sheet, .. } = &self.parser.body;
-        let Header { delimiter, line, last_line, titles, .. } = *header;
+        let Header { delimiter, line, last_line, title_rows: titles, .. } = *header;
         if !is_sheet {
             dialect.format = "csv";
             dialect.set("encoding", self.text.encoding());
@@ -297,8 +307,14 @@ impl Reader for Csv {
     }
 
     fn rows_left_out(&self) -> Vec<Note> {
-        let Skipped { summary_rows, footnotes, headers, empty_records, blank_lines, .. } =
-            self.parser.skipped;
+        let Skipped {
+            summary_rows,
+            footnotes,
+            repeated_headers: headers,
+            empty_records,
+            blank_lines,
+            ..
+        } = self.parser.skipped;
         let summaries = (summary_rows > 0).then(|| {
             let message = format!(
                 "left out {} of totals or other summaries, such as {}. Say summary_rows=keep \
@@ -323,7 +339,7 @@ impl Reader for Csv {
         // No data followed the rows that are still pending, so they were left out too.
         let trailing = if self.parser.body.is_sheet { 0 } else { self.parser.pending_empty_rows };
         let empty_records = empty_records + trailing;
-        // In a file that is spaced out with blank lines, they are plainly spacers too.
+        // In a file that also has blank lines, empty rows are spacers and need no note.
         let empty = (empty_records > 0 && blank_lines == 0).then(|| {
             let message = format!(
                 "left out {} in which every cell is empty. To keep such rows, write their missing \

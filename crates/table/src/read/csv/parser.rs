@@ -1,4 +1,4 @@
-//! Batches of text to columns, without the rows that summarise others.
+//! Turns batches of text into columns, and audits the file once a row may be a summary.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -6,74 +6,74 @@ use tabmill_base::{Context, Result};
 
 use super::body::{Body, Skipped};
 use super::cells::{Cells, Plan};
-use super::plans::Outcome;
+use super::plans::ColumnResult;
 use super::summary::Audit;
-use crate::read::archive::Packed;
+use crate::read::archive::Reopenable;
 use crate::read::options::{Escape, SummaryRows};
-use crate::read::text::{Lines, Text};
-use crate::read::{Job, room};
+use crate::read::text::{Text, TextBatch};
+use crate::read::{Job, memory};
 use crate::spelling::Evidence;
 use crate::{ColumnBuilder, Storage};
 
-/// An audit has one thread, which gains nothing from long batches.
+/// An audit runs on one thread, so it gains nothing from larger batches.
 const MAX_AUDIT_BATCH_BYTES: usize = 1 << 20;
-/// In a sorted file a level such as `Average` may begin far down. So much text from its first row
-/// is looked at, to spare the audit of the whole file.
+/// In a sorted file, a level such as `Average` may first occur far down. This much text from there
+/// is audited first, which often shows that it is a level and avoids an audit of the whole file.
 const TRIAL_BYTES: usize = 1 << 16;
 const MIN_ROWS_OF_LATE_LEVEL: usize = 50;
-/// After each trial the batch is parsed again.
+/// Limits those partial audits, since the batch is parsed again after each.
 const MAX_TRIALS_PER_BATCH: usize = 3;
 
 pub(super) struct Parser {
     pub body: Body,
     pub names: Vec<String>,
-    /// The bytes, if they can be read again.
-    pub again: Option<Packed>,
-    /// `None` until the text shows it.
+    /// The source of the bytes, or `None` for a pipe that can be read only once.
+    pub again: Option<Reopenable>,
+    /// `None` until a `\"` in the text decides it.
     pub escape: Option<Escape>,
     pub skipped: Skipped,
     /// The empty rows since the last row of data. They become rows only if more data follows.
     pub pending_empty_rows: usize,
-    /// The first summary row, in words.
+    /// Describes the first summary row, for the note.
     pub summary_example: String,
 }
 
 impl Parser {
-    /// The text from its first row of data, unless it is a pipe.
+    /// Opens the text again at its first row of data. Returns `None` for a pipe.
     pub fn reopen(&self, job: &Job<'_>, context: &Context<'_>) -> Result<Option<Text>> {
-        let Some(again) = &self.again else { return Ok(None) };
+        let Some(source) = &self.again else { return Ok(None) };
         let encoding = job.options.encoding.as_deref().filter(|_| !self.body.is_sheet);
-        let mut text = Text::new(again.open()?.stream(), encoding);
+        let mut text = Text::new(source.open()?.stream(), encoding);
         text.escape = self.escape;
-        text.skip(self.body.header.body, context)?;
+        text.skip(self.body.header.body_offset, context)?;
         Ok(Some(text))
     }
 
-    /// Whether the rows from `start` on show any further labels to be levels.
-    fn finds_levels(
+    /// Audits the rows from `start` on, and returns whether any label proved to be a level.
+    fn detect_levels(
         &mut self,
-        lines: &Lines<'_>,
+        lines: &TextBatch<'_>,
         start: usize,
         context: &Context<'_>,
     ) -> Result<bool> {
-        let Some(lookout) = &mut self.body.lookout else { return Ok(false) };
+        let Some(detector) = &mut self.body.summary_detector else { return Ok(false) };
         let span = start..lines.text.floor_char_boundary(start + TRIAL_BYTES);
-        let mut audit = Audit::new(lookout);
+        let mut audit = Audit::new(detector);
         audit.read(lines, span, self.body.header.delimiter, context)?;
         let levels = audit.levels(MIN_ROWS_OF_LATE_LEVEL, context)?;
         let has_found = !levels.is_empty();
-        levels.into_iter().for_each(|(level, column)| lookout.add_level(level, Some(column)));
+        levels.into_iter().for_each(|(level, column)| detector.add_level(level, Some(column)));
         Ok(has_found)
     }
 
     /// Finds the summary rows of the whole file, or in a pipe those of `batch`.
-    fn audit(&mut self, batch: &Lines<'_>, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
-        let Some(lookout) = &self.body.lookout else { return Ok(()) };
+    fn audit(&mut self, batch: &TextBatch<'_>, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
+        let Some(detector) = &self.body.summary_detector else { return Ok(()) };
         let delimiter = self.body.header.delimiter;
-        let mut audit = Audit::new(lookout);
-        let mut read = |lines: &Lines<'_>| {
+        let mut audit = Audit::new(detector);
+        let mut read = |lines: &TextBatch<'_>| {
             audit
-                .read(lines, 0..self.body.foot(lines)?.end, delimiter, context)
+                .read(lines, 0..self.body.footer(lines)?.end, delimiter, context)
                 .map(|()| lines.is_last)
         };
         match self.reopen(job, context)? {
@@ -92,14 +92,14 @@ impl Parser {
         Ok(())
     }
 
-    /// The columns of one batch, and its number of rows.
+    /// Parses one batch, and returns its columns and its number of rows.
     pub fn columns(
         &mut self,
-        lines: &Lines<'_>,
+        lines: &TextBatch<'_>,
         plans: &[Plan],
         job: &Job<'_>,
         context: &Context<'_>,
-    ) -> Result<(Vec<Outcome>, usize)> {
+    ) -> Result<(Vec<ColumnResult>, usize)> {
         let mut trials = 0;
         let parsed = loop {
             let candidate = match self.body.parse(lines, plans, self.pending_empty_rows, context)? {
@@ -107,7 +107,7 @@ impl Parser {
                 Break(candidate) => candidate,
             };
             trials += 1;
-            if trials > MAX_TRIALS_PER_BATCH || !self.finds_levels(lines, candidate, context)? {
+            if trials > MAX_TRIALS_PER_BATCH || !self.detect_levels(lines, candidate, context)? {
                 self.audit(lines, job, context)?;
             }
         };
@@ -123,7 +123,7 @@ impl Parser {
         Ok((columns, rows))
     }
 
-    /// The columns of all batches.
+    /// Parses all remaining batches, and concatenates their columns.
     pub fn whole_columns(
         &mut self,
         text: &mut Text,
@@ -131,7 +131,7 @@ impl Parser {
         job: &Job<'_>,
         storage: &Storage,
         context: &Context<'_>,
-    ) -> Result<Vec<Outcome>> {
+    ) -> Result<Vec<ColumnResult>> {
         let names = &self.names;
         let start =
             |name| Ok((ColumnBuilder::new(name, storage, names.len()), Evidence::default()));
@@ -140,7 +140,7 @@ impl Parser {
         let mut is_last = false;
         let mut held_rows = 0;
         while !is_last {
-            let batch_bytes = room::batch_bytes(job.batch_bytes(), held_rows)?;
+            let batch_bytes = memory::batch_bytes(job.batch_bytes(), held_rows)?;
             let lines = text.next(batch_bytes, Some(self.body.header.delimiter), context)?;
             is_last = lines.is_last;
             let (chunks, rows) = self.columns(&lines, &plans, job, context)?;
@@ -148,8 +148,8 @@ impl Parser {
             let tasks = built.iter_mut().zip(chunks).zip(&mut plans);
             let pushed = context.map(tasks, |((built, chunk), plan), _| {
                 match (built.as_mut(), chunk) {
-                    (Ok((builder, all)), Ok((chunk, evidence))) => {
-                        all.merge(evidence);
+                    (Ok((builder, total_evidence)), Ok((chunk, evidence))) => {
+                        total_evidence.merge(evidence);
                         return builder.push(chunk);
                     }
                     (_, Err(cell)) => (*built, *plan) = (Err(cell), Plan::Skip),

@@ -1,8 +1,8 @@
 //! Which columns are parsed as numbers or dates, and in which notation.
 //!
-//! A plan is a guess from the first rows. It stands only if every cell suits it and the column's
-//! evidence leads [`Reading`] to the same notation, so the result is what the column's text would
-//! give. A column that no plan suits stays text, and the schema says what is wrong with it.
+//! A plan is guessed from the first rows. It is kept only if every cell parses under it and the
+//! evidence of the whole column leads [`Reading`] to the same notation, so the result never depends
+//! on the guess. A column that no plan fits stays text, and the schema reports what is wrong.
 
 use std::collections::HashSet;
 
@@ -13,25 +13,25 @@ use crate::read::{Want, Wanted};
 use crate::spelling::{Evidence, Kind, MissingSpellings, Reading};
 use crate::{Column, Data, Label};
 
-/// A target with no more values than this may be classes, whose spelling must be kept.
-const MOST_VALUES_OF_CLASSES: usize = 10;
+/// A target with at most this many distinct values may be classes, so it keeps its original text.
+const MAX_CLASS_VALUES: usize = 10;
 
-/// A column with its evidence, or the first cell that did not suit its plan.
-pub(super) type Outcome = Result<(Column<'static>, Evidence), String>;
+/// A column with the evidence of its notation, or the first cell that did not fit its plan.
+pub(super) type ColumnResult = Result<(Column<'static>, Evidence), String>;
 
-/// A plan for each column, from some of its cells.
-pub(super) fn guess(wants: &[Want], samples: &[Vec<&str>], reading: &Reading) -> Vec<Plan> {
-    let spelled = |cells: &Vec<&str>| Reading::spelled_by_all(cells.iter().copied());
-    let spelled: Vec<_> = samples.iter().map(spelled).collect();
-    let mut trial = reading.unsettled();
-    spelled.iter().flatten().for_each(|&(kind, evidence)| trial.vote(kind, evidence));
+/// Guesses a plan for each column from a sample of its cells.
+pub(super) fn guess(requests: &[Want], samples: &[Vec<&str>], reading: &Reading) -> Vec<Plan> {
+    let infer_kind = |cells: &Vec<&str>| Reading::spelled_by_all(cells.iter().copied());
+    let inferred: Vec<_> = samples.iter().map(infer_kind).collect();
+    let mut trial_reading = reading.unsettled();
+    inferred.iter().flatten().for_each(|&(kind, evidence)| trial_reading.vote(kind, evidence));
     let plan = |column: usize| {
-        let want = wants[column];
+        let request = requests[column];
         let cells = &samples[column];
-        let (found, evidence) = spelled[column].unzip();
-        let has_many = || cells.iter().collect::<HashSet<_>>().len() > MOST_VALUES_OF_CLASSES;
-        let kind = match (want.wanted, found) {
-            _ if want.is_kept => return Plan::Text,
+        let (sample_kind, evidence) = inferred[column].unzip();
+        let has_many = || cells.iter().collect::<HashSet<_>>().len() > MAX_CLASS_VALUES;
+        let kind = match (request.wanted, sample_kind) {
+            _ if request.is_kept => return Plan::Text,
             (Wanted::Name, _) => return Plan::Skip,
             _ if evidence.is_some_and(|evidence| evidence.has_short_years) => return Plan::Text,
             (Wanted::Any, Some(kind)) => kind,
@@ -40,65 +40,79 @@ pub(super) fn guess(wants: &[Want], samples: &[Vec<&str>], reading: &Reading) ->
             (Wanted::Date, Some(_)) => Kind::Date,
             _ => return Plan::Text,
         };
-        let way = trial.way_of("", kind, evidence.unwrap_or_default()).unwrap_or(0);
-        Plan::Values { kind, way, codes: want.wanted == Wanted::Number }
+        let way = trial_reading.way_of("", kind, evidence.unwrap_or_default()).unwrap_or(0);
+        Plan::Values { kind, way, codes: request.wanted == Wanted::Number }
     };
-    (0..wants.len()).map(plan).collect()
+    (0..requests.len()).map(plan).collect()
 }
 
-/// Repeats `pass` for the columns whose plans fail, until all stand. `plans` are left as they ended.
-pub(super) fn follow(
+/// Calls `parse`, and calls it again with corrected plans for the columns that failed, until every
+/// column parses. `plans` is updated, so that the next batch starts from the plans that worked.
+pub(super) fn parse_with_retries(
     plans: &mut [Plan],
     names: &[String],
-    wants: &[Want],
+    requests: &[Want],
     reading: &mut Reading,
-    mut pass: impl FnMut(&[Plan]) -> Result<Vec<Outcome>>,
+    mut parse: impl FnMut(&[Plan]) -> Result<Vec<ColumnResult>>,
 ) -> Result<Vec<Column<'static>>> {
-    let mut outcomes = pass(plans)?;
+    let mut results = parse(plans)?;
     let mut tried = HashSet::new();
     loop {
-        for ((outcome, plan), want) in outcomes.iter().zip(&*plans).zip(wants) {
-            vote(outcome, *plan, *want, reading);
+        for ((result, plan), request) in results.iter().zip(&*plans).zip(requests) {
+            vote(result, *plan, *request, reading);
         }
-        // A doubt is weighed only once every column has had its say.
-        let have_all_voted = outcomes.iter().all(Result::is_ok);
-        let mut again = vec![Plan::Skip; plans.len()];
-        for (column, outcome) in outcomes.iter().enumerate() {
-            let Plan::Values { kind, way, codes } = plans[column] else { continue };
-            let next = match outcome {
-                Err(cell) => fitting(cell, kind, wants[column]),
-                Ok((_, evidence)) if needs_schema(evidence, wants[column]) => None,
+        // An ambiguous notation is resolved only after every column has voted.
+        let have_all_voted = results.iter().all(Result::is_ok);
+        let mut retry_plans = vec![Plan::Skip; plans.len()];
+        for (column, result) in results.iter().enumerate() {
+            let Plan::Values { kind, way, codes: allows_leading_zeros } = plans[column] else {
+                continue;
+            };
+            let next = match result {
+                Err(cell) => notation_for(cell, kind, requests[column]),
+                Ok((_, evidence)) if needs_schema(evidence, requests[column]) => None,
                 Ok(_) if !have_all_voted => continue,
                 Ok((_, evidence)) => match reading.way(&names[column], kind, *evidence) {
-                    Some(right) if right != way && evidence.depends_on_way() => Some((kind, right)),
-                    Some(right) if reading.bind(&names[column], kind, right, *evidence) => continue,
+                    Some(resolved) if resolved != way && evidence.depends_on_way() => {
+                        Some((kind, resolved))
+                    }
+                    Some(resolved) if reading.bind(&names[column], kind, resolved, *evidence) => {
+                        continue;
+                    }
                     _ => None,
                 },
             };
             tried.insert((column, kind as usize, way));
             let next = next.filter(|&(kind, way)| !tried.contains(&(column, kind as usize, way)));
-            plans[column] =
-                next.map_or(Plan::Text, |(kind, way)| Plan::Values { kind, way, codes });
-            again[column] = plans[column];
+            plans[column] = next.map_or(Plan::Text, |(kind, way)| Plan::Values {
+                kind,
+                way,
+                codes: allows_leading_zeros,
+            });
+            retry_plans[column] = plans[column];
         }
-        if again.iter().all(|&plan| plan == Plan::Skip) {
-            return Ok(finish(outcomes, wants, reading));
+        if retry_plans.iter().all(|&plan| plan == Plan::Skip) {
+            return Ok(finish(results, requests, reading));
         }
-        let fresh = outcomes.iter_mut().zip(pass(&again)?).zip(again);
-        fresh.filter(|(_, plan)| *plan != Plan::Skip).for_each(|((old, new), _)| *old = new);
+        let retried = results.iter_mut().zip(parse(&retry_plans)?).zip(retry_plans);
+        retried.filter(|(_, plan)| *plan != Plan::Skip).for_each(|((old, new), _)| *old = new);
     }
 }
 
-/// Whether only the schema can tell a cell's value: its century, or whether a dash is zero.
-fn needs_schema(evidence: &Evidence, want: Want) -> bool {
+/// Whether a cell's value depends on the schema: the century of its year, or whether a dash is 0.
+fn needs_schema(evidence: &Evidence, request: Want) -> bool {
     evidence.has_short_years
         || evidence.dash_is_zero()
-        || (evidence.has_dashes && want.wanted == Wanted::Number)
+        || (evidence.has_dashes && request.wanted == Wanted::Number)
 }
 
-/// The columns, once their numbers have shown what `NA` means among their labels.
-fn finish(outcomes: Vec<Outcome>, wants: &[Want], reading: &mut Reading) -> Vec<Column<'static>> {
-    let columns: Vec<_> = outcomes.into_iter().flatten().collect();
+/// Returns the columns, after the numeric ones have shown whether `NA` is missing or a level.
+fn finish(
+    results: Vec<ColumnResult>,
+    requests: &[Want],
+    reading: &mut Reading,
+) -> Vec<Column<'static>> {
+    let columns: Vec<_> = results.into_iter().flatten().collect();
     for (column, evidence) in &columns {
         if !matches!(column.data(), Data::Coded(_))
             && evidence.missing != MissingSpellings::default()
@@ -107,29 +121,31 @@ fn finish(outcomes: Vec<Outcome>, wants: &[Want], reading: &mut Reading) -> Vec<
             reading.signs.missing.merge(evidence.missing);
         }
     }
-    let resolve = |((mut column, evidence), want): ((Column<'static>, Evidence), &Want)| {
+    let resolve = |((mut column, evidence), request): ((Column<'static>, Evidence), &Want)| {
         if let Data::Coded(coded) = &mut column.data {
-            evidence.missing.resolve(coded, reading.signs.missing, want.is_kept);
+            evidence.missing.resolve(coded, reading.signs.missing, request.is_kept);
         }
         column
     };
-    columns.into_iter().zip(wants).map(resolve).collect()
+    columns.into_iter().zip(requests).map(resolve).collect()
 }
 
-fn vote(outcome: &Outcome, plan: Plan, want: Want, reading: &mut Reading) {
-    let Ok((column, evidence)) = outcome else { return };
+fn vote(result: &ColumnResult, plan: Plan, request: Want, reading: &mut Reading) {
+    let Ok((column, evidence)) = result else { return };
     match (plan, column.data()) {
         (Plan::Values { kind, .. }, _) => reading.vote(kind, *evidence),
-        (_, Data::Coded(coded)) if want.wanted.may_vote() => {
+        (_, Data::Coded(coded)) if request.wanted.may_vote() => {
             reading.consult_cells(coded.labels.iter().filter_map(Label::text));
         }
         _ => {}
     }
 }
 
-/// A kind and a way that suit `cell`. A column whose first rows are empty may yet be dates.
-fn fitting(cell: &str, kind: Kind, want: Want) -> Option<(Kind, usize)> {
-    let mut kinds = Kind::ALL.into_iter().filter(|&k| k == kind || want.wanted == Wanted::Any);
+/// Finds a kind and a notation that parse `cell`. The kind may change, since a column whose first
+/// rows are empty is guessed to be numbers but may hold dates.
+fn notation_for(cell: &str, kind: Kind, request: Want) -> Option<(Kind, usize)> {
+    let mut kinds =
+        Kind::ALL.into_iter().filter(|&other| other == kind || request.wanted == Wanted::Any);
     kinds
         .find_map(|kind| {
             Some((kind, kind.spelled(cell)?.ways[..2].iter().position(Option::is_some)?))

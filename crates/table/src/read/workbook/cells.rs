@@ -1,4 +1,4 @@
-//! The cells of a sheet as those of a CSV file.
+//! Renders the cells of a sheet as CSV cells.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,8 @@ use crate::read::Job;
 use crate::spelling::{Decimal, Kind};
 
 const SECONDS_IN_A_DAY: f64 = 86_400.0;
-/// Starts the text of a formula that has no stored value, and is followed by its address. XML cannot
-/// hold this character. It is an error only where the cell is needed, which is not yet known.
+/// Marks a formula that has no stored value, and is followed by the cell's address. XML cannot hold
+/// this character. The CSV reader reports the cell later, and only if its column is needed.
 pub(in crate::read) const UNSAVED_FORMULA: char = '\u{fffe}';
 
 /// The error for a needed cell that is an [`UNSAVED_FORMULA`].
@@ -27,7 +27,7 @@ pub(in crate::read) fn unsaved_formula(cell: &str, column: &str) -> Error {
 /// One row of a sheet, up to its last cell.
 #[derive(Clone, Default)]
 pub(super) struct Row {
-    /// From 0.
+    /// The row's number, from 0.
     pub index: u32,
     pub cells: Vec<String>,
 }
@@ -42,32 +42,33 @@ impl Row {
     }
 }
 
-/// Once rendered, the text `3.750` and the number 3.75 or 2.125 look alike. In a column whose text
-/// has decimal commas they are told apart here.
-pub(super) struct Marks {
-    asked: Option<Decimal>,
-    /// For each column, the first such text that was left as it is, and its row.
-    doubtful: BTreeMap<u32, (String, u32)>,
-    /// The columns in which a number was left with its point.
+/// Tracks the decimal mark of each column. Once rendered, the text `3.750` (3,750 with a thousands
+/// point) looks like the number 3.75, so columns with decimal commas are normalised here.
+pub(super) struct DecimalMarks {
+    declared: Option<Decimal>,
+    /// For each column, the first ambiguous text that was left unchanged, and its row.
+    ambiguous: BTreeMap<u32, (String, u32)>,
+    /// The columns in which a number was rendered with a decimal point.
     with_points: BTreeSet<u32>,
     /// The columns in which some text has a decimal comma.
     with_commas: BTreeSet<u32>,
 }
 
-impl Marks {
+impl DecimalMarks {
     pub fn new(job: &Job<'_>) -> Self {
-        let asked = job.options.notation().decimal;
+        let declared = job.options.notation().decimal;
         Self {
-            asked,
-            doubtful: BTreeMap::new(),
+            declared,
+            ambiguous: BTreeMap::new(),
             with_points: BTreeSet::new(),
             with_commas: BTreeSet::new(),
         }
     }
 
+    /// Rewrites a rendered cell to agree with the decimal mark seen so far in its column.
     pub fn settle(&mut self, cell: String, row: u32, column: u32) -> String {
         if !cell.starts_with('"') {
-            // Of the cells that are not text, only a time has a point and is no number.
+            // A cell that is not text and has a point is a number, unless it is a time.
             if cell.contains('.') && !cell.contains('T') {
                 if self.with_commas.contains(&column) {
                     return in_quotes(&cell.replace('.', ","));
@@ -80,32 +81,32 @@ impl Marks {
         let Some(evidence) = Kind::Number.spelled(text).map(|number| number.evidence()) else {
             return cell;
         };
-        if evidence.proves[Decimal::Comma as usize] && self.asked != Some(Decimal::Point) {
+        if evidence.proves[Decimal::Comma as usize] && self.declared != Some(Decimal::Point) {
             self.with_commas.insert(column);
         }
         if evidence.is_doubtful && !evidence.has_marks {
-            if self.asked == Some(Decimal::Comma) || self.with_commas.contains(&column) {
+            if self.declared == Some(Decimal::Comma) || self.with_commas.contains(&column) {
                 return text.replace('.', "");
             }
-            self.doubtful.entry(column).or_insert_with(|| (quoted(text), row));
+            self.ambiguous.entry(column).or_insert_with(|| (quoted(text), row));
         }
         cell
     }
 
-    /// Whether a decimal comma came too late for some cell above it, so that the sheet must be
-    /// rendered again. Fails if only other columns have any.
-    pub fn came_too_late(&self) -> Result<bool> {
+    /// Whether a column's first decimal comma came after cells that it affects, so that the sheet
+    /// must be rendered again. Fails for ambiguous text in a column that has no decimal comma.
+    pub fn needs_second_pass(&self) -> Result<bool> {
         if self.with_commas.is_empty() {
             return Ok(false);
         }
-        match self.doubtful.iter().find(|(column, _)| !self.with_commas.contains(column)) {
+        match self.ambiguous.iter().find(|(column, _)| !self.with_commas.contains(column)) {
             Some((_, (text, row))) => Err(Error::data(format!(
                 "the text {text} on line {} may be over a thousand, since other text in the sheet has \
                  decimal commas. Say decimal=, (--read, or read=), or store it as a number",
                 row + 1
             ))),
             None => {
-                Ok(!self.doubtful.is_empty() || !self.with_points.is_disjoint(&self.with_commas))
+                Ok(!self.ambiguous.is_empty() || !self.with_points.is_disjoint(&self.with_commas))
             }
         }
     }
@@ -120,17 +121,18 @@ pub(super) fn unquoted(cell: &str) -> &str {
     cell.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(cell)
 }
 
-pub(super) fn text_of(cell: &DataRef<'_>, is_unsaved: bool, (row, column): (u32, u32)) -> String {
+/// Renders one cell. Text is quoted, so that it stays distinct from numbers and dates.
+pub(super) fn text_of(cell: &DataRef<'_>, is_unsaved: bool, row: u32, column: u32) -> String {
     if is_unsaved {
-        let places = std::iter::successors(Some(column), |rest| (rest / 26).checked_sub(1));
+        let digits = std::iter::successors(Some(column), |rest| (rest / 26).checked_sub(1));
         let letters: Vec<char> =
-            places.map(|place| char::from(b'A' + (place % 26) as u8)).collect();
+            digits.map(|digit| char::from(b'A' + (digit % 26) as u8)).collect();
         let letters: String = letters.into_iter().rev().collect();
         return format!("{UNSAVED_FORMULA}{letters}{}", u64::from(row) + 1);
     }
     match cell {
         DataRef::Empty => String::new(),
-        DataRef::Int(whole) => whole.to_string(),
+        DataRef::Int(integer) => integer.to_string(),
         DataRef::Float(number) => number.to_string(),
         DataRef::Bool(flag) => flag.to_string(),
         DataRef::Error(_) => "#N/A".to_owned(),

@@ -1,4 +1,4 @@
-//! Merged cells. A workbook stores the value only in the first cell of a region, but it holds for all.
+//! Fills merged cells. A workbook stores a region's value only in its first cell.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -6,21 +6,21 @@ use std::ops::Range;
 use calamine::Dimensions;
 
 use super::cells::{Row, in_quotes, unquoted};
+use crate::read::delimited;
 use crate::read::pivot::{self, Detection};
-use crate::spelling::Kind;
 
-/// The header is looked for among so many rows.
+/// The number of first rows in which the header is looked for.
 const TOP_ROWS: usize = 100;
 
-/// What must be known of a sheet before its merged cells are filled.
+/// What a first pass over a sheet collects, before its merged cells can be filled.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct SheetLayout {
     top: Vec<Row>,
     /// For each column, whether a cell is stored in it.
     is_used: Vec<bool>,
 }
 
-impl Survey {
+impl SheetLayout {
     pub fn add(&mut self, row: &Row) {
         if self.top.len() < TOP_ROWS {
             self.top.push(row.clone());
@@ -32,32 +32,36 @@ impl Survey {
     }
 }
 
-/// Fills the rows of one sheet, from the top.
+/// Fills the merged cells of one sheet, a row at a time from the top.
 #[derive(Clone)]
-pub(super) struct Merged {
-    /// Those that have not begun, with the next one last.
-    waiting: Vec<Dimensions>,
-    /// Those that have begun, each with its value.
-    open: Vec<(Dimensions, String)>,
+pub(super) struct MergeFiller {
+    /// The regions that start further down, with the next one last.
+    upcoming: Vec<Dimensions>,
+    /// The regions that cover the current row, each with its value.
+    active: Vec<(Dimensions, String)>,
     is_used: Vec<bool>,
-    header: Option<Header>,
+    header: Option<MergedHeader>,
 }
 
 #[derive(Clone)]
-struct Header {
-    /// The rows above the names that name groups of columns.
+struct MergedHeader {
+    /// The rows above the column names, which name groups of columns.
     groups: Range<u32>,
     /// The row that `names` replaces.
     names_index: u32,
-    /// Its index is the header's last row, so that empty rows of the header are not read as data.
+    /// The final names. The index is the header's last row, so that its empty rows are not data.
     names: Row,
 }
 
-impl Merged {
-    pub fn new(mut regions: Vec<Dimensions>, survey: Survey, header_row: Option<usize>) -> Self {
+impl MergeFiller {
+    pub fn new(
+        mut regions: Vec<Dimensions>,
+        layout: SheetLayout,
+        header_row: Option<usize>,
+    ) -> Self {
         regions.sort_by_key(|region| std::cmp::Reverse(region.start));
         let plain =
-            Self { waiting: regions, open: Vec::new(), is_used: survey.is_used, header: None };
+            Self { upcoming: regions, active: Vec::new(), is_used: layout.is_used, header: None };
         if header_row == Some(0) {
             return plain;
         }
@@ -65,19 +69,19 @@ impl Merged {
         let filled = |stored: Row| {
             let mut row = stored.clone();
             trial.fill(&mut row);
-            let regions = trial.open.iter().map(|(region, _)| *region).collect();
+            let regions = trial.active.iter().map(|(region, _)| *region).collect();
             TopRow { stored, row, regions }
         };
-        let top: Vec<TopRow> = survey.top.into_iter().map(filled).collect();
-        Self { header: Header::find(&top, header_row), ..plain }
+        let top: Vec<TopRow> = layout.top.into_iter().map(filled).collect();
+        Self { header: MergedHeader::find(&top, header_row), ..plain }
     }
 
     pub fn fill(&mut self, row: &mut Row) {
-        self.open.retain(|(region, _)| region.end.0 >= row.index);
-        while let Some(region) = self.waiting.pop_if(|region| region.start.0 <= row.index) {
+        self.active.retain(|(region, _)| region.end.0 >= row.index);
+        while let Some(region) = self.upcoming.pop_if(|region| region.start.0 <= row.index) {
             let value = row.cell(region.start.1 as usize);
             if region.start.0 == row.index && !value.is_empty() {
-                self.open.push((region, value.to_owned()));
+                self.active.push((region, value.to_owned()));
             }
         }
         match &self.header {
@@ -89,17 +93,20 @@ impl Merged {
         }
     }
 
-    /// A title or a footnote: one text across every column.
+    /// Whether the row is a title or a footnote: one text merged across every column.
     fn is_banner(&self, row: &Row) -> bool {
-        let [(region, _)] = &self.open[..] else { return false };
+        let [(region, _)] = &self.active[..] else { return false };
         let columns = region.start.1 as usize..=region.end.1 as usize;
         let mut used = (0..self.is_used.len()).filter(|&column| self.is_used[column]);
-        row.filled() == 1 && region.end.1 > region.start.1 && used.all(|c| columns.contains(&c))
+        row.filled() == 1
+            && region.end.1 > region.start.1
+            && used.all(|column| columns.contains(&column))
     }
 
-    /// A column that stores no cell only widens its neighbour, and stays empty.
+    /// Copies each region's value into its cells. A column that stores no cell anywhere only widens
+    /// its neighbour, and stays empty.
     fn spread(&self, row: &mut Row) {
-        for (region, value) in &self.open {
+        for (region, value) in &self.active {
             let columns =
                 region.start.1 as usize..self.is_used.len().min(region.end.1 as usize + 1);
             for column in columns.filter(|&column| self.is_used[column]) {
@@ -126,24 +133,24 @@ impl TopRow {
         self.regions.iter().any(|region| region.end.0 >= below.row.index)
     }
 
-    /// Whether this names groups of columns, which `below` then names one by one.
+    /// Whether this row names groups of columns, which `below` then names one by one.
     fn names_groups_of(&self, below: &Self) -> bool {
         let names = || below.row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
-        let is_value = |cell: &str| Kind::ALL.iter().any(|k| k.spelled(unquoted(cell)).is_some());
+        let is_value = |cell: &str| delimited::is_value(unquoted(cell));
         let divides_a_merge = names().any(|(column, _)| {
             let is_inside = |region: &Dimensions| region.contains(self.row.index, column as u32);
             self.stored.cell(column).is_empty()
                 && !below.stored.cell(column).is_empty()
                 && self.regions.iter().any(is_inside)
         });
-        // Years can be names, but then the upper row leaves the first column to the lower.
+        // Numbers such as years count as names only if the upper row's first cell is empty.
         let leaves_first = names().next().is_some_and(|(first, _)| self.row.cell(first).is_empty());
         let are_names = leaves_first || !names().any(|(_, cell)| is_value(cell));
         below.row.index == self.row.index + 1 && divides_a_merge && are_names
     }
 }
 
-impl Header {
+impl MergedHeader {
     fn find(top: &[TopRow], header_row: Option<usize>) -> Option<Self> {
         let widest = top.iter().map(|row| row.row.filled()).max()?;
         let mut last = match header_row {
@@ -163,7 +170,8 @@ impl Header {
             last += 1;
         }
         let is_group = |upper: usize| {
-            let (upper, lower) = (&top[upper], &top[upper + 1]);
+            let lower = &top[upper + 1];
+            let upper = &top[upper];
             let is_title = upper.row.filled() == 1;
             upper.merges_down_to(lower)
                 || (upper.has_merge_across() && !is_title && upper.row.index + 1 == lower.row.index)
@@ -190,7 +198,8 @@ impl Header {
         let Detection::Pivot(pivot) = pivot::detect(&rows, header)? else { return None };
         let (levels, below) = top[pivot.first_row..].split_at(pivot.levels);
         let has_empty_row = below.first()?.row.index > levels.last()?.row.index + 1;
-        let merges_down = |level: &TopRow| level.regions.iter().any(|r| r.end.0 > r.start.0);
+        let merges_down =
+            |level: &TopRow| level.regions.iter().any(|region| region.end.0 > region.start.0);
         let is_from_pandas = (pivot.has_index_names || has_empty_row)
             && !pivot.last_level_suffices
             && !levels.iter().any(merges_down);
@@ -198,7 +207,7 @@ impl Header {
     }
 }
 
-/// The lowest name of each column. If those repeat, each follows the names of its groups.
+/// Names each column by its lowest header cell. If those repeat, the groups' names are prefixed.
 fn names(rows: &[TopRow]) -> Vec<String> {
     let width = rows.iter().map(|row| row.row.cells.len()).max().unwrap_or(0);
     let path = |column: usize| {
@@ -219,7 +228,8 @@ fn names(rows: &[TopRow]) -> Vec<String> {
         };
         // Columns under one merged name, with none of their own, are numbered from the second on.
         let is_inside = |region: &&Dimensions| region.contains(lowest.row.index, column as u32);
-        let first = lowest.regions.iter().find(is_inside).map_or(column, |r| r.start.1 as usize);
+        let first =
+            lowest.regions.iter().find(is_inside).map_or(column, |region| region.start.1 as usize);
         let name = name.replace("\"\"", "\"");
         match paths[first..column].iter().filter(|earlier| !earlier.is_empty()).count() {
             0 => in_quotes(&name),

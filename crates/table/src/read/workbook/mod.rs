@@ -1,56 +1,58 @@
-//! A sheet of a workbook as delimited text, so that titles, totals and numbers stored as text are
-//! treated as in any other export.
+//! Renders one sheet of a workbook as CSV, so that titles, totals and numbers stored as text are
+//! handled by the CSV reader like those of any other export.
 
-mod book;
 mod cells;
 mod merged;
 mod ods;
+mod sheets;
 
 use tabmill_base::memory::size;
 use tabmill_base::{Context, Error, Result};
 
-use self::book::Book;
-pub(super) use self::book::Format;
-use self::cells::{Marks, Row};
+use self::cells::{DecimalMarks, Row};
 pub(super) use self::cells::{UNSAVED_FORMULA, unsaved_formula};
-use self::merged::{Merged, Survey};
-use super::bytes::Stored;
-use super::{Job, decoding, limits};
+use self::merged::{MergeFiller, SheetLayout};
+pub(super) use self::sheets::Format;
+use self::sheets::Workbook;
+use super::bytes::SeekableBytes;
+use super::errors::catch_decoder_panic;
+use super::{Job, limits};
 use crate::Storage;
 
-/// The chosen sheet.
+/// The chosen sheet, rendered as CSV.
 pub(super) struct Sheet {
     pub format: Format,
     pub name: String,
-    /// Its rows, with commas between their cells.
-    pub text: Stored,
+    /// The rendered rows, with commas between their cells.
+    pub text: SeekableBytes,
     /// Whether some cell is an [`UNSAVED_FORMULA`].
     pub has_unsaved_formulas: bool,
 }
 
+/// Opens a workbook and renders the sheet that holds the table.
 pub(super) fn read(
-    bytes: Stored,
+    bytes: SeekableBytes,
     job: &Job<'_>,
     storage: &Storage,
     context: &Context<'_>,
 ) -> Result<Sheet> {
-    decoding("workbook", || {
-        let mut book = Book::open(bytes)?;
+    catch_decoder_panic("workbook", || {
+        let mut book = Workbook::open(bytes)?;
         let name = book.chosen_sheet(job.options.sheet.as_deref())?;
         let regions = book.merged_regions(&name, context)?;
         let mut merged = None;
         if !regions.is_empty() {
-            let mut survey = Survey::default();
-            book.visit_rows(&name, &mut Marks::new(job), context, &mut |row| {
-                survey.add(row);
+            let mut layout = SheetLayout::default();
+            book.visit_rows(&name, &mut DecimalMarks::new(job), context, &mut |row| {
+                layout.add(row);
                 Ok(())
             })?;
-            merged = Some(Merged::new(regions, survey, job.options.header_row));
+            merged = Some(MergeFiller::new(regions, layout, job.options.header_row));
         }
-        let mut marks = Marks::new(job);
+        let mut marks = DecimalMarks::new(job);
         let mut text = render(&mut book, &name, merged.clone(), &mut marks, storage, context)?;
-        let has_placeholders = book.finds_placeholders()?;
-        if marks.came_too_late()? || has_placeholders {
+        let has_placeholders = book.detect_placeholders()?;
+        if marks.needs_second_pass()? || has_placeholders {
             text = render(&mut book, &name, merged, &mut marks, storage, context)?;
         }
         let has_unsaved_formulas = book.has_unsaved_formulas();
@@ -59,14 +61,14 @@ pub(super) fn read(
 }
 
 fn render(
-    book: &mut Book,
+    book: &mut Workbook,
     sheet: &str,
-    mut merged: Option<Merged>,
-    marks: &mut Marks,
+    mut merged: Option<MergeFiller>,
+    marks: &mut DecimalMarks,
     storage: &Storage,
     context: &Context<'_>,
-) -> Result<Stored> {
-    Stored::spool(storage, |write| {
+) -> Result<SeekableBytes> {
+    SeekableBytes::spool(storage, |write| {
         let mut last_row = 0;
         let mut written = 0;
         book.visit_rows(sheet, marks, context, &mut |row: &mut Row| {
@@ -83,11 +85,11 @@ fn render(
 }
 
 fn check_size(bytes: u128) -> Result<()> {
-    if bytes <= limits::WORKBOOK_BYTES.into() {
+    if bytes <= limits::MAX_WORKBOOK_BYTES.into() {
         return Ok(());
     }
     Err(Error::data(format!(
         "the workbook unpacks to more than the limit of {}. Save the table as CSV",
-        size(limits::WORKBOOK_BYTES as usize)
+        size(limits::MAX_WORKBOOK_BYTES as usize)
     )))
 }

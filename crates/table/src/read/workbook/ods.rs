@@ -6,7 +6,7 @@ use calamine::Dimensions;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, Result, XmlVersion};
 
-/// `content` is the file `content.xml`.
+/// Finds the merged regions of `sheet` in `content`, which is the archive's `content.xml`.
 pub(super) fn merged_regions(content: impl BufRead, sheet: &str) -> Result<Vec<Dimensions>> {
     let mut reader = Reader::from_reader(content);
     let mut buffer = Vec::new();
@@ -48,7 +48,7 @@ pub(super) fn merged_regions(content: impl BufRead, sheet: &str) -> Result<Vec<D
     }
 }
 
-/// An attribute that is at least 1, and 1 if it is absent.
+/// Reads a count attribute, which is at least 1 and defaults to 1.
 fn count(element: &BytesStart<'_>, name: &str) -> Result<u32> {
     let attribute = element.try_get_attribute(name)?;
     Ok(attribute.and_then(|attribute| attribute.value.parse().ok()).unwrap_or(1).max(1))

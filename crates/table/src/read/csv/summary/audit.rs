@@ -1,4 +1,4 @@
-//! Which candidates are summaries, by the numbers of the rows around them.
+//! Decides which candidate rows are summaries, by comparing their numbers with nearby rows.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -7,34 +7,35 @@ use indexmap::IndexMap;
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
 
-use super::evidence::{self, Figure, Moments};
-use super::words::Statistic;
-use super::{Label, Lookout};
-use crate::read::csv::rows::is_empty;
-use crate::read::room;
-use crate::read::text::{Lines, line_ends};
+use super::evidence::{self, Moments, SummaryValue};
+use super::{SummaryDetector, SummaryLabel};
+use crate::read::delimited::is_empty;
+use crate::read::memory;
+use crate::read::summary_words::Statistic;
+use crate::read::text::{TextBatch, line_ends};
 use crate::read::workbook::UNSAVED_FORMULA;
 
-/// A subtotal is compared with so many groups above it, and with the whole table.
+/// A subtotal is compared with up to this many groups above it, and with the whole table.
 const MAX_GROUPS: usize = 256;
-/// Once so many more rows of one kind have shown nothing than have shown something, they are likely
-/// to be data, of which there may be millions. They are then compared with only a few groups.
-const MAX_VAIN_SEARCHES: isize = 32;
+/// Once the failed searches for one kind of label outnumber the successful ones by this much, its
+/// rows are probably data. There may be millions of them, so each gets only `FEW_GROUPS`.
+const MAX_FAILED_SEARCHES: isize = 32;
 const FEW_GROUPS: usize = 8;
-/// With less evidence than this, a row that fits is no more than a coincidence.
-const MIN_BITS_OF_DOUBT: f64 = 3.0;
+/// A match with less evidence than this counts as a coincidence.
+const MIN_SUSPICIOUS_BITS: f64 = 3.0;
 
 /// The summary rows of a file.
 #[derive(Default)]
-pub(in crate::read::csv) struct LeftOut {
-    /// Where each starts in the file's text, in order.
+pub(in crate::read::csv) struct Summaries {
+    /// The sorted byte offsets of the rows in the file's text.
     pub offsets: Vec<usize>,
-    /// The first, in words.
+    /// Describes the first of them, for the note.
     pub example: String,
 }
 
+/// Collects the candidates of a file, and the statistics of the rows between them.
 pub(in crate::read::csv) struct Audit<'a> {
-    lookout: &'a Lookout,
+    detector: &'a SummaryDetector,
     candidates: Vec<Candidate>,
     /// The rows before each candidate, and then those after the last.
     runs: Vec<Run>,
@@ -55,16 +56,16 @@ struct Candidate {
     statistic: Statistic,
     /// Whether the label names the group above it, as `North Total` does.
     names_group: bool,
-    figures: Vec<Option<Figure>>,
-    /// The evidence that it summarises some rows, if it fits any.
+    values: Vec<Option<SummaryValue>>,
+    /// The evidence that the row summarises others, or `None` if its numbers match no rows.
     bits: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Data,
-    /// It fits, but too few digits show it.
-    Fits,
+    /// The numbers match, but have too few digits to rule out a coincidence.
+    WeakMatch,
     Doubtful,
     Summary,
 }
@@ -85,27 +86,30 @@ impl Run {
 
     fn merge(&mut self, other: &Self) {
         self.rows += other.rows;
-        self.columns.iter_mut().zip(&other.columns).for_each(|(column, more)| column.merge(more));
+        self.columns
+            .iter_mut()
+            .zip(&other.columns)
+            .for_each(|(column, moments)| column.merge(moments));
     }
 
-    /// A candidate that fits nothing is data, and so a term of later summaries.
+    /// Adds a candidate that matches no rows, since it is data and counts in later summaries.
     fn add_if_data(&mut self, candidate: &Candidate) {
         if candidate.bits.is_none() {
-            self.add(candidate.figures.iter().map(|figure| figure.map(|figure| figure.value)));
+            self.add(candidate.values.iter().map(|cell| cell.map(|cell| cell.value)));
         }
     }
 }
 
 impl<'a> Audit<'a> {
-    pub fn new(lookout: &'a Lookout) -> Self {
-        let runs = vec![Run::new(lookout.numeric.len())];
-        Self { lookout, candidates: Vec::new(), runs }
+    pub fn new(detector: &'a SummaryDetector) -> Self {
+        let runs = vec![Run::new(detector.numeric_columns.len())];
+        Self { detector, candidates: Vec::new(), runs }
     }
 
-    /// Takes in the rows of `lines` that lie in `span`.
+    /// Adds the rows of `lines` that lie in `span`.
     pub fn read(
         &mut self,
-        lines: &Lines<'_>,
+        lines: &TextBatch<'_>,
         span: std::ops::Range<usize>,
         delimiter: u8,
         context: &Context<'_>,
@@ -121,16 +125,16 @@ impl<'a> Audit<'a> {
             if !rows.next(&mut cells).unwrap_or(false) {
                 return Ok(());
             }
-            if let Some(label) = self.lookout.label(&cells) {
+            if let Some(label) = self.detector.label(&cells) {
                 line += line_ends(&lines.text[counted_to..start]);
                 counted_to = start;
                 self.push(&label, &cells, &last_data, lines.bytes_before + start, line);
                 if self.candidates.len().is_multiple_of(1024) {
                     context.check()?;
-                    room::check(self.candidates.len() * size_of::<(Candidate, Run)>(), 0)?;
+                    memory::check(self.candidates.len() * size_of::<(Candidate, Run)>(), 0)?;
                 }
             } else if !is_empty(&cells) {
-                self.runs[self.candidates.len()].add(self.lookout.numbers(&cells));
+                self.runs[self.candidates.len()].add(self.detector.numbers(&cells));
                 std::mem::swap(&mut cells, &mut last_data);
             }
         }
@@ -138,21 +142,21 @@ impl<'a> Audit<'a> {
 
     fn push(
         &mut self,
-        label: &Label<'_>,
+        label: &SummaryLabel<'_>,
         cells: &[Cow<'_, str>],
         last_data: &[Cow<'_, str>],
         offset: usize,
         line: usize,
     ) {
         let group = label.phrase.rest.trim_start_matches("for ").trim_start_matches("of ");
-        let numbers = self.lookout.numbers(cells).zip(&self.lookout.numeric);
-        let figure = |(number, column): (Option<f64>, &super::NumericColumn)| {
-            number.filter(|_| column.index != label.column).map(Figure::new)
+        let numbers = self.detector.numbers(cells).zip(&self.detector.numeric_columns);
+        let value = |(number, column): (Option<f64>, &super::NumericColumn)| {
+            number.filter(|_| column.index != label.column).map(SummaryValue::new)
         };
-        let figures: Vec<_> = numbers.map(figure).collect();
+        let values: Vec<_> = numbers.map(value).collect();
         // A workbook that was never calculated has formulas here, where rows of data have numbers.
         let has_only_formulas = !label.text.is_empty()
-            && figures.iter().all(Option::is_none)
+            && values.iter().all(Option::is_none)
             && cells.iter().any(|cell| cell.starts_with(UNSAVED_FORMULA));
         self.candidates.push(Candidate {
             offset,
@@ -161,35 +165,37 @@ impl<'a> Audit<'a> {
             label: label.text.to_owned(),
             statistic: label.phrase.statistic,
             names_group: !group.is_empty() && last_data.iter().any(|cell| cell == group),
-            figures,
+            values,
             bits: has_only_formulas.then_some(f64::INFINITY),
         });
-        self.runs.push(Run::new(self.lookout.numeric.len()));
+        self.runs.push(Run::new(self.detector.numeric_columns.len()));
     }
 
-    /// Compares each candidate with the rows above it, and then with those below. Gives all data.
-    fn weigh(&mut self, context: &Context<'_>) -> Result<Run> {
-        let all = self.weigh_against_earlier(context)?;
+    /// Scores each candidate against the rows above it, and then against those below.
+    /// Returns the statistics of all rows of data.
+    fn score_candidates(&mut self, context: &Context<'_>) -> Result<Run> {
+        let all = self.score_against_earlier_rows(context)?;
         self.candidates.reverse();
         self.runs.reverse();
-        self.weigh_against_earlier(context)?;
+        self.score_against_earlier_rows(context)?;
         self.candidates.reverse();
         self.runs.reverse();
         Ok(all)
     }
 
-    fn weigh_against_earlier(&mut self, context: &Context<'_>) -> Result<Run> {
-        let mut all = Run::new(self.lookout.numeric.len());
-        let mut vain_searches = HashMap::new();
+    fn score_against_earlier_rows(&mut self, context: &Context<'_>) -> Result<Run> {
+        let mut all = Run::new(self.detector.numeric_columns.len());
+        let mut failed_searches = HashMap::new();
         for index in 0..self.candidates.len() {
             context.check()?;
             all.merge(&self.runs[index]);
             let Candidate { statistic, column, names_group, bits, .. } = self.candidates[index];
             if bits.is_none() {
-                let vain = vain_searches.entry((statistic, column, names_group)).or_insert(0);
-                let groups = if *vain < MAX_VAIN_SEARCHES { MAX_GROUPS } else { FEW_GROUPS };
+                let failures = failed_searches.entry((statistic, column, names_group)).or_insert(0);
+                let groups = if *failures < MAX_FAILED_SEARCHES { MAX_GROUPS } else { FEW_GROUPS };
                 let bits = self.best_fit(index, &all, groups);
-                *vain += if bits.is_some_and(|bits| bits >= MIN_BITS_OF_DOUBT) { -1 } else { 1 };
+                *failures +=
+                    if bits.is_some_and(|bits| bits >= MIN_SUSPICIOUS_BITS) { -1 } else { 1 };
                 self.candidates[index].bits = bits;
             }
             if index + 1 < self.candidates.len() {
@@ -199,15 +205,15 @@ impl<'a> Audit<'a> {
         Ok(all)
     }
 
-    /// The evidence for the rows that fit best, less that for having tried so many.
+    /// The evidence for the best-matching range of rows, penalised for the number of ranges tried.
     fn best_fit(&self, index: usize, all: &Run, groups: usize) -> Option<f64> {
-        let Candidate { statistic, figures, .. } = &self.candidates[index];
-        figures.iter().flatten().next()?;
+        let Candidate { statistic, values, .. } = &self.candidates[index];
+        values.iter().flatten().next()?;
         let fit = |rows: &Run| {
-            evidence::of_row(*statistic, figures, &rows.columns).filter(|_| rows.rows > 0)
+            evidence::of_row(*statistic, values, &rows.columns).filter(|_| rows.rows > 0)
         };
         let mut best = fit(all);
-        let mut rows = Run::new(figures.len());
+        let mut rows = Run::new(values.len());
         let mut tried = 0_f64;
         for earlier in (0..=index).rev().take(groups) {
             let before = rows.rows;
@@ -217,7 +223,7 @@ impl<'a> Audit<'a> {
             rows.merge(&self.runs[earlier]);
             if rows.rows > before {
                 tried += 1.0;
-                // Only the nearest rows may fit with no evidence, as a group of one row does.
+                // Only the nearest rows can match with zero evidence, as a group of one row does.
                 let bits = fit(&rows).map(|bits| bits - tried.log2()).filter(|&bits| bits >= 0.0);
                 best = best.into_iter().chain(bits).reduce(f64::max);
             }
@@ -228,7 +234,8 @@ impl<'a> Audit<'a> {
         best
     }
 
-    /// The candidates that stand or fall together: those of one label and column, or all that name a group.
+    /// Groups the candidates that get one verdict: those with the same label and column, and those
+    /// whose labels name the group above them.
     fn kinds(&self) -> Vec<Vec<usize>> {
         let mut kinds: IndexMap<_, Vec<usize>> = IndexMap::new();
         for (index, candidate) in self.candidates.iter().enumerate() {
@@ -238,16 +245,17 @@ impl<'a> Audit<'a> {
         kinds.into_values().collect()
     }
 
-    /// The labels that at least `min_rows` rows have and do not prove, each with its column.
+    /// The labels that at least `min_rows` rows have without being summaries, with their columns.
     pub fn levels(
         mut self,
         min_rows: usize,
         context: &Context<'_>,
     ) -> Result<Vec<(String, usize)>> {
-        let all = self.weigh(context)?;
+        let all = self.score_candidates(context)?;
         let verdicts = self.verdicts(&all);
         let is_level = |kind: &Vec<usize>| {
-            kind.len() >= min_rows && matches!(verdicts[kind[0]], Verdict::Data | Verdict::Fits)
+            kind.len() >= min_rows
+                && matches!(verdicts[kind[0]], Verdict::Data | Verdict::WeakMatch)
         };
         let members = self.kinds().into_iter().filter(is_level).flatten();
         let members = members.map(|index| &self.candidates[index]);
@@ -263,13 +271,13 @@ impl<'a> Audit<'a> {
         let labels: HashSet<_> = members().map(|member| &member.label).collect();
         let is_sure = first.statistic == Statistic::Subtotal
             || (first.statistic == Statistic::Total && labels.len() > 1);
-        // Among many labels, or many rows of one, some fit by coincidence.
+        // With many labels, or many rows of one label, some match by coincidence.
         let required = required_bits(first.statistic) + (kinds as f64).log2();
-        let is_shown = bits >= required.max(kind.len() as f64);
+        let is_significant = bits >= required.max(kind.len() as f64);
         match fitting == kind.len() {
-            true if is_sure || is_shown => Verdict::Summary,
-            true => Verdict::Fits,
-            false if is_sure || (is_shown && fitting * 2 >= kind.len()) => Verdict::Doubtful,
+            true if is_sure || is_significant => Verdict::Summary,
+            true => Verdict::WeakMatch,
+            false if is_sure || (is_significant && fitting * 2 >= kind.len()) => Verdict::Doubtful,
             false => Verdict::Data,
         }
     }
@@ -282,31 +290,37 @@ impl<'a> Audit<'a> {
             let verdict = self.verdict(kind, kinds.len());
             kind.iter().for_each(|&index| verdicts[index] = verdict);
         }
-        // A minimum has few digits to show, but stands next to other summaries, wherever it occurs.
+        // A row such as a minimum gives little evidence alone. It is accepted if every row of its
+        // kind is next to another summary.
         let alone = verdicts.clone();
         let downwards = (1..count).map(|index| (index - 1, index));
         for (from, to) in
             downwards.clone().chain(downwards.rev().map(|(upper, lower)| (lower, upper)))
         {
             let are_adjacent = self.runs[from.max(to)].rows == 0;
-            if are_adjacent && verdicts[from] == Verdict::Summary && verdicts[to] == Verdict::Fits {
+            if are_adjacent
+                && verdicts[from] == Verdict::Summary
+                && verdicts[to] == Verdict::WeakMatch
+            {
                 verdicts[to] = Verdict::Summary;
             }
         }
         for kind in &kinds {
-            if kind.iter().any(|&index| verdicts[index] == Verdict::Fits) {
+            if kind.iter().any(|&index| verdicts[index] == Verdict::WeakMatch) {
                 kind.iter().for_each(|&index| verdicts[index] = alone[index]);
             }
         }
-        // At the foot of the table, a label that no other row has needs less to raise a doubt.
-        let foot = (0..count).rev().take_while(|&index| self.runs[index + 1].rows == 0).last();
+        // At the end of the table, a unique label becomes doubtful on less evidence.
+        let first_trailing =
+            (0..count).rev().take_while(|&index| self.runs[index + 1].rows == 0).last();
         let last_summary = verdicts.iter().rposition(|&verdict| verdict == Verdict::Summary);
         for index in kinds.iter().filter(|kind| kind.len() == 1).map(|kind| kind[0]) {
-            let Candidate { statistic, figures, bits, label, .. } = &self.candidates[index];
-            let is_last = foot.is_some_and(|foot| index >= foot) && Some(index) > last_summary;
-            let is_suspect = last_summary >= foot
-                || bits.is_some_and(|bits| bits >= MIN_BITS_OF_DOUBT)
-                || evidence::resembles(*statistic, figures, &all.columns);
+            let Candidate { statistic, values, bits, label, .. } = &self.candidates[index];
+            let is_last =
+                first_trailing.is_some_and(|first| index >= first) && Some(index) > last_summary;
+            let is_suspect = last_summary >= first_trailing
+                || bits.is_some_and(|bits| bits >= MIN_SUSPICIOUS_BITS)
+                || evidence::resembles(*statistic, values, &all.columns);
             if is_last && is_suspect && !label.is_empty() {
                 verdicts[index] = Verdict::Doubtful;
             }
@@ -314,32 +328,33 @@ impl<'a> Audit<'a> {
         verdicts
     }
 
-    /// The summaries. A doubtful row is one if `drops_doubtful`, and otherwise an error.
-    pub fn finish(mut self, drops_doubtful: bool, context: &Context<'_>) -> Result<LeftOut> {
-        let all = self.weigh(context)?;
+    /// Returns the summary rows. A doubtful row is one if `drops_doubtful`, and otherwise an error.
+    pub fn finish(mut self, drops_doubtful: bool, context: &Context<'_>) -> Result<Summaries> {
+        let all = self.score_candidates(context)?;
         let verdicts = self.verdicts(&all);
-        let judged = || self.candidates.iter().zip(verdicts.iter().copied());
+        let with_verdicts = || self.candidates.iter().zip(verdicts.iter().copied());
         let doubtful =
-            judged().filter(|&(_, verdict)| verdict == Verdict::Doubtful && !drops_doubtful);
+            with_verdicts().filter(|&(_, verdict)| verdict == Verdict::Doubtful && !drops_doubtful);
         if let Some((row, _)) = doubtful.min_by_key(|(row, _)| row.bits.is_some()) {
             return Err(Error::data(format!(
                 "{} looks like a row of totals or another summary, but its numbers do not prove it. \
                  Say summary_rows=drop to leave such rows out, or summary_rows=keep if they are \
                  data (--read, or read=)",
-                row.in_words()
+                row.description()
             )));
         }
         let is_dropped = |verdict| matches!(verdict, Verdict::Summary | Verdict::Doubtful);
-        let dropped = || judged().filter(|&(_, verdict)| is_dropped(verdict)).map(|(row, _)| row);
-        Ok(LeftOut {
+        let dropped =
+            || with_verdicts().filter(|&(_, verdict)| is_dropped(verdict)).map(|(row, _)| row);
+        Ok(Summaries {
             offsets: dropped().map(|row| row.offset).collect(),
-            example: dropped().next().map(Candidate::in_words).unwrap_or_default(),
+            example: dropped().next().map(Candidate::description).unwrap_or_default(),
         })
     }
 }
 
 impl Candidate {
-    fn in_words(&self) -> String {
+    fn description(&self) -> String {
         match self.label.as_str() {
             "" => format!("line {}", self.line),
             label => format!("{} on line {}", quoted(label), self.line),
@@ -347,7 +362,7 @@ impl Candidate {
     }
 }
 
-/// The more often a word is a level, the more evidence its rows need.
+/// The evidence that confirms a summary. Words that are often ordinary levels need more.
 fn required_bits(statistic: Statistic) -> f64 {
     match statistic {
         Statistic::Subtotal | Statistic::Total => 8.0,

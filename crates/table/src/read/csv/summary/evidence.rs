@@ -1,33 +1,38 @@
-//! How surely a number is a statistic of some rows.
+//! Measures the evidence that a number is a statistic of some rows.
 //!
-//! Evidence is in bits: 10 means that about one row of data in a thousand would fit as well.
+//! Evidence is in bits: 10 means that about one row of data in a thousand would match as well.
 
-use super::words::Statistic;
+use crate::read::summary_words::Statistic;
 
-/// What a cell that does not fit takes from its row's evidence.
-const MISFIT_BITS: f64 = 2.0;
-/// Terms that were rounded one by one may miss their total by this share of it.
-const MAX_ROUNDING_SHARE: f64 = 0.002;
+/// The penalty for each cell of a row that does not match.
+const MISMATCH_BITS: f64 = 2.0;
+/// Terms that were rounded one by one may differ from their total by this fraction of it.
+const MAX_ROUNDING_FRACTION: f64 = 0.002;
 
-/// The numbers of one column in some rows.
+/// Running statistics of one column over some rows.
 #[derive(Clone, Copy)]
 pub(super) struct Moments {
     count: f64,
     sum: f64,
-    squares: f64,
+    sum_of_squares: f64,
     min: f64,
     max: f64,
 }
 
 impl Moments {
-    pub const EMPTY: Self =
-        Self { count: 0.0, sum: 0.0, squares: 0.0, min: f64::INFINITY, max: f64::NEG_INFINITY };
+    pub const EMPTY: Self = Self {
+        count: 0.0,
+        sum: 0.0,
+        sum_of_squares: 0.0,
+        min: f64::INFINITY,
+        max: f64::NEG_INFINITY,
+    };
 
     pub fn add(&mut self, value: f64) {
         self.merge(&Self {
             count: 1.0,
             sum: value,
-            squares: value * value,
+            sum_of_squares: value * value,
             min: value,
             max: value,
         });
@@ -36,7 +41,7 @@ impl Moments {
     pub fn merge(&mut self, other: &Self) {
         self.count += other.count;
         self.sum += other.sum;
-        self.squares += other.squares;
+        self.sum_of_squares += other.sum_of_squares;
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
     }
@@ -46,50 +51,52 @@ impl Moments {
     }
 
     fn variance(&self) -> f64 {
-        (self.squares / self.count - self.mean().powi(2)).max(0.0)
+        (self.sum_of_squares / self.count - self.mean().powi(2)).max(0.0)
     }
 }
 
 /// A number in a row that may be a summary.
 #[derive(Clone, Copy)]
-pub(super) struct Figure {
+pub(super) struct SummaryValue {
     pub value: f64,
-    /// The place of its last digit, to which it may have been rounded.
-    unit: f64,
-    /// The place of its last digit other than 0, since round numbers agree more often.
-    grain: f64,
+    /// The precision to which the value may have been rounded.
+    rounding_unit: f64,
+    /// The place value of its last non-zero digit. Round numbers match by coincidence more often.
+    resolution: f64,
 }
 
-impl Figure {
+impl SummaryValue {
     pub fn new(value: f64) -> Self {
         let text = format!("{:e}", value.abs());
         let (digits, exponent) = text.split_once('e').unwrap_or_default();
         let decimals = digits.len().saturating_sub(2) as i32;
-        let grain = 10_f64.powi(exponent.parse().unwrap_or(0) - decimals).max(1e-9 * value.abs());
-        Self { value, unit: grain.min(1.0), grain }
+        let resolution =
+            10_f64.powi(exponent.parse().unwrap_or(0) - decimals).max(1e-9 * value.abs());
+        Self { value, rounding_unit: resolution.min(1.0), resolution }
     }
 
     fn is_near(self, exact: f64) -> bool {
-        (self.value - exact).abs() <= 0.51 * self.unit + 1e-9 * exact.abs()
+        (self.value - exact).abs() <= 0.51 * self.rounding_unit + 1e-9 * exact.abs()
     }
 
-    /// The evidence of agreeing with one of the numbers that lie within `scale`.
+    /// The evidence of a match, if the value could have been anywhere in a range of length `scale`.
     fn bits_within(self, scale: f64) -> f64 {
-        (scale / self.grain).log2().max(0.0)
+        (scale / self.resolution).log2().max(0.0)
     }
 
     fn as_sum(self, terms: &Moments) -> Option<f64> {
         let error = (self.value - terms.sum).abs();
-        let rounding = (self.unit * terms.count.sqrt()).min(MAX_ROUNDING_SHARE * terms.sum.abs());
+        let rounding =
+            (self.rounding_unit * terms.count.sqrt()).min(MAX_ROUNDING_FRACTION * terms.sum.abs());
         if !self.is_near(terms.sum) && error > rounding {
             return None;
         }
-        // The sum of one term is also what a repeated row has.
+        // A sum of a single term cannot be told from a repeated row, so it is no evidence.
         if self.is_near(terms.min) || self.is_near(terms.max) {
             return Some(0.0);
         }
         let stands_out = self.value.abs() > 2.0 * terms.max.abs().max(terms.min.abs());
-        let scale = self.value.abs() * (self.grain / (2.0 * error)).min(1.0);
+        let scale = self.value.abs() * (self.resolution / (2.0 * error)).min(1.0);
         Some(self.bits_within(scale) + if stands_out { terms.count.log2() } else { 0.0 })
     }
 
@@ -122,42 +129,43 @@ impl Figure {
 }
 
 fn pairs<'r>(
-    figures: &'r [Option<Figure>],
+    values: &'r [Option<SummaryValue>],
     terms: &'r [Moments],
-) -> impl Iterator<Item = (Figure, &'r Moments)> {
-    figures.iter().zip(terms).filter_map(|(figure, terms)| Some(((*figure)?, terms)))
+) -> impl Iterator<Item = (SummaryValue, &'r Moments)> {
+    values.iter().zip(terms).filter_map(|(value, terms)| Some(((*value)?, terms)))
 }
 
-/// The evidence of a row, unless most of its numbers do not fit. Some, such as a ratio, need not.
+/// The total evidence of a row, or `None` if most of its numbers do not match. Some may fail to,
+/// since a column such as a ratio is not summed.
 pub(super) fn of_row(
     statistic: Statistic,
-    figures: &[Option<Figure>],
+    values: &[Option<SummaryValue>],
     terms: &[Moments],
 ) -> Option<f64> {
     let mut bits = 0.0;
-    let mut lead = 0;
-    for (figure, terms) in pairs(figures, terms) {
-        let evidence = figure.evidence(statistic, terms);
-        bits += evidence.unwrap_or(-MISFIT_BITS);
-        lead += if evidence.is_some() { 1 } else { -1 };
+    let mut net_matches = 0;
+    for (value, terms) in pairs(values, terms) {
+        let evidence = value.evidence(statistic, terms);
+        bits += evidence.unwrap_or(-MISMATCH_BITS);
+        net_matches += if evidence.is_some() { 1 } else { -1 };
     }
-    (lead >= 0 || bits > 8.0 * MISFIT_BITS).then_some(bits.max(0.0))
+    (net_matches >= 0 || bits > 8.0 * MISMATCH_BITS).then_some(bits.max(0.0))
 }
 
-/// Whether a row that does not fit is still like a summary, as of rows that were then filtered.
+/// Whether a row that does not match still resembles a summary, as when rows were filtered out
+/// after it was computed.
 pub(super) fn resembles(
     statistic: Statistic,
-    figures: &[Option<Figure>],
+    values: &[Option<SummaryValue>],
     terms: &[Moments],
 ) -> bool {
-    let mut pairs = pairs(figures, terms);
+    let mut pairs = pairs(values, terms);
     match statistic {
         Statistic::Total => {
-            pairs.any(|(figure, terms)| terms.count > 2.0 && figure.value > 2.0 * terms.max.abs())
+            pairs.any(|(cell, terms)| terms.count > 2.0 && cell.value > 2.0 * terms.max.abs())
         }
-        Statistic::Mean => pairs.all(|(figure, terms)| {
-            terms.count > 20.0
-                && (figure.value - terms.mean()).abs() < 0.1 * terms.variance().sqrt()
+        Statistic::Mean => pairs.all(|(cell, terms)| {
+            terms.count > 20.0 && (cell.value - terms.mean()).abs() < 0.1 * terms.variance().sqrt()
         }),
         _ => false,
     }

@@ -5,37 +5,41 @@ use std::path::{Path, PathBuf};
 
 use tabmill_base::{Error, Result};
 
-use super::bytes::Stored;
+use crate::read::bytes::SeekableBytes;
 
-/// Deeper folders can only come from a link that leads in a circle.
-const DEEPEST: usize = 32;
+/// Deeper folders can only come from a cycle of symbolic links.
+const MAX_DEPTH: usize = 32;
 /// What Hive and Spark call the folder of the rows that have no value.
 const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 
+/// One Parquet file of a table.
 pub(super) enum Part {
-    Bytes(Stored),
-    /// A file, and its path within the table's folder.
-    File(PathBuf, PathBuf),
+    Bytes(SeekableBytes),
+    /// A file in the table's folder. `name` is its path within that folder.
+    File {
+        path: PathBuf,
+        name: PathBuf,
+    },
 }
 
 impl Part {
-    pub fn open(&self) -> Result<Stored> {
+    pub fn open(&self) -> Result<SeekableBytes> {
         match self {
             Self::Bytes(bytes) => Ok(bytes.clone()),
-            Self::File(path, _) => std::fs::File::open(path)
-                .and_then(Stored::of_file)
-                .map_err(super::bytes::unreadable),
+            Self::File { path, .. } => std::fs::File::open(path)
+                .and_then(SeekableBytes::from_file)
+                .map_err(crate::read::bytes::unreadable),
         }
     }
 
     /// Puts the part's name in front of an error.
     pub fn blame(&self, error: Error) -> Error {
-        if let Self::File(_, name) = self { error.within(name.display()) } else { error }
+        if let Self::File { name, .. } = self { error.within(name.display()) } else { error }
     }
 
-    /// The columns that folders such as `year=2024` give to all its rows.
-    pub fn constants(&self) -> Vec<(String, String)> {
-        let Self::File(_, name) = self else { return Vec::new() };
+    /// The partition columns, from folders such as `year=2024`, as names and values.
+    pub fn partition_values(&self) -> Vec<(String, String)> {
+        let Self::File { name, .. } = self else { return Vec::new() };
         let constant = |folder: &std::ffi::OsStr| {
             let (name, value) = folder.to_str()?.split_once('=')?;
             let decoded =
@@ -63,8 +67,8 @@ pub(super) fn in_folder(folder: &Path) -> Result<Vec<Part>> {
         ));
     }
     let is_text = |name: &&PathBuf| {
-        name.extension().is_some_and(|own| {
-            ["csv", "tsv", "json", "jsonl", "gz"].iter().any(|text| own == *text)
+        name.extension().is_some_and(|extension| {
+            ["csv", "tsv", "json", "jsonl", "gz"].iter().any(|text| extension == *text)
         })
     };
     if let Some(name) = names.iter().find(is_text) {
@@ -81,14 +85,14 @@ pub(super) fn in_folder(folder: &Path) -> Result<Vec<Part>> {
         };
         runs.map(key).collect::<Vec<_>>()
     });
-    Ok(names.into_iter().map(|name| Part::File(folder.join(&name), name)).collect())
+    Ok(names.into_iter().map(|name| Part::File { path: folder.join(&name), name }).collect())
 }
 
-fn collect(top: &Path, inner: &Path, names: &mut Vec<PathBuf>) -> io::Result<()> {
-    if inner.iter().count() > DEEPEST {
+fn collect(root: &Path, relative: &Path, names: &mut Vec<PathBuf>) -> io::Result<()> {
+    if relative.iter().count() > MAX_DEPTH {
         return Err(io::Error::other("its folders nest without end. Remove the link that does so"));
     }
-    for entry in top.join(inner).read_dir()? {
+    for entry in root.join(relative).read_dir()? {
         let entry = entry?;
         let name = entry.file_name();
         // Writers leave markers and checksums, such as `_SUCCESS`, beside the parts.
@@ -97,9 +101,9 @@ fn collect(top: &Path, inner: &Path, names: &mut Vec<PathBuf>) -> io::Result<()>
             continue;
         }
         if entry.path().is_dir() {
-            collect(top, &inner.join(name), names)?;
+            collect(root, &relative.join(name), names)?;
         } else {
-            names.push(inner.join(name));
+            names.push(relative.join(name));
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! One table from batches of rows.
+//! Concatenates batches of rows into one table.
 
 use tabmill_base::{Context, Result};
 
@@ -12,14 +12,14 @@ pub struct Joined {
 }
 
 impl Joined {
-    /// Empty columns.
+    /// Starts a table with an empty column for each name.
     pub fn new<'n>(names: impl ExactSizeIterator<Item = &'n String>, storage: &Storage) -> Self {
         let columns = names.len();
         let builders = names.map(|name| ColumnBuilder::new(name, storage, columns)).collect();
         Self { builders, storage: storage.clone(), rows: 0 }
     }
 
-    /// Adds rows. Columns are matched by position, and further ones have gaps in the earlier rows.
+    /// Appends rows. Columns are matched by position, and new ones are missing in the earlier rows.
     pub fn push(&mut self, columns: Vec<Column<'static>>, context: &Context<'_>) -> Result<()> {
         for column in columns.iter().skip(self.builders.len()) {
             let mut builder = ColumnBuilder::new(column.name(), &self.storage, columns.len());
@@ -31,7 +31,7 @@ impl Joined {
         context.map(tasks, |(builder, column), _| builder.push(column))?.into_iter().collect()
     }
 
-    /// The table.
+    /// Returns the table of all rows that were pushed.
     pub fn finish(self) -> Result<Table<'static>> {
         let columns = self.builders.into_iter().map(ColumnBuilder::finish);
         Table::new(columns.collect::<Result<Vec<_>>>()?)

@@ -1,13 +1,13 @@
 //! The words that label a summary row. Every row of a file is searched for them.
 
-/// What a summary row says of a column.
+/// The statistic that a summary row's label names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Statistic {
-    /// A total by a word that is hardly ever a level.
+    /// A total whose label is hardly ever an ordinary level.
     Subtotal,
     /// A sum, or in some columns a mean or a count.
     Total,
-    /// A total by a word that is often a level, or by none.
+    /// A total whose label is often an ordinary level, or that has no label.
     All,
     Mean,
     Min,
@@ -19,7 +19,7 @@ pub(super) enum Statistic {
 
 use Statistic::*;
 
-/// Each has at least three bytes. Only ASCII letters match in any case.
+/// Each word has at least three bytes. Matching ignores the case of ASCII letters only.
 #[rustfmt::skip]
 const WORDS: [(&str, Statistic); 64] = [
     ("grand total", Subtotal), ("subtotal", Subtotal), ("sub-total", Subtotal),
@@ -43,7 +43,7 @@ const WORDS: [(&str, Statistic); 64] = [
 ];
 const MAX_LABEL_BYTES: usize = 64;
 
-/// For each of three places and each byte, a bit for every word that has that byte there.
+/// Indexed by position (of three) and byte: a bit for every word that has that byte there.
 type Masks = [[u64; 256]; 3];
 static STARTS: Masks = masks(false);
 static ENDS: Masks = masks(true);
@@ -53,11 +53,11 @@ const fn masks(of_ends: bool) -> Masks {
     let mut step = 0;
     while step < 3 * WORDS.len() {
         let index = step / 3;
-        let place = step % 3;
+        let position = step % 3;
         let word = WORDS[index].0.as_bytes();
-        let byte = word[if of_ends { word.len() - 3 + place } else { place }];
-        masks[place][byte as usize] |= 1 << index;
-        masks[place][byte.to_ascii_uppercase() as usize] |= 1 << index;
+        let byte = word[if of_ends { word.len() - 3 + position } else { position }];
+        masks[position][byte as usize] |= 1 << index;
+        masks[position][byte.to_ascii_uppercase() as usize] |= 1 << index;
         step += 1;
     }
     masks
@@ -71,13 +71,18 @@ pub(super) struct Phrase<'c> {
     pub rest: &'c str,
 }
 
+/// Whether `cell` starts or ends with a word that could label a summary row.
+pub(super) fn may_label_summary(cell: &str) -> bool {
+    phrase(cell).is_some()
+}
+
 pub(super) fn phrase(cell: &str) -> Option<Phrase<'_>> {
-    among(likely_words(cell), cell)
+    match_words(likely_words(cell), cell)
 }
 
 /// A bit for each word that may start or end `cell`. For nearly all cells there is none.
 #[inline(always)]
-pub(in crate::read::csv) fn likely_words(cell: &str) -> u64 {
+pub(super) fn likely_words(cell: &str) -> u64 {
     let bytes = cell.as_bytes();
     let (&[a, b, c, ..], &[.., x, y, z]) = (bytes, bytes) else { return 0 };
     if a.is_ascii_digit() && z.is_ascii_digit() {
@@ -85,17 +90,17 @@ pub(in crate::read::csv) fn likely_words(cell: &str) -> u64 {
     }
     let mut starts = STARTS[0][a as usize] & STARTS[1][b as usize] & STARTS[2][c as usize];
     let mut ends = ENDS[0][x as usize] & ENDS[1][y as usize] & ENDS[2][z as usize];
-    let is_dressed = a == b'*' || z == b':' || z == b'*';
-    if (starts | ends == 0 && !is_dressed) || bytes.len() > MAX_LABEL_BYTES {
+    let is_decorated = a == b'*' || z == b':' || z == b'*';
+    if (starts | ends == 0 && !is_decorated) || bytes.len() > MAX_LABEL_BYTES {
         return 0;
     }
-    // A word that letters adjoin, as in `Summer` or `Small`, is part of another.
+    // A word with letters next to it, as in `Summer` or `Small`, is part of a longer word.
     let mut words = starts | ends;
     while words != 0 {
         let index = words.trailing_zeros() as usize;
         let length = WORDS[index].0.len();
         let is_ascii = WORDS[index].0.as_bytes()[0].is_ascii();
-        let adjoins = |place: usize| is_ascii && bytes[place].is_ascii_alphabetic();
+        let adjoins = |position: usize| is_ascii && bytes[position].is_ascii_alphabetic();
         if length > bytes.len() || (length < bytes.len() && adjoins(length)) {
             starts &= !(1 << index);
         }
@@ -104,11 +109,11 @@ pub(in crate::read::csv) fn likely_words(cell: &str) -> u64 {
         }
         words &= words - 1;
     }
-    if is_dressed { u64::MAX } else { starts | ends }
+    if is_decorated { u64::MAX } else { starts | ends }
 }
 
-/// Tries the words whose bits are set. With all set, it is the plain twin of [`phrase`].
-fn among(mut words: u64, cell: &str) -> Option<Phrase<'_>> {
+/// Tries the words whose bits are set. With all bits set, it is the reference for [`phrase`].
+fn match_words(mut words: u64, cell: &str) -> Option<Phrase<'_>> {
     let cell = cell.trim_matches([':', '*', ' ']);
     while words != 0 {
         let (word, statistic) = WORDS[words.trailing_zeros() as usize];
@@ -143,7 +148,7 @@ mod tests {
         for (word, _) in WORDS {
             let upper = word.to_ascii_uppercase();
             for cell in [format!("{upper}:"), format!("a {word}"), format!("{word} a"), upper] {
-                assert_eq!(phrase(&cell), among(u64::MAX, &cell), "{cell}");
+                assert_eq!(phrase(&cell), match_words(u64::MAX, &cell), "{cell}");
             }
             assert!(phrase(word).is_some_and(|phrase| phrase.rest.is_empty()), "{word}");
         }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr2};
 
-/// A quoted cell that swallows the lines below it.
+/// The error for a quote that is never closed, so that its cell would take in the lines below.
 #[derive(Debug)]
 pub(in crate::read) struct OpenQuote;
 
-/// How cells are set apart and quoted.
+/// How cells are separated and quoted.
 #[derive(Clone, Copy)]
 pub(in crate::read) struct Syntax {
     pub delimiter: u8,
@@ -16,18 +16,41 @@ pub(in crate::read) struct Syntax {
     pub has_backslashes: bool,
 }
 
-/// Cuts text into rows. Spaces around a cell, or inside its quotes, are not part of it.
+/// The cells of one row.
+pub(in crate::read) struct Row<'t> {
+    /// The byte offset of the row in its text.
+    pub start: usize,
+    pub cells: Vec<Cow<'t, str>>,
+}
+
+impl Row<'_> {
+    pub fn is_empty(&self) -> bool {
+        is_empty(&self.cells)
+    }
+
+    /// The number of cells that are not empty.
+    pub fn filled_count(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+}
+
+/// Splits text into rows of cells. Spaces around a cell, or inside its quotes, are trimmed.
 pub(in crate::read) struct Rows<'t> {
     text: &'t str,
     delimiter: u8,
     has_backslashes: bool,
-    /// Where the next row starts.
+    /// The byte offset of the next row.
     pub at: usize,
 }
 
 impl<'t> Rows<'t> {
-    pub fn new(text: &'t str, at: usize, syntax: Syntax) -> Self {
-        Self { text, delimiter: syntax.delimiter, has_backslashes: syntax.has_backslashes, at }
+    pub fn new(text: &'t str, offset: usize, syntax: Syntax) -> Self {
+        Self {
+            text,
+            delimiter: syntax.delimiter,
+            has_backslashes: syntax.has_backslashes,
+            at: offset,
+        }
     }
 
     /// Replaces `cells` by those of the next row, if there is one. A blank line has one cell.
@@ -80,17 +103,17 @@ impl<'t> Rows<'t> {
         Ok(end)
     }
 
-    /// The rows that can be read, each with its start.
-    pub fn all(mut self) -> impl Iterator<Item = (usize, Vec<Cow<'t, str>>)> {
+    /// Iterates over the remaining rows, and stops at an unclosed quote.
+    pub fn all(mut self) -> impl Iterator<Item = Row<'t>> {
         std::iter::from_fn(move || {
             let start = self.at;
             let mut cells = Vec::new();
-            self.next(&mut cells).ok()?.then_some((start, cells))
+            self.next(&mut cells).ok()?.then_some(Row { start, cells })
         })
     }
 }
 
-pub(super) fn is_empty(cells: &[Cow<'_, str>]) -> bool {
+pub(in crate::read) fn is_empty(cells: &[Cow<'_, str>]) -> bool {
     cells.iter().all(|cell| cell.is_empty())
 }
 
@@ -103,22 +126,27 @@ fn trimmed(cell: &str) -> &str {
     }
 }
 
-/// The next delimiter or line end, or else the end. Cells are short, so it tries a word at a time.
+/// The offset of the next delimiter or line end, or else of the end of `bytes`. Cells are too short
+/// for `memchr` to pay off, so this compares eight bytes at a time in a `u64`.
 #[inline(always)]
-fn cell_end(bytes: &[u8], mut at: usize, delimiter: u8) -> usize {
+fn cell_end(bytes: &[u8], mut offset: usize, delimiter: u8) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
-    while let Some(&word) = bytes[at..].first_chunk() {
-        // A byte that is equal becomes 0, and borrows when 1 is taken from it.
+    while let Some(&word) = bytes[offset..].first_chunk() {
+        // A matching byte becomes 0, and so is the first to borrow when 1 is subtracted from each.
         let equal = |byte: u8| {
             let difference = u64::from_le_bytes(word) ^ (ONES * u64::from(byte));
             difference.wrapping_sub(ONES) & !difference & (ONES << 7)
         };
         match equal(delimiter) | equal(b'\n') | equal(b'\r') {
-            0 => at += 8,
-            found => return at + found.trailing_zeros() as usize / 8,
+            0 => offset += 8,
+            found => return offset + found.trailing_zeros() as usize / 8,
         }
     }
-    at + bytes[at..].iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count()
+    offset
+        + bytes[offset..]
+            .iter()
+            .take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte))
+            .count()
 }
 
 #[inline]
@@ -126,26 +154,26 @@ fn after_line_end(bytes: &[u8], end: usize) -> usize {
     end + 1 + usize::from(bytes[end..].starts_with(b"\r\n"))
 }
 
-/// The quote that ends a cell, and whether anything before it was escaped.
+/// The offset of the quote that closes a cell, and whether the cell contains any escape.
 #[inline]
 pub(super) fn closing_quote(
     bytes: &[u8],
     start: usize,
     has_backslashes: bool,
 ) -> Option<(usize, bool)> {
-    let mut at = start;
+    let mut offset = start;
     loop {
-        let rest = bytes.get(at..)?;
+        let rest = bytes.get(offset..)?;
         let mark =
-            at + if has_backslashes { memchr2(b'"', b'\\', rest) } else { memchr(b'"', rest) }?;
+            offset + if has_backslashes { memchr2(b'"', b'\\', rest) } else { memchr(b'"', rest) }?;
         if bytes[mark] == b'"' && bytes.get(mark + 1) != Some(&b'"') {
-            return Some((mark, at > start));
+            return Some((mark, offset > start));
         }
-        at = mark + 2;
+        offset = mark + 2;
     }
 }
 
-/// A quoted cell that had a backslash is owned already.
+/// Unescapes the unquoted cells. Quoted cells with an escape are `Cow::Owned`, and already done.
 #[inline(never)]
 fn unescape_unquoted(cells: &mut [Cow<'_, str>]) {
     for cell in cells {
@@ -155,7 +183,7 @@ fn unescape_unquoted(cells: &mut [Cow<'_, str>]) {
     }
 }
 
-/// A backslash before any other character is itself, as in a path that its writer did not escape.
+/// Resolves `\"`, `\\` and `""`. Any other backslash is literal, as in an unescaped Windows path.
 fn unescaped(cell: &str) -> String {
     let mut text = String::with_capacity(cell.len());
     let mut chars = cell.chars().peekable();
@@ -166,8 +194,8 @@ fn unescaped(cell: &str) -> String {
     text
 }
 
-/// The end of the first row that reaches `length` bytes past `start`, which is the start of a row.
-/// It looks only at quotes, and so is far quicker than [`Rows`].
+/// The end of the first row that extends `length` bytes past `start`, which is the start of a row.
+/// It looks only at quotes and line ends, and so is much faster than [`Rows`].
 pub(in crate::read) fn row_end(
     bytes: &[u8],
     start: usize,
@@ -201,7 +229,7 @@ mod tests {
 
     const COMMAS: Syntax = Syntax { delimiter: b',', has_backslashes: false };
 
-    fn scrambles(parts: &'static [&str]) -> impl Iterator<Item = String> {
+    fn random_texts(parts: &'static [&str]) -> impl Iterator<Item = String> {
         let random = Stream::new(1, Purpose::ValueSample);
         let part = move |draw| parts[(random.unit(draw) * parts.len() as f64) as usize];
         (0..3000).map(move |text| (0..30).map(|place| part(text * 30 + place)).collect())
@@ -211,21 +239,23 @@ mod tests {
     fn rows_are_those_of_the_csv_library() {
         let parts =
             &["a", "é", "long cell of text", ",", ",", "\n", "\r\n", "\r", ",\"x,\n\"\"y\","];
-        for text in scrambles(parts) {
-            let mut twin = csv::ReaderBuilder::new();
-            let twin = twin.has_headers(false).flexible(true).from_reader(text.as_bytes());
-            let expected: Vec<Vec<String>> = twin.into_deserialize().map(Result::unwrap).collect();
-            let rows = Rows::new(&text, 0, COMMAS).all().map(|(_, cells)| cells);
+        for text in random_texts(parts) {
+            let mut builder = csv::ReaderBuilder::new();
+            let reference = builder.has_headers(false).flexible(true).from_reader(text.as_bytes());
+            let expected: Vec<Vec<String>> =
+                reference.into_deserialize().map(Result::unwrap).collect();
+            let rows = Rows::new(&text, 0, COMMAS).all().map(|row| row.cells);
             assert_eq!(rows.filter(|cells| cells[..] != [""]).collect::<Vec<_>>(), expected);
         }
     }
 
     #[test]
-    fn the_quick_search_ends_rows_where_the_full_one_does() {
+    fn row_end_agrees_with_the_full_parser() {
         let parts = &["a", "bc", " ", ",", ",", "\n", "\r\n", "\"", "\"\"", "\\"];
-        for (text, has_backslashes) in scrambles(parts).zip([false, true].into_iter().cycle()) {
+        for (text, has_backslashes) in random_texts(parts).zip([false, true].into_iter().cycle()) {
             let syntax = Syntax { has_backslashes, ..COMMAS };
-            let starts: Vec<usize> = Rows::new(&text, 0, syntax).all().map(|row| row.0).collect();
+            let starts: Vec<usize> =
+                Rows::new(&text, 0, syntax).all().map(|row| row.start).collect();
             for length in 0..starts.last().copied().unwrap_or(0) {
                 let expected = starts.iter().copied().find(|&start| start > length);
                 assert_eq!(row_end(text.as_bytes(), 0, length, Some(syntax)), expected, "{text:?}");
@@ -236,6 +266,6 @@ mod tests {
     #[test]
     fn a_quote_may_follow_spaces() {
         let rows: Vec<_> = Rows::new("1, \"a, b\" ,5\" disk", 0, COMMAS).all().collect();
-        assert_eq!(rows[0].1, ["1", "a, b", "5\" disk"]);
+        assert_eq!(rows[0].cells, ["1", "a, b", "5\" disk"]);
     }
 }
