@@ -1,4 +1,4 @@
-//! One column from many chunks of rows.
+//! Builds one column from many chunks of rows.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -9,32 +9,32 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
 use crate::coded::longer_order;
-use crate::numbers::{Chunks, Gaps, Keeping, Numbers, Strided};
+use crate::numbers::{AllMissing, Chunks, Keeping, Numbers, Strided};
 use crate::{Coded, Codes, Column, Data, Label, Order, Origin, Rows, SparseMatrix, Storage, page};
 
-const FEWEST_ROWS_TO_SPILL: usize = 256;
-const MOST_ROWS_TO_HOLD: usize = 1 << 16;
-/// The share of the budget for the rows that wait to be spilled, at eight bytes a cell.
-const WAITING_SHARE: usize = 16;
+const MIN_BUFFERED_ROWS: usize = 256;
+const MAX_BUFFERED_ROWS: usize = 1 << 16;
+/// The rows that wait to be spilled take the budget divided by this, at eight bytes a cell.
+const BUFFER_BUDGET_DIVISOR: usize = 16;
 
 /// Joins the chunks of a column. In memory it keeps them as they are; under a budget it spills them.
 pub struct ColumnBuilder {
     name: String,
-    cells: Cells,
+    cells: CellBuffer,
     content: Content,
     order: Option<Order>,
-    zones: Option<Box<Zones>>,
+    zones: Option<Box<ZoneOffsets>>,
 }
 
 /// The offsets of times from UTC, up to the last chunk that had some.
-struct Zones {
-    offsets: Cells,
+struct ZoneOffsets {
+    offsets: CellBuffer,
     name: Option<String>,
 }
 
 enum Content {
     /// No cell has had a value yet.
-    Gaps,
+    AllMissing,
     Numbers,
     Times,
     /// Every chunk was sparse. Such a column stays in memory.
@@ -44,59 +44,60 @@ enum Content {
         values: Vec<f64>,
     },
     /// The cells are positions among these labels.
-    Codes(IndexSet<Key, RandomState>, Origin),
+    Codes(IndexSet<LabelKey, RandomState>, Origin),
 }
 
-struct Key(Label);
+struct LabelKey(Label);
 
-impl PartialEq for Key {
+impl PartialEq for LabelKey {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
     }
 }
 
-impl Eq for Key {}
+impl Eq for LabelKey {}
 
-impl Hash for Key {
+impl Hash for LabelKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
             Label::Text(text) => text.hash(state),
-            Label::Int(whole) => whole.hash(state),
+            Label::Int(integer) => integer.hash(state),
             other => other.value().number().map(|number| (number + 0.0).to_bits()).hash(state),
         }
     }
 }
 
-/// Numbers on their way to where they are kept.
-struct Cells {
+/// Collects chunks of numbers, and spills them to disk if there is a memory budget.
+struct CellBuffer {
     storage: Storage,
-    rows_to_hold: usize,
+    max_buffered_rows: usize,
     spilled: Chunks,
-    held: Chunks,
+    buffered: Chunks,
     /// Codes that stay in memory, which are quicker to read from one array.
     codes: Vec<u32>,
 }
 
-impl Cells {
-    fn new(storage: &Storage, rows_to_hold: usize) -> Self {
-        let (spilled, held, codes) = Default::default();
-        Self { storage: storage.clone(), rows_to_hold, spilled, held, codes }
+impl CellBuffer {
+    fn new(storage: &Storage, max_buffered_rows: usize) -> Self {
+        let (spilled, buffered, codes) = Default::default();
+        Self { storage: storage.clone(), max_buffered_rows, spilled, buffered, codes }
     }
 
     fn rows(&self) -> usize {
-        self.spilled.rows() + self.held.rows()
+        self.spilled.rows() + self.buffered.rows()
     }
 
     fn pad(&mut self, rows: usize) -> Result<()> {
-        self.push(Box::new(Gaps(rows - self.rows())))
+        self.push(Box::new(AllMissing(rows - self.rows())))
     }
 
     fn push(&mut self, chunk: Box<dyn Numbers>) -> Result<()> {
-        self.held.push(chunk);
-        if let Some(spill) = self.storage.spill().filter(|_| self.held.rows() >= self.rows_to_hold)
+        self.buffered.push(chunk);
+        if let Some(spill) =
+            self.storage.spill().filter(|_| self.buffered.rows() >= self.max_buffered_rows)
         {
-            let held = std::mem::take(&mut self.held);
-            self.spilled.append(page::copy(&held, Some(spill))?);
+            let buffered = std::mem::take(&mut self.buffered);
+            self.spilled.append(page::copy(&buffered, Some(spill))?);
         }
         Ok(())
     }
@@ -106,7 +107,7 @@ impl Cells {
             self.codes.extend(codes);
             return Ok(());
         }
-        // A gap wraps round to 0, so that a page of few labels takes a byte a row.
+        // A missing cell wraps round to 0, so that a page of few labels takes one byte a row.
         let shifted: Vec<u32> = codes.into_iter().map(|code| code.wrapping_add(1)).collect();
         self.push(Box::new(Strided {
             values: ndarray::Array1::from(shifted).into(),
@@ -116,21 +117,21 @@ impl Cells {
 
     fn take(&mut self) -> Box<dyn Numbers> {
         let mut all = std::mem::take(&mut self.spilled);
-        all.append(std::mem::take(&mut self.held));
+        all.append(std::mem::take(&mut self.buffered));
         all.into_numbers()
     }
 }
 
 impl ColumnBuilder {
-    /// An empty column, which shares the budget of `storage` with the rest of `columns`.
+    /// An empty column, which shares the budget of `storage` equally among `columns` columns.
     pub fn new(name: impl Into<String>, storage: &Storage, columns: usize) -> Self {
         let budget = storage.spill().map_or(0, |spill| spill.budget);
-        let rows = budget / WAITING_SHARE / size_of::<f64>() / columns.max(1);
-        let cells = Cells::new(storage, rows.clamp(FEWEST_ROWS_TO_SPILL, MOST_ROWS_TO_HOLD));
-        Self { name: name.into(), cells, content: Content::Gaps, order: None, zones: None }
+        let rows = budget / BUFFER_BUDGET_DIVISOR / size_of::<f64>() / columns.max(1);
+        let cells = CellBuffer::new(storage, rows.clamp(MIN_BUFFERED_ROWS, MAX_BUFFERED_ROWS));
+        Self { name: name.into(), cells, content: Content::AllMissing, order: None, zones: None }
     }
 
-    /// Adds the next rows. Numbers beside other cells become labels too; times mix with nothing.
+    /// Adds the next rows. Numbers that are mixed with labels become labels; times cannot be mixed.
     pub fn push(&mut self, chunk: Column<'static>) -> Result<()> {
         if chunk.is_empty() {
             return Ok(());
@@ -150,12 +151,12 @@ impl ColumnBuilder {
         }
         match (&self.content, data) {
             (Content::Times, Data::Times(seconds)) => self.cells.push(seconds),
-            (Content::Gaps, Data::Times(seconds)) => {
+            (Content::AllMissing, Data::Times(seconds)) => {
                 self.content = Content::Times;
                 self.cells.push(seconds)
             }
-            (Content::Gaps | Content::Times, Data::Numbers(gaps)) if is_blank => {
-                self.cells.push(gaps)
+            (Content::AllMissing | Content::Times, Data::Numbers(missing)) if is_blank => {
+                self.cells.push(missing)
             }
             (Content::Times, _) | (_, Data::Times(_)) => Err(Error::data(format!(
                 "column {} has times in some rows and other values in others. Give it one type",
@@ -179,22 +180,23 @@ impl ColumnBuilder {
     fn push_offsets(&mut self, chunk: &Column<'_>) -> Result<()> {
         let Some(zoned) = chunk.zoned() else { return Ok(()) };
         let zones = self.zones.get_or_insert_with(|| {
-            let offsets = Cells::new(&self.cells.storage, self.cells.rows_to_hold);
-            Box::new(Zones { offsets, name: zoned.zone.clone() })
+            let offsets = CellBuffer::new(&self.cells.storage, self.cells.max_buffered_rows);
+            Box::new(ZoneOffsets { offsets, name: zoned.zone.clone() })
         });
         zones.name.take_if(|name| Some(&*name) != zoned.zone.as_ref());
         zones.offsets.pad(self.cells.rows())?;
         zones.offsets.push(page::copy(&*zoned.offsets, None)?.into_numbers())
     }
 
-    /// Takes the chunk if it and all before it are sparse. Otherwise makes those dense.
+    /// Takes the chunk if it and all before it are sparse. Otherwise makes the earlier ones dense,
+    /// and returns `false`.
     fn push_sparse(&mut self, data: &Data<'_>) -> Result<bool> {
         let sparse = match data {
             Data::Numbers(chunk) if matches!(chunk.keeping(), Keeping::Sparse(_)) => Some(chunk),
             _ => None,
         };
         let is_first = self.cells.rows() == 0;
-        if sparse.is_some() && is_first && matches!(self.content, Content::Gaps) {
+        if sparse.is_some() && is_first && matches!(self.content, Content::AllMissing) {
             self.content = Content::Sparse { rows: 0, row_numbers: vec![], values: vec![] };
         }
         let Content::Sparse { rows, row_numbers, values } = &mut self.content else {
@@ -213,7 +215,7 @@ impl ColumnBuilder {
     }
 
     fn push_as_labels(&mut self, numbers: &dyn Numbers) -> Result<()> {
-        Rows::Span(0..numbers.rows()).chunks(MOST_ROWS_TO_HOLD).try_for_each(|rows| {
+        Rows::Span(0..numbers.rows()).chunks(MAX_BUFFERED_ROWS).try_for_each(|rows| {
             let values = rows.iter().map(|row| numbers.value(row));
             self.push_coded(&Coded::from_values(values, Origin::Typed))
         })
@@ -224,14 +226,14 @@ impl ColumnBuilder {
         if chunk.origin == Origin::Declared {
             *origin = Origin::Declared;
         }
-        // Labels that no row has are left behind.
-        let mut own_code = vec![None; chunk.labels.len()];
+        // Labels that no row uses are dropped.
+        let mut new_codes = vec![None; chunk.labels.len()];
         let mut codes = Vec::new();
         codes.reserve_exact(chunk.codes.len());
         chunk.codes.visit(&Rows::Span(0..chunk.codes.len()), |code| {
-            codes.push(own_code.get_mut(code as usize).map_or(Coded::MISSING, |own| {
-                let label = || Key(chunk.labels[code as usize].clone());
-                *own.get_or_insert_with(|| labels.insert_full(label()).0 as u32)
+            codes.push(new_codes.get_mut(code as usize).map_or(Coded::MISSING, |new_code| {
+                let label = || LabelKey(chunk.labels[code as usize].clone());
+                *new_code.get_or_insert_with(|| labels.insert_full(label()).0 as u32)
             }));
         });
         self.cells.push_codes(codes)
@@ -240,7 +242,9 @@ impl ColumnBuilder {
     /// The whole column.
     pub fn finish(mut self) -> Result<Column<'static>> {
         Ok(match self.content {
-            Content::Gaps | Content::Numbers => Column::of_numbers(self.name, self.cells.take()),
+            Content::AllMissing | Content::Numbers => {
+                Column::of_numbers(self.name, self.cells.take())
+            }
             Content::Times => {
                 let times = Column::of_numbers(self.name, self.cells.take());
                 match self.zones {
@@ -283,21 +287,23 @@ mod tests {
     #[test]
     fn chunks_of_any_kind_give_the_cells_that_they_had_in_memory_and_on_disk() {
         type Make = fn() -> Column<'static>;
-        let wholes: Make = || Column::numbers("c", (0..300).collect::<Vec<i32>>());
+        let integers: Make = || Column::numbers("c", (0..300).collect::<Vec<i32>>());
         let floats: Make = || Column::numbers("c", vec![0.1, f64::NAN]);
         let words: Make = || Column::values("c", [Some("b"), None, Some("a")].repeat(200));
         let times: Make = || Column::numbers("c", vec![1e9; 400]).into_times();
-        let gaps: Make = || Column::gaps("c", 70);
-        let few: Make = || sparse(300);
+        let missing: Make = || Column::gaps("c", 70);
+        let sparse_chunk: Make = || sparse(300);
         let orders = [
-            vec![gaps, wholes, floats, wholes, gaps],
-            vec![gaps, wholes, words, floats, gaps, words],
-            vec![gaps, times, gaps, times],
-            vec![few, few],
-            vec![few, few, floats, few, words],
+            vec![missing, integers, floats, integers, missing],
+            vec![missing, integers, words, floats, missing, words],
+            vec![missing, times, missing, times],
+            vec![sparse_chunk, sparse_chunk],
+            vec![sparse_chunk, sparse_chunk, floats, sparse_chunk, words],
         ];
         let cells = |column: &Column<'_>| -> Vec<Option<String>> {
-            (0..column.len()).map(|row| column.value(row).label().map(|l| l.level())).collect()
+            (0..column.len())
+                .map(|row| column.value(row).label().map(|label| label.level()))
+                .collect()
         };
         for storage in [Storage::Memory, Storage::new(Some(1), None).unwrap()] {
             for order in &orders {

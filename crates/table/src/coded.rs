@@ -1,4 +1,4 @@
-//! Cells as positions in a list of labels.
+//! Dictionary-encoded columns: each cell is a code, which indexes a list of labels.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,15 +11,15 @@ use crate::{Label, Rows, Value, spelling};
 
 const ROWS_PER_READ: usize = 1 << 14;
 
-/// For each row its position among some labels; any position beyond them is a missing cell.
+/// The code of each row. Any code beyond the last label is a missing value.
 #[derive(Clone)]
 pub enum Codes {
     /// In one array.
     Memory(Vec<u32>),
-    /// As numbers that are one more, with 0 for [`Coded::MISSING`]. They may be on disk.
+    /// As `code + 1`, with 0 for [`Coded::MISSING`]. The numbers may be on disk.
     Paged(Arc<dyn Numbers>),
-    /// Of so many rows that are on several machines, only each code's first row and number of rows.
-    /// They can be counted and searched as a whole, but not visited.
+    /// The number of rows of a sharded table, and a tally for each code. Such codes can be counted
+    /// and searched, but not visited.
     Counted(usize, Vec<[usize; 2]>),
 }
 
@@ -90,9 +90,9 @@ pub enum Origin {
     Declared,
     /// Each cell has a type, so the text "nan" or "12" is text.
     Typed,
-    /// Cells of a text file, which may spell numbers, dates or gaps.
+    /// Cells of a text file, which may be numbers, dates or missing values.
     File,
-    /// The same, in a column where `NA` is a label, such as that of North America.
+    /// Cells of a text file in which `NA` is a label, such as that of North America.
     FileWithNa,
 }
 
@@ -112,7 +112,7 @@ impl Origin {
     }
 }
 
-/// Cells stored as positions in a list of labels. The list may hold repeated and unused ones.
+/// A dictionary-encoded column. Its labels may include repeated and unused ones.
 #[derive(Clone, Debug)]
 pub struct Coded {
     /// For each row its position in `labels`.
@@ -121,7 +121,7 @@ pub struct Coded {
     pub labels: Vec<Label>,
     /// Where the cells came from.
     pub origin: Origin,
-    /// That of an ordered category.
+    /// The order of the categories, if they have one.
     pub order: Option<Order>,
 }
 
@@ -129,13 +129,13 @@ pub struct Coded {
 /// the source lost them, and the labels are in the order of their values.
 pub type Order = Arc<Vec<Label>>;
 
-/// The order of a column that is made of two parts. A part may know only some categories.
+/// The order of a column that is joined from two parts, either of which may lack some categories.
 pub(crate) fn longer_order(first: Option<Order>, second: Option<Order>) -> Option<Order> {
     second.into_iter().chain(first).max_by_key(|order| order.len())
 }
 
 impl Coded {
-    /// The usual code of a missing cell.
+    /// The default code of a missing cell.
     pub const MISSING: u32 = u32::MAX;
 
     /// Cells that are `codes` into `labels`.
@@ -143,7 +143,7 @@ impl Coded {
         Self { codes: codes.into(), labels, origin, order: None }
     }
 
-    /// Codes cells in the order in which they first appear.
+    /// Encodes cells, numbering the labels in order of first appearance.
     pub fn from_values<'v>(values: impl Iterator<Item = Value<'v>>, origin: Origin) -> Self {
         #[derive(Hash, PartialEq, Eq)]
         enum Key<'v> {
@@ -156,8 +156,8 @@ impl Coded {
         let mut labels = Vec::new();
         let code = |value: Value<'v>| {
             let (code, is_new) = keys.insert_full(match value {
-                Value::Bool(flag) => Key::Bool(flag),
-                Value::Int(whole) => Key::Int(whole),
+                Value::Bool(boolean) => Key::Bool(boolean),
+                Value::Int(integer) => Key::Int(integer),
                 Value::Float(number) if !number.is_nan() => Key::Float(number.to_bits()),
                 Value::Text(text) => Key::Text(text),
                 _ => return Self::MISSING,
@@ -176,7 +176,7 @@ impl Coded {
         self.labels.get(self.codes.at(row) as usize).map_or(Value::Missing, Label::value)
     }
 
-    /// The labels that occur in `rows`: each one's code, and how often it occurs.
+    /// The code and the count of each label that occurs in `rows`.
     pub fn used(&self, rows: &Rows<'_>) -> Vec<(usize, usize)> {
         if let Codes::Counted(_, tallies) = &self.codes {
             return tallies.iter().map(|own| own[1]).enumerate().collect();
@@ -190,22 +190,22 @@ impl Coded {
         counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect()
     }
 
-    /// The first of `rows` whose code is `wanted`, and its label.
+    /// The first of `rows` whose code matches, and its label.
     pub fn first(
         &self,
         rows: &Rows<'_>,
-        wanted: impl Fn(usize) -> bool,
+        is_match: impl Fn(usize) -> bool,
     ) -> Option<(usize, &Label)> {
-        let row = self.first_row(rows, wanted).checked_sub(1)?;
+        let row = self.first_row(rows, is_match).checked_sub(1)?;
         Some((row, &self.labels[self.codes.at(row) as usize]))
     }
 
-    /// The first of `rows` whose code is `wanted`, counted from 1 as in messages.
-    pub fn first_row(&self, rows: &Rows<'_>, wanted: impl Fn(usize) -> bool) -> usize {
-        let is_wanted = |code: usize| code < self.labels.len() && wanted(code);
+    /// The first of `rows` whose code matches, counted from 1 as in messages, or 0 if there is none.
+    pub fn first_row(&self, rows: &Rows<'_>, is_match: impl Fn(usize) -> bool) -> usize {
+        let is_wanted = |code: usize| code < self.labels.len() && is_match(code);
         if let Codes::Counted(_, tallies) = &self.codes {
             return (0..tallies.len())
-                .filter(|&code| wanted(code))
+                .filter(|&code| is_match(code))
                 .map(|code| tallies[code][0] + 1)
                 .min()
                 .unwrap_or(0);

@@ -3,16 +3,16 @@ use std::fmt;
 
 use ndarray::{Array1, ArrayView1, CowArray, Ix1};
 
-use crate::numbers::{Gaps, Keeping, Numbers, Strided};
+use crate::numbers::{AllMissing, Keeping, Numbers, Strided};
 use crate::{Coded, Label, Number, Order, Origin, SparseMatrix, Value, page, spelling};
 
 /// The cells of a column.
 pub enum Data<'a> {
-    /// Numbers or truth values.
+    /// Numbers or booleans.
     Numbers(Box<dyn Numbers + 'a>),
     /// Seconds since the start of 1970, in UTC.
     Times(Box<dyn Numbers + 'a>),
-    /// Anything else.
+    /// Labels: text, categories, or cells of mixed types.
     Coded(Coded),
 }
 
@@ -23,7 +23,7 @@ pub struct Column<'a> {
 }
 
 impl<'a> Column<'a> {
-    /// A column of numbers or truth values, from a `Vec` or a slice. NaN is missing.
+    /// A column of numbers or booleans, from a `Vec` or a slice. NaN is missing.
     pub fn numbers<T: Number>(name: impl Into<String>, values: impl Into<Cow<'a, [T]>>) -> Self {
         match values.into() {
             Cow::Borrowed(values) => Self::strided(name, ArrayView1::from(values).into(), None),
@@ -38,19 +38,21 @@ impl<'a> Column<'a> {
     ) -> Self {
         let values: Vec<Value<'v>> = values.into_iter().map(Into::into).collect();
         let missing = || Some(values.iter().map(|value| *value == Value::Missing).collect());
-        let whole = |value: &Value<'_>| match value {
-            Value::Int(whole) => Some(*whole),
+        let as_integer = |value: &Value<'_>| match value {
+            Value::Int(integer) => Some(*integer),
             other => (*other == Value::Missing).then_some(0),
         };
-        let flag = |value: &Value<'_>| match value {
-            Value::Bool(flag) => Some(*flag),
+        let as_bool = |value: &Value<'_>| match value {
+            Value::Bool(boolean) => Some(*boolean),
             other => (*other == Value::Missing).then_some(false),
         };
-        if let Some(wholes) = values.iter().map(whole).collect::<Option<Vec<_>>>() {
-            Self::masked(name, wholes, missing())
-        } else if let Some(flags) = values.iter().map(flag).collect::<Option<Vec<_>>>() {
-            Self::masked(name, flags, missing())
-        } else if let Some(floats) = values.iter().map(|v| v.number()).collect::<Option<Vec<_>>>() {
+        if let Some(integers) = values.iter().map(as_integer).collect::<Option<Vec<_>>>() {
+            Self::masked(name, integers, missing())
+        } else if let Some(booleans) = values.iter().map(as_bool).collect::<Option<Vec<_>>>() {
+            Self::masked(name, booleans, missing())
+        } else if let Some(floats) =
+            values.iter().map(|value| value.number()).collect::<Option<Vec<_>>>()
+        {
             Self::masked(name, floats, None)
         } else {
             Self::coded(name, Coded::from_values(values.into_iter(), Origin::Typed))
@@ -108,9 +110,9 @@ impl<'a> Column<'a> {
         Self::strided(name, Array1::from(values).into(), missing)
     }
 
-    /// A column that was not read.
+    /// A column of missing values, which also stands for one that was not read.
     pub fn gaps(name: impl Into<String>, rows: usize) -> Self {
-        Self::of_numbers(name, Box::new(Gaps(rows)))
+        Self::of_numbers(name, Box::new(AllMissing(rows)))
     }
 
     pub fn coded(name: impl Into<String>, coded: Coded) -> Self {
@@ -133,7 +135,7 @@ impl<'a> Column<'a> {
         self
     }
 
-    /// The same cells, with no copy of any numbers.
+    /// A column that borrows the numbers of this one.
     pub fn borrowed(&self) -> Column<'_> {
         let data = match &self.data {
             Data::Numbers(numbers) => Data::Numbers(Box::new(&**numbers as &dyn Numbers)),
@@ -167,7 +169,7 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// The cells as codes, whatever their type. Times become text, as in a file.
+    /// The cells in dictionary encoding, whatever their type. Times become ISO 8601 text.
     pub fn to_coded(&self) -> Cow<'_, Coded> {
         match &self.data {
             Data::Coded(coded) => Cow::Borrowed(coded),

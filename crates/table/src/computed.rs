@@ -1,7 +1,7 @@
 use crate::numbers::cell;
 use crate::{Numbers, Rows, Value};
 
-/// A column of so many rows whose numbers a function writes when they are read.
+/// A lazy column: its number of rows, and a function that writes the values of some of them.
 pub struct Computed<F>(pub usize, pub F);
 
 impl<F: Fn(&Rows<'_>, &mut [f64]) + Send + Sync> Numbers for Computed<F> {

@@ -1,4 +1,4 @@
-//! From a cell to the number that a learner sees: its value, its level's position, or NaN.
+//! Encodes a cell as the number that a learner sees: its value, its level's index, or NaN.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -8,19 +8,20 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
 use crate::features::local_time::LocalTime;
-use crate::spelling::date::{self, Given, POSIX_FIRST_YEAR};
+use crate::spelling::date::{self, POSIX_FIRST_YEAR, ParsedTime};
 use crate::spelling::{
-    self, DateOrder, Decimal, Expected, Fit, Kind, LeadingUnit, Notation, Scale, TwoPartTime,
+    self, DateOrder, Decimal, Kind, LeadingUnit, Notation, ScaleMatch, TrainingHints,
+    TrainingScale, TwoPartTime,
 };
 use crate::{Origin, Role, Schema, Value};
 
 /// The serial numbers that a spreadsheet gives to the dates from 1927 to 2173.
 const SPREADSHEET_DAYS: std::ops::Range<f64> = 10_000.0..100_000.0;
 
-/// What a cell became.
+/// The result of encoding a cell.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Encoded {
-    /// A number or a level's position; NaN for a gap.
+    /// A number or a level's index; NaN for a missing value.
     Number(f64),
     /// A level that training did not have.
     Unseen,
@@ -35,7 +36,7 @@ pub struct Encoder {
     pub(crate) is_feature: Vec<bool>,
     /// Every column that the model knows of.
     pub(crate) names: Vec<String>,
-    pub(crate) expected: Arc<Expected>,
+    pub(crate) hints: Arc<TrainingHints>,
 }
 
 pub(crate) struct FeatureEncoder {
@@ -44,28 +45,28 @@ pub(crate) struct FeatureEncoder {
     pub role: Role,
     pub levels: Levels,
     pub is_ordered: bool,
-    /// That of times. A model that lacks it takes every time as UTC.
-    pub local: Option<Arc<LocalTime>>,
-    /// Training had no value in it, so no cell can be wrong or make a difference.
+    /// The clock of a datetime feature. A model that lacks it takes every time as UTC.
+    pub local_time: Option<Arc<LocalTime>>,
+    /// Whether training had no value in it, so that every cell is ignored.
     pub was_empty: bool,
-    /// Whether training had only 0 and 1, so that `yes` is 1 and not a stray word.
-    takes_flags: bool,
-    /// Whether it also had no value between them, so that any other word is an unseen level.
-    had_only_flags: bool,
+    /// Whether its range in training was 0 to 1, so that `yes` is 1 and not an error.
+    accepts_booleans: bool,
+    /// Whether training had only 0 and 1, so that any other word is an unseen level.
+    had_only_booleans: bool,
     /// Whether training had decimal commas, so that `1.234` may be over a thousand.
     had_commas: bool,
-    scale: Option<Scale>,
+    scale: Option<TrainingScale>,
     dash_is_zero: bool,
     leading_unit: Option<LeadingUnit>,
-    /// If not, a dash was never a missing value, and a new file may show it to be zero.
+    /// If training had no missing value, a new file may show that a dash is zero.
     had_missing: bool,
     missing_words: HashSet<String>,
 }
 
-/// What the cells of a whole column showed of their notation.
+/// The notation that was resolved for a whole column.
 #[derive(Clone, Copy)]
 pub(crate) struct ColumnStyle {
-    pub way: usize,
+    pub format: usize,
     pub dash_is_zero: bool,
 }
 
@@ -75,8 +76,8 @@ impl Encoder {
         Self::of_model(schema, Notation::default(), [])
     }
 
-    /// [`Self::new`] for a model that was trained in `notation`. No column that is called as one of
-    /// `others`, such as the target, will stand in for a feature.
+    /// [`Self::new`] for a model that was trained in `notation`. A column whose name is among
+    /// `others`, such as the target, is never matched to a feature.
     pub fn of_model(
         schema: &Schema,
         notation: Notation,
@@ -87,21 +88,21 @@ impl Encoder {
             role: if column.has_labels() { Role::Categorical } else { column.role },
             levels: Levels::new(column.labels()),
             is_ordered: !column.order.is_empty(),
-            local: (column.clock.as_ref())
+            local_time: (column.clock.as_ref())
                 .map(|clock| LocalTime::new(clock, column.summary.as_ref()).into()),
             scale: column
                 .summary
                 .as_ref()
                 .filter(|_| column.role == Role::Numeric)
-                .and_then(Scale::of),
+                .and_then(TrainingScale::of),
             dash_is_zero: column.dash_is_zero,
             leading_unit: column.leading_unit,
             had_missing: column.has_gaps(),
             was_empty: column.was_empty(),
-            takes_flags: column.summary.as_ref().is_none_or(|summary| {
+            accepts_booleans: column.summary.as_ref().is_none_or(|summary| {
                 [summary.min, summary.max].iter().all(|end| matches!(end, Some(0.0 | 1.0)))
             }),
-            had_only_flags: column.summary.as_ref().is_some_and(|summary| {
+            had_only_booleans: column.summary.as_ref().is_some_and(|summary| {
                 let mut values = summary.cuts.iter().chain(&summary.min).chain(&summary.max);
                 column.role == Role::Numeric && values.all(|value| [0.0, 1.0].contains(value))
             }),
@@ -111,18 +112,18 @@ impl Encoder {
         let is_feature = schema.columns.iter().map(|column| column.role.is_feature()).collect();
         let names = schema.columns.iter().map(|column| column.name.clone()).chain(others).collect();
         let features: Vec<_> = features.collect();
-        let mut expected = Expected::default();
+        let mut hints = TrainingHints::default();
         for (column, feature) in schema.features().zip(&features) {
-            let name = || spelling::loose_name(&column.name);
-            expected.scales.extend(feature.scale.map(|scale| (name(), scale)));
+            let name = || spelling::normalize_name(&column.name);
+            hints.scales.extend(feature.scale.map(|scale| (name(), scale)));
             let order =
                 column.clock.as_ref().map(|clock| clock.dotted_order.unwrap_or(DateOrder::Dmy));
-            expected.dotted_orders.extend(order.map(|order| (name(), order)));
+            hints.dotted_orders.extend(order.map(|order| (name(), order)));
         }
-        Self { features, is_feature, names, expected: expected.into() }
+        Self { features, is_feature, names, hints: hints.into() }
     }
 
-    /// One with no features, which only matches `names` with those of a table.
+    /// An encoder with no features, which only matches `names` with those of a table.
     pub fn of_names(names: Vec<String>) -> Self {
         Self::of_model(&Schema { columns: Vec::new() }, Notation::default(), names)
     }
@@ -132,21 +133,21 @@ impl Encoder {
         self.features.len()
     }
 
-    /// Whether some feature is more than the number that [`Self::encode`] gives: text, or a time
-    /// on a local clock.
+    /// Whether [`Self::encode`] is not enough for some feature, because it is text or a time on a
+    /// local clock.
     pub fn needs_table(&self) -> bool {
         self.features.iter().any(|feature| {
             feature.role == Role::Text
-                || feature.local.as_ref().is_some_and(|local| local.has_offsets())
+                || feature.local_time.as_ref().is_some_and(|local_time| local_time.has_offsets())
         })
     }
 
     /// Whether a `row` has a time whose zone, or lack of one, a table would get a note for.
     pub fn has_other_zone(&self, row: &[Value<'_>]) -> bool {
-        self.features.iter().zip(row).any(|(feature, cell)| match (&feature.local, cell) {
-            (Some(local), Value::Text(text)) => {
-                feature.time(text, None).is_some_and(|time| local.place(time).is_assumed)
-            }
+        self.features.iter().zip(row).any(|(feature, cell)| match (&feature.local_time, cell) {
+            (Some(local_time), Value::Text(text)) => feature
+                .parse_time(text, None)
+                .is_some_and(|time| local_time.localize(time).is_assumed),
             _ => false,
         })
     }
@@ -155,21 +156,21 @@ impl Encoder {
     #[inline]
     pub fn encode(&self, feature: usize, value: Value<'_>) -> Result<Option<f64>> {
         let feature = &self.features[feature];
-        if let (Some(local), Value::Text(text)) = (&feature.local, value)
-            && let Some(time) = feature.time(text, None)
+        if let (Some(local_time), Value::Text(text)) = (&feature.local_time, value)
+            && let Some(time) = feature.parse_time(text, None)
         {
-            return Ok(Some(local.place(time).instant));
+            return Ok(Some(local_time.localize(time).instant));
         }
         match feature.encode(value, Origin::Typed, None) {
             Encoded::Number(number) => Ok(Some(number)),
             Encoded::Unseen => Ok(None),
-            Encoded::Unreadable => Err(feature.unreadable(value, 1)),
+            Encoded::Unreadable => Err(feature.unreadable_error(value, 1)),
         }
     }
 }
 
 impl FeatureEncoder {
-    /// What its text spells, if it is not taken as it stands.
+    /// What its text is parsed as; `None` if it is not parsed.
     pub fn kind(&self) -> Option<Kind> {
         match self.role {
             Role::Numeric if !self.was_empty => Some(Kind::Number),
@@ -178,15 +179,15 @@ impl FeatureEncoder {
         }
     }
 
-    /// Reads text in the `style` that its column was found to have. With none, it must be plain.
-    /// A time is not yet put on the model's clock.
+    /// Encodes a cell, parsing text in the `style` of its column. Without a style, text must be
+    /// plain. A time is not yet put on the model's clock.
     #[inline]
     pub fn encode(&self, value: Value<'_>, origin: Origin, style: Option<ColumnStyle>) -> Encoded {
         let number = match (self.role, value) {
             _ if self.was_empty => Some(f64::NAN),
             (Role::Categorical, _) => return self.levels.encode(value, origin),
-            (_, Value::Text(text)) => self.read(text, style),
-            // As pandas reads back a column of yearly periods.
+            (_, Value::Text(text)) => self.parse_text(text, style),
+            // pandas reads a column of yearly periods back as integers.
             (Role::Datetime, Value::Int(year)) => self.period_start(&year.to_string()),
             (Role::Datetime, _) => value.number().filter(|number| number.is_nan()),
             _ => value.number(),
@@ -194,7 +195,7 @@ impl FeatureEncoder {
         match (number, value) {
             (Some(number), _) => Encoded::Number(number),
             (None, Value::Text(word))
-                if self.had_only_flags && !word.contains(char::is_numeric) =>
+                if self.had_only_booleans && !word.contains(char::is_numeric) =>
             {
                 Encoded::Unseen
             }
@@ -202,44 +203,45 @@ impl FeatureEncoder {
         }
     }
 
-    /// The time that `text` spells in `way`, or with none in every way.
-    pub fn time(&self, text: &str, way: Option<usize>) -> Option<Given> {
+    /// Parses a time in `format`. Without a format, the time must be unambiguous.
+    pub fn parse_time(&self, text: &str, format: Option<usize>) -> Option<ParsedTime> {
         (self.kind() == Some(Kind::Date)).then_some(())?;
         if let Some(time) = date::iso_quickly(text) {
             return Some(time);
         }
-        let first_year = self.local.as_ref().map_or(POSIX_FIRST_YEAR, |local| local.first_year());
-        let cell = date::spelled(text, first_year)?;
-        let way = way.or((cell.ways[0] == cell.ways[1]).then_some(0))?;
-        let seconds = cell.ways[way]?.number()?;
-        Some(Given { seconds, offset: cell.offsets[way], is_utc: cell.is_utc })
+        let first_year =
+            self.local_time.as_ref().map_or(POSIX_FIRST_YEAR, |local_time| local_time.first_year());
+        let cell = date::parse(text, first_year)?;
+        let format = format.or((cell.ways[0] == cell.ways[1]).then_some(0))?;
+        let seconds = cell.ways[format]?.number()?;
+        Some(ParsedTime { seconds, offset: cell.offsets[format], is_utc: cell.is_utc })
     }
 
     fn period_start(&self, text: &str) -> Option<f64> {
         spelling::fiscal_period_start(
             text,
-            self.local.as_ref().map_or(0, |local| local.fiscal_lead()),
+            self.local_time.as_ref().map_or(0, |local_time| local_time.fiscal_lead()),
         )
     }
 
-    fn read(&self, text: &str, style: Option<ColumnStyle>) -> Option<f64> {
+    fn parse_text(&self, text: &str, style: Option<ColumnStyle>) -> Option<f64> {
         let kind = self.kind()?;
-        if let Some(time) = self.time(text, style.map(|style| style.way)) {
+        if let Some(time) = self.parse_time(text, style.map(|style| style.format)) {
             return Some(time.seconds);
         }
         if self.missing_words.contains(text) {
             return Some(f64::NAN);
         }
-        match (kind.spelled_loosely(text), style) {
+        match (kind.parse_lenient(text), style) {
             (Some(_), _) if kind == Kind::Date => self.period_start(text),
-            (Some(spelled), Some(style)) => spelled.value(style.way, self.leading_unit)?.number(),
-            (Some(spelled), None) => {
-                let evidence = spelled.evidence();
-                let fit = self.scale.map(|scale| scale.fit(&evidence.thousands));
-                let may_be_thousands =
-                    self.had_commas || matches!(fit, Some(Fit::Thousands | Fit::Either));
-                let is_sure = spelled.is_plain && !(evidence.is_doubtful && may_be_thousands);
-                spelled.ways[0].filter(|_| is_sure)?.number()
+            (Some(parsed), Some(style)) => parsed.value(style.format, self.leading_unit)?.number(),
+            (Some(parsed), None) => {
+                let evidence = parsed.evidence();
+                let scale_match = self.scale.map(|scale| scale.compare(&evidence.thousands));
+                let may_be_thousands = self.had_commas
+                    || matches!(scale_match, Some(ScaleMatch::Thousands | ScaleMatch::Either));
+                let is_certain = parsed.is_plain && !(evidence.is_doubtful && may_be_thousands);
+                parsed.ways[0].filter(|_| is_certain)?.number()
             }
             (None, _) if spelling::is_dash(text) => {
                 let is_shown = !self.had_missing && style.is_some_and(|style| style.dash_is_zero);
@@ -247,13 +249,13 @@ impl FeatureEncoder {
             }
             (None, _) if spelling::is_missing_among_numbers(text) => Some(f64::NAN),
             (None, _) => spelling::flag(text)
-                .filter(|_| self.takes_flags && kind == Kind::Number)
+                .filter(|_| self.accepts_booleans && kind == Kind::Number)
                 .map(f64::from),
         }
     }
 
-    pub fn unreadable(&self, value: Value<'_>, row: usize) -> Error {
-        let wanted = match self.role {
+    pub fn unreadable_error(&self, value: Value<'_>, row: usize) -> Error {
+        let expected = match self.role {
             Role::Datetime => "a date or time such as 2024-12-31 or 2024-12-31T23:59:00",
             _ => "a plain number such as 1234.5",
         };
@@ -273,70 +275,78 @@ impl FeatureEncoder {
             _ => "Correct the cell, or leave it empty",
         };
         Error::data(format!(
-            "column {}, row {row}: {} is not {wanted}. {hint}",
+            "column {}, row {row}: {} is not {expected}. {hint}",
             quoted(&self.name),
             quoted(value.label().map(|label| label.to_string()).unwrap_or_default()),
         ))
     }
 }
 
-/// Finds a level by its exact text, or else by a looser key that only one level has.
+/// Finds a level by its exact text, or else by a normalized key that only one level has.
 pub struct Levels {
     exact: HashMap<String, usize>,
-    loose: HashMap<String, Option<usize>>,
+    normalized: HashMap<String, Option<usize>>,
     by_number: HashMap<NumberKey, Option<usize>>,
-    /// The bits of the floats that a level of a long whole number would be rounded to.
+    /// The bits of the floats that levels of large integers round to. Such a float matches no level.
     rounded: HashSet<u64>,
 }
 
 #[derive(Hash, PartialEq, Eq)]
 enum NumberKey {
-    Whole(i64),
+    Integer(i64),
     Fraction(u64),
 }
 
 impl NumberKey {
     fn of(value: Value<'_>) -> Option<Self> {
         match value {
-            Value::Int(whole) => Some(Self::Whole(whole)),
+            Value::Int(integer) => Some(Self::Integer(integer)),
             other => other.number().filter(|number| !number.is_nan()).map(|number| {
-                let is_whole = number.fract() == 0.0 && number.abs() < i64::MAX as f64;
-                if is_whole { Self::Whole(number as i64) } else { Self::Fraction(number.to_bits()) }
+                let is_integer = number.fract() == 0.0 && number.abs() < i64::MAX as f64;
+                if is_integer {
+                    Self::Integer(number as i64)
+                } else {
+                    Self::Fraction(number.to_bits())
+                }
             }),
         }
     }
 }
 
 impl Levels {
-    pub(crate) fn are(&self, levels: &[String]) -> bool {
+    pub(crate) fn equals(&self, levels: &[String]) -> bool {
         let is_known = |(position, level)| self.exact.get(level) == Some(&position);
         levels.len() == self.exact.len() && levels.iter().enumerate().all(is_known)
     }
 
     /// Prepares distinct `levels`.
     pub fn new(levels: &[String]) -> Self {
-        fn claim<K: Hash + Eq>(map: &mut HashMap<K, Option<usize>>, key: K, position: usize) {
+        fn insert_unique<K: Hash + Eq>(
+            map: &mut HashMap<K, Option<usize>>,
+            key: K,
+            position: usize,
+        ) {
             map.entry(key).and_modify(|owner| *owner = None).or_insert(Some(position));
         }
-        let mut loose = HashMap::new();
+        let mut normalized = HashMap::new();
         let mut by_number = HashMap::new();
         let mut rounded = HashSet::new();
         for (position, level) in levels.iter().enumerate() {
-            claim(&mut loose, loose_key(level), position);
-            let value =
-                spelling::plain_value(level).or_else(|| spelling::seconds(level).map(Value::Float));
-            if let Some(Value::Int(whole)) = value
-                && whole as f64 as i64 != whole
+            insert_unique(&mut normalized, normalized_key(level), position);
+            let value = spelling::plain_value(level)
+                .or_else(|| spelling::unambiguous_seconds(level).map(Value::Float));
+            if let Some(Value::Int(integer)) = value
+                && integer as f64 as i64 != integer
                 // A float's level has its shortest digits, which need not be its exact ones.
-                && (whole as f64).to_string() != *level
+                && (integer as f64).to_string() != *level
             {
-                rounded.insert((whole as f64).to_bits());
+                rounded.insert((integer as f64).to_bits());
             }
             if let Some(key) = value.and_then(NumberKey::of) {
-                claim(&mut by_number, key, position);
+                insert_unique(&mut by_number, key, position);
             }
         }
-        Self { exact: levels.iter().cloned().zip(0..).collect(), loose, by_number, rounded }
+        Self { exact: levels.iter().cloned().zip(0..).collect(), normalized, by_number, rounded }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -352,26 +362,28 @@ impl Levels {
                     return Encoded::Number(f64::NAN);
                 }
                 None => (self.exact.get(&*spelling::composed(text)).copied())
-                    .or_else(|| self.loose.get(&loose_key(text)).copied().flatten())
+                    .or_else(|| self.normalized.get(&normalized_key(text)).copied().flatten())
                     // A spreadsheet drops the zeros in front of a code, and an instant has many forms.
                     .or_else(|| {
-                        let whole = text.parse().ok().filter(|_| !spelling::is_code(text));
+                        let integer = text.parse().ok().filter(|_| !spelling::is_code(text));
                         let seconds = || {
-                            spelling::seconds(text)
+                            spelling::unambiguous_seconds(text)
                                 .or_else(|| spelling::period_start(text))
                                 .or_else(|| {
-                                    spelling::duration::seconds(text)
+                                    spelling::duration::parse_seconds(text)
                                         .filter(|_| text.contains("day"))
                                 })
                         };
-                        let value = whole.map(Value::Int).or_else(|| seconds().map(Value::Float));
+                        let value = integer.map(Value::Int).or_else(|| seconds().map(Value::Float));
                         *self.by_number.get(&NumberKey::of(value?)?)?
                     }),
             },
             Value::Float(number) if self.rounded.contains(&number.to_bits()) => None,
             _ => match NumberKey::of(value).map(|key| self.by_number.get(&key)) {
                 None => return Encoded::Number(f64::NAN),
-                Some(Some(None)) => value.label().and_then(|l| self.exact.get(&l.level()).copied()),
+                Some(Some(None)) => {
+                    value.label().and_then(|label| self.exact.get(&label.level()).copied())
+                }
                 Some(found) => found.copied().flatten(),
             },
         };
@@ -379,11 +391,11 @@ impl Levels {
     }
 }
 
-/// Ignores case, outer spaces, and the `.0` that a gap in a column gives its whole numbers.
-fn loose_key(text: &str) -> String {
+/// Ignores case, outer spaces, and the `.0` that integers get in a column with missing values.
+fn normalized_key(text: &str) -> String {
     let text = text.trim();
-    let whole = text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok());
-    spelling::loose(whole.unwrap_or(text))
+    let integer = text.strip_suffix(".0").filter(|integer| integer.parse::<i64>().is_ok());
+    spelling::loose(integer.unwrap_or(text))
 }
 
 #[cfg(test)]
@@ -391,7 +403,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_level_matches_loosely_only_when_that_is_unambiguous() {
+    fn a_level_matches_inexactly_only_when_that_is_unambiguous() {
         let levels = Levels::new(&["007", "1.1", "2", "NA", "Oslo", "X", "x"].map(String::from));
         let find = |value: Value<'_>| match levels.encode(value, Origin::File) {
             Encoded::Number(position) => Some(position as usize),

@@ -1,4 +1,4 @@
-//! The cells of a numeric column, wherever and in whatever type they are kept.
+//! The cells of a numeric column, whatever their type and storage.
 
 use std::any::TypeId;
 use std::ops::Range;
@@ -39,12 +39,12 @@ number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u8, u16, u32);
 number!(|n: half::f16| Value::Float(n.to_f64()); half::f16);
 number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
 
-/// How numbers are kept, which decides the cheapest way through them.
+/// How numbers are stored, which decides the cheapest way to iterate over them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keeping {
     /// In memory, a value for each row.
     Dense,
-    /// In memory, so many values; the other rows are zero.
+    /// In memory, with this many stored entries. The other rows are zero.
     Sparse(usize),
     /// On disk, where each read has a fixed cost.
     Spilled,
@@ -61,12 +61,13 @@ pub trait Numbers: Send + Sync {
     /// Fills `out` with the values at `rows`, and NaN for those that are missing.
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]);
 
-    /// [`Self::read`] if the numbers are kept as bytes with no gaps, and else `false`.
+    /// Like [`Self::read`], if the numbers are stored as bytes and none is missing. Otherwise
+    /// returns `false`.
     fn read_bytes(&self, _rows: &Rows<'_>, _out: &mut [u8]) -> bool {
         false
     }
 
-    /// Where the numbers are.
+    /// How the numbers are stored.
     fn keeping(&self) -> Keeping {
         Keeping::Dense
     }
@@ -76,12 +77,12 @@ pub trait Numbers: Send + Sync {
         span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
     }
 
-    /// The same with their offsets from UTC, if they are times with a zone.
+    /// The numbers with their offsets from UTC, if they are times with a zone.
     fn zoned(&self) -> Option<&Zoned<'_>> {
         None
     }
 
-    /// A cell that is not missing, of a type that can stand for all.
+    /// A cell that is not missing, and whose type can represent all the others.
     fn typical_value(&self) -> Option<Value<'static>> {
         (0..self.rows()).map(|row| self.value(row)).find(|value| *value != Value::Missing)
     }
@@ -121,14 +122,14 @@ impl Numbers for &dyn Numbers {
     }
 }
 
-/// A cell in which NaN is a gap.
+/// Converts a number to a cell. NaN becomes a missing value.
 pub(crate) fn cell<T: Number>(number: T) -> Value<'static> {
     match number.value() {
         Value::Float(number) if number.is_nan() => Value::Missing,
         value => value,
     }
 }
-
+/// A one-dimensional array of any stride, with an optional mask of missing values.
 pub(crate) struct Strided<'a, T> {
     pub values: CowArray<'a, T, Ix1>,
     pub missing: Option<Vec<bool>>,
@@ -155,8 +156,8 @@ impl<T: Number> Numbers for Strided<'_, T> {
             (Rows::List(list), _) => out.iter_mut().zip(list.iter().copied()).for_each(fill),
         }
         if let Some(missing) = &self.missing {
-            let gaps = out.iter_mut().zip(rows.iter()).filter(|(_, row)| missing[*row]);
-            gaps.for_each(|(slot, _)| *slot = f64::NAN);
+            let missing_slots = out.iter_mut().zip(rows.iter()).filter(|(_, row)| missing[*row]);
+            missing_slots.for_each(|(slot, _)| *slot = f64::NAN);
         }
     }
 
@@ -178,10 +179,10 @@ impl<T: Number> Numbers for Strided<'_, T> {
     }
 }
 
-/// So many rows with no value.
-pub(crate) struct Gaps(pub usize);
+/// This many rows of missing values.
+pub(crate) struct AllMissing(pub usize);
 
-impl Numbers for Gaps {
+impl Numbers for AllMissing {
     fn rows(&self) -> usize {
         self.0
     }
@@ -199,7 +200,7 @@ impl Numbers for Gaps {
     }
 }
 
-/// Runs of rows, one after the other.
+/// The concatenation of several chunks of rows.
 #[derive(Default)]
 pub(crate) struct Chunks {
     ends: Vec<usize>,
@@ -224,9 +225,9 @@ impl Chunks {
 
     /// The chunk that holds `row`, and the rows that it covers.
     fn find(&self, row: usize) -> (&dyn Numbers, Range<usize>) {
-        let number = self.ends.partition_point(|&end| end <= row);
-        let start = number.checked_sub(1).map_or(0, |before| self.ends[before]);
-        (self.chunks[number].as_ref(), start..self.ends[number])
+        let index = self.ends.partition_point(|&end| end <= row);
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (self.chunks[index].as_ref(), start..self.ends[index])
     }
 }
 
@@ -242,7 +243,7 @@ impl Numbers for Chunks {
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         let mut done = 0;
-        let mut own = Vec::new();
+        let mut chunk_rows = Vec::new();
         while done < rows.len() {
             let (chunk, span) = self.find(rows.at(done));
             let positions = done..rows.count_below(span.end);
@@ -253,25 +254,26 @@ impl Numbers for Chunks {
                     chunk.read(&Rows::Span(rows.start - span.start..rows.end - span.start), out);
                 }
                 Rows::List(rows) => {
-                    own.clear();
-                    own.extend(rows.iter().map(|row| row - span.start));
-                    chunk.read(&Rows::List(&own), out);
+                    chunk_rows.clear();
+                    chunk_rows.extend(rows.iter().map(|row| row - span.start));
+                    chunk.read(&Rows::List(&chunk_rows), out);
                 }
             }
         }
     }
 
     fn keeping(&self) -> Keeping {
-        let is_spilled = self.chunks.first().is_some_and(|c| c.keeping() == Keeping::Spilled);
+        let is_spilled =
+            self.chunks.first().is_some_and(|chunk| chunk.keeping() == Keeping::Spilled);
         if is_spilled { Keeping::Spilled } else { Keeping::Dense }
     }
 
     fn typical_value(&self) -> Option<Value<'static>> {
-        let breadth = |value: &Value<'_>| match value {
+        let generality = |value: &Value<'_>| match value {
             Value::Bool(_) => 0,
             Value::Int(_) => 1,
             _ => 2,
         };
-        self.chunks.iter().filter_map(|chunk| chunk.typical_value()).max_by_key(breadth)
+        self.chunks.iter().filter_map(|chunk| chunk.typical_value()).max_by_key(generality)
     }
 }

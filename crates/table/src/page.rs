@@ -1,4 +1,4 @@
-//! A run of numbers in the narrowest form that loses nothing, in memory or in the spill file.
+//! Pages of numbers in the narrowest lossless type, in memory or in the spill file.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -9,21 +9,21 @@ use crate::numbers::{Chunks, Keeping, Numbers};
 use crate::storage::Spill;
 use crate::{Rows, Value};
 
-const MOST_PAGE_ROWS: usize = 1 << 16;
-/// From here on, floats skip some whole numbers.
-const EXACT_WHOLES: f64 = (1u64 << 53) as f64;
+const MAX_PAGE_ROWS: usize = 1 << 16;
+/// From this magnitude on, floats skip some integers.
+const MIN_INEXACT_INTEGER: f64 = (1u64 << 53) as f64;
 
 /// The type of a column's cells.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Flag,
-    Whole,
+enum LogicalType {
+    Bool,
+    Integer,
     Float,
 }
 
-/// How a value is written. Each integer type gives up one extreme value to mean a gap.
+/// The type that a page stores. Each integer type reserves one extreme for a missing value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Form {
+enum PhysicalType {
     U8,
     I16,
     I32,
@@ -40,53 +40,55 @@ enum Bytes {
 struct Page {
     bytes: Bytes,
     rows: u32,
-    kind: Kind,
-    form: Form,
+    logical_type: LogicalType,
+    physical_type: PhysicalType,
 }
 
 /// Copies `numbers` into pages: on disk if there is a `spill`.
 pub(crate) fn copy(numbers: &dyn Numbers, spill: Option<&Arc<Spill>>) -> Result<Chunks> {
-    let kind = match numbers.typical_value() {
-        None | Some(Value::Bool(_)) => Kind::Flag,
-        Some(Value::Int(_)) => Kind::Whole,
-        _ => Kind::Float,
+    let logical_type = match numbers.typical_value() {
+        None | Some(Value::Bool(_)) => LogicalType::Bool,
+        Some(Value::Int(_)) => LogicalType::Integer,
+        _ => LogicalType::Float,
     };
     let mut pages = Chunks::default();
     let mut values = Vec::new();
-    for rows in Rows::Span(0..numbers.rows()).chunks(MOST_PAGE_ROWS) {
+    for rows in Rows::Span(0..numbers.rows()).chunks(MAX_PAGE_ROWS) {
         values.resize(rows.len(), 0.0);
         numbers.read(&rows, &mut values);
-        let (form, bytes) = match large_wholes(numbers, &rows, &values, kind) {
-            Some(wholes) => (Form::I64, encode(&wholes, i64::to_le_bytes)),
+        let (physical_type, bytes) = match large_integers(numbers, &rows, &values, logical_type) {
+            Some(integers) => (PhysicalType::I64, encode(&integers, i64::to_le_bytes)),
             None => narrowest(&values),
         };
         let bytes = match spill {
             Some(spill) => Bytes::Spilled(Arc::clone(spill), spill.append(&bytes)?),
             None => Bytes::Resident(bytes),
         };
-        pages.push(Box::new(Page { bytes, rows: rows.len() as u32, kind, form }));
+        pages.push(Box::new(Page { bytes, rows: rows.len() as u32, logical_type, physical_type }));
     }
     Ok(pages)
 }
 
-/// The exact cells, if they are whole numbers that floats would round.
-fn large_wholes(
+/// The exact cells, if they are integers that floats would round.
+fn large_integers(
     numbers: &dyn Numbers,
     rows: &Rows<'_>,
     values: &[f64],
-    kind: Kind,
+    logical_type: LogicalType,
 ) -> Option<Vec<i64>> {
-    if kind != Kind::Whole || !values.iter().any(|value| value.abs() >= EXACT_WHOLES) {
+    if logical_type != LogicalType::Integer
+        || !values.iter().any(|value| value.abs() >= MIN_INEXACT_INTEGER)
+    {
         return None;
     }
-    let whole = |row| match numbers.value(row) {
-        Value::Int(whole) => (whole != i64::MIN).then_some(whole),
+    let as_integer = |row| match numbers.value(row) {
+        Value::Int(integer) => (integer != i64::MIN).then_some(integer),
         other => (other == Value::Missing).then_some(i64::MIN),
     };
-    rows.iter().map(whole).collect()
+    rows.iter().map(as_integer).collect()
 }
 
-fn narrowest(values: &[f64]) -> (Form, Vec<u8>) {
+fn narrowest(values: &[f64]) -> (PhysicalType, Vec<u8>) {
     let all = |fits: fn(f64) -> bool| values.iter().all(|&value| fits(value) || value.is_nan());
     macro_rules! whole {
         ($type:ty, $gap:expr, $form:expr) => {
@@ -96,13 +98,13 @@ fn narrowest(values: &[f64]) -> (Form, Vec<u8>) {
             }
         };
     }
-    whole!(u8, u8::MAX, Form::U8);
-    whole!(i16, i16::MIN, Form::I16);
-    whole!(i32, i32::MIN, Form::I32);
+    whole!(u8, u8::MAX, PhysicalType::U8);
+    whole!(i16, i16::MIN, PhysicalType::I16);
+    whole!(i32, i32::MIN, PhysicalType::I32);
     if all(|value| f64::from(value as f32) == value) {
-        (Form::F32, encode(values, |value| (value as f32).to_le_bytes()))
+        (PhysicalType::F32, encode(values, |value| (value as f32).to_le_bytes()))
     } else {
-        (Form::F64, encode(values, f64::to_le_bytes))
+        (PhysicalType::F64, encode(values, f64::to_le_bytes))
     }
 }
 
@@ -126,16 +128,16 @@ fn decode<const N: usize>(
 }
 
 impl Page {
-    /// Lends the bytes from the first of `rows` to the last.
+    /// Calls `work` with the bytes from the first of `rows` to the last.
     fn with_bytes<T>(&self, rows: &Rows<'_>, work: impl FnOnce(&[u8]) -> T) -> T {
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
         }
-        let width = match self.form {
-            Form::U8 => 1,
-            Form::I16 => 2,
-            Form::I32 | Form::F32 => 4,
-            Form::I64 | Form::F64 => 8,
+        let width = match self.physical_type {
+            PhysicalType::U8 => 1,
+            PhysicalType::I16 => 2,
+            PhysicalType::I32 | PhysicalType::F32 => 4,
+            PhysicalType::I64 | PhysicalType::F64 => 8,
         };
         let span = rows.span().start * width..rows.span().end * width;
         match &self.bytes {
@@ -143,8 +145,10 @@ impl Page {
             Bytes::Spilled(spill, offset) => BUFFER.with_borrow_mut(|buffer| {
                 buffer.resize(buffer.len().max(span.len()), 0);
                 let bytes = &mut buffer[..span.len()];
-                // Only a failing disk refuses what it took, so callers do not carry a `Result`.
-                spill.read(offset + span.start as u64, bytes).unwrap_or_else(|e| e.unwind());
+                // Only a failing disk can cause an error here, so it unwinds to spare callers a `Result`.
+                spill
+                    .read(offset + span.start as u64, bytes)
+                    .unwrap_or_else(|error| error.unwind());
                 work(bytes)
             }),
         }
@@ -160,13 +164,15 @@ impl Numbers for Page {
         let rows = Rows::Span(row..row + 1);
         let mut number = [0.0];
         self.read(&rows, &mut number);
-        match (self.kind, number[0]) {
+        match (self.logical_type, number[0]) {
             (_, number) if number.is_nan() => Value::Missing,
-            _ if self.form == Form::I64 => Value::Int(
+            _ if self.physical_type == PhysicalType::I64 => Value::Int(
                 self.with_bytes(&rows, |bytes| i64::from_le_bytes(bytes.as_chunks().0[0])),
             ),
-            (Kind::Flag, number) => Value::Bool(number != 0.0),
-            (Kind::Whole, number) if number.abs() < EXACT_WHOLES => Value::Int(number as i64),
+            (LogicalType::Bool, number) => Value::Bool(number != 0.0),
+            (LogicalType::Integer, number) if number.abs() < MIN_INEXACT_INTEGER => {
+                Value::Int(number as i64)
+            }
             (_, number) => Value::Float(number),
         }
     }
@@ -180,13 +186,13 @@ impl Numbers for Page {
                 }
             };
         }
-        self.with_bytes(rows, |bytes| match self.form {
-            Form::U8 => decode(bytes, rows, out, whole!(u8, u8::MAX)),
-            Form::I16 => decode(bytes, rows, out, whole!(i16, i16::MIN)),
-            Form::I32 => decode(bytes, rows, out, whole!(i32, i32::MIN)),
-            Form::I64 => decode(bytes, rows, out, whole!(i64, i64::MIN)),
-            Form::F32 => decode(bytes, rows, out, |cell| f32::from_le_bytes(cell).into()),
-            Form::F64 => decode(bytes, rows, out, f64::from_le_bytes),
+        self.with_bytes(rows, |bytes| match self.physical_type {
+            PhysicalType::U8 => decode(bytes, rows, out, whole!(u8, u8::MAX)),
+            PhysicalType::I16 => decode(bytes, rows, out, whole!(i16, i16::MIN)),
+            PhysicalType::I32 => decode(bytes, rows, out, whole!(i32, i32::MIN)),
+            PhysicalType::I64 => decode(bytes, rows, out, whole!(i64, i64::MIN)),
+            PhysicalType::F32 => decode(bytes, rows, out, |cell| f32::from_le_bytes(cell).into()),
+            PhysicalType::F64 => decode(bytes, rows, out, f64::from_le_bytes),
         });
     }
 
@@ -201,27 +207,27 @@ mod tests {
     use crate::{Column, Data, Storage};
 
     #[test]
-    fn every_form_gives_back_the_cells_that_it_took() {
-        let gap = Value::Missing;
-        let columns: [(Form, [Value<'_>; 3]); 9] = [
-            (Form::U8, [true.into(), gap, false.into()]),
-            (Form::U8, [254.into(), gap, 0.into()]),
-            (Form::U8, [3.0.into(), gap, 0.0.into()]),
-            (Form::I16, [255.into(), gap, 0.into()]),
-            (Form::I32, [(-32_768).into(), gap, 1.into()]),
-            (Form::F32, [0.5.into(), gap, f64::INFINITY.into()]),
-            (Form::F64, [0.1.into(), gap, 1e300.into()]),
-            (Form::F64, [((1i64 << 40) + 1).into(), gap, 1.into()]),
-            (Form::F32, [i64::MAX.into(), gap, (-(1i64 << 53) - 1).into()]),
+    fn every_physical_type_round_trips() {
+        let missing = Value::Missing;
+        let columns: [(PhysicalType, [Value<'_>; 3]); 9] = [
+            (PhysicalType::U8, [true.into(), missing, false.into()]),
+            (PhysicalType::U8, [254.into(), missing, 0.into()]),
+            (PhysicalType::U8, [3.0.into(), missing, 0.0.into()]),
+            (PhysicalType::I16, [255.into(), missing, 0.into()]),
+            (PhysicalType::I32, [(-32_768).into(), missing, 1.into()]),
+            (PhysicalType::F32, [0.5.into(), missing, f64::INFINITY.into()]),
+            (PhysicalType::F64, [0.1.into(), missing, 1e300.into()]),
+            (PhysicalType::F64, [((1i64 << 40) + 1).into(), missing, 1.into()]),
+            (PhysicalType::F32, [i64::MAX.into(), missing, (-(1i64 << 53) - 1).into()]),
         ];
         for storage in [Storage::Memory, Storage::new(Some(1), None).unwrap()] {
-            for (form, cells) in columns {
+            for (physical_type, cells) in columns {
                 let column = Column::values("c", cells);
                 let Data::Numbers(numbers) = column.data() else { panic!("{cells:?}") };
                 let mut plain = [0.0; 3];
                 let mut paged = [0.0; 2];
                 numbers.read(&Rows::Span(0..3), &mut plain);
-                assert_eq!(narrowest(&plain).0, form, "{cells:?}");
+                assert_eq!(narrowest(&plain).0, physical_type, "{cells:?}");
                 let pages = copy(&**numbers, storage.spill()).unwrap();
                 assert_eq!([0, 1, 2].map(|row| pages.value(row)), cells);
                 pages.read(&Rows::List(&[1, 2]), &mut paged);

@@ -7,7 +7,7 @@ use tabmill_base::random::{Purpose, Stream};
 pub enum Rows<'a> {
     /// Consecutive rows.
     Span(Range<usize>),
-    /// Any rows, in rising order.
+    /// Any rows, sorted.
     List(&'a [usize]),
 }
 
@@ -34,7 +34,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// From the first of them to just past the last.
+    /// The range from the first row to just past the last.
     pub fn span(&self) -> Range<usize> {
         if self.is_empty() { 0..0 } else { self.at(0)..self.at(self.len() - 1) + 1 }
     }
@@ -44,31 +44,34 @@ impl<'a> Rows<'a> {
     pub fn count_below(&self, row: usize) -> usize {
         match self {
             Self::Span(span) => row.saturating_sub(span.start).min(span.len()),
-            Self::List(list) => list.partition_point(|&own| own < row),
+            Self::List(list) => list.partition_point(|&listed| listed < row),
         }
     }
 
     /// The position of the table's `row`, if it is among them.
     #[inline]
     pub fn position(&self, row: usize) -> Option<usize> {
-        Some(self.count_below(row)).filter(|&at| at < self.len() && self.at(at) == row)
+        Some(self.count_below(row))
+            .filter(|&position| position < self.len() && self.at(position) == row)
     }
 
-    /// The table's numbers for all of them.
+    /// The table's number for each row.
     pub fn iter(&self) -> impl Iterator<Item = usize> + Clone + '_ {
         (0..self.len()).map(|position| self.at(position))
     }
 
-    /// The table's numbers for at `most` so many: a random one from each equal stretch.
-    pub fn spread(&self, most: usize) -> Vec<usize> {
-        let kept = self.len().min(most);
-        let draws = Stream::new(0, Purpose::ValueSample);
-        let start = |own: usize| own * self.len() / kept;
-        let one = |own: usize| start(own) + draws.below(own as u64, start(own + 1) - start(own));
-        (0..kept).map(|own| self.at(one(own))).collect()
+    /// Samples at most `max_rows` row numbers: a random one from each of that many equal strata.
+    pub fn spread(&self, max_rows: usize) -> Vec<usize> {
+        let sample_size = self.len().min(max_rows);
+        let rng = Stream::new(0, Purpose::ValueSample);
+        let start = |stratum: usize| stratum * self.len() / sample_size;
+        let draw = |stratum: usize| {
+            start(stratum) + rng.below(stratum as u64, start(stratum + 1) - start(stratum))
+        };
+        (0..sample_size).map(|stratum| self.at(draw(stratum))).collect()
     }
 
-    /// Those at some positions.
+    /// The rows at a range of positions.
     pub fn slice(&self, positions: Range<usize>) -> Rows<'a> {
         match self {
             Self::Span(span) => {

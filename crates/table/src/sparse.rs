@@ -32,8 +32,8 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
     ) -> Result<Self> {
         check_shape(rows, &offsets, row_numbers.len().min(values.len()))?;
         for (column, ends) in offsets.windows(2).enumerate() {
-            let own = &row_numbers[ends[0]..ends[1]];
-            if let Some(pair) = own.windows(2).find(|pair| pair[0] >= pair[1]) {
+            let column_rows = &row_numbers[ends[0]..ends[1]];
+            if let Some(pair) = column_rows.windows(2).find(|pair| pair[0] >= pair[1]) {
                 return Err(Error::data(format!(
                     "row {} has two entries for column {}, or they are out of order. Give each \
                      cell once",
@@ -41,7 +41,7 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
                     column + 1
                 )));
             }
-            if own.last().is_some_and(|&row| row as usize >= rows) {
+            if column_rows.last().is_some_and(|&row| row as usize >= rows) {
                 return Err(malformed());
             }
         }
@@ -64,19 +64,19 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
         }
         (1..=width).for_each(|column| starts[column] += starts[column - 1]);
         let mut row_numbers = zeros(starts[width], "a sparse matrix")?;
-        let mut moved = vec![T::default(); starts[width]];
+        let mut transposed = vec![T::default(); starts[width]];
         let mut next = starts.clone();
         for (row, ends) in offsets.windows(2).enumerate() {
             if row % ROWS_BETWEEN_CHECKS == 0 {
                 context.check()?;
             }
             for (&column, &value) in columns[ends[0]..ends[1]].iter().zip(&values[ends[0]..]) {
-                let place = &mut next[column as usize];
-                (row_numbers[*place], moved[*place]) = (row as u32, value);
-                *place += 1;
+                let slot = &mut next[column as usize];
+                (row_numbers[*slot], transposed[*slot]) = (row as u32, value);
+                *slot += 1;
             }
         }
-        Self::from_columns(rows, starts, row_numbers.into(), moved.into())
+        Self::from_columns(rows, starts, row_numbers.into(), transposed.into())
     }
 
     /// A column for each of `names`. They share the matrix.
@@ -93,13 +93,13 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
 fn check_shape(rows: usize, offsets: &[usize], entries: usize) -> Result<()> {
     if rows > u32::MAX as usize {
         let rows = grouped(rows);
-        let most = grouped(u32::MAX as usize);
+        let limit = grouped(u32::MAX as usize);
         return Err(Error::data(format!(
-            "the sparse matrix has {rows} rows, and the limit is {most}. Use a sample of them"
+            "the sparse matrix has {rows} rows, and the limit is {limit}. Use a sample of them"
         )));
     }
-    let is_sound = offsets.is_sorted() && offsets.last().is_some_and(|&end| end <= entries);
-    if is_sound { Ok(()) } else { Err(malformed()) }
+    let is_valid = offsets.is_sorted() && offsets.last().is_some_and(|&end| end <= entries);
+    if is_valid { Ok(()) } else { Err(malformed()) }
 }
 
 fn malformed() -> Error {
@@ -116,7 +116,9 @@ impl<T: Number> SparseColumn<'_, T> {
         let rows = &self.matrix.row_numbers[self.entries.clone()];
         let first = rows.partition_point(|&row| (row as usize) < span.start);
         let entries = rows[first..].iter().zip(&self.matrix.values[self.entries.start + first..]);
-        entries.map(|(&row, &value)| (row as usize, value)).take_while(move |e| e.0 < span.end)
+        entries
+            .map(|(&row, &value)| (row as usize, value))
+            .take_while(move |entry| entry.0 < span.end)
     }
 }
 
@@ -165,17 +167,17 @@ mod tests {
 
     #[test]
     fn an_absent_entry_is_a_zero_and_only_nan_is_missing() {
-        let [zero, gap] = [0.0.into(), Value::Missing];
+        let [zero, missing] = [0.0.into(), Value::Missing];
         assert_eq!(
             of_rows(&[0, 2, 2, 4], &[1, 0, 0, 1]).unwrap(),
-            [[gap, zero, zero], [1.5.into(), zero, 4.0.into()]]
+            [[missing, zero, zero], [1.5.into(), zero, 4.0.into()]]
         );
     }
 
     #[test]
-    fn unsound_indices_are_refused() {
-        let unsound: [(&[usize], &[u32]); 5] =
+    fn invalid_indices_are_refused() {
+        let invalid: [(&[usize], &[u32]); 5] =
             [(&[], &[]), (&[0, 2], &[1, 1]), (&[0, 1], &[2]), (&[2, 1], &[0, 1]), (&[0, 3], &[0])];
-        assert!(unsound.iter().all(|(offsets, columns)| of_rows(offsets, columns).is_err()));
+        assert!(invalid.iter().all(|(offsets, columns)| of_rows(offsets, columns).is_err()));
     }
 }

@@ -1,4 +1,4 @@
-//! Several tables as one, with no copy of their numbers.
+//! Concatenates the rows of several tables without copying their numbers.
 
 use std::collections::HashMap;
 
@@ -8,9 +8,9 @@ use crate::coded::longer_order;
 use crate::{Coded, Column, Data, Numbers, Rows, Table, Value};
 
 struct Stacked<'a> {
-    /// None for one that has only gaps.
+    /// The numbers of each part; `None` if it has only missing values.
     parts: Vec<Option<&'a dyn Numbers>>,
-    /// The first row of each, and last the number of rows.
+    /// The first row of each part, followed by the total number of rows.
     starts: Vec<usize>,
 }
 
@@ -27,7 +27,7 @@ impl Numbers for Stacked<'_> {
 
     fn value(&self, row: usize) -> Value<'static> {
         let part = self.part_of(row);
-        self.parts[part].map_or(Value::Missing, |own| own.value(row - self.starts[part]))
+        self.parts[part].map_or(Value::Missing, |numbers| numbers.value(row - self.starts[part]))
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
@@ -39,12 +39,11 @@ impl Numbers for Stacked<'_> {
             let out = &mut out[done..end];
             match (self.parts[part], rows.slice(done..end)) {
                 (None, _) => out.fill(f64::NAN),
-                (Some(own), Rows::Span(span)) => {
-                    own.read(&Rows::Span(span.start - start..span.end - start), out)
+                (Some(numbers), Rows::Span(span)) => {
+                    numbers.read(&Rows::Span(span.start - start..span.end - start), out)
                 }
-                (Some(own), Rows::List(list)) => {
-                    own.read(&Rows::List(&Vec::from_iter(list.iter().map(|row| row - start))), out)
-                }
+                (Some(numbers), Rows::List(list)) => numbers
+                    .read(&Rows::List(&Vec::from_iter(list.iter().map(|row| row - start))), out),
             }
             done = end;
         }
@@ -52,7 +51,7 @@ impl Numbers for Stacked<'_> {
 }
 
 impl Column<'_> {
-    /// A column with none has no type to speak of.
+    /// Whether some cell is not missing. Otherwise the column's type means nothing.
     pub(crate) fn has_values(&self) -> bool {
         match &self.data {
             Data::Numbers(numbers) | Data::Times(numbers) => numbers.typical_value().is_some(),
@@ -63,26 +62,26 @@ impl Column<'_> {
 
 fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
     let name = parts[0].name();
-    let filled = || parts.iter().filter(|own| own.has_values());
-    let origin = |own: &&Column<'_>| {
-        if let Data::Coded(coded) = own.data() { Some(coded.origin) } else { None }
+    let filled = || parts.iter().filter(|part| part.has_values());
+    let origin = |part: &&Column<'_>| {
+        if let Data::Coded(coded) = part.data() { Some(coded.origin) } else { None }
     };
     let typical = filled().next().unwrap_or(&parts[0]);
     if let Some(origin) = filled().chain([typical]).find_map(origin) {
         let mut codes = Vec::new();
         let mut labels = Vec::new();
-        let mut known = HashMap::new();
-        for coded in parts.iter().map(|own| own.to_coded()) {
+        let mut code_of_label = HashMap::new();
+        for coded in parts.iter().map(|part| part.to_coded()) {
             let code = |label: &crate::Label| {
-                *known.entry(crate::census::key(label)).or_insert_with(|| {
+                *code_of_label.entry(crate::census::typed_key(label)).or_insert_with(|| {
                     labels.push(label.clone());
                     labels.len() as u32 - 1
                 })
             };
-            let new: Vec<u32> = coded.labels.iter().map(code).collect();
+            let new_codes: Vec<u32> = coded.labels.iter().map(code).collect();
             let all = Rows::Span(0..coded.codes.len());
-            coded.codes.visit(&all, |own| {
-                codes.push(new.get(own as usize).copied().unwrap_or(Coded::MISSING))
+            coded.codes.visit(&all, |code| {
+                codes.push(new_codes.get(code as usize).copied().unwrap_or(Coded::MISSING))
             });
         }
         let order = |part: &&Column<'_>| {
@@ -91,12 +90,12 @@ fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
         let order = parts.iter().map(order).fold(None, longer_order);
         return Column::coded(name, Coded::new(codes, labels, origin)).with_order(order);
     }
-    let numbers = |own: &&'a Column<'a>| match own.data() {
+    let numbers = |part: &&'a Column<'a>| match part.data() {
         Data::Numbers(numbers) | Data::Times(numbers) => Some(&**numbers as &dyn Numbers),
         Data::Coded(_) => None,
     };
-    let ends = parts.iter().scan(0, |end, own| {
-        *end += own.len();
+    let ends = parts.iter().scan(0, |end, part| {
+        *end += part.len();
         Some(*end)
     });
     let all = Stacked {
@@ -121,8 +120,9 @@ impl<'a> Table<'a> {
     /// The rows of one or more tables that have the same columns.
     #[doc(hidden)]
     pub fn stacked(tables: &[&'a Table<'a>]) -> Result<Self> {
-        let column =
-            |place: usize| stacked(&Vec::from_iter(tables.iter().map(|own| &own.columns()[place])));
+        let column = |index: usize| {
+            stacked(&Vec::from_iter(tables.iter().map(|table| &table.columns()[index])))
+        };
         Self::new((0..tables[0].columns().len()).map(column))
     }
 }

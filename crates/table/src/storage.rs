@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tabmill_base::memory::size;
 use tabmill_base::{Error, ErrorKind, Result};
 
-const MOST_BATCH_BYTES: usize = 32 << 20;
+const MAX_BATCH_BYTES: usize = 32 << 20;
 
-/// Whether everything stays in memory.
+/// Where cells and bins are stored.
 #[derive(Clone, Debug, Default)]
 pub enum Storage {
-    /// It does.
+    /// Everything stays in memory.
     #[default]
     Memory,
     /// What does not fit a budget goes to disk.
@@ -47,7 +47,7 @@ impl Storage {
 
     /// [`Self::batch_bytes`] for work that has a budget but spills nothing.
     pub fn batch_bytes_within(budget: Option<usize>) -> usize {
-        budget.map_or(MOST_BATCH_BYTES, |budget| (budget / 32).min(MOST_BATCH_BYTES))
+        budget.map_or(MAX_BATCH_BYTES, |budget| (budget / 32).min(MAX_BATCH_BYTES))
     }
 }
 
@@ -102,7 +102,7 @@ mod positioned {
     }
 }
 
-/// Elsewhere a read or write moves the file's one cursor, so they take turns.
+/// Elsewhere a read or write moves the file's only cursor, so a lock serializes them.
 #[cfg(not(unix))]
 mod positioned {
     use std::fs::File;

@@ -7,7 +7,7 @@ use tabmill_base::{Context, Error, Result, Silent, catch_panic};
 
 use crate::bins::Binned;
 use crate::read::{Job, ReadOptions, Source, Wanted};
-use crate::spelling::{Reading, Signs};
+use crate::spelling::{Reading, TableEvidence};
 use crate::{Column, Storage};
 
 /// Columns of equal length. They may borrow their values.
@@ -17,10 +17,10 @@ pub struct Table<'a> {
     rows: usize,
     /// `None` for a name that several columns have, which is an error only once it is needed.
     positions: HashMap<String, Option<usize>>,
-    /// How many of the first columns came from an array, and so have made-up names.
+    /// How many of the first columns came from an array, and so have generated names.
     unnamed: Option<usize>,
-    /// What the text file that it came from showed of its notation.
-    pub(crate) signs: Option<Signs>,
+    /// What the text file that it came from showed about its notation.
+    pub(crate) signs: Option<TableEvidence>,
     /// Its features, if they are bins. The columns then hold only the target and the like.
     binned: Option<Arc<Binned>>,
 }
@@ -107,7 +107,7 @@ impl<'a> Table<'a> {
         self.binned.as_deref()
     }
 
-    /// Marks the names so far as made up, so that a model matches those columns by position.
+    /// Marks the names so far as generated, so that a model matches those columns by position.
     pub fn unnamed(self) -> Self {
         Self { unnamed: Some(self.columns.len()), ..self }
     }

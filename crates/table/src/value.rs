@@ -11,7 +11,7 @@ pub enum Value<'a> {
     Missing,
     /// True or false.
     Bool(bool),
-    /// A whole number.
+    /// An integer.
     Int(i64),
     /// Any other number.
     Float(f64),
@@ -26,8 +26,8 @@ impl Value<'_> {
     pub fn number(self) -> Option<f64> {
         match self {
             Self::Missing => Some(f64::NAN),
-            Self::Bool(flag) => Some(f64::from(flag)),
-            Self::Int(whole) => Some(whole as f64),
+            Self::Bool(boolean) => Some(f64::from(boolean)),
+            Self::Int(integer) => Some(integer as f64),
             Self::Float(number) => Some(number),
             Self::Text(_) => None,
         }
@@ -38,8 +38,8 @@ impl Value<'_> {
     pub fn label(self) -> Option<Label> {
         match self {
             Self::Missing => None,
-            Self::Bool(flag) => Some(Label::Bool(flag)),
-            Self::Int(whole) => Some(Label::Int(whole)),
+            Self::Bool(boolean) => Some(Label::Bool(boolean)),
+            Self::Int(integer) => Some(Label::Int(integer)),
             Self::Float(number) => (!number.is_nan()).then_some(Label::Float(number)),
             Self::Text(text) => Some(Label::Text(text.to_owned())),
         }
@@ -70,7 +70,7 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 pub enum Label {
     /// True or false.
     Bool(bool),
-    /// A whole number.
+    /// An integer.
     Int(i64),
     /// Any other number.
     Float(f64),
@@ -82,8 +82,8 @@ impl Label {
     /// The label as a cell.
     pub fn value(&self) -> Value<'_> {
         match self {
-            Self::Bool(flag) => Value::Bool(*flag),
-            Self::Int(whole) => Value::Int(*whole),
+            Self::Bool(boolean) => Value::Bool(*boolean),
+            Self::Int(integer) => Value::Int(*integer),
             Self::Float(number) => Value::Float(*number),
             Self::Text(text) => Value::Text(text),
         }
@@ -103,7 +103,7 @@ impl Label {
         }
     }
 
-    /// Numbers by size, then words by code point.
+    /// Sorts numbers by value, and after them text by code point.
     #[doc(hidden)]
     pub fn order(&self, other: &Self) -> Ordering {
         match (self, other, self.value().number(), other.value().number()) {
@@ -118,8 +118,8 @@ impl Label {
 impl fmt::Display for Label {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bool(flag) => flag.fmt(formatter),
-            Self::Int(whole) => whole.fmt(formatter),
+            Self::Bool(boolean) => boolean.fmt(formatter),
+            Self::Int(integer) => integer.fmt(formatter),
             Self::Float(number) => write!(formatter, "{number:?}"),
             Self::Text(text) => text.fmt(formatter),
         }

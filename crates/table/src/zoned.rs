@@ -1,20 +1,20 @@
-//! Times that come with the zone of their clock.
+//! Times that have a time zone.
 
-use crate::spelling::zone::{offset_at, zone_named};
+use crate::spelling::zone::{offset_at, zone_by_name};
 use crate::{Column, Computed, Data, Keeping, Numbers, Rows, Value};
 
 /// Instants, each with the offset of its local clock.
 pub struct Zoned<'a> {
-    /// Since 1970, in UTC.
+    /// Seconds since 1970, in UTC.
     pub seconds: Box<dyn Numbers + 'a>,
     /// Seconds ahead of UTC. A time that has NaN here came with no zone.
     pub offsets: Box<dyn Numbers + 'a>,
-    /// The IANA name of the zone that all have.
+    /// The IANA name of the zone, if all times have the same one.
     pub zone: Option<String>,
 }
 
 impl Zoned<'_> {
-    /// The name of the zone that is nobody's local one.
+    /// The name of UTC, which is not treated as a local zone.
     pub const UTC: &'static str = "UTC";
 }
 
@@ -51,7 +51,7 @@ impl<'a> Column<'a> {
     pub fn into_zoned(self, offsets: Column<'a>, zone: Option<&str>) -> Self {
         let zone = zone.and_then(|name| match name {
             "UTC" | "Etc/UTC" | "Z" => Some(Zoned::UTC.to_owned()),
-            _ => Some(zone_named(name)?.iana_name()?.to_owned()),
+            _ => Some(zone_by_name(name)?.iana_name()?.to_owned()),
         });
         let data = match (self.data, offsets.data) {
             (Data::Numbers(seconds) | Data::Times(seconds), Data::Numbers(offsets)) => {
@@ -73,7 +73,7 @@ impl<'a> Column<'a> {
             let offsets = Column::of_numbers("", Box::new(Computed(rows, fill)));
             return Some(self.into_zoned(offsets, is_utc.then_some(Zoned::UTC)));
         }
-        let zone = zone_named(name)?;
+        let zone = zone_by_name(name)?;
         let offset = |row| offset_at(&zone, self.value(row).number().unwrap_or(0.0));
         let offsets: Vec<i32> = (0..rows).map(offset).collect();
         Some(self.into_zoned(Column::numbers("", offsets), Some(name)))

@@ -15,28 +15,29 @@ pub struct Binned {
     pub binning: Binning,
     /// How many rows there are.
     pub rows: usize,
-    /// The bins, in a form that only the family that took them in can read.
+    /// The bins, in a form that only the family that imported them can read.
     pub cells: Box<dyn Any + Send + Sync>,
 }
 
 impl Binned {
     /// Fails unless a bin stands for the same values here as under `binning`.
     pub fn require(&self, binning: &Binning) -> Result<()> {
-        if self.binning == *binning { Ok(()) } else { Err(other_binning()) }
+        if self.binning == *binning { Ok(()) } else { Err(binning_mismatch()) }
     }
 
-    pub(crate) fn suit(&self, encoder: &Encoder) -> Result<()> {
+    pub(crate) fn check_encoder(&self, encoder: &Encoder) -> Result<()> {
         let mut pairs = self.schema.features().zip(&encoder.features);
-        let are_alike = pairs.all(|(own, known)| known.levels.are(own.labels()));
-        if are_alike && self.binning.columns.len() == encoder.width() {
+        let have_same_levels =
+            pairs.all(|(column, feature)| feature.levels.equals(column.labels()));
+        if have_same_levels && self.binning.columns.len() == encoder.width() {
             Ok(())
         } else {
-            Err(other_binning())
+            Err(binning_mismatch())
         }
     }
 }
 
-fn other_binning() -> Error {
+fn binning_mismatch() -> Error {
     Error::data(
         "the bins were made with another binning than the model's. Bin the data with its own",
     )
@@ -48,7 +49,7 @@ impl std::fmt::Debug for Binned {
     }
 }
 
-/// As a column it can only refuse, so that no learner mistakes it for gaps.
+/// Reading values is an error, so that no learner takes the bins for missing values.
 impl Numbers for Binned {
     fn rows(&self) -> usize {
         self.rows

@@ -6,23 +6,23 @@ use super::{Edges, edges};
 use crate::sample::Sample;
 use crate::{Features, Role, Schema, Summary};
 
-/// The bin of a gap, and of a level that training did not have.
+/// The bin of a missing value, and of a level that training did not have.
 pub const MISSING_BIN: u8 = 0;
-/// The most bins that a column's values can have, beside the missing one.
+/// The maximum number of bins for a column's values, besides the missing one.
 pub const MOST_BINS: usize = 255;
 const SAMPLE_ROWS: usize = 1 << 17;
 
 /// The rule that bins one column.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ColumnBins {
-    /// Rising edges. A value's bin is one more than the number of edges below it.
+    /// Sorted edges. A value's bin is one more than the number of edges below it.
     Edges(Edges),
     /// The bin of each level.
     Levels(Vec<u8>),
 }
 
 impl ColumnBins {
-    /// At most `bins` bins of about equal rows, for rising values that each have so many rows.
+    /// At most `bins` quantile bins, for sorted distinct values that each come with their count.
     pub fn of_runs(runs: &[(f64, usize)], bins: usize) -> Self {
         Self::Edges(Edges::new(edges::choose(runs, bins)))
     }
@@ -35,7 +35,7 @@ impl ColumnBins {
         }
     }
 
-    /// The bin of one encoded value. This is the plain twin of [`Self::bin_all`].
+    /// The bin of one encoded value. This is the reference for [`Self::bin_all`].
     #[inline]
     pub fn bin(&self, value: f64) -> u8 {
         match self {
@@ -65,8 +65,8 @@ pub struct Binning {
 impl Binning {
     /// Chooses at most `max_bins` bins for each numeric feature, from the values alone.
     ///
-    /// Edges that are too many for a byte are dealt out in turn to several rules, which together
-    /// have every cut. The further ones are returned with their features.
+    /// Edges that are too many for a byte are distributed round-robin among several rules, which
+    /// together have every cut. The extra rules are returned with the indices of their features.
     pub fn fit(
         schema: &Schema,
         features: &Features<'_>,
@@ -74,36 +74,36 @@ impl Binning {
         context: &Context<'_>,
     ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
         let sample = Sample::new(features, SAMPLE_ROWS);
-        let unknown = Summary::default();
+        let no_summary = Summary::default();
         let rules = features.shard.in_turn(context).map(
             schema.features().enumerate(),
             |(index, column), _| {
-                let summary = column.summary.as_ref().unwrap_or(&unknown);
+                let summary = column.summary.as_ref().unwrap_or(&no_summary);
                 if column.role == Role::Categorical {
                     return (ColumnBins::Levels(bins_of_levels(&summary.counts)), Vec::new());
                 }
                 let mut runs = sample.runs(index);
                 for extreme in summary.extremes() {
-                    if let Err(place) = runs.binary_search_by(|run| run.0.total_cmp(&extreme)) {
-                        runs.insert(place, (extreme, 1));
+                    if let Err(position) = runs.binary_search_by(|run| run.0.total_cmp(&extreme)) {
+                        runs.insert(position, (extreme, 1));
                     }
                 }
                 let edges = edges::choose(&runs, max_bins);
-                let hands = edges.len().div_ceil(MOST_BINS - 1).max(1);
-                let hand = |first: usize| {
+                let rule_count = edges.len().div_ceil(MOST_BINS - 1).max(1);
+                let rule = |first: usize| {
                     ColumnBins::Edges(Edges::new(
-                        edges[first..].iter().step_by(hands).copied().collect(),
+                        edges[first..].iter().step_by(rule_count).copied().collect(),
                     ))
                 };
-                (hand(0), (1..hands).map(|first| (index, hand(first))).collect())
+                (rule(0), (1..rule_count).map(|first| (index, rule(first))).collect())
             },
         )?;
-        let (columns, further): (_, Vec<_>) = rules.into_iter().unzip();
-        Ok((Self { columns }, further.concat()))
+        let (columns, extra_rules): (_, Vec<_>) = rules.into_iter().unzip();
+        Ok((Self { columns }, extra_rules.concat()))
     }
 }
 
-/// Numbers the levels from the most common down; those beyond the last bin share it.
+/// Numbers the levels by decreasing frequency. Those beyond the last bin share it.
 fn bins_of_levels(counts: &[u64]) -> Vec<u8> {
     let mut by_count: Vec<usize> = (0..counts.len()).collect();
     by_count.sort_by_key(|&level| Reverse(counts[level]));

@@ -1,40 +1,41 @@
-//! Where to cut a numeric column.
+//! Chooses the bin edges of a numeric column.
 
 use crate::sample::Run;
 
-/// Rising upper edges of at most `bins` bins that hold about equally many of the rows in `runs`.
+/// The sorted upper edges of at most `bins` bins that hold about equally many rows of `runs`.
 ///
-/// A value that would fill a bin by itself, and an infinity, gets a bin of its own. The rare values
+/// A value that would fill a bin by itself, and an infinity, gets a separate bin. The rare values
 /// just below it share that bin, if keeping them apart would leave too few bins for the rest.
 pub(super) fn choose(runs: &[Run], bins: usize) -> Vec<f64> {
     if runs.len() <= bins {
         return runs.windows(2).map(|pair| between(pair[0].0, pair[1].0)).collect();
     }
     let total: usize = runs.iter().map(|run| run.1).sum();
-    let stands_alone = |(value, rows): Run| rows * bins >= total || value.is_infinite();
-    let mut alone_left = runs.iter().filter(|&&run| stands_alone(run)).count();
-    let mut rows_left: usize = runs.iter().filter(|&&run| !stands_alone(run)).map(|r| r.1).sum();
+    let needs_separate_bin = |(value, rows): Run| rows * bins >= total || value.is_infinite();
+    let mut separate_left = runs.iter().filter(|&&run| needs_separate_bin(run)).count();
+    let mut rows_left: usize =
+        runs.iter().filter(|&&run| !needs_separate_bin(run)).map(|run| run.1).sum();
     let ends_at_infinity = runs[runs.len() - 1].0 == f64::INFINITY;
     let mut edges = Vec::new();
     let mut filled = 0;
     for pair in runs.windows(2) {
         let run = pair[0];
         let next = pair[1];
-        if stands_alone(run) {
-            alone_left -= 1;
+        if needs_separate_bin(run) {
+            separate_left -= 1;
         } else {
             filled += run.1;
         }
         let bins_left = bins - edges.len();
-        let shared_bins_left = bins_left.saturating_sub(alone_left);
+        let shared_bins_left = bins_left.saturating_sub(separate_left);
         let is_full = shared_bins_left > 1 && filled * shared_bins_left >= rows_left;
-        // After this cut, the other rare values must fit bins of at most twice the usual size.
+        // After this cut, the other rare values must fit bins of at most twice the mean size.
         let can_spare = shared_bins_left > 0
             && (rows_left - filled) * bins <= (shared_bins_left - 1) * total * 2;
-        let sets_apart = next.0.is_infinite() || (stands_alone(next) && can_spare);
-        // The last bin is kept for the greatest value if that must stand alone.
+        let separates_next = next.0.is_infinite() || (needs_separate_bin(next) && can_spare);
+        // The last bin is reserved for positive infinity.
         let is_reserved = bins_left == 2 && ends_at_infinity && !next.0.is_infinite();
-        if bins_left > 1 && !is_reserved && (is_full || stands_alone(run) || sets_apart) {
+        if bins_left > 1 && !is_reserved && (is_full || needs_separate_bin(run) || separates_next) {
             edges.push(between(run.0, next.0));
             rows_left -= std::mem::take(&mut filled);
         }
@@ -57,7 +58,8 @@ mod tests {
     use super::*;
 
     fn sizes(sorted: &[f64], bins: usize) -> Vec<usize> {
-        let runs: Vec<Run> = sorted.chunk_by(|a, b| a == b).map(|r| (r[0], r.len())).collect();
+        let runs: Vec<Run> =
+            sorted.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect();
         let edges = choose(&runs, bins);
         let bin = |value: &f64| edges.partition_point(|edge| edge < value);
         sorted.chunk_by(|a, b| bin(a) == bin(b)).map(<[f64]>::len).collect()
@@ -70,7 +72,7 @@ mod tests {
     }
 
     #[test]
-    fn a_common_value_stands_alone_and_the_rest_share_equally() {
+    fn a_frequent_value_gets_a_separate_bin_and_the_rest_share_equally() {
         let mut values: Vec<f64> = (-40..=60).map(f64::from).chain([0.0; 899]).collect();
         values.sort_by(f64::total_cmp);
         assert_eq!(sizes(&values, 6), [20, 20, 900, 20, 20, 20]);
@@ -79,14 +81,14 @@ mod tests {
     #[test]
     fn rare_values_between_common_ones_do_not_use_up_the_bins() {
         for (common, rare_above) in [(200, 0), (200, 3000), (120, 9000), (254, 0)] {
-            let slivers = (0..common).flat_map(|n| {
+            let clusters = (0..common).flat_map(|n| {
                 [
                     vec![f64::from(n); 95],
                     (1..=5).map(|k| f64::from(n) + 0.1 * f64::from(k)).collect(),
                 ]
             });
             let tail = (0..rare_above).map(|n| 1000.0 + f64::from(n));
-            let values: Vec<f64> = slivers.flatten().chain(tail).collect();
+            let values: Vec<f64> = clusters.flatten().chain(tail).collect();
             let largest = sizes(&values, 255).into_iter().max().unwrap();
             assert!(largest <= 3 * values.len() / 255, "{common} common values: {largest} rows");
         }

@@ -5,26 +5,26 @@ use std::ops::Range;
 use super::{Binning, ColumnBins};
 use crate::{Features, Keeping, Schema};
 
-/// Columns in a dense panel at most: one row of a full panel is one cache line.
+/// The maximum number of columns in a dense panel: one row of a full panel is one cache line.
 pub const PANEL_COLUMNS: usize = 64;
-/// Cells in a sparse panel at most, so that 16 bits number them.
+/// The maximum number of histogram cells in a sparse panel, so that 16 bits index them.
 pub const MOST_SPARSE_CELLS: usize = 1 << 16;
 /// A dense column's cells are padded to a multiple of this, so that vector loops have no remainder.
 pub const LANES: usize = 8;
 /// An entry takes five bytes and a dense cell two, so a fuller column is stored dense.
-const SPARSEST_DENSE_COLUMN: usize = 3;
+const MAX_DENSE_ROWS_PER_ENTRY: usize = 3;
 
 impl Keeping {
-    /// Whether a column of so many rows gets a bin for each.
+    /// Whether a column with this many rows stores a bin for each of them.
     pub fn is_binned_densely(self, rows: usize) -> bool {
-        !matches!(self, Self::Sparse(stored) if stored * SPARSEST_DENSE_COLUMN < rows)
+        !matches!(self, Self::Sparse(stored) if stored * MAX_DENSE_ROWS_PER_ENTRY < rows)
     }
 }
 
-/// A column that has a bin stored for every row, and a cell for every bin.
+/// A column that stores a bin for every row, and has a histogram cell for every bin.
 #[derive(Clone, Debug)]
 pub struct DenseColumn {
-    /// Its number among all features.
+    /// Its index among all features.
     pub column: usize,
     /// Its cells in the panel.
     pub cells: Range<usize>,
@@ -35,7 +35,7 @@ pub struct DenseColumn {
 /// A column whose rows in the bin of zero are not stored. That bin has no cell either.
 #[derive(Clone, Copy, Debug)]
 pub struct SparseColumn {
-    /// Its number among all features.
+    /// Its index among all features.
     pub column: u32,
     /// Its first cell in the panel.
     pub first_cell: u16,
@@ -43,12 +43,12 @@ pub struct SparseColumn {
     pub cell_count: u8,
     /// The bin of zero.
     pub zero_bin: u8,
-    /// Whether the bin of gaps has a cell.
+    /// Whether the missing bin has a cell.
     pub has_gaps: bool,
 }
 
 impl SparseColumn {
-    /// Its bins, with that of zero, in rising order.
+    /// The range of its bins, including that of zero.
     pub fn bins(self) -> Range<usize> {
         usize::from(!self.has_gaps)..usize::from(!self.has_gaps) + usize::from(self.cell_count) + 1
     }
@@ -68,7 +68,7 @@ impl SparseColumn {
     }
 }
 
-/// Columns that are stored together, in rising order.
+/// A panel: columns that are stored together, sorted by index.
 #[derive(Clone, Debug)]
 pub enum PanelLayout {
     /// Up to [`PANEL_COLUMNS`] of them.
@@ -78,15 +78,15 @@ pub enum PanelLayout {
 }
 
 impl PanelLayout {
-    /// The number of each of its columns among all features.
+    /// The index of each of its columns among all features.
     pub fn columns(&self) -> Vec<usize> {
         match self {
-            Self::Dense(columns) => columns.iter().map(|own| own.column).collect(),
-            Self::Sparse(columns) => columns.iter().map(|own| own.column as usize).collect(),
+            Self::Dense(columns) => columns.iter().map(|dense| dense.column).collect(),
+            Self::Sparse(columns) => columns.iter().map(|sparse| sparse.column as usize).collect(),
         }
     }
 
-    /// The cells of its histogram.
+    /// The number of cells in its histogram.
     pub fn cells(&self) -> usize {
         match self {
             Self::Dense(columns) => columns.last().map_or(0, |last| last.cells.end),
@@ -107,41 +107,42 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Arranges the features that could be split with `fewest_rows` on each side.
+    /// Arranges the features that could be split with `min_samples_leaf` rows on each side.
     pub fn new(
         binning: &Binning,
         schema: &Schema,
         features: &Features<'_>,
-        fewest_rows: usize,
+        min_samples_leaf: usize,
     ) -> Self {
-        let columns = schema.features().map(|own| own.has_gaps()).enumerate();
-        Self::of_useful(binning, features, columns, fewest_rows)
+        let columns = schema.features().map(|column| column.has_gaps()).enumerate();
+        Self::of_useful(binning, features, columns, min_samples_leaf)
     }
 
-    /// [`Self::new`] for some of the features, each with whether it has gaps.
+    /// [`Self::new`] for some of the features, each given with whether it has missing values.
     pub fn of_useful(
         binning: &Binning,
         features: &Features<'_>,
         columns: impl Iterator<Item = (usize, bool)>,
-        fewest_rows: usize,
+        min_samples_leaf: usize,
     ) -> Self {
-        let useful = columns.filter(|&(column, has_gaps)| {
-            let is_constant = binning.columns[column].count() + usize::from(has_gaps) < 3;
-            let is_rare = matches!(features.keeping(column), Keeping::Sparse(n) if n < fewest_rows);
-            // Bins that were made elsewhere are used as they lie.
+        let useful = columns.filter(|&(column, has_missing)| {
+            let is_constant = binning.columns[column].count() + usize::from(has_missing) < 3;
+            let is_rare =
+                matches!(features.keeping(column), Keeping::Sparse(n) if n < min_samples_leaf);
+            // Imported bins keep every column, since their layout is fixed.
             features.binned().is_some() || (!is_constant && !is_rare)
         });
-        Self::of_columns(binning, features, useful)
+        Self::arrange(binning, features, useful)
     }
 
     /// The same columns, arranged to suit another table of the same schema.
     pub fn for_table(&self, binning: &Binning, features: &Features<'_>) -> Self {
         let mut columns: Vec<usize> = self.panels.iter().flat_map(PanelLayout::columns).collect();
         columns.sort_unstable();
-        Self::of_columns(binning, features, columns.into_iter().map(|column| (column, true)))
+        Self::arrange(binning, features, columns.into_iter().map(|column| (column, true)))
     }
 
-    fn of_columns(
+    fn arrange(
         binning: &Binning,
         features: &Features<'_>,
         columns: impl Iterator<Item = (usize, bool)>,
@@ -149,10 +150,10 @@ impl Layout {
         let mut dense = Vec::new();
         let mut sparse = Vec::new();
         let mut entries = 0;
-        for (column, has_gaps) in columns {
+        for (column, has_missing) in columns {
             match features.keeping(column) {
-                own @ Keeping::Sparse(stored) if !own.is_binned_densely(features.len()) => {
-                    sparse.push((column, has_gaps));
+                storage @ Keeping::Sparse(stored) if !storage.is_binned_densely(features.len()) => {
+                    sparse.push((column, has_missing));
                     entries += stored;
                 }
                 _ => dense.push(column),
@@ -164,12 +165,12 @@ impl Layout {
         Self { panels, features: binning.columns.len(), stored_per_row }
     }
 
-    /// For each panel, the cells of those before it.
+    /// The offset of each panel's first cell in a histogram.
     pub fn panel_starts(&self) -> impl Iterator<Item = usize> {
         self.panels.iter().scan(0, |end, panel| Some(std::mem::replace(end, *end + panel.cells())))
     }
 
-    /// The cells of a histogram.
+    /// The number of cells in a histogram.
     pub fn cells(&self) -> usize {
         self.panels.iter().map(PanelLayout::cells).sum()
     }
@@ -178,13 +179,13 @@ impl Layout {
 fn dense_panels(binning: &Binning, columns: &[usize]) -> Vec<PanelLayout> {
     let panel = |columns: &[usize]| {
         let mut end = 0;
-        let place = |&column: &usize| {
+        let lay_out = |&column: &usize| {
             let bins = &binning.columns[column];
             let cells = end..end + bins.count().next_multiple_of(LANES);
             end = cells.end;
             DenseColumn { column, cells, is_categorical: matches!(bins, ColumnBins::Levels(_)) }
         };
-        PanelLayout::Dense(columns.iter().map(place).collect())
+        PanelLayout::Dense(columns.iter().map(lay_out).collect())
     };
     columns.chunks(PANEL_COLUMNS).map(panel).collect()
 }
@@ -192,9 +193,9 @@ fn dense_panels(binning: &Binning, columns: &[usize]) -> Vec<PanelLayout> {
 fn sparse_panels(binning: &Binning, columns: &[(usize, bool)]) -> Vec<PanelLayout> {
     let mut panels = Vec::<Vec<SparseColumn>>::new();
     let mut end = MOST_SPARSE_CELLS;
-    for &(column, has_gaps) in columns {
+    for &(column, has_missing) in columns {
         let bins = &binning.columns[column];
-        let cell_count = bins.count() - 2 + usize::from(has_gaps);
+        let cell_count = bins.count() - 2 + usize::from(has_missing);
         if end + cell_count > MOST_SPARSE_CELLS {
             panels.push(Vec::new());
             end = 1;
@@ -205,7 +206,7 @@ fn sparse_panels(binning: &Binning, columns: &[(usize, bool)]) -> Vec<PanelLayou
             first_cell: end as u16,
             cell_count: cell_count as u8,
             zero_bin: bins.bin(0.0),
-            has_gaps,
+            has_gaps: has_missing,
         });
         end += cell_count;
     }

@@ -8,14 +8,14 @@ use tabmill_base::{Context, PerWorker, Result};
 use super::{Binning, DenseColumn, Layout, PanelLayout, SparseTile};
 use crate::{Features, Rows, Spill};
 
-/// Rows in a block at most, so that 16 bits number them.
-pub const MOST_BLOCK_ROWS: usize = 1 << 16;
-const FEWEST_BLOCK_ROWS: usize = 8192;
+/// The maximum number of rows in a block, so that 16 bits index them.
+pub const MAX_BLOCK_ROWS: usize = 1 << 16;
+const MIN_BLOCK_ROWS: usize = 8192;
 
-/// The blocks of a table of so many rows: about as many for each thread.
+/// Divides `rows` rows into blocks, about equally many for each thread.
 pub fn blocks(rows: usize, context: &Context<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
-    let count = rows.div_ceil(MOST_BLOCK_ROWS).max(1).next_multiple_of(context.threads());
-    let length = rows.div_ceil(count).next_multiple_of(64).max(FEWEST_BLOCK_ROWS);
+    let count = rows.div_ceil(MAX_BLOCK_ROWS).max(1).next_multiple_of(context.threads());
+    let length = rows.div_ceil(count).next_multiple_of(64).max(MIN_BLOCK_ROWS);
     (0..rows).step_by(length).map(move |start| start..rows.min(start + length))
 }
 
@@ -24,19 +24,19 @@ pub fn blocks(rows: usize, context: &Context<'_>) -> impl Iterator<Item = Range<
 pub struct Room<'a> {
     /// The bytes that may stay in memory.
     pub bytes: usize,
-    /// The file for the rest. Without one, all stay.
+    /// The file for the rest. Without one, all bins stay in memory.
     pub spill: Option<&'a Arc<Spill>>,
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Location {
     Resident(usize),
     Spilled(u64),
 }
 
 /// One panel in one block.
 enum Tile {
-    Dense { by_column: Place, by_row: Option<Place> },
+    Dense { by_column: Location, by_row: Option<Location> },
     Sparse(SparseTile),
 }
 
@@ -53,12 +53,12 @@ pub enum RowBins<'a> {
 ///
 /// Each block of each panel is stored twice: by column, to partition rows on one feature, and by
 /// row, to add a scattered row to the histograms of all features. Under a budget the copies by row
-/// have first claim on memory, because they are read whole.
+/// get memory first, because they are read whole.
 pub struct BinMatrix {
     layout: Layout,
-    /// For each feature that has one, its panel and its place there.
-    homes: Vec<(u32, u32)>,
-    /// Block after block, one for each panel.
+    /// For each feature that is stored, its panel and its offset there.
+    column_slots: Vec<(u32, u32)>,
+    /// One tile for each block and panel, block by block.
     tiles: Vec<Tile>,
     resident: MmapMut,
     spill: Option<Arc<Spill>>,
@@ -68,13 +68,13 @@ pub struct BinMatrix {
 }
 
 impl BinMatrix {
-    /// Bins all rows of `features`. Unless they are to be `summed`, they are kept only by column.
+    /// Bins all rows of `features`. The copy by row is made only `for_histograms`.
     pub fn new(
         binning: &Binning,
         layout: &Layout,
         features: &Features<'_>,
-        is_summed: bool,
-        room: Room<'_>,
+        for_histograms: bool,
+        budget: Room<'_>,
         context: &Context<'_>,
     ) -> Result<Self> {
         let rows = features.len();
@@ -86,46 +86,50 @@ impl BinMatrix {
             PanelLayout::Dense(columns) => rows.len() * columns.len(),
             PanelLayout::Sparse(_) => 0,
         });
-        let mut allotment =
-            Allotment { limit: room.spill.map(|_| room.bytes), ..Default::default() };
+        let mut arena = Arena { limit: budget.spill.map(|_| budget.bytes), ..Default::default() };
         let by_row: Vec<_> =
-            sizes.clone().map(|size| allotment.claim(size * usize::from(is_summed))).collect();
-        let by_column: Vec<_> = sizes.map(|size| allotment.claim(size)).collect();
+            sizes.clone().map(|size| arena.reserve(size * usize::from(for_histograms))).collect();
+        let by_column: Vec<_> = sizes.map(|size| arena.reserve(size)).collect();
 
-        let mut resident = allocate(allotment.resident)?;
-        let mut unclaimed = &mut resident[..];
-        let mut lend = |claims: Vec<Option<Range<usize>>>| -> Vec<Option<(usize, &mut [u8])>> {
-            let mut lend = |span: Range<usize>| {
-                let own = unclaimed.split_off_mut(..span.len().next_multiple_of(ALIGNMENT))?;
-                Some((span.start, &mut own[..span.len()]))
+        let mut resident = allocate(arena.resident)?;
+        let mut remaining = &mut resident[..];
+        let mut split_off =
+            |reservations: Vec<Option<Range<usize>>>| -> Vec<Option<(usize, &mut [u8])>> {
+                let mut split_off = |span: Range<usize>| {
+                    let bytes =
+                        remaining.split_off_mut(..span.len().next_multiple_of(ALIGNMENT))?;
+                    Some((span.start, &mut bytes[..span.len()]))
+                };
+                reservations
+                    .into_iter()
+                    .map(|reservation| reservation.and_then(&mut split_off))
+                    .collect()
             };
-            claims.into_iter().map(|claim| claim.and_then(&mut lend)).collect()
-        };
-        let tasks = jobs.iter().zip(lend(by_row)).zip(lend(by_column));
+        let tasks = jobs.iter().zip(split_off(by_row)).zip(split_off(by_column));
         let scratch = PerWorker::<[Vec<u8>; 2]>::new(context);
         let tiles = context.map(tasks, |(((rows, panel), by_row), by_column), worker| {
             let columns = match panel {
                 PanelLayout::Dense(columns) => columns,
                 PanelLayout::Sparse(columns) => {
-                    let tile = SparseTile::new(binning, columns, features, rows, is_summed);
+                    let tile = SparseTile::new(binning, columns, features, rows, for_histograms);
                     return Ok(Tile::Sparse(tile));
                 }
             };
             let size = rows.len() * columns.len();
             let [first, second] = &mut *scratch.get(worker);
-            let by_column = Draft::new(by_column, first, size);
-            let by_row = Draft::new(by_row, second, size);
+            let by_column = TileWriter::new(by_column, first, size);
+            let by_row = TileWriter::new(by_row, second, size);
             bin_dense(binning, columns, features, rows, by_column.bytes, by_row.bytes);
-            let by_row = is_summed.then(|| by_row.settle(room)).transpose()?;
-            Ok(Tile::Dense { by_column: by_column.settle(room)?, by_row })
+            let by_row = for_histograms.then(|| by_row.finish(budget)).transpose()?;
+            Ok(Tile::Dense { by_column: by_column.finish(budget)?, by_row })
         })?;
         Ok(Self {
-            homes: homes(layout),
+            column_slots: column_slots(layout),
             layout: layout.clone(),
             tiles: tiles.into_iter().collect::<Result<_>>()?,
             resident,
-            spill: room.spill.cloned(),
-            spilled_bytes: allotment.spilled,
+            spill: budget.spill.cloned(),
+            spilled_bytes: arena.spilled,
             rows,
             block_rows,
         })
@@ -144,7 +148,7 @@ impl BinMatrix {
     /// Whether some histograms need a read from disk.
     pub fn sums_from_disk(&self) -> bool {
         let is_spilled =
-            |tile| matches!(tile, &Tile::Dense { by_row: Some(Place::Spilled(_)), .. });
+            |tile| matches!(tile, &Tile::Dense { by_row: Some(Location::Spilled(_)), .. });
         self.spilled_bytes > 0 && self.tiles.iter().any(is_spilled)
     }
 
@@ -164,13 +168,13 @@ impl BinMatrix {
         column: usize,
         buffer: &'s mut Vec<u8>,
     ) -> Result<&'s [u8]> {
-        let panel = self.homes[column].0 as usize;
-        let offset = self.homes[column].1 as usize;
+        let panel = self.column_slots[column].0 as usize;
+        let offset = self.column_slots[column].1 as usize;
         let rows = self.span(block).len();
         match (&self.tiles[block * self.layout.panels.len() + panel], &self.layout.panels[panel]) {
             (Tile::Sparse(tile), PanelLayout::Sparse(columns)) => {
-                let bins = front(buffer, rows);
-                tile.spread(offset, columns[offset].zero_bin, bins);
+                let bins = scratch_slice(buffer, rows);
+                tile.densify(offset, columns[offset].zero_bin, bins);
                 Ok(bins)
             }
             (Tile::Dense { by_column, .. }, _) => {
@@ -182,7 +186,8 @@ impl BinMatrix {
         }
     }
 
-    /// One panel's bins in one block of a matrix that is summed, through `buffer` if on disk.
+    /// One panel's bins in one block, through `buffer` if they are on disk. The matrix must have been
+    /// built for histograms.
     pub fn panel<'s>(
         &'s self,
         block: usize,
@@ -192,19 +197,19 @@ impl BinMatrix {
         if let Some(bins) = self.resident_panel(block, panel) {
             return Ok(bins);
         }
-        let Tile::Dense { by_row: Some(place), .. } =
+        let Tile::Dense { by_row: Some(location), .. } =
             self.tiles[block * self.layout.panels.len() + panel]
         else {
             unreachable!("only rows that are learned from are summed")
         };
-        self.fetch(place, 0..self.dense_bytes(block, panel), buffer).map(RowBins::Dense)
+        self.fetch(location, 0..self.dense_bytes(block, panel), buffer).map(RowBins::Dense)
     }
 
-    /// The same, if they are in memory.
+    /// Like [`Self::panel`], but only if the bins are in memory.
     pub fn resident_panel(&self, block: usize, panel: usize) -> Option<RowBins<'_>> {
         match &self.tiles[block * self.layout.panels.len() + panel] {
             Tile::Sparse(tile) => Some(RowBins::Sparse(tile)),
-            &Tile::Dense { by_row: Some(Place::Resident(start)), .. } => {
+            &Tile::Dense { by_row: Some(Location::Resident(start)), .. } => {
                 Some(RowBins::Dense(&self.resident[start..][..self.dense_bytes(block, panel)]))
             }
             Tile::Dense { .. } => None,
@@ -220,17 +225,17 @@ impl BinMatrix {
 
     fn fetch<'s>(
         &'s self,
-        place: Place,
+        location: Location,
         span: Range<usize>,
         buffer: &'s mut Vec<u8>,
     ) -> Result<&'s [u8]> {
-        match (place, &self.spill) {
-            (Place::Resident(start), _) => Ok(&self.resident[start..][span]),
-            (Place::Spilled(offset), Some(spill)) => {
-                let bins = front(buffer, span.len());
+        match (location, &self.spill) {
+            (Location::Resident(start), _) => Ok(&self.resident[start..][span]),
+            (Location::Spilled(offset), Some(spill)) => {
+                let bins = scratch_slice(buffer, span.len());
                 spill.read(offset + span.start as u64, bins).map(|()| &*bins)
             }
-            (Place::Spilled(_), None) => unreachable!("nothing is spilled without a file"),
+            (Location::Spilled(_), None) => unreachable!("nothing is spilled without a file"),
         }
     }
 }
@@ -238,16 +243,16 @@ impl BinMatrix {
 /// Tiles start on a cache line, so that a row of a full panel lies in one.
 const ALIGNMENT: usize = 64;
 
-/// Shares out the room in memory, first come first served.
+/// Reserves ranges of the resident memory in the order of the requests, up to a limit.
 #[derive(Default)]
-struct Allotment {
+struct Arena {
     limit: Option<usize>,
     resident: usize,
     spilled: usize,
 }
 
-impl Allotment {
-    fn claim(&mut self, size: usize) -> Option<Range<usize>> {
+impl Arena {
+    fn reserve(&mut self, size: usize) -> Option<Range<usize>> {
         let start = self.resident;
         if size > 0 && self.limit.is_some_and(|limit| start + size > limit) {
             self.spilled += size;
@@ -259,23 +264,23 @@ impl Allotment {
 }
 
 /// A tile being filled: in its place in memory, or in scratch space on its way to disk.
-struct Draft<'a> {
+struct TileWriter<'a> {
     start: Option<usize>,
     bytes: &'a mut [u8],
 }
 
-impl<'a> Draft<'a> {
-    fn new(claimed: Option<(usize, &'a mut [u8])>, scratch: &'a mut Vec<u8>, size: usize) -> Self {
-        match claimed {
+impl<'a> TileWriter<'a> {
+    fn new(reserved: Option<(usize, &'a mut [u8])>, scratch: &'a mut Vec<u8>, size: usize) -> Self {
+        match reserved {
             Some((start, bytes)) => Self { start: Some(start), bytes },
-            None => Self { start: None, bytes: front(scratch, size) },
+            None => Self { start: None, bytes: scratch_slice(scratch, size) },
         }
     }
 
-    fn settle(self, room: Room<'_>) -> Result<Place> {
-        match (self.start, room.spill) {
-            (None, Some(spill)) => spill.append(self.bytes).map(Place::Spilled),
-            (start, _) => Ok(Place::Resident(start.unwrap_or(0))),
+    fn finish(self, budget: Room<'_>) -> Result<Location> {
+        match (self.start, budget.spill) {
+            (None, Some(spill)) => spill.append(self.bytes).map(Location::Spilled),
+            (start, _) => Ok(Location::Resident(start.unwrap_or(0))),
         }
     }
 }
@@ -289,17 +294,18 @@ fn bin_dense(
     by_column: &mut [u8],
     by_row: &mut [u8],
 ) {
-    /// Rows whose copy by row stays in the first-level cache while each column is written to it.
-    const RUN: usize = 256;
-    let mut values = vec![0.0; features.chunk_rows(columns.iter().map(|own| own.column))];
+    /// The rows to transpose at a time, so that their copy by row stays in the first-level cache.
+    const TRANSPOSE_ROWS: usize = 256;
+    let mut values = vec![0.0; features.chunk_rows(columns.iter().map(|dense| dense.column))];
     for (start, piece) in (0..).step_by(values.len()).zip(rows.chunks(values.len())) {
-        for (own, bins) in columns.iter().zip(by_column.chunks_mut(rows.len())) {
-            let rule = &binning.columns[own.column];
-            features.bin(own.column, rule, &piece, &mut values, &mut bins[start..]);
+        for (dense, bins) in columns.iter().zip(by_column.chunks_mut(rows.len())) {
+            let rule = &binning.columns[dense.column];
+            features.bin(dense.column, rule, &piece, &mut values, &mut bins[start..]);
         }
         let piece = start * columns.len()..(start + piece.len()) * columns.len();
-        let runs = by_row.get_mut(piece).unwrap_or_default().chunks_mut(RUN * columns.len());
-        for (start, run) in (start..).step_by(RUN).zip(runs) {
+        let runs =
+            by_row.get_mut(piece).unwrap_or_default().chunks_mut(TRANSPOSE_ROWS * columns.len());
+        for (start, run) in (start..).step_by(TRANSPOSE_ROWS).zip(runs) {
             for (offset, bins) in by_column.chunks(rows.len()).enumerate() {
                 let cells = run.chunks_exact_mut(columns.len()).zip(&bins[start..]);
                 cells.for_each(|(row, &bin)| row[offset] = bin);
@@ -308,22 +314,26 @@ fn bin_dense(
     }
 }
 
-fn homes(layout: &Layout) -> Vec<(u32, u32)> {
-    let mut homes = vec![(u32::MAX, 0); layout.features];
-    for (panel, number) in layout.panels.iter().zip(0..) {
-        panel.columns().into_iter().zip(0..).for_each(|(column, at)| homes[column] = (number, at));
+fn column_slots(layout: &Layout) -> Vec<(u32, u32)> {
+    let mut slots = vec![(u32::MAX, 0); layout.features];
+    for (panel, index) in layout.panels.iter().zip(0..) {
+        panel
+            .columns()
+            .into_iter()
+            .zip(0..)
+            .for_each(|(column, offset)| slots[column] = (index, offset));
     }
-    homes
+    slots
 }
 
-fn front(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
+fn scratch_slice(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
     buffer.resize(buffer.len().max(length), 0);
     &mut buffer[..length]
 }
 
 fn allocate(length: usize) -> Result<MmapMut> {
     let bytes = MmapMut::map_anon(length).map_err(|_| refused(length, "the bins"))?;
-    // Scattered rows miss the address cache on small pages. A refusal only costs time.
+    // Scattered rows cause TLB misses on small pages. If the system refuses, it only costs time.
     #[cfg(target_os = "linux")]
     let _ = bytes.advise(memmap2::Advice::HugePage);
     Ok(bytes)

@@ -13,6 +13,6 @@ pub use binning::{Binning, ColumnBins, MISSING_BIN, MOST_BINS};
 pub use layout::{
     DenseColumn, LANES, Layout, MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, SparseColumn,
 };
-pub use matrix::{BinMatrix, MOST_BLOCK_ROWS, Room, RowBins, blocks};
+pub use matrix::{BinMatrix, MAX_BLOCK_ROWS, Room, RowBins, blocks};
 pub use search::Edges;
 pub use sparse::SparseTile;

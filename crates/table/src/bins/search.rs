@@ -1,4 +1,4 @@
-//! The bin of a number, by a search with no branches.
+//! Finds the bin of a number by a branchless binary search.
 
 use std::sync::OnceLock;
 
@@ -6,10 +6,10 @@ use tabmill_base::math::order_key;
 
 use super::{MISSING_BIN, MOST_BINS};
 
-/// Searches that run in step, so that their loads overlap.
+/// The number of searches that run in lockstep, so that their loads overlap.
 const LANES: usize = 8;
 
-/// The rising edges of a numeric column's bins.
+/// The sorted edges of a numeric column's bins.
 #[derive(Clone, Debug)]
 pub struct Edges {
     values: Vec<f64>,
@@ -19,7 +19,7 @@ pub struct Edges {
     bins_of_bytes: OnceLock<Box<[u8; 256]>>,
 }
 
-/// Unsigned, because the result of that comparison can be added with one instruction.
+/// An order-preserving key. It is unsigned, since such a comparison is added in one instruction.
 #[inline(always)]
 fn key(value: f64) -> u64 {
     order_key(value + 0.0) as u64 ^ (1 << 63)
@@ -38,10 +38,10 @@ impl Edges {
         Self { values, tree: OnceLock::new(), bins_of_bytes: OnceLock::new() }
     }
 
-    /// [`Self::new`] for numbers that came from a file.
+    /// Like [`Self::new`], but returns `None` for invalid edges, as a damaged file may have.
     pub fn checked(values: Vec<f64>) -> Option<Self> {
-        let are_sound = values.is_sorted() && !values.iter().any(|edge| edge.is_nan());
-        (values.len() < MOST_BINS && are_sound).then(|| Self::new(values))
+        let are_valid = values.is_sorted() && !values.iter().any(|edge| edge.is_nan());
+        (values.len() < MOST_BINS && are_valid).then(|| Self::new(values))
     }
 
     /// The edges themselves.

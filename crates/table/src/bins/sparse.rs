@@ -21,7 +21,7 @@ impl SparseTile {
         columns: &[SparseColumn],
         features: &Features<'_>,
         rows: &Rows<'_>,
-        is_summed: bool,
+        for_histograms: bool,
     ) -> Self {
         let mut tile = Self { column_starts: vec![0], ..Self::default() };
         for &SparseColumn { column, zero_bin, .. } in columns {
@@ -37,7 +37,7 @@ impl SparseTile {
         }
         tile.rows.shrink_to_fit();
         tile.bins.shrink_to_fit();
-        if is_summed {
+        if for_histograms {
             (tile.row_starts, tile.cells) = tile.by_row(columns, rows.len());
         }
         tile
@@ -64,7 +64,7 @@ impl SparseTile {
     }
 
     /// Writes the bin of every row of one of the panel's columns.
-    pub(super) fn spread(&self, offset: usize, zero_bin: u8, bins: &mut [u8]) {
+    pub(super) fn densify(&self, offset: usize, zero_bin: u8, bins: &mut [u8]) {
         bins.fill(zero_bin);
         self.entries(offset).for_each(|(row, bin)| bins[row] = bin);
     }

@@ -1,38 +1,38 @@
-//! The number that each label of a coded column stands for.
+//! Encodes the labels of a dictionary-encoded column.
 
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Error, Note, Result};
 
 use crate::encoder::{ColumnStyle, FeatureEncoder};
 use crate::spelling::Reading;
-use crate::spelling::date::Given;
+use crate::spelling::date::ParsedTime;
 use crate::{Coded, Encoded, Rows};
 
-/// What the labels of a column stand for, by their codes.
-pub(super) struct Meanings {
+/// The encoded value of each label of a column, indexed by its code.
+pub(super) struct EncodedLabels {
     pub numbers: Vec<f64>,
-    /// The seconds ahead of UTC of times that have a zone, and else NaN. Empty if none has.
+    /// Each time's offset from UTC in seconds, or NaN if it has no zone. Empty if none has one.
     pub offsets: Vec<f64>,
     pub are_all_utc: bool,
 }
 
-/// Encodes each distinct cell once.
-pub(super) fn meanings(
+/// Encodes each label that occurs in `rows` once, and notes or refuses unseen levels.
+pub(super) fn encode_labels(
     encoder: &FeatureEncoder,
     (name, coded): (&str, &Coded),
     rows: &Rows<'_>,
-    reading: &Reading,
+    resolver: &Reading,
     strict: bool,
     notes: &mut Vec<Note>,
-) -> Result<Meanings> {
-    let way = encoder.kind().map(|kind| reading.settle(name, kind, coded, rows)).transpose()?;
-    let style =
-        way.map(|way| ColumnStyle { way, dash_is_zero: reading.evidence(name).dash_is_zero() });
+) -> Result<EncodedLabels> {
+    let format = encoder.kind().map(|kind| resolver.settle(name, kind, coded, rows)).transpose()?;
+    let style = format
+        .map(|format| ColumnStyle { format, dash_is_zero: resolver.evidence(name).dash_is_zero() });
     let encode = |code: usize| encoder.encode(coded.labels[code].value(), coded.origin, style);
-    let first = |wanted: Encoded| {
+    let first_row_with = |outcome: Encoded| {
         coded
-            .first(rows, |code| encode(code) == wanted)
-            .map(|(row, label)| (reading.row(row), label))
+            .first(rows, |code| encode(code) == outcome)
+            .map(|(row, label)| (resolver.row(row), label))
     };
     let mut number_of_code = vec![f64::NAN; coded.labels.len()];
     let mut unseen_rows = 0;
@@ -40,8 +40,8 @@ pub(super) fn meanings(
     let mut offsets = Vec::new();
     let mut are_all_utc = true;
     for (code, rows) in coded.used(rows) {
-        let time = coded.labels[code].text().and_then(|text| encoder.time(text, way));
-        if let Some(Given { offset: Some(offset), is_utc, .. }) = time {
+        let time = coded.labels[code].text().and_then(|text| encoder.parse_time(text, format));
+        if let Some(ParsedTime { offset: Some(offset), is_utc, .. }) = time {
             offsets.resize(coded.labels.len(), f64::NAN);
             offsets[code] = offset.into();
             are_all_utc &= is_utc;
@@ -52,11 +52,11 @@ pub(super) fn meanings(
             Encoded::Unreadable => has_unreadable = true,
         }
     }
-    if has_unreadable && let Some((row, label)) = first(Encoded::Unreadable) {
-        return Err(encoder.unreadable(label.value(), row));
+    if has_unreadable && let Some((row, label)) = first_row_with(Encoded::Unreadable) {
+        return Err(encoder.unreadable_error(label.value(), row));
     }
     if unseen_rows > 0
-        && let Some((row, label)) = first(Encoded::Unseen)
+        && let Some((row, label)) = first_row_with(Encoded::Unseen)
     {
         let column = quoted(&encoder.name);
         let label = quoted(label);
@@ -73,5 +73,5 @@ pub(super) fn meanings(
         );
         notes.push(Note::new("unseen_levels", message).about(&encoder.name).counting(unseen_rows));
     }
-    Ok(Meanings { numbers: number_of_code, offsets, are_all_utc })
+    Ok(EncodedLabels { numbers: number_of_code, offsets, are_all_utc })
 }

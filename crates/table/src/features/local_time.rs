@@ -1,4 +1,4 @@
-//! Times as a model sees them: instants, each with the offset of the clock that its calendar follows.
+//! Puts times on a model's clock: each becomes an instant, and the offset that its calendar uses.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use tabmill_base::Note;
 use tabmill_base::text::{count, quoted};
 
 use crate::numbers::cell;
-use crate::spelling::date::Given;
-use crate::spelling::zone::{offset_at, offset_of_local, zone_named};
+use crate::spelling::date::ParsedTime;
+use crate::spelling::zone::{offset_at, offset_of_local, zone_by_name};
 use crate::{Clock, Keeping, Numbers, Rows, Summary, Value, Zoned};
 
 const ROWS_PER_READ: usize = 1 << 14;
@@ -22,11 +22,11 @@ pub(crate) struct LocalTime {
     span: Option<(f64, f64)>,
 }
 
-/// One time on a model's clock.
-pub(crate) struct Placed {
+/// A time on a model's clock.
+pub(crate) struct LocalizedTime {
     pub instant: f64,
     pub offset: i32,
-    /// Whether that took a guess, which the user should hear of.
+    /// Whether the zone had to be guessed, in which case the user gets a note.
     pub is_assumed: bool,
 }
 
@@ -34,7 +34,7 @@ impl LocalTime {
     pub fn new(clock: &Clock, summary: Option<&Summary>) -> Self {
         Self {
             clock: clock.clone(),
-            zone: clock.zone.as_deref().and_then(zone_named),
+            zone: clock.zone.as_deref().and_then(zone_by_name),
             span: summary.and_then(|summary| summary.min.zip(summary.max)),
         }
     }
@@ -47,38 +47,48 @@ impl LocalTime {
         self.clock.fiscal_lead.unwrap_or(0)
     }
 
-    /// Whether the calendar of some instant is another than that of UTC.
+    /// Whether some local time may differ from UTC.
     pub fn has_offsets(&self) -> bool {
         self.clock.has_zone() && self.clock.zone.as_deref() != Some(Zoned::UTC)
     }
 
-    pub fn place(&self, Given { seconds, offset, is_utc }: Given) -> Placed {
-        let placed = |instant, offset, is_assumed| Placed { instant, offset, is_assumed };
-        let known = &self.clock.offsets;
-        let usual = known.first().copied().unwrap_or(0);
+    pub fn localize(&self, ParsedTime { seconds, offset, is_utc }: ParsedTime) -> LocalizedTime {
+        let localized = |instant, offset, is_assumed| LocalizedTime { instant, offset, is_assumed };
+        let training_offsets = &self.clock.offsets;
+        let default_offset = training_offsets.first().copied().unwrap_or(0);
         match (offset, &self.zone) {
-            _ if seconds.is_nan() => placed(seconds, 0, false),
+            _ if seconds.is_nan() => localized(seconds, 0, false),
             _ if !self.clock.has_zone() => {
-                placed(seconds + f64::from(offset.unwrap_or(0)), 0, offset.is_some())
+                localized(seconds + f64::from(offset.unwrap_or(0)), 0, offset.is_some())
             }
             (None, zone) => {
-                let offset = zone.as_ref().map_or(usual, |zone| offset_of_local(zone, seconds));
-                placed(seconds - f64::from(offset), offset, true)
+                let offset =
+                    zone.as_ref().map_or(default_offset, |zone| offset_of_local(zone, seconds));
+                localized(seconds - f64::from(offset), offset, true)
             }
-            (Some(offset), zone) if known.contains(&offset) && !(is_utc && zone.is_some()) => {
-                placed(seconds, offset, false)
+            (Some(offset), zone)
+                if training_offsets.contains(&offset) && !(is_utc && zone.is_some()) =>
+            {
+                localized(seconds, offset, false)
             }
-            (Some(_), Some(zone)) => placed(seconds, offset_at(zone, seconds), false),
+            (Some(_), Some(zone)) => localized(seconds, offset_at(zone, seconds), false),
             // Training had times from several places, each on its own clock.
-            (Some(offset), None) if known.len() > 1 && !is_utc => placed(seconds, offset, false),
+            (Some(offset), None) if training_offsets.len() > 1 && !is_utc => {
+                localized(seconds, offset, false)
+            }
             (Some(offset), None) => {
                 let was_seen =
                     self.span.is_some_and(|(first, last)| (first..=last).contains(&seconds));
-                let is_other_season = !was_seen && offset != 0 && offset.abs_diff(usual) == HOUR;
+                let is_other_season =
+                    !was_seen && offset != 0 && offset.abs_diff(default_offset) == HOUR;
                 if is_other_season {
-                    placed(seconds, offset, usual == 0)
+                    localized(seconds, offset, default_offset == 0)
                 } else {
-                    placed(seconds, usual, known.len() > 1 || !(was_seen || usual == 0))
+                    localized(
+                        seconds,
+                        default_offset,
+                        training_offsets.len() > 1 || !(was_seen || default_offset == 0),
+                    )
                 }
             }
         }
@@ -103,31 +113,31 @@ impl LocalTime {
     }
 }
 
-/// Times as they came, with a model's clock.
-struct Source<'t> {
+/// A column of times as the input gave them, with the clock to put them on.
+struct TimeSource<'t> {
     times: Box<dyn Numbers + 't>,
     local: Arc<LocalTime>,
 }
 
-impl Source<'_> {
-    fn visit(&self, rows: &Rows<'_>, mut visit: impl FnMut(Given, Placed)) {
+impl TimeSource<'_> {
+    fn visit(&self, rows: &Rows<'_>, mut visit: impl FnMut(ParsedTime, LocalizedTime)) {
         let mut seconds = vec![0.0; rows.len()];
         let mut offsets = vec![f64::NAN; rows.len()];
         self.times.read(rows, &mut seconds);
         let zoned = self.times.zoned().inspect(|zoned| zoned.offsets.read(rows, &mut offsets));
         let is_utc = zoned.is_some_and(|zoned| zoned.zone.as_deref() == Some(Zoned::UTC));
         for (seconds, offset) in seconds.into_iter().zip(offsets) {
-            let given =
-                Given { seconds, offset: (!offset.is_nan()).then_some(offset as i32), is_utc };
-            visit(given, self.local.place(given));
+            let time =
+                ParsedTime { seconds, offset: (!offset.is_nan()).then_some(offset as i32), is_utc };
+            visit(time, self.local.localize(time));
         }
     }
 }
 
-/// One part of each placed time.
-struct Part<'t>(Arc<Source<'t>>, fn(Placed) -> f64);
+/// The instants or the offsets of localized times, computed when they are read.
+struct TimeComponent<'t>(Arc<TimeSource<'t>>, fn(LocalizedTime) -> f64);
 
-impl Numbers for Part<'_> {
+impl Numbers for TimeComponent<'_> {
     fn rows(&self) -> usize {
         self.0.times.rows()
     }
@@ -140,9 +150,9 @@ impl Numbers for Part<'_> {
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         let mut slots = out.iter_mut();
-        self.0.visit(rows, |_, placed| {
+        self.0.visit(rows, |_, localized| {
             if let Some(slot) = slots.next() {
-                *slot = self.1(placed);
+                *slot = self.1(localized);
             }
         });
     }
@@ -152,8 +162,8 @@ impl Numbers for Part<'_> {
     }
 }
 
-/// The `times` of a `column` on the clock of a model, and a note if some of `rows` took a guess.
-pub(super) fn on_clock<'t>(
+/// Puts the `times` of a `column` on a model's clock, with a note if a zone had to be guessed.
+pub(super) fn localize_column<'t>(
     column: &str,
     times: Box<dyn Numbers + 't>,
     rows: &Rows<'_>,
@@ -162,16 +172,16 @@ pub(super) fn on_clock<'t>(
     if !local.clock.has_zone() && times.zoned().is_none() {
         return (times, None);
     }
-    let source = Source { times, local: local.clone() };
+    let source = TimeSource { times, local: local.clone() };
     let mut are_unchanged = true;
     let mut assumed = 0;
     let mut were_zoned = false;
     for rows in rows.chunks(ROWS_PER_READ) {
-        source.visit(&rows, |given, placed| {
-            are_unchanged &= given.seconds.is_nan()
-                || (given.seconds == placed.instant && given.offset == Some(placed.offset));
-            assumed += usize::from(placed.is_assumed);
-            were_zoned |= placed.is_assumed && given.offset.is_some();
+        source.visit(&rows, |time, localized| {
+            are_unchanged &= time.seconds.is_nan()
+                || (time.seconds == localized.instant && time.offset == Some(localized.offset));
+            assumed += usize::from(localized.is_assumed);
+            were_zoned |= localized.is_assumed && time.offset.is_some();
         });
     }
     let note = (assumed > 0).then(|| local.note(column, assumed, were_zoned));
@@ -180,8 +190,8 @@ pub(super) fn on_clock<'t>(
     }
     let source = Arc::new(source);
     let zoned = Zoned {
-        seconds: Box::new(Part(source.clone(), |placed| placed.instant)),
-        offsets: Box::new(Part(source, |placed| placed.offset.into())),
+        seconds: Box::new(TimeComponent(source.clone(), |localized| localized.instant)),
+        offsets: Box::new(TimeComponent(source, |localized| localized.offset.into())),
         zone: None,
     };
     (Box::new(zoned), note)

@@ -1,4 +1,4 @@
-//! Which column of a table serves each name that a model knows.
+//! Matches the columns of a table to the names that a model knows.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -6,63 +6,67 @@ use std::collections::{HashMap, HashSet};
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Result};
 
-use crate::spelling::{loose, loose_name};
+use crate::spelling::{loose, normalize_name};
 use crate::{Column, Encoder, Table};
 
 /// A table's columns under the names that a model has for them.
 pub struct Lookup<'t, 'e> {
     table: &'t Table<'t>,
     encoder: &'e Encoder,
-    respelled: OnceCell<HashMap<&'e str, &'t str>>,
+    inexact_matches: OnceCell<HashMap<&'e str, &'t str>>,
 }
 
 impl Encoder {
     /// Finds columns by their exact names, or else by names that differ in case or outer spaces,
     /// or as `x7` and `7` do.
     pub fn lookup<'t>(&self, table: &'t Table<'t>) -> Lookup<'t, '_> {
-        Lookup { table, encoder: self, respelled: OnceCell::new() }
+        Lookup { table, encoder: self, inexact_matches: OnceCell::new() }
     }
 
-    /// For each known name that is not among `present`, the one that stands for it. Both must be the
-    /// only ones of their loose form that have no exact partner, so no column serves twice.
+    /// Maps each known name that is not `present` to the present name that matches it inexactly.
+    /// Each must be the only unmatched one of its normalized form, so no column is used twice.
     pub fn respelled<'n>(&self, present: impl Iterator<Item = &'n str>) -> HashMap<&str, &'n str> {
         let present: Vec<&str> = present.collect();
         let exact: HashSet<&str> = present.iter().copied().collect();
         let known: HashSet<&str> = self.names.iter().map(String::as_str).collect();
         let mut candidates: HashMap<String, (Vec<&str>, Vec<&str>)> = HashMap::new();
         for &name in known.iter().filter(|name| !exact.contains(**name)) {
-            candidates.entry(loose_name(name)).or_default().0.push(name);
+            candidates.entry(normalize_name(name)).or_default().0.push(name);
         }
         for name in present.into_iter().filter(|name| !known.contains(name)) {
-            candidates.entry(loose_name(name)).and_modify(|(_, found)| found.push(name));
+            candidates.entry(normalize_name(name)).and_modify(|(_, found)| found.push(name));
         }
-        let pairs =
-            candidates.into_values().filter(|(ours, theirs)| ours.len() == 1 && theirs.len() == 1);
-        pairs.map(|(ours, theirs)| (ours[0], theirs[0])).collect()
+        let pairs = candidates
+            .into_values()
+            .filter(|(model_names, table_names)| model_names.len() == 1 && table_names.len() == 1);
+        pairs.map(|(model_names, table_names)| (model_names[0], table_names[0])).collect()
     }
 }
 
 impl<'t> Lookup<'t, '_> {
-    fn own_name<'n>(&'n self, name: &'n str) -> &'n str {
+    fn table_name<'n>(&'n self, name: &'n str) -> &'n str {
         if self.table.contains(name) {
             return name;
         }
         let present = self.table.columns().iter().map(Column::name);
-        self.respelled.get_or_init(|| self.encoder.respelled(present)).get(name).unwrap_or(&name)
+        self.inexact_matches
+            .get_or_init(|| self.encoder.respelled(present))
+            .get(name)
+            .unwrap_or(&name)
     }
 
-    /// Whether some column stands for `name`.
+    /// Whether some column matches `name`.
     pub fn contains(&self, name: &str) -> bool {
-        self.table.contains(self.own_name(name))
+        self.table.contains(self.table_name(name))
     }
 
-    /// The one column that stands for `name`.
+    /// The one column that matches `name`.
     pub fn column(&self, name: &str) -> Result<&'t Column<'t>> {
-        self.table.column(self.own_name(name))
+        self.table.column(self.table_name(name))
     }
 }
 
-/// By name if the table has names, and else by position.
+/// The column of each feature: by name if the table has names, and otherwise by position.
 pub(super) fn columns<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column<'t>>> {
     match table.unnamed_columns() {
         Some(columns) => by_position(encoder, columns),
@@ -76,12 +80,12 @@ fn by_name<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column
     let absent: Vec<&str> = names.clone().filter(|name| !table.contains(name)).collect();
     if let Some(first) = absent.first() {
         let present = table.table.columns().iter().map(Column::name);
-        let alike: Vec<&str> = present.filter(|name| loose(name) == loose(first)).collect();
-        if alike.len() > 1 {
+        let similar: Vec<&str> = present.filter(|name| loose(name) == loose(first)).collect();
+        if similar.len() > 1 {
             let first = quoted(first);
-            let alike = listed(alike);
+            let similar = listed(similar);
             return Err(Error::data(format!(
-                "the model needs the column {first}, which may be any of {alike}. Rename one"
+                "the model needs the column {first}, which may be any of {similar}. Rename one"
             )));
         }
         return Err(Error::data(format!(
@@ -99,7 +103,11 @@ fn by_position<'t>(encoder: &Encoder, columns: &'t [Column<'t>]) -> Result<Vec<&
     if columns.len() == encoder.width() {
         Ok(columns.collect())
     } else if columns.len() == encoder.is_feature.len() {
-        Ok(columns.zip(&encoder.is_feature).filter(|(_, used)| **used).map(|(c, _)| c).collect())
+        Ok(columns
+            .zip(&encoder.is_feature)
+            .filter(|(_, used)| **used)
+            .map(|(column, _)| column)
+            .collect())
     } else {
         Err(Error::data(format!(
             "the array has {}, but the model needs {}. Give them in this order: {}",

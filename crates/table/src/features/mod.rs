@@ -17,17 +17,17 @@ use crate::{
 
 const ROWS_PER_READ: usize = 1 << 14;
 
-/// Some rows of a table, seen through a schema: what learners and predictors read.
+/// Some rows of a table, encoded by a schema: the matrix that learners and predictors read.
 pub struct Features<'t> {
     columns: Vec<Feature<'t>>,
     rows: Rows<'t>,
     binned: Option<&'t Binned>,
-    /// The features that have the texts, if these are a view of them.
-    origin: Option<&'t Features<'t>>,
-    /// Where its rows are among those of all workers. A view of it is alone.
+    /// The features that these are a view of, which hold the texts and time zones.
+    parent: Option<&'t Features<'t>>,
+    /// The place of its rows among those of all workers. A view is not sharded.
     pub(crate) shard: Shard,
 }
-
+/// One encoded column.
 enum Feature<'t> {
     Numbers(&'t dyn Numbers),
     Times(Box<dyn Numbers + 't>),
@@ -36,7 +36,7 @@ enum Feature<'t> {
         number_of_code: Vec<f64>,
         levels: Option<usize>,
     },
-    /// A cell's number is the position of its text.
+    /// Free text. A cell's number is the index of its text.
     Text {
         codes: Box<Feature<'t>>,
         texts: Vec<Cow<'t, str>>,
@@ -97,15 +97,15 @@ impl Numbers for Feature<'_> {
 }
 
 impl<'t> Feature<'t> {
-    /// On the clock of the model. One that has none takes every time as UTC.
-    fn of_times(
+    /// Puts times on the model's clock. A model that stored no clock takes every time as UTC.
+    fn from_times(
         encoder: &FeatureEncoder,
         times: Box<dyn Numbers + 't>,
         rows: &Rows<'_>,
         notes: &mut Vec<Note>,
     ) -> Self {
-        let Some(local) = &encoder.local else { return Self::Times(times) };
-        let (times, note) = local_time::on_clock(&encoder.name, times, rows, local);
+        let Some(local) = &encoder.local_time else { return Self::Times(times) };
+        let (times, note) = local_time::localize_column(&encoder.name, times, rows, local);
         notes.extend(note);
         Self::Times(times)
     }
@@ -113,24 +113,26 @@ impl<'t> Feature<'t> {
 
 impl<'t> Features<'t> {
     /// Finds the encoder's features in `table`, by name if it has names and else by position.
-    /// Unseen levels become gaps and are noted, or with `strict` refused.
+    /// Unseen levels become missing values with a note, or with `strict` an error.
     pub fn new(
         encoder: &Encoder,
         table: &'t Table<'t>,
         rows: Rows<'t>,
-        reading: &Reading,
+        resolver: &Reading,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
         if let Some(binned) = table.binned() {
-            return binned.suit(encoder).map(|()| (Self::of_bins(binned, rows), Vec::new()));
+            return binned
+                .check_encoder(encoder)
+                .map(|()| (Self::of_bins(binned, rows), Vec::new()));
         }
-        Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, reading, strict)
+        Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, resolver, strict)
     }
 
     /// Some rows of a table that has only bins.
     pub fn of_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
         let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
-        Self { columns, rows, binned: Some(binned), origin: None, shard: Shard::default() }
+        Self { columns, rows, binned: Some(binned), parent: None, shard: Shard::default() }
     }
 
     /// The bins, if the table has nothing else.
@@ -142,7 +144,7 @@ impl<'t> Features<'t> {
         encoder: &Encoder,
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
-        reading: &Reading,
+        resolver: &Reading,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
         let mut notes = Vec::new();
@@ -153,24 +155,26 @@ impl<'t> Features<'t> {
             (Role::Numeric, Data::Numbers(numbers)) => Ok(Feature::Numbers(numbers.as_ref())),
             (Role::Datetime, Data::Times(times)) => {
                 let times: &'t dyn Numbers = match times.zoned() {
-                    Some(zoned) if encoder.local.is_none() => &*zoned.seconds,
+                    Some(zoned) if encoder.local_time.is_none() => &*zoned.seconds,
                     _ => &**times,
                 };
-                Ok(Feature::of_times(encoder, Box::new(times), &rows, &mut notes))
+                Ok(Feature::from_times(encoder, Box::new(times), &rows, &mut notes))
             }
             (Role::Text, _) => {
                 let coded = column.to_coded();
-                let is_gap = |text: &str| text.is_empty() || coded.origin.is_missing(text);
+                let is_missing = |text: &str| text.is_empty() || coded.origin.is_missing(text);
                 let texts: Vec<Cow<'t, str>> = match &coded {
-                    Cow::Borrowed(own) => own
+                    Cow::Borrowed(coded) => coded
                         .labels
                         .iter()
-                        .map(|own| own.text().map_or_else(|| own.level().into(), Cow::from))
+                        .map(|label| label.text().map_or_else(|| label.level().into(), Cow::from))
                         .collect(),
-                    Cow::Owned(own) => own.labels.iter().map(|own| own.level().into()).collect(),
+                    Cow::Owned(coded) => {
+                        coded.labels.iter().map(|label| label.level().into()).collect()
+                    }
                 };
                 let number = |(code, text): (usize, &Cow<'_, str>)| {
-                    if is_gap(text) { f64::NAN } else { code as f64 }
+                    if is_missing(text) { f64::NAN } else { code as f64 }
                 };
                 let number_of_code = texts.iter().enumerate().map(number).collect();
                 Ok(Feature::Text {
@@ -184,11 +188,11 @@ impl<'t> Features<'t> {
             ))),
             _ => {
                 let coded = column.to_coded();
-                let meanings = labels::meanings(
+                let encoded = labels::encode_labels(
                     encoder,
                     (column.name(), &coded),
                     &rows,
-                    reading,
+                    resolver,
                     strict,
                     &mut notes,
                 )?;
@@ -196,26 +200,26 @@ impl<'t> Features<'t> {
                 let levels = has_levels.then(|| encoder.levels.len());
                 let mapped =
                     |coded, number_of_code| Feature::Mapped { coded, number_of_code, levels };
-                if encoder.local.is_none() {
-                    return Ok(mapped(coded, meanings.numbers));
+                if encoder.local_time.is_none() {
+                    return Ok(mapped(coded, encoded.numbers));
                 }
-                let times: Box<dyn Numbers + 't> = if meanings.offsets.is_empty() {
-                    Box::new(mapped(coded, meanings.numbers))
+                let times: Box<dyn Numbers + 't> = if encoded.offsets.is_empty() {
+                    Box::new(mapped(coded, encoded.numbers))
                 } else {
                     Box::new(Zoned {
-                        seconds: Box::new(mapped(coded.clone(), meanings.numbers)),
-                        offsets: Box::new(mapped(coded, meanings.offsets)),
-                        zone: meanings.are_all_utc.then(|| Zoned::UTC.to_owned()),
+                        seconds: Box::new(mapped(coded.clone(), encoded.numbers)),
+                        offsets: Box::new(mapped(coded, encoded.offsets)),
+                        zone: encoded.are_all_utc.then(|| Zoned::UTC.to_owned()),
                     })
                 };
-                Ok(Feature::of_times(encoder, times, &rows, &mut notes))
+                Ok(Feature::from_times(encoder, times, &rows, &mut notes))
             }
         };
         let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
-        Ok((Self { columns, rows, binned: None, origin: None, shard: Shard::default() }, notes))
+        Ok((Self { columns, rows, binned: None, parent: None, shard: Shard::default() }, notes))
     }
 
-    pub(crate) fn within(self, shard: Shard) -> Self {
+    pub(crate) fn with_shard(self, shard: Shard) -> Self {
         Self { shard, ..self }
     }
 
@@ -249,8 +253,8 @@ impl<'t> Features<'t> {
     /// Like [`Self::read`], but gives times as their local clock shows them.
     pub fn read_local(&self, column: usize, rows: &Rows<'_>, out: &mut [f64]) {
         self.read(column, rows, out);
-        // Times that were put in the place of others keep the clocks of those.
-        let replaced = || self.origin?.columns[column].zoned();
+        // A column that replaced a column of times keeps the offsets of the original.
+        let replaced = || self.parent?.columns[column].zoned();
         if let Some(zoned) = self.columns[column].zoned().or_else(replaced) {
             let mut offsets = vec![0.0; rows.len()];
             zoned.offsets.read(rows, &mut offsets);
@@ -258,7 +262,7 @@ impl<'t> Features<'t> {
         }
     }
 
-    /// The same as [`Self::read`] in a list of its own.
+    /// Like [`Self::read`], but returns a new vector.
     pub fn values(&self, column: usize, rows: &Rows<'_>) -> Vec<f64> {
         let mut values = vec![0.0; rows.len()];
         self.columns[column].read(rows, &mut values);
@@ -283,7 +287,7 @@ impl<'t> Features<'t> {
         for (start, rows) in (0..).step_by(ROWS_PER_READ).zip(rows.chunks(ROWS_PER_READ)) {
             (start..)
                 .zip(self.values(column, &rows))
-                .for_each(|(position, own)| visit(position, own));
+                .for_each(|(position, value)| visit(position, value));
         }
     }
 
@@ -294,7 +298,7 @@ impl<'t> Features<'t> {
         self.binned.map_or(Ok(()), |_| Err(Error::data(message())))
     }
 
-    /// Writes one feature's bins at `rows` to the start of `bins`, by way of `buffer`.
+    /// Writes one feature's bins at `rows` to the start of `bins`. `buffer` is scratch space.
     pub fn bin(
         &self,
         column: usize,
@@ -308,14 +312,14 @@ impl<'t> Features<'t> {
             (Feature::Numbers(numbers), ColumnBins::Edges(edges))
                 if numbers.read_bytes(rows, bins) =>
             {
-                let known = edges.bins_of_bytes();
-                bins.iter_mut().for_each(|byte| *byte = known[usize::from(*byte)]);
+                let bin_of_byte = edges.bins_of_bytes();
+                bins.iter_mut().for_each(|byte| *byte = bin_of_byte[usize::from(*byte)]);
             }
             _ => rule.bin_all(self.read(column, rows, buffer), bins),
         }
     }
 
-    /// Where one feature's cells are.
+    /// How one feature's cells are stored.
     pub fn keeping(&self, column: usize) -> Keeping {
         self.columns[column].keeping()
     }
@@ -328,52 +332,52 @@ impl<'t> Features<'t> {
         }
     }
 
-    /// The same rows with other features, which may be among its own.
+    /// A view of the same rows with other columns, which may include some of these.
     pub fn with<'v>(&'v self, columns: impl IntoIterator<Item = &'v dyn Numbers>) -> Features<'v> {
         let columns = columns.into_iter().map(Feature::Numbers).collect();
         Features {
             columns,
             rows: self.rows.clone(),
             binned: self.binned,
-            origin: None,
+            parent: None,
             shard: Shard::default(),
         }
     }
 
-    /// The same with other `numbers` for one feature.
+    /// A view in which `numbers` replace one feature.
     pub fn replacing<'v>(&'v self, feature: usize, numbers: &'v dyn Numbers) -> Features<'v> {
-        let columns =
-            (0..self.width()).map(|own| if own == feature { numbers } else { self.column(own) });
-        Features { origin: Some(self), ..self.with(columns) }
+        let columns = (0..self.width())
+            .map(|column| if column == feature { numbers } else { self.column(column) });
+        Features { parent: Some(self), ..self.with(columns) }
     }
 
-    /// The same features at other `rows` of the table.
+    /// A view of the same features at other `rows` of the table.
     pub fn select<'v>(&'v self, rows: Rows<'v>) -> Features<'v> {
         Features {
             rows,
-            origin: Some(self),
-            ..self.with((0..self.width()).map(|own| self.column(own)))
+            parent: Some(self),
+            ..self.with((0..self.width()).map(|column| self.column(column)))
         }
     }
 
     /// Whether a feature's numbers stand for texts.
     pub fn is_text(&self, column: usize) -> bool {
         matches!(self.columns[column], Feature::Text { .. })
-            || self.origin.is_some_and(|own| own.is_text(column))
+            || self.parent.is_some_and(|parent| parent.is_text(column))
     }
 
     /// The text that a `number` of a text feature stands for.
     pub fn text(&self, column: usize, number: f64) -> Option<&str> {
         match &self.columns[column] {
             Feature::Text { texts, .. } if !number.is_nan() => {
-                texts.get(number as usize).map(|own| &**own)
+                texts.get(number as usize).map(|text| &**text)
             }
-            _ => self.origin?.text(column, number),
+            _ => self.parent?.text(column, number),
         }
     }
 
-    /// Rows to read at a time from each of `columns`: in memory, few enough that those of a
-    /// row-major matrix stay in the cache; on disk, enough to be worth a call to the system.
+    /// The rows to read at a time from each of `columns`. In memory they are few enough for a
+    /// row-major matrix to stay in the cache, and on disk enough to be worth a system call.
     pub fn chunk_rows(&self, mut columns: impl Iterator<Item = usize>) -> usize {
         if columns.any(|column| self.keeping(column) == Keeping::Spilled) { 4096 } else { 256 }
     }
@@ -387,7 +391,7 @@ impl<'t> Features<'t> {
         }
     }
 
-    /// The rows of each level, if the feature is categorical.
+    /// The number of rows of each level, if the feature is categorical.
     pub(crate) fn level_counts(&self, column: usize) -> Option<Vec<u64>> {
         let Feature::Mapped { coded, number_of_code, levels } = &self.columns[column] else {
             return None;

@@ -1,4 +1,4 @@
-//! The century of years that are written with two digits.
+//! Chooses the century of two-digit years.
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::Note;
@@ -8,9 +8,9 @@ use super::Summary;
 use crate::spelling::date::{POSIX_FIRST_YEAR, year_of};
 
 /// Most dates in tables lie in these years. They are fixed, so that no model depends on the day.
-const USUAL_YEARS: [i16; 2] = [1940, 2030];
+const TYPICAL_YEARS: [i16; 2] = [1940, 2030];
 
-/// Which of the hundred a column has.
+/// The distinct two-digit years of a column.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct ShortYears(std::collections::BTreeSet<i16>);
 
@@ -24,19 +24,19 @@ impl ShortYears {
         self
     }
 
-    /// The earliest and the latest, if they are among the hundred from `first_year`.
+    /// The earliest and latest year, when all are placed in the hundred from `first_year`.
     fn span(&self, first_year: i16) -> Option<[i16; 2]> {
         let years = || self.0.iter().map(|year| first_year + (year - first_year).rem_euclid(100));
         Some([years().min()?, years().max()?])
     }
 
-    /// The hundred years that keep the column's together, and near the usual ones. A date is more
-    /// often far in the past than in the future.
+    /// The start of the hundred years that keep the column's years together and near the typical
+    /// ones. The future costs more, since a date is more often far in the past.
     pub fn first_year(&self) -> Option<i16> {
         let cost = |first_year: i16| {
             let [earliest, latest] = self.span(first_year)?;
-            let too_early = (USUAL_YEARS[0] - earliest).max(0);
-            let too_late = (latest - USUAL_YEARS[1]).max(0);
+            let too_early = (TYPICAL_YEARS[0] - earliest).max(0);
+            let too_late = (latest - TYPICAL_YEARS[1]).max(0);
             Some(2 * (latest - earliest + too_early) + 3 * too_late)
         };
         // 1900 had no 29 February, and 2000 had.
@@ -44,7 +44,7 @@ impl ShortYears {
         self.span(best).map(|_| best)
     }
 
-    /// Says which years they became, if the other century is possible too.
+    /// The note that gives the chosen years, if the other century is plausible too.
     pub fn note(&self, column: &str) -> Option<Note> {
         let [earliest, latest] = self.span(self.first_year()?)?;
         let message = format!(
@@ -52,13 +52,13 @@ impl ShortYears {
              wrong, write them with four digits",
             quoted(column)
         );
-        (earliest < POSIX_FIRST_YEAR || latest > USUAL_YEARS[1])
+        (earliest < POSIX_FIRST_YEAR || latest > TYPICAL_YEARS[1])
             .then(|| Note::new("two_digit_years", message).about(column))
     }
 }
 
-/// The first of the hundred years that have those of training in their middle, if they fit.
-pub(super) fn around(summary: &Summary) -> Option<i16> {
+/// The start of the hundred years that are centered on those of training, if these fit in them.
+pub(super) fn centered_first_year(summary: &Summary) -> Option<i16> {
     let earliest = year_of(summary.min?)?;
     let spare = 99 - (year_of(summary.max?)? - earliest);
     (spare >= 0).then_some(earliest - spare / 2)

@@ -1,4 +1,4 @@
-//! The clock on which the times of a column were read in training.
+//! The time zone, offsets and century that the times of a column had in training.
 
 use std::collections::BTreeMap;
 
@@ -11,27 +11,27 @@ use tabmill_base::Shard;
 use super::century;
 use crate::spelling::date::POSIX_FIRST_YEAR;
 use crate::spelling::zone::offset_at;
-use crate::spelling::{self, DateOrder, Kind, Spelled};
+use crate::spelling::{self, DateOrder, Kind, ParsedCell};
 use crate::{Column, Data, Rows, Zoned};
 
 const ROWS_PER_READ: usize = 1 << 14;
 const DAY: i64 = 86_400;
-/// Zones count as alike if they agree on so many coming changes of their clocks.
+/// Zones count as equivalent if they agree on this many future changes of their clocks.
 const COMPARED_CHANGES: usize = 6;
 
 /// How the times of a column were given. With neither a zone nor offsets, they had no zone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Clock {
-    /// The IANA name of their zone; or, beside two `offsets`, of one that changes as they did.
+    /// The IANA name of their zone. With two `offsets`, it names a zone that changes as they did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
-    /// The seconds ahead of UTC that times had which came with no zone's name, in rising order.
+    /// The sorted offsets from UTC, in seconds, of the times that came without a zone's name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub offsets: Vec<i32>,
     /// The first of the hundred years that two digits can name.
     pub first_year: i16,
-    /// That of dates such as `12.31.2024`, if training had such and the day was not first.
+    /// The order of dates such as `12.31.2024`, if training had such and the day was not first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dotted_order: Option<DateOrder>,
     /// The months by which fiscal years and quarters, such as `2024Q1`, start before the calendar's.
@@ -39,18 +39,18 @@ pub struct Clock {
     pub fiscal_lead: Option<u8>,
 }
 
-/// One time that had an offset.
+/// A time that had an offset from UTC.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Sample {
+struct OffsetSample {
     instant: i64,
     offset: i32,
 }
 
-/// The first time of each day and offset, which is enough to tell zones apart.
+/// The first time of each day and offset, which is enough to distinguish zones.
 #[derive(Default)]
-struct Samples(HashMap<(i64, i32), i64>);
+struct OffsetSamples(HashMap<(i64, i32), i64>);
 
-impl Samples {
+impl OffsetSamples {
     fn add(&mut self, instant: f64, offset: f64) {
         if !instant.is_nan() && !offset.is_nan() {
             let instant = instant.floor() as i64;
@@ -71,10 +71,12 @@ impl Samples {
         }
     }
 
-    fn of_all(self, shard: &Shard) -> Vec<Sample> {
-        let sample = |((_, offset), instant)| Sample { instant, offset };
+    fn gather(self, shard: &Shard) -> Vec<OffsetSample> {
+        let sample = |((_, offset), instant)| OffsetSample { instant, offset };
         let mut all = Self::default();
-        for Sample { instant, offset } in shard.gathered(self.0.into_iter().map(sample).collect()) {
+        for OffsetSample { instant, offset } in
+            shard.gathered(self.0.into_iter().map(sample).collect())
+        {
             all.add(instant as f64, offset.into());
         }
         all.0.into_iter().map(sample).collect()
@@ -87,14 +89,15 @@ impl Clock {
         self.zone.is_some() || !self.offsets.is_empty()
     }
 
-    /// That of the `rows` of all shards, whose text is read in `way`. Also the years of two digits.
-    pub(super) fn learn(
+    /// Infers the clock from the `rows` of all shards, parsing text in `format`. Also returns the
+    /// two-digit years that occur.
+    pub(super) fn infer(
         column: &Column<'_>,
         rows: &Rows<'_>,
-        way: usize,
+        format: usize,
         shard: &Shard,
     ) -> (Self, century::ShortYears) {
-        let mut samples = Samples::default();
+        let mut samples = OffsetSamples::default();
         let mut years = century::ShortYears::default();
         let mut zone = column.zoned().and_then(|zoned| zoned.zone.clone());
         if let Some(zoned) = column.zoned().filter(|_| zone.is_none()) {
@@ -105,17 +108,18 @@ impl Clock {
         if let Data::Coded(coded) = column.data() {
             fiscal_lead =
                 coded.labels.first().and_then(|label| spelling::fiscal_lead(label.text()?));
-            let spelled =
-                |(code, _): (usize, usize)| Kind::Date.spelled(coded.labels[code].text()?);
-            for cell in coded.used(rows).into_iter().filter_map(spelled) {
-                let Spelled { ways, offsets, is_utc, has_short_year, .. } = cell;
-                let Some(instant) = ways[way].and_then(|value| value.number()) else { continue };
-                if let Some(offset) = offsets[way] {
+            let parsed = |(code, _): (usize, usize)| Kind::Date.spelled(coded.labels[code].text()?);
+            for cell in coded.used(rows).into_iter().filter_map(parsed) {
+                let ParsedCell { ways: formats, offsets, is_utc, has_short_year, .. } = cell;
+                let Some(instant) = formats[format].and_then(|value| value.number()) else {
+                    continue;
+                };
+                if let Some(offset) = offsets[format] {
                     samples.add(instant, offset.into());
                     has_local_zones |= !is_utc;
                 }
                 if has_short_year {
-                    years.add(instant + f64::from(offsets[way].unwrap_or(0)));
+                    years.add(instant + f64::from(offsets[format].unwrap_or(0)));
                 }
             }
             zone = (!samples.0.is_empty()).then(|| Zoned::UTC.to_owned());
@@ -131,25 +135,25 @@ impl Clock {
             let zone = shard.merged(zone, Option::or);
             return (Self { zone, ..clock }, years);
         }
-        let samples = samples.of_all(shard);
+        let samples = samples.gather(shard);
         let mut offsets: Vec<i32> = samples.iter().map(|sample| sample.offset).collect();
         offsets.sort_unstable();
         offsets.dedup();
-        let zone = (offsets.len() == 2).then(|| fitting_zone(&samples)).flatten();
+        let zone = (offsets.len() == 2).then(|| matching_zone(&samples)).flatten();
         (Self { zone, offsets, ..clock }, years)
     }
 }
 
-/// A zone that has every sample's offset. Where such zones go on to differ, most of them decide.
-fn fitting_zone(samples: &[Sample]) -> Option<String> {
+/// A zone that has every sample's offset. If such zones differ later, the largest group wins.
+fn matching_zone(samples: &[OffsetSample]) -> Option<String> {
     let last = Timestamp::from_second(samples.iter().map(|sample| sample.instant).max()?).ok()?;
-    let mut alike = BTreeMap::<Vec<Timestamp>, Vec<String>>::new();
+    let mut zones_by_changes = BTreeMap::<Vec<Timestamp>, Vec<String>>::new();
     for name in jiff::tz::db().available() {
         let Ok(zone) = TimeZone::get(name.as_str()) else { continue };
         if samples.iter().all(|sample| offset_at(&zone, sample.instant as f64) == sample.offset) {
             let changes = zone.following(last).take(COMPARED_CHANGES).map(|next| next.timestamp());
-            alike.entry(changes.collect()).or_default().push(name.to_string());
+            zones_by_changes.entry(changes.collect()).or_default().push(name.to_string());
         }
     }
-    alike.into_values().max_by_key(Vec::len)?.into_iter().min()
+    zones_by_changes.into_values().max_by_key(Vec::len)?.into_iter().min()
 }

@@ -1,4 +1,4 @@
-//! What the user says of the columns.
+//! What the user declares about the columns.
 
 use std::collections::BTreeMap;
 
@@ -11,20 +11,20 @@ use crate::{Column, Encoded, Label, Levels, Rows};
 /// Facts about columns, by name, that replace or add to what would be inferred.
 #[derive(Clone, Debug, Default)]
 pub struct Declared {
-    /// Their roles. A column that has categories must be categorical here.
+    /// Their roles. A column that has `categories` must be categorical here.
     pub roles: BTreeMap<String, Role>,
     /// All the levels that a column may have.
     pub categories: BTreeMap<String, Vec<Label>>,
-    /// Anything else, which is only stored.
+    /// Free-form data, which is only stored in the schema.
     pub metadata: BTreeMap<String, serde_json::Value>,
-    /// Which of the others are text.
+    /// Which columns without a declared role are used as text.
     pub text: TextUse,
-    /// Whether those that are dates are left out.
+    /// Whether columns of dates are dropped, as they are for an exportable model.
     pub drops_dates: bool,
 }
 
 impl Declared {
-    /// The columns of which something is said.
+    /// The names of the columns that have a declaration.
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.roles.keys().chain(self.metadata.keys())
     }
@@ -46,10 +46,10 @@ impl Declared {
         schema.levels.dedup();
         let levels = Levels::new(&schema.levels);
         let coded = column.to_coded();
-        let is_foreign =
+        let is_unknown =
             |label: &Label| levels.encode(label.value(), coded.origin) == Encoded::Unseen;
-        let foreign: Vec<bool> = coded.labels.iter().map(is_foreign).collect();
-        match coded.first_row(rows, |code| foreign[code]) {
+        let unknown: Vec<bool> = coded.labels.iter().map(is_unknown).collect();
+        match coded.first_row(rows, |code| unknown[code]) {
             0 => Ok(()),
             row => Err(Error::data(format!(
                 "column {}, row {row}: {} is not among its categories ({}). Correct the cell, or \

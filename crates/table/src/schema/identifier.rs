@@ -1,4 +1,4 @@
-//! Columns that only tell rows apart.
+//! Detects identifiers: columns that only distinguish rows.
 
 use std::collections::HashSet;
 
@@ -11,10 +11,10 @@ use crate::{Coded, Column, Data, Label, Numbers, Rows};
 /// With fewer rows, values may all differ by chance.
 pub(super) const MIN_ROWS: usize = 20;
 const ROWS_PER_READ: usize = 1 << 16;
-/// From here on, different whole numbers may be the same float.
-const INEXACT: f64 = (1_u64 << 53) as f64;
+/// From this magnitude on, distinct integers may round to the same float.
+const MIN_INEXACT_INTEGER: f64 = (1_u64 << 53) as f64;
 
-pub(super) fn is_named_so(name: &str) -> bool {
+pub(super) fn has_id_name(name: &str) -> bool {
     let lower = name.to_lowercase();
     matches!(&*lower, "id" | "index" | "rownames")
         || ["_id", " id", ".id", "-id"].iter().any(|ending| lower.ends_with(ending))
@@ -28,24 +28,24 @@ pub(super) fn is_index(name: &str) -> bool {
     matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_")
 }
 
-/// The note for a column that its name shows to be an identifier. Whole numbers that never repeat
-/// may be a quantity, so they need a name such as `user_id`.
+/// The note for a column whose name shows it to be an identifier. Integers that never repeat may
+/// be a quantity, so they need a name such as `user_id`.
 pub(super) fn by_name(column: &Column<'_>, rows: &Rows<'_>) -> Option<Note> {
     let name = column.name();
     if is_index(name) {
         return Some(note(name, "is the index of the rows"));
     }
-    let is_whole = |label: &Label| match label {
+    let is_integer = |label: &Label| match label {
         Label::Text(text) => text.bytes().all(|byte| byte.is_ascii_digit()),
         other => other.value().number().is_some_and(|number| number.fract() == 0.0),
     };
     match column.data() {
-        _ if !is_named_so(name) || rows.len() < MIN_ROWS => None,
+        _ if !has_id_name(name) || rows.len() < MIN_ROWS => None,
         Data::Coded(coded) => present(coded, rows)
-            .all(|(label, ..)| is_whole(label))
+            .all(|(label, ..)| is_integer(label))
             .then(|| by_cells(name, coded, rows))?,
         Data::Numbers(numbers) | Data::Times(numbers) => {
-            are_distinct_wholes(&**numbers, rows).then(|| note(name, "differs in every row"))
+            are_distinct_integers(&**numbers, rows).then(|| note(name, "differs in every row"))
         }
     }
 }
@@ -59,8 +59,8 @@ pub(super) fn by_cells(name: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Not
     never_repeats.then(|| note(name, "differs in every row"))
 }
 
-fn are_distinct_wholes(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
-    let mut wholes = Vec::new();
+fn are_distinct_integers(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
+    let mut integers = Vec::new();
     let mut buffer = Vec::new();
     for rows in rows.chunks(ROWS_PER_READ) {
         buffer.resize(rows.len(), 0.0);
@@ -68,21 +68,21 @@ fn are_distinct_wholes(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
         if !buffer.iter().all(|number| number.fract() == 0.0) {
             return false;
         }
-        wholes.extend(buffer.iter().zip(rows.iter()).map(|(&number, row)| {
-            match (number.abs() >= INEXACT).then(|| numbers.value(row)) {
+        integers.extend(buffer.iter().zip(rows.iter()).map(|(&number, row)| {
+            match (number.abs() >= MIN_INEXACT_INTEGER).then(|| numbers.value(row)) {
                 None => number as i64,
                 Some(crate::Value::Int(exact)) => exact,
                 Some(_) => number.to_bits() as i64,
             }
         }));
     }
-    wholes.sort_unstable();
-    wholes.windows(2).all(|pair| pair[0] != pair[1])
+    integers.sort_unstable();
+    integers.windows(2).all(|pair| pair[0] != pair[1])
 }
 
-pub(super) fn note(name: &str, why: &str) -> Note {
+pub(super) fn note(name: &str, reason: &str) -> Note {
     let message = format!(
-        "column {} {why}, so it is taken as an identifier and not used. To use it, give it a role \
+        "column {} {reason}, so it is taken as an identifier and not used. To use it, give it a role \
          (--role, or roles=)",
         quoted(name)
     );

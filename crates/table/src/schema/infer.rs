@@ -1,4 +1,4 @@
-//! The role of a column that the user did not declare, and its levels.
+//! Infers the role and the levels of one column.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -11,9 +11,9 @@ use crate::spelling::{self, Kind, TwoPartTime};
 use crate::{Coded, Column, Data, Label, Origin, Rows};
 
 /// Up to this many distinct numbers beside words are a scale such as `1, 2, 3+`, not a quantity.
-const MOST_STEPS_OF_A_SCALE: usize = 10;
-
-pub(super) fn column(
+const MAX_SCALE_STEPS: usize = 10;
+/// The schema of a column, without its summary, and a note if its role may surprise the user.
+pub(super) fn infer_column(
     column: &Column<'_>,
     rows: &Rows<'_>,
     declared: Option<Role>,
@@ -21,25 +21,25 @@ pub(super) fn column(
     let name = column.name();
     if let (None | Some(Role::Numeric), Data::Coded(coded)) = (declared, column.data())
         && let Some(order) = ordered::levels(coded, rows)
-        // Numbers that are asked for as numbers keep their values.
-        && !(declared.is_some() && Looks::of(coded, rows).only(&[Number]))
+// Ordered numbers that are declared numeric keep their values instead of their ranks.
+        && !(declared.is_some() && ColumnProfile::of(coded, rows).has_only(&[Number]))
     {
         return Ok((ColumnSchema { order, ..ColumnSchema::numeric(name.to_owned()) }, None));
     }
     let as_identifier = || identifier::by_name(column, rows).map(|note| (Role::Id, Some(note)));
     let (role, mut note) =
         match (declared.map(|role| (role, None)).or_else(as_identifier), column.data()) {
-            (Some(known), _) => known,
+            (Some(decided), _) => decided,
             (None, Data::Numbers(numbers)) => {
                 let cells = rows.iter().map(|row| numbers.value(row));
                 let codes =
-                    large::occur(&**numbers, rows).then(|| large::role(name, cells, rows.len()));
+                    large::occur_in(&**numbers, rows).then(|| large::role(name, cells, rows.len()));
                 codes.flatten().unwrap_or((Role::Numeric, None))
             }
             (None, Data::Times(_)) => (Role::Datetime, None),
-            (None, Data::Coded(coded)) => match Looks::inferred(coded, rows).role(name)? {
+            (None, Data::Coded(coded)) => match ColumnProfile::inferred(coded, rows).role(name)? {
                 (Role::Categorical, None) => {
-                    let unread = unread_dates(name, coded, rows);
+                    let unread = unread_dates_note(name, coded, rows);
                     match identifier::by_cells(name, coded, rows) {
                         Some(note) => (Role::Id, unread.or(Some(note))),
                         None => (Role::Categorical, unread),
@@ -55,15 +55,16 @@ pub(super) fn column(
         levels = present(&coded, rows).map(|(label, ..)| level(label).into_owned()).collect();
         levels.sort_unstable();
         levels.dedup();
-        note = note.or_else(|| similar_levels(name, &levels));
+        note = note.or_else(|| similar_levels_note(name, &levels));
         let has_na =
             coded.origin == Origin::FileWithNa && levels.iter().any(|level| level == spelling::NA);
-        note = note.or_else(|| has_na.then(|| na_as_level(name)));
+        note = note.or_else(|| has_na.then(|| na_level_note(name)));
     } else if let Data::Coded(coded) = column.data()
         && matches!(declared, Some(Role::Numeric | Role::Datetime))
     {
-        (missing_words, note) =
-            Looks::of(coded, rows).with_durations(role == Role::Numeric).stray_words(name, role)?;
+        (missing_words, note) = ColumnProfile::of(coded, rows)
+            .with_durations(role == Role::Numeric)
+            .unparsed_words(name, role)?;
     }
     Ok((
         ColumnSchema { role, levels, missing_words, ..ColumnSchema::numeric(name.to_owned()) },
@@ -71,8 +72,8 @@ pub(super) fn column(
     ))
 }
 
-/// The note for labels that each have a year and a day, as `3 März 2024`, in no form that is known.
-fn unread_dates(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
+/// The note for labels that each have a year and a day, as `3 März 2024`, in an unknown format.
+fn unread_dates_note(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
     let is_date = |label: &&Label| {
         let text = label.text().filter(|text| text.len() <= 48).unwrap_or_default();
         let numbers = || text.split(|c: char| !c.is_ascii_digit());
@@ -83,7 +84,7 @@ fn unread_dates(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
         has(4, 1900..=2100) && has(2, 1..=31) && numbers().all(|part| part.len() != 3)
     };
     let labels: Vec<&Label> = present(coded, rows).map(|(label, ..)| label).collect();
-    (labels.len() > MOST_STEPS_OF_A_SCALE && labels.iter().all(is_date)).then(|| {
+    (labels.len() > MAX_SCALE_STEPS && labels.iter().all(is_date)).then(|| {
         let message = format!(
             "column {} seems to have dates, such as {}, in a form that cannot be read. To use them \
              as dates, write them as 2024-12-31",
@@ -94,20 +95,20 @@ fn unread_dates(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Note> {
     })
 }
 
-/// Case may carry meaning, so such levels stay apart. More often one is a slip.
-fn similar_levels(column: &str, levels: &[String]) -> Option<Note> {
-    let [one, other] = spelling::similar_pair(levels.iter().map(String::as_str))?;
+/// Levels that differ only in case are kept apart, since case may matter, but are often typos.
+fn similar_levels_note(column: &str, levels: &[String]) -> Option<Note> {
+    let [first, second] = spelling::similar_pair(levels.iter().map(String::as_str))?;
     let message = format!(
         "column {} has levels that differ only in case or spaces, such as {} and {}. They are kept \
          apart; write them alike if they are the same",
         quoted(column),
-        quoted(one),
-        quoted(other)
+        quoted(first),
+        quoted(second)
     );
     Some(Note::new("similar_levels", message).about(column))
 }
 
-fn na_as_level(column: &str) -> Note {
+fn na_level_note(column: &str) -> Note {
     let message = format!(
         "column {} has the level \"NA\". If that is a missing value, say missing=NA (--read, or read=)",
         quoted(column)
@@ -119,21 +120,21 @@ pub(super) fn level(label: &Label) -> Cow<'_, str> {
     label.text().map_or_else(|| label.level().into(), spelling::composed)
 }
 
-/// The labels that occur in `rows` and are not gaps, each with its code and count.
+/// The labels that occur in `rows` and are not missing values.
 pub(super) fn present<'c>(
     coded: &'c Coded,
     rows: &Rows<'_>,
 ) -> impl Iterator<Item = (&'c Label, usize, usize)> + use<'c> {
-    let is_gap = |label: &Label| label.text().is_some_and(|text| coded.origin.is_missing(text));
+    let is_missing = |label: &Label| label.text().is_some_and(|text| coded.origin.is_missing(text));
     let used = coded.used(rows).into_iter().map(|(code, count)| (&coded.labels[code], code, count));
-    used.filter(move |(label, ..)| !is_gap(label))
+    used.filter(move |(label, ..)| !is_missing(label))
 }
-
+/// What a label can be parsed as.
 #[derive(Clone, Copy, PartialEq)]
-enum Look {
-    Gap,
+enum CellType {
+    Missing,
     Number,
-    Flag,
+    Bool,
     Code,
     Date,
     /// Such as `<1`, which is a number only among many.
@@ -145,40 +146,43 @@ enum Look {
     Word,
 }
 
-use Look::*;
+use CellType::*;
 
-fn look(label: &Label) -> Look {
+fn cell_type(label: &Label) -> CellType {
     match label.text() {
         None => Number,
         Some(text) if spelling::is_code(text) => Code,
         Some(text) if Kind::Number.spelled(text).is_some() => Number,
         Some(text) if Kind::Date.spelled(text).is_some() => Date,
-        Some(text) if spelling::is_missing_among_numbers(text) => Gap,
-        Some(text) if spelling::flag(text).is_some() => Flag,
+        Some(text) if spelling::is_missing_among_numbers(text) => Missing,
+        Some(text) if spelling::flag(text).is_some() => Bool,
         Some(text) if TwoPartTime::parse(text).is_some() => Duration,
-        Some(text) if Kind::Number.spelled_loosely(text).is_some() => Bound,
-        Some(text) if Kind::Date.spelled_loosely(text).is_some() => Period,
+        Some(text) if Kind::Number.parse_lenient(text).is_some() => Bound,
+        Some(text) if Kind::Date.parse_lenient(text).is_some() => Period,
         Some(_) => Word,
     }
 }
 
-/// What each label of a column looks like, with its code and count.
-struct Looks<'c> {
+/// The type and frequency of each label of a column, from which its role is decided.
+struct ColumnProfile<'c> {
     coded: &'c Coded,
     rows: &'c Rows<'c>,
-    looks: Vec<(Look, usize, usize)>,
+    label_types: Vec<(CellType, usize, usize)>,
 }
 
-impl<'c> Looks<'c> {
+impl<'c> ColumnProfile<'c> {
     fn of(coded: &'c Coded, rows: &'c Rows<'c>) -> Self {
-        let looks = present(coded, rows).map(|(label, code, count)| (look(label), code, count));
-        Self { coded, rows, looks: looks.collect() }
+        let label_types =
+            present(coded, rows).map(|(label, code, count)| (cell_type(label), code, count));
+        Self { coded, rows, label_types: label_types.collect() }
     }
 
     /// Makes cells such as `49:59` numbers if they `are_numbers`, and otherwise words.
     fn with_durations(mut self, are_numbers: bool) -> Self {
-        for (look, ..) in self.looks.iter_mut().filter(|(look, ..)| *look == Duration) {
-            *look = if are_numbers { Number } else { Word };
+        for (cell_type, ..) in
+            self.label_types.iter_mut().filter(|(cell_type, ..)| *cell_type == Duration)
+        {
+            *cell_type = if are_numbers { Number } else { Word };
         }
         self
     }
@@ -187,31 +191,38 @@ impl<'c> Looks<'c> {
     fn has_durations(&self) -> bool {
         let texts = || self.labels(&[Number, Duration]).filter_map(Label::text);
         let times = texts().filter(|text| text.contains(':')).count();
-        times * 2 > self.looks.len() && spelling::duration_evidence(texts()).rules_out_ratios(times)
+        times * 2 > self.label_types.len()
+            && spelling::duration_evidence(texts()).rules_out_ratios(times)
     }
 
-    /// For a column that has no declared role.
+    /// The profile of a column that has no declared role.
     fn inferred(coded: &'c Coded, rows: &'c Rows<'c>) -> Self {
-        let looks = Self::of(coded, rows);
-        let has_durations = looks.has_durations();
-        looks.with_durations(has_durations)
+        let profile = Self::of(coded, rows);
+        let has_durations = profile.has_durations();
+        profile.with_durations(has_durations)
     }
 
-    fn labels(&self, kinds: &[Look]) -> impl Iterator<Item = &'c Label> {
-        let found = self.looks.iter().filter(|(look, ..)| kinds.contains(look));
+    fn labels(&self, types: &[CellType]) -> impl Iterator<Item = &'c Label> {
+        let found = self.label_types.iter().filter(|(cell_type, ..)| types.contains(cell_type));
         found.map(|(_, code, _)| &self.coded.labels[*code])
     }
 
-    fn cells(&self, kinds: &[Look]) -> usize {
-        self.looks.iter().filter(|(look, ..)| kinds.contains(look)).map(|(.., count)| count).sum()
+    fn count_cells(&self, types: &[CellType]) -> usize {
+        self.label_types
+            .iter()
+            .filter(|(cell_type, ..)| types.contains(cell_type))
+            .map(|(.., count)| count)
+            .sum()
     }
 
-    fn only(&self, kinds: &[Look]) -> bool {
-        self.looks.iter().all(|(look, ..)| *look == Gap || kinds.contains(look))
+    fn has_only(&self, types: &[CellType]) -> bool {
+        self.label_types
+            .iter()
+            .all(|(cell_type, ..)| *cell_type == Missing || types.contains(cell_type))
     }
 
-    fn example(&self, kinds: &[Look]) -> String {
-        let found = self.looks.iter().filter(|(look, ..)| kinds.contains(look));
+    fn example(&self, types: &[CellType]) -> String {
+        let found = self.label_types.iter().filter(|(cell_type, ..)| types.contains(cell_type));
         let codes: HashSet<usize> = found.map(|(_, code, _)| *code).collect();
         let first = self.coded.first(self.rows, |code| codes.contains(&code));
         first
@@ -219,43 +230,43 @@ impl<'c> Looks<'c> {
             .unwrap_or_default()
     }
 
-    /// Whether all are answers such as `yes` and `0`.
-    fn are_flags(&self) -> bool {
+    /// Whether all cells are booleans, such as `yes` and `0`.
+    fn are_booleans(&self) -> bool {
         let is_bit =
             |label: &Label| matches!(&*level(label), "0" | "1" | "0.0" | "1.0" | "true" | "false");
-        let flags: Vec<&str> = self.labels(&[Flag]).filter_map(Label::text).collect();
-        let sides: HashSet<_> = flags.iter().copied().map(spelling::flag).collect();
-        self.only(&[Flag, Number])
-            && spelling::are_flags(&flags)
+        let bool_words: Vec<&str> = self.labels(&[Bool]).filter_map(Label::text).collect();
+        let distinct: HashSet<_> = bool_words.iter().copied().map(spelling::flag).collect();
+        self.has_only(&[Bool, Number])
+            && spelling::are_flags(&bool_words)
             && self.labels(&[Number]).all(is_bit)
-            && (sides.len() == 2 || flags.iter().any(|word| word.trim().len() > 1))
+            && (distinct.len() == 2 || bool_words.iter().any(|word| word.trim().len() > 1))
     }
 
-    /// Whether all are numbers with the same word behind them, as `12 kg`.
-    fn are_measures(&self) -> bool {
+    /// Whether all cells are numbers with the same unit after them, as `12 kg`.
+    fn are_measurements(&self) -> bool {
         let unit = |label: &'c Label| {
             let text = label.text()?;
             let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic() || c == '°')?);
             Kind::Number.spelled(number).map(|_| unit)
         };
         let mut units = self.labels(&[Word]).map(unit);
-        self.only(&[Word])
-            && self.looks.len() > MOST_STEPS_OF_A_SCALE
+        self.has_only(&[Word])
+            && self.label_types.len() > MAX_SCALE_STEPS
             && units.next().flatten().is_some_and(|first| units.all(|unit| unit == Some(first)))
     }
 
     fn role(&self, name: &str) -> Result<(Role, Option<Note>)> {
         let column = quoted(name);
         let is_typed = self.coded.origin == Origin::Typed;
-        let as_levels = |what: String| {
-            let message = format!("column {column} has {what}, so it is used as categories");
+        let as_categorical = |description: String| {
+            let message = format!("column {column} has {description}, so it is used as categories");
             Ok((Role::Categorical, Some(Note::new("read_as_categorical", message).about(name))))
         };
-        let is_all_gap_words = !self.looks.is_empty() && self.only(&[]);
-        if self.coded.origin == Origin::Declared || (is_typed && is_all_gap_words) {
+        let has_only_missing_words = !self.label_types.is_empty() && self.has_only(&[]);
+        if self.coded.origin == Origin::Declared || (is_typed && has_only_missing_words) {
             return Ok((Role::Categorical, None));
         }
-        if self.only(&[Number]) {
+        if self.has_only(&[Number]) {
             let value = |label: &'c Label| match label.text() {
                 Some(text) => spelling::plain_value(text),
                 None => Some(label.value()),
@@ -272,44 +283,51 @@ impl<'c> Looks<'c> {
             let note = Note::new("text_read_as_numbers", message).about(name);
             return Ok((Role::Numeric, (is_typed && has_text).then_some(note)));
         }
-        if self.are_flags() {
+        if self.are_booleans() {
             return Ok((Role::Numeric, None));
         }
-        if self.only(&[Number, Bound]) && self.labels(&[Number]).count() > MOST_STEPS_OF_A_SCALE {
-            return Ok((Role::Numeric, self.bounds(name)));
+        if self.has_only(&[Number, Bound]) && self.labels(&[Number]).count() > MAX_SCALE_STEPS {
+            return Ok((Role::Numeric, self.bounds_note(name)));
         }
-        if self.only(&[Date, Period]) {
+        if self.has_only(&[Date, Period]) {
             return Ok((Role::Datetime, None));
         }
-        if self.are_measures() {
-            return as_levels(format!("numbers with a unit, such as {}", self.example(&[Word])));
+        if self.are_measurements() {
+            return as_categorical(format!(
+                "numbers with a unit, such as {}",
+                self.example(&[Word])
+            ));
         }
-        let (main, others, what, role) = match self.cells(&[Date]) > self.cells(&[Number, Code]) {
-            true => (Date, &[Word, Flag, Number, Code, Bound][..], "dates", Role::Datetime),
-            false if self.only(&[Number, Bound]) => {
-                (Number, &[Bound][..], "numbers", Role::Numeric)
-            }
-            false => (Number, &[Word, Flag, Date, Period][..], "numbers", Role::Numeric),
-        };
-        let values = self.labels(&[main]).count();
-        let words = self.labels(others).count();
-        if values == 0 || (main == Number && self.cells(&[Code]) > 0) {
+        let (main_type, other_types, description, role) =
+            match self.count_cells(&[Date]) > self.count_cells(&[Number, Code]) {
+                true => (Date, &[Word, Bool, Number, Code, Bound][..], "dates", Role::Datetime),
+                false if self.has_only(&[Number, Bound]) => {
+                    (Number, &[Bound][..], "numbers", Role::Numeric)
+                }
+                false => (Number, &[Word, Bool, Date, Period][..], "numbers", Role::Numeric),
+            };
+        let values = self.labels(&[main_type]).count();
+        let words = self.labels(other_types).count();
+        if values == 0 || (main_type == Number && self.count_cells(&[Code]) > 0) {
             Ok((Role::Categorical, None))
-        } else if values > MOST_STEPS_OF_A_SCALE && words * 10 <= values.max(30) {
+        } else if values > MAX_SCALE_STEPS && words * 10 <= values.max(30) {
             Err(Error::data(format!(
-                "column {column} is mostly {what}, but has {}. Correct it, or name it with \
+                "column {column} is mostly {description}, but has {}. Correct it, or name it with \
                  missing=WORD (--read, or read=), or give the column a role (--role, or roles=): \
                  {role} to read such words as missing, or categorical",
-                self.example(others)
+                self.example(other_types)
             )))
-        } else if self.cells(&[main]) >= self.cells(others) {
-            as_levels(format!("both {what} and words, such as {}", self.example(others)))
+        } else if self.count_cells(&[main_type]) >= self.count_cells(other_types) {
+            as_categorical(format!(
+                "both {description} and words, such as {}",
+                self.example(other_types)
+            ))
         } else {
             Ok((Role::Categorical, None))
         }
     }
 
-    fn bounds(&self, name: &str) -> Option<Note> {
+    fn bounds_note(&self, name: &str) -> Option<Note> {
         let bound =
             self.labels(&[Bound]).filter_map(Label::text).find(|text| !text.ends_with('-'))?;
         let message = format!(
@@ -321,29 +339,30 @@ impl<'c> Looks<'c> {
         Some(Note::new("limits_as_numbers", message).about(name))
     }
 
-    /// The text in a column that was declared numbers or dates and spells neither.
-    fn stray_words(&self, name: &str, role: Role) -> Result<(Vec<String>, Option<Note>)> {
-        let (values, strays, form): (&[Look], &[Look], _) = match role {
-            Role::Datetime => (&[Date, Period], &[Word, Flag, Bound], "dates as 2024-12-31"),
-            _ if self.are_flags() || self.only(&[Flag]) => return Ok((Vec::new(), None)),
-            _ => (&[Number, Code, Bound], &[Word, Flag, Date, Period], "numbers as 1234.5"),
+    /// The words in a column that was declared numeric or datetime. They become missing values.
+    fn unparsed_words(&self, name: &str, role: Role) -> Result<(Vec<String>, Option<Note>)> {
+        let (values, unparsed, form): (&[CellType], &[CellType], _) = match role {
+            Role::Datetime => (&[Date, Period], &[Word, Bool, Bound], "dates as 2024-12-31"),
+            _ if self.are_booleans() || self.has_only(&[Bool]) => return Ok((Vec::new(), None)),
+            _ => (&[Number, Code, Bound], &[Word, Bool, Date, Period], "numbers as 1234.5"),
         };
-        let mut words: Vec<String> = self.labels(strays).map(Label::level).collect();
+        let mut words: Vec<String> = self.labels(unparsed).map(Label::level).collect();
         words.sort_unstable();
         words.dedup();
         let column = quoted(name);
         let examples = listed(words.iter().take(3));
-        let cells = self.cells(strays);
-        if cells > 0 && self.cells(values) == 0 {
+        let cells = self.count_cells(unparsed);
+        if cells > 0 && self.count_cells(values) == 0 {
             return Err(Error::data(format!(
                 "column {column} has the role {role}, but holds only text such as {examples}. \
                  Write {form}, or give it another role"
             )));
         }
         let note = (cells > 0).then(|| {
-            let what = count(cells, "cell");
-            let message =
-                format!("column {column}: read {what} of text as missing, such as {examples}");
+            let description = count(cells, "cell");
+            let message = format!(
+                "column {column}: read {description} of text as missing, such as {examples}"
+            );
             Note::new("text_read_as_missing", message).about(name).counting(cells)
         });
         Ok((words, note))

@@ -1,4 +1,4 @@
-//! What each column of the training table meant.
+//! The schema: the role, levels and distribution that each column had in training.
 
 mod century;
 mod clock;
@@ -68,8 +68,8 @@ impl FromStr for Role {
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::NAMES.into_iter().find(|(known, _)| *known == name);
         found.map(|(_, role)| role).ok_or_else(|| {
-            let cure = suggestion(name, Self::NAMES.map(|(known, _)| known));
-            Error::parameter(format!("there is no role {}. {cure}", quoted(name)))
+            let hint = suggestion(name, Self::NAMES.map(|(known, _)| known));
+            Error::parameter(format!("there is no role {}. {hint}", quoted(name)))
         })
     }
 }
@@ -103,19 +103,19 @@ pub struct ColumnSchema {
     /// The unit of cells such as `9:47`, unless they are times of day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) leading_unit: Option<LeadingUnit>,
-    /// Words that stood in a column that was declared numeric or datetime. They are gaps.
+    /// Words found in a column that was declared numeric or datetime. They are missing values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_words: Vec<String>,
     /// The distribution of a feature's values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
-    /// What the user said of it, as given.
+    /// The metadata that the user gave for it, unchanged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata: Option<serde_json::Value>,
 }
 
 impl ColumnSchema {
-    /// That of numbers which are not yet summarised.
+    /// The schema of a numeric column, with no summary yet.
     #[doc(hidden)]
     pub fn numeric(name: String) -> Self {
         Self {
@@ -150,23 +150,23 @@ impl ColumnSchema {
         self.order.get(number as usize).or(self.order.last()).filter(|_| number >= 0.0)
     }
 
-    /// Takes note of what only all cells together show: a clock, a century, a dash for zero,
-    /// the unit of durations.
-    fn learn_notation(
+    /// Records what only the whole column shows: its clock, its century, whether a dash is zero, and
+    /// the unit of its durations.
+    fn infer_notation(
         &mut self,
         column: &Column<'_>,
         rows: &Rows<'_>,
         shard: &Shard,
-        reading: &Reading,
+        resolver: &Reading,
     ) -> Result<Option<Note>> {
         let name = column.name();
-        let settle = |kind| match column.data() {
-            Data::Coded(coded) => reading.settle(name, kind, coded, rows),
+        let resolve = |kind| match column.data() {
+            Data::Coded(coded) => resolver.settle(name, kind, coded, rows),
             _ => Ok(0),
         };
         if self.role == Role::Datetime {
-            let (clock, years) = Clock::learn(column, rows, settle(Kind::Date)?, shard);
-            self.clock = Some(Clock { dotted_order: reading.dotted_order(name), ..clock });
+            let (clock, years) = Clock::infer(column, rows, resolve(Kind::Date)?, shard);
+            self.clock = Some(Clock { dotted_order: resolver.dotted_order(name), ..clock });
             return Ok(years.note(name));
         }
         let depends_on_column = |label: &Label| {
@@ -176,9 +176,9 @@ impl ColumnSchema {
             && self.order.is_empty()
         {
             if coded.labels.iter().any(depends_on_column) {
-                settle(Kind::Number)?;
+                resolve(Kind::Number)?;
             }
-            let evidence = reading.evidence(name);
+            let evidence = resolver.evidence(name);
             self.dash_is_zero = evidence.dash_is_zero();
             self.leading_unit = evidence.durations.unit();
             if let Some(note) = evidence.durations.note(name) {
@@ -195,7 +195,7 @@ impl ColumnSchema {
         }))
     }
 
-    /// Whether some row may have had no value.
+    /// Whether training may have had missing values in it.
     #[doc(hidden)]
     pub fn has_gaps(&self) -> bool {
         self.summary.as_ref().is_none_or(|summary| summary.missing > 0)
@@ -222,31 +222,31 @@ impl Schema {
         self.columns.iter().filter(|column| column.role.is_feature())
     }
 
-    /// Makes its summaries those of `features`.
+    /// Replaces the summaries with those of `features`.
     #[doc(hidden)]
     pub fn summarise(&mut self, features: &Features<'_>, context: &Context<'_>) -> Result<()> {
-        let owners = self.columns.iter_mut().filter(|column| column.role.is_feature());
-        owners
-            .zip(Summary::of_all(features, context)?)
-            .for_each(|(column, own)| column.summary = Some(own));
+        let columns = self.columns.iter_mut().filter(|column| column.role.is_feature());
+        columns
+            .zip(Summary::of_features(features, context)?)
+            .for_each(|(column, summary)| column.summary = Some(summary));
         Ok(())
     }
 
-    /// Decides, from all of `rows`, the role of each column that has no declared one.
+    /// Infers the schema from all of `rows`, and returns it with the encoded features and the notes.
     #[doc(hidden)]
     pub fn infer<'t>(
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
         declared: &Declared,
-        reading: &Reading,
+        resolver: &Reading,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
-        let (schema, notes) = Self::of_roles(columns, &rows, declared, context)?;
-        schema.with_features(columns, (rows, Shard::default()), notes, reading, context)
+        let (schema, notes) = Self::infer_roles(columns, &rows, declared, context)?;
+        schema.encode_and_summarise(columns, (rows, Shard::default()), notes, resolver, context)
     }
 
-    /// Without summaries.
-    fn of_roles(
+    /// Infers the roles and levels, but no summaries.
+    fn infer_roles(
         columns: &[&Column<'_>],
         rows: &Rows<'_>,
         declared: &Declared,
@@ -254,11 +254,11 @@ impl Schema {
     ) -> Result<(Self, Vec<Note>)> {
         let inferred = context.map(columns, |column, _| {
             let role = declared.roles.get(column.name()).copied();
-            let (mut schema, mut note) = infer::column(column, rows, role)?;
+            let (mut schema, mut note) = infer::infer_column(column, rows, role)?;
             if role.is_none()
-                && let Some(found) = declared.text.finds(&schema, column, rows)
+                && let Some(found) = declared.text.text_note(&schema, column, rows)
             {
-                schema = infer::column(column, rows, Some(Role::Text))?.0;
+                schema = infer::infer_column(column, rows, Some(Role::Text))?.0;
                 note = note.filter(|note| note.code == "unread_dates").or(Some(found));
             }
             if declared.drops_dates && schema.role == Role::Datetime {
@@ -274,32 +274,39 @@ impl Schema {
         Ok((Self { columns: schemas }, notes.into_iter().flatten().collect()))
     }
 
-    fn with_features<'t>(
+    fn encode_and_summarise<'t>(
         self,
         columns: &[&'t Column<'t>],
         (rows, shard): (Rows<'t>, Shard),
         mut notes: Vec<Note>,
-        reading: &Reading,
+        resolver: &Reading,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let mut schema = self;
-        for (column, described) in columns.iter().zip(&mut schema.columns) {
-            notes.extend(described.learn_notation(column, &rows, &shard, reading)?);
+        for (column, column_schema) in columns.iter().zip(&mut schema.columns) {
+            notes.extend(column_schema.infer_notation(column, &rows, &shard, resolver)?);
         }
-        let used = columns.iter().zip(&schema.columns).filter(|(_, own)| own.role.is_feature());
+        let used = columns
+            .iter()
+            .zip(&schema.columns)
+            .filter(|(_, column_schema)| column_schema.role.is_feature());
         let used: Vec<_> = used.map(|(column, _)| *column).collect();
         let (features, _) =
-            Features::of_columns(&Encoder::new(&schema), &used, rows, reading, false)?;
-        let features = features.within(shard);
-        notes.extend(reading.thousands_notes());
+            Features::of_columns(&Encoder::new(&schema), &used, rows, resolver, false)?;
+        let features = features.with_shard(shard);
+        notes.extend(resolver.thousands_notes());
         schema.summarise(&features, context)?;
         for ColumnSchema { clock, summary, .. } in &mut schema.columns {
             if let Some((clock, summary)) = clock.as_mut().zip(summary.as_ref()) {
-                clock.first_year = century::around(summary).unwrap_or(clock.first_year);
+                clock.first_year =
+                    century::centered_first_year(summary).unwrap_or(clock.first_year);
             }
         }
-        let empty: Vec<_> =
-            schema.features().filter(|own| own.was_empty()).map(|own| &own.name).collect();
+        let empty: Vec<_> = schema
+            .features()
+            .filter(|column| column.was_empty())
+            .map(|column| &column.name)
+            .collect();
         let empty = (!empty.is_empty()).then(|| {
             let message = format!("there is no value at all in {}", listed(&empty));
             Note::new("empty_columns", message).counting(empty.len())

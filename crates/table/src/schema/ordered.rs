@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::infer::{level, present};
 use crate::{Coded, Label, Rows};
 
-/// Of a longer list, only the categories that rows have are kept.
+/// If a column has more categories, only those that occur in its rows are kept.
 const MAX_CATEGORIES: usize = 10_000;
 
 /// The levels from the lowest to the highest, if the column's order has every one that occurs.
@@ -18,10 +18,10 @@ pub(super) fn levels(coded: &Coded, rows: &Rows<'_>) -> Option<Vec<String>> {
     }
     let used: HashSet<_> = used.into_iter().map(level).collect();
     let is_short = order.len() <= MAX_CATEGORIES;
-    let mut known = HashSet::new();
+    let mut seen = HashSet::new();
     let levels: Vec<String> = (order.into_iter().map(level))
-        .filter(|level| (is_short || used.contains(level)) && known.insert(level.clone()))
+        .filter(|level| (is_short || used.contains(level)) && seen.insert(level.clone()))
         .map(Into::into)
         .collect();
-    (!used.is_empty() && used.is_subset(&known)).then_some(levels)
+    (!used.is_empty() && used.is_subset(&seen)).then_some(levels)
 }

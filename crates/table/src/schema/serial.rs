@@ -1,27 +1,27 @@
-//! Serial numbers under any name.
+//! Detects serial numbers, whatever their column is called.
 //!
-//! Whole numbers that never repeat, although they lie so close that chance would repeat many, were
-//! counted off. They may still count years, days or doses, which their name, their values or their
-//! bearing on the target shows.
+//! Integers that never repeat, although they lie so close that random draws would repeat many, are
+//! a counter. They may still count years, days or doses, which their name, their values or their
+//! correlation with the target shows.
 
 use tabmill_base::{Note, Shard};
 
-use super::identifier::{MIN_ROWS, is_index, is_named_so, note};
+use super::identifier::{MIN_ROWS, has_id_name, is_index, note};
 use super::{Declared, Role};
 use crate::census::{Counted, hash};
 use crate::spelling::date::midnight;
 use crate::{Column, Data, Keeping, Numbers, Rows};
 
-/// A first look at so many rows rules out nearly every column.
-const FIRST_ROWS: [usize; 2] = [16, 512];
-/// That rows drawn at random from the same range would have.
+/// Checking prefixes of these lengths first rules out nearly every column cheaply.
+const PREFIX_ROWS: [usize; 2] = [16, 512];
+/// The repeats that random draws from the same range must be expected to have.
 const MIN_EXPECTED_REPEATS: f64 = 9.0;
-/// A sample of one row in so many is still known as serial.
-const WIDEST_SPACING: f64 = 20.0;
+/// The largest mean step between values, so that a sample of a table is still recognized.
+const MAX_SPACING: f64 = 20.0;
 const SAMPLED_ROWS: usize = 20_000;
-const STRETCHES: usize = 16;
-/// Of the target's variance.
-const MIN_SHARE: f64 = 0.05;
+const SEGMENTS: usize = 16;
+/// The fraction of the target's variance that an informative column must explain.
+const MIN_EXPLAINED_VARIANCE: f64 = 0.05;
 
 #[rustfmt::skip]
 const SERIAL_WORDS: [&str; 18] = [
@@ -38,13 +38,13 @@ const QUANTITY_WORDS: [&str; 44] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Name {
+enum NameHint {
     Serial,
     Quantity,
     Unknown,
 }
 
-impl Name {
+impl NameHint {
     fn of(name: &str) -> Self {
         let mut spaced = String::new();
         for letter in name.chars() {
@@ -59,7 +59,7 @@ impl Name {
         let is_quantity = |word: &&str| {
             [*word, word.trim_end_matches('s')].iter().any(|form| QUANTITY_WORDS.contains(form))
         };
-        // A letter names a variable, but for a counter's and for R's names of the rows.
+        // A single letter names a variable, except those that are used for counters and R's row names.
         let is_variable = matches!(words[..], [word] if word.len() == 1)
             && !["i", "n", "N", "X", "V1"].contains(&name);
         if is_variable || words.iter().any(is_quantity) {
@@ -75,9 +75,9 @@ impl Name {
 }
 
 impl Declared {
-    /// The same with the role `id` for serial numbers, and a note about each. A column stays if it
-    /// `is_needed`, or if no other would. `targets` has a number or a class for each of `rows`, or
-    /// is empty.
+    /// A copy that gives serial numbers the role `id`, with a note about each. A column stays a
+    /// feature if it `is_needed`, or if no other feature would remain. `targets` has a number or a
+    /// class for each of `rows`, or is empty.
     pub fn with_serial_numbers(
         &self,
         columns: &[&Column<'_>],
@@ -89,11 +89,11 @@ impl Declared {
         let features = columns.iter().copied().filter(|column| {
             !is_index(column.name()) && role(column).is_none_or(|role| role.is_feature())
         });
-        let is_open = |column: &&Column<'_>| {
-            role(column).is_none() && !is_named_so(column.name()) && !is_needed(column.name())
+        let is_candidate = |column: &&Column<'_>| {
+            role(column).is_none() && !has_id_name(column.name()) && !is_needed(column.name())
         };
-        let open: Vec<_> = features.clone().filter(is_open).collect();
-        let mut notes = serial_numbers(&open, rows, targets, shard);
+        let candidates: Vec<_> = features.clone().filter(is_candidate).collect();
+        let mut notes = serial_numbers(&candidates, rows, targets, shard);
         if notes.len() == features.count() {
             notes.clear();
         }
@@ -114,42 +114,45 @@ fn serial_numbers(
 ) -> Vec<Note> {
     let total = shard.count(rows.len());
     let may_be_serial = |column: &&Column<'_>| {
-        let has_distinct_start = |numbers: &dyn Numbers| {
-            let start = |most: usize| rows.slice(0..rows.len().min(most));
+        let has_distinct_prefix = |numbers: &dyn Numbers| {
+            let prefix = |max_rows: usize| rows.slice(0..rows.len().min(max_rows));
             !matches!(numbers.keeping(), Keeping::Sparse(stored) if stored + 1 < rows.len())
-                && FIRST_ROWS
+                && PREFIX_ROWS
                     .into_iter()
-                    .all(|most| dense_wholes(numbers, &start(most), total).is_some())
+                    .all(|max_rows| dense_integers(numbers, &prefix(max_rows), total).is_some())
         };
         let numbers = numbers_of(column);
         total >= MIN_ROWS
-            && (rows.is_empty() || numbers.is_some_and(has_distinct_start))
-            && Name::of(column.name()) != Name::Quantity
+            && (rows.is_empty() || numbers.is_some_and(has_distinct_prefix))
+            && NameHint::of(column.name()) != NameHint::Quantity
     };
     let both = |a: Vec<bool>, b| a.into_iter().zip(b).map(|(a, b)| a && b).collect();
     let candidates = shard.merged(columns.iter().map(may_be_serial).collect(), both);
     let is_serial = |column: &Column<'_>| {
-        let wholes = numbers_of(column).and_then(|numbers| dense_wholes(numbers, rows, total));
-        if shard.any(wholes.is_none() && !rows.is_empty()) {
+        let integers = numbers_of(column).and_then(|numbers| dense_integers(numbers, rows, total));
+        if shard.any(integers.is_none() && !rows.is_empty()) {
             return false;
         }
-        let wholes = wholes.unwrap_or_default();
-        let ends = [wholes.iter().min(), wholes.iter().max()];
+        let integers = integers.unwrap_or_default();
+        let ends = [integers.iter().min(), integers.iter().max()];
         let ends = shard.gathered(ends.into_iter().flatten().copied().collect());
         let span = span(&ends);
-        span <= WIDEST_SPACING * total as f64
+        span <= MAX_SPACING * total as f64
             && (total * total) as f64 / (2.0 * span) >= MIN_EXPECTED_REPEATS
-            && (shard.is_alone() || shard.are_distinct(wholes.iter().map(hash).collect()))
-            && (Name::of(column.name()) == Name::Serial || !is_informative(&wholes, targets, shard))
+            && (shard.is_alone() || shard.are_distinct(integers.iter().map(hash).collect()))
+            && (NameHint::of(column.name()) == NameHint::Serial
+                || !is_informative(&integers, targets, shard))
     };
-    let found =
-        columns.iter().zip(candidates).filter(|(column, may_be)| *may_be && is_serial(column));
+    let found = columns
+        .iter()
+        .zip(candidates)
+        .filter(|(column, is_candidate)| *is_candidate && is_serial(column));
     let mut found: Vec<&Column<'_>> = found.map(|(column, _)| *column).collect();
     // One shuffled count may be the serial number of a shuffled table. Several are ranks.
     let may_be_rank = |column: &&Column<'_>| {
-        let wholes = numbers_of(column).and_then(|numbers| dense_wholes(numbers, rows, total));
-        Name::of(column.name()) == Name::Unknown
-            && shard.any(!wholes.unwrap_or_default().is_sorted())
+        let integers = numbers_of(column).and_then(|numbers| dense_integers(numbers, rows, total));
+        NameHint::of(column.name()) == NameHint::Unknown
+            && shard.any(!integers.unwrap_or_default().is_sorted())
     };
     let ranks: Vec<&str> = found.iter().copied().filter(may_be_rank).map(Column::name).collect();
     if ranks.len() > 1 {
@@ -162,49 +165,49 @@ fn numbers_of<'c>(column: &'c Column<'_>) -> Option<&'c dyn Numbers> {
     if let Data::Numbers(numbers) = column.data() { Some(&**numbers) } else { None }
 }
 
-fn span(wholes: &[i64]) -> f64 {
-    let ends = wholes.iter().min().zip(wholes.iter().max());
-    ends.map_or(0.0, |(&least, &greatest)| (greatest - least + 1) as f64)
+fn span(integers: &[i64]) -> f64 {
+    let ends = integers.iter().min().zip(integers.iter().max());
+    ends.map_or(0.0, |(&min, &max)| (max - min + 1) as f64)
 }
 
-/// The cells of `rows`, if they are whole, differ, and may be among a `total` of serial numbers.
-fn dense_wholes(numbers: &dyn Numbers, rows: &Rows<'_>, total: usize) -> Option<Vec<i64>> {
+/// The cells of `rows`, if they are distinct integers, dense enough for `total` serial numbers.
+fn dense_integers(numbers: &dyn Numbers, rows: &Rows<'_>, total: usize) -> Option<Vec<i64>> {
     let mut values = vec![0.0; rows.len()];
     numbers.read(rows, &mut values);
-    let whole =
+    let as_integer =
         |value: f64| (value.fract() == 0.0 && (0.0..9e15).contains(&value)).then_some(value as i64);
-    let wholes: Vec<i64> = values.into_iter().map(whole).collect::<Option<_>>()?;
-    (span(&wholes) <= WIDEST_SPACING * total as f64).then_some(())?;
-    let mut sorted = wholes.clone();
+    let integers: Vec<i64> = values.into_iter().map(as_integer).collect::<Option<_>>()?;
+    (span(&integers) <= MAX_SPACING * total as f64).then_some(())?;
+    let mut sorted = integers.clone();
     sorted.sort_unstable();
-    sorted.windows(2).all(|pair| pair[0] != pair[1]).then_some(wholes)
+    sorted.windows(2).all(|pair| pair[0] != pair[1]).then_some(integers)
 }
 
-/// Whether all are dates such as `2024` or `20240301`, or else the target moves with them.
-fn is_informative(wholes: &[i64], targets: &[f64], shard: &Shard) -> bool {
+/// Whether all are dates such as `2024` or `20240301`, or the target has a trend in them.
+fn is_informative(integers: &[i64], targets: &[f64], shard: &Shard) -> bool {
     let is_year = |year: i64| (1600..=2200).contains(&year);
-    let is_date = |&whole: &i64| {
-        let (year, month, day) = match whole {
-            ..10_000 => (whole, 1, 1),
-            10_000..1_000_000 => (whole / 100, whole % 100, 1),
-            _ => (whole / 10_000, whole / 100 % 100, whole % 100),
+    let is_date = |&integer: &i64| {
+        let (year, month, day) = match integer {
+            ..10_000 => (integer, 1, 1),
+            10_000..1_000_000 => (integer / 100, integer % 100, 1),
+            _ => (integer / 10_000, integer / 100 % 100, integer % 100),
         };
         is_year(year) && midnight(year, month, day).is_some()
     };
-    if !shard.any(!wholes.iter().all(is_date)) {
+    if !shard.any(!integers.iter().all(is_date)) {
         return true;
     }
-    let one_in = shard.count(wholes.len()).div_ceil(SAMPLED_ROWS) as u64;
-    let pairs = wholes.iter().copied().zip(targets.iter().copied());
+    let one_in = shard.count(integers.len()).div_ceil(SAMPLED_ROWS) as u64;
+    let pairs = integers.iter().copied().zip(targets.iter().copied());
     let mut pairs =
         shard.gathered(pairs.filter(|pair| hash(pair.0).is_multiple_of(one_in)).collect());
     pairs.sort_unstable_by_key(|pair| pair.0);
     let targets: Vec<f64> = pairs.into_iter().map(|pair| pair.1).collect();
-    targets.len() >= MIN_ROWS && !is_sorted(&targets) && drifts(&targets)
+    targets.len() >= MIN_ROWS && !is_sorted(&targets) && has_trend(&targets)
 }
 
 /// Whether the rows were numbered after being sorted by the target, so that the number leaks it.
-/// A formula gives even steps, or steps that change evenly.
+/// A target that is a formula of the number does not count: its steps change smoothly.
 fn is_sorted(targets: &[f64]) -> bool {
     let mut runs: Vec<f64> = targets.chunk_by(|a, b| a == b).map(|run| run[0]).collect();
     let run_count = runs.len();
@@ -218,24 +221,28 @@ fn is_sorted(targets: &[f64]) -> bool {
     (targets.is_sorted() || targets.iter().rev().is_sorted()) && jumps.count() * 4 > steps.len()
 }
 
-/// Whether a line, or the means of some stretches, explain more of `targets` than chance would.
-fn drifts(targets: &[f64]) -> bool {
+/// Whether a line, or the means of segments, explain significantly much of `targets`.
+fn has_trend(targets: &[f64]) -> bool {
     let rows = targets.len() as f64;
     let mean = targets.iter().sum::<f64>() / rows;
-    let variation: f64 = targets.iter().map(|target| (target - mean) * (target - mean)).sum();
-    let places = (0..targets.len()).map(|place| place as f64 - (rows - 1.0) / 2.0);
-    let product: f64 = places.zip(targets).map(|(place, target)| place * (target - mean)).sum();
-    let of_line = product * product / (rows * (rows * rows - 1.0) / 12.0);
-    let stretches = targets.chunks(targets.len().div_ceil(STRETCHES).max(5));
-    let freedom = stretches.len() as f64 - 1.0;
-    let of_stretch = |stretch: &[f64]| {
-        let excess: f64 = stretch.iter().map(|target| target - mean).sum();
-        excess * excess / stretch.len() as f64
+    let total_sum_of_squares: f64 =
+        targets.iter().map(|target| (target - mean) * (target - mean)).sum();
+    let positions = (0..targets.len()).map(|position| position as f64 - (rows - 1.0) / 2.0);
+    let product: f64 =
+        positions.zip(targets).map(|(position, target)| position * (target - mean)).sum();
+    let explained_by_line = product * product / (rows * (rows * rows - 1.0) / 12.0);
+    let segments = targets.chunks(targets.len().div_ceil(SEGMENTS).max(5));
+    let degrees_of_freedom = segments.len() as f64 - 1.0;
+    let explained_by_segment = |segment: &[f64]| {
+        let excess: f64 = segment.iter().map(|target| target - mean).sum();
+        excess * excess / segment.len() as f64
     };
-    // By chance, the share times the rows is about chi-squared. This is its upper 0.1%, roughly.
-    let is_beyond_chance = |explained: f64, freedom: f64| {
-        let share = explained / variation;
-        share >= MIN_SHARE && share * rows > freedom + 4.0 * (2.0 * freedom).sqrt() + 3.0
+    // Without a trend, the fraction times the rows is about chi-squared. This is roughly p = 0.001.
+    let is_significant = |explained: f64, degrees_of_freedom: f64| {
+        let fraction = explained / total_sum_of_squares;
+        fraction >= MIN_EXPLAINED_VARIANCE
+            && fraction * rows > degrees_of_freedom + 4.0 * (2.0 * degrees_of_freedom).sqrt() + 3.0
     };
-    is_beyond_chance(of_line, 1.0) || is_beyond_chance(stretches.map(of_stretch).sum(), freedom)
+    is_significant(explained_by_line, 1.0)
+        || is_significant(segments.map(explained_by_segment).sum(), degrees_of_freedom)
 }

@@ -18,10 +18,10 @@ pub struct Summary {
     pub present: u64,
     /// Rows without one.
     pub missing: u64,
-    /// The least finite number.
+    /// The smallest finite number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min: Option<f64>,
-    /// The greatest finite number.
+    /// The largest finite number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
     /// Rows that hold minus and plus infinity.
@@ -34,27 +34,27 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of_all(features: &Features<'_>, context: &Context<'_>) -> Result<Vec<Self>> {
+    pub(super) fn of_features(features: &Features<'_>, context: &Context<'_>) -> Result<Vec<Self>> {
         // Neighbouring columns go together, because in a row-major matrix they share cache lines.
         let columns: Vec<usize> = (0..features.width()).collect();
         let tasks = columns
             .chunks(COLUMNS_PER_TASK)
             .flat_map(|group| features.rows().chunks(ROWS_PER_TASK).map(move |rows| (group, rows)));
-        let mut ranges = vec![Range::default(); features.width()];
-        for (group, parts) in context
-            .map(tasks, |(group, rows), _| (group, Range::of_columns(features, group, &rows)))?
-        {
-            group.iter().zip(parts).for_each(|(&column, part)| ranges[column].merge(part));
+        let mut all_stats = vec![ColumnStats::default(); features.width()];
+        for (group, parts) in context.map(tasks, |(group, rows), _| {
+            (group, ColumnStats::of_columns(features, group, &rows))
+        })? {
+            group.iter().zip(parts).for_each(|(&column, part)| all_stats[column].merge(part));
         }
         let sample = Sample::new(features, SAMPLE_ROWS);
         let shard = &features.shard;
-        let ranges = shard.merged(ranges, |mut all, more| {
-            all.iter_mut().zip(more).for_each(|(own, more)| own.merge(more));
+        let all_stats = shard.merged(all_stats, |mut all, more| {
+            all.iter_mut().zip(more).for_each(|(stats, more)| stats.merge(more));
             all
         });
-        shard.in_turn(context).map(ranges.into_iter().enumerate(), |(column, range), _| {
-            let present = shard.total(features.len()) as u64 - range.missing;
-            let summary = Self { present, missing: range.missing, ..Self::default() };
+        shard.in_turn(context).map(all_stats.into_iter().enumerate(), |(column, stats), _| {
+            let present = shard.total(features.len()) as u64 - stats.missing;
+            let summary = Self { present, missing: stats.missing, ..Self::default() };
             if features.is_text(column) {
                 return summary;
             }
@@ -62,12 +62,12 @@ impl Summary {
                 return Self { counts: shard.sums(counts), ..summary };
             }
             let (cuts, counts) = quantiles(&sample.runs(column));
-            let [min, max] = [range.min, range.max].map(|end| end.is_finite().then_some(end + 0.0));
-            Self { min, max, infinite: range.infinite, cuts, counts, ..summary }
+            let [min, max] = [stats.min, stats.max].map(|end| end.is_finite().then_some(end + 0.0));
+            Self { min, max, infinite: stats.infinite, cuts, counts, ..summary }
         })
     }
 
-    /// The outermost values, which a sample may miss.
+    /// The minimum, the maximum and any infinities, which a sample may miss.
     pub(crate) fn extremes(&self) -> impl Iterator<Item = f64> {
         let [low, high] = self.infinite.map(|rows| rows > 0);
         let ends =
@@ -96,47 +96,47 @@ fn quantiles(runs: &[Run]) -> (Vec<f64>, Vec<u64>) {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Range {
+struct ColumnStats {
     min: f64,
     max: f64,
     missing: u64,
     infinite: [u64; 2],
 }
 
-impl Default for Range {
+impl Default for ColumnStats {
     fn default() -> Self {
         Self { min: f64::INFINITY, max: f64::NEG_INFINITY, missing: 0, infinite: [0; 2] }
     }
 }
 
-impl Range {
+impl ColumnStats {
     fn of_columns(features: &Features<'_>, columns: &[usize], rows: &Rows<'_>) -> Vec<Self> {
-        let mut ranges = vec![Self::default(); columns.len()];
+        let mut all_stats = vec![Self::default(); columns.len()];
         let mut dense = Vec::new();
-        for (&column, range) in columns.iter().zip(&mut ranges) {
+        for (&column, stats) in columns.iter().zip(&mut all_stats) {
             let Keeping::Sparse(_) = features.keeping(column) else {
-                dense.push((column, range));
+                dense.push((column, stats));
                 continue;
             };
             let mut stored = 0;
             features.visit_stored(column, rows, |_, value| {
-                range.add(value);
+                stats.add(value);
                 stored += 1;
             });
             if stored < rows.len() {
-                range.add(0.0);
+                stats.add(0.0);
             }
         }
         if !dense.is_empty() {
             let mut buffer = vec![0.0; features.chunk_rows(columns.iter().copied())];
             for chunk in rows.chunks(buffer.len()) {
-                for (column, range) in &mut dense {
+                for (column, stats) in &mut dense {
                     let values = features.read(*column, &chunk, &mut buffer);
-                    values.iter().for_each(|&value| range.add(value));
+                    values.iter().for_each(|&value| stats.add(value));
                 }
             }
         }
-        ranges
+        all_stats
     }
 
     #[inline]

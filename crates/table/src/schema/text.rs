@@ -7,25 +7,25 @@ use super::infer::present;
 use super::{ColumnSchema, Role};
 use crate::{Column, Data, Origin, Rows};
 
-/// Fewer distinct cells are levels, however long; and cells of fewer words on average are labels.
-const FEWEST_TEXTS: usize = 50;
-const FEWEST_WORDS: usize = 3;
+/// A column with fewer distinct cells, or with fewer words in each, is categorical.
+const MIN_DISTINCT_TEXTS: usize = 50;
+const MIN_MEAN_WORDS: usize = 3;
 
 /// Which columns of strings a learner reads as text, if they have no declared role.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum TextUse {
-    /// It cannot read text.
+    /// None: the learner cannot read text.
     #[default]
     Never,
     /// Those with many different cells of several words.
     Prose,
-    /// All.
+    /// All columns of strings.
     Strings,
 }
 
 impl TextUse {
-    /// The note for a column that is text rather than what was `inferred`.
-    pub(super) fn finds(
+    /// The note for a column that is used as text, instead of in its `inferred` role.
+    pub(super) fn text_note(
         self,
         inferred: &ColumnSchema,
         column: &Column<'_>,
@@ -37,12 +37,12 @@ impl TextUse {
         };
         (self != Self::Never && coded.origin != Origin::Declared).then_some(())?;
         let texts = present(coded, rows).filter_map(|(label, ..)| label.text());
-        let (cells, words) = texts.fold((0, 0), |(cells, words), own| {
-            (cells + 1, words + own.split_whitespace().count())
+        let (cells, words) = texts.fold((0, 0), |(cells, words), text| {
+            (cells + 1, words + text.split_whitespace().count())
         });
         let is_text = match self {
             Self::Strings => inferred.role == Role::Categorical || words > cells,
-            _ => cells >= FEWEST_TEXTS && words >= FEWEST_WORDS * cells,
+            _ => cells >= MIN_DISTINCT_TEXTS && words >= MIN_MEAN_WORDS * cells,
         };
         is_text.then(|| {
             let message = format!(

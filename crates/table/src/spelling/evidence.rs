@@ -1,10 +1,12 @@
-//! What some cells show of the way in which their column is written.
+//! What the cells of a column show about its format.
 
-use super::number::{CLOCK, PERCENT};
-use super::{LeadingUnit, MissingSpellings, Thousands, TwoPartTime, UnitEvidence, date, number};
+use super::number::{PERCENT, TIME_UNIT};
+use super::{
+    LeadingUnit, MissingSpellings, ThousandsEvidence, TwoPartTime, UnitEvidence, date, number,
+};
 use crate::Value;
 
-/// What a column of text is taken to spell.
+/// The type of value that a column of text is parsed as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Number,
@@ -14,31 +16,34 @@ pub(crate) enum Kind {
 impl Kind {
     pub const ALL: [Self; 2] = [Self::Number, Self::Date];
 
-    pub fn spelled(self, text: &str) -> Option<Spelled> {
+    pub fn spelled(self, text: &str) -> Option<ParsedCell> {
         match self {
-            Self::Number => number::spelled(text),
-            Self::Date => date::spelled(text, date::POSIX_FIRST_YEAR),
+            Self::Number => number::parse(text),
+            Self::Date => date::parse(text, date::POSIX_FIRST_YEAR),
         }
     }
 
-    /// Also the forms that count only in a column of this kind, such as `<1` and `2024Q1`.
-    pub fn spelled_loosely(self, text: &str) -> Option<Spelled> {
+    /// Also parses the forms that count only in a column of this kind, such as `<1` and `2024Q1`.
+    pub fn parse_lenient(self, text: &str) -> Option<ParsedCell> {
         self.spelled(text).or_else(|| match self {
             Self::Number => number::trailing_minus(text)
                 .or_else(|| number::bound(text))
                 .or_else(|| number::two_part_duration(text)),
-            Self::Date => super::period_start(text).map(Spelled::of_seconds),
+            Self::Date => super::period_start(text).map(ParsedCell::from_seconds),
         })
     }
 }
 
-/// One cell, read in every way.
+/// One cell, parsed in every candidate format.
+///
+/// A format is an index: of a `Decimal` for numbers, and of a `DateOrder` for dates.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Spelled {
-    /// In the order of `Decimal` or of `DateOrder`. The third is taken only when it is asked for.
+pub(crate) struct ParsedCell {
+    /// The value in each format that accepts the cell. The third, year first, is used only if
+    /// the user asks for it.
     pub ways: [Option<Value<'static>>; 3],
     pub unit: Option<&'static str>,
-    /// Whether it is a number as a program writes it.
+    /// Whether it is a number as a program writes it, with no separators or unit.
     pub is_plain: bool,
     /// Whether it is written as `(1,234)` or `1,234.50`, in a format that has a dash for zero.
     pub is_accounting: bool,
@@ -46,7 +51,7 @@ pub(crate) struct Spelled {
     pub may_start_with_year: bool,
     pub is_dotted_date: bool,
     pub has_short_year: bool,
-    /// In each way, the seconds by which a time's clock is ahead of UTC, if it has a zone.
+    /// In each format, the time's offset from UTC in seconds, if it has a zone.
     pub offsets: [Option<i32>; 3],
     /// Whether that zone is called UTC, and so is not a local one that happens to agree with it.
     pub is_utc: bool,
@@ -54,54 +59,56 @@ pub(crate) struct Spelled {
     pub two_part_time: Option<TwoPartTime>,
 }
 
-impl Spelled {
-    /// Seconds that are the same in every way.
-    pub fn of_seconds(seconds: f64) -> Self {
+impl ParsedCell {
+    /// A time or duration that has the same value in every format.
+    pub fn from_seconds(seconds: f64) -> Self {
         Self { ways: [Some(Value::Float(seconds)); 3], ..Self::default() }
     }
 
-    /// Its value in `way`, in a column whose two-part times have this `unit`.
-    pub fn value(&self, way: usize, unit: Option<LeadingUnit>) -> Option<Value<'static>> {
+    /// The value in `format`, in a column whose two-part times have this `unit`.
+    pub fn value(&self, format: usize, unit: Option<LeadingUnit>) -> Option<Value<'static>> {
         match self.two_part_time {
             Some(time) if unit.is_some() || time.is_no_clock_time() => {
                 time.seconds(unit).map(Value::Float)
             }
-            _ => self.ways[way],
+            _ => self.ways[format],
         }
     }
 
     pub fn evidence(&self) -> Evidence {
-        let [first, second, _] = self.ways.map(|way| way.and_then(Value::number));
-        let is_doubtful = self.may_start_with_year
+        let [first, second, _] = self.ways.map(|format| format.and_then(Value::number));
+        let is_ambiguous = self.may_start_with_year
             || (first.is_some() == second.is_some() && (first != second || first.is_none()));
-        let depends_on_way = is_doubtful || first.is_some() != second.is_some();
-        let mut thousands = Thousands::default();
+        let depends_on_format = is_ambiguous || first.is_some() != second.is_some();
+        let mut thousands = ThousandsEvidence::default();
         match self.ways {
-            [Some(Value::Int(whole)), Some(Value::Float(_)), _] if is_doubtful => {
-                thousands.add_marked(whole.unsigned_abs(), 0);
+            [Some(Value::Int(integer)), Some(Value::Float(_)), _] if is_ambiguous => {
+                thousands.add_marked(integer.unsigned_abs(), 0);
             }
-            [Some(Value::Float(_)), Some(Value::Int(whole)), _] if is_doubtful => {
-                thousands.add_marked(whole.unsigned_abs(), 1);
+            [Some(Value::Float(_)), Some(Value::Int(integer)), _] if is_ambiguous => {
+                thousands.add_marked(integer.unsigned_abs(), 1);
             }
-            [Some(Value::Int(whole)), Some(Value::Int(_)), _] => thousands.add_whole(whole),
+            [Some(Value::Int(integer)), Some(Value::Int(_)), _] => thousands.add_whole(integer),
             _ => {}
         }
         let durations = match (self.two_part_time, first) {
             (Some(time), _) => UnitEvidence::of_two_parts(time),
-            (None, Some(seconds)) if self.unit == Some(CLOCK) => UnitEvidence::of_seconds(seconds),
+            (None, Some(seconds)) if self.unit == Some(TIME_UNIT) => {
+                UnitEvidence::of_seconds(seconds)
+            }
             _ => UnitEvidence::default(),
         };
         Evidence {
             proves: [first.is_some() && second.is_none(), second.is_some() && first.is_none()]
                 .map(|proves| proves && !self.may_start_with_year),
-            is_doubtful,
+            is_doubtful: is_ambiguous,
             has_marks: !self.is_plain,
             has_bare_number: self.unit.is_none() && first.or(second) != Some(0.0),
             has_zero: first.or(second) == Some(0.0),
             unit: self.unit,
             is_accounting: self.is_accounting,
-            has_dotted_dates: depends_on_way && self.is_dotted_date,
-            has_undotted: depends_on_way && !self.is_plain && !self.is_dotted_date,
+            has_dotted_dates: depends_on_format && self.is_dotted_date,
+            has_undotted: depends_on_format && !self.is_plain && !self.is_dotted_date,
             has_short_years: self.has_short_year,
             thousands,
             durations,
@@ -114,18 +121,19 @@ impl Spelled {
 pub(crate) fn duration_evidence<'t>(texts: impl Iterator<Item = &'t str>) -> UnitEvidence {
     let mut evidence = UnitEvidence::default();
     let times = texts.filter(|text| text.contains(':'));
-    for cell in times.filter_map(|text| Kind::Number.spelled_loosely(text)) {
+    for cell in times.filter_map(|text| Kind::Number.parse_lenient(text)) {
         evidence.merge(cell.evidence().durations);
     }
     evidence
 }
 
-/// The evidence of several cells is the same in whatever order and grouping it is merged.
+/// Facts about the cells of a column. Merging is commutative and associative, so the result does
+/// not depend on how the rows were divided among threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Evidence {
-    /// For each way, whether some cell can be read in no other.
+    /// For each format, whether some cell is valid only in that format.
     pub proves: [bool; 2],
-    /// Whether some cell has another value in each way.
+    /// Whether some cell has a different value in each format.
     pub is_doubtful: bool,
     pub has_marks: bool,
     /// Whether some number other than 0 has no unit.
@@ -136,18 +144,18 @@ pub(crate) struct Evidence {
     pub is_accounting: bool,
     /// Whether some cell is only a dash.
     pub has_dashes: bool,
-    /// Of the cells that depend on the way, whether some are dates as `31.12.2024`, and some not.
+    /// Among the cells that depend on the format, whether some are dates such as `31.12.2024`.
     pub has_dotted_dates: bool,
     pub has_undotted: bool,
     pub has_short_years: bool,
-    pub thousands: Thousands,
+    pub thousands: ThousandsEvidence,
     pub durations: UnitEvidence,
     pub missing: MissingSpellings,
 }
 
 impl Evidence {
     pub fn merge(&mut self, other: Self) {
-        self.proves = [0, 1].map(|way| self.proves[way] | other.proves[way]);
+        self.proves = [0, 1].map(|format| self.proves[format] | other.proves[format]);
         self.is_doubtful |= other.is_doubtful;
         self.has_marks |= other.has_marks;
         self.has_bare_number |= other.has_bare_number;
@@ -165,18 +173,20 @@ impl Evidence {
         self.missing.merge(other.missing);
     }
 
-    /// Whether the way of reading makes any difference.
+    /// Whether the choice of format changes some cell's value.
     pub fn depends_on_way(&self) -> bool {
         self.is_doubtful || self.proves.contains(&true)
     }
 
-    /// Whether a dash stands for zero, which such a column writes in no other way.
+    /// Whether a dash stands for zero: the column is written as in accounts, and has no other zero.
     pub fn dash_is_zero(&self) -> bool {
         self.has_dashes && self.is_accounting && !self.has_zero
     }
 
-    /// A price may lack its currency, but `12` beside `45%` or `1:30` has no sure meaning.
+    /// Whether the units conflict. A price may lack its currency, but `12` beside `45%` or `1:30`
+    /// is ambiguous.
     pub fn mixes_units(&self) -> bool {
-        self.has_two_units || (self.has_bare_number && matches!(self.unit, Some(PERCENT | CLOCK)))
+        self.has_two_units
+            || (self.has_bare_number && matches!(self.unit, Some(PERCENT | TIME_UNIT)))
     }
 }

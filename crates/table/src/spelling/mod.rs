@@ -17,15 +17,15 @@ use std::collections::HashMap;
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-pub use date::{iso_time, seconds, seconds_of_ticks};
-pub(crate) use evidence::{Evidence, Kind, Spelled, duration_evidence};
+pub use date::{iso_time, seconds_of_ticks, unambiguous_seconds};
+pub(crate) use evidence::{Evidence, Kind, ParsedCell, duration_evidence};
 pub(crate) use na::MissingSpellings;
 pub use number::PERCENT;
 pub(crate) use number::is_dash;
 pub(crate) use period::{fiscal_lead, fiscal_period_start, period_start};
 pub use reading::{DateOrder, Decimal, Notation, Reading};
-pub(crate) use reading::{Expected, Signs};
-pub(crate) use thousands::{Fit, Scale, Thousands};
+pub(crate) use reading::{TableEvidence, TrainingHints};
+pub(crate) use thousands::{ScaleMatch, ThousandsEvidence, TrainingScale};
 pub(crate) use two_part::{LeadingUnit, TwoPartTime, UnitEvidence};
 
 use crate::Value;
@@ -37,27 +37,27 @@ const MISSING: [&str; 18] = [
     "", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "\\N",
     "#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!",
 ];
-/// These mean a gap among numbers, but may well be a level among words.
+/// Words that mean a missing value among numbers, but may be a level among other words.
 const MISSING_AMONG_NUMBERS: [&str; 14] =
     ["none", "na", "n/a", "n.a.", "nan", "-nan", "null", "missing", "?", "-", "--", "–", "—", "."];
-const FLAGS: [[&str; 2]; 4] = [["false", "true"], ["no", "yes"], ["n", "y"], ["f", "t"]];
+const BOOL_WORDS: [[&str; 2]; 4] = [["false", "true"], ["no", "yes"], ["n", "y"], ["f", "t"]];
 
-/// Whether a file's cell is a gap, whatever its column holds.
+/// Whether a cell of a text file is a missing value, whatever its column holds.
 pub fn is_missing(text: &str) -> bool {
     MISSING.contains(&text)
 }
 
-/// Whether a cell is a gap in a column of numbers or dates.
+/// Whether a cell is a missing value in a column of numbers or dates.
 pub fn is_missing_among_numbers(text: &str) -> bool {
     let text = text.trim();
     is_missing(text) || MISSING_AMONG_NUMBERS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-/// The number or truth value that `text` spells in every country, or `Missing`.
+/// Parses a number or boolean whose meaning does not depend on the locale, or a missing value.
 pub fn plain_value(text: &str) -> Option<Value<'static>> {
     let text = text.trim();
     let is = |word: &str| text.eq_ignore_ascii_case(word);
-    if let Some(number) = number::plain(text) {
+    if let Some(number) = number::parse_plain(text) {
         Some(number)
     } else if is_missing_among_numbers(text) {
         Some(Value::Missing)
@@ -66,13 +66,13 @@ pub fn plain_value(text: &str) -> Option<Value<'static>> {
     }
 }
 
-/// The answer that a word such as `yes`, `N` or `TRUE` gives.
+/// Parses a word such as `yes`, `N` or `TRUE`.
 pub fn flag(text: &str) -> Option<bool> {
     let is = |word: &&str| text.trim().eq_ignore_ascii_case(word);
-    FLAGS.iter().find_map(|pair| pair.iter().position(is)).map(|side| side == 1)
+    BOOL_WORDS.iter().find_map(|pair| pair.iter().position(is)).map(|side| side == 1)
 }
 
-/// Whether all are words for yes and no. Letters that are not one pair may be anything.
+/// Whether all `words` are booleans. Single letters from different pairs, as `y` and `f`, are not.
 pub fn are_flags(words: &[&str]) -> bool {
     let starts_with = |letters: &[char]| words.iter().any(|word| word.trim().starts_with(letters));
     let mixes_pairs = starts_with(&['y', 'Y', 'n', 'N']) && starts_with(&['t', 'T', 'f', 'F']);
@@ -80,25 +80,25 @@ pub fn are_flags(words: &[&str]) -> bool {
         && !(mixes_pairs && words.iter().any(|word| word.trim().len() == 1))
 }
 
-/// Whether digits would not survive as a number, as in `007` or a twenty-digit account number.
+/// Whether parsing as a number would lose digits, as in `007` or a twenty-digit account number.
 pub fn is_code(text: &str) -> bool {
     let is_digits = text.len() > 1 && text.bytes().all(|byte| byte.is_ascii_digit());
     is_digits && (text.starts_with('0') || text.parse::<i64>().is_err())
 }
 
-/// The text with each accent joined to its letter, since some systems store them apart.
+/// The text in Unicode form NFC, since some systems store accents apart from their letters.
 pub fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
 }
 
-/// What is left of a name or a level when case and outer spaces are ignored.
+/// A name or a level in lower case and without outer spaces, for inexact matching.
 pub fn loose(text: &str) -> String {
     composed(text.trim()).to_lowercase()
 }
 
-/// What is left of a column's name when case and outer spaces are ignored. A frame's column 7 is
-/// called `x7`, but `7` in its CSV file.
-pub(crate) fn loose_name(name: &str) -> String {
+/// [`normalize`] for a column's name. It also maps `x7` to `7`, since a frame's column 7 has the
+/// first name in a model and the second in its CSV file.
+pub(crate) fn normalize_name(name: &str) -> String {
     let name = loose(name);
     name.strip_prefix('x')
         .filter(|rest| rest.parse::<i64>().is_ok())
@@ -109,10 +109,10 @@ pub(crate) fn loose_name(name: &str) -> String {
 /// The first two labels that differ only in case or spaces.
 pub fn similar_pair<'l>(mut labels: impl Iterator<Item = &'l str>) -> Option<[&'l str; 2]> {
     let mut seen = HashMap::new();
-    let gist = |label: &str| {
+    let normalized = |label: &str| {
         label.nfkc().filter(|c| !c.is_whitespace()).collect::<String>().to_lowercase()
     };
-    labels.find_map(|label| Some([seen.insert(gist(label), label)?, label]))
+    labels.find_map(|label| Some([seen.insert(normalized(label), label)?, label]))
 }
 
 /// Visits each run of letters and digits, in lower case.
@@ -126,14 +126,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn codes_are_told_from_numbers() {
+    fn codes_are_distinguished_from_numbers() {
         let cells = ["007", "0", "0.5", "70", "18446744073709551615"];
         assert_eq!(cells.map(is_code), [true, false, false, false, true]);
     }
 
     #[test]
-    fn flags_are_read_in_any_case() {
-        let flags = ["Yes", " n", "TRUE", "F", "maybe"].map(flag);
-        assert_eq!(flags, [Some(true), Some(false), Some(true), Some(false), None]);
+    fn booleans_are_parsed_in_any_case() {
+        let booleans = ["Yes", " n", "TRUE", "F", "maybe"].map(flag);
+        assert_eq!(booleans, [Some(true), Some(false), Some(true), Some(false), None]);
     }
 }

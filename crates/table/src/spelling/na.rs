@@ -1,4 +1,4 @@
-//! Whether `NA` among a file's labels is one of them, as North America is, or R's missing value.
+//! Decides whether `NA` in a text file is a label, such as North America, or R's missing value.
 
 use super::{Kind, NA, are_flags, is_missing};
 use crate::{Coded, Label, Origin};
@@ -18,7 +18,7 @@ pub(crate) struct MissingSpellings {
 }
 
 impl MissingSpellings {
-    /// Takes note of a `cell` that was cut from `text`.
+    /// Records a `cell` that is a slice of the file's `text`.
     pub fn observe(&mut self, cell: &str, text: &str) {
         match (cell, is_quoted(cell, text)) {
             ("", is_quoted) => self.empty |= !is_quoted,
@@ -43,8 +43,8 @@ impl MissingSpellings {
         self.quoted_label |= other.quoted_label;
     }
 
-    /// Sets the origin of this column by what it and the file's `numbers` show. One that `is_kept`
-    /// must be written out as it came.
+    /// Marks the column as [`Origin::FileWithNa`] if its markers and those of the file's `numbers`
+    /// show `NA` to be a label. A column that `is_kept` must be written out unchanged.
     pub fn resolve(self, coded: &mut Coded, numbers: Self, is_kept: bool) {
         if !self.bare_na && !self.quoted_na {
             return;
@@ -63,8 +63,8 @@ impl MissingSpellings {
         let is_label = if self.quoted_na {
             !numbers.quoted_na
         } else {
-            let has_other_spelling = self.empty || numbers.empty;
-            !bare_is_missing && !numbers.bare_na && (has_other_spelling || are_places(&others))
+            let has_other_marker = self.empty || numbers.empty;
+            !bare_is_missing && !numbers.bare_na && (has_other_marker || are_region_codes(&others))
         };
         let is_value = |text: &&str| Kind::ALL.iter().any(|kind| kind.spelled(text).is_some());
         if is_label && !are_flags(&others) && !others.iter().all(is_value) {
@@ -73,15 +73,15 @@ impl MissingSpellings {
     }
 }
 
-/// A cell that is not part of `text` was rewritten, and counts as quoted.
+/// A cell that is not a slice of `text` was unescaped, and so had quotes.
 fn is_quoted(cell: &str, text: &str) -> bool {
     let start = cell.as_ptr().addr().checked_sub(text.as_ptr().addr());
     let before = start.and_then(|start| text.as_bytes().get(..start));
     before.is_none_or(|before| before.ends_with(b"\""))
 }
 
-/// Whether most are codes of countries or regions, such as `EU` and `APAC`.
-fn are_places(labels: &[&str]) -> bool {
+/// Whether most labels are codes of countries or regions, such as `EU` and `APAC`.
+fn are_region_codes(labels: &[&str]) -> bool {
     let is_code = |label: &&&str| {
         let is_short = label.len() == 2 && label.bytes().all(|byte| byte.is_ascii_uppercase());
         is_short || REGIONS.contains(label)

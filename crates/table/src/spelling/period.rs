@@ -1,4 +1,4 @@
-//! Years, quarters, months and weeks as pandas writes them.
+//! Parses years, quarters, months and weeks as pandas writes them.
 
 use std::ops::RangeInclusive;
 
@@ -14,25 +14,25 @@ pub(crate) fn period_start(text: &str) -> Option<f64> {
     fiscal_period_start(text, 0)
 }
 
-/// By how many months such a fiscal period starts before the calendar's of that name.
+/// The months by which a fiscal period such as `2024Q1 (2023-04-01)` starts before the calendar's.
 pub(crate) fn fiscal_lead(text: &str) -> Option<u8> {
     let (name, _) = text.split_once(" (")?;
     let start = period_start(text)?;
     (0..12).find(|&lead| fiscal_period_start(name, lead) == Some(start))
 }
 
-/// [`period_start`] where years and quarters start so many months before the calendar's.
+/// [`period_start`] for years and quarters that start `lead` months before the calendar's.
 pub(crate) fn fiscal_period_start(text: &str, mut lead: u8) -> Option<f64> {
     let text = text.trim();
     if let Some((name, start)) = text.strip_suffix(')').and_then(|text| text.split_once(" (")) {
-        return period_start(name).and(date::seconds(start));
+        return period_start(name).and(date::unambiguous_seconds(start));
     }
     if let Some((first, last)) = text.split_once('/').filter(|_| text.len() == 21) {
-        return date::seconds(last).and(date::seconds(first));
+        return date::unambiguous_seconds(last).and(date::unambiguous_seconds(first));
     }
     let mut rest = Cursor(text.as_bytes());
-    let named_month = rest.name(&date::MONTHS).inspect(|_| {
-        rest.marks();
+    let named_month = rest.match_name(&date::MONTHS).inspect(|_| {
+        rest.separators();
     });
     let (year, _) = rest.digits().filter(|&(year, digits)| digits == 4 && YEARS.contains(&year))?;
     if let Some(month) = named_month {

@@ -9,8 +9,8 @@ use tabmill_base::{Error, Note, Result};
 
 use super::number::{self, PERCENT, UNITS_WITH_POINTS};
 use super::{
-    Evidence, Fit, Kind, LeadingUnit, MissingSpellings, Scale, is_code, is_dash,
-    is_missing_among_numbers, loose_name,
+    Evidence, Kind, LeadingUnit, MissingSpellings, ScaleMatch, TrainingScale, is_code, is_dash,
+    is_missing_among_numbers, normalize_name,
 };
 use crate::{Coded, Column, Data, Encoder, Label, Origin, Rows, Table};
 
@@ -54,7 +54,7 @@ pub struct Notation {
 }
 
 impl Notation {
-    fn way(self, kind: Kind) -> Option<usize> {
+    fn format(self, kind: Kind) -> Option<usize> {
         match kind {
             Kind::Number => self.decimal.map(|mark| mark as usize),
             Kind::Date => self.date_order.map(|order| order as usize),
@@ -62,45 +62,45 @@ impl Notation {
     }
 }
 
-/// What a table as a whole shows of its notation.
+/// What a table as a whole shows about its notation.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Signs {
-    /// For numbers and for dates, the ways that some column proves.
-    pub shown: [[bool; 2]; 2],
-    /// The same among dates such as `31.12.2024`.
-    shown_by_dotted: [bool; 2],
-    /// Semicolons divide cells where the comma is taken, so there `1.234` may be over a thousand.
+pub(crate) struct TableEvidence {
+    /// For numbers and for dates, the formats that some column proves.
+    pub proven: [[bool; 2]; 2],
+    /// The formats that some column of dates such as `31.12.2024` proves.
+    proven_by_dotted: [bool; 2],
+    /// Semicolons are the delimiter where commas are decimal marks, so `1.234` may have thousands.
     pub has_semicolons: bool,
-    /// Where commas divide cells, the point is the decimal mark unless a column shows otherwise.
+    /// With commas as the delimiter, the decimal mark is a point unless a column proves otherwise.
     pub has_commas: bool,
-    /// A spreadsheet's numbers have no spelling, so their plain form says nothing of its text.
+    /// A spreadsheet's numbers were rendered by us, so their plain form says nothing about its text.
     pub has_typed_numbers: bool,
-    /// How its numbers and dates write a missing value.
+    /// How the columns of numbers and dates write a missing value.
     pub missing: MissingSpellings,
 }
-
+/// The format that was chosen for a column, with the evidence of all its batches so far.
 #[derive(Clone, Copy)]
-struct Settled {
+struct ColumnFormat {
     kind: Kind,
-    way: usize,
+    format: usize,
     evidence: Evidence,
 }
 
-/// What a model's features were like in training, by their loose names.
+/// What a model's features were like in training, by their normalized names.
 #[derive(Default)]
-pub(crate) struct Expected {
-    pub scales: HashMap<String, Scale>,
+pub(crate) struct TrainingHints {
+    pub scales: HashMap<String, TrainingScale>,
     pub dotted_orders: HashMap<String, DateOrder>,
 }
 
-/// How one table's text is read. What it settles for a column binds that column's later batches.
+/// Chooses the format of each column of one table. Later batches keep a column's format.
 #[derive(Default)]
 pub struct Reading {
-    asked: Notation,
-    remembered: Notation,
-    expected: Arc<Expected>,
-    pub(crate) signs: Signs,
-    settled: Mutex<HashMap<String, Settled>>,
+    requested: Notation,
+    stored: Notation,
+    hints: Arc<TrainingHints>,
+    pub(crate) signs: TableEvidence,
+    columns: Mutex<HashMap<String, ColumnFormat>>,
     /// The unit of the two-part times of each column that [`Self::plain_numbers`] converted.
     target_units: Mutex<Vec<Option<LeadingUnit>>>,
     /// The rows in earlier batches, since messages count from the top of the file.
@@ -108,25 +108,22 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `asked` is the user's word. `remembered` is a model's, and settles only what is in doubt.
-    pub fn new(asked: Notation, remembered: Notation) -> Self {
-        Self { asked, remembered, ..Self::default() }
+    /// `requested` comes from the user. `stored` comes from a model, and decides only ambiguous cases.
+    pub fn new(requested: Notation, stored: Notation) -> Self {
+        Self { requested, stored, ..Self::default() }
     }
 
-    /// The same, with what a model's features were like in training to settle doubts.
+    /// Adds what a model's features were like in training, to decide ambiguous cases.
     pub fn expecting(self, encoder: Option<&Encoder>) -> Self {
-        Self {
-            expected: encoder.map(|encoder| encoder.expected.clone()).unwrap_or_default(),
-            ..self
-        }
+        Self { hints: encoder.map(|encoder| encoder.hints.clone()).unwrap_or_default(), ..self }
     }
 
-    /// A copy that knows nothing of single columns.
+    /// A copy with the evidence of the table, but no column's format.
     pub(crate) fn unsettled(&self) -> Self {
-        Self { signs: self.signs, ..Self::new(self.asked, self.remembered) }
+        Self { signs: self.signs, ..Self::new(self.requested, self.stored) }
     }
 
-    /// Takes note of what the text columns that `may_vote` prove.
+    /// Records the formats that are proven by the text columns that `may_vote`.
     pub fn consult(&mut self, table: &Table<'_>, may_vote: impl Fn(&str) -> bool) {
         self.signs = table.signs.unwrap_or(self.signs);
         for column in table.columns() {
@@ -145,7 +142,7 @@ impl Reading {
         }
     }
 
-    /// What every one of `cells` spells, unless it is a gap.
+    /// The kind that all `cells` can be parsed as, missing values aside, with their evidence.
     pub(crate) fn spelled_by_all<'c>(
         cells: impl Iterator<Item = &'c str> + Clone,
     ) -> Option<(Kind, Evidence)> {
@@ -161,117 +158,119 @@ impl Reading {
     pub(crate) fn vote(&mut self, kind: Kind, evidence: Evidence) {
         let [first, second] = evidence.proves;
         if first != second && (evidence.has_marks || !self.signs.has_typed_numbers) {
-            self.signs.shown[kind as usize][usize::from(second)] = true;
-            self.signs.shown_by_dotted[usize::from(second)] |= evidence.has_dotted_dates;
+            self.signs.proven[kind as usize][usize::from(second)] = true;
+            self.signs.proven_by_dotted[usize::from(second)] |= evidence.has_dotted_dates;
         }
     }
 
-    fn shown(&self, kind: Kind) -> Option<usize> {
-        let [first, second] = self.signs.shown[kind as usize];
+    fn proven(&self, kind: Kind) -> Option<usize> {
+        let [first, second] = self.signs.proven[kind as usize];
         (first != second).then_some(usize::from(second))
     }
 
-    fn settled(&self) -> MutexGuard<'_, HashMap<String, Settled>> {
-        self.settled.lock().unwrap_or_else(PoisonError::into_inner)
+    fn columns(&self) -> MutexGuard<'_, HashMap<String, ColumnFormat>> {
+        self.columns.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The way to read a column, unless its cells disagree or nothing settles their doubt.
+    /// The format of a column, or `None` if its cells conflict or nothing resolves their ambiguity.
     pub(crate) fn way(&self, name: &str, kind: Kind, evidence: Evidence) -> Option<usize> {
-        let earlier = self.settled().get(name).copied().filter(|earlier| earlier.kind == kind);
+        let earlier = self.columns().get(name).copied().filter(|earlier| earlier.kind == kind);
         match earlier.filter(|earlier| earlier.evidence.depends_on_way()) {
-            Some(earlier) => Some(earlier.way),
+            Some(earlier) => Some(earlier.format),
             None => self.way_of(name, kind, evidence),
         }
     }
 
-    /// [`Self::way`] for cells that no earlier batch binds.
+    /// [`Self::format`] without regard to earlier batches.
     pub(crate) fn way_of(&self, name: &str, kind: Kind, evidence: Evidence) -> Option<usize> {
         let is_plain = kind == Kind::Number && !evidence.has_marks;
         if is_plain && (evidence.proves[0] || self.signs.has_typed_numbers) {
             return Some(0);
         }
-        if let Some(asked) = self.asked.way(kind) {
-            return Some(asked);
+        if let Some(requested) = self.requested.format(kind) {
+            return Some(requested);
         }
-        let way = match (evidence.proves, kind) {
+        let format = match (evidence.proves, kind) {
             ([true, true], _) => None,
             ([true, false], _) => Some(0),
             ([false, true], _) => Some(1),
             _ if !evidence.is_doubtful => Some(0),
-            (_, Kind::Number) => self.way_of_doubtful_numbers(name, evidence),
-            (_, Kind::Date) => self.way_of_doubtful_dates(name, evidence),
+            (_, Kind::Number) => self.choose_number_format(name, evidence),
+            (_, Kind::Date) => self.choose_date_format(name, evidence),
         };
-        // Dates with slashes do not show that dotted ones beside them have the month first.
-        way.filter(|&way| way == 0 || !(evidence.has_dotted_dates && evidence.has_undotted))
+        // Dates with slashes do not prove that dotted ones beside them have the month first.
+        format
+            .filter(|&format| format == 0 || !(evidence.has_dotted_dates && evidence.has_undotted))
     }
 
-    fn way_of_doubtful_numbers(&self, name: &str, evidence: Evidence) -> Option<usize> {
-        let Signs { has_commas, has_semicolons, has_typed_numbers, .. } = self.signs;
+    fn choose_number_format(&self, name: &str, evidence: Evidence) -> Option<usize> {
+        let TableEvidence { has_commas, has_semicolons, has_typed_numbers, .. } = self.signs;
         let cells = evidence.thousands;
-        let fit = self
-            .expected
+        let scale_match = self
+            .hints
             .scales
-            .get(&loose_name(name))
-            .map_or(Fit::Unknown, |scale| scale.fit(&cells));
-        // A share may well cost `$12.345`.
+            .get(&normalize_name(name))
+            .map_or(ScaleMatch::Unknown, |scale| scale.compare(&cells));
+        // A dollar price with a point, such as `$12.345`, may really have three decimals.
         let is_price = evidence.unit.is_some_and(|unit| {
-            unit != PERCENT && (!UNITS_WITH_POINTS.contains(&unit) || cells.way() == Some(0))
+            unit != PERCENT && (!UNITS_WITH_POINTS.contains(&unit) || cells.format() == Some(0))
         });
-        let (are_thousands, is_sure) = match fit {
-            Fit::Thousands => (true, cells.are_several()),
-            Fit::Decimals => (false, false),
+        let (are_thousands, is_certain) = match scale_match {
+            ScaleMatch::Thousands => (true, cells.are_several()),
+            ScaleMatch::Decimals => (false, false),
             _ if is_price && cells.are_large_prices() => (true, true),
-            Fit::Either | Fit::Unknown => (cells.are_shown(), cells.are_certain()),
+            ScaleMatch::Either | ScaleMatch::Unknown => (cells.are_likely(), cells.are_certain()),
         };
-        let as_thousands = cells.way().filter(|_| are_thousands);
+        let as_thousands = cells.format().filter(|_| are_thousands);
         let is_plain = !evidence.has_marks;
-        let [shows_points, shows_commas] = self.signs.shown[Kind::Number as usize];
-        let may_be_thousands = shows_commas || (has_semicolons && !shows_points);
-        let is_usually_point = match evidence.unit {
+        let [proves_points, proves_commas] = self.signs.proven[Kind::Number as usize];
+        let may_be_thousands = proves_commas || (has_semicolons && !proves_points);
+        let defaults_to_point = match evidence.unit {
             _ if may_be_thousands => false,
-            _ if is_plain => has_commas || fit != Fit::Either,
+            _ if is_plain => has_commas || scale_match != ScaleMatch::Either,
             Some(unit) if UNITS_WITH_POINTS.contains(&unit) => true,
-            _ => has_commas && !has_typed_numbers && cells.way() == Some(0),
+            _ => has_commas && !has_typed_numbers && cells.format() == Some(0),
         };
-        (as_thousands.filter(|_| is_sure))
-            .or(self.shown(Kind::Number))
+        (as_thousands.filter(|_| is_certain))
+            .or(self.proven(Kind::Number))
             .or(as_thousands)
-            .or(self.remembered.way(Kind::Number).filter(|_| !(is_plain && has_commas)))
-            .or(is_usually_point.then_some(0))
+            .or(self.stored.format(Kind::Number).filter(|_| !(is_plain && has_commas)))
+            .or(defaults_to_point.then_some(0))
             .or((has_semicolons && cells.are_round_with_points()).then_some(1))
     }
 
     /// Dotted dates have the day first in every country that writes them.
-    fn way_of_doubtful_dates(&self, name: &str, evidence: Evidence) -> Option<usize> {
+    fn choose_date_format(&self, name: &str, evidence: Evidence) -> Option<usize> {
         if evidence.has_undotted {
-            return self.shown(Kind::Date).or(self.remembered.way(Kind::Date));
+            return self.proven(Kind::Date).or(self.stored.format(Kind::Date));
         }
-        let expected = self.expected.dotted_orders.get(&loose_name(name)).copied();
-        let remembered = expected.or(self.remembered.date_order);
-        match self.signs.shown_by_dotted {
+        let expected = self.hints.dotted_orders.get(&normalize_name(name)).copied();
+        let stored = expected.or(self.stored.date_order);
+        match self.signs.proven_by_dotted {
             [true, true] => None,
-            [false, false] => Some(remembered.map_or(0, |order| order as usize)),
+            [false, false] => Some(stored.map_or(0, |order| order as usize)),
             [_, month_first] => Some(usize::from(month_first)),
         }
     }
 
-    /// Accepts cells that a reader has parsed in `way`. If not, the reader must keep them as text:
+    /// Accepts cells that a reader has parsed in `format`. If not, it must keep them as text:
     /// their units clash, or they are times such as `9:47`, whose unit only the schema knows.
-    pub(crate) fn bind(&self, name: &str, kind: Kind, way: usize, evidence: Evidence) -> bool {
-        !evidence.durations.has_two_part_cells() && self.record(name, kind, way, evidence)
+    pub(crate) fn bind(&self, name: &str, kind: Kind, format: usize, evidence: Evidence) -> bool {
+        !evidence.durations.has_two_part_cells() && self.record(name, kind, format, evidence)
     }
 
-    /// Binds the column to `way`, unless its units clash with each other or with earlier ones.
-    fn record(&self, name: &str, kind: Kind, way: usize, mut evidence: Evidence) -> bool {
-        let mut settled = self.settled();
-        settled.get(name).inspect(|earlier| evidence.merge(earlier.evidence));
+    /// Records the column's `format`, unless its units conflict with each other or with earlier ones.
+    fn record(&self, name: &str, kind: Kind, format: usize, mut evidence: Evidence) -> bool {
+        let mut columns = self.columns();
+        columns.get(name).inspect(|earlier| evidence.merge(earlier.evidence));
         if !evidence.mixes_units() {
-            settled.insert(name.to_owned(), Settled { kind, way, evidence });
+            columns.insert(name.to_owned(), ColumnFormat { kind, format, evidence });
         }
         !evidence.mixes_units()
     }
 
-    /// The way to read the labels in `rows`. Those that spell nothing are left to the caller.
+    /// Chooses and records the format of the labels in `rows`, or explains why there is none. Labels
+    /// that are not of this `kind` are left to the caller.
     pub(crate) fn settle(
         &self,
         name: &str,
@@ -279,96 +278,104 @@ impl Reading {
         coded: &Coded,
         rows: &Rows<'_>,
     ) -> Result<usize> {
-        let spelled = |code: usize| kind.spelled_loosely(coded.labels[code].text()?);
+        let parsed = |code: usize| kind.parse_lenient(coded.labels[code].text()?);
         let mut evidence = Evidence::default();
         for (code, _) in coded.used(rows) {
-            match spelled(code) {
+            match parsed(code) {
                 Some(cell) => evidence.merge(cell.evidence()),
                 None => evidence.has_dashes |= coded.labels[code].text().is_some_and(is_dash),
             }
         }
-        let example = |wanted: &dyn Fn(Evidence) -> bool| {
-            let found =
-                coded.first(rows, |code| spelled(code).is_some_and(|c| wanted(c.evidence())));
+        let example = |is_match: &dyn Fn(Evidence) -> bool| {
+            let found = coded
+                .first(rows, |code| parsed(code).is_some_and(|cell| is_match(cell.evidence())));
             found.map(|(row, label)| format!("{} in row {}", quoted(label), self.row(row)))
         };
         let column = quoted(name);
         let or_levels = "the role categorical if they are labels";
-        let Some(way) = self.way(name, kind, evidence) else {
-            let doubt = WAYS[kind as usize].join(" or ");
-            let cure = CURES[kind as usize];
-            let [first, second] = [0, 1].map(|way| example(&|cell| cell.proves[way]));
+        let Some(format) = self.way(name, kind, evidence) else {
+            let alternatives = FORMAT_NAMES[kind as usize].join(" or ");
+            let hint = FORMAT_HINTS[kind as usize];
+            let [first, second] = [0, 1].map(|format| example(&|cell| cell.proves[format]));
             return Err(Error::data(match first.zip(second) {
                 Some((first, second)) => format!(
                     "column {column} is written in two ways: {first} has {}, but {second} has {}. \
                      Write them alike, or give the column {or_levels} (--role, or roles=)",
-                    WAYS[kind as usize][0], WAYS[kind as usize][1]
+                    FORMAT_NAMES[kind as usize][0], FORMAT_NAMES[kind as usize][1]
                 ),
                 None => format!(
-                    "column {column}: {} may have {doubt}, and nothing in the table shows which. \
-                     Say {cure}, or give the column {or_levels} (--role, or roles=)",
+                    "column {column}: {} may have {alternatives}, and nothing in the table shows which. \
+                     Say {hint}, or give the column {or_levels} (--role, or roles=)",
                     example(&|cell| cell.is_doubtful).unwrap_or_default()
                 ),
             }));
         };
-        let misfit = |code| spelled(code).is_some_and(|cell| cell.ways[way].is_none());
-        if (way > 1 || evidence.is_doubtful || evidence.proves[1 - way])
-            && let Some((row, label)) = coded.first(rows, misfit)
+        let is_invalid = |code| parsed(code).is_some_and(|cell| cell.ways[format].is_none());
+        if (format > 1 || evidence.is_doubtful || evidence.proves[1 - format])
+            && let Some((row, label)) = coded.first(rows, is_invalid)
         {
-            let taken = WAYS[kind as usize].get(way).unwrap_or(&"the year first");
-            let why = if self.asked.way(kind).is_some() { "was asked" } else { "other rows have" };
+            let format_name = FORMAT_NAMES[kind as usize].get(format).unwrap_or(&"the year first");
+            let why =
+                if self.requested.format(kind).is_some() { "was asked" } else { "other rows have" };
             return Err(Error::data(format!(
-                "column {column}, row {}: {} cannot be read with {taken}, as {why}. Correct it, \
+                "column {column}, row {}: {} cannot be read with {format_name}, as {why}. Correct it, \
                  or say {}",
                 self.row(row),
                 quoted(label),
-                CURES[kind as usize]
+                FORMAT_HINTS[kind as usize]
             )));
         }
-        if !self.record(name, kind, way, evidence) {
-            let earlier = self.settled().get(name).and_then(|earlier| earlier.evidence.unit);
+        if !self.record(name, kind, format, evidence) {
+            let earlier = self.columns().get(name).and_then(|earlier| earlier.evidence.unit);
             let unit = earlier.or(evidence.unit);
-            let usual = example(&|cell| cell.unit == unit).unwrap_or("earlier rows".to_owned());
-            let odd = example(&|cell| cell.unit.is_some() && cell.unit != unit)
+            let example_of_unit =
+                example(&|cell| cell.unit == unit).unwrap_or("earlier rows".to_owned());
+            let conflicting = example(&|cell| cell.unit.is_some() && cell.unit != unit)
                 .or_else(|| example(&|cell| cell.has_bare_number));
             return Err(Error::data(format!(
-                "column {column} mixes units, as in {usual} and {}. Convert them to one, or give \
+                "column {column} mixes units, as in {example_of_unit} and {}. Convert them to one, or give \
                  the column {or_levels} (--role, or roles=)",
-                odd.unwrap_or("earlier rows".to_owned())
+                conflicting.unwrap_or("earlier rows".to_owned())
             )));
         }
-        Ok(way)
+        Ok(format)
     }
 
-    /// Refuses a table whose later rows show that a doubt in earlier ones was settled wrongly.
+    /// Fails if later rows show that the wrong format was chosen for ambiguous cells of earlier ones.
     pub fn check_earlier_batches(&self) -> Result<()> {
-        let settled = self.settled();
-        let is_overturned = |name: &str, Settled { kind, way, evidence }: &Settled| {
+        let columns = self.columns();
+        let is_overturned = |name: &str, ColumnFormat { kind, format, evidence }: &ColumnFormat| {
             evidence.is_doubtful
                 && evidence.proves == [false; 2]
-                && self.way_of(name, *kind, *evidence).is_some_and(|now| now != *way)
+                && self.way_of(name, *kind, *evidence).is_some_and(|current| current != *format)
         };
-        let overturned = settled.iter().filter(|(name, column)| is_overturned(name, column));
-        let Some((name, Settled { kind, .. })) = overturned.min_by_key(|(name, _)| *name) else {
+        let overturned = columns.iter().filter(|(name, column)| is_overturned(name, column));
+        let Some((name, ColumnFormat { kind, .. })) = overturned.min_by_key(|(name, _)| *name)
+        else {
             return Ok(());
         };
         Err(Error::data(format!(
             "column {} was read in one way down to row {}, but the rows below show another. Say {}",
             quoted(name),
             self.rows_before,
-            CURES[*kind as usize]
+            FORMAT_HINTS[*kind as usize]
         )))
     }
 
-    /// What a model should keep: what was asked, or else what all columns with marks agree on.
+    /// The notation for a model to store: the user's, or else what all formatted columns agree on.
     pub fn notation(&self) -> Notation {
-        let settled = self.settled();
+        let columns = self.columns();
         let agreed = |kind: Kind| {
-            let mut ways = settled.values().filter(|column| {
-                let Settled { way, evidence, .. } = column;
-                column.kind == kind && evidence.depends_on_way() && (evidence.has_marks || *way > 0)
+            let mut formats = columns.values().filter(|column| {
+                let ColumnFormat { format, evidence, .. } = column;
+                column.kind == kind
+                    && evidence.depends_on_way()
+                    && (evidence.has_marks || *format > 0)
             });
-            ways.next().map(|first| first.way).filter(|&way| ways.all(|other| other.way == way))
+            formats
+                .next()
+                .map(|first| first.format)
+                .filter(|&format| formats.all(|other| other.format == format))
         };
         let marks = [Decimal::Point, Decimal::Comma];
         let orders = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd];
@@ -376,27 +383,30 @@ impl Reading {
         let shared_unit = units.first().filter(|first| units.iter().all(|unit| unit == *first));
         Notation {
             target_unit: shared_unit.copied().flatten(),
-            decimal: self.asked.decimal.or(agreed(Kind::Number).map(|way| marks[way])),
-            date_order: self.asked.date_order.or(agreed(Kind::Date).map(|way| orders[way])),
+            decimal: self.requested.decimal.or(agreed(Kind::Number).map(|format| marks[format])),
+            date_order: self
+                .requested
+                .date_order
+                .or(agreed(Kind::Date).map(|format| orders[format])),
         }
     }
 
     /// A note for each column such as `17.000`, `23.500` that was read with a decimal point,
     /// although nothing rules out thousands.
     pub(crate) fn thousands_notes(&self) -> Vec<Note> {
-        let settled = self.settled();
-        let has_three_fixed_decimals = |column: &Settled| {
+        let columns = self.columns();
+        let has_three_fixed_decimals = |column: &ColumnFormat| {
             column.evidence.proves[0] && column.evidence.thousands.has_last_zero()
         };
-        if self.asked.decimal.is_some() || settled.values().any(has_three_fixed_decimals) {
+        if self.requested.decimal.is_some() || columns.values().any(has_three_fixed_decimals) {
             return Vec::new();
         }
-        let is_ambiguous = |Settled { way, evidence, .. }: &Settled| {
-            *way == 0
+        let is_ambiguous = |ColumnFormat { format, evidence, .. }: &ColumnFormat| {
+            *format == 0
                 && evidence.unit != Some(PERCENT)
                 && evidence.thousands.are_round_with_points()
         };
-        let ambiguous = settled.iter().filter(|(_, column)| is_ambiguous(column));
+        let ambiguous = columns.iter().filter(|(_, column)| is_ambiguous(column));
         let mut names: Vec<&String> = ambiguous.map(|(name, _)| name).collect();
         names.sort_unstable();
         let note = |name: &String| {
@@ -411,43 +421,44 @@ impl Reading {
         names.into_iter().map(note).collect()
     }
 
-    /// In words, what it took to read a column that is not written plainly.
+    /// Describes the format and unit of a column that is not written plainly.
     pub fn describe(&self, name: &str) -> Option<String> {
-        let Settled { kind, way, evidence } = self.settled().get(name).copied()?;
-        let way = (evidence.depends_on_way() && (evidence.has_marks || way > 0))
-            .then(|| WAYS[kind as usize].get(way).unwrap_or(&"the year first").to_string());
+        let ColumnFormat { kind, format, evidence } = self.columns().get(name).copied()?;
+        let format = (evidence.depends_on_way() && (evidence.has_marks || format > 0)).then(|| {
+            FORMAT_NAMES[kind as usize].get(format).unwrap_or(&"the year first").to_string()
+        });
         let unit = evidence.unit.map(|unit| match unit {
             PERCENT => "percent as hundredths".to_owned(),
-            number::CLOCK => "times and durations as seconds".to_owned(),
+            number::TIME_UNIT => "times and durations as seconds".to_owned(),
             currency => format!("amounts in {currency}"),
         });
-        way.into_iter().chain(unit).reduce(|way, unit| format!("{way}, {unit}"))
+        format.into_iter().chain(unit).reduce(|format, unit| format!("{format}, {unit}"))
     }
 
     /// The unit that a column's numbers were written with.
     pub fn unit(&self, name: &str) -> Option<&'static str> {
-        self.settled().get(name)?.evidence.unit
+        self.columns().get(name)?.evidence.unit
     }
 
-    /// The order of a column of dotted dates, if it was not the usual one.
+    /// The order of a column of dotted dates, unless it has the day first.
     pub(crate) fn dotted_order(&self, name: &str) -> Option<DateOrder> {
-        let Settled { way, evidence, .. } = *self.settled().get(name)?;
-        [None, Some(DateOrder::Mdy), Some(DateOrder::Ymd)][way]
+        let ColumnFormat { format, evidence, .. } = *self.columns().get(name)?;
+        [None, Some(DateOrder::Mdy), Some(DateOrder::Ymd)][format]
             .filter(|_| evidence.has_dotted_dates)
     }
 
-    /// What the cells of a column have shown so far.
+    /// The evidence of a column's cells so far.
     pub(crate) fn evidence(&self, name: &str) -> Evidence {
-        self.settled().get(name).map(|column| column.evidence).unwrap_or_default()
+        self.columns().get(name).map(|column| column.evidence).unwrap_or_default()
     }
 
-    /// A row's number in messages.
+    /// The number of a row of this batch in messages, counted from 1 at the top of the file.
     pub fn row(&self, row: usize) -> usize {
         self.rows_before + row + 1
     }
 
-    /// A target or a weight with its numbers written plainly, if most of its text is numbers and
-    /// that changes any of it.
+    /// Converts the labels of a target, weight or baseline column to numbers. Returns `None` if most
+    /// are not numbers, or if all are plain already.
     pub fn plain_numbers(
         &self,
         column: &Column<'_>,
@@ -456,28 +467,28 @@ impl Reading {
         let Data::Coded(coded) = column.data() else { return Ok(None) };
         let durations = super::duration_evidence(coded.labels.iter().filter_map(Label::text));
         let are_durations =
-            self.remembered.target_unit.is_some() || durations.rules_out_ratios(coded.labels.len());
-        let spelled = |label: &Label| {
+            self.stored.target_unit.is_some() || durations.rules_out_ratios(coded.labels.len());
+        let parsed = |label: &Label| {
             let text = label.text()?;
             (Kind::Number.spelled(text).or_else(|| number::trailing_minus(text)))
                 .or_else(|| number::two_part_duration(text).filter(|_| are_durations))
         };
-        let numbers: Vec<_> = coded.labels.iter().filter_map(spelled).collect();
+        let numbers: Vec<_> = coded.labels.iter().filter_map(parsed).collect();
         if numbers.len() * 2 <= coded.labels.len() {
             return Ok(None);
         }
-        let way = self.settle(column.name(), Kind::Number, coded, rows)?;
-        if way == 0 && numbers.iter().all(|number| number.is_plain) {
+        let format = self.settle(column.name(), Kind::Number, coded, rows)?;
+        if format == 0 && numbers.iter().all(|number| number.is_plain) {
             return Ok(None);
         }
         let dash_is_zero = self.evidence(column.name()).dash_is_zero();
-        let unit = self.remembered.target_unit.or(durations.unit());
+        let unit = self.stored.target_unit.or(durations.unit());
         if durations.has_two_part_cells() {
             self.target_units.lock().unwrap_or_else(PoisonError::into_inner).push(unit);
         }
         let mut plain = coded.clone();
         for label in &mut plain.labels {
-            if let Some(number) = spelled(label).and_then(|cell| cell.value(way, unit)?.label()) {
+            if let Some(number) = parsed(label).and_then(|cell| cell.value(format, unit)?.label()) {
                 *label = number;
             } else if dash_is_zero && label.text().is_some_and(is_dash) {
                 *label = Label::Int(0);
@@ -487,7 +498,7 @@ impl Reading {
     }
 }
 
-const WAYS: [[&str; 2]; 2] =
+const FORMAT_NAMES: [[&str; 2]; 2] =
     [["a decimal point", "a decimal comma"], ["the day first", "the month first"]];
-const CURES: [&str; 2] =
+const FORMAT_HINTS: [&str; 2] =
     ["decimal=. or decimal=, (--read, or read=)", "date_order=dmy, mdy or ymd (--read, or read=)"];

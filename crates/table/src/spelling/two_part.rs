@@ -45,12 +45,12 @@ impl TwoPartTime {
 
     /// Its length in seconds. With no `unit` it must be a time of day, of which `24:00` is the last.
     pub fn seconds(self, unit: Option<LeadingUnit>) -> Option<f64> {
-        let whole = f64::from(self.leading * 60 + u32::from(self.sixtieths));
+        let integer = f64::from(self.leading * 60 + u32::from(self.sixtieths));
         match (unit, self.fraction) {
-            (Some(LeadingUnit::Minutes), fraction) => Some(whole + fraction.unwrap_or(0.0)),
+            (Some(LeadingUnit::Minutes), fraction) => Some(integer + fraction.unwrap_or(0.0)),
             (_, Some(_)) => None,
             (None, None) if self.exceeds_day() => None,
-            (_, None) => Some(whole * 60.0),
+            (_, None) => Some(integer * 60.0),
         }
     }
 

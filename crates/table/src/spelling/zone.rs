@@ -1,4 +1,4 @@
-//! The time zone that is written behind a time.
+//! Parses the time zone that follows a time.
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
@@ -17,7 +17,7 @@ const ABBREVIATIONS: [(&str, i32); 34] = [
 ];
 
 pub(super) enum Zone {
-    /// None, or an abbreviation such as `IST` that several zones share. The clock is still right.
+    /// No zone, or an abbreviation such as `IST` that several zones share. The local time is kept.
     Unknown,
     Utc,
     Offset(i32),
@@ -25,14 +25,14 @@ pub(super) enum Zone {
 }
 
 impl Zone {
-    /// Reads `Z`, `+01:00`, `GMT+0100`, `CET` or `Europe/Paris`, and a name that repeats an offset.
-    pub fn read(rest: &mut Cursor<'_>) -> Option<Self> {
+    /// Parses `Z`, `+01:00`, `GMT+0100`, `CET` or `Europe/Paris`. A name after an offset is skipped.
+    pub fn parse(rest: &mut Cursor<'_>) -> Option<Self> {
         rest.skip(" ");
         let start = *rest;
-        let word = str::from_utf8(rest.run(u8::is_ascii_alphabetic)).ok()?;
+        let word = str::from_utf8(rest.take_while(u8::is_ascii_alphabetic)).ok()?;
         if rest.0.starts_with(b"/") {
             *rest = start;
-            return zone_named(str::from_utf8(rest.run(|&byte| byte != b' ')).ok()?)
+            return zone_by_name(str::from_utf8(rest.take_while(|&byte| byte != b' ')).ok()?)
                 .map(Self::Named);
         }
         let is_utc = ["Z", "UT", "UTC", "GMT"].iter().any(|name| word.eq_ignore_ascii_case(name));
@@ -44,11 +44,11 @@ impl Zone {
         let Some(side) = ["+", "-"].into_iter().position(|sign| rest.skip(sign)) else {
             return Some(match word {
                 "" if rest.skip("[") => {
-                    let name = str::from_utf8(rest.run(|&byte| byte != b']')).ok()?;
-                    Self::Named(zone_named(name).filter(|_| rest.skip("]"))?)
+                    let name = str::from_utf8(rest.take_while(|&byte| byte != b']')).ok()?;
+                    Self::Named(zone_by_name(name).filter(|_| rest.skip("]"))?)
                 }
                 "" => Self::Unknown,
-                // Britain's winter.
+                // GMT is the local time of Britain in winter, so it does not count as UTC.
                 "GMT" => Self::Offset(0),
                 _ => {
                     skip_name(rest);
@@ -91,7 +91,7 @@ fn skip_name(rest: &mut Cursor<'_>) {
 }
 
 /// A zone of the IANA database, which is bundled so that every machine has the same.
-pub(crate) fn zone_named(name: &str) -> Option<TimeZone> {
+pub(crate) fn zone_by_name(name: &str) -> Option<TimeZone> {
     TimeZone::get(name.trim_start_matches("dateutil/")).ok().filter(|zone| !zone.is_unknown())
 }
 
@@ -104,8 +104,8 @@ pub(crate) fn offset_at(zone: &TimeZone, instant: f64) -> i32 {
     zone.to_offset(timestamp(instant)).seconds()
 }
 
-/// The same for a time on the zone's clock. One that the clock skips or repeats takes the earlier
-/// offset, so that adding it to the instant gives that time back.
+/// The offset of a zone at a local time. A time that the clock skips or repeats takes the earlier
+/// offset, so that adding the offset to the instant gives that time back.
 pub(crate) fn offset_of_local(zone: &TimeZone, local: f64) -> i32 {
     use jiff::tz::AmbiguousOffset::*;
     match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(timestamp(local))).offset() {
@@ -118,6 +118,6 @@ pub(crate) fn offset_of_local(zone: &TimeZone, local: f64) -> i32 {
 /// The offset of a zone that Arrow gives as `+01:00`.
 pub(crate) fn fixed_offset(text: &str) -> Option<i32> {
     let mut rest = Cursor(text.as_bytes());
-    let zone = Zone::read(&mut rest).filter(|_| rest.0.is_empty())?;
+    let zone = Zone::parse(&mut rest).filter(|_| rest.0.is_empty())?;
     zone.offset(0)
 }
