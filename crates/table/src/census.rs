@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tabmill_base::text::{grouped, quoted};
 use tabmill_base::{Error, Result, Shard};
 
-use crate::{Coded, Codes, Column, Data, Label, Origin, Rows};
+use crate::{Coded, Codes, Column, Data, Label, Origin, Rows, Tally};
 
 /// The limit on a column's distinct labels, since every worker receives them all.
 pub const MAX_SHARED_LABELS: usize = 1_000_000;
@@ -28,14 +28,6 @@ enum DataKind {
     Coded(Origin),
 }
 
-/// A label with its counts.
-type Tally = (Label, [usize; 2]);
-
-/// A key that also distinguishes labels of different types, such as `1` and `"1"`.
-pub(crate) fn typed_key(label: &Label) -> String {
-    format!("{label:?}")
-}
-
 /// A hash that is the same in every process of one build.
 pub fn hash(item: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -43,15 +35,18 @@ pub fn hash(item: impl Hash) -> u64 {
     hasher.finish()
 }
 
-fn merge_tallies(tallies: impl Iterator<Item = Tally>) -> Option<Vec<Tally>> {
-    let mut all = HashMap::<String, Tally>::new();
-    for (label, [first, rows]) in tallies {
-        let tally = &mut all.entry(typed_key(&label)).or_insert((label, [first, 0])).1;
-        *tally = [tally[0].min(first), tally[1] + rows];
+/// Joins the tallies of equal labels, in order of first appearance. `None` if there are too many.
+fn merge_tallies(tallies: impl Iterator<Item = (Label, Tally)>) -> Option<Vec<(Label, Tally)>> {
+    let mut by_key = HashMap::<String, (Label, Tally)>::new();
+    for (label, tally) in tallies {
+        let (_, total) =
+            by_key.entry(label.typed_key()).or_insert((label, Tally { count: 0, ..tally }));
+        total.first_row = total.first_row.min(tally.first_row);
+        total.count += tally.count;
     }
-    let mut all: Vec<_> = all.into_values().collect();
-    all.sort_unstable_by_key(|tally| tally.1);
-    (all.len() <= MAX_SHARED_LABELS).then_some(all)
+    let mut merged: Vec<_> = by_key.into_values().collect();
+    merged.sort_unstable_by_key(|(_, tally)| (tally.first_row, tally.count));
+    (merged.len() <= MAX_SHARED_LABELS).then_some(merged)
 }
 
 impl Counted<'_> {
@@ -60,6 +55,7 @@ impl Counted<'_> {
         Rows::Span(0..self.shard.count(self.rows.len()))
     }
 
+    /// The type of the column in the first shard that has values in it.
     fn kind(self, column: &Column<'_>) -> DataKind {
         let kind = match column.data() {
             Data::Numbers(_) => DataKind::Numbers,
@@ -69,8 +65,8 @@ impl Counted<'_> {
         self.shard.merged((column.has_values(), kind), |a, b| if b.0 && !a.0 { b } else { a }).1
     }
 
-    /// A column that stands for those of all shards. It has their type but no cells; if it is coded,
-    /// or the caller `needs_labels`, it has their labels and counts.
+    /// A column that stands for those of all shards. It has their type but no cells. If it is
+    /// coded, or the caller `needs_labels`, it has their labels and counts.
     pub fn stand_in(self, column: &Column<'_>, needs_labels: bool) -> Result<Column<'static>> {
         let name = column.name();
         let total = self.all().len();
@@ -81,17 +77,18 @@ impl Counted<'_> {
             DataKind::Times => return Ok(Column::gaps(name, total).into_times()),
         };
         let coded = column.to_coded();
-        let mut tallies = vec![[usize::MAX, 0]; coded.labels.len()];
+        let mut tallies = vec![Tally { first_row: usize::MAX, count: 0 }; coded.labels.len()];
         let mut rows = self.rows.iter();
         coded.codes.visit(self.rows, |code| {
             if let Some((row, tally)) = rows.next().zip(tallies.get_mut(code as usize)) {
-                *tally = [tally[0].min(row), tally[1] + 1];
+                tally.first_row = tally.first_row.min(row);
+                tally.count += 1;
             }
         });
-        let used = coded.labels.iter().zip(tallies).filter(|pair| pair.1[1] > 0);
-        let local_tallies = merge_tallies(
-            used.map(|(label, [first, rows])| (label.clone(), [self.shard.position(first), rows])),
-        );
+        let used = coded.labels.iter().zip(tallies).filter(|(_, tally)| tally.count > 0);
+        let local_tallies = merge_tallies(used.map(|(label, tally)| {
+            (label.clone(), Tally { first_row: self.shard.position(tally.first_row), ..tally })
+        }));
         let Some(all) =
             self.shard.merged(local_tallies, |a, b| merge_tallies(a?.into_iter().chain(b?)))
         else {
@@ -106,7 +103,7 @@ impl Counted<'_> {
         let order = coded.order.as_deref().cloned();
         let longer = |a: Option<Vec<Label>>, b| [b, a].into_iter().flatten().max_by_key(Vec::len);
         let order = self.shard.merged(order, longer).map(Into::into);
-        Ok(Column::coded(name, Coded::new(Codes::Counted(total, tallies), labels, origin))
+        Ok(Column::coded(name, Coded::new(Codes::Tallied { rows: total, tallies }, labels, origin))
             .with_order(order))
     }
 }

@@ -1,39 +1,42 @@
-//! The data layer: columns as they arrive, the schema that gives them meaning, and their bins.
+//! The data layer: from files and arrays to the encoded and binned features that learners read.
+//!
+//! | Stage | Modules |
+//! |---|---|
+//! | Storing cells | `value`, `numbers`, `column`, `table`, `storage` |
+//! | Reading and writing files | `read`, `write`, `parse` |
+//! | Deciding what columns mean | `schema`, `infer`, `census` |
+//! | Encoding | `encoder`, `features` |
+//! | Binning | `binning`, `bins` |
 
+mod binning;
 pub mod bins;
-mod builder;
 pub mod census;
-mod coded;
 mod column;
-mod computed;
 mod encoder;
 mod features;
+mod infer;
+mod load;
+mod missing;
 mod numbers;
-mod page;
+pub mod parse;
 pub mod read;
 mod rows;
-mod sample;
 mod schema;
-mod sparse;
-pub mod spelling;
 mod stacked;
 mod storage;
 mod table;
+mod time;
 mod value;
 pub mod write;
-mod zoned;
 
-pub use builder::ColumnBuilder;
-pub use coded::{Coded, Codes, Order, Origin};
-pub use column::{Column, Data};
-pub use computed::Computed;
+pub use column::{Coded, Codes, Column, ColumnBuilder, Data, Order, Origin, SparseMatrix, Tally};
 pub use encoder::{Encoded, Encoder, Levels};
 pub use features::{Features, Lookup};
-pub use numbers::{Keeping, Number, Numbers};
+pub use infer::{Declared, TextUse};
+pub use numbers::{Computed, Keeping, Number, Numbers, Zoned};
+pub use parse as spelling;
 pub use rows::Rows;
-pub use schema::{Clock, ColumnSchema, Declared, Role, Schema, Summary, TextUse};
-pub use sparse::SparseMatrix;
+pub use schema::{Clock, ColumnSchema, Role, Schema, Summary};
 pub use storage::{Spill, Storage};
 pub use table::Table;
 pub use value::{Label, Value};
-pub use zoned::Zoned;

@@ -1,3 +1,5 @@
+//! Selections of rows.
+
 use std::ops::Range;
 
 use tabmill_base::random::{Purpose, Stream};

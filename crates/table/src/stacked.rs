@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use tabmill_base::Result;
 
-use crate::coded::longer_order;
-use crate::{Coded, Column, Data, Numbers, Rows, Table, Value};
+use crate::column::longer_order;
+use crate::{Coded, Column, Data, Label, Numbers, Rows, Table, Value};
 
 struct Stacked<'a> {
     /// The numbers of each part; `None` if it has only missing values.
@@ -50,16 +50,6 @@ impl Numbers for Stacked<'_> {
     }
 }
 
-impl Column<'_> {
-    /// Whether some cell is not missing. Otherwise the column's type means nothing.
-    pub(crate) fn has_values(&self) -> bool {
-        match &self.data {
-            Data::Numbers(numbers) | Data::Times(numbers) => numbers.typical_value().is_some(),
-            Data::Coded(coded) => coded.first_row(&Rows::Span(0..self.len()), |_| true) > 0,
-        }
-    }
-}
-
 fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
     let name = parts[0].name();
     let filled = || parts.iter().filter(|part| part.has_values());
@@ -72,8 +62,8 @@ fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
         let mut labels = Vec::new();
         let mut code_of_label = HashMap::new();
         for coded in parts.iter().map(|part| part.to_coded()) {
-            let code = |label: &crate::Label| {
-                *code_of_label.entry(crate::census::typed_key(label)).or_insert_with(|| {
+            let code = |label: &Label| {
+                *code_of_label.entry(label.typed_key()).or_insert_with(|| {
                     labels.push(label.clone());
                     labels.len() as u32 - 1
                 })

@@ -1,14 +1,14 @@
+//! A table of named columns.
+
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use tabmill_base::text::{count, quoted, suggestion};
-use tabmill_base::{Context, Error, Result, Silent, catch_panic};
+use tabmill_base::{Error, Result};
 
-use crate::bins::Binned;
-use crate::read::{Job, ReadOptions, Source, Wanted};
-use crate::spelling::{Reading, TableEvidence};
-use crate::{Column, Storage};
+use crate::binning::Binned;
+use crate::parse::{Reading, TableEvidence};
+use crate::{Column, Data, Label, Origin};
 
 /// Columns of equal length. They may borrow their values.
 #[derive(Debug)]
@@ -23,25 +23,6 @@ pub struct Table<'a> {
     pub(crate) signs: Option<TableEvidence>,
     /// Its features, if they are bins. The columns then hold only the target and the like.
     binned: Option<Arc<Binned>>,
-}
-
-impl Table<'static> {
-    /// Reads a file in any format that training takes.
-    ///
-    /// # Errors
-    /// If the file cannot be opened, or is not a table.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let context = Context::new(None, &Silent)?;
-        let options = ReadOptions::default();
-        let wants = |names: &[String]| vec![Wanted::Any.into(); names.len()];
-        let job =
-            Job { options: &options, wants: &wants, target: None, features: &[], budget: None };
-        catch_panic(|| {
-            let source = Source::open(path.as_ref())?;
-            let read = source.whole(&job, &Storage::Memory, &mut Reading::default(), &context);
-            read.map(|(table, _)| table).map_err(|error| error.within(path.as_ref().display()))
-        })
-    }
 }
 
 impl<'a> Table<'a> {
@@ -141,5 +122,20 @@ impl<'a> Table<'a> {
         position.and_modify(|known| *known = None).or_insert(Some(self.columns.len()));
         self.columns.push(column);
         Ok(())
+    }
+}
+
+impl Reading {
+    /// Records the formats that are proven by the text columns that `may_vote`.
+    pub fn consult(&mut self, table: &Table<'_>, may_vote: impl Fn(&str) -> bool) {
+        self.signs = table.signs.unwrap_or(self.signs);
+        for column in table.columns() {
+            if let Data::Coded(coded) = column.data()
+                && coded.origin != Origin::Declared
+                && may_vote(column.name())
+            {
+                self.consult_cells(coded.labels.iter().filter_map(Label::text));
+            }
+        }
     }
 }

@@ -1,3 +1,5 @@
+//! Single cells, borrowed and owned.
+
 use std::cmp::Ordering;
 use std::fmt;
 
@@ -101,6 +103,11 @@ impl Label {
             Self::Float(number) => (number + 0.0).to_string(),
             other => other.to_string(),
         }
+    }
+
+    /// A key that also distinguishes labels of different types, such as `1` and `"1"`.
+    pub(crate) fn typed_key(&self) -> String {
+        format!("{self:?}")
     }
 
     /// Sorts numbers by value, and after them text by code point.

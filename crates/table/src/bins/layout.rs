@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Binning, ColumnBins};
+use crate::binning::{Binning, ColumnBins};
 use crate::{Features, Keeping, Schema};
 
 /// The maximum number of columns in a dense panel: one row of a full panel is one cache line.

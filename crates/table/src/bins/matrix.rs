@@ -1,3 +1,5 @@
+//! The bins of a whole table, in tiles that are in memory or on disk.
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -5,7 +7,8 @@ use memmap2::MmapMut;
 use tabmill_base::memory::refused;
 use tabmill_base::{Context, PerWorker, Result};
 
-use super::{Binning, DenseColumn, Layout, PanelLayout, SparseTile};
+use super::{DenseColumn, Layout, PanelLayout, SparseTile};
+use crate::binning::Binning;
 use crate::{Features, Rows, Spill};
 
 /// The maximum number of rows in a block, so that 16 bits index them.
@@ -34,6 +37,13 @@ enum Location {
     Spilled(u64),
 }
 
+/// The panel that stores a feature, and its offset among the columns of that panel.
+#[derive(Clone, Copy)]
+struct ColumnSlot {
+    panel: u32,
+    offset: u32,
+}
+
 /// One panel in one block.
 enum Tile {
     Dense { by_column: Location, by_row: Option<Location> },
@@ -56,8 +66,8 @@ pub enum RowBins<'a> {
 /// get memory first, because they are read whole.
 pub struct BinMatrix {
     layout: Layout,
-    /// For each feature that is stored, its panel and its offset there.
-    column_slots: Vec<(u32, u32)>,
+    /// Indexed by feature. A feature that is in no panel has an invalid slot.
+    column_slots: Vec<ColumnSlot>,
     /// One tile for each block and panel, block by block.
     tiles: Vec<Tile>,
     resident: MmapMut,
@@ -168,8 +178,8 @@ impl BinMatrix {
         column: usize,
         buffer: &'s mut Vec<u8>,
     ) -> Result<&'s [u8]> {
-        let panel = self.column_slots[column].0 as usize;
-        let offset = self.column_slots[column].1 as usize;
+        let panel = self.column_slots[column].panel as usize;
+        let offset = self.column_slots[column].offset as usize;
         let rows = self.span(block).len();
         match (&self.tiles[block * self.layout.panels.len() + panel], &self.layout.panels[panel]) {
             (Tile::Sparse(tile), PanelLayout::Sparse(columns)) => {
@@ -186,8 +196,8 @@ impl BinMatrix {
         }
     }
 
-    /// One panel's bins in one block, through `buffer` if they are on disk. The matrix must have been
-    /// built for histograms.
+    /// One panel's bins in one block, through `buffer` if they are on disk. The matrix must have
+    /// been built for histograms.
     pub fn panel<'s>(
         &'s self,
         block: usize,
@@ -314,14 +324,14 @@ fn bin_dense(
     }
 }
 
-fn column_slots(layout: &Layout) -> Vec<(u32, u32)> {
-    let mut slots = vec![(u32::MAX, 0); layout.features];
+fn column_slots(layout: &Layout) -> Vec<ColumnSlot> {
+    let mut slots = vec![ColumnSlot { panel: u32::MAX, offset: 0 }; layout.features];
     for (panel, index) in layout.panels.iter().zip(0..) {
         panel
             .columns()
             .into_iter()
             .zip(0..)
-            .for_each(|(column, offset)| slots[column] = (index, offset));
+            .for_each(|(column, offset)| slots[column] = ColumnSlot { panel: index, offset });
     }
     slots
 }

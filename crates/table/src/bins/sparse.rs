@@ -1,6 +1,7 @@
 //! The bins of a sparse panel in one block of rows.
 
-use super::{Binning, SparseColumn};
+use super::SparseColumn;
+use crate::binning::Binning;
 use crate::{Features, Rows};
 
 /// The entries that are not in their column's bin of zero, by column and again by row.

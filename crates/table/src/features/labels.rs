@@ -4,8 +4,8 @@ use tabmill_base::text::{count, quoted};
 use tabmill_base::{Error, Note, Result};
 
 use crate::encoder::{ColumnStyle, FeatureEncoder};
-use crate::spelling::Reading;
-use crate::spelling::date::ParsedTime;
+use crate::parse::Reading;
+use crate::parse::date::ParsedTime;
 use crate::{Coded, Encoded, Rows};
 
 /// The encoded value of each label of a column, indexed by its code.
@@ -19,7 +19,8 @@ pub(super) struct EncodedLabels {
 /// Encodes each label that occurs in `rows` once, and notes or refuses unseen levels.
 pub(super) fn encode_labels(
     encoder: &FeatureEncoder,
-    (name, coded): (&str, &Coded),
+    name: &str,
+    coded: &Coded,
     rows: &Rows<'_>,
     resolver: &Reading,
     strict: bool,

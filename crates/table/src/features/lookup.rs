@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Result};
 
-use crate::spelling::{loose, normalize_name};
+use crate::parse::{loose, normalize_name};
 use crate::{Column, Encoder, Table};
 
 /// A table's columns under the names that a model has for them.

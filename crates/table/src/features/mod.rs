@@ -1,19 +1,18 @@
+//! The encoded feature matrix that learners and predictors read.
+
+mod encode;
+mod feature;
 mod labels;
-pub(crate) mod local_time;
 mod lookup;
+pub(crate) mod sample;
 
-use std::borrow::Cow;
+use tabmill_base::{Error, Result, Shard};
 
-use tabmill_base::text::quoted;
-use tabmill_base::{Error, Note, Result, Shard};
+use self::feature::Feature;
+use crate::binning::{Binned, ColumnBins};
+use crate::{Keeping, Numbers, Rows};
 
-pub use self::lookup::Lookup;
-use crate::bins::{Binned, ColumnBins};
-use crate::encoder::FeatureEncoder;
-use crate::spelling::Reading;
-use crate::{
-    Coded, Codes, Column, Data, Encoder, Keeping, Numbers, Role, Rows, Table, Value, Zoned,
-};
+pub use lookup::Lookup;
 
 const ROWS_PER_READ: usize = 1 << 14;
 
@@ -27,108 +26,8 @@ pub struct Features<'t> {
     /// The place of its rows among those of all workers. A view is not sharded.
     pub(crate) shard: Shard,
 }
-/// One encoded column.
-enum Feature<'t> {
-    Numbers(&'t dyn Numbers),
-    Times(Box<dyn Numbers + 't>),
-    Mapped {
-        coded: Cow<'t, Coded>,
-        number_of_code: Vec<f64>,
-        levels: Option<usize>,
-    },
-    /// Free text. A cell's number is the index of its text.
-    Text {
-        codes: Box<Feature<'t>>,
-        texts: Vec<Cow<'t, str>>,
-    },
-}
-
-impl Numbers for Feature<'_> {
-    fn rows(&self) -> usize {
-        match self {
-            Self::Numbers(numbers) => numbers.rows(),
-            Self::Times(times) => times.rows(),
-            Self::Text { codes, .. } => codes.rows(),
-            Self::Mapped { coded, .. } => coded.codes.len(),
-        }
-    }
-
-    fn value(&self, row: usize) -> Value<'static> {
-        let mut number = [0.0];
-        self.read(&Rows::Span(row..row + 1), &mut number);
-        crate::numbers::cell(number[0])
-    }
-
-    fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
-        match self {
-            Self::Numbers(numbers) => numbers.read(rows, out),
-            Self::Times(times) => times.read(rows, out),
-            Self::Text { codes, .. } => codes.read(rows, out),
-            Self::Mapped { coded, number_of_code, .. } => {
-                let mut slots = out.iter_mut();
-                coded.codes.visit(rows, |code| {
-                    if let Some(slot) = slots.next() {
-                        *slot = *number_of_code.get(code as usize).unwrap_or(&f64::NAN);
-                    }
-                });
-            }
-        }
-    }
-
-    fn zoned(&self) -> Option<&Zoned<'_>> {
-        match self {
-            Self::Numbers(numbers) => numbers.zoned(),
-            Self::Times(times) => times.zoned(),
-            Self::Mapped { .. } | Self::Text { .. } => None,
-        }
-    }
-
-    fn keeping(&self) -> Keeping {
-        match self {
-            Self::Numbers(numbers) => numbers.keeping(),
-            Self::Times(times) => times.keeping(),
-            Self::Text { codes, .. } => codes.keeping(),
-            Self::Mapped { coded, .. } => match &coded.codes {
-                Codes::Memory(_) | Codes::Counted(..) => Keeping::Dense,
-                Codes::Paged(numbers) => numbers.keeping(),
-            },
-        }
-    }
-}
-
-impl<'t> Feature<'t> {
-    /// Puts times on the model's clock. A model that stored no clock takes every time as UTC.
-    fn from_times(
-        encoder: &FeatureEncoder,
-        times: Box<dyn Numbers + 't>,
-        rows: &Rows<'_>,
-        notes: &mut Vec<Note>,
-    ) -> Self {
-        let Some(local) = &encoder.local_time else { return Self::Times(times) };
-        let (times, note) = local_time::localize_column(&encoder.name, times, rows, local);
-        notes.extend(note);
-        Self::Times(times)
-    }
-}
 
 impl<'t> Features<'t> {
-    /// Finds the encoder's features in `table`, by name if it has names and else by position.
-    /// Unseen levels become missing values with a note, or with `strict` an error.
-    pub fn new(
-        encoder: &Encoder,
-        table: &'t Table<'t>,
-        rows: Rows<'t>,
-        resolver: &Reading,
-        strict: bool,
-    ) -> Result<(Self, Vec<Note>)> {
-        if let Some(binned) = table.binned() {
-            return binned
-                .check_encoder(encoder)
-                .map(|()| (Self::of_bins(binned, rows), Vec::new()));
-        }
-        Self::of_columns(encoder, &lookup::columns(encoder, table)?, rows, resolver, strict)
-    }
-
     /// Some rows of a table that has only bins.
     pub fn of_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
         let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
@@ -138,85 +37,6 @@ impl<'t> Features<'t> {
     /// The bins, if the table has nothing else.
     pub fn binned(&self) -> Option<&'t Binned> {
         self.binned
-    }
-
-    pub(crate) fn of_columns(
-        encoder: &Encoder,
-        columns: &[&'t Column<'t>],
-        rows: Rows<'t>,
-        resolver: &Reading,
-        strict: bool,
-    ) -> Result<(Self, Vec<Note>)> {
-        let mut notes = Vec::new();
-        let encode = |(encoder, column): (&FeatureEncoder, &&'t Column<'t>)| match (
-            encoder.role,
-            column.data(),
-        ) {
-            (Role::Numeric, Data::Numbers(numbers)) => Ok(Feature::Numbers(numbers.as_ref())),
-            (Role::Datetime, Data::Times(times)) => {
-                let times: &'t dyn Numbers = match times.zoned() {
-                    Some(zoned) if encoder.local_time.is_none() => &*zoned.seconds,
-                    _ => &**times,
-                };
-                Ok(Feature::from_times(encoder, Box::new(times), &rows, &mut notes))
-            }
-            (Role::Text, _) => {
-                let coded = column.to_coded();
-                let is_missing = |text: &str| text.is_empty() || coded.origin.is_missing(text);
-                let texts: Vec<Cow<'t, str>> = match &coded {
-                    Cow::Borrowed(coded) => coded
-                        .labels
-                        .iter()
-                        .map(|label| label.text().map_or_else(|| label.level().into(), Cow::from))
-                        .collect(),
-                    Cow::Owned(coded) => {
-                        coded.labels.iter().map(|label| label.level().into()).collect()
-                    }
-                };
-                let number = |(code, text): (usize, &Cow<'_, str>)| {
-                    if is_missing(text) { f64::NAN } else { code as f64 }
-                };
-                let number_of_code = texts.iter().enumerate().map(number).collect();
-                Ok(Feature::Text {
-                    codes: Feature::Mapped { coded, number_of_code, levels: None }.into(),
-                    texts,
-                })
-            }
-            (Role::Numeric, Data::Times(_)) if !encoder.was_empty => Err(Error::data(format!(
-                "column {} holds times, but has the role numeric. Convert them to numbers",
-                quoted(&encoder.name)
-            ))),
-            _ => {
-                let coded = column.to_coded();
-                let encoded = labels::encode_labels(
-                    encoder,
-                    (column.name(), &coded),
-                    &rows,
-                    resolver,
-                    strict,
-                    &mut notes,
-                )?;
-                let has_levels = encoder.role == Role::Categorical && !encoder.is_ordered;
-                let levels = has_levels.then(|| encoder.levels.len());
-                let mapped =
-                    |coded, number_of_code| Feature::Mapped { coded, number_of_code, levels };
-                if encoder.local_time.is_none() {
-                    return Ok(mapped(coded, encoded.numbers));
-                }
-                let times: Box<dyn Numbers + 't> = if encoded.offsets.is_empty() {
-                    Box::new(mapped(coded, encoded.numbers))
-                } else {
-                    Box::new(Zoned {
-                        seconds: Box::new(mapped(coded.clone(), encoded.numbers)),
-                        offsets: Box::new(mapped(coded, encoded.offsets)),
-                        zone: encoded.are_all_utc.then(|| Zoned::UTC.to_owned()),
-                    })
-                };
-                Ok(Feature::from_times(encoder, times, &rows, &mut notes))
-            }
-        };
-        let columns = encoder.features.iter().zip(columns).map(encode).collect::<Result<_>>()?;
-        Ok((Self { columns, rows, binned: None, parent: None, shard: Shard::default() }, notes))
     }
 
     pub(crate) fn with_shard(self, shard: Shard) -> Self {

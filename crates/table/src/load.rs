@@ -1,0 +1,28 @@
+//! Reads a whole file into a table, with the default options.
+
+use std::path::Path;
+
+use tabmill_base::{Context, Result, Silent, catch_panic};
+
+use crate::parse::Reading;
+use crate::read::{Job, ReadOptions, Source, Wanted};
+use crate::{Storage, Table};
+
+impl Table<'static> {
+    /// Reads a file in any format that training takes.
+    ///
+    /// # Errors
+    /// If the file cannot be opened, or is not a table.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let context = Context::new(None, &Silent)?;
+        let options = ReadOptions::default();
+        let wants = |names: &[String]| vec![Wanted::Any.into(); names.len()];
+        let job =
+            Job { options: &options, wants: &wants, target: None, features: &[], budget: None };
+        catch_panic(|| {
+            let source = Source::open(path.as_ref())?;
+            let read = source.whole(&job, &Storage::Memory, &mut Reading::default(), &context);
+            read.map(|(table, _)| table).map_err(|error| error.within(path.as_ref().display()))
+        })
+    }
+}

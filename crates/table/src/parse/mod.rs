@@ -1,0 +1,41 @@
+//! Parses the text of cells into numbers, dates, durations and booleans.
+//!
+//! A cell is parsed in every candidate format. The evidence of all cells is merged, and the
+//! resolver then chooses one format for each column.
+
+mod cell;
+mod cursor;
+pub(crate) mod date;
+pub(crate) mod duration;
+mod evidence;
+mod kind;
+mod na;
+mod notation;
+mod number;
+mod period;
+mod plain;
+mod resolver;
+mod text;
+mod thousands;
+mod two_part;
+mod zone;
+
+pub(crate) use cell::ParsedCell;
+pub use date::unambiguous_seconds;
+pub(crate) use evidence::{Evidence, duration_evidence};
+pub(crate) use kind::Kind;
+pub(crate) use na::MissingSpellings;
+pub use notation::{DateOrder, Decimal, Notation};
+pub use number::PERCENT;
+pub(crate) use period::{fiscal_lead, fiscal_period_start, period_start};
+pub use plain::{are_flags, flag, is_code, plain_value};
+pub use resolver::Reading;
+pub(crate) use resolver::{TableEvidence, TrainingHints};
+pub(crate) use text::normalize_name;
+pub use text::{composed, loose, similar_pair, visit_words};
+pub(crate) use thousands::{ScaleMatch, ThousandsEvidence, TrainingScale};
+pub(crate) use two_part::{LeadingUnit, TwoPartTime, UnitEvidence};
+
+pub(crate) use crate::missing::is_dash;
+pub use crate::missing::{NA, is_missing, is_missing_among_numbers};
+pub use crate::time::{iso_time, seconds_of_ticks};

@@ -1,0 +1,125 @@
+//! Decides the decimal mark and the date order of each column of one table.
+//!
+//! A column that proves a format votes for it. An ambiguous column follows those votes, then what
+//! a model stored, and is otherwise refused.
+
+mod choose;
+mod report;
+mod resolve;
+mod target;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{
+    DateOrder, Evidence, Kind, LeadingUnit, MissingSpellings, Notation, TrainingScale, is_code,
+};
+use crate::missing::is_missing_among_numbers;
+
+/// What a table as a whole shows about its notation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct TableEvidence {
+    /// For numbers and for dates, the formats that some column proves.
+    pub proven: [[bool; 2]; 2],
+    /// The formats that some column of dates such as `31.12.2024` proves.
+    proven_by_dotted: [bool; 2],
+    /// Semicolons are the delimiter where commas are decimal marks, so `1.234` may have thousands.
+    pub has_semicolons: bool,
+    /// With commas as the delimiter, the decimal mark is a point unless a column proves otherwise.
+    pub has_commas: bool,
+    /// A spreadsheet's numbers are rendered in plain form, which says nothing about its text cells.
+    pub has_typed_numbers: bool,
+    /// How the columns of numbers and dates write a missing value.
+    pub missing: MissingSpellings,
+}
+
+/// The format that was chosen for a column, with the evidence of all its batches so far.
+#[derive(Clone, Copy)]
+struct ColumnFormat {
+    kind: Kind,
+    format: usize,
+    evidence: Evidence,
+}
+
+/// What a model's features were like in training, by their normalized names.
+#[derive(Default)]
+pub(crate) struct TrainingHints {
+    pub scales: HashMap<String, TrainingScale>,
+    pub dotted_orders: HashMap<String, DateOrder>,
+}
+
+/// Chooses the format of each column of one table. Later batches keep a column's format.
+#[derive(Default)]
+pub struct Reading {
+    requested: Notation,
+    stored: Notation,
+    pub(crate) hints: Arc<TrainingHints>,
+    pub(crate) signs: TableEvidence,
+    columns: Mutex<HashMap<String, ColumnFormat>>,
+    /// The unit of the two-part times of each column that [`Self::plain_numbers`] converted.
+    target_units: Mutex<Vec<Option<LeadingUnit>>>,
+    /// The rows in earlier batches, since messages count from the top of the file.
+    pub rows_before: usize,
+}
+
+impl Reading {
+    /// `requested` comes from the user. `stored` comes from a model, and decides only ambiguous
+    /// cases.
+    pub fn new(requested: Notation, stored: Notation) -> Self {
+        Self { requested, stored, ..Self::default() }
+    }
+
+    /// A copy with the evidence of the table, but no column's format.
+    pub(crate) fn unsettled(&self) -> Self {
+        Self { signs: self.signs, ..Self::new(self.requested, self.stored) }
+    }
+
+    pub(crate) fn consult_cells<'c>(&mut self, cells: impl Iterator<Item = &'c str> + Clone) {
+        if let Some((kind, evidence)) = Self::spelled_by_all(cells) {
+            self.vote(kind, evidence);
+        }
+    }
+
+    /// The kind that all `cells` can be parsed as, missing values aside, with their evidence.
+    pub(crate) fn spelled_by_all<'c>(
+        cells: impl Iterator<Item = &'c str> + Clone,
+    ) -> Option<(Kind, Evidence)> {
+        Kind::ALL.into_iter().find_map(|kind| {
+            let mut evidence = Evidence::default();
+            for cell in cells.clone().filter(|cell| !is_missing_among_numbers(cell)) {
+                evidence.merge(kind.spelled(cell).filter(|_| !is_code(cell))?.evidence());
+            }
+            Some((kind, evidence))
+        })
+    }
+
+    /// Records the format that a column with this `evidence` proves, if any.
+    pub(crate) fn vote(&mut self, kind: Kind, evidence: Evidence) {
+        let [first, second] = evidence.proves;
+        if first != second && (evidence.has_marks || !self.signs.has_typed_numbers) {
+            self.signs.proven[kind as usize][usize::from(second)] = true;
+            self.signs.proven_by_dotted[usize::from(second)] |= evidence.has_dotted_dates;
+        }
+    }
+
+    fn columns(&self) -> MutexGuard<'_, HashMap<String, ColumnFormat>> {
+        self.columns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The evidence of a column's cells so far.
+    pub(crate) fn evidence(&self, name: &str) -> Evidence {
+        self.columns().get(name).map(|column| column.evidence).unwrap_or_default()
+    }
+
+    /// The number of a row of this batch in messages, counted from 1 at the top of the file.
+    pub fn row(&self, row: usize) -> usize {
+        self.rows_before + row + 1
+    }
+}
+
+/// The first two formats of each [`CellKind`], for messages.
+const FORMAT_NAMES: [[&str; 2]; 2] =
+    [["a decimal point", "a decimal comma"], ["the day first", "the month first"]];
+/// The option that sets the format of each [`CellKind`].
+const FORMAT_HINTS: [&str; 2] =
+    ["decimal=. or decimal=, (--read, or read=)", "date_order=dmy, mdy or ymd (--read, or read=)"];
