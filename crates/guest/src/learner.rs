@@ -8,13 +8,17 @@ use tabmill_base::{Context, Note, Progress, Result};
 use tabmill_device::{Berth, Demand, Seat};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{
-    Examples, Family, Fitted, Guest, HeldOut, Learner, Tensor, Training, others, parts_to_score,
+    Examples, Family, Fitted, Guest, HeldOut, Learner, Tensor, Training, full_folds, others,
+    parts_to_score,
 };
 
 use crate::host::{Batch, Job, host};
 use crate::model::{Lodger, Mean, cells};
 
 const HELD_OUT_SHARE: f64 = 0.2;
+const CALIBRATION_FOLDS: usize = 4;
+/// From this many rows on, one fold is enough to measure the prevalence.
+const MIN_ROWS_FOR_ONE_FOLD: usize = 5000;
 /// The only setting that is not for the library.
 const IS_SCORED: &str = "held_out_score";
 
@@ -42,6 +46,15 @@ fn batch(Examples { features, truth }: Examples<'_>) -> Result<Batch> {
     let targets = truth.targets.clone();
     let weights = truth.weights.clone();
     Ok(Batch { cells: cells(features, features.rows())?, targets, weights })
+}
+/// The rows that further models are trained without, only to measure the prevalence. There are none
+/// if the rows are too few.
+fn calibration_folds(Training { target, examples, seed, .. }: Training<'_>) -> Vec<Vec<usize>> {
+    let mut folds = full_folds(target, examples.truth, CALIBRATION_FOLDS, seed).unwrap_or_default();
+    if examples.truth.rows() >= MIN_ROWS_FOR_ONE_FOLD {
+        folds.truncate(1);
+    }
+    folds
 }
 
 impl Invited {
@@ -111,19 +124,27 @@ impl Learner for Invited {
             if self.is_scored { HELD_OUT_SHARE } else { 0.0 },
             &mut notes,
         )?;
+        // A model that fits its few heavy rows closely misses their class's share of new ones.
+        let is_tilted = all.truth.is_sampled_by_class(training.target);
+        let calibration =
+            if is_tilted && parts.is_empty() { calibration_folds(training) } else { Vec::new() };
         let started = Instant::now();
         let was_late = Cell::new(false);
+        let all_fits = parts.len().max(1) + calibration.len();
         let mut fits = 0;
-        let mut train = |learned: Examples<'_>, scored: Option<Examples<'_>>| -> Result<_> {
+        let mut train = |learned: Examples<'_>,
+                         stop_on: Option<Examples<'_>>,
+                         scored: Option<Examples<'_>>|
+         -> Result<_> {
             fits += 1;
-            let allowed = training.seconds * fits as f64 / parts.len().max(1) as f64;
+            let allowed = training.seconds * fits as f64 / all_fits as f64;
             let pulse = |done, limit| {
                 context.report(Progress::round(self.name, [done, limit], "", &[]));
                 let is_late = started.elapsed().as_secs_f64() > allowed;
                 was_late.set(was_late.get() || is_late);
                 is_late || context.has_enough() || context.check().is_err()
             };
-            let stop_on = scored.filter(|_| stops).map(batch).transpose()?;
+            let stop_on = stop_on.filter(|_| stops).map(batch).transpose()?;
             let mut trained = host.fit(&job, batch(learned)?, stop_on, &pulse)?;
             context.check()?;
             let lodger = Lodger::new(std::mem::take(&mut trained.bytes));
@@ -134,7 +155,9 @@ impl Learner for Invited {
         };
         let mut of_part = |part: &[usize]| {
             training.on_rows(&others(part, all.truth.rows()), |learned| {
-                training.on_rows(part, |held| train(learned.examples, Some(held.examples)))
+                training.on_rows(part, |held| {
+                    train(learned.examples, Some(held.examples), Some(held.examples))
+                })
             })
         };
         let done = training.division.results(|fold| {
@@ -160,10 +183,18 @@ impl Learner for Invited {
             scores.extend(own);
             kept.extend(stops.then_some(model));
         }
+        let valid = training.valid.last().copied();
         if kept.is_empty() {
-            let (own, model) = train(all, training.valid.last().copied())?;
+            let (own, model) = train(all, valid, valid)?;
             scores.extend(own);
             kept.push(model);
+        }
+        let mut calibration_scores = Vec::new();
+        for fold in &calibration {
+            let (scores, _) = training.on_rows(&others(fold, all.truth.rows()), |learned| {
+                training.on_rows(fold, |held| train(learned.examples, valid, Some(held.examples)))
+            })?;
+            calibration_scores.extend(scores);
         }
 
         let mut held_out = (!scores.is_empty()).then(|| {
@@ -199,9 +230,19 @@ impl Learner for Invited {
         let start = training.constant_scores();
         let is_exact = self.guest == Guest::Booster;
         let mut predictor = Box::new(Mean::new(job, (lodgers, all), library, (start, is_exact))?);
-        // A model that fits its few heavy rows closely misses their class's share of new ones.
-        let is_tilted = training.valid.is_empty() && all.truth.is_sampled_by_class(training.target);
-        if let Some(held_out) = held_out.as_mut().filter(|_| is_tilted) {
+        if !calibration.is_empty() {
+            let rows = calibration.concat();
+            let mut unseen = HeldOut {
+                truth: all.truth.select(&rows),
+                rows,
+                scores: calibration_scores,
+                method: String::new(),
+            };
+            let shifts = unseen.match_prevalence(training.target, context)?;
+            let scores = held_out.iter_mut().flat_map(|held_out| &mut held_out.scores);
+            scores.zip(shifts.iter().cycle()).for_each(|(score, shift)| *score += shift);
+            predictor.set_shifts(shifts);
+        } else if let Some(held_out) = held_out.as_mut().filter(|_| is_tilted && valid.is_none()) {
             predictor.set_shifts(held_out.match_prevalence(training.target, context)?);
         }
         Ok(Fitted { predictor, held_out, history: Vec::new(), parameters, notes })

@@ -12,6 +12,7 @@ use tabmill_learn::{
 };
 use tabmill_table::{Keeping, Rows};
 
+use crate::calibration::Calibration;
 use crate::course::{Course, Exam, Outcome, scales};
 use crate::inputs::{Encoded, Inputs};
 use crate::model::Perceptron;
@@ -29,6 +30,16 @@ const COPIES: usize = 10;
 const MOST_BYTES_OF_WEIGHTS: usize = 16 << 30;
 /// The rows and outputs that importance is measured on.
 const EXPLAINED_SCORES: usize = 200;
+
+/// The result of one training run, before calibration.
+struct Trained {
+    model: Perceptron,
+    held_out: Option<HeldOut>,
+    history: Vec<(String, Vec<f64>)>,
+    epochs: usize,
+    stopped_early: bool,
+    notes: Vec<Note>,
+}
 
 impl Parameters {
     fn shape(&self, Training { examples, target, .. }: Training<'_>) -> Shape {
@@ -52,59 +63,36 @@ impl Parameters {
         parts_to_score(training, if self.early_stopping { HELD_OUT_SHARE } else { 0.0 }, notes)
     }
 
-    /// With nothing to stop it, a network learns heavy rows by heart and gives the space between them
-    /// to the light ones. Under unequal weights, other networks measure on held-out rows how far.
-    fn shifts_to_prevalence(
+    /// Calibrates on the run's held-out training rows. If it has none, further networks are trained
+    /// on folds for the purpose. Returns `None` if the weights are about equal, or the rows too few.
+    fn calibration(
         &self,
         training: Training<'_>,
-        seat: &Seat,
+        trained: &Trained,
         context: &Context<'_>,
-    ) -> Result<Vec<f64>> {
+    ) -> Result<Option<Calibration>> {
         let target = training.target;
         let truth = training.examples.truth;
-        if !target.task.has_classes() || truth.effective_rows() >= EQUAL_SHARE * truth.rows() as f64
-        {
-            return Ok(Vec::new());
+        let is_unequal = truth.effective_rows() < EQUAL_SHARE * truth.rows() as f64
+            || truth.is_sampled_by_class(target);
+        if trained.stopped_early || !target.task.has_classes() || !is_unequal {
+            return Ok(None);
+        }
+        let calibrate = |held_out: &HeldOut| {
+            Calibration::fit(held_out, &trained.model.offsets, target, context)
+        };
+        if let Some(held_out) = trained.held_out.as_ref().filter(|_| training.valid.is_empty()) {
+            return calibrate(held_out).map(Some);
         }
         let Ok(mut folds) = full_folds(target, truth, USUAL_FOLDS, training.seed) else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         folds.truncate(if truth.rows() < ROWS_FOR_FOLDS.end { USUAL_FOLDS } else { 1 });
-        let held_out = self.fit(training.with_parts(&folds), seat, context)?.held_out;
-        held_out.map_or(Ok(Vec::new()), |mut held| held.match_prevalence(target, context))
-    }
-}
-
-impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let features = training.examples.features;
-        let networks = training.folds.unwrap_or(USUAL_FOLDS);
-        features.require_values("mlp")?;
-        let cells = |feature| match features.keeping(feature) {
-            Keeping::Sparse(stored) => 2 * stored,
-            _ => features.len(),
-        };
-        let of_weights = 4 * COPIES * networks * self.shape(training).weights();
-        let cpu_bytes = of_weights
-            + 4 * (0..features.width()).map(cells).sum::<usize>()
-            + 8 * networks * features.len();
-        let budget =
-            training.storage.spill().map(|spill| spill.budget).filter(|&own| own < cpu_bytes);
-        match budget {
-            Some(budget) => Err(Error::parameter(format!(
-                "the networks and their rows need {}, and the budget is {}. Raise memory, or choose boost",
-                size(cpu_bytes),
-                size(budget)
-            ))),
-            None if of_weights > MOST_BYTES_OF_WEIGHTS => Err(Error::parameter(format!(
-                "the networks need {}. Lower width, n_layers or cv",
-                size(of_weights)
-            ))),
-            None => Ok(Demand { cpu_bytes, ..Demand::default() }),
-        }
+        let on_folds = Training { valid: &[], ..training.with_parts(&folds) };
+        self.train(on_folds, context)?.held_out.as_ref().map(calibrate).transpose()
     }
 
-    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn train(&self, training: Training<'_>, context: &Context<'_>) -> Result<Trained> {
         let Training { schema, target, examples, valid, .. } = training;
         let mut notes = Vec::new();
         let features = examples.features;
@@ -144,11 +132,7 @@ impl Learner for Parameters {
             units,
         };
         let Outcome { networks, epochs, scores, history } = course.run(lists, &exams, patience)?;
-        let Course { mut offsets, units, .. } = course;
-        if exams.is_empty() {
-            let shifts = self.shifts_to_prevalence(training, seat, context)?;
-            offsets.iter_mut().zip(shifts).for_each(|(offset, shift)| *offset += shift);
-        }
+        let Course { offsets, units, .. } = course;
 
         let role = if patience.is_some() { ", which also chose the number of epochs" } else { "" };
         let held_out = match (valid.last(), held.concat()) {
@@ -172,8 +156,54 @@ impl Learner for Parameters {
         };
         notes.extend(held_out.as_ref().and_then(|own| own.doubt(target)));
         let shares = shares(&inputs, &encoded, truth);
-        let mut model =
+        let model =
             Perceptron { inputs, shape, networks, offsets, units, shares, importance: Vec::new() };
+        Ok(Trained { model, held_out, history, epochs, stopped_early: patience.is_some(), notes })
+    }
+}
+
+impl Learner for Parameters {
+    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
+        let features = training.examples.features;
+        let networks = training.folds.unwrap_or(USUAL_FOLDS);
+        features.require_values("mlp")?;
+        let cells = |feature| match features.keeping(feature) {
+            Keeping::Sparse(stored) => 2 * stored,
+            _ => features.len(),
+        };
+        let of_weights = 4 * COPIES * networks * self.shape(training).weights();
+        let cpu_bytes = of_weights
+            + 4 * (0..features.width()).map(cells).sum::<usize>()
+            + 8 * networks * features.len();
+        let budget =
+            training.storage.spill().map(|spill| spill.budget).filter(|&own| own < cpu_bytes);
+        match budget {
+            Some(budget) => Err(Error::parameter(format!(
+                "the networks and their rows need {}, and the budget is {}. Raise memory, or choose boost",
+                size(cpu_bytes),
+                size(budget)
+            ))),
+            None if of_weights > MOST_BYTES_OF_WEIGHTS => Err(Error::parameter(format!(
+                "the networks need {}. Lower width, n_layers or cv",
+                size(of_weights)
+            ))),
+            None => Ok(Demand { cpu_bytes, ..Demand::default() }),
+        }
+    }
+
+    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let examples = training.examples;
+        let truth = examples.truth;
+        let trained = self.train(training, context)?;
+        let calibration = self.calibration(training, &trained, context)?;
+        let Trained { mut model, mut held_out, history, epochs, notes, .. } = trained;
+        if let Some(calibration) = calibration {
+            calibration.apply(&mut model.offsets);
+            model.units.iter_mut().for_each(|unit| *unit *= calibration.factor);
+            if let Some(held_out) = &mut held_out {
+                calibration.apply(&mut held_out.scores);
+            }
+        }
         model.importance = importance(&model, examples, context)?;
         let used = Self {
             epochs: Some(epochs),

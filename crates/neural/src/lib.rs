@@ -6,6 +6,7 @@
 //! predicts by plain sums in a fixed order.
 
 mod attribution;
+mod calibration;
 mod course;
 mod export;
 mod inputs;
