@@ -127,7 +127,7 @@ class TsetlinClassifier(_Tsetlin, Classifier):
     ) -> Self:
         """Learns from these rows for one more epoch.
 
-        The first call needs all `classes`, and its rows fix the encoders.
+        The first call needs all `classes`. Later calls add literals for new levels and ranges.
         """
         if np.shape(y)[1:] not in ((), (1,)):
             classes = None
@@ -144,6 +144,7 @@ class TsetlinRegressor(_Tsetlin, Regressor):
     def partial_fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learns from these rows for one more epoch.
 
-        The first call's rows fix the encoders, and the range of the target.
+        The first call's rows fix the range of the target. Later calls add literals for new
+        levels and ranges of the features.
         """
         return self._partial_fit(X, y, sample_weight, None)

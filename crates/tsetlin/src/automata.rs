@@ -52,6 +52,26 @@ impl Automata {
         }
         Ok(Self { planes, weights, epochs: 0 })
     }
+    /// The same automata for a `design` with further literals, which start just excluded.
+    pub fn widened(self, design: &Design) -> Result<Self> {
+        let old_words = self.planes.len() / design.clauses();
+        let words = design.words();
+        if words == old_words {
+            // Automata of literals that did not exist have never left their first state.
+            return Ok(self);
+        }
+        let mut planes = Self::new(design, 0)?.planes;
+        for (old, new) in self.planes.chunks(old_words).zip(planes.chunks_mut(words)) {
+            let old: &[u64] = cast_slice(old);
+            let new: &mut [u64] = cast_slice_mut(new);
+            for word in 0..old_words {
+                for plane in 0..PLANES {
+                    new[place(words, word, plane)] = old[place(old_words, word, plane)];
+                }
+            }
+        }
+        Ok(Self { planes, ..self })
+    }
 
     pub fn suit(&self, design: &Design) -> bool {
         [self.planes.len(), self.weights.len()]

@@ -20,6 +20,7 @@ mod stopping;
 mod training;
 mod yardstick;
 
+pub use model::widened;
 use tabmill_learn::{Family, Manner};
 
 /// Tsetlin machines.

@@ -9,7 +9,7 @@ use super::{Bit, Encoding, Test, cuts, words};
 use crate::parameters::{Parameters, Sides};
 use crate::patches::Image;
 
-const SAMPLE_ROWS: usize = 1 << 13;
+pub const SAMPLE_ROWS: usize = 1 << 13;
 const SAMPLE_PIXELS: usize = 1 << 20;
 const SAMPLE_TEXTS: usize = 1 << 16;
 const MOST_LEVELS: usize = 255;
@@ -20,14 +20,14 @@ const ADAPTIVE_MARGIN: f64 = 0.01;
 
 /// What one feature, or one channel of an image, becomes.
 #[derive(Default)]
-struct Chosen {
+pub struct Chosen {
     tests: Vec<Test>,
     fill: Option<f64>,
     words: Vec<String>,
 }
 
 /// One row from each of at most `size` equal stretches.
-fn sample(features: &Features<'_>, size: usize) -> Vec<usize> {
+pub fn sample(features: &Features<'_>, size: usize) -> Vec<usize> {
     let draws = Stream::new(0, Purpose::ValueSample);
     let all = features.len();
     let size = size.clamp(1, all);
@@ -45,7 +45,7 @@ fn read(features: &Features<'_>, feature: usize, rows: &[usize]) -> Vec<f64> {
 }
 
 /// The sampled numbers of a column, and its extremes, which the sample may miss.
-fn numbers(
+pub fn numbers(
     features: &Features<'_>,
     (feature, column): (usize, &ColumnSchema),
     rows: &[usize],
@@ -96,28 +96,52 @@ impl Encoding {
             return Ok(own.indexed());
         }
         let rows = sample(features, SAMPLE_ROWS);
-        let all = context.map(&columns, |&(feature, column), _| match column.role {
-            Role::Categorical => Ok(of_levels(column)),
-            Role::Text => {
-                let values = read(features, feature, &sample(features, SAMPLE_TEXTS));
-                let texts = values.iter().filter_map(|&value| features.text(feature, value));
-                Ok(Chosen { words: words::commonest(texts, given.max_words), ..Chosen::default() })
-            }
-            _ => of_numbers(given, column, numbers(features, (feature, column), &rows), false),
+        let all = context.map(&columns, |&(feature, column), _| {
+            of_column(given, features, feature, column, &rows)
         })?;
         for (&(feature, column), chosen) in columns.iter().zip(all) {
-            let Chosen { mut tests, mut fill, words } = chosen?;
-            tests.extend((own.words.len()..).take(words.len()).map(Test::Word));
-            if column.has_gaps() && !column.was_empty() && column.role != Role::Text {
-                tests.push(Test::Missing);
-                fill = None;
-            }
-            own.bits.extend(tests.into_iter().map(|test| Bit { feature, test }));
-            own.fills.push(fill.unwrap_or(f64::NAN));
-            own.words.extend(words);
+            let fill = own.append(feature, column, chosen?);
+            own.fills.push(fill);
         }
         Ok(own.indexed())
     }
+
+    /// Appends the bits of one feature, and returns the value that replaces its missing values.
+    pub(super) fn append(&mut self, feature: usize, column: &ColumnSchema, chosen: Chosen) -> f64 {
+        let Chosen { mut tests, mut fill, words } = chosen;
+        tests.extend((self.words.len()..).take(words.len()).map(Test::Word));
+        if column.has_gaps() && !column.was_empty() && column.role != Role::Text {
+            tests.push(Test::Missing);
+            fill = None;
+        }
+        self.bits.extend(tests.into_iter().map(|test| Bit { feature, test }));
+        self.words.extend(words);
+        fill.unwrap_or(f64::NAN)
+    }
+}
+
+/// Chooses the tests of one column that is not part of an image, from a sample of `rows`.
+pub fn of_column(
+    given: &Parameters,
+    features: &Features<'_>,
+    feature: usize,
+    column: &ColumnSchema,
+    rows: &[usize],
+) -> Result<Chosen> {
+    match column.role {
+        Role::Categorical => Ok(of_levels(column)),
+        Role::Text => {
+            let values = read(features, feature, &sample(features, SAMPLE_TEXTS));
+            let texts = values.iter().filter_map(|&value| features.text(feature, value));
+            Ok(Chosen { words: words::commonest(texts, given.max_words), ..Chosen::default() })
+        }
+        _ => of_numbers(given, column, numbers(features, (feature, column), rows), false),
+    }
+}
+
+/// The default of `n_bits`.
+pub fn default_bits(are_pixels: bool) -> usize {
+    if are_pixels { 4 } else { 32 }
 }
 
 /// The patch says how many axes are in space; otherwise a third is the channels.
@@ -190,7 +214,7 @@ fn of_numbers(
     values.sort_unstable_by(f64::total_cmp);
     let least = values[0];
     let greatest = values[values.len() - 1];
-    let most = given.n_bits.unwrap_or(if are_pixels { 4 } else { 32 });
+    let most = given.n_bits.unwrap_or(default_bits(are_pixels));
     let above = |most| cuts::even(&values, most, are_dates).into_iter().map(Test::Above).collect();
     let tests = match (&*given.encoder, given.threshold.filter(|_| !are_dates)) {
         ("adaptive", margin) => {

@@ -2,6 +2,7 @@
 
 mod choose;
 mod cuts;
+mod extend;
 mod pack;
 mod store;
 mod surroundings;

@@ -31,7 +31,18 @@ impl Tsetlin {
     /// counts in a fuzzy clause, so it keeps all.
     pub(super) fn merged(&self, clause: usize) -> Vec<Literal> {
         let mut all: Vec<Literal> = self.machine.clauses.literals(clause).collect();
-        all.sort_unstable_by_key(|own| (self.meaning(own.bit).0, own.is_negated, own.bit));
+        // Thresholds that were added later are not in the order of their bits.
+        let threshold = |literal: &Literal| match self.meaning(literal.bit).1 {
+            Test::Above(cut) => cut,
+            _ => f64::INFINITY,
+        };
+        let group = |literal: &Literal| (self.meaning(literal.bit).0, literal.is_negated);
+        all.sort_unstable_by(|a, b| {
+            group(a)
+                .cmp(&group(b))
+                .then(threshold(a).total_cmp(&threshold(b)))
+                .then(a.bit.cmp(&b.bit))
+        });
         if self.machine.design.is_fuzzy() {
             return all;
         }

@@ -8,6 +8,7 @@ mod recent;
 mod rules;
 mod scale;
 mod store;
+mod widen;
 mod wording;
 
 use std::cell::RefCell;
@@ -23,6 +24,7 @@ use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
+pub use widen::widened;
 
 use self::machine::Bench;
 use self::rules::Rulebook;
