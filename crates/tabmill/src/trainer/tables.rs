@@ -150,7 +150,7 @@ impl Trainer {
             arrangement::read(&self.options, (loaded.table(), rows), &loaded.reading, context)?;
         let (mut features, mut notes) = table.features(false)?;
         let mut schema = model.schema().clone();
-        if is_booster && features.binned().is_none() {
+        if (is_booster || self.family.manner == Manner::Voting) && features.binned().is_none() {
             schema = novelties::wider_schema(model, loaded, features.rows(), &notes, context)
                 .map_err(|error| input.blame(error))?;
         }

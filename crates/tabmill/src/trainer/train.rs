@@ -101,6 +101,13 @@ impl Trainer {
                 Meaning { schema: model.schema(), target: &model.manifest.target },
                 Meaning { schema: &schema, target: &target },
             ),
+            Manner::Voting => tabmill_tsetlin::widened(
+                model.stored(),
+                model.schema(),
+                &schema,
+                &target,
+                examples.features,
+            ),
             _ => Ok(model.stored()),
         });
         let earlier = earlier.transpose()?;
