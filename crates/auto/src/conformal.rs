@@ -1,111 +1,122 @@
-//! Intervals and sets of classes from the errors on held-out rows (Barber et al. 2021). An error is
-//! measured in the size that was to be expected of it (Papadopoulos et al. 2008).
+//! Conformal prediction intervals and sets from the errors on held-out rows (Barber et al. 2021).
+//! Each error is normalised by its expected scale (Papadopoulos et al. 2008).
 
 use serde::{Deserialize, Serialize};
 use tabmill_learn::{LogLink, Objective, Target, Task, Truth, most_probable};
 
-const MOST_KEPT: usize = 1001;
+const MAX_QUANTILES: usize = 1001;
 const ROWS_PER_KNOT: usize = 100;
-const MOST_KNOTS: usize = 10;
-/// Of the mean size. Without a floor, a stretch with no errors would make all others boundless.
-const LEAST_SIZE: f64 = 0.05;
+const MAX_KNOTS: usize = 10;
+/// The floor of an error scale, as a fraction of the mean. Without it, a range of predictions with
+/// no errors would make every other interval unbounded.
+const MIN_RELATIVE_SCALE: f64 = 0.05;
 
-/// What a model keeps of its errors.
+/// The distribution of a model's held-out errors, as the model file stores it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conformal {
-    /// The rows that were measured; if they had weights, as many equal rows as would tell as much.
+    /// The number of calibration rows, or with row weights their effective sample size.
     pub rows: usize,
-    /// For each target of a regression: rising predictions, each with the mean error near it.
-    sizes: Vec<Vec<[f64; 2]>>,
-    /// For each, rising errors at evenly spaced ranks. For classes, minus the true one's probability.
+    /// For each regression target, the knots of a piecewise linear error scale. A knot is a
+    /// prediction and the mean absolute error near it. They are sorted by prediction.
+    #[serde(rename = "sizes")]
+    scales: Vec<Vec<[f64; 2]>>,
+    /// For each target, evenly spaced quantiles of the normalised errors. For classes, the error is
+    /// minus the probability of the true class.
     errors: Vec<Vec<f64>>,
 }
 
-/// That of a model of how much larger a row's error is than its prediction suggests.
+/// The target of an error-scale model, which learns how much larger a row's error is than its
+/// prediction alone suggests.
 pub fn size_target() -> Target {
     let loss = Objective::Tweedie(LogLink { power: 1.0, has_exposure: false });
     Target { loss, ..Target::new(vec!["size".to_owned()], Task::Regression) }
 }
 
 impl Conformal {
-    /// None for a task that has neither intervals nor sets.
-    pub fn new(target: &Target, truth: &Truth, responses: &[f64]) -> Option<Self> {
+    /// Calibrates on held-out `responses`. Returns `None` for a task with neither intervals nor
+    /// sets.
+    pub fn new(target: &Target, labels: &Truth, responses: &[f64]) -> Option<Self> {
         let width = target.responses();
         if target.task.has_classes() {
-            let error = |row: usize| -responses[row * width + truth.targets[row] as usize];
-            let errors = (0..truth.rows()).map(|row| [error(row), truth.weight(row)]).collect();
-            return Some(Self::of_errors(Vec::new(), vec![errors]));
+            let error = |row: usize| -responses[row * width + labels.targets[row] as usize];
+            let errors = (0..labels.rows()).map(|row| [error(row), labels.weight(row)]).collect();
+            return Some(Self::from_errors(Vec::new(), vec![errors]));
         }
-        (target.task == Task::Regression && responses.iter().all(|own| own.abs() < 1e150))
-            .then_some(())?;
+        if target.task != Task::Regression
+            || !responses.iter().all(|response| response.abs() < 1e150)
+        {
+            return None;
+        }
         let columns = 0..target.names.len();
-        let sizes_of_column = |column: usize| {
+        let column_scales = |column: usize| {
             let residual = |row: usize| {
                 let prediction = responses[row * width + target.point(column)];
-                let size = (truth.of_output(column)[row] - prediction).abs();
-                Residual { prediction, size, weight: truth.weight(row) }
+                let absolute_error = (labels.of_output(column)[row] - prediction).abs();
+                Residual { prediction, absolute_error, weight: labels.weight(row) }
             };
-            let residuals: Vec<_> = truth.rows_with_target(column).map(residual).collect();
-            (!residuals.is_empty()).then(|| sizes(residuals))
+            let residuals: Vec<_> = labels.rows_with_target(column).map(residual).collect();
+            (!residuals.is_empty()).then(|| fit_scale_knots(residuals))
         };
-        let sizes = columns.clone().map(sizes_of_column).collect::<Option<_>>()?;
-        let sized = Self { rows: 0, sizes, errors: Vec::new() };
-        let errors_of_column = |column: usize| {
-            let errors = sized.errors_of(column, target, truth, responses);
-            truth.rows_with_target(column).map(|row| [errors[row], truth.weight(row)]).collect()
+        let scales = columns.clone().map(column_scales).collect::<Option<_>>()?;
+        let uncalibrated = Self { rows: 0, scales, errors: Vec::new() };
+        let column_errors = |column: usize| {
+            let errors = uncalibrated.errors_of(column, target, labels, responses);
+            labels.rows_with_target(column).map(|row| [errors[row], labels.weight(row)]).collect()
         };
-        Some(Self::of_errors(sized.sizes.clone(), columns.map(errors_of_column).collect()))
+        Some(Self::from_errors(uncalibrated.scales.clone(), columns.map(column_errors).collect()))
     }
 
-    /// From each target's pairs of an error and its weight.
-    fn of_errors(sizes: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<[f64; 2]>>) -> Self {
+    /// `errors` has, for each target, pairs of a normalised error and its row's weight.
+    fn from_errors(scales: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<[f64; 2]>>) -> Self {
         let effective_rows = |pairs: &Vec<[f64; 2]>| {
             let weights = Some(pairs.iter().map(|pair| pair[1]).collect());
             Truth { weights, ..Truth::default() }.effective_rows().round() as usize
         };
         let rows = errors.iter().map(effective_rows).min().unwrap_or(1).max(1);
-        let errors = errors.into_iter().map(|pairs| quantiles(pairs, rows.min(MOST_KEPT)));
-        Self { rows, sizes, errors: errors.collect() }
+        let errors = errors.into_iter().map(|pairs| quantiles(pairs, rows.min(MAX_QUANTILES)));
+        Self { rows, scales, errors: errors.collect() }
     }
 
-    /// Each row's error in one target, in the size that its prediction suggests.
+    /// Each row's error in one target, divided by the error scale at its prediction.
     pub(crate) fn errors_of(
         &self,
         column: usize,
         target: &Target,
-        truth: &Truth,
+        labels: &Truth,
         responses: &[f64],
     ) -> Vec<f64> {
         let predictions = responses[target.point(column)..].iter().step_by(target.responses());
         predictions
-            .zip(truth.of_output(column))
-            .map(|(&own, right)| (right - own) / self.size(column, own))
+            .zip(labels.of_output(column))
+            .map(|(&prediction, actual)| (actual - prediction) / self.scale_at(column, prediction))
             .collect()
     }
 
-    /// The same for one target whose errors, each with its weight, were also divided by a model of their size.
+    /// Recalibrates a single target on `errors` that an error-scale model has normalised further.
+    /// Each is a pair of an error and its row's weight.
     pub(crate) fn with_errors(&self, errors: Vec<[f64; 2]>) -> Self {
-        Self::of_errors(self.sizes.clone(), vec![errors])
+        Self::from_errors(self.scales.clone(), vec![errors])
     }
 
-    /// Whether it has what a target needs.
+    /// Whether the stored arrays have the shapes that `target` needs.
     pub fn suits(&self, target: &Target) -> bool {
         let columns = if target.task == Task::Regression { target.names.len() } else { 0 };
-        (self.sizes.len(), self.errors.len()) == (columns, columns.max(1))
-            && self.sizes.iter().all(|own| !own.is_empty())
-            && self.errors.iter().all(|own| (1..=self.rows).contains(&own.len()))
+        (self.scales.len(), self.errors.len()) == (columns, columns.max(1))
+            && self.scales.iter().all(|knots| !knots.is_empty())
+            && self.errors.iter().all(|errors| (1..=self.rows).contains(&errors.len()))
     }
 
-    /// Whether the rows were enough to tell a range that is missed with only this `chance` on one side.
-    pub fn resolves(&self, chance: f64) -> bool {
-        (self.rows as f64 + 1.0) * chance >= 1.0 - 1e-9
+    /// Whether there were enough rows to estimate a bound that is exceeded with `miss_probability`.
+    pub fn resolves(&self, miss_probability: f64) -> bool {
+        (self.rows as f64 + 1.0) * miss_probability >= 1.0 - 1e-9
     }
 
-    fn size(&self, column: usize, prediction: f64) -> f64 {
-        let knots = &self.sizes[column];
-        match knots.partition_point(|own| own[0] <= prediction) {
+    /// The expected absolute error at `prediction`, interpolated between the knots.
+    fn scale_at(&self, column: usize, prediction: f64) -> f64 {
+        let knots = &self.scales[column];
+        match knots.partition_point(|knot| knot[0] <= prediction) {
             0 => knots[0][1],
-            all if all == knots.len() => knots[all - 1][1],
+            count if count == knots.len() => knots[count - 1][1],
             next => {
                 let [from, low] = knots[next - 1];
                 let [to, high] = knots[next];
@@ -114,17 +125,19 @@ impl Conformal {
         }
     }
 
-    /// The errors that a new one is below, and above, with at most this `chance` each.
-    fn bounds(&self, column: usize, chance: f64) -> [f64; 2] {
+    /// The lower and upper bounds that a new normalised error exceeds with at most
+    /// `miss_probability` each.
+    fn bounds(&self, column: usize, miss_probability: f64) -> [f64; 2] {
         let errors = &self.errors[column];
-        let rank = ((self.rows as f64 + 1.0) * chance + 1e-9) as usize;
+        let rank = ((self.rows as f64 + 1.0) * miss_probability + 1e-9) as usize;
         let last = errors.len() - 1;
-        let place =
+        let index =
             (rank.saturating_sub(1).saturating_mul(last) / (self.rows - 1).max(1)).min(last);
-        [errors[place], errors[last - place]]
+        [errors[index], errors[last - index]]
     }
 
-    /// For each row and target, the lower and the upper end. `factors` are those of a model of sizes.
+    /// The lower and upper end of the interval for each row and target. `factors` are each row's
+    /// multipliers from an error-scale model, if there is one.
     pub fn intervals(
         &self,
         target: &Target,
@@ -132,26 +145,31 @@ impl Conformal {
         factors: Option<&[f64]>,
         level: f64,
     ) -> Vec<f64> {
-        let least = if target.link().is_some() { 0.0 } else { f64::MIN };
+        let lower_limit = if target.link().is_some() { 0.0 } else { f64::MIN };
         let bounds: Vec<_> =
-            (0..self.sizes.len()).map(|own| self.bounds(own, (1.0 - level) / 2.0)).collect();
+            (0..self.scales.len()).map(|column| self.bounds(column, (1.0 - level) / 2.0)).collect();
         let mut ends = Vec::new();
         for (row, responses) in responses.chunks(target.responses()).enumerate() {
             for (column, bounds) in bounds.iter().enumerate() {
-                let own = responses[target.point(column)];
-                let size = self.size(column, own) * factors.map_or(1.0, |all| all[row]);
-                ends.extend(bounds.map(|error| (own + error * size).max(least)));
+                let prediction = responses[target.point(column)];
+                let scale =
+                    self.scale_at(column, prediction) * factors.map_or(1.0, |factors| factors[row]);
+                ends.extend(bounds.map(|error| (prediction + error * scale).max(lower_limit)));
             }
         }
         ends
     }
 
-    /// For each row and class, whether it is in the set. The most probable always is.
+    /// For each row and class, whether the class is in the prediction set. The most probable class
+    /// always is.
     pub fn sets(&self, classes: usize, responses: &[f64], level: f64) -> Vec<bool> {
-        let least = if self.resolves(1.0 - level) { -self.bounds(0, 1.0 - level)[1] } else { 0.0 };
-        let set = |own: &[f64]| {
-            let best = most_probable(own);
-            (0..classes).map(|class| class == best || own[class] >= least).collect::<Vec<_>>()
+        let min_probability =
+            if self.resolves(1.0 - level) { -self.bounds(0, 1.0 - level)[1] } else { 0.0 };
+        let set = |probabilities: &[f64]| {
+            let best = most_probable(probabilities);
+            (0..classes)
+                .map(|class| class == best || probabilities[class] >= min_probability)
+                .collect::<Vec<_>>()
         };
         responses.chunks(classes).flat_map(set).collect()
     }
@@ -159,27 +177,32 @@ impl Conformal {
 
 struct Residual {
     prediction: f64,
-    size: f64,
+    absolute_error: f64,
     weight: f64,
 }
 
-/// Rising predictions, each with the mean size of the errors near it.
-fn sizes(mut residuals: Vec<Residual>) -> Vec<[f64; 2]> {
-    let mean = |some: &[Residual]| {
-        let total: f64 = some.iter().map(|residual| residual.weight).sum();
-        let of = |value: fn(&Residual) -> f64| {
-            some.iter().map(|residual| value(residual) * residual.weight / total).sum::<f64>()
+/// Fits the knots of an error scale: the mean prediction and mean absolute error in each bin.
+fn fit_scale_knots(mut residuals: Vec<Residual>) -> Vec<[f64; 2]> {
+    let mean = |bin: &[Residual]| {
+        let total: f64 = bin.iter().map(|residual| residual.weight).sum();
+        let weighted_mean = |value: fn(&Residual) -> f64| {
+            bin.iter().map(|residual| value(residual) * residual.weight / total).sum::<f64>()
         };
-        [of(|residual| residual.prediction), of(|residual| residual.size)]
+        [
+            weighted_mean(|residual| residual.prediction),
+            weighted_mean(|residual| residual.absolute_error),
+        ]
     };
     residuals.sort_by(|a, b| a.prediction.total_cmp(&b.prediction));
-    let knots = (residuals.len() / ROWS_PER_KNOT).clamp(1, MOST_KNOTS);
-    let least = LEAST_SIZE * mean(&residuals)[1];
-    let all = residuals.chunks(residuals.len().div_ceil(knots)).map(mean);
-    all.map(|[prediction, size]| [prediction, size.max(least).max(f64::MIN_POSITIVE)]).collect()
+    let knots = (residuals.len() / ROWS_PER_KNOT).clamp(1, MAX_KNOTS);
+    let min_scale = MIN_RELATIVE_SCALE * mean(&residuals)[1];
+    let bins = residuals.chunks(residuals.len().div_ceil(knots)).map(mean);
+    bins.map(|[prediction, scale]| [prediction, scale.max(min_scale).max(f64::MIN_POSITIVE)])
+        .collect()
 }
 
-/// So many evenly spaced quantiles of pairs of an error and its weight, from the least to the greatest.
+/// Takes `count` evenly spaced weighted quantiles, from the minimum to the maximum, of pairs of an
+/// error and its weight.
 fn quantiles(mut pairs: Vec<[f64; 2]>, count: usize) -> Vec<f64> {
     pairs.sort_unstable_by(|a, b| a[0].total_cmp(&b[0]));
     let running_total = |total: &mut f64, pair: &[f64; 2]| {

@@ -1,103 +1,138 @@
-//! What a report draws of the held-out rows. No single row is kept.
+//! Summaries of the held-out predictions, for the report's plots. They keep no single row.
 
 use serde::{Deserialize, Serialize};
 use tabmill_learn::{Target, Task, Truth, most_probable, weighted_quantile};
 
-const CURVE_POINTS: usize = 100;
-const MOST_BINS: usize = 12;
+const ROC_POINTS: usize = 100;
+const MAX_BINS: usize = 12;
 const ROWS_PER_BIN: usize = 25;
-const MOST_CONFUSED_CLASSES: usize = 12;
+const MAX_CONFUSION_CLASSES: usize = 12;
 
-/// Each list is empty unless it suits the task.
+/// The data of the report's plots. A list is empty if its plot does not apply to the task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Diagnostics {
-    /// The shares of negative and of positive rows above a falling threshold.
+    /// The false positive rate and the true positive rate, as the threshold falls.
     pub roc: Vec<[f64; 2]>,
-    /// A mean probability, and how often it came true: of the positive class, or else the most probable.
+    /// The mean predicted probability and the observed frequency in each bin. They are those of the
+    /// positive class, or in multiclass of the most probable class.
     pub calibration: Vec<[f64; 2]>,
-    /// For each true class, the rows that were given each class, counted by their weights.
+    /// The confusion matrix, by true class and then predicted class. Rows count by their weights.
     pub confusion: Vec<Vec<u64>>,
-    /// A mean prediction of the first target, and the 5th, 25th, 50th, 75th and 95th percentile of its errors.
+    /// For each bin of the first target, the mean prediction and then the 5th, 25th, 50th, 75th and
+    /// 95th percentile of the residuals.
     pub residuals: Vec<[f64; 6]>,
 }
 
+/// One held-out row. For classes, `actual` is 1 if the row has the class that `predicted` is the
+/// probability of, and else 0.
+struct Point {
+    predicted: f64,
+    actual: f64,
+    weight: f64,
+}
+
 impl Diagnostics {
-    /// Of rows with these `responses`.
-    pub fn new(target: &Target, truth: &Truth, responses: &[f64]) -> Self {
-        let width = target.responses();
-        let mut own = Self::default();
-        let point = |(row, responses): (usize, &[f64])| {
-            let (place, right) = match target.task {
-                Task::Binary => {
-                    (target.positive(), f64::from(truth.targets[row] == target.positive() as f64))
-                }
-                Task::Multiclass => (
-                    most_probable(responses),
-                    f64::from(truth.targets[row] == most_probable(responses) as f64),
-                ),
-                _ => (target.point(0), truth.targets[row]),
-            };
-            [responses[place], right, truth.weight(row)]
-        };
-        let mut points: Vec<[f64; 3]> = responses.chunks(width).enumerate().map(point).collect();
-        points.retain(|point| !point[1].is_nan());
+    /// Summarises the `responses` for rows with these `labels`.
+    pub fn new(target: &Target, labels: &Truth, responses: &[f64]) -> Self {
+        let mut diagnostics = Self::default();
+        let points = sorted_points(target, labels, responses);
         if points.is_empty() {
-            return own;
+            return diagnostics;
         }
-        points.sort_by(|a, b| a[0].total_cmp(&b[0]));
-        let bins =
-            points.chunks(points.len().div_ceil((points.len() / ROWS_PER_BIN).clamp(1, MOST_BINS)));
+        let bin_count = (points.len() / ROWS_PER_BIN).clamp(1, MAX_BINS);
+        let bins = points.chunks(points.len().div_ceil(bin_count));
         if target.task.has_classes() {
-            own.calibration = bins.map(|own| [mean(own, 0), mean(own, 1)]).collect();
+            diagnostics.calibration = bins
+                .map(|bin| {
+                    [
+                        weighted_mean(bin, |point| point.predicted),
+                        weighted_mean(bin, |point| point.actual),
+                    ]
+                })
+                .collect();
         } else if target.task == Task::Regression {
-            own.residuals =
-                bins.map(percentiles).filter(|own| own.iter().all(|own| own.is_finite())).collect();
+            diagnostics.residuals = bins
+                .map(residual_percentiles)
+                .filter(|values| values.iter().all(|value| value.is_finite()))
+                .collect();
         }
         if target.task == Task::Binary {
-            own.roc = roc(&points);
+            diagnostics.roc = roc_curve(&points);
         }
-        if (2..=MOST_CONFUSED_CLASSES).contains(&target.classes.len()) {
-            let mut weights = vec![vec![0.0; width]; width];
-            for (row, responses) in responses.chunks(width).enumerate() {
-                weights[truth.targets[row] as usize][target.decide(responses)] += truth.weight(row);
-            }
-            let rows_per_weight = truth.rows() as f64 / weights.iter().flatten().sum::<f64>();
-            let rows = |weight: &f64| (weight * rows_per_weight).round() as u64;
-            own.confusion = weights.iter().map(|line| line.iter().map(rows).collect()).collect();
+        if (2..=MAX_CONFUSION_CLASSES).contains(&target.classes.len()) {
+            diagnostics.confusion = confusion_matrix(target, labels, responses);
         }
-        own
+        diagnostics
     }
 }
 
-fn mean(points: &[[f64; 3]], side: usize) -> f64 {
-    points.iter().map(|own| own[side] * own[2]).sum::<f64>()
-        / points.iter().map(|own| own[2]).sum::<f64>()
+/// The rows that have a label, sorted by their predictions.
+fn sorted_points(target: &Target, labels: &Truth, responses: &[f64]) -> Vec<Point> {
+    let point = |(row, responses): (usize, &[f64])| {
+        let label = labels.targets[row];
+        let response = match target.task {
+            Task::Binary => target.positive(),
+            Task::Multiclass => most_probable(responses),
+            _ => target.point(0),
+        };
+        let actual = match target.task {
+            Task::Binary | Task::Multiclass => f64::from(label == response as f64),
+            _ => label,
+        };
+        Point { predicted: responses[response], actual, weight: labels.weight(row) }
+    };
+    let mut points: Vec<Point> =
+        responses.chunks(target.responses()).enumerate().map(point).collect();
+    points.retain(|point| !point.actual.is_nan());
+    points.sort_by(|a, b| a.predicted.total_cmp(&b.predicted));
+    points
 }
 
-fn percentiles(points: &[[f64; 3]]) -> [f64; 6] {
-    let mut errors: Vec<_> = points.iter().map(|point| [point[1] - point[0], point[2]]).collect();
-    let [a, b, c, d, e] =
-        [0.05, 0.25, 0.5, 0.75, 0.95].map(|level| weighted_quantile(&mut errors, level));
-    [mean(points, 0), a, b, c, d, e]
+fn weighted_mean(points: &[Point], value: fn(&Point) -> f64) -> f64 {
+    points.iter().map(|point| value(point) * point.weight).sum::<f64>()
+        / points.iter().map(|point| point.weight).sum::<f64>()
 }
 
-fn roc(rising: &[[f64; 3]]) -> Vec<[f64; 2]> {
+fn residual_percentiles(points: &[Point]) -> [f64; 6] {
+    let mut residuals: Vec<_> =
+        points.iter().map(|point| [point.actual - point.predicted, point.weight]).collect();
+    let [p5, p25, p50, p75, p95] =
+        [0.05, 0.25, 0.5, 0.75, 0.95].map(|level| weighted_quantile(&mut residuals, level));
+    [weighted_mean(points, |point| point.predicted), p5, p25, p50, p75, p95]
+}
+
+/// The ROC curve, thinned to about [`ROC_POINTS`] points. Empty if one of the classes has no rows.
+fn roc_curve(sorted: &[Point]) -> Vec<[f64; 2]> {
+    // Both arrays are indexed by the actual class: negative, then positive.
     let mut totals = [0.0; 2];
-    let mut taken = [0.0; 2];
+    let mut rates = [0.0; 2];
     let mut curve = vec![[0.0; 2]];
-    rising.iter().for_each(|own| totals[own[1] as usize] += own[2]);
+    sorted.iter().for_each(|point| totals[point.actual as usize] += point.weight);
     if totals.contains(&0.0) {
         return Vec::new();
     }
-    for tied in rising.chunk_by(|a, b| a[0] == b[0]).rev() {
-        tied.iter().for_each(|own| taken[own[1] as usize] += own[2] / totals[own[1] as usize]);
-        if taken.iter().sum::<f64>() - curve[curve.len() - 1].iter().sum::<f64>()
-            >= 2.0 / CURVE_POINTS as f64
-        {
-            curve.push(taken);
+    for tied in sorted.chunk_by(|a, b| a.predicted == b.predicted).rev() {
+        for point in tied {
+            rates[point.actual as usize] += point.weight / totals[point.actual as usize];
+        }
+        let distance = rates.iter().sum::<f64>() - curve[curve.len() - 1].iter().sum::<f64>();
+        if distance >= 2.0 / ROC_POINTS as f64 {
+            curve.push(rates);
         }
     }
     curve.push([1.0; 2]);
     curve
+}
+
+/// The weighted confusion matrix, scaled so that its cells add up to the number of rows.
+fn confusion_matrix(target: &Target, labels: &Truth, responses: &[f64]) -> Vec<Vec<u64>> {
+    let classes = target.responses();
+    let mut weights = vec![vec![0.0; classes]; classes];
+    for (row, responses) in responses.chunks(classes).enumerate() {
+        weights[labels.targets[row] as usize][target.decide(responses)] += labels.weight(row);
+    }
+    let rows_per_weight = labels.rows() as f64 / weights.iter().flatten().sum::<f64>();
+    let rows = |weight: &f64| (weight * rows_per_weight).round() as u64;
+    weights.iter().map(|line| line.iter().map(rows).collect()).collect()
 }

@@ -1,178 +1,241 @@
-//! The weights of an ensemble: greedy selection with replacement (Caruana et al. 2004), and then a
-//! temperature, or for two classes Platt's slope and shift, if that clearly helps.
+//! Chooses an ensemble's weights by greedy selection with replacement (Caruana et al. 2004). It
+//! then applies temperature scaling, or for two classes Platt scaling, if that clearly helps.
+
+use std::ops::Range;
 
 use tabmill_base::{Context, Result};
 use tabmill_learn::{Metric, Target, Task, Truth, folds, others};
 use tabmill_table::Rows;
 
 const STEPS: usize = 25;
-/// The scores that one choice is made on, at most.
-const MOST_SCORES: usize = 60_000;
-const PARTS: usize = 4;
-const SLOPES: [f64; 2] = [0.0, 2.0];
-const SHIFTS: [f64; 2] = [-1.0, 1.0];
-/// The log-likelihood that each number of a calibration must gain. Chance gives a half on average.
-const LEAST_GAIN: f64 = 2.0;
+/// Selection runs on a sample with at most this many scores (rows times outputs).
+const MAX_SCORES: usize = 60_000;
+const CROSS_FIT_FOLDS: usize = 4;
+const SLOPE_RANGE: Range<f64> = 0.0..2.0;
+const SHIFT_RANGE: Range<f64> = -1.0..1.0;
+/// The log-likelihood that each calibration parameter must gain. Noise gains 0.5 on average.
+const MIN_GAIN_PER_PARAMETER: f64 = 2.0;
 
-/// Lists of rows: for each of a few parts, the rows to choose on and the rows to apply the choice to.
-pub fn crossings(target: &Target, truth: &Truth, seed: u64) -> Vec<[Vec<usize>; 2]> {
-    let parts = folds(target, truth, PARTS, seed).into_iter();
-    parts
-        .map(|own| [others(&own, truth.rows()), own])
-        .filter(|own| own.iter().all(|own| !own.is_empty()))
+/// A split of the held-out rows, so that a choice is scored on rows that it was not made on.
+pub struct CrossFitSplit {
+    /// The rows to make the choice on.
+    pub train: Vec<usize>,
+    /// The rows to apply it to.
+    pub test: Vec<usize>,
+}
+
+pub fn cross_fit_splits(target: &Target, labels: &Truth, seed: u64) -> Vec<CrossFitSplit> {
+    folds(target, labels, CROSS_FIT_FOLDS, seed)
+        .into_iter()
+        .map(|test| CrossFitSplit { train: others(&test, labels.rows()), test })
+        .filter(|split| !split.train.is_empty() && !split.test.is_empty())
         .collect()
 }
-
-pub fn rows_of(all: &[f64], width: usize, rows: &[usize]) -> Vec<f64> {
-    rows.iter().flat_map(|row| &all[row * width..][..width]).copied().collect()
+/// Copies some `rows` out of a row-major matrix.
+pub fn rows_of(matrix: &[f64], width: usize, rows: &[usize]) -> Vec<f64> {
+    rows.iter().flat_map(|row| &matrix[row * width..][..width]).copied().collect()
 }
 
-/// The metric of raw `scores` that lack their baseline, signed so that less is better.
+/// The metric of raw `scores`, to which the baseline is added first. It is negated if necessary, so
+/// that lower is better.
 pub fn loss(
     metric: Metric,
     target: &Target,
-    truth: &Truth,
+    labels: &Truth,
     mut scores: Vec<f64>,
     context: &Context<'_>,
 ) -> Result<f64> {
-    truth.baseline.add_to(&mut scores);
-    let score = metric.score(target, truth, &target.respond(&scores, context)?, context)?;
-    Ok(score.map_or(f64::INFINITY, |own| metric.as_loss(own)))
+    labels.baseline.add_to(&mut scores);
+    let score = metric.score(target, labels, &target.respond(&scores, context)?, context)?;
+    Ok(score.map_or(f64::INFINITY, |score| metric.as_loss(score)))
 }
 
+/// The weights of an ensemble, with its calibration.
 pub struct Mixture {
-    /// One for each candidate. They sum to the slope.
+    /// The weight of each candidate. They sum to `slope`.
     pub weights: Vec<f64>,
     pub slope: f64,
     pub shift: f64,
 }
 
+/// Platt scaling of centred scores. Without a shift it is temperature scaling.
+#[derive(Clone, Copy)]
+struct Calibration {
+    slope: f64,
+    shift: f64,
+}
+
+impl Calibration {
+    const IDENTITY: Self = Self { slope: 1.0, shift: 0.0 };
+}
+
+/// The inputs of ensemble selection.
 pub struct Selection<'a> {
     pub target: &'a Target,
     pub truth: &'a Truth,
     pub metric: Metric,
-    /// The raw scores of each.
+    /// The held-out raw scores of each candidate.
     pub candidates: Vec<&'a [f64]>,
-    /// Those of a constant model, which a slope below 1 draws towards.
+    /// The raw scores of a constant model, which a slope below 1 shrinks towards.
     pub centres: &'a [f64],
     pub most_members: usize,
-    /// Whether there is no time for another step.
+    /// Returns true once there is no time for another step.
     pub is_late: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl Selection<'_> {
-    /// The mixture of all rows, and for each row the scores of one that was chosen without it.
+    /// Returns the weights that are chosen on all rows, and cross-fitted scores: each row's come
+    /// from weights that were chosen without that row.
     pub fn run(&self, seed: u64, context: &Context<'_>) -> Result<(Mixture, Vec<f64>)> {
-        let all: Vec<_> = (0..self.truth.rows()).collect();
+        let all_rows: Vec<_> = (0..self.truth.rows()).collect();
         let outputs = self.centres.len();
-        let crossings = crossings(self.target, self.truth, seed);
-        let alone = context.detached();
-        let lists = [&all].into_iter().chain(crossings.iter().map(|own| &own[0]));
-        let mixtures = context.map(lists, |rows, _| self.choose(rows, &alone))?;
+        let splits = cross_fit_splits(self.target, self.truth, seed);
+        let task_context = context.detached();
+        let row_sets = [&all_rows].into_iter().chain(splits.iter().map(|split| &split.train));
+        let mixtures = context.map(row_sets, |rows, _| self.choose(rows, &task_context))?;
         let mut mixtures = mixtures.into_iter().collect::<Result<Vec<_>>>()?;
-        let mut scores = self.mix(&mixtures[0], &all);
-        for (mixture, [_, rows]) in mixtures[1..].iter().zip(&crossings) {
-            for (row, own) in rows.iter().zip(self.mix(mixture, rows).chunks(outputs)) {
-                scores[row * outputs..][..outputs].copy_from_slice(own);
+        let mut scores = self.mix(&mixtures[0], &all_rows);
+        for (mixture, CrossFitSplit { test: rows, .. }) in mixtures[1..].iter().zip(&splits) {
+            for (row, row_scores) in rows.iter().zip(self.mix(mixture, rows).chunks(outputs)) {
+                scores[row * outputs..][..outputs].copy_from_slice(row_scores);
             }
         }
         Ok((mixtures.remove(0), scores))
     }
 
-    fn mix(&self, Mixture { weights, shift, .. }: &Mixture, rows: &[usize]) -> Vec<f64> {
+    /// The ensemble's raw scores for `rows`.
+    fn mix(&self, mixture: &Mixture, rows: &[usize]) -> Vec<f64> {
+        let Mixture { weights, shift, .. } = mixture;
         let mut sums: Vec<f64> =
-            self.centres.repeat(rows.len()).iter().map(|own| own + shift).collect();
-        for (scores, weight) in self.candidates.iter().zip(weights).filter(|own| *own.1 > 0.0) {
-            let own = rows_of(scores, self.centres.len(), rows)
-                .into_iter()
-                .zip(self.centres.iter().cycle());
-            sums.iter_mut()
-                .zip(own)
-                .for_each(|(sum, (own, centre))| *sum += weight * (own - centre));
+            self.centres.repeat(rows.len()).iter().map(|centre| centre + shift).collect();
+        for (scores, weight) in
+            self.candidates.iter().zip(weights).filter(|(_, weight)| **weight > 0.0)
+        {
+            let scores = rows_of(scores, self.centres.len(), rows);
+            for ((sum, score), centre) in
+                sums.iter_mut().zip(scores).zip(self.centres.iter().cycle())
+            {
+                *sum += weight * (score - centre);
+            }
         }
         sums
     }
 
+    /// Greedy selection on `rows`: each step adds the candidate that most improves the mean so far,
+    /// and the best step is kept.
     fn choose(&self, rows: &[usize], context: &Context<'_>) -> Result<Mixture> {
         let outputs = self.centres.len();
-        let rows = Rows::List(rows).spread(MOST_SCORES.div_ceil(outputs));
-        let truth = self.truth.select(&rows);
+        let rows = Rows::List(rows).spread(MAX_SCORES.div_ceil(outputs));
+        let labels = self.truth.select(&rows);
         let candidates: Vec<_> =
-            self.candidates.iter().map(|own| rows_of(own, outputs, &rows)).collect();
+            self.candidates.iter().map(|scores| rows_of(scores, outputs, &rows)).collect();
         let mut counts = vec![0_usize; candidates.len()];
         let mut mean = vec![0.0; rows.len() * outputs];
-        let mut best = (f64::INFINITY, Vec::new(), Vec::new());
+        let mut best_loss = f64::INFINITY;
+        let mut best_weights = Vec::new();
+        let mut best_scores = Vec::new();
         for step in
             (1..=STEPS).take_while(|&step| step == 1 || (candidates.len() > 1 && !(self.is_late)()))
         {
-            let is_full = counts.iter().filter(|&&own| own > 0).count() >= self.most_members;
-            let with = |own: usize| -> Vec<f64> {
+            let is_full = counts.iter().filter(|&&count| count > 0).count() >= self.most_members;
+            let mean_with = |candidate: usize| -> Vec<f64> {
                 mean.iter()
-                    .zip(&candidates[own])
-                    .map(|(mean, own)| mean + (own - mean) / step as f64)
+                    .zip(&candidates[candidate])
+                    .map(|(mean, score)| mean + (score - mean) / step as f64)
                     .collect()
             };
-            let mut least = (f64::NAN, 0);
-            for own in (0..counts.len()).filter(|&own| !is_full || counts[own] > 0) {
-                let loss = loss(self.metric, self.target, &truth, with(own), context)?;
-                least = if least.0.is_nan() || loss < least.0 { (loss, own) } else { least };
+            let mut step_loss = f64::NAN;
+            let mut chosen = 0;
+            for candidate in
+                (0..counts.len()).filter(|&candidate| !is_full || counts[candidate] > 0)
+            {
+                let loss = loss(self.metric, self.target, &labels, mean_with(candidate), context)?;
+                if step_loss.is_nan() || loss < step_loss {
+                    step_loss = loss;
+                    chosen = candidate;
+                }
             }
-            mean = with(least.1);
-            counts[least.1] += 1;
-            if step == 1 || least.0 < best.0 {
-                best = (
-                    least.0,
-                    counts.iter().map(|&own| own as f64 / step as f64).collect(),
-                    mean.clone(),
-                );
+            mean = mean_with(chosen);
+            counts[chosen] += 1;
+            if step == 1 || step_loss < best_loss {
+                best_loss = step_loss;
+                best_weights = counts.iter().map(|&count| count as f64 / step as f64).collect();
+                best_scores.clone_from(&mean);
             }
         }
-        let [slope, shift] = self.calibrate(&truth, &best.2, context)?;
-        Ok(Mixture { weights: best.1.iter().map(|own| own * slope).collect(), slope, shift })
+        let Calibration { slope, shift } = self.calibrate(&labels, &best_scores, context)?;
+        Ok(Mixture {
+            weights: best_weights.iter().map(|weight| weight * slope).collect(),
+            slope,
+            shift,
+        })
     }
 
-    fn calibrate(&self, truth: &Truth, scores: &[f64], context: &Context<'_>) -> Result<[f64; 2]> {
+    /// Chooses among no calibration, temperature scaling and Platt scaling, by their likelihood
+    /// with a penalty for each parameter.
+    fn calibrate(
+        &self,
+        labels: &Truth,
+        scores: &[f64],
+        context: &Context<'_>,
+    ) -> Result<Calibration> {
         if !self.target.task.has_probabilities() || (self.is_late)() {
-            return Ok([1.0, 0.0]);
+            return Ok(Calibration::IDENTITY);
         }
-        let effective_rows = truth.effective_rows();
-        let unlikelihood = |[slope, shift]: [f64; 2]| {
+        let effective_rows = labels.effective_rows();
+        let negative_log_likelihood = |slope: f64, shift: f64| {
             let centred = scores.iter().zip(self.centres.iter().cycle());
-            let own =
-                centred.map(|(own, centre)| centre + shift + slope * (own - centre)).collect();
-            Ok(loss(Metric::LogLoss, self.target, truth, own, context)? * effective_rows)
+            let calibrated =
+                centred.map(|(score, centre)| centre + shift + slope * (score - centre)).collect();
+            Ok(loss(Metric::LogLoss, self.target, labels, calibrated, context)? * effective_rows)
         };
-        let mut found = vec![[1.0, 0.0], [least(SLOPES, |own| unlikelihood([own, 0.0]))?, 0.0]];
+        let mut slope = minimise(SLOPE_RANGE, |slope| negative_log_likelihood(slope, 0.0))?;
+        let mut shift = 0.0;
+        // The index of each candidate is its number of parameters.
+        let mut candidates = vec![Calibration::IDENTITY, Calibration { slope, shift }];
         if self.target.task == Task::Binary {
-            let mut both = found[1];
             for _ in 0..2 {
-                both[1] = least(SHIFTS, |own| unlikelihood([both[0], own]))?;
-                both[0] = least(SLOPES, |own| unlikelihood([own, both[1]]))?;
+                shift = minimise(SHIFT_RANGE, |shift| negative_log_likelihood(slope, shift))?;
+                slope = minimise(SLOPE_RANGE, |slope| negative_log_likelihood(slope, shift))?;
             }
-            found.push(both);
+            candidates.push(Calibration { slope, shift });
         }
-        let mut best = (f64::INFINITY, found[0]);
-        for (numbers, own) in found.into_iter().enumerate() {
-            let loss = unlikelihood(own)? + LEAST_GAIN * numbers as f64;
-            best = if loss < best.0 { (loss, own) } else { best };
+        let mut best = Calibration::IDENTITY;
+        let mut best_loss = f64::INFINITY;
+        for (parameters, candidate) in candidates.into_iter().enumerate() {
+            let loss = negative_log_likelihood(candidate.slope, candidate.shift)?
+                + MIN_GAIN_PER_PARAMETER * parameters as f64;
+            if loss < best_loss {
+                best = candidate;
+                best_loss = loss;
+            }
         }
-        Ok(best.1)
+        Ok(best)
     }
 }
 
-/// Where a convex function is least, strictly between two ends, by golden sections.
-fn least([mut low, mut high]: [f64; 2], function: impl Fn(f64) -> Result<f64>) -> Result<f64> {
-    const SHORTER: f64 = 0.381_966;
-    let mut inner = low + SHORTER * (high - low);
-    let mut value = function(inner)?;
+/// Finds the minimum of a convex function strictly inside `range`, by golden-section search.
+fn minimise(range: Range<f64>, function: impl Fn(f64) -> Result<f64>) -> Result<f64> {
+    /// The shorter part of a golden section of 1.
+    const GOLDEN_FRACTION: f64 = 0.381_966;
+    // The bracket's ends are named by their distance from the best point, and may be in any order.
+    let mut near = range.start;
+    let mut far = range.end;
+    let mut best = near + GOLDEN_FRACTION * (far - near);
+    let mut best_value = function(best)?;
     for _ in 0..12 {
-        let next = high + SHORTER * (low - high);
-        match function(next)? {
-            own if own < value => (low, inner, value) = (inner, next, own),
-            _ => (low, high) = (next, low),
+        let probe = far + GOLDEN_FRACTION * (near - far);
+        let value = function(probe)?;
+        if value < best_value {
+            near = best;
+            best = probe;
+            best_value = value;
+        } else {
+            far = near;
+            near = probe;
         }
     }
-    Ok(inner)
+    Ok(best)
 }
 
 #[cfg(test)]
@@ -184,13 +247,15 @@ mod tests {
 
     use super::*;
 
-    /// Log odds, with targets that are drawn from them.
+    /// Selects among candidates for labels that are drawn from known log odds. Each candidate maps
+    /// the true log odds and a noise term to its score.
     fn mixture(candidates: &[fn(f64, f64) -> f64], most_members: usize) -> Mixture {
-        let draws = |branch, row| Stream::new(0, Purpose::Samples).branch(branch).unit(row);
-        let odds = |row| 6.0 * draws(0, row) - 3.0;
-        let targets = (0..8000).map(|row| f64::from(draws(1, row) < sigmoid(odds(row)))).collect();
-        let scores = |of: &fn(f64, f64) -> f64| {
-            (0..8000).map(|row| of(odds(row), 4.0 * draws(2, row) - 2.0)).collect()
+        let uniform = |branch, row| Stream::new(0, Purpose::Samples).branch(branch).unit(row);
+        let odds = |row| 6.0 * uniform(0, row) - 3.0;
+        let targets =
+            (0..8000).map(|row| f64::from(uniform(1, row) < sigmoid(odds(row)))).collect();
+        let scores = |score: &fn(f64, f64) -> f64| {
+            (0..8000).map(|row| score(odds(row), 4.0 * uniform(2, row) - 2.0)).collect()
         };
         let scores: Vec<Vec<f64>> = candidates.iter().map(scores).collect();
         let selection = Selection {
@@ -210,17 +275,20 @@ mod tests {
 
     #[test]
     fn errors_that_cancel_are_mixed_and_a_useless_candidate_is_left_out() {
-        let all: [fn(f64, f64) -> f64; 3] =
+        let candidates: [fn(f64, f64) -> f64; 3] =
             [|odds, error| odds + error, |odds, error| odds - error, |odds, _| -odds];
-        let weights = mixture(&all, 9).weights;
+        let weights = mixture(&candidates, 9).weights;
         assert!((weights[0] - 0.5).abs() < 0.07 && weights[2] < 0.03, "{weights:?}");
-        assert_eq!(mixture(&all, 1).weights.iter().filter(|&&own| own > 0.0).count(), 1);
+        assert_eq!(
+            mixture(&candidates, 1).weights.iter().filter(|&&weight| weight > 0.0).count(),
+            1
+        );
     }
 
     #[test]
     fn only_scores_that_are_off_are_calibrated() {
-        let right = mixture(&[|odds, _| odds], 9);
-        assert_eq!([right.slope, right.shift], [1.0, 0.0]);
+        let calibrated = mixture(&[|odds, _| odds], 9);
+        assert_eq!([calibrated.slope, calibrated.shift], [1.0, 0.0]);
         let Mixture { slope, shift, .. } = mixture(&[|odds, _| 2.0 * odds + 1.0], 9);
         assert!((slope - 0.5).abs() < 0.04 && (shift + 0.5).abs() < 0.08, "{slope} {shift}");
     }

@@ -1,74 +1,81 @@
-//! The rule that turns probabilities into the class that is best for a metric.
+//! Tunes the decision rule, a threshold or class costs, that turns probabilities into a class.
 
 use tabmill_learn::{Decision, Metric, Target, Task, Truth};
 
-use crate::selection::{crossings, rows_of};
+use crate::selection::{CrossFitSplit, cross_fit_splits, rows_of};
 
-/// The decision that suits `metric` on these rows, unless the target's own should stand.
+/// The decision rule that maximises `metric` on these rows. Returns `None` if the metric needs no
+/// tuning, or if the target already has a threshold or costs.
 pub fn choose(
     metric: Metric,
     target: &Target,
-    truth: &Truth,
+    labels: &Truth,
     responses: &[f64],
 ) -> Option<Decision> {
     let mut totals = vec![0.0; target.classes.len()];
     if !target.task.has_classes() || !target.decision.is_most_probable() {
         return None;
     }
-    (0..truth.rows()).for_each(|row| totals[truth.targets[row] as usize] += truth.weight(row));
+    (0..labels.rows()).for_each(|row| totals[labels.targets[row] as usize] += labels.weight(row));
     let decision = target.decision.clone();
     let positive = target.positive();
     match (metric, target.task) {
         _ if totals.contains(&0.0) => None,
-        (Metric::BalancedAccuracy, Task::Multiclass) => {
-            Some(Decision { costs: totals.iter().map(|own| totals[0] / own).collect(), ..decision })
-        }
+        (Metric::BalancedAccuracy, Task::Multiclass) => Some(Decision {
+            costs: totals.iter().map(|total| totals[0] / total).collect(),
+            ..decision
+        }),
         (Metric::BalancedAccuracy | Metric::F1, Task::Binary) => {
-            let chance = |row: usize| responses[2 * row + positive];
-            let mut order: Vec<usize> = (0..truth.rows()).collect();
-            order.sort_by(|&a, &b| chance(b).total_cmp(&chance(a)));
-            let mut taken = [0.0; 2];
-            let mut best = (f64::MIN, None);
+            let probability = |row: usize| responses[2 * row + positive];
+            let mut order: Vec<usize> = (0..labels.rows()).collect();
+            order.sort_by(|&a, &b| probability(b).total_cmp(&probability(a)));
+            // The weight of each class among the rows above the threshold.
+            let mut flagged = [0.0; 2];
+            let mut best_score = f64::MIN;
+            let mut best_threshold = None;
             for pair in order.windows(2) {
-                taken[truth.targets[pair[0]] as usize] += truth.weight(pair[0]);
+                flagged[labels.targets[pair[0]] as usize] += labels.weight(pair[0]);
                 let score = match metric {
-                    Metric::F1 => taken[positive] / (taken[0] + taken[1] + totals[positive]),
+                    Metric::F1 => flagged[positive] / (flagged[0] + flagged[1] + totals[positive]),
                     _ => {
-                        taken[positive] / totals[positive]
-                            - taken[1 - positive] / totals[1 - positive]
+                        flagged[positive] / totals[positive]
+                            - flagged[1 - positive] / totals[1 - positive]
                     }
                 };
-                if chance(pair[0]) > chance(pair[1]) && score > best.0 {
-                    best = (score, Some(chance(pair[0]).midpoint(chance(pair[1]))));
+                if probability(pair[0]) > probability(pair[1]) && score > best_score {
+                    best_score = score;
+                    best_threshold = Some(probability(pair[0]).midpoint(probability(pair[1])));
                 }
             }
-            best.1.map(|own| Decision { threshold: Some(own), ..decision })
+            best_threshold.map(|threshold| Decision { threshold: Some(threshold), ..decision })
         }
         _ => None,
     }
 }
 
-/// For each row, 1 for the class that a decision gives which was chosen without that row, and else 0.
+/// Cross-fitted class predictions, one-hot and row-major. Each row's class comes from a decision
+/// rule that was tuned without that row, so a score on them is not optimistic.
 pub fn crossed(
     metric: Metric,
     target: &Target,
-    truth: &Truth,
+    labels: &Truth,
     responses: &[f64],
     seed: u64,
 ) -> Vec<f64> {
     let width = target.responses();
-    let mut classes: Vec<usize> = responses.chunks(width).map(|own| target.decide(own)).collect();
-    for [rest, rows] in crossings(target, truth, seed) {
+    let mut classes: Vec<usize> = responses.chunks(width).map(|row| target.decide(row)).collect();
+    for CrossFitSplit { train, test } in cross_fit_splits(target, labels, seed) {
         if let Some(decision) =
-            choose(metric, target, &truth.select(&rest), &rows_of(responses, width, &rest))
+            choose(metric, target, &labels.select(&train), &rows_of(responses, width, &train))
         {
-            let own = Target { decision, ..target.clone() };
-            rows.iter()
-                .for_each(|&row| classes[row] = own.decide(&responses[row * width..][..width]));
+            let tuned = Target { decision, ..target.clone() };
+            for row in test {
+                classes[row] = tuned.decide(&responses[row * width..][..width]);
+            }
         }
     }
     classes
         .into_iter()
-        .flat_map(|own| (0..width).map(move |class| f64::from(class == own)))
+        .flat_map(|predicted| (0..width).map(move |class| f64::from(class == predicted)))
         .collect()
 }

@@ -1,4 +1,4 @@
-//! What the paths among the arguments stand for.
+//! The paths among the arguments: `-` for a standard stream, default names, and output checks.
 
 use std::path::{Path, PathBuf};
 
@@ -26,4 +26,9 @@ pub fn check_output<'a>(
         return Err(Error::parameter(format!("{name} is also an input. Choose another output")));
     }
     check_writable(output)
+}
+
+/// A path in the current folder that has the file name of `model`, with another `extension`.
+pub fn named_after(model: &Path, extension: &str) -> PathBuf {
+    Path::new(model.file_name().unwrap_or("model".as_ref())).with_extension(extension)
 }

@@ -1,4 +1,5 @@
-//! A model file that is edited, and then given the checksum and the fingerprint of its new content.
+//! Edits a model file, and then gives it a valid checksum and fingerprint, so that the fuzzer
+//! reaches the code behind those checks.
 
 use std::collections::HashMap;
 
@@ -33,16 +34,17 @@ impl Forgery {
             dtype: view.dtype(),
             bytes: view.data().to_vec(),
         };
-        let mut all: Vec<_> = container.iter().filter(|own| own.0 != CHECKSUM).map(array).collect();
-        all.sort_by(|a, b| a.name.cmp(&b.name));
-        Self(all)
+        let mut arrays: Vec<_> =
+            container.iter().filter(|(name, _)| *name != CHECKSUM).map(array).collect();
+        arrays.sort_by(|a, b| a.name.cmp(&b.name));
+        Self(arrays)
     }
 
-    /// Makes the change that the next bytes of `script` stand for.
+    /// Applies one edit, which the next bytes of `script` choose.
     pub fn edit(&mut self, script: &mut Unstructured<'_>) -> Result<()> {
-        // The manifest is the first, and has far more parts than any other.
-        let place = if script.ratio(1, 3)? { 0 } else { script.choose_index(self.0.len())? };
-        let Array { dtype, bytes, .. } = &mut self.0[place];
+        // The manifest sorts first. It is chosen more often, since it has the most fields.
+        let index = if script.ratio(1, 3)? { 0 } else { script.choose_index(self.0.len())? };
+        let Array { dtype, bytes, .. } = &mut self.0[index];
         if let Ok(mut value @ (Value::Object(_) | Value::Array(_))) = serde_json::from_slice(bytes)
         {
             edit_json(&mut value, script)?;
@@ -51,32 +53,36 @@ impl Forgery {
         }
         let width = dtype.bitsize() / 8;
         let start = width * script.int_in_range(0..=bytes.len() / width)?;
-        let item = match (*dtype, script.ratio(1, 4)?) {
+        let element = match (*dtype, script.ratio(1, 4)?) {
             (Dtype::U32, false) => script.choose(&COUNTS)?.to_le_bytes().to_vec(),
             (Dtype::F32, false) => (*script.choose(&NUMBERS)? as f32).to_le_bytes().to_vec(),
             (Dtype::F64, false) => script.choose(&NUMBERS)?.to_le_bytes().to_vec(),
             _ => script.bytes(width)?.to_vec(),
         };
-        let own = start..(start + width).min(bytes.len());
+        let target = start..(start + width).min(bytes.len());
         match script.int_in_range(0..=7)? {
             0 => bytes.truncate(start),
-            1 => drop(bytes.drain(own)),
-            2 => drop(bytes.splice(start..start, item)),
-            3 => *bytes = item.repeat(bytes.len() / width),
-            _ => drop(bytes.splice(own, item)),
+            1 => drop(bytes.drain(target)),
+            2 => drop(bytes.splice(start..start, element)),
+            3 => *bytes = element.repeat(bytes.len() / width),
+            _ => drop(bytes.splice(target, element)),
         }
         Ok(())
     }
 
+    /// Loads the edited model. If its fingerprint is wrong, the error gives the right one to retry
+    /// with.
     pub fn open(mut self) -> tabmill::Result<Model> {
         Model::from_bytes(&self.sealed()).or_else(|error| {
             let message = error.to_string();
-            let Some((_, right)) = message.split_once("not that of its content, ") else {
+            let Some((_, expected_fingerprint)) = message.split_once("not that of its content, ")
+            else {
                 return Err(error);
             };
-            let manifest = self.0.iter_mut().find(|own| own.name == MANIFEST).expect("it was read");
+            let manifest =
+                self.0.iter_mut().find(|array| array.name == MANIFEST).expect("it was read");
             let mut value: Value = serde_json::from_slice(&manifest.bytes).expect("it was read");
-            value["fingerprint"] = right[..32].into();
+            value["fingerprint"] = expected_fingerprint[..32].into();
             manifest.bytes = value.to_string().into_bytes();
             Model::from_bytes(&self.sealed())
         })
@@ -99,26 +105,26 @@ impl Forgery {
 fn edit_json(value: &mut Value, script: &mut Unstructured<'_>) -> Result<()> {
     let goes_deeper = !script.ratio(1, 6)?;
     match value {
-        Value::Object(all) if !all.is_empty() => {
-            let place = script.choose_index(all.len())?;
-            let key = all.keys().nth(place).expect("it is among them").clone();
+        Value::Object(object) if !object.is_empty() => {
+            let index = script.choose_index(object.len())?;
+            let key = object.keys().nth(index).expect("it is among them").clone();
             if goes_deeper {
-                return edit_json(&mut all[&key], script);
+                return edit_json(&mut object[&key], script);
             }
-            all.shift_remove(&key);
+            object.shift_remove(&key);
         }
-        Value::Array(all) if !all.is_empty() => {
-            let place = script.choose_index(all.len())?;
+        Value::Array(array) if !array.is_empty() => {
+            let index = script.choose_index(array.len())?;
             match script.int_in_range(0..=3)? {
-                _ if goes_deeper => return edit_json(&mut all[place], script),
-                0 => all.truncate(place),
-                1 => all.swap(0, place),
-                2 => all.push(all[place].clone()),
-                _ => drop(all.remove(place)),
+                _ if goes_deeper => return edit_json(&mut array[index], script),
+                0 => array.truncate(index),
+                1 => array.swap(0, index),
+                2 => array.push(array[index].clone()),
+                _ => drop(array.remove(index)),
             }
         }
-        Value::Bool(own) => *own ^= true,
-        Value::String(own) if goes_deeper => *own = script.arbitrary()?,
+        Value::Bool(flag) => *flag ^= true,
+        Value::String(text) if goes_deeper => *text = script.arbitrary()?,
         _ => {
             *value = match script.int_in_range(0..=7)? {
                 0 | 1 => json!(script.choose(&COUNTS)?),

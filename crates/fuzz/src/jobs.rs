@@ -1,4 +1,4 @@
-//! Kernel expressions and configuration files, each of which is then trained with.
+//! Fuzz targets for kernel expressions and configuration files. What parses is then trained with.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -6,25 +6,29 @@ use std::time::{Duration, Instant};
 use tabmill::internal::FAMILIES;
 use tabmill::{FitOptions, Model, Observer, Table, Trainer};
 
-use crate::{file_of, released, unless_refused};
+use crate::{assert_not_internal, released, temporary_file};
 
-/// A job may rightly ask for hours of work, but it must then stop when it is told to.
-struct Impatient(Instant);
+/// Interrupts a fit after 100 ms. An input may validly ask for hours of work, but the fit must then
+/// stop when it is interrupted.
+struct Timeout(Instant);
 
-impl Observer for Impatient {
+impl Observer for Timeout {
     fn interrupted(&self) -> bool {
         self.0.elapsed() > Duration::from_millis(100)
     }
 }
 
-fn train(mut options: FitOptions, rows: &Table<'_>) {
-    (options.threads, options.device) = (Some(1), Some("cpu".into()));
-    // These would name files anywhere.
-    (options.checkpoint, options.init_model, options.spill_dir) = (None, None, None);
-    let fit = |own: Trainer| own.fit(rows.into(), &[], &Impatient(Instant::now()));
-    let Some(model) = unless_refused(Trainer::new(&options).and_then(fit)) else { return };
-    let again = model.to_bytes().and_then(|own| Model::from_bytes(&own));
-    unless_refused(again.expect("what was trained can be saved and loaded").predict(rows));
+fn train(mut options: FitOptions, table: &Table<'_>) {
+    options.threads = Some(1);
+    options.device = Some("cpu".into());
+    // The fuzzer must not read or write arbitrary paths.
+    options.checkpoint = None;
+    options.init_model = None;
+    options.spill_dir = None;
+    let fit = |trainer: Trainer| trainer.fit(table.into(), &[], &Timeout(Instant::now()));
+    let Some(model) = assert_not_internal(Trainer::new(&options).and_then(fit)) else { return };
+    let reloaded = model.to_bytes().and_then(|bytes| Model::from_bytes(&bytes));
+    assert_not_internal(reloaded.expect("what was trained can be saved and loaded").predict(table));
 }
 
 pub fn kernel_seeds() -> Vec<Vec<u8>> {
@@ -39,9 +43,10 @@ pub fn kernel_seeds() -> Vec<Vec<u8>> {
 
 pub fn feed_kernel(bytes: &[u8]) {
     static ROWS: LazyLock<Table<'_>> = LazyLock::new(|| {
-        let all = Table::read(released("new.csv")).expect("it is stored");
-        let some = ["size", "count", "kind", "amount"].map(|own| all.column(own).expect("it has"));
-        Table::new(some.map(tabmill::Column::to_owned)).expect("they are of one table")
+        let table = Table::read(released("new.csv")).expect("it is stored");
+        let columns =
+            ["size", "count", "kind", "amount"].map(|name| table.column(name).expect("it has"));
+        Table::new(columns.map(tabmill::Column::to_owned)).expect("they are of one table")
     });
     let kernel = String::from_utf8_lossy(bytes).into_owned();
     let mut options = FitOptions::new("amount").set("gp.kernel", kernel).set("gp.max_iter", 2);
@@ -50,7 +55,7 @@ pub fn feed_kernel(bytes: &[u8]) {
 }
 
 pub fn config_seeds() -> Vec<Vec<u8>> {
-    let mut all: Vec<String> = [
+    let mut seeds: Vec<String> = [
         "target='paid'\neffort='fast'\ncv=2\nmetric='f1'\npositive='no'\ntime_limit='5m'\nmax_models=1\nseed=7",
         "target='grade'\nmodels=['boost']\ncost={low=2.5}\nclass_weight={top=3}\ngroup='shop'\nweight='years'",
         "target='amount'\nquantiles=[0.1,0.9]\nmonotone={size='up'}\norder_by='day'\nmemory='2GB'",
@@ -61,22 +66,24 @@ pub fn config_seeds() -> Vec<Vec<u8>> {
     ]
     .map(Into::into)
     .into();
-    // One for each parameter, so that the fuzzer need only find values.
+    // One seed for each parameter, so that the fuzzer only has to mutate values.
     for family in FAMILIES {
         let name = family.name;
         for parameter in (family.parameters)() {
             let value = if parameter.default.is_null() { 3.into() } else { parameter.default };
-            let own = parameter.name;
-            all.push(format!("target='paid'\nmodels=['{name}']\n[{name}]\n{own}={value}"));
+            let key = parameter.name;
+            seeds.push(format!("target='paid'\nmodels=['{name}']\n[{name}]\n{key}={value}"));
         }
     }
-    all.into_iter().map(Into::into).collect()
+    seeds.into_iter().map(Into::into).collect()
 }
 
 pub fn feed_config(bytes: &[u8]) {
     static ROWS: LazyLock<Table<'_>> =
         LazyLock::new(|| Table::read(released("train.csv")).expect("it is stored"));
-    if let Some(options) = unless_refused(tabmill_cli::read_config(file_of(bytes).path())) {
+    if let Some(options) =
+        assert_not_internal(tabmill_cli::read_config(temporary_file(bytes).path()))
+    {
         train(options, &ROWS);
     }
 }

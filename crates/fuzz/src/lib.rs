@@ -1,5 +1,5 @@
-//! Feeds arbitrary bytes to tabmill's parsers, and uses what they accept. Any error is fine but an
-//! internal one, for which these functions panic.
+//! Fuzz targets, which feed arbitrary bytes to tabmill's parsers and use whatever is accepted. They
+//! panic on an internal error. Any other error is a valid outcome.
 
 mod forgery;
 mod jobs;
@@ -10,17 +10,17 @@ use std::path::{Path, PathBuf};
 
 use tabmill::{ErrorKind, Result};
 
-/// Something that reads what users give.
+/// A fuzz target: one parser of user input.
 pub struct Parser {
-    /// Also that of its folder of findings.
+    /// The target's name, which is also that of its folder under `findings`.
     pub name: &'static str,
     /// Tries one input.
     pub feed: fn(&[u8]),
-    /// Inputs to start from.
+    /// Returns the seed corpus.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-/// All that tabmill's authors wrote.
+/// Every parser that tabmill implements itself.
 pub const PARSERS: [Parser; 5] = [
     Parser { name: "model", feed: models::feed, seeds: models::seeds },
     Parser { name: "table", feed: tables::feed, seeds: tables::seeds },
@@ -29,8 +29,9 @@ pub const PARSERS: [Parser; 5] = [
     Parser { name: "config", feed: jobs::feed_config, seeds: jobs::config_seeds },
 ];
 
+/// Discards an ordinary error, and panics on an internal one.
 #[track_caller]
-fn unless_refused<T>(outcome: Result<T>) -> Option<T> {
+fn assert_not_internal<T>(outcome: Result<T>) -> Option<T> {
     if let Err(error) = &outcome {
         assert_ne!(error.kind(), ErrorKind::Internal, "{error}");
     }
@@ -41,7 +42,7 @@ fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/released").join(name)
 }
 
-fn file_of(bytes: &[u8]) -> tempfile::NamedTempFile {
+fn temporary_file(bytes: &[u8]) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().expect("there is a temporary folder");
     std::fs::write(&file, bytes).expect("it has room");
     file

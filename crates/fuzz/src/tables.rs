@@ -1,11 +1,11 @@
-//! Files of text, whose format and notation are detected.
+//! The fuzz target for text tables, whose format and notation are detected.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use tabmill::{Model, PredictOptions, ReadOptions, Silent, Table};
 
-use crate::{file_of, released, unless_refused};
+use crate::{assert_not_internal, released, temporary_file};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let texts = [
@@ -30,15 +30,16 @@ pub fn libsvm_seeds() -> Vec<Vec<u8>> {
     .into()
 }
 
-/// An index from ten thousand up to the limit is sound, but makes a table that takes seconds.
+/// Whether a LIBSVM input has a column index from 10,000 up to the limit. Such a table is valid,
+/// but takes seconds to read.
 fn is_wide(bytes: &[u8]) -> bool {
-    let digits = |own: &[u8]| own.iter().rev().take_while(|own| own.is_ascii_digit()).count();
-    let index = |own: &[u8]| str::from_utf8(&own[own.len() - digits(own)..]).ok()?.parse().ok();
+    let digits = |text: &[u8]| text.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let index = |text: &[u8]| str::from_utf8(&text[text.len() - digits(text)..]).ok()?.parse().ok();
     let before_colons =
-        bytes.split_inclusive(|&own| own == b':').filter_map(|own| own.strip_suffix(b":"));
+        bytes.split_inclusive(|&byte| byte == b':').filter_map(|part| part.strip_suffix(b":"));
     before_colons
         .filter_map(index)
-        .any(|own| (10_000..=tabmill::internal::MOST_COLUMNS).contains(&own))
+        .any(|index| (10_000..=tabmill::internal::MOST_COLUMNS).contains(&index))
 }
 
 pub fn feed(bytes: &[u8]) {
@@ -47,15 +48,15 @@ pub fn feed(bytes: &[u8]) {
     if is_wide(bytes) {
         return;
     }
-    let file = file_of(bytes);
+    let file = temporary_file(bytes);
     let mut options = PredictOptions::default();
     options.threads = Some(1);
-    let read = unless_refused(Table::read(file.path()));
+    let read = assert_not_internal(Table::read(file.path()));
     let described =
         tabmill::describe(file.path(), &BTreeMap::new(), &ReadOptions::default(), &Silent);
-    if let (Some(read), Some(described)) = (read, unless_refused(described)) {
+    if let (Some(read), Some(described)) = (read, assert_not_internal(described)) {
         assert_eq!(read.rows(), described.rows);
     }
-    // That reads in batches, and towards a schema.
-    unless_refused(MODEL.predict_with(file.path().into(), &options, &Silent));
+    // Predicting takes another path through the reader: in batches, and with a known schema.
+    assert_not_internal(MODEL.predict_with(file.path().into(), &options, &Silent));
 }

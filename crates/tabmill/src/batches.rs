@@ -1,4 +1,4 @@
-//! Predicting a table a batch at a time.
+//! Batched prediction, which holds only one batch of a file in memory at a time.
 
 use std::io::{self, Write};
 
@@ -12,16 +12,18 @@ use tabmill_table::write::Format;
 use tabmill_table::{Features, Role, Rows, Table};
 
 use crate::input::Stream;
-use crate::predictions::Besides;
+use crate::predictions::ExtraOutputs;
 use crate::{Input, Model, PredictOptions, Predictions, answers};
 
-/// The predictions for consecutive batches of rows, from [`Model::predict_batches`]. There is at
-/// least one, and none after an error.
+/// An iterator over the predictions for consecutive batches of rows, from
+/// [`Model::predict_batches`]. It yields at least one batch, and none after an error.
 pub struct PredictionBatches<'a> {
     scorer: BatchScorer<'a>,
     context: Context<'a>,
 }
 
+/// Reads and scores one batch at a time. It is apart from the [`Context`] so that a writer can
+/// borrow the context while batches are still being scored.
 struct BatchScorer<'a> {
     model: &'a Model,
     options: &'a PredictOptions,
@@ -30,11 +32,12 @@ struct BatchScorer<'a> {
 }
 
 impl Model {
-    /// [`Self::predict_with`] for a file of any size, of which it holds one batch at a time.
+    /// Like [`Self::predict_with`], but yields the predictions in batches, so the file may be of
+    /// any size.
     ///
     /// # Errors
-    /// If the file cannot be opened. Errors in its rows come with their batch; one that shows an
-    /// ambiguous number or date to have been misread makes the earlier batches void.
+    /// If the file cannot be opened. An error in a row is returned with that row's batch. If it
+    /// shows that an ambiguous number or date was misread, the earlier batches are invalid too.
     pub fn predict_batches<'a>(
         &'a self,
         input: Input<'a>,
@@ -57,9 +60,9 @@ impl Model {
                 )));
             }
             self.check_reasons(options)?;
-            let notes = self.check_ranges(options)?;
+            let notes = self.check_uncertainty_options(options)?;
             let mut needs = self.needs(options)?;
-            needs.want(self.offsets(), Wanted::Number);
+            needs.want(self.offset_columns(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
             let stream = input.stream(needs, &context)?;
             let scorer = BatchScorer { model: self, options, stream, notes };
@@ -67,7 +70,8 @@ impl Model {
         })
     }
 
-    /// Shows `visit` each batch of a table, and returns the notes of all, with any that it adds.
+    /// Calls `visit` on each batch of a table. Returns the merged notes of all batches, including
+    /// those that `visit` adds.
     pub(crate) fn for_each_batch(
         &self,
         input: Input<'_>,
@@ -77,21 +81,21 @@ impl Model {
     ) -> Result<Vec<Note>> {
         let mut needs = self.needs(options)?;
         let mut notes = Vec::new();
-        needs.want(self.offsets(), Wanted::Number);
+        needs.want(self.offset_columns(), Wanted::Number);
         let mut stream = input.stream(needs, context)?;
-        while let Some(own) = stream.next(context, |table, reading, _| {
-            let (features, baseline, mut own) =
-                self.rows_to_score(table, reading, options, context)?;
-            visit(&features, &baseline, &mut own).map(|()| own)
+        while let Some(batch_notes) = stream.next(context, |table, reading, _| {
+            let (features, baseline, mut batch_notes) =
+                self.encode_batch(table, reading, options, context)?;
+            visit(&features, &baseline, &mut batch_notes).map(|()| batch_notes)
         })? {
-            merge_notes(&mut notes, &own);
+            merge_notes(&mut notes, &batch_notes);
         }
         notes.extend(stream.take_notes());
         Ok(notes)
     }
 
-    /// The features and the baseline of all rows of a batch.
-    pub(crate) fn rows_to_score<'t>(
+    /// Encodes the features of a batch and reads its baseline. The notes are about suspect values.
+    pub(crate) fn encode_batch<'t>(
         &self,
         table: &'t Table<'t>,
         reading: &Reading,
@@ -104,14 +108,15 @@ impl Model {
             Features::new(&self.encoder, table, rows, reading, options.strict)?;
         notes.extend(self.unit_notes(table, &features, reading));
         notes.extend(self.range_notes(&features, reading.rows_before, options.strict, context)?);
-        let columns = answers::baseline(&|name| lookup.column(name), self.offsets(), reading)?;
+        let columns =
+            answers::baseline(&|name| lookup.column(name), self.offset_columns(), reading)?;
 
         let baseline =
             Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
         Ok((features, baseline, notes))
     }
 
-    /// The weight of each row of a table, if it has the column that weighted the training rows; else 1.
+    /// The weight of each row, from the training weight column, or all 1 if the table lacks it.
     pub(crate) fn row_weights(&self, table: &Table<'_>, reading: &Reading) -> Result<Vec<f64>> {
         let lookup = self.encoder.lookup(table);
         match self.weight().filter(|name| lookup.contains(name)) {
@@ -131,7 +136,7 @@ impl Model {
 impl BatchScorer<'_> {
     fn next(&mut self, context: &Context<'_>) -> Option<Result<Predictions>> {
         let Self { model, options, stream, notes } = self;
-        let next = || {
+        let score_batch = || {
             stream.next(context, |table, reading, originals| {
                 let lookup = model.encoder.lookup(table);
                 let target = &model.manifest.target;
@@ -143,13 +148,13 @@ impl BatchScorer<'_> {
                     let column = lookup.column(name)?;
                     kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
                 }
-                let (features, baseline, mut own_notes) =
-                    model.rows_to_score(table, reading, options, context)?;
+                let (features, baseline, mut batch_notes) =
+                    model.encode_batch(table, reading, options, context)?;
                 let mut raw = match options.rounds {
                     Some(rounds) => {
                         model.booster(&[rounds])?.staged(&features, &[rounds], context)?
                     }
-                    None => model.scores(&features, &mut own_notes, context)?,
+                    None => model.scores(&features, &mut batch_notes, context)?,
                 };
                 let leaves = if options.leaves {
                     model.trees()?.leaves(&features, context)?
@@ -163,32 +168,29 @@ impl BatchScorer<'_> {
                 let responses = predictions.responses();
                 let intervals = options
                     .interval
-                    .map(|level| model.intervals((&features, responses), level, context));
+                    .map(|level| model.intervals(&features, responses, level, context));
                 let sets = options.label_set.map(|level| model.label_sets(responses, level));
                 let reasons = options
                     .reasons
-                    .map(|count| model.reasons(count, (&features, responses), &target, context));
+                    .map(|count| model.reasons(count, &features, responses, &target, context));
                 let trees = if options.leaves { model.trees()?.count() } else { 0 };
-                merge_notes(notes, &own_notes);
-                let intervals = intervals.transpose()?;
-                let sets = sets.transpose()?;
-                let times = options.times.clone();
-                predictions.besides = Besides {
-                    times,
+                merge_notes(notes, &batch_notes);
+                predictions.besides = ExtraOutputs {
+                    times: options.times.clone(),
                     trees,
                     leaves,
-                    intervals,
-                    sets,
+                    intervals: intervals.transpose()?,
+                    sets: sets.transpose()?,
                     reasons: reasons.transpose()?.unwrap_or_default(),
                     points: model.points(),
                     kept,
                     originals,
-                    notes: own_notes,
+                    notes: batch_notes,
                 };
                 Ok(predictions)
             })
         };
-        let batch = catch_panic(next).transpose();
+        let batch = catch_panic(score_batch).transpose();
         notes.extend(stream.take_notes());
         batch
     }
@@ -200,13 +202,14 @@ impl PredictionBatches<'_> {
         &self.scorer.notes
     }
 
-    /// All remaining batches as one.
-    pub(crate) fn joined(mut self) -> Result<Predictions> {
+    /// Scores all remaining batches and concatenates them.
+    pub(crate) fn concatenate(mut self) -> Result<Predictions> {
         let batches = std::iter::from_fn(|| self.scorer.next(&self.context));
-        Predictions::join(batches, &self.context).map(|all| all.with_notes(self.scorer.notes))
+        Predictions::join(batches, &self.context)
+            .map(|predictions| predictions.with_notes(self.scorer.notes))
     }
 
-    /// Writes all remaining batches, and counts their rows.
+    /// Writes all remaining batches, and returns the number of rows written.
     #[doc(hidden)]
     pub fn write(&mut self, format: Format, out: &mut (dyn Write + Send)) -> io::Result<usize> {
         let batches = std::iter::from_fn(|| self.scorer.next(&self.context));
@@ -223,17 +226,20 @@ impl Iterator for PredictionBatches<'_> {
     }
 }
 
-/// Adds one batch's notes, each of which counts rows. The first example of a finding stands.
-pub(crate) fn merge_notes(all: &mut Vec<Note>, more: &[Note]) {
-    for note in more {
-        let is_same = |old: &&mut Note| (&old.code, &old.column) == (&note.code, &note.column);
-        let Some(old) = all.iter_mut().find(is_same) else {
-            all.push(note.clone());
+/// Merges one batch's notes into `merged`. Notes with the same code and column become one: their
+/// row counts are added, and the message keeps the example from the earliest batch.
+pub(crate) fn merge_notes(merged: &mut Vec<Note>, batch_notes: &[Note]) {
+    for note in batch_notes {
+        let is_same =
+            |earlier: &&mut Note| (&earlier.code, &earlier.column) == (&note.code, &note.column);
+        let Some(earlier) = merged.iter_mut().find(is_same) else {
+            merged.push(note.clone());
             continue;
         };
-        let words = |note: &Note| format!(" {} ", count(note.count.unwrap_or(0) as usize, "row"));
-        let before = words(old);
-        old.count = old.count.zip(note.count).map(|(earlier, later)| earlier + later);
-        old.message = old.message.replacen(&before, &words(old), 1);
+        let row_count_text =
+            |note: &Note| format!(" {} ", count(note.count.unwrap_or(0) as usize, "row"));
+        let old_count_text = row_count_text(earlier);
+        earlier.count = earlier.count.zip(note.count).map(|(earlier, later)| earlier + later);
+        earlier.message = earlier.message.replacen(&old_count_text, &row_count_text(earlier), 1);
     }
 }

@@ -1,4 +1,4 @@
-//! The rule by which a model turns cells into bins, as a thing of its own.
+//! A tree model's mapping from cells to bins, which can be saved and applied without the model.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,7 +16,8 @@ const FORMAT: u64 = 1;
 const FORMAT_KEY: &str = "tabmill_binning";
 const ROWS_PER_TASK: usize = 4096;
 
-/// How a tree model turns each feature into a byte. Bin 0 is a gap or an unseen level.
+/// How a tree model maps each feature to a one-byte bin. Bin 0 holds missing values and unseen
+/// levels.
 #[derive(Clone, Debug)]
 pub struct Binning {
     schema: Schema,
@@ -28,29 +29,29 @@ pub struct Binning {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Bins {
-    /// Row after row, one for each feature.
+    /// A row-major matrix with one bin for each row and feature.
     pub bins: Vec<u8>,
-    /// Levels that the binning did not know.
+    /// Notes about levels that the binning has not seen.
     pub notes: Vec<Note>,
 }
 
-/// JSON has no infinities, so an edge that is one is written as text.
+/// The JSON form of one feature's bins. JSON has no infinities, so an infinite edge is a string.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Rule {
+enum StoredColumnBins {
     Edges(Vec<Value>),
     LevelBins(Vec<u8>),
 }
 
 #[derive(Deserialize)]
-struct Written {
+struct StoredBinning {
     schema: Schema,
     read: Remembered,
-    features: Vec<Rule>,
+    features: Vec<StoredColumnBins>,
 }
 
 impl Model {
-    /// The rule by which it bins its features, if it is a model that does.
+    /// The model's binning, or `None` if the model does not bin its features.
     pub fn binning(&self) -> Option<Binning> {
         let schema = self.manifest.schema.clone();
         let read = self.manifest.read.clone();
@@ -59,12 +60,12 @@ impl Model {
 }
 
 impl Binning {
-    /// The columns that it takes. There is a bin for each of the features.
+    /// The input columns. Each feature among them gets one bin in every row.
     pub fn schema(&self) -> &Schema {
         &self.schema
     }
 
-    /// How many bins each feature has, with that of gaps.
+    /// The number of bins of each feature, including the bin for missing values.
     pub fn counts(&self) -> Vec<usize> {
         self.rules.columns.iter().map(ColumnBins::count).collect()
     }
@@ -92,25 +93,25 @@ impl Binning {
             let encoder = Encoder::of_model(&self.schema, self.read.notation, []);
             let needs = Needs::to_predict((&self.schema, &encoder), &self.read, &options.read);
             let mut stream = input.stream(needs, &context)?;
-            let mut all = Bins { bins: vec![], notes: vec![] };
+            let mut result = Bins { bins: vec![], notes: vec![] };
             while let Some(bins) = stream.next(&context, |table, reading, _| {
                 let rows = Rows::Span(0..table.rows());
                 let (features, notes) =
                     Features::new(&encoder, table, rows, reading, options.strict)?;
-                merge_notes(&mut all.notes, &notes);
+                merge_notes(&mut result.notes, &notes);
                 self.bin(&features, &context)
             })? {
-                if all.bins.is_empty() { all.bins = bins } else { all.bins.extend(bins) }
+                if result.bins.is_empty() { result.bins = bins } else { result.bins.extend(bins) }
             }
-            Ok(all)
+            Ok(result)
         })
     }
 
     fn bin(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u8>> {
         let width = features.width();
-        let mut all = zeros(features.len() * width, "the bins")?;
+        let mut matrix = zeros(features.len() * width, "the bins")?;
         let tasks =
-            features.rows().chunks(ROWS_PER_TASK).zip(all.chunks_mut(ROWS_PER_TASK * width));
+            features.rows().chunks(ROWS_PER_TASK).zip(matrix.chunks_mut(ROWS_PER_TASK * width));
         context.for_each(tasks, |(rows, out), _| {
             let mut values = vec![0.0; rows.len()];
             let mut bins = vec![0; rows.len()];
@@ -119,72 +120,77 @@ impl Binning {
                 out.chunks_mut(width).zip(&bins).for_each(|(row, &bin)| row[column] = bin);
             }
         })?;
-        Ok(all)
+        Ok(matrix)
     }
 
-    /// The text that [`Self::from_json`] reads, in this version and all later ones.
+    /// Serialises the binning. This and every later version read it with [`Self::from_json`].
     pub fn to_json(&self) -> String {
         let edge =
             |&edge: &f64| if edge.is_finite() { edge.into() } else { edge.to_string().into() };
         let rule = |rule: &ColumnBins| match rule {
-            ColumnBins::Edges(edges) => Rule::Edges(edges.values().iter().map(edge).collect()),
-            ColumnBins::Levels(bins) => Rule::LevelBins(bins.clone()),
+            ColumnBins::Edges(edges) => {
+                StoredColumnBins::Edges(edges.values().iter().map(edge).collect())
+            }
+            ColumnBins::Levels(bins) => StoredColumnBins::LevelBins(bins.clone()),
         };
-        let features: Vec<Rule> = self.rules.columns.iter().map(rule).collect();
+        let features: Vec<StoredColumnBins> = self.rules.columns.iter().map(rule).collect();
         json!({ FORMAT_KEY: FORMAT, "schema": self.schema, "read": self.read, "features": features }).to_string()
     }
 
     /// Reads what [`Self::to_json`] wrote.
     ///
     /// # Errors
-    /// If it is something else, or from a later version.
+    /// If the text is not a binning, or was written by a later version.
     pub fn from_json(text: &str) -> Result<Self> {
-        let damaged = |cause: &dyn std::fmt::Display| {
+        let invalid = |cause: &dyn std::fmt::Display| {
             Error::model_file(format!("this is not a binning ({cause}). Give the text of to_json"))
         };
-        let value: Value = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+        let value: Value = serde_json::from_str(text).map_err(|error| invalid(&error))?;
         match value[FORMAT_KEY].as_u64() {
             Some(FORMAT) => {}
             Some(2..) => {
                 return Err(Error::model_file("the binning has a later format. Upgrade tabmill"));
             }
-            _ => return Err(damaged(&"it has no format version")),
+            _ => return Err(invalid(&"it has no format version")),
         }
-        let Written { schema, read, features } =
-            Written::deserialize(value).map_err(|e| damaged(&e))?;
-        let is_whole = !features.is_empty() && features.len() == schema.features().count();
+        let StoredBinning { schema, read, features } =
+            StoredBinning::deserialize(value).map_err(|error| invalid(&error))?;
+        let has_all_features = !features.is_empty() && features.len() == schema.features().count();
         let rules =
             schema.features().zip(features).map(|(column, rule)| match (column.role, rule) {
-                (Role::Categorical, Rule::LevelBins(bins)) if bins.len() == column.levels.len() => {
+                (Role::Categorical, StoredColumnBins::LevelBins(bins))
+                    if bins.len() == column.levels.len() =>
+                {
                     Some(ColumnBins::Levels(bins))
                 }
-                (Role::Numeric | Role::Datetime, Rule::Edges(edges)) => {
+                (Role::Numeric | Role::Datetime, StoredColumnBins::Edges(edges)) => {
                     let edge = |edge: &Value| edge.as_f64().or_else(|| edge.as_str()?.parse().ok());
                     Edges::checked(edges.iter().map(edge).collect::<Option<_>>()?)
                         .map(ColumnBins::Edges)
                 }
                 _ => None,
             });
-        let columns = rules.collect::<Option<_>>().filter(|_| is_whole);
-        let columns = columns.ok_or_else(|| damaged(&"its bins do not suit its columns"))?;
+        let columns = rules.collect::<Option<_>>().filter(|_| has_all_features);
+        let columns = columns.ok_or_else(|| invalid(&"its bins do not suit its columns"))?;
         Ok(Self { schema, read, rules: bins::Binning { columns } })
     }
 
-    /// Takes a copy of bins that this gave, on the CUDA device that has them.
+    /// Copies bins that this binning produced earlier, on the CUDA device where they are.
     #[doc(hidden)]
     pub fn import(&self, array: BinArray) -> Result<Binned> {
-        // They describe the rows that the binning came from, not these.
+        // The summaries describe the table that the binning was fitted on, not the imported rows.
         let mut schema = self.schema.clone();
         schema.columns.iter_mut().for_each(|column| column.summary = None);
         catch_panic(|| CudaBins::import(array, schema, self.rules.clone()))
     }
 }
 
-/// Whether both give the same bins for columns of the same names.
+/// Two binnings are equal if they give the same bins for columns of the same names.
 impl PartialEq for Binning {
     fn eq(&self, other: &Self) -> bool {
-        let [own, others] =
-            [self, other].map(|it| it.schema.features().map(|c| (&c.name, c.role, c.labels())));
-        self.rules == other.rules && own.eq(others)
+        let [ours, theirs] = [self, other].map(|binning| {
+            binning.schema.features().map(|column| (&column.name, column.role, column.labels()))
+        });
+        self.rules == other.rules && ours.eq(theirs)
     }
 }

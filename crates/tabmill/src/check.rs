@@ -1,47 +1,39 @@
-//! A quick look at a table: is there signal, and is there too much.
+//! A quick check of a table for signal and for target leakage.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use tabmill_auto::ENSEMBLE;
 use tabmill_base::{Note, Observer, Result};
 use tabmill_learn::Task;
 
+pub use crate::model::Strength;
 use crate::{FitOptions, Input, Signal, Trainer};
 
-const MOST_ROWS: usize = 10_000;
-/// The work of a model that reads its training rows grows with their square.
-const MOST_ROWS_IN_CONTEXT: usize = 1000;
+const MAX_ROWS: usize = 10_000;
+/// The row limit for an in-context learner (TabICL), whose cost is quadratic in the rows.
+const MAX_IN_CONTEXT_ROWS: usize = 1000;
 
-/// From [`check`].
+/// The result of [`check`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Check {
-    /// What a model would predict.
+    /// The task that a fit would solve.
     pub task: Task,
-    /// The rows that were looked at.
+    /// The number of rows that were used.
     pub rows: u64,
     /// The learners that were tried.
     pub models: Vec<String>,
-    /// How they did. None if the rows are too few, or the target never varies.
+    /// Their gain over a constant prediction. `None` if there are too few rows, or the target is
+    /// constant.
     pub signal: Option<Signal>,
-    /// The ten columns that tell the most by themselves.
+    /// The ten columns that predict the target best on their own.
     pub columns: Vec<Strength>,
-    /// What training would note.
+    /// The notes that a fit would give.
     pub notes: Vec<Note>,
 }
 
-/// How well one column foretells the target.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Strength {
-    /// Its name.
-    pub column: String,
-    /// From about 0, for not at all, to 1.
-    pub strength: f64,
-}
-
-/// Makes the checks of a fit in seconds, on up to 10,000 rows: with a small booster, or with the
-/// `models` of the options. What they say of effort is not used.
+/// Runs a fit's data checks in seconds, on at most 10,000 rows. It trains a small booster, or the
+/// families in [`FitOptions::models`]. The effort and time limit of the options are ignored.
 ///
 /// # Errors
 /// As for [`fit`](crate::fit), and if `observer` interrupts.
@@ -50,18 +42,17 @@ pub fn check<'a>(
     options: &FitOptions,
     observer: &dyn Observer,
 ) -> Result<Check> {
-    let (init_model, checkpoint, time_limit) = Default::default();
-    let mut quick = FitOptions {
+    let mut quick_options = FitOptions {
         effort: Some("fast".to_owned()),
-        init_model,
-        checkpoint,
-        time_limit,
+        init_model: None,
+        checkpoint: None,
+        time_limit: None,
         ..options.clone()
     };
-    let has = |name: &str| options.models.iter().any(|own| own == name);
-    let mut usual = Vec::new();
-    if options.models.is_empty() || has("boost") {
-        usual.extend([
+    let has_family = |name: &str| options.models.iter().any(|family| family == name);
+    let mut defaults = Vec::new();
+    if options.models.is_empty() || has_family("boost") {
+        defaults.extend([
             ("boost.learning_rate", json!(0.15)),
             ("boost.n_estimators", json!(80)),
             ("boost.n_iter_no_change", json!(15)),
@@ -69,12 +60,12 @@ pub fn check<'a>(
             ("boost.max_bins", json!(63)),
         ]);
     }
-    usual.extend(has("tabicl").then(|| ("tabicl.n_estimators", json!(1))));
-    for (name, value) in usual {
-        quick.params.entry(name.to_owned()).or_insert(value);
+    defaults.extend(has_family("tabicl").then(|| ("tabicl.n_estimators", json!(1))));
+    for (name, value) in defaults {
+        quick_options.params.entry(name.to_owned()).or_insert(value);
     }
-    let mut trainer = Trainer::new(&quick)?;
-    trainer.most_rows = Some(if has("tabicl") { MOST_ROWS_IN_CONTEXT } else { MOST_ROWS });
+    let mut trainer = Trainer::new(&quick_options)?;
+    trainer.most_rows = Some(if has_family("tabicl") { MAX_IN_CONTEXT_ROWS } else { MAX_ROWS });
     let model = trainer.fit(input.into(), &[], observer)?;
     let signal = model.signal().cloned();
     let columns = model.manifest.evidence.strengths.clone();
@@ -84,8 +75,8 @@ pub fn check<'a>(
         models: model
             .leaderboard()
             .iter()
-            .map(|own| own.name.clone())
-            .filter(|own| own != ENSEMBLE)
+            .map(|entry| entry.name.clone())
+            .filter(|name| name != ENSEMBLE)
             .collect(),
         signal,
         columns,

@@ -1,4 +1,4 @@
-//! What the options say of the classes: their weights, their costs and the positive one.
+//! Resolves the options about classes: class weights, costs and the positive class.
 
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Error, OrderFreeSum, Result};
@@ -8,15 +8,17 @@ use tabmill_table::{Encoded, Label, Levels, Origin, Value, spelling};
 use crate::aims::refuse;
 use crate::{ClassWeight, FitOptions};
 
-const CLASS_WEIGHTS: std::ops::RangeInclusive<f64> = 1e-9..=1e9;
+/// The allowed range of a class weight or a cost.
+const WEIGHT_RANGE: std::ops::RangeInclusive<f64> = 1e-9..=1e9;
 
-/// One for each class, with a mean of 1 over the rows; none if the options have none.
+/// The weight of each class, scaled so that the mean over the rows is 1. Empty if the options give
+/// no class weights.
 pub(crate) fn class_weights(
     options: &FitOptions,
     target: &Target,
-    truth: &Truth,
+    labels: &Truth,
 ) -> Result<Vec<f64>> {
-    let Some(asked) = &options.class_weight else { return Ok(Vec::new()) };
+    let Some(requested) = &options.class_weight else { return Ok(Vec::new()) };
     if !target.task.has_classes() || target.loss != Objective::LogLoss {
         let task = target.task;
         let loss = target.loss.name();
@@ -25,24 +27,24 @@ pub(crate) fn class_weights(
         ));
     }
     let mut sums = vec![OrderFreeSum::default(); target.classes.len()];
-    (0..truth.rows()).for_each(|row| sums[truth.targets[row] as usize].add(truth.weight(row)));
-    let sums: Vec<f64> = truth.shard.values(sums);
+    (0..labels.rows()).for_each(|row| sums[labels.targets[row] as usize].add(labels.weight(row)));
+    let sums: Vec<f64> = labels.shard.values(sums);
     let total: f64 = sums.iter().sum();
     let mut weights = vec![1.0; sums.len()];
-    match asked {
+    match requested {
         ClassWeight::Balanced => weights
             .iter_mut()
             .zip(&sums)
-            .for_each(|(own, sum)| *own = (total / sum).min(*CLASS_WEIGHTS.end())),
+            .for_each(|(weight, sum)| *weight = (total / sum).min(*WEIGHT_RANGE.end())),
         ClassWeight::Given(given) => {
             for (label, weight) in given {
-                if !CLASS_WEIGHTS.contains(weight) {
+                if !WEIGHT_RANGE.contains(weight) {
                     return refuse(format!(
                         "class_weight gives {} the weight {weight}. Give a number from 1e-9 to 1e9",
                         quoted(label)
                     ));
                 }
-                weights[class(target, "class_weight has", label)?] = *weight;
+                weights[class_index(target, "class_weight has", label)?] = *weight;
             }
         }
     }
@@ -50,7 +52,7 @@ pub(crate) fn class_weights(
     Ok(weights.into_iter().map(|weight| weight / mean).collect())
 }
 
-/// How the options say that a class is chosen.
+/// The decision rule (positive class and costs) that the options ask for.
 pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision> {
     let task = target.task;
     let mut costs = Vec::new();
@@ -63,45 +65,50 @@ pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision
         return refuse(format!("cost is for classes, and the task is {task}. Leave it out"));
     }
     for (label, cost) in &options.cost {
-        if !CLASS_WEIGHTS.contains(cost) {
+        if !WEIGHT_RANGE.contains(cost) {
             return refuse(format!(
                 "cost gives {} the cost {cost}. Give a number from 1e-9 to 1e9",
                 quoted(label)
             ));
         }
         costs.resize(target.classes.len(), 1.0);
-        costs[class(target, "cost has", label)?] = *cost;
+        costs[class_index(target, "cost has", label)?] = *cost;
     }
     let positive = options
         .positive
         .as_ref()
-        .map(|own| class(target, "positive is", &own.to_string()))
+        .map(|label| class_index(target, "positive is", &label.to_string()))
         .transpose()?;
     let decision =
         Decision { positive, scores_first_class: positive == Some(0), ..Decision::default() };
     Ok(decision.with_costs(&costs))
 }
 
-/// The `decision` of a model that goes on from one with the target `earlier`: what the options leave
-/// open stays as it was.
+/// The decision rule of a model that continues training from one with the target `earlier`.
+/// Whatever the new `decision` leaves at its default is inherited.
 pub(crate) fn continued(decision: Decision, earlier: &Target, earlier_weights: &[f64]) -> Decision {
-    let before = &earlier.decision;
+    let earlier_decision = &earlier.decision;
     let is_same_positive = decision.positive.unwrap_or(1) == earlier.positive();
-    let scores_first_class =
-        if is_same_positive { before.scores_first_class } else { decision.scores_first_class };
+    let scores_first_class = if is_same_positive {
+        earlier_decision.scores_first_class
+    } else {
+        decision.scores_first_class
+    };
     let decision = Decision { scores_first_class, ..decision };
-    // The class weights of this fit take the place of earlier ones.
+    // Costs that came only from class weights are not inherited, since this fit has its own
+    // weights.
     let weights: Vec<f64> = earlier_weights.iter().copied().map(rounded_weight).collect();
-    let is_from_weights = *before == before.clone().with_costs(&weights);
+    let is_from_weights = *earlier_decision == earlier_decision.clone().with_costs(&weights);
     if !decision.is_most_probable() || is_from_weights {
         return decision;
     }
     let threshold =
-        before.threshold.map(|value| if is_same_positive { value } else { 1.0 - value });
-    Decision { threshold, costs: before.costs.clone(), ..decision }
+        earlier_decision.threshold.map(|value| if is_same_positive { value } else { 1.0 - value });
+    Decision { threshold, costs: earlier_decision.costs.clone(), ..decision }
 }
 
-fn class(target: &Target, option: &str, label: &str) -> Result<usize> {
+/// The index of the class that `label` names. `option` begins the error message.
+fn class_index(target: &Target, option: &str, label: &str) -> Result<usize> {
     let levels = Levels::new(&target.classes.iter().map(Label::level).collect::<Vec<_>>());
     let forms = [
         Some(Value::Text(label)),

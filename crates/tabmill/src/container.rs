@@ -1,5 +1,5 @@
-//! A safetensors file of a JSON manifest and arrays, whose last 32 bytes are the SHA-256 of all
-//! before them. docs/model-file.md describes it.
+//! The container of model and checkpoint files: a safetensors file that holds a JSON manifest and
+//! arrays. Its last 32 bytes are the SHA-256 of everything before them. See docs/model-file.md.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -12,20 +12,22 @@ use sha2::{Digest, Sha256};
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Tensor};
 
-const MANIFEST: &str = "manifest";
-/// The container puts byte arrays last and sorts them by name, so this one ends the file.
-const CHECKSUM: &str = "~sha256";
+const MANIFEST_KEY: &str = "manifest";
+/// Safetensors puts byte arrays last and sorts them by name, so this array ends the file.
+const CHECKSUM_KEY: &str = "~sha256";
 const CHECKSUM_BYTES: usize = 32;
-const PREDICTOR: &str = "predictor.";
+const PREDICTOR_PREFIX: &str = "predictor.";
 
-/// What a file holds.
+/// A kind of file that uses the container, such as a model or a checkpoint.
 #[derive(Clone, Copy)]
 pub(crate) struct Kind {
-    /// Under which its metadata has the format's version.
+    /// The metadata key that holds the format version.
     pub key: &'static str,
+    /// The format version that this release reads and writes.
     pub format: u32,
+    /// What error messages call the file.
     pub name: &'static str,
-    /// For a damaged one.
+    /// The advice that ends the error for a damaged file.
     pub cure: &'static str,
 }
 
@@ -34,18 +36,21 @@ impl Kind {
         Error::model_file(format!("the {} file is damaged: {cause}. {}", self.name, self.cure))
     }
 
-    pub fn later(self, what: String) -> Error {
+    /// The error for a file that needs a later version of tabmill.
+    pub fn too_new(self, what: String) -> Error {
         Error::model_file(format!(
             "the {} {what}, which this version lacks. Upgrade tabmill",
             self.name
         ))
     }
 
-    pub fn starts(self, bytes: &[u8]) -> bool {
+    /// Whether `bytes` begin like a file of this kind.
+    pub fn has_signature(self, bytes: &[u8]) -> bool {
         bytes.windows(self.key.len()).take(64).any(|window| window == self.key.as_bytes())
     }
 }
 
+/// A one-dimensional tensor as little-endian bytes.
 pub(crate) struct Array<'a> {
     dtype: Dtype,
     shape: [usize; 1],
@@ -86,14 +91,19 @@ impl View for Array<'_> {
     }
 }
 
+/// Serialises a manifest and arrays, and fills in the checksum.
 pub(crate) fn seal(kind: Kind, manifest: &impl Serialize, stored: &Stored) -> Vec<u8> {
     let manifest = serde_json::to_vec(manifest).expect("a manifest has only string keys");
-    let own = [(MANIFEST, Tensor::U8(manifest)), (CHECKSUM, Tensor::U8(vec![0; CHECKSUM_BYTES]))];
-    let own = own.iter().map(|(name, tensor)| ((*name).to_owned(), Array::from(tensor)));
-    let learned =
-        stored.0.iter().map(|(name, tensor)| (format!("{PREDICTOR}{name}"), Array::from(tensor)));
+    let fixed_tensors =
+        [(MANIFEST_KEY, Tensor::U8(manifest)), (CHECKSUM_KEY, Tensor::U8(vec![0; CHECKSUM_BYTES]))];
+    let fixed_arrays =
+        fixed_tensors.iter().map(|(name, tensor)| ((*name).to_owned(), Array::from(tensor)));
+    let predictor_arrays = stored
+        .0
+        .iter()
+        .map(|(name, tensor)| (format!("{PREDICTOR_PREFIX}{name}"), Array::from(tensor)));
     let metadata = HashMap::from([(kind.key.to_owned(), kind.format.to_string())]);
-    let mut bytes = safetensors::serialize(own.chain(learned), Some(metadata))
+    let mut bytes = safetensors::serialize(fixed_arrays.chain(predictor_arrays), Some(metadata))
         .expect("shapes match their data");
     let (content, checksum) =
         bytes.split_last_chunk_mut::<CHECKSUM_BYTES>().expect("the checksum is in it");
@@ -101,10 +111,11 @@ pub(crate) fn seal(kind: Kind, manifest: &impl Serialize, stored: &Stored) -> Ve
     bytes
 }
 
+/// Verifies the checksum and the format version, and returns the manifest and the arrays.
 pub(crate) fn open<T: DeserializeOwned>(kind: Kind, bytes: &[u8]) -> Result<(T, Stored)> {
     let parts = bytes.split_last_chunk::<CHECKSUM_BYTES>();
     if parts.is_none_or(|(content, checksum)| Sha256::digest(content)[..] != checksum[..]) {
-        return Err(match kind.starts(bytes) {
+        return Err(match kind.has_signature(bytes) {
             true => kind.damaged("its checksum does not match"),
             false => Error::model_file(format!(
                 "this is not a tabmill {}, or it is damaged. Give a file that tabmill saved",
@@ -116,24 +127,24 @@ pub(crate) fn open<T: DeserializeOwned>(kind: Kind, bytes: &[u8]) -> Result<(T, 
     match header.metadata().as_ref().and_then(|keys| keys.get(kind.key)?.parse::<u32>().ok()) {
         Some(format) if format == kind.format => {}
         Some(format) if format > kind.format => {
-            return Err(kind.later(format!("has file format {format}")));
+            return Err(kind.too_new(format!("has file format {format}")));
         }
         _ => return Err(kind.damaged(format!("it has no format version of a {}", kind.name))),
     }
     let container = SafeTensors::deserialize(bytes).map_err(|error| kind.damaged(error))?;
-    let manifest = container.tensor(MANIFEST).map_err(|error| kind.damaged(error))?;
+    let manifest = container.tensor(MANIFEST_KEY).map_err(|error| kind.damaged(error))?;
     Ok((
         serde_json::from_slice(manifest.data()).map_err(|error| kind.damaged(error))?,
-        learned(&container),
+        predictor_arrays(&container),
     ))
 }
 
-/// The first 128 bits of a hash.
+/// The first 128 bits of a hash, in hexadecimal.
 pub(crate) fn hex(hash: &[u8]) -> String {
     hash[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn learned(container: &SafeTensors<'_>) -> Stored {
+fn predictor_arrays(container: &SafeTensors<'_>) -> Stored {
     let read = |(name, view): (&str, safetensors::tensor::TensorView<'_>)| {
         let bytes = view.data();
         let tensor = match view.dtype() {
@@ -149,7 +160,7 @@ fn learned(container: &SafeTensors<'_>) -> Stored {
             }
             _ => return None,
         };
-        Some((name.strip_prefix(PREDICTOR)?.to_owned(), tensor))
+        Some((name.strip_prefix(PREDICTOR_PREFIX)?.to_owned(), tensor))
     };
     Stored(container.iter().filter_map(read).collect())
 }

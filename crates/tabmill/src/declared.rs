@@ -1,4 +1,4 @@
-//! The part that the options give to each column that they name.
+//! Collects the column roles that the options declare, and checks them for conflicts.
 
 use std::collections::HashMap;
 
@@ -9,10 +9,11 @@ use tabmill_table::{Declared, Role, TextUse};
 
 use crate::FitOptions;
 
-/// What the options say of the other columns, unless they contradict each other.
+/// What the options declare about the feature columns. Fails if a column is given two uses, such
+/// as both a weight and a feature role.
 pub(crate) fn declared(
     options: &FitOptions,
-    reserved: &Uses<String>,
+    special_columns: &Uses<String>,
     text: TextUse,
 ) -> Result<Declared> {
     let conflict = |name: &str, one: &str, other: &str| {
@@ -31,8 +32,9 @@ pub(crate) fn declared(
             return conflict(name, "with categories", &format!("with the role {role}"));
         }
     }
-    if let Some((name, role)) =
-        roles.iter().find(|own| options.exportable && matches!(own.1, Role::Text | Role::Datetime))
+    if let Some((name, role)) = roles
+        .iter()
+        .find(|(_, role)| options.exportable && matches!(role, Role::Text | Role::Datetime))
     {
         return conflict(
             name,
@@ -40,14 +42,14 @@ pub(crate) fn declared(
             "to an exportable model, which cannot read that",
         );
     }
-    let mut uses = HashMap::new();
-    for (name, purpose) in reserved.iter() {
+    let mut purposes = HashMap::new();
+    for (name, purpose) in special_columns.iter() {
         let other = match roles.get(name) {
             Some(Role::Dropped) => Some("to drop"),
             Some(_) if options.target.contains(name) => Some("with a role, which the task sets"),
             Some(_) => Some("with a role"),
             None if options.metadata.contains_key(name) => Some("with metadata for the schema"),
-            None => uses.insert(name, purpose),
+            None => purposes.insert(name, purpose),
         };
         if let Some(other) = other {
             return conflict(name, purpose, other);

@@ -1,4 +1,4 @@
-//! The mean prediction as one column is set to each of some values in all rows.
+//! Partial dependence: the mean prediction when one column is set to the same value in all rows.
 
 use serde::Serialize;
 use tabmill_base::text::{quoted, suggestion};
@@ -10,34 +10,35 @@ use tabmill_table::{ColumnSchema, Computed, Label, Role, Rows, Storage};
 
 use crate::{Input, Model, PredictOptions};
 
-const MOST_ROWS: usize = 10_000;
+const MAX_ROWS: usize = 10_000;
 
-/// Which features to run through, and how finely.
+/// The features to compute partial dependence on, with the limits on grid points and rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Sweep<'a> {
+pub(crate) struct DependenceRequest<'a> {
     pub features: &'a [usize],
     pub points: usize,
     pub most_rows: usize,
 }
 
-/// From [`Model::partial_dependence`].
+/// The result of [`Model::partial_dependence`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Dependence {
     /// The numbers, times or levels that the column was set to.
     pub values: Vec<Label>,
-    /// For each of them, the mean of each of [`Model::responses`].
+    /// For each value, the mean of each response. See [`Model::response_count`].
     pub responses: Vec<f64>,
-    /// As for predictions.
+    /// Notes about the table, as for predictions.
     pub notes: Vec<Note>,
-    /// The values as numbers.
+    /// The values as the model encodes them.
     #[serde(skip)]
     pub(crate) grid: Vec<f64>,
 }
 
 impl Model {
-    /// Averages over a table's rows, or a sample of 10,000, at up to so many `points`: the
-    /// column's quantiles there, or its most common levels in training.
+    /// Computes the partial dependence on `column`, averaged over at most 10,000 rows of a table.
+    /// The grid has up to `points` values: the column's quantiles in that table, or its most common
+    /// levels in training.
     ///
     /// # Errors
     /// As for [`Self::predict_with`], and if `column` is not a feature.
@@ -49,15 +50,18 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Dependence> {
-        let respelled = self.encoder.respelled(std::iter::once(column));
-        let column = respelled.keys().next().copied().unwrap_or(column);
-        let (feature, schema) =
-            self.schema().features().enumerate().find(|own| own.1.name == column).ok_or_else(
-                || {
-                    let cure = suggestion(column, self.schema().features().map(|own| &own.name));
-                    Error::parameter(format!("the model has no feature {}. {cure}", quoted(column)))
-                },
-            )?;
+        let matches = self.encoder.respelled(std::iter::once(column));
+        let column = matches.keys().next().copied().unwrap_or(column);
+        let (feature, schema) = self
+            .schema()
+            .features()
+            .enumerate()
+            .find(|(_, feature)| feature.name == column)
+            .ok_or_else(|| {
+                let hint =
+                    suggestion(column, self.schema().features().map(|feature| &feature.name));
+                Error::parameter(format!("the model has no feature {}. {hint}", quoted(column)))
+            })?;
         if points < 2 {
             return Err(Error::parameter(format!(
                 "the number of points is {points}. Give 2 or more"
@@ -70,7 +74,7 @@ impl Model {
                     quoted(column)
                 )));
             }
-            let sweep = Sweep { features: &[feature], points, most_rows: MOST_ROWS };
+            let sweep = DependenceRequest { features: &[feature], points, most_rows: MAX_ROWS };
             self.dependences(input, sweep, options, observer)?.remove(0).ok_or_else(|| {
                 input.blame(Error::data(format!(
                     "column {} has no values here. Give rows that have some",
@@ -80,21 +84,22 @@ impl Model {
         })
     }
 
-    /// One for each feature that has values in the table.
+    /// The partial dependence on each requested feature, or `None` for one that has no values in
+    /// the table.
     pub(crate) fn dependences(
         &self,
         input: Input<'_>,
-        sweep: Sweep<'_>,
+        sweep: DependenceRequest<'_>,
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Vec<Option<Dependence>>> {
         let target = &self.manifest.target;
         let context = Context::new(options.threads, observer)?;
         let mut needs = self.needs(options)?;
-        needs.want(self.offsets().iter().chain(&self.manifest.uses.weight), Wanted::Number);
+        needs.want(self.offset_columns().iter().chain(&self.manifest.uses.weight), Wanted::Number);
         let loaded = input.read(&needs, &Storage::Memory, &context)?;
         let (features, baseline, notes) = self
-            .rows_to_score(loaded.table(), &loaded.reading, options, &context)
+            .encode_batch(loaded.table(), &loaded.reading, options, &context)
             .map_err(|error| input.blame(error))?;
         let rows = features.rows().spread(sweep.most_rows);
         let columns: Vec<_> = self.schema().features().collect();
@@ -103,7 +108,7 @@ impl Model {
             .map_err(|error| input.blame(error))?;
         let weights: Vec<f64> = rows.iter().map(|&row| weights[row]).collect();
         let total_weight: f64 = weights.iter().sum();
-        let of_feature = |&feature: &usize| {
+        let dependence_on = |&feature: &usize| {
             let schema = columns[feature];
             let mut responses = Vec::new();
             let grid = grid(schema, features.values(feature, features.rows()), sweep.points);
@@ -120,11 +125,11 @@ impl Model {
                     &context,
                 )?;
                 baseline.select(&rows).add_to(&mut raw);
-                let own = target.respond(&raw, &context)?;
+                let row_responses = target.respond(&raw, &context)?;
                 let width = target.responses();
-                responses.extend((0..width).map(|place| {
-                    let weighted = own[place..].iter().step_by(width).zip(&weights);
-                    weighted.map(|(response, weight)| response * weight).sum::<f64>() / total_weight
+                responses.extend((0..width).map(|response| {
+                    let weighted = row_responses[response..].iter().step_by(width).zip(&weights);
+                    weighted.map(|(value, weight)| value * weight).sum::<f64>() / total_weight
                 }));
             }
             let label = |value: f64| match schema.role {
@@ -136,26 +141,27 @@ impl Model {
             let values = grid.iter().copied().map(label).collect();
             Ok(Some(Dependence { values, responses, notes: notes.clone(), grid }))
         };
-        sweep.features.iter().map(of_feature).collect()
+        sweep.features.iter().map(dependence_on).collect()
     }
 }
 
-/// Encoded values, in rising order.
-fn grid(schema: &ColumnSchema, mut seen: Vec<f64>, points: usize) -> Vec<f64> {
+/// Chooses up to `points` encoded values to evaluate a feature at, in ascending order.
+fn grid(schema: &ColumnSchema, mut values: Vec<f64>, points: usize) -> Vec<f64> {
     if schema.role == Role::Categorical {
         let mut levels: Vec<usize> = (0..schema.levels.len()).collect();
         levels.sort_by_key(|&level| {
-            std::cmp::Reverse(schema.summary.as_ref().and_then(|own| own.counts.get(level)))
+            std::cmp::Reverse(schema.summary.as_ref().and_then(|summary| summary.counts.get(level)))
         });
         levels.truncate(points);
         levels.sort_unstable();
         return levels.into_iter().map(|level| level as f64).collect();
     }
-    seen.retain(|value| value.is_finite());
-    seen.sort_unstable_by(f64::total_cmp);
-    if seen.chunk_by(|a, b| a == b).count() > points {
-        seen = (0..points).map(|point| seen[point * (seen.len() - 1) / (points - 1)]).collect();
+    values.retain(|value| value.is_finite());
+    values.sort_unstable_by(f64::total_cmp);
+    if values.chunk_by(|a, b| a == b).count() > points {
+        values =
+            (0..points).map(|point| values[point * (values.len() - 1) / (points - 1)]).collect();
     }
-    seen.dedup();
-    seen
+    values.dedup();
+    values
 }

@@ -1,3 +1,5 @@
+//! Describes how a table would be read, without training on it.
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -22,13 +24,13 @@ pub struct Description {
     pub rows: usize,
     /// The role and summary of each column.
     pub schema: Schema,
-    /// For each column that is not written plainly, how it is read, in words.
+    /// For each column in a special notation, such as a currency, how that is read, in words.
     pub read_as: BTreeMap<String, String>,
-    /// What training would note about the file and its columns.
+    /// The notes that a fit would give about the file and its columns.
     pub notes: Vec<Note>,
 }
 
-/// Reads a table as training would, with `roles` in place of inferred ones.
+/// Reads a table as a fit would, with `roles` overriding the inferred roles.
 ///
 /// # Errors
 /// If training would refuse the file or one of its columns.
@@ -49,7 +51,8 @@ pub fn describe<'a>(
         let declared = Declared { roles: roles.clone(), ..Declared::default() };
         let rows = Rows::Span(0..table.rows());
         let counted = Counted { rows: &rows, shard: &Shard::default() };
-        let (declared, serials) = declared.with_serial_numbers(&columns, |_| false, counted, &[]);
+        let (declared, serial_notes) =
+            declared.with_serial_numbers(&columns, |_| false, counted, &[]);
         let infer = || {
             roles.keys().try_for_each(|name| table.column(name).map(drop))?;
             Schema::infer(&columns, rows.clone(), &declared, reading, &context)
@@ -63,7 +66,7 @@ pub fn describe<'a>(
             rows: table.rows(),
             read_as: read_as.collect(),
             schema,
-            notes: [dialect.notes, serials, notes].concat(),
+            notes: [dialect.notes, serial_notes, notes].concat(),
         })
     })
 }

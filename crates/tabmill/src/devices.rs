@@ -1,4 +1,4 @@
-//! The devices of this host, tested and timed with the kernels of every family.
+//! Lists and times this host's devices, and chooses the one that a model predicts on.
 
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
 use tabmill_device::{Device, KernelSet, Policy};
@@ -8,11 +8,11 @@ use tabmill_table::Features;
 use crate::Model;
 use crate::families::FAMILIES;
 
-/// The CPU, every GPU that was found, and each back end in which none was. It loads their drivers,
-/// and tests each GPU once in a process.
+/// Lists the CPU, every GPU that was found, and each back end that has no GPU. It loads the GPU
+/// drivers, and runs each GPU's self-test once per process.
 ///
 /// # Errors
-/// If an environment variable of tabmill's is wrong.
+/// If a `TABMILL_*` environment variable has an invalid value.
 pub fn devices() -> Result<Vec<Device>> {
     list(false, &Silent)
 }
@@ -26,11 +26,11 @@ pub fn measure_devices(observer: &dyn Observer) -> Result<Vec<Device>> {
 }
 
 fn list(measure: bool, observer: &dyn Observer) -> Result<Vec<Device>> {
-    let all = kernel_sets(FAMILIES);
-    catch_panic(|| tabmill_device::devices(&all, measure, &Context::new(None, observer)?))
+    let kernels = kernel_sets(FAMILIES);
+    catch_panic(|| tabmill_device::devices(&kernels, measure, &Context::new(None, observer)?))
 }
 
-/// The GPU kernels of some families, each set once.
+/// The distinct GPU kernel sets of `families`.
 pub(crate) fn kernel_sets<'a>(
     families: impl IntoIterator<Item = &'a Family>,
 ) -> Vec<&'static KernelSet> {
@@ -51,16 +51,16 @@ impl Model {
     /// # Errors
     /// If the device is refused.
     pub fn to(&self, device: &str) -> Result<Self> {
-        self.to_chosen(Some(device))
+        self.to_device_or_default(Some(device))
     }
 
-    /// [`Self::to`] with `TABMILL_DEVICE` as the default.
+    /// Like [`Self::to`], but `None` stands for `TABMILL_DEVICE`.
     #[doc(hidden)]
-    pub fn to_chosen(&self, device: Option<&str>) -> Result<Self> {
-        // The members of an ensemble are tested when they predict.
-        let wanted =
+    pub fn to_device_or_default(&self, device: Option<&str>) -> Result<Self> {
+        // An ensemble matches no family here. Its members' kernels are tested when they predict.
+        let kernels =
             kernel_sets(FAMILIES.into_iter().filter(|family| family.name == self.manifest.family));
-        Ok(Self { policy: catch_panic(|| Policy::new(device, &wanted))?, ..self.clone() })
+        Ok(Self { policy: catch_panic(|| Policy::new(device, &kernels))?, ..self.clone() })
     }
 
     /// Where it predicts tables: `cpu`, `auto`, or a GPU such as `cuda:0`.
@@ -68,17 +68,17 @@ impl Model {
         self.policy.device()
     }
 
-    /// The raw scores of all rows of `features`, without their baseline.
+    /// Predicts the raw scores of all rows on the model's device, without adding the baseline.
     pub(crate) fn scores(
         &self,
         features: &Features<'_>,
         notes: &mut Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        let demand = self.predictor.demand(features);
-        let (_, seat) = self.policy.place(&self.manifest.family, &demand, context)?;
-        let scores = self.predictor.predict(features, features.rows(), &seat, context)?;
-        notes.extend(seat.notes());
+        let estimate = self.predictor.demand(features);
+        let (_, device) = self.policy.place(&self.manifest.family, &estimate, context)?;
+        let scores = self.predictor.predict(features, features.rows(), &device, context)?;
+        notes.extend(device.notes());
         Ok(scores)
     }
 }

@@ -1,4 +1,4 @@
-//! The monotone constraints that the options name.
+//! Resolves the option `monotone` to a constraint for each feature.
 
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
@@ -7,7 +7,7 @@ use tabmill_table::{Role, Schema};
 
 use crate::FitOptions;
 
-/// The direction of each feature; none at all if no column has one.
+/// The monotone constraint of each feature. Empty if no column is constrained.
 pub(crate) fn directions(
     options: &FitOptions,
     schema: &Schema,
@@ -29,12 +29,12 @@ pub(crate) fn directions(
             }
             None => format!(
                 "which is not a feature. {}",
-                suggestion(name, schema.features().map(|own| &own.name))
+                suggestion(name, schema.features().map(|column| &column.name))
             ),
         };
         return Err(Error::parameter(format!("monotone has {}, {problem}", quoted(name))));
     }
-    // Learners constrain the score of the second class.
+    // Learners constrain the score of the second class, so a positive first class reverses them.
     let for_learner = |given: &Direction| {
         if target.decision.scores_first_class { given.reversed() } else { *given }
     };

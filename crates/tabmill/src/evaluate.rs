@@ -1,3 +1,5 @@
+//! Scores a model on a labelled table.
+
 use serde::Serialize;
 
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
@@ -13,11 +15,11 @@ use crate::{Input, Model, PredictOptions, Scores};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// The rows that were scored.
+    /// The number of rows that were scored.
     pub rows: usize,
-    /// The metrics, with their natural signs.
+    /// The metrics. None is negated: a loss is better when lower, and an accuracy when higher.
     pub scores: Scores,
-    /// Rows that were left out, and levels that the model did not know.
+    /// Notes about rows that were left out, and about unseen levels.
     pub notes: Vec<Note>,
 }
 
@@ -31,13 +33,14 @@ impl Model {
         self.evaluate_with(input.into(), &[], &PredictOptions::default(), &Silent)
     }
 
-    /// The columns that a table needs to be scored.
-    pub(crate) fn uses_to_score(&self, options: &PredictOptions) -> Uses<String> {
+    /// The special columns that evaluation reads. Groups and noise matter only in training.
+    pub(crate) fn evaluation_columns(&self, options: &PredictOptions) -> Uses<String> {
         let uses = self.manifest.uses.clone();
         Uses { weight: options.weight.clone().or(uses.weight), group: None, noise: None, ..uses }
     }
 
-    /// [`Self::evaluate`] with options, and only the named `metrics` unless there are none.
+    /// [`Self::evaluate`] with options. It computes only the named `metrics`, or the default ones
+    /// if the list is empty.
     ///
     /// # Errors
     /// Also if a metric does not suit the task, or `observer` interrupts.
@@ -50,23 +53,24 @@ impl Model {
     ) -> Result<Evaluation> {
         catch_panic(|| {
             let target = &self.manifest.target;
-            let uses = &self.uses_to_score(options);
-            let known = Known { target, uses };
+            let uses = &self.evaluation_columns(options);
+            let label_reader = Known { target, uses };
             let metrics = self.chosen_metrics(metrics)?;
             let context = Context::new(options.threads, observer)?;
 
-            let mut stream = input.stream(self.needs(options)?.and_answers(known), &context)?;
+            let mut stream =
+                input.stream(self.needs(options)?.and_answers(label_reader), &context)?;
 
             let mut raw = Vec::new();
-            let mut unseen = Vec::new();
+            let mut feature_notes = Vec::new();
             let mut has_weight = false;
-            let mut columns = Joined::new([].iter(), &Storage::Memory);
-            while let Some(answers) = stream.next(&context, |table, reading, _| {
+            let mut label_columns = Joined::new([].iter(), &Storage::Memory);
+            while let Some(batch_labels) = stream.next(&context, |table, reading, _| {
                 let lookup = self.encoder.lookup(table);
                 options.weight.iter().try_for_each(|name| lookup.column(name).map(drop))?;
-                let answers = known.read(&lookup, reading)?;
-                // What is wrong with a batch's answers is told below, with its row in the whole table.
-                let labelled = known.labelled(&answers).ok();
+                let batch_labels = label_reader.read(&lookup, reading)?;
+                // An error in the labels is raised below, with its row number in the whole table.
+                let labelled = label_reader.labelled(&batch_labels).ok();
                 let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());
                 let (features, mut notes) =
                     Features::new(&self.encoder, table, rows, reading, options.strict)?;
@@ -78,16 +82,18 @@ impl Model {
                     &context,
                 )?);
                 raw.extend(self.scores(&features, &mut notes, &context)?);
-                merge_notes(&mut unseen, &notes);
-                Ok(answers)
+                merge_notes(&mut feature_notes, &notes);
+                Ok(batch_labels)
             })? {
-                has_weight |= answers.weight.is_some();
-                columns.push(answers.into_vec(), &context).map_err(|error| input.blame(error))?;
+                has_weight |= batch_labels.weight.is_some();
+                label_columns
+                    .push(batch_labels.into_vec(), &context)
+                    .map_err(|error| input.blame(error))?;
             }
-            let present =
+            let present_columns =
                 Uses { weight: uses.weight.clone().filter(|_| has_weight), ..uses.clone() };
-            let mut labelled = known
-                .labelled(&present.filled(columns.finish()?.into_columns()))
+            let mut labelled = label_reader
+                .labelled(&present_columns.filled(label_columns.finish()?.into_columns()))
                 .map_err(|error| input.blame(error))?;
             if options.strict {
                 labelled = labelled.without_unseen_classes().map_err(|error| input.blame(error))?;
@@ -103,39 +109,37 @@ impl Model {
             Ok(Evaluation {
                 rows: labelled.rows().len(),
                 scores,
-                notes: [stream.take_notes(), labelled.notes, unseen].concat(),
+                notes: [stream.take_notes(), labelled.notes, feature_notes].concat(),
             })
         })
     }
-}
-
-impl Model {
-    /// By default the one that it was trained for, and the usual ones.
+    /// The metrics with these `names`. The default is the task's standard metrics and the one that
+    /// the model was trained for.
     fn chosen_metrics(&self, names: &[String]) -> Result<Vec<Metric>> {
         let target = &self.manifest.target;
         if !names.is_empty() {
             return names.iter().map(|name| Metric::named(name, target)).collect();
         }
-        let mut all = Metric::of(target);
-        let own =
-            self.leaderboard().first().and_then(|own| Metric::named(&own.metric, target).ok());
-        all.extend(own.filter(|own| !all.contains(own)));
-        Ok(all)
+        let mut metrics = Metric::of(target);
+        let main_metric =
+            self.leaderboard().first().and_then(|entry| Metric::named(&entry.metric, target).ok());
+        metrics.extend(main_metric.filter(|metric| !metrics.contains(metric)));
+        Ok(metrics)
     }
 }
 
-/// The metrics of a model's `raw` scores, to which the rows' baseline is added.
+/// Computes `metrics` from a model's `raw` scores, after adding each row's baseline to them.
 pub(crate) fn score(
     metrics: &[Metric],
     target: &Target,
-    truth: &Truth,
+    labels: &Truth,
     mut raw: Vec<f64>,
     context: &Context<'_>,
 ) -> Result<Scores> {
-    truth.baseline.add_to(&mut raw);
+    labels.baseline.add_to(&mut raw);
     let responses = target.respond(&raw, context)?;
     let score = |metric: &Metric| {
-        Ok((metric.to_string(), metric.score(target, truth, &responses, context)?))
+        Ok((metric.to_string(), metric.score(target, labels, &responses, context)?))
     };
     metrics.iter().map(score).collect::<Result<_>>().map(Scores)
 }

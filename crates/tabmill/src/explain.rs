@@ -1,4 +1,4 @@
-//! What a model has learned, and why it gives each row its score.
+//! Feature importance, the model's terms, and per-row feature contributions (Shapley values).
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
@@ -7,34 +7,35 @@ use tabmill_learn::Contributions;
 
 use crate::{Input, Model, PredictOptions};
 
-/// Each feature's part in the raw scores of some rows.
+/// Each feature's contribution to the raw scores of some rows.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// For each row and output, the score before any feature is known, with any baseline.
+    /// For each row and output, the score before any feature is known, including any baseline.
     pub base: Vec<f64>,
-    /// For each row, feature and output, what the feature adds. With the base they sum to the raw score.
+    /// For each row, feature and output, the feature's contribution. A row's contributions and its
+    /// base sum to its raw score.
     pub values: Vec<f64>,
-    /// The raw scores of a row: one for each of [`Model::outputs`].
+    /// The number of raw scores per row: one for each of [`Model::outputs`].
     pub outputs: usize,
     /// Whether the values are exact Shapley values rather than estimates.
     pub exact: bool,
-    /// As for predictions.
+    /// Notes about the table, as for predictions.
     pub notes: Vec<Note>,
 }
 
 impl Model {
-    /// What its raw scores are: `value`, `log`, `log_odds`, `softmax` or `probability`.
+    /// The scale of the raw scores: `value`, `log`, `log_odds`, `softmax` or `probability`.
     pub fn scale(&self) -> &'static str {
         self.manifest.target.scale()
     }
 
-    /// Each feature's share of what the model has learned, the greatest first.
+    /// Each feature's importance as a fraction of the total, in descending order.
     pub fn importance(&self) -> Vec<(&str, f64)> {
         let names = self.schema().features().map(|column| &*column.name);
-        let mut shares: Vec<_> = names.zip(self.predictor.importance()).collect();
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
-        shares
+        let mut importances: Vec<_> = names.zip(self.predictor.importance()).collect();
+        importances.sort_by(|a, b| b.1.total_cmp(&a.1));
+        importances
     }
 
     /// The whole model as rows of a table. A row is a tree's node, a rule, a coefficient or a bin.
@@ -42,7 +43,7 @@ impl Model {
         self.predictor.terms(self.schema(), &self.manifest.target)
     }
 
-    /// The raw score of each output that the terms add to.
+    /// The intercept of each output: the raw score that the terms are added to.
     pub fn start(&self) -> &[f64] {
         &self.start
     }
@@ -68,7 +69,7 @@ impl Model {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
             let mut bases = Vec::new();
-            let mut all = Vec::new();
+            let mut all_values = Vec::new();
             let notes =
                 self.for_each_batch(input, options, &context, |features, baseline, _| {
                     let Contributions { base, values } =
@@ -76,22 +77,22 @@ impl Model {
                     let mut base = base.repeat(features.len());
                     baseline.add_to(&mut base);
                     bases.extend(base);
-                    if all.is_empty() {
-                        all = values
+                    if all_values.is_empty() {
+                        all_values = values
                     } else {
-                        all.extend(values)
+                        all_values.extend(values)
                     }
                     Ok(())
                 })?;
             self.manifest.target.orient_scores(&mut bases);
-            self.manifest.target.orient_changes(&mut all);
+            self.manifest.target.orient_changes(&mut all_values);
             let outputs = self.manifest.target.outputs();
             let exact = self.predictor.is_exact();
-            Ok(Explanation { base: bases, values: all, outputs, exact, notes })
+            Ok(Explanation { base: bases, values: all_values, outputs, exact, notes })
         })
     }
 
-    /// What `tabmill explain --json` prints without a table, but for the terms.
+    /// What `tabmill explain --json` prints without a table, except for the terms.
     #[doc(hidden)]
     pub fn summary(&self) -> Value {
         let importance: IndexMap<_, _> = self.importance().into_iter().collect();

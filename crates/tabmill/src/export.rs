@@ -1,4 +1,4 @@
-//! A model as ONNX, from raw columns to what `predict` gives. docs/export.md describes the graph.
+//! Exports a model as an ONNX graph from raw columns to predictions. See docs/export.md.
 
 use std::path::Path;
 
@@ -22,26 +22,27 @@ impl Model {
         write_atomically(path.as_ref(), |out| out.write_all(&bytes))
     }
 
-    /// The bytes of an ONNX file that has an input for each column.
+    /// Builds an ONNX file with one input for each column, and returns its bytes.
     ///
     /// # Errors
-    /// If it reads text or dates, or has a Gaussian process or a Tsetlin machine. Each is named.
+    /// If the model reads text or dates, or contains a Gaussian process or a Tsetlin machine. The
+    /// error names each such part.
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
         catch_panic(|| {
-            self.check_parts()?;
+            self.check_exportable()?;
             let target = &self.manifest.target;
             let columns: Vec<_> = self.schema().features().collect();
-            let kind = |own: &ColumnSchema| {
-                if own.has_labels() { Kind::Text } else { Kind::Double }
+            let kind = |column: &ColumnSchema| {
+                if column.has_labels() { Kind::Text } else { Kind::Double }
             };
-            let offsets = self.offsets().iter().map(|name| (&**name, Kind::Double));
+            let offsets = self.offset_columns().iter().map(|name| (&**name, Kind::Double));
             let inputs: Vec<_> =
-                columns.iter().map(|own| (&*own.name, kind(own))).chain(offsets).collect();
+                columns.iter().map(|column| (&*column.name, kind(column))).chain(offsets).collect();
             let (graph, wires) = Graph::new(&inputs);
             let features: Vec<_> = columns
                 .iter()
                 .zip(&wires)
-                .map(|(column, &own)| feature(&graph, column, own))
+                .map(|(column, &wire)| encode_feature(&graph, column, wire))
                 .collect();
             let mut raw = self
                 .predictor
@@ -56,7 +57,7 @@ impl Model {
                 raw = graph.op("Add", &[raw, baseline]);
             }
             add_outputs(&graph, target, raw);
-            let facts = [
+            let metadata = [
                 ("fingerprint", self.fingerprint().to_owned()),
                 ("task", target.task.to_string()),
                 ("classes", json!(target.classes).to_string()),
@@ -65,47 +66,49 @@ impl Model {
                     serde_json::Value::from_iter(
                         columns
                             .iter()
-                            .filter(|own| own.has_labels())
-                            .map(|own| (own.name.clone(), json!(own.labels()))),
+                            .filter(|column| column.has_labels())
+                            .map(|column| (column.name.clone(), json!(column.labels()))),
                     )
                     .to_string(),
                 ),
                 ("outputs", json!(self.outputs()).to_string()),
             ];
-            graph.into_bytes(&facts).ok_or_else(|| Error::parameter("the model needs more than the 2 GB that an ONNX file holds. Fit it with max_models 1"))
+            graph.into_bytes(&metadata).ok_or_else(|| Error::parameter("the model needs more than the 2 GB that an ONNX file holds. Fit it with max_models 1"))
         })
     }
 
-    fn check_parts(&self) -> Result<()> {
-        let column = |own: &ColumnSchema| match own.role {
-            Role::Text => Some(format!("the free text of column {}", quoted(&own.name))),
-            Role::Datetime => Some(format!("the dates of column {}", quoted(&own.name))),
+    /// Fails if the model has a column or a family that ONNX cannot represent.
+    fn check_exportable(&self) -> Result<()> {
+        let unsupported_column = |column: &ColumnSchema| match column.role {
+            Role::Text => Some(format!("the free text of column {}", quoted(&column.name))),
+            Role::Datetime => Some(format!("the dates of column {}", quoted(&column.name))),
             _ => None,
         };
-        let mut parts: Vec<String> = self.schema().features().filter_map(column).collect();
+        let mut unsupported: Vec<String> =
+            self.schema().features().filter_map(unsupported_column).collect();
         let members = self.predictor.members();
-        let refused = families::nameable()
+        let unexportable = families::nameable()
             .chain([&tabmill_guest::ESTIMATOR])
-            .filter(|own| !own.manner.is_exportable());
-        let present =
-            refused.filter(|own| own.name == self.manifest.family || members.contains(&own.name));
-        parts.extend(present.map(|own| format!("the family {}", own.name)));
-        if parts.is_empty() {
+            .filter(|family| !family.manner.is_exportable());
+        let present = unexportable
+            .filter(|family| family.name == self.manifest.family || members.contains(&family.name));
+        unsupported.extend(present.map(|family| format!("the family {}", family.name)));
+        if unsupported.is_empty() {
             return Ok(());
         }
         Err(Error::parameter(format!(
             "ONNX cannot hold {}. Fit again with --exportable, or exportable=True",
-            parts.join(", or ")
+            unsupported.join(", or ")
         )))
     }
 }
 
-/// As the encoder gives it.
-fn feature(graph: &Graph, column: &ColumnSchema, input: Wire) -> Wire {
+/// Encodes one input as the model's encoder does: a level becomes its index, or NaN if unseen.
+fn encode_feature(graph: &Graph, column: &ColumnSchema, input: Wire) -> Wire {
     if !column.has_labels() {
         return if column.was_empty() { graph.by("Mul", input, f64::NAN) } else { input };
     }
-    // The list must not be empty.
+    // LabelEncoder rejects an empty list of keys.
     let levels = if column.labels().is_empty() { &[String::new()][..] } else { column.labels() };
     let positions: Vec<i64> = (0..levels.len() as i64).collect();
     let table = [
@@ -123,7 +126,8 @@ fn add_outputs(graph: &Graph, target: &Target, raw: Wire) {
     let width = target.responses();
     match target.task {
         Task::Binary | Task::Multiclass => {
-            let (label, kind) = label(graph, target, class(graph, target, responses));
+            let (label, kind) =
+                class_label(graph, target, predicted_class(graph, target, responses));
             graph.output("prediction", label, kind, 1);
         }
         Task::Multilabel => graph.output(
@@ -148,39 +152,48 @@ fn add_outputs(graph: &Graph, target: &Target, raw: Wire) {
     graph.output("raw", raw, Kind::Double, target.outputs());
 }
 
-/// As [`Target::decide`].
-fn class(graph: &Graph, target: &Target, probabilities: Wire) -> Wire {
-    let along = [("axis", Attribute::Whole(1))];
+/// The index of the predicted class, by the same rule as [`Target::decide`].
+fn predicted_class(graph: &Graph, target: &Target, probabilities: Wire) -> Wire {
+    let axis = [("axis", Attribute::Whole(1))];
     if let Some(threshold) = target.decision.threshold {
         let positive = graph.constant(&[1], Tensor::Wholes(&[target.positive() as i64]));
-        let chance = graph.op_with("Gather", &[probabilities, positive], &along);
+        let probability = graph.op_with("Gather", &[probabilities, positive], &axis);
         return graph.cast(
-            graph.by(["Less", "GreaterOrEqual"][target.positive()], chance, threshold),
+            graph.by(["Less", "GreaterOrEqual"][target.positive()], probability, threshold),
             Kind::Whole,
         );
     }
     let costs = &target.decision.costs;
-    let losses = if costs.is_empty() {
+    let weighted = if costs.is_empty() {
         probabilities
     } else {
         graph.op("Mul", &[probabilities, graph.line(costs)])
     };
-    graph.op_with("ArgMax", &[losses], &along)
+    graph.op_with("ArgMax", &[weighted], &axis)
 }
 
-/// In the type that all classes have, or else as text.
-fn label(graph: &Graph, target: &Target, class: Wire) -> (Wire, Kind) {
-    let pick = |table| graph.op("Gather", &[graph.constant(&[target.classes.len()], table), class]);
-    let each =
-        |of: fn(&Label) -> Option<i64>| target.classes.iter().map(of).collect::<Option<Vec<_>>>();
-    let wholes = each(|own| if let Label::Int(own) = *own { Some(own) } else { None });
-    let flags = each(|own| if let Label::Bool(own) = *own { Some(own.into()) } else { None });
-    let numbers: Option<Vec<f64>> = target.classes.iter().map(|own| json!(own).as_f64()).collect();
+/// Maps a class index to its label, in the type that all labels share, or else as text.
+fn class_label(graph: &Graph, target: &Target, class: Wire) -> (Wire, Kind) {
+    let gather =
+        |table| graph.op("Gather", &[graph.constant(&[target.classes.len()], table), class]);
+    let all_integers = |convert: fn(&Label) -> Option<i64>| {
+        target.classes.iter().map(convert).collect::<Option<Vec<_>>>()
+    };
+    let integers =
+        all_integers(|label| if let Label::Int(value) = *label { Some(value) } else { None });
+    let booleans =
+        all_integers(
+            |label| if let Label::Bool(value) = *label { Some(value.into()) } else { None },
+        );
+    let numbers: Option<Vec<f64>> =
+        target.classes.iter().map(|label| json!(label).as_f64()).collect();
     let texts: Vec<String> = target.classes.iter().map(ToString::to_string).collect();
-    match (&wholes, &flags, &numbers) {
-        (Some(all), ..) => (pick(Tensor::Wholes(all)), Kind::Whole),
-        (_, Some(all), _) => (graph.cast(pick(Tensor::Wholes(all)), Kind::Flag), Kind::Flag),
-        (.., Some(all)) => (pick(Tensor::Doubles(all)), Kind::Double),
-        _ => (pick(Tensor::Texts(&texts)), Kind::Text),
+    match (&integers, &booleans, &numbers) {
+        (Some(labels), ..) => (gather(Tensor::Wholes(labels)), Kind::Whole),
+        (_, Some(labels), _) => {
+            (graph.cast(gather(Tensor::Wholes(labels)), Kind::Flag), Kind::Flag)
+        }
+        (.., Some(labels)) => (gather(Tensor::Doubles(labels)), Kind::Double),
+        _ => (gather(Tensor::Texts(&texts)), Kind::Text),
     }
 }

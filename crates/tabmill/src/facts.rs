@@ -1,4 +1,4 @@
-//! What a model tells of itself as JSON.
+//! A model's metadata as JSON, for `tabmill inspect` and the Python package.
 
 use serde_json::{Value, json};
 use tabmill_learn::Objective;
@@ -9,27 +9,29 @@ use crate::Model;
 impl Model {
     /// What `tabmill inspect --json` prints.
     pub fn to_json(&self) -> Value {
-        let mut facts = self.public_facts();
-        facts["schema"] = json!(self.schema());
-        facts
+        let mut metadata = self.common_metadata();
+        metadata["schema"] = json!(self.schema());
+        metadata
     }
 
-    /// What the Python package works from. It lacks the schema, which is large for a wide table.
+    /// The metadata that the Python package needs. It omits the schema, which is large for a wide
+    /// table.
     pub fn facts(&self) -> Value {
-        let mut facts = self.public_facts();
-        facts["decision"] = json!(self.manifest.target.decision);
-        facts["longest_duration"] = json!(self.manifest.evidence.longest_duration);
-        facts["response_names"] = json!(self.response_names());
-        facts["interval_names"] = json!(crate::predictions::interval_names(&self.manifest.target));
-        facts
+        let mut metadata = self.common_metadata();
+        metadata["decision"] = json!(self.manifest.target.decision);
+        metadata["longest_duration"] = json!(self.manifest.evidence.longest_duration);
+        metadata["response_names"] = json!(self.response_names());
+        metadata["interval_names"] =
+            json!(crate::predictions::interval_names(&self.manifest.target));
+        metadata
     }
 
-    /// The column of `tabmill predict` that each response is in.
+    /// The name of each response's column in the output of `tabmill predict`.
     pub fn response_names(&self) -> Vec<String> {
         crate::predictions::response_names(&self.manifest.target)
     }
 
-    fn public_facts(&self) -> Value {
+    fn common_metadata(&self) -> Value {
         let target = &self.manifest.target;
         json!({
             "fingerprint": self.fingerprint(),

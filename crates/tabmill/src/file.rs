@@ -1,4 +1,4 @@
-//! The model file. docs/model-file.md describes it.
+//! Saves and loads the model file. See docs/model-file.md.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -7,7 +7,8 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 use tabmill_auto::{ENSEMBLE, size_target};
-use tabmill_base::{Error, ErrorKind, Result};
+use tabmill_base::file::write_atomically;
+use tabmill_base::{Error, ErrorKind, Result, catch_panic};
 use tabmill_learn::{Stored, Target, Task};
 use tabmill_table::{Label, Role, Schema, Summary};
 
@@ -15,80 +16,142 @@ use crate::container::{self, Array, Kind};
 use crate::families;
 use crate::model::{Manifest, Model};
 
-/// Starts the names of the arrays of the model of the errors' sizes.
-pub(crate) const SIZER: &str = "interval.";
+/// The prefix of the arrays of the error-scale model, which sets the width of each interval.
+pub(crate) const ERROR_SCALE_PREFIX: &str = "interval.";
 
-const MODEL: Kind = Kind {
+const MODEL_FILE: Kind = Kind {
     key: "tabmill_format",
     format: 1,
     name: "model",
     cure: "Copy it again, in binary mode, or train it again",
 };
 
-pub(crate) fn encode(manifest: &Manifest, stored: &Stored) -> Vec<u8> {
-    container::seal(MODEL, manifest, stored)
+impl Model {
+    /// Reads a model file. No code in it is run.
+    ///
+    /// # Errors
+    /// If the file is absent, damaged, or from a later version of tabmill; or if it contains
+    /// external models, which only the Python package can run.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, Guests::Untrusted)
+    }
+
+    #[doc(hidden)]
+    pub fn load_with(path: impl AsRef<Path>, external_models: Guests) -> Result<Self> {
+        let name = path.as_ref().display();
+        let bytes = std::fs::read(&path).map_err(|error| {
+            Error::model_file(format!(
+                "cannot read {name}: {error}. Give the path of a saved model"
+            ))
+        })?;
+        Self::from_bytes_with(&bytes, external_models).map_err(|error| error.within(name))
+    }
+
+    /// Writes the model file. An existing file is replaced only once the new one is complete.
+    ///
+    /// # Errors
+    /// If the file cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let bytes = self.to_bytes()?;
+        write_atomically(path.as_ref(), |out| out.write_all(&bytes))
+    }
+
+    /// Reads a model from the bytes of a model file.
+    ///
+    /// # Errors
+    /// As for [`Self::load`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_bytes_with(bytes, Guests::Untrusted)
+    }
+
+    #[doc(hidden)]
+    pub fn from_bytes_with(bytes: &[u8], external_models: Guests) -> Result<Self> {
+        catch_panic(|| decode(bytes, external_models))
+    }
+
+    /// The bytes of the model file.
+    ///
+    /// # Errors
+    /// Only through a bug in tabmill.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        catch_panic(|| Ok(container::seal(MODEL_FILE, &*self.manifest, &self.stored())))
+    }
+
+    /// All arrays of the file, including those for continued training and for intervals.
+    pub(crate) fn stored(&self) -> Stored {
+        let mut stored = self.predictor.store();
+        stored.0.extend(self.predictor.store_for_training().0);
+        if let Some(error_scale_model) = &self.sizer {
+            stored.nest(ERROR_SCALE_PREFIX, error_scale_model.store());
+        }
+        stored
+    }
 }
 
-/// What becomes of the parts of a model that other libraries run.
+/// Whether loading a model also loads the external models in it, which other libraries run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Guests {
-    /// They are not touched, so the model must only be looked at.
-    Unopened,
-    /// They are opened, unless one is a pickle.
+    /// They are not loaded, so the model can be inspected but cannot predict.
+    Skip,
+    /// They are loaded, and a pickle is an error.
     Untrusted,
-    /// All are opened.
+    /// They are loaded, pickles included.
     Trusted,
 }
 
 impl Guests {
-    /// They are opened, and with `trust` the pickles too.
+    /// The policy that loads them, and pickles too if the user gave `trust`.
     pub fn opened(trust: bool) -> Self {
         if trust { Self::Trusted } else { Self::Untrusted }
     }
 }
 
-pub(crate) fn decode(bytes: &[u8], guests: Guests) -> Result<Model> {
-    let (manifest, stored): (Manifest, _) = container::open(MODEL, bytes)?;
+fn decode(bytes: &[u8], external_models: Guests) -> Result<Model> {
+    let (manifest, stored): (Manifest, _) = container::open(MODEL_FILE, bytes)?;
     let Manifest { family, schema, target, .. } = &manifest;
     let members: Vec<serde_json::Value> = stored.json("members").unwrap_or_default();
     let mut names = members
         .iter()
-        .filter_map(|own| own["family"].as_str())
+        .filter_map(|member| member["family"].as_str())
         .chain((family != ENSEMBLE).then_some(&**family));
     if let Some(unknown) = names.find(|name| families::find(name).is_err()) {
-        return Err(MODEL.later(format!("is of the family {unknown:?}")));
+        return Err(MODEL_FILE.too_new(format!("is of the family {unknown:?}")));
     }
-    if !is_coherent(&manifest) {
-        return Err(MODEL.damaged("its classes or columns do not make sense"));
+    if !is_consistent(&manifest) {
+        return Err(MODEL_FILE.damaged("its classes or columns do not make sense"));
     }
     let load = |family, stored, target| {
-        families::load(family, stored, schema, target).map_err(|error| MODEL.damaged(error))
+        families::load(family, stored, schema, target).map_err(|error| MODEL_FILE.damaged(error))
     };
-    let of_sizes = stored.nested(SIZER);
+    let error_scale_arrays = stored.nested(ERROR_SCALE_PREFIX);
     let size_target = size_target();
     let predictor = load(family, &stored, target)?;
-    let sizer =
-        (!of_sizes.0.is_empty()).then(|| load(ENSEMBLE, &of_sizes, &size_target)).transpose()?;
-    let own = fingerprint(family, target, schema, &stored);
-    if own != manifest.fingerprint {
-        return Err(MODEL.damaged(format!("its fingerprint is not that of its content, {own}")));
+    let error_scale_model = (!error_scale_arrays.0.is_empty())
+        .then(|| load(ENSEMBLE, &error_scale_arrays, &size_target))
+        .transpose()?;
+    let actual_fingerprint = fingerprint(family, target, schema, &stored);
+    if actual_fingerprint != manifest.fingerprint {
+        return Err(MODEL_FILE
+            .damaged(format!("its fingerprint is not that of its content, {actual_fingerprint}")));
     }
-    if guests == Guests::Untrusted && tabmill_guest::has_pickle(&stored) {
+    if external_models == Guests::Untrusted && tabmill_guest::has_pickle(&stored) {
         return Err(Error::model_file(
             "the model holds an outside estimator as a pickle, and opening a pickle runs whatever code its \
              author put there. If you trust where the file came from, load it with trust=True, or --trust",
         ));
     }
-    if guests != Guests::Unopened {
+    if external_models != Guests::Skip {
         predictor.open().map_err(|error| match error.kind() {
             ErrorKind::Interrupted => error,
             _ => Error::model_file(error.to_string()),
         })?;
     }
-    Ok(Model { sizer: sizer.map(Into::into), ..Model::new(manifest, predictor) })
+    Ok(Model { sizer: error_scale_model.map(Into::into), ..Model::new(manifest, predictor) })
 }
 
-fn is_coherent(manifest: &Manifest) -> bool {
+/// Checks the invariants that the rest of the code relies on, so that a forged file with a valid
+/// checksum is an error and not a panic.
+fn is_consistent(manifest: &Manifest) -> bool {
     let Manifest { target, schema, uses, evidence, weighted_summaries, .. } = manifest;
     let classes = target.classes.len();
     let columns = target.names.len();
@@ -102,11 +165,11 @@ fn is_coherent(manifest: &Manifest) -> bool {
         && target.loss.suits(target.task)
         && target.loss.is_sound()
         && target.decision.suits(target)
-        && evidence.conformal.as_ref().is_none_or(|own| own.suits(target))
+        && evidence.conformal.as_ref().is_none_or(|conformal| conformal.suits(target))
         && target.class_names.len() == classes
         && uses.targets == target.names
         && [uses.query.is_some(), uses.event.is_some()]
-            == [Task::Ranking, Task::Survival].map(|own| own == target.task)
+            == [Task::Ranking, Task::Survival].map(|task| task == target.task)
         && [0, target.outputs()].contains(&uses.baseline.len())
         && schema.features().next().is_some()
         && are_distinct(target.classes.iter().map(Label::level))
@@ -115,13 +178,18 @@ fn is_coherent(manifest: &Manifest) -> bool {
         && schema.features().all(|column| {
             column.order.is_empty() || (column.role == Role::Numeric && column.levels.is_empty())
         })
-        && schema.columns.iter().filter_map(|column| column.summary.as_ref()).all(can_be_added_up)
+        && schema.columns.iter().filter_map(|column| column.summary.as_ref()).all(counts_fit_u64)
         && [0, schema.features().count()].contains(&weighted_summaries.len())
-        && weighted_summaries.iter().all(can_be_added_up)
+        && weighted_summaries.iter().all(counts_fit_u64)
 }
 
-fn can_be_added_up(Summary { present, missing, counts, .. }: &Summary) -> bool {
-    counts.iter().chain([missing]).try_fold(*present, |sum, &own| sum.checked_add(own)).is_some()
+/// Whether the summary's counts can be summed without overflow.
+fn counts_fit_u64(Summary { present, missing, counts, .. }: &Summary) -> bool {
+    counts
+        .iter()
+        .chain([missing])
+        .try_fold(*present, |sum, &count| sum.checked_add(count))
+        .is_some()
 }
 
 fn are_distinct(items: impl IntoIterator<Item = impl Hash + Eq>) -> bool {
@@ -133,15 +201,16 @@ fn are_distinct(items: impl IntoIterator<Item = impl Hash + Eq>) -> bool {
 pub fn is_model_file(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = |start| std::fs::File::open(path)?.take(128).read_to_end(start);
-    // Looking into a pipe would take its first bytes away from the table reader.
+    // Only a regular file is probed: reading a pipe would take bytes away from the table reader.
     path.extension().is_some_and(|extension| extension == "tabmill")
         || (path.is_file()
             && read(&mut start).is_ok()
             && start.contains(&0)
-            && MODEL.starts(&start))
+            && MODEL_FILE.has_signature(&start))
 }
 
-/// Hashes what decides the predictions, in a form that no container or column name changes.
+/// Hashes everything that determines the predictions. The hash does not depend on column names or
+/// on the container's layout.
 pub(crate) fn fingerprint(
     family: &str,
     target: &Target,
@@ -157,8 +226,9 @@ pub(crate) fn fingerprint(
     if !target.decision.is_most_probable() {
         hash.update(serde_json::json!(target.decision).to_string());
     }
-    let decides = |name: &str| !name.contains(Stored::FOR_TRAINING) && !name.starts_with(SIZER);
-    for (name, tensor) in stored.0.iter().filter(|own| decides(own.0)) {
+    let affects_predictions =
+        |name: &str| !name.contains(Stored::FOR_TRAINING) && !name.starts_with(ERROR_SCALE_PREFIX);
+    for (name, tensor) in stored.0.iter().filter(|(name, _)| affects_predictions(name)) {
         let Array { bytes, .. } = tensor.into();
         hash.update(format!("{name}:{}:", bytes.len()));
         hash.update(bytes);

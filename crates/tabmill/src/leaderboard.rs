@@ -13,21 +13,21 @@ impl Scores {
         self.0.get(metric).copied().flatten()
     }
 
-    /// All metrics.
+    /// The name and value of each metric.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Option<f64>)> {
         self.0.iter().map(|(name, score)| (name.as_str(), *score))
     }
 }
 
-/// One trained learner, or the ensemble of them.
+/// One row of the leaderboard: a trained learner, or the ensemble.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry {
-    /// `ensemble`, or its family with a number from the second on.
+    /// `ensemble`, or the family's name, with a number from its second learner on.
     pub name: String,
-    /// `ensemble`, or its family.
+    /// `ensemble`, or the family's name.
     pub family: String,
-    /// Its share of the model.
+    /// The learner's weight in the final model.
     pub weight: f64,
     /// The name of the main metric.
     pub metric: String,
@@ -35,7 +35,7 @@ pub struct Entry {
     pub score: Option<f64>,
     /// All metrics on those rows.
     pub scores: Scores,
-    /// Which rows those were, and what else they were used for.
+    /// A description of those rows, and of what else they were used for.
     pub scored_on: Option<String>,
     /// Seconds that training took.
     pub fit_time: f64,

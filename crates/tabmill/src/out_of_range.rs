@@ -1,48 +1,34 @@
-//! Values that are far beyond those of training, such as the placeholders 99999 and 9999-12-31.
+//! Finds values far outside the training range, such as the placeholders 99999 and 9999-12-31.
 
 use tabmill_base::text::{count, number, quoted};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::Bounds;
 use tabmill_table::spelling::iso_time;
-use tabmill_table::{ColumnSchema, Features, Keeping, Role, Rows};
+use tabmill_table::{Features, Keeping, Role, Rows};
 
 use crate::Model;
 
-/// How far a value may lie outside the training range, in lengths of that range. New rows often
-/// pass it by a little.
-const MARGIN: f64 = 1.0;
-/// The same for a column that was nearly always one value, such as a rare count.
-const MARGIN_OF_RARE_VALUES: f64 = 10.0;
 const ROWS_PER_TASK: usize = 1 << 14;
 
-pub(crate) fn expected_range(column: &ColumnSchema) -> Bounds {
-    // Nothing is learned from a constant.
-    let varying =
-        Bounds::of(column).filter(|bounds| bounds.low < bounds.high && !column.has_labels());
-    let Some((Bounds { low, high }, summary)) = varying.zip(column.summary.as_ref()) else {
-        return Bounds::NONE;
-    };
-    let margin = (high - low) * if summary.cuts.len() > 2 { MARGIN } else { MARGIN_OF_RARE_VALUES };
-    Bounds {
-        low: if summary.infinite[0] > 0 { f64::NEG_INFINITY } else { low - margin },
-        high: if summary.infinite[1] > 0 { f64::INFINITY } else { high + margin },
-    }
-}
-
-/// The cells of one feature that are outside its expected range.
+/// How many cells of one feature are outside its expected range, and the first of them.
 #[derive(Clone, Copy)]
-struct Outside {
+struct OutOfRange {
     feature: usize,
     rows: usize,
     first_row: usize,
     first_value: f64,
 }
 
-fn find_outside(features: &Features<'_>, rows: &Rows<'_>, ranges: &[Bounds]) -> Vec<Outside> {
-    let mut found: Vec<Option<Outside>> = vec![None; ranges.len()];
+fn find_out_of_range(
+    features: &Features<'_>,
+    rows: &Rows<'_>,
+    ranges: &[Bounds],
+) -> Vec<OutOfRange> {
+    let mut found: Vec<Option<OutOfRange>> = vec![None; ranges.len()];
     let mut add = |feature: usize, first_row: usize, first_value: f64| {
-        found[feature].get_or_insert(Outside { feature, rows: 0, first_row, first_value }).rows +=
-            1;
+        found[feature]
+            .get_or_insert(OutOfRange { feature, rows: 0, first_row, first_value })
+            .rows += 1;
     };
     let is_sparse = |&feature: &usize| {
         matches!(features.keeping(feature), Keeping::Sparse(_)) && !ranges[feature].excludes(0.0)
@@ -61,7 +47,7 @@ fn find_outside(features: &Features<'_>, rows: &Rows<'_>, ranges: &[Bounds]) -> 
         for &feature in &dense {
             let range = ranges[feature];
             let values = features.read(feature, &chunk, &mut buffer);
-            // This test has no branch, so the usual case is vectorised.
+            // This test has no branch, so the common case of no such value is vectorised.
             if values.iter().fold(false, |any, &value| any | range.excludes(value)) {
                 let outside = chunk.iter().zip(values).filter(|(_, value)| range.excludes(**value));
                 outside.for_each(|(row, &value)| add(feature, row, value));
@@ -72,8 +58,9 @@ fn find_outside(features: &Features<'_>, rows: &Rows<'_>, ranges: &[Bounds]) -> 
 }
 
 impl Model {
-    /// A note for each feature that has such values; with `strict` an error. Messages count
-    /// `rows_before` the table's first.
+    /// Returns a note for each feature that has values outside its expected range, or with `strict`
+    /// an error. `rows_before` is the number of rows in earlier batches, for the row numbers in
+    /// messages.
     pub(crate) fn range_notes(
         &self,
         features: &Features<'_>,
@@ -85,7 +72,7 @@ impl Model {
             return Ok(Vec::new());
         }
         let parts = context.map(features.rows().chunks(ROWS_PER_TASK), |rows, _| {
-            find_outside(features, &rows, &self.expected_ranges)
+            find_out_of_range(features, &rows, &self.expected_ranges)
         })?;
         let mut found = parts.concat();
         if found.is_empty() {
@@ -93,20 +80,23 @@ impl Model {
         }
         found.sort_by_key(|outside| outside.feature);
         let columns: Vec<_> = self.schema().features().collect();
-        let note = |parts: &[Outside]| {
-            let Outside { feature, first_row, first_value, .. } = parts[0];
+        let note = |parts: &[OutOfRange]| {
+            let OutOfRange { feature, first_row, first_value, .. } = parts[0];
             let column = columns[feature];
-            let shown = |value: f64| match iso_time(value).filter(|_| column.role == Role::Datetime)
-            {
-                Some(time) => time,
-                None if value.is_infinite() => value.to_string(),
-                None => number(Some(value)),
-            };
+            let format_value =
+                |value: f64| match iso_time(value).filter(|_| column.role == Role::Datetime) {
+                    Some(time) => time,
+                    None if value.is_infinite() => value.to_string(),
+                    None => number(Some(value)),
+                };
             let Bounds { low, high } = Bounds::of(column).unwrap_or(Bounds::NONE);
             let name = quoted(&column.name);
-            let range =
-                format!("far outside its range in training, {} to {}", shown(low), shown(high));
-            let example = shown(first_value);
+            let range = format!(
+                "far outside its range in training, {} to {}",
+                format_value(low),
+                format_value(high)
+            );
+            let example = format_value(first_value);
             let row = rows_before + first_row + 1;
             if strict {
                 return Err(Error::data(format!(

@@ -1,4 +1,4 @@
-//! How much worse a model does when a column is dealt out to other rows.
+//! Permutation importance: how much a metric worsens when one column is shuffled.
 
 use serde::Serialize;
 use tabmill_base::random::{Purpose, Stream};
@@ -11,25 +11,25 @@ use crate::evaluate::score;
 use crate::further::Further;
 use crate::{Input, Model, PredictOptions};
 
-/// From [`Model::permutation_importance`].
+/// The result of [`Model::permutation_importance`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Permutation {
-    /// What was measured.
+    /// The name of the metric.
     pub metric: String,
     /// Its value with no column shuffled.
     pub score: f64,
     /// One for each feature, the most important first.
     pub columns: Vec<Shuffled>,
-    /// As for an evaluation.
+    /// Notes about the table, as for an evaluation.
     pub notes: Vec<Note>,
 }
 
-/// What shuffling one feature does.
+/// The permutation importance of one feature.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Shuffled {
-    /// Its name.
+    /// The feature's name.
     pub column: String,
     /// By how much the metric gets worse, on average.
     pub importance: f64,
@@ -38,8 +38,8 @@ pub struct Shuffled {
 }
 
 impl Model {
-    /// Shuffles each feature of a table that has the target so many times. The `metric` is by
-    /// default the leaderboard's.
+    /// Shuffles each feature of a labelled table `repeats` times, and measures how much `metric`
+    /// worsens. The default metric is the leaderboard's.
     ///
     /// # Errors
     /// As for [`Self::evaluate_with`], and if the metric is undefined on the table.
@@ -57,14 +57,15 @@ impl Model {
         catch_panic(|| {
             let target = &self.manifest.target;
             let context = Context::new(options.threads, observer)?;
-            let name =
-                metric.or(self.leaderboard().first().map(|own| &*own.metric)).unwrap_or_default();
+            let name = metric
+                .or(self.leaderboard().first().map(|entry| &*entry.metric))
+                .unwrap_or_default();
             let metric = Metric::named(name, target)?;
-            let known = Known { target, uses: &self.uses_to_score(options) };
+            let label_reader = Known { target, uses: &self.evaluation_columns(options) };
             let table = Further::read(
                 input,
                 self.needs(options)?,
-                (&self.encoder, known),
+                (&self.encoder, label_reader),
                 &Storage::Memory,
                 &context,
             )?;
@@ -90,19 +91,21 @@ impl Model {
                 self.schema().features().zip(self.predictor.importance()).enumerate()
             {
                 // A column that the model does not use cannot matter.
-                let draws = (0..repeats as u64)
+                let streams = (0..repeats as u64)
                     .filter(|_| gain > 0.0)
-                    .map(|own| Stream::new(0, Purpose::Shuffle).branch(own));
-                let losses = draws.map(|draws| {
-                    with_shuffled(&features, feature, draws, &mut measure)
-                        .map(|own| sign * (own - score))
+                    .map(|repeat| Stream::new(0, Purpose::Shuffle).branch(repeat));
+                let losses = streams.map(|stream| {
+                    with_shuffled(&features, feature, stream, &mut measure)
+                        .map(|shuffled_score| sign * (shuffled_score - score))
                 });
                 let losses: Vec<f64> = losses.collect::<Result<_>>()?;
+                // Adding 0.0 turns the -0.0 of an empty sum into 0.0.
                 let importance = losses.iter().sum::<f64>() / repeats as f64 + 0.0;
-                let deviation = (losses.iter().map(|own| (own - importance).powi(2)).sum::<f64>()
-                    / repeats as f64
-                    + 0.0)
-                    .sqrt();
+                let deviation =
+                    (losses.iter().map(|loss| (loss - importance).powi(2)).sum::<f64>()
+                        / repeats as f64
+                        + 0.0)
+                        .sqrt();
                 columns.push(Shuffled { column: column.name.clone(), importance, deviation });
             }
             columns.sort_by(|a, b| b.importance.total_cmp(&a.importance));
@@ -111,18 +114,19 @@ impl Model {
     }
 }
 
+/// Calls `work` on the features with one of them shuffled.
 fn with_shuffled<T>(
     features: &Features<'_>,
     feature: usize,
-    draws: Stream,
+    stream: Stream,
     work: impl FnOnce(&Features<'_>) -> T,
 ) -> T {
     let mut values = features.values(feature, features.rows());
-    draws.shuffle(&mut values);
+    stream.shuffle(&mut values);
     let read = |rows: &Rows<'_>, out: &mut [f64]| {
         out.iter_mut()
             .zip(rows.iter())
-            .for_each(|(own, row)| *own = values[features.rows().count_below(row)]);
+            .for_each(|(value, row)| *value = values[features.rows().count_below(row)]);
     };
     work(&features.replacing(feature, &Computed(features.rows().span().end, read)))
 }

@@ -1,4 +1,4 @@
-//! What only a Gaussian process can tell: how sure it is of its function.
+//! The posterior of a Gaussian process: latent means, variances, covariances and samples.
 
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
@@ -7,30 +7,31 @@ use tabmill_table::Features;
 
 use crate::{Input, Model, PredictOptions};
 
-/// The function beneath the noise, at the rows of a table. For classes it is that of the log odds
-/// of each against the rest.
+/// The posterior of the latent (noise-free) function at the rows of a table. For classes the
+/// function is the log odds of each class against the rest.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Latent {
-    /// For each row and output.
+    /// The posterior mean for each row and output.
     pub means: Vec<f64>,
-    /// What the [`Spread`] asked for.
+    /// The variances, covariances or samples that the [`Spread`] asked for.
     pub spread: Vec<f64>,
-    /// As for predictions.
+    /// Notes about the table, as for predictions.
     pub notes: Vec<Note>,
 }
 
 impl Model {
-    /// For a Gaussian process: its `kernel` as an expression, `noise`, `jitter`,
-    /// `log_marginal_likelihood`, the `steps` of its search, `solver`, `dtype`, and the number of its `sites`.
+    /// The fitted state of a Gaussian process: its `kernel` as an expression, `noise`, `jitter`,
+    /// `log_marginal_likelihood`, the optimiser's `steps`, `solver`, `dtype`, and the number of its
+    /// `sites`. `None` for any other model.
     pub fn process(&self) -> Option<Map<String, Value>> {
         self.predictor.posterior().map(Posterior::facts)
     }
 
-    fn posterior(&self, wanted: &str) -> Result<&dyn Posterior> {
+    fn posterior(&self, purpose: &str) -> Result<&dyn Posterior> {
         self.predictor.posterior().ok_or_else(|| {
             let family = &self.manifest.family;
-            Error::parameter(format!("a {family} model gives no {wanted}. Fit the family gp alone, and let it store its rows"))
+            Error::parameter(format!("a {family} model gives no {purpose}. Fit the family gp alone, and let it store its rows"))
         })
     }
 
@@ -40,19 +41,19 @@ impl Model {
         spread: Spread,
         notes: &mut Vec<Note>,
         context: &Context<'_>,
-    ) -> Result<[Vec<f64>; 2]> {
-        let (_, seat) =
+    ) -> Result<Latent> {
+        let (_, device) =
             self.policy.place(&self.manifest.family, &self.predictor.demand(features), context)?;
-        let found = self.posterior("posterior")?.latent(features, spread, &seat, context)?;
-        notes.extend(seat.notes());
-        Ok([found.means, found.spread])
+        let latent = self.posterior("posterior")?.latent(features, spread, &device, context)?;
+        notes.extend(device.notes());
+        Ok(Latent { means: latent.means, spread: latent.spread, notes: Vec::new() })
     }
 
     /// The posterior mean of a Gaussian process, and its variances, covariances or samples.
     ///
     /// # Errors
-    /// As for [`Self::predict_with`]; if the model is of another family; and if the rows are too
-    /// many to be taken together, as covariances and samples need.
+    /// As for [`Self::predict_with`]; if the model is of another family; and if covariances or
+    /// samples are asked for a file that does not fit in one batch.
     pub fn latent(
         &self,
         input: Input<'_>,
@@ -63,41 +64,45 @@ impl Model {
         catch_panic(|| {
             self.posterior("posterior")?;
             let context = Context::new(options.threads, observer)?;
-            let mut all = Latent::default();
+            let mut latent = Latent::default();
             let notes = self.for_each_batch(input, options, &context, |features, _, notes| {
-                if spread != Spread::Variances && !all.means.is_empty() {
+                if spread != Spread::Variances && !latent.means.is_empty() {
                     return Err(Error::data(
                         "the file is too large for its rows to be taken together. Give fewer",
                     ));
                 }
-                let [means, found] = self.latent_at(features, spread, notes, &context)?;
-                all.means.extend(means);
-                all.spread.extend(found);
+                let batch = self.latent_at(features, spread, notes, &context)?;
+                latent.means.extend(batch.means);
+                latent.spread.extend(batch.spread);
                 Ok(())
             })?;
-            self.manifest.target.orient_changes(&mut all.means);
+            self.manifest.target.orient_changes(&mut latent.means);
             if matches!(spread, Spread::Draws { .. }) {
-                self.manifest.target.orient_changes(&mut all.spread);
+                self.manifest.target.orient_changes(&mut latent.spread);
             }
-            Ok(Latent { notes, ..all })
+            Ok(Latent { notes, ..latent })
         })
     }
 
-    /// For each row and output, the two ends between which a new observation lies with the chance `level`.
+    /// The lower and upper end of the prediction interval at `level`, for each row and output.
     pub(crate) fn posterior_intervals(
         &self,
         features: &Features<'_>,
         level: f64,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        let [means, variances] =
+        let Latent { means, spread: variances, .. } =
             self.latent_at(features, Spread::Variances, &mut Vec::new(), context)?;
         let noises = self.posterior("intervals")?.noises();
-        let reach = normal_reach(level);
-        let halves = variances
+        let z_score = normal_reach(level);
+        let half_widths = variances
             .iter()
             .zip(noises.iter().cycle())
-            .map(|(own, noise)| reach * (own + noise).sqrt());
-        Ok(means.iter().zip(halves).flat_map(|(mean, half)| [mean - half, mean + half]).collect())
+            .map(|(variance, noise)| z_score * (variance + noise).sqrt());
+        Ok(means
+            .iter()
+            .zip(half_widths)
+            .flat_map(|(mean, half)| [mean - half, mean + half])
+            .collect())
     }
 }

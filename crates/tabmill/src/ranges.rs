@@ -1,4 +1,4 @@
-//! How sure a prediction is: intervals for numbers, and sets for classes.
+//! Prediction intervals for regression, and prediction sets for classification.
 
 use tabmill_auto::Conformal;
 use tabmill_base::math::exp;
@@ -11,41 +11,28 @@ use tabmill_table::Features;
 use crate::{Model, PredictOptions};
 
 impl Model {
-    /// Fails unless it can give the threshold, intervals and sets that are asked for. Returns what limits them.
-    pub(crate) fn check_ranges(&self, options: &PredictOptions) -> Result<Vec<Note>> {
+    /// Checks that the model can give the threshold, intervals and sets that the options ask for.
+    /// Returns notes on what may make their coverage inexact.
+    pub(crate) fn check_uncertainty_options(&self, options: &PredictOptions) -> Result<Vec<Note>> {
         let task = self.task();
-        let asked = [
-            (
-                "the threshold",
-                options.threshold,
-                task == Task::Binary,
-                "a threshold is for two classes",
-            ),
-            (
-                "the interval's level",
-                options.interval,
-                task == Task::Regression,
-                "intervals are for regression",
-            ),
-            ("the set's level", options.label_set, task.has_classes(), "sets are for classes"),
-        ];
-        for (name, value, suits, purpose) in asked {
-            match value {
-                Some(own) if !(own > 0.0 && own < 1.0) => {
-                    return Err(Error::parameter(format!(
-                        "{name} is {own}. Give a number between 0 and 1, such as 0.9"
-                    )));
-                }
-                Some(_) if !suits => {
-                    return Err(Error::parameter(format!(
-                        "{purpose}, and this is a {task} model. Leave it out"
-                    )));
-                }
-                _ => {}
-            }
+        let task_error = |purpose: &str| {
+            Err(Error::parameter(format!("{purpose}, and this is a {task} model. Leave it out")))
+        };
+        check_probability("the threshold", options.threshold)?;
+        if options.threshold.is_some() && task != Task::Binary {
+            return task_error("a threshold is for two classes");
         }
-        let of_interval = options.interval.filter(|_| self.predictor.posterior().is_none());
-        let Some(chance) = of_interval
+        check_probability("the interval's level", options.interval)?;
+        if options.interval.is_some() && task != Task::Regression {
+            return task_error("intervals are for regression");
+        }
+        check_probability("the set's level", options.label_set)?;
+        if options.label_set.is_some() && !task.has_classes() {
+            return task_error("sets are for classes");
+        }
+        // A Gaussian process takes its intervals from its posterior, not from held-out errors.
+        let conformal_level = options.interval.filter(|_| self.predictor.posterior().is_none());
+        let Some(miss_probability) = conformal_level
             .map(|level| (1.0 - level) / 2.0)
             .or(options.label_set.map(|level| 1.0 - level))
         else {
@@ -58,16 +45,16 @@ impl Model {
         }
         let conformal = self.conformal()?;
         let mut notes = Vec::new();
-        if !conformal.resolves(chance) {
+        if !conformal.resolves(miss_probability) {
             let message = format!(
                 "the errors are known on only {}, which is too few for this level. Lower it, or train on more",
                 count(conformal.rows, "held-out row")
             );
             notes.push(Note::new("uncertain_coverage", message));
         }
-        notes.extend(self.manifest.evidence.order_by.as_ref().map(|own| {
-            let message = format!("the errors were measured on rows earlier in {}. Later ones are covered as often only if they are alike", quoted(own));
-            Note::new("uncertain_coverage", message).about(own)
+        notes.extend(self.manifest.evidence.order_by.as_ref().map(|column| {
+            let message = format!("the errors were measured on rows earlier in {}. Later ones are covered as often only if they are alike", quoted(column));
+            Note::new("uncertain_coverage", message).about(column)
         }));
         Ok(notes)
     }
@@ -78,26 +65,36 @@ impl Model {
         })
     }
 
-    /// For each row and target, the two ends between which a new observation lies with the chance `level`.
+    /// The lower and upper end of the prediction interval at `level`, for each row and target.
     pub(crate) fn intervals(
         &self,
-        (features, responses): (&Features<'_>, &[f64]),
+        features: &Features<'_>,
+        responses: &[f64],
         level: f64,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         if self.predictor.posterior().is_some() {
             return self.posterior_intervals(features, level, context);
         }
-        let sizes = self
+        let log_scales = self
             .sizer
             .as_ref()
-            .map(|own| own.predict(features, features.rows(), &Seat::default(), context));
+            .map(|model| model.predict(features, features.rows(), &Seat::default(), context));
         let factors: Option<Vec<f64>> =
-            sizes.transpose()?.map(|all| all.into_iter().map(exp).collect());
+            log_scales.transpose()?.map(|scales| scales.into_iter().map(exp).collect());
         Ok(self.conformal()?.intervals(&self.manifest.target, responses, factors.as_deref(), level))
     }
 
     pub(crate) fn label_sets(&self, responses: &[f64], level: f64) -> Result<Vec<bool>> {
         Ok(self.conformal()?.sets(self.classes().len(), responses, level))
+    }
+}
+
+fn check_probability(name: &str, value: Option<f64>) -> Result<()> {
+    match value {
+        Some(value) if !(value > 0.0 && value < 1.0) => Err(Error::parameter(format!(
+            "{name} is {value}. Give a number between 0 and 1, such as 0.9"
+        ))),
+        _ => Ok(()),
     }
 }

@@ -1,4 +1,4 @@
-//! A transparent model as text for people.
+//! Describes a transparent model in text, so that a person can apply it by hand.
 
 use serde_json::{Map, Value};
 use tabmill_base::text::{number, quoted};
@@ -7,24 +7,25 @@ use tabmill_learn::{Form, Points};
 use crate::Model;
 
 impl Model {
-    /// Whether its [terms](Self::terms) are few and plain enough to apply by hand.
+    /// Whether the model's [terms](Self::terms) are few and simple enough to apply by hand.
     pub fn is_transparent(&self) -> bool {
         self.predictor.form().is_some()
     }
 
-    /// The meaning of its points, if it is a scorecard.
+    /// The scale of a scorecard's points. `None` for any other model.
     pub fn points(&self) -> Option<Points> {
         self.predictor.points()
     }
 
-    /// How its terms give a prediction.
+    /// Instructions for computing a prediction from the terms. `None` unless the model is
+    /// transparent.
     #[doc(hidden)]
-    pub fn recipe(&self) -> Option<String> {
+    pub fn scoring_instructions(&self) -> Option<String> {
         let target = &self.manifest.target;
         let sum = match (self.predictor.form()?, self.points()) {
             (_, Some(Points { base_points, base_odds, points_to_double, favoured, .. })) => {
-                let [one, other] =
-                    [favoured, 1 - favoured].map(|own| quoted(&target.class_names[own]));
+                let one = quoted(&target.class_names[favoured]);
+                let other = quoted(&target.class_names[1 - favoured]);
                 return Some(format!(
                     "Add the points of the lines that hold. {base_points} points are odds of {base_odds} to 1 for {one} against {other}, \
                      and each {points_to_double} more double them."
@@ -62,21 +63,21 @@ impl Model {
         Some(format!("{sum}{offset}. The sum is {meaning}."))
     }
 
-    /// A head, and a line for each of some `terms`. Columns that are empty or repeat another are left out.
+    /// Formats `terms` as a header and rows of text. Empty and redundant columns are left out.
     #[doc(hidden)]
-    pub fn term_lines(&self, terms: &[Map<String, Value>]) -> Vec<Vec<String>> {
-        let repeats = |key: &str| {
+    pub fn term_rows(&self, terms: &[Map<String, Value>]) -> Vec<Vec<String>> {
+        let is_redundant = |key: &str| {
             ["above", "up_to"].contains(&key) || (key == "score" && self.points().is_some())
         };
         let mut keys: Vec<&String> = terms.first().into_iter().flat_map(Map::keys).collect();
-        keys.retain(|&key| !repeats(key) && terms.iter().any(|own| !own[key].is_null()));
-        let cell = |own: &Value| match own {
+        keys.retain(|&key| !is_redundant(key) && terms.iter().any(|term| !term[key].is_null()));
+        let cell = |value: &Value| match value {
             Value::String(text) => text.clone(),
-            Value::Number(own) if own.is_f64() => number(own.as_f64()),
+            Value::Number(json_number) if json_number.is_f64() => number(json_number.as_f64()),
             Value::Null => String::new(),
-            _ => own.to_string(),
+            _ => value.to_string(),
         };
-        let lines = terms.iter().map(|own| keys.iter().map(|&key| cell(&own[key])).collect());
-        [keys.iter().map(|&own| own.clone()).collect()].into_iter().chain(lines).collect()
+        let rows = terms.iter().map(|term| keys.iter().map(|&key| cell(&term[key])).collect());
+        [keys.iter().map(|&key| key.clone()).collect()].into_iter().chain(rows).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The few columns that move each row's score the most.
+//! Reason codes: the few columns that contribute most to each row's score.
 
 use tabmill_base::{Context, Error, Result};
 use tabmill_learn::Target;
@@ -6,15 +6,24 @@ use tabmill_table::Features;
 
 use crate::{Model, PredictOptions};
 
-/// Contributions are held for so many rows and columns at a time.
-const CELLS_AT_ONCE: usize = 1 << 22;
+/// Limits memory: contributions are computed for this many rows times columns at a time.
+const CELLS_PER_CHUNK: usize = 1 << 22;
+
+/// One feature's contribution to one row's raw score.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reason {
+    pub feature: usize,
+    pub contribution: f64,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Reasons {
+    /// The name of each feature.
     pub names: Vec<String>,
-    pub of_row: usize,
-    /// Row after row: a feature, and what it adds to the raw score.
-    pub all: Vec<(usize, f64)>,
+    /// The number of reasons per row.
+    pub per_row: usize,
+    /// Each row's reasons, row-major, the largest in magnitude first.
+    pub top: Vec<Reason>,
 }
 
 impl Model {
@@ -31,23 +40,24 @@ impl Model {
         Err(Error::parameter(problem))
     }
 
-    /// Of several classes, they are for the one that is predicted.
+    /// The top `count` reasons of each row. In multiclass they explain the predicted class.
     pub(crate) fn reasons(
         &self,
         count: usize,
-        (features, responses): (&Features<'_>, &[f64]),
+        features: &Features<'_>,
+        responses: &[f64],
         target: &Target,
         context: &Context<'_>,
     ) -> Result<Reasons> {
         let width = features.width();
         let outputs = target.outputs();
         let mut responses = responses.chunks(target.responses());
-        let mut found = Reasons {
-            names: self.schema().features().map(|own| own.name.clone()).collect(),
-            of_row: count.min(width),
-            all: Vec::new(),
+        let mut reasons = Reasons {
+            names: self.schema().features().map(|column| column.name.clone()).collect(),
+            per_row: count.min(width),
+            top: Vec::new(),
         };
-        for rows in features.rows().chunks(CELLS_AT_ONCE.div_ceil(width * outputs)) {
+        for rows in features.rows().chunks(CELLS_PER_CHUNK.div_ceil(width * outputs)) {
             let mut values = self.predictor.contributions(&features.select(rows), context)?.values;
             target.orient_changes(&mut values);
             for (values, responses) in values.chunks(width * outputs).zip(&mut responses) {
@@ -56,12 +66,14 @@ impl Model {
                 } else {
                     target.point(0)
                 };
-                let mut parts: Vec<(usize, f64)> =
-                    values[output..].iter().step_by(outputs).copied().enumerate().collect();
-                parts.sort_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
-                found.all.extend(&parts[..found.of_row]);
+                let contributions = values[output..].iter().step_by(outputs).enumerate();
+                let mut ranked: Vec<Reason> = contributions
+                    .map(|(feature, &contribution)| Reason { feature, contribution })
+                    .collect();
+                ranked.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
+                reasons.top.extend(&ranked[..reasons.per_row]);
             }
         }
-        Ok(found)
+        Ok(reasons)
     }
 }

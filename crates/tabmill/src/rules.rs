@@ -1,4 +1,4 @@
-//! What only a Tsetlin machine can tell: its votes, and the rules behind them.
+//! The outputs that only a Tsetlin machine has: its votes, and the rules that cast them.
 
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::Rules;
@@ -6,34 +6,34 @@ use tabmill_table::Features;
 
 use crate::{Input, Model, PredictOptions};
 
-/// From [`Model::votes`].
+/// The result of [`Model::votes`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Votes {
-    /// For each row, the sum for each class, or else for each output.
+    /// For each row, the vote sum of each class, or else of each output.
     pub sums: Vec<i32>,
-    /// As for predictions.
+    /// Notes about the table, as for predictions.
     pub notes: Vec<Note>,
 }
 
-/// From [`Model::rules`].
+/// The result of [`Model::rules`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FiredRules {
-    /// For each row, the position among [`Model::terms`] of each rule that votes on it, and how many
-    /// times its weight counts: once, unless it is fuzzy.
+    /// For each row, the rules that vote on it. Each is its position among [`Model::terms`] and the
+    /// number of times that its weight counts, which is 1 unless the rule is fuzzy.
     pub rows: Vec<Vec<(usize, u32)>>,
-    /// As for predictions.
+    /// Notes about the table, as for predictions.
     pub notes: Vec<Note>,
 }
 
 impl Model {
-    /// Whether its terms are rules that vote.
+    /// Whether the model's terms are voting rules, as in a Tsetlin machine.
     pub fn has_rules(&self) -> bool {
         self.predictor.rules().is_some()
     }
 
-    /// The shape of the image that a row is, if it is one.
+    /// The image shape of a row, if the model reads rows as images.
     pub fn input_shape(&self) -> Option<Vec<usize>> {
         self.predictor.rules()?.input_shape()
     }
@@ -49,14 +49,14 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<Votes> {
         let (sums, notes) =
-            self.ask_rules(input, options, observer, |rules, features, notes, context| {
-                let (_, seat) = self.policy.place(
+            self.query_rules(input, options, observer, |rules, features, notes, context| {
+                let (_, device) = self.policy.place(
                     &self.manifest.family,
                     &self.predictor.demand(features),
                     context,
                 )?;
-                let votes = rules.votes(features, &seat, context);
-                notes.extend(seat.notes());
+                let votes = rules.votes(features, &device, context);
+                notes.extend(device.notes());
                 votes
             })?;
         Ok(Votes { sums, notes })
@@ -73,18 +73,19 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<FiredRules> {
         let (rows, notes) =
-            self.ask_rules(input, options, observer, |rules, features, _, context| {
+            self.query_rules(input, options, observer, |rules, features, _, context| {
                 rules.fired(features, context)
             })?;
         Ok(FiredRules { rows, notes })
     }
 
-    fn ask_rules<T>(
+    /// Runs `query` on each batch of a table, and concatenates the results.
+    fn query_rules<T>(
         &self,
         input: Input<'_>,
         options: &PredictOptions,
         observer: &dyn Observer,
-        ask: impl Fn(&dyn Rules, &Features<'_>, &mut Vec<Note>, &Context<'_>) -> Result<Vec<T>>,
+        query: impl Fn(&dyn Rules, &Features<'_>, &mut Vec<Note>, &Context<'_>) -> Result<Vec<T>>,
     ) -> Result<(Vec<T>, Vec<Note>)> {
         let rules = self.predictor.rules().ok_or_else(|| {
             Error::parameter(format!(
@@ -94,11 +95,11 @@ impl Model {
         })?;
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
-            let mut all = Vec::new();
+            let mut results = Vec::new();
             let notes = self.for_each_batch(input, options, &context, |features, _, notes| {
-                ask(rules, features, notes, &context).map(|found| all.extend(found))
+                query(rules, features, notes, &context).map(|batch| results.extend(batch))
             })?;
-            Ok((all, notes))
+            Ok((results, notes))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What only a model of trees can tell: its rounds, and its trees as text.
+//! The outputs that only a tree model has: staged predictions, and a text dump of its trees.
 
 use std::fmt::Write;
 
@@ -9,20 +9,20 @@ use tabmill_learn::{Manner, Trees};
 
 use crate::{Input, Model, PredictOptions, families};
 
-/// What a booster would predict if it had stopped sooner.
+/// A booster's predictions after each of several numbers of rounds.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Staged {
-    /// For each row, stage and output.
+    /// The raw scores for each row, stage and output.
     pub raw: Vec<f64>,
-    /// For each row, stage and response.
+    /// The responses for each row, stage and response.
     pub responses: Vec<f64>,
-    /// As for predictions.
+    /// Notes about the table, as for predictions.
     pub notes: Vec<Note>,
 }
 
 impl Model {
-    /// The rounds that its trees were grown in, if it has trees.
+    /// The number of rounds that the trees were grown in. `None` unless it is a tree model.
     pub fn rounds(&self) -> Option<usize> {
         self.predictor.trees().map(Trees::rounds)
     }
@@ -33,7 +33,7 @@ impl Model {
             .ok_or_else(|| Error::parameter("the model is not one set of trees. Fit boost or forest alone (--models, or models=)"))
     }
 
-    /// Its trees, if it is a booster and can stop after each of so many `rounds`.
+    /// The model's trees, after checking that it is a booster and that `rounds` are valid stages.
     pub(crate) fn booster(&self, rounds: &[usize]) -> Result<&dyn Trees> {
         let trees = self.trees()?;
         if families::find(&self.manifest.family)?.manner != Manner::Boosting {
@@ -45,15 +45,16 @@ impl Model {
             return Err(Error::parameter("the rounds are out of order. Give the fewest first"));
         }
         if rounds.last() > Some(&trees.rounds()) {
-            let all = trees.rounds();
+            let trained_rounds = trees.rounds();
             return Err(Error::parameter(format!(
-                "the model has {all} rounds. Ask for no more than that"
+                "the model has {trained_rounds} rounds. Ask for no more than that"
             )));
         }
         Ok(trees)
     }
 
-    /// Predicts a table after each of some rising numbers of `rounds`, in one pass on the CPU.
+    /// Predicts a table after each number of `rounds`, in one pass on the CPU. The numbers must be
+    /// in ascending order.
     ///
     /// # Errors
     /// As for [`Self::predict_with`], and if the model is not a booster of that many rounds.
@@ -73,8 +74,8 @@ impl Model {
             let notes =
                 self.for_each_batch(input, options, &context, |features, baseline, _| {
                     let scores = trees.staged(features, rounds, &context)?.into_iter().enumerate();
-                    raw.extend(scores.map(|(cell, own)| {
-                        own + baseline.at(cell / outputs / rounds.len(), cell % outputs)
+                    raw.extend(scores.map(|(cell, score)| {
+                        score + baseline.at(cell / outputs / rounds.len(), cell % outputs)
                     }));
                     Ok(())
                 })?;
@@ -84,7 +85,7 @@ impl Model {
         })
     }
 
-    /// Its [terms](Self::terms) as indented text.
+    /// Formats the trees as indented text.
     ///
     /// # Errors
     /// If it has no trees.
@@ -92,26 +93,28 @@ impl Model {
         self.trees()?;
         let terms = self.terms();
         let mut text = format!("start {:?}\n", self.start());
-        for own in terms.chunk_by(|a, b| a["tree"] == b["tree"]) {
-            write_terms(own, &mut text).expect("a string takes any text");
+        for tree in terms.chunk_by(|a, b| a["tree"] == b["tree"]) {
+            write_terms(tree, &mut text).expect("a string takes any text");
         }
         Ok(text)
     }
 }
 
-/// Writes one tree, or the ranks that follow the trees.
+/// Writes the terms of one tree, or the terms that follow the trees and belong to none.
 fn write_terms(terms: &[Map<String, Value>], text: &mut String) -> std::fmt::Result {
     let cell = |term: &Map<String, Value>, name: &str| {
-        term[name].as_str().map_or_else(|| term[name].to_string(), |own| printable(own).to_string())
+        term[name]
+            .as_str()
+            .map_or_else(|| term[name].to_string(), |string| printable(string).to_string())
     };
     if terms[0]["tree"].is_null() {
-        return terms.iter().try_for_each(|own| {
+        return terms.iter().try_for_each(|term| {
             writeln!(
                 text,
                 "{} {}: {}",
-                cell(own, "column"),
-                cell(own, "condition"),
-                cell(own, "value")
+                cell(term, "column"),
+                cell(term, "condition"),
+                cell(term, "value")
             )
         });
     }
@@ -121,8 +124,8 @@ fn write_terms(terms: &[Map<String, Value>], text: &mut String) -> std::fmt::Res
         format!(", for {}", cell(&terms[0], "output"))
     };
     writeln!(text, "tree {}{output}", terms[0]["tree"])?;
-    let mut waiting = vec![(0, 1, "")];
-    while let Some((node, depth, side)) = waiting.pop() {
+    let mut stack = vec![(0, 1, "")];
+    while let Some((node, depth, side)) = stack.pop() {
         let term = &terms[node];
         let indent = "  ".repeat(depth);
         let Some((yes, no)) = term["yes"].as_u64().zip(term["no"].as_u64()) else {
@@ -130,7 +133,7 @@ fn write_terms(terms: &[Map<String, Value>], text: &mut String) -> std::fmt::Res
             continue;
         };
         writeln!(text, "{indent}{side}{} {}", cell(term, "column"), cell(term, "condition"))?;
-        waiting.extend([(no as usize, depth + 1, "no: "), (yes as usize, depth + 1, "yes: ")]);
+        stack.extend([(no as usize, depth + 1, "no: "), (yes as usize, depth + 1, "yes: ")]);
     }
     Ok(())
 }

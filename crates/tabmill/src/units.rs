@@ -1,4 +1,4 @@
-//! Whether a column is written in the unit that it had at fit.
+//! Detects a column whose unit, such as % or a currency, differs from its unit in training.
 
 use tabmill_base::Note;
 use tabmill_base::text::quoted;
@@ -7,11 +7,12 @@ use tabmill_table::{Features, Table};
 
 use crate::Model;
 
-/// A bare number above this is hardly a share, and so not what a percentage was read as.
-const LARGEST_SHARE: f64 = 1.5;
+/// A bare number above this is unlikely to be a fraction, which is what a percentage is read as.
+const MAX_FRACTION: f64 = 1.5;
 
 impl Model {
-    /// `$45` beside a bare `45` is no cause for doubt, and neither is `45%` beside `0.45`.
+    /// Returns a note for each feature whose unit has changed in a way that changes its scale.
+    /// `$45` against a bare `45` gets no note, and neither does `45%` against `0.45`.
     pub(crate) fn unit_notes(
         &self,
         table: &Table<'_>,
@@ -20,32 +21,33 @@ impl Model {
     ) -> Vec<Note> {
         let units = &self.manifest.read.units;
         let lookup = self.encoder.lookup(table);
-        let doubt = |(feature, column): (usize, &crate::ColumnSchema)| {
-            let now =
-                reading.unit(lookup.column(&column.name).map_or(&column.name, |own| own.name()));
-            let then = units.get(&column.name).map(String::as_str);
-            let largest = column.summary.as_ref()?.max?;
-            let exceeds_shares = || {
+        let unit_note = |(feature, column): (usize, &crate::ColumnSchema)| {
+            let unit = reading
+                .unit(lookup.column(&column.name).map_or(&column.name, |column| column.name()));
+            let training_unit = units.get(&column.name).map(String::as_str);
+            let training_max = column.summary.as_ref()?.max?;
+            let exceeds_fractions = || {
                 let mut buffer = vec![0.0; features.len()];
                 let values = features.read(feature, features.rows(), &mut buffer);
-                values.iter().any(|&value| value > LARGEST_SHARE.max(2.0 * largest))
+                values.iter().any(|&value| value > MAX_FRACTION.max(2.0 * training_max))
             };
-            let differs = match (then, now) {
-                (Some(then), Some(now)) => then != now,
-                (None, Some(PERCENT)) => largest > LARGEST_SHARE,
-                (Some(PERCENT), None) => exceeds_shares(),
+            let differs = match (training_unit, unit) {
+                (Some(training_unit), Some(unit)) => training_unit != unit,
+                (None, Some(PERCENT)) => training_max > MAX_FRACTION,
+                (Some(PERCENT), None) => exceeds_fractions(),
                 _ => false,
             };
-            let [then, now] = [then, now].map(|unit| unit.filter(|_| differs).unwrap_or("no unit"));
             differs.then(|| {
+                let training_unit = training_unit.unwrap_or("no unit");
+                let unit = unit.unwrap_or("no unit");
                 let message = format!(
-                    "column {} has {now} here, but had {then} in training, so its numbers may be on \
+                    "column {} has {unit} here, but had {training_unit} in training, so its numbers may be on \
                      another scale. 45% is read as 0.45, and no currency is converted",
                     quoted(&column.name)
                 );
                 Note::new("other_unit", message).about(&column.name)
             })
         };
-        self.schema().features().enumerate().filter_map(doubt).collect()
+        self.schema().features().enumerate().filter_map(unit_note).collect()
     }
 }

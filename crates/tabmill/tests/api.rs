@@ -9,7 +9,7 @@ fn penguins() -> Table<'static> {
     Table::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/penguins.csv")).unwrap()
 }
 
-fn quick(target: &str) -> FitOptions {
+fn quick_options(target: &str) -> FitOptions {
     let mut options = FitOptions::new(target);
     options.models = vec!["boost".to_owned()];
     options.set("boost.n_estimators", 4).set("boost.learning_rate", 0.5)
@@ -27,7 +27,7 @@ fn a_saved_model_predicts_and_scores_a_table() {
     let table = penguins();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("m.tabmill");
-    tabmill::fit(&table, &quick("species")).unwrap().save(&path).unwrap();
+    tabmill::fit(&table, &quick_options("species")).unwrap().save(&path).unwrap();
     let model = Model::load(&path).unwrap();
     assert_eq!((model.task(), model.classes().len(), model.rows()), (Task::Multiclass, 3, 344));
     assert!(model.evaluate(&table).unwrap().scores.get("accuracy").unwrap() > 0.95);
@@ -45,12 +45,12 @@ fn a_saved_model_predicts_and_scores_a_table() {
 #[test]
 fn one_row_gets_the_bits_of_the_batch() {
     let table = small_table();
-    let model = tabmill::fit(&table, &quick("y")).unwrap();
+    let model = tabmill::fit(&table, &quick_options("y")).unwrap();
     let batch = model.predict(&table).unwrap();
     let mut single = [0.0; 2];
     for (row, expected) in batch.responses().chunks(2).enumerate() {
         let cells: Vec<Value<'_>> =
-            table.columns()[..2].iter().filter_map(|c| c.get(row)).collect();
+            table.columns()[..2].iter().filter_map(|column| column.get(row)).collect();
         assert_eq!((model.predict_row(&cells, &mut single).unwrap(), &single[..]), (0, expected));
     }
     assert_eq!(model.predict_row(&[1.into(), "green".into()], &mut single).unwrap(), 1);
@@ -69,8 +69,9 @@ fn one_row_of_a_model_of_text_has_its_exposure() {
         Column::numbers("y", (0..200).map(|row| row % 7).collect::<Vec<i32>>()),
     ])
     .unwrap();
-    let mut options = quick("y");
-    (options.loss, options.exposure) = (Some("poisson".into()), Some("years".into()));
+    let mut options = quick_options("y");
+    options.loss = Some("poisson".into());
+    options.exposure = Some("years".into());
     options.roles.insert("remark".into(), tabmill::Role::Text);
     let model = tabmill::fit(&table, &options).unwrap();
     let mut single = [0.0];
@@ -80,7 +81,7 @@ fn one_row_of_a_model_of_text_has_its_exposure() {
 
 #[test]
 fn every_byte_of_the_file_is_checked() {
-    let mut bytes = tabmill::fit(&small_table(), &quick("y")).unwrap().to_bytes().unwrap();
+    let mut bytes = tabmill::fit(&small_table(), &quick_options("y")).unwrap().to_bytes().unwrap();
     for position in 0..bytes.len() {
         bytes[position] ^= 1 << (position % 8);
         for damaged in [&bytes[..], &bytes[..position]] {
@@ -94,20 +95,20 @@ fn every_byte_of_the_file_is_checked() {
 
 #[test]
 fn an_interruption_at_any_step_is_an_error_and_not_a_partial_model() {
-    struct After(AtomicUsize);
-    impl Observer for After {
+    struct InterruptAfter(AtomicUsize);
+    impl Observer for InterruptAfter {
         fn interrupted(&self) -> bool {
             self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
         }
     }
-    // With more threads, the caller's share of the tasks, and so of the checks, would vary.
-    let mut options = quick("y");
+    // With more threads, the number of checks that the calling thread makes would vary.
+    let mut options = quick_options("y");
     options.threads = Some(1);
     let table = small_table();
     let trainer = Trainer::new(&options).unwrap();
-    let fit = |checks| trainer.fit((&table).into(), &[], &After(AtomicUsize::new(checks)));
+    let fit = |checks| trainer.fit((&table).into(), &[], &InterruptAfter(AtomicUsize::new(checks)));
     let is_interrupted =
-        |&checks: &usize| fit(checks).is_err_and(|e| e.kind() == ErrorKind::Interrupted);
+        |&checks: &usize| fit(checks).is_err_and(|error| error.kind() == ErrorKind::Interrupted);
     let needed = (0..).take_while(is_interrupted).count();
     assert!(needed > 20);
     assert_eq!(fit(needed).unwrap().fingerprint(), fit(usize::MAX).unwrap().fingerprint());
@@ -122,16 +123,18 @@ fn a_gaussian_process_gives_variances_and_intervals() {
         .set("gp.kernel", "2 * rbf(1)")
         .set("gp.noise", 1)
         .set("gp.optimize", false);
-    (options.models, options.task) = (vec!["gp".to_owned()], Some(Task::Regression));
+    options.models = vec!["gp".to_owned()];
+    options.task = Some(Task::Regression);
     let model = tabmill::fit(&table, &options).unwrap();
-    let mut asked = tabmill::PredictOptions::default();
+    let mut predict_options = tabmill::PredictOptions::default();
     let latent = model
-        .latent((&table).into(), tabmill::Spread::Variances, &asked, &tabmill::Silent)
+        .latent((&table).into(), tabmill::Spread::Variances, &predict_options, &tabmill::Silent)
         .unwrap();
-    // Each point is alone, with a prior variance of 2 and a noise of 1.
+    // The points are too far apart to interact. Each has a prior variance of 2 and a noise of 1.
     assert!((latent.means[0] - 2.0).abs() < 1e-12 && (latent.spread[1] - 2.0 / 3.0).abs() < 1e-12);
-    asked.interval = Some(0.95);
-    let predictions = model.predict_with((&table).into(), &asked, &tabmill::Silent).unwrap();
+    predict_options.interval = Some(0.95);
+    let predictions =
+        model.predict_with((&table).into(), &predict_options, &tabmill::Silent).unwrap();
     assert!(
         (predictions.intervals()[1] - 2.0 - 1.959_963_984_54 * (5.0f64 / 3.0).sqrt()).abs() < 1e-9
     );

@@ -1,4 +1,4 @@
-//! Alone in its program, because it counts that program's allocations.
+//! This test has a binary of its own, because it counts the allocations of the whole process.
 
 use tabmill::{Column, FitOptions, Table};
 
@@ -14,9 +14,9 @@ fn one_row_allocates_nothing() {
     let options = FitOptions::new("y").set("boost.n_estimators", 20).set("mlp.epochs", 3);
     for models in [&["boost"][..], &["mlp"], &["boost", "mlp"]] {
         let mut options = options.clone();
-        options.params.retain(|name, _| models.iter().any(|own| name.starts_with(own)));
-        (options.models, options.effort) =
-            (models.iter().map(|&own| own.into()).collect(), Some("fast".into()));
+        options.params.retain(|name, _| models.iter().any(|family| name.starts_with(family)));
+        options.models = models.iter().map(|&family| family.into()).collect();
+        options.effort = Some("fast".into());
         let model = tabmill::fit(&table, &options).unwrap();
         let mut probabilities = [0.0; 3];
         let mut predict = || {

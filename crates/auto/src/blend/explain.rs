@@ -1,4 +1,7 @@
-//! The members' accounts as one, in terms of the original features.
+//! Combines the members' importances and contributions, in terms of the original features.
+//!
+//! Each column of a member has two source features, which get half of its credit each. For most
+//! columns the two are the same feature.
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
@@ -8,29 +11,31 @@ use tabmill_table::{Features, Schema};
 
 use super::{Blend, Link};
 
-/// A member's contributions are held for so many rows and columns at a time.
-const CELLS_AT_ONCE: usize = 1 << 22;
+/// Limits memory: a member's contributions are computed for this many rows times columns at a time.
+const CELLS_PER_CHUNK: usize = 1 << 22;
 
 impl Explainer for Blend {
     fn importance(&self) -> Vec<f64> {
-        let mut shares = vec![0.0; self.width];
-        for (member, owners) in self.members.iter().zip(&self.owners) {
-            for (share, owners) in member.predictor.importance().into_iter().zip(owners) {
-                owners.iter().for_each(|&own| shares[own] += member.weight * share / 2.0);
+        let mut importances = vec![0.0; self.width];
+        for (member, sources) in self.members.iter().zip(&self.source_features) {
+            for (importance, sources) in member.predictor.importance().into_iter().zip(sources) {
+                sources
+                    .iter()
+                    .for_each(|&feature| importances[feature] += member.weight * importance / 2.0);
             }
         }
-        let total = shares.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        shares.iter().map(|own| own / total).collect()
+        let total = importances.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        importances.iter().map(|importance| importance / total).collect()
     }
 
     fn terms(&self, _: &Schema, _: &Target) -> Vec<Settings> {
-        let term = |own: &super::Member| {
-            let facts = [
-                ("family", json!(own.family.name)),
-                ("weight", json!(own.weight)),
-                ("made_columns", json!(own.view.added())),
+        let term = |member: &super::Member| {
+            let fields = [
+                ("family", json!(member.family.name)),
+                ("weight", json!(member.weight)),
+                ("made_columns", json!(member.view.added())),
             ];
-            facts.into_iter().map(|(name, fact)| (name.to_owned(), fact)).collect()
+            fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
         };
         self.members.iter().map(term).collect()
     }
@@ -47,28 +52,38 @@ impl Explainer for Blend {
         let outputs = self.offsets.len();
         let mut base = self.offsets.clone();
         let mut values = zeros(features.len() * self.width * outputs, "the contributions")?;
-        for (number, (member, owners)) in self.members.iter().zip(&self.owners).enumerate() {
-            let seen = member.view.of(features, features.rows(), context)?;
-            let link = self.links[number];
-            let all = seen.features();
+        for (index, (member, sources)) in self.members.iter().zip(&self.source_features).enumerate()
+        {
+            let member_columns = member.view.of(features, features.rows(), context)?;
+            let link = self.links[index];
+            let member_features = member_columns.features();
             let mut sums = values.chunks_mut(self.width * outputs);
-            for (piece, rows) in
-                features.rows().chunks(CELLS_AT_ONCE.div_ceil(owners.len() * outputs)).enumerate()
+            for (chunk, rows) in features
+                .rows()
+                .chunks(CELLS_PER_CHUNK.div_ceil(sources.len() * outputs))
+                .enumerate()
             {
-                let own = member.predictor.contributions(&all.select(rows), context)?;
-                if piece == 0 {
-                    self.add(number, &own.base, &mut base);
+                let contributions =
+                    member.predictor.contributions(&member_features.select(rows), context)?;
+                if chunk == 0 {
+                    self.accumulate(index, &contributions.base, &mut base);
                 }
-                for (parts, sums) in own.values.chunks(owners.len() * outputs).zip(&mut sums) {
+                for (row_values, sums) in
+                    contributions.values.chunks(sources.len() * outputs).zip(&mut sums)
+                {
                     for output in 0..outputs {
-                        let parts = parts[output..].iter().step_by(outputs);
+                        let column_values = row_values[output..].iter().step_by(outputs);
                         let factor = member.weight
-                            * slope(link, own.base[output], parts.clone().sum())
+                            * secant_slope(
+                                link,
+                                contributions.base[output],
+                                column_values.clone().sum(),
+                            )
                             / 2.0;
-                        for (part, owners) in parts.zip(owners) {
-                            owners
-                                .iter()
-                                .for_each(|own| sums[own * outputs + output] += factor * part);
+                        for (value, sources) in column_values.zip(sources) {
+                            sources.iter().for_each(|feature| {
+                                sums[feature * outputs + output] += factor * value
+                            });
                         }
                     }
                 }
@@ -79,14 +94,19 @@ impl Explainer for Blend {
 
     fn is_exact(&self) -> bool {
         let members = self.members.iter().zip(&self.links);
-        members.into_iter().all(|(own, &link)| {
-            own.predictor.is_exact() && link == Link::Same && own.view.added() == 0
+        members.into_iter().all(|(member, &link)| {
+            member.predictor.is_exact() && link == Link::Identity && member.view.added() == 0
         })
     }
 }
 
-/// Of the line through the link at `base` and at so much of a `change` from it.
-fn slope(link: Link, base: f64, change: f64) -> f64 {
+/// The slope of the link's secant from `base` to `base + change`. Scaling a member's contributions
+/// by it makes them add up on the ensemble's scale.
+fn secant_slope(link: Link, base: f64, change: f64) -> f64 {
     let change = if change.abs() < 1e-9 { 1e-9 } else { change };
-    if link == Link::Same { 1.0 } else { (link.apply(base + change) - link.apply(base)) / change }
+    if link == Link::Identity {
+        1.0
+    } else {
+        (link.apply(base + change) - link.apply(base)) / change
+    }
 }

@@ -1,4 +1,4 @@
-//! A weighted sum of the raw scores of several models.
+//! The ensemble: a weighted sum of the raw scores of several models.
 
 mod explain;
 mod store;
@@ -17,15 +17,17 @@ use tabmill_table::{Features, Rows, Schema};
 use crate::view::View;
 use crate::view::embedding::Embedding;
 
-/// What a model file calls its family.
+/// The name that a model file gives as the family of an ensemble.
 pub const ENSEMBLE: &str = "ensemble";
-/// An average of some hundred votes says nothing of chances below this.
-const LEAST_CHANCE: f64 = 1e-3;
+/// Added to a probability before its logarithm is taken. A mean of a few hundred votes, as in a
+/// forest, cannot resolve smaller probabilities.
+const PROBABILITY_FLOOR: f64 = 1e-3;
 
-/// From a family's raw scores to those of the blend.
+/// Maps a member's raw scores to the ensemble's scale. Only a family whose raw scores are
+/// probabilities needs more than the identity.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Link {
-    Same,
+    Identity,
     Logit,
     Log,
 }
@@ -33,27 +35,30 @@ pub enum Link {
 impl Link {
     pub fn of(family: &Family, target: &Target) -> Self {
         match target.task {
-            _ if family.target(target).loss != Objective::Brier => Self::Same,
+            _ if family.target(target).loss != Objective::Brier => Self::Identity,
             Task::Multiclass => Self::Log,
             _ => Self::Logit,
         }
     }
 
     pub fn apply(self, score: f64) -> f64 {
-        let log = |chance: f64| ln(chance.clamp(0.0, 1.0) + LEAST_CHANCE);
+        let log = |probability: f64| ln(probability.clamp(0.0, 1.0) + PROBABILITY_FLOOR);
         match self {
-            Self::Same => score,
+            Self::Identity => score,
             Self::Logit => log(score) - log(1.0 - score),
             Self::Log => log(score),
         }
     }
 
     fn export(self, graph: &Graph, scores: Wire) -> Wire {
-        let log = |chances| {
-            graph.op("Log", &[graph.by("Add", graph.clip(chances, [0.0, 1.0]), LEAST_CHANCE)])
+        let log = |probabilities| {
+            graph.op(
+                "Log",
+                &[graph.by("Add", graph.clip(probabilities, [0.0, 1.0]), PROBABILITY_FLOOR)],
+            )
         };
         match self {
-            Self::Same => scores,
+            Self::Identity => scores,
             Self::Logit => {
                 graph.op("Sub", &[log(scores), log(graph.op("Sub", &[graph.number(1.0), scores]))])
             }
@@ -69,15 +74,19 @@ pub struct Member {
     pub predictor: Box<dyn Predictor>,
 }
 
+/// Predicts `offsets + sum(weight * (link(member's score) - centres))`.
 pub struct Blend {
     members: Vec<Member>,
-    /// For each output: what is taken from every member's score, and what their sum is added to.
+    /// For each output, the value that is subtracted from every member's score.
     centres: Vec<f64>,
+    /// For each output, the value that the weighted sum is added to.
     offsets: Vec<f64>,
+    /// The number of original features.
     width: usize,
-    /// Of each member.
+    /// The link of each member.
     links: Vec<Link>,
-    owners: Vec<Vec<[usize; 2]>>,
+    /// For each member and each of its columns, the two features that the column is computed from.
+    source_features: Vec<Vec<[usize; 2]>>,
 }
 
 impl Blend {
@@ -87,31 +96,40 @@ impl Blend {
         schema: &Schema,
         target: &Target,
     ) -> Self {
-        let links = members.iter().map(|own| Link::of(own.family, target)).collect();
-        let owners = members.iter().map(|own| own.view.owners(schema)).collect();
-        Self { members, centres, offsets, width: schema.features().count(), links, owners }
+        let links = members.iter().map(|member| Link::of(member.family, target)).collect();
+        let sources = members.iter().map(|member| member.view.owners(schema)).collect();
+        Self {
+            members,
+            centres,
+            offsets,
+            width: schema.features().count(),
+            links,
+            source_features: sources,
+        }
     }
 
-    /// Its only member, if that gives the same scores by itself, or else itself.
+    /// Returns a family name and a predictor. If the ensemble is equivalent to its only member,
+    /// that member is returned in its place.
     pub fn simplest(mut self) -> (&'static str, Box<dyn Predictor>) {
-        let is_alone =
-            matches!(&self.members[..], [own] if own.weight == 1.0 && own.view == View::default());
-        if is_alone && self.links[0] == Link::Same && self.centres == self.offsets {
-            let own = self.members.remove(0);
-            return (own.family.kind(), own.predictor);
+        let is_alone = matches!(&self.members[..], [only] if only.weight == 1.0 && only.view == View::default());
+        if is_alone && self.links[0] == Link::Identity && self.centres == self.offsets {
+            let member = self.members.remove(0);
+            return (member.family.kind(), member.predictor);
         }
         (ENSEMBLE, Box::new(self))
     }
 
-    /// The one that its members share.
+    /// The text embedding, which all members that use one share.
     fn embedding(&self) -> Option<&Embedding> {
-        self.members.iter().find_map(|own| own.view.embedding.as_ref())
+        self.members.iter().find_map(|member| member.view.embedding.as_ref())
     }
 
-    fn add(&self, member: usize, own: &[f64], sums: &mut [f64]) {
+    /// Adds one member's weighted and centred `scores` to `sums`.
+    fn accumulate(&self, member: usize, scores: &[f64], sums: &mut [f64]) {
         let weight = self.members[member].weight;
         let link = self.links[member];
-        for ((sum, &score), centre) in sums.iter_mut().zip(own).zip(self.centres.iter().cycle()) {
+        for ((sum, &score), centre) in sums.iter_mut().zip(scores).zip(self.centres.iter().cycle())
+        {
             *sum += weight * (link.apply(score) - centre);
         }
     }
@@ -120,28 +138,29 @@ impl Blend {
 impl Predictor for Blend {
     fn open(&self) -> Result<()> {
         self.embedding().map_or(Ok(()), Embedding::open)?;
-        self.members.iter().try_for_each(|own| own.predictor.open())
+        self.members.iter().try_for_each(|member| member.predictor.open())
     }
 
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
+        // Embed the texts once, on the requested device. The members then find them in the cache.
         if let Some(embedding) = self.embedding() {
-            embedding.vectors(features, rows, seat.request(), context)?;
+            embedding.vectors(features, rows, device.request(), context)?;
         }
         let mut sums = self.offsets.repeat(rows.len());
         let cpu = Seat::default();
-        for (number, member) in self.members.iter().enumerate() {
-            let is_excluded = member.family.kernels.is_some_and(|kernels| seat.excludes(kernels));
-            let seat = if is_excluded { &cpu } else { seat };
-            let seen = member.view.of(features, rows, context)?;
-            self.add(
-                number,
-                &member.predictor.predict(&seen.features(), rows, seat, context)?,
+        for (index, member) in self.members.iter().enumerate() {
+            let is_excluded = member.family.kernels.is_some_and(|kernels| device.excludes(kernels));
+            let device = if is_excluded { &cpu } else { device };
+            let member_columns = member.view.of(features, rows, context)?;
+            self.accumulate(
+                index,
+                &member.predictor.predict(&member_columns.features(), rows, device, context)?,
                 &mut sums,
             );
         }
@@ -149,16 +168,17 @@ impl Predictor for Blend {
     }
 
     fn demand(&self, features: &Features<'_>) -> Demand {
-        let mut all = Demand::default();
-        for own in self.members.iter().map(|own| own.predictor.demand(features)) {
-            (all.cpu_bytes, all.gpu_bytes) =
-                (all.cpu_bytes.max(own.cpu_bytes), all.gpu_bytes.max(own.gpu_bytes));
-            all.kernels.retain(|kernels| !own.kernels.contains(kernels));
-            all.kernels.extend(own.kernels);
-            all.works.extend(own.works);
-            all.home = all.home.or(own.home);
+        let mut total = Demand::default();
+        for estimate in self.members.iter().map(|member| member.predictor.demand(features)) {
+            // Members predict one after another, so the peak memory is that of the largest.
+            total.cpu_bytes = total.cpu_bytes.max(estimate.cpu_bytes);
+            total.gpu_bytes = total.gpu_bytes.max(estimate.gpu_bytes);
+            total.kernels.retain(|kernels| !estimate.kernels.contains(kernels));
+            total.kernels.extend(estimate.kernels);
+            total.works.extend(estimate.works);
+            total.home = total.home.or(estimate.home);
         }
-        all
+        total
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -167,21 +187,21 @@ impl Predictor for Blend {
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
         thread_local! {
-            static SPACE: RefCell<[Vec<f64>; 2]> = RefCell::default();
+            static BUFFERS: RefCell<[Vec<f64>; 2]> = RefCell::default();
         }
         scores.copy_from_slice(&self.offsets);
-        SPACE.with_borrow_mut(|[seen, own]| {
-            own.resize(scores.len(), 0.0);
-            for (number, member) in self.members.iter().enumerate() {
-                member.view.of_row(row, seen);
-                member.predictor.predict_row(seen, own);
-                self.add(number, own, scores);
+        BUFFERS.with_borrow_mut(|[member_row, member_scores]| {
+            member_scores.resize(scores.len(), 0.0);
+            for (index, member) in self.members.iter().enumerate() {
+                member.view.of_row(row, member_row);
+                member.predictor.predict_row(member_row, member_scores);
+                self.accumulate(index, member_scores, scores);
             }
         });
     }
 
-    fn shift(&mut self, by: f64) -> bool {
-        self.offsets.iter_mut().for_each(|offset| *offset += by);
+    fn shift(&mut self, amount: f64) -> bool {
+        self.offsets.iter_mut().for_each(|offset| *offset += amount);
         true
     }
 
@@ -192,17 +212,17 @@ impl Predictor for Blend {
     fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
         let mut sums = graph.repeated(&self.offsets, features[0]);
         for (member, link) in self.members.iter().zip(&self.links) {
-            let own = link.export(
+            let scores = link.export(
                 graph,
                 member.predictor.export(graph, &member.view.export(graph, features)?)?,
             );
-            let centred = graph.op("Sub", &[own, graph.line(&self.centres)]);
+            let centred = graph.op("Sub", &[scores, graph.line(&self.centres)]);
             sums = graph.op("Add", &[sums, graph.by("Mul", centred, member.weight)]);
         }
         Some(sums)
     }
 
     fn members(&self) -> Vec<&'static str> {
-        self.members.iter().map(|own| own.family.kind()).collect()
+        self.members.iter().map(|member| member.family.kind()).collect()
     }
 }

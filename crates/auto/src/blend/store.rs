@@ -1,4 +1,4 @@
-//! The arrays of a model file. docs/model-file.md describes them.
+//! Saves and loads an ensemble as the arrays of a model file. See docs/model-file.md.
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
@@ -9,55 +9,60 @@ use super::{Blend, Member};
 use crate::view::View;
 
 #[derive(Serialize, Deserialize)]
-struct Described {
+struct StoredMember {
     family: String,
     weight: f64,
-    view: View,
+    #[serde(rename = "view")]
+    feature_set: View,
 }
 
 pub fn store(Blend { members, centres, offsets, .. }: &Blend) -> Stored {
-    let describe = |own: &Member| Described {
-        family: own.family.kind().to_owned(),
-        weight: own.weight,
-        view: own.view.clone(),
+    let describe = |member: &Member| StoredMember {
+        family: member.family.kind().to_owned(),
+        weight: member.weight,
+        feature_set: member.view.clone(),
     };
     let mut stored = Stored::from([
         ("members", Tensor::json(&members.iter().map(describe).collect::<Vec<_>>())),
         ("centres", Tensor::F64(centres.clone())),
         ("offsets", Tensor::F64(offsets.clone())),
     ]);
-    for (number, member) in members.iter().enumerate() {
-        stored.nest(&format!("{number}."), member.predictor.store());
+    for (index, member) in members.iter().enumerate() {
+        stored.nest(&format!("{index}."), member.predictor.store());
     }
     stored
 }
 
-/// Reads an ensemble whose members are of families that `find` knows.
+/// Loads an ensemble. `find` looks up a member's family by name.
 pub fn load(
     stored: &Stored,
     (schema, target): (&Schema, &Target),
     find: impl Fn(&str) -> Result<&'static Family>,
 ) -> Result<Box<dyn Predictor>> {
-    let described: Vec<Described> = stored.json("members")?;
+    let stored_members: Vec<StoredMember> = stored.json("members")?;
     let centres = stored.numbers("centres")?;
     let offsets = stored.numbers("offsets")?;
-    let is_sound = [centres.len(), offsets.len()] == [target.outputs(); 2]
-        && centres.iter().chain(offsets).all(|own| own.is_finite())
-        && !described.is_empty()
-        && described.iter().all(|own| own.view.is_sound(schema));
-    if !is_sound {
+    let is_valid = [centres.len(), offsets.len()] == [target.outputs(); 2]
+        && centres.iter().chain(offsets).all(|value| value.is_finite())
+        && !stored_members.is_empty()
+        && stored_members.iter().all(|member| member.feature_set.is_sound(schema));
+    if !is_valid {
         return Err(Error::model_file("the members of its ensemble do not suit its columns"));
     }
-    let shared = described.iter().find_map(|own| own.view.embedding.clone());
-    let member = |(number, Described { family, weight, mut view }): (usize, _)| {
-        if view.embedding == shared {
-            view.embedding.clone_from(&shared);
-        }
-        let family = find(&family)?;
-        let own = stored.nested(&format!("{number}."));
-        let predictor = family.load_model(&own, &view.schema(schema), &family.target(target))?;
-        Ok(Member { family, view, weight, predictor })
-    };
-    let members = described.into_iter().enumerate().map(member).collect::<Result<_>>()?;
+    let shared_embedding =
+        stored_members.iter().find_map(|member| member.feature_set.embedding.clone());
+    let load_member =
+        |(index, StoredMember { family, weight, feature_set: mut view }): (usize, _)| {
+            // Equal embeddings become clones of one, so that the members share its cache.
+            if view.embedding == shared_embedding {
+                view.embedding.clone_from(&shared_embedding);
+            }
+            let family = find(&family)?;
+            let arrays = stored.nested(&format!("{index}."));
+            let predictor =
+                family.load_model(&arrays, &view.schema(schema), &family.target(target))?;
+            Ok(Member { family, view, weight, predictor })
+        };
+    let members = stored_members.into_iter().enumerate().map(load_member).collect::<Result<_>>()?;
     Ok(Box::new(Blend::new(members, [centres.to_vec(), offsets.to_vec()], schema, target)))
 }

@@ -1,4 +1,4 @@
-//! Rows that are copies of others in every feature, and not by chance.
+//! Finds rows that duplicate others in every feature, more often than chance explains.
 
 use std::collections::HashMap;
 
@@ -9,22 +9,24 @@ use tabmill_table::{Features, Rows};
 
 const ROWS_PER_TASK: usize = 1 << 13;
 const SAMPLED_ROWS: usize = 2000;
-/// Fewer copies hardly move a score.
-const LEAST_SHARE: f64 = 0.01;
-/// A row that is more common is a kind of case, and no copy.
-const MOST_SHARE_OF_ONE: f64 = 0.02;
-/// Columns that depend on each other agree more often than independent ones.
-const TIMES_CHANCE: f64 = 100.0;
+/// Duplicates below this fraction of the rows hardly affect a score.
+const MIN_DUPLICATE_FRACTION: f64 = 0.01;
+/// A row that makes up more than this fraction of the table is a common case, not a duplicate.
+const MAX_GROUP_FRACTION: f64 = 0.02;
+/// How many times more often than under independent columns rows must agree. It is large because
+/// correlated columns agree more often than independent ones.
+const MIN_RATIO_TO_CHANCE: f64 = 100.0;
 
-/// The copies in a table.
+/// The duplicate rows of a table.
 pub struct Copies {
-    /// For each row, a number that it shares with its copies.
+    /// For each row, a group number that it shares with its duplicates.
     pub groups: Vec<u32>,
+    /// The number of rows that repeat an earlier one.
     count: usize,
 }
 
 impl Copies {
-    /// None unless they matter.
+    /// Returns `None` unless there are enough duplicates to bias a validation score.
     pub fn find(features: &Features<'_>, context: &Context<'_>) -> Result<Option<Self>> {
         if features.binned().is_some() {
             return Ok(None);
@@ -32,9 +34,9 @@ impl Copies {
         let hashes = context.map(features.rows().chunks(ROWS_PER_TASK), |rows, _| {
             let mut hashes = vec![0_u64; rows.len()];
             for feature in 0..features.width() {
-                let draws = Stream::new(feature as u64, Purpose::Ties);
+                let stream = Stream::new(feature as u64, Purpose::Ties);
                 features.visit_non_zero(feature, &rows, |row, value| {
-                    hashes[row] ^= draws.bits(bits(value))
+                    hashes[row] ^= stream.bits(canonical_bits(value))
                 });
             }
             hashes
@@ -42,34 +44,37 @@ impl Copies {
         let mut order: Vec<(u64, u32)> = hashes.into_iter().flatten().zip(0..).collect();
         order.sort_unstable();
         let rows = order.len();
-        let same = || order.chunk_by(|a, b| a.0 == b.0);
-        let count = rows - same().count();
-        let largest = same().map(<[_]>::len).max().unwrap_or(0);
-        if (count as f64) < LEAST_SHARE * rows as f64
-            || largest as f64 > (MOST_SHARE_OF_ONE * rows as f64).max(3.0)
+        let duplicate_groups = || order.chunk_by(|a, b| a.0 == b.0);
+        let count = rows - duplicate_groups().count();
+        let largest = duplicate_groups().map(<[_]>::len).max().unwrap_or(0);
+        if (count as f64) < MIN_DUPLICATE_FRACTION * rows as f64
+            || largest as f64 > (MAX_GROUP_FRACTION * rows as f64).max(3.0)
         {
             return Ok(None);
         }
         let sample = features.rows().spread(SAMPLED_ROWS);
-        let mut by_chance = TIMES_CHANCE;
-        let found = agreement(same().map(<[_]>::len), rows);
+        let mut expected_rate = MIN_RATIO_TO_CHANCE;
+        let observed_rate = collision_probability(duplicate_groups().map(<[_]>::len), rows);
         for feature in 0..features.width() {
             let mut counts = HashMap::<u64, usize>::new();
             features
                 .values(feature, &Rows::List(&sample))
                 .into_iter()
-                .for_each(|own| *counts.entry(bits(own)).or_default() += 1);
-            by_chance *= agreement(counts.into_values(), sample.len());
-            if by_chance < found {
+                .for_each(|value| *counts.entry(canonical_bits(value)).or_default() += 1);
+            expected_rate *= collision_probability(counts.into_values(), sample.len());
+            if expected_rate < observed_rate {
                 let mut groups = vec![0; rows];
-                same().for_each(|all| all.iter().for_each(|own| groups[own.1 as usize] = all[0].1));
+                for group in duplicate_groups() {
+                    let (_, first_row) = group[0];
+                    group.iter().for_each(|&(_, row)| groups[row as usize] = first_row);
+                }
                 return Ok(Some(Self { groups, count }));
             }
         }
         Ok(None)
     }
 
-    /// The finding, for a score whose folds kept them `together` or did not.
+    /// The note about the duplicates. `together` is whether each group was kept in one fold.
     pub fn note(&self, together: bool) -> Note {
         let effect = match together {
             true => "Each was kept in one fold with its copies",
@@ -85,11 +90,12 @@ impl Copies {
     }
 }
 
-fn bits(value: f64) -> u64 {
+fn canonical_bits(value: f64) -> u64 {
     if value.is_nan() { u64::MAX } else { value.to_bits() }
 }
 
-/// The chance that two of so many `rows` are of one kind.
-fn agreement(kinds: impl Iterator<Item = usize>, rows: usize) -> f64 {
-    kinds.map(|own| own * (own - 1)).sum::<usize>() as f64 / (rows as f64 * (rows as f64 - 1.0))
+/// The probability that two different rows, drawn at random, are in the same group.
+fn collision_probability(group_sizes: impl Iterator<Item = usize>, rows: usize) -> f64 {
+    group_sizes.map(|size| size * (size - 1)).sum::<usize>() as f64
+        / (rows as f64 * (rows as f64 - 1.0))
 }

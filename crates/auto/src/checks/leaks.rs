@@ -1,5 +1,7 @@
-//! How well each column foretells the target by itself: how much less the targets of neighbours in
-//! its order differ than those of any two rows (after Chatterjee 2021).
+//! Detects target leakage by measuring how well each column predicts the target on its own.
+//!
+//! The measure follows Chatterjee's correlation (2021): sort the rows by the column, and see how
+//! much less the targets of neighbouring rows differ than those of two random rows.
 
 use std::collections::BTreeMap;
 
@@ -10,77 +12,89 @@ use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{Examples, Training};
 use tabmill_table::Rows;
 
-const ROWS: std::ops::Range<usize> = 30..10_000;
-const MOST_COLUMNS: usize = 200;
-/// On each side of a pair, for the mean weight around it.
+const MIN_ROWS: usize = 30;
+const MAX_ROWS: usize = 10_000;
+const MAX_COLUMNS: usize = 200;
+/// The rows on each side of a pair that its local mean weight is taken over.
 const NEARBY_ROWS: usize = 5;
-const FEWEST_WITH_WORD: usize = 10;
-/// For classes, and for quantities, which honest columns follow more closely.
-const SUSPECT: [f64; 2] = [0.9, 0.97];
+const MIN_TEXTS_PER_WORD: usize = 10;
+/// The strength from which a column is a suspected leak of a class.
+const CLASSIFICATION_LEAK_STRENGTH: f64 = 0.9;
+/// The same for a numeric target, which legitimate columns often follow more closely.
+const REGRESSION_LEAK_STRENGTH: f64 = 0.97;
 
-/// For the features of the most `importance`, a number from about 0 to 1. The strongest is first.
+/// Returns the index and the strength, from about 0 to 1, of each of the most important features.
+/// The strongest is first.
 pub fn strengths(
-    training: Training<'_>,
+    input: Training<'_>,
     importance: &[f64],
     context: &Context<'_>,
 ) -> Result<Vec<(usize, f64)>> {
-    let Examples { features, truth } = training.examples;
-    let has_classes = training.target.task.has_probabilities();
-    if truth.rows() < ROWS.start || features.binned().is_some() {
+    let Examples { features, truth: labels } = input.examples;
+    let has_classes = input.target.task.has_probabilities();
+    if labels.rows() < MIN_ROWS || features.binned().is_some() {
         return Ok(Vec::new());
     }
-    let sample = Rows::Span(0..truth.rows()).spread(ROWS.end);
-    let in_table: Vec<usize> = sample.iter().map(|&own| features.rows().at(own)).collect();
-    let weights: Vec<f64> = sample.iter().map(|&row| truth.weight(row)).collect();
-    let column = |own: usize| {
+    let sample = Rows::Span(0..labels.rows()).spread(MAX_ROWS);
+    let table_rows: Vec<usize> = sample.iter().map(|&row| features.rows().at(row)).collect();
+    let weights: Vec<f64> = sample.iter().map(|&row| labels.weight(row)).collect();
+    let ranks_of = |output: usize| {
         Ranks::new(
-            sample.iter().map(|&row| truth.of_output(own)[row]).collect(),
+            sample.iter().map(|&row| labels.of_output(output)[row]).collect(),
             &weights,
             has_classes,
         )
     };
-    let targets: Vec<Ranks> =
-        (0..=truth.further.len()).map(column).filter(|own| own.by_chance > 0.0).collect();
-    let mut leading: Vec<usize> = (0..features.width()).collect();
-    leading.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
-    leading.truncate(MOST_COLUMNS);
-    let mut all = context.map(leading, |feature, _| {
-        let values = features.values(feature, &Rows::List(&in_table));
+    let targets: Vec<Ranks> = (0..=labels.further.len())
+        .map(ranks_of)
+        .filter(|ranks| ranks.random_difference > 0.0)
+        .collect();
+    let mut top_features: Vec<usize> = (0..features.width()).collect();
+    top_features.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
+    top_features.truncate(MAX_COLUMNS);
+    let mut strengths = context.map(top_features, |feature, _| {
+        let values = features.values(feature, &Rows::List(&table_rows));
         let ties = Stream::new(0, Purpose::Ties);
         let keys: Vec<i64> = if features.is_text(feature) {
-            let texts: Vec<_> = values.iter().map(|&own| features.text(feature, own)).collect();
-            telling_words(&texts, &targets)
+            let texts: Vec<_> = values.iter().map(|&value| features.text(feature, value)).collect();
+            word_keys(&texts, &targets)
         } else {
-            let key = |&own: &f64| if own.is_nan() { i64::MAX } else { order_key(own + 0.0) };
+            let key = |&value: &f64| if value.is_nan() { i64::MAX } else { order_key(value + 0.0) };
             values.iter().map(key).collect()
         };
         let mut order: Vec<usize> = (0..keys.len()).collect();
         order.sort_unstable_by_key(|&row| (keys[row], ties.bits(row as u64)));
         (feature, strength(&order, &targets))
     })?;
-    all.sort_by(|a, b| b.1.total_cmp(&a.1));
-    Ok(all)
+    strengths.sort_by(|a, b| b.1.total_cmp(&a.1));
+    Ok(strengths)
 }
 
+/// How well the `order` of the rows predicts the target that it predicts best.
 fn strength(order: &[usize], targets: &[Ranks]) -> f64 {
-    let of_target = |ranks: &Ranks| 1.0 - ranks.between_neighbours(order) / ranks.by_chance;
-    targets.iter().map(of_target).fold(0.0, f64::max)
+    let for_target =
+        |ranks: &Ranks| 1.0 - ranks.neighbour_difference(order) / ranks.random_difference;
+    targets.iter().map(for_target).fold(0.0, f64::max)
 }
 
-/// For each text, a number for that one of its common words whose rows are the most alike.
-fn telling_words(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
-    let mut rows_of = BTreeMap::<&str, Vec<usize>>::new();
+/// A sort key for each text. Texts get the same key if they share their most predictive word, which
+/// is the frequent word whose rows have the most similar targets.
+fn word_keys(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
+    let mut rows_by_word = BTreeMap::<&str, Vec<usize>>::new();
     let mut order = Vec::from_iter(0..texts.len());
-    // The table may be sorted by its target.
+    // Shuffle, since the table may be sorted by its target.
     Stream::new(1, Purpose::Ties).shuffle(&mut order);
     for row in order {
-        for word in texts[row].unwrap_or_default().split(|own: char| !own.is_alphanumeric()) {
-            let rows = rows_of.entry(word).or_default();
+        for word in
+            texts[row].unwrap_or_default().split(|character: char| !character.is_alphanumeric())
+        {
+            let rows = rows_by_word.entry(word).or_default();
             rows.extend((rows.last() != Some(&row)).then_some(row));
         }
     }
-    let common =
-        rows_of.into_values().filter(|own| own.len() >= FEWEST_WITH_WORD.max(texts.len() / 100));
+    let common = rows_by_word
+        .into_values()
+        .filter(|rows| rows.len() >= MIN_TEXTS_PER_WORD.max(texts.len() / 100));
     let mut words: Vec<_> = common.map(|rows| (strength(&rows, targets), rows)).collect();
     words.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut keys = vec![0; texts.len()];
@@ -90,13 +104,14 @@ fn telling_words(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
     keys
 }
 
-/// One for each column whose strength is suspect.
-pub fn leak_notes(
-    Training { schema, target, .. }: Training<'_>,
-    strengths: &[(usize, f64)],
-) -> Vec<Note> {
-    let columns: Vec<_> = schema.features().collect();
-    let least = SUSPECT[usize::from(!target.task.has_probabilities())];
+/// A note for each column that is strong enough to be a suspected leak.
+pub fn leak_notes(input: Training<'_>, strengths: &[(usize, f64)]) -> Vec<Note> {
+    let columns: Vec<_> = input.schema.features().collect();
+    let min_strength = if input.target.task.has_probabilities() {
+        CLASSIFICATION_LEAK_STRENGTH
+    } else {
+        REGRESSION_LEAK_STRENGTH
+    };
     let note = |&(feature, strength): &(usize, f64)| {
         let message = format!(
             "column {} alone accounts for {:.0}% of the target, so it may be a leak. It is used: if it is not \
@@ -106,17 +121,18 @@ pub fn leak_notes(
         );
         Note::new("suspected_leak", message).about(&columns[feature].name)
     };
-    strengths.iter().filter(|own| own.1 >= least).map(note).collect()
+    strengths.iter().filter(|&&(_, strength)| strength >= min_strength).map(note).collect()
 }
 
-/// The rows' ranks in one target, as shares of the total weight.
+/// The weighted ranks of the rows in one target, from 0 to 1.
 struct Ranks {
-    /// NaN for a row that lacks the target.
-    all: Vec<f64>,
+    /// The rank of each row, or NaN for a row that lacks the target.
+    ranks: Vec<f64>,
     weights: Vec<f64>,
     are_classes: bool,
-    /// The mean difference of two rows.
-    by_chance: f64,
+    /// The expected difference between two random rows: the probability that their classes differ,
+    /// or else the mean squared difference of their ranks.
+    random_difference: f64,
 }
 
 impl Ranks {
@@ -126,35 +142,36 @@ impl Ranks {
         order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
         let weight_of = |rows: &[usize]| rows.iter().map(|&row| weights[row]).sum::<f64>();
         let total = weight_of(&order);
-        let mut all = vec![f64::NAN; values.len()];
+        let mut ranks = vec![f64::NAN; values.len()];
         let mut below = 0.0;
         let mut by_chance = 0.0;
         for tied in order.chunk_by(|&a, &b| values[a] == values[b]) {
-            let share = weight_of(tied) / total;
-            let rank = below + share / 2.0;
-            tied.iter().for_each(|&row| all[row] = rank);
-            by_chance += share * if are_classes { 1.0 - share } else { 2.0 * (rank - 0.5).powi(2) };
-            below += share;
+            let fraction = weight_of(tied) / total;
+            let rank = below + fraction / 2.0;
+            tied.iter().for_each(|&row| ranks[row] = rank);
+            by_chance +=
+                fraction * if are_classes { 1.0 - fraction } else { 2.0 * (rank - 0.5).powi(2) };
+            below += fraction;
         }
-        Self { all, weights: weights.to_vec(), are_classes, by_chance }
+        Self { ranks, weights: weights.to_vec(), are_classes, random_difference: by_chance }
     }
 
-    /// The mean difference of a row from the others near it in `order`.
+    /// The mean difference between neighbouring rows in `order`.
     ///
-    /// With equal weights that is its next neighbour. Otherwise a pair counts by the product of its
-    /// weights, over the mean weight around it, as it would in the population that the rows stand for.
-    fn between_neighbours(&self, order: &[usize]) -> f64 {
+    /// With row weights, a pair counts by the product of its weights divided by the local mean
+    /// weight, as it would in the population that the rows were sampled from.
+    fn neighbour_difference(&self, order: &[usize]) -> f64 {
         let order: Vec<usize> =
-            order.iter().copied().filter(|&row| !self.all[row].is_nan()).collect();
+            order.iter().copied().filter(|&row| !self.ranks[row].is_nan()).collect();
         let mut total = 0.0;
         let mut total_weight = 0.0;
-        for (place, pair) in order.windows(2).enumerate() {
-            let around =
-                &order[place.saturating_sub(NEARBY_ROWS)..order.len().min(place + 2 + NEARBY_ROWS)];
+        for (position, pair) in order.windows(2).enumerate() {
+            let around = &order
+                [position.saturating_sub(NEARBY_ROWS)..order.len().min(position + 2 + NEARBY_ROWS)];
             let mean_weight =
                 around.iter().map(|&row| self.weights[row]).sum::<f64>() / around.len() as f64;
             let weight = self.weights[pair[0]] * (self.weights[pair[1]] / mean_weight);
-            let difference = self.all[pair[0]] - self.all[pair[1]];
+            let difference = self.ranks[pair[0]] - self.ranks[pair[1]];
             total += weight
                 * if self.are_classes {
                     f64::from(difference != 0.0)

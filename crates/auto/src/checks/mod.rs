@@ -1,4 +1,4 @@
-//! Reasons to doubt a table: no signal, columns that give the target away, and copied rows.
+//! Data checks that a fit runs: no signal, target leakage, and duplicate rows.
 
 mod copies;
 mod leaks;

@@ -1,4 +1,4 @@
-//! Whether a model does better than a constant.
+//! Tests whether a model predicts held-out rows better than a constant does.
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::random::{Purpose, Stream};
@@ -8,83 +8,105 @@ use tabmill_learn::{Examples, HeldOut, Metric, Training, folds};
 use crate::selection::{loss, rows_of};
 
 const BLOCKS: usize = 50;
-const FEWEST_BLOCKS: usize = 5;
+const MIN_BLOCKS: usize = 5;
 const RESAMPLES: usize = 1000;
-/// Predictions that are drawn this near the constant gain by any association, and lose little by their noise.
+/// The association test shrinks predictions towards the constant by this factor. Shrunken
+/// predictions gain from any real association, and lose little from their noise.
 const SHRINKAGE: f64 = 0.1;
-/// In standard errors. Folds share their training rows, so chance passes 2 too often.
-const CLEAR_ASSOCIATION: f64 = 3.0;
+/// The association test's threshold, in standard errors. Folds share their training rows, so noise
+/// would exceed the usual 2 too often.
+const ASSOCIATION_Z_SCORE: f64 = 3.0;
 
-/// The share of a constant prediction's loss that a model does away with, on held-out rows.
+/// The fraction of a constant prediction's loss that a model removes, on held-out rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Signal {
-    /// The loss.
+    /// The name of the loss.
     pub metric: String,
     /// 0 is no better than the constant, and 1 is perfect.
     pub skill: f64,
     /// The lower end of a 95% bootstrap interval.
     pub lower: f64,
-    /// Its upper end.
+    /// The upper end of that interval.
     pub upper: f64,
-    /// Whether the predictions clearly go with the target, even if they overshoot too much to gain for sure.
+    /// Whether the predictions are clearly associated with the target, even if they are too
+    /// overconfident to give a significant gain.
     #[serde(skip)]
     is_associated: bool,
 }
 
+/// The total loss on one block of rows.
+struct BlockLosses {
+    model: f64,
+    constant: f64,
+    /// The loss of the model's predictions after shrinking them towards the constant.
+    shrunken: f64,
+}
+
 impl Signal {
-    /// Resamples blocks of rows, which keep groups whole. None if there are too few, or no loss to reduce.
+    /// Runs a block bootstrap whose blocks keep groups whole. Returns `None` if there are too few
+    /// blocks, or no loss to reduce.
     #[doc(hidden)]
     pub fn measure(
-        training: Training<'_>,
-        held: &HeldOut,
+        input: Training<'_>,
+        validation: &HeldOut,
         context: &Context<'_>,
     ) -> Result<Option<Self>> {
-        // The best for these rows, which may be later ones than those of training.
-        let examples = Examples { truth: &held.truth, ..training.examples };
-        let target = training.target;
-        let constant = Training { examples, ..training }.constant_scores();
+        // The constant is fitted on the held-out rows, which may be later than the training rows.
+        let examples = Examples { truth: &validation.truth, ..input.examples };
+        let target = input.target;
+        let constant = Training { examples, ..input }.constant_scores();
         let metric = Metric::of(target)[0];
         let mut blocks = Vec::new();
         let power = if metric == Metric::Rmse { 2 } else { 1 };
-        for rows in
-            folds(target, &held.truth, BLOCKS, training.seed).iter().filter(|own| !own.is_empty())
+        for rows in folds(target, &validation.truth, BLOCKS, input.seed)
+            .iter()
+            .filter(|rows| !rows.is_empty())
         {
-            let truth = held.truth.select(rows);
-            let weight: f64 = (0..rows.len()).map(|row| truth.weight(row)).sum();
+            let labels = validation.truth.select(rows);
+            let weight: f64 = (0..rows.len()).map(|row| labels.weight(row)).sum();
             let total = |scores| {
-                loss(metric, target, &truth, scores, context)
-                    .map(|own| weight * (own + f64::from(metric.rises())).powi(power))
+                loss(metric, target, &labels, scores, context)
+                    .map(|loss| weight * (loss + f64::from(metric.rises())).powi(power))
             };
-            let scores = rows_of(&held.scores, constant.len(), rows);
+            let scores = rows_of(&validation.scores, constant.len(), rows);
             let centred = scores.iter().zip(constant.iter().cycle());
             let shrunken =
                 centred.map(|(score, centre)| centre + SHRINKAGE * (score - centre)).collect();
-            let losses = [total(scores)?, total(constant.repeat(rows.len()))?, total(shrunken)?];
-            blocks.extend(losses.iter().all(|loss| loss.is_finite()).then_some(losses));
+            let block = BlockLosses {
+                model: total(scores)?,
+                constant: total(constant.repeat(rows.len()))?,
+                shrunken: total(shrunken)?,
+            };
+            if [block.model, block.constant, block.shrunken].iter().all(|loss| loss.is_finite()) {
+                blocks.push(block);
+            }
         }
-        let skill = |block: &dyn Fn(usize) -> usize| {
-            let [own, constant] = [0, 1]
-                .map(|side| (0..blocks.len()).map(|place| blocks[block(place)][side]).sum::<f64>());
-            1.0 - if power == 2 { (own / constant).sqrt() } else { own / constant }
+        // `pick` maps each draw to the block that it takes.
+        let skill = |pick: &dyn Fn(usize) -> usize| {
+            let drawn = || (0..blocks.len()).map(|draw| &blocks[pick(draw)]);
+            let model_loss: f64 = drawn().map(|block| block.model).sum();
+            let constant_loss: f64 = drawn().map(|block| block.constant).sum();
+            let ratio = model_loss / constant_loss;
+            1.0 - if power == 2 { ratio.sqrt() } else { ratio }
         };
-        let gains: Vec<f64> =
-            blocks.iter().map(|[_, constant, shrunken]| constant - shrunken).collect();
+        let gains: Vec<f64> = blocks.iter().map(|block| block.constant - block.shrunken).collect();
         let count = gains.len() as f64;
         let mean_gain = gains.iter().sum::<f64>() / count;
         let variance =
             gains.iter().map(|gain| (gain - mean_gain).powi(2)).sum::<f64>() / (count - 1.0);
-        let draws = Stream::new(training.seed, Purpose::Bootstrap);
-        let resampled = (0..RESAMPLES as u64)
-            .map(|own| skill(&|place| draws.branch(own).below(place as u64, blocks.len())));
-        let mut all: Vec<f64> = resampled.filter(|own| own.is_finite()).collect();
-        all.sort_unstable_by(f64::total_cmp);
-        Ok((blocks.len() >= FEWEST_BLOCKS && all.len() > RESAMPLES / 2).then(|| Self {
+        let stream = Stream::new(input.seed, Purpose::Bootstrap);
+        let resampled = (0..RESAMPLES as u64).map(|resample| {
+            skill(&|draw| stream.branch(resample).below(draw as u64, blocks.len()))
+        });
+        let mut skills: Vec<f64> = resampled.filter(|skill| skill.is_finite()).collect();
+        skills.sort_unstable_by(f64::total_cmp);
+        Ok((blocks.len() >= MIN_BLOCKS && skills.len() > RESAMPLES / 2).then(|| Self {
             metric: metric.to_string(),
-            skill: skill(&|place| place),
-            lower: all[all.len() / 40],
-            upper: all[all.len() - 1 - all.len() / 40],
-            is_associated: mean_gain > CLEAR_ASSOCIATION * (variance / count).sqrt(),
+            skill: skill(&|draw| draw),
+            lower: skills[skills.len() / 40],
+            upper: skills[skills.len() - 1 - skills.len() / 40],
+            is_associated: mean_gain > ASSOCIATION_Z_SCORE * (variance / count).sqrt(),
         }))
     }
 
@@ -93,7 +115,8 @@ impl Signal {
         self.lower > 0.0
     }
 
-    /// The finding if it is not, unless the model gains and its predictions clearly go with the target.
+    /// The `no_signal` note. There is none if the gain is significant, or if it is positive and the
+    /// predictions are clearly associated with the target.
     #[doc(hidden)]
     pub fn note(&self) -> Option<Note> {
         let message = format!(
@@ -106,7 +129,9 @@ impl Signal {
 
 impl std::fmt::Display for Signal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let [skill, lower, upper] = [self.skill, self.lower, self.upper].map(|own| 100.0 * own);
+        let skill = 100.0 * self.skill;
+        let lower = 100.0 * self.lower;
+        let upper = 100.0 * self.upper;
         write!(
             formatter,
             "in {} it gains {skill:.1}% on a constant prediction, with a 95% interval from {lower:.1}% to {upper:.1}%",

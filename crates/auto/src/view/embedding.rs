@@ -1,4 +1,4 @@
-//! Text as the vectors of a pretrained model, which another library runs.
+//! Text embeddings from a pretrained model, which another library runs.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -9,30 +9,30 @@ use tabmill_base::{Context, Error, Progress, Result};
 use tabmill_device::Berth;
 use tabmill_table::{Column, Computed, Features, Rows};
 
-const TEXTS_AT_ONCE: usize = 128;
-/// The vectors of so many texts are kept at least, since the next batch of rows may have them too.
-const FEWEST_KEPT: usize = 1 << 15;
-const MOST_NUMBERS: usize = 1 << 14;
+const BATCH_SIZE: usize = 128;
+/// The cache holds at least this many texts, since the next batch of rows may repeat them.
+const MIN_CACHE_SIZE: usize = 1 << 15;
+const MAX_DIMENSIONS: usize = 1 << 14;
 
 static EMBEDDER: OnceLock<&'static dyn Embedder> = OnceLock::new();
 
 /// A pretrained model, as a model file refers to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pretrained {
-    /// Its name on the hub, or its folder.
+    /// The model's name on the Hugging Face hub, or its folder.
     name: String,
-    /// Of its weights, so that others under the same name are refused.
+    /// A hash of its weights, so that different weights under the same name are refused.
     digest: String,
-    /// The numbers that it gives for a text.
+    /// The number of dimensions of an embedding.
     width: usize,
 }
 
-/// The program that runs such models. A `request` is the device as the user asked for it.
+/// Runs pretrained models. A `request` is the device string that the user gave.
 pub trait Embedder: Sync {
-    /// Loads a model, and says where it would run.
+    /// Loads a model, and returns it with the device that it would run on.
     fn find(&self, name: &str, request: &str) -> Result<(Pretrained, Berth)>;
 
-    /// Text after text.
+    /// Returns the embeddings of `texts`, one after another.
     fn embed(
         &self,
         model: &Pretrained,
@@ -42,12 +42,12 @@ pub trait Embedder: Sync {
     ) -> Result<Vec<f32>>;
 }
 
-/// Makes embeddings available in this process.
+/// Registers the embedder of this process. Only the first call has an effect.
 pub fn welcome(embedder: &'static dyn Embedder) {
     EMBEDDER.get_or_init(|| embedder);
 }
 
-/// The one that was welcomed.
+/// The registered embedder, or an error that says how to install one.
 pub fn embedder() -> Result<&'static dyn Embedder> {
     EMBEDDER.get().copied().ok_or_else(|| {
         Error::parameter(
@@ -59,20 +59,21 @@ pub fn embedder() -> Result<&'static dyn Embedder> {
 
 type Vectors = HashMap<Box<str>, Arc<[f32]>>;
 
-/// The vectors of recent texts, which all learners of a search and all members of a model share.
+/// The embeddings of recent texts. All learners of a search, and all members of a model, share it.
 #[derive(Debug, Default)]
-struct Shelf {
+struct Cache {
     vectors: Vectors,
-    /// The most texts that one table has had.
-    widest: usize,
+    /// The largest number of distinct texts that one table has had.
+    max_texts: usize,
 }
 
+/// Generates one column for each embedding dimension of each text feature.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Embedding {
     pub features: Vec<usize>,
     model: Pretrained,
     #[serde(skip)]
-    shelf: Arc<Mutex<Shelf>>,
+    cache: Arc<Mutex<Cache>>,
 }
 
 impl PartialEq for Embedding {
@@ -83,43 +84,47 @@ impl PartialEq for Embedding {
 
 impl Embedding {
     pub fn new(features: Vec<usize>, model: Pretrained) -> Self {
-        Self { features, model, shelf: Arc::default() }
+        Self { features, model, cache: Arc::default() }
     }
 
     pub fn is_sound(&self) -> bool {
-        (1..=MOST_NUMBERS).contains(&self.model.width)
+        (1..=MAX_DIMENSIONS).contains(&self.model.width)
     }
 
-    /// The feature of each of its columns.
+    /// The source feature of each generated column.
     pub fn owners(&self) -> impl Iterator<Item = usize> {
-        self.features.iter().flat_map(|&own| std::iter::repeat_n(own, self.model.width))
+        self.features.iter().flat_map(|&feature| std::iter::repeat_n(feature, self.model.width))
     }
 
-    /// Fails unless the same weights are at hand.
+    /// Loads the pretrained model, and fails unless it has the weights that training used.
     pub fn open(&self) -> Result<()> {
         embedder()?.embed(&self.model, &[], "cpu", 1).map(drop)
     }
 
-    fn shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.shelf.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Forgets all texts but those at `rows`.
+    /// Evicts all texts from the cache except those in `rows`.
     pub fn keep_only(&self, source: &Features<'_>, rows: &Rows<'_>) {
-        let mut shelf = self.shelf();
+        let mut cache = self.cache();
         let texts = self.texts(source, rows);
-        let vectors = texts.into_iter().filter_map(|own| shelf.vectors.remove_entry(own)).collect();
-        *shelf = Shelf { vectors, widest: 0 };
+        let vectors =
+            texts.into_iter().filter_map(|text| cache.vectors.remove_entry(text)).collect();
+        *cache = Cache { vectors, max_texts: 0 };
     }
 
     fn texts<'a>(&self, source: &'a Features<'_>, rows: &Rows<'_>) -> HashSet<&'a str> {
-        let of_feature = |&own: &usize| {
-            source.values(own, rows).into_iter().filter_map(move |number| source.text(own, number))
+        let texts_in = |&feature: &usize| {
+            source
+                .values(feature, rows)
+                .into_iter()
+                .filter_map(move |code| source.text(feature, code))
         };
-        self.features.iter().flat_map(of_feature).collect()
+        self.features.iter().flat_map(texts_in).collect()
     }
 
-    /// Those of all texts at `rows`. The shelf is not locked while the model runs.
+    /// The embeddings of all texts in `rows`. The cache is not locked while the model runs.
     pub fn vectors(
         &self,
         source: &Features<'_>,
@@ -128,40 +133,41 @@ impl Embedding {
         context: &Context<'_>,
     ) -> Result<Vectors> {
         let texts = self.texts(source, rows);
-        let known = |shelf: &Shelf| {
+        let cached = |cache: &Cache| {
             texts
                 .iter()
-                .filter_map(|&own| Some((own.into(), shelf.vectors.get(own)?.clone())))
+                .filter_map(|&text| Some((text.into(), cache.vectors.get(text)?.clone())))
                 .collect()
         };
-        let mut found: Vectors = known(&self.shelf());
-        let mut new: Vec<&str> =
-            texts.iter().copied().filter(|&own| !found.contains_key(own)).collect();
-        // A batch is padded to its longest text.
-        new.sort_unstable_by_key(|&own| (own.len(), own));
-        if new.len() > TEXTS_AT_ONCE {
-            context.report(Progress::Stage(&format!("embedding {}", count(new.len(), "text"))));
+        let mut vectors: Vectors = cached(&self.cache());
+        let mut uncached: Vec<&str> =
+            texts.iter().copied().filter(|&text| !vectors.contains_key(text)).collect();
+        // A batch is padded to its longest text, so texts of similar length go together.
+        uncached.sort_unstable_by_key(|&text| (text.len(), text));
+        if uncached.len() > BATCH_SIZE {
+            context
+                .report(Progress::Stage(&format!("embedding {}", count(uncached.len(), "text"))));
         }
-        for texts in new.chunks(TEXTS_AT_ONCE) {
+        for texts in uncached.chunks(BATCH_SIZE) {
             context.check()?;
             let numbers = embedder()?.embed(&self.model, texts, request, context.threads())?;
-            found.extend(
+            vectors.extend(
                 texts
                     .iter()
                     .zip(numbers.chunks(self.model.width))
-                    .map(|(&text, own)| (text.into(), own.into())),
+                    .map(|(&text, vector)| (text.into(), vector.into())),
             );
         }
-        let mut shelf = self.shelf();
-        shelf.widest = shelf.widest.max(texts.len());
-        if shelf.vectors.len() + new.len() > FEWEST_KEPT.max(3 * shelf.widest) {
-            shelf.vectors.clone_from(&found);
+        let mut cache = self.cache();
+        cache.max_texts = cache.max_texts.max(texts.len());
+        if cache.vectors.len() + uncached.len() > MIN_CACHE_SIZE.max(3 * cache.max_texts) {
+            cache.vectors.clone_from(&vectors);
         }
-        shelf.vectors.extend(new.into_iter().map(|own| (own.into(), found[own].clone())));
-        Ok(found)
+        cache.vectors.extend(uncached.into_iter().map(|text| (text.into(), vectors[text].clone())));
+        Ok(vectors)
     }
 
-    /// They have gaps but at `rows`.
+    /// The generated columns. They are NaN outside `rows`.
     pub fn columns<'a>(
         &self,
         source: &'a Features<'a>,
@@ -171,17 +177,19 @@ impl Embedding {
         let vectors = self.vectors(source, rows, "cpu", context)?;
         let mut columns = Vec::new();
         for &feature in &self.features {
-            let mut of_row = vec![None; source.rows().span().end];
-            for (row, number) in rows.iter().zip(source.values(feature, rows)) {
-                of_row[row] = source.text(feature, number).map(|own| vectors[own].clone());
+            let mut row_vectors = vec![None; source.rows().span().end];
+            for (row, code) in rows.iter().zip(source.values(feature, rows)) {
+                row_vectors[row] = source.text(feature, code).map(|text| vectors[text].clone());
             }
-            let of_row: Arc<[Option<Arc<[f32]>>]> = of_row.into();
-            columns.extend((0..self.model.width).map(|place| {
-                let of_row = of_row.clone();
-                let length = of_row.len();
+            let row_vectors: Arc<[Option<Arc<[f32]>>]> = row_vectors.into();
+            columns.extend((0..self.model.width).map(|dimension| {
+                let row_vectors = row_vectors.clone();
+                let length = row_vectors.len();
                 let read = move |rows: &Rows<'_>, out: &mut [f64]| {
-                    for (number, row) in out.iter_mut().zip(rows.iter()) {
-                        *number = of_row[row].as_ref().map_or(f64::NAN, |own| own[place].into());
+                    for (value, row) in out.iter_mut().zip(rows.iter()) {
+                        *value = row_vectors[row]
+                            .as_ref()
+                            .map_or(f64::NAN, |vector| vector[dimension].into());
                     }
                 };
                 Column::of_numbers("", Box::new(Computed(length, read)))

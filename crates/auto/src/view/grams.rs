@@ -1,4 +1,4 @@
-//! Text as the TF-IDF of hashed words, pairs of words and runs of four characters.
+//! TF-IDF features of text, over hashed words, word bigrams and character 4-grams.
 
 use std::collections::HashMap;
 
@@ -10,94 +10,109 @@ use tabmill_table::{Column, Features, Rows, SparseMatrix};
 
 const SAMPLED_ROWS: usize = 20_000;
 const ROWS_PER_TASK: usize = 512;
-const CHARACTERS: usize = 4;
-/// Runs of characters are more common than words, and would else take all places.
-const SHARE_OF_RUNS: f64 = 0.3;
-const FEWEST_TEXTS: usize = 3;
+const CHARACTER_GRAM_LENGTH: usize = 4;
+/// The fraction of the vocabulary for character n-grams. They are more frequent than words, and
+/// would otherwise crowd them out.
+const CHARACTER_GRAM_FRACTION: f64 = 0.3;
+const MIN_DOCUMENT_FREQUENCY: usize = 3;
 
+/// The TF-IDF vocabulary of one text feature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Grams {
+pub struct TfIdf {
     pub feature: usize,
-    /// Rising hashes, each with its inverse document frequency.
-    kept: Vec<(u32, f64)>,
+    /// The n-gram hashes in ascending order, each with its inverse document frequency.
+    #[serde(rename = "kept")]
+    vocabulary: Vec<(u32, f64)>,
 }
 
 /// FNV-1a, over code points.
 pub fn hash(start: u32, characters: impl IntoIterator<Item = char>) -> u32 {
-    characters
-        .into_iter()
-        .fold(start ^ 0x811c_9dc5, |hash, own| (hash ^ u32::from(own)).wrapping_mul(0x0100_0193))
+    characters.into_iter().fold(start ^ 0x811c_9dc5, |hash, character| {
+        (hash ^ u32::from(character)).wrapping_mul(0x0100_0193)
+    })
 }
 
-/// In rising order, with repeats. Those of runs of characters are odd.
-fn hashes(text: &str) -> Vec<u32> {
-    let mut all = Vec::new();
-    let mut before = None;
+/// The sorted hashes of all n-grams of `text`, with repeats. The hash of a character n-gram is odd,
+/// and that of a word or a bigram is even.
+fn gram_hashes(text: &str) -> Vec<u32> {
+    let mut hashes = Vec::new();
+    let mut previous_word = None;
     let mut padded = Vec::new();
     visit_words(text, |word| {
-        let own = hash(0, word.chars());
-        all.push(own << 1);
-        all.extend(before.replace(own).map(|before| hash(before, word.chars()) << 1));
+        let word_hash = hash(0, word.chars());
+        hashes.push(word_hash << 1);
+        hashes.extend(
+            previous_word.replace(word_hash).map(|previous| hash(previous, word.chars()) << 1),
+        );
         padded.clear();
         padded.extend([' '].into_iter().chain(word.chars()).chain([' ']));
-        all.extend(padded.windows(CHARACTERS).map(|run| hash(0, run.iter().copied()) << 1 | 1));
+        hashes.extend(
+            padded
+                .windows(CHARACTER_GRAM_LENGTH)
+                .map(|gram| hash(0, gram.iter().copied()) << 1 | 1),
+        );
     });
-    all.sort_unstable();
-    all
+    hashes.sort_unstable();
+    hashes
 }
 
-impl Grams {
-    /// Keeps at `most` so many, those that are in the most texts.
+impl TfIdf {
+    /// Chooses a vocabulary of up to `max_grams` n-grams: those that occur in the most texts.
     pub fn fit(
         features: &Features<'_>,
         feature: usize,
-        most: usize,
+        max_grams: usize,
         context: &Context<'_>,
     ) -> Result<Self> {
         let rows = features.rows().spread(SAMPLED_ROWS);
         let mut counts = HashMap::<u32, usize>::new();
-        for number in features.values(feature, &Rows::List(&rows)) {
+        for code in features.values(feature, &Rows::List(&rows)) {
             context.check()?;
-            let mut own = hashes(features.text(feature, number).unwrap_or_default());
-            own.dedup();
-            own.into_iter().for_each(|hash| *counts.entry(hash).or_default() += 1);
+            let mut text_hashes = gram_hashes(features.text(feature, code).unwrap_or_default());
+            text_hashes.dedup();
+            text_hashes.into_iter().for_each(|hash| *counts.entry(hash).or_default() += 1);
         }
-        let mut common: Vec<_> = counts.into_iter().filter(|own| own.1 >= FEWEST_TEXTS).collect();
-        common.sort_unstable_by_key(|&(hash, texts)| (std::cmp::Reverse(texts), hash));
-        let runs = (most as f64 * SHARE_OF_RUNS) as usize;
-        let of_kind =
-            |kind: u32, most: usize| common.iter().filter(move |own| own.0 % 2 == kind).take(most);
-        let weighed =
+        let mut frequent: Vec<_> =
+            counts.into_iter().filter(|&(_, texts)| texts >= MIN_DOCUMENT_FREQUENCY).collect();
+        frequent.sort_unstable_by_key(|&(hash, texts)| (std::cmp::Reverse(texts), hash));
+        let max_character_grams = (max_grams as f64 * CHARACTER_GRAM_FRACTION) as usize;
+        let word_grams =
+            frequent.iter().filter(|(hash, _)| hash % 2 == 0).take(max_grams - max_character_grams);
+        let character_grams =
+            frequent.iter().filter(|(hash, _)| hash % 2 == 1).take(max_character_grams);
+        let with_idf =
             |&(hash, texts): &(u32, usize)| (hash, 1.0 + ln(rows.len() as f64 / texts as f64));
-        let mut kept: Vec<_> =
-            of_kind(0, most - runs).chain(of_kind(1, runs)).map(weighed).collect();
-        kept.sort_unstable_by_key(|own| own.0);
-        Ok(Self { feature, kept })
+        let mut vocabulary: Vec<_> = word_grams.chain(character_grams).map(with_idf).collect();
+        vocabulary.sort_unstable_by_key(|&(hash, _)| hash);
+        Ok(Self { feature, vocabulary })
     }
 
-    /// One for each that is kept, and one for the length of the text.
+    /// The number of generated columns: one for each n-gram, and one for the length of the text.
     pub fn width(&self) -> usize {
-        self.kept.len() + 1
+        self.vocabulary.len() + 1
     }
 
-    fn weigh(&self, text: &str) -> Vec<(u32, f32)> {
-        let all = hashes(text);
-        let place = |hash| self.kept.binary_search_by_key(&hash, |own| own.0).ok();
-        let weight = |same: &[u32]| {
-            place(same[0]).map(|own| (own, (1.0 + ln(same.len() as f64)) * self.kept[own].1))
+    /// The non-zero columns of one text: its L2-normalised TF-IDF weights, and then its length.
+    fn transform(&self, text: &str) -> Vec<(u32, f32)> {
+        let hashes = gram_hashes(text);
+        let weight = |repeats: &[u32]| {
+            let column =
+                self.vocabulary.binary_search_by_key(&repeats[0], |&(hash, _)| hash).ok()?;
+            let (_, idf) = self.vocabulary[column];
+            Some((column, (1.0 + ln(repeats.len() as f64)) * idf))
         };
-        let weights: Vec<_> = all.chunk_by(|a, b| a == b).filter_map(weight).collect();
-        let norm = weights.iter().map(|own| own.1 * own.1).sum::<f64>().sqrt();
+        let weights: Vec<_> = hashes.chunk_by(|a, b| a == b).filter_map(weight).collect();
+        let norm = weights.iter().map(|(_, weight)| weight * weight).sum::<f64>().sqrt();
         let length =
-            (!text.is_empty()).then(|| (self.kept.len() as u32, text.chars().count() as f32));
+            (!text.is_empty()).then(|| (self.vocabulary.len() as u32, text.chars().count() as f32));
         weights
             .into_iter()
-            .map(|(place, own)| (place as u32, (own / norm) as f32))
+            .map(|(column, weight)| (column as u32, (weight / norm) as f32))
             .chain(length)
             .collect()
     }
 
-    /// They are zero but at `rows`.
+    /// The generated columns, which are sparse. They are zero outside `rows`.
     pub fn columns(
         &self,
         features: &Features<'_>,
@@ -108,19 +123,19 @@ impl Grams {
             let texts = features
                 .values(self.feature, &rows)
                 .into_iter()
-                .map(|own| features.text(self.feature, own));
-            texts.map(|text| self.weigh(text.unwrap_or_default())).collect::<Vec<_>>()
+                .map(|code| features.text(self.feature, code));
+            texts.map(|text| self.transform(text.unwrap_or_default())).collect::<Vec<_>>()
         })?;
         let mut offsets = Vec::new();
-        let mut places = Vec::new();
+        let mut columns = Vec::new();
         let mut values = Vec::new();
         for (row, entries) in rows.iter().zip(parts.into_iter().flatten()) {
-            offsets.resize(row + 1, places.len());
-            places.extend(entries.iter().map(|own| own.0));
-            values.extend(entries.iter().map(|own| own.1));
+            offsets.resize(row + 1, columns.len());
+            columns.extend(entries.iter().map(|&(column, _)| column));
+            values.extend(entries.iter().map(|&(_, value)| value));
         }
-        offsets.resize(features.rows().span().end + 1, places.len());
-        let matrix = SparseMatrix::from_rows(self.width(), &offsets, &places, &values, context)?;
+        offsets.resize(features.rows().span().end + 1, columns.len());
+        let matrix = SparseMatrix::from_rows(self.width(), &offsets, &columns, &values, context)?;
         Ok(matrix.into_columns(vec![String::new(); self.width()]))
     }
 }

@@ -1,17 +1,17 @@
-//! Columns that are computed from one or two features of the same row.
+//! Generated features, each computed from one or two features of the same row.
 
 use serde::{Deserialize, Serialize};
 use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
-const DAY: f64 = 86_400.0;
-/// A group's mean is drawn towards that of all rows as if by so many more.
+const SECONDS_PER_DAY: f64 = 86_400.0;
+/// A group's mean is shrunk towards the overall mean with the weight of this many rows.
 const PRIOR_ROWS: f64 = 5.0;
 const SAMPLED_ROWS: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Made {
-    /// One twice, or two.
+pub struct GeneratedFeature {
+    /// The two source features. A formula of one feature has the same index twice.
     pub features: [usize; 2],
     pub formula: Formula,
 }
@@ -27,17 +27,18 @@ pub enum Formula {
     Difference,
     Product,
     Ratio,
-    /// Of the second feature, for each level of the first.
+    /// The mean of the second feature in each level of the first.
     GroupMean(Vec<f64>),
-    /// The second less that.
+    /// The second feature minus that mean.
     AboveGroup(Vec<f64>),
 }
 
 impl Formula {
-    pub const OF_DATES: [Self; 5] =
+    pub const CALENDAR: [Self; 5] =
         [Self::Month, Self::DayOfMonth, Self::DayOfYear, Self::Weekday, Self::Hour];
-    pub const OF_PAIRS: [Self; 3] = [Self::Difference, Self::Product, Self::Ratio];
+    pub const ARITHMETIC: [Self; 3] = [Self::Difference, Self::Product, Self::Ratio];
 
+    /// Evaluates the formula. A result that is not finite is NaN, and so counts as missing.
     pub fn of(&self, first: f64, second: f64) -> f64 {
         let date = |part: fn(jiff::civil::DateTime) -> i16| {
             let time = first
@@ -50,11 +51,11 @@ impl Formula {
             *means.get(first as usize).filter(|_| !first.is_nan()).unwrap_or(&f64::NAN)
         };
         let value = match self {
-            Self::Month => date(|own| own.month().into()),
-            Self::DayOfMonth => date(|own| own.day().into()),
-            Self::DayOfYear => date(|own| own.day_of_year()),
-            Self::Weekday => date(|own| own.weekday().to_monday_zero_offset().into()),
-            Self::Hour => first.rem_euclid(DAY) / 3600.0,
+            Self::Month => date(|time| time.month().into()),
+            Self::DayOfMonth => date(|time| time.day().into()),
+            Self::DayOfYear => date(|time| time.day_of_year()),
+            Self::Weekday => date(|time| time.weekday().to_monday_zero_offset().into()),
+            Self::Hour => first.rem_euclid(SECONDS_PER_DAY) / 3600.0,
             Self::Difference => first - second,
             Self::Product => first * second,
             Self::Ratio => first / second,
@@ -64,8 +65,8 @@ impl Formula {
         if value.is_finite() { value } else { f64::NAN }
     }
 
-    /// None for a part of a date.
-    pub fn export(&self, graph: &Graph, [first, second]: [Wire; 2]) -> Option<Wire> {
+    /// Adds the formula to an ONNX graph. Returns `None` for a calendar feature.
+    pub fn export(&self, graph: &Graph, first: Wire, second: Wire) -> Option<Wire> {
         let mean =
             |means: &[f64]| graph.look_up(&[&[f64::NAN], means].concat(), 1, graph.code(first));
         let value = match self {
@@ -80,52 +81,74 @@ impl Formula {
     }
 }
 
-impl Made {
+impl GeneratedFeature {
     pub fn read(&self, features: &Features<'_>, rows: &Rows<'_>, out: &mut [f64]) {
-        if Formula::OF_DATES.contains(&self.formula) {
+        if Formula::CALENDAR.contains(&self.formula) {
             features.read_local(self.features[0], rows, out);
             return out.iter_mut().for_each(|time| *time = self.formula.of(*time, *time));
         }
-        let mut seconds = vec![0.0; rows.len()];
+        let mut second_values = vec![0.0; rows.len()];
         features.read(self.features[0], rows, out);
-        features.read(self.features[1], rows, &mut seconds);
-        out.iter_mut().zip(seconds).for_each(|(own, second)| *own = self.formula.of(*own, second));
+        features.read(self.features[1], rows, &mut second_values);
+        out.iter_mut()
+            .zip(second_values)
+            .for_each(|(first, second)| *first = self.formula.of(*first, second));
     }
 
-    /// Whether it differs among some rows.
+    /// Whether the feature takes more than one value on a sample of the rows.
     pub fn varies(&self, features: &Features<'_>) -> bool {
         let rows = features.rows().spread(2000);
         let mut values = vec![0.0; rows.len()];
         self.read(features, &Rows::List(&rows), &mut values);
-        values.retain(|own| !own.is_nan());
-        values.iter().any(|&own| own != values[0])
+        values.retain(|value| !value.is_nan());
+        values.iter().any(|&value| value != values[0])
     }
 
-    /// The mean of the second feature for each of so many `levels` of the first, and the distance from it.
-    pub fn of_groups(features: &Features<'_>, pair: [usize; 2], levels: usize) -> Vec<Self> {
+    /// Fits the two group features of a `pair`, whose first is categorical with this many `levels`:
+    /// the group mean of the second, and the difference from that mean.
+    pub fn fit_group_features(
+        features: &Features<'_>,
+        pair: [usize; 2],
+        levels: usize,
+    ) -> Vec<Self> {
         let rows = features.rows().spread(SAMPLED_ROWS);
-        let [groups, values] = pair.map(|own| features.values(own, &Rows::List(&rows)));
-        let mut sums = vec![[0.0; 2]; levels];
-        let mut all = [0.0; 2];
-        for (group, value) in
-            groups.into_iter().zip(values).filter(|own| own.0.is_finite() && own.1.is_finite())
-        {
-            for sum in [&mut sums[group as usize], &mut all] {
-                *sum = [sum[0] + value, sum[1] + 1.0];
+        let [groups, values] = pair.map(|feature| features.values(feature, &Rows::List(&rows)));
+        let mut by_level = vec![Total::default(); levels];
+        let mut overall = Total::default();
+        for (group, value) in groups.into_iter().zip(values) {
+            if group.is_finite() && value.is_finite() {
+                by_level[group as usize].add(value);
+                overall.add(value);
             }
         }
-        let mean =
-            |[sum, rows]: [f64; 2]| (sum + PRIOR_ROWS * all[0] / all[1]) / (rows + PRIOR_ROWS);
-        let means: Vec<f64> = sums.into_iter().map(mean).collect();
-        let is_finite = means.iter().all(|own| own.is_finite());
-        let both = [Formula::GroupMean(means.clone()), Formula::AboveGroup(means)];
-        both.into_iter()
+        let prior_sum = PRIOR_ROWS * overall.sum / overall.rows;
+        let shrunken_mean = |total: Total| (total.sum + prior_sum) / (total.rows + PRIOR_ROWS);
+        let means: Vec<f64> = by_level.into_iter().map(shrunken_mean).collect();
+        let is_finite = means.iter().all(|mean| mean.is_finite());
+        let formulas = [Formula::GroupMean(means.clone()), Formula::AboveGroup(means)];
+        formulas
+            .into_iter()
             .filter(|_| is_finite)
             .map(|formula| Self { features: pair, formula })
             .collect()
     }
 
     pub fn is_sound(&self, columns: &[&ColumnSchema]) -> bool {
-        self.features.iter().all(|&own| columns.get(own).is_some_and(|own| own.role != Role::Text))
+        self.features
+            .iter()
+            .all(|&feature| columns.get(feature).is_some_and(|column| column.role != Role::Text))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Total {
+    sum: f64,
+    rows: f64,
+}
+
+impl Total {
+    fn add(&mut self, value: f64) {
+        self.sum += value;
+        self.rows += 1.0;
     }
 }

@@ -1,4 +1,4 @@
-//! The columns that one learner sees: the features, with those that are made from them.
+//! Feature sets: the columns that one learner is trained on, both original and generated.
 
 pub mod embedding;
 mod grams;
@@ -12,234 +12,272 @@ use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_table::{Column, ColumnSchema, Computed, Data, Features, Numbers, Role, Rows, Schema};
 
 use self::embedding::{Embedding, Pretrained};
-use self::grams::Grams;
-use self::made::{Formula, Made};
+use self::grams::TfIdf;
+use self::made::{Formula, GeneratedFeature};
 
-const MOST_DATES: usize = 8;
-const GRAMS_IN_ALL: usize = 2000;
-const FEWEST_GRAMS: usize = 250;
-/// The most important numeric columns that are paired with each other, and that are grouped.
-const PAIRED: [usize; 2] = [5, 3];
-const GROUPING: usize = 2;
-const FEWEST_GROUPS: usize = 4;
-/// In all, and for each feature. Importance has seen the held-out rows, so on fewer a choice by it
-/// would flatter the score.
-const ROWS_TO_CHOOSE: [usize; 2] = [500, 20];
+const MAX_DATES: usize = 8;
+const TOTAL_GRAMS: usize = 2000;
+const MIN_GRAMS_PER_FEATURE: usize = 250;
+/// Arithmetic features are generated for all pairs of this many top numeric features.
+const PAIRED_NUMERIC_FEATURES: usize = 5;
+/// Group means are generated for this many top numeric features.
+const GROUPED_NUMERIC_FEATURES: usize = 3;
+/// They are grouped by this many top categorical features.
+const GROUPING_FEATURES: usize = 2;
+const MIN_GROUP_LEVELS: usize = 4;
+/// Features are chosen by an importance that has seen the held-out rows. On a table with fewer rows
+/// than this, in all or per feature, that choice would make the score optimistic.
+const MIN_ROWS_TO_SELECT: usize = 500;
+const MIN_ROWS_PER_FEATURE_TO_SELECT: usize = 20;
 
-/// The features come first, then the made columns, then the grams, then the embeddings.
+/// The recipe for a learner's columns. They are in this order: the original features, the generated
+/// features, the n-grams, and the embeddings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
+    /// Whether the original text features are left out.
     pub hides_text: bool,
-    made: Vec<Made>,
-    grams: Vec<Grams>,
+    #[serde(rename = "made")]
+    generated: Vec<GeneratedFeature>,
+    grams: Vec<TfIdf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub embedding: Option<Embedding>,
 }
 
-/// The columns of a view for one table.
-pub struct Seen<'a> {
+/// A feature set's columns for one table.
+pub struct FeatureSetColumns<'a> {
     source: &'a Features<'a>,
-    /// None if that is all.
-    shown: Option<Vec<usize>>,
-    more: Vec<Column<'a>>,
+    /// The original features to include, or `None` if the feature set is exactly the source.
+    originals: Option<Vec<usize>>,
+    added: Vec<Column<'a>>,
 }
 
-impl Seen<'_> {
+impl FeatureSetColumns<'_> {
     pub fn features(&self) -> Features<'_> {
-        let Some(shown) = &self.shown else {
+        let Some(shown) = &self.originals else {
             return self.source.select(self.source.rows().clone());
         };
-        let more = self.more.iter().filter_map(|column| match column.data() {
+        let generated = self.added.iter().filter_map(|column| match column.data() {
             Data::Numbers(numbers) => Some(&**numbers as &dyn Numbers),
             _ => None,
         });
-        self.source.with(shown.iter().map(|&own| self.source.column(own)).chain(more))
+        self.source.with(shown.iter().map(|&feature| self.source.column(feature)).chain(generated))
     }
 }
 
-/// The features of a `role` that may be made into others. One that is monotone may not.
-fn of_role(Training { schema, directions, .. }: Training<'_>, role: Role) -> Vec<usize> {
-    let is_free = |feature: usize| directions.get(feature).is_none_or(Option::is_none);
-    schema
+/// The features with this `role` that others may be generated from. A feature with a monotone
+/// constraint is excluded, since a generated feature could break the constraint.
+fn source_candidates(input: Training<'_>, role: Role) -> Vec<usize> {
+    let is_unconstrained =
+        |feature: usize| input.directions.get(feature).is_none_or(Option::is_none);
+    input
+        .schema
         .features()
         .enumerate()
-        .filter(|own| own.1.role == role && is_free(own.0))
-        .map(|own| own.0)
+        .filter(|&(feature, column)| column.role == role && is_unconstrained(feature))
+        .map(|(feature, _)| feature)
         .collect()
 }
 
 fn pairs(features: &[usize]) -> impl Iterator<Item = [usize; 2]> {
-    (0..features.len())
-        .flat_map(move |later| features[..later].iter().map(move |&own| [own, features[later]]))
+    (0..features.len()).flat_map(move |later| {
+        features[..later].iter().map(move |&earlier| [earlier, features[later]])
+    })
 }
 
 impl View {
-    /// The features alone, but for text.
+    /// The original features except text.
     pub fn without_text(schema: &Schema) -> Self {
-        Self { hides_text: schema.features().any(|own| own.role == Role::Text), ..Self::default() }
+        Self {
+            hides_text: schema.features().any(|column| column.role == Role::Text),
+            ..Self::default()
+        }
     }
 
-    /// With the parts of dates, the time between them, and the grams of text.
-    pub fn usual(training: Training<'_>, context: &Context<'_>) -> Result<Self> {
-        let features = training.examples.features;
-        let mut dates = of_role(training, Role::Datetime);
-        dates.truncate(MOST_DATES);
-        let parts = dates
-            .iter()
-            .flat_map(|&own| Formula::OF_DATES.map(|formula| Made { features: [own; 2], formula }));
-        let between = pairs(&dates).map(|features| Made { features, formula: Formula::Difference });
-        let texts = of_role(training, Role::Text);
-        let grams = |&own: &usize| {
-            Grams::fit(features, own, (GRAMS_IN_ALL / texts.len()).max(FEWEST_GRAMS), context)
+    /// The standard feature set, which adds calendar features, the differences between dates, and
+    /// the n-grams of text.
+    pub fn usual(input: Training<'_>, context: &Context<'_>) -> Result<Self> {
+        let features = input.examples.features;
+        let mut dates = source_candidates(input, Role::Datetime);
+        dates.truncate(MAX_DATES);
+        let calendar = dates.iter().flat_map(|&feature| {
+            Formula::CALENDAR.map(|formula| GeneratedFeature { features: [feature; 2], formula })
+        });
+        let differences = pairs(&dates)
+            .map(|features| GeneratedFeature { features, formula: Formula::Difference });
+        let texts = source_candidates(input, Role::Text);
+        let grams = |&feature: &usize| {
+            TfIdf::fit(
+                features,
+                feature,
+                (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE),
+                context,
+            )
         };
         Ok(Self {
-            made: parts.chain(between).filter(|own| own.varies(features)).collect(),
+            generated: calendar
+                .chain(differences)
+                .filter(|generated| generated.varies(features))
+                .collect(),
             grams: texts.iter().map(grams).collect::<Result<_>>()?,
-            ..Self::without_text(training.schema)
+            ..Self::without_text(input.schema)
         })
     }
 
-    /// Also with the vectors that a `model` gives for each text.
+    /// Adds the embeddings that `model` gives for each text feature.
     pub fn embedded(self, model: Pretrained) -> Self {
-        let features = self.grams.iter().map(|own| own.feature).collect();
+        let features = self.grams.iter().map(|grams| grams.feature).collect();
         Self { embedding: Some(Embedding::new(features, model)), ..self }
     }
 
-    /// For a learner that takes each column as a token.
+    /// Drops the n-grams, which are too many for a learner that treats each column as a token.
     pub fn without_grams(&self) -> Self {
         Self { grams: Vec::new(), ..self.clone() }
     }
 
-    /// The feature of each column that is embedded.
+    /// The source feature of each embedding column.
     pub fn of_embeddings(&self) -> impl Iterator<Item = usize> {
         self.embedding.iter().flat_map(Embedding::owners)
     }
 
-    /// Also with arithmetic and group means among the features of the most `importance`.
-    pub fn enriched(&self, training: Training<'_>, importance: &[f64]) -> Self {
-        let features = training.examples.features;
-        let columns: Vec<_> = training.schema.features().collect();
-        if features.len() < ROWS_TO_CHOOSE[0].max(ROWS_TO_CHOOSE[1] * features.width()) {
+    /// Adds arithmetic features and group means, generated from the most important features.
+    pub fn enriched(&self, input: Training<'_>, importance: &[f64]) -> Self {
+        let features = input.examples.features;
+        let columns: Vec<_> = input.schema.features().collect();
+        if features.len()
+            < MIN_ROWS_TO_SELECT.max(MIN_ROWS_PER_FEATURE_TO_SELECT * features.width())
+        {
             return self.clone();
         }
-        let leading = |role: Role, suits: fn(&ColumnSchema) -> bool, most: usize| {
-            let mut all = of_role(training, role);
-            all.retain(|&own| importance[own] > 0.0 && suits(columns[own]));
-            all.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
-            all.truncate(most);
-            all
+        let most_important = |role: Role, is_eligible: fn(&ColumnSchema) -> bool, limit: usize| {
+            let mut candidates = source_candidates(input, role);
+            candidates
+                .retain(|&feature| importance[feature] > 0.0 && is_eligible(columns[feature]));
+            candidates.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
+            candidates.truncate(limit);
+            candidates
         };
-        let is_quantity =
-            |own: &ColumnSchema| own.summary.as_ref().is_some_and(|own| own.cuts.len() > 2);
-        let numbers = leading(Role::Numeric, is_quantity, PAIRED[0]);
-        let mut made = Vec::new();
-        made.extend(
-            pairs(&numbers)
-                .flat_map(|features| Formula::OF_PAIRS.map(|formula| Made { features, formula })),
-        );
-        for group in leading(Role::Categorical, |own| own.levels.len() >= FEWEST_GROUPS, GROUPING) {
-            for &number in numbers.iter().take(PAIRED[1]) {
-                made.extend(Made::of_groups(
+        let is_quantity = |column: &ColumnSchema| {
+            column.summary.as_ref().is_some_and(|summary| summary.cuts.len() > 2)
+        };
+        let numbers = most_important(Role::Numeric, is_quantity, PAIRED_NUMERIC_FEATURES);
+        let mut generated = Vec::new();
+        generated.extend(pairs(&numbers).flat_map(|features| {
+            Formula::ARITHMETIC.map(|formula| GeneratedFeature { features, formula })
+        }));
+        let has_groups = |column: &ColumnSchema| column.levels.len() >= MIN_GROUP_LEVELS;
+        for group in most_important(Role::Categorical, has_groups, GROUPING_FEATURES) {
+            for &numeric in numbers.iter().take(GROUPED_NUMERIC_FEATURES) {
+                generated.extend(GeneratedFeature::fit_group_features(
                     features,
-                    [group, number],
+                    [group, numeric],
                     columns[group].levels.len(),
                 ));
             }
         }
-        made.retain(|own| own.varies(features));
-        Self { made: [self.made.clone(), made].concat(), ..self.clone() }
+        generated.retain(|feature| feature.varies(features));
+        Self { generated: [self.generated.clone(), generated].concat(), ..self.clone() }
     }
 
-    /// The number of columns that it adds.
+    /// The number of columns that are not original features.
     pub fn added(&self) -> usize {
-        self.made.len()
-            + self.grams.iter().map(Grams::width).sum::<usize>()
+        self.generated.len()
+            + self.grams.iter().map(TfIdf::width).sum::<usize>()
             + self.of_embeddings().count()
     }
 
     pub fn is_sound(&self, schema: &Schema) -> bool {
         let columns: Vec<_> = schema.features().collect();
-        let texts = self.grams.iter().map(|own| own.feature).chain(self.of_embeddings());
-        self.made.iter().all(|own| own.is_sound(&columns))
+        let texts = self.grams.iter().map(|grams| grams.feature).chain(self.of_embeddings());
+        self.generated.iter().all(|generated| generated.is_sound(&columns))
             && self.embedding.iter().all(Embedding::is_sound)
-            && { texts }.all(|own| columns.get(own).is_some_and(|own| own.role == Role::Text))
+            && { texts }
+                .all(|feature| columns.get(feature).is_some_and(|column| column.role == Role::Text))
             && !self.owners(schema).is_empty()
     }
 
-    /// For each of its columns, the two features that share its credit. Most are one twice.
+    /// For each column, the two original features that it is computed from, which share its
+    /// importance. For most columns the two are the same.
     pub fn owners(&self, schema: &Schema) -> Vec<[usize; 2]> {
-        let shown = schema
+        let originals = schema
             .features()
             .enumerate()
-            .filter(|own| !self.hides_text || own.1.role != Role::Text);
-        let grams = self.grams.iter().flat_map(|own| vec![[own.feature; 2]; own.width()]);
-        shown
-            .map(|own| [own.0; 2])
-            .chain(self.made.iter().map(|own| own.features))
+            .filter(|(_, column)| !self.hides_text || column.role != Role::Text);
+        let grams = self.grams.iter().flat_map(|grams| vec![[grams.feature; 2]; grams.width()]);
+        originals
+            .map(|(feature, _)| [feature; 2])
+            .chain(self.generated.iter().map(|generated| generated.features))
             .chain(grams)
-            .chain(self.of_embeddings().map(|own| [own; 2]))
+            .chain(self.of_embeddings().map(|feature| [feature; 2]))
             .collect()
     }
 
-    /// That of its columns. The added ones have no summaries.
+    /// The schema of the feature set's columns. The added columns have no summaries.
     pub fn schema(&self, schema: &Schema) -> Schema {
-        let names: Vec<_> = schema.features().map(|own| &own.name).collect();
-        let mut own = schema.clone();
-        for column in own.columns.iter_mut().filter(|own| self.hides_text && own.role == Role::Text)
+        let names: Vec<_> = schema.features().map(|column| &column.name).collect();
+        let mut extended = schema.clone();
+        for column in extended
+            .columns
+            .iter_mut()
+            .filter(|column| self.hides_text && column.role == Role::Text)
         {
             column.role = Role::Dropped;
         }
-        let owners = self.owners(schema);
-        let added = owners[owners.len() - self.added()..].iter().enumerate();
-        own.columns
-            .extend(added.map(|(number, own)| {
-                ColumnSchema::numeric(format!("{} #{number}", names[own[0]]))
+        let sources = self.owners(schema);
+        let added = sources[sources.len() - self.added()..].iter().enumerate();
+        extended
+            .columns
+            .extend(added.map(|(index, pair)| {
+                ColumnSchema::numeric(format!("{} #{index}", names[pair[0]]))
             }));
-        own
+        extended
     }
 
-    /// Its columns, at least at `rows`.
+    /// Computes the columns for a table. They are valid only in `rows`.
     pub fn of<'a>(
         &'a self,
         source: &'a Features<'a>,
         rows: &Rows<'_>,
         context: &Context<'_>,
-    ) -> Result<Seen<'a>> {
+    ) -> Result<FeatureSetColumns<'a>> {
         if *self == Self::default() {
-            return Ok(Seen { source, shown: None, more: Vec::new() });
+            return Ok(FeatureSetColumns { source, originals: None, added: Vec::new() });
         }
         source.require_values("this model")?;
-        let computed = |own: &'a Made| {
-            let read = move |rows: &Rows<'_>, out: &mut [f64]| own.read(source, rows, out);
+        let computed = |generated: &'a GeneratedFeature| {
+            let read = move |rows: &Rows<'_>, out: &mut [f64]| generated.read(source, rows, out);
             Column::of_numbers("", Box::new(Computed(source.rows().span().end, read)))
         };
-        let mut more: Vec<_> = self.made.iter().map(computed).collect();
+        let mut generated: Vec<_> = self.generated.iter().map(computed).collect();
         for grams in &self.grams {
-            more.extend(grams.columns(source, rows, context)?);
+            generated.extend(grams.columns(source, rows, context)?);
         }
         if let Some(embedding) = &self.embedding {
-            more.extend(embedding.columns(source, rows, context)?);
+            generated.extend(embedding.columns(source, rows, context)?);
         }
-        let shown = (0..source.width()).filter(|&own| !self.hides_text || !source.is_text(own));
-        Ok(Seen { source, shown: Some(shown.collect()), more })
+        let shown =
+            (0..source.width()).filter(|&feature| !self.hides_text || !source.is_text(feature));
+        Ok(FeatureSetColumns { source, originals: Some(shown.collect()), added: generated })
     }
 
-    /// The same in a `graph`, unless it has to do with text or dates.
+    /// Adds the columns to an ONNX graph. Returns `None` if they involve text or dates.
     pub fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Vec<Wire>> {
-        (!self.hides_text).then_some(())?;
-        let made = self
-            .made
-            .iter()
-            .map(|own| own.formula.export(graph, own.features.map(|own| features[own])));
-        features.iter().copied().map(Some).chain(made).collect()
+        if self.hides_text {
+            return None;
+        }
+        let generated = self.generated.iter().map(|generated| {
+            let [first, second] = generated.features;
+            generated.formula.export(graph, features[first], features[second])
+        });
+        features.iter().copied().map(Some).chain(generated).collect()
     }
 
-    /// The same for one row of a table that has no text.
+    /// Computes the columns for one row of a table that has no text.
     pub fn of_row(&self, row: &[f64], out: &mut Vec<f64>) {
         out.clear();
         out.extend(row);
-        out.extend(
-            self.made.iter().map(|own| own.formula.of(row[own.features[0]], row[own.features[1]])),
-        );
+        out.extend(self.generated.iter().map(|generated| {
+            let [first, second] = generated.features;
+            generated.formula.of(row[first], row[second])
+        }));
     }
 }

@@ -1,16 +1,16 @@
-//! The mean prediction as each of the most important columns varies.
+//! The report's partial dependence plots for the most important columns.
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Observer, Result};
 use tabmill_table::{Column, ColumnSchema, Role, Summary, Table, Value};
 
-use super::chart::{Axis, Chart, MOST_SERIES};
+use super::chart::{Axis, Chart, MAX_SERIES};
 use super::html::{cards, figure, legend, paragraph};
-use crate::dependence::Sweep;
+use crate::dependence::DependenceRequest;
 use crate::{Dependence, Input, Model, PredictOptions};
 
-const COLUMNS: usize = 6;
-const POINTS: usize = 12;
+const MAX_COLUMNS: usize = 6;
+const GRID_POINTS: usize = 12;
 const ROWS: usize = 100;
 
 pub fn section(
@@ -21,23 +21,26 @@ pub fn section(
 ) -> Result<String> {
     let columns: Vec<_> = model.schema().features().collect();
     let importance = model.predictor.importance();
-    let mut leading: Vec<usize> = (0..columns.len())
-        .filter(|&own| importance[own] > 0.0 && columns[own].role != Role::Text)
+    let mut top_features: Vec<usize> = (0..columns.len())
+        .filter(|&feature| importance[feature] > 0.0 && columns[feature].role != Role::Text)
         .collect();
-    leading.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
-    leading.truncate(COLUMNS);
-    let sweep = Sweep { features: &leading, points: POINTS, most_rows: ROWS };
-    let (found, rows) = match input {
-        Some(input) => (model.dependences(input, sweep, options, observer)?, "rows of the table"),
+    top_features.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
+    top_features.truncate(MAX_COLUMNS);
+    let request =
+        DependenceRequest { features: &top_features, points: GRID_POINTS, most_rows: ROWS };
+    let (dependences, rows) = match input {
+        Some(input) => (model.dependences(input, request, options, observer)?, "rows of the table"),
         None => (
-            model.dependences((&likeness(model)?).into(), sweep, options, observer)?,
+            model.dependences((&synthetic_table(model)?).into(), request, options, observer)?,
             "rows whose columns were drawn independently, each as it was in training,",
         ),
     };
-    let figures: String = leading
+    let figures: String = top_features
         .iter()
-        .zip(found)
-        .filter_map(|(&own, found)| Some(effect(model, columns[own], &found?)))
+        .zip(dependences)
+        .filter_map(|(&feature, dependence)| {
+            Some(dependence_figure(model, columns[feature], &dependence?))
+        })
         .collect();
     let method = format!(
         "The mean prediction over up to {ROWS} {rows} as one column is set to each value. It shows what the model does, not what causes what."
@@ -45,7 +48,7 @@ pub fn section(
     Ok(if figures.is_empty() { figures } else { paragraph(&method) + &cards(&figures) })
 }
 
-fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
+fn dependence_figure(model: &Model, column: &ColumnSchema, dependence: &Dependence) -> String {
     let target = &model.manifest.target;
     let width = model.response_count();
     let names =
@@ -53,60 +56,64 @@ fn effect(model: &Model, column: &ColumnSchema, found: &Dependence) -> String {
     let shown: Vec<usize> = if model.positive().is_some() {
         vec![target.positive()]
     } else {
-        (0..width.min(MOST_SERIES)).collect()
+        (0..width.min(MAX_SERIES)).collect()
     };
-    let series = |place: usize| found.responses[place..].iter().step_by(width).copied();
-    let means = Axis::of_numbers(shown.iter().flat_map(|&own| series(own)));
-    let what = match (target.task.has_probabilities(), &shown[..]) {
+    let series = |response: usize| dependence.responses[response..].iter().step_by(width).copied();
+    let means = Axis::numeric(shown.iter().flat_map(|&response| series(response)));
+    let subtitle = match (target.task.has_probabilities(), &shown[..]) {
         (true, &[only]) => format!("Probability of {}", names[only]),
         (true, _) => "Probability".to_owned(),
         (false, _) => format!("Predicted {}", model.targets().join(", ")),
     };
     let svg = if column.has_labels() {
         let mut chart =
-            Chart::new(means, Axis::of_labels(found.values.iter().map(ToString::to_string)));
-        for (number, &own) in shown.iter().enumerate() {
-            chart.dots(number, series(own).zip(0..).map(|(mean, level)| [mean, f64::from(level)]));
+            Chart::new(means, Axis::categorical(dependence.values.iter().map(ToString::to_string)));
+        for (colour, &response) in shown.iter().enumerate() {
+            chart.dots(
+                colour,
+                series(response).zip(0..).map(|(mean, level)| [mean, f64::from(level)]),
+            );
         }
         chart.svg("mean prediction")
     } else {
-        let grid = || found.grid.iter().copied();
+        let grid = || dependence.grid.iter().copied();
         let mut chart = Chart::new(
             if column.role == Role::Datetime {
-                Axis::of_times(grid())
+                Axis::temporal(grid())
             } else {
-                Axis::of_numbers(grid())
+                Axis::numeric(grid())
             },
             means,
         );
-        for (number, &own) in shown.iter().enumerate() {
-            chart.line(number, grid().zip(series(own)).map(Into::into));
+        for (colour, &response) in shown.iter().enumerate() {
+            chart.line(colour, grid().zip(series(response)).map(Into::into));
         }
         chart.svg("value")
     };
     figure(
         &column.name,
-        &what,
-        &(svg + &legend(&shown.iter().map(|&own| names[own].clone()).collect::<Vec<_>>())),
+        &subtitle,
+        &(svg
+            + &legend(&shown.iter().map(|&response| names[response].clone()).collect::<Vec<_>>())),
     )
 }
 
-/// Rows whose every column is spread as it was in training.
-fn likeness(model: &Model) -> Result<Table<'static>> {
-    let column = |((column, summary), number): ((&ColumnSchema, Summary), u64)| {
+/// A synthetic table whose columns are drawn independently from their training distributions.
+fn synthetic_table(model: &Model) -> Result<Table<'static>> {
+    let column = |column: &ColumnSchema, summary: Summary, seed: u64| {
         let total = summary.counts.iter().sum::<u64>() as f64;
         let present = summary.present as f64 / (summary.present + summary.missing) as f64;
         let bin = |row: usize| {
-            let mut left = (row as f64 + 0.5) / ROWS as f64 / present * total;
-            summary.counts.iter().position(|&own| {
-                left -= own as f64;
-                left < 0.0
+            let mut remaining = (row as f64 + 0.5) / ROWS as f64 / present * total;
+            summary.counts.iter().position(|&count| {
+                remaining -= count as f64;
+                remaining < 0.0
             })
         };
         let mut bins: Vec<_> = (0..ROWS).map(bin).collect();
-        Stream::new(number, Purpose::Shuffle).shuffle(&mut bins);
+        Stream::new(seed, Purpose::Shuffle).shuffle(&mut bins);
         let value = |bin: Option<usize>| {
-            bin.and_then(|own| summary.cuts.get(own).or(summary.cuts.last()))
+            bin.and_then(|bin| summary.cuts.get(bin).or(summary.cuts.last()))
                 .copied()
                 .unwrap_or(f64::NAN)
         };
@@ -121,15 +128,15 @@ fn likeness(model: &Model) -> Result<Table<'static>> {
             Role::Datetime => numbers().into_times(),
             _ => Column::values(
                 &column.name,
-                bins.iter().map(|own| {
-                    own.and_then(|own| column.levels.get(own))
-                        .map_or(Value::Missing, |own| Value::Text(own))
+                bins.iter().map(|bin| {
+                    bin.and_then(|bin| column.levels.get(bin))
+                        .map_or(Value::Missing, |level| Value::Text(level))
                 }),
             ),
         }
     };
     let offsets = model
-        .offsets()
+        .offset_columns()
         .iter()
         .map(|name| Column::numbers(name, vec![f64::from(model.exposure().is_some()); ROWS]));
     Table::new(
@@ -138,7 +145,7 @@ fn likeness(model: &Model) -> Result<Table<'static>> {
             .features()
             .zip(model.training_summaries())
             .zip(0..)
-            .map(column)
+            .map(|((schema, summary), seed)| column(schema, summary, seed))
             .chain(offsets),
     )
 }

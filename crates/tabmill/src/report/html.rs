@@ -1,4 +1,4 @@
-//! Pieces of a page. Every function escapes the text that it is given, and no parameter called `html`.
+//! HTML building blocks. Every function escapes its arguments, except a parameter named `html`.
 
 use tabmill_base::text::printable;
 
@@ -8,11 +8,11 @@ pub fn text(text: &str) -> String {
         .fold(printable(text), |text, (sign, entity)| text.replace(sign, entity))
 }
 
-pub fn paragraph(words: &str) -> String {
-    format!("<p>{}</p>", text(words))
+pub fn paragraph(content: &str) -> String {
+    format!("<p>{}</p>", text(content))
 }
 
-/// Nothing if there is no `html`.
+/// A titled section, or an empty string if `html` is empty.
 pub fn section(title: &str, html: &str) -> String {
     if html.is_empty() {
         String::new()
@@ -33,27 +33,27 @@ pub fn cards(html: &str) -> String {
     if html.is_empty() { String::new() } else { format!("<div class=\"cards\">{html}</div>") }
 }
 
-/// The first of the `lines` is its head.
-pub fn table(class: &'static str, lines: impl IntoIterator<Item = Vec<String>>) -> String {
-    let line = |(number, cells): (usize, Vec<String>)| {
-        let tag = if number == 0 { "th" } else { "td" };
+/// A table whose first row is the header.
+pub fn table(class: &'static str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let row = |(index, cells): (usize, Vec<String>)| {
+        let tag = if index == 0 { "th" } else { "td" };
         format!(
             "<tr>{}</tr>",
-            cells.iter().map(|own| format!("<{tag}>{}</{tag}>", text(own))).collect::<String>()
+            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", text(cell))).collect::<String>()
         )
     };
     format!(
         "<div class=\"scroll {class}\"><table>{}</table></div>",
-        lines.into_iter().enumerate().map(line).collect::<String>()
+        rows.into_iter().enumerate().map(row).collect::<String>()
     )
 }
 
 pub fn list<'a>(class: &'static str, items: impl IntoIterator<Item = &'a str>) -> String {
-    let items: String = items.into_iter().map(|own| format!("<li>{}</li>", text(own))).collect();
+    let items: String = items.into_iter().map(|item| format!("<li>{}</li>", text(item))).collect();
     if items.is_empty() { items } else { format!("<ul class=\"{class}\">{items}</ul>") }
 }
 
-/// Large figures, each under its name.
+/// Headline numbers, each shown large under its name.
 pub fn tiles(pairs: impl IntoIterator<Item = (String, String)>) -> String {
     let tile = |(name, value): (String, String)| {
         format!("<div><dt>{}</dt><dd>{}</dd></div>", text(&name), text(&value))
@@ -61,23 +61,23 @@ pub fn tiles(pairs: impl IntoIterator<Item = (String, String)>) -> String {
     format!("<dl>{}</dl>", pairs.into_iter().map(tile).collect::<String>())
 }
 
-/// Shares, the greatest first.
-pub fn bars(shares: &[(&str, f64)]) -> String {
-    let bar = |&(name, share): &(&str, f64)| {
+/// A bar chart of named fractions, which must be in descending order.
+pub fn bars(fractions: &[(&str, f64)]) -> String {
+    let bar = |&(name, fraction): &(&str, f64)| {
         let name = text(name);
-        let width = 100.0 * share / shares[0].1;
+        let width = 100.0 * fraction / fractions[0].1;
         format!(
             "<li><span title=\"{name}\">{name}</span><i style=\"width:{width:.1}%\"></i><span>{:.1}%</span></li>",
-            100.0 * share
+            100.0 * fraction
         )
     };
-    format!("<ul class=\"bars\">{}</ul>", shares.iter().map(bar).collect::<String>())
+    format!("<ul class=\"bars\">{}</ul>", fractions.iter().map(bar).collect::<String>())
 }
 
-/// The names of a chart's series, unless there is only one.
+/// The legend of a chart, or an empty string if the chart has only one series.
 pub fn legend(names: &[String]) -> String {
-    let item = |(number, name): (usize, &String)| {
-        format!("<li><i style=\"background:var(--c{number})\"></i>{}</li>", text(name))
+    let item = |(series, name): (usize, &String)| {
+        format!("<li><i style=\"background:var(--c{series})\"></i>{}</li>", text(name))
     };
     let items: String = names.iter().enumerate().map(item).collect();
     if names.len() > 1 { format!("<ul class=\"legend\">{items}</ul>") } else { String::new() }

@@ -1,4 +1,4 @@
-//! A model as one page of HTML that has no script and loads nothing.
+//! The model report: one HTML page that has no script and loads nothing.
 
 mod chart;
 mod effects;
@@ -12,12 +12,12 @@ use tabmill_base::{ErrorKind, Observer, Result, catch_panic};
 use self::html::{bars, cards, figure, list, paragraph, section, table, text, tiles};
 use crate::{Entry, Input, Model, PredictOptions, Scores};
 
-const IMPORTANT_COLUMNS: usize = 12;
+const MAX_IMPORTANCE_BARS: usize = 12;
 
 impl Model {
-    /// Its score and how that was obtained, leaderboard, curves, importance, effects, notes and
-    /// plan. The effects are over the rows of a `table` if one is given, which is also scored if it
-    /// has the target.
+    /// Renders an HTML report: the score and how it was obtained, the leaderboard, curves,
+    /// importance, partial dependence, notes and the device plan. If a `table` is given, partial
+    /// dependence is averaged over its rows, and it is scored if it has the target.
     ///
     /// # Errors
     /// If the table could not be predicted, or `observer` interrupts.
@@ -32,12 +32,12 @@ impl Model {
             let sections = [
                 self.headline(),
                 section("Notes", &self.note_list()),
-                section("Leaderboard", &html::table("", self.leaderboard_lines())),
+                section("Leaderboard", &html::table("", self.leaderboard_rows())),
                 section("On held-out rows", &cards(&held_out::figures(self))),
                 section(
                     "On the given table",
                     &table
-                        .map(|own| self.scores_on(own, options, observer))
+                        .map(|input| self.scores_on(input, options, observer))
                         .transpose()?
                         .unwrap_or_default(),
                 ),
@@ -62,19 +62,19 @@ impl Model {
         })
     }
 
-    /// A short part of a page, for a notebook.
+    /// A short HTML fragment, for display in a notebook.
     #[doc(hidden)]
     pub fn summary_html(&self) -> String {
         let parts = [
             paragraph(&self.description()),
-            table("", self.leaderboard_lines()),
+            table("", self.leaderboard_rows()),
             paragraph(&self.method()),
             self.note_list(),
         ];
         format!("<div>{}</div>", parts.concat())
     }
 
-    /// What it predicts, and from what.
+    /// One line that gives the task, the target and the size of the training table.
     #[doc(hidden)]
     pub fn description(&self) -> String {
         let classes = match self.classes().len() {
@@ -90,41 +90,42 @@ impl Model {
         )
     }
 
-    /// How its score was obtained, and how it chooses a class if that is not the most probable.
+    /// Says how the model was scored, and its decision rule unless that is the most probable class.
     #[doc(hidden)]
     pub fn method(&self) -> String {
         let target = &self.manifest.target;
-        let rows = self.leaderboard().first().and_then(|own| own.scored_on.as_ref());
+        let scored_on = self.leaderboard().first().and_then(|entry| entry.scored_on.as_ref());
         let decision = match target.decision.threshold {
-            Some(own) => format!(
+            Some(threshold) => format!(
                 " It gives {} from a probability of {}.",
                 target.class_names[target.positive()],
-                number(Some(own))
+                number(Some(threshold))
             ),
             None if target.decision.costs.is_empty() => String::new(),
             None => " It gives the class of the least expected cost.".to_owned(),
         };
-        rows.map_or("No rows were held out, so there is no score.".to_owned(), |own| {
-            format!("Scored on {own}.")
+        scored_on.map_or("No rows were held out, so there is no score.".to_owned(), |rows| {
+            format!("Scored on {rows}.")
         }) + &decision
     }
 
-    /// A head, and a line for each entry.
+    /// The leaderboard as a header and rows of text.
     #[doc(hidden)]
-    pub fn leaderboard_lines(&self) -> Vec<Vec<String>> {
+    pub fn leaderboard_rows(&self) -> Vec<Vec<String>> {
         let entries = self.leaderboard();
         let is_search = self.leaderboard().len() > 1;
-        let metrics = entries.iter().take(1).flat_map(|own| own.scores.iter().map(|own| own.0));
-        let head = ["model"]
+        let metrics =
+            entries.iter().take(1).flat_map(|entry| entry.scores.iter().map(|(name, _)| name));
+        let header = ["model"]
             .into_iter()
             .chain(metrics)
             .chain(is_search.then_some("weight"))
             .chain(["rounds", "fit time"]);
-        let line = |entry: &Entry| {
+        let row = |entry: &Entry| {
             let rounds = ["n_estimators", "epochs"]
                 .into_iter()
-                .find_map(|own| entry.params.get(own)?.as_f64());
-            let scores = entry.scores.iter().map(|own| number(own.1));
+                .find_map(|name| entry.params.get(name)?.as_f64());
+            let scores = entry.scores.iter().map(|(_, score)| number(score));
             let weight = is_search.then(|| format!("{:.0}%", 100.0 * entry.weight));
             [entry.name.clone()]
                 .into_iter()
@@ -133,21 +134,22 @@ impl Model {
                 .chain([number(rounds), format!("{:.2} s", entry.fit_time)])
                 .collect()
         };
-        [head.map(String::from).collect()].into_iter().chain(entries.iter().map(line)).collect()
+        [header.map(String::from).collect()].into_iter().chain(entries.iter().map(row)).collect()
     }
 
     fn headline(&self) -> String {
         let best = self.leaderboard().first();
-        let scores = best.into_iter().flat_map(|own| named(&own.scores));
-        let time = best.map(|own| ("trained in".to_owned(), duration(own.fit_time)));
-        let signal = self.signal().map(|own| format!(" Held out, {own}.")).unwrap_or_default();
+        let scores = best.into_iter().flat_map(|entry| score_tiles(&entry.scores));
+        let time = best.map(|entry| ("trained in".to_owned(), duration(entry.fit_time)));
+        let signal =
+            self.signal().map(|signal| format!(" Held out, {signal}.")).unwrap_or_default();
         paragraph(&format!("A {}.", self.description()))
             + &tiles(scores.chain(time))
             + &paragraph(&(self.method() + &signal))
     }
 
     fn note_list(&self) -> String {
-        list("notes", self.notes().iter().map(|own| &*own.message))
+        list("notes", self.notes().iter().map(|note| &*note.message))
     }
 
     fn scores_on(
@@ -160,12 +162,13 @@ impl Model {
             return Ok(paragraph("It was not scored, since standard input can be read only once."));
         }
         match self.evaluate_with(input, &[], options, observer) {
-            Ok(own) => {
-                Ok(tiles(named(&own.scores).chain([("rows".to_owned(), grouped(own.rows))]))
-                    + &paragraph(
-                        "If the model was trained on these rows, this says little of new ones.",
-                    )
-                    + &list("notes", own.notes.iter().map(|own| &*own.message)))
+            Ok(evaluation) => {
+                Ok(tiles(
+                    score_tiles(&evaluation.scores)
+                        .chain([("rows".to_owned(), grouped(evaluation.rows))]),
+                ) + &paragraph(
+                    "If the model was trained on these rows, this says little of new ones.",
+                ) + &list("notes", evaluation.notes.iter().map(|note| &*note.message)))
             }
             Err(error) if error.kind() == ErrorKind::Data => Ok(paragraph(
                 "It was not scored, since it lacks the target, or has values there that the model does not know.",
@@ -175,11 +178,11 @@ impl Model {
     }
 
     fn importance_bars(&self) -> String {
-        let mut shares = self.importance();
-        shares.retain(|own| own.1 > 0.0);
-        let shown = &shares[..shares.len().min(IMPORTANT_COLUMNS)];
+        let mut importances = self.importance();
+        importances.retain(|&(_, importance)| importance > 0.0);
+        let shown = &importances[..importances.len().min(MAX_IMPORTANCE_BARS)];
         let subtitle =
-            format!("{} of the {} that it uses", shown.len(), count(shares.len(), "column"));
+            format!("{} of the {} that it uses", shown.len(), count(importances.len(), "column"));
         if shown.is_empty() {
             String::new()
         } else {
@@ -188,25 +191,25 @@ impl Model {
     }
 
     fn plan_table(&self) -> String {
-        let head =
+        let header =
             ["family", "device", "threads", "instructions", "why"].map(String::from).to_vec();
-        let lines = self.plan().iter().map(|own| {
-            let device = own
+        let rows = self.plan().iter().map(|placement| {
+            let device = placement
                 .hardware
                 .iter()
-                .fold(own.device.clone(), |name, make| format!("{name}, {make}"));
+                .fold(placement.device.clone(), |name, hardware| format!("{name}, {hardware}"));
             vec![
-                own.name.clone(),
+                placement.name.clone(),
                 device,
-                own.threads.to_string(),
-                own.simd.clone(),
-                own.reason.clone(),
+                placement.threads.to_string(),
+                placement.simd.clone(),
+                placement.reason.clone(),
             ]
         });
-        table("words", [head].into_iter().chain(lines))
+        table("words", [header].into_iter().chain(rows))
     }
 }
 
-fn named(scores: &Scores) -> impl Iterator<Item = (String, String)> {
+fn score_tiles(scores: &Scores) -> impl Iterator<Item = (String, String)> {
     scores.iter().map(|(name, score)| (name.to_owned(), number(score)))
 }

@@ -1,27 +1,27 @@
-//! A file that is written while its input is still being read.
+//! Writes an output file atomically, while the input may still be being read.
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use tabmill::internal::file::write_atomically;
 use tabmill::{Error, Result};
 
-use crate::interrupt;
+use crate::process::interrupt;
 
 const BLOCK_BYTES: usize = 1 << 18;
 const BLOCKS_IN_FLIGHT: usize = 8;
-const PATIENCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 enum Message {
     Bytes(Vec<u8>),
     End(io::Result<()>),
 }
 
-struct Outlet(SyncSender<Message>);
+struct ChannelWriter(SyncSender<Message>);
 
-impl Write for Outlet {
+impl Write for ChannelWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let sent = self.0.send(Message::Bytes(bytes.to_vec()));
         sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
@@ -32,8 +32,8 @@ impl Write for Outlet {
     }
 }
 
-/// Writes `path` whole or not at all. Another thread owns the unfinished file, so that Ctrl-C
-/// removes it even while `fill` waits on a pipe.
+/// Writes `path` completely or not at all. A second thread owns the unfinished file, so that Ctrl-C
+/// removes it even while `fill` is blocked on a pipe.
 pub fn write(
     path: &Path,
     fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
@@ -43,9 +43,9 @@ pub fn write(
         let save =
             move || interrupt::while_writing(|| write_atomically(path, |out| copy(receiver, out)));
         let saver = scope.spawn(save);
-        let mut out = BufWriter::with_capacity(BLOCK_BYTES, Outlet(sender));
+        let mut out = BufWriter::with_capacity(BLOCK_BYTES, ChannelWriter(sender));
         let outcome = fill(&mut out).and_then(|()| out.flush());
-        // If the other thread has gone, it has an error of its own to tell.
+        // If the saving thread has ended, the send fails and joining it returns its error.
         let _ = out.get_ref().0.send(Message::End(outcome));
         saver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -53,7 +53,7 @@ pub fn write(
 
 fn copy(messages: Receiver<Message>, out: &mut dyn Write) -> io::Result<()> {
     while !interrupt::is_requested() {
-        match messages.recv_timeout(PATIENCE) {
+        match messages.recv_timeout(POLL_INTERVAL) {
             Ok(Message::Bytes(bytes)) => out.write_all(&bytes)?,
             Ok(Message::End(outcome)) => return outcome,
             Err(RecvTimeoutError::Timeout) => {}
@@ -61,9 +61,4 @@ fn copy(messages: Receiver<Message>, out: &mut dyn Write) -> io::Result<()> {
         }
     }
     Err(io::Error::other(Error::interrupted()))
-}
-
-/// A file in this folder that has the name of a `model`, with another `extension`.
-pub fn named_after(model: &Path, extension: &str) -> PathBuf {
-    Path::new(model.file_name().unwrap_or("model".as_ref())).with_extension(extension)
 }

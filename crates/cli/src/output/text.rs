@@ -1,4 +1,4 @@
-//! Results as text for people.
+//! Formats results as plain text.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,14 @@ use tabmill::internal::text::{count, grouped, number, printable};
 use tabmill::{ColumnSchema, Description, Model, Role, Schema, Scores};
 use unicode_width::UnicodeWidthStr;
 
-/// Lines of cells, padded into columns.
+/// Pads rows of cells into aligned columns.
 pub fn grid(lines: impl IntoIterator<Item = Vec<String>>) -> String {
     let lines: Vec<Vec<String>> =
-        lines.into_iter().map(|line| line.iter().map(|c| printable(c)).collect()).collect();
+        lines.into_iter().map(|line| line.iter().map(|cell| printable(cell)).collect()).collect();
     let columns = lines.iter().map(Vec::len).max().unwrap_or(0);
-    let widest =
-        |column: usize| lines.iter().filter_map(|line| line.get(column)).map(|c| c.width()).max();
+    let widest = |column: usize| {
+        lines.iter().filter_map(|line| line.get(column)).map(|cell| cell.width()).max()
+    };
     let widths: Vec<usize> = (0..columns).filter_map(widest).collect();
     let render = |line: &Vec<String>| {
         let cells = line
@@ -29,10 +30,10 @@ pub fn scores(scores: &Scores) -> String {
     grid(scores.iter().map(|(name, score)| vec![name.to_owned(), number(score)]))
 }
 
-/// What the model predicts, its leaderboard, and how that was scored.
+/// The model's description, its leaderboard, and how it was scored.
 pub fn model(model: &Model) -> String {
     let mut text =
-        format!("{}\n\n{}", printable(&model.description()), grid(model.leaderboard_lines()));
+        format!("{}\n\n{}", printable(&model.description()), grid(model.leaderboard_rows()));
     if let Some(process) = model.process() {
         text +=
             &format!("\nkernel: {}\n", printable(process["kernel"].as_str().unwrap_or_default()));
@@ -40,7 +41,7 @@ pub fn model(model: &Model) -> String {
             text.extend(
                 process[name]
                     .as_f64()
-                    .map(|own| format!("{}: {}\n", name.replace('_', " "), number(Some(own)))),
+                    .map(|value| format!("{}: {}\n", name.replace('_', " "), number(Some(value)))),
             );
         }
     }

@@ -1,4 +1,4 @@
-//! The end of each command's help. A test runs them.
+//! The examples at the end of each command's help. A test runs them.
 
 pub const ALL: &str = "Examples:
   tabmill fit customers.csv --target churn

@@ -1,10 +1,12 @@
+//! `tabmill completions`: prints a shell completion script.
+
 use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 use tabmill::Result;
 
-use crate::arguments::Arguments;
-use crate::console::Console;
+use super::Arguments;
+use crate::output::console::Console;
 
 pub fn run(shell: Shell, console: &Console) -> Result<()> {
     let mut script = Vec::new();

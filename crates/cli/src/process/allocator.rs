@@ -1,5 +1,5 @@
-//! The system's allocator, except that the command ends with an error when memory is refused. Rust
-//! would abort, with no word of what to do.
+//! A wrapper of the system allocator that turns an allocation failure into an error message and
+//! exit status 1. Rust's default is to abort, with no hint about `--memory`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{self, Write};
@@ -11,15 +11,17 @@ use tabmill::internal::memory;
 const MESSAGE: &str = "error: the system ran out of memory. Set a memory budget, as in --memory \
                        500MB, under which the table goes to disk; or lower the one that is set\n";
 
-/// The Python package holds the command too, and must not end the process of a program that imports it.
+/// Set when this process is the command. The Python package links this crate too, and must not exit
+/// a program that merely imports it.
 static IS_COMMAND: AtomicBool = AtomicBool::new(false);
 
 #[global_allocator]
-static ALLOCATOR: Reporting = Reporting;
+static ALLOCATOR: ReportingAllocator = ReportingAllocator;
 
-struct Reporting;
+struct ReportingAllocator;
 
-pub fn report_refusals() {
+/// From now on, exits with an error message when an allocation fails.
+pub fn exit_on_failure() {
     IS_COMMAND.store(true, Relaxed);
 }
 
@@ -31,10 +33,10 @@ fn checked(block: *mut u8) -> *mut u8 {
     block
 }
 
-/// Allocates nothing, and does not unwind.
+/// Exits, unless the engine is handling the failure itself. It neither allocates nor unwinds.
 #[cold]
 fn exit_unless_handled() {
-    // Any other thread that is refused waits here for the end.
+    // Any other thread whose allocation fails blocks here until the process has exited.
     static EXIT: Once = Once::new();
     if IS_COMMAND.load(Relaxed) && !memory::is_refusal_handled() {
         EXIT.call_once(|| {
@@ -45,8 +47,8 @@ fn exit_unless_handled() {
 }
 
 #[allow(unsafe_code)]
-// SAFETY: each method passes its arguments to `System`, and gives back what that gave.
-unsafe impl GlobalAlloc for Reporting {
+// SAFETY: each method passes its arguments to `System` unchanged, and returns its result.
+unsafe impl GlobalAlloc for ReportingAllocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.

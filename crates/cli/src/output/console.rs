@@ -1,4 +1,4 @@
-//! Results to standard output; progress, notes and errors to standard error.
+//! The terminal: results go to standard output, and progress, notes and errors to standard error.
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -6,13 +6,13 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use tabmill::{Error, ErrorKind, Note, Observer, Progress, Result};
 
-use crate::interrupt;
+use crate::process::interrupt;
 
 pub struct Console {
     pub json: bool,
     quiet: bool,
-    /// Whether plans and learners are told of.
-    has_plans: bool,
+    /// Whether device plans and finished trials are printed.
+    shows_plans: bool,
     /// Hidden unless standard error is a terminal.
     bar: ProgressBar,
 }
@@ -22,17 +22,17 @@ impl Console {
         Self {
             json,
             quiet,
-            has_plans: true,
+            shows_plans: true,
             bar: if quiet { ProgressBar::hidden() } else { ProgressBar::no_length() },
         }
     }
 
-    /// The same for work whose learners are only a means.
+    /// A console that hides device plans and trials, for a command that trains only to check data.
     pub fn without_plans(&self) -> Self {
-        Self { has_plans: false, bar: self.bar.clone(), ..*self }
+        Self { shows_plans: false, bar: self.bar.clone(), ..*self }
     }
 
-    /// Shows the notes, and then the result in the form that was asked for.
+    /// Prints the notes, and then the result as JSON or as text.
     pub fn finish(&self, notes: &[Note], json: &serde_json::Value, text: &str) -> Result<()> {
         self.notes(notes);
         self.print(|out| if self.json { writeln!(out, "{json:#}") } else { write!(out, "{text}") })
@@ -40,10 +40,10 @@ impl Console {
 
     pub fn notes(&self, notes: &[Note]) {
         self.bar.finish_and_clear();
-        notes.iter().for_each(|note| self.say(&format!("note: {}", note.message)));
+        notes.iter().for_each(|note| self.log(&format!("note: {}", note.message)));
     }
 
-    /// Writes to standard output. A reader that has seen enough, as `head` does, is no error.
+    /// Writes to standard output. A closed pipe, as when piping to `head`, is not an error.
     pub fn print(
         &self,
         write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
@@ -64,13 +64,13 @@ impl Console {
         let _ = writeln!(io::stderr(), "error: {error}");
     }
 
-    fn say(&self, line: &str) {
+    fn log(&self, line: &str) {
         if !self.quiet {
             let _ = self.bar.suspend(|| writeln!(io::stderr(), "{line}"));
         }
     }
 
-    fn begin(&self, stage: &str, template: &str) {
+    fn start_stage(&self, stage: &str, template: &str) {
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         self.bar.set_style(style);
@@ -82,19 +82,22 @@ impl Console {
 impl Observer for Console {
     fn progress(&self, step: Progress<'_>) {
         match step {
-            Progress::Planned(_) | Progress::Tried(_) if !self.has_plans => {}
-            Progress::Planned(placement) => self.say(&format!("plan: {placement}")),
+            Progress::Planned(_) | Progress::Tried(_) if !self.shows_plans => {}
+            Progress::Planned(placement) => self.log(&format!("plan: {placement}")),
             Progress::Tried(result) => {
-                interrupt::allow_settling();
-                self.say(&format!("tried {result}"));
+                interrupt::allow_early_stop();
+                self.log(&format!("tried {result}"));
             }
             _ if self.bar.is_hidden() => {}
-            Progress::Stage(stage) => self.begin(stage, "{spinner} {msg} {elapsed}"),
+            Progress::Stage(stage) => self.start_stage(stage, "{spinner} {msg} {elapsed}"),
             Progress::Round { stage, done, limit, .. } => {
                 self.bar.set_length(limit);
                 self.bar.set_position(done);
                 if done == 1 {
-                    self.begin(stage, "{msg} {wide_bar} round {pos} of at most {len}, {elapsed}");
+                    self.start_stage(
+                        stage,
+                        "{msg} {wide_bar} round {pos} of at most {len}, {elapsed}",
+                    );
                 }
             }
             _ => {}
@@ -106,9 +109,9 @@ impl Observer for Console {
     }
 
     fn settles(&self) -> bool {
-        let settles = interrupt::settle();
+        let settles = interrupt::take_as_early_stop();
         if settles {
-            self.say("keeping the best model so far; Ctrl-C again gives it up");
+            self.log("keeping the best model so far; Ctrl-C again gives it up");
         }
         settles
     }

@@ -1,0 +1,87 @@
+//! The subcommands. Each has a module with its arguments and a function `run`.
+
+mod check;
+mod completions;
+mod devices;
+mod evaluate;
+mod examples;
+mod explain;
+mod export;
+mod fit;
+mod inspect;
+mod predict;
+mod report;
+
+use clap::{Parser, Subcommand};
+use clap_complete::Shell;
+use tabmill::Result;
+
+use crate::output::console::Console;
+
+/// Turns a table into an accurate model.
+#[derive(Parser)]
+#[command(name = "tabmill", bin_name = "tabmill", version, after_help = examples::ALL)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    /// Print no progress and no notes
+    #[arg(long, global = true, display_order = 100)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train and ensemble models, print their held-out scores and save the result
+    #[command(after_help = examples::FIT)]
+    Fit(Box<fit::FitArgs>),
+    /// Predict each row of a table
+    #[command(after_help = examples::PREDICT)]
+    Predict(predict::PredictArgs),
+    /// Score a model on a table that has the target
+    #[command(after_help = examples::EVALUATE)]
+    Evaluate(evaluate::EvaluateArgs),
+    /// Show which columns matter, or with a table what each adds to each row's score
+    #[command(after_help = examples::EXPLAIN)]
+    Explain(explain::ExplainArgs),
+    /// Show what a model holds, or how a table would be read
+    #[command(after_help = examples::INSPECT)]
+    Inspect(inspect::InspectArgs),
+    /// Look for signal and leaks in a table, or with a model for drift
+    #[command(after_help = examples::CHECK)]
+    Check(Box<check::CheckArgs>),
+    /// Write a model's scores, curves and effects as one HTML page
+    #[command(after_help = examples::REPORT)]
+    Report(report::ReportArgs),
+    /// Write a model as ONNX, from raw columns to predictions
+    #[command(after_help = examples::EXPORT)]
+    Export(export::ExportArgs),
+    /// List the CPU and the GPUs, with what is wrong with any and the cure
+    #[command(after_help = examples::DEVICES)]
+    Devices(devices::DevicesArgs),
+    /// Print a script with which a shell completes commands and flags
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell that is to read it
+        shell: Shell,
+    },
+}
+
+impl Command {
+    pub fn run(self, console: &Console) -> Result<()> {
+        match self {
+            Self::Fit(arguments) => fit::run(*arguments, console),
+            Self::Predict(arguments) => predict::run(arguments, console),
+            Self::Evaluate(arguments) => evaluate::run(&arguments, console),
+            Self::Explain(arguments) => explain::run(&arguments, console),
+            Self::Inspect(arguments) => inspect::run(arguments, console),
+            Self::Check(arguments) => check::run(*arguments, console),
+            Self::Report(arguments) => report::run(&arguments, console),
+            Self::Export(arguments) => export::run(&arguments, console),
+            Self::Devices(arguments) => devices::run(&arguments, console),
+            Self::Completions { shell } => completions::run(shell, console),
+        }
+    }
+}

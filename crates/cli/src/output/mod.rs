@@ -1,0 +1,5 @@
+//! Where results go: the terminal, or a file.
+
+pub mod console;
+pub mod file;
+pub mod text;

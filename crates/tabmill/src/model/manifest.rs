@@ -1,0 +1,74 @@
+//! The JSON part of a model file. See docs/model-file.md.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use tabmill_auto::checks::Signal;
+use tabmill_auto::{Conformal, Diagnostics};
+use tabmill_base::Note;
+use tabmill_device::Placement;
+use tabmill_learn::{Direction, Target, Uses};
+use tabmill_table::{Schema, Summary};
+
+use crate::needs::Remembered;
+use crate::{Entry, ReadOptions};
+
+/// Everything in a model file except the predictor's arrays.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub written_by: String,
+    pub fingerprint: String,
+    pub family: String,
+    pub target: Target,
+    /// The names of the target, weight, group and other special columns.
+    pub uses: Uses<String>,
+    #[serde(default)]
+    pub monotone: BTreeMap<String, Direction>,
+    pub class_weights: Vec<f64>,
+    pub rows: u64,
+    pub seed: u64,
+    pub schema: Schema,
+    /// The notation and units of the training table, which are the defaults for new tables.
+    #[serde(default)]
+    pub read: Remembered,
+    /// The options that the training table was read with. A fit that continues from this model
+    /// inherits them.
+    #[serde(default)]
+    pub read_options: ReadOptions,
+    /// Each feature's summary with rows counted by weight. Empty if training had no weights.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub weighted_summaries: Vec<Summary>,
+    pub plan: Vec<Placement>,
+    pub leaderboard: Vec<Entry>,
+    pub history: IndexMap<String, Vec<Option<f64>>>,
+    pub notes: Vec<Note>,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+}
+
+/// What was measured on the held-out rows, other than the scores. The measurements are absent if no
+/// rows were held out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Evidence {
+    pub order_by: Option<String>,
+    /// In survival, the longest duration in training. It is used to detect prediction times that
+    /// are given in another unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longest_duration: Option<f64>,
+    pub signal: Option<Signal>,
+    pub strengths: Vec<Strength>,
+    pub conformal: Option<Conformal>,
+    pub diagnostics: Diagnostics,
+}
+
+/// How well one column predicts the target on its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Strength {
+    /// The column's name.
+    pub column: String,
+    /// From about 0, for no association, to 1.
+    pub strength: f64,
+}
