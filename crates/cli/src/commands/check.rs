@@ -4,93 +4,66 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tabmill::Task;
 use tabmill::internal::Guests;
 use tabmill::internal::text::count;
 use tabmill::{ColumnDrift, FitOptions, Model, PredictOptions, Result};
 
-use crate::flags::{Read, Roles, setting};
+use crate::flags::{OptionFlag, OptionFlags, OptionSet};
 use crate::output::console::Console;
 use crate::output::text::grid;
 use crate::paths::input;
+
+/// The fit options that `check` takes, in the order of its help.
+const OPTIONS: [&str; 15] = [
+    "target", "models", "params", "device", "task", "weight", "group", "order_by", "query",
+    "event", "drop", "roles", "read", "threads", "seed",
+];
+/// The options that a check of drift takes too.
+const DRIFT_OPTIONS: [&str; 2] = ["read", "threads"];
 
 #[derive(Args)]
 pub struct CheckArgs {
     /// A file in any format that fit takes, or - for standard input
     table: PathBuf,
-    /// The column that a model would predict; may be repeated
-    #[arg(long, value_name = "COL", required_unless_present = "model")]
-    target: Vec<String>,
+    #[command(flatten)]
+    options: OptionFlags<CheckArgs>,
     /// A file saved by fit, to compare the table with its training rows
-    #[arg(long, conflicts_with_all = ["target", "task", "weight", "group", "order_by", "query", "event", "drop", "role", "seed", "models", "set", "device"])]
+    #[arg(long, display_order = 1)]
     model: Option<PathBuf>,
-    /// Families or guests to use in place of a small booster; tabicl needs no training
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    models: Vec<String>,
-    /// As for fit
-    #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
-    set: Vec<(String, serde_json::Value)>,
-    /// As for fit
-    #[arg(long)]
-    device: Option<String>,
-    /// As for fit
-    #[arg(long)]
-    task: Option<Task>,
-    /// As for fit
-    #[arg(long, value_name = "COL")]
-    weight: Option<String>,
-    /// As for fit
-    #[arg(long, value_name = "COL")]
-    group: Option<String>,
-    /// As for fit
-    #[arg(long, value_name = "COL")]
-    order_by: Option<String>,
-    /// As for fit
-    #[arg(long, value_name = "COL")]
-    query: Option<String>,
-    /// As for fit
-    #[arg(long, value_name = "COL")]
-    event: Option<String>,
-    /// As for fit
-    #[arg(long, value_name = "COL")]
-    drop: Vec<String>,
-    #[command(flatten)]
-    roles: Roles,
-    #[command(flatten)]
-    read: Read,
-    /// As for fit
-    #[arg(long, value_name = "N")]
-    threads: Option<usize>,
-    /// As for fit
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+}
+
+impl OptionSet for CheckArgs {
+    fn flags() -> Vec<OptionFlag> {
+        let adapt = |(index, name): (usize, &str)| {
+            let mut flag = OptionFlag::named(name);
+            // The order is doubled to leave room for --model after --target.
+            let arg = flag.arg.display_order(2 * index);
+            let arg = match name {
+                "target" => arg
+                    .help("The column that a model would predict; may be repeated")
+                    .required_unless_present("model"),
+                "models" => arg.help("Families or guests to use in place of a small booster; tabicl needs no training"),
+                "roles" | "read" => arg,
+                _ => arg.help("As for fit"),
+            };
+            flag.arg =
+                if DRIFT_OPTIONS.contains(&name) { arg } else { arg.conflicts_with("model") };
+            flag
+        };
+        OPTIONS.into_iter().enumerate().map(adapt).collect()
+    }
 }
 
 fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
 }
 
-pub fn run(flags: CheckArgs, console: &Console) -> Result<()> {
-    if let Some(model) = &flags.model {
-        return drift(model, &flags, console);
+pub fn run(arguments: CheckArgs, console: &Console) -> Result<()> {
+    let options = arguments.options.apply(FitOptions::default())?;
+    if let Some(model) = &arguments.model {
+        return check_drift(model, &arguments.table, options, console);
     }
-    let mut options = FitOptions::default();
-    options.target = flags.target;
-    options.task = flags.task;
-    options.weight = flags.weight;
-    options.group = flags.group;
-    options.order_by = flags.order_by;
-    options.query = flags.query;
-    options.event = flags.event;
-    options.drop = flags.drop;
-    options.roles = flags.roles.role.into_iter().collect();
-    options.read = flags.read.over(options.read)?;
-    options.threads = flags.threads;
-    options.seed = flags.seed.unwrap_or_default();
-    options.models = flags.models;
-    options.params = flags.set.into_iter().collect();
-    options.device = flags.device;
-    let check = tabmill::check(input(&flags.table), &options, &console.without_plans())?;
+    let check = tabmill::check(input(&arguments.table), &options, &console.without_plans())?;
     let method = match options.models[..] {
         [] => "A small booster was trained".to_owned(),
         _ => format!("It was read with {}", check.models.join(", ")),
@@ -118,12 +91,11 @@ pub fn run(flags: CheckArgs, console: &Console) -> Result<()> {
     console.finish(&check.notes, &json!(check), &text)
 }
 
-fn drift(model: &Path, flags: &CheckArgs, console: &Console) -> Result<()> {
+fn check_drift(model: &Path, table: &Path, given: FitOptions, console: &Console) -> Result<()> {
     let mut options = PredictOptions::default();
-    options.read = flags.read.over(options.read)?;
-    options.threads = flags.threads;
-    let drift =
-        Model::load_with(model, Guests::Skip)?.check(input(&flags.table), &options, console)?;
+    options.read = given.read;
+    options.threads = given.threads;
+    let drift = Model::load_with(model, Guests::Skip)?.check(input(table), &options, console)?;
     let header = [
         "column",
         "drifted",

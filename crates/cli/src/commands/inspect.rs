@@ -6,9 +6,9 @@ use clap::Args;
 use serde_json::json;
 use tabmill::internal::text::{listed, printable};
 use tabmill::internal::{Guests, is_model_file};
-use tabmill::{Error, Model, Result, describe};
+use tabmill::{Error, FitOptions, Model, Result, describe};
 
-use crate::flags::{Read, Roles};
+use crate::flags::{OptionFlag, OptionFlags, OptionSet};
 use crate::output::console::Console;
 use crate::output::text;
 use crate::paths::input;
@@ -19,20 +19,23 @@ pub struct InspectArgs {
     #[arg(value_name = "MODEL|TABLE")]
     file: PathBuf,
     #[command(flatten)]
-    roles: Roles,
-    #[command(flatten)]
-    read: Read,
+    options: OptionFlags<InspectArgs>,
+}
+
+impl OptionSet for InspectArgs {
+    fn flags() -> Vec<OptionFlag> {
+        ["roles", "read"].map(OptionFlag::named).into()
+    }
 }
 
 pub fn run(arguments: InspectArgs, console: &Console) -> Result<()> {
-    let InspectArgs { file, roles, read } = arguments;
+    let InspectArgs { file, options } = arguments;
     if !is_model_file(&file) {
-        let roles = roles.role.into_iter().collect();
-        let read = read.over(Default::default())?;
+        let FitOptions { roles, read, .. } = options.apply(FitOptions::default())?;
         let table = describe(input(&file), &roles, &read, console)?;
         return console.finish(&table.notes, &json!(table), &text::table(&table));
     }
-    if !roles.role.is_empty() || !read.read.is_empty() {
+    if options.is_any_given() {
         return Err(Error::parameter("a model is fixed. Give --role and --read only with a table"));
     }
     let model = Model::load_with(&file, Guests::Skip)?;

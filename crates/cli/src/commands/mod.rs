@@ -25,10 +25,10 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
     /// Print the result as JSON
-    #[arg(long, global = true, display_order = 100)]
+    #[arg(long, global = true, display_order = 900)]
     pub json: bool,
     /// Print no progress and no notes
-    #[arg(long, global = true, display_order = 100)]
+    #[arg(long, global = true, display_order = 900)]
     pub quiet: bool,
 }
 
@@ -83,5 +83,18 @@ impl Command {
             Self::Devices(arguments) => devices::run(&arguments, console),
             Self::Completions { shell } => completions::run(shell, console),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::Arguments;
+
+    /// Catches a declared option whose flag is a duplicate, or whose type no flag can have.
+    #[test]
+    fn the_flags_of_every_command_are_consistent() {
+        Arguments::command().debug_assert();
     }
 }

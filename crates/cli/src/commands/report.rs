@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 use tabmill::{PredictOptions, Result};
 
-use crate::flags::{Read, TrustFlag};
+use crate::flags::{ReadFlag, TrustFlag};
 use crate::output::console::Console;
 use crate::paths::{check_output, input, is_dash, named_after};
 
@@ -22,7 +22,7 @@ pub struct ReportArgs {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    read: Read,
+    read: ReadFlag,
     /// As for predict
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -35,7 +35,7 @@ pub fn run(arguments: &ReportArgs, console: &Console) -> Result<()> {
         check_output(&output, [model].into_iter().chain(table))?;
     }
     let mut options = PredictOptions::default();
-    options.read = read.over(options.read)?;
+    options.read = read.read_options()?;
     options.threads = *threads;
     let page = trust.load(model)?.report(table.as_deref().map(input), &options, console)?;
     if is_dash(&output) {

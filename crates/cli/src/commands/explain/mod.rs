@@ -11,7 +11,7 @@ use tabmill::internal::text::count;
 use tabmill::internal::{Context, Format};
 use tabmill::{Column, Input, Model, Note, PredictOptions, Result, Table};
 
-use crate::flags::{Read, TrustFlag};
+use crate::flags::{ReadFlag, TrustFlag};
 use crate::output::console::Console;
 use crate::paths::{check_output, input, is_dash};
 
@@ -51,7 +51,7 @@ pub struct ExplainArgs {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    read: Read,
+    read: ReadFlag,
     /// As for predict
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -66,7 +66,7 @@ pub fn run(arguments: &ExplainArgs, console: &Console) -> Result<()> {
         format = Format::of(file, false)?;
     }
     let mut options = PredictOptions::default();
-    options.read = arguments.read.over(options.read)?;
+    options.read = arguments.read.read_options()?;
     options.strict = arguments.strict;
     options.threads = arguments.threads;
     let model = arguments.trust.load(&arguments.model)?;

@@ -1,0 +1,14 @@
+//! The options of fitting and of prediction.
+//!
+//! Each fit option is declared once, in [`fit`]. The command's flags, and the keys that a
+//! configuration file or Python may give, are derived from that declaration.
+
+mod declaration;
+mod fit;
+mod keys;
+mod predict;
+mod values;
+
+pub use self::fit::{FitOptions, USUAL_EMBEDDING};
+pub use self::predict::PredictOptions;
+pub use self::values::{ClassWeight, Cv, Split};
