@@ -74,6 +74,7 @@ pub enum Heading {
 }
 
 /// Defines the options struct, and a function `declared` that describes its fields.
+/// [`Declaration`] and [`Flag`] must be in scope where it is called.
 macro_rules! fit_options {
     (
         $(#[$attribute:meta])*
@@ -96,8 +97,7 @@ macro_rules! fit_options {
         impl $name {
             /// The declaration of each option, in the order of the fields.
             #[doc(hidden)]
-            pub fn declared() -> Vec<$crate::options::declaration::Declaration<Self>> {
-                use $crate::options::declaration::{Declaration, Flag};
+            pub fn declared() -> Vec<Declaration<Self>> {
                 vec![$(Declaration {
                     name: stringify!($field),
                     python_name: [$($python_name,)? stringify!($field)][0],

@@ -12,7 +12,7 @@ use tabmill_table::{Label, Role};
 use super::declaration::Heading::{
     Classes, Columns, Resources, Resuming, Search, Target, Validation,
 };
-use super::declaration::fit_options;
+use super::declaration::{Declaration, Flag, fit_options};
 use super::values::{ClassWeight, Cv, one_or_more, text_or_number};
 
 /// The embedding model that is used if none is named. It is small, and fast on a CPU.
