@@ -7,6 +7,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import _pickle_paths
 from ._errors import (
     DataError,
     DeviceError,
@@ -20,35 +21,37 @@ from ._native import VERSION
 if TYPE_CHECKING:
     from . import dask as dask
     from . import kernels as kernels
-    from ._auto import AutoClassifier as AutoClassifier
-    from ._auto import AutoRegressor as AutoRegressor
     from ._binning import Binning
-    from ._boost import BoostClassifier as BoostClassifier
-    from ._boost import BoostRanker as BoostRanker
-    from ._boost import BoostRegressor as BoostRegressor
-    from ._boost import BoostSurvival as BoostSurvival
     from ._check import check
     from ._dataset import Dataset
     from ._devices import devices
+    from ._estimators.auto import AutoClassifier as AutoClassifier
+    from ._estimators.auto import AutoRegressor as AutoRegressor
+    from ._estimators.boost import BoostClassifier as BoostClassifier
+    from ._estimators.boost import BoostRanker as BoostRanker
+    from ._estimators.boost import BoostRegressor as BoostRegressor
+    from ._estimators.boost import BoostSurvival as BoostSurvival
+    from ._estimators.forest import ForestClassifier as ForestClassifier
+    from ._estimators.forest import ForestRegressor as ForestRegressor
+    from ._estimators.gp import GPClassifier as GPClassifier
+    from ._estimators.gp import GPRegressor as GPRegressor
+    from ._estimators.mlp import MLPClassifier as MLPClassifier
+    from ._estimators.mlp import MLPRegressor as MLPRegressor
+    from ._estimators.transparent import AdditiveClassifier as AdditiveClassifier
+    from ._estimators.transparent import AdditiveRegressor as AdditiveRegressor
+    from ._estimators.transparent import GLMClassifier as GLMClassifier
+    from ._estimators.transparent import GLMRegressor as GLMRegressor
+    from ._estimators.transparent import RuleFitClassifier as RuleFitClassifier
+    from ._estimators.transparent import RuleFitRegressor as RuleFitRegressor
+    from ._estimators.transparent import ScorecardClassifier as ScorecardClassifier
+    from ._estimators.tsetlin import TsetlinClassifier as TsetlinClassifier
+    from ._estimators.tsetlin import TsetlinRegressor as TsetlinRegressor
     from ._explanation import Explanation
     from ._fit import fit
-    from ._forest import ForestClassifier as ForestClassifier
-    from ._forest import ForestRegressor as ForestRegressor
-    from ._gp import GPClassifier as GPClassifier
-    from ._gp import GPRegressor as GPRegressor
-    from ._mlp import MLPClassifier as MLPClassifier
-    from ._mlp import MLPRegressor as MLPRegressor
+    from ._fit.hooks import Round
     from ._model import Model, load
-    from ._steering import Round
-    from ._transparent import AdditiveClassifier as AdditiveClassifier
-    from ._transparent import AdditiveRegressor as AdditiveRegressor
-    from ._transparent import GLMClassifier as GLMClassifier
-    from ._transparent import GLMRegressor as GLMRegressor
-    from ._transparent import RuleFitClassifier as RuleFitClassifier
-    from ._transparent import RuleFitRegressor as RuleFitRegressor
-    from ._transparent import ScorecardClassifier as ScorecardClassifier
-    from ._tsetlin import TsetlinClassifier as TsetlinClassifier
-    from ._tsetlin import TsetlinRegressor as TsetlinRegressor
+
+_pickle_paths.register()
 
 __version__: str = VERSION
 # The estimators are left out, so that `import *` works without scikit-learn.
@@ -70,8 +73,9 @@ __all__ = [
     "load",
 ]
 
-# Loaded on first use: the command needs no NumPy, and only the estimators need scikit-learn.
-_HOMES = {
+# The module of each name that is imported on first use. The command needs no NumPy, and only the
+# estimators need scikit-learn.
+_LAZY_MODULES = {
     "Binning": "._binning",
     "check": "._check",
     "Dataset": "._dataset",
@@ -80,28 +84,28 @@ _HOMES = {
     "fit": "._fit",
     "load": "._model",
     "Model": "._model",
-    "AutoClassifier": "._auto",
-    "AutoRegressor": "._auto",
-    "BoostClassifier": "._boost",
-    "BoostRanker": "._boost",
-    "BoostRegressor": "._boost",
-    "BoostSurvival": "._boost",
-    "ForestClassifier": "._forest",
-    "ForestRegressor": "._forest",
-    "GPClassifier": "._gp",
-    "GPRegressor": "._gp",
-    "MLPClassifier": "._mlp",
-    "MLPRegressor": "._mlp",
-    "Round": "._steering",
-    "AdditiveClassifier": "._transparent",
-    "AdditiveRegressor": "._transparent",
-    "GLMClassifier": "._transparent",
-    "GLMRegressor": "._transparent",
-    "RuleFitClassifier": "._transparent",
-    "RuleFitRegressor": "._transparent",
-    "ScorecardClassifier": "._transparent",
-    "TsetlinClassifier": "._tsetlin",
-    "TsetlinRegressor": "._tsetlin",
+    "AutoClassifier": "._estimators.auto",
+    "AutoRegressor": "._estimators.auto",
+    "BoostClassifier": "._estimators.boost",
+    "BoostRanker": "._estimators.boost",
+    "BoostRegressor": "._estimators.boost",
+    "BoostSurvival": "._estimators.boost",
+    "ForestClassifier": "._estimators.forest",
+    "ForestRegressor": "._estimators.forest",
+    "GPClassifier": "._estimators.gp",
+    "GPRegressor": "._estimators.gp",
+    "MLPClassifier": "._estimators.mlp",
+    "MLPRegressor": "._estimators.mlp",
+    "Round": "._fit.hooks",
+    "AdditiveClassifier": "._estimators.transparent",
+    "AdditiveRegressor": "._estimators.transparent",
+    "GLMClassifier": "._estimators.transparent",
+    "GLMRegressor": "._estimators.transparent",
+    "RuleFitClassifier": "._estimators.transparent",
+    "RuleFitRegressor": "._estimators.transparent",
+    "ScorecardClassifier": "._estimators.transparent",
+    "TsetlinClassifier": "._estimators.tsetlin",
+    "TsetlinRegressor": "._estimators.tsetlin",
 }
 
 if not TYPE_CHECKING:
@@ -109,11 +113,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name in ("dask", "kernels"):
             return import_module(f".{name}", __name__)
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'tabmill' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        globals()[name] = getattr(import_module(_LAZY_MODULES[name], __name__), name)
         return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_HOMES, "__version__", "kernels"})
+    return sorted({*__all__, *_LAZY_MODULES, "__version__", "kernels"})

@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, _options
-from ._dataset import Dataset
+from ._data.base import BaseDataset
+from ._data.columns import name_matcher
 from ._notes import warn
-from ._options import Read
+from ._types import ReadOptions
 
 
 class Binning:
     """How a tree model turns each feature into a byte, from `model.binning`.
 
-    Bin 0 is a gap or an unseen level. It can be pickled, and compared with `==`.
+    Bin 0 is a missing value or an unseen level. It can be pickled, and compared with `==`.
     """
 
     def __init__(self, native: _native.Binning) -> None:
@@ -29,16 +30,17 @@ class Binning:
 
     @property
     def counts(self) -> list[int]:
-        """How many bins each feature has, with that of gaps."""
+        """How many bins each feature has, including the bin for missing values."""
         return self._native.counts()
 
     def transform(
-        self, X: Any, *, strict: bool = False, read: Read = None, n_jobs: int | None = None
+        self, X: Any, *, strict: bool = False, read: ReadOptions = None, n_jobs: int | None = None
     ) -> NDArray[np.uint8]:
         """The bins of any table that the model could predict, a column for each feature."""
-        dataset, names = Dataset(X), self.feature_names
-        source = dataset._source(_options.resembles(names), {})
-        bins, notes = self._native.transform(source, _options.scoring(strict, n_jobs, read))
+        dataset = BaseDataset(X)
+        names = self.feature_names
+        source = dataset._source(name_matcher(names), {})
+        bins, notes = self._native.transform(source, _options.predict_options(strict, n_jobs, read))
         warn(dataset._notes(), stacklevel=3)
         warn(notes, stacklevel=3)
         return bins.reshape(-1, len(names))

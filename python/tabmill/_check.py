@@ -4,10 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import _invitations, _native, _options
+from . import _native, _options
+from ._data.columns import column_name, column_names
 from ._dataset import Dataset
 from ._errors import ParameterError
-from ._tables import column_name
+from ._external.registry import parse_models
+from ._types import ReadOptions
 
 
 def check(
@@ -22,7 +24,7 @@ def check(
     order_by: str | int | None = None,
     drop: str | Sequence[str] | None = None,
     roles: Mapping[str, str] | None = None,
-    read: _options.Read = None,
+    read: ReadOptions = None,
     models: Any = None,
     params: Mapping[str, object] | None = None,
     device: str | None = None,
@@ -40,21 +42,21 @@ def check(
     )
     if "y" not in dataset._uses:
         raise ParameterError("target is None. Give the name of a column, or its values")
-    named = ("weight", "group", "query", "event")
-    invited = _invitations.listed(models)
+    single_columns = ("weight", "group", "query", "event")
+    candidates = parse_models(models)
     options = {
-        "models": list(map(str, invited)),
-        "params": _options.flattened(params or {}),
+        "models": list(map(str, candidates)),
+        "params": _options.flatten_params(params or {}),
         "device": device,
         "target": dataset._uses["y"],
         "task": task,
-        **{use: names[0] for use, names in dataset._uses.items() if use in named},
+        **{use: names[0] for use, names in dataset._uses.items() if use in single_columns},
         "order_by": None if order_by is None else column_name(order_by),
-        "drop": _options.names(drop)
+        "drop": column_names(drop)
         + [
             name
             for use, names in dataset._uses.items()
-            if use not in (*named, "y")
+            if use not in (*single_columns, "y")
             for name in names
         ],
         **dataset._facts,
@@ -62,5 +64,5 @@ def check(
         "threads": _options.threads(n_jobs),
         "seed": _options.seed(random_state),
     }
-    found = json.loads(_native.check(_options.to_json(options), dataset._source(lambda _: True)))
-    return dict(found, notes=dataset._notes() + found["notes"])
+    result = json.loads(_native.check(_options.to_json(options), dataset._source(lambda _: True)))
+    return dict(result, notes=dataset._notes() + result["notes"])

@@ -1,4 +1,4 @@
-"""What tabmill raises and warns of."""
+"""Exceptions and warnings. Pickles and the extension name this module."""
 
 
 class TabmillError(Exception):

@@ -11,11 +11,14 @@ from . import _native
 
 
 class _Shares(dict[str, float]):
-    """Lists the features, and gives 0 for the model's other columns, such as an identifier."""
+    """Importances by feature. Other columns of the model, such as an identifier, look up as 0.
 
-    def __init__(self, shares: dict[str, float], columns: list[str]) -> None:
-        super().__init__(shares)
-        self._unused = set(columns) - set(shares)
+    Pickles name this class and its attribute.
+    """
+
+    def __init__(self, importances: dict[str, float], columns: list[str]) -> None:
+        super().__init__(importances)
+        self._unused = set(columns) - set(importances)
 
     def __missing__(self, name: str) -> float:
         if name not in self._unused:
@@ -28,7 +31,7 @@ class Explanation:
 
     Attributes
     ----------
-    importance : each feature's share of what the model has learned, the greatest first. That of
+    importance : each feature's fraction of what the model has learned, the greatest first. That of
         an identifier or a dropped column is 0, and is not listed.
     scale : what raw scores are: "value", "log", "log_odds", "softmax" or "probability"
     start : the raw score of each output that the terms add to
@@ -60,5 +63,6 @@ class Explanation:
         return {name: value for name, value in state.items() if name != "_native"}
 
     def __repr__(self) -> str:
-        first = list(self.importance.items())[:5]
-        return f"<tabmill.Explanation: {', '.join(f'{name} {share:.0%}' for name, share in first)}>"
+        top = list(self.importance.items())[:5]
+        listed = ", ".join(f"{name} {importance:.0%}" for name, importance in top)
+        return f"<tabmill.Explanation: {listed}>"

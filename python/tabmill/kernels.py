@@ -2,7 +2,7 @@
 
 Each has a variance of 1, and hyperparameters in the units of its columns; dates are in days.
 `length_scale` is one number, or one for each column; if it is None, it comes from the data.
-`columns` are names, or places counted from 0. `fixed` is True, or names the hyperparameters that
+`columns` are names, or positions counted from 0. `fixed` is True, or names the hyperparameters that
 are not to be learned. `str(kernel)` is the expression that the command line takes.
 """
 
@@ -42,11 +42,11 @@ class Kernel:
     __array_ufunc__: ClassVar[None] = None
 
     def __add__(self, other: Kernel) -> Kernel:
-        return _joined(Sum, self, other) if isinstance(other, Kernel) else NotImplemented
+        return _combine(Sum, self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Kernel):
-            return _joined(Product, self, other)
+            return _combine(Product, self, other)
         if isinstance(other, numbers.Real):
             return Scale(self, float(other))
         return NotImplemented
@@ -58,10 +58,10 @@ class Kernel:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Its arguments, as scikit-learn's searches want them."""
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        if deep and isinstance(inner := own.get("kernel"), Kernel):
-            own |= {f"kernel__{name}": value for name, value in inner.get_params().items()}
-        return own
+        params = {field.name: getattr(self, field.name) for field in fields(self)}
+        if deep and isinstance(inner := params.get("kernel"), Kernel):
+            params |= {f"kernel__{name}": value for name, value in inner.get_params().items()}
+        return params
 
     def set_params(self, **given: Any) -> Kernel:
         """Changes some of `get_params`."""
@@ -74,19 +74,25 @@ class Kernel:
                 setattr(self, name, value)
         return self
 
-    def _given(self) -> dict[str, Any]:
+    def _set_arguments(self) -> dict[str, Any]:
         ordered = sorted(fields(self), key=lambda field: field.kw_only is True)
         values = {field.name: getattr(self, field.name) for field in ordered}
-        return {name: own for name, own in values.items() if own is not None and own is not False}
+        return {
+            name: value
+            for name, value in values.items()
+            if value is not None and value is not False
+        }
 
     def __str__(self) -> str:
-        given = self._given()
-        inner = [str(given.pop("kernel"))] if "kernel" in given else []
-        named = [f"{name}={json.dumps(own, default=_plain)}" for name, own in given.items()]
+        arguments = self._set_arguments()
+        inner = [str(arguments.pop("kernel"))] if "kernel" in arguments else []
+        named = [
+            f"{name}={json.dumps(value, default=_json_value)}" for name, value in arguments.items()
+        ]
         return f"{self._name}({', '.join(inner + named)})"
 
     def __repr__(self) -> str:
-        named = (f"{name}={_brief(own)}" for name, own in self._given().items())
+        named = (f"{name}={_short_repr(value)}" for name, value in self._set_arguments().items())
         return f"{type(self).__name__}({', '.join(named).removeprefix('kernel=')})"
 
 
@@ -151,38 +157,41 @@ class Scale(Kernel):
 
 
 @dataclass(eq=False, repr=False)
-class _Joined(Kernel):
+class _Composite(Kernel):
     kernels: Sequence[Kernel]
 
-    def _spelled(self, spell: Any) -> str:
-        parts = (f"({spell(own)})" if isinstance(own, Sum) else spell(own) for own in self.kernels)
+    def _format(self, format_kernel: Any) -> str:
+        parts = (
+            f"({format_kernel(kernel)})" if isinstance(kernel, Sum) else format_kernel(kernel)
+            for kernel in self.kernels
+        )
         return f" {self._name} ".join(parts)
 
     def __str__(self) -> str:
-        return self._spelled(str)
+        return self._format(str)
 
     def __repr__(self) -> str:
-        return self._spelled(repr)
+        return self._format(repr)
 
 
-class Sum(_Joined):
+class Sum(_Composite):
     """What `+` makes of its `kernels`."""
 
     _name = "+"
 
 
-class Product(_Joined):
+class Product(_Composite):
     """What `*` makes of its `kernels`."""
 
     _name = "*"
 
 
-def _joined(kind: type[_Joined], *sides: Kernel) -> Kernel:
-    parts = (own.kernels if isinstance(own, kind) else [own] for own in sides)
+def _combine(kind: type[_Composite], *sides: Kernel) -> Kernel:
+    parts = (side.kernels if isinstance(side, kind) else [side] for side in sides)
     return kind([kernel for part in parts for kernel in part])
 
 
-def _plain(value: Any) -> object:
+def _json_value(value: Any) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, range):
@@ -190,22 +199,22 @@ def _plain(value: Any) -> object:
     raise ParameterError(f"a kernel was given {value!r}. Give numbers, names, or lists of them")
 
 
-def _brief(value: Any) -> str:
+def _short_repr(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{', '.join(map(_brief, value))}]"
+        return f"[{', '.join(map(_short_repr, value))}]"
     return f"{value:.4g}" if isinstance(value, float) else repr(value)
 
 
-def _read(expression: str) -> Kernel:
-    """The kernel of an expression that the engine wrote."""
-    kinds = {own._name: own for own in (RBF, Matern, Periodic, RationalQuadratic, Linear, Scale)}
+def _parse(expression: str) -> Kernel:
+    """Parses a kernel expression that the engine wrote."""
+    kinds = {kind._name: kind for kind in (RBF, Matern, Periodic, RationalQuadratic, Linear, Scale)}
 
     def build(node: Any) -> Any:
         if isinstance(node, ast.BinOp):
             kind = Sum if isinstance(node.op, ast.Add) else Product
-            return _joined(kind, build(node.left), build(node.right))
+            return _combine(kind, build(node.left), build(node.right))
         if isinstance(node, ast.Call):
-            named = {str(own.arg): build(own.value) for own in node.keywords}
+            named = {str(keyword.arg): build(keyword.value) for keyword in node.keywords}
             return kinds[ast.unparse(node.func)](*map(build, node.args), **named)
         return True if isinstance(node, ast.Name) else ast.literal_eval(node)
 

@@ -9,10 +9,10 @@ from conftest import codes, customers
 from gpus import REAL, ready
 
 import tabmill
-from tabmill._guests import catboost as of_catboost
-from tabmill._guests import common, pytorch
-from tabmill._guests import lightgbm as of_lightgbm
-from tabmill._guests import xgboost as of_xgboost
+from tabmill._external import catboost as of_catboost
+from tabmill._external import common, pytorch
+from tabmill._external import lightgbm as of_lightgbm
+from tabmill._external import xgboost as of_xgboost
 
 pytestmark = pytest.mark.skipif(bool(REAL), reason="expects libraries that see no GPU")
 QUICK = {"n_estimators": 5}

@@ -8,7 +8,7 @@ from conftest import codes
 from sentence_transformers import SentenceTransformer
 
 import tabmill
-from tabmill._guests import embedding
+from tabmill._external import embedding
 
 GLM = {"models": "glm", "cv": 3}
 

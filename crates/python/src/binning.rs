@@ -1,27 +1,22 @@
-//! A model's binning, and bins that are on a CUDA device.
-
-use std::sync::Arc;
+//! A model's binning, and the import of bins from a CUDA device.
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{BinArray, Binned, Producer};
+use tabmill::internal::{BinArray, Producer};
 
-use crate::model::Scoring;
-use crate::raise;
+use crate::data::{CudaBins, Source};
+use crate::errors::to_exception;
+use crate::predict_options::PyPredictOptions;
 use crate::signals::interruptibly;
-use crate::tables::Source;
 
 #[pyclass(frozen, eq, module = "tabmill._native")]
 #[derive(PartialEq)]
 pub struct Binning(pub tabmill::Binning);
 
-#[pyclass(frozen, module = "tabmill._native")]
-pub struct CudaBins(pub Arc<Binned>);
-
-/// `tabmill._cuda.BinArray`.
+/// The layout of a bin matrix on a CUDA device: `tabmill._data.cuda.BinArray`.
 #[derive(FromPyObject)]
-struct Declared {
+struct CudaArray {
     address: u64,
     shape: [usize; 2],
     item_bytes: usize,
@@ -34,7 +29,7 @@ struct Declared {
 impl Binning {
     #[staticmethod]
     fn from_json(text: &str) -> PyResult<Self> {
-        tabmill::Binning::from_json(text).map(Self).map_err(raise)
+        tabmill::Binning::from_json(text).map(Self).map_err(to_exception)
     }
 
     fn to_json(&self) -> String {
@@ -49,40 +44,30 @@ impl Binning {
         self.0.counts()
     }
 
-    /// The flat bins, and the notes.
+    /// Returns the flat bins, and the notes as JSON.
     fn transform<'py>(
         &self,
         py: Python<'py>,
         table: Source<'_>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Bound<'py, PyArray1<u8>>, String)> {
-        let options = scoring.options()?;
-        let made = table.with(|table| {
-            interruptibly(py, |signals| self.0.transform_with(table, &options, signals))
+        let options = options.parse()?;
+        let binned = table.with(|table| {
+            interruptibly(py, |observer| self.0.transform_with(table, &options, observer))
         })?;
-        Ok((PyArray1::from_vec(py, made.bins), json!(made.notes).to_string()))
+        Ok((PyArray1::from_vec(py, binned.bins), json!(binned.notes).to_string()))
     }
 
-    fn import_bins(&self, py: Python<'_>, array: Declared) -> PyResult<CudaBins> {
-        let Declared { address, shape, item_bytes, is_fortran, stream, is_stream_known } = array;
+    fn import_bins(&self, py: Python<'_>, array: CudaArray) -> PyResult<CudaBins> {
+        let CudaArray { address, shape, item_bytes, is_fortran, stream, is_stream_known } = array;
         let producer = match stream {
             Some(stream) => Producer::Stream(stream),
             None if is_stream_known => Producer::Finished,
             None => Producer::Unknown,
         };
         let array = BinArray { address, shape, item_bytes, is_fortran, producer };
-        py.detach(|| self.0.import(array)).map(|binned| CudaBins(binned.into())).map_err(raise)
-    }
-}
-
-#[pymethods]
-impl CudaBins {
-    #[getter]
-    fn column_names(&self) -> Vec<String> {
-        self.0.schema.features().map(|column| column.name.clone()).collect()
-    }
-
-    fn __len__(&self) -> usize {
-        self.0.rows
+        py.detach(|| self.0.import(array))
+            .map(|binned| CudaBins(binned.into()))
+            .map_err(to_exception)
     }
 }

@@ -1,4 +1,4 @@
-//! The engine's view of other machines: objects of `tabmill.dask`.
+//! Connects the engine to other machines through the objects of `tabmill.dask`.
 
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
@@ -7,72 +7,90 @@ use tabmill::internal::{Crew, Hands};
 
 use crate::signals::{engine_error, interruption};
 
-/// A `tabmill.dask._crew.Crew`. What it raises ends the fit, and is raised from there as it is.
-pub struct Workers(pub Py<PyAny>, pub [usize; 2]);
+/// A `tabmill.dask._communicator.Communicator`. Any exception from it ends the fit, and is raised
+/// again unchanged.
+pub struct PyCommunicator {
+    object: Py<PyAny>,
+    rank: usize,
+    size: usize,
+}
 
-impl Workers {
-    pub fn keep(&self, trees: &[u8]) -> Result<()> {
+impl PyCommunicator {
+    pub fn new(object: Bound<'_, PyAny>) -> PyResult<Self> {
+        let rank = object.getattr("rank")?.extract()?;
+        let size = object.getattr("size")?.extract()?;
+        Ok(Self { object: object.unbind(), rank, size })
+    }
+
+    /// Saves the trees so far, from which the fit resumes if a worker is lost.
+    pub fn save_trees(&self, trees: &[u8]) -> Result<()> {
         Python::attach(|py| {
-            self.0.call_method1(py, "keep", (trees,)).map(drop).map_err(interruption)
+            self.object.call_method1(py, "save_trees", (trees,)).map(drop).map_err(interruption)
         })
     }
 }
 
-impl Crew for Workers {
+impl Crew for PyCommunicator {
     fn place(&self) -> [usize; 2] {
-        self.1
+        [self.rank, self.size]
     }
 
     fn send(&self, to: usize, message: &[u8]) -> Result<()> {
-        let send = |crew: &Bound<'_, PyAny>| {
-            let envelope = crew.call_method1("envelope", (message.len(),))?;
-            envelope
-                .extract::<PyReadwriteArray1<'_, u8>>()?
-                .as_slice_mut()?
-                .copy_from_slice(message);
-            crew.call_method1("send", (to, envelope)).map(drop)
+        let send = |communicator: &Bound<'_, PyAny>| {
+            let buffer = communicator.call_method1("buffer", (message.len(),))?;
+            buffer.extract::<PyReadwriteArray1<'_, u8>>()?.as_slice_mut()?.copy_from_slice(message);
+            communicator.call_method1("send", (to, buffer)).map(drop)
         };
-        Python::attach(|py| send(self.0.bind(py)).map_err(interruption))
+        Python::attach(|py| send(self.object.bind(py)).map_err(interruption))
     }
 
     fn receive(&self, from: usize, read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let mut receive = |crew: &Bound<'_, PyAny>| {
-            let letter = crew.call_method1("receive", (from,))?;
-            Ok(read(letter.extract::<PyReadonlyArray1<'_, u8>>()?.as_slice()?))
+        let mut receive = |communicator: &Bound<'_, PyAny>| {
+            let message = communicator.call_method1("receive", (from,))?;
+            Ok(read(message.extract::<PyReadonlyArray1<'_, u8>>()?.as_slice()?))
         };
-        Python::attach(|py| receive(self.0.bind(py)).map_err(interruption)?)
+        Python::attach(|py| receive(self.object.bind(py)).map_err(interruption)?)
     }
 }
 
-/// A `tabmill.dask._errands.Hands`, and how many errands it can run at once.
-pub struct Tasks(pub Py<PyAny>, pub usize);
+/// A `tabmill.dask._search.Executor`.
+pub struct PyExecutor {
+    object: Py<PyAny>,
+    /// How many tasks it can run at once.
+    slots: usize,
+}
 
-impl Hands for Tasks {
+impl PyExecutor {
+    pub fn new(object: Bound<'_, PyAny>) -> PyResult<Self> {
+        let slots = object.getattr("slots")?.extract()?;
+        Ok(Self { object: object.unbind(), slots })
+    }
+}
+
+impl Hands for PyExecutor {
     fn count(&self) -> usize {
-        self.1
+        self.slots
     }
 
-    fn start(&self, errand: &[u8], after: &[u64]) -> Result<u64> {
+    fn start(&self, task: &[u8], dependencies: &[u64]) -> Result<u64> {
         Python::attach(|py| {
-            self.0
-                .call_method1(py, "start", (errand, after))
-                .and_then(|own| own.extract(py))
-                .map_err(interruption)
+            let ticket = self.object.call_method1(py, "start", (task, dependencies));
+            ticket.and_then(|ticket| ticket.extract(py)).map_err(interruption)
         })
     }
 
     fn poll(&self, ticket: u64) -> Result<Option<Vec<u8>>> {
         Python::attach(|py| {
-            let found = self.0.bind(py).call_method1("poll", (ticket,));
-            found.and_then(|own| own.extract()).map_err(|error| engine_error(py, error))
+            let result = self.object.bind(py).call_method1("poll", (ticket,));
+            result.and_then(|bytes| bytes.extract()).map_err(|error| engine_error(py, error))
         })
     }
 
     fn release(&self, ticket: u64) {
         Python::attach(|py| {
-            self.0
-                .call_method1(py, "release", (ticket,))
-                .map_or_else(|error| drop(interruption(error)), drop)
+            if let Err(error) = self.object.call_method1(py, "release", (ticket,)) {
+                interruption(error);
+            }
         });
     }
 }

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use serde_json::json;
 use tabmill::internal::{Policy, catch_panic, gpu_profile, set_python_path};
 
-use crate::raise;
+use crate::errors::to_exception;
 use crate::signals::interruptibly;
 
 /// A device that was accepted. A GPU stays open for as long as this lives.
@@ -21,15 +21,15 @@ impl OpenDevice {
         let device: Option<String> =
             serde_json::from_str(device).unwrap_or_else(|_| Some(device.to_owned()));
         let policy = py.detach(|| catch_panic(|| Policy::new(device.as_deref(), &[])));
-        Ok(Self { _policy: policy.map_err(raise)? })
+        Ok(Self { _policy: policy.map_err(to_exception)? })
     }
 }
 
 /// The devices of this host, as JSON.
 #[pyfunction]
 fn devices(py: Python<'_>, measure: bool) -> PyResult<String> {
-    let list = |signals: &dyn tabmill::Observer| {
-        if measure { tabmill::measure_devices(signals) } else { tabmill::devices() }
+    let list = |observer: &dyn tabmill::Observer| {
+        if measure { tabmill::measure_devices(observer) } else { tabmill::devices() }
     };
     interruptibly(py, list).map(|devices| json!(devices).to_string())
 }

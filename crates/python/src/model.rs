@@ -1,65 +1,61 @@
-//! A trained model. Anything that is not an array crosses as JSON.
+//! A trained model. Arrays cross to Python flat, and everything else as JSON, including the notes
+//! that most methods return last.
 
 use std::path::PathBuf;
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tabmill::internal::Guests;
 use tabmill::internal::file::write_atomically;
-use tabmill::{Error, PredictOptions, Predictions, ReadOptions, Spread};
+use tabmill::{Error, PredictOptions, Predictions, Spread};
 
 use crate::binning::Binning;
+use crate::data::{Source, cells};
+use crate::errors::{parse_json, to_exception};
+use crate::predict_options::PyPredictOptions;
 use crate::signals::interruptibly;
-use crate::tables::Source;
-use crate::{cells, raise};
 
 type Numbers<'py> = Bound<'py, PyArray1<f64>>;
-type Fired = Vec<Vec<(usize, u32)>>;
+/// For each row, the index of each term that fired and how many times it counts.
+type FiredRules = Vec<Vec<(usize, u32)>>;
 
 #[pyclass(frozen, module = "tabmill._native")]
 pub struct Model(pub tabmill::Model);
 
-/// `tabmill._options.Scoring`.
-#[derive(FromPyObject)]
-pub struct Scoring {
-    strict: bool,
-    threads: Option<usize>,
-    read: String,
-}
-
-impl Scoring {
-    pub fn options(self) -> PyResult<PredictOptions> {
-        let mut options = PredictOptions::default();
-        (options.strict, options.threads) = (self.strict, self.threads);
-        let read = ReadOptions::try_from(parsed::<Value>(&self.read)?);
-        options.read = read.map_err(|error| raise(error.within("read")))?;
-        Ok(options)
-    }
-}
-
-pub fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
-    serde_json::from_str(json).map_err(|error| raise(Error::parameter(error.to_string())))
-}
-
 impl Model {
-    /// The predictions under options that `ask` has added to, and their notes.
+    /// Predicts with options that `configure` has added to, and returns the notes too.
     fn predictions(
         &self,
         py: Python<'_>,
         table: Source<'_>,
-        scoring: Scoring,
-        ask: impl FnOnce(&mut PredictOptions),
+        options: PyPredictOptions,
+        configure: impl FnOnce(&mut PredictOptions),
     ) -> PyResult<(Predictions, String)> {
-        let mut options = scoring.options()?;
-        ask(&mut options);
+        let mut options = options.parse()?;
+        configure(&mut options);
         let predictions = table.with(|table| {
-            interruptibly(py, |signals| self.0.predict_with(table, &options, signals))
+            interruptibly(py, |observer| self.0.predict_with(table, &options, observer))
         })?;
         let notes = json!(predictions.notes()).to_string();
         Ok((predictions, notes))
+    }
+
+    /// Returns a Gaussian process's flat means, the requested `spread`, and the notes.
+    fn posterior<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        spread: Spread,
+        options: PyPredictOptions,
+    ) -> PyResult<(Numbers<'py>, Numbers<'py>, String)> {
+        let options = options.parse()?;
+        let latent = table.with(|table| {
+            interruptibly(py, |observer| self.0.latent(table, spread, &options, observer))
+        })?;
+        let notes = json!(latent.notes).to_string();
+        Ok((PyArray1::from_vec(py, latent.means), PyArray1::from_vec(py, latent.spread), notes))
     }
 }
 
@@ -69,37 +65,39 @@ impl Model {
     fn load(py: Python<'_>, path: PathBuf, trust: bool) -> PyResult<Self> {
         py.detach(|| tabmill::Model::load_with(path, Guests::opened(trust)))
             .map(Self)
-            .map_err(raise)
+            .map_err(to_exception)
     }
 
-    /// For pickles, which can run any code as it is.
+    /// Loads the bytes of a pickle. They are trusted, since a pickle can already run any code.
     #[staticmethod]
     fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
-        tabmill::Model::from_bytes_with(bytes, Guests::Trusted).map(Self).map_err(raise)
+        tabmill::Model::from_bytes_with(bytes, Guests::Trusted).map(Self).map_err(to_exception)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.0.save(path)).map_err(raise)
+        py.detach(|| self.0.save(path)).map_err(to_exception)
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &self.0.to_bytes().map_err(raise)?))
+        Ok(PyBytes::new(py, &self.0.to_bytes().map_err(to_exception)?))
     }
 
     fn to(&self, py: Python<'_>, device: &str) -> PyResult<Self> {
-        py.detach(|| self.0.to(device)).map(Self).map_err(raise)
+        py.detach(|| self.0.to(device)).map(Self).map_err(to_exception)
     }
 
-    /// With what a front found before training: notes as JSON, and any reason for the plan.
+    /// Returns a copy with more notes, given as JSON, and any further reason for its plan.
     fn annotated(&self, notes: &str, reason: Option<&str>) -> PyResult<Self> {
         let mut model = self.0.clone();
-        model.add_notes(parsed(notes)?);
-        reason.into_iter().for_each(|own| model.add_reason(own));
+        model.add_notes(parse_json(notes)?);
+        if let Some(reason) = reason {
+            model.add_reason(reason);
+        }
         Ok(Self(model))
     }
 
     fn for_prediction(&self, py: Python<'_>) -> PyResult<Self> {
-        py.detach(|| self.0.for_prediction()).map(Self).map_err(raise)
+        py.detach(|| self.0.for_prediction()).map(Self).map_err(to_exception)
     }
 
     fn device(&self) -> String {
@@ -116,29 +114,29 @@ impl Model {
 
     fn schema(&self) -> PyResult<String> {
         serde_json::to_string(self.0.schema())
-            .map_err(|error| raise(Error::data(error.to_string())))
+            .map_err(|error| to_exception(Error::data(error.to_string())))
     }
 
     /// The names of all columns of the schema, or only of the features.
     fn names(&self, only_features: bool) -> Vec<&str> {
         let columns = self.0.schema().columns.iter();
         columns
-            .filter(|own| !only_features || own.role.is_feature())
-            .map(|own| &*own.name)
+            .filter(|column| !only_features || column.role.is_feature())
+            .map(|column| &*column.name)
             .collect()
     }
 
-    /// The flat responses or raw scores, and the notes.
+    /// Returns the flat responses or raw scores, and the notes.
     fn predict<'py>(
         &self,
         py: Python<'py>,
         table: Source<'_>,
         raw: bool,
         rounds: Option<usize>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Numbers<'py>, String)> {
         let (predictions, notes) =
-            self.predictions(py, table, scoring, |options| options.rounds = rounds)?;
+            self.predictions(py, table, options, |options| options.rounds = rounds)?;
         Ok((PyArray1::from_vec(py, predictions.into_numbers(raw)), notes))
     }
 
@@ -147,10 +145,10 @@ impl Model {
         py: Python<'py>,
         table: Source<'_>,
         times: Vec<f64>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Numbers<'py>, String)> {
         let (predictions, notes) =
-            self.predictions(py, table, scoring, |options| options.times = times)?;
+            self.predictions(py, table, options, |options| options.times = times)?;
         Ok((PyArray1::from_vec(py, predictions.survival()), notes))
     }
 
@@ -159,10 +157,10 @@ impl Model {
         py: Python<'py>,
         table: Source<'_>,
         level: f64,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Numbers<'py>, String)> {
         let (predictions, notes) =
-            self.predictions(py, table, scoring, |options| options.interval = Some(level))?;
+            self.predictions(py, table, options, |options| options.interval = Some(level))?;
         Ok((PyArray1::from_slice(py, predictions.intervals()), notes))
     }
 
@@ -171,10 +169,10 @@ impl Model {
         py: Python<'py>,
         table: Source<'_>,
         level: f64,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Bound<'py, PyArray1<bool>>, String)> {
         let (predictions, notes) =
-            self.predictions(py, table, scoring, |options| options.label_set = Some(level))?;
+            self.predictions(py, table, options, |options| options.label_set = Some(level))?;
         Ok((PyArray1::from_slice(py, predictions.label_sets()), notes))
     }
 
@@ -184,10 +182,10 @@ impl Model {
         py: Python<'_>,
         table: Source<'_>,
         count: usize,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(String, String)> {
         let (predictions, notes) =
-            self.predictions(py, table, scoring, |options| options.reasons = Some(count))?;
+            self.predictions(py, table, options, |options| options.reasons = Some(count))?;
         Ok((
             json!(Vec::from_iter((0..predictions.rows()).map(|row| predictions.reasons(row))))
                 .to_string(),
@@ -199,73 +197,82 @@ impl Model {
         &self,
         py: Python<'py>,
         table: Source<'_>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Bound<'py, PyArray1<i64>>, String)> {
-        let (predictions, notes) = self.predictions(py, table, scoring, |_| {})?;
-        let lack =
-            || raise(Error::parameter("only a scorecard has points. Fit the family scorecard"));
-        Ok((PyArray1::from_vec(py, predictions.points().ok_or_else(lack)?), notes))
+        let (predictions, notes) = self.predictions(py, table, options, |_| {})?;
+        let not_a_scorecard = || {
+            to_exception(Error::parameter("only a scorecard has points. Fit the family scorecard"))
+        };
+        Ok((PyArray1::from_vec(py, predictions.points().ok_or_else(not_a_scorecard)?), notes))
     }
 
     fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.0.export(path)).map_err(raise)
+        py.detach(|| self.0.export(path)).map_err(to_exception)
     }
 
     fn out_of_fold<'py>(&self, py: Python<'py>) -> Option<Numbers<'py>> {
-        self.0.oof().ok().map(|own| PyArray1::from_vec(py, own.into_numbers(false)))
+        self.0.oof().ok().map(|predictions| PyArray1::from_vec(py, predictions.into_numbers(false)))
     }
 
-    fn drift(&self, py: Python<'_>, table: Source<'_>, scoring: Scoring) -> PyResult<String> {
-        let options = scoring.options()?;
-        let found = table
-            .with(|table| interruptibly(py, |signals| self.0.check(table, &options, signals)))?;
-        Ok(json!(found).to_string())
+    fn drift(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        options: PyPredictOptions,
+    ) -> PyResult<String> {
+        let options = options.parse()?;
+        let drift = table
+            .with(|table| interruptibly(py, |observer| self.0.check(table, &options, observer)))?;
+        Ok(json!(drift).to_string())
     }
 
-    /// The page, which also goes to a file if there is a `path`.
+    /// Returns the HTML report, and also writes it to `path` if there is one.
     fn report(
         &self,
         py: Python<'_>,
         table: Option<Source<'_>>,
         path: Option<PathBuf>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<String> {
-        let options = scoring.options()?;
+        let options = options.parse()?;
         let page = match table {
             Some(table) => table.with(|table| {
-                interruptibly(py, |signals| self.0.report(Some(table), &options, signals))
+                interruptibly(py, |observer| self.0.report(Some(table), &options, observer))
             }),
-            None => interruptibly(py, |signals| self.0.report(None, &options, signals)),
+            None => interruptibly(py, |observer| self.0.report(None, &options, observer)),
         }?;
         let written = path
             .map_or(Ok(()), |path| write_atomically(&path, |out| out.write_all(page.as_bytes())));
-        written.map(|()| page).map_err(raise)
+        written.map(|()| page).map_err(to_exception)
     }
 
     fn summary_html(&self) -> String {
         self.0.summary_html()
     }
 
-    /// The flat means; the variances, the covariances, or so many `draws` of a seed; and the notes.
+    /// Returns the flat means, the variances or if `is_joint` the covariances, and the notes.
     fn latent<'py>(
         &self,
         py: Python<'py>,
         table: Source<'_>,
         is_joint: bool,
-        draws: Option<(usize, u64)>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Numbers<'py>, Numbers<'py>, String)> {
-        let spread = match draws {
-            Some((count, seed)) => Spread::draws(count, seed),
-            None if is_joint => Spread::Covariances,
-            None => Spread::Variances,
-        };
-        let options = scoring.options()?;
-        let found = table.with(|table| {
-            interruptibly(py, |signals| self.0.latent(table, spread, &options, signals))
-        })?;
-        let notes = json!(found.notes).to_string();
-        Ok((PyArray1::from_vec(py, found.means), PyArray1::from_vec(py, found.spread), notes))
+        let spread = if is_joint { Spread::Covariances } else { Spread::Variances };
+        self.posterior(py, table, spread, options)
+    }
+
+    /// Returns `count` flat draws from the posterior, and the notes.
+    fn sample<'py>(
+        &self,
+        py: Python<'py>,
+        table: Source<'_>,
+        count: usize,
+        seed: u64,
+        options: PyPredictOptions,
+    ) -> PyResult<(Numbers<'py>, String)> {
+        let (_, draws, notes) = self.posterior(py, table, Spread::draws(count, seed), options)?;
+        Ok((draws, notes))
     }
 
     /// The flat nodes, the number of trees, and the notes.
@@ -273,10 +280,10 @@ impl Model {
         &self,
         py: Python<'py>,
         table: Source<'_>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Bound<'py, PyArray1<u32>>, usize, String)> {
         let (predictions, notes) =
-            self.predictions(py, table, scoring, |options| options.leaves = true)?;
+            self.predictions(py, table, options, |options| options.leaves = true)?;
         let trees = predictions.leaves().len() / predictions.rows().max(1);
         Ok((PyArray1::from_slice(py, predictions.leaves()), trees, notes))
     }
@@ -286,11 +293,11 @@ impl Model {
         py: Python<'py>,
         table: Source<'_>,
         rounds: Vec<usize>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Numbers<'py>, String)> {
-        let options = scoring.options()?;
+        let options = options.parse()?;
         let staged = table.with(|table| {
-            interruptibly(py, |signals| self.0.staged(table, &rounds, &options, signals))
+            interruptibly(py, |observer| self.0.staged(table, &rounds, &options, observer))
         })?;
         Ok((PyArray1::from_vec(py, staged.responses), json!(staged.notes).to_string()))
     }
@@ -300,12 +307,12 @@ impl Model {
         &self,
         py: Python<'py>,
         table: Source<'_>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Bound<'py, PyArray1<i32>>, String)> {
-        let options = scoring.options()?;
-        let found = table
-            .with(|table| interruptibly(py, |signals| self.0.votes(table, &options, signals)))?;
-        Ok((PyArray1::from_vec(py, found.sums), json!(found.notes).to_string()))
+        let options = options.parse()?;
+        let votes = table
+            .with(|table| interruptibly(py, |observer| self.0.votes(table, &options, observer)))?;
+        Ok((PyArray1::from_vec(py, votes.sums), json!(votes.notes).to_string()))
     }
 
     /// For each row its terms and how many times each counts, and the notes.
@@ -313,35 +320,35 @@ impl Model {
         &self,
         py: Python<'_>,
         table: Source<'_>,
-        scoring: Scoring,
-    ) -> PyResult<(Fired, String)> {
-        let options = scoring.options()?;
-        let found = table
-            .with(|table| interruptibly(py, |signals| self.0.rules(table, &options, signals)))?;
-        Ok((found.rows, json!(found.notes).to_string()))
+        options: PyPredictOptions,
+    ) -> PyResult<(FiredRules, String)> {
+        let options = options.parse()?;
+        let rules = table
+            .with(|table| interruptibly(py, |observer| self.0.rules(table, &options, observer)))?;
+        Ok((rules.rows, json!(rules.notes).to_string()))
     }
 
     fn dump(&self, py: Python<'_>) -> PyResult<String> {
-        py.detach(|| self.0.dump()).map_err(raise)
+        py.detach(|| self.0.dump()).map_err(to_exception)
     }
 
     fn permutation_importance(
         &self,
         py: Python<'_>,
         table: Source<'_>,
-        how: (Option<String>, usize),
+        metric: Option<String>,
+        repeats: usize,
         weight: Option<String>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<String> {
-        let (metric, repeats) = how;
-        let mut options = scoring.options()?;
+        let mut options = options.parse()?;
         options.weight = weight;
-        let found = table.with(|table| {
-            interruptibly(py, |signals| {
-                self.0.permutation_importance(table, metric.as_deref(), repeats, &options, signals)
+        let importances = table.with(|table| {
+            interruptibly(py, |observer| {
+                self.0.permutation_importance(table, metric.as_deref(), repeats, &options, observer)
             })
         })?;
-        Ok(json!(found).to_string())
+        Ok(json!(importances).to_string())
     }
 
     fn partial_dependence(
@@ -350,25 +357,26 @@ impl Model {
         table: Source<'_>,
         column: &str,
         points: usize,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<String> {
-        let options = scoring.options()?;
-        let found = table.with(|table| {
-            interruptibly(py, |signals| {
-                self.0.partial_dependence(table, column, points, &options, signals)
+        let options = options.parse()?;
+        let dependence = table.with(|table| {
+            interruptibly(py, |observer| {
+                self.0.partial_dependence(table, column, points, &options, observer)
             })
         })?;
-        Ok(json!(found).to_string())
+        Ok(json!(dependence).to_string())
     }
 
-    /// The responses of one row, or `None` if there is anything to tell: `predict` will tell it.
+    /// Predicts one row without building a table. It returns `None` if the row would give a note or
+    /// an error, which the caller then gets from `predict`.
     fn predict_row<'py>(&self, py: Python<'py>, row: Bound<'py, PyAny>) -> Option<Numbers<'py>> {
         let mut objects: Vec<Bound<'py, PyAny>>;
         let row: Vec<_> = if let Ok(numbers) = row.cast::<PyArray1<f64>>() {
             numbers.try_readonly().ok()?.as_array().iter().map(|&number| number.into()).collect()
         } else {
             objects = row.extract().ok()?;
-            cells::simplify(&mut objects, "").ok()?;
+            cells::make_plain(&mut objects, "").ok()?;
             objects.iter().map(cells::plain).collect::<Option<_>>()?
         };
         let mut responses = vec![0.0; self.0.response_count()];
@@ -389,17 +397,17 @@ impl Model {
         &self,
         py: Python<'py>,
         table: Source<'_>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<(Numbers<'py>, Numbers<'py>, bool, String)> {
-        let options = scoring.options()?;
-        let made = table.with(|table| {
-            interruptibly(py, |signals| self.0.explain_with(table, &options, signals))
+        let options = options.parse()?;
+        let explanation = table.with(|table| {
+            interruptibly(py, |observer| self.0.explain_with(table, &options, observer))
         })?;
-        let notes = json!(made.notes).to_string();
+        let notes = json!(explanation.notes).to_string();
         Ok((
-            PyArray1::from_vec(py, made.base),
-            PyArray1::from_vec(py, made.values),
-            made.exact,
+            PyArray1::from_vec(py, explanation.base),
+            PyArray1::from_vec(py, explanation.values),
+            explanation.exact,
             notes,
         ))
     }
@@ -410,12 +418,12 @@ impl Model {
         table: Source<'_>,
         metrics: Vec<String>,
         weight: Option<String>,
-        scoring: Scoring,
+        options: PyPredictOptions,
     ) -> PyResult<String> {
-        let mut options = scoring.options()?;
+        let mut options = options.parse()?;
         options.weight = weight;
         let evaluation = table.with(|table| {
-            interruptibly(py, |signals| self.0.evaluate_with(table, &metrics, &options, signals))
+            interruptibly(py, |observer| self.0.evaluate_with(table, &metrics, &options, observer))
         })?;
         Ok(json!(evaluation).to_string())
     }

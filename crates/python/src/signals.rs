@@ -1,4 +1,4 @@
-//! Long work without the GIL, which Ctrl-C can still stop, and from which Python can be called.
+//! Runs long work without the GIL, so that Ctrl-C can still stop it and it can call into Python.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,29 +11,30 @@ use scoped_tls_hkt::scoped_thread_local;
 use tabmill::internal::catch_panic;
 use tabmill::{CustomLoss, Error, ErrorKind, Observer, Progress};
 
-use crate::exceptions::{DeviceError, ModelFileError, ParameterError};
-use crate::raise;
+use crate::errors::exceptions::{DeviceError, ModelFileError, ParameterError};
+use crate::errors::to_exception;
 
-/// Taking the GIL can mean waiting for another thread, so it is done seldom.
-const INTERVAL: Duration = Duration::from_millis(100);
+/// The time between checks for signals. Each takes the GIL, which can mean waiting for a thread.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The first that Python raised while the engine was at work.
+/// The first exception that Python raised while the engine was running.
 #[derive(Clone, Default)]
-pub struct Raised(Arc<Mutex<Option<PyErr>>>);
+pub struct SavedException(Arc<Mutex<Option<PyErr>>>);
 
-impl Raised {
+impl SavedException {
     fn get(&self) -> MutexGuard<'_, Option<PyErr>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn keep(&self, error: PyErr) {
+    fn save(&self, error: PyErr) {
         self.get().get_or_insert(error);
     }
 }
 
-scoped_thread_local!(static RAISED: Raised);
+scoped_thread_local!(static SAVED_EXCEPTION: SavedException);
 
-/// What Python raised, as an error that a search may get over. Ctrl-C and exits stay what they are.
+/// Converts an exception to an error from which a search can recover. `KeyboardInterrupt` and
+/// `SystemExit` become interruptions instead.
 pub fn engine_error(py: Python<'_>, error: PyErr) -> Error {
     let kind = match () {
         () if !error.is_instance_of::<PyException>(py) => return interruption(error),
@@ -45,41 +46,47 @@ pub fn engine_error(py: Python<'_>, error: PyErr) -> Error {
     Error::new(kind, error.value(py).to_string())
 }
 
-/// Keeps what Python raised, as if a signal handler had.
+/// Interrupts the engine, and saves the exception to be raised again once it has stopped.
 pub fn interruption(error: PyErr) -> Error {
-    if RAISED.is_set() {
-        RAISED.with(|own| own.keep(error));
+    if SAVED_EXCEPTION.is_set() {
+        SAVED_EXCEPTION.with(|exception| exception.save(error));
     }
     Error::interrupted()
 }
 
-struct Signals {
+/// The observer that checks for Python's signals and calls the hooks.
+struct PyObserver {
     last_check: Mutex<Instant>,
-    raised: Raised,
+    exception: SavedException,
     hooks: Hooks,
-    has_enough: AtomicBool,
+    stop_requested: AtomicBool,
 }
 
+/// The functions that follow a fit: `tabmill._fit.hooks.Hooks`.
 #[derive(Default, FromPyObject)]
-pub struct Hooks(
-    /// Takes a round's stage, number, limit, metric and scores, and says whether that is enough.
-    Option<Py<PyAny>>,
+pub struct Hooks {
+    /// Takes a round's stage, number, limit, metric and scores, and returns whether to stop.
+    after_round: Option<Py<PyAny>>,
     /// Takes a line of progress.
-    Option<Py<PyAny>>,
-);
+    print_line: Option<Py<PyAny>>,
+}
 
-/// A function from flat targets and scores to flat gradients and hessians.
-pub struct Loss(pub Py<PyAny>, pub Raised);
+/// A user's loss.
+pub struct PyLoss {
+    /// Maps flat targets and scores to flat gradients and hessians.
+    pub function: Py<PyAny>,
+    pub exception: SavedException,
+}
 
-impl CustomLoss for Loss {
+impl CustomLoss for PyLoss {
     fn derivatives(&self, targets: &[f64], scores: &[f64]) -> tabmill::Result<Vec<[f64; 2]>> {
         let called = Python::attach(|py| {
-            let given = self
-                .0
+            let result = self
+                .function
                 .bind(py)
                 .call1((PyArray1::from_slice(py, targets), PyArray1::from_slice(py, scores)))?;
             let (gradients, hessians): (PyReadonlyArray1<'_, f64>, PyReadonlyArray1<'_, f64>) =
-                given.extract()?;
+                result.extract()?;
             Ok(gradients
                 .as_array()
                 .iter()
@@ -88,53 +95,56 @@ impl CustomLoss for Loss {
                 .collect())
         });
         called.map_err(|error| {
-            self.1.keep(error);
+            self.exception.save(error);
             Error::interrupted()
         })
     }
 }
 
-impl Observer for Signals {
+impl Observer for PyObserver {
     fn progress(&self, step: Progress<'_>) {
         let line = match step {
-            Progress::Planned(own) => Some(format!("plan: {own}")),
-            Progress::Tried(own) => Some(format!("tried {own}")),
+            Progress::Planned(plan) => Some(format!("plan: {plan}")),
+            Progress::Tried(trial) => Some(format!("tried {trial}")),
             _ => None,
         };
-        if let Some((call, line)) = self.hooks.1.as_ref().zip(line) {
+        if let Some((call, line)) = self.hooks.print_line.as_ref().zip(line) {
             Python::attach(|py| {
-                call.call1(py, (line,)).map_or_else(|error| self.raised.keep(error), drop)
+                call.call1(py, (line,)).map_or_else(|error| self.exception.save(error), drop)
             });
         }
         if let (Some(call), Progress::Round { stage, done, limit, metric, scores, .. }) =
-            (&self.hooks.0, step)
+            (&self.hooks.after_round, step)
         {
             let answer = Python::attach(|py| {
                 call.bind(py).call1((stage, done, limit, metric, scores.to_vec()))?.is_truthy()
             });
-            self.has_enough
-                .store(answer.map_err(|error| self.raised.keep(error)).unwrap_or(true), Relaxed);
+            self.stop_requested
+                .store(answer.map_err(|error| self.exception.save(error)).unwrap_or(true), Relaxed);
         }
     }
 
     fn has_enough(&self) -> bool {
-        self.has_enough.load(Relaxed)
+        self.stop_requested.load(Relaxed)
     }
 
     fn interrupted(&self) -> bool {
         let mut last_check = self.last_check.lock().unwrap_or_else(PoisonError::into_inner);
-        if last_check.elapsed() > INTERVAL {
+        if last_check.elapsed() > CHECK_INTERVAL {
             if let Some(Err(error)) = Python::try_attach(|py| py.check_signals()) {
-                self.raised.keep(error);
+                self.exception.save(error);
             }
             *last_check = Instant::now();
         }
-        self.raised.get().is_some()
+        self.exception.get().is_some()
     }
 
     fn settles(&self) -> bool {
         Python::attach(|py| {
-            self.raised.get().take_if(|own| own.is_instance_of::<PyKeyboardInterrupt>(py)).is_some()
+            self.exception
+                .get()
+                .take_if(|error| error.is_instance_of::<PyKeyboardInterrupt>(py))
+                .is_some()
         })
     }
 }
@@ -144,18 +154,23 @@ pub fn interruptibly<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&dyn Observer) -> tabmill::Result<T> + Send,
 ) -> PyResult<T> {
-    watched(py, Hooks::default(), Raised::default(), work)
+    interruptibly_with(py, Hooks::default(), SavedException::default(), work)
 }
 
-/// [`interruptibly`] with functions to call, and a place for what others raise.
-pub fn watched<T: Send>(
+/// Like [`interruptibly`], but it also calls `hooks`, and raises any exception saved in `exception`.
+pub fn interruptibly_with<T: Send>(
     py: Python<'_>,
     hooks: Hooks,
-    raised: Raised,
+    exception: SavedException,
     work: impl FnOnce(&dyn Observer) -> tabmill::Result<T> + Send,
 ) -> PyResult<T> {
-    let signals =
-        Signals { last_check: Mutex::new(Instant::now()), raised, hooks, has_enough: false.into() };
-    let outcome = py.detach(|| RAISED.set(&signals.raised, || catch_panic(|| work(&signals))));
-    signals.raised.get().take().map_or_else(|| outcome.map_err(raise), Err)
+    let observer = PyObserver {
+        last_check: Mutex::new(Instant::now()),
+        exception,
+        hooks,
+        stop_requested: false.into(),
+    };
+    let outcome =
+        py.detach(|| SAVED_EXCEPTION.set(&observer.exception, || catch_panic(|| work(&observer))));
+    observer.exception.get().take().map_or_else(|| outcome.map_err(to_exception), Err)
 }

@@ -6,113 +6,126 @@ use pyo3::prelude::*;
 use tabmill::internal::Share;
 use tabmill::{FitOptions, Input, Observer};
 
-use crate::cluster::{Tasks, Workers};
-use crate::model::{Model, parsed};
-use crate::raise;
-use crate::signals::{Hooks, Loss, Raised, interruptibly, watched};
-use crate::tables::{Source, with_all};
+use crate::cluster::{PyCommunicator, PyExecutor};
+use crate::data::{Source, with_inputs};
+use crate::errors::{parse_json, to_exception};
+use crate::model::Model;
+use crate::signals::{Hooks, PyLoss, SavedException, interruptibly, interruptibly_with};
 
-/// For one fit.
+/// The engine's trainer, for one fit.
 #[pyclass(frozen, module = "tabmill._native")]
-pub struct Trainer(tabmill::Trainer, Raised);
+pub struct Trainer {
+    engine: tabmill::Trainer,
+    /// Shared with a custom loss, so that its exception is raised from the fit.
+    exception: SavedException,
+}
 
 #[pymethods]
 impl Trainer {
     #[new]
-    fn new(options: &str, loss: Option<Py<PyAny>>, earlier: Option<&Model>) -> PyResult<Self> {
-        let options = FitOptions::from_keywords(parsed(options)?);
-        let raised = Raised::default();
-        let options = options.map_err(raise)?;
-        let mut trainer = match earlier {
+    fn new(options: &str, loss: Option<Py<PyAny>>, init_model: Option<&Model>) -> PyResult<Self> {
+        let options = FitOptions::from_keywords(parse_json(options)?).map_err(to_exception)?;
+        let exception = SavedException::default();
+        let mut engine = match init_model {
             Some(model) => tabmill::Trainer::from_model(&options, model.0.clone()),
             None => tabmill::Trainer::new(&options),
         }
-        .map_err(raise)?;
-        if let Some(loss) = loss {
-            trainer = trainer.with_loss(Arc::new(Loss(loss, raised.clone()))).map_err(raise)?;
+        .map_err(to_exception)?;
+        if let Some(function) = loss {
+            let loss = PyLoss { function, exception: exception.clone() };
+            engine = engine.with_loss(Arc::new(loss)).map_err(to_exception)?;
         }
-        Ok(Self(trainer, raised))
+        Ok(Self { engine, exception })
     }
 
-    /// The first of `tables` is learned from. The `hands` come with their number.
-    #[pyo3(signature = (tables, hooks, hands = None))]
+    /// Trains on the first of `tables`, and validates on the rest. With an `executor`, the trials
+    /// run on other machines.
+    #[pyo3(signature = (tables, hooks, executor = None))]
     fn fit(
         &self,
         py: Python<'_>,
         tables: Vec<Source<'_>>,
         hooks: Hooks,
-        hands: Option<(Py<PyAny>, usize)>,
+        executor: Option<Bound<'_, PyAny>>,
     ) -> PyResult<Model> {
-        let tasks = hands.map(|(own, count)| Tasks(own, count));
-        let fit = |all: &[Input<'_>], signals: &dyn Observer| match &tasks {
-            Some(tasks) => self.0.fit_with_hands((all[0], &all[1..]), tasks, signals),
-            None => self.0.fit(all[0], &all[1..], signals),
+        let executor = executor.map(PyExecutor::new).transpose()?;
+        let fit = |inputs: &[Input<'_>], observer: &dyn Observer| match &executor {
+            Some(executor) => {
+                self.engine.fit_with_hands((inputs[0], &inputs[1..]), executor, observer)
+            }
+            None => self.engine.fit(inputs[0], &inputs[1..], observer),
         };
-        self.on(py, tables, hooks, fit).map(Model)
+        self.run(py, tables, hooks, fit).map(Model)
     }
 
-    fn perform(
+    /// Runs one remote task of a search, given the results of the tasks that it depends on.
+    fn run_task(
         &self,
         py: Python<'_>,
         tables: Vec<Source<'_>>,
         hooks: Hooks,
-        errand: &[u8],
-        after: Vec<Vec<u8>>,
+        task: &[u8],
+        dependencies: Vec<Vec<u8>>,
     ) -> PyResult<Vec<u8>> {
-        self.on(py, tables, hooks, |all, signals| {
-            self.0.perform((all[0], &all[1..]), (errand, &after), signals)
+        self.run(py, tables, hooks, |inputs, observer| {
+            self.engine.perform((inputs[0], &inputs[1..]), (task, &dependencies), observer)
         })
     }
 
     fn check_shardable(&self) -> PyResult<()> {
-        self.0.check_shardable().map_err(raise)
+        self.engine.check_shardable().map_err(to_exception)
     }
 
-    /// The first of `tables` are the partitions of those `numbers`, and the rest are to validate on.
-    fn fit_share(
+    /// Runs one worker's part of a sharded fit. `tables` has a partition for each of
+    /// `partition_numbers`, and then the validation tables. `trees` resumes an earlier attempt.
+    fn fit_shard(
         &self,
         py: Python<'_>,
         tables: Vec<Source<'_>>,
-        numbers: Vec<usize>,
+        partition_numbers: Vec<usize>,
         hooks: Hooks,
-        crew: (Py<PyAny>, [usize; 2]),
+        communicator: Bound<'_, PyAny>,
         trees: Option<&[u8]>,
     ) -> PyResult<Model> {
-        let crew = Arc::new(Workers(crew.0, crew.1));
-        let fit = |all: &[Input<'_>], signals: &dyn Observer| {
-            let table = |(&number, input)| {
-                if let &Input::Table(own) = input { Some((number, own)) } else { None }
+        let communicator = Arc::new(PyCommunicator::new(communicator)?);
+        let fit = |inputs: &[Input<'_>], observer: &dyn Observer| {
+            let partition = |(&number, input)| {
+                if let &Input::Table(table) = input { Some((number, table)) } else { None }
             };
-            let partitions: Vec<_> = numbers.iter().zip(all).filter_map(table).collect();
-            let share = Share {
+            let partitions: Vec<_> =
+                partition_numbers.iter().zip(inputs).filter_map(partition).collect();
+            let shard = Share {
                 partitions: &partitions,
-                crew: crew.clone(),
+                crew: communicator.clone(),
                 trees,
-                keep: &|own| crew.keep(&own),
+                keep: &|trees| communicator.save_trees(&trees),
             };
-            self.0.fit_share(&share, &all[numbers.len()..], signals)
+            self.engine.fit_share(&shard, &inputs[partition_numbers.len()..], observer)
         };
-        self.on(py, tables, hooks, fit).map(Model)
+        self.run(py, tables, hooks, fit).map(Model)
     }
 }
 
 impl Trainer {
-    fn on<T: Send>(
+    /// Borrows the tables, and runs `work` on them without the GIL.
+    fn run<T: Send>(
         &self,
         py: Python<'_>,
         tables: Vec<Source<'_>>,
         hooks: Hooks,
         work: impl FnOnce(&[Input<'_>], &dyn Observer) -> tabmill::Result<T> + Send,
     ) -> PyResult<T> {
-        with_all(&tables, |all| watched(py, hooks, self.1.clone(), |signals| work(all, signals)))
+        with_inputs(&tables, |inputs| {
+            interruptibly_with(py, hooks, self.exception.clone(), |observer| work(inputs, observer))
+        })
     }
 }
 
 /// What `tabmill check` finds, as JSON.
 #[pyfunction]
 pub fn check(py: Python<'_>, options: &str, table: Source<'_>) -> PyResult<String> {
-    let options = FitOptions::from_keywords(parsed(options)?).map_err(raise)?;
-    let found = table
-        .with(|table| interruptibly(py, |signals| tabmill::check(table, &options, signals)))?;
-    Ok(serde_json::json!(found).to_string())
+    let options = FitOptions::from_keywords(parse_json(options)?).map_err(to_exception)?;
+    let findings = table
+        .with(|table| interruptibly(py, |observer| tabmill::check(table, &options, observer)))?;
+    Ok(serde_json::json!(findings).to_string())
 }

@@ -1,4 +1,4 @@
-"""Which way a table is trained on."""
+"""Chooses between sharded training and a distributed search."""
 
 import inspect
 import os
@@ -8,14 +8,16 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes
 from distributed import Client
 
-from .. import _fit, _options, _steering
+from .. import _fit, _options
 from .._errors import ParameterError
-from .._job import ANSWERS
+from .._fit.hooks import progress_printer
+from .._fit.job import SPECIAL_COLUMN_ARGUMENTS
 from .._model import Model
-from . import _errands, _shards
+from . import _search, _shards
 from ._partitions import Partitions, workers_of
 
-# A search needs about so many times its table: the partitions, their copy as one, bins and scores.
+# A search needs about this many times its table's size in memory: for the partitions, their
+# concatenation, the bins and the scores.
 _ROOM = 4
 
 
@@ -43,43 +45,48 @@ def fit(
     if sharded not in (None, True, False):
         raise ParameterError(f"sharded is {sharded!r}. Give True or False, or leave it out")
     known = inspect.signature(_fit.fit).parameters
-    _options.refuse_unknown([own for own in options if own not in known], _fit.fit)
-    report, tell = options.pop("report", None), _steering.teller(options.pop("verbose", None), True)
+    _options.refuse_unknown([name for name in options if name not in known], _fit.fit)
+    report = options.pop("report", None)
+    print_line = progress_printer(options.pop("verbose", None), True)
     _fit.check_report(report)
-    answers = {use: options.pop(use) for use in ANSWERS if options.get(use) is not None}
-    partitions = Partitions(client, frame, {"target": target, **answers})
-    # Each task would else draw a seed of its own.
+    special_columns = {
+        use: options.pop(use) for use in SPECIAL_COLUMN_ARGUMENTS if options.get(use) is not None
+    }
+    partitions = Partitions(client, frame, {"target": target, **special_columns})
+    # The seed is drawn here, or each task would draw a different one.
     options["random_state"] = _options.seed(options.get("random_state", 0))
     options["valid"] = _computed(client, options.get("valid"))
     if sharded:
-        _shards.admit(client, partitions, options)
-    partitions.place()
+        _shards.check_options(client, partitions, options)
+    partitions.compute()
 
     workers = workers_of(client)
-    least = min(own["memory_limit"] or float("inf") for own in workers.values())
-    is_large, why = _ROOM * partitions.bytes > least, "as requested"
+    min_memory = min(worker["memory_limit"] or float("inf") for worker in workers.values())
+    is_large = _ROOM * partitions.bytes > min_memory
+    reason = "as requested"
     if sharded is None:
-        size, share = format_bytes(partitions.bytes), "over" if is_large else "at most"
-        why = f"as the table's {size} are {share} a quarter of a worker's memory"
+        size = format_bytes(partitions.bytes)
+        comparison = "over" if is_large else "at most"
+        reason = f"as the table's {size} are {comparison} a quarter of a worker's memory"
         if sharded := is_large:
             try:
-                _shards.admit(client, partitions, options)
+                _shards.check_options(client, partitions, options)
             except ParameterError as error:
-                raise ParameterError(f"the table is sharded, {why}, but {error}") from error
-    if tell:
-        tell(f"plan: {'sharded' if sharded else 'the whole table on each worker'}, {why}")
-    way = _shards.fit if sharded else _errands.fit
-    model = way(client, partitions, options | {"verbose": False}, why)
+                raise ParameterError(f"the table is sharded, {reason}, but {error}") from error
+    if print_line:
+        print_line(f"plan: {'sharded' if sharded else 'the whole table on each worker'}, {reason}")
+    train = _shards.fit if sharded else _search.fit
+    model = train(client, partitions, options | {"verbose": False}, reason)
     if report is not None:
         model.report(os.fspath(report))
     return model
 
 
 def _computed(client: Client, valid: Any) -> Any:
-    """Every worker gets the whole of a validation table."""
+    """Computes any Dask collections in `valid`, since every worker needs all validation rows."""
     if is_dask_collection(valid):
         return client.compute(valid).result()
     is_several = type(valid) in (list, tuple) and any(
-        is_dask_collection(own) or type(own) in (list, tuple) for own in valid
+        is_dask_collection(part) or type(part) in (list, tuple) for part in valid
     )
-    return type(valid)(_computed(client, own) for own in valid) if is_several else valid
+    return type(valid)(_computed(client, part) for part in valid) if is_several else valid

@@ -1,4 +1,4 @@
-"""The partitions of a table and of its answers: where they are, and whether they agree."""
+"""Locates the partitions of a table and of its special columns, and checks that they agree."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from dask.base import is_dask_collection
 from dask.sizeof import sizeof
 from distributed import Client, Future, futures_of, wait
 
+from .._data.columns import column_name
+from .._data.parts import is_cell
 from .._errors import DataError, DataTypeError, ParameterError, TabmillError
-from .._parts import is_cell
-from .._tables import column_name
 
-# A worker hands on partitions only while it has so many times its share.
+# A partition moves to another worker only if its holder would exceed this multiple of an even load.
 _TOLERANCE = 1.25
 _KINDS = {"b": "truth values", "M": "times", "m": "durations", **dict.fromkeys("iuf", "numbers")}
 _KINDS_OF_OBJECTS = {
@@ -27,14 +27,14 @@ class Piece(NamedTuple):
     """One partition. Before it reaches a worker, futures stand for the values."""
 
     table: Any
-    answers: dict[str, Any]
+    special_columns: dict[str, Any]
 
 
-class Sealed(dict[str, Any]):
-    """An argument that Dask leaves as it is. It would search a plain dict for tasks and keys."""
+class OpaqueDict(dict[str, Any]):
+    """A dict that Dask passes unchanged. It would search a plain dict for tasks and keys."""
 
 
-class _Facts(NamedTuple):
+class _Summary(NamedTuple):
     rows: int
     size: int
     # Each column's name and kind. One with no values has no kind.
@@ -42,7 +42,7 @@ class _Facts(NamedTuple):
 
 
 def workers_of(client: Client) -> dict[str, dict[str, Any]]:
-    """Waits a while for one, since a cluster may be replacing its last."""
+    """Lists the workers. It waits a while for one, since a cluster may be replacing its last."""
     try:
         client.wait_for_workers(1, timeout=60)
     except TimeoutError as error:
@@ -51,7 +51,7 @@ def workers_of(client: Client) -> dict[str, dict[str, Any]]:
 
 
 def by_rows(collection: Any) -> Any:
-    """An array is cut only between rows."""
+    """Rechunks an array so that each block has all columns."""
     is_cut = hasattr(collection, "chunks") and collection.ndim == 2 and collection.numblocks[1] > 1
     return collection.rechunk({1: -1}) if is_cut else collection
 
@@ -80,63 +80,77 @@ def _kind(values: Any) -> str | None:
 
 def _columns(values: Any, label: str) -> list[tuple[str, str | None]]:
     if hasattr(values, "columns"):
-        return [(column_name(name), _kind(own)) for name, own in values.items()]
+        return [(column_name(name), _kind(column)) for name, column in values.items()]
     if values.ndim == 1:
         return [(label, _kind(values))]
-    names = [f"{label}{place}" for place in range(values.shape[1])]
+    names = [f"{label}{index}" for index in range(values.shape[1])]
     if values.dtype.kind in "biuf":
         return [(name, "numbers") for name in names]
-    return [(name, _kind(own)) for name, own in zip(names, values.T, strict=True)]
+    return [(name, _kind(column)) for name, column in zip(names, values.T, strict=True)]
 
 
-def _facts(table: Any, answers: dict[str, Any]) -> _Facts:
-    columns, rows = _columns(table, "x"), table.shape[0]
-    for use, own in answers.items():
-        if own.shape[0] != rows:
+def _summarize(table: Any, special_columns: dict[str, Any]) -> _Summary:
+    columns = _columns(table, "x")
+    rows = table.shape[0]
+    for use, values in special_columns.items():
+        if values.shape[0] != rows:
             raise DataError(
-                f"it has {rows:,} rows, but its {use} has {own.shape[0]:,}. Cut both alike"
+                f"it has {rows:,} rows, but its {use} has {values.shape[0]:,}. Cut both alike"
             )
-        columns += _columns(own, use)
-    return _Facts(rows, sum(map(sizeof, [table, *answers.values()])), columns)
+        columns += _columns(values, use)
+    return _Summary(rows, sum(map(sizeof, [table, *special_columns.values()])), columns)
 
 
-def _check_agreement(facts: dict[int, _Facts]) -> None:
-    (first, usual), kinds = next(iter(facts.items())), dict[int, tuple[int, str]]()
-    names = [name for name, _ in usual.columns]
-    for number, own in facts.items():
-        if (found := [name for name, _ in own.columns]) != names:
-            lacks = [f'lacks the column "{own}" of' for own in names if own not in found]
-            adds = [f'has a column "{own}" that is not in' for own in found if own not in names]
+def _check_agreement(summaries: dict[int, _Summary]) -> None:
+    first, expected = next(iter(summaries.items()))
+    names = [name for name, _ in expected.columns]
+    # For each column, the first partition that has values in it, and their kind.
+    kinds: dict[int, tuple[int, str]] = {}
+    for number, summary in summaries.items():
+        if (columns := [name for name, _ in summary.columns]) != names:
+            lacks = [f'lacks the column "{name}" of' for name in names if name not in columns]
+            adds = [
+                f'has a column "{name}" that is not in' for name in columns if name not in names
+            ]
             problem = [*lacks, *adds, "has its columns in another order than"][0]
             raise DataError(
                 f"partition {number} {problem} partition {first}. Give all the same columns"
             )
-        for place, (name, kind) in enumerate(own.columns):
-            if kind and (known := kinds.setdefault(place, (number, kind)))[1] != kind:
+        for index, (name, kind) in enumerate(summary.columns):
+            if not kind:
+                continue
+            known_number, known_kind = kinds.setdefault(index, (number, kind))
+            if known_kind != kind:
                 raise DataError(
-                    f'partition {number} has {kind} in column "{name}", and partition {known[0]} '
-                    f"has {known[1]}. Give the column one type, as with astype"
+                    f'partition {number} has {kind} in column "{name}", and partition '
+                    f"{known_number} has {known_kind}. Give the column one type, as with astype"
                 )
 
 
 class Partitions:
-    """Those that have rows, by their numbers."""
+    """The non-empty partitions of a table and of its special columns, by partition number."""
 
-    def __init__(self, client: Client, frame: Any, answers: dict[str, Any]) -> None:
+    def __init__(self, client: Client, frame: Any, special_columns: dict[str, Any]) -> None:
         require_table(frame)
-        if answers["target"] is None:
+        if special_columns["target"] is None:
             raise ParameterError("target is None. Give the name of a column, or its values")
-        self._client, self._frame = client, by_rows(frame)
-        self._spread = {use: own for use, own in answers.items() if is_dask_collection(own)}
-        for use, own in self._spread.items():
-            _require_rows(use, own)
-        self.names = {use: own for use, own in answers.items() if _names_columns(own, frame)}
-        self._given = {
-            use: _array(use, own, frame)
-            for use, own in answers.items()
-            if use not in self._spread and use not in self.names
+        self._client = client
+        self._frame = by_rows(frame)
+        self._distributed = {
+            use: values for use, values in special_columns.items() if is_dask_collection(values)
         }
-        self.uses, self.bytes = list(answers), 0
+        for use, collection in self._distributed.items():
+            _require_rows(use, collection)
+        self.names = {
+            use: values for use, values in special_columns.items() if _names_columns(values, frame)
+        }
+        self._in_memory = {
+            use: _array(use, values, frame)
+            for use, values in special_columns.items()
+            if use not in self._distributed and use not in self.names
+        }
+        self.uses = list(special_columns)
+        self.bytes = 0
         self.pieces: dict[int, Piece] = {}
         self._rows: dict[int, int] = {}
 
@@ -152,98 +166,114 @@ class Partitions:
         return list(blocks.ravel() if isinstance(blocks, np.ndarray) else blocks)
 
     def _all_blocks(self) -> dict[str, list[Any]]:
-        """Frames are joined first. Dask would else read, cut and shuffle each in its own way."""
-        given = {"table": self._frame, **self._spread}
+        """Lists each collection's blocks. Frames are joined so that Dask splits them all alike."""
+        collections = {"table": self._frame, **self._distributed}
         frames = {
-            use: own
-            for use, own in given.items()
-            if not hasattr(own, "chunks")
-            if own.npartitions == self._frame.npartitions
+            use: collection
+            for use, collection in collections.items()
+            if not hasattr(collection, "chunks")
+            if collection.npartitions == self._frame.npartitions
         }
-        blocks = {use: self._blocks(use, own) for use, own in given.items() if use not in frames}
+        blocks = {
+            use: self._blocks(use, collection)
+            for use, collection in collections.items()
+            if use not in frames
+        }
         if len(frames) > 1:
             from dask.dataframe import map_partitions
 
-            alone: Any = {"align_dataframes": False, "enforce_metadata": False}
-            both = map_partitions(_together, *frames.values(), meta=(None, object), **alone)
-            parts = both.to_delayed()
-            blocks |= {use: [own[place] for own in parts] for place, use in enumerate(frames)}
+            options: Any = {"align_dataframes": False, "enforce_metadata": False}
+            joined = map_partitions(_as_tuple, *frames.values(), meta=(None, object), **options)
+            parts = joined.to_delayed()
+            blocks |= {use: [part[index] for part in parts] for index, use in enumerate(frames)}
         else:
-            blocks |= {use: self._blocks(use, own) for use, own in frames.items()}
-        return {use: blocks[use] for use in given}
+            blocks |= {use: self._blocks(use, collection) for use, collection in frames.items()}
+        return {use: blocks[use] for use in collections}
 
-    def _computed(self) -> list[Piece]:
-        """What is persisted stays where it is, and the rest is dealt out evenly."""
+    def _submit(self) -> list[Piece]:
+        """Starts to compute the partitions. Those that are not persisted are spread evenly."""
         blocks = self._all_blocks()
         count = len(blocks["table"])
-        for use, own in blocks.items():
-            if len(own) != count:
+        for use, use_blocks in blocks.items():
+            if len(use_blocks) != count:
                 raise DataError(
-                    f"the {use} has {len(own)} partitions, and the table {count}. Cut both alike"
+                    f"the {use} has {len(use_blocks)} partitions, and the table {count}. "
+                    "Cut both alike"
                 )
-        homes: list[Any] = [None] if futures_of(self._frame) else list(workers_of(self._client))
+        workers: list[Any] = [None] if futures_of(self._frame) else list(workers_of(self._client))
         pieces = []
-        for home, numbers in zip(homes, np.array_split(range(count), len(homes)), strict=True):
-            wanted = [own[number] for number in numbers for own in blocks.values()]
-            where: Any = {"workers": [home], "allow_other_workers": True} if home else {}
+        for worker, numbers in zip(
+            workers, np.array_split(range(count), len(workers)), strict=True
+        ):
+            wanted = [delayed[number] for number in numbers for delayed in blocks.values()]
+            where: Any = {"workers": [worker], "allow_other_workers": True} if worker else {}
             futures = iter(self._client.compute(wanted, **where))
             pieces += [
-                Piece(next(futures), {use: next(futures) for use in self._spread}) for _ in numbers
+                Piece(next(futures), {use: next(futures) for use in self._distributed})
+                for _ in numbers
             ]
         return pieces
 
-    def place(self) -> None:
-        pieces = self._computed()
-        futures = [self._client.submit(_facts, *own, pure=False) for own in pieces]
-        facts = {number: _result(number, own) for number, own in enumerate(futures)}
-        facts = {number: own for number, own in facts.items() if own.rows}
-        if not facts:
+    def compute(self) -> None:
+        """Computes and checks the partitions, and fills in `pieces` and `bytes`."""
+        pieces = self._submit()
+        futures = [self._client.submit(_summarize, *piece, pure=False) for piece in pieces]
+        summaries = {number: _result(number, future) for number, future in enumerate(futures)}
+        summaries = {number: summary for number, summary in summaries.items() if summary.rows}
+        if not summaries:
             raise DataError("the table has no rows. Give one that has some")
-        _check_agreement(facts)
-        self._rows = {number: own.rows for number, own in facts.items()}
-        self.bytes, ends = (
-            sum(own.size for own in facts.values()),
-            np.cumsum([0, *self._rows.values()]),
-        )
-        for use, own in self._given.items():
-            if own.shape[0] != ends[-1]:
+        _check_agreement(summaries)
+        self._rows = {number: summary.rows for number, summary in summaries.items()}
+        self.bytes = sum(summary.size for summary in summaries.values())
+        ends = np.cumsum([0, *self._rows.values()])
+        for use, array in self._in_memory.items():
+            if array.shape[0] != ends[-1]:
                 raise DataError(
-                    f"the {use} has {own.shape[0]:,} rows, but the table has {ends[-1]:,}"
+                    f"the {use} has {array.shape[0]:,} rows, but the table has {ends[-1]:,}"
                 )
-        for number, start, end in zip(facts, ends, ends[1:], strict=False):
-            given = {use: getattr(own, "iloc", own)[start:end] for use, own in self._given.items()}
-            self.pieces[number] = Piece(pieces[number].table, pieces[number].answers | given)
+        for number, start, end in zip(summaries, ends, ends[1:], strict=False):
+            sliced = {
+                use: getattr(values, "iloc", values)[start:end]
+                for use, values in self._in_memory.items()
+            }
+            self.pieces[number] = Piece(
+                pieces[number].table, pieces[number].special_columns | sliced
+            )
 
-    def shares(self) -> dict[str, list[int]]:
-        """Each worker's partitions, the largest share first. Lost ones are computed again."""
-        tables = {number: own.table for number, own in self.pieces.items()}
+    def shards(self) -> dict[str, list[int]]:
+        """Assigns partitions to workers, the most loaded first. Lost ones are computed again."""
+        tables = {number: piece.table for number, piece in self.pieces.items()}
         wait(list(tables.values()))
-        for number, own in tables.items():
-            if own.status != "finished":
-                _result(number, own)
-        shares: dict[str, list[int]] = {own: [] for own in workers_of(self._client)}
-        holders, loads = self._client.who_has(list(tables.values())), dict.fromkeys(shares, 0)
-        fair, homeless = sum(self._rows.values()) / len(shares), []
+        for number, table in tables.items():
+            if table.status != "finished":
+                _result(number, table)
+        shards: dict[str, list[int]] = {worker: [] for worker in workers_of(self._client)}
+        holders = self._client.who_has(list(tables.values()))
+        loads = dict.fromkeys(shards, 0)
+        even_load = sum(self._rows.values()) / len(shards)
+        unassigned = []
 
-        def give(number: int, workers: Sequence[str]) -> None:
+        def assign(number: int, workers: Sequence[str]) -> None:
             worker = min(workers, key=loads.__getitem__)
-            shares[worker].append(number)
+            shards[worker].append(number)
             loads[worker] += self._rows[number]
 
-        for number in sorted(tables, key=lambda own: -self._rows[own]):
-            room = _TOLERANCE * fair - self._rows[number]
-            homes = [own for own in holders.get(tables[number].key, ()) if own in loads]
-            if homes := [own for own in homes if loads[own] <= max(room, 0)]:
-                give(number, homes)
+        for number in sorted(tables, key=lambda number: -self._rows[number]):
+            room = _TOLERANCE * even_load - self._rows[number]
+            candidates = [
+                worker for worker in holders.get(tables[number].key, ()) if worker in loads
+            ]
+            if candidates := [worker for worker in candidates if loads[worker] <= max(room, 0)]:
+                assign(number, candidates)
             else:
-                homeless.append(number)
-        for number in homeless:
-            give(number, list(shares))
-        ordered = sorted(shares, key=lambda own: -loads[own])
-        return {own: sorted(shares[own]) for own in ordered if shares[own]}
+                unassigned.append(number)
+        for number in unassigned:
+            assign(number, list(shards))
+        ordered = sorted(shards, key=lambda worker: -loads[worker])
+        return {worker: sorted(shards[worker]) for worker in ordered if shards[worker]}
 
 
-def _together(*parts: Any) -> tuple[Any, ...]:
+def _as_tuple(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
@@ -254,24 +284,25 @@ def _require_rows(use: str, values: Any) -> None:
         )
 
 
-def _array(use: str, given: Any, frame: Any) -> Any:
-    if hasattr(given, "shape"):
-        return given
-    values, names = np.asarray(given), list(getattr(frame, "columns", ()))
+def _array(use: str, column: Any, frame: Any) -> Any:
+    if hasattr(column, "shape"):
+        return column
+    values = np.asarray(column)
+    names = list(getattr(frame, "columns", ()))
     _require_rows(use, values)
     if values.dtype.kind != "U":
         return values
-    if len(values) <= len(names) and any(own in names for own in given):
-        absent = next(own for own in given if own not in names)
+    if len(values) <= len(names) and any(name in names for name in column):
+        absent = next(name for name in column if name not in names)
         raise DataError(f'there is no column "{absent}". Give the {use} among {names}')
-    # NumPy would turn a gap among words into the word "nan".
-    return np.array(given, object)
+    # NumPy would turn a NaN among strings into the string "nan".
+    return np.array(column, object)
 
 
-def _names_columns(given: Any, frame: Any) -> bool:
-    if is_dask_collection(given) or not isinstance(given, list | tuple):
-        return not is_dask_collection(given) and is_cell(given)
-    return all(isinstance(own, str) and own in getattr(frame, "columns", ()) for own in given)
+def _names_columns(column: Any, frame: Any) -> bool:
+    if is_dask_collection(column) or not isinstance(column, list | tuple):
+        return not is_dask_collection(column) and is_cell(column)
+    return all(isinstance(name, str) and name in getattr(frame, "columns", ()) for name in column)
 
 
 def _result(number: int, future: Future[Any]) -> Any:

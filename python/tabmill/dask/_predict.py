@@ -27,28 +27,29 @@ def predict(
     if method not in _METHODS:
         raise ParameterError(f"method is {method!r}. Choose from {', '.join(_METHODS)}")
     require_table(frame)
-    options, frame = {"n_jobs": 1} | options, by_rows(frame)
+    options = {"n_jobs": 1} | options
+    frame = by_rows(frame)
     is_array = hasattr(frame, "chunks")
     # With no rows, this shows the type of the result, and any column that is missing.
     empty = np.empty((0, frame.shape[1]), frame.dtype) if is_array else frame._meta
-    meta = _of_partition(empty, model, method, options)
-    # It is sent once, and the scheduler keeps it in case a worker is lost.
-    held = client.submit(_itself, model, key=f"tabmill-model-{uuid.uuid4().hex}")
+    meta = _predict_partition(empty, model, method, options)
+    # The model is sent once, and the scheduler keeps it in case a worker is lost.
+    model_future = client.submit(_identity, model, key=f"tabmill-model-{uuid.uuid4().hex}")
     if not is_array:
-        return frame.map_partitions(_of_partition, held, method, options, meta=meta)
+        return frame.map_partitions(_predict_partition, model_future, method, options, meta=meta)
     shape: Any = (
         {"drop_axis": 1}
         if meta.ndim == 1
         else {"chunks": (frame.chunks[0], *meta.shape[1:]), "new_axis": list(range(2, meta.ndim))}
     )
-    return frame.map_blocks(_of_partition, held, method, options, meta=meta, **shape)
+    return frame.map_blocks(_predict_partition, model_future, method, options, meta=meta, **shape)
 
 
-def _itself(model: Model) -> Model:
+def _identity(model: Model) -> Model:
     return model
 
 
-def _of_partition(table: Any, model: Model, method: str, options: dict[str, Any]) -> Any:
+def _predict_partition(table: Any, model: Model, method: str, options: dict[str, Any]) -> Any:
     values = getattr(model, method)(table, **options)
     if not hasattr(table, "iloc"):
         return values
@@ -63,7 +64,7 @@ def _of_partition(table: Any, model: Model, method: str, options: dict[str, Any]
     elif method == "predict_interval":
         names = model._facts["interval_names"]
     elif method == "predict" and model.task == "multilabel":
-        names = [f"prediction_{own}" for own in model.outputs]
+        names = [f"prediction_{output}" for output in model.outputs]
     else:
         names = model._facts["response_names"]
     return pd.DataFrame(values.reshape(len(values), len(names)), table.index, names)

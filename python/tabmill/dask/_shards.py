@@ -1,4 +1,4 @@
-"""One booster on rows that stay on their workers. Each runs the engine's fit on its own."""
+"""Trains one booster on rows that stay on their workers. Every worker runs the engine's fit."""
 
 import contextlib
 import json
@@ -9,118 +9,138 @@ from typing import Any
 import numpy as np
 from distributed import Client, get_worker, wait
 
-from .. import _fit, _native, _steering
+from .. import _fit, _native
 from .._errors import DataError, TabmillError
-from .._job import Job
+from .._fit.hooks import Round, as_callback_list
+from .._fit.job import Job
 from .._model import Model
-from ._crew import Crew, CrewBrokenError, Mailbox
-from ._partitions import Partitions, Piece, Sealed, workers_of
+from ._communicator import Communicator, Mailbox, WorkerLostError
+from ._partitions import OpaqueDict, Partitions, Piece, workers_of
 
-_MOST_ATTEMPTS = 5
-_SECONDS_TO_ANSWER = 5
+_MAX_ATTEMPTS = 5
+_CLOSE_TIMEOUT_SECONDS = 5
 
 
-def _job(table: Any, answers: dict[str, Any], options: dict[str, Any]) -> Job:
+def _job(table: Any, special_columns: dict[str, Any], options: dict[str, Any]) -> Job:
     threads = options.get("n_jobs") or get_worker().state.nthreads
-    return _fit.job(
+    return _fit.create_job(
         table,
-        **answers,
+        **special_columns,
         **options | {"models": options.get("models") or "boost", "n_jobs": threads},
     )
 
 
-def _admit(uses: list[str], options: dict[str, Any]) -> None:
+def _check_on_worker(uses: list[str], options: dict[str, Any]) -> None:
     _job(np.zeros((1, 1)), {use: np.zeros(1) for use in uses}, options).trainer.check_shardable()
 
 
-def admit(client: Client, partitions: Partitions, options: dict[str, Any]) -> None:
+def check_options(client: Client, partitions: Partitions, options: dict[str, Any]) -> None:
     """Checks the options before the table is computed, on a worker since that has the devices."""
     workers_of(client)
-    client.submit(_admit, partitions.uses, Sealed(options), pure=False).result()
+    client.submit(_check_on_worker, partitions.uses, OpaqueDict(options), pure=False).result()
 
 
-def _located(message: str, pieces: dict[int, Any]) -> str:
-    """The engine counts a worker's rows through all of its partitions."""
+def _with_partition_row(message: str, pieces: dict[int, Any]) -> str:
+    """Rewrites a row number within a worker's shard as a row of one of its partitions."""
 
-    def within(found: re.Match[str]) -> str:
-        row = int(found[1].replace(",", ""))
+    def within(match: re.Match[str]) -> str:
+        row = int(match[1].replace(",", ""))
         for number, (table, _) in pieces.items():
             if row <= table.shape[0]:
                 return f", row {row:,} of partition {number}"
             row -= table.shape[0]
-        return found[0]
+        return match[0]
 
-    return (
-        message
-        if message.startswith("valid")
-        else re.sub(r", row (\d+(?:,\d{3})*)", within, message, count=1)
-    )
+    if message.startswith("valid"):
+        return message
+    return re.sub(r", row (\d+(?:,\d{3})*)", within, message, count=1)
 
 
-def _train(mailboxes: dict[str, str], pieces: dict[int, Any], job: dict[str, Any]) -> Model | str:
+def _train(
+    mailboxes: dict[str, str], pieces: dict[int, Any], shared: dict[str, Any]
+) -> Model | str:
     """The first worker returns the model, and the others its fingerprint."""
-    crew, sent = Crew(mailboxes), []
-    place = crew.place
+    communicator = Communicator(mailboxes)
+    sent = []
 
-    def watch(_: _steering.Round) -> None:
-        crew.check()
-        sent.append(crew.bytes_sent)
+    def watch(_: Round) -> None:
+        communicator.check()
+        sent.append(communicator.bytes_sent)
 
-    callbacks = _steering.listed(job["options"].get("callbacks")) if place == 0 else []
-    options = job["options"] | {"callbacks": [watch, *callbacks]}
-    first, *others = (Piece(table, job["names"] | answers) for table, answers in pieces.values())
-    own = _job(*first, options)
-    tables = [own.tables[0], *(own.source_of(table, answers) for table, answers in others)]
+    callbacks = (
+        as_callback_list(shared["options"].get("callbacks")) if communicator.rank == 0 else []
+    )
+    options = shared["options"] | {"callbacks": [watch, *callbacks]}
+    first, *others = (
+        Piece(table, shared["names"] | special_columns)
+        for table, special_columns in pieces.values()
+    )
+    job = _job(*first, options)
+    tables = [
+        job.tables[0],
+        *(job.source_of(table, special_columns) for table, special_columns in others),
+    ]
     try:
-        native = own.trainer.fit_share(
-            tables + own.tables[1:],
+        native = job.trainer.fit_shard(
+            tables + job.tables[1:],
             list(pieces),
-            own.hooks,
-            (crew, (place, crew.size)),
-            job["trees"],
+            job.hooks,
+            communicator,
+            shared["trees"],
         )
     except DataError as error:
-        raise DataError(_located(str(error), pieces)) from error
+        raise DataError(_with_partition_row(str(error), pieces)) from error
     per_round = (sent[-1] - sent[0]) / (len(sent) - 1) if len(sent) > 1 else None
-    traffic = {"bytes_sent": crew.bytes_sent, "bytes_per_round": per_round}
+    traffic = {"bytes_sent": communicator.bytes_sent, "bytes_per_round": per_round}
     get_worker().log_event("tabmill", {"partitions": list(pieces), **traffic})
-    model = own.model(native)
-    return model.fingerprint if place else model
+    model = job.model(native)
+    return model.fingerprint if communicator.rank else model
 
 
 class _Attempt:
-    def __init__(self, client: Client, partitions: Partitions, job: dict[str, Any]) -> None:
-        self._client, self._partitions, self._job = client, partitions, job
-        self.shares = partitions.shares()
+    """One run of the fit on the current workers. The loss of a worker ends it."""
+
+    def __init__(self, client: Client, partitions: Partitions, shared: dict[str, Any]) -> None:
+        self._client = client
+        self._partitions = partitions
+        self._shared = shared
+        self.shards = partitions.shards()
         self._futures: list[Any] = []
         self._mailboxes: list[Any] = []
 
     def _finish(self, futures: list[Any]) -> list[Any]:
-        """Their results. A task that is bound to a lost worker would wait for ever."""
+        """Waits for results, and polls since a task bound to a lost worker would never finish."""
         self._futures += futures
         while True:
             with contextlib.suppress(TimeoutError):
-                wait([own for own in futures if not own.done()] or futures, 0.2, "FIRST_COMPLETED")
-            is_whole = set(self.shares) <= set(self._client.nthreads())
-            errors = [own.exception() for own in futures if own.status == "error"]
-            for error in errors if is_whole else []:
-                if not isinstance(error, CrewBrokenError):
+                wait(
+                    [future for future in futures if not future.done()] or futures,
+                    0.2,
+                    "FIRST_COMPLETED",
+                )
+            has_all_workers = set(self.shards) <= set(self._client.nthreads())
+            errors = [future.exception() for future in futures if future.status == "error"]
+            for error in errors if has_all_workers else []:
+                if not isinstance(error, WorkerLostError):
                     raise error
-            if errors or not is_whole or any(own.cancelled() for own in futures):
-                raise CrewBrokenError(str(errors[0]) if errors else "a worker was lost")
-            if all(own.status == "finished" for own in futures):
-                return [own.result() for own in futures]
+            if errors or not has_all_workers or any(future.cancelled() for future in futures):
+                raise WorkerLostError(str(errors[0]) if errors else "a worker was lost")
+            if all(future.status == "finished" for future in futures):
+                return [future.result() for future in futures]
 
     def run(self) -> Model:
-        submit, pieces = self._client.submit, self._partitions.pieces
-        keys = Sealed({home: f"tabmill-mailbox-{uuid.uuid4().hex}" for home in self.shares})
+        submit = self._client.submit
+        pieces = self._partitions.pieces
+        keys = OpaqueDict({worker: f"tabmill-mailbox-{uuid.uuid4().hex}" for worker in self.shards})
         self._mailboxes = self._finish(
-            [submit(Mailbox, actor=True, workers=[home], key=key) for home, key in keys.items()]
+            [submit(Mailbox, actor=True, workers=[worker], key=key) for worker, key in keys.items()]
         )
         tasks = []
-        for home, numbers in self.shares.items():
-            own = {number: tuple(pieces[number]) for number in numbers}
-            tasks.append(submit(_train, keys, own, Sealed(self._job), workers=[home], pure=False))
+        for worker, numbers in self.shards.items():
+            shard = {number: tuple(pieces[number]) for number in numbers}
+            tasks.append(
+                submit(_train, keys, shard, OpaqueDict(self._shared), workers=[worker], pure=False)
+            )
         model, *fingerprints = self._finish(tasks)
         if set(fingerprints) - {model.fingerprint}:
             raise TabmillError("the workers' models differ. Install one version of tabmill on all")
@@ -128,38 +148,43 @@ class _Attempt:
         return model
 
     def close(self) -> list[bytes]:
-        """Ends its tasks, and gives the trees that the workers which are left have kept."""
-        kept, left = [], self._client.nthreads()
-        for home, mailbox in zip(self.shares, self._mailboxes, strict=False):
+        """Cancels the tasks, and returns the trees that the remaining workers have saved."""
+        kept = []
+        remaining = self._client.nthreads()
+        for worker, mailbox in zip(self.shards, self._mailboxes, strict=False):
             with contextlib.suppress(Exception):
-                kept += [mailbox.close().result(_SECONDS_TO_ANSWER)] if home in left else []
+                kept += (
+                    [mailbox.close().result(_CLOSE_TIMEOUT_SECONDS)] if worker in remaining else []
+                )
         self._client.cancel(self._futures)
         return list(filter(None, kept))
 
 
-def fit(client: Client, partitions: Partitions, options: dict[str, Any], why: str) -> Model:
-    job = {"options": options, "names": partitions.names}
+def fit(client: Client, partitions: Partitions, options: dict[str, Any], reason: str) -> Model:
+    shared = {"options": options, "names": partitions.names}
     kept: list[bytes] = []
-    for losses in range(_MOST_ATTEMPTS):
-        attempt = _Attempt(client, partitions, job | {"trees": max(kept, key=len, default=None)})
+    for retries in range(_MAX_ATTEMPTS):
+        attempt = _Attempt(client, partitions, shared | {"trees": max(kept, key=len, default=None)})
         try:
             model = attempt.run()
-        except CrewBrokenError as error:
+        except WorkerLostError as error:
             cause = error
             continue
         finally:
-            kept = [max(own, key=len)] if (own := kept + attempt.close()) else []
+            kept = [max(snapshots, key=len)] if (snapshots := kept + attempt.close()) else []
         message = (
-            f"training was broken off {losses} time{'s' * (losses > 1)} by the loss of a worker. "
+            f"training was broken off {retries} time{'s' * (retries > 1)} by the loss of a worker. "
             "The shards were made again, and the trees so far were replayed"
         )
-        note = {"code": "worker_lost", "message": message, "column": None, "count": losses}
-        workers = f"{len(attempt.shares)} worker{'s' * (len(attempt.shares) > 1)}"
+        note = {"code": "worker_lost", "message": message, "column": None, "count": retries}
+        workers = f"{len(attempt.shards)} worker{'s' * (len(attempt.shards) > 1)}"
         native: _native.Model = model._native
         return Model(
-            native.annotated(json.dumps([note] * bool(losses)), f"sharded over {workers}, {why}")
+            native.annotated(
+                json.dumps([note] * bool(retries)), f"sharded over {workers}, {reason}"
+            )
         )
     raise TabmillError(
-        f"training was broken off {_MOST_ATTEMPTS} times, last as {cause}. See the workers' logs; "
+        f"training was broken off {_MAX_ATTEMPTS} times, last as {cause}. See the workers' logs; "
         "if they ran out of memory, add workers"
     )

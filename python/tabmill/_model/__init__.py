@@ -1,0 +1,67 @@
+"""A trained model, and how it is saved and loaded."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from .. import _native
+from .inspection import InspectionMixin
+from .prediction import PredictionMixin
+
+
+class Model(PredictionMixin, InspectionMixin):
+    """The whole path from raw columns to predictions, from `tabmill.fit` or `tabmill.load`.
+
+    Methods take any table that `tabmill.fit` takes, or one row, and may be called from many
+    threads at once. Columns are matched by name, or for an array by position. A level that training
+    did not have counts as missing and gives a `TabmillWarning`, as does a number far outside its
+    range in training; with `strict` both are errors. `read` is as for `tabmill.fit`.
+    """
+
+    def save(self, path: str | os.PathLike[str], *, prediction_only: bool = False) -> None:
+        """Writes the model file. An existing file is replaced only once the new one is complete.
+
+        With `prediction_only` a Tsetlin machine leaves out its states, and cannot be trained on.
+        """
+        (self._native.for_prediction() if prediction_only else self._native).save(path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model as ONNX, with an input for each column.
+
+        A part that ONNX cannot hold is refused by name. `fit(exportable=True)` avoids all such.
+        """
+        self._native.export(path)
+
+    def to(self, device: str) -> Model:
+        """Predicts tables on `device` from now on, and returns this model.
+
+        A model that was just trained, loaded or unpickled is on the CPU, and one row is always
+        predicted there. A Gaussian process agrees between devices to 0.1%, and others exactly.
+        """
+        self._native = self._native.to(str(device))
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._native.to_bytes(),)
+
+    def _repr_html_(self) -> str:
+        return self._native.summary_html()
+
+    def __repr__(self) -> str:
+        scored = [entry for entry in self._facts["leaderboard"] if entry["score"] is not None]
+        score = "".join(
+            f", held-out {entry['metric']} {entry['score']:.5g}" for entry in scored[:1]
+        )
+        notes = "".join(f"\n  note: {note['message']}" for note in self._facts["notes"])
+        return f"<tabmill.Model: {self.task} of {self.target!r}{score}{notes}>"
+
+
+def load(path: str | os.PathLike[str], *, trust: bool = False) -> Model:
+    """Reads a model file. No code in it is run, unless you `trust` one that holds an estimator."""
+    return Model(_native.Model.load(path, trust is True))
+
+
+def _from_bytes(content: bytes) -> Model:
+    """Pickles name this function, so it must stay here."""
+    return Model(_native.Model.from_bytes(content))

@@ -1,0 +1,188 @@
+"""The methods that evaluate and explain a model."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _options
+from .._data.columns import column_name, column_names
+from .._explanation import Explanation
+from .._notes import warn
+from .._types import Floats, ReadOptions
+from .base import BaseModel, squeeze_outputs
+
+
+class InspectionMixin(BaseModel):
+    """The methods of `Model` that evaluate and explain it."""
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weight: Any = None,
+        metric: str | Sequence[str] | None = None,
+        strict: bool = False,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> dict[str, float | None]:
+        """Metrics by name, None where one is undefined. Without `y`, `X` must hold the target."""
+        source, weight_name = self._as_labelled_source(X, y, weight)
+        metrics = column_names(metric)
+        text = self._native.evaluate(
+            source, metrics, weight_name, _options.predict_options(strict, n_jobs, read)
+        )
+        evaluation = json.loads(text)
+        warn(evaluation["notes"], stacklevel=3)
+        return dict(evaluation["scores"])
+
+    def check(
+        self, X: Any, *, read: ReadOptions = None, n_jobs: int | None = None
+    ) -> dict[str, dict[str, Any]]:
+        """For each feature, the least stable first, how far `X` is from the training rows.
+
+        Each has `drifted`, its `stability_index`, and the fractions of rows that are `missing` (and
+        were `missing_in_training`), `unseen` and `out_of_range`.
+        """
+        drift = json.loads(
+            self._native.drift(
+                self._as_source(X, weighted=True), _options.predict_options(False, n_jobs, read)
+            )
+        )
+        warn([note for note in drift["notes"] if note["code"] != "drift"], stacklevel=3)
+        return {column.pop("column"): column for column in drift["columns"]}
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        X: Any = None,
+        y: Any = None,
+        *,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> str:
+        """One page of HTML about the model, which is also written to `path` if that is given.
+
+        The effects are over the rows of `X` if it is given, which is scored if it has the target.
+        """
+        table = None if X is None else self._as_labelled_source(X, y, None)[0]
+        return self._native.report(table, path, _options.predict_options(False, n_jobs, read))
+
+    def explain(
+        self,
+        X: Any = None,
+        *,
+        strict: bool = False,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> Explanation:
+        """Which columns matter and the model's terms; with `X`, what each adds to each row."""
+        explanation = Explanation(self._native)
+        if X is not None:
+            options = _options.predict_options(strict, n_jobs, read)
+            base, values, explanation.exact, notes = self._native.explain(
+                self._as_source(X), options
+            )
+            warn(notes, stacklevel=3)
+            explanation.base = base.reshape(-1, *self._output_axis)
+            explanation.values = values.reshape(-1, len(self._features), *self._output_axis)
+        return explanation
+
+    def reasons(
+        self,
+        X: Any,
+        count: int = 3,
+        *,
+        strict: bool = False,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> list[dict[str, float]]:
+        """For each row, the columns that move its raw score the most, each with what it adds."""
+        count = _options.check_count("count", count, 1)
+        options = _options.predict_options(strict, n_jobs, read)
+        reasons, notes = self._native.reasons(self._as_source(X), count, options)
+        warn(notes, stacklevel=3)
+        return [dict(row) for row in json.loads(reasons)]
+
+    def rules(
+        self, X: Any, *, strict: bool = False, read: ReadOptions = None, n_jobs: int | None = None
+    ) -> list[list[dict[str, Any]]]:
+        """For each row, the rules of a Tsetlin machine that vote on it.
+
+        Each is one of `Explanation.terms`, with its `votes` and `score` for that row.
+        """
+        options = _options.predict_options(strict, n_jobs, read)
+        rows, notes = self._native.fired_rules(self._as_source(X), options)
+        warn(notes, stacklevel=3)
+        terms = json.loads(self._native.terms())
+
+        def counted(term: dict[str, Any], times: int) -> dict[str, Any]:
+            return term | {"votes": times * term["weight"], "score": times * term["score"]}
+
+        return [[counted(terms[number], times) for number, times in row] for row in rows]
+
+    def permutation_importance(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weight: Any = None,
+        metric: str | None = None,
+        repeats: int = 5,
+        strict: bool = False,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each `column`, how much worse the metric gets when it is shuffled, the most first.
+
+        That is its `importance`, and `deviation` is over the repeats. `X` is as for `evaluate`.
+        """
+        source, weight_name = self._as_labelled_source(X, y, weight)
+        metric = None if metric is None else str(metric)
+        repeats = _options.check_count("repeats", repeats, 1)
+        result = json.loads(
+            self._native.permutation_importance(
+                source, metric, repeats, weight_name, _options.predict_options(strict, n_jobs, read)
+            )
+        )
+        warn(result["notes"], stacklevel=3)
+        return list(result["columns"])
+
+    def partial_dependence(
+        self,
+        X: Any,
+        column: str | int,
+        *,
+        points: int = 20,
+        strict: bool = False,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> tuple[NDArray[Any], Floats]:
+        """Some values of `column`, and for each the mean prediction over `X` if all rows had it.
+
+        For classes that is the probability of each.
+        """
+        name = column_name(column)
+        points = _options.check_count("points", points, 2)
+        result = json.loads(
+            self._native.partial_dependence(
+                self._as_source(X, weighted=True),
+                name,
+                points,
+                _options.predict_options(strict, n_jobs, read),
+            )
+        )
+        warn(result["notes"], stacklevel=3)
+        return np.array(result["values"]), squeeze_outputs(
+            np.reshape(result["responses"], (len(result["values"]), -1))
+        )
+
+    def dump(self) -> str:
+        """The trees as indented text."""
+        return self._native.dump()
