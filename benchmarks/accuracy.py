@@ -21,11 +21,9 @@ LIBRARIES = ("tabmill", "CatBoost", "LightGBM")
 def prepared(
     library: str, X: pd.DataFrame, is_regression: bool, threads: int
 ) -> tuple[Any, pd.DataFrame]:
-    """A library's estimator, and the table with its text columns as that takes categories."""
-    text, kind = (
-        list(X.select_dtypes(exclude=["number", "bool"])),
-        "Regressor" if is_regression else "Classifier",
-    )
+    """Returns a library's estimator, and the table with categories in the form that it takes."""
+    text = list(X.select_dtypes(exclude=["number", "bool"]))
+    kind = "Regressor" if is_regression else "Classifier"
     if library == "tabmill":
         return getattr(tabmill, f"Boost{kind}")(n_jobs=threads), X
     if library == "CatBoost":
@@ -45,7 +43,8 @@ def loss_and_seconds(
     library: str, table: tables.Table, folder: Path, threads: int
 ) -> tuple[float, float]:
     train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
-    both, is_regression = pd.concat([train, test], ignore_index=True), table.task == "regression"
+    both = pd.concat([train, test], ignore_index=True)
+    is_regression = table.task == "regression"
     estimator, X = prepared(library, both.drop(columns=table.target), is_regression, threads)
     started = time.perf_counter()
     estimator.fit(X[: len(train)], train[table.target])
@@ -66,19 +65,22 @@ def race(title: str, suite: tuple[tables.Table, ...], threads: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tables.write(suite, Path(scratch))
         for table in suite:
-            found = [
-                loss_and_seconds(own, table, Path(scratch) / table.name, threads)
-                for own in LIBRARIES
+            scores = [
+                loss_and_seconds(library, table, Path(scratch) / table.name, threads)
+                for library in LIBRARIES
             ]
-            losses, seconds = zip(*found, strict=True)
+            losses, seconds = zip(*scores, strict=True)
             results.append((losses, seconds))
             kind = "RMSE" if table.task == "regression" else "log loss"
-            figures = [*(f"{own:.5g}" for own in losses), f"{losses[0] / losses[1]:.3f}"]
-            report.row([table.name, kind, *figures, *(f"{own:.2f}" for own in seconds[:2])])
-    means = [geometric_mean(own[n] / own[1] for own, _ in results) for n in range(len(LIBRARIES))]
-    totals = [sum(own[n] for _, own in results) for n in range(2)]
-    figures = [*(f"{own:.3f}" for own in means), f"**{means[0]:.3f}**"]
-    report.row(["Geometric mean; sum", "", *figures, *(f"{own:.1f}" for own in totals)])
+            figures = [*(f"{loss:.5g}" for loss in losses), f"{losses[0] / losses[1]:.3f}"]
+            report.row([table.name, kind, *figures, *(f"{elapsed:.2f}" for elapsed in seconds[:2])])
+    means = [
+        geometric_mean(losses[index] / losses[1] for losses, _ in results)
+        for index in range(len(LIBRARIES))
+    ]
+    totals = [sum(seconds[index] for _, seconds in results) for index in range(2)]
+    figures = [*(f"{mean:.3f}" for mean in means), f"**{means[0]:.3f}**"]
+    report.row(["Geometric mean; sum", "", *figures, *(f"{total:.1f}" for total in totals)])
 
 
 def run(threads: int) -> None:

@@ -27,16 +27,15 @@ def autogluon(python: Path, table: tables.Table, folder: Path, threads: int) -> 
     )
     if done.returncode:
         raise SystemExit(f"AutoGluon failed on {table.name}:\n{done.stderr}")
-    truth, predicted = (
-        pd.read_csv(folder / "test.csv")[table.target],
-        pd.read_csv(folder / "autogluon.csv"),
-    )
-    return tables.loss(table, truth, predicted), float(done.stdout.split()[-1])
+    labels = pd.read_csv(folder / "test.csv")[table.target]
+    predicted = pd.read_csv(folder / "autogluon.csv")
+    return tables.loss(table, labels, predicted), float(done.stdout.split()[-1])
 
 
 def ours(effort: str, table: tables.Table, folder: Path, threads: int) -> tuple[float, float, str]:
-    """The test loss, the seconds, and for a regression the share that 90% intervals cover."""
-    test, started = folder / "test.csv", time.perf_counter()
+    """The test loss, the seconds, and for a regression the coverage of 90% intervals."""
+    test = folder / "test.csv"
+    started = time.perf_counter()
     model = tabmill.fit(
         folder / "train.csv",
         table.target,
@@ -49,29 +48,38 @@ def ours(effort: str, table: tables.Table, folder: Path, threads: int) -> tuple[
         predicted = model.predict(test, n_jobs=threads)
     else:
         predicted = pd.DataFrame(model.predict_proba(test, n_jobs=threads), columns=model.classes)
-    seconds, truth, covered = time.perf_counter() - started, pd.read_csv(test)[table.target], ""
+    seconds = time.perf_counter() - started
+    labels = pd.read_csv(test)[table.target]
+    covered = ""
     if table.task == "regression":
-        covered = f"{truth.between(*model.predict_interval(test, 0.9).T).mean():.1%}"
-    return tables.loss(table, truth, predicted), seconds, covered
+        covered = f"{labels.between(*model.predict_interval(test, 0.9).T).mean():.1%}"
+    return tables.loss(table, labels, predicted), seconds, covered
 
 
 def run(threads: int) -> None:
     warnings.simplefilter("ignore", tabmill.TabmillWarning)
-    python, results = processes.environment("autogluon"), []
+    python = processes.environment("autogluon")
+    results = []
     report.heading("The automatic run", ["Table", "AutoGluon", "CatBoost", *EFFORTS, "Covered"])
     with tempfile.TemporaryDirectory() as scratch:
         tables.write(tables.SUITE, Path(scratch))
         for table in tables.SUITE:
             job = (table, Path(scratch) / table.name, threads)
             efforts = [ours(effort, *job) for effort in EFFORTS]
-            found = [autogluon(python, *job), accuracy.loss_and_seconds("CatBoost", *job)]
-            results.append(found + [own[:2] for own in efforts])
+            peers = [autogluon(python, *job), accuracy.loss_and_seconds("CatBoost", *job)]
+            results.append(peers + [result[:2] for result in efforts])
             cells = [f"{loss:.5g} in {seconds:.0f} s" for loss, seconds in results[-1]]
             report.row([table.name, *cells, efforts[1][2]])
     columns = range(2 + len(EFFORTS))
     for peer, name in enumerate(("AutoGluon", "CatBoost")):
-        means = [geometric_mean(own[n][0] / own[peer][0] for own in results) for n in columns]
-        report.row([f"**Loss / {name}'s**", *(f"**{own:.3f}**" for own in means), ""])
+        means = [
+            geometric_mean(row[column][0] / row[peer][0] for row in results) for column in columns
+        ]
+        report.row([f"**Loss / {name}'s**", *(f"**{mean:.3f}**" for mean in means), ""])
     report.row(
-        ["**Seconds**", *(f"**{sum(own[n][1] for own in results):.0f}**" for n in columns), ""]
+        [
+            "**Seconds**",
+            *(f"**{sum(row[column][1] for row in results):.0f}**" for column in columns),
+            "",
+        ]
     )

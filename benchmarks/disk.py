@@ -9,15 +9,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import report
-from processes import apart, scratch
+from processes import in_subprocess, scratch
 
-ROWS, COLUMNS, ROWS_PER_GROUP = 5_000_000, 400, 250_000
+ROWS = 5_000_000
+COLUMNS = 400
+ROWS_PER_GROUP = 250_000
 SETTINGS = ["boost.n_estimators=30", "boost.max_leaf_nodes=127"]
-# The process tells its own peak, since what its parent is told includes the parent's size.
+# The process reports its peak itself, since the figure that its parent gets includes the parent.
 COMMAND = """
 import re, runpy, sys
 try:
@@ -43,8 +45,14 @@ def write(path: Path) -> None:
     os.sync()
 
 
-def tabmill(folder: str, *arguments: str) -> tuple[float, float, Any]:
-    """Seconds, peak megabytes, and what the command printed."""
+class Run(NamedTuple):
+    seconds: float
+    peak_megabytes: float
+    output: Any
+
+
+def tabmill(folder: str, *arguments: str) -> Run:
+    """Runs the command, and parses the JSON that it prints."""
     command = [sys.executable, "-c", COMMAND, *arguments, "--json", "--quiet"]
     # An earlier fit may have pushed the table out of the page cache.
     with (Path(folder) / "t.parquet").open("rb") as file:
@@ -52,7 +60,9 @@ def tabmill(folder: str, *arguments: str) -> tuple[float, float, Any]:
             pass
     started = time.perf_counter()
     done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    return time.perf_counter() - started, int(done.stderr) * 1024 / 1e6, json.loads(done.stdout)
+    return Run(
+        time.perf_counter() - started, int(done.stderr) * 1024 / 1e6, json.loads(done.stdout)
+    )
 
 
 def run(threads: int) -> None:
@@ -68,13 +78,23 @@ def run(threads: int) -> None:
     predict = ["predict", "t.tabmill", "t.parquet", "--output=p.parquet"]
     evaluate = ["evaluate", "t.tabmill", "t.parquet"]
     with scratch() as folder:
-        apart(write, Path(folder) / "t.parquet")
+        in_subprocess(write, Path(folder) / "t.parquet")
         for command, result in ((fit, "fingerprint"), (predict, "rows"), (evaluate, "scores")):
             budget = ["--memory=1GB", *(["--spill-dir=."] if command is fit else [])]
-            free, held = (
-                tabmill(folder, *command, f"--threads={threads}", *b) for b in ([], budget)
-            )
-            if free[2][result] != held[2][result]:
+            free = tabmill(folder, *command, f"--threads={threads}")
+            limited = tabmill(folder, *command, f"--threads={threads}", *budget)
+            if free.output[result] != limited.output[result]:
                 raise SystemExit(f"the budget changed the {result} of {command[0]}")
-            times = (f"{free[0]:.3g}", f"{held[0]:.3g}", f"**{held[0] / free[0]:.2f}**")
-            report.row([command[0], *times, f"{free[1]:,.0f}", f"**{held[1]:,.0f}**"])
+            times = (
+                f"{free.seconds:.3g}",
+                f"{limited.seconds:.3g}",
+                f"**{limited.seconds / free.seconds:.2f}**",
+            )
+            report.row(
+                [
+                    command[0],
+                    *times,
+                    f"{free.peak_megabytes:,.0f}",
+                    f"**{limited.peak_megabytes:,.0f}**",
+                ]
+            )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import report
-from processes import Cost, apart, measured
+from processes import Cost, in_subprocess, measured
 from threadpoolctl import threadpool_limits
 from workloads import smooth
 
@@ -22,22 +22,22 @@ INDUCING = 200
 LEARNING_ROWS = 2000
 
 
-def given(threads: int, **options: Any) -> GPRegressor:
-    """With the hyperparameters that every library is given."""
-    settled = {"noise": NOISE, "optimize": False, "normalize": False, "n_inducing": INDUCING}
-    return GPRegressor(RBF(1.0), n_jobs=threads, **settled | options)
+def fixed_regressor(threads: int, **options: Any) -> GPRegressor:
+    """Returns a regressor with the fixed hyperparameters that every library is given."""
+    fixed = {"noise": NOISE, "optimize": False, "normalize": False, "n_inducing": INDUCING}
+    return GPRegressor(RBF(1.0), n_jobs=threads, **fixed | options)
 
 
-def rmse(means: Any, truth: Any) -> float:
-    return float(np.sqrt(np.mean((np.ravel(means) - truth) ** 2)))
+def rmse(means: Any, y_test: Any) -> float:
+    return float(np.sqrt(np.mean((np.ravel(means) - y_test) ** 2)))
 
 
-def _ours(threads: int, solver: str, dtype: str, X: Any, y: Any, new: Any) -> Any:
-    model = given(threads, solver=solver, dtype=dtype).fit(X, y)
-    return model.predict(new, return_std=True)[0]
+def _ours(threads: int, solver: str, dtype: str, X: Any, y: Any, X_test: Any) -> Any:
+    model = fixed_regressor(threads, solver=solver, dtype=dtype).fit(X, y)
+    return model.predict(X_test, return_std=True)[0]
 
 
-def _lightgp(solver: str, X: Any, y: Any, new: Any) -> Any:
+def _lightgp(solver: str, X: Any, y: Any, X_test: Any) -> Any:
     import lightgp
 
     if solver == "sparse":
@@ -46,10 +46,10 @@ def _lightgp(solver: str, X: Any, y: Any, new: Any) -> Any:
     else:
         model = lightgp.GPExact(lightgp.RBF(1.0), noise_var=NOISE, backend=lightgp.Backend.CPU)
         model.fit(X, y)
-    return model.predict(new)["mean"]
+    return model.predict(X_test)["mean"]
 
 
-def _raced(entries: dict[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
+def _time_in_turns(entries: dict[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
     """The median seconds of each, and its result. They take turns, to meet the same noise."""
     seconds: dict[str, list[float]] = {name: [] for name in entries}
     results = {name: entry() for name, entry in entries.items()}
@@ -67,16 +67,22 @@ def solving(threads: int) -> None:
     columns = ["solver", "rows", f"{peer}, s", "its RMSE", "dtype", "s", "as fast", "RMSE"]
     report.heading("Gaussian processes: fit, and mean and variance at 1,000 points", columns)
     for solver, rows in [("cholesky", 2048), ("cholesky", 4096), ("sparse", 50_000)]:
-        *table, truth = smooth(rows)
-        entries = {peer: partial(_lightgp, solver, *(own.astype(np.float32) for own in table))}
+        *table, y_test = smooth(rows)
+        entries = {peer: partial(_lightgp, solver, *(array.astype(np.float32) for array in table))}
         for dtype in ("float64", "float32"):
             entries[dtype] = partial(_ours, threads, solver, dtype, *table)
-        found = _raced(entries)
-        theirs, their_means = found.pop(peer)
-        for dtype, (seconds, means) in found.items():
-            start = [solver, f"{rows:,}", f"{theirs:.3f}", f"{rmse(their_means, truth):.4f}", dtype]
+        results = _time_in_turns(entries)
+        theirs, their_means = results.pop(peer)
+        for dtype, (seconds, means) in results.items():
+            start = [
+                solver,
+                f"{rows:,}",
+                f"{theirs:.3f}",
+                f"{rmse(their_means, y_test):.4f}",
+                dtype,
+            ]
             report.row(
-                [*start, f"{seconds:.3f}", f"{theirs / seconds:.1f}x", f"{rmse(means, truth):.4f}"]
+                [*start, f"{seconds:.3f}", f"{theirs / seconds:.1f}x", f"{rmse(means, y_test):.4f}"]
             )
 
 
@@ -107,11 +113,15 @@ def _learn_gpytorch(threads: int, X: Any, y: Any) -> list[float]:
             return gpytorch.distributions.MultivariateNormal(0 * rows[:, 0], self.kernel(rows))
 
     torch.set_num_threads(threads)
-    X, y, noise = torch.tensor(X), torch.tensor(y), gpytorch.likelihoods.GaussianLikelihood()
+    X = torch.tensor(X)
+    y = torch.tensor(y)
+    noise = gpytorch.likelihoods.GaussianLikelihood()
     model = Process(X, y, noise)
     model.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel(ard_num_dims=X.shape[1]))
     model.double().train()
-    model.kernel.outputscale, model.kernel.base_kernel.lengthscale, noise.noise = 1.0, 1.0, 0.1
+    model.kernel.outputscale = 1.0
+    model.kernel.base_kernel.lengthscale = 1.0
+    noise.noise = 0.1
     likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(noise, model)
     search = torch.optim.LBFGS(model.parameters(), max_iter=200, line_search_fn="strong_wolfe")
 
@@ -136,22 +146,28 @@ def learning(threads: int) -> None:
     }
     title = f"Learning a variance, four length scales and the noise on {LEARNING_ROWS:,} rows"
     report.heading(title, ["library", "s", "times tabmill's", "log marginal likelihood"])
-    judge, ours = _scikit_learn(X, optimizer=None).fit(X, y), 0.0
+    judge = _scikit_learn(X, optimizer=None).fit(X, y)
+    ours = 0.0
     for name, learn in entries.items():
         learn(X[:50], y[:50])
-        cost, found = measured(partial(learn, X, y))
-        ours, height = ours or cost.seconds, judge.log_marginal_likelihood(np.log(found))
+        cost, hyperparameters = measured(partial(learn, X, y))
+        ours = ours or cost.seconds
+        likelihood = judge.log_marginal_likelihood(np.log(hyperparameters))
         ratio = f"{cost.seconds / ours:.1f}x"
-        report.row([f"{name} {version(name)}", f"{cost.seconds:.2f}", ratio, f"{height:.4f}"])
+        report.row([f"{name} {version(name)}", f"{cost.seconds:.2f}", ratio, f"{likelihood:.4f}"])
 
 
-def _large(threads: int, solver: str, rows: int, columns: int, asked: int) -> tuple[Cost, float]:
-    X, y, new, truth = smooth(rows, columns)
+def _large(
+    threads: int, solver: str, rows: int, columns: int, variances: int
+) -> tuple[Cost, float]:
+    X, y, X_test, y_test = smooth(rows, columns)
 
     def work() -> float:
-        model = given(threads, solver=solver, n_inducing=GPRegressor().n_inducing).fit(X, y)
-        model.predict(new[:asked], return_std=True)
-        return rmse(model.predict(new), truth)
+        model = fixed_regressor(threads, solver=solver, n_inducing=GPRegressor().n_inducing).fit(
+            X, y
+        )
+        model.predict(X_test[:variances], return_std=True)
+        return rmse(model.predict(X_test), y_test)
 
     return measured(work)
 
@@ -161,9 +177,9 @@ def scale(threads: int) -> None:
     report.heading("Large tables: fit, 1,000 means and some variances", columns)
     cases = [("cg", 50_000, 4, 20), ("sparse", 10**6, 4, 1000), ("ski", 10**6, 2, 1000)]
     for solver, *shape in cases:
-        cost, error = apart(_large, threads, solver, *shape)
+        cost, error = in_subprocess(_large, threads, solver, *shape)
         figures = [f"{cost.seconds:.1f}", f"{cost.peak_megabytes:.0f}", f"{error:.4f}"]
-        report.row([solver, *(f"{own:,}" for own in shape), *figures])
+        report.row([solver, *(f"{size:,}" for size in shape), *figures])
 
 
 def run(threads: int) -> None:

@@ -36,22 +36,25 @@ def with_seconds(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def main(peer: str, folder: Path, target: str, task: str, threads: int) -> None:
-    train, test = (with_seconds(pd.read_csv(folder / f"{own}.csv")) for own in ("train", "test"))
-    y, X, new = train[target], train.drop(columns=target), test.drop(columns=target)
+    train, test = (with_seconds(pd.read_csv(folder / f"{part}.csv")) for part in ("train", "test"))
+    y = train[target]
+    X = train.drop(columns=target)
+    X_test = test.drop(columns=target)
     classes = sorted(y.unique())
     y = y if task == "regression" else y.map(classes.index)
     started = time.perf_counter()
     if peer == "imodels":
-        # It takes neither levels nor gaps.
+        # imodels takes neither categories nor missing values.
         X = pd.get_dummies(X, dtype=float)
         X = X.fillna(X.median())
-        new = pd.get_dummies(new, dtype=float).reindex(columns=X.columns, fill_value=0.0)
-        X, new = X.to_numpy(float), new.fillna(X.median()).to_numpy(float)
+        X_test = pd.get_dummies(X_test, dtype=float).reindex(columns=X.columns, fill_value=0.0)
+        X_test = X_test.fillna(X.median()).to_numpy(float)
+        X = X.to_numpy(float)
     model = estimator(peer, X, task, threads).fit(X, y)
     if task == "regression":
-        predicted = pd.DataFrame({target: model.predict(new)})
+        predicted = pd.DataFrame({target: model.predict(X_test)})
     else:
-        predicted = pd.DataFrame(model.predict_proba(new), columns=classes)
+        predicted = pd.DataFrame(model.predict_proba(X_test), columns=classes)
     print(time.perf_counter() - started)
     predicted.to_csv(folder / "peer.csv", index=False)
 

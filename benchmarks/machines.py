@@ -12,7 +12,10 @@ from typing import Any
 import numpy as np
 import workloads
 
-CLAUSES, MARGIN, SPECIFICITY, CLASSES = 500, 25, 10.0, 10
+CLAUSES = 500
+MARGIN = 25
+SPECIFICITY = 10.0
+CLASSES = 10
 Predict = Callable[[Any], Any]
 
 
@@ -80,11 +83,14 @@ def torch_tsetlin(threads: int) -> tuple[Any, Callable[[Any, Any], Predict]]:
 
     def fit(X: Any, y: Any) -> Predict:
         model = torchtsetlin.TsetlinMachine(X.shape[1], CLASSES, CLAUSES, MARGIN, SPECIFICITY)
-        rows, labels = torch.from_numpy(X), torch.from_numpy(y.astype(np.int64))
+        rows = torch.from_numpy(X)
+        labels = torch.from_numpy(y.astype(np.int64))
         for batch in torch.randperm(len(y)).split(32):
             model.update(rows[batch], labels[batch])
         model.eval()
-        return lambda X: torch.cat([model(own).argmax(1) for own in torch.from_numpy(X).split(512)])
+        return lambda X: torch.cat(
+            [model(batch).argmax(1) for batch in torch.from_numpy(X).split(512)]
+        )
 
     return np.bool_, fit
 
@@ -101,8 +107,10 @@ LIBRARIES: dict[str, Callable[[int], tuple[Any, Callable[[Any, Any], Predict]]]]
 }
 
 if __name__ == "__main__":
-    (kind, fit), (X, y, X_test, y_test) = LIBRARIES[sys.argv[1]](int(sys.argv[2])), bits()
-    X, X_test = X.astype(kind), X_test.astype(kind)
+    dtype, fit = LIBRARIES[sys.argv[1]](int(sys.argv[2]))
+    X, y, X_test, y_test = bits()
+    X = X.astype(dtype)
+    X_test = X_test.astype(dtype)
     started = time.perf_counter()
     predict = fit(X, y)
     fitted = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Work in a process of its own: for its peak memory, which needs Linux, or for other packages."""
+"""Runs work in a separate process, to measure its peak memory (on Linux) or use other packages."""
 
 import multiprocessing
 import subprocess
@@ -25,19 +25,21 @@ def megabytes(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
-def forget_peak() -> None:
-    """So that what loading the data took is not counted."""
+def reset_peak_memory() -> None:
+    """Resets the peak memory, so that loading the data is not counted."""
     Path("/proc/self/clear_refs").write_text("5")
 
 
 def measured(work: Callable[[], Result]) -> tuple[Cost, Result]:
-    before, started = megabytes("VmRSS"), time.perf_counter()
+    before = megabytes("VmRSS")
+    started = time.perf_counter()
     result = work()
-    seconds, peak = time.perf_counter() - started, megabytes("VmHWM")
+    seconds = time.perf_counter() - started
+    peak = megabytes("VmHWM")
     return Cost(seconds, peak, peak - before), result
 
 
-def apart(work: Callable[..., Result], *arguments: object) -> Result:
+def in_subprocess(work: Callable[..., Result], *arguments: object) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *arguments).result()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import report
-from processes import apart, measured, scratch
+from processes import in_subprocess, measured, scratch
 
 BYTES = 10**9
 RUNS = 3
@@ -22,8 +22,9 @@ def numbers(random: np.random.Generator) -> dict[str, Any]:
 
 
 def mixed(random: np.random.Generator) -> dict[str, Any]:
-    """Amounts with gaps, counts, dates, and labels of which some need quotes."""
-    rows, columns = ROWS_PER_WRITE, dict[str, Any]()
+    """Amounts with missing values, counts, dates, and labels of which some need quotes."""
+    rows = ROWS_PER_WRITE
+    columns: dict[str, Any] = {}
     for n in range(5):
         amounts = random.gamma(2, 300, rows).round(2)
         labels = np.array([f"label{', ' if k % 10 == 0 else ' '}{k}" for k in range(5 ** (n + 1))])
@@ -37,7 +38,8 @@ def mixed(random: np.random.Generator) -> dict[str, Any]:
 def write(kind: str, path: Path) -> None:
     import polars
 
-    random, make = np.random.default_rng(0), {"numbers": numbers, "mixed": mixed}[kind]
+    random = np.random.default_rng(0)
+    make = {"numbers": numbers, "mixed": mixed}[kind]
     with path.open("wb") as file:
         while path.stat().st_size < BYTES:
             frame = polars.DataFrame(make(random), nan_to_null=True)
@@ -55,7 +57,8 @@ def with_polars(path: Path, threads: int) -> float:
 def with_tabmill(path: Path, threads: int) -> float:
     """The whole command, which also starts Python, and infers and summarises the schema."""
     command = [sys.executable, "-m", "tabmill", "inspect", str(path)]
-    variables, started = os.environ | {"TABMILL_THREADS": str(threads)}, time.perf_counter()
+    variables = os.environ | {"TABMILL_THREADS": str(threads)}
+    started = time.perf_counter()
     subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - started
 
@@ -64,9 +67,9 @@ def run(threads: int) -> None:
     report.heading("Reading CSV", ["Columns", "tabmill, s", "Polars, s", "Polars / tabmill"])
     for kind in ("numbers", "mixed"):
         with scratch() as folder:
-            apart(write, kind, path := Path(folder) / "table.csv")
+            in_subprocess(write, kind, path := Path(folder) / "table.csv")
             runs = [
-                (with_tabmill(path, threads), apart(with_polars, path, threads))
+                (with_tabmill(path, threads), in_subprocess(with_polars, path, threads))
                 for _ in range(RUNS)
             ]
         ours, theirs = map(median, zip(*runs, strict=True))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import report
 from boosters import BOOSTERS, SIZES
-from processes import Cost, apart, measured, scratch
+from processes import Cost, in_subprocess, measured, scratch
 
 CASES = [
     ("dense", 100_000, ["tabmill"]),
@@ -36,9 +36,9 @@ def run(threads: int) -> None:
     report.heading("Scaling and memory", [*columns, "Added by the fit, MB", "Bytes a row"])
     with scratch() as folder:
         for workload, rows, libraries in CASES:
-            apart(save, workload, rows, path := Path(folder) / "table")
+            in_subprocess(save, workload, rows, path := Path(folder) / "table")
             for library in libraries:
-                seconds, peak, added = apart(fit, library, workload, path, threads)
+                seconds, peak, added = in_subprocess(fit, library, workload, path, threads)
                 times = (f"{seconds:.3g}", f"{seconds / rows * 1e6:.3g}")
                 sizes = (f"{size:,.0f}" for size in (peak, added, added / rows * 1e6))
                 report.row([workload, f"{rows:,}", library, *times, *sizes])

@@ -29,7 +29,8 @@ def milliseconds(commands: list[list[str]], folder: str) -> list[float]:
 
 def run(threads: int) -> None:
     report.heading("Start-up", ["Process", "ms", "Beyond", "ms more"])
-    python, command = [sys.executable, "-c"], str(Path(sys.executable).with_name("tabmill"))
+    python = [sys.executable, "-c"]
+    command = str(Path(sys.executable).with_name("tabmill"))
     bases = {"Python": [*python, "pass"], "Python and NumPy": [*python, "import numpy"]}
     cases = [
         ("`import tabmill`", [*python, "import tabmill"], "Python"),
@@ -42,6 +43,6 @@ def run(threads: int) -> None:
             model.save(path := Path(folder, f"{effort}.tabmill"))
             name = f"`tabmill predict`, one row, `{effort}` ({path.stat().st_size / 1e6:.1f} MB)"
             cases.append((name, [command, "predict", path.name, "row.csv"], "Python"))
-        for name, own, base in cases:
-            taken, least = milliseconds([own, bases[base]], folder)
-            report.row([name, f"{taken:.0f}", base, f"{taken - least:.0f}"])
+        for name, arguments, base in cases:
+            taken, baseline = milliseconds([arguments, bases[base]], folder)
+            report.row([name, f"{taken:.0f}", base, f"{taken - baseline:.0f}"])

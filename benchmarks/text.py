@@ -10,7 +10,7 @@ import tables
 
 import tabmill
 
-MOST_ROWS = 4000
+MAX_ROWS = 4000
 # Each table, and its column of text.
 TABLES = (
     (tables.Table("modeldata", "training_data", "score", "binary", ("product",)), "review"),
@@ -32,7 +32,8 @@ TABLES = (
 
 
 def scored(table: tables.Table, parts: list[pd.DataFrame], threads: int, **options: Any) -> str:
-    (train, test), started = parts, time.perf_counter()
+    train, test = parts
+    started = time.perf_counter()
     model = tabmill.fit(train, table.target, task=table.task, n_jobs=threads, **options)
     if table.task == "regression":
         predicted: Any = model.predict(test, n_jobs=threads)
@@ -47,11 +48,16 @@ def run(threads: int) -> None:
     report.heading("Text", ["Table", "Column", "Dropped", "N-grams", "With MiniLM"])
     for table, column in TABLES:
         frame = pd.concat(tables.split(table))
-        frame = frame.dropna(subset=column).drop_duplicates(column)[:MOST_ROWS]
+        frame = frame.dropna(subset=column).drop_duplicates(column)[:MAX_ROWS]
         frame = frame.assign(length=frame[column].str.len())
-        parts, roles = (
-            [frame[: len(frame) * 3 // 4], frame[len(frame) * 3 // 4 :]],
-            {column: "text"},
+        cut = len(frame) * 3 // 4
+        parts = [frame[:cut], frame[cut:]]
+        roles = {column: "text"}
+        variants = [{"drop": column}, {"roles": roles}, {"roles": roles, "embed": True}]
+        report.row(
+            [
+                table.name,
+                column,
+                *(scored(table, parts, threads, **options) for options in variants),
+            ]
         )
-        ways = [{"drop": column}, {"roles": roles}, {"roles": roles, "embed": True}]
-        report.row([table.name, column, *(scored(table, parts, threads, **own) for own in ways)])

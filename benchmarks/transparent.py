@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import tabmill
 
-MOST_ROWS = 12_000
+MAX_ROWS = 12_000
 
 
 def theirs(python: Path, peer: str, table: tables.Table, folder: Path, threads: int) -> Any:
@@ -45,34 +45,36 @@ def race(
     report.heading(" beside ".join(names), ["Table", *names])
     results = []
     for table in suite:
-        job, truth = (
-            (table, root / table.name, threads),
-            pd.read_csv(root / table.name / "test.csv")[table.target],
+        job = (table, root / table.name, threads)
+        labels = pd.read_csv(root / table.name / "test.csv")[table.target]
+        predictions = [ours(names[0], *job), theirs(python, names[1], *job)]
+        results.append(
+            [(tables.loss(table, labels, predicted), seconds) for predicted, seconds in predictions]
         )
-        found = [ours(names[0], *job), theirs(python, names[1], *job)]
-        results.append([(tables.loss(table, truth, own), seconds) for own, seconds in found])
         cells = [f"{loss:.5g} in {seconds:.3g} s" for loss, seconds in results[-1]]
         if names[0] == "scorecard":
-            is_last = truth == truth.max()
-            areas = [roc_auc_score(is_last, own.iloc[:, 1]) for own, _ in found]
+            is_last = labels == labels.max()
+            areas = [roc_auc_score(is_last, predicted.iloc[:, 1]) for predicted, _ in predictions]
             cells = [f"{cell}, AUC {area:.4f}" for cell, area in zip(cells, areas, strict=True)]
         report.row([table.name, *cells])
-    ratio = geometric_mean(own[0] / peer[0] for own, peer in results)
+    ratio = geometric_mean(tabmill_result[0] / peer[0] for tabmill_result, peer in results)
     report.row([f"**Loss / {names[1]}'s**", f"**{ratio:.3f}**", ""])
-    report.row(["**Seconds**", *(f"**{sum(own[n][1] for own in results):.3g}**" for n in (0, 1))])
+    report.row(
+        ["**Seconds**", *(f"**{sum(row[column][1] for row in results):.3g}**" for column in (0, 1))]
+    )
 
 
 def run(threads: int) -> None:
     warnings.simplefilter("ignore", tabmill.TabmillWarning)
     python = processes.environment("glassbox")
-    suite = [own for own in tables.SUITE if sum(map(len, tables.split(own))) < MOST_ROWS]
+    suite = [table for table in tables.SUITE if sum(map(len, tables.split(table))) < MAX_ROWS]
     chosen = {
-        ("scorecard", "OptBinning"): [own for own in suite if own.name == "credit_data"],
+        ("scorecard", "OptBinning"): [table for table in suite if table.name == "credit_data"],
         ("additive", "interpret"): suite,
         # imodels takes no more than two classes.
-        ("rulefit", "imodels"): [own for own in suite if own.task != "multiclass"],
+        ("rulefit", "imodels"): [table for table in suite if table.task != "multiclass"],
     }
     with tempfile.TemporaryDirectory() as scratch:
         tables.write(suite, Path(scratch))
-        for names, own in chosen.items():
-            race(python, names, own, Path(scratch), threads)
+        for names, subset in chosen.items():
+            race(python, names, subset, Path(scratch), threads)

@@ -52,9 +52,12 @@ def race_peers(threads: int) -> None:
     for peer, (is_older, count, ours) in PEERS.items():
         entries = [(older if is_older else sys.executable, peer), (sys.executable, ours)]
         runs = [[one_epoch(*entry, threads) for entry in entries] for _ in range(count)]
-        found = [[median(own) for own in zip(*run, strict=True)] for run in zip(*runs, strict=True)]
-        for (_, name), (seconds, rate, accuracy) in zip(entries, found, strict=True):
-            ratios = [f"{found[0][0] / seconds:.1f}x", f"{rate / found[0][1]:.0f}x"]
+        medians = [
+            [median(figures) for figures in zip(*run, strict=True)]
+            for run in zip(*runs, strict=True)
+        ]
+        for (_, name), (seconds, rate, accuracy) in zip(entries, medians, strict=True):
+            ratios = [f"{medians[0][0] / seconds:.1f}x", f"{rate / medians[0][1]:.0f}x"]
             ratios = ["", ""] if name == peer else ratios
             report.row(
                 [name, f"{seconds:.3g}", ratios[0], f"{rate:,.0f}", ratios[1], f"{accuracy:.4f}"]
@@ -62,7 +65,7 @@ def race_peers(threads: int) -> None:
 
 
 def fitted(model: Any, X: Any, y: Any) -> processes.Cost:
-    processes.forget_peak()
+    processes.reset_peak_memory()
     return processes.measured(lambda: model.fit(X, y))[0]
 
 
@@ -83,12 +86,13 @@ def convolution(threads: int) -> tuple[processes.Cost, float]:
 def race_larger(threads: int) -> None:
     report.heading("Larger Tsetlin machines", ["Machine", "s", "Added, MB", "Accuracy"])
     for name, work in {"20,000 clauses": large_machine, "Convolution": convolution}.items():
-        cost, accuracy = processes.apart(work, threads)
+        cost, accuracy = processes.in_subprocess(work, threads)
         report.row([name, f"{cost.seconds:.1f}", f"{cost.added_megabytes:.1f}", f"{accuracy:.4f}"])
 
 
 def untuned(table: tables.Table, family: str, threads: int) -> tuple[float, float]:
-    (train, test), started = tables.split(table), time.perf_counter()
+    train, test = tables.split(table)
+    started = time.perf_counter()
     model = tabmill.fit(train, table.target, task=table.task, models=family, n_jobs=threads)
     if table.task == "regression":
         predicted = model.predict(test)
@@ -101,11 +105,13 @@ def race_tables(threads: int) -> None:
     columns = ["Task", "Tables", "Loss / boost's", "Least", "Greatest", "s", "boost, s"]
     report.heading("Tsetlin machines, untuned", columns)
     for task in ("binary", "multiclass", "regression"):
-        suite = [own for own in tables.SUITE if own.task == task]
-        found = [[untuned(own, kind, threads) for kind in ("tsetlin", "boost")] for own in suite]
-        ratios = [ours[0] / boost[0] for ours, boost in found]
+        suite = [table for table in tables.SUITE if table.task == task]
+        results = [
+            [untuned(table, kind, threads) for kind in ("tsetlin", "boost")] for table in suite
+        ]
+        ratios = [ours[0] / boost[0] for ours, boost in results]
         figures = [f"{summary(ratios):.3f}" for summary in (geometric_mean, min, max)]
-        totals = [f"{sum(own[n][1] for own in found):.1f}" for n in range(2)]
+        totals = [f"{sum(row[column][1] for row in results):.1f}" for column in range(2)]
         report.row([task, len(suite), *figures, *totals])
 
 

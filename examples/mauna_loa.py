@@ -22,7 +22,8 @@ swings = 0.5**2 * RationalQuadratic(YEAR)
 weather = 0.1**2 * RBF(0.1 * YEAR)
 
 monthly = co2.load_pandas().data["co2"].resample("MS").mean().dropna()
-past, unseen = monthly[:"1995"], monthly["1996":]
+past = monthly[:"1995"]
+unseen = monthly["1996":]
 model = GPRegressor(trend + seasons + swings + weather)
 model.fit(pd.DataFrame({"date": past.index}), past)
 

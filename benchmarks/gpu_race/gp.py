@@ -60,7 +60,8 @@ def _gpytorch(workload: Workload, device: str, X: Any, y: Any, X_test: Any) -> A
     X, y, X_test = (torch.from_numpy(array).to(device) for array in (X, y, X_test))
     likelihood = gpytorch.likelihoods.GaussianLikelihood()
     kernel = gpytorch.kernels.RBFKernel()
-    kernel.lengthscale, likelihood.noise = 1.0, NOISE
+    kernel.lengthscale = 1.0
+    likelihood.noise = NOISE
     if workload.solver == "sparse":
         inducing = X[: workload.inducing_points].clone()
         kernel = gpytorch.kernels.InducingPointKernel(kernel, inducing, likelihood)

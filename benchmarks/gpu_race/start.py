@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import report
-from processes import apart
+from processes import in_subprocess
 
 import tabmill
 
@@ -29,4 +29,6 @@ def run(devices: list[str], is_small: bool) -> None:
     columns = ["Device", "First, ms", "Second, ms", "With the GPU kept open, ms"]
     report.heading("One tree on 100 rows, in a new process", columns)
     for device in ("cpu", *devices):
-        report.row([device, *(figure(1000 * seconds) for seconds in apart(_seconds, device))])
+        report.row(
+            [device, *(figure(1000 * seconds) for seconds in in_subprocess(_seconds, device))]
+        )
