@@ -91,7 +91,7 @@ TEXTS = {
     "CR": lambda: rows_changed(lambda row: row + "\r"),
     "no last line end": lambda: text().rstrip(),
     "title rows": lambda: "Orders\nExported 2024-12-31,,,,,,,\n\n" + text(),
-    "blank rows": lambda: rows_changed(lambda row: row + "\n\n,,,,,,,\n"),
+    "blank rows": lambda: rows_changed(lambda row: row + "\n\n") + ",,,,,,,\n",
     "trailing empty columns": lambda: rows_changed(lambda row: row + ",,\n"),
     "spaces": lambda: text(sep="|").replace("|", " | "),
     "row names from R": lambda: text(

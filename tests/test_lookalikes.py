@@ -8,11 +8,10 @@ from conftest import codes, customers, quick_fit, roles
 import tabmill
 
 
-def test_rows_of_only_delimiters_are_not_skipped_in_silence(model, frame, tmp_path):
+def test_rows_of_only_delimiters_keep_their_place(model, frame, tmp_path):
     frame.loc[[3, 7]] = None
     frame.to_csv(tmp_path / "t.csv", index=False)
-    with pytest.warns(tabmill.TabmillWarning, match="left out 2 rows in which every cell is empty"):
-        assert len(model.predict(tmp_path / "t.csv")) == len(frame) - 2
+    assert (model.predict_proba(tmp_path / "t.csv") == model.predict_proba(frame)).all()
 
 
 def test_a_third_answer_in_a_column_of_yes_and_no_is_an_unseen_level():
