@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from families import FAMILIES, fit
+from small_models import FAMILIES, fit
 
 import tabmill
 

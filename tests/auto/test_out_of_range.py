@@ -5,8 +5,8 @@ import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse
-from families import GENERAL, SMALL, fit
 from sklearn.linear_model import LinearRegression
+from small_models import GENERAL, SMALL, fit
 
 import tabmill
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import codes, customers, quick_fit
-from families import GENERAL, fit
 from sklearn import model_selection
+from small_models import GENERAL, fit
 
 import tabmill
 

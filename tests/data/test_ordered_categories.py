@@ -1,6 +1,5 @@
 """The order of an ordered category is kept, and its cells are still matched by label."""
 
-import families
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -8,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.feather
 import pytest
+import small_models
 from conftest import quick_fit, roles
 
 import tabmill
@@ -55,15 +55,15 @@ def test_every_container_keeps_the_order(make, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::tabmill.TabmillWarning")
-@pytest.mark.parametrize("family", families.GENERAL)
+@pytest.mark.parametrize("family", small_models.GENERAL)
 def test_a_level_with_no_rows_lies_between_its_neighbours(family):
-    fine, great, best = families.fit(family, FRAME).predict({"grade": GRADES[-3:]})
+    fine, great, best = small_models.fit(family, FRAME).predict({"grade": GRADES[-3:]})
     assert fine - 0.05 <= great <= best + 0.05
 
 
 @pytest.mark.parametrize("family", ["boost", "glm", "additive"])
 def test_monotone_follows_the_order(family):
-    predicted = families.fit(family, FRAME, monotone={"grade": "up"}).predict({"grade": GRADES})
+    predicted = small_models.fit(family, FRAME, monotone={"grade": "up"}).predict({"grade": GRADES})
     assert (np.diff(predicted) >= 0).all()
     assert predicted[-1] - predicted[0] > 5
 

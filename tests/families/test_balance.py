@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import codes
-from families import fit
 from sklearn.linear_model import TweedieRegressor
+from small_models import fit
 
 import tabmill
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from families import FAMILIES, fit
+from small_models import FAMILIES, fit
 
 import tabmill
 

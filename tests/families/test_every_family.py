@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from conftest import codes, customers, run
-from families import FAMILIES, GENERAL, SMALL, fit
+from small_models import FAMILIES, GENERAL, SMALL, fit
 
 import tabmill
 
