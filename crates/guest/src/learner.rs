@@ -1,4 +1,4 @@
-//! Which rows a guest learns from, stops on and is scored on.
+//! Fitting an external model: which rows it is trained on, stops on and is scored on.
 
 use std::cell::Cell;
 use std::time::Instant;
@@ -8,47 +8,147 @@ use tabmill_base::{Context, Note, Progress, Result};
 use tabmill_device::{Berth, Demand, Seat};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{
-    Examples, Family, Fitted, Guest, HeldOut, Learner, Tensor, Training, full_folds, others,
-    parts_to_score,
+    Examples, Family, Fitted, Guest, HeldOut, Learner, Stored, Tensor, Training, full_folds,
+    others, parts_to_score,
 };
 
-use crate::host::{Batch, Job, host};
-use crate::model::{Lodger, Mean, cells};
+use crate::host::{Batch, Trained, host};
+use crate::job::Job;
+use crate::model::{ExternalModel, FoldEnsemble, cells};
 
-const HELD_OUT_SHARE: f64 = 0.2;
+const VALIDATION_FRACTION: f64 = 0.2;
 const CALIBRATION_FOLDS: usize = 4;
 /// From this many rows on, one fold is enough to measure the prevalence.
 const MIN_ROWS_FOR_ONE_FOLD: usize = 5000;
-/// The only setting that is not for the library.
-const IS_SCORED: &str = "held_out_score";
+/// The only setting that is not passed on to the library.
+const HELD_OUT_SCORE: &str = "held_out_score";
 
-/// Where a guest of a `family` would run, as far as that can be told before the table is read.
+/// Checks the settings of an external `family` and chooses its device, as far as that can be done
+/// before the table is read.
 pub fn admit(
     family: &Family,
     settings: &Settings,
-    request: String,
+    device: String,
     is_monotone: bool,
 ) -> Result<Berth> {
-    let guest = family.kind();
+    let family = family.kind();
     let mut settings = settings.clone();
-    settings.remove(IS_SCORED);
-    host(guest)?.place(&Job { guest, settings, request, is_monotone, ..Job::default() })
+    settings.remove(HELD_OUT_SCORE);
+    host(family)?.place(&Job { family, settings, device, is_monotone, ..Job::default() })
 }
 
-pub struct Invited {
+pub struct ExternalLearner {
     name: &'static str,
-    guest: Guest,
+    kind: Guest,
     settings: Settings,
-    is_scored: bool,
+    held_out_score: bool,
 }
 
-fn batch(Examples { features, truth }: Examples<'_>) -> Result<Batch> {
-    let targets = truth.targets.clone();
-    let weights = truth.weights.clone();
-    Ok(Batch { cells: cells(features, features.rows())?, targets, weights })
+/// One trained model, with its raw scores on the rows that it was scored on.
+struct FoldResult {
+    model: ExternalModel,
+    /// What the host reported. Its `bytes` have been moved to `model`.
+    report: Trained,
+    scores: Vec<f64>,
 }
-/// The rows that further models are trained without, only to measure the prevalence. There are none
-/// if the rows are too few.
+
+impl FoldResult {
+    /// The form in which a worker sends the result. A model that will be refitted is left out.
+    fn store(self, keeps_model: bool) -> Stored {
+        let bytes = if keeps_model { self.model.bytes } else { Vec::new() };
+        Stored::from([
+            ("scores", Tensor::F64(self.scores)),
+            ("bytes", Tensor::U8(bytes)),
+            ("account", Tensor::json(&self.report)),
+        ])
+    }
+
+    fn load(stored: &Stored) -> Result<Self> {
+        Ok(Self {
+            scores: stored.numbers("scores")?.to_vec(),
+            model: ExternalModel::new(stored.bytes("bytes")?.to_vec()),
+            report: stored.json("account")?,
+        })
+    }
+}
+
+/// Trains the models of one fit in turn, and divides the time limit among them.
+struct FoldTrainer<'a> {
+    input: Training<'a>,
+    job: &'a Job,
+    context: &'a Context<'a>,
+    stops_early: bool,
+    started: Instant,
+    planned_fits: usize,
+    started_fits: usize,
+    hit_time_limit: Cell<bool>,
+}
+
+impl FoldTrainer<'_> {
+    /// Trains one model, which may stop early on `eval_set`, and predicts the rows to be `scored`.
+    fn train(
+        &mut self,
+        train_set: Examples<'_>,
+        eval_set: Option<Examples<'_>>,
+        scored: Option<Examples<'_>>,
+    ) -> Result<FoldResult> {
+        let Self { job, context, .. } = *self;
+        self.started_fits += 1;
+        let deadline = self.input.seconds * self.started_fits as f64 / self.planned_fits as f64;
+        let on_progress = |round, max_rounds| {
+            context.report(Progress::round(job.family, [round, max_rounds], "", &[]));
+            let is_late = self.started.elapsed().as_secs_f64() > deadline;
+            self.hit_time_limit.set(self.hit_time_limit.get() || is_late);
+            is_late || context.has_enough() || context.check().is_err()
+        };
+        let eval_set = eval_set.filter(|_| self.stops_early).map(batch).transpose()?;
+        let mut report = host(job.family)?.fit(job, batch(train_set)?, eval_set, &on_progress)?;
+        context.check()?;
+        let model = ExternalModel::new(std::mem::take(&mut report.bytes));
+        let scores = match scored {
+            Some(Examples { features, .. }) => {
+                model.predict(job, features, features.rows(), &job.device, context)?
+            }
+            None => Vec::new(),
+        };
+        Ok(FoldResult { model, report, scores })
+    }
+
+    /// Trains without the rows of `fold`, and scores them. It stops early on the validation table
+    /// if there is one, and otherwise on the fold.
+    fn train_fold(&mut self, fold: &[usize]) -> Result<FoldResult> {
+        let input = self.input;
+        input.on_rows(&others(fold, input.examples.truth.rows()), |rest| {
+            input.on_rows(fold, |held_out| {
+                let eval_set = input.valid.last().copied().unwrap_or(held_out.examples);
+                self.train(rest.examples, Some(eval_set), Some(held_out.examples))
+            })
+        })
+    }
+
+    /// Trains a further model for each fold, and returns the shifts with which their predictions
+    /// match the prevalence of the rows that they did not see.
+    fn prevalence_shifts(&mut self, folds: &[Vec<usize>]) -> Result<Vec<f64>> {
+        let mut scores = Vec::new();
+        for fold in folds {
+            scores.extend(self.train_fold(fold)?.scores);
+        }
+        let rows = folds.concat();
+        let labels = self.input.examples.truth.select(&rows);
+        let mut held_out = HeldOut { truth: labels, rows, scores, method: String::new() };
+        held_out.match_prevalence(self.input.target, self.context)
+    }
+}
+
+fn batch(Examples { features, truth: labels }: Examples<'_>) -> Result<Batch> {
+    Ok(Batch {
+        cells: cells(features, features.rows())?,
+        targets: labels.targets.clone(),
+        weights: labels.weights.clone(),
+    })
+}
+
+/// The folds for [`FoldTrainer::prevalence_shifts`]. There are none if the rows are too few.
 fn calibration_folds(Training { target, examples, seed, .. }: Training<'_>) -> Vec<Vec<usize>> {
     let mut folds = full_folds(target, examples.truth, CALIBRATION_FOLDS, seed).unwrap_or_default();
     if examples.truth.rows() >= MIN_ROWS_FOR_ONE_FOLD {
@@ -57,19 +157,19 @@ fn calibration_folds(Training { target, examples, seed, .. }: Training<'_>) -> V
     folds
 }
 
-impl Invited {
-    pub fn new(name: &'static str, guest: Guest, settings: &Settings) -> Result<Self> {
+impl ExternalLearner {
+    pub fn new(name: &'static str, kind: Guest, settings: &Settings) -> Result<Self> {
         host(name)?;
         let mut settings = settings.clone();
-        let is_scored = settings.shift_remove(IS_SCORED) != Some(json!(false));
-        Ok(Self { name, guest, settings, is_scored })
+        let held_out_score = settings.shift_remove(HELD_OUT_SCORE) != Some(json!(false));
+        Ok(Self { name, kind, settings, held_out_score })
     }
 
-    fn job(&self, training: Training<'_>, request: &str, threads: usize) -> Job {
-        let Training { schema, target, examples, directions, seed, .. } = training;
+    fn job(&self, input: Training<'_>, device: &str, threads: usize) -> Job {
+        let Training { schema, target, examples, directions, seed, .. } = input;
         let mut job = Job {
             settings: self.settings.clone(),
-            request: request.to_owned(),
+            device: device.to_owned(),
             is_monotone: !directions.is_empty(),
             is_weighted: examples.truth.weights.is_some(),
             rows: examples.truth.rows(),
@@ -77,174 +177,157 @@ impl Invited {
             threads,
             ..Job::new(self.name, schema, target)
         };
-        job.columns.iter_mut().zip(directions).for_each(|(column, &own)| column.direction = own);
+        for (column, &direction) in job.columns.iter_mut().zip(directions) {
+            column.direction = direction;
+        }
         job
     }
 
-    fn method(&self, rows: usize, parts: usize) -> String {
-        let held = count(rows, "held-out row");
-        let stops = self.guest.stops_early();
-        let role = if stops { ", which also chose when to stop" } else { "" };
-        match parts {
+    /// Completes the sentence "scored on ...".
+    fn describe_validation(&self, rows: usize, folds: usize) -> String {
+        let held_out = count(rows, "held-out row");
+        let stops_early = self.kind.stops_early();
+        let role = if stops_early { ", which also chose when to stop" } else { "" };
+        match folds {
             0 => format!("{} of the validation table{role}", count(rows, "row")),
-            1 if stops => format!("{held}{role}"),
-            1 => format!("{held}; the model was then refitted on all rows"),
-            _ if stops => {
-                format!("{held} in {parts} folds{role}; the model is the mean of the folds")
+            1 if stops_early => format!("{held_out}{role}"),
+            1 => format!("{held_out}; the model was then refitted on all rows"),
+            _ if stops_early => {
+                format!("{held_out} in {folds} folds{role}; the model is the mean of the folds")
             }
-            _ => format!("{held} in {parts} folds; the model was then refitted on all rows"),
+            _ => format!("{held_out} in {folds} folds; the model was then refitted on all rows"),
         }
+    }
+
+    /// The parameters of the first model, with the mean number of rounds of all.
+    fn used_parameters(&self, reports: &[Trained]) -> Settings {
+        let mut parameters = reports[0].parameters.clone();
+        if let Some(rounds) = reports.iter().map(|report| report.rounds).sum::<Option<usize>>() {
+            let name = if self.kind == Guest::Network { "epochs" } else { "n_estimators" };
+            parameters.insert(name.to_owned(), json!(rounds.div_ceil(reports.len())));
+        }
+        parameters
+    }
+
+    fn time_limit_note(&self) -> Note {
+        let message = format!(
+            "the time limit cut the rounds of {} short, so another run may give another model",
+            self.name
+        );
+        Note::new("time_limit", message)
+    }
+
+    fn stored_rows_note(&self, parameters: &Settings) -> Note {
+        let repr = parameters.get("estimator").and_then(|repr| repr.as_str());
+        let name = repr.and_then(|repr| repr.split('(').next()).unwrap_or(self.name);
+        let message = format!(
+            "{name} predicts from training rows, so the model file holds them. Share it only as you would the table"
+        );
+        Note::new("stores_training_rows", message)
     }
 }
 
-impl Learner for Invited {
-    fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
-        let features = training.examples.features;
+impl Learner for ExternalLearner {
+    fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand> {
+        let features = input.examples.features;
         features.require_values(self.name)?;
-        let job = self.job(training, "", threads);
+        let job = self.job(input, "", threads);
         let host = host(self.name)?;
         let bytes = 2 * size_of::<f64>() * features.len() * features.width();
         let choose =
-            move |request: &str| host.place(&Job { request: request.to_owned(), ..job.clone() });
+            move |device: &str| host.place(&Job { device: device.to_owned(), ..job.clone() });
         Ok(Demand { cpu_bytes: bytes, own_choice: Some(Box::new(choose)), ..Demand::default() })
     }
 
-    fn separable_folds(&self, training: Training<'_>) -> usize {
-        training.folds.unwrap_or(0)
+    fn separable_folds(&self, input: Training<'_>) -> usize {
+        input.folds.unwrap_or(0)
     }
 
-    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let job = self.job(training, seat.request(), context.threads());
-        let host = host(self.name)?;
-        let mut notes = host.place(&job)?.notes;
-        let stops = self.guest.stops_early();
-        let all = training.examples;
-        let parts = parts_to_score(
-            training,
-            if self.is_scored { HELD_OUT_SHARE } else { 0.0 },
-            &mut notes,
-        )?;
-        // A model that fits its few heavy rows closely misses their class's share of new ones.
-        let is_tilted = all.truth.is_sampled_by_class(training.target);
-        let calibration =
-            if is_tilted && parts.is_empty() { calibration_folds(training) } else { Vec::new() };
-        let started = Instant::now();
-        let was_late = Cell::new(false);
-        let all_fits = parts.len().max(1) + calibration.len();
-        let mut fits = 0;
-        let mut train = |learned: Examples<'_>,
-                         stop_on: Option<Examples<'_>>,
-                         scored: Option<Examples<'_>>|
-         -> Result<_> {
-            fits += 1;
-            let allowed = training.seconds * fits as f64 / all_fits as f64;
-            let pulse = |done, limit| {
-                context.report(Progress::round(self.name, [done, limit], "", &[]));
-                let is_late = started.elapsed().as_secs_f64() > allowed;
-                was_late.set(was_late.get() || is_late);
-                is_late || context.has_enough() || context.check().is_err()
-            };
-            let stop_on = stop_on.filter(|_| stops).map(batch).transpose()?;
-            let mut trained = host.fit(&job, batch(learned)?, stop_on, &pulse)?;
-            context.check()?;
-            let lodger = Lodger::new(std::mem::take(&mut trained.bytes));
-            let score = |Examples { features, .. }: Examples<'_>| {
-                lodger.predict(&job, (features, features.rows()), seat.request(), context)
-            };
-            Ok((scored.map(score).transpose()?.unwrap_or_default(), (lodger, trained)))
+    fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let job = self.job(input, device.request(), context.threads());
+        let mut notes = host(self.name)?.place(&job)?.notes;
+        let stops_early = self.kind.stops_early();
+        let train_set = input.examples;
+        let valid = input.valid.last().copied();
+        let fraction = if self.held_out_score { VALIDATION_FRACTION } else { 0.0 };
+        let folds = parts_to_score(input, fraction, &mut notes)?;
+        // A model that fits its few heavy rows closely misses their class's prevalence in new rows.
+        let needs_shifts = train_set.truth.is_sampled_by_class(input.target);
+        let extra_folds =
+            if needs_shifts && folds.is_empty() { calibration_folds(input) } else { Vec::new() };
+        let mut trainer = FoldTrainer {
+            input,
+            job: &job,
+            context,
+            stops_early,
+            started: Instant::now(),
+            planned_fits: folds.len().max(1) + extra_folds.len(),
+            started_fits: 0,
+            hit_time_limit: Cell::new(false),
         };
-        let mut of_part = |part: &[usize]| {
-            training.on_rows(&others(part, all.truth.rows()), |learned| {
-                training.on_rows(part, |held| {
-                    train(learned.examples, Some(held.examples), Some(held.examples))
-                })
-            })
-        };
-        let done = training.division.results(|fold| {
-            let (scores, (lodger, trained)) = of_part(&parts[fold])?;
-            let bytes = if stops { lodger.bytes } else { Vec::new() };
-            Ok([
-                ("scores", Tensor::F64(scores)),
-                ("bytes", Tensor::U8(bytes)),
-                ("account", Tensor::json(&trained)),
-            ]
-            .into())
-        })?;
+
+        // Models that stop early are kept for each fold. Any other is refitted on all rows.
+        let remote_results = input
+            .division
+            .results(|fold| Ok(trainer.train_fold(&folds[fold])?.store(stops_early)))?;
         let mut scores = Vec::new();
         let mut kept = Vec::new();
-        for (fold, part) in parts.iter().enumerate() {
-            let (own, model) = match done.get(fold) {
-                Some(own) => (
-                    own.numbers("scores")?.to_vec(),
-                    (Lodger::new(own.bytes("bytes")?.to_vec()), own.json("account")?),
-                ),
-                None => of_part(part)?,
+        for (index, fold) in folds.iter().enumerate() {
+            let mut result = match remote_results.get(index) {
+                Some(stored) => FoldResult::load(stored)?,
+                None => trainer.train_fold(fold)?,
             };
-            scores.extend(own);
-            kept.extend(stops.then_some(model));
+            scores.append(&mut result.scores);
+            kept.extend(stops_early.then_some(result));
         }
-        let valid = training.valid.last().copied();
         if kept.is_empty() {
-            let (own, model) = train(all, valid, valid)?;
-            scores.extend(own);
-            kept.push(model);
-        }
-        let mut calibration_scores = Vec::new();
-        for fold in &calibration {
-            let (scores, _) = training.on_rows(&others(fold, all.truth.rows()), |learned| {
-                training.on_rows(fold, |held| train(learned.examples, valid, Some(held.examples)))
-            })?;
-            calibration_scores.extend(scores);
+            let mut result = trainer.train(train_set, valid, valid)?;
+            scores.append(&mut result.scores);
+            kept.push(result);
         }
 
+        let mut shifts = Vec::new();
+        if !extra_folds.is_empty() {
+            shifts = trainer.prevalence_shifts(&extra_folds)?;
+            scores.iter_mut().zip(shifts.iter().cycle()).for_each(|(score, shift)| *score += shift);
+        }
         let mut held_out = (!scores.is_empty()).then(|| {
-            let rows = parts.concat();
-            let truth = training
-                .valid
-                .last()
-                .map_or_else(|| all.truth.select(&rows), |own| own.truth.clone());
-            HeldOut { method: self.method(truth.rows(), parts.len()), truth, rows, scores }
+            let rows = folds.concat();
+            let labels =
+                valid.map_or_else(|| train_set.truth.select(&rows), |table| table.truth.clone());
+            let method = self.describe_validation(labels.rows(), folds.len());
+            HeldOut { method, truth: labels, rows, scores }
         });
-        let (lodgers, accounts): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
-        let mut parameters = accounts[0].parameters.clone();
-        let library = accounts[0].library.clone();
-        if let Some(rounds) = accounts.iter().map(|own| own.rounds).sum::<Option<usize>>() {
-            let name = if self.guest == Guest::Network { "epochs" } else { "n_estimators" };
-            parameters.insert(name.to_owned(), json!(rounds.div_ceil(accounts.len())));
+        if let Some(held_out) = held_out.as_mut().filter(|_| needs_shifts && valid.is_none()) {
+            shifts = held_out.match_prevalence(input.target, context)?;
         }
-        if was_late.get() {
-            let message = format!(
-                "the time limit cut the rounds of {} short, so another run may give another model",
-                self.name
-            );
-            notes.push(Note::new("time_limit", message));
+
+        let (models, reports): (Vec<_>, Vec<_>) =
+            kept.into_iter().map(|result| (result.model, result.report)).unzip();
+        let parameters = self.used_parameters(&reports);
+        if trainer.hit_time_limit.get() {
+            notes.push(self.time_limit_note());
         }
-        if accounts.iter().any(|account| account.stores_rows) {
-            let shown = parameters.get("estimator").and_then(|shown| shown.as_str());
-            let name = shown.and_then(|shown| shown.split('(').next()).unwrap_or(self.name);
-            let message = format!(
-                "{name} predicts from training rows, so the model file holds them. Share it only as you would the table"
-            );
-            notes.push(Note::new("stores_training_rows", message));
+        if reports.iter().any(|report| report.stores_rows) {
+            notes.push(self.stored_rows_note(&parameters));
         }
-        let start = training.constant_scores();
-        let is_exact = self.guest == Guest::Booster;
-        let mut predictor = Box::new(Mean::new(job, (lodgers, all), library, (start, is_exact))?);
-        if !calibration.is_empty() {
-            let rows = calibration.concat();
-            let mut unseen = HeldOut {
-                truth: all.truth.select(&rows),
-                rows,
-                scores: calibration_scores,
-                method: String::new(),
-            };
-            let shifts = unseen.match_prevalence(training.target, context)?;
-            let scores = held_out.iter_mut().flat_map(|held_out| &mut held_out.scores);
-            scores.zip(shifts.iter().cycle()).for_each(|(score, shift)| *score += shift);
-            predictor.set_shifts(shifts);
-        } else if let Some(held_out) = held_out.as_mut().filter(|_| is_tilted && valid.is_none()) {
-            predictor.set_shifts(held_out.match_prevalence(training.target, context)?);
-        }
-        Ok(Fitted { predictor, held_out, history: Vec::new(), parameters, notes })
+        let library = reports[0].library.clone();
+        let has_exact_contributions = self.kind == Guest::Booster;
+        let mut ensemble = FoldEnsemble::new(
+            job,
+            models,
+            train_set,
+            library,
+            input.constant_scores(),
+            has_exact_contributions,
+        )?;
+        ensemble.set_shifts(shifts);
+        Ok(Fitted {
+            predictor: Box::new(ensemble),
+            held_out,
+            history: Vec::new(),
+            parameters,
+            notes,
+        })
     }
 }

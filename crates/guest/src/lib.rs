@@ -1,28 +1,31 @@
-//! Learners of other libraries, as families.
+//! External models: the learners of other libraries, as families.
 //!
-//! The engine links none of them. A [`host`], which is the Python package, trains and runs one model
-//! at a time. The [`learner`] gives it the rows of each fold, and the [`model`] keeps what it saved.
+//! The engine links none of those libraries. A [`host`], which is the Python package, trains and
+//! runs one model at a time, as a [`job`] describes. The [`learner`] gives it the rows of each
+//! fold, and the [`model`] stores the bytes that the library saved.
 
 mod host;
+mod job;
 mod learner;
 mod model;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-pub use host::{Batch, Host, Job, Opened, Pulse, Trained, welcome};
+pub use host::{Batch, Host, Opened, Pulse, Trained, welcome};
+pub use job::Job;
 pub use learner::admit;
 pub use model::has_pickle;
 use tabmill_learn::{Family, Guest, Manner};
 
 macro_rules! family {
-    ($name:literal, $guest:ident) => {
+    ($name:literal, $kind:ident) => {
         Family {
             name: $name,
-            manner: Manner::Guest(Guest::$guest),
+            manner: Manner::Guest(Guest::$kind),
             parameters: Vec::new,
             learner: |settings| {
-                Ok(Box::new(learner::Invited::new($name, Guest::$guest, settings)?))
+                Ok(Box::new(learner::ExternalLearner::new($name, Guest::$kind, settings)?))
             },
             load: |stored, schema, target| {
                 Ok(Box::new(model::load($name, stored, schema, target)?))
@@ -32,7 +35,7 @@ macro_rules! family {
     };
 }
 
-/// Those that users can name.
+/// The external families that users can choose by name.
 pub const NAMED: [&Family; 5] = [
     &family!("lightgbm", Booster),
     &family!("xgboost", Booster),
@@ -41,12 +44,16 @@ pub const NAMED: [&Family; 5] = [
     &family!("tabicl", InContext),
 ];
 
-/// Any scikit-learn estimator. Its setting `digest` tells the host which.
+/// Any scikit-learn estimator. Its setting `digest` tells the host which one.
 pub const ESTIMATOR: Family = family!("estimator", Estimator);
 
-/// [`ESTIMATOR`] under the name that a plan and a leaderboard are to show.
+/// [`ESTIMATOR`] under the name that plans and leaderboards show.
 pub fn estimator_called(name: &str) -> &'static Family {
-    static KNOWN: Mutex<BTreeMap<String, &'static Family>> = Mutex::new(BTreeMap::new());
+    static FAMILIES: Mutex<BTreeMap<String, &'static Family>> = Mutex::new(BTreeMap::new());
     let new = || &*Box::leak(Box::new(Family { name: name.to_owned().leak(), ..ESTIMATOR }));
-    KNOWN.lock().unwrap_or_else(PoisonError::into_inner).entry(name.to_owned()).or_insert_with(new)
+    FAMILIES
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .entry(name.to_owned())
+        .or_insert_with(new)
 }

@@ -1,4 +1,4 @@
-//! A guest's models as their library saved them. docs/model-file.md describes the arrays.
+//! External models, kept as their library saved them. docs/model-file.md describes the arrays.
 
 use std::sync::OnceLock;
 
@@ -7,38 +7,41 @@ use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Contributions, Examples, Explainer, Predictor, Stored, Target, Task, Tensor};
+use tabmill_learn::{Contributions, Examples, Explainer, Predictor, Stored, Target, Tensor};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
-use crate::host::{Job, Opened, host};
+use crate::host::{Opened, host};
+use crate::job::Job;
 
-/// A guest is given about so many at a time, so that Ctrl-C is seen.
-const CELLS_AT_ONCE: usize = 1 << 22;
+/// A library gets about this many values in one call, so that Ctrl-C is noticed between calls.
+const CELLS_PER_CALL: usize = 1 << 22;
+const EXPLAINED_ROWS_PER_CALL: usize = 256;
 const ROWS_FOR_IMPORTANCE: usize = 2000;
 const PICKLE: &str = ".pickle";
 
-/// Whether opening a model of these arrays could run code that is in them.
+/// Whether these arrays hold a pickle, so that loading the model could run arbitrary code.
 pub fn has_pickle(stored: &Stored) -> bool {
     stored.0.keys().any(|name| name.ends_with(PICKLE))
 }
 
-fn array_name(guest: &str, number: usize) -> String {
-    format!("{number}{}", if guest == crate::ESTIMATOR.name { PICKLE } else { ".model" })
+fn array_name(family: &str, index: usize) -> String {
+    format!("{index}{}", if family == crate::ESTIMATOR.name { PICKLE } else { ".model" })
 }
 
-/// Column after column.
+/// Copies the feature values of some rows, column after column.
 pub fn cells(features: &Features<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
-    let mut all = zeros(rows.len() * features.width(), "a guest's copy of the rows")?;
-    for (column, own) in all.chunks_mut(rows.len().max(1)).enumerate() {
-        features.read(column, rows, own);
+    let mut cells = zeros(rows.len() * features.width(), "a guest's copy of the rows")?;
+    for (column, values) in cells.chunks_mut(rows.len().max(1)).enumerate() {
+        features.read(column, rows, values);
     }
-    Ok(all)
+    Ok(cells)
 }
 
-/// The cells of training rows at even steps of their weight, so that a heavy one may be there several times.
-fn sample_for_importance(Examples { features, truth }: Examples<'_>) -> Result<Vec<f64>> {
-    let Some(weights) = &truth.weights else {
+/// The cells of a systematic sample of the rows by weight, in which a heavy row may occur many
+/// times.
+fn sample_for_importance(Examples { features, truth: labels }: Examples<'_>) -> Result<Vec<f64>> {
+    let Some(weights) = &labels.weights else {
         return cells(features, &Rows::List(&features.rows().spread(ROWS_FOR_IMPORTANCE)));
     };
     let step = weights.iter().sum::<f64>() / ROWS_FOR_IMPORTANCE.min(weights.len()) as f64;
@@ -48,169 +51,173 @@ fn sample_for_importance(Examples { features, truth }: Examples<'_>) -> Result<V
     let mut draws = Vec::new();
     for (row, weight) in features.rows().iter().zip(weights) {
         total += weight;
-        let due = (total / step).round() as usize;
-        if due > draws.len() {
-            draws.resize(due, rows.len());
+        let expected_draws = (total / step).round() as usize;
+        if expected_draws > draws.len() {
+            draws.resize(expected_draws, rows.len());
             rows.push(row);
         }
     }
     let distinct = cells(features, &Rows::List(&rows))?;
-    Ok(distinct.chunks(rows.len()).flat_map(|column| draws.iter().map(|&at| column[at])).collect())
+    Ok(distinct
+        .chunks(rows.len())
+        .flat_map(|column| draws.iter().map(|&position| column[position]))
+        .collect())
 }
 
-/// One model. It is always run from its saved form, so a loaded one cannot differ from a new one.
-pub struct Lodger {
+/// One model. It is always run from its saved bytes, so it predicts the same before and after
+/// saving.
+pub struct ExternalModel {
     pub bytes: Vec<u8>,
-    opened: OnceLock<Box<dyn Opened>>,
+    loaded: OnceLock<Box<dyn Opened>>,
 }
 
-impl Job {
-    fn outputs(&self) -> usize {
-        if self.task == Some(Task::Multiclass) { self.classes } else { 1 }
-    }
-
-    fn checked(&self, numbers: Vec<f64>, wanted: usize) -> Result<Vec<f64>> {
-        let problem = match numbers.len() {
-            given if given != wanted => format!("gave {given} numbers in place of {wanted}"),
-            _ if numbers.iter().all(|own| own.is_finite()) => return Ok(numbers),
-            _ => "gave numbers that are not finite".to_owned(),
-        };
-        Err(Error::data(format!(
-            "{} {problem}. Check its parameters, and the largest values of the table",
-            self.guest
-        )))
-    }
-}
-
-impl Lodger {
+impl ExternalModel {
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self { bytes, opened: OnceLock::new() }
+        Self { bytes, loaded: OnceLock::new() }
     }
 
-    /// No lock is held meanwhile, since the host has one of its own.
+    /// Loads the model on first use. No lock is held meanwhile, since the host takes its own.
     fn open(&self, job: &Job) -> Result<&dyn Opened> {
-        if let Some(own) = self.opened.get() {
-            return Ok(&**own);
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(&**loaded);
         }
-        let opened = host(job.guest)?.open(job, &self.bytes)?;
-        Ok(&**self.opened.get_or_init(|| opened))
+        let loaded = host(job.family)?.open(job, &self.bytes)?;
+        Ok(&**self.loaded.get_or_init(|| loaded))
     }
 
     pub fn predict(
         &self,
         job: &Job,
-        (features, rows): (&Features<'_>, &Rows<'_>),
-        request: &str,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        device: &str,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         let mut scores = Vec::new();
-        for rows in rows.chunks(CELLS_AT_ONCE.div_ceil(features.width())) {
+        for rows in rows.chunks(CELLS_PER_CALL.div_ceil(features.width())) {
             context.check()?;
-            let own =
-                self.open(job)?.predict(cells(features, &rows)?, request, context.threads())?;
-            scores.extend(job.checked(own, rows.len() * job.outputs())?);
+            let chunk =
+                self.open(job)?.predict(cells(features, &rows)?, device, context.threads())?;
+            scores.extend(job.check_output(chunk, rows.len() * job.outputs())?);
         }
         Ok(scores)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Facts {
+struct Metadata {
     library: String,
     models: usize,
     importance: Vec<f64>,
-    start: Vec<f64>,
-    is_exact: bool,
-    /// What is added to each raw score, if anything.
+    #[serde(rename = "start")]
+    base_scores: Vec<f64>,
+    #[serde(rename = "is_exact")]
+    has_exact_contributions: bool,
+    /// Added to each output's raw score to match the prevalence. Empty if there is no correction.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     shifts: Vec<f64>,
 }
 
-/// The mean of the raw scores of some models of one guest.
-pub struct Mean {
+/// The mean of the raw scores of one library's models: one for each fold, or a single one.
+pub struct FoldEnsemble {
     job: Job,
-    lodgers: Vec<Lodger>,
-    facts: Facts,
+    models: Vec<ExternalModel>,
+    metadata: Metadata,
 }
 
-impl Mean {
+impl FoldEnsemble {
+    /// Measures the importance on a sample of the `train_set`. `base_scores` are the raw scores of
+    /// the constant model.
     pub fn new(
         job: Job,
-        (lodgers, examples): (Vec<Lodger>, Examples<'_>),
+        models: Vec<ExternalModel>,
+        train_set: Examples<'_>,
         library: String,
-        (start, is_exact): (Vec<f64>, bool),
+        base_scores: Vec<f64>,
+        has_exact_contributions: bool,
     ) -> Result<Self> {
-        let facts = Facts {
+        let metadata = Metadata {
             library,
-            models: lodgers.len(),
+            models: models.len(),
             importance: Vec::new(),
-            start,
-            is_exact,
+            base_scores,
+            has_exact_contributions,
             shifts: Vec::new(),
         };
-        let mut all = Self { job, lodgers, facts };
-        let job = &all.job;
-        let sample = sample_for_importance(examples)?;
-        let sizes = all.mean(|own| {
-            job.checked(
-                own.open(job)?.importance(sample.clone(), &job.request, job.threads)?,
+        let mut ensemble = Self { job, models, metadata };
+        let job = &ensemble.job;
+        let sample = sample_for_importance(train_set)?;
+        let importance = ensemble.mean(|model| {
+            job.check_output(
+                model.open(job)?.importance(sample.clone(), &job.device, job.threads)?,
                 job.columns.len(),
             )
         })?;
-        let total = sizes.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        all.facts.importance = sizes.iter().map(|own| own / total).collect();
-        Ok(all)
+        let total = importance.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        ensemble.metadata.importance = importance.iter().map(|value| value / total).collect();
+        Ok(ensemble)
     }
 
     pub fn set_shifts(&mut self, shifts: Vec<f64>) {
-        self.facts.shifts = shifts;
+        self.metadata.shifts = shifts;
     }
 
     fn shifted(&self, mut scores: Vec<f64>) -> Vec<f64> {
-        let shifts = self.facts.shifts.iter().cycle();
+        let shifts = self.metadata.shifts.iter().cycle();
         scores.iter_mut().zip(shifts).for_each(|(score, shift)| *score += shift);
         scores
     }
 
-    fn mean(&self, mut of: impl FnMut(&Lodger) -> Result<Vec<f64>>) -> Result<Vec<f64>> {
-        let mut sums = of(&self.lodgers[0])?;
-        for lodger in &self.lodgers[1..] {
-            sums.iter_mut().zip(of(lodger)?).for_each(|(sum, own)| *sum += own);
+    /// The elementwise mean of what `compute` gives for each model.
+    fn mean(
+        &self,
+        mut compute: impl FnMut(&ExternalModel) -> Result<Vec<f64>>,
+    ) -> Result<Vec<f64>> {
+        let mut sums = compute(&self.models[0])?;
+        for model in &self.models[1..] {
+            sums.iter_mut().zip(compute(model)?).for_each(|(sum, value)| *sum += value);
         }
-        Ok(sums.into_iter().map(|own| own / self.lodgers.len() as f64).collect())
+        Ok(sums.into_iter().map(|sum| sum / self.models.len() as f64).collect())
     }
 }
 
 pub fn load(
-    guest: &'static str,
+    family: &'static str,
     stored: &Stored,
     schema: &Schema,
     target: &Target,
-) -> Result<Mean> {
-    let facts: Facts = stored.json("guest")?;
-    let job = Job::new(guest, schema, target);
-    let sizes = [facts.importance.len(), facts.start.len(), job.outputs()];
-    if facts.models == 0 || sizes != [job.columns.len(), target.outputs(), target.outputs()] {
+) -> Result<FoldEnsemble> {
+    let metadata: Metadata = stored.json("guest")?;
+    let job = Job::new(family, schema, target);
+    let is_valid = metadata.models > 0
+        && metadata.importance.len() == job.columns.len()
+        && metadata.base_scores.len() == target.outputs()
+        && job.outputs() == target.outputs();
+    if !is_valid {
         return Err(Error::model_file("its guest does not suit its columns"));
     }
-    let lodger = |number| Ok(Lodger::new(stored.bytes(&array_name(guest, number))?.to_vec()));
-    Ok(Mean { lodgers: (0..facts.models).map(lodger).collect::<Result<_>>()?, job, facts })
+    let model = |index| Ok(ExternalModel::new(stored.bytes(&array_name(family, index))?.to_vec()));
+    Ok(FoldEnsemble {
+        models: (0..metadata.models).map(model).collect::<Result<_>>()?,
+        job,
+        metadata,
+    })
 }
 
-impl Predictor for Mean {
+impl Predictor for FoldEnsemble {
     fn open(&self) -> Result<()> {
-        self.lodgers.iter().try_for_each(|own| own.open(&self.job).map(drop))
+        self.models.iter().try_for_each(|model| model.open(&self.job).map(drop))
     }
 
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        features.require_values(self.job.guest)?;
-        self.mean(|own| own.predict(&self.job, (features, rows), seat.request(), context))
+        features.require_values(self.job.family)?;
+        self.mean(|model| model.predict(&self.job, features, rows, device.request(), context))
             .map(|scores| self.shifted(scores))
     }
 
@@ -224,28 +231,29 @@ impl Predictor for Mean {
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
         let job = &self.job;
-        let found = self
-            .mean(|own| job.checked(own.open(job)?.predict(row.to_vec(), "cpu", 1)?, scores.len()));
-        scores.copy_from_slice(&self.shifted(found.unwrap_or_else(|error| error.unwind())));
+        let mean = self.mean(|model| {
+            job.check_output(model.open(job)?.predict(row.to_vec(), "cpu", 1)?, scores.len())
+        });
+        scores.copy_from_slice(&self.shifted(mean.unwrap_or_else(|error| error.unwind())));
     }
 
     fn store(&self) -> Stored {
-        let mut stored = Stored::from([("guest", Tensor::json(&self.facts))]);
-        for (number, own) in self.lodgers.iter().enumerate() {
-            stored.0.insert(array_name(self.job.guest, number), Tensor::U8(own.bytes.clone()));
+        let mut stored = Stored::from([("guest", Tensor::json(&self.metadata))]);
+        for (index, model) in self.models.iter().enumerate() {
+            stored.0.insert(array_name(self.job.family, index), Tensor::U8(model.bytes.clone()));
         }
         stored
     }
 }
 
-impl Explainer for Mean {
+impl Explainer for FoldEnsemble {
     fn importance(&self) -> Vec<f64> {
-        self.facts.importance.clone()
+        self.metadata.importance.clone()
     }
 
     fn terms(&self, _: &Schema, _: &Target) -> Vec<Settings> {
-        let Facts { library, models, .. } = &self.facts;
-        json!({"family": self.job.guest, "library": library, "models": models})
+        let Metadata { library, models, .. } = &self.metadata;
+        json!({"family": self.job.family, "library": library, "models": models})
             .as_object()
             .cloned()
             .into_iter()
@@ -253,7 +261,7 @@ impl Explainer for Mean {
     }
 
     fn start(&self) -> &[f64] {
-        &self.facts.start
+        &self.metadata.base_scores
     }
 
     fn contributions(
@@ -261,24 +269,27 @@ impl Explainer for Mean {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        const ROWS_AT_ONCE: usize = 256;
         let job = &self.job;
         let outputs = self.job.outputs();
-        let mut all = Contributions { base: self.facts.start.clone(), values: Vec::new() };
-        for rows in features.rows().chunks(ROWS_AT_ONCE) {
-            let mut both = self.mean(|own| {
+        let mut contributions =
+            Contributions { base: self.metadata.base_scores.clone(), values: Vec::new() };
+        for rows in features.rows().chunks(EXPLAINED_ROWS_PER_CALL) {
+            let mut base_and_values = self.mean(|model| {
                 context.check()?;
                 let Contributions { base, values } =
-                    own.open(job)?.contributions(cells(features, &rows)?, context.threads())?;
-                job.checked([base, values].concat(), (1 + rows.len() * features.width()) * outputs)
+                    model.open(job)?.contributions(cells(features, &rows)?, context.threads())?;
+                job.check_output(
+                    [base, values].concat(),
+                    (1 + rows.len() * features.width()) * outputs,
+                )
             })?;
-            all.values.extend(both.drain(outputs..));
-            all.base = self.shifted(both);
+            contributions.values.extend(base_and_values.drain(outputs..));
+            contributions.base = self.shifted(base_and_values);
         }
-        Ok(all)
+        Ok(contributions)
     }
 
     fn is_exact(&self) -> bool {
-        self.facts.is_exact
+        self.metadata.has_exact_contributions
     }
 }
