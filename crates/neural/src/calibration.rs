@@ -20,9 +20,9 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    /// Finds the factor with the lowest log loss on the held-out rows, and the shifts with which the
-    /// mean probabilities of those rows are their class frequencies. `offsets` are the raw scores of
-    /// the constant model, towards which the scores shrink.
+    /// Finds the factor with the lowest log loss on the held-out rows, and the shifts with which
+    /// the mean probabilities of those rows are their class frequencies. `offsets` are the raw
+    /// scores of the constant model, towards which the scores shrink.
     pub fn fit(
         held_out: &HeldOut,
         offsets: &[f64],

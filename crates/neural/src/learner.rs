@@ -1,4 +1,4 @@
-//! Networks as a learner: which rows are held out, and the model that is made of their networks.
+//! The `mlp` learner: it chooses the validation rows, trains the networks and builds the model.
 
 use std::collections::BTreeMap;
 
@@ -13,27 +13,29 @@ use tabmill_learn::{
 use tabmill_table::{Keeping, Rows};
 
 use crate::calibration::Calibration;
-use crate::course::{Course, Exam, Outcome, scales};
-use crate::inputs::{Encoded, Inputs};
-use crate::model::Perceptron;
+use crate::encoder::{EncodedRows, Encoder};
+use crate::model::Mlp;
+use crate::network::Shape;
 use crate::parameters::Parameters;
-use crate::shape::Shape;
+use crate::training::{EvalFold, EvalSet, TrainLoop, TrainResult, target_scaling};
 
-/// Below this, one held-out part costs too many rows and is a noisy guide.
+/// Tables of these sizes get cross-validation, since a single hold-out would cost too many rows and
+/// give a noisy score.
 const ROWS_FOR_FOLDS: std::ops::Range<usize> = 20..20_000;
-const USUAL_FOLDS: usize = 4;
-const HELD_OUT_SHARE: f64 = 0.1;
-/// Weights are unequal if their effective sample size is below this share of the rows.
-const EQUAL_SHARE: f64 = 0.8;
-/// Of the weights: themselves, their gradient, moments and mean, and the best so far.
-const COPIES: usize = 10;
-const MOST_BYTES_OF_WEIGHTS: usize = 16 << 30;
-/// The rows and outputs that importance is measured on.
+const DEFAULT_FOLDS: usize = 4;
+const VALIDATION_FRACTION: f64 = 0.1;
+/// Weights count as unequal if their effective sample size is below this fraction of the rows.
+const MIN_EFFECTIVE_FRACTION: f64 = 0.8;
+/// Training keeps about this many copies of the weights: for the gradient, the moments, the moving
+/// average and the best epoch.
+const WEIGHT_COPIES: usize = 10;
+const MAX_WEIGHT_BYTES: usize = 16 << 30;
+/// Importance is measured on this many pairs of a row and an output.
 const EXPLAINED_SCORES: usize = 200;
 
 /// The result of one training run, before calibration.
-struct Trained {
-    model: Perceptron,
+struct TrainedMlp {
+    model: Mlp,
     held_out: Option<HeldOut>,
     history: Vec<(String, Vec<f64>)>,
     epochs: usize,
@@ -45,161 +47,186 @@ impl Parameters {
     fn shape(&self, Training { examples, target, .. }: Training<'_>) -> Shape {
         Shape::new(
             examples.features.width(),
-            [self.width, self.n_layers, self.n_members],
+            self.width,
+            self.n_layers,
+            self.n_members,
             target.outputs(),
         )
     }
 
-    fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
-        let Training { target, folds, valid, seed, .. } = training;
-        let truth = training.examples.truth;
-        let is_free = self.early_stopping && folds.is_none() && valid.is_empty();
-        if is_free
-            && ROWS_FOR_FOLDS.contains(&truth.rows())
-            && let Ok(folds) = full_folds(target, truth, USUAL_FOLDS, seed)
+    fn validation_folds(
+        &self,
+        input: Training<'_>,
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let Training { target, folds, valid, seed, .. } = input;
+        let labels = input.examples.truth;
+        let may_choose_folds = self.early_stopping && folds.is_none() && valid.is_empty();
+        if may_choose_folds
+            && ROWS_FOR_FOLDS.contains(&labels.rows())
+            && let Ok(folds) = full_folds(target, labels, DEFAULT_FOLDS, seed)
         {
             return Ok(folds);
         }
-        parts_to_score(training, if self.early_stopping { HELD_OUT_SHARE } else { 0.0 }, notes)
+        parts_to_score(input, if self.early_stopping { VALIDATION_FRACTION } else { 0.0 }, notes)
     }
 
     /// Calibrates on the run's held-out training rows. If it has none, further networks are trained
-    /// on folds for the purpose. Returns `None` if the weights are about equal, or the rows too few.
+    /// on folds for the purpose. Returns `None` if the weights are about equal, or the rows too
+    /// few.
     fn calibration(
         &self,
-        training: Training<'_>,
-        trained: &Trained,
+        input: Training<'_>,
+        trained: &TrainedMlp,
         context: &Context<'_>,
     ) -> Result<Option<Calibration>> {
-        let target = training.target;
-        let truth = training.examples.truth;
-        let is_unequal = truth.effective_rows() < EQUAL_SHARE * truth.rows() as f64
-            || truth.is_sampled_by_class(target);
+        let target = input.target;
+        let labels = input.examples.truth;
+        let is_unequal = labels.effective_rows() < MIN_EFFECTIVE_FRACTION * labels.rows() as f64
+            || labels.is_sampled_by_class(target);
         if trained.stopped_early || !target.task.has_classes() || !is_unequal {
             return Ok(None);
         }
         let calibrate = |held_out: &HeldOut| {
             Calibration::fit(held_out, &trained.model.offsets, target, context)
         };
-        if let Some(held_out) = trained.held_out.as_ref().filter(|_| training.valid.is_empty()) {
+        if let Some(held_out) = trained.held_out.as_ref().filter(|_| input.valid.is_empty()) {
             return calibrate(held_out).map(Some);
         }
-        let Ok(mut folds) = full_folds(target, truth, USUAL_FOLDS, training.seed) else {
+        let Ok(mut folds) = full_folds(target, labels, DEFAULT_FOLDS, input.seed) else {
             return Ok(None);
         };
-        folds.truncate(if truth.rows() < ROWS_FOR_FOLDS.end { USUAL_FOLDS } else { 1 });
-        let on_folds = Training { valid: &[], ..training.with_parts(&folds) };
+        folds.truncate(if labels.rows() < ROWS_FOR_FOLDS.end { DEFAULT_FOLDS } else { 1 });
+        let on_folds = Training { valid: &[], ..input.with_parts(&folds) };
         self.train(on_folds, context)?.held_out.as_ref().map(calibrate).transpose()
     }
 
-    fn train(&self, training: Training<'_>, context: &Context<'_>) -> Result<Trained> {
-        let Training { schema, target, examples, valid, .. } = training;
+    fn train(&self, input: Training<'_>, context: &Context<'_>) -> Result<TrainedMlp> {
+        let Training { schema, target, examples, valid, .. } = input;
         let mut notes = Vec::new();
         let features = examples.features;
-        let truth = examples.truth;
-        let held = self.held_out(training, &mut notes)?;
-        let inputs = Inputs::fit(schema, features, self.n_pieces, context)?;
-        let encoded = inputs.encode_all(features, context)?;
-        let tables = valid.iter().map(|own| inputs.encode_all(own.features, context));
-        let tables: Vec<Encoded> = tables.collect::<Result<_>>()?;
+        let labels = examples.truth;
+        let folds = self.validation_folds(input, &mut notes)?;
+        let encoder = Encoder::fit(schema, features, self.n_pieces, context)?;
+        let encoded = encoder.encode_all(features, context)?;
+        let tables = valid.iter().map(|table| encoder.encode_all(table.features, context));
+        let tables: Vec<EncodedRows> = tables.collect::<Result<_>>()?;
 
-        let parts = held.iter().map(|rows| (rows.clone(), truth.select(rows))).collect();
-        let mut exams = Vec::from_iter((!held.is_empty()).then(|| Exam {
+        let fold = |rows: &Vec<usize>| EvalFold { rows: rows.clone(), labels: labels.select(rows) };
+        let mut eval_sets = Vec::from_iter((!folds.is_empty()).then(|| EvalSet {
             name: "held_out".to_owned(),
             encoded: &encoded,
-            parts,
+            folds: folds.iter().map(fold).collect(),
         }));
-        exams.extend(valid.iter().zip(&tables).enumerate().map(|(number, (own, encoded))| {
-            let parts = vec![((0..encoded.rows()).collect(), own.truth.clone())];
-            Exam { name: format!("valid_{number}"), encoded, parts }
+        eval_sets.extend(valid.iter().zip(&tables).enumerate().map(|(index, (table, encoded))| {
+            let fold =
+                EvalFold { rows: (0..encoded.rows()).collect(), labels: table.truth.clone() };
+            EvalSet { name: format!("valid_{index}"), encoded, folds: vec![fold] }
         }));
-        let lists = match held.is_empty() {
-            true => vec![(0..truth.rows()).collect()],
-            false => held.iter().map(|rows| others(rows, truth.rows())).collect(),
+        let train_rows = match folds.is_empty() {
+            true => vec![(0..labels.rows()).collect()],
+            false => folds.iter().map(|rows| others(rows, labels.rows())).collect(),
         };
         let patience =
-            (self.early_stopping && !exams.is_empty()).then(|| self.patience(truth.rows()));
-        let (offsets, units) = scales(training);
-        let shape = self.shape(training);
-        let course = Course {
-            given: self,
-            training,
+            (self.early_stopping && !eval_sets.is_empty()).then(|| self.patience(labels.rows()));
+        let (offsets, output_scales) = target_scaling(input);
+        let shape = self.shape(input);
+        let train_loop = TrainLoop {
+            params: self,
+            input,
             context,
             shape,
-            inputs: &inputs,
+            encoder: &encoder,
             encoded: &encoded,
             offsets,
-            units,
+            output_scales,
         };
-        let Outcome { networks, epochs, scores, history } = course.run(lists, &exams, patience)?;
-        let Course { offsets, units, .. } = course;
+        let TrainResult { networks, epochs, scores, history } =
+            train_loop.run(train_rows, &eval_sets, patience)?;
+        let TrainLoop { offsets, output_scales, .. } = train_loop;
 
         let role = if patience.is_some() { ", which also chose the number of epochs" } else { "" };
-        let held_out = match (valid.last(), held.concat()) {
-            (Some(own), _) => {
+        let held_out = match (valid.last(), folds.concat()) {
+            (Some(table), _) => {
                 let method =
-                    format!("{} of the validation table{role}", count(own.truth.rows(), "row"));
-                Some(HeldOut { truth: own.truth.clone(), rows: Vec::new(), scores, method })
+                    format!("{} of the validation table{role}", count(table.truth.rows(), "row"));
+                Some(HeldOut { truth: table.truth.clone(), rows: Vec::new(), scores, method })
             }
             (None, rows) if rows.is_empty() => None,
             (None, rows) => {
-                let all = count(rows.len(), "held-out row");
-                let folds = held.len();
+                let row_count = count(rows.len(), "held-out row");
+                let folds = folds.len();
                 let method = match folds {
-                    1 => format!("{all}{role}"),
+                    1 => format!("{row_count}{role}"),
                     _ => {
-                        format!("{all} in {folds} folds{role}; the model is the mean of the folds")
+                        format!(
+                            "{row_count} in {folds} folds{role}; the model is the mean of the folds"
+                        )
                     }
                 };
-                Some(HeldOut { truth: truth.select(&rows), rows, scores, method })
+                Some(HeldOut { truth: labels.select(&rows), rows, scores, method })
             }
         };
-        notes.extend(held_out.as_ref().and_then(|own| own.doubt(target)));
-        let shares = shares(&inputs, &encoded, truth);
-        let model =
-            Perceptron { inputs, shape, networks, offsets, units, shares, importance: Vec::new() };
-        Ok(Trained { model, held_out, history, epochs, stopped_early: patience.is_some(), notes })
+        notes.extend(held_out.as_ref().and_then(|held_out| held_out.doubt(target)));
+        let mean_coefficients = mean_coefficients(&encoder, &encoded, labels);
+        let model = Mlp {
+            encoder,
+            shape,
+            networks,
+            offsets,
+            output_scales,
+            mean_coefficients,
+            importance: Vec::new(),
+        };
+        Ok(TrainedMlp {
+            model,
+            held_out,
+            history,
+            epochs,
+            stopped_early: patience.is_some(),
+            notes,
+        })
     }
 }
 
 impl Learner for Parameters {
-    fn demand(&self, training: Training<'_>, _: usize) -> Result<Demand> {
-        let features = training.examples.features;
-        let networks = training.folds.unwrap_or(USUAL_FOLDS);
+    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+        let features = input.examples.features;
+        let networks = input.folds.unwrap_or(DEFAULT_FOLDS);
         features.require_values("mlp")?;
         let cells = |feature| match features.keeping(feature) {
             Keeping::Sparse(stored) => 2 * stored,
             _ => features.len(),
         };
-        let of_weights = 4 * COPIES * networks * self.shape(training).weights();
-        let cpu_bytes = of_weights
+        let weight_bytes = 4 * WEIGHT_COPIES * networks * self.shape(input).weight_count();
+        let cpu_bytes = weight_bytes
             + 4 * (0..features.width()).map(cells).sum::<usize>()
             + 8 * networks * features.len();
         let budget =
-            training.storage.spill().map(|spill| spill.budget).filter(|&own| own < cpu_bytes);
+            input.storage.spill().map(|spill| spill.budget).filter(|&budget| budget < cpu_bytes);
         match budget {
             Some(budget) => Err(Error::parameter(format!(
                 "the networks and their rows need {}, and the budget is {}. Raise memory, or choose boost",
                 size(cpu_bytes),
                 size(budget)
             ))),
-            None if of_weights > MOST_BYTES_OF_WEIGHTS => Err(Error::parameter(format!(
+            None if weight_bytes > MAX_WEIGHT_BYTES => Err(Error::parameter(format!(
                 "the networks need {}. Lower width, n_layers or cv",
-                size(of_weights)
+                size(weight_bytes)
             ))),
             None => Ok(Demand { cpu_bytes, ..Demand::default() }),
         }
     }
 
-    fn fit(&self, training: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let examples = training.examples;
-        let truth = examples.truth;
-        let trained = self.train(training, context)?;
-        let calibration = self.calibration(training, &trained, context)?;
-        let Trained { mut model, mut held_out, history, epochs, notes, .. } = trained;
+    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+        let examples = input.examples;
+        let labels = examples.truth;
+        let trained = self.train(input, context)?;
+        let calibration = self.calibration(input, &trained, context)?;
+        let TrainedMlp { mut model, mut held_out, history, epochs, notes, .. } = trained;
         if let Some(calibration) = calibration {
             calibration.apply(&mut model.offsets);
-            model.units.iter_mut().for_each(|unit| *unit *= calibration.factor);
+            model.output_scales.iter_mut().for_each(|scale| *scale *= calibration.factor);
             if let Some(held_out) = &mut held_out {
                 calibration.apply(&mut held_out.scores);
             }
@@ -207,7 +234,7 @@ impl Learner for Parameters {
         model.importance = importance(&model, examples, context)?;
         let used = Self {
             epochs: Some(epochs),
-            batch_size: Some(self.batch(truth.rows())),
+            batch_size: Some(self.batch_size_for(labels.rows())),
             ..self.clone()
         };
         let Setting::Object(parameters) = json!(used) else {
@@ -216,21 +243,22 @@ impl Learner for Parameters {
         Ok(Fitted { predictor: Box::new(model), held_out, history, parameters, notes })
     }
 }
-
-fn shares(inputs: &Inputs, rows: &Encoded, truth: &Truth) -> Vec<f32> {
-    let weight: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
-    let totals = inputs.totals(rows, |row, share| truth.weight(row) * f64::from(share));
+/// The weighted mean coefficient of each embedding.
+fn mean_coefficients(encoder: &Encoder, rows: &EncodedRows, labels: &Truth) -> Vec<f32> {
+    let weight: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
+    let totals =
+        encoder.totals(rows, |row, coefficient| labels.weight(row) * f64::from(coefficient));
     totals.iter().map(|total| (total / weight) as f32).collect()
 }
 
 /// Up to `count` rows, evenly spread over the sum of the weights, with how often each was drawn.
-fn weighted_sample(truth: &Truth, count: usize) -> BTreeMap<usize, f64> {
-    let total: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
+fn weighted_sample(labels: &Truth, count: usize) -> BTreeMap<usize, f64> {
+    let total: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
     let mut sample = BTreeMap::new();
     let mut sum = 0.0;
     let mut drawn = 0.0;
-    for row in 0..truth.rows() {
-        sum += truth.weight(row);
+    for row in 0..labels.rows() {
+        sum += labels.weight(row);
         let due = (sum / total * count as f64).round();
         if due > drawn {
             sample.insert(row, due - drawn);
@@ -240,23 +268,23 @@ fn weighted_sample(truth: &Truth, count: usize) -> BTreeMap<usize, f64> {
     sample
 }
 
-/// Each feature's share of the squared contributions on some rows, by their weights.
+/// Each feature's fraction of the weighted squared contributions on a sample of the rows.
 fn importance(
-    model: &Perceptron,
-    Examples { features, truth }: Examples<'_>,
+    model: &Mlp,
+    Examples { features, truth: labels }: Examples<'_>,
     context: &Context<'_>,
 ) -> Result<Vec<f64>> {
     let outputs = model.shape.outputs;
-    let sample = weighted_sample(truth, EXPLAINED_SCORES.div_ceil(outputs));
+    let sample = weighted_sample(labels, EXPLAINED_SCORES.div_ceil(outputs));
     let rows: Vec<usize> = sample.keys().map(|&row| features.rows().at(row)).collect();
     let weights: Vec<f64> = sample.into_values().collect();
     let mut squares = vec![0.0; features.width()];
-    for (place, value) in
+    for (index, value) in
         model.explain(features, &Rows::List(&rows), context)?.values.iter().enumerate()
     {
-        squares[place / outputs % features.width()] += weights[place / outputs / features.width()]
-            * (value / model.units[place % outputs].max(f64::MIN_POSITIVE)).powi(2);
+        squares[index / outputs % features.width()] += weights[index / outputs / features.width()]
+            * (value / model.output_scales[index % outputs].max(f64::MIN_POSITIVE)).powi(2);
     }
     let total = squares.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-    Ok(squares.iter().map(|own| own / total).collect())
+    Ok(squares.iter().map(|square| square / total).collect())
 }

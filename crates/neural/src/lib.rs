@@ -1,23 +1,18 @@
 //! Multilayer perceptrons for tables.
 //!
-//! The [`inputs`] give each cell a place in a table of learned vectors. A network of some [`shape`]
-//! has several members that share all layers but their first scales and their heads (Gorishniy et
-//! al. 2025). [`passes`] finds gradients with faer, and a [`student`] follows them through a [`course`]. The [`model`]
-//! predicts by plain sums in a fixed order.
+//! The [`encoder`] maps each feature value to learned embeddings. A [`network`] has several members
+//! that share all layers but their input scales and their heads (Gorishniy et al. 2025). The
+//! [`learner`] chooses the folds, [`training`] runs AdamW on each, and [`calibration`] corrects for
+//! sampling weights. The [`model`] predicts with plain sums in a fixed order.
 
-mod attribution;
 mod calibration;
-mod course;
-mod export;
-mod inputs;
+mod encoder;
 mod learner;
+mod math;
 mod model;
+mod network;
 mod parameters;
-mod passes;
-mod shape;
-mod store;
-mod student;
-mod vectors;
+mod training;
 
 use tabmill_learn::{Family, Manner};
 
@@ -27,6 +22,6 @@ pub const MLP: Family = Family {
     manner: Manner::Descending,
     parameters: parameters::Parameters::declared,
     learner: |settings| Ok(Box::new(parameters::Parameters::new(settings)?)),
-    load: |stored, schema, target| Ok(Box::new(store::load(stored, schema, target)?)),
+    load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
     kernels: None,
 };

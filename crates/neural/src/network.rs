@@ -1,29 +1,39 @@
-//! Where each weight of a network is, in one flat array.
+//! A network's weights, and where each layer's weights are in their one flat array.
 
 use std::ops::Range;
 
-pub const MOST_UNITS: usize = 4096;
-pub const MOST_LAYERS: usize = 16;
-pub const MOST_MEMBERS: usize = 64;
-/// The length of a cell's learned vector.
-pub const SIZE: usize = 8;
-/// Further features add their vectors to those of earlier ones.
-const MOST_SLOTS: usize = 32;
+pub const MAX_WIDTH: usize = 4096;
+pub const MAX_LAYERS: usize = 16;
+pub const MAX_MEMBERS: usize = 64;
+/// The length of an embedding.
+pub const EMBEDDING_DIM: usize = 8;
+/// The first layer takes at most this many embeddings. Further features are added into the same
+/// slots.
+const MAX_SLOTS: usize = 32;
 
-pub type Vector = [f32; SIZE];
+pub type Embedding = [f32; EMBEDDING_DIM];
 
-/// The members' scales come first, then the shared layers, then the members' heads.
+/// The learned numbers of one network, or the gradient of the loss with respect to them.
+#[derive(Clone, Default)]
+pub struct Network {
+    /// Laid out as [`Shape`] describes.
+    pub weights: Vec<f32>,
+    pub embeddings: Vec<Embedding>,
+}
+
+/// The sizes of a network. In its weights, the members' input scales come first, then the shared
+/// hidden layers, then the members' heads.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
-    /// The vectors that the first layer takes.
+    /// The number of embeddings that the first layer takes.
     pub slots: usize,
     pub width: usize,
-    pub layers: usize,
-    pub members: usize,
+    pub n_layers: usize,
+    pub n_members: usize,
     pub outputs: usize,
 }
 
-/// A row of weights for each input, and then one of biases.
+/// A linear layer, stored as a row of weights for each input and then a row of biases.
 #[derive(Clone, Copy)]
 pub struct Layer {
     start: usize,
@@ -42,31 +52,38 @@ impl Layer {
 }
 
 impl Shape {
-    pub fn new(features: usize, [width, layers, members]: [usize; 3], outputs: usize) -> Self {
-        Self { slots: features.min(MOST_SLOTS), width, layers, members, outputs }
+    pub fn new(
+        features: usize,
+        width: usize,
+        n_layers: usize,
+        n_members: usize,
+        outputs: usize,
+    ) -> Self {
+        Self { slots: features.min(MAX_SLOTS), width, n_layers, n_members, outputs }
     }
 
-    pub fn inputs(&self) -> usize {
-        self.slots * SIZE
+    pub fn input_width(&self) -> usize {
+        self.slots * EMBEDDING_DIM
     }
 
     pub fn scales(&self) -> Range<usize> {
-        0..self.members * self.inputs()
+        0..self.n_members * self.input_width()
     }
 
-    pub fn layer(&self, number: usize) -> Layer {
-        let first = Layer { start: self.scales().end, inputs: self.inputs(), units: self.width };
-        let Some(earlier) = number.checked_sub(1) else { return first };
+    pub fn layer(&self, index: usize) -> Layer {
+        let first =
+            Layer { start: self.scales().end, inputs: self.input_width(), units: self.width };
+        let Some(earlier) = index.checked_sub(1) else { return first };
         let start = first.biases().end + earlier * (self.width + 1) * self.width;
         Layer { start, inputs: self.width, ..first }
     }
 
     pub fn head(&self, member: usize) -> Layer {
-        let start = self.layer(self.layers).start + member * (self.width + 1) * self.outputs;
+        let start = self.layer(self.n_layers).start + member * (self.width + 1) * self.outputs;
         Layer { start, inputs: self.width, units: self.outputs }
     }
 
-    pub fn weights(&self) -> usize {
-        self.head(self.members).start
+    pub fn weight_count(&self) -> usize {
+        self.head(self.n_members).start
     }
 }

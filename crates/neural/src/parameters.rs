@@ -1,20 +1,20 @@
-//! What users may set.
+//! The parameters of the family `mlp`, and the defaults that depend on the number of rows.
 
 use tabmill_base::Result;
 use tabmill_learn::parameters::Domain::{Chance, Flag, NotNegative, Share, Whole};
 use tabmill_learn::parameters::{Settings, parse};
 
-use crate::shape::{MOST_LAYERS, MOST_MEMBERS, MOST_UNITS};
+use crate::network::{MAX_LAYERS, MAX_MEMBERS, MAX_WIDTH};
 
 tabmill_learn::parameters! {
     pub struct Parameters {
         /// The units of each hidden layer.
-        width: usize = 128, Whole(1, MOST_UNITS);
+        width: usize = 128, Whole(1, MAX_WIDTH);
         /// The number of hidden layers.
-        n_layers: usize = 2, Whole(1, MOST_LAYERS);
+        n_layers: usize = 2, Whole(1, MAX_LAYERS);
         /// The members that share those layers. Each scales the inputs in its own way and has its
         /// own last layer, and the network gives their mean.
-        n_members: usize = 4, Whole(1, MOST_MEMBERS);
+        n_members: usize = 4, Whole(1, MAX_MEMBERS);
         /// The most straight pieces in the learned curve of a numeric column.
         n_pieces: usize = 24, Whole(1, 1000);
         /// The size of AdamW's steps.
@@ -42,16 +42,16 @@ impl Parameters {
         parse("mlp", &Self::declared(), settings)
     }
 
-    pub fn batch(&self, rows: usize) -> usize {
-        let usual = ((1.5 * (rows as f64).sqrt()) as usize).next_power_of_two().clamp(32, 1024);
-        self.batch_size.unwrap_or(usual).min(rows)
+    pub fn batch_size_for(&self, rows: usize) -> usize {
+        let default = ((1.5 * (rows as f64).sqrt()) as usize).next_power_of_two().clamp(32, 1024);
+        self.batch_size.unwrap_or(default).min(rows)
     }
 
     pub fn patience(&self, rows: usize) -> usize {
-        self.n_iter_no_change.unwrap_or((500 * self.batch(rows) / rows).clamp(4, 16))
+        self.n_iter_no_change.unwrap_or((500 * self.batch_size_for(rows) / rows).clamp(4, 16))
     }
 
-    pub fn most_epochs(&self, stops_early: bool) -> usize {
+    pub fn max_epochs(&self, stops_early: bool) -> usize {
         self.epochs.unwrap_or(if stops_early { 200 } else { 50 })
     }
 }

@@ -1,5 +1,5 @@
-//! Each feature's part in a score, by DeepLIFT's rescale rule (Shrikumar et al. 2017): between the
-//! average row and this one, each unit is taken as the straight line through its two values.
+//! Feature contributions by DeepLIFT's rescale rule (Shrikumar et al. 2017). Between the average
+//! row and the explained one, each ReLU is replaced by the straight line through its two values.
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
@@ -7,87 +7,108 @@ use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Contributions, Explainer, Target};
 use tabmill_table::{Features, Rows, Schema};
 
-use crate::inputs::{Encoded, add_scaled};
-use crate::model::{Perceptron, Workspace};
-use crate::passes::{Network, add_products, dot};
-use crate::shape::{SIZE, Vector};
+use super::{Mlp, Workspace};
+use crate::encoder::EncodedRows;
+use crate::math::{add_products, add_scaled, dot};
+use crate::network::{EMBEDDING_DIM, Embedding, Network};
 
-/// A network at the average row.
+/// A network's activations for the average row, which is DeepLIFT's reference input.
 struct Reference<'a> {
     network: &'a Network,
-    vectors: Vec<Vector>,
-    space: Workspace,
+    embeddings: Vec<Embedding>,
+    workspace: Workspace,
 }
 
-impl Perceptron {
-    /// Adds the network's share of the average row's raw scores to `base`.
+impl Mlp {
+    /// Passes the average row through `network`, and adds its part of the raw scores to `base`.
     fn reference<'a>(&self, network: &'a Network, base: &mut [f64]) -> Reference<'a> {
-        let mut space = Workspace::default();
-        space.embedded = vec![0.0; self.shape.inputs()];
+        let mut workspace = Workspace::default();
+        workspace.embedded = vec![0.0; self.shape.input_width()];
         let mean = |(feature, ends): (usize, &[usize])| {
-            let mut mean = [0.0; SIZE];
-            (ends[0]..ends[1])
-                .for_each(|own| add_scaled(&mut mean, self.shares[own], &network.table[own]));
-            add_scaled(&mut space.embedded[feature % self.shape.slots * SIZE..], 1.0, &mean);
+            let mut mean = [0.0; EMBEDDING_DIM];
+            (ends[0]..ends[1]).for_each(|embedding| {
+                add_scaled(
+                    &mut mean,
+                    self.mean_coefficients[embedding],
+                    &network.embeddings[embedding],
+                )
+            });
+            add_scaled(
+                &mut workspace.embedded[feature % self.shape.slots * EMBEDDING_DIM..],
+                1.0,
+                &mean,
+            );
             mean
         };
-        let vectors = self.inputs.starts.windows(2).enumerate().map(mean).collect();
-        for (&score, output) in space.run(&self.shape, network).iter().zip((0..base.len()).cycle())
+        let embeddings = self.encoder.starts.windows(2).enumerate().map(mean).collect();
+        for (&score, output) in
+            workspace.forward(&self.shape, network).iter().zip((0..base.len()).cycle())
         {
-            base[output] += f64::from(score) * self.share(output);
+            base[output] += f64::from(score) * self.member_weight(output);
         }
-        Reference { network, vectors, space }
+        Reference { network, embeddings, workspace }
     }
 
-    /// By how much an output has moved for each unit that each input has.
+    /// DeepLIFT's multipliers: the change of an output for a unit change of each first-layer input.
     #[inline(always)]
-    fn slopes(&self, reference: &Reference<'_>, row: &Workspace, output: usize) -> Vec<f32> {
+    fn multipliers(&self, reference: &Reference<'_>, row: &Workspace, output: usize) -> Vec<f32> {
         let shape = &self.shape;
         let weights = &reference.network.weights;
-        let mut all = vec![0.0; shape.inputs()];
-        for member in 0..shape.members {
+        let mut total = vec![0.0; shape.input_width()];
+        for member in 0..shape.n_members {
             let head = weights[shape.head(member).weights()][output..].iter();
-            let mut slopes: Vec<f32> = head.step_by(shape.outputs).copied().collect();
-            for number in (0..shape.layers).rev() {
-                let [then, now] =
-                    [&reference.space, row].map(|own| &own.sums[number][member * shape.width..]);
-                for ((slope, &then), &now) in slopes.iter_mut().zip(then).zip(now) {
-                    let crossing = (now.max(0.0) - then.max(0.0)) / (now - then);
-                    *slope *=
-                        if (then > 0.0) == (now > 0.0) { f32::from(now > 0.0) } else { crossing };
+            let mut multipliers: Vec<f32> = head.step_by(shape.outputs).copied().collect();
+            for layer in (0..shape.n_layers).rev() {
+                let baseline = &reference.workspace.pre_activations[layer][member * shape.width..];
+                let actual = &row.pre_activations[layer][member * shape.width..];
+                for ((multiplier, &baseline), &actual) in
+                    multipliers.iter_mut().zip(baseline).zip(actual)
+                {
+                    let secant = (actual.max(0.0) - baseline.max(0.0)) / (actual - baseline);
+                    *multiplier *= if (baseline > 0.0) == (actual > 0.0) {
+                        f32::from(actual > 0.0)
+                    } else {
+                        secant
+                    };
                 }
-                let mut earlier = Vec::with_capacity(shape.layer(number).inputs);
-                for own in weights[shape.layer(number).weights()].chunks(shape.width) {
-                    earlier.push(dot(own, &slopes));
+                let mut input_multipliers = Vec::with_capacity(shape.layer(layer).inputs);
+                for unit_weights in weights[shape.layer(layer).weights()].chunks(shape.width) {
+                    input_multipliers.push(dot(unit_weights, &multipliers));
                 }
-                slopes = earlier;
+                multipliers = input_multipliers;
             }
-            add_products(&mut all, &slopes, &weights[member * shape.inputs()..]);
+            add_products(&mut total, &multipliers, &weights[member * shape.input_width()..]);
         }
-        all
+        total
     }
 
     #[inline(always)]
-    fn attribute(&self, reference: &Reference<'_>, rows: &Encoded, values: &mut [f64]) {
+    fn attribute(&self, reference: &Reference<'_>, rows: &EncodedRows, values: &mut [f64]) {
         let shape = &self.shape;
-        let mut space = Workspace::default();
-        for (row, values) in values.chunks_mut(self.inputs.all.len() * shape.outputs).enumerate() {
-            space.embed(shape, &self.inputs, reference.network, rows, row);
-            space.run(shape, reference.network);
+        let mut workspace = Workspace::default();
+        for (row, values) in
+            values.chunks_mut(self.encoder.features.len() * shape.outputs).enumerate()
+        {
+            workspace.embed(shape, &self.encoder, reference.network, rows, row);
+            workspace.forward(shape, reference.network);
             for output in 0..shape.outputs {
-                let slopes = self.slopes(reference, &space, output);
-                let mut add = |feature: usize, vector: &Vector, share: f32| {
-                    let part = share * dot(vector, &slopes[feature % shape.slots * SIZE..][..SIZE]);
+                let multipliers = self.multipliers(reference, &workspace, output);
+                let mut add = |feature: usize, embedding: &Embedding, coefficient: f32| {
+                    let contribution = coefficient
+                        * dot(
+                            embedding,
+                            &multipliers[feature % shape.slots * EMBEDDING_DIM..][..EMBEDDING_DIM],
+                        );
                     values[feature * shape.outputs + output] +=
-                        f64::from(part) * self.share(output);
+                        f64::from(contribution) * self.member_weight(output);
                 };
                 reference
-                    .vectors
+                    .embeddings
                     .iter()
                     .enumerate()
-                    .for_each(|(feature, own)| add(feature, own, -1.0));
-                self.inputs.visit(rows, row, |feature, vector, share| {
-                    add(feature, &reference.network.table[vector], share);
+                    .for_each(|(feature, embedding)| add(feature, embedding, -1.0));
+                self.encoder.visit(rows, row, |feature, embedding, coefficient| {
+                    add(feature, &reference.network.embeddings[embedding], coefficient);
                 });
             }
         }
@@ -103,14 +124,14 @@ impl Perceptron {
         let outputs = self.shape.outputs;
         let mut base = self.offsets.clone();
         let references: Vec<_> =
-            self.networks.iter().map(|own| self.reference(own, &mut base)).collect();
+            self.networks.iter().map(|network| self.reference(network, &mut base)).collect();
         let per_row = features.width() * outputs;
         let length = (self.rows_per_task() / (2 * outputs)).clamp(1, 16);
         let mut values = zeros(rows.len() * per_row, "the contributions")?;
         context.for_each(
             rows.chunks(length).zip(values.chunks_mut(length * per_row)),
             |(rows, values), _| {
-                let encoded = self.inputs.encode(features, &rows);
+                let encoded = self.encoder.encode(features, &rows);
                 let mut scores = vec![0.0; rows.len() * outputs];
                 for reference in &references {
                     context.simd.run(
@@ -120,8 +141,12 @@ impl Perceptron {
                 }
                 self.score(&encoded, context.simd, &mut Workspace::default(), &mut scores);
                 for (values, scores) in values.chunks_mut(per_row).zip(scores.chunks(outputs)) {
-                    (0..outputs).for_each(|own| {
-                        absorb(scores[own] - base[own], &mut values[own..], outputs)
+                    (0..outputs).for_each(|output| {
+                        absorb_rounding_error(
+                            scores[output] - base[output],
+                            &mut values[output..],
+                            outputs,
+                        )
                     });
                 }
             },
@@ -130,23 +155,25 @@ impl Perceptron {
     }
 }
 
-/// Gives the largest of every so many parts what single precision has lost of their `total`.
-fn absorb(total: f64, parts: &mut [f64], every: usize) {
-    let lost = total - parts.iter().step_by(every).sum::<f64>();
-    let largest = parts.iter_mut().step_by(every).max_by(|a, b| a.abs().total_cmp(&b.abs()));
-    largest.into_iter().for_each(|part| *part += lost);
+/// Makes every `stride`-th contribution sum to `total`, by adding the rounding error of single
+/// precision to the largest.
+fn absorb_rounding_error(total: f64, contributions: &mut [f64], stride: usize) {
+    let error = total - contributions.iter().step_by(stride).sum::<f64>();
+    let largest =
+        contributions.iter_mut().step_by(stride).max_by(|a, b| a.abs().total_cmp(&b.abs()));
+    largest.into_iter().for_each(|contribution| *contribution += error);
 }
 
-impl Explainer for Perceptron {
+impl Explainer for Mlp {
     fn importance(&self) -> Vec<f64> {
         self.importance.clone()
     }
 
     fn terms(&self, _: &Schema, _: &Target) -> Vec<Settings> {
-        let layers = (0..self.shape.layers).map(|number| self.shape.layer(number));
-        let described = layers.chain([self.shape.head(0)]).zip(0..).map(|(layer, number)| {
-            let facts = [("layer", number), ("inputs", layer.inputs), ("units", layer.units)];
-            facts.into_iter().map(|(name, fact)| (name.to_owned(), json!(fact))).collect()
+        let layers = (0..self.shape.n_layers).map(|index| self.shape.layer(index));
+        let described = layers.chain([self.shape.head(0)]).zip(0..).map(|(layer, index)| {
+            let fields = [("layer", index), ("inputs", layer.inputs), ("units", layer.units)];
+            fields.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect()
         });
         described.collect()
     }

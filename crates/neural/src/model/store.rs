@@ -1,117 +1,126 @@
-//! The arrays of a model file. docs/model-file.md describes them.
+//! Saving and loading the model. docs/model-file.md describes the arrays.
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Tensor};
 use tabmill_table::{Role, Schema};
 
-use crate::inputs::{Input, Inputs};
-use crate::model::Perceptron;
-use crate::passes::Network;
-use crate::shape::{MOST_LAYERS, MOST_MEMBERS, MOST_UNITS, SIZE, Shape};
+use super::Mlp;
+use crate::encoder::{Encoder, FeatureEncoder};
+use crate::network::{EMBEDDING_DIM, MAX_LAYERS, MAX_MEMBERS, MAX_WIDTH, Network, Shape};
 
-pub fn store(model: &Perceptron) -> Stored {
+pub fn store(model: &Mlp) -> Stored {
     let mut knot_counts = Vec::new();
     let mut knots = Vec::new();
     let mut levels = Vec::new();
-    for input in &model.inputs.all {
-        match input {
-            Input::Curve(own) => knots.extend(own),
-            Input::Sparse(unit) => knots.push(*unit),
-            Input::Levels(own) => levels.extend(own),
+    for feature in &model.encoder.features {
+        match feature {
+            FeatureEncoder::PiecewiseLinear(feature_knots) => knots.extend(feature_knots),
+            FeatureEncoder::Sparse(unit) => knots.push(*unit),
+            FeatureEncoder::Levels(embeddings) => levels.extend(embeddings),
         }
-        knot_counts.push(if let Input::Curve(own) = input { own.len() as u32 } else { 0 });
+        knot_counts.push(if let FeatureEncoder::PiecewiseLinear(feature_knots) = feature {
+            feature_knots.len() as u32
+        } else {
+            0
+        });
     }
-    let networks =
-        model.networks.iter().flat_map(|own| own.weights.iter().chain(own.table.as_flattened()));
-    let Shape { width, layers, members, .. } = model.shape;
+    let networks = model
+        .networks
+        .iter()
+        .flat_map(|network| network.weights.iter().chain(network.embeddings.as_flattened()));
+    let Shape { width, n_layers: layers, n_members: members, .. } = model.shape;
     Stored::from([
-        ("shape", Tensor::U32([width, layers, members].map(|own| own as u32).to_vec())),
+        ("shape", Tensor::U32([width, layers, members].map(|size| size as u32).to_vec())),
         ("knot_counts", Tensor::U32(knot_counts)),
         ("knots", Tensor::F64(knots)),
         ("level_vectors", Tensor::U32(levels)),
         ("networks", Tensor::F32(networks.copied().collect())),
-        ("shares", Tensor::F32(model.shares.clone())),
+        ("shares", Tensor::F32(model.mean_coefficients.clone())),
         ("offsets", Tensor::F64(model.offsets.clone())),
-        ("units", Tensor::F64(model.units.clone())),
+        ("units", Tensor::F64(model.output_scales.clone())),
         ("importance", Tensor::F64(model.importance.clone())),
     ])
 }
 
-pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Perceptron> {
-    let unsound = || Error::model_file("the arrays of its network do not fit together");
-    let inputs = inputs(
+pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Mlp> {
+    let corrupt = || Error::model_file("the arrays of its network do not fit together");
+    let encoder = load_encoder(
         stored.counts("knot_counts")?,
         stored.numbers("knots")?,
         stored.counts("level_vectors")?,
         schema,
     );
-    let inputs = inputs.ok_or_else(unsound)?;
+    let encoder = encoder.ok_or_else(corrupt)?;
     let outputs = target.outputs();
-    let sizes = <[u32; 3]>::try_from(stored.counts("shape")?)
-        .map_err(|_| unsound())?
-        .map(|own| own as usize);
-    if !sizes
-        .iter()
-        .zip([MOST_UNITS, MOST_LAYERS, MOST_MEMBERS])
-        .all(|(own, most)| (1..=most).contains(own))
+    let [width, n_layers, n_members] = <[u32; 3]>::try_from(stored.counts("shape")?)
+        .map_err(|_| corrupt())?
+        .map(|size| size as usize);
+    if !(1..=MAX_WIDTH).contains(&width)
+        || !(1..=MAX_LAYERS).contains(&n_layers)
+        || !(1..=MAX_MEMBERS).contains(&n_members)
     {
-        return Err(unsound());
+        return Err(corrupt());
     }
-    let shape = Shape::new(inputs.all.len(), sizes, outputs);
+    let shape = Shape::new(encoder.features.len(), width, n_layers, n_members, outputs);
     let numbers = stored.singles("networks")?;
-    let length = shape.weights() + inputs.vectors() * SIZE;
-    let shares = stored.singles("shares")?.to_vec();
+    let length = shape.weight_count() + encoder.embedding_count() * EMBEDDING_DIM;
+    let mean_coefficients = stored.singles("shares")?.to_vec();
     let list = |name: &str, length: usize| {
-        let own = stored.numbers(name)?;
-        (own.len() == length && own.iter().all(|own| own.is_finite()))
-            .then(|| own.to_vec())
-            .ok_or_else(unsound)
+        let values = stored.numbers(name)?;
+        (values.len() == length && values.iter().all(|value| value.is_finite()))
+            .then(|| values.to_vec())
+            .ok_or_else(corrupt)
     };
-    let is_sound = !numbers.is_empty()
+    let is_valid = !numbers.is_empty()
         && numbers.len().is_multiple_of(length)
-        && shares.len() == inputs.vectors()
-        && numbers.iter().chain(&shares).all(|own| own.is_finite());
-    if !is_sound {
-        return Err(unsound());
+        && mean_coefficients.len() == encoder.embedding_count()
+        && numbers.iter().chain(&mean_coefficients).all(|value| value.is_finite());
+    if !is_valid {
+        return Err(corrupt());
     }
-    let network = |own: &[f32]| {
-        let (weights, table) = own.split_at(shape.weights());
-        Network { weights: weights.to_vec(), table: table.as_chunks().0.to_vec() }
+    let network = |values: &[f32]| {
+        let (weights, embeddings) = values.split_at(shape.weight_count());
+        Network { weights: weights.to_vec(), embeddings: embeddings.as_chunks().0.to_vec() }
     };
-    Ok(Perceptron {
+    Ok(Mlp {
         networks: numbers.chunks(length).map(network).collect(),
         offsets: list("offsets", outputs)?,
-        units: list("units", outputs)?,
-        importance: list("importance", inputs.all.len())?,
-        inputs,
+        output_scales: list("units", outputs)?,
+        importance: list("importance", encoder.features.len())?,
+        encoder,
         shape,
-        shares,
+        mean_coefficients,
     })
 }
 
-fn inputs(
+fn load_encoder(
     counts: &[u32],
     mut knots: &[f64],
     mut levels: &[u32],
     schema: &Schema,
-) -> Option<Inputs> {
-    let input = |(column, &count): (&tabmill_table::ColumnSchema, &u32)| match (column.role, count)
-    {
-        (Role::Categorical, _) => {
-            let own = levels.split_off(..column.levels.len())?;
-            let input = Input::Levels(own.to_vec());
-            own.iter().all(|&vector| (vector as usize) < input.vectors()).then_some(input)
-        }
-        (_, 0) => knots
-            .split_off_first()
-            .filter(|&&unit| unit > 0.0 && unit.is_finite())
-            .map(|&unit| Input::Sparse(unit)),
-        _ => {
-            let own = knots.split_off(..count as usize)?;
-            (own.is_sorted_by(|a, b| a < b) && own.iter().all(|knot| knot.is_finite()))
-                .then(|| Input::Curve(own.to_vec()))
-        }
-    };
-    let all: Vec<Input> = schema.features().zip(counts).map(input).collect::<Option<_>>()?;
-    (all.len() == schema.features().count()).then(|| Inputs::new(all))
+) -> Option<Encoder> {
+    let load_feature =
+        |(column, &count): (&tabmill_table::ColumnSchema, &u32)| match (column.role, count) {
+            (Role::Categorical, _) => {
+                let embeddings = levels.split_off(..column.levels.len())?;
+                let feature = FeatureEncoder::Levels(embeddings.to_vec());
+                embeddings
+                    .iter()
+                    .all(|&embedding| (embedding as usize) < feature.embedding_count())
+                    .then_some(feature)
+            }
+            (_, 0) => knots
+                .split_off_first()
+                .filter(|&&unit| unit > 0.0 && unit.is_finite())
+                .map(|&unit| FeatureEncoder::Sparse(unit)),
+            _ => {
+                let feature_knots = knots.split_off(..count as usize)?;
+                (feature_knots.is_sorted_by(|a, b| a < b)
+                    && feature_knots.iter().all(|knot| knot.is_finite()))
+                .then(|| FeatureEncoder::PiecewiseLinear(feature_knots.to_vec()))
+            }
+        };
+    let features: Vec<FeatureEncoder> =
+        schema.features().zip(counts).map(load_feature).collect::<Option<_>>()?;
+    (features.len() == schema.features().count()).then(|| Encoder::new(features))
 }

@@ -1,182 +1,220 @@
-//! The epochs of a network for each fold, all in step, so that their mean decides when to stop.
+//! The training loop. The networks of all folds advance epoch by epoch together, so that their mean
+//! validation score decides when to stop.
+
+mod backprop;
+mod fold_model;
+mod parametrization;
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, PerWorker, Progress, Result};
 use tabmill_learn::{Training, Truth};
 
-use crate::inputs::{Encoded, Inputs};
+use self::backprop::{Backprop, Batch};
+use self::fold_model::{FoldModel, OptimizerSettings};
+use self::parametrization::Parametrization;
+use crate::encoder::{EncodedRows, Encoder};
+use crate::network::{Network, Shape};
 use crate::parameters::Parameters;
-use crate::passes::{Batch, Network, Passes};
-use crate::shape::Shape;
-use crate::student::{Pace, Student};
-use crate::vectors::Vectors;
 
-/// A larger batch is shared among threads. The parts are the same for any number of those.
+/// A larger batch is split among threads. The split does not depend on the number of threads.
 const ROWS_PER_TASK: usize = 128;
-/// The running mean of the weights goes back about so many epochs, and so many steps.
-const EPOCHS_OF_MEMORY: f32 = 3.0;
-const STEPS_OF_MEMORY: [f32; 2] = [30.0, 1000.0];
+/// The moving average of the weights spans about this many epochs, within the limits below.
+const AVERAGING_EPOCHS: f32 = 3.0;
+const MIN_AVERAGING_STEPS: f32 = 30.0;
+const MAX_AVERAGING_STEPS: f32 = 1000.0;
 
-pub struct Course<'a> {
-    pub given: &'a Parameters,
-    pub training: Training<'a>,
+pub struct TrainLoop<'a> {
+    pub params: &'a Parameters,
+    pub input: Training<'a>,
     pub context: &'a Context<'a>,
     pub shape: Shape,
-    pub inputs: &'a Inputs,
-    pub encoded: &'a Encoded,
+    pub encoder: &'a Encoder,
+    pub encoded: &'a EncodedRows,
+    /// A network's output is multiplied by its scale and added to its offset to give the raw score.
     pub offsets: Vec<f64>,
-    pub units: Vec<f64>,
+    pub output_scales: Vec<f64>,
 }
 
-/// Rows that a network is scored on.
-pub struct Exam<'a> {
+/// Rows that are scored after each epoch.
+pub struct EvalSet<'a> {
     pub name: String,
-    pub encoded: &'a Encoded,
-    /// For each network.
-    pub parts: Vec<(Vec<usize>, Truth)>,
+    pub encoded: &'a EncodedRows,
+    /// One for each network.
+    pub folds: Vec<EvalFold>,
 }
 
+/// The rows that one network is scored on.
+pub struct EvalFold {
+    pub rows: Vec<usize>,
+    pub labels: Truth,
+}
+
+/// The networks of the best epoch, or without early stopping of the last.
 #[derive(Default)]
-pub struct Outcome {
+pub struct TrainResult {
     pub networks: Vec<Network>,
     pub epochs: usize,
-    /// The raw scores of the last exam, part after part.
+    /// The raw scores of the last evaluation set, fold after fold.
     pub scores: Vec<f64>,
     pub history: Vec<(String, Vec<f64>)>,
 }
 
-/// The raw score of each output that no feature has moved, and the spread of a quantity about it.
-pub fn scales(training @ Training { target, examples, .. }: Training<'_>) -> (Vec<f64>, Vec<f64>) {
-    let truth = examples.truth;
+/// The offset and the scale of each output: the raw score of the constant model, and in regression
+/// the target's standard deviation.
+pub fn target_scaling(
+    input @ Training { target, examples, .. }: Training<'_>,
+) -> (Vec<f64>, Vec<f64>) {
+    let labels = examples.truth;
     let rows = 0..examples.truth.rows();
-    let offsets = training.constant_scores();
+    let offsets = input.constant_scores();
     let spread = |(output, offset): (usize, &f64)| {
-        let error = |row: usize| truth.of_output(output)[row] - offset;
+        let error = |row: usize| labels.of_output(output)[row] - offset;
         let largest = rows.clone().map(|row| error(row).abs()).fold(f64::MIN_POSITIVE, f64::max);
-        let squares = rows.clone().map(|row| truth.weight(row) * (error(row) / largest).powi(2));
+        let squares = rows.clone().map(|row| labels.weight(row) * (error(row) / largest).powi(2));
         largest
-            * (squares.sum::<f64>() / rows.clone().map(|row| truth.weight(row)).sum::<f64>()).sqrt()
+            * (squares.sum::<f64>() / rows.clone().map(|row| labels.weight(row)).sum::<f64>())
+                .sqrt()
     };
-    let units = match target.task.has_probabilities() {
+    let scales = match target.task.has_probabilities() {
         true => vec![1.0; offsets.len()],
         false => offsets.iter().enumerate().map(spread).collect(),
     };
-    (offsets, units)
+    (offsets, scales)
 }
 
-impl Course<'_> {
-    /// Trains a network on each list of rows. With a `patience`, the last exam ends it.
+impl TrainLoop<'_> {
+    /// Trains one network on each list of rows. With a `patience`, the last evaluation set decides
+    /// when to stop.
     pub fn run(
         &self,
-        mut lists: Vec<Vec<usize>>,
-        exams: &[Exam<'_>],
+        mut train_rows: Vec<Vec<usize>>,
+        eval_sets: &[EvalSet<'_>],
         patience: Option<usize>,
-    ) -> Result<Outcome> {
-        let Self { given, context, shape, inputs, .. } = self;
-        let metric = self.training.metric;
-        let draws = Stream::new(self.training.seed, Purpose::Weights);
-        let vectors = Vectors::new(inputs, self.encoded);
-        let start =
-            |number| Student::new(shape, &vectors, inputs.vectors(), draws.branch(number as u64));
-        let mut students: Vec<_> = (0..lists.len()).map(start).collect();
-        let limit = given.most_epochs(patience.is_some());
+    ) -> Result<TrainResult> {
+        let Self { params, context, shape, encoder, .. } = self;
+        let metric = self.input.metric;
+        let stream = Stream::new(self.input.seed, Purpose::Weights);
+        let parametrization = Parametrization::new(encoder, self.encoded);
+        let start = |fold| {
+            FoldModel::new(
+                shape,
+                &parametrization,
+                encoder.embedding_count(),
+                stream.branch(fold as u64),
+            )
+        };
+        let mut models: Vec<_> = (0..train_rows.len()).map(start).collect();
+        let max_epochs = params.max_epochs(patience.is_some());
         let mut history: Vec<_> =
-            exams.iter().map(|exam| (exam.name.clone(), Vec::new())).collect();
-        let mut best = Outcome::default();
-        let mut least = f64::INFINITY;
-        let spaces = PerWorker::new(context);
-        for epoch in 1..=limit {
-            let draws = Stream::new(self.training.seed, Purpose::Shuffle).branch(epoch as u64);
-            self.epoch(&mut students, &mut lists, (&vectors, &spaces), draws)?;
-            let networks: Vec<_> = students.iter().map(|own| own.mean(&vectors)).collect();
-            if !networks.iter().all(|own| {
-                own.weights.iter().chain(own.table.as_flattened()).all(|own| own.abs() < 1e6)
+            eval_sets.iter().map(|eval_set| (eval_set.name.clone(), Vec::new())).collect();
+        let mut best = TrainResult::default();
+        let mut best_loss = f64::INFINITY;
+        let workspaces = PerWorker::new(context);
+        for epoch in 1..=max_epochs {
+            let stream = Stream::new(self.input.seed, Purpose::Shuffle).branch(epoch as u64);
+            self.epoch(&mut models, &mut train_rows, &parametrization, &workspaces, stream)?;
+            let networks: Vec<_> =
+                models.iter().map(|model| model.averaged_network(&parametrization)).collect();
+            if !networks.iter().all(|network| {
+                network
+                    .weights
+                    .iter()
+                    .chain(network.embeddings.as_flattened())
+                    .all(|value| value.abs() < 1e6)
             }) {
                 return Err(Error::parameter(format!(
                     "training diverged in epoch {epoch}. Lower learning_rate"
                 )));
             }
             let mut scores = Vec::new();
-            for (exam, (_, history)) in exams.iter().zip(&mut history) {
+            for (eval_set, (_, history)) in eval_sets.iter().zip(&mut history) {
                 let score;
-                (scores, score) = self.sit(exam, &networks, &spaces)?;
+                (scores, score) = self.evaluate(eval_set, &networks, &workspaces)?;
                 history.push(score);
             }
             let latest: Vec<_> =
-                history.iter().map(|(name, all)| (&**name, all[epoch - 1])).collect();
+                history.iter().map(|(name, values)| (&**name, values[epoch - 1])).collect();
             context.report(Progress::round(
                 "training",
-                [epoch, limit],
+                [epoch, max_epochs],
                 &metric.to_string(),
                 &latest,
             ));
-            let loss =
-                latest.last().filter(|_| patience.is_some()).map(|own| metric.as_loss(own.1));
+            let loss = latest
+                .last()
+                .filter(|_| patience.is_some())
+                .map(|&(_, score)| metric.as_loss(score));
             if loss.is_some_and(f64::is_nan) {
                 return Err(metric.cannot_stop());
             }
-            if loss.is_none_or(|loss| loss < least) {
-                (least, best) =
-                    (loss.unwrap_or(least), Outcome { networks, epochs: epoch, scores, ..best });
+            if loss.is_none_or(|loss| loss < best_loss) {
+                best_loss = loss.unwrap_or(best_loss);
+                best = TrainResult { networks, epochs: epoch, scores, ..best };
             }
-            if context.has_enough() || patience.is_some_and(|own| epoch >= best.epochs + own) {
+            if context.has_enough()
+                || patience.is_some_and(|patience| epoch >= best.epochs + patience)
+            {
                 break;
             }
         }
-        Ok(Outcome { history, ..best })
+        Ok(TrainResult { history, ..best })
     }
 
     fn epoch(
         &self,
-        students: &mut [Student],
-        lists: &mut [Vec<usize>],
-        (vectors, spaces): (&Vectors<'_>, &PerWorker<Passes>),
-        draws: Stream,
+        models: &mut [FoldModel],
+        train_rows: &mut [Vec<usize>],
+        parametrization: &Parametrization<'_>,
+        workspaces: &PerWorker<Backprop>,
+        stream: Stream,
     ) -> Result<()> {
-        let Self { given, context, .. } = self;
-        let truth = self.training.examples.truth;
-        for (list, number) in lists.iter_mut().zip(0..) {
-            draws.branch(number).shuffle(list);
+        let Self { params, context, .. } = self;
+        let labels = self.input.examples.truth;
+        for (rows, fold) in train_rows.iter_mut().zip(0..) {
+            stream.branch(fold).shuffle(rows);
         }
-        let batch = given.batch(truth.rows());
-        let lengths = lists.iter().map(Vec::len);
+        let batch_size = params.batch_size_for(labels.rows());
+        let lengths = train_rows.iter().map(Vec::len);
         let steps =
-            lengths.clone().max().unwrap_or(1).div_ceil(batch).min(lengths.min().unwrap_or(1));
-        let memory =
-            (EPOCHS_OF_MEMORY * steps as f32).clamp(STEPS_OF_MEMORY[0], STEPS_OF_MEMORY[1]);
-        let pace =
-            Pace { rate: given.learning_rate as f32, decay: given.weight_decay as f32, memory };
-        let total: f64 = (0..truth.rows()).map(|row| truth.weight(row)).sum();
-        let share = truth.rows() as f64 / total / (batch * self.shape.members) as f64;
-        let parts = batch.div_ceil(ROWS_PER_TASK).min(16);
-        let mut gradients = vec![Network::default(); students.len() * parts];
+            lengths.clone().max().unwrap_or(1).div_ceil(batch_size).min(lengths.min().unwrap_or(1));
+        let averaging_steps =
+            (AVERAGING_EPOCHS * steps as f32).clamp(MIN_AVERAGING_STEPS, MAX_AVERAGING_STEPS);
+        let settings = OptimizerSettings {
+            learning_rate: params.learning_rate as f32,
+            weight_decay: params.weight_decay as f32,
+            averaging_steps,
+        };
+        let total: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
+        let loss_scale = labels.rows() as f64 / total / (batch_size * self.shape.n_members) as f64;
+        let parts = batch_size.div_ceil(ROWS_PER_TASK).min(16);
+        let mut gradients = vec![Network::default(); models.len() * parts];
         for step in 0..steps {
             context.for_each(gradients.iter_mut().enumerate(), |(task, gradient), worker| {
-                let list = &lists[task / parts];
+                let fold_rows = &train_rows[task / parts];
                 let piece = step * parts + task % parts;
-                let rows = &list[piece * list.len() / (steps * parts)
-                    ..(piece + 1) * list.len() / (steps * parts)];
-                let draws = draws.branch(u64::MAX - task as u64).branch(step as u64);
-                let batch = self.batch(self.encoded, rows, (given.dropout, draws));
-                let passes = &mut *spaces.get(worker);
-                let network = &students[task / parts].network;
+                let rows = &fold_rows[piece * fold_rows.len() / (steps * parts)
+                    ..(piece + 1) * fold_rows.len() / (steps * parts)];
+                let stream = stream.branch(u64::MAX - task as u64).branch(step as u64);
+                let batch = self.batch(self.encoded, rows, params.dropout, stream);
+                let backprop = &mut *workspaces.get(worker);
+                let network = &models[task / parts].network;
                 if rows.is_empty() {
                     *gradient = Network {
                         weights: vec![0.0; network.weights.len()],
-                        table: vec![Default::default(); network.table.len()],
+                        embeddings: vec![Default::default(); network.embeddings.len()],
                     };
                     return;
                 }
-                passes.forward(network, batch);
-                self.differentiate(rows, share, &mut passes.scores);
-                passes.back(network, batch, gradient);
+                backprop.forward(network, batch);
+                self.loss_gradient(rows, loss_scale, &mut backprop.scores);
+                backprop.backward(network, batch, gradient);
             })?;
             context.for_each(
-                students.iter_mut().zip(gradients.chunks_mut(parts)),
-                |(own, parts), _| {
+                models.iter_mut().zip(gradients.chunks_mut(parts)),
+                |(model, parts), _| {
                     context.simd.run(
                         #[inline(always)]
-                        || own.step(parts, vectors, &pace),
+                        || model.step(parts, parametrization, &settings),
                     );
                 },
             )?;
@@ -186,86 +224,90 @@ impl Course<'_> {
 
     fn batch<'b>(
         &'b self,
-        encoded: &'b Encoded,
+        encoded: &'b EncodedRows,
         rows: &'b [usize],
-        dropout: (f64, Stream),
+        dropout: f64,
+        dropout_stream: Stream,
     ) -> Batch<'b> {
         Batch {
             shape: &self.shape,
-            inputs: self.inputs,
+            encoder: self.encoder,
             encoded,
             rows,
             dropout,
+            dropout_stream,
             simd: self.context.simd,
         }
     }
 
-    /// Replaces each member's scores by its loss's gradient, of which a row of weight 1 has a `share`.
-    fn differentiate(&self, rows: &[usize], share: f64, scores: &mut [f32]) {
-        let target = self.training.target;
-        let truth = self.training.examples.truth;
+    /// Replaces each member's scores by the gradient of its loss, times `loss_scale` and the row's
+    /// weight.
+    fn loss_gradient(&self, rows: &[usize], loss_scale: f64, scores: &mut [f32]) {
+        let target = self.input.target;
+        let labels = self.input.examples.truth;
         let outputs = self.shape.outputs;
         let mut raw = vec![0.0; outputs];
         let mut responses = vec![0.0; target.responses()];
         for (line, scores) in scores.chunks_mut(outputs).enumerate() {
-            let row = rows[line / self.shape.members];
-            raw.iter_mut()
-                .enumerate()
-                .for_each(|(output, own)| *own = self.raw(output, scores[output].into()));
+            let row = rows[line / self.shape.n_members];
+            raw.iter_mut().enumerate().for_each(|(output, raw_score)| {
+                *raw_score = self.raw_score(output, scores[output].into())
+            });
             target.respond_to_row(&raw, &mut responses);
-            // Of two classes, the only score is that of the second.
+            // A binary task has only one score, that of the second class.
             for (output, (score, response)) in
                 scores.iter_mut().zip(&responses[responses.len() - outputs..]).enumerate()
             {
-                let right = match target.task.has_classes() && outputs > 1 {
-                    true => f64::from(truth.targets[row] == output as f64),
-                    false => truth.of_output(output)[row],
+                let expected = match target.task.has_classes() && outputs > 1 {
+                    true => f64::from(labels.targets[row] == output as f64),
+                    false => labels.of_output(output)[row],
                 };
-                let error = (response - right) / self.units[output].max(f64::MIN_POSITIVE);
-                *score = (error * truth.weight(row) * share) as f32;
+                let error =
+                    (response - expected) / self.output_scales[output].max(f64::MIN_POSITIVE);
+                *score = (error * labels.weight(row) * loss_scale) as f32;
             }
         }
     }
 
-    fn raw(&self, output: usize, score: f64) -> f64 {
-        self.offsets[output] + self.units[output] * score
+    fn raw_score(&self, output: usize, score: f64) -> f64 {
+        self.offsets[output] + self.output_scales[output] * score
     }
 
-    /// The raw scores of an exam's rows, and the mean of the metric over its parts.
-    fn sit(
+    /// The raw scores of an evaluation set, and the mean of the metric over its folds.
+    fn evaluate(
         &self,
-        exam: &Exam<'_>,
+        eval_set: &EvalSet<'_>,
         networks: &[Network],
-        spaces: &PerWorker<Passes>,
+        workspaces: &PerWorker<Backprop>,
     ) -> Result<(Vec<f64>, f64)> {
-        let Training { target, metric, .. } = self.training;
-        let Shape { members, outputs, .. } = self.shape;
-        let tasks = exam.parts.iter().zip(networks).flat_map(|((rows, _), network)| {
-            rows.chunks(ROWS_PER_TASK).map(move |rows| (rows, network))
+        let Training { target, metric, .. } = self.input;
+        let Shape { n_members: members, outputs, .. } = self.shape;
+        let tasks = eval_set.folds.iter().zip(networks).flat_map(|(fold, network)| {
+            fold.rows.chunks(ROWS_PER_TASK).map(move |rows| (rows, network))
         });
         let parts = self.context.map(tasks, |(rows, network), worker| {
-            let passes = &mut *spaces.get(worker);
-            passes.forward(
+            let backprop = &mut *workspaces.get(worker);
+            backprop.forward(
                 network,
-                self.batch(exam.encoded, rows, (0.0, Stream::new(0, Purpose::Dropout))),
+                self.batch(eval_set.encoded, rows, 0.0, Stream::new(0, Purpose::Dropout)),
             );
-            let mean = |place: usize| {
-                let all =
-                    &passes.scores[place / outputs * members * outputs..][..members * outputs];
-                let sum: f32 = all[place % outputs..].iter().step_by(outputs).sum();
-                self.raw(place % outputs, f64::from(sum) / members as f64)
+            let mean = |index: usize| {
+                let member_scores =
+                    &backprop.scores[index / outputs * members * outputs..][..members * outputs];
+                let sum: f32 = member_scores[index % outputs..].iter().step_by(outputs).sum();
+                self.raw_score(index % outputs, f64::from(sum) / members as f64)
             };
             (0..rows.len() * outputs).map(mean).collect::<Vec<_>>()
         })?;
         let scores = parts.concat();
-        let mut found = Vec::new();
+        let mut fold_metrics = Vec::new();
         let mut start = 0;
-        for (rows, truth) in &exam.parts {
+        for EvalFold { rows, labels } in &eval_set.folds {
             let responses =
                 target.respond(&scores[start..][..rows.len() * outputs], self.context)?;
-            found.extend(metric.score(target, truth, &responses, self.context)?);
+            fold_metrics.extend(metric.score(target, labels, &responses, self.context)?);
             start += rows.len() * outputs;
         }
-        Ok((scores, found.iter().sum::<f64>() / found.len() as f64))
+        Ok((scores, fold_metrics.iter().sum::<f64>() / fold_metrics.len() as f64))
     }
 }

@@ -1,84 +1,103 @@
-//! The table of vectors, from the numbers that training moves.
+//! Computes the embeddings from the parameters that the optimizer updates.
 //!
-//! A curve is a line in the robustly scaled value plus a step across each piece, so what is learned
-//! at one value carries over to its neighbours. A rare level moves less than a common one.
+//! The embeddings of a numeric feature form a curve: a line in the robustly scaled value, plus a
+//! step across each piece. What is learned at one value thus carries over to its neighbours. A rare
+//! level learns more slowly than a common one.
 
-use crate::inputs::{Encoded, Input, Inputs, add_scaled};
-use crate::shape::{SIZE, Vector};
+use crate::encoder::{EncodedRows, Encoder, FeatureEncoder};
+use crate::math::add_scaled;
+use crate::network::{EMBEDDING_DIM, Embedding};
 
-/// A level of so many rows moves half as fast as the most common.
-const ROWS_FOR_HALF_PACE: f32 = 10.0;
+/// A level with this many rows learns half as fast as a very common one.
+const ROWS_FOR_HALF_RATE: f32 = 10.0;
 /// In interquartile ranges. Scaled values approach it smoothly (Holzmüller et al. 2024).
-const FARTHEST: f64 = 3.0;
-/// How far a curve's steps move it, all together.
-const STEPS_PACE: f32 = 2.0;
+const MAX_SCALED_VALUE: f64 = 3.0;
+/// The combined learning rate of a curve's steps, relative to that of its slope.
+const STEP_RATE: f32 = 2.0;
 
-/// A curve's own numbers are its gap's vector, then its slope, then its steps.
-pub struct Vectors<'a> {
-    inputs: &'a Inputs,
-    /// For each knot its scaled value, and for each other vector its pace.
+/// A numeric feature's parameters are the embedding of missing values, the slope, and the steps.
+pub struct Parametrization<'a> {
+    encoder: &'a Encoder,
+    /// The scaled value of each knot, and the relative learning rate of each other embedding.
     factors: Vec<f32>,
 }
 
-impl<'a> Vectors<'a> {
-    pub fn new(inputs: &'a Inputs, rows: &Encoded) -> Self {
-        let counts = inputs.totals(rows, |_, share| share.abs().into());
-        let pace = |&rows: &f64| rows as f32 / (rows as f32 + ROWS_FOR_HALF_PACE);
-        let mut factors: Vec<f32> = counts.iter().map(pace).collect();
-        for (input, &start) in inputs.all.iter().zip(&inputs.starts) {
-            if let Input::Curve(knots) = input {
-                let scaled = scaled(knots, &counts[start + 1..][..knots.len()]);
-                factors[start + 1..].iter_mut().zip(scaled).for_each(|(own, value)| *own = value);
+impl<'a> Parametrization<'a> {
+    pub fn new(encoder: &'a Encoder, rows: &EncodedRows) -> Self {
+        let counts = encoder.totals(rows, |_, coefficient| coefficient.abs().into());
+        let rate = |&rows: &f64| rows as f32 / (rows as f32 + ROWS_FOR_HALF_RATE);
+        let mut factors: Vec<f32> = counts.iter().map(rate).collect();
+        for (feature, &start) in encoder.features.iter().zip(&encoder.starts) {
+            if let FeatureEncoder::PiecewiseLinear(knots) = feature {
+                let scaled = robust_scale(knots, &counts[start + 1..][..knots.len()]);
+                factors[start + 1..]
+                    .iter_mut()
+                    .zip(scaled)
+                    .for_each(|(factor, value)| *factor = value);
             }
         }
-        Self { inputs, factors }
+        Self { encoder, factors }
     }
 
     /// The first knot and the number of knots of each curve.
     pub fn curves(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.inputs.all.iter().zip(&self.inputs.starts).filter_map(|(input, start)| match input {
-            Input::Curve(knots) => Some((start + 1, knots.len())),
-            _ => None,
+        self.encoder.features.iter().zip(&self.encoder.starts).filter_map(|(feature, start)| {
+            match feature {
+                FeatureEncoder::PiecewiseLinear(knots) => Some((start + 1, knots.len())),
+                _ => None,
+            }
         })
     }
 
+    /// Writes the embedding `table` for these `parameters`.
     #[inline(always)]
-    pub fn table(&self, own: &[Vector], table: &mut [Vector]) {
-        for ((vector, own), factor) in table.iter_mut().zip(own).zip(&self.factors) {
-            *vector = own.map(|number| number * factor);
+    pub fn embeddings(&self, parameters: &[Embedding], table: &mut [Embedding]) {
+        for ((embedding, parameter), factor) in table.iter_mut().zip(parameters).zip(&self.factors)
+        {
+            *embedding = parameter.map(|value| value * factor);
         }
         for (first, knots) in self.curves() {
-            let mut sum = [0.0; SIZE];
-            let pace = STEPS_PACE / (knots as f32).sqrt();
-            // Less the mean over the knots, so that a step does not shift the whole curve.
+            let mut sum = [0.0; EMBEDDING_DIM];
+            let rate = STEP_RATE / (knots as f32).sqrt();
+            // Subtract the mean over the knots, so that a step does not shift the whole curve.
             (1..knots).for_each(|step| {
-                add_scaled(&mut sum, -pace * share_above(step, knots), &own[first + step]);
+                add_scaled(
+                    &mut sum,
+                    -rate * fraction_above(step, knots),
+                    &parameters[first + step],
+                );
             });
             for knot in 0..knots {
-                add_scaled(&mut sum, if knot > 0 { pace } else { 0.0 }, &own[first + knot]);
+                add_scaled(&mut sum, if knot > 0 { rate } else { 0.0 }, &parameters[first + knot]);
                 table[first + knot] = sum;
-                add_scaled(&mut table[first + knot], self.factors[first + knot], &own[first]);
+                add_scaled(
+                    &mut table[first + knot],
+                    self.factors[first + knot],
+                    &parameters[first],
+                );
             }
         }
     }
 
-    /// The gradient by its own numbers, from that by the table.
+    /// Backpropagates the gradients of the embeddings to the parameters.
     #[inline(always)]
-    pub fn gradient(&self, of_table: &[Vector], out: &mut [Vector]) {
-        for ((vector, own), factor) in out.iter_mut().zip(of_table).zip(&self.factors) {
-            *vector = own.map(|number| number * factor);
+    pub fn gradient(&self, embedding_gradients: &[Embedding], out: &mut [Embedding]) {
+        for ((gradient, embedding_gradient), factor) in
+            out.iter_mut().zip(embedding_gradients).zip(&self.factors)
+        {
+            *gradient = embedding_gradient.map(|value| value * factor);
         }
         for (first, knots) in self.curves() {
-            let mut above = [0.0; SIZE];
-            let mut slope = [0.0; SIZE];
-            let pace = STEPS_PACE / (knots as f32).sqrt();
+            let mut above = [0.0; EMBEDDING_DIM];
+            let mut slope = [0.0; EMBEDDING_DIM];
+            let rate = STEP_RATE / (knots as f32).sqrt();
             for knot in (first..first + knots).rev() {
-                add_scaled(&mut above, pace, &of_table[knot]);
-                add_scaled(&mut slope, self.factors[knot], &of_table[knot]);
+                add_scaled(&mut above, rate, &embedding_gradients[knot]);
+                add_scaled(&mut slope, self.factors[knot], &embedding_gradients[knot]);
                 out[knot] = above;
             }
             (1..knots).for_each(|step| {
-                add_scaled(&mut out[first + step], -share_above(step, knots), &above);
+                add_scaled(&mut out[first + step], -fraction_above(step, knots), &above);
             });
             out[first] = slope;
         }
@@ -86,25 +105,26 @@ impl<'a> Vectors<'a> {
 }
 
 #[inline(always)]
-fn share_above(step: usize, knots: usize) -> f32 {
+fn fraction_above(step: usize, knots: usize) -> f32 {
     (knots - step) as f32 / knots as f32
 }
 
-/// Each knot's distance from the median, in interquartile ranges, or failing that in half ranges.
-fn scaled(knots: &[f64], counts: &[f64]) -> impl Iterator<Item = f32> {
+/// Each knot's distance from the median, in interquartile ranges, or in half ranges if the
+/// quartiles are equal.
+fn robust_scale(knots: &[f64], counts: &[f64]) -> impl Iterator<Item = f32> {
     let total: f64 = counts.iter().sum();
-    let [low, median, high] = [0.25, 0.5, 0.75].map(|share| {
+    let [low, median, high] = [0.25, 0.5, 0.75].map(|quantile| {
         let mut seen = 0.0;
         let reached = counts.iter().position(|count| {
             seen += count;
-            seen >= share * total
+            seen >= quantile * total
         });
         knots[reached.unwrap_or(0)] / 2.0
     });
     let spread =
         if high > low { high - low } else { knots[knots.len() - 1] / 4.0 - knots[0] / 4.0 };
     knots.iter().map(move |knot| {
-        let far = ((knot / 2.0 - median) / spread.max(f64::MIN_POSITIVE)).clamp(-1e6, 1e6);
-        (far / (1.0 + (far / FARTHEST).powi(2)).sqrt()) as f32
+        let distance = ((knot / 2.0 - median) / spread.max(f64::MIN_POSITIVE)).clamp(-1e6, 1e6);
+        (distance / (1.0 + (distance / MAX_SCALED_VALUE).powi(2)).sqrt()) as f32
     })
 }
