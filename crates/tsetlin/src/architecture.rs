@@ -1,29 +1,31 @@
-//! The shape of a machine, which never changes, and the settings that it learns by.
+//! The architecture of a machine, and the hyperparameters that it is trained with.
 
 use tabmill_base::text::grouped;
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Target, Task};
 
-use crate::clauses::{MOST_PATCHES, VOTE};
+use crate::bits::{literals, low_bits};
+use crate::clause_output::{MAX_PATCHES, VOTE_MASK};
 use crate::encoding::Encoding;
 use crate::patches::{Image, Patches};
 
-/// No sum of votes exceeds this.
-const MOST_VOTES: usize = 1 << 30;
+/// No weighted sum of votes exceeds this.
+const MAX_CLASS_SUM: usize = 1 << 30;
 
-/// What the votes are for.
+/// What the machine predicts. A *voter* is one weighted sum of clause votes, which the papers call
+/// a class sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Aim {
-    /// One voter for each class, of which one is right.
+pub enum OutputKind {
+    /// One voter for each class, of which exactly one is right.
     Classes,
-    /// One for each label.
+    /// One voter for each label of a multilabel task.
     Labels,
-    /// One for each number.
+    /// One voter for each regression target.
     Values,
 }
 
-impl Aim {
-    /// With the number of voters.
+impl OutputKind {
+    /// The kind of a target's outputs, and the number of voters.
     pub fn of(target: &Target) -> (Self, usize) {
         match target.task {
             Task::Binary | Task::Multiclass => (Self::Classes, target.classes.len()),
@@ -33,30 +35,34 @@ impl Aim {
     }
 }
 
-/// Each voter has a weight for each clause of its *pool*: its own, or if coalesced the only one.
+/// The sizes of a machine. Each voter has a weight for each clause of its clause *bank*. In a
+/// coalesced machine all voters share one bank, and otherwise each has a separate one.
 #[derive(Clone, Debug)]
-pub struct Design {
-    pub aim: Aim,
+pub struct Architecture {
+    pub output_kind: OutputKind,
     pub voters: usize,
-    pub per_pool: usize,
-    pub is_coalesced: bool,
-    /// The vote of a clause none of whose literals fails. Each that does takes 1 off.
-    pub tolerance: u32,
+    /// The number of clauses in one bank.
+    pub n_clauses: usize,
+    pub coalesced: bool,
+    /// The vote of a clause whose literals are all true. Each false literal takes 1 off.
+    pub fuzzy_literals: u32,
     pub row_bits: usize,
     pub patches: Option<Patches>,
 }
 
-impl Design {
+impl Architecture {
     pub fn new(
         target: &Target,
         encoding: &Encoding,
-        (per_pool, is_coalesced, tolerance): (usize, bool, usize),
+        n_clauses: usize,
+        coalesced: bool,
+        fuzzy_literals: usize,
         patch: Option<[usize; 3]>,
     ) -> Result<Self> {
-        let (aim, voters) = Aim::of(target);
+        let (output_kind, voters) = OutputKind::of(target);
         let row_bits = encoding.bits.len();
-        if !(1..=VOTE as usize).contains(&tolerance)
-            || !(1..=MOST_VOTES / tolerance.max(voters)).contains(&per_pool)
+        if !(1..=VOTE_MASK as usize).contains(&fuzzy_literals)
+            || !(1..=MAX_CLASS_SUM / fuzzy_literals.max(voters)).contains(&n_clauses)
         {
             return Err(Error::parameter(
                 "there are too many clauses for their votes to be counted. Lower tsetlin.n_clauses",
@@ -66,73 +72,79 @@ impl Design {
             let fits =
                 |image: &Image| (0..3).all(|axis| (1..=image.sides[axis]).contains(&sides[axis]));
             let Some(image) = encoding.image.filter(fits) else {
-                let shape = encoding.image.map(|own| own.shape()).unwrap_or_default();
+                let shape = encoding.image.map(|image| image.shape()).unwrap_or_default();
                 return Err(Error::parameter(format!(
                     "tsetlin.patch is larger than a row, whose shape is {shape:?}. Give a smaller one"
                 )));
             };
             let patches = Patches::new(image, sides, row_bits / image.pixels());
-            if patches.count() > MOST_PATCHES {
-                let [found, most] = [patches.count(), MOST_PATCHES].map(grouped);
+            if patches.count() > MAX_PATCHES {
+                let [found, limit] = [patches.count(), MAX_PATCHES].map(grouped);
                 return Err(Error::parameter(format!(
-                    "an image has {found} patches, and the limit is {most}. Scale the images down"
+                    "an image has {found} patches, and the limit is {limit}. Scale the images down"
                 )));
             }
             Ok(patches)
         };
-        let tolerance = tolerance as u32;
+        let fuzzy_literals = fuzzy_literals as u32;
         let patches = patch.map(patches).transpose()?;
-        Ok(Self { aim, voters, per_pool, is_coalesced, tolerance, row_bits, patches })
+        Ok(Self { output_kind, voters, n_clauses, coalesced, fuzzy_literals, row_bits, patches })
     }
 
-    pub fn pools(&self) -> usize {
-        if self.is_coalesced { 1 } else { self.voters }
+    pub fn banks(&self) -> usize {
+        if self.coalesced { 1 } else { self.voters }
     }
 
     #[inline(always)]
-    pub fn pool_of(&self, voter: usize) -> usize {
-        if self.is_coalesced { 0 } else { voter }
+    pub fn bank_of(&self, voter: usize) -> usize {
+        if self.coalesced { 0 } else { voter }
     }
 
-    /// Those that weigh the clauses of a pool.
-    pub fn voters_of(&self, pool: usize) -> std::ops::Range<usize> {
-        if self.is_coalesced { 0..self.voters } else { pool..pool + 1 }
+    /// The voters that have weights for the clauses of a bank.
+    pub fn voters_of(&self, bank: usize) -> std::ops::Range<usize> {
+        if self.coalesced { 0..self.voters } else { bank..bank + 1 }
     }
 
-    pub fn clauses(&self) -> usize {
-        self.pools() * self.per_pool
+    pub fn total_clauses(&self) -> usize {
+        self.banks() * self.n_clauses
     }
 
-    /// Those that a clause sees: of a patch, or of a row.
+    /// The number of input bits of a clause: those of a patch, or else those of a row.
     pub fn bits(&self) -> usize {
         self.patches.as_ref().map_or(self.row_bits, |patches| patches.sources.len())
     }
 
-    /// The words of a clause's literals.
+    /// The number of words of a clause's literals.
     pub fn words(&self) -> usize {
         self.bits().div_ceil(32).max(1)
     }
+    /// For each word, the literals that exist. The last word may be partly unused.
+    pub fn all_literals(&self) -> Vec<u64> {
+        let bits = |word: usize| low_bits(self.bits().saturating_sub(32 * word)) as u32;
+        (0..self.words()).map(|word| literals(bits(word)) ^ u64::from(u32::MAX) << 32).collect()
+    }
 
     pub fn is_fuzzy(&self) -> bool {
-        self.tolerance > 1
+        self.fuzzy_literals > 1
     }
 
     /// The greatest weight with which no sum of votes can overflow.
-    pub fn heaviest(&self) -> i32 {
-        (MOST_VOTES / self.per_pool / self.tolerance as usize) as i32
+    pub fn max_weight(&self) -> i32 {
+        (MAX_CLASS_SUM / self.n_clauses / self.fuzzy_literals as usize) as i32
     }
 
-    /// How many voters learn from one row.
-    pub fn lessons(&self) -> usize {
-        if self.aim == Aim::Classes && !self.is_fuzzy() { 2 } else { self.voters }
+    /// How many voters get feedback from one row. With strict clauses and classes, these are the
+    /// row's class and one other.
+    pub fn updates_per_row(&self) -> usize {
+        if self.output_kind == OutputKind::Classes && !self.is_fuzzy() { 2 } else { self.voters }
     }
 
-    /// How many clauses one row meets in training.
-    pub fn clauses_a_step(&self) -> usize {
-        self.per_pool * if self.is_coalesced { 1 } else { self.lessons() }
+    /// How many clauses are evaluated on one row in training.
+    pub fn clauses_per_step(&self) -> usize {
+        self.n_clauses * if self.coalesced { 1 } else { self.updates_per_row() }
     }
 
-    /// The words that testing one clause on one row reads, roughly.
+    /// About how many words are read to evaluate one clause on one row.
     pub fn clause_work(&self) -> usize {
         let lines = self.patches.as_ref().map_or(0, Patches::lines);
         self.words() * (1 + 32 * lines) * if self.is_fuzzy() { 4 } else { 1 }
@@ -140,21 +152,21 @@ impl Design {
 
     /// The bytes of the automata, their masks and the weights.
     pub fn bytes(&self) -> usize {
-        (self.clauses().saturating_mul(72 * self.words()))
-            .saturating_add(8 * self.voters * self.per_pool)
+        (self.total_clauses().saturating_mul(72 * self.words()))
+            .saturating_add(8 * self.voters * self.n_clauses)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Tuning {
-    pub margin: i32,
+pub struct Hyperparameters {
+    pub vote_margin: i32,
     pub specificity: f64,
     /// The highest state. The lowest is 255 less this, and literals are included from 128.
-    pub top: u8,
-    pub is_weighted: bool,
+    pub max_state: u8,
+    pub weighted: bool,
     /// The number of literals from which a clause is over its budget.
-    pub full_at: u32,
-    pub batch: usize,
+    pub over_budget_size: u32,
+    pub batch_size: usize,
     pub clause_dropout: f64,
     pub literal_dropout: f64,
 }

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 /// The words in a [`Line`].
 pub const LANES: usize = 8;
 
-/// One cache line, and one vector of the widest kind.
+/// One cache line, which is also one AVX-512 vector.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Line(pub [u64; LANES]);
@@ -18,14 +18,14 @@ impl Line {
     pub const BITS: usize = 64 * LANES;
     pub const ZERO: Self = Self([0; LANES]);
 
-    /// The first `count` bits, or all.
+    /// A line whose first `count` bits are set.
     pub fn first(count: usize) -> Self {
-        Self(std::array::from_fn(|word| low(count.saturating_sub(64 * word))))
+        Self(std::array::from_fn(|word| low_bits(count.saturating_sub(64 * word))))
     }
 
     #[inline(always)]
     pub fn is_zero(self) -> bool {
-        self.0.iter().fold(0, |all, word| all | word) == 0
+        self.0.iter().fold(0, |union, word| union | word) == 0
     }
 }
 
@@ -55,7 +55,7 @@ impl Not for Line {
     }
 }
 
-/// A bit, or its negation.
+/// An input bit or its negation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Literal {
     pub bit: usize,
@@ -64,12 +64,12 @@ pub struct Literal {
 
 impl Literal {
     #[inline(always)]
-    pub fn at(place: usize) -> Self {
-        Self { bit: place / 64 * 32 + place % 32, is_negated: place & 32 != 0 }
+    pub fn from_position(position: usize) -> Self {
+        Self { bit: position / 64 * 32 + position % 32, is_negated: position & 32 != 0 }
     }
 
     #[inline(always)]
-    pub fn place(self) -> usize {
+    pub fn position(self) -> usize {
         self.bit / 32 * 64 + self.bit % 32 + 32 * usize::from(self.is_negated)
     }
 }
@@ -80,21 +80,21 @@ pub fn literals(bits: u32) -> u64 {
     u64::from(bits) | u64::from(!bits) << 32
 }
 
-/// The lowest `count` bits, or all.
+/// A word whose lowest `count` bits are set.
 #[inline(always)]
-pub fn low(count: usize) -> u64 {
+pub fn low_bits(count: usize) -> u64 {
     if count < 64 { (1 << count) - 1 } else { u64::MAX }
 }
 
-/// The places of the bits that are set, in rising order.
+/// The positions of the set bits, in ascending order.
 #[inline(always)]
 pub fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(
         #[inline(always)]
         move || {
-            let place = (word != 0).then_some(word.trailing_zeros() as usize);
+            let position = (word != 0).then_some(word.trailing_zeros() as usize);
             word &= word.wrapping_sub(1);
-            place
+            position
         },
     )
 }
@@ -106,12 +106,12 @@ pub fn is_set(row: &[u32], bit: usize) -> bool {
 
 /// Up to 32 bits of a row, from `start` on.
 #[inline(always)]
-pub fn window(row: &[u32], start: usize, count: usize) -> u64 {
+pub fn read_bits(row: &[u32], start: usize, count: usize) -> u64 {
     let next = row.get(start / 32 + 1).copied().unwrap_or(0);
-    (u64::from(row[start / 32]) | u64::from(next) << 32) >> (start % 32) & low(count)
+    (u64::from(row[start / 32]) | u64::from(next) << 32) >> (start % 32) & low_bits(count)
 }
 
-/// Mirrors a square of bits in its diagonal, by swapping ever smaller blocks.
+/// Transposes a 64 by 64 bit matrix, by swapping ever smaller blocks.
 #[inline(always)]
 pub fn transpose(square: &mut [u64; 64]) {
     #[inline(always)]
@@ -133,14 +133,14 @@ pub fn transpose(square: &mut [u64; 64]) {
     swap::<1>(square);
 }
 
-/// Encoded rows.
+/// Booleanized rows, each of `row_words` words.
 #[derive(Clone, Default)]
-pub struct Packed {
+pub struct PackedRows {
     pub row_words: usize,
     pub words: Vec<u32>,
 }
 
-impl Packed {
+impl PackedRows {
     pub fn rows(&self) -> usize {
         self.words.len() / self.row_words
     }

@@ -1,32 +1,29 @@
-//! Which literals the clauses include, and what they say of one row.
+//! The clauses' include masks, and their evaluation on one row.
 
 use tabmill_base::Result;
 use tabmill_base::memory::zeros;
 
+use crate::architecture::Architecture;
 use crate::automata::included;
 use crate::bits::{LANES, Line, Literal, literals, ones};
-use crate::design::Design;
+use crate::clause_output::{PATCH_SHIFT, VOTE_MASK};
 use crate::patches::Patches;
 
-/// A *verdict* is a clause's vote, whether it was over its budget, and the patch that it voted on.
-pub const VOTE: u32 = 0xfff;
-pub const FULL: u32 = 1 << 12;
-pub const PATCH_SHIFT: u32 = 13;
-pub const MOST_PATCHES: usize = 1 << (32 - PATCH_SHIFT);
-/// A block of clauses is left if all have failed after so many words.
+/// After every so many words, the evaluation of a block of clauses ends if all have failed.
 const WORDS_BETWEEN_EXITS: usize = 8;
 
-/// The masks of some clauses. A line has the same word of eight, so one operation tests them all.
+/// The include masks of some clauses. A line holds the same word of eight clauses, so one
+/// instruction tests all eight.
 #[derive(Clone, Default)]
 pub struct Clauses {
     words: usize,
     masks: Vec<Line>,
-    /// The number of literals in each.
+    /// The number of included literals in each clause.
     pub sizes: Vec<u32>,
 }
 
 impl Clauses {
-    /// So many clauses, from a function of a clause and a word.
+    /// Builds `count` clauses from `mask(clause, word)`.
     pub fn new(count: usize, words: usize, mask: impl Fn(usize, usize) -> u64) -> Result<Self> {
         let masks = zeros(count.div_ceil(LANES) * words, "the clauses")?;
         let mut clauses = Self { words, masks, sizes: vec![0; count] };
@@ -34,7 +31,7 @@ impl Clauses {
         Ok(clauses)
     }
 
-    pub fn of_planes(planes: &[Line], words: usize) -> Result<Self> {
+    pub fn from_planes(planes: &[Line], words: usize) -> Result<Self> {
         let mask = |clause, word| included(&planes[clause * words..][..words], word);
         Self::new(planes.len() / words, words, mask)
     }
@@ -61,60 +58,72 @@ impl Clauses {
     }
 
     pub fn literals(&self, clause: usize) -> impl Iterator<Item = Literal> + '_ {
-        let places = |(word, mask)| ones(mask).map(move |place| Literal::at(64 * word + place));
-        self.mask(clause).enumerate().flat_map(places)
+        let word_literals = |(word, mask)| {
+            ones(mask).map(move |position| Literal::from_position(64 * word + position))
+        };
+        self.mask(clause).enumerate().flat_map(word_literals)
     }
 }
 
-/// One row, made ready for clauses to be tested on.
+/// One row, in the form in which clauses are evaluated on it.
 #[derive(Default)]
-pub struct View {
-    /// For each word, the live literals that are false.
-    failing: Vec<u64>,
-    /// What [`Patches::spread`] gave.
+pub struct RowEvaluator {
+    /// For each word, the active literals that are false. Used without convolution.
+    false_literals: Vec<u64>,
+    /// The result of [`Patches::fill_truth_table`]. Used with convolution.
     table: Vec<Line>,
-    /// All patches, and those that suit a clause best.
-    every: Vec<Line>,
-    best: Vec<Line>,
+    /// A set bit for every patch.
+    all_patches: Vec<Line>,
+    /// The patches on which the last evaluated clause has its highest vote.
+    best_patches: Vec<Line>,
 }
 
-impl View {
-    pub fn new(design: &Design) -> Self {
-        let Some(patches) = &design.patches else { return Self::default() };
-        let every =
+impl RowEvaluator {
+    pub fn new(arch: &Architecture) -> Self {
+        let Some(patches) = &arch.patches else { return Self::default() };
+        let all_patches =
             (0..patches.lines()).map(|line| Line::first(patches.count() - line * Line::BITS));
-        Self { table: patches.blank(design.words()), every: every.collect(), ..Self::default() }
+        Self {
+            table: patches.new_truth_table(arch.words()),
+            all_patches: all_patches.collect(),
+            ..Self::default()
+        }
     }
 
-    /// Turns to `row`. A literal that is not `live` counts as true.
+    /// Prepares for evaluating `row`. A literal that is not `active` counts as true.
     #[inline(always)]
-    pub fn show(&mut self, design: &Design, row: &[u32], live: &[u64]) {
-        match &design.patches {
-            Some(patches) => patches.spread(row, &mut self.table, &mut self.best),
+    pub fn load_row(&mut self, arch: &Architecture, row: &[u32], active: &[u64]) {
+        match &arch.patches {
+            Some(patches) => patches.fill_truth_table(row, &mut self.table, &mut self.best_patches),
             None => {
-                self.failing.resize(live.len(), 0);
-                for ((failing, &bits), live) in self.failing.iter_mut().zip(row).zip(live) {
-                    *failing = !literals(bits) & live;
+                self.false_literals.resize(active.len(), 0);
+                for ((false_literals, &bits), active) in
+                    self.false_literals.iter_mut().zip(row).zip(active)
+                {
+                    *false_literals = !literals(bits) & active;
                 }
             }
         }
     }
 
-    /// Writes each clause's vote, and its patch; an empty clause votes. `verdicts` has room for whole
-    /// blocks of clauses. Given a clause and the number of its best patches, `pick` chooses one.
+    /// Writes each clause's [output](crate::clause_output). An empty clause votes. `clause_outputs`
+    /// must have room for whole blocks of clauses. `pick(clause, count)` chooses one of a clause's
+    /// `count` equally good patches.
     #[inline(always)]
-    pub fn judge(
+    pub fn evaluate(
         &mut self,
-        design: &Design,
-        (clauses, live): (&Clauses, &[u64]),
+        arch: &Architecture,
+        clauses: &Clauses,
+        active: &[u64],
         pick: impl Fn(usize, u32) -> u32,
-        verdicts: &mut [u32],
+        clause_outputs: &mut [u32],
     ) {
-        let blocks = clauses.masks.chunks_exact(clauses.words).zip(verdicts.as_chunks_mut().0);
-        match &design.patches {
-            None if design.is_fuzzy() => {
+        let blocks =
+            clauses.masks.chunks_exact(clauses.words).zip(clause_outputs.as_chunks_mut().0);
+        match &arch.patches {
+            None if arch.is_fuzzy() => {
                 for (masks, votes) in blocks {
-                    *votes = self.fuzzy_votes(masks, design.tolerance);
+                    *votes = self.fuzzy_votes(masks, arch.fuzzy_literals);
                 }
             }
             None => {
@@ -123,10 +132,19 @@ impl View {
                 }
             }
             Some(patches) => {
-                for (clause, verdict) in verdicts[..clauses.count()].iter_mut().enumerate() {
-                    *verdict = self.find_best(patches, design.tolerance, (clauses, clause), live);
-                    if *verdict > 0 {
-                        *verdict |= self.picked(|count| pick(clause, count)) << PATCH_SHIFT;
+                for (clause, clause_output) in
+                    clause_outputs[..clauses.count()].iter_mut().enumerate()
+                {
+                    *clause_output = self.find_best_patches(
+                        patches,
+                        arch.fuzzy_literals,
+                        clauses,
+                        clause,
+                        active,
+                    );
+                    if *clause_output > 0 {
+                        *clause_output |=
+                            self.pick_patch(|count| pick(clause, count)) << PATCH_SHIFT;
                     }
                 }
             }
@@ -136,13 +154,14 @@ impl View {
     #[inline(always)]
     fn strict_votes(&self, masks: &[Line]) -> [u32; LANES] {
         let mut failed = Line::ZERO;
-        let parts = masks.chunks(WORDS_BETWEEN_EXITS).zip(self.failing.chunks(WORDS_BETWEEN_EXITS));
-        for (masks, failing) in parts {
-            if failed.0.iter().fold(true, |all, &own| all & (own != 0)) {
+        let parts =
+            masks.chunks(WORDS_BETWEEN_EXITS).zip(self.false_literals.chunks(WORDS_BETWEEN_EXITS));
+        for (masks, false_literals) in parts {
+            if failed.0.iter().fold(true, |all, &lane| all & (lane != 0)) {
                 break;
             }
-            for (&mask, &failing) in masks.iter().zip(failing) {
-                failed = failed | mask & Line([failing; LANES]);
+            for (&mask, &false_literals) in masks.iter().zip(false_literals) {
+                failed = failed | mask & Line([false_literals; LANES]);
             }
         }
         let mut votes = [0; LANES];
@@ -153,81 +172,83 @@ impl View {
     }
 
     #[inline(always)]
-    fn fuzzy_votes(&self, masks: &[Line], tolerance: u32) -> [u32; LANES] {
+    fn fuzzy_votes(&self, masks: &[Line], fuzzy_literals: u32) -> [u32; LANES] {
         let mut failures = [0_u64; LANES];
-        for (mask, failing) in masks.iter().zip(&self.failing) {
+        for (mask, false_literals) in masks.iter().zip(&self.false_literals) {
             for (count, mask) in failures.iter_mut().zip(mask.0) {
-                *count += u64::from((mask & failing).count_ones());
+                *count += u64::from((mask & false_literals).count_ones());
             }
         }
         let mut votes = [0; LANES];
         for (vote, count) in votes.iter_mut().zip(failures) {
-            *vote = tolerance.saturating_sub(count as u32);
+            *vote = fuzzy_literals.saturating_sub(count as u32);
         }
         votes
     }
 
-    /// Keeps the patches in which a clause fails least, and returns its vote on them.
+    /// Records the patches on which the fewest literals of a clause fail, and returns its vote on
+    /// them.
     #[inline(always)]
-    fn find_best(
+    fn find_best_patches(
         &mut self,
         patches: &Patches,
-        tolerance: u32,
-        (clauses, clause): (&Clauses, usize),
-        live: &[u64],
+        fuzzy_literals: u32,
+        clauses: &Clauses,
+        clause: usize,
+        active: &[u64],
     ) -> u32 {
         let mut vote = 0;
         let literals = 64 * clauses.words;
         for line in 0..patches.lines() {
             let table = self.table[line * literals..][..literals].as_chunks::<64>().0;
             let included =
-                clauses.mask(clause).zip(live).map(|(mask, live)| mask & live).zip(table);
-            let (own, best) = match tolerance {
-                1 => matching(self.every[line], included),
-                _ => nearest(self.every[line], included, tolerance),
+                clauses.mask(clause).zip(active).map(|(mask, active)| mask & active).zip(table);
+            let (line_vote, best) = match fuzzy_literals {
+                1 => strict_patch_vote(self.all_patches[line], included),
+                _ => fuzzy_patch_vote(self.all_patches[line], included, fuzzy_literals),
             };
-            if own > vote {
-                self.best[..line].fill(Line::ZERO);
-                vote = own;
+            if line_vote > vote {
+                self.best_patches[..line].fill(Line::ZERO);
+                vote = line_vote;
             }
-            self.best[line] = if own == vote { best } else { Line::ZERO };
+            self.best_patches[line] = if line_vote == vote { best } else { Line::ZERO };
         }
         vote
     }
 
     #[inline(always)]
-    fn picked(&self, pick: impl Fn(u32) -> u32) -> u32 {
-        let words: &[u64] = bytemuck::cast_slice(&self.best);
-        let mut left = pick(words.iter().map(|word| word.count_ones()).sum());
-        for (at, &word) in words.iter().enumerate() {
-            match left.checked_sub(word.count_ones()) {
-                Some(rest) => left = rest,
-                None => return 64 * at as u32 + nth_one(word, left),
+    fn pick_patch(&self, pick: impl Fn(u32) -> u32) -> u32 {
+        let words: &[u64] = bytemuck::cast_slice(&self.best_patches);
+        let mut rank = pick(words.iter().map(|word| word.count_ones()).sum());
+        for (index, &word) in words.iter().enumerate() {
+            match rank.checked_sub(word.count_ones()) {
+                Some(rest) => rank = rest,
+                None => return 64 * index as u32 + nth_one(word, rank),
             }
         }
         0
     }
 }
 
-/// The place of the one that has `rank` ones below it, by halving.
+/// The position of the set bit that has `rank` set bits below it, by binary search.
 #[inline(always)]
 fn nth_one(word: u64, rank: u32) -> u32 {
-    let mut place = 0;
+    let mut position = 0;
     for step in [32, 16, 8, 4, 2, 1] {
-        place += step * u32::from((word & ((1 << (place + step)) - 1)).count_ones() <= rank);
+        position += step * u32::from((word & ((1 << (position + step)) - 1)).count_ones() <= rank);
     }
-    place
+    position
 }
 
 /// A strict clause's vote, and the patches in which all its literals are true.
 #[inline(always)]
-pub fn matching<'a>(
+pub fn strict_patch_vote<'a>(
     mut patches: Line,
     included: impl Iterator<Item = (u64, &'a [Line; 64])>,
 ) -> (u32, Line) {
     for (mask, table) in included {
-        for place in ones(mask) {
-            patches = patches & table[place % 64];
+        for position in ones(mask) {
+            patches = patches & table[position % 64];
         }
     }
     (u32::from(!patches.is_zero()), patches)
@@ -236,16 +257,16 @@ pub fn matching<'a>(
 /// A fuzzy clause's vote, and the patches in which the fewest of its literals fail. The counts are
 /// kept as bit planes.
 #[inline(always)]
-fn nearest<'a>(
+fn fuzzy_patch_vote<'a>(
     mut patches: Line,
     included: impl Iterator<Item = (u64, &'a [Line; 64])>,
-    tolerance: u32,
+    fuzzy_literals: u32,
 ) -> (u32, Line) {
-    let mut counts = [Line::ZERO; VOTE.count_ones() as usize];
-    let counts = &mut counts[..=(tolerance - 1).ilog2() as usize];
+    let mut counts = [Line::ZERO; VOTE_MASK.count_ones() as usize];
+    let counts = &mut counts[..=(fuzzy_literals - 1).ilog2() as usize];
     for (mask, table) in included {
-        for place in ones(mask) {
-            let mut carry = !table[place % 64];
+        for position in ones(mask) {
+            let mut carry = !table[position % 64];
             for plane in counts.iter_mut() {
                 (*plane, carry) = (*plane ^ carry, *plane & carry);
             }
@@ -255,22 +276,22 @@ fn nearest<'a>(
     if patches.is_zero() {
         return (0, patches);
     }
-    let mut fewest = 0;
+    let mut min_failures = 0;
     for (power, &plane) in counts.iter().enumerate().rev() {
         match patches & !plane {
-            lower if lower.is_zero() => fewest += 1 << power,
+            lower if lower.is_zero() => min_failures += 1 << power,
             lower => patches = lower,
         }
     }
-    (tolerance.saturating_sub(fewest), patches)
+    (fuzzy_literals.saturating_sub(min_failures), patches)
 }
 
 /// The sum of the weighted votes.
 #[inline(always)]
-pub fn tally(verdicts: &[u32], weights: &[i32]) -> i32 {
+pub fn class_sum(clause_outputs: &[u32], weights: &[i32]) -> i32 {
     let mut sum = 0_i32;
-    for (&verdict, &weight) in verdicts.iter().zip(weights) {
-        sum = sum.wrapping_add(((verdict & VOTE) as i32).wrapping_mul(weight));
+    for (&clause_output, &weight) in clause_outputs.iter().zip(weights) {
+        sum = sum.wrapping_add(((clause_output & VOTE_MASK) as i32).wrapping_mul(weight));
     }
     sum
 }

@@ -1,24 +1,27 @@
 //! Tsetlin machines.
 //!
-//! An [`encoding`] turns rows into bits. A machine of some [`design`] has [`automata`] that decide
-//! which bits each of its [`clauses`] tests. [`training`] moves them, on the CPU or a [`gpu`], by
-//! integer arithmetic alone. The [`model`] scales the votes, and reads the clauses as rules.
+//! The [`encoding`] booleanizes rows. A machine has an [`architecture`], and [`automata`] that
+//! decide which literals each of its [`clauses`] includes. [`training`] gives them feedback, one
+//! [`epoch`] at a time, on the CPU or a [`gpu`] and in integer arithmetic only. The [`learner`]
+//! chooses the number of epochs. A trained [`machine`] gives votes, and the [`model`] calibrates
+//! those and reads the clauses as rules.
 
+mod architecture;
 mod automata;
 mod bits;
+mod clause_output;
 mod clauses;
-mod design;
 mod encoding;
+mod epoch;
 mod gpu;
 mod learner;
+mod machine;
 mod model;
 mod parameters;
 mod patches;
-mod setup;
-mod specimen;
-mod stopping;
+mod planning;
+mod synthetic;
 mod training;
-mod yardstick;
 
 pub use model::widened;
 use tabmill_learn::{Family, Manner};
@@ -30,5 +33,5 @@ pub const TSETLIN: Family = Family {
     parameters: parameters::Parameters::declared,
     learner: |settings| Ok(Box::new(parameters::Parameters::new(settings)?)),
     load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
-    kernels: Some(&gpu::KERNELS),
+    kernels: Some(&planning::KERNELS),
 };

@@ -1,4 +1,4 @@
-//! What users may set.
+//! The parameters of the family `tsetlin`.
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
@@ -6,9 +6,9 @@ use tabmill_learn::parameters;
 use tabmill_learn::parameters::Domain::{AtLeast, Chance, Choice, Flag, Number, Sizes, Whole};
 use tabmill_learn::parameters::{Setting, Settings, json, parse};
 
-use crate::clauses::VOTE;
+use crate::clause_output::VOTE_MASK;
 
-/// Those that a machine keeps for life, and those that it keeps unless they are given again.
+/// The parameters that cannot change when training continues from an earlier model.
 const FIXED: [&str; 11] = [
     "n_clauses",
     "n_states",
@@ -22,6 +22,7 @@ const FIXED: [&str; 11] = [
     "window",
     "max_words",
 ];
+/// The parameters that are taken from the earlier model unless they are given again.
 const INHERITED: [&str; 4] = ["vote_margin", "specificity", "max_literals", "weighted"];
 
 parameters! {
@@ -49,7 +50,7 @@ parameters! {
         /// Whether all classes, labels or targets share their clauses.
         coalesced: bool = false, Flag;
         /// A clause votes this, less 1 for each literal that fails. 1 is a strict clause.
-        fuzzy_literals: usize = 1, Whole(1, VOTE as usize);
+        fuzzy_literals: usize = 1, Whole(1, VOTE_MASK as usize);
         /// The literals beyond which a clause stops growing. By default there is no budget.
         max_literals: Option<usize> = null, Whole(1, 1_000_000_000);
         /// The share of clauses that sit out each epoch.
@@ -92,20 +93,20 @@ impl Sides {
 
 impl Parameters {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let own: Self = parse("tsetlin", &Self::declared(), settings)?;
-        let problem = match &*own.encoder {
-            _ if own.n_states % 2 == 1 => "n_states is odd. Give an even number",
-            _ if own.window.is_multiple_of(2) => "window is even. Give an odd number",
-            "thermometer" | "one_hot" | "bit_planes" | "words" if own.threshold.is_some() => {
+        let params: Self = parse("tsetlin", &Self::declared(), settings)?;
+        let problem = match &*params.encoder {
+            _ if params.n_states % 2 == 1 => "n_states is odd. Give an even number",
+            _ if params.window.is_multiple_of(2) => "window is even. Give an odd number",
+            "thermometer" | "one_hot" | "bit_planes" | "words" if params.threshold.is_some() => {
                 "threshold is for the encoders threshold and adaptive. Choose one, or leave it out"
             }
-            "threshold" | "adaptive" | "bit_planes" if own.n_bits.is_some() => {
+            "threshold" | "adaptive" | "bit_planes" if params.n_bits.is_some() => {
                 "n_bits is for the encoders thermometer and one_hot. Choose one, or leave it out"
             }
-            "auto" if own.n_bits.is_some() && own.threshold.is_some() => {
+            "auto" if params.n_bits.is_some() && params.threshold.is_some() => {
                 "threshold gives one bit, so n_bits has no use. Leave one of them out"
             }
-            _ => return Ok(own),
+            _ => return Ok(params),
         };
         Err(Error::parameter(format!("tsetlin.{problem}")))
     }
@@ -115,21 +116,23 @@ impl Parameters {
         settings
     }
 
-    /// These, for going on from a machine that had `earlier`. A default gives way to what it had.
-    pub fn after(&self, earlier: &Settings) -> Result<Self> {
+    /// The parameters for continuing from a model that was trained with the `earlier` settings. One
+    /// that was left at its default takes the earlier value.
+    pub fn continued_from(&self, earlier: &Settings) -> Result<Self> {
         let mut settings = self.settings();
         for declared in Self::declared() {
             let name = declared.name;
             let is_fixed = FIXED.contains(&declared.name);
-            let Some(then) = earlier.get(name).filter(|_| is_fixed || INHERITED.contains(&name))
+            let Some(previous) =
+                earlier.get(name).filter(|_| is_fixed || INHERITED.contains(&name))
             else {
                 continue;
             };
             if settings[name] == declared.default {
-                settings[name] = then.clone();
-            } else if is_fixed && settings[name] != *then {
+                settings[name] = previous.clone();
+            } else if is_fixed && settings[name] != *previous {
                 return Err(Error::parameter(format!(
-                    "tsetlin.{name} is {}, but the model to go on from had {then}. Give that, or train anew",
+                    "tsetlin.{name} is {}, but the model to go on from had {previous}. Give that, or train anew",
                     settings[name]
                 )));
             }

@@ -12,30 +12,30 @@ use crate::patches::Image;
 pub const SAMPLE_ROWS: usize = 1 << 13;
 const SAMPLE_PIXELS: usize = 1 << 20;
 const SAMPLE_TEXTS: usize = 1 << 16;
-const MOST_LEVELS: usize = 255;
-pub const MOST_DIGITS: u32 = 32;
-/// By default a pixel must exceed its surroundings by this share of the pixels' range, so that a flat
-/// area is not taken for a pattern.
+const MAX_LEVELS: usize = 255;
+pub const MAX_DIGITS: u32 = 32;
+/// By default a pixel must exceed its local mean by this fraction of the pixels' range, so that a
+/// flat area is not taken for a pattern.
 const ADAPTIVE_MARGIN: f64 = 0.01;
 
-/// What one feature, or one channel of an image, becomes.
+/// The encoding of one feature, or of one channel of an image.
 #[derive(Default)]
-pub struct Chosen {
+pub struct FeatureTests {
     tests: Vec<Test>,
     fill: Option<f64>,
     words: Vec<String>,
 }
 
-/// One row from each of at most `size` equal stretches.
+/// Samples one row from each of at most `size` equal strata.
 pub fn sample(features: &Features<'_>, size: usize) -> Vec<usize> {
-    let draws = Stream::new(0, Purpose::ValueSample);
-    let all = features.len();
-    let size = size.clamp(1, all);
-    let within = |at: usize| {
-        let [start, end] = [at, at + 1].map(|own| own * all / size);
-        features.rows().at(start + draws.bits(at as u64) as usize % (end - start))
+    let stream = Stream::new(0, Purpose::ValueSample);
+    let rows = features.len();
+    let size = size.clamp(1, rows);
+    let draw_row = |stratum: usize| {
+        let [start, end] = [stratum, stratum + 1].map(|boundary| boundary * rows / size);
+        features.rows().at(start + stream.bits(stratum as u64) as usize % (end - start))
     };
-    (0..size).map(within).collect()
+    (0..size).map(draw_row).collect()
 }
 
 fn read(features: &Features<'_>, feature: usize, rows: &[usize]) -> Vec<f64> {
@@ -45,14 +45,15 @@ fn read(features: &Features<'_>, feature: usize, rows: &[usize]) -> Vec<f64> {
 }
 
 /// The sampled numbers of a column, and its extremes, which the sample may miss.
-pub fn numbers(
+pub fn sampled_numbers(
     features: &Features<'_>,
-    (feature, column): (usize, &ColumnSchema),
+    feature: usize,
+    column: &ColumnSchema,
     rows: &[usize],
 ) -> Vec<f64> {
     let mut values = read(features, feature, rows);
     values.retain(|value| !value.is_nan());
-    for end in column.summary.iter().flat_map(|own| [own.min, own.max]).flatten() {
+    for end in column.summary.iter().flat_map(|summary| [summary.min, summary.max]).flatten() {
         if !values.contains(&end) {
             values.push(end);
         }
@@ -62,7 +63,7 @@ pub fn numbers(
 
 impl Encoding {
     pub fn choose(
-        given: &Parameters,
+        params: &Parameters,
         schema: &Schema,
         features: &Features<'_>,
         context: &Context<'_>,
@@ -73,42 +74,56 @@ impl Encoding {
             ));
         }
         let columns: Vec<(usize, &ColumnSchema)> = schema.features().enumerate().collect();
-        let image = image(given, &columns)?;
-        let window = given.window;
-        let mut own =
-            Self { bits: vec![], fills: vec![], words: vec![], image, window, by_feature: vec![] };
+        let image = image_layout(params, &columns)?;
+        let window = params.window;
+        let mut encoding = Self {
+            bits: vec![],
+            fill_values: vec![],
+            words: vec![],
+            image,
+            window,
+            by_feature: vec![],
+        };
         if let Some(image) = image {
             let rows = sample(features, SAMPLE_PIXELS / columns.len());
             for channel in 0..image.channels {
                 let pixels = || columns[channel..].iter().step_by(image.channels);
-                let values =
-                    pixels().flat_map(|&column| numbers(features, column, &rows)).collect();
-                let Chosen { tests, fill, .. } =
-                    of_numbers(given, columns[channel].1, values, true)?;
-                own.fills.push(fill.unwrap_or(0.0));
-                own.bits.extend(
+                let values = pixels()
+                    .flat_map(|&(feature, column)| {
+                        sampled_numbers(features, feature, column, &rows)
+                    })
+                    .collect();
+                let FeatureTests { tests, fill, .. } =
+                    choose_for_numbers(params, columns[channel].1, values, true)?;
+                encoding.fill_values.push(fill.unwrap_or(0.0));
+                encoding.bits.extend(
                     tests
                         .into_iter()
-                        .flat_map(|test| pixels().map(move |own| Bit { feature: own.0, test })),
+                        .flat_map(|test| pixels().map(move |&(feature, _)| Bit { feature, test })),
                 );
             }
-            own.fills = own.fills.repeat(image.pixels());
-            return Ok(own.indexed());
+            encoding.fill_values = encoding.fill_values.repeat(image.pixels());
+            return Ok(encoding.indexed());
         }
         let rows = sample(features, SAMPLE_ROWS);
-        let all = context.map(&columns, |&(feature, column), _| {
-            of_column(given, features, feature, column, &rows)
+        let feature_tests = context.map(&columns, |&(feature, column), _| {
+            choose_for_column(params, features, feature, column, &rows)
         })?;
-        for (&(feature, column), chosen) in columns.iter().zip(all) {
-            let fill = own.append(feature, column, chosen?);
-            own.fills.push(fill);
+        for (&(feature, column), tests) in columns.iter().zip(feature_tests) {
+            let fill = encoding.append(feature, column, tests?);
+            encoding.fill_values.push(fill);
         }
-        Ok(own.indexed())
+        Ok(encoding.indexed())
     }
 
     /// Appends the bits of one feature, and returns the value that replaces its missing values.
-    pub(super) fn append(&mut self, feature: usize, column: &ColumnSchema, chosen: Chosen) -> f64 {
-        let Chosen { mut tests, mut fill, words } = chosen;
+    pub(super) fn append(
+        &mut self,
+        feature: usize,
+        column: &ColumnSchema,
+        chosen: FeatureTests,
+    ) -> f64 {
+        let FeatureTests { mut tests, mut fill, words } = chosen;
         tests.extend((self.words.len()..).take(words.len()).map(Test::Word));
         if column.has_gaps() && !column.was_empty() && column.role != Role::Text {
             tests.push(Test::Missing);
@@ -121,38 +136,47 @@ impl Encoding {
 }
 
 /// Chooses the tests of one column that is not part of an image, from a sample of `rows`.
-pub fn of_column(
-    given: &Parameters,
+pub fn choose_for_column(
+    params: &Parameters,
     features: &Features<'_>,
     feature: usize,
     column: &ColumnSchema,
     rows: &[usize],
-) -> Result<Chosen> {
+) -> Result<FeatureTests> {
     match column.role {
-        Role::Categorical => Ok(of_levels(column)),
+        Role::Categorical => Ok(choose_for_levels(column)),
         Role::Text => {
             let values = read(features, feature, &sample(features, SAMPLE_TEXTS));
             let texts = values.iter().filter_map(|&value| features.text(feature, value));
-            Ok(Chosen { words: words::commonest(texts, given.max_words), ..Chosen::default() })
+            Ok(FeatureTests {
+                words: words::most_frequent(texts, params.max_words),
+                ..FeatureTests::default()
+            })
         }
-        _ => of_numbers(given, column, numbers(features, (feature, column), rows), false),
+        _ => choose_for_numbers(
+            params,
+            column,
+            sampled_numbers(features, feature, column, rows),
+            false,
+        ),
     }
 }
 
 /// The default of `n_bits`.
-pub fn default_bits(are_pixels: bool) -> usize {
+pub fn default_n_bits(are_pixels: bool) -> usize {
     if are_pixels { 4 } else { 32 }
 }
 
-/// The patch says how many axes are in space; otherwise a third is the channels.
-fn image(given: &Parameters, columns: &[(usize, &ColumnSchema)]) -> Result<Option<Image>> {
+/// How the features form an image, if they do. The patch says how many axes are spatial. Without
+/// one, a third axis is the channels.
+fn image_layout(params: &Parameters, columns: &[(usize, &ColumnSchema)]) -> Result<Option<Image>> {
     let refuse = |message: String| Err(Error::parameter(message));
-    let shape = match &given.input_shape {
+    let shape = match &params.input_shape {
         Some(shape) => shape.along(1),
-        None if given.patch.is_some() || given.encoder == "adaptive" => vec![columns.len()],
+        None if params.patch.is_some() || params.encoder == "adaptive" => vec![columns.len()],
         None => return Ok(None),
     };
-    let axes = match &given.patch {
+    let axes = match &params.patch {
         Some(Sides::Each(patch)) => patch.len(),
         _ => shape.len() - usize::from(shape.len() > 2),
     };
@@ -162,13 +186,15 @@ fn image(given: &Parameters, columns: &[(usize, &ColumnSchema)]) -> Result<Optio
              to three axes but not for the channels, and the shape of an image as input_shape"
         ));
     }
-    if shape.iter().try_fold(1_usize, |all, &side| all.checked_mul(side)) != Some(columns.len()) {
+    if shape.iter().try_fold(1_usize, |product, &side| product.checked_mul(side))
+        != Some(columns.len())
+    {
         let found = count(columns.len(), "feature");
         return refuse(format!(
             "tsetlin.input_shape is {shape:?}, but a row has {found}. Correct it, or drop the columns that are not pixels"
         ));
     }
-    if let Some((_, column)) = columns.iter().find(|own| own.1.role != Role::Numeric) {
+    if let Some((_, column)) = columns.iter().find(|(_, column)| column.role != Role::Numeric) {
         let name = quoted(&column.name);
         let role = column.role;
         return refuse(format!(
@@ -180,61 +206,67 @@ fn image(given: &Parameters, columns: &[(usize, &ColumnSchema)]) -> Result<Optio
     Ok(Some(Image { axes, sides, channels: shape.get(axes).copied().unwrap_or(1) }))
 }
 
-fn of_levels(column: &ColumnSchema) -> Chosen {
-    let counts = column.summary.as_ref().map_or(&[][..], |own| &own.counts);
+fn choose_for_levels(column: &ColumnSchema) -> FeatureTests {
+    let counts = column.summary.as_ref().map_or(&[][..], |summary| &summary.counts);
     let mut levels: Vec<usize> = (0..column.levels.len()).collect();
     levels.sort_by_key(|&level| std::cmp::Reverse(counts.get(level)));
-    levels.truncate(MOST_LEVELS);
+    levels.truncate(MAX_LEVELS);
     levels.sort_unstable();
-    Chosen {
+    FeatureTests {
         tests: levels.into_iter().map(|level| Test::Equals(level as f64)).collect(),
-        ..Chosen::default()
+        ..FeatureTests::default()
     }
 }
 
-fn of_numbers(
-    given: &Parameters,
+fn choose_for_numbers(
+    params: &Parameters,
     column: &ColumnSchema,
     mut values: Vec<f64>,
     are_pixels: bool,
-) -> Result<Chosen> {
-    let chosen = |tests, fill| Ok(Chosen { tests, fill: Some(fill), words: Vec::new() });
+) -> Result<FeatureTests> {
+    let chosen = |tests, fill| Ok(FeatureTests { tests, fill: Some(fill), words: Vec::new() });
     if values.is_empty() {
-        return Ok(Chosen::default());
+        return Ok(FeatureTests::default());
     }
-    let is_adaptive = given.encoder == "adaptive";
+    let is_adaptive = params.encoder == "adaptive";
     let are_dates = column.role == Role::Datetime;
-    if !is_adaptive && !are_dates && values.iter().all(|&own| own == 0.0 || own == 1.0) {
+    if !is_adaptive && !are_dates && values.iter().all(|&value| value == 0.0 || value == 1.0) {
         return chosen(
             vec![Test::Flag],
             f64::from(2.0 * values.iter().sum::<f64>() > values.len() as f64),
         );
     }
-    values.iter_mut().for_each(|own| *own += 0.0);
+    // Adding zero turns -0.0 into 0.0.
+    values.iter_mut().for_each(|value| *value += 0.0);
     values.sort_unstable_by(f64::total_cmp);
-    let least = values[0];
-    let greatest = values[values.len() - 1];
-    let most = given.n_bits.unwrap_or(default_bits(are_pixels));
-    let above = |most| cuts::even(&values, most, are_dates).into_iter().map(Test::Above).collect();
-    let tests = match (&*given.encoder, given.threshold.filter(|_| !are_dates)) {
+    let min = values[0];
+    let max = values[values.len() - 1];
+    let n_bits = params.n_bits.unwrap_or(default_n_bits(are_pixels));
+    let above = |max_cuts| {
+        cuts::quantile_thresholds(&values, max_cuts, are_dates)
+            .into_iter()
+            .map(Test::Above)
+            .collect()
+    };
+    let tests = match (&*params.encoder, params.threshold.filter(|_| !are_dates)) {
         ("adaptive", margin) => {
-            let usual = Some(ADAPTIVE_MARGIN * (greatest - least)).filter(|own| own.is_finite());
-            vec![Test::Brighter(margin.or(usual).unwrap_or(0.0))]
+            let default = Some(ADAPTIVE_MARGIN * (max - min)).filter(|margin| margin.is_finite());
+            vec![Test::Brighter(margin.or(default).unwrap_or(0.0))]
         }
         (_, Some(threshold)) => vec![Test::Above(threshold)],
         ("threshold", None) => above(1),
-        ("one_hot", _) if values.chunk_by(|a, b| a == b).count() <= most => {
+        ("one_hot", _) if values.chunk_by(|a, b| a == b).count() <= n_bits => {
             values.chunk_by(|a, b| a == b).map(|run| Test::Equals(run[0])).collect()
         }
         ("one_hot", _) => {
-            let cuts = cuts::even(&values, most.max(2) - 1, are_dates);
+            let cuts = cuts::quantile_thresholds(&values, n_bits.max(2) - 1, are_dates);
             let ends = [&[f64::NEG_INFINITY][..], &cuts, &[f64::INFINITY]].concat();
             ends.windows(2).map(|pair| Test::Within(pair[0], pair[1])).collect()
         }
         ("bit_planes", _) if !are_dates => {
-            let range = 0.0..(1_u64 << MOST_DIGITS) as f64;
-            if let Some(stray) =
-                values.iter().find(|own| own.fract() != 0.0 || !range.contains(own))
+            let range = 0.0..(1_u64 << MAX_DIGITS) as f64;
+            if let Some(invalid) =
+                values.iter().find(|value| value.fract() != 0.0 || !range.contains(value))
             {
                 let place = if are_pixels {
                     "the images have".into()
@@ -242,13 +274,13 @@ fn of_numbers(
                     format!("column {} has", quoted(&column.name))
                 };
                 return Err(Error::data(format!(
-                    "bit_planes takes whole numbers from 0 to 4,294,967,295, but {place} {stray}. Choose another encoder"
+                    "bit_planes takes whole numbers from 0 to 4,294,967,295, but {place} {invalid}. Choose another encoder"
                 )));
             }
-            let digits = (greatest as u64).ilog2() + 1;
+            let digits = (max as u64).ilog2() + 1;
             (0..digits).map(|digit| Test::Digit { digit, digits }).collect()
         }
-        _ => above(most),
+        _ => above(n_bits),
     };
     chosen(tests, values[values.len() / 2])
 }

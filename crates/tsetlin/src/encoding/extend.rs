@@ -8,7 +8,7 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 use tabmill_table::{ColumnSchema, Features, Role, Schema};
 
-use super::choose::{SAMPLE_ROWS, default_bits, numbers, of_column, sample};
+use super::choose::{SAMPLE_ROWS, choose_for_column, default_n_bits, sample, sampled_numbers};
 use super::{Bit, Encoding, Test, cuts};
 use crate::parameters::Parameters;
 
@@ -35,8 +35,8 @@ impl Encoding {
             }
             if self.by_feature[feature].is_empty() {
                 // The column was empty or constant, so no clause depends on how it is encoded.
-                let chosen = of_column(params, features, feature, new, &rows)?;
-                self.fills[feature] = self.append(feature, new, chosen);
+                let chosen = choose_for_column(params, features, feature, new, &rows)?;
+                self.fill_values[feature] = self.append(feature, new, chosen);
                 continue;
             }
             if has_new_levels {
@@ -49,8 +49,8 @@ impl Encoding {
                 && !has_new_levels
                 && !has_one_bit
             {
-                let values = numbers(features, (feature, new), &rows);
-                let n_bits = params.n_bits.unwrap_or(default_bits(false));
+                let values = sampled_numbers(features, feature, new, &rows);
+                let n_bits = params.n_bits.unwrap_or(default_n_bits(false));
                 self.add_thresholds(feature, new, values, old_range, n_bits);
             }
         }
@@ -89,7 +89,7 @@ impl Encoding {
                 unchanged => unchanged,
             };
         }
-        self.fills[feature] = renumber(self.fills[feature]);
+        self.fill_values[feature] = renumber(self.fill_values[feature]);
         Ok(())
     }
 
@@ -156,7 +156,7 @@ impl Encoding {
         values.sort_unstable_by(f64::total_cmp);
         let grew_down = values[0] < old_min;
         let grew_up = values[values.len() - 1] > old_max;
-        for cut in cuts::even(&values, n_bits, column.role == Role::Datetime) {
+        for cut in cuts::quantile_thresholds(&values, n_bits, column.role == Role::Datetime) {
             let is_beyond = (grew_down && cut < lower_end) || (grew_up && cut >= upper_end);
             if is_beyond && thresholds.iter().all(|other| (cut - other).abs() > min_distance) {
                 thresholds.push(cut);

@@ -1,11 +1,11 @@
-//! From features to bits. Each bit is one test of one feature.
+//! Booleanization: turning features into bits. Each bit is one test of one feature.
 
 mod choose;
 mod cuts;
 mod extend;
+mod local_mean;
 mod pack;
 mod store;
-mod surroundings;
 mod words;
 
 pub use pack::Scratch;
@@ -17,19 +17,19 @@ pub enum Test {
     Above(f64),
     /// Whether a column of 0 and 1 is 1.
     Flag,
-    /// A number, or the position of a level.
+    /// Equality with a number, or with the index of a level.
     Equals(f64),
-    /// Above the first, and up to the second.
+    /// Greater than the first bound, and at most the second.
     Within(f64, f64),
     Missing,
-    /// One binary digit, of a number that is held to so many.
+    /// One binary digit of a number, which is first clipped to fit in `digits` digits.
     Digit {
         digit: u32,
         digits: u32,
     },
-    /// Whether a pixel exceeds the mean of its surroundings by more than this.
+    /// Whether a pixel exceeds its local mean by more than this.
     Brighter(f64),
-    /// Whether a text has the word with this number.
+    /// Whether a text contains the word with this index.
     Word(usize),
 }
 
@@ -42,23 +42,20 @@ pub struct Bit {
 #[derive(Clone, Debug)]
 pub struct Encoding {
     pub bits: Vec<Bit>,
-    /// For each feature, what a gap counts as. NaN fails every test but that for a gap.
-    pub fills: Vec<f64>,
+    /// The value that replaces each feature's missing values. NaN fails every test but `Missing`.
+    pub fill_values: Vec<f64>,
     pub words: Vec<String>,
     pub image: Option<Image>,
-    /// The side of a pixel's surroundings.
+    /// The side of the window for a pixel's local mean.
     window: usize,
-    /// The numbers of each feature's bits.
+    /// The indices of each feature's bits.
     by_feature: Vec<Vec<u32>>,
 }
 
 impl Encoding {
     fn indexed(mut self) -> Self {
-        self.by_feature = vec![Vec::new(); self.fills.len()];
-        self.bits
-            .iter()
-            .zip(0..)
-            .for_each(|(bit, number)| self.by_feature[bit.feature].push(number));
+        self.by_feature = vec![Vec::new(); self.fill_values.len()];
+        self.bits.iter().zip(0..).for_each(|(bit, index)| self.by_feature[bit.feature].push(index));
         self
     }
 }

@@ -1,14 +1,15 @@
-//! Applying an encoding. Tests run down columns, and squares of bits are then turned into rows.
+//! Applying an encoding. Each test runs down a column, and blocks of bits are then transposed to
+//! rows.
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result};
 use tabmill_table::{Features, Rows};
 
-use super::{Encoding, Test, surroundings, words};
-use crate::bits::{Packed, transpose};
+use super::{Encoding, Test, local_mean, words};
+use crate::bits::{PackedRows, transpose};
 
-/// The pixels of whole images that a thread holds at once.
-const MOST_PIXELS: usize = 1 << 16;
+/// The most pixels, in whole images, that a thread holds at once.
+const MAX_PIXELS_PER_TASK: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Scratch {
@@ -19,24 +20,29 @@ pub struct Scratch {
     spare: Vec<f64>,
 }
 
-/// The cells of some rows.
+/// The feature values of some rows.
 trait Cells {
     fn rows(&self) -> usize;
     fn read(&self, feature: usize, values: &mut [f64]);
     fn text(&self, feature: usize, value: f64) -> Option<&str>;
 }
 
-impl Cells for (&Features<'_>, Rows<'_>) {
+struct TableRows<'a> {
+    features: &'a Features<'a>,
+    rows: Rows<'a>,
+}
+
+impl Cells for TableRows<'_> {
     fn rows(&self) -> usize {
-        self.1.len()
+        self.rows.len()
     }
 
     fn read(&self, feature: usize, values: &mut [f64]) {
-        self.0.read(feature, &self.1, values);
+        self.features.read(feature, &self.rows, values);
     }
 
     fn text(&self, feature: usize, value: f64) -> Option<&str> {
-        self.0.text(feature, value)
+        self.features.text(feature, value)
     }
 }
 
@@ -55,7 +61,7 @@ impl Cells for &[f64] {
 }
 
 #[inline(always)]
-fn mark(words: &mut [u64], values: &[f64], passes: impl Fn(f64) -> bool) {
+fn set_bits(words: &mut [u64], values: &[f64], passes: impl Fn(f64) -> bool) {
     for (word, values) in words.iter_mut().zip(values.chunks(64)) {
         let mut bits = 0;
         for (row, &value) in values.iter().enumerate() {
@@ -79,12 +85,12 @@ impl Encoding {
         features: &Features<'_>,
         rows: &Rows<'_>,
         context: &Context<'_>,
-    ) -> Result<Packed> {
+    ) -> Result<PackedRows> {
         let row_words = self.row_words();
         let scratch = PerWorker::<Scratch>::new(context);
         let mut words = zeros(rows.len().saturating_mul(row_words), "the rows' bits")?;
         let block = match self.is_adaptive() {
-            true => (MOST_PIXELS / features.width()).clamp(1, 64),
+            true => (MAX_PIXELS_PER_TASK / features.width()).clamp(1, 64),
             false => features.chunk_rows(0..features.width()),
         };
         context.for_each(
@@ -93,14 +99,14 @@ impl Encoding {
                 let scratch = &mut *scratch.get(worker);
                 context.simd.run(
                     #[inline(always)]
-                    || self.encode(&(features, rows), scratch, out),
+                    || self.encode(&TableRows { features, rows }, scratch, out),
                 );
             },
         )?;
-        Ok(Packed { row_words, words })
+        Ok(PackedRows { row_words, words })
     }
 
-    /// One row that has no text.
+    /// Encodes one row, which must have no text feature.
     #[inline(always)]
     pub fn pack_row(&self, row: &[f64], scratch: &mut Scratch, out: &mut [u32]) {
         self.encode(&row, scratch, out);
@@ -109,7 +115,7 @@ impl Encoding {
     #[inline(always)]
     fn read(&self, cells: &impl Cells, feature: usize, values: &mut [f64]) {
         cells.read(feature, values);
-        let fill = self.fills[feature];
+        let fill = self.fill_values[feature];
         for value in values {
             *value = if value.is_nan() { fill } else { *value };
         }
@@ -126,37 +132,41 @@ impl Encoding {
         values.resize(rows, 0.0);
         let image = self.image.filter(|_| self.is_adaptive());
         if let Some(image) = image {
-            means.resize(self.fills.len() * rows, 0.0);
+            means.resize(self.fill_values.len() * rows, 0.0);
             for (feature, values) in means.chunks_mut(rows).enumerate() {
                 self.read(cells, feature, values);
             }
-            surroundings::blur(image, self.window, rows, means, spare);
+            local_mean::blur(image, self.window, rows, means, spare);
         }
-        for (feature, bits) in self.by_feature.iter().enumerate().filter(|own| !own.1.is_empty()) {
+        for (feature, bits) in
+            self.by_feature.iter().enumerate().filter(|(_, bits)| !bits.is_empty())
+        {
             self.read(cells, feature, values);
             if image.is_some() {
                 values
                     .iter_mut()
                     .zip(&means[feature * rows..])
-                    .for_each(|(own, mean)| *own -= mean);
+                    .for_each(|(value, mean)| *value -= mean);
             }
             for &bit in bits {
                 let words = &mut columns[bit as usize * stride..][..stride];
                 match self.bits[bit as usize].test {
-                    Test::Above(cut) | Test::Brighter(cut) => mark(words, values, |own| own > cut),
-                    Test::Flag => mark(words, values, |own| own > 0.5),
-                    Test::Equals(value) => mark(words, values, |own| own == value),
-                    Test::Within(low, high) => mark(words, values, |own| {
-                        (own > low || low == f64::NEG_INFINITY) && own <= high
+                    Test::Above(cut) | Test::Brighter(cut) => {
+                        set_bits(words, values, |value| value > cut)
+                    }
+                    Test::Flag => set_bits(words, values, |value| value > 0.5),
+                    Test::Equals(expected) => set_bits(words, values, |value| value == expected),
+                    Test::Within(low, high) => set_bits(words, values, |value| {
+                        (value > low || low == f64::NEG_INFINITY) && value <= high
                     }),
-                    Test::Missing => mark(words, values, f64::is_nan),
+                    Test::Missing => set_bits(words, values, f64::is_nan),
                     Test::Digit { digit, digits } => {
-                        mark(words, values, |own| {
-                            (own as u64).min((1 << digits) - 1) >> digit & 1 == 1
+                        set_bits(words, values, |value| {
+                            (value as u64).min((1 << digits) - 1) >> digit & 1 == 1
                         });
                     }
                     Test::Word(_) => {
-                        self.find_words(cells, (feature, bits), values, columns);
+                        self.find_words(cells, feature, bits, values, columns);
                         break;
                     }
                 }
@@ -179,11 +189,13 @@ impl Encoding {
         }
     }
 
-    /// A feature's words are consecutive bits, in alphabetical order.
+    /// Sets the bits of the words in each text. A feature's `bits` are in the words' alphabetical
+    /// order.
     fn find_words(
         &self,
         cells: &impl Cells,
-        (feature, bits): (usize, &[u32]),
+        feature: usize,
+        bits: &[u32],
         values: &[f64],
         columns: &mut [u64],
     ) {
@@ -193,8 +205,8 @@ impl Encoding {
         };
         for (row, &value) in values.iter().enumerate() {
             words::visit(cells.text(feature, value).unwrap_or_default(), |word| {
-                if let Ok(at) = bits.binary_search_by(|bit| word_of(bit).cmp(word)) {
-                    columns[bits[at] as usize * values.len().div_ceil(64) + row / 64] |=
+                if let Ok(position) = bits.binary_search_by(|bit| word_of(bit).cmp(word)) {
+                    columns[bits[position] as usize * values.len().div_ceil(64) + row / 64] |=
                         1 << (row % 64);
                 }
             });

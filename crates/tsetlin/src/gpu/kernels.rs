@@ -1,22 +1,22 @@
 //! The buffers that the kernels of `tsetlin.wgsl` and `tsetlin.cu` work on.
 //!
-//! - The *plan* is a head of settings, in the order of [`Settings::plan`], and then three tables: the
-//!   live literals, the source of each bit of a patch, and the noise.
-//! - *Rows*, *steps*, *planes* and *verdicts* are as on the CPU. To predict, the planes are only the
-//!   masks, clause after clause.
-//! - *Weights* and *votes* are there twice. A batch reads one copy and prepares the other for the next,
-//!   so no thread waits for another.
-//! - The votes follow a [head](HEAD): the batch to evaluate, the batch to commit, and a flag for a
-//!   driver that cut a loop short. Each kernel tells the other its batch, so launches are all alike
-//!   and can be replayed.
+//! - The *plan* is a header of settings, in the order of [`KernelSettings::plan`], followed by
+//!   three tables: the active literals, the source of each bit of a patch, and the noise.
+//! - *Rows*, *steps*, *planes* and *clause outputs* are laid out as on the CPU. In prediction the
+//!   planes are only the include masks, clause after clause.
+//! - *Weights* and *votes* are double-buffered. A batch reads one copy and prepares the other for
+//!   the next batch, so no thread waits for another.
+//! - The votes follow a [header](HEADER_WORDS): the batch to evaluate, the batch to commit, and a
+//!   flag for a driver that cut a loop short. Each kernel tells the other its batch, so all
+//!   launches are identical and can be replayed.
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use tabmill_base::{Error, ErrorKind, Result};
 use tabmill_device::{Buffer, Kernel, Queue};
 
-use crate::design::{Aim, Design, Tuning};
+use crate::architecture::{Architecture, Hyperparameters, OutputKind};
+use crate::epoch::EpochRng;
 use crate::patches::Source;
-use crate::training::dice::Dice;
 
 const WGSL: &str = include_str!("tsetlin.wgsl");
 static PTX: &str = include_str!("tsetlin.ptx");
@@ -26,58 +26,68 @@ pub static EVALUATE: Kernel =
 pub static COMMIT: Kernel =
     Kernel { name: "commit_feedback", wgsl: WGSL, bindings: BINDINGS, ptx: PTX };
 
-pub const HEAD: usize = 4;
-/// The word of the plan from which the settings of a stretch of steps start.
-pub const STRETCH_AT: usize = 0;
+pub const HEADER_WORDS: usize = 4;
+/// The offset in the plan of the first step and the length of the current chunk of steps.
+pub const CHUNK_OFFSET: usize = 0;
 
-pub struct Settings<'a> {
-    pub design: &'a Design,
-    /// None to predict.
-    pub learning: Option<(&'a Tuning, &'a Dice)>,
-    pub live: &'a [u64],
+pub struct KernelSettings<'a> {
+    pub arch: &'a Architecture,
+    /// `None` in prediction.
+    pub learning: Option<(&'a Hyperparameters, &'a EpochRng)>,
+    pub active: &'a [u64],
 }
 
-impl Settings<'_> {
+impl KernelSettings<'_> {
     pub fn plan(&self) -> Vec<u32> {
-        let design = self.design;
-        let mut words = vec![0, 0, self.learning.is_none().into(), design.tolerance];
-        words.extend([design.is_coalesced, design.aim == Aim::Values].map(u32::from));
-        words.extend(self.learning.map_or([0; 8], |(tuning, dice)| {
-            let weighted = if tuning.is_weighted { design.heaviest() as u32 } else { 0 };
-            let Dice { key, dropout_key, dropout_limit, .. } = *dice;
+        let arch = self.arch;
+        let mut words = vec![0, 0, self.learning.is_none().into(), arch.fuzzy_literals];
+        words.extend([arch.coalesced, arch.output_kind == OutputKind::Values].map(u32::from));
+        words.extend(self.learning.map_or([0; 8], |(hyper, rng)| {
+            let max_weight = if hyper.weighted { arch.max_weight() as u32 } else { 0 };
+            let EpochRng { key, dropout_key, dropout_limit, .. } = *rng;
             [
-                tuning.margin as u32,
-                tuning.top.into(),
-                weighted,
-                tuning.full_at,
+                hyper.vote_margin as u32,
+                hyper.max_state.into(),
+                max_weight,
+                hyper.over_budget_size,
                 key,
                 dropout_key,
                 dropout_limit,
                 0,
             ]
         }));
-        let sides =
-            design.patches.as_ref().map_or([[0; 3]; 2], |own| [own.starts, own.image.sides]);
+        let sides = arch
+            .patches
+            .as_ref()
+            .map_or([[0; 3]; 2], |patches| [patches.starts, patches.image.sides]);
         words.extend(sides.as_flattened().iter().map(|&side| side as u32));
-        words.extend(cast_slice::<_, u32>(self.live));
-        let source = |own: &Source| match *own {
+        words.extend(cast_slice::<_, u32>(self.active));
+        let source = |source: &Source| match *source {
             Source::Pixel(offset) => offset << 2 | 3,
-            Source::Beyond { axis, place } => place << 2 | axis,
+            Source::Beyond { axis, position } => position << 2 | axis,
         } as u32;
-        let end = words.len() + 32 * design.words();
-        words.extend(design.patches.iter().flat_map(|own| own.sources.iter().map(source)));
+        let end = words.len() + 32 * arch.words();
+        words.extend(arch.patches.iter().flat_map(|patches| patches.sources.iter().map(source)));
         words.resize(end, 3);
-        words.extend(self.learning.iter().flat_map(|(_, dice)| cast_slice::<_, u32>(&dice.noise)));
+        words.extend(self.learning.iter().flat_map(|(_, rng)| cast_slice::<_, u32>(&rng.noise)));
         words
     }
 }
 
-pub fn arguments(design: &Design, lessons: usize, batch: usize) -> [usize; 7] {
-    let row_words = design.row_bits.div_ceil(32).max(1);
-    [design.words(), design.clauses(), design.per_pool, design.voters, lessons, batch, row_words]
+pub fn arguments(arch: &Architecture, updates: usize, batch_size: usize) -> [usize; 7] {
+    let row_words = arch.row_bits.div_ceil(32).max(1);
+    [
+        arch.words(),
+        arch.total_clauses(),
+        arch.n_clauses,
+        arch.voters,
+        updates,
+        batch_size,
+        row_words,
+    ]
 }
 
-/// Groups for so many threads, which the kernels number along both axes.
+/// The grid of workgroups for this many threads, which the kernels number along both axes.
 pub fn groups(threads: usize) -> Result<[usize; 2]> {
     if threads > i32::MAX as usize {
         let message =
@@ -89,15 +99,16 @@ pub fn groups(threads: usize) -> Result<[usize; 2]> {
     Ok([groups.div_ceil(layers), layers])
 }
 
-/// The first `count` votes, once the kernels are seen to have got to the batches in `expected`.
-pub fn checked(
+/// Reads the first `count` votes, after checking that the two kernels reached the `expected`
+/// batches.
+pub fn read_votes(
     queue: &mut Queue,
     votes: &Buffer,
     count: usize,
     expected: [usize; 2],
 ) -> Result<Vec<i32>> {
-    let mut words: Vec<i32> = queue.read(votes, HEAD + count, pod_collect_to_vec)?;
-    if words[..2] != expected.map(|own| own as i32) {
+    let mut words: Vec<i32> = queue.read(votes, HEADER_WORDS + count, pod_collect_to_vec)?;
+    if words[..2] != expected.map(|batch| batch as i32) {
         return Err(queue.distrust("a Tsetlin kernel did not run"));
     }
     if words[2] != 0 {
@@ -106,7 +117,7 @@ pub fn checked(
             format!("{name} cuts long loops short. Use a smaller patch or batch, or choose cpu");
         return Err(Error::new(ErrorKind::Device, message));
     }
-    Ok(words.split_off(HEAD))
+    Ok(words.split_off(HEADER_WORDS))
 }
 
 #[cfg(test)]
@@ -126,7 +137,7 @@ mod tests {
         assert!(
             [&EVALUATE, &COMMIT]
                 .iter()
-                .all(|own| source.contains(&format!("kernel void {}(", own.name)))
+                .all(|kernel| source.contains(&format!("kernel void {}(", kernel.name)))
         );
     }
 }

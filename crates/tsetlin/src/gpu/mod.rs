@@ -1,12 +1,8 @@
 //! Training and voting on a GPU.
 
-mod costs;
 mod kernels;
-mod session;
-mod trials;
+mod train;
 mod votes;
 
-pub use costs::{demand, demand_to_predict};
-pub use session::Session;
-pub use trials::KERNELS;
-pub use votes::Voter;
+pub use train::TrainSession;
+pub use votes::VoteSession;

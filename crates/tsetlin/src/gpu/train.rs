@@ -1,4 +1,4 @@
-//! A machine that learns on a GPU. The rows and the automata stay there; only the order is sent.
+//! Training on a GPU. The rows and the automata stay there, and each epoch sends only its steps.
 
 use std::sync::Arc;
 
@@ -6,20 +6,21 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
 use tabmill_base::{Context, Result};
 use tabmill_device::{Buffer, Gpu, Launch, Queue, Replay};
 
-use super::kernels::{COMMIT, EVALUATE, HEAD, STRETCH_AT, Settings, arguments, checked, groups};
+use super::kernels::{
+    CHUNK_OFFSET, COMMIT, EVALUATE, HEADER_WORDS, KernelSettings, arguments, groups, read_votes,
+};
 use crate::automata::Automata;
-use crate::training::course::Course;
-use crate::training::dice::{Dice, NOISE_STARTS};
+use crate::epoch::{EpochRng, NOISE_STARTS, TrainJob};
 
-/// The batches in one submission, and the most between two waits.
+/// The number of batches in one submission.
 const REPLAYED_BATCHES: usize = 64;
+/// The most batches and work between two waits, so that an interruption is noticed soon.
 const BATCHES_PER_WAIT: usize = 2048;
-/// Between two waits, so that an interruption is soon noticed.
 const WORK_PER_WAIT: usize = 1 << 33;
 
-pub struct Session<'a> {
-    course: Course<'a>,
-    // It waits when it is dropped, which must be before what it works on is.
+pub struct TrainSession<'a> {
+    job: TrainJob<'a>,
+    // The queue waits when it is dropped, so it must be dropped before the buffers that it uses.
     queue: Queue,
     replay: Replay,
     plan: Buffer,
@@ -28,49 +29,51 @@ pub struct Session<'a> {
     planes: Buffer,
     weights: Buffer,
     votes: Buffer,
-    /// Whether the rows are too many for a buffer, so that each stretch brings its own.
+    /// Whether the rows exceed one buffer, so that they are sent with each chunk of steps.
     is_streamed: bool,
-    /// The steps between two waits.
-    stretch: usize,
+    /// The number of steps between two waits.
+    chunk_steps: usize,
     /// The batches so far, whose parity says which copy of the weights is current.
     batches: usize,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(gpu: &Arc<Gpu>, course: Course<'a>, automata: &Automata) -> Result<Self> {
-        let Course { design, tuning, rows, .. } = course;
+impl<'a> TrainSession<'a> {
+    pub fn new(gpu: &Arc<Gpu>, job: TrainJob<'a>, automata: &Automata) -> Result<Self> {
+        let TrainJob { arch, hyper, rows, .. } = job;
         let mut queue = gpu.queue()?;
-        let batch = tuning.batch;
-        let lessons = design.lessons();
-        let evaluating = groups(batch * design.clauses())?;
-        let committing = groups(16 * design.clauses() * design.words())
-            .and_then(|_| groups(2 * design.clauses() * design.words()))?;
+        let batch_size = hyper.batch_size;
+        let updates = arch.updates_per_row();
+        let evaluate_groups = groups(batch_size * arch.total_clauses())?;
+        let commit_groups = groups(16 * arch.total_clauses() * arch.words())
+            .and_then(|_| groups(2 * arch.total_clauses() * arch.words()))?;
 
         let is_streamed = rows.words.len() > queue.most_words();
-        let most = (WORK_PER_WAIT / design.clauses_a_step() / design.clause_work())
-            .min(queue.most_words() / course.step_width().max(rows.row_words))
-            .min(rows.rows() + batch - 1);
-        let stretch = batch * (most / batch).clamp(1, BATCHES_PER_WAIT);
-        let blank = Settings { design, learning: None, live: &vec![0; design.words()] }.plan();
+        let max_steps = (WORK_PER_WAIT / arch.clauses_per_step() / arch.clause_work())
+            .min(queue.most_words() / job.step_width().max(rows.row_words))
+            .min(rows.rows() + batch_size - 1);
+        let chunk_steps = batch_size * (max_steps / batch_size).clamp(1, BATCHES_PER_WAIT);
+        let empty_plan =
+            KernelSettings { arch, learning: None, active: &vec![0; arch.words()] }.plan();
         let buffers = [
-            queue.buffer(blank.len() + 2 * (NOISE_STARTS + design.words()))?,
+            queue.buffer(empty_plan.len() + 2 * (NOISE_STARTS + arch.words()))?,
             if is_streamed {
-                queue.buffer(stretch * rows.row_words)?
+                queue.buffer(chunk_steps * rows.row_words)?
             } else {
                 queue.filled(&rows.words)?
             },
-            queue.buffer(stretch * course.step_width())?,
+            queue.buffer(chunk_steps * job.step_width())?,
             queue.filled(cast_slice(&automata.planes))?,
             queue.filled(cast_slice(&automata.weights.repeat(2)))?,
-            queue.buffer(batch * design.clauses())?,
-            queue.filled(&vec![0; HEAD + 2 * batch * lessons])?,
+            queue.buffer(batch_size * arch.total_clauses())?,
+            queue.filled(&vec![0; HEADER_WORDS + 2 * batch_size * updates])?,
         ];
         let launch = |kernel, groups| Launch { kernel, buffers: buffers.to_vec(), groups };
-        let launches = vec![launch(&EVALUATE, evaluating), launch(&COMMIT, committing)];
-        let replay = Replay::new(launches, &arguments(design, lessons, batch), REPLAYED_BATCHES)?;
+        let launches = vec![launch(&EVALUATE, evaluate_groups), launch(&COMMIT, commit_groups)];
+        let replay =
+            Replay::new(launches, &arguments(arch, updates, batch_size), REPLAYED_BATCHES)?;
         let [plan, rows, steps, planes, weights, _, votes] = buffers;
         Ok(Self {
-            course,
+            job,
             queue,
             replay,
             plan,
@@ -80,45 +83,45 @@ impl<'a> Session<'a> {
             weights,
             votes,
             is_streamed,
-            stretch,
+            chunk_steps,
             batches: 0,
         })
     }
 
-    pub fn epoch(&mut self, dice: &Dice, order: &[u32], context: &Context<'_>) -> Result<()> {
-        let Course { design, tuning, rows, .. } = self.course;
+    pub fn epoch(&mut self, rng: &EpochRng, order: &[u32], context: &Context<'_>) -> Result<()> {
+        let TrainJob { arch, hyper, rows, .. } = self.job;
         let queue = &mut self.queue;
-        let settings = Settings { design, learning: Some((tuning, dice)), live: &dice.live };
+        let settings = KernelSettings { arch, learning: Some((hyper, rng)), active: &rng.active };
         queue.write(&self.plan, 0, &settings.plan())?;
-        for (first, own) in (0..).step_by(self.stretch).zip(order.chunks(self.stretch)) {
+        for (first, chunk) in (0..).step_by(self.chunk_steps).zip(order.chunks(self.chunk_steps)) {
             context.check()?;
-            let mut steps = self.course.steps(order, first..first + own.len(), dice.stream);
+            let mut steps = self.job.steps(order, first..first + chunk.len(), rng.stream);
             if self.is_streamed {
                 queue.write(
                     &self.rows,
                     0,
-                    &rows.select(own.iter().map(|&row| row as usize)).words,
+                    &rows.select(chunk.iter().map(|&row| row as usize)).words,
                 )?;
                 steps
                     .iter_mut()
-                    .step_by(self.course.step_width())
+                    .step_by(self.job.step_width())
                     .zip(0..)
-                    .for_each(|(row, at)| *row = at);
+                    .for_each(|(row, index)| *row = index);
             }
             queue.write(&self.steps, 0, &steps)?;
-            queue.write(&self.plan, STRETCH_AT, &[first as u32, own.len() as u32])?;
+            queue.write(&self.plan, CHUNK_OFFSET, &[first as u32, chunk.len() as u32])?;
             // The count starts again, but keeps its parity in the lowest bit.
             let parity = self.batches % 2;
-            let batches = own.len().div_ceil(tuning.batch);
+            let batches = chunk.len().div_ceil(hyper.batch_size);
             queue.write(&self.votes, 0, &[parity as u32, 0, 0, parity as u32])?;
             queue.replay(&mut self.replay, batches)?;
-            checked(queue, &self.votes, 0, [parity + batches; 2])?;
+            read_votes(queue, &self.votes, 0, [parity + batches; 2])?;
             self.batches += batches;
         }
         Ok(())
     }
 
-    /// Brings the planes and the weights to the host. If it fails, `automata` are as they were.
+    /// Copies the planes and the weights to the host. If that fails, `automata` are unchanged.
     pub fn fetch(&mut self, automata: &mut Automata) -> Result<()> {
         let both: Vec<i32> =
             self.queue.read(&self.weights, self.weights.words(), pod_collect_to_vec)?;

@@ -6,60 +6,70 @@ use bytemuck::cast_slice;
 use tabmill_base::{Context, Result};
 use tabmill_device::{Buffer, Gpu, Queue};
 
-use super::kernels::{EVALUATE, HEAD, STRETCH_AT, Settings, arguments, checked, groups};
-use crate::bits::Packed;
-use crate::model::Machine;
+use super::kernels::{
+    CHUNK_OFFSET, EVALUATE, HEADER_WORDS, KernelSettings, arguments, groups, read_votes,
+};
+use crate::architecture::Architecture;
+use crate::bits::PackedRows;
 
-/// Of one dispatch, since GPUs have watchdogs.
-const MOST_WORK: usize = 1 << 30;
-const MOST_ROWS: usize = 1 << 14;
+/// Dispatches are kept short, since GPUs have watchdogs.
+const MAX_WORK_PER_DISPATCH: usize = 1 << 30;
+const MAX_ROWS_PER_DISPATCH: usize = 1 << 14;
 
 /// A machine that has been sent to a GPU.
-pub struct Voter<'a> {
-    machine: &'a Machine,
+pub struct VoteSession<'a> {
+    arch: &'a Architecture,
     queue: Queue,
     buffers: [Buffer; 7],
     batch: usize,
 }
 
-impl<'a> Voter<'a> {
-    /// For about so many `rows` at a time.
-    pub fn new(gpu: &Arc<Gpu>, machine: &'a Machine, rows: usize) -> Result<Self> {
-        let Machine { design, weights, live, .. } = machine;
+impl<'a> VoteSession<'a> {
+    /// Uploads the clauses' include `masks` and `weights`, with buffers for about `rows` rows at a
+    /// time.
+    pub fn new(
+        gpu: &Arc<Gpu>,
+        arch: &'a Architecture,
+        masks: &[u32],
+        weights: &[i32],
+        rows: usize,
+    ) -> Result<Self> {
         let mut queue = gpu.queue()?;
-        let row_words = design.row_bits.div_ceil(32).max(1);
-        let batch = (MOST_WORK / design.clauses() / design.clause_work())
-            .min(queue.most_words() / row_words.max(design.voters))
+        let row_words = arch.row_bits.div_ceil(32).max(1);
+        let batch = (MAX_WORK_PER_DISPATCH / arch.total_clauses() / arch.clause_work())
+            .min(queue.most_words() / row_words.max(arch.voters))
             .min(rows)
-            .clamp(1, MOST_ROWS);
+            .clamp(1, MAX_ROWS_PER_DISPATCH);
         let buffers = [
-            queue.filled(&Settings { design, learning: None, live }.plan())?,
+            queue.filled(
+                &KernelSettings { arch, learning: None, active: &arch.all_literals() }.plan(),
+            )?,
             queue.buffer(batch * row_words)?,
             queue.buffer(1)?,
-            queue.filled(cast_slice(&machine.masks()))?,
+            queue.filled(cast_slice(masks))?,
             queue.filled(cast_slice(weights))?,
             queue.buffer(1)?,
-            queue.buffer(HEAD + batch * design.voters)?,
+            queue.buffer(HEADER_WORDS + batch * arch.voters)?,
         ];
-        Ok(Self { machine, queue, buffers, batch })
+        Ok(Self { arch, queue, buffers, batch })
     }
 
-    /// For each row and voter.
-    pub fn votes(&mut self, rows: &Packed, context: &Context<'_>) -> Result<Vec<i32>> {
-        let Self { queue, buffers, batch, machine: Machine { design, .. } } = self;
+    /// The class sum of each row and voter.
+    pub fn votes(&mut self, rows: &PackedRows, context: &Context<'_>) -> Result<Vec<i32>> {
+        let Self { queue, buffers, batch, arch } = self;
         let [plan, bits, .., votes] = &*buffers;
-        let mut all = Vec::new();
+        let mut all_votes = Vec::new();
         for words in rows.words.chunks(*batch * rows.row_words) {
             context.check()?;
             let count = words.len() / rows.row_words;
             queue.write(bits, 0, words)?;
-            queue.write(plan, STRETCH_AT, &[0, count as u32])?;
+            queue.write(plan, CHUNK_OFFSET, &[0, count as u32])?;
             queue.clear(votes, votes.words())?;
-            let arguments = arguments(design, design.voters, *batch);
-            let groups = groups(count * design.clauses())?;
+            let arguments = arguments(arch, arch.voters, *batch);
+            let groups = groups(count * arch.total_clauses())?;
             queue.run(&EVALUATE, &arguments, &buffers.each_ref(), groups)?;
-            all.extend(checked(queue, votes, count * design.voters, [0, 1])?);
+            all_votes.extend(read_votes(queue, votes, count * arch.voters, [0, 1])?);
         }
-        Ok(all)
+        Ok(all_votes)
     }
 }

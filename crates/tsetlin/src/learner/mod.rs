@@ -1,4 +1,9 @@
-//! Tsetlin machines as a learner: the epochs and the scale from held-out rows, then the fit on all.
+//! The `tsetlin` learner. It chooses the number of epochs and calibrates the votes on held-out
+//! rows, and then refits on all rows.
+
+mod plan;
+mod reference;
+mod stage;
 
 use std::time::Instant;
 
@@ -9,51 +14,59 @@ use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, full_folds, parts_to_score};
 use tabmill_table::TextUse;
 
+use self::plan::FitPlan;
+use self::reference::ReferenceSample;
+use self::stage::{EpochResult, EvalSet, Stage, StageResult};
 use crate::automata::Automata;
-use crate::bits::Packed;
-use crate::model::{Coverage, Machine, Memory, Scale, Tsetlin, breadths, disguised};
+use crate::bits::PackedRows;
+use crate::epoch::{TrainJob, systematic_sample};
+use crate::machine::Machine;
+use crate::model::{
+    Calibration, Coverage, LabelledVotes, TrainingState, TsetlinModel, vote_spreads,
+};
 use crate::parameters::Parameters;
-use crate::setup::Setup;
-use crate::stopping::{Exam, Outcome, Stage};
-use crate::training::Run;
-use crate::training::course::{Course, by_weight};
-use crate::yardstick::Yardstick;
+use crate::training::TrainingRun;
 
-/// The rows that support and precision are counted on.
-const MOST_COVERED_ROWS: usize = 10_000;
-const YARDSTICK_ROWS: usize = 1000;
-/// A few further rows cannot set the scale alone, so the latest are remembered up to this number.
-const RECENT_ROWS: usize = 1000;
-/// The time to leave for the fit on all rows, in that of one fold.
+/// The rules' support and precision are measured on at most this many rows.
+const MAX_COVERAGE_ROWS: usize = 10_000;
+const REFERENCE_ROWS: usize = 1000;
+/// The time to leave for the refit on all rows, as a multiple of the time of one fold.
 const REFIT_COST: f64 = 1.5;
-/// Weights are unequal if their effective sample size is below this share of the rows.
-const EQUAL_SHARE: f64 = 0.8;
-/// Below this effective sample size one held-out part says too little of the prevalence.
+/// Weights count as unequal if their effective sample size is below this fraction of the rows.
+const MIN_EFFECTIVE_FRACTION: f64 = 0.8;
+/// Below this effective sample size, a single hold-out says too little about the prevalence.
 const MAX_ROWS_FOR_FOLDS: f64 = 2000.0;
 const FOLDS: usize = 5;
 
-/// Rows that are drawn often are learned by heart, so the prevalence cannot be read from them.
-fn favours_some_rows(Training { target, examples, class_weights, .. }: Training<'_>) -> bool {
-    let is_unequal = examples.truth.effective_rows() < EQUAL_SHARE * examples.truth.rows() as f64;
+/// Whether training draws some rows much more often than others. The machine memorises those, so
+/// the prevalence cannot be read from its votes on the training rows.
+fn oversamples_rows(Training { target, examples, class_weights, .. }: Training<'_>) -> bool {
+    let is_unequal =
+        examples.truth.effective_rows() < MIN_EFFECTIVE_FRACTION * examples.truth.rows() as f64;
     target.task.has_probabilities() && (is_unequal || !class_weights.is_empty())
 }
 
 impl Parameters {
-    /// The rows that each machine but the last does not learn from.
-    fn held_out(&self, training: Training<'_>, notes: &mut Vec<Note>) -> Result<Vec<Vec<usize>>> {
-        let truth = training.examples.truth;
+    /// The held-out rows of each fold.
+    fn validation_folds(
+        &self,
+        input: Training<'_>,
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<Vec<usize>>> {
+        let labels = input.examples.truth;
         // An earlier machine may know the rows already.
-        let needs_scale = favours_some_rows(training) && training.earlier.is_none();
-        let share = if self.early_stopping || needs_scale { self.validation_fraction } else { 0.0 };
-        let is_free = share > 0.0 && training.folds.is_none() && training.valid.is_empty();
-        if needs_scale
-            && is_free
-            && truth.effective_rows() < MAX_ROWS_FOR_FOLDS
-            && let Ok(folds) = full_folds(training.target, truth, FOLDS, training.seed)
+        let needs_calibration = oversamples_rows(input) && input.earlier.is_none();
+        let fraction =
+            if self.early_stopping || needs_calibration { self.validation_fraction } else { 0.0 };
+        let may_choose_folds = fraction > 0.0 && input.folds.is_none() && input.valid.is_empty();
+        if needs_calibration
+            && may_choose_folds
+            && labels.effective_rows() < MAX_ROWS_FOR_FOLDS
+            && let Ok(folds) = full_folds(input.target, labels, FOLDS, input.seed)
         {
             return Ok(folds);
         }
-        parts_to_score(training, share, notes)
+        parts_to_score(input, fraction, notes)
     }
 }
 
@@ -62,21 +75,21 @@ impl Learner for Parameters {
         if self.encoder == "words" { TextUse::Strings } else { TextUse::Prose }
     }
 
-    fn demand(&self, training: Training<'_>, threads: usize) -> Result<Demand> {
-        let Setup { design, tuning, epochs, .. } =
-            Setup::new(self, training, &Context::new(Some(threads), &Silent)?)?;
-        let rows = training.examples.truth.rows();
-        let has_snapshot = self.early_stopping && !training.valid.is_empty();
+    fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand> {
+        let FitPlan { arch, hyper, epochs, .. } =
+            FitPlan::new(self, input, &Context::new(Some(threads), &Silent)?)?;
+        let rows = input.examples.truth.rows();
+        let has_snapshot = self.early_stopping && !input.valid.is_empty();
         if u32::try_from(rows).is_err() {
             return Err(Error::data(
                 "tsetlin takes fewer than 2^32 rows at a time. Give them in parts",
             ));
         }
-        let folds = self.held_out(training, &mut Vec::new())?.len().max(1);
-        let machines = folds + usize::from(has_snapshot) + usize::from(training.earlier.is_some());
+        let folds = self.validation_folds(input, &mut Vec::new())?.len().max(1);
+        let machines = folds + usize::from(has_snapshot) + usize::from(input.earlier.is_some());
         let steps = rows as f64 * (epochs * folds) as f64;
-        let demand = crate::gpu::demand(&design, &tuning, [rows, machines], steps);
-        match training.storage.spill().filter(|spill| spill.budget < demand.cpu_bytes) {
+        let demand = crate::planning::training_resources(&arch, &hyper, rows, machines, steps);
+        match input.storage.spill().filter(|spill| spill.budget < demand.cpu_bytes) {
             Some(spill) => Err(Error::parameter(format!(
                 "the machine and the rows' bits need {}, and the budget is {}. Raise memory, or lower n_clauses or n_bits",
                 size(demand.cpu_bytes),
@@ -86,210 +99,243 @@ impl Learner for Parameters {
         }
     }
 
-    fn fit(&self, training: Training<'_>, seat: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let started = Instant::now();
-        let setup = Setup::new(self, training, context)?;
-        let Training { examples, class_weights, seed, .. } = training;
-        let mut notes = setup.notes(training);
-        let rows = setup.encoding.pack(examples.features, examples.features.rows(), context)?;
-        let Setup { design, tuning, ranges, .. } = &setup;
-        let course = Course {
-            design,
-            tuning,
+        let plan = FitPlan::new(self, input, context)?;
+        let Training { examples, class_weights, seed, .. } = input;
+        let mut notes = plan.notes(input);
+        let rows = plan.encoding.pack(examples.features, examples.features.rows(), context)?;
+        let FitPlan { arch, hyper, target_ranges, .. } = &plan;
+        let job = TrainJob {
+            arch,
+            hyper,
             rows: &rows,
-            truth: examples.truth,
+            labels: examples.truth,
             class_weights,
-            ranges,
+            target_ranges,
             seed,
         };
-        let parts = self.held_out(training, &mut notes)?;
-        let everyone: Vec<u32> = (0..rows.rows() as u32).collect();
-        let typical = |most: usize| -> Vec<usize> {
+        let folds = self.validation_folds(input, &mut notes)?;
+        let all_rows: Vec<u32> = (0..rows.rows() as u32).collect();
+        let sample_by_weight = |max_rows: usize| -> Vec<usize> {
             let weight = |row| examples.truth.weight(row);
-            let chosen = by_weight(&everyone, everyone.len().min(most), 0.5, weight);
+            let chosen = systematic_sample(&all_rows, all_rows.len().min(max_rows), 0.5, weight);
             chosen.into_iter().map(|row| row as usize).collect()
         };
-        let yardstick = Yardstick::new(&rows, typical(YARDSTICK_ROWS), &parts);
-        let training =
-            Training { seconds: training.seconds - started.elapsed().as_secs_f64(), ..training };
-        let (automata, outcome, exam) = match parts.is_empty() {
-            true => train_once(&setup, training, course, (seat, context))?,
-            false => train_twice(&setup, training, course, (&parts, &yardstick), (seat, context))?,
+        let reference = ReferenceSample::new(&rows, sample_by_weight(REFERENCE_ROWS), &folds);
+        let input = Training { seconds: input.seconds - started.elapsed().as_secs_f64(), ..input };
+        let TrainResult { automata, stage, validation } = match folds.is_empty() {
+            true => train_on_all_rows(&plan, input, job, device, context)?,
+            false => validate_and_refit(&plan, input, job, &folds, &reference, device, context)?,
         };
 
-        let machine = Machine::new(design, &automata)?;
-        let sample = typical(MOST_COVERED_ROWS);
+        let machine = Machine::new(arch, &automata)?;
+        let sample = sample_by_weight(MAX_COVERAGE_ROWS);
         let sample_rows = sample.len();
-        let seen = Truth { weights: None, ..examples.truth.select(&sample) };
-        let (coverage, votes) = Coverage::measure(&machine, &rows.select(sample), &seen, context)?;
-        let recent = with_earlier((votes, seen), setup.earlier.as_ref());
+        let labels = Truth { weights: None, ..examples.truth.select(&sample) };
+        let (coverage, votes) =
+            Coverage::measure(&machine, &rows.select(sample), &labels, context)?;
+        let mut recent = LabelledVotes { votes, labels };
+        if let Some(earlier) = &plan.earlier {
+            recent = recent.after(&earlier.recent);
+        }
 
-        let Outcome { chosen, history, epochs, was_cut_short, .. } = outcome;
+        let StageResult { best, history, epochs, hit_time_limit, .. } = stage;
         notes.extend(
-            was_cut_short.then(|| Note::new("time_limit", "the time limit ended the epochs")),
+            hit_time_limit.then(|| Note::new("time_limit", "the time limit ended the epochs")),
         );
-        let epochs = chosen.as_ref().map_or(epochs, |own| own.epochs);
-        let (scale, held_out) = match chosen.zip(exam) {
-            Some((chosen, (truth, method))) => {
-                let scores = chosen.scale.scores(&chosen.votes);
-                let scale = match parts.is_empty() {
-                    true => chosen.scale,
-                    false => {
-                        let votes = machine.votes(&yardstick.rows, seat, context)?;
-                        let now = breadths(design.aim, &votes, design.voters);
-                        let scale = chosen.scale.carried_over(
-                            design.aim,
-                            [&chosen.breadths, &now],
-                            &recent,
-                            context,
-                        )?;
-                        match favours_some_rows(training) {
-                            true => scale.levelled(
-                                &chosen.scale,
-                                &chosen.levels,
-                                &yardstick.levels(&votes, design.voters),
-                            ),
-                            false => scale,
-                        }
-                    }
+        let epochs = best.as_ref().map_or(epochs, |best| best.epochs);
+        let (calibration, held_out) = match best.zip(validation) {
+            Some((best, Validation { labels, method })) => {
+                let scores = best.calibration.scores(&best.votes);
+                let calibration = match folds.is_empty() {
+                    true => best.calibration,
+                    false => calibrate_refit(
+                        &machine, &best, &reference, &recent, input, device, context,
+                    )?,
                 };
-                (scale, Some(HeldOut { truth, rows: parts.concat(), scores, method }))
+                (calibration, Some(HeldOut { truth: labels, rows: folds.concat(), scores, method }))
             }
-            None => (Scale::fit(design.aim, &recent.0, &recent.1, context)?, None),
+            None => {
+                (Calibration::fit(arch.output_kind, &recent.votes, &recent.labels, context)?, None)
+            }
         };
-        notes.extend(held_out.as_ref().and_then(|own| own.doubt(training.target)));
-        notes.extend((held_out.is_none() && training.target.task.has_probabilities()).then(|| {
+        notes.extend(held_out.as_ref().and_then(|held_out| held_out.doubt(input.target)));
+        notes.extend((held_out.is_none() && input.target.task.has_probabilities()).then(|| {
             let message = "no rows were held out, so the votes were scaled on rows that the machine has learned, \
                            and its probabilities may be too sure";
-            Note::new("uncalibrated", message)
-        }));
-        let first_real = recent.1.rows() - sample_rows;
-        let (votes, seen) = thinned(recent);
-        let recent = disguised(design.aim, &votes, &seen, first_real);
-        let Setup { mut used, encoding, ranges, .. } = setup;
-        used.epochs = Some(epochs);
-        let memory = Memory { automata, settings: used.settings(), ranges, recent };
-        let predictor = Box::new(Tsetlin::new(encoding, machine, (scale, coverage), Some(memory)));
-        Ok(Fitted { predictor, held_out, history, parameters: used.settings(), notes })
+Note::new("uncalibrated", message)
+}));
+        let first_real = recent.labels.rows() - sample_rows;
+        let recent = recent.subsampled().anonymized(arch.output_kind, first_real);
+        let FitPlan { mut params, encoding, target_ranges, .. } = plan;
+        params.epochs = Some(epochs);
+        let state = TrainingState { automata, settings: params.settings(), target_ranges, recent };
+        let predictor =
+            Box::new(TsetlinModel::new(encoding, machine, calibration, coverage, Some(state)));
+        Ok(Fitted { predictor, held_out, history, parameters: params.settings(), notes })
     }
 }
 
-/// The machine, how its training went, and the rows that chose its epoch with how they are described.
-type Trained = (Automata, Outcome, Option<(Truth, String)>);
+/// Transfers the calibration of the folds' `best` epoch to the `machine` that was refitted on all
+/// rows.
+fn calibrate_refit(
+    machine: &Machine,
+    best: &EpochResult,
+    reference: &ReferenceSample,
+    recent: &LabelledVotes,
+    input: Training<'_>,
+    device: &Seat,
+    context: &Context<'_>,
+) -> Result<Calibration> {
+    let arch = &machine.arch;
+    let votes = machine.votes(&reference.rows, device, context)?;
+    let spreads = vote_spreads(arch.output_kind, &votes, arch.voters);
+    let calibration = best.calibration.transfer(
+        arch.output_kind,
+        &best.vote_spreads,
+        &spreads,
+        recent,
+        context,
+    )?;
+    if !oversamples_rows(input) {
+        return Ok(calibration);
+    }
+    let mean_votes = reference.mean_votes(&votes, arch.voters);
+    Ok(calibration.match_mean_scores(&best.calibration, &best.mean_votes, &mean_votes))
+}
 
-/// On all rows, scoring any validation tables.
-fn train_once(
-    setup: &Setup,
-    training: Training<'_>,
-    course: Course<'_>,
-    (seat, context): (&Seat, &Context<'_>),
-) -> Result<Trained> {
-    let mut exams = Vec::new();
-    for (number, table) in training.valid.iter().enumerate() {
-        let parts = vec![setup.encoding.pack(table.features, table.features.rows(), context)?];
-        exams.push(Exam { name: format!("valid_{number}"), parts, truth: table.truth.clone() });
+struct TrainResult {
+    automata: Automata,
+    /// The result of the stage that chose the number of epochs.
+    stage: StageResult,
+    validation: Option<Validation>,
+}
+
+/// The rows that the machine was scored on.
+struct Validation {
+    labels: Truth,
+    /// Completes the sentence "scored on ...".
+    method: String,
+}
+
+/// Trains once on all rows, and scores any validation tables after each epoch.
+fn train_on_all_rows(
+    plan: &FitPlan,
+    input: Training<'_>,
+    job: TrainJob<'_>,
+    device: &Seat,
+    context: &Context<'_>,
+) -> Result<TrainResult> {
+    let mut eval_sets = Vec::new();
+    for (index, table) in input.valid.iter().enumerate() {
+        let folds = vec![plan.encoding.pack(table.features, table.features.rows(), context)?];
+        eval_sets.push(EvalSet {
+            name: format!("valid_{index}"),
+            folds,
+            labels: table.truth.clone(),
+        });
     }
     let stage = Stage {
         name: "training",
-        setup,
-        training,
-        epochs: setup.epochs,
-        exams: &exams,
-        yardstick: None,
-        seconds: training.seconds,
+        plan,
+        input,
+        epochs: plan.epochs,
+        eval_sets: &eval_sets,
+        reference: None,
+        seconds: input.seconds,
     };
-    let (automata, outcome) = on_all_rows(&stage, course, (seat, context))?;
-    let exam = exams.pop().map(|Exam { truth, .. }| {
-        let rows = count(truth.rows(), "row");
-        (truth, format!("{rows} of the validation table, {}", uses(setup)))
+    let (automata, result) = run_on_all_rows(&stage, job, device, context)?;
+    let validation = eval_sets.pop().map(|EvalSet { labels, .. }| {
+        let rows = count(labels.rows(), "row");
+        Validation {
+            labels,
+            method: format!("{rows} of the validation table, {}", validation_role(plan)),
+        }
     });
-    Ok((automata, outcome, exam))
+    Ok(TrainResult { automata, stage: result, validation })
 }
 
-fn on_all_rows(
+fn run_on_all_rows(
     stage: &Stage<'_>,
-    course: Course<'_>,
-    (seat, context): (&Seat, &Context<'_>),
-) -> Result<(Automata, Outcome)> {
-    let mut run =
-        Run::new(course, (0..course.rows.rows() as u32).collect(), stage.setup.start(course.seed)?);
-    let mut outcome = stage.run(std::slice::from_mut(&mut run), seat, context)?;
-    Ok((outcome.snapshot.take().map_or_else(|| run.finish(seat, context), Ok)?, outcome))
+    job: TrainJob<'_>,
+    device: &Seat,
+    context: &Context<'_>,
+) -> Result<(Automata, StageResult)> {
+    let mut run = TrainingRun::new(
+        job,
+        (0..job.rows.rows() as u32).collect(),
+        stage.plan.initial_automata(job.seed)?,
+    );
+    let mut result = stage.run(std::slice::from_mut(&mut run), device, context)?;
+    Ok((result.snapshot.take().map_or_else(|| run.finish(device, context), Ok)?, result))
 }
 
-/// Without each of `parts` to choose the epochs, and then on all rows.
-fn train_twice(
-    setup: &Setup,
-    training: Training<'_>,
-    course: Course<'_>,
-    (parts, yardstick): (&[Vec<usize>], &Yardstick),
-    (seat, context): (&Seat, &Context<'_>),
-) -> Result<Trained> {
-    let without = |held: &Vec<usize>| {
-        let rest = (0..course.rows.rows()).filter(|row| held.binary_search(row).is_err());
-        Ok(Run::new(course, rest.map(|row| row as u32).collect(), setup.start(course.seed)?))
+/// Trains without each of `folds` to choose the number of epochs, and then refits on all rows.
+fn validate_and_refit(
+    plan: &FitPlan,
+    input: Training<'_>,
+    job: TrainJob<'_>,
+    folds: &[Vec<usize>],
+    reference: &ReferenceSample,
+    device: &Seat,
+    context: &Context<'_>,
+) -> Result<TrainResult> {
+    let start_fold = |fold: &Vec<usize>| {
+        let train_rows = (0..job.rows.rows()).filter(|row| fold.binary_search(row).is_err());
+        Ok(TrainingRun::new(
+            job,
+            train_rows.map(|row| row as u32).collect(),
+            plan.initial_automata(job.seed)?,
+        ))
     };
-    let held: Vec<Packed> =
-        parts.iter().map(|own| course.rows.select(own.iter().copied())).collect();
-    let exams = [Exam {
+    let held_out: Vec<PackedRows> =
+        folds.iter().map(|fold| job.rows.select(fold.iter().copied())).collect();
+    let eval_sets = [EvalSet {
         name: "held_out".to_owned(),
-        parts: held,
-        truth: course.truth.select(&parts.concat()),
+        folds: held_out,
+        labels: job.labels.select(&folds.concat()),
     }];
     let stage = Stage {
         name: "choosing the epochs",
-        setup,
-        training,
-        epochs: setup.epochs,
-        exams: &exams,
-        yardstick: Some(yardstick),
-        seconds: training.seconds * parts.len() as f64 / (parts.len() as f64 + REFIT_COST),
+        plan,
+        input,
+        epochs: plan.epochs,
+        eval_sets: &eval_sets,
+        reference: Some(reference),
+        seconds: input.seconds * folds.len() as f64 / (folds.len() as f64 + REFIT_COST),
     };
-    let outcome =
-        stage.run(&mut parts.iter().map(without).collect::<Result<Vec<_>>>()?, seat, context)?;
+    let result = stage.run(
+        &mut folds.iter().map(start_fold).collect::<Result<Vec<_>>>()?,
+        device,
+        context,
+    )?;
 
-    let epochs = outcome.chosen.as_ref().map_or(outcome.epochs, |own| own.epochs);
+    let epochs = result.best.as_ref().map_or(result.epochs, |best| best.epochs);
     let refit = Stage {
         name: "refitting",
         epochs,
-        exams: &[],
-        yardstick: None,
+        eval_sets: &[],
+        reference: None,
         seconds: f64::INFINITY,
         ..stage
     };
-    let (automata, _) = on_all_rows(&refit, course, (seat, context))?;
-    let [Exam { truth, .. }] = exams;
-    let folds = if parts.len() > 1 { format!(" in {} folds", parts.len()) } else { String::new() };
-    let rows = count(truth.rows(), "held-out row");
-    let method = format!("{rows}{folds}, {}; the model was then refitted on all rows", uses(setup));
-    Ok((automata, outcome, Some((truth, method))))
+    let (automata, _) = run_on_all_rows(&refit, job, device, context)?;
+    let [EvalSet { labels, .. }] = eval_sets;
+    let in_folds =
+        if folds.len() > 1 { format!(" in {} folds", folds.len()) } else { String::new() };
+    let rows = count(labels.rows(), "held-out row");
+    let method = format!(
+        "{rows}{in_folds}, {}; the model was then refitted on all rows",
+        validation_role(plan)
+    );
+    Ok(TrainResult { automata, stage: result, validation: Some(Validation { labels, method }) })
 }
 
-fn uses(setup: &Setup) -> &'static str {
-    if setup.used.early_stopping {
+fn validation_role(plan: &FitPlan) -> &'static str {
+    if plan.params.early_stopping {
         "which also chose the epochs and scaled the votes"
     } else {
         "which also scaled the votes"
     }
-}
-
-/// The votes and targets of these rows, after the latest of an earlier model's if they are few.
-fn with_earlier((votes, truth): (Vec<i32>, Truth), earlier: Option<&Memory>) -> (Vec<i32>, Truth) {
-    let Some((old_votes, old)) = earlier.map(|own| &own.recent) else { return (votes, truth) };
-    let first = (old.rows() + truth.rows()).saturating_sub(RECENT_ROWS).min(old.rows());
-    let column = |at: usize| [&old.of_output(at)[first..], truth.of_output(at)].concat();
-    let further = (1..=truth.further.len()).map(column).collect();
-    let joined = Truth { targets: column(0), further, ..Truth::default() };
-    ([&old_votes[first * (votes.len() / truth.rows())..], &votes].concat(), joined)
-}
-
-/// At most [`RECENT_ROWS`], evenly spread.
-fn thinned((votes, truth): (Vec<i32>, Truth)) -> (Vec<i32>, Truth) {
-    let voters = votes.len() / truth.rows();
-    let kept = truth.rows().min(RECENT_ROWS);
-    let rows: Vec<usize> = (0..kept).map(|at| at * truth.rows() / kept).collect();
-    (
-        rows.iter().flat_map(|row| &votes[row * voters..][..voters]).copied().collect(),
-        truth.select(&rows),
-    )
 }

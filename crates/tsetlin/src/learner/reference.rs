@@ -1,37 +1,40 @@
-//! Typical training rows, on which the machines of the folds are compared with that of all rows.
+//! A sample of the training rows, on which the folds' machines are compared with the refitted one.
 
-use crate::bits::Packed;
+use crate::bits::PackedRows;
 
-pub struct Yardstick {
-    pub rows: Packed,
-    /// For each fold, the positions among them of the rows that it learns from.
-    learned: Vec<Vec<usize>>,
+pub struct ReferenceSample {
+    pub rows: PackedRows,
+    /// For each fold, the positions in `rows` of those that it trains on.
+    trained_on: Vec<Vec<usize>>,
 }
 
-impl Yardstick {
-    /// The `chosen` of `all` rows, for folds that hold out these rising `parts`.
-    pub fn new(all: &Packed, chosen: Vec<usize>, parts: &[Vec<usize>]) -> Self {
-        let learned = |part: &Vec<usize>| {
-            (0..chosen.len()).filter(|&at| part.binary_search(&chosen[at]).is_err()).collect()
+impl ReferenceSample {
+    /// Takes the `sample` from `all` rows. Each of `folds` lists its held-out rows in ascending
+    /// order.
+    pub fn new(all: &PackedRows, sample: Vec<usize>, folds: &[Vec<usize>]) -> Self {
+        let trained_on = |fold: &Vec<usize>| {
+            (0..sample.len())
+                .filter(|&position| fold.binary_search(&sample[position]).is_err())
+                .collect()
         };
-        Self { learned: parts.iter().map(learned).collect(), rows: all.select(chosen) }
+        Self { trained_on: folds.iter().map(trained_on).collect(), rows: all.select(sample) }
     }
 
-    /// Adds to `levels` one fold's part of each voter's mean vote on rows that it has learned.
-    pub fn add_levels(&self, fold: usize, votes: &[i32], levels: &mut [f64]) {
-        let total: usize = self.learned.iter().map(Vec::len).sum();
-        for row in &self.learned[fold] {
-            let votes = &votes[row * levels.len()..];
-            for (level, &vote) in levels.iter_mut().zip(votes) {
-                *level += f64::from(vote) / total as f64;
+    /// Adds one fold's part of each voter's mean vote on the rows that were trained on.
+    pub fn add_mean_votes(&self, fold: usize, votes: &[i32], means: &mut [f64]) {
+        let total: usize = self.trained_on.iter().map(Vec::len).sum();
+        for row in &self.trained_on[fold] {
+            let votes = &votes[row * means.len()..];
+            for (mean, &vote) in means.iter_mut().zip(votes) {
+                *mean += f64::from(vote) / total as f64;
             }
         }
     }
 
-    /// The same means for one machine that has learned all rows.
-    pub fn levels(&self, votes: &[i32], voters: usize) -> Vec<f64> {
-        let mut levels = vec![0.0; voters];
-        (0..self.learned.len()).for_each(|fold| self.add_levels(fold, votes, &mut levels));
-        levels
+    /// The same means for one machine that was trained on all rows.
+    pub fn mean_votes(&self, votes: &[i32], voters: usize) -> Vec<f64> {
+        let mut means = vec![0.0; voters];
+        (0..self.trained_on.len()).for_each(|fold| self.add_mean_votes(fold, votes, &mut means));
+        means
     }
 }

@@ -1,4 +1,4 @@
-//! Training while rows that are not learned from are scored after each epoch.
+//! One stage of a fit: the epochs of some machines, with scoring and early stopping.
 
 use std::time::Instant;
 
@@ -6,139 +6,147 @@ use tabmill_base::{Context, Progress, Result};
 use tabmill_device::Seat;
 use tabmill_learn::{Training, Truth};
 
+use super::plan::FitPlan;
+use super::reference::ReferenceSample;
 use crate::automata::Automata;
-use crate::bits::Packed;
-use crate::model::{Machine, Scale, breadths};
-use crate::setup::Setup;
-use crate::training::Run;
-use crate::yardstick::Yardstick;
+use crate::bits::PackedRows;
+use crate::machine::Machine;
+use crate::model::{Calibration, vote_spreads};
+use crate::training::TrainingRun;
 
-/// Rows to score: one part for each run, and the truth of all parts in their order.
-pub struct Exam {
+/// Rows that are scored after each epoch: one fold for each machine, and the labels of all folds.
+pub struct EvalSet {
     pub name: String,
-    pub parts: Vec<Packed>,
-    pub truth: Truth,
+    pub folds: Vec<PackedRows>,
+    pub labels: Truth,
 }
 
-/// An epoch, as the last exam saw it.
-pub struct Sitting {
+/// How the machines did on the last evaluation set after one epoch.
+pub struct EpochResult {
     pub epochs: usize,
     pub votes: Vec<i32>,
-    pub scale: Scale,
-    /// The mean of the machines' [`breadths`] on the stage's yardstick.
-    pub breadths: Vec<f64>,
-    /// Their mean votes on it.
-    pub levels: Vec<f64>,
+    pub calibration: Calibration,
+    /// The mean of the machines' [`vote_spreads`] on the reference sample.
+    pub vote_spreads: Vec<f64>,
+    /// Each voter's mean vote on the rows of the reference sample that were trained on.
+    pub mean_votes: Vec<f64>,
     loss: f64,
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct StageResult {
     /// The best epoch, or without early stopping the last.
-    pub chosen: Option<Sitting>,
-    /// The machine at that epoch, if it was wanted and training went on beyond it.
+    pub best: Option<EpochResult>,
+    /// A copy of the machine at that epoch, if it is to be kept and training may go beyond it.
     pub snapshot: Option<Automata>,
     pub history: Vec<(String, Vec<f64>)>,
     pub epochs: usize,
-    /// Whether the stage's time ran out.
-    pub was_cut_short: bool,
+    pub hit_time_limit: bool,
 }
 
+/// The settings of one stage: choosing the epochs on folds, or training on all rows.
 pub struct Stage<'a> {
     pub name: &'a str,
-    pub setup: &'a Setup,
-    pub training: Training<'a>,
+    pub plan: &'a FitPlan,
+    pub input: Training<'a>,
     pub epochs: usize,
-    pub exams: &'a [Exam],
-    /// If the machines are not to be kept, the rows on which their successor is compared with them.
-    pub yardstick: Option<&'a Yardstick>,
-    /// How long it may take.
+    pub eval_sets: &'a [EvalSet],
+    /// Set if the machines will be replaced by a refit, which is compared with them on these rows.
+    pub reference: Option<&'a ReferenceSample>,
+    /// The time limit.
     pub seconds: f64,
 }
 
 impl Stage<'_> {
-    pub fn run(&self, runs: &mut [Run<'_>], seat: &Seat, context: &Context<'_>) -> Result<Outcome> {
-        let Training { target, metric, .. } = self.training;
-        let Setup { design, used, .. } = self.setup;
-        let history = self.exams.iter().map(|exam| (exam.name.clone(), Vec::new())).collect();
-        let mut outcome = Outcome { history, ..Outcome::default() };
+    pub fn run(
+        &self,
+        runs: &mut [TrainingRun<'_>],
+        device: &Seat,
+        context: &Context<'_>,
+    ) -> Result<StageResult> {
+        let Training { target, metric, .. } = self.input;
+        let FitPlan { arch, params, .. } = self.plan;
+        let history =
+            self.eval_sets.iter().map(|eval_set| (eval_set.name.clone(), Vec::new())).collect();
+        let mut result = StageResult { history, ..StageResult::default() };
         let started = Instant::now();
         for epochs in 1..=self.epochs {
-            let mut votes = vec![Vec::new(); self.exams.len()];
-            let mut mean_breadths = vec![0.0; design.voters];
-            let parts = runs.len() as f64;
-            let mut levels = vec![0.0; design.voters];
-            for (part, run) in runs.iter_mut().enumerate() {
-                run.advance(seat, context)?;
-                if !self.exams.is_empty() {
-                    let machine = Machine::new(design, run.automata(seat, context)?)?;
-                    for (exam, votes) in self.exams.iter().zip(&mut votes) {
-                        votes.extend(machine.votes(&exam.parts[part], seat, context)?);
+            let mut votes = vec![Vec::new(); self.eval_sets.len()];
+            let mut mean_spreads = vec![0.0; arch.voters];
+            let folds = runs.len() as f64;
+            let mut mean_votes = vec![0.0; arch.voters];
+            for (fold, run) in runs.iter_mut().enumerate() {
+                run.train_epoch(device, context)?;
+                if !self.eval_sets.is_empty() {
+                    let machine = Machine::new(arch, run.automata(device, context)?)?;
+                    for (eval_set, votes) in self.eval_sets.iter().zip(&mut votes) {
+                        votes.extend(machine.votes(&eval_set.folds[fold], device, context)?);
                     }
-                    if let Some(yardstick) = self.yardstick {
-                        let votes = machine.votes(&yardstick.rows, seat, context)?;
-                        yardstick.add_levels(part, &votes, &mut levels);
-                        let own = breadths(design.aim, &votes, design.voters);
-                        mean_breadths
+                    if let Some(reference) = self.reference {
+                        let votes = machine.votes(&reference.rows, device, context)?;
+                        reference.add_mean_votes(fold, &votes, &mut mean_votes);
+                        let spreads = vote_spreads(arch.output_kind, &votes, arch.voters);
+                        mean_spreads
                             .iter_mut()
-                            .zip(own)
-                            .for_each(|(mean, own)| *mean += own / parts);
+                            .zip(spreads)
+                            .for_each(|(mean, spread)| *mean += spread / folds);
                     }
                 }
             }
-            outcome.epochs = epochs;
-            if let Some((exam, own)) = self.exams.last().zip(votes.last()) {
-                let scale = Scale::fit(design.aim, own, &exam.truth, context)?;
+            result.epochs = epochs;
+            if let Some((eval_set, last_votes)) = self.eval_sets.last().zip(votes.last()) {
+                let calibration =
+                    Calibration::fit(arch.output_kind, last_votes, &eval_set.labels, context)?;
                 let mut score = None;
-                for ((exam, votes), (_, history)) in
-                    self.exams.iter().zip(&votes).zip(&mut outcome.history)
+                for ((eval_set, votes), (_, history)) in
+                    self.eval_sets.iter().zip(&votes).zip(&mut result.history)
                 {
                     score = metric.score(
                         target,
-                        &exam.truth,
-                        &target.respond(&scale.scores(votes), context)?,
+                        &eval_set.labels,
+                        &target.respond(&calibration.scores(votes), context)?,
                         context,
                     )?;
                     history.push(score.unwrap_or(f64::NAN));
                 }
                 // Where the metric is undefined, every epoch is taken to be better than the last.
-                let loss = score.map_or(f64::NAN, |own| if metric.rises() { -own } else { own });
-                if !used.early_stopping
-                    || !outcome.chosen.as_ref().is_some_and(|best| best.loss <= loss)
+                let loss =
+                    score.map_or(f64::NAN, |score| if metric.rises() { -score } else { score });
+                if !params.early_stopping
+                    || !result.best.as_ref().is_some_and(|best| best.loss <= loss)
                 {
-                    outcome.chosen = Some(Sitting {
+                    result.best = Some(EpochResult {
                         epochs,
-                        votes: own.clone(),
-                        scale,
-                        breadths: mean_breadths,
-                        levels,
+                        votes: last_votes.clone(),
+                        calibration,
+                        vote_spreads: mean_spreads,
+                        mean_votes,
                         loss,
                     });
-                    outcome.snapshot = None;
-                    if self.yardstick.is_none() && used.early_stopping && epochs < self.epochs {
-                        outcome.snapshot = Some(runs[0].automata(seat, context)?.clone());
+                    result.snapshot = None;
+                    if self.reference.is_none() && params.early_stopping && epochs < self.epochs {
+                        result.snapshot = Some(runs[0].automata(device, context)?.clone());
                     }
                 }
             }
             let latest: Vec<_> =
-                outcome.history.iter().map(|(name, all)| (&**name, all[epochs - 1])).collect();
+                result.history.iter().map(|(name, scores)| (&**name, scores[epochs - 1])).collect();
             context.report(Progress::round(
                 self.name,
                 [epochs, self.epochs],
                 &metric.to_string(),
                 &latest,
             ));
-            let has_stalled = outcome
-                .chosen
-                .as_ref()
-                .is_some_and(|best| epochs - best.epochs >= self.setup.patience);
-            let with_next = started.elapsed().as_secs_f64() * (epochs + 1) as f64 / epochs as f64;
-            outcome.was_cut_short =
-                with_next > self.seconds && !has_stalled && epochs < self.epochs;
-            if context.has_enough() || has_stalled || outcome.was_cut_short {
+            let has_stalled =
+                result.best.as_ref().is_some_and(|best| epochs - best.epochs >= self.plan.patience);
+            let seconds_after_next =
+                started.elapsed().as_secs_f64() * (epochs + 1) as f64 / epochs as f64;
+            result.hit_time_limit =
+                seconds_after_next > self.seconds && !has_stalled && epochs < self.epochs;
+            if context.has_enough() || has_stalled || result.hit_time_limit {
                 break;
             }
         }
-        Ok(outcome)
+        Ok(result)
     }
 }

@@ -1,72 +1,71 @@
-//! A trained model: its encoder, its machine, and the scale of its votes.
+//! A trained model: its encoding, its machine, and the calibration of its votes.
 
+mod calibration;
 mod contributions;
 mod coverage;
-mod machine;
-mod merge;
-mod recent;
+mod labelled_votes;
+mod rule_text;
 mod rules;
-mod scale;
+mod simplify;
 mod store;
 mod widen;
-mod wording;
 
 use std::cell::RefCell;
 use std::sync::{Arc, OnceLock, Weak};
 
-pub use coverage::Coverage;
-pub use machine::Machine;
-pub use recent::disguised;
-pub use scale::{Scale, breadths};
-pub use store::{Memory, load};
 use tabmill_base::{Context, Result, Simd};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
-pub use widen::widened;
 
-use self::machine::Bench;
-use self::rules::Rulebook;
+pub use self::calibration::{Calibration, vote_spreads};
+pub use self::coverage::Coverage;
+pub use self::labelled_votes::LabelledVotes;
+use self::rules::RuleList;
+pub use self::store::{TrainingState, load};
+pub use self::widen::widened;
 use crate::encoding::{Encoding, Scratch};
+use crate::machine::{Machine, Workspace};
 
-/// The bits of rows that are held at once while they are predicted.
+/// Prediction encodes about this many words of rows at a time.
 const WORDS_PER_CHUNK: usize = 1 << 20;
 
-pub struct Tsetlin {
+pub struct TsetlinModel {
     pub encoding: Encoding,
     pub machine: Arc<Machine>,
-    scale: Scale,
+    calibration: Calibration,
     coverage: Coverage,
-    /// What further training needs, unless it was dropped.
-    pub memory: Option<Memory>,
-    rulebook: OnceLock<Rulebook>,
+    /// What further training needs. It is absent from a model that was saved for prediction only.
+    pub training_state: Option<TrainingState>,
+    rule_list: OnceLock<RuleList>,
 }
 
-/// A thread's room for single rows, and the machine that it was last made ready for.
+/// One thread's buffers for single rows, with the machine that they were last used for.
 #[derive(Default)]
-struct Desk {
-    owner: Weak<Machine>,
-    bench: Bench,
+struct RowBuffers {
+    machine: Weak<Machine>,
+    workspace: Workspace,
     scratch: Scratch,
     bits: Vec<u32>,
     votes: Vec<i32>,
 }
 
-impl Tsetlin {
+impl TsetlinModel {
     pub fn new(
         encoding: Encoding,
         machine: Machine,
-        (scale, coverage): (Scale, Coverage),
-        memory: Option<Memory>,
+        calibration: Calibration,
+        coverage: Coverage,
+        training_state: Option<TrainingState>,
     ) -> Self {
         Self {
             encoding,
             machine: machine.into(),
-            scale,
+            calibration,
             coverage,
-            memory,
-            rulebook: OnceLock::new(),
+            training_state,
+            rule_list: OnceLock::new(),
         }
     }
 
@@ -78,14 +77,14 @@ impl Tsetlin {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<i32>> {
         let mut votes = Vec::new();
         for rows in rows.chunks(self.chunk_rows()) {
             votes.extend(self.machine.votes(
                 &self.encoding.pack(features, &rows, context)?,
-                seat,
+                device,
                 context,
             )?);
         }
@@ -93,19 +92,19 @@ impl Tsetlin {
     }
 }
 
-impl Predictor for Tsetlin {
+impl Predictor for TsetlinModel {
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        Ok(self.scale.scores(&self.votes_of(features, rows, seat, context)?))
+        Ok(self.calibration.scores(&self.votes_of(features, rows, device, context)?))
     }
 
     fn demand(&self, features: &Features<'_>) -> Demand {
-        crate::gpu::demand_to_predict(&self.machine.design, features.len())
+        crate::planning::prediction_resources(&self.machine.arch, features.len())
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -114,31 +113,32 @@ impl Predictor for Tsetlin {
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
         thread_local! {
-            static DESK: RefCell<Desk> = RefCell::default();
-        }
-        DESK.with_borrow_mut(|desk| {
-            if desk.owner.as_ptr() != Arc::as_ptr(&self.machine) {
-                (desk.owner, desk.bench) = (Arc::downgrade(&self.machine), Bench::default());
+        static BUFFERS: RefCell<RowBuffers> = RefCell::default();
+                }
+        BUFFERS.with_borrow_mut(|buffers| {
+            if buffers.machine.as_ptr() != Arc::as_ptr(&self.machine) {
+                buffers.machine = Arc::downgrade(&self.machine);
+                buffers.workspace = Workspace::default();
             }
-            let Desk { bench, scratch, bits, votes, .. } = desk;
+            let RowBuffers { workspace, scratch, bits, votes, .. } = buffers;
             bits.resize(self.encoding.row_words(), 0);
-            votes.resize(self.machine.design.voters, 0);
+            votes.resize(self.machine.arch.voters, 0);
             Simd::chosen().unwrap_or(Simd::PORTABLE).run(
                 #[inline(always)]
                 || {
                     self.encoding.pack_row(row, scratch, bits);
-                    self.machine.vote_on(bits, bench, votes);
+                    self.machine.vote_on_row(bits, workspace, votes);
                 },
             );
-            self.scale.score_row(votes, scores);
+            self.calibration.score_row(votes, scores);
         });
     }
 
     fn store(&self) -> Stored {
-        store::learned(self)
+        store::store(self)
     }
 
     fn store_for_training(&self) -> Stored {
-        self.memory.as_ref().map(Memory::store).unwrap_or_default()
+        self.training_state.as_ref().map(TrainingState::store).unwrap_or_default()
     }
 }

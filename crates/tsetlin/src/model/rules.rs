@@ -1,4 +1,4 @@
-//! The model as a list of rules. Clauses that say the same for the same voter are one rule.
+//! The model as a list of rules. Clauses with the same literals and the same voter form one rule.
 
 use indexmap::IndexMap;
 use tabmill_base::{Context, PerWorker, Result};
@@ -7,45 +7,48 @@ use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Contributions, Explainer, Rules, Target};
 use tabmill_table::{Features, Schema};
 
-use super::Tsetlin;
-use super::machine::Bench;
+use super::TsetlinModel;
+use crate::architecture::OutputKind;
 use crate::bits::Literal;
-use crate::design::Aim;
+use crate::machine::Workspace;
 
 struct Term {
-    /// The first that says it, and where that one's weight is.
+    /// The first clause of the rule.
     clause: usize,
-    at: usize,
+    /// The index of that clause's weight.
+    weight_index: usize,
+    /// The sum of the weights of all the rule's clauses.
     weight: i64,
 }
 
-pub struct Rulebook {
-    /// The most influential first.
+pub struct RuleList {
+    /// Sorted with the most influential first.
     terms: Vec<Term>,
     /// For each clause, the terms that it stands for.
-    of_clause: Vec<Vec<usize>>,
+    by_clause: Vec<Vec<usize>>,
 }
 
-impl Tsetlin {
-    fn rulebook(&self) -> &Rulebook {
-        self.rulebook.get_or_init(|| {
+impl TsetlinModel {
+    fn rule_list(&self) -> &RuleList {
+        self.rule_list.get_or_init(|| {
             let machine = &self.machine;
-            let design = &self.machine.design;
-            let mut alike = IndexMap::<(usize, Vec<Literal>), Vec<usize>>::new();
-            for clause in 0..design.clauses() {
-                let literals = self.merged(clause);
+            let arch = &self.machine.arch;
+            let mut identical = IndexMap::<(usize, Vec<Literal>), Vec<usize>>::new();
+            for clause in 0..arch.total_clauses() {
+                let literals = self.simplified_literals(clause);
                 if !literals.is_empty() {
-                    alike.entry((clause / design.per_pool, literals)).or_default().push(clause);
+                    identical.entry((clause / arch.n_clauses, literals)).or_default().push(clause);
                 }
             }
             let mut terms = Vec::new();
-            for clauses in alike.into_values() {
-                for (_, at) in machine.weighers(clauses[0]) {
-                    let weight =
-                        |&other: &usize| i64::from(machine.weights[at + other - clauses[0]]);
+            for clauses in identical.into_values() {
+                for (_, weight_index) in machine.weight_indices(clauses[0]) {
+                    let weight = |&other: &usize| {
+                        i64::from(machine.weights[weight_index + other - clauses[0]])
+                    };
                     terms.push(Term {
                         clause: clauses[0],
-                        at,
+                        weight_index,
                         weight: clauses.iter().map(weight).sum(),
                     });
                 }
@@ -54,52 +57,60 @@ impl Tsetlin {
             let influence =
                 |term: &Term| term.weight.abs() as f64 * self.coverage.spreads[term.clause];
             terms.sort_by(|a, b| influence(b).total_cmp(&influence(a)));
-            let mut of_clause = vec![Vec::new(); design.clauses()];
-            terms.iter().enumerate().for_each(|(number, term)| of_clause[term.clause].push(number));
-            Rulebook { terms, of_clause }
+            let mut by_clause = vec![Vec::new(); arch.total_clauses()];
+            terms.iter().enumerate().for_each(|(index, term)| by_clause[term.clause].push(index));
+            RuleList { terms, by_clause }
         })
     }
 }
 
-impl Explainer for Tsetlin {
+impl Explainer for TsetlinModel {
     fn importance(&self) -> Vec<f64> {
-        self.shares()
+        self.feature_importance()
     }
 
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
-        let design = &self.machine.design;
+        let arch = &self.machine.arch;
         let columns = schema.features().collect::<Vec<_>>();
-        let names = if design.aim == Aim::Classes { &target.class_names } else { &target.names };
-        let mut texts = vec![None; design.clauses()];
-        let row = |&Term { clause, at, weight }: &Term| {
-            let voter = at / design.per_pool;
+        let names = if arch.output_kind == OutputKind::Classes {
+            &target.class_names
+        } else {
+            &target.names
+        };
+        let mut texts = vec![None; arch.total_clauses()];
+        let row = |&Term { clause, weight_index, weight }: &Term| {
+            let voter = weight_index / arch.n_clauses;
             let support = self.coverage.supports[clause];
-            let text =
-                texts[clause].get_or_insert_with(|| self.worded(&self.merged(clause), &columns));
-            let mean = Some(self.coverage.means[at]).filter(|_| support > 0.0);
-            let last = match design.aim {
-                Aim::Values => ("mean", json!(mean)),
+            let text = texts[clause]
+                .get_or_insert_with(|| self.rule_text(&self.simplified_literals(clause), &columns));
+            let mean = Some(self.coverage.means[weight_index]).filter(|_| support > 0.0);
+            let last = match arch.output_kind {
+                OutputKind::Values => ("mean", json!(mean)),
                 _ => (
                     "precision",
-                    json!(mean.map(|share| if weight > 0 { share } else { 1.0 - share })),
+                    json!(mean.map(|fraction| if weight > 0 { fraction } else { 1.0 - fraction })),
                 ),
             };
             let cells = [
                 ("output", json!(names[voter])),
                 ("rule", json!(text)),
                 ("weight", json!(weight)),
-                ("score", json!(target.oriented(weight as f64 * self.scale.factors[voter]))),
+                ("score", json!(target.oriented(weight as f64 * self.calibration.factors[voter]))),
                 ("support", json!(support)),
                 last,
             ];
-            let tolerance = design.is_fuzzy().then(|| ("tolerance", json!(design.tolerance)));
-            cells.into_iter().chain(tolerance).map(|(key, cell)| (key.to_owned(), cell)).collect()
+            let fuzzy_literals = arch.is_fuzzy().then(|| ("tolerance", json!(arch.fuzzy_literals)));
+            cells
+                .into_iter()
+                .chain(fuzzy_literals)
+                .map(|(key, cell)| (key.to_owned(), cell))
+                .collect()
         };
-        self.rulebook().terms.iter().map(row).collect()
+        self.rule_list().terms.iter().map(row).collect()
     }
 
     fn start(&self) -> &[f64] {
-        &self.scale.start
+        &self.calibration.intercepts
     }
 
     fn contributions(
@@ -107,7 +118,7 @@ impl Explainer for Tsetlin {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        self.shared_out(features, context)
+        self.feature_contributions(features, context)
     }
 
     fn is_exact(&self) -> bool {
@@ -119,14 +130,14 @@ impl Explainer for Tsetlin {
     }
 }
 
-impl Rules for Tsetlin {
+impl Rules for TsetlinModel {
     fn votes(
         &self,
         features: &Features<'_>,
-        seat: &Seat,
+        device: &Seat,
         context: &Context<'_>,
     ) -> Result<Vec<i32>> {
-        self.votes_of(features, features.rows(), seat, context)
+        self.votes_of(features, features.rows(), device, context)
     }
 
     fn fired(
@@ -134,24 +145,24 @@ impl Rules for Tsetlin {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Vec<Vec<(usize, u32)>>> {
-        let book = self.rulebook();
+        let rules = self.rule_list();
         let step = self.machine.task_rows();
-        let benches = PerWorker::<Bench>::new(context);
+        let workspaces = PerWorker::<Workspace>::new(context);
         let rows = self.encoding.pack(features, features.rows(), context)?;
-        let mut all = vec![Vec::new(); rows.rows()];
+        let mut fired = vec![Vec::new(); rows.rows()];
         context.for_each(
-            all.chunks_mut(step).zip((0..).step_by(step)),
-            |(own, first), worker| {
-                let span = first..first + own.len();
-                let bench = &mut *benches.get(worker);
-                self.machine.visit(&rows, span, (bench, context.simd), |clause, row, vote| {
-                    own[row - first]
-                        .extend(book.of_clause[clause].iter().map(|&term| (term, vote)));
+            fired.chunks_mut(step).zip((0..).step_by(step)),
+            |(chunk, first), worker| {
+                let span = first..first + chunk.len();
+                let workspace = &mut *workspaces.get(worker);
+                self.machine.visit(&rows, span, workspace, context.simd, |clause, row, vote| {
+                    chunk[row - first]
+                        .extend(rules.by_clause[clause].iter().map(|&term| (term, vote)));
                 });
-                own.iter_mut().for_each(|terms| terms.sort_unstable());
+                chunk.iter_mut().for_each(|terms| terms.sort_unstable());
             },
         )?;
-        Ok(all)
+        Ok(fired)
     }
 
     fn input_shape(&self) -> Option<Vec<usize>> {

@@ -1,24 +1,24 @@
-//! The literals of a clause, without those that others imply.
+//! Simplifying a clause by dropping the literals that its other literals imply.
 
-use super::Tsetlin;
+use super::TsetlinModel;
 use crate::bits::Literal;
 use crate::encoding::{Bit, Test};
 use crate::patches::Source;
 
-/// What a bit says something of.
+/// What a bit tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     /// Where a patch starts along an axis.
     Axis(usize),
-    /// A feature; in a patch, the one that it is for the first patch.
+    /// A feature. With convolution it is the feature that the first patch has there.
     Feature(usize),
 }
 
-impl Tsetlin {
-    pub(super) fn meaning(&self, bit: usize) -> (Subject, Test) {
-        let bit = match self.machine.design.patches.as_ref().map(|own| own.sources[bit]) {
-            Some(Source::Beyond { axis, place }) => {
-                return (Subject::Axis(axis), Test::Above(place as f64));
+impl TsetlinModel {
+    pub(super) fn test_of(&self, bit: usize) -> (Subject, Test) {
+        let bit = match self.machine.arch.patches.as_ref().map(|patches| patches.sources[bit]) {
+            Some(Source::Beyond { axis, position }) => {
+                return (Subject::Axis(axis), Test::Above(position as f64));
             }
             Some(Source::Pixel(bit)) => bit,
             None => bit,
@@ -27,40 +27,41 @@ impl Tsetlin {
         (Subject::Feature(feature), test)
     }
 
-    /// Those that a rule needs, subject by subject; none if the clause can never vote. Each failure
-    /// counts in a fuzzy clause, so it keeps all.
-    pub(super) fn merged(&self, clause: usize) -> Vec<Literal> {
-        let mut all: Vec<Literal> = self.machine.clauses.literals(clause).collect();
+    /// The literals that a rule needs, grouped by subject, or none if the clause can never vote. A
+    /// fuzzy clause keeps all, since each false literal lowers its vote.
+    pub(super) fn simplified_literals(&self, clause: usize) -> Vec<Literal> {
+        let mut literals: Vec<Literal> = self.machine.clauses.literals(clause).collect();
         // Thresholds that were added later are not in the order of their bits.
-        let threshold = |literal: &Literal| match self.meaning(literal.bit).1 {
+        let threshold = |literal: &Literal| match self.test_of(literal.bit).1 {
             Test::Above(cut) => cut,
             _ => f64::INFINITY,
         };
-        let group = |literal: &Literal| (self.meaning(literal.bit).0, literal.is_negated);
-        all.sort_unstable_by(|a, b| {
+        let group = |literal: &Literal| (self.test_of(literal.bit).0, literal.is_negated);
+        literals.sort_unstable_by(|a, b| {
             group(a)
                 .cmp(&group(b))
                 .then(threshold(a).total_cmp(&threshold(b)))
                 .then(a.bit.cmp(&b.bit))
         });
-        if self.machine.design.is_fuzzy() {
-            return all;
+        if self.machine.arch.is_fuzzy() {
+            return literals;
         }
-        let claim = |own: Literal| (self.meaning(own.bit).1, own.is_negated);
+        let claim = |literal: Literal| (self.test_of(literal.bit).1, literal.is_negated);
         let mut kept = Vec::new();
-        for group in all.chunk_by(|a, b| self.meaning(a.bit).0 == self.meaning(b.bit).0) {
-            // Only a true test implies anything of another kind; of negated thresholds, the lowest.
-            let plain = group.partition_point(|own| !own.is_negated);
-            let strong = &group[..group.len().min(plain + 1)];
-            for &own in group {
-                let (test, is_negated) = claim(own);
+        for group in literals.chunk_by(|a, b| self.test_of(a.bit).0 == self.test_of(b.bit).0) {
+            // The other negated literals imply nothing beyond what the lowest negated threshold
+            // does.
+            let positive_count = group.partition_point(|literal| !literal.is_negated);
+            let premises = &group[..group.len().min(positive_count + 1)];
+            for &literal in group {
+                let (test, is_negated) = claim(literal);
                 let mut others =
-                    strong.iter().filter(|&&other| other != own).map(|&other| claim(other));
+                    premises.iter().filter(|&&other| other != literal).map(|&other| claim(other));
                 if others.clone().any(|other| implies(other, (test, !is_negated))) {
                     return Vec::new();
                 }
                 if !others.any(|other| implies(other, (test, is_negated))) {
-                    kept.push(own);
+                    kept.push(literal);
                 }
             }
         }
@@ -68,7 +69,7 @@ impl Tsetlin {
     }
 }
 
-/// Of two tests of one subject, each with whether it is negated.
+/// Whether `known` implies `claim`. Both are tests of one subject, each with whether it is negated.
 fn implies(known: (Test, bool), claim: (Test, bool)) -> bool {
     use Test::{Above, Equals, Missing, Within, Word};
     match (known, claim) {

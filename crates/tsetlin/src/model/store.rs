@@ -1,4 +1,4 @@
-//! A model as arrays. docs/model-file.md describes them.
+//! Saving and loading a model. docs/model-file.md describes the arrays.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use tabmill_base::memory::zeros;
@@ -7,25 +7,29 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Stored, Target, Tensor, Truth};
 use tabmill_table::Schema;
 
-use super::{Coverage, Machine, Scale, Tsetlin};
+use super::TsetlinModel;
+use super::calibration::Calibration;
+use super::coverage::Coverage;
+use super::labelled_votes::LabelledVotes;
+use crate::architecture::{Architecture, OutputKind};
 use crate::automata::{Automata, included};
 use crate::clauses::Clauses;
-use crate::design::{Aim, Design};
 use crate::encoding::Encoding;
+use crate::machine::Machine;
 
-/// What only further training needs.
-pub struct Memory {
+/// The part of a model that only further training needs.
+pub struct TrainingState {
     pub automata: Automata,
     /// The parameters as they were used.
     pub settings: Settings,
-    pub ranges: Vec<[f64; 2]>,
-    /// Made-up votes and targets, which stand for the rows that the scale was last fitted on.
-    pub recent: (Vec<i32>, Truth),
+    pub target_ranges: Vec<[f64; 2]>,
+    /// Synthetic rows that stand for those on which the calibration was last fitted.
+    pub recent: LabelledVotes,
 }
 
-impl Memory {
+impl TrainingState {
     pub fn store(&self) -> Stored {
-        let (votes, truth) = &self.recent;
+        let LabelledVotes { votes, labels } = &self.recent;
         Stored::from([
             ("training.planes", Tensor::U32(cast_slice(&self.automata.planes).to_vec())),
             ("training.epochs", Tensor::U32(vec![self.automata.epochs as u32])),
@@ -33,65 +37,69 @@ impl Memory {
                 "training.settings",
                 Tensor::U8(serde_json::json!(self.settings).to_string().into_bytes()),
             ),
-            ("training.ranges", Tensor::F64(self.ranges.concat())),
+            ("training.ranges", Tensor::F64(self.target_ranges.concat())),
             ("training.votes", Tensor::U32(cast_slice(votes).to_vec())),
             (
                 "training.targets",
-                Tensor::F64([truth.targets.clone(), truth.further.concat()].concat()),
+                Tensor::F64([labels.targets.clone(), labels.further.concat()].concat()),
             ),
         ])
     }
 
     fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
-        let design = &machine.design;
-        let words = machine.design.words();
-        let given = stored.counts("training.planes")?;
+        let arch = &machine.arch;
+        let words = machine.arch.words();
+        let stored_planes = stored.counts("training.planes")?;
         let votes = stored.counts("training.votes")?;
         let targets = stored.numbers("training.targets")?;
-        let rows = votes.len() / design.voters;
-        let ranges = stored.numbers("training.ranges")?.as_chunks().0.to_vec();
+        let rows = votes.len() / arch.voters;
+        let target_ranges = stored.numbers("training.ranges")?.as_chunks().0.to_vec();
         let settings = serde_json::from_slice(stored.bytes("training.settings")?);
-        let columns = if design.aim == Aim::Classes { 1 } else { design.voters };
-        let is_sound = given.len() == 16 * words * design.clauses()
+        let columns = if arch.output_kind == OutputKind::Classes { 1 } else { arch.voters };
+        let is_valid = stored_planes.len() == 16 * words * arch.total_clauses()
             && rows > 0
-            && [votes.len(), targets.len()] == [rows * design.voters, rows * columns]
-            && targets.iter().all(|own| own.is_finite())
-            && ranges.len() == if design.aim == Aim::Values { design.voters } else { 0 };
+            && [votes.len(), targets.len()] == [rows * arch.voters, rows * columns]
+            && targets.iter().all(|target| target.is_finite())
+            && target_ranges.len()
+                == if arch.output_kind == OutputKind::Values { arch.voters } else { 0 };
         let (true, Ok(settings), &[epochs]) =
-            (is_sound, settings, stored.counts("training.epochs")?)
+            (is_valid, settings, stored.counts("training.epochs")?)
         else {
-            return Err(unsound("states"));
+            return Err(corrupt("states"));
         };
-        let mut planes = zeros(words * design.clauses(), "the automata")?;
-        cast_slice_mut(&mut planes).copy_from_slice(given);
-        let agrees = |(clause, own)| {
-            (0..words).map(|word| included(own, word)).eq(machine.clauses.mask(clause))
+        let mut planes = zeros(words * arch.total_clauses(), "the automata")?;
+        cast_slice_mut(&mut planes).copy_from_slice(stored_planes);
+        let agrees = |(clause, clause_planes)| {
+            (0..words).map(|word| included(clause_planes, word)).eq(machine.clauses.mask(clause))
         };
         if !planes.chunks(words).enumerate().all(agrees) {
-            return Err(unsound("states"));
+            return Err(corrupt("states"));
         }
         let further = targets[rows..].chunks(rows).map(<[f64]>::to_vec).collect();
-        let truth = Truth { targets: targets[..rows].to_vec(), further, ..Truth::default() };
+        let labels = Truth { targets: targets[..rows].to_vec(), further, ..Truth::default() };
         let automata =
             Automata { planes, weights: machine.weights.clone(), epochs: epochs as usize };
-        Ok(Self { automata, settings, ranges, recent: (cast_slice(votes).to_vec(), truth) })
+        let recent = LabelledVotes { votes: cast_slice(votes).to_vec(), labels };
+        Ok(Self { automata, settings, target_ranges, recent })
     }
 }
 
-fn unsound(what: &str) -> Error {
+fn corrupt(what: &str) -> Error {
     Error::model_file(format!("its {what} do not suit its machine"))
 }
 
-pub(super) fn learned(Tsetlin { encoding, machine, scale, coverage, .. }: &Tsetlin) -> Stored {
-    let design = &machine.design;
-    let shape = [design.per_pool, design.is_coalesced.into(), design.tolerance as usize];
-    let shape = shape.into_iter().chain(design.patches.iter().flat_map(|own| own.sides));
+pub(super) fn store(
+    TsetlinModel { encoding, machine, calibration, coverage, .. }: &TsetlinModel,
+) -> Stored {
+    let arch = &machine.arch;
+    let shape = [arch.n_clauses, arch.coalesced.into(), arch.fuzzy_literals as usize];
+    let shape = shape.into_iter().chain(arch.patches.iter().flat_map(|patches| patches.sides));
     let mut stored = Stored::from([
-        ("design", Tensor::U32(shape.map(|own| own as u32).collect())),
+        ("design", Tensor::U32(shape.map(|size| size as u32).collect())),
         ("masks", Tensor::U32(machine.masks())),
         ("weights", Tensor::U32(cast_slice(&machine.weights).to_vec())),
-        ("factors", Tensor::F64(scale.factors.clone())),
-        ("start", Tensor::F64(scale.start.clone())),
+        ("factors", Tensor::F64(calibration.factors.clone())),
+        ("start", Tensor::F64(calibration.intercepts.clone())),
         ("supports", Tensor::F64(coverage.supports.clone())),
         ("spreads", Tensor::F64(coverage.spreads.clone())),
         ("means", Tensor::F64(coverage.means.clone())),
@@ -100,45 +108,49 @@ pub(super) fn learned(Tsetlin { encoding, machine, scale, coverage, .. }: &Tsetl
     stored
 }
 
-pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Tsetlin> {
+pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TsetlinModel> {
     let encoding = Encoding::load(stored, schema)?;
-    let shape: Vec<usize> = stored.counts("design")?.iter().map(|&own| own as usize).collect();
-    let Some((&[per_pool, coalesced, tolerance], patch)) = shape.split_first_chunk() else {
-        return Err(unsound("sizes"));
+    let shape: Vec<usize> = stored.counts("design")?.iter().map(|&size| size as usize).collect();
+    let Some((&[n_clauses, coalesced, fuzzy_literals], patch)) = shape.split_first_chunk() else {
+        return Err(corrupt("sizes"));
     };
     let patch = (!patch.is_empty()).then(|| patch.try_into().unwrap_or([0; 3]));
-    let design = Design::new(target, &encoding, (per_pool, coalesced == 1, tolerance), patch)
-        .map_err(|_| unsound("sizes"))?;
+    let arch =
+        Architecture::new(target, &encoding, n_clauses, coalesced == 1, fuzzy_literals, patch)
+            .map_err(|_| corrupt("sizes"))?;
     let masks = stored.counts("masks")?;
     let weights: &[i32] = cast_slice(stored.counts("weights")?);
-    let words = design.words();
-    let live = crate::training::dice::all_literals(&design);
+    let words = arch.words();
+    let active = arch.all_literals();
     let mask = |clause: usize, word: usize| {
         let halves = &masks[2 * (clause * words + word)..];
         u64::from(halves[0]) | u64::from(halves[1]) << 32
     };
-    if Some(masks.len()) != design.clauses().checked_mul(2 * words)
-        || (0..masks.len() / 2).any(|at| mask(0, at) & !live[at % words] != 0)
-        || weights.len() != design.voters * per_pool
-        || weights.iter().any(|own| own.unsigned_abs() > design.heaviest() as u32)
+    if Some(masks.len()) != arch.total_clauses().checked_mul(2 * words)
+        || (0..masks.len() / 2).any(|index| mask(0, index) & !active[index % words] != 0)
+        || weights.len() != arch.voters * n_clauses
+        || weights.iter().any(|weight| weight.unsigned_abs() > arch.max_weight() as u32)
     {
-        return Err(unsound("clauses"));
+        return Err(corrupt("clauses"));
     }
     let numbers = |name: &str, length: usize| match stored.numbers(name)? {
-        own if own.len() == length && own.iter().all(|own| own.is_finite()) => Ok(own.to_vec()),
-        _ => Err(unsound(name)),
+        values if values.len() == length && values.iter().all(|value| value.is_finite()) => {
+            Ok(values.to_vec())
+        }
+        _ => Err(corrupt(name)),
     };
-    let scale = Scale {
-        factors: numbers("factors", design.voters)?,
-        start: numbers("start", target.outputs())?,
+    let calibration = Calibration {
+        factors: numbers("factors", arch.voters)?,
+        intercepts: numbers("start", target.outputs())?,
     };
     let coverage = Coverage {
-        supports: numbers("supports", design.clauses())?,
-        spreads: numbers("spreads", design.clauses())?,
+        supports: numbers("supports", arch.total_clauses())?,
+        spreads: numbers("spreads", arch.total_clauses())?,
         means: numbers("means", weights.len())?,
     };
-    let clauses = Clauses::new(design.clauses(), words, mask)?;
-    let machine = Machine::of_clauses(design, clauses, weights.to_vec());
-    let memory = stored.0.contains_key("training.planes").then(|| Memory::load(stored, &machine));
-    Ok(Tsetlin::new(encoding, machine, (scale, coverage), memory.transpose()?))
+    let clauses = Clauses::new(arch.total_clauses(), words, mask)?;
+    let machine = Machine::from_clauses(arch, clauses, weights.to_vec());
+    let state =
+        stored.0.contains_key("training.planes").then(|| TrainingState::load(stored, &machine));
+    Ok(TsetlinModel::new(encoding, machine, calibration, coverage, state.transpose()?))
 }

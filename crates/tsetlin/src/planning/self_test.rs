@@ -1,4 +1,4 @@
-//! The kernels beside their twins on the CPU: whether they agree, and which is quicker.
+//! Compares the GPU kernels with the CPU: whether they agree, and how fast each is.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,36 +6,40 @@ use std::time::Instant;
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
 use tabmill_device::{Gpu, KernelSet, Line, Seat, Timing};
 
-use super::costs::{UPDATE, VOTE};
+use super::costs::{UPDATE_COST, VOTE_COST};
+use crate::architecture::{Architecture, Hyperparameters};
 use crate::automata::Automata;
-use crate::design::{Design, Tuning};
-use crate::model::Machine;
-use crate::specimen::{PLAIN, SEQUENTIAL, Specimen};
-use crate::training::Run;
+use crate::machine::Machine;
+use crate::synthetic::{PLAIN, SEQUENTIAL, SyntheticProblem};
+use crate::training::TrainingRun;
 
 pub static KERNELS: KernelSet = KernelSet { name: "tsetlin", self_test, measure };
 
-fn trained(specimen: &Specimen, seat: &Seat, context: &Context<'_>) -> Result<Automata> {
+fn train_one_epoch(
+    problem: &SyntheticProblem,
+    device: &Seat,
+    context: &Context<'_>,
+) -> Result<Automata> {
     let mut run =
-        Run::new(specimen.course(), specimen.members(), Automata::new(&specimen.design, 0)?);
-    run.advance(seat, context)?;
-    run.finish(seat, context)
+        TrainingRun::new(problem.job(), problem.row_indices(), Automata::new(&problem.arch, 0)?);
+    run.train_epoch(device, context)?;
+    run.finish(device, context)
 }
 
 fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     let context = &Context::new(Some(1), &Silent)?;
-    let seats = [Seat::default(), Seat::on(gpu)];
+    let devices = [Seat::default(), Seat::on(gpu)];
     let wrong =
         |step: &str| Err(Error::new(ErrorKind::Device, format!("{step} gave a wrong result")));
-    for specimen in Specimen::few(7) {
-        let truth = trained(&specimen, &seats[0], context)?;
-        if trained(&specimen, &seats[1], context)? != truth {
+    for problem in SyntheticProblem::for_self_test(7) {
+        let expected = train_one_epoch(&problem, &devices[0], context)?;
+        if train_one_epoch(&problem, &devices[1], context)? != expected {
             return wrong("training a Tsetlin machine");
         }
-        let machine = Machine::new(&specimen.design, &truth)?;
-        let [here, there] =
-            seats.each_ref().map(|seat| machine.votes(&specimen.rows, seat, context));
-        if here? != there? {
+        let machine = Machine::new(&problem.arch, &expected)?;
+        let [on_cpu, on_gpu] =
+            devices.each_ref().map(|device| machine.votes(&problem.rows, device, context));
+        if on_cpu? != on_gpu? {
             return wrong("counting a Tsetlin machine's votes");
         }
     }
@@ -44,34 +48,41 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
 
 fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     const BATCHES: usize = 16;
-    let point = |seat: &Seat, (per_pool, batch): (usize, usize)| {
-        let design = Design { per_pool, ..PLAIN };
-        let specimen = Specimen::new(design, Tuning { batch, ..SEQUENTIAL }, BATCHES * batch);
-        let design = &specimen.design;
+    let time_kernels = |device: &Seat, n_clauses: usize, batch: usize| {
+        let arch = Architecture { n_clauses, ..PLAIN };
+        let problem = SyntheticProblem::new(
+            arch,
+            Hyperparameters { batch_size: batch, ..SEQUENTIAL },
+            BATCHES * batch,
+        );
+        let arch = &problem.arch;
         let mut best = [f64::INFINITY; 2];
-        let mut run = Run::new(specimen.course(), specimen.members(), Automata::new(design, 0)?);
+        let mut run =
+            TrainingRun::new(problem.job(), problem.row_indices(), Automata::new(arch, 0)?);
         for _ in 0..3 {
             let started = Instant::now();
-            run.advance(seat, context)?;
+            run.train_epoch(device, context)?;
             best[0] = best[0].min(started.elapsed().as_secs_f64() / BATCHES as f64);
-            let machine = Machine::new(design, run.automata(seat, context)?)?;
+            let machine = Machine::new(arch, run.automata(device, context)?)?;
             let started = Instant::now();
-            machine.votes(&specimen.rows, seat, context)?;
+            machine.votes(&problem.rows, device, context)?;
             best[1] = best[1].min(started.elapsed().as_secs_f64());
         }
-        let units = [design.clauses_a_step(), design.clauses() * BATCHES];
+        let units = [arch.clauses_per_step(), arch.total_clauses() * BATCHES];
         Ok::<_, Error>(
-            [0, 1].map(|at| ((units[at] * batch * design.clause_work()) as f64, best[at])),
+            [0, 1]
+                .map(|kernel| ((units[kernel] * batch * arch.clause_work()) as f64, best[kernel])),
         )
     };
-    let lines = |seat: Seat| {
-        let few = point(&seat, (16, 1))?;
-        let many = point(&seat, (512, 16))?;
-        Ok::<_, Error>([0, 1].map(|at| Line::through([few[at], many[at]])))
+    let lines = |device: Seat| {
+        let small = time_kernels(&device, 16, 1)?;
+        let large = time_kernels(&device, 512, 16)?;
+        Ok::<_, Error>([0, 1].map(|kernel| Line::through([small[kernel], large[kernel]])))
     };
-    let here = lines(Seat::default())?;
-    let there = lines(Seat::on(gpu))?;
-    let timing =
-        |(at, cost): (usize, _)| Timing::new(cost, context.threads(), [here[at], there[at]]);
-    Ok([&UPDATE, &VOTE].into_iter().enumerate().map(timing).collect())
+    let on_cpu = lines(Seat::default())?;
+    let on_gpu = lines(Seat::on(gpu))?;
+    let timing = |(kernel, cost): (usize, _)| {
+        Timing::new(cost, context.threads(), [on_cpu[kernel], on_gpu[kernel]])
+    };
+    Ok([&UPDATE_COST, &VOTE_COST].into_iter().enumerate().map(timing).collect())
 }

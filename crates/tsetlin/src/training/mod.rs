@@ -1,7 +1,5 @@
-//! Epochs of learning, wherever they run.
+//! Training a machine epoch by epoch, on the CPU or a GPU.
 
-pub mod course;
-pub mod dice;
 #[cfg(test)]
 pub mod naive;
 mod shard;
@@ -10,71 +8,70 @@ mod threads;
 use tabmill_base::{Context, Result};
 use tabmill_device::Seat;
 
-use self::course::Course;
-use self::dice::Dice;
 use crate::automata::Automata;
-use crate::gpu::Session;
+use crate::epoch::{EpochRng, TrainJob};
+use crate::gpu::TrainSession;
 
-/// A machine that is learning from some rows.
-pub struct Run<'a> {
-    course: Course<'a>,
-    members: Vec<u32>,
-    /// While a GPU trains, this lags behind. If the GPU is lost, the CPU goes on from here.
+/// One machine in training.
+pub struct TrainingRun<'a> {
+    job: TrainJob<'a>,
+    train_rows: Vec<u32>,
+    /// While a GPU trains, this copy lags behind. If the GPU is lost, the CPU continues from it.
     automata: Automata,
-    session: Option<Session<'a>>,
+    session: Option<TrainSession<'a>>,
     epochs: usize,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(course: Course<'a>, members: Vec<u32>, automata: Automata) -> Self {
-        Self { course, members, epochs: automata.epochs, automata, session: None }
+impl<'a> TrainingRun<'a> {
+    pub fn new(job: TrainJob<'a>, train_rows: Vec<u32>, automata: Automata) -> Self {
+        Self { job, train_rows, epochs: automata.epochs, automata, session: None }
     }
 
-    fn plan(&self, epoch: usize) -> (Dice, Vec<u32>) {
-        let Course { design, tuning, seed, .. } = self.course;
-        let dice = Dice::new(design, tuning, seed, epoch);
-        let order = self.course.order(&self.members, dice.stream.branch(1));
-        (dice, order)
+    fn prepare_epoch(&self, epoch: usize) -> (EpochRng, Vec<u32>) {
+        let TrainJob { arch, hyper, seed, .. } = self.job;
+        let rng = EpochRng::new(arch, hyper, seed, epoch);
+        let order = self.job.epoch_order(&self.train_rows, rng.stream.branch(1));
+        (rng, order)
     }
 
-    /// Learns for one more epoch.
-    pub fn advance(&mut self, seat: &Seat, context: &Context<'_>) -> Result<()> {
+    /// Trains for one more epoch.
+    pub fn train_epoch(&mut self, device: &Seat, context: &Context<'_>) -> Result<()> {
         self.epochs += 1;
-        let done = seat.attempt(|gpu| {
-            let (dice, order) = self.plan(self.epochs - 1);
+        let done = device.attempt(|gpu| {
+            let (rng, order) = self.prepare_epoch(self.epochs - 1);
             let session = match &mut self.session {
                 Some(session) => session,
-                none => none.insert(Session::new(gpu, self.course, &self.automata)?),
+                none => none.insert(TrainSession::new(gpu, self.job, &self.automata)?),
             };
-            session.epoch(&dice, &order, context)
+            session.epoch(&rng, &order, context)
         })?;
-        done.map_or_else(|| self.catch_up(context), Ok)
+        done.map_or_else(|| self.catch_up_on_cpu(context), Ok)
     }
 
-    fn catch_up(&mut self, context: &Context<'_>) -> Result<()> {
+    fn catch_up_on_cpu(&mut self, context: &Context<'_>) -> Result<()> {
         self.session = None;
         while self.automata.epochs < self.epochs {
-            let (dice, order) = self.plan(self.automata.epochs);
-            let parts = threads::parts(self.course, context.threads());
-            threads::epoch(self.course, &mut self.automata, (&dice, &order), parts, context)?;
+            let (rng, order) = self.prepare_epoch(self.automata.epochs);
+            let parts = threads::parts(self.job, context.threads());
+            threads::epoch(self.job, &mut self.automata, &rng, &order, parts, context)?;
         }
         Ok(())
     }
 
-    /// The machine as it is now.
-    pub fn automata(&mut self, seat: &Seat, context: &Context<'_>) -> Result<&Automata> {
+    /// The current automata, which are first fetched from the GPU if necessary.
+    pub fn automata(&mut self, device: &Seat, context: &Context<'_>) -> Result<&Automata> {
         if let Some(session) = self.session.as_mut().filter(|_| self.automata.epochs < self.epochs)
         {
-            match seat.attempt(|_| session.fetch(&mut self.automata))? {
+            match device.attempt(|_| session.fetch(&mut self.automata))? {
                 Some(()) => self.automata.epochs = self.epochs,
-                None => self.catch_up(context)?,
+                None => self.catch_up_on_cpu(context)?,
             }
         }
         Ok(&self.automata)
     }
 
-    pub fn finish(mut self, seat: &Seat, context: &Context<'_>) -> Result<Automata> {
-        self.automata(seat, context)?;
+    pub fn finish(mut self, device: &Seat, context: &Context<'_>) -> Result<Automata> {
+        self.automata(device, context)?;
         Ok(self.automata)
     }
 }

@@ -1,71 +1,73 @@
-//! Some clauses of one pool, as one thread trains them.
+//! The part of a clause bank that one thread trains.
 
 use tabmill_base::Result;
 use tabmill_base::memory::zeros;
 
-use super::course::{Course, Steps};
-use super::dice::{Dice, NOISE_STARTS, draw, urge};
-use crate::automata::{Feedback, Nudge, PLANES, included};
+use crate::automata::{Feedback, FeedbackStep, PLANES, included};
 use crate::bits::{LANES, Line, literals};
-use crate::clauses::{Clauses, FULL, PATCH_SHIFT, VOTE, View, tally};
+use crate::clause_output::{OVER_BUDGET, PATCH_SHIFT, VOTE_MASK};
+use crate::clauses::{Clauses, RowEvaluator, class_sum};
+use crate::epoch::{EpochRng, NOISE_STARTS, Steps, TrainJob, draw, feedback_threshold};
 
-pub struct Shard<'a> {
-    course: Course<'a>,
-    dice: &'a Dice,
-    pub pool: usize,
-    /// The number of its first clause in the pool.
+pub struct ClauseShard<'a> {
+    job: TrainJob<'a>,
+    rng: &'a EpochRng,
+    pub bank: usize,
+    /// The index of its first clause in the bank.
     pub first: usize,
     planes: &'a mut [Line],
     clauses: Clauses,
-    /// For each voter of the pool and each clause.
+    /// For each voter of the bank and each clause.
     pub weights: Vec<i32>,
-    /// The same as a batch found them, where a sign may change within one.
-    frozen: Vec<i32>,
-    /// For each clause all ones, or zeros if it is dropped.
-    awake: Vec<u32>,
+    /// The weights at the start of the batch. Empty unless a weight can change its sign within a
+    /// batch.
+    batch_weights: Vec<i32>,
+    /// For each clause a mask of all ones, or of zeros if dropout has removed it.
+    kept: Vec<u32>,
     /// For each step of the batch and each clause.
-    verdicts: Vec<u32>,
-    /// Its clauses' part of the vote in each lesson of the batch.
+    clause_outputs: Vec<u32>,
+    /// These clauses' part of the class sum, for each update of the batch.
     pub votes: Vec<i32>,
-    view: View,
-    chosen: Vec<u32>,
+    evaluator: RowEvaluator,
+    selected: Vec<u32>,
     patch: Vec<u32>,
     true_literals: Vec<u64>,
-    top_gaps: [u64; PLANES],
+    max_state_zeros: [u64; PLANES],
 }
 
-impl<'a> Shard<'a> {
+impl<'a> ClauseShard<'a> {
     pub fn new(
-        course: Course<'a>,
-        dice: &'a Dice,
-        [pool, first]: [usize; 2],
+        job: TrainJob<'a>,
+        rng: &'a EpochRng,
+        bank: usize,
+        first: usize,
         planes: &'a mut [Line],
         weights: &[i32],
     ) -> Result<Self> {
-        let Course { design, tuning, .. } = course;
-        let words = course.design.words();
-        let clauses = Clauses::of_planes(planes, words)?;
+        let TrainJob { arch, hyper, .. } = job;
+        let words = job.arch.words();
+        let clauses = Clauses::from_planes(planes, words)?;
         let count = planes.len() / words;
-        let own = |voter: usize| &weights[voter * design.per_pool + first..][..count];
-        let is_dropped = |clause| dice.is_dropped(pool * design.per_pool + first + clause);
+        let voter_weights = |voter: usize| &weights[voter * arch.n_clauses + first..][..count];
+        let is_dropped = |clause| rng.is_dropped(bank * arch.n_clauses + first + clause);
         Ok(Self {
-            course,
-            dice,
-            pool,
+            job,
+            rng,
+            bank,
             first,
             planes,
             clauses,
-            weights: design.voters_of(pool).flat_map(own).copied().collect(),
-            frozen: Vec::new(),
-            awake: (0..count).map(|clause| if is_dropped(clause) { 0 } else { !0 }).collect(),
-            verdicts: zeros(tuning.batch * count.next_multiple_of(LANES), "a batch")?,
-            votes: zeros(tuning.batch * design.lessons(), "a batch")?,
-            view: View::new(design),
-            chosen: vec![0; count],
+            weights: arch.voters_of(bank).flat_map(voter_weights).copied().collect(),
+            batch_weights: Vec::new(),
+            kept: (0..count).map(|clause| if is_dropped(clause) { 0 } else { !0 }).collect(),
+            clause_outputs: zeros(hyper.batch_size * count.next_multiple_of(LANES), "a batch")?,
+            votes: zeros(hyper.batch_size * arch.updates_per_row(), "a batch")?,
+            evaluator: RowEvaluator::new(arch),
+            selected: vec![0; count],
             patch: vec![0; words],
             true_literals: vec![0; words],
-            top_gaps: std::array::from_fn(|plane| {
-                u64::from(tuning.top >> plane & 1).wrapping_sub(1)
+            max_state_zeros: std::array::from_fn(|plane| {
+                u64::from(hyper.max_state >> plane & 1).wrapping_sub(1)
             }),
         })
     }
@@ -74,74 +76,92 @@ impl<'a> Shard<'a> {
         self.clauses.count()
     }
 
-    /// Where a voter's weights start, if it weighs these clauses.
+    /// Where a voter's weights start, if it has weights for these clauses.
     #[inline(always)]
-    fn weights_of(&self, voter: u32) -> Option<usize> {
-        match self.course.design.is_coalesced {
+    fn weights_start(&self, voter: u32) -> Option<usize> {
+        match self.job.arch.coalesced {
             true => Some(voter as usize * self.count()),
-            false => (voter as usize == self.pool).then_some(0),
+            false => (voter as usize == self.bank).then_some(0),
         }
     }
 
-    /// Finds the verdicts and its part of the votes of a batch.
+    /// Computes the clause outputs and the partial class sums of a batch.
     #[inline(always)]
     pub fn evaluate(&mut self, batch: Steps<'_>) {
-        let Course { design, tuning, rows, .. } = self.course;
-        let dice = self.dice;
-        let room = self.count().next_multiple_of(LANES);
-        let first = self.pool * design.per_pool + self.first;
-        for (at, step) in batch.iter().enumerate() {
-            let mut is_judged = false;
-            for (lesson, &[voter, _]) in step.lessons.iter().enumerate() {
-                let Some(start) = self.weights_of(voter) else { continue };
-                let verdicts = &mut self.verdicts[at * room..][..room];
-                if !std::mem::replace(&mut is_judged, true) {
-                    let picks = dice.picks(step.number);
-                    let pick = |clause, count| draw(picks, (first + clause) as u32) % count;
-                    self.view.show(design, rows.row(step.row), &dice.live);
-                    self.view.judge(design, (&self.clauses, &dice.live), pick, verdicts);
-                    let facts = self.clauses.sizes.iter().zip(&self.awake);
-                    for (verdict, (&size, awake)) in verdicts.iter_mut().zip(facts) {
-                        *verdict = (*verdict | (FULL * u32::from(size >= tuning.full_at))) & awake;
+        let TrainJob { arch, hyper, rows, .. } = self.job;
+        let rng = self.rng;
+        let stride = self.count().next_multiple_of(LANES);
+        let first = self.bank * arch.n_clauses + self.first;
+        for (slot, step) in batch.iter().enumerate() {
+            let mut is_evaluated = false;
+            for (update, &[voter, _]) in step.updates.iter().enumerate() {
+                let Some(start) = self.weights_start(voter) else { continue };
+                let clause_outputs = &mut self.clause_outputs[slot * stride..][..stride];
+                if !std::mem::replace(&mut is_evaluated, true) {
+                    let patch_key = rng.patch_key(step.index);
+                    let pick = |clause, count| draw(patch_key, (first + clause) as u32) % count;
+                    self.evaluator.load_row(arch, rows.row(step.row), &rng.active);
+                    self.evaluator.evaluate(arch, &self.clauses, &rng.active, pick, clause_outputs);
+                    let sizes_and_masks = self.clauses.sizes.iter().zip(&self.kept);
+                    for (clause_output, (&size, kept)) in
+                        clause_outputs.iter_mut().zip(sizes_and_masks)
+                    {
+                        *clause_output = (*clause_output
+                            | (OVER_BUDGET * u32::from(size >= hyper.over_budget_size)))
+                            & kept;
                     }
                 }
-                self.votes[at * step.lessons.len() + lesson] =
-                    tally(verdicts, &self.weights[start..][..self.awake.len()]);
+                self.votes[slot * step.updates.len() + update] =
+                    class_sum(clause_outputs, &self.weights[start..][..self.kept.len()]);
             }
         }
     }
 
-    /// Gives the feedback of a batch, in order, by the whole `votes` or else its own.
+    /// Gives the feedback of a batch, step by step. `votes` are the class sums of the whole bank,
+    /// or `None` if this shard is the whole bank.
     #[inline(always)]
     pub fn commit(&mut self, batch: Steps<'_>, votes: Option<&[i32]>) {
-        let Course { design, tuning, rows, .. } = self.course;
-        let room = self.count().next_multiple_of(LANES);
-        if design.is_coalesced && tuning.batch > 1 {
-            self.frozen.clone_from(&self.weights);
+        let TrainJob { arch, hyper, rows, .. } = self.job;
+        let stride = self.count().next_multiple_of(LANES);
+        if arch.coalesced && hyper.batch_size > 1 {
+            self.batch_weights.clone_from(&self.weights);
         }
-        for (at, step) in batch.iter().enumerate() {
-            for (lesson, &[voter, goal]) in step.lessons.iter().enumerate() {
-                let Some(start) = self.weights_of(voter) else { continue };
-                let vote = votes.unwrap_or(&self.votes)[at * step.lessons.len() + lesson];
-                let (rises, limit) = urge(design.aim, tuning.margin, goal as i32, vote);
-                if limit > 0 {
-                    let [choices, noises] = self.dice.lesson(step.number, lesson);
-                    let chosen = self.choose(choices, limit);
-                    self.teach(rows.row(step.row), [at * room, start, chosen], rises, noises);
+        for (slot, step) in batch.iter().enumerate() {
+            for (update, &[voter, target_vote]) in step.updates.iter().enumerate() {
+                let Some(start) = self.weights_start(voter) else { continue };
+                let vote = votes.unwrap_or(&self.votes)[slot * step.updates.len() + update];
+                let (increases, threshold) = feedback_threshold(
+                    arch.output_kind,
+                    hyper.vote_margin,
+                    target_vote as i32,
+                    vote,
+                );
+                if threshold > 0 {
+                    let [feedback_key, noise_key] = self.rng.update_keys(step.index, update);
+                    let selected = self.select_clauses(feedback_key, threshold);
+                    self.give_feedback(
+                        rows.row(step.row),
+                        slot * stride,
+                        start,
+                        selected,
+                        increases,
+                        noise_key,
+                    );
                 }
             }
         }
     }
 
-    /// Lists the clauses whose draw is below `limit`, and counts them.
+    /// Lists the clauses whose draw is below `threshold` in `self.selected`, and returns their
+    /// number.
     #[inline(always)]
-    fn choose(&mut self, key: u32, limit: u32) -> usize {
-        let first = (self.pool * self.course.design.per_pool + self.first) as u32;
-        for ((flag, awake), clause) in self.chosen.iter_mut().zip(&self.awake).zip(0_u32..) {
-            *flag = u32::from(draw(key, first.wrapping_add(clause)) < limit) & awake;
+    fn select_clauses(&mut self, key: u32, threshold: u32) -> usize {
+        let first = (self.bank * self.job.arch.n_clauses + self.first) as u32;
+        for ((flag, kept), clause) in self.selected.iter_mut().zip(&self.kept).zip(0_u32..) {
+            *flag = u32::from(draw(key, first.wrapping_add(clause)) < threshold) & kept;
         }
         let mut count = 0;
-        let list = &mut self.chosen[..];
+        let list = &mut self.selected[..];
         for clause in 0..list.len() {
             let flag = list[clause];
             list[count.min(clause)] = clause as u32;
@@ -151,54 +171,58 @@ impl<'a> Shard<'a> {
     }
 
     #[inline(always)]
-    fn teach(
+    fn give_feedback(
         &mut self,
         row: &[u32],
-        [verdicts, weights, chosen]: [usize; 3],
-        rises: bool,
-        noises: u32,
+        outputs_start: usize,
+        weights_start: usize,
+        selected: usize,
+        increases: bool,
+        noise_key: u32,
     ) {
-        let Course { design, tuning, .. } = self.course;
+        let TrainJob { arch, hyper, .. } = self.job;
         let words = self.patch.len();
-        let first = self.pool * design.per_pool + self.first;
-        let heaviest = design.heaviest();
-        if design.patches.is_none() {
-            widen(row, &mut self.true_literals);
+        let first = self.bank * arch.n_clauses + self.first;
+        let max_weight = arch.max_weight();
+        if arch.patches.is_none() {
+            write_true_literals(row, &mut self.true_literals);
         }
-        for &clause in &self.chosen[..chosen] {
+        for &clause in &self.selected[..selected] {
             let clause = clause as usize;
-            let verdict = self.verdicts[verdicts + clause];
-            let weight = &mut self.weights[weights + clause];
-            let is_for = *self.frozen.get(weights + clause).unwrap_or(weight) >= 0;
-            let has_voted = verdict & VOTE > 0;
-            let feedback = match (rises == is_for, has_voted, verdict & FULL > 0) {
-                (false, false, _) => continue,
-                (false, true, _) => Feedback::REJECT,
-                (true, true, false) if design.is_fuzzy() => Feedback::ABSORB,
-                (true, true, true) if design.is_fuzzy() => Feedback::TRIM,
-                (true, true, false) => Feedback::RECOGNISE,
-                (true, ..) => Feedback::FORGET,
-            };
+            let clause_output = self.clause_outputs[outputs_start + clause];
+            let weight = &mut self.weights[weights_start + clause];
+            let is_positive =
+                *self.batch_weights.get(weights_start + clause).unwrap_or(weight) >= 0;
+            let has_voted = clause_output & VOTE_MASK > 0;
+            let feedback =
+                match (increases == is_positive, has_voted, clause_output & OVER_BUDGET > 0) {
+                    (false, false, _) => continue,
+                    (false, true, _) => Feedback::TYPE_II,
+                    (true, true, false) if arch.is_fuzzy() => Feedback::FUZZY_TYPE_IA,
+                    (true, true, true) if arch.is_fuzzy() => Feedback::FUZZY_TYPE_IA_OVER_BUDGET,
+                    (true, true, false) => Feedback::TYPE_IA,
+                    (true, ..) => Feedback::TYPE_IB,
+                };
             if has_voted {
-                let moved = *weight + if rises { 1 } else { -1 };
-                if tuning.is_weighted && (moved != 0 || design.is_coalesced) {
-                    *weight = moved.clamp(-heaviest, heaviest);
+                let moved = *weight + if increases { 1 } else { -1 };
+                if hyper.weighted && (moved != 0 || arch.coalesced) {
+                    *weight = moved.clamp(-max_weight, max_weight);
                 }
-                if let Some(patches) = &design.patches {
-                    patches.cut(row, (verdict >> PATCH_SHIFT) as usize, &mut self.patch);
-                    widen(&self.patch, &mut self.true_literals);
+                if let Some(patches) = &arch.patches {
+                    patches.extract(row, (clause_output >> PATCH_SHIFT) as usize, &mut self.patch);
+                    write_true_literals(&self.patch, &mut self.true_literals);
                 }
             }
-            let start = draw(noises, (first + clause) as u32) as usize % NOISE_STARTS;
-            let nudge = Nudge {
+            let start = draw(noise_key, (first + clause) as u32) as usize % NOISE_STARTS;
+            let step = FeedbackStep {
                 feedback,
                 true_literals: &self.true_literals,
-                noise: &self.dice.noise[start..],
-                live: &self.dice.live,
-                top_gaps: &self.top_gaps,
+                noise: &self.rng.noise[start..],
+                active: &self.rng.active,
+                max_state_zeros: &self.max_state_zeros,
             };
             let planes = &mut self.planes[clause * words..][..words];
-            if nudge.apply(planes) {
+            if step.apply(planes) {
                 self.clauses.set(clause, |word| included(planes, word));
             }
         }
@@ -206,7 +230,7 @@ impl<'a> Shard<'a> {
 }
 
 #[inline(always)]
-fn widen(bits: &[u32], true_literals: &mut [u64]) {
+fn write_true_literals(bits: &[u32], true_literals: &mut [u64]) {
     for (word, &bits) in true_literals.iter_mut().zip(bits) {
         *word = literals(bits);
     }

@@ -1,0 +1,41 @@
+//! What the choice of a device needs: resource estimates, the kernels' costs, and their self-test.
+
+mod costs;
+mod self_test;
+
+use tabmill_device::{Demand, Work};
+
+use self::costs::{UPDATE_COST, VOTE_COST};
+pub use self::self_test::KERNELS;
+use crate::architecture::{Architecture, Hyperparameters};
+
+/// The memory and work of training this many `machines` side by side, for this many `steps` in all.
+pub fn training_resources(
+    arch: &Architecture,
+    hyper: &Hyperparameters,
+    rows: usize,
+    machines: usize,
+    steps: f64,
+) -> Demand {
+    let machine_bytes = arch.bytes().saturating_add(4 * hyper.batch_size * arch.total_clauses());
+    let row_bytes = rows * 4 * arch.row_bits.div_ceil(32);
+    let order_bytes = rows * 8;
+    let units = steps * (arch.clauses_per_step() * arch.clause_work()) as f64;
+    Demand {
+        cpu_bytes: machine_bytes
+            .saturating_add(order_bytes)
+            .saturating_mul(machines)
+            .saturating_add(row_bytes),
+        gpu_bytes: machine_bytes.saturating_add(row_bytes).saturating_mul(machines),
+        works: vec![Work { cost: &UPDATE_COST, calls: steps / hyper.batch_size as f64, units }],
+        kernels: vec![&KERNELS],
+        ..Demand::default()
+    }
+}
+
+/// The memory and work of predicting this many rows.
+pub fn prediction_resources(arch: &Architecture, rows: usize) -> Demand {
+    let units = rows as f64 * (arch.total_clauses() * arch.clause_work()) as f64;
+    let works = vec![Work { cost: &VOTE_COST, calls: 1.0, units }];
+    Demand { gpu_bytes: arch.bytes() / 8, works, kernels: vec![&KERNELS], ..Demand::default() }
+}
