@@ -17,10 +17,12 @@ QUICK = {"boost.n_estimators": 20, "boost.early_stopping": False}
 
 
 def quick_fit(data, target="y", params=None, models="boost", **options):
+    """Fits a booster of 20 rounds without early stopping."""
     return tabmill.fit(data, target, params=QUICK | (params or {}), models=models, **options)
 
 
 def codes(model):
+    """The codes of a model's notes."""
     return [note["code"] for note in model.notes]
 
 
@@ -28,8 +30,13 @@ def roles(model):
     return {column["name"]: column["role"] for column in model.schema["columns"]}
 
 
+def explained_score(explanation):
+    """The base plus all contributions, which should be the raw score of each row."""
+    return explanation.base + explanation.values.sum(axis=1)
+
+
 def customers(rows=600, seed=0):
-    """Numbers, levels and gaps, with a two-class target `y` that depends on all three."""
+    """Numbers, levels and missing values, with a two-class target `y` that depends on all three."""
     random = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
@@ -55,7 +62,7 @@ def model():
 
 
 class Shell:
-    """The installed command, in a folder of its own. A fit that names no family gets `family`."""
+    """Runs the installed command in `folder`. A fit that names no family gets `family`."""
 
     def __init__(self, folder, family="boost"):
         self.folder, self.family = folder, family
@@ -80,7 +87,7 @@ def cli(tmp_path, frame):
 
 @pytest.fixture
 def auto(cli):
-    """The command as users run it."""
+    """The command with no default family, so that a fit is an automatic search."""
     return Shell(cli.folder, family=None)
 
 
@@ -99,7 +106,7 @@ def status(field):
 
 
 def run(script, folder=None):
-    """The words that a script prints in a process of its own."""
+    """Runs `script` after PRELUDE in a new Python process, and returns the words that it prints."""
     if sys.platform != "linux":
         pytest.skip("reads /proc")
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]

@@ -1,4 +1,4 @@
-"""Each family and an ensemble, at a size that trains in a blink."""
+"""Each family and an ensemble, with parameters that make them train quickly."""
 
 import tabmill
 
@@ -14,8 +14,8 @@ SMALL = {
     "additive": {"max_bins": 16},
 }
 FAMILIES = [*SMALL, "ensemble"]
-# A scorecard has two classes.
-GENERAL = [own for own in FAMILIES if own != "scorecard"]
+# The families that take any task. A scorecard takes only two classes.
+GENERAL = [family for family in FAMILIES if family != "scorecard"]
 
 
 def fit(family, data, target="y", **options):

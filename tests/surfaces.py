@@ -15,6 +15,6 @@ def surface(rows, columns=2, noise=0.1, seed=0):
     return X[:rows], np.sin(X[:rows]).sum(axis=1) + noise * random.standard_normal(rows), X[rows:]
 
 
-def given(kernel=KERNEL, **options):
-    """A process that takes its hyperparameters as they are."""
+def fixed_gp(kernel=KERNEL, **options):
+    """A Gaussian process that does not optimise its hyperparameters."""
     return GPRegressor(kernel, **{"noise": 0.01, "optimize": False, "normalize": False} | options)

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import COMMAND, codes, customers, roles
+from conftest import COMMAND, codes, customers, explained_score, roles
 from sklearn.metrics import log_loss
 
 import tabmill
@@ -37,15 +37,15 @@ def ensemble():
 
 
 def test_the_default_tries_every_suitable_family_and_weighs_them(ensemble):
-    whole, *rivals = ensemble.leaderboard
+    whole, *members = ensemble.leaderboard
     assert whole["name"] == "ensemble"
     assert (
         families(ensemble)
-        == {own["name"] for own in ensemble.plan}
+        == {step["name"] for step in ensemble.plan}
         == {"boost", "mlp", "gp", "forest", "glm"}
     )
-    assert sum(own["weight"] for own in rivals) == pytest.approx(1)
-    assert [own["score"] for own in rivals] == sorted(own["score"] for own in rivals)
+    assert sum(entry["weight"] for entry in members) == pytest.approx(1)
+    assert [entry["score"] for entry in members] == sorted(entry["score"] for entry in members)
     assert "chosen on other rows" in whole["scored_on"]
     assert ensemble.evaluate(customers(4000, seed=1))["log_loss"] == pytest.approx(
         whole["score"], abs=0.06
@@ -78,11 +78,11 @@ def test_contributions_add_up_in_the_original_columns(frame, models):
     frame["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 900, 600), "D")
     frame["y"] = np.where(frame.age > 70, "old", frame.y)
     model = search(frame, models=models, params={"mlp.epochs": 4, "forest.n_estimators": 20})
-    why = model.explain(frame[:20])
-    assert why.feature_names == ["age", "spend", "plan", "when"]
-    assert np.allclose(why.base + why.values.sum(axis=1), model.predict_raw(frame[:20]))
-    assert next(iter(why.importance)) == "age"
-    assert not why.exact
+    explanation = model.explain(frame[:20])
+    assert explanation.feature_names == ["age", "spend", "plan", "when"]
+    assert np.allclose(explained_score(explanation), model.predict_raw(frame[:20]))
+    assert next(iter(explanation.importance)) == "age"
+    assert not explanation.exact
 
 
 @pytest.mark.parametrize("task", ["binary", "regression"])
@@ -101,38 +101,40 @@ def test_best_tunes_beyond_the_portfolio():
     model = search(
         waves(200), models="boost", effort="best", params={"boost.n_estimators": 20}, cv=4
     )
-    penalties = {own["params"]["l2_regularization"] for own in model.leaderboard[1:]}
-    assert len([own for own in penalties if own % 1]) >= 4
-    assert {own["params"]["n_estimators"] <= 20 for own in model.leaderboard[1:]} == {True}
+    penalties = {entry["params"]["l2_regularization"] for entry in model.leaderboard[1:]}
+    assert len([penalty for penalty in penalties if penalty % 1]) >= 4
+    assert {entry["params"]["n_estimators"] <= 20 for entry in model.leaderboard[1:]} == {True}
 
 
 def test_max_models_gives_few_members_that_are_refitted(frame, tmp_path):
-    small, usual = (
+    small, default = (
         search(frame, models="boost", effort="balanced", params={}, max_models=n) for n in (1, None)
     )
-    assert sum(own["weight"] > 0 for own in small.leaderboard[1:]) == 1
+    assert sum(entry["weight"] > 0 for entry in small.leaderboard[1:]) == 1
     assert "refitted" in small.leaderboard[0]["scored_on"]
-    assert len(pickle.dumps(small)) < len(pickle.dumps(usual)) * 0.6
+    assert len(pickle.dumps(small)) < len(pickle.dumps(default)) * 0.6
 
 
 def test_monotone_holds_and_names_the_families_that_stay_out():
     frame = waves()
     model = search(frame, monotone={"b": "up"})
     left_out = [
-        own["message"].split()[0] for own in model.notes if own["code"] == "family_left_out"
+        note["message"].split()[0] for note in model.notes if note["code"] == "family_left_out"
     ]
     assert (families(model), left_out) == ({"boost", "forest", "glm"}, ["gp", "mlp"])
-    sweeps = np.array([model.predict(frame[:50].assign(b=own)) for own in np.linspace(0, 5, 60)])
+    sweeps = np.array(
+        [model.predict(frame[:50].assign(b=value)) for value in np.linspace(0, 5, 60)]
+    )
     assert (np.diff(sweeps, axis=0) >= -1e-12).all()
     assert (sweeps[-1] > sweeps[0]).any()
 
 
-def test_a_learner_that_fails_is_noted_and_the_rest_go_on(frame):
+def test_a_learner_that_fails_is_noted_and_the_rest_continue(frame):
     model = search(frame, models="boost,gp", effort="fast", params={"gp.solver": "ski"})
-    assert [own["name"] for own in model.plan] == ["boost"]
+    assert [step["name"] for step in model.plan] == ["boost"]
     assert (
         "gp failed"
-        in next(own for own in model.notes if own["code"] == "learner_failed")["message"]
+        in next(note for note in model.notes if note["code"] == "learner_failed")["message"]
     )
     with pytest.raises(tabmill.ParameterError, match="ski is for regression"):
         search(frame, models="gp", effort="balanced", params={"gp.solver": "ski"})
@@ -144,9 +146,11 @@ def test_parts_of_dates_and_words_of_text_are_learned():
     words = random.choice(
         ["late", "parcel", "thanks", "again", "the", "box", "very", "refund"], (900, 5)
     )
-    frame = pd.DataFrame({"when": when, "note": [" ".join(own) for own in words]})
+    frame = pd.DataFrame({"when": when, "note": [" ".join(sentence) for sentence in words]})
     frame["y"] = (
-        2.0 * (when.weekday >= 5) + frame.note.str.contains("refund") + random.normal(0, 0.01, 900)
+        2.0 * (when.day_of_week >= 5)
+        + frame.note.str.contains("refund")
+        + random.normal(0, 0.01, 900)
     )
     frame.loc[3, "note"] = None
     model = pickle.loads(pickle.dumps(search(frame, effort="fast")))
@@ -167,11 +171,11 @@ def test_arithmetic_is_kept_where_it_helps():
         params={"boost.n_estimators": 80, "boost.learning_rate": 0.15},
     )
     assert model.explain().terms[0]["made_columns"] > 0
-    first = next(own for own in model.leaderboard if own["name"] == "boost")
+    first = next(entry for entry in model.leaderboard if entry["name"] == "boost")
     assert model.leaderboard[0]["score"] < 0.7 * first["score"]
 
 
-def test_groups_and_copies_never_lend_their_target_to_the_score():
+def test_groups_and_copies_never_leak_their_target_into_the_score():
     random = np.random.default_rng(0)
     people = pd.DataFrame(random.random((200, 4)), columns=list("abcd")).assign(
         y=random.integers(0, 2, 200)
@@ -217,8 +221,8 @@ def test_rows_with_no_target_have_empty_out_of_fold_predictions(auto, frame):
     frame.assign(y=frame.y.where(frame.index % 100 != 99)).to_csv(
         auto.folder / "t.csv", index=False
     )
-    told = auto("fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet").stderr
-    assert told.startswith("plan: effort fast, about 1 learner, likely to take about ")
+    stderr = auto("fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet").stderr
+    assert stderr.startswith("plan: effort fast, about 1 learner, likely to take about ")
     oof = pd.read_parquet(auto.folder / "oof.parquet")
     assert (oof.isna().all(axis=1) == (frame.index % 100 == 99)).all()
     assert (oof.prediction == frame.y).mean() > 0.75
@@ -228,8 +232,8 @@ def test_a_validation_table_replaces_the_folds(frame):
     model = search(frame, valid=customers(300, seed=1), cv=None, models="boost,mlp", effort="fast")
     assert model.leaderboard[0]["scored_on"].startswith("300 rows of the validation table")
     assert model.oof is None
-    for own in model.leaderboard[1:]:
-        assert 0.2 < own["score"] < 0.6
+    for entry in model.leaderboard[1:]:
+        assert 0.2 < entry["score"] < 0.6
 
 
 @pytest.mark.parametrize(
@@ -242,7 +246,7 @@ def test_a_validation_table_replaces_the_folds(frame):
         {"target": ["y", "c"]},
         {"weight": "c", "metric": "mae"},
     ],
-    ids=lambda own: next(iter(own)),
+    ids=lambda options: next(iter(options)),
 )
 def test_every_task_can_be_searched(options):
     frame = waves(300).assign(seen=np.arange(300) % 4 > 0, query=np.arange(300) % 30)
@@ -284,14 +288,14 @@ def test_the_time_limit_holds(rows):
 
 @pytest.mark.parametrize("family", ["forest", "gp", "tsetlin", "rulefit", "additive"])
 def test_a_family_without_short_rounds_keeps_the_time_limit_on_a_sample(family):
-    frame = hard(300_000).assign(y=lambda own: own.y + 9 * own.x0)
+    frame = hard(300_000).assign(y=lambda table: table.y + 9 * table.x0)
     model = tabmill.fit(frame, "y", models=[family], time_limit="2s", cv=4)
-    (note,) = (own for own in model.notes if own["code"] == "time_limit")
-    guesses = model.oof
-    scored = ~np.isnan(guesses)
+    (note,) = (note for note in model.notes if note["code"] == "time_limit")
+    predictions = model.oof
+    scored = ~np.isnan(predictions)
     assert f"a sample of {scored.sum():,} rows, out of 300,000" in note["message"]
-    # Each is the guess for its own row of the table.
-    assert np.corrcoef(guesses[scored], frame.y[scored])[0, 1] > 0.4
+    # Each is the prediction for the same row of the table.
+    assert np.corrcoef(predictions[scored], frame.y[scored])[0, 1] > 0.4
 
 
 def test_a_sample_under_a_time_limit_keeps_a_rare_class_and_the_order_of_time():
@@ -306,32 +310,32 @@ def test_a_sample_under_a_time_limit_keeps_a_rare_class_and_the_order_of_time():
 
 def sampled(frame, **options):
     model = tabmill.fit(frame, "y", models=["forest"], time_limit="1s", **options)
-    assert any("the model is of a sample" in own["message"] for own in model.notes)
+    assert any("the model is of a sample" in note["message"] for note in model.notes)
     return model
 
 
 def test_a_sample_does_not_make_a_rare_class_look_common():
-    frame = hard(300_000).assign(y=lambda own: own.index % 100_000 == 9)
+    frame = hard(300_000).assign(y=lambda table: table.index % 100_000 == 9)
     accuracy = sampled(frame, cv=2).leaderboard[0]["scores"]["accuracy"]
     assert 1 - accuracy == pytest.approx(frame.y.mean(), rel=0.2)
 
 
 def test_a_sample_of_a_target_that_is_mostly_zero_has_its_other_values():
-    frame = hard(300_000).assign(y=lambda own: 50.0 * (own.index % 100_000 == 9))
+    frame = hard(300_000).assign(y=lambda table: 50.0 * (table.index % 100_000 == 9))
     error = sampled(frame, cv=2, task="regression").leaderboard[0]["score"]
     assert error == pytest.approx(frame.y.std(), rel=0.3)
 
 
 def test_a_sample_has_rows_of_a_tiny_fold():
-    frame = hard(300_000).assign(part=lambda own: (own.index % 100_000 == 9).astype(int))
+    frame = hard(300_000).assign(part=lambda table: (table.index % 100_000 == 9).astype(int))
     assert not np.isnan(sampled(frame, cv="part").oof[frame.part == 1]).any()
 
 
 @pytest.mark.parametrize("family", ["glm", "forest", "gp", "mlp"])
 def test_a_time_limit_leaves_one_family_its_defaults(family):
     plain, limited = (
-        tabmill.fit(waves(200), "y", models=[family], **own).leaderboard[0]["params"]
-        for own in ({}, {"time_limit": "1h"})
+        tabmill.fit(waves(200), "y", models=[family], **options).leaderboard[0]["params"]
+        for options in ({}, {"time_limit": "1h"})
     )
     changed = {"choose_alpha", "alpha", "extra_trees", "n_estimators", "max_iter", "width"}
     assert changed & set(plain)
@@ -362,8 +366,8 @@ def test_the_first_ctrl_c_keeps_the_best_model_beside_the_output(auto):
 def test_in_python_ctrl_c_returns_that_model_with_a_warning(frame):
     rounds = []
 
-    def interrupt(now):
-        rounds.append(now.number)
+    def interrupt(step):
+        rounds.append(step.number)
         if rounds.count(1) == 2:
             raise KeyboardInterrupt
 
@@ -372,7 +376,7 @@ def test_in_python_ctrl_c_returns_that_model_with_a_warning(frame):
     assert model.evaluate(frame)["accuracy"] > 0.8
 
 
-def test_a_killed_search_goes_on_from_its_snapshot(auto):
+def test_a_killed_search_resumes_from_its_snapshot(auto):
     hard(1500).to_csv(auto.folder / "t.csv", index=False)
     flags = ["--models=boost,mlp", *SET_SMALL]
     with running(auto, *flags, "--checkpoint=saved") as process:
@@ -381,7 +385,7 @@ def test_a_killed_search_goes_on_from_its_snapshot(auto):
     job = ["fit", "t.csv", "--target=y", "--cv=3", *flags]
     resumed, rounds = auto.json(*job, "--checkpoint=saved"), []
     assert resumed["fingerprint"] == auto.json(*job)["fingerprint"]
-    assert "resumed" in [own["code"] for own in resumed["notes"]]
+    assert "resumed" in [note["code"] for note in resumed["notes"]]
     again = search(
         auto.folder / "t.csv",
         models="boost,mlp",
@@ -390,7 +394,7 @@ def test_a_killed_search_goes_on_from_its_snapshot(auto):
     )
     assert again.fingerprint == resumed["fingerprint"]
     # Only the booster of the errors' sizes is trained again.
-    assert [own.number for own in rounds].count(1) == 1
+    assert [step.number for step in rounds].count(1) == 1
     assert (
         "differs in its effort"
         in auto(*job, "--checkpoint=saved", "--effort=best", status=2).stderr
@@ -420,5 +424,5 @@ def test_a_wrong_option_is_named(frame, options, message):
 def test_columns_are_not_chosen_for_arithmetic_on_few_rows():
     random = np.random.default_rng(13)
     model = tabmill.fit(random.normal(size=(30, 60)), random.integers(0, 2, 30))
-    assert {own["made_columns"] for own in model.explain().terms} == {0}
+    assert {term["made_columns"] for term in model.explain().terms} == {0}
     assert "no_signal" in codes(model)

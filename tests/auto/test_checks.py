@@ -20,13 +20,13 @@ def test_an_honest_table_has_signal_and_no_finding(cli):
     assert ("There is signal" in done.stdout, done.stderr) == (True, "")
 
 
-@pytest.mark.parametrize("kind", ["level", "number", "gap", "quantity"])
+@pytest.mark.parametrize("kind", ["level", "number", "missing", "quantity"])
 def test_a_planted_leak_is_named_by_check_and_by_fit(frame, kind):
     random, is_yes = np.random.default_rng(1), frame.y == "yes"
     frame["after"] = {
         "level": np.where(is_yes ^ (random.random(600) < 0.01), "closed", "open"),
         "number": is_yes * 5 + random.normal(size=600),
-        "gap": np.where(is_yes, random.random(600), np.nan),
+        "missing": np.where(is_yes, random.random(600), np.nan),
         "quantity": np.log(frame.age) + random.normal(0, 0.01, 600),
     }[kind]
     frame["user_id"], target = np.arange(600), "age" if kind == "quantity" else "y"
@@ -48,14 +48,14 @@ def test_noise_has_no_signal_and_a_large_table_is_sampled():
     assert (found["rows"], found["notes"][-1]["code"]) == (10_000, "no_signal")
 
 
-def test_rows_that_agree_by_chance_are_not_called_copies():
+def test_rows_that_agree_by_coincidence_are_not_called_copies():
     X = np.random.default_rng(0).integers(0, 9, (3000, 3))
     assert about(tabmill.check(X, X[:, 0] + X[:, 1] > 8)["notes"], "duplicate_rows") == []
 
 
 @pytest.mark.parametrize("rows", [30, 5000])
 def test_rows_like_those_of_training_have_not_drifted(model, rows):
-    assert not any(own["drifted"] for own in model.check(customers(rows, seed=1)).values())
+    assert not any(drift["drifted"] for drift in model.check(customers(rows, seed=1)).values())
 
 
 def test_each_kind_of_drift_is_measured_and_named(cli, model):
@@ -77,8 +77,8 @@ def test_each_kind_of_drift_is_measured_and_named(cli, model):
 def test_the_stability_index_is_the_textbooks():
     then, now = np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.3, 0.5])
     tables = [
-        pd.DataFrame({"c": np.repeat(list("abc"), (own * 20_000).astype(int))})
-        for own in (then, now)
+        pd.DataFrame({"c": np.repeat(list("abc"), (fractions * 20_000).astype(int))})
+        for fractions in (then, now)
     ]
     model = tabmill.fit(tables[0], np.arange(20_000.0), models="boost")
     index = model.check(tables[1])["c"]["stability_index"]
@@ -88,10 +88,10 @@ def test_the_stability_index_is_the_textbooks():
 def test_a_leak_in_a_text_is_named_and_honest_text_is_not():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"y": np.sort(random.choice(["yes", "no"], 400))})
-    frame["leak"] = [f"customer {n} said that {own} it is so" for n, own in enumerate(frame.y)]
+    frame["leak"] = [f"customer {n} said that {label} it is so" for n, label in enumerate(frame.y)]
     frame["talk"] = [" ".join(f"w{n}" for n in random.integers(0, 200, 12)) for _ in frame.y]
     model = tabmill.fit(frame, "y", roles={"leak": "text", "talk": "text"}, effort="fast", cv=2)
-    assert [own["column"] for own in model.notes if own["code"] == "suspected_leak"] == ["leak"]
+    assert [note["column"] for note in model.notes if note["code"] == "suspected_leak"] == ["leak"]
     with pytest.warns(tabmill.TabmillWarning, match="only its gaps are compared"):
         model.check(frame)
 
@@ -102,4 +102,4 @@ def test_a_random_walk_has_no_signal_forward_in_time_and_its_time_is_no_leak():
     walk = random.normal(size=600).cumsum()
     model = tabmill.fit(frame, walk, order_by="t", effort="fast")
     assert model.leaderboard[0]["scores"]["r2"] < 0
-    assert {"no_signal", "suspected_leak"} & {own["code"] for own in model.notes} == {"no_signal"}
+    assert {"no_signal", "suspected_leak"} & {note["code"] for note in model.notes} == {"no_signal"}

@@ -30,11 +30,12 @@ def test_the_threshold_is_swept_for_the_metric_and_the_positive_class(models):
         rare(3000, 0), "y", models=models, effort="fast", metric="f1", positive="bad"
     )
     test = rare(20_000, 1)
-    tuned, usual = (
-        f1_score(test.y, model.predict(test, threshold=own), pos_label="bad") for own in (None, 0.5)
+    tuned, default = (
+        f1_score(test.y, model.predict(test, threshold=threshold), pos_label="bad")
+        for threshold in (None, 0.5)
     )
     assert 0.1 < model.threshold < 0.4
-    assert tuned > usual + 0.05
+    assert tuned > default + 0.05
     assert model.leaderboard[0]["score"] == pytest.approx(tuned, abs=0.05)
     precision = average_precision_score(test.y == "bad", model.predict_proba(test)[:, 0])
     found = model.evaluate(test, metric=["f1", "average_precision"])
@@ -122,5 +123,5 @@ def test_what_cannot_be_known_is_refused_or_noted(frame, model):
         quick_fit(frame, "age", cost={1: 2})
 
 
-def test_a_model_is_evaluated_in_its_own_metric_too(frame):
+def test_a_model_is_evaluated_in_its_training_metric_too(frame):
     assert "f1" in quick_fit(frame, metric="f1").evaluate(frame)

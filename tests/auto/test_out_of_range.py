@@ -1,10 +1,11 @@
-"""Values far beyond those of training: bounded in an automatic model, and always told."""
+"""Values far beyond those of training: bounded in an automatic model, and always noted."""
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse
+from conftest import explained_score
 from sklearn.linear_model import LinearRegression
 from small_models import GENERAL, SMALL, fit
 
@@ -18,9 +19,9 @@ def line(rows=300):
 
 
 def noted(predict, rows):
-    with pytest.warns(tabmill.TabmillWarning, match='"x" has .* far outside its range') as heard:
+    with pytest.warns(tabmill.TabmillWarning, match='"x" has .* far outside its range') as caught:
         result = predict(rows)
-    assert [warning.message.note["code"] for warning in heard] == ["out_of_range"]
+    assert [warning.message.note["code"] for warning in caught] == ["out_of_range"]
     return result
 
 
@@ -37,8 +38,8 @@ def test_an_ensemble_predicts_far_values_as_the_ends_of_the_range(member, tmp_pa
     for route in model, tabmill.load(tmp_path / "m", trust=True):
         assert noted(route.predict, FAR) == pytest.approx(ends)
     assert noted(model.predict, {"x": 99999, "z": 0}) == pytest.approx(ends[:1])
-    why = noted(model.explain, FAR)
-    assert why.base + why.values.sum(axis=1) == pytest.approx(ends, rel=1e-4)
+    explanation = noted(model.explain, FAR)
+    assert explained_score(explanation) == pytest.approx(ends, rel=1e-4)
 
 
 def test_a_chosen_glm_is_bounded_in_its_export_too(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from conftest import explained_score
 from small_models import FAMILIES, fit
 
 import tabmill
@@ -31,11 +32,11 @@ ENDS = pd.DataFrame({"debt": [-1.5, 1.5], "age": 0.0})
 def test_scores_contributions_and_reasons_are_those_of_the_positive_class(family):
     for positive, sign in ("bad", 1), ("good", -1):
         model = fit(family, loans(), positive=positive)
-        raw, why = model.predict_raw(ENDS), model.explain(ENDS)
+        raw, explanation = model.predict_raw(ENDS), model.explain(ENDS)
         assert sign * (raw[1] - raw[0]) > 0
-        assert why.base + why.values.sum(axis=1) == pytest.approx(raw, abs=1e-4)
-        assert sign * why.values[1, 0] > 0
-        assert model.reasons(ENDS, 2)[1]["debt"] == pytest.approx(why.values[1, 0])
+        assert explained_score(explanation) == pytest.approx(raw, abs=1e-4)
+        assert sign * explanation.values[1, 0] > 0
+        assert model.reasons(ENDS, 2)[1]["debt"] == pytest.approx(explanation.values[1, 0])
 
 
 @pytest.mark.parametrize("family", ["boost", "forest", "glm", "scorecard", "additive", "ensemble"])

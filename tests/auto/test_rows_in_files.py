@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from conftest import codes, customers
+from conftest import codes, customers, explained_score
 from numpy.testing import assert_allclose
 from sklearn.metrics import pairwise_distances
 from surfaces import surface
@@ -47,7 +47,7 @@ def test_the_default_run_keeps_its_process_but_not_the_rows(params, tmp_path):
 
 
 @pytest.mark.parametrize("columns", [1, 3, 30])
-def test_made_up_points_keep_away_from_rows_and_outliers(columns, tmp_path):
+def test_synthetic_points_keep_away_from_rows_and_outliers(columns, tmp_path):
     X, y, _ = surface(100, columns)
     X[0] += 50
     model = tabmill.fit(X, y, **WITHOUT_ROWS)
@@ -83,8 +83,8 @@ def test_a_process_without_rows_is_as_accurate_and_is_saved_and_explained(target
     model.save(tmp_path / "model.tabmill")
     loaded = tabmill.load(tmp_path / "model.tabmill")
     assert (loaded.predict_raw(new) == model.predict_raw(new)).all()
-    why = loaded.explain(new[:5])
-    assert_allclose(why.base + why.values.sum(axis=1), model.predict_raw(new[:5]), atol=1e-9)
+    explanation = loaded.explain(new[:5])
+    assert_allclose(explained_score(explanation), model.predict_raw(new[:5]), atol=1e-9)
     with pytest.raises(tabmill.ParameterError, match="store its rows"):
         loaded.sample(new)
 
@@ -97,7 +97,7 @@ def test_a_process_that_was_asked_for_says_that_it_stores_rows(solver):
 
 
 @pytest.mark.parametrize("models", ["gp", "gp,glm"])
-def test_fit_and_inspect_tell_of_stored_rows(cli, models):
+def test_fit_and_inspect_report_stored_rows(cli, models):
     X, y, _ = surface(80)
     pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y}).to_csv(cli.folder / "t.csv", index=False)
     done = cli("fit", "t.csv", "--target", "y", "--models", models, "-o", "m.tabmill")

@@ -71,7 +71,7 @@ def test_a_validation_table_gives_the_score_that_evaluate_gives(cli):
     assert list(only) == ["roc_auc"]
 
 
-def test_inspect_tells_models_from_tables_by_content(cli):
+def test_inspect_distinguishes_models_from_tables_by_content(cli):
     cli(*FIT, "-o", "model.bin")
     assert {"fingerprint", "schema", "plan", "notes"} <= set(cli.json("inspect", "model.bin"))
     assert "fingerprint: " in cli("inspect", "model.bin").stdout

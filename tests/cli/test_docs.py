@@ -72,6 +72,6 @@ def test_every_link_leads_somewhere_and_every_page_is_linked():
             linked.add(path)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-                anchors = [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in titles]
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
                 assert anchor in anchors, (page.name, target, anchor)
     assert set(PAGES[1:]) <= linked

@@ -52,7 +52,7 @@ def test_it_has_every_part_loads_nothing_and_keeps_names_as_text(browser, report
     assert page.title() == page.inner_text("h1") == f"A model of {SCRIPT}"
     sections = ["Notes", "Leaderboard", "On held-out rows", "Importance", "Effects", "Device plan"]
     assert page.locator("h2").all_inner_texts() == sections
-    titles = [own.splitlines()[0] for own in page.locator("figcaption").all_inner_texts()]
+    titles = [caption.splitlines()[0] for caption in page.locator("figcaption").all_inner_texts()]
     assert titles[:4] == ["Learning curves", "ROC curve", "Calibration", "Confusion"]
     assert {IMAGE + "w" * 90, "plan", "spend"} <= set(titles)
     assert "Scored on 600 held-out rows in 4 folds" in page.inner_text("main")
@@ -65,9 +65,9 @@ def test_it_fits_the_screen_and_follows_the_colour_scheme(browser, report, schem
     colours = page.evaluate(
         "[getComputedStyle(document.body)].flatMap(s => [s.color, s.backgroundColor])"
     )
-    ink, paper = (int(own[4:].split(",")[0]) for own in colours)
+    ink, paper = (int(colour[4:].split(",")[0]) for colour in colours)
     assert (paper - ink if scheme == "light" else ink - paper) > 180
-    assert all(own.bounding_box()["width"] > 250 for own in page.locator("svg").all())
+    assert all(chart.bounding_box()["width"] > 250 for chart in page.locator("svg").all())
 
 
 def test_the_command_takes_effects_and_scores_from_a_table(auto, frame):

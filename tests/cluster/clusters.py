@@ -17,7 +17,10 @@ FEW_ROUNDS = {"boost.n_estimators": 8, "boost.max_depth": 4}
 @contextmanager
 def cluster(workers, **options):
     options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"} | options
-    with LocalCluster(n_workers=workers, **options) as own, Client(own) as client:
+    with (
+        LocalCluster(n_workers=workers, **options) as local_cluster,
+        Client(local_cluster) as client,
+    ):
         yield client
 
 
@@ -30,10 +33,10 @@ def shops(rows=9000, seed=0):
             "row_id": random.permutation(rows),
             "price": np.where(random.random(rows) < 0.1, np.nan, random.gamma(2, 9, rows)),
             "count": random.integers(0, 5, rows),
-            "shop": [f"shop {own}" for own in shop],
-            "item": pd.Categorical([f"item {own}" for own in item]),
+            "shop": [f"shop {number}" for number in shop],
+            "item": pd.Categorical([f"item {number}" for number in item]),
             "day": pd.Timestamp("2020") + pd.to_timedelta(random.integers(0, 900, rows), "D"),
-            "due": [f"{own % 28 + 1}/{own % 12 + 1}/2021" for own in np.arange(rows) * 28 // rows],
+            "due": [f"{day % 28 + 1}/{day % 12 + 1}/2021" for day in np.arange(rows) * 28 // rows],
             "w": random.choice([0, 0.3, 1, 25], rows),
         }
     )
@@ -52,8 +55,8 @@ def joined(parts):
     return dd.from_delayed(list(map(dask.delayed, parts)), meta=parts[0][:0], verify_meta=False)
 
 
-def both(client, frame, cuts, target="y", params=None, **options):
-    """The sharded model, once it is seen to be the one that one machine gives."""
+def fit_both(client, frame, cuts, target="y", params=None, **options):
+    """Fits on the cluster and on one machine, asserts that the models agree, and returns both."""
     options |= {"params": FEW_ROUNDS | (params or {})}
     model = tabmill.dask.fit(client, cut(frame, *cuts), target, sharded=True, **options)
     alone = tabmill.fit(frame, target, models="boost", **options)

@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import FEW_ROUNDS, both, cluster, cut, joined, shops
+from clusters import FEW_ROUNDS, cluster, cut, fit_both, joined, shops
 from conftest import codes
 from gpus import ready
 
@@ -19,8 +19,8 @@ UNEVEN = (1, 1, 700, 5000, 5000, 5100, 8999)
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster(3) as own:
-        yield own
+    with cluster(3) as client:
+        yield client
 
 
 def traffic(client, workers=3):
@@ -31,11 +31,11 @@ def traffic(client, workers=3):
 @pytest.mark.parametrize(("workers", "threads"), [(1, 1), (2, 2)])
 def test_any_number_of_workers_gives_the_model_of_one_machine(workers, threads):
     with cluster(workers, threads_per_worker=threads) as client:
-        model, _ = both(client, shops(), UNEVEN, weight="w")
+        model, _ = fit_both(client, shops(), UNEVEN, weight="w")
     assert f"sharded over {workers} worker" in model.plan[0]["reason"]
 
 
-def test_workers_on_a_gpu_do():
+def test_workers_on_a_gpu_give_the_same_model():
     device, frame = ready("vulkan"), shops()
     with cluster(2) as client:
         table = cut(frame, *UNEVEN)
@@ -45,10 +45,10 @@ def test_workers_on_a_gpu_do():
     assert model.fingerprint == alone.fingerprint
 
 
-def test_three_workers_with_uneven_and_empty_partitions_do_and_note_the_same(client):
+def test_three_workers_with_uneven_and_empty_partitions_give_the_same_model_and_notes(client):
     frame = shops()
     frame.loc[::50, "y"] = np.nan
-    model, alone = both(
+    model, alone = fit_both(
         client,
         frame,
         UNEVEN,
@@ -62,7 +62,7 @@ def test_three_workers_with_uneven_and_empty_partitions_do_and_note_the_same(cli
     assert model.rounds < 100
     assert (model.notes, model.signal) == (alone.notes, alone.signal)
     assert {"identifier", "missing_target", "zero_weight"} <= set(codes(model))
-    assert sorted(n for own in traffic(client) for n in own["partitions"]) == [0, 2, 3, 5, 6, 7]
+    assert sorted(n for event in traffic(client) for n in event["partitions"]) == [0, 2, 3, 5, 6, 7]
     assert np.array_equal(model.predict_interval(frame[:9]), alone.predict_interval(frame[:9]))
 
 
@@ -74,10 +74,12 @@ def test_three_workers_with_uneven_and_empty_partitions_do_and_note_the_same(cli
         {"split": "conditional", "growth": "depthwise", "dropout": 0.3, "refit": False},
         {"categorical": "statistics", "interaction_cst": [["shop", "item"], ["price"]]},
     ],
-    ids=lambda own: str(next(iter(own.values()))),
+    ids=lambda params: str(next(iter(params.values()))),
 )
-def test_every_way_to_grow_does(client, params):
-    both(client, shops(), UNEVEN, params={f"boost.{name}": own for name, own in params.items()})
+def test_every_way_to_grow_gives_the_same_model(client, params):
+    fit_both(
+        client, shops(), UNEVEN, params={f"boost.{name}": value for name, value in params.items()}
+    )
 
 
 def jobs():
@@ -108,13 +110,13 @@ def jobs():
 
 
 @pytest.mark.parametrize(
-    ("frame", "options"), [pytest.param(*own[1:], id=own[0]) for own in jobs()]
+    ("frame", "options"), [pytest.param(*job[1:], id=job[0]) for job in jobs()]
 )
-def test_every_kind_of_job_does(client, frame, options):
-    both(client, frame, [len(frame) * own // 9 for own in range(1, 9)], **options)
+def test_every_kind_of_job_gives_the_same_model(client, frame, options):
+    fit_both(client, frame, [len(frame) * ninth // 9 for ninth in range(1, 9)], **options)
 
 
-def test_a_large_array_in_scattered_chunks_does_and_its_traffic_is_that_of_a_small_one(client):
+def test_a_large_chunked_array_gives_the_same_model_with_the_traffic_of_a_small_one(client):
     X = np.random.default_rng(0).random((1_100_000, 4), np.float32)
     y, sent = X[:, 0] + X[:, 1] > 1, []
     params = {"boost.n_estimators": 4, "boost.max_depth": 3, "boost.early_stopping": False}
@@ -123,7 +125,7 @@ def test_a_large_array_in_scattered_chunks_does_and_its_traffic_is_that_of_a_sma
         model = tabmill.dask.fit(client, table, y[:rows], sharded=True, params=params)
         alone = tabmill.fit(X[:rows], y[:rows], models="boost", params=params)
         assert model.fingerprint == alone.fingerprint
-        sent.append(sum(own["bytes_per_round"] for own in traffic(client)))
+        sent.append(sum(event["bytes_per_round"] for event in traffic(client)))
     assert sent[1] == pytest.approx(sent[0], rel=0.01)
 
 
@@ -133,11 +135,11 @@ def test_over_a_million_labels_are_an_identifier_or_are_refused(client):
         {"user_id": np.arange(rows), "x": np.arange(rows) % 7, "y": np.arange(rows) % 7 > 3}
     )
     params = {"boost.n_estimators": 1, "boost.early_stopping": False}
-    assert "identifier" in codes(both(client, frame, [400_000], params=params)[0])
+    assert "identifier" in codes(fit_both(client, frame, [400_000], params=params)[0])
     frame.loc[rows - 1, "user_id"] = 0
-    assert "identifier" not in codes(both(client, frame, [400_000], params=params)[0])
+    assert "identifier" not in codes(fit_both(client, frame, [400_000], params=params)[0])
     with pytest.raises(tabmill.DataError, match=r'"user_id" has over 1,000,000 different labels'):
-        both(client, frame, [400_000], roles={"user_id": "categorical"})
+        fit_both(client, frame, [400_000], roles={"user_id": "categorical"})
 
 
 def test_a_column_may_be_empty_or_of_whole_numbers_in_some_partitions(client):
@@ -160,16 +162,16 @@ def test_a_column_may_be_empty_or_of_whole_numbers_in_some_partitions(client):
     ("change", "message"),
     [
         (
-            lambda own: own.drop(columns="price"),
+            lambda part: part.drop(columns="price"),
             'partition 2 lacks the column "price" of partition 0',
         ),
-        (lambda own: own.assign(more=1), 'partition 2 has a column "more"'),
-        (lambda own: own[own.columns[::-1]], "partition 2 has its columns in another order"),
+        (lambda part: part.assign(more=1), 'partition 2 has a column "more"'),
+        (lambda part: part[part.columns[::-1]], "partition 2 has its columns in another order"),
         (
-            lambda own: own.astype({"count": str}),
+            lambda part: part.astype({"count": str}),
             'partition 2 has text in column "count", and partition 0 has numbers',
         ),
-        (lambda own: own.assign(w=-1), r'column "w", row 1 of partition 2'),
+        (lambda part: part.assign(w=-1), r'column "w", row 1 of partition 2'),
     ],
 )
 def test_a_partition_that_disagrees_is_named(client, change, message):
@@ -193,7 +195,7 @@ def test_a_partition_that_disagrees_is_named(client, change, message):
     ],
 )
 def test_what_shards_cannot_do_is_refused_before_the_table_is_computed(client, options, message):
-    table = cut(shops(100)).map_partitions(lambda own: 1 / 0, meta=shops(1))
+    table = cut(shops(100)).map_partitions(lambda part: 1 / 0, meta=shops(1))
     with pytest.raises(tabmill.ParameterError, match=message):
         tabmill.dask.fit(client, table, "y", sharded=True, **options)
 
@@ -204,11 +206,14 @@ def test_a_query_in_two_partitions_is_refused(client):
         tabmill.dask.fit(client, cut(frame, 110), "y", query="q", sharded=True)
 
 
-def test_a_callback_stops_all_workers_or_fails_the_fit_and_the_cluster_goes_on(client):
+def test_a_callback_stops_all_workers_or_fails_the_fit_and_the_cluster_survives(client):
     with pytest.raises(ZeroDivisionError):
-        both(client, shops(), UNEVEN, callbacks=lambda _: 1 / 0)
-    options = {"callbacks": lambda own: own.number == 3, "params": {"boost.early_stopping": False}}
-    assert both(client, shops(), UNEVEN, **options)[0].rounds == 3
+        fit_both(client, shops(), UNEVEN, callbacks=lambda _: 1 / 0)
+    options = {
+        "callbacks": lambda step: step.number == 3,
+        "params": {"boost.early_stopping": False},
+    }
+    assert fit_both(client, shops(), UNEVEN, **options)[0].rounds == 3
 
 
 @pytest.mark.parametrize("stage", ["training", "refitting"])
@@ -224,8 +229,8 @@ def test_a_killed_worker_is_recovered_from(stage, tmp_path):
                 and not mark.exists()
             ):
                 mark.touch()
-                others = [own for own in processes if own != os.getpid()]
+                others = [pid for pid in processes if pid != os.getpid()]
                 os.kill(os.getpid() if stage == "training" else others[0], signal.SIGKILL)
 
-        model, _ = both(client, shops(), UNEVEN, weight="w", callbacks=kill)
+        model, _ = fit_both(client, shops(), UNEVEN, weight="w", callbacks=kill)
     assert model.notes[codes(model).index("worker_lost")]["count"] >= 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from clusters import both, cluster
+from clusters import cluster, fit_both
 from conftest import roles
 
 
@@ -22,6 +22,6 @@ def test_clocks_orders_and_identifiers_are_those_of_one_machine():
         }
     )
     with cluster(2) as client:
-        model, alone = both(client, frame, (1, 1, 200, 650))
+        model, alone = fit_both(client, frame, (1, 1, 200, 650))
     assert [*roles(model).values()] == ["id", "categorical", "numeric", *["datetime"] * 3]
     assert model.notes == alone.notes

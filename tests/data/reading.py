@@ -5,7 +5,7 @@ import json
 import tabmill
 
 
-class Shown:
+class Inspection:
     """What `tabmill inspect` shows of a table."""
 
     def __init__(self, cli, name, *keys):
@@ -19,7 +19,7 @@ class Shown:
 
 
 def fingerprint(data, **options):
-    """That of a small model of `y`, which any misread cell or extra row changes."""
+    """The fingerprint of a small model of `y`, which any misread cell or extra row changes."""
     params = {"boost.n_estimators": 3, "boost.early_stopping": False}
     model = tabmill.fit(data, "y", task="regression", models="boost", params=params, **options)
     return model.fingerprint

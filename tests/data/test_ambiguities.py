@@ -1,4 +1,4 @@
-"""What a file leaves open, or has beyond a limit, is refused with its place and its cure."""
+"""What is ambiguous in a file, or beyond a limit, is refused with its place and a hint."""
 
 import gzip
 
@@ -24,7 +24,7 @@ def table(tmp_path):
     return write
 
 
-def span(model):
+def value_range(model):
     summary = model.schema["columns"][0]["summary"]
     return summary["min"], summary["max"]
 
@@ -42,22 +42,22 @@ JANUARY_3, MARCH_1, APRIL_12, DECEMBER_4 = 1704240000, 1709251200, 1712880000, 1
         ([*range(50), "tbd"], '"tbd" in row 51.*missing', {"missing": "tbd"}, (0, 49)),
     ],
 )
-def test_a_doubt_is_named_and_a_key_settles_it(table, cells, message, read, expected):
+def test_an_ambiguity_is_named_and_a_read_option_resolves_it(table, cells, message, read, expected):
     with pytest.raises(tabmill.DataError, match=f'column "c".*{message}'):
         quick_fit(table(cells))
-    assert span(quick_fit(table(cells), read=read)) == expected
+    assert value_range(quick_fit(table(cells), read=read)) == expected
 
 
 @pytest.mark.parametrize("cells", [DAYS, THOUSANDS])
-def test_a_role_settles_a_doubt_too(table, cells):
+def test_a_role_resolves_an_ambiguity_too(table, cells):
     model = quick_fit(table(cells), roles={"c": "categorical"})
     assert model.schema["columns"][0]["levels"] == sorted(cells)
 
 
-def test_one_cell_far_down_or_another_column_settles_a_doubt(table):
-    assert span(quick_fit(table([*DAYS * 200, "13/01/2024"]))) == (JANUARY_3, DECEMBER_4)
-    assert span(quick_fit(table([*THOUSANDS * 200, "1,5"]))) == (1.234, 24.234)
-    assert span(quick_fit(table(THOUSANDS, ["1,000,000"] * 24))) == (1234, 24234)
+def test_one_cell_far_down_or_another_column_resolves_an_ambiguity(table):
+    assert value_range(quick_fit(table([*DAYS * 200, "13/01/2024"]))) == (JANUARY_3, DECEMBER_4)
+    assert value_range(quick_fit(table([*THOUSANDS * 200, "1,5"]))) == (1.234, 24.234)
+    assert value_range(quick_fit(table(THOUSANDS, ["1,000,000"] * 24))) == (1234, 24234)
 
 
 def test_a_code_far_down_makes_labels_of_the_whole_column(table):
@@ -65,15 +65,15 @@ def test_a_code_far_down_makes_labels_of_the_whole_column(table):
     assert model.schema["columns"][0]["levels"] == ["007", "10", "20"]
 
 
-def test_a_model_remembers_its_notation_for_files_that_leave_it_open(table, tmp_path):
+def test_a_model_remembers_its_notation_for_ambiguous_files(table, tmp_path):
     days = [f"{day}/{month}/2024" for month in range(1, 13) for day in range(1, 29)]
     late = [index >= len(days) / 2 for index in range(len(days))]
     lines = [f"{day},{y}" for day, y in zip(days, late, strict=True)]
     (tmp_path / "train.csv").write_text("\n".join(["c,y", *lines]))
     quick_fit(tmp_path / "train.csv").save(tmp_path / "m.tabmill")
-    model, open_ = tabmill.load(tmp_path / "m.tabmill"), table(["02/11/2024", "11/02/2024"])
-    assert model.predict(open_).tolist() == [True, False]
-    assert model.predict(open_, read={"date_order": "mdy"}).tolist() == [False, True]
+    model, ambiguous = tabmill.load(tmp_path / "m.tabmill"), table(["02/11/2024", "11/02/2024"])
+    assert model.predict(ambiguous).tolist() == [True, False]
+    assert model.predict(ambiguous, read={"date_order": "mdy"}).tolist() == [False, True]
     assert model.predict(table(["02/11/2024", "11/22/2024"])).tolist() == [False, True]
 
 
@@ -92,7 +92,7 @@ def test_cells_that_disagree_are_refused(table, cells, message):
 
 
 @pytest.mark.parametrize("label", ["Total", "Sum", "TOTAL:"])
-def test_totals_that_do_not_add_up_are_refused_until_footer_rows_settles_it(table, label):
+def test_totals_that_do_not_add_up_are_refused_until_footer_rows_is_given(table, label):
     path = table(["a", "b"] * 10, range(20), foot=f"{label}\t17\t3")
     with pytest.raises(tabmill.DataError, match=r"line 22.*(footer_rows=1|summary_rows=drop)"):
         quick_fit(path)
@@ -113,7 +113,7 @@ def test_the_header_the_delimiter_and_the_encoding_can_be_stated(tmp_path):
     read = {"header_row": 2, "delimiter": ":", "encoding": "shift_jis"}
     assert roles(quick_fit(path, read=read)) == {"年齢": "numeric"}
     path.write_text("1,0\n2,1\n")
-    assert span(quick_fit(path, "x1", read={"header_row": 0})) == (1, 2)
+    assert value_range(quick_fit(path, "x1", read={"header_row": 0})) == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_the_header_the_delimiter_and_the_encoding_can_be_stated(tmp_path):
         ("sheet", "KEY=VALUE"),
     ],
 )
-def test_a_wrong_key_gets_its_cure(cli, pair, message):
+def test_a_wrong_read_option_gets_a_hint(cli, pair, message):
     assert message in cli("inspect", "train.csv", "--read", pair, status=2).stderr
 
 
@@ -165,10 +165,10 @@ def test_a_short_year_may_be_first(table):
     path = table(["24-03-15", "23-07-31"] * 5)
     with pytest.raises(tabmill.DataError, match="ymd"):
         quick_fit(path)
-    assert span(quick_fit(path, read={"date_order": "ymd"})) == (1690761600, 1710460800)
+    assert value_range(quick_fit(path, read={"date_order": "ymd"})) == (1690761600, 1710460800)
 
 
-def test_columns_that_show_both_marks_settle_no_doubt(table):
+def test_columns_that_show_both_marks_resolve_no_ambiguity(table):
     with pytest.raises(tabmill.DataError, match=r'"12\.500" in row 1'):
         quick_fit(table(["12.500", "980"] * 5, ["1,5", "2,25"] * 5, ["2.1", "1.0"] * 5))
 
@@ -184,15 +184,15 @@ def test_text_in_a_sheet_may_have_thousands_points(tmp_path):
     pd.DataFrame(cells).to_excel(path := tmp_path / "t.xlsx", index=False)
     with pytest.raises(tabmill.DataError, match=r'"3\.750" on line 2.*decimal=,'):
         quick_fit(path, drop="d")
-    assert span(quick_fit(path, drop="d", read={"decimal": ","})) == (2500, 3750)
+    assert value_range(quick_fit(path, drop="d", read={"decimal": ","})) == (2500, 3750)
 
 
 @pytest.mark.parametrize(("then", "now"), [("{}%", "{}"), ("{}", "{}%"), ("${}", "¥{}")])
 def test_another_unit_at_predict_is_warned_of(table, then, now):
     model = quick_fit(table(map(then.format, range(50))))
-    with pytest.warns(tabmill.TabmillWarning, match=r"another scale|far outside") as heard:
+    with pytest.warns(tabmill.TabmillWarning, match=r"another scale|far outside") as caught:
         model.predict(table(map(now.format, range(50))))
-    assert heard[0].message.note["code"] == "other_unit"
+    assert caught[0].message.note["code"] == "other_unit"
 
 
 def test_a_number_that_means_missing_does_so_with_a_fraction_too(table):
@@ -221,6 +221,6 @@ def test_a_key_that_a_format_has_no_use_for_is_noted(frame, tmp_path):
 
 
 @pytest.mark.parametrize("rows", ["a,1 b,1 c,1 d,3", "a,100 b,100 c,100 d,300 e,200"])
-def test_a_row_that_adds_up_by_chance_is_data(cli, rows):
+def test_a_row_that_adds_up_by_coincidence_is_data(cli, rows):
     (cli.folder / "t.csv").write_text("\n".join(["name,n", *rows.split()]))
     assert cli.json("inspect", "t.csv")["rows"] == len(rows.split())

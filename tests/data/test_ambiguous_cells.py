@@ -78,9 +78,9 @@ DURATIONS = {
 }
 
 
-@pytest.mark.parametrize(("seconds", "spell"), DURATIONS.values(), ids=DURATIONS)
-def test_durations_are_seconds_at_fit_and_at_predict(seconds, spell, tmp_path):
-    cells, target = [*map(spell, seconds)], range(len(seconds))
+@pytest.mark.parametrize(("seconds", "format_cell"), DURATIONS.values(), ids=DURATIONS)
+def test_durations_are_seconds_at_fit_and_at_predict(seconds, format_cell, tmp_path):
+    cells, target = [*map(format_cell, seconds)], range(len(seconds))
     expected = quick_fit({"c": list(seconds), "y": target})
     model = quick_fit(write_csv(tmp_path, c=cells, y=target))
     assert model.fingerprint == quick_fit({"c": cells, "y": target}).fingerprint

@@ -33,7 +33,7 @@ def test_a_files_column_gets_its_role_from_all_its_cells(cells, role, notes, tmp
     assert (roles(model)["c"], [c for c in codes(model) if c != "constant_model"]) == (role, notes)
 
 
-def test_a_word_far_down_a_numeric_column_is_refused_until_a_role_settles_it(tmp_path):
+def test_a_word_far_down_a_numeric_column_is_refused_until_a_role_is_given(tmp_path):
     path = csv_of([*range(5000), "unknown"], tmp_path)
     with pytest.raises(tabmill.DataError, match=r'"c" is mostly numbers.*"unknown" in row 5001'):
         quick_fit(path)
@@ -52,7 +52,7 @@ def test_levels_match_by_value_not_by_code(frame, model):
     assert (model.predict_proba(frame[is_c].astype({"plan": "category"})) == expected[is_c]).all()
 
 
-def test_whole_numbers_as_levels_survive_a_gap_turning_them_into_floats(frame, tmp_path):
+def test_whole_numbers_as_levels_survive_a_missing_value_turning_them_into_floats(frame, tmp_path):
     frame["plan"] = frame.plan.map({"a": 10, "b": 2, "c": 3})
     model, floats = quick_fit(frame, roles={"plan": "categorical"}), frame.astype({"plan": float})
     floats.to_csv(tmp_path / "t.csv", index=False)

@@ -86,7 +86,7 @@ X, Y = np.eye(3), np.arange(3)
 
 
 @pytest.mark.parametrize(
-    ("usual", "odd", "message"),
+    ("regular", "odd", "message"),
     [
         ({}, {"X": np.ones((3, 4))}, "4 columns, but batch 1 has 3"),
         ({"feature_names": [*"abc"]}, {"feature_names": [*"abd"]}, 'lacking: "c"; extra: "d"'),
@@ -99,10 +99,10 @@ X, Y = np.eye(3), np.arange(3)
         ({}, {"y": Y[:2]}, "2 rows"),
     ],
 )
-def test_a_batch_that_disagrees_is_refused_by_number(usual, odd, message):
-    usual = {"X": X, "y": Y} | usual
+def test_a_batch_that_disagrees_is_refused_by_number(regular, odd, message):
+    regular = {"X": X, "y": Y} | regular
     with pytest.raises(tabmill.DataError, match=f"batch 3: .*{message}"):
-        Dataset.from_batches([usual, usual, usual | odd])
+        Dataset.from_batches([regular, regular, regular | odd])
 
 
 def test_no_batches_and_no_folder_are_refused(tmp_path):

@@ -15,13 +15,13 @@ CAPPED = """
 import resource, warnings
 import pandas as pd
 warnings.simplefilter("ignore")
-def outcome(work, patience):
-    "In a child, so that an abort is seen. Work that is not done in time must heed Ctrl-C."
+def outcome(work, seconds):
+    "Runs `work` in a child, so that an abort is seen, and sends Ctrl-C after `seconds`."
     sys.stdout.flush()
     if (child := os.fork()) == 0:
         resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") * 1024 + 3 * 2**30,) * 2)
-        threading.Timer(patience, os.kill, (os.getpid(), signal.SIGINT)).start()
-        signal.alarm(patience.__ceil__() + 20)
+        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.alarm(seconds.__ceil__() + 20)
         try:
             work()
             os._exit(0)
@@ -37,32 +37,36 @@ def outcome(work, patience):
 
 
 def ranges():
-    for own in json.loads(tabmill._native.parameters()):
-        if found := re.fullmatch(r"a whole number from (\d+) to ([\d,]+)", own["allowed"]):
-            yield own["family"], own["name"], *(int(n.replace(",", "")) for n in found.groups())
+    for parameter in json.loads(tabmill._native.parameters()):
+        if found := re.fullmatch(r"a whole number from (\d+) to ([\d,]+)", parameter["allowed"]):
+            yield (
+                parameter["family"],
+                parameter["name"],
+                *(int(n.replace(",", "")) for n in found.groups()),
+            )
 
 
 def test_a_count_beyond_its_range_is_refused_by_name(frame):
-    for family, name, least, most in ranges():
-        for value in (least - 1, most + 1):
-            with pytest.raises(tabmill.ParameterError, match=f"{name}.*{most:,}"):
+    for family, name, minimum, maximum in ranges():
+        for value in (minimum - 1, maximum + 1):
+            with pytest.raises(tabmill.ParameterError, match=f"{name}.*{maximum:,}"):
                 tabmill.fit(frame, "y", models=family, params={f"{family}.{name}": value})
 
 
-@pytest.mark.parametrize("family", sorted({own[0] for own in ranges()}))
+@pytest.mark.parametrize("family", sorted({limits[0] for limits in ranges()}))
 def test_a_count_at_either_end_of_its_range_ends_no_process(family, tmp_path):
     customers(150).to_csv(tmp_path / "t.csv", index=False)
-    # Some count only under another setting.
-    beside = {
+    # Some parameters take effect only with a certain solver.
+    required_settings = {
         "n_inducing": {"solver": "sparse"},
         "grid_size": {"solver": "ski"},
-        **{own: {"solver": "cg"} for own in ("preconditioner_rank", "n_probes", "max_cg_iter")},
+        **{name: {"solver": "cg"} for name in ("preconditioner_rank", "n_probes", "max_cg_iter")},
     }
     cases = [
-        {name: value} | beside.get(name, {})
-        for own, name, *ends in ranges()
+        {name: value} | required_settings.get(name, {})
+        for owner, name, *ends in ranges()
         for value in ends
-        if own == family
+        if owner == family
     ]
     script = f"""{CAPPED}
 for params in {cases}:
@@ -72,12 +76,12 @@ for params in {cases}:
     print(outcome(lambda: tabmill.fit(**job), 0.3))
 """
     found = zip(cases, run(script, tmp_path), strict=True)
-    assert [own for own in found if own[1].startswith("died")] == []
+    assert [outcome for outcome in found if outcome[1].startswith("died")] == []
 
 
-def test_a_thousand_classes_are_the_most():
+def test_a_thousand_classes_are_the_maximum():
     def fit(classes):
-        y = np.array([f"c{own % classes}" for own in range(3003)])
+        y = np.array([f"c{row % classes}" for row in range(3003)])
         params = {"boost.n_estimators": 1, "boost.early_stopping": False}
         return tabmill.fit(np.arange(3003)[:, None] % 1000, y, models="boost", params=params)
 
@@ -86,7 +90,7 @@ def test_a_thousand_classes_are_the_most():
         fit(1001)
 
 
-def test_sixteen_kernels_are_the_most():
+def test_sixteen_kernels_are_the_maximum():
     def fit(kernels):
         X, params = np.arange(12.0)[:, None], {"gp.kernel": "+".join(["rbf"] * kernels)}
         return tabmill.fit(X, np.sin(X[:, 0]), models="gp", params=params | {"gp.max_iter": 2})
@@ -112,10 +116,10 @@ def test_a_file_may_unpack_to_500_times_its_size_once_past_64_mib(cli, rows, sta
 def test_a_workbook_may_unpack_to_4_gib(cli, frame, beyond, status):
     frame.to_excel(cli.folder / "t.xlsx", index=False)
     with zipfile.ZipFile(cli.folder / "t.xlsx", "a") as archive:
-        room = (4 << 30) - sum(own.file_size for own in archive.infolist())
+        bytes_left = (4 << 30) - sum(member.file_size for member in archive.infolist())
         # Only its stated size counts, since no part of the workbook refers to it.
         archive.writestr("padding", b"")
-        archive.getinfo("padding").file_size = room + beyond
+        archive.getinfo("padding").file_size = bytes_left + beyond
     assert ("as CSV" in cli("inspect", "t.xlsx", status=status).stderr) == bool(status)
 
 
@@ -130,7 +134,7 @@ print(status("VmHWM"))
 
 
 @pytest.mark.parametrize("family", ["additive", "rulefit"])
-def test_a_job_that_the_system_has_no_room_for_is_refused(family):
+def test_a_job_that_the_system_has_no_memory_for_is_refused(family):
     script = f"""{CAPPED}
 labels = [f"c{{row % 1000}}" for row in range(400_000)]
 print(outcome(lambda: tabmill.fit(np.tile(X, (10, 1)), labels, models="{family}"), 60))

@@ -1,4 +1,4 @@
-"""Ordinary rows and columns that resemble something else are kept, or the doubt is told."""
+"""Ordinary rows and columns that resemble something else are kept, or get a note."""
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ def test_a_third_answer_in_a_column_of_yes_and_no_is_an_unseen_level():
         model.predict(frame.assign(age="Undecided"))
 
 
-def test_small_numbers_that_add_up_by_chance_are_no_totals(tmp_path):
+def test_small_numbers_that_add_up_by_coincidence_are_no_totals(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 5)), columns=list("abcdy"))
     signs = [1, -1] * 9 + [1, 1]
     frame.assign(left=signs, right=signs).to_csv(tmp_path / "t.csv", index=False)

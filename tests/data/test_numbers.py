@@ -35,15 +35,15 @@ GROUPED = {
 
 
 @pytest.mark.parametrize("sep", ",\t;")
-@pytest.mark.parametrize("spell", GROUPED.values(), ids=GROUPED)
-def test_whole_numbers_beside_groups_of_three_show_thousands(spell, sep, tmp_path):
+@pytest.mark.parametrize("format_cell", GROUPED.values(), ids=GROUPED)
+def test_whole_numbers_beside_groups_of_three_show_thousands(format_cell, sep, tmp_path):
     clean = pd.DataFrame({"c": AMOUNTS, "y": range(200)})
-    model, path = quick_fit(clean), written(tmp_path, [*map(spell, AMOUNTS)], sep=sep)
+    model, path = quick_fit(clean), written(tmp_path, [*map(format_cell, AMOUNTS)], sep=sep)
     assert quick_fit(path).fingerprint == model.fingerprint
     assert (model.predict(path) == model.predict(clean)).all()
     expected = model.predict({"c": 85221})
-    assert model.predict(written(tmp_path, [spell(85221)], sep=sep)) == expected
-    assert model.predict({"c": spell(85221)}) == expected
+    assert model.predict(written(tmp_path, [format_cell(85221)], sep=sep)) == expected
+    assert model.predict({"c": format_cell(85221)}) == expected
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_fractions_of_three_digits_stay_fractions(tmp_path):
     assert model.predict(written(tmp_path, ["85.221"])) == model.predict({"c": 85.221})
 
 
-def test_a_mark_that_training_does_not_settle_is_refused(tmp_path):
+def test_a_mark_that_training_does_not_resolve_is_refused(tmp_path):
     model = quick_fit(pd.DataFrame({"c": [n**3 for n in range(50)], "y": range(50)}))
     with pytest.raises(tabmill.DataError, match="decimal="):
         model.predict(written(tmp_path, ["85.221"], sep="\t"))
@@ -88,15 +88,15 @@ ACCOUNTS = {
 }
 
 
-@pytest.mark.parametrize("spell", ACCOUNTS.values(), ids=ACCOUNTS)
-def test_accounts_read_like_their_numbers(spell, tmp_path):
+@pytest.mark.parametrize("format_cell", ACCOUNTS.values(), ids=ACCOUNTS)
+def test_accounts_read_like_their_numbers(format_cell, tmp_path):
     clean = pd.DataFrame({"c": SIGNED, "y": SIGNED})
-    model, cells = quick_fit(clean), [*map(spell, SIGNED)]
+    model, cells = quick_fit(clean), [*map(format_cell, SIGNED)]
     path = written(tmp_path, cells, cells)
     fitted = quick_fit(path)
     assert fitted.fingerprint == quick_fit(clean.assign(c=cells)).fingerprint == model.fingerprint
     assert (model.predict(path) == model.predict(clean)).all()
-    assert fitted.predict(written(tmp_path, [spell(0)])) == model.predict({"c": 0})
+    assert fitted.predict(written(tmp_path, [format_cell(0)])) == model.predict({"c": 0})
 
 
 def test_a_dash_beside_a_written_zero_is_missing(tmp_path):

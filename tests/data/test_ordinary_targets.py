@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import codes, customers, quick_fit
+from conftest import codes, customers, explained_score, quick_fit
 from sklearn import model_selection
 from small_models import GENERAL, fit
 
@@ -38,8 +38,8 @@ def test_each_target_is_learned_from_the_rows_that_have_it(family, are_labels, t
     raw = model.predict_raw(X)
     assert all(np.corrcoef(raw[:, n], whole.iloc[:, n])[0, 1] > 0.6 for n in range(2))
     assert (np.isnan(model.oof) == halves[["u", "v"]].isna()).all(axis=None)
-    why = model.explain(X[:3])
-    assert why.base + why.values.sum(axis=1) == pytest.approx(raw[:3], abs=1e-4)
+    explanation = model.explain(X[:3])
+    assert explained_score(explanation) == pytest.approx(raw[:3], abs=1e-4)
     model.save(tmp_path / "m")
     assert (tabmill.load(tmp_path / "m").predict_raw(X) == raw).all()
     if not are_labels:
@@ -67,11 +67,11 @@ def test_names_in_options_match_as_they_do_at_predict(tmp_path):
     frame = customers().assign(w=np.arange(600) % 3, shop=np.arange(600) % 30, junk=1)
     frame.to_csv(tmp_path / "t.csv", index=False)
 
-    def fitted(table, spelled):
+    def fitted(table, respell):
         names = {"weight": "w", "group": "shop", "drop": "junk"}
-        options = {option: spelled(name) for option, name in names.items()}
-        by_name = {"monotone": {spelled("age"): "up"}, "roles": {spelled("plan"): "id"}}
-        return quick_fit(table, spelled("y"), **options, **by_name)
+        options = {option: respell(name) for option, name in names.items()}
+        by_name = {"monotone": {respell("age"): "up"}, "roles": {respell("plan"): "id"}}
+        return quick_fit(table, respell("y"), **options, **by_name)
 
     exact = fitted(frame, str)
     for table in frame, tmp_path / "t.csv":

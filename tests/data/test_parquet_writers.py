@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import quick_fit
-from reading import Shown, fingerprint
+from reading import Inspection, fingerprint
 
 import tabmill
 
@@ -18,7 +18,7 @@ def test_int96_times_may_be_far_from_today(cli, store_schema):
     table = pa.table({"day": pa.array(days, pa.timestamp("us"))})
     options = {"use_deprecated_int96_timestamps": True, "store_schema": store_schema}
     pq.write_table(table, cli.folder / "t", **options)
-    summary = Shown(cli, "t").columns["day"]["summary"]
+    summary = Inspection(cli, "t").columns["day"]["summary"]
     seconds = [(day - datetime.datetime(1970, 1, 1)).total_seconds() for day in days]
     assert [summary["min"], summary["max"]] == seconds[::2]
 
@@ -48,7 +48,7 @@ def test_a_dictionary_offset_of_0_means_none(tmp_path):
 
 def test_the_row_groups_give_the_count_of_rows(tmp_path):
     table = TABLE.append_column("tags", [[[n] * (n % 3) for n in range(60)]])
-    # The file's own count, 60, is followed by the list of its one row group.
+    # The row count in the footer, 60, is followed by the list of its one row group.
     content = with_footer_changed(table, b"\x16\x78\x19\x1c\x19", b"\x16\x00\x19\x1c\x19")
     (path := tmp_path / "t").write_bytes(content)
     assert pq.read_metadata(path).num_rows == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import codes, quick_fit
-from reading import Shown
+from reading import Inspection
 
 import tabmill
 
@@ -52,7 +52,7 @@ def test_a_pivot_table_reads_like_its_flat_twin(tmp_path, columns, index, suffix
 def test_a_pivot_table_may_have_no_index_column(cli, columns):
     table = pivot(columns, INDEXES["named"]).reset_index()
     table.to_csv(cli.folder / "pivot.csv", index=False)
-    shown = Shown(cli, "pivot.csv")
+    shown = Inspection(cli, "pivot.csv")
     assert (list(shown.columns), shown.rows) == (["store", *joined(columns)], 30)
 
 
@@ -74,5 +74,5 @@ def test_a_second_level_that_could_be_data_is_refused(tmp_path):
 )
 def test_an_ordinary_table_has_one_header_row(cli, text, names):
     (cli.folder / "table.csv").write_text(text)
-    shown = Shown(cli, "table.csv")
+    shown = Inspection(cli, "table.csv")
     assert (list(shown.columns), shown.rows) == (names, 3)

@@ -49,8 +49,8 @@ def text(frame=CLEAN, **options):
     return frame.to_csv(**{"index": False, "lineterminator": "\n"} | options)
 
 
-def spelt(sep=",", **spellings):
-    return text(CLEAN.assign(**{c: CLEAN[c].map(how) for c, how in spellings.items()}), sep=sep)
+def formatted(sep=",", **formats):
+    return text(CLEAN.assign(**{c: CLEAN[c].map(how) for c, how in formats.items()}), sep=sep)
 
 
 def rows_changed(change):
@@ -71,22 +71,25 @@ TEXTS = {
     "all quoted": lambda: text(quoting=1),
     "decimal commas": lambda: text(sep=";", decimal=","),
     "quoted decimal commas": lambda: text(decimal=","),
-    "thousands commas": lambda: spelt(amount="{:,.2f}".format),
-    "thousands points": lambda: spelt(";", amount=german, share=german, y=german),
-    "thousands spaces": lambda: spelt(amount=lambda n: f"{n:,.2f}".replace(",", "\u202f")),
-    "thousands apostrophes": lambda: spelt(amount=lambda n: f"{n:,.2f}".replace(",", "'")),
-    "dollars": lambda: spelt(amount=lambda n: f"{'-' * (n < 0)}${abs(n):,.2f}"),
-    "euros": lambda: spelt(";", amount=lambda n: f"{german(n)} €"),
-    "brackets": lambda: spelt(amount=lambda n: f"({-n:,.2f})" if n < 0 else f"{n:,.2f}"),
-    "percentages": lambda: spelt(share="{:.0%}".format),
-    "yes and no": lambda: spelt(member={True: "Yes", False: "no"}),
-    "Y and N": lambda: spelt(member={True: "Y", False: "N"}),
-    "TRUE and FALSE": lambda: spelt(member={True: "TRUE", False: "FALSE"}),
+    "thousands commas": lambda: formatted(amount="{:,.2f}".format),
+    "thousands points": lambda: formatted(";", amount=german, share=german, y=german),
+    "thousands spaces": lambda: formatted(amount=lambda n: f"{n:,.2f}".replace(",", "\u202f")),
+    "thousands apostrophes": lambda: formatted(amount=lambda n: f"{n:,.2f}".replace(",", "'")),
+    "dollars": lambda: formatted(amount=lambda n: f"{'-' * (n < 0)}${abs(n):,.2f}"),
+    "euros": lambda: formatted(";", amount=lambda n: f"{german(n)} €"),
+    "brackets": lambda: formatted(amount=lambda n: f"({-n:,.2f})" if n < 0 else f"{n:,.2f}"),
+    "percentages": lambda: formatted(share="{:.0%}".format),
+    "yes and no": lambda: formatted(member={True: "Yes", False: "no"}),
+    "Y and N": lambda: formatted(member={True: "Y", False: "N"}),
+    "TRUE and FALSE": lambda: formatted(member={True: "TRUE", False: "FALSE"}),
     **{
         form: lambda form=form: text(date_format=form)
         for form in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%Y/%m/%d", "%d-%b-%Y", "%B %d, %Y")
     },
-    **{f"gaps as {gap}": lambda gap=gap: text(na_rep=gap) for gap in ("N/A", "NULL", "-", "#N/A")},
+    **{
+        f"missing as {token}": lambda token=token: text(na_rep=token)
+        for token in ("N/A", "NULL", "-", "#N/A")
+    },
     "CRLF": lambda: rows_changed(lambda row: row + "\r\n"),
     "CR": lambda: rows_changed(lambda row: row + "\r"),
     "no last line end": lambda: text().rstrip(),
@@ -162,7 +165,7 @@ def test_standard_input_takes_what_a_path_does(form, twin, cli):
 
 
 def test_inspect_shows_how_a_table_is_read(cli):
-    content = "Orders\n" + spelt(";", amount=german, share="{:.0%}".format, y=german)
+    content = "Orders\n" + formatted(";", amount=german, share="{:.0%}".format, y=german)
     (cli.folder / "t.csv").write_bytes(content.encode("cp1252"))
     shown = cli.json("inspect", "t.csv", "--read", "encoding=cp1252")
     assert (shown["format"], shown["rows"]) == ("csv", len(CLEAN))

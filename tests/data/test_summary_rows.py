@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import codes, quick_fit
-from reading import Shown, fingerprint
+from reading import Inspection, fingerprint
 
 import tabmill
 
@@ -93,13 +93,13 @@ def test_the_size_of_a_batch_makes_no_difference(tmp_path):
 
 def test_the_note_counts_them_and_the_key_keeps_them(cli):
     report(nested(SALES)).to_csv(cli.folder / "t.csv", index=False)
-    note = Shown(cli, "t.csv").notes["summary_rows"]
+    note = Inspection(cli, "t.csv").notes["summary_rows"]
     assert (note["count"], '"nut Total" on line 22' in note["message"]) == (10, True)
-    assert Shown(cli, "t.csv", "summary_rows=keep").rows == len(SALES) + 10
+    assert Inspection(cli, "t.csv", "summary_rows=keep").rows == len(SALES) + 10
 
 
 @pytest.mark.parametrize("label", ["{} Total", "Subtotal"])
-def test_subtotals_that_do_not_add_up_are_refused_until_the_key_settles_it(tmp_path, label):
+def test_subtotals_that_do_not_add_up_are_refused_until_summary_rows_is_given(tmp_path, label):
     filtered = report(by_region(SALES, label)).query("index != 50")
     filtered.to_csv(path := tmp_path / "t.csv", index=False)
     with pytest.raises(tabmill.DataError, match=r"line 82 .*summary_rows=drop"):
@@ -110,12 +110,12 @@ def test_subtotals_that_do_not_add_up_are_refused_until_the_key_settles_it(tmp_p
 @pytest.mark.parametrize(
     "label", ["Average", "Total", "Max", "All", "Total Wine", "nut Total", "Pro Max", ""]
 )
-@pytest.mark.parametrize("share", [0.01, 0.3])
+@pytest.mark.parametrize("fraction", [0.01, 0.3])
 @pytest.mark.parametrize("largest", [2, 10, 1000])
-def test_a_level_that_reads_like_a_label_is_data(tmp_path, label, share, largest):
+def test_a_level_that_reads_like_a_label_is_data(tmp_path, label, fraction, largest):
     for seed in range(5):
         random = np.random.default_rng(seed)
-        names = np.where(random.random(300) < share, label, "nut")
+        names = np.where(random.random(300) < fraction, label, "nut")
         names[-3:] = "nut"
         frame = pd.DataFrame({"name": names} | {c: random.integers(0, largest, 300) for c in "xy"})
         frame.to_csv(path := tmp_path / "t.csv", index=False)
@@ -163,7 +163,7 @@ def test_a_label_may_stand_far_down_in_a_column_of_numbers(tmp_path, foot):
     assert fingerprint(path) == fingerprint(data)
 
 
-def test_going_on_from_a_model_notes_them_too(tmp_path):
+def test_a_warm_start_notes_them_too(tmp_path):
     report(nested(SALES)).to_csv(path := tmp_path / "t.csv", index=False)
     assert "summary_rows" in codes(quick_fit(path, init_model=quick_fit(SALES)))
 
@@ -176,7 +176,7 @@ def test_the_names_may_be_repeated(tmp_path):
 
 def test_text_below_the_table_is_left_out_with_a_note(cli):
     (cli.folder / "t.csv").write_text(SALES.to_csv(index=False) + "\nSource: ERP\nAs of May,,,\n")
-    shown = Shown(cli, "t.csv")
+    shown = Inspection(cli, "t.csv")
     assert (shown.rows, shown.notes["footnotes"]["count"]) == (len(SALES), 2)
 
 

@@ -20,7 +20,7 @@ LABELS = [
 
 
 @pytest.mark.parametrize("labels", LABELS, ids=str)
-def test_labels_come_back_in_their_own_type(labels, tmp_path):
+def test_labels_come_back_in_their_original_type(labels, tmp_path):
     x = np.arange(120) % len(labels)
     y = [labels[i] for i in x]
     quick_fit({"x": x, "y": y}).save(tmp_path / "m.tabmill")
@@ -92,23 +92,23 @@ def test_weights_of_one_are_no_weights_and_tiny_ones_do_not_stifle_learning(fram
 def test_metrics_agree_with_scikit_learn(frame, target):
     model = quick_fit(frame.assign(w=1.0), target, weight="w")
     test = customers(400, seed=1).assign(w=1.0 + np.arange(400) % 4)
-    truth, predicted, weights = test[target], model.predict(test), {"sample_weight": test.w}
+    labels, predicted, weights = test[target], model.predict(test), {"sample_weight": test.w}
     if model.task == "regression":
         expected = {
-            "rmse": metrics.root_mean_squared_error(truth, predicted, **weights),
-            "mae": metrics.mean_absolute_error(truth, predicted, **weights),
-            "r2": metrics.r2_score(truth, predicted, **weights),
+            "rmse": metrics.root_mean_squared_error(labels, predicted, **weights),
+            "mae": metrics.mean_absolute_error(labels, predicted, **weights),
+            "r2": metrics.r2_score(labels, predicted, **weights),
         }
     else:
         probabilities = model.predict_proba(test)
         expected = {
-            "log_loss": metrics.log_loss(truth, probabilities, **weights),
-            "accuracy": metrics.accuracy_score(truth, predicted, **weights),
+            "log_loss": metrics.log_loss(labels, probabilities, **weights),
+            "accuracy": metrics.accuracy_score(labels, predicted, **weights),
         }
         if model.task == "binary":
-            expected["roc_auc"] = metrics.roc_auc_score(truth, probabilities[:, 1], **weights)
+            expected["roc_auc"] = metrics.roc_auc_score(labels, probabilities[:, 1], **weights)
     assert model.evaluate(test) == pytest.approx(expected, rel=1e-10)
-    assert model.evaluate(test.drop(columns=target), truth) == model.evaluate(test)
+    assert model.evaluate(test.drop(columns=target), labels) == model.evaluate(test)
 
 
 def test_an_undefined_metric_is_none_and_an_unknown_class_is_refused(frame, model):

@@ -9,7 +9,7 @@ import zipfile
 import pandas as pd
 import pytest
 from conftest import quick_fit
-from reading import Shown, fingerprint
+from reading import Inspection, fingerprint
 
 import tabmill
 
@@ -91,7 +91,7 @@ def test_an_unquoted_cell_may_have_an_escaped_quote(tmp_path):
 
 
 @pytest.mark.parametrize("item", ["C:\\dir\\", '{"a": "x\\"y"}', '\\\\host\\"a"', "\\"])
-def test_a_backslash_before_a_usual_quote_is_text(tmp_path, item):
+def test_a_backslash_before_a_standard_quote_is_text(tmp_path, item):
     frame = pd.DataFrame({"item": [item, "bolt"] * 3, "y": [0, 1] * 3})
     frame.to_csv(path := tmp_path / "t.csv", index=False, quoting=csv.QUOTE_NONNUMERIC)
     assert levels(path) == sorted([item, "bolt"])
@@ -140,7 +140,7 @@ def test_the_one_table_in_an_archive_is_read(tmp_path, name, members):
 def test_an_archive_may_come_through_a_pipe(cli):
     with pack(cli.folder / "t.tgz", {"t.csv": TEXT}).open("rb") as file:
         assert cli.json("inspect", "-", stdin=file)["rows"] == len(TABLE)
-    assert Shown(cli, "t.tgz").dialect["member"] == "t.csv"
+    assert Inspection(cli, "t.tgz").dialect["member"] == "t.csv"
 
 
 @pytest.mark.parametrize("name", ["t.tgz", "t.zip"])

@@ -65,7 +65,7 @@ def test_the_same_instants_in_another_zone_predict_the_same(form, tmp_path):
         assert (model.predict(moved) == model.predict(later)).all()
 
 
-def test_rows_of_several_places_keep_their_own_clocks():
+def test_rows_of_several_places_keep_their_local_clocks():
     local = WINTER.when.dt.strftime("%Y-%m-%dT%H:%M:%S")
     frame = WINTER.assign(when=local + np.resize(["-05:00", "+01:00", "+09:00"], len(local)))
     assert np.abs(search(frame).predict(frame.assign(when=local + "+05:30")) - frame.y).max() < 1
@@ -73,11 +73,11 @@ def test_rows_of_several_places_keep_their_own_clocks():
 
 @pytest.mark.parametrize("has_zone", [False, True])
 def test_a_zone_on_one_side_only_keeps_the_hours_and_is_noted(has_zone):
-    def given(frame, is_zoned):
+    def with_zone(frame, is_zoned):
         return frame if is_zoned else frame.assign(when=frame.when.dt.tz_localize(None))
 
-    model = search(given(WINTER, has_zone))
-    expected, other = model.predict(given(SUMMER, has_zone)), given(SUMMER, not has_zone)
+    model = search(with_zone(WINTER, has_zone))
+    expected, other = model.predict(with_zone(SUMMER, has_zone)), with_zone(SUMMER, not has_zone)
     for data, rows in ((other, slice(None)), ({"when": other.when[0]}, slice(1))):
         with pytest.warns(tabmill.TabmillWarning, match="time zone"):
             assert (model.predict(data) == expected[rows]).all()
@@ -164,7 +164,7 @@ def test_a_duration_is_its_seconds(text, seconds, tmp_path):
 
 
 STEPS = np.arange(120) % 40
-OWN_COLUMNS = {
+PANDAS_COLUMNS = {
     **{freq: pd.period_range("1990-01-01", periods=40, freq=freq)[STEPS] for freq in "YQMWDh"},
     **{
         freq: pd.period_range("1990-01-01", periods=40, freq=freq)[STEPS]
@@ -178,8 +178,8 @@ OWN_COLUMNS = {
 }
 
 
-@pytest.mark.parametrize("cells", OWN_COLUMNS.values(), ids=OWN_COLUMNS)
-def test_a_model_reads_the_csv_of_its_own_frame(cells, tmp_path):
+@pytest.mark.parametrize("cells", PANDAS_COLUMNS.values(), ids=PANDAS_COLUMNS)
+def test_a_model_reads_the_csv_of_its_training_frame(cells, tmp_path):
     frame = pd.DataFrame({2023: cells, 2024: STEPS % 3, "y": STEPS + STEPS % 3 * 0.5})
     model = quick_fit(frame)
     frame.to_csv(path := tmp_path / "t.csv")
@@ -187,6 +187,6 @@ def test_a_model_reads_the_csv_of_its_own_frame(cells, tmp_path):
 
 
 def test_a_file_of_durations_gives_the_model_of_their_frame(tmp_path):
-    model = quick_fit(written(tmp_path, cells := OWN_COLUMNS["durations"]))
+    model = quick_fit(written(tmp_path, cells := PANDAS_COLUMNS["durations"]))
     assert roles(model) == {"c": "numeric"}
     assert model.fingerprint == quick_fit({"c": cells}, np.arange(120)).fingerprint

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from conftest import quick_fit, roles
 from openpyxl.worksheet.cell_range import CellRange
-from reading import Shown, fingerprint
+from reading import Inspection, fingerprint
 
 import tabmill
 
@@ -67,7 +67,7 @@ CLEAN = pd.DataFrame(ROWS, columns=NAMES)
 
 def test_dates_and_times_keep_their_values(sheet, cli):
     rows = [[datetime.date(1970, 1, day), datetime.time(day, 30)] for day in (2, 3)]
-    columns = Shown(cli, sheet([["day", "time"], *rows])).columns
+    columns = Inspection(cli, sheet([["day", "time"], *rows])).columns
     assert [column["summary"]["max"] for column in columns.values()] == [172_800, 12_600]
     assert columns["day"]["role"] == "datetime"
 
@@ -106,7 +106,7 @@ def test_a_merged_cell_fills_its_region(sheet):
     ],
 )
 def test_merged_headers_name_every_column(sheet, cli, top, merges, names):
-    shown = Shown(cli, sheet([*top, *ROWS], merges))
+    shown = Inspection(cli, sheet([*top, *ROWS], merges))
     assert (list(shown.columns), shown.rows) == (names, len(ROWS))
 
 
@@ -133,7 +133,7 @@ def test_totals_need_no_stored_value(sheet):
 @pytest.mark.parametrize("largest", ["6.729", 6729])
 def test_text_with_a_decimal_comma_may_stand_among_numbers(sheet, cli, largest):
     path = sheet([["c"], [2.125], [largest], ["4.907,44"], [3.5]])
-    summary = Shown(cli, path).columns["c"]["summary"]
+    summary = Inspection(cli, path).columns["c"]["summary"]
     assert (summary["min"], summary["max"]) == (2.125, 6729)
 
 
@@ -176,7 +176,7 @@ def write_csv(path, rows):
 def test_a_remark_beside_the_table_is_left_out(cli, write, line, remark):
     rows = [NAMES, *ROWS * 3, *[[None] * 4] * 3]
     rows[line - 1] = rows[line - 1] + remark
-    shown = Shown(cli, write(cli.folder / "t", rows))
+    shown = Inspection(cli, write(cli.folder / "t", rows))
     assert (list(shown.columns), shown.rows, "remarks" in shown.notes) == (NAMES, 180, True)
 
 

@@ -36,7 +36,7 @@ def test_embedding_real_reviews_beats_dropping_them_and_survives_saving(reviews,
     model = tabmill.fit(train, "y", embed=True, **GLM)
     dropped = tabmill.fit(train, "y", drop="review", **GLM)
     assert model.evaluate(test)["log_loss"] < 0.9 * dropped.evaluate(test)["log_loss"]
-    assert [own["name"] for own in model.plan] == ["embedding", "glm"]
+    assert [step["name"] for step in model.plan] == ["embedding", "glm"]
     assert "not_repeatable" in codes(model)
     model.save(tmp_path / "model.tabmill")
     loaded = tabmill.load(tmp_path / "model.tabmill").predict_proba(test)
@@ -47,7 +47,9 @@ def test_embedding_real_reviews_beats_dropping_them_and_survives_saving(reviews,
 
 def test_words_that_training_never_had_are_understood():
     animals, tools = "dog cat horse cow sheep goat", "hammer saw drill wrench chisel pliers"
-    texts = [f"a {size} {own}" for own in f"{animals} {tools}".split() for size in ("big", "small")]
+    texts = [
+        f"a {size} {noun}" for noun in f"{animals} {tools}".split() for size in ("big", "small")
+    ]
     table = {"text": texts * 5, "y": (["animal"] * 12 + ["tool"] * 12) * 5}
     model = tabmill.fit(table, "y", embed=True, roles={"text": "text"}, **GLM)
     new = {"text": ["puppy", "screwdriver", "donkey", "spanner"]}

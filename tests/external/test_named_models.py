@@ -1,4 +1,4 @@
-"""The outside boosters, the transformer and TabICL, through their real packages."""
+"""The external boosters, the transformer and TabICL, through their real packages."""
 
 import json
 import pickle
@@ -8,7 +8,7 @@ import time
 import checkpoints
 import numpy as np
 import pytest
-from conftest import ROOT, codes, customers, run
+from conftest import ROOT, codes, customers, explained_score, run
 
 import tabmill
 
@@ -26,15 +26,18 @@ def fit(name, frame, target="y", params=None, **options):
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_a_guest_joins_the_ensemble_and_survives_saving(name, frame, tmp_path):
-    # Two stumps leave room for the guest.
+def test_an_external_model_joins_the_ensemble_and_survives_saving(name, frame, tmp_path):
+    # Two stumps leave room for the external model.
     params = {name: SMALL[name], "boost": {"n_estimators": 2, "max_depth": 1}}
     model = tabmill.fit(frame, "y", models=["boost", name], effort="fast", params=params)
-    whole, entries = model.leaderboard[0], {own["name"]: own for own in model.leaderboard}
+    whole, entries = model.leaderboard[0], {entry["name"]: entry for entry in model.leaderboard}
     assert (whole["name"], set(entries)) == ("ensemble", {"ensemble", "boost", name})
     assert entries[name]["weight"] > 0.5
     assert whole["score"] < 0.45
-    assert [(own["name"], own["device"]) for own in model.plan] == [("boost", "cpu"), (name, "cpu")]
+    assert [(step["name"], step["device"]) for step in model.plan] == [
+        ("boost", "cpu"),
+        (name, "cpu"),
+    ]
     assert "not_repeatable" in codes(model)
 
     model.save(tmp_path / "model.tabmill")
@@ -58,7 +61,7 @@ def test_each_task_is_learned_explained_and_repeated(name, target, frame):
     model = fit(name, frame)
     assert model.signal["lower"] > 0.25
     explanation, raw = model.explain(frame[:5]), model.predict_raw(frame[:5])
-    np.testing.assert_allclose(explanation.base + explanation.values.sum(axis=1), raw, 1e-4, 1e-4)
+    np.testing.assert_allclose(explained_score(explanation), raw, 1e-4, 1e-4)
     assert explanation.exact == (name in BOOSTERS)
     assert explanation.importance["age"] > 2 * explanation.importance["noise"]
     assert fit(name, frame).fingerprint == model.fingerprint
@@ -88,8 +91,8 @@ def test_lightgbm_as_a_forest_is_a_mean(frame):
 @pytest.mark.parametrize("name", BOOSTERS)
 def test_a_booster_keeps_to_monotone_and_the_others_stay_out(name, frame):
     model = fit(name, frame, models=[name, "ft_transformer"], monotone={"age": "down"})
-    rising = frame.iloc[[0] * 60].assign(age=range(20, 80))
-    assert (np.diff(model.predict_raw(rising)) <= 1e-9).all()
+    by_age = frame.iloc[[0] * 60].assign(age=range(20, 80))
+    assert (np.diff(model.predict_raw(by_age)) <= 1e-9).all()
     assert "family_left_out" in codes(model)
 
 
@@ -103,9 +106,9 @@ def test_a_class_may_be_absent_from_a_fold(name, frame):
 @pytest.mark.parametrize(
     "options",
     [{"order_by": "age"}, {"max_models": 1}, {"valid": customers(200, 1), "cv": None}],
-    ids=lambda own: next(iter(own)),
+    ids=lambda options: next(iter(options)),
 )
-def test_a_guest_is_one_model_of_all_rows_where_the_others_are(name, options, frame):
+def test_an_external_model_is_one_model_of_all_rows_where_the_others_are(name, options, frame):
     model = fit(name, frame, **options)
     terms = model.explain().terms
     assert terms[0].get("models", 1) == 1
@@ -114,9 +117,9 @@ def test_a_guest_is_one_model_of_all_rows_where_the_others_are(name, options, fr
 
 def test_under_best_a_booster_is_tuned_around_what_the_user_set(frame):
     model = fit("lightgbm", frame, params={"min_child_samples": 7}, effort="best")
-    tried = [own["params"] for own in model.leaderboard if own["family"] == "lightgbm"]
-    assert len({own.get("num_leaves") for own in tried}) > 2
-    assert {own["min_data_in_leaf"] for own in tried} == {7}
+    tried = [entry["params"] for entry in model.leaderboard if entry["family"] == "lightgbm"]
+    assert len({params.get("num_leaves") for params in tried}) > 2
+    assert {params["min_data_in_leaf"] for params in tried} == {7}
 
 
 def test_a_time_limit_is_shared_among_the_folds(frame):
@@ -127,13 +130,13 @@ def test_a_time_limit_is_shared_among_the_folds(frame):
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_a_callback_or_ctrl_c_ends_a_guests_rounds(name, frame):
+def test_a_callback_or_ctrl_c_ends_an_external_models_rounds(name, frame):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    heard = []
-    fit(name, frame, callbacks=lambda own: heard.append(own.number) or own.number == 3)
-    assert heard == [1, 2, 3] * 2
+    rounds = []
+    fit(name, frame, callbacks=lambda step: rounds.append(step.number) or step.number == 3)
+    assert rounds == [1, 2, 3] * 2
     with pytest.raises(KeyboardInterrupt):
         fit(name, frame, callbacks=interrupt)
 
@@ -186,14 +189,14 @@ def test_tabicl_runs_from_a_checkpoint_and_insists_on_it(target, frame, tmp_path
     assert np.array_equal(tabmill.load(saved).predict_raw(frame[200:]), scores)
 
 
-def test_tabicl_gives_what_its_own_estimator_gives(tmp_path):
+def test_tabicl_gives_what_its_scikit_learn_estimator_gives(tmp_path):
     import tabicl
 
     X, path = np.random.default_rng(0).random((120, 3)), checkpoints.write(tmp_path / "tiny.ckpt")
     y, params = (3 * X[:, 0]).astype(int), {"model_path": path, "n_estimators": 1}
     model = fit("tabicl", X[:100], y[:100], params)
-    own = tabicl.TabICLClassifier(device="cpu", **params).fit(X[:100], y[:100])
-    ours, theirs = model.predict_raw(X[100:]), np.log(own.predict_proba(X[100:]) + 0.001)
+    reference = tabicl.TabICLClassifier(device="cpu", **params).fit(X[:100], y[:100])
+    ours, theirs = model.predict_raw(X[100:]), np.log(reference.predict_proba(X[100:]) + 0.001)
     # Calibration may have changed the scale.
     assert np.corrcoef(np.diff(ours, axis=0).ravel(), np.diff(theirs, axis=0).ravel())[0, 1] > 0.999
 
@@ -212,7 +215,7 @@ def test_the_command_reads_the_signal_with_tabicl_or_says_how_to_get_it(auto, mo
     )
 
 
-def test_the_wheels_command_has_guests_and_the_standalone_one_says_that_it_lacks_them(auto):
+def test_the_wheels_command_has_external_models_and_the_standalone_one_refuses_them(auto):
     train = ("fit", "train.csv", "--target", "y", "--models", "lightgbm")
     assert auto.json(*train)["plan"][0]["name"] == "lightgbm"
     assert len(auto("predict", "train.tabmill", "train.csv").stdout.splitlines()) == 601
@@ -228,14 +231,15 @@ def test_the_wheels_command_has_guests_and_the_standalone_one_says_that_it_lacks
     assert json.loads(standalone("inspect", "train.tabmill", "--json").stdout)["rows"] == 600
 
 
-def test_no_guest_is_imported_unasked_and_an_absent_one_names_its_extra(tmp_path, frame):
+def test_no_external_library_is_imported_unasked_and_an_absent_one_names_its_extra(tmp_path, frame):
     fit("xgboost", frame).save(tmp_path / "model.tabmill")
     script = """
     tabmill.fit(X[:300], y[:300]).predict(X[:5])
     theirs = "torch lightgbm xgboost catboost tabicl sentence_transformers torch_frame sklearn"
     print(sorted(set(theirs.split()) & set(sys.modules)))
     sys.modules.update(dict.fromkeys(theirs.split()))
-    calls = [lambda own=own: tabmill.fit(X, y, models=own) for own in ("tabicl", "ft_transformer")]
+    calls = [lambda: tabmill.fit(X, y, models="tabicl")]
+    calls += [lambda: tabmill.fit(X, y, models="ft_transformer")]
     calls += [lambda: tabmill.fit(X, y, embed=True), lambda: tabmill.load("model.tabmill")]
     for call in calls:
         try:
@@ -244,4 +248,4 @@ def test_no_guest_is_imported_unasked_and_an_absent_one_names_its_extra(tmp_path
             print(str(error).split()[-1])
     """
     extras = ["tabicl", "ft-transformer", "embed", "xgboost"]
-    assert run(script, tmp_path) == ["[]", *(f"'tabmill[{own}]'" for own in extras)]
+    assert run(script, tmp_path) == ["[]", *(f"'tabmill[{extra}]'" for extra in extras)]

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from conftest import codes
+from conftest import codes, explained_score
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import BaggingRegressor, RandomForestRegressor
@@ -41,11 +41,11 @@ def test_an_estimator_is_explained_without_a_training_row(estimator):
     content = pickle.dumps(model)
     assert not any(row.tobytes() in content for row in X)
     assert "stores_training_rows" not in codes(model)
-    why = model.explain(X[:20])
-    assert_allclose(why.base + why.values.sum(axis=1), model.predict_raw(X[:20]), atol=1e-9)
+    explanation = model.explain(X[:20])
+    assert_allclose(explained_score(explanation), model.predict_raw(X[:20]), atol=1e-9)
 
 
-def test_the_made_up_rows_follow_the_weights():
+def test_the_synthetic_rows_follow_the_weights():
     X, y = table(2000)
     weights = np.where(X[:, 0] > 0, 25, 1)
     model = tabmill.fit(X, y, weight=weights, models=[Ridge()])

@@ -36,8 +36,8 @@ BY_KIND = make_column_transformer(
 )
 
 
-class Witness(ClassifierMixin, BaseEstimator):
-    """Tells what it was given, fails if asked to, and leaves a file when it is unpickled fitted."""
+class Spy(ClassifierMixin, BaseEstimator):
+    """Records its settings, fails if asked to, and creates a file when it is unpickled fitted."""
 
     def __init__(self, device="cpu", n_jobs=None, random_state=None, fault=None, trace=None):
         self.device, self.n_jobs, self.random_state = device, n_jobs, random_state
@@ -78,9 +78,11 @@ SEEN = []
         make_pipeline(BY_KIND, LogisticRegression(max_iter=1000)),
         tabmill.BoostClassifier(n_estimators=30),
     ],
-    ids=lambda own: type(own).__name__,
+    ids=lambda estimator: type(estimator).__name__,
 )
-def test_an_estimator_learns_from_levels_and_gaps(estimator, frame, tmp_path, monkeypatch):
+def test_an_estimator_learns_from_levels_and_missing_values(
+    estimator, frame, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     model, name = tabmill.fit(frame, "y", models=[estimator]), type(estimator).__name__
     assert (model.leaderboard[-1]["name"], model.plan[0]["name"]) == (name, name)
@@ -144,22 +146,22 @@ def test_a_rare_value_counts_in_importance():
     for seed in range(4):
         random = np.random.default_rng(seed)
         X = np.column_stack([random.normal(size=500), random.permutation(500) < 10])
-        shares = tabmill.fit(X, X @ [1, 30], models=LinearRegression()).explain().importance
-        assert shares["x1"] == pytest.approx(0.946, abs=0.04)
+        importance = tabmill.fit(X, X @ [1, 30], models=LinearRegression()).explain().importance
+        assert importance["x1"] == pytest.approx(0.946, abs=0.04)
 
 
 def test_several_of_a_class_stand_beside_the_families(frame):
     models = ["boost", KNeighborsClassifier(5), KNeighborsClassifier(25)]
     estimator = clone(tabmill.AutoClassifier(models=models, effort="fast"))
     estimator = pickle.loads(pickle.dumps(estimator.fit(frame.drop(columns="y"), frame.y)))
-    entries = {own["name"]: own for own in estimator.model_.leaderboard}
+    entries = {entry["name"]: entry for entry in estimator.model_.leaderboard}
     assert set(entries) == {"ensemble", "boost", "KNeighborsClassifier", "KNeighborsClassifier_2"}
     assert "n_neighbors=25" in entries["KNeighborsClassifier_2"]["params"]["estimator"]
 
 
 def test_a_pickle_is_opened_only_with_trust(auto, frame):
     path, trace = auto.folder / "model.tabmill", auto.folder / "trace"
-    model = tabmill.fit(frame, "y", models=[Witness(trace=str(trace))])
+    model = tabmill.fit(frame, "y", models=[Spy(trace=str(trace))])
     model.save(path)
     trace.unlink()
     with pytest.raises(tabmill.ModelFileError, match=r"pickle runs whatever code.*trust=True"):
@@ -177,23 +179,23 @@ def test_a_pickle_is_opened_only_with_trust(auto, frame):
 
 def test_it_is_kept_to_the_runs_device_threads_and_seed(frame):
     SEEN.clear()
-    plan = tabmill.fit(frame, "y", models=Witness("cuda", -1), n_jobs=1).plan
+    plan = tabmill.fit(frame, "y", models=Spy("cuda", -1), n_jobs=1).plan
     ((device, threads, seed),) = set(SEEN)
     assert (device, threads, plan[0]["device"], type(seed)) == ("cpu", 1, "cpu", int)
     SEEN.clear()
-    plan = tabmill.fit(frame, "y", models=Witness("cuda", 1, 7), device="auto").plan
+    plan = tabmill.fit(frame, "y", models=Spy("cuda", 1, 7), device="auto").plan
     assert (set(SEEN), plan[0]["device"]) == ({("cuda", 1, 7)}, "cuda")
 
 
 def test_one_that_fails_is_noted_and_ctrl_c_in_it_keeps_the_best_so_far(frame):
     options = {"effort": "fast"}
-    model = tabmill.fit(frame, "y", models=["boost", Witness(fault=KeyError)], **options)
-    (note,) = [own["message"] for own in model.notes if own["code"] == "learner_failed"]
-    assert "Witness raised KeyError" in note
+    model = tabmill.fit(frame, "y", models=["boost", Spy(fault=KeyError)], **options)
+    (note,) = [note["message"] for note in model.notes if note["code"] == "learner_failed"]
+    assert "Spy raised KeyError" in note
     with pytest.raises(tabmill.DataError, match="on purpose"):
-        tabmill.fit(frame, "y", models=Witness(fault=KeyError))
+        tabmill.fit(frame, "y", models=Spy(fault=KeyError))
     with pytest.warns(tabmill.TabmillWarning, match="interrupted"):
-        tabmill.fit(frame, "y", models=["boost", Witness(fault=KeyboardInterrupt)], **options)
+        tabmill.fit(frame, "y", models=["boost", Spy(fault=KeyboardInterrupt)], **options)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +205,7 @@ def test_one_that_fails_is_noted_and_ctrl_c_in_it_keeps_the_best_so_far(frame):
         (LinearRegression, {}, r"Give an instance: LinearRegression\(\)"),
         (SimpleImputer(), {}, "scikit-learn estimators with fit, predict"),
         (KNeighborsClassifier(), {"weight": "age"}, "takes no sample_weight"),
-        (KNeighborsClassifier(weights=lambda own: own), {}, "cannot be pickled"),
+        (KNeighborsClassifier(weights=lambda distances: distances), {}, "cannot be pickled"),
         (RidgeClassifier(), {"params": {"RidgeClassifier.alpha": 2}}, "on the estimator itself"),
     ],
 )
@@ -213,9 +215,9 @@ def test_what_cannot_work_is_refused_before_any_learner_runs(estimator, options,
 
 
 def test_a_snapshot_serves_the_same_estimator_and_no_other(frame, tmp_path):
-    first = tabmill.fit(frame, "y", models=Witness(), checkpoint=tmp_path)
+    first = tabmill.fit(frame, "y", models=Spy(), checkpoint=tmp_path)
     SEEN.clear()
-    again = tabmill.fit(frame, "y", models=Witness(), checkpoint=tmp_path)
+    again = tabmill.fit(frame, "y", models=Spy(), checkpoint=tmp_path)
     assert (again.fingerprint, SEEN) == (first.fingerprint, [])
     with pytest.raises(tabmill.ParameterError, match="another job"):
-        tabmill.fit(frame, "y", models=Witness(random_state=1), checkpoint=tmp_path)
+        tabmill.fit(frame, "y", models=Spy(random_state=1), checkpoint=tmp_path)

@@ -37,7 +37,7 @@ def _strength(rule, tolerance, cells_of):
     code = TEST.sub(replaced, rule).replace("AND", "&").replace("OR", "|").replace("NOT ", "~")
     if code.startswith("MOST OF"):
         parts = eval(f"[{code[9:-1].replace(';', ',')}]", {"r": results})
-        return np.maximum(tolerance - sum(1 - own.astype(int) for own in parts), 0)
+        return np.maximum(tolerance - sum(1 - part.astype(int) for part in parts), 0)
     return eval(code, {"r": results}).astype(int)
 
 
@@ -47,7 +47,9 @@ def strength(term, X, patch=None):
     if not rule.startswith("AT SOME"):
         unquoted = {f"`{name.replace('`', '``')}`": name for name in X}
         return _strength(rule, tolerance, lambda name: X[unquoted.get(name, name)])
-    starts = [range(side - own + 1) for side, own in zip(X.shape[1:], patch, strict=False)]
+    starts = [
+        range(side - patch_side + 1) for side, patch_side in zip(X.shape[1:], patch, strict=False)
+    ]
     places = dict(zip("ijk", np.array(list(itertools.product(*starts))).T, strict=False))
 
     def cells_of(name):
@@ -59,7 +61,7 @@ def strength(term, X, patch=None):
 
 
 def votes(model, X, patch=None):
-    names = model.outputs if model.classes is None else [str(own) for own in model.classes]
+    names = model.outputs if model.classes is None else [str(label) for label in model.classes]
     sums = np.zeros((len(X), len(names)), int)
     for term in model.explain().terms:
         sums[:, names.index(term["output"])] += term["weight"] * strength(term, X, patch)

@@ -7,8 +7,8 @@ import tabmill
 
 @pytest.mark.parametrize("bags", [3, 8])
 @pytest.mark.parametrize("is_binary", [False, True])
-def test_two_errors_hold_the_truth_95_times_in_100(bags, is_binary):
-    held = []
+def test_two_standard_errors_cover_the_true_curve_95_times_in_100(bags, is_binary):
+    coverages = []
     for seed in range(5):
         random = np.random.default_rng(seed)
         X = random.uniform(-3, 3, (2000, 4))
@@ -17,8 +17,8 @@ def test_two_errors_hold_the_truth_95_times_in_100(bags, is_binary):
         params = {"additive.n_pairs": 0, "additive.n_bags": bags}
         model = tabmill.fit(X, y > 0 if is_binary else y, models="additive", params=params)
         table = pd.DataFrame(model.explain().terms).query("level != 'missing'")
-        for column, truth in enumerate((curves - curves.mean(axis=0)).T):
+        for column, true_curve in enumerate((curves - curves.mean(axis=0)).T):
             lines = table[table.term == f"x{column}"]
             lines = lines.iloc[np.searchsorted(lines.up_to[:-1], X[:, column])]
-            held.append((np.abs(lines.score - truth) <= 2 * lines.error).mean())
-    assert 0.93 < np.mean(held) < 0.995
+            coverages.append((np.abs(lines.score - true_curve) <= 2 * lines.error).mean())
+    assert 0.93 < np.mean(coverages) < 0.995

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import codes
+from conftest import codes, explained_score
 from sklearn.linear_model import TweedieRegressor
 from small_models import fit
 
@@ -29,8 +29,8 @@ def test_the_predicted_total_is_the_actual_one(family, loss, more):
     model = fit(family, frame, loss=loss, **more)
     weights = frame.w if more else 1
     assert (weights * model.predict(frame)).sum() == pytest.approx((weights * frame.y).sum(), 0.01)
-    why = model.explain(frame[:5])
-    assert why.base + why.values.sum(axis=1) == pytest.approx(model.predict_raw(frame[:5]))
+    explanation = model.explain(frame[:5])
+    assert explained_score(explanation) == pytest.approx(model.predict_raw(frame[:5]))
 
 
 def test_a_model_of_a_sample_under_a_time_limit_is_balanced_on_all_rows():

@@ -33,7 +33,7 @@ def both_regressors(X, y, weights, X_test):
     [[2.0, np.inf, np.nan], [-np.inf, -1e308, 0.0], [16_777_216, 16_777_217], [1.7e9, 1.7e9 + 1]],
     ids=str,
 )
-def test_neighbouring_infinite_and_missing_values_are_told_apart(values, tmp_path):
+def test_neighbouring_infinite_and_missing_values_are_distinguished(values, tmp_path):
     x, y = np.repeat(values, 50), np.repeat(np.arange(len(values)), 50)
     quick_fit({"x": x}, y, task="regression", params=EXACT).save(tmp_path / "m.tabmill")
     model = tabmill.load(tmp_path / "m.tabmill")
@@ -42,14 +42,14 @@ def test_neighbouring_infinite_and_missing_values_are_told_apart(values, tmp_pat
 
 
 @pytest.mark.parametrize("like", [0.0, 1.0])
-def test_one_split_learns_which_side_gaps_belong_to(like):
+def test_one_split_learns_which_side_missing_values_belong_to(like):
     x, y = np.repeat([0, 1, np.nan], 50), np.repeat([0, 1, like], 50)
     model = quick_fit({"x": x}, y, task="regression", params=EXACT | {"boost.max_leaf_nodes": 2})
     assert model.predict({"x": x}) == pytest.approx(y, abs=1e-6)
 
 
 @pytest.mark.parametrize("values", [[0, 1], [1, 0], ["a", "b"], ["b", "a"]], ids=str)
-def test_a_gap_that_training_never_saw_follows_the_greater_number_of_rows(values):
+def test_a_missing_value_that_training_never_saw_follows_the_greater_number_of_rows(values):
     model = quick_fit(
         {"x": np.repeat(values, [70, 30])}, np.repeat([5.5, 9.5], [70, 30]), task="regression"
     )
@@ -125,21 +125,21 @@ def test_the_targets_units_do_not_matter(scale, shift):
 
 @pytest.mark.parametrize("extreme", [1e3, 1e6])
 def test_a_few_extreme_targets_do_no_more_harm_than_with_float_gradients(extreme):
-    (X, y), (X_test, truth) = smooth(10_000, 0), smooth(5000, 1)
+    (X, y), (X_test, y_test) = smooth(10_000, 0), smooth(5000, 1)
     y[:3] = extreme
-    ours, theirs = (np.median(abs(p - truth)) for p in both_regressors(X, y, None, X_test))
+    ours, theirs = (np.median(abs(p - y_test)) for p in both_regressors(X, y, None, X_test))
     assert ours < 1.25 * theirs
 
 
 @pytest.mark.parametrize("heavy_rows", [1, 30, None])
 def test_weights_that_span_a_million_do_no_more_harm_than_with_float_gradients(heavy_rows):
     def errors(seed):
-        (X, y), (X_test, truth) = smooth(10_000, 2 * seed), smooth(5000, 2 * seed + 1)
+        (X, y), (X_test, y_test) = smooth(10_000, 2 * seed), smooth(5000, 2 * seed + 1)
         spread = 10 ** np.random.default_rng(seed).uniform(0, 6, len(y))
         weights = np.where(np.arange(len(y)) < heavy_rows, 1e6, 1) if heavy_rows else spread
-        return [np.std(p - truth) for p in both_regressors(X, y, weights, X_test)]
+        return [np.std(p - y_test) for p in both_regressors(X, y, weights, X_test)]
 
-    # A few heavy rows steer the trees by chance, so one table says little.
+    # A few heavy rows steer the trees at random, so one table says little.
     ours, theirs = np.mean([errors(seed) for seed in range(4)], axis=0)
     assert ours < 1.15 * theirs
 
@@ -150,10 +150,10 @@ def test_log_loss_is_as_good_as_with_float_gradients(cuts):
         X, signal = smooth(rows, seed)
         return X, np.digitize(signal + np.random.default_rng(seed + 9).normal(size=rows), cuts)
 
-    train, (X_test, truth) = classes(15_000, 0), classes(30_000, 1)
+    train, (X_test, y_test) = classes(15_000, 0), classes(30_000, 1)
     ours = tabmill.BoostClassifier(n_estimators=60, max_leaf_nodes=31, **COMMON)
     theirs = HistGradientBoostingClassifier(max_iter=60, **COMMON)
-    losses = [log_loss(truth, model.fit(*train).predict_proba(X_test)) for model in (ours, theirs)]
+    losses = [log_loss(y_test, model.fit(*train).predict_proba(X_test)) for model in (ours, theirs)]
     assert losses[0] < 1.05 * losses[1]
 
 

@@ -37,9 +37,9 @@ def test_no_row_goes_the_wrong_way_at_any_threshold(loss, growth):
     options = {"loss": loss, "params": {"boost.growth": growth, "boost.subsample": 0.8}}
     assert steps(quick_fit(X, y, **options), X, 0).min() < 0
     model = quick_fit(X, y, monotone={0: "up", "x1": "down"}, **options)
-    rising, falling = steps(model, X, 0), steps(model, X, 1)
-    assert rising.min() == 0 < rising.max()
-    assert falling.min() < 0 == falling.max()
+    up_steps, down_steps = steps(model, X, 0), steps(model, X, 1)
+    assert up_steps.min() == 0 < up_steps.max()
+    assert down_steps.min() < 0 == down_steps.max()
 
 
 def test_a_monotone_model_is_as_good_as_scikit_learns():

@@ -33,18 +33,18 @@ def test_levels_match_by_value_and_columns_by_name(trained):
             model.predict(broken)
 
 
-def test_an_unseen_level_is_a_counted_gap_and_leaves_other_rows_alone(trained):
+def test_an_unseen_level_is_counted_as_missing_and_leaves_other_rows_alone(trained):
     _, model = trained
-    unseen, gap = (FRAME.assign(plan=[own, *FRAME.plan[1:]]) for own in ("z", None))
+    unseen, missing = (FRAME.assign(plan=[level, *FRAME.plan[1:]]) for level in ("z", None))
     with pytest.warns(tabmill.TabmillWarning, match="1 "):
         found = model.predict_proba(unseen)
-    assert (found == model.predict_proba(gap)).all()
+    assert (found == model.predict_proba(missing)).all()
     assert (found[1:] == model.predict_proba(FRAME)[1:]).all()
     with pytest.raises(tabmill.DataError, match=r'"plan".*"z"'):
         model.predict(unseen, strict=True)
 
 
-def test_a_first_gap_or_a_wild_number_at_predict_gives_a_probability(trained):
+def test_a_first_missing_value_or_an_extreme_number_at_predict_gives_a_probability(trained):
     _, model = trained
     ages = [np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324]
     with pytest.warns(tabmill.TabmillWarning, match="4 rows far outside"):
@@ -61,7 +61,7 @@ def test_probabilities_keep_the_order_of_the_scores(trained):
 def test_nullable_columns_and_unused_levels_change_nothing(trained):
     family, model = trained
     levels = pa.array(["a", "b", "c", *map(str, range(300_000))])
-    plan = pa.DictionaryArray.from_arrays([ord(own) - ord("a") for own in FRAME.plan], levels)
+    plan = pa.DictionaryArray.from_arrays([ord(level) - ord("a") for level in FRAME.plan], levels)
     table = pa.Table.from_pandas(FRAME).set_column(2, "plan", plan)
     for twin in (FRAME.astype({"age": "Int64", "spend": "Float64"}), table):
         assert fit(family, twin).fingerprint == model.fingerprint
@@ -95,7 +95,7 @@ def test_a_zero_is_a_zero_however_it_is_stored(family):
 
 @every_family
 @pytest.mark.parametrize("lower", [16_777_216, 1_700_000_000])
-def test_numbers_that_single_precision_would_merge_are_told_apart(family, lower):
+def test_numbers_that_single_precision_would_merge_are_distinguished(family, lower):
     y = np.arange(400) % 2
     X = (lower + y)[:, None]
     assert (fit(family, X, y).predict(X) == y).all()
@@ -103,11 +103,11 @@ def test_numbers_that_single_precision_would_merge_are_told_apart(family, lower)
 
 @every_family
 @pytest.mark.parametrize("labels", [[-1, 1], [0, 2, 7], ["no", "yes"], [False, True]], ids=str)
-def test_labels_come_back_in_their_own_type(family, labels):
+def test_labels_come_back_in_their_original_type(family, labels):
     labels = labels[-2:] if family == "scorecard" else labels
     y = np.array(labels)[FRAME.age.rank(method="first").astype(int) * len(labels) // 301]
     found = fit(family, FRAME.assign(y=y)).predict(FRAME).tolist()
-    assert {(type(own), own) for own in found} == {(type(own), own) for own in labels}
+    assert {(type(label), label) for label in found} == {(type(label), label) for label in labels}
 
 
 @pytest.mark.parametrize("family", GENERAL)
@@ -133,7 +133,7 @@ def test_awkward_names_survive_everything(family, tmp_path):
     if family not in ("gp", "tsetlin"):
         model.export(tmp_path / "m.onnx")
         inputs = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()
-        assert [own.name for own in inputs] == names
+        assert [port.name for port in inputs] == names
 
 
 @every_family

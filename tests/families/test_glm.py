@@ -131,7 +131,7 @@ def test_perfect_separation_gives_a_finite_model_and_a_note(column):
     else:
         frame.loc[frame.zone == "c", "y"] = 0
     model = glm(frame)
-    [note] = [own for own in model.notes if own["code"] == "perfect_separation"]
+    [note] = [note for note in model.notes if note["code"] == "perfect_separation"]
     assert column in note["message"]
     assert np.abs(model.predict_raw(frame)).max() < 40
 
@@ -145,7 +145,7 @@ def test_a_collinear_column_gets_nothing_and_a_note():
 
 
 @pytest.mark.parametrize(
-    ("params", "options", "told"),
+    ("params", "options", "message"),
     [
         ({"reference": {"zone": "d"}}, {}, "not a level of"),
         ({"reference": {"zome": "a"}}, {}, "not a feature"),
@@ -154,8 +154,8 @@ def test_a_collinear_column_gets_nothing_and_a_note():
         ({}, {"loss": "huber"}, "cannot take the loss huber"),
     ],
 )
-def test_what_a_glm_cannot_do_is_refused(params, options, told):
-    with pytest.raises(tabmill.ParameterError, match=told):
+def test_what_a_glm_cannot_do_is_refused(params, options, message):
+    with pytest.raises(tabmill.ParameterError, match=message):
         glm(policies("gamma", 100), params=params, **options)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import explained_score
 from numpy.testing import assert_allclose
 from surfaces import surface
 
@@ -9,8 +10,8 @@ import tabmill
 from tabmill import GPClassifier, GPRegressor
 
 
-def coverage(intervals, truth):
-    return ((intervals[..., 0] < truth) & (truth < intervals[..., 1])).mean(axis=0)
+def coverage(intervals, y):
+    return ((intervals[..., 0] < y) & (y < intervals[..., 1])).mean(axis=0)
 
 
 def two_targets(rows):
@@ -19,7 +20,7 @@ def two_targets(rows):
 
 
 @pytest.mark.parametrize("optimize", [True, False])
-def test_each_target_has_its_own_noise(optimize):
+def test_each_target_has_a_separate_noise(optimize):
     X, y = two_targets(2200)
     model = GPRegressor(optimize=optimize).fit(X[:200], y[:200])
     assert_allclose(coverage(model.predict_interval(X[200:], 0.9), y[200:]), 0.9, atol=0.05)
@@ -37,8 +38,8 @@ def test_several_targets_are_saved_drawn_and_explained_apart(tmp_path):
     means, variances = loaded.predict_latent(X[:2])
     assert_allclose(draws.var(axis=2), variances, rtol=0.1)
     assert abs(np.corrcoef(draws[0])[0, 1]) < 0.1
-    why = loaded.explain(X[:2])
-    assert_allclose(why.base + why.values.sum(axis=1), means)
+    explanation = loaded.explain(X[:2])
+    assert_allclose(explained_score(explanation), means)
 
 
 def test_targets_with_missing_values_have_intervals():
@@ -66,7 +67,7 @@ def test_separated_classes_get_sure_probabilities(solver):
     assert_allclose(model.predict_proba([[-2, 0], [2, 0]])[:, 1], [0, 1], atol=0.03)
 
 
-def test_a_rare_class_has_its_share_on_average():
+def test_a_rare_class_has_its_prevalence_on_average():
     X = np.random.default_rng(0).normal(size=(5500, 2))
     y = X[:, 0] > 2
     probabilities = GPClassifier().fit(X[:500], y[:500]).predict_proba(X[500:])[:, 1]

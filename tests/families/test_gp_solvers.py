@@ -9,7 +9,7 @@ from conftest import codes
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as peer
-from surfaces import KERNEL, given, surface
+from surfaces import KERNEL, fixed_gp, surface
 
 import tabmill
 from tabmill import GPClassifier, GPRegressor
@@ -33,22 +33,22 @@ PAIRS = [
 def test_cholesky_matches_scikit_learn(kernel, theirs, columns):
     X, y, new = surface(600, columns)
     noise = np.linspace(0.01, 0.3, len(y))
-    own = given(kernel).fit(X, y, noise=noise)
-    truth = GaussianProcessRegressor(theirs, alpha=noise, optimizer=None).fit(X, y)
+    model = fixed_gp(kernel).fit(X, y, noise=noise)
+    reference = GaussianProcessRegressor(theirs, alpha=noise, optimizer=None).fit(X, y)
     for asked in ({"return_std": True}, {"return_cov": True}):
         for found, wanted in zip(
-            own.predict(new, **asked), truth.predict(new, **asked), strict=True
+            model.predict(new, **asked), reference.predict(new, **asked), strict=True
         ):
             assert_allclose(found, wanted, atol=1e-8, rtol=0)
-    assert own.log_marginal_likelihood_ == pytest.approx(
-        truth.log_marginal_likelihood_value_, abs=1e-8
+    assert model.log_marginal_likelihood_ == pytest.approx(
+        reference.log_marginal_likelihood_value_, abs=1e-8
     )
 
 
 def test_variances_stay_right_when_a_quadratic_is_pinned_down():
     X, new = np.linspace(-2, 3, 12)[:, None], np.array([[0.3], [5.0]])
-    own = given(Linear() * Linear(), noise=1e-10).fit(X, 2 * X[:, 0] ** 2)
-    mean, deviation = own.predict(new, return_std=True)
+    model = fixed_gp(Linear() * Linear(), noise=1e-10).fit(X, 2 * X[:, 0] ** 2)
+    mean, deviation = model.predict(new, return_std=True)
     assert_allclose(mean, 2 * new[:, 0] ** 2, rtol=1e-6)
     assert_allclose(deviation**2, 1e-10 * new[:, 0] ** 4 / (X**4).sum(), rtol=0.02, atol=1e-15)
 
@@ -63,7 +63,7 @@ def test_variances_stay_right_when_a_quadratic_is_pinned_down():
         ({"solver": "sparse"}, KERNEL, 2),
         ({"solver": "ski"}, 2 * Matern(0.5, 1.5) + Periodic(1, 2), 1),
         ({"solver": "ski"}, KERNEL, 2),
-        # It is no product over the axes.
+        # This kernel is not a product over the axes.
         ({"solver": "ski", "preconditioner_rank": 50}, 2 * Matern([2, 3]), 2),
         ({"solver": "ski"}, 2 * RBF([3, 2, 4]), 3),
     ],
@@ -71,10 +71,12 @@ def test_variances_stay_right_when_a_quadratic_is_pinned_down():
 )
 def test_each_solver_matches_cholesky_before_and_after_saving(options, kernel, columns):
     X, y, new = surface(700, columns)
-    exact, own = (given(kernel, mean="linear", **o).fit(X, y + X[:, 0]) for o in ({}, options))
+    exact, approximate = (
+        fixed_gp(kernel, mean="linear", **o).fit(X, y + X[:, 0]) for o in ({}, options)
+    )
     mean, covariance = exact.predict(new, return_cov=True)
     variance = np.diag(covariance)
-    for model in (own, pickle.loads(pickle.dumps(own))):
+    for model in (approximate, pickle.loads(pickle.dumps(approximate))):
         found, deviation = model.predict(new, return_std=True)
         assert (abs(found - mean) < 0.05 * variance**0.5).all()
         assert_allclose(deviation**2, variance, rtol=0.05)
@@ -82,15 +84,17 @@ def test_each_solver_matches_cholesky_before_and_after_saving(options, kernel, c
         assert (abs(joint - covariance) < 0.05 * np.outer(variance, variance) ** 0.5).all()
     # With a small preconditioner, most of the log determinant is a random estimate.
     margin = 12 if "preconditioner_rank" in options else 0.5
-    assert own.log_marginal_likelihood_ == pytest.approx(exact.log_marginal_likelihood_, abs=margin)
+    assert approximate.log_marginal_likelihood_ == pytest.approx(
+        exact.log_marginal_likelihood_, abs=margin
+    )
 
 
 def test_the_sparse_bound_rises_to_the_exact_likelihood():
     X, y, _ = surface(200)
     kernel = 2 * Matern([1, 2], 1.5)
-    exact = given(kernel).fit(X, y).log_marginal_likelihood_
-    fits = (given(kernel, solver="sparse", n_inducing=m).fit(X, y) for m in (5, 30, 120, 200))
-    bounds = [own.log_marginal_likelihood_ for own in fits]
+    exact = fixed_gp(kernel).fit(X, y).log_marginal_likelihood_
+    fits = (fixed_gp(kernel, solver="sparse", n_inducing=m).fit(X, y) for m in (5, 30, 120, 200))
+    bounds = [model.log_marginal_likelihood_ for model in fits]
     assert bounds == sorted(bounds)
     assert bounds[-2] < exact - 0.1
     assert exact - 1e-5 < bounds[-1] <= exact
@@ -98,14 +102,14 @@ def test_the_sparse_bound_rises_to_the_exact_likelihood():
 
 def test_few_inducing_points_serve_the_edges_too():
     X, y, _ = surface(6000, 3)
-    own = given(RBF(1), solver="sparse", n_inducing=70).fit(X[:5000], y[:5000])
-    assert np.std(own.predict(X[5000:]) - y[5000:]) < 0.115
+    model = fixed_gp(RBF(1), solver="sparse", n_inducing=70).fit(X[:5000], y[:5000])
+    assert np.std(model.predict(X[5000:]) - y[5000:]) < 0.115
 
 
 def test_too_few_inducing_points_are_noted():
     X, y, _ = surface(500)
     for count in (10, 150):
-        model = given(solver="sparse", n_inducing=count).fit(X, y).model_
+        model = fixed_gp(solver="sparse", n_inducing=count).fit(X, y).model_
         assert ("few_inducing_points" in codes(model)) == (count == 10)
 
 
@@ -120,7 +124,7 @@ def test_the_sparse_bound_is_that_of_titsias():
         fit = y @ np.linalg.solve(C, y) + np.linalg.slogdet(2 * np.pi * C)[1]
         return -0.5 * (fit + np.trace(K - Q) / 0.01)
 
-    found = given(solver="sparse", n_inducing=1).fit(X, y).log_marginal_likelihood_
+    found = fixed_gp(solver="sparse", n_inducing=1).fit(X, y).log_marginal_likelihood_
     assert min(abs(bound(row) - found) for row in range(len(y))) < 1e-5
 
 
@@ -128,20 +132,22 @@ def test_the_sparse_bound_is_that_of_titsias():
 def test_each_solver_learns_what_scikit_learn_does(solver):
     X, y, _ = surface(300)
     theirs = 1.0 * peer.RBF([1, 1]) + peer.WhiteKernel(0.1)
-    truth = GaussianProcessRegressor(theirs).fit(X, y)
-    own = GPRegressor(1 * RBF([1, 1]), solver=solver, normalize=False).fit(X, y)
-    theta = np.log([own.kernel_.variance, *own.kernel_.kernel.length_scale, own.noise_])
+    reference = GaussianProcessRegressor(theirs).fit(X, y)
+    model = GPRegressor(1 * RBF([1, 1]), solver=solver, normalize=False).fit(X, y)
+    theta = np.log([model.kernel_.variance, *model.kernel_.kernel.length_scale, model.noise_])
     margin = 1e-3 if solver == "cholesky" else 0.5
-    assert truth.log_marginal_likelihood(theta) > truth.log_marginal_likelihood_value_ - margin
+    assert (
+        reference.log_marginal_likelihood(theta) > reference.log_marginal_likelihood_value_ - margin
+    )
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "sparse"])
 def test_a_search_on_some_rows_ends_in_a_fit_on_all(solver):
     X, y, new = surface(500)
-    own = GPRegressor(solver=solver, search_rows=100, n_inducing=200).fit(X, y)
-    again = GPRegressor(own.kernel_, noise=own.noise_, optimize=False).fit(X, y)
-    assert own.noise_ == pytest.approx(0.01, rel=0.4)
-    assert_allclose(own.predict(new), again.predict(new), atol=1e-3)
+    model = GPRegressor(solver=solver, search_rows=100, n_inducing=200).fit(X, y)
+    again = GPRegressor(model.kernel_, noise=model.noise_, optimize=False).fit(X, y)
+    assert model.noise_ == pytest.approx(0.01, rel=0.4)
+    assert_allclose(model.predict(new), again.predict(new), atol=1e-3)
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "sparse"])
@@ -149,32 +155,32 @@ def test_a_search_on_some_rows_ends_in_a_fit_on_all(solver):
 def test_classes_match_scikit_learns_laplace_approximation(solver, cuts):
     X, y, new = surface(150, noise=0.5)
     y = np.digitize(y, cuts)
-    own = GPClassifier(KERNEL, solver=solver, optimize=False, normalize=False).fit(X, y)
-    truth = GaussianProcessClassifier(2.5 * peer.RBF([0.8, 1.5]), optimizer=None).fit(X, y)
-    # It gives the mean over the classes, and approximates the average probability.
+    model = GPClassifier(KERNEL, solver=solver, optimize=False, normalize=False).fit(X, y)
+    reference = GaussianProcessClassifier(2.5 * peer.RBF([0.8, 1.5]), optimizer=None).fit(X, y)
+    # scikit-learn gives the mean over the classes, and approximates the average probability.
     functions = 1 if len(cuts) == 1 else 3
-    assert own.log_marginal_likelihood_ == pytest.approx(
-        functions * truth.log_marginal_likelihood_value_, abs=1e-4
+    assert model.log_marginal_likelihood_ == pytest.approx(
+        functions * reference.log_marginal_likelihood_value_, abs=1e-4
     )
-    assert_allclose(own.predict_proba(new), truth.predict_proba(new), atol=1e-3)
+    assert_allclose(model.predict_proba(new), reference.predict_proba(new), atol=1e-3)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_result_does_not_depend_on_the_threads(solver):
     X, y, _ = surface(1300)
-    fits = (given(solver=solver, n_jobs=n, noise=None).fit(X, y) for n in (1, 3))
-    assert len({own.model_.fingerprint for own in fits}) == 1
+    fits = (fixed_gp(solver=solver, n_jobs=n, noise=None).fit(X, y) for n in (1, 3))
+    assert len({model.model_.fingerprint for model in fits}) == 1
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("noise", [0, 1e-15])
-def test_repeated_points_fit_and_the_jitter_is_told(solver, noise):
+def test_repeated_points_fit_and_the_jitter_is_noted(solver, noise):
     X = np.repeat(np.linspace(0, 5, 10), 20)[:, None]
     y = np.sin(X[:, 0]) + np.tile(np.linspace(-0.1, 0.1, 20), 10)
     with pytest.warns(tabmill.TabmillWarning, match="jitter|grid"):
-        own = given(RBF(1), noise=noise, solver=solver).fit(X, y)
-    assert "jitter" in codes(own.model_)
-    assert_allclose(own.predict(X), np.sin(X[:, 0]), atol=0.01)
+        model = fixed_gp(RBF(1), noise=noise, solver=solver).fit(X, y)
+    assert "jitter" in codes(model.model_)
+    assert_allclose(model.predict(X), np.sin(X[:, 0]), atol=0.01)
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "sparse"])
@@ -182,35 +188,35 @@ def test_repeated_points_fit_and_the_jitter_is_told(solver, noise):
 def test_single_precision_is_good_enough_or_is_given_up(solver, variance):
     X, y, new = surface(800, 3, noise=0.05)
     options = {"kernel": variance * Matern(2 * variance**0.2), "solver": solver, "noise": 0.0025}
-    mean, deviation = given(**options).fit(X, y).predict(new, return_std=True)
-    with warnings.catch_warnings(record=True) as told:
+    mean, deviation = fixed_gp(**options).fit(X, y).predict(new, return_std=True)
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        own = given(dtype="float32", **options).fit(X, y)
-    assert variance not in (1, 1e5) or len(told) == (variance > 1)
-    found = own.predict(new, return_std=True)
+        single = fixed_gp(dtype="float32", **options).fit(X, y)
+    assert variance not in (1, 1e5) or len(caught) == (variance > 1)
+    found = single.predict(new, return_std=True)
     assert_allclose(found[0], mean, atol=0.01)
     assert_allclose(found[1], deviation, rtol=0.03)
 
 
 @pytest.mark.parametrize(
-    ("options", "told"),
+    ("options", "message"),
     [
         ({"solver": "cg", "max_cg_iter": 2, "preconditioner_rank": 0}, "did not converge"),
         ({"solver": "ski", "grid_size": 6}, "the grid is coarse"),
     ],
 )
-def test_a_rough_answer_says_so(options, told):
+def test_a_rough_answer_says_so(options, message):
     X, y, new = surface(300)
-    with pytest.warns(tabmill.TabmillWarning, match=told) as caught:
-        own = given(**options).fit(X, y)
+    with pytest.warns(tabmill.TabmillWarning, match=message) as caught:
+        model = fixed_gp(**options).fit(X, y)
     assert caught[0].filename == __file__
     if options["solver"] == "cg":
-        with pytest.raises(tabmill.DataError, match=told):
-            own.predict(new, return_std=True)
+        with pytest.raises(tabmill.DataError, match=message):
+            model.predict(new, return_std=True)
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "options", "solver", "why"),
+    ("rows", "columns", "options", "solver", "reason"),
     [
         (500, 2, {}, "cholesky", "exact"),
         (13_000, 2, {}, "ski", "a grid can cover 2 columns"),
@@ -218,19 +224,19 @@ def test_a_rough_answer_says_so(options, told):
         (3000, 3, {"memory": "30MB"}, "cg", "cholesky would need"),
     ],
 )
-def test_auto_picks_a_solver_and_says_why(rows, columns, options, solver, why):
+def test_auto_picks_a_solver_and_says_why(rows, columns, options, solver, reason):
     X, y, _ = surface(rows, columns)
-    own = given(RBF(2), **options).fit(X, y)
-    assert own.solver_ == solver
-    assert f"solver {solver}" in own.model_.plan[0]["reason"]
-    assert why in own.model_.plan[0]["reason"]
+    model = fixed_gp(RBF(2), **options).fit(X, y)
+    assert model.solver_ == solver
+    assert f"solver {solver}" in model.model_.plan[0]["reason"]
+    assert reason in model.model_.plan[0]["reason"]
 
 
-def test_what_is_too_large_is_refused_with_its_size_and_a_cure():
+def test_what_is_too_large_is_refused_with_its_size_and_a_hint():
     X, y, _ = surface(1_000_000)
     with pytest.raises(tabmill.ParameterError, match=r"needs about 400\d\.\d GB.*solver sparse"):
-        given(solver="cholesky").fit(X, y)
+        fixed_gp(solver="cholesky").fit(X, y)
     with pytest.raises(tabmill.ParameterError, match="the budget is 50 MB"):
-        given(solver="cholesky", memory="50MB").fit(X[:5000], y[:5000])
+        fixed_gp(solver="cholesky", memory="50MB").fit(X[:5000], y[:5000])
     with pytest.raises(tabmill.ParameterError, match="joint distribution of 1,000,000 rows"):
-        given().fit(X[:10], y[:10]).predict(X, return_cov=True)
+        fixed_gp().fit(X[:10], y[:10]).predict(X, return_cov=True)

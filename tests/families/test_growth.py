@@ -58,7 +58,7 @@ def test_every_way_learns_and_gives_one_model_from_any_container_and_threads(par
     assert model.predict(X_new[:1]) == model.predict(X_new)[0]
 
 
-def test_more_bins_tell_apart_values_that_255_cannot():
+def test_more_bins_distinguish_values_that_255_cannot():
     x = np.repeat(np.arange(700.0), 3)[:, None]
     exact = boost(n_estimators=1, learning_rate=1, l2_regularization=0, min_samples_leaf=1)
     exact |= boost(max_leaf_nodes=700)
@@ -75,15 +75,15 @@ def test_the_conditional_test_has_the_p_value_of_scipy(levels):
     level = random.integers(levels, size=1500)
     frame = pd.DataFrame({"c": level.astype(str), "y": random.normal(0.15 * (level % 2))})
     frame["c"] = "level " + frame.c
-    # The statistic is n - 1 times the share of the variance that lies between the levels.
-    f = stats.f_oneway(*(own for _, own in frame.groupby("c").y)).statistic
-    share = 1 / (1 + (len(frame) - levels) / (levels - 1) / f)
-    p = stats.chi2.sf((len(frame) - 1) * share, levels - 1)
+    # The statistic is n - 1 times the fraction of the variance that lies between the levels.
+    f = stats.f_oneway(*(group for _, group in frame.groupby("c").y)).statistic
+    explained = 1 / (1 + (len(frame) - levels) / (levels - 1) / f)
+    p = stats.chi2.sf((len(frame) - 1) * explained, levels - 1)
     for factor, column in [(1.01, "c"), (0.99, None)]:
         assert root(quick_fit(frame, params=STUMP | boost(split_significance=p * factor))) == column
 
 
-def test_on_noise_a_conditional_split_has_no_taste_for_many_levels_and_keeps_its_significance():
+def test_on_noise_a_conditional_split_does_not_prefer_many_levels_and_keeps_its_significance():
     def roots(runs, **params):
         for seed in range(runs):
             random = np.random.default_rng(seed)
@@ -104,11 +104,11 @@ def test_on_noise_a_conditional_split_has_no_taste_for_many_levels_and_keeps_its
 def test_dropout_spreads_the_fit_over_the_rounds():
     X, y = waves()
 
-    def first_share(**params):
+    def first_round_fraction(**params):
         model = quick_fit(X, y, boost(n_estimators=40, learning_rate=0.5, **params))
         return model.predict(X, rounds=1).std() / model.predict(X).std()
 
-    assert first_share(dropout=0.5) < 0.6 * first_share()
+    assert first_round_fraction(dropout=0.5) < 0.6 * first_round_fraction()
 
 
 def test_with_dropout_the_kept_model_is_that_of_the_best_round():

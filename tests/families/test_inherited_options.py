@@ -1,4 +1,4 @@
-"""Going on from a model keeps what that model was given."""
+"""A warm start keeps the options that the earlier model was fitted with."""
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,6 @@ def test_read_options_stay(cli):
         (cli.folder / f"{name}.csv").write_text(text, encoding="cp1250")
     read = ["--read", "encoding=windows-1250", "--read", "missing=-99"]
     cli("fit", "old.csv", "--target", "y", *read)
-    going_on = ["fit", "new.csv", "--init-model", "old.tabmill"]
-    assert 'encoding="windows-1250"' in cli(*going_on).stderr
-    assert cli.json(*going_on)["fingerprint"] == cli.json(*going_on, *read)["fingerprint"]
+    warm_start = ["fit", "new.csv", "--init-model", "old.tabmill"]
+    assert 'encoding="windows-1250"' in cli(*warm_start).stderr
+    assert cli.json(*warm_start)["fingerprint"] == cli.json(*warm_start, *read)["fingerprint"]

@@ -23,12 +23,12 @@ def test_places_and_large_counts_are_ranked_and_scored(loss, unit):
     scores = ranker.predict(X)
     assert beaten.corr(pd.Series(scores), method="spearman") > 0.9
     gains = 2.0 ** (unit * (beaten.to_numpy() - 49)) - 2.0 ** (-49 * unit)
-    # Rows of one leaf have tied scores, which may be settled either way.
-    least, most = (
+    # Rows of one leaf have tied scores, which may be broken either way.
+    lowest, highest = (
         ndcg_score(gains.reshape(20, 50), np.reshape(scores + nudge * beaten, (20, 50)), k=10)
         for nudge in (-1e-12, 1e-12)
     )
-    assert least - 1e-9 <= ranker.score(X, unit * beaten, race) <= most + 1e-9
+    assert lowest - 1e-9 <= ranker.score(X, unit * beaten, race) <= highest + 1e-9
     found = ranker.model_.evaluate(tabmill.Dataset(X, unit * beaten, query=race))
     assert found["map"] > 0.99
     assert found["mrr"] == 1

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from conftest import customers
+from conftest import customers, explained_score
 from scipy import sparse
 
 import tabmill
@@ -19,14 +19,14 @@ def test_it_follows_a_smooth_function_more_closely_than_trees():
     X = np.random.default_rng(0).normal(size=(3000, 4)) * [1, 1e9, 1e-9, 1]
     y = 1e6 + np.sin(X[:, 0] + X[:, 1] / 1e9) + X[:, 2] * 1e9 * np.tanh(X[:, 3])
     ours, trees = (
-        tabmill.fit(X[:2000], y[:2000], models=own).evaluate(X[2000:], y[2000:])
-        for own in ("mlp", "boost")
+        tabmill.fit(X[:2000], y[:2000], models=family).evaluate(X[2000:], y[2000:])
+        for family in ("mlp", "boost")
     )
     assert ours["rmse"] < 0.9 * trees["rmse"]
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside its range")
-def test_levels_gaps_and_wild_values_are_taken(frame):
+def test_levels_and_missing_and_extreme_values_are_accepted(frame):
     model = network(frame)
     assert model.evaluate(customers(3000, seed=1))["log_loss"] < 0.39
     wild = frame[:3].assign(age=[np.inf, -1e308, np.nan])
@@ -48,7 +48,7 @@ def test_a_seed_gives_one_model_and_a_row_the_bits_of_its_batch(cli, frame):
     ).all()
     model.save(cli.folder / "m.tabmill")
     plain = cli.json("predict", "m.tabmill", "train.csv", env=os.environ | {"TABMILL_SIMD": "off"})
-    assert [own["p_b"] for own in plain] == expected[:, 1].tolist()
+    assert [row["p_b"] for row in plain] == expected[:, 1].tolist()
 
 
 def test_a_wide_sparse_table_gives_the_model_of_its_dense_copy():
@@ -69,10 +69,10 @@ def test_weights_decide_between_rows_that_disagree():
 def test_contributions_of_a_sum_are_its_terms():
     X = np.random.default_rng(0).uniform(-1, 1, (2000, 3))
     model = network(X, 3 * X[:, 0] - X[:, 1])
-    why = model.explain(X[:50])
-    assert why.values == pytest.approx((X[:50] - X.mean(axis=0)) * [3, -1, 0], abs=0.2)
-    assert np.allclose(why.base + why.values.sum(axis=1), model.predict(X[:50]))
-    assert list(why.importance.values()) == pytest.approx([0.9, 0.1, 0], abs=0.04)
+    explanation = model.explain(X[:50])
+    assert explanation.values == pytest.approx((X[:50] - X.mean(axis=0)) * [3, -1, 0], abs=0.2)
+    assert np.allclose(explained_score(explanation), model.predict(X[:50]))
+    assert list(explanation.importance.values()) == pytest.approx([0.9, 0.1, 0], abs=0.04)
 
 
 def test_what_it_cannot_do_is_refused(frame):

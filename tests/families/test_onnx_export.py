@@ -36,8 +36,8 @@ def served(model, frame, path):
             return frame[[port.name]].fillna("").astype(str).to_numpy(object)
         return frame[[port.name]].to_numpy(float)
 
-    values = session.run(None, {own.name: cells(own) for own in session.get_inputs()})
-    return {own.name: value for own, value in zip(session.get_outputs(), values, strict=True)}
+    values = session.run(None, {port.name: cells(port) for port in session.get_inputs()})
+    return {port.name: value for port, value in zip(session.get_outputs(), values, strict=True)}
 
 
 def check(model, frame, folder):
@@ -50,7 +50,7 @@ def check(model, frame, folder):
 
 
 def awkward(frame):
-    """With gaps, new levels, infinities, and each number on and beside every likely threshold."""
+    """Rows with missing values, new levels, infinities, and numbers at every likely threshold."""
     random = np.random.default_rng(0)
     new = frame.sample(3000, replace=True, random_state=0).reset_index(drop=True)
     for name in frame.columns:
@@ -80,14 +80,17 @@ def test_a_scorecard_and_products_of_columns(tmp_path):
 
 
 @pytest.mark.parametrize("categorical", ["native", "statistics"])
-def test_many_levels_their_pairs_and_made_columns(tmp_path, categorical):
+def test_many_levels_their_pairs_and_generated_features(tmp_path, categorical):
     frame, random = customers(2000), np.random.default_rng(1)
     shop = random.integers(0, 300, 2000)
-    frame["shop"], frame["town"] = [f"s{own}" for own in shop], [f"t{own % 17}" for own in shop]
+    frame["shop"], frame["town"] = (
+        [f"s{number}" for number in shop],
+        [f"t{number % 17}" for number in shop],
+    )
     frame["y"] = frame.age / frame.spend.fillna(30).clip(10) + shop % 3 * (frame.plan == "a")
     params = {"boost": SMALL["boost"] | {"categorical": categorical}}
     model = fit(frame, "y", "boost", params=params, effort="balanced", cv=2)
-    assert any(own["made_columns"] for own in model.explain().terms)
+    assert any(term["made_columns"] for term in model.explain().terms)
     check(model, awkward(frame), tmp_path)
 
 
@@ -107,7 +110,7 @@ def test_many_levels_their_pairs_and_made_columns(tmp_path, categorical):
 )
 def test_decisions_labels_and_links(tmp_path, target, options):
     frame = PENGUINS.dropna().assign(
-        heavy=lambda own: own.body_mass_g > 4000, long=lambda own: own.bill_length_mm > 44
+        heavy=lambda table: table.body_mass_g > 4000, long=lambda table: table.bill_length_mm > 44
     )
     check(fit(frame, target, "boost", **options), frame, tmp_path)
 
@@ -128,8 +131,8 @@ def test_odd_names_survive_the_command(cli, frame):
     model.save(cli.folder / "odd.tabmill")
     assert cli.json("export", "odd.tabmill") == {"output": "odd.onnx"}
     written = onnx.load(cli.folder / "odd.onnx")
-    assert [own.name for own in written.graph.input] == list(names.values())
-    assert json.loads({own.key: own.value for own in written.metadata_props}["classes"]) == [
+    assert [port.name for port in written.graph.input] == list(names.values())
+    assert json.loads({prop.key: prop.value for prop in written.metadata_props}["classes"]) == [
         "no",
         "yes",
     ]
@@ -140,7 +143,7 @@ def test_odd_names_survive_the_command(cli, frame):
 
 def test_what_cannot_be_exported_is_named_or_kept_out(tmp_path):
     frame = customers(200).assign(when=pd.date_range("2024", periods=200))
-    frame["said"] = [f"row {n} says {own} today" for n, own in enumerate(frame.plan)]
+    frame["said"] = [f"row {n} says {plan} today" for n, plan in enumerate(frame.plan)]
     with pytest.raises(
         tabmill.ParameterError, match=r'dates of column "when".*text of column "said"'
     ):

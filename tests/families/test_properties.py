@@ -15,18 +15,18 @@ import tabmill
 def random_table(random, family):
     rows = int(random.choice([25, 70, 260]))
     kinds = [
-        lambda own: own * 10.0 ** random.integers(-8, 9),
-        lambda own: (own * 3).round().astype(int),
-        lambda own: own > 0,
-        lambda own: np.where(random.random(rows) < 0.3, np.nan, own),
-        lambda own: np.where(own > 1.5, np.inf, own.round(1)),
-        lambda own: [f"lévél {int(value * 2)}" if value < 1 else None for value in own],
-        lambda own: pd.Timestamp("2021") + pd.to_timedelta((own * 1e7).round(), "s"),
-        lambda own: np.full(rows, 2.5),
+        lambda z: z * 10.0 ** random.integers(-8, 9),
+        lambda z: (z * 3).round().astype(int),
+        lambda z: z > 0,
+        lambda z: np.where(random.random(rows) < 0.3, np.nan, z),
+        lambda z: np.where(z > 1.5, np.inf, z.round(1)),
+        lambda z: [f"lévél {int(value * 2)}" if value < 1 else None for value in z],
+        lambda z: pd.Timestamp("2021") + pd.to_timedelta((z * 1e7).round(), "s"),
+        lambda z: np.full(rows, 2.5),
     ]
     values = random.normal(size=(random.integers(1, 7), rows))
     chosen = [0, *random.integers(len(kinds), size=len(values) - 1)]
-    X = pd.DataFrame({f"c {n}": kinds[chosen[n]](own) for n, own in enumerate(values)})
+    X = pd.DataFrame({f"c {n}": kinds[chosen[n]](column) for n, column in enumerate(values)})
     score = values.sum(axis=0) + random.normal(0, 0.3, rows)
     thirds = np.array(["a", "b", "c"])[np.digitize(score, np.quantile(score, [0.3, 0.7]))]
     targets = [score > np.median(score), score, thirds]
@@ -34,7 +34,7 @@ def random_table(random, family):
 
 
 @pytest.fixture(
-    scope="module", params=[(own, seed) for own in FAMILIES for seed in range(6)], ids=str
+    scope="module", params=[(family, seed) for family in FAMILIES for seed in range(6)], ids=str
 )
 def case(request):
     family, seed = request.param

@@ -39,26 +39,26 @@ def test_ranking_is_within_a_band_of_lightgbm(loss):
 
 def test_the_command_ranks_and_scores_each_query(cli):
     X, y, query = searches(60, 0)
-    table = pd.DataFrame(X).add_prefix("x").assign(y=y, search=[f"q{own}" for own in query])
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, search=[f"q{number}" for number in query])
     table.to_csv(cli.folder / "s.csv", index=False)
     fitted = cli.json("fit", "s.csv", "--target", "y", "--query", "search", "--metric", "ndcg@3")
     assert (fitted["task"], fitted["leaderboard"][0]["metric"]) == ("ranking", "ndcg@3")
     table["score"] = tabmill.load(cli.folder / "s.tabmill").predict(table.drop(columns="search"))
-    found = [own for _, own in table.groupby("search") if own.y.any()]
+    found = [rows for _, rows in table.groupby("search") if rows.y.any()]
     scores = cli.json("evaluate", "s.tabmill", "s.csv")["scores"]
-    precision = np.mean([average_precision_score(own.y > 0, own.score) for own in found])
-    ranks = [1 + (own.score > own.score[own.y > 0].max()).sum() for own in found]
+    precision = np.mean([average_precision_score(rows.y > 0, rows.score) for rows in found])
+    ranks = [1 + (rows.score > rows.score[rows.y > 0].max()).sum() for rows in found]
     assert (scores["map"], scores["mrr"]) == pytest.approx(
         (precision, np.mean(1 / np.array(ranks))), abs=2e-3
     )
 
 
-def test_a_tie_is_not_settled_by_the_order_of_the_rows():
+def test_a_tie_is_not_broken_by_the_order_of_the_rows():
     table = pd.DataFrame({"x": 0.0, "y": np.tile([1] + [0] * 19, 200), "q": np.arange(4000) // 20})
     assert quick_fit(table, query="q").evaluate(table)["mrr"] < 0.25
 
 
-def test_an_evaluation_set_has_its_own_queries_and_single_rows_are_refused():
+def test_an_evaluation_set_has_separate_queries_and_single_rows_are_refused():
     X, y, query = searches(50, 0)
     ranker = BoostRanker(n_estimators=9).fit(X, y, query=query, eval_set=[searches(50, 1)])
     assert len(ranker.evals_result_["valid_0"]["ndcg@10"]) == 9

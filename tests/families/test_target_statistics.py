@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import codes, quick_fit
+from conftest import codes, explained_score, quick_fit
 
 import tabmill
 
@@ -20,7 +20,7 @@ def shops(rows, seed, levels=1500):
     return pd.DataFrame({"shop": names, "y": effect[shop] + random.normal(0, 0.3, rows)})
 
 
-def test_levels_are_told_apart_however_many_there_are():
+def test_levels_are_distinguished_however_many_there_are():
     train, test = shops(20_000, 0), shops(1000, 1)
     model = pickle.loads(pickle.dumps(tabmill.fit(train, "y", models="boost")))
     assert "levels_pooled" not in codes(model)
@@ -32,7 +32,7 @@ def test_levels_are_told_apart_however_many_there_are():
 
 def classes_by_level(rows, seed, columns):
     level = np.random.default_rng(seed).integers(300, size=(rows, columns))
-    names = [f"class {own % 20}" for own in level[:, 0]]
+    names = [f"class {number % 20}" for number in level[:, 0]]
     return pd.DataFrame(level).map("L{}".format).add_prefix("c").assign(y=names)
 
 
@@ -42,14 +42,14 @@ def test_each_of_many_classes_learns_from_many_levels():
     assert "outputs_unranked" not in codes(model)
 
 
-def test_classes_beyond_the_most_statistics_get_native_splits_and_a_note():
+def test_classes_beyond_the_maximum_of_statistics_get_native_splits_and_a_note():
     model = quick_fit(classes_by_level(4000, 0, 16), params={"boost.n_estimators": 20})
     assert model.evaluate(classes_by_level(1000, 1, 16))["accuracy"] > 0.7
-    assert [own["count"] for own in model.notes if own["code"] == "outputs_unranked"] == [12]
+    assert [note["count"] for note in model.notes if note["code"] == "outputs_unranked"] == [12]
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_no_row_sees_its_own_target_or_those_of_its_group(grouped):
+def test_no_row_sees_its_target_or_those_of_its_group(grouped):
     train = shops(6000, 0, levels=3000)
     if not grouped:
         train["y"] = np.random.default_rng(1).normal(size=len(train))
@@ -73,9 +73,9 @@ def test_a_pair_learns_what_neither_column_says_alone_unless_that_is_forbidden()
     model = quick_fit(train, params=params)
     assert model.evaluate(test)["r2"] > 0.85
     assert model.predict(test.iloc[:1]) == model.predict(test)[0]
-    why = model.explain(test)
-    assert np.allclose(why.base + why.values.sum(axis=1), model.predict(test))
-    assert why.importance["c"] < 0.02 < 0.45 < why.importance["a"]
+    explanation = model.explain(test)
+    assert np.allclose(explained_score(explanation), model.predict(test))
+    assert explanation.importance["c"] < 0.02 < 0.45 < explanation.importance["a"]
     for limit in [{"boost.max_pairs": 0}, {"boost.interaction_cst": [["a", "c"], ["b"]]}]:
         assert quick_fit(train, params=params | limit).evaluate(test)["r2"] < 0.2
 
@@ -84,8 +84,10 @@ def test_the_terms_of_statistics_are_the_whole_model():
     train = crossed(8000, 0)
     params = {"boost.n_estimators": 3, "boost.categorical": "statistics"}
     model = quick_fit(train, params=params)
-    why, row = model.explain(), {name: str(train[name][0]) for name in "abc"}
-    ranks = {(t["column"], t["condition"]): t["value"] for t in why.terms if t["tree"] is None}
+    explanation, row = model.explain(), {name: str(train[name][0]) for name in "abc"}
+    ranks = {
+        (t["column"], t["condition"]): t["value"] for t in explanation.terms if t["tree"] is None
+    }
 
     def holds(term):
         if term["column"] in row:
@@ -94,9 +96,9 @@ def test_the_terms_of_statistics_are_the_whole_model():
         key = cells[0] if len(cells) == 1 else f"[{','.join(cells)}]"
         return ranks[term["column"], f"is {key}"] <= int(term["condition"].removeprefix("<= "))
 
-    total = why.start[0]
+    total = explanation.start[0]
     for tree in range(3):
-        nodes = [term for term in why.terms if term["tree"] == tree]
+        nodes = [term for term in explanation.terms if term["tree"] == tree]
         node = nodes[0]
         while node["column"]:
             node = nodes[node["yes" if holds(node) else "no"]]
@@ -106,7 +108,7 @@ def test_the_terms_of_statistics_are_the_whole_model():
 
 
 def test_statistics_give_one_model_at_any_thread_count_and_from_disk(tmp_path):
-    train = shops(20_000, 0).assign(y=lambda own: np.digitize(own.y, [-0.5, 0.5]))
+    train = shops(20_000, 0).assign(y=lambda table: np.digitize(table.y, [-0.5, 0.5]))
     train.to_csv(tmp_path / "train.csv", index=False)
     padded = pd.concat([shops(50, 5, levels=9000).assign(y=0, w=0), train.assign(w=1)])
     models = [

@@ -1,4 +1,4 @@
-"""Robust losses, quantiles, several targets, class weights, and a loss of the user's own."""
+"""Robust losses, quantiles, several targets, class weights, and custom losses."""
 
 import io
 
@@ -26,7 +26,7 @@ def test_a_robust_loss_ignores_wild_targets(loss):
     assert np.abs(model.predict(train) - 5 * train.x).mean() < 0.25
 
 
-def test_quantiles_cover_their_share_and_never_cross():
+def test_quantiles_cover_their_levels_and_never_cross():
     levels, test = [0.1, 0.49, 0.5, 0.9], fanned(4000, 1)
     model = tabmill.fit(fanned(6000, 0), "y", quantiles=levels, models="boost")
     predicted = model.predict(test)
@@ -38,23 +38,23 @@ def test_quantiles_cover_their_share_and_never_cross():
         assert (np.diff(model.predict(test * 9 - 4)) >= 0).all()
     assert (model.predict(test.iloc[:1]) == predicted[:1]).all()
     pinball = [
-        metrics.mean_pinball_loss(test.y, own, alpha=a)
-        for own, a in zip(predicted.T, levels, strict=True)
+        metrics.mean_pinball_loss(test.y, column, alpha=a)
+        for column, a in zip(predicted.T, levels, strict=True)
     ]
     assert model.evaluate(test) == {"pinball_loss": pytest.approx(np.mean(pinball))}
 
 
 @pytest.mark.parametrize("growth", ["leafwise", "symmetric"])
 def test_quantiles_keep_a_monotone_constraint(growth):
-    train = fanned(2000, 0).assign(y=lambda own: own.y + 2 * np.sin(20 * own.x))
+    train = fanned(2000, 0).assign(y=lambda table: table.y + 2 * np.sin(20 * table.x))
     params = {"boost.growth": growth, "boost.learning_rate": 0.5, "boost.max_bins": 600}
     model = quick_fit(train, params=params, quantiles=[0.2, 0.8], monotone={"x": "up"})
     grid = np.stack(np.meshgrid(np.sort(train.x), train.z[:20]), -1)
     assert np.diff(model.predict(grid.reshape(-1, 2)).reshape(20, -1, 2), axis=1).min() >= 0
 
 
-def test_several_targets_are_each_learned_on_their_own_scale():
-    train = fanned(1000, 0).assign(big=lambda own: 1e9 * own.z)
+def test_several_targets_are_each_learned_on_its_scale():
+    train = fanned(1000, 0).assign(big=lambda table: 1e9 * table.z)
     train.loc[3, "big"] = np.nan
     model = tabmill.fit(train, ["y", "big"], models="boost")
     assert (model.task, model.target, codes(model)[0]) == (
@@ -80,9 +80,9 @@ def test_the_command_fits_and_writes_labels_and_quantiles(cli, frame):
     out = pd.read_csv(io.StringIO(cli("predict", "two.tabmill", "two.csv").stdout))
     assert list(out) == ["prediction_y", "prediction_old", "p_y", "p_old"]
     assert (out.prediction_old == (frame.age > 50)).all()
-    truth = np.stack([frame.y == "yes", frame.age > 50], axis=1)
+    labels = np.stack([frame.y == "yes", frame.age > 50], axis=1)
     scores = cli.json("evaluate", "two.tabmill", "two.csv")["scores"]
-    assert scores["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, out[["p_y", "p_old"]]))
+    assert scores["roc_auc"] == pytest.approx(metrics.roc_auc_score(labels, out[["p_y", "p_old"]]))
     cli("fit", "train.csv", "--target", "age", "--quantiles", "0.1,0.5,0.9")
     out = pd.read_csv(io.StringIO(cli("predict", "train.tabmill", "train.csv").stdout))
     assert list(out) == ["prediction", "q_0.1", "q_0.5", "q_0.9"]
@@ -146,7 +146,7 @@ def test_a_loss_function_gives_what_the_built_in_loss_does(frame):
     frame["w"], params = frame.age / 40, {"boost.max_depth": 2, "boost.n_estimators": 5}
     for target, loss in [("y", log_loss), ("plan", softmax)]:
         ours, built_in = (
-            quick_fit(frame, target, params, loss=own, weight="w") for own in (loss, None)
+            quick_fit(frame, target, params, loss=choice, weight="w") for choice in (loss, None)
         )
         assert np.allclose(ours.predict_proba(frame), built_in.predict_proba(frame), atol=1e-5)
     assert "doubtful_score" in codes(tabmill.fit(frame, "y", loss=log_loss, models="boost"))

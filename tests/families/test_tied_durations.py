@@ -62,11 +62,11 @@ def test_the_tail_holds_with_many_levels_and_with_shrunk_risks(options):
     end, lost = random.exponential(1 / hazard), random.exponential(300, len(X))
     model = BoostSurvival(**options).fit(X, np.minimum(end, lost), event=end < lost)
     times = np.array([100, 200, 400])
-    truth = np.exp(-hazard[:, None] * times).mean(axis=0)
-    assert_allclose(model.predict_survival(X, times).mean(axis=0), truth, atol=0.015)
+    expected = np.exp(-hazard[:, None] * times).mean(axis=0)
+    assert_allclose(model.predict_survival(X, times).mean(axis=0), expected, atol=0.015)
 
 
-def test_a_duration_in_single_precision_is_reached_at_its_own_time():
+def test_a_duration_in_single_precision_is_reached_at_the_same_time_in_double():
     table = {"x": [0.0] * 4, "y": np.float32([0.1, 0.1, 0.7, 0.7]), "e": [1, 1, 1, 0]}
     assert_allclose(quick_fit(table, event="e").predict_survival({"x": 0}, 0.1), [[0.5]])
 

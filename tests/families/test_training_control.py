@@ -17,10 +17,10 @@ def test_each_evaluation_set_has_a_history_and_the_last_one_stops(frame):
     model = tabmill.fit(
         frame, "y", valid=[frame, valid], params={"boost.n_iter_no_change": 7}, models="boost"
     )
-    own, other = model.history["valid_0"], model.history["valid_1"]
-    assert (len(own), np.argmin(other) + 1) == (model.rounds + 7, model.rounds)
+    on_train, on_valid = model.history["valid_0"], model.history["valid_1"]
+    assert (len(on_train), np.argmin(on_valid) + 1) == (model.rounds + 7, model.rounds)
     staged = [log_loss(valid.y, p) for p in model.staged_predict_proba(valid)]
-    assert staged == pytest.approx(other[: model.rounds])
+    assert staged == pytest.approx(on_valid[: model.rounds])
     assert (
         model.fingerprint
         == tabmill.fit(
@@ -37,14 +37,14 @@ def test_stopping_follows_the_chosen_metric(frame):
         tabmill.fit(frame, "y", valid=frame[frame.y == "no"], metric="roc_auc", models="boost")
 
 
-def test_a_callback_hears_each_round_and_can_stop_or_fail(frame):
-    heard = []
+def test_a_callback_sees_each_round_and_can_stop_or_fail(frame):
+    steps = []
     model = tabmill.fit(
-        frame, "y", callbacks=[lambda own: own.number == 12, heard.append], models="boost"
+        frame, "y", callbacks=[lambda step: step.number == 12, steps.append], models="boost"
     )
     assert model.rounds == 12
-    assert [own.stage for own in heard] == ["training"] * 12 + ["refitting"] * 12
-    assert [own.scores["held_out"] for own in heard[:12]] == model.history["held_out"]
+    assert [step.stage for step in steps] == ["training"] * 12 + ["refitting"] * 12
+    assert [step.scores["held_out"] for step in steps[:12]] == model.history["held_out"]
     with pytest.raises(ZeroDivisionError):
         tabmill.fit(frame, "y", callbacks=lambda _: 1 / 0, models="boost")
 
@@ -65,7 +65,7 @@ def test_a_schedule_that_leaves_its_range_is_refused_with_the_round(frame):
         quick_fit(frame, params={"boost.learning_rate": lambda round: 0.5 - round / 4})
 
 
-def test_a_fitted_estimator_serves_as_the_model_to_go_on_from(frame):
+def test_a_fitted_estimator_serves_as_the_initial_model(frame):
     X, y = frame.drop(columns="y"), frame.y
     first, later = (BoostClassifier(n_estimators=3, early_stopping=False) for _ in range(2))
     with pytest.raises(tabmill.ParameterError, match="BoostClassifier with no model"):
@@ -102,8 +102,11 @@ def test_a_warm_start_gives_the_model_of_one_longer_run(frame):
     assert warm.model_.fingerprint == whole.model_.fingerprint
 
 
-def test_a_model_goes_on_with_other_rows_and_keeps_its_first_rounds(cli, frame):
-    first, more = quick_fit(frame), customers(2000, seed=1).assign(spend=lambda own: own.spend + 1)
+def test_training_continues_with_other_rows_and_keeps_its_first_rounds(cli, frame):
+    first, more = (
+        quick_fit(frame),
+        customers(2000, seed=1).assign(spend=lambda table: table.spend + 1),
+    )
     first.save(cli.folder / "first.tabmill")
     more.to_csv(cli.folder / "more.csv", index=False)
     cli("fit", "more.csv", "--target", "y", "--init-model", "first.tabmill", "--valid", "train.csv")
@@ -132,13 +135,13 @@ class StopError(Exception):
     ],
     ids=["statistics", "dropout", "forest"],
 )
-def test_a_run_that_fails_in_any_stage_goes_on_to_the_same_model(frame, tmp_path, options):
+def test_a_run_that_fails_in_any_stage_resumes_to_the_same_model(frame, tmp_path, options):
     options = {"models": "boost"} | options
     whole = tabmill.fit(frame, "y", **options)
     for place in [("training", 5), ("training", 21), ("refitting", 9)]:
 
-        def fail(now, place=place):
-            if (now.stage, now.number) == place:
+        def fail(step, place=place):
+            if (step.stage, step.number) == place:
                 raise StopError
 
         with pytest.raises(StopError):
@@ -148,7 +151,7 @@ def test_a_run_that_fails_in_any_stage_goes_on_to_the_same_model(frame, tmp_path
     assert "resumed" in codes(resumed)
 
 
-def test_a_command_that_is_killed_goes_on_to_the_same_model(cli):
+def test_a_command_that_is_killed_resumes_to_the_same_model(cli):
     customers(20_000).to_csv(cli.folder / "big.csv", index=False)
     job = ["fit", "big.csv", "--target", "y", "--set", "boost.early_stopping=false"]
     job += ["--set", "boost.n_estimators=1500"]

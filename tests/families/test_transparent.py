@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import codes, customers, run
+from conftest import codes, customers, explained_score, run
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -26,7 +26,7 @@ def holds(condition, cells):
         return found | cells.isin(json.loads(condition[3:]))
     if condition in ("", "present"):
         return found | (cells.notna() & bool(condition))
-    tests = [own.split() for own in condition.split(" and ")]
+    tests = [comparison.split() for comparison in condition.split(" and ")]
     passed = [cells > float(edge) if sign == ">" else cells <= float(edge) for sign, edge in tests]
     return found | np.all(passed, axis=0)
 
@@ -41,10 +41,12 @@ def multiple(family, line, frame):
         cells = frame[line.term]
         return cells.isna() if line.level == "(missing)" else cells == line.level
     if family == "rulefit":
-        clauses = [own.strip("()").split(" ", 1) for own in line.term.split(" AND ")]
+        clauses = [clause.strip("()").split(" ", 1) for clause in line.term.split(" AND ")]
     else:
         clauses = [(line.term, line.level), (line.get("with"), line.get("with_level"))]
-    return np.all([holds(own, frame[name]) for name, own in clauses if pd.notna(name)], axis=0)
+    return np.all(
+        [holds(condition, frame[name]) for name, condition in clauses if pd.notna(name)], axis=0
+    )
 
 
 def crossed(rows=1500, seed=0):
@@ -66,14 +68,14 @@ def test_the_written_table_applied_by_hand_gives_the_prediction(cli, family):
     lines, model = pd.read_csv(cli.folder / "terms.csv"), tabmill.load(cli.folder / "train.tabmill")
     assert len(lines) == len(model.explain().terms)
     key = "score" if "score" in lines else "coefficient"
-    parts = np.array([multiple(family, own, new) for _, own in lines.iterrows()], dtype=float)
+    parts = np.array([multiple(family, line, new) for _, line in lines.iterrows()], dtype=float)
     assert_allclose(expit(lines[key].to_numpy() @ parts), model.predict_proba(new)[:, 1], 1e-9)
     if family == "scorecard":
         points = lines.points.to_numpy() @ parts
         assert_array_equal(points, model.predict_points(new))
         assert_allclose(model.predict_proba(new)[:, 1], 1 / (1 + 50 * 2 ** ((points - 600) / 20)))
     if family == "additive":
-        assert {"a", "b"} in [{own.term, own["with"]} for _, own in lines.iterrows()]
+        assert {"a", "b"} in [{line.term, line["with"]} for _, line in lines.iterrows()]
     assert lines.term[1] in cli("explain", "train.tabmill").stdout
 
 
@@ -85,12 +87,12 @@ def test_it_learns_repeats_and_explains_itself(family):
     scores, held = model.evaluate(new), model.leaderboard[0]
     assert scores["roc_auc"] > 0.87
     assert held["score"] == pytest.approx(scores["log_loss"], abs=0.04)
-    copy, why = pickle.loads(pickle.dumps(model)), model.explain(new)
-    assert copy.explain().terms == why.terms
+    copy, explanation = pickle.loads(pickle.dumps(model)), model.explain(new)
+    assert copy.explain().terms == explanation.terms
     row = new.drop(columns="y").iloc[3].to_dict()
     assert_array_equal(copy.predict_proba(row)[0], model.predict_proba(new)[3])
-    assert_allclose(why.base + why.values.sum(axis=1), model.predict_raw(new), atol=1e-9)
-    assert next(iter(why.importance)) == "age"
+    assert_allclose(explained_score(explanation), model.predict_raw(new), atol=1e-9)
+    assert next(iter(explanation.importance)) == "age"
     assert "The whole model" in model.report()
 
 
@@ -100,7 +102,9 @@ def test_monotone_holds_against_the_data(family):
     frame["y"] = np.where(frame.age.between(55, 65), "no", frame.y)
     model = tabmill.fit(frame, "y", models=family, monotone={"age": "up", "a": "down"})
     for column, grid, sign in [("age", range(10, 90), 1), ("a", np.linspace(-3, 3, 40), -1)]:
-        sweeps = np.array([model.predict_raw(frame[:60].assign(**{column: own})) for own in grid])
+        sweeps = np.array(
+            [model.predict_raw(frame[:60].assign(**{column: value})) for value in grid]
+        )
         assert (sign * np.diff(sweeps, axis=0) >= -1e-12).all()
     assert model.explain().importance["age"] > 0.1
 
@@ -138,7 +142,7 @@ def test_a_scorecards_bins_go_one_way_and_its_points_against_the_positive_class(
         tabmill.fit(frame, "age", models="scorecard")
 
 
-def test_the_bands_of_a_curve_mostly_hold_the_truth():
+def test_the_bands_of_a_curve_mostly_cover_the_true_one():
     random = np.random.default_rng(0)
     X = random.uniform(-3, 3, (4000, 2))
     model = tabmill.AdditiveRegressor().fit(X, np.sin(X[:, 0]) + random.normal(0, 0.5, 4000))
@@ -152,15 +156,15 @@ def test_the_bands_of_a_curve_mostly_hold_the_truth():
 def test_the_transparent_run_gives_one_plain_model_and_its_cost():
     frame = crossed().assign(when=pd.date_range("2024", periods=1500))
     model = tabmill.fit(frame, "y", transparent=True)
-    own, *others = model.leaderboard
+    chosen, *others = model.leaderboard
     assert {entry["name"] for entry in model.leaderboard} == {*FAMILIES, "boost"}
-    assert own["score"] <= min(entry["score"] for entry in others if entry["name"] != "boost")
+    assert chosen["score"] <= min(entry["score"] for entry in others if entry["name"] != "boost")
     assert [entry["weight"] for entry in model.leaderboard] == [1, 0, 0, 0, 0]
-    [note] = [own["message"] for own in model.notes if own["code"] == "transparency_cost"]
+    [note] = [note["message"] for note in model.notes if note["code"] == "transparency_cost"]
     booster = next(entry["score"] for entry in others if entry["name"] == "boost")
-    told = re.search(r"costs ([\d.]+)%", note)
-    cost = max(0, 100 * (own["score"] / booster - 1))
-    assert float(told[1] if told else 0) == pytest.approx(cost, abs=0.06)
+    stated = re.search(r"costs ([\d.]+)%", note)
+    cost = max(0, 100 * (chosen["score"] / booster - 1))
+    assert float(stated[1] if stated else 0) == pytest.approx(cost, abs=0.06)
     assert model.explain().terms[0]["term"] == "(intercept)"
 
 
@@ -174,23 +178,25 @@ def test_the_transparent_run_takes_other_splits(frame, options):
 
 
 def test_what_is_not_transparent_is_refused(frame):
-    for options, told in [({"models": "mlp"}, "not transparent"), ({"loss": "huber"}, "huber")]:
-        with pytest.raises(tabmill.ParameterError, match=told):
+    for options, message in [({"models": "mlp"}, "not transparent"), ({"loss": "huber"}, "huber")]:
+        with pytest.raises(tabmill.ParameterError, match=message):
             tabmill.fit(frame, "age", transparent=True, **options)
 
 
 @pytest.mark.parametrize("family", ["scorecard", "boost"])
 def test_reasons_are_the_largest_contributions(cli, frame, family):
     cli("fit", "train.csv", "--target", "y", "--models", family)
-    told = pd.read_csv(
+    written = pd.read_csv(
         io.StringIO(cli("predict", "train.tabmill", "train.csv", "--reasons=2").stdout)
     )
     model = tabmill.load(cli.folder / "train.tabmill")
-    why = model.explain(frame)
-    assert_array_equal(told.reason_1, np.array(why.feature_names)[np.abs(why.values).argmax(1)])
-    assert_allclose(told.effect_2.abs(), np.sort(np.abs(why.values))[:, -2])
-    assert list(model.reasons(frame, 2)[5]) == [told.reason_1[5], told.reason_2[5]]
-    assert ("points" in told) == (family == "scorecard")
+    explanation = model.explain(frame)
+    assert_array_equal(
+        written.reason_1, np.array(explanation.feature_names)[np.abs(explanation.values).argmax(1)]
+    )
+    assert_allclose(written.effect_2.abs(), np.sort(np.abs(explanation.values))[:, -2])
+    assert list(model.reasons(frame, 2)[5]) == [written.reason_1[5], written.reason_2[5]]
+    assert ("points" in written) == (family == "scorecard")
 
 
 def test_a_wide_table_has_a_bounded_search_for_pairs():
@@ -212,8 +218,9 @@ def test_one_rule_is_given_its_whole_effect(frame):
 def test_explain_and_the_report_give_the_reasons_of_a_tables_rows(cli, frame):
     cli("fit", "train.csv", "--target", "y", "--models", "additive")
     model = tabmill.load(cli.folder / "train.tabmill")
-    told = pd.read_csv(io.StringIO(cli("explain", "train.tabmill", "train.csv").stdout))
-    assert told.reason_1.tolist() == [next(iter(own)) for own in model.reasons(frame)]
-    assert f"<td>1</td><td>{model.predict(frame)[0]}</td><td>{told.reason_1[0]}: " in model.report(
-        X=frame
+    written = pd.read_csv(io.StringIO(cli("explain", "train.tabmill", "train.csv").stdout))
+    assert written.reason_1.tolist() == [next(iter(reasons)) for reasons in model.reasons(frame)]
+    assert (
+        f"<td>1</td><td>{model.predict(frame)[0]}</td><td>{written.reason_1[0]}: "
+        in model.report(X=frame)
     )

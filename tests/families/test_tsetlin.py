@@ -1,4 +1,4 @@
-"""Training Tsetlin machines: what they learn, going on, and what they refuse."""
+"""Training Tsetlin machines: what they learn, warm starts, and what they refuse."""
 
 import pickle
 
@@ -29,11 +29,13 @@ def marked(rows, shape, seed):
 def test_the_defaults_give_calibrated_probabilities_on_a_mixed_table():
     train, test = customers(3000), customers(5000, seed=1)
     model = tabmill.fit(train, "y", models="tsetlin")
-    chances, rival = (
-        own.predict_proba(test) for own in (model, tabmill.fit(train, "y", models="boost"))
+    probabilities, booster_probabilities = (
+        fitted.predict_proba(test) for fitted in (model, tabmill.fit(train, "y", models="boost"))
     )
-    assert log_loss(test.y, chances) < 1.08 * log_loss(test.y, rival)
-    for _, group in test.assign(p=chances[:, 1]).groupby(pd.qcut(chances[:, 1], 5), observed=True):
+    assert log_loss(test.y, probabilities) < 1.08 * log_loss(test.y, booster_probabilities)
+    for _, group in test.assign(p=probabilities[:, 1]).groupby(
+        pd.qcut(probabilities[:, 1], 5), observed=True
+    ):
         assert abs(group.p.mean() - (group.y == "yes").mean()) < 0.06
     [entry], history = model.leaderboard, model.history["held_out"]
     assert entry["score"] == pytest.approx(min(history))
@@ -41,7 +43,7 @@ def test_the_defaults_give_calibrated_probabilities_on_a_mixed_table():
 
 
 @pytest.mark.parametrize("options", [{}, {"weighted": False}, {"coalesced": True}], ids=str)
-def test_a_regression_is_learnt_in_the_targets_own_unit(options):
+def test_a_regression_is_learnt_in_the_targets_unit(options):
     X = np.random.default_rng(0).random((2000, 3))
     y = np.c_[1e6 + 500 * np.sin(4 * X[:, 0]) * X[:, 1], -1e-3 * X[:, 2]]
     assert TsetlinRegressor(**options).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.9
@@ -134,13 +136,13 @@ def test_one_fingerprint_at_any_thread_count_simd_level_and_container(monkeypatc
 
     X = np.random.default_rng(0).random((300, 30)) < 0.2
     tables = [X, X.astype(np.float32), pd.DataFrame(X.astype(int)), scipy.sparse.csr_array(X)]
-    models = [TsetlinClassifier(**FIXED).fit(own, X[:, 0]).model_ for own in tables]
-    assert len({own.fingerprint for own in models}) == 1
+    models = [TsetlinClassifier(**FIXED).fit(table, X[:, 0]).model_ for table in tables]
+    assert len({model.fingerprint for model in models}) == 1
     other = TsetlinClassifier(**FIXED, random_state=1).fit(X, X[:, 0])
     assert other.model_.fingerprint != models[0].fingerprint
 
 
-def test_going_on_gives_the_machine_of_more_epochs(frame, tmp_path):
+def test_partial_fit_gives_the_machine_of_more_epochs(frame, tmp_path):
     X, stepped = frame.drop(columns="y"), TsetlinClassifier(n_clauses=24)
     for _ in range(3):
         stepped = pickle.loads(pickle.dumps(stepped.partial_fit(X, frame.y, classes=["yes", "no"])))
@@ -191,7 +193,7 @@ def test_a_validation_table_chooses_the_epoch_that_is_kept(frame):
     assert "600 held-out rows in 3 folds" in folded.leaderboard[0]["scored_on"]
 
 
-def test_what_may_mislead_is_told(frame):
+def test_what_may_mislead_is_noted(frame):
     X = frame.drop(columns="y")
     with pytest.warns(tabmill.TabmillWarning, match="batches of 256 rows"):
         model = TsetlinClassifier(**FIXED, batch_size=256).fit(X, frame.y)
@@ -200,7 +202,7 @@ def test_what_may_mislead_is_told(frame):
         TsetlinRegressor().partial_fit(X, X.age / 2).partial_fit(X, 2 * X.age)
 
 
-def test_a_target_given_as_values_goes_on_under_the_models_name(frame):
+def test_a_target_given_as_values_keeps_the_name_that_the_model_has(frame):
     X = frame.drop(columns="y")
     model = TsetlinClassifier(n_clauses=4).partial_fit(X, frame.y.rename("left"), ["no", "yes"])
     assert model.partial_fit(X, frame.y.to_numpy()).model_.target == "left"
@@ -224,7 +226,7 @@ def test_a_target_given_as_values_goes_on_under_the_models_name(frame):
     ],
     ids=str,
 )
-def test_what_cannot_be_done_is_refused_with_its_cure(frame, params, options, message):
+def test_what_cannot_be_done_is_refused_with_a_hint(frame, params, options, message):
     with pytest.raises(ValueError, match=message) as caught:
         tabmill.fit(frame, "y", models="tsetlin", params={"tsetlin": params}, **options)
     assert isinstance(caught.value, tabmill.TabmillError)

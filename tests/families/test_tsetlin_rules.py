@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import codes, customers, roles
+from conftest import codes, customers, explained_score, roles
 from numpy.testing import assert_allclose, assert_array_equal
 from printed_rules import strength, votes
 
@@ -49,18 +49,18 @@ def test_the_printed_rules_give_the_votes_and_the_scores(options, task):
     }[task]
     kind = TsetlinRegressor if task == "regression" else TsetlinClassifier
     model = kind(**SMALL | options).fit(X, y).model_
-    found, raw, why = model.predict_votes(new), model.predict_raw(new), model.explain(new)
+    found, raw, explanation = model.predict_votes(new), model.predict_raw(new), model.explain(new)
     assert len(np.unique(found)) > 3
     assert_array_equal(votes(model, new), found)
-    assert_allclose(why.base + why.values.sum(axis=1), raw, atol=1e-9)
-    assert sum(why.importance.values()) == pytest.approx(1)
+    assert_allclose(explained_score(explanation), raw, atol=1e-9)
+    assert sum(explanation.importance.values()) == pytest.approx(1)
 
     names = model.outputs if model.classes is None else list(map(str, model.classes))
-    for fired, own, scores in zip(model.rules(new[:40]), found, raw, strict=False):
+    for fired, row_votes, scores in zip(model.rules(new[:40]), found, raw, strict=False):
         sums = [[(t["votes"], t["score"]) for t in fired if t["output"] == n] for n in names]
         counted, scored = np.array([np.sum(part or [(0, 0)], axis=0) for part in sums]).T
-        assert_array_equal(counted, own)
-        assert_allclose(why.start + (scored.sum() if task == "binary" else scored), scores)
+        assert_array_equal(counted, row_votes)
+        assert_allclose(explanation.start + (scored.sum() if task == "binary" else scored), scores)
     assert_array_equal([model.predict_raw(new[n : n + 1])[0] for n in range(5)], raw[:5])
     assert_array_equal(model.predict(new[:1]), model.predict(new)[:1])
 
@@ -79,14 +79,17 @@ def test_support_and_precision_are_those_of_the_training_rows():
 
 def test_a_rule_has_no_literal_that_another_implies(frame):
     y = frame.age.between(31, 60) & (frame.plan != "a")
-    why = TsetlinClassifier(n_clauses=20).fit(frame.drop(columns="y"), y).model_.explain()
-    for term in why.terms:
-        assert max(term["rule"].count(own) for own in ("age >", "age <=", "spend >")) <= 1
+    explanation = TsetlinClassifier(n_clauses=20).fit(frame.drop(columns="y"), y).model_.explain()
+    for term in explanation.terms:
+        assert max(term["rule"].count(literal) for literal in ("age >", "age <=", "spend >")) <= 1
         assert "plan =" not in term["rule"] or term["rule"].count("plan") == 1
-    assert len({(term["output"], term["rule"]) for term in why.terms}) == len(why.terms)
-    assert list(why.importance) == ["age", "plan", "spend"]
+    assert len({(term["output"], term["rule"]) for term in explanation.terms}) == len(
+        explanation.terms
+    )
+    assert list(explanation.importance) == ["age", "plan", "spend"]
     assert any(
-        re.search(r'age > \d\d AND age <= \d\d AND .*plan != "a"', t["rule"]) for t in why.terms
+        re.search(r'age > \d\d AND age <= \d\d AND .*plan != "a"', t["rule"])
+        for t in explanation.terms
     )
 
 
@@ -122,16 +125,16 @@ def test_the_rules_of_patches_give_the_votes(shape, patch, options):
     y = X.reshape(150, -1)[:, :2].sum(axis=1) % 3
     model = TsetlinClassifier(patch=patch, input_shape=shape, **SMALL | options).fit(X, y).model_
     assert_array_equal(votes(model, X, patch), model.predict_votes(X))
-    why = model.explain(X[:9])
-    assert_allclose(why.base + why.values.sum(axis=1), model.predict_raw(X[:9]), atol=1e-9)
+    explanation = model.explain(X[:9])
+    assert_allclose(explained_score(explanation), model.predict_raw(X[:9]), atol=1e-9)
     assert_array_equal(model.predict_proba(X[:1]), model.predict_proba(X)[:1])
 
 
 def reviews(rows, seed):
     random = np.random.default_rng(seed)
     fillers, y = [f"w{n}" for n in range(60)], random.integers(0, 2, rows)
-    texts = [[*random.choice(fillers, 6), ["Dull,", "SCHÖN!"][own]] for own in y]
-    texts = [" ".join(random.permutation(own)) for own in texts]
+    texts = [[*random.choice(fillers, 6), ["Dull,", "SCHÖN!"][label]] for label in y]
+    texts = [" ".join(random.permutation(words)) for words in texts]
     return pd.DataFrame({"review": [None, *texts[1:]], "plan": "a b c", "y": y})
 
 
@@ -164,7 +167,7 @@ def test_the_command_line_prints_the_rules_and_those_behind_each_row(cli, frame)
     assert terms[0]["rule"] in cli("explain", "train.tabmill").stdout
     assert cli.json("explain", "train.tabmill")["terms"] == terms
     cli("explain", "train.tabmill", "-o", "rules.csv")
-    assert pd.read_csv(cli.folder / "rules.csv").rule.tolist() == [own["rule"] for own in terms]
+    assert pd.read_csv(cli.folder / "rules.csv").rule.tolist() == [term["rule"] for term in terms]
     fired = pd.read_csv(io.StringIO(cli("explain", "train.tabmill", "train.csv", "--rules").stdout))
     scores = fired.groupby("row").score.sum().reindex(frame.index + 1, fill_value=0)
     assert_allclose(model.explain().start + scores.to_numpy(), model.predict_raw(frame))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from conftest import explained_score
 from numpy.testing import assert_allclose
 
 import tabmill
@@ -49,10 +50,10 @@ def test_the_base_is_the_weighted_mean_score(family):
     X, y, weights = sample()
     valid = {"valid": population(2000, 1)} if family == "lightgbm" else {}
     model = tabmill.fit(X, y, weight=weights, models=family, **valid)
-    why = pickle.loads(pickle.dumps(model)).explain(X)
+    explanation = pickle.loads(pickle.dumps(model)).explain(X)
     raw = model.predict_raw(X)
-    assert_allclose(why.base + why.values.sum(axis=1), raw, atol=1e-6)
-    assert why.base[0] == pytest.approx(np.average(raw, weights=weights), abs=1e-3)
+    assert_allclose(explained_score(explanation), raw, atol=1e-6)
+    assert explanation.base[0] == pytest.approx(np.average(raw, weights=weights), abs=1e-3)
 
 
 @pytest.mark.parametrize("family", ["boost", "forest"])

@@ -33,11 +33,12 @@ def stand_in_folder():
 
 @functools.cache
 def driver():
-    """Once the stand-in is loaded, it is what tabmill finds under its name."""
+    """Loads CUDA's driver. Once the stand-in is loaded, tabmill finds it under the same name."""
     return ctypes.CDLL("libcuda.so.1" if REAL else str(stand_in_folder() / "libcuda.so"))
 
 
 def ready(name):
+    """Makes the device `name` available to tabmill, and returns the name."""
     if not REAL:
         driver()
         os.environ["TABMILL_SOFTWARE_GPU"] = "1"
@@ -48,7 +49,7 @@ def ready(name):
 
 
 def count(name):
-    """Of the stand-in's launches, bytes and allocations."""
+    """Reads one of the stand-in's counters of launches, bytes and allocations."""
     return driver().stand_in_count(name.encode())
 
 
@@ -63,7 +64,8 @@ def call(function, *arguments, device=0):
     assert status == 0 or function.startswith("stand_in"), f"{function} gave {status}"
 
 
-def made(function, *arguments, device=0):
+def create(function, *arguments, device=0):
+    """Calls a driver function whose first parameter is an output, and returns that."""
     value = ctypes.c_uint64()
     call(function, ctypes.byref(value), *arguments, device=device)
     return value.value
@@ -74,8 +76,8 @@ class CudaArray:
 
     def __init__(self, array, device="cuda", **overrides):
         self.device = int(device.partition(":")[2] or 0)
-        self.address = made("cuMemAlloc_v2", array.nbytes, device=self.device)
-        self.stream = made("cuStreamCreate", 1, device=self.device)
+        self.address = create("cuMemAlloc_v2", array.nbytes, device=self.device)
+        self.stream = create("cuStreamCreate", 1, device=self.device)
         self.write(array)
         self.__cuda_array_interface__ = {
             "version": 3,
@@ -87,7 +89,7 @@ class CudaArray:
         } | overrides
 
     def write(self, array):
-        pinned = made("cuMemHostAlloc", array.nbytes, 0, device=self.device)
+        pinned = create("cuMemHostAlloc", array.nbytes, 0, device=self.device)
         ctypes.memmove(pinned, np.asarray(array).tobytes("A"), array.nbytes)
         copy = (self.address, pinned, array.nbytes, self.stream)
         call("cuMemcpyHtoDAsync_v2", *copy, device=self.device)

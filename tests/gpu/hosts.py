@@ -20,17 +20,17 @@ COUNTING = """
 
 @pytest.fixture(autouse=True)
 def host(monkeypatch, tmp_path):
-    """Gives a function that sets the faults to play."""
+    """Gives a function that sets the faults that the stand-in simulates."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in_folder()), prepend=os.pathsep)
     monkeypatch.setenv("TABMILL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "none.json"))
     monkeypatch.delenv("TABMILL_SOFTWARE_GPU", raising=False)
 
-    def play(**faults):
+    def set_faults(**faults):
         for name, value in faults.items():
             monkeypatch.setenv(f"STAND_IN_{name.upper()}", str(value))
 
-    return play
+    return set_faults
 
 
 @functools.cache

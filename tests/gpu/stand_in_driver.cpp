@@ -2,7 +2,7 @@
 //
 // It is strict where a real one forgives: work runs only when its stream is waited for, new memory
 // holds rubbish and ends at a guard page, and every call needs the right context, which is gone once
-// its last user releases it. Variables whose names start with STAND_IN_ make it play faults.
+// its last user releases it. Variables whose names start with STAND_IN_ make it simulate faults.
 
 #include <sys/mman.h>
 
@@ -27,7 +27,7 @@ enum CaptureMode { GLOBAL, THREAD_LOCAL, RELAXED };
 struct Stream {
     int device;
     std::vector<Call> pending;
-    // While it is captured, the work from before.
+    // During a capture, this holds the work that was queued before it.
     std::optional<std::vector<Call>> set_aside;
     CaptureMode capture_mode;
     std::thread::id capturing_thread;
@@ -45,7 +45,7 @@ constexpr size_t PAGE = 4096;
 static std::recursive_mutex lock;
 static std::map<uint64_t, Allocation> allocations;
 static std::set<Stream*> streams;
-// The two that the handles 1 and 2 stand for.
+// The two default streams, which the handles 1 and 2 stand for.
 static Stream default_streams[2];
 static std::map<std::string, long> counters;
 static long modules;
@@ -129,7 +129,7 @@ static Result release(uint64_t address) {
 
 static size_t free_bytes(int device) {
     size_t bytes = setting("MEMORY", 1 << 30);
-    for (auto& [_, own] : allocations) bytes -= own.device == device ? min(own.bytes, bytes) : 0;
+    for (auto& [_, block] : allocations) bytes -= block.device == device ? min(block.bytes, bytes) : 0;
     return bytes;
 }
 
@@ -147,7 +147,7 @@ API cuDeviceGetAttribute(int* value, int attribute, int) {
 }
 
 API cuGetErrorName(Result error, const char** name) {
-#define NAMED(own) {own, "CUDA_ERROR_" #own}
+#define NAMED(code) {code, "CUDA_ERROR_" #code}
     static const std::map<Result, const char*> names = {
         NAMED(INVALID_VALUE), NAMED(INVALID_CONTEXT), NAMED(INVALID_HANDLE), NAMED(NOT_FOUND),
         NAMED(LAUNCH_FAILED), NAMED(CAPTURE_UNSUPPORTED), NAMED(CAPTURE_INVALIDATED), NAMED(CONTEXT_IS_DESTROYED),
@@ -250,7 +250,7 @@ static Stream* default_stream(Stream* handle) {
 }
 
 API cuStreamSynchronize(Stream* stream) {
-    if (LOCKED; Stream* own = default_stream(stream)) return drain(own), SUCCESS;
+    if (LOCKED; Stream* resolved = default_stream(stream)) return drain(resolved), SUCCESS;
     ON_STREAM;
     UNSAFE_IN_CAPTURE;
     if (stream->set_aside) return CAPTURE_UNSUPPORTED;
@@ -306,7 +306,7 @@ API cuModuleGetFunction(const std::string** function, std::string* module, const
     return *function = &kernels.find(name)->first, SUCCESS;
 }
 
-// A launch, with its parameters copied and any fault that is to be played.
+// A launch, with its parameters copied and any fault that is to be simulated.
 static Call launch(int device, const std::string& function, Index grid, unsigned threads, void** parameters) {
     counters["launches on " + std::to_string(device)]++;
     // As if another thread waited for the device just now.
@@ -383,7 +383,7 @@ API cuGraphLaunch(Graph* executable, Stream* stream) {
 
 #include "stand_in_libraries.h"
 
-// What the tests use besides.
+// Functions that only the tests call.
 
 extern "C" long stand_in_count(const char* name) {
     LOCKED;
@@ -393,11 +393,11 @@ extern "C" long stand_in_count(const char* name) {
     return name == std::string("allocations") ? allocations.size() : counters[name];
 }
 
-// Plays a producer whose write is still under way. `from` must outlast it.
+// Simulates a producer whose write is still under way. `from` must outlast it.
 extern "C" void stand_in_write_later(uint64_t to, const void* from, size_t bytes, Stream* stream) {
     LOCKED;
-    Stream* own = default_stream(stream);
-    (own ? own : stream)->pending.push_back([=] { memcpy((void*)to, from, bytes); });
+    Stream* resolved = default_stream(stream);
+    (resolved ? resolved : stream)->pending.push_back([=] { memcpy((void*)to, from, bytes); });
 }
 
 extern "C" void stand_in_reset() {

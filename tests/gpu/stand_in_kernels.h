@@ -1,4 +1,4 @@
-// Runs the CUDA kernels' own source on the CPU. The threads of a block are fibres that take turns
+// Runs the CUDA kernels' real source on the CPU. The threads of a block are fibres that take turns
 // between barriers, in an order that changes. That checks their logic, not the behaviour of warps.
 
 #include <setjmp.h>
@@ -95,7 +95,7 @@ static void run_block(unsigned threads, std::minstd_rand& random) {
     while (!waiting.empty()) {
         std::shuffle(waiting.begin(), waiting.end(), random);
         for (unsigned thread : waiting) resume(thread);
-        size_t ended = std::erase_if(waiting, [](unsigned own) { return fibres[own].has_ended; });
+        size_t ended = std::erase_if(waiting, [](unsigned thread) { return fibres[thread].has_ended; });
         // On a GPU, a barrier that only some threads reach may hang.
         if (ended && !waiting.empty()) abort();
     }

@@ -53,7 +53,7 @@ def test_bins_give_the_model_of_their_table(to_device, interface, order, dtype, 
 
 
 @pytest.mark.parametrize("interface", [lambda array: array, OnlyDLPack], ids=["as is", "DLPack"])
-def test_a_slice_of_rows_is_read_from_its_own_start(to_device, interface, frame, model):
+def test_a_slice_of_rows_is_read_from_its_offset(to_device, interface, frame, model):
     array = to_device(model.binning.transform(frame))[101:]
     data = Dataset.from_cuda_bins(interface(array), model.binning)
     assert (model.predict_proba(data) == model.predict_proba(frame[101:])).all()

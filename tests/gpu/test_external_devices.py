@@ -1,4 +1,4 @@
-"""Where guests run. No library of theirs has a GPU here, so one that has is played."""
+"""Where external models run. Their libraries have no GPU here, so the tests mock one."""
 
 import catboost
 import lightgbm
@@ -20,7 +20,7 @@ QUICK = {"n_estimators": 5}
 
 @pytest.fixture(autouse=True)
 def gpus(monkeypatch):
-    """tabmill has a GPU, whose stand-in for a driver the libraries must not meet."""
+    """Gives tabmill a GPU, and keeps the other libraries away from the stand-in driver."""
     ready("vulkan")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(of_catboost, "gpu_count", lambda: 0)
@@ -41,7 +41,7 @@ def fit(name, device, params=None, others=(), **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "cure"),
+    ("name", "hint"),
     [
         ("lightgbm", "USE_CUDA=ON"),
         ("xgboost", "has no CUDA.*pip install xgboost"),
@@ -50,17 +50,19 @@ def fit(name, device, params=None, others=(), **options):
         ("tabicl", "pytorch.org"),
     ],
 )
-def test_a_guest_that_cannot_take_the_gpu_is_refused_before_the_table_is_read(name, cure, capfd):
-    with pytest.raises(tabmill.DeviceError, match=cure):
+def test_an_external_model_that_cannot_take_the_gpu_is_refused_before_the_table_is_read(
+    name, hint, capfd
+):
+    with pytest.raises(tabmill.DeviceError, match=hint):
         tabmill.fit("absent.csv", "y", models=["boost", name], device="gpu")
     assert capfd.readouterr() == ("", "")
 
 
-def test_under_auto_each_guest_has_its_own_reason(monkeypatch):
+def test_under_auto_each_external_model_has_a_reason(monkeypatch):
     small = fit("xgboost", "auto").plan[0]
     assert (small["device"], "of this size" in small["reason"]) == ("cpu", True)
     monkeypatch.setattr(common.Guest, "cells_for_gpu", 0)
-    plan = {own["name"]: own for own in fit("xgboost", "auto", others=["lightgbm"]).plan}
+    plan = {step["name"]: step for step in fit("xgboost", "auto", others=["lightgbm"]).plan}
     assert "has no CUDA" in plan["xgboost"]["reason"]
     assert "LightGBM cannot use it" in plan["lightgbm"]["reason"]
 
@@ -70,10 +72,10 @@ def test_cpu_probes_nothing(monkeypatch):
     monkeypatch.setattr(xgboost, "build_info", pytest.fail)
     monkeypatch.setattr(of_catboost, "gpu_count", pytest.fail)
     plan = fit("lightgbm", "cpu", others=["xgboost"]).plan + fit("catboost", "cpu").plan
-    assert [own["device"] for own in plan] == ["cpu"] * 3
+    assert [step["device"] for step in plan] == ["cpu"] * 3
 
 
-def test_the_probes_tell_a_device_that_works_from_one_that_does_not():
+def test_the_probes_distinguish_a_device_that_works_from_one_that_does_not():
     assert of_lightgbm.problem_of("cpu") is None
     assert "CUDA" in of_lightgbm.problem_of("cuda:0")
     assert of_xgboost.device_that_serves("cuda:0") == "cpu"
@@ -85,7 +87,7 @@ def test_the_probes_tell_a_device_that_works_from_one_that_does_not():
 )
 def test_catboost_takes_cpu_only_options_to_the_cpu_and_holds_back_no_other(options, cause):
     model = fit("catboost", "vulkan", others=["boost"], **options)
-    assert [own["device"] for own in model.plan] == ["vulkan:0", "cpu"]
+    assert [step["device"] for step in model.plan] == ["vulkan:0", "cpu"]
     assert cause in model.notes[codes(model).index("guest_on_cpu")]["message"]
     with pytest.raises(tabmill.DeviceError, match="with these options catboost"):
         fit("catboost", "vulkan", **options)
@@ -93,25 +95,29 @@ def test_catboost_takes_cpu_only_options_to_the_cpu_and_holds_back_no_other(opti
 
 @pytest.fixture
 def asked(monkeypatch):
-    """The libraries see a GPU. What they are asked to do there is noted, and done on the CPU."""
+    """The libraries see a GPU. What they are asked to do there is recorded, and done on the CPU."""
     found = []
 
-    def playing(real, keys):
+    def recording(real, keys):
         def make(params=None, *more, **named):
             if params:
                 found.append(dict(params))
-                params = {name: own for name, own in params.items() if name not in keys}
+                params = {name: value for name, value in params.items() if name not in keys}
             return real(params, *more, **named)
 
         return make
 
-    monkeypatch.setattr(of_lightgbm, "problem_of", lambda own: None if own == "opencl" else "none")
+    monkeypatch.setattr(
+        of_lightgbm, "problem_of", lambda device: None if device == "opencl" else "none"
+    )
     monkeypatch.setattr(xgboost, "build_info", lambda: {"USE_CUDA": True})
-    monkeypatch.setattr(of_xgboost, "device_that_serves", lambda own: own)
+    monkeypatch.setattr(of_xgboost, "device_that_serves", lambda device: device)
     monkeypatch.setattr(of_catboost, "gpu_count", lambda: 1)
-    monkeypatch.setattr(lightgbm, "Booster", playing(lightgbm.Booster, ["device_type"]))
-    monkeypatch.setattr(xgboost, "Booster", playing(xgboost.Booster, ["device"]))
-    monkeypatch.setattr(catboost, "CatBoost", playing(catboost.CatBoost, ["task_type", "devices"]))
+    monkeypatch.setattr(lightgbm, "Booster", recording(lightgbm.Booster, ["device_type"]))
+    monkeypatch.setattr(xgboost, "Booster", recording(xgboost.Booster, ["device"]))
+    monkeypatch.setattr(
+        catboost, "CatBoost", recording(catboost.CatBoost, ["task_type", "devices"])
+    )
     return found
 
 
@@ -126,14 +132,14 @@ def asked(monkeypatch):
 def test_a_library_that_sees_a_gpu_is_sent_there(name, device, params, asked):
     model = fit(name, "gpu")
     assert model.plan[0]["device"] == device
-    assert [params.items() <= own.items() for own in asked] == [True] * 4
+    assert [params.items() <= call.items() for call in asked] == [True] * 4
     assert "even with the same seed" in model.notes[codes(model).index("not_repeatable")]["message"]
 
 
 def test_catboost_accepts_for_a_gpu_all_that_the_search_tries_there(asked):
     options = {"effort": "best", "device": "gpu", "cv": 2, "params": {"catboost": QUICK}}
     tabmill.fit(customers(100), "y", models="catboost", **options)
-    assert len({own.get("depth") for own in asked}) > 3
+    assert len({call.get("depth") for call in asked}) > 3
     for params in asked:
         params["iterations"] = params.pop("n_estimators")
         assert params["task_type"] == "GPU"

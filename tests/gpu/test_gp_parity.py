@@ -7,7 +7,7 @@ import pytest
 from conftest import customers, run
 from gpus import CUDA, DEVICES, REAL, ROOT, count, ready, stand_in_folder
 from numpy.testing import assert_allclose
-from surfaces import KERNEL, given, surface
+from surfaces import KERNEL, fixed_gp, surface
 
 import tabmill
 from tabmill.kernels import RBF, Linear, Matern, Periodic, RationalQuadratic
@@ -27,22 +27,24 @@ def device(request):
 
 @pytest.mark.parametrize("buffer_bytes", ["", "65536"])
 @pytest.mark.parametrize(
-    ("solver", "dtype", "told"),
+    ("solver", "dtype", "message"),
     [
         ("cg", "float64", "refined on the host"),
         ("sparse", "float64", "built on the GPU in float32"),
         ("cholesky", "float32", "built on the GPU and factorised"),
     ],
 )
-def test_a_composed_kernel_on_a_mixed_table(device, solver, dtype, told, buffer_bytes, monkeypatch):
+def test_a_composed_kernel_on_a_mixed_table(
+    device, solver, dtype, message, buffer_bytes, monkeypatch
+):
     monkeypatch.setenv("TABMILL_GPU_BUFFER_BYTES", buffer_bytes)
     X, new = customers(300), customers(40, seed=1)
     y, options = X.pop("age"), {"noise": 100, "normalize": True, "n_inducing": 60}
-    cpu = given(COMPOSED, solver=solver, **options).fit(X, y)
+    cpu = fixed_gp(COMPOSED, solver=solver, **options).fit(X, y)
     launches = REAL or count("launches on 0")
-    gpu = given(COMPOSED, solver=solver, dtype=dtype, device=device, **options).fit(X, y)
+    gpu = fixed_gp(COMPOSED, solver=solver, dtype=dtype, device=device, **options).fit(X, y)
     assert gpu.model_.plan[0]["device"].startswith(device)
-    assert told in gpu.model_.plan[0]["reason"]
+    assert message in gpu.model_.plan[0]["reason"]
     assert REAL or not device.startswith("cuda") or count("launches on 0") > launches
     gpu.model_.to(device)
     assert_allclose(gpu.predict(new, return_std=True), cpu.predict(new, return_std=True), rtol=2e-3)
@@ -51,14 +53,14 @@ def test_a_composed_kernel_on_a_mixed_table(device, solver, dtype, told, buffer_
 
 def test_refinement_makes_single_precision_products_exact(device):
     X, y, new = surface(400)
-    own = given(solver="cg", preconditioner_rank=15, n_probes=2, device=device).fit(X, y)
-    assert_allclose(own.predict(new), given().fit(X, y).predict(new), atol=2e-4)
+    model = fixed_gp(solver="cg", preconditioner_rank=15, n_probes=2, device=device).fit(X, y)
+    assert_allclose(model.predict(new), fixed_gp().fit(X, y).predict(new), atol=2e-4)
 
 
 def test_means_are_left_to_the_host_where_single_precision_would_spoil_them(device):
     X, y, new = surface(300)
     for noise, is_same in [(0.1, False), (1e-7, True)]:
-        model = given(noise=noise).fit(X, y).model_
+        model = fixed_gp(noise=noise).fit(X, y).model_
         on_cpu, on_gpu = model.predict(new), model.to(device).predict(new)
         assert (on_gpu == on_cpu).all() == is_same
         assert_allclose(on_gpu, on_cpu, atol=1e-3 * abs(on_cpu).max())
@@ -68,13 +70,13 @@ def test_classes_are_learned_there(device):
     X, y, new = surface(200, noise=0.5)
     options = {"solver": "sparse", "n_inducing": 20, "optimize": False}
     cpu, gpu = (tabmill.GPClassifier(KERNEL, device=on, **options) for on in ("cpu", device))
-    found = [own.fit(X, y > 0).predict_proba(new) for own in (cpu, gpu)]
+    found = [model.fit(X, y > 0).predict_proba(new) for model in (cpu, gpu)]
     assert_allclose(*found, atol=2e-3)
 
 
 def test_auto_sends_only_large_products_to_a_gpu(device):
     X, y, _ = surface(100)
-    assert given(solver="cg", device="auto").fit(X, y).model_.plan[0]["device"] == "cpu"
+    assert fixed_gp(solver="cg", device="auto").fit(X, y).model_.plan[0]["device"] == "cpu"
 
 
 # The folder and the number in the file's name, as the packages of CUDA 13 and 12 have them.
@@ -95,7 +97,7 @@ sys.path[:] = path
 
 @pytest.mark.skipif(not CUDA, reason="the libraries are for CUDA")
 @pytest.mark.parametrize(
-    ("place", "faults", "told"),
+    ("place", "faults", "message"),
     [
         ("pip, CUDA 13", {}, "by {}"),
         ("pip, CUDA 12", {"VERSION": "12040"}, "by {}"),
@@ -105,9 +107,9 @@ sys.path[:] = path
     ],
     ids=str,
 )
-def test_nvidias_libraries_are_used_if_they_pass(place, faults, told, monkeypatch, tmp_path):
+def test_nvidias_libraries_are_used_if_they_pass(place, faults, message, monkeypatch, tmp_path):
     if REAL and (place, faults) != ("pip, CUDA 13", {}):
-        pytest.skip("only the stand-in can play this")
+        pytest.skip("only the stand-in can simulate this")
     if not REAL:
         for name in ("cusolver", "cufft"):
             link = tmp_path / LIBRARY_FILES[place].format(name=name)
@@ -121,19 +123,20 @@ def test_nvidias_libraries_are_used_if_they_pass(place, faults, told, monkeypatc
     script = f"""
         sys.path[:0] = [{str(ROOT / "tests")!r}, {str(ROOT / "tests/gpu")!r}]
         from gpus import REAL, count
-        from surfaces import given, surface
+        from surfaces import fixed_gp, surface
         X, y, new = surface(300)
+        devices = ("cpu", "cuda")
         for solver, calls in [("cholesky", "factorisations"), ("ski", "transforms")]:
             options = dict(solver=solver, grid_size=22, n_probes=2, noise=0.3)
-            cpu, gpu = (given(device=on, **options).fit(X * [0.5, 1], y) for on in ("cpu", "cuda"))
+            cpu, gpu = (fixed_gp(device=on, **options).fit(X * [0.5, 1], y) for on in devices)
             print(abs(cpu.predict(new) - gpu.predict(new)).max())
             print(gpu.model_.plan[0]["reason"].replace(" ", "_"), bool(REAL) or count(calls) > 1)
     """
     words = np.reshape(run(script), (2, 3))
     for (error, reason, is_used), name in zip(words, ["cuSOLVER", "cuFFT"], strict=True):
-        assert told.format(name) in reason.replace("_", " ")
+        assert message.format(name) in reason.replace("_", " ")
         assert float(error) < 1e-7
-        assert is_used == str(told == "by {}")
+        assert is_used == str(message == "by {}")
 
 
 @pytest.mark.skipif(not (REAL and CUDA), reason="needs a real CUDA device")
@@ -143,6 +146,6 @@ def test_a_matrix_of_more_values_than_32_bits_count():
     if min(gpu["memory"], host_bytes) < 30e9:
         pytest.skip("needs 30 GB on the GPU and on the host")
     X, y, new = surface(46_500)
-    fitted = given(solver="cholesky", device=gpu["name"]).fit(X, y)
+    fitted = fixed_gp(solver="cholesky", device=gpu["name"]).fit(X, y)
     assert "by cuSOLVER" in fitted.model_.plan[0]["reason"]
     assert abs(fitted.predict(new) - np.sin(new).sum(axis=1)).max() < 0.03

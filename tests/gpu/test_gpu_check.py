@@ -39,7 +39,7 @@ def check(tmp_path, monkeypatch):
         command = [sys.executable, tree / "scripts" / "gpu-check", "--out", tmp_path, *options]
         done = subprocess.run(command, capture_output=True, text=True)
         summary = json.loads((tmp_path / "summary.json").read_text())
-        statuses = {own["name"]: own["status"] for stage in summary.values() for own in stage}
+        statuses = {job["name"]: job["status"] for stage in summary.values() for job in stage}
         return done.returncode, list(summary), statuses
 
     return check

@@ -30,15 +30,15 @@ def assert_same(device, X, y, **options):
 
 
 def random_table(random, rows, columns):
-    """Numbers with gaps, small whole numbers, levels and sparse columns, and a score from them."""
+    """Numbers with NaNs, small whole numbers, levels and sparse columns, and a score from them."""
     kinds = [
-        lambda own: np.where(random.random(rows) < 0.1, np.nan, own),
-        lambda own: own.round().astype(np.int8),
-        lambda own: pd.Categorical((own * 4).round().clip(-5, 5).astype(int)),
-        lambda own: pd.arrays.SparseArray(np.where(abs(own) > 1.7, own, 0), fill_value=0),
+        lambda z: np.where(random.random(rows) < 0.1, np.nan, z),
+        lambda z: z.round().astype(np.int8),
+        lambda z: pd.Categorical((z * 4).round().clip(-5, 5).astype(int)),
+        lambda z: pd.arrays.SparseArray(np.where(abs(z) > 1.7, z, 0), fill_value=0),
     ]
     values = random.normal(size=(columns, rows))
-    X = pd.DataFrame({f"c{n}": kinds[n % 7 % 4](own) for n, own in enumerate(values)})
+    X = pd.DataFrame({f"c{n}": kinds[n % 7 % 4](column) for n, column in enumerate(values)})
     return X, np.sin(2 * values).T @ (1 / np.arange(1, columns + 1))[::-1] + values[0]
 
 
@@ -123,8 +123,8 @@ def test_a_model_with_no_split_and_a_table_with_no_rows(device):
 
 def test_threads_may_share_a_gpu(device, frame, model):
     def work(_):
-        own = quick_fit(frame, device=device).to(device)
-        return own.fingerprint, own.evaluate(frame)
+        fitted = quick_fit(frame, device=device).to(device)
+        return fitted.fingerprint, fitted.evaluate(frame)
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(work, range(4))) == [(model.fingerprint, model.evaluate(frame))] * 4
@@ -168,11 +168,11 @@ def test_other_splits_and_losses(device, options):
 def test_a_forest_and_a_snapshot_from_the_cpu(device, frame, tmp_path):
     params = {"forest.n_estimators": 2, "forest.extra_trees": True}
     forests = [
-        tabmill.fit(frame, "y", models="forest", params=params, device=own)
-        for own in ("cpu", device)
+        tabmill.fit(frame, "y", models="forest", params=params, device=name)
+        for name in ("cpu", device)
     ]
     assert forests[0].fingerprint == forests[1].fingerprint
-    quick_fit(frame, checkpoint=tmp_path, callbacks=lambda now: now.number == 9)
+    quick_fit(frame, checkpoint=tmp_path, callbacks=lambda step: step.number == 9)
     assert (
         quick_fit(frame, checkpoint=tmp_path, device=device).fingerprint
         == quick_fit(frame).fingerprint

@@ -12,7 +12,7 @@ from hosts import COUNTING, FIT
 host, quick_gpu = hosts.host, hosts.quick_gpu
 
 
-def test_the_cpu_loads_no_gpu_library_and_a_request_only_its_own(monkeypatch):
+def test_the_cpu_loads_no_gpu_library_and_a_request_only_the_one_it_needs(monkeypatch):
     ready("vulkan")
     monkeypatch.delenv("VK_ICD_FILENAMES")
     script = """
@@ -30,13 +30,13 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
     monkeypatch.delenv("VK_ICD_FILENAMES")
     monkeypatch.delenv("TABMILL_SOFTWARE_GPU")
     done = cli("devices", "--json")
-    [software] = [own for own in json.loads(done.stdout) if own["kind"] == "software"]
+    [software] = [device for device in json.loads(done.stdout) if device["kind"] == "software"]
     assert (software["usable"], done.stderr) == (False, "")
     assert "TABMILL_SOFTWARE_GPU" in cli(*FIT, "--device", software["name"], status=3).stderr
 
 
 @pytest.mark.parametrize(
-    ("faults", "problem", "cure"),
+    ("faults", "problem", "hint"),
     [
         ({"devices": 0}, "sees no GPU", "CUDA_VISIBLE_DEVICES"),
         ({"version": 11080}, "supports CUDA 11.8", "525 or later"),
@@ -48,17 +48,17 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
     ids=str,
 )
 def test_a_gpu_that_cannot_serve_is_refused_before_the_data_is_opened(
-    cli, host, quick_gpu, faults, problem, cure
+    cli, host, quick_gpu, faults, problem, hint
 ):
     host(**faults)
     refusal = cli("fit", "absent.csv", "--target", "y", "--device", "cuda:0", status=3).stderr
-    assert re.fullmatch(f"error: cannot use the device cuda:0: .*{problem}.*{cure}.*\n", refusal)
+    assert re.fullmatch(f"error: cannot use the device cuda:0: .*{problem}.*{hint}.*\n", refusal)
     listed = cli.json("devices")[1]
     assert not listed["usable"]
-    assert re.search(f"{problem}.*{cure}", listed["problem"] + listed["cure"])
-    told = cli(*FIT, "--device", "auto").stderr
-    assert re.search(problem, told)
-    assert told.count("plan: boost on cpu") == 1
+    assert re.search(f"{problem}.*{hint}", listed["problem"] + listed["cure"])
+    stderr = cli(*FIT, "--device", "auto").stderr
+    assert re.search(problem, stderr)
+    assert stderr.count("plan: boost on cpu") == 1
 
 
 def test_each_request_is_answered_or_refused(cli):
@@ -163,7 +163,7 @@ def test_auto_counts_each_measured_step_of_the_start(cli, quick_gpu):
     cache = quick_gpu.read_text()
     for step in ("start.driver", "start.open_and_close", "start.self_test"):
         timings = json.loads(cache)
-        [timing] = [own for own in timings["cuda Stand-in"] if own["kernel"] == step]
+        [timing] = [timing for timing in timings["cuda Stand-in"] if timing["kernel"] == step]
         timing["gpu"]["fixed"] = 9
         quick_gpu.write_text(json.dumps(timings))
         assert cli.json(*FIT, "--device", "auto")["plan"][0]["device"] == "cpu"
@@ -175,7 +175,7 @@ FAILING = """
     expected = tabmill.fit(X, y, **job)
     tabmill.devices()
     kept_open = fit(1, X=X, y=y).to("cuda:0")
-    def strike(fault, place):
+    def inject(fault, place):
         ctypes.CDLL("libcuda.so").stand_in_reset()
         os.environ["STAND_IN_" + fault] = str(place)
 """
@@ -184,7 +184,7 @@ FAILING = """
 def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_gpu):
     script = """
     for place in range(1, 1000):
-        strike("FULL_AT", place)
+        inject("FULL_AT", place)
         model = tabmill.fit(X, y, **job, device="auto")
         assert model.fingerprint == expected.fingerprint, place
         if not model.notes:
@@ -198,7 +198,7 @@ def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_g
 @pytest.mark.parametrize("place", [1, 2, 3, 5, 9, 14, 30])
 def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(quick_gpu, place):
     script = f"""
-    strike("LOST_AT", {place})
+    inject("LOST_AT", {place})
     model = tabmill.fit(X, y, **job, device="auto")
     print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
     print(tabmill.fit(X, y, **job, device="auto").plan[0]["device"])
@@ -206,12 +206,12 @@ def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(
     assert run(COUNTING + FAILING + script) == ["True", "device_lost", "cuda:1"]
 
 
-def test_a_search_tells_of_a_lost_gpu_whichever_learners_it_keeps(quick_gpu):
+def test_a_search_notes_a_lost_gpu_whichever_learners_it_keeps(quick_gpu):
     script = """
-    strike("LOST_AT", 2)
+    inject("LOST_AT", 2)
     job = {"params": params | {"mlp.width": 16}, "models": "boost,mlp", "effort": "fast"}
     model = tabmill.fit(X[:900], y[:900], **job, device="auto", max_models=1)
-    print(model.leaderboard[1]["family"], "device_lost" in [own["code"] for own in model.notes])
+    print(model.leaderboard[1]["family"], "device_lost" in [note["code"] for note in model.notes])
     """
     assert run(COUNTING + FAILING + script) == ["mlp", "True"]
 
@@ -220,7 +220,7 @@ def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
     script = """
     import warnings
     on_cpu = expected.predict_raw(X)
-    strike("LOST_AT", 1)
+    inject("LOST_AT", 1)
     with warnings.catch_warnings(record=True) as caught:
         print((expected.to("auto").predict_raw(X) == on_cpu).all(), caught[0].message.note["code"])
     """
@@ -228,11 +228,11 @@ def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
 
 
 @pytest.mark.parametrize(("fault", "place"), [("LOST_AT", 1), ("LOST_AT", 135), ("FULL_AT", 4)])
-def test_under_auto_a_tsetlin_machine_goes_on_on_the_cpu(quick_gpu, fault, place):
+def test_under_auto_a_tsetlin_machine_continues_on_the_cpu(quick_gpu, fault, place):
     script = f"""
     machine = tabmill.TsetlinClassifier(n_clauses=4, epochs=3, early_stopping=False)
     expected = machine.fit(X[:66], y[:66]).model_
-    strike("{fault}", {place})
+    inject("{fault}", {place})
     model = machine.set_params(device="auto").fit(X[:66], y[:66]).model_
     print(model.fingerprint == expected.fingerprint, model.notes[-1]["code"])
     """
@@ -249,8 +249,8 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
     before = (cli.folder / "train.tabmill").read_bytes()
     # Past the launches and allocations of the self-test.
     host(**{fault: 60})
-    told = cli(*FIT, "--device", "cuda:0", status=3).stderr
-    assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", told)
+    stderr = cli(*FIT, "--device", "cuda:0", status=3).stderr
+    assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", stderr)
     assert (cli.folder / "train.tabmill").read_bytes() == before
 
 

@@ -1,4 +1,4 @@
-"""The PTX that ships, against NVIDIA's own compilers."""
+"""The PTX that ships, against NVIDIA's compilers."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def test_the_ptx_is_what_nvrtc_makes_of_its_source():
-    # In a process of its own, since NVRTC resets the locale.
+    # This runs in a separate process, since NVRTC resets the locale.
     script = f"""
         import runpy
         ptx = runpy.run_path({str(ROOT / "scripts" / "ptx.py")!r})

@@ -1,4 +1,4 @@
-"""Kernels that fail their self-test keep only their own family off the GPU."""
+"""Kernels that fail their self-test keep only their family off the GPU."""
 
 import re
 
@@ -67,7 +67,7 @@ def test_a_search_and_its_ensemble_leave_that_family_to_the_cpu(host):
     X, y = X[:200, :2], np.sin(5 * X[:200, 0]) + (X[:200, 1] > 0.5)
     params = {"boost.n_estimators": 30, "boost.learning_rate": 0.3, "boost.max_leaf_nodes": 4}
     model = tabmill.fit(X, y, models="boost,gp", params=params, effort="fast", device="cuda:0")
-    print(*sorted({f"{own['name']}={own['device']}" for own in model.plan}))
+    print(*sorted({f"{step['name']}={step['device']}" for step in model.plan}))
     print("self_test_failed" in [note["code"] for note in model.notes])
     on_cpu, before = model.predict(X), count("launches on 0")
     with warnings.catch_warnings(record=True) as caught:

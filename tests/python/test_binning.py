@@ -11,7 +11,7 @@ import tabmill
 from tabmill import Binning
 
 
-def test_a_bin_is_one_more_than_the_edges_below_its_value_and_0_for_a_gap(frame, model):
+def test_a_bin_is_one_more_than_the_edges_below_its_value_and_0_for_a_missing_one(frame, model):
     bins, (_, spend, plan) = (
         model.binning.transform(frame),
         json.loads(model.binning.to_json())["features"],

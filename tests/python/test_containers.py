@@ -71,22 +71,22 @@ def test_an_arrays_type_order_and_stride_change_nothing():
 
 
 def test_nullable_and_masked_columns_equal_those_with_nan(frame):
-    gaps = frame.index % 9 == 0
+    is_missing = frame.index % 9 == 0
     plain = pd.DataFrame(
-        {"n": frame.age.mask(gaps), "b": (frame.age > 50).astype(float).mask(gaps)}
+        {"n": frame.age.mask(is_missing), "b": (frame.age > 50).astype(float).mask(is_missing)}
     )
     nullable = plain.astype({"n": "Int64", "b": "boolean"})
     masked = np.ma.array(plain.fillna(5).to_numpy(), mask=plain.isna().to_numpy())
     assert len({quick_fit(data, frame.y).fingerprint for data in (plain, nullable, masked)}) == 1
 
 
-def test_only_real_gaps_are_missing_in_a_frame():
+def test_only_real_nulls_are_missing_in_a_frame():
     cells = pd.Series(["a", None, np.nan, pd.NA, "nan"] * 20, dtype=object)
     (column,) = quick_fit({"c": cells}, [0, 1] * 50).schema["columns"]
     assert (column["levels"], column["summary"]["missing"]) == (["a", "nan"], 60)
 
 
-def test_a_level_spelt_like_a_gap_is_still_found_in_a_file(frame, tmp_path):
+def test_a_level_spelled_like_a_missing_value_is_still_found_in_a_file(frame, tmp_path):
     frame["plan"] = frame.plan.replace({"b": "NA"})
     model = quick_fit(frame)
     assert (model.predict_proba(as_csv(frame, tmp_path)) == model.predict_proba(frame)).all()

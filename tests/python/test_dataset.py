@@ -86,7 +86,7 @@ def test_a_baseline_is_added_to_and_is_needed_at_predict(frame, cli):
     assert [row["prediction"] for row in rows] == predicted.tolist()
 
 
-def test_each_of_several_classes_has_its_own_baseline(frame):
+def test_each_of_several_classes_has_a_baseline(frame):
     y = np.arange(len(frame)) % 3
     data = Dataset(frame[["age"]], y, baseline=np.eye(3)[y] * 9)
     assert (quick_fit(data, None).predict(data) == y).all()
@@ -127,7 +127,7 @@ def test_numbers_held_as_text_are_noted(frame, model):
     assert (fitted.fingerprint, codes(fitted)) == (model.fingerprint, ["text_read_as_numbers"])
 
 
-def test_a_frames_own_column_as_the_target_is_no_feature(frame, model):
+def test_a_column_of_the_frame_given_as_the_target_is_no_feature(frame, model):
     for table in (frame, pl.from_pandas(frame)):
         assert quick_fit(table, table["y"]).fingerprint == model.fingerprint
     assert "age" in roles(quick_fit(frame, frame.age.shift(1)))

@@ -42,11 +42,11 @@ BRIEF = {"boost.n_estimators": 30, "boost.learning_rate": 0.3, "mlp.epochs": 5, 
         tabmill.AutoClassifier(effort="fast", models=("boost", "mlp"), params=BRIEF),
         tabmill.AutoRegressor(effort="fast", models=("boost", "mlp"), params=BRIEF),
     ],
-    expected_failed_checks=lambda own: (
-        {} if isinstance(own, tabmill.GPRegressor) else HELD_OUT_ROWS_DIFFER
+    expected_failed_checks=lambda estimator: (
+        {} if isinstance(estimator, tabmill.GPRegressor) else HELD_OUT_ROWS_DIFFER
     ),
 )
-def test_scikit_learns_own_checks_pass(estimator, check):
+def test_scikit_learns_estimator_checks_pass(estimator, check):
     check(estimator)
 
 
@@ -152,7 +152,7 @@ def test_an_estimator_has_only_the_arguments_of_its_task():
 @pytest.mark.parametrize(
     "kind", [BoostRegressor, ForestRegressor, tabmill.GPRegressor, tabmill.TsetlinRegressor]
 )
-def test_a_subclass_may_have_arguments_of_its_own(kind):
+def test_a_subclass_may_add_arguments(kind):
     class Labelled(kind):
         def __init__(self, label="mine"):
             super().__init__(random_state=3)

@@ -25,7 +25,7 @@ class Tensor:
 
 
 def ragged_arrow(frame):
-    """Nulls, an offset, an empty chunk, and a dictionary of its own in each chunk."""
+    """Nulls, an offset, an empty chunk, and a different dictionary in each chunk."""
     cuts = [(0, 1), (1, 1), (1, 250), (250, len(frame))]
     padded = (pa.table(pd.concat([frame.tail(3), frame[a:b]], ignore_index=True)) for a, b in cuts)
     coded = (t.set_column(2, "plan", t["plan"].dictionary_encode()).slice(3) for t in padded)
@@ -120,7 +120,7 @@ def test_a_matrix_is_neither_copied_nor_widened_to_be_binned(kind):
     assert float(run(script)[0]) < 2.9
 
 
-def test_a_polars_column_of_nulls_is_gaps(model):
+def test_a_polars_column_of_nulls_is_missing_values(model):
     row = {"age": 30, "spend": None, "plan": "a"}
     assert (model.predict_proba(pl.from_dicts([row])) == model.predict_proba(row)).all()
 

@@ -56,7 +56,7 @@ def test_a_later_format_asks_for_an_upgrade(path):
 def spoiled(path):
     """Spoils the file's arrays in turn, and yields whether one was cut short."""
     arrays, random = safetensors.numpy.load_file(path), np.random.default_rng(0)
-    for name in sorted(own for own in arrays if own.startswith("predictor.") and arrays[own].size):
+    for name in sorted(key for key in arrays if key.startswith("predictor.") and arrays[key].size):
         for attempt in range(20):
             changed = arrays[name].copy()
             changed.view(np.uint8)[random.integers(changed.nbytes)] = random.integers(256)
@@ -100,7 +100,7 @@ def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
 
 
 @pytest.mark.parametrize("solver", ["cholesky", "cg", "sparse", "ski"])
-def test_nonsense_in_a_process_is_refused_or_harmless(solver, path):
+def test_nonsense_in_a_gaussian_process_is_refused_or_harmless(solver, path):
     X = np.random.default_rng(0).random((40, 2))
     params = {"gp.solver": solver, "gp.n_inducing": 9, "gp.grid_size": 8, "gp.mean": "linear"}
     tabmill.fit(X, np.sin(3 * X[:, 0]), models="gp", params=params | {"gp.noise": 0.1}).save(path)

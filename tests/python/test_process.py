@@ -1,4 +1,4 @@
-"""tabmill as a guest in someone's process: threads, signals, forks, memory and files."""
+"""How tabmill behaves in the user's process: threads, signals, forks, memory and files."""
 
 import os
 import signal

@@ -39,11 +39,11 @@ tabmill._native.command({["tabmill", *FIT]})"""
     command = [sys.executable, "-B", "-c", script]
     done = subprocess.run(command, cwd=cli.folder, preexec_fn=limit_files, capture_output=True)
     assert done.returncode == -signal.SIGXFSZ
-    assert [own.stat().st_size for own in cli.folder.glob(".tabmill-*")] == [2000]
+    assert [path.stat().st_size for path in cli.folder.glob(".tabmill-*")] == [2000]
 
 
 @pytest.mark.usefixtures("earlier")
-def test_a_run_that_finds_no_room(cli):
+def test_a_run_that_finds_the_disk_full(cli):
     done = subprocess.run(
         [COMMAND, *FIT], cwd=cli.folder, preexec_fn=limit_files, capture_output=True
     )

@@ -19,22 +19,22 @@ RECORD = HERE / "interface.txt"
 
 
 DECLARED = json.loads(tabmill._native.parameters())
-OWN_KEYS = ("params", "history", "read_as", "importance")
-# Users are given these, and make none.
-GIVEN = (tabmill.Binning, tabmill.Explanation, tabmill.Model, tabmill.Round)
+USER_KEYED = ("params", "history", "read_as", "importance")
+# Users receive these objects and never construct them, so their signatures are not promised.
+RETURNED_TYPES = (tabmill.Binning, tabmill.Explanation, tabmill.Model, tabmill.Round)
 
 
 def parameters(name, function):
     """The default of a family's parameter may be tuned again, and is left out."""
     yield name
-    if function in GIVEN:
+    if function in RETURNED_TYPES:
         return
     family = getattr(function, "_family", None)
-    tuned = {own["name"] for own in DECLARED if own["family"] == family}
-    for place, own in enumerate(inspect.signature(function).parameters.values()):
-        where = f"{place}: " if own.kind is own.POSITIONAL_OR_KEYWORD else ""
-        default = ... if own.name in tuned else own.default
-        yield f"{name}({where}{own.replace(annotation=own.empty, default=default)})"
+    tuned = {declared["name"] for declared in DECLARED if declared["family"] == family}
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        where = f"{place}: " if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
+        default = ... if parameter.name in tuned else parameter.default
+        yield f"{name}({where}{parameter.replace(annotation=parameter.empty, default=default)})"
 
 
 def python():
@@ -48,13 +48,14 @@ def python():
             for base in reversed(getattr(item, "__mro__", [])):
                 members = vars(base) if base.__module__.startswith("tabmill") else []
                 # scikit-learn makes the methods that request metadata.
-                for own in (own for own in members if not re.match(r"_|set_\w+_request", own)):
-                    member = getattr(item, own)
+                public = [key for key in members if not re.match(r"_|set_\w+_request", key)]
+                for attribute in public:
+                    member = getattr(item, attribute)
                     if callable(member):
-                        yield from parameters(f"{path}.{own}", member)
+                        yield from parameters(f"{path}.{attribute}", member)
                     else:
-                        yield f"{path}.{own}"
-    yield from (f"params {own['family']}.{own['name']}" for own in DECLARED)
+                        yield f"{path}.{attribute}"
+    yield from (f"params {declared['family']}.{declared['name']}" for declared in DECLARED)
     yield from attributes()
 
 
@@ -69,7 +70,7 @@ def attributes():
     ]
     for item in [*estimators, estimators[0].model_.explain(), tabmill.Round("", 0, 0, "", {})]:
         names = set(vars(item)) - set(getattr(item, "get_params", dict)())
-        yield from (f"tabmill.{type(item).__name__}.{own}" for own in names if own[0] != "_")
+        yield from (f"tabmill.{type(item).__name__}.{name}" for name in names if name[0] != "_")
 
 
 def run(*arguments, folder=None):
@@ -85,11 +86,11 @@ def flags():
 
 
 def keys(value, path):
-    """Some mappings have the user's own names as keys, and are not gone into."""
+    """The paths of a JSON value's keys. Mappings whose keys are the user's names are skipped."""
     if isinstance(value, list):
         for item in value:
             yield from keys(item, f"{path}[]")
-    elif isinstance(value, dict) and not path.endswith(OWN_KEYS):
+    elif isinstance(value, dict) and not path.endswith(USER_KEYED):
         for key, item in value.items():
             yield f"{path}.{key}"
             yield from keys(item, f"{path}.{key}")
@@ -144,11 +145,11 @@ def rust():
     )
     for home, names in exports:
         crate = home.removeprefix("tabmill_") if home.startswith("tabmill_") else "tabmill"
-        # The back ends have a `Device` of their own.
+        # The back ends define another type that is called `Device`.
         paths = (
-            own
-            for own in (CRATES / crate).rglob("*.rs")
-            if not {"cuda", "webgpu"} & {own.stem, own.parent.name}
+            path
+            for path in (CRATES / crate).rglob("*.rs")
+            if not {"cuda", "webgpu"} & {path.stem, path.parent.name}
         )
         source = "".join(path.read_text() for path in paths)
         for name in re.findall(r"\w+", names):

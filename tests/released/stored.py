@@ -71,7 +71,7 @@ SNAPSHOTS = {"boost": job("boost", "paid", params=TREES), "search": ("paid", PLA
 
 
 def fit(target, columns, options, **more):
-    # The errors of a search get a model of their own from 200 rows.
+    # The errors of a search get a separate model only from 200 rows.
     table = (
         pd.concat([TRAIN, TRAIN.assign(size=TRAIN["size"] + 0.3)]) if "effort" in options else TRAIN
     )
@@ -101,13 +101,13 @@ def results(model):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", tabmill.TabmillWarning)
-    for name, own in JOBS.items():
+    for name, arguments in JOBS.items():
         if not (path := MODELS / f"{name}.tabmill").exists():
-            fit(*own).save(path)
+            fit(*arguments).save(path)
             model = tabmill.load(path)
             record = {"fingerprint": model.fingerprint, "results": results(model)}
             path.with_suffix(".json").write_text(json.dumps(record) + "\n")
-    for name, own in SNAPSHOTS.items():
+    for name, arguments in SNAPSHOTS.items():
         if not (folder := HERE / "snapshots" / name).exists():
             folder.mkdir(parents=True)
-            fit(*own, checkpoint=folder)
+            fit(*arguments, checkpoint=folder)

@@ -31,13 +31,13 @@ def test_a_model_gives_what_it_gave_and_is_saved_whole(name, tmp_path):
 
     model.save(tmp_path / "again.tabmill")
     before, after = map(safetensors.numpy.load_file, [path, tmp_path / "again.tabmill"])
-    manifests = [json.loads(own.pop("manifest").tobytes()) for own in (before, after)]
+    manifests = [json.loads(arrays.pop("manifest").tobytes()) for arrays in (before, after)]
     assert manifests[0].items() <= manifests[1].items()
     for array in before.keys() - {"~sha256"}:
         assert before[array].tobytes() == after[array].tobytes(), array
 
 
 @pytest.mark.parametrize("name", SNAPSHOTS)
-def test_a_snapshot_is_gone_on_from(name, tmp_path):
+def test_a_snapshot_is_resumed(name, tmp_path):
     folder = shutil.copytree(HERE / "snapshots" / name, tmp_path / name)
     assert "resumed" in codes(fit(*SNAPSHOTS[name], checkpoint=folder))

@@ -16,21 +16,24 @@ import tabmill
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster(2, memory_limit="2GB") as own:
-        yield own
+    with cluster(2, memory_limit="2GB") as client:
+        yield client
 
 
 def spread(client, frame, target="y", **options):
-    """The workers of the errands of a fit, once its model is seen to be that of one machine."""
+    """Asserts that a fit gives the model of one machine, and returns the worker of each task."""
     with get_task_stream(client) as stream:
         model = tabmill.dask.fit(
             client, cut(frame, 100, 100, 150), target, sharded=False, **options
         )
     alone = tabmill.fit(frame, target, n_jobs=1, **options)
     assert model.fingerprint == alone.fingerprint
-    scores = [[(own["name"], own["score"]) for own in one.leaderboard] for one in (model, alone)]
+    scores = [
+        [(entry["name"], entry["score"]) for entry in fitted.leaderboard]
+        for fitted in (model, alone)
+    ]
     assert (scores[0], model.notes) == (scores[1], alone.notes)
-    return [own["worker"] for own in stream.data if "perform" in str(own["key"])]
+    return [task["worker"] for task in stream.data if "perform" in str(task["key"])]
 
 
 def test_the_default_run_is_that_of_one_machine_and_uses_every_worker(client):
@@ -39,7 +42,7 @@ def test_the_default_run_is_that_of_one_machine_and_uses_every_worker(client):
     assert len(set(workers)) == 2
 
 
-def test_every_family_and_guests_can_run_there(client):
+def test_every_family_and_external_models_can_run_there(client):
     names = "boost forest gp tsetlin mlp glm scorecard rulefit additive lightgbm"
     models = [*names.split(), RidgeClassifier()]
     assert len(spread(client, customers(200), models=models, effort="fast", weight="age")) >= 11
@@ -51,7 +54,7 @@ def test_tuning_is_that_of_one_machine(client):
 
 
 @pytest.mark.parametrize(
-    ("options", "errands"),
+    ("options", "tasks"),
     [
         ({"models": "boost", "cv": 4}, 4),
         ({"models": "forest", "cv": 3, "params": {"forest.n_estimators": 10}}, 3),
@@ -60,13 +63,13 @@ def test_tuning_is_that_of_one_machine(client):
         ({"models": "mlp", "cv": 3}, 0),
         ({"models": "boost", "order_by": "age"}, 1),
     ],
-    ids=lambda own: own["models"] if isinstance(own, dict) else "",
+    ids=lambda value: value["models"] if isinstance(value, dict) else "",
 )
-def test_the_folds_of_one_learner_are_errands_of_their_own(client, options, errands):
-    assert len(spread(client, customers(300), **options)) == errands
+def test_the_folds_of_one_learner_are_separate_tasks(client, options, tasks):
+    assert len(spread(client, customers(300), **options)) == tasks
 
 
-def test_a_time_limit_and_a_failure_are_heard_from_the_workers(client):
+def test_a_time_limit_and_a_failure_are_reported_from_the_workers(client):
     table, endless = cut(customers(), 300), {"mlp.epochs": 10**5, "mlp.n_iter_no_change": 10**5}
     model = tabmill.dask.fit(client, table, "y", models="mlp", params=endless, time_limit=2)
     assert "time_limit" in codes(model)
@@ -85,7 +88,7 @@ def test_the_size_decides_and_the_plan_says_so(client, monkeypatch):
     monkeypatch.setattr(tabmill.dask._fit, "_ROOM", 10**6)
     large = tabmill.dask.fit(client, table, table.y, params=FEW_ROUNDS)
     assert "sharded over 2 workers, as the table's" in large.plan[0]["reason"]
-    assert "y" not in [own["name"] for own in large.schema["columns"]]
+    assert "y" not in [column["name"] for column in large.schema["columns"]]
     with pytest.raises(
         tabmill.ParameterError, match=r"the table is sharded, as .* but .* no search"
     ):
@@ -95,17 +98,17 @@ def test_the_size_decides_and_the_plan_says_so(client, monkeypatch):
 def test_predictions_are_lazy_and_keep_the_index(client, model, frame, tmp_path):
     frame.index = frame.index * 2
 
-    def marked(own):
+    def marked(partition):
         (tmp_path / "computed").touch()
-        return own
+        return partition
 
     table = cut(frame, 100, 100, 101).map_partitions(marked, meta=frame[:0])
     labels = tabmill.dask.predict(client, model, table)
-    chances = tabmill.dask.predict(client, model, table, method="predict_proba")
-    assert (list(chances.columns), list(tmp_path.iterdir())) == (["p_no", "p_yes"], [])
+    probabilities = tabmill.dask.predict(client, model, table, method="predict_proba")
+    assert (list(probabilities.columns), list(tmp_path.iterdir())) == (["p_no", "p_yes"], [])
     assert labels.compute().to_dict() == dict(zip(frame.index, model.predict(frame), strict=True))
     expected = pd.DataFrame(model.predict_proba(frame), frame.index, ["p_no", "p_yes"])
-    pd.testing.assert_frame_equal(chances.compute(), expected)
+    pd.testing.assert_frame_equal(probabilities.compute(), expected)
     with pytest.raises(tabmill.DataError, match="age"):
         tabmill.dask.predict(client, model, table.drop(columns="age"))
 
@@ -135,7 +138,7 @@ def test_what_is_no_dask_table_or_has_no_rows_is_refused(client, frame):
 
 
 @pytest.mark.parametrize("sharded", [True, False])
-def test_answers_keep_to_their_rows_however_dask_makes_them(client, sharded, tmp_path):
+def test_labels_keep_to_their_rows_however_dask_makes_them(client, sharded, tmp_path):
     frame, options = shops(1200)[["price", "shop", "w", "y"]], {"params": FEW_ROUNDS}
 
     def fit(X, y, **more):
@@ -147,7 +150,7 @@ def test_answers_keep_to_their_rows_however_dask_makes_them(client, sharded, tmp
     assert fit(read[["price", "shop"]], read.y, weight=read.w).fingerprint == expected.fingerprint
 
     copied = dd.from_pandas(frame.assign(y=frame.price > 15), 4)
-    shuffled = copied.map_partitions(lambda own: own.sample(frac=1), meta=copied._meta)
+    shuffled = copied.map_partitions(lambda part: part.sample(frac=1), meta=copied._meta)
     assert fit(shuffled[["price"]], shuffled.y).evaluate(copied.compute())["accuracy"] > 0.95
 
     labels = [np.nan, *["low", "high"] * 599, None]

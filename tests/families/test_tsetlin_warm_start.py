@@ -1,4 +1,4 @@
-"""A Tsetlin machine that goes on gains literals for new levels and wider ranges."""
+"""In a warm start, a Tsetlin machine gains literals for new levels and wider ranges."""
 
 import pickle
 
