@@ -8,6 +8,7 @@ mod blend;
 pub mod checks;
 mod conformal;
 mod diagnostics;
+mod sample;
 mod search;
 mod selection;
 mod splits;
@@ -18,8 +19,9 @@ pub use blend::{ENSEMBLE, load};
 pub use conformal::{Conformal, size_target};
 pub use diagnostics::Diagnostics;
 pub use search::{
-    Brief, Effort, Entrant, Errand, Found, Hands, Rival, folds_elsewhere, search,
-    seconds_to_predict,
+    Candidate, Executor, RemoteTask, ResidualModel, SearchConfig, SearchMode, SearchResult,
+    TimeLimit, TrialSummary, predict_in_place, search, seconds_to_predict,
 };
-pub use splits::{Arrangement, Splits};
+pub use splits::{SplitScheme, Splits, TrainTest, search_validation_policy};
+pub use view::WithFeatures;
 pub use view::embedding::{Embedder, Pretrained, embedder, welcome};

@@ -1,171 +1,194 @@
-//! Which rows each learner of a search is scored on.
+//! The rows that the trials of a fit are scored on.
 
 use tabmill_base::text::count;
-use tabmill_base::{Error, Result};
-use tabmill_learn::{Training, full_folds, hold_out};
-
-use crate::Effort;
+use tabmill_base::{Error, Note, Result};
+use tabmill_learn::{Effort, Training, ValidationPolicy, full_folds};
 
 /// Fewer rows cannot tell learners apart.
-const FEWEST_ROWS: usize = 20;
-const HELD_OUT_SHARE: f64 = 0.1;
-const MOST_HELD_OUT_ROWS: f64 = 50_000.0;
-const USUAL_PERIODS: usize = 3;
-/// The share of the earliest rows that is only learned from.
-const FIRST_SHARE: f64 = 0.5;
-const MOST_ROWS_FOR_PERIODS: usize = 200_000;
+const MIN_ROWS_FOR_SEARCH: usize = 20;
+const HOLDOUT_FRACTION: f64 = 0.1;
+const MAX_HOLDOUT_ROWS: usize = 50_000;
+const DEFAULT_PERIODS: usize = 3;
+/// The fraction of the earliest rows that is only trained on.
+const FIRST_TRAIN_FRACTION: f64 = 0.5;
+const MAX_ROWS_FOR_PERIODS: usize = 200_000;
 
-/// What a column says of the splits.
+/// What the options `cv` and `order_by` say of the splits. Snapshots hash its serialised form.
 #[derive(Clone, Debug, Default, serde::Serialize)]
-pub enum Arrangement {
-    /// Nothing.
+pub enum SplitScheme {
+    /// Rows are assigned at random.
     #[default]
-    Free,
+    #[serde(rename = "Free")]
+    Random,
     /// The rows of each fold.
     Folds(Vec<Vec<usize>>),
     /// The time of each row.
     Times(Vec<f64>),
-    /// The rows to learn from and the rows to score, for each split.
-    Splits(Vec<[Vec<usize>; 2]>),
+    /// The rows of each split.
+    Splits(Vec<TrainTest>),
 }
 
-/// Lists of positions among the training rows, each in rising order.
+/// One split, as sorted positions among the training rows.
+#[derive(Clone, Debug)]
+pub struct TrainTest {
+    /// The rows to train on.
+    pub train: Vec<usize>,
+    /// The rows to score.
+    pub test: Vec<usize>,
+}
+
+impl serde::Serialize for TrainTest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        [&self.train, &self.test].serialize(serializer)
+    }
+}
+
+/// The splits of one fit, as sorted positions among the training rows.
 pub enum Splits {
-    /// Each is scored by a model of all other rows.
+    /// Each fold is scored by a model of all other rows. With no fold there is no score.
     Folds(Vec<Vec<usize>>),
-    /// Earlier rows to learn from, and later ones to score.
-    Forward(Vec<[Vec<usize>; 2]>),
-    /// The same, for any rows that the user chose.
-    Given(Vec<[Vec<usize>; 2]>),
+    /// Each period is scored by a model of the earlier rows.
+    TimeSeries(Vec<TrainTest>),
+    /// The splits that the user chose.
+    Predefined(Vec<TrainTest>),
     /// The last validation table is scored.
-    Valid,
+    ValidationTable,
+}
+
+/// How a search of this `effort` holds out some of its `rows`.
+pub fn search_validation_policy(effort: Effort, rows: usize) -> ValidationPolicy {
+    let folds =
+        |max_folds| ValidationPolicy { folds: Some(2..=max_folds), ..ValidationPolicy::NONE };
+    match (effort, rows) {
+        (_, ..MIN_ROWS_FOR_SEARCH) => ValidationPolicy::NONE,
+        (Effort::Fast, ..=30_000) => folds(4),
+        (Effort::Fast, _) | (_, 200_001..) => ValidationPolicy {
+            max_rows: MAX_HOLDOUT_ROWS,
+            ..ValidationPolicy::holdout(HOLDOUT_FRACTION)
+        },
+        (_, ..=50_000) => folds(6),
+        _ => folds(4),
+    }
 }
 
 impl Splits {
-    /// None if the rows are too few for a search.
+    /// The splits that the user asked for, through a `scheme`, a `fold_count` or a validation table.
+    /// Without any of these, `policy` decides.
     pub fn new(
-        training: Training<'_>,
-        arrangement: &Arrangement,
-        effort: Effort,
-    ) -> Result<Option<Self>> {
-        let Training { target, seed, folds, .. } = training;
-        let truth = training.examples.truth;
-        let rows = truth.rows();
-        let usual = match (effort, rows) {
-            (Effort::Fast, ..=30_000) => 4,
-            (Effort::Fast, _) | (_, 200_001..) => 1,
-            (_, ..=50_000) => 6,
-            _ => 4,
-        };
-        Ok(match (arrangement, folds) {
-            (Arrangement::Times(times), _) => Some(Self::Forward(forward(times, folds)?)),
-            (Arrangement::Splits(given), _) => Some(Self::Given(given.clone())),
-            (Arrangement::Folds(given), _) => Some(Self::Folds(given.clone())),
-            (_, Some(count)) => Some(Self::Folds(full_folds(target, truth, count, seed)?)),
-            _ if !training.valid.is_empty() => Some(Self::Valid),
-            _ if rows < FEWEST_ROWS => None,
-            _ if usual == 1 => {
-                let held = hold_out(
-                    target,
-                    truth,
-                    HELD_OUT_SHARE.min(MOST_HELD_OUT_ROWS / rows as f64),
-                    seed,
-                );
-                (!held.is_empty()).then(|| Self::Folds(vec![held]))
+        input: Training<'_>,
+        scheme: &SplitScheme,
+        fold_count: Option<usize>,
+        policy: &ValidationPolicy,
+        notes: &mut Vec<Note>,
+    ) -> Result<Self> {
+        Ok(match (scheme, fold_count) {
+            (SplitScheme::Times(times), _) => Self::TimeSeries(periods(times, fold_count)?),
+            (SplitScheme::Splits(splits), _) => Self::Predefined(splits.clone()),
+            (SplitScheme::Folds(folds), _) => Self::Folds(folds.clone()),
+            (_, Some(count)) => {
+                Self::Folds(full_folds(input.target, input.examples.truth, count, input.seed)?)
             }
-            _ => (2..=usual)
-                .rev()
-                .find_map(|count| full_folds(target, truth, count, seed).ok())
-                .map(Self::Folds),
+            _ if !input.valid.is_empty() => Self::ValidationTable,
+            _ => Self::Folds(policy.split(input, notes)),
         })
     }
 
-    /// The rows that are scored, split after split.
-    pub fn held(&self) -> Vec<usize> {
+    /// Whether no row is scored.
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Folds(folds) if folds.is_empty())
+    }
+
+    /// The folds that a learner trains in one call; none for other kinds of split.
+    pub fn folds(&self) -> &[Vec<usize>] {
+        if let Self::Folds(folds) = self { folds } else { &[] }
+    }
+
+    /// The training rows that are scored, split after split.
+    pub fn scored_rows(&self) -> Vec<usize> {
         match self {
-            Self::Folds(folds) => folds.concat(),
-            Self::Forward(periods) | Self::Given(periods) => {
-                periods.iter().flat_map(|own| &own[1]).copied().collect()
+            Self::TimeSeries(splits) | Self::Predefined(splits) => {
+                splits.iter().flat_map(|split| &split.test).copied().collect()
             }
-            Self::Valid => Vec::new(),
+            _ => self.folds().concat(),
         }
     }
 
-    /// The same splits of only some rising `rows`, as positions among those.
-    pub fn within(&self, rows: &[usize]) -> Result<Self> {
-        let part = |all: &Vec<usize>| {
-            let own: Vec<usize> =
-                all.iter().filter_map(|row| rows.binary_search(row).ok()).collect();
-            let is_sound = !own.is_empty() && own.len() < rows.len();
-            is_sound.then_some(own).ok_or_else(|| Error::data("the sample leaves a split empty"))
+    /// The same splits of a `sample` of sorted rows, as positions in the sample.
+    pub fn within(&self, sample: &[usize]) -> Result<Self> {
+        let restrict = |rows: &Vec<usize>| {
+            let kept: Vec<usize> =
+                rows.iter().filter_map(|row| sample.binary_search(row).ok()).collect();
+            let is_usable = !kept.is_empty() && kept.len() < sample.len();
+            is_usable.then_some(kept).ok_or_else(|| Error::data("the sample leaves a split empty"))
         };
-        let pair = |[train, test]: &[Vec<usize>; 2]| Ok([part(train)?, part(test)?]);
+        let restrict_splits = |splits: &[TrainTest]| -> Result<Vec<TrainTest>> {
+            let restricted = splits.iter().map(|split| {
+                Ok(TrainTest { train: restrict(&split.train)?, test: restrict(&split.test)? })
+            });
+            restricted.collect()
+        };
         Ok(match self {
-            Self::Folds(folds) => Self::Folds(folds.iter().map(part).collect::<Result<_>>()?),
-            Self::Forward(pairs) => Self::Forward(pairs.iter().map(pair).collect::<Result<_>>()?),
-            Self::Given(pairs) => Self::Given(pairs.iter().map(pair).collect::<Result<_>>()?),
-            Self::Valid => Self::Valid,
+            Self::Folds(folds) => Self::Folds(folds.iter().map(restrict).collect::<Result<_>>()?),
+            Self::TimeSeries(splits) => Self::TimeSeries(restrict_splits(splits)?),
+            Self::Predefined(splits) => Self::Predefined(restrict_splits(splits)?),
+            Self::ValidationTable => Self::ValidationTable,
         })
     }
 
-    /// The models that one trial trains.
+    /// The number of models that one trial trains.
     pub fn fits(&self) -> usize {
         match self {
-            Self::Folds(folds) => folds.len(),
-            Self::Forward(periods) | Self::Given(periods) => periods.len() + 1,
-            Self::Valid => 1,
+            Self::TimeSeries(splits) | Self::Predefined(splits) => splits.len() + 1,
+            _ => self.folds().len().max(1),
         }
     }
 
-    /// So many scored `rows`, to complete "scored on ...".
+    /// Describes the scored `rows`, to complete "scored on ...".
     pub fn describe(&self, rows: usize) -> String {
+        let held_out = count(rows, "held-out row");
         match self {
-            Self::Folds(folds) if folds.len() > 1 => {
-                format!("{} in {} folds", count(rows, "held-out row"), folds.len())
-            }
-            Self::Folds(_) => count(rows, "held-out row"),
-            Self::Forward(periods) => format!(
+            Self::Folds(folds) if folds.len() > 1 => format!("{held_out} in {} folds", folds.len()),
+            Self::Folds(_) => held_out,
+            Self::TimeSeries(periods) => format!(
                 "the latest {} in {}, each predicted from earlier rows alone",
                 count(rows, "row"),
                 count(periods.len(), "period")
             ),
-            Self::Given(pairs) => {
-                format!(
-                    "{} in {} given by cv",
-                    count(rows, "held-out row"),
-                    count(pairs.len(), "split")
-                )
+            Self::Predefined(splits) => {
+                format!("{held_out} in {} given by cv", count(splits.len(), "split"))
             }
-            Self::Valid => format!("{} of the validation table", count(rows, "row")),
+            Self::ValidationTable => format!("{} of the validation table", count(rows, "row")),
         }
     }
 }
 
-/// Rows of one time are never parted.
-fn forward(times: &[f64], periods: Option<usize>) -> Result<Vec<[Vec<usize>; 2]>> {
-    let is_large = times.len() > MOST_ROWS_FOR_PERIODS;
-    let first = if is_large && periods.is_none() { 1.0 - HELD_OUT_SHARE } else { FIRST_SHARE };
-    let periods = periods.unwrap_or(if is_large { 1 } else { USUAL_PERIODS });
+/// Expanding-window splits of rows with these `times`. Rows of the same time stay together.
+fn periods(times: &[f64], count: Option<usize>) -> Result<Vec<TrainTest>> {
+    let is_large = times.len() > MAX_ROWS_FOR_PERIODS;
+    let first =
+        if is_large && count.is_none() { 1.0 - HOLDOUT_FRACTION } else { FIRST_TRAIN_FRACTION };
+    let count = count.unwrap_or(if is_large { 1 } else { DEFAULT_PERIODS });
     let mut sorted = times.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
-    let Some(&second) = sorted.iter().find(|&&time| time > sorted[0]) else {
+    let Some(&second_time) = sorted.iter().find(|&&time| time > sorted[0]) else {
         return Err(Error::data(
             "the column to order by has one value in all rows. Choose one that tells earlier from later",
         ));
     };
-    let start = |period: usize| {
-        let share = first + (1.0 - first) * period as f64 / periods as f64;
-        sorted[(share * sorted.len() as f64) as usize].max(second)
+    let start_of = |period: usize| {
+        let fraction = first + (1.0 - first) * period as f64 / count as f64;
+        sorted[(fraction * sorted.len() as f64) as usize].max(second_time)
     };
-    let mut starts: Vec<f64> = (0..periods).map(start).collect();
+    let mut starts: Vec<f64> = (0..count).map(start_of).collect();
     starts.dedup();
-    let split = |(period, &start): (usize, &f64)| {
-        let is_within = |row: &usize| starts.get(period + 1).is_none_or(|&end| times[*row] < end);
-        let (earlier, later) =
-            (0..times.len()).filter(is_within).partition(|&row| times[row] < start);
-        [earlier, later]
+    let split = |period: usize| {
+        let is_before_end =
+            |row: &usize| starts.get(period + 1).is_none_or(|&end| times[*row] < end);
+        let (train, test) =
+            (0..times.len()).filter(is_before_end).partition(|&row| times[row] < starts[period]);
+        TrainTest { train, test }
     };
-    Ok(starts.iter().enumerate().map(split).collect())
+    Ok((0..starts.len()).map(split).collect())
 }
 
 #[cfg(test)]
@@ -175,11 +198,19 @@ mod tests {
     #[test]
     fn each_period_is_later_than_all_that_it_is_predicted_from() {
         let times: Vec<f64> = (0..100).map(|row| f64::from(row * 37 % 20)).collect();
-        let periods = forward(&times, None).unwrap();
-        assert_eq!(periods.iter().map(|own| own[1].len()).collect::<Vec<_>>(), [15, 15, 20]);
-        for [earlier, later] in periods {
-            assert!(earlier.iter().all(|&a| later.iter().all(|&b| times[a] < times[b])));
+        let splits = periods(&times, None).unwrap();
+        assert_eq!(splits.iter().map(|split| split.test.len()).collect::<Vec<_>>(), [15, 15, 20]);
+        for TrainTest { train, test } in splits {
+            assert!(train.iter().all(|&a| test.iter().all(|&b| times[a] < times[b])));
         }
-        assert!(forward(&[3.0; 9], None).is_err());
+        assert!(periods(&[3.0; 9], None).is_err());
+    }
+
+    #[test]
+    fn schemes_serialise_as_released_snapshots_hashed_them() {
+        let split = TrainTest { train: vec![0, 1], test: vec![2] };
+        let schemes = [SplitScheme::Random, SplitScheme::Splits(vec![split])];
+        let text = tabmill_learn::parameters::json!(schemes).to_string();
+        assert_eq!(text, r#"["Free",{"Splits":[[[0,1],[2]]]}]"#);
     }
 }

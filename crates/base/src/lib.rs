@@ -1,6 +1,7 @@
 //! Foundations of every tabmill crate: errors, notes, threads and reproducible arithmetic.
 
 pub mod cgroup;
+pub mod clock;
 mod context;
 mod error;
 pub mod file;

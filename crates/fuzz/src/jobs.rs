@@ -68,8 +68,8 @@ pub fn config_seeds() -> Vec<Vec<u8>> {
     .into();
     // One seed for each parameter, so that the fuzzer only has to mutate values.
     for family in FAMILIES {
-        let name = family.name;
-        for parameter in (family.parameters)() {
+        let name = family.name();
+        for parameter in family.parameters() {
             let value = if parameter.default.is_null() { 3.into() } else { parameter.default };
             let key = parameter.name;
             seeds.push(format!("target='paid'\nmodels=['{name}']\n[{name}]\n{key}={value}"));

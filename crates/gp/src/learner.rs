@@ -1,14 +1,14 @@
 //! The [`Learner`] of the family: it plans the solver, scores the folds, and fits on all rows.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
+use tabmill_base::clock::Stopwatch;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
-    Fitted, HeldOut, Learner, PerTarget, Predictor, Task, Tensor, Training, Truth, parts_to_score,
+    Fitted, HeldOut, Learner, PerTarget, Predictor, Task, Tensor, Training, Truth, ValidationPolicy,
 };
 
 use crate::backend::Backend;
@@ -31,16 +31,20 @@ impl Learner for GpLearner {
         Ok(crate::resources::estimate_fit(self, Plan::new(self, input, &inputs)?, input))
     }
 
+    fn validation_policy(&self, _: Training<'_>) -> ValidationPolicy {
+        ValidationPolicy::holdout(self.parameters.validation_fraction)
+    }
+
     /// The fit on all rows is warm-started from the last fold, so that fold cannot run elsewhere.
     fn separable_folds(&self, input: Training<'_>) -> usize {
-        input.folds.filter(|_| !self.fits_targets_separately(input)).map_or(0, |folds| folds - 1)
+        if self.fits_targets_separately(input) { 0 } else { input.parts.len().saturating_sub(1) }
     }
 
     fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
         if self.fits_targets_separately(input) {
             return PerTarget::fit(self, input, device, context);
         }
-        let started = Instant::now();
+        let stopwatch = Stopwatch::start();
         let backend = Backend { context, device };
         let Training { target, examples, .. } = input;
         let mut inputs = Inputs::new(input.schema);
@@ -65,9 +69,9 @@ impl Learner for GpLearner {
                    warm_start: Option<&Hyperparameters>,
                    fits_left: usize,
                    notes: &mut Vec<Note>| {
-            let seconds = (input.seconds - started.elapsed().as_secs_f64()) / fits_left as f64;
+            let used = stopwatch.seconds();
             let allowed =
-                Duration::try_from_secs_f64(OPTIMISATION_TIME_FRACTION * seconds.max(0.0)).ok();
+                OPTIMISATION_TIME_FRACTION * (input.seconds - used).max(0.0) / fits_left as f64;
             let mut data = TrainingData::new(points, target, labels, &self.parameters);
             data.detrend(mean, &space, context)?;
             let job = Job {
@@ -78,7 +82,8 @@ impl Learner for GpLearner {
                 data: &data,
                 backend,
                 modes: Default::default(),
-                deadline: allowed.and_then(|allowed| Instant::now().checked_add(allowed)),
+                stopwatch,
+                deadline: used + allowed,
             };
             let (hyperparameters, inference) = job.run(warm_start, notes)?;
             let process = GaussianProcess::new(&job, target.task, &hyperparameters, inference);
@@ -93,7 +98,7 @@ impl Learner for GpLearner {
         let mut notes = Vec::new();
         let mut scores = Vec::new();
         let mut last_hyperparameters = None;
-        let folds = parts_to_score(input, self.parameters.validation_fraction, &mut notes)?;
+        let folds = input.parts;
         let score_fold = |fold: usize, notes: &mut Vec<Note>| {
             let valid_rows = &folds[fold];
             let train_rows = tabmill_learn::others(valid_rows, labels.rows());

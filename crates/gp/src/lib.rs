@@ -7,6 +7,7 @@
 mod backend;
 mod covariance;
 mod data;
+mod family;
 mod fit;
 mod fixtures;
 mod gpu;
@@ -23,14 +24,4 @@ mod real;
 mod resources;
 mod solver;
 
-use tabmill_learn::{Family, Manner};
-
-/// Gaussian processes.
-pub const GP: Family = Family {
-    name: "gp",
-    manner: Manner::Conditioning,
-    parameters: parameters::Parameters::declared,
-    learner: |settings| Ok(Box::new(parameters::GpLearner::new(settings)?)),
-    load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
-    kernels: Some(&gpu::KERNELS),
-};
+pub use family::Gp;

@@ -1,19 +1,20 @@
 //! Fitting an external model: which rows it is trained on, stops on and is scored on.
 
 use std::cell::Cell;
-use std::time::Instant;
 
+use tabmill_base::clock::Stopwatch;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Progress, Result};
 use tabmill_device::{Berth, Demand, Seat};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{
-    Examples, Family, Fitted, Guest, HeldOut, Learner, Stored, Tensor, Training, full_folds,
-    others, parts_to_score,
+    Examples, Fitted, HeldOut, Learner, Stored, Tensor, Training, ValidationPolicy, full_folds,
+    others,
 };
 
 use crate::host::{Batch, Trained, host};
 use crate::job::Job;
+use crate::kind::Kind;
 use crate::model::{ExternalModel, FoldEnsemble, cells};
 
 const VALIDATION_FRACTION: f64 = 0.2;
@@ -26,12 +27,11 @@ const HELD_OUT_SCORE: &str = "held_out_score";
 /// Checks the settings of an external `family` and chooses its device, as far as that can be done
 /// before the table is read.
 pub fn admit(
-    family: &Family,
+    family: &'static str,
     settings: &Settings,
     device: String,
     is_monotone: bool,
 ) -> Result<Berth> {
-    let family = family.kind();
     let mut settings = settings.clone();
     settings.remove(HELD_OUT_SCORE);
     host(family)?.place(&Job { family, settings, device, is_monotone, ..Job::default() })
@@ -39,7 +39,7 @@ pub fn admit(
 
 pub struct ExternalLearner {
     name: &'static str,
-    kind: Guest,
+    kind: Kind,
     settings: Settings,
     held_out_score: bool,
 }
@@ -78,7 +78,7 @@ struct FoldTrainer<'a> {
     job: &'a Job,
     context: &'a Context<'a>,
     stops_early: bool,
-    started: Instant,
+    stopwatch: Stopwatch,
     planned_fits: usize,
     started_fits: usize,
     hit_time_limit: Cell<bool>,
@@ -97,7 +97,7 @@ impl FoldTrainer<'_> {
         let deadline = self.input.seconds * self.started_fits as f64 / self.planned_fits as f64;
         let on_progress = |round, max_rounds| {
             context.report(Progress::round(job.family, [round, max_rounds], "", &[]));
-            let is_late = self.started.elapsed().as_secs_f64() > deadline;
+            let is_late = self.stopwatch.seconds() > deadline;
             self.hit_time_limit.set(self.hit_time_limit.get() || is_late);
             is_late || context.has_enough() || context.check().is_err()
         };
@@ -158,7 +158,7 @@ fn calibration_folds(Training { target, examples, seed, .. }: Training<'_>) -> V
 }
 
 impl ExternalLearner {
-    pub fn new(name: &'static str, kind: Guest, settings: &Settings) -> Result<Self> {
+    pub fn new(name: &'static str, kind: Kind, settings: &Settings) -> Result<Self> {
         host(name)?;
         let mut settings = settings.clone();
         let held_out_score = settings.shift_remove(HELD_OUT_SCORE) != Some(json!(false));
@@ -203,7 +203,7 @@ impl ExternalLearner {
     fn used_parameters(&self, reports: &[Trained]) -> Settings {
         let mut parameters = reports[0].parameters.clone();
         if let Some(rounds) = reports.iter().map(|report| report.rounds).sum::<Option<usize>>() {
-            let name = if self.kind == Guest::Network { "epochs" } else { "n_estimators" };
+            let name = if self.kind == Kind::Network { "epochs" } else { "n_estimators" };
             parameters.insert(name.to_owned(), json!(rounds.div_ceil(reports.len())));
         }
         parameters
@@ -239,8 +239,12 @@ impl Learner for ExternalLearner {
         Ok(Demand { cpu_bytes: bytes, own_choice: Some(Box::new(choose)), ..Demand::default() })
     }
 
+    fn validation_policy(&self, _: Training<'_>) -> ValidationPolicy {
+        ValidationPolicy::holdout(if self.held_out_score { VALIDATION_FRACTION } else { 0.0 })
+    }
+
     fn separable_folds(&self, input: Training<'_>) -> usize {
-        input.folds.unwrap_or(0)
+        input.parts.len()
     }
 
     fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
@@ -249,8 +253,7 @@ impl Learner for ExternalLearner {
         let stops_early = self.kind.stops_early();
         let train_set = input.examples;
         let valid = input.valid.last().copied();
-        let fraction = if self.held_out_score { VALIDATION_FRACTION } else { 0.0 };
-        let folds = parts_to_score(input, fraction, &mut notes)?;
+        let folds = input.parts;
         // A model that fits its few heavy rows closely misses their class's prevalence in new rows.
         let needs_shifts = train_set.truth.is_sampled_by_class(input.target);
         let extra_folds =
@@ -260,7 +263,7 @@ impl Learner for ExternalLearner {
             job: &job,
             context,
             stops_early,
-            started: Instant::now(),
+            stopwatch: Stopwatch::start(),
             planned_fits: folds.len().max(1) + extra_folds.len(),
             started_fits: 0,
             hit_time_limit: Cell::new(false),
@@ -312,7 +315,7 @@ impl Learner for ExternalLearner {
             notes.push(self.stored_rows_note(&parameters));
         }
         let library = reports[0].library.clone();
-        let has_exact_contributions = self.kind == Guest::Booster;
+        let has_exact_contributions = self.kind == Kind::Booster;
         let mut ensemble = FoldEnsemble::new(
             job,
             models,

@@ -13,6 +13,7 @@ use tabmill_table::{Features, Rows, Schema};
 
 use crate::host::{Opened, host};
 use crate::job::Job;
+use crate::kind::ESTIMATOR_NAME;
 
 /// A library gets about this many values in one call, so that Ctrl-C is noticed between calls.
 const CELLS_PER_CALL: usize = 1 << 22;
@@ -26,7 +27,7 @@ pub fn has_pickle(stored: &Stored) -> bool {
 }
 
 fn array_name(family: &str, index: usize) -> String {
-    format!("{index}{}", if family == crate::ESTIMATOR.name { PICKLE } else { ".model" })
+    format!("{index}{}", if family == ESTIMATOR_NAME { PICKLE } else { ".model" })
 }
 
 /// Copies the feature values of some rows, column after column.

@@ -1,16 +1,9 @@
 //! What a learner is given to train on.
 
-use tabmill_base::{Note, Result};
+use tabmill_base::Result;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
-use crate::{
-    CustomLoss, Direction, Division, Loss, Metric, Stored, Target, Truth, full_folds, hold_out,
-};
-
-/// A larger hold-out would take rows from training for little gain in precision.
-const MAX_HELD_OUT_ROWS: f64 = 20_000.0;
-/// A score on fewer rows is not worth reporting.
-const MIN_HELD_OUT_ROWS: usize = 5;
+use crate::{CustomLoss, Direction, Division, Loss, Metric, Stored, Target, Truth};
 
 /// Features and labels of the same rows: scikit-learn's `X` and `y`.
 #[derive(Clone, Copy)]
@@ -32,9 +25,8 @@ pub struct Training<'a> {
     pub examples: Examples<'a>,
     /// Validation sets, which are scored but never trained on. The last drives early stopping.
     pub valid: &'a [Examples<'a>],
-    /// The number of cross-validation folds, if the user chose it.
-    pub folds: Option<usize>,
-    /// The held-out rows of each of those folds, if they are given too.
+    /// The held-out rows of each validation fold; one fold for a hold-out set, and none if there is
+    /// a validation set or no score is wanted. A learner does not choose these itself.
     pub parts: &'a [Vec<usize>],
     /// The metric for early stopping.
     pub metric: Metric,
@@ -69,7 +61,6 @@ impl<'a> Training<'a> {
             target,
             examples,
             valid: &[],
-            folds: None,
             parts: &[],
             metric: Metric::of(target)[0],
             class_weights: &[],
@@ -87,7 +78,7 @@ impl<'a> Training<'a> {
 
     /// The same input with these cross-validation folds, or with none if the slice is empty.
     pub fn with_parts(self, parts: &'a [Vec<usize>]) -> Self {
-        Self { folds: (!parts.is_empty()).then_some(parts.len()), parts, ..self }
+        Self { parts, ..self }
     }
 
     /// Calls `work` with an input that has only the sorted `rows`, and no validation set or folds.
@@ -107,47 +98,11 @@ impl<'a> Training<'a> {
         })
     }
 
-    /// The held-out rows of each fold, if the user asked for cross-validation.
-    pub fn chosen_folds(&self) -> Option<Result<Vec<Vec<usize>>>> {
-        self.folds.map(|count| match self.parts {
-            [] => full_folds(self.target, self.examples.truth, count, self.seed),
-            given => Ok(given.to_vec()),
-        })
-    }
-
     /// The raw scores of the best constant model.
     pub fn constant_scores(&self) -> Vec<f64> {
         let labels = self.examples.truth;
         Loss::of(self.target, labels).base_scores(labels, 0..labels.rows())
     }
-}
-
-/// The held-out rows of each fit that is made only to get a validation score.
-///
-/// These are the user's folds if there are any. Otherwise it is one hold-out of about `fraction` of
-/// the rows, or none if there is a validation set or there are too few rows.
-pub fn parts_to_score(
-    input: Training<'_>,
-    fraction: f64,
-    notes: &mut Vec<Note>,
-) -> Result<Vec<Vec<usize>>> {
-    let Training { target, seed, .. } = input;
-    let labels = input.examples.truth;
-    if let Some(folds) = input.chosen_folds() {
-        return folds;
-    }
-    let fraction = fraction.min(MAX_HELD_OUT_ROWS / labels.rows() as f64);
-    if fraction == 0.0 || !input.valid.is_empty() {
-        return Ok(Vec::new());
-    }
-    let held_out = hold_out(target, labels, fraction, seed);
-    if held_out.len() < MIN_HELD_OUT_ROWS || held_out.len() == labels.rows() {
-        let what = if labels.groups.is_some() { "rows or groups" } else { "rows" };
-        let message = format!("there are too few {what} to hold some out, so there is no score");
-        notes.push(Note::new("too_few_rows", message).counting(labels.rows()));
-        return Ok(Vec::new());
-    }
-    Ok(vec![held_out])
 }
 
 /// Storage for the state of one fit. The caller has checked that it belongs to this fit.

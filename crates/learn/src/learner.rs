@@ -5,7 +5,7 @@ use tabmill_device::{Demand, Seat};
 use tabmill_table::TextUse;
 
 use crate::parameters::Settings;
-use crate::{HeldOut, Predictor, Training};
+use crate::{HeldOut, Predictor, Training, ValidationPolicy};
 
 /// A trained model, with a record of its training.
 pub struct Fitted {
@@ -26,13 +26,16 @@ pub trait Learner: Send + Sync {
     /// Estimates the memory and work of training. Fails if the fit is too large to start.
     fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand>;
 
+    /// Which rows to hold out for it, if it is trained alone and the user has not said.
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy;
+
     /// Which columns the learner reads as text.
     fn text_use(&self) -> TextUse {
         TextUse::Never
     }
 
     /// How many of its first folds can be trained as separate tasks, perhaps on other machines.
-    fn separable_folds(&self, _training: Training<'_>) -> usize {
+    fn separable_folds(&self, _input: Training<'_>) -> usize {
         0
     }
 

@@ -27,8 +27,11 @@ mod validation;
 mod wrappers;
 
 pub use explainer::{Contributions, Explainer, Rules, Trees, Turn};
-pub use family::{Family, Guest, Manner};
-pub use fit_input::{Checkpoint, Examples, Training, parts_to_score};
+pub use family::{
+    Capabilities, Cost, Distribution, Effort, Family, FeatureInput, Losses, Preset, SearchHints,
+    SearchSpace, Shape, Signature, Stopping, WarmStart,
+};
+pub use fit_input::{Checkpoint, Examples, Training};
 pub use fold_task::Division;
 pub use labels::{Baseline, Labelled, Truth, UnseenClasses, Uses, read_weights, rounded_weight};
 pub use learner::{Fitted, Learner};
@@ -36,10 +39,10 @@ pub use loss::{CustomLoss, Joint, Loss, Peaks, balancing_shift, weighted_quantil
 pub use monotone::Direction;
 pub use objective::{LogLink, LossOptions, Metric, Objective, RankingMetric, Task};
 pub use posterior::{Latent, Posterior, Spread, normal_reach};
-pub use predictor::{Loader, Predictor};
+pub use predictor::Predictor;
 pub use stored::{Stored, Tensor};
 pub use tabmill_onnx as onnx;
 pub use target::{Decision, Target, expected_value, most_probable};
 pub use terms::{Form, Points};
-pub use validation::{HeldOut, folds, full_folds, hold_out, others};
+pub use validation::{HeldOut, ValidationPolicy, folds, full_folds, hold_out, others};
 pub use wrappers::{Bounds, Clipped, PerTarget};

@@ -10,6 +10,22 @@ use tabmill_base::{Error, Result};
 /// Values of parameters by name.
 pub type Settings = serde_json::Map<String, Setting>;
 
+/// Builds [`Settings`] from keys and values, as in a JSON object.
+#[macro_export]
+macro_rules! settings {
+    ($($entries:tt)*) => {
+        match $crate::parameters::json!({$($entries)*}) {
+            $crate::parameters::Setting::Object(settings) => settings,
+            _ => unreachable!("braces make an object"),
+        }
+    };
+}
+
+/// The setting `name`, if it is a number.
+pub fn number(settings: &Settings, name: &str) -> Option<f64> {
+    settings.get(name).and_then(Setting::as_f64)
+}
+
 /// The values that a parameter may take.
 #[derive(Clone, Copy, Debug)]
 pub enum Domain {

@@ -4,9 +4,9 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_onnx::{Graph, Wire};
 use tabmill_table::bins::Binning;
-use tabmill_table::{Features, Rows, Schema};
+use tabmill_table::{Features, Rows};
 
-use crate::{Explainer, Posterior, Stored, Target};
+use crate::{Explainer, Posterior, Stored};
 
 /// A trained model, which maps encoded features to raw scores.
 pub trait Predictor: Explainer + Send + Sync {
@@ -28,7 +28,9 @@ pub trait Predictor: Explainer + Send + Sync {
     fn demand(&self, features: &Features<'_>) -> Demand;
 
     /// How the model bins its features, if it does.
-    fn binning(&self) -> Option<&Binning>;
+    fn binning(&self) -> Option<&Binning> {
+        None
+    }
 
     /// The raw scores of one encoded row, bit for bit those of [`Self::predict`], on this thread.
     fn predict_row(&self, row: &[f64], scores: &mut [f64]);
@@ -63,6 +65,3 @@ pub trait Predictor: Explainer + Send + Sync {
         None
     }
 }
-
-/// A function that rebuilds a predictor. It must reject arrays that could make prediction fail.
-pub type Loader = fn(&Stored, &Schema, &Target) -> Result<Box<dyn Predictor>>;

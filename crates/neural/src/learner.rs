@@ -1,4 +1,4 @@
-//! The `mlp` learner: it chooses the validation rows, trains the networks and builds the model.
+//! The `mlp` learner: it trains the networks and builds the model.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
-    Examples, Fitted, HeldOut, Learner, Training, Truth, full_folds, others, parts_to_score,
+    Examples, Fitted, HeldOut, Learner, Training, Truth, ValidationPolicy, full_folds, others,
 };
 use tabmill_table::{Keeping, Rows};
 
@@ -54,23 +54,6 @@ impl Parameters {
         )
     }
 
-    fn validation_folds(
-        &self,
-        input: Training<'_>,
-        notes: &mut Vec<Note>,
-    ) -> Result<Vec<Vec<usize>>> {
-        let Training { target, folds, valid, seed, .. } = input;
-        let labels = input.examples.truth;
-        let may_choose_folds = self.early_stopping && folds.is_none() && valid.is_empty();
-        if may_choose_folds
-            && ROWS_FOR_FOLDS.contains(&labels.rows())
-            && let Ok(folds) = full_folds(target, labels, DEFAULT_FOLDS, seed)
-        {
-            return Ok(folds);
-        }
-        parts_to_score(input, if self.early_stopping { VALIDATION_FRACTION } else { 0.0 }, notes)
-    }
-
     /// Calibrates on the run's held-out training rows. If it has none, further networks are trained
     /// on folds for the purpose. Returns `None` if the weights are about equal, or the rows too
     /// few.
@@ -106,7 +89,7 @@ impl Parameters {
         let mut notes = Vec::new();
         let features = examples.features;
         let labels = examples.truth;
-        let folds = self.validation_folds(input, &mut notes)?;
+        let folds = input.parts;
         let encoder = Encoder::fit(schema, features, self.n_pieces, context)?;
         let encoded = encoder.encode_all(features, context)?;
         let tables = valid.iter().map(|table| encoder.encode_all(table.features, context));
@@ -192,7 +175,7 @@ impl Parameters {
 impl Learner for Parameters {
     fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
         let features = input.examples.features;
-        let networks = input.folds.unwrap_or(DEFAULT_FOLDS);
+        let networks = input.parts.len().max(1);
         features.require_values("mlp")?;
         let cells = |feature| match features.keeping(feature) {
             Keeping::Sparse(stored) => 2 * stored,
@@ -216,6 +199,14 @@ impl Learner for Parameters {
             ))),
             None => Ok(Demand { cpu_bytes, ..Demand::default() }),
         }
+    }
+
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+        if !self.early_stopping {
+            return ValidationPolicy::NONE;
+        }
+        let suits_folds = ROWS_FOR_FOLDS.contains(&input.examples.truth.rows());
+        ValidationPolicy::holdout(VALIDATION_FRACTION).with_folds_if(suits_folds, DEFAULT_FOLDS)
     }
 
     fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
@@ -243,6 +234,7 @@ impl Learner for Parameters {
         Ok(Fitted { predictor: Box::new(model), held_out, history, parameters, notes })
     }
 }
+
 /// The weighted mean coefficient of each embedding.
 fn mean_coefficients(encoder: &Encoder, rows: &EncodedRows, labels: &Truth) -> Vec<f32> {
     let weight: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();

@@ -7,6 +7,7 @@
 
 mod calibration;
 mod encoder;
+mod family;
 mod learner;
 mod math;
 mod model;
@@ -14,14 +15,4 @@ mod network;
 mod parameters;
 mod training;
 
-use tabmill_learn::{Family, Manner};
-
-/// Multilayer perceptrons.
-pub const MLP: Family = Family {
-    name: "mlp",
-    manner: Manner::Descending,
-    parameters: parameters::Parameters::declared,
-    learner: |settings| Ok(Box::new(parameters::Parameters::new(settings)?)),
-    load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
-    kernels: None,
-};
+pub use family::MlpFamily;

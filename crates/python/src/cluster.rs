@@ -3,7 +3,7 @@
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use tabmill::Result;
-use tabmill::internal::{Crew, Hands};
+use tabmill::internal::{Crew, Executor};
 
 use crate::signals::{engine_error, interruption};
 
@@ -67,28 +67,28 @@ impl PyExecutor {
     }
 }
 
-impl Hands for PyExecutor {
-    fn count(&self) -> usize {
+impl Executor for PyExecutor {
+    fn workers(&self) -> usize {
         self.slots
     }
 
-    fn start(&self, task: &[u8], dependencies: &[u64]) -> Result<u64> {
+    fn submit(&self, task: &[u8], dependencies: &[u64]) -> Result<u64> {
         Python::attach(|py| {
-            let ticket = self.object.call_method1(py, "start", (task, dependencies));
-            ticket.and_then(|ticket| ticket.extract(py)).map_err(interruption)
+            let id = self.object.call_method1(py, "start", (task, dependencies));
+            id.and_then(|id| id.extract(py)).map_err(interruption)
         })
     }
 
-    fn poll(&self, ticket: u64) -> Result<Option<Vec<u8>>> {
+    fn poll(&self, id: u64) -> Result<Option<Vec<u8>>> {
         Python::attach(|py| {
-            let result = self.object.bind(py).call_method1("poll", (ticket,));
+            let result = self.object.bind(py).call_method1("poll", (id,));
             result.and_then(|bytes| bytes.extract()).map_err(|error| engine_error(py, error))
         })
     }
 
-    fn release(&self, ticket: u64) {
+    fn release(&self, id: u64) {
         Python::attach(|py| {
-            if let Err(error) = self.object.call_method1(py, "release", (ticket,)) {
+            if let Err(error) = self.object.call_method1(py, "release", (id,)) {
                 interruption(error);
             }
         });

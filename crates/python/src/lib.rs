@@ -13,10 +13,12 @@ mod trainer;
 
 use std::ffi::OsString;
 
+use std::time::Duration;
+
 use pyo3::prelude::*;
 use serde_json::json;
 use tabmill::Silent;
-use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING};
+use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING, clock};
 
 use crate::errors::to_exception;
 
@@ -36,10 +38,10 @@ fn default_threads() -> PyResult<usize> {
 #[pyfunction]
 fn parameters() -> String {
     let declared = FAMILIES.iter().flat_map(|family| {
-        (family.parameters)().into_iter().map(|parameter| {
+        family.parameters().into_iter().map(|parameter| {
             let allowed = parameter.domain.to_string();
             json!({
-                "family": family.name,
+                "family": family.name(),
                 "name": parameter.name,
                 "default": parameter.default,
                 "allowed": allowed,
@@ -50,11 +52,19 @@ fn parameters() -> String {
     json!(declared.collect::<Vec<_>>()).to_string()
 }
 
+/// For tests: time limits then see a clock that stands at `now` seconds and moves on by `tick` at
+/// each reading. `None` restores the real clock.
+#[pyfunction]
+fn set_clock(now: Option<f64>, tick: f64) {
+    let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+    clock::set_clock(now.map(|now| clock::FakeClock { now: duration(now), tick: duration(tick) }));
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     external::register_host();
     devices::register(module)?;
-    module.add("USUAL_EMBEDDING", USUAL_EMBEDDING)?;
+    module.add("DEFAULT_EMBEDDING", USUAL_EMBEDDING)?;
     module.add_function(wrap_pyfunction!(external::report_round, module)?)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MAX_COLUMNS", MOST_COLUMNS)?;
@@ -66,6 +76,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<model::Model>()?;
     module.add_class::<trainer::Trainer>()?;
     module.add_function(wrap_pyfunction!(trainer::check, module)?)?;
+    module.add_function(wrap_pyfunction!(set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
     module.add_function(wrap_pyfunction!(parameters, module)?)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use tabmill::internal::Share;
+use tabmill::internal::ShardInput;
 use tabmill::{FitOptions, Input, Observer};
 
 use crate::cluster::{PyCommunicator, PyExecutor};
@@ -51,7 +51,7 @@ impl Trainer {
         let executor = executor.map(PyExecutor::new).transpose()?;
         let fit = |inputs: &[Input<'_>], observer: &dyn Observer| match &executor {
             Some(executor) => {
-                self.engine.fit_with_hands((inputs[0], &inputs[1..]), executor, observer)
+                self.engine.fit_with_executor(inputs[0], &inputs[1..], executor, observer)
             }
             None => self.engine.fit(inputs[0], &inputs[1..], observer),
         };
@@ -68,7 +68,7 @@ impl Trainer {
         dependencies: Vec<Vec<u8>>,
     ) -> PyResult<Vec<u8>> {
         self.run(py, tables, hooks, |inputs, observer| {
-            self.engine.perform((inputs[0], &inputs[1..]), (task, &dependencies), observer)
+            self.engine.run_task(inputs[0], &inputs[1..], task, &dependencies, observer)
         })
     }
 
@@ -94,13 +94,13 @@ impl Trainer {
             };
             let partitions: Vec<_> =
                 partition_numbers.iter().zip(inputs).filter_map(partition).collect();
-            let shard = Share {
+            let shard = ShardInput {
                 partitions: &partitions,
-                crew: communicator.clone(),
-                trees,
-                keep: &|trees| communicator.save_trees(&trees),
+                communicator: communicator.clone(),
+                saved: trees,
+                save: &|trees| communicator.save_trees(&trees),
             };
-            self.engine.fit_share(&shard, &inputs[partition_numbers.len()..], observer)
+            self.engine.fit_shard(&shard, &inputs[partition_numbers.len()..], observer)
         };
         self.run(py, tables, hooks, fit).map(Model)
     }

@@ -17,8 +17,14 @@ impl Table<'static> {
         let context = Context::new(None, &Silent)?;
         let options = ReadOptions::default();
         let wants = |names: &[String]| vec![Wanted::Any.into(); names.len()];
-        let job =
-            Job { options: &options, wants: &wants, target: None, features: &[], budget: None };
+        let job = Job {
+            options: &options,
+            wants: &wants,
+            target: None,
+            features: &[],
+            keeps_empty_rows: false,
+            budget: None,
+        };
         catch_panic(|| {
             let source = Source::open(path.as_ref())?;
             let read = source.whole(&job, &Storage::Memory, &mut Reading::default(), &context);

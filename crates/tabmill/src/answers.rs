@@ -1,4 +1,4 @@
-//! The columns that say what is right for each row, copied with their numbers written plainly.
+//! Reading the label columns: targets, weights and the like, copied with their numbers parsed.
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Note, Result, Shard};
@@ -6,70 +6,73 @@ use tabmill_learn::{Labelled, Target, Task, Uses};
 use tabmill_table::spelling::{Reading, plain_value};
 use tabmill_table::{Column, Data, Label, Lookup, Origin, Rows, Table, Value};
 
-use crate::aims::Aims;
+use crate::aims::TaskSpec;
 
+/// A target with no more values like `30 days` than this has classes rather than durations.
 const MAX_TERMS: usize = 10;
 
-pub(crate) type Answers = Uses<Column<'static>>;
+pub(crate) type LabelColumns = Uses<Column<'static>>;
 
-/// The names of those columns, for a model whose target is known.
+/// Reads the labels of a table for a model whose target is known.
 #[derive(Clone, Copy)]
-pub(crate) struct Known<'a> {
+pub(crate) struct LabelReader<'a> {
     pub target: &'a Target,
-    pub uses: &'a Uses<String>,
+    pub columns: &'a Uses<String>,
 }
 
 /// Reads a training table, and decides the task unless it is given.
 pub(crate) fn infer(
     table: &Table<'_>,
-    aims: &Aims,
+    spec: &TaskSpec,
     reading: &Reading,
 ) -> Result<(Target, Labelled)> {
-    if !aims.classes.is_empty() {
-        let target = of_classes(aims)?;
+    if !spec.classes.is_empty() {
+        let target = target_from_classes(spec)?;
         let is_numeric = target.classes.iter().all(|class| class.text().is_none());
-        let answers = copied(&|name| table.column(name), &aims.uses, &|_| is_numeric, reading)?;
-        return Labelled::new(&target, &answers)?
+        let columns =
+            copy_columns(&|name| table.column(name), &spec.columns, &|_| is_numeric, reading)?;
+        return Labelled::new(&target, &columns)?
             .without_unseen_classes()
             .map(|labelled| (target, labelled));
     }
-    let may_be_quantity = |target: &Column<'_>| match (aims.task, target.data()) {
+    let may_be_quantity = |target: &Column<'_>| match (spec.task, target.data()) {
         (None, Data::Coded(coded)) => {
             // A few terms such as `30 days` are classes, and keep their names.
             let is_term = |label: &Label| label.text().is_some_and(|text| text.ends_with(" days"));
             coded.origin != Origin::Declared
                 && !(coded.labels.len() <= MAX_TERMS && coded.labels.iter().any(is_term))
-                && (coded.labels.len() > 2 || aims.uses.targets.len() > 1)
+                && (coded.labels.len() > 2 || spec.columns.targets.len() > 1)
         }
         (task, _) => task.is_some_and(|task| !task.has_probabilities()),
     };
-    let answers = copied(&|name| table.column(name), &aims.uses, &may_be_quantity, reading)?;
-    Labelled::infer(&answers, aims.task, aims.loss.clone(), &Shard::default())
+    let columns =
+        copy_columns(&|name| table.column(name), &spec.columns, &may_be_quantity, reading)?;
+    Labelled::infer(&columns, spec.task, spec.loss.clone(), &Shard::default())
 }
 
-/// The same for one shard. Text must spell its numbers plainly, since the others cannot be consulted.
+/// The same for one shard. Numbers in text must be plain, since one shard cannot infer their notation.
 pub(crate) fn infer_sharded(
     table: &Table<'_>,
-    aims: &Aims,
+    spec: &TaskSpec,
     shard: &Shard,
 ) -> Result<(Target, Labelled)> {
-    let columns = aims.uses.iter().map(|(name, _)| table.column(name).map(Column::borrowed));
+    let columns = spec.columns.iter().map(|(name, _)| table.column(name).map(Column::borrowed));
     Labelled::infer(
-        &aims.uses.filled(columns.collect::<Result<_>>()?),
-        aims.task,
-        aims.loss.clone(),
+        &spec.columns.filled(columns.collect::<Result<_>>()?),
+        spec.task,
+        spec.loss.clone(),
         shard,
     )
 }
 
 /// The target that has the classes which the options give, whatever rows there are.
-pub(crate) fn of_classes(aims: &Aims) -> Result<Target> {
+pub(crate) fn target_from_classes(spec: &TaskSpec) -> Result<Target> {
     let ([name], None | Some(Task::Binary | Task::Multiclass)) =
-        (&aims.uses.targets[..], aims.task)
+        (&spec.columns.targets[..], spec.task)
     else {
         return Err(Error::parameter("classes are for one target of classes. Leave them out"));
     };
-    let column = Column::values(name, aims.classes.iter().map(Label::value));
+    let column = Column::values(name, spec.classes.iter().map(Label::value));
     let columns = Uses {
         targets: vec![column],
         weight: None,
@@ -81,39 +84,39 @@ pub(crate) fn of_classes(aims: &Aims) -> Result<Target> {
     };
     let inferred = Labelled::infer(
         &columns,
-        aims.task.or(Some(Task::Multiclass)),
-        aims.loss.clone(),
+        spec.task.or(Some(Task::Multiclass)),
+        spec.loss.clone(),
         &Shard::default(),
     );
     inferred.map(|(target, _)| target).map_err(|error| error.within("classes"))
 }
 
-impl Known<'_> {
+impl LabelReader<'_> {
     /// Reads a further table, which may lack the weight and the group.
-    pub fn read(self, table: &Lookup<'_, '_>, reading: &Reading) -> Result<Answers> {
-        let weight = self.uses.weight.clone().filter(|name| table.contains(name));
-        let group = self.uses.group.clone().filter(|name| table.contains(name));
+    pub fn read(self, table: &Lookup<'_, '_>, reading: &Reading) -> Result<LabelColumns> {
+        let weight = self.columns.weight.clone().filter(|name| table.contains(name));
+        let group = self.columns.group.clone().filter(|name| table.contains(name));
         let is_numeric = self.target.task != Task::Multilabel
             && self.target.classes.iter().all(|class| class.text().is_none());
-        copied(
+        copy_columns(
             &|name| table.column(name),
-            &Uses { weight, group, ..self.uses.clone() },
+            &Uses { weight, group, ..self.columns.clone() },
             &|_| is_numeric,
             reading,
         )
     }
 
     /// The rows that can be scored.
-    pub fn labelled(self, answers: &Answers) -> Result<Labelled> {
-        let mut labelled = Labelled::new(self.target, answers)?;
-        if let (Some(name), None) = (&self.uses.weight, &answers.weight) {
+    pub fn labelled(self, columns: &LabelColumns) -> Result<Labelled> {
+        let mut labelled = Labelled::new(self.target, columns)?;
+        if let (Some(name), None) = (&self.columns.weight, &columns.weight) {
             let message = format!(
                 "there is no weight column {} here, so all rows count equally",
                 quoted(name)
             );
             labelled.notes.push(Note::new("unweighted", message).about(name));
         }
-        if let (Some(name), None) = (&self.uses.group, &answers.group) {
+        if let (Some(name), None) = (&self.columns.group, &columns.group) {
             let message = format!(
                 "there is no group column {} here, so rows are held out one by one",
                 quoted(name)
@@ -124,16 +127,16 @@ impl Known<'_> {
     }
 }
 
-fn copied<'t>(
+fn copy_columns<'t>(
     find: &dyn Fn(&str) -> Result<&'t Column<'t>>,
     names: &Uses<String>,
     is_numeric: &dyn Fn(&Column<'_>) -> bool,
     reading: &Reading,
-) -> Result<Answers> {
+) -> Result<LabelColumns> {
     let all = |column: &Column<'_>| Rows::Span(0..column.len());
     let numbers = |name: &Option<String>| {
         name.as_ref()
-            .map(|name| find(name).and_then(|own| plain(own, &all(own), reading)))
+            .map(|name| find(name).and_then(|column| as_numbers(column, &all(column), reading)))
             .transpose()
     };
     let weight = numbers(&names.weight)?;
@@ -142,9 +145,9 @@ fn copied<'t>(
         (target, Some(weight)) if matches!(target.data(), Data::Coded(_)) => {
             let counted: Vec<_> =
                 (0..target.len()).filter(|&row| !is_zero(weight.value(row))).collect();
-            plain(target, &Rows::List(&counted), reading)
+            as_numbers(target, &Rows::List(&counted), reading)
         }
-        (target, _) => plain(target, &all(target), reading),
+        (target, _) => as_numbers(target, &all(target), reading),
     };
     let label = |name: &Option<String>| {
         name.as_ref().map(|name| find(name).map(Column::to_owned)).transpose()
@@ -168,12 +171,12 @@ pub(crate) fn baseline<'t>(
 ) -> Result<Vec<Column<'static>>> {
     let read = |name: &String| {
         let column = find(name).map_err(|error| error.within("the baseline or exposure"))?;
-        plain(column, &Rows::Span(0..column.len()), reading)
+        as_numbers(column, &Rows::Span(0..column.len()), reading)
     };
     names.iter().map(read).collect()
 }
 
-pub(crate) fn plain(
+pub(crate) fn as_numbers(
     column: &Column<'_>,
     rows: &Rows<'_>,
     reading: &Reading,

@@ -62,7 +62,8 @@ impl Model {
             self.check_reasons(options)?;
             let notes = self.check_uncertainty_options(options)?;
             let mut needs = self.needs(options)?;
-            needs.want(self.offset_columns(), Wanted::Number);
+            needs.keeps_empty_rows = true;
+            needs.request(self.offset_columns(), Wanted::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
             let stream = input.stream(needs, &context)?;
             let scorer = BatchScorer { model: self, options, stream, notes };
@@ -80,8 +81,9 @@ impl Model {
         mut visit: impl FnMut(&Features<'_>, &Baseline, &mut Vec<Note>) -> Result<()>,
     ) -> Result<Vec<Note>> {
         let mut needs = self.needs(options)?;
+        needs.keeps_empty_rows = true;
         let mut notes = Vec::new();
-        needs.want(self.offset_columns(), Wanted::Number);
+        needs.request(self.offset_columns(), Wanted::Number);
         let mut stream = input.stream(needs, context)?;
         while let Some(batch_notes) = stream.next(context, |table, reading, _| {
             let (features, baseline, mut batch_notes) =
@@ -122,7 +124,7 @@ impl Model {
         match self.weight().filter(|name| lookup.contains(name)) {
             Some(name) => {
                 let rows = Rows::Span(0..table.rows());
-                read_weights(&answers::plain(lookup.column(name)?, &rows, reading)?, &rows)
+                read_weights(&answers::as_numbers(lookup.column(name)?, &rows, reading)?, &rows)
             }
             None => Ok(vec![1.0; table.rows()]),
         }

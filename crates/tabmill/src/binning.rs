@@ -9,7 +9,7 @@ use tabmill_table::{Encoder, Features, Role, Rows, Schema};
 use tabmill_trees::{BinArray, CudaBins};
 
 use crate::batches::merge_notes;
-use crate::needs::{Needs, Remembered};
+use crate::needs::{ReadPlan, ReadSettings};
 use crate::{Input, Model, PredictOptions};
 
 const FORMAT: u64 = 1;
@@ -21,7 +21,7 @@ const ROWS_PER_TASK: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Binning {
     schema: Schema,
-    read: Remembered,
+    read: ReadSettings,
     rules: bins::Binning,
 }
 
@@ -46,7 +46,7 @@ enum StoredColumnBins {
 #[derive(Deserialize)]
 struct StoredBinning {
     schema: Schema,
-    read: Remembered,
+    read: ReadSettings,
     features: Vec<StoredColumnBins>,
 }
 
@@ -91,7 +91,7 @@ impl Binning {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
             let encoder = Encoder::of_model(&self.schema, self.read.notation, []);
-            let needs = Needs::to_predict((&self.schema, &encoder), &self.read, &options.read);
+            let needs = ReadPlan::for_prediction(&self.schema, &encoder, &self.read, &options.read);
             let mut stream = input.stream(needs, &context)?;
             let mut result = Bins { bins: vec![], notes: vec![] };
             while let Some(bins) = stream.next(&context, |table, reading, _| {

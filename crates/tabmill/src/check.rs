@@ -64,8 +64,8 @@ pub fn check<'a>(
     for (name, value) in defaults {
         quick_options.params.entry(name.to_owned()).or_insert(value);
     }
-    let mut trainer = Trainer::new(&quick_options)?;
-    trainer.most_rows = Some(if has_family("tabicl") { MAX_IN_CONTEXT_ROWS } else { MAX_ROWS });
+    let max_rows = if has_family("tabicl") { MAX_IN_CONTEXT_ROWS } else { MAX_ROWS };
+    let trainer = Trainer::new(&quick_options)?.with_max_rows(max_rows);
     let model = trainer.fit(input.into(), &[], observer)?;
     let signal = model.signal().cloned();
     let columns = model.manifest.evidence.strengths.clone();

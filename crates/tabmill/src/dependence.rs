@@ -76,7 +76,7 @@ impl Model {
             }
             let sweep = DependenceRequest { features: &[feature], points, most_rows: MAX_ROWS };
             self.dependences(input, sweep, options, observer)?.remove(0).ok_or_else(|| {
-                input.blame(Error::data(format!(
+                input.add_context(Error::data(format!(
                     "column {} has no values here. Give rows that have some",
                     quoted(column)
                 )))
@@ -96,16 +96,19 @@ impl Model {
         let target = &self.manifest.target;
         let context = Context::new(options.threads, observer)?;
         let mut needs = self.needs(options)?;
-        needs.want(self.offset_columns().iter().chain(&self.manifest.uses.weight), Wanted::Number);
+        needs.request(
+            self.offset_columns().iter().chain(&self.manifest.uses.weight),
+            Wanted::Number,
+        );
         let loaded = input.read(&needs, &Storage::Memory, &context)?;
         let (features, baseline, notes) = self
-            .encode_batch(loaded.table(), &loaded.reading, options, &context)
-            .map_err(|error| input.blame(error))?;
+            .encode_batch(loaded.table(), &loaded.resolver, options, &context)
+            .map_err(|error| input.add_context(error))?;
         let rows = features.rows().spread(sweep.most_rows);
         let columns: Vec<_> = self.schema().features().collect();
         let weights = self
-            .row_weights(loaded.table(), &loaded.reading)
-            .map_err(|error| input.blame(error))?;
+            .row_weights(loaded.table(), &loaded.resolver)
+            .map_err(|error| input.add_context(error))?;
         let weights: Vec<f64> = rows.iter().map(|&row| weights[row]).collect();
         let total_weight: f64 = weights.iter().sum();
         let dependence_on = |&feature: &usize| {

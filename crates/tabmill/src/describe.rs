@@ -8,7 +8,7 @@ use tabmill_base::{Context, Note, Observer, Result, Shard, catch_panic};
 use tabmill_table::census::Counted;
 use tabmill_table::{Declared, Role, Rows, Schema, Storage};
 
-use crate::needs::Needs;
+use crate::needs::ReadPlan;
 use crate::{Input, ReadOptions};
 
 /// How a table would be read for training.
@@ -43,9 +43,9 @@ pub fn describe<'a>(
     catch_panic(|| {
         let input = input.into();
         let context = Context::new(None, observer)?;
-        let loaded = input.read(&Needs::of_roles(roles, read), &Storage::Memory, &context)?;
+        let loaded = input.read(&ReadPlan::for_roles(roles, read), &Storage::Memory, &context)?;
         let table = loaded.table();
-        let reading = &loaded.reading;
+        let reading = &loaded.resolver;
         let dialect = loaded.dialect.clone();
         let columns: Vec<_> = table.columns().iter().collect();
         let declared = Declared { roles: roles.clone(), ..Declared::default() };
@@ -57,7 +57,7 @@ pub fn describe<'a>(
             roles.keys().try_for_each(|name| table.column(name).map(drop))?;
             Schema::infer(&columns, rows.clone(), &declared, reading, &context)
         };
-        let (schema, _, notes) = infer().map_err(|error| input.blame(error))?;
+        let (schema, _, notes) = infer().map_err(|error| input.add_context(error))?;
         let names = schema.features().map(|column| &column.name);
         let read_as = names.filter_map(|name| Some((name.clone(), reading.describe(name)?)));
         Ok(Description {

@@ -26,16 +26,16 @@ pub fn measure_devices(observer: &dyn Observer) -> Result<Vec<Device>> {
 }
 
 fn list(measure: bool, observer: &dyn Observer) -> Result<Vec<Device>> {
-    let kernels = kernel_sets(FAMILIES);
+    let kernels = kernel_sets(FAMILIES.iter().copied());
     catch_panic(|| tabmill_device::devices(&kernels, measure, &Context::new(None, observer)?))
 }
 
 /// The distinct GPU kernel sets of `families`.
-pub(crate) fn kernel_sets<'a>(
-    families: impl IntoIterator<Item = &'a Family>,
+pub(crate) fn kernel_sets(
+    families: impl IntoIterator<Item = &'static dyn Family>,
 ) -> Vec<&'static KernelSet> {
     let mut sets = Vec::new();
-    for kernels in families.into_iter().filter_map(|family| family.kernels) {
+    for kernels in families.into_iter().filter_map(Family::kernels) {
         if !sets.contains(&kernels) {
             sets.push(kernels);
         }
@@ -58,8 +58,9 @@ impl Model {
     #[doc(hidden)]
     pub fn to_device_or_default(&self, device: Option<&str>) -> Result<Self> {
         // An ensemble matches no family here. Its members' kernels are tested when they predict.
-        let kernels =
-            kernel_sets(FAMILIES.into_iter().filter(|family| family.name == self.manifest.family));
+        let kernels = kernel_sets(
+            FAMILIES.iter().copied().filter(|family| family.name() == self.manifest.family),
+        );
         Ok(Self { policy: catch_panic(|| Policy::new(device, &kernels))?, ..self.clone() })
     }
 

@@ -7,7 +7,7 @@ use tabmill_learn::{Metric, Target, Truth, Uses};
 use tabmill_table::read::Joined;
 use tabmill_table::{Features, Rows, Storage};
 
-use crate::answers::Known;
+use crate::answers::LabelReader;
 use crate::batches::merge_notes;
 use crate::{Input, Model, PredictOptions, Scores};
 
@@ -54,12 +54,12 @@ impl Model {
         catch_panic(|| {
             let target = &self.manifest.target;
             let uses = &self.evaluation_columns(options);
-            let label_reader = Known { target, uses };
+            let label_reader = LabelReader { target, columns: uses };
             let metrics = self.chosen_metrics(metrics)?;
             let context = Context::new(options.threads, observer)?;
 
             let mut stream =
-                input.stream(self.needs(options)?.and_answers(label_reader), &context)?;
+                input.stream(self.needs(options)?.with_labels(label_reader), &context)?;
 
             let mut raw = Vec::new();
             let mut feature_notes = Vec::new();
@@ -88,15 +88,16 @@ impl Model {
                 has_weight |= batch_labels.weight.is_some();
                 label_columns
                     .push(batch_labels.into_vec(), &context)
-                    .map_err(|error| input.blame(error))?;
+                    .map_err(|error| input.add_context(error))?;
             }
             let present_columns =
                 Uses { weight: uses.weight.clone().filter(|_| has_weight), ..uses.clone() };
             let mut labelled = label_reader
                 .labelled(&present_columns.filled(label_columns.finish()?.into_columns()))
-                .map_err(|error| input.blame(error))?;
+                .map_err(|error| input.add_context(error))?;
             if options.strict {
-                labelled = labelled.without_unseen_classes().map_err(|error| input.blame(error))?;
+                labelled =
+                    labelled.without_unseen_classes().map_err(|error| input.add_context(error))?;
             }
             let mut scores = score(&metrics, target, &labelled.truth, raw, &context)?;
             if let Some(unseen) = &labelled.unseen_classes {

@@ -88,11 +88,12 @@ impl Model {
             self.schema().features().filter_map(unsupported_column).collect();
         let members = self.predictor.members();
         let unexportable = families::nameable()
-            .chain([&tabmill_guest::ESTIMATOR])
-            .filter(|family| !family.manner.is_exportable());
-        let present = unexportable
-            .filter(|family| family.name == self.manifest.family || members.contains(&family.name));
-        unsupported.extend(present.map(|family| format!("the family {}", family.name)));
+            .chain([&tabmill_guest::ESTIMATOR as _])
+            .filter(|family| !family.capabilities().export);
+        let present = unexportable.filter(|family| {
+            family.name() == self.manifest.family || members.contains(&family.name())
+        });
+        unsupported.extend(present.map(|family| format!("the family {}", family.name())));
         if unsupported.is_empty() {
             return Ok(());
         }

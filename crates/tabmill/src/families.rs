@@ -1,38 +1,55 @@
-use tabmill_auto::ENSEMBLE;
+//! The registry of model families.
+
+use tabmill_auto::{ENSEMBLE, WithFeatures};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
+use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Family, Predictor, Stored, Target};
 use tabmill_table::Schema;
+use tabmill_transparent::Transparent;
 
-/// Every kind of model. The first serves where only one can be trained and none is named.
-pub const FAMILIES: [&Family; 9] = [
-    &tabmill_trees::BOOST,
-    &tabmill_trees::FOREST,
-    &tabmill_gp::GP,
-    &tabmill_tsetlin::TSETLIN,
-    &tabmill_neural::MLP,
-    &tabmill_transparent::GLM,
-    &tabmill_transparent::SCORECARD,
-    &tabmill_transparent::RULEFIT,
-    &tabmill_transparent::ADDITIVE,
+#[cfg(test)]
+mod toy;
+
+/// Every built-in family. The first is the default where only one can be trained.
+pub static FAMILIES: &[&dyn Family] = &[
+    &tabmill_trees::Boost,
+    &tabmill_trees::Forest,
+    &tabmill_gp::Gp,
+    &tabmill_tsetlin::Tsetlin,
+    &tabmill_neural::MlpFamily,
+    &Transparent::Glm,
+    &Transparent::Scorecard,
+    &Transparent::RuleFit,
+    &Transparent::Additive,
+    #[cfg(test)]
+    &toy::Stump,
 ];
 
-/// Those and the guests, which take part only if they are named.
-pub fn nameable() -> impl Iterator<Item = &'static Family> {
-    FAMILIES.into_iter().chain(tabmill_guest::NAMED)
+/// The built-in families and the external ones, which take part only if they are named.
+pub fn nameable() -> impl Iterator<Item = &'static dyn Family> {
+    FAMILIES.iter().copied().chain(tabmill_guest::NAMED.iter().map(|family| family as _))
 }
 
-/// The family that a model file calls so.
-pub fn find(name: &str) -> Result<&'static Family> {
-    nameable().chain([&tabmill_guest::ESTIMATOR]).find(|family| family.name == name).ok_or_else(
-        || {
-            let cure = suggestion(name, nameable().map(|family| family.name));
-            Error::parameter(format!("there is no model family {}. {cure}", quoted(name)))
-        },
-    )
+/// The family that a model file calls `name`.
+pub fn find(name: &str) -> Result<&'static dyn Family> {
+    let mut families = nameable().chain([&tabmill_guest::ESTIMATOR as _]);
+    families.find(|family| family.name() == name).ok_or_else(|| {
+        let hint = suggestion(name, nameable().map(Family::name));
+        Error::parameter(format!("there is no model family {}. {hint}", quoted(name)))
+    })
 }
 
-/// A predictor of the family `name`, or an ensemble.
+/// The family that an item of the option `models` stands for, and the settings that it implies.
+/// Python gives a scikit-learn estimator as `estimator:DIGEST:NAME`.
+pub fn parse(item: &str) -> Result<(&'static dyn Family, Settings)> {
+    match item.splitn(3, ':').collect::<Vec<_>>()[..] {
+        ["estimator", digest, name] => Ok(tabmill_guest::estimator(name, digest)),
+        _ => Ok((find(item)?, Settings::new())),
+    }
+}
+
+/// Reads a predictor of the family `name`, or an ensemble.
 pub fn load(
     name: &str,
     stored: &Stored,
@@ -40,7 +57,7 @@ pub fn load(
     target: &Target,
 ) -> Result<Box<dyn Predictor>> {
     match name {
-        ENSEMBLE => tabmill_auto::load(stored, (schema, target), find),
-        _ => find(name)?.load_model(stored, schema, target),
+        ENSEMBLE => tabmill_auto::load(stored, schema, target, find),
+        _ => WithFeatures::load(find(name)?, stored, schema, target),
     }
 }

@@ -1,53 +1,55 @@
-//! A whole table with its answers, read in the terms of an earlier one.
+//! A labelled table that is read in the terms of a training table, for validation or scoring.
 
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::Labelled;
 use tabmill_table::{Encoder, Features, Storage};
 
 use crate::Input;
-use crate::answers::Known;
-use crate::input::Loaded;
-use crate::needs::Needs;
+use crate::answers::LabelReader;
+use crate::input::LoadedTable;
+use crate::needs::ReadPlan;
 
-pub(crate) struct Further<'a> {
+pub(crate) struct LabelledTable<'a> {
     input: Input<'a>,
     encoder: &'a Encoder,
-    pub loaded: Loaded<'a>,
+    pub loaded: LoadedTable<'a>,
     pub labelled: Labelled,
 }
 
-impl<'a> Further<'a> {
-    /// `needs` are those of the features.
+impl<'a> LabelledTable<'a> {
+    /// `plan` says how to read the features.
     pub fn read(
         input: Input<'a>,
-        needs: Needs<'_>,
-        (encoder, known): (&'a Encoder, Known<'_>),
+        plan: ReadPlan<'_>,
+        encoder: &'a Encoder,
+        known: LabelReader<'_>,
         storage: &Storage,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let loaded = input.read(&needs.and_answers(known), storage, context)?;
-        let answers = known.read(&encoder.lookup(loaded.table()), &loaded.reading);
-        let labelled = answers
-            .and_then(|answers| known.labelled(&answers))
-            .map_err(|error| input.blame(error))?;
+        let loaded = input.read(&plan.with_labels(known), storage, context)?;
+        let columns = known.read(&encoder.lookup(loaded.table()), &loaded.resolver);
+        let labelled = columns
+            .and_then(|columns| known.labelled(&columns))
+            .map_err(|error| input.add_context(error))?;
         Ok(Self { input, encoder, loaded, labelled })
     }
 
-    /// Those of the rows that have answers, and all that reading has noted.
+    /// The features of the labelled rows, and all that reading has noted.
     pub fn features(&self, strict: bool) -> Result<(Features<'_>, Vec<Note>)> {
-        self.features_in(self.encoder, strict)
+        encode_like(self.encoder, &self.loaded, &self.labelled, strict)
+            .map_err(|error| self.input.add_context(error))
     }
+}
 
-    /// The same in the terms of another `encoder` of those columns.
-    pub fn features_in(
-        &self,
-        encoder: &Encoder,
-        strict: bool,
-    ) -> Result<(Features<'_>, Vec<Note>)> {
-        let Self { input, loaded, labelled, .. } = self;
-        let read = Features::new(encoder, loaded.table(), labelled.rows(), &loaded.reading, strict);
-        let (features, unseen) = read.map_err(|error| input.blame(error))?;
-        let left_out = loaded.dialect.notes.iter().filter(|note| note.count.is_some()).cloned();
-        Ok((features, [left_out.collect(), labelled.notes.clone(), unseen].concat()))
-    }
+/// The features of the `labelled` rows in the terms of an `encoder`, and all that reading has noted.
+pub(crate) fn encode_like<'t>(
+    encoder: &Encoder,
+    loaded: &'t LoadedTable<'t>,
+    labelled: &'t Labelled,
+    strict: bool,
+) -> Result<(Features<'t>, Vec<Note>)> {
+    let (features, unseen) =
+        Features::new(encoder, loaded.table(), labelled.rows(), &loaded.resolver, strict)?;
+    let left_out = loaded.dialect.notes.iter().filter(|note| note.count.is_some()).cloned();
+    Ok((features, [left_out.collect(), labelled.notes.clone(), unseen].concat()))
 }

@@ -8,7 +8,7 @@ use tabmill_table::read::{Batches, Dialect, Original, Source};
 use tabmill_table::spelling::Reading;
 use tabmill_table::{Storage, Table};
 
-use crate::needs::Needs;
+use crate::needs::ReadPlan;
 
 /// Where a table is. A `&Table`, a `&Path` or a `&str` converts to it.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ impl<'a> From<&'a str> for Input<'a> {
 
 impl<'a> Input<'a> {
     /// Puts the file's name in front of an error about its content.
-    pub(crate) fn blame(self, error: Error) -> Error {
+    pub(crate) fn add_context(self, error: Error) -> Error {
         match self {
             Self::File(path) if error.kind() == ErrorKind::Data => error.within(path.display()),
             Self::StandardInput if error.kind() == ErrorKind::Data => {
@@ -59,74 +59,80 @@ impl<'a> Input<'a> {
     }
 
     /// The table in memory, or else its source.
-    fn open(self, needs: &Needs<'_>, context: &Context<'_>) -> Result<Opened<'a, Source>> {
+    fn open(self, plan: &ReadPlan<'_>, context: &Context<'_>) -> Result<Opened<'a, Source>> {
         let source = match self {
-            Self::Table(table) => return needs.suit_memory().map(|()| Opened::Lent(table)),
+            Self::Table(table) => return plan.check_in_memory().map(|()| Opened::Borrowed(table)),
             Self::File(path) => Source::open(path)?,
             Self::StandardInput => Source::standard_input(),
         };
         context.report(Progress::Stage("reading"));
-        Ok(Opened::Own(source))
+        Ok(Opened::Owned(source))
     }
 
     /// All rows.
     pub(crate) fn read(
         self,
-        needs: &Needs<'_>,
+        plan: &ReadPlan<'_>,
         storage: &Storage,
         context: &Context<'_>,
-    ) -> Result<Loaded<'a>> {
-        let mut reading = needs.reading();
-        let (table, dialect) = match self.open(needs, context)? {
-            Opened::Lent(table) => (Opened::Lent(table), Dialect::default()),
-            Opened::Own(source) => needs
+    ) -> Result<LoadedTable<'a>> {
+        let mut reading = plan.resolver();
+        let (table, dialect) = match self.open(plan, context)? {
+            Opened::Borrowed(table) => (Opened::Borrowed(table), Dialect::default()),
+            Opened::Owned(source) => plan
                 .with_job(|job| source.whole(job, storage, &mut reading, context))
-                .map(|(table, dialect)| (Opened::Own(table), dialect))
-                .map_err(|error| self.blame(error))?,
+                .map(|(table, dialect)| (Opened::Owned(table), dialect))
+                .map_err(|error| self.add_context(error))?,
         };
-        reading.consult(table.get(), |name| needs.may_vote(name));
-        Ok(Loaded { table, reading, dialect })
+        reading.consult(table.get(), |name| plan.may_vote(name));
+        Ok(LoadedTable { table, resolver: reading, dialect })
     }
 
     /// The rows of a file a batch at a time, or a table in memory as one batch.
-    pub(crate) fn stream(self, needs: Needs<'a>, context: &Context<'_>) -> Result<Stream<'a>> {
-        let mut reading = needs.reading();
-        let rest = match self.open(&needs, context)? {
-            Opened::Lent(table) => Opened::Lent(table),
-            Opened::Own(source) => needs
+    pub(crate) fn stream(self, plan: ReadPlan<'a>, context: &Context<'_>) -> Result<Stream<'a>> {
+        let mut reading = plan.resolver();
+        let rest = match self.open(&plan, context)? {
+            Opened::Borrowed(table) => Opened::Borrowed(table),
+            Opened::Owned(source) => plan
                 .with_job(|job| source.batches(job, &mut reading, context))
-                .map(Opened::Own)
-                .map_err(|error| self.blame(error))?,
+                .map(Opened::Owned)
+                .map_err(|error| self.add_context(error))?,
         };
-        Ok(Stream { input: self, rest: Some(rest), needs, reading, notes: Vec::new() })
+        Ok(Stream { input: self, rest: Some(rest), plan, resolver: reading, notes: Vec::new() })
     }
 }
 
 enum Opened<'a, T> {
-    Lent(&'a Table<'a>),
-    Own(T),
+    Borrowed(&'a Table<'a>),
+    Owned(T),
 }
 
 impl Opened<'_, Table<'static>> {
     fn get(&self) -> &Table<'_> {
         match self {
-            Self::Lent(table) => table,
-            Self::Own(table) => table,
+            Self::Borrowed(table) => table,
+            Self::Owned(table) => table,
         }
     }
 }
 
 /// A whole table, and what reading it showed.
-pub(crate) struct Loaded<'a> {
+pub(crate) struct LoadedTable<'a> {
     table: Opened<'a, Table<'static>>,
-    pub reading: Reading,
+    pub resolver: Reading,
     pub dialect: Dialect,
 }
 
-impl Loaded<'_> {
+impl LoadedTable<'_> {
     pub fn table(&self) -> &Table<'_> {
         self.table.get()
     }
+}
+
+/// A whole table, with where it came from.
+pub(crate) struct SourceTable<'a> {
+    pub source: Input<'a>,
+    pub loaded: LoadedTable<'a>,
 }
 
 /// A table that is being read.
@@ -134,8 +140,8 @@ pub(crate) struct Stream<'a> {
     input: Input<'a>,
     /// `None` after the last batch, or an error.
     rest: Option<Opened<'a, Batches>>,
-    needs: Needs<'a>,
-    reading: Reading,
+    plan: ReadPlan<'a>,
+    resolver: Reading,
     notes: Vec<Note>,
 }
 
@@ -145,33 +151,33 @@ impl Stream<'_> {
         std::mem::take(&mut self.notes)
     }
 
-    /// Lends the next batch to `work`. There is always a first one, which may have no rows.
+    /// Calls `work` with the next batch. There is always a first one, which may have no rows.
     pub fn next<T>(
         &mut self,
         context: &Context<'_>,
         work: impl FnOnce(&Table<'_>, &Reading, HashMap<String, Original>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Self { input, rest, needs, reading, notes } = self;
+        let Self { input, rest, plan, resolver: reading, notes } = self;
         let step = || {
             let (table, originals, more) = match rest.take() {
                 None => return Ok(None),
-                Some(Opened::Lent(table)) => (Opened::Lent(table), HashMap::new(), None),
-                Some(Opened::Own(mut batches)) => {
-                    let batch = needs.with_job(|job| batches.next(job, reading, context))?;
+                Some(Opened::Borrowed(table)) => (Opened::Borrowed(table), HashMap::new(), None),
+                Some(Opened::Owned(mut batches)) => {
+                    let batch = plan.with_job(|job| batches.next(job, reading, context))?;
                     let Some(batch) = batch else {
                         *notes = batches.rows_left_out();
                         return Ok(None);
                     };
-                    (Opened::Own(batch.table), batch.originals, Some(Opened::Own(batches)))
+                    (Opened::Owned(batch.table), batch.originals, Some(Opened::Owned(batches)))
                 }
             };
-            reading.consult(table.get(), |name| needs.may_vote(name));
+            reading.consult(table.get(), |name| plan.may_vote(name));
             let result = work(table.get(), reading, originals)?;
             reading.check_earlier_batches()?;
             reading.rows_before += table.get().rows();
             *rest = more;
             Ok(Some(result))
         };
-        step().map_err(|error| input.blame(error))
+        step().map_err(|error| input.add_context(error))
     }
 }

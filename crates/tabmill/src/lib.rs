@@ -44,6 +44,7 @@ mod export;
 mod facts;
 mod families;
 mod file;
+mod fit;
 mod further;
 mod input;
 mod leaderboard;
@@ -61,7 +62,6 @@ mod readable;
 mod reasons;
 mod report;
 mod rules;
-mod trainer;
 mod trees;
 mod units;
 
@@ -74,6 +74,7 @@ pub use devices::{devices, measure_devices};
 pub use drift::{ColumnDrift, Drift};
 pub use evaluate::Evaluation;
 pub use explain::Explanation;
+pub use fit::{Trainer, fit};
 pub use input::Input;
 pub use leaderboard::{Entry, Scores};
 pub use model::Model;
@@ -91,14 +92,13 @@ pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{
     Clock, Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value,
 };
-pub use trainer::{Trainer, fit};
 pub use trees::Staged;
 
 /// What the command line and the Python package need besides. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
-    pub use tabmill_auto::Hands;
-    pub use tabmill_base::{Context, Crew, catch_panic, file, memory, text};
+    pub use tabmill_auto::Executor;
+    pub use tabmill_base::{Context, Crew, catch_panic, clock, file, memory, text};
     pub use tabmill_device::{Policy, Producer, profile as gpu_profile, set_python_path};
     pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
@@ -116,6 +116,6 @@ pub mod internal {
 
     pub use crate::families::{FAMILIES, nameable};
     pub use crate::file::{Guests, is_model_file};
+    pub use crate::fit::ShardInput;
     pub use crate::options::USUAL_EMBEDDING;
-    pub use crate::trainer::Share;
 }

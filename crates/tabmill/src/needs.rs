@@ -1,4 +1,4 @@
-//! What training, predicting and scoring need of each column of a file.
+//! How each column of a file is to be read for training, predicting or scoring.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,128 +9,141 @@ use tabmill_table::read::{Job, ReadOptions, Want, Wanted};
 use tabmill_table::spelling::{Notation, Reading};
 use tabmill_table::{Encoder, Role, Schema};
 
-use crate::aims::Aims;
-use crate::answers::Known;
+use crate::aims::TaskSpec;
+use crate::answers::LabelReader;
 
 /// What a model keeps of the way its training file was read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Remembered {
+pub(crate) struct ReadSettings {
     #[serde(flatten)]
     pub notation: Notation,
     pub missing: Vec<String>,
-    /// Of the features whose numbers were written with one.
+    /// The units of the features whose numbers were written with one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub units: BTreeMap<String, String>,
 }
 
-pub(crate) struct Needs<'a> {
+pub(crate) struct ReadPlan<'a> {
     options: ReadOptions,
-    /// Whether the user named words for gaps in this call.
-    names_gaps: bool,
-    remembered: Notation,
-    wants: HashMap<&'a str, Want>,
-    otherwise: Wanted,
+    /// Whether the user named words for missing values in this call.
+    has_missing_words: bool,
+    training_notation: Notation,
+    requests: HashMap<&'a str, Want>,
+    default: Wanted,
     /// Matches a model's names loosely.
     encoder: Option<&'a Encoder>,
     target: Option<&'a str>,
     features: Vec<&'a str>,
-    pub budget: Option<usize>,
+    pub memory_budget: Option<usize>,
+    /// Whether an empty row is a row of missing values, as it must be if each row gets a result.
+    pub keeps_empty_rows: bool,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> ReadPlan<'a> {
     /// Every column, in its declared role or else as whatever it holds.
-    pub fn of_roles(roles: &'a BTreeMap<String, Role>, options: &ReadOptions) -> Self {
+    pub fn for_roles(roles: &'a BTreeMap<String, Role>, options: &ReadOptions) -> Self {
         Self {
             options: options.clone(),
-            names_gaps: !options.missing().is_empty(),
-            remembered: Notation::default(),
-            wants: roles.iter().map(|(name, role)| (&**name, Wanted::of(*role).into())).collect(),
-            otherwise: Wanted::Any,
+            has_missing_words: !options.missing().is_empty(),
+            training_notation: Notation::default(),
+            requests: roles
+                .iter()
+                .map(|(name, role)| (&**name, Wanted::of(*role).into()))
+                .collect(),
+            default: Wanted::Any,
             encoder: None,
             target: None,
             features: Vec::new(),
-            budget: None,
+            memory_budget: None,
+            keeps_empty_rows: false,
         }
     }
 
-    pub fn to_train(
-        aims: &'a Aims,
+    pub fn for_training(
+        task: &'a TaskSpec,
         roles: &'a BTreeMap<String, Role>,
         options: &ReadOptions,
     ) -> Self {
-        let wanted = match aims.task {
+        let read_as = match task.task {
             None => Wanted::Target,
             Some(task) if task.has_probabilities() => Wanted::Spelling,
             Some(_) => Wanted::Number,
         };
-        Self::of_roles(roles, options).and_uses(&aims.uses, wanted)
+        Self::for_roles(roles, options).with_special_columns(&task.columns, read_as)
     }
 
     /// Only a model's features.
-    pub fn to_predict(
-        (schema, encoder): (&'a Schema, &'a Encoder),
-        remembered: &Remembered,
+    pub fn for_prediction(
+        schema: &'a Schema,
+        encoder: &'a Encoder,
+        settings: &ReadSettings,
         options: &ReadOptions,
     ) -> Self {
         static NO_ROLES: BTreeMap<String, Role> = BTreeMap::new();
-        let mut needs = Self::of_roles(&NO_ROLES, options);
-        needs.options.add_missing(&remembered.missing);
+        let mut plan = Self::for_roles(&NO_ROLES, options);
+        plan.options.add_missing(&settings.missing);
         for column in schema.features() {
-            let wanted = if column.was_empty() || column.has_labels() {
+            let read_as = if column.was_empty() || column.has_labels() {
                 Wanted::Spelling
             } else {
                 Wanted::of(column.role)
             };
-            needs.want([&column.name], wanted);
-            needs.features.push(&column.name);
-            needs.options.add_known_levels(&column.levels);
+            plan.request([&column.name], read_as);
+            plan.features.push(&column.name);
+            plan.options.add_known_levels(&column.levels);
         }
-        let remembered = remembered.notation;
+        let training_notation = settings.notation;
         let encoder = Some(encoder);
-        Self { remembered, encoder, otherwise: Wanted::Name, ..needs }
+        Self { training_notation, encoder, default: Wanted::Name, ..plan }
     }
 
     /// Adds the columns that scoring needs.
-    pub fn and_answers(self, Known { target, uses }: Known<'a>) -> Self {
-        self.and_uses(
-            uses,
+    pub fn with_labels(self, LabelReader { target, columns }: LabelReader<'a>) -> Self {
+        self.with_special_columns(
+            columns,
             if target.task.has_probabilities() { Wanted::Spelling } else { Wanted::Number },
         )
     }
 
-    fn and_uses(mut self, uses: &'a Uses<String>, of_targets: Wanted) -> Self {
-        self.target = uses.targets.first().map(String::as_str);
-        self.want(&uses.targets, of_targets);
-        self.want(uses.weight.iter().chain(&uses.baseline).chain(&uses.noise), Wanted::Number);
-        self.want([&uses.event, &uses.query, &uses.group].into_iter().flatten(), Wanted::Spelling);
+    fn with_special_columns(mut self, columns: &'a Uses<String>, targets_as: Wanted) -> Self {
+        self.target = columns.targets.first().map(String::as_str);
+        self.request(&columns.targets, targets_as);
+        self.request(
+            columns.weight.iter().chain(&columns.baseline).chain(&columns.noise),
+            Wanted::Number,
+        );
+        self.request(
+            [&columns.event, &columns.query, &columns.group].into_iter().flatten(),
+            Wanted::Spelling,
+        );
         self
     }
 
-    pub fn want(&mut self, names: impl IntoIterator<Item = &'a String>, wanted: Wanted) {
-        self.wants.extend(names.into_iter().map(|name| (name.as_str(), wanted.into())));
+    pub fn request(&mut self, names: impl IntoIterator<Item = &'a String>, read_as: Wanted) {
+        self.requests.extend(names.into_iter().map(|name| (name.as_str(), read_as.into())));
     }
 
-    /// Also gives what is wanted of a name to a column that `matcher` takes for it.
+    /// Also applies the request for a name to any column that `matcher` takes for it.
     pub fn match_names(&mut self, matcher: &'a Encoder) {
         self.encoder = Some(matcher);
     }
 
     pub fn keep(&mut self, name: &'a str) {
-        self.wants.entry(name).or_insert(Wanted::Name.into()).is_kept = true;
+        self.requests.entry(name).or_insert(Wanted::Name.into()).is_kept = true;
     }
 
-    pub fn reading(&self) -> Reading {
-        Reading::new(self.options.notation(), self.remembered).expecting(self.encoder)
+    pub fn resolver(&self) -> Reading {
+        Reading::new(self.options.notation(), self.training_notation).expecting(self.encoder)
     }
 
     pub fn may_vote(&self, name: &str) -> bool {
-        self.wants.get(name).map_or(self.otherwise, |want| want.wanted).may_vote()
+        self.requests.get(name).map_or(self.default, |request| request.wanted).may_vote()
     }
 
-    /// Fails if an option would have no effect on a table in memory, yet seem to.
-    pub fn suit_memory(&self) -> Result<()> {
-        if !self.names_gaps {
+    /// Fails if an option is given that has no effect on a table in memory.
+    pub fn check_in_memory(&self) -> Result<()> {
+        if !self.has_missing_words {
             return Ok(());
         }
         Err(Error::parameter(
@@ -139,19 +152,30 @@ impl<'a> Needs<'a> {
     }
 
     pub fn with_job<T>(&self, work: impl FnOnce(&Job<'_>) -> T) -> T {
-        let wants = |names: &[String]| {
+        let requests = |names: &[String]| {
             let respelled = self.encoder.map(|known| known.respelled(names.iter().map(|n| &**n)));
             let known_as: HashMap<_, _> =
                 respelled.into_iter().flatten().map(|(a, b)| (b, a)).collect();
-            let want = |name: &String| {
-                let own = self.wants.get(name.as_str());
-                let known = known_as.get(name.as_str()).and_then(|known| self.wants.get(known));
-                let wanted = known.or(own).map_or(self.otherwise, |want| want.wanted);
-                Want { wanted, is_kept: own.into_iter().chain(known).any(|want| want.is_kept) }
+            let request_for = |name: &String| {
+                let exact = self.requests.get(name.as_str());
+                let matched =
+                    known_as.get(name.as_str()).and_then(|matched| self.requests.get(matched));
+                let read_as = matched.or(exact).map_or(self.default, |request| request.wanted);
+                Want {
+                    wanted: read_as,
+                    is_kept: exact.into_iter().chain(matched).any(|request| request.is_kept),
+                }
             };
-            names.iter().map(want).collect()
+            names.iter().map(request_for).collect()
         };
-        let Self { options, target, features, budget, .. } = self;
-        work(&Job { options, wants: &wants, target: *target, features, budget: *budget })
+        let Self { options, target, features, memory_budget: budget, .. } = self;
+        work(&Job {
+            options,
+            wants: &requests,
+            target: *target,
+            features,
+            keeps_empty_rows: self.keeps_empty_rows,
+            budget: *budget,
+        })
     }
 }

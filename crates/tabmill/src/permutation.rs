@@ -6,9 +6,9 @@ use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::Metric;
 use tabmill_table::{Computed, Features, Rows, Storage};
 
-use crate::answers::Known;
+use crate::answers::LabelReader;
 use crate::evaluate::score;
-use crate::further::Further;
+use crate::further::LabelledTable;
 use crate::{Input, Model, PredictOptions};
 
 /// The result of [`Model::permutation_importance`].
@@ -61,11 +61,12 @@ impl Model {
                 .or(self.leaderboard().first().map(|entry| &*entry.metric))
                 .unwrap_or_default();
             let metric = Metric::named(name, target)?;
-            let label_reader = Known { target, uses: &self.evaluation_columns(options) };
-            let table = Further::read(
+            let label_reader = LabelReader { target, columns: &self.evaluation_columns(options) };
+            let table = LabelledTable::read(
                 input,
                 self.needs(options)?,
-                (&self.encoder, label_reader),
+                &self.encoder,
+                label_reader,
                 &Storage::Memory,
                 &context,
             )?;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Map, Value};
 use tabmill_base::text::printable;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_learn::{Manner, Trees};
+use tabmill_learn::Trees;
 
 use crate::{Input, Model, PredictOptions, families};
 
@@ -36,7 +36,7 @@ impl Model {
     /// The model's trees, after checking that it is a booster and that `rounds` are valid stages.
     pub(crate) fn booster(&self, rounds: &[usize]) -> Result<&dyn Trees> {
         let trees = self.trees()?;
-        if families::find(&self.manifest.family)?.manner != Manner::Boosting {
+        if !families::find(&self.manifest.family)?.capabilities().staged_predict {
             return Err(Error::parameter(
                 "the trees of a forest do not build on each other, so it has no stages. Predict with all",
             ));

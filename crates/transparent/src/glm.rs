@@ -9,14 +9,14 @@ use tabmill_learn::parameters::Domain::{
     ColumnLists, Flag, LevelOfColumn, NotNegative, UnitInterval,
 };
 use tabmill_learn::parameters::{Setting, Settings};
-use tabmill_learn::{Fitted, Form, Learner, Training};
+use tabmill_learn::{Fitted, Form, Learner, Training, ValidationPolicy};
 use tabmill_table::{ColumnSchema, Encoded, Features, Keeping, Levels, Origin, Role, Value};
 
 use crate::constraints::sign;
 use crate::linear::{Design, Diagnostics, PathResult, Penalty, TermConstraints, fit_path, solve};
 use crate::memory;
 use crate::term_model::{Axis, NumericFactor, Term, TermModel};
-use crate::validation::Validation;
+use crate::validation::{self, Validation};
 
 /// The limit on coefficients without a penalty, because Newton's method takes cubic time.
 const MAX_UNPENALISED_COEFFICIENTS: usize = 2000;
@@ -275,7 +275,7 @@ impl Learner for Parameters {
                 features.len()
             }
         };
-        let designs = if self.is_penalised() { 1 + input.folds.unwrap_or(1) } else { 1 };
+        let designs = if self.is_penalised() { 1 + input.parts.len().max(1) } else { 1 };
         memory::check_budget(
             "glm",
             input,
@@ -284,9 +284,13 @@ impl Learner for Parameters {
         )
     }
 
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+        validation::policy(input, self.held_out_score || self.choose_alpha && self.alpha == 0.0)
+    }
+
     fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let chooses_alpha = self.choose_alpha && self.alpha == 0.0;
-        let mut validation = Validation::new(input, self.held_out_score || chooses_alpha)?;
+        let mut validation = Validation::new(input);
         let PathResult { model, scores, alpha } = if self.is_penalised() {
             let penalty = Penalty {
                 alpha: (!chooses_alpha).then_some(self.alpha),

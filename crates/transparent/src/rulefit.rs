@@ -7,7 +7,7 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::Domain::{Flag, NotNegative, Whole};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Fitted, Form, Learner, Training, Turn};
+use tabmill_learn::{Family, Fitted, Form, Learner, Training, Turn, ValidationPolicy};
 use tabmill_table::bins::ColumnBins;
 use tabmill_table::{ColumnSchema, Role};
 
@@ -15,7 +15,7 @@ use crate::constraints::sign;
 use crate::linear::{Design, PathResult, Penalty, TermConstraints, fit_path};
 use crate::memory;
 use crate::term_model::{Axis, NumericFactor, Term, rounded_edge, value_counts};
-use crate::validation::Validation;
+use crate::validation::{self, Validation};
 
 /// Linear terms are scaled to the standard deviation of a typical rule, so both are penalised
 /// alike.
@@ -92,7 +92,8 @@ impl Parameters {
         }) else {
             unreachable!("it is an object")
         };
-        let booster = (tabmill_trees::BOOST.learner)(&settings)?
+        let booster = tabmill_trees::Boost
+            .learner(&settings)?
             .fit(input, &Seat::default(), context)?
             .predictor;
         let (trees, binning) = booster.trees().zip(booster.binning()).expect("a booster has both");
@@ -171,12 +172,16 @@ impl Learner for Parameters {
         memory::check_budget(
             "rulefit",
             input,
-            (1 + input.folds.unwrap_or(1)) * features.len() * bytes_per_row,
+            (1 + input.parts.len().max(1)) * features.len() * bytes_per_row,
         )
     }
 
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+        validation::policy(input, self.held_out_score || self.alpha.is_none())
+    }
+
     fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let validation = Validation::new(input, self.held_out_score || self.alpha.is_none())?;
+        let validation = Validation::new(input);
         let rounds = self.rounds(input);
         let penalty = Penalty { alpha: self.alpha, l1_ratio: 1.0, max_terms: Some(self.max_terms) };
         let PathResult { model, scores, alpha } = fit_path(

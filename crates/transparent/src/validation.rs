@@ -1,12 +1,10 @@
-//! Holding out rows, scoring models on them, and assembling the result of a fit.
+//! Scoring models on held-out rows, and assembling the result of a fit.
 
 use serde::Serialize;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{
-    Examples, Fitted, HeldOut, Training, Truth, full_folds, others, parts_to_score,
-};
+use tabmill_learn::{Examples, Fitted, HeldOut, Training, Truth, ValidationPolicy, others};
 use tabmill_table::Rows;
 
 use crate::term_model::TermModel;
@@ -16,34 +14,26 @@ const ROWS_FOR_FOLDS: std::ops::Range<usize> = 20..20_000;
 const DEFAULT_FOLDS: usize = 5;
 const HOLDOUT_FRACTION: f64 = 0.1;
 
+/// The policy of a learner that holds out rows only if a score `is_wanted`.
+pub fn policy(input: Training<'_>, is_wanted: bool) -> ValidationPolicy {
+    if !is_wanted {
+        return ValidationPolicy::NONE;
+    }
+    let suits_folds = ROWS_FOR_FOLDS.contains(&input.examples.truth.rows());
+    ValidationPolicy::holdout(HOLDOUT_FRACTION).with_folds_if(suits_folds, DEFAULT_FOLDS)
+}
+
 /// The rows that a fit is scored on: folds of the training rows, or else the last validation set.
 pub struct Validation<'a> {
     pub input: Training<'a>,
     /// The held-out rows of each fold. A single hold-out is one fold.
-    pub folds: Vec<Vec<usize>>,
+    pub folds: &'a [Vec<usize>],
     pub notes: Vec<Note>,
 }
 
 impl<'a> Validation<'a> {
-    /// Uses the user's folds or validation set. With neither, it holds rows out only if a score
-    /// `is_wanted`.
-    pub fn new(input: Training<'a>, is_wanted: bool) -> Result<Self> {
-        let Training { target, examples, folds: cv, valid, seed, .. } = input;
-        let mut notes = Vec::new();
-        let can_choose_folds = is_wanted
-            && cv.is_none()
-            && valid.is_empty()
-            && ROWS_FOR_FOLDS.contains(&examples.truth.rows());
-        let folds = match can_choose_folds
-            .then(|| full_folds(target, examples.truth, DEFAULT_FOLDS, seed).ok())
-            .flatten()
-        {
-            Some(folds) => folds,
-            None => {
-                parts_to_score(input, if is_wanted { HOLDOUT_FRACTION } else { 0.0 }, &mut notes)?
-            }
-        };
-        Ok(Self { input, folds, notes })
+    pub fn new(input: Training<'a>) -> Self {
+        Self { input, folds: input.parts, notes: Vec::new() }
     }
 
     /// Calls `fit` on the training rows of each fold, and last on all rows.

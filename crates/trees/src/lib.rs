@@ -4,7 +4,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`train`] | The `Learner`: holds rows out, bins the tables, runs the boosting rounds, refits |
+//! | [`family`] | What `boost` and `forest` support, and their presets |
+//! | [`train`] | The `Learner`: bins the tables, runs the boosting rounds, refits |
 //! | [`predictor`], [`explain`] | The `Predictor` and `Explainer` of a trained ensemble |
 //! | [`cuda_import`] | Accepts bins that are already on a CUDA device |
 //! | [`gpu_check`] | Tests and times the GPU kernels against the CPU |
@@ -21,6 +22,7 @@ mod config;
 mod constraints;
 mod cuda_import;
 mod explain;
+mod family;
 mod gpu;
 mod gpu_check;
 mod grower;
@@ -35,27 +37,6 @@ mod store;
 mod train;
 mod tree;
 
+pub use family::{Boost, Forest};
 pub use gpu::{BinArray, CudaBins};
-pub use predict::{Meaning, widened};
 pub use store::MOST_SHARDED_ROWS;
-use tabmill_learn::{Family, Manner};
-
-/// Gradient-boosted trees.
-pub const BOOST: Family = Family {
-    name: "boost",
-    manner: Manner::Boosting,
-    parameters: config::parameters::BoostParameters::declared,
-    learner: |settings| Ok(Box::new(config::TreeLearner::boost(settings)?)),
-    load: |stored, schema, target| Ok(Box::new(predict::load(stored, schema, target)?)),
-    kernels: Some(&gpu_check::KERNELS),
-};
-
-/// Random and extra-random forests.
-pub const FOREST: Family = Family {
-    name: "forest",
-    manner: Manner::Averaging,
-    parameters: config::parameters::ForestParameters::declared,
-    learner: |settings| Ok(Box::new(config::TreeLearner::forest(settings)?)),
-    load: BOOST.load,
-    kernels: BOOST.kernels,
-};

@@ -9,7 +9,9 @@ use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training, Uses};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
 use tabmill_table::{Column, Declared, Rows, Schema, Value};
 
-use crate::BOOST;
+use tabmill_learn::Family;
+
+use crate::Boost;
 use crate::config::parameters::Growth;
 use crate::config::{GrowerConfig, SplitSelection};
 use crate::grower::Grower;
@@ -84,8 +86,10 @@ impl SyntheticData {
     /// Fits the real booster, and returns its scores for the training rows and its stored model.
     fn fit(&self, task: Task, settings: &Setting, context: &Context<'_>) -> (Vec<f64>, Stored) {
         self.with_input(task, context, |input| {
-            let learner = (BOOST.learner)(settings.as_object().unwrap()).unwrap();
-            let predictor = learner.fit(input, &Seat::default(), context).unwrap().predictor;
+            let learner = Boost.learner(settings.as_object().unwrap()).unwrap();
+            let folds = learner.validation_policy(input).split(input, &mut Vec::new());
+            let predictor =
+                learner.fit(input.with_parts(&folds), &Seat::default(), context).unwrap().predictor;
             let features = input.examples.features;
             (
                 predictor.predict(features, features.rows(), &Seat::default(), context).unwrap(),

@@ -13,6 +13,7 @@ mod clause_output;
 mod clauses;
 mod encoding;
 mod epoch;
+mod family;
 mod gpu;
 mod learner;
 mod machine;
@@ -23,15 +24,4 @@ mod planning;
 mod synthetic;
 mod training;
 
-pub use model::widened;
-use tabmill_learn::{Family, Manner};
-
-/// Tsetlin machines.
-pub const TSETLIN: Family = Family {
-    name: "tsetlin",
-    manner: Manner::Voting,
-    parameters: parameters::Parameters::declared,
-    learner: |settings| Ok(Box::new(parameters::Parameters::new(settings)?)),
-    load: |stored, schema, target| Ok(Box::new(model::load(stored, schema, target)?)),
-    kernels: Some(&planning::KERNELS),
-};
+pub use family::Tsetlin;

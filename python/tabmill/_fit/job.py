@@ -131,7 +131,7 @@ def _engine_options(arguments: SimpleNamespace, dataset: Dataset) -> dict[str, o
         "baseline": uses.get("baseline", []),
         "drop": column_names(arguments.drop),
         **dataset._facts,
-        "embed": _native.USUAL_EMBEDDING if arguments.embed is True else arguments.embed or None,
+        "embed": _native.DEFAULT_EMBEDDING if arguments.embed is True else arguments.embed or None,
         **dataset._running,
         **({} if arguments.memory is None else {"memory": str(arguments.memory)}),
         **({} if arguments.spill_dir is None else {"spill_dir": arguments.spill_dir}),

@@ -31,7 +31,7 @@ impl Explainer for Blend {
     fn terms(&self, _: &Schema, _: &Target) -> Vec<Settings> {
         let term = |member: &super::Member| {
             let fields = [
-                ("family", json!(member.family.name)),
+                ("family", json!(member.family.name())),
                 ("weight", json!(member.weight)),
                 ("made_columns", json!(member.view.added())),
             ];

@@ -11,7 +11,6 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_learn::{Family, Objective, Predictor, Stored, Target, Task};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
 use crate::view::View;
@@ -33,7 +32,7 @@ pub enum Link {
 }
 
 impl Link {
-    pub fn of(family: &Family, target: &Target) -> Self {
+    pub fn of(family: &'static dyn Family, target: &Target) -> Self {
         match target.task {
             _ if family.target(target).loss != Objective::Brier => Self::Identity,
             Task::Multiclass => Self::Log,
@@ -68,7 +67,7 @@ impl Link {
 }
 
 pub struct Member {
-    pub family: &'static Family,
+    pub family: &'static dyn Family,
     pub view: View,
     pub weight: f64,
     pub predictor: Box<dyn Predictor>,
@@ -92,7 +91,8 @@ pub struct Blend {
 impl Blend {
     pub fn new(
         members: Vec<Member>,
-        [centres, offsets]: [Vec<f64>; 2],
+        centres: Vec<f64>,
+        offsets: Vec<f64>,
         schema: &Schema,
         target: &Target,
     ) -> Self {
@@ -114,7 +114,7 @@ impl Blend {
         let is_alone = matches!(&self.members[..], [only] if only.weight == 1.0 && only.view == View::default());
         if is_alone && self.links[0] == Link::Identity && self.centres == self.offsets {
             let member = self.members.remove(0);
-            return (member.family.kind(), member.predictor);
+            return (member.family.stored_name(), member.predictor);
         }
         (ENSEMBLE, Box::new(self))
     }
@@ -155,7 +155,8 @@ impl Predictor for Blend {
         let mut sums = self.offsets.repeat(rows.len());
         let cpu = Seat::default();
         for (index, member) in self.members.iter().enumerate() {
-            let is_excluded = member.family.kernels.is_some_and(|kernels| device.excludes(kernels));
+            let is_excluded =
+                member.family.kernels().is_some_and(|kernels| device.excludes(kernels));
             let device = if is_excluded { &cpu } else { device };
             let member_columns = member.view.of(features, rows, context)?;
             self.accumulate(
@@ -179,10 +180,6 @@ impl Predictor for Blend {
             total.home = total.home.or(estimate.home);
         }
         total
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
@@ -223,6 +220,6 @@ impl Predictor for Blend {
     }
 
     fn members(&self) -> Vec<&'static str> {
-        self.members.iter().map(|member| member.family.kind()).collect()
+        self.members.iter().map(|member| member.family.stored_name()).collect()
     }
 }

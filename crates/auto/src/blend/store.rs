@@ -18,7 +18,7 @@ struct StoredMember {
 
 pub fn store(Blend { members, centres, offsets, .. }: &Blend) -> Stored {
     let describe = |member: &Member| StoredMember {
-        family: member.family.kind().to_owned(),
+        family: member.family.stored_name().to_owned(),
         weight: member.weight,
         feature_set: member.view.clone(),
     };
@@ -36,8 +36,9 @@ pub fn store(Blend { members, centres, offsets, .. }: &Blend) -> Stored {
 /// Loads an ensemble. `find` looks up a member's family by name.
 pub fn load(
     stored: &Stored,
-    (schema, target): (&Schema, &Target),
-    find: impl Fn(&str) -> Result<&'static Family>,
+    schema: &Schema,
+    target: &Target,
+    find: impl Fn(&str) -> Result<&'static dyn Family>,
 ) -> Result<Box<dyn Predictor>> {
     let stored_members: Vec<StoredMember> = stored.json("members")?;
     let centres = stored.numbers("centres")?;
@@ -64,5 +65,5 @@ pub fn load(
             Ok(Member { family, view, weight, predictor })
         };
     let members = stored_members.into_iter().enumerate().map(load_member).collect::<Result<_>>()?;
-    Ok(Box::new(Blend::new(members, [centres.to_vec(), offsets.to_vec()], schema, target)))
+    Ok(Box::new(Blend::new(members, centres.to_vec(), offsets.to_vec(), schema, target)))
 }

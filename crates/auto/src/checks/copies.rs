@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Result};
-use tabmill_table::{Features, Rows};
+use tabmill_learn::Examples;
+use tabmill_table::Rows;
+
+use crate::sample::sample_rows;
 
 const ROWS_PER_TASK: usize = 1 << 13;
 const SAMPLED_ROWS: usize = 2000;
@@ -27,7 +30,9 @@ pub struct Copies {
 
 impl Copies {
     /// Returns `None` unless there are enough duplicates to bias a validation score.
-    pub fn find(features: &Features<'_>, context: &Context<'_>) -> Result<Option<Self>> {
+    pub fn find(data: Examples<'_>, context: &Context<'_>) -> Result<Option<Self>> {
+        let features = data.features;
+        let shard = &data.truth.shard;
         if features.binned().is_some() {
             return Ok(None);
         }
@@ -41,7 +46,11 @@ impl Copies {
             }
             hashes
         })?;
-        let mut order: Vec<(u64, u32)> = hashes.into_iter().flatten().zip(0..).collect();
+        let mut hashes = hashes.concat();
+        if !shard.is_alone() {
+            hashes = shard.in_order(&Vec::from_iter(0..features.len()), hashes);
+        }
+        let mut order: Vec<(u64, u32)> = hashes.into_iter().zip(0..).collect();
         order.sort_unstable();
         let rows = order.len();
         let duplicate_groups = || order.chunk_by(|a, b| a.0 == b.0);
@@ -52,22 +61,21 @@ impl Copies {
         {
             return Ok(None);
         }
-        let sample = features.rows().spread(SAMPLED_ROWS);
+        let sample = sample_rows(data, SAMPLED_ROWS);
         let mut expected_rate = MIN_RATIO_TO_CHANCE;
         let observed_rate = collision_probability(duplicate_groups().map(<[_]>::len), rows);
         for feature in 0..features.width() {
             let mut counts = HashMap::<u64, usize>::new();
-            features
-                .values(feature, &Rows::List(&sample))
-                .into_iter()
-                .for_each(|value| *counts.entry(canonical_bits(value)).or_default() += 1);
-            expected_rate *= collision_probability(counts.into_values(), sample.len());
+            let values = shard.gathered_numbers(features.values(feature, &Rows::List(&sample)));
+            values.iter().for_each(|&value| *counts.entry(canonical_bits(value)).or_default() += 1);
+            expected_rate *= collision_probability(counts.into_values(), values.len());
             if expected_rate < observed_rate {
                 let mut groups = vec![0; rows];
                 for group in duplicate_groups() {
                     let (_, first_row) = group[0];
                     group.iter().for_each(|&(_, row)| groups[row as usize] = first_row);
                 }
+                let groups = (0..features.len()).map(|row| groups[shard.position(row)]).collect();
                 return Ok(Some(Self { groups, count }));
             }
         }

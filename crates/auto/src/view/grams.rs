@@ -5,8 +5,11 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use tabmill_base::math::ln;
 use tabmill_base::{Context, Result};
+use tabmill_learn::Examples;
 use tabmill_table::spelling::visit_words;
 use tabmill_table::{Column, Features, Rows, SparseMatrix};
+
+use crate::sample::sample_rows;
 
 const SAMPLED_ROWS: usize = 20_000;
 const ROWS_PER_TASK: usize = 512;
@@ -59,12 +62,13 @@ fn gram_hashes(text: &str) -> Vec<u32> {
 impl TfIdf {
     /// Chooses a vocabulary of up to `max_grams` n-grams: those that occur in the most texts.
     pub fn fit(
-        features: &Features<'_>,
+        data: Examples<'_>,
         feature: usize,
         max_grams: usize,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let rows = features.rows().spread(SAMPLED_ROWS);
+        let features = data.features;
+        let rows = sample_rows(data, SAMPLED_ROWS);
         let mut counts = HashMap::<u32, usize>::new();
         for code in features.values(feature, &Rows::List(&rows)) {
             context.check()?;
@@ -72,6 +76,12 @@ impl TfIdf {
             text_hashes.dedup();
             text_hashes.into_iter().for_each(|hash| *counts.entry(hash).or_default() += 1);
         }
+        let shard = &data.truth.shard;
+        let documents = shard.count(rows.len());
+        let counts = shard.merged(counts, |mut counts, more| {
+            more.into_iter().for_each(|(hash, texts)| *counts.entry(hash).or_default() += texts);
+            counts
+        });
         let mut frequent: Vec<_> =
             counts.into_iter().filter(|&(_, texts)| texts >= MIN_DOCUMENT_FREQUENCY).collect();
         frequent.sort_unstable_by_key(|&(hash, texts)| (std::cmp::Reverse(texts), hash));
@@ -81,10 +91,16 @@ impl TfIdf {
         let character_grams =
             frequent.iter().filter(|(hash, _)| hash % 2 == 1).take(max_character_grams);
         let with_idf =
-            |&(hash, texts): &(u32, usize)| (hash, 1.0 + ln(rows.len() as f64 / texts as f64));
+            |&(hash, texts): &(u32, usize)| (hash, 1.0 + ln(documents as f64 / texts as f64));
         let mut vocabulary: Vec<_> = word_grams.chain(character_grams).map(with_idf).collect();
         vocabulary.sort_unstable_by_key(|&(hash, _)| hash);
         Ok(Self { feature, vocabulary })
+    }
+
+    /// Names for the generated columns of the text feature `name`. Only the n-grams' hashes are known.
+    pub fn column_names(&self, name: &str) -> Vec<String> {
+        let grams = self.vocabulary.iter().map(|(hash, _)| format!("ngram_{hash:08x}({name})"));
+        grams.chain([format!("length({name})")]).collect()
     }
 
     /// The number of generated columns: one for each n-gram, and one for the length of the text.

@@ -1,8 +1,11 @@
 //! Generated features, each computed from one or two features of the same row.
 
 use serde::{Deserialize, Serialize};
+use tabmill_learn::Examples;
 use tabmill_learn::onnx::{Graph, Wire};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
+
+use crate::sample::sample_rows;
 
 const SECONDS_PER_DAY: f64 = 86_400.0;
 /// A group's mean is shrunk towards the overall mean with the weight of this many rows.
@@ -96,12 +99,31 @@ impl GeneratedFeature {
     }
 
     /// Whether the feature takes more than one value on a sample of the rows.
-    pub fn varies(&self, features: &Features<'_>) -> bool {
-        let rows = features.rows().spread(2000);
+    pub fn varies(&self, data: Examples<'_>) -> bool {
+        let rows = sample_rows(data, 2000);
         let mut values = vec![0.0; rows.len()];
-        self.read(features, &Rows::List(&rows), &mut values);
-        values.retain(|value| !value.is_nan());
-        values.iter().any(|&value| value != values[0])
+        self.read(data.features, &Rows::List(&rows), &mut values);
+        let shard = &data.truth.shard;
+        let min = shard.merged(values.iter().copied().fold(f64::MAX, f64::min), f64::min);
+        let max = shard.merged(values.iter().copied().fold(f64::MIN, f64::max), f64::max);
+        min < max
+    }
+
+    /// A name such as `weekday(date)`, given the `names` of all features.
+    pub fn name(&self, names: &[&str]) -> String {
+        let [first, second] = self.features.map(|feature| names[feature]);
+        match self.formula {
+            Formula::Month => format!("month({first})"),
+            Formula::DayOfMonth => format!("day_of_month({first})"),
+            Formula::DayOfYear => format!("day_of_year({first})"),
+            Formula::Weekday => format!("weekday({first})"),
+            Formula::Hour => format!("hour({first})"),
+            Formula::Difference => format!("{first} - {second}"),
+            Formula::Product => format!("{first} * {second}"),
+            Formula::Ratio => format!("{first} / {second}"),
+            Formula::GroupMean(_) => format!("mean({second} by {first})"),
+            Formula::AboveGroup(_) => format!("{second} - mean({second} by {first})"),
+        }
     }
 
     /// Fits the two group features of a `pair`, whose first is categorical with this many `levels`:

@@ -3,8 +3,10 @@
 pub mod embedding;
 mod grams;
 mod made;
+mod predictor;
 
 pub use grams::hash;
+pub use predictor::WithFeatures;
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result};
 use tabmill_learn::Training;
@@ -96,7 +98,6 @@ impl View {
     /// The standard feature set, which adds calendar features, the differences between dates, and
     /// the n-grams of text.
     pub fn usual(input: Training<'_>, context: &Context<'_>) -> Result<Self> {
-        let features = input.examples.features;
         let mut dates = source_candidates(input, Role::Datetime);
         dates.truncate(MAX_DATES);
         let calendar = dates.iter().flat_map(|&feature| {
@@ -107,7 +108,7 @@ impl View {
         let texts = source_candidates(input, Role::Text);
         let grams = |&feature: &usize| {
             TfIdf::fit(
-                features,
+                input.examples,
                 feature,
                 (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE),
                 context,
@@ -116,7 +117,7 @@ impl View {
         Ok(Self {
             generated: calendar
                 .chain(differences)
-                .filter(|generated| generated.varies(features))
+                .filter(|generated| generated.varies(input.examples))
                 .collect(),
             grams: texts.iter().map(grams).collect::<Result<_>>()?,
             ..Self::without_text(input.schema)
@@ -174,7 +175,7 @@ impl View {
                 ));
             }
         }
-        generated.retain(|feature| feature.varies(features));
+        generated.retain(|feature| feature.varies(input.examples));
         Self { generated: [self.generated.clone(), generated].concat(), ..self.clone() }
     }
 
@@ -229,6 +230,20 @@ impl View {
             .extend(added.map(|(index, pair)| {
                 ColumnSchema::numeric(format!("{} #{index}", names[pair[0]]))
             }));
+        extended
+    }
+
+    /// The same schema, with names for the added columns that tell a reader what they are.
+    pub fn readable_schema(&self, schema: &Schema) -> Schema {
+        let names: Vec<&str> = schema.features().map(|column| &*column.name).collect();
+        let generated = self.generated.iter().map(|generated| generated.name(&names));
+        let grams = self.grams.iter().flat_map(|grams| grams.column_names(names[grams.feature]));
+        let mut extended = self.schema(schema);
+        for (column, name) in
+            extended.columns[schema.columns.len()..].iter_mut().zip(generated.chain(grams))
+        {
+            column.name = name;
+        }
         extended
     }
 

@@ -17,13 +17,13 @@ pub fn read(path: &Path) -> Result<FitOptions> {
     let mut keys: Map<String, Value> = toml::from_str(&text).map_err(|error| invalid(&error))?;
     let mut params = Vec::new();
     for family in nameable() {
-        if let Some(Value::Object(table)) = keys.get(family.name) {
+        if let Some(Value::Object(table)) = keys.get(family.name()) {
             params.extend(
                 table
                     .iter()
-                    .map(|(name, value)| (format!("{}.{name}", family.name), value.clone())),
+                    .map(|(name, value)| (format!("{}.{name}", family.name()), value.clone())),
             );
-            keys.remove(family.name);
+            keys.remove(family.name());
         }
     }
     let mut options = FitOptions::from_keys(keys).map_err(|error| invalid(&error))?;

@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Instant;
 
 use tabmill_base::Result;
+use tabmill_base::clock::Stopwatch;
 
 use super::{Hyperparameters, Inference, SolverSetup, inducing};
 use crate::backend::Backend;
@@ -32,13 +32,14 @@ pub struct Job<'a> {
     pub backend: Backend<'a>,
     /// For each class, the posterior mode under the last kernel. It warm-starts Newton's method.
     pub modes: RefCell<Vec<Vec<f64>>>,
-    /// When the optimisation of hyperparameters must end, under a time limit.
-    pub deadline: Option<Instant>,
+    pub stopwatch: Stopwatch,
+    /// The reading of the stopwatch at which the optimisation of hyperparameters must end.
+    pub deadline: f64,
 }
 
 impl Job<'_> {
     pub(super) fn is_past_deadline(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.deadline.is_finite() && self.stopwatch.seconds() >= self.deadline
     }
 
     /// Conditions on the rows. If single precision was asked for and fails, it retries in double.

@@ -77,7 +77,8 @@ fn with_job(
         data: &data,
         backend,
         modes: Default::default(),
-        deadline: None,
+        stopwatch: tabmill_base::clock::Stopwatch::start(),
+        deadline: f64::INFINITY,
     };
     test(&job, job.initial_hyperparameters().unwrap());
 }

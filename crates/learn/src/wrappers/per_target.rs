@@ -9,7 +9,6 @@ use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Label, Rows, Schema};
 
 use crate::parameters::{Settings, json};
-use crate::predictor::Loader;
 use crate::{
     Contributions, Division, Examples, Explainer, Fitted, Form, HeldOut, Latent, Learner,
     Posterior, Predictor, Spread, Stored, Target, Task, Training, Truth,
@@ -87,9 +86,8 @@ fn fit_one(
     let to_subset = |fold: &Vec<usize>| -> Vec<usize> {
         fold.iter().filter_map(|row| subsets[0].positions.binary_search(row).ok()).collect()
     };
-    let folds = input.chosen_folds().transpose()?.unwrap_or_default();
     let is_usable = |fold: &Vec<usize>| (1..subsets[0].positions.len()).contains(&fold.len());
-    let folds: Vec<_> = folds.iter().map(to_subset).filter(is_usable).collect();
+    let folds: Vec<_> = input.parts.iter().map(to_subset).filter(is_usable).collect();
     let earlier = input.earlier.map(|stored| stored.nested(&prefix(output)));
     let single = Training {
         target: &single_target(input.target, output),
@@ -118,18 +116,8 @@ fn join_held_out(input: Training<'_>, fits: &[Fitted]) -> Result<Option<HeldOut>
         return Ok(None);
     };
     let table = input.valid.last().unwrap_or(&input.examples).truth;
-    let mut rows = match input.chosen_folds() {
-        Some(folds) => folds?.concat(),
-        None if !input.valid.is_empty() => (0..table.rows()).collect(),
-        None => {
-            let scored = fits.iter().flat_map(|fitted| &fitted.held_out);
-            let mut rows: Vec<usize> =
-                scored.flat_map(|validation| &validation.rows).copied().collect();
-            rows.sort_unstable();
-            rows.dedup();
-            rows
-        }
-    };
+    let mut rows =
+        if input.valid.is_empty() { input.parts.concat() } else { (0..table.rows()).collect() };
     let mut index_of_row = vec![0; table.rows()];
     rows.iter().enumerate().for_each(|(index, &row)| index_of_row[row] = index);
     let mut scores = input.constant_scores().repeat(rows.len());
@@ -210,16 +198,14 @@ impl PerTarget {
     }
 
     pub(crate) fn load(
-        load: Loader,
+        load: &dyn Fn(&Stored, &Target) -> Result<Box<dyn Predictor>>,
         stored: &Stored,
-        schema: &Schema,
         target: &Target,
     ) -> Result<Box<dyn Predictor>> {
         if target.names.len() < 2 {
             return Err(Error::model_file("it has a model for each target, but only one target"));
         }
-        let model =
-            |output| load(&stored.nested(&prefix(output)), schema, &single_target(target, output));
+        let model = |output| load(&stored.nested(&prefix(output)), &single_target(target, output));
         Ok(Box::new(Self::new((0..target.names.len()).map(model).collect::<Result<_>>()?)))
     }
 

@@ -28,7 +28,7 @@ pub(crate) use na::MissingSpellings;
 pub use notation::{DateOrder, Decimal, Notation};
 pub use number::PERCENT;
 pub(crate) use period::{fiscal_lead, fiscal_period_start, period_start};
-pub use plain::{are_flags, flag, is_code, plain_value};
+pub use plain::{are_flags, bool_pair, flag, is_code, plain_value};
 pub use resolver::Reading;
 pub(crate) use resolver::{TableEvidence, TrainingHints};
 pub(crate) use text::normalize_name;

@@ -25,6 +25,13 @@ pub fn flag(text: &str) -> Option<bool> {
     BOOL_WORDS.iter().find_map(|pair| pair.iter().position(is)).map(|side| side == 1)
 }
 
+/// The words for false and for true of which `text` is one.
+pub fn bool_pair(text: &str) -> Option<[&'static str; 2]> {
+    BOOL_WORDS
+        .into_iter()
+        .find(|pair| pair.iter().any(|word| text.trim().eq_ignore_ascii_case(word)))
+}
+
 /// Whether all `words` are booleans. Single letters from different pairs, as `y` and `f`, are not.
 pub fn are_flags(words: &[&str]) -> bool {
     let starts_with = |letters: &[char]| words.iter().any(|word| word.trim().starts_with(letters));

@@ -72,6 +72,8 @@ pub struct Job<'a> {
     pub target: Option<&'a str>,
     /// The columns that a model expects. In a sparse format, one that no row mentions is zero.
     pub features: &'a [&'a str],
+    /// Whether an empty row above further data is a row of missing values, so that predictions line up.
+    pub keeps_empty_rows: bool,
     /// The memory that the whole run may use.
     pub budget: Option<usize>,
 }
@@ -79,11 +81,6 @@ pub struct Job<'a> {
 impl Job<'_> {
     pub(super) fn batch_bytes(&self) -> usize {
         Storage::batch_bytes_within(self.budget)
-    }
-
-    /// Whether the rows are read for a model to predict, and not to be trained on or scored.
-    pub(super) fn is_for_prediction(&self) -> bool {
-        !self.features.is_empty() && self.target.is_none()
     }
 
     /// Replaces the values that the user declared as missing, in a format that has typed columns.

@@ -44,7 +44,7 @@ impl Model {
             let summaries = self.training_summaries();
             let mut histograms = Vec::from_iter(summaries.iter().map(|_| Histogram::default()));
             let mut needs = self.needs(options)?;
-            needs.want(&self.manifest.uses.weight, Wanted::Number);
+            needs.request(&self.manifest.uses.weight, Wanted::Number);
             let mut stream = input.stream(needs, &context)?;
             let mut notes = Vec::new();
             let mut rows = 0;
@@ -56,7 +56,7 @@ impl Model {
             }
             notes.extend(stream.take_notes());
             if rows == 0 {
-                return Err(input.blame(Error::data(
+                return Err(input.add_context(Error::data(
                     "the table has no rows. Give one with rows below the column names",
                 )));
             }

@@ -11,7 +11,7 @@ use tabmill_device::Placement;
 use tabmill_learn::{Direction, Target, Uses};
 use tabmill_table::{Schema, Summary};
 
-use crate::needs::Remembered;
+use crate::needs::ReadSettings;
 use crate::{Entry, ReadOptions};
 
 /// Everything in a model file except the predictor's arrays.
@@ -31,7 +31,7 @@ pub(crate) struct Manifest {
     pub schema: Schema,
     /// The notation and units of the training table, which are the defaults for new tables.
     #[serde(default)]
-    pub read: Remembered,
+    pub read: ReadSettings,
     /// The options that the training table was read with. A fit that continues from this model
     /// inherits them.
     #[serde(default)]

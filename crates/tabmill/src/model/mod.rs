@@ -17,7 +17,7 @@ use tabmill_table::{Encoder, Label, Schema};
 use self::expected_range::expected_range;
 pub use self::manifest::Strength;
 pub(crate) use self::manifest::{Evidence, Manifest};
-use crate::needs::Needs;
+use crate::needs::ReadPlan;
 use crate::out_of_fold::OutOfFold;
 use crate::{Entry, PredictOptions, families};
 
@@ -59,10 +59,14 @@ impl Model {
     }
 
     /// The plan for reading the model's features from a new table.
-    pub(crate) fn needs(&self, options: &PredictOptions) -> Result<Needs<'_>> {
-        let mut needs =
-            Needs::to_predict((self.schema(), &self.encoder), &self.manifest.read, &options.read);
-        needs.budget = options.memory.as_deref().map(parse_size).transpose()?;
+    pub(crate) fn needs(&self, options: &PredictOptions) -> Result<ReadPlan<'_>> {
+        let mut needs = ReadPlan::for_prediction(
+            self.schema(),
+            &self.encoder,
+            &self.manifest.read,
+            &options.read,
+        );
+        needs.memory_budget = options.memory.as_deref().map(parse_size).transpose()?;
         Ok(needs)
     }
 

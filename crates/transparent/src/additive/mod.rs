@@ -13,7 +13,7 @@ mod steps;
 use tabmill_base::{Context, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::Domain::{NotNegative, Share, Whole};
-use tabmill_learn::{Fitted, Learner, Training, full_folds, others};
+use tabmill_learn::{Fitted, Learner, Training, ValidationPolicy, others};
 
 use self::booster::BoostResult;
 use crate::memory;
@@ -54,25 +54,13 @@ impl Parameters {
     fn pairs(&self, features: usize) -> usize {
         self.n_pairs.unwrap_or((2 * features).min(30))
     }
-
-    /// The rows that each bag holds out. With few rows there are fewer bags, or none.
-    fn folds(&self, input: Training<'_>) -> Vec<Vec<usize>> {
-        let Training { target, examples, seed, .. } = input;
-        let counts = (2..=self.bags(examples.truth.rows()))
-            .rev()
-            .filter(|_| examples.truth.rows() >= MIN_ROWS_FOR_BAGS);
-        counts
-            .into_iter()
-            .find_map(|count| full_folds(target, examples.truth, count, seed).ok())
-            .unwrap_or_default()
-    }
 }
 
 impl Learner for Parameters {
     fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
         let features = input.examples.features;
         let outputs = input.target.outputs();
-        let bags = input.folds.unwrap_or(1).max(self.bags(features.len()));
+        let bags = input.parts.len().max(self.bags(features.len()));
         let terms = features.width() + self.pairs(features.width());
         let bytes_per_bag = 40 * outputs * features.len()
             + 24 * outputs * terms * self.max_bins
@@ -80,15 +68,23 @@ impl Learner for Parameters {
         memory::check_budget("additive", input, 2 * terms * features.len() + bags * bytes_per_bag)
     }
 
+    /// One fold for each bag. With few rows there are fewer bags, or none.
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+        let rows = input.examples.truth.rows();
+        let folds = (rows >= MIN_ROWS_FOR_BAGS).then(|| 2..=self.bags(rows));
+        ValidationPolicy { folds, ..ValidationPolicy::NONE }
+    }
+
     fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let mut validation = Validation::new(input, false)?;
-        let train = |subset: Training<'_>| booster::run(self, subset, &self.folds(subset), context);
-        if let ([], []) = (&validation.folds[..], input.valid) {
-            validation.folds = self.folds(input);
-        }
-        let (BoostResult { model, scores, history, pairs }, remark) = match &validation.folds[..] {
+        let validation = Validation::new(input);
+        // Without folds to serve as bags, the training rows are divided into bags of their own.
+        let train = |subset: Training<'_>| {
+            let bags = self.validation_policy(subset).split(subset, &mut Vec::new());
+            booster::run(self, subset, &bags, context)
+        };
+        let (BoostResult { model, scores, history, pairs }, remark) = match validation.folds {
             [_, _, ..] => (
-                booster::run(self, input, &validation.folds, context)?,
+                booster::run(self, input, validation.folds, context)?,
                 ", which also chose when to stop; the model is the mean of the folds, with pairs that were chosen again on all rows",
             ),
             folds => {

@@ -5,12 +5,12 @@ mod bins;
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{Demand, Seat};
 use tabmill_learn::parameters::Domain::{AtLeast, Flag, Share, Whole};
-use tabmill_learn::{Fitted, Form, Learner, Points, Task, Training};
+use tabmill_learn::{Fitted, Form, Learner, Points, Task, Training, ValidationPolicy};
 
 use crate::linear::{Design, solve};
 use crate::memory;
 use crate::term_model::{Term, TermModel};
-use crate::validation::Validation;
+use crate::validation::{self, Validation};
 
 /// The precision of the normal prior on each column's coefficient. The coefficients would all be 1
 /// if the columns were independent.
@@ -91,8 +91,12 @@ impl Learner for Parameters {
         )
     }
 
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+        validation::policy(input, self.held_out_score)
+    }
+
     fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let validation = Validation::new(input, self.held_out_score)?;
+        let validation = Validation::new(input);
         let mut models = validation.fit_each(|fold| self.fit_card(fold, context))?;
         let scores = validation.scores(&models, context)?;
         let remark = validation.refit_remark(false);

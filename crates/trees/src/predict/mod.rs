@@ -20,7 +20,7 @@ use tabmill_table::{Features, Keeping, Rows};
 
 use self::sweep::{BLOCK_ROWS, BlockBins};
 use self::symmetric::SymmetricTree;
-pub use self::widen::{Meaning, widened};
+pub use self::widen::widened;
 use crate::tree::Tree;
 use crate::tree::derived::DerivedColumn;
 use crate::tree::linked::LinkedTree;

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 
 use tabmill_base::Result;
 use tabmill_base::math::{exp, ln};
-use tabmill_learn::{Stored, Target};
+use tabmill_learn::{Signature, Stored, Target};
 use tabmill_table::bins::{ColumnBins, Edges, MISSING_BIN};
-use tabmill_table::{ColumnSchema, Role, Schema};
+use tabmill_table::{ColumnSchema, Role};
 
 use super::{TreeEnsemble, load, store};
 use crate::tree::Tree;
@@ -16,15 +16,6 @@ use crate::tree::derived::{DerivedColumn, LevelKeys, Statistic};
 /// A pair of two new levels ranks as two missing values do, unless there are more such pairs than
 /// this.
 const MAX_PAIRS_OF_NEW_LEVELS: usize = 1 << 20;
-
-/// The schema and target that a model's feature and output indices refer to.
-#[derive(Clone, Copy)]
-pub struct Meaning<'a> {
-    /// Describes the features.
-    pub schema: &'a Schema,
-    /// Describes the outputs.
-    pub target: &'a Target,
-}
 
 /// How one feature differs between the old schema and the new.
 struct FeatureChange<'a> {
@@ -39,7 +30,7 @@ struct FeatureChange<'a> {
 
 /// Rewrites a stored ensemble for a `wider` schema and target. The trees still treat a new level as
 /// a missing value, and add nothing to the score of a new class.
-pub fn widened(stored: &Stored, before: Meaning<'_>, wider: Meaning<'_>) -> Result<Stored> {
+pub fn widened(stored: &Stored, before: Signature<'_>, wider: Signature<'_>) -> Result<Stored> {
     let ensemble = load(stored, before.schema, before.target)?;
     let features = before.schema.features().zip(wider.schema.features());
     let changes: Vec<_> =
@@ -135,7 +126,9 @@ impl<'a> FeatureChange<'a> {
                 ColumnBins::Levels(vec![MISSING_BIN; self.origins.len()])
             }
             (ColumnBins::Levels(_), _) => ColumnBins::Edges(Edges::new(Vec::new())),
-            (ColumnBins::Edges(edges), _) if self.before.order != self.after.order => {
+            (ColumnBins::Edges(edges), _)
+                if !self.before.order.is_empty() && self.before.order != self.after.order =>
+            {
                 // An edge between ranks stays just above the same level.
                 let moved = |&edge: &f64| {
                     let level = self.before.level_up_to(edge);

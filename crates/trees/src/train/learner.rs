@@ -6,14 +6,14 @@ use std::sync::Arc;
 use tabmill_base::text::count;
 use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
 use tabmill_device::{Demand, Seat};
-use tabmill_learn::{Fitted, HeldOut, Learner, Training};
+use tabmill_learn::{Fitted, HeldOut, Learner, Training, ValidationPolicy};
 
 use super::budget::Budget;
 use super::checkpoint::TreeCheckpoint;
 use super::columns::{ColumnEstimate, ColumnPlan};
-use super::holdout::prevalence_holdouts;
 use super::job::{BinnedColumns, TrainJob};
 use super::stage::{Stage, StageResult};
+use super::validation::{self, prevalence_holdouts};
 use crate::config::{TrainConfig, TreeLearner};
 use crate::gpu;
 use crate::gpu_check::KERNELS;
@@ -27,7 +27,7 @@ const TYPICAL_ROUNDS: usize = 300;
 impl Learner for TreeLearner {
     fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand> {
         let config = self.config(input, true);
-        let boosters = self.folds(input).unwrap_or(1);
+        let boosters = input.parts.len().max(1);
         let budget = Budget::new(input, boosters, threads);
         let features = input.examples.features;
         let rounds = if config.n_iter_no_change.is_some() {
@@ -52,13 +52,18 @@ impl Learner for TreeLearner {
         Ok(job.demand(&KERNELS))
     }
 
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+        validation::policy(self, input)
+    }
+
     fn separable_folds(&self, input: Training<'_>) -> usize {
-        input.folds.unwrap_or(0)
+        input.parts.len()
     }
 
     fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
         let mut notes = Vec::new();
-        let held = self.held_out(input, &mut notes)?;
+        let all_rows = [Vec::new()];
+        let held = if input.parts.is_empty() { &all_rows } else { input.parts };
         let labels = input.examples.truth;
         let held_fraction = labels.shard.count(held[0].len()) as f64 / labels.all_rows() as f64;
         let config = self.config(input, held_fraction > 0.0 || !input.valid.is_empty());
@@ -66,27 +71,35 @@ impl Learner for TreeLearner {
         let (job, column_notes) = TrainJob::new(&config, input, held.len(), device, context)?;
         notes.extend(column_notes);
         let mut stages = StageRunner::new(&job, &config)?;
-        stages.adopt_remote_folds(&config, &held)?;
+        stages.adopt_remote_folds(&config, held)?;
 
         let (StageResult { mut ensembles, history, hit_round_limit }, memory_notes) =
-            stages.run("training", &config, &held)?;
+            stages.run("training", &config, held)?;
         notes.extend(memory_notes);
         if hit_round_limit && config.is_open_ended {
             notes.push(round_limit_note(&config));
         }
-        let mut held_out = job.score(&config, &held, &ensembles)?;
+        let mut held_out = job.score(&config, held, &ensembles)?;
         let mut rounds = ensembles[0].round_ends.len();
 
-        let should_refit =
-            config.refit && (held_fraction >= MIN_FRACTION_TO_REFIT || held.len() > 1);
-        if should_refit {
+        let is_out_of_time = || input.seconds.is_finite() && context.has_enough();
+        let mut was_refitted = false;
+        if config.refit
+            && (held_fraction >= MIN_FRACTION_TO_REFIT || held.len() > 1)
+            && !is_out_of_time()
+        {
             let refit_config = refit_config(&config, rounds, held_fraction);
-            ensembles = stages.run("refitting", &refit_config, &[Vec::new()])?.0.ensembles;
-            rounds = ensembles[0].round_ends.len();
+            let refitted = stages.run("refitting", &refit_config, &all_rows)?.0.ensembles;
+            // If a time limit cut the refit short, the models of the first stage are better.
+            was_refitted = !is_out_of_time() || refitted[0].round_ends.len() >= rounds;
+            if was_refitted {
+                rounds = refitted[0].round_ends.len();
+                ensembles = refitted;
+            }
         }
         if let Some(held_out) = &mut held_out {
             held_out.method += match ensembles.len() {
-                _ if should_refit => "; the model was then refitted on all rows",
+                _ if was_refitted => "; the model was then refitted on all rows",
                 1 => "",
                 _ => "; the model is the mean of the folds",
             };

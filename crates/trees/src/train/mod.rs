@@ -1,6 +1,6 @@
 //! Training, from a table to an ensemble.
 //!
-//! [`learner`] runs the stages of a fit, with the rows that [`holdout`] chooses and [`scoring`]
+//! [`learner`] runs the stages of a fit, with the rows that [`validation`] chooses and [`scoring`]
 //! scores. A [`job`] prepares each fold's [`columns`] and [`bins`] within the memory [`budget`]. A
 //! [`stage`] then takes one booster per fold through its rounds of [`boosting`], with
 //! [`early_stopping`] and a [`checkpoint`].
@@ -12,8 +12,8 @@ mod checkpoint;
 mod columns;
 mod dropout;
 mod early_stopping;
-mod holdout;
 mod job;
 mod learner;
 mod scoring;
 mod stage;
+mod validation;

@@ -5,13 +5,12 @@ mod plan;
 mod reference;
 mod stage;
 
-use std::time::Instant;
-
+use tabmill_base::clock::Stopwatch;
 use tabmill_base::memory::size;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result, Silent};
 use tabmill_device::{Demand, Seat};
-use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, full_folds, parts_to_score};
+use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, ValidationPolicy};
 use tabmill_table::TextUse;
 
 use self::plan::FitPlan;
@@ -46,31 +45,18 @@ fn oversamples_rows(Training { target, examples, class_weights, .. }: Training<'
     target.task.has_probabilities() && (is_unequal || !class_weights.is_empty())
 }
 
-impl Parameters {
-    /// The held-out rows of each fold.
-    fn validation_folds(
-        &self,
-        input: Training<'_>,
-        notes: &mut Vec<Note>,
-    ) -> Result<Vec<Vec<usize>>> {
-        let labels = input.examples.truth;
+impl Learner for Parameters {
+    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
         // An earlier machine may know the rows already.
         let needs_calibration = oversamples_rows(input) && input.earlier.is_none();
-        let fraction =
-            if self.early_stopping || needs_calibration { self.validation_fraction } else { 0.0 };
-        let may_choose_folds = fraction > 0.0 && input.folds.is_none() && input.valid.is_empty();
-        if needs_calibration
-            && may_choose_folds
-            && labels.effective_rows() < MAX_ROWS_FOR_FOLDS
-            && let Ok(folds) = full_folds(input.target, labels, FOLDS, input.seed)
-        {
-            return Ok(folds);
+        if !(self.early_stopping || needs_calibration) || self.validation_fraction == 0.0 {
+            return ValidationPolicy::NONE;
         }
-        parts_to_score(input, fraction, notes)
+        let is_small = input.examples.truth.effective_rows() < MAX_ROWS_FOR_FOLDS;
+        ValidationPolicy::holdout(self.validation_fraction)
+            .with_folds_if(needs_calibration && is_small, FOLDS)
     }
-}
 
-impl Learner for Parameters {
     fn text_use(&self) -> TextUse {
         if self.encoder == "words" { TextUse::Strings } else { TextUse::Prose }
     }
@@ -85,7 +71,7 @@ impl Learner for Parameters {
                 "tsetlin takes fewer than 2^32 rows at a time. Give them in parts",
             ));
         }
-        let folds = self.validation_folds(input, &mut Vec::new())?.len().max(1);
+        let folds = input.parts.len().max(1);
         let machines = folds + usize::from(has_snapshot) + usize::from(input.earlier.is_some());
         let steps = rows as f64 * (epochs * folds) as f64;
         let demand = crate::planning::training_resources(&arch, &hyper, rows, machines, steps);
@@ -100,7 +86,7 @@ impl Learner for Parameters {
     }
 
     fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let started = Instant::now();
+        let stopwatch = Stopwatch::start();
         let plan = FitPlan::new(self, input, context)?;
         let Training { examples, class_weights, seed, .. } = input;
         let mut notes = plan.notes(input);
@@ -115,18 +101,18 @@ impl Learner for Parameters {
             target_ranges,
             seed,
         };
-        let folds = self.validation_folds(input, &mut notes)?;
+        let folds = input.parts;
         let all_rows: Vec<u32> = (0..rows.rows() as u32).collect();
         let sample_by_weight = |max_rows: usize| -> Vec<usize> {
             let weight = |row| examples.truth.weight(row);
             let chosen = systematic_sample(&all_rows, all_rows.len().min(max_rows), 0.5, weight);
             chosen.into_iter().map(|row| row as usize).collect()
         };
-        let reference = ReferenceSample::new(&rows, sample_by_weight(REFERENCE_ROWS), &folds);
-        let input = Training { seconds: input.seconds - started.elapsed().as_secs_f64(), ..input };
+        let reference = ReferenceSample::new(&rows, sample_by_weight(REFERENCE_ROWS), folds);
+        let input = Training { seconds: input.seconds - stopwatch.seconds(), ..input };
         let TrainResult { automata, stage, validation } = match folds.is_empty() {
             true => train_on_all_rows(&plan, input, job, device, context)?,
-            false => validate_and_refit(&plan, input, job, &folds, &reference, device, context)?,
+            false => validate_and_refit(&plan, input, job, folds, &reference, device, context)?,
         };
 
         let machine = Machine::new(arch, &automata)?;

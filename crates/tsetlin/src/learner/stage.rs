@@ -1,7 +1,6 @@
 //! One stage of a fit: the epochs of some machines, with scoring and early stopping.
 
-use std::time::Instant;
-
+use tabmill_base::clock::Stopwatch;
 use tabmill_base::{Context, Progress, Result};
 use tabmill_device::Seat;
 use tabmill_learn::{Training, Truth};
@@ -69,7 +68,7 @@ impl Stage<'_> {
         let history =
             self.eval_sets.iter().map(|eval_set| (eval_set.name.clone(), Vec::new())).collect();
         let mut result = StageResult { history, ..StageResult::default() };
-        let started = Instant::now();
+        let stopwatch = Stopwatch::start();
         for epochs in 1..=self.epochs {
             let mut votes = vec![Vec::new(); self.eval_sets.len()];
             let mut mean_spreads = vec![0.0; arch.voters];
@@ -139,8 +138,7 @@ impl Stage<'_> {
             ));
             let has_stalled =
                 result.best.as_ref().is_some_and(|best| epochs - best.epochs >= self.plan.patience);
-            let seconds_after_next =
-                started.elapsed().as_secs_f64() * (epochs + 1) as f64 / epochs as f64;
+            let seconds_after_next = stopwatch.seconds() * (epochs + 1) as f64 / epochs as f64;
             result.hit_time_limit =
                 seconds_after_next > self.seconds && !has_stalled && epochs < self.epochs;
             if context.has_enough() || has_stalled || result.hit_time_limit {

@@ -117,7 +117,7 @@ impl CsvReader {
             is_sheet,
             has_unsaved_formulas: false,
             required_columns: Vec::new(),
-            keeps_empty_rows: job.is_for_prediction(),
+            keeps_empty_rows: job.keeps_empty_rows,
             footer_rows: options.footer_rows,
             missing: options.missing.clone(),
             missing_applies: requests

@@ -1,0 +1,129 @@
+//! A search of one trial. There is nothing to choose or to weigh, so the model is the learner's.
+
+use tabmill_base::{Note, Result, Shard};
+use tabmill_device::Placement;
+use tabmill_learn::{Division, Fitted, HeldOut, Training, full_folds};
+
+use super::result::SearchResult;
+use super::runner::{PlacedFit, TrialRunner};
+use super::trial::{Trial, features_for, finite_values};
+use crate::checks::Signal;
+use crate::view::View;
+use crate::{Splits, WithFeatures};
+
+const FOLDS_TO_CONFIRM_NO_SIGNAL: usize = 5;
+/// Those folds take about five times as long as the first fit, which must leave time for them.
+const MAX_TIME_USED_TO_CONFIRM: f64 = 0.1;
+
+pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult> {
+    let input = runner.input;
+    let caller = runner.deadline.caller;
+    let mut notes = Vec::new();
+    let trial = trial(runner, &mut notes)?;
+    let remote = runner.remote.as_ref();
+    let fold_results =
+        remote.map(|remote| remote.fold_results(&trial, splits, input, caller)).transpose()?;
+
+    runner.set_cutoffs(trial.family, 1);
+    let PlacedFit { fitted, placement } = runner.with_features(&trial, |runner, trial_input| {
+        let division = fold_results.as_deref().map_or(Division::WHOLE, Division::After);
+        let whole = Training { checkpoint: input.checkpoint, division, ..trial_input };
+        let mut fit = runner.cross_validate(&trial, whole, splits)?;
+        if let Some(validation) = &fit.fitted.held_out
+            && let Some(folds) = folds_to_confirm_no_signal(runner, trial_input, validation)?
+        {
+            let folded = trial_input.with_parts(&folds);
+            fit.fitted.held_out =
+                runner.fit(trial.family, &trial.settings, folded)?.fitted.held_out;
+        }
+        Ok(fit)
+    })?;
+
+    let Fitted { predictor, held_out: mut validation, history, parameters, .. } = fitted;
+    let target = trial.family.target(input.target);
+    notes.extend(fitted.notes);
+    if let Some(validation) = &mut validation
+        && matches!(splits, Splits::TimeSeries(_) | Splits::Predefined(_))
+    {
+        let rows = splits.describe(validation.rows.len());
+        validation.method = format!(
+            "{rows}, which also chose when to stop; the model was then refitted on all rows"
+        );
+        // The learner's doubt was about the last split alone.
+        notes.retain(|note| note.code != "doubtful_score");
+        notes.extend(validation.doubt(&target));
+    }
+    if runner.hit_time_limit && notes.iter().all(|note| note.code != "time_limit") {
+        let message = "the time limit cut training short. Another run may get further, and so give another model";
+        notes.push(Note::new("time_limit", message));
+    }
+    Ok(SearchResult {
+        family: trial.family.stored_name(),
+        predictor: WithFeatures::wrap(predictor, trial.features, input.schema),
+        rows: input.examples.truth.all_rows(),
+        validation: validation.map(|validation| HeldOut {
+            truth: validation.truth.for_scoring(&target),
+            ..validation
+        }),
+        target,
+        parameters,
+        history: history.into_iter().map(|(name, scores)| (name, finite_values(scores))).collect(),
+        trials: Vec::new(),
+        residual_model: None,
+        placements: placements_of_all_shards(&input.examples.truth.shard, placement),
+        notes,
+    })
+}
+
+/// The first candidate with the user's settings. A warm start keeps its model's features.
+fn trial(runner: &mut TrialRunner<'_>, notes: &mut Vec<Note>) -> Result<Trial> {
+    let Training { schema, earlier, .. } = runner.input;
+    let candidates = runner.config.candidates;
+    let family = candidates[0].family;
+    let features = match earlier {
+        Some(stored) => WithFeatures::stored_features(stored, schema)?,
+        None if runner.config.is_transparent => View::default(),
+        None => {
+            features_for(family, &candidates[0].settings, &runner.generate_features(notes)?, schema)
+        }
+    };
+    let mut settings = candidates[0].settings.clone();
+    if !candidates.iter().all(|candidate| candidate.is_named) {
+        for (name, value) in family.private_settings() {
+            settings.entry(name).or_insert(value);
+        }
+    }
+    Ok(Trial { family, settings, features })
+}
+
+/// Folds to score a linear model on again, if it shows no skill on a small hold-out set. A weak
+/// effect that is significant in the whole table can hide there, and such a model is cheap.
+fn folds_to_confirm_no_signal(
+    runner: &TrialRunner<'_>,
+    input: Training<'_>,
+    validation: &HeldOut,
+) -> Result<Option<Vec<Vec<usize>>>> {
+    let labels = input.examples.truth;
+    let applies = runner.config.has_default_splits
+        && runner.config.is_transparent
+        && 2 * validation.rows.len() < labels.rows()
+        && runner.deadline.fraction_used() < MAX_TIME_USED_TO_CONFIRM;
+    let context = runner.deadline.caller;
+    if !applies
+        || Signal::measure(input, validation, context)?.is_none_or(|signal| signal.is_found())
+    {
+        return Ok(None);
+    }
+    Ok(full_folds(input.target, labels, FOLDS_TO_CONFIRM_NO_SIGNAL, input.seed).ok())
+}
+
+/// One placement for each device that some shard uses, this shard's first.
+fn placements_of_all_shards(shard: &Shard, local: Placement) -> Vec<Placement> {
+    let mut placements = vec![local.clone()];
+    for other in shard.gathered(vec![local]) {
+        if placements.iter().all(|known| known.device != other.device) {
+            placements.push(other);
+        }
+    }
+    placements
+}

@@ -1,0 +1,71 @@
+//! How rows are held out when the user gives neither `cv` nor a validation table.
+
+use std::ops::RangeInclusive;
+
+use tabmill_base::Note;
+
+use super::split::{full_folds, hold_out};
+use crate::Training;
+
+/// Fewer rows give no useful score, and cannot tell when to stop.
+const MIN_VALIDATION_ROWS: usize = 5;
+
+/// Cross-validation if it is possible, or else one hold-out set.
+#[derive(Clone, Debug)]
+pub struct ValidationPolicy {
+    /// The numbers of folds to try, largest first.
+    pub folds: Option<RangeInclusive<usize>>,
+    /// The fraction of the rows in the hold-out set; 0 for none.
+    pub fraction: f64,
+    /// The largest size of the hold-out set.
+    pub max_rows: usize,
+}
+
+impl ValidationPolicy {
+    /// Holds out no row.
+    pub const NONE: Self = Self::holdout(0.0);
+
+    /// One hold-out set of this `fraction` of the rows.
+    pub const fn holdout(fraction: f64) -> Self {
+        Self { folds: None, fraction, max_rows: 20_000 }
+    }
+
+    /// Tries `count` folds first, if `is_wanted`.
+    #[must_use]
+    pub fn with_folds_if(self, is_wanted: bool, count: usize) -> Self {
+        Self { folds: is_wanted.then_some(count..=count), ..self }
+    }
+
+    /// Whether it holds out any rows of a table that has enough.
+    pub fn holds_out_rows(&self) -> bool {
+        self.folds.is_some() || self.fraction > 0.0
+    }
+
+    /// The sorted rows of each validation fold. There are none if `input` has a validation table, or
+    /// too few rows, which gets a note.
+    pub fn split(&self, input: Training<'_>, notes: &mut Vec<Note>) -> Vec<Vec<usize>> {
+        let Training { target, seed, .. } = input;
+        let labels = input.examples.truth;
+        if !input.valid.is_empty() {
+            return Vec::new();
+        }
+        let mut counts = self.folds.clone().into_iter().flatten().rev();
+        if let Some(folds) = counts.find_map(|count| full_folds(target, labels, count, seed).ok()) {
+            return folds;
+        }
+        if self.fraction == 0.0 {
+            return Vec::new();
+        }
+        let fraction = self.fraction.min(self.max_rows as f64 / labels.all_rows() as f64);
+        let held_out = hold_out(target, labels, fraction, seed);
+        if (MIN_VALIDATION_ROWS..labels.all_rows()).contains(&labels.shard.count(held_out.len())) {
+            return vec![held_out];
+        }
+        let what = if labels.groups.is_some() { "rows or groups" } else { "rows" };
+        let message = format!(
+            "there are too few {what} to hold some out, so there is no early stopping and no score"
+        );
+        notes.push(Note::new("too_few_rows", message).counting(labels.all_rows()));
+        Vec::new()
+    }
+}

@@ -1,0 +1,117 @@
+//! The family `mlp`: what it supports, and how a search should try it.
+
+use tabmill_base::Result;
+use tabmill_learn::Distribution::{IntLogUniform, LogUniform, Uniform};
+use tabmill_learn::Effort::{Balanced, Best};
+use tabmill_learn::parameters::{Parameter, Settings, number};
+use tabmill_learn::{
+    Capabilities, Cost, Family, Learner, Predictor, Preset, SearchHints, SearchSpace, Shape,
+    Stopping, Stored, Target, settings,
+};
+use tabmill_table::Schema;
+
+use crate::model;
+use crate::parameters::Parameters;
+
+/// Early stopping nearly always ends training before this.
+const MAX_EPOCHS: f64 = 200.0;
+/// A work budget never leaves a network fewer epochs.
+const MIN_BUDGETED_EPOCHS: f64 = 3.0;
+/// A network with fewer epochs is of no use.
+const MIN_USEFUL_EPOCHS: f64 = 2.0;
+
+/// Multilayer perceptrons.
+pub struct MlpFamily;
+
+impl Family for MlpFamily {
+    fn name(&self) -> &'static str {
+        "mlp"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            export: true,
+            stopping: Stopping::Early,
+            ..Capabilities::basic("fits a network to the usual loss")
+        }
+    }
+
+    fn parameters(&self) -> Vec<Parameter> {
+        Parameters::declared()
+    }
+
+    fn learner(&self, settings: &Settings) -> Result<Box<dyn Learner>> {
+        Ok(Box::new(Parameters::new(settings)?))
+    }
+
+    fn load(
+        &self,
+        stored: &Stored,
+        schema: &Schema,
+        target: &Target,
+    ) -> Result<Box<dyn Predictor>> {
+        Ok(Box::new(model::load(stored, schema, target)?))
+    }
+}
+
+impl SearchHints for MlpFamily {
+    fn cost(&self, shape: &Shape, settings: &Settings) -> Cost {
+        let Shape { rows, features, nonzeros, bins, outputs, .. } = *shape;
+        let width = number(settings, "width").unwrap_or(128.0);
+        let layers = number(settings, "n_layers").unwrap_or(2.0);
+        let members = number(settings, "n_members").unwrap_or(4.0);
+        let inputs = 8.0 * nonzeros.max(features).min(32.0);
+        let weights = width * (inputs + width * (layers - 1.0) + outputs);
+        let per_row = members * (0.08 * weights + 3.0 * width * layers) + 20.0 * nonzeros;
+        // A table on which a booster needs many rounds also needs many epochs.
+        let epochs = 25.0 + shape.boosting_rounds / 30.0;
+        Cost::new(
+            shape,
+            rows * per_row + rows.sqrt() * (weights + 2.0 * bins),
+            epochs.min(number(settings, "epochs").unwrap_or(f64::MAX)),
+        )
+    }
+
+    fn presets(&self) -> Vec<Preset> {
+        vec![
+            Preset::new(20, Balanced, |_| settings!("width": 64, "learning_rate": 0.006)),
+            Preset::new(70, Balanced, |_| {
+                settings! {
+                    "width": 64, "learning_rate": 0.005, "n_pieces": 4, "dropout": 0.0,
+                    "n_layers": 3,
+                }
+            }),
+            Preset::defaults(100, Best),
+            Preset::new(130, Best, |_| settings!("width": 256, "n_members": 8, "dropout": 0.2)),
+        ]
+    }
+
+    fn search_space(&self, _: &Shape) -> SearchSpace {
+        vec![
+            ("n_layers", IntLogUniform(1.0, 3.0)),
+            ("n_pieces", IntLogUniform(2.0, 64.0)),
+            ("learning_rate", LogUniform(0.001, 0.01)),
+            ("weight_decay", LogUniform(0.003, 0.5)),
+            ("dropout", Uniform(0.0, 0.4)),
+        ]
+    }
+
+    fn step_limit_settings(&self, _: &Shape, max_steps: f64) -> Settings {
+        if max_steps >= MAX_EPOCHS {
+            return Settings::new();
+        }
+        settings!("epochs": max_steps.max(MIN_BUDGETED_EPOCHS) as u64)
+    }
+
+    fn is_bagged(&self, _: &Settings) -> bool {
+        true
+    }
+
+    fn refit_settings(&self) -> Settings {
+        settings!("early_stopping": false)
+    }
+
+    fn min_work(&self, shape: &Shape, settings: &Settings) -> Option<f64> {
+        Some(self.cost(shape, settings).step_work * MIN_USEFUL_EPOCHS)
+    }
+}

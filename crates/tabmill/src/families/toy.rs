@@ -1,0 +1,174 @@
+//! A whole family in one file: a decision stump on the first feature, for regression. It shows that
+//! nothing but its line in [`FAMILIES`](super::FAMILIES) is needed, and is an example to start from.
+
+use tabmill_base::{Context, Error, Result};
+use tabmill_device::{Demand, Seat};
+use tabmill_learn::parameters::{Parameter, Settings};
+use tabmill_learn::{
+    Capabilities, Contributions, Cost, Examples, Explainer, Family, Fitted, HeldOut, Learner,
+    Predictor, SearchHints, Shape, Stored, Target, Task, Tensor, Training, ValidationPolicy,
+    others,
+};
+use tabmill_table::{Features, Rows, Schema};
+
+pub struct Stump;
+
+impl Family for Stump {
+    fn name(&self) -> &'static str {
+        "stump"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { multi_target: false, ..Capabilities::basic("makes one split") }
+    }
+
+    fn parameters(&self) -> Vec<Parameter> {
+        Vec::new()
+    }
+
+    fn learner(&self, _: &Settings) -> Result<Box<dyn Learner>> {
+        Ok(Box::new(Self))
+    }
+
+    fn load(&self, stored: &Stored, schema: &Schema, _: &Target) -> Result<Box<dyn Predictor>> {
+        let &[below, above] = stored.numbers("means")? else {
+            return Err(Error::model_file("a stump has two means"));
+        };
+        Ok(Box::new(StumpModel { below, above, width: schema.features().count() }))
+    }
+}
+
+impl SearchHints for Stump {
+    fn cost(&self, shape: &Shape, _: &Settings) -> Cost {
+        Cost::new(shape, shape.rows, 1.0)
+    }
+}
+
+impl Learner for Stump {
+    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+        match input.target.task {
+            Task::Regression => Ok(Demand::default()),
+            _ => Err(Error::data("a stump is only for regression")),
+        }
+    }
+
+    fn validation_policy(&self, _: Training<'_>) -> ValidationPolicy {
+        ValidationPolicy::holdout(0.2)
+    }
+
+    fn fit(&self, input: Training<'_>, _: &Seat, _: &Context<'_>) -> Result<Fitted> {
+        let labels = input.examples.truth;
+        let mut scores = Vec::new();
+        for fold in input.parts {
+            let model = input.on_rows(&others(fold, labels.rows()), StumpModel::fit);
+            input.on_rows(fold, |test| {
+                let features = test.examples.features;
+                scores.extend(model.scores(features, features.rows()));
+            });
+        }
+        let rows = input.parts.concat();
+        let method = "held-out rows".to_owned();
+        let validation = HeldOut { truth: labels.select(&rows), rows, scores, method };
+        Ok(Fitted {
+            predictor: Box::new(StumpModel::fit(input)),
+            held_out: Some(validation).filter(|validation| !validation.rows.is_empty()),
+            history: Vec::new(),
+            parameters: Settings::new(),
+            notes: Vec::new(),
+        })
+    }
+}
+
+/// The mean target on each side of 0.
+struct StumpModel {
+    below: f64,
+    above: f64,
+    width: usize,
+}
+
+impl StumpModel {
+    fn fit(input: Training<'_>) -> Self {
+        let Examples { features, truth: labels } = input.examples;
+        let values = features.values(0, features.rows());
+        let mean = |is_above: bool| {
+            let rows = || (0..values.len()).filter(|&row| (values[row] > 0.0) == is_above);
+            rows().map(|row| labels.targets[row]).sum::<f64>() / rows().count().max(1) as f64
+        };
+        Self { below: mean(false), above: mean(true), width: features.width() }
+    }
+
+    fn score(&self, value: f64) -> f64 {
+        if value > 0.0 { self.above } else { self.below }
+    }
+
+    fn scores(&self, features: &Features<'_>, rows: &Rows<'_>) -> Vec<f64> {
+        features.values(0, rows).into_iter().map(|value| self.score(value)).collect()
+    }
+}
+
+impl Predictor for StumpModel {
+    fn predict(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        _: &Seat,
+        _: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        Ok(self.scores(features, rows))
+    }
+
+    fn demand(&self, _: &Features<'_>) -> Demand {
+        Demand::default()
+    }
+
+    fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
+        scores[0] = self.score(row[0]);
+    }
+
+    fn store(&self) -> Stored {
+        Stored::from([("means", Tensor::F64(vec![self.below, self.above]))])
+    }
+}
+
+impl Explainer for StumpModel {
+    fn importance(&self) -> Vec<f64> {
+        (0..self.width).map(|feature| f64::from(feature == 0)).collect()
+    }
+
+    fn terms(&self, _: &Schema, _: &Target) -> Vec<Settings> {
+        vec![tabmill_learn::settings!("below": self.below, "above": self.above)]
+    }
+
+    fn start(&self) -> &[f64] {
+        &[0.0]
+    }
+
+    fn contributions(&self, features: &Features<'_>, _: &Context<'_>) -> Result<Contributions> {
+        let mut values = vec![0.0; features.len() * self.width];
+        for (row, score) in self.scores(features, features.rows()).into_iter().enumerate() {
+            values[row * self.width] = score;
+        }
+        Ok(Contributions { base: vec![0.0], values })
+    }
+}
+
+#[test]
+fn a_registered_family_takes_part_in_the_search_and_is_saved_and_loaded() {
+    use crate::{Column, FitOptions, Model, Table};
+
+    let x: Vec<f64> = (0..40).map(|row| f64::from(row * 7 % 40) - 19.5).collect();
+    let y: Vec<f64> = x.iter().map(|&x| if x > 0.0 { 3.0 } else { -1.0 }).collect();
+    let table = Table::new([Column::numbers("x", &x[..]), Column::numbers("y", &y[..])]).unwrap();
+
+    // No family is named: the default search finds the stump, which fits this table exactly.
+    let options = FitOptions::new("y").set("boost.n_estimators", 5).set("mlp.epochs", 1);
+    let model = crate::fit(&table, &options.set("gp.max_iter", 1)).unwrap();
+    let entry = model.leaderboard().iter().find(|entry| entry.family == "stump").unwrap();
+    assert!(entry.weight > 0.5 && model.leaderboard().len() > 3);
+
+    let loaded = Model::from_bytes(&model.to_bytes().unwrap()).unwrap();
+    assert_eq!(loaded.fingerprint(), model.fingerprint());
+    let mut prediction = [0.0];
+    loaded.predict_row(&[0.25.into()], &mut prediction).unwrap();
+    assert!((prediction[0] - 3.0).abs() < 0.05, "{prediction:?}");
+}

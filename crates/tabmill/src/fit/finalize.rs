@@ -1,0 +1,125 @@
+//! The finalize stage: from a trained predictor to a model, with its decision rule, intervals and checks.
+
+use tabmill_auto::checks::{Signal, leak_notes, strengths};
+use tabmill_auto::{Conformal, Diagnostics, SearchConfig, SearchResult, threshold};
+use tabmill_base::{Context, Note, Result};
+use tabmill_learn::{HeldOut, Metric, Objective, Target, Task, Training, rounded_weight};
+
+use super::dataset::Dataset;
+use super::leaderboard::leaderboard;
+use super::spec::FitSpec;
+use super::survival;
+use super::train::Trained;
+use crate::model::{Evidence, Manifest};
+use crate::out_of_fold::OutOfFold;
+use crate::{Model, Strength, drift, file};
+
+const MAX_STRENGTHS: usize = 10;
+
+pub fn finalize(
+    spec: &FitSpec,
+    config: SearchConfig<'_>,
+    data: &Dataset<'_>,
+    Trained { mut result, fit_time }: Trained,
+    context: &Context<'_>,
+) -> Result<Model> {
+    let valid = data.eval_data();
+    let input = data.input(&valid);
+    let labels = input.examples.truth;
+    let mut notes = [data.notes.clone(), std::mem::take(&mut result.notes)].concat();
+    let mut target = result.target.clone();
+    let mut evidence = Evidence { order_by: spec.options.order_by.clone(), ..Evidence::default() };
+
+    if target.task == Task::Survival {
+        survival::fit_curve(&mut target, spec, config, input, &result, context)?;
+        let longest = labels.targets.iter().copied().fold(0.0, f64::max);
+        evidence.longest_duration = Some(labels.shard.merged(longest, f64::max));
+    }
+    let metric_sets_threshold = matches!(input.metric, Metric::F1 | Metric::BalancedAccuracy);
+    if !metric_sets_threshold {
+        decide_by_class_weights(&mut target, input.class_weights);
+    }
+    let leaderboard =
+        leaderboard(Training { target: &target, ..input }, &result, fit_time, context)?;
+
+    if let Some(validation) = &result.validation {
+        let responses = validation.responses(&target, context)?;
+        if let Some(decision) =
+            threshold::choose(input.metric, &target, &validation.truth, &responses)
+        {
+            target.decision = decision;
+        }
+        evidence.conformal = match &result.residual_model {
+            Some(residual_model) => Some(residual_model.conformal.clone()),
+            None => Conformal::new(&target, &validation.truth, &responses),
+        };
+        evidence.diagnostics = Diagnostics::new(&target, &validation.truth, &responses);
+        let input = Training { target: &target, ..input };
+        notes.extend(run_checks(&mut evidence, input, &result, validation, context)?);
+    }
+    decide_by_class_weights(&mut target, input.class_weights);
+
+    let SearchResult { family, predictor, validation, residual_model, .. } = result;
+    let manifest = Manifest {
+        written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
+        fingerprint: file::fingerprint(family, &target, input.schema, &predictor.store()),
+        family: family.to_owned(),
+        target,
+        uses: spec.task.columns.clone(),
+        monotone: spec.options.monotone.clone(),
+        class_weights: input.class_weights.to_vec(),
+        rows: result.rows as u64,
+        seed: input.seed,
+        schema: input.schema.clone(),
+        read: data.train.read.clone(),
+        read_options: spec.options.read.clone(),
+        weighted_summaries: drift::weighted_summaries(input, context)?,
+        plan: result.placements,
+        leaderboard,
+        history: result.history.into_iter().collect(),
+        notes,
+        evidence,
+    };
+    let out_of_fold = validation.filter(|_| labels.shard.is_alone()).and_then(|validation| {
+        OutOfFold::new(validation, input.examples.features.rows(), data.train.table_rows)
+    });
+    Ok(Model {
+        sizer: residual_model.map(|residual_model| residual_model.predictor.into()),
+        out_of_fold: out_of_fold.map(Into::into),
+        ..Model::new(manifest, predictor)
+    })
+}
+
+/// Measures whether the model beats a constant, and whether one column alone does suspiciously well.
+fn run_checks(
+    evidence: &mut Evidence,
+    input: Training<'_>,
+    result: &SearchResult,
+    validation: &HeldOut,
+    context: &Context<'_>,
+) -> Result<Vec<Note>> {
+    if input.target.loss != Objective::Custom {
+        let labels =
+            validation.truth.for_fitting(input.target).unwrap_or_else(|| validation.truth.clone());
+        evidence.signal =
+            Signal::measure(input, &HeldOut { truth: labels, ..validation.clone() }, context)?;
+    }
+    let strengths = strengths(input, &result.predictor.importance(), context)?;
+    let columns: Vec<_> = input.schema.features().collect();
+    let strongest = strengths.iter().take(MAX_STRENGTHS);
+    evidence.strengths = strongest
+        .map(|&(feature, strength)| Strength { column: columns[feature].name.clone(), strength })
+        .collect();
+    let mut leaks = leak_notes(input, &strengths);
+    // The time of a row is always known when it is predicted.
+    leaks.retain(|note| note.column != evidence.order_by);
+    Ok(evidence.signal.iter().filter_map(Signal::note).chain(leaks).collect())
+}
+
+/// As in scikit-learn, class weights move the decision, unless it has a threshold or costs already.
+fn decide_by_class_weights(target: &mut Target, class_weights: &[f64]) {
+    if target.decision.is_most_probable() {
+        let costs: Vec<f64> = class_weights.iter().copied().map(rounded_weight).collect();
+        target.decision = target.decision.clone().with_costs(&costs);
+    }
+}

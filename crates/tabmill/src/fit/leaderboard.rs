@@ -1,0 +1,83 @@
+//! The validation scores of a model, and of the trials that it was chosen from.
+
+use tabmill_auto::{ENSEMBLE, SearchResult, TrialSummary, seconds_to_predict, threshold};
+use tabmill_base::{Context, Result};
+use tabmill_learn::{Metric, Training, Truth};
+
+use crate::{Entry, Scores};
+
+/// The model itself, and then the other trials, best first.
+pub fn leaderboard(
+    input: Training<'_>,
+    result: &SearchResult,
+    fit_time: f64,
+    context: &Context<'_>,
+) -> Result<Vec<Entry>> {
+    let validation = result.validation.as_ref();
+    let metric = input.metric.to_string();
+    let entry = |trial: &TrialSummary, is_model: bool| {
+        let scores = match validation {
+            Some(validation) => scores(input, &validation.truth, trial.scores.clone(), context)?,
+            None => Scores::default(),
+        };
+        // The clauses after the first describe how the final model was made.
+        let method = validation.map(|validation| &*validation.method);
+        let scored_on =
+            if is_model { method } else { method.and_then(|text| text.split(';').next()) };
+        Ok(Entry {
+            name: trial.name.clone(),
+            family: trial.family.to_owned(),
+            weight: trial.weight,
+            metric: metric.clone(),
+            score: scores.get(&metric),
+            scores,
+            scored_on: scored_on.map(str::to_owned),
+            fit_time: trial.fit_time,
+            predict_time: trial.predict_time,
+            params: trial.parameters.clone(),
+        })
+    };
+
+    let is_one_of_the_trials = match result.trials.len() {
+        0 => false,
+        1 if result.family != ENSEMBLE => true,
+        _ => result.predictor.form().is_some(),
+    };
+    if is_one_of_the_trials {
+        let mut trials: Vec<_> = result.trials.iter().collect();
+        trials.sort_by_key(|trial| trial.weight == 0.0);
+        return trials.into_iter().map(|trial| entry(trial, trial.weight > 0.0)).collect();
+    }
+    let family = if result.trials.is_empty() { result.family } else { ENSEMBLE };
+    let model = TrialSummary {
+        name: family.to_owned(),
+        family,
+        weight: 1.0,
+        scores: validation.map(|validation| validation.scores.clone()).unwrap_or_default(),
+        parameters: result.parameters.clone(),
+        fit_time,
+        predict_time: seconds_to_predict(&*result.predictor, input.examples.features, context)?,
+    };
+    let trials = result.trials.iter().map(|trial| entry(trial, false));
+    [entry(&model, true)].into_iter().chain(trials).collect()
+}
+
+/// All metrics of some `raw` scores. One that counts classes sees each row under a threshold that
+/// was chosen without it.
+fn scores(
+    input: Training<'_>,
+    labels: &Truth,
+    mut raw: Vec<f64>,
+    context: &Context<'_>,
+) -> Result<Scores> {
+    let Training { target, metric: main, seed, .. } = input;
+    labels.baseline.add_to(&mut raw);
+    let responses = target.respond(&raw, context)?;
+    let decided = (main.counts_classes() && target.task.has_classes())
+        .then(|| threshold::crossed(main, target, labels, &responses, seed));
+    let score = |metric: Metric| {
+        let responses = decided.as_ref().filter(|_| metric.counts_classes()).unwrap_or(&responses);
+        Ok((metric.to_string(), metric.score(target, labels, responses, context)?))
+    };
+    [main].into_iter().chain(Metric::of(target)).map(score).collect::<Result<_>>().map(Scores)
+}

@@ -1,0 +1,119 @@
+//! The plan and train stages: configuring the search, and running it.
+
+use std::time::Instant;
+
+use tabmill_auto::{
+    Executor, SearchConfig, SearchResult, SplitScheme, TimeLimit, predict_in_place, search,
+};
+use tabmill_base::clock::Stopwatch;
+use tabmill_base::{Context, Note, Result, Silent};
+use tabmill_learn::{Checkpoint, Objective, Training, balancing_shift};
+
+use super::dataset::Dataset;
+use super::spec::FitSpec;
+use super::split::SplitData;
+use super::warm_start;
+
+pub struct Trained {
+    pub result: SearchResult,
+    /// The seconds that training took.
+    pub fit_time: f64,
+}
+
+/// What the search is to do. The `stopwatch` has run since the fit began.
+pub fn plan<'a>(
+    spec: &'a FitSpec,
+    data: &Dataset<'_>,
+    split: &SplitData<'_>,
+    stopwatch: Stopwatch,
+    executor: Option<&'a dyn Executor>,
+) -> SearchConfig<'a> {
+    let candidates = &spec.candidates;
+    let time_limit = candidates.time_limit.map(|limit| TimeLimit {
+        seconds: limit.as_secs_f64(),
+        stopwatch,
+        seconds_before: 0.0,
+    });
+    SearchConfig {
+        candidates: &candidates.list,
+        mode: split.mode,
+        effort: candidates.effort,
+        time_limit,
+        max_models: spec.options.max_models,
+        is_transparent: candidates.is_transparent,
+        generates_features: data.train.features.binned().is_none() && !spec.resumes_plain_learner,
+        has_default_splits: matches!(data.train.scheme, SplitScheme::Random)
+            && spec.options.cv.is_none()
+            && data.eval_sets.is_empty(),
+        embed: spec.options.embed.as_deref(),
+        executor,
+        device_policy: &spec.device_policy,
+    }
+}
+
+pub fn train(
+    spec: &FitSpec,
+    config: SearchConfig<'_>,
+    split: &SplitData<'_>,
+    checkpoint: Option<&dyn Checkpoint>,
+    context: &Context<'_>,
+) -> Result<Trained> {
+    let started = Instant::now();
+    let valid = split.eval_data();
+    let input = Training { checkpoint, ..split.input(&valid) };
+    let mut result = search(config, input, &split.splits, context)?;
+
+    if result.rows < input.examples.truth.all_rows() {
+        // A time limit allowed only a sample. This step must finish even after an interruption.
+        balance(input, &mut result, &Context::new(Some(context.threads()), &Silent)?)?;
+    } else if config.is_single() {
+        balance(input, &mut result, context)?;
+    }
+
+    let left_out = spec.candidates.notes.iter().filter(|_| !config.is_single());
+    let mut notes: Vec<Note> = left_out.chain(&split.notes).cloned().collect();
+    notes.append(&mut result.notes);
+    if let Some(model) = &spec.init_model {
+        notes.extend(warm_start::read_note(&spec.options.read, model));
+    }
+    if result.validation.is_some() {
+        notes.extend(doubtful_score_note(spec, input));
+    }
+    Ok(Trained {
+        result: SearchResult { notes, ..result },
+        fit_time: started.elapsed().as_secs_f64(),
+    })
+}
+
+/// Under a log link, shifts the model so that the predicted total of the training rows is the actual one.
+fn balance(input: Training<'_>, result: &mut SearchResult, context: &Context<'_>) -> Result<()> {
+    if result.target.link().is_none() {
+        return Ok(());
+    }
+    let features = input.examples.features;
+    let scores = predict_in_place(&*result.predictor, features, features.rows(), context)?;
+    if let Some(shift) = balancing_shift(&result.target, input.examples.truth, &scores)
+        && result.predictor.shift(shift)
+        && let Some(validation) = &mut result.validation
+    {
+        validation.scores.iter_mut().for_each(|score| *score += shift);
+    }
+    Ok(())
+}
+
+/// A note if the options make the validation score misleading.
+fn doubtful_score_note(spec: &FitSpec, input: Training<'_>) -> Option<Note> {
+    let message = if spec.init_model.is_some() && input.valid.is_empty() {
+        "if the earlier model learned from these rows, the score is hopeful and early stopping is \
+         misled. Give a validation table"
+            .to_owned()
+    } else if input.target.loss == Objective::Custom && spec.options.metric.is_none() {
+        format!(
+            "the score and early stopping follow {}, not the loss function. Choose a metric that suits it",
+            input.metric
+        )
+    } else {
+        return None;
+    };
+    Some(Note::new("doubtful_score", message))
+}
