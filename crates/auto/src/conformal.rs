@@ -2,7 +2,7 @@
 //! Each error is normalised by its expected scale (Papadopoulos et al. 2008).
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::{LogLink, Objective, Target, Task, Truth, most_probable};
+use tabmill_learn::{Labels, Objective, Target, Task, TweedieLoss, argmax};
 
 const MAX_QUANTILES: usize = 1001;
 const ROWS_PER_KNOT: usize = 100;
@@ -27,16 +27,16 @@ pub struct Conformal {
 
 /// The target of an error-scale model, which learns how much larger a row's error is than its
 /// prediction alone suggests.
-pub fn size_target() -> Target {
-    let loss = Objective::Tweedie(LogLink { power: 1.0, has_exposure: false });
+pub fn error_scale_target() -> Target {
+    let loss = Objective::Tweedie(TweedieLoss { power: 1.0, has_exposure: false });
     Target { loss, ..Target::new(vec!["size".to_owned()], Task::Regression) }
 }
 
 impl Conformal {
     /// Calibrates on held-out `responses`. Returns `None` for a task with neither intervals nor
     /// sets.
-    pub fn new(target: &Target, labels: &Truth, responses: &[f64]) -> Option<Self> {
-        let width = target.responses();
+    pub fn new(target: &Target, labels: &Labels, responses: &[f64]) -> Option<Self> {
+        let width = target.response_count();
         if target.task.has_classes() {
             let error = |row: usize| -responses[row * width + labels.targets[row] as usize];
             let errors = (0..labels.rows()).map(|row| [error(row), labels.weight(row)]).collect();
@@ -50,8 +50,8 @@ impl Conformal {
         let columns = 0..target.names.len();
         let column_scales = |column: usize| {
             let residual = |row: usize| {
-                let prediction = responses[row * width + target.point(column)];
-                let absolute_error = (labels.of_output(column)[row] - prediction).abs();
+                let prediction = responses[row * width + target.point_output(column)];
+                let absolute_error = (labels.output_targets(column)[row] - prediction).abs();
                 Residual { prediction, absolute_error, weight: labels.weight(row) }
             };
             let residuals: Vec<_> = labels.rows_with_target(column).map(residual).collect();
@@ -60,7 +60,7 @@ impl Conformal {
         let scales = columns.clone().map(column_scales).collect::<Option<_>>()?;
         let uncalibrated = Self { rows: 0, scales, errors: Vec::new() };
         let column_errors = |column: usize| {
-            let errors = uncalibrated.errors_of(column, target, labels, responses);
+            let errors = uncalibrated.normalised_errors(column, target, labels, responses);
             labels.rows_with_target(column).map(|row| [errors[row], labels.weight(row)]).collect()
         };
         Some(Self::from_errors(uncalibrated.scales.clone(), columns.map(column_errors).collect()))
@@ -70,7 +70,7 @@ impl Conformal {
     fn from_errors(scales: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<[f64; 2]>>) -> Self {
         let effective_rows = |pairs: &Vec<[f64; 2]>| {
             let weights = Some(pairs.iter().map(|pair| pair[1]).collect());
-            Truth { weights, ..Truth::default() }.effective_rows().round() as usize
+            Labels { weights, ..Labels::default() }.effective_sample_size().round() as usize
         };
         let rows = errors.iter().map(effective_rows).min().unwrap_or(1).max(1);
         let errors = errors.into_iter().map(|pairs| quantiles(pairs, rows.min(MAX_QUANTILES)));
@@ -78,16 +78,17 @@ impl Conformal {
     }
 
     /// Each row's error in one target, divided by the error scale at its prediction.
-    pub(crate) fn errors_of(
+    pub(crate) fn normalised_errors(
         &self,
         column: usize,
         target: &Target,
-        labels: &Truth,
+        labels: &Labels,
         responses: &[f64],
     ) -> Vec<f64> {
-        let predictions = responses[target.point(column)..].iter().step_by(target.responses());
+        let predictions =
+            responses[target.point_output(column)..].iter().step_by(target.response_count());
         predictions
-            .zip(labels.of_output(column))
+            .zip(labels.output_targets(column))
             .map(|(&prediction, actual)| (actual - prediction) / self.scale_at(column, prediction))
             .collect()
     }
@@ -145,13 +146,13 @@ impl Conformal {
         factors: Option<&[f64]>,
         level: f64,
     ) -> Vec<f64> {
-        let lower_limit = if target.link().is_some() { 0.0 } else { f64::MIN };
+        let lower_limit = if target.tweedie().is_some() { 0.0 } else { f64::MIN };
         let bounds: Vec<_> =
             (0..self.scales.len()).map(|column| self.bounds(column, (1.0 - level) / 2.0)).collect();
         let mut ends = Vec::new();
-        for (row, responses) in responses.chunks(target.responses()).enumerate() {
+        for (row, responses) in responses.chunks(target.response_count()).enumerate() {
             for (column, bounds) in bounds.iter().enumerate() {
-                let prediction = responses[target.point(column)];
+                let prediction = responses[target.point_output(column)];
                 let scale =
                     self.scale_at(column, prediction) * factors.map_or(1.0, |factors| factors[row]);
                 ends.extend(bounds.map(|error| (prediction + error * scale).max(lower_limit)));
@@ -166,7 +167,7 @@ impl Conformal {
         let min_probability =
             if self.resolves(1.0 - level) { -self.bounds(0, 1.0 - level)[1] } else { 0.0 };
         let set = |probabilities: &[f64]| {
-            let best = most_probable(probabilities);
+            let best = argmax(probabilities);
             (0..classes)
                 .map(|class| class == best || probabilities[class] >= min_probability)
                 .collect::<Vec<_>>()

@@ -1,7 +1,7 @@
 //! Summaries of the held-out predictions, for the report's plots. They keep no single row.
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::{Target, Task, Truth, most_probable, weighted_quantile};
+use tabmill_learn::{Labels, Target, Task, argmax, weighted_quantile};
 
 const ROC_POINTS: usize = 100;
 const MAX_BINS: usize = 12;
@@ -34,7 +34,7 @@ struct Point {
 
 impl Diagnostics {
     /// Summarises the `responses` for rows with these `labels`.
-    pub fn new(target: &Target, labels: &Truth, responses: &[f64]) -> Self {
+    pub fn new(target: &Target, labels: &Labels, responses: &[f64]) -> Self {
         let mut diagnostics = Self::default();
         let points = sorted_points(target, labels, responses);
         if points.is_empty() {
@@ -68,13 +68,13 @@ impl Diagnostics {
 }
 
 /// The rows that have a label, sorted by their predictions.
-fn sorted_points(target: &Target, labels: &Truth, responses: &[f64]) -> Vec<Point> {
+fn sorted_points(target: &Target, labels: &Labels, responses: &[f64]) -> Vec<Point> {
     let point = |(row, responses): (usize, &[f64])| {
         let label = labels.targets[row];
         let response = match target.task {
-            Task::Binary => target.positive(),
-            Task::Multiclass => most_probable(responses),
-            _ => target.point(0),
+            Task::Binary => target.positive_class(),
+            Task::Multiclass => argmax(responses),
+            _ => target.point_output(0),
         };
         let actual = match target.task {
             Task::Binary | Task::Multiclass => f64::from(label == response as f64),
@@ -83,7 +83,7 @@ fn sorted_points(target: &Target, labels: &Truth, responses: &[f64]) -> Vec<Poin
         Point { predicted: responses[response], actual, weight: labels.weight(row) }
     };
     let mut points: Vec<Point> =
-        responses.chunks(target.responses()).enumerate().map(point).collect();
+        responses.chunks(target.response_count()).enumerate().map(point).collect();
     points.retain(|point| !point.actual.is_nan());
     points.sort_by(|a, b| a.predicted.total_cmp(&b.predicted));
     points
@@ -126,11 +126,12 @@ fn roc_curve(sorted: &[Point]) -> Vec<[f64; 2]> {
 }
 
 /// The weighted confusion matrix, scaled so that its cells add up to the number of rows.
-fn confusion_matrix(target: &Target, labels: &Truth, responses: &[f64]) -> Vec<Vec<u64>> {
-    let classes = target.responses();
+fn confusion_matrix(target: &Target, labels: &Labels, responses: &[f64]) -> Vec<Vec<u64>> {
+    let classes = target.response_count();
     let mut weights = vec![vec![0.0; classes]; classes];
     for (row, responses) in responses.chunks(classes).enumerate() {
-        weights[labels.targets[row] as usize][target.decide(responses)] += labels.weight(row);
+        weights[labels.targets[row] as usize][target.predict_class(responses)] +=
+            labels.weight(row);
     }
     let rows_per_weight = labels.rows() as f64 / weights.iter().flatten().sum::<f64>();
     let rows = |weight: &f64| (weight * rows_per_weight).round() as u64;

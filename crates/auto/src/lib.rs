@@ -16,7 +16,7 @@ pub mod threshold;
 mod view;
 
 pub use blend::{ENSEMBLE, load};
-pub use conformal::{Conformal, size_target};
+pub use conformal::{Conformal, error_scale_target};
 pub use diagnostics::Diagnostics;
 pub use search::{
     Candidate, Executor, RemoteTask, ResidualModel, SearchConfig, SearchMode, SearchResult,
@@ -24,4 +24,4 @@ pub use search::{
 };
 pub use splits::{SplitScheme, Splits, TrainTest, search_validation_policy};
 pub use view::WithFeatures;
-pub use view::embedding::{Embedder, Pretrained, embedder, welcome};
+pub use view::embedding::{Embedder, Pretrained, embedder, register_embedder};

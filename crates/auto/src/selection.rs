@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use tabmill_base::{Context, Result};
-use tabmill_learn::{Metric, Target, Task, Truth, folds, others};
+use tabmill_learn::{Labels, Metric, Target, Task, complement_rows, kfold_split};
 use tabmill_table::Rows;
 
 const STEPS: usize = 25;
@@ -24,15 +24,15 @@ pub struct CrossFitSplit {
     pub test: Vec<usize>,
 }
 
-pub fn cross_fit_splits(target: &Target, labels: &Truth, seed: u64) -> Vec<CrossFitSplit> {
-    folds(target, labels, CROSS_FIT_FOLDS, seed)
+pub fn cross_fit_splits(target: &Target, labels: &Labels, seed: u64) -> Vec<CrossFitSplit> {
+    kfold_split(target, labels, CROSS_FIT_FOLDS, seed)
         .into_iter()
-        .map(|test| CrossFitSplit { train: others(&test, labels.rows()), test })
+        .map(|test| CrossFitSplit { train: complement_rows(&test, labels.rows()), test })
         .filter(|split| !split.train.is_empty() && !split.test.is_empty())
         .collect()
 }
 /// Copies some `rows` out of a row-major matrix.
-pub fn rows_of(matrix: &[f64], width: usize, rows: &[usize]) -> Vec<f64> {
+pub fn select_rows(matrix: &[f64], width: usize, rows: &[usize]) -> Vec<f64> {
     rows.iter().flat_map(|row| &matrix[row * width..][..width]).copied().collect()
 }
 
@@ -41,17 +41,17 @@ pub fn rows_of(matrix: &[f64], width: usize, rows: &[usize]) -> Vec<f64> {
 pub fn loss(
     metric: Metric,
     target: &Target,
-    labels: &Truth,
+    labels: &Labels,
     mut scores: Vec<f64>,
     context: &Context<'_>,
 ) -> Result<f64> {
     labels.baseline.add_to(&mut scores);
-    let score = metric.score(target, labels, &target.respond(&scores, context)?, context)?;
+    let score = metric.score(target, labels, &target.inverse_link(&scores, context)?, context)?;
     Ok(score.map_or(f64::INFINITY, |score| metric.as_loss(score)))
 }
 
 /// The weights of an ensemble, with its calibration.
-pub struct Mixture {
+pub struct EnsembleWeights {
     /// The weight of each candidate. They sum to `slope`.
     pub weights: Vec<f64>,
     pub slope: f64,
@@ -70,26 +70,26 @@ impl Calibration {
 }
 
 /// The inputs of ensemble selection.
-pub struct Selection<'a> {
+pub struct EnsembleSelection<'a> {
     pub target: &'a Target,
-    pub truth: &'a Truth,
+    pub labels: &'a Labels,
     pub metric: Metric,
     /// The held-out raw scores of each candidate.
     pub candidates: Vec<&'a [f64]>,
     /// The raw scores of a constant model, which a slope below 1 shrinks towards.
     pub centres: &'a [f64],
-    pub most_members: usize,
+    pub max_models: usize,
     /// Returns true once there is no time for another step.
-    pub is_late: &'a (dyn Fn() -> bool + Sync),
+    pub is_out_of_time: &'a (dyn Fn() -> bool + Sync),
 }
 
-impl Selection<'_> {
+impl EnsembleSelection<'_> {
     /// Returns the weights that are chosen on all rows, and cross-fitted scores: each row's come
     /// from weights that were chosen without that row.
-    pub fn run(&self, seed: u64, context: &Context<'_>) -> Result<(Mixture, Vec<f64>)> {
-        let all_rows: Vec<_> = (0..self.truth.rows()).collect();
+    pub fn run(&self, seed: u64, context: &Context<'_>) -> Result<(EnsembleWeights, Vec<f64>)> {
+        let all_rows: Vec<_> = (0..self.labels.rows()).collect();
         let outputs = self.centres.len();
-        let splits = cross_fit_splits(self.target, self.truth, seed);
+        let splits = cross_fit_splits(self.target, self.labels, seed);
         let task_context = context.detached();
         let row_sets = [&all_rows].into_iter().chain(splits.iter().map(|split| &split.train));
         let mixtures = context.map(row_sets, |rows, _| self.choose(rows, &task_context))?;
@@ -104,14 +104,14 @@ impl Selection<'_> {
     }
 
     /// The ensemble's raw scores for `rows`.
-    fn mix(&self, mixture: &Mixture, rows: &[usize]) -> Vec<f64> {
-        let Mixture { weights, shift, .. } = mixture;
+    fn mix(&self, mixture: &EnsembleWeights, rows: &[usize]) -> Vec<f64> {
+        let EnsembleWeights { weights, shift, .. } = mixture;
         let mut sums: Vec<f64> =
             self.centres.repeat(rows.len()).iter().map(|centre| centre + shift).collect();
         for (scores, weight) in
             self.candidates.iter().zip(weights).filter(|(_, weight)| **weight > 0.0)
         {
-            let scores = rows_of(scores, self.centres.len(), rows);
+            let scores = select_rows(scores, self.centres.len(), rows);
             for ((sum, score), centre) in
                 sums.iter_mut().zip(scores).zip(self.centres.iter().cycle())
             {
@@ -123,21 +123,21 @@ impl Selection<'_> {
 
     /// Greedy selection on `rows`: each step adds the candidate that most improves the mean so far,
     /// and the best step is kept.
-    fn choose(&self, rows: &[usize], context: &Context<'_>) -> Result<Mixture> {
+    fn choose(&self, rows: &[usize], context: &Context<'_>) -> Result<EnsembleWeights> {
         let outputs = self.centres.len();
-        let rows = Rows::List(rows).spread(MAX_SCORES.div_ceil(outputs));
-        let labels = self.truth.select(&rows);
+        let rows = Rows::List(rows).stratified_sample(MAX_SCORES.div_ceil(outputs));
+        let labels = self.labels.select(&rows);
         let candidates: Vec<_> =
-            self.candidates.iter().map(|scores| rows_of(scores, outputs, &rows)).collect();
+            self.candidates.iter().map(|scores| select_rows(scores, outputs, &rows)).collect();
         let mut counts = vec![0_usize; candidates.len()];
         let mut mean = vec![0.0; rows.len() * outputs];
         let mut best_loss = f64::INFINITY;
         let mut best_weights = Vec::new();
         let mut best_scores = Vec::new();
-        for step in
-            (1..=STEPS).take_while(|&step| step == 1 || (candidates.len() > 1 && !(self.is_late)()))
+        for step in (1..=STEPS)
+            .take_while(|&step| step == 1 || (candidates.len() > 1 && !(self.is_out_of_time)()))
         {
-            let is_full = counts.iter().filter(|&&count| count > 0).count() >= self.most_members;
+            let is_full = counts.iter().filter(|&&count| count > 0).count() >= self.max_models;
             let mean_with = |candidate: usize| -> Vec<f64> {
                 mean.iter()
                     .zip(&candidates[candidate])
@@ -164,7 +164,7 @@ impl Selection<'_> {
             }
         }
         let Calibration { slope, shift } = self.calibrate(&labels, &best_scores, context)?;
-        Ok(Mixture {
+        Ok(EnsembleWeights {
             weights: best_weights.iter().map(|weight| weight * slope).collect(),
             slope,
             shift,
@@ -175,14 +175,14 @@ impl Selection<'_> {
     /// with a penalty for each parameter.
     fn calibrate(
         &self,
-        labels: &Truth,
+        labels: &Labels,
         scores: &[f64],
         context: &Context<'_>,
     ) -> Result<Calibration> {
-        if !self.target.task.has_probabilities() || (self.is_late)() {
+        if !self.target.task.has_probabilities() || (self.is_out_of_time)() {
             return Ok(Calibration::IDENTITY);
         }
-        let effective_rows = labels.effective_rows();
+        let effective_rows = labels.effective_sample_size();
         let negative_log_likelihood = |slope: f64, shift: f64| {
             let centred = scores.iter().zip(self.centres.iter().cycle());
             let calibrated =
@@ -249,7 +249,7 @@ mod tests {
 
     /// Selects among candidates for labels that are drawn from known log odds. Each candidate maps
     /// the true log odds and a noise term to its score.
-    fn mixture(candidates: &[fn(f64, f64) -> f64], most_members: usize) -> Mixture {
+    fn mixture(candidates: &[fn(f64, f64) -> f64], most_members: usize) -> EnsembleWeights {
         let uniform = |branch, row| Stream::new(0, Purpose::Samples).branch(branch).unit(row);
         let odds = |row| 6.0 * uniform(0, row) - 3.0;
         let targets =
@@ -258,17 +258,17 @@ mod tests {
             (0..8000).map(|row| score(odds(row), 4.0 * uniform(2, row) - 2.0)).collect()
         };
         let scores: Vec<Vec<f64>> = candidates.iter().map(scores).collect();
-        let selection = Selection {
+        let selection = EnsembleSelection {
             target: &Target {
                 classes: vec![Label::Int(0), Label::Int(1)],
                 ..Target::new(vec!["y".to_owned()], Task::Binary)
             },
-            truth: &Truth { targets, ..Truth::default() },
+            labels: &Labels { targets, ..Labels::default() },
             metric: Metric::LogLoss,
             candidates: scores.iter().map(Vec::as_slice).collect(),
             centres: &[0.0],
-            most_members,
-            is_late: &|| false,
+            max_models: most_members,
+            is_out_of_time: &|| false,
         };
         selection.run(0, &Context::new(Some(1), &Silent).unwrap()).unwrap().0
     }
@@ -289,7 +289,7 @@ mod tests {
     fn only_scores_that_are_off_are_calibrated() {
         let calibrated = mixture(&[|odds, _| odds], 9);
         assert_eq!([calibrated.slope, calibrated.shift], [1.0, 0.0]);
-        let Mixture { slope, shift, .. } = mixture(&[|odds, _| 2.0 * odds + 1.0], 9);
+        let EnsembleWeights { slope, shift, .. } = mixture(&[|odds, _| 2.0 * odds + 1.0], 9);
         assert!((slope - 0.5).abs() < 0.04 && (shift + 0.5).abs() < 0.08, "{slope} {shift}");
     }
 }

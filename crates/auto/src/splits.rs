@@ -2,7 +2,7 @@
 
 use tabmill_base::text::count;
 use tabmill_base::{Error, Note, Result};
-use tabmill_learn::{Effort, Training, ValidationPolicy, full_folds};
+use tabmill_learn::{Effort, FitInput, ValidationPolicy, checked_kfold_split};
 
 /// Fewer rows cannot tell learners apart.
 const MIN_ROWS_FOR_SEARCH: usize = 20;
@@ -75,7 +75,7 @@ impl Splits {
     /// The splits that the user asked for, through a `scheme`, a `fold_count` or a validation table.
     /// Without any of these, `policy` decides.
     pub fn new(
-        input: Training<'_>,
+        input: FitInput<'_>,
         scheme: &SplitScheme,
         fold_count: Option<usize>,
         policy: &ValidationPolicy,
@@ -85,9 +85,12 @@ impl Splits {
             (SplitScheme::Times(times), _) => Self::TimeSeries(periods(times, fold_count)?),
             (SplitScheme::Splits(splits), _) => Self::Predefined(splits.clone()),
             (SplitScheme::Folds(folds), _) => Self::Folds(folds.clone()),
-            (_, Some(count)) => {
-                Self::Folds(full_folds(input.target, input.examples.truth, count, input.seed)?)
-            }
+            (_, Some(count)) => Self::Folds(checked_kfold_split(
+                input.target,
+                input.train.labels,
+                count,
+                input.seed,
+            )?),
             _ if !input.valid.is_empty() => Self::ValidationTable,
             _ => Self::Folds(policy.split(input, notes)),
         })

@@ -1,27 +1,27 @@
 //! Tunes the decision rule, a threshold or class costs, that turns probabilities into a class.
 
-use tabmill_learn::{Decision, Metric, Target, Task, Truth};
+use tabmill_learn::{DecisionRule, Labels, Metric, Target, Task};
 
-use crate::selection::{CrossFitSplit, cross_fit_splits, rows_of};
+use crate::selection::{CrossFitSplit, cross_fit_splits, select_rows};
 
 /// The decision rule that maximises `metric` on these rows. Returns `None` if the metric needs no
 /// tuning, or if the target already has a threshold or costs.
-pub fn choose(
+pub fn tune_decision(
     metric: Metric,
     target: &Target,
-    labels: &Truth,
+    labels: &Labels,
     responses: &[f64],
-) -> Option<Decision> {
+) -> Option<DecisionRule> {
     let mut totals = vec![0.0; target.classes.len()];
     if !target.task.has_classes() || !target.decision.is_most_probable() {
         return None;
     }
     (0..labels.rows()).for_each(|row| totals[labels.targets[row] as usize] += labels.weight(row));
     let decision = target.decision.clone();
-    let positive = target.positive();
+    let positive = target.positive_class();
     match (metric, target.task) {
         _ if totals.contains(&0.0) => None,
-        (Metric::BalancedAccuracy, Task::Multiclass) => Some(Decision {
+        (Metric::BalancedAccuracy, Task::Multiclass) => Some(DecisionRule {
             costs: totals.iter().map(|total| totals[0] / total).collect(),
             ..decision
         }),
@@ -47,7 +47,7 @@ pub fn choose(
                     best_threshold = Some(probability(pair[0]).midpoint(probability(pair[1])));
                 }
             }
-            best_threshold.map(|threshold| Decision { threshold: Some(threshold), ..decision })
+            best_threshold.map(|threshold| DecisionRule { threshold: Some(threshold), ..decision })
         }
         _ => None,
     }
@@ -55,22 +55,26 @@ pub fn choose(
 
 /// Cross-fitted class predictions, one-hot and row-major. Each row's class comes from a decision
 /// rule that was tuned without that row, so a score on them is not optimistic.
-pub fn crossed(
+pub fn cross_fitted_classes(
     metric: Metric,
     target: &Target,
-    labels: &Truth,
+    labels: &Labels,
     responses: &[f64],
     seed: u64,
 ) -> Vec<f64> {
-    let width = target.responses();
-    let mut classes: Vec<usize> = responses.chunks(width).map(|row| target.decide(row)).collect();
+    let width = target.response_count();
+    let mut classes: Vec<usize> =
+        responses.chunks(width).map(|row| target.predict_class(row)).collect();
     for CrossFitSplit { train, test } in cross_fit_splits(target, labels, seed) {
-        if let Some(decision) =
-            choose(metric, target, &labels.select(&train), &rows_of(responses, width, &train))
-        {
+        if let Some(decision) = tune_decision(
+            metric,
+            target,
+            &labels.select(&train),
+            &select_rows(responses, width, &train),
+        ) {
             let tuned = Target { decision, ..target.clone() };
             for row in test {
-                classes[row] = tuned.decide(&responses[row * width..][..width]);
+                classes[row] = tuned.predict_class(&responses[row * width..][..width]);
             }
         }
     }

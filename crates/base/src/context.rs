@@ -161,7 +161,7 @@ impl<'a> Context<'a> {
     }
 
     /// Whether the observer, having interrupted a search, accepts the best model so far.
-    pub fn settles(&self) -> bool {
+    pub fn accepts_best_so_far(&self) -> bool {
         self.observer.settles()
     }
 
@@ -218,7 +218,7 @@ impl<'a> Context<'a> {
             }
         };
         let pool = self.pool.get_or_init(|| Mutex::new(Pool::start(self.threads - 1)));
-        pool.lock().unwrap_or_else(PoisonError::into_inner).share(&drain);
+        pool.lock().unwrap_or_else(PoisonError::into_inner).broadcast(&drain);
         if stopped.into_inner() { Err(Error::interrupted()) } else { Ok(()) }
     }
 

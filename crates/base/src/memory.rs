@@ -29,7 +29,7 @@ pub fn parse_size(text: &str) -> Result<usize> {
 }
 
 /// Formats a number of bytes, as in "640 kB", "12 MB" or "1.5 GB".
-pub fn size(bytes: usize) -> String {
+pub fn format_size(bytes: usize) -> String {
     match bytes as f64 {
         bytes @ ..1e6 => format!("{:.0} kB", bytes / 1e3),
         bytes @ ..1e9 => format!("{:.0} MB", bytes / 1e6),
@@ -38,11 +38,11 @@ pub fn size(bytes: usize) -> String {
 }
 
 /// The error for a failed allocation of `bytes` for `purpose`.
-pub fn refused(bytes: usize, purpose: &str) -> Error {
+pub fn allocation_error(bytes: usize, purpose: &str) -> Error {
     let message = format!(
         "the system refused {} of memory for {purpose}. Use fewer rows or classes at a time, or \
          set a memory budget (--memory, or memory=)",
-        size(bytes)
+        format_size(bytes)
     );
     Error::new(ErrorKind::System, message)
 }
@@ -89,14 +89,14 @@ pub fn is_refusal_handled() -> bool {
 /// is then an error, where `vec!` would abort the process.
 pub fn zeros<T: Zeroable>(length: usize, purpose: &str) -> Result<Vec<T>> {
     fallibly(|| bytemuck::allocation::try_zeroed_vec(length))
-        .map_err(|()| refused(length.saturating_mul(size_of::<T>()), purpose))
+        .map_err(|()| allocation_error(length.saturating_mul(size_of::<T>()), purpose))
 }
 
 /// Checks that `bytes` can be allocated, before work that allocates them in pieces and would abort
 /// if one failed. The memory is reserved and never touched, which costs nothing.
-pub fn check_room(bytes: usize, purpose: &str) -> Result<()> {
+pub fn check_allocatable(bytes: usize, purpose: &str) -> Result<()> {
     let mut reserved = Vec::<u8>::new();
-    fallibly(|| reserved.try_reserve_exact(bytes)).map_err(|_| refused(bytes, purpose))?;
+    fallibly(|| reserved.try_reserve_exact(bytes)).map_err(|_| allocation_error(bytes, purpose))?;
     std::hint::black_box(reserved);
     Ok(())
 }
@@ -122,7 +122,7 @@ mod tests {
     fn an_impossible_buffer_is_an_error() {
         assert_eq!(zeros::<f64>(1 << 58, "scores").unwrap_err().kind(), ErrorKind::System);
         assert_eq!(
-            [1 << 20, 1 << 58].map(|bytes| check_room(bytes, "scores").is_ok()),
+            [1 << 20, 1 << 58].map(|bytes| check_allocatable(bytes, "scores").is_ok()),
             [true, false]
         );
     }

@@ -20,11 +20,11 @@ impl Note {
         Self { code: code.to_owned(), message: message.into(), column: None, count: None }
     }
 
-    pub fn about(self, column: &str) -> Self {
+    pub fn with_column(self, column: &str) -> Self {
         Self { column: Some(column.to_owned()), ..self }
     }
 
-    pub fn counting(self, count: usize) -> Self {
+    pub fn with_count(self, count: usize) -> Self {
         Self { count: Some(count as u64), ..self }
     }
 }

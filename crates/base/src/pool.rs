@@ -48,7 +48,7 @@ impl Pool {
     /// Runs `job(0)` on this thread, and `job(n)` on each helper `n` that wakes before that
     /// returns.
     #[allow(unsafe_code)]
-    pub fn share(&mut self, job: Job<'_>) {
+    pub fn broadcast(&mut self, job: Job<'_>) {
         // SAFETY: only the lifetime changes. Helpers use the job only under the read lock, and it
         // is withdrawn under the write lock before this function returns or unwinds.
         self.post(Some(unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) }));
@@ -133,7 +133,7 @@ mod tests {
         let mut pool = Pool::start(1);
         let both = Barrier::new(2);
         let outcome = catch_panic(|| {
-            pool.share(&|worker| {
+            pool.broadcast(&|worker| {
                 both.wait();
                 assert_eq!(worker, 0, "in the helper");
             });
@@ -143,7 +143,7 @@ mod tests {
 
         thread::sleep(10 * SPIN_TIME);
         let finished = AtomicUsize::new(0);
-        pool.share(&|worker| {
+        pool.broadcast(&|worker| {
             both.wait();
             thread::sleep(10 * SPIN_TIME * worker as u32);
             finished.fetch_add(1, Release);

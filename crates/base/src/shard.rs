@@ -18,9 +18,9 @@ use crate::{Context, OrderFreeSum, Result};
 const KEYS_AT_ONCE: usize = 1 << 20;
 
 /// Point-to-point messaging among the processes of one job. Messages between two arrive in order.
-pub trait Crew: Send + Sync {
+pub trait Communicator: Send + Sync {
     /// This process's rank, from 0, and the number of processes.
-    fn place(&self) -> [usize; 2];
+    fn rank_and_size(&self) -> [usize; 2];
 
     /// Sends `message` to the process of rank `to`, without waiting for it to be received.
     fn send(&self, to: usize, message: &[u8]) -> Result<()>;
@@ -38,7 +38,7 @@ struct Partition {
 }
 
 struct Shared {
-    communicator: Arc<dyn Crew>,
+    communicator: Arc<dyn Communicator>,
     partitions: Vec<Partition>,
     total: usize,
 }
@@ -50,19 +50,23 @@ pub struct Shard(Option<Arc<Shared>>);
 
 impl fmt::Debug for Shard {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Shard({:?})", self.0.as_ref().map(|shared| shared.communicator.place()))
+        write!(
+            formatter,
+            "Shard({:?})",
+            self.0.as_ref().map(|shared| shared.communicator.rank_and_size())
+        )
     }
 }
 
 impl Shard {
     /// Creates the shard from the index and row count of each local partition, sorted by index.
-    pub fn new(communicator: Arc<dyn Crew>, partitions: Vec<[usize; 2]>) -> Self {
+    pub fn new(communicator: Arc<dyn Communicator>, partitions: Vec<[usize; 2]>) -> Self {
         let unplaced = Self(Some(Arc::new(Shared {
             communicator: communicator.clone(),
             partitions: Vec::new(),
             total: 0,
         })));
-        let mut all = unplaced.gathered(partitions.clone());
+        let mut all = unplaced.all_gather(partitions.clone());
         all.sort_unstable();
         let mut local = Vec::new();
         let mut total = 0;
@@ -102,7 +106,7 @@ impl Shard {
     }
 
     /// Whether this process has all rows, so that there is nothing to merge.
-    pub fn is_alone(&self) -> bool {
+    pub fn is_single_process(&self) -> bool {
         self.0.is_none()
     }
 
@@ -123,7 +127,7 @@ impl Shard {
 
     /// Cuts a `span` of local rows into ranges that are contiguous in the whole table, each with
     /// the position of its first row there.
-    pub fn stretches(&self, span: Range<usize>) -> Vec<(Range<usize>, usize)> {
+    pub fn contiguous_ranges(&self, span: Range<usize>) -> Vec<(Range<usize>, usize)> {
         let Some(shared) = &self.0 else { return vec![(span.clone(), span.start)] };
         let within = shared.partitions.iter().map(|partition| {
             partition.local_rows.start.max(span.start)..partition.local_rows.end.min(span.end)
@@ -136,8 +140,8 @@ impl Shard {
 
     /// A context whose tasks may call collective operations. With several processes, it runs its
     /// tasks in order on one thread.
-    pub fn in_turn<'c, 'o>(&self, context: &'c Context<'o>) -> &'c Context<'o> {
-        if self.is_alone() { context } else { context.for_work(0) }
+    pub fn collective_context<'c, 'o>(&self, context: &'c Context<'o>) -> &'c Context<'o> {
+        if self.is_single_process() { context } else { context.for_work(0) }
     }
 
     /// All-reduces the `local` message in place, by recursive doubling. `merge` is also told
@@ -148,7 +152,7 @@ impl Shard {
         merge: impl Fn(&mut Vec<u8>, &[u8], bool) -> Result<()>,
     ) {
         let Some(Shared { communicator, .. }) = self.0.as_deref() else { return };
-        let [rank, size] = communicator.place();
+        let [rank, size] = communicator.rank_and_size();
         // Ranks beyond the largest power of two each delegate to a partner below it.
         let paired = 1 << size.ilog2();
         let mut exchange = || {
@@ -173,12 +177,12 @@ impl Shard {
     }
 
     /// Merges the `local` values of all processes, and gives each the same result.
-    pub fn merged<T: Serialize + DeserializeOwned>(
+    pub fn all_reduce<T: Serialize + DeserializeOwned>(
         &self,
         local: T,
         merge: impl Fn(T, T) -> T,
     ) -> T {
-        if self.is_alone() {
+        if self.is_single_process() {
             return local;
         }
         let mut all = encode(&local);
@@ -191,8 +195,8 @@ impl Shard {
     }
 
     /// Concatenates the items of all processes, in an order that is the same for all.
-    pub fn gathered<T: Serialize + DeserializeOwned>(&self, local: Vec<T>) -> Vec<T> {
-        self.merged(local, |mut all, other| {
+    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, local: Vec<T>) -> Vec<T> {
+        self.all_reduce(local, |mut all, other| {
             all.extend(other);
             all
         })
@@ -200,8 +204,8 @@ impl Shard {
 
     /// Concatenates the floats of all processes in any order. For many floats it is far faster than
     /// [`Self::all_gather`].
-    pub fn gathered_numbers(&self, local: Vec<f64>) -> Vec<f64> {
-        if self.is_alone() {
+    pub fn all_gather_floats(&self, local: Vec<f64>) -> Vec<f64> {
+        if self.is_single_process() {
             return local;
         }
         let mut all = local.into_iter().flat_map(f64::to_le_bytes).collect();
@@ -214,12 +218,12 @@ impl Shard {
 
     /// Gathers the `values` of each process's sorted `rows`, in the order of the whole table. Every
     /// row has the same number of values.
-    pub fn in_order<T: Clone + Serialize + DeserializeOwned>(
+    pub fn gather_in_order<T: Clone + Serialize + DeserializeOwned>(
         &self,
         rows: &[usize],
         values: Vec<T>,
     ) -> Vec<T> {
-        if self.is_alone() {
+        if self.is_single_process() {
             return values;
         }
         let width = values.len() / rows.len().max(1);
@@ -229,15 +233,15 @@ impl Shard {
                 - rows.partition_point(|&row| row < span.start);
             (first, rest.split_off(..count * width).unwrap_or_default().to_vec())
         };
-        let mut all =
-            self.gathered(self.stretches(0..usize::MAX).into_iter().map(of_range).collect());
+        let mut all = self
+            .all_gather(self.contiguous_ranges(0..usize::MAX).into_iter().map(of_range).collect());
         all.sort_unstable_by_key(|&(first, _)| first);
         all.into_iter().flat_map(|(_, values)| values).collect()
     }
 
     /// Whether `local` is true in any process.
     pub fn any(&self, local: bool) -> bool {
-        self.merged(local, |a, b| a || b)
+        self.all_reduce(local, |a, b| a || b)
     }
 
     /// The element-wise sum of a vector of integers over all processes.
@@ -245,17 +249,17 @@ impl Shard {
         &self,
         local: Vec<T>,
     ) -> Vec<T> {
-        self.merged(local, |a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect())
+        self.all_reduce(local, |a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect())
     }
 
     /// The sum of a count over all processes.
     pub fn count(&self, local: usize) -> usize {
-        self.merged(local, |a, b| a + b)
+        self.all_reduce(local, |a, b| a + b)
     }
 
     /// Merges each of the `local` sums over all processes, and returns their values.
     pub fn values(&self, local: Vec<OrderFreeSum>) -> Vec<f64> {
-        let all = self.merged(local, |mut all, others| {
+        let all = self.all_reduce(local, |mut all, others| {
             all.iter_mut().zip(&others).for_each(|(sum, other)| sum.merge(other));
             all
         });
@@ -276,7 +280,9 @@ impl Shard {
         row: Option<usize>,
         value_of: impl Fn(usize) -> T,
     ) -> Option<T> {
-        self.in_order(row.as_slice(), row.map(value_of).into_iter().collect()).into_iter().next()
+        self.gather_in_order(row.as_slice(), row.map(value_of).into_iter().collect())
+            .into_iter()
+            .next()
     }
 
     /// Whether the `keys` of all processes are distinct. They must be uniformly spread, like
@@ -287,7 +293,7 @@ impl Shard {
         let mut rest = &keys[..];
         (0..passes).all(|pass| {
             let count = rest.partition_point(|&key| (u128::from(key) * passes) >> 64 == pass);
-            let mut all = self.gathered(rest.split_off(..count).unwrap_or_default().to_vec());
+            let mut all = self.all_gather(rest.split_off(..count).unwrap_or_default().to_vec());
             all.sort();
             all.windows(2).all(|pair| pair[0] != pair[1])
         })
@@ -307,8 +313,8 @@ mod tests {
         from: Vec<Mutex<Receiver<Vec<u8>>>>,
     }
 
-    impl Crew for Threads {
-        fn place(&self) -> [usize; 2] {
+    impl Communicator for Threads {
+        fn rank_and_size(&self) -> [usize; 2] {
             [self.rank, self.to.len()]
         }
 
@@ -339,7 +345,7 @@ mod tests {
                     (0..partitions.iter().map(|partition| partition[1]).sum()).collect();
                 let shard = Shard::new(Arc::new(communicator), partitions);
                 let positions: Vec<_> = rows.iter().map(|&row| shard.position(row)).collect();
-                assert_eq!(shard.in_order(&rows, positions.clone()), Vec::from_iter(0..28));
+                assert_eq!(shard.gather_in_order(&rows, positions.clone()), Vec::from_iter(0..28));
                 assert_eq!(shard.sum(positions.iter().map(|&position| position as f64)), 378.0);
                 let keys = |modulus: usize| {
                     positions.iter().map(|position| (position % modulus) as u64).collect()

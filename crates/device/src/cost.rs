@@ -11,23 +11,23 @@ const THREAD_SCALING: f64 = 0.8;
 
 /// The seconds of one call, as a linear function of its size.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Line {
+pub struct LinearCost {
     /// The seconds of any call, however small.
     pub fixed: f64,
     /// The seconds that each unit of size adds.
     pub per_unit: f64,
 }
 
-impl Line {
+impl LinearCost {
     const FREE: Self = Self { fixed: 0.0, per_unit: 0.0 };
 
     /// Builds it from the microseconds of a call, and the nanoseconds of a unit.
-    pub const fn of_microseconds(call: f64, unit_nanoseconds: f64) -> Self {
+    pub const fn from_microseconds(call: f64, unit_nanoseconds: f64) -> Self {
         Self { fixed: call * 1e-6, per_unit: unit_nanoseconds * 1e-9 }
     }
 
     /// Fits it to two measurements of units and seconds, clamping both coefficients at zero.
-    pub fn through(
+    pub fn from_measurements(
         [(few_units, few_seconds), (many_units, many_seconds)]: [(f64, f64); 2],
     ) -> Self {
         let per_unit = ((many_seconds - few_seconds) / (many_units - few_units)).max(0.0);
@@ -42,16 +42,16 @@ pub struct Cost {
     /// The unit that a call's size is counted in.
     pub unit: &'static str,
     /// The cost on one CPU thread.
-    pub cpu: Line,
+    pub cpu: LinearCost,
     /// The cost on a GPU that has its own memory.
-    pub discrete: Line,
+    pub discrete: LinearCost,
     /// The cost on a GPU that shares the host's memory.
-    pub integrated: Line,
+    pub integrated: LinearCost,
 }
 
 const fn start_cost(step: &'static str, seconds: f64) -> Cost {
-    let gpu = Line { fixed: seconds, per_unit: 0.0 };
-    Cost { kernel: step, unit: "", cpu: Line::FREE, discrete: gpu, integrated: gpu }
+    let gpu = LinearCost { fixed: seconds, per_unit: 0.0 };
+    Cost { kernel: step, unit: "", cpu: LinearCost::FREE, discrete: gpu, integrated: gpu }
 }
 
 /// Loading a driver and listing its GPUs, once in a process.
@@ -71,7 +71,11 @@ pub(crate) struct StartTimes {
 impl StartTimes {
     pub fn timings(&self) -> [Timing; 3] {
         let timing = |cost: &Cost, time: Duration| {
-            Timing::new(cost, 1, [Line::FREE, Line { fixed: time.as_secs_f64(), per_unit: 0.0 }])
+            Timing::new(
+                cost,
+                1,
+                [LinearCost::FREE, LinearCost { fixed: time.as_secs_f64(), per_unit: 0.0 }],
+            )
         };
         [
             timing(&DRIVER_START, self.driver),
@@ -83,7 +87,7 @@ impl StartTimes {
 
 /// How much a job uses one kernel.
 #[derive(Clone, Copy)]
-pub struct Work {
+pub struct Workload {
     /// The kernel's cost.
     pub cost: &'static Cost,
     /// How often it is called.
@@ -98,8 +102,8 @@ pub struct Timing {
     #[serde(flatten)]
     crossover: Crossover,
     threads: usize,
-    cpu: Line,
-    gpu: Line,
+    cpu: LinearCost,
+    gpu: LinearCost,
 }
 
 /// The size of a call from which a GPU was measured to be quicker than the CPU.
@@ -116,7 +120,7 @@ pub struct Crossover {
 
 impl Timing {
     /// Records the kernel that `cost` describes, whose CPU version was timed on `threads` threads.
-    pub fn new(cost: &Cost, threads: usize, [cpu, gpu]: [Line; 2]) -> Self {
+    pub fn new(cost: &Cost, threads: usize, [cpu, gpu]: [LinearCost; 2]) -> Self {
         let gain = cpu.per_unit - gpu.per_unit;
         let from = (gain > 0.0).then(|| ((gpu.fixed - cpu.fixed) / gain) as u64);
         let crossover = Crossover { kernel: cost.kernel.into(), unit: cost.unit.into(), from };
@@ -137,9 +141,9 @@ pub(crate) struct Forecast {
 }
 
 impl Forecast {
-    pub fn new(workloads: &[Work], kind: GpuKind, timings: &[Timing], threads: usize) -> Self {
+    pub fn new(workloads: &[Workload], kind: GpuKind, timings: &[Timing], threads: usize) -> Self {
         let mut forecast = Self { cpu: 0.0, gpu: 0.0, is_measured: true };
-        for &Work { cost, calls, units } in workloads {
+        for &Workload { cost, calls, units } in workloads {
             let timing = timings.iter().find(|timing| timing.crossover.kernel == cost.kernel);
             let (cpu, timed_threads, gpu) = match (timing, kind) {
                 (Some(timing), _) => (timing.cpu, timing.threads, timing.gpu),
@@ -148,7 +152,7 @@ impl Forecast {
                 // A software GPU does the CPU's work on the CPU, with a GPU's overheads.
                 (None, GpuKind::Software) => {
                     let per_unit = cost.cpu.per_unit + cost.integrated.per_unit;
-                    (cost.cpu, 1, Line { per_unit, ..cost.integrated })
+                    (cost.cpu, 1, LinearCost { per_unit, ..cost.integrated })
                 }
             };
             let speed = (threads as f64 / timed_threads as f64).powf(THREAD_SCALING);
@@ -164,8 +168,8 @@ impl Forecast {
 mod tests {
     use super::*;
 
-    const fn line(fixed: f64, per_unit: f64) -> Line {
-        Line { fixed, per_unit }
+    const fn line(fixed: f64, per_unit: f64) -> LinearCost {
+        LinearCost { fixed, per_unit }
     }
 
     static COST: Cost = Cost {
@@ -178,7 +182,7 @@ mod tests {
 
     fn prefers_gpu(units: f64, kind: GpuKind, timings: &[Timing], threads: usize) -> bool {
         let forecast =
-            Forecast::new(&[Work { cost: &COST, calls: 1.0, units }], kind, timings, threads);
+            Forecast::new(&[Workload { cost: &COST, calls: 1.0, units }], kind, timings, threads);
         forecast.gpu < forecast.cpu
     }
 
@@ -193,8 +197,8 @@ mod tests {
 
     #[test]
     fn a_measurement_replaces_the_estimate_and_its_crossover_is_where_the_choice_turns() {
-        let lines =
-            [[(10.0, 40.0), (20.0, 80.0)], [(10.0, 80.0), (20.0, 100.0)]].map(Line::through);
+        let lines = [[(10.0, 40.0), (20.0, 80.0)], [(10.0, 80.0), (20.0, 100.0)]]
+            .map(LinearCost::from_measurements);
         let timings = [Timing::new(&COST, 4, lines)];
         assert_eq!(timings[0].crossover.from, Some(30));
         assert_eq!(

@@ -16,13 +16,13 @@ pub mod profile;
 mod request;
 mod scheduling;
 
-pub use cost::{Cost, Crossover, Line, Timing, Work};
+pub use cost::{Cost, Crossover, LinearCost, Timing, Workload};
 pub use discovery::inventory::{Device, devices};
 pub use driver::cuda::{CudaArray, Producer, set_python_path};
 pub use driver::{Buffer, Kernel, Launch, Library};
-pub use gpu::{Gpu, Queue, Replay, Reused};
+pub use gpu::{Gpu, Queue, Replay, ScratchBuffer};
 pub use kernel_set::KernelSet;
-pub use scheduling::handle::Seat;
-pub use scheduling::placement::{Berth, Placement};
+pub use scheduling::handle::DeviceHandle;
+pub use scheduling::placement::{ExternalPlacement, Placement};
 pub use scheduling::policy::Policy;
-pub use scheduling::resources::{Demand, Explain};
+pub use scheduling::resources::{Explain, ResourceEstimate};

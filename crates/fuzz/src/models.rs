@@ -41,7 +41,8 @@ pub fn feed(bytes: &[u8]) {
 }
 
 fn inspect(model: &Model) {
-    let _ = (model.to_json(), model.facts(), model.summary_html(), model.leaderboard_rows());
+    let _ =
+        (model.to_json(), model.python_metadata(), model.summary_html(), model.leaderboard_rows());
     let _ = (
         model.importance(),
         model.start(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatMut, MatRef};
 use tabmill_base::{Context, Result};
-use tabmill_device::{Gpu, Library, Seat};
+use tabmill_device::{DeviceHandle, Gpu, Library};
 
 use crate::covariance::{Covariance, Embedded};
 use crate::gpu::{Program, is_supported, libraries};
@@ -15,7 +15,7 @@ use crate::real::Real;
 #[derive(Clone, Copy)]
 pub struct Backend<'a> {
     pub context: &'a Context<'a>,
-    pub device: &'a Seat,
+    pub device: &'a DeviceHandle,
 }
 
 impl Backend<'_> {
@@ -35,7 +35,7 @@ impl Backend<'_> {
             |gpu: &Arc<Gpu>| Program::new(gpu, covariance)?.fill(point_sets, offsets, out.rb_mut());
         if T::MACHINE_EPSILON < f32::MACHINE_EPSILON
             || !self.has_gpu_for(covariance)
-            || self.device.attempt(on_gpu)?.is_none()
+            || self.device.try_on_gpu(on_gpu)?.is_none()
         {
             covariance.fill(point_sets, offsets, out, self.context.simd);
         }
@@ -52,7 +52,8 @@ impl Backend<'_> {
         let on_gpu = |gpu: &Arc<Gpu>| {
             Program::new(gpu, covariance)?.product(point_sets, weights, self.context)
         };
-        let result = if self.has_gpu_for(covariance) { self.device.attempt(on_gpu)? } else { None };
+        let result =
+            if self.has_gpu_for(covariance) { self.device.try_on_gpu(on_gpu)? } else { None };
         result.map_or_else(|| covariance.product(point_sets, weights, self.context), Ok)
     }
 
@@ -62,8 +63,8 @@ impl Backend<'_> {
         library: Library,
         work: impl FnOnce(&Arc<Gpu>) -> Result<T>,
     ) -> Result<Option<T>> {
-        if self.device.gpu().is_some_and(|gpu| gpu.lack(library).is_none()) {
-            self.device.attempt(work)
+        if self.device.gpu().is_some_and(|gpu| gpu.library_problem(library).is_none()) {
+            self.device.try_on_gpu(work)
         } else {
             Ok(None)
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use faer::Mat;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result};
-use tabmill_learn::{Target, Task, Truth};
+use tabmill_learn::{Labels, Target, Task};
 
 use crate::covariance::InputSpace;
 use crate::inputs::{Points, select_rows};
@@ -45,23 +45,23 @@ impl TrainingData {
     pub fn new(
         points: Arc<Points>,
         target: &Target,
-        labels: &Truth,
+        labels: &Labels,
         parameters: &Parameters,
     ) -> Self {
         let outputs = target.outputs();
         let is_classification = target.task.has_probabilities();
         let targets = Mat::from_fn(labels.rows(), outputs, |row, output| match target.task {
             Task::Multiclass => f64::from(labels.targets[row] as usize == output),
-            _ => labels.of_output(output)[row],
+            _ => labels.output_targets(output)[row],
         });
         let data = Self {
             points,
             targets,
             weights: (0..labels.rows()).map(|row| labels.weight(row)).collect(),
-            noise_variances: labels.noises.clone(),
+            noise_variances: labels.noise_variances.clone(),
             is_classification,
             learns_noise: parameters.noise.is_none()
-                && labels.noises.is_empty()
+                && labels.noise_variances.is_empty()
                 && !is_classification,
             target_means: vec![0.0; outputs],
             output_scales: vec![1.0; outputs],

@@ -105,7 +105,7 @@ impl Inputs {
             name: column.name.clone(),
             table_index,
             role: column.role,
-            has_missing: column.has_gaps(),
+            has_missing: column.has_missing(),
             is_constant: false,
             mean: 0.0,
             std_dev: 1.0,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tabmill_base::clock::Stopwatch;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
-    Fitted, HeldOut, Learner, PerTarget, Predictor, Task, Tensor, Training, Truth, ValidationPolicy,
+    FitInput, FitResult, Labels, Learner, PerTargetPredictor, Predictor, Task, Tensor,
+    ValidationPolicy, ValidationScore,
 };
 
 use crate::backend::Backend;
@@ -26,31 +27,38 @@ use crate::solver::SolverKind;
 const OPTIMISATION_TIME_FRACTION: f64 = 0.6;
 
 impl Learner for GpLearner {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
         let inputs = Inputs::new(input.schema);
         Ok(crate::resources::estimate_fit(self, Plan::new(self, input, &inputs)?, input))
     }
 
-    fn validation_policy(&self, _: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, _: FitInput<'_>) -> ValidationPolicy {
         ValidationPolicy::holdout(self.parameters.validation_fraction)
     }
 
     /// The fit on all rows is warm-started from the last fold, so that fold cannot run elsewhere.
-    fn separable_folds(&self, input: Training<'_>) -> usize {
-        if self.fits_targets_separately(input) { 0 } else { input.parts.len().saturating_sub(1) }
+    fn separable_folds(&self, input: FitInput<'_>) -> usize {
+        if self.fits_targets_separately(input) { 0 } else { input.folds.len().saturating_sub(1) }
     }
 
-    fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         if self.fits_targets_separately(input) {
-            return PerTarget::fit(self, input, device, context);
+            return PerTargetPredictor::fit(self, input, device, context);
         }
         let stopwatch = Stopwatch::start();
         let backend = Backend { context, device };
-        let Training { target, examples, .. } = input;
+        let FitInput { target, train: examples, .. } = input;
         let mut inputs = Inputs::new(input.schema);
-        let labels = examples.truth;
+        let labels = examples.labels;
         let is_classification = target.task.has_probabilities();
-        if is_classification && (self.parameters.noise.is_some() || !labels.noises.is_empty()) {
+        if is_classification
+            && (self.parameters.noise.is_some() || !labels.noise_variances.is_empty())
+        {
             return Err(Error::parameter(
                 "noise is for regression, since classes have none. Leave it out",
             ));
@@ -65,13 +73,13 @@ impl Learner for GpLearner {
             mean => mean,
         };
         let fit = |points: Arc<Points>,
-                   labels: &Truth,
+                   labels: &Labels,
                    warm_start: Option<&Hyperparameters>,
                    fits_left: usize,
                    notes: &mut Vec<Note>| {
             let used = stopwatch.seconds();
             let allowed =
-                OPTIMISATION_TIME_FRACTION * (input.seconds - used).max(0.0) / fits_left as f64;
+                OPTIMISATION_TIME_FRACTION * (input.time_limit - used).max(0.0) / fits_left as f64;
             let mut data = TrainingData::new(points, target, labels, &self.parameters);
             data.detrend(mean, &space, context)?;
             let job = Job {
@@ -98,10 +106,10 @@ impl Learner for GpLearner {
         let mut notes = Vec::new();
         let mut scores = Vec::new();
         let mut last_hyperparameters = None;
-        let folds = input.parts;
+        let folds = input.folds;
         let score_fold = |fold: usize, notes: &mut Vec<Note>| {
             let valid_rows = &folds[fold];
-            let train_rows = tabmill_learn::others(valid_rows, labels.rows());
+            let train_rows = tabmill_learn::complement_rows(valid_rows, labels.rows());
             let [train_points, valid_points] =
                 [&train_rows, valid_rows].map(|rows| select_rows((*points).as_ref(), rows));
             let (process, hyperparameters) = fit(
@@ -113,7 +121,7 @@ impl Learner for GpLearner {
             )?;
             Ok::<_, Error>((process.scores(valid_points.as_ref(), backend)?, hyperparameters))
         };
-        let remote_results = input.division.results(|fold| {
+        let remote_results = input.fold_task.fold_results(|fold| {
             Ok([("scores", Tensor::F64(score_fold(fold, &mut Vec::new())?.0))].into())
         })?;
         for result in remote_results {
@@ -132,8 +140,8 @@ impl Learner for GpLearner {
             let description =
                 format!("{} of the validation table", count(valid.features.len(), "row"));
             let scores = process.predict(valid.features, valid.features.rows(), device, context)?;
-            Some(HeldOut {
-                truth: valid.truth.clone(),
+            Some(ValidationScore {
+                labels: valid.labels.clone(),
                 rows: Vec::new(),
                 scores,
                 method: description,
@@ -146,22 +154,22 @@ impl Learner for GpLearner {
                 "{}{in_folds}; the model was then refitted on all rows",
                 count(rows.len(), "held-out row")
             );
-            (!rows.is_empty()).then(|| HeldOut {
-                truth: labels.select(&rows),
+            (!rows.is_empty()).then(|| ValidationScore {
+                labels: labels.select(&rows),
                 rows,
                 scores,
                 method: description,
             })
         };
-        notes.extend(held_out.as_ref().and_then(|score| score.doubt(target)));
+        notes.extend(held_out.as_ref().and_then(|score| score.reliability_note(target)));
         notes.extend(self.parameters.store_rows.then(|| stored_rows_note(plan.config.kind)));
         let Setting::Object(mut parameters) = json!(self.parameters) else {
             unreachable!("a struct is an object")
         };
         parameters.insert("solver".to_owned(), json!(plan.config.kind));
-        Ok(Fitted {
+        Ok(FitResult {
             predictor: Box::new(process),
-            held_out,
+            validation: held_out,
             history: Vec::new(),
             parameters,
             notes,
@@ -172,8 +180,12 @@ impl Learner for GpLearner {
 impl GpLearner {
     /// Whether each target gets its own process. One learned kernel and noise would suit only
     /// targets that are alike.
-    fn fits_targets_separately(&self, Training { target, examples, .. }: Training<'_>) -> bool {
-        let learns_noise = self.parameters.noise.is_none() && examples.truth.noises.is_empty();
+    fn fits_targets_separately(
+        &self,
+        FitInput { target, train: examples, .. }: FitInput<'_>,
+    ) -> bool {
+        let learns_noise =
+            self.parameters.noise.is_none() && examples.labels.noise_variances.is_empty();
         target.task == Task::Regression
             && target.names.len() > 1
             && (self.parameters.optimize || learns_noise)

@@ -2,7 +2,9 @@
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters;
-use tabmill_learn::parameters::Domain::{Chance, Choice, Expression, Flag, NotNegative, Whole};
+use tabmill_learn::parameters::Domain::{
+    BelowOne, Boolean, Choice, Expression, Integer, NonNegative,
+};
 use tabmill_learn::parameters::{Settings, parse};
 
 use crate::kernel::Kernel;
@@ -16,33 +18,33 @@ parameters! {
         /// What the function is expected to be before the kernel adds to it.
         mean: String = "zero", Choice(&["zero", "constant", "linear"]);
         /// The variance of the noise, in the target's units. By default it is learned.
-        noise: Option<f64> = null, NotNegative;
+        noise: Option<f64> = null, NonNegative;
         /// How the kernel matrix is solved with.
         solver: String = "auto", Choice(&["auto", "cholesky", "cg", "sparse", "ski"]);
         /// The most inducing points of `sparse`.
-        n_inducing: usize = 512, Whole(1, 100_000);
+        n_inducing: usize = 512, Integer(1, 100_000);
         /// Whether to learn the hyperparameters that are not fixed.
-        optimize: bool = true, Flag;
+        optimize: bool = true, Boolean;
         /// Whether to centre the target, and take open length scales and variances from the data.
-        normalize: bool = true, Flag;
+        normalize: bool = true, Boolean;
         /// The precision that kernels are built in, and that `cholesky` factorises in.
         dtype: String = "float64", Choice(&["float64", "float32"]);
         /// The most steps of the search for hyperparameters.
-        max_iter: usize = 200, Whole(1, 1_000_000);
+        max_iter: usize = 200, Integer(1, 1_000_000);
         /// The most rows that the search uses; `ski` uses all. The model is then fitted on all.
-        search_rows: usize = 20_000, Whole(10, 1_000_000_000);
+        search_rows: usize = 20_000, Integer(10, 1_000_000_000);
         /// The nodes along each axis of `ski`. By default as many as the kernel needs.
-        grid_size: Option<usize> = null, Whole(4, MAX_NODES);
+        grid_size: Option<usize> = null, Integer(4, MAX_NODES);
         /// The most columns of the preconditioner of `cg` and `ski`. By default 1,000, or what fits.
-        preconditioner_rank: Option<usize> = null, Whole(0, 100_000);
+        preconditioner_rank: Option<usize> = null, Integer(0, 100_000);
         /// The random vectors from which `cg` and `ski` estimate the likelihood and its gradient.
-        n_probes: usize = 15, Whole(1, 10_000);
+        n_probes: usize = 15, Integer(1, 10_000);
         /// The most steps of one solve by `cg` or `ski`.
-        max_cg_iter: usize = 1000, Whole(1, 1_000_000);
+        max_cg_iter: usize = 1000, Integer(1, 1_000_000);
         /// The share of rows held out for the score, before the fit on all. With 0 there is no score.
-        validation_fraction: f64 = 0.2, Chance;
+        validation_fraction: f64 = 0.2, BelowOne;
         /// Whether the model may hold training rows. If not, it holds made-up points and has no posterior.
-        store_rows: bool = true, Flag;
+        store_rows: bool = true, Boolean;
     }
 }
 

@@ -2,10 +2,10 @@
 
 use sysinfo::System;
 use tabmill_base::cgroup;
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, Result};
-use tabmill_learn::Training;
+use tabmill_learn::FitInput;
 
 use crate::inputs::Inputs;
 use crate::kernel::KernelType;
@@ -56,14 +56,14 @@ struct Problem<'a> {
 }
 
 impl Plan {
-    pub fn new(learner: &GpLearner, input: Training<'_>, inputs: &Inputs) -> Result<Self> {
+    pub fn new(learner: &GpLearner, input: FitInput<'_>, inputs: &Inputs) -> Result<Self> {
         let is_classification = input.target.task.has_probabilities();
         let leaves = learner.kernel.leaves();
         let used_columns = leaves.iter().map(|leaf| inputs.resolve(leaf.columns.as_deref()));
         let used_columns = used_columns.collect::<Result<Vec<_>>>()?.concat();
         let problem = Problem {
             learner,
-            rows: input.examples.features.len(),
+            rows: input.train.features.len(),
             width: 2 * inputs.features.len() + used_columns.len() + 8 * input.target.outputs(),
             factors: if is_classification { input.target.outputs() } else { 1 },
             is_classification,
@@ -146,7 +146,9 @@ impl Problem<'_> {
             return (SolverKind::Cholesky, format!("as it is exact, and quick for {rows}"));
         }
         let reason = match is_small {
-            true => format!("as cholesky would need {}", size(self.bytes(SolverKind::Cholesky))),
+            true => {
+                format!("as cholesky would need {}", format_size(self.bytes(SolverKind::Cholesky)))
+            }
             false => format!("as cholesky is slow for over {} rows", grouped(max_rows)),
         };
         match &self.grid {
@@ -177,15 +179,15 @@ impl Problem<'_> {
             _ if self.fits(kind) => return Ok(()),
             _ => {
                 let limit = match self.budget {
-                    Some(budget) => format!("the budget is {}", size(budget)),
-                    None => format!("this machine has {}", size(machine_bytes())),
+                    Some(budget) => format!("the budget is {}", format_size(budget)),
+                    None => format!("this machine has {}", format_size(machine_bytes())),
                 };
                 let others = [SolverKind::Sparse, SolverKind::Cg]
                     .into_iter()
                     .filter(|&other| other == SolverKind::Sparse || !self.is_classification);
                 let others = others.filter(|&other| self.fits(other));
                 let others: Vec<_> = others
-                    .map(|other| format!("{} ({})", other.name(), size(self.bytes(other))))
+                    .map(|other| format!("{} ({})", other.name(), format_size(self.bytes(other))))
                     .collect();
                 let hint = match others.is_empty() {
                     true => {
@@ -195,7 +197,7 @@ impl Problem<'_> {
                     false => format!("Choose the solver {}", others.join(" or ")),
                 };
                 let rows = count(self.rows, "row");
-                let needed = size(self.bytes(kind));
+                let needed = format_size(self.bytes(kind));
                 format!(
                     "the solver {name} needs about {needed} of memory for {rows}, and {limit}. {hint}"
                 )
@@ -280,8 +282,8 @@ pub fn check_joint_memory(bytes: f64, rows: usize) -> Result<()> {
         return Ok(());
     }
     let rows = count(rows, "row");
-    let needed = size(bytes as usize);
-    let available = size(machine_bytes());
+    let needed = format_size(bytes as usize);
+    let available = format_size(machine_bytes());
     Err(Error::parameter(format!(
         "the joint distribution of {rows} needs about {needed} of memory, and this machine has {available}. \
          Give fewer rows or draws, or ask for deviations"

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tabmill_device::{Demand, Gpu, Library, Work};
-use tabmill_learn::Training;
+use tabmill_device::{Gpu, Library, ResourceEstimate, Workload};
+use tabmill_learn::FitInput;
 
 use crate::gpu::costs::{FILL, PRODUCT, work_units};
 use crate::gpu::{KERNELS, RHS_PER_PASS};
@@ -18,8 +18,8 @@ const TYPICAL_PRODUCTS: f64 = 30.0;
 /// The buffers of one call are limited to about this size.
 const WORKING_BYTES: usize = 200_000_000;
 
-pub fn estimate_fit(learner: &GpLearner, plan: Plan, input: Training<'_>) -> Demand {
-    let features = input.examples.features;
+pub fn estimate_fit(learner: &GpLearner, plan: Plan, input: FitInput<'_>) -> ResourceEstimate {
+    let features = input.train.features;
     let Plan { config, bytes, reason, .. } = plan;
     let rows = features.len();
     let kind = config.kind;
@@ -27,7 +27,7 @@ pub fn estimate_fit(learner: &GpLearner, plan: Plan, input: Training<'_>) -> Dem
     let axes = features.width() * learner.kernel.leaves().len();
     let evaluations = if learner.parameters.optimize { TYPICAL_EVALUATIONS } else { 1.0 };
     let work = |cost, calls: f64, pairs: f64| {
-        vec![Work {
+        vec![Workload {
             cost,
             calls: evaluations * calls,
             units: work_units(evaluations * pairs, axes),
@@ -48,19 +48,19 @@ pub fn estimate_fit(learner: &GpLearner, plan: Plan, input: Training<'_>) -> Dem
         Some(gpu) => format!("{reason}; {}", describe_gpu_use(gpu, kind, is_float32)),
         None => reason.clone(),
     };
-    Demand {
+    ResourceEstimate {
         cpu_bytes: bytes,
         gpu_bytes,
-        works,
+        workloads: works,
         explain: Some(Box::new(explain)),
         kernels: vec![&KERNELS],
-        ..Demand::default()
+        ..ResourceEstimate::default()
     }
 }
 
 /// Describes, for the plan, which steps run on the GPU and which on the host.
 fn describe_gpu_use(gpu: &Arc<Gpu>, kind: SolverKind, is_float32: bool) -> String {
-    let location = |library: Library| match gpu.lack(library) {
+    let location = |library: Library| match gpu.library_problem(library) {
         None => format!("by {}", library.name()),
         Some(why) => format!("on the host, as {why}"),
     };
@@ -81,13 +81,13 @@ pub fn estimate_prediction(
     Solver { covariance, sites, .. }: &Solver,
     outputs: usize,
     rows: usize,
-) -> Demand {
+) -> ResourceEstimate {
     let passes = outputs.div_ceil(RHS_PER_PASS) as f64;
     let units = work_units(passes * rows as f64 * sites.nrows() as f64, covariance.axes.len());
-    Demand {
+    ResourceEstimate {
         gpu_bytes: WORKING_BYTES,
-        works: vec![Work { cost: &PRODUCT, calls: passes, units }],
+        workloads: vec![Workload { cost: &PRODUCT, calls: passes, units }],
         kernels: vec![&KERNELS],
-        ..Demand::default()
+        ..ResourceEstimate::default()
     }
 }

@@ -27,7 +27,7 @@ pub struct External {
 }
 
 /// The external families that users can name.
-pub static NAMED: [External; 5] = [
+pub static NAMED_FAMILIES: [External; 5] = [
     External { name: "lightgbm", kind: Kind::Booster },
     External { name: "xgboost", kind: Kind::Booster },
     External { name: "catboost", kind: Kind::Booster },
@@ -90,7 +90,8 @@ impl Family for External {
     }
 
     fn uses_gpu(&self, settings: &Settings, request: String, is_monotone: bool) -> Result<bool> {
-        Ok(learner::admit(self.stored_name(), settings, request, is_monotone)?.device != "cpu")
+        Ok(learner::check_device(self.stored_name(), settings, request, is_monotone)?.device
+            != "cpu")
     }
 
     fn process_local_setting(&self) -> Option<&'static str> {

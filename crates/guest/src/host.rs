@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
-use tabmill_device::Berth;
+use tabmill_device::ExternalPlacement;
 use tabmill_learn::Contributions;
 use tabmill_learn::parameters::Settings;
 
@@ -13,7 +13,7 @@ use crate::job::Job;
 static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
 
 /// Makes external models available in this process.
-pub fn welcome(host: &'static dyn Host) {
+pub fn register_host(host: &'static dyn Host) {
     HOST.get_or_init(|| host);
 }
 
@@ -39,7 +39,7 @@ pub struct Batch {
 
 /// One model that an external library has trained.
 #[derive(Serialize, Deserialize)]
-pub struct Trained {
+pub struct TrainedModel {
     /// The saved model, which is all that [`Host::open`] needs.
     pub bytes: Vec<u8>,
     /// The rounds or epochs that it kept, if it has any.
@@ -54,12 +54,12 @@ pub struct Trained {
 }
 
 /// Receives the number of finished rounds and their limit, and returns whether to stop.
-pub type Pulse<'a> = &'a dyn Fn(usize, usize) -> bool;
+pub type ProgressCallback<'a> = &'a dyn Fn(usize, usize) -> bool;
 
 /// The program that runs the external libraries.
 pub trait Host: Sync {
     /// Chooses the device for a job. Fails if anything is already known to be wrong with the job.
-    fn place(&self, job: &Job) -> Result<Berth>;
+    fn choose_device(&self, job: &Job) -> Result<ExternalPlacement>;
 
     /// Trains one model, which may stop early by its score on `eval_set`.
     fn fit(
@@ -67,15 +67,15 @@ pub trait Host: Sync {
         job: &Job,
         train_set: Batch,
         eval_set: Option<Batch>,
-        on_progress: Pulse<'_>,
-    ) -> Result<Trained>;
+        on_progress: ProgressCallback<'_>,
+    ) -> Result<TrainedModel>;
 
     /// Loads a saved model. For a scikit-learn estimator this unpickles it, which can run code.
-    fn open(&self, job: &Job, bytes: &[u8]) -> Result<Box<dyn Opened>>;
+    fn open(&self, job: &Job, bytes: &[u8]) -> Result<Box<dyn LoadedModel>>;
 }
 
 /// One loaded model. Its methods take `cells` in the layout of [`Batch::cells`].
-pub trait Opened: Send + Sync {
+pub trait LoadedModel: Send + Sync {
     /// The raw scores, row after row.
     fn predict(&self, cells: Vec<f64>, device: &str, threads: usize) -> Result<Vec<f64>>;
 

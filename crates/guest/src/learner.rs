@@ -5,14 +5,14 @@ use std::cell::Cell;
 use tabmill_base::clock::Stopwatch;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Progress, Result};
-use tabmill_device::{Berth, Demand, Seat};
+use tabmill_device::{DeviceHandle, ExternalPlacement, ResourceEstimate};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{
-    Examples, Fitted, HeldOut, Learner, Stored, Tensor, Training, ValidationPolicy, full_folds,
-    others,
+    FitInput, FitResult, LabelledData, Learner, Stored, Tensor, ValidationPolicy, ValidationScore,
+    checked_kfold_split, complement_rows,
 };
 
-use crate::host::{Batch, Trained, host};
+use crate::host::{Batch, TrainedModel, host};
 use crate::job::Job;
 use crate::kind::Kind;
 use crate::model::{ExternalModel, FoldEnsemble, cells};
@@ -26,15 +26,15 @@ const HELD_OUT_SCORE: &str = "held_out_score";
 
 /// Checks the settings of an external `family` and chooses its device, as far as that can be done
 /// before the table is read.
-pub fn admit(
+pub fn check_device(
     family: &'static str,
     settings: &Settings,
     device: String,
     is_monotone: bool,
-) -> Result<Berth> {
+) -> Result<ExternalPlacement> {
     let mut settings = settings.clone();
     settings.remove(HELD_OUT_SCORE);
-    host(family)?.place(&Job { family, settings, device, is_monotone, ..Job::default() })
+    host(family)?.choose_device(&Job { family, settings, device, is_monotone, ..Job::default() })
 }
 
 pub struct ExternalLearner {
@@ -48,7 +48,7 @@ pub struct ExternalLearner {
 struct FoldResult {
     model: ExternalModel,
     /// What the host reported. Its `bytes` have been moved to `model`.
-    report: Trained,
+    report: TrainedModel,
     scores: Vec<f64>,
 }
 
@@ -74,7 +74,7 @@ impl FoldResult {
 
 /// Trains the models of one fit in turn, and divides the time limit among them.
 struct FoldTrainer<'a> {
-    input: Training<'a>,
+    input: FitInput<'a>,
     job: &'a Job,
     context: &'a Context<'a>,
     stops_early: bool,
@@ -88,13 +88,13 @@ impl FoldTrainer<'_> {
     /// Trains one model, which may stop early on `eval_set`, and predicts the rows to be `scored`.
     fn train(
         &mut self,
-        train_set: Examples<'_>,
-        eval_set: Option<Examples<'_>>,
-        scored: Option<Examples<'_>>,
+        train_set: LabelledData<'_>,
+        eval_set: Option<LabelledData<'_>>,
+        scored: Option<LabelledData<'_>>,
     ) -> Result<FoldResult> {
         let Self { job, context, .. } = *self;
         self.started_fits += 1;
-        let deadline = self.input.seconds * self.started_fits as f64 / self.planned_fits as f64;
+        let deadline = self.input.time_limit * self.started_fits as f64 / self.planned_fits as f64;
         let on_progress = |round, max_rounds| {
             context.report(Progress::round(job.family, [round, max_rounds], "", &[]));
             let is_late = self.stopwatch.seconds() > deadline;
@@ -106,7 +106,7 @@ impl FoldTrainer<'_> {
         context.check()?;
         let model = ExternalModel::new(std::mem::take(&mut report.bytes));
         let scores = match scored {
-            Some(Examples { features, .. }) => {
+            Some(LabelledData { features, .. }) => {
                 model.predict(job, features, features.rows(), &job.device, context)?
             }
             None => Vec::new(),
@@ -118,10 +118,10 @@ impl FoldTrainer<'_> {
     /// if there is one, and otherwise on the fold.
     fn train_fold(&mut self, fold: &[usize]) -> Result<FoldResult> {
         let input = self.input;
-        input.on_rows(&others(fold, input.examples.truth.rows()), |rest| {
-            input.on_rows(fold, |held_out| {
-                let eval_set = input.valid.last().copied().unwrap_or(held_out.examples);
-                self.train(rest.examples, Some(eval_set), Some(held_out.examples))
+        input.with_rows(&complement_rows(fold, input.train.labels.rows()), |rest| {
+            input.with_rows(fold, |held_out| {
+                let eval_set = input.valid.last().copied().unwrap_or(held_out.train);
+                self.train(rest.train, Some(eval_set), Some(held_out.train))
             })
         })
     }
@@ -134,13 +134,13 @@ impl FoldTrainer<'_> {
             scores.extend(self.train_fold(fold)?.scores);
         }
         let rows = folds.concat();
-        let labels = self.input.examples.truth.select(&rows);
-        let mut held_out = HeldOut { truth: labels, rows, scores, method: String::new() };
+        let labels = self.input.train.labels.select(&rows);
+        let mut held_out = ValidationScore { labels, rows, scores, method: String::new() };
         held_out.match_prevalence(self.input.target, self.context)
     }
 }
 
-fn batch(Examples { features, truth: labels }: Examples<'_>) -> Result<Batch> {
+fn batch(LabelledData { features, labels }: LabelledData<'_>) -> Result<Batch> {
     Ok(Batch {
         cells: cells(features, features.rows())?,
         targets: labels.targets.clone(),
@@ -149,9 +149,12 @@ fn batch(Examples { features, truth: labels }: Examples<'_>) -> Result<Batch> {
 }
 
 /// The folds for [`FoldTrainer::prevalence_shifts`]. There are none if the rows are too few.
-fn calibration_folds(Training { target, examples, seed, .. }: Training<'_>) -> Vec<Vec<usize>> {
-    let mut folds = full_folds(target, examples.truth, CALIBRATION_FOLDS, seed).unwrap_or_default();
-    if examples.truth.rows() >= MIN_ROWS_FOR_ONE_FOLD {
+fn calibration_folds(
+    FitInput { target, train: examples, seed, .. }: FitInput<'_>,
+) -> Vec<Vec<usize>> {
+    let mut folds =
+        checked_kfold_split(target, examples.labels, CALIBRATION_FOLDS, seed).unwrap_or_default();
+    if examples.labels.rows() >= MIN_ROWS_FOR_ONE_FOLD {
         folds.truncate(1);
     }
     folds
@@ -165,14 +168,14 @@ impl ExternalLearner {
         Ok(Self { name, kind, settings, held_out_score })
     }
 
-    fn job(&self, input: Training<'_>, device: &str, threads: usize) -> Job {
-        let Training { schema, target, examples, directions, seed, .. } = input;
+    fn job(&self, input: FitInput<'_>, device: &str, threads: usize) -> Job {
+        let FitInput { schema, target, train: examples, monotone: directions, seed, .. } = input;
         let mut job = Job {
             settings: self.settings.clone(),
             device: device.to_owned(),
             is_monotone: !directions.is_empty(),
-            is_weighted: examples.truth.weights.is_some(),
-            rows: examples.truth.rows(),
+            is_weighted: examples.labels.weights.is_some(),
+            rows: examples.labels.rows(),
             seed,
             threads,
             ..Job::new(self.name, schema, target)
@@ -200,7 +203,7 @@ impl ExternalLearner {
     }
 
     /// The parameters of the first model, with the mean number of rounds of all.
-    fn used_parameters(&self, reports: &[Trained]) -> Settings {
+    fn used_parameters(&self, reports: &[TrainedModel]) -> Settings {
         let mut parameters = reports[0].parameters.clone();
         if let Some(rounds) = reports.iter().map(|report| report.rounds).sum::<Option<usize>>() {
             let name = if self.kind == Kind::Network { "epochs" } else { "n_estimators" };
@@ -228,34 +231,44 @@ impl ExternalLearner {
 }
 
 impl Learner for ExternalLearner {
-    fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand> {
-        let features = input.examples.features;
+    fn estimate_resources(&self, input: FitInput<'_>, threads: usize) -> Result<ResourceEstimate> {
+        let features = input.train.features;
         features.require_values(self.name)?;
         let job = self.job(input, "", threads);
         let host = host(self.name)?;
         let bytes = 2 * size_of::<f64>() * features.len() * features.width();
-        let choose =
-            move |device: &str| host.place(&Job { device: device.to_owned(), ..job.clone() });
-        Ok(Demand { cpu_bytes: bytes, own_choice: Some(Box::new(choose)), ..Demand::default() })
+        let choose = move |device: &str| {
+            host.choose_device(&Job { device: device.to_owned(), ..job.clone() })
+        };
+        Ok(ResourceEstimate {
+            cpu_bytes: bytes,
+            choose_device: Some(Box::new(choose)),
+            ..ResourceEstimate::default()
+        })
     }
 
-    fn validation_policy(&self, _: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, _: FitInput<'_>) -> ValidationPolicy {
         ValidationPolicy::holdout(if self.held_out_score { VALIDATION_FRACTION } else { 0.0 })
     }
 
-    fn separable_folds(&self, input: Training<'_>) -> usize {
-        input.parts.len()
+    fn separable_folds(&self, input: FitInput<'_>) -> usize {
+        input.folds.len()
     }
 
-    fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let job = self.job(input, device.request(), context.threads());
-        let mut notes = host(self.name)?.place(&job)?.notes;
+        let mut notes = host(self.name)?.choose_device(&job)?.notes;
         let stops_early = self.kind.stops_early();
-        let train_set = input.examples;
+        let train_set = input.train;
         let valid = input.valid.last().copied();
-        let folds = input.parts;
+        let folds = input.folds;
         // A model that fits its few heavy rows closely misses their class's prevalence in new rows.
-        let needs_shifts = train_set.truth.is_sampled_by_class(input.target);
+        let needs_shifts = train_set.labels.is_sampled_by_class(input.target);
         let extra_folds =
             if needs_shifts && folds.is_empty() { calibration_folds(input) } else { Vec::new() };
         let mut trainer = FoldTrainer {
@@ -271,8 +284,8 @@ impl Learner for ExternalLearner {
 
         // Models that stop early are kept for each fold. Any other is refitted on all rows.
         let remote_results = input
-            .division
-            .results(|fold| Ok(trainer.train_fold(&folds[fold])?.store(stops_early)))?;
+            .fold_task
+            .fold_results(|fold| Ok(trainer.train_fold(&folds[fold])?.store(stops_early)))?;
         let mut scores = Vec::new();
         let mut kept = Vec::new();
         for (index, fold) in folds.iter().enumerate() {
@@ -297,9 +310,9 @@ impl Learner for ExternalLearner {
         let mut held_out = (!scores.is_empty()).then(|| {
             let rows = folds.concat();
             let labels =
-                valid.map_or_else(|| train_set.truth.select(&rows), |table| table.truth.clone());
+                valid.map_or_else(|| train_set.labels.select(&rows), |table| table.labels.clone());
             let method = self.describe_validation(labels.rows(), folds.len());
-            HeldOut { method, truth: labels, rows, scores }
+            ValidationScore { method, labels, rows, scores }
         });
         if let Some(held_out) = held_out.as_mut().filter(|_| needs_shifts && valid.is_none()) {
             shifts = held_out.match_prevalence(input.target, context)?;
@@ -325,9 +338,9 @@ impl Learner for ExternalLearner {
             has_exact_contributions,
         )?;
         ensemble.set_shifts(shifts);
-        Ok(Fitted {
+        Ok(FitResult {
             predictor: Box::new(ensemble),
-            held_out,
+            validation: held_out,
             history: Vec::new(),
             parameters,
             notes,

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, Result};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Contributions, Examples, Explainer, Predictor, Stored, Target, Tensor};
+use tabmill_learn::{Contributions, Explainer, LabelledData, Predictor, Stored, Target, Tensor};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
-use crate::host::{Opened, host};
+use crate::host::{LoadedModel, host};
 use crate::job::Job;
 use crate::kind::ESTIMATOR_NAME;
 
@@ -41,9 +41,12 @@ pub fn cells(features: &Features<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
 
 /// The cells of a systematic sample of the rows by weight, in which a heavy row may occur many
 /// times.
-fn sample_for_importance(Examples { features, truth: labels }: Examples<'_>) -> Result<Vec<f64>> {
+fn sample_for_importance(LabelledData { features, labels }: LabelledData<'_>) -> Result<Vec<f64>> {
     let Some(weights) = &labels.weights else {
-        return cells(features, &Rows::List(&features.rows().spread(ROWS_FOR_IMPORTANCE)));
+        return cells(
+            features,
+            &Rows::List(&features.rows().stratified_sample(ROWS_FOR_IMPORTANCE)),
+        );
     };
     let step = weights.iter().sum::<f64>() / ROWS_FOR_IMPORTANCE.min(weights.len()) as f64;
     let mut total = 0.0;
@@ -69,7 +72,7 @@ fn sample_for_importance(Examples { features, truth: labels }: Examples<'_>) -> 
 /// saving.
 pub struct ExternalModel {
     pub bytes: Vec<u8>,
-    loaded: OnceLock<Box<dyn Opened>>,
+    loaded: OnceLock<Box<dyn LoadedModel>>,
 }
 
 impl ExternalModel {
@@ -78,7 +81,7 @@ impl ExternalModel {
     }
 
     /// Loads the model on first use. No lock is held meanwhile, since the host takes its own.
-    fn open(&self, job: &Job) -> Result<&dyn Opened> {
+    fn open(&self, job: &Job) -> Result<&dyn LoadedModel> {
         if let Some(loaded) = self.loaded.get() {
             return Ok(&**loaded);
         }
@@ -132,7 +135,7 @@ impl FoldEnsemble {
     pub fn new(
         job: Job,
         models: Vec<ExternalModel>,
-        train_set: Examples<'_>,
+        train_set: LabelledData<'_>,
         library: String,
         base_scores: Vec<f64>,
         has_exact_contributions: bool,
@@ -206,7 +209,7 @@ pub fn load(
 }
 
 impl Predictor for FoldEnsemble {
-    fn open(&self) -> Result<()> {
+    fn load_external_models(&self) -> Result<()> {
         self.models.iter().try_for_each(|model| model.open(&self.job).map(drop))
     }
 
@@ -214,7 +217,7 @@ impl Predictor for FoldEnsemble {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         features.require_values(self.job.family)?;
@@ -222,8 +225,8 @@ impl Predictor for FoldEnsemble {
             .map(|scores| self.shifted(scores))
     }
 
-    fn demand(&self, _: &Features<'_>) -> Demand {
-        Demand::default()
+    fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
+        ResourceEstimate::default()
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -248,7 +251,7 @@ impl Predictor for FoldEnsemble {
 }
 
 impl Explainer for FoldEnsemble {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         self.metadata.importance.clone()
     }
 
@@ -261,7 +264,7 @@ impl Explainer for FoldEnsemble {
             .collect()
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.metadata.base_scores
     }
 

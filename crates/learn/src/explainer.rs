@@ -1,11 +1,11 @@
 //! Traits for explaining a trained model.
 
 use tabmill_base::{Context, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_table::{Features, Schema};
 
 use crate::parameters::Settings;
-use crate::{Form, Points, Target};
+use crate::{Points, Target, TermKind};
 
 /// Per-feature parts that add up to the raw scores of some rows, as SHAP values do.
 pub struct Contributions {
@@ -18,13 +18,13 @@ pub struct Contributions {
 /// The explanations that a predictor gives.
 pub trait Explainer {
     /// Each feature's importance, as a fraction of the total.
-    fn importance(&self) -> Vec<f64>;
+    fn feature_importances(&self) -> Vec<f64>;
 
     /// The whole model as a table of terms. All rows have the same keys.
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings>;
 
     /// For each output, the initial score that the terms are added to.
-    fn start(&self) -> &[f64];
+    fn base_scores(&self) -> &[f64];
 
     /// Each feature's contribution to the scores of all rows of `features`.
     fn contributions(
@@ -44,38 +44,38 @@ pub trait Explainer {
     }
 
     /// The explanations of a tree ensemble, if the model is one.
-    fn trees(&self) -> Option<&dyn Trees> {
+    fn trees(&self) -> Option<&dyn TreeExplainer> {
         None
     }
 
     /// The kind of its terms, if it is a transparent model that a person can apply by hand.
-    fn form(&self) -> Option<Form> {
+    fn term_kind(&self) -> Option<TermKind> {
         None
     }
 
     /// The points scale, if the model is a scorecard.
-    fn points(&self) -> Option<Points> {
+    fn points_scale(&self) -> Option<Points> {
         None
     }
 
     /// The explanations of a model whose terms are voting rules, if it is one.
-    fn rules(&self) -> Option<&dyn Rules> {
+    fn rules(&self) -> Option<&dyn RuleExplainer> {
         None
     }
 }
 
 /// The explanations that only a model of voting rules gives.
-pub trait Rules {
+pub trait RuleExplainer {
     /// For each row of `features`, the votes for each class, or else for each output.
     fn votes(
         &self,
         features: &Features<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<i32>>;
 
     /// For each row, the index of each term that votes on it, and how many times its weight counts.
-    fn fired(
+    fn fired_rules(
         &self,
         features: &Features<'_>,
         context: &Context<'_>,
@@ -87,7 +87,7 @@ pub trait Rules {
 
 /// One branch on the path from the root of a tree to a node.
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct PathStep {
     /// The feature that the branch splits on.
     pub feature: usize,
     /// For each bin of that feature, whether its rows take this branch.
@@ -95,21 +95,21 @@ pub struct Turn {
 }
 
 /// The explanations that only a tree ensemble gives.
-pub trait Trees {
+pub trait TreeExplainer {
     /// The number of trees.
-    fn count(&self) -> usize;
+    fn tree_count(&self) -> usize;
 
     /// The number of rounds that they were grown in.
     fn rounds(&self) -> usize;
 
     /// The path to each node other than the roots, leaving out paths that use derived columns.
-    fn paths(&self) -> Vec<Vec<Turn>>;
+    fn decision_paths(&self) -> Vec<Vec<PathStep>>;
 
     /// For each row of `features` and each tree, the index of the leaf that the row reaches.
-    fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>>;
+    fn leaf_indices(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>>;
 
     /// The raw scores after each of the sorted `rounds`, indexed by row, then stage, then output.
-    fn staged(
+    fn staged_scores(
         &self,
         features: &Features<'_>,
         rounds: &[usize],

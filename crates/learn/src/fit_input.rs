@@ -3,31 +3,31 @@
 use tabmill_base::Result;
 use tabmill_table::{Features, Rows, Schema, Storage};
 
-use crate::{CustomLoss, Direction, Division, Loss, Metric, Stored, Target, Truth};
+use crate::{CustomLoss, Direction, FoldTask, Labels, Loss, Metric, Stored, Target};
 
 /// Features and labels of the same rows: scikit-learn's `X` and `y`.
 #[derive(Clone, Copy)]
-pub struct Examples<'a> {
+pub struct LabelledData<'a> {
     /// The encoded features.
     pub features: &'a Features<'a>,
     /// The targets and sample weights.
-    pub truth: &'a Truth,
+    pub labels: &'a Labels,
 }
 
 /// The data and options of one fit, other than the family's own parameters.
 #[derive(Clone, Copy)]
-pub struct Training<'a> {
+pub struct FitInput<'a> {
     /// The names, roles and levels of the features.
     pub schema: &'a Schema,
     /// The task, classes and loss.
     pub target: &'a Target,
     /// The training rows.
-    pub examples: Examples<'a>,
+    pub train: LabelledData<'a>,
     /// Validation sets, which are scored but never trained on. The last drives early stopping.
-    pub valid: &'a [Examples<'a>],
+    pub valid: &'a [LabelledData<'a>],
     /// The held-out rows of each validation fold; one fold for a hold-out set, and none if there is
     /// a validation set or no score is wanted. A learner does not choose these itself.
-    pub parts: &'a [Vec<usize>],
+    pub folds: &'a [Vec<usize>],
     /// The metric for early stopping.
     pub metric: Metric,
     /// The weight of each class in the loss; empty if all are equal.
@@ -35,73 +35,73 @@ pub struct Training<'a> {
     /// The derivatives of [`Objective::Custom`](crate::Objective::Custom).
     pub custom_loss: Option<&'a dyn CustomLoss>,
     /// A model of the same family, schema and target to continue training from.
-    pub earlier: Option<&'a Stored>,
+    pub init_model: Option<&'a Stored>,
     /// Where to save progress, so that an interrupted fit can resume.
     pub checkpoint: Option<&'a dyn Checkpoint>,
     /// Whether to do the whole fit or only one fold of it.
-    pub division: Division<'a>,
+    pub fold_task: FoldTask<'a>,
     /// The monotone constraint of each feature; empty if there are none.
-    pub directions: &'a [Option<Direction>],
+    pub monotone: &'a [Option<Direction>],
     /// Whether to clip inputs to their training range. A family that was chosen for the user must
     /// not extrapolate.
     pub clips_inputs: bool,
     /// The seed of all random choices.
     pub seed: u64,
     /// The time limit in seconds, for a learner that must divide it among its folds itself.
-    pub seconds: f64,
+    pub time_limit: f64,
     /// The memory budget, and where to put what exceeds it.
     pub storage: &'a Storage,
 }
 
-impl<'a> Training<'a> {
+impl<'a> FitInput<'a> {
     /// An in-memory fit of some training rows, with every option at its default.
-    pub fn new(schema: &'a Schema, target: &'a Target, examples: Examples<'a>) -> Self {
+    pub fn new(schema: &'a Schema, target: &'a Target, examples: LabelledData<'a>) -> Self {
         Self {
             schema,
             target,
-            examples,
+            train: examples,
             valid: &[],
-            parts: &[],
-            metric: Metric::of(target)[0],
+            folds: &[],
+            metric: Metric::defaults_for(target)[0],
             class_weights: &[],
             custom_loss: None,
-            earlier: None,
+            init_model: None,
             checkpoint: None,
-            division: Division::WHOLE,
-            directions: &[],
+            fold_task: FoldTask::WHOLE,
+            monotone: &[],
             clips_inputs: false,
             seed: 0,
-            seconds: f64::INFINITY,
+            time_limit: f64::INFINITY,
             storage: &Storage::Memory,
         }
     }
 
     /// The same input with these cross-validation folds, or with none if the slice is empty.
-    pub fn with_parts(self, parts: &'a [Vec<usize>]) -> Self {
-        Self { parts, ..self }
+    pub fn with_folds(self, parts: &'a [Vec<usize>]) -> Self {
+        Self { folds: parts, ..self }
     }
 
     /// Calls `work` with an input that has only the sorted `rows`, and no validation set or folds.
-    pub fn on_rows<T>(self, rows: &[usize], work: impl FnOnce(Training<'_>) -> T) -> T {
-        let Examples { features, truth: labels } = self.examples;
+    pub fn with_rows<T>(self, rows: &[usize], work: impl FnOnce(FitInput<'_>) -> T) -> T {
+        let LabelledData { features, labels } = self.train;
         let table_rows: Vec<usize> = rows.iter().map(|&row| features.rows().at(row)).collect();
-        let examples = Examples {
+        let examples = LabelledData {
             features: &features.select(Rows::List(&table_rows)),
-            truth: &labels.select(rows),
+            labels: &labels.select(rows),
         };
-        work(Training {
-            examples,
+        work(FitInput {
+            train: examples,
             valid: &[],
             checkpoint: None,
-            division: Division::WHOLE,
-            ..self.with_parts(&[])
+            fold_task: FoldTask::WHOLE,
+            ..self.with_folds(&[])
         })
     }
 
     /// The raw scores of the best constant model.
     pub fn constant_scores(&self) -> Vec<f64> {
-        let labels = self.examples.truth;
-        Loss::of(self.target, labels).base_scores(labels, 0..labels.rows())
+        let labels = self.train.labels;
+        Loss::new(self.target, labels).base_scores(labels, 0..labels.rows())
     }
 }
 

@@ -1,8 +1,8 @@
 //! What all model families share.
 //!
-//! A [`Family`] makes a [`Learner`], which trains on a [`Training`] and returns a [`Predictor`] of
+//! A [`Family`] makes a [`Learner`], which trains on a [`FitInput`] and returns a [`Predictor`] of
 //! raw scores. The [`Target`] describes what is predicted and turns raw scores into probabilities
-//! or values, and [`Truth`] holds each row's target and weight. An [`Objective`] declares a loss,
+//! or values, and [`Labels`] holds each row's target and weight. An [`Objective`] declares a loss,
 //! [`Loss`] computes its derivatives, and a [`Metric`] scores predictions.
 
 mod explainer;
@@ -26,23 +26,28 @@ mod terms;
 mod validation;
 mod wrappers;
 
-pub use explainer::{Contributions, Explainer, Rules, Trees, Turn};
+pub use explainer::{Contributions, Explainer, PathStep, RuleExplainer, TreeExplainer};
 pub use family::{
     Capabilities, Cost, Distribution, Effort, Family, FeatureInput, Losses, Preset, SearchHints,
     SearchSpace, Shape, Signature, Stopping, WarmStart,
 };
-pub use fit_input::{Checkpoint, Examples, Training};
-pub use fold_task::Division;
-pub use labels::{Baseline, Labelled, Truth, UnseenClasses, Uses, read_weights, rounded_weight};
-pub use learner::{Fitted, Learner};
-pub use loss::{CustomLoss, Joint, Loss, Peaks, balancing_shift, weighted_quantile};
+pub use fit_input::{Checkpoint, FitInput, LabelledData};
+pub use fold_task::FoldTask;
+pub use labels::{
+    Baseline, LabelledRows, Labels, SpecialColumns, UnseenClasses, read_weights, rounded_weight,
+};
+pub use learner::{FitResult, Learner};
+pub use loss::{CustomLoss, JointLoss, Loss, MaxDerivatives, balancing_shift, weighted_quantile};
 pub use monotone::Direction;
-pub use objective::{LogLink, LossOptions, Metric, Objective, RankingMetric, Task};
-pub use posterior::{Latent, Posterior, Spread, normal_reach};
+pub use objective::{LossOptions, Metric, Objective, RankingMetric, Task, TweedieLoss};
+pub use posterior::{LatentPrediction, Posterior, Spread, normal_critical_value};
 pub use predictor::Predictor;
 pub use stored::{Stored, Tensor};
 pub use tabmill_onnx as onnx;
-pub use target::{Decision, Target, expected_value, most_probable};
-pub use terms::{Form, Points};
-pub use validation::{HeldOut, ValidationPolicy, folds, full_folds, hold_out, others};
-pub use wrappers::{Bounds, Clipped, PerTarget};
+pub use target::{DecisionRule, Target, argmax, expected_value};
+pub use terms::{Points, TermKind};
+pub use validation::{
+    ValidationPolicy, ValidationScore, checked_kfold_split, complement_rows, holdout_split,
+    kfold_split,
+};
+pub use wrappers::{Bounds, ClippedPredictor, PerTargetPredictor};

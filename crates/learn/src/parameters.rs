@@ -30,17 +30,17 @@ pub fn number(settings: &Settings, name: &str) -> Option<f64> {
 #[derive(Clone, Copy, Debug)]
 pub enum Domain {
     /// Whole numbers from the first bound to the second, inclusive.
-    Whole(usize, usize),
+    Integer(usize, usize),
     /// Numbers in (0, 1].
-    Share,
+    Fraction,
     /// A number in (0, 1], or a list of them.
-    Shares,
+    Fractions,
     /// Numbers in [0, 1).
-    Chance,
+    BelowOne,
     /// Numbers in [0, 1].
     UnitInterval,
     /// Finite numbers from 0 up.
-    NotNegative,
+    NonNegative,
     /// Finite numbers from this minimum up.
     AtLeast(f64),
     /// Any finite number.
@@ -50,7 +50,7 @@ pub enum Domain {
     /// One of these words.
     Choice(&'static [&'static str]),
     /// True or false.
-    Flag,
+    Boolean,
     /// Lists of columns, each given by name or by index.
     ColumnLists,
     /// A mapping from column names to one level of each.
@@ -62,30 +62,30 @@ pub enum Domain {
 impl Domain {
     fn contains(self, value: &Setting) -> bool {
         match self {
-            Self::Whole(low, high) => {
+            Self::Integer(low, high) => {
                 value.as_u64().is_some_and(|number| (low as u64..=high as u64).contains(&number))
             }
-            Self::Share => value.as_f64().is_some_and(|number| number > 0.0 && number <= 1.0),
-            Self::Shares => match value.as_array() {
+            Self::Fraction => value.as_f64().is_some_and(|number| number > 0.0 && number <= 1.0),
+            Self::Fractions => match value.as_array() {
                 Some(list) => {
-                    !list.is_empty() && list.iter().all(|element| Self::Share.contains(element))
+                    !list.is_empty() && list.iter().all(|element| Self::Fraction.contains(element))
                 }
-                None => Self::Share.contains(value),
+                None => Self::Fraction.contains(value),
             },
-            Self::Chance => value.as_f64().is_some_and(|number| (0.0..1.0).contains(&number)),
+            Self::BelowOne => value.as_f64().is_some_and(|number| (0.0..1.0).contains(&number)),
             Self::UnitInterval => {
                 value.as_f64().is_some_and(|number| (0.0..=1.0).contains(&number))
             }
-            Self::NotNegative => value.as_f64().is_some_and(|number| number >= 0.0),
+            Self::NonNegative => value.as_f64().is_some_and(|number| number >= 0.0),
             Self::AtLeast(min) => value.as_f64().is_some_and(|number| number >= min),
             Self::Number => value.is_number(),
             Self::Sizes => {
                 let sizes = value.as_array().map_or(std::slice::from_ref(value), |list| list);
                 (1..=4).contains(&sizes.len())
-                    && sizes.iter().all(|size| Self::Whole(1, 1 << 30).contains(size))
+                    && sizes.iter().all(|size| Self::Integer(1, 1 << 30).contains(size))
             }
             Self::Choice(words) => value.as_str().is_some_and(|word| words.contains(&word)),
-            Self::Flag => value.is_boolean(),
+            Self::Boolean => value.is_boolean(),
             Self::Expression => value.is_string(),
             Self::LevelOfColumn => value.as_object().is_some_and(|levels| {
                 levels
@@ -106,17 +106,17 @@ impl Domain {
 impl fmt::Display for Domain {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&match *self {
-            Self::Whole(low, high) => format!("a whole number from {low} to {}", grouped(high)),
-            Self::Share => "a number above 0 and at most 1".to_owned(),
-            Self::Shares => format!("{}, or a list of them", Self::Share),
-            Self::Chance => "a number from 0 and below 1".to_owned(),
+            Self::Integer(low, high) => format!("a whole number from {low} to {}", grouped(high)),
+            Self::Fraction => "a number above 0 and at most 1".to_owned(),
+            Self::Fractions => format!("{}, or a list of them", Self::Fraction),
+            Self::BelowOne => "a number from 0 and below 1".to_owned(),
             Self::UnitInterval => "a number from 0 to 1".to_owned(),
-            Self::NotNegative => "a finite number, 0 or more".to_owned(),
+            Self::NonNegative => "a finite number, 0 or more".to_owned(),
             Self::AtLeast(min) => format!("a finite number, {min} or more"),
             Self::Number => "a finite number".to_owned(),
             Self::Sizes => "a whole number above 0, or a list of up to four".to_owned(),
             Self::Choice(words) => format!("one of {}", listed(words)),
-            Self::Flag => "true or false".to_owned(),
+            Self::Boolean => "true or false".to_owned(),
             Self::Expression => "an expression".to_owned(),
             Self::LevelOfColumn => "a mapping from columns to levels".to_owned(),
             Self::ColumnLists => "a list of lists of columns".to_owned(),

@@ -1,7 +1,7 @@
 //! The posterior distribution of a Bayesian model, such as a Gaussian process.
 
 use tabmill_base::{Context, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_table::Features;
 
 use crate::parameters::Settings;
@@ -32,7 +32,7 @@ impl Spread {
 }
 
 /// The posterior of the noise-free function at some rows. For classes it is on the log-odds scale.
-pub struct Latent {
+pub struct LatentPrediction {
     /// The mean for each row and output.
     pub means: Vec<f64>,
     /// The variances, covariances or draws that the [`Spread`] asked for.
@@ -46,19 +46,19 @@ pub trait Posterior {
         &self,
         features: &Features<'_>,
         spread: Spread,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
-    ) -> Result<Latent>;
+    ) -> Result<LatentPrediction>;
 
     /// For each output, the variance of a new observation around the latent function.
-    fn noises(&self) -> Vec<f64>;
+    fn noise_variances(&self) -> Vec<f64>;
 
     /// The fitted hyperparameters and statistics of the fit, by name.
-    fn facts(&self) -> Settings;
+    fn fitted_parameters(&self) -> Settings;
 }
 
 /// The `z` for which a standard normal value lies between `-z` and `z` with probability `level`.
-pub fn normal_reach(level: f64) -> f64 {
+pub fn normal_critical_value(level: f64) -> f64 {
     let bisect = |[low, high]: [f64; 2], _| {
         let middle = 0.5 * (low + high);
         let is_too_low = libm::erfc(middle / std::f64::consts::SQRT_2) > 1.0 - level;

@@ -1,8 +1,8 @@
 //! The trait for a trained model.
 
 use tabmill_base::{Context, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_onnx::{Graph, ValueId};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 
@@ -11,7 +11,7 @@ use crate::{Explainer, Posterior, Stored};
 /// A trained model, which maps encoded features to raw scores.
 pub trait Predictor: Explainer + Send + Sync {
     /// Loads any external models that it holds. This may run code that is stored in them.
-    fn open(&self) -> Result<()> {
+    fn load_external_models(&self) -> Result<()> {
         Ok(())
     }
 
@@ -20,12 +20,12 @@ pub trait Predictor: Explainer + Send + Sync {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>>;
 
     /// Estimates the memory and work of predicting all rows of `features`.
-    fn demand(&self, features: &Features<'_>) -> Demand;
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate;
 
     /// How the model bins its features, if it does.
     fn binning(&self) -> Option<&Binning> {
@@ -37,7 +37,7 @@ pub trait Predictor: Explainer + Send + Sync {
 
     /// Adds a constant to all raw scores, and returns whether it could. Every model that supports
     /// a log link must implement this.
-    fn shift(&mut self, _offset: f64) -> bool {
+    fn shift_scores(&mut self, _offset: f64) -> bool {
         false
     }
 
@@ -51,12 +51,12 @@ pub trait Predictor: Explainer + Send + Sync {
     }
 
     /// Adds the model to an ONNX `graph` and returns its raw scores, if the family supports export.
-    fn export(&self, _graph: &Graph, _features: &[Wire]) -> Option<Wire> {
+    fn export(&self, _graph: &Graph, _features: &[ValueId]) -> Option<ValueId> {
         None
     }
 
     /// The families of its members, if it is an ensemble.
-    fn members(&self) -> Vec<&'static str> {
+    fn member_families(&self) -> Vec<&'static str> {
         Vec::new()
     }
 

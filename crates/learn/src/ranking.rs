@@ -6,7 +6,7 @@ use tabmill_base::math::{exp, ln, sigmoid};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, OrderFreeSum, Result};
 
-use crate::Truth;
+use crate::Labels;
 use crate::objective::RankingMetric;
 
 /// LambdaMART's truncation level: it uses the pairs that have a row in this many top ranks.
@@ -25,13 +25,13 @@ pub(crate) struct Queries {
     tasks: Vec<std::ops::Range<usize>>,
 }
 
-fn highest_relevance(labels: &Truth, rows: &[usize]) -> f64 {
+fn highest_relevance(labels: &Labels, rows: &[usize]) -> f64 {
     rows.iter().map(|&row| labels.targets[row]).fold(0.0, f64::max)
 }
 
 /// The gains that weight the pairs of a query in training. A relevance that is not a grade, such as
 /// a count, is used as it is, because with exponential gains only the top row would be learned.
-fn training_gains(labels: &Truth, rows: &[usize]) -> Vec<f64> {
+fn training_gains(labels: &Labels, rows: &[usize]) -> Vec<f64> {
     if highest_relevance(labels, rows) > MAX_GRADE {
         rows.iter().map(|&row| labels.targets[row]).collect()
     } else {
@@ -40,7 +40,7 @@ fn training_gains(labels: &Truth, rows: &[usize]) -> Vec<f64> {
 }
 
 /// `2^relevance - 1` for each row of a query. Only ratios matter, so large gains are scaled down.
-fn gains(labels: &Truth, rows: &[usize]) -> Vec<f64> {
+fn gains(labels: &Labels, rows: &[usize]) -> Vec<f64> {
     let max_relevance = highest_relevance(labels, rows);
     let shift = if max_relevance > MAX_GRADE { max_relevance } else { 0.0 };
     rows.iter().map(|&row| exp((labels.targets[row] - shift) * LN_2) - exp(-shift * LN_2)).collect()
@@ -61,7 +61,7 @@ fn max_dcg(gains: &[f64], cutoff: usize) -> f64 {
 }
 
 impl Queries {
-    pub fn new(labels: &Truth) -> Self {
+    pub fn new(labels: &Labels) -> Self {
         let mut order: Vec<usize> = (0..labels.rows()).collect();
         let ties = Stream::new(0, Purpose::Ties);
         order.sort_unstable_by_key(|&row| {
@@ -82,7 +82,7 @@ impl Queries {
     /// Calls `work` with each query's rows, sorted by decreasing score if there are `scores`.
     fn map<T: Send>(
         &self,
-        labels: &Truth,
+        labels: &Labels,
         scores: Option<&[f64]>,
         context: &Context<'_>,
         work: impl Fn(&[usize], &mut Vec<T>) + Sync,
@@ -104,7 +104,7 @@ impl Queries {
     /// The derivatives of the logistic loss of each pair. A pair has the mean weight of its rows.
     pub fn derivatives(
         &self,
-        labels: &Truth,
+        labels: &Labels,
         scores: &[f64],
         by_ndcg: bool,
         context: &Context<'_>,
@@ -153,7 +153,7 @@ impl Queries {
     pub fn score(
         &self,
         metric: RankingMetric,
-        labels: &Truth,
+        labels: &Labels,
         scores: &[f64],
         context: &Context<'_>,
     ) -> Result<f64> {

@@ -8,7 +8,7 @@ use tabmill_base::math::ln;
 /// The kind of terms that a transparent model has.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Form {
+pub enum TermKind {
     /// A coefficient for each numeric column and each level, as in a GLM.
     Coefficients,
     /// Points for each bin of each column, as in a scorecard.
@@ -41,19 +41,20 @@ impl Points {
 
     /// What one point adds to the raw score.
     #[doc(hidden)]
-    pub fn unit(&self) -> f64 {
+    pub fn score_per_point(&self) -> f64 {
         (if self.favoured == 1 { LN_2 } else { -LN_2 }) / self.points_to_double
     }
 
     /// The raw score that corresponds to 0 points.
     #[doc(hidden)]
-    pub fn origin(&self) -> f64 {
-        self.unit() * (ln(self.base_odds) / LN_2 * self.points_to_double - self.base_points)
+    pub fn score_at_zero(&self) -> f64 {
+        self.score_per_point()
+            * (ln(self.base_odds) / LN_2 * self.points_to_double - self.base_points)
     }
 
     /// The whole points that are nearest to a raw `score`.
     #[doc(hidden)]
-    pub fn of(&self, score: f64) -> f64 {
-        ((score - self.origin()) / self.unit()).round()
+    pub fn nearest_points(&self, score: f64) -> f64 {
+        ((score - self.score_at_zero()) / self.score_per_point()).round()
     }
 }

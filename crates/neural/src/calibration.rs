@@ -7,7 +7,7 @@
 
 use tabmill_base::math::ln;
 use tabmill_base::{Context, Result};
-use tabmill_learn::{HeldOut, Target};
+use tabmill_learn::{Target, ValidationScore};
 
 /// The factors that are tried are the multiples of one over this, up to 1.
 const FACTOR_STEPS: usize = 20;
@@ -24,7 +24,7 @@ impl Calibration {
     /// the mean probabilities of those rows are their class frequencies. `offsets` are the raw
     /// scores of the constant model, towards which the scores shrink.
     pub fn fit(
-        held_out: &HeldOut,
+        held_out: &ValidationScore,
         offsets: &[f64],
         target: &Target,
         context: &Context<'_>,
@@ -59,12 +59,12 @@ impl Calibration {
 }
 
 /// The weighted sum of the rows' log losses.
-fn log_loss(held_out: &HeldOut, target: &Target, context: &Context<'_>) -> Result<f64> {
-    let labels = &held_out.truth;
+fn log_loss(held_out: &ValidationScore, target: &Target, context: &Context<'_>) -> Result<f64> {
+    let labels = &held_out.labels;
     let probabilities = held_out.responses(target, context)?;
     let row_loss = |(row, probabilities): (usize, &[f64])| {
         let probability = probabilities[labels.targets[row] as usize];
         -labels.weight(row) * ln(probability.max(f64::MIN_POSITIVE))
     };
-    Ok(probabilities.chunks(target.responses()).enumerate().map(row_loss).sum())
+    Ok(probabilities.chunks(target.response_count()).enumerate().map(row_loss).sum())
 }

@@ -163,7 +163,7 @@ impl Encoder {
         pieces: usize,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let sample = features.rows().spread(SAMPLED_ROWS);
+        let sample = features.rows().stratified_sample(SAMPLED_ROWS);
         let fit = |(feature, column), _| {
             FeatureEncoder::fit(column, features, feature, &Rows::List(&sample), pieces)
         };

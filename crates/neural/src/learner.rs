@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
-    Examples, Fitted, HeldOut, Learner, Training, Truth, ValidationPolicy, full_folds, others,
+    FitInput, FitResult, LabelledData, Labels, Learner, ValidationPolicy, ValidationScore,
+    checked_kfold_split, complement_rows,
 };
-use tabmill_table::{Keeping, Rows};
+use tabmill_table::{Rows, StorageKind};
 
 use crate::calibration::Calibration;
 use crate::encoder::{EncodedRows, Encoder};
@@ -36,7 +37,7 @@ const EXPLAINED_SCORES: usize = 200;
 /// The result of one training run, before calibration.
 struct TrainedMlp {
     model: Mlp,
-    held_out: Option<HeldOut>,
+    held_out: Option<ValidationScore>,
     history: Vec<(String, Vec<f64>)>,
     epochs: usize,
     stopped_early: bool,
@@ -44,7 +45,7 @@ struct TrainedMlp {
 }
 
 impl Parameters {
-    fn shape(&self, Training { examples, target, .. }: Training<'_>) -> Shape {
+    fn shape(&self, FitInput { train: examples, target, .. }: FitInput<'_>) -> Shape {
         Shape::new(
             examples.features.width(),
             self.width,
@@ -59,37 +60,38 @@ impl Parameters {
     /// few.
     fn calibration(
         &self,
-        input: Training<'_>,
+        input: FitInput<'_>,
         trained: &TrainedMlp,
         context: &Context<'_>,
     ) -> Result<Option<Calibration>> {
         let target = input.target;
-        let labels = input.examples.truth;
-        let is_unequal = labels.effective_rows() < MIN_EFFECTIVE_FRACTION * labels.rows() as f64
+        let labels = input.train.labels;
+        let is_unequal = labels.effective_sample_size()
+            < MIN_EFFECTIVE_FRACTION * labels.rows() as f64
             || labels.is_sampled_by_class(target);
         if trained.stopped_early || !target.task.has_classes() || !is_unequal {
             return Ok(None);
         }
-        let calibrate = |held_out: &HeldOut| {
+        let calibrate = |held_out: &ValidationScore| {
             Calibration::fit(held_out, &trained.model.offsets, target, context)
         };
         if let Some(held_out) = trained.held_out.as_ref().filter(|_| input.valid.is_empty()) {
             return calibrate(held_out).map(Some);
         }
-        let Ok(mut folds) = full_folds(target, labels, DEFAULT_FOLDS, input.seed) else {
+        let Ok(mut folds) = checked_kfold_split(target, labels, DEFAULT_FOLDS, input.seed) else {
             return Ok(None);
         };
         folds.truncate(if labels.rows() < ROWS_FOR_FOLDS.end { DEFAULT_FOLDS } else { 1 });
-        let on_folds = Training { valid: &[], ..input.with_parts(&folds) };
+        let on_folds = FitInput { valid: &[], ..input.with_folds(&folds) };
         self.train(on_folds, context)?.held_out.as_ref().map(calibrate).transpose()
     }
 
-    fn train(&self, input: Training<'_>, context: &Context<'_>) -> Result<TrainedMlp> {
-        let Training { schema, target, examples, valid, .. } = input;
+    fn train(&self, input: FitInput<'_>, context: &Context<'_>) -> Result<TrainedMlp> {
+        let FitInput { schema, target, train: examples, valid, .. } = input;
         let mut notes = Vec::new();
         let features = examples.features;
-        let labels = examples.truth;
-        let folds = input.parts;
+        let labels = examples.labels;
+        let folds = input.folds;
         let encoder = Encoder::fit(schema, features, self.n_pieces, context)?;
         let encoded = encoder.encode_all(features, context)?;
         let tables = valid.iter().map(|table| encoder.encode_all(table.features, context));
@@ -103,12 +105,12 @@ impl Parameters {
         }));
         eval_sets.extend(valid.iter().zip(&tables).enumerate().map(|(index, (table, encoded))| {
             let fold =
-                EvalFold { rows: (0..encoded.rows()).collect(), labels: table.truth.clone() };
+                EvalFold { rows: (0..encoded.rows()).collect(), labels: table.labels.clone() };
             EvalSet { name: format!("valid_{index}"), encoded, folds: vec![fold] }
         }));
         let train_rows = match folds.is_empty() {
             true => vec![(0..labels.rows()).collect()],
-            false => folds.iter().map(|rows| others(rows, labels.rows())).collect(),
+            false => folds.iter().map(|rows| complement_rows(rows, labels.rows())).collect(),
         };
         let patience =
             (self.early_stopping && !eval_sets.is_empty()).then(|| self.patience(labels.rows()));
@@ -132,8 +134,13 @@ impl Parameters {
         let held_out = match (valid.last(), folds.concat()) {
             (Some(table), _) => {
                 let method =
-                    format!("{} of the validation table{role}", count(table.truth.rows(), "row"));
-                Some(HeldOut { truth: table.truth.clone(), rows: Vec::new(), scores, method })
+                    format!("{} of the validation table{role}", count(table.labels.rows(), "row"));
+                Some(ValidationScore {
+                    labels: table.labels.clone(),
+                    rows: Vec::new(),
+                    scores,
+                    method,
+                })
             }
             (None, rows) if rows.is_empty() => None,
             (None, rows) => {
@@ -147,10 +154,10 @@ impl Parameters {
                         )
                     }
                 };
-                Some(HeldOut { truth: labels.select(&rows), rows, scores, method })
+                Some(ValidationScore { labels: labels.select(&rows), rows, scores, method })
             }
         };
-        notes.extend(held_out.as_ref().and_then(|held_out| held_out.doubt(target)));
+        notes.extend(held_out.as_ref().and_then(|held_out| held_out.reliability_note(target)));
         let mean_coefficients = mean_coefficients(&encoder, &encoded, labels);
         let model = Mlp {
             encoder,
@@ -173,12 +180,12 @@ impl Parameters {
 }
 
 impl Learner for Parameters {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
-        let features = input.examples.features;
-        let networks = input.parts.len().max(1);
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
+        let features = input.train.features;
+        let networks = input.folds.len().max(1);
         features.require_values("mlp")?;
-        let cells = |feature| match features.keeping(feature) {
-            Keeping::Sparse(stored) => 2 * stored,
+        let cells = |feature| match features.storage_kind(feature) {
+            StorageKind::Sparse(stored) => 2 * stored,
             _ => features.len(),
         };
         let weight_bytes = 4 * WEIGHT_COPIES * networks * self.shape(input).weight_count();
@@ -190,28 +197,33 @@ impl Learner for Parameters {
         match budget {
             Some(budget) => Err(Error::parameter(format!(
                 "the networks and their rows need {}, and the budget is {}. Raise memory, or choose boost",
-                size(cpu_bytes),
-                size(budget)
+                format_size(cpu_bytes),
+                format_size(budget)
             ))),
             None if weight_bytes > MAX_WEIGHT_BYTES => Err(Error::parameter(format!(
                 "the networks need {}. Lower width, n_layers or cv",
-                size(weight_bytes)
+                format_size(weight_bytes)
             ))),
-            None => Ok(Demand { cpu_bytes, ..Demand::default() }),
+            None => Ok(ResourceEstimate { cpu_bytes, ..ResourceEstimate::default() }),
         }
     }
 
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
         if !self.early_stopping {
             return ValidationPolicy::NONE;
         }
-        let suits_folds = ROWS_FOR_FOLDS.contains(&input.examples.truth.rows());
+        let suits_folds = ROWS_FOR_FOLDS.contains(&input.train.labels.rows());
         ValidationPolicy::holdout(VALIDATION_FRACTION).with_folds_if(suits_folds, DEFAULT_FOLDS)
     }
 
-    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
-        let examples = input.examples;
-        let labels = examples.truth;
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        _: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
+        let examples = input.train;
+        let labels = examples.labels;
         let trained = self.train(input, context)?;
         let calibration = self.calibration(input, &trained, context)?;
         let TrainedMlp { mut model, mut held_out, history, epochs, notes, .. } = trained;
@@ -231,12 +243,18 @@ impl Learner for Parameters {
         let Setting::Object(parameters) = json!(used) else {
             unreachable!("a struct is an object")
         };
-        Ok(Fitted { predictor: Box::new(model), held_out, history, parameters, notes })
+        Ok(FitResult {
+            predictor: Box::new(model),
+            validation: held_out,
+            history,
+            parameters,
+            notes,
+        })
     }
 }
 
 /// The weighted mean coefficient of each embedding.
-fn mean_coefficients(encoder: &Encoder, rows: &EncodedRows, labels: &Truth) -> Vec<f32> {
+fn mean_coefficients(encoder: &Encoder, rows: &EncodedRows, labels: &Labels) -> Vec<f32> {
     let weight: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
     let totals =
         encoder.totals(rows, |row, coefficient| labels.weight(row) * f64::from(coefficient));
@@ -244,7 +262,7 @@ fn mean_coefficients(encoder: &Encoder, rows: &EncodedRows, labels: &Truth) -> V
 }
 
 /// Up to `count` rows, evenly spread over the sum of the weights, with how often each was drawn.
-fn weighted_sample(labels: &Truth, count: usize) -> BTreeMap<usize, f64> {
+fn weighted_sample(labels: &Labels, count: usize) -> BTreeMap<usize, f64> {
     let total: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
     let mut sample = BTreeMap::new();
     let mut sum = 0.0;
@@ -263,7 +281,7 @@ fn weighted_sample(labels: &Truth, count: usize) -> BTreeMap<usize, f64> {
 /// Each feature's fraction of the weighted squared contributions on a sample of the rows.
 fn importance(
     model: &Mlp,
-    Examples { features, truth: labels }: Examples<'_>,
+    LabelledData { features, labels }: LabelledData<'_>,
     context: &Context<'_>,
 ) -> Result<Vec<f64>> {
     let outputs = model.shape.outputs;

@@ -1,7 +1,7 @@
 //! The parameters of the family `mlp`, and the defaults that depend on the number of rows.
 
 use tabmill_base::Result;
-use tabmill_learn::parameters::Domain::{Chance, Flag, NotNegative, Share, Whole};
+use tabmill_learn::parameters::Domain::{BelowOne, Boolean, Fraction, Integer, NonNegative};
 use tabmill_learn::parameters::{Settings, parse};
 
 use crate::network::{MAX_LAYERS, MAX_MEMBERS, MAX_WIDTH};
@@ -9,31 +9,31 @@ use crate::network::{MAX_LAYERS, MAX_MEMBERS, MAX_WIDTH};
 tabmill_learn::parameters! {
     pub struct Parameters {
         /// The units of each hidden layer.
-        width: usize = 128, Whole(1, MAX_WIDTH);
+        width: usize = 128, Integer(1, MAX_WIDTH);
         /// The number of hidden layers.
-        n_layers: usize = 2, Whole(1, MAX_LAYERS);
+        n_layers: usize = 2, Integer(1, MAX_LAYERS);
         /// The members that share those layers. Each scales the inputs in its own way and has its
         /// own last layer, and the network gives their mean.
-        n_members: usize = 4, Whole(1, MAX_MEMBERS);
+        n_members: usize = 4, Integer(1, MAX_MEMBERS);
         /// The most straight pieces in the learned curve of a numeric column.
-        n_pieces: usize = 24, Whole(1, 1000);
+        n_pieces: usize = 24, Integer(1, 1000);
         /// The size of AdamW's steps.
-        learning_rate: f64 = 0.003, Share;
+        learning_rate: f64 = 0.003, Fraction;
         /// The share of each weight that a step of size 1 takes away.
-        weight_decay: f64 = 0.02, NotNegative;
+        weight_decay: f64 = 0.02, NonNegative;
         /// The chance that a hidden unit is left out for a row.
-        dropout: f64 = 0.1, Chance;
+        dropout: f64 = 0.1, BelowOne;
         /// The rows of one step. Unset, it rises with the number of rows from 32 to 1,024.
-        batch_size: Option<usize> = null, Whole(1, 1 << 16);
+        batch_size: Option<usize> = null, Integer(1, 1 << 16);
         /// Passes over the rows, or with early stopping the most. Unset, it is 50 without early
         /// stopping and 200 with it.
-        epochs: Option<usize> = null, Whole(1, 1_000_000);
+        epochs: Option<usize> = null, Integer(1, 1_000_000);
         /// Whether held-out rows or a validation table choose the number of epochs. If not, one
         /// network is trained on all rows.
-        early_stopping: bool = true, Flag;
+        early_stopping: bool = true, Boolean;
         /// Early stopping ends training after this many epochs without a better held-out score.
         /// Unset, it falls with the number of rows from 16 to 4.
-        n_iter_no_change: Option<usize> = null, Whole(1, 1_000_000);
+        n_iter_no_change: Option<usize> = null, Integer(1, 1_000_000);
     }
 }
 

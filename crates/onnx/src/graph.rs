@@ -15,12 +15,12 @@ const OPERATOR_SETS: [(&str, i64); 2] = [("", 21), (ML_DOMAIN, 5)];
 /// The type of a tensor's elements, by ONNX's number.
 #[derive(Clone, Copy, PartialEq)]
 #[allow(missing_docs)]
-pub enum Kind {
-    Single = 1,
+pub enum DataType {
+    Float = 1,
     Uint8 = 2,
-    Whole = 7,
-    Text = 8,
-    Flag = 9,
+    Int64 = 7,
+    String = 8,
+    Bool = 9,
     Double = 11,
 }
 
@@ -28,10 +28,10 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub enum Tensor<'a> {
-    Singles(&'a [f32]),
+    Floats(&'a [f32]),
     Bytes(&'a [u8]),
-    Wholes(&'a [i64]),
-    Texts(&'a [String]),
+    Ints(&'a [i64]),
+    Strings(&'a [String]),
     Doubles(&'a [f64]),
 }
 
@@ -39,20 +39,20 @@ impl Tensor<'_> {
     /// The protobuf message of this tensor. It is one-dimensional unless `shape` is given.
     fn message(self, shape: Option<&[usize]>) -> messages::Tensor {
         let (kind, length, raw_data) = match self {
-            Self::Singles(values) => (
-                Kind::Single,
+            Self::Floats(values) => (
+                DataType::Float,
                 values.len(),
                 values.iter().flat_map(|value| value.to_le_bytes()).collect(),
             ),
-            Self::Bytes(values) => (Kind::Uint8, values.len(), values.to_vec()),
-            Self::Wholes(values) => (
-                Kind::Whole,
+            Self::Bytes(values) => (DataType::Uint8, values.len(), values.to_vec()),
+            Self::Ints(values) => (
+                DataType::Int64,
                 values.len(),
                 values.iter().flat_map(|value| value.to_le_bytes()).collect(),
             ),
-            Self::Texts(values) => (Kind::Text, values.len(), Vec::new()),
+            Self::Strings(values) => (DataType::String, values.len(), Vec::new()),
             Self::Doubles(values) => (
-                Kind::Double,
+                DataType::Double,
                 values.len(),
                 values.iter().flat_map(|value| value.to_le_bytes()).collect(),
             ),
@@ -60,7 +60,11 @@ impl Tensor<'_> {
         messages::Tensor {
             dims: shape.unwrap_or(&[length]).iter().map(|&length| length as i64).collect(),
             data_type: kind as i32,
-            string_data: if let Self::Texts(values) = self { values.to_vec() } else { Vec::new() },
+            string_data: if let Self::Strings(values) = self {
+                values.to_vec()
+            } else {
+                Vec::new()
+            },
             name: String::new(),
             raw_data,
         }
@@ -71,22 +75,22 @@ impl Tensor<'_> {
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub enum Attribute<'a> {
-    Whole(i64),
-    Wholes(&'a [i64]),
-    Texts(&'a [String]),
-    List(Tensor<'a>),
+    Int(i64),
+    Ints(&'a [i64]),
+    Strings(&'a [String]),
+    Tensor(Tensor<'a>),
 }
 
 impl Attribute<'_> {
     fn message(self, name: &str) -> messages::Attribute {
         let empty = messages::Attribute { name: name.to_owned(), ..Default::default() };
         match self {
-            Self::Whole(value) => messages::Attribute { kind: 2, i: Some(value), ..empty },
-            Self::List(tensor) => {
+            Self::Int(value) => messages::Attribute { kind: 2, i: Some(value), ..empty },
+            Self::Tensor(tensor) => {
                 messages::Attribute { kind: 4, t: Some(tensor.message(None)), ..empty }
             }
-            Self::Wholes(values) => messages::Attribute { kind: 7, ints: values.to_vec(), ..empty },
-            Self::Texts(values) => {
+            Self::Ints(values) => messages::Attribute { kind: 7, ints: values.to_vec(), ..empty },
+            Self::Strings(values) => {
                 messages::Attribute { kind: 8, strings: values.to_vec(), ..empty }
             }
         }
@@ -95,7 +99,7 @@ impl Attribute<'_> {
 
 /// A handle to a value in a graph: an input, a constant or a node's output.
 #[derive(Clone, Copy)]
-pub struct Wire(usize);
+pub struct ValueId(usize);
 
 /// A graph under construction. Its methods take `&self`, so that calls can nest like formulas.
 pub struct Graph {
@@ -105,7 +109,7 @@ pub struct Graph {
     prefix: String,
 }
 
-fn value_info(name: &str, kind: Kind, width: usize) -> ValueInfo {
+fn value_info(name: &str, kind: DataType, width: usize) -> ValueInfo {
     let dim = vec![
         Dimension { dim_value: None, dim_param: Some("rows".to_owned()) },
         Dimension { dim_value: Some(width as i64), dim_param: None },
@@ -116,7 +120,7 @@ fn value_info(name: &str, kind: Kind, width: usize) -> ValueInfo {
 
 impl Graph {
     /// Creates a graph with the given `inputs`, each of which is one column.
-    pub fn new(inputs: &[(&str, Kind)]) -> (Self, Vec<Wire>) {
+    pub fn new(inputs: &[(&str, DataType)]) -> (Self, Vec<ValueId>) {
         let mut prefix = "_".to_owned();
         while inputs.iter().any(|(name, _)| name.starts_with(&prefix)) {
             prefix.push('_');
@@ -125,20 +129,20 @@ impl Graph {
         let message =
             messages::Graph { name: "model".to_owned(), input, ..Default::default() }.into();
         let names = RefCell::new(inputs.iter().map(|&(name, _)| name.to_owned()).collect());
-        (Self { message, names, prefix }, (0..inputs.len()).map(Wire).collect())
+        (Self { message, names, prefix }, (0..inputs.len()).map(ValueId).collect())
     }
 
-    fn new_value(&self) -> (Wire, String) {
+    fn new_value(&self) -> (ValueId, String) {
         let mut names = self.names.borrow_mut();
         let name = format!("{}{}", self.prefix, names.len());
         names.push(name.clone());
-        (Wire(names.len() - 1), name)
+        (ValueId(names.len() - 1), name)
     }
 
     fn push(
         &self,
         operator: &str,
-        inputs: &[Wire],
+        inputs: &[ValueId],
         attributes: &[(&str, Attribute<'_>)],
         output: Vec<String>,
     ) {
@@ -153,7 +157,7 @@ impl Graph {
     }
 
     /// Adds a node without attributes, and returns its output.
-    pub fn op(&self, operator: &str, inputs: &[Wire]) -> Wire {
+    pub fn op(&self, operator: &str, inputs: &[ValueId]) -> ValueId {
         self.op_with(operator, inputs, &[])
     }
 
@@ -161,30 +165,25 @@ impl Graph {
     pub fn op_with(
         &self,
         operator: &str,
-        inputs: &[Wire],
+        inputs: &[ValueId],
         attributes: &[(&str, Attribute<'_>)],
-    ) -> Wire {
+    ) -> ValueId {
         let (value, name) = self.new_value();
         self.push(operator, inputs, attributes, vec![name]);
         value
     }
 
     /// Sorts each row of `width` values in ascending order.
-    pub fn sorted(&self, values: Wire, width: usize) -> Wire {
+    pub fn sorted(&self, values: ValueId, width: usize) -> ValueId {
         let (sorted, name) = self.new_value();
         let (_, indices) = self.new_value();
-        let count = self.constant(&[1], Tensor::Wholes(&[width as i64]));
-        self.push(
-            "TopK",
-            &[values, count],
-            &[("largest", Attribute::Whole(0))],
-            vec![name, indices],
-        );
+        let count = self.constant(&[1], Tensor::Ints(&[width as i64]));
+        self.push("TopK", &[values, count], &[("largest", Attribute::Int(0))], vec![name, indices]);
         sorted
     }
 
     /// Adds a constant of the given `shape`.
-    pub fn constant(&self, shape: &[usize], elements: Tensor<'_>) -> Wire {
+    pub fn constant(&self, shape: &[usize], elements: Tensor<'_>) -> ValueId {
         let (value, name) = self.new_value();
         self.message
             .borrow_mut()
@@ -195,7 +194,7 @@ impl Graph {
 
     /// Declares an output of `width` columns. Underscores are appended to `name` if an input has
     /// it.
-    pub fn output(&self, name: &str, value: Wire, kind: Kind, width: usize) {
+    pub fn output(&self, name: &str, value: ValueId, kind: DataType, width: usize) {
         let mut name = name.to_owned();
         while self.message.borrow().input.iter().any(|input| input.name == name) {
             name.push('_');

@@ -5,4 +5,4 @@ mod columns;
 mod graph;
 mod messages;
 
-pub use graph::{Attribute, Graph, Kind, Tensor, Wire};
+pub use graph::{Attribute, DataType, Graph, Tensor, ValueId};

@@ -3,7 +3,7 @@
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use tabmill::Result;
-use tabmill::internal::{Crew, Executor};
+use tabmill::internal::{Communicator, Executor};
 
 use crate::signals::{engine_error, interruption};
 
@@ -30,8 +30,8 @@ impl PyCommunicator {
     }
 }
 
-impl Crew for PyCommunicator {
-    fn place(&self) -> [usize; 2] {
+impl Communicator for PyCommunicator {
+    fn rank_and_size(&self) -> [usize; 2] {
         [self.rank, self.size]
     }
 

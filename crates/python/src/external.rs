@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tabmill::Result;
 use tabmill::internal::guests::{
-    self, Batch, Berth, Contributions, Embedder, Host, Job, Opened, Pretrained, Pulse, Trained,
+    self, Batch, Contributions, Embedder, ExternalPlacement, Host, Job, LoadedModel, Pretrained,
+    ProgressCallback, TrainedModel,
 };
 
 use crate::errors::parse_json;
@@ -24,7 +25,7 @@ pub fn report_round(done: usize, limit: usize) -> bool {
 
 /// Makes Python the engine's host for external models and embeddings.
 pub fn register_host() {
-    guests::welcome(&PythonHost);
+    guests::register_host(&PythonHost);
     guests::welcome_embedder(&PythonHost);
 }
 
@@ -68,7 +69,7 @@ fn to_arrays(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyTuple>> {
 }
 
 impl Host for PythonHost {
-    fn place(&self, job: &Job) -> Result<Berth> {
+    fn choose_device(&self, job: &Job) -> Result<ExternalPlacement> {
         with_host(|host| from_json(&host.call_method1("choose_device", (json!(job).to_string(),))?))
     }
 
@@ -77,14 +78,14 @@ impl Host for PythonHost {
         job: &Job,
         train: Batch,
         valid: Option<Batch>,
-        after_round: Pulse<'_>,
-    ) -> Result<Trained> {
+        after_round: ProgressCallback<'_>,
+    ) -> Result<TrainedModel> {
         let fit = |host: &Bound<'_, PyModule>| {
             let train = to_arrays(host.py(), train)?;
             let valid = valid.map(|batch| to_arrays(host.py(), batch)).transpose()?;
             let report: FitReport<'_> =
                 host.call_method1("fit", (json!(job).to_string(), train, valid))?.extract()?;
-            Ok(Trained {
+            Ok(TrainedModel {
                 bytes: report.content.as_bytes().to_vec(),
                 rounds: report.rounds,
                 parameters: parse_json(&report.parameters)?,
@@ -95,7 +96,7 @@ impl Host for PythonHost {
         AFTER_ROUND.set(after_round, || with_host(fit))
     }
 
-    fn open(&self, job: &Job, bytes: &[u8]) -> Result<Box<dyn Opened>> {
+    fn open(&self, job: &Job, bytes: &[u8]) -> Result<Box<dyn LoadedModel>> {
         let open = |host: &Bound<'_, PyModule>| {
             Ok(host.call_method1("ExternalModel", (json!(job).to_string(), bytes))?.unbind())
         };
@@ -103,7 +104,7 @@ impl Host for PythonHost {
     }
 }
 
-impl Opened for PyExternalModel {
+impl LoadedModel for PyExternalModel {
     fn predict(&self, cells: Vec<f64>, request: &str, threads: usize) -> Result<Vec<f64>> {
         with_host(|host| {
             let arguments = (cells.into_pyarray(host.py()), request, threads);
@@ -129,7 +130,7 @@ impl Opened for PyExternalModel {
 }
 
 impl Embedder for PythonHost {
-    fn find(&self, name: &str, request: &str) -> Result<(Pretrained, Berth)> {
+    fn find(&self, name: &str, request: &str) -> Result<(Pretrained, ExternalPlacement)> {
         with_host(|host| from_json(&host.call_method1("find_embedding", (name, request))?))
     }
 

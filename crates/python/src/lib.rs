@@ -18,7 +18,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use serde_json::json;
 use tabmill::Silent;
-use tabmill::internal::{Context, FAMILIES, MOST_COLUMNS, USUAL_EMBEDDING, clock};
+use tabmill::internal::{Context, DEFAULT_EMBEDDING, FAMILIES, MOST_COLUMNS, clock};
 
 use crate::errors::to_exception;
 
@@ -64,7 +64,7 @@ fn set_clock(now: Option<f64>, tick: f64) {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     external::register_host();
     devices::register(module)?;
-    module.add("DEFAULT_EMBEDDING", USUAL_EMBEDDING)?;
+    module.add("DEFAULT_EMBEDDING", DEFAULT_EMBEDDING)?;
     module.add_function(wrap_pyfunction!(external::report_round, module)?)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("MAX_COLUMNS", MOST_COLUMNS)?;

@@ -7,7 +7,7 @@ use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde_json::json;
-use tabmill::internal::Guests;
+use tabmill::internal::ExternalModelPolicy;
 use tabmill::internal::file::write_atomically;
 use tabmill::{Error, PredictOptions, Predictions, Spread};
 
@@ -63,7 +63,7 @@ impl Model {
 impl Model {
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf, trust: bool) -> PyResult<Self> {
-        py.detach(|| tabmill::Model::load_with(path, Guests::opened(trust)))
+        py.detach(|| tabmill::Model::load_with(path, ExternalModelPolicy::from_trust(trust)))
             .map(Self)
             .map_err(to_exception)
     }
@@ -71,7 +71,9 @@ impl Model {
     /// Loads the bytes of a pickle. They are trusted, since a pickle can already run any code.
     #[staticmethod]
     fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
-        tabmill::Model::from_bytes_with(bytes, Guests::Trusted).map(Self).map_err(to_exception)
+        tabmill::Model::from_bytes_with(bytes, ExternalModelPolicy::Trusted)
+            .map(Self)
+            .map_err(to_exception)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -109,7 +111,7 @@ impl Model {
     }
 
     fn describe(&self) -> String {
-        self.0.facts().to_string()
+        self.0.python_metadata().to_string()
     }
 
     fn schema(&self) -> PyResult<String> {

@@ -14,7 +14,7 @@ pub const MAX_SHARED_LABELS: usize = 1_000_000;
 
 /// Some `rows` of a `shard`.
 #[derive(Clone, Copy)]
-pub struct Counted<'a> {
+pub struct ShardRows<'a> {
     /// The row numbers in the shard's local table.
     pub rows: &'a Rows<'a>,
     /// The shard, which covers all rows of that table.
@@ -49,9 +49,9 @@ fn merge_tallies(tallies: impl Iterator<Item = (Label, Tally)>) -> Option<Vec<(L
     (merged.len() <= MAX_SHARED_LABELS).then_some(merged)
 }
 
-impl Counted<'_> {
+impl ShardRows<'_> {
     /// The rows of all shards together.
-    pub fn all(self) -> Rows<'static> {
+    pub fn all_rows(self) -> Rows<'static> {
         Rows::Span(0..self.shard.count(self.rows.len()))
     }
 
@@ -62,19 +62,19 @@ impl Counted<'_> {
             Data::Times(_) => DataKind::Times,
             Data::Coded(coded) => DataKind::Coded(coded.origin),
         };
-        self.shard.merged((column.has_values(), kind), |a, b| if b.0 && !a.0 { b } else { a }).1
+        self.shard.all_reduce((column.has_values(), kind), |a, b| if b.0 && !a.0 { b } else { a }).1
     }
 
     /// A column that stands for those of all shards. It has their type but no cells. If it is
     /// coded, or the caller `needs_labels`, it has their labels and counts.
-    pub fn stand_in(self, column: &Column<'_>, needs_labels: bool) -> Result<Column<'static>> {
+    pub fn proxy_column(self, column: &Column<'_>, needs_labels: bool) -> Result<Column<'static>> {
         let name = column.name();
-        let total = self.all().len();
+        let total = self.all_rows().len();
         let origin = match self.kind(column) {
             DataKind::Coded(origin) => origin,
             _ if needs_labels => Origin::Typed,
-            DataKind::Numbers => return Ok(Column::gaps(name, total)),
-            DataKind::Times => return Ok(Column::gaps(name, total).into_times()),
+            DataKind::Numbers => return Ok(Column::all_missing(name, total)),
+            DataKind::Times => return Ok(Column::all_missing(name, total).into_times()),
         };
         let coded = column.to_coded();
         let mut tallies = vec![Tally { first_row: usize::MAX, count: 0 }; coded.labels.len()];
@@ -90,7 +90,7 @@ impl Counted<'_> {
             (label.clone(), Tally { first_row: self.shard.position(tally.first_row), ..tally })
         }));
         let Some(all) =
-            self.shard.merged(local_tallies, |a, b| merge_tallies(a?.into_iter().chain(b?)))
+            self.shard.all_reduce(local_tallies, |a, b| merge_tallies(a?.into_iter().chain(b?)))
         else {
             return Err(Error::data(format!(
                 "column {} has over {} different labels, more than the workers share. Convert it to numbers \
@@ -102,7 +102,7 @@ impl Counted<'_> {
         let (labels, tallies) = all.into_iter().unzip();
         let order = coded.order.as_deref().cloned();
         let longer = |a: Option<Vec<Label>>, b| [b, a].into_iter().flatten().max_by_key(Vec::len);
-        let order = self.shard.merged(order, longer).map(Into::into);
+        let order = self.shard.all_reduce(order, longer).map(Into::into);
         Ok(Column::coded(name, Coded::new(Codes::Tallied { rows: total, tallies }, labels, origin))
             .with_order(order))
     }

@@ -33,8 +33,7 @@ pub use column::{Coded, Codes, Column, ColumnBuilder, Data, Order, Origin, Spars
 pub use encoder::{Encoded, Encoder, Levels};
 pub use features::{Features, Lookup};
 pub use infer::{Declared, TextUse};
-pub use numbers::{Computed, Keeping, Number, Numbers, Zoned};
-pub use parse as spelling;
+pub use numbers::{Computed, Number, Numbers, StorageKind, Zoned};
 pub use rows::Rows;
 pub use schema::{Clock, ColumnSchema, Role, Schema, Summary};
 pub use storage::{Spill, Storage};

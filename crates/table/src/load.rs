@@ -4,8 +4,8 @@ use std::path::Path;
 
 use tabmill_base::{Context, Result, Silent, catch_panic};
 
-use crate::parse::Reading;
-use crate::read::{Job, ReadOptions, Source, Wanted};
+use crate::parse::NotationResolver;
+use crate::read::{ReadAs, ReadJob, ReadOptions, Source};
 use crate::{Storage, Table};
 
 impl Table<'static> {
@@ -16,10 +16,10 @@ impl Table<'static> {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let context = Context::new(None, &Silent)?;
         let options = ReadOptions::default();
-        let wants = |names: &[String]| vec![Wanted::Any.into(); names.len()];
-        let job = Job {
+        let wants = |names: &[String]| vec![ReadAs::Any.into(); names.len()];
+        let job = ReadJob {
             options: &options,
-            wants: &wants,
+            requests: &wants,
             target: None,
             features: &[],
             keeps_empty_rows: false,
@@ -27,7 +27,8 @@ impl Table<'static> {
         };
         catch_panic(|| {
             let source = Source::open(path.as_ref())?;
-            let read = source.whole(&job, &Storage::Memory, &mut Reading::default(), &context);
+            let read =
+                source.whole(&job, &Storage::Memory, &mut NotationResolver::default(), &context);
             read.map(|(table, _)| table).map_err(|error| error.within(path.as_ref().display()))
         })
     }

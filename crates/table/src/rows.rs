@@ -63,7 +63,7 @@ impl<'a> Rows<'a> {
     }
 
     /// Samples at most `max_rows` row numbers: a random one from each of that many equal strata.
-    pub fn spread(&self, max_rows: usize) -> Vec<usize> {
+    pub fn stratified_sample(&self, max_rows: usize) -> Vec<usize> {
         let sample_size = self.len().min(max_rows);
         let rng = Stream::new(0, Purpose::ValueSample);
         let start = |stratum: usize| stratum * self.len() / sample_size;

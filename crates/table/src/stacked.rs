@@ -97,12 +97,12 @@ fn stacked<'a>(parts: &[&'a Column<'a>]) -> Column<'a> {
         let offsets = Stacked { parts: offsets.collect(), starts: all.starts.clone() };
         let is_shared =
             filled().all(|part| part.zoned().is_some_and(|other| other.zone == zoned.zone));
-        return Column::of_numbers(name, Box::new(all)).into_zoned(
-            Column::of_numbers("", Box::new(offsets)),
+        return Column::from_numbers(name, Box::new(all)).into_zoned(
+            Column::from_numbers("", Box::new(offsets)),
             zoned.zone.as_deref().filter(|_| is_shared),
         );
     }
-    let column = Column::of_numbers(name, Box::new(all));
+    let column = Column::from_numbers(name, Box::new(all));
     if matches!(typical.data(), Data::Times(_)) { column.into_times() } else { column }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::{Error, ErrorKind, Result};
 
 const MAX_BATCH_BYTES: usize = 32 << 20;
@@ -81,7 +81,7 @@ impl Spill {
             "spilling to {} failed after {}: {error}. Free some space there, or choose another \
              folder to spill to",
             self.folder.display(),
-            size(self.end.load(Relaxed) as usize)
+            format_size(self.end.load(Relaxed) as usize)
         );
         Error::new(ErrorKind::System, message)
     }

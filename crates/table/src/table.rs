@@ -7,7 +7,7 @@ use tabmill_base::text::{count, quoted, suggestion};
 use tabmill_base::{Error, Result};
 
 use crate::binning::Binned;
-use crate::parse::{Reading, TableEvidence};
+use crate::parse::{NotationResolver, TableEvidence};
 use crate::{Column, Data, Label, Origin};
 
 /// Columns of equal length. They may borrow their values.
@@ -20,7 +20,7 @@ pub struct Table<'a> {
     /// How many of the first columns came from an array, and so have generated names.
     unnamed: Option<usize>,
     /// What the text file that it came from showed about its notation.
-    pub(crate) signs: Option<TableEvidence>,
+    pub(crate) evidence: Option<TableEvidence>,
     /// Its features, if they are bins. The columns then hold only the target and the like.
     binned: Option<Arc<Binned>>,
 }
@@ -31,7 +31,7 @@ impl<'a> Table<'a> {
     /// # Errors
     /// If their lengths differ.
     pub fn new(columns: impl IntoIterator<Item = Column<'a>>) -> Result<Self> {
-        let mut table = Self::of_length(0);
+        let mut table = Self::with_rows(0);
         columns.into_iter().try_for_each(|column| table.push(column))?;
         Ok(table)
     }
@@ -69,19 +69,19 @@ impl<'a> Table<'a> {
 #[doc(hidden)]
 impl<'a> Table<'a> {
     /// A table that has rows but no columns yet.
-    pub fn of_length(rows: usize) -> Self {
+    pub fn with_rows(rows: usize) -> Self {
         Self {
             columns: Vec::new(),
             rows,
             positions: HashMap::new(),
             unnamed: None,
-            signs: None,
+            evidence: None,
             binned: None,
         }
     }
 
-    pub fn of_bins(binned: Arc<Binned>) -> Self {
-        Self { rows: binned.rows, binned: Some(binned), ..Self::of_length(0) }
+    pub fn from_bins(binned: Arc<Binned>) -> Self {
+        Self { rows: binned.rows, binned: Some(binned), ..Self::with_rows(0) }
     }
 
     pub fn binned(&self) -> Option<&Binned> {
@@ -125,16 +125,16 @@ impl<'a> Table<'a> {
     }
 }
 
-impl Reading {
+impl NotationResolver {
     /// Records the formats that are proven by the text columns that `may_vote`.
-    pub fn consult(&mut self, table: &Table<'_>, may_vote: impl Fn(&str) -> bool) {
-        self.signs = table.signs.unwrap_or(self.signs);
+    pub fn collect_votes(&mut self, table: &Table<'_>, may_vote: impl Fn(&str) -> bool) {
+        self.table_evidence = table.evidence.unwrap_or(self.table_evidence);
         for column in table.columns() {
             if let Data::Coded(coded) = column.data()
                 && coded.origin != Origin::Declared
                 && may_vote(column.name())
             {
-                self.consult_cells(coded.labels.iter().filter_map(Label::text));
+                self.vote_cells(coded.labels.iter().filter_map(Label::text));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
-use tabmill_learn::{LossOptions, Objective, Task, Uses};
+use tabmill_learn::{LossOptions, Objective, SpecialColumns, Task};
 use tabmill_table::Label;
 
 use crate::FitOptions;
@@ -16,7 +16,7 @@ pub(crate) struct TaskSpec {
     pub loss: Option<Objective>,
     pub classes: Vec<Label>,
     /// The targets, weights and the like. An exposure is the baseline.
-    pub columns: Uses<String>,
+    pub columns: SpecialColumns<String>,
 }
 
 pub(crate) fn refuse<T>(message: impl Into<String>) -> Result<T> {
@@ -38,11 +38,12 @@ impl TaskSpec {
             );
         }
         let baseline = baseline.into_iter().chain(exposure).collect();
-        let columns = Uses { targets: target, weight, baseline, event, query, group, noise };
+        let columns =
+            SpecialColumns { targets: target, weight, baseline, event, query, group, noise };
         // Two classes make it binary, and several targets multilabel.
         let tasks = [Task::Multiclass, Task::Regression, Task::Ranking, Task::Survival];
         let task_of_loss =
-            loss.as_ref().and_then(|loss| tasks.into_iter().find(|&task| loss.suits(task)));
+            loss.as_ref().and_then(|loss| tasks.into_iter().find(|&task| loss.supports(task)));
         let task_of_column = columns
             .query
             .as_ref()
@@ -60,7 +61,7 @@ impl TaskSpec {
     pub fn check(&self) -> Result<()> {
         let Self { task, loss, columns, .. } = self;
         if let Some((task, loss)) =
-            task.zip(loss.as_ref()).filter(|(task, loss)| !loss.suits(*task))
+            task.zip(loss.as_ref()).filter(|(task, loss)| !loss.supports(*task))
         {
             // An estimator does not yet know how many classes there are.
             let task = if task == Task::Multiclass {
@@ -104,7 +105,7 @@ impl TaskSpec {
             (1, _) if *task == Some(Task::Multilabel) => refuse(
                 "multilabel needs a target column for each label. Give several, or choose binary",
             ),
-            (2.., Some(loss)) if !loss.takes_several() => refuse(format!(
+            (2.., Some(loss)) if !loss.supports_multiple_targets() => refuse(format!(
                 "the loss {} takes one target. Fit a model for each, or choose another loss",
                 loss.name()
             )),
@@ -142,7 +143,7 @@ fn loss(options: &FitOptions) -> Result<Option<Objective>> {
     });
     match all.iter().find(|loss| loss.name() == name) {
         Some(loss @ Objective::Quantile { .. })
-            if !loss.is_sound() || quantiles.len() > MAX_QUANTILES =>
+            if !loss.is_valid() || quantiles.len() > MAX_QUANTILES =>
         {
             refuse(
                 "quantiles must be up to 1,000 rising levels between 0 and 1. Give some, such as 0.1, 0.5 and 0.9",

@@ -2,8 +2,8 @@
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Note, Result, Shard};
-use tabmill_learn::{Labelled, Target, Task, Uses};
-use tabmill_table::spelling::{Reading, plain_value};
+use tabmill_learn::{LabelledRows, SpecialColumns, Target, Task};
+use tabmill_table::parse::{NotationResolver, parse_plain};
 use tabmill_table::{Column, Data, Label, Lookup, Origin, Rows, Table, Value};
 
 use crate::aims::TaskSpec;
@@ -11,28 +11,28 @@ use crate::aims::TaskSpec;
 /// A target with no more values like `30 days` than this has classes rather than durations.
 const MAX_TERMS: usize = 10;
 
-pub(crate) type LabelColumns = Uses<Column<'static>>;
+pub(crate) type LabelColumns = SpecialColumns<Column<'static>>;
 
 /// Reads the labels of a table for a model whose target is known.
 #[derive(Clone, Copy)]
 pub(crate) struct LabelReader<'a> {
     pub target: &'a Target,
-    pub columns: &'a Uses<String>,
+    pub columns: &'a SpecialColumns<String>,
 }
 
 /// Reads a training table, and decides the task unless it is given.
 pub(crate) fn infer(
     table: &Table<'_>,
     spec: &TaskSpec,
-    reading: &Reading,
-) -> Result<(Target, Labelled)> {
+    reading: &NotationResolver,
+) -> Result<(Target, LabelledRows)> {
     if !spec.classes.is_empty() {
         let target = target_from_classes(spec)?;
         let is_numeric = target.classes.iter().all(|class| class.text().is_none());
         let columns =
             copy_columns(&|name| table.column(name), &spec.columns, &|_| is_numeric, reading)?;
-        return Labelled::new(&target, &columns)?
-            .without_unseen_classes()
+        return LabelledRows::new(&target, &columns)?
+            .reject_unseen_classes()
             .map(|labelled| (target, labelled));
     }
     let may_be_quantity = |target: &Column<'_>| match (spec.task, target.data()) {
@@ -47,7 +47,7 @@ pub(crate) fn infer(
     };
     let columns =
         copy_columns(&|name| table.column(name), &spec.columns, &may_be_quantity, reading)?;
-    Labelled::infer(&columns, spec.task, spec.loss.clone(), &Shard::default())
+    LabelledRows::infer(&columns, spec.task, spec.loss.clone(), &Shard::default())
 }
 
 /// The same for one shard. Numbers in text must be plain, since one shard cannot infer their notation.
@@ -55,10 +55,10 @@ pub(crate) fn infer_sharded(
     table: &Table<'_>,
     spec: &TaskSpec,
     shard: &Shard,
-) -> Result<(Target, Labelled)> {
+) -> Result<(Target, LabelledRows)> {
     let columns = spec.columns.iter().map(|(name, _)| table.column(name).map(Column::borrowed));
-    Labelled::infer(
-        &spec.columns.filled(columns.collect::<Result<_>>()?),
+    LabelledRows::infer(
+        &spec.columns.with_values(columns.collect::<Result<_>>()?),
         spec.task,
         spec.loss.clone(),
         shard,
@@ -73,7 +73,7 @@ pub(crate) fn target_from_classes(spec: &TaskSpec) -> Result<Target> {
         return Err(Error::parameter("classes are for one target of classes. Leave them out"));
     };
     let column = Column::values(name, spec.classes.iter().map(Label::value));
-    let columns = Uses {
+    let columns = SpecialColumns {
         targets: vec![column],
         weight: None,
         baseline: Vec::new(),
@@ -82,7 +82,7 @@ pub(crate) fn target_from_classes(spec: &TaskSpec) -> Result<Target> {
         group: None,
         noise: None,
     };
-    let inferred = Labelled::infer(
+    let inferred = LabelledRows::infer(
         &columns,
         spec.task.or(Some(Task::Multiclass)),
         spec.loss.clone(),
@@ -93,35 +93,35 @@ pub(crate) fn target_from_classes(spec: &TaskSpec) -> Result<Target> {
 
 impl LabelReader<'_> {
     /// Reads a further table, which may lack the weight and the group.
-    pub fn read(self, table: &Lookup<'_, '_>, reading: &Reading) -> Result<LabelColumns> {
+    pub fn read(self, table: &Lookup<'_, '_>, reading: &NotationResolver) -> Result<LabelColumns> {
         let weight = self.columns.weight.clone().filter(|name| table.contains(name));
         let group = self.columns.group.clone().filter(|name| table.contains(name));
         let is_numeric = self.target.task != Task::Multilabel
             && self.target.classes.iter().all(|class| class.text().is_none());
         copy_columns(
             &|name| table.column(name),
-            &Uses { weight, group, ..self.columns.clone() },
+            &SpecialColumns { weight, group, ..self.columns.clone() },
             &|_| is_numeric,
             reading,
         )
     }
 
     /// The rows that can be scored.
-    pub fn labelled(self, columns: &LabelColumns) -> Result<Labelled> {
-        let mut labelled = Labelled::new(self.target, columns)?;
+    pub fn labelled(self, columns: &LabelColumns) -> Result<LabelledRows> {
+        let mut labelled = LabelledRows::new(self.target, columns)?;
         if let (Some(name), None) = (&self.columns.weight, &columns.weight) {
             let message = format!(
                 "there is no weight column {} here, so all rows count equally",
                 quoted(name)
             );
-            labelled.notes.push(Note::new("unweighted", message).about(name));
+            labelled.notes.push(Note::new("unweighted", message).with_column(name));
         }
         if let (Some(name), None) = (&self.columns.group, &columns.group) {
             let message = format!(
                 "there is no group column {} here, so rows are held out one by one",
                 quoted(name)
             );
-            labelled.notes.push(Note::new("doubtful_score", message).about(name));
+            labelled.notes.push(Note::new("doubtful_score", message).with_column(name));
         }
         Ok(labelled)
     }
@@ -129,9 +129,9 @@ impl LabelReader<'_> {
 
 fn copy_columns<'t>(
     find: &dyn Fn(&str) -> Result<&'t Column<'t>>,
-    names: &Uses<String>,
+    names: &SpecialColumns<String>,
     is_numeric: &dyn Fn(&Column<'_>) -> bool,
-    reading: &Reading,
+    reading: &NotationResolver,
 ) -> Result<LabelColumns> {
     let all = |column: &Column<'_>| Rows::Span(0..column.len());
     let numbers = |name: &Option<String>| {
@@ -152,7 +152,7 @@ fn copy_columns<'t>(
     let label = |name: &Option<String>| {
         name.as_ref().map(|name| find(name).map(Column::to_owned)).transpose()
     };
-    Ok(Uses {
+    Ok(SpecialColumns {
         targets: names.targets.iter().map(target).collect::<Result<_>>()?,
         baseline: baseline(find, &names.baseline, reading)?,
         event: label(&names.event)?,
@@ -167,7 +167,7 @@ fn copy_columns<'t>(
 pub(crate) fn baseline<'t>(
     find: &dyn Fn(&str) -> Result<&'t Column<'t>>,
     names: &[String],
-    reading: &Reading,
+    reading: &NotationResolver,
 ) -> Result<Vec<Column<'static>>> {
     let read = |name: &String| {
         let column = find(name).map_err(|error| error.within("the baseline or exposure"))?;
@@ -179,12 +179,12 @@ pub(crate) fn baseline<'t>(
 pub(crate) fn as_numbers(
     column: &Column<'_>,
     rows: &Rows<'_>,
-    reading: &Reading,
+    reading: &NotationResolver,
 ) -> Result<Column<'static>> {
-    Ok(reading.plain_numbers(column, rows)?.unwrap_or_else(|| column.to_owned()))
+    Ok(reading.to_plain_numbers(column, rows)?.unwrap_or_else(|| column.to_owned()))
 }
 
 fn is_zero(cell: Value<'_>) -> bool {
-    let cell = if let Value::Text(text) = cell { plain_value(text) } else { Some(cell) };
+    let cell = if let Value::Text(text) = cell { parse_plain(text) } else { Some(cell) };
     cell.and_then(Value::number) == Some(0.0)
 }

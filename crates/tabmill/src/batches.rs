@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::{Baseline, Task, read_weights};
-use tabmill_table::read::Wanted;
-use tabmill_table::spelling::Reading;
+use tabmill_table::parse::NotationResolver;
+use tabmill_table::read::ReadAs;
 use tabmill_table::write::Format;
 use tabmill_table::{Features, Role, Rows, Table};
 
@@ -61,9 +61,9 @@ impl Model {
             }
             self.check_reasons(options)?;
             let notes = self.check_uncertainty_options(options)?;
-            let mut needs = self.needs(options)?;
+            let mut needs = self.read_plan(options)?;
             needs.keeps_empty_rows = true;
-            needs.request(self.offset_columns(), Wanted::Number);
+            needs.request(self.offset_columns(), ReadAs::Number);
             self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
             let stream = input.stream(needs, &context)?;
             let scorer = BatchScorer { model: self, options, stream, notes };
@@ -80,10 +80,10 @@ impl Model {
         context: &Context<'_>,
         mut visit: impl FnMut(&Features<'_>, &Baseline, &mut Vec<Note>) -> Result<()>,
     ) -> Result<Vec<Note>> {
-        let mut needs = self.needs(options)?;
+        let mut needs = self.read_plan(options)?;
         needs.keeps_empty_rows = true;
         let mut notes = Vec::new();
-        needs.request(self.offset_columns(), Wanted::Number);
+        needs.request(self.offset_columns(), ReadAs::Number);
         let mut stream = input.stream(needs, context)?;
         while let Some(batch_notes) = stream.next(context, |table, reading, _| {
             let (features, baseline, mut batch_notes) =
@@ -100,7 +100,7 @@ impl Model {
     pub(crate) fn encode_batch<'t>(
         &self,
         table: &'t Table<'t>,
-        reading: &Reading,
+        reading: &NotationResolver,
         options: &PredictOptions,
         context: &Context<'_>,
     ) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
@@ -119,7 +119,11 @@ impl Model {
     }
 
     /// The weight of each row, from the training weight column, or all 1 if the table lacks it.
-    pub(crate) fn row_weights(&self, table: &Table<'_>, reading: &Reading) -> Result<Vec<f64>> {
+    pub(crate) fn row_weights(
+        &self,
+        table: &Table<'_>,
+        reading: &NotationResolver,
+    ) -> Result<Vec<f64>> {
         let lookup = self.encoder.lookup(table);
         match self.weight().filter(|name| lookup.contains(name)) {
             Some(name) => {
@@ -154,12 +158,12 @@ impl BatchScorer<'_> {
                     model.encode_batch(table, reading, options, context)?;
                 let mut raw = match options.rounds {
                     Some(rounds) => {
-                        model.booster(&[rounds])?.staged(&features, &[rounds], context)?
+                        model.booster(&[rounds])?.staged_scores(&features, &[rounds], context)?
                     }
-                    None => model.scores(&features, &mut batch_notes, context)?,
+                    None => model.raw_scores(&features, &mut batch_notes, context)?,
                 };
                 let leaves = if options.leaves {
-                    model.trees()?.leaves(&features, context)?
+                    model.trees()?.leaf_indices(&features, context)?
                 } else {
                     Vec::new()
                 };
@@ -175,9 +179,9 @@ impl BatchScorer<'_> {
                 let reasons = options
                     .reasons
                     .map(|count| model.reasons(count, &features, responses, &target, context));
-                let trees = if options.leaves { model.trees()?.count() } else { 0 };
+                let trees = if options.leaves { model.trees()?.tree_count() } else { 0 };
                 merge_notes(notes, &batch_notes);
-                predictions.besides = ExtraOutputs {
+                predictions.extras = ExtraOutputs {
                     times: options.times.clone(),
                     trees,
                     leaves,

@@ -90,7 +90,7 @@ impl Binning {
     ) -> Result<Bins> {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
-            let encoder = Encoder::of_model(&self.schema, self.read.notation, []);
+            let encoder = Encoder::for_model(&self.schema, self.read.notation, []);
             let needs = ReadPlan::for_prediction(&self.schema, &encoder, &self.read, &options.read);
             let mut stream = input.stream(needs, &context)?;
             let mut result = Bins { bins: vec![], notes: vec![] };

@@ -68,7 +68,7 @@ pub fn check<'a>(
     let trainer = Trainer::new(&quick_options)?.with_max_rows(max_rows);
     let model = trainer.fit(input.into(), &[], observer)?;
     let signal = model.signal().cloned();
-    let columns = model.manifest.evidence.strengths.clone();
+    let columns = model.manifest.validation.strengths.clone();
     Ok(Check {
         task: model.task(),
         rows: model.rows(),

@@ -2,8 +2,8 @@
 
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Error, OrderFreeSum, Result};
-use tabmill_learn::{Decision, Objective, Target, Task, Truth, rounded_weight};
-use tabmill_table::{Encoded, Label, Levels, Origin, Value, spelling};
+use tabmill_learn::{DecisionRule, Labels, Objective, Target, Task, rounded_weight};
+use tabmill_table::{Encoded, Label, Levels, Origin, Value, parse};
 
 use crate::aims::refuse;
 use crate::{ClassWeight, FitOptions};
@@ -16,7 +16,7 @@ const WEIGHT_RANGE: std::ops::RangeInclusive<f64> = 1e-9..=1e9;
 pub(crate) fn class_weights(
     options: &FitOptions,
     target: &Target,
-    labels: &Truth,
+    labels: &Labels,
 ) -> Result<Vec<f64>> {
     let Some(requested) = &options.class_weight else { return Ok(Vec::new()) };
     if !target.task.has_classes() || target.loss != Objective::LogLoss {
@@ -53,7 +53,7 @@ pub(crate) fn class_weights(
 }
 
 /// The decision rule (positive class and costs) that the options ask for.
-pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision> {
+pub(crate) fn decision_rule(options: &FitOptions, target: &Target) -> Result<DecisionRule> {
     let task = target.task;
     let mut costs = Vec::new();
     if options.positive.is_some() && task != Task::Binary {
@@ -79,22 +79,29 @@ pub(crate) fn decision(options: &FitOptions, target: &Target) -> Result<Decision
         .as_ref()
         .map(|label| class_index(target, "positive is", &label.to_string()))
         .transpose()?;
-    let decision =
-        Decision { positive, scores_first_class: positive == Some(0), ..Decision::default() };
+    let decision = DecisionRule {
+        positive,
+        scores_first_class: positive == Some(0),
+        ..DecisionRule::default()
+    };
     Ok(decision.with_costs(&costs))
 }
 
 /// The decision rule of a model that continues training from one with the target `earlier`.
 /// Whatever the new `decision` leaves at its default is inherited.
-pub(crate) fn continued(decision: Decision, earlier: &Target, earlier_weights: &[f64]) -> Decision {
+pub(crate) fn inherit_decision(
+    decision: DecisionRule,
+    earlier: &Target,
+    earlier_weights: &[f64],
+) -> DecisionRule {
     let earlier_decision = &earlier.decision;
-    let is_same_positive = decision.positive.unwrap_or(1) == earlier.positive();
+    let is_same_positive = decision.positive.unwrap_or(1) == earlier.positive_class();
     let scores_first_class = if is_same_positive {
         earlier_decision.scores_first_class
     } else {
         decision.scores_first_class
     };
-    let decision = Decision { scores_first_class, ..decision };
+    let decision = DecisionRule { scores_first_class, ..decision };
     // Costs that came only from class weights are not inherited, since this fit has its own
     // weights.
     let weights: Vec<f64> = earlier_weights.iter().copied().map(rounded_weight).collect();
@@ -104,7 +111,7 @@ pub(crate) fn continued(decision: Decision, earlier: &Target, earlier_weights: &
     }
     let threshold =
         earlier_decision.threshold.map(|value| if is_same_positive { value } else { 1.0 - value });
-    Decision { threshold, costs: earlier_decision.costs.clone(), ..decision }
+    DecisionRule { threshold, costs: earlier_decision.costs.clone(), ..decision }
 }
 
 /// The index of the class that `label` names. `option` begins the error message.
@@ -112,8 +119,8 @@ fn class_index(target: &Target, option: &str, label: &str) -> Result<usize> {
     let levels = Levels::new(&target.classes.iter().map(Label::level).collect::<Vec<_>>());
     let forms = [
         Some(Value::Text(label)),
-        spelling::plain_value(label),
-        spelling::flag(label).map(Value::Bool),
+        parse::parse_plain(label),
+        parse::parse_bool(label).map(Value::Bool),
     ];
     let position = |value| match levels.encode(value, Origin::Typed) {
         Encoded::Number(position) if !position.is_nan() => Some(position as usize),

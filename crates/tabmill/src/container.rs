@@ -20,7 +20,7 @@ const PREDICTOR_PREFIX: &str = "predictor.";
 
 /// A kind of file that uses the container, such as a model or a checkpoint.
 #[derive(Clone, Copy)]
-pub(crate) struct Kind {
+pub(crate) struct FileKind {
     /// The metadata key that holds the format version.
     pub key: &'static str,
     /// The format version that this release reads and writes.
@@ -28,12 +28,12 @@ pub(crate) struct Kind {
     /// What error messages call the file.
     pub name: &'static str,
     /// The advice that ends the error for a damaged file.
-    pub cure: &'static str,
+    pub hint: &'static str,
 }
 
-impl Kind {
+impl FileKind {
     pub fn damaged(self, cause: impl std::fmt::Display) -> Error {
-        Error::model_file(format!("the {} file is damaged: {cause}. {}", self.name, self.cure))
+        Error::model_file(format!("the {} file is damaged: {cause}. {}", self.name, self.hint))
     }
 
     /// The error for a file that needs a later version of tabmill.
@@ -92,7 +92,7 @@ impl View for Array<'_> {
 }
 
 /// Serialises a manifest and arrays, and fills in the checksum.
-pub(crate) fn seal(kind: Kind, manifest: &impl Serialize, stored: &Stored) -> Vec<u8> {
+pub(crate) fn serialize(kind: FileKind, manifest: &impl Serialize, stored: &Stored) -> Vec<u8> {
     let manifest = serde_json::to_vec(manifest).expect("a manifest has only string keys");
     let fixed_tensors =
         [(MANIFEST_KEY, Tensor::U8(manifest)), (CHECKSUM_KEY, Tensor::U8(vec![0; CHECKSUM_BYTES]))];
@@ -112,7 +112,7 @@ pub(crate) fn seal(kind: Kind, manifest: &impl Serialize, stored: &Stored) -> Ve
 }
 
 /// Verifies the checksum and the format version, and returns the manifest and the arrays.
-pub(crate) fn open<T: DeserializeOwned>(kind: Kind, bytes: &[u8]) -> Result<(T, Stored)> {
+pub(crate) fn open<T: DeserializeOwned>(kind: FileKind, bytes: &[u8]) -> Result<(T, Stored)> {
     let parts = bytes.split_last_chunk::<CHECKSUM_BYTES>();
     if parts.is_none_or(|(content, checksum)| Sha256::digest(content)[..] != checksum[..]) {
         return Err(match kind.has_signature(bytes) {

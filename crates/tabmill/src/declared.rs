@@ -4,16 +4,16 @@ use std::collections::HashMap;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
-use tabmill_learn::Uses;
+use tabmill_learn::SpecialColumns;
 use tabmill_table::{Declared, Role, TextUse};
 
 use crate::FitOptions;
 
 /// What the options declare about the feature columns. Fails if a column is given two uses, such
 /// as both a weight and a feature role.
-pub(crate) fn declared(
+pub(crate) fn declared_columns(
     options: &FitOptions,
-    special_columns: &Uses<String>,
+    special_columns: &SpecialColumns<String>,
     text: TextUse,
 ) -> Result<Declared> {
     let conflict = |name: &str, one: &str, other: &str| {

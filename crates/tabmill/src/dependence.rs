@@ -3,9 +3,9 @@
 use serde::Serialize;
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_device::Seat;
-use tabmill_table::read::Wanted;
-use tabmill_table::spelling::iso_time;
+use tabmill_device::DeviceHandle;
+use tabmill_table::parse::iso_time;
+use tabmill_table::read::ReadAs;
 use tabmill_table::{ColumnSchema, Computed, Label, Role, Rows, Storage};
 
 use crate::{Input, Model, PredictOptions};
@@ -17,7 +17,7 @@ const MAX_ROWS: usize = 10_000;
 pub(crate) struct DependenceRequest<'a> {
     pub features: &'a [usize],
     pub points: usize,
-    pub most_rows: usize,
+    pub max_rows: usize,
 }
 
 /// The result of [`Model::partial_dependence`].
@@ -50,7 +50,7 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Dependence> {
-        let matches = self.encoder.respelled(std::iter::once(column));
+        let matches = self.encoder.inexact_matches(std::iter::once(column));
         let column = matches.keys().next().copied().unwrap_or(column);
         let (feature, schema) = self
             .schema()
@@ -74,7 +74,7 @@ impl Model {
                     quoted(column)
                 )));
             }
-            let sweep = DependenceRequest { features: &[feature], points, most_rows: MAX_ROWS };
+            let sweep = DependenceRequest { features: &[feature], points, max_rows: MAX_ROWS };
             self.dependences(input, sweep, options, observer)?.remove(0).ok_or_else(|| {
                 input.add_context(Error::data(format!(
                     "column {} has no values here. Give rows that have some",
@@ -95,16 +95,16 @@ impl Model {
     ) -> Result<Vec<Option<Dependence>>> {
         let target = &self.manifest.target;
         let context = Context::new(options.threads, observer)?;
-        let mut needs = self.needs(options)?;
+        let mut needs = self.read_plan(options)?;
         needs.request(
-            self.offset_columns().iter().chain(&self.manifest.uses.weight),
-            Wanted::Number,
+            self.offset_columns().iter().chain(&self.manifest.special_columns.weight),
+            ReadAs::Number,
         );
         let loaded = input.read(&needs, &Storage::Memory, &context)?;
         let (features, baseline, notes) = self
             .encode_batch(loaded.table(), &loaded.resolver, options, &context)
             .map_err(|error| input.add_context(error))?;
-        let rows = features.rows().spread(sweep.most_rows);
+        let rows = features.rows().stratified_sample(sweep.max_rows);
         let columns: Vec<_> = self.schema().features().collect();
         let weights = self
             .row_weights(loaded.table(), &loaded.resolver)
@@ -124,12 +124,12 @@ impl Model {
                 let mut raw = self.predictor.predict(
                     &features.replacing(feature, &constant),
                     &Rows::List(&rows),
-                    &Seat::default(),
+                    &DeviceHandle::default(),
                     &context,
                 )?;
                 baseline.select(&rows).add_to(&mut raw);
-                let row_responses = target.respond(&raw, &context)?;
-                let width = target.responses();
+                let row_responses = target.inverse_link(&raw, &context)?;
+                let width = target.response_count();
                 responses.extend((0..width).map(|response| {
                     let weighted = row_responses[response..].iter().step_by(width).zip(&weights);
                     weighted.map(|(value, weight)| value * weight).sum::<f64>() / total_weight

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Note, Observer, Result, Shard, catch_panic};
-use tabmill_table::census::Counted;
+use tabmill_table::census::ShardRows;
 use tabmill_table::{Declared, Role, Rows, Schema, Storage};
 
 use crate::needs::ReadPlan;
@@ -50,7 +50,7 @@ pub fn describe<'a>(
         let columns: Vec<_> = table.columns().iter().collect();
         let declared = Declared { roles: roles.clone(), ..Declared::default() };
         let rows = Rows::Span(0..table.rows());
-        let counted = Counted { rows: &rows, shard: &Shard::default() };
+        let counted = ShardRows { rows: &rows, shard: &Shard::default() };
         let (declared, serial_notes) =
             declared.with_serial_numbers(&columns, |_| false, counted, &[]);
         let infer = || {

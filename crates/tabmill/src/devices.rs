@@ -70,13 +70,13 @@ impl Model {
     }
 
     /// Predicts the raw scores of all rows on the model's device, without adding the baseline.
-    pub(crate) fn scores(
+    pub(crate) fn raw_scores(
         &self,
         features: &Features<'_>,
         notes: &mut Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        let estimate = self.predictor.demand(features);
+        let estimate = self.predictor.estimate_resources(features);
         let (_, device) = self.policy.place(&self.manifest.family, &estimate, context)?;
         let scores = self.predictor.predict(features, features.rows(), &device, context)?;
         notes.extend(device.notes());

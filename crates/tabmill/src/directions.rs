@@ -8,7 +8,7 @@ use tabmill_table::{Role, Schema};
 use crate::FitOptions;
 
 /// The monotone constraint of each feature. Empty if no column is constrained.
-pub(crate) fn directions(
+pub(crate) fn monotone_constraints(
     options: &FitOptions,
     schema: &Schema,
     target: &Target,

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
-use tabmill_learn::{Metric, Target, Truth, Uses};
-use tabmill_table::read::Joined;
+use tabmill_learn::{Labels, Metric, SpecialColumns, Target};
+use tabmill_table::read::TableBuilder;
 use tabmill_table::{Features, Rows, Storage};
 
 use crate::answers::LabelReader;
@@ -34,9 +34,14 @@ impl Model {
     }
 
     /// The special columns that evaluation reads. Groups and noise matter only in training.
-    pub(crate) fn evaluation_columns(&self, options: &PredictOptions) -> Uses<String> {
-        let uses = self.manifest.uses.clone();
-        Uses { weight: options.weight.clone().or(uses.weight), group: None, noise: None, ..uses }
+    pub(crate) fn evaluation_columns(&self, options: &PredictOptions) -> SpecialColumns<String> {
+        let uses = self.manifest.special_columns.clone();
+        SpecialColumns {
+            weight: options.weight.clone().or(uses.weight),
+            group: None,
+            noise: None,
+            ..uses
+        }
     }
 
     /// [`Self::evaluate`] with options. It computes only the named `metrics`, or the default ones
@@ -59,12 +64,12 @@ impl Model {
             let context = Context::new(options.threads, observer)?;
 
             let mut stream =
-                input.stream(self.needs(options)?.with_labels(label_reader), &context)?;
+                input.stream(self.read_plan(options)?.with_labels(label_reader), &context)?;
 
             let mut raw = Vec::new();
             let mut feature_notes = Vec::new();
             let mut has_weight = false;
-            let mut label_columns = Joined::new([].iter(), &Storage::Memory);
+            let mut label_columns = TableBuilder::new([].iter(), &Storage::Memory);
             while let Some(batch_labels) = stream.next(&context, |table, reading, _| {
                 let lookup = self.encoder.lookup(table);
                 options.weight.iter().try_for_each(|name| lookup.column(name).map(drop))?;
@@ -81,7 +86,7 @@ impl Model {
                     options.strict,
                     &context,
                 )?);
-                raw.extend(self.scores(&features, &mut notes, &context)?);
+                raw.extend(self.raw_scores(&features, &mut notes, &context)?);
                 merge_notes(&mut feature_notes, &notes);
                 Ok(batch_labels)
             })? {
@@ -90,19 +95,24 @@ impl Model {
                     .push(batch_labels.into_vec(), &context)
                     .map_err(|error| input.add_context(error))?;
             }
-            let present_columns =
-                Uses { weight: uses.weight.clone().filter(|_| has_weight), ..uses.clone() };
+            let present_columns = SpecialColumns {
+                weight: uses.weight.clone().filter(|_| has_weight),
+                ..uses.clone()
+            };
             let mut labelled = label_reader
-                .labelled(&present_columns.filled(label_columns.finish()?.into_columns()))
+                .labelled(&present_columns.with_values(label_columns.finish()?.into_columns()))
                 .map_err(|error| input.add_context(error))?;
             if options.strict {
                 labelled =
-                    labelled.without_unseen_classes().map_err(|error| input.add_context(error))?;
+                    labelled.reject_unseen_classes().map_err(|error| input.add_context(error))?;
             }
-            let mut scores = score(&metrics, target, &labelled.truth, raw, &context)?;
+            let mut scores = score(&metrics, target, &labelled.labels, raw, &context)?;
             if let Some(unseen) = &labelled.unseen_classes {
                 let accuracy = scores.0.get_mut(&Metric::Accuracy.to_string());
-                accuracy.into_iter().flatten().for_each(|value| *value *= 1.0 - unseen.share);
+                accuracy
+                    .into_iter()
+                    .flatten()
+                    .for_each(|value| *value *= 1.0 - unseen.weight_fraction);
                 for note in labelled.notes.iter_mut().filter(|note| note.code == "unseen_classes") {
                     note.message += "; accuracy counts such rows as wrong";
                 }
@@ -119,11 +129,13 @@ impl Model {
     fn chosen_metrics(&self, names: &[String]) -> Result<Vec<Metric>> {
         let target = &self.manifest.target;
         if !names.is_empty() {
-            return names.iter().map(|name| Metric::named(name, target)).collect();
+            return names.iter().map(|name| Metric::from_name(name, target)).collect();
         }
-        let mut metrics = Metric::of(target);
-        let main_metric =
-            self.leaderboard().first().and_then(|entry| Metric::named(&entry.metric, target).ok());
+        let mut metrics = Metric::defaults_for(target);
+        let main_metric = self
+            .leaderboard()
+            .first()
+            .and_then(|entry| Metric::from_name(&entry.metric, target).ok());
         metrics.extend(main_metric.filter(|metric| !metrics.contains(metric)));
         Ok(metrics)
     }
@@ -133,12 +145,12 @@ impl Model {
 pub(crate) fn score(
     metrics: &[Metric],
     target: &Target,
-    labels: &Truth,
+    labels: &Labels,
     mut raw: Vec<f64>,
     context: &Context<'_>,
 ) -> Result<Scores> {
     labels.baseline.add_to(&mut raw);
-    let responses = target.respond(&raw, context)?;
+    let responses = target.inverse_link(&raw, context)?;
     let score = |metric: &Metric| {
         Ok((metric.to_string(), metric.score(target, labels, &responses, context)?))
     };

@@ -27,13 +27,13 @@ pub struct Explanation {
 impl Model {
     /// The scale of the raw scores: `value`, `log`, `log_odds`, `softmax` or `probability`.
     pub fn scale(&self) -> &'static str {
-        self.manifest.target.scale()
+        self.manifest.target.score_scale()
     }
 
     /// Each feature's importance as a fraction of the total, in descending order.
     pub fn importance(&self) -> Vec<(&str, f64)> {
         let names = self.schema().features().map(|column| &*column.name);
-        let mut importances: Vec<_> = names.zip(self.predictor.importance()).collect();
+        let mut importances: Vec<_> = names.zip(self.predictor.feature_importances()).collect();
         importances.sort_by(|a, b| b.1.total_cmp(&a.1));
         importances
     }

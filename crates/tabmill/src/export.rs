@@ -6,7 +6,7 @@ use serde_json::json;
 use tabmill_base::file::write_atomically;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result, catch_panic};
-use tabmill_learn::onnx::{Attribute, Graph, Kind, Tensor, Wire};
+use tabmill_learn::onnx::{Attribute, DataType, Graph, Tensor, ValueId};
 use tabmill_learn::{Target, Task};
 use tabmill_table::{ColumnSchema, Label, Role};
 
@@ -33,9 +33,9 @@ impl Model {
             let target = &self.manifest.target;
             let columns: Vec<_> = self.schema().features().collect();
             let kind = |column: &ColumnSchema| {
-                if column.has_labels() { Kind::Text } else { Kind::Double }
+                if column.has_labels() { DataType::String } else { DataType::Double }
             };
-            let offsets = self.offset_columns().iter().map(|name| (&**name, Kind::Double));
+            let offsets = self.offset_columns().iter().map(|name| (&**name, DataType::Double));
             let inputs: Vec<_> =
                 columns.iter().map(|column| (&*column.name, kind(column))).chain(offsets).collect();
             let (graph, wires) = Graph::new(&inputs);
@@ -49,10 +49,10 @@ impl Model {
                 .export(&graph, &features)
                 .ok_or_else(|| Error::model_file("its members do not suit its columns"))?;
             if let offsets @ [_, ..] = &wires[columns.len()..] {
-                let given = graph.join(offsets);
+                let given = graph.concat(offsets);
                 let baseline = match target.has_exposure() {
                     true => graph.op("Log", &[given]),
-                    false => graph.by("Mul", given, target.score_sign()),
+                    false => graph.op_scalar("Mul", given, target.score_sign()),
                 };
                 raw = graph.op("Add", &[raw, baseline]);
             }
@@ -86,7 +86,7 @@ impl Model {
         };
         let mut unsupported: Vec<String> =
             self.schema().features().filter_map(unsupported_column).collect();
-        let members = self.predictor.members();
+        let members = self.predictor.member_families();
         let unexportable = families::nameable()
             .chain([&tabmill_guest::ESTIMATOR as _])
             .filter(|family| !family.capabilities().export);
@@ -105,26 +105,27 @@ impl Model {
 }
 
 /// Encodes one input as the model's encoder does: a level becomes its index, or NaN if unseen.
-fn encode_feature(graph: &Graph, column: &ColumnSchema, input: Wire) -> Wire {
+fn encode_feature(graph: &Graph, column: &ColumnSchema, input: ValueId) -> ValueId {
     if !column.has_labels() {
-        return if column.was_empty() { graph.by("Mul", input, f64::NAN) } else { input };
+        return if column.was_empty() { graph.op_scalar("Mul", input, f64::NAN) } else { input };
     }
     // LabelEncoder rejects an empty list of keys.
     let levels = if column.labels().is_empty() { &[String::new()][..] } else { column.labels() };
     let positions: Vec<i64> = (0..levels.len() as i64).collect();
     let table = [
-        ("keys_strings", Attribute::Texts(levels)),
-        ("values_int64s", Attribute::Wholes(&positions)),
-        ("default_int64", Attribute::Whole(-1)),
+        ("keys_strings", Attribute::Strings(levels)),
+        ("values_int64s", Attribute::Ints(&positions)),
+        ("default_int64", Attribute::Int(-1)),
     ];
-    let position = graph.cast(graph.op_with("LabelEncoder", &[input], &table), Kind::Double);
-    let is_unknown = graph.by("Less", position, if column.labels().is_empty() { 1.0 } else { 0.0 });
-    graph.op("Where", &[is_unknown, graph.number(f64::NAN), position])
+    let position = graph.cast(graph.op_with("LabelEncoder", &[input], &table), DataType::Double);
+    let is_unknown =
+        graph.op_scalar("Less", position, if column.labels().is_empty() { 1.0 } else { 0.0 });
+    graph.op("Where", &[is_unknown, graph.scalar(f64::NAN), position])
 }
 
-fn add_outputs(graph: &Graph, target: &Target, raw: Wire) {
-    let responses = target.export_responses(graph, raw);
-    let width = target.responses();
+fn add_outputs(graph: &Graph, target: &Target, raw: ValueId) {
+    let responses = target.export_inverse_link(graph, raw);
+    let width = target.response_count();
     match target.task {
         Task::Binary | Task::Multiclass => {
             let (label, kind) =
@@ -133,48 +134,52 @@ fn add_outputs(graph: &Graph, target: &Target, raw: Wire) {
         }
         Task::Multilabel => graph.output(
             "prediction",
-            graph.cast(graph.by("Greater", responses, 0.5), Kind::Whole),
-            Kind::Whole,
+            graph.cast(graph.op_scalar("Greater", responses, 0.5), DataType::Int64),
+            DataType::Int64,
             width,
         ),
-        _ => graph.output("prediction", responses, Kind::Double, width),
+        _ => graph.output("prediction", responses, DataType::Double, width),
     }
     if target.task.has_probabilities() {
-        graph.output("probabilities", responses, Kind::Double, width);
+        graph.output("probabilities", responses, DataType::Double, width);
     }
     if let Some(values) = target.class_values() {
-        let expected = graph.total(graph.op("Mul", &[responses, graph.line(&values)]));
-        graph.output("expected", expected, Kind::Double, 1);
+        let expected = graph.reduce_sum(graph.op("Mul", &[responses, graph.row_vector(&values)]));
+        graph.output("expected", expected, DataType::Double, 1);
     }
     let raw = match target.decision.scores_first_class {
-        true => graph.op("Sub", &[graph.number(target.total_of_both_scores()), raw]),
+        true => graph.op("Sub", &[graph.scalar(target.binary_score_sum()), raw]),
         false => raw,
     };
-    graph.output("raw", raw, Kind::Double, target.outputs());
+    graph.output("raw", raw, DataType::Double, target.outputs());
 }
 
 /// The index of the predicted class, by the same rule as [`Target::decide`].
-fn predicted_class(graph: &Graph, target: &Target, probabilities: Wire) -> Wire {
-    let axis = [("axis", Attribute::Whole(1))];
+fn predicted_class(graph: &Graph, target: &Target, probabilities: ValueId) -> ValueId {
+    let axis = [("axis", Attribute::Int(1))];
     if let Some(threshold) = target.decision.threshold {
-        let positive = graph.constant(&[1], Tensor::Wholes(&[target.positive() as i64]));
+        let positive = graph.constant(&[1], Tensor::Ints(&[target.positive_class() as i64]));
         let probability = graph.op_with("Gather", &[probabilities, positive], &axis);
         return graph.cast(
-            graph.by(["Less", "GreaterOrEqual"][target.positive()], probability, threshold),
-            Kind::Whole,
+            graph.op_scalar(
+                ["Less", "GreaterOrEqual"][target.positive_class()],
+                probability,
+                threshold,
+            ),
+            DataType::Int64,
         );
     }
     let costs = &target.decision.costs;
     let weighted = if costs.is_empty() {
         probabilities
     } else {
-        graph.op("Mul", &[probabilities, graph.line(costs)])
+        graph.op("Mul", &[probabilities, graph.row_vector(costs)])
     };
     graph.op_with("ArgMax", &[weighted], &axis)
 }
 
 /// Maps a class index to its label, in the type that all labels share, or else as text.
-fn class_label(graph: &Graph, target: &Target, class: Wire) -> (Wire, Kind) {
+fn class_label(graph: &Graph, target: &Target, class: ValueId) -> (ValueId, DataType) {
     let gather =
         |table| graph.op("Gather", &[graph.constant(&[target.classes.len()], table), class]);
     let all_integers = |convert: fn(&Label) -> Option<i64>| {
@@ -190,11 +195,11 @@ fn class_label(graph: &Graph, target: &Target, class: Wire) -> (Wire, Kind) {
         target.classes.iter().map(|label| json!(label).as_f64()).collect();
     let texts: Vec<String> = target.classes.iter().map(ToString::to_string).collect();
     match (&integers, &booleans, &numbers) {
-        (Some(labels), ..) => (gather(Tensor::Wholes(labels)), Kind::Whole),
+        (Some(labels), ..) => (gather(Tensor::Ints(labels)), DataType::Int64),
         (_, Some(labels), _) => {
-            (graph.cast(gather(Tensor::Wholes(labels)), Kind::Flag), Kind::Flag)
+            (graph.cast(gather(Tensor::Ints(labels)), DataType::Bool), DataType::Bool)
         }
-        (.., Some(labels)) => (gather(Tensor::Doubles(labels)), Kind::Double),
-        _ => (gather(Tensor::Texts(&texts)), Kind::Text),
+        (.., Some(labels)) => (gather(Tensor::Doubles(labels)), DataType::Double),
+        _ => (gather(Tensor::Strings(&texts)), DataType::String),
     }
 }

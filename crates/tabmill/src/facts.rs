@@ -16,10 +16,10 @@ impl Model {
 
     /// The metadata that the Python package needs. It omits the schema, which is large for a wide
     /// table.
-    pub fn facts(&self) -> Value {
+    pub fn python_metadata(&self) -> Value {
         let mut metadata = self.common_metadata();
         metadata["decision"] = json!(self.manifest.target.decision);
-        metadata["longest_duration"] = json!(self.manifest.evidence.longest_duration);
+        metadata["longest_duration"] = json!(self.manifest.validation.longest_duration);
         metadata["response_names"] = json!(self.response_names());
         metadata["interval_names"] =
             json!(crate::predictions::interval_names(&self.manifest.target));
@@ -37,7 +37,7 @@ impl Model {
             "fingerprint": self.fingerprint(),
             "task": target.task,
             "loss": self.loss(),
-            "tweedie_power": target.link().filter(|link| link.name() == "tweedie").map(|link| link.power),
+            "tweedie_power": target.tweedie().filter(|link| link.name() == "tweedie").map(|link| link.power),
             "huber_delta": if let Objective::Huber { delta } = target.loss { Some(delta) } else { None },
             "quantiles": self.quantiles(),
             "target": if let [name] = self.targets() { json!(name) } else { self.targets().into() },
@@ -52,12 +52,12 @@ impl Model {
             "threshold": self.threshold(),
             "costs": target.decision.costs,
             "signal": self.signal(),
-            "order_by": self.manifest.evidence.order_by,
+            "order_by": self.manifest.validation.order_by,
             "weight": self.weight(),
-            "group": self.manifest.uses.group,
-            "noise": self.manifest.uses.noise,
-            "query": self.manifest.uses.query,
-            "event": self.manifest.uses.event,
+            "group": self.manifest.special_columns.group,
+            "noise": self.manifest.special_columns.noise,
+            "query": self.manifest.special_columns.query,
+            "event": self.manifest.special_columns.event,
             "baseline": self.baseline(),
             "exposure": self.exposure(),
             "monotone": self.monotone(),

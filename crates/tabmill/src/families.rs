@@ -28,7 +28,7 @@ pub static FAMILIES: &[&dyn Family] = &[
 
 /// The built-in families and the external ones, which take part only if they are named.
 pub fn nameable() -> impl Iterator<Item = &'static dyn Family> {
-    FAMILIES.iter().copied().chain(tabmill_guest::NAMED.iter().map(|family| family as _))
+    FAMILIES.iter().copied().chain(tabmill_guest::NAMED_FAMILIES.iter().map(|family| family as _))
 }
 
 /// The family that a model file calls `name`.

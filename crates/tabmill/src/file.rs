@@ -6,24 +6,24 @@ use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use tabmill_auto::{ENSEMBLE, size_target};
+use tabmill_auto::{ENSEMBLE, error_scale_target};
 use tabmill_base::file::write_atomically;
 use tabmill_base::{Error, ErrorKind, Result, catch_panic};
 use tabmill_learn::{Stored, Target, Task};
 use tabmill_table::{Label, Role, Schema, Summary};
 
-use crate::container::{self, Array, Kind};
+use crate::container::{self, Array, FileKind};
 use crate::families;
 use crate::model::{Manifest, Model};
 
 /// The prefix of the arrays of the error-scale model, which sets the width of each interval.
 pub(crate) const ERROR_SCALE_PREFIX: &str = "interval.";
 
-const MODEL_FILE: Kind = Kind {
+const MODEL_FILE: FileKind = FileKind {
     key: "tabmill_format",
     format: 1,
     name: "model",
-    cure: "Copy it again, in binary mode, or train it again",
+    hint: "Copy it again, in binary mode, or train it again",
 };
 
 impl Model {
@@ -33,11 +33,11 @@ impl Model {
     /// If the file is absent, damaged, or from a later version of tabmill; or if it contains
     /// external models, which only the Python package can run.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with(path, Guests::Untrusted)
+        Self::load_with(path, ExternalModelPolicy::Untrusted)
     }
 
     #[doc(hidden)]
-    pub fn load_with(path: impl AsRef<Path>, external_models: Guests) -> Result<Self> {
+    pub fn load_with(path: impl AsRef<Path>, external_models: ExternalModelPolicy) -> Result<Self> {
         let name = path.as_ref().display();
         let bytes = std::fs::read(&path).map_err(|error| {
             Error::model_file(format!(
@@ -61,11 +61,11 @@ impl Model {
     /// # Errors
     /// As for [`Self::load`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::from_bytes_with(bytes, Guests::Untrusted)
+        Self::from_bytes_with(bytes, ExternalModelPolicy::Untrusted)
     }
 
     #[doc(hidden)]
-    pub fn from_bytes_with(bytes: &[u8], external_models: Guests) -> Result<Self> {
+    pub fn from_bytes_with(bytes: &[u8], external_models: ExternalModelPolicy) -> Result<Self> {
         catch_panic(|| decode(bytes, external_models))
     }
 
@@ -74,14 +74,14 @@ impl Model {
     /// # Errors
     /// Only through a bug in tabmill.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        catch_panic(|| Ok(container::seal(MODEL_FILE, &*self.manifest, &self.stored())))
+        catch_panic(|| Ok(container::serialize(MODEL_FILE, &*self.manifest, &self.stored())))
     }
 
     /// All arrays of the file, including those for continued training and for intervals.
     pub(crate) fn stored(&self) -> Stored {
         let mut stored = self.predictor.store();
         stored.0.extend(self.predictor.store_for_training().0);
-        if let Some(error_scale_model) = &self.sizer {
+        if let Some(error_scale_model) = &self.error_scale_model {
             stored.nest(ERROR_SCALE_PREFIX, error_scale_model.store());
         }
         stored
@@ -90,7 +90,7 @@ impl Model {
 
 /// Whether loading a model also loads the external models in it, which other libraries run.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Guests {
+pub enum ExternalModelPolicy {
     /// They are not loaded, so the model can be inspected but cannot predict.
     Skip,
     /// They are loaded, and a pickle is an error.
@@ -99,14 +99,14 @@ pub enum Guests {
     Trusted,
 }
 
-impl Guests {
+impl ExternalModelPolicy {
     /// The policy that loads them, and pickles too if the user gave `trust`.
-    pub fn opened(trust: bool) -> Self {
+    pub fn from_trust(trust: bool) -> Self {
         if trust { Self::Trusted } else { Self::Untrusted }
     }
 }
 
-fn decode(bytes: &[u8], external_models: Guests) -> Result<Model> {
+fn decode(bytes: &[u8], external_models: ExternalModelPolicy) -> Result<Model> {
     let (manifest, stored): (Manifest, _) = container::open(MODEL_FILE, bytes)?;
     let Manifest { family, schema, target, .. } = &manifest;
     let members: Vec<serde_json::Value> = stored.json("members").unwrap_or_default();
@@ -124,7 +124,7 @@ fn decode(bytes: &[u8], external_models: Guests) -> Result<Model> {
         families::load(family, stored, schema, target).map_err(|error| MODEL_FILE.damaged(error))
     };
     let error_scale_arrays = stored.nested(ERROR_SCALE_PREFIX);
-    let size_target = size_target();
+    let size_target = error_scale_target();
     let predictor = load(family, &stored, target)?;
     let error_scale_model = (!error_scale_arrays.0.is_empty())
         .then(|| load(ENSEMBLE, &error_scale_arrays, &size_target))
@@ -134,37 +134,50 @@ fn decode(bytes: &[u8], external_models: Guests) -> Result<Model> {
         return Err(MODEL_FILE
             .damaged(format!("its fingerprint is not that of its content, {actual_fingerprint}")));
     }
-    if external_models == Guests::Untrusted && tabmill_guest::has_pickle(&stored) {
+    if external_models == ExternalModelPolicy::Untrusted && tabmill_guest::has_pickle(&stored) {
         return Err(Error::model_file(
             "the model holds an outside estimator as a pickle, and opening a pickle runs whatever code its \
              author put there. If you trust where the file came from, load it with trust=True, or --trust",
         ));
     }
-    if external_models != Guests::Skip {
-        predictor.open().map_err(|error| match error.kind() {
+    if external_models != ExternalModelPolicy::Skip {
+        predictor.load_external_models().map_err(|error| match error.kind() {
             ErrorKind::Interrupted => error,
             _ => Error::model_file(error.to_string()),
         })?;
     }
-    Ok(Model { sizer: error_scale_model.map(Into::into), ..Model::new(manifest, predictor) })
+    Ok(Model {
+        error_scale_model: error_scale_model.map(Into::into),
+        ..Model::new(manifest, predictor)
+    })
 }
 
 /// Checks the invariants that the rest of the code relies on, so that a forged file with a valid
 /// checksum is an error and not a panic.
 fn is_consistent(manifest: &Manifest) -> bool {
-    let Manifest { target, schema, uses, evidence, weighted_summaries, .. } = manifest;
+    let Manifest {
+        target,
+        schema,
+        special_columns: uses,
+        validation: evidence,
+        weighted_summaries,
+        ..
+    } = manifest;
     let classes = target.classes.len();
     let columns = target.names.len();
     let suits_task = match target.task {
         Task::Binary => classes == 2 && columns == 1,
         Task::Multiclass => classes > 2 && columns == 1,
         Task::Ranking | Task::Survival => classes == 0 && columns == 1,
-        _ => classes == 0 && (columns == 1 || (columns > 1 && target.loss.takes_several())),
+        _ => {
+            classes == 0
+                && (columns == 1 || (columns > 1 && target.loss.supports_multiple_targets()))
+        }
     };
     suits_task
-        && target.loss.suits(target.task)
-        && target.loss.is_sound()
-        && target.decision.suits(target)
+        && target.loss.supports(target.task)
+        && target.loss.is_valid()
+        && target.decision.is_valid_for(target)
         && evidence.conformal.as_ref().is_none_or(|conformal| conformal.suits(target))
         && target.class_names.len() == classes
         && uses.targets == target.names

@@ -1,7 +1,7 @@
 //! A labelled table that is read in the terms of a training table, for validation or scoring.
 
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::Labelled;
+use tabmill_learn::LabelledRows;
 use tabmill_table::{Encoder, Features, Storage};
 
 use crate::Input;
@@ -13,7 +13,7 @@ pub(crate) struct LabelledTable<'a> {
     input: Input<'a>,
     encoder: &'a Encoder,
     pub loaded: LoadedTable<'a>,
-    pub labelled: Labelled,
+    pub labelled: LabelledRows,
 }
 
 impl<'a> LabelledTable<'a> {
@@ -45,7 +45,7 @@ impl<'a> LabelledTable<'a> {
 pub(crate) fn encode_like<'t>(
     encoder: &Encoder,
     loaded: &'t LoadedTable<'t>,
-    labelled: &'t Labelled,
+    labelled: &'t LabelledRows,
     strict: bool,
 ) -> Result<(Features<'t>, Vec<Note>)> {
     let (features, unseen) =

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result};
-use tabmill_table::read::{Batches, Dialect, Original, Source};
-use tabmill_table::spelling::Reading;
+use tabmill_table::parse::NotationResolver;
+use tabmill_table::read::{ArrowColumn, Batches, Dialect, Source};
 use tabmill_table::{Storage, Table};
 
 use crate::needs::ReadPlan;
@@ -84,7 +84,7 @@ impl<'a> Input<'a> {
                 .map(|(table, dialect)| (Opened::Owned(table), dialect))
                 .map_err(|error| self.add_context(error))?,
         };
-        reading.consult(table.get(), |name| plan.may_vote(name));
+        reading.collect_votes(table.get(), |name| plan.may_vote(name));
         Ok(LoadedTable { table, resolver: reading, dialect })
     }
 
@@ -119,7 +119,7 @@ impl Opened<'_, Table<'static>> {
 /// A whole table, and what reading it showed.
 pub(crate) struct LoadedTable<'a> {
     table: Opened<'a, Table<'static>>,
-    pub resolver: Reading,
+    pub resolver: NotationResolver,
     pub dialect: Dialect,
 }
 
@@ -141,7 +141,7 @@ pub(crate) struct Stream<'a> {
     /// `None` after the last batch, or an error.
     rest: Option<Opened<'a, Batches>>,
     plan: ReadPlan<'a>,
-    resolver: Reading,
+    resolver: NotationResolver,
     notes: Vec<Note>,
 }
 
@@ -155,7 +155,7 @@ impl Stream<'_> {
     pub fn next<T>(
         &mut self,
         context: &Context<'_>,
-        work: impl FnOnce(&Table<'_>, &Reading, HashMap<String, Original>) -> Result<T>,
+        work: impl FnOnce(&Table<'_>, &NotationResolver, HashMap<String, ArrowColumn>) -> Result<T>,
     ) -> Result<Option<T>> {
         let Self { input, rest, plan, resolver: reading, notes } = self;
         let step = || {
@@ -171,7 +171,7 @@ impl Stream<'_> {
                     (Opened::Owned(batch.table), batch.originals, Some(Opened::Owned(batches)))
                 }
             };
-            reading.consult(table.get(), |name| plan.may_vote(name));
+            reading.collect_votes(table.get(), |name| plan.may_vote(name));
             let result = work(table.get(), reading, originals)?;
             reading.check_earlier_batches()?;
             reading.rows_before += table.get().rows();

@@ -98,24 +98,26 @@ pub use trees::Staged;
 #[doc(hidden)]
 pub mod internal {
     pub use tabmill_auto::Executor;
-    pub use tabmill_base::{Context, Crew, catch_panic, clock, file, memory, text};
+    pub use tabmill_base::{Communicator, Context, catch_panic, clock, file, memory, text};
     pub use tabmill_device::{Policy, Producer, profile as gpu_profile, set_python_path};
     pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
-    pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, spelling};
+    pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, parse};
     pub use tabmill_trees::BinArray;
 
     /// How the Python package brings in other libraries.
     pub mod guests {
-        pub use tabmill_auto::{Embedder, Pretrained, welcome as welcome_embedder};
-        pub use tabmill_device::Berth;
-        pub use tabmill_guest::{Batch, Host, Job, Opened, Pulse, Trained, welcome};
+        pub use tabmill_auto::{Embedder, Pretrained, register_embedder as welcome_embedder};
+        pub use tabmill_device::ExternalPlacement;
+        pub use tabmill_guest::{
+            Batch, Host, Job, LoadedModel, ProgressCallback, TrainedModel, register_host,
+        };
         pub use tabmill_learn::Contributions;
     }
 
     pub use crate::families::{FAMILIES, nameable};
-    pub use crate::file::{Guests, is_model_file};
+    pub use crate::file::{ExternalModelPolicy, is_model_file};
     pub use crate::fit::ShardInput;
-    pub use crate::options::USUAL_EMBEDDING;
+    pub use crate::options::DEFAULT_EMBEDDING;
 }

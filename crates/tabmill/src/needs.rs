@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
-use tabmill_learn::Uses;
-use tabmill_table::read::{Job, ReadOptions, Want, Wanted};
-use tabmill_table::spelling::{Notation, Reading};
+use tabmill_learn::SpecialColumns;
+use tabmill_table::parse::{Notation, NotationResolver};
+use tabmill_table::read::{ColumnRequest, ReadAs, ReadJob, ReadOptions};
 use tabmill_table::{Encoder, Role, Schema};
 
 use crate::aims::TaskSpec;
@@ -29,8 +29,8 @@ pub(crate) struct ReadPlan<'a> {
     /// Whether the user named words for missing values in this call.
     has_missing_words: bool,
     training_notation: Notation,
-    requests: HashMap<&'a str, Want>,
-    default: Wanted,
+    requests: HashMap<&'a str, ColumnRequest>,
+    default: ReadAs,
     /// Matches a model's names loosely.
     encoder: Option<&'a Encoder>,
     target: Option<&'a str>,
@@ -49,9 +49,9 @@ impl<'a> ReadPlan<'a> {
             training_notation: Notation::default(),
             requests: roles
                 .iter()
-                .map(|(name, role)| (&**name, Wanted::of(*role).into()))
+                .map(|(name, role)| (&**name, ReadAs::of(*role).into()))
                 .collect(),
-            default: Wanted::Any,
+            default: ReadAs::Any,
             encoder: None,
             target: None,
             features: Vec::new(),
@@ -66,9 +66,9 @@ impl<'a> ReadPlan<'a> {
         options: &ReadOptions,
     ) -> Self {
         let read_as = match task.task {
-            None => Wanted::Target,
-            Some(task) if task.has_probabilities() => Wanted::Spelling,
-            Some(_) => Wanted::Number,
+            None => ReadAs::Target,
+            Some(task) if task.has_probabilities() => ReadAs::Text,
+            Some(_) => ReadAs::Number,
         };
         Self::for_roles(roles, options).with_special_columns(&task.columns, read_as)
     }
@@ -85,9 +85,9 @@ impl<'a> ReadPlan<'a> {
         plan.options.add_missing(&settings.missing);
         for column in schema.features() {
             let read_as = if column.was_empty() || column.has_labels() {
-                Wanted::Spelling
+                ReadAs::Text
             } else {
-                Wanted::of(column.role)
+                ReadAs::of(column.role)
             };
             plan.request([&column.name], read_as);
             plan.features.push(&column.name);
@@ -95,32 +95,36 @@ impl<'a> ReadPlan<'a> {
         }
         let training_notation = settings.notation;
         let encoder = Some(encoder);
-        Self { training_notation, encoder, default: Wanted::Name, ..plan }
+        Self { training_notation, encoder, default: ReadAs::NameOnly, ..plan }
     }
 
     /// Adds the columns that scoring needs.
     pub fn with_labels(self, LabelReader { target, columns }: LabelReader<'a>) -> Self {
         self.with_special_columns(
             columns,
-            if target.task.has_probabilities() { Wanted::Spelling } else { Wanted::Number },
+            if target.task.has_probabilities() { ReadAs::Text } else { ReadAs::Number },
         )
     }
 
-    fn with_special_columns(mut self, columns: &'a Uses<String>, targets_as: Wanted) -> Self {
+    fn with_special_columns(
+        mut self,
+        columns: &'a SpecialColumns<String>,
+        targets_as: ReadAs,
+    ) -> Self {
         self.target = columns.targets.first().map(String::as_str);
         self.request(&columns.targets, targets_as);
         self.request(
             columns.weight.iter().chain(&columns.baseline).chain(&columns.noise),
-            Wanted::Number,
+            ReadAs::Number,
         );
         self.request(
             [&columns.event, &columns.query, &columns.group].into_iter().flatten(),
-            Wanted::Spelling,
+            ReadAs::Text,
         );
         self
     }
 
-    pub fn request(&mut self, names: impl IntoIterator<Item = &'a String>, read_as: Wanted) {
+    pub fn request(&mut self, names: impl IntoIterator<Item = &'a String>, read_as: ReadAs) {
         self.requests.extend(names.into_iter().map(|name| (name.as_str(), read_as.into())));
     }
 
@@ -130,15 +134,16 @@ impl<'a> ReadPlan<'a> {
     }
 
     pub fn keep(&mut self, name: &'a str) {
-        self.requests.entry(name).or_insert(Wanted::Name.into()).is_kept = true;
+        self.requests.entry(name).or_insert(ReadAs::NameOnly.into()).is_kept = true;
     }
 
-    pub fn resolver(&self) -> Reading {
-        Reading::new(self.options.notation(), self.training_notation).expecting(self.encoder)
+    pub fn resolver(&self) -> NotationResolver {
+        NotationResolver::new(self.options.notation(), self.training_notation)
+            .with_hints(self.encoder)
     }
 
     pub fn may_vote(&self, name: &str) -> bool {
-        self.requests.get(name).map_or(self.default, |request| request.wanted).may_vote()
+        self.requests.get(name).map_or(self.default, |request| request.read_as).may_vote()
     }
 
     /// Fails if an option is given that has no effect on a table in memory.
@@ -151,27 +156,28 @@ impl<'a> ReadPlan<'a> {
         ))
     }
 
-    pub fn with_job<T>(&self, work: impl FnOnce(&Job<'_>) -> T) -> T {
+    pub fn with_job<T>(&self, work: impl FnOnce(&ReadJob<'_>) -> T) -> T {
         let requests = |names: &[String]| {
-            let respelled = self.encoder.map(|known| known.respelled(names.iter().map(|n| &**n)));
+            let respelled =
+                self.encoder.map(|known| known.inexact_matches(names.iter().map(|n| &**n)));
             let known_as: HashMap<_, _> =
                 respelled.into_iter().flatten().map(|(a, b)| (b, a)).collect();
             let request_for = |name: &String| {
                 let exact = self.requests.get(name.as_str());
                 let matched =
                     known_as.get(name.as_str()).and_then(|matched| self.requests.get(matched));
-                let read_as = matched.or(exact).map_or(self.default, |request| request.wanted);
-                Want {
-                    wanted: read_as,
+                let read_as = matched.or(exact).map_or(self.default, |request| request.read_as);
+                ColumnRequest {
+                    read_as,
                     is_kept: exact.into_iter().chain(matched).any(|request| request.is_kept),
                 }
             };
             names.iter().map(request_for).collect()
         };
         let Self { options, target, features, memory_budget: budget, .. } = self;
-        work(&Job {
+        work(&ReadJob {
             options,
-            wants: &requests,
+            requests: &requests,
             target: *target,
             features,
             keeps_empty_rows: self.keeps_empty_rows,

@@ -1,6 +1,6 @@
 //! Out-of-fold scores: each training row's raw score from a model that was not trained on it.
 
-use tabmill_learn::HeldOut;
+use tabmill_learn::ValidationScore;
 use tabmill_table::Rows;
 
 pub(crate) struct OutOfFold {
@@ -15,13 +15,17 @@ pub(crate) struct OutOfFold {
 impl OutOfFold {
     /// `used_rows` maps training rows to table positions. Returns `None` if the scores are those of
     /// a validation table.
-    pub fn new(validation: HeldOut, used_rows: &Rows<'_>, table_rows: usize) -> Option<Self> {
-        let HeldOut { truth: labels, rows, mut scores, .. } = validation;
+    pub fn new(
+        validation: ValidationScore,
+        used_rows: &Rows<'_>,
+        table_rows: usize,
+    ) -> Option<Self> {
+        let ValidationScore { labels, rows, mut scores, .. } = validation;
         labels.baseline.add_to(&mut scores);
         // With several targets, a row that lacks one of them has no out-of-fold score for it.
         let outputs = scores.len() / labels.rows().max(1);
         for (cell, score) in scores.iter_mut().enumerate() {
-            if labels.of_output(cell % outputs)[cell / outputs].is_nan() {
+            if labels.output_targets(cell % outputs)[cell / outputs].is_nan() {
                 *score = f64::NAN;
             }
         }

@@ -3,8 +3,8 @@
 use tabmill_base::text::{count, number, quoted};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::Bounds;
-use tabmill_table::spelling::iso_time;
-use tabmill_table::{Features, Keeping, Role, Rows};
+use tabmill_table::parse::iso_time;
+use tabmill_table::{Features, Role, Rows, StorageKind};
 
 use crate::Model;
 
@@ -31,7 +31,8 @@ fn find_out_of_range(
             .rows += 1;
     };
     let is_sparse = |&feature: &usize| {
-        matches!(features.keeping(feature), Keeping::Sparse(_)) && !ranges[feature].excludes(0.0)
+        matches!(features.storage_kind(feature), StorageKind::Sparse(_))
+            && !ranges[feature].excludes(0.0)
     };
     let (sparse, dense): (Vec<_>, Vec<_>) =
         (0..ranges.len()).filter(|&feature| ranges[feature] != Bounds::NONE).partition(is_sparse);
@@ -89,7 +90,7 @@ impl Model {
                     None if value.is_infinite() => value.to_string(),
                     None => number(Some(value)),
                 };
-            let Bounds { low, high } = Bounds::of(column).unwrap_or(Bounds::NONE);
+            let Bounds { low, high } = Bounds::of_column(column).unwrap_or(Bounds::NONE);
             let name = quoted(&column.name);
             let range = format!(
                 "far outside its range in training, {} to {}",
@@ -109,7 +110,7 @@ impl Model {
                  if they stand for missing values, leave the cells empty",
                 count(rows, "row")
             );
-            Ok(Note::new("out_of_range", message).about(&column.name).counting(rows))
+            Ok(Note::new("out_of_range", message).with_column(&column.name).with_count(rows))
         };
         found.chunk_by(|a, b| a.feature == b.feature).map(note).collect()
     }

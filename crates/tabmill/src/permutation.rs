@@ -60,11 +60,11 @@ impl Model {
             let name = metric
                 .or(self.leaderboard().first().map(|entry| &*entry.metric))
                 .unwrap_or_default();
-            let metric = Metric::named(name, target)?;
+            let metric = Metric::from_name(name, target)?;
             let label_reader = LabelReader { target, columns: &self.evaluation_columns(options) };
             let table = LabelledTable::read(
                 input,
-                self.needs(options)?,
+                self.read_plan(options)?,
                 &self.encoder,
                 label_reader,
                 &Storage::Memory,
@@ -75,8 +75,8 @@ impl Model {
                 let scores = score(
                     &[metric],
                     target,
-                    &table.labelled.truth,
-                    self.scores(features, &mut notes, &context)?,
+                    &table.labelled.labels,
+                    self.raw_scores(features, &mut notes, &context)?,
                     &context,
                 )?;
                 scores.get(&metric.to_string()).ok_or_else(|| {
@@ -86,10 +86,10 @@ impl Model {
                 })
             };
             let score = measure(&features)?;
-            let sign = if metric.rises() { -1.0 } else { 1.0 };
+            let sign = if metric.greater_is_better() { -1.0 } else { 1.0 };
             let mut columns = Vec::new();
             for (feature, (column, gain)) in
-                self.schema().features().zip(self.predictor.importance()).enumerate()
+                self.schema().features().zip(self.predictor.feature_importances()).enumerate()
             {
                 // A column that the model does not use cannot matter.
                 let streams = (0..repeats as u64)

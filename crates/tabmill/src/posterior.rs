@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_learn::{Posterior, Spread, normal_reach};
+use tabmill_learn::{Posterior, Spread, normal_critical_value};
 use tabmill_table::Features;
 
 use crate::{Input, Model, PredictOptions};
@@ -25,7 +25,7 @@ impl Model {
     /// `log_marginal_likelihood`, the optimiser's `steps`, `solver`, `dtype`, and the number of its
     /// `sites`. `None` for any other model.
     pub fn process(&self) -> Option<Map<String, Value>> {
-        self.predictor.posterior().map(Posterior::facts)
+        self.predictor.posterior().map(Posterior::fitted_parameters)
     }
 
     fn posterior(&self, purpose: &str) -> Result<&dyn Posterior> {
@@ -42,8 +42,11 @@ impl Model {
         notes: &mut Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Latent> {
-        let (_, device) =
-            self.policy.place(&self.manifest.family, &self.predictor.demand(features), context)?;
+        let (_, device) = self.policy.place(
+            &self.manifest.family,
+            &self.predictor.estimate_resources(features),
+            context,
+        )?;
         let latent = self.posterior("posterior")?.latent(features, spread, &device, context)?;
         notes.extend(device.notes());
         Ok(Latent { means: latent.means, spread: latent.spread, notes: Vec::new() })
@@ -93,8 +96,8 @@ impl Model {
     ) -> Result<Vec<f64>> {
         let Latent { means, spread: variances, .. } =
             self.latent_at(features, Spread::Variances, &mut Vec::new(), context)?;
-        let noises = self.posterior("intervals")?.noises();
-        let z_score = normal_reach(level);
+        let noises = self.posterior("intervals")?.noise_variances();
+        let z_score = normal_critical_value(level);
         let half_widths = variances
             .iter()
             .zip(noises.iter().cycle())

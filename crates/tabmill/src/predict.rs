@@ -53,12 +53,12 @@ impl Model {
         let target = &self.manifest.target;
         let width = self.encoder.width();
         let cells = width + self.offset_columns().len();
-        if row.len() != cells || responses.len() != target.responses() {
+        if row.len() != cells || responses.len() != target.response_count() {
             return Err(Error::data(format!(
                 "got {} and room for {}. Give {cells} and room for {}",
                 count(row.len(), "cell"),
                 count(responses.len(), "response"),
-                target.responses()
+                target.response_count()
             )));
         }
         catch_panic(|| {
@@ -79,9 +79,9 @@ impl Model {
                 for ((score, name), &cell) in
                     scores.iter_mut().zip(self.offset_columns()).zip(&row[width..])
                 {
-                    *score += Baseline::score(target, name, cell, 0)?;
+                    *score += Baseline::parse_score(target, name, cell, 0)?;
                 }
-                target.respond_to_row(scores, responses);
+                target.inverse_link_row(scores, responses);
                 Ok(suspect_cells)
             })
         })

@@ -4,7 +4,7 @@ use tabmill_auto::Conformal;
 use tabmill_base::math::exp;
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_learn::Task;
 use tabmill_table::Features;
 
@@ -52,15 +52,15 @@ impl Model {
             );
             notes.push(Note::new("uncertain_coverage", message));
         }
-        notes.extend(self.manifest.evidence.order_by.as_ref().map(|column| {
+        notes.extend(self.manifest.validation.order_by.as_ref().map(|column| {
             let message = format!("the errors were measured on rows earlier in {}. Later ones are covered as often only if they are alike", quoted(column));
-            Note::new("uncertain_coverage", message).about(column)
+            Note::new("uncertain_coverage", message).with_column(column)
         }));
         Ok(notes)
     }
 
     fn conformal(&self) -> Result<&Conformal> {
-        self.manifest.evidence.conformal.as_ref().ok_or_else(|| {
+        self.manifest.validation.conformal.as_ref().ok_or_else(|| {
             Error::parameter("the model held out no rows, so its errors are not known. Train it with early stopping, cv or a validation table")
         })
     }
@@ -76,10 +76,9 @@ impl Model {
         if self.predictor.posterior().is_some() {
             return self.posterior_intervals(features, level, context);
         }
-        let log_scales = self
-            .sizer
-            .as_ref()
-            .map(|model| model.predict(features, features.rows(), &Seat::default(), context));
+        let log_scales = self.error_scale_model.as_ref().map(|model| {
+            model.predict(features, features.rows(), &DeviceHandle::default(), context)
+        });
         let factors: Option<Vec<f64>> =
             log_scales.transpose()?.map(|scales| scales.into_iter().map(exp).collect());
         Ok(self.conformal()?.intervals(&self.manifest.target, responses, factors.as_deref(), level))

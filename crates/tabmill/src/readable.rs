@@ -2,19 +2,19 @@
 
 use serde_json::{Map, Value};
 use tabmill_base::text::{number, quoted};
-use tabmill_learn::{Form, Points};
+use tabmill_learn::{Points, TermKind};
 
 use crate::Model;
 
 impl Model {
     /// Whether the model's [terms](Self::terms) are few and simple enough to apply by hand.
     pub fn is_transparent(&self) -> bool {
-        self.predictor.form().is_some()
+        self.predictor.term_kind().is_some()
     }
 
     /// The scale of a scorecard's points. `None` for any other model.
     pub fn points(&self) -> Option<Points> {
-        self.predictor.points()
+        self.predictor.points_scale()
     }
 
     /// Instructions for computing a prediction from the terms. `None` unless the model is
@@ -22,7 +22,7 @@ impl Model {
     #[doc(hidden)]
     pub fn scoring_instructions(&self) -> Option<String> {
         let target = &self.manifest.target;
-        let sum = match (self.predictor.form()?, self.points()) {
+        let sum = match (self.predictor.term_kind()?, self.points()) {
             (_, Some(Points { base_points, base_odds, points_to_double, favoured, .. })) => {
                 let one = quoted(&target.class_names[favoured]);
                 let other = quoted(&target.class_names[1 - favoured]);
@@ -31,8 +31,8 @@ impl Model {
                      and each {points_to_double} more double them."
                 ));
             }
-            (Form::Curves, _) => "Add the scores of the lines that hold",
-            (Form::Rules, _) => {
+            (TermKind::Curves, _) => "Add the scores of the lines that hold",
+            (TermKind::Rules, _) => {
                 "Add the coefficients of the rules that hold, and that of each number times its value, kept between low and high"
             }
             _ if self.predictor.is_clipped() => {

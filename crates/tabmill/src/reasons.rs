@@ -51,7 +51,7 @@ impl Model {
     ) -> Result<Reasons> {
         let width = features.width();
         let outputs = target.outputs();
-        let mut responses = responses.chunks(target.responses());
+        let mut responses = responses.chunks(target.response_count());
         let mut reasons = Reasons {
             names: self.schema().features().map(|column| column.name.clone()).collect(),
             per_row: count.min(width),
@@ -62,9 +62,9 @@ impl Model {
             target.orient_changes(&mut values);
             for (values, responses) in values.chunks(width * outputs).zip(&mut responses) {
                 let output = if outputs > 1 && target.task.has_classes() {
-                    target.decide(responses)
+                    target.predict_class(responses)
                 } else {
-                    target.point(0)
+                    target.point_output(0)
                 };
                 let contributions = values[output..].iter().step_by(outputs).enumerate();
                 let mut ranked: Vec<Reason> = contributions

@@ -1,7 +1,7 @@
 //! The outputs that only a Tsetlin machine has: its votes, and the rules that cast them.
 
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_learn::Rules;
+use tabmill_learn::RuleExplainer;
 use tabmill_table::Features;
 
 use crate::{Input, Model, PredictOptions};
@@ -52,7 +52,7 @@ impl Model {
             self.query_rules(input, options, observer, |rules, features, notes, context| {
                 let (_, device) = self.policy.place(
                     &self.manifest.family,
-                    &self.predictor.demand(features),
+                    &self.predictor.estimate_resources(features),
                     context,
                 )?;
                 let votes = rules.votes(features, &device, context);
@@ -74,7 +74,7 @@ impl Model {
     ) -> Result<FiredRules> {
         let (rows, notes) =
             self.query_rules(input, options, observer, |rules, features, _, context| {
-                rules.fired(features, context)
+                rules.fired_rules(features, context)
             })?;
         Ok(FiredRules { rows, notes })
     }
@@ -85,7 +85,12 @@ impl Model {
         input: Input<'_>,
         options: &PredictOptions,
         observer: &dyn Observer,
-        query: impl Fn(&dyn Rules, &Features<'_>, &mut Vec<Note>, &Context<'_>) -> Result<Vec<T>>,
+        query: impl Fn(
+            &dyn RuleExplainer,
+            &Features<'_>,
+            &mut Vec<Note>,
+            &Context<'_>,
+        ) -> Result<Vec<T>>,
     ) -> Result<(Vec<T>, Vec<Note>)> {
         let rules = self.predictor.rules().ok_or_else(|| {
             Error::parameter(format!(

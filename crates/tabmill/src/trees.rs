@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Map, Value};
 use tabmill_base::text::printable;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_learn::Trees;
+use tabmill_learn::TreeExplainer;
 
 use crate::{Input, Model, PredictOptions, families};
 
@@ -24,17 +24,17 @@ pub struct Staged {
 impl Model {
     /// The number of rounds that the trees were grown in. `None` unless it is a tree model.
     pub fn rounds(&self) -> Option<usize> {
-        self.predictor.trees().map(Trees::rounds)
+        self.predictor.trees().map(TreeExplainer::rounds)
     }
 
-    pub(crate) fn trees(&self) -> Result<&dyn Trees> {
+    pub(crate) fn trees(&self) -> Result<&dyn TreeExplainer> {
         self.predictor
             .trees()
             .ok_or_else(|| Error::parameter("the model is not one set of trees. Fit boost or forest alone (--models, or models=)"))
     }
 
     /// The model's trees, after checking that it is a booster and that `rounds` are valid stages.
-    pub(crate) fn booster(&self, rounds: &[usize]) -> Result<&dyn Trees> {
+    pub(crate) fn booster(&self, rounds: &[usize]) -> Result<&dyn TreeExplainer> {
         let trees = self.trees()?;
         if !families::find(&self.manifest.family)?.capabilities().staged_predict {
             return Err(Error::parameter(
@@ -73,13 +73,14 @@ impl Model {
             let outputs = target.outputs();
             let notes =
                 self.for_each_batch(input, options, &context, |features, baseline, _| {
-                    let scores = trees.staged(features, rounds, &context)?.into_iter().enumerate();
+                    let scores =
+                        trees.staged_scores(features, rounds, &context)?.into_iter().enumerate();
                     raw.extend(scores.map(|(cell, score)| {
                         score + baseline.at(cell / outputs / rounds.len(), cell % outputs)
                     }));
                     Ok(())
                 })?;
-            let responses = target.respond(&raw, &context)?;
+            let responses = target.inverse_link(&raw, &context)?;
             target.orient_scores(&mut raw);
             Ok(Staged { responses, raw, notes })
         })

@@ -2,7 +2,7 @@
 
 use tabmill_base::Note;
 use tabmill_base::text::quoted;
-use tabmill_table::spelling::{PERCENT, Reading};
+use tabmill_table::parse::{NotationResolver, PERCENT};
 use tabmill_table::{Features, Table};
 
 use crate::Model;
@@ -17,7 +17,7 @@ impl Model {
         &self,
         table: &Table<'_>,
         features: &Features<'_>,
-        reading: &Reading,
+        reading: &NotationResolver,
     ) -> Vec<Note> {
         let units = &self.manifest.read.units;
         let lookup = self.encoder.lookup(table);
@@ -45,7 +45,7 @@ impl Model {
                      another scale. 45% is read as 0.45, and no currency is converted",
                     quoted(&column.name)
                 );
-                Note::new("other_unit", message).about(&column.name)
+                Note::new("other_unit", message).with_column(&column.name)
             })
         };
         self.schema().features().enumerate().filter_map(unit_note).collect()

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use tabmill_base::text::{grouped, listed, quoted, suggestion};
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::Domain::{
-    ColumnLists, Flag, LevelOfColumn, NotNegative, UnitInterval,
+    Boolean, ColumnLists, LevelOfColumn, NonNegative, UnitInterval,
 };
 use tabmill_learn::parameters::{Setting, Settings};
-use tabmill_learn::{Fitted, Form, Learner, Training, ValidationPolicy};
-use tabmill_table::{ColumnSchema, Encoded, Features, Keeping, Levels, Origin, Role, Value};
+use tabmill_learn::{FitInput, FitResult, Learner, TermKind, ValidationPolicy};
+use tabmill_table::{ColumnSchema, Encoded, Features, Levels, Origin, Role, StorageKind, Value};
 
 use crate::constraints::sign;
 use crate::linear::{Design, Diagnostics, PathResult, Penalty, TermConstraints, fit_path, solve};
@@ -26,20 +26,20 @@ const MAX_FACTORS: usize = 3;
 tabmill_learn::parameters! {
     pub struct Parameters {
         /// The penalty that is added to the mean loss. With none, there are standard errors.
-        alpha: f64 = 0.0, NotNegative;
+        alpha: f64 = 0.0, NonNegative;
         /// Whether held-out rows choose the penalty, unless one is given.
-        choose_alpha: bool = false, Flag;
+        choose_alpha: bool = false, Boolean;
         /// The share of the penalty that is a lasso. The rest is a ridge.
         l1_ratio: f64 = 0.5, UnitInterval;
         /// Whether the penalty sees each number in standard deviations, and not in its own unit.
-        standardize: bool = true, Flag;
+        standardize: bool = true, Boolean;
         /// The level of a column that the others are compared with. Unset, it is the first, and under a
         /// penalty every level has a coefficient.
         reference: Option<Settings> = null, LevelOfColumn;
         /// Products of two or three columns to add.
         interactions: Option<Vec<Vec<Setting>>> = null, ColumnLists;
         /// Whether further fits are made to give a held-out score.
-        held_out_score: bool = true, Flag;
+        held_out_score: bool = true, Boolean;
     }
 }
 
@@ -66,7 +66,7 @@ impl Parameters {
     }
 
     /// The features of each term: every main effect, then the interactions.
-    fn products(&self, input: Training<'_>, columns: &[&ColumnSchema]) -> Result<Vec<Vec<usize>>> {
+    fn products(&self, input: FitInput<'_>, columns: &[&ColumnSchema]) -> Result<Vec<Vec<usize>>> {
         let mut products: Vec<Vec<usize>> =
             (0..columns.len()).map(|feature| vec![feature]).collect();
         for setting in self.interactions.iter().flatten() {
@@ -123,11 +123,11 @@ impl Parameters {
     }
 
     /// The design matrix: main effects, indicators of missing values, and interactions.
-    fn design(&self, input: Training<'_>, context: &Context<'_>) -> Result<Design> {
-        let features = input.examples.features;
+    fn design(&self, input: FitInput<'_>, context: &Context<'_>) -> Result<Design> {
+        let features = input.train.features;
         let columns: Vec<_> = input.schema.features().collect();
         let outputs = input.target.outputs();
-        let mut design = Design::new(Form::Coefficients, input);
+        let mut design = Design::new(TermKind::Coefficients, input);
         let mut references = self.references(&columns)?;
         // An ordered category with a monotone constraint is treated as a number: its rank.
         let is_level =
@@ -154,7 +154,7 @@ impl Parameters {
                     .map(|first_level| axis(&first).bin(first_level));
             }
             let numbers = product.iter().filter(|feature| !is_level(feature)).map(|&feature| {
-                match NumericFactor::fit(input.examples, feature, false) {
+                match NumericFactor::fit(input.train, feature, false) {
                     number if columns[feature].role == Role::Datetime => number.in_days(),
                     number => number,
                 }
@@ -177,7 +177,7 @@ impl Parameters {
                 std_dev: self.standardize.then_some(1.0),
             };
             design.add(term, features, constraints, |cell| is_free[cell]);
-            if is_alone && !is_level(&&first) && columns[first].has_gaps() {
+            if is_alone && !is_level(&&first) && columns[first].has_missing() {
                 design.add(
                     Term::new(Vec::new(), vec![axis(&first)], outputs),
                     features,
@@ -192,7 +192,7 @@ impl Parameters {
     /// The maximum-likelihood fit, with notes on collinearity and perfect separation.
     fn fit_unpenalised(
         &self,
-        input: Training<'_>,
+        input: FitInput<'_>,
         context: &Context<'_>,
     ) -> Result<(TermModel, Vec<Note>)> {
         let design = self.design(input, context)?;
@@ -224,7 +224,7 @@ fn cell_count(product: &[usize], columns: &[&ColumnSchema]) -> usize {
     })
 }
 
-fn diagnostic_notes(diagnostics: &Diagnostics, design: &Design, input: Training<'_>) -> Vec<Note> {
+fn diagnostic_notes(diagnostics: &Diagnostics, design: &Design, input: FitInput<'_>) -> Vec<Note> {
     let columns: Vec<_> = input.schema.features().collect();
     let names = |flawed: &[usize]| {
         let name = |term: &Term| {
@@ -241,21 +241,21 @@ fn diagnostic_notes(diagnostics: &Diagnostics, design: &Design, input: Training<
     };
     let collinear = names(&diagnostics.collinear).map(|names| {
         let message = format!("earlier terms determine {names}, or some of their levels, so those coefficients are 0. Drop such columns, centre or rescale large numbers, or give glm.alpha");
-        Note::new("collinear_columns", message).counting(diagnostics.collinear.len())
+        Note::new("collinear_columns", message).with_count(diagnostics.collinear.len())
     });
     let separating = names(&diagnostics.separating).map(|names| {
         let message = format!(
             "some rows are predicted perfectly by {names}, so the likelihood has no finite best. A weak prior keeps all coefficients \
              finite, and those of these terms are not to be trusted. Merge rare levels, or give glm.alpha"
         );
-        Note::new("perfect_separation", message).counting(diagnostics.separating.len())
+        Note::new("perfect_separation", message).with_count(diagnostics.separating.len())
     });
     collinear.into_iter().chain(separating).collect()
 }
 
 impl Learner for Parameters {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
-        let features = input.examples.features;
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
+        let features = input.train.features;
         let columns: Vec<_> = input.schema.features().collect();
         let products = self.products(input, &columns)?;
         let outputs = input.target.outputs();
@@ -269,13 +269,13 @@ impl Learner for Parameters {
             )));
         }
         let stored = |product: &Vec<usize>| {
-            if let Keeping::Sparse(stored) = features.keeping(product[0]) {
+            if let StorageKind::Sparse(stored) = features.storage_kind(product[0]) {
                 2 * stored
             } else {
                 features.len()
             }
         };
-        let designs = if self.is_penalised() { 1 + input.parts.len().max(1) } else { 1 };
+        let designs = if self.is_penalised() { 1 + input.folds.len().max(1) } else { 1 };
         memory::check_budget(
             "glm",
             input,
@@ -284,11 +284,16 @@ impl Learner for Parameters {
         )
     }
 
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
         validation::policy(input, self.held_out_score || self.choose_alpha && self.alpha == 0.0)
     }
 
-    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        _: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let chooses_alpha = self.choose_alpha && self.alpha == 0.0;
         let mut validation = Validation::new(input);
         let PathResult { model, scores, alpha } = if self.is_penalised() {

@@ -3,7 +3,7 @@
 //! Scores, targets and derivatives are output-major: all rows of the first output, then the second.
 
 use tabmill_base::math::{exp, ln, sigmoid};
-use tabmill_learn::{Target, Task, Truth};
+use tabmill_learn::{Labels, Target, Task};
 
 /// The logarithm of a mean is clipped to this magnitude, so that the mean stays finite.
 const MAX_LOG_MEAN: f64 = 300.0;
@@ -39,10 +39,10 @@ pub fn log_sum_exp(scores: impl Iterator<Item = f64> + Clone) -> f64 {
 }
 
 impl Likelihood {
-    pub fn new(target: &Target, labels: &Truth) -> Self {
+    pub fn new(target: &Target, labels: &Labels) -> Self {
         let outputs = target.outputs();
         let rows = labels.rows();
-        let distribution = match (target.link(), target.task) {
+        let distribution = match (target.tweedie(), target.task) {
             (Some(link), _) => Distribution::Tweedie(link.power),
             (_, Task::Multiclass) => Distribution::Softmax,
             (_, Task::Binary | Task::Multilabel) => Distribution::Logistic,
@@ -51,7 +51,7 @@ impl Likelihood {
         let cells = || (0..outputs).flat_map(|output| (0..rows).map(move |row| (output, row)));
         let target_of = |(output, row): (usize, usize)| match distribution {
             Distribution::Softmax => f64::from(labels.targets[row] == output as f64),
-            _ => labels.of_output(output)[row],
+            _ => labels.output_targets(output)[row],
         };
         let baseline = cells().map(|(output, row)| labels.baseline.at(row, output)).collect();
         let weights = (0..rows).map(|row| labels.weight(row)).collect();
@@ -204,7 +204,8 @@ impl Likelihood {
             Distribution::Softmax => -target * score,
             Distribution::Tweedie(power) => {
                 let mean = exp(score.clamp(-MAX_LOG_MEAN, MAX_LOG_MEAN));
-                0.5 * tabmill_learn::LogLink { power, has_exposure: false }.deviance(mean, target)
+                0.5 * tabmill_learn::TweedieLoss { power, has_exposure: false }
+                    .deviance(mean, target)
             }
         };
         let row_loss = |row: usize| {

@@ -1,22 +1,21 @@
 //! Checking a fit against the memory budget.
 
-use tabmill_base::memory::{check_room, size};
+use tabmill_base::memory::{check_allocatable, format_size};
 use tabmill_base::{Error, Result};
-use tabmill_device::Demand;
-use tabmill_learn::Training;
+use tabmill_device::ResourceEstimate;
+use tabmill_learn::FitInput;
 
 /// The resource estimate of a fit that needs `bytes` of memory. Fails if that exceeds the budget or
 /// the system's memory, since these families cannot spill to disk.
-pub fn check_budget(family: &str, input: Training<'_>, bytes: usize) -> Result<Demand> {
-    input.examples.features.require_values(family)?;
+pub fn check_budget(family: &str, input: FitInput<'_>, bytes: usize) -> Result<ResourceEstimate> {
+    input.train.features.require_values(family)?;
     match input.storage.spill().map(|spill| spill.budget).filter(|&budget| budget < bytes) {
         Some(budget) => Err(Error::parameter(format!(
             "{family} needs {}, and the budget is {}. Raise memory, or choose boost",
-            size(bytes),
-            size(budget)
+            format_size(bytes),
+            format_size(budget)
         ))),
-        None => {
-            check_room(bytes, family).map(|()| Demand { cpu_bytes: bytes, ..Demand::default() })
-        }
+        None => check_allocatable(bytes, family)
+            .map(|()| ResourceEstimate { cpu_bytes: bytes, ..ResourceEstimate::default() }),
     }
 }

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use tabmill_base::{Context, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::parameters::Domain::{Flag, NotNegative, Whole};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::parameters::Domain::{Boolean, Integer, NonNegative};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Family, Fitted, Form, Learner, Training, Turn, ValidationPolicy};
+use tabmill_learn::{Family, FitInput, FitResult, Learner, PathStep, TermKind, ValidationPolicy};
 use tabmill_table::bins::ColumnBins;
 use tabmill_table::{ColumnSchema, Role};
 
@@ -26,26 +26,32 @@ const ROW_TREE_BUDGET: usize = 5_000_000;
 tabmill_learn::parameters! {
     pub struct Parameters {
         /// The most rules and numbers that the model keeps.
-        max_terms: usize = 50, Whole(1, 10_000);
+        max_terms: usize = 50, Integer(1, 10_000);
         /// The most conditions of a rule.
-        max_depth: usize = 3, Whole(1, 6);
+        max_depth: usize = 3, Integer(1, 6);
         /// The rounds of boosting that rules are taken from. Unset, it falls with the rows and outputs
         /// from 60 to 5.
-        n_estimators: Option<usize> = null, Whole(1, 10_000);
+        n_estimators: Option<usize> = null, Integer(1, 10_000);
         /// Whether numeric columns are candidates as they are, clipped to their middle 95%.
-        linear_terms: bool = true, Flag;
+        linear_terms: bool = true, Boolean;
         /// The lasso's penalty. Unset, held-out rows choose it.
-        alpha: Option<f64> = null, NotNegative;
+        alpha: Option<f64> = null, NonNegative;
         /// Whether further fits are made to give a held-out score, if the penalty is given.
-        held_out_score: bool = true, Flag;
+        held_out_score: bool = true, Boolean;
     }
 }
 
 /// A rule's condition on one feature, as an axis whose bin 1 holds the values that pass all
 /// `steps`. Missing values pass only if training had some.
-fn condition(feature: usize, steps: &[&Turn], binning: &ColumnBins, column: &ColumnSchema) -> Axis {
-    let passes =
-        |bin: usize| (bin > 0 || column.has_gaps()) && steps.iter().all(|step| step.is_taken[bin]);
+fn condition(
+    feature: usize,
+    steps: &[&PathStep],
+    binning: &ColumnBins,
+    column: &ColumnSchema,
+) -> Axis {
+    let passes = |bin: usize| {
+        (bin > 0 || column.has_missing()) && steps.iter().all(|step| step.is_taken[bin])
+    };
     let fine = match binning {
         ColumnBins::Edges(edges) => Axis::unmerged(feature, column, edges.values().to_vec()),
         ColumnBins::Levels(bins) => {
@@ -57,7 +63,7 @@ fn condition(feature: usize, steps: &[&Turn], binning: &ColumnBins, column: &Col
 
 /// The sign that a rule's coefficient must have to respect the monotone constraints: 0 if it is
 /// free, and `None` if no sign would.
-fn required_sign(axes: &[Axis], input: Training<'_>) -> Option<f64> {
+fn required_sign(axes: &[Axis], input: FitInput<'_>) -> Option<f64> {
     let mut rule_sign = 0.0;
     for axis in axes.iter().filter(|axis| sign(input, axis.feature) != 0.0) {
         let axis_sign = match axis.bins[1..] {
@@ -71,37 +77,37 @@ fn required_sign(axes: &[Axis], input: Training<'_>) -> Option<f64> {
 }
 
 impl Parameters {
-    fn rounds(&self, input: Training<'_>) -> usize {
+    fn rounds(&self, input: FitInput<'_>) -> usize {
         let outputs = input.target.outputs();
         self.n_estimators.unwrap_or(
-            (ROW_TREE_BUDGET / input.examples.truth.rows()).min(60).div_ceil(outputs).max(5),
+            (ROW_TREE_BUDGET / input.train.labels.rows()).min(60).div_ceil(outputs).max(5),
         )
     }
 
     /// The distinct rules of a booster, the shortest first.
     fn rules(
         &self,
-        input: Training<'_>,
+        input: FitInput<'_>,
         rounds: usize,
         context: &Context<'_>,
     ) -> Result<Vec<Vec<Axis>>> {
         let Setting::Object(settings) = json!({
             "n_estimators": rounds, "learning_rate": 0.15, "max_depth": self.max_depth, "max_leaf_nodes": 2 * self.max_depth,
             "subsample": 0.6, "max_features": 0.7, "max_bins": 48, "categorical": "native", "max_pairs": 0, "early_stopping": false,
-            "min_samples_leaf": (input.examples.truth.rows() / 100).max(2),
+            "min_samples_leaf": (input.train.labels.rows() / 100).max(2),
         }) else {
             unreachable!("it is an object")
         };
         let booster = tabmill_trees::Boost
             .learner(&settings)?
-            .fit(input, &Seat::default(), context)?
+            .fit(input, &DeviceHandle::default(), context)?
             .predictor;
         let (trees, binning) = booster.trees().zip(booster.binning()).expect("a booster has both");
         let columns: Vec<_> = input.schema.features().collect();
         let mut counts_by_feature = BTreeMap::new();
         let mut rules = Vec::new();
-        for path in trees.paths() {
-            let mut steps = BTreeMap::<usize, Vec<&Turn>>::new();
+        for path in trees.decision_paths() {
+            let mut steps = BTreeMap::<usize, Vec<&PathStep>>::new();
             path.iter().for_each(|step| steps.entry(step.feature).or_default().push(step));
             let mut axes: Vec<Axis> = steps
                 .iter()
@@ -112,7 +118,7 @@ impl Parameters {
             for Axis { feature, edges, .. } in &mut axes {
                 let counts = counts_by_feature
                     .entry(*feature)
-                    .or_insert_with(|| value_counts(input.examples.features, *feature));
+                    .or_insert_with(|| value_counts(input.train.features, *feature));
                 edges.iter_mut().flatten().for_each(|edge| *edge = rounded_edge(*edge, counts));
             }
             rules.extend(axes.iter().all(|axis| axis.is_valid(&columns)).then_some(axes));
@@ -123,10 +129,10 @@ impl Parameters {
         Ok(rules)
     }
 
-    fn design(&self, input: Training<'_>, rounds: usize, context: &Context<'_>) -> Result<Design> {
-        let features = input.examples.features;
+    fn design(&self, input: FitInput<'_>, rounds: usize, context: &Context<'_>) -> Result<Design> {
+        let features = input.train.features;
         let outputs = input.target.outputs();
-        let mut design = Design::new(Form::Rules, input);
+        let mut design = Design::new(TermKind::Rules, input);
         let rules = self.rules(input, rounds, context)?;
         let numeric = input
             .schema
@@ -139,7 +145,7 @@ impl Parameters {
                 TermConstraints { sign: sign(input, feature), std_dev: Some(RULE_STD_DEV) };
             design.add(
                 Term::new(
-                    vec![NumericFactor::fit(input.examples, feature, true)],
+                    vec![NumericFactor::fit(input.train, feature, true)],
                     Vec::new(),
                     outputs,
                 ),
@@ -165,22 +171,27 @@ impl Parameters {
 }
 
 impl Learner for Parameters {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
-        let features = input.examples.features;
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
+        let features = input.train.features;
         let trees = self.rounds(input) * input.target.outputs();
         let bytes_per_row = 4 * trees * self.max_depth + 8 * features.width();
         memory::check_budget(
             "rulefit",
             input,
-            (1 + input.parts.len().max(1)) * features.len() * bytes_per_row,
+            (1 + input.folds.len().max(1)) * features.len() * bytes_per_row,
         )
     }
 
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
         validation::policy(input, self.held_out_score || self.alpha.is_none())
     }
 
-    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        _: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let validation = Validation::new(input);
         let rounds = self.rounds(input);
         let penalty = Penalty { alpha: self.alpha, l1_ratio: 1.0, max_terms: Some(self.max_terms) };

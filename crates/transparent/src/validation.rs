@@ -4,7 +4,9 @@ use serde::Serialize;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Examples, Fitted, HeldOut, Training, Truth, ValidationPolicy, others};
+use tabmill_learn::{
+    FitInput, FitResult, LabelledData, Labels, ValidationPolicy, ValidationScore, complement_rows,
+};
 use tabmill_table::Rows;
 
 use crate::term_model::TermModel;
@@ -15,51 +17,54 @@ const DEFAULT_FOLDS: usize = 5;
 const HOLDOUT_FRACTION: f64 = 0.1;
 
 /// The policy of a learner that holds out rows only if a score `is_wanted`.
-pub fn policy(input: Training<'_>, is_wanted: bool) -> ValidationPolicy {
+pub fn policy(input: FitInput<'_>, is_wanted: bool) -> ValidationPolicy {
     if !is_wanted {
         return ValidationPolicy::NONE;
     }
-    let suits_folds = ROWS_FOR_FOLDS.contains(&input.examples.truth.rows());
+    let suits_folds = ROWS_FOR_FOLDS.contains(&input.train.labels.rows());
     ValidationPolicy::holdout(HOLDOUT_FRACTION).with_folds_if(suits_folds, DEFAULT_FOLDS)
 }
 
 /// The rows that a fit is scored on: folds of the training rows, or else the last validation set.
 pub struct Validation<'a> {
-    pub input: Training<'a>,
+    pub input: FitInput<'a>,
     /// The held-out rows of each fold. A single hold-out is one fold.
     pub folds: &'a [Vec<usize>],
     pub notes: Vec<Note>,
 }
 
 impl<'a> Validation<'a> {
-    pub fn new(input: Training<'a>) -> Self {
-        Self { input, folds: input.parts, notes: Vec::new() }
+    pub fn new(input: FitInput<'a>) -> Self {
+        Self { input, folds: input.folds, notes: Vec::new() }
     }
 
     /// Calls `fit` on the training rows of each fold, and last on all rows.
-    pub fn fit_each<T>(&self, mut fit: impl FnMut(Training<'_>) -> Result<T>) -> Result<Vec<T>> {
-        let total = self.input.examples.truth.rows();
-        let training_rows =
-            self.folds.iter().map(|fold| others(fold, total)).chain([(0..total).collect()]);
-        training_rows.map(|rows| self.input.on_rows(&rows, &mut fit)).collect()
+    pub fn fit_each<T>(&self, mut fit: impl FnMut(FitInput<'_>) -> Result<T>) -> Result<Vec<T>> {
+        let total = self.input.train.labels.rows();
+        let training_rows = self
+            .folds
+            .iter()
+            .map(|fold| complement_rows(fold, total))
+            .chain([(0..total).collect()]);
+        training_rows.map(|rows| self.input.with_rows(&rows, &mut fit)).collect()
     }
 
     /// The labels of the rows that are scored, in the order of [`Self::scores`].
-    pub fn labels(&self) -> Truth {
+    pub fn labels(&self) -> Labels {
         self.input.valid.last().map_or_else(
-            || self.input.examples.truth.select(&self.folds.concat()),
-            |valid| valid.truth.clone(),
+            || self.input.train.labels.select(&self.folds.concat()),
+            |valid| valid.labels.clone(),
         )
     }
 
     /// The raw scores of the held-out rows, from `models` in the order of [`Self::fit_each`].
     pub fn scores(&self, models: &[TermModel], context: &Context<'_>) -> Result<Vec<f64>> {
-        if let Some((Examples { features, .. }, final_model)) =
+        if let Some((LabelledData { features, .. }, final_model)) =
             self.input.valid.last().zip(models.last())
         {
             return final_model.scores(features, features.rows(), context);
         }
-        let features = self.input.examples.features;
+        let features = self.input.train.features;
         let mut scores = Vec::new();
         for (rows, model) in self.folds.iter().zip(models) {
             let table_rows: Vec<usize> = rows.iter().map(|&row| features.rows().at(row)).collect();
@@ -77,8 +82,8 @@ impl<'a> Validation<'a> {
         remark: &str,
         used: &impl Serialize,
         context: &Context<'_>,
-    ) -> Result<Fitted> {
-        model.measure(self.input.examples, context)?;
+    ) -> Result<FitResult> {
+        model.measure(self.input.train, context)?;
         if !model
             .terms
             .iter()
@@ -96,15 +101,17 @@ impl<'a> Validation<'a> {
                 1 => count(labels.rows(), "held-out row"),
                 folds => format!("{} in {folds} folds", count(labels.rows(), "held-out row")),
             };
-            HeldOut { truth: labels, rows: self.folds.concat(), scores, method: rows + remark }
+            ValidationScore { labels, rows: self.folds.concat(), scores, method: rows + remark }
         });
-        self.notes.extend(held_out.as_ref().and_then(|held_out| held_out.doubt(self.input.target)));
+        self.notes.extend(
+            held_out.as_ref().and_then(|held_out| held_out.reliability_note(self.input.target)),
+        );
         let Setting::Object(parameters) = json!(used) else {
             unreachable!("a struct is an object")
         };
-        Ok(Fitted {
+        Ok(FitResult {
             predictor: Box::new(model),
-            held_out,
+            validation: held_out,
             history: Vec::new(),
             parameters,
             notes: self.notes,

@@ -87,7 +87,7 @@ impl Family for Boost {
         after: Signature<'_>,
         _: &Features<'_>,
     ) -> Result<Stored> {
-        predict::widened(&stored, before, after)
+        predict::widen_ensemble(&stored, before, after)
     }
 }
 

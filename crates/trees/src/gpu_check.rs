@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Cost, Gpu, KernelSet, Line, Producer, Seat, Timing};
-use tabmill_learn::{Loss, Target, Task, Truth};
-use tabmill_table::bins::{BinMatrix, Binning, Layout, MOST_BINS, Room};
+use tabmill_device::{Cost, DeviceHandle, Gpu, KernelSet, LinearCost, Producer, Timing};
+use tabmill_learn::{Labels, Loss, Target, Task};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, MAX_BINS, MemoryBudget};
 use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
 
 use crate::gpu::costs::{HISTOGRAM, LEAVES, PARTITION, PREDICT, ROOT, TRANSFER};
@@ -31,7 +31,7 @@ const MIDDLE_SPLIT: SplitRule = SplitRule::Above { bin: 100, missing_right: fals
 struct StorePair<'a> {
     features: &'a Features<'a>,
     binning: &'a Binning,
-    sides: [(LocalStore<'a>, &'a Seat); 2],
+    sides: [(LocalStore<'a>, &'a DeviceHandle); 2],
     start: TreeStart,
 }
 
@@ -58,21 +58,21 @@ fn with_store_pair<T>(
     let all = Rows::Span(0..rows);
     let (schema, features, _) =
         Schema::infer(&columns, all, &Default::default(), &Default::default(), context)?;
-    let binning = Binning::fit(&schema, &features, MOST_BINS, context)?.0;
+    let binning = Binning::fit(&schema, &features, MAX_BINS, context)?.0;
     let layout = Layout::new(&binning, &schema, &features, 1);
     let host = BinMatrix::new(
         &binning,
         &layout,
         &features,
         true,
-        Room { bytes: 0, spill: None },
+        MemoryBudget { bytes: 0, spill: None },
         context,
     )?;
     let table = GpuTable::upload(&mut gpu.queue()?, &host, context)?;
 
     let targets = values(dense + 1).map(f64::from).collect();
-    let labels = Truth { targets, ..Truth::default() };
-    let loss = Loss::of(&Target::new(vec![String::new()], Task::Regression), &labels);
+    let labels = Labels { targets, ..Labels::default() };
+    let loss = Loss::new(&Target::new(vec![String::new()], Task::Regression), &labels);
     let objective = FoldObjective {
         loss: &loss,
         joint: None,
@@ -84,7 +84,7 @@ fn with_store_pair<T>(
     };
     let view =
         TableView { host: Some(&host), gpu: Some(&table), labels: &labels, held_out: &HELD_OUT };
-    let devices = [Seat::default(), Seat::on(gpu)];
+    let devices = [DeviceHandle::default(), DeviceHandle::on_gpu(gpu)];
     let store = |device| LocalStore::new(&[view], &layout, device, &objective, context);
     let mut sides = [(store(&devices[0])?, &devices[0]), (store(&devices[1])?, &devices[1])];
     sides[1].0.begin_round()?;
@@ -147,7 +147,7 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
 
 fn test_packing(gpu: &Arc<Gpu>) -> Result<()> {
     let mut queue = gpu.queue()?;
-    let source = queue.filled(&[[1, 0, 2, 0], [3, 0, 9, 0]].map(u32::from_le_bytes))?;
+    let source = queue.buffer_from(&[[1, 0, 2, 0], [3, 0, 9, 0]].map(u32::from_le_bytes))?;
     queue.wait()?;
     let array = BinArray {
         address: 0,
@@ -186,7 +186,8 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
         Timing::new(
             cost,
             context.threads(),
-            [0, 1].map(|side| Line::through([few[side][kernel], many[side][kernel]])),
+            [0, 1]
+                .map(|side| LinearCost::from_measurements([few[side][kernel], many[side][kernel]])),
         )
     };
     Ok(TIMED.iter().enumerate().map(timing).collect())
@@ -206,10 +207,10 @@ impl StorePair<'_> {
         let split = [NodeSplit { node: 0, rows: rows as u64, column: 0, rule: MIDDLE_SPLIT }];
         let partition = seconds(|| store.split(&split).and_then(|()| store.wait()))?;
         let leaves = seconds(|| store.leaf_sums(&[1, 2]))?;
-        let transfer = device.attempt(|gpu| {
+        let transfer = device.try_on_gpu(|gpu| {
             let mut queue = gpu.queue()?;
             let words = rows * TRANSFERRED_WORDS_PER_ROW;
-            let buffer = queue.filled(&vec![0; words])?;
+            let buffer = queue.buffer_from(&vec![0; words])?;
             // The first read also allocates.
             queue.read(&buffer, words, |_| ())?;
             seconds(|| queue.read(&buffer, words, <[u8]>::to_vec))

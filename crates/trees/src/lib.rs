@@ -39,4 +39,4 @@ mod tree;
 
 pub use family::{Boost, Forest};
 pub use gpu::{BinArray, CudaBins};
-pub use store::MOST_SHARDED_ROWS;
+pub use store::MAX_SHARDED_ROWS;

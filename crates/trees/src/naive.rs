@@ -3,10 +3,10 @@
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Silent, Simd};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_learn::parameters::{Setting, json};
-use tabmill_learn::{Examples, Labelled, Loss, Stored, Task, Training, Uses};
-use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
+use tabmill_learn::{FitInput, LabelledData, LabelledRows, Loss, SpecialColumns, Stored, Task};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, MemoryBudget};
 use tabmill_table::{Column, Declared, Rows, Schema, Value};
 
 use tabmill_learn::Family;
@@ -55,7 +55,7 @@ impl SyntheticData {
         &self,
         task: Task,
         context: &Context<'_>,
-        work: impl FnOnce(Training<'_>) -> T,
+        work: impl FnOnce(FitInput<'_>) -> T,
     ) -> T {
         let column = |(index, values): (usize, &Vec<f64>)| match index < self.first_categorical {
             true => Column::numbers(index.to_string(), values.clone()),
@@ -67,9 +67,9 @@ impl SyntheticData {
         let columns: Vec<_> = self.columns.iter().enumerate().map(column).collect();
         let y = Column::numbers("y", &self.targets[..]);
         let w = Column::numbers("w", &self.weights[..]);
-        let special_columns = Uses { weight: Some(w), ..Uses::of(y) };
+        let special_columns = SpecialColumns { weight: Some(w), ..SpecialColumns::from_target(y) };
         let (target, labelled) =
-            Labelled::infer(&special_columns, Some(task), None, &Default::default()).unwrap();
+            LabelledRows::infer(&special_columns, Some(task), None, &Default::default()).unwrap();
         let columns: Vec<_> = columns.iter().collect();
         let (schema, features, _) = Schema::infer(
             &columns,
@@ -79,8 +79,8 @@ impl SyntheticData {
             context,
         )
         .unwrap();
-        let examples = Examples { features: &features, truth: &labelled.truth };
-        work(Training::new(&schema, &target, examples))
+        let examples = LabelledData { features: &features, labels: &labelled.labels };
+        work(FitInput::new(&schema, &target, examples))
     }
 
     /// Fits the real booster, and returns its scores for the training rows and its stored model.
@@ -88,11 +88,15 @@ impl SyntheticData {
         self.with_input(task, context, |input| {
             let learner = Boost.learner(settings.as_object().unwrap()).unwrap();
             let folds = learner.validation_policy(input).split(input, &mut Vec::new());
-            let predictor =
-                learner.fit(input.with_parts(&folds), &Seat::default(), context).unwrap().predictor;
-            let features = input.examples.features;
+            let predictor = learner
+                .fit(input.with_folds(&folds), &DeviceHandle::default(), context)
+                .unwrap()
+                .predictor;
+            let features = input.train.features;
             (
-                predictor.predict(features, features.rows(), &Seat::default(), context).unwrap(),
+                predictor
+                    .predict(features, features.rows(), &DeviceHandle::default(), context)
+                    .unwrap(),
                 predictor.store(),
             )
         })
@@ -322,51 +326,56 @@ fn threads_and_simd_do_not_change_the_model() {
 fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
     let data = SyntheticData::new(1, 20_000, 4, 1, 300);
     let context = context(2);
-    data.with_input(Task::Regression, &context, |Training { schema, target, examples, .. }| {
-        let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
-        let layout = Layout::new(&binning, schema, examples.features, 20);
-        let room = Room { bytes: 0, spill: None };
-        let bins =
-            BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
-        let view =
-            TableView { host: Some(&bins), gpu: None, labels: examples.truth, held_out: &[] };
-        let loss = Loss::of(target, examples.truth);
-        let device = Seat::default();
-        let unconstrained = Default::default();
-        let objective = FoldObjective {
-            mean_weight: None,
-            min_weight: 0.0,
-            loss: &loss,
-            joint: None,
-            base_scores: vec![0.0],
-            weight_unit: 1.0,
-            class_weights: &[],
-        };
-        let mut store = LocalStore::new(&[view], &layout, &device, &objective, &context).unwrap();
-        let quantizer = Quantizer::new(store.begin_round().unwrap()[0]);
-        let stream = Stream::new(0, Purpose::Rounding);
-        let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
-            let rows = store
-                .begin_tree(TreeStart { output: 0, quantizer, noise: stream, sample: None })
-                .unwrap();
-            let mut grower = Grower::new(
-                GrowerConfig { max_leaf_nodes: 50, ..LEAFWISE },
-                &unconstrained,
-                &layout,
-                histogram_bytes,
-                &context,
-            );
-            grower
-                .grow(
-                    &mut store,
-                    rows,
-                    SplitParams { min_samples_leaf: 20, l2_regularization: 1.0 },
-                    stream,
-                )
-                .unwrap()
-                .0
-        });
-        assert_eq!(trees[0].splits.len(), 49);
-        assert!(trees[1] == trees[0] && trees[2] == trees[0]);
-    });
+    data.with_input(
+        Task::Regression,
+        &context,
+        |FitInput { schema, target, train: examples, .. }| {
+            let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
+            let layout = Layout::new(&binning, schema, examples.features, 20);
+            let room = MemoryBudget { bytes: 0, spill: None };
+            let bins =
+                BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
+            let view =
+                TableView { host: Some(&bins), gpu: None, labels: examples.labels, held_out: &[] };
+            let loss = Loss::new(target, examples.labels);
+            let device = DeviceHandle::default();
+            let unconstrained = Default::default();
+            let objective = FoldObjective {
+                mean_weight: None,
+                min_weight: 0.0,
+                loss: &loss,
+                joint: None,
+                base_scores: vec![0.0],
+                weight_unit: 1.0,
+                class_weights: &[],
+            };
+            let mut store =
+                LocalStore::new(&[view], &layout, &device, &objective, &context).unwrap();
+            let quantizer = Quantizer::new(store.begin_round().unwrap()[0]);
+            let stream = Stream::new(0, Purpose::Rounding);
+            let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
+                let rows = store
+                    .begin_tree(TreeStart { output: 0, quantizer, noise: stream, sample: None })
+                    .unwrap();
+                let mut grower = Grower::new(
+                    GrowerConfig { max_leaf_nodes: 50, ..LEAFWISE },
+                    &unconstrained,
+                    &layout,
+                    histogram_bytes,
+                    &context,
+                );
+                grower
+                    .grow(
+                        &mut store,
+                        rows,
+                        SplitParams { min_samples_leaf: 20, l2_regularization: 1.0 },
+                        stream,
+                    )
+                    .unwrap()
+                    .0
+            });
+            assert_eq!(trees[0].splits.len(), 49);
+            assert!(trees[1] == trees[0] && trees[2] == trees[0]);
+        },
+    );
 }

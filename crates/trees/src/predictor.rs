@@ -1,8 +1,8 @@
 //! A tree ensemble as a [`Predictor`].
 
 use tabmill_base::{Context, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
@@ -16,13 +16,13 @@ impl Predictor for TreeEnsemble {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         self.predict_batch(features, rows, device, context)
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
         gpu::prediction_demand(features, self.trees.len(), &KERNELS)
     }
 
@@ -34,7 +34,7 @@ impl Predictor for TreeEnsemble {
         self.predict_one(row, scores);
     }
 
-    fn shift(&mut self, by: f64) -> bool {
+    fn shift_scores(&mut self, by: f64) -> bool {
         self.base_scores.iter_mut().for_each(|base| *base += by);
         true
     }
@@ -43,7 +43,7 @@ impl Predictor for TreeEnsemble {
         predict::store(self)
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         Some(self.export_trees(graph, features))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result, Simd};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 
 use crate::architecture::Architecture;
 use crate::automata::Automata;
@@ -210,10 +210,10 @@ impl Machine {
     pub fn votes(
         &self,
         rows: &PackedRows,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<i32>> {
-        let on_gpu = device.attempt(|gpu| {
+        let on_gpu = device.try_on_gpu(|gpu| {
             VoteSession::new(gpu, &self.arch, &self.masks(), &self.weights, rows.rows())?
                 .votes(rows, context)
         })?;
@@ -261,7 +261,7 @@ mod tests {
 
     #[test]
     fn the_votes_are_those_of_testing_one_literal_at_a_time() {
-        let device = &Seat::default();
+        let device = &DeviceHandle::default();
         let mut context = Context::new(Some(2), &Silent).unwrap();
         for problem in SyntheticProblem::all(1100).iter().step_by(2) {
             let arch = &problem.arch;

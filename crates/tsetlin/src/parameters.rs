@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters;
-use tabmill_learn::parameters::Domain::{AtLeast, Chance, Choice, Flag, Number, Sizes, Whole};
+use tabmill_learn::parameters::Domain::{
+    AtLeast, BelowOne, Boolean, Choice, Integer, Number, Sizes,
+};
 use tabmill_learn::parameters::{Setting, Settings, json, parse};
 
 use crate::clause_output::VOTE_MASK;
@@ -28,35 +30,35 @@ const INHERITED: [&str; 4] = ["vote_margin", "specificity", "max_literals", "wei
 parameters! {
     pub struct Parameters {
         /// The clauses of each class, label or target; if coalesced, of all together. By default 500 for each.
-        n_clauses: Option<usize> = null, Whole(1, 10_000_000);
+        n_clauses: Option<usize> = null, Integer(1, 10_000_000);
         /// T, the vote beyond which a row teaches nothing more. By default from the clauses.
-        vote_margin: Option<usize> = null, Whole(1, 100_000_000);
+        vote_margin: Option<usize> = null, Integer(1, 100_000_000);
         /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 4.
         specificity: Option<f64> = null, AtLeast(1.0);
         /// The states of an automaton, an even number. Half of them include its literal.
-        n_states: usize = 256, Whole(2, 256);
+        n_states: usize = 256, Integer(2, 256);
         /// The passes over the rows; with early stopping, the most. By default from the rows.
-        epochs: Option<usize> = null, Whole(1, 1_000_000);
+        epochs: Option<usize> = null, Integer(1, 1_000_000);
         /// The rows that are evaluated before their feedback is given. 1 is the sequential algorithm.
-        batch_size: usize = 1, Whole(1, 65_535);
+        batch_size: usize = 1, Integer(1, 65_535);
         /// Whether to choose the epochs, and scale the votes, on held-out rows.
-        early_stopping: bool = true, Flag;
+        early_stopping: bool = true, Boolean;
         /// The epochs without a better score after which to stop. By default 10, or more for few rows.
-        n_iter_no_change: Option<usize> = null, Whole(1, 1_000_000);
+        n_iter_no_change: Option<usize> = null, Integer(1, 1_000_000);
         /// The share of rows that is held out.
-        validation_fraction: f64 = 0.2, Chance;
+        validation_fraction: f64 = 0.2, BelowOne;
         /// Whether clauses learn weights, as coalesced ones always do. By default they do, unless `vote_margin` is at most `n_clauses`.
-        weighted: Option<bool> = null, Flag;
+        weighted: Option<bool> = null, Boolean;
         /// Whether all classes, labels or targets share their clauses.
-        coalesced: bool = false, Flag;
+        coalesced: bool = false, Boolean;
         /// A clause votes this, less 1 for each literal that fails. 1 is a strict clause.
-        fuzzy_literals: usize = 1, Whole(1, VOTE_MASK as usize);
+        fuzzy_literals: usize = 1, Integer(1, VOTE_MASK as usize);
         /// The literals beyond which a clause stops growing. By default there is no budget.
-        max_literals: Option<usize> = null, Whole(1, 1_000_000_000);
+        max_literals: Option<usize> = null, Integer(1, 1_000_000_000);
         /// The share of clauses that sit out each epoch.
-        clause_dropout: f64 = 0.0, Chance;
+        clause_dropout: f64 = 0.0, BelowOne;
         /// The share of literals that sit out each epoch.
-        literal_dropout: f64 = 0.0, Chance;
+        literal_dropout: f64 = 0.0, BelowOne;
         /// The size of the window that convolution slides, along each axis. By default there is none.
         patch: Option<Sides> = null, Sizes;
         /// The shape of one image: up to three axes, and then its channels. By default a row is flat.
@@ -64,13 +66,13 @@ parameters! {
         /// How numbers become bits. `words` takes every column of strings as text.
         encoder: String = "auto", Choice(&["auto", "threshold", "thermometer", "one_hot", "bit_planes", "adaptive", "words"]);
         /// The most bits for a number, for `thermometer` and `one_hot`. By default 32, or 4 for a pixel.
-        n_bits: Option<usize> = null, Whole(1, 1024);
+        n_bits: Option<usize> = null, Integer(1, 1024);
         /// What a number must exceed, for `threshold`; or exceed its surroundings by, for `adaptive`.
         threshold: Option<f64> = null, Number;
         /// The side of a pixel's surroundings for `adaptive`, an odd number.
-        window: usize = 11, Whole(3, 999);
+        window: usize = 11, Integer(3, 999);
         /// The most words of a text column to use, the commonest first.
-        max_words: usize = 1000, Whole(1, 1_000_000);
+        max_words: usize = 1000, Integer(1, 1_000_000);
     }
 }
 

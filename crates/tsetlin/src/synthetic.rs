@@ -2,7 +2,7 @@
 //! self-test.
 
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_learn::Truth;
+use tabmill_learn::Labels;
 
 use crate::architecture::{Architecture, Hyperparameters, OutputKind};
 use crate::bits::{PackedRows, is_set};
@@ -13,7 +13,7 @@ pub struct SyntheticProblem {
     pub arch: Architecture,
     pub hyper: Hyperparameters,
     pub rows: PackedRows,
-    labels: Truth,
+    labels: Labels,
 }
 
 pub const PLAIN: Architecture = Architecture {
@@ -69,10 +69,10 @@ impl SyntheticProblem {
             (0..count).map(target).collect()
         };
         let outputs = if arch.output_kind == OutputKind::Classes { 1 } else { arch.voters };
-        let labels = Truth {
+        let labels = Labels {
             targets: column(0),
-            further: (1..outputs).map(column).collect(),
-            ..Truth::default()
+            extra_targets: (1..outputs).map(column).collect(),
+            ..Labels::default()
         };
         Self { arch, hyper, rows, labels }
     }

@@ -9,16 +9,18 @@ use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Contributions, Explainer, Target};
 use tabmill_table::{Features, Schema};
 
-use super::{Blend, Link};
+use super::{Ensemble, Link};
 
 /// Limits memory: a member's contributions are computed for this many rows times columns at a time.
 const CELLS_PER_CHUNK: usize = 1 << 22;
 
-impl Explainer for Blend {
-    fn importance(&self) -> Vec<f64> {
+impl Explainer for Ensemble {
+    fn feature_importances(&self) -> Vec<f64> {
         let mut importances = vec![0.0; self.width];
         for (member, sources) in self.members.iter().zip(&self.source_features) {
-            for (importance, sources) in member.predictor.importance().into_iter().zip(sources) {
+            for (importance, sources) in
+                member.predictor.feature_importances().into_iter().zip(sources)
+            {
                 sources
                     .iter()
                     .for_each(|&feature| importances[feature] += member.weight * importance / 2.0);
@@ -33,14 +35,14 @@ impl Explainer for Blend {
             let fields = [
                 ("family", json!(member.family.name())),
                 ("weight", json!(member.weight)),
-                ("made_columns", json!(member.view.added())),
+                ("made_columns", json!(member.feature_set.added_columns())),
             ];
             fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
         };
         self.members.iter().map(term).collect()
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.offsets
     }
 
@@ -54,7 +56,8 @@ impl Explainer for Blend {
         let mut values = zeros(features.len() * self.width * outputs, "the contributions")?;
         for (index, (member, sources)) in self.members.iter().zip(&self.source_features).enumerate()
         {
-            let member_columns = member.view.of(features, features.rows(), context)?;
+            let member_columns =
+                member.feature_set.transform(features, features.rows(), context)?;
             let link = self.links[index];
             let member_features = member_columns.features();
             let mut sums = values.chunks_mut(self.width * outputs);
@@ -95,7 +98,9 @@ impl Explainer for Blend {
     fn is_exact(&self) -> bool {
         let members = self.members.iter().zip(&self.links);
         members.into_iter().all(|(member, &link)| {
-            member.predictor.is_exact() && link == Link::Identity && member.view.added() == 0
+            member.predictor.is_exact()
+                && link == Link::Identity
+                && member.feature_set.added_columns() == 0
         })
     }
 }

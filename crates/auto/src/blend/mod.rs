@@ -8,12 +8,12 @@ use std::cell::RefCell;
 pub use store::load;
 use tabmill_base::math::ln;
 use tabmill_base::{Context, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Family, Objective, Predictor, Stored, Target, Task};
 use tabmill_table::{Features, Rows, Schema};
 
-use crate::view::View;
+use crate::view::FeatureSet;
 use crate::view::embedding::Embedding;
 
 /// The name that a model file gives as the family of an ensemble.
@@ -49,17 +49,17 @@ impl Link {
         }
     }
 
-    fn export(self, graph: &Graph, scores: Wire) -> Wire {
+    fn export(self, graph: &Graph, scores: ValueId) -> ValueId {
         let log = |probabilities| {
             graph.op(
                 "Log",
-                &[graph.by("Add", graph.clip(probabilities, [0.0, 1.0]), PROBABILITY_FLOOR)],
+                &[graph.op_scalar("Add", graph.clip(probabilities, [0.0, 1.0]), PROBABILITY_FLOOR)],
             )
         };
         match self {
             Self::Identity => scores,
             Self::Logit => {
-                graph.op("Sub", &[log(scores), log(graph.op("Sub", &[graph.number(1.0), scores]))])
+                graph.op("Sub", &[log(scores), log(graph.op("Sub", &[graph.scalar(1.0), scores]))])
             }
             Self::Log => log(scores),
         }
@@ -68,13 +68,13 @@ impl Link {
 
 pub struct Member {
     pub family: &'static dyn Family,
-    pub view: View,
+    pub feature_set: FeatureSet,
     pub weight: f64,
     pub predictor: Box<dyn Predictor>,
 }
 
 /// Predicts `offsets + sum(weight * (link(member's score) - centres))`.
-pub struct Blend {
+pub struct Ensemble {
     members: Vec<Member>,
     /// For each output, the value that is subtracted from every member's score.
     centres: Vec<f64>,
@@ -88,7 +88,7 @@ pub struct Blend {
     source_features: Vec<Vec<[usize; 2]>>,
 }
 
-impl Blend {
+impl Ensemble {
     pub fn new(
         members: Vec<Member>,
         centres: Vec<f64>,
@@ -97,7 +97,8 @@ impl Blend {
         target: &Target,
     ) -> Self {
         let links = members.iter().map(|member| Link::of(member.family, target)).collect();
-        let sources = members.iter().map(|member| member.view.owners(schema)).collect();
+        let sources =
+            members.iter().map(|member| member.feature_set.source_features(schema)).collect();
         Self {
             members,
             centres,
@@ -110,8 +111,8 @@ impl Blend {
 
     /// Returns a family name and a predictor. If the ensemble is equivalent to its only member,
     /// that member is returned in its place.
-    pub fn simplest(mut self) -> (&'static str, Box<dyn Predictor>) {
-        let is_alone = matches!(&self.members[..], [only] if only.weight == 1.0 && only.view == View::default());
+    pub fn into_predictor(mut self) -> (&'static str, Box<dyn Predictor>) {
+        let is_alone = matches!(&self.members[..], [only] if only.weight == 1.0 && only.feature_set == FeatureSet::default());
         if is_alone && self.links[0] == Link::Identity && self.centres == self.offsets {
             let member = self.members.remove(0);
             return (member.family.stored_name(), member.predictor);
@@ -121,7 +122,7 @@ impl Blend {
 
     /// The text embedding, which all members that use one share.
     fn embedding(&self) -> Option<&Embedding> {
-        self.members.iter().find_map(|member| member.view.embedding.as_ref())
+        self.members.iter().find_map(|member| member.feature_set.embedding.as_ref())
     }
 
     /// Adds one member's weighted and centred `scores` to `sums`.
@@ -135,17 +136,17 @@ impl Blend {
     }
 }
 
-impl Predictor for Blend {
-    fn open(&self) -> Result<()> {
+impl Predictor for Ensemble {
+    fn load_external_models(&self) -> Result<()> {
         self.embedding().map_or(Ok(()), Embedding::open)?;
-        self.members.iter().try_for_each(|member| member.predictor.open())
+        self.members.iter().try_for_each(|member| member.predictor.load_external_models())
     }
 
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         // Embed the texts once, on the requested device. The members then find them in the cache.
@@ -153,12 +154,12 @@ impl Predictor for Blend {
             embedding.vectors(features, rows, device.request(), context)?;
         }
         let mut sums = self.offsets.repeat(rows.len());
-        let cpu = Seat::default();
+        let cpu = DeviceHandle::default();
         for (index, member) in self.members.iter().enumerate() {
             let is_excluded =
                 member.family.kernels().is_some_and(|kernels| device.excludes(kernels));
             let device = if is_excluded { &cpu } else { device };
-            let member_columns = member.view.of(features, rows, context)?;
+            let member_columns = member.feature_set.transform(features, rows, context)?;
             self.accumulate(
                 index,
                 &member.predictor.predict(&member_columns.features(), rows, device, context)?,
@@ -168,16 +169,18 @@ impl Predictor for Blend {
         Ok(sums)
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
-        let mut total = Demand::default();
-        for estimate in self.members.iter().map(|member| member.predictor.demand(features)) {
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
+        let mut total = ResourceEstimate::default();
+        for estimate in
+            self.members.iter().map(|member| member.predictor.estimate_resources(features))
+        {
             // Members predict one after another, so the peak memory is that of the largest.
             total.cpu_bytes = total.cpu_bytes.max(estimate.cpu_bytes);
             total.gpu_bytes = total.gpu_bytes.max(estimate.gpu_bytes);
             total.kernels.retain(|kernels| !estimate.kernels.contains(kernels));
             total.kernels.extend(estimate.kernels);
-            total.works.extend(estimate.works);
-            total.home = total.home.or(estimate.home);
+            total.workloads.extend(estimate.workloads);
+            total.data_gpu = total.data_gpu.or(estimate.data_gpu);
         }
         total
     }
@@ -190,14 +193,14 @@ impl Predictor for Blend {
         BUFFERS.with_borrow_mut(|[member_row, member_scores]| {
             member_scores.resize(scores.len(), 0.0);
             for (index, member) in self.members.iter().enumerate() {
-                member.view.of_row(row, member_row);
+                member.feature_set.transform_row(row, member_row);
                 member.predictor.predict_row(member_row, member_scores);
                 self.accumulate(index, member_scores, scores);
             }
         });
     }
 
-    fn shift(&mut self, amount: f64) -> bool {
+    fn shift_scores(&mut self, amount: f64) -> bool {
         self.offsets.iter_mut().for_each(|offset| *offset += amount);
         true
     }
@@ -206,20 +209,20 @@ impl Predictor for Blend {
         store::store(self)
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         let mut sums = graph.repeated(&self.offsets, features[0]);
         for (member, link) in self.members.iter().zip(&self.links) {
             let scores = link.export(
                 graph,
-                member.predictor.export(graph, &member.view.export(graph, features)?)?,
+                member.predictor.export(graph, &member.feature_set.export(graph, features)?)?,
             );
-            let centred = graph.op("Sub", &[scores, graph.line(&self.centres)]);
-            sums = graph.op("Add", &[sums, graph.by("Mul", centred, member.weight)]);
+            let centred = graph.op("Sub", &[scores, graph.row_vector(&self.centres)]);
+            sums = graph.op("Add", &[sums, graph.op_scalar("Mul", centred, member.weight)]);
         }
         Some(sums)
     }
 
-    fn members(&self) -> Vec<&'static str> {
+    fn member_families(&self) -> Vec<&'static str> {
         self.members.iter().map(|member| member.family.stored_name()).collect()
     }
 }

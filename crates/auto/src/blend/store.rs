@@ -5,22 +5,22 @@ use tabmill_base::{Error, Result};
 use tabmill_learn::{Family, Predictor, Stored, Target, Tensor};
 use tabmill_table::Schema;
 
-use super::{Blend, Member};
-use crate::view::View;
+use super::{Ensemble, Member};
+use crate::view::FeatureSet;
 
 #[derive(Serialize, Deserialize)]
 struct StoredMember {
     family: String,
     weight: f64,
     #[serde(rename = "view")]
-    feature_set: View,
+    feature_set: FeatureSet,
 }
 
-pub fn store(Blend { members, centres, offsets, .. }: &Blend) -> Stored {
+pub fn store(Ensemble { members, centres, offsets, .. }: &Ensemble) -> Stored {
     let describe = |member: &Member| StoredMember {
         family: member.family.stored_name().to_owned(),
         weight: member.weight,
-        feature_set: member.view.clone(),
+        feature_set: member.feature_set.clone(),
     };
     let mut stored = Stored::from([
         ("members", Tensor::json(&members.iter().map(describe).collect::<Vec<_>>())),
@@ -46,7 +46,7 @@ pub fn load(
     let is_valid = [centres.len(), offsets.len()] == [target.outputs(); 2]
         && centres.iter().chain(offsets).all(|value| value.is_finite())
         && !stored_members.is_empty()
-        && stored_members.iter().all(|member| member.feature_set.is_sound(schema));
+        && stored_members.iter().all(|member| member.feature_set.is_valid(schema));
     if !is_valid {
         return Err(Error::model_file("the members of its ensemble do not suit its columns"));
     }
@@ -62,8 +62,8 @@ pub fn load(
             let arrays = stored.nested(&format!("{index}."));
             let predictor =
                 family.load_model(&arrays, &view.schema(schema), &family.target(target))?;
-            Ok(Member { family, view, weight, predictor })
+            Ok(Member { family, feature_set: view, weight, predictor })
         };
     let members = stored_members.into_iter().enumerate().map(load_member).collect::<Result<_>>()?;
-    Ok(Box::new(Blend::new(members, centres.to_vec(), offsets.to_vec(), schema, target)))
+    Ok(Box::new(Ensemble::new(members, centres.to_vec(), offsets.to_vec(), schema, target)))
 }

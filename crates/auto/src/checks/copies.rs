@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::Examples;
+use tabmill_learn::LabelledData;
 use tabmill_table::Rows;
 
 use crate::sample::sample_rows;
@@ -21,18 +21,18 @@ const MAX_GROUP_FRACTION: f64 = 0.02;
 const MIN_RATIO_TO_CHANCE: f64 = 100.0;
 
 /// The duplicate rows of a table.
-pub struct Copies {
+pub struct Duplicates {
     /// For each row, a group number that it shares with its duplicates.
     pub groups: Vec<u32>,
     /// The number of rows that repeat an earlier one.
     count: usize,
 }
 
-impl Copies {
+impl Duplicates {
     /// Returns `None` unless there are enough duplicates to bias a validation score.
-    pub fn find(data: Examples<'_>, context: &Context<'_>) -> Result<Option<Self>> {
+    pub fn find(data: LabelledData<'_>, context: &Context<'_>) -> Result<Option<Self>> {
         let features = data.features;
-        let shard = &data.truth.shard;
+        let shard = &data.labels.shard;
         if features.binned().is_some() {
             return Ok(None);
         }
@@ -47,8 +47,8 @@ impl Copies {
             hashes
         })?;
         let mut hashes = hashes.concat();
-        if !shard.is_alone() {
-            hashes = shard.in_order(&Vec::from_iter(0..features.len()), hashes);
+        if !shard.is_single_process() {
+            hashes = shard.gather_in_order(&Vec::from_iter(0..features.len()), hashes);
         }
         let mut order: Vec<(u64, u32)> = hashes.into_iter().zip(0..).collect();
         order.sort_unstable();
@@ -66,7 +66,7 @@ impl Copies {
         let observed_rate = collision_probability(duplicate_groups().map(<[_]>::len), rows);
         for feature in 0..features.width() {
             let mut counts = HashMap::<u64, usize>::new();
-            let values = shard.gathered_numbers(features.values(feature, &Rows::List(&sample)));
+            let values = shard.all_gather_floats(features.values(feature, &Rows::List(&sample)));
             values.iter().for_each(|&value| *counts.entry(canonical_bits(value)).or_default() += 1);
             expected_rate *= collision_probability(counts.into_values(), values.len());
             if expected_rate < observed_rate {
@@ -94,7 +94,7 @@ impl Copies {
             "the table has {} that repeat another in every feature. {effect}",
             count(self.count, "row")
         );
-        Note::new("duplicate_rows", message).counting(self.count)
+        Note::new("duplicate_rows", message).with_count(self.count)
     }
 }
 

@@ -9,7 +9,7 @@ use tabmill_base::math::order_key;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{Examples, Training};
+use tabmill_learn::{FitInput, LabelledData};
 use tabmill_table::Rows;
 
 const MIN_ROWS: usize = 30;
@@ -26,26 +26,26 @@ const REGRESSION_LEAK_STRENGTH: f64 = 0.97;
 /// Returns the index and the strength, from about 0 to 1, of each of the most important features.
 /// The strongest is first.
 pub fn strengths(
-    input: Training<'_>,
+    input: FitInput<'_>,
     importance: &[f64],
     context: &Context<'_>,
 ) -> Result<Vec<(usize, f64)>> {
-    let Examples { features, truth: labels } = input.examples;
+    let LabelledData { features, labels } = input.train;
     let has_classes = input.target.task.has_probabilities();
     if labels.rows() < MIN_ROWS || features.binned().is_some() {
         return Ok(Vec::new());
     }
-    let sample = Rows::Span(0..labels.rows()).spread(MAX_ROWS);
+    let sample = Rows::Span(0..labels.rows()).stratified_sample(MAX_ROWS);
     let table_rows: Vec<usize> = sample.iter().map(|&row| features.rows().at(row)).collect();
     let weights: Vec<f64> = sample.iter().map(|&row| labels.weight(row)).collect();
     let ranks_of = |output: usize| {
         Ranks::new(
-            sample.iter().map(|&row| labels.of_output(output)[row]).collect(),
+            sample.iter().map(|&row| labels.output_targets(output)[row]).collect(),
             &weights,
             has_classes,
         )
     };
-    let targets: Vec<Ranks> = (0..=labels.further.len())
+    let targets: Vec<Ranks> = (0..=labels.extra_targets.len())
         .map(ranks_of)
         .filter(|ranks| ranks.random_difference > 0.0)
         .collect();
@@ -105,7 +105,7 @@ fn word_keys(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
 }
 
 /// A note for each column that is strong enough to be a suspected leak.
-pub fn leak_notes(input: Training<'_>, strengths: &[(usize, f64)]) -> Vec<Note> {
+pub fn leak_notes(input: FitInput<'_>, strengths: &[(usize, f64)]) -> Vec<Note> {
     let columns: Vec<_> = input.schema.features().collect();
     let min_strength = if input.target.task.has_probabilities() {
         CLASSIFICATION_LEAK_STRENGTH
@@ -119,7 +119,7 @@ pub fn leak_notes(input: Training<'_>, strengths: &[(usize, f64)]) -> Vec<Note> 
             quoted(&columns[feature].name),
             100.0 * strength
         );
-        Note::new("suspected_leak", message).about(&columns[feature].name)
+        Note::new("suspected_leak", message).with_column(&columns[feature].name)
     };
     strengths.iter().filter(|&&(_, strength)| strength >= min_strength).map(note).collect()
 }

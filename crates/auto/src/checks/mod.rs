@@ -4,6 +4,6 @@ mod copies;
 mod leaks;
 mod signal;
 
-pub use copies::Copies;
+pub use copies::Duplicates;
 pub use leaks::{leak_notes, strengths};
 pub use signal::Signal;

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{Examples, HeldOut, Metric, Training, folds};
+use tabmill_learn::{FitInput, LabelledData, Metric, ValidationScore, kfold_split};
 
-use crate::selection::{loss, rows_of};
+use crate::selection::{loss, select_rows};
 
 const BLOCKS: usize = 50;
 const MIN_BLOCKS: usize = 5;
@@ -48,28 +48,28 @@ impl Signal {
     /// blocks, or no loss to reduce.
     #[doc(hidden)]
     pub fn measure(
-        input: Training<'_>,
-        validation: &HeldOut,
+        input: FitInput<'_>,
+        validation: &ValidationScore,
         context: &Context<'_>,
     ) -> Result<Option<Self>> {
         // The constant is fitted on the held-out rows, which may be later than the training rows.
-        let examples = Examples { truth: &validation.truth, ..input.examples };
+        let examples = LabelledData { labels: &validation.labels, ..input.train };
         let target = input.target;
-        let constant = Training { examples, ..input }.constant_scores();
-        let metric = Metric::of(target)[0];
+        let constant = FitInput { train: examples, ..input }.constant_scores();
+        let metric = Metric::defaults_for(target)[0];
         let mut blocks = Vec::new();
         let power = if metric == Metric::Rmse { 2 } else { 1 };
-        for rows in folds(target, &validation.truth, BLOCKS, input.seed)
+        for rows in kfold_split(target, &validation.labels, BLOCKS, input.seed)
             .iter()
             .filter(|rows| !rows.is_empty())
         {
-            let labels = validation.truth.select(rows);
+            let labels = validation.labels.select(rows);
             let weight: f64 = (0..rows.len()).map(|row| labels.weight(row)).sum();
             let total = |scores| {
                 loss(metric, target, &labels, scores, context)
-                    .map(|loss| weight * (loss + f64::from(metric.rises())).powi(power))
+                    .map(|loss| weight * (loss + f64::from(metric.greater_is_better())).powi(power))
             };
-            let scores = rows_of(&validation.scores, constant.len(), rows);
+            let scores = select_rows(&validation.scores, constant.len(), rows);
             let centred = scores.iter().zip(constant.iter().cycle());
             let shrunken =
                 centred.map(|(score, centre)| centre + SHRINKAGE * (score - centre)).collect();

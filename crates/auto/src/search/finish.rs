@@ -1,8 +1,10 @@
 //! From the trials of a search to its model: ensemble selection, refits and the residual model.
 
 use tabmill_base::{Context, ErrorKind, Progress, Result, Silent};
-use tabmill_device::Seat;
-use tabmill_learn::{Examples, HeldOut, Task, Training, Truth, balancing_shift, settings};
+use tabmill_device::DeviceHandle;
+use tabmill_learn::{
+    FitInput, LabelledData, Labels, Task, ValidationScore, balancing_shift, settings,
+};
 
 use super::deadline::{ABORT_OPTIONAL_STEPS, Cutoffs};
 use super::residual_model;
@@ -11,13 +13,13 @@ use super::runner::timed_rows;
 use super::study::{CompletedTrial, Study};
 use super::trial::{Trial, TrialResult};
 use crate::Splits;
-use crate::blend::{Blend, Member};
-use crate::selection::{Mixture, Selection, rows_of};
+use crate::blend::{Ensemble, Member};
+use crate::selection::{EnsembleSelection, EnsembleWeights, select_rows};
 
 impl Study<'_> {
     pub fn finish(mut self) -> Result<SearchResult> {
         let input = self.runner.input;
-        let Training { schema, target, .. } = input;
+        let FitInput { schema, target, .. } = input;
         let centres = input.constant_scores();
         self.runner.deadline.caller.report(Progress::Stage("choosing the ensemble"));
         self.trials.sort_by(|a, b| a.loss.total_cmp(&b.loss));
@@ -26,17 +28,17 @@ impl Study<'_> {
 
         self.runner.deadline.set(Cutoffs { abort: ABORT_OPTIONAL_STEPS, ..Cutoffs::NONE });
         let is_bagged = self.refit_members(&mixture)?;
-        if target.link().is_some() {
+        if target.tweedie().is_some() {
             let shift = self.balance(&mixture)?;
             scores.iter_mut().for_each(|score| *score += shift);
         }
-        let labels = labels.for_scoring(target);
+        let labels = labels.with_scoring_weights(target);
         let method = self.describe_validation(labels.rows(), &mixture, is_bagged);
-        let validation = HeldOut { truth: labels, rows, scores, method };
+        let validation = ValidationScore { labels, rows, scores, method };
         let residual_model = self.fit_residual_model(&validation)?;
         let notes = self.take_notes(&mixture, &validation);
         if let Some(embedding) = &self.generated.embedding {
-            embedding.keep_only(input.examples.features, &timed_rows(input.examples.features));
+            embedding.keep_only(input.train.features, &timed_rows(input.train.features));
         }
 
         let mut members = Vec::new();
@@ -48,7 +50,7 @@ impl Study<'_> {
             if weight > 0.0 {
                 members.push(Member {
                     family: trial.family,
-                    view: trial.features,
+                    feature_set: trial.features,
                     weight,
                     predictor,
                 });
@@ -70,12 +72,13 @@ impl Study<'_> {
             "calibration_slope": mixture.slope, "calibration_shift": mixture.shift,
         };
         let offsets = centres.iter().map(|centre| centre + mixture.shift).collect();
-        let (family, predictor) = Blend::new(members, centres, offsets, schema, target).simplest();
+        let (family, predictor) =
+            Ensemble::new(members, centres, offsets, schema, target).into_predictor();
         Ok(SearchResult {
             family,
             predictor,
             target: target.clone(),
-            rows: input.examples.truth.rows(),
+            rows: input.train.labels.rows(),
             validation: Some(validation),
             parameters,
             history,
@@ -87,38 +90,38 @@ impl Study<'_> {
     }
 
     /// Puts every trial's scores in the order of the table. Returns those rows, and their labels.
-    fn sort_scores_by_row(&mut self) -> (Vec<usize>, Truth) {
+    fn sort_scores_by_row(&mut self) -> (Vec<usize>, Labels) {
         let mut rows = self.splits.scored_rows();
         let mut order: Vec<usize> = (0..self.labels.rows()).collect();
         order.sort_by_key(|&position| rows.get(position).copied());
         rows.sort_unstable();
         let outputs = self.runner.input.target.outputs();
         for CompletedTrial { result, .. } in &mut self.trials {
-            result.scores = rows_of(&result.scores, outputs, &order);
+            result.scores = select_rows(&result.scores, outputs, &order);
         }
         (rows, self.labels.select(&order))
     }
 
     /// The weights and the calibration of the ensemble, and its validation scores.
-    fn select(&mut self, labels: &Truth, centres: &[f64]) -> Result<(Mixture, Vec<f64>)> {
+    fn select(&mut self, labels: &Labels, centres: &[f64]) -> Result<(EnsembleWeights, Vec<f64>)> {
         if self.config.is_transparent {
             let is_eligible = |trial: &CompletedTrial| self.config.is_eligible(trial.family());
             let best = self.trials.iter().position(is_eligible).unwrap_or(0);
             let weights = (0..self.trials.len()).map(|trial| f64::from(trial == best)).collect();
             let scores = self.trials[best].result.scores.clone();
-            return Ok((Mixture { weights, slope: 1.0, shift: 0.0 }, scores));
+            return Ok((EnsembleWeights { weights, slope: 1.0, shift: 0.0 }, scores));
         }
-        let Training { target, metric, seed, .. } = self.runner.input;
+        let FitInput { target, metric, seed, .. } = self.runner.input;
         let deadline = self.runner.deadline;
         loop {
-            let selection = Selection {
+            let selection = EnsembleSelection {
                 target,
-                truth: labels,
+                labels,
                 metric,
                 candidates: self.trials.iter().map(|trial| &trial.result.scores[..]).collect(),
                 centres,
-                most_members: self.config.max_models.unwrap_or(usize::MAX),
-                is_late: &|| deadline.fraction_used() > ABORT_OPTIONAL_STEPS,
+                max_models: self.config.max_models.unwrap_or(usize::MAX),
+                is_out_of_time: &|| deadline.fraction_used() > ABORT_OPTIONAL_STEPS,
             };
             match selection.run(seed, deadline.caller) {
                 // A first interruption asks for the best model so far, which needs this step.
@@ -140,7 +143,7 @@ impl Study<'_> {
 
     /// Under `max_models`, replaces each member that is a mean of its folds by one model of all rows.
     /// Returns whether any member is still such a mean.
-    fn refit_members(&mut self, mixture: &Mixture) -> Result<bool> {
+    fn refit_members(&mut self, mixture: &EnsembleWeights) -> Result<bool> {
         let mut is_any_bagged = false;
         for member in (0..self.trials.len()).filter(|&trial| mixture.weights[trial] > 0.0) {
             let trial = &self.trials[member].result.trial;
@@ -163,8 +166,8 @@ impl Study<'_> {
 
     /// Shifts the members so that the predicted total of the training rows is the actual one, and
     /// returns the shift. Under a log link their weights add up to 1.
-    fn balance(&mut self, mixture: &Mixture) -> Result<f64> {
-        let Examples { features, truth: labels } = self.runner.input.examples;
+    fn balance(&mut self, mixture: &EnsembleWeights) -> Result<f64> {
+        let LabelledData { features, labels } = self.runner.input.train;
         // This step must finish even after an interruption, and takes only one prediction.
         let context = Context::new(Some(self.runner.context.threads()), &Silent)?;
         let results = self.trials.iter_mut().map(|trial| &mut trial.result);
@@ -172,11 +175,11 @@ impl Study<'_> {
             results.zip(&mixture.weights).filter(|(_, weight)| **weight > 0.0).collect();
         let mut sums = vec![0.0; labels.rows()];
         for (TrialResult { trial, predictor, .. }, weight) in &members {
-            let columns = trial.features.of(features, features.rows(), &context)?;
+            let columns = trial.features.transform(features, features.rows(), &context)?;
             let scores = predictor.predict(
                 &columns.features(),
                 features.rows(),
-                &Seat::default(),
+                &DeviceHandle::default(),
                 &context,
             )?;
             sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += *weight * score);
@@ -185,13 +188,16 @@ impl Study<'_> {
             return Ok(0.0);
         };
         for (member, _) in members {
-            member.predictor.shift(shift);
+            member.predictor.shift_scores(shift);
             member.scores.iter_mut().for_each(|score| *score += shift);
         }
         Ok(shift)
     }
 
-    fn fit_residual_model(&mut self, validation: &HeldOut) -> Result<Option<ResidualModel>> {
+    fn fit_residual_model(
+        &mut self,
+        validation: &ValidationScore,
+    ) -> Result<Option<ResidualModel>> {
         if self.runner.input.target.task != Task::Regression || self.config.is_transparent {
             return Ok(None);
         }

@@ -29,14 +29,14 @@ pub use remote::RemoteTask;
 pub use result::{ResidualModel, SearchResult, TrialSummary};
 pub use runner::{predict_in_place, seconds_to_predict};
 use tabmill_base::{Context, Result};
-use tabmill_learn::Training;
+use tabmill_learn::FitInput;
 
 use crate::Splits;
 
 /// Trains the trials one after the other, each on all threads, and makes a model of them.
 pub fn search(
     config: SearchConfig<'_>,
-    input: Training<'_>,
+    input: FitInput<'_>,
     splits: &Splits,
     context: &Context<'_>,
 ) -> Result<SearchResult> {

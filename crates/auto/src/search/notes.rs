@@ -2,12 +2,12 @@
 
 use tabmill_base::Note;
 use tabmill_base::text::{count, listed, number};
-use tabmill_learn::HeldOut;
+use tabmill_learn::ValidationScore;
 
 use super::study::{CompletedTrial, Study};
 use super::trial::TrialResult;
 use crate::Splits;
-use crate::selection::Mixture;
+use crate::selection::EnsembleWeights;
 
 /// These notes matter whichever trial gave them.
 const NOTES_ABOUT_THE_MACHINE: [&str; 4] =
@@ -15,7 +15,12 @@ const NOTES_ABOUT_THE_MACHINE: [&str; 4] =
 
 impl Study<'_> {
     /// How so many validation `rows` were scored, to complete "scored on ...".
-    pub fn describe_validation(&self, rows: usize, mixture: &Mixture, is_bagged: bool) -> String {
+    pub fn describe_validation(
+        &self,
+        rows: usize,
+        mixture: &EnsembleWeights,
+        is_bagged: bool,
+    ) -> String {
         let eligible = self.trials.iter().filter(|trial| self.config.is_eligible(trial.family()));
         let choice = match (eligible.count(), mixture.slope) {
             (2.., _) if self.config.is_transparent => ", and the family",
@@ -38,7 +43,11 @@ impl Study<'_> {
     }
 
     /// The notes of the search, and those of its trials that concern the user.
-    pub fn take_notes(&mut self, mixture: &Mixture, validation: &HeldOut) -> Vec<Note> {
+    pub fn take_notes(
+        &mut self,
+        mixture: &EnsembleWeights,
+        validation: &ValidationScore,
+    ) -> Vec<Note> {
         let mut notes = std::mem::take(&mut self.notes);
         let weighted = self.trials.iter().zip(&mixture.weights);
         let members: Vec<_> =
@@ -63,7 +72,7 @@ impl Study<'_> {
             }
         }
         notes.extend(self.transparency_cost());
-        notes.extend(validation.doubt(self.runner.input.target));
+        notes.extend(validation.reliability_note(self.runner.input.target));
 
         let trained = count(self.trials.len(), "learner");
         if self.was_interrupted {

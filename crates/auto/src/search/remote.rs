@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use tabmill_base::wire::{decode, encode};
 use tabmill_base::{Context, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Stored, Training};
+use tabmill_learn::{FitInput, Stored};
 
 use super::config::{Executor, SearchConfig};
 use super::trial::Trial;
 use crate::Splits;
-use crate::view::View;
+use crate::view::FeatureSet;
 
 /// The array of a task's result that says whether the time limit cut it short.
 pub const HIT_TIME_LIMIT: &str = "hit_time_limit";
@@ -30,7 +30,7 @@ pub struct RemoteTrial {
     /// A position among the search's candidates.
     pub candidate: usize,
     pub settings: Settings,
-    pub features: View,
+    pub features: FeatureSet,
     /// The number of leading folds that it is scored on, if not all.
     pub fold_count: Option<usize>,
     /// How much of the time limit had passed when it was submitted.
@@ -59,7 +59,7 @@ impl<'a> RemoteTrials<'a> {
         &mut self,
         trials: &[Trial],
         splits: &Splits,
-        input: Training<'_>,
+        input: FitInput<'_>,
     ) -> Result<()> {
         let keys: Vec<u32> = trials.iter().map(|trial| trial.key_on(splits)).collect();
         let unwanted = self.submitted.extract_if(|key, _| !keys.contains(key));
@@ -92,7 +92,7 @@ impl<'a> RemoteTrials<'a> {
         &self,
         trial: &Trial,
         splits: &Splits,
-        input: Training<'_>,
+        input: FitInput<'_>,
         context: &Context<'_>,
     ) -> Result<Vec<Stored>> {
         let folds = self.separable_folds(trial, splits, input)?;
@@ -105,12 +105,12 @@ impl<'a> RemoteTrials<'a> {
         &self,
         trial: &Trial,
         splits: &Splits,
-        input: Training<'_>,
+        input: FitInput<'_>,
     ) -> Result<usize> {
         if splits.folds().len() < 2 || self.config.time_limit.is_some() {
             return Ok(0);
         }
-        Ok(trial.family.learner(&trial.settings)?.separable_folds(input.with_parts(splits.folds())))
+        Ok(trial.family.learner(&trial.settings)?.separable_folds(input.with_folds(splits.folds())))
     }
 
     fn describe(&self, trial: &Trial, splits: &Splits) -> RemoteTrial {

@@ -2,14 +2,14 @@
 
 use tabmill_base::Result;
 use tabmill_base::math::exp;
-use tabmill_learn::{Examples, HeldOut, Training, Truth, full_folds};
+use tabmill_learn::{FitInput, LabelledData, Labels, ValidationScore, checked_kfold_split};
 use tabmill_table::Rows;
 
 use super::result::ResidualModel;
 use super::runner::{PlacedFit, TrialRunner};
 use super::trial::Trial;
-use crate::blend::{Blend, Member};
-use crate::{Conformal, size_target};
+use crate::blend::{Ensemble, Member};
+use crate::{Conformal, error_scale_target};
 
 const MIN_ROWS: usize = 200;
 const MAX_ROWS: usize = 20_000;
@@ -19,15 +19,15 @@ const FOLDS: usize = 4;
 pub fn fit(
     runner: &TrialRunner<'_>,
     trial: Trial,
-    validation: &HeldOut,
+    validation: &ValidationScore,
 ) -> Result<Option<ResidualModel>> {
-    let Training { schema, target, examples: train, valid, seed, .. } = runner.input;
+    let FitInput { schema, target, train, valid, seed, .. } = runner.input;
     let responses = validation.responses(target, runner.deadline.caller)?;
-    let Some(conformal) = Conformal::new(target, &validation.truth, &responses) else {
+    let Some(conformal) = Conformal::new(target, &validation.labels, &responses) else {
         return Ok(None);
     };
-    let sample = Rows::Span(0..validation.truth.rows()).spread(MAX_ROWS);
-    let errors = conformal.errors_of(0, target, &validation.truth, &responses);
+    let sample = Rows::Span(0..validation.labels.rows()).stratified_sample(MAX_ROWS);
+    let errors = conformal.normalised_errors(0, target, &validation.labels, &responses);
     if sample.len() < MIN_ROWS
         || target.names.len() > 1
         || sample.iter().all(|&row| errors[row] == 0.0)
@@ -39,33 +39,34 @@ pub fn fit(
     let table_row = |&row: &usize| features.rows().at(*validation.rows.get(row).unwrap_or(&row));
     let table_rows: Vec<usize> = sample.iter().map(table_row).collect();
     let targets = sample.iter().map(|&row| errors[row].abs()).collect();
-    let Truth { groups, weights, .. } = validation.truth.select(&sample);
-    let data = Examples {
+    let Labels { groups, weights, .. } = validation.labels.select(&sample);
+    let data = LabelledData {
         features: &features.select(Rows::List(&table_rows)),
-        truth: &Truth { targets, groups, weights, ..Truth::default() },
+        labels: &Labels { targets, groups, weights, ..Labels::default() },
     };
-    let error_target = &size_target();
-    let input = Training { seed, ..Training::new(schema, error_target, data) };
+    let error_target = &error_scale_target();
+    let input = FitInput { seed, ..FitInput::new(schema, error_target, data) };
     let mut runner = TrialRunner {
         placements: runner.placements.clone(),
         ..TrialRunner::new(runner.config, input, runner.deadline, runner.context)
     };
     let PlacedFit { fitted, .. } = runner.with_features(&trial, |runner, input| {
-        let folds = full_folds(input.target, input.examples.truth, FOLDS, input.seed)?;
-        runner.fit(trial.family, &trial.settings, input.with_parts(&folds))
+        let folds = checked_kfold_split(input.target, input.train.labels, FOLDS, input.seed)?;
+        runner.fit(trial.family, &trial.settings, input.with_folds(&folds))
     })?;
 
-    let Some(HeldOut { rows, scores, .. }) = fitted.held_out else { return Ok(None) };
+    let Some(ValidationScore { rows, scores, .. }) = fitted.validation else { return Ok(None) };
     let scored = rows.iter().map(|&position| sample[position]).zip(scores);
     let scaled_errors = scored
-        .map(|(row, score)| [errors[row] / exp(score), validation.truth.weight(row)])
+        .map(|(row, score)| [errors[row] / exp(score), validation.labels.weight(row)])
         .collect();
     let member = Member {
         family: trial.family,
-        view: trial.features,
+        feature_set: trial.features,
         weight: 1.0,
         predictor: fitted.predictor,
     };
-    let predictor = Box::new(Blend::new(vec![member], vec![0.0], vec![0.0], schema, error_target));
+    let predictor =
+        Box::new(Ensemble::new(vec![member], vec![0.0], vec![0.0], schema, error_target));
     Ok(Some(ResidualModel { predictor, conformal: conformal.with_errors(scaled_errors) }))
 }

@@ -3,7 +3,7 @@
 use tabmill_base::Note;
 use tabmill_device::Placement;
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{HeldOut, Predictor, Target};
+use tabmill_learn::{Predictor, Target, ValidationScore};
 
 use crate::Conformal;
 
@@ -18,7 +18,7 @@ pub struct SearchResult {
     /// The rows that were trained or scored on; fewer than all if a time limit allowed only a sample.
     pub rows: usize,
     /// The model's out-of-sample scores, if any rows were scored.
-    pub validation: Option<HeldOut>,
+    pub validation: Option<ValidationScore>,
     /// The parameters of the ensemble, or of the single learner.
     pub parameters: Settings,
     /// By name, the metric after each round.

@@ -1,7 +1,7 @@
 //! One run of a search, on the whole table or on a sample of it.
 
 use tabmill_base::{Context, Error, Result};
-use tabmill_learn::Training;
+use tabmill_learn::FitInput;
 
 use super::checkpoint::SearchCheckpoint;
 use super::config::SearchConfig;
@@ -16,7 +16,7 @@ use crate::Splits;
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub config: SearchConfig<'a>,
-    pub input: Training<'a>,
+    pub input: FitInput<'a>,
     pub splits: &'a Splits,
     pub context: &'a Context<'a>,
 }
@@ -35,7 +35,7 @@ impl Outcome {
 
 impl Job<'_> {
     pub fn rows(&self) -> usize {
-        self.input.examples.truth.rows()
+        self.input.train.labels.rows()
     }
 
     /// If the caller `has_fallback`, a model of an earlier run, even the first trial may be abandoned.

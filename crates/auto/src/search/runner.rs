@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result, catch_panic};
-use tabmill_device::{Demand, Placement, Seat};
+use tabmill_device::{DeviceHandle, Placement, ResourceEstimate};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
-    Checkpoint, Clipped, Examples, Family, Fitted, HeldOut, Predictor, Stopping, Stored, Training,
+    Checkpoint, ClippedPredictor, Family, FitInput, FitResult, LabelledData, Predictor, Stopping,
+    Stored, ValidationScore,
 };
 use tabmill_table::{Features, Rows, Schema};
 
@@ -18,7 +19,7 @@ use super::remote::{HIT_TIME_LIMIT, RemoteTrials};
 use super::trial::{Trial, TrialRecord, TrialResult, finite_values};
 use crate::blend::Link;
 use crate::splits::{Splits, TrainTest};
-use crate::view::View;
+use crate::view::FeatureSet;
 use crate::view::embedding::embedder;
 
 const TIMED_ROWS: usize = 250;
@@ -35,7 +36,12 @@ pub fn predict_in_place(
     rows: &Rows<'_>,
     context: &Context<'_>,
 ) -> Result<Vec<f64>> {
-    let device = predictor.demand(features).home.as_ref().map(Seat::on).unwrap_or_default();
+    let device = predictor
+        .estimate_resources(features)
+        .data_gpu
+        .as_ref()
+        .map(DeviceHandle::on_gpu)
+        .unwrap_or_default();
     predictor.predict(features, rows, &device, context)
 }
 
@@ -53,7 +59,7 @@ pub fn seconds_to_predict(
 
 pub struct TrialRunner<'a> {
     pub config: SearchConfig<'a>,
-    pub input: Training<'a>,
+    pub input: FitInput<'a>,
     pub deadline: &'a Deadline<'a>,
     /// The context that the deadline observes.
     pub context: &'a Context<'a>,
@@ -68,7 +74,7 @@ pub struct TrialRunner<'a> {
 
 /// A trained learner, and where it ran.
 pub struct PlacedFit {
-    pub fitted: Fitted,
+    pub fitted: FitResult,
     pub placement: Placement,
 }
 
@@ -76,7 +82,7 @@ impl<'a> TrialRunner<'a> {
     /// A runner with no checkpoint and no other machines.
     pub fn new(
         config: SearchConfig<'a>,
-        input: Training<'a>,
+        input: FitInput<'a>,
         deadline: &'a Deadline<'a>,
         context: &'a Context<'a>,
     ) -> Self {
@@ -144,12 +150,12 @@ impl<'a> TrialRunner<'a> {
         let started = Instant::now();
         let mut predict_time = 0.0;
         let PlacedFit { fitted, placement } = self.with_features(&trial, |runner, input| {
-            let fit = runner.cross_validate(&trial, Training { checkpoint, ..input }, splits)?;
-            let features = input.examples.features;
+            let fit = runner.cross_validate(&trial, FitInput { checkpoint, ..input }, splits)?;
+            let features = input.train.features;
             predict_time = seconds_to_predict(&*fit.fitted.predictor, features, runner.context)?;
             Ok(fit)
         })?;
-        let Fitted { predictor, held_out: validation, mut history, parameters, notes } = fitted;
+        let FitResult { predictor, validation, mut history, parameters, notes } = fitted;
         let link = Link::of(trial.family, self.input.target);
         let raw_scores = validation.iter().flat_map(|validation| &validation.scores);
         let scores: Vec<f64> = raw_scores.map(|&score| link.apply(score)).collect();
@@ -165,7 +171,7 @@ impl<'a> TrialRunner<'a> {
     /// One model of all rows, with the parameters that the trial found by early stopping.
     pub fn refit(&mut self, result: &TrialResult) -> Result<Box<dyn Predictor>> {
         let TrialResult { trial, record, .. } = result;
-        let refit = |runner: &mut Self, input: Training<'_>| {
+        let refit = |runner: &mut Self, input: FitInput<'_>| {
             runner.fit_all_rows(trial.family, &record.parameters, input)
         };
         Ok(catch_panic(|| self.with_features(trial, refit))?.fitted.predictor)
@@ -181,7 +187,7 @@ impl<'a> TrialRunner<'a> {
         } else if caller.check().is_ok() && self.deadline.is_past_abort() {
             self.hit_time_limit = true;
             Ok(false)
-        } else if self.has_fallback && !was_interrupted && caller.settles() {
+        } else if self.has_fallback && !was_interrupted && caller.accepts_best_so_far() {
             Ok(true)
         } else {
             Err(error)
@@ -208,40 +214,40 @@ impl<'a> TrialRunner<'a> {
     pub fn with_features<T>(
         &mut self,
         trial: &Trial,
-        work: impl FnOnce(&mut Self, Training<'_>) -> Result<T>,
+        work: impl FnOnce(&mut Self, FitInput<'_>) -> Result<T>,
     ) -> Result<T> {
         let input = self.input;
         let context = self.deadline.caller;
-        let sources = trial.features.owners(input.schema);
+        let sources = trial.features.source_features(input.schema);
         if sources.is_empty() {
             return Err(Error::data(format!(
                 "the table has only text, which {} cannot read. Leave the choice of models open, or for an external model embed the text",
                 trial.family.name()
             )));
         }
-        let tables = || [&input.examples].into_iter().chain(input.valid);
+        let tables = || [&input.train].into_iter().chain(input.valid);
         let columns: Vec<_> = tables()
-            .map(|table| trial.features.of(table.features, table.features.rows(), context))
+            .map(|table| trial.features.transform(table.features, table.features.rows(), context))
             .collect::<Result<_>>()?;
         let features: Vec<_> = columns.iter().map(|columns| columns.features()).collect();
         let tables: Vec<_> = tables()
             .zip(&features)
-            .map(|(table, features)| Examples { features, truth: table.truth })
+            .map(|(table, features)| LabelledData { features, labels: table.labels })
             .collect();
         let directions: Vec<_> =
-            sources.iter().filter_map(|source| input.directions.get(source[0]).copied()).collect();
+            sources.iter().filter_map(|source| input.monotone.get(source[0]).copied()).collect();
         let schema = trial.features.schema(input.schema);
         // The members of an ensemble gain from different random choices.
         let seed = match self.config.mode {
             SearchMode::Single => input.seed,
             _ => Stream::new(input.seed, Purpose::Search).bits(trial.key().into()),
         };
-        let input = Training {
-            schema: &with_summaries(schema, &features[0], trial.features.added(), context)?,
+        let input = FitInput {
+            schema: &with_summaries(schema, &features[0], trial.features.added_columns(), context)?,
             target: &trial.family.target(input.target),
-            examples: tables[0],
+            train: tables[0],
             valid: &tables[1..],
-            directions: &directions,
+            monotone: &directions,
             checkpoint: None,
             seed,
             ..input
@@ -253,14 +259,14 @@ impl<'a> TrialRunner<'a> {
     pub fn cross_validate(
         &mut self,
         trial: &Trial,
-        input: Training<'_>,
+        input: FitInput<'_>,
         splits: &Splits,
     ) -> Result<PlacedFit> {
         match splits {
             Splits::TimeSeries(pairs) | Splits::Predefined(pairs) => {
-                self.fit_each_split(trial, Training { checkpoint: None, ..input }, pairs)
+                self.fit_each_split(trial, FitInput { checkpoint: None, ..input }, pairs)
             }
-            _ => self.fit(trial.family, &trial.settings, input.with_parts(splits.folds())),
+            _ => self.fit(trial.family, &trial.settings, input.with_folds(splits.folds())),
         }
     }
 
@@ -268,20 +274,20 @@ impl<'a> TrialRunner<'a> {
     fn fit_each_split(
         &mut self,
         trial: &Trial,
-        input: Training<'_>,
+        input: FitInput<'_>,
         splits: &[TrainTest],
     ) -> Result<PlacedFit> {
         let mut scores = Vec::new();
         let mut last = None;
         for (done, split) in splits.iter().enumerate() {
             self.set_cutoffs(trial.family, splits.len() + 1 - done);
-            let fit = input.on_rows(&split.train, |train| {
-                input.on_rows(&split.test, |test| {
-                    let input = Training { valid: &[test.examples], ..train };
+            let fit = input.with_rows(&split.train, |train| {
+                input.with_rows(&split.test, |test| {
+                    let input = FitInput { valid: &[test.train], ..train };
                     self.fit(trial.family, &trial.settings, input)
                 })
             })?;
-            scores.extend(fit.fitted.held_out.iter().flat_map(|validation| &validation.scores));
+            scores.extend(fit.fitted.validation.iter().flat_map(|validation| &validation.scores));
             last = Some(fit.fitted);
         }
         let last = last.expect("there is a split");
@@ -289,9 +295,10 @@ impl<'a> TrialRunner<'a> {
         let PlacedFit { fitted, placement } =
             self.fit_all_rows(trial.family, &last.parameters, input)?;
         let rows: Vec<usize> = splits.iter().flat_map(|split| &split.test).copied().collect();
-        let labels = input.examples.truth.select(&rows);
-        let validation = HeldOut { truth: labels, rows, scores, method: String::new() };
-        let fitted = Fitted { predictor: fitted.predictor, held_out: Some(validation), ..last };
+        let labels = input.train.labels.select(&rows);
+        let validation = ValidationScore { labels, rows, scores, method: String::new() };
+        let fitted =
+            FitResult { predictor: fitted.predictor, validation: Some(validation), ..last };
         Ok(PlacedFit { fitted, placement })
     }
 
@@ -301,13 +308,13 @@ impl<'a> TrialRunner<'a> {
         &mut self,
         family: &'static dyn Family,
         used: &Settings,
-        input: Training<'_>,
+        input: FitInput<'_>,
     ) -> Result<PlacedFit> {
         let mut settings = used.clone();
         settings.extend(family.refit_settings());
         let folds =
             family.learner(&settings)?.validation_policy(input).split(input, &mut Vec::new());
-        self.fit(family, &settings, input.with_parts(&folds))
+        self.fit(family, &settings, input.with_folds(&folds))
     }
 
     /// Chooses a device, and trains one learner there.
@@ -315,19 +322,19 @@ impl<'a> TrialRunner<'a> {
         &mut self,
         family: &'static dyn Family,
         settings: &Settings,
-        input: Training<'_>,
+        input: FitInput<'_>,
     ) -> Result<PlacedFit> {
         let learner = family.learner(settings)?;
-        let estimate = learner.demand(input, self.context.threads())?;
+        let estimate = learner.estimate_resources(input, self.context.threads())?;
         let (placement, device) =
             self.config.device_policy.place(family.name(), &estimate, self.context)?;
         self.record_placement(&placement);
         // A shard may have no row that counts.
-        let device = if input.examples.features.is_empty() { Seat::default() } else { device };
-        let input = Training { seconds: self.deadline.seconds_until_stop(), ..input };
-        let fit = |input: Training<'_>| family.fit(&*learner, input, &device, self.context);
+        let device = if input.train.features.is_empty() { DeviceHandle::default() } else { device };
+        let input = FitInput { time_limit: self.deadline.seconds_until_stop(), ..input };
+        let fit = |input: FitInput<'_>| family.fit(&*learner, input, &device, self.context);
         let mut fitted = if input.clips_inputs && family.capabilities().extrapolates {
-            Clipped::fit(input, self.deadline.caller, fit)?
+            ClippedPredictor::fit(input, self.deadline.caller, fit)?
         } else {
             fit(input)?
         };
@@ -338,11 +345,11 @@ impl<'a> TrialRunner<'a> {
     }
 
     /// The calendar and text features of the table, with embeddings if they are asked for.
-    pub fn generate_features(&mut self, notes: &mut Vec<Note>) -> Result<View> {
+    pub fn generate_features(&mut self, notes: &mut Vec<Note>) -> Result<FeatureSet> {
         if !self.config.generates_features {
-            return Ok(View::default());
+            return Ok(FeatureSet::default());
         }
-        let generated = View::usual(self.input, self.deadline.caller)?;
+        let generated = FeatureSet::standard(self.input, self.deadline.caller)?;
         let Some(name) = self.config.embed else { return Ok(generated) };
         if !generated.hides_text {
             return Err(Error::data(
@@ -351,18 +358,19 @@ impl<'a> TrialRunner<'a> {
         }
         let policy = self.config.device_policy;
         let (model, mut choice) = embedder()?.find(name, &policy.request())?;
-        let generated = generated.embedded(model);
+        let generated = generated.with_embeddings(model);
         notes.append(&mut choice.notes);
-        let values = self.input.examples.features.len() * generated.of_embeddings().count();
-        let estimate = Demand {
+        let values = self.input.train.features.len() * generated.embedding_sources().count();
+        let estimate = ResourceEstimate {
             cpu_bytes: size_of::<f32>() * values,
-            own_choice: Some(Box::new(move |_| Ok(choice.clone()))),
-            ..Demand::default()
+            choose_device: Some(Box::new(move |_| Ok(choice.clone()))),
+            ..ResourceEstimate::default()
         };
         let (placement, device) = policy.place("embedding", &estimate, self.context)?;
         self.record_placement(&placement);
         if let Some(embedding) = &generated.embedding {
-            for Examples { features, .. } in self.input.valid.iter().chain([&self.input.examples]) {
+            for LabelledData { features, .. } in self.input.valid.iter().chain([&self.input.train])
+            {
                 embedding.vectors(
                     features,
                     features.rows(),
@@ -397,7 +405,10 @@ fn with_summaries(
     let mut added = schema.clone();
     added.columns = schema.columns.split_off(schema.columns.len() - generated);
     let positions = features.width() - generated..features.width();
-    added.summarise(&features.with(positions.map(|feature| features.column(feature))), context)?;
+    added.summarise(
+        &features.with_columns(positions.map(|feature| features.column(feature))),
+        context,
+    )?;
     schema.columns.extend(added.columns);
     Ok(schema)
 }

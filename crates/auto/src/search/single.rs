@@ -2,13 +2,13 @@
 
 use tabmill_base::{Note, Result, Shard};
 use tabmill_device::Placement;
-use tabmill_learn::{Division, Fitted, HeldOut, Training, full_folds};
+use tabmill_learn::{FitInput, FitResult, FoldTask, ValidationScore, checked_kfold_split};
 
 use super::result::SearchResult;
 use super::runner::{PlacedFit, TrialRunner};
 use super::trial::{Trial, features_for, finite_values};
 use crate::checks::Signal;
-use crate::view::View;
+use crate::view::FeatureSet;
 use crate::{Splits, WithFeatures};
 
 const FOLDS_TO_CONFIRM_NO_SIGNAL: usize = 5;
@@ -26,20 +26,20 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
 
     runner.set_cutoffs(trial.family, 1);
     let PlacedFit { fitted, placement } = runner.with_features(&trial, |runner, trial_input| {
-        let division = fold_results.as_deref().map_or(Division::WHOLE, Division::After);
-        let whole = Training { checkpoint: input.checkpoint, division, ..trial_input };
+        let division = fold_results.as_deref().map_or(FoldTask::WHOLE, FoldTask::Finish);
+        let whole = FitInput { checkpoint: input.checkpoint, fold_task: division, ..trial_input };
         let mut fit = runner.cross_validate(&trial, whole, splits)?;
-        if let Some(validation) = &fit.fitted.held_out
+        if let Some(validation) = &fit.fitted.validation
             && let Some(folds) = folds_to_confirm_no_signal(runner, trial_input, validation)?
         {
-            let folded = trial_input.with_parts(&folds);
-            fit.fitted.held_out =
-                runner.fit(trial.family, &trial.settings, folded)?.fitted.held_out;
+            let folded = trial_input.with_folds(&folds);
+            fit.fitted.validation =
+                runner.fit(trial.family, &trial.settings, folded)?.fitted.validation;
         }
         Ok(fit)
     })?;
 
-    let Fitted { predictor, held_out: mut validation, history, parameters, .. } = fitted;
+    let FitResult { predictor, mut validation, history, parameters, .. } = fitted;
     let target = trial.family.target(input.target);
     notes.extend(fitted.notes);
     if let Some(validation) = &mut validation
@@ -51,7 +51,7 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
         );
         // The learner's doubt was about the last split alone.
         notes.retain(|note| note.code != "doubtful_score");
-        notes.extend(validation.doubt(&target));
+        notes.extend(validation.reliability_note(&target));
     }
     if runner.hit_time_limit && notes.iter().all(|note| note.code != "time_limit") {
         let message = "the time limit cut training short. Another run may get further, and so give another model";
@@ -60,9 +60,9 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
     Ok(SearchResult {
         family: trial.family.stored_name(),
         predictor: WithFeatures::wrap(predictor, trial.features, input.schema),
-        rows: input.examples.truth.all_rows(),
-        validation: validation.map(|validation| HeldOut {
-            truth: validation.truth.for_scoring(&target),
+        rows: input.train.labels.total_rows(),
+        validation: validation.map(|validation| ValidationScore {
+            labels: validation.labels.with_scoring_weights(&target),
             ..validation
         }),
         target,
@@ -70,19 +70,19 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
         history: history.into_iter().map(|(name, scores)| (name, finite_values(scores))).collect(),
         trials: Vec::new(),
         residual_model: None,
-        placements: placements_of_all_shards(&input.examples.truth.shard, placement),
+        placements: placements_of_all_shards(&input.train.labels.shard, placement),
         notes,
     })
 }
 
 /// The first candidate with the user's settings. A warm start keeps its model's features.
 fn trial(runner: &mut TrialRunner<'_>, notes: &mut Vec<Note>) -> Result<Trial> {
-    let Training { schema, earlier, .. } = runner.input;
+    let FitInput { schema, init_model: earlier, .. } = runner.input;
     let candidates = runner.config.candidates;
     let family = candidates[0].family;
     let features = match earlier {
         Some(stored) => WithFeatures::stored_features(stored, schema)?,
-        None if runner.config.is_transparent => View::default(),
+        None if runner.config.is_transparent => FeatureSet::default(),
         None => {
             features_for(family, &candidates[0].settings, &runner.generate_features(notes)?, schema)
         }
@@ -100,10 +100,10 @@ fn trial(runner: &mut TrialRunner<'_>, notes: &mut Vec<Note>) -> Result<Trial> {
 /// effect that is significant in the whole table can hide there, and such a model is cheap.
 fn folds_to_confirm_no_signal(
     runner: &TrialRunner<'_>,
-    input: Training<'_>,
-    validation: &HeldOut,
+    input: FitInput<'_>,
+    validation: &ValidationScore,
 ) -> Result<Option<Vec<Vec<usize>>>> {
-    let labels = input.examples.truth;
+    let labels = input.train.labels;
     let applies = runner.config.has_default_splits
         && runner.config.is_transparent
         && 2 * validation.rows.len() < labels.rows()
@@ -114,13 +114,13 @@ fn folds_to_confirm_no_signal(
     {
         return Ok(None);
     }
-    Ok(full_folds(input.target, labels, FOLDS_TO_CONFIRM_NO_SIGNAL, input.seed).ok())
+    Ok(checked_kfold_split(input.target, labels, FOLDS_TO_CONFIRM_NO_SIGNAL, input.seed).ok())
 }
 
 /// One placement for each device that some shard uses, this shard's first.
 fn placements_of_all_shards(shard: &Shard, local: Placement) -> Vec<Placement> {
     let mut placements = vec![local.clone()];
-    for other in shard.gathered(vec![local]) {
+    for other in shard.all_gather(vec![local]) {
         if placements.iter().all(|known| known.device != other.device) {
             placements.push(other);
         }

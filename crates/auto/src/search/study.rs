@@ -4,7 +4,7 @@ use tabmill_base::clock::Stopwatch;
 use tabmill_base::text::{count, duration};
 use tabmill_base::{Error, ErrorKind, Note, Progress, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Effort, Family, Shape, Training, Truth};
+use tabmill_learn::{Effort, Family, FitInput, Labels, Shape};
 
 use super::budget::{WorkBudget, work_per_second};
 use super::config::{Candidate, SearchConfig};
@@ -14,7 +14,7 @@ use super::schedule::{ScheduledTrial, schedule};
 use super::trial::{Trial, TrialResult, features_for};
 use crate::Splits;
 use crate::selection::loss;
-use crate::view::View;
+use crate::view::FeatureSet;
 
 /// About how many columns arithmetic and group means add.
 const EXPECTED_INTERACTIONS: usize = 35;
@@ -46,14 +46,14 @@ pub struct Study<'a> {
     pub runner: TrialRunner<'a>,
     pub splits: &'a Splits,
     /// The labels of the scored rows, split after split.
-    pub labels: Truth,
+    pub labels: Labels,
     pub trials: Vec<CompletedTrial>,
     pub notes: Vec<Note>,
     pub was_interrupted: bool,
     /// The calendar and text features.
-    pub generated: View,
+    pub generated: FeatureSet,
     /// Those with interaction features, once these have lowered the loss.
-    with_interactions: Option<View>,
+    with_interactions: Option<FeatureSet>,
     pub shape: Shape,
     /// The estimated work that all trials may cost, and that they have cost so far.
     pub work_allowed: f64,
@@ -66,19 +66,20 @@ impl<'a> Study<'a> {
     pub fn new(mut runner: TrialRunner<'a>, splits: &'a Splits) -> Result<Self> {
         let TrialRunner { config, input, context, .. } = runner;
         let labels = match input.valid.last() {
-            Some(table) => table.truth.clone(),
-            None => input.examples.truth.select(&splits.scored_rows()),
+            Some(table) => table.labels.clone(),
+            None => input.train.labels.select(&splits.scored_rows()),
         };
         // A problem with an external library must not wait for the trials before it.
         for Candidate { family, settings, .. } in config.candidates {
             if family.capabilities().is_external {
-                let estimate = family.learner(settings)?.demand(input, context.threads())?;
+                let estimate =
+                    family.learner(settings)?.estimate_resources(input, context.threads())?;
                 config.device_policy.place(family.name(), &estimate, context)?;
             }
         }
         let mut notes = Vec::new();
         let generated = runner.generate_features(&mut notes)?;
-        let embedded = generated.of_embeddings().count();
+        let embedded = generated.embedding_sources().count();
         Ok(Self {
             config,
             runner,
@@ -219,7 +220,7 @@ impl<'a> Study<'a> {
         }
         let features = match &self.with_interactions {
             _ if self.config.is_transparent && family.capabilities().is_transparent => {
-                View::default()
+                FeatureSet::default()
             }
             Some(features) if family.takes_interactions(&settings) => features.clone(),
             _ => features_for(family, &settings, &self.generated, self.runner.input.schema),
@@ -229,7 +230,8 @@ impl<'a> Study<'a> {
 
     /// The estimated work of a trial on all splits.
     pub fn work(&self, trial: &Trial) -> f64 {
-        let interactions = trial.features.added().saturating_sub(self.generated.added());
+        let interactions =
+            trial.features.added_columns().saturating_sub(self.generated.added_columns());
         trial.family.cost(&self.shape.with_more_columns(interactions), &trial.settings).work()
     }
 
@@ -261,15 +263,15 @@ impl<'a> Study<'a> {
 
     /// The generated features with interactions of those that the first trial found important.
     /// `None` if there are none, or if `trial` cannot take them.
-    fn interaction_features(&self, trial: &Trial) -> Option<View> {
+    fn interaction_features(&self, trial: &Trial) -> Option<FeatureSet> {
         let input = self.runner.input;
         let first = &self.trials.first()?.result;
-        let sources = first.trial.features.owners(input.schema);
-        let mut importance = vec![0.0; input.examples.features.width()];
-        for (value, source) in first.predictor.importance().iter().zip(sources) {
+        let sources = first.trial.features.source_features(input.schema);
+        let mut importance = vec![0.0; input.train.features.width()];
+        for (value, source) in first.predictor.feature_importances().iter().zip(sources) {
             importance[source[0]] += value;
         }
-        let features = self.generated.enriched(input, &importance);
+        let features = self.generated.with_interactions(input, &importance);
         (features != self.generated && trial.family.takes_interactions(&trial.settings))
             .then_some(features)
     }
@@ -278,7 +280,7 @@ impl<'a> Study<'a> {
     pub fn evaluate(&mut self, trial: Trial, splits: &Splits) -> Result<Option<ScoredTrial>> {
         let stopwatch = Stopwatch::start();
         let family = trial.family.name();
-        let Training { target, metric, .. } = self.runner.input;
+        let FitInput { target, metric, .. } = self.runner.input;
         let scored = self.runner.run(trial, splits).and_then(|result| {
             let rows = Vec::from_iter(0..result.scores.len() / target.outputs());
             let labels = self.labels.select(&rows);

@@ -8,13 +8,13 @@ use tabmill_learn::{Family, FeatureInput, Predictor, Stored, Target, Tensor};
 use tabmill_table::Schema;
 
 use crate::Splits;
-use crate::view::{View, hash};
+use crate::view::{FeatureSet, hash};
 
 #[derive(Clone)]
 pub struct Trial {
     pub family: &'static dyn Family,
     pub settings: Settings,
-    pub features: View,
+    pub features: FeatureSet,
 }
 
 impl Trial {
@@ -24,7 +24,12 @@ impl Trial {
         if let Some(name) = self.family.process_local_setting() {
             settings.shift_remove(name);
         }
-        hash(0, json!([self.family.name(), settings, self.features.added()]).to_string().chars())
+        hash(
+            0,
+            json!([self.family.name(), settings, self.features.added_columns()])
+                .to_string()
+                .chars(),
+        )
     }
 
     /// A key that also differs from that of the same trial on fewer folds.
@@ -37,12 +42,12 @@ impl Trial {
 pub fn features_for(
     family: &dyn Family,
     settings: &Settings,
-    generated: &View,
+    generated: &FeatureSet,
     schema: &Schema,
-) -> View {
+) -> FeatureSet {
     match family.features(settings) {
-        FeatureInput::Raw => View::default(),
-        FeatureInput::RawWithoutText => View::without_text(schema),
+        FeatureInput::Raw => FeatureSet::default(),
+        FeatureInput::RawWithoutText => FeatureSet::without_text(schema),
         FeatureInput::GeneratedDense => generated.without_grams(),
         FeatureInput::Generated => generated.clone(),
     }

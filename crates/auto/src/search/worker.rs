@@ -1,7 +1,7 @@
 //! Running a remote task on the machine that was given it.
 
 use tabmill_base::{Context, Result};
-use tabmill_learn::{Division, Stored, Tensor, Training};
+use tabmill_learn::{FitInput, FoldTask, Stored, Tensor};
 
 use super::config::SearchConfig;
 use super::deadline::{Deadline, TimeLimit};
@@ -15,7 +15,7 @@ impl RemoteTask {
     pub fn run(
         self,
         config: SearchConfig<'_>,
-        input: Training<'_>,
+        input: FitInput<'_>,
         splits: &Splits,
         fold_results: &[Stored],
         caller: &Context<'_>,
@@ -35,8 +35,8 @@ impl RemoteTask {
             config.time_limit.map(|limit| TimeLimit { seconds_before: seconds_used, ..limit });
         let deadline = Deadline::new(caller, limit);
         let context = Context::new(Some(caller.threads()), &deadline)?;
-        let run = |division: Division<'_>| {
-            let input = Training { division, ..input };
+        let run = |division: FoldTask<'_>| {
+            let input = FitInput { fold_task: division, ..input };
             let mut runner = TrialRunner::new(config, input, &deadline, &context);
             let result = runner.run(trial, leading_folds.as_ref().unwrap_or(splits))?;
             let mut model = result.predictor.store();
@@ -46,8 +46,8 @@ impl RemoteTask {
             Ok(stored)
         };
         match self.fold {
-            Some(fold) => Division::only(fold, run),
-            None => run(Division::After(fold_results)),
+            Some(fold) => FoldTask::run_fold(fold, run),
+            None => run(FoldTask::Finish(fold_results)),
         }
     }
 }

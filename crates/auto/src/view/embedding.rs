@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use serde::{Deserialize, Serialize};
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Progress, Result};
-use tabmill_device::Berth;
+use tabmill_device::ExternalPlacement;
 use tabmill_table::{Column, Computed, Features, Rows};
 
 const BATCH_SIZE: usize = 128;
@@ -30,7 +30,7 @@ pub struct Pretrained {
 /// Runs pretrained models. A `request` is the device string that the user gave.
 pub trait Embedder: Sync {
     /// Loads a model, and returns it with the device that it would run on.
-    fn find(&self, name: &str, request: &str) -> Result<(Pretrained, Berth)>;
+    fn find(&self, name: &str, request: &str) -> Result<(Pretrained, ExternalPlacement)>;
 
     /// Returns the embeddings of `texts`, one after another.
     fn embed(
@@ -43,7 +43,7 @@ pub trait Embedder: Sync {
 }
 
 /// Registers the embedder of this process. Only the first call has an effect.
-pub fn welcome(embedder: &'static dyn Embedder) {
+pub fn register_embedder(embedder: &'static dyn Embedder) {
     EMBEDDER.get_or_init(|| embedder);
 }
 
@@ -87,12 +87,12 @@ impl Embedding {
         Self { features, model, cache: Arc::default() }
     }
 
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         (1..=MAX_DIMENSIONS).contains(&self.model.width)
     }
 
     /// The source feature of each generated column.
-    pub fn owners(&self) -> impl Iterator<Item = usize> {
+    pub fn source_features(&self) -> impl Iterator<Item = usize> {
         self.features.iter().flat_map(|&feature| std::iter::repeat_n(feature, self.model.width))
     }
 
@@ -192,7 +192,7 @@ impl Embedding {
                             .map_or(f64::NAN, |vector| vector[dimension].into());
                     }
                 };
-                Column::of_numbers("", Box::new(Computed(length, read)))
+                Column::from_numbers("", Box::new(Computed(length, read)))
             }));
         }
         Ok(columns)

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use tabmill_base::math::ln;
 use tabmill_base::{Context, Result};
-use tabmill_learn::Examples;
-use tabmill_table::spelling::visit_words;
+use tabmill_learn::LabelledData;
+use tabmill_table::parse::visit_words;
 use tabmill_table::{Column, Features, Rows, SparseMatrix};
 
 use crate::sample::sample_rows;
@@ -62,7 +62,7 @@ fn gram_hashes(text: &str) -> Vec<u32> {
 impl TfIdf {
     /// Chooses a vocabulary of up to `max_grams` n-grams: those that occur in the most texts.
     pub fn fit(
-        data: Examples<'_>,
+        data: LabelledData<'_>,
         feature: usize,
         max_grams: usize,
         context: &Context<'_>,
@@ -76,9 +76,9 @@ impl TfIdf {
             text_hashes.dedup();
             text_hashes.into_iter().for_each(|hash| *counts.entry(hash).or_default() += 1);
         }
-        let shard = &data.truth.shard;
+        let shard = &data.labels.shard;
         let documents = shard.count(rows.len());
-        let counts = shard.merged(counts, |mut counts, more| {
+        let counts = shard.all_reduce(counts, |mut counts, more| {
             more.into_iter().for_each(|(hash, texts)| *counts.entry(hash).or_default() += texts);
             counts
         });

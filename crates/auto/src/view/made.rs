@@ -1,8 +1,8 @@
 //! Generated features, each computed from one or two features of the same row.
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::Examples;
-use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_learn::LabelledData;
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 use crate::sample::sample_rows;
@@ -42,7 +42,7 @@ impl Formula {
     pub const ARITHMETIC: [Self; 3] = [Self::Difference, Self::Product, Self::Ratio];
 
     /// Evaluates the formula. A result that is not finite is NaN, and so counts as missing.
-    pub fn of(&self, first: f64, second: f64) -> f64 {
+    pub fn evaluate(&self, first: f64, second: f64) -> f64 {
         let date = |part: fn(jiff::civil::DateTime) -> i16| {
             let time = first
                 .is_finite()
@@ -69,9 +69,10 @@ impl Formula {
     }
 
     /// Adds the formula to an ONNX graph. Returns `None` for a calendar feature.
-    pub fn export(&self, graph: &Graph, first: Wire, second: Wire) -> Option<Wire> {
-        let mean =
-            |means: &[f64]| graph.look_up(&[&[f64::NAN], means].concat(), 1, graph.code(first));
+    pub fn export(&self, graph: &Graph, first: ValueId, second: ValueId) -> Option<ValueId> {
+        let mean = |means: &[f64]| {
+            graph.look_up(&[&[f64::NAN], means].concat(), 1, graph.level_code(first))
+        };
         let value = match self {
             Self::Difference => graph.op("Sub", &[first, second]),
             Self::Product => graph.op("Mul", &[first, second]),
@@ -80,7 +81,7 @@ impl Formula {
             Self::AboveGroup(means) => graph.op("Sub", &[second, mean(means)]),
             _ => return None,
         };
-        Some(graph.op("Where", &[graph.op("IsInf", &[value]), graph.number(f64::NAN), value]))
+        Some(graph.op("Where", &[graph.op("IsInf", &[value]), graph.scalar(f64::NAN), value]))
     }
 }
 
@@ -88,24 +89,24 @@ impl GeneratedFeature {
     pub fn read(&self, features: &Features<'_>, rows: &Rows<'_>, out: &mut [f64]) {
         if Formula::CALENDAR.contains(&self.formula) {
             features.read_local(self.features[0], rows, out);
-            return out.iter_mut().for_each(|time| *time = self.formula.of(*time, *time));
+            return out.iter_mut().for_each(|time| *time = self.formula.evaluate(*time, *time));
         }
         let mut second_values = vec![0.0; rows.len()];
         features.read(self.features[0], rows, out);
         features.read(self.features[1], rows, &mut second_values);
         out.iter_mut()
             .zip(second_values)
-            .for_each(|(first, second)| *first = self.formula.of(*first, second));
+            .for_each(|(first, second)| *first = self.formula.evaluate(*first, second));
     }
 
     /// Whether the feature takes more than one value on a sample of the rows.
-    pub fn varies(&self, data: Examples<'_>) -> bool {
+    pub fn varies(&self, data: LabelledData<'_>) -> bool {
         let rows = sample_rows(data, 2000);
         let mut values = vec![0.0; rows.len()];
         self.read(data.features, &Rows::List(&rows), &mut values);
-        let shard = &data.truth.shard;
-        let min = shard.merged(values.iter().copied().fold(f64::MAX, f64::min), f64::min);
-        let max = shard.merged(values.iter().copied().fold(f64::MIN, f64::max), f64::max);
+        let shard = &data.labels.shard;
+        let min = shard.all_reduce(values.iter().copied().fold(f64::MAX, f64::min), f64::min);
+        let max = shard.all_reduce(values.iter().copied().fold(f64::MIN, f64::max), f64::max);
         min < max
     }
 
@@ -133,7 +134,7 @@ impl GeneratedFeature {
         pair: [usize; 2],
         levels: usize,
     ) -> Vec<Self> {
-        let rows = features.rows().spread(SAMPLED_ROWS);
+        let rows = features.rows().stratified_sample(SAMPLED_ROWS);
         let [groups, values] = pair.map(|feature| features.values(feature, &Rows::List(&rows)));
         let mut by_level = vec![Total::default(); levels];
         let mut overall = Total::default();
@@ -155,7 +156,7 @@ impl GeneratedFeature {
             .collect()
     }
 
-    pub fn is_sound(&self, columns: &[&ColumnSchema]) -> bool {
+    pub fn is_valid(&self, columns: &[&ColumnSchema]) -> bool {
         self.features
             .iter()
             .all(|&feature| columns.get(feature).is_some_and(|column| column.role != Role::Text))

@@ -9,8 +9,8 @@ pub use grams::hash;
 pub use predictor::WithFeatures;
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result};
-use tabmill_learn::Training;
-use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_learn::FitInput;
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_table::{Column, ColumnSchema, Computed, Data, Features, Numbers, Role, Rows, Schema};
 
 use self::embedding::{Embedding, Pretrained};
@@ -35,7 +35,7 @@ const MIN_ROWS_PER_FEATURE_TO_SELECT: usize = 20;
 /// The recipe for a learner's columns. They are in this order: the original features, the generated
 /// features, the n-grams, and the embeddings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct View {
+pub struct FeatureSet {
     /// Whether the original text features are left out.
     pub hides_text: bool,
     #[serde(rename = "made")]
@@ -62,15 +62,15 @@ impl FeatureSetColumns<'_> {
             Data::Numbers(numbers) => Some(&**numbers as &dyn Numbers),
             _ => None,
         });
-        self.source.with(shown.iter().map(|&feature| self.source.column(feature)).chain(generated))
+        self.source
+            .with_columns(shown.iter().map(|&feature| self.source.column(feature)).chain(generated))
     }
 }
 
 /// The features with this `role` that others may be generated from. A feature with a monotone
 /// constraint is excluded, since a generated feature could break the constraint.
-fn source_candidates(input: Training<'_>, role: Role) -> Vec<usize> {
-    let is_unconstrained =
-        |feature: usize| input.directions.get(feature).is_none_or(Option::is_none);
+fn source_candidates(input: FitInput<'_>, role: Role) -> Vec<usize> {
+    let is_unconstrained = |feature: usize| input.monotone.get(feature).is_none_or(Option::is_none);
     input
         .schema
         .features()
@@ -86,7 +86,7 @@ fn pairs(features: &[usize]) -> impl Iterator<Item = [usize; 2]> {
     })
 }
 
-impl View {
+impl FeatureSet {
     /// The original features except text.
     pub fn without_text(schema: &Schema) -> Self {
         Self {
@@ -97,7 +97,7 @@ impl View {
 
     /// The standard feature set, which adds calendar features, the differences between dates, and
     /// the n-grams of text.
-    pub fn usual(input: Training<'_>, context: &Context<'_>) -> Result<Self> {
+    pub fn standard(input: FitInput<'_>, context: &Context<'_>) -> Result<Self> {
         let mut dates = source_candidates(input, Role::Datetime);
         dates.truncate(MAX_DATES);
         let calendar = dates.iter().flat_map(|&feature| {
@@ -108,7 +108,7 @@ impl View {
         let texts = source_candidates(input, Role::Text);
         let grams = |&feature: &usize| {
             TfIdf::fit(
-                input.examples,
+                input.train,
                 feature,
                 (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE),
                 context,
@@ -117,7 +117,7 @@ impl View {
         Ok(Self {
             generated: calendar
                 .chain(differences)
-                .filter(|generated| generated.varies(input.examples))
+                .filter(|generated| generated.varies(input.train))
                 .collect(),
             grams: texts.iter().map(grams).collect::<Result<_>>()?,
             ..Self::without_text(input.schema)
@@ -125,7 +125,7 @@ impl View {
     }
 
     /// Adds the embeddings that `model` gives for each text feature.
-    pub fn embedded(self, model: Pretrained) -> Self {
+    pub fn with_embeddings(self, model: Pretrained) -> Self {
         let features = self.grams.iter().map(|grams| grams.feature).collect();
         Self { embedding: Some(Embedding::new(features, model)), ..self }
     }
@@ -136,13 +136,13 @@ impl View {
     }
 
     /// The source feature of each embedding column.
-    pub fn of_embeddings(&self) -> impl Iterator<Item = usize> {
-        self.embedding.iter().flat_map(Embedding::owners)
+    pub fn embedding_sources(&self) -> impl Iterator<Item = usize> {
+        self.embedding.iter().flat_map(Embedding::source_features)
     }
 
     /// Adds arithmetic features and group means, generated from the most important features.
-    pub fn enriched(&self, input: Training<'_>, importance: &[f64]) -> Self {
-        let features = input.examples.features;
+    pub fn with_interactions(&self, input: FitInput<'_>, importance: &[f64]) -> Self {
+        let features = input.train.features;
         let columns: Vec<_> = input.schema.features().collect();
         if features.len()
             < MIN_ROWS_TO_SELECT.max(MIN_ROWS_PER_FEATURE_TO_SELECT * features.width())
@@ -175,30 +175,30 @@ impl View {
                 ));
             }
         }
-        generated.retain(|feature| feature.varies(input.examples));
+        generated.retain(|feature| feature.varies(input.train));
         Self { generated: [self.generated.clone(), generated].concat(), ..self.clone() }
     }
 
     /// The number of columns that are not original features.
-    pub fn added(&self) -> usize {
+    pub fn added_columns(&self) -> usize {
         self.generated.len()
             + self.grams.iter().map(TfIdf::width).sum::<usize>()
-            + self.of_embeddings().count()
+            + self.embedding_sources().count()
     }
 
-    pub fn is_sound(&self, schema: &Schema) -> bool {
+    pub fn is_valid(&self, schema: &Schema) -> bool {
         let columns: Vec<_> = schema.features().collect();
-        let texts = self.grams.iter().map(|grams| grams.feature).chain(self.of_embeddings());
-        self.generated.iter().all(|generated| generated.is_sound(&columns))
-            && self.embedding.iter().all(Embedding::is_sound)
+        let texts = self.grams.iter().map(|grams| grams.feature).chain(self.embedding_sources());
+        self.generated.iter().all(|generated| generated.is_valid(&columns))
+            && self.embedding.iter().all(Embedding::is_valid)
             && { texts }
                 .all(|feature| columns.get(feature).is_some_and(|column| column.role == Role::Text))
-            && !self.owners(schema).is_empty()
+            && !self.source_features(schema).is_empty()
     }
 
     /// For each column, the two original features that it is computed from, which share its
     /// importance. For most columns the two are the same.
-    pub fn owners(&self, schema: &Schema) -> Vec<[usize; 2]> {
+    pub fn source_features(&self, schema: &Schema) -> Vec<[usize; 2]> {
         let originals = schema
             .features()
             .enumerate()
@@ -208,7 +208,7 @@ impl View {
             .map(|(feature, _)| [feature; 2])
             .chain(self.generated.iter().map(|generated| generated.features))
             .chain(grams)
-            .chain(self.of_embeddings().map(|feature| [feature; 2]))
+            .chain(self.embedding_sources().map(|feature| [feature; 2]))
             .collect()
     }
 
@@ -223,8 +223,8 @@ impl View {
         {
             column.role = Role::Dropped;
         }
-        let sources = self.owners(schema);
-        let added = sources[sources.len() - self.added()..].iter().enumerate();
+        let sources = self.source_features(schema);
+        let added = sources[sources.len() - self.added_columns()..].iter().enumerate();
         extended
             .columns
             .extend(added.map(|(index, pair)| {
@@ -248,7 +248,7 @@ impl View {
     }
 
     /// Computes the columns for a table. They are valid only in `rows`.
-    pub fn of<'a>(
+    pub fn transform<'a>(
         &'a self,
         source: &'a Features<'a>,
         rows: &Rows<'_>,
@@ -260,7 +260,7 @@ impl View {
         source.require_values("this model")?;
         let computed = |generated: &'a GeneratedFeature| {
             let read = move |rows: &Rows<'_>, out: &mut [f64]| generated.read(source, rows, out);
-            Column::of_numbers("", Box::new(Computed(source.rows().span().end, read)))
+            Column::from_numbers("", Box::new(Computed(source.rows().span().end, read)))
         };
         let mut generated: Vec<_> = self.generated.iter().map(computed).collect();
         for grams in &self.grams {
@@ -275,7 +275,7 @@ impl View {
     }
 
     /// Adds the columns to an ONNX graph. Returns `None` if they involve text or dates.
-    pub fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Vec<Wire>> {
+    pub fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<Vec<ValueId>> {
         if self.hides_text {
             return None;
         }
@@ -287,12 +287,12 @@ impl View {
     }
 
     /// Computes the columns for one row of a table that has no text.
-    pub fn of_row(&self, row: &[f64], out: &mut Vec<f64>) {
+    pub fn transform_row(&self, row: &[f64], out: &mut Vec<f64>) {
         out.clear();
         out.extend(row);
         out.extend(self.generated.iter().map(|generated| {
             let [first, second] = generated.features;
-            generated.formula.of(row[first], row[second])
+            generated.formula.evaluate(row[first], row[second])
         }));
     }
 }

@@ -4,16 +4,17 @@ use std::cell::RefCell;
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
-    Contributions, Explainer, Family, Predictor, Signature, Stored, Target, Tensor, Trees, Turn,
+    Contributions, Explainer, Family, PathStep, Predictor, Signature, Stored, Target, Tensor,
+    TreeExplainer,
 };
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
-use super::View;
+use super::FeatureSet;
 
 /// The array that describes the features. docs/model-file.md lists it.
 const ARRAY: &str = "generated_features";
@@ -24,7 +25,7 @@ const MAX_CHUNK_VALUES: usize = 1 << 22;
 /// abilities, and explains itself in terms of the table's columns.
 pub struct WithFeatures {
     inner: Box<dyn Predictor>,
-    features: View,
+    features: FeatureSet,
     /// For each of the inner model's features, the two of the table that share its credit.
     sources: Vec<[usize; 2]>,
     /// The number of the table's features.
@@ -37,13 +38,13 @@ impl WithFeatures {
     /// Puts `features` in front of a model, unless they are the table's own.
     pub(crate) fn wrap(
         inner: Box<dyn Predictor>,
-        features: View,
+        features: FeatureSet,
         schema: &Schema,
     ) -> Box<dyn Predictor> {
-        if features == View::default() {
+        if features == FeatureSet::default() {
             return inner;
         }
-        let sources = features.owners(schema);
+        let sources = features.source_features(schema);
         let width = schema.features().count();
         let mut binning = inner.binning().filter(|_| !features.hides_text).cloned();
         binning.iter_mut().for_each(|binning| binning.columns.truncate(width));
@@ -51,12 +52,12 @@ impl WithFeatures {
     }
 
     /// The features of a stored model of one learner.
-    pub(crate) fn stored_features(stored: &Stored, schema: &Schema) -> Result<View> {
+    pub(crate) fn stored_features(stored: &Stored, schema: &Schema) -> Result<FeatureSet> {
         if !stored.0.contains_key(ARRAY) {
-            return Ok(View::default());
+            return Ok(FeatureSet::default());
         }
-        let features: View = stored.json(ARRAY)?;
-        if !features.is_sound(schema) || features.embedding.is_some() {
+        let features: FeatureSet = stored.json(ARRAY)?;
+        if !features.is_valid(schema) || features.embedding.is_some() {
             return Err(Error::model_file("its generated features do not suit its columns"));
         }
         Ok(features)
@@ -89,35 +90,35 @@ impl WithFeatures {
             stored,
             Signature { schema: &features.schema(before.schema), ..before },
             Signature { schema: &features.schema(after.schema), ..after },
-            &features.of(new_rows, new_rows.rows(), context)?.features(),
+            &features.transform(new_rows, new_rows.rows(), context)?.features(),
         )?;
         extended.0.extend(description.map(|array| (ARRAY.to_owned(), array)));
         Ok(extended)
     }
 
-    fn inner_trees(&self) -> &dyn Trees {
+    fn inner_trees(&self) -> &dyn TreeExplainer {
         self.inner.trees().expect("only a model of trees is asked about them")
     }
 }
 
 impl Predictor for WithFeatures {
-    fn open(&self) -> Result<()> {
-        self.inner.open()
+    fn load_external_models(&self) -> Result<()> {
+        self.inner.load_external_models()
     }
 
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        let columns = self.features.of(features, rows, context)?;
+        let columns = self.features.transform(features, rows, context)?;
         self.inner.predict(&columns.features(), rows, device, context)
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
-        self.inner.demand(features)
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
+        self.inner.estimate_resources(features)
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -129,13 +130,13 @@ impl Predictor for WithFeatures {
             static ROW: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
         }
         ROW.with_borrow_mut(|extended| {
-            self.features.of_row(row, extended);
+            self.features.transform_row(row, extended);
             self.inner.predict_row(extended, scores);
         });
     }
 
-    fn shift(&mut self, by: f64) -> bool {
-        self.inner.shift(by)
+    fn shift_scores(&mut self, by: f64) -> bool {
+        self.inner.shift_scores(by)
     }
 
     fn store(&self) -> Stored {
@@ -144,15 +145,15 @@ impl Predictor for WithFeatures {
         stored
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         self.inner.export(graph, &self.features.export(graph, features)?)
     }
 }
 
 impl Explainer for WithFeatures {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         let mut importance = vec![0.0; self.width];
-        for (value, sources) in self.inner.importance().into_iter().zip(&self.sources) {
+        for (value, sources) in self.inner.feature_importances().into_iter().zip(&self.sources) {
             sources.iter().for_each(|&source| importance[source] += value / 2.0);
         }
         importance
@@ -162,8 +163,8 @@ impl Explainer for WithFeatures {
         self.inner.terms(&self.features.readable_schema(schema), target)
     }
 
-    fn start(&self) -> &[f64] {
-        self.inner.start()
+    fn base_scores(&self) -> &[f64] {
+        self.inner.base_scores()
     }
 
     fn contributions(
@@ -171,11 +172,11 @@ impl Explainer for WithFeatures {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        let outputs = self.start().len();
+        let outputs = self.base_scores().len();
         let row_values = self.sources.len() * outputs;
-        let columns = self.features.of(features, features.rows(), context)?;
+        let columns = self.features.transform(features, features.rows(), context)?;
         let extended = columns.features();
-        let mut base = self.start().to_vec();
+        let mut base = self.base_scores().to_vec();
         let mut values = zeros(features.len() * self.width * outputs, "the contributions")?;
         let mut row_sums = values.chunks_mut(self.width * outputs);
         for rows in features.rows().chunks(MAX_CHUNK_VALUES.div_ceil(row_values)) {
@@ -194,17 +195,17 @@ impl Explainer for WithFeatures {
 
     /// A sum of the Shapley values of generated features is not their column's Shapley value.
     fn is_exact(&self) -> bool {
-        self.inner.is_exact() && self.features.added() == 0
+        self.inner.is_exact() && self.features.added_columns() == 0
     }
 
-    fn trees(&self) -> Option<&dyn Trees> {
+    fn trees(&self) -> Option<&dyn TreeExplainer> {
         self.inner.trees().map(|_| self as _)
     }
 }
 
-impl Trees for WithFeatures {
-    fn count(&self) -> usize {
-        self.inner_trees().count()
+impl TreeExplainer for WithFeatures {
+    fn tree_count(&self) -> usize {
+        self.inner_trees().tree_count()
     }
 
     fn rounds(&self) -> usize {
@@ -212,22 +213,22 @@ impl Trees for WithFeatures {
     }
 
     /// The inner model's paths are not in terms of the table's features.
-    fn paths(&self) -> Vec<Vec<Turn>> {
+    fn decision_paths(&self) -> Vec<Vec<PathStep>> {
         Vec::new()
     }
 
-    fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>> {
-        let columns = self.features.of(features, features.rows(), context)?;
-        self.inner_trees().leaves(&columns.features(), context)
+    fn leaf_indices(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>> {
+        let columns = self.features.transform(features, features.rows(), context)?;
+        self.inner_trees().leaf_indices(&columns.features(), context)
     }
 
-    fn staged(
+    fn staged_scores(
         &self,
         features: &Features<'_>,
         rounds: &[usize],
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
-        let columns = self.features.of(features, features.rows(), context)?;
-        self.inner_trees().staged(&columns.features(), rounds, context)
+        let columns = self.features.transform(features, features.rows(), context)?;
+        self.inner_trees().staged_scores(&columns.features(), rounds, context)
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tabmill::internal::Guests;
+use tabmill::internal::ExternalModelPolicy;
 use tabmill::internal::text::count;
 use tabmill::{ColumnDrift, FitOptions, Model, PredictOptions, Result};
 
@@ -95,7 +95,11 @@ fn check_drift(model: &Path, table: &Path, given: FitOptions, console: &Console)
     let mut options = PredictOptions::default();
     options.read = given.read;
     options.threads = given.threads;
-    let drift = Model::load_with(model, Guests::Skip)?.check(input(table), &options, console)?;
+    let drift = Model::load_with(model, ExternalModelPolicy::Skip)?.check(
+        input(table),
+        &options,
+        console,
+    )?;
     let header = [
         "column",
         "drifted",

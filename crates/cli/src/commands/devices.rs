@@ -2,7 +2,7 @@
 
 use clap::Args;
 use serde_json::json;
-use tabmill::internal::memory::size;
+use tabmill::internal::memory::format_size;
 use tabmill::internal::text::{grouped, printable};
 use tabmill::{Device, Result, devices, measure_devices};
 
@@ -19,7 +19,7 @@ pub struct DevicesArgs {
 pub fn run(arguments: &DevicesArgs, console: &Console) -> Result<()> {
     let listed = if arguments.measure { measure_devices(console)? } else { devices()? };
     let row = |device: &Device| {
-        let memory = device.memory.map(|bytes| size(bytes as usize));
+        let memory = device.memory.map(|bytes| format_size(bytes as usize));
         let state = if device.usable { "yes" } else { "no" };
         let cells =
             [device.kind.clone(), memory, device.hardware.clone()].map(Option::unwrap_or_default);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
-use tabmill::internal::Guests;
+use tabmill::internal::ExternalModelPolicy;
 use tabmill::{Error, Model, Result};
 
 use crate::output::console::Console;
@@ -27,7 +27,7 @@ pub fn run(arguments: &ExportArgs, console: &Console) -> Result<()> {
         return Err(Error::parameter("ONNX cannot go to standard output. Give a file name to -o"));
     }
     check_output(&output, [model])?;
-    let bytes = Model::load_with(model, Guests::Skip)?.to_onnx()?;
+    let bytes = Model::load_with(model, ExternalModelPolicy::Skip)?.to_onnx()?;
     write(&output, |out| out.write_all(&bytes))?;
     console.finish(
         &[],

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 use tabmill::internal::text::{listed, printable};
-use tabmill::internal::{Guests, is_model_file};
+use tabmill::internal::{ExternalModelPolicy, is_model_file};
 use tabmill::{Error, FitOptions, Model, Result, describe};
 
 use crate::flags::{OptionFlag, OptionFlags, OptionSet};
@@ -38,7 +38,7 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Result<()> {
     if options.is_any_given() {
         return Err(Error::parameter("a model is fixed. Give --role and --read only with a table"));
     }
-    let model = Model::load_with(&file, Guests::Skip)?;
+    let model = Model::load_with(&file, ExternalModelPolicy::Skip)?;
     // The model's stored notes are part of the result here, so they go to standard output.
     let mut lines =
         vec![("fingerprint", model.fingerprint().to_owned()), ("loss", model.loss().to_owned())];

@@ -7,7 +7,7 @@ mod values;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use tabmill::internal::Guests;
+use tabmill::internal::ExternalModelPolicy;
 use tabmill::{FitOptions, Model, PredictOptions, ReadOptions, Result};
 
 pub use self::options::{OptionFlag, OptionFlags, OptionSet};
@@ -39,7 +39,7 @@ pub struct TrustFlag {
 
 impl TrustFlag {
     pub fn load(&self, path: &Path) -> Result<Model> {
-        Model::load_with(path, Guests::opened(self.trust))
+        Model::load_with(path, ExternalModelPolicy::from_trust(self.trust))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tabmill::internal::spelling::iso_time;
+use tabmill::internal::parse::iso_time;
 use tabmill::internal::text::{count, grouped, number, printable};
 use tabmill::{ColumnSchema, Description, Model, Role, Schema, Scores};
 use unicode_width::UnicodeWidthStr;
@@ -45,7 +45,7 @@ pub fn model(model: &Model) -> String {
             );
         }
     }
-    format!("{text}\n{}\n", printable(&model.method()))
+    format!("{text}\n{}\n", printable(&model.validation_summary()))
 }
 
 /// A file's format and dialect, and how each of its columns is read.

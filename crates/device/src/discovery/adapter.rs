@@ -197,7 +197,7 @@ impl Adapter {
 fn test_copies(gpu: &Arc<Gpu>) -> Result<()> {
     const WORDS: [u32; 2] = [0x0123_4567, 0x89ab_cdef];
     let mut queue = gpu.queue()?;
-    let buffer = queue.filled(&WORDS)?;
+    let buffer = queue.buffer_from(&WORDS)?;
     let is_same = queue.read(&buffer, WORDS.len(), |bytes| bytes == bytemuck::bytes_of(&WORDS))?;
-    if is_same { Ok(()) } else { Err(queue.distrust("a copy to it came back changed")) }
+    if is_same { Ok(()) } else { Err(queue.wrong_result("a copy to it came back changed")) }
 }

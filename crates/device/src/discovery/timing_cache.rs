@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use tabmill_base::file::write_atomically;
 use tabmill_base::{Error, ErrorKind, Result};
 
-use crate::cost::{Forecast, Timing, Work};
+use crate::cost::{Forecast, Timing, Workload};
 use crate::driver::GpuKind;
 use crate::gpu::PhysicalDevice;
 
 /// Whether a discrete GPU by estimate, or any GPU that was timed on this host, would beat the CPU.
-pub fn any_gpu_could_win(workloads: &[Work], threads: usize) -> bool {
+pub fn any_gpu_could_win(workloads: &[Workload], threads: usize) -> bool {
     read_cache().into_values().chain([Vec::new()]).any(|timings| {
         let forecast = Forecast::new(workloads, GpuKind::Discrete, &timings, threads);
         forecast.gpu < forecast.cpu

@@ -19,7 +19,7 @@ impl Kernel {
     /// The memory that a group may share, which every desktop GPU has.
     pub const SHARED_BYTES: usize = 32 << 10;
     /// The maximum number of groups along either axis of a dispatch.
-    pub const MOST_GROUPS: usize = 65_535;
+    pub const MAX_GROUPS: usize = 65_535;
     /// The words of arguments; unused ones are zero.
     pub const ARGUMENTS: usize = 8;
 }

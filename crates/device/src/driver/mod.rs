@@ -72,7 +72,7 @@ impl Buffer {
     }
 
     /// Returns a view of a range of a CUDA buffer, without copying.
-    pub fn part(&self, words: Range<usize>) -> Self {
+    pub fn slice(&self, words: Range<usize>) -> Self {
         assert!(words.end <= self.words, "a part lies within its buffer");
         Self::from_cuda(self.cuda().offset_by(words.start * 4), words.len())
     }

@@ -12,7 +12,7 @@ use crate::driver::{Buffer, Fault, Library};
 
 impl Gpu {
     /// Returns why `library` cannot be used, if so. Its failure does not count against the GPU.
-    pub fn lack(self: &Arc<Self>, library: Library) -> Option<&str> {
+    pub fn library_problem(self: &Arc<Self>, library: Library) -> Option<&str> {
         let find = || {
             let problem = match self.is_cuda().then(|| cuda::loaded(library)) {
                 None => "is only for CUDA",

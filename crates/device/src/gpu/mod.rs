@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytemuck::{Pod, cast_slice};
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::{Error, ErrorKind, Result};
 
 pub use physical::PhysicalDevice;
@@ -83,7 +83,9 @@ impl Gpu {
         let message = match fault {
             Fault::OutOfMemory => format!(
                 "{name} ran out of memory{}. Free some on it, use fewer rows, or choose cpu",
-                wanted_bytes.map(|bytes| format!(" for {} more", size(bytes))).unwrap_or_default()
+                wanted_bytes
+                    .map(|bytes| format!(" for {} more", format_size(bytes)))
+                    .unwrap_or_default()
             ),
             Fault::Other(cause) => {
                 self.failure.get_or_init(|| cause.clone());
@@ -118,13 +120,13 @@ impl Queue {
 
     /// Returns the largest size that a buffer should have on this GPU. Callers cut their work to
     /// it.
-    pub fn most_words(&self) -> usize {
+    pub fn max_words(&self) -> usize {
         self.max_words
     }
 
     /// Marks the GPU as failed because of a result that cannot be right, and returns the error.
     /// Metal drops a failed command silently, so callers check what they can.
-    pub fn distrust(&self, cause: &str) -> Error {
+    pub fn wrong_result(&self, cause: &str) -> Error {
         self.gpu.error(Fault::Other(cause.to_owned()), None)
     }
 
@@ -163,7 +165,7 @@ impl Queue {
     }
 
     /// Allocates a buffer and uploads `values` to it.
-    pub fn filled(&mut self, values: &[u32]) -> Result<Buffer> {
+    pub fn buffer_from(&mut self, values: &[u32]) -> Result<Buffer> {
         let buffer = self.buffer(values.len())?;
         self.write(&buffer, 0, values).map(|()| buffer)
     }
@@ -195,7 +197,7 @@ impl Queue {
         buffers: &[&Buffer],
         groups: [usize; 2],
     ) -> Result<()> {
-        assert!(groups.iter().all(|&count| count <= Kernel::MOST_GROUPS), "a dispatch is chunked");
+        assert!(groups.iter().all(|&count| count <= Kernel::MAX_GROUPS), "a dispatch is chunked");
         if groups.contains(&0) {
             return Ok(());
         }
@@ -229,9 +231,9 @@ impl Queue {
 
 /// Scratch space that is allocated again only when more is needed.
 #[derive(Default)]
-pub struct Reused(Option<Buffer>);
+pub struct ScratchBuffer(Option<Buffer>);
 
-impl Reused {
+impl ScratchBuffer {
     /// Returns a buffer of at least `words`.
     pub fn get(&mut self, queue: &mut Queue, words: usize) -> Result<Buffer> {
         if let Some(buffer) = self.0.as_ref().filter(|buffer| buffer.words() >= words) {
@@ -245,7 +247,7 @@ impl Reused {
     }
 
     /// Returns a buffer that starts with `values`.
-    pub fn holding(&mut self, queue: &mut Queue, values: &[u32]) -> Result<Buffer> {
+    pub fn upload(&mut self, queue: &mut Queue, values: &[u32]) -> Result<Buffer> {
         let buffer = self.get(queue, values.len())?;
         queue.write(&buffer, 0, values).map(|()| buffer)
     }

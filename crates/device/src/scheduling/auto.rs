@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::cost::{Cost, DRIVER_START, Forecast, OPEN_AND_CLOSE, SELF_TEST, Work};
+use crate::cost::{Cost, DRIVER_START, Forecast, OPEN_AND_CLOSE, SELF_TEST, Workload};
 use crate::discovery::adapter::Adapter;
 use crate::discovery::{probe, timing_cache};
 use crate::problem::Problem;
 use crate::request::Request;
-use crate::{Demand, Gpu, Seat, fork};
+use crate::{DeviceHandle, Gpu, ResourceEstimate, fork};
 
 /// The chosen GPU with the reason for it, or else the reason to stay on the CPU.
-type Choice = Result<(Seat, String), String>;
+type Choice = Result<(DeviceHandle, String), String>;
 
 #[derive(Default)]
 pub struct Auto {
@@ -19,8 +19,8 @@ pub struct Auto {
 }
 
 impl Auto {
-    pub fn choose(&self, estimate: &Demand, threads: usize) -> Choice {
-        let mut workloads = estimate.works.clone();
+    pub fn choose(&self, estimate: &ResourceEstimate, threads: usize) -> Choice {
+        let mut workloads = estimate.workloads.clone();
         if !fork::has_started_a_driver() {
             workloads.extend([fixed_calls(&DRIVER_START, 1), fixed_calls(&OPEN_AND_CLOSE, 1)]);
             workloads.push(fixed_calls(&SELF_TEST, estimate.kernels.len()));
@@ -36,7 +36,7 @@ impl Auto {
     fn compare(
         &self,
         adapter: &'static Adapter,
-        estimate: &Demand,
+        estimate: &ResourceEstimate,
         threads: usize,
     ) -> Result<Choice, Problem> {
         adapter.check()?;
@@ -45,7 +45,7 @@ impl Auto {
             fixed_calls(&OPEN_AND_CLOSE, usize::from(!adapter.is_open())),
             fixed_calls(&SELF_TEST, untested.count()),
         ];
-        let workloads = [&estimate.works[..], &start].concat();
+        let workloads = [&estimate.workloads[..], &start].concat();
         let forecast = Forecast::new(
             &workloads,
             adapter.physical.properties.kind,
@@ -62,7 +62,7 @@ impl Auto {
         if let Some(problem) = estimate.memory_shortage(&gpu) {
             return Ok(Err(format!("{name} cannot be used: {problem}")));
         }
-        let mut device = Seat::with_cpu_fallback(&gpu);
+        let mut device = DeviceHandle::with_cpu_fallback(&gpu);
         device.failed_self_tests = adapter.failed_self_tests(&gpu, &estimate.kernels)?;
         *self.kept_open.lock().unwrap_or_else(PoisonError::into_inner) = Some(gpu);
         let ratio = forecast.cpu / forecast.gpu.max(f64::MIN_POSITIVE);
@@ -70,6 +70,6 @@ impl Auto {
     }
 }
 
-fn fixed_calls(cost: &'static Cost, count: usize) -> Work {
-    Work { cost, calls: count as f64, units: 0.0 }
+fn fixed_calls(cost: &'static Cost, count: usize) -> Workload {
+    Workload { cost, calls: count as f64, units: 0.0 }
 }

@@ -9,7 +9,7 @@ use crate::{Gpu, KernelSet};
 
 /// The GPU that a job was given, if any, and what happens if it fails. The default is the CPU.
 #[derive(Default)]
-pub struct Seat {
+pub struct DeviceHandle {
     gpu: Option<Arc<Gpu>>,
     allows_fallback: bool,
     pub(crate) request: Option<String>,
@@ -18,15 +18,15 @@ pub struct Seat {
     pub(crate) failed_self_tests: FailedSelfTests,
 }
 
-impl Seat {
+impl DeviceHandle {
     /// Runs on `gpu`, where a failure is an error.
-    pub fn on(gpu: &Arc<Gpu>) -> Self {
+    pub fn on_gpu(gpu: &Arc<Gpu>) -> Self {
         Self { gpu: Some(gpu.clone()), ..Self::default() }
     }
 
     /// Runs on `gpu` until it fails, and then on the CPU.
     pub fn with_cpu_fallback(gpu: &Arc<Gpu>) -> Self {
-        Self { allows_fallback: true, ..Self::on(gpu) }
+        Self { allows_fallback: true, ..Self::on_gpu(gpu) }
     }
 
     /// Returns the device as the user asked for it, for external models that choose their own.
@@ -50,7 +50,7 @@ impl Seat {
     }
 
     /// Runs `work` on the GPU. `None` means that the CPU must do it, and all later work too.
-    pub fn attempt<T>(&self, work: impl FnOnce(&Arc<Gpu>) -> Result<T>) -> Result<Option<T>> {
+    pub fn try_on_gpu<T>(&self, work: impl FnOnce(&Arc<Gpu>) -> Result<T>) -> Result<Option<T>> {
         match self.gpu().map(work).transpose() {
             Err(error) if self.allows_fallback && error.kind() == ErrorKind::Device => {
                 self.fallback_cause.get_or_init(|| error.to_string());

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::Note;
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::text::count;
 
 /// One line of a plan: where a learner ran, and why.
@@ -33,7 +33,7 @@ impl fmt::Display for Placement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, device, hardware, reason, memory, threads, simd } = self;
         let hardware = hardware.as_ref().map(|model| format!(", {model}")).unwrap_or_default();
-        let memory = size(*memory as usize);
+        let memory = format_size(*memory as usize);
         let threads = count(*threads, "thread");
         write!(
             formatter,
@@ -44,7 +44,7 @@ impl fmt::Display for Placement {
 
 /// Where an external model has chosen to run.
 #[derive(Clone, Deserialize)]
-pub struct Berth {
+pub struct ExternalPlacement {
     /// The device as that model's library names it, or `cpu`.
     pub device: String,
     /// Why that device was chosen.

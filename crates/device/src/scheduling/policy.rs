@@ -7,7 +7,7 @@ use tabmill_base::{Context, Error, ErrorKind, Result};
 use super::auto::Auto;
 use crate::discovery::probe;
 use crate::request::Request;
-use crate::{Demand, Gpu, KernelSet, Placement, Seat};
+use crate::{DeviceHandle, Gpu, KernelSet, Placement, ResourceEstimate};
 
 /// A request that this host can serve. It keeps its GPU open. The default is the CPU.
 #[derive(Clone, Default)]
@@ -56,7 +56,7 @@ impl Policy {
     }
 
     /// Fails if a GPU was asked for, since `learner` runs only on the CPU.
-    pub fn allow_cpu(&self, learner: &str) -> Result<()> {
+    pub fn check_allows_cpu(&self, learner: &str) -> Result<()> {
         match &self.0 {
             Some(Resolved::Gpu(_, gpu)) => Err(device_error(
                 gpu.name(),
@@ -70,13 +70,15 @@ impl Policy {
     pub fn place(
         &self,
         learner: &str,
-        estimate: &Demand,
+        estimate: &ResourceEstimate,
         context: &Context<'_>,
-    ) -> Result<(Placement, Seat)> {
+    ) -> Result<(Placement, DeviceHandle)> {
         let external =
-            estimate.own_choice.as_ref().map(|choose| choose(&self.request())).transpose()?;
+            estimate.choose_device.as_ref().map(|choose| choose(&self.request())).transpose()?;
         let (mut device, mut reason) = match &external {
-            Some(external) if self.0.is_some() => (Seat::default(), external.reason.clone()),
+            Some(external) if self.0.is_some() => {
+                (DeviceHandle::default(), external.reason.clone())
+            }
             _ => self.choose_device(estimate, context.threads())?,
         };
         device.request = Some(self.request());
@@ -97,14 +99,18 @@ impl Policy {
         Ok((placement, device))
     }
 
-    fn choose_device(&self, estimate: &Demand, threads: usize) -> Result<(Seat, String)> {
+    fn choose_device(
+        &self,
+        estimate: &ResourceEstimate,
+        threads: usize,
+    ) -> Result<(DeviceHandle, String)> {
         let wrong_device = |request: Request, data_gpu: &Gpu| {
             Err(device_error(
                 request,
                 &format!("the bins are on {}. Choose that device", data_gpu.name()),
             ))
         };
-        match (&estimate.home, &self.0) {
+        match (&estimate.data_gpu, &self.0) {
             (Some(data_gpu), Some(Resolved::Cpu)) => wrong_device(Request::Cpu, data_gpu),
             (Some(data_gpu), Some(Resolved::Gpu(request, _)))
                 if !request.allows(data_gpu.physical.back_end, data_gpu.physical.index) =>
@@ -112,16 +118,16 @@ impl Policy {
                 wrong_device(*request, data_gpu)
             }
             (Some(data_gpu), _) => require_gpu(data_gpu, estimate, "the bins are there"),
-            (_, None) => Ok((Seat::default(), "the default device".to_owned())),
-            (_, Some(Resolved::Cpu)) => Ok((Seat::default(), "as requested".to_owned())),
+            (_, None) => Ok((DeviceHandle::default(), "the default device".to_owned())),
+            (_, Some(Resolved::Cpu)) => Ok((DeviceHandle::default(), "as requested".to_owned())),
             _ if estimate.kernels.is_empty() => {
-                Ok((Seat::default(), "it has no GPU kernels".to_owned()))
+                Ok((DeviceHandle::default(), "it has no GPU kernels".to_owned()))
             }
             (_, Some(Resolved::Gpu(_, gpu))) => require_gpu(gpu, estimate, "as requested"),
             (_, Some(Resolved::Auto(auto))) => {
                 let (device, reason) = auto
                     .choose(estimate, threads)
-                    .unwrap_or_else(|reason| (Seat::default(), reason));
+                    .unwrap_or_else(|reason| (DeviceHandle::default(), reason));
                 Ok((device, format!("chosen by auto, as {reason}")))
             }
         }
@@ -130,17 +136,21 @@ impl Policy {
 
 /// Places a job on a GPU that was asked for. Kernels that fail there leave their family to the CPU,
 /// as if it had none: [`Policy::new`] has refused a run in which that would be all of them.
-fn require_gpu(gpu: &Arc<Gpu>, estimate: &Demand, reason: &str) -> Result<(Seat, String)> {
+fn require_gpu(
+    gpu: &Arc<Gpu>,
+    estimate: &ResourceEstimate,
+    reason: &str,
+) -> Result<(DeviceHandle, String)> {
     let failed = probe::adapter_of(gpu)
         .and_then(|adapter| adapter.failed_self_tests(gpu, &estimate.kernels));
     let failed = failed.map_err(|problem| device_error(gpu.name(), &problem.to_string()))?;
     let (mut device, reason) = match failed.first() {
         Some((_, problem)) if failed.len() == estimate.kernels.len() => {
-            (Seat::default(), format!("{} cannot be used: {}", gpu.name(), problem.cause))
+            (DeviceHandle::default(), format!("{} cannot be used: {}", gpu.name(), problem.cause))
         }
         _ => match estimate.memory_shortage(gpu) {
             Some(problem) => return Err(device_error(gpu.name(), &problem)),
-            None => (Seat::on(gpu), reason.to_owned()),
+            None => (DeviceHandle::on_gpu(gpu), reason.to_owned()),
         },
     };
     device.failed_self_tests = failed;

@@ -3,40 +3,40 @@
 use std::sync::Arc;
 
 use tabmill_base::Result;
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 
-use crate::{Berth, Gpu, KernelSet, Work};
+use crate::{ExternalPlacement, Gpu, KernelSet, Workload};
 
 /// The memory and the work that a job needs, estimated from its shape.
 #[derive(Default)]
-pub struct Demand {
+pub struct ResourceEstimate {
     /// The bytes that it would take on the CPU.
     pub cpu_bytes: usize,
     /// The bytes that it would take on a GPU.
     pub gpu_bytes: usize,
     /// The parts of it that a GPU would do.
-    pub works: Vec<Work>,
+    pub workloads: Vec<Workload>,
     /// The GPU that holds its data, if that is not on the host.
-    pub home: Option<Arc<Gpu>>,
+    pub data_gpu: Option<Arc<Gpu>>,
     /// The kernels that it would run there; none if no GPU could do any of it.
     pub kernels: Vec<&'static KernelSet>,
     /// Describes, for the plan, how the job is done.
     pub explain: Option<Explain>,
     /// For an external model, the function that chooses its device.
-    pub own_choice: Option<ChooseDevice>,
+    pub choose_device: Option<ChooseDevice>,
 }
 
-impl Demand {
+impl ResourceEstimate {
     /// Returns the problem if the job is known not to fit the GPU's free memory.
     pub(crate) fn memory_shortage(&self, gpu: &Gpu) -> Option<String> {
-        let free = size(gpu.free_bytes().filter(|&free| free < self.gpu_bytes)?);
-        let needed = size(self.gpu_bytes);
+        let free = format_size(gpu.free_bytes().filter(|&free| free < self.gpu_bytes)?);
+        let needed = format_size(self.gpu_bytes);
         Some(format!("about {needed} of its memory is needed, and {free} is free. Free some"))
     }
 }
 
 /// Chooses an external model's device, given the device that the user asked for.
-pub type ChooseDevice = Box<dyn Fn(&str) -> Result<Berth>>;
+pub type ChooseDevice = Box<dyn Fn(&str) -> Result<ExternalPlacement>>;
 
 /// Describes how a job is done, given the GPU that it got, if any.
 pub type Explain = Box<dyn Fn(Option<&Arc<Gpu>>) -> String>;

@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 
 use tabmill_base::{Progress, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 
 use super::lbfgs::Lbfgs;
 use super::{Hyperparameters, Inference, Job, SolverSetup};
@@ -137,7 +137,7 @@ impl<'a> Optimizer<'a> {
         let rows = self.job.data.rows();
         let data = self
             .subsample((rows / SUBSAMPLE_DIVISOR).clamp(MIN_SUBSAMPLE_ROWS, MAX_SUBSAMPLE_ROWS));
-        let backend = Backend { device: &Seat::default(), ..self.job.backend };
+        let backend = Backend { device: &DeviceHandle::default(), ..self.job.backend };
         let job = Job { data: &data, backend, modes: RefCell::default(), ..*self.job };
         let config = SolverConfig {
             kind: SolverKind::Cholesky,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use faer::Mat;
 use tabmill_base::{Context, Silent};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_learn::parameters::{Setting, json};
 
 use super::{Hyperparameters, Inference, Job};
@@ -67,8 +67,10 @@ fn with_job(
         bytes: 0,
         reason: String::new(),
     };
-    let backend =
-        Backend { context: &Context::new(None, &Silent).unwrap(), device: &Seat::default() };
+    let backend = Backend {
+        context: &Context::new(None, &Silent).unwrap(),
+        device: &DeviceHandle::default(),
+    };
     let job = Job {
         learner: &learner,
         plan: &plan,

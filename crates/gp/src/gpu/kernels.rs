@@ -73,12 +73,13 @@ impl<'a> Program<'a> {
         }
         words.extend(covariance.axes.iter().map(|axis| bits(axis.cap)));
         let mut queue = gpu.queue()?;
-        Ok(Self { covariance, words: queue.filled(&words)?, queue })
+        Ok(Self { covariance, words: queue.buffer_from(&words)?, queue })
     }
 
     fn upload<T: Real>(&mut self, points: &Embedded<T>, rows: Range<usize>) -> Result<Buffer> {
         let axes = (0..points.ncols()).flat_map(|axis| &points.col_as_slice(axis)[rows.clone()]);
-        self.queue.filled(cast_slice(&axes.map(|value| value.to_f64() as f32).collect::<Vec<_>>()))
+        self.queue
+            .buffer_from(cast_slice(&axes.map(|value| value.to_f64() as f32).collect::<Vec<_>>()))
     }
 
     fn download(&mut self, buffer: &Buffer) -> Result<Vec<f32>> {
@@ -87,8 +88,7 @@ impl<'a> Program<'a> {
 
     /// Returns the number of points that one buffer can hold.
     fn max_points(&self) -> usize {
-        (self.queue.most_words() / self.covariance.axes.len().max(RHS_PER_PASS))
-            .clamp(1, MAX_POINTS)
+        (self.queue.max_words() / self.covariance.axes.len().max(RHS_PER_PASS)).clamp(1, MAX_POINTS)
     }
 
     /// Runs `kernel` over a matrix, with `splits` threads for each row. The columns are cut into
@@ -120,7 +120,7 @@ impl<'a> Program<'a> {
     ) -> Result<()> {
         for rows in chunk_ranges(out.nrows(), self.max_points()) {
             let points = self.upload(points, offsets[0] + rows.start..offsets[0] + rows.end)?;
-            let width = (self.queue.most_words().min(1 << 24) / rows.len()).min(self.max_points());
+            let width = (self.queue.max_words().min(1 << 24) / rows.len()).min(self.max_points());
             for columns in chunk_ranges(out.ncols(), width) {
                 let others =
                     self.upload(others, offsets[1] + columns.start..offsets[1] + columns.end)?;
@@ -137,7 +137,7 @@ impl<'a> Program<'a> {
                 )?;
                 let values = self.download(&output)?;
                 if values[values.len() - 1].is_nan() {
-                    return Err(self.queue.distrust("a kernel matrix came back unfinished"));
+                    return Err(self.queue.wrong_result("a kernel matrix came back unfinished"));
                 }
                 let tile = out.rb_mut().submatrix_mut(
                     rows.start,
@@ -172,7 +172,7 @@ impl<'a> Program<'a> {
                         *packed = (weights[(site, rhs_column)] / column_scales[rhs_column]) as f32
                     });
                 }
-                let packed_weights = self.queue.filled(cast_slice(&packed_weights))?;
+                let packed_weights = self.queue.buffer_from(cast_slice(&packed_weights))?;
                 for rows in chunk_ranges(points.nrows(), max_points) {
                     context.check()?;
                     let splits = (max_points / rows.len()).clamp(1, columns.len().div_ceil(256));

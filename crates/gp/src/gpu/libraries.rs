@@ -29,7 +29,7 @@ pub fn factorise<T: Real>(
         return Ok(None);
     }
     let factor = LowerTriangular::build(size, 1, context, |[first, _], mut panel| {
-        let part = buffer.part(2 * first * size..2 * (first + panel.ncols()) * size);
+        let part = buffer.slice(2 * first * size..2 * (first + panel.ncols()) * size);
         let values: Vec<f64> = gpu.queue()?.read(&part, part.words(), pod_collect_to_vec)?;
         for (column, values) in values.chunks(size).enumerate() {
             values[first..]

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use faer::Mat;
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Gpu, KernelSet, Line, Timing};
+use tabmill_device::{Gpu, KernelSet, LinearCost, Timing};
 
 use super::costs::{FILL, PRODUCT, work_units};
 use super::kernels::{Program, RHS_PER_PASS};
@@ -82,7 +82,7 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
             }
             Ok::<_, Error>((work_units((rows * rows) as f64, covariance.axes.len()), best))
         };
-        Ok::<_, Error>(Line::through([time_rows(64)?, time_rows(points.nrows())?]))
+        Ok::<_, Error>(LinearCost::from_measurements([time_rows(64)?, time_rows(points.nrows())?]))
     };
     let timing = |(cost, is_product)| {
         Ok(Timing::new(

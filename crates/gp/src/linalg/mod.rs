@@ -10,7 +10,7 @@ use faer::linalg::matmul::matmul;
 use faer::reborrow::ReborrowMut;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 pub use lower_triangular::{LowerTriangular, PANEL};
-use tabmill_base::memory::{fallibly, refused};
+use tabmill_base::memory::{allocation_error, fallibly};
 use tabmill_base::{Context, Result};
 
 use crate::real::Real;
@@ -24,7 +24,7 @@ const ROWS_PER_TASK: usize = 8 * PANEL;
 pub fn zeros<T: Real>(rows: usize, columns: usize, purpose: &str) -> Result<Mat<T>> {
     let mut matrix = Mat::new();
     let bytes = rows.saturating_mul(columns).saturating_mul(size_of::<T>());
-    fallibly(|| matrix.try_reserve(rows, columns)).map_err(|_| refused(bytes, purpose))?;
+    fallibly(|| matrix.try_reserve(rows, columns)).map_err(|_| allocation_error(bytes, purpose))?;
     matrix.resize_with(rows, columns, |_, _| T::ZERO);
     Ok(matrix)
 }

@@ -3,7 +3,7 @@
 use tabmill_base::memory::zeros;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result, Simd};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Contributions, Explainer, Target};
 use tabmill_table::{Features, Schema};
@@ -61,7 +61,7 @@ impl GaussianProcess {
 
 impl Explainer for GaussianProcess {
     /// Permutation importance: the mean squared change when a feature is taken from another row.
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         let (rows, width) = self.background.shape();
         let simd = Simd::chosen().unwrap_or(Simd::PORTABLE);
         let covariance = &self.solver.covariance;
@@ -161,7 +161,7 @@ impl Explainer for GaussianProcess {
         terms
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.metadata.target_means
     }
 
@@ -172,7 +172,7 @@ impl Explainer for GaussianProcess {
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
-        let backend = Backend { context, device: &Seat::default() };
+        let backend = Backend { context, device: &DeviceHandle::default() };
         let simd = context.simd;
         let points = self.space.inputs.read(features, features.rows(), context)?;
         let (count, width) = self.background.shape();

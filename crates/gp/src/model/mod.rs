@@ -15,7 +15,7 @@ pub use store::load;
 use tabmill_base::memory::zeros;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result, Silent, Simd};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::{Posterior, Predictor, Stored, Task};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
@@ -267,7 +267,7 @@ impl Predictor for GaussianProcess {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         let mut scores = Vec::new();
@@ -278,7 +278,7 @@ impl Predictor for GaussianProcess {
         Ok(scores)
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
         crate::resources::estimate_prediction(&self.solver, self.outputs(), features.len())
     }
 
@@ -293,7 +293,10 @@ impl Predictor for GaussianProcess {
         }
         let point = Mat::from_fn(1, row.len(), |_, column| value(column));
         let result = Context::new(Some(1), &Silent).and_then(|context| {
-            self.scores(point.as_ref(), Backend { context: &context, device: &Seat::default() })
+            self.scores(
+                point.as_ref(),
+                Backend { context: &context, device: &DeviceHandle::default() },
+            )
         });
         match result {
             Ok(row_scores) => scores.copy_from_slice(&row_scores),

@@ -6,9 +6,9 @@ use faer::{Mat, MatRef};
 use tabmill_base::memory::zeros;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Latent, Posterior, Spread};
+use tabmill_learn::{LatentPrediction, Posterior, Spread};
 use tabmill_table::Features;
 
 use super::{GaussianProcess, LazyCache};
@@ -31,8 +31,9 @@ impl GaussianProcess {
             Some(covariance_cache) => covariance_cache,
             None => {
                 // On the CPU, so that the model's variances do not depend on where it first ran.
-                let restored =
-                    self.solver.restore(state, Backend { device: &Seat::default(), ..backend })?;
+                let restored = self
+                    .solver
+                    .restore(state, Backend { device: &DeviceHandle::default(), ..backend })?;
                 built.get_or_init(|| restored)
             }
         };
@@ -172,11 +173,11 @@ impl Posterior for GaussianProcess {
         &self,
         features: &Features<'_>,
         spread: Spread,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
-    ) -> Result<Latent> {
+    ) -> Result<LatentPrediction> {
         let backend = Backend { context, device };
-        let mut latent = Latent { means: Vec::new(), spread: Vec::new() };
+        let mut latent = LatentPrediction { means: Vec::new(), spread: Vec::new() };
         let length =
             if spread == Spread::Variances { super::ROWS_PER_BATCH } else { features.len().max(1) };
         for batch in chunk_ranges(features.len(), length) {
@@ -193,7 +194,7 @@ impl Posterior for GaussianProcess {
         Ok(latent)
     }
 
-    fn noises(&self) -> Vec<f64> {
+    fn noise_variances(&self) -> Vec<f64> {
         let noise =
             self.metadata.noise * self.metadata.noise_factor.unwrap_or(1.0) + self.metadata.jitter;
         self.metadata
@@ -203,7 +204,7 @@ impl Posterior for GaussianProcess {
             .collect()
     }
 
-    fn facts(&self) -> Settings {
+    fn fitted_parameters(&self) -> Settings {
         let config = &self.solver.config;
         let facts = [
             ("kernel", json!(self.kernel.to_string())),

@@ -4,7 +4,7 @@
 
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Mat, MatRef, Par};
-use tabmill_base::memory::{fallibly, refused};
+use tabmill_base::memory::{allocation_error, fallibly};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result};
 
@@ -56,7 +56,7 @@ pub fn low_rank(
     let mut pivots = Vec::new();
     let mut factor = Mat::zeros(count, 0);
     fallibly(|| factor.try_reserve(count, max_rank))
-        .map_err(|_| refused(8 * count * max_rank, "a low-rank kernel matrix"))?;
+        .map_err(|_| allocation_error(8 * count * max_rank, "a low-rank kernel matrix"))?;
     let stream = Stream::new(options.seed, Purpose::Pivots);
     while pivots.len() < max_rank && dot(&residuals, weights) > options.tolerance {
         let rank = pivots.len();

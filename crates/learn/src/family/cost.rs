@@ -3,7 +3,7 @@
 
 use tabmill_table::{ColumnSchema, Role};
 
-use crate::Training;
+use crate::FitInput;
 use crate::parameters::{Settings, number};
 
 /// About when early stopping ends a booster, until one has been trained.
@@ -62,10 +62,10 @@ impl ColumnSize {
 
 impl Shape {
     /// The shape of `input`, for trials that each train `fits` models.
-    pub fn new(input: Training<'_>, fits: usize) -> Self {
-        let features = input.examples.features.width();
+    pub fn new(input: FitInput<'_>, fits: usize) -> Self {
+        let features = input.train.features.width();
         let mut shape = Self {
-            rows: input.examples.truth.rows() as f64,
+            rows: input.train.labels.rows() as f64,
             features: features as f64,
             nonzeros: 0.0,
             bins: 0.0,

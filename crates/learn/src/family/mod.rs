@@ -8,11 +8,14 @@ pub use capabilities::{Capabilities, FeatureInput, Losses, Stopping, WarmStart};
 pub use cost::{Cost, Shape};
 pub use hints::{Distribution, Effort, Preset, SearchHints, SearchSpace};
 use tabmill_base::{Context, Result};
-use tabmill_device::{KernelSet, Seat};
+use tabmill_device::{DeviceHandle, KernelSet};
 use tabmill_table::{Features, Schema};
 
 use crate::parameters::{Parameter, Settings};
-use crate::{Clipped, Fitted, Learner, Objective, PerTarget, Predictor, Stored, Target, Training};
+use crate::{
+    ClippedPredictor, FitInput, FitResult, Learner, Objective, PerTargetPredictor, Predictor,
+    Stored, Target,
+};
 
 /// What the features and the outputs of a model stand for.
 #[derive(Clone, Copy)]
@@ -84,16 +87,16 @@ impl dyn Family {
     pub fn fit(
         &self,
         learner: &dyn Learner,
-        input: Training<'_>,
-        device: &Seat,
+        input: FitInput<'_>,
+        device: &DeviceHandle,
         context: &Context<'_>,
-    ) -> Result<Fitted> {
-        let mut tables = input.valid.iter().chain([&input.examples]);
-        let was_per_target = input.earlier.is_some_and(PerTarget::is_stored_in);
+    ) -> Result<FitResult> {
+        let mut tables = input.valid.iter().chain([&input.train]);
+        let was_per_target = input.init_model.is_some_and(PerTargetPredictor::is_stored_in);
         if !self.capabilities().missing_targets
-            && (was_per_target || tables.any(|table| table.truth.has_missing_targets()))
+            && (was_per_target || tables.any(|table| table.labels.has_missing_targets()))
         {
-            PerTarget::fit(learner, input, device, context)
+            PerTargetPredictor::fit(learner, input, device, context)
         } else {
             learner.fit(input, device, context)
         }
@@ -106,12 +109,16 @@ impl dyn Family {
         schema: &Schema,
         target: &Target,
     ) -> Result<Box<dyn Predictor>> {
-        let predictor = if PerTarget::is_stored_in(stored) {
-            PerTarget::load(&|stored, target| self.load(stored, schema, target), stored, target)?
+        let predictor = if PerTargetPredictor::is_stored_in(stored) {
+            PerTargetPredictor::load(
+                &|stored, target| self.load(stored, schema, target),
+                stored,
+                target,
+            )?
         } else {
             self.load(stored, schema, target)?
         };
-        Clipped::load(predictor, stored, schema)
+        ClippedPredictor::load(predictor, stored, schema)
     }
 
     /// The `target` with the loss that gives this family's raw scores their meaning.

@@ -46,14 +46,15 @@ impl Baseline {
         let mut scores = zeros(rows.len() * outputs, "the baseline")?;
         for (output, column) in columns.iter().enumerate() {
             for (score, row) in scores.iter_mut().skip(output).step_by(outputs).zip(rows.iter()) {
-                *score = Self::score(target, column.name(), column.value(row), rows_before + row)?;
+                *score =
+                    Self::parse_score(target, column.name(), column.value(row), rows_before + row)?;
             }
         }
         Ok(Self { outputs, scores })
     }
 
     /// The raw score that one cell of a baseline column gives. An exposure gives its logarithm.
-    pub fn score(target: &Target, column: &str, cell: Value<'_>, row: usize) -> Result<f64> {
+    pub fn parse_score(target: &Target, column: &str, cell: Value<'_>, row: usize) -> Result<f64> {
         if target.has_exposure() && number(cell) == Some(0.0) {
             return Ok(f64::NEG_INFINITY);
         }
@@ -96,7 +97,7 @@ impl Baseline {
     }
 
     /// A new baseline that is the sum of this one and a model's `scores` of the same rows.
-    pub fn over(&self, mut scores: Vec<f64>, outputs: usize) -> Self {
+    pub fn plus_scores(&self, mut scores: Vec<f64>, outputs: usize) -> Self {
         self.add_to(&mut scores);
         Self { outputs, scores }
     }

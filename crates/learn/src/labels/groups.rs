@@ -36,7 +36,7 @@ pub(crate) fn read_group_ids(
             rows.at(position) + 1
         )));
     }
-    if shard.is_alone() {
+    if shard.is_single_process() {
         return Ok(groups);
     }
     let mut hashes = vec![0; ids.len()];

@@ -9,8 +9,8 @@ mod weights;
 
 pub use baseline::Baseline;
 pub use columns::read_weights;
-pub use read::{Labelled, UnseenClasses};
-pub use special_columns::Uses;
+pub use read::{LabelledRows, UnseenClasses};
+pub use special_columns::SpecialColumns;
 use tabmill_base::{OrderFreeSum, Shard};
 pub use weights::rounded_weight;
 
@@ -23,16 +23,16 @@ const MIN_CLASS_WEIGHT_RATIO: f64 = 2.0;
 
 /// The targets of some rows, with their sample weights and other per-row metadata.
 #[derive(Clone, Debug, Default)]
-pub struct Truth {
+pub struct Labels {
     /// Each row's value or class index. With several target columns, this is the first, and a
     /// missing target is NaN.
     pub targets: Vec<f64>,
     /// The same for each target column after the first.
-    pub further: Vec<Vec<f64>>,
+    pub extra_targets: Vec<Vec<f64>>,
     /// Positive sample weights, if there are any.
     pub weights: Option<Vec<f64>>,
     /// The known noise variance of each row, or empty.
-    pub noises: Vec<f64>,
+    pub noise_variances: Vec<f64>,
     /// The raw scores that the rows start from: an offset, or LightGBM's `init_score`.
     pub baseline: Baseline,
     /// Each row's group. The rows of a group are held out together.
@@ -45,14 +45,14 @@ pub struct Truth {
     pub shard: Shard,
 }
 
-impl Truth {
+impl Labels {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.targets.len()
     }
 
     /// The number of rows in all shards together.
-    pub fn all_rows(&self) -> usize {
+    pub fn total_rows(&self) -> usize {
         self.shard.total(self.rows())
     }
 
@@ -84,26 +84,26 @@ impl Truth {
 
     /// The targets that an output is compared with. Classes and quantiles share the one column.
     #[inline]
-    pub fn of_output(&self, output: usize) -> &[f64] {
-        self.further.get(output.wrapping_sub(1)).unwrap_or(&self.targets)
+    pub fn output_targets(&self, output: usize) -> &[f64] {
+        self.extra_targets.get(output.wrapping_sub(1)).unwrap_or(&self.targets)
     }
 
     /// Whether some row lacks one of several targets.
     pub fn has_missing_targets(&self) -> bool {
-        let mut values = self.further.iter().flatten().chain(&self.targets);
-        !self.further.is_empty() && values.any(|value| value.is_nan())
+        let mut values = self.extra_targets.iter().flatten().chain(&self.targets);
+        !self.extra_targets.is_empty() && values.any(|value| value.is_nan())
     }
 
     /// The rows whose target for this output is not missing.
     pub fn rows_with_target(&self, output: usize) -> impl Iterator<Item = usize> + Clone {
-        let values = self.of_output(output);
+        let values = self.output_targets(output);
         (0..values.len()).filter(|&row| !values[row].is_nan())
     }
 
     /// One row's target minus its baseline.
     #[inline]
     pub fn residual(&self, row: usize, output: usize) -> f64 {
-        self.of_output(output)[row] - self.baseline.at(row, output)
+        self.output_targets(output)[row] - self.baseline.at(row, output)
     }
 
     /// What stratified splits balance: the row's class, or whether its event was observed.
@@ -121,9 +121,9 @@ impl Truth {
         }
         Self {
             targets: select(&self.targets, rows),
-            further: self.further.iter().map(|targets| select(targets, rows)).collect(),
+            extra_targets: self.extra_targets.iter().map(|targets| select(targets, rows)).collect(),
             weights: self.weights.as_ref().map(|weights| select(weights, rows)),
-            noises: select(&self.noises, rows),
+            noise_variances: select(&self.noise_variances, rows),
             baseline: self.baseline.select(rows),
             groups: self.groups.as_ref().map(|groups| select(groups, rows)),
             queries: select(&self.queries, rows),
@@ -133,29 +133,29 @@ impl Truth {
     }
 
     /// Collects the sorted `rows` of every shard into one copy, in the order of the table.
-    pub fn gathered(&self, rows: &[usize]) -> Self {
+    pub fn gather(&self, rows: &[usize]) -> Self {
         let shard = &self.shard;
         let local = self.select(rows);
         Self {
-            targets: shard.in_order(rows, local.targets),
-            further: local
-                .further
+            targets: shard.gather_in_order(rows, local.targets),
+            extra_targets: local
+                .extra_targets
                 .into_iter()
-                .map(|targets| shard.in_order(rows, targets))
+                .map(|targets| shard.gather_in_order(rows, targets))
                 .collect(),
-            weights: local.weights.map(|weights| shard.in_order(rows, weights)),
-            noises: shard.in_order(rows, local.noises),
-            baseline: local.baseline.map_scores(|scores| shard.in_order(rows, scores)),
-            groups: local.groups.map(|groups| shard.in_order(rows, groups)),
-            queries: shard.in_order(rows, local.queries),
-            events: shard.in_order(rows, local.events),
+            weights: local.weights.map(|weights| shard.gather_in_order(rows, weights)),
+            noise_variances: shard.gather_in_order(rows, local.noise_variances),
+            baseline: local.baseline.map_scores(|scores| shard.gather_in_order(rows, scores)),
+            groups: local.groups.map(|groups| shard.gather_in_order(rows, groups)),
+            queries: shard.gather_in_order(rows, local.queries),
+            events: shard.gather_in_order(rows, local.events),
             shard: Shard::default(),
         }
     }
 
     /// Keeps every n-th of the sorted `rows`, counting across all shards, and returns this shard's
     /// part. `step` is given the total number of rows and returns n.
-    pub fn thinned(
+    pub fn every_nth_row(
         &self,
         rows: impl Iterator<Item = usize> + Clone,
         step: impl FnOnce(usize) -> usize,
@@ -170,11 +170,11 @@ impl Truth {
 
     /// This shard's part of an evenly spaced sample of at most [`MAX_SAMPLE_ROWS`] of `rows`.
     pub(crate) fn sample_rows(&self, rows: impl Iterator<Item = usize> + Clone) -> Vec<usize> {
-        self.thinned(rows, |total| total.div_ceil(MAX_SAMPLE_ROWS))
+        self.every_nth_row(rows, |total| total.div_ceil(MAX_SAMPLE_ROWS))
     }
 
     /// The labels of that sample, collected from every shard.
     pub(crate) fn sample(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
-        self.gathered(&self.sample_rows(rows))
+        self.gather(&self.sample_rows(rows))
     }
 }

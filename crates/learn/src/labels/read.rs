@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result, Shard};
-use tabmill_table::census::Counted;
+use tabmill_table::census::ShardRows;
 use tabmill_table::{Coded, Column, Label, Rows};
 
 use super::columns::{read_events, read_noise_variances, read_weights};
 use super::groups::read_group_ids;
-use super::{Baseline, Truth, Uses};
+use super::{Baseline, Labels, SpecialColumns};
 use crate::target::cells::number;
 use crate::{Objective, Target, Task};
 
@@ -17,11 +17,11 @@ use crate::{Objective, Target, Task};
 const RARE_CLASS_ROWS: usize = 10;
 
 /// The usable rows of a table: those with a target, a positive weight and any positive exposure.
-pub struct Labelled {
+pub struct LabelledRows {
     /// The indices of the usable rows, or `None` if all rows are usable.
-    pub kept: Option<Vec<usize>>,
+    pub kept_rows: Option<Vec<usize>>,
     /// The labels of the usable rows.
-    pub truth: Truth,
+    pub labels: Labels,
     /// Notes on the rows that were left out.
     pub notes: Vec<Note>,
     /// The rows that were left out because their class was not seen in training.
@@ -31,15 +31,15 @@ pub struct Labelled {
 /// Rows whose class a model was not trained on.
 pub struct UnseenClasses {
     /// An error that names the first such row, for a caller that cannot leave them out.
-    pub refusal: Error,
+    pub error: Error,
     /// Their fraction of the total weight of the rows that have a class.
-    pub share: f64,
+    pub weight_fraction: f64,
 }
 
-impl Labelled {
+impl LabelledRows {
     /// Reads a training table, inferring the task and the classes from its usable rows.
     pub fn infer(
-        columns: &Uses<Column<'_>>,
+        columns: &SpecialColumns<Column<'_>>,
         task: Option<Task>,
         loss: Option<Objective>,
         shard: &Shard,
@@ -48,19 +48,19 @@ impl Labelled {
         let weighted_rows = rows_with_weight(columns, shard)?;
         let (mut target, note) = Target::infer(
             &targets,
-            Counted { rows: &kept_or_all(weighted_rows.as_deref(), targets[0].len()), shard },
+            ShardRows { rows: &kept_or_all(weighted_rows.as_deref(), targets[0].len()), shard },
             task,
         )?;
         target.loss = loss.unwrap_or(target.loss);
         let mut labelled =
-            Self::read(&target, columns, weighted_rows, shard)?.without_unseen_classes()?;
+            Self::read(&target, columns, weighted_rows, shard)?.reject_unseen_classes()?;
         labelled.check_learnable(&target)?;
-        labelled.notes.extend(note.into_iter().chain(rare_classes_note(&target, &labelled.truth)));
+        labelled.notes.extend(note.into_iter().chain(rare_classes_note(&target, &labelled.labels)));
         Ok((target, labelled))
     }
 
     /// Reads a table whose target is already known.
-    pub fn new(target: &Target, columns: &Uses<Column<'_>>) -> Result<Self> {
+    pub fn new(target: &Target, columns: &SpecialColumns<Column<'_>>) -> Result<Self> {
         Self::read(
             target,
             columns,
@@ -71,7 +71,7 @@ impl Labelled {
 
     /// Fails if there is nothing to learn: no event, no ordered pair, or only zero counts.
     pub fn check_learnable(&self, target: &Target) -> Result<()> {
-        let labels = &self.truth;
+        let labels = &self.labels;
         let name = quoted(&target.names[0]);
         let problem = match target.task {
             Task::Survival if !labels.shard.any(labels.events.contains(&true)) => {
@@ -82,7 +82,7 @@ impl Labelled {
                 "no query has two rows that differ in {name}, so there is no order to learn. The \
                  query must be a label that the rows of one search share"
             ),
-            _ if target.link().is_some()
+            _ if target.tweedie().is_some()
                 && !labels.shard.any(labels.targets.iter().any(|&value| value != 0.0)) =>
             {
                 format!(
@@ -96,7 +96,7 @@ impl Labelled {
 
     fn read(
         target: &Target,
-        columns: &Uses<Column<'_>>,
+        columns: &SpecialColumns<Column<'_>>,
         mut kept: Option<Vec<usize>>,
         shard: &Shard,
     ) -> Result<Self> {
@@ -131,7 +131,8 @@ impl Labelled {
                 quoted(column.name())
             );
             notes.extend(
-                (rows > 0).then(|| Note::new(code, message).about(column.name()).counting(rows)),
+                (rows > 0)
+                    .then(|| Note::new(code, message).with_column(column.name()).with_count(rows)),
             );
         };
         // A custom loss is given the targets as they are, so none of a row's may be missing.
@@ -201,15 +202,15 @@ impl Labelled {
             .as_ref()
             .map(|column| read_group_ids(column, &rows, &shard, "group"))
             .transpose()?;
-        let labels = Truth {
+        let labels = Labels {
             targets: targets.remove(0),
-            further: targets,
+            extra_targets: targets,
             weights: columns
                 .weight
                 .as_ref()
                 .map(|column| read_weights(column, &rows))
                 .transpose()?,
-            noises: columns
+            noise_variances: columns
                 .noise
                 .as_ref()
                 .map_or(Ok(Vec::new()), |column| read_noise_variances(column, &rows))?,
@@ -228,24 +229,27 @@ impl Labelled {
             let weight =
                 weights.transpose()?.map_or(unseen.len() as f64, |weights| weights.iter().sum());
             let kept_weight: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
-            Ok::<_, Error>(UnseenClasses { refusal: error, share: weight / (weight + kept_weight) })
+            Ok::<_, Error>(UnseenClasses {
+                error,
+                weight_fraction: weight / (weight + kept_weight),
+            })
         });
-        Ok(Self { unseen_classes: unseen_classes.transpose()?, truth: labels, kept, notes })
+        Ok(Self { unseen_classes: unseen_classes.transpose()?, labels, kept_rows: kept, notes })
     }
 
     /// Fails if any row was left out because its class was not seen in training.
-    pub fn without_unseen_classes(mut self) -> Result<Self> {
-        self.unseen_classes.take().map_or(Ok(self), |unseen| Err(unseen.refusal))
+    pub fn reject_unseen_classes(mut self) -> Result<Self> {
+        self.unseen_classes.take().map_or(Ok(self), |unseen| Err(unseen.error))
     }
 
     /// The usable rows.
     pub fn rows(&self) -> Rows<'_> {
-        kept_or_all(self.kept.as_deref(), self.truth.rows())
+        kept_or_all(self.kept_rows.as_deref(), self.labels.rows())
     }
 }
 
 /// Whether any query has two rows of different relevance.
-fn has_ordered_pairs(labels: &Truth) -> bool {
+fn has_ordered_pairs(labels: &Labels) -> bool {
     let mut first = HashMap::new();
     let mut rows = labels.queries.iter().zip(&labels.targets);
     labels.shard.any(rows.any(|(query, target)| *first.entry(query).or_insert(target) != target))
@@ -256,7 +260,10 @@ fn kept_or_all(kept: Option<&[usize]>, table_rows: usize) -> Rows<'_> {
 }
 
 /// The rows whose weight is not 0, or `None` if that is all of them.
-fn rows_with_weight(columns: &Uses<Column<'_>>, shard: &Shard) -> Result<Option<Vec<usize>>> {
+fn rows_with_weight(
+    columns: &SpecialColumns<Column<'_>>,
+    shard: &Shard,
+) -> Result<Option<Vec<usize>>> {
     if columns.targets[0].is_empty() {
         return Err(Error::data(
             "the table has no rows. Give one with rows below the column names",
@@ -295,7 +302,7 @@ fn rows_of_unseen_classes(target: &Target, column: &Column<'_>, rows: &Rows<'_>)
 /// exposure has a target other than 0.
 fn rows_with_exposure(
     target: &Target,
-    columns: &Uses<Column<'_>>,
+    columns: &SpecialColumns<Column<'_>>,
     rows: &Rows<'_>,
 ) -> Result<Option<Vec<usize>>> {
     let Some(exposure) = columns.baseline.first().filter(|_| target.has_exposure()) else {
@@ -318,7 +325,7 @@ fn rows_with_exposure(
     Ok((!unexposed.is_empty()).then_some(exposed))
 }
 
-fn rare_classes_note(target: &Target, labels: &Truth) -> Option<Note> {
+fn rare_classes_note(target: &Target, labels: &Labels) -> Option<Note> {
     if !target.task.has_classes() {
         return None;
     }
@@ -335,6 +342,7 @@ fn rare_classes_note(target: &Target, labels: &Truth) -> Option<Note> {
         count(rare.len(), "class"),
         listed(&rare)
     );
-    (!rare.is_empty())
-        .then(|| Note::new("rare_classes", message).about(&target.names[0]).counting(rare.len()))
+    (!rare.is_empty()).then(|| {
+        Note::new("rare_classes", message).with_column(&target.names[0]).with_count(rare.len())
+    })
 }

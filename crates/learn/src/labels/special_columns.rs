@@ -2,7 +2,7 @@
 
 /// The target, weight and other non-feature columns of a table. `T` is a column or its name.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Uses<T> {
+pub struct SpecialColumns<T> {
     /// One or more target columns.
     pub targets: Vec<T>,
     /// The sample weight. Rows of weight 0 are left out.
@@ -19,9 +19,9 @@ pub struct Uses<T> {
     pub noise: Option<T>,
 }
 
-impl<T> Uses<T> {
+impl<T> SpecialColumns<T> {
     /// A single target, and no other column.
-    pub fn of(target: T) -> Self {
+    pub fn from_target(target: T) -> Self {
         Self {
             targets: vec![target],
             weight: None,
@@ -64,9 +64,9 @@ impl<T> Uses<T> {
     }
 
     /// The same layout holding other `values`, which are in the order of [`Self::iter`].
-    pub fn filled<U>(&self, values: Vec<U>) -> Uses<U> {
+    pub fn with_values<U>(&self, values: Vec<U>) -> SpecialColumns<U> {
         let values = &mut values.into_iter();
-        Uses {
+        SpecialColumns {
             targets: values.take(self.targets.len()).collect(),
             weight: self.weight.as_ref().and_then(|_| values.next()),
             baseline: values.take(self.baseline.len()).collect(),

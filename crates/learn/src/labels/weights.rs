@@ -2,7 +2,7 @@
 
 use tabmill_base::math::exp;
 
-use crate::{Target, Truth};
+use crate::{Labels, Target};
 
 /// The mantissa bits that a weight keeps, of 52. Dropping the rest hides the rounding error of
 /// dividing by the mean.
@@ -17,26 +17,26 @@ pub fn rounded_weight(weight: f64) -> f64 {
     f64::from_bits(bits).max(f64::MIN_POSITIVE)
 }
 
-impl Truth {
+impl Labels {
     /// A copy with the weights to fit with, which have a mean of 1, or `None` if nothing changes.
     ///
     /// The variance of an amount grows in proportion to its exposure. So under a Tweedie power `p`
     /// a row's weight is also multiplied by `exposure^(p - 1)`, which is the same as fitting the
     /// rate with the exposure as its weight.
-    pub fn for_fitting(&self, target: &Target) -> Option<Self> {
+    pub fn with_fit_weights(&self, target: &Target) -> Option<Self> {
         let exponent = exposure_exponent(target);
         (self.weights.is_some() || exponent != 0.0).then(|| self.reweighted(exponent))
     }
 
-    /// Undoes what [`Self::for_fitting`] did for the exposure.
+    /// Undoes what [`Self::with_fit_weights`] did for the exposure.
     #[must_use]
-    pub fn for_scoring(self, target: &Target) -> Self {
+    pub fn with_scoring_weights(self, target: &Target) -> Self {
         let exponent = exposure_exponent(target);
         if exponent == 0.0 { self } else { self.reweighted(-exponent) }
     }
 
     /// The number of equally weighted rows that would give a mean as precisely (Kish 1965).
-    pub fn effective_rows(&self) -> f64 {
+    pub fn effective_sample_size(&self) -> f64 {
         let Some(weights) = &self.weights else { return self.rows() as f64 };
         let total: f64 = weights.iter().sum();
         1.0 / weights.iter().map(|weight| (weight / total).powi(2)).sum::<f64>()
@@ -47,7 +47,7 @@ impl Truth {
             0.0 => self.weight(row),
             _ => self.weight(row) * exp(exponent * self.baseline.at(row, 0)),
         };
-        let mean = self.shard.sum((0..self.rows()).map(weight)) / self.all_rows() as f64;
+        let mean = self.shard.sum((0..self.rows()).map(weight)) / self.total_rows() as f64;
         let weights: Vec<f64> =
             (0..self.rows()).map(|row| rounded_weight(weight(row) / mean)).collect();
         let are_unequal = weights.iter().any(|weight| (weight - 1.0).abs() > EQUAL_TOLERANCE);
@@ -56,5 +56,5 @@ impl Truth {
 }
 
 fn exposure_exponent(target: &Target) -> f64 {
-    target.link().filter(|link| link.has_exposure).map_or(0.0, |link| link.power - 1.0)
+    target.tweedie().filter(|link| link.has_exposure).map_or(0.0, |link| link.power - 1.0)
 }

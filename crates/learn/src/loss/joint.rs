@@ -2,7 +2,7 @@
 
 use tabmill_base::{Context, Error, Result};
 
-use crate::{Objective, Target, Truth, ranking, survival};
+use crate::{Labels, Objective, Target, ranking, survival};
 
 /// The limit on a custom loss's derivatives, so that sums of many still fit in an `f32`.
 const MAX_DERIVATIVE: f64 = 1e30;
@@ -18,8 +18,8 @@ pub trait CustomLoss: Send + Sync {
 }
 
 /// A loss whose derivatives are computed for all rows together, with the labels of those rows.
-pub struct Joint<'a> {
-    labels: Truth,
+pub struct JointLoss<'a> {
+    labels: Labels,
     kind: Kind<'a>,
 }
 
@@ -29,12 +29,12 @@ enum Kind<'a> {
     Custom { loss: &'a dyn CustomLoss, targets: Vec<f64> },
 }
 
-impl<'a> Joint<'a> {
+impl<'a> JointLoss<'a> {
     /// Returns `None` for a pointwise loss, without calling `rows`.
     pub fn new(
         target: &Target,
         custom: Option<&'a dyn CustomLoss>,
-        rows: impl FnOnce() -> Truth,
+        rows: impl FnOnce() -> Labels,
     ) -> Option<Self> {
         use Objective::{Cox, Custom, Lambdamart, Pairwise};
         let labels =
@@ -45,7 +45,7 @@ impl<'a> Joint<'a> {
                 let columns = target.names.len();
                 let labels = &labels;
                 let row_targets =
-                    |row| (0..columns).map(move |column| labels.of_output(column)[row]);
+                    |row| (0..columns).map(move |column| labels.output_targets(column)[row]);
                 Kind::Custom {
                     loss: custom?,
                     targets: (0..labels.rows()).flat_map(row_targets).collect(),

@@ -14,13 +14,13 @@ mod tests;
 use std::ops::Range;
 
 pub use balance::balancing_shift;
-pub use joint::{CustomLoss, Joint};
+pub use joint::{CustomLoss, JointLoss};
 pub use quantile::weighted_quantile;
 use tabmill_base::{OrderFreeSum, Simd};
 
 use self::pointwise::{MAX_LOG_ODDS_STEP, MAX_LOG_STEP, PointwiseLoss, log_probability};
 use crate::survival::aft;
-use crate::{Objective, Target, Task, Truth};
+use crate::{Labels, Objective, Target, Task};
 
 /// An objective that is ready for training, scaled to the range of the targets.
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ enum LossKind {
     Pointwise,
     /// The scores of one row share a softmax.
     Softmax,
-    /// The loss only compares rows, so adding a constant changes nothing. See [`Joint`].
+    /// The loss only compares rows, so adding a constant changes nothing. See [`JointLoss`].
     Relative,
     Custom {
         is_softmax: bool,
@@ -46,14 +46,14 @@ enum LossKind {
 
 /// The largest absolute gradient and hessian of some rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Peaks {
+pub struct MaxDerivatives {
     /// The largest absolute gradient.
     pub gradient: f32,
     /// The largest hessian.
     pub hessian: f32,
 }
 
-impl Peaks {
+impl MaxDerivatives {
     /// The maxima of both sets of rows together.
     pub fn merge(self, other: Self) -> Self {
         Self {
@@ -78,7 +78,7 @@ impl Peaks {
 
 impl Target {
     /// Estimates from the training labels the loss parameters that the user did not give.
-    pub fn settle(&mut self, labels: &Truth) {
+    pub fn estimate_loss_parameters(&mut self, labels: &Labels) {
         let sample = || labels.sample(0..labels.rows());
         match &mut self.loss {
             Objective::Huber { delta } if *delta == 0.0 => {
@@ -96,7 +96,7 @@ impl Target {
 
 impl Loss {
     /// Prepares the loss of `target` for these training labels.
-    pub fn of(target: &Target, labels: &Truth) -> Self {
+    pub fn new(target: &Target, labels: &Labels) -> Self {
         let is_softmax = target.task == Task::Multiclass;
         let kind = match target.loss {
             Objective::LogLoss if is_softmax => LossKind::Softmax,
@@ -119,7 +119,7 @@ impl Loss {
     /// The best constant score of each output on `rows`, which training starts from.
     pub fn base_scores(
         &self,
-        labels: &Truth,
+        labels: &Labels,
         rows: impl Iterator<Item = usize> + Clone,
     ) -> Vec<f64> {
         let is_softmax =
@@ -129,10 +129,10 @@ impl Loss {
         }
         if !is_softmax {
             let base_score = |(output, loss): (usize, &PointwiseLoss)| {
-                let targets = labels.of_output(output);
+                let targets = labels.output_targets(output);
                 let rows = rows.clone().filter(|&row| !targets[row].is_nan());
-                let has_rows =
-                    labels.further.is_empty() || labels.shard.any(rows.clone().next().is_some());
+                let has_rows = labels.extra_targets.is_empty()
+                    || labels.shard.any(rows.clone().next().is_some());
                 if has_rows { loss.base_score(labels, output, rows) } else { 0.0 }
             };
             return self.pointwise.iter().enumerate().map(base_score).collect();
@@ -145,23 +145,23 @@ impl Loss {
     }
 
     /// The unit in which an output's score is measured when derivatives are taken.
-    pub fn unit(&self, output: usize) -> f64 {
+    pub fn score_unit(&self, output: usize) -> f64 {
         if self.kind == LossKind::Pointwise { self.pointwise[output].unit() } else { 1.0 }
     }
 
     /// Clips a Newton step and converts it to a change of the output's score. It is monotone, so
     /// it preserves monotone constraints.
-    pub fn change(&self, output: usize, step: f64) -> f64 {
+    pub fn score_update(&self, output: usize, step: f64) -> f64 {
         let max_step = match self.kind {
             LossKind::Softmax => MAX_LOG_ODDS_STEP,
             LossKind::Relative => MAX_LOG_STEP,
             LossKind::Pointwise | LossKind::Custom { .. } => self.pointwise[output].max_step(),
         };
-        step.clamp(-max_step, max_step) * self.unit(output)
+        step.clamp(-max_step, max_step) * self.score_unit(output)
     }
 
     /// For a loss with no curvature, the quantile of the residuals that replaces the Newton step.
-    pub fn quantile(&self, output: usize) -> Option<f64> {
+    pub fn leaf_quantile(&self, output: usize) -> Option<f64> {
         if let PointwiseLoss::Pinball { level } = self.pointwise[output] {
             Some(level)
         } else {
@@ -171,22 +171,22 @@ impl Loss {
 
     /// Whether an output's loss is the squared error, so that its gradient is the residual as a
     /// fraction of the targets' range.
-    pub fn is_squared(&self, output: usize) -> bool {
+    pub fn is_squared_error(&self, output: usize) -> bool {
         self.kind == LossKind::Pointwise
             && matches!(self.pointwise[output], PointwiseLoss::Squared { .. })
     }
 
     /// Writes the weighted gradients and hessians of the rows `span` of `labels`, and returns each
-    /// output's maxima. It writes nothing for a [`Joint`] loss.
+    /// output's maxima. It writes nothing for a [`JointLoss`] loss.
     pub fn derivatives(
         &self,
         simd: Simd,
         scores: &[f64],
-        (labels, span): (&Truth, Range<usize>),
+        (labels, span): (&Labels, Range<usize>),
         weights: &[f32],
         out: &mut [[f32; 2]],
-    ) -> Vec<Peaks> {
-        let mut maxima = vec![Peaks::default(); self.outputs()];
+    ) -> Vec<MaxDerivatives> {
+        let mut maxima = vec![MaxDerivatives::default(); self.outputs()];
         let rows = span.len();
         let events = labels.events.get(span.clone()).unwrap_or_default();
         simd.run(
@@ -205,15 +205,15 @@ impl Loss {
                     scores.chunks(rows).zip(out.chunks_mut(rows)).enumerate()
                 {
                     if self.kind == LossKind::Pointwise {
-                        let targets = &labels.of_output(output)[span.clone()];
+                        let targets = &labels.output_targets(output)[span.clone()];
                         self.pointwise[output].derivatives(scores, targets, events, weights, out);
-                        if !labels.further.is_empty() {
+                        if !labels.extra_targets.is_empty() {
                             let missing =
                                 out.iter_mut().zip(targets).filter(|(_, target)| target.is_nan());
                             missing.for_each(|(derivatives, _)| *derivatives = [0.0; 2]);
                         }
                     }
-                    maxima[output] = Peaks::of(out);
+                    maxima[output] = MaxDerivatives::of(out);
                 }
             },
         );

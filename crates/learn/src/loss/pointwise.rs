@@ -4,7 +4,7 @@ use tabmill_base::math::{exp, exponent_above, ln, power_of_two, sigmoid};
 
 use super::quantile::weighted_quantile;
 use crate::survival::aft;
-use crate::{LogLink, Objective, Target, Task, Truth};
+use crate::{Labels, Objective, Target, Task, TweedieLoss};
 
 /// Where a confident model is wrong, the hessian is tiny and a full Newton step would be huge.
 pub(super) const MAX_LOG_ODDS_STEP: f64 = 20.0;
@@ -33,7 +33,7 @@ pub(super) enum PointwiseLoss {
     /// Targets are divided by their mean, whose logarithm is `shift`, so that the strength of
     /// regularisation does not depend on their unit.
     Tweedie {
-        link: LogLink,
+        link: TweedieLoss,
         shift: f64,
     },
     Logistic,
@@ -44,7 +44,7 @@ pub(super) enum PointwiseLoss {
 }
 
 impl PointwiseLoss {
-    pub fn new(target: &Target, labels: &Truth, output: usize) -> Self {
+    pub fn new(target: &Target, labels: &Labels, output: usize) -> Self {
         match (&target.loss, target.task) {
             (Objective::Brier, Task::Multiclass) => Self::Brier { class: output as f64 },
             (Objective::Brier, _) => Self::Brier { class: 1.0 },
@@ -70,7 +70,7 @@ impl PointwiseLoss {
                 _,
             ) => {
                 let residual_and_target =
-                    |row| [labels.residual(row, output), labels.of_output(output)[row]];
+                    |row| [labels.residual(row, output), labels.output_targets(output)[row]];
                 let [origin, first] = labels
                     .shard
                     .first(labels.rows_with_target(output).next(), residual_and_target)
@@ -78,7 +78,7 @@ impl PointwiseLoss {
                 let distance = |row| (labels.residual(row, output) - origin).abs();
                 let range = labels
                     .shard
-                    .merged((0..labels.rows()).map(distance).fold(0.0, f64::max), f64::max);
+                    .all_reduce((0..labels.rows()).map(distance).fold(0.0, f64::max), f64::max);
                 let resolution = first.abs() * f64::EPSILON;
                 Self::Squared { unit: power_of_two(exponent_above(range.max(resolution))) }
             }
@@ -89,16 +89,16 @@ impl PointwiseLoss {
     /// starts from the baseline alone.
     pub fn base_score(
         &self,
-        labels: &Truth,
+        labels: &Labels,
         output: usize,
         rows: impl Iterator<Item = usize> + Clone,
     ) -> f64 {
         let frequency = |class: f64| {
             weighted_mean(labels, rows.clone(), |row| {
-                f64::from(labels.of_output(output)[row] == class)
+                f64::from(labels.output_targets(output)[row] == class)
             })
         };
-        let quantile = |labels: Truth, level: f64| {
+        let quantile = |labels: Labels, level: f64| {
             let residuals =
                 (0..labels.rows()).map(|row| [labels.residual(row, output), labels.weight(row)]);
             weighted_quantile(&mut residuals.collect::<Vec<_>>(), level)
@@ -114,7 +114,7 @@ impl PointwiseLoss {
             }
             Self::Brier { class } => frequency(class),
             Self::Huber { .. } => quantile(labels.sample(rows), 0.5),
-            Self::Pinball { level } => quantile(labels.gathered(&Vec::from_iter(rows)), level),
+            Self::Pinball { level } => quantile(labels.gather(&Vec::from_iter(rows)), level),
             Self::Tweedie { link: tweedie, .. } => tweedie_base_score(tweedie, labels, rows),
             Self::Logistic if labels.baseline.is_absent() => {
                 log_probability(frequency(1.0)) - log_probability(frequency(0.0))
@@ -195,8 +195,8 @@ impl PointwiseLoss {
 
 /// The constant to add to the baseline that minimises a Tweedie loss on `rows`.
 fn tweedie_base_score(
-    tweedie: LogLink,
-    labels: &Truth,
+    tweedie: TweedieLoss,
+    labels: &Labels,
     rows: impl Iterator<Item = usize> + Clone,
 ) -> f64 {
     let [observed, expected] = [0, 1].map(|index| {
@@ -211,7 +211,7 @@ fn tweedie_base_score(
 
 /// The weighted mean of `value` over `rows` of all shards.
 pub(super) fn weighted_mean(
-    labels: &Truth,
+    labels: &Labels,
     rows: impl Iterator<Item = usize> + Clone,
     value: impl Fn(usize) -> f64,
 ) -> f64 {

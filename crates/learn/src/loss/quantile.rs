@@ -1,6 +1,6 @@
 //! Weighted quantiles.
 
-use crate::Truth;
+use crate::Labels;
 
 /// For normal data, a delta of this many median absolute deviations gives 95% efficiency.
 const HUBER_DEVIATIONS: f64 = 1.345 / 0.6745;
@@ -37,7 +37,7 @@ pub fn weighted_quantile(mut pairs: &mut [[f64; 2]], level: f64) -> f64 {
 }
 
 /// The default delta of the Huber loss, from the median absolute deviation of the targets.
-pub(crate) fn huber_delta(labels: &Truth) -> f64 {
+pub(crate) fn huber_delta(labels: &Labels) -> f64 {
     let mut pairs: Vec<_> =
         (0..labels.rows()).map(|row| [labels.residual(row, 0), labels.weight(row)]).collect();
     let median = weighted_quantile(&mut pairs, 0.5);

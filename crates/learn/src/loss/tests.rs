@@ -4,7 +4,7 @@ use tabmill_base::{Context, Silent};
 use tabmill_table::Label;
 
 use super::*;
-use crate::{LogLink, Metric};
+use crate::{Metric, TweedieLoss};
 
 const ROWS: usize = 41;
 const STEP: f64 = 1e-4;
@@ -19,7 +19,7 @@ fn target(task: Task, loss: Objective, columns: usize) -> Target {
     Target { loss, classes, ..Target::new(vec![String::new(); columns], task) }
 }
 
-fn labels_for(target: &Target) -> Truth {
+fn labels_for(target: &Target) -> Labels {
     let column = |shift: usize| {
         let value = |row: usize| match target.task {
             Task::Binary | Task::Multilabel => ((row + shift) % 2) as f64,
@@ -28,13 +28,13 @@ fn labels_for(target: &Target) -> Truth {
         };
         (0..ROWS).map(value).collect::<Vec<f64>>()
     };
-    Truth {
+    Labels {
         targets: column(0),
-        further: (1..target.names.len()).map(column).collect(),
+        extra_targets: (1..target.names.len()).map(column).collect(),
         weights: Some((0..ROWS).map(|row| 1.0 + (row % 5) as f64).collect()),
         events: (0..ROWS).map(|row| row % 4 > 0).collect(),
         queries: (0..ROWS as u32).map(|row| row % 4).collect(),
-        ..Truth::default()
+        ..Labels::default()
     }
 }
 
@@ -48,7 +48,7 @@ fn scores(outputs: usize) -> Vec<f64> {
 fn derivatives(target: &Target, simd: Simd) -> Vec<[f64; 2]> {
     let labels = labels_for(target);
     let outputs = target.outputs();
-    if let Some(joint) = Joint::new(target, None, || labels.clone()) {
+    if let Some(joint) = JointLoss::new(target, None, || labels.clone()) {
         return joint.derivatives(&scores(1), &Context::new(Some(1), &Silent).unwrap()).unwrap();
     }
     let by_row = scores(outputs);
@@ -56,7 +56,7 @@ fn derivatives(target: &Target, simd: Simd) -> Vec<[f64; 2]> {
         (0..by_row.len()).map(|cell| by_row[cell % ROWS * outputs + cell / ROWS]).collect();
     let weights: Vec<f32> = (0..ROWS).map(|row| labels.weight(row) as f32).collect();
     let mut out = vec![[0.0; 2]; by_row.len()];
-    let maxima = Loss::of(target, &labels).derivatives(
+    let maxima = Loss::new(target, &labels).derivatives(
         simd,
         &by_output,
         (&labels, 0..ROWS),
@@ -75,7 +75,7 @@ fn derivatives(target: &Target, simd: Simd) -> Vec<[f64; 2]> {
 fn cases() -> Vec<(Target, &'static str, Option<f64>)> {
     use Objective::*;
     let number = |loss| target(Task::Regression, loss, 1);
-    let tweedie = |power| number(Tweedie(LogLink { power, has_exposure: false }));
+    let tweedie = |power| number(Tweedie(TweedieLoss { power, has_exposure: false }));
     vec![
         (number(SquaredError), "rmse", Some(1.0)),
         (number(AbsoluteError), "mae", None),
@@ -110,7 +110,7 @@ fn cases() -> Vec<(Target, &'static str, Option<f64>)> {
 fn assert_matches(target: &Target, loss: impl Fn(&[f64]) -> f64, damping: Option<f64>) {
     let analytic = derivatives(target, Simd::PORTABLE);
     let scores = scores(target.outputs());
-    let unit = Loss::of(target, &labels_for(target)).unit(0);
+    let unit = Loss::new(target, &labels_for(target)).score_unit(0);
     let differences = |cell: usize| {
         let [low, middle, high] = [-STEP, 0.0, STEP].map(|shift| {
             let mut scores = scores.clone();
@@ -146,10 +146,10 @@ fn assert_matches(target: &Target, loss: impl Fn(&[f64]) -> f64, damping: Option
 fn derivatives_match_finite_differences() {
     let context = Context::new(Some(1), &Silent).unwrap();
     for (target, metric, damping) in cases() {
-        let metric = Metric::named(metric, &target).unwrap();
+        let metric = Metric::from_name(metric, &target).unwrap();
         let labels = labels_for(&target);
         let loss = |scores: &[f64]| {
-            let responses = target.respond(scores, &context).unwrap();
+            let responses = target.inverse_link(scores, &context).unwrap();
             let score = metric.score(&target, &labels, &responses, &context).unwrap().unwrap();
             if metric == Metric::Rmse { score * score } else { score }
         };

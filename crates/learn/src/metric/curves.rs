@@ -3,11 +3,11 @@
 use tabmill_base::{Context, Result};
 
 use super::ROWS_PER_TASK;
-use crate::Truth;
+use crate::Labels;
 
 /// For each distinct score in increasing order, the total weight of its negative and positive rows.
 pub(super) fn threshold_weights(
-    labels: &Truth,
+    labels: &Labels,
     output: usize,
     score: impl Fn(usize) -> f64,
     context: &Context<'_>,
@@ -27,7 +27,7 @@ pub(super) fn threshold_weights(
     let weights = |tied: &[(f64, usize)]| {
         let mut weights = [0.0; 2];
         tied.iter().for_each(|&(_, row)| {
-            weights[labels.of_output(output)[row] as usize] += labels.weight(row)
+            weights[labels.output_targets(output)[row] as usize] += labels.weight(row)
         });
         weights
     };

@@ -12,7 +12,7 @@ const DEFAULT_NDCG_CUTOFF: usize = 10;
 
 impl Metric {
     /// The metrics that are reported by default. The first is the one for early stopping.
-    pub fn of(target: &Target) -> Vec<Self> {
+    pub fn defaults_for(target: &Target) -> Vec<Self> {
         let of_task: &[Self] = match target.task {
             Task::Binary | Task::Multilabel => &[LogLoss, Accuracy, RocAuc],
             Task::Multiclass if target.has_numeric_classes => &[LogLoss, Accuracy, Rmse, Mae],
@@ -31,7 +31,7 @@ impl Metric {
     }
 
     /// The metric with this name. Fails if it is not available for the target.
-    pub fn named(name: &str, target: &Target) -> Result<Self> {
+    pub fn from_name(name: &str, target: &Target) -> Result<Self> {
         let optional: &[Self] = match target.task {
             Task::Binary | Task::Multilabel => &[AveragePrecision, Brier, BalancedAccuracy, F1],
             Task::Multiclass => &[Brier, BalancedAccuracy, F1],
@@ -39,7 +39,7 @@ impl Metric {
             Task::Ranking => &[Ranking(Ndcg(usize::MAX))],
             _ => &[],
         };
-        let available = [&Self::of(target), optional].concat();
+        let available = [&Self::defaults_for(target), optional].concat();
         let cutoff = name.strip_prefix("ndcg@").and_then(|cutoff| cutoff.parse().ok());
         let ndcg_at_cutoff = cutoff
             .filter(|&cutoff| cutoff > 0 && target.task == Task::Ranking)
@@ -71,9 +71,10 @@ mod tests {
     fn each_loss_reports_its_metric_before_those_of_its_task() {
         let tasks = [Task::Binary, Task::Regression, Task::Ranking, Task::Survival];
         let describe = |loss: Objective| {
-            let task = tasks.into_iter().find(|&task| loss.suits(task)).unwrap();
+            let task = tasks.into_iter().find(|&task| loss.supports(task)).unwrap();
             let target = Target { loss, ..Target::new(Vec::new(), task) };
-            let metrics: Vec<String> = Metric::of(&target).iter().map(Metric::to_string).collect();
+            let metrics: Vec<String> =
+                Metric::defaults_for(&target).iter().map(Metric::to_string).collect();
             format!("{}: {}", target.loss.name(), metrics.join(" "))
         };
         let losses = Objective::choices(LossOptions::default());

@@ -11,7 +11,7 @@ use tabmill_table::Rows;
 
 use crate::ranking::Queries;
 use crate::survival::{RiskSets, aft};
-use crate::{Metric, Objective, Target, Truth, expected_value};
+use crate::{Labels, Metric, Objective, Target, expected_value};
 
 const ROWS_PER_TASK: usize = 1 << 16;
 
@@ -26,7 +26,7 @@ struct ClassCounts {
 /// The predictions and labels of one target column or quantile.
 struct OutputScorer<'a> {
     target: &'a Target,
-    labels: &'a Truth,
+    labels: &'a Labels,
     responses: &'a [f64],
     width: usize,
     output: usize,
@@ -39,13 +39,13 @@ impl Metric {
     pub fn score(
         self,
         target: &Target,
-        labels: &Truth,
+        labels: &Labels,
         responses: &[f64],
         context: &Context<'_>,
     ) -> Result<Option<f64>> {
-        let width = target.responses();
+        let width = target.response_count();
         let outputs = if target.task.has_classes() { 1 } else { width };
-        let total_weight = |labels: &Truth| {
+        let total_weight = |labels: &Labels| {
             let weights = labels.weights.as_ref();
             weights
                 .map_or(labels.rows() as f64, |weights| OrderFreeSum::of(weights.iter().copied()))
@@ -114,7 +114,7 @@ impl OutputScorer<'_> {
 
     fn predicted(&self, row: usize) -> usize {
         match self.target.task.has_classes() {
-            true => self.target.decide(&self.responses[row * self.width..][..self.width]),
+            true => self.target.predict_class(&self.responses[row * self.width..][..self.width]),
             false => usize::from(self.response(row) > 0.5),
         }
     }
@@ -122,7 +122,7 @@ impl OutputScorer<'_> {
     /// The macro average of `ratio` over those of `classes` for which it is defined.
     fn macro_average(&self, classes: Range<usize>, ratio: fn(ClassCounts) -> f64) -> f64 {
         let mut counts = vec![ClassCounts::default(); self.target.classes.len().max(2)];
-        for (row, &actual) in self.labels.of_output(self.output).iter().enumerate() {
+        for (row, &actual) in self.labels.output_targets(self.output).iter().enumerate() {
             let actual = actual as usize;
             let predicted = self.predicted(row);
             let weight = self.labels.weight(row);
@@ -136,7 +136,7 @@ impl OutputScorer<'_> {
 
     fn score(&self, metric: Metric) -> Result<f64> {
         let Self { target, labels, responses, output, context, .. } = *self;
-        let targets = labels.of_output(output);
+        let targets = labels.output_targets(output);
         let classes = target.classes.len().max(2);
         let class_values = target.class_values();
         let error = |row: usize| match &class_values {
@@ -149,8 +149,11 @@ impl OutputScorer<'_> {
         let steps =
             || curves::threshold_weights(labels, output, |row| self.probability(row, 1), context);
         let first_class = usize::from(classes == 2);
-        let averaged_classes =
-            if classes == 2 { target.positive()..target.positive() + 1 } else { 0..classes };
+        let averaged_classes = if classes == 2 {
+            target.positive_class()..target.positive_class() + 1
+        } else {
+            0..classes
+        };
         Ok(match (metric, &target.loss) {
             (Metric::LogLoss, _) => {
                 self.mean(|row| -ln(self.probability(row, targets[row] as usize)))?
@@ -170,7 +173,7 @@ impl OutputScorer<'_> {
                 2.0 * class.correct / (class.actual + class.predicted)
             }),
             (Metric::RocAuc, _) => curves::roc_auc(&steps()?),
-            (Metric::AveragePrecision, _) if target.positive() == 0 => {
+            (Metric::AveragePrecision, _) if target.positive_class() == 0 => {
                 let mirrored: Vec<_> = steps()?.into_iter().rev().map(|[a, b]| [b, a]).collect();
                 curves::average_precision(&mirrored)
             }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LogLink, Metric, Task};
+use super::{Metric, Task, TweedieLoss};
 
 const DEFAULT_TWEEDIE_POWER: f64 = 1.5;
 
@@ -29,7 +29,7 @@ pub enum Objective {
         levels: Vec<f64>,
     },
     /// Poisson, gamma or Tweedie deviance, for counts and amounts.
-    Tweedie(LogLink),
+    Tweedie(TweedieLoss),
     /// Logistic loss of pairs in a query, weighted by the NDCG change of a swap (Burges 2010).
     Lambdamart,
     /// Logistic loss of pairs in a query, all with equal weight.
@@ -199,7 +199,8 @@ impl Objective {
 
     /// Every loss that a user can choose by name, with its parameters taken from `options`.
     pub fn choices(options: LossOptions<'_>) -> Vec<Self> {
-        let tweedie = |power| Self::Tweedie(LogLink { power, has_exposure: options.has_exposure });
+        let tweedie =
+            |power| Self::Tweedie(TweedieLoss { power, has_exposure: options.has_exposure });
         vec![
             Self::LogLoss,
             Self::SquaredError,
@@ -217,7 +218,7 @@ impl Objective {
     }
 
     /// The loss of a task if the user chooses none.
-    pub fn usual(task: Task) -> Self {
+    pub fn default_for(task: Task) -> Self {
         match task {
             Task::Binary | Task::Multiclass | Task::Multilabel => Self::LogLoss,
             Task::Regression => Self::SquaredError,
@@ -232,12 +233,12 @@ impl Objective {
     }
 
     /// Whether the loss can be used for a task.
-    pub fn suits(&self, task: Task) -> bool {
+    pub fn supports(&self, task: Task) -> bool {
         self.spec().tasks.contains(&task)
     }
 
     /// Whether the loss can fit several target columns at once.
-    pub fn takes_several(&self) -> bool {
+    pub fn supports_multiple_targets(&self) -> bool {
         self.spec().is_multi_target
     }
 
@@ -247,7 +248,7 @@ impl Objective {
     }
 
     /// Whether the loss's parameters are in range.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         match self {
             Self::Huber { delta } => *delta > 0.0,
             Self::Aft { scale, periods, .. } => {

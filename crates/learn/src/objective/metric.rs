@@ -6,7 +6,7 @@ use tabmill_base::Error;
 
 use self::Metric::*;
 use self::RankingMetric::{AveragePrecision as Map, Ndcg, ReciprocalRank};
-use super::LogLink;
+use super::TweedieLoss;
 
 /// A weighted measure of predictions, with its natural sign. With several targets or quantiles, it
 /// is the mean over them.
@@ -27,7 +27,7 @@ pub enum Metric {
     /// Mean precision down to each row of the positive class.
     AveragePrecision,
     /// Mean Poisson, gamma or Tweedie deviance.
-    Deviance(LogLink),
+    Deviance(TweedieLoss),
     /// Root of the mean squared error.
     Rmse,
     /// Mean absolute error.
@@ -64,23 +64,23 @@ pub enum RankingMetric {
 impl Metric {
     /// Flips the sign of `score` if needed so that lower is better. It is its own inverse.
     pub fn as_loss(self, score: f64) -> f64 {
-        if self.rises() { -score } else { score }
+        if self.greater_is_better() { -score } else { score }
     }
 
     /// Whether the metric depends only on the predicted class, and not on probabilities.
-    pub fn counts_classes(self) -> bool {
+    pub fn uses_predicted_class(self) -> bool {
         matches!(self, Accuracy | BalancedAccuracy | F1)
     }
 
     /// The error for when the metric is undefined on the rows that drive early stopping.
-    pub fn cannot_stop(self) -> Error {
+    pub fn undefined_error(self) -> Error {
         Error::data(format!(
             "{self} is undefined on the rows that decide when to stop. Choose another metric or validation table, or set early_stopping to false"
         ))
     }
 
     /// Whether a higher value is better.
-    pub fn rises(self) -> bool {
+    pub fn greater_is_better(self) -> bool {
         matches!(
             self,
             Accuracy

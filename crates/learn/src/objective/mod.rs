@@ -11,4 +11,4 @@ pub(crate) use loss::Link;
 pub use loss::{LossOptions, Objective};
 pub use metric::{Metric, RankingMetric};
 pub use task::Task;
-pub use tweedie::LogLink;
+pub use tweedie::TweedieLoss;

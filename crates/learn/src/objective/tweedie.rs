@@ -5,14 +5,14 @@ use tabmill_base::math::{exp, ln};
 
 /// The loss of a target whose variance is proportional to a power of its mean.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LogLink {
+pub struct TweedieLoss {
     /// The variance power, from 1 (Poisson) to 2 (gamma).
     pub power: f64,
     /// Whether the baseline column is an exposure, whose logarithm is the baseline.
     pub has_exposure: bool,
 }
 
-impl LogLink {
+impl TweedieLoss {
     /// The name that users give.
     pub fn name(self) -> &'static str {
         match self.power {

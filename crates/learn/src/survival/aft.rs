@@ -6,7 +6,7 @@
 use tabmill_base::math::{exp, ln, sigmoid};
 
 use super::{bisect, log_failure, over_expm1};
-use crate::Truth;
+use crate::Labels;
 
 /// The interval in which the logarithm of the scale is searched for.
 const LOG_SCALE_BOUNDS: [f64; 2] = [-5.0, 4.0];
@@ -19,7 +19,7 @@ const MAX_SHIFTED_PERIODS: usize = 64;
 const TAIL_SCALES: f64 = 20.0;
 
 /// The sorted distinct event times if many are tied, and otherwise none.
-pub(crate) fn periods(labels: &Truth) -> Vec<f64> {
+pub(crate) fn periods(labels: &Labels) -> Vec<f64> {
     let ended = (0..labels.rows()).filter(|&row| labels.events[row]);
     let mut times: Vec<f64> = ended.map(|row| labels.targets[row]).collect();
     let events = times.len();
@@ -51,7 +51,7 @@ impl Interval {
         Self { low, high: log }
     }
 
-    pub fn of_row(labels: &Truth, row: usize, periods: &[f64]) -> Self {
+    pub fn of_row(labels: &Labels, row: usize, periods: &[f64]) -> Self {
         Self::new(labels.targets[row], labels.events[row], periods)
     }
 
@@ -84,12 +84,12 @@ impl Interval {
     }
 }
 
-fn intervals(labels: &Truth, periods: &[f64]) -> Vec<Interval> {
+fn intervals(labels: &Labels, periods: &[f64]) -> Vec<Interval> {
     (0..labels.rows()).map(|row| Interval::of_row(labels, row, periods)).collect()
 }
 
 /// The constant to add to the baseline that minimises the loss.
-pub(crate) fn best_shift(labels: &Truth, scale: f64, periods: &[f64]) -> f64 {
+pub(crate) fn best_shift(labels: &Labels, scale: f64, periods: &[f64]) -> f64 {
     let logs =
         || (0..labels.rows()).map(|row| ln(labels.targets[row]) + labels.baseline.at(row, 0));
     let [min_log, max_log] = [f64::min, f64::max].map(|pick| logs().reduce(pick).unwrap_or(0.0));
@@ -104,7 +104,7 @@ pub(crate) fn best_shift(labels: &Truth, scale: f64, periods: &[f64]) -> f64 {
 
 /// The scale that minimises the loss. Given a scale, `scores` returns a function from row to score.
 pub(super) fn best_scale<F: Fn(usize) -> f64>(
-    labels: &Truth,
+    labels: &Labels,
     periods: &[f64],
     scores: impl Fn(f64) -> F,
 ) -> f64 {
@@ -121,7 +121,7 @@ pub(super) fn best_scale<F: Fn(usize) -> f64>(
 }
 
 /// The best scale for a model that has only the baseline and an intercept.
-pub(crate) fn initial_scale(labels: &Truth, periods: &[f64]) -> f64 {
+pub(crate) fn initial_scale(labels: &Labels, periods: &[f64]) -> f64 {
     best_scale(labels, periods, |scale| {
         let shift = best_shift(labels, scale, periods);
         move |row| shift + labels.baseline.at(row, 0)
@@ -131,8 +131,8 @@ pub(crate) fn initial_scale(labels: &Truth, periods: &[f64]) -> f64 {
 /// Calibrates the survival curve. For each period, finds the shift of its log end time at which the
 /// expected event rate among the at-risk rows of `sample` equals the observed rate in `labels`.
 pub(super) fn shifts(
-    labels: &Truth,
-    sample: &Truth,
+    labels: &Labels,
+    sample: &Labels,
     scores: &[f64],
     scale: f64,
     periods: &[f64],

@@ -8,7 +8,7 @@ use tabmill_base::OrderFreeSum;
 use tabmill_base::math::{exp, ln};
 
 use super::{bisect, log_failure, over_expm1};
-use crate::Truth;
+use crate::Labels;
 
 /// The baseline hazard that a model stores is thinned to about this many steps.
 const MAX_STEPS: usize = 4096;
@@ -33,7 +33,7 @@ pub(crate) struct RiskSets(Vec<usize>);
 
 /// Each row's hazard relative to the largest.
 struct Hazards<'a> {
-    labels: &'a Truth,
+    labels: &'a Labels,
     relative: Vec<f64>,
     /// The score whose hazard is 1.
     max_score: f64,
@@ -52,7 +52,7 @@ struct TimePoint<'a> {
 }
 
 impl<'a> Hazards<'a> {
-    fn new(labels: &'a Truth, scores: &[f64]) -> Self {
+    fn new(labels: &'a Labels, scores: &[f64]) -> Self {
         let max_score = scores.iter().copied().fold(f64::MIN, f64::max);
         let relative =
             scores.iter().map(|score| exp((score - max_score).max(MIN_LOG_HAZARD))).collect();
@@ -99,7 +99,7 @@ fn derivatives_of_event(hazard: f64) -> [f64; 2] {
 }
 
 impl TimePoint<'_> {
-    fn event_rows(&self, labels: &Truth) -> impl Iterator<Item = usize> {
+    fn event_rows(&self, labels: &Labels) -> impl Iterator<Item = usize> {
         self.rows.iter().copied().filter(|&row| labels.events[row])
     }
 
@@ -124,7 +124,7 @@ impl TimePoint<'_> {
 }
 
 impl RiskSets {
-    pub fn new(labels: &Truth) -> Self {
+    pub fn new(labels: &Labels) -> Self {
         let mut order: Vec<usize> = (0..labels.rows()).collect();
         order.sort_by(|&a, &b| labels.targets[a].total_cmp(&labels.targets[b]));
         Self(order)
@@ -150,7 +150,7 @@ impl RiskSets {
     }
 
     /// The gradient and hessian of the negative log-likelihood for each row.
-    pub fn derivatives(&self, labels: &Truth, scores: &[f64]) -> Vec<[f64; 2]> {
+    pub fn derivatives(&self, labels: &Labels, scores: &[f64]) -> Vec<[f64; 2]> {
         let hazards = Hazards::new(labels, scores);
         let mut derivatives = vec![[0.0; 2]; scores.len()];
         // The multipliers of a row's weighted hazard and of its square, summed over earlier times.
@@ -197,7 +197,7 @@ impl RiskSets {
 
     /// The negative log-likelihood per event, with weights scaled to a mean of 1. Tied events add a
     /// constant, so that the result tends to Breslow's as the event rate falls.
-    pub fn loss(&self, labels: &Truth, scores: &[f64]) -> f64 {
+    pub fn loss(&self, labels: &Labels, scores: &[f64]) -> f64 {
         let hazards = Hazards::new(labels, scores);
         let times = self.time_points(&hazards);
         let mean_weight = OrderFreeSum::of((0..labels.rows()).map(|row| labels.weight(row)))
@@ -223,7 +223,7 @@ impl RiskSets {
 
     /// The calibration slope: the multiple of `scores` with the lowest loss. It is above 1 if
     /// training has shrunk the scores.
-    pub fn best_slope(&self, labels: &Truth, scores: &[f64]) -> f64 {
+    pub fn best_slope(&self, labels: &Labels, scores: &[f64]) -> f64 {
         let mean_weight =
             (0..labels.rows()).map(|row| labels.weight(row)).sum::<f64>() / labels.rows() as f64;
         let [low, high] = LOG_SLOPE_BOUNDS;
@@ -240,7 +240,12 @@ impl RiskSets {
     ///
     /// At each time, the expected event rate among the at-risk rows of `sample` is matched to the
     /// observed rate in `labels`. With all rows sampled and no ties, that is Breslow's estimator.
-    pub fn baseline_hazard(&self, labels: &Truth, sample: &Truth, scores: &[f64]) -> Vec<[f64; 2]> {
+    pub fn baseline_hazard(
+        &self,
+        labels: &Labels,
+        sample: &Labels,
+        scores: &[f64],
+    ) -> Vec<[f64; 2]> {
         let hazards = Hazards::new(sample, scores);
         let order = Self::new(sample).0;
         let min_rows = if sample.rows() < labels.rows() { MIN_SAMPLED_ROWS } else { 1 };
@@ -287,7 +292,7 @@ impl RiskSets {
 
     /// Harrell's index: the fraction of comparable pairs in which the earlier event has the higher
     /// score.
-    pub fn concordance(&self, labels: &Truth, scores: &[f64]) -> f64 {
+    pub fn concordance(&self, labels: &Labels, scores: &[f64]) -> f64 {
         let mut sorted_scores = scores.to_vec();
         sorted_scores.sort_unstable_by(f64::total_cmp);
         // A Fenwick tree of the weights of the rows that lasted longer, by the rank of their score.

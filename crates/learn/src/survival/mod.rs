@@ -6,7 +6,7 @@ mod cox;
 pub(crate) use cox::RiskSets;
 use tabmill_base::math::{exp, ln, sigmoid};
 
-use crate::{Objective, Target, Truth};
+use crate::{Labels, Objective, Target};
 
 /// A time counts as reaching a duration that it misses only by single-precision rounding.
 const TIME_TOLERANCE: f64 = f32::EPSILON as f64;
@@ -42,7 +42,13 @@ impl Target {
     ///
     /// `scores` include the baseline, and belong to a `sample` of the rows of `labels`.
     /// `is_held_out` says that the model which gave them was not trained on those rows.
-    pub fn fit_curve(&mut self, labels: &Truth, sample: &Truth, scores: &[f64], is_held_out: bool) {
+    pub fn fit_survival_curve(
+        &mut self,
+        labels: &Labels,
+        sample: &Labels,
+        scores: &[f64],
+        is_held_out: bool,
+    ) {
         match &mut self.loss {
             Objective::Cox { hazard, slope } => {
                 // The user's baseline is part of the score and must not be rescaled by a slope.
@@ -54,9 +60,10 @@ impl Target {
             }
             Objective::Aft { scale, periods, shifts } => {
                 let rows = sample.sample_rows(0..sample.rows());
-                let scores =
-                    sample.shard.in_order(&rows, rows.iter().map(|&row| scores[row]).collect());
-                let sample = sample.gathered(&rows);
+                let scores = sample
+                    .shard
+                    .gather_in_order(&rows, rows.iter().map(|&row| scores[row]).collect());
+                let sample = sample.gather(&rows);
                 *scale = aft::best_scale(&sample, periods, |_| |row| scores[row]);
                 let labels = labels.sample(0..labels.rows());
                 *shifts = aft::shifts(&labels, &sample, &scores, *scale, periods);
@@ -67,7 +74,7 @@ impl Target {
 
     /// The probability that a row with this score has no event up to `time`, or `None` if the task
     /// is not survival.
-    pub fn survival(&self, score: f64, time: f64) -> Option<f64> {
+    pub fn survival_probability(&self, score: f64, time: f64) -> Option<f64> {
         let is_reached = |duration: f64| duration <= time * (1.0 + TIME_TOLERANCE);
         match &self.loss {
             Objective::Cox { hazard, slope } => {

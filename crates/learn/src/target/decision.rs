@@ -7,7 +7,7 @@ use crate::{Objective, Target, Task};
 /// The rule that turns probabilities into a class. The default picks the most probable class.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Decision {
+pub struct DecisionRule {
     /// With two classes, the index of the positive class, if the user named it.
     pub positive: Option<usize>,
     /// With two classes, the lowest probability at which the positive class is predicted.
@@ -20,7 +20,7 @@ pub struct Decision {
     pub scores_first_class: bool,
 }
 
-impl Decision {
+impl DecisionRule {
     /// Whether the rule simply picks the most probable class.
     pub fn is_most_probable(&self) -> bool {
         self.threshold.is_none() && self.costs.is_empty()
@@ -38,7 +38,7 @@ impl Decision {
     }
 
     /// Whether the rule is consistent with a target's task and classes.
-    pub fn suits(&self, target: &Target) -> bool {
+    pub fn is_valid_for(&self, target: &Target) -> bool {
         (target.task == Task::Binary || (self.positive.is_none() && self.threshold.is_none()))
             && self.positive.is_none_or(|class| class < 2)
             && (!self.scores_first_class || self.positive == Some(0))
@@ -48,7 +48,7 @@ impl Decision {
 
 impl Target {
     /// The index of the positive class of a binary target.
-    pub fn positive(&self) -> usize {
+    pub fn positive_class(&self) -> usize {
         self.decision.positive.unwrap_or(1)
     }
 
@@ -65,7 +65,7 @@ impl Target {
     /// Converts a predictor's raw scores to those that users see, or back.
     pub fn orient_scores(&self, scores: &mut [f64]) {
         if self.decision.scores_first_class {
-            let total = self.total_of_both_scores();
+            let total = self.binary_score_sum();
             scores.iter_mut().for_each(|score| *score = total - *score);
         }
     }
@@ -78,19 +78,19 @@ impl Target {
     }
 
     /// The sum of the raw scores of two classes: probabilities add up to 1, and log odds to 0.
-    pub fn total_of_both_scores(&self) -> f64 {
+    pub fn binary_score_sum(&self) -> f64 {
         f64::from(self.loss == Objective::Brier)
     }
 
     /// The index of the class that is predicted from these probabilities.
-    pub fn decide(&self, probabilities: &[f64]) -> usize {
-        let Decision { threshold, costs, .. } = &self.decision;
-        let positive = self.positive();
+    pub fn predict_class(&self, probabilities: &[f64]) -> usize {
+        let DecisionRule { threshold, costs, .. } = &self.decision;
+        let positive = self.positive_class();
         match threshold {
             Some(threshold) if probabilities[positive] >= *threshold => positive,
             Some(_) => 1 - positive,
-            None if costs.is_empty() => most_probable(probabilities),
-            None => most_probable(
+            None if costs.is_empty() => argmax(probabilities),
+            None => argmax(
                 &probabilities
                     .iter()
                     .zip(costs)
@@ -102,7 +102,7 @@ impl Target {
 
     /// The index of the response that is the point prediction of a target `column`. For quantile
     /// regression, that is the level nearest the median.
-    pub fn point(&self, column: usize) -> usize {
+    pub fn point_output(&self, column: usize) -> usize {
         let Objective::Quantile { levels } = &self.loss else { return column };
         let distance = |&output: &usize| ((levels[output] - 0.5).abs() * 1e12).round() as u64;
         (0..levels.len()).min_by_key(distance).unwrap_or(0)
@@ -110,7 +110,7 @@ impl Target {
 }
 
 /// The index of the largest probability. The first wins a tie.
-pub fn most_probable(probabilities: &[f64]) -> usize {
+pub fn argmax(probabilities: &[f64]) -> usize {
     let better = |best: usize, class: usize| {
         if probabilities[class] > probabilities[best] { class } else { best }
     };

@@ -2,7 +2,7 @@
 
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Error, Result};
-use tabmill_table::{Column, Encoded, Label, Levels, Rows, Value, spelling};
+use tabmill_table::{Column, Encoded, Label, Levels, Rows, Value, parse};
 
 use super::cells::{flag, number};
 use super::{Target, spellings};
@@ -56,7 +56,7 @@ impl Target {
         let position = |label: &Label| {
             let value = match label {
                 Label::Text(text) if !has_words => {
-                    spelling::plain_value(text).or_else(|| spelling::flag(text).map(Value::Bool))?
+                    parse::parse_plain(text).or_else(|| parse::parse_bool(text).map(Value::Bool))?
                 }
                 other => other.value(),
             };

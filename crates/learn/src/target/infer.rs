@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Note, Result};
-use tabmill_table::census::Counted;
-use tabmill_table::{Coded, Column, Data, Label, Origin, Rows, Value, spelling};
+use tabmill_table::census::ShardRows;
+use tabmill_table::{Coded, Column, Data, Label, Origin, Rows, Value, parse};
 
 use super::cells::{flag, number};
 use super::{Target, spellings};
@@ -19,7 +19,7 @@ impl Target {
     /// Finds the classes among the counted rows, and infers the task unless it is given.
     pub(crate) fn infer(
         columns: &[&Column<'_>],
-        counted @ Counted { rows, shard }: Counted<'_>,
+        counted @ ShardRows { rows, shard }: ShardRows<'_>,
         task: Option<Task>,
     ) -> Result<(Self, Option<Note>)> {
         if let Some(column) = columns.iter().find(|column| matches!(column.data(), Data::Times(_)))
@@ -36,12 +36,12 @@ impl Target {
             ([column], None | Some(Task::Binary | Task::Multiclass)) => {
                 if task.is_none() && shard.any(has_many_numbers(column, rows)) {
                     Task::Regression
-                } else if shard.is_alone() {
+                } else if shard.is_single_process() {
                     return Self::infer_from_column(column, rows, task);
                 } else {
                     return Self::infer_from_column(
-                        &counted.stand_in(column, true)?,
-                        &counted.all(),
+                        &counted.proxy_column(column, true)?,
+                        &counted.all_rows(),
                         task,
                     );
                 }
@@ -80,7 +80,7 @@ impl Target {
                      classes, with an expected value. To predict only a quantity, set the task to regression (--task, or task=)",
                     classes.len()
                 );
-                Note::new("task_inferred", message).about(column.name())
+                Note::new("task_inferred", message).with_column(column.name())
             });
         }
         let task = task_of_classes(&quoted_name, &class_names, task)?;
@@ -98,7 +98,7 @@ impl Target {
 /// The number that a class stands for. A code such as `007` is not a number.
 fn class_number(class: &Label) -> Option<f64> {
     match class {
-        Label::Text(text) if spelling::is_code(text) => None,
+        Label::Text(text) if parse::is_code(text) => None,
         other => number(other.value()).filter(|number| !number.is_nan()),
     }
 }
@@ -117,12 +117,12 @@ fn has_many_numbers(column: &Column<'_>, rows: &Rows<'_>) -> bool {
 
 /// The distinct labels in sorted order, converted to one type, each with its original text.
 fn distinct_classes(coded: &Coded, rows: &Rows<'_>, is_task_given: bool) -> Vec<(Label, String)> {
-    let used = coded.used(rows).into_iter().map(|(code, _)| &coded.labels[code]);
+    let used = coded.used_codes(rows).into_iter().map(|(code, _)| &coded.labels[code]);
     let mut classes: Vec<_> = used.map(|label| (label.clone(), label.to_string())).collect();
     if coded.origin.is_file() {
         classes.retain(|(_, text)| !coded.origin.is_missing(text));
         let parse = |(_, text): &(Label, String)| {
-            let value = spelling::plain_value(text).filter(|_| !spelling::is_code(text))?;
+            let value = parse::parse_plain(text).filter(|_| !parse::is_code(text))?;
             Some(value.label().map(|label| (label, text.clone())))
         };
         if let Some(parsed) = classes.iter().map(parse).collect::<Option<Vec<_>>>()

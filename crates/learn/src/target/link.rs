@@ -3,7 +3,7 @@
 use tabmill_base::math::{exp, sigmoid};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
-use tabmill_onnx::{Graph, Wire};
+use tabmill_onnx::{Graph, ValueId};
 
 use super::cells::number;
 use crate::objective::Link;
@@ -16,7 +16,7 @@ const ROWS_PER_TASK: usize = 1 << 14;
 
 impl Target {
     /// The name of the scale that raw scores are on.
-    pub fn scale(&self) -> &'static str {
+    pub fn score_scale(&self) -> &'static str {
         match (self.loss.spec().link, self.task) {
             (Link::Probability, _) => "probability",
             (Link::Log, _) => "log",
@@ -34,7 +34,7 @@ impl Target {
 
     /// Turns one row's raw scores into its responses.
     #[inline]
-    pub fn respond_to_row(&self, scores: &[f64], response: &mut [f64]) {
+    pub fn inverse_link_row(&self, scores: &[f64], response: &mut [f64]) {
         let mut map_scores = |inverse_link: &dyn Fn(f64) -> f64| {
             response
                 .iter_mut()
@@ -73,22 +73,25 @@ impl Target {
         }
     }
 
-    /// Adds the inverse link to an ONNX `graph`. It mirrors [`Self::respond_to_row`].
-    pub fn export_responses(&self, graph: &Graph, scores: Wire) -> Wire {
+    /// Adds the inverse link to an ONNX `graph`. It mirrors [`Self::inverse_link_row`].
+    pub fn export_inverse_link(&self, graph: &Graph, scores: ValueId) -> ValueId {
         let clip =
             |probabilities| graph.clip(probabilities, [MIN_PROBABILITY, 1.0 - MIN_PROBABILITY]);
         let probability = |log_odds| {
             let negated = graph.op("Neg", &[graph.clip(log_odds, [-MAX_LOG_ODDS, MAX_LOG_ODDS])]);
-            graph.op("Div", &[graph.number(1.0), graph.by("Add", graph.op("Exp", &[negated]), 1.0)])
+            graph.op(
+                "Div",
+                &[graph.scalar(1.0), graph.op_scalar("Add", graph.op("Exp", &[negated]), 1.0)],
+            )
         };
         let responses = match (self.loss.spec().link, self.task) {
             (Link::Probability, Task::Binary) => {
-                clip(graph.join(&[graph.op("Sub", &[graph.number(1.0), scores]), scores]))
+                clip(graph.concat(&[graph.op("Sub", &[graph.scalar(1.0), scores]), scores]))
             }
             (Link::Probability, _) => clip(scores),
             (Link::Log, _) => graph.op("Exp", &[scores]),
             (Link::Quantiles, _) => graph.sorted(scores, self.outputs()),
-            (_, Task::Binary) => probability(graph.join(&[graph.op("Neg", &[scores]), scores])),
+            (_, Task::Binary) => probability(graph.concat(&[graph.op("Neg", &[scores]), scores])),
             (_, Task::Multilabel) => probability(scores),
             (_, Task::Multiclass) => {
                 let shifted = graph.op("Sub", &[scores, graph.reduce("ReduceMax", scores)]);
@@ -97,23 +100,23 @@ impl Target {
             _ => scores,
         };
         if self.task == Task::Multiclass {
-            graph.op("Div", &[responses, graph.total(responses)])
+            graph.op("Div", &[responses, graph.reduce_sum(responses)])
         } else {
             responses
         }
     }
 
     /// The responses of many rows, from their raw scores.
-    pub fn respond(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
+    pub fn inverse_link(&self, scores: &[f64], context: &Context<'_>) -> Result<Vec<f64>> {
         let outputs = self.outputs();
-        let width = self.responses();
+        let width = self.response_count();
         let mut responses = zeros(scores.len() / outputs * width, "the predictions")?;
         let tasks = scores.chunks(ROWS_PER_TASK * outputs);
         context.for_each(
             tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)),
             |(scores, responses), _| {
                 let rows = scores.chunks(outputs).zip(responses.chunks_mut(width));
-                rows.for_each(|(scores, response)| self.respond_to_row(scores, response));
+                rows.for_each(|(scores, response)| self.inverse_link_row(scores, response));
             },
         )?;
         Ok(responses)
@@ -136,7 +139,7 @@ mod tests {
         for (task, scores) in [(Task::Binary, &[1e9][..]), (Task::Multiclass, &[-1e9, 1e9])] {
             for loss in [Objective::LogLoss, Objective::Brier] {
                 Target { loss, ..Target::new(vec![], task) }
-                    .respond_to_row(scores, &mut probabilities);
+                    .inverse_link_row(scores, &mut probabilities);
                 assert!(probabilities[0] > 0.0 && probabilities[1] < 1.0, "{probabilities:?}");
                 assert!((probabilities.iter().sum::<f64>() - 1.0).abs() < 1e-15);
             }

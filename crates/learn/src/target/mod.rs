@@ -1,7 +1,7 @@
 //! What a model predicts: the target's task, classes and loss.
 //!
 //! [`infer`] finds the task and the classes in a column, and [`encode`] turns its cells into
-//! numbers. On the way back, [`link`] turns raw scores into responses, and [`decision`] picks a
+//! numbers. On the way back, [`tweedie`] turns raw scores into responses, and [`decision`] picks a
 //! class.
 
 pub(crate) mod cells;
@@ -11,12 +11,12 @@ mod infer;
 mod link;
 mod spellings;
 
-pub use decision::{Decision, most_probable};
+pub use decision::{DecisionRule, argmax};
 pub use link::expected_value;
 use serde::{Deserialize, Serialize};
 use tabmill_table::Label;
 
-use crate::{LogLink, Objective, Task};
+use crate::{Objective, Task, TweedieLoss};
 
 /// The description of what a model predicts. It holds no rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct Target {
     pub loss: Objective,
     /// How a class is chosen from predicted probabilities.
     #[serde(default)]
-    pub decision: Decision,
+    pub decision: DecisionRule,
     /// Whether the classes are the few values of a quantity, such as a rating, so that a
     /// prediction also has an expected value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -48,8 +48,8 @@ impl Target {
             task,
             classes: Vec::new(),
             class_names: Vec::new(),
-            loss: Objective::usual(task),
-            decision: Decision::default(),
+            loss: Objective::default_for(task),
+            decision: DecisionRule::default(),
             has_numeric_classes: false,
         }
     }
@@ -74,17 +74,17 @@ impl Target {
 
     /// The number of responses for each row. A binary model has one raw score but two
     /// probabilities; any other model has one response for each output.
-    pub fn responses(&self) -> usize {
+    pub fn response_count(&self) -> usize {
         if self.task == Task::Binary { 2 } else { self.outputs() }
     }
 
     /// The parameters of the loss, if it is Poisson, gamma or Tweedie, all of which use a log link.
-    pub fn link(&self) -> Option<LogLink> {
+    pub fn tweedie(&self) -> Option<TweedieLoss> {
         if let Objective::Tweedie(link) = self.loss { Some(link) } else { None }
     }
 
     /// Whether the baseline's column is an exposure.
     pub fn has_exposure(&self) -> bool {
-        self.link().is_some_and(|link| link.has_exposure)
+        self.tweedie().is_some_and(|link| link.has_exposure)
     }
 }

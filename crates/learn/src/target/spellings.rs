@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use tabmill_base::Note;
 use tabmill_base::text::quoted;
-use tabmill_table::{Coded, Label, Rows, Value, spelling};
+use tabmill_table::{Coded, Label, Rows, Value, parse};
 
 /// Merges the spellings of each class in `classes`, keeping the most frequent, and returns a note
 /// about it. Does nothing unless all classes are text.
@@ -17,17 +17,17 @@ pub(super) fn merge(
 ) -> Option<Note> {
     let texts: Vec<&str> = classes.iter().map(|class| class.0.text()).collect::<Option<_>>()?;
     let mut counts = HashMap::<&str, usize>::new();
-    for (code, count) in coded.used(rows) {
+    for (code, count) in coded.used_codes(rows) {
         if let Some(text) = coded.labels[code].text() {
             *counts.entry(text).or_default() += count;
         }
     }
-    let are_flags = spelling::are_flags(&texts);
+    let are_flags = parse::are_bool_words(&texts);
     let case_matters = case_matters(&texts);
-    let key = |text: &str| match spelling::flag(text) {
+    let key = |text: &str| match parse::parse_bool(text) {
         Some(flag) if are_flags => flag.to_string(),
         _ if case_matters => normalised(text),
-        _ => spelling::loose(text),
+        _ => parse::normalize(text),
     };
     let mut by_count = texts.clone();
     by_count.sort_by_key(|text| (Reverse(counts.get(text)), text.trim() != *text));
@@ -35,7 +35,7 @@ pub(super) fn merge(
     let mut example = None;
     for text in by_count {
         let preferred = *kept.entry(key(text)).or_insert(text);
-        if spelling::composed(preferred) != spelling::composed(text) {
+        if parse::to_nfc(preferred) != parse::to_nfc(text) {
             example.get_or_insert([preferred, text].map(quoted));
         }
     }
@@ -43,7 +43,7 @@ pub(super) fn merge(
     classes.retain(|class| class.0.text().is_some_and(|text| kept.contains(text)));
 
     let names = classes.iter().map(|class| class.1.as_str());
-    let message = match (spelling::similar_pair(names), example) {
+    let message = match (parse::similar_pair(names), example) {
         (Some([one, other]), _) => format!(
             "has classes that differ only in case or spaces, such as {} and {}. They are kept \
              apart; write them alike if they are the same",
@@ -57,7 +57,7 @@ pub(super) fn merge(
         (None, None) => return None,
     };
     let message = format!("the target {} {message}", quoted(target));
-    Some(Note::new("similar_levels", message).about(target))
+    Some(Note::new("similar_levels", message).with_column(target))
 }
 
 /// The index of the text class that `cell` matches, ignoring surrounding spaces and Unicode
@@ -70,24 +70,24 @@ pub(super) fn position(classes: &[Label], cell: Value<'_>) -> Option<usize> {
             if let Some(index) = texts.iter().position(|class| normalised(class) == key) {
                 return Some(index);
             }
-            spelling::flag(text)?
+            parse::parse_bool(text)?
         }
         Value::Bool(flag) => flag,
         _ => return None,
     };
-    let is_pair = texts.len() == 2 && spelling::are_flags(&texts);
-    texts.iter().position(|class| is_pair && spelling::flag(class) == Some(flag))
+    let is_pair = texts.len() == 2 && parse::are_bool_words(&texts);
+    texts.iter().position(|class| is_pair && parse::parse_bool(class) == Some(flag))
 }
 
 fn normalised(text: &str) -> String {
-    spelling::composed(text.trim()).into_owned()
+    parse::to_nfc(text.trim()).into_owned()
 }
 
 /// Whether case is significant: it alone separates single letters, or genotypes like `AA` and `Aa`.
 fn case_matters(texts: &[&str]) -> bool {
     let mut seen = HashMap::new();
     texts.iter().any(|text| {
-        let lower = spelling::loose(text);
+        let lower = parse::normalize(text);
         let letters: Vec<char> = lower.chars().filter(|c| c.is_alphabetic()).collect();
         let is_symbol = letters.len() == 1 || letters.chunks(2).all(|pair| pair == [pair[0]; 2]);
         is_symbol

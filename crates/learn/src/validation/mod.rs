@@ -5,5 +5,5 @@ mod split;
 mod validation_score;
 
 pub use policy::ValidationPolicy;
-pub use split::{folds, full_folds, hold_out, others};
-pub use validation_score::HeldOut;
+pub use split::{checked_kfold_split, complement_rows, holdout_split, kfold_split};
+pub use validation_score::ValidationScore;

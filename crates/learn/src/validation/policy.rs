@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use tabmill_base::Note;
 
-use super::split::{full_folds, hold_out};
-use crate::Training;
+use super::split::{checked_kfold_split, holdout_split};
+use crate::FitInput;
 
 /// Fewer rows give no useful score, and cannot tell when to stop.
 const MIN_VALIDATION_ROWS: usize = 5;
@@ -43,29 +43,32 @@ impl ValidationPolicy {
 
     /// The sorted rows of each validation fold. There are none if `input` has a validation table, or
     /// too few rows, which gets a note.
-    pub fn split(&self, input: Training<'_>, notes: &mut Vec<Note>) -> Vec<Vec<usize>> {
-        let Training { target, seed, .. } = input;
-        let labels = input.examples.truth;
+    pub fn split(&self, input: FitInput<'_>, notes: &mut Vec<Note>) -> Vec<Vec<usize>> {
+        let FitInput { target, seed, .. } = input;
+        let labels = input.train.labels;
         if !input.valid.is_empty() {
             return Vec::new();
         }
         let mut counts = self.folds.clone().into_iter().flatten().rev();
-        if let Some(folds) = counts.find_map(|count| full_folds(target, labels, count, seed).ok()) {
+        if let Some(folds) =
+            counts.find_map(|count| checked_kfold_split(target, labels, count, seed).ok())
+        {
             return folds;
         }
         if self.fraction == 0.0 {
             return Vec::new();
         }
-        let fraction = self.fraction.min(self.max_rows as f64 / labels.all_rows() as f64);
-        let held_out = hold_out(target, labels, fraction, seed);
-        if (MIN_VALIDATION_ROWS..labels.all_rows()).contains(&labels.shard.count(held_out.len())) {
+        let fraction = self.fraction.min(self.max_rows as f64 / labels.total_rows() as f64);
+        let held_out = holdout_split(target, labels, fraction, seed);
+        if (MIN_VALIDATION_ROWS..labels.total_rows()).contains(&labels.shard.count(held_out.len()))
+        {
             return vec![held_out];
         }
         let what = if labels.groups.is_some() { "rows or groups" } else { "rows" };
         let message = format!(
             "there are too few {what} to hold some out, so there is no early stopping and no score"
         );
-        notes.push(Note::new("too_few_rows", message).counting(labels.all_rows()));
+        notes.push(Note::new("too_few_rows", message).with_count(labels.total_rows()));
         Vec::new()
     }
 }

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashSet};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Error, Result, Shard};
 
-use crate::{Target, Truth};
+use crate::{Labels, Target};
 
 /// The number of groups that shards exchange in one message.
 const GROUP_BATCH_SIZE: usize = 4096;
 
 /// The indices below `total` that are not among the sorted `rows`.
-pub fn others(rows: &[usize], total: usize) -> Vec<usize> {
+pub fn complement_rows(rows: &[usize], total: usize) -> Vec<usize> {
     let mut rows = rows.iter().copied().peekable();
     (0..total).filter(|row| rows.next_if_eq(row).is_none()).collect()
 }
@@ -21,7 +21,7 @@ pub fn others(rows: &[usize], total: usize) -> Vec<usize> {
 ///
 /// Each class gives that fraction, rounded to the nearest row, and keeps at least one row for
 /// training. If the rows have groups, whole groups are held out instead.
-pub fn hold_out(target: &Target, labels: &Truth, fraction: f64, seed: u64) -> Vec<usize> {
+pub fn holdout_split(target: &Target, labels: &Labels, fraction: f64, seed: u64) -> Vec<usize> {
     let stream = Stream::new(seed, Purpose::HoldOut);
     let stratum = |row: usize| labels.stratum(target, row);
     if let Some(groups) = &labels.groups {
@@ -46,7 +46,7 @@ pub fn hold_out(target: &Target, labels: &Truth, fraction: f64, seed: u64) -> Ve
             ((stratum_rows as f64 * fraction).round() as usize).min(stratum_rows.saturating_sub(1));
         let keys = smallest(rows.iter().map(key).collect(), count);
         let last_key =
-            shard.merged(keys, |a, b| smallest([a, b].concat(), count)).into_iter().max();
+            shard.all_reduce(keys, |a, b| smallest([a, b].concat(), count)).into_iter().max();
         held_out.extend(rows.into_iter().filter(|row| Some(key(row)) <= last_key));
     }
     held_out.sort_unstable();
@@ -57,7 +57,7 @@ pub fn hold_out(target: &Target, labels: &Truth, fraction: f64, seed: u64) -> Ve
 ///
 /// Each class is spread evenly over the folds, but the only row of a class is in none. If the rows
 /// have groups, each group goes to the fold with the fewest rows of the group's rarest class.
-pub fn folds(target: &Target, labels: &Truth, count: usize, seed: u64) -> Vec<Vec<usize>> {
+pub fn kfold_split(target: &Target, labels: &Labels, count: usize, seed: u64) -> Vec<Vec<usize>> {
     let stream = Stream::new(seed, Purpose::HoldOut);
     let mut folds = vec![Vec::new(); count];
     let mut order: Vec<usize> = (0..labels.rows()).collect();
@@ -91,17 +91,18 @@ pub fn folds(target: &Target, labels: &Truth, count: usize, seed: u64) -> Vec<Ve
     folds
 }
 
-/// Like [`folds`], but fails if a fold is empty. With a sharded table, every shard collects all
+/// Like [`kfold_split`], but fails if a fold is empty. With a sharded table, every shard collects all
 /// labels, splits them, and returns its own rows.
-pub fn full_folds(
+pub fn checked_kfold_split(
     target: &Target,
-    labels: &Truth,
+    labels: &Labels,
     count: usize,
     seed: u64,
 ) -> Result<Vec<Vec<usize>>> {
     let shard = &labels.shard;
-    let whole = (!shard.is_alone()).then(|| labels.gathered(&Vec::from_iter(0..labels.rows())));
-    let folds = folds(target, whole.as_ref().unwrap_or(labels), count, seed);
+    let whole =
+        (!shard.is_single_process()).then(|| labels.gather(&Vec::from_iter(0..labels.rows())));
+    let folds = kfold_split(target, whole.as_ref().unwrap_or(labels), count, seed);
     if folds.iter().any(Vec::is_empty) {
         let what = if labels.groups.is_some() { "groups or queries" } else { "rows" };
         return Err(Error::data(format!("there are too few {what} for {count} folds. Lower cv")));
@@ -109,7 +110,7 @@ pub fn full_folds(
     let local_rows = |fold: &Vec<usize>| {
         (0..labels.rows()).filter(|&row| fold.binary_search(&shard.position(row)).is_ok()).collect()
     };
-    Ok(if shard.is_alone() { folds } else { folds.iter().map(local_rows).collect() })
+    Ok(if shard.is_single_process() { folds } else { folds.iter().map(local_rows).collect() })
 }
 
 /// The `count` smallest `items`, in no particular order.
@@ -155,8 +156,8 @@ fn hold_out_groups(
             .chunk_by(|&a, &b| groups[a] == groups[b])
             .filter(|rows| is_closer(held_rows, rows.len()));
         let candidates = eligible.take(GROUP_BATCH_SIZE).map(summarise).collect();
-        let mut candidates =
-            shard.merged(candidates, |a: Vec<_>, b| smallest([a, b].concat(), GROUP_BATCH_SIZE));
+        let mut candidates = shard
+            .all_reduce(candidates, |a: Vec<_>, b| smallest([a, b].concat(), GROUP_BATCH_SIZE));
         candidates.sort_unstable();
         let Some(&(last_key, _)) = candidates.last() else { break };
         remaining = &remaining[remaining.partition_point(|row| key(row) <= last_key)..];
@@ -181,23 +182,23 @@ mod tests {
 
     use super::*;
 
-    fn three_classes(groups: Option<Vec<u32>>) -> (Target, Truth) {
+    fn three_classes(groups: Option<Vec<u32>>) -> (Target, Labels) {
         let classes = (0..3).map(Label::Int).collect();
         let targets = [vec![0.0; 100], vec![1.0; 10], vec![2.0]].concat();
         let target = Target { classes, ..Target::new(vec![], crate::Task::Multiclass) };
-        (target, Truth { targets, groups, ..Truth::default() })
+        (target, Labels { targets, groups, ..Labels::default() })
     }
 
     #[test]
     fn folds_are_stratified_and_keep_groups_whole() {
         let (target, labels) = three_classes(None);
-        for fold in folds(&target, &labels, 5, 0) {
+        for fold in kfold_split(&target, &labels, 5, 0) {
             let class_rows =
                 |class| fold.iter().filter(|&&row| labels.targets[row] == class).count();
             assert_eq!([0.0, 1.0, 2.0].map(class_rows), [20, 2, 0]);
         }
         let (target, labels) = three_classes(Some((0..111).map(|row| row % 37).collect()));
-        for fold in folds(&target, &labels, 5, 0) {
+        for fold in kfold_split(&target, &labels, 5, 0) {
             assert!([21, 24].contains(&fold.len()));
             assert!(
                 (1..=3).contains(&fold.iter().filter(|&&row| labels.targets[row] == 1.0).count())
@@ -209,18 +210,18 @@ mod tests {
     #[test]
     fn a_holdout_is_stratified_and_leaves_each_class_a_training_row() {
         let (target, labels) = three_classes(None);
-        let held_out = hold_out(&target, &labels, 0.6, 0);
+        let held_out = holdout_split(&target, &labels, 0.6, 0);
         let class_rows =
             |class| held_out.iter().filter(|&&row| labels.targets[row] == class).count();
         assert_eq!([0.0, 1.0, 2.0].map(class_rows), [60, 6, 0]);
-        assert_ne!(held_out, hold_out(&target, &labels, 0.6, 1));
+        assert_ne!(held_out, holdout_split(&target, &labels, 0.6, 1));
     }
 
     #[test]
     fn a_group_is_held_out_whole_unless_it_has_the_last_row_of_a_class() {
         let (target, labels) = three_classes(Some((0..111).map(|row| row % 37).collect()));
         for seed in 0..20 {
-            let held_out = hold_out(&target, &labels, 0.6, seed);
+            let held_out = holdout_split(&target, &labels, 0.6, seed);
             assert_eq!(held_out.len(), 66);
             assert!(held_out.iter().all(|row| held_out.contains(&((row + 37) % 111))));
             assert!(!held_out.contains(&110));

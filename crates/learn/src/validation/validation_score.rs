@@ -4,7 +4,7 @@ use tabmill_base::math::ln;
 use tabmill_base::text::listed;
 use tabmill_base::{Context, Note, Result};
 
-use crate::{Objective, Target, Truth};
+use crate::{Labels, Objective, Target};
 
 /// With fewer rows, one row may well have half of the squared error by chance.
 const MIN_ROWS_FOR_OUTLIER_NOTE: usize = 50;
@@ -14,9 +14,9 @@ const PREVALENCE_ITERATIONS: usize = 10;
 
 /// Raw scores of rows that the scoring model was not trained on.
 #[derive(Clone)]
-pub struct HeldOut {
+pub struct ValidationScore {
     /// The labels of the held-out rows.
-    pub truth: Truth,
+    pub labels: Labels,
     /// Their indices among the training rows; empty if they come from a validation set.
     pub rows: Vec<usize>,
     /// Their raw scores without the baseline, in row-major order.
@@ -25,19 +25,19 @@ pub struct HeldOut {
     pub method: String,
 }
 
-impl HeldOut {
+impl ValidationScore {
     /// The predicted probabilities or values, including the baseline.
     pub fn responses(&self, target: &Target, context: &Context<'_>) -> Result<Vec<f64>> {
         let mut raw = self.scores.clone();
-        self.truth.baseline.add_to(&mut raw);
-        target.respond(&raw, context)
+        self.labels.baseline.add_to(&mut raw);
+        target.inverse_link(&raw, context)
     }
 
     /// Shifts each output until the mean predicted probability of each class equals its frequency
     /// in these rows, by iterative proportional fitting. Returns the shifts.
     pub fn match_prevalence(&mut self, target: &Target, context: &Context<'_>) -> Result<Vec<f64>> {
-        let labels = &self.truth;
-        let classes = target.responses();
+        let labels = &self.labels;
+        let classes = target.response_count();
         let outputs = target.outputs();
         let mut observed = vec![0.0; classes];
         let mut shifts = vec![0.0; outputs];
@@ -68,12 +68,12 @@ impl HeldOut {
     }
 
     /// A warning if one outlier dominates the score, or if a class has no held-out row.
-    pub fn doubt(&self, target: &Target) -> Option<Note> {
+    pub fn reliability_note(&self, target: &Target) -> Option<Note> {
         // Among regression losses, only the squared error can be dominated by one large value.
         let is_squared = target.loss == Objective::SquaredError && target.outputs() == 1;
         (is_squared || target.task.has_classes()).then_some(())?;
-        let labels = &self.truth;
-        let rows = 0..self.truth.targets.len();
+        let labels = &self.labels;
+        let rows = 0..self.labels.targets.len();
         let message = if is_squared {
             let error =
                 |row| labels.weight(row) * (self.scores[row] - labels.residual(row, 0)).powi(2);
@@ -97,6 +97,6 @@ impl HeldOut {
                 format!("no held-out row is of the class {absent}, so the score says nothing of it")
             })
         };
-        message.map(|message| Note::new("doubtful_score", message).about(&target.names[0]))
+        message.map(|message| Note::new("doubtful_score", message).with_column(&target.names[0]))
     }
 }

@@ -4,14 +4,15 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use tabmill_base::{Context, Error, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_onnx::{Graph, ValueId};
 use tabmill_table::bins::Binning;
-use tabmill_table::{ColumnSchema, Features, Keeping, Numbers, Role, Rows, Schema, Value};
+use tabmill_table::{ColumnSchema, Features, Numbers, Role, Rows, Schema, StorageKind, Value};
 
 use crate::parameters::Settings;
 use crate::{
-    Contributions, Examples, Explainer, Fitted, Form, Predictor, Stored, Target, Tensor, Training,
+    Contributions, Explainer, FitInput, FitResult, LabelledData, Predictor, Stored, Target, Tensor,
+    TermKind,
 };
 
 const BOUNDS_ARRAY: &str = "input_bounds";
@@ -30,7 +31,7 @@ impl Bounds {
     pub const NONE: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY };
 
     /// The finite range that a column of numbers or times had in training.
-    pub fn of(column: &ColumnSchema) -> Option<Self> {
+    pub fn of_column(column: &ColumnSchema) -> Option<Self> {
         let is_quantity = matches!(column.role, Role::Numeric | Role::Datetime);
         let summary = column.summary.as_ref().filter(|_| is_quantity)?;
         Some(Self { low: summary.min?, high: summary.max? })
@@ -69,9 +70,9 @@ impl Numbers for ClippedColumn<'_> {
         out.iter_mut().for_each(|value| *value = self.bounds.clip(*value));
     }
 
-    fn keeping(&self) -> Keeping {
-        match self.numbers.keeping() {
-            Keeping::Sparse(_) if self.bounds.excludes(0.0) => Keeping::Dense,
+    fn storage_kind(&self) -> StorageKind {
+        match self.numbers.storage_kind() {
+            StorageKind::Sparse(_) if self.bounds.excludes(0.0) => StorageKind::Dense,
             keeping => keeping,
         }
     }
@@ -94,29 +95,31 @@ fn clipped_features<'a>(
     features: &'a Features<'_>,
     columns: &'a [ClippedColumn<'_>],
 ) -> Features<'a> {
-    features.with(columns.iter().map(|column| column as &dyn Numbers))
+    features.with_columns(columns.iter().map(|column| column as &dyn Numbers))
 }
 
 /// A predictor that clips each feature to its bounds before it calls the inner one.
-pub struct Clipped {
+pub struct ClippedPredictor {
     inner: Box<dyn Predictor>,
     bounds: Vec<Bounds>,
 }
 
-impl Clipped {
+impl ClippedPredictor {
     /// Trains a model with `fit` and wraps it. The validation sets are clipped before `fit` sees
     /// them.
     pub fn fit(
-        input: Training<'_>,
+        input: FitInput<'_>,
         context: &Context<'_>,
-        fit: impl FnOnce(Training<'_>) -> Result<Fitted>,
-    ) -> Result<Fitted> {
+        fit: impl FnOnce(FitInput<'_>) -> Result<FitResult>,
+    ) -> Result<FitResult> {
         // The schema summarises the whole table, but the training rows may be only its earlier
         // part.
         let mut schema = input.schema.clone();
-        schema.summarise(input.examples.features, context)?;
-        let bounds: Vec<Bounds> =
-            schema.features().map(|column| Bounds::of(column).unwrap_or(Bounds::NONE)).collect();
+        schema.summarise(input.train.features, context)?;
+        let bounds: Vec<Bounds> = schema
+            .features()
+            .map(|column| Bounds::of_column(column).unwrap_or(Bounds::NONE))
+            .collect();
         let tables = || input.valid.iter();
         let columns: Vec<_> =
             tables().map(|table| clipped_columns(table.features, &bounds)).collect();
@@ -126,10 +129,10 @@ impl Clipped {
             .collect();
         let valid: Vec<_> = tables()
             .zip(&views)
-            .map(|(table, features)| Examples { features, truth: table.truth })
+            .map(|(table, features)| LabelledData { features, labels: table.labels })
             .collect();
-        let fitted = fit(Training { valid: &valid, ..input })?;
-        Ok(Fitted { predictor: Box::new(Self { inner: fitted.predictor, bounds }), ..fitted })
+        let fitted = fit(FitInput { valid: &valid, ..input })?;
+        Ok(FitResult { predictor: Box::new(Self { inner: fitted.predictor, bounds }), ..fitted })
     }
 
     /// Wraps `inner` if it was stored with bounds, and otherwise returns it unchanged.
@@ -154,24 +157,24 @@ impl Clipped {
     }
 }
 
-impl Predictor for Clipped {
-    fn open(&self) -> Result<()> {
-        self.inner.open()
+impl Predictor for ClippedPredictor {
+    fn load_external_models(&self) -> Result<()> {
+        self.inner.load_external_models()
     }
 
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         let columns = clipped_columns(features, &self.bounds);
         self.inner.predict(&clipped_features(features, &columns), rows, device, context)
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
-        self.inner.demand(features)
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
+        self.inner.estimate_resources(features)
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -189,8 +192,8 @@ impl Predictor for Clipped {
         ROW.set(clipped);
     }
 
-    fn shift(&mut self, offset: f64) -> bool {
-        self.inner.shift(offset)
+    fn shift_scores(&mut self, offset: f64) -> bool {
+        self.inner.shift_scores(offset)
     }
 
     fn store(&self) -> Stored {
@@ -200,27 +203,28 @@ impl Predictor for Clipped {
         stored
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
-        let clipped = |(&feature, &Bounds { low, high }): (&Wire, &Bounds)| match low.is_finite() {
-            true => graph.at_gaps(feature, feature, graph.clip(feature, [low, high])),
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
+        let clipped = |(&feature, &Bounds { low, high }): (&ValueId, &Bounds)| match low.is_finite()
+        {
+            true => graph.where_missing(feature, feature, graph.clip(feature, [low, high])),
             false => feature,
         };
-        let features: Vec<Wire> = features.iter().zip(&self.bounds).map(clipped).collect();
+        let features: Vec<ValueId> = features.iter().zip(&self.bounds).map(clipped).collect();
         self.inner.export(graph, &features)
     }
 }
 
-impl Explainer for Clipped {
-    fn importance(&self) -> Vec<f64> {
-        self.inner.importance()
+impl Explainer for ClippedPredictor {
+    fn feature_importances(&self) -> Vec<f64> {
+        self.inner.feature_importances()
     }
 
     fn terms(&self, schema: &Schema, target: &Target) -> Vec<Settings> {
         self.inner.terms(schema, target)
     }
 
-    fn start(&self) -> &[f64] {
-        self.inner.start()
+    fn base_scores(&self) -> &[f64] {
+        self.inner.base_scores()
     }
 
     fn contributions(
@@ -240,7 +244,7 @@ impl Explainer for Clipped {
         true
     }
 
-    fn form(&self) -> Option<Form> {
-        self.inner.form()
+    fn term_kind(&self) -> Option<TermKind> {
+        self.inner.term_kind()
     }
 }

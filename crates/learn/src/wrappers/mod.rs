@@ -3,5 +3,5 @@
 mod clipped;
 mod per_target;
 
-pub use clipped::{Bounds, Clipped};
-pub use per_target::PerTarget;
+pub use clipped::{Bounds, ClippedPredictor};
+pub use per_target::PerTargetPredictor;

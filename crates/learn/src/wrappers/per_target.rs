@@ -3,19 +3,20 @@
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_onnx::{Graph, ValueId};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Label, Rows, Schema};
 
 use crate::parameters::{Settings, json};
 use crate::{
-    Contributions, Division, Examples, Explainer, Fitted, Form, HeldOut, Latent, Learner,
-    Posterior, Predictor, Spread, Stored, Target, Task, Training, Truth,
+    Contributions, Explainer, FitInput, FitResult, FoldTask, LabelledData, Labels,
+    LatentPrediction, Learner, Posterior, Predictor, Spread, Stored, Target, Task, TermKind,
+    ValidationScore,
 };
 
 /// A predictor with one single-target model for each output.
-pub struct PerTarget {
+pub struct PerTargetPredictor {
     models: Vec<Box<dyn Predictor>>,
     base_scores: Vec<f64>,
 }
@@ -41,19 +42,19 @@ struct Subset {
     positions: Vec<usize>,
     /// Their indices in the underlying table.
     table_rows: Vec<usize>,
-    labels: Truth,
+    labels: Labels,
 }
 
 impl Subset {
-    fn new(data: Examples<'_>, output: usize) -> Self {
-        let Examples { features, truth: labels } = data;
+    fn new(data: LabelledData<'_>, output: usize) -> Self {
+        let LabelledData { features, labels } = data;
         let positions: Vec<usize> = labels.rows_with_target(output).collect();
         let selected = labels.select(&positions);
         Self {
             table_rows: positions.iter().map(|&row| features.rows().at(row)).collect(),
-            labels: Truth {
-                targets: selected.of_output(output).to_vec(),
-                further: Vec::new(),
+            labels: Labels {
+                targets: selected.output_targets(output).to_vec(),
+                extra_targets: Vec::new(),
                 baseline: selected.baseline.for_output(output),
                 ..selected
             },
@@ -65,12 +66,12 @@ impl Subset {
 /// Trains on one target. The held-out rows of the result are indices into the full data set.
 fn fit_one(
     learner: &dyn Learner,
-    input: Training<'_>,
+    input: FitInput<'_>,
     output: usize,
-    device: &Seat,
+    device: &DeviceHandle,
     context: &Context<'_>,
-) -> Result<Fitted> {
-    let tables = [&[input.examples], input.valid].concat();
+) -> Result<FitResult> {
+    let tables = [&[input.train], input.valid].concat();
     let subsets: Vec<_> = tables.iter().map(|&table| Subset::new(table, output)).collect();
     if subsets.iter().any(|subset| subset.positions.is_empty()) {
         return Err(Error::data(
@@ -81,26 +82,26 @@ fn fit_one(
         .map(|(table, subset)| table.features.select(Rows::List(&subset.table_rows)))
         .collect();
     let examples: Vec<_> = (features.iter().zip(&subsets))
-        .map(|(features, subset)| Examples { features, truth: &subset.labels })
+        .map(|(features, subset)| LabelledData { features, labels: &subset.labels })
         .collect();
     let to_subset = |fold: &Vec<usize>| -> Vec<usize> {
         fold.iter().filter_map(|row| subsets[0].positions.binary_search(row).ok()).collect()
     };
     let is_usable = |fold: &Vec<usize>| (1..subsets[0].positions.len()).contains(&fold.len());
-    let folds: Vec<_> = input.parts.iter().map(to_subset).filter(is_usable).collect();
-    let earlier = input.earlier.map(|stored| stored.nested(&prefix(output)));
-    let single = Training {
+    let folds: Vec<_> = input.folds.iter().map(to_subset).filter(is_usable).collect();
+    let earlier = input.init_model.map(|stored| stored.nested(&prefix(output)));
+    let single = FitInput {
         target: &single_target(input.target, output),
-        examples: examples[0],
+        train: examples[0],
         valid: &examples[1..],
-        earlier: earlier.as_ref(),
+        init_model: earlier.as_ref(),
         checkpoint: None,
-        division: Division::WHOLE,
-        seconds: input.seconds / input.target.names.len() as f64,
-        ..input.with_parts(&folds)
+        fold_task: FoldTask::WHOLE,
+        time_limit: input.time_limit / input.target.names.len() as f64,
+        ..input.with_folds(&folds)
     };
     let mut fitted = learner.fit(single, device, context)?;
-    if let Some(held_out) = &mut fitted.held_out {
+    if let Some(held_out) = &mut fitted.validation {
         held_out.rows = match &subsets[..] {
             [_, .., scored] => scored.positions.clone(),
             _ => held_out.rows.iter().map(|&row| subsets[0].positions[row]).collect(),
@@ -111,28 +112,29 @@ fn fit_one(
 
 /// Combines the held-out scores of all targets. A target is NaN in the rows that its model did not
 /// score.
-fn join_held_out(input: Training<'_>, fits: &[Fitted]) -> Result<Option<HeldOut>> {
-    let Some(first) = fits.iter().find_map(|fitted| fitted.held_out.as_ref()) else {
+fn join_held_out(input: FitInput<'_>, fits: &[FitResult]) -> Result<Option<ValidationScore>> {
+    let Some(first) = fits.iter().find_map(|fitted| fitted.validation.as_ref()) else {
         return Ok(None);
     };
-    let table = input.valid.last().unwrap_or(&input.examples).truth;
+    let table = input.valid.last().unwrap_or(&input.train).labels;
     let mut rows =
-        if input.valid.is_empty() { input.parts.concat() } else { (0..table.rows()).collect() };
+        if input.valid.is_empty() { input.folds.concat() } else { (0..table.rows()).collect() };
     let mut index_of_row = vec![0; table.rows()];
     rows.iter().enumerate().for_each(|(index, &row)| index_of_row[row] = index);
     let mut scores = input.constant_scores().repeat(rows.len());
     let mut targets = vec![vec![f64::NAN; rows.len()]; fits.len()];
     for (output, fitted) in fits.iter().enumerate() {
         for (&row, &score) in fitted
-            .held_out
+            .validation
             .iter()
             .flat_map(|validation| validation.rows.iter().zip(&validation.scores))
         {
             scores[index_of_row[row] * fits.len() + output] = score;
-            targets[output][index_of_row[row]] = table.of_output(output)[row];
+            targets[output][index_of_row[row]] = table.output_targets(output)[row];
         }
     }
-    let labels = Truth { targets: targets.remove(0), further: targets, ..table.select(&rows) };
+    let labels =
+        Labels { targets: targets.remove(0), extra_targets: targets, ..table.select(&rows) };
     if !input.valid.is_empty() {
         rows.clear();
     }
@@ -140,7 +142,7 @@ fn join_held_out(input: Training<'_>, fits: &[Fitted]) -> Result<Option<HeldOut>
         true => format!("each target's own rows; for the first, {}", first.method),
         false => first.method.clone(),
     };
-    Ok(Some(HeldOut { truth: labels, rows, scores, method }))
+    Ok(Some(ValidationScore { labels, rows, scores, method }))
 }
 
 /// Takes one number from each list in turn.
@@ -148,10 +150,10 @@ fn interleaved(lists: &[Vec<f64>]) -> Vec<f64> {
     (0..lists[0].len()).flat_map(|index| lists.iter().map(move |list| list[index])).collect()
 }
 
-impl PerTarget {
+impl PerTargetPredictor {
     fn new(models: Vec<Box<dyn Predictor>>) -> Self {
         Self {
-            base_scores: models.iter().flat_map(|model| model.start()).copied().collect(),
+            base_scores: models.iter().flat_map(|model| model.base_scores()).copied().collect(),
             models,
         }
     }
@@ -159,11 +161,11 @@ impl PerTarget {
     /// Trains the `learner` on each target in turn.
     pub fn fit(
         learner: &dyn Learner,
-        input: Training<'_>,
-        device: &Seat,
+        input: FitInput<'_>,
+        device: &DeviceHandle,
         context: &Context<'_>,
-    ) -> Result<Fitted> {
-        if input.earlier.is_some_and(|stored| !Self::is_stored_in(stored)) {
+    ) -> Result<FitResult> {
+        if input.init_model.is_some_and(|stored| !Self::is_stored_in(stored)) {
             return Err(Error::data(
                 "the model to go on from learned its targets together, and these rows lack some. Give complete rows, or leave init_model out",
             ));
@@ -172,7 +174,7 @@ impl PerTarget {
             fit_one(learner, input, output, device, context)
                 .map_err(|error| error.within(format!("the target {}", quoted(name))))
         };
-        let fits: Vec<Fitted> =
+        let fits: Vec<FitResult> =
             input.target.names.iter().enumerate().map(fit).collect::<Result<_>>()?;
         let held_out = join_held_out(input, &fits)?;
         let mut notes = Vec::new();
@@ -183,9 +185,9 @@ impl PerTarget {
         }
         let parameters = fits[0].parameters.clone();
         let predictor = Self::new(fits.into_iter().map(|fitted| fitted.predictor).collect());
-        Ok(Fitted {
+        Ok(FitResult {
             predictor: Box::new(predictor),
-            held_out,
+            validation: held_out,
             history: Vec::new(),
             parameters,
             notes,
@@ -222,21 +224,25 @@ impl PerTarget {
     }
 }
 
-impl Predictor for PerTarget {
+impl Predictor for PerTargetPredictor {
     fn predict(
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         let scores = self.models.iter().map(|model| model.predict(features, rows, device, context));
         Ok(interleaved(&scores.collect::<Result<Vec<_>>>()?))
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
-        let works = self.models.iter().flat_map(|model| model.demand(features).works);
-        Demand { works: works.collect(), ..self.models[0].demand(features) }
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
+        let works =
+            self.models.iter().flat_map(|model| model.estimate_resources(features).workloads);
+        ResourceEstimate {
+            workloads: works.collect(),
+            ..self.models[0].estimate_resources(features)
+        }
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -258,9 +264,9 @@ impl Predictor for PerTarget {
         self.stored(|model| model.store_for_training())
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         let scores = self.models.iter().map(|model| model.export(graph, features));
-        Some(graph.join(&scores.collect::<Option<Vec<_>>>()?))
+        Some(graph.concat(&scores.collect::<Option<Vec<_>>>()?))
     }
 
     fn posterior(&self) -> Option<&dyn Posterior> {
@@ -268,14 +274,14 @@ impl Predictor for PerTarget {
     }
 }
 
-impl Posterior for PerTarget {
+impl Posterior for PerTargetPredictor {
     fn latent(
         &self,
         features: &Features<'_>,
         spread: Spread,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
-    ) -> Result<Latent> {
+    ) -> Result<LatentPrediction> {
         let mut means = Vec::new();
         let mut spreads = Vec::new();
         for (posterior, output) in self.posteriors().zip(0..) {
@@ -294,18 +300,22 @@ impl Posterior for PerTarget {
         let starts = (0..spreads[0].len()).step_by(block);
         let blocks =
             starts.flat_map(|start| spreads.iter().map(move |list| &list[start..][..block]));
-        Ok(Latent { means: interleaved(&means), spread: blocks.flatten().copied().collect() })
+        Ok(LatentPrediction {
+            means: interleaved(&means),
+            spread: blocks.flatten().copied().collect(),
+        })
     }
 
-    fn noises(&self) -> Vec<f64> {
-        self.posteriors().flat_map(Posterior::noises).collect()
+    fn noise_variances(&self) -> Vec<f64> {
+        self.posteriors().flat_map(Posterior::noise_variances).collect()
     }
 
     /// The first target's values, with the log marginal likelihood summed over all targets. Each
     /// target's own values are under the key `targets`.
-    fn facts(&self) -> Settings {
+    fn fitted_parameters(&self) -> Settings {
         const LIKELIHOOD: &str = "log_marginal_likelihood";
-        let per_target: Vec<Settings> = self.posteriors().map(Posterior::facts).collect();
+        let per_target: Vec<Settings> =
+            self.posteriors().map(Posterior::fitted_parameters).collect();
         let likelihood: f64 =
             per_target.iter().filter_map(|facts| facts.get(LIKELIHOOD)?.as_f64()).sum();
         let mut facts = per_target[0].clone();
@@ -315,9 +325,10 @@ impl Posterior for PerTarget {
     }
 }
 
-impl Explainer for PerTarget {
-    fn importance(&self) -> Vec<f64> {
-        let importances: Vec<_> = self.models.iter().map(|model| model.importance()).collect();
+impl Explainer for PerTargetPredictor {
+    fn feature_importances(&self) -> Vec<f64> {
+        let importances: Vec<_> =
+            self.models.iter().map(|model| model.feature_importances()).collect();
         let mean = |per_target: &[f64]| per_target.iter().sum::<f64>() / importances.len() as f64;
         interleaved(&importances).chunks(importances.len()).map(mean).collect()
     }
@@ -333,7 +344,7 @@ impl Explainer for PerTarget {
         terms
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.base_scores
     }
 
@@ -356,7 +367,7 @@ impl Explainer for PerTarget {
         self.models.iter().all(|model| model.is_exact())
     }
 
-    fn form(&self) -> Option<Form> {
-        self.models[0].form()
+    fn term_kind(&self) -> Option<TermKind> {
+        self.models[0].term_kind()
     }
 }

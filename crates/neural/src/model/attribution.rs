@@ -165,7 +165,7 @@ fn absorb_rounding_error(total: f64, contributions: &mut [f64], stride: usize) {
 }
 
 impl Explainer for Mlp {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         self.importance.clone()
     }
 
@@ -178,7 +178,7 @@ impl Explainer for Mlp {
         described.collect()
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.offsets
     }
 

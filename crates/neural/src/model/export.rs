@@ -1,7 +1,7 @@
 //! Export to ONNX. The graph computes in double precision, so it differs from the model's own
 //! predictions only by their rounding.
 
-use tabmill_learn::onnx::{Graph, Kind, Tensor, Wire};
+use tabmill_learn::onnx::{DataType, Graph, Tensor, ValueId};
 
 use super::Mlp;
 use crate::encoder::{FeatureEncoder, MAX_SPARSE_MULTIPLE};
@@ -10,43 +10,44 @@ use crate::network::{EMBEDDING_DIM, Network};
 /// For each feature, the index of one embedding and its coefficient.
 #[derive(Clone, Copy)]
 struct Lookup {
-    indices: Wire,
-    coefficients: Wire,
+    indices: ValueId,
+    coefficients: ValueId,
 }
 
 /// The graph of `FeatureEncoder::encode`.
-fn position(graph: &Graph, encoder: &FeatureEncoder, feature: Wire) -> Wire {
+fn position(graph: &Graph, encoder: &FeatureEncoder, feature: ValueId) -> ValueId {
     let exact = match encoder {
         FeatureEncoder::Levels(embeddings) => {
             let table: Vec<f64> =
                 [0].iter().chain(embeddings).map(|&embedding| embedding.into()).collect();
-            graph.look_up(&table, 1, graph.code(feature))
+            graph.look_up(&table, 1, graph.level_code(feature))
         }
         FeatureEncoder::Sparse(unit) => graph.clip(
-            graph.by("Div", graph.filled(feature, 0.0), *unit),
+            graph.op_scalar("Div", graph.fill_missing(feature, 0.0), *unit),
             [-MAX_SPARSE_MULTIPLE, MAX_SPARSE_MULTIPLE],
         ),
         FeatureEncoder::PiecewiseLinear(knots) => {
-            let value = graph.clip(graph.filled(feature, 0.0), [knots[0], knots[knots.len() - 1]]);
-            let piece = graph.passed(value, "GreaterOrEqual", &knots[1..]);
+            let value =
+                graph.clip(graph.fill_missing(feature, 0.0), [knots[0], knots[knots.len() - 1]]);
+            let piece = graph.count_edges(value, "GreaterOrEqual", &knots[1..]);
             let lows = Vec::from_iter(knots.iter().map(|knot| knot / 2.0));
             let widths: Vec<f64> = lows
                 .windows(2)
                 .map(|ends| (ends[1] - ends[0]).max(f64::MIN_POSITIVE))
                 .chain([1.0])
                 .collect();
-            let beyond =
-                graph.op("Sub", &[graph.by("Div", value, 2.0), graph.look_up(&lows, 1, piece)]);
+            let beyond = graph
+                .op("Sub", &[graph.op_scalar("Div", value, 2.0), graph.look_up(&lows, 1, piece)]);
             let fraction = graph.op("Div", &[beyond, graph.look_up(&widths, 1, piece)]);
-            let whole = graph.by("Add", graph.cast(piece, Kind::Double), 1.0);
-            graph.at_gaps(feature, graph.number(0.0), graph.op("Add", &[whole, fraction]))
+            let whole = graph.op_scalar("Add", graph.cast(piece, DataType::Double), 1.0);
+            graph.where_missing(feature, graph.scalar(0.0), graph.op("Add", &[whole, fraction]))
         }
     };
-    graph.cast(graph.cast(exact, Kind::Single), Kind::Double)
+    graph.cast(graph.cast(exact, DataType::Float), DataType::Double)
 }
 
 impl Mlp {
-    pub fn export_networks(&self, graph: &Graph, features: &[Wire]) -> Wire {
+    pub fn export_networks(&self, graph: &Graph, features: &[ValueId]) -> ValueId {
         let zero = graph.repeated(&[0.0], features[0]);
         let padded = features.len().next_multiple_of(self.shape.slots);
         // For each feature: the index of the first of its two embeddings, and their coefficients.
@@ -55,26 +56,26 @@ impl Mlp {
             let position = position(graph, encoder, feature);
             let start = self.encoder.starts[index] as f64;
             cells[index] = if let FeatureEncoder::Sparse(_) = encoder {
-                [graph.by("Add", zero, start), position, zero]
+                [graph.op_scalar("Add", zero, start), position, zero]
             } else {
-                let whole = graph.cast(graph.cast(position, Kind::Whole), Kind::Double);
+                let whole = graph.cast(graph.cast(position, DataType::Int64), DataType::Double);
                 let fraction = graph.op("Sub", &[position, whole]);
                 [
-                    graph.by("Add", whole, start),
-                    graph.op("Sub", &[graph.number(1.0), fraction]),
+                    graph.op_scalar("Add", whole, start),
+                    graph.op("Sub", &[graph.scalar(1.0), fraction]),
                     fraction,
                 ]
             };
         }
-        let [indices, first, second] =
-            [0, 1, 2].map(|part| graph.join(&Vec::from_iter(cells.iter().map(|cell| cell[part]))));
-        let indices = graph.cast(indices, Kind::Whole);
-        let next_indices = graph.op("Add", &[indices, graph.whole(1)]);
+        let [indices, first, second] = [0, 1, 2]
+            .map(|part| graph.concat(&Vec::from_iter(cells.iter().map(|cell| cell[part]))));
+        let indices = graph.cast(indices, DataType::Int64);
+        let next_indices = graph.op("Add", &[indices, graph.integer(1)]);
         let both = [
             Lookup { indices, coefficients: graph.reshape(first, &[padded, 1]) },
             Lookup { indices: next_indices, coefficients: graph.reshape(second, &[padded, 1]) },
         ];
-        let scores: Vec<Wire> = self
+        let scores: Vec<ValueId> = self
             .networks
             .iter()
             .map(|network| self.export_network(graph, network, both, padded))
@@ -84,8 +85,8 @@ impl Mlp {
         graph.op(
             "Add",
             &[
-                graph.op("Mul", &[graph.op("Sum", &scores), graph.line(&member_weights)]),
-                graph.line(&self.offsets),
+                graph.op("Mul", &[graph.op("Sum", &scores), graph.row_vector(&member_weights)]),
+                graph.row_vector(&self.offsets),
             ],
         )
     }
@@ -97,10 +98,10 @@ impl Mlp {
         Network { weights, embeddings }: &Network,
         both: [Lookup; 2],
         padded: usize,
-    ) -> Wire {
+    ) -> ValueId {
         let shape = &self.shape;
         let constant = |shape: &[usize], values: &[f32]| {
-            graph.cast(graph.constant(shape, Tensor::Singles(values)), Kind::Double)
+            graph.cast(graph.constant(shape, Tensor::Floats(values)), DataType::Double)
         };
         let embeddings = constant(&[embeddings.len(), EMBEDDING_DIM], embeddings.as_flattened());
         let interpolated = graph.op(
@@ -109,8 +110,8 @@ impl Mlp {
                 graph.op("Mul", &[graph.op("Gather", &[embeddings, indices]), coefficients])
             }),
         );
-        let embedded =
-            graph.total(graph.reshape(interpolated, &[padded / shape.slots, shape.input_width()]));
+        let embedded = graph
+            .reduce_sum(graph.reshape(interpolated, &[padded / shape.slots, shape.input_width()]));
         let mut units = graph.op(
             "Mul",
             &[
@@ -139,6 +140,6 @@ impl Mlp {
             "MatMul",
             &[graph.reshape(units, &[all_units]), constant(&[all_units, shape.outputs], &stacked)],
         );
-        graph.op("Add", &[scores, graph.line(&Vec::from_iter((0..shape.outputs).map(bias)))])
+        graph.op("Add", &[scores, graph.row_vector(&Vec::from_iter((0..shape.outputs).map(bias)))])
     }
 }

@@ -9,8 +9,8 @@ use std::cell::RefCell;
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result, Simd};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::onnx::{Graph, Wire};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
@@ -176,7 +176,7 @@ impl Predictor for Mlp {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        _: &Seat,
+        _: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         features.require_values("mlp")?;
@@ -192,8 +192,8 @@ impl Predictor for Mlp {
         Ok(scores)
     }
 
-    fn demand(&self, _: &Features<'_>) -> Demand {
-        Demand::default()
+    fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
+        ResourceEstimate::default()
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -214,7 +214,7 @@ impl Predictor for Mlp {
         store::store(self)
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         Some(self.export_networks(graph, features))
     }
 }

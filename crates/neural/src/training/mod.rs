@@ -7,7 +7,7 @@ mod parametrization;
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, PerWorker, Progress, Result};
-use tabmill_learn::{Training, Truth};
+use tabmill_learn::{FitInput, Labels};
 
 use self::backprop::{Backprop, Batch};
 use self::fold_model::{FoldModel, OptimizerSettings};
@@ -25,7 +25,7 @@ const MAX_AVERAGING_STEPS: f32 = 1000.0;
 
 pub struct TrainLoop<'a> {
     pub params: &'a Parameters,
-    pub input: Training<'a>,
+    pub input: FitInput<'a>,
     pub context: &'a Context<'a>,
     pub shape: Shape,
     pub encoder: &'a Encoder,
@@ -46,7 +46,7 @@ pub struct EvalSet<'a> {
 /// The rows that one network is scored on.
 pub struct EvalFold {
     pub rows: Vec<usize>,
-    pub labels: Truth,
+    pub labels: Labels,
 }
 
 /// The networks of the best epoch, or without early stopping of the last.
@@ -62,13 +62,13 @@ pub struct TrainResult {
 /// The offset and the scale of each output: the raw score of the constant model, and in regression
 /// the target's standard deviation.
 pub fn target_scaling(
-    input @ Training { target, examples, .. }: Training<'_>,
+    input @ FitInput { target, train: examples, .. }: FitInput<'_>,
 ) -> (Vec<f64>, Vec<f64>) {
-    let labels = examples.truth;
-    let rows = 0..examples.truth.rows();
+    let labels = examples.labels;
+    let rows = 0..examples.labels.rows();
     let offsets = input.constant_scores();
     let spread = |(output, offset): (usize, &f64)| {
-        let error = |row: usize| labels.of_output(output)[row] - offset;
+        let error = |row: usize| labels.output_targets(output)[row] - offset;
         let largest = rows.clone().map(|row| error(row).abs()).fold(f64::MIN_POSITIVE, f64::max);
         let squares = rows.clone().map(|row| labels.weight(row) * (error(row) / largest).powi(2));
         largest
@@ -145,7 +145,7 @@ impl TrainLoop<'_> {
                 .filter(|_| patience.is_some())
                 .map(|&(_, score)| metric.as_loss(score));
             if loss.is_some_and(f64::is_nan) {
-                return Err(metric.cannot_stop());
+                return Err(metric.undefined_error());
             }
             if loss.is_none_or(|loss| loss < best_loss) {
                 best_loss = loss.unwrap_or(best_loss);
@@ -169,7 +169,7 @@ impl TrainLoop<'_> {
         stream: Stream,
     ) -> Result<()> {
         let Self { params, context, .. } = self;
-        let labels = self.input.examples.truth;
+        let labels = self.input.train.labels;
         for (rows, fold) in train_rows.iter_mut().zip(0..) {
             stream.branch(fold).shuffle(rows);
         }
@@ -244,23 +244,23 @@ impl TrainLoop<'_> {
     /// weight.
     fn loss_gradient(&self, rows: &[usize], loss_scale: f64, scores: &mut [f32]) {
         let target = self.input.target;
-        let labels = self.input.examples.truth;
+        let labels = self.input.train.labels;
         let outputs = self.shape.outputs;
         let mut raw = vec![0.0; outputs];
-        let mut responses = vec![0.0; target.responses()];
+        let mut responses = vec![0.0; target.response_count()];
         for (line, scores) in scores.chunks_mut(outputs).enumerate() {
             let row = rows[line / self.shape.n_members];
             raw.iter_mut().enumerate().for_each(|(output, raw_score)| {
                 *raw_score = self.raw_score(output, scores[output].into())
             });
-            target.respond_to_row(&raw, &mut responses);
+            target.inverse_link_row(&raw, &mut responses);
             // A binary task has only one score, that of the second class.
             for (output, (score, response)) in
                 scores.iter_mut().zip(&responses[responses.len() - outputs..]).enumerate()
             {
                 let expected = match target.task.has_classes() && outputs > 1 {
                     true => f64::from(labels.targets[row] == output as f64),
-                    false => labels.of_output(output)[row],
+                    false => labels.output_targets(output)[row],
                 };
                 let error =
                     (response - expected) / self.output_scales[output].max(f64::MIN_POSITIVE);
@@ -280,7 +280,7 @@ impl TrainLoop<'_> {
         networks: &[Network],
         workspaces: &PerWorker<Backprop>,
     ) -> Result<(Vec<f64>, f64)> {
-        let Training { target, metric, .. } = self.input;
+        let FitInput { target, metric, .. } = self.input;
         let Shape { n_members: members, outputs, .. } = self.shape;
         let tasks = eval_set.folds.iter().zip(networks).flat_map(|(fold, network)| {
             fold.rows.chunks(ROWS_PER_TASK).map(move |rows| (rows, network))
@@ -304,7 +304,7 @@ impl TrainLoop<'_> {
         let mut start = 0;
         for EvalFold { rows, labels } in &eval_set.folds {
             let responses =
-                target.respond(&scores[start..][..rows.len() * outputs], self.context)?;
+                target.inverse_link(&scores[start..][..rows.len() * outputs], self.context)?;
             fold_metrics.extend(metric.score(target, labels, &responses, self.context)?);
             start += rows.len() * outputs;
         }

@@ -7,7 +7,7 @@ use numpy::ndarray::{Axis, Ix1};
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArrayDyn};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use tabmill::internal::spelling::seconds_of_ticks;
+use tabmill::internal::parse::seconds_of_ticks;
 use tabmill::internal::{Coded, Origin};
 use tabmill::{Column, Number, Value};
 

@@ -60,7 +60,7 @@ impl<'py> Source<'py> {
     /// Assembles the table from its parts. A path gives an empty table.
     fn table<'a>(&self, parts: &'a [Box<dyn Part + 'py>]) -> PyResult<Table<'a>> {
         let Self::Parts { unnamed, replacing, aliases, bins, .. } = self else {
-            return Ok(Table::of_length(0));
+            return Ok(Table::with_rows(0));
         };
         let columns = parts.iter().map(|part| part.columns()).collect::<PyResult<Vec<_>>>()?;
         let mut columns: Vec<Column<'_>> = columns.into_iter().flatten().collect();
@@ -77,7 +77,7 @@ impl<'py> Source<'py> {
         let mut table =
             Table::new(columns.by_ref().take(unnamed.unwrap_or(0))).map_err(to_exception)?;
         if let Some(bins) = bins {
-            table = Table::of_bins(bins.get().0.clone());
+            table = Table::from_bins(bins.get().0.clone());
         } else if unnamed.is_some() {
             table = table.unnamed();
         }

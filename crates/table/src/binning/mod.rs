@@ -12,7 +12,7 @@ pub use search::Edges;
 /// The bin of a missing value, and of a level that training did not have.
 pub const MISSING_BIN: u8 = 0;
 /// The maximum number of bins for a column's values, besides the missing one.
-pub const MOST_BINS: usize = 255;
+pub const MAX_BINS: usize = 255;
 
 /// The rule that bins one column.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub enum ColumnBins {
 
 impl ColumnBins {
     /// At most `bins` quantile bins, for sorted distinct values that each come with their count.
-    pub fn of_runs(runs: &[(f64, usize)], bins: usize) -> Self {
+    pub fn from_runs(runs: &[(f64, usize)], bins: usize) -> Self {
         Self::Edges(Edges::new(edges::choose(runs, bins)))
     }
 
@@ -73,7 +73,7 @@ mod tests {
         let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
         let values: Vec<f64> =
             special.into_iter().chain((-3..520).map(|n| f64::from(n) / 2.0)).collect();
-        for edges in 0..MOST_BINS as u32 {
+        for edges in 0..MAX_BINS as u32 {
             let column =
                 ColumnBins::Edges(Edges::new((0..edges).map(|n| f64::from(n) - 1.0).collect()));
             let mut fast = vec![0; values.len()];

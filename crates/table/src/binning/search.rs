@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use tabmill_base::math::order_key;
 
-use super::{MISSING_BIN, MOST_BINS};
+use super::{MAX_BINS, MISSING_BIN};
 
 /// The number of searches that run in lockstep, so that their loads overlap.
 const LANES: usize = 8;
@@ -32,16 +32,16 @@ impl PartialEq for Edges {
 }
 
 impl Edges {
-    /// Takes fewer than [`MOST_BINS`] sorted numbers.
+    /// Takes fewer than [`MAX_BINS`] sorted numbers.
     pub fn new(values: Vec<f64>) -> Self {
-        assert!(values.len() < MOST_BINS, "a bin must fit a byte");
+        assert!(values.len() < MAX_BINS, "a bin must fit a byte");
         Self { values, tree: OnceLock::new(), bins_of_bytes: OnceLock::new() }
     }
 
     /// Like [`Self::new`], but returns `None` for invalid edges, as a damaged file may have.
     pub fn checked(values: Vec<f64>) -> Option<Self> {
         let are_valid = values.is_sorted() && !values.iter().any(|edge| edge.is_nan());
-        (values.len() < MOST_BINS && are_valid).then(|| Self::new(values))
+        (values.len() < MAX_BINS && are_valid).then(|| Self::new(values))
     }
 
     /// The edges themselves.

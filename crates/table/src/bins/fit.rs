@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tabmill_base::{Context, Result};
 
-use crate::binning::{Binning, ColumnBins, Edges, MOST_BINS, edges};
+use crate::binning::{Binning, ColumnBins, Edges, MAX_BINS, edges};
 use crate::features::sample::Sample;
 use crate::{Features, Role, Schema, Summary};
 
@@ -23,7 +23,7 @@ impl Binning {
     ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
         let sample = Sample::new(features, SAMPLE_ROWS);
         let no_summary = Summary::default();
-        let rules = features.shard.in_turn(context).map(
+        let rules = features.shard.collective_context(context).map(
             schema.features().enumerate(),
             |(index, column), _| {
                 let summary = column.summary.as_ref().unwrap_or(&no_summary);
@@ -39,7 +39,7 @@ impl Binning {
                     }
                 }
                 let edges = edges::choose(&runs, max_bins);
-                let rule_count = edges.len().div_ceil(MOST_BINS - 1).max(1);
+                let rule_count = edges.len().div_ceil(MAX_BINS - 1).max(1);
                 let rule = |first: usize| {
                     ColumnBins::Edges(Edges::new(
                         edges[first..].iter().step_by(rule_count).copied().collect(),
@@ -59,7 +59,7 @@ fn bins_of_levels(counts: &[u64]) -> Vec<u8> {
     by_count.sort_by_key(|&level| Reverse(counts[level]));
     let mut bins = vec![0; counts.len()];
     for (rank, level) in by_count.into_iter().enumerate() {
-        bins[level] = (rank + 1).min(MOST_BINS) as u8;
+        bins[level] = (rank + 1).min(MAX_BINS) as u8;
     }
     bins
 }

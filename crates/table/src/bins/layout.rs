@@ -3,18 +3,18 @@
 use std::ops::Range;
 
 use crate::binning::{Binning, ColumnBins};
-use crate::{Features, Keeping, Schema};
+use crate::{Features, Schema, StorageKind};
 
 /// The maximum number of columns in a dense panel: one row of a full panel is one cache line.
 pub const PANEL_COLUMNS: usize = 64;
 /// The maximum number of histogram cells in a sparse panel, so that 16 bits index them.
-pub const MOST_SPARSE_CELLS: usize = 1 << 16;
+pub const MAX_SPARSE_CELLS: usize = 1 << 16;
 /// A dense column's cells are padded to a multiple of this, so that vector loops have no remainder.
 pub const LANES: usize = 8;
 /// An entry takes five bytes and a dense cell two, so a fuller column is stored dense.
 const MAX_DENSE_ROWS_PER_ENTRY: usize = 3;
 
-impl Keeping {
+impl StorageKind {
     /// Whether a column with this many rows stores a bin for each of them.
     pub fn is_binned_densely(self, rows: usize) -> bool {
         !matches!(self, Self::Sparse(stored) if stored * MAX_DENSE_ROWS_PER_ENTRY < rows)
@@ -44,13 +44,14 @@ pub struct SparseColumn {
     /// The bin of zero.
     pub zero_bin: u8,
     /// Whether the missing bin has a cell.
-    pub has_gaps: bool,
+    pub has_missing: bool,
 }
 
 impl SparseColumn {
     /// The range of its bins, including that of zero.
     pub fn bins(self) -> Range<usize> {
-        usize::from(!self.has_gaps)..usize::from(!self.has_gaps) + usize::from(self.cell_count) + 1
+        usize::from(!self.has_missing)
+            ..usize::from(!self.has_missing) + usize::from(self.cell_count) + 1
     }
 
     /// Its cells in the panel.
@@ -63,7 +64,7 @@ impl SparseColumn {
     #[inline(always)]
     pub fn cell(self, bin: usize) -> usize {
         usize::from(self.first_cell) + bin
-            - usize::from(!self.has_gaps)
+            - usize::from(!self.has_missing)
             - usize::from(bin > usize::from(self.zero_bin))
     }
 }
@@ -114,12 +115,12 @@ impl Layout {
         features: &Features<'_>,
         min_samples_leaf: usize,
     ) -> Self {
-        let columns = schema.features().map(|column| column.has_gaps()).enumerate();
-        Self::of_useful(binning, features, columns, min_samples_leaf)
+        let columns = schema.features().map(|column| column.has_missing()).enumerate();
+        Self::for_columns(binning, features, columns, min_samples_leaf)
     }
 
     /// [`Self::new`] for some of the features, each given with whether it has missing values.
-    pub fn of_useful(
+    pub fn for_columns(
         binning: &Binning,
         features: &Features<'_>,
         columns: impl Iterator<Item = (usize, bool)>,
@@ -128,7 +129,7 @@ impl Layout {
         let useful = columns.filter(|&(column, has_missing)| {
             let is_constant = binning.columns[column].count() + usize::from(has_missing) < 3;
             let is_rare =
-                matches!(features.keeping(column), Keeping::Sparse(n) if n < min_samples_leaf);
+                matches!(features.storage_kind(column), StorageKind::Sparse(n) if n < min_samples_leaf);
             // Imported bins keep every column, since their layout is fixed.
             features.binned().is_some() || (!is_constant && !is_rare)
         });
@@ -151,8 +152,10 @@ impl Layout {
         let mut sparse = Vec::new();
         let mut entries = 0;
         for (column, has_missing) in columns {
-            match features.keeping(column) {
-                storage @ Keeping::Sparse(stored) if !storage.is_binned_densely(features.len()) => {
+            match features.storage_kind(column) {
+                storage @ StorageKind::Sparse(stored)
+                    if !storage.is_binned_densely(features.len()) =>
+                {
                     sparse.push((column, has_missing));
                     entries += stored;
                 }
@@ -192,11 +195,11 @@ fn dense_panels(binning: &Binning, columns: &[usize]) -> Vec<PanelLayout> {
 
 fn sparse_panels(binning: &Binning, columns: &[(usize, bool)]) -> Vec<PanelLayout> {
     let mut panels = Vec::<Vec<SparseColumn>>::new();
-    let mut end = MOST_SPARSE_CELLS;
+    let mut end = MAX_SPARSE_CELLS;
     for &(column, has_missing) in columns {
         let bins = &binning.columns[column];
         let cell_count = bins.count() - 2 + usize::from(has_missing);
-        if end + cell_count > MOST_SPARSE_CELLS {
+        if end + cell_count > MAX_SPARSE_CELLS {
             panels.push(Vec::new());
             end = 1;
         }
@@ -206,7 +209,7 @@ fn sparse_panels(binning: &Binning, columns: &[(usize, bool)]) -> Vec<PanelLayou
             first_cell: end as u16,
             cell_count: cell_count as u8,
             zero_bin: bins.bin(0.0),
-            has_gaps: has_missing,
+            has_missing,
         });
         end += cell_count;
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use memmap2::MmapMut;
-use tabmill_base::memory::refused;
+use tabmill_base::memory::allocation_error;
 use tabmill_base::{Context, PerWorker, Result};
 
 use super::{DenseColumn, Layout, PanelLayout, SparseTile};
@@ -24,7 +24,7 @@ pub fn blocks(rows: usize, context: &Context<'_>) -> impl Iterator<Item = Range<
 
 /// Where a matrix may keep its dense bins.
 #[derive(Clone, Copy)]
-pub struct Room<'a> {
+pub struct MemoryBudget<'a> {
     /// The bytes that may stay in memory.
     pub bytes: usize,
     /// The file for the rest. Without one, all bins stay in memory.
@@ -84,7 +84,7 @@ impl BinMatrix {
         layout: &Layout,
         features: &Features<'_>,
         for_histograms: bool,
-        budget: Room<'_>,
+        budget: MemoryBudget<'_>,
         context: &Context<'_>,
     ) -> Result<Self> {
         let rows = features.len();
@@ -287,7 +287,7 @@ impl<'a> TileWriter<'a> {
         }
     }
 
-    fn finish(self, budget: Room<'_>) -> Result<Location> {
+    fn finish(self, budget: MemoryBudget<'_>) -> Result<Location> {
         match (self.start, budget.spill) {
             (None, Some(spill)) => spill.append(self.bytes).map(Location::Spilled),
             (start, _) => Ok(Location::Resident(start.unwrap_or(0))),
@@ -342,7 +342,7 @@ fn scratch_slice(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
 }
 
 fn allocate(length: usize) -> Result<MmapMut> {
-    let bytes = MmapMut::map_anon(length).map_err(|_| refused(length, "the bins"))?;
+    let bytes = MmapMut::map_anon(length).map_err(|_| allocation_error(length, "the bins"))?;
     // Scattered rows cause TLB misses on small pages. If the system refuses, it only costs time.
     #[cfg(target_os = "linux")]
     let _ = bytes.advise(memmap2::Advice::HugePage);

@@ -6,9 +6,9 @@ mod matrix;
 mod sparse;
 
 pub use layout::{
-    DenseColumn, LANES, Layout, MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, SparseColumn,
+    DenseColumn, LANES, Layout, MAX_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, SparseColumn,
 };
-pub use matrix::{BinMatrix, MAX_BLOCK_ROWS, Room, RowBins, blocks};
+pub use matrix::{BinMatrix, MAX_BLOCK_ROWS, MemoryBudget, RowBins, blocks};
 pub use sparse::SparseTile;
 
-pub use crate::binning::{Binned, Binning, ColumnBins, Edges, MISSING_BIN, MOST_BINS};
+pub use crate::binning::{Binned, Binning, ColumnBins, Edges, MAX_BINS, MISSING_BIN};

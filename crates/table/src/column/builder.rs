@@ -11,7 +11,8 @@ use tabmill_base::{Error, Result};
 use super::longer_order;
 use crate::numbers::{AllMissing, Chunks, Strided, page};
 use crate::{
-    Coded, Codes, Column, Data, Keeping, Label, Numbers, Order, Origin, Rows, SparseMatrix, Storage,
+    Coded, Codes, Column, Data, Label, Numbers, Order, Origin, Rows, SparseMatrix, Storage,
+    StorageKind,
 };
 
 const MIN_BUFFERED_ROWS: usize = 256;
@@ -153,7 +154,7 @@ impl ColumnBuilder {
             Data::Times(_) => false,
             Data::Coded(coded) => coded.labels.is_empty(),
         };
-        let data = if is_blank { Column::gaps("", chunk.len()).data } else { chunk.data };
+        let data = if is_blank { Column::all_missing("", chunk.len()).data } else { chunk.data };
         if self.push_sparse(&data)? {
             return Ok(());
         }
@@ -200,7 +201,9 @@ impl ColumnBuilder {
     /// and returns `false`.
     fn push_sparse(&mut self, data: &Data<'_>) -> Result<bool> {
         let sparse = match data {
-            Data::Numbers(chunk) if matches!(chunk.keeping(), Keeping::Sparse(_)) => Some(chunk),
+            Data::Numbers(chunk) if matches!(chunk.storage_kind(), StorageKind::Sparse(_)) => {
+                Some(chunk)
+            }
             _ => None,
         };
         let is_first = self.cells.rows() == 0;
@@ -251,14 +254,14 @@ impl ColumnBuilder {
     pub fn finish(mut self) -> Result<Column<'static>> {
         Ok(match self.content {
             Content::AllMissing | Content::Numbers => {
-                Column::of_numbers(self.name, self.cells.take())
+                Column::from_numbers(self.name, self.cells.take())
             }
             Content::Times => {
-                let times = Column::of_numbers(self.name, self.cells.take());
+                let times = Column::from_numbers(self.name, self.cells.take());
                 match self.zones {
                     Some(mut zones) => {
                         zones.offsets.pad(times.len())?;
-                        let offsets = Column::of_numbers("", zones.offsets.take());
+                        let offsets = Column::from_numbers("", zones.offsets.take());
                         times.into_zoned(offsets, zones.name.as_deref())
                     }
                     None => times.into_times(),
@@ -299,7 +302,7 @@ mod tests {
         let floats: Make = || Column::numbers("c", vec![0.1, f64::NAN]);
         let words: Make = || Column::values("c", [Some("b"), None, Some("a")].repeat(200));
         let times: Make = || Column::numbers("c", vec![1e9; 400]).into_times();
-        let missing: Make = || Column::gaps("c", 70);
+        let missing: Make = || Column::all_missing("c", 70);
         let sparse_chunk: Make = || sparse(300);
         let orders = [
             vec![missing, integers, floats, integers, missing],
@@ -332,7 +335,9 @@ mod tests {
         let mut builder = ColumnBuilder::new("c", &Storage::Memory, 1);
         [sparse(5), sparse(3)].into_iter().for_each(|chunk| builder.push(chunk).unwrap());
         let column = builder.finish().unwrap();
-        assert!(matches!(column.data(), Data::Numbers(n) if n.keeping() == Keeping::Sparse(2)));
+        assert!(
+            matches!(column.data(), Data::Numbers(n) if n.storage_kind() == StorageKind::Sparse(2))
+        );
         assert_eq!(column.value(6), Value::Float(2.5));
 
         let mut builder = ColumnBuilder::new("c", &Storage::Memory, 1);

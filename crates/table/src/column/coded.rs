@@ -192,7 +192,7 @@ impl Coded {
     }
 
     /// The code and the count of each label that occurs in `rows`.
-    pub fn used(&self, rows: &Rows<'_>) -> Vec<(usize, usize)> {
+    pub fn used_codes(&self, rows: &Rows<'_>) -> Vec<(usize, usize)> {
         if let Codes::Tallied { tallies, .. } = &self.codes {
             return tallies.iter().map(|tally| tally.count).enumerate().collect();
         }

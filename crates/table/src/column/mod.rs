@@ -12,7 +12,7 @@ use ndarray::{Array1, ArrayView1, CowArray, Ix1};
 
 use crate::numbers::{AllMissing, Strided, page};
 use crate::time::iso_time;
-use crate::{Keeping, Label, Number, Numbers, Rows, Value};
+use crate::{Label, Number, Numbers, Rows, StorageKind, Value};
 
 pub use builder::ColumnBuilder;
 pub(crate) use coded::longer_order;
@@ -104,10 +104,10 @@ impl<'a> Column<'a> {
         missing: Option<Vec<bool>>,
     ) -> Self {
         let missing = missing.filter(|missing| missing.contains(&true));
-        Self::of_numbers(name, Box::new(Strided { values, missing }))
+        Self::from_numbers(name, Box::new(Strided { values, missing }))
     }
 
-    pub fn of_numbers(name: impl Into<String>, numbers: Box<dyn Numbers + 'a>) -> Self {
+    pub fn from_numbers(name: impl Into<String>, numbers: Box<dyn Numbers + 'a>) -> Self {
         Self { name: name.into(), data: Data::Numbers(numbers) }
     }
 
@@ -124,8 +124,8 @@ impl<'a> Column<'a> {
     }
 
     /// A column of missing values, which also stands for one that was not read.
-    pub fn gaps(name: impl Into<String>, rows: usize) -> Self {
-        Self::of_numbers(name, Box::new(AllMissing(rows)))
+    pub fn all_missing(name: impl Into<String>, rows: usize) -> Self {
+        Self::from_numbers(name, Box::new(AllMissing(rows)))
     }
 
     pub fn coded(name: impl Into<String>, coded: Coded) -> Self {
@@ -209,7 +209,7 @@ impl<'a> Column<'a> {
 }
 
 fn copy(name: &str, numbers: &dyn Numbers) -> Column<'static> {
-    let copied = if let Keeping::Sparse(stored) = numbers.keeping() {
+    let copied = if let StorageKind::Sparse(stored) = numbers.storage_kind() {
         let mut rows = Vec::with_capacity(stored);
         let mut values = Vec::with_capacity(stored);
         numbers.visit_stored(0..numbers.rows(), &mut |row, value| {
@@ -219,7 +219,7 @@ fn copy(name: &str, numbers: &dyn Numbers) -> Column<'static> {
         SparseMatrix::from_columns(numbers.rows(), vec![0, stored], rows.into(), values.into())
             .map(|matrix| matrix.into_columns([name.to_owned()]).remove(0))
     } else {
-        page::copy(numbers, None).map(|pages| Column::of_numbers(name, pages.into_numbers()))
+        page::copy(numbers, None).map(|pages| Column::from_numbers(name, pages.into_numbers()))
     };
     copied.expect("a column's own entries are sound, and nothing is written to disk")
 }

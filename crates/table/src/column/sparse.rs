@@ -8,8 +8,8 @@ use tabmill_base::memory::zeros;
 use tabmill_base::text::grouped;
 use tabmill_base::{Context, Error, Result};
 
-use crate::numbers::cell;
-use crate::{Column, Keeping, Number, Numbers, Rows, Value};
+use crate::numbers::to_value;
+use crate::{Column, Number, Numbers, Rows, StorageKind, Value};
 
 const ROWS_BETWEEN_CHECKS: usize = 1 << 12;
 
@@ -84,7 +84,7 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
         let matrix = Arc::new(self);
         let column = |(name, ends): (String, &[usize])| {
             let numbers = SparseColumn { matrix: Arc::clone(&matrix), entries: ends[0]..ends[1] };
-            Column::of_numbers(name, Box::new(numbers))
+            Column::from_numbers(name, Box::new(numbers))
         };
         names.into_iter().zip(matrix.offsets.windows(2)).map(column).collect()
     }
@@ -128,24 +128,24 @@ impl<T: Number> Numbers for SparseColumn<'_, T> {
     }
 
     fn value(&self, row: usize) -> Value<'static> {
-        cell(self.entries(row..row + 1).next().map(|(_, value)| value).unwrap_or_default())
+        to_value(self.entries(row..row + 1).next().map(|(_, value)| value).unwrap_or_default())
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         out.fill(0.0);
         for (row, value) in self.entries(rows.span()) {
             if let Some(position) = rows.position(row) {
-                out[position] = value.float();
+                out[position] = value.to_f64();
             }
         }
     }
 
-    fn keeping(&self) -> Keeping {
-        Keeping::Sparse(self.entries.len())
+    fn storage_kind(&self) -> StorageKind {
+        StorageKind::Sparse(self.entries.len())
     }
 
     fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
-        self.entries(span).for_each(|(row, value)| visit(row, value.float()));
+        self.entries(span).for_each(|(row, value)| visit(row, value.to_f64()));
     }
 }
 
@@ -160,7 +160,7 @@ mod tests {
         let context = Context::new(Some(1), &Silent)?;
         let matrix = SparseMatrix::from_rows(2, offsets, columns, &values, &context)?;
         let cells = |column: Column<'_>| {
-            (0..column.len()).map(|row| cell(column.value(row).number().unwrap())).collect()
+            (0..column.len()).map(|row| to_value(column.value(row).number().unwrap())).collect()
         };
         Ok(matrix.into_columns(["a", "b"].map(String::from)).into_iter().map(cells).collect())
     }

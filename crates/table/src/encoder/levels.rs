@@ -57,7 +57,7 @@ impl Levels {
         let mut rounded = HashSet::new();
         for (position, level) in levels.iter().enumerate() {
             insert_unique(&mut normalized, normalized_key(level), position);
-            let value = parse::plain_value(level)
+            let value = parse::parse_plain(level)
                 .or_else(|| parse::unambiguous_seconds(level).map(Value::Float));
             if let Some(Value::Int(integer)) = value
                 && integer as f64 as i64 != integer
@@ -85,7 +85,7 @@ impl Levels {
                 None if origin.is_file() && parse::is_missing(text) => {
                     return Encoded::Number(f64::NAN);
                 }
-                None => (self.exact.get(&*parse::composed(text)).copied())
+                None => (self.exact.get(&*parse::to_nfc(text)).copied())
                     .or_else(|| self.normalized.get(&normalized_key(text)).copied().flatten())
                     // A spreadsheet drops the zeros in front of a code, and an instant has many
                     // forms.
@@ -120,7 +120,7 @@ impl Levels {
 fn normalized_key(text: &str) -> String {
     let text = text.trim();
     let integer = text.strip_suffix(".0").filter(|integer| integer.parse::<i64>().is_ok());
-    parse::loose(integer.unwrap_or(text))
+    parse::normalize(integer.unwrap_or(text))
 }
 
 #[cfg(test)]

@@ -6,10 +6,10 @@ use jiff::tz::TimeZone;
 use tabmill_base::Note;
 use tabmill_base::text::{count, quoted};
 
-use crate::numbers::cell;
+use crate::numbers::to_value;
 use crate::parse::date::ParsedTime;
 use crate::time::{offset_at, offset_of_local, zone_by_name};
-use crate::{Clock, Keeping, Numbers, Rows, Summary, Value, Zoned};
+use crate::{Clock, Numbers, Rows, StorageKind, Summary, Value, Zoned};
 
 const ROWS_PER_READ: usize = 1 << 14;
 const HOUR: u32 = 3600;
@@ -110,7 +110,7 @@ impl LocalTime {
             quoted(column),
             count(rows, "row")
         );
-        Note::new("other_time_zone", message).about(column).counting(rows)
+        Note::new("other_time_zone", message).with_column(column).with_count(rows)
     }
 }
 
@@ -149,7 +149,7 @@ impl Numbers for TimeComponent<'_> {
     fn value(&self, row: usize) -> Value<'static> {
         let mut number = [0.0];
         self.read(&Rows::Span(row..row + 1), &mut number);
-        cell(number[0])
+        to_value(number[0])
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
@@ -161,8 +161,8 @@ impl Numbers for TimeComponent<'_> {
         });
     }
 
-    fn keeping(&self) -> Keeping {
-        self.source.times.keeping()
+    fn storage_kind(&self) -> StorageKind {
+        self.source.times.storage_kind()
     }
 }
 

@@ -12,8 +12,8 @@ use tabmill_base::{Error, Result};
 use self::local_time::LocalTime;
 use crate::parse::date::{POSIX_FIRST_YEAR, ParsedTime};
 use crate::parse::{
-    DateOrder, Decimal, Kind, LeadingUnit, Notation, Reading, ScaleMatch, TrainingHints,
-    TrainingScale, TwoPartTime, date,
+    CellKind, DateOrder, Decimal, LeadingUnit, Notation, NotationResolver, ScaleMatch,
+    TrainingHints, TrainingScale, TwoPartTime, date,
 };
 use crate::{Origin, Role, Schema, Value, parse};
 
@@ -77,12 +77,12 @@ pub(crate) struct ColumnStyle {
 impl Encoder {
     /// Prepares the features of `schema`.
     pub fn new(schema: &Schema) -> Self {
-        Self::of_model(schema, Notation::default(), [])
+        Self::for_model(schema, Notation::default(), [])
     }
 
     /// [`Self::new`] for a model that was trained in `notation`. A column whose name is among
     /// `others`, such as the target, is never matched to a feature.
-    pub fn of_model(
+    pub fn for_model(
         schema: &Schema,
         notation: Notation,
         others: impl IntoIterator<Item = String>,
@@ -99,7 +99,7 @@ impl Encoder {
             ),
             dash_is_zero: column.dash_is_zero,
             leading_unit: column.leading_unit,
-            had_missing: column.has_gaps(),
+            had_missing: column.has_missing(),
             was_empty: column.was_empty(),
             accepts_booleans: column.summary.as_ref().is_none_or(|summary| {
                 [summary.min, summary.max].iter().all(|end| matches!(end, Some(0.0 | 1.0)))
@@ -126,8 +126,8 @@ impl Encoder {
     }
 
     /// An encoder with no features, which only matches `names` with those of a table.
-    pub fn of_names(names: Vec<String>) -> Self {
-        Self::of_model(&Schema { columns: Vec::new() }, Notation::default(), names)
+    pub fn for_names(names: Vec<String>) -> Self {
+        Self::for_model(&Schema { columns: Vec::new() }, Notation::default(), names)
     }
 
     /// The number of features.
@@ -173,10 +173,10 @@ impl Encoder {
 
 impl FeatureEncoder {
     /// What its text is parsed as; `None` if it is not parsed.
-    pub fn kind(&self) -> Option<Kind> {
+    pub fn kind(&self) -> Option<CellKind> {
         match self.role {
-            Role::Numeric if !self.was_empty => Some(Kind::Number),
-            Role::Datetime if !self.was_empty => Some(Kind::Date),
+            Role::Numeric if !self.was_empty => Some(CellKind::Number),
+            Role::Datetime if !self.was_empty => Some(CellKind::Date),
             _ => None,
         }
     }
@@ -207,15 +207,15 @@ impl FeatureEncoder {
 
     /// Parses a time in `format`. Without a format, the time must be unambiguous.
     pub fn parse_time(&self, text: &str, format: Option<usize>) -> Option<ParsedTime> {
-        (self.kind() == Some(Kind::Date)).then_some(())?;
-        if let Some(time) = date::iso_quickly(text) {
+        (self.kind() == Some(CellKind::Date)).then_some(())?;
+        if let Some(time) = date::parse_iso_fast(text) {
             return Some(time);
         }
         let first_year =
             self.local_time.as_ref().map_or(POSIX_FIRST_YEAR, |local_time| local_time.first_year());
         let cell = date::parse(text, first_year)?;
-        let format = format.or((cell.ways[0] == cell.ways[1]).then_some(0))?;
-        let seconds = cell.ways[format]?.number()?;
+        let format = format.or((cell.values[0] == cell.values[1]).then_some(0))?;
+        let seconds = cell.values[format]?.number()?;
         Some(ParsedTime { seconds, offset: cell.offsets[format], is_utc: cell.is_utc })
     }
 
@@ -235,23 +235,23 @@ impl FeatureEncoder {
             return Some(f64::NAN);
         }
         match (kind.parse_lenient(text), style) {
-            (Some(_), _) if kind == Kind::Date => self.period_start(text),
+            (Some(_), _) if kind == CellKind::Date => self.period_start(text),
             (Some(parsed), Some(style)) => parsed.value(style.format, self.leading_unit)?.number(),
             (Some(parsed), None) => {
                 let evidence = parsed.evidence();
                 let scale_match = self.scale.map(|scale| scale.compare(&evidence.thousands));
                 let may_be_thousands = self.had_commas
                     || matches!(scale_match, Some(ScaleMatch::Thousands | ScaleMatch::Either));
-                let is_certain = parsed.is_plain && !(evidence.is_doubtful && may_be_thousands);
-                parsed.ways[0].filter(|_| is_certain)?.number()
+                let is_certain = parsed.is_plain && !(evidence.is_ambiguous && may_be_thousands);
+                parsed.values[0].filter(|_| is_certain)?.number()
             }
             (None, _) if parse::is_dash(text) => {
                 let is_shown = !self.had_missing && style.is_some_and(|style| style.dash_is_zero);
                 Some(if self.dash_is_zero || is_shown { 0.0 } else { f64::NAN })
             }
             (None, _) if parse::is_missing_among_numbers(text) => Some(f64::NAN),
-            (None, _) => parse::flag(text)
-                .filter(|_| self.accepts_booleans && kind == Kind::Number)
+            (None, _) => parse::parse_bool(text)
+                .filter(|_| self.accepts_booleans && kind == CellKind::Number)
                 .map(f64::from),
         }
     }
@@ -284,9 +284,9 @@ impl FeatureEncoder {
     }
 }
 
-impl Reading {
+impl NotationResolver {
     /// Adds what a model's features were like in training, to decide ambiguous cases.
-    pub fn expecting(mut self, encoder: Option<&Encoder>) -> Self {
+    pub fn with_hints(mut self, encoder: Option<&Encoder>) -> Self {
         self.hints = encoder.map(|encoder| encoder.hints.clone()).unwrap_or_default();
         self
     }

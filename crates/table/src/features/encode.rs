@@ -10,7 +10,7 @@ use super::labels::{EncodedLabels, encode_labels};
 use super::lookup;
 use crate::encoder::FeatureEncoder;
 use crate::encoder::local_time::localize_column;
-use crate::parse::Reading;
+use crate::parse::NotationResolver;
 use crate::{Coded, Column, Data, Encoder, Features, Numbers, Role, Rows, Table, Zoned};
 
 impl<'t> Features<'t> {
@@ -20,13 +20,13 @@ impl<'t> Features<'t> {
         encoder: &Encoder,
         table: &'t Table<'t>,
         rows: Rows<'t>,
-        resolver: &Reading,
+        resolver: &NotationResolver,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
         if let Some(binned) = table.binned() {
             return binned
                 .check_encoder(encoder)
-                .map(|()| (Self::of_bins(binned, rows), Vec::new()));
+                .map(|()| (Self::from_bins(binned, rows), Vec::new()));
         }
         Self::from_columns(encoder, &lookup::columns(encoder, table)?, rows, resolver, strict)
     }
@@ -36,7 +36,7 @@ impl<'t> Features<'t> {
         encoder: &Encoder,
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
-        resolver: &Reading,
+        resolver: &NotationResolver,
         strict: bool,
     ) -> Result<(Self, Vec<Note>)> {
         let mut notes = Vec::new();
@@ -54,7 +54,7 @@ impl<'t> Feature<'t> {
         encoder: &FeatureEncoder,
         column: &'t Column<'t>,
         rows: &Rows<'_>,
-        resolver: &Reading,
+        resolver: &NotationResolver,
         strict: bool,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::numbers::cell;
-use crate::{Coded, Codes, Keeping, Numbers, Rows, Value, Zoned};
+use crate::numbers::to_value;
+use crate::{Coded, Codes, Numbers, Rows, StorageKind, Value, Zoned};
 
 /// One encoded column.
 pub(super) enum Feature<'t> {
@@ -35,7 +35,7 @@ impl Numbers for Feature<'_> {
     fn value(&self, row: usize) -> Value<'static> {
         let mut number = [0.0];
         self.read(&Rows::Span(row..row + 1), &mut number);
-        cell(number[0])
+        to_value(number[0])
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
@@ -62,14 +62,14 @@ impl Numbers for Feature<'_> {
         }
     }
 
-    fn keeping(&self) -> Keeping {
+    fn storage_kind(&self) -> StorageKind {
         match self {
-            Self::Numbers(numbers) => numbers.keeping(),
-            Self::Times(times) => times.keeping(),
-            Self::Text { codes, .. } => codes.keeping(),
+            Self::Numbers(numbers) => numbers.storage_kind(),
+            Self::Times(times) => times.storage_kind(),
+            Self::Text { codes, .. } => codes.storage_kind(),
             Self::Mapped { coded, .. } => match &coded.codes {
-                Codes::Memory(_) | Codes::Tallied { .. } => Keeping::Dense,
-                Codes::Paged(numbers) => numbers.keeping(),
+                Codes::Memory(_) | Codes::Tallied { .. } => StorageKind::Dense,
+                Codes::Paged(numbers) => numbers.storage_kind(),
             },
         }
     }

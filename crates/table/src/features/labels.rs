@@ -4,7 +4,7 @@ use tabmill_base::text::{count, quoted};
 use tabmill_base::{Error, Note, Result};
 
 use crate::encoder::{ColumnStyle, FeatureEncoder};
-use crate::parse::Reading;
+use crate::parse::NotationResolver;
 use crate::parse::date::ParsedTime;
 use crate::{Coded, Encoded, Rows};
 
@@ -22,25 +22,26 @@ pub(super) fn encode_labels(
     name: &str,
     coded: &Coded,
     rows: &Rows<'_>,
-    resolver: &Reading,
+    resolver: &NotationResolver,
     strict: bool,
     notes: &mut Vec<Note>,
 ) -> Result<EncodedLabels> {
-    let format = encoder.kind().map(|kind| resolver.settle(name, kind, coded, rows)).transpose()?;
+    let format =
+        encoder.kind().map(|kind| resolver.resolve(name, kind, coded, rows)).transpose()?;
     let style = format
         .map(|format| ColumnStyle { format, dash_is_zero: resolver.evidence(name).dash_is_zero() });
     let encode = |code: usize| encoder.encode(coded.labels[code].value(), coded.origin, style);
     let first_row_with = |outcome: Encoded| {
         coded
             .first(rows, |code| encode(code) == outcome)
-            .map(|(row, label)| (resolver.row(row), label))
+            .map(|(row, label)| (resolver.row_number(row), label))
     };
     let mut number_of_code = vec![f64::NAN; coded.labels.len()];
     let mut unseen_rows = 0;
     let mut has_unreadable = false;
     let mut offsets = Vec::new();
     let mut are_all_utc = true;
-    for (code, rows) in coded.used(rows) {
+    for (code, rows) in coded.used_codes(rows) {
         let time = coded.labels[code].text().and_then(|text| encoder.parse_time(text, format));
         if let Some(ParsedTime { offset: Some(offset), is_utc, .. }) = time {
             offsets.resize(coded.labels.len(), f64::NAN);
@@ -72,7 +73,9 @@ pub(super) fn encode_labels(
              such as {label} in row {row}",
             count(unseen_rows, "row")
         );
-        notes.push(Note::new("unseen_levels", message).about(&encoder.name).counting(unseen_rows));
+        notes.push(
+            Note::new("unseen_levels", message).with_column(&encoder.name).with_count(unseen_rows),
+        );
     }
     Ok(EncodedLabels { numbers: number_of_code, offsets, are_all_utc })
 }

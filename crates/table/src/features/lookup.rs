@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use tabmill_base::text::{count, listed, quoted};
 use tabmill_base::{Error, Result};
 
-use crate::parse::{loose, normalize_name};
+use crate::parse::{normalize, normalize_name};
 use crate::{Column, Encoder, Table};
 
 /// A table's columns under the names that a model has for them.
@@ -25,7 +25,10 @@ impl Encoder {
 
     /// Maps each known name that is not `present` to the present name that matches it inexactly.
     /// Each must be the only unmatched one of its normalized form, so no column is used twice.
-    pub fn respelled<'n>(&self, present: impl Iterator<Item = &'n str>) -> HashMap<&str, &'n str> {
+    pub fn inexact_matches<'n>(
+        &self,
+        present: impl Iterator<Item = &'n str>,
+    ) -> HashMap<&str, &'n str> {
         let present: Vec<&str> = present.collect();
         let exact: HashSet<&str> = present.iter().copied().collect();
         let known: HashSet<&str> = self.names.iter().map(String::as_str).collect();
@@ -50,7 +53,7 @@ impl<'t> Lookup<'t, '_> {
         }
         let present = self.table.columns().iter().map(Column::name);
         self.inexact_matches
-            .get_or_init(|| self.encoder.respelled(present))
+            .get_or_init(|| self.encoder.inexact_matches(present))
             .get(name)
             .unwrap_or(&name)
     }
@@ -80,7 +83,8 @@ fn by_name<'t>(encoder: &Encoder, table: &'t Table<'t>) -> Result<Vec<&'t Column
     let absent: Vec<&str> = names.clone().filter(|name| !table.contains(name)).collect();
     if let Some(first) = absent.first() {
         let present = table.table.columns().iter().map(Column::name);
-        let similar: Vec<&str> = present.filter(|name| loose(name) == loose(first)).collect();
+        let similar: Vec<&str> =
+            present.filter(|name| normalize(name) == normalize(first)).collect();
         if similar.len() > 1 {
             let first = quoted(first);
             let similar = listed(similar);

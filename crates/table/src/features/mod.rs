@@ -10,7 +10,7 @@ use tabmill_base::{Error, Result, Shard};
 
 use self::feature::Feature;
 use crate::binning::{Binned, ColumnBins};
-use crate::{Keeping, Numbers, Rows};
+use crate::{Numbers, Rows, StorageKind};
 
 pub use lookup::Lookup;
 
@@ -29,7 +29,7 @@ pub struct Features<'t> {
 
 impl<'t> Features<'t> {
     /// Some rows of a table that has only bins.
-    pub fn of_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
+    pub fn from_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
         let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
         Self { columns, rows, binned: Some(binned), parent: None, shard: Shard::default() }
     }
@@ -101,7 +101,7 @@ impl<'t> Features<'t> {
                 visit(position, value);
             }
         };
-        if let Keeping::Sparse(_) = self.keeping(column) {
+        if let StorageKind::Sparse(_) = self.storage_kind(column) {
             return self.visit_stored(column, rows, visit);
         }
         for (start, rows) in (0..).step_by(ROWS_PER_READ).zip(rows.chunks(ROWS_PER_READ)) {
@@ -140,8 +140,8 @@ impl<'t> Features<'t> {
     }
 
     /// How one feature's cells are stored.
-    pub fn keeping(&self, column: usize) -> Keeping {
-        self.columns[column].keeping()
+    pub fn storage_kind(&self, column: usize) -> StorageKind {
+        self.columns[column].storage_kind()
     }
 
     /// One feature's numbers.
@@ -153,7 +153,10 @@ impl<'t> Features<'t> {
     }
 
     /// A view of the same rows with other columns, which may include some of these.
-    pub fn with<'v>(&'v self, columns: impl IntoIterator<Item = &'v dyn Numbers>) -> Features<'v> {
+    pub fn with_columns<'v>(
+        &'v self,
+        columns: impl IntoIterator<Item = &'v dyn Numbers>,
+    ) -> Features<'v> {
         let columns = columns.into_iter().map(Feature::Numbers).collect();
         Features {
             columns,
@@ -168,7 +171,7 @@ impl<'t> Features<'t> {
     pub fn replacing<'v>(&'v self, feature: usize, numbers: &'v dyn Numbers) -> Features<'v> {
         let columns = (0..self.width())
             .map(|column| if column == feature { numbers } else { self.column(column) });
-        Features { parent: Some(self), ..self.with(columns) }
+        Features { parent: Some(self), ..self.with_columns(columns) }
     }
 
     /// A view of the same features at other `rows` of the table.
@@ -176,7 +179,7 @@ impl<'t> Features<'t> {
         Features {
             rows,
             parent: Some(self),
-            ..self.with((0..self.width()).map(|column| self.column(column)))
+            ..self.with_columns((0..self.width()).map(|column| self.column(column)))
         }
     }
 
@@ -199,7 +202,11 @@ impl<'t> Features<'t> {
     /// The rows to read at a time from each of `columns`. In memory they are few enough for a
     /// row-major matrix to stay in the cache, and on disk enough to be worth a system call.
     pub fn chunk_rows(&self, mut columns: impl Iterator<Item = usize>) -> usize {
-        if columns.any(|column| self.keeping(column) == Keeping::Spilled) { 4096 } else { 256 }
+        if columns.any(|column| self.storage_kind(column) == StorageKind::Spilled) {
+            4096
+        } else {
+            256
+        }
     }
 
     /// Visits the position among `rows` and the value of each stored entry of a sparse feature.
@@ -217,7 +224,7 @@ impl<'t> Features<'t> {
             return None;
         };
         let mut counts = vec![0; (*levels)?];
-        for (code, rows) in coded.used(&self.rows) {
+        for (code, rows) in coded.used_codes(&self.rows) {
             if !number_of_code[code].is_nan() {
                 counts[number_of_code[code] as usize] += rows as u64;
             }

@@ -4,7 +4,7 @@ use tabmill_base::math::{from_order_key, order_key};
 use tabmill_base::random::{Purpose, Stream};
 
 use crate::binning::edges::Run;
-use crate::{Features, Keeping, Rows};
+use crate::{Features, Rows, StorageKind};
 
 /// Rows chosen by a hash of their position.
 pub(crate) struct Sample<'f> {
@@ -32,7 +32,7 @@ impl<'f> Sample<'f> {
     /// One feature's distinct values in all shards, sorted and with their counts. NaN is left out.
     pub fn runs(&self, column: usize) -> Vec<Run> {
         let mut values = Vec::new();
-        if let Keeping::Sparse(_) = self.features.keeping(column) {
+        if let StorageKind::Sparse(_) = self.features.storage_kind(column) {
             self.features.visit_stored(column, self.features.rows(), |position, value| {
                 values.extend((value != 0.0 && self.contains(position)).then_some(value));
             });
@@ -42,7 +42,7 @@ impl<'f> Sample<'f> {
         }
         let shard = &self.features.shard;
         let implicit_zeros = shard.count(self.rows.len() - values.len());
-        let values = shard.gathered_numbers(values);
+        let values = shard.all_gather_floats(values);
         let mut runs = runs_by_counting(&values).unwrap_or_else(|| runs_by_sorting(values));
         if implicit_zeros > 0 {
             runs.insert(runs.partition_point(|&(value, _)| value < 0.0), (0.0, implicit_zeros));

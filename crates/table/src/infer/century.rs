@@ -54,7 +54,7 @@ impl ShortYears {
             quoted(column)
         );
         (earliest < POSIX_FIRST_YEAR || latest > TYPICAL_YEARS[1])
-            .then(|| Note::new("two_digit_years", message).about(column))
+            .then(|| Note::new("two_digit_years", message).with_column(column))
     }
 }
 

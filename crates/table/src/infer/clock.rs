@@ -10,7 +10,7 @@ use tabmill_base::Shard;
 
 use super::century;
 use crate::parse::date::POSIX_FIRST_YEAR;
-use crate::parse::{Kind, ParsedCell};
+use crate::parse::{CellKind, ParsedCell};
 use crate::time::offset_at;
 use crate::{Clock, Column, Data, Rows, Zoned, parse};
 
@@ -55,7 +55,7 @@ impl OffsetSamples {
         let sample = |((_, offset), instant)| OffsetSample { instant, offset };
         let mut all = Self::default();
         for OffsetSample { instant, offset } in
-            shard.gathered(self.0.into_iter().map(sample).collect())
+            shard.all_gather(self.0.into_iter().map(sample).collect())
         {
             all.add(instant as f64, offset.into());
         }
@@ -82,9 +82,10 @@ impl Clock {
         let mut fiscal_lead = None;
         if let Data::Coded(coded) = column.data() {
             fiscal_lead = coded.labels.first().and_then(|label| parse::fiscal_lead(label.text()?));
-            let parsed = |(code, _): (usize, usize)| Kind::Date.spelled(coded.labels[code].text()?);
-            for cell in coded.used(rows).into_iter().filter_map(parsed) {
-                let ParsedCell { ways: formats, offsets, is_utc, has_short_year, .. } = cell;
+            let parsed =
+                |(code, _): (usize, usize)| CellKind::Date.parse(coded.labels[code].text()?);
+            for cell in coded.used_codes(rows).into_iter().filter_map(parsed) {
+                let ParsedCell { values: formats, offsets, is_utc, has_short_year, .. } = cell;
                 let Some(instant) = formats[format].and_then(|value| value.number()) else {
                     continue;
                 };
@@ -98,15 +99,15 @@ impl Clock {
             }
             zone = (!samples.0.is_empty()).then(|| Zoned::UTC.to_owned());
         }
-        let years = shard.merged(years, century::ShortYears::merged);
+        let years = shard.all_reduce(years, century::ShortYears::merged);
         let first_year = years.first_year().unwrap_or(POSIX_FIRST_YEAR);
         let clock = Self {
             first_year,
-            fiscal_lead: shard.merged(fiscal_lead, Option::or),
+            fiscal_lead: shard.all_reduce(fiscal_lead, Option::or),
             ..Self::default()
         };
         if !shard.any(has_local_zones) {
-            let zone = shard.merged(zone, Option::or);
+            let zone = shard.all_reduce(zone, Option::or);
             return (Self { zone, ..clock }, years);
         }
         let samples = samples.gather(shard);

@@ -87,7 +87,7 @@ fn unread_dates_note(column: &str, coded: &Coded, rows: &Rows<'_>) -> Option<Not
             quoted(column),
             quoted(labels[0])
         );
-        Note::new("unread_dates", message).about(column)
+        Note::new("unread_dates", message).with_column(column)
     })
 }
 
@@ -101,7 +101,7 @@ fn similar_levels_note(column: &str, levels: &[String]) -> Option<Note> {
         quoted(first),
         quoted(second)
     );
-    Some(Note::new("similar_levels", message).about(column))
+    Some(Note::new("similar_levels", message).with_column(column))
 }
 
 fn na_level_note(column: &str) -> Note {
@@ -109,5 +109,5 @@ fn na_level_note(column: &str) -> Note {
         "column {} has the level \"NA\". If that is a missing value, say missing=NA (--read, or read=)",
         quoted(column)
     );
-    Note::new("na_as_level", message).about(column)
+    Note::new("na_as_level", message).with_column(column)
 }

@@ -85,5 +85,5 @@ pub(super) fn note(name: &str, reason: &str) -> Note {
          (--role, or roles=)",
         quoted(name)
     );
-    Note::new("identifier", message).about(name)
+    Note::new("identifier", message).with_column(name)
 }

@@ -4,7 +4,7 @@ use tabmill_base::Note;
 use tabmill_base::text::quoted;
 
 use super::identifier;
-use crate::{Keeping, Numbers, Role, Rows, Value};
+use crate::{Numbers, Role, Rows, StorageKind, Value};
 
 const MAX_EXACT_INTEGER: u64 = 1 << 53;
 const SAMPLED_ROWS: usize = 1024;
@@ -13,7 +13,7 @@ const MAX_CODES: usize = 1000;
 
 /// Whether a sample of `rows` has an integer beyond 2^53.
 pub(super) fn occur_in(numbers: &dyn Numbers, rows: &Rows<'_>) -> bool {
-    if matches!(numbers.keeping(), Keeping::Sparse(_))
+    if matches!(numbers.storage_kind(), StorageKind::Sparse(_))
         || !matches!(numbers.typical_value(), Some(Value::Int(_)))
     {
         return false;
@@ -49,5 +49,5 @@ pub(super) fn role<'v>(
          categories",
         quoted(name)
     );
-    Some((Role::Categorical, Some(Note::new("read_as_categorical", message).about(name))))
+    Some((Role::Categorical, Some(Note::new("read_as_categorical", message).with_column(name))))
 }

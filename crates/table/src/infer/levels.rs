@@ -6,7 +6,7 @@ use crate::{Coded, Label, Rows, parse};
 
 /// The text that a label has as a level of a categorical column.
 pub(super) fn level(label: &Label) -> Cow<'_, str> {
-    label.text().map_or_else(|| label.level().into(), parse::composed)
+    label.text().map_or_else(|| label.level().into(), parse::to_nfc)
 }
 
 /// A label that occurs in a column.
@@ -22,7 +22,7 @@ pub(super) fn label_counts<'c>(
     rows: &Rows<'_>,
 ) -> impl Iterator<Item = LabelCount<'c>> + use<'c> {
     let is_missing = |label: &Label| label.text().is_some_and(|text| coded.origin.is_missing(text));
-    (coded.used(rows).into_iter())
+    (coded.used_codes(rows).into_iter())
         .map(|(code, count)| LabelCount { label: &coded.labels[code], code, count })
         .filter(move |counted| !is_missing(counted.label))
 }

@@ -19,7 +19,7 @@ use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Note, Result, Shard};
 
 use self::column::infer_column;
-use crate::parse::Reading;
+use crate::parse::NotationResolver;
 use crate::{Column, ColumnSchema, Encoder, Features, Role, Rows, Schema, Summary};
 
 pub use declared::Declared;
@@ -33,7 +33,7 @@ impl Schema {
         columns: &[&'t Column<'t>],
         rows: Rows<'t>,
         declared: &Declared,
-        resolver: &Reading,
+        resolver: &NotationResolver,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let (schema, notes) = Self::infer_roles(columns, &rows, declared, context)?;
@@ -73,7 +73,7 @@ impl Schema {
                     quoted(column.name())
                 );
                 schema.role = Role::Dropped;
-                note = Some(Note::new("not_exportable", message).about(column.name()));
+                note = Some(Note::new("not_exportable", message).with_column(column.name()));
             }
             declared.apply(&mut schema, column, rows).map(|()| (schema, note))
         })?;
@@ -89,7 +89,7 @@ impl Schema {
         rows: Rows<'t>,
         shard: Shard,
         mut notes: Vec<Note>,
-        resolver: &Reading,
+        resolver: &NotationResolver,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let mut schema = self;
@@ -118,7 +118,7 @@ impl Schema {
             .collect();
         let empty = (!empty.is_empty()).then(|| {
             let message = format!("there is no value at all in {}", listed(&empty));
-            Note::new("empty_columns", message).counting(empty.len())
+            Note::new("empty_columns", message).with_count(empty.len())
         });
         Ok((schema, features, notes.into_iter().chain(empty).collect()))
     }

@@ -3,7 +3,7 @@
 use tabmill_base::text::quoted;
 use tabmill_base::{Note, Result, Shard};
 
-use crate::parse::{Kind, Reading};
+use crate::parse::{CellKind, NotationResolver};
 use crate::{Clock, Column, ColumnSchema, Data, Label, Role, Rows, parse};
 
 impl ColumnSchema {
@@ -14,15 +14,15 @@ impl ColumnSchema {
         column: &Column<'_>,
         rows: &Rows<'_>,
         shard: &Shard,
-        resolver: &Reading,
+        resolver: &NotationResolver,
     ) -> Result<Option<Note>> {
         let name = column.name();
         let resolve = |kind| match column.data() {
-            Data::Coded(coded) => resolver.settle(name, kind, coded, rows),
+            Data::Coded(coded) => resolver.resolve(name, kind, coded, rows),
             _ => Ok(0),
         };
         if self.role == Role::Datetime {
-            let (clock, years) = Clock::infer(column, rows, resolve(Kind::Date)?, shard);
+            let (clock, years) = Clock::infer(column, rows, resolve(CellKind::Date)?, shard);
             self.clock = Some(Clock { dotted_order: resolver.dotted_order(name), ..clock });
             return Ok(years.note(name));
         }
@@ -33,7 +33,7 @@ impl ColumnSchema {
             && self.order.is_empty()
         {
             if coded.labels.iter().any(depends_on_column) {
-                resolve(Kind::Number)?;
+                resolve(CellKind::Number)?;
             }
             let evidence = resolver.evidence(name);
             self.dash_is_zero = evidence.dash_is_zero();
@@ -48,7 +48,7 @@ impl ColumnSchema {
                  value, say missing=- (--read, or read=)",
                 quoted(name)
             );
-            Note::new("dash_as_zero", message).about(name)
+            Note::new("dash_as_zero", message).with_column(name)
         }))
     }
 }

@@ -7,7 +7,7 @@ use tabmill_base::{Error, Note, Result};
 
 use super::large_integers;
 use super::levels::{LabelCount, label_counts, level};
-use crate::parse::{Kind, TwoPartTime};
+use crate::parse::{CellKind, TwoPartTime};
 use crate::{Coded, Label, Origin, Role, Rows, parse};
 
 /// Up to this many distinct numbers beside words are a scale such as `1, 2, 3+`, not a quantity.
@@ -36,13 +36,13 @@ fn cell_type(label: &Label) -> CellType {
     match label.text() {
         None => Number,
         Some(text) if parse::is_code(text) => Code,
-        Some(text) if Kind::Number.spelled(text).is_some() => Number,
-        Some(text) if Kind::Date.spelled(text).is_some() => Date,
+        Some(text) if CellKind::Number.parse(text).is_some() => Number,
+        Some(text) if CellKind::Date.parse(text).is_some() => Date,
         Some(text) if parse::is_missing_among_numbers(text) => Missing,
-        Some(text) if parse::flag(text).is_some() => Bool,
+        Some(text) if parse::parse_bool(text).is_some() => Bool,
         Some(text) if TwoPartTime::parse(text).is_some() => Duration,
-        Some(text) if Kind::Number.parse_lenient(text).is_some() => Bound,
-        Some(text) if Kind::Date.parse_lenient(text).is_some() => Period,
+        Some(text) if CellKind::Number.parse_lenient(text).is_some() => Bound,
+        Some(text) if CellKind::Date.parse_lenient(text).is_some() => Period,
         Some(_) => Word,
     }
 }
@@ -121,9 +121,9 @@ impl<'c> ColumnProfile<'c> {
         let is_bit =
             |label: &Label| matches!(&*level(label), "0" | "1" | "0.0" | "1.0" | "true" | "false");
         let bool_words: Vec<&str> = self.labels(&[Bool]).filter_map(Label::text).collect();
-        let distinct: HashSet<_> = bool_words.iter().copied().map(parse::flag).collect();
+        let distinct: HashSet<_> = bool_words.iter().copied().map(parse::parse_bool).collect();
         self.has_only(&[Bool, Number])
-            && parse::are_flags(&bool_words)
+            && parse::are_bool_words(&bool_words)
             && self.labels(&[Number]).all(is_bit)
             && (distinct.len() == 2 || bool_words.iter().any(|word| word.trim().len() > 1))
     }
@@ -133,7 +133,7 @@ impl<'c> ColumnProfile<'c> {
         let unit = |label: &'c Label| {
             let text = label.text()?;
             let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic() || c == '°')?);
-            Kind::Number.spelled(number).map(|_| unit)
+            CellKind::Number.parse(number).map(|_| unit)
         };
         let mut units = self.labels(&[Word]).map(unit);
         self.has_only(&[Word])
@@ -147,7 +147,10 @@ impl<'c> ColumnProfile<'c> {
         let is_typed = self.coded.origin == Origin::Typed;
         let as_categorical = |description: String| {
             let message = format!("column {column} has {description}, so it is used as categories");
-            Ok((Role::Categorical, Some(Note::new("read_as_categorical", message).about(name))))
+            Ok((
+                Role::Categorical,
+                Some(Note::new("read_as_categorical", message).with_column(name)),
+            ))
         };
         let has_only_missing_words = !self.label_types.is_empty() && self.has_only(&[]);
         if self.coded.origin == Origin::Declared || (is_typed && has_only_missing_words) {
@@ -155,7 +158,7 @@ impl<'c> ColumnProfile<'c> {
         }
         if self.has_only(&[Number]) {
             let value = |label: &'c Label| match label.text() {
-                Some(text) => parse::plain_value(text),
+                Some(text) => parse::parse_plain(text),
                 None => Some(label.value()),
             };
             let cells = self.labels(&[Number]).filter_map(value);
@@ -167,7 +170,7 @@ impl<'c> ColumnProfile<'c> {
                 "column {column} holds numbers as text, and is used as numbers. If they are \
                  labels, give it the role categorical (--role, or roles=)"
             );
-            let note = Note::new("text_read_as_numbers", message).about(name);
+            let note = Note::new("text_read_as_numbers", message).with_column(name);
             return Ok((Role::Numeric, (is_typed && has_text).then_some(note)));
         }
         if self.are_booleans() {
@@ -223,7 +226,7 @@ impl<'c> ColumnProfile<'c> {
             quoted(name),
             quoted(bound)
         );
-        Some(Note::new("limits_as_numbers", message).about(name))
+        Some(Note::new("limits_as_numbers", message).with_column(name))
     }
 
     /// The words in a column that was declared numeric or datetime. They become missing values.
@@ -250,7 +253,7 @@ impl<'c> ColumnProfile<'c> {
             let message = format!(
                 "column {column}: read {description} of text as missing, such as {examples}"
             );
-            Note::new("text_read_as_missing", message).about(name).counting(cells)
+            Note::new("text_read_as_missing", message).with_column(name).with_count(cells)
         });
         Ok((words, note))
     }

@@ -7,9 +7,9 @@
 use tabmill_base::{Note, Shard};
 
 use super::identifier::{MIN_ROWS, has_id_name, is_index, note};
-use crate::census::{Counted, hash};
+use crate::census::{ShardRows, hash};
 use crate::time::midnight;
-use crate::{Column, Data, Declared, Keeping, Numbers, Role, Rows};
+use crate::{Column, Data, Declared, Numbers, Role, Rows, StorageKind};
 
 /// Checking prefixes of these lengths first rules out nearly every column cheaply.
 const PREFIX_ROWS: [usize; 2] = [16, 512];
@@ -82,7 +82,7 @@ impl Declared {
         &self,
         columns: &[&Column<'_>],
         is_needed: impl Fn(&str) -> bool,
-        Counted { rows, shard }: Counted<'_>,
+        ShardRows { rows, shard }: ShardRows<'_>,
         targets: &[f64],
     ) -> (Self, Vec<Note>) {
         let role = |column: &Column<'_>| self.roles.get(column.name());
@@ -116,7 +116,7 @@ fn serial_numbers(
     let may_be_serial = |column: &&Column<'_>| {
         let has_distinct_prefix = |numbers: &dyn Numbers| {
             let prefix = |max_rows: usize| rows.slice(0..rows.len().min(max_rows));
-            !matches!(numbers.keeping(), Keeping::Sparse(stored) if stored + 1 < rows.len())
+            !matches!(numbers.storage_kind(), StorageKind::Sparse(stored) if stored + 1 < rows.len())
                 && PREFIX_ROWS
                     .into_iter()
                     .all(|max_rows| dense_integers(numbers, &prefix(max_rows), total).is_some())
@@ -127,7 +127,7 @@ fn serial_numbers(
             && NameHint::of(column.name()) != NameHint::Quantity
     };
     let both = |a: Vec<bool>, b| a.into_iter().zip(b).map(|(a, b)| a && b).collect();
-    let candidates = shard.merged(columns.iter().map(may_be_serial).collect(), both);
+    let candidates = shard.all_reduce(columns.iter().map(may_be_serial).collect(), both);
     let is_serial = |column: &Column<'_>| {
         let integers = numbers_of(column).and_then(|numbers| dense_integers(numbers, rows, total));
         if shard.any(integers.is_none() && !rows.is_empty()) {
@@ -135,11 +135,12 @@ fn serial_numbers(
         }
         let integers = integers.unwrap_or_default();
         let ends = [integers.iter().min(), integers.iter().max()];
-        let ends = shard.gathered(ends.into_iter().flatten().copied().collect());
+        let ends = shard.all_gather(ends.into_iter().flatten().copied().collect());
         let span = span(&ends);
         span <= MAX_SPACING * total as f64
             && (total * total) as f64 / (2.0 * span) >= MIN_EXPECTED_REPEATS
-            && (shard.is_alone() || shard.are_distinct(integers.iter().map(hash).collect()))
+            && (shard.is_single_process()
+                || shard.are_distinct(integers.iter().map(hash).collect()))
             && (NameHint::of(column.name()) == NameHint::Serial
                 || !is_informative(&integers, targets, shard))
     };
@@ -200,7 +201,7 @@ fn is_informative(integers: &[i64], targets: &[f64], shard: &Shard) -> bool {
     let one_in = shard.count(integers.len()).div_ceil(SAMPLED_ROWS) as u64;
     let pairs = integers.iter().copied().zip(targets.iter().copied());
     let mut pairs =
-        shard.gathered(pairs.filter(|pair| hash(pair.0).is_multiple_of(one_in)).collect());
+        shard.all_gather(pairs.filter(|pair| hash(pair.0).is_multiple_of(one_in)).collect());
     pairs.sort_unstable_by_key(|pair| pair.0);
     let targets: Vec<f64> = pairs.into_iter().map(|pair| pair.1).collect();
     targets.len() >= MIN_ROWS && !is_sorted(&targets) && has_trend(&targets)

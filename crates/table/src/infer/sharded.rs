@@ -5,20 +5,20 @@ use tabmill_base::{Context, Note, Result, Shard};
 use super::column::infer_column;
 use super::levels::level;
 use super::{identifier, large_integers};
-use crate::census::{Counted, MAX_SHARED_LABELS};
-use crate::parse::Reading;
+use crate::census::{MAX_SHARED_LABELS, ShardRows};
+use crate::parse::NotationResolver;
 use crate::{Column, Data, Declared, Encoder, Features, Role, Rows, Schema, Table, census};
 
 /// The note for an identifier that has too many distinct cells to send to every worker.
 fn identifier_note(
     column: &Column<'_>,
-    shard_rows @ Counted { rows, shard }: Counted<'_>,
+    shard_rows @ ShardRows { rows, shard }: ShardRows<'_>,
 ) -> Option<Note> {
-    (shard_rows.all().len() > MAX_SHARED_LABELS).then_some(())?;
+    (shard_rows.all_rows().len() > MAX_SHARED_LABELS).then_some(())?;
     let found = infer_column(column, rows, None).ok().filter(|(schema, _)| schema.role == Role::Id);
     let disagrees = found.is_none() && rows.len() >= identifier::MIN_ROWS;
     let note = shard
-        .merged(found.and_then(|(_, note)| note), Option::or)
+        .all_reduce(found.and_then(|(_, note)| note), Option::or)
         .filter(|_| !shard.any(disagrees))?;
     let key = |row| column.value(row).label().map(|label| census::hash(level(&label)));
     let keys: Vec<u64> = rows.iter().filter_map(key).collect();
@@ -32,11 +32,11 @@ impl Schema {
         columns: &[&'t Column<'t>],
         (rows, shard): (Rows<'t>, &Shard),
         declared: &Declared,
-        (resolver, may_vote): (&mut Reading, &dyn Fn(&str) -> bool),
+        (resolver, may_vote): (&mut NotationResolver, &dyn Fn(&str) -> bool),
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
-        let shard_rows = Counted { rows: &rows, shard };
-        let all = shard_rows.all();
+        let shard_rows = ShardRows { rows: &rows, shard };
+        let all = shard_rows.all_rows();
         let mut declared = declared.clone();
         let mut notes = Vec::new();
         let mut proxies = Vec::new();
@@ -49,20 +49,20 @@ impl Schema {
                 notes.push(note);
             }
             proxies.push(match declared.roles.get(name) {
-                Some(role) if !role.is_feature() => Column::gaps(name, all.len()),
-                Some(role) => shard_rows.stand_in(column, *role == Role::Categorical)?,
+                Some(role) if !role.is_feature() => Column::all_missing(name, all.len()),
+                Some(role) => shard_rows.proxy_column(column, *role == Role::Categorical)?,
                 None => {
                     let is_large = match column.data() {
                         Data::Numbers(numbers) => large_integers::occur_in(&**numbers, &rows),
                         _ => false,
                     };
                     let needs_cells = shard.any(is_large) || identifier::has_id_name(name);
-                    let proxy = shard_rows.stand_in(column, false)?;
+                    let proxy = shard_rows.proxy_column(column, false)?;
                     if needs_cells
                         && all.len() <= MAX_SHARED_LABELS
                         && matches!(proxy.data(), Data::Numbers(_))
                     {
-                        shard_rows.stand_in(column, true)?
+                        shard_rows.proxy_column(column, true)?
                     } else {
                         proxy
                     }
@@ -70,7 +70,7 @@ impl Schema {
             });
         }
         let census = Table::new(proxies)?;
-        resolver.consult(&census, may_vote);
+        resolver.collect_votes(&census, may_vote);
         let (schema, role_notes) =
             Self::infer_roles(&Vec::from_iter(census.columns()), &all, &declared, context)?;
         let used = census
@@ -80,7 +80,7 @@ impl Schema {
             .filter(|(_, column)| column.role.is_feature());
         for ((column, _), encoder) in used.zip(&Encoder::new(&schema).features) {
             if let (Data::Coded(coded), Some(kind)) = (column.data(), encoder.kind()) {
-                resolver.settle(column.name(), kind, coded, &all)?;
+                resolver.resolve(column.name(), kind, coded, &all)?;
             }
         }
         let shard = shard.among(rows.iter());

@@ -5,7 +5,7 @@ use tabmill_base::{Context, Result};
 
 use crate::binning::edges::Run;
 use crate::features::sample::Sample;
-use crate::{Features, Keeping, Rows, Summary};
+use crate::{Features, Rows, StorageKind, Summary};
 
 const SAMPLE_ROWS: usize = 1 << 14;
 const QUANTILES: usize = 20;
@@ -27,23 +27,27 @@ impl Summary {
         }
         let sample = Sample::new(features, SAMPLE_ROWS);
         let shard = &features.shard;
-        let all_stats = shard.merged(all_stats, |mut all, more| {
+        let all_stats = shard.all_reduce(all_stats, |mut all, more| {
             all.iter_mut().zip(more).for_each(|(stats, more)| stats.merge(more));
             all
         });
-        shard.in_turn(context).map(all_stats.into_iter().enumerate(), |(column, stats), _| {
-            let present = shard.total(features.len()) as u64 - stats.missing;
-            let summary = Self { present, missing: stats.missing, ..Self::default() };
-            if features.is_text(column) {
-                return summary;
-            }
-            if let Some(counts) = features.level_counts(column) {
-                return Self { counts: shard.sums(counts), ..summary };
-            }
-            let (cuts, counts) = quantiles(&sample.runs(column));
-            let [min, max] = [stats.min, stats.max].map(|end| end.is_finite().then_some(end + 0.0));
-            Self { min, max, infinite: stats.infinite, cuts, counts, ..summary }
-        })
+        shard.collective_context(context).map(
+            all_stats.into_iter().enumerate(),
+            |(column, stats), _| {
+                let present = shard.total(features.len()) as u64 - stats.missing;
+                let summary = Self { present, missing: stats.missing, ..Self::default() };
+                if features.is_text(column) {
+                    return summary;
+                }
+                if let Some(counts) = features.level_counts(column) {
+                    return Self { counts: shard.sums(counts), ..summary };
+                }
+                let (cuts, counts) = quantiles(&sample.runs(column));
+                let [min, max] =
+                    [stats.min, stats.max].map(|end| end.is_finite().then_some(end + 0.0));
+                Self { min, max, infinite: stats.infinite, cuts, counts, ..summary }
+            },
+        )
     }
 }
 
@@ -86,7 +90,7 @@ impl ColumnStats {
         let mut all_stats = vec![Self::default(); columns.len()];
         let mut dense = Vec::new();
         for (&column, stats) in columns.iter().zip(&mut all_stats) {
-            let Keeping::Sparse(_) = features.keeping(column) else {
+            let StorageKind::Sparse(_) = features.storage_kind(column) else {
                 dense.push((column, stats));
                 continue;
             };

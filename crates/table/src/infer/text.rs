@@ -49,7 +49,7 @@ impl TextUse {
                  role categorical (--role, or roles=)",
                 quoted(column.name())
             );
-            Note::new("read_as_text", message).about(column.name())
+            Note::new("read_as_text", message).with_column(column.name())
         })
     }
 }

@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use ndarray::{CowArray, Ix1};
 
-use super::cell;
+use super::to_value;
 use crate::{Number, Numbers, Rows, Value};
 
 /// A one-dimensional array of any stride, with an optional mask of missing values.
@@ -20,15 +20,15 @@ impl<T: Number> Numbers for Strided<'_, T> {
 
     fn value(&self, row: usize) -> Value<'static> {
         let is_missing = self.missing.as_ref().is_some_and(|missing| missing[row]);
-        if is_missing { Value::Missing } else { cell(self.values[row]) }
+        if is_missing { Value::Missing } else { to_value(self.values[row]) }
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
         let values = self.values.view();
-        let fill = |(slot, row): (&mut f64, usize)| *slot = values[row].float();
+        let fill = |(slot, row): (&mut f64, usize)| *slot = values[row].to_f64();
         match (rows, values.as_slice()) {
             (Rows::Span(span), Some(values)) => {
-                out.iter_mut().zip(&values[span.clone()]).for_each(|(slot, n)| *slot = n.float());
+                out.iter_mut().zip(&values[span.clone()]).for_each(|(slot, n)| *slot = n.to_f64());
             }
             (Rows::Span(span), None) => out.iter_mut().zip(span.clone()).for_each(fill),
             (Rows::List(list), _) => out.iter_mut().zip(list.iter().copied()).for_each(fill),

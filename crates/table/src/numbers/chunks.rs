@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Keeping, Numbers, Rows, Value};
+use crate::{Numbers, Rows, StorageKind, Value};
 
 /// The concatenation of several chunks of rows.
 #[derive(Default)]
@@ -66,10 +66,10 @@ impl Numbers for Chunks {
         }
     }
 
-    fn keeping(&self) -> Keeping {
+    fn storage_kind(&self) -> StorageKind {
         let is_spilled =
-            self.chunks.first().is_some_and(|chunk| chunk.keeping() == Keeping::Spilled);
-        if is_spilled { Keeping::Spilled } else { Keeping::Dense }
+            self.chunks.first().is_some_and(|chunk| chunk.storage_kind() == StorageKind::Spilled);
+        if is_spilled { StorageKind::Spilled } else { StorageKind::Dense }
     }
 
     fn typical_value(&self) -> Option<Value<'static>> {

@@ -1,6 +1,6 @@
 //! Numbers that are computed when they are read.
 
-use super::cell;
+use super::to_value;
 use crate::{Numbers, Rows, Value};
 
 /// A lazy column: its number of rows, and a function that writes the values of some of them.
@@ -14,7 +14,7 @@ impl<F: Fn(&Rows<'_>, &mut [f64]) + Send + Sync> Numbers for Computed<F> {
     fn value(&self, row: usize) -> Value<'static> {
         let mut number = [0.0];
         self.read(&Rows::Span(row..row + 1), &mut number);
-        cell(number[0])
+        to_value(number[0])
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {

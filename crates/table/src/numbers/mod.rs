@@ -22,7 +22,7 @@ pub trait Number: Copy + Default + Send + Sync + 'static + sealed::Sealed {
 
     #[doc(hidden)]
     #[inline(always)]
-    fn float(self) -> f64 {
+    fn to_f64(self) -> f64 {
         self.value().number().unwrap_or(f64::NAN)
     }
 }
@@ -49,7 +49,7 @@ number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
 
 /// How numbers are stored, which decides the cheapest way to iterate over them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keeping {
+pub enum StorageKind {
     /// In memory, a value for each row.
     Dense,
     /// In memory, with this many stored entries. The other rows are zero.
@@ -76,8 +76,8 @@ pub trait Numbers: Send + Sync {
     }
 
     /// How the numbers are stored.
-    fn keeping(&self) -> Keeping {
-        Keeping::Dense
+    fn storage_kind(&self) -> StorageKind {
+        StorageKind::Dense
     }
 
     /// Visits the rows of `span` that may not be zero, in order.
@@ -113,8 +113,8 @@ impl Numbers for &dyn Numbers {
         (**self).read_bytes(rows, out)
     }
 
-    fn keeping(&self) -> Keeping {
-        (**self).keeping()
+    fn storage_kind(&self) -> StorageKind {
+        (**self).storage_kind()
     }
 
     fn zoned(&self) -> Option<&Zoned<'_>> {
@@ -131,7 +131,7 @@ impl Numbers for &dyn Numbers {
 }
 
 /// Converts a number to a cell. NaN becomes a missing value.
-pub(crate) fn cell<T: Number>(number: T) -> Value<'static> {
+pub(crate) fn to_value<T: Number>(number: T) -> Value<'static> {
     match number.value() {
         Value::Float(number) if number.is_nan() => Value::Missing,
         value => value,

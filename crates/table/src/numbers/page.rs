@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tabmill_base::Result;
 
 use super::Chunks;
-use crate::{Keeping, Numbers, Rows, Spill, Value};
+use crate::{Numbers, Rows, Spill, StorageKind, Value};
 
 const MAX_PAGE_ROWS: usize = 1 << 16;
 /// From this magnitude on, floats skip some integers.
@@ -196,8 +196,8 @@ impl Numbers for Page {
         });
     }
 
-    fn keeping(&self) -> Keeping {
-        if let Bytes::Spilled(..) = self.bytes { Keeping::Spilled } else { Keeping::Dense }
+    fn storage_kind(&self) -> StorageKind {
+        if let Bytes::Spilled(..) = self.bytes { StorageKind::Spilled } else { StorageKind::Dense }
     }
 }
 

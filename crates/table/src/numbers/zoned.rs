@@ -1,6 +1,6 @@
 //! Times that have a time zone.
 
-use crate::{Keeping, Numbers, Rows, Value};
+use crate::{Numbers, Rows, StorageKind, Value};
 
 /// Instants, each with the offset of its local clock.
 pub struct Zoned<'a> {
@@ -30,8 +30,8 @@ impl Numbers for Zoned<'_> {
         self.seconds.read(rows, out);
     }
 
-    fn keeping(&self) -> Keeping {
-        self.seconds.keeping()
+    fn storage_kind(&self) -> StorageKind {
+        self.seconds.storage_kind()
     }
 
     fn typical_value(&self) -> Option<Value<'static>> {

@@ -10,7 +10,7 @@ use crate::Value;
 pub(crate) struct ParsedCell {
     /// The value in each format that accepts the cell. The third, year first, is used only if
     /// the user asks for it.
-    pub ways: [Option<Value<'static>>; 3],
+    pub values: [Option<Value<'static>>; 3],
     pub unit: Option<&'static str>,
     /// Whether it is a number as a program writes it, with no separators or unit.
     pub is_plain: bool,
@@ -31,7 +31,7 @@ pub(crate) struct ParsedCell {
 impl ParsedCell {
     /// A time or duration that has the same value in every format.
     pub fn from_seconds(seconds: f64) -> Self {
-        Self { ways: [Some(Value::Float(seconds)); 3], ..Self::default() }
+        Self { values: [Some(Value::Float(seconds)); 3], ..Self::default() }
     }
 
     /// The value in `format`, in a column whose two-part times have this `unit`.
@@ -40,7 +40,7 @@ impl ParsedCell {
             Some(time) if unit.is_some() || time.is_no_clock_time() => {
                 time.seconds(unit).map(Value::Float)
             }
-            _ => self.ways[format],
+            _ => self.values[format],
         }
     }
 }

@@ -23,7 +23,7 @@ const NANOSECONDS: i64 = 1_000_000_000;
 
 /// Seconds since 1970 of a date or time that has only one meaning. With no zone it is UTC.
 pub fn unambiguous_seconds(text: &str) -> Option<f64> {
-    let [day_first, month_first, _] = parse(text, POSIX_FIRST_YEAR)?.ways;
+    let [day_first, month_first, _] = parse(text, POSIX_FIRST_YEAR)?.values;
     day_first.filter(|_| day_first == month_first)?.number()
 }
 
@@ -34,7 +34,7 @@ pub(crate) fn parse(text: &str, first_year: i16) -> Option<ParsedCell> {
     let cell = parse_parts(text, first_year)
         .or_else(|| parse_iso(text))
         .or_else(|| parse_parts(&from_east_asian(text)?, first_year))?;
-    let values = cell.ways;
+    let values = cell.values;
     // Only with hyphens is a two-digit year likely to come first.
     let may_start_with_year =
         values[2].is_some() && values[2] != values[0] && text.as_bytes().get(2) == Some(&b'-');
@@ -53,7 +53,7 @@ pub(crate) struct ParsedTime {
 /// The fast path for `2024-03-01`, optionally followed by ` 14:05:00` and then `Z` or `+01:00`.
 /// It must agree with [`parse`].
 #[inline]
-pub(crate) fn iso_quickly(text: &str) -> Option<ParsedTime> {
+pub(crate) fn parse_iso_fast(text: &str) -> Option<ParsedTime> {
     let two_digits = |tens: u8, ones: u8, limit: i64| {
         let number = i64::from(tens.wrapping_sub(b'0')) * 10 + i64::from(ones.wrapping_sub(b'0'));
         (tens.is_ascii_digit() && ones.is_ascii_digit() && number < limit).then_some(number)
@@ -219,7 +219,7 @@ fn parse_parts(text: &str, first_year: i16) -> Option<ParsedCell> {
         Some(Value::Float(integer as f64 + time.fraction))
     };
     Some(ParsedCell {
-        ways: [0, 1, 2].map(instant),
+        values: [0, 1, 2].map(instant),
         offsets,
         is_utc: matches!(zone, Zone::Utc),
         is_dotted_date: first_separator.starts_with(b"."),
@@ -260,7 +260,7 @@ mod tests {
         for step in -2000..2000_i128 {
             let instant = Timestamp::from_nanosecond(step * 9_876_543_219_876_543).unwrap();
             for text in [format!("{instant}"), format!("{instant:.3}"), format!("{instant:.0}")] {
-                let formats = |cell: Option<ParsedCell>| cell.unwrap().ways;
+                let formats = |cell: Option<ParsedCell>| cell.unwrap().values;
                 assert_eq!(
                     formats(parse_parts(&text, POSIX_FIRST_YEAR)),
                     formats(parse_iso(&text)),
@@ -273,7 +273,7 @@ mod tests {
     #[test]
     fn a_day_above_twelve_proves_the_order() {
         let fits =
-            |text| parse(text, POSIX_FIRST_YEAR).unwrap().ways.map(|format| format.is_some());
+            |text| parse(text, POSIX_FIRST_YEAR).unwrap().values.map(|format| format.is_some());
         assert_eq!(fits("13.04.2024"), [true, false, false]);
         assert_eq!(fits("4/13/2024 1:05 PM"), [false, true, false]);
         assert_eq!((fits("03/04/24"), unambiguous_seconds("03/04/24")), ([true; 3], None));

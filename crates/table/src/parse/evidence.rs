@@ -1,24 +1,24 @@
 //! What the cells of a column show about its format.
 
 use super::number::{PERCENT, TIME_UNIT};
-use super::{Kind, MissingSpellings, ParsedCell, ThousandsEvidence, UnitEvidence};
+use super::{CellKind, MissingMarkers, ParsedCell, ThousandsEvidence, UnitEvidence};
 use crate::Value;
 
 impl ParsedCell {
     pub fn evidence(&self) -> Evidence {
-        let [first, second, _] = self.ways.map(|format| format.and_then(Value::number));
+        let [first, second, _] = self.values.map(|format| format.and_then(Value::number));
         let is_ambiguous = self.may_start_with_year
             || (first.is_some() == second.is_some() && (first != second || first.is_none()));
         let depends_on_format = is_ambiguous || first.is_some() != second.is_some();
         let mut thousands = ThousandsEvidence::default();
-        match self.ways {
+        match self.values {
             [Some(Value::Int(integer)), Some(Value::Float(_)), _] if is_ambiguous => {
                 thousands.add_marked(integer.unsigned_abs(), 0);
             }
             [Some(Value::Float(_)), Some(Value::Int(integer)), _] if is_ambiguous => {
                 thousands.add_marked(integer.unsigned_abs(), 1);
             }
-            [Some(Value::Int(integer)), Some(Value::Int(_)), _] => thousands.add_whole(integer),
+            [Some(Value::Int(integer)), Some(Value::Int(_)), _] => thousands.add_integer(integer),
             _ => {}
         }
         let durations = match (self.two_part_time, first) {
@@ -31,14 +31,14 @@ impl ParsedCell {
         Evidence {
             proves: [first.is_some() && second.is_none(), second.is_some() && first.is_none()]
                 .map(|proves| proves && !self.may_start_with_year),
-            is_doubtful: is_ambiguous,
-            has_marks: !self.is_plain,
+            is_ambiguous,
+            is_formatted: !self.is_plain,
             has_bare_number: self.unit.is_none() && first.or(second) != Some(0.0),
             has_zero: first.or(second) == Some(0.0),
             unit: self.unit,
             is_accounting: self.is_accounting,
             has_dotted_dates: depends_on_format && self.is_dotted_date,
-            has_undotted: depends_on_format && !self.is_plain && !self.is_dotted_date,
+            has_other_ambiguous: depends_on_format && !self.is_plain && !self.is_dotted_date,
             has_short_years: self.has_short_year,
             thousands,
             durations,
@@ -51,7 +51,7 @@ impl ParsedCell {
 pub(crate) fn duration_evidence<'t>(texts: impl Iterator<Item = &'t str>) -> UnitEvidence {
     let mut evidence = UnitEvidence::default();
     let times = texts.filter(|text| text.contains(':'));
-    for cell in times.filter_map(|text| Kind::Number.parse_lenient(text)) {
+    for cell in times.filter_map(|text| CellKind::Number.parse_lenient(text)) {
         evidence.merge(cell.evidence().durations);
     }
     evidence
@@ -64,8 +64,8 @@ pub(crate) struct Evidence {
     /// For each format, whether some cell is valid only in that format.
     pub proves: [bool; 2],
     /// Whether some cell has a different value in each format.
-    pub is_doubtful: bool,
-    pub has_marks: bool,
+    pub is_ambiguous: bool,
+    pub is_formatted: bool,
     /// Whether some number other than 0 has no unit.
     pub has_bare_number: bool,
     pub has_zero: bool,
@@ -76,18 +76,18 @@ pub(crate) struct Evidence {
     pub has_dashes: bool,
     /// Among the cells that depend on the format, whether some are dates such as `31.12.2024`.
     pub has_dotted_dates: bool,
-    pub has_undotted: bool,
+    pub has_other_ambiguous: bool,
     pub has_short_years: bool,
     pub thousands: ThousandsEvidence,
     pub durations: UnitEvidence,
-    pub missing: MissingSpellings,
+    pub missing: MissingMarkers,
 }
 
 impl Evidence {
     pub fn merge(&mut self, other: Self) {
         self.proves = [0, 1].map(|format| self.proves[format] | other.proves[format]);
-        self.is_doubtful |= other.is_doubtful;
-        self.has_marks |= other.has_marks;
+        self.is_ambiguous |= other.is_ambiguous;
+        self.is_formatted |= other.is_formatted;
         self.has_bare_number |= other.has_bare_number;
         self.has_zero |= other.has_zero;
         self.has_two_units |=
@@ -96,7 +96,7 @@ impl Evidence {
         self.is_accounting |= other.is_accounting;
         self.has_dashes |= other.has_dashes;
         self.has_dotted_dates |= other.has_dotted_dates;
-        self.has_undotted |= other.has_undotted;
+        self.has_other_ambiguous |= other.has_other_ambiguous;
         self.has_short_years |= other.has_short_years;
         self.thousands.merge(other.thousands);
         self.durations.merge(other.durations);
@@ -104,8 +104,8 @@ impl Evidence {
     }
 
     /// Whether the choice of format changes some cell's value.
-    pub fn depends_on_way(&self) -> bool {
-        self.is_doubtful || self.proves.contains(&true)
+    pub fn depends_on_format(&self) -> bool {
+        self.is_ambiguous || self.proves.contains(&true)
     }
 
     /// Whether a dash stands for zero: the column is written as in accounts, and has no other zero.

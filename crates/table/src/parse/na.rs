@@ -1,16 +1,16 @@
 //! Decides whether `NA` in a text file is a label, such as North America, or R's missing value.
 
-use super::{Kind, are_flags};
+use super::{CellKind, are_bool_words};
 use crate::missing::{NA, is_missing};
 use crate::{Coded, Label, Origin};
 
-/// Stands for an `NA` in quotes until [`MissingSpellings::resolve`] has seen the whole column.
+/// Stands for an `NA` in quotes until [`MissingMarkers::resolve`] has seen the whole column.
 const QUOTED_NA: &str = "\"NA\"";
 const REGIONS: [&str; 6] = ["AMER", "ANZ", "APAC", "APJ", "EMEA", "LATAM"];
 
 /// How one column, or the numbers and dates of a whole file, write missing values and labels.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct MissingSpellings {
+pub(crate) struct MissingMarkers {
     empty: bool,
     bare_na: bool,
     quoted_na: bool,
@@ -18,7 +18,7 @@ pub(crate) struct MissingSpellings {
     quoted_label: bool,
 }
 
-impl MissingSpellings {
+impl MissingMarkers {
     /// Records a `cell` that is a slice of the file's `text`.
     pub fn observe(&mut self, cell: &str, text: &str) {
         match (cell, is_quoted(cell, text)) {
@@ -67,8 +67,8 @@ impl MissingSpellings {
             let has_other_marker = self.empty || numbers.empty;
             !bare_is_missing && !numbers.bare_na && (has_other_marker || are_region_codes(&others))
         };
-        let is_value = |text: &&str| Kind::ALL.iter().any(|kind| kind.spelled(text).is_some());
-        if is_label && !are_flags(&others) && !others.iter().all(is_value) {
+        let is_value = |text: &&str| CellKind::ALL.iter().any(|kind| kind.parse(text).is_some());
+        if is_label && !are_bool_words(&others) && !others.iter().all(is_value) {
             coded.origin = Origin::FileWithNa;
         }
     }

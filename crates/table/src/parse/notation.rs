@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, LeadingUnit};
+use super::{CellKind, LeadingUnit};
 
 /// The mark between the whole part of a number and its fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,10 +44,10 @@ pub struct Notation {
 }
 
 impl Notation {
-    pub(super) fn format(self, kind: Kind) -> Option<usize> {
+    pub(super) fn format(self, kind: CellKind) -> Option<usize> {
         match kind {
-            Kind::Number => self.decimal.map(|mark| mark as usize),
-            Kind::Date => self.date_order.map(|order| order as usize),
+            CellKind::Number => self.decimal.map(|mark| mark as usize),
+            CellKind::Date => self.date_order.map(|order| order as usize),
         }
     }
 }

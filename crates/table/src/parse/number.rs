@@ -42,7 +42,7 @@ pub(super) fn parse(text: &str) -> Option<ParsedCell> {
         let with_comma =
             if text.contains('.') { parse_digits(text, ',', false) } else { Some(number) };
         let formats = [Some(number), with_comma, None];
-        return Some(ParsedCell { ways: formats, is_plain: true, ..ParsedCell::default() });
+        return Some(ParsedCell { values: formats, is_plain: true, ..ParsedCell::default() });
     }
     if !text.chars().any(char::is_numeric) {
         return zero_amount(text);
@@ -67,7 +67,7 @@ pub(super) fn parse(text: &str) -> Option<ParsedCell> {
     let [point, comma] = ['.', ','].map(|mark| parse_digits(&digits, mark, unit == Some(PERCENT)));
     let has_cents = digits.contains('.') && digits.contains(',');
     point.or(comma).map(|_| ParsedCell {
-        ways: [point, comma, None],
+        values: [point, comma, None],
         unit,
         is_accounting: text.contains('(') || (has_cents && unit.is_none()),
         ..ParsedCell::default()
@@ -91,7 +91,7 @@ fn zero_amount(text: &str) -> Option<ParsedCell> {
     let (unit, rest) = strip_unit(text)?;
     let zero = Some(Value::Int(0));
     is_dash(rest).then(|| ParsedCell {
-        ways: [zero, zero, None],
+        values: [zero, zero, None],
         unit: Some(unit),
         ..ParsedCell::default()
     })
@@ -116,7 +116,7 @@ pub(super) fn bound(text: &str) -> Option<ParsedCell> {
     let (number, side) = BOUNDS.iter().find_map(after).or_else(endings)?;
     let mut cell = parse(number)?;
     let step = if cell.unit == Some(PERCENT) { 0.01 } else { 1.0 };
-    for (format, mark) in cell.ways.iter_mut().zip(['.', ',']).filter(|_| side != 0) {
+    for (format, mark) in cell.values.iter_mut().zip(['.', ',']).filter(|_| side != 0) {
         let fraction = number.split_once(mark).map_or("", |parts| parts.1);
         let decimals = fraction.bytes().take_while(u8::is_ascii_digit).count();
         let half = 0.5 * step / f64::from(10_u32.pow(decimals.min(9) as u32));
@@ -209,7 +209,7 @@ mod tests {
     use super::*;
 
     fn values(text: &str) -> [Option<f64>; 2] {
-        [0, 1].map(|format| parse(text)?.ways[format]?.number())
+        [0, 1].map(|format| parse(text)?.values[format]?.number())
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::missing::is_missing_among_numbers;
 const BOOL_WORDS: [[&str; 2]; 4] = [["false", "true"], ["no", "yes"], ["n", "y"], ["f", "t"]];
 
 /// Parses a number or boolean whose meaning does not depend on the locale, or a missing value.
-pub fn plain_value(text: &str) -> Option<Value<'static>> {
+pub fn parse_plain(text: &str) -> Option<Value<'static>> {
     let text = text.trim();
     let is = |word: &str| text.eq_ignore_ascii_case(word);
     if let Some(number) = number::parse_plain(text) {
@@ -20,7 +20,7 @@ pub fn plain_value(text: &str) -> Option<Value<'static>> {
 }
 
 /// Parses a word such as `yes`, `N` or `TRUE`.
-pub fn flag(text: &str) -> Option<bool> {
+pub fn parse_bool(text: &str) -> Option<bool> {
     let is = |word: &&str| text.trim().eq_ignore_ascii_case(word);
     BOOL_WORDS.iter().find_map(|pair| pair.iter().position(is)).map(|side| side == 1)
 }
@@ -33,10 +33,10 @@ pub fn bool_pair(text: &str) -> Option<[&'static str; 2]> {
 }
 
 /// Whether all `words` are booleans. Single letters from different pairs, as `y` and `f`, are not.
-pub fn are_flags(words: &[&str]) -> bool {
+pub fn are_bool_words(words: &[&str]) -> bool {
     let starts_with = |letters: &[char]| words.iter().any(|word| word.trim().starts_with(letters));
     let mixes_pairs = starts_with(&['y', 'Y', 'n', 'N']) && starts_with(&['t', 'T', 'f', 'F']);
-    words.iter().all(|word| flag(word).is_some())
+    words.iter().all(|word| parse_bool(word).is_some())
         && !(mixes_pairs && words.iter().any(|word| word.trim().len() == 1))
 }
 
@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn booleans_are_parsed_in_any_case() {
-        let booleans = ["Yes", " n", "TRUE", "F", "maybe"].map(flag);
+        let booleans = ["Yes", " n", "TRUE", "F", "maybe"].map(parse_bool);
         assert_eq!(booleans, [Some(true), Some(false), Some(true), Some(false), None]);
     }
 }

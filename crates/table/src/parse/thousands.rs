@@ -70,7 +70,7 @@ impl ThousandsEvidence {
     }
 
     #[inline(always)]
-    pub fn add_whole(&mut self, integer: i64) {
+    pub fn add_integer(&mut self, integer: i64) {
         if integer > 0 && integer != PLACEHOLDER {
             self.integers.merge(Bounds::of(integer.unsigned_abs()));
         }

@@ -130,7 +130,7 @@ impl UnitEvidence {
                  they are hours and minutes, write them with seconds, as in 49:59:00",
                 quoted(column)
             );
-            Note::new("minutes_and_seconds", message).about(column)
+            Note::new("minutes_and_seconds", message).with_column(column)
         })
     }
 }

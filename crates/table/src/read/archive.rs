@@ -23,7 +23,7 @@ const TABLE_EXTENSIONS: [&str; 15] = [
 pub(super) struct Unpacked {
     pub bytes: ByteSource,
     /// Opens the same bytes again. `None` for a pipe, which can be read only once.
-    pub again: Option<Reopenable>,
+    pub source: Option<Reopenable>,
 }
 
 /// A table, possibly compressed or in a tar archive, that can be opened any number of times.
@@ -62,16 +62,16 @@ pub(super) fn unpack(
         dialect.set("compression", "gzip");
     }
     let mut bytes = bytes.gunzipped()?;
-    let start = bytes.start()?;
+    let start = bytes.peek()?;
     let packed = if start.get(TAR_MAGIC) == Some(b"ustar") {
-        let stored = stored.map_or_else(|| bytes.stored(storage, context), Ok)?;
+        let stored = stored.map_or_else(|| bytes.into_seekable(storage, context), Ok)?;
         from_tar(stored, dialect, context)?
     } else if start.starts_with(b"PK\x03\x04") {
-        from_zip(bytes.stored(storage, context)?, dialect, storage, context)?
+        from_zip(bytes.into_seekable(storage, context)?, dialect, storage, context)?
     } else {
-        return Ok(Unpacked { bytes, again: stored.map(Reopenable::from) });
+        return Ok(Unpacked { bytes, source: stored.map(Reopenable::from) });
     };
-    Ok(Unpacked { bytes: packed.open()?, again: Some(packed) })
+    Ok(Unpacked { bytes: packed.open()?, source: Some(packed) })
 }
 
 fn from_tar(

@@ -10,9 +10,9 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
 use super::limits;
-use super::table_builder::Joined;
-use crate::numbers::cell;
-use crate::spelling::seconds_of_ticks;
+use super::table_builder::TableBuilder;
+use crate::numbers::to_value;
+use crate::parse::seconds_of_ticks;
 use crate::{Coded, Column, Label, Number, Numbers, Order, Origin, Rows, Storage, Table, Value};
 
 /// Builds a table from record batches. A column whose name fails `is_needed` is all missing.
@@ -24,7 +24,7 @@ pub fn table_of_batches(
     limits::check_columns(fields.len())?;
     let needed: Vec<bool> = fields.iter().map(|field| is_needed(field.name())).collect();
     reject_periods(fields.iter().zip(needed.iter().copied()))?;
-    let mut table = Joined::new(fields.iter().map(|field| field.name()), &Storage::Memory);
+    let mut table = TableBuilder::new(fields.iter().map(|field| field.name()), &Storage::Memory);
     for batch in reader {
         let batch = batch.map_err(unreadable)?;
         for (((builder, array), field), &is_needed) in
@@ -34,7 +34,7 @@ pub fn table_of_batches(
             builder.push(if is_needed {
                 column(name, array)?.with_order(category_order(field, array))
             } else {
-                Column::gaps(name, array.len())
+                Column::all_missing(name, array.len())
             })?;
         }
     }
@@ -108,7 +108,7 @@ pub(crate) fn column(name: &str, array: &ArrayRef) -> Result<Column<'static>> {
             .masked(ticks.values().iter().map(|&tick| seconds_of_ticks(tick.into(), per_second))))
     };
     Ok(match *array.data_type() {
-        Null => Column::gaps(name, array.len()),
+        Null => Column::all_missing(name, array.len()),
         Boolean => converter.masked(array.as_boolean().values().iter()),
         Int8 => converter.borrowed::<Int8Type>(),
         Int16 => converter.borrowed::<Int16Type>(),
@@ -183,7 +183,7 @@ impl<A: ArrowPrimitiveType<Native: Number>> Numbers for ArrowNumbers<A> {
     }
 
     fn value(&self, row: usize) -> Value<'static> {
-        if self.0.is_null(row) { Value::Missing } else { cell(self.0.value(row)) }
+        if self.0.is_null(row) { Value::Missing } else { to_value(self.0.value(row)) }
     }
 
     fn read(&self, rows: &Rows<'_>, out: &mut [f64]) {
@@ -191,10 +191,10 @@ impl<A: ArrowPrimitiveType<Native: Number>> Numbers for ArrowNumbers<A> {
         let slots = out.iter_mut();
         match rows {
             Rows::Span(span) => {
-                slots.zip(&values[span.clone()]).for_each(|(slot, number)| *slot = number.float())
+                slots.zip(&values[span.clone()]).for_each(|(slot, number)| *slot = number.to_f64())
             }
             Rows::List(list) => {
-                slots.zip(*list).for_each(|(slot, &row)| *slot = values[row].float())
+                slots.zip(*list).for_each(|(slot, &row)| *slot = values[row].to_f64())
             }
         }
         if let Some(nulls) = self.0.nulls().filter(|nulls| nulls.null_count() > 0) {
@@ -221,7 +221,7 @@ impl Converter<'_> {
     }
 
     fn borrowed<A: ArrowPrimitiveType<Native: Number>>(&self) -> Column<'static> {
-        Column::of_numbers(
+        Column::from_numbers(
             self.name,
             Box::new(ArrowNumbers(self.array.as_primitive::<A>().clone())),
         )
@@ -290,7 +290,7 @@ impl Converter<'_> {
     fn dictionary(&self) -> Result<Column<'static>> {
         let array = self.array.as_any_dictionary();
         if array.values().is_empty() {
-            return Ok(Column::gaps(self.name, array.len()));
+            return Ok(Column::all_missing(self.name, array.len()));
         }
         let mut used = IndexSet::<usize, RandomState>::default();
         let keys = array.normalized_keys().into_iter().enumerate();

@@ -9,7 +9,7 @@ use crate::Table;
 
 /// A column in its original Arrow type, so that it can be written out unchanged.
 #[derive(Clone, Debug)]
-pub struct Original {
+pub struct ArrowColumn {
     pub(crate) field: FieldRef,
     pub(crate) array: ArrayRef,
 }
@@ -19,7 +19,7 @@ pub struct Batch {
     /// The parsed columns.
     pub table: Table<'static>,
     /// The kept columns by name, if the format has Arrow's types.
-    pub originals: HashMap<String, Original>,
+    pub originals: HashMap<String, ArrowColumn>,
 }
 
 impl From<Table<'static>> for Batch {

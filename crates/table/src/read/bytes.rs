@@ -145,7 +145,7 @@ impl ByteSource {
     }
 
     /// Makes the bytes seekable, by copying them to `storage` if they come from a pipe.
-    pub fn stored(self, storage: &Storage, context: &Context<'_>) -> Result<SeekableBytes> {
+    pub fn into_seekable(self, storage: &Storage, context: &Context<'_>) -> Result<SeekableBytes> {
         match self {
             Self::Seekable(stored) => Ok(stored),
             Self::Pipe(stream) => SeekableBytes::from_stream(stream, storage, context),
@@ -160,7 +160,7 @@ impl ByteSource {
     }
 
     /// Returns the first bytes without consuming them.
-    pub fn start(&mut self) -> Result<Vec<u8>> {
+    pub fn peek(&mut self) -> Result<Vec<u8>> {
         let mut start = Vec::new();
         let mut read = |from: &mut dyn Read| from.take(START_BYTES).read_to_end(&mut start);
         match self {
@@ -175,7 +175,7 @@ impl ByteSource {
     }
 
     pub fn is_gzipped(&mut self) -> Result<bool> {
-        Ok(self.start()?.starts_with(GZIP_MAGIC))
+        Ok(self.peek()?.starts_with(GZIP_MAGIC))
     }
 
     /// Decompresses the bytes if they are gzipped.

@@ -10,9 +10,9 @@ use tabmill_base::{Context, Result};
 use super::bytes::{SeekableBytes, Stream};
 use super::errors::{catch_decoder_panic, damaged};
 use super::reader::Reader;
-use super::{Batch, Dialect, Job, Original, Want, limits, memory};
+use super::{ArrowColumn, Batch, ColumnRequest, Dialect, ReadJob, limits, memory};
 use crate::Table;
-use crate::spelling::Reading;
+use crate::parse::NotationResolver;
 
 const FORMAT: &str = "Arrow";
 /// A compressed batch is in memory both compressed and decoded.
@@ -22,7 +22,7 @@ const MAX_UNCHECKED_BYTES: usize = 1 << 20;
 
 pub(super) struct IpcReader {
     batches: Box<dyn RecordBatchReader>,
-    requests: Vec<Want>,
+    requests: Vec<ColumnRequest>,
     is_at_start: bool,
     /// The estimated memory for decoding the next batch.
     batch_bytes: usize,
@@ -31,7 +31,7 @@ pub(super) struct IpcReader {
 }
 
 impl IpcReader {
-    pub fn from_file(bytes: SeekableBytes, job: &Job<'_>) -> Result<Self> {
+    pub fn from_file(bytes: SeekableBytes, job: &ReadJob<'_>) -> Result<Self> {
         let length = bytes.length as usize;
         let open =
             || FileReader::try_new_buffered(bytes, None).map_err(|error| damaged(FORMAT, error));
@@ -40,7 +40,7 @@ impl IpcReader {
         Ok(Self { batch_bytes, ..Self::new(Box::new(batches), job)? })
     }
 
-    pub fn from_stream(bytes: Stream, job: &Job<'_>) -> Result<Self> {
+    pub fn from_stream(bytes: Stream, job: &ReadJob<'_>) -> Result<Self> {
         let open = || {
             StreamReader::try_new(BufReader::new(bytes), None)
                 .map_err(|error| damaged(FORMAT, error))
@@ -48,12 +48,12 @@ impl IpcReader {
         Self::new(Box::new(catch_decoder_panic(FORMAT, open)?), job)
     }
 
-    fn new(batches: Box<dyn RecordBatchReader>, job: &Job<'_>) -> Result<Self> {
+    fn new(batches: Box<dyn RecordBatchReader>, job: &ReadJob<'_>) -> Result<Self> {
         let names: Vec<_> =
             batches.schema().fields().iter().map(|field| field.name().clone()).collect();
         limits::check_columns(names.len())?;
-        let requests = (job.wants)(&names);
-        let are_read = requests.iter().map(|request| request.wanted != super::Wanted::Name);
+        let requests = (job.requests)(&names);
+        let are_read = requests.iter().map(|request| request.read_as != super::ReadAs::NameOnly);
         super::arrow::reject_periods(batches.schema().fields().iter().zip(are_read))?;
         Ok(Self { batches, requests, is_at_start: true, batch_bytes: 0, unchecked_bytes: 0 })
     }
@@ -72,8 +72,8 @@ impl IpcReader {
 impl Reader for IpcReader {
     fn next(
         &mut self,
-        job: &Job<'_>,
-        _: &mut Reading,
+        job: &ReadJob<'_>,
+        _: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         self.check_memory(self.batch_bytes)?;
@@ -98,7 +98,7 @@ impl Reader for IpcReader {
         })?;
         let originals =
             arrays().filter(|(_, request)| request.is_kept).map(|((field, array), _)| {
-                (field.name().clone(), Original { field: field.clone(), array: array.clone() })
+                (field.name().clone(), ArrowColumn { field: field.clone(), array: array.clone() })
             });
         let table = Table::new(columns.into_iter().collect::<Result<Vec<_>>>()?)?;
         Ok(Some(Batch { table, originals: originals.collect() }))

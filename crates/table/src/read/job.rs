@@ -4,12 +4,12 @@ use arrow_array::ArrayRef;
 use tabmill_base::Result;
 
 use super::{ReadOptions, arrow};
-use crate::spelling::plain_value;
+use crate::parse::parse_plain;
 use crate::{Coded, Column, Data, Role, Storage, Value};
 
 /// The type as which a column is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
+pub enum ReadAs {
     /// The type that its cells suggest.
     Any,
     /// Numbers, or class labels in their original text if there are few distinct values.
@@ -19,55 +19,55 @@ pub enum Wanted {
     /// Dates and times.
     Date,
     /// Labels. They keep a text file's original text, so that `1.50` does not become `1.5`.
-    Spelling,
+    Text,
     /// Only the column's name is needed, so a type that cannot be read is no error.
-    Name,
+    NameOnly,
 }
 
-impl Wanted {
+impl ReadAs {
     /// The type that a column needs in order to serve in `role`.
     pub fn of(role: Role) -> Self {
         match role {
             Role::Numeric => Self::Number,
             Role::Datetime => Self::Date,
-            Role::Categorical | Role::Text | Role::Id => Self::Spelling,
-            Role::Dropped => Self::Name,
+            Role::Categorical | Role::Text | Role::Id => Self::Text,
+            Role::Dropped => Self::NameOnly,
         }
     }
 
     /// Whether such a column counts as evidence of the file's number and date notation.
     pub fn may_vote(self) -> bool {
-        !matches!(self, Self::Spelling | Self::Name)
+        !matches!(self, Self::Text | Self::NameOnly)
     }
 }
 
 /// What the caller needs of one column.
 #[derive(Clone, Copy, Debug)]
-pub struct Want {
+pub struct ColumnRequest {
     /// The type that the model needs.
-    pub wanted: Wanted,
+    pub read_as: ReadAs,
     /// Whether the column is also copied to the output, unchanged.
     pub is_kept: bool,
 }
 
-impl Want {
+impl ColumnRequest {
     pub(super) fn needs_cells(self) -> bool {
-        self.is_kept || self.wanted != Wanted::Name
+        self.is_kept || self.read_as != ReadAs::NameOnly
     }
 }
 
-impl From<Wanted> for Want {
-    fn from(read_as: Wanted) -> Self {
-        Self { wanted: read_as, is_kept: false }
+impl From<ReadAs> for ColumnRequest {
+    fn from(read_as: ReadAs) -> Self {
+        Self { read_as, is_kept: false }
     }
 }
 
 /// How to read one file.
-pub struct Job<'a> {
+pub struct ReadJob<'a> {
     /// The user's `--read` options.
     pub options: &'a ReadOptions,
     /// Maps the names of the file's columns to a request for each.
-    pub wants: &'a (dyn Fn(&[String]) -> Vec<Want> + Sync),
+    pub requests: &'a (dyn Fn(&[String]) -> Vec<ColumnRequest> + Sync),
     /// The target's name. A format without column names, such as LIBSVM, gives it to its labels.
     pub target: Option<&'a str>,
     /// The columns that a model expects. In a sparse format, one that no row mentions is zero.
@@ -78,7 +78,7 @@ pub struct Job<'a> {
     pub budget: Option<usize>,
 }
 
-impl Job<'_> {
+impl ReadJob<'_> {
     pub(super) fn batch_bytes(&self) -> usize {
         Storage::batch_bytes_within(self.budget)
     }
@@ -90,7 +90,7 @@ impl Job<'_> {
             return column;
         }
         let numbers: Vec<f64> =
-            words.iter().filter_map(|word| plain_value(word)?.number()).collect();
+            words.iter().filter_map(|word| parse_plain(word)?.number()).collect();
         let is_missing = |cell: Value<'_>| match cell {
             Value::Text(text) => words.iter().any(|word| word == text.trim()),
             Value::Bool(_) => false,
@@ -112,14 +112,14 @@ impl Job<'_> {
         &self,
         name: &str,
         array: &ArrayRef,
-        request: Want,
+        request: ColumnRequest,
     ) -> Result<Column<'static>> {
-        let all_missing = || Column::gaps(name, array.len());
-        match request.wanted {
-            Wanted::Name if request.is_kept => {
+        let all_missing = || Column::all_missing(name, array.len());
+        match request.read_as {
+            ReadAs::NameOnly if request.is_kept => {
                 Ok(arrow::column(name, array).unwrap_or_else(|_| all_missing()))
             }
-            Wanted::Name => Ok(all_missing()),
+            ReadAs::NameOnly => Ok(all_missing()),
             _ => arrow::column(name, array).map(|column| self.mask_missing(column)),
         }
     }

@@ -9,9 +9,9 @@ use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Context, Error, Result};
 
 use super::reader::Reader;
-use super::text::{Text, TextBatch};
-use super::{Batch, Dialect, Job, Wanted, limits, memory};
-use crate::spelling::{Reading, loose};
+use super::text::{TextBatch, TextReader};
+use super::{Batch, Dialect, ReadAs, ReadJob, limits, memory};
+use crate::parse::{NotationResolver, normalize};
 use crate::{Column, ColumnBuilder, Label, Storage, Table, Value};
 
 /// Tokens that Python writes although JSON lacks them, each with its standard replacement.
@@ -38,7 +38,7 @@ fn is_comment(line: &str) -> bool {
 }
 
 pub(super) struct JsonLinesReader {
-    text: Text,
+    text: TextReader,
     has_ended: bool,
     /// The keys so far, in the order in which they first appeared.
     names: IndexSet<String>,
@@ -55,7 +55,7 @@ struct Piece {
 }
 
 impl JsonLinesReader {
-    pub fn new(text: Text) -> Self {
+    pub fn new(text: TextReader) -> Self {
         Self { text, has_ended: false, names: IndexSet::new(), unseen_features: Vec::new() }
     }
 }
@@ -63,8 +63,8 @@ impl JsonLinesReader {
 impl Reader for JsonLinesReader {
     fn next(
         &mut self,
-        job: &Job<'_>,
-        _: &mut Reading,
+        job: &ReadJob<'_>,
+        _: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         if self.has_ended {
@@ -78,8 +78,8 @@ impl Reader for JsonLinesReader {
         self.unseen_features
             .retain(|name| pieces.iter().all(|piece| !piece.columns.contains_key(name)));
         if !lines.is_last {
-            let seen: HashSet<String> = self.names.iter().map(|name| loose(name)).collect();
-            let absent = job.features.iter().filter(|name| !seen.contains(&loose(name)));
+            let seen: HashSet<String> = self.names.iter().map(|name| normalize(name)).collect();
+            let absent = job.features.iter().filter(|name| !seen.contains(&normalize(name)));
             self.unseen_features.extend(absent.map(|name| name.to_string()));
             self.names.extend(self.unseen_features.iter().cloned());
         } else if !self.unseen_features.is_empty() {
@@ -91,11 +91,11 @@ impl Reader for JsonLinesReader {
         limits::check_columns(self.names.len())?;
         let names: Vec<String> = self.names.iter().cloned().collect();
         let rows = pieces.iter().map(|piece| piece.rows).sum();
-        let mut table = Table::of_length(rows);
-        for (name, request) in names.iter().zip((job.wants)(&names)) {
+        let mut table = Table::with_rows(rows);
+        for (name, request) in names.iter().zip((job.requests)(&names)) {
             context.check()?;
             if !request.needs_cells() {
-                table.push(Column::gaps(name, rows))?;
+                table.push(Column::all_missing(name, rows))?;
                 continue;
             }
             if let Some(&offset) = pieces.iter().find_map(|piece| piece.nested.get(name)) {
@@ -109,10 +109,10 @@ impl Reader for JsonLinesReader {
             let mut builder = ColumnBuilder::new(name, &Storage::Memory, 1);
             for piece in &mut pieces {
                 let chunk = piece.columns.swap_remove(name);
-                builder.push(chunk.unwrap_or_else(|| Column::gaps(name, piece.rows)))?;
+                builder.push(chunk.unwrap_or_else(|| Column::all_missing(name, piece.rows)))?;
             }
             let column = builder.finish()?;
-            table.push(if request.wanted == Wanted::Name {
+            table.push(if request.read_as == ReadAs::NameOnly {
                 column
             } else {
                 job.mask_missing(column)

@@ -6,9 +6,9 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
 
 use super::reader::Reader;
-use super::text::{Text, TextBatch};
-use super::{Batch, Dialect, Job, limits, memory};
-use crate::spelling::{Reading, plain_value};
+use super::text::{TextBatch, TextReader};
+use super::{Batch, Dialect, ReadJob, limits, memory};
+use crate::parse::{NotationResolver, parse_plain};
 use crate::{Column, SparseMatrix, Storage, Table, Value};
 
 const LABEL: &str = "label";
@@ -22,7 +22,7 @@ const BYTES_PER_COLUMN: usize = 256;
 /// label decides, so that an error in a later line is reported as a LIBSVM error.
 pub(super) fn recognises(sample: &str) -> bool {
     let mut lines = sample.split(['\n', '\r']).map(strip_comment).take(LINES_TO_RECOGNISE);
-    lines.find(|line| plain_value(line).is_none()).is_some_and(|line| {
+    lines.find(|line| parse_plain(line).is_none()).is_some_and(|line| {
         let start: Vec<&str> = line.split_ascii_whitespace().take(2).collect();
         SparseRows::default().push(&start.join(" ")).is_ok()
     })
@@ -55,10 +55,10 @@ impl SparseRows {
         let mut words = line.split_ascii_whitespace().peekable();
         // Rows that are to be predicted may have no label.
         let label = words.next_if(|word| !word.contains(':'));
-        self.labels.push(label.map_or(Ok(Value::Missing), |word| plain_value(word).ok_or(word))?);
+        self.labels.push(label.map_or(Ok(Value::Missing), |word| parse_plain(word).ok_or(word))?);
         let query = words.next_if(|word| word.starts_with("qid:"));
         self.queries
-            .push(query.map_or(Ok(Value::Missing), |word| plain_value(&word[4..]).ok_or(word))?);
+            .push(query.map_or(Ok(Value::Missing), |word| parse_plain(&word[4..]).ok_or(word))?);
         let start = self.indices.len();
         for word in words {
             let (index, value) = word.split_once(':').ok_or(word)?;
@@ -97,18 +97,23 @@ impl SparseRows {
 }
 
 pub(super) struct LibsvmReader {
-    text: Text,
+    text: TextReader,
     has_ended: bool,
     /// Whether any row so far had the index 0, which files that count from 1 lack.
     has_index_zero: bool,
 }
 
 impl LibsvmReader {
-    pub fn new(text: Text) -> Self {
+    pub fn new(text: TextReader) -> Self {
         Self { text, has_ended: false, has_index_zero: false }
     }
 
-    fn read(&mut self, rows: &mut SparseRows, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
+    fn read(
+        &mut self,
+        rows: &mut SparseRows,
+        job: &ReadJob<'_>,
+        context: &Context<'_>,
+    ) -> Result<()> {
         // For the memory estimate, four cells count as one row, as do a label and a query each.
         let held_rows = 2 * rows.labels.len() + rows.values.len() / 4;
         let batch_bytes = memory::batch_bytes(job.batch_bytes(), held_rows)?;
@@ -128,7 +133,7 @@ impl LibsvmReader {
     fn table(
         &self,
         rows: SparseRows,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let SparseRows { labels, queries, lengths, indices, values } = rows;
@@ -168,8 +173,8 @@ impl LibsvmReader {
 impl Reader for LibsvmReader {
     fn next(
         &mut self,
-        job: &Job<'_>,
-        _: &mut Reading,
+        job: &ReadJob<'_>,
+        _: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         if self.has_ended {
@@ -182,9 +187,9 @@ impl Reader for LibsvmReader {
 
     fn whole(
         &mut self,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         _: &Storage,
-        _: &mut Reading,
+        _: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let mut rows = SparseRows::default();

@@ -7,7 +7,7 @@ use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Note, Result};
 
 use super::summary_words::may_label_summary;
-use crate::spelling::{DateOrder, Decimal, Kind, Notation};
+use crate::parse::{CellKind, DateOrder, Decimal, Notation};
 
 const KEYS: [&str; 10] = [
     "sheet",
@@ -123,7 +123,7 @@ impl ReadOptions {
                 self.date_order = Some(order.map_err(|_| refuse("dmy, mdy or ymd"))?);
             }
             // A number such as `-99,9` is one value, although it has a comma.
-            "missing" if Kind::Number.spelled(value).is_some() => self.add_missing([value]),
+            "missing" if CellKind::Number.parse(value).is_some() => self.add_missing([value]),
             "missing" => self.add_missing(value.split(',')),
             _ => {
                 let hint = suggestion(key, KEYS);

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 use std::hash::Hash;
 
 use super::delimited::is_value;
-use crate::spelling;
+use crate::parse;
 
 const MAX_LEVELS: usize = 5;
 
@@ -132,12 +132,12 @@ fn has_words_above_values(rows: &[Vec<&str>], index_width: usize) -> bool {
     let Some((labels, below)) = rows.split_first() else { return false };
     let holds_values = |&column: &usize| {
         let cells = below.iter().filter_map(|row| row.get(column));
-        let cells = cells.filter(|cell| !spelling::is_missing_among_numbers(cell));
+        let cells = cells.filter(|cell| !parse::is_missing_among_numbers(cell));
         let values = cells.clone().filter(|cell| is_value(cell)).count();
         values * 2 > cells.count()
     };
     let labels = || (index_width..labels.len()).filter(holds_values).map(|column| labels[column]);
-    !labels().any(is_value) && labels().any(|label| !spelling::is_missing_among_numbers(label))
+    !labels().any(is_value) && labels().any(|label| !parse::is_missing_among_numbers(label))
 }
 
 /// Whether several groups have the same labels, as in `2023,2024,2023,2024`.

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Note, Result};
 
-use super::{Batch, Job, Joined, memory};
-use crate::spelling::Reading;
+use super::{Batch, ReadJob, TableBuilder, memory};
+use crate::parse::NotationResolver;
 use crate::{Storage, Table};
 
 /// The number of rows that may be appended between two checks of memory.
@@ -32,20 +32,20 @@ pub(super) trait Reader {
     /// The next rows. There is always a first batch, which may have none.
     fn next(
         &mut self,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>>;
 
     /// Reads all rows into one table, whose cells are kept in `storage`.
     fn whole(
         &mut self,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut Reading,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
-        let mut builder = Joined::new([].iter(), storage);
+        let mut builder = TableBuilder::new([].iter(), storage);
         let mut rows = 0;
         let mut checked_rows = 0;
         while let Some(batch) = self.next(job, reading, context)? {

@@ -12,9 +12,9 @@ use super::json_lines::{self, JsonLinesReader};
 use super::libsvm::{self, LibsvmReader};
 use super::parquet::ParquetReader;
 use super::reader::Reader;
-use super::text::{self, Text};
-use super::{Batch, Dialect, Job, memory, workbook};
-use crate::spelling::Reading;
+use super::text::{self, TextReader};
+use super::{Batch, Dialect, ReadJob, memory, workbook};
+use crate::parse::NotationResolver;
 use crate::{Storage, Table};
 
 const FORMATS: &str = "CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM";
@@ -52,15 +52,15 @@ impl Source {
     /// Reads all rows into one table, whose cells are kept in `storage`.
     pub fn whole(
         self,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut Reading,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<(Table<'static>, Dialect)> {
         // A pipe is buffered, since a column whose type shows only far down is read a second time.
         let location = match self.0 {
             Location::Bytes(bytes) => {
-                Location::Bytes(ByteSource::Seekable(bytes.stored(storage, context)?))
+                Location::Bytes(ByteSource::Seekable(bytes.into_seekable(storage, context)?))
             }
             folder => folder,
         };
@@ -76,8 +76,8 @@ impl Source {
     /// Opens the table for reading a batch at a time. Nothing is written to disk.
     pub fn batches(
         self,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Batches> {
         self.0.detect(job, &Storage::Memory, reading, context)
@@ -94,8 +94,8 @@ impl Batches {
     /// The next rows. There is always a first batch, which may have none.
     pub fn next(
         &mut self,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         self.reader.next(job, reading, context)
@@ -111,9 +111,9 @@ impl Location {
     /// Unpacks the bytes, and opens the reader that their first bytes call for.
     fn detect(
         self,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut Reading,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Batches> {
         let mut dialect = Dialect::default();
@@ -125,22 +125,23 @@ impl Location {
             }
         };
         memory::check(0, 0)?;
-        let Unpacked { mut bytes, again: source } =
+        let Unpacked { mut bytes, source } =
             archive::unpack(bytes, &mut dialect, storage, context)?;
-        let reader: Box<dyn Reader> = match bytes.start()?[..] {
+        let reader: Box<dyn Reader> = match bytes.peek()?[..] {
             // A CSV header may start with `PAR1` too, but only Parquet has a control byte next.
             [b'P', b'A', b'R', b'1', ..0x09 | 0x0e..0x20, ..] => {
-                Box::new(ParquetReader::from_file(bytes.stored(storage, context)?, job)?)
+                Box::new(ParquetReader::from_file(bytes.into_seekable(storage, context)?, job)?)
             }
             [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => {
-                Box::new(IpcReader::from_file(bytes.stored(storage, context)?, job)?)
+                Box::new(IpcReader::from_file(bytes.into_seekable(storage, context)?, job)?)
             }
             [0xff, 0xff, 0xff, 0xff, ..] => Box::new(IpcReader::from_stream(bytes.stream(), job)?),
             [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-                let sheet = workbook::read(bytes.stored(storage, context)?, job, storage, context)?;
+                let sheet =
+                    workbook::read(bytes.into_seekable(storage, context)?, job, storage, context)?;
                 dialect.format = sheet.format.name();
                 dialect.set("sheet", sheet.name.as_str());
-                Box::new(CsvReader::of_sheet(sheet, job, reading, context)?)
+                Box::new(CsvReader::from_sheet(sheet, job, reading, context)?)
             }
             _ => text_reader(bytes, source, job, reading, context)?,
         };
@@ -151,13 +152,13 @@ impl Location {
 fn text_reader(
     mut bytes: ByteSource,
     source: Option<Reopenable>,
-    job: &Job<'_>,
-    reading: &mut Reading,
+    job: &ReadJob<'_>,
+    reading: &mut NotationResolver,
     context: &Context<'_>,
 ) -> Result<Box<dyn Reader>> {
     let encoding = job.options.encoding.as_deref();
-    check_is_text(&bytes.start()?, encoding)?;
-    let mut text = Text::new(bytes.stream(), encoding);
+    check_is_text(&bytes.peek()?, encoding)?;
+    let mut text = TextReader::new(bytes.stream(), encoding);
     let (sample, _) = text.sample(2, context)?;
     Ok(if job.options.delimiter.is_none() && json_lines::recognises(sample)? {
         Box::new(JsonLinesReader::new(text))

@@ -5,13 +5,13 @@ use tabmill_base::{Context, Result};
 use crate::{Column, ColumnBuilder, Storage, Table};
 
 /// Columns that grow batch by batch.
-pub struct Joined {
+pub struct TableBuilder {
     pub(super) builders: Vec<ColumnBuilder>,
     storage: Storage,
     rows: usize,
 }
 
-impl Joined {
+impl TableBuilder {
     /// Starts a table with an empty column for each name.
     pub fn new<'n>(names: impl ExactSizeIterator<Item = &'n String>, storage: &Storage) -> Self {
         let columns = names.len();
@@ -23,7 +23,7 @@ impl Joined {
     pub fn push(&mut self, columns: Vec<Column<'static>>, context: &Context<'_>) -> Result<()> {
         for column in columns.iter().skip(self.builders.len()) {
             let mut builder = ColumnBuilder::new(column.name(), &self.storage, columns.len());
-            builder.push(Column::gaps("", self.rows))?;
+            builder.push(Column::all_missing("", self.rows))?;
             self.builders.push(builder);
         }
         self.rows += columns.first().map_or(0, Column::len);

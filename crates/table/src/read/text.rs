@@ -18,7 +18,7 @@ const MIN_BATCH_BYTES: usize = 1 << 16;
 /// A piece and its parsed cells should fit in one core's private cache.
 const PIECE_BYTES: usize = 1 << 18;
 
-pub(super) struct Text {
+pub(super) struct TextReader {
     stream: Stream,
     block: Vec<u8>,
     decoder: Decoder,
@@ -85,7 +85,7 @@ pub(super) fn named_encoding(name: Option<&str>) -> &'static Encoding {
     name.and_then(|name| Encoding::for_label(name.as_bytes())).unwrap_or(UTF_8)
 }
 
-impl Text {
+impl TextReader {
     /// A byte-order mark decides the encoding, else `encoding`, else it is UTF-8.
     pub fn new(stream: Stream, encoding: Option<&str>) -> Self {
         Self {

@@ -84,7 +84,7 @@ impl ColumnSchema {
 
     /// Whether training may have had missing values in it.
     #[doc(hidden)]
-    pub fn has_gaps(&self) -> bool {
+    pub fn has_missing(&self) -> bool {
         self.summary.as_ref().is_none_or(|summary| summary.missing > 0)
     }
 

@@ -9,14 +9,14 @@ use jiff::tz::Offset;
 use tabmill_base::Result;
 
 use crate::read::{Batch, arrow};
-use crate::{Coded, Column, Data, Origin, Value, spelling};
+use crate::{Coded, Column, Data, Origin, Value, parse};
 
 /// The columns of a batch, with dates as text and no digit added or lost.
-pub(super) fn shown(batch: Batch) -> Result<Vec<Column<'static>>> {
+pub(super) fn formatted_columns(batch: Batch) -> Result<Vec<Column<'static>>> {
     let format = |column: Column<'static>| match (batch.originals.get(column.name()), column.data())
     {
         (Some(original), _) => format_array(column.name(), &arrow::flatten(&original.array)?),
-        (None, Data::Times(_)) => Ok(format_times(&column, spelling::iso_time)),
+        (None, Data::Times(_)) => Ok(format_times(&column, parse::iso_time)),
         _ => Ok(column),
     };
     batch.table.into_columns().into_iter().map(format).collect()

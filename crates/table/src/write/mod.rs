@@ -67,7 +67,7 @@ impl Format {
         }
         let mut written = 0;
         for (index, batch) in batches.enumerate() {
-            let columns = batch.and_then(cells::shown).map_err(io::Error::other)?;
+            let columns = batch.and_then(cells::formatted_columns).map_err(io::Error::other)?;
             match self {
                 Self::Csv { delimiter, raw } if index == 0 => {
                     out.write_all(&csv::header(&columns, delimiter, raw)?)?;

@@ -114,7 +114,7 @@ impl ColumnDrift {
             percent(self.unseen),
             percent(self.out_of_range)
         );
-        Note::new("drift", message).about(&self.column)
+        Note::new("drift", message).with_column(&self.column)
     }
 }
 

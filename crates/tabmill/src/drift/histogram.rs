@@ -1,7 +1,7 @@
 //! Weighted histograms of a feature, over the bins of its training summary.
 
 use tabmill_base::{Context, Result};
-use tabmill_learn::{Examples, Training};
+use tabmill_learn::{FitInput, LabelledData};
 use tabmill_table::{Role, Rows, Summary};
 
 /// Weighted summaries are estimated from a sample of about this many rows.
@@ -44,14 +44,14 @@ impl Histogram {
 /// Recounts each feature's summary by row weight, scaled so that the counts still add up to the
 /// number of rows. Returns an empty list if the rows have no weights, or only their bins are known.
 pub(crate) fn weighted_summaries(
-    input: Training<'_>,
+    input: FitInput<'_>,
     context: &Context<'_>,
 ) -> Result<Vec<Summary>> {
-    let Examples { features, truth: labels } = input.examples;
+    let LabelledData { features, labels } = input.train;
     if labels.weights.is_none() || features.binned().is_some() {
         return Ok(Vec::new());
     }
-    let sample = labels.thinned(0..labels.rows(), |rows| rows.div_ceil(MAX_SAMPLED_ROWS));
+    let sample = labels.every_nth_row(0..labels.rows(), |rows| rows.div_ceil(MAX_SAMPLED_ROWS));
     let table_rows: Vec<usize> = sample.iter().map(|&row| features.rows().at(row)).collect();
     let sample_weight: f64 = sample.iter().map(|&row| labels.weight(row)).sum();
     let columns: Vec<_> = input.schema.features().collect();
@@ -71,7 +71,7 @@ pub(crate) fn weighted_summaries(
         .iter()
         .flat_map(|(_, histogram)| histogram.counts.iter().chain([&histogram.missing]));
     let mut weights = labels.shard.sums(local_weights.copied().collect()).into_iter();
-    let rows_per_weight = labels.all_rows() as f64 / labels.shard.sum([sample_weight]);
+    let rows_per_weight = labels.total_rows() as f64 / labels.shard.sum([sample_weight]);
     let mut next_count = || (weights.next().unwrap_or(0.0) * rows_per_weight).round() as u64;
     let recount = |(mut summary, histogram): (Summary, Histogram)| {
         summary.counts = histogram.counts.iter().map(|_| next_count()).collect();

@@ -6,8 +6,8 @@ mod histogram;
 use serde::Serialize;
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
-use tabmill_table::read::Wanted;
-use tabmill_table::spelling::{self, Reading};
+use tabmill_table::parse::{self, NotationResolver};
+use tabmill_table::read::ReadAs;
 use tabmill_table::{Column, Features, Role, Rows, Summary, Table, Value};
 
 pub use self::column::ColumnDrift;
@@ -43,8 +43,8 @@ impl Model {
             let context = Context::new(options.threads, observer)?;
             let summaries = self.training_summaries();
             let mut histograms = Vec::from_iter(summaries.iter().map(|_| Histogram::default()));
-            let mut needs = self.needs(options)?;
-            needs.request(&self.manifest.uses.weight, Wanted::Number);
+            let mut needs = self.read_plan(options)?;
+            needs.request(&self.manifest.special_columns.weight, ReadAs::Number);
             let mut stream = input.stream(needs, &context)?;
             let mut notes = Vec::new();
             let mut rows = 0;
@@ -71,7 +71,7 @@ impl Model {
                 if column.role == Role::Text {
                     let name = quoted(&column.name);
                     let message = format!("column {name} is text, so only its gaps are compared");
-                    notes.push(Note::new("words_not_compared", message).about(&column.name));
+                    notes.push(Note::new("words_not_compared", message).with_column(&column.name));
                 }
             }
             columns.sort_by(|a, b| b.stability_index.total_cmp(&a.stability_index));
@@ -97,7 +97,7 @@ impl Model {
     fn add_to_histograms(
         &self,
         table: &Table<'_>,
-        reading: &Reading,
+        reading: &NotationResolver,
         summaries: &[Summary],
         histograms: &mut [Histogram],
         context: &Context<'_>,
@@ -141,7 +141,7 @@ impl Model {
     ) -> f64 {
         let coded = column.to_coded();
         let is_unseen = |cell: Value<'_>| match cell {
-            Value::Text(text) if coded.origin.is_file() && spelling::is_missing(text) => false,
+            Value::Text(text) if coded.origin.is_file() && parse::is_missing(text) => false,
             _ => matches!(self.encoder.encode(feature, cell), Ok(None)),
         };
         let encoded = features.values(feature, features.rows());

@@ -2,12 +2,12 @@
 //! nothing but its line in [`FAMILIES`](super::FAMILIES) is needed, and is an example to start from.
 
 use tabmill_base::{Context, Error, Result};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Parameter, Settings};
 use tabmill_learn::{
-    Capabilities, Contributions, Cost, Examples, Explainer, Family, Fitted, HeldOut, Learner,
-    Predictor, SearchHints, Shape, Stored, Target, Task, Tensor, Training, ValidationPolicy,
-    others,
+    Capabilities, Contributions, Cost, Explainer, Family, FitInput, FitResult, LabelledData,
+    Learner, Predictor, SearchHints, Shape, Stored, Target, Task, Tensor, ValidationPolicy,
+    ValidationScore, complement_rows,
 };
 use tabmill_table::{Features, Rows, Schema};
 
@@ -45,33 +45,33 @@ impl SearchHints for Stump {
 }
 
 impl Learner for Stump {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
         match input.target.task {
-            Task::Regression => Ok(Demand::default()),
+            Task::Regression => Ok(ResourceEstimate::default()),
             _ => Err(Error::data("a stump is only for regression")),
         }
     }
 
-    fn validation_policy(&self, _: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, _: FitInput<'_>) -> ValidationPolicy {
         ValidationPolicy::holdout(0.2)
     }
 
-    fn fit(&self, input: Training<'_>, _: &Seat, _: &Context<'_>) -> Result<Fitted> {
-        let labels = input.examples.truth;
+    fn fit(&self, input: FitInput<'_>, _: &DeviceHandle, _: &Context<'_>) -> Result<FitResult> {
+        let labels = input.train.labels;
         let mut scores = Vec::new();
-        for fold in input.parts {
-            let model = input.on_rows(&others(fold, labels.rows()), StumpModel::fit);
-            input.on_rows(fold, |test| {
-                let features = test.examples.features;
+        for fold in input.folds {
+            let model = input.with_rows(&complement_rows(fold, labels.rows()), StumpModel::fit);
+            input.with_rows(fold, |test| {
+                let features = test.train.features;
                 scores.extend(model.scores(features, features.rows()));
             });
         }
-        let rows = input.parts.concat();
+        let rows = input.folds.concat();
         let method = "held-out rows".to_owned();
-        let validation = HeldOut { truth: labels.select(&rows), rows, scores, method };
-        Ok(Fitted {
+        let validation = ValidationScore { labels: labels.select(&rows), rows, scores, method };
+        Ok(FitResult {
             predictor: Box::new(StumpModel::fit(input)),
-            held_out: Some(validation).filter(|validation| !validation.rows.is_empty()),
+            validation: Some(validation).filter(|validation| !validation.rows.is_empty()),
             history: Vec::new(),
             parameters: Settings::new(),
             notes: Vec::new(),
@@ -87,8 +87,8 @@ struct StumpModel {
 }
 
 impl StumpModel {
-    fn fit(input: Training<'_>) -> Self {
-        let Examples { features, truth: labels } = input.examples;
+    fn fit(input: FitInput<'_>) -> Self {
+        let LabelledData { features, labels } = input.train;
         let values = features.values(0, features.rows());
         let mean = |is_above: bool| {
             let rows = || (0..values.len()).filter(|&row| (values[row] > 0.0) == is_above);
@@ -111,14 +111,14 @@ impl Predictor for StumpModel {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        _: &Seat,
+        _: &DeviceHandle,
         _: &Context<'_>,
     ) -> Result<Vec<f64>> {
         Ok(self.scores(features, rows))
     }
 
-    fn demand(&self, _: &Features<'_>) -> Demand {
-        Demand::default()
+    fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
+        ResourceEstimate::default()
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
@@ -131,7 +131,7 @@ impl Predictor for StumpModel {
 }
 
 impl Explainer for StumpModel {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         (0..self.width).map(|feature| f64::from(feature == 0)).collect()
     }
 
@@ -139,7 +139,7 @@ impl Explainer for StumpModel {
         vec![tabmill_learn::settings!("below": self.below, "above": self.above)]
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &[0.0]
     }
 

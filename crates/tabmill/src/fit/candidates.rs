@@ -147,9 +147,9 @@ impl Candidates {
         if uses_gpu {
             Ok(())
         } else if first.capabilities().is_external {
-            policy.allow_cpu(&format!("with these options {}", first.name()))
+            policy.check_allows_cpu(&format!("with these options {}", first.name()))
         } else {
-            policy.allow_cpu(first.name())
+            policy.check_allows_cpu(first.name())
         }
     }
 }

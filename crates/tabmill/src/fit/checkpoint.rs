@@ -9,20 +9,20 @@ use tabmill_auto::{Candidate, SearchMode, SplitScheme};
 use tabmill_base::file::{check_writable, write_atomically};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Checkpoint, Examples, Stored, Training, settings};
+use tabmill_learn::{Checkpoint, FitInput, LabelledData, Stored, settings};
 use tabmill_table::{Features, Label};
 
 use super::dataset::Dataset;
 use super::spec::{FitSpec, SnapshotOrigin};
 use crate::FitOptions;
-use crate::container::{self, Kind};
+use crate::container::{self, FileKind};
 
 const FILE_NAME: &str = "snapshot";
-const SNAPSHOT: Kind = Kind {
+const SNAPSHOT: FileKind = FileKind {
     key: "tabmill_snapshot",
     format: 1,
     name: "snapshot",
-    cure: "Delete it to start afresh",
+    hint: "Delete it to start afresh",
 };
 /// The key that the job of a single learner has, unless it is a [`SnapshotOrigin::PlainLearner`].
 const GENERATES_FEATURES: &str = "generated features";
@@ -103,7 +103,7 @@ impl Checkpoint for SnapshotFile {
 
     fn save(&self, state: &Stored) -> Result<()> {
         write_atomically(&self.path, |out| {
-            out.write_all(&container::seal(SNAPSHOT, &self.job, state))
+            out.write_all(&container::serialize(SNAPSHOT, &self.job, state))
         })
     }
 }
@@ -116,7 +116,7 @@ fn hash_json(value: &Value) -> String {
 fn describe_job(spec: &FitSpec, data: &Dataset<'_>, context: &Context<'_>) -> Result<Settings> {
     let valid = data.eval_data();
     let input = data.input(&valid);
-    let Training { schema, target, .. } = input;
+    let FitInput { schema, target, .. } = input;
     let candidates = &spec.candidates;
     let is_search = candidates.mode != SearchMode::Single;
     let columns: Vec<_> = schema
@@ -136,7 +136,7 @@ fn describe_job(spec: &FitSpec, data: &Dataset<'_>, context: &Context<'_>) -> Re
     };
     let mut job = settings! {
         "schema": hash_json(&json!([columns, classes])),
-        "data": hash_rows(input.examples, target.outputs(), context)?,
+        "data": hash_rows(input.train, target.outputs(), context)?,
         "validation data": valid_hashes,
         "family": families,
         "effort": is_search.then_some(candidates.effort.name()),
@@ -151,7 +151,7 @@ fn describe_job(spec: &FitSpec, data: &Dataset<'_>, context: &Context<'_>) -> Re
         "seed": input.seed,
         "embed": spec.options.embed,
     };
-    if target.decision.scores_first_class && !input.directions.is_empty() {
+    if target.decision.scores_first_class && !input.monotone.is_empty() {
         job.insert("positive class".to_owned(), json!(classes[0]));
     }
     if !is_search && !spec.resumes_plain_learner {
@@ -180,8 +180,8 @@ fn add_parameters(
     }
 }
 
-fn hash_rows(table: Examples<'_>, outputs: usize, context: &Context<'_>) -> Result<String> {
-    let Examples { features, truth: labels } = table;
+fn hash_rows(table: LabelledData<'_>, outputs: usize, context: &Context<'_>) -> Result<String> {
+    let LabelledData { features, labels } = table;
     if features.binned().is_some() {
         return Err(Error::parameter(
             "a snapshot cannot tell whether bins on a GPU have changed. Leave checkpoint out",
@@ -194,8 +194,9 @@ fn hash_rows(table: Examples<'_>, outputs: usize, context: &Context<'_>) -> Resu
         hash.update(column_hash);
     }
     for row in 0..labels.rows() {
-        let targets = (0..outputs)
-            .flat_map(|output| [labels.of_output(output)[row], labels.baseline.at(row, output)]);
+        let targets = (0..outputs).flat_map(|output| {
+            [labels.output_targets(output)[row], labels.baseline.at(row, output)]
+        });
         let codes = [
             labels.groups.as_ref().map(|groups| groups[row]),
             labels.queries.get(row).copied(),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use tabmill_auto::SplitScheme;
 use tabmill_base::{Note, Result};
-use tabmill_learn::{Direction, Examples, Metric, Stored, Target, Training, Truth};
+use tabmill_learn::{Direction, FitInput, LabelledData, Labels, Metric, Stored, Target};
 use tabmill_table::{Encoder, Features, Schema, Storage};
 
 use super::spec::FitSpec;
@@ -19,7 +19,7 @@ pub struct TrainSet<'t> {
     pub read: ReadSettings,
     pub target: Target,
     pub features: Features<'t>,
-    pub labels: Cow<'t, Truth>,
+    pub labels: Cow<'t, Labels>,
     /// The table's rows, including those that are left out.
     pub table_rows: usize,
     pub scheme: SplitScheme,
@@ -41,7 +41,7 @@ pub struct EvalTable<'a> {
 /// An encoded validation table.
 pub struct EvalSet<'a> {
     pub features: Features<'a>,
-    pub labels: &'a Truth,
+    pub labels: &'a Labels,
 }
 
 /// All data of a fit.
@@ -65,7 +65,7 @@ impl<'a> Dataset<'a> {
         let mut eval_sets = Vec::new();
         for EvalTable { name, table } in eval_tables {
             let (features, found) = table.features(false).map_err(|error| error.within(name))?;
-            eval_sets.push(EvalSet { features, labels: &table.labelled.truth });
+            eval_sets.push(EvalSet { features, labels: &table.labelled.labels });
             for mut note in found {
                 note.message = format!("{name}: {}", note.message);
                 notes.push(note);
@@ -75,28 +75,28 @@ impl<'a> Dataset<'a> {
     }
 
     /// The validation tables, to pass to [`Self::input`].
-    pub fn eval_data(&self) -> Vec<Examples<'_>> {
+    pub fn eval_data(&self) -> Vec<LabelledData<'_>> {
         self.eval_sets
             .iter()
-            .map(|set| Examples { features: &set.features, truth: set.labels })
+            .map(|set| LabelledData { features: &set.features, labels: set.labels })
             .collect()
     }
 
     /// The data as a learner's input, with the user's weights and no folds.
-    pub fn input<'s>(&'s self, valid: &'s [Examples<'s>]) -> Training<'s> {
+    pub fn input<'s>(&'s self, valid: &'s [LabelledData<'s>]) -> FitInput<'s> {
         let Self { spec, train, storage, .. } = self;
-        let data = Examples { features: &train.features, truth: &train.labels };
-        Training {
+        let data = LabelledData { features: &train.features, labels: &train.labels };
+        FitInput {
             valid,
             metric: train.metric,
             class_weights: &train.class_weights,
             custom_loss: spec.custom_loss.as_deref(),
-            earlier: train.init_model.as_ref(),
-            directions: &train.directions,
+            init_model: train.init_model.as_ref(),
+            monotone: &train.directions,
             clips_inputs: spec.options.models.len() != 1,
             seed: spec.options.seed,
             storage,
-            ..Training::new(&train.schema, &train.target, data)
+            ..FitInput::new(&train.schema, &train.target, data)
         }
     }
 }

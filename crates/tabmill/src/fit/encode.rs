@@ -4,15 +4,15 @@ use std::borrow::Cow;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result, Shard};
-use tabmill_learn::{Labelled, Metric, Signature, Target, Truth};
-use tabmill_table::census::Counted;
-use tabmill_table::spelling::Reading;
+use tabmill_learn::{LabelledRows, Labels, Metric, Signature, Target};
+use tabmill_table::census::ShardRows;
+use tabmill_table::parse::NotationResolver;
 use tabmill_table::{Column, ColumnSchema, Encoder, Features, Role, Rows, Schema, Table};
 
 use super::dataset::TrainSet;
 use super::spec::FitSpec;
 use super::{scheme, warm_start};
-use crate::directions::directions;
+use crate::directions::monotone_constraints;
 use crate::input::SourceTable;
 use crate::needs::{ReadPlan, ReadSettings};
 use crate::{answers, classes};
@@ -20,7 +20,7 @@ use crate::{answers, classes};
 /// What is to be predicted, and the rows that have it.
 pub struct TrainLabels {
     pub target: Target,
-    pub labelled: Labelled,
+    pub labelled: LabelledRows,
 }
 
 /// The features of the training table, and what encoding them showed.
@@ -39,17 +39,17 @@ pub fn labels(spec: &FitSpec, table: &SourceTable<'_>, shard: &Shard) -> Result<
             .map_err(|error| table.source.add_context(error))?;
         return Ok(TrainLabels { target, labelled });
     }
-    let inferred = match shard.is_alone() {
+    let inferred = match shard.is_single_process() {
         true => answers::infer(loaded.table(), &spec.task, &loaded.resolver),
         false => answers::infer_sharded(loaded.table(), &spec.task, shard),
     };
     let (mut target, mut labelled) = inferred.map_err(|error| table.source.add_context(error))?;
-    if let Some(max_rows) = spec.max_rows.filter(|&max_rows| max_rows < labelled.truth.rows()) {
-        let sample = Rows::Span(0..labelled.truth.rows()).spread(max_rows);
-        labelled.kept = Some(sample.iter().map(|&row| labelled.rows().at(row)).collect());
-        labelled.truth = labelled.truth.select(&sample);
+    if let Some(max_rows) = spec.max_rows.filter(|&max_rows| max_rows < labelled.labels.rows()) {
+        let sample = Rows::Span(0..labelled.labels.rows()).stratified_sample(max_rows);
+        labelled.kept_rows = Some(sample.iter().map(|&row| labelled.rows().at(row)).collect());
+        labelled.labels = labelled.labels.select(&sample);
     }
-    target.settle(&labelled.truth);
+    target.estimate_loss_parameters(&labelled.labels);
     Ok(TrainLabels { target, labelled })
 }
 
@@ -76,26 +76,26 @@ pub fn train_set<'t>(
 
     let mut target = target.clone();
     let sign_when_read = target.score_sign();
-    target.decision = classes::decision(options, &target)?;
+    target.decision = classes::decision_rule(options, &target)?;
     if let Some(model) = &spec.init_model {
         warm_start::inherit_decision(&mut target, model);
     }
-    let mut labels = Cow::Borrowed(&labelled.truth);
+    let mut labels = Cow::Borrowed(&labelled.labels);
     // The baseline was read before the positive class was known.
     if target.score_sign() != sign_when_read && !labels.baseline.is_absent() {
         labels =
-            Cow::Owned(Truth { baseline: labels.baseline.negated(), ..labelled.truth.clone() });
+            Cow::Owned(Labels { baseline: labels.baseline.negated(), ..labelled.labels.clone() });
     }
     let metric = match &options.metric {
-        Some(name) => Metric::named(name, &target)?,
-        None => Metric::of(&target)[0],
+        Some(name) => Metric::from_name(name, &target)?,
+        None => Metric::defaults_for(&target)[0],
     };
     let special_columns = spec.task.columns.iter().map(|(name, _)| name.clone());
     let init_model = spec.init_model.as_ref();
     let signature = Signature { schema: &schema, target: &target };
     Ok(TrainSet {
-        encoder: Encoder::of_model(&schema, read.notation, special_columns),
-        directions: directions(options, &schema, &target)?,
+        encoder: Encoder::for_model(&schema, read.notation, special_columns),
+        directions: monotone_constraints(options, &schema, &target)?,
         class_weights: classes::class_weights(options, &target, &labels)?,
         init_model: init_model
             .map(|model| warm_start::arrays(spec, model, signature, &features, context))
@@ -116,7 +116,7 @@ pub fn train_set<'t>(
 fn infer_features<'t>(
     spec: &FitSpec,
     table: &'t SourceTable<'t>,
-    labelled: &'t Labelled,
+    labelled: &'t LabelledRows,
     shard: &Shard,
     context: &Context<'_>,
 ) -> Result<Encoded<'t>> {
@@ -132,7 +132,7 @@ fn infer_features<'t>(
         }
         let schema = binned.schema.clone();
         let read = read_settings(spec, &schema, &loaded.resolver);
-        return Ok(Encoded { schema, features: Features::of_bins(binned, rows), read, notes });
+        return Ok(Encoded { schema, features: Features::from_bins(binned, rows), read, notes });
     }
 
     let options = &spec.options;
@@ -141,12 +141,12 @@ fn infer_features<'t>(
     let is_needed = |name: &str| {
         options.order_by.as_deref() == Some(name) || options.monotone.contains_key(name)
     };
-    let counted = Counted { rows: &rows, shard };
+    let counted = ShardRows { rows: &rows, shard };
     let (declared, serial_notes) =
-        spec.declared.with_serial_numbers(&columns, is_needed, counted, &labelled.truth.targets);
+        spec.declared.with_serial_numbers(&columns, is_needed, counted, &labelled.labels.targets);
     notes.extend(serial_notes);
     let mut shared_reading = None;
-    let (schema, features, role_notes) = if shard.is_alone() {
+    let (schema, features, role_notes) = if shard.is_single_process() {
         Schema::infer(&columns, rows, &declared, &loaded.resolver, context)?
     } else {
         // The notation must be inferred from the cells of all shards, not from this one's.
@@ -186,7 +186,7 @@ fn feature_columns<'t>(spec: &FitSpec, table: &'t Table<'t>) -> Result<Vec<&'t C
 }
 
 /// What the model must remember to read further tables as this one was read.
-fn read_settings(spec: &FitSpec, schema: &Schema, reading: &Reading) -> ReadSettings {
+fn read_settings(spec: &FitSpec, schema: &Schema, reading: &NotationResolver) -> ReadSettings {
     let unit =
         |column: &ColumnSchema| Some((column.name.clone(), reading.unit(&column.name)?.to_owned()));
     ReadSettings {

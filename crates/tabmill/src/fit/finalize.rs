@@ -3,14 +3,14 @@
 use tabmill_auto::checks::{Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, SearchConfig, SearchResult, threshold};
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{HeldOut, Metric, Objective, Target, Task, Training, rounded_weight};
+use tabmill_learn::{FitInput, Metric, Objective, Target, Task, ValidationScore, rounded_weight};
 
 use super::dataset::Dataset;
 use super::leaderboard::leaderboard;
 use super::spec::FitSpec;
 use super::survival;
 use super::train::Trained;
-use crate::model::{Evidence, Manifest};
+use crate::model::{Manifest, ValidationResults};
 use crate::out_of_fold::OutOfFold;
 use crate::{Model, Strength, drift, file};
 
@@ -25,36 +25,39 @@ pub fn finalize(
 ) -> Result<Model> {
     let valid = data.eval_data();
     let input = data.input(&valid);
-    let labels = input.examples.truth;
+    let labels = input.train.labels;
     let mut notes = [data.notes.clone(), std::mem::take(&mut result.notes)].concat();
     let mut target = result.target.clone();
-    let mut evidence = Evidence { order_by: spec.options.order_by.clone(), ..Evidence::default() };
+    let mut evidence = ValidationResults {
+        order_by: spec.options.order_by.clone(),
+        ..ValidationResults::default()
+    };
 
     if target.task == Task::Survival {
         survival::fit_curve(&mut target, spec, config, input, &result, context)?;
         let longest = labels.targets.iter().copied().fold(0.0, f64::max);
-        evidence.longest_duration = Some(labels.shard.merged(longest, f64::max));
+        evidence.longest_duration = Some(labels.shard.all_reduce(longest, f64::max));
     }
     let metric_sets_threshold = matches!(input.metric, Metric::F1 | Metric::BalancedAccuracy);
     if !metric_sets_threshold {
         decide_by_class_weights(&mut target, input.class_weights);
     }
     let leaderboard =
-        leaderboard(Training { target: &target, ..input }, &result, fit_time, context)?;
+        leaderboard(FitInput { target: &target, ..input }, &result, fit_time, context)?;
 
     if let Some(validation) = &result.validation {
         let responses = validation.responses(&target, context)?;
         if let Some(decision) =
-            threshold::choose(input.metric, &target, &validation.truth, &responses)
+            threshold::tune_decision(input.metric, &target, &validation.labels, &responses)
         {
             target.decision = decision;
         }
         evidence.conformal = match &result.residual_model {
             Some(residual_model) => Some(residual_model.conformal.clone()),
-            None => Conformal::new(&target, &validation.truth, &responses),
+            None => Conformal::new(&target, &validation.labels, &responses),
         };
-        evidence.diagnostics = Diagnostics::new(&target, &validation.truth, &responses);
-        let input = Training { target: &target, ..input };
+        evidence.diagnostics = Diagnostics::new(&target, &validation.labels, &responses);
+        let input = FitInput { target: &target, ..input };
         notes.extend(run_checks(&mut evidence, input, &result, validation, context)?);
     }
     decide_by_class_weights(&mut target, input.class_weights);
@@ -65,7 +68,7 @@ pub fn finalize(
         fingerprint: file::fingerprint(family, &target, input.schema, &predictor.store()),
         family: family.to_owned(),
         target,
-        uses: spec.task.columns.clone(),
+        special_columns: spec.task.columns.clone(),
         monotone: spec.options.monotone.clone(),
         class_weights: input.class_weights.to_vec(),
         rows: result.rows as u64,
@@ -78,13 +81,14 @@ pub fn finalize(
         leaderboard,
         history: result.history.into_iter().collect(),
         notes,
-        evidence,
+        validation: evidence,
     };
-    let out_of_fold = validation.filter(|_| labels.shard.is_alone()).and_then(|validation| {
-        OutOfFold::new(validation, input.examples.features.rows(), data.train.table_rows)
-    });
+    let out_of_fold =
+        validation.filter(|_| labels.shard.is_single_process()).and_then(|validation| {
+            OutOfFold::new(validation, input.train.features.rows(), data.train.table_rows)
+        });
     Ok(Model {
-        sizer: residual_model.map(|residual_model| residual_model.predictor.into()),
+        error_scale_model: residual_model.map(|residual_model| residual_model.predictor.into()),
         out_of_fold: out_of_fold.map(Into::into),
         ..Model::new(manifest, predictor)
     })
@@ -92,19 +96,21 @@ pub fn finalize(
 
 /// Measures whether the model beats a constant, and whether one column alone does suspiciously well.
 fn run_checks(
-    evidence: &mut Evidence,
-    input: Training<'_>,
+    evidence: &mut ValidationResults,
+    input: FitInput<'_>,
     result: &SearchResult,
-    validation: &HeldOut,
+    validation: &ValidationScore,
     context: &Context<'_>,
 ) -> Result<Vec<Note>> {
     if input.target.loss != Objective::Custom {
-        let labels =
-            validation.truth.for_fitting(input.target).unwrap_or_else(|| validation.truth.clone());
+        let labels = validation
+            .labels
+            .with_fit_weights(input.target)
+            .unwrap_or_else(|| validation.labels.clone());
         evidence.signal =
-            Signal::measure(input, &HeldOut { truth: labels, ..validation.clone() }, context)?;
+            Signal::measure(input, &ValidationScore { labels, ..validation.clone() }, context)?;
     }
-    let strengths = strengths(input, &result.predictor.importance(), context)?;
+    let strengths = strengths(input, &result.predictor.feature_importances(), context)?;
     let columns: Vec<_> = input.schema.features().collect();
     let strongest = strengths.iter().take(MAX_STRENGTHS);
     evidence.strengths = strongest

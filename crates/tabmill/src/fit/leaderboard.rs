@@ -2,13 +2,13 @@
 
 use tabmill_auto::{ENSEMBLE, SearchResult, TrialSummary, seconds_to_predict, threshold};
 use tabmill_base::{Context, Result};
-use tabmill_learn::{Metric, Training, Truth};
+use tabmill_learn::{FitInput, Labels, Metric};
 
 use crate::{Entry, Scores};
 
 /// The model itself, and then the other trials, best first.
 pub fn leaderboard(
-    input: Training<'_>,
+    input: FitInput<'_>,
     result: &SearchResult,
     fit_time: f64,
     context: &Context<'_>,
@@ -17,7 +17,7 @@ pub fn leaderboard(
     let metric = input.metric.to_string();
     let entry = |trial: &TrialSummary, is_model: bool| {
         let scores = match validation {
-            Some(validation) => scores(input, &validation.truth, trial.scores.clone(), context)?,
+            Some(validation) => scores(input, &validation.labels, trial.scores.clone(), context)?,
             None => Scores::default(),
         };
         // The clauses after the first describe how the final model was made.
@@ -41,7 +41,7 @@ pub fn leaderboard(
     let is_one_of_the_trials = match result.trials.len() {
         0 => false,
         1 if result.family != ENSEMBLE => true,
-        _ => result.predictor.form().is_some(),
+        _ => result.predictor.term_kind().is_some(),
     };
     if is_one_of_the_trials {
         let mut trials: Vec<_> = result.trials.iter().collect();
@@ -56,7 +56,7 @@ pub fn leaderboard(
         scores: validation.map(|validation| validation.scores.clone()).unwrap_or_default(),
         parameters: result.parameters.clone(),
         fit_time,
-        predict_time: seconds_to_predict(&*result.predictor, input.examples.features, context)?,
+        predict_time: seconds_to_predict(&*result.predictor, input.train.features, context)?,
     };
     let trials = result.trials.iter().map(|trial| entry(trial, false));
     [entry(&model, true)].into_iter().chain(trials).collect()
@@ -65,19 +65,25 @@ pub fn leaderboard(
 /// All metrics of some `raw` scores. One that counts classes sees each row under a threshold that
 /// was chosen without it.
 fn scores(
-    input: Training<'_>,
-    labels: &Truth,
+    input: FitInput<'_>,
+    labels: &Labels,
     mut raw: Vec<f64>,
     context: &Context<'_>,
 ) -> Result<Scores> {
-    let Training { target, metric: main, seed, .. } = input;
+    let FitInput { target, metric: main, seed, .. } = input;
     labels.baseline.add_to(&mut raw);
-    let responses = target.respond(&raw, context)?;
-    let decided = (main.counts_classes() && target.task.has_classes())
-        .then(|| threshold::crossed(main, target, labels, &responses, seed));
+    let responses = target.inverse_link(&raw, context)?;
+    let decided = (main.uses_predicted_class() && target.task.has_classes())
+        .then(|| threshold::cross_fitted_classes(main, target, labels, &responses, seed));
     let score = |metric: Metric| {
-        let responses = decided.as_ref().filter(|_| metric.counts_classes()).unwrap_or(&responses);
+        let responses =
+            decided.as_ref().filter(|_| metric.uses_predicted_class()).unwrap_or(&responses);
         Ok((metric.to_string(), metric.score(target, labels, responses, context)?))
     };
-    [main].into_iter().chain(Metric::of(target)).map(score).collect::<Result<_>>().map(Scores)
+    [main]
+        .into_iter()
+        .chain(Metric::defaults_for(target))
+        .map(score)
+        .collect::<Result<_>>()
+        .map(Scores)
 }

@@ -2,7 +2,7 @@
 
 use tabmill_base::{Context, Error, Result};
 use tabmill_table::Storage;
-use tabmill_table::read::Wanted;
+use tabmill_table::read::ReadAs;
 
 use super::dataset::{EvalTable, TrainSet};
 use super::spec::FitSpec;
@@ -38,13 +38,13 @@ pub fn train_table<'a>(
             let mut plan = ReadPlan::for_training(&spec.task, roles, &options.read);
             let is_unused =
                 |name: &&String| roles.get(*name).is_some_and(|role| !role.is_feature());
-            plan.request(options.order_by.iter().filter(is_unused), Wanted::Any);
+            plan.request(options.order_by.iter().filter(is_unused), ReadAs::Any);
             plan.match_names(&matcher);
             plan
         }
     };
     plan.memory_budget = spec.memory_budget;
-    plan.request(options.fold_column(), Wanted::Spelling);
+    plan.request(options.fold_column(), ReadAs::Text);
     Ok(SourceTable { source, loaded: source.read(&plan, storage, context)? })
 }
 

@@ -59,7 +59,7 @@ fn visit_names(options: &mut FitOptions, visit: &mut dyn FnMut(&mut String)) {
 pub fn matcher(options: &FitOptions) -> Encoder {
     let mut names = Vec::new();
     visit_names(&mut options.clone(), &mut |name| names.push(name.clone()));
-    Encoder::of_names(names)
+    Encoder::for_names(names)
 }
 
 /// The options with each name spelled as among the `present` ones; `None` if they already are.
@@ -68,7 +68,7 @@ pub fn respelled<'n>(
     present: impl Iterator<Item = &'n str>,
 ) -> Option<FitOptions> {
     let matcher = matcher(options);
-    let spellings: HashMap<&str, &str> = matcher.respelled(present);
+    let spellings: HashMap<&str, &str> = matcher.inexact_matches(present);
     (!spellings.is_empty()).then(|| {
         let mut options = options.clone();
         visit_names(&mut options, &mut |name| {

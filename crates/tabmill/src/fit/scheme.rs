@@ -3,7 +3,7 @@
 use tabmill_auto::{SplitScheme, TrainTest};
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Error, Result};
-use tabmill_learn::others;
+use tabmill_learn::complement_rows;
 use tabmill_table::{ColumnSchema, Declared, Role, Rows, Schema};
 
 use super::spec::FOLD_COUNTS;
@@ -93,7 +93,7 @@ fn from_splits(splits: &[Split], table_rows: usize, rows: &Rows<'_>) -> Result<S
             ));
         }
         let mut test = positions(test);
-        let train = train.as_deref().map_or_else(|| others(&test, rows.len()), positions);
+        let train = train.as_deref().map_or_else(|| complement_rows(&test, rows.len()), positions);
         if train.iter().any(|row| test.binary_search(row).is_ok()) {
             return refuse(
                 "tests rows that it also trains on. Give splits whose sides share no row",

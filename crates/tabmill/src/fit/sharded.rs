@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tabmill_base::text::grouped;
 use tabmill_base::wire::{decode, encode};
-use tabmill_base::{Crew, Error, Observer, Result, Shard, catch_panic};
+use tabmill_base::{Communicator, Error, Observer, Result, Shard, catch_panic};
 use tabmill_learn::{Checkpoint, Objective, Stored};
 use tabmill_table::Table;
-use tabmill_trees::MOST_SHARDED_ROWS;
+use tabmill_trees::MAX_SHARDED_ROWS;
 
 use super::{Cluster, Trainer};
 use crate::{Input, Model};
@@ -17,7 +17,7 @@ pub struct ShardInput<'a> {
     /// One or more partitions of the table, with their numbers in ascending order.
     pub partitions: &'a [(usize, &'a Table<'a>)],
     /// Connects all workers.
-    pub communicator: Arc<dyn Crew>,
+    pub communicator: Arc<dyn Communicator>,
     /// The progress of an earlier attempt, which is replayed. All workers must have the same.
     pub saved: Option<&'a [u8]>,
     /// Is called with the progress so far, now and then.
@@ -88,10 +88,10 @@ impl Trainer {
             let shard = Shard::new(input.communicator.clone(), sizes);
             let partitions: Vec<_> = input.partitions.iter().map(|(_, table)| *table).collect();
             let table = Table::stacked(&partitions)?;
-            if shard.total(0) > MOST_SHARDED_ROWS {
+            if shard.total(0) > MAX_SHARDED_ROWS {
                 return Err(Error::data(format!(
                     "the table has over {} rows, which is the limit. Give a sample of it",
-                    grouped(MOST_SHARDED_ROWS)
+                    grouped(MAX_SHARDED_ROWS)
                 )));
             }
             let checkpoint = ShardCheckpoint { saved: input.saved.map(decode).transpose()?, input };

@@ -14,7 +14,7 @@ use tabmill_table::{Column, Declared, Storage, TextUse};
 use super::candidates::{Candidates, has_text_role};
 use super::{names, support};
 use crate::aims::TaskSpec;
-use crate::declared::declared;
+use crate::declared::declared_columns;
 use crate::families::FAMILIES;
 use crate::input::SourceTable;
 use crate::{FitOptions, Model, devices};
@@ -68,7 +68,7 @@ impl FitSpec {
         }
         let task = TaskSpec::new(options)?;
         let candidates = Candidates::new(options, &task)?;
-        let declared = declared(options, &task.columns, text_use(options, &candidates)?)?;
+        let declared = declared_columns(options, &task.columns, text_use(options, &candidates)?)?;
         let kernels =
             devices::kernel_sets(candidates.list.iter().map(|candidate| candidate.family));
         let device_policy = catch_panic(|| Policy::new(options.device.as_deref(), &kernels))?;

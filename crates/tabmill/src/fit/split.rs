@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use tabmill_auto::checks::Copies;
+use tabmill_auto::checks::Duplicates;
 use tabmill_auto::{SearchMode, SplitScheme, Splits, search_validation_policy};
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{Examples, Metric, Training, Truth, ValidationPolicy, rounded_weight};
+use tabmill_learn::{FitInput, LabelledData, Labels, Metric, ValidationPolicy, rounded_weight};
 
 use super::dataset::Dataset;
 use super::spec::FitSpec;
@@ -17,8 +17,8 @@ const MAX_ROWS_FOR_DUPLICATES: usize = 20_000_000;
 pub struct SplitData<'a> {
     data: &'a Dataset<'a>,
     /// With normalised weights, and with duplicate rows as groups.
-    labels: Cow<'a, Truth>,
-    eval_labels: Vec<Cow<'a, Truth>>,
+    labels: Cow<'a, Labels>,
+    eval_labels: Vec<Cow<'a, Labels>>,
     class_weights: Vec<f64>,
     pub splits: Splits,
     /// That of the options, or a single learner if the table allows no search.
@@ -35,8 +35,8 @@ pub fn split<'a>(
     if spec.options.order_by.is_some() {
         train.features.require_values("order_by")?;
     }
-    let normalised = |labels: &'a Truth| {
-        labels.for_fitting(&train.target).map_or(Cow::Borrowed(labels), Cow::Owned)
+    let normalised = |labels: &'a Labels| {
+        labels.with_fit_weights(&train.target).map_or(Cow::Borrowed(labels), Cow::Owned)
     };
     // Bins that lie on a GPU are for one learner.
     let is_binned = train.features.binned().is_some();
@@ -77,11 +77,13 @@ impl SplitData<'_> {
             && (policy.holds_out_rows() || fold_count.is_some() || !is_random);
         let mut notes = Vec::new();
         let is_too_large =
-            self.mode == SearchMode::Single && self.labels.all_rows() > MAX_ROWS_FOR_DUPLICATES;
+            self.mode == SearchMode::Single && self.labels.total_rows() > MAX_ROWS_FOR_DUPLICATES;
         if scores_training_rows
             && !is_too_large
-            && let Some(duplicates) =
-                Copies::find(Examples { features: &train.features, truth: &self.labels }, context)?
+            && let Some(duplicates) = Duplicates::find(
+                LabelledData { features: &train.features, labels: &self.labels },
+                context,
+            )?
         {
             let are_grouped =
                 is_random && self.labels.groups.is_none() && !spec.resumes_plain_learner;
@@ -106,18 +108,19 @@ impl SplitData<'_> {
     }
 
     /// The validation tables, to pass to [`Self::input`].
-    pub fn eval_data(&self) -> Vec<Examples<'_>> {
+    pub fn eval_data(&self) -> Vec<LabelledData<'_>> {
         let sets = self.data.eval_sets.iter().zip(&self.eval_labels);
-        sets.map(|(set, labels)| Examples { features: &set.features, truth: labels }).collect()
+        sets.map(|(set, labels)| LabelledData { features: &set.features, labels }).collect()
     }
 
     /// The input of the search.
-    pub fn input<'s>(&'s self, valid: &'s [Examples<'s>]) -> Training<'s> {
+    pub fn input<'s>(&'s self, valid: &'s [LabelledData<'s>]) -> FitInput<'s> {
         let given = self.data.input(valid);
         // An ensemble is chosen for good probabilities, and its threshold follows from those.
-        let needs_probabilities = given.metric.counts_classes() && self.mode != SearchMode::Single;
-        Training {
-            examples: Examples { truth: &self.labels, ..given.examples },
+        let needs_probabilities =
+            given.metric.uses_predicted_class() && self.mode != SearchMode::Single;
+        FitInput {
+            train: LabelledData { labels: &self.labels, ..given.train },
             class_weights: &self.class_weights,
             metric: if needs_probabilities { Metric::LogLoss } else { given.metric },
             ..given

@@ -3,7 +3,7 @@
 
 use tabmill_auto::{Candidate, SearchConfig, SearchResult, Splits, predict_in_place, search};
 use tabmill_base::{Context, Observer, Result};
-use tabmill_learn::{Objective, Target, Training, Truth, hold_out, others};
+use tabmill_learn::{FitInput, Labels, Objective, Target, complement_rows, holdout_split};
 
 use super::spec::FitSpec;
 
@@ -12,7 +12,7 @@ const MIN_HELD_OUT_EVENTS: usize = 10;
 
 /// Some rows, with their raw scores before the baseline is added.
 struct ScoredRows {
-    labels: Truth,
+    labels: Labels,
     scores: Vec<f64>,
     are_held_out: bool,
 }
@@ -31,22 +31,22 @@ pub fn fit_curve(
     target: &mut Target,
     spec: &FitSpec,
     config: SearchConfig<'_>,
-    input: Training<'_>,
+    input: FitInput<'_>,
     result: &SearchResult,
     context: &Context<'_>,
 ) -> Result<()> {
-    let features = input.examples.features;
-    let labels = input.examples.truth;
+    let features = input.train.features;
+    let labels = input.train.labels;
     let is_cox = matches!(target.loss, Objective::Cox { .. });
     // The latest rows, and those of another table, may have been followed for less long.
     let is_random_sample = spec.options.order_by.is_none()
         && result.validation.as_ref().is_none_or(|validation| !validation.rows.is_empty());
     let validation = result.validation.as_ref().filter(|validation| {
-        validation.truth.events.contains(&true) && (is_random_sample || !is_cox)
+        validation.labels.events.contains(&true) && (is_random_sample || !is_cox)
     });
     let held_out = match validation {
         Some(validation) => Some(ScoredRows {
-            labels: validation.truth.clone(),
+            labels: validation.labels.clone(),
             scores: validation.scores.clone(),
             are_held_out: true,
         }),
@@ -65,23 +65,23 @@ pub fn fit_curve(
     let population = if is_random_sample || is_cox { labels } else { &scored.labels };
     // The model of a warm start may have learned from any row.
     let is_out_of_sample = scored.are_held_out && spec.init_model.is_none();
-    target.fit_curve(population, &scored.labels, &scored.scores, is_out_of_sample);
+    target.fit_survival_curve(population, &scored.labels, &scored.scores, is_out_of_sample);
     Ok(())
 }
 
 /// Trains the single learner again without some rows, only to score those.
 fn score_by_refit(
     config: SearchConfig<'_>,
-    input: Training<'_>,
+    input: FitInput<'_>,
     result: &SearchResult,
     context: &Context<'_>,
 ) -> Result<Option<ScoredRows>> {
-    let labels = input.examples.truth;
+    let labels = input.train.labels;
     // Under a time limit there is no time left for another fit.
-    if !labels.shard.is_alone() || config.time_limit.is_some() {
+    if !labels.shard.is_single_process() || config.time_limit.is_some() {
         return Ok(None);
     }
-    let test = hold_out(input.target, labels, HOLDOUT_FRACTION, input.seed);
+    let test = holdout_split(input.target, labels, HOLDOUT_FRACTION, input.seed);
     if test.iter().filter(|&&row| labels.events[row]).count() < MIN_HELD_OUT_EVENTS {
         return Ok(None);
     }
@@ -92,11 +92,11 @@ fn score_by_refit(
     let config = SearchConfig { candidates: &candidates, executor: None, ..config };
     let observer = Quiet(context);
     let quiet = Context::new(Some(context.threads()), &observer)?;
-    let refitted = input.on_rows(&others(&test, labels.rows()), |train| {
+    let refitted = input.with_rows(&complement_rows(&test, labels.rows()), |train| {
         search(config, train, &Splits::Folds(Vec::new()), &quiet)
     })?;
-    let scores = input.on_rows(&test, |test| {
-        let features = test.examples.features;
+    let scores = input.with_rows(&test, |test| {
+        let features = test.train.features;
         predict_in_place(&*refitted.predictor, features, features.rows(), context)
     })?;
     Ok(Some(ScoredRows { labels: labels.select(&test), scores, are_held_out: true }))

@@ -7,7 +7,7 @@ use tabmill_auto::{
 };
 use tabmill_base::clock::Stopwatch;
 use tabmill_base::{Context, Note, Result, Silent};
-use tabmill_learn::{Checkpoint, Objective, Training, balancing_shift};
+use tabmill_learn::{Checkpoint, FitInput, Objective, balancing_shift};
 
 use super::dataset::Dataset;
 use super::spec::FitSpec;
@@ -60,10 +60,10 @@ pub fn train(
 ) -> Result<Trained> {
     let started = Instant::now();
     let valid = split.eval_data();
-    let input = Training { checkpoint, ..split.input(&valid) };
+    let input = FitInput { checkpoint, ..split.input(&valid) };
     let mut result = search(config, input, &split.splits, context)?;
 
-    if result.rows < input.examples.truth.all_rows() {
+    if result.rows < input.train.labels.total_rows() {
         // A time limit allowed only a sample. This step must finish even after an interruption.
         balance(input, &mut result, &Context::new(Some(context.threads()), &Silent)?)?;
     } else if config.is_single() {
@@ -86,14 +86,14 @@ pub fn train(
 }
 
 /// Under a log link, shifts the model so that the predicted total of the training rows is the actual one.
-fn balance(input: Training<'_>, result: &mut SearchResult, context: &Context<'_>) -> Result<()> {
-    if result.target.link().is_none() {
+fn balance(input: FitInput<'_>, result: &mut SearchResult, context: &Context<'_>) -> Result<()> {
+    if result.target.tweedie().is_none() {
         return Ok(());
     }
-    let features = input.examples.features;
+    let features = input.train.features;
     let scores = predict_in_place(&*result.predictor, features, features.rows(), context)?;
-    if let Some(shift) = balancing_shift(&result.target, input.examples.truth, &scores)
-        && result.predictor.shift(shift)
+    if let Some(shift) = balancing_shift(&result.target, input.train.labels, &scores)
+        && result.predictor.shift_scores(shift)
         && let Some(validation) = &mut result.validation
     {
         validation.scores.iter_mut().for_each(|score| *score += shift);
@@ -102,7 +102,7 @@ fn balance(input: Training<'_>, result: &mut SearchResult, context: &Context<'_>
 }
 
 /// A note if the options make the validation score misleading.
-fn doubtful_score_note(spec: &FitSpec, input: Training<'_>) -> Option<Note> {
+fn doubtful_score_note(spec: &FitSpec, input: FitInput<'_>) -> Option<Note> {
     let message = if spec.init_model.is_some() && input.valid.is_empty() {
         "if the earlier model learned from these rows, the score is hopeful and early stopping is \
          misled. Give a validation table"

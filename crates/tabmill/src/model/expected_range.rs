@@ -13,7 +13,7 @@ const NEAR_CONSTANT_MARGIN: f64 = 10.0;
 pub(super) fn expected_range(column: &ColumnSchema) -> Bounds {
     // The model learns nothing from a constant column, so no value of it can mislead.
     let varying =
-        Bounds::of(column).filter(|bounds| bounds.low < bounds.high && !column.has_labels());
+        Bounds::of_column(column).filter(|bounds| bounds.low < bounds.high && !column.has_labels());
     let Some((Bounds { low, high }, summary)) = varying.zip(column.summary.as_ref()) else {
         return Bounds::NONE;
     };

@@ -8,7 +8,7 @@ use tabmill_auto::checks::Signal;
 use tabmill_auto::{Conformal, Diagnostics};
 use tabmill_base::Note;
 use tabmill_device::Placement;
-use tabmill_learn::{Direction, Target, Uses};
+use tabmill_learn::{Direction, SpecialColumns, Target};
 use tabmill_table::{Schema, Summary};
 
 use crate::needs::ReadSettings;
@@ -22,7 +22,8 @@ pub(crate) struct Manifest {
     pub family: String,
     pub target: Target,
     /// The names of the target, weight, group and other special columns.
-    pub uses: Uses<String>,
+    #[serde(rename = "uses")]
+    pub special_columns: SpecialColumns<String>,
     #[serde(default)]
     pub monotone: BTreeMap<String, Direction>,
     pub class_weights: Vec<f64>,
@@ -44,14 +45,14 @@ pub(crate) struct Manifest {
     pub history: IndexMap<String, Vec<Option<f64>>>,
     pub notes: Vec<Note>,
     #[serde(flatten)]
-    pub evidence: Evidence,
+    pub validation: ValidationResults,
 }
 
 /// What was measured on the held-out rows, other than the scores. The measurements are absent if no
 /// rows were held out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Evidence {
+pub(crate) struct ValidationResults {
     pub order_by: Option<String>,
     /// In survival, the longest duration in training. It is used to detect prediction times that
     /// are given in another unit.

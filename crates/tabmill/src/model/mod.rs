@@ -16,7 +16,7 @@ use tabmill_table::{Encoder, Label, Schema};
 
 use self::expected_range::expected_range;
 pub use self::manifest::Strength;
-pub(crate) use self::manifest::{Evidence, Manifest};
+pub(crate) use self::manifest::{Manifest, ValidationResults};
 use crate::needs::ReadPlan;
 use crate::out_of_fold::OutOfFold;
 use crate::{Entry, PredictOptions, families};
@@ -32,7 +32,7 @@ pub struct Model {
     /// For each feature, the range outside which a value gets an `out_of_range` note.
     pub(crate) expected_ranges: Arc<[Bounds]>,
     /// A model of the log of the error's scale, by which each row's interval is widened.
-    pub(crate) sizer: Option<Arc<dyn Predictor>>,
+    pub(crate) error_scale_model: Option<Arc<dyn Predictor>>,
     /// The out-of-fold scores of the training rows. They are not saved.
     pub(crate) out_of_fold: Option<Arc<OutOfFold>>,
     /// The device that tables are predicted on. It is not saved.
@@ -41,10 +41,10 @@ pub struct Model {
 
 impl Model {
     pub(crate) fn new(manifest: Manifest, predictor: Box<dyn Predictor>) -> Self {
-        let Manifest { schema, read, uses, .. } = &manifest;
+        let Manifest { schema, read, special_columns: uses, .. } = &manifest;
         let special_columns = uses.iter().map(|(name, _)| name.clone());
-        let encoder = Encoder::of_model(schema, read.notation, special_columns).into();
-        let mut start = predictor.start().to_vec();
+        let encoder = Encoder::for_model(schema, read.notation, special_columns).into();
+        let mut start = predictor.base_scores().to_vec();
         manifest.target.orient_scores(&mut start);
         Self {
             encoder,
@@ -52,14 +52,14 @@ impl Model {
             expected_ranges: schema.features().map(expected_range).collect(),
             manifest: manifest.into(),
             predictor: predictor.into(),
-            sizer: None,
+            error_scale_model: None,
             out_of_fold: None,
             policy: Policy::default(),
         }
     }
 
     /// The plan for reading the model's features from a new table.
-    pub(crate) fn needs(&self, options: &PredictOptions) -> Result<ReadPlan<'_>> {
+    pub(crate) fn read_plan(&self, options: &PredictOptions) -> Result<ReadPlan<'_>> {
         let mut needs = ReadPlan::for_prediction(
             self.schema(),
             &self.encoder,
@@ -104,7 +104,7 @@ impl Model {
 
     /// The number of responses per row: one for each class, or else for each output.
     pub fn response_count(&self) -> usize {
-        self.manifest.target.responses()
+        self.manifest.target.response_count()
     }
 
     /// The quantile levels that the model predicts. Empty unless its loss is `quantile`.
@@ -121,7 +121,7 @@ impl Model {
 
     /// The name of the column that weighted the training rows.
     pub fn weight(&self) -> Option<&str> {
-        self.manifest.uses.weight.as_deref()
+        self.manifest.special_columns.weight.as_deref()
     }
 
     /// The names of the baseline columns, which are added to the raw scores. Usually there is none.
@@ -139,7 +139,7 @@ impl Model {
 
     /// The baseline columns or the exposure column, whichever the model has.
     pub(crate) fn offset_columns(&self) -> &[String] {
-        &self.manifest.uses.baseline
+        &self.manifest.special_columns.baseline
     }
 
     /// The name of the training loss.
@@ -160,7 +160,8 @@ impl Model {
     /// The positive class of a binary model. Raw scores, constraints, the
     /// [threshold](Self::threshold) and F1 refer to it.
     pub fn positive(&self) -> Option<&Label> {
-        (self.task() == Task::Binary).then(|| &self.classes()[self.manifest.target.positive()])
+        (self.task() == Task::Binary)
+            .then(|| &self.classes()[self.manifest.target.positive_class()])
     }
 
     /// The probability from which a binary model predicts the positive class.
@@ -170,7 +171,7 @@ impl Model {
 
     /// The model's gain over a constant prediction on held-out rows, if enough were held out.
     pub fn signal(&self) -> Option<&Signal> {
-        self.manifest.evidence.signal.as_ref()
+        self.manifest.validation.signal.as_ref()
     }
 
     /// The number of training rows that had a target and a weight above zero.

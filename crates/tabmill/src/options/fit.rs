@@ -16,7 +16,7 @@ use super::declaration::{Declaration, Flag, fit_options};
 use super::values::{ClassWeight, Cv, one_or_more, text_or_number};
 
 /// The embedding model that is used if none is named. It is small, and fast on a CPU.
-pub const USUAL_EMBEDDING: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const DEFAULT_EMBEDDING: &str = "sentence-transformers/all-MiniLM-L6-v2";
 
 // The struct is not indented, so that tests/released/interface.py finds its fields. The order of
 // the fields is that of the serialised form, so a new option goes last.
@@ -258,7 +258,7 @@ pub struct FitOptions {
     /// A sentence-transformers model or folder to embed text with. It needs the Python package.
     #[allowed("True, or the name or the folder of a sentence-transformers model")]
     #[flag(long = "embed", value_name = "MODEL", heading = Search, position = 4,
-        implied_value = Some(USUAL_EMBEDDING),
+        implied_value = Some(DEFAULT_EMBEDDING),
         help = "Also embed text, with a sentence-transformers model or folder [default: \
                 sentence-transformers/all-MiniLM-L6-v2]")]
     pub embed: Option<String>,

@@ -9,6 +9,6 @@ mod keys;
 mod predict;
 mod values;
 
-pub use self::fit::{FitOptions, USUAL_EMBEDDING};
+pub use self::fit::{DEFAULT_EMBEDDING, FitOptions};
 pub use self::predict::PredictOptions;
 pub use self::values::{ClassWeight, Cv, Split};

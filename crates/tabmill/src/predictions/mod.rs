@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{Points, Target, expected_value};
-use tabmill_table::read::{Joined, Original};
+use tabmill_table::read::{ArrowColumn, TableBuilder};
 use tabmill_table::{Column, Label, Storage};
 
 pub(crate) use self::table::{interval_names, response_names};
@@ -18,7 +18,7 @@ pub struct Predictions {
     target: Target,
     raw: Vec<f64>,
     responses: Vec<f64>,
-    pub(crate) besides: ExtraOutputs,
+    pub(crate) extras: ExtraOutputs,
 }
 
 /// The outputs other than the responses. Each is empty unless the options asked for it.
@@ -36,22 +36,22 @@ pub(crate) struct ExtraOutputs {
     /// The identifier and `keep` columns, which are copied to the output.
     pub kept: Vec<Column<'static>>,
     /// The kept columns as the input file stored them, by name.
-    pub originals: HashMap<String, Original>,
+    pub originals: HashMap<String, ArrowColumn>,
     pub notes: Vec<Note>,
 }
 
 impl Predictions {
     pub(crate) fn new(target: Target, mut raw: Vec<f64>, context: &Context<'_>) -> Result<Self> {
-        let responses = target.respond(&raw, context)?;
+        let responses = target.inverse_link(&raw, context)?;
         target.orient_scores(&mut raw);
-        Ok(Self { responses, target, raw, besides: ExtraOutputs::default() })
+        Ok(Self { responses, target, raw, extras: ExtraOutputs::default() })
     }
 
     /// Sets the responses to NaN wherever the raw score is NaN.
     pub(crate) fn with_missing_responses(mut self) -> Self {
         let rows = self
             .responses
-            .chunks_mut(self.target.responses())
+            .chunks_mut(self.target.response_count())
             .zip(self.raw.chunks(self.target.outputs()));
         for (responses, raw) in rows {
             if self.target.names.len() > 1 {
@@ -70,31 +70,30 @@ impl Predictions {
         context: &Context<'_>,
     ) -> Result<Self> {
         let mut joined = batches.next().expect("a table has at least one batch")?;
-        let mut kept = Joined::new([].iter(), &Storage::Memory);
-        kept.push(std::mem::take(&mut joined.besides.kept), context)?;
+        let mut kept = TableBuilder::new([].iter(), &Storage::Memory);
+        kept.push(std::mem::take(&mut joined.extras.kept), context)?;
         for batch in batches {
             let batch = batch?;
             joined.raw.extend(batch.raw);
             joined.responses.extend(batch.responses);
-            let extras = &mut joined.besides;
-            extras.leaves.extend(batch.besides.leaves);
-            extras.reasons.top.extend(batch.besides.reasons.top);
-            if let (Some(intervals), Some(more)) = (&mut extras.intervals, batch.besides.intervals)
-            {
+            let extras = &mut joined.extras;
+            extras.leaves.extend(batch.extras.leaves);
+            extras.reasons.top.extend(batch.extras.reasons.top);
+            if let (Some(intervals), Some(more)) = (&mut extras.intervals, batch.extras.intervals) {
                 intervals.extend(more);
             }
-            if let (Some(sets), Some(more)) = (&mut extras.sets, batch.besides.sets) {
+            if let (Some(sets), Some(more)) = (&mut extras.sets, batch.extras.sets) {
                 sets.extend(more);
             }
-            kept.push(batch.besides.kept, context)?;
+            kept.push(batch.extras.kept, context)?;
         }
-        joined.besides.kept = kept.finish()?.into_columns();
-        joined.besides.originals = HashMap::new();
+        joined.extras.kept = kept.finish()?.into_columns();
+        joined.extras.originals = HashMap::new();
         Ok(joined)
     }
 
     pub(crate) fn with_notes(mut self, notes: Vec<Note>) -> Self {
-        self.besides.notes = notes;
+        self.extras.notes = notes;
         self
     }
 
@@ -120,7 +119,10 @@ impl Predictions {
     /// [`PredictOptions::times`](crate::PredictOptions::times).
     pub fn survival(&self) -> Vec<f64> {
         let curve = |&score: &f64| {
-            self.besides.times.iter().filter_map(move |&time| self.target.survival(score, time))
+            self.extras
+                .times
+                .iter()
+                .filter_map(move |&time| self.target.survival_probability(score, time))
         };
         self.raw.iter().flat_map(curve).collect()
     }
@@ -128,25 +130,25 @@ impl Predictions {
     /// If [asked for](crate::PredictOptions::leaves), each row's leaf in each tree, row-major. The
     /// node numbers are those of [`Model::terms`](crate::Model::terms).
     pub fn leaves(&self) -> &[u32] {
-        &self.besides.leaves
+        &self.extras.leaves
     }
 
     /// For each row and target, if [asked for](crate::PredictOptions::interval), the lower and the
     /// upper end.
     pub fn intervals(&self) -> &[f64] {
-        self.besides.intervals.as_deref().unwrap_or_default()
+        self.extras.intervals.as_deref().unwrap_or_default()
     }
 
     /// For each row and class, if [asked for](crate::PredictOptions::label_set), whether it is in
     /// the row's set.
     pub fn label_sets(&self) -> &[bool] {
-        self.besides.sets.as_deref().unwrap_or_default()
+        self.extras.sets.as_deref().unwrap_or_default()
     }
 
     /// If [asked for](crate::PredictOptions::reasons), the columns that contribute most to one
     /// row's raw score. Each contribution is relative to the mean training row.
     pub fn reasons(&self, row: usize) -> Vec<(&str, f64)> {
-        let Reasons { names, per_row, top } = &self.besides.reasons;
+        let Reasons { names, per_row, top } = &self.extras.reasons;
         let reasons = top.chunks((*per_row).max(1)).nth(row).unwrap_or_default();
         reasons.iter().map(|reason| (&*names[reason.feature], reason.contribution)).collect()
     }
@@ -161,8 +163,9 @@ impl Predictions {
     /// Each row's points, if the model is a scorecard.
     pub fn points(&self) -> Option<Vec<i64>> {
         let sign = self.target.score_sign();
-        let points = |scale: Points| self.raw.iter().map(move |raw| scale.of(sign * raw) as i64);
-        self.besides.points.map(|scale| points(scale).collect())
+        let points =
+            |scale: Points| self.raw.iter().map(move |raw| scale.nearest_points(sign * raw) as i64);
+        self.extras.points.map(|scale| points(scale).collect())
     }
 
     /// The class of one row: the most probable, unless there are costs or a threshold. `None` if
@@ -170,19 +173,19 @@ impl Predictions {
     pub fn label(&self, row: usize) -> Option<&Label> {
         self.target
             .classes
-            .get(self.class(self.responses.chunks(self.target.responses()).nth(row)?)?)
+            .get(self.class(self.responses.chunks(self.target.response_count()).nth(row)?)?)
     }
 
     fn class(&self, responses: &[f64]) -> Option<usize> {
-        (!responses[0].is_nan()).then(|| self.target.decide(responses))
+        (!responses[0].is_nan()).then(|| self.target.predict_class(responses))
     }
 
     /// Notes about the rows, such as unseen levels.
     pub fn notes(&self) -> &[Note] {
-        &self.besides.notes
+        &self.extras.notes
     }
 
-    /// [`Self::raw`] or [`Self::responses`], with no copy.
+    /// [`Self::raw`] or [`Self::response_count`], with no copy.
     #[doc(hidden)]
     pub fn into_numbers(self, raw: bool) -> Vec<f64> {
         if raw { self.raw } else { self.responses }

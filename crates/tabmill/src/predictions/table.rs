@@ -42,7 +42,7 @@ impl Predictions {
     pub(crate) fn into_batch(mut self, as_text: bool) -> Result<Batch> {
         let names = self.target.class_names.iter().cloned().map(Label::Text);
         let labels = if as_text { names.collect() } else { self.target.classes.clone() };
-        let originals = std::mem::take(&mut self.besides.originals);
+        let originals = std::mem::take(&mut self.extras.originals);
         Ok(Batch { table: self.into_table_with_labels(labels)?, originals })
     }
 
@@ -51,17 +51,17 @@ impl Predictions {
         results.extend(self.response_columns());
         results.extend(self.optional_columns());
         let is_result = |name: &str| results.iter().any(|result| result.name() == name);
-        if let Some(clash) = self.besides.kept.iter().find(|kept| is_result(kept.name())) {
+        if let Some(clash) = self.extras.kept.iter().find(|kept| is_result(kept.name())) {
             let name = quoted(clash.name());
             return Err(Error::data(format!(
                 "the kept column {name} has the name of a result. Rename it"
             )));
         }
-        Table::new(self.besides.kept.into_iter().chain(results))
+        Table::new(self.extras.kept.into_iter().chain(results))
     }
 
     fn response(&self, index: usize) -> Vec<f64> {
-        matrix_column(&self.responses, self.target.responses(), index)
+        matrix_column(&self.responses, self.target.response_count(), index)
     }
 
     /// The predicted class, labels or central quantile. Empty if the responses are themselves the
@@ -72,7 +72,7 @@ impl Predictions {
             (Task::Binary | Task::Multiclass, _) => {
                 let codes: Vec<u32> = self
                     .responses
-                    .chunks(target.responses())
+                    .chunks(target.response_count())
                     .map(|row| self.class(row).map_or(Coded::MISSING, |class| class as u32))
                     .collect();
                 vec![Column::coded(PREDICTION, Coded::new(codes, labels, Origin::Typed))]
@@ -89,7 +89,7 @@ impl Predictions {
                 target.names.iter().enumerate().map(column).collect()
             }
             (_, Objective::Quantile { .. }) => {
-                vec![Column::numbers(PREDICTION, self.response(target.point(0)))]
+                vec![Column::numbers(PREDICTION, self.response(target.point_output(0)))]
             }
             _ => Vec::new(),
         }
@@ -106,11 +106,11 @@ impl Predictions {
     /// Prediction sets, intervals, points, reasons, survival probabilities and leaves.
     fn optional_columns(&self) -> Vec<Column<'static>> {
         let target = &self.target;
-        let ExtraOutputs { times, trees, leaves, intervals, sets, reasons, .. } = &self.besides;
+        let ExtraOutputs { times, trees, leaves, intervals, sets, reasons, .. } = &self.extras;
         let mut columns = Vec::new();
         if let Some(sets) = sets {
             for (class, name) in target.class_names.iter().enumerate() {
-                let is_in_set = matrix_column(sets, target.responses(), class);
+                let is_in_set = matrix_column(sets, target.response_count(), class);
                 columns.push(Column::numbers(format!("in_{name}"), is_in_set));
             }
         }
@@ -155,7 +155,7 @@ pub(crate) fn response_names(target: &Target) -> Vec<String> {
         (Task::Binary | Task::Multiclass, _) => ("p", target.class_names.clone()),
         (Task::Multilabel, _) => ("p", target.names.clone()),
         (_, Objective::Quantile { .. }) => ("q", target.output_names()),
-        _ if target.responses() > 1 => (PREDICTION, target.names.clone()),
+        _ if target.response_count() > 1 => (PREDICTION, target.names.clone()),
         _ => return vec![PREDICTION.to_owned()],
     };
     names.iter().map(|name| format!("{prefix}_{name}")).collect()

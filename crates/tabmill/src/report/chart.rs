@@ -1,9 +1,9 @@
 //! A minimal SVG chart: lines, bands and dots between two axes.
 
 use tabmill_base::text::number;
-use tabmill_table::spelling::iso_time;
+use tabmill_table::parse::iso_time;
 
-use super::html::text;
+use super::html::escape;
 
 /// The style sheet has one colour for each series.
 pub const MAX_SERIES: usize = 6;
@@ -135,7 +135,7 @@ impl Chart {
         let label = |[x, y]: [f64; 2], anchor: &str, content: &str| {
             format!(
                 "<text x=\"{x:.1}\" y=\"{y:.1}\" text-anchor=\"{anchor}\">{}</text>",
-                text(content)
+                escape(content)
             )
         };
         let grid_line = |[x1, y1, x2, y2]: [f64; 4]| {
@@ -158,7 +158,7 @@ impl Chart {
         }
         format!(
             "<svg viewBox=\"0 0 {WIDTH} {HEIGHT}\" role=\"img\" aria-label=\"A chart over {}\">{grid}{}</svg>",
-            text(caption),
+            escape(caption),
             self.marks
         )
     }

@@ -20,14 +20,14 @@ pub fn section(
     observer: &dyn Observer,
 ) -> Result<String> {
     let columns: Vec<_> = model.schema().features().collect();
-    let importance = model.predictor.importance();
+    let importance = model.predictor.feature_importances();
     let mut top_features: Vec<usize> = (0..columns.len())
         .filter(|&feature| importance[feature] > 0.0 && columns[feature].role != Role::Text)
         .collect();
     top_features.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
     top_features.truncate(MAX_COLUMNS);
     let request =
-        DependenceRequest { features: &top_features, points: GRID_POINTS, most_rows: ROWS };
+        DependenceRequest { features: &top_features, points: GRID_POINTS, max_rows: ROWS };
     let (dependences, rows) = match input {
         Some(input) => (model.dependences(input, request, options, observer)?, "rows of the table"),
         None => (
@@ -54,7 +54,7 @@ fn dependence_figure(model: &Model, column: &ColumnSchema, dependence: &Dependen
     let names =
         if target.task.has_classes() { target.class_names.clone() } else { model.outputs() };
     let shown: Vec<usize> = if model.positive().is_some() {
-        vec![target.positive()]
+        vec![target.positive_class()]
     } else {
         (0..width.min(MAX_SERIES)).collect()
     };

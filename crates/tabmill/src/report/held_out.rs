@@ -12,10 +12,10 @@ const CURVE_POINTS: usize = 150;
 
 pub fn figures(model: &Model) -> String {
     let Diagnostics { roc, calibration, confusion, residuals } =
-        &model.manifest.evidence.diagnostics;
+        &model.manifest.validation.diagnostics;
     let positive = model
         .positive()
-        .map(|_| &model.manifest.target.class_names[model.manifest.target.positive()]);
+        .map(|_| &model.manifest.target.class_names[model.manifest.target.positive_class()]);
     let square = || {
         let mut chart = Chart::new(Axis::numeric([0.0, 1.0]), Axis::numeric([0.0, 1.0]));
         chart.guide([[0.0; 2], [1.0; 2]]);

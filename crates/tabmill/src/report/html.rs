@@ -2,14 +2,14 @@
 
 use tabmill_base::text::printable;
 
-pub fn text(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#39;")]
         .into_iter()
         .fold(printable(text), |text, (sign, entity)| text.replace(sign, entity))
 }
 
 pub fn paragraph(content: &str) -> String {
-    format!("<p>{}</p>", text(content))
+    format!("<p>{}</p>", escape(content))
 }
 
 /// A titled section, or an empty string if `html` is empty.
@@ -17,15 +17,15 @@ pub fn section(title: &str, html: &str) -> String {
     if html.is_empty() {
         String::new()
     } else {
-        format!("<section><h2>{}</h2>{html}</section>", text(title))
+        format!("<section><h2>{}</h2>{html}</section>", escape(title))
     }
 }
 
 pub fn figure(title: &str, subtitle: &str, html: &str) -> String {
     format!(
         "<figure><figcaption>{}<small>{}</small></figcaption>{html}</figure>",
-        text(title),
-        text(subtitle)
+        escape(title),
+        escape(subtitle)
     )
 }
 
@@ -39,7 +39,7 @@ pub fn table(class: &'static str, rows: impl IntoIterator<Item = Vec<String>>) -
         let tag = if index == 0 { "th" } else { "td" };
         format!(
             "<tr>{}</tr>",
-            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", text(cell))).collect::<String>()
+            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<String>()
         )
     };
     format!(
@@ -49,14 +49,15 @@ pub fn table(class: &'static str, rows: impl IntoIterator<Item = Vec<String>>) -
 }
 
 pub fn list<'a>(class: &'static str, items: impl IntoIterator<Item = &'a str>) -> String {
-    let items: String = items.into_iter().map(|item| format!("<li>{}</li>", text(item))).collect();
+    let items: String =
+        items.into_iter().map(|item| format!("<li>{}</li>", escape(item))).collect();
     if items.is_empty() { items } else { format!("<ul class=\"{class}\">{items}</ul>") }
 }
 
 /// Headline numbers, each shown large under its name.
 pub fn tiles(pairs: impl IntoIterator<Item = (String, String)>) -> String {
     let tile = |(name, value): (String, String)| {
-        format!("<div><dt>{}</dt><dd>{}</dd></div>", text(&name), text(&value))
+        format!("<div><dt>{}</dt><dd>{}</dd></div>", escape(&name), escape(&value))
     };
     format!("<dl>{}</dl>", pairs.into_iter().map(tile).collect::<String>())
 }
@@ -64,7 +65,7 @@ pub fn tiles(pairs: impl IntoIterator<Item = (String, String)>) -> String {
 /// A bar chart of named fractions, which must be in descending order.
 pub fn bars(fractions: &[(&str, f64)]) -> String {
     let bar = |&(name, fraction): &(&str, f64)| {
-        let name = text(name);
+        let name = escape(name);
         let width = 100.0 * fraction / fractions[0].1;
         format!(
             "<li><span title=\"{name}\">{name}</span><i style=\"width:{width:.1}%\"></i><span>{:.1}%</span></li>",
@@ -77,7 +78,7 @@ pub fn bars(fractions: &[(&str, f64)]) -> String {
 /// The legend of a chart, or an empty string if the chart has only one series.
 pub fn legend(names: &[String]) -> String {
     let item = |(series, name): (usize, &String)| {
-        format!("<li><i style=\"background:var(--c{series})\"></i>{}</li>", text(name))
+        format!("<li><i style=\"background:var(--c{series})\"></i>{}</li>", escape(name))
     };
     let items: String = names.iter().enumerate().map(item).collect();
     if names.len() > 1 { format!("<ul class=\"legend\">{items}</ul>") } else { String::new() }

@@ -9,7 +9,7 @@ mod terms;
 use tabmill_base::text::{count, duration, grouped, number};
 use tabmill_base::{ErrorKind, Observer, Result, catch_panic};
 
-use self::html::{bars, cards, figure, list, paragraph, section, table, text, tiles};
+use self::html::{bars, cards, escape, figure, list, paragraph, section, table, tiles};
 use crate::{Entry, Input, Model, PredictOptions, Scores};
 
 const MAX_IMPORTANCE_BARS: usize = 12;
@@ -55,9 +55,9 @@ impl Model {
                  <footer>Trained by {}. Fingerprint {}.</footer></main></body></html>\n",
                 include_str!("style.css"),
                 sections.join("\n"),
-                text(&self.manifest.written_by),
-                text(self.fingerprint()),
-                title = text(&format!("A model of {}", self.targets().join(", "))),
+                escape(&self.manifest.written_by),
+                escape(self.fingerprint()),
+                title = escape(&format!("A model of {}", self.targets().join(", "))),
             ))
         })
     }
@@ -68,7 +68,7 @@ impl Model {
         let parts = [
             paragraph(&self.description()),
             table("", self.leaderboard_rows()),
-            paragraph(&self.method()),
+            paragraph(&self.validation_summary()),
             self.note_list(),
         ];
         format!("<div>{}</div>", parts.concat())
@@ -92,13 +92,13 @@ impl Model {
 
     /// Says how the model was scored, and its decision rule unless that is the most probable class.
     #[doc(hidden)]
-    pub fn method(&self) -> String {
+    pub fn validation_summary(&self) -> String {
         let target = &self.manifest.target;
         let scored_on = self.leaderboard().first().and_then(|entry| entry.scored_on.as_ref());
         let decision = match target.decision.threshold {
             Some(threshold) => format!(
                 " It gives {} from a probability of {}.",
-                target.class_names[target.positive()],
+                target.class_names[target.positive_class()],
                 number(Some(threshold))
             ),
             None if target.decision.costs.is_empty() => String::new(),
@@ -145,7 +145,7 @@ impl Model {
             self.signal().map(|signal| format!(" Held out, {signal}.")).unwrap_or_default();
         paragraph(&format!("A {}.", self.description()))
             + &tiles(scores.chain(time))
-            + &paragraph(&(self.method() + &signal))
+            + &paragraph(&(self.validation_summary() + &signal))
     }
 
     fn note_list(&self) -> String {

@@ -4,11 +4,11 @@
 use serde_json::{Map, Value};
 use tabmill_base::text::{grouped, number};
 use tabmill_base::{Observer, Result};
-use tabmill_learn::Form;
+use tabmill_learn::TermKind;
 use tabmill_table::{ColumnSchema, Role};
 
 use super::chart::{Axis, Chart, MAX_SERIES};
-use super::html::{cards, figure, legend, paragraph, table, text};
+use super::html::{cards, escape, figure, legend, paragraph, table};
 use crate::{Input, Model, PredictOptions};
 
 type Term = Map<String, Value>;
@@ -44,7 +44,7 @@ pub fn section(model: &Model) -> String {
                 .join(" × ");
         format!(
             "<details><summary>{}</summary>{}</details>",
-            text(&name),
+            escape(&name),
             table("words", model.term_rows(rows))
         )
     };
@@ -103,7 +103,7 @@ fn is_same_effect(one: &Term, other: &Term) -> bool {
 }
 
 fn curves(model: &Model, terms: &[Term]) -> String {
-    if model.predictor.form() != Some(Form::Curves) {
+    if model.predictor.term_kind() != Some(TermKind::Curves) {
         return String::new();
     }
     let main_effects = terms

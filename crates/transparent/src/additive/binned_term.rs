@@ -1,6 +1,6 @@
 //! A term that is being boosted, with the cell of each training row.
 
-use tabmill_learn::Training;
+use tabmill_learn::FitInput;
 
 use crate::constraints::sign;
 use crate::term_model::{Axis, Term};
@@ -13,8 +13,8 @@ pub struct BinnedTerm {
 }
 
 impl BinnedTerm {
-    pub fn new(axes: Vec<Axis>, input: Training<'_>) -> Self {
-        let features = input.examples.features;
+    pub fn new(axes: Vec<Axis>, input: FitInput<'_>) -> Self {
+        let features = input.train.features;
         let sign = sign(input, axes[0].feature);
         let term = Term::new(Vec::new(), axes, input.target.outputs());
         Self {

@@ -1,7 +1,7 @@
 //! The training loop: main effects, then pairs. All bags boost in step, and stop early together.
 
 use tabmill_base::{Context, Progress, Result};
-use tabmill_learn::{Form, Metric, Training, Truth};
+use tabmill_learn::{FitInput, Labels, Metric, TermKind};
 
 use super::bag::{Bag, State};
 use super::binned_term::BinnedTerm;
@@ -27,12 +27,12 @@ pub struct BoostResult {
 
 struct Booster<'a> {
     parameters: &'a Parameters,
-    input: Training<'a>,
+    input: FitInput<'a>,
     context: &'a Context<'a>,
     likelihood: Likelihood,
     bags: Vec<Bag<'a>>,
     /// The labels of the held-out rows.
-    labels: Truth,
+    labels: Labels,
     history: Vec<f64>,
     intercepts: Vec<f64>,
 }
@@ -40,17 +40,17 @@ struct Booster<'a> {
 /// Trains a model with one bag for each of `folds`, or with a single bag if there are none.
 pub fn run(
     parameters: &Parameters,
-    input: Training<'_>,
+    input: FitInput<'_>,
     folds: &[Vec<usize>],
     context: &Context<'_>,
 ) -> Result<BoostResult> {
-    let features = input.examples.features;
-    let likelihood = Likelihood::new(input.target, input.examples.truth);
+    let features = input.train.features;
+    let likelihood = Likelihood::new(input.target, input.train.labels);
     let intercepts = input.constant_scores();
     let held_out = folds.iter().map(|fold| &fold[..]).chain(folds.is_empty().then_some(&[][..]));
     let bags =
         context.map(held_out, |rows, _| Bag::new(parameters, &likelihood, &intercepts, rows))?;
-    let labels = input.examples.truth.select(&folds.concat());
+    let labels = input.train.labels.select(&folds.concat());
     let mut booster = Booster {
         parameters,
         input,
@@ -86,7 +86,7 @@ pub fn run(
     fitted_terms.insert(0, Term::intercept(&booster.intercepts));
     let pairs = fitted_terms.iter().filter(|term| term.axes.len() == 2).count();
     Ok(BoostResult {
-        model: TermModel::new(Form::Curves, fitted_terms),
+        model: TermModel::new(TermKind::Curves, fitted_terms),
         scores,
         history: booster.history,
         pairs,
@@ -112,7 +112,7 @@ impl Booster<'_> {
         let target = self.input.target;
         let context = self.context;
         Ok(metric
-            .score(target, &self.labels, &target.respond(&scores, context)?, context)?
+            .score(target, &self.labels, &target.inverse_link(&scores, context)?, context)?
             .unwrap_or(f64::NAN))
     }
 

@@ -11,9 +11,9 @@ mod standard_errors;
 mod steps;
 
 use tabmill_base::{Context, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::parameters::Domain::{NotNegative, Share, Whole};
-use tabmill_learn::{Fitted, Learner, Training, ValidationPolicy, others};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::parameters::Domain::{Fraction, Integer, NonNegative};
+use tabmill_learn::{FitInput, FitResult, Learner, ValidationPolicy, complement_rows};
 
 use self::booster::BoostResult;
 use crate::memory;
@@ -26,23 +26,23 @@ const MAX_ROWS_FOR_MANY_BAGS: usize = 50_000;
 tabmill_learn::parameters! {
     pub struct Parameters {
         /// The share of each step that is taken.
-        learning_rate: f64 = 0.08, Share;
+        learning_rate: f64 = 0.08, Fraction;
         /// The most bins of a numeric column.
-        max_bins: usize = 255, Whole(2, 255);
+        max_bins: usize = 255, Integer(2, 255);
         /// The most pairs of columns that get a table. Unset, it is twice the number of columns, up to 30.
-        n_pairs: Option<usize> = null, Whole(0, 1000);
+        n_pairs: Option<usize> = null, Integer(0, 1000);
         /// The most bins of a column in a pair.
-        max_pair_bins: usize = 32, Whole(2, 64);
+        max_pair_bins: usize = 32, Integer(2, 64);
         /// The bags, which are folds, unless `cv` gives those. Unset, it is 8, or 3 above 50,000 rows.
-        n_bags: Option<usize> = null, Whole(2, 100);
+        n_bags: Option<usize> = null, Integer(2, 100);
         /// Each step is drawn towards 0 as if by so many rows on each side.
-        l2_regularization: f64 = 5.0, NotNegative;
+        l2_regularization: f64 = 5.0, NonNegative;
         /// The first rounds, whose steps are spread over many edges.
-        smoothing_rounds: usize = 100, Whole(0, 1_000_000);
+        smoothing_rounds: usize = 100, Integer(0, 1_000_000);
         /// The most rounds of the curves, and again of the pairs.
-        max_rounds: usize = 2000, Whole(1, 1_000_000);
+        max_rounds: usize = 2000, Integer(1, 1_000_000);
         /// Either ends after this many rounds without a better held-out loss.
-        n_iter_no_change: usize = 30, Whole(1, 1_000_000);
+        n_iter_no_change: usize = 30, Integer(1, 1_000_000);
     }
 }
 
@@ -57,10 +57,10 @@ impl Parameters {
 }
 
 impl Learner for Parameters {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
-        let features = input.examples.features;
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
+        let features = input.train.features;
         let outputs = input.target.outputs();
-        let bags = input.parts.len().max(self.bags(features.len()));
+        let bags = input.folds.len().max(self.bags(features.len()));
         let terms = features.width() + self.pairs(features.width());
         let bytes_per_bag = 40 * outputs * features.len()
             + 24 * outputs * terms * self.max_bins
@@ -69,16 +69,21 @@ impl Learner for Parameters {
     }
 
     /// One fold for each bag. With few rows there are fewer bags, or none.
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
-        let rows = input.examples.truth.rows();
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
+        let rows = input.train.labels.rows();
         let folds = (rows >= MIN_ROWS_FOR_BAGS).then(|| 2..=self.bags(rows));
         ValidationPolicy { folds, ..ValidationPolicy::NONE }
     }
 
-    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        _: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let validation = Validation::new(input);
         // Without folds to serve as bags, the training rows are divided into bags of their own.
-        let train = |subset: Training<'_>| {
+        let train = |subset: FitInput<'_>| {
             let bags = self.validation_policy(subset).split(subset, &mut Vec::new());
             booster::run(self, subset, &bags, context)
         };
@@ -88,8 +93,10 @@ impl Learner for Parameters {
                 ", which also chose when to stop; the model is the mean of the folds, with pairs that were chosen again on all rows",
             ),
             folds => {
-                let mut result =
-                    input.on_rows(&others(&folds.concat(), input.examples.truth.rows()), train)?;
+                let mut result = input.with_rows(
+                    &complement_rows(&folds.concat(), input.train.labels.rows()),
+                    train,
+                )?;
                 result.scores = validation.scores(std::slice::from_ref(&result.model), context)?;
                 (result, "")
             }
@@ -99,6 +106,6 @@ impl Learner for Parameters {
             Vec::from_iter((!history.is_empty()).then(|| ("held_out".to_owned(), history)));
         validation
             .finish(model, scores, remark, &used, context)
-            .map(|result| Fitted { history, ..result })
+            .map(|result| FitResult { history, ..result })
     }
 }

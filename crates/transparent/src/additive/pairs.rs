@@ -2,7 +2,7 @@
 
 use tabmill_base::math::ln;
 use tabmill_base::{Context, PerWorker, Result};
-use tabmill_learn::Training;
+use tabmill_learn::FitInput;
 use tabmill_table::Rows;
 
 use super::Parameters;
@@ -22,12 +22,12 @@ const NOISE_GAIN: f64 = 8.0;
 fn coarse_axis(
     main_effect: &BinnedTerm,
     values: &[f64],
-    input: Training<'_>,
+    input: FitInput<'_>,
     max_bins: usize,
 ) -> Axis {
     let fine = &main_effect.term.axes[0];
     let column = input.schema.features().nth(fine.feature).expect("a main effect has a feature");
-    let axis = Axis::fit(input.examples.features, fine.feature, column, max_bins);
+    let axis = Axis::fit(input.train.features, fine.feature, column, max_bins);
     if axis.edges.is_some() {
         return axis;
     }
@@ -46,7 +46,7 @@ fn coarse_axis(
 /// weight is positive.
 pub fn choose(
     parameters: &Parameters,
-    input: Training<'_>,
+    input: FitInput<'_>,
     terms: &[BinnedTerm],
     state: &State,
     likelihood: &Likelihood,
@@ -54,7 +54,7 @@ pub fn choose(
     context: &Context<'_>,
 ) -> Result<Vec<BinnedTerm>> {
     let max_pairs = parameters.pairs(terms.len());
-    let mut sample = Rows::Span(0..likelihood.rows).spread(SAMPLED_ROWS);
+    let mut sample = Rows::Span(0..likelihood.rows).stratified_sample(SAMPLED_ROWS);
     sample.retain(|&row| weights[row] > 0.0);
     let strength = |term: usize| {
         let squares = |table: &[f64]| {

@@ -1,6 +1,6 @@
 //! The design matrix: one column for each cell of a term whose coefficient is to be fitted.
 
-use tabmill_learn::{Form, Training};
+use tabmill_learn::{FitInput, TermKind};
 use tabmill_table::Features;
 
 use crate::likelihood::Likelihood;
@@ -87,7 +87,7 @@ impl Column {
 }
 
 pub struct Design {
-    pub term_kind: Form,
+    pub term_kind: TermKind,
     pub likelihood: Likelihood,
     /// The first term and the first column are the intercept.
     pub terms: Vec<Term>,
@@ -97,8 +97,8 @@ pub struct Design {
 }
 
 impl Design {
-    pub fn new(term_kind: Form, input: Training<'_>) -> Self {
-        let likelihood = Likelihood::new(input.target, input.examples.truth);
+    pub fn new(term_kind: TermKind, input: FitInput<'_>) -> Self {
+        let likelihood = Likelihood::new(input.target, input.train.labels);
         let intercepts = input.constant_scores();
         let entries = Entries::Dense(vec![1.0; likelihood.rows]);
         let intercept = Column {

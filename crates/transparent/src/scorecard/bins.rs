@@ -1,7 +1,7 @@
 //! Monotone coarse classing: merging a feature's fine bins, and their weights of evidence.
 
 use tabmill_base::math::ln;
-use tabmill_learn::{Examples, Training};
+use tabmill_learn::{FitInput, LabelledData};
 use tabmill_table::ColumnSchema;
 
 use super::Parameters;
@@ -103,15 +103,15 @@ impl Parameters {
 /// Bins one feature, and computes its weights of evidence and its information value.
 pub fn bin_feature(
     parameters: &Parameters,
-    input: Training<'_>,
+    input: FitInput<'_>,
     feature: usize,
     column: &ColumnSchema,
 ) -> Evidence {
-    let Examples { features, truth: labels } = input.examples;
+    let LabelledData { features, labels } = input.train;
     // Count by the positive class, so that the bins do not depend on which class sorts first.
     let target = input.target;
     let fine = Axis::from_counts(
-        weighted_value_counts(input.examples, feature),
+        weighted_value_counts(input.train, feature),
         feature,
         column,
         if column.levels.is_empty() { FINE_BINS } else { FINE_LEVELS },
@@ -123,7 +123,7 @@ pub fn bin_feature(
         (0..labels.rows()).map(|row| labels.weight(row)).sum::<f64>() / labels.rows() as f64;
     for (row, value) in features.values(feature, features.rows()).into_iter().enumerate() {
         groups[fine.bin(value)].classes
-            [usize::from(labels.targets[row] as usize == target.positive())] +=
+            [usize::from(labels.targets[row] as usize == target.positive_class())] +=
             labels.weight(row) / mean_weight;
     }
     let total = groups.iter().fold(CoarseBin::default(), |total, group| total.merged_with(group));

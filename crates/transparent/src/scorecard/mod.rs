@@ -3,9 +3,9 @@
 mod bins;
 
 use tabmill_base::{Context, Error, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::parameters::Domain::{AtLeast, Flag, Share, Whole};
-use tabmill_learn::{Fitted, Form, Learner, Points, Task, Training, ValidationPolicy};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::parameters::Domain::{AtLeast, Boolean, Fraction, Integer};
+use tabmill_learn::{FitInput, FitResult, Learner, Points, Task, TermKind, ValidationPolicy};
 
 use crate::linear::{Design, solve};
 use crate::memory;
@@ -19,25 +19,25 @@ const PRIOR_PRECISION: f64 = 2.0;
 tabmill_learn::parameters! {
     pub struct Parameters {
         /// The points of a row that has the base odds.
-        base_points: usize = 600, Whole(0, 1_000_000);
+        base_points: usize = 600, Integer(0, 1_000_000);
         /// The odds against the positive class at the base points.
         base_odds: f64 = 50.0, AtLeast(0.001);
         /// So many more points double the odds against the positive class.
-        points_to_double: usize = 20, Whole(1, 1_000_000);
+        points_to_double: usize = 20, Integer(1, 1_000_000);
         /// The most bins of a column, besides that of its gaps.
-        max_bins: usize = 8, Whole(2, 64);
+        max_bins: usize = 8, Integer(2, 64);
         /// The least share of the rows in one of those bins.
-        min_bin_share: f64 = 0.03, Share;
+        min_bin_share: f64 = 0.03, Fraction;
         /// The most columns on the card. Those of the most information value are tried.
-        max_columns: usize = 50, Whole(1, 2000);
+        max_columns: usize = 50, Integer(1, 2000);
         /// Whether further fits are made to give a held-out score.
-        held_out_score: bool = true, Flag;
+        held_out_score: bool = true, Boolean;
     }
 }
 
 impl Parameters {
-    fn fit_card(&self, input: Training<'_>, context: &Context<'_>) -> Result<TermModel> {
-        let mut design = Design::new(Form::Points, input);
+    fn fit_card(&self, input: FitInput<'_>, context: &Context<'_>) -> Result<TermModel> {
+        let mut design = Design::new(TermKind::Points, input);
         let mut candidates = context
             .map(input.schema.features().enumerate(), |(feature, column), _| {
                 bins::bin_feature(self, input, feature, column)
@@ -46,7 +46,7 @@ impl Parameters {
         let informative =
             candidates.into_iter().filter(|candidate| candidate.information_value > 0.0);
         for candidate in informative.take(self.max_columns) {
-            design.add_scaled(candidate.term, input.examples.features);
+            design.add_scaled(candidate.term, input.train.features);
         }
         let coefficients = solve(
             &design,
@@ -59,26 +59,29 @@ impl Parameters {
             self.base_points as f64,
             self.base_odds,
             self.points_to_double as f64,
-            1 - input.target.positive(),
+            1 - input.target.positive_class(),
         );
         let mut terms =
-            vec![Term::intercept(&[scale.origin() + scale.of(coefficients[0]) * scale.unit()])];
+            vec![Term::intercept(&[scale.score_at_zero()
+                + scale.nearest_points(coefficients[0]) * scale.score_per_point()])];
         for (mut term, coefficient) in design.terms.into_iter().zip(coefficients).skip(1) {
             term.values.iter_mut().for_each(|value| {
-                *value = (coefficient * *value / scale.unit()).round() * scale.unit() + 0.0
+                *value = (coefficient * *value / scale.score_per_point()).round()
+                    * scale.score_per_point()
+                    + 0.0
             });
             terms.extend((!term.is_zero()).then_some(term));
         }
-        let mut model = TermModel::new(Form::Points, terms);
+        let mut model = TermModel::new(TermKind::Points, terms);
         model.points = Some(scale);
         Ok(model)
     }
 }
 
 impl Learner for Parameters {
-    fn demand(&self, input: Training<'_>, _: usize) -> Result<Demand> {
+    fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
         let task = input.target.task;
-        let features = input.examples.features;
+        let features = input.train.features;
         if task != Task::Binary {
             return Err(Error::parameter(format!(
                 "a scorecard is for two classes, and the task is {task}. Choose additive or glm"
@@ -91,11 +94,16 @@ impl Learner for Parameters {
         )
     }
 
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
         validation::policy(input, self.held_out_score)
     }
 
-    fn fit(&self, input: Training<'_>, _: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        _: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let validation = Validation::new(input);
         let mut models = validation.fit_each(|fold| self.fit_card(fold, context))?;
         let scores = validation.scores(&models, context)?;

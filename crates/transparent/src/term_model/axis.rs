@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::Examples;
+use tabmill_learn::LabelledData;
 use tabmill_table::bins::ColumnBins;
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
@@ -37,15 +37,16 @@ fn shortest_decimal(low: f64, high: f64) -> f64 {
 
 /// The sorted distinct values of a feature in a sample of rows, each with its count.
 pub fn value_counts(features: &Features<'_>, feature: usize) -> Vec<(f64, usize)> {
-    let mut values = features.values(feature, &Rows::List(&features.rows().spread(SAMPLED_ROWS)));
+    let mut values =
+        features.values(feature, &Rows::List(&features.rows().stratified_sample(SAMPLED_ROWS)));
     values.retain(|value| !value.is_nan());
     values.sort_unstable_by(f64::total_cmp);
     values.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
 }
 
 /// Like [`value_counts`], but each count is the total weight of the rows, scaled to a whole number.
-pub fn weighted_value_counts(data: Examples<'_>, feature: usize) -> Vec<(f64, usize)> {
-    let Examples { features, truth: labels } = data;
+pub fn weighted_value_counts(data: LabelledData<'_>, feature: usize) -> Vec<(f64, usize)> {
+    let LabelledData { features, labels } = data;
     let Some(weights) = &labels.weights else { return value_counts(features, feature) };
     let step = weights.iter().sum::<f64>() / weights.len() as f64 / STEPS_PER_MEAN_WEIGHT;
     let sizes = weights.iter().map(|weight| ((weight / step).round() as usize).max(1));
@@ -103,7 +104,7 @@ impl Axis {
         max_bins: usize,
     ) -> Self {
         if column.role != Role::Categorical {
-            let ColumnBins::Edges(edges) = ColumnBins::of_runs(&counts, max_bins) else {
+            let ColumnBins::Edges(edges) = ColumnBins::from_runs(&counts, max_bins) else {
                 unreachable!("runs give edges")
             };
             let mut edges: Vec<f64> =

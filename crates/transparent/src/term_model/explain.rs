@@ -3,7 +3,7 @@
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Contributions, Examples, Explainer, Form, Points, Target};
+use tabmill_learn::{Contributions, Explainer, LabelledData, Points, Target, TermKind};
 use tabmill_table::{Features, Schema};
 
 use super::term::Location;
@@ -12,8 +12,8 @@ use super::{ROWS_PER_TASK, TermModel, table};
 impl TermModel {
     /// Computes from the training rows each cell's row count, each term's mean, and each feature's
     /// importance, which is the variance of its contribution.
-    pub fn measure(&mut self, data: Examples<'_>, context: &Context<'_>) -> Result<()> {
-        let Examples { features, truth: labels } = data;
+    pub fn measure(&mut self, data: LabelledData<'_>, context: &Context<'_>) -> Result<()> {
+        let LabelledData { features, labels } = data;
         let outputs = self.base_scores.len();
         let width = features.width();
         let total: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
@@ -64,7 +64,7 @@ impl TermModel {
 }
 
 impl Explainer for TermModel {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         self.importance.clone()
     }
 
@@ -72,7 +72,7 @@ impl Explainer for TermModel {
         table::term_table(self, schema, target)
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.base_scores
     }
 
@@ -118,11 +118,11 @@ impl Explainer for TermModel {
         self.terms.iter().all(|term| term.features().len() < 2)
     }
 
-    fn form(&self) -> Option<Form> {
+    fn term_kind(&self) -> Option<TermKind> {
         Some(self.term_kind)
     }
 
-    fn points(&self) -> Option<Points> {
+    fn points_scale(&self) -> Option<Points> {
         self.points
     }
 }

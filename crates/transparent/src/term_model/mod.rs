@@ -11,9 +11,9 @@ pub use axis::{Axis, rounded_edge, value_counts, weighted_value_counts};
 pub use store::load;
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::onnx::{Graph, Wire};
-use tabmill_learn::{Form, Points, Predictor, Stored};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::onnx::{Graph, ValueId};
+use tabmill_learn::{Points, Predictor, Stored, TermKind};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 pub use term::{Location, NumericFactor, Term};
@@ -24,7 +24,7 @@ const ROWS_PER_TASK: usize = 2048;
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct TermModel {
     #[serde(rename = "form")]
-    pub term_kind: Form,
+    pub term_kind: TermKind,
     /// The points scale, if the model is a scorecard.
     pub points: Option<Points>,
     /// The first term is the intercept.
@@ -36,7 +36,7 @@ pub struct TermModel {
 }
 
 impl TermModel {
-    pub fn new(term_kind: Form, terms: Vec<Term>) -> Self {
+    pub fn new(term_kind: TermKind, terms: Vec<Term>) -> Self {
         Self {
             term_kind,
             points: None,
@@ -75,15 +75,15 @@ impl Predictor for TermModel {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        _: &Seat,
+        _: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         features.require_values("this model")?;
         self.scores(features, rows, context)
     }
 
-    fn demand(&self, _: &Features<'_>) -> Demand {
-        Demand::default()
+    fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
+        ResourceEstimate::default()
     }
 
     fn binning(&self) -> Option<&Binning> {
@@ -95,7 +95,7 @@ impl Predictor for TermModel {
         self.terms.iter().for_each(|term| term.add(term.locate_row(row), scores));
     }
 
-    fn shift(&mut self, offset: f64) -> bool {
+    fn shift_scores(&mut self, offset: f64) -> bool {
         let Term { values, means, .. } = &mut self.terms[0];
         values.iter_mut().chain(means).for_each(|value| *value += offset);
         true
@@ -105,7 +105,7 @@ impl Predictor for TermModel {
         store::store(self)
     }
 
-    fn export(&self, graph: &Graph, features: &[Wire]) -> Option<Wire> {
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         Some(graph.op(
             "Sum",
             &Vec::from_iter(self.terms.iter().map(|term| export::term(graph, term, features))),

@@ -2,8 +2,8 @@
 
 use tabmill_base::math::exp;
 use tabmill_learn::parameters::{Setting, Settings, json};
-use tabmill_learn::{Form, Target};
-use tabmill_table::spelling::iso_time;
+use tabmill_learn::{Target, TermKind};
+use tabmill_table::parse::iso_time;
 use tabmill_table::{ColumnSchema, Role, Schema};
 
 use super::{Axis, Term, TermModel};
@@ -157,13 +157,14 @@ impl TableRow<'_> {
     fn fields(&self, model: &TermModel, target: &Target) -> Fields {
         let second = self.bins.get(1);
         match (model.term_kind, model.points) {
-            (Form::Coefficients, _) => self.as_coefficient(target.scale() != "value"),
-            (Form::Rules, _) => self.as_rule(),
+            (TermKind::Coefficients, _) => self.as_coefficient(target.score_scale() != "value"),
+            (TermKind::Rules, _) => self.as_rule(),
             (_, Some(scale)) => {
                 // Points are defined on the predictor's raw score, whichever class is positive.
                 let raw = target.oriented(self.value);
-                let points =
-                    scale.of(raw + if self.bins.is_empty() { 0.0 } else { scale.origin() });
+                let points = scale.nearest_points(
+                    raw + if self.bins.is_empty() { 0.0 } else { scale.score_at_zero() },
+                );
                 [
                     self.as_bin(),
                     vec![("points", json!(points as i64)), ("score", json!(self.value))],
@@ -209,11 +210,11 @@ pub fn term_table(model: &TermModel, schema: &Schema, target: &Target) -> Vec<Se
                 // Only cells whose value is 0 may be left out, so the table is the whole model.
                 let is_shown = match model.term_kind {
                     _ if value != 0.0 || bins.is_empty() => true,
-                    Form::Coefficients => {
+                    TermKind::Coefficients => {
                         rows > 0 && bins.iter().all(|(_, bin)| bin.interval.is_none())
                     }
-                    Form::Rules => false,
-                    Form::Points | Form::Curves => bins.len() == 1,
+                    TermKind::Rules => false,
+                    TermKind::Points | TermKind::Curves => bins.len() == 1,
                 };
                 if is_shown {
                     let value = target.oriented(value);

@@ -1,7 +1,7 @@
 //! One term: a product of numeric factors, times a cell of a lookup table. Either may be absent.
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::{Examples, weighted_quantile};
+use tabmill_learn::{LabelledData, weighted_quantile};
 use tabmill_table::{Features, Rows};
 
 use super::Axis;
@@ -28,8 +28,8 @@ pub struct NumericFactor {
 
 impl NumericFactor {
     /// Takes the mean and the bounds from training rows. If it `is_clipped`, the bounds winsorise.
-    pub fn fit(data: Examples<'_>, feature: usize, is_clipped: bool) -> Self {
-        let Examples { features, truth: labels } = data;
+    pub fn fit(data: LabelledData<'_>, feature: usize, is_clipped: bool) -> Self {
+        let LabelledData { features, labels } = data;
         let values = features.values(feature, features.rows()).into_iter().enumerate();
         let usable = values.filter(|(_, value)| value.abs() <= MAX_FACTOR);
         let mut weighted_values: Vec<[f64; 2]> =

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tabmill_base::math::{exp, ln};
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters::{Settings, json, parse};
-use tabmill_learn::{Objective, Training};
+use tabmill_learn::{FitInput, Objective};
 
 use self::parameters::{BoostParameters, Categorical, Criterion, ForestParameters, Growth, Rates};
 use crate::predict::stored_rounds;
@@ -122,8 +122,8 @@ impl TreeLearner {
 
     /// Fills in the defaults. `is_scored` says whether there are held-out or validation rows, which
     /// early stopping needs.
-    pub fn config(&self, input: Training<'_>, is_scored: bool) -> TrainConfig {
-        let rows = input.examples.truth.all_rows();
+    pub fn config(&self, input: FitInput<'_>, is_scored: bool) -> TrainConfig {
+        let rows = input.train.labels.total_rows();
         match self {
             Self::Boost(params) => params.config(input, params.early_stopping && is_scored),
             Self::Forest(params) => params.config(rows, input.target.task.has_probabilities()),
@@ -179,9 +179,9 @@ impl BoostParameters {
         })
     }
 
-    fn config(&self, input: Training<'_>, stops_early: bool) -> TrainConfig {
-        let growth = self.growth(input.examples.features.width());
-        let rows = input.examples.truth.all_rows();
+    fn config(&self, input: FitInput<'_>, stops_early: bool) -> TrainConfig {
+        let growth = self.growth(input.train.features.width());
+        let rows = input.train.labels.total_rows();
         let has_quantile_leaves =
             matches!(input.target.loss, Objective::Quantile { .. } | Objective::AbsoluteError);
         let (rounds, rate) = match stops_early {
@@ -213,7 +213,7 @@ impl BoostParameters {
             n_estimators: self.n_estimators.unwrap_or(rounds),
             learning_rate: self.learning_rate.clone().unwrap_or(Rates::Constant(rate)),
             learning_rate_decay: self.learning_rate_decay,
-            initial_rounds: input.earlier.map_or(0, stored_rounds),
+            initial_rounds: input.init_model.map_or(0, stored_rounds),
             min_samples_leaf: self.min_samples_leaf.unwrap_or(min_samples_leaf),
             l2_regularization: self.l2_regularization,
             subsample: self.subsample,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tabmill_learn::parameters::Domain::{
-    Chance, Choice, ColumnLists, Flag, NotNegative, Share, Shares, Whole,
+    BelowOne, Boolean, Choice, ColumnLists, Fraction, Fractions, Integer, NonNegative,
 };
 
 use crate::tree::MAX_LEAVES;
@@ -49,35 +49,35 @@ tabmill_learn::parameters! {
     pub struct BoostParameters {
         /// Rounds of boosting, or with early stopping the most rounds. Unset, it is 100 without
         /// early stopping and 3,000 with it.
-        n_estimators: Option<usize> = null, Whole(1, 1_000_000);
+        n_estimators: Option<usize> = null, Integer(1, 1_000_000);
         /// The share of each tree's Newton step that is taken. A list has one for each round, and its
         /// last holds from there on. Unset, it is 0.1 without early stopping; with it, it rises with
         /// the number of rows from 0.02 to 0.2.
-        learning_rate: Option<Rates> = null, Shares;
+        learning_rate: Option<Rates> = null, Fractions;
         /// What the learning rate is multiplied by after each round.
-        learning_rate_decay: f64 = 1.0, Share;
+        learning_rate_decay: f64 = 1.0, Fraction;
         /// Whether the leaf with the greatest gain is split next, or the shallowest, or all by one
         /// rule. Unset, it is leafwise if max_leaf_nodes is set or there are over 1,000 features,
         /// depthwise if max_depth is over 8, and else symmetric.
         growth: Option<Growth> = null, Choice(&["leafwise", "depthwise", "symmetric"]);
         /// The most leaves in a tree. Unset, it is 31 when leafwise, and else left to the depth.
-        max_leaf_nodes: Option<usize> = null, Whole(2, MAX_LEAVES);
+        max_leaf_nodes: Option<usize> = null, Integer(2, MAX_LEAVES);
         /// The most splits between the root and a leaf; at most 16 when symmetric. Unset, there is
         /// no limit when leafwise, and else it is 6.
-        max_depth: Option<usize> = null, Whole(1, MAX_LEAVES);
+        max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
         /// The most bins for the values of a numeric column. Gaps have one more. Each 254 more cost
         /// as much as another column.
-        max_bins: usize = 255, Whole(2, 65_535);
+        max_bins: usize = 255, Integer(2, 65_535);
         /// The fewest rows in a leaf, whatever their weights. Unset, it is 20, and less on tables of
         /// under 1,000 rows; when symmetric it is 1, except for quantiles and absolute error.
-        min_samples_leaf: Option<usize> = null, Whole(1, 1_000_000_000);
+        min_samples_leaf: Option<usize> = null, Integer(1, 1_000_000_000);
         /// What is added to a leaf's hessian sum, which shrinks its value. With sample weights, it is
         /// multiplied by their geometric mean.
-        l2_regularization: f64 = 1.0, NotNegative;
+        l2_regularization: f64 = 1.0, NonNegative;
         /// The share of rows that each tree is grown on.
-        subsample: f64 = 1.0, Share;
+        subsample: f64 = 1.0, Fraction;
         /// The share of its allowed columns that each node may split on, or each level when symmetric.
-        max_features: f64 = 1.0, Share;
+        max_features: f64 = 1.0, Fraction;
         /// Groups of columns. A path through a tree keeps to one group, so only those interact.
         /// Columns in no group form one more. Unset, all may interact.
         interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;
@@ -86,27 +86,27 @@ tabmill_learn::parameters! {
         categorical: Categorical = "auto", Choice(&["auto", "native", "statistics"]);
         /// The most pairs of categorical columns that get a statistic of their own. One of a pair
         /// must have one alone.
-        max_pairs: usize = 8, Whole(0, 256);
+        max_pairs: usize = 8, Integer(0, 256);
         /// Whether a split's column is the one with the greatest gain, or with the least p in a test
         /// of its relation to the gradients.
         split: Criterion = "gain", Choice(&["gain", "conditional"]);
         /// For conditional splits, the greatest p at which a node is split.
-        split_significance: f64 = 0.05, Share;
+        split_significance: f64 = 0.05, Fraction;
         /// For conditional splits, whether that is divided by the number of columns tested.
-        bonferroni: bool = false, Flag;
+        bonferroni: bool = false, Boolean;
         /// The deviation of noise that is added to the root of each cut's gain, where 1 is the root
         /// of a gain by chance. Unset, it is 1 when symmetric, and else 0.
-        split_noise: Option<f64> = null, NotNegative;
+        split_noise: Option<f64> = null, NonNegative;
         /// DART: the chance that an earlier round is left out while a new one is grown.
-        dropout: f64 = 0.0, Chance;
+        dropout: f64 = 0.0, BelowOne;
         /// Whether held-out rows or a validation table choose the number of rounds. If not, one
         /// booster of n_estimators rounds is trained on all rows.
-        early_stopping: bool = true, Flag;
+        early_stopping: bool = true, Boolean;
         /// Early stopping ends training after this many rounds without a better held-out score.
-        n_iter_no_change: usize = 100, Whole(1, 1_000_000);
+        n_iter_no_change: usize = 100, Integer(1, 1_000_000);
         /// Whether the model is then trained afresh on all rows. If not, it is the mean of the
         /// boosters that were stopped.
-        refit: bool = true, Flag;
+        refit: bool = true, Boolean;
     }
 }
 
@@ -114,28 +114,28 @@ tabmill_learn::parameters! {
     /// The parameters of the family `forest`.
     pub struct ForestParameters {
         /// The number of trees for each output.
-        n_estimators: usize = 200, Whole(1, 1_000_000);
+        n_estimators: usize = 200, Integer(1, 1_000_000);
         /// Whether each column offers one cut drawn at random, rather than its best.
-        extra_trees: bool = false, Flag;
+        extra_trees: bool = false, Boolean;
         /// The most leaves in a tree. Unset, it is 65,536.
-        max_leaf_nodes: Option<usize> = null, Whole(2, MAX_LEAVES);
+        max_leaf_nodes: Option<usize> = null, Integer(2, MAX_LEAVES);
         /// The most splits between the root and a leaf. Unset, there is no limit.
-        max_depth: Option<usize> = null, Whole(1, MAX_LEAVES);
+        max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
         /// As for boost.
-        max_bins: usize = 255, Whole(2, 65_535);
+        max_bins: usize = 255, Integer(2, 65_535);
         /// The fewest rows in a leaf, whatever their weights. Unset, it is 2, or a 4,000th of the
         /// rows if that is more.
-        min_samples_leaf: Option<usize> = null, Whole(1, 1_000_000_000);
+        min_samples_leaf: Option<usize> = null, Integer(1, 1_000_000_000);
         /// The share of rows that each tree is grown on, drawn without replacement. Unset, it is
         /// 0.632, as many as a bootstrap has, or 1 for extra trees.
-        subsample: Option<f64> = null, Share;
+        subsample: Option<f64> = null, Fraction;
         /// The share of its allowed columns that each node may split on.
-        max_features: f64 = 0.5, Share;
+        max_features: f64 = 0.5, Fraction;
         /// As for boost.
         interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;
         /// As for boost.
         categorical: Categorical = "auto", Choice(&["auto", "native", "statistics"]);
         /// Whether a forest is first grown without some rows, to be scored on them.
-        held_out_score: bool = true, Flag;
+        held_out_score: bool = true, Boolean;
     }
 }

@@ -5,7 +5,7 @@ use tabmill_base::text::quoted;
 use tabmill_learn::Target;
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_table::bins::{ColumnBins, MISSING_BIN};
-use tabmill_table::spelling::iso_time;
+use tabmill_table::parse::iso_time;
 use tabmill_table::{ColumnSchema, Role, Schema};
 
 use crate::predict::{ColumnSource, TreeEnsemble};

@@ -7,7 +7,7 @@ mod stages;
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, PerWorker, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Contributions, Explainer, Target, Trees};
+use tabmill_learn::{Contributions, Explainer, Target, TreeExplainer};
 use tabmill_table::{Features, Schema};
 
 use self::shap::{ShapWorkspace, TreeShap};
@@ -34,7 +34,7 @@ impl TreeEnsemble {
 }
 
 impl Explainer for TreeEnsemble {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         let mut gains = vec![0.0; self.binning.columns.len()];
         let source_features = self.source_features();
         for tree in &self.trees {
@@ -53,7 +53,7 @@ impl Explainer for TreeEnsemble {
         dump::of_ensemble(self, schema, target)
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.base_scores
     }
 
@@ -94,7 +94,7 @@ impl Explainer for TreeEnsemble {
         Ok(Contributions { base, values })
     }
 
-    fn trees(&self) -> Option<&dyn Trees> {
+    fn trees(&self) -> Option<&dyn TreeExplainer> {
         Some(self)
     }
 }

@@ -2,13 +2,13 @@
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
-use tabmill_learn::{Trees, Turn};
+use tabmill_learn::{PathStep, TreeExplainer};
 use tabmill_table::Features;
 
 use crate::predict::{ColumnSource, TreeEnsemble};
 
-impl Trees for TreeEnsemble {
-    fn paths(&self) -> Vec<Vec<Turn>> {
+impl TreeExplainer for TreeEnsemble {
+    fn decision_paths(&self) -> Vec<Vec<PathStep>> {
         let mut paths = Vec::new();
         for tree in &self.trees {
             let mut leaf_paths = vec![Some(Vec::new())];
@@ -20,7 +20,7 @@ impl Trees for TreeEnsemble {
                 };
                 let sides = [false, true].map(|side| {
                     let is_taken = std::array::from_fn(|bin| right.contains(bin as u8) == side);
-                    let turn = Turn { feature: feature?, is_taken };
+                    let turn = PathStep { feature: feature?, is_taken };
                     Some([leaf_paths[split.leaf as usize].clone()?, vec![turn]].concat())
                 });
                 paths.extend(sides.iter().flatten().cloned());
@@ -32,7 +32,7 @@ impl Trees for TreeEnsemble {
         paths
     }
 
-    fn count(&self) -> usize {
+    fn tree_count(&self) -> usize {
         self.trees.len()
     }
 
@@ -40,12 +40,12 @@ impl Trees for TreeEnsemble {
         self.round_ends.len()
     }
 
-    fn leaves(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>> {
+    fn leaf_indices(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>> {
         self.check_bins(features)?;
-        let mut nodes = zeros(features.len() * self.count(), "the leaves")?;
+        let mut nodes = zeros(features.len() * self.tree_count(), "the leaves")?;
         self.for_blocks(features, features.rows(), &mut nodes, context, |workspace, out| {
             for (index, (tree, linked)) in self.trees.iter().zip(&self.linked_trees).enumerate() {
-                for (row, nodes) in out.chunks_mut(self.count()).enumerate() {
+                for (row, nodes) in out.chunks_mut(self.tree_count()).enumerate() {
                     nodes[index] = (tree.splits.len()
                         + linked.leaf(|column| workspace.bins[column].0[row]))
                         as u32;
@@ -55,7 +55,7 @@ impl Trees for TreeEnsemble {
         Ok(nodes)
     }
 
-    fn staged(
+    fn staged_scores(
         &self,
         features: &Features<'_>,
         rounds: &[usize],

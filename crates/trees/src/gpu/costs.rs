@@ -3,8 +3,8 @@
 //! The CPU's costs are rounded from profiles. The GPUs' are estimated from typical launch times and
 //! bandwidths, and apply until the host is measured.
 
-use tabmill_device::{Cost, Demand, KernelSet, Line, Work};
-use tabmill_table::{Features, Keeping};
+use tabmill_device::{Cost, KernelSet, LinearCost, ResourceEstimate, Workload};
+use tabmill_table::{Features, StorageKind};
 
 use super::CudaBins;
 use super::histograms::{MAX_OUTPUT_WORDS, TILE_CELLS};
@@ -12,44 +12,44 @@ use super::histograms::{MAX_OUTPUT_WORDS, TILE_CELLS};
 pub static ROOT: Cost = Cost {
     kernel: "boost.root",
     unit: "rows",
-    cpu: Line::of_microseconds(2., 2.),
-    discrete: Line::of_microseconds(50., 1.5),
-    integrated: Line::of_microseconds(200., 1.5),
+    cpu: LinearCost::from_microseconds(2., 2.),
+    discrete: LinearCost::from_microseconds(50., 1.5),
+    integrated: LinearCost::from_microseconds(200., 1.5),
 };
 pub static PARTITION: Cost = Cost {
     kernel: "boost.partition",
     unit: "rows",
-    cpu: Line::of_microseconds(2., 1.5),
-    discrete: Line::of_microseconds(30., 0.03),
-    integrated: Line::of_microseconds(150., 0.3),
+    cpu: LinearCost::from_microseconds(2., 1.5),
+    discrete: LinearCost::from_microseconds(30., 0.03),
+    integrated: LinearCost::from_microseconds(150., 0.3),
 };
 pub static HISTOGRAM: Cost = Cost {
     kernel: "boost.histogram",
     unit: "cells",
-    cpu: Line::of_microseconds(10., 0.8),
-    discrete: Line::of_microseconds(80., 0.01),
-    integrated: Line::of_microseconds(400., 0.1),
+    cpu: LinearCost::from_microseconds(10., 0.8),
+    discrete: LinearCost::from_microseconds(80., 0.01),
+    integrated: LinearCost::from_microseconds(400., 0.1),
 };
 pub static LEAVES: Cost = Cost {
     kernel: "boost.leaves",
     unit: "rows",
-    cpu: Line::of_microseconds(2., 3.),
-    discrete: Line::of_microseconds(60., 1.5),
-    integrated: Line::of_microseconds(400., 2.),
+    cpu: LinearCost::from_microseconds(2., 3.),
+    discrete: LinearCost::from_microseconds(60., 1.5),
+    integrated: LinearCost::from_microseconds(400., 2.),
 };
 pub static TRANSFER: Cost = Cost {
     kernel: "boost.transfer",
     unit: "bytes",
-    cpu: Line::of_microseconds(0., 0.),
-    discrete: Line::of_microseconds(20., 0.2),
-    integrated: Line::of_microseconds(200., 0.2),
+    cpu: LinearCost::from_microseconds(0., 0.),
+    discrete: LinearCost::from_microseconds(20., 0.2),
+    integrated: LinearCost::from_microseconds(200., 0.2),
 };
 pub static PREDICT: Cost = Cost {
     kernel: "boost.predict",
     unit: "rows x trees",
-    cpu: Line::of_microseconds(10., 4.),
-    discrete: Line::of_microseconds(5000., 1.5),
-    integrated: Line::of_microseconds(5000., 3.),
+    cpu: LinearCost::from_microseconds(10., 4.),
+    discrete: LinearCost::from_microseconds(5000., 1.5),
+    integrated: LinearCost::from_microseconds(5000., 3.),
 };
 
 /// The shape of a training job.
@@ -72,8 +72,10 @@ pub struct JobShape<'a> {
 
 /// The number of a table's dense columns, and the number of stored entries in its sparse ones.
 fn storage_counts(features: &Features<'_>) -> (usize, usize) {
-    let entries = (0..features.width()).filter_map(|column| match features.keeping(column) {
-        Keeping::Sparse(stored) if !Keeping::Sparse(stored).is_binned_densely(features.len()) => {
+    let entries = (0..features.width()).filter_map(|column| match features.storage_kind(column) {
+        StorageKind::Sparse(stored)
+            if !StorageKind::Sparse(stored).is_binned_densely(features.len()) =>
+        {
             Some(stored)
         }
         _ => None,
@@ -94,12 +96,13 @@ fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
         });
         bins.min(stored).min(values as usize)
     };
-    let is_sparse = |&column: &usize| !features.keeping(column).is_binned_densely(features.len());
+    let is_sparse =
+        |&column: &usize| !features.storage_kind(column).is_binned_densely(features.len());
     (0..features.width()).filter(is_sparse).map(of_column).sum()
 }
 
 impl JobShape<'_> {
-    pub fn demand(&self, kernels: &'static KernelSet) -> Demand {
+    pub fn demand(&self, kernels: &'static KernelSet) -> ResourceEstimate {
         let rows = self.features.len();
         let (dense, entries) = storage_counts(self.features);
         let leaves = self.leaves.min(rows).max(2);
@@ -123,17 +126,17 @@ impl JobShape<'_> {
         let passes = 1.0 + 0.35 * depth;
         let summed = (rows * dense + entries) as f64 * passes;
         let searches = (rows * sparse_cells.div_ceil(TILE_CELLS)) as f64 * passes;
-        let work = |cost, calls: f64, units: f64| Work {
+        let work = |cost, calls: f64, units: f64| Workload {
             cost,
             calls: trees * calls,
             units: trees * units,
         };
-        Demand {
+        ResourceEstimate {
             cpu_bytes: self.state_bytes + (cpu_bins + histograms).min(self.room),
             gpu_bytes: gpu_bins
                 + self.boosters
                     * (18 * rows + histograms.next_power_of_two().min(4 * MAX_OUTPUT_WORDS)),
-            works: vec![
+            workloads: vec![
                 work(&ROOT, 1.0, rows as f64),
                 work(&PARTITION, 1.5 * depth, rows as f64 * depth),
                 work(&HISTOGRAM, 1.5 * depth, summed),
@@ -146,12 +149,12 @@ impl JobShape<'_> {
                     (histograms / 2) as f64 + searches + 4.0 * gpu_bins as f64 / trees,
                 ),
             ],
-            home: [self.features]
+            data_gpu: [self.features]
                 .into_iter()
                 .chain(self.valid.iter().copied())
                 .find_map(resident_gpu),
             kernels: vec![kernels],
-            ..Demand::default()
+            ..ResourceEstimate::default()
         }
     }
 }
@@ -165,14 +168,14 @@ pub fn prediction_demand(
     features: &Features<'_>,
     trees: usize,
     kernels: &'static KernelSet,
-) -> Demand {
+) -> ResourceEstimate {
     let visits = features.len() * trees;
-    Demand {
+    ResourceEstimate {
         cpu_bytes: 0,
         gpu_bytes: (2 * visits).min(4 * MAX_OUTPUT_WORDS),
-        works: vec![Work { cost: &PREDICT, calls: 1.0, units: visits as f64 }],
-        home: resident_gpu(features),
+        workloads: vec![Workload { cost: &PREDICT, calls: 1.0, units: visits as f64 }],
+        data_gpu: resident_gpu(features),
         kernels: vec![kernels],
-        ..Demand::default()
+        ..ResourceEstimate::default()
     }
 }

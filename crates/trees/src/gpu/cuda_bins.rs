@@ -104,14 +104,14 @@ fn pack(
     let stride = counts.len().div_ceil(4);
     let is_listed = usize::from(!list.is_empty());
     let output = queue.buffer(rows.len() * stride)?;
-    let fault = queue.filled(&[0, 0])?;
-    let list = queue.filled(&list)?;
-    let bin_counts = queue.filled(counts)?;
+    let fault = queue.buffer_from(&[0, 0])?;
+    let list = queue.buffer_from(&list)?;
+    let bin_counts = queue.buffer_from(counts)?;
     queue.run(
         &PACK_BINS,
         &[rows.len(), stride, counts.len(), item_bytes, row_step, column_step, is_listed],
         &[source, &list, &bin_counts, &output, &fault],
-        [output.words().div_ceil(4 * Kernel::THREADS).min(Kernel::MOST_GROUPS), 1],
+        [output.words().div_ceil(4 * Kernel::THREADS).min(Kernel::MAX_GROUPS), 1],
     )?;
     let fault: u64 = queue.read(&fault, 2, bytemuck::pod_read_unaligned)?;
     Ok((output, (fault != 0).then(|| [!fault >> 32, !fault & 0xffff_ffff].map(|n| n as usize))))

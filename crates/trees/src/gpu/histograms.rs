@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tabmill_base::{Context, Result};
-use tabmill_device::{Buffer, Kernel, Queue, Reused};
+use tabmill_device::{Buffer, Kernel, Queue, ScratchBuffer};
 use tabmill_table::bins::{Layout, PANEL_COLUMNS, PanelLayout};
 
 use super::GpuTable;
@@ -45,13 +45,13 @@ pub struct GpuHistogramBuilder {
     tiles: Buffer,
     task_rows: usize,
     max_cells: usize,
-    plan: Reused,
-    output: Reused,
+    plan: ScratchBuffer,
+    output: ScratchBuffer,
 }
 
 impl GpuHistogramBuilder {
     pub fn new(queue: &mut Queue, layout: &Layout, table: &GpuTable) -> Result<Self> {
-        let max_cells = queue.most_words().min(MAX_OUTPUT_WORDS) / 2;
+        let max_cells = queue.max_words().min(MAX_OUTPUT_WORDS) / 2;
         let mut tiles = Vec::new();
         let mut runs = Vec::<PanelBatch>::new();
         for (index, (panel, start)) in layout.panels.iter().zip(layout.panel_starts()).enumerate() {
@@ -84,11 +84,11 @@ impl GpuHistogramBuilder {
                 })
                 .collect(),
             runs,
-            tiles: queue.filled(tiles.as_flattened())?,
+            tiles: queue.buffer_from(tiles.as_flattened())?,
             task_rows: task_rows.min(MAX_PACKED_ROWS),
             max_cells,
-            plan: Reused::default(),
-            output: Reused::default(),
+            plan: ScratchBuffer::default(),
+            output: ScratchBuffer::default(),
         })
     }
 
@@ -136,7 +136,7 @@ impl GpuHistogramBuilder {
         }
         let tasks = plan.len() / TASK_WORDS;
         let at_once = (MAX_GROUPS_PER_DISPATCH / tiles.len()).max(1);
-        let plan = self.plan.holding(queue, &plan)?;
+        let plan = self.plan.upload(queue, &plan)?;
         let output = self.output.get(queue, 2 * total)?;
         queue.clear(&output, 2 * total)?;
         for ShardBuffers { shard, words, order, nodes } in shards {

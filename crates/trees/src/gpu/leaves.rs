@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use tabmill_base::Result;
-use tabmill_device::{Buffer, Kernel, Queue, Reused};
+use tabmill_device::{Buffer, Kernel, Queue, ScratchBuffer};
 
 use super::GpuShard;
 use super::kernels::{FIND_LEAVES, LEAF, RULE_WORDS};
@@ -51,7 +51,7 @@ impl PackedTrees {
 /// Runs the kernel that finds leaves, and owns its output buffers.
 #[derive(Default)]
 pub struct LeafFinder {
-    output: Reused,
+    output: ScratchBuffer,
     words: Vec<u32>,
     /// The kernel echoes this call counter, so that a stale result can be detected.
     serial: u32,
@@ -85,7 +85,7 @@ impl LeafFinder {
         if self.words[words - 1] != self.serial
             || found.iter().zip(leaf_counts).any(|(leaves, &count)| highest(leaves) >= count)
         {
-            return Err(queue.distrust("it did not find the rows' leaves"));
+            return Err(queue.wrong_result("it did not find the rows' leaves"));
         }
         Ok(found)
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tabmill_base::{Context, Result};
-use tabmill_device::{Gpu, Kernel, Queue, Reused};
+use tabmill_device::{Gpu, Kernel, Queue, ScratchBuffer};
 use tabmill_table::bins::Layout;
 
 use super::histograms::GpuHistogramBuilder;
@@ -38,7 +38,7 @@ pub struct GpuPartition<'a> {
     histograms: GpuHistogramBuilder,
     /// The splits of the current tree. Split `k` made the nodes `2k + 1` and `2k + 2`.
     splits: Vec<NodeSplit>,
-    plan: Reused,
+    plan: ScratchBuffer,
     leaf_finder: LeafFinder,
 }
 
@@ -63,7 +63,7 @@ impl<'a> GpuPartition<'a> {
             shards,
             histograms,
             splits: Vec::new(),
-            plan: Reused::default(),
+            plan: ScratchBuffer::default(),
             leaf_finder: LeafFinder::default(),
         })
     }
@@ -120,11 +120,11 @@ impl<'a> GpuPartition<'a> {
                 .iter()
                 .flat_map(|split| self.tables[0].locations[split.column].rule(&split.rule)),
         );
-        let plan = self.plan.holding(&mut self.queue, &plan)?;
+        let plan = self.plan.upload(&mut self.queue, &plan)?;
         for ShardBuffers { shard, order, nodes, .. } in &self.shards {
-            for first in (0..tasks).step_by(Kernel::MOST_GROUPS) {
+            for first in (0..tasks).step_by(Kernel::MAX_GROUPS) {
                 let arguments = [shard.rows.len(), shard.stride, first];
-                let groups = [Kernel::MOST_GROUPS.min(tasks - first), 1];
+                let groups = [Kernel::MAX_GROUPS.min(tasks - first), 1];
                 self.queue.run(
                     &DIVIDE_NODES,
                     &arguments,
@@ -159,7 +159,7 @@ impl<'a> GpuPartition<'a> {
         self.histograms.fill(&mut self.queue, &self.shards, requests, context)?;
         // For a distributed table, the row counts are checked after the workers' sums are merged.
         if has_all_rows && !requests.iter().all(|request| self.histograms.has_all_rows(request)) {
-            return Err(self.queue.distrust("its histograms lack some rows"));
+            return Err(self.queue.wrong_result("its histograms lack some rows"));
         }
         Ok(())
     }
@@ -215,7 +215,7 @@ impl<'a> GpuPartition<'a> {
                     .iter()
                     .map(|split| (table.locations[split.column].rule(&split.rule), split.links)),
             );
-            let forest = self.plan.holding(&mut self.queue, forest.words())?;
+            let forest = self.plan.upload(&mut self.queue, forest.words())?;
             for shard in &table.shards {
                 sink(
                     index,

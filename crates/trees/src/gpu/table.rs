@@ -78,7 +78,7 @@ impl GpuTable {
         let words_before =
             |row: usize| row * stride + source.starts.get(row).map_or(0, |n| row + n);
         let mut shards = Vec::new();
-        for rows in cut_rows(0..source.rows, queue.most_words(), words_before) {
+        for rows in cut_rows(0..source.rows, queue.max_words(), words_before) {
             let table = queue.buffer(words_before(rows.end) - words_before(rows.start) + 1)?;
             let shard = GpuShard { rows, stride, table };
             source.write(queue, &shard, context)?;
@@ -93,7 +93,7 @@ impl GpuTable {
     pub fn of_rows(buffer: &Buffer, rows: Range<usize>, columns: usize, max_words: usize) -> Self {
         let stride = columns.div_ceil(4);
         let shard = |span: Range<usize>| GpuShard {
-            table: buffer.part(span.start * stride..span.end * stride),
+            table: buffer.slice(span.start * stride..span.end * stride),
             rows: span.start - rows.start..span.end - rows.start,
             stride,
         };

@@ -9,7 +9,7 @@ use std::arch::x86_64::{__m256i, __m512i};
 use std::ops::{Add, Sub};
 
 use tabmill_base::math::{exponent_above, power_of_two, round_to_int};
-use tabmill_learn::Peaks;
+use tabmill_learn::MaxDerivatives;
 
 /// The maximum number of packed words that can be added before one field overflows into the next.
 pub const MAX_PACKED_ROWS: usize = (1 << HESSIAN_SHIFT) - 1;
@@ -134,7 +134,7 @@ pub struct Quantizer {
 }
 
 impl Quantizer {
-    pub fn new(peaks: Peaks) -> Self {
+    pub fn new(peaks: MaxDerivatives) -> Self {
         let below_one =
             |peak: f32| power_of_two(-exponent_above(peak.max(f32::MIN_POSITIVE).into()));
         Self { gradient: below_one(peaks.gradient), hessian: below_one(peaks.hessian) }
@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn the_largest_words_do_not_spill_between_fields() {
         let peak = 1.0f32.next_down();
-        let quantizer = Quantizer::new(Peaks { gradient: peak, hessian: peak });
+        let quantizer = Quantizer::new(MaxDerivatives { gradient: peak, hessian: peak });
         let rows = MAX_PACKED_ROWS as i64;
         for (sign, noise) in [(1, u16::MAX), (-1, 0)] {
             let total =
@@ -232,7 +232,7 @@ mod tests {
 
     #[test]
     fn a_gradient_below_one_step_is_kept_on_average() {
-        let quantizer = Quantizer::new(Peaks { gradient: 0.75, hessian: 0.75 });
+        let quantizer = Quantizer::new(MaxDerivatives { gradient: 0.75, hessian: 0.75 });
         let small = -0.25 / 8192.0;
         let words =
             (0..=u16::MAX).map(|noise| GradientSums::unpack(quantizer.word([small, 0.0], noise)));
@@ -242,7 +242,7 @@ mod tests {
 
     #[test]
     fn fine_sums_keep_rows_a_million_times_lighter_than_the_peak() {
-        let quantizer = Quantizer::new(Peaks { gradient: 1e6, hessian: 1e6 });
+        let quantizer = Quantizer::new(MaxDerivatives { gradient: 1e6, hessian: 1e6 });
         let [gradient, hessian] =
             quantizer.dequantize_sums(quantizer.precise_sums(&[[0.3, 1.0]; 10], &[1; 10], 2)[1]);
         assert!((gradient - 3.0).abs() < 1e-6 && hessian == 10.0);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tabmill_base::{Context, PerWorker, Result};
-use tabmill_device::{Buffer, Gpu, Kernel, Queue, Reused};
+use tabmill_device::{Buffer, Gpu, Kernel, Queue, ScratchBuffer};
 use tabmill_table::{Features, Rows};
 
 use super::TreeEnsemble;
@@ -37,11 +37,11 @@ impl TreeEnsemble {
         let outputs = self.base_scores.len();
         let stride = resident.map_or(self.used.len(), |_| features.width()).div_ceil(4).max(1);
         let queue = gpu.queue()?;
-        let max_words = queue.most_words().min(MAX_WORDS_PER_PASS);
+        let max_words = queue.max_words().min(MAX_WORDS_PER_PASS);
         let pass_rows = (max_words / stride).min(MAX_ROWS_PER_PASS).min(rows.len()).max(1);
         let location = |used: usize| BinLocation::Byte(resident.map_or(used, |_| self.used[used]));
         let mut predictor = GpuPredictor::new(self, queue, location, max_words, pass_rows)?;
-        let mut table = Reused::default();
+        let mut table = ScratchBuffer::default();
         let mut bytes = Vec::new();
         for (rows, scores) in rows.chunks(pass_rows).zip(scores.chunks_mut(pass_rows * outputs)) {
             let shards = match resident {
@@ -91,7 +91,7 @@ impl<'a> GpuPredictor<'a> {
         pass_rows: usize,
     ) -> Result<Self> {
         let TreeEnsemble { trees, linked_trees, .. } = ensemble;
-        let max_trees = (max_words / pass_rows.div_ceil(2)).min(Kernel::MOST_GROUPS);
+        let max_trees = (max_words / pass_rows.div_ceil(2)).min(Kernel::MAX_GROUPS);
         let mut forests = Vec::new();
         let mut first = 0;
         while first < trees.len() {
@@ -111,7 +111,7 @@ impl<'a> GpuPredictor<'a> {
                 forest.add(root, rules.zip(links));
             }
             first = group.end;
-            forests.push((group, queue.filled(forest.words())?));
+            forests.push((group, queue.buffer_from(forest.words())?));
         }
         Ok(Self { ensemble, queue, forests, leaf_finder: LeafFinder::default() })
     }

@@ -14,13 +14,13 @@ use std::ops::Range;
 pub use storage::{load, load_trees, store, store_trees, stored_rounds};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, PerWorker, Result, Simd};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_table::bins::Binning;
-use tabmill_table::{Features, Keeping, Rows};
+use tabmill_table::{Features, Rows, StorageKind};
 
 use self::sweep::{BLOCK_ROWS, BlockBins};
 use self::symmetric::SymmetricTree;
-pub use self::widen::widened;
+pub use self::widen::widen_ensemble;
 use crate::tree::Tree;
 use crate::tree::derived::DerivedColumn;
 use crate::tree::linked::LinkedTree;
@@ -136,7 +136,7 @@ impl TreeEnsemble {
     /// Bins the used columns for up to one block of rows.
     pub fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
         bins.resize(self.used.len(), BlockBins([0; _]));
-        let is_sparse = |column| matches!(features.keeping(column), Keeping::Sparse(_));
+        let is_sparse = |column| matches!(features.storage_kind(column), StorageKind::Sparse(_));
         for (&column, bins) in
             self.used_features().iter().zip(&mut *bins).filter(|(column, _)| is_sparse(**column))
         {
@@ -226,14 +226,14 @@ impl TreeEnsemble {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         self.check_bins(features)?;
         let outputs = self.base_scores.len();
         let mut scores = zeros(rows.len() * outputs, "the predictions")?;
         if device
-            .attempt(|gpu| self.predict_on(gpu, features, rows, context, &mut scores))?
+            .try_on_gpu(|gpu| self.predict_on(gpu, features, rows, context, &mut scores))?
             .is_some()
         {
             return Ok(scores);

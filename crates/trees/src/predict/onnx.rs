@@ -1,9 +1,9 @@
 //! Exports the trees as ONNX's `TreeEnsemble`. Numeric columns are compared by value, and
 //! categorical ones by bin.
 
-use tabmill_learn::onnx::Attribute::{List, Whole, Wholes};
+use tabmill_learn::onnx::Attribute::{Int, Ints, Tensor};
 use tabmill_learn::onnx::Tensor::{Bytes, Doubles};
-use tabmill_learn::onnx::{Graph, Kind, Wire};
+use tabmill_learn::onnx::{DataType, Graph, ValueId};
 use tabmill_table::bins::{ColumnBins, MISSING_BIN};
 
 use super::{ColumnSource, TreeEnsemble};
@@ -85,30 +85,31 @@ impl TreeEnsemble {
         &self,
         position: usize,
         graph: &Graph,
-        features: &[Wire],
-    ) -> (Wire, ColumnInput<'_>) {
+        features: &[ValueId],
+    ) -> (ValueId, ColumnInput<'_>) {
         let (feature, rule) = match self.source(position) {
             ColumnSource::Feature(feature) => (features[feature], &self.binning.columns[feature]),
             ColumnSource::Derived(DerivedColumn::Rebinned(feature, rule)) => {
                 (features[*feature], rule)
             }
             ColumnSource::Derived(DerivedColumn::Statistic(Statistic { levels, bins, .. })) => {
-                let [first, second] = levels.features.map(|feature| graph.code(features[feature]));
+                let [first, second] =
+                    levels.features.map(|feature| graph.level_code(features[feature]));
                 let key = graph.op(
                     "Add",
-                    &[graph.op("Mul", &[first, graph.whole(levels.stride as usize)]), second],
+                    &[graph.op("Mul", &[first, graph.integer(levels.stride as usize)]), second],
                 );
                 // The last key matches no row. It only keeps the list from being empty.
                 let keys: Vec<i64> =
                     levels.keys.iter().map(|&key| key as i64).chain([-1]).collect();
                 let ranks: Vec<i64> = bins.iter().map(|&bin| bin.into()).collect();
                 let table = [
-                    ("keys_int64s", Wholes(&keys)),
-                    ("values_int64s", Wholes(&ranks)),
-                    ("default_int64", Whole(ranks[ranks.len() - 1])),
+                    ("keys_int64s", Ints(&keys)),
+                    ("values_int64s", Ints(&ranks)),
+                    ("default_int64", Int(ranks[ranks.len() - 1])),
                 ];
                 return (
-                    graph.cast(graph.op_with("LabelEncoder", &[key], &table), Kind::Double),
+                    graph.cast(graph.op_with("LabelEncoder", &[key], &table), DataType::Double),
                     of_bins(bins.clone()),
                 );
             }
@@ -118,12 +119,12 @@ impl TreeEnsemble {
             ColumnBins::Levels(bins) => {
                 let bins = [&[MISSING_BIN], &bins[..]].concat();
                 let table: Vec<f64> = bins.iter().map(|&bin| bin.into()).collect();
-                (graph.look_up(&table, 1, graph.code(feature)), of_bins(bins))
+                (graph.look_up(&table, 1, graph.level_code(feature)), of_bins(bins))
             }
         }
     }
 
-    pub fn export_trees(&self, graph: &Graph, features: &[Wire]) -> Wire {
+    pub fn export_trees(&self, graph: &Graph, features: &[ValueId]) -> ValueId {
         let (inputs, columns): (Vec<_>, Vec<_>) = (0..self.used.len())
             .map(|position| self.column_input(position, graph, features))
             .unzip();
@@ -158,28 +159,28 @@ impl TreeEnsemble {
             return graph.repeated(&base, features[0]);
         }
         let mut attributes = vec![
-            ("n_targets", Whole(base.len() as i64)),
-            ("tree_roots", Wholes(&nodes.roots)),
-            ("nodes_featureids", Wholes(&nodes.features)),
-            ("nodes_modes", List(Bytes(&nodes.modes))),
-            ("nodes_splits", List(Doubles(&nodes.splits))),
-            ("nodes_missing_value_tracks_true", Wholes(&nodes.missing_passes)),
-            ("nodes_truenodeids", Wholes(&nodes.next[0])),
-            ("nodes_trueleafs", Wholes(&nodes.is_leaf[0])),
-            ("nodes_falsenodeids", Wholes(&nodes.next[1])),
-            ("nodes_falseleafs", Wholes(&nodes.is_leaf[1])),
-            ("leaf_targetids", Wholes(&nodes.outputs)),
-            ("leaf_weights", List(Doubles(&nodes.values))),
+            ("n_targets", Int(base.len() as i64)),
+            ("tree_roots", Ints(&nodes.roots)),
+            ("nodes_featureids", Ints(&nodes.features)),
+            ("nodes_modes", Tensor(Bytes(&nodes.modes))),
+            ("nodes_splits", Tensor(Doubles(&nodes.splits))),
+            ("nodes_missing_value_tracks_true", Ints(&nodes.missing_passes)),
+            ("nodes_truenodeids", Ints(&nodes.next[0])),
+            ("nodes_trueleafs", Ints(&nodes.is_leaf[0])),
+            ("nodes_falsenodeids", Ints(&nodes.next[1])),
+            ("nodes_falseleafs", Ints(&nodes.is_leaf[1])),
+            ("leaf_targetids", Ints(&nodes.outputs)),
+            ("leaf_weights", Tensor(Doubles(&nodes.values))),
         ];
         attributes.extend(
             (!nodes.members.is_empty())
-                .then_some(("membership_values", List(Doubles(&nodes.members)))),
+                .then_some(("membership_values", Tensor(Doubles(&nodes.members)))),
         );
         graph.op(
             "Add",
             &[
-                graph.op_with("TreeEnsemble", &[graph.join(&inputs)], &attributes),
-                graph.line(&base),
+                graph.op_with("TreeEnsemble", &[graph.concat(&inputs)], &attributes),
+                graph.row_vector(&base),
             ],
         )
     }

@@ -30,7 +30,11 @@ struct FeatureChange<'a> {
 
 /// Rewrites a stored ensemble for a `wider` schema and target. The trees still treat a new level as
 /// a missing value, and add nothing to the score of a new class.
-pub fn widened(stored: &Stored, before: Signature<'_>, wider: Signature<'_>) -> Result<Stored> {
+pub fn widen_ensemble(
+    stored: &Stored,
+    before: Signature<'_>,
+    wider: Signature<'_>,
+) -> Result<Stored> {
     let ensemble = load(stored, before.schema, before.target)?;
     let features = before.schema.features().zip(wider.schema.features());
     let changes: Vec<_> =

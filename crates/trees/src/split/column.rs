@@ -104,7 +104,7 @@ impl<'a> HistogramColumn<'a> {
         let panel = &histogram[self.panel];
         match self.location {
             Location::Dense(dense) => panel.cells(dense.cells.clone()).rows_at(0),
-            Location::Sparse(sparse) if sparse.has_gaps => {
+            Location::Sparse(sparse) if sparse.has_missing => {
                 panel.cells(0..sparse.cells().end).rows_at(sparse.cell(0))
             }
             Location::Sparse(_) => 0,

@@ -21,7 +21,7 @@ pub(super) fn best(
     scores: &mut [f64; 256],
 ) -> Option<ColumnSplit> {
     let span = column.cells();
-    if !column.has_gaps && column.cell_count <= MAX_CELLS_TO_TRY {
+    if !column.has_missing && column.cell_count <= MAX_CELLS_TO_TRY {
         let above_zero = column.cell(column.zero_bin.into());
         let mut beats = false;
         let mut try_side = |side: &mut GradientSums, cell: usize, is_left: bool| {

@@ -124,7 +124,7 @@ mod tests {
                 first_cell,
                 cell_count,
                 zero_bin: 1,
-                has_gaps: false,
+                has_missing: false,
             });
             for _ in 0..cell_count {
                 let draw = |end: u64| (stream.branch(end).bits(words.len() as u64) % end) as i64;

@@ -2,7 +2,7 @@
 //! all-reduced.
 
 use tabmill_base::{Error, ErrorKind, Result, Shard};
-use tabmill_learn::Peaks;
+use tabmill_learn::MaxDerivatives;
 use tabmill_table::bins::{Layout, PanelLayout};
 
 use super::{HistogramRequest, Lookahead, NodeId, NodeSplit, RowStore, TreeStart};
@@ -13,7 +13,7 @@ use crate::tree::Tree;
 /// A cell is sent as one 128-bit integer, so that two cells merge with one addition.
 const CELL_BYTES: usize = size_of::<i128>();
 /// The maximum number of rows in a distributed table, which keeps a cell's fields from overflowing.
-pub const MOST_SHARDED_ROWS: usize = u32::MAX as usize;
+pub const MAX_SHARDED_ROWS: usize = u32::MAX as usize;
 const HESSIAN_SHIFT: u32 = u32::BITS;
 const GRADIENT_SHIFT: u32 = HESSIAN_SHIFT + 48;
 
@@ -81,20 +81,21 @@ impl<'a, S> DistributedStore<'a, S> {
 impl<S: RowStore> RowStore for DistributedStore<'_, S> {
     fn lookahead(&self) -> Lookahead {
         // Every worker must form the same batches, and each batch costs a round trip.
-        if self.shard.is_alone() {
+        if self.shard.is_single_process() {
             self.local.lookahead()
         } else {
             Lookahead { leaves: usize::MAX, rank_divisor: 2 }
         }
     }
 
-    fn begin_round(&mut self) -> Result<Vec<Peaks>> {
-        let merge = |a: Vec<Peaks>, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
-        Ok(self.shard.merged(self.local.begin_round()?, merge))
+    fn begin_round(&mut self) -> Result<Vec<MaxDerivatives>> {
+        let merge =
+            |a: Vec<MaxDerivatives>, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
+        Ok(self.shard.all_reduce(self.local.begin_round()?, merge))
     }
 
     fn begin_tree(&mut self, start: TreeStart) -> Result<u64> {
-        Ok(self.shard.merged(self.local.begin_tree(start)?, |a, b| a + b))
+        Ok(self.shard.all_reduce(self.local.begin_tree(start)?, |a, b| a + b))
     }
 
     fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
@@ -103,7 +104,7 @@ impl<S: RowStore> RowStore for DistributedStore<'_, S> {
 
     fn fill_histograms(&mut self, requests: &mut [HistogramRequest<'_>]) -> Result<()> {
         self.local.fill_histograms(requests)?;
-        if self.shard.is_alone() || requests.is_empty() {
+        if self.shard.is_single_process() || requests.is_empty() {
             return Ok(());
         }
         let panels = &self.layout.panels;
@@ -156,7 +157,10 @@ impl<S: RowStore> RowStore for DistributedStore<'_, S> {
     }
 
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {
-        assert!(self.shard.is_alone(), "a loss of quantiles is refused for a sharded table");
+        assert!(
+            self.shard.is_single_process(),
+            "a loss of quantiles is refused for a sharded table"
+        );
         self.local.leaf_quantiles(leaves, level)
     }
 
@@ -171,7 +175,7 @@ impl<S: RowStore> RowStore for DistributedStore<'_, S> {
     /// Only the training table is sharded: every worker has the whole of each validation table.
     fn held_out_scores(&mut self, table: usize) -> Result<Vec<f64>> {
         let scores = self.local.held_out_scores(table)?;
-        Ok(if table == 0 { self.shard.in_order(self.held_out, scores) } else { scores })
+        Ok(if table == 0 { self.shard.gather_in_order(self.held_out, scores) } else { scores })
     }
 }
 
@@ -181,7 +185,7 @@ mod tests {
 
     #[test]
     fn the_sums_of_the_largest_table_do_not_spill_between_fields() {
-        let rows = MOST_SHARDED_ROWS as i64 / 2;
+        let rows = MAX_SHARDED_ROWS as i64 / 2;
         for gradient in [8192 * rows, -8192 * rows, -1] {
             let half = GradientSums { gradient, hessian: 16_384 * rows, rows };
             let mut all = encode_cell(half);

@@ -7,11 +7,11 @@
 mod distributed;
 mod local;
 
-pub use distributed::{DistributedStore, MOST_SHARDED_ROWS};
+pub use distributed::{DistributedStore, MAX_SHARDED_ROWS};
 pub use local::{FoldObjective, LocalStore, TableView};
 use tabmill_base::Result;
 use tabmill_base::random::Stream;
-use tabmill_learn::Peaks;
+use tabmill_learn::MaxDerivatives;
 
 use crate::histogram::quantize::{PreciseSums, Quantizer};
 pub use crate::node::{HistogramRequest, NodeId, NodeSplit};
@@ -53,7 +53,7 @@ pub trait RowStore {
     fn lookahead(&self) -> Lookahead;
 
     /// Computes the gradients and hessians at the current scores. Returns each output's maxima.
-    fn begin_round(&mut self) -> Result<Vec<Peaks>>;
+    fn begin_round(&mut self) -> Result<Vec<MaxDerivatives>>;
 
     /// Quantizes the gradients and puts the rows in the root. Returns the number of sampled rows.
     fn begin_tree(&mut self, start: TreeStart) -> Result<u64>;

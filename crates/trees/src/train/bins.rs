@@ -1,10 +1,10 @@
 //! Bins the training and validation tables, on the host, on a GPU or on both.
 
 use tabmill_base::{Context, Result};
-use tabmill_device::Seat;
-use tabmill_learn::Truth;
+use tabmill_device::DeviceHandle;
+use tabmill_learn::Labels;
 use tabmill_table::Features;
-use tabmill_table::bins::{BinMatrix, Binning, Layout, Room};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, MemoryBudget};
 
 use crate::gpu::{CudaBins, GpuTable};
 use crate::store::TableView;
@@ -19,7 +19,7 @@ pub struct TableBins {
 #[derive(Clone, Copy)]
 pub struct Binner<'a> {
     pub binning: &'a Binning,
-    pub device: &'a Seat,
+    pub device: &'a DeviceHandle,
     pub context: &'a Context<'a>,
 }
 
@@ -31,14 +31,14 @@ impl Binner<'_> {
         features: &Features<'_>,
         layout: &Layout,
         is_training: bool,
-        room: &mut Room<'_>,
+        room: &mut MemoryBudget<'_>,
     ) -> Result<TableBins> {
         let Self { binning, device, context } = self;
         features.binned().map_or(Ok(()), |binned| binned.require(binning))?;
         if let Some(bins) = CudaBins::of(features) {
-            let gpu = device.attempt(|gpu| {
+            let gpu = device.try_on_gpu(|gpu| {
                 let mut queue = gpu.queue()?;
-                let max_words = queue.most_words();
+                let max_words = queue.max_words();
                 bins.table(&mut queue, features.rows(), max_words)
             })?;
             return Ok(TableBins { host: None, gpu });
@@ -46,13 +46,13 @@ impl Binner<'_> {
         let is_row_major = is_training || device.gpu().is_some();
         let host = BinMatrix::new(binning, layout, features, is_row_major, *room, context)?;
         room.bytes = room.bytes.saturating_sub(host.bytes()[0]);
-        let gpu = device.attempt(|gpu| GpuTable::upload(&mut gpu.queue()?, &host, context))?;
+        let gpu = device.try_on_gpu(|gpu| GpuTable::upload(&mut gpu.queue()?, &host, context))?;
         Ok(TableBins { host: device.may_use_cpu().then_some(host), gpu })
     }
 }
 
 impl TableBins {
-    pub fn view<'a, 'h>(&'a self, labels: &'a Truth, held_out: &'h [usize]) -> TableView<'a, 'h> {
+    pub fn view<'a, 'h>(&'a self, labels: &'a Labels, held_out: &'h [usize]) -> TableView<'a, 'h> {
         TableView { host: self.host.as_ref(), gpu: self.gpu.as_ref(), labels, held_out }
     }
 }

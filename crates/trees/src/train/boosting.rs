@@ -2,7 +2,7 @@
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Error, Result};
-use tabmill_learn::{Loss, Peaks};
+use tabmill_learn::{Loss, MaxDerivatives};
 
 use super::dropout::Dropout;
 use crate::config::TrainConfig;
@@ -62,7 +62,7 @@ impl<S: RowStore> Booster<'_, S> {
     pub fn grow(&mut self, round: usize, weight: Option<f64>) -> Result<Vec<Tree>> {
         let mut trees = Vec::new();
         for (output, peaks) in self.store.begin_round()?.into_iter().enumerate() {
-            check_convergence(self.loss.is_squared(output), peaks, round)?;
+            check_convergence(self.loss.is_squared_error(output), peaks, round)?;
             let tree = self.grow_tree(round, output, Quantizer::new(peaks))?;
             if let Some(weight) = weight {
                 self.store.end_tree(
@@ -97,7 +97,7 @@ impl<S: RowStore> Booster<'_, S> {
         let sums = store.leaf_sums(&leaves)?;
         let weights = store.leaf_weights(leaves.len())?;
         tree.weights = weights.into_iter().map(|steps| steps as f64 * WEIGHT_STEP).collect();
-        if let Some(level) = loss.quantile(output) {
+        if let Some(level) = loss.leaf_quantile(output) {
             tree.values = store.leaf_quantiles(leaves.len(), level)?;
             self.constraints.order_leaves(&mut tree);
         } else {
@@ -109,12 +109,12 @@ impl<S: RowStore> Booster<'_, S> {
                     0.0
                 };
                 let [low, high] = grower.bounds(leaf).map(|bound| quantizer.dequantize_step(bound));
-                loss.change(output, step.clamp(low, high))
+                loss.score_update(output, step.clamp(low, high))
             };
             tree.values = sums.into_iter().zip(&leaves).map(leaf_value).collect();
         }
         let learning_rate = config.learning_rate_at(round);
-        let unit = loss.unit(output).clamp(GAIN_UNIT_RANGE[0], GAIN_UNIT_RANGE[1]);
+        let unit = loss.score_unit(output).clamp(GAIN_UNIT_RANGE[0], GAIN_UNIT_RANGE[1]);
         tree.values.iter_mut().for_each(|value| *value *= learning_rate);
         tree.gains
             .iter_mut()
@@ -123,7 +123,7 @@ impl<S: RowStore> Booster<'_, S> {
     }
 }
 
-fn check_convergence(is_squared: bool, peaks: Peaks, round: usize) -> Result<()> {
+fn check_convergence(is_squared: bool, peaks: MaxDerivatives, round: usize) -> Result<()> {
     if peaks.gradient.is_finite()
         && (!is_squared || peaks.gradient <= MAX_RESIDUAL_RATIO * peaks.hessian)
     {

@@ -1,9 +1,9 @@
 //! Divides a memory budget among the per-row state, the histograms and the bins.
 
 use tabmill_base::Note;
-use tabmill_base::memory::size;
-use tabmill_learn::Training;
-use tabmill_table::bins::{BinMatrix, Layout, Room};
+use tabmill_base::memory::format_size;
+use tabmill_learn::FitInput;
+use tabmill_table::bins::{BinMatrix, Layout, MemoryBudget};
 
 use crate::config::TrainConfig;
 use crate::config::parameters::Growth;
@@ -24,14 +24,14 @@ const PLANNED_FRACTION: f64 = 0.85;
 pub struct Budget<'a> {
     pub histogram_bytes: usize,
     /// The memory for the training table's bins. If those spill to disk, so do the validation bins.
-    pub bins: Room<'a>,
+    pub bins: MemoryBudget<'a>,
     /// The memory for the scores, gradients and partitions of all boosters.
     pub state_bytes: usize,
 }
 
 impl<'a> Budget<'a> {
-    pub fn new(input: Training<'a>, boosters: usize, threads: usize) -> Self {
-        let rows = input.examples.features.len()
+    pub fn new(input: FitInput<'a>, boosters: usize, threads: usize) -> Self {
+        let rows = input.train.features.len()
             + input.valid.iter().map(|valid| valid.features.len()).sum::<usize>();
         let state_bytes =
             boosters * rows * (BYTES_PER_ROW + BYTES_PER_OUTPUT * input.target.outputs());
@@ -41,7 +41,7 @@ impl<'a> Budget<'a> {
         let histogram_bytes = (total / 6).min(MAX_HISTOGRAM_BYTES);
         let bytes =
             total.saturating_sub(state_bytes + histogram_bytes + threads * BYTES_PER_THREAD);
-        Self { histogram_bytes, bins: Room { bytes, spill }, state_bytes }
+        Self { histogram_bytes, bins: MemoryBudget { bytes, spill }, state_bytes }
     }
 
     /// Notes for the user if the training `bins` spilled to disk, or the budget was exceeded.
@@ -53,13 +53,13 @@ impl<'a> Budget<'a> {
         boosters: usize,
     ) -> Vec<Note> {
         let Some(spill) = self.bins.spill else { return Vec::new() };
-        let budget = size(spill.budget);
+        let budget = format_size(spill.budget);
         let mut notes = Vec::new();
         if let Some([resident, spilled @ (1..)]) = bins.map(BinMatrix::bytes) {
             let message = format!(
                 "to stay within {budget}, {} of the {} of bins were kept on disk",
-                size(spilled),
-                size(resident + spilled)
+                format_size(spilled),
+                format_size(resident + spilled)
             );
             notes.push(Note::new("bins_on_disk", message));
         }
@@ -74,7 +74,7 @@ impl<'a> Budget<'a> {
             let message = format!(
                 "the rows' targets, scores and gradients stay in memory, as do the histograms of a \
                  symmetric level. They took up to {}, which is over the budget of {budget}",
-                size(needed)
+                format_size(needed)
             );
             notes.push(Note::new("over_budget", message));
         }

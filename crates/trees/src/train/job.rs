@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tabmill_base::math::{exp, exponent_above, ln, power_of_two};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Note, Result};
-use tabmill_device::Seat;
-use tabmill_learn::{Examples, Joint, Loss, Predictor, Training, Truth};
-use tabmill_table::bins::{Layout, Room};
+use tabmill_device::DeviceHandle;
+use tabmill_learn::{FitInput, JointLoss, LabelledData, Labels, Loss, Predictor};
+use tabmill_table::bins::{Layout, MemoryBudget};
 
 use super::bins::{Binner, TableBins};
 use super::boosting::Booster;
@@ -27,8 +27,8 @@ const MIN_HEAVY_ROWS: usize = 20;
 
 /// The state that all boosters of one call to `fit` share.
 pub struct TrainJob<'a> {
-    pub input: Training<'a>,
-    pub device: &'a Seat,
+    pub input: FitInput<'a>,
+    pub device: &'a DeviceHandle,
     pub context: &'a Context<'a>,
     pub budget: Budget<'a>,
     /// The model that training continues from, if any.
@@ -38,7 +38,7 @@ pub struct TrainJob<'a> {
     loss: Loss,
     /// The labels of the training table and then of each validation table. Their baselines include
     /// the scores of the initial model.
-    pub labels: Vec<Cow<'a, Truth>>,
+    pub labels: Vec<Cow<'a, Labels>>,
     mean_weight: f64,
     /// The geometric mean of the sample weights, which a few very heavy rows hardly move. It is the
     /// unit of `l2_regularization`.
@@ -67,7 +67,7 @@ pub struct Fold<'a> {
 ///
 /// A forest's leaves are so small that the weights within one hardly matter. Sampling by weight
 /// instead lets each tree see the population that the rows represent.
-fn min_sampling_weight(labels: &Truth) -> f64 {
+fn min_sampling_weight(labels: &Labels) -> f64 {
     let Some(weights) = &labels.weights else { return 0.0 };
     let shard = &labels.shard;
     let typical = shard.sum(weights.iter().map(|weight| weight * weight))
@@ -77,31 +77,31 @@ fn min_sampling_weight(labels: &Truth) -> f64 {
         weights.truncate(MIN_HEAVY_ROWS);
         weights
     };
-    let heavy = shard.merged(heaviest(weights.clone()), |a, b| heaviest([a, b].concat()));
+    let heavy = shard.all_reduce(heaviest(weights.clone()), |a, b| heaviest([a, b].concat()));
     heavy.into_iter().fold(typical, f64::min)
 }
 
 impl<'a> TrainJob<'a> {
     pub fn new(
         config: &TrainConfig,
-        input: Training<'a>,
+        input: FitInput<'a>,
         boosters: usize,
-        device: &'a Seat,
+        device: &'a DeviceHandle,
         context: &'a Context<'a>,
     ) -> Result<(Self, Vec<Note>)> {
-        let Training { schema, target, examples, .. } = input;
+        let FitInput { schema, target, train: examples, .. } = input;
         let constraints =
-            Constraints::new(schema, input.directions, config.interaction_cst.as_deref())?;
+            Constraints::new(schema, input.monotone, config.interaction_cst.as_deref())?;
         let (plan, notes) = ColumnPlan::new(config, input, context)?;
         let initial_model =
-            input.earlier.map(|stored| predict::load(stored, schema, target)).transpose()?;
-        let labels = |Examples { features, truth: labels }: Examples<'a>| {
+            input.init_model.map(|stored| predict::load(stored, schema, target)).transpose()?;
+        let labels = |LabelledData { features, labels }: LabelledData<'a>| {
             let Some(initial_model) = &initial_model else { return Ok(Cow::Borrowed(labels)) };
-            let baseline = labels.baseline.over(
+            let baseline = labels.baseline.plus_scores(
                 initial_model.predict(features, features.rows(), device, context)?,
                 target.outputs(),
             );
-            Ok(Cow::Owned(Truth { baseline, ..labels.clone() }))
+            Ok(Cow::Owned(Labels { baseline, ..labels.clone() }))
         };
         let all_labels = [examples]
             .into_iter()
@@ -109,15 +109,15 @@ impl<'a> TrainJob<'a> {
             .map(labels)
             .collect::<Result<_>>()?;
         let mean = |weights: &Vec<f64>| {
-            examples.truth.shard.sum(weights.iter().copied()) / examples.truth.all_rows() as f64
+            examples.labels.shard.sum(weights.iter().copied()) / examples.labels.total_rows() as f64
         };
-        let loss = Loss::of(target, examples.truth);
-        let mean_weight = examples.truth.weights.as_ref().map_or(1.0, mean);
+        let loss = Loss::new(target, examples.labels);
+        let mean_weight = examples.labels.weights.as_ref().map_or(1.0, mean);
         let geometric_mean = |weights: &Vec<f64>| {
             let logarithms = weights.iter().map(|&weight| ln(weight));
-            exp(examples.truth.shard.sum(logarithms) / examples.truth.all_rows() as f64)
+            exp(examples.labels.shard.sum(logarithms) / examples.labels.total_rows() as f64)
         };
-        let typical_weight = examples.truth.weights.as_ref().map_or(1.0, geometric_mean);
+        let typical_weight = examples.labels.weights.as_ref().map_or(1.0, geometric_mean);
         let budget = Budget::new(input, boosters, context.threads());
         Ok((
             Self {
@@ -188,7 +188,7 @@ impl<'a> TrainJob<'a> {
     }
 
     fn objective(&self, held_out: &[usize]) -> FoldObjective<'_> {
-        let Training { target, custom_loss, class_weights, .. } = self.input;
+        let FitInput { target, custom_loss, class_weights, .. } = self.input;
         let labels = &*self.labels[0];
         let mut held_out_rows = held_out.iter().copied().peekable();
         let training_rows =
@@ -199,7 +199,7 @@ impl<'a> TrainJob<'a> {
                 Some(_) => vec![0.0; target.outputs()],
                 None => self.loss.base_scores(labels, training_rows.clone()),
             },
-            joint: Joint::new(target, custom_loss, || Truth {
+            joint: JointLoss::new(target, custom_loss, || Labels {
                 shard: labels.shard.among(training_rows.clone()),
                 ..labels.select(&Vec::from_iter(training_rows))
             }),
@@ -226,7 +226,7 @@ impl<'a> TrainJob<'a> {
         outputs.truncate(self.plan.outputs_with_statistics());
         let table = TableView { host: None, gpu: None, labels: &self.labels[0], held_out };
         let layout = Layout::default();
-        let device = Seat::default();
+        let device = DeviceHandle::default();
         let local = LocalStore::new(&[table], &layout, &device, objective, self.context)?;
         let mut store = DistributedStore::new(local, &self.labels[0].shard, &layout, held_out);
         let peaks = store.begin_round()?;
@@ -253,11 +253,11 @@ impl<'a> TrainJob<'a> {
         &self,
         config: &TrainConfig,
         columns: SplitColumns<'s>,
-        room: &mut Room<'_>,
+        room: &mut MemoryBudget<'_>,
     ) -> Result<Arc<BinnedColumns<'s>>> {
         let binner =
             Binner { binning: &columns.binning, device: self.device, context: self.context };
-        let (layout, training_bins) = columns.view(self.input.examples.features, true, |view| {
+        let (layout, training_bins) = columns.view(self.input.train.features, true, |view| {
             let layout = columns.layout(self.input, view, config.min_samples_leaf);
             binner.bin(view, &layout, true, room).map(|bins| (layout, bins))
         })?;

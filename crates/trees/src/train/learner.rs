@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tabmill_base::text::count;
 use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::{Fitted, HeldOut, Learner, Training, ValidationPolicy};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::{FitInput, FitResult, Learner, ValidationPolicy, ValidationScore};
 
 use super::budget::Budget;
 use super::checkpoint::TreeCheckpoint;
@@ -25,11 +25,11 @@ const MIN_FRACTION_TO_REFIT: f64 = 0.05;
 const TYPICAL_ROUNDS: usize = 300;
 
 impl Learner for TreeLearner {
-    fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand> {
+    fn estimate_resources(&self, input: FitInput<'_>, threads: usize) -> Result<ResourceEstimate> {
         let config = self.config(input, true);
-        let boosters = input.parts.len().max(1);
+        let boosters = input.folds.len().max(1);
         let budget = Budget::new(input, boosters, threads);
-        let features = input.examples.features;
+        let features = input.train.features;
         let rounds = if config.n_iter_no_change.is_some() {
             config.n_estimators.min(TYPICAL_ROUNDS)
         } else {
@@ -52,20 +52,25 @@ impl Learner for TreeLearner {
         Ok(job.demand(&KERNELS))
     }
 
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
         validation::policy(self, input)
     }
 
-    fn separable_folds(&self, input: Training<'_>) -> usize {
-        input.parts.len()
+    fn separable_folds(&self, input: FitInput<'_>) -> usize {
+        input.folds.len()
     }
 
-    fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let mut notes = Vec::new();
         let all_rows = [Vec::new()];
-        let held = if input.parts.is_empty() { &all_rows } else { input.parts };
-        let labels = input.examples.truth;
-        let held_fraction = labels.shard.count(held[0].len()) as f64 / labels.all_rows() as f64;
+        let held = if input.folds.is_empty() { &all_rows } else { input.folds };
+        let labels = input.train.labels;
+        let held_fraction = labels.shard.count(held[0].len()) as f64 / labels.total_rows() as f64;
         let config = self.config(input, held_fraction > 0.0 || !input.valid.is_empty());
         context.report(Progress::Stage("binning"));
         let (job, column_notes) = TrainJob::new(&config, input, held.len(), device, context)?;
@@ -82,7 +87,7 @@ impl Learner for TreeLearner {
         let mut held_out = job.score(&config, held, &ensembles)?;
         let mut rounds = ensembles[0].round_ends.len();
 
-        let is_out_of_time = || input.seconds.is_finite() && context.has_enough();
+        let is_out_of_time = || input.time_limit.is_finite() && context.has_enough();
         let mut was_refitted = false;
         if config.refit
             && (held_fraction >= MIN_FRACTION_TO_REFIT || held.len() > 1)
@@ -103,7 +108,7 @@ impl Learner for TreeLearner {
                 1 => "",
                 _ => "; the model is the mean of the folds",
             };
-            notes.extend(held_out.doubt(input.target));
+            notes.extend(held_out.reliability_note(input.target));
         }
 
         let is_rebalanced =
@@ -117,9 +122,9 @@ impl Learner for TreeLearner {
         if ensemble.is_constant() {
             notes.push(constant_model_note(&config));
         }
-        Ok(Fitted {
+        Ok(FitResult {
             predictor: Box::new(ensemble),
-            held_out,
+            validation: held_out,
             history,
             parameters: self.effective_parameters(&config, rounds),
             notes,
@@ -147,7 +152,7 @@ impl<'a> StageRunner<'a> {
     fn adopt_remote_folds(&mut self, config: &TrainConfig, held: &[Vec<usize>]) -> Result<()> {
         let job = self.job;
         let shared = self.shared_bins.as_ref();
-        self.checkpoint.adopt(job.input.division.results(|fold| {
+        self.checkpoint.adopt(job.input.fold_task.fold_results(|fold| {
             // The mean of the folds may stop later than this fold alone, so it runs further. Any
             // rounds that it still lacks are grown when the folds are replayed together.
             let mut extended = config.clone();
@@ -190,7 +195,7 @@ impl<'a> StageRunner<'a> {
         &mut self,
         config: &TrainConfig,
         rounds: usize,
-        mut validation: Option<&mut HeldOut>,
+        mut validation: Option<&mut ValidationScore>,
     ) -> Result<Vec<f64>> {
         let TrainJob { input, context, .. } = *self.job;
         if let Some(held_out) = &mut validation

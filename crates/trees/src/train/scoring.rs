@@ -2,7 +2,7 @@
 
 use tabmill_base::Result;
 use tabmill_base::text::count;
-use tabmill_learn::{HeldOut, Predictor};
+use tabmill_learn::{Predictor, ValidationScore};
 use tabmill_table::{Features, Rows};
 
 use super::job::TrainJob;
@@ -16,7 +16,7 @@ impl TrainJob<'_> {
         config: &TrainConfig,
         held: &[Vec<usize>],
         ensembles: &[TreeEnsemble],
-    ) -> Result<Option<HeldOut>> {
+    ) -> Result<Option<ValidationScore>> {
         let suffix = if config.n_iter_no_change.is_some() {
             ", which also chose the number of rounds"
         } else {
@@ -28,7 +28,7 @@ impl TrainJob<'_> {
         let method =
             format!("{} of the validation table{suffix}", count(valid.features.len(), "row"));
         let scores = self.predict(&ensembles[0], valid.features, valid.features.rows())?;
-        Ok(Some(HeldOut { truth: valid.truth.clone(), rows: Vec::new(), scores, method }))
+        Ok(Some(ValidationScore { labels: valid.labels.clone(), rows: Vec::new(), scores, method }))
     }
 
     /// Predicts with the initial model, if any, followed by the newly trained trees.
@@ -48,9 +48,9 @@ impl TrainJob<'_> {
         suffix: &str,
         held: &[Vec<usize>],
         ensembles: &[TreeEnsemble],
-    ) -> Result<Option<HeldOut>> {
-        let examples = self.input.examples;
-        let shard = &examples.truth.shard;
+    ) -> Result<Option<ValidationScore>> {
+        let examples = self.input.train;
+        let shard = &examples.labels.shard;
         let mut positions = Vec::new();
         let mut scores = Vec::new();
         for (rows, ensemble) in held.iter().zip(ensembles) {
@@ -58,13 +58,14 @@ impl TrainJob<'_> {
                 rows.iter().map(|&row| examples.features.rows().at(row)).collect();
             let fold_scores = (!rows.is_empty())
                 .then(|| self.predict(ensemble, examples.features, &Rows::List(&in_table)));
-            scores.extend(shard.in_order(rows, fold_scores.transpose()?.unwrap_or_default()));
+            scores
+                .extend(shard.gather_in_order(rows, fold_scores.transpose()?.unwrap_or_default()));
             positions.extend(
-                shard.in_order(rows, rows.iter().map(|&row| shard.position(row)).collect()),
+                shard.gather_in_order(rows, rows.iter().map(|&row| shard.position(row)).collect()),
             );
         }
-        let labels = if shard.is_alone() {
-            examples.truth.select(&positions)
+        let labels = if shard.is_single_process() {
+            examples.labels.select(&positions)
         } else {
             let mut local_rows = held.concat();
             let mut sorted = positions.clone();
@@ -72,13 +73,13 @@ impl TrainJob<'_> {
             sorted.sort_unstable();
             let ranks: Vec<_> =
                 positions.iter().map(|row| sorted.partition_point(|other| other < row)).collect();
-            examples.truth.gathered(&local_rows).select(&ranks)
+            examples.labels.gather(&local_rows).select(&ranks)
         };
         let folds =
             if held.len() > 1 { format!(" in {} folds", held.len()) } else { String::new() };
         let method = format!("{}{folds}{suffix}", count(positions.len(), "held-out row"));
-        Ok((!positions.is_empty()).then(|| HeldOut {
-            truth: labels,
+        Ok((!positions.is_empty()).then(|| ValidationScore {
+            labels,
             rows: positions,
             scores,
             method,

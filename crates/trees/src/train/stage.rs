@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use tabmill_base::{Context, Progress, Result};
-use tabmill_learn::{Training, Truth};
+use tabmill_learn::{FitInput, Labels};
 use tabmill_table::bins::PanelLayout;
 
 use super::checkpoint::TreeCheckpoint;
@@ -92,13 +92,13 @@ impl Stage<'_> {
     /// Whether it is faster to give each booster one thread than to give each all threads in turn.
     fn should_run_in_parallel(&self, boosters: usize, max_stored_bins: usize) -> bool {
         let TrainJob { input, device, context, .. } = self.job;
-        let rows = input.examples.truth.rows();
+        let rows = input.train.labels.rows();
         let bins = rows * self.folds[0].binned.layout.stored_per_row * input.target.outputs();
         let uses_threads = boosters >= context.threads() || boosters * ROWS_PER_THREAD > rows;
         boosters > 1
             && uses_threads
             && bins <= max_stored_bins
-            && input.examples.truth.shard.is_alone()
+            && input.train.labels.shard.is_single_process()
             && device.gpu().is_none()
             && input.custom_loss.is_none()
     }
@@ -162,7 +162,7 @@ impl Stage<'_> {
                 config.n_iter_no_change.zip(latest.last())
             {
                 if score.is_nan() && done == 1 {
-                    return Err(metric.cannot_stop());
+                    return Err(metric.undefined_error());
                 }
                 should_stop |= stopping.add(metric.as_loss(score)) >= n_iter_no_change;
             }
@@ -176,8 +176,8 @@ impl Stage<'_> {
 
     /// The index and labels of each table that is scored after every round: the fold's held-out
     /// rows, if any, and the validation tables.
-    fn scored_tables(&self, fold: &Fold<'_>) -> Vec<(usize, Cow<'_, Truth>)> {
-        let held_out = self.job.labels[0].gathered(fold.held_out);
+    fn scored_tables(&self, fold: &Fold<'_>) -> Vec<(usize, Cow<'_, Labels>)> {
+        let held_out = self.job.labels[0].gather(fold.held_out);
         let held_out = (held_out.rows() > 0).then_some((0, Cow::Owned(held_out)));
         held_out
             .into_iter()
@@ -244,10 +244,10 @@ fn map_tasks<T: Send, U: Send>(
 }
 
 fn score(
-    Training { target, metric, .. }: Training<'_>,
-    labels: &Truth,
+    FitInput { target, metric, .. }: FitInput<'_>,
+    labels: &Labels,
     scores: &[f64],
     context: &Context<'_>,
 ) -> Result<Option<f64>> {
-    metric.score(target, labels, &target.respond(scores, context)?, context)
+    metric.score(target, labels, &target.inverse_link(scores, context)?, context)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tabmill_learn::{Training, ValidationPolicy};
+use tabmill_learn::{FitInput, ValidationPolicy};
 
 use crate::config::TreeLearner;
 
@@ -13,12 +13,12 @@ const HOLDOUT: ValidationPolicy = ValidationPolicy::holdout(0.2);
 const MAX_HOLDOUT_ROWS: usize = 50_000;
 
 /// Grouped rows get a single hold-out set, since that can keep every class in the training rows.
-fn suits_folds(input: Training<'_>) -> bool {
-    let labels = input.examples.truth;
-    labels.groups.is_none() && ROWS_FOR_FOLDS.contains(&labels.all_rows())
+fn suits_folds(input: FitInput<'_>) -> bool {
+    let labels = input.train.labels;
+    labels.groups.is_none() && ROWS_FOR_FOLDS.contains(&labels.total_rows())
 }
 
-pub fn policy(learner: &TreeLearner, input: Training<'_>) -> ValidationPolicy {
+pub fn policy(learner: &TreeLearner, input: FitInput<'_>) -> ValidationPolicy {
     if !learner.holds_out() {
         return ValidationPolicy::NONE;
     }
@@ -29,8 +29,8 @@ pub fn policy(learner: &TreeLearner, input: Training<'_>) -> ValidationPolicy {
 
 /// The held-out rows of extra boosters that are trained only to measure the predicted prevalence
 /// of each class. Empty if there are too few rows.
-pub fn prevalence_holdouts(input: Training<'_>) -> Vec<Vec<usize>> {
+pub fn prevalence_holdouts(input: FitInput<'_>) -> Vec<Vec<usize>> {
     let policy = ValidationPolicy { max_rows: usize::MAX, ..HOLDOUT }
         .with_folds_if(suits_folds(input), FOLDS);
-    policy.split(Training { valid: &[], ..input }, &mut Vec::new())
+    policy.split(FitInput { valid: &[], ..input }, &mut Vec::new())
 }

@@ -125,7 +125,7 @@ impl Encoding {
     ) -> f64 {
         let FeatureTests { mut tests, mut fill, words } = chosen;
         tests.extend((self.words.len()..).take(words.len()).map(Test::Word));
-        if column.has_gaps() && !column.was_empty() && column.role != Role::Text {
+        if column.has_missing() && !column.was_empty() && column.role != Role::Text {
             tests.push(Test::Missing);
             fill = None;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub use tabmill_table::spelling::visit_words as visit;
+pub use tabmill_table::parse::visit_words as visit;
 
 /// The `max_words` words that occur in the most texts, in alphabetical order. A word that occurs in
 /// only one text is left out.

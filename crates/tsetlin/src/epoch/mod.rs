@@ -6,7 +6,7 @@ mod rng;
 use std::ops::Range;
 
 use tabmill_base::random::Stream;
-use tabmill_learn::Truth;
+use tabmill_learn::Labels;
 
 pub use self::rng::{EpochRng, NOISE_STARTS, draw, feedback_threshold};
 use crate::architecture::{Architecture, Hyperparameters, OutputKind};
@@ -18,7 +18,7 @@ pub struct TrainJob<'a> {
     pub arch: &'a Architecture,
     pub hyper: &'a Hyperparameters,
     pub rows: &'a PackedRows,
-    pub labels: &'a Truth,
+    pub labels: &'a Labels,
     pub class_weights: &'a [f64],
     /// In regression, the target values that map to no votes and to the vote margin.
     pub target_ranges: &'a [[f64; 2]],
@@ -111,10 +111,10 @@ impl TrainJob<'_> {
             let class = labels.targets[row] as usize;
             let target_vote = |voter: usize| match arch.output_kind {
                 OutputKind::Classes => signed_margin(voter == class),
-                OutputKind::Labels => signed_margin(labels.of_output(voter)[row] == 1.0),
+                OutputKind::Labels => signed_margin(labels.output_targets(voter)[row] == 1.0),
                 OutputKind::Values => {
                     let [low, high] = self.target_ranges[voter];
-                    let fraction = (labels.of_output(voter)[row] - low) / (high - low);
+                    let fraction = (labels.output_targets(voter)[row] - low) / (high - low);
                     (fraction.clamp(0.0, 1.0) * f64::from(margin)).round() as i32
                 }
             };

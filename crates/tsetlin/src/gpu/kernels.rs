@@ -95,7 +95,7 @@ pub fn groups(threads: usize) -> Result<[usize; 2]> {
         return Err(Error::new(ErrorKind::Device, message));
     }
     let groups = threads.div_ceil(Kernel::THREADS);
-    let layers = groups.div_ceil(Kernel::MOST_GROUPS).max(1);
+    let layers = groups.div_ceil(Kernel::MAX_GROUPS).max(1);
     Ok([groups.div_ceil(layers), layers])
 }
 
@@ -109,7 +109,7 @@ pub fn read_votes(
 ) -> Result<Vec<i32>> {
     let mut words: Vec<i32> = queue.read(votes, HEADER_WORDS + count, pod_collect_to_vec)?;
     if words[..2] != expected.map(|batch| batch as i32) {
-        return Err(queue.distrust("a Tsetlin kernel did not run"));
+        return Err(queue.wrong_result("a Tsetlin kernel did not run"));
     }
     if words[2] != 0 {
         let name = queue.gpu().name();

@@ -47,9 +47,9 @@ impl<'a> TrainSession<'a> {
         let commit_groups = groups(16 * arch.total_clauses() * arch.words())
             .and_then(|_| groups(2 * arch.total_clauses() * arch.words()))?;
 
-        let is_streamed = rows.words.len() > queue.most_words();
+        let is_streamed = rows.words.len() > queue.max_words();
         let max_steps = (WORK_PER_WAIT / arch.clauses_per_step() / arch.clause_work())
-            .min(queue.most_words() / job.step_width().max(rows.row_words))
+            .min(queue.max_words() / job.step_width().max(rows.row_words))
             .min(rows.rows() + batch_size - 1);
         let chunk_steps = batch_size * (max_steps / batch_size).clamp(1, BATCHES_PER_WAIT);
         let empty_plan =
@@ -59,13 +59,13 @@ impl<'a> TrainSession<'a> {
             if is_streamed {
                 queue.buffer(chunk_steps * rows.row_words)?
             } else {
-                queue.filled(&rows.words)?
+                queue.buffer_from(&rows.words)?
             },
             queue.buffer(chunk_steps * job.step_width())?,
-            queue.filled(cast_slice(&automata.planes))?,
-            queue.filled(cast_slice(&automata.weights.repeat(2)))?,
+            queue.buffer_from(cast_slice(&automata.planes))?,
+            queue.buffer_from(cast_slice(&automata.weights.repeat(2)))?,
             queue.buffer(batch_size * arch.total_clauses())?,
-            queue.filled(&vec![0; HEADER_WORDS + 2 * batch_size * updates])?,
+            queue.buffer_from(&vec![0; HEADER_WORDS + 2 * batch_size * updates])?,
         ];
         let launch = |kernel, groups| Launch { kernel, buffers: buffers.to_vec(), groups };
         let launches = vec![launch(&EVALUATE, evaluate_groups), launch(&COMMIT, commit_groups)];

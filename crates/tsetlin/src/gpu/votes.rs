@@ -37,17 +37,17 @@ impl<'a> VoteSession<'a> {
         let mut queue = gpu.queue()?;
         let row_words = arch.row_bits.div_ceil(32).max(1);
         let batch = (MAX_WORK_PER_DISPATCH / arch.total_clauses() / arch.clause_work())
-            .min(queue.most_words() / row_words.max(arch.voters))
+            .min(queue.max_words() / row_words.max(arch.voters))
             .min(rows)
             .clamp(1, MAX_ROWS_PER_DISPATCH);
         let buffers = [
-            queue.filled(
+            queue.buffer_from(
                 &KernelSettings { arch, learning: None, active: &arch.all_literals() }.plan(),
             )?,
             queue.buffer(batch * row_words)?,
             queue.buffer(1)?,
-            queue.filled(cast_slice(masks))?,
-            queue.filled(cast_slice(weights))?,
+            queue.buffer_from(cast_slice(masks))?,
+            queue.buffer_from(cast_slice(weights))?,
             queue.buffer(1)?,
             queue.buffer(HEADER_WORDS + batch * arch.voters)?,
         ];

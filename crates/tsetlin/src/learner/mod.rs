@@ -6,11 +6,11 @@ mod reference;
 mod stage;
 
 use tabmill_base::clock::Stopwatch;
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result, Silent};
-use tabmill_device::{Demand, Seat};
-use tabmill_learn::{Fitted, HeldOut, Learner, Training, Truth, ValidationPolicy};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::{FitInput, FitResult, Labels, Learner, ValidationPolicy, ValidationScore};
 use tabmill_table::TextUse;
 
 use self::plan::FitPlan;
@@ -39,20 +39,20 @@ const FOLDS: usize = 5;
 
 /// Whether training draws some rows much more often than others. The machine memorises those, so
 /// the prevalence cannot be read from its votes on the training rows.
-fn oversamples_rows(Training { target, examples, class_weights, .. }: Training<'_>) -> bool {
-    let is_unequal =
-        examples.truth.effective_rows() < MIN_EFFECTIVE_FRACTION * examples.truth.rows() as f64;
+fn oversamples_rows(FitInput { target, train: examples, class_weights, .. }: FitInput<'_>) -> bool {
+    let is_unequal = examples.labels.effective_sample_size()
+        < MIN_EFFECTIVE_FRACTION * examples.labels.rows() as f64;
     target.task.has_probabilities() && (is_unequal || !class_weights.is_empty())
 }
 
 impl Learner for Parameters {
-    fn validation_policy(&self, input: Training<'_>) -> ValidationPolicy {
+    fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
         // An earlier machine may know the rows already.
-        let needs_calibration = oversamples_rows(input) && input.earlier.is_none();
+        let needs_calibration = oversamples_rows(input) && input.init_model.is_none();
         if !(self.early_stopping || needs_calibration) || self.validation_fraction == 0.0 {
             return ValidationPolicy::NONE;
         }
-        let is_small = input.examples.truth.effective_rows() < MAX_ROWS_FOR_FOLDS;
+        let is_small = input.train.labels.effective_sample_size() < MAX_ROWS_FOR_FOLDS;
         ValidationPolicy::holdout(self.validation_fraction)
             .with_folds_if(needs_calibration && is_small, FOLDS)
     }
@@ -61,34 +61,39 @@ impl Learner for Parameters {
         if self.encoder == "words" { TextUse::Strings } else { TextUse::Prose }
     }
 
-    fn demand(&self, input: Training<'_>, threads: usize) -> Result<Demand> {
+    fn estimate_resources(&self, input: FitInput<'_>, threads: usize) -> Result<ResourceEstimate> {
         let FitPlan { arch, hyper, epochs, .. } =
             FitPlan::new(self, input, &Context::new(Some(threads), &Silent)?)?;
-        let rows = input.examples.truth.rows();
+        let rows = input.train.labels.rows();
         let has_snapshot = self.early_stopping && !input.valid.is_empty();
         if u32::try_from(rows).is_err() {
             return Err(Error::data(
                 "tsetlin takes fewer than 2^32 rows at a time. Give them in parts",
             ));
         }
-        let folds = input.parts.len().max(1);
-        let machines = folds + usize::from(has_snapshot) + usize::from(input.earlier.is_some());
+        let folds = input.folds.len().max(1);
+        let machines = folds + usize::from(has_snapshot) + usize::from(input.init_model.is_some());
         let steps = rows as f64 * (epochs * folds) as f64;
         let demand = crate::planning::training_resources(&arch, &hyper, rows, machines, steps);
         match input.storage.spill().filter(|spill| spill.budget < demand.cpu_bytes) {
             Some(spill) => Err(Error::parameter(format!(
                 "the machine and the rows' bits need {}, and the budget is {}. Raise memory, or lower n_clauses or n_bits",
-                size(demand.cpu_bytes),
-                size(spill.budget)
+                format_size(demand.cpu_bytes),
+                format_size(spill.budget)
             ))),
             None => Ok(demand),
         }
     }
 
-    fn fit(&self, input: Training<'_>, device: &Seat, context: &Context<'_>) -> Result<Fitted> {
+    fn fit(
+        &self,
+        input: FitInput<'_>,
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<FitResult> {
         let stopwatch = Stopwatch::start();
         let plan = FitPlan::new(self, input, context)?;
-        let Training { examples, class_weights, seed, .. } = input;
+        let FitInput { train: examples, class_weights, seed, .. } = input;
         let mut notes = plan.notes(input);
         let rows = plan.encoding.pack(examples.features, examples.features.rows(), context)?;
         let FitPlan { arch, hyper, target_ranges, .. } = &plan;
@@ -96,20 +101,20 @@ impl Learner for Parameters {
             arch,
             hyper,
             rows: &rows,
-            labels: examples.truth,
+            labels: examples.labels,
             class_weights,
             target_ranges,
             seed,
         };
-        let folds = input.parts;
+        let folds = input.folds;
         let all_rows: Vec<u32> = (0..rows.rows() as u32).collect();
         let sample_by_weight = |max_rows: usize| -> Vec<usize> {
-            let weight = |row| examples.truth.weight(row);
+            let weight = |row| examples.labels.weight(row);
             let chosen = systematic_sample(&all_rows, all_rows.len().min(max_rows), 0.5, weight);
             chosen.into_iter().map(|row| row as usize).collect()
         };
         let reference = ReferenceSample::new(&rows, sample_by_weight(REFERENCE_ROWS), folds);
-        let input = Training { seconds: input.seconds - stopwatch.seconds(), ..input };
+        let input = FitInput { time_limit: input.time_limit - stopwatch.seconds(), ..input };
         let TrainResult { automata, stage, validation } = match folds.is_empty() {
             true => train_on_all_rows(&plan, input, job, device, context)?,
             false => validate_and_refit(&plan, input, job, folds, &reference, device, context)?,
@@ -118,7 +123,7 @@ impl Learner for Parameters {
         let machine = Machine::new(arch, &automata)?;
         let sample = sample_by_weight(MAX_COVERAGE_ROWS);
         let sample_rows = sample.len();
-        let labels = Truth { weights: None, ..examples.truth.select(&sample) };
+        let labels = Labels { weights: None, ..examples.labels.select(&sample) };
         let (coverage, votes) =
             Coverage::measure(&machine, &rows.select(sample), &labels, context)?;
         let mut recent = LabelledVotes { votes, labels };
@@ -140,13 +145,17 @@ impl Learner for Parameters {
                         &machine, &best, &reference, &recent, input, device, context,
                     )?,
                 };
-                (calibration, Some(HeldOut { truth: labels, rows: folds.concat(), scores, method }))
+                (
+                    calibration,
+                    Some(ValidationScore { labels, rows: folds.concat(), scores, method }),
+                )
             }
             None => {
                 (Calibration::fit(arch.output_kind, &recent.votes, &recent.labels, context)?, None)
             }
         };
-        notes.extend(held_out.as_ref().and_then(|held_out| held_out.doubt(input.target)));
+        notes
+            .extend(held_out.as_ref().and_then(|held_out| held_out.reliability_note(input.target)));
         notes.extend((held_out.is_none() && input.target.task.has_probabilities()).then(|| {
             let message = "no rows were held out, so the votes were scaled on rows that the machine has learned, \
                            and its probabilities may be too sure";
@@ -159,7 +168,13 @@ Note::new("uncalibrated", message)
         let state = TrainingState { automata, settings: params.settings(), target_ranges, recent };
         let predictor =
             Box::new(TsetlinModel::new(encoding, machine, calibration, coverage, Some(state)));
-        Ok(Fitted { predictor, held_out, history, parameters: params.settings(), notes })
+        Ok(FitResult {
+            predictor,
+            validation: held_out,
+            history,
+            parameters: params.settings(),
+            notes,
+        })
     }
 }
 
@@ -170,8 +185,8 @@ fn calibrate_refit(
     best: &EpochResult,
     reference: &ReferenceSample,
     recent: &LabelledVotes,
-    input: Training<'_>,
-    device: &Seat,
+    input: FitInput<'_>,
+    device: &DeviceHandle,
     context: &Context<'_>,
 ) -> Result<Calibration> {
     let arch = &machine.arch;
@@ -200,7 +215,7 @@ struct TrainResult {
 
 /// The rows that the machine was scored on.
 struct Validation {
-    labels: Truth,
+    labels: Labels,
     /// Completes the sentence "scored on ...".
     method: String,
 }
@@ -208,9 +223,9 @@ struct Validation {
 /// Trains once on all rows, and scores any validation tables after each epoch.
 fn train_on_all_rows(
     plan: &FitPlan,
-    input: Training<'_>,
+    input: FitInput<'_>,
     job: TrainJob<'_>,
-    device: &Seat,
+    device: &DeviceHandle,
     context: &Context<'_>,
 ) -> Result<TrainResult> {
     let mut eval_sets = Vec::new();
@@ -219,7 +234,7 @@ fn train_on_all_rows(
         eval_sets.push(EvalSet {
             name: format!("valid_{index}"),
             folds,
-            labels: table.truth.clone(),
+            labels: table.labels.clone(),
         });
     }
     let stage = Stage {
@@ -229,7 +244,7 @@ fn train_on_all_rows(
         epochs: plan.epochs,
         eval_sets: &eval_sets,
         reference: None,
-        seconds: input.seconds,
+        seconds: input.time_limit,
     };
     let (automata, result) = run_on_all_rows(&stage, job, device, context)?;
     let validation = eval_sets.pop().map(|EvalSet { labels, .. }| {
@@ -245,7 +260,7 @@ fn train_on_all_rows(
 fn run_on_all_rows(
     stage: &Stage<'_>,
     job: TrainJob<'_>,
-    device: &Seat,
+    device: &DeviceHandle,
     context: &Context<'_>,
 ) -> Result<(Automata, StageResult)> {
     let mut run = TrainingRun::new(
@@ -260,11 +275,11 @@ fn run_on_all_rows(
 /// Trains without each of `folds` to choose the number of epochs, and then refits on all rows.
 fn validate_and_refit(
     plan: &FitPlan,
-    input: Training<'_>,
+    input: FitInput<'_>,
     job: TrainJob<'_>,
     folds: &[Vec<usize>],
     reference: &ReferenceSample,
-    device: &Seat,
+    device: &DeviceHandle,
     context: &Context<'_>,
 ) -> Result<TrainResult> {
     let start_fold = |fold: &Vec<usize>| {
@@ -289,7 +304,7 @@ fn validate_and_refit(
         epochs: plan.epochs,
         eval_sets: &eval_sets,
         reference: Some(reference),
-        seconds: input.seconds * folds.len() as f64 / (folds.len() as f64 + REFIT_COST),
+        seconds: input.time_limit * folds.len() as f64 / (folds.len() as f64 + REFIT_COST),
     };
     let result = stage.run(
         &mut folds.iter().map(start_fold).collect::<Result<Vec<_>>>()?,

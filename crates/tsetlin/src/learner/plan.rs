@@ -3,7 +3,7 @@
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{Training, weighted_quantile};
+use tabmill_learn::{FitInput, weighted_quantile};
 
 use crate::architecture::{Architecture, Hyperparameters, OutputKind};
 use crate::automata::Automata;
@@ -55,12 +55,12 @@ fn default_vote_margin(arch: &Architecture, weighted: bool) -> usize {
 impl FitPlan {
     pub fn new(
         user_params: &Parameters,
-        input: Training<'_>,
+        input: FitInput<'_>,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let Training { schema, target, examples, .. } = input;
+        let FitInput { schema, target, train: examples, .. } = input;
         let (mut params, encoding, earlier) = match input
-            .earlier
+            .init_model
             .map(|stored| load(stored, schema, target))
             .transpose()?
         {
@@ -108,7 +108,7 @@ impl FitPlan {
         let suits_weights = params.vote_margin.is_none_or(|margin| margin > n_clauses);
         let weighted = params.coalesced || params.weighted.unwrap_or(suits_weights);
         params.weighted = Some(weighted);
-        let rows = examples.truth.rows();
+        let rows = examples.labels.rows();
         let budget = params.max_literals.map(|max_literals| max_literals as u32);
         let hyper = Hyperparameters {
             vote_margin: *params
@@ -125,8 +125,9 @@ impl FitPlan {
             literal_dropout: params.literal_dropout,
         };
         let range = |output: usize| {
-            let weighted_values = (0..rows)
-                .map(|row| [examples.truth.of_output(output)[row], examples.truth.weight(row)]);
+            let weighted_values = (0..rows).map(|row| {
+                [examples.labels.output_targets(output)[row], examples.labels.weight(row)]
+            });
             let quantiles = |fraction: f64| {
                 [fraction, 1.0 - fraction].map(|level| {
                     weighted_quantile(&mut weighted_values.clone().collect::<Vec<_>>(), level)
@@ -168,7 +169,7 @@ impl FitPlan {
             .map_or_else(|| Automata::new(&self.arch, seed), |state| Ok(state.automata.clone()))
     }
 
-    pub fn notes(&self, Training { target, examples, .. }: Training<'_>) -> Vec<Note> {
+    pub fn notes(&self, FitInput { target, train: examples, .. }: FitInput<'_>) -> Vec<Note> {
         let mut notes = Vec::new();
         let batch = self.hyper.batch_size;
         if batch > LARGE_BATCH {
@@ -176,13 +177,13 @@ impl FitPlan {
                 "batches of {batch} rows can lose much accuracy, since all of them correct the same mistake. \
                  Compare with a batch_size of 32 or less"
             );
-            notes.push(Note::new("large_batch", message).counting(batch));
+            notes.push(Note::new("large_batch", message).with_count(batch));
         }
         for (output, [low, high]) in
             self.target_ranges.iter().enumerate().filter(|_| self.earlier.is_some())
         {
             let slack = (high - low) / 10.0;
-            let values = examples.truth.of_output(output);
+            let values = examples.labels.output_targets(output);
             let beyond =
                 values.iter().filter(|&&value| value < low - slack || value > high + slack).count();
             if beyond as f64 > 10.0 * CLIPPED_FRACTION * values.len() as f64 {
@@ -192,7 +193,9 @@ impl FitPlan {
                      Start from rows that span the whole range",
                     quoted(name)
                 );
-                notes.push(Note::new("target_out_of_range", message).about(name).counting(beyond));
+                notes.push(
+                    Note::new("target_out_of_range", message).with_column(name).with_count(beyond),
+                );
             }
         }
         notes

@@ -2,8 +2,8 @@
 
 use tabmill_base::clock::Stopwatch;
 use tabmill_base::{Context, Progress, Result};
-use tabmill_device::Seat;
-use tabmill_learn::{Training, Truth};
+use tabmill_device::DeviceHandle;
+use tabmill_learn::{FitInput, Labels};
 
 use super::plan::FitPlan;
 use super::reference::ReferenceSample;
@@ -17,7 +17,7 @@ use crate::training::TrainingRun;
 pub struct EvalSet {
     pub name: String,
     pub folds: Vec<PackedRows>,
-    pub labels: Truth,
+    pub labels: Labels,
 }
 
 /// How the machines did on the last evaluation set after one epoch.
@@ -47,7 +47,7 @@ pub struct StageResult {
 pub struct Stage<'a> {
     pub name: &'a str,
     pub plan: &'a FitPlan,
-    pub input: Training<'a>,
+    pub input: FitInput<'a>,
     pub epochs: usize,
     pub eval_sets: &'a [EvalSet],
     /// Set if the machines will be replaced by a refit, which is compared with them on these rows.
@@ -60,10 +60,10 @@ impl Stage<'_> {
     pub fn run(
         &self,
         runs: &mut [TrainingRun<'_>],
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<StageResult> {
-        let Training { target, metric, .. } = self.input;
+        let FitInput { target, metric, .. } = self.input;
         let FitPlan { arch, params, .. } = self.plan;
         let history =
             self.eval_sets.iter().map(|eval_set| (eval_set.name.clone(), Vec::new())).collect();
@@ -103,14 +103,17 @@ impl Stage<'_> {
                     score = metric.score(
                         target,
                         &eval_set.labels,
-                        &target.respond(&calibration.scores(votes), context)?,
+                        &target.inverse_link(&calibration.scores(votes), context)?,
                         context,
                     )?;
                     history.push(score.unwrap_or(f64::NAN));
                 }
                 // Where the metric is undefined, every epoch is taken to be better than the last.
                 let loss =
-                    score.map_or(f64::NAN, |score| if metric.rises() { -score } else { score });
+                    score.map_or(
+                        f64::NAN,
+                        |score| if metric.greater_is_better() { -score } else { score },
+                    );
                 if !params.early_stopping
                     || !result.best.as_ref().is_some_and(|best| best.loss <= loss)
                 {

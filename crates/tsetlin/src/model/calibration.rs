@@ -5,7 +5,7 @@
 
 use tabmill_base::math::{exp, ln};
 use tabmill_base::{Context, Result};
-use tabmill_learn::Truth;
+use tabmill_learn::Labels;
 
 use super::labelled_votes::LabelledVotes;
 use crate::architecture::OutputKind;
@@ -32,7 +32,7 @@ impl Calibration {
     pub fn fit(
         output_kind: OutputKind,
         votes: &[i32],
-        labels: &Truth,
+        labels: &Labels,
         context: &Context<'_>,
     ) -> Result<Self> {
         Self::solve(output_kind, votes, labels, None, context)
@@ -78,7 +78,7 @@ impl Calibration {
     fn solve(
         output_kind: OutputKind,
         votes: &[i32],
-        labels: &Truth,
+        labels: &Labels,
         factors: Option<&[f64]>,
         context: &Context<'_>,
     ) -> Result<Self> {
@@ -94,15 +94,19 @@ impl Calibration {
         let separate = |voter: usize| match output_kind {
             OutputKind::Values => Ok(least_squares(
                 votes_of(voter),
-                labels.of_output(voter),
+                labels.output_targets(voter),
                 &weights,
                 fixed_factor(voter),
             )),
             _ => {
                 let votes = votes_of(voter).flat_map(|vote| [0.0, vote]).collect();
-                let (factor, offsets) =
-                    Softmax::new(votes, labels.of_output(voter), &weights, fixed_factor(voter))
-                        .fit(context)?;
+                let (factor, offsets) = Softmax::new(
+                    votes,
+                    labels.output_targets(voter),
+                    &weights,
+                    fixed_factor(voter),
+                )
+                .fit(context)?;
                 Ok((factor, offsets[1] - offsets[0]))
             }
         };
@@ -343,7 +347,7 @@ mod tests {
         let label =
             |(&vote, row)| f64::from(stream.unit(row) < sigmoid(0.03 * f64::from(vote) - 3.0));
         let labels =
-            Truth { targets: votes.iter().zip(0..).map(label).collect(), ..Truth::default() };
+            Labels { targets: votes.iter().zip(0..).map(label).collect(), ..Labels::default() };
         let pairs: Vec<i32> = votes.iter().flat_map(|vote| [7, vote + 7]).collect();
         for (output_kind, votes) in [(OutputKind::Labels, votes), (OutputKind::Classes, pairs)] {
             let Calibration { factors, intercepts } =

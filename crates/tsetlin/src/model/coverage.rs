@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use tabmill_base::{Context, PerWorker, Result};
-use tabmill_learn::Truth;
+use tabmill_learn::Labels;
 
 use crate::architecture::OutputKind;
 use crate::bits::PackedRows;
@@ -36,7 +36,7 @@ impl Coverage {
     pub fn measure(
         machine: &Machine,
         rows: &PackedRows,
-        labels: &Truth,
+        labels: &Labels,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<i32>)> {
         let arch = &machine.arch;
@@ -44,7 +44,7 @@ impl Coverage {
         let step = machine.task_rows();
         let target = |voter: usize, row: usize| match arch.output_kind {
             OutputKind::Classes => f64::from(labels.targets[row] == voter as f64),
-            _ => labels.of_output(voter)[row],
+            _ => labels.output_targets(voter)[row],
         };
         let range = |voter| {
             (0..count).fold([f64::MAX, f64::MIN], |[low, high], row| {

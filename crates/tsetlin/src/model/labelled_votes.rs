@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_learn::Truth;
+use tabmill_learn::Labels;
 
 use crate::architecture::OutputKind;
 
@@ -18,7 +18,7 @@ const ROUNDS: u64 = 4;
 pub struct LabelledVotes {
     /// For each row and voter.
     pub votes: Vec<i32>,
-    pub labels: Truth,
+    pub labels: Labels,
 }
 
 impl LabelledVotes {
@@ -31,12 +31,13 @@ impl LabelledVotes {
         let earlier_rows = earlier.labels.rows();
         let first = (earlier_rows + self.labels.rows()).saturating_sub(MAX_ROWS).min(earlier_rows);
         let column = |output: usize| {
-            [&earlier.labels.of_output(output)[first..], self.labels.of_output(output)].concat()
+            [&earlier.labels.output_targets(output)[first..], self.labels.output_targets(output)]
+                .concat()
         };
-        let further = (1..=self.labels.further.len()).map(column).collect();
+        let further = (1..=self.labels.extra_targets.len()).map(column).collect();
         Self {
             votes: [&earlier.votes[first * self.voters()..], &self.votes].concat(),
-            labels: Truth { targets: column(0), further, ..Truth::default() },
+            labels: Labels { targets: column(0), extra_targets: further, ..Labels::default() },
         }
     }
 
@@ -79,7 +80,7 @@ impl LabelledVotes {
                 target,
             };
             let mut records: Vec<Record> =
-                labels.of_output(output).iter().enumerate().map(record).collect();
+                labels.output_targets(output).iter().enumerate().map(record).collect();
             for round in 0..ROUNDS {
                 for row in first_real..rows {
                     reflect_with_peers(
@@ -98,7 +99,8 @@ impl LabelledVotes {
             }
             columns.push(records.iter().map(|record| record.target).collect());
         }
-        let labels = Truth { targets: columns.remove(0), further: columns, ..Truth::default() };
+        let labels =
+            Labels { targets: columns.remove(0), extra_targets: columns, ..Labels::default() };
         Self { votes: synthetic_votes, labels }
     }
 }

@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, OnceLock, Weak};
 
 use tabmill_base::{Context, Result, Simd};
-use tabmill_device::{Demand, Seat};
+use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::{Predictor, Stored};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
@@ -77,7 +77,7 @@ impl TsetlinModel {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<i32>> {
         let mut votes = Vec::new();
@@ -97,13 +97,13 @@ impl Predictor for TsetlinModel {
         &self,
         features: &Features<'_>,
         rows: &Rows<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
         Ok(self.calibration.scores(&self.votes_of(features, rows, device, context)?))
     }
 
-    fn demand(&self, features: &Features<'_>) -> Demand {
+    fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
         crate::planning::prediction_resources(&self.machine.arch, features.len())
     }
 

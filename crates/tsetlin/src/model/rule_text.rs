@@ -1,7 +1,7 @@
 //! Writing a clause with the user's column names and values. docs/tsetlin.md gives the grammar.
 
 use tabmill_learn::parameters::json;
-use tabmill_table::spelling::iso_time;
+use tabmill_table::parse::iso_time;
 use tabmill_table::{ColumnSchema, Role};
 
 use super::TsetlinModel;

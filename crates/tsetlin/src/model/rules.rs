@@ -2,9 +2,9 @@
 
 use indexmap::IndexMap;
 use tabmill_base::{Context, PerWorker, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_learn::{Contributions, Explainer, Rules, Target};
+use tabmill_learn::{Contributions, Explainer, RuleExplainer, Target};
 use tabmill_table::{Features, Schema};
 
 use super::TsetlinModel;
@@ -65,7 +65,7 @@ impl TsetlinModel {
 }
 
 impl Explainer for TsetlinModel {
-    fn importance(&self) -> Vec<f64> {
+    fn feature_importances(&self) -> Vec<f64> {
         self.feature_importance()
     }
 
@@ -109,7 +109,7 @@ impl Explainer for TsetlinModel {
         self.rule_list().terms.iter().map(row).collect()
     }
 
-    fn start(&self) -> &[f64] {
+    fn base_scores(&self) -> &[f64] {
         &self.calibration.intercepts
     }
 
@@ -125,22 +125,22 @@ impl Explainer for TsetlinModel {
         false
     }
 
-    fn rules(&self) -> Option<&dyn Rules> {
+    fn rules(&self) -> Option<&dyn RuleExplainer> {
         Some(self)
     }
 }
 
-impl Rules for TsetlinModel {
+impl RuleExplainer for TsetlinModel {
     fn votes(
         &self,
         features: &Features<'_>,
-        device: &Seat,
+        device: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<Vec<i32>> {
         self.votes_of(features, features.rows(), device, context)
     }
 
-    fn fired(
+    fn fired_rules(
         &self,
         features: &Features<'_>,
         context: &Context<'_>,

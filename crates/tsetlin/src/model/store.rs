@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Stored, Target, Tensor, Truth};
+use tabmill_learn::{Labels, Stored, Target, Tensor};
 use tabmill_table::Schema;
 
 use super::TsetlinModel;
@@ -41,7 +41,7 @@ impl TrainingState {
             ("training.votes", Tensor::U32(cast_slice(votes).to_vec())),
             (
                 "training.targets",
-                Tensor::F64([labels.targets.clone(), labels.further.concat()].concat()),
+                Tensor::F64([labels.targets.clone(), labels.extra_targets.concat()].concat()),
             ),
         ])
     }
@@ -76,7 +76,11 @@ impl TrainingState {
             return Err(corrupt("states"));
         }
         let further = targets[rows..].chunks(rows).map(<[f64]>::to_vec).collect();
-        let labels = Truth { targets: targets[..rows].to_vec(), further, ..Truth::default() };
+        let labels = Labels {
+            targets: targets[..rows].to_vec(),
+            extra_targets: further,
+            ..Labels::default()
+        };
         let automata =
             Automata { planes, weights: machine.weights.clone(), epochs: epochs as usize };
         let recent = LabelledVotes { votes: cast_slice(votes).to_vec(), labels };

@@ -3,7 +3,7 @@
 mod costs;
 mod self_test;
 
-use tabmill_device::{Demand, Work};
+use tabmill_device::{ResourceEstimate, Workload};
 
 use self::costs::{UPDATE_COST, VOTE_COST};
 pub use self::self_test::KERNELS;
@@ -16,26 +16,35 @@ pub fn training_resources(
     rows: usize,
     machines: usize,
     steps: f64,
-) -> Demand {
+) -> ResourceEstimate {
     let machine_bytes = arch.bytes().saturating_add(4 * hyper.batch_size * arch.total_clauses());
     let row_bytes = rows * 4 * arch.row_bits.div_ceil(32);
     let order_bytes = rows * 8;
     let units = steps * (arch.clauses_per_step() * arch.clause_work()) as f64;
-    Demand {
+    ResourceEstimate {
         cpu_bytes: machine_bytes
             .saturating_add(order_bytes)
             .saturating_mul(machines)
             .saturating_add(row_bytes),
         gpu_bytes: machine_bytes.saturating_add(row_bytes).saturating_mul(machines),
-        works: vec![Work { cost: &UPDATE_COST, calls: steps / hyper.batch_size as f64, units }],
+        workloads: vec![Workload {
+            cost: &UPDATE_COST,
+            calls: steps / hyper.batch_size as f64,
+            units,
+        }],
         kernels: vec![&KERNELS],
-        ..Demand::default()
+        ..ResourceEstimate::default()
     }
 }
 
 /// The memory and work of predicting this many rows.
-pub fn prediction_resources(arch: &Architecture, rows: usize) -> Demand {
+pub fn prediction_resources(arch: &Architecture, rows: usize) -> ResourceEstimate {
     let units = rows as f64 * (arch.total_clauses() * arch.clause_work()) as f64;
-    let works = vec![Work { cost: &VOTE_COST, calls: 1.0, units }];
-    Demand { gpu_bytes: arch.bytes() / 8, works, kernels: vec![&KERNELS], ..Demand::default() }
+    let works = vec![Workload { cost: &VOTE_COST, calls: 1.0, units }];
+    ResourceEstimate {
+        gpu_bytes: arch.bytes() / 8,
+        workloads: works,
+        kernels: vec![&KERNELS],
+        ..ResourceEstimate::default()
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Gpu, KernelSet, Line, Seat, Timing};
+use tabmill_device::{DeviceHandle, Gpu, KernelSet, LinearCost, Timing};
 
 use super::costs::{UPDATE_COST, VOTE_COST};
 use crate::architecture::{Architecture, Hyperparameters};
@@ -17,7 +17,7 @@ pub static KERNELS: KernelSet = KernelSet { name: "tsetlin", self_test, measure 
 
 fn train_one_epoch(
     problem: &SyntheticProblem,
-    device: &Seat,
+    device: &DeviceHandle,
     context: &Context<'_>,
 ) -> Result<Automata> {
     let mut run =
@@ -28,7 +28,7 @@ fn train_one_epoch(
 
 fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     let context = &Context::new(Some(1), &Silent)?;
-    let devices = [Seat::default(), Seat::on(gpu)];
+    let devices = [DeviceHandle::default(), DeviceHandle::on_gpu(gpu)];
     let wrong =
         |step: &str| Err(Error::new(ErrorKind::Device, format!("{step} gave a wrong result")));
     for problem in SyntheticProblem::for_self_test(7) {
@@ -48,7 +48,7 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
 
 fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     const BATCHES: usize = 16;
-    let time_kernels = |device: &Seat, n_clauses: usize, batch: usize| {
+    let time_kernels = |device: &DeviceHandle, n_clauses: usize, batch: usize| {
         let arch = Architecture { n_clauses, ..PLAIN };
         let problem = SyntheticProblem::new(
             arch,
@@ -74,13 +74,15 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
                 .map(|kernel| ((units[kernel] * batch * arch.clause_work()) as f64, best[kernel])),
         )
     };
-    let lines = |device: Seat| {
+    let lines = |device: DeviceHandle| {
         let small = time_kernels(&device, 16, 1)?;
         let large = time_kernels(&device, 512, 16)?;
-        Ok::<_, Error>([0, 1].map(|kernel| Line::through([small[kernel], large[kernel]])))
+        Ok::<_, Error>(
+            [0, 1].map(|kernel| LinearCost::from_measurements([small[kernel], large[kernel]])),
+        )
     };
-    let on_cpu = lines(Seat::default())?;
-    let on_gpu = lines(Seat::on(gpu))?;
+    let on_cpu = lines(DeviceHandle::default())?;
+    let on_gpu = lines(DeviceHandle::on_gpu(gpu))?;
     let timing = |(kernel, cost): (usize, _)| {
         Timing::new(cost, context.threads(), [on_cpu[kernel], on_gpu[kernel]])
     };

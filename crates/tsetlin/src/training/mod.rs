@@ -6,7 +6,7 @@ mod shard;
 mod threads;
 
 use tabmill_base::{Context, Result};
-use tabmill_device::Seat;
+use tabmill_device::DeviceHandle;
 
 use crate::automata::Automata;
 use crate::epoch::{EpochRng, TrainJob};
@@ -35,9 +35,9 @@ impl<'a> TrainingRun<'a> {
     }
 
     /// Trains for one more epoch.
-    pub fn train_epoch(&mut self, device: &Seat, context: &Context<'_>) -> Result<()> {
+    pub fn train_epoch(&mut self, device: &DeviceHandle, context: &Context<'_>) -> Result<()> {
         self.epochs += 1;
-        let done = device.attempt(|gpu| {
+        let done = device.try_on_gpu(|gpu| {
             let (rng, order) = self.prepare_epoch(self.epochs - 1);
             let session = match &mut self.session {
                 Some(session) => session,
@@ -59,10 +59,10 @@ impl<'a> TrainingRun<'a> {
     }
 
     /// The current automata, which are first fetched from the GPU if necessary.
-    pub fn automata(&mut self, device: &Seat, context: &Context<'_>) -> Result<&Automata> {
+    pub fn automata(&mut self, device: &DeviceHandle, context: &Context<'_>) -> Result<&Automata> {
         if let Some(session) = self.session.as_mut().filter(|_| self.automata.epochs < self.epochs)
         {
-            match device.attempt(|_| session.fetch(&mut self.automata))? {
+            match device.try_on_gpu(|_| session.fetch(&mut self.automata))? {
                 Some(()) => self.automata.epochs = self.epochs,
                 None => self.catch_up_on_cpu(context)?,
             }
@@ -70,7 +70,7 @@ impl<'a> TrainingRun<'a> {
         Ok(&self.automata)
     }
 
-    pub fn finish(mut self, device: &Seat, context: &Context<'_>) -> Result<Automata> {
+    pub fn finish(mut self, device: &DeviceHandle, context: &Context<'_>) -> Result<Automata> {
         self.automata(device, context)?;
         Ok(self.automata)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use tabmill_base::text::count;
 use tabmill_base::{Note, Progress, Result};
-use tabmill_learn::{Examples, Target, Training, Truth, others};
+use tabmill_learn::{FitInput, LabelledData, Labels, Target, complement_rows};
 use tabmill_table::Rows;
 
 use crate::Splits;
@@ -21,13 +21,13 @@ const WEIGHT_TOLERANCE: f64 = 0.1;
 
 /// Runs the `job` on about so many `rows`.
 pub fn run(job: Job<'_>, rows: usize, has_fallback: bool) -> Result<Outcome> {
-    let sample = Sample::new(rows, job.input.target, job.input.examples.truth, job.splits);
+    let sample = Sample::new(rows, job.input.target, job.input.train.labels, job.splits);
     let splits = job.splits.within(&sample.rows)?;
     let line = format!("a sample of {}, to keep the time limit", count(sample.rows.len(), "row"));
     job.context.report(Progress::Planned(&line));
-    let mut outcome = job.input.on_rows(&sample.rows, |sampled| {
-        let data = Examples { truth: &sample.labels, ..sampled.examples };
-        let input = Training { examples: data, valid: job.input.valid, ..sampled };
+    let mut outcome = job.input.with_rows(&sample.rows, |sampled| {
+        let data = LabelledData { labels: &sample.labels, ..sampled.train };
+        let input = FitInput { train: data, valid: job.input.valid, ..sampled };
         Job { input, splits: &splits, ..job }.run(has_fallback)
     })?;
     if let Some(SearchResult { validation: Some(validation), .. }) = &mut outcome.result {
@@ -59,24 +59,24 @@ pub fn add_note(result: &mut SearchResult, all_rows: usize, was_interrupted: boo
 struct Sample {
     /// Sorted positions among the training rows.
     rows: Vec<usize>,
-    labels: Truth,
+    labels: Labels,
 }
 
 impl Sample {
     /// About `size` rows, with some of each stratum and some from both sides of each split.
-    fn new(size: usize, target: &Target, labels: &Truth, splits: &Splits) -> Self {
+    fn new(size: usize, target: &Target, labels: &Labels, splits: &Splits) -> Self {
         let strata = strata(target, labels);
         let mut members = vec![Vec::new(); strata.iter().max().map_or(0, |last| last + 1)];
         strata.iter().enumerate().for_each(|(row, &stratum)| members[stratum].push(row));
         let draw = |rows: &Vec<usize>| {
-            Rows::List(rows).spread((rows.len() * size).div_ceil(labels.rows()))
+            Rows::List(rows).stratified_sample((rows.len() * size).div_ceil(labels.rows()))
         };
         let mut rows: Vec<usize> = members.iter().flat_map(draw).collect();
         let sides = sides(splits, labels.rows());
         let min_per_side = size.div_ceil(ROWS_PER_CLAIMED_ROW * sides.len().max(1));
         for side in &sides {
             if rows.iter().filter(|row| side.binary_search(row).is_ok()).count() < min_per_side {
-                rows.extend(Rows::List(side).spread(min_per_side));
+                rows.extend(Rows::List(side).stratified_sample(min_per_side));
             }
         }
         if target.task.has_classes() {
@@ -125,7 +125,7 @@ fn rows_for_every_fold_to_learn_from(
 }
 
 /// Each row's class, or else its event and its side of the median, since a target may be mostly one value.
-fn strata(target: &Target, labels: &Truth) -> Vec<usize> {
+fn strata(target: &Target, labels: &Labels) -> Vec<usize> {
     if target.task.has_classes() {
         return labels.targets.iter().map(|&class| class as usize).collect();
     }
@@ -149,7 +149,7 @@ fn sides(splits: &Splits, rows: usize) -> Vec<Vec<usize>> {
             splits.iter().flat_map(|split| [split.train.clone(), split.test.clone()]).collect()
         }
         _ => match splits.folds() {
-            [holdout] => vec![holdout.clone(), others(holdout, rows)],
+            [holdout] => vec![holdout.clone(), complement_rows(holdout, rows)],
             folds => folds.to_vec(),
         },
     }

@@ -1,22 +1,29 @@
 //! Chooses the format of a column from its evidence, that of its table, and that of a model.
 
 use crate::parse::number::{PERCENT, UNITS_WITH_POINTS};
-use crate::parse::{Evidence, Kind, Reading, ScaleMatch, TableEvidence, normalize_name};
+use crate::parse::{
+    CellKind, Evidence, NotationResolver, ScaleMatch, TableEvidence, normalize_name,
+};
 
-impl Reading {
+impl NotationResolver {
     /// The format of a column, or `None` if its cells conflict or nothing resolves their ambiguity.
-    pub(crate) fn way(&self, name: &str, kind: Kind, evidence: Evidence) -> Option<usize> {
+    pub(crate) fn format(&self, name: &str, kind: CellKind, evidence: Evidence) -> Option<usize> {
         let earlier = self.columns().get(name).copied().filter(|earlier| earlier.kind == kind);
-        match earlier.filter(|earlier| earlier.evidence.depends_on_way()) {
+        match earlier.filter(|earlier| earlier.evidence.depends_on_format()) {
             Some(earlier) => Some(earlier.format),
-            None => self.way_of(name, kind, evidence),
+            None => self.choose_format(name, kind, evidence),
         }
     }
 
     /// [`Self::format`] without regard to earlier batches.
-    pub(crate) fn way_of(&self, name: &str, kind: Kind, evidence: Evidence) -> Option<usize> {
-        let is_plain = kind == Kind::Number && !evidence.has_marks;
-        if is_plain && (evidence.proves[0] || self.signs.has_typed_numbers) {
+    pub(crate) fn choose_format(
+        &self,
+        name: &str,
+        kind: CellKind,
+        evidence: Evidence,
+    ) -> Option<usize> {
+        let is_plain = kind == CellKind::Number && !evidence.is_formatted;
+        if is_plain && (evidence.proves[0] || self.table_evidence.has_typed_numbers) {
             return Some(0);
         }
         if let Some(requested) = self.requested.format(kind) {
@@ -26,20 +33,22 @@ impl Reading {
             ([true, true], _) => None,
             ([true, false], _) => Some(0),
             ([false, true], _) => Some(1),
-            _ if !evidence.is_doubtful => Some(0),
-            (_, Kind::Number) => self.choose_number_format(name, evidence),
-            (_, Kind::Date) => self.choose_date_format(name, evidence),
+            _ if !evidence.is_ambiguous => Some(0),
+            (_, CellKind::Number) => self.choose_number_format(name, evidence),
+            (_, CellKind::Date) => self.choose_date_format(name, evidence),
         };
         // Dates with slashes do not prove that dotted ones beside them have the month first.
-        format
-            .filter(|&format| format == 0 || !(evidence.has_dotted_dates && evidence.has_undotted))
+        format.filter(|&format| {
+            format == 0 || !(evidence.has_dotted_dates && evidence.has_other_ambiguous)
+        })
     }
 
     /// For numbers such as `1.234`. In order of priority: a column that is certain to have
     /// thousands, the other columns, a column that is likely to, the model, and the delimiter and
     /// currency.
     fn choose_number_format(&self, name: &str, evidence: Evidence) -> Option<usize> {
-        let TableEvidence { has_commas, has_semicolons, has_typed_numbers, .. } = self.signs;
+        let TableEvidence { has_commas, has_semicolons, has_typed_numbers, .. } =
+            self.table_evidence;
         let cells = evidence.thousands;
         let scale_match = self
             .hints
@@ -57,8 +66,8 @@ impl Reading {
             ScaleMatch::Either | ScaleMatch::Unknown => (cells.are_likely(), cells.are_certain()),
         };
         let as_thousands = cells.format().filter(|_| are_thousands);
-        let is_plain = !evidence.has_marks;
-        let [proves_points, proves_commas] = self.signs.proven[Kind::Number as usize];
+        let is_plain = !evidence.is_formatted;
+        let [proves_points, proves_commas] = self.table_evidence.proven[CellKind::Number as usize];
         let may_be_thousands = proves_commas || (has_semicolons && !proves_points);
         let defaults_to_point = match evidence.unit {
             _ if may_be_thousands => false,
@@ -67,21 +76,21 @@ impl Reading {
             _ => has_commas && !has_typed_numbers && cells.format() == Some(0),
         };
         (as_thousands.filter(|_| is_certain))
-            .or(self.proven(Kind::Number))
+            .or(self.proven(CellKind::Number))
             .or(as_thousands)
-            .or(self.stored.format(Kind::Number).filter(|_| !(is_plain && has_commas)))
+            .or(self.stored.format(CellKind::Number).filter(|_| !(is_plain && has_commas)))
             .or(defaults_to_point.then_some(0))
             .or((has_semicolons && cells.are_round_with_points()).then_some(1))
     }
 
     /// Dotted dates have the day first in every country that writes them.
     fn choose_date_format(&self, name: &str, evidence: Evidence) -> Option<usize> {
-        if evidence.has_undotted {
-            return self.proven(Kind::Date).or(self.stored.format(Kind::Date));
+        if evidence.has_other_ambiguous {
+            return self.proven(CellKind::Date).or(self.stored.format(CellKind::Date));
         }
         let expected = self.hints.dotted_orders.get(&normalize_name(name)).copied();
         let stored = expected.or(self.stored.date_order);
-        match self.signs.proven_by_dotted {
+        match self.table_evidence.proven_by_dotted {
             [true, true] => None,
             [false, false] => Some(stored.map_or(0, |order| order as usize)),
             [_, month_first] => Some(usize::from(month_first)),
@@ -89,8 +98,8 @@ impl Reading {
     }
 
     /// The format that the columns of this `kind` prove, unless they disagree.
-    fn proven(&self, kind: Kind) -> Option<usize> {
-        let [first, second] = self.signs.proven[kind as usize];
+    fn proven(&self, kind: CellKind) -> Option<usize> {
+        let [first, second] = self.table_evidence.proven[kind as usize];
         (first != second).then_some(usize::from(second))
     }
 }

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{
-    DateOrder, Evidence, Kind, LeadingUnit, MissingSpellings, Notation, TrainingScale, is_code,
+    CellKind, DateOrder, Evidence, LeadingUnit, MissingMarkers, Notation, TrainingScale, is_code,
 };
 use crate::missing::is_missing_among_numbers;
 
@@ -30,13 +30,13 @@ pub(crate) struct TableEvidence {
     /// A spreadsheet's numbers are rendered in plain form, which says nothing about its text cells.
     pub has_typed_numbers: bool,
     /// How the columns of numbers and dates write a missing value.
-    pub missing: MissingSpellings,
+    pub missing: MissingMarkers,
 }
 
 /// The format that was chosen for a column, with the evidence of all its batches so far.
 #[derive(Clone, Copy)]
 struct ColumnFormat {
-    kind: Kind,
+    kind: CellKind,
     format: usize,
     evidence: Evidence,
 }
@@ -50,11 +50,11 @@ pub(crate) struct TrainingHints {
 
 /// Chooses the format of each column of one table. Later batches keep a column's format.
 #[derive(Default)]
-pub struct Reading {
+pub struct NotationResolver {
     requested: Notation,
     stored: Notation,
     pub(crate) hints: Arc<TrainingHints>,
-    pub(crate) signs: TableEvidence,
+    pub(crate) table_evidence: TableEvidence,
     columns: Mutex<HashMap<String, ColumnFormat>>,
     /// The unit of the two-part times of each column that [`Self::plain_numbers`] converted.
     target_units: Mutex<Vec<Option<LeadingUnit>>>,
@@ -62,7 +62,7 @@ pub struct Reading {
     pub rows_before: usize,
 }
 
-impl Reading {
+impl NotationResolver {
     /// `requested` comes from the user. `stored` comes from a model, and decides only ambiguous
     /// cases.
     pub fn new(requested: Notation, stored: Notation) -> Self {
@@ -70,35 +70,35 @@ impl Reading {
     }
 
     /// A copy with the evidence of the table, but no column's format.
-    pub(crate) fn unsettled(&self) -> Self {
-        Self { signs: self.signs, ..Self::new(self.requested, self.stored) }
+    pub(crate) fn without_columns(&self) -> Self {
+        Self { table_evidence: self.table_evidence, ..Self::new(self.requested, self.stored) }
     }
 
-    pub(crate) fn consult_cells<'c>(&mut self, cells: impl Iterator<Item = &'c str> + Clone) {
-        if let Some((kind, evidence)) = Self::spelled_by_all(cells) {
+    pub(crate) fn vote_cells<'c>(&mut self, cells: impl Iterator<Item = &'c str> + Clone) {
+        if let Some((kind, evidence)) = Self::common_kind(cells) {
             self.vote(kind, evidence);
         }
     }
 
     /// The kind that all `cells` can be parsed as, missing values aside, with their evidence.
-    pub(crate) fn spelled_by_all<'c>(
+    pub(crate) fn common_kind<'c>(
         cells: impl Iterator<Item = &'c str> + Clone,
-    ) -> Option<(Kind, Evidence)> {
-        Kind::ALL.into_iter().find_map(|kind| {
+    ) -> Option<(CellKind, Evidence)> {
+        CellKind::ALL.into_iter().find_map(|kind| {
             let mut evidence = Evidence::default();
             for cell in cells.clone().filter(|cell| !is_missing_among_numbers(cell)) {
-                evidence.merge(kind.spelled(cell).filter(|_| !is_code(cell))?.evidence());
+                evidence.merge(kind.parse(cell).filter(|_| !is_code(cell))?.evidence());
             }
             Some((kind, evidence))
         })
     }
 
     /// Records the format that a column with this `evidence` proves, if any.
-    pub(crate) fn vote(&mut self, kind: Kind, evidence: Evidence) {
+    pub(crate) fn vote(&mut self, kind: CellKind, evidence: Evidence) {
         let [first, second] = evidence.proves;
-        if first != second && (evidence.has_marks || !self.signs.has_typed_numbers) {
-            self.signs.proven[kind as usize][usize::from(second)] = true;
-            self.signs.proven_by_dotted[usize::from(second)] |= evidence.has_dotted_dates;
+        if first != second && (evidence.is_formatted || !self.table_evidence.has_typed_numbers) {
+            self.table_evidence.proven[kind as usize][usize::from(second)] = true;
+            self.table_evidence.proven_by_dotted[usize::from(second)] |= evidence.has_dotted_dates;
         }
     }
 
@@ -112,7 +112,7 @@ impl Reading {
     }
 
     /// The number of a row of this batch in messages, counted from 1 at the top of the file.
-    pub fn row(&self, row: usize) -> usize {
+    pub fn row_number(&self, row: usize) -> usize {
         self.rows_before + row + 1
     }
 }

@@ -7,18 +7,18 @@ use tabmill_base::text::quoted;
 
 use super::{ColumnFormat, FORMAT_NAMES};
 use crate::parse::number::PERCENT;
-use crate::parse::{DateOrder, Decimal, Kind, Notation, Reading, number};
+use crate::parse::{CellKind, DateOrder, Decimal, Notation, NotationResolver, number};
 
-impl Reading {
+impl NotationResolver {
     /// The notation for a model to store: the user's, or else what all formatted columns agree on.
     pub fn notation(&self) -> Notation {
         let columns = self.columns();
-        let agreed = |kind: Kind| {
+        let agreed = |kind: CellKind| {
             let mut formats = columns.values().filter(|column| {
                 let ColumnFormat { format, evidence, .. } = column;
                 column.kind == kind
-                    && evidence.depends_on_way()
-                    && (evidence.has_marks || *format > 0)
+                    && evidence.depends_on_format()
+                    && (evidence.is_formatted || *format > 0)
             });
             formats
                 .next()
@@ -31,11 +31,14 @@ impl Reading {
         let shared_unit = units.first().filter(|first| units.iter().all(|unit| unit == *first));
         Notation {
             target_unit: shared_unit.copied().flatten(),
-            decimal: self.requested.decimal.or(agreed(Kind::Number).map(|format| marks[format])),
+            decimal: self
+                .requested
+                .decimal
+                .or(agreed(CellKind::Number).map(|format| marks[format])),
             date_order: self
                 .requested
                 .date_order
-                .or(agreed(Kind::Date).map(|format| orders[format])),
+                .or(agreed(CellKind::Date).map(|format| orders[format])),
         }
     }
 
@@ -64,7 +67,7 @@ impl Reading {
                  decimal=. (--read, or read=)",
                 quoted(name)
             );
-            Note::new("maybe_thousands", message).about(name)
+            Note::new("maybe_thousands", message).with_column(name)
         };
         names.into_iter().map(note).collect()
     }
@@ -72,9 +75,10 @@ impl Reading {
     /// Describes the format and unit of a column that is not written plainly.
     pub fn describe(&self, name: &str) -> Option<String> {
         let ColumnFormat { kind, format, evidence } = self.columns().get(name).copied()?;
-        let format = (evidence.depends_on_way() && (evidence.has_marks || format > 0)).then(|| {
-            FORMAT_NAMES[kind as usize].get(format).unwrap_or(&"the year first").to_string()
-        });
+        let format =
+            (evidence.depends_on_format() && (evidence.is_formatted || format > 0)).then(|| {
+                FORMAT_NAMES[kind as usize].get(format).unwrap_or(&"the year first").to_string()
+            });
         let unit = evidence.unit.map(|unit| match unit {
             PERCENT => "percent as hundredths".to_owned(),
             number::TIME_UNIT => "times and durations as seconds".to_owned(),

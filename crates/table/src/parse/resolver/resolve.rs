@@ -5,19 +5,25 @@ use tabmill_base::{Error, Result};
 
 use super::{ColumnFormat, FORMAT_HINTS, FORMAT_NAMES};
 use crate::missing::is_dash;
-use crate::parse::{Evidence, Kind, Reading};
+use crate::parse::{CellKind, Evidence, NotationResolver};
 use crate::{Coded, Rows};
 
-impl Reading {
+impl NotationResolver {
     /// Accepts cells that a reader has parsed in `format`. If not, it must keep them as text:
     /// their units clash, or they are times such as `9:47`, whose unit only the schema knows.
-    pub(crate) fn bind(&self, name: &str, kind: Kind, format: usize, evidence: Evidence) -> bool {
+    pub(crate) fn accept(
+        &self,
+        name: &str,
+        kind: CellKind,
+        format: usize,
+        evidence: Evidence,
+    ) -> bool {
         !evidence.durations.has_two_part_cells() && self.record(name, kind, format, evidence)
     }
 
     /// Records the column's `format`, unless its units conflict with each other or with earlier
     /// ones.
-    fn record(&self, name: &str, kind: Kind, format: usize, mut evidence: Evidence) -> bool {
+    fn record(&self, name: &str, kind: CellKind, format: usize, mut evidence: Evidence) -> bool {
         let mut columns = self.columns();
         columns.get(name).inspect(|earlier| evidence.merge(earlier.evidence));
         if !evidence.mixes_units() {
@@ -28,16 +34,16 @@ impl Reading {
 
     /// Chooses and records the format of the labels in `rows`, or explains why there is none.
     /// Labels that are not of this `kind` are left to the caller.
-    pub(crate) fn settle(
+    pub(crate) fn resolve(
         &self,
         name: &str,
-        kind: Kind,
+        kind: CellKind,
         coded: &Coded,
         rows: &Rows<'_>,
     ) -> Result<usize> {
         let parsed = |code: usize| kind.parse_lenient(coded.labels[code].text()?);
         let mut evidence = Evidence::default();
-        for (code, _) in coded.used(rows) {
+        for (code, _) in coded.used_codes(rows) {
             match parsed(code) {
                 Some(cell) => evidence.merge(cell.evidence()),
                 None => evidence.has_dashes |= coded.labels[code].text().is_some_and(is_dash),
@@ -46,11 +52,11 @@ impl Reading {
         let example = |is_match: &dyn Fn(Evidence) -> bool| {
             let found = coded
                 .first(rows, |code| parsed(code).is_some_and(|cell| is_match(cell.evidence())));
-            found.map(|(row, label)| format!("{} in row {}", quoted(label), self.row(row)))
+            found.map(|(row, label)| format!("{} in row {}", quoted(label), self.row_number(row)))
         };
         let column = quoted(name);
         let or_levels = "the role categorical if they are labels";
-        let Some(format) = self.way(name, kind, evidence) else {
+        let Some(format) = self.format(name, kind, evidence) else {
             let alternatives = FORMAT_NAMES[kind as usize].join(" or ");
             let hint = FORMAT_HINTS[kind as usize];
             let [first, second] = [0, 1].map(|format| example(&|cell| cell.proves[format]));
@@ -63,12 +69,12 @@ impl Reading {
                 None => format!(
                     "column {column}: {} may have {alternatives}, and nothing in the table shows which. \
                      Say {hint}, or give the column {or_levels} (--role, or roles=)",
-                    example(&|cell| cell.is_doubtful).unwrap_or_default()
+                    example(&|cell| cell.is_ambiguous).unwrap_or_default()
                 ),
             }));
         };
-        let is_invalid = |code| parsed(code).is_some_and(|cell| cell.ways[format].is_none());
-        if (format > 1 || evidence.is_doubtful || evidence.proves[1 - format])
+        let is_invalid = |code| parsed(code).is_some_and(|cell| cell.values[format].is_none());
+        if (format > 1 || evidence.is_ambiguous || evidence.proves[1 - format])
             && let Some((row, label)) = coded.first(rows, is_invalid)
         {
             let format_name = FORMAT_NAMES[kind as usize].get(format).unwrap_or(&"the year first");
@@ -77,7 +83,7 @@ impl Reading {
             return Err(Error::data(format!(
                 "column {column}, row {}: {} cannot be read with {format_name}, as {why}. Correct it, \
                  or say {}",
-                self.row(row),
+                self.row_number(row),
                 quoted(label),
                 FORMAT_HINTS[kind as usize]
             )));
@@ -103,9 +109,11 @@ impl Reading {
     pub fn check_earlier_batches(&self) -> Result<()> {
         let columns = self.columns();
         let is_overturned = |name: &str, ColumnFormat { kind, format, evidence }: &ColumnFormat| {
-            evidence.is_doubtful
+            evidence.is_ambiguous
                 && evidence.proves == [false; 2]
-                && self.way_of(name, *kind, *evidence).is_some_and(|current| current != *format)
+                && self
+                    .choose_format(name, *kind, *evidence)
+                    .is_some_and(|current| current != *format)
         };
         let overturned = columns.iter().filter(|(name, column)| is_overturned(name, column));
         let Some((name, ColumnFormat { kind, .. })) = overturned.min_by_key(|(name, _)| *name)

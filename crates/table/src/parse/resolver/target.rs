@@ -5,13 +5,13 @@ use std::sync::PoisonError;
 use tabmill_base::Result;
 
 use crate::missing::is_dash;
-use crate::parse::{Kind, Reading, duration_evidence, number};
+use crate::parse::{CellKind, NotationResolver, duration_evidence, number};
 use crate::{Column, Data, Label, Rows};
 
-impl Reading {
+impl NotationResolver {
     /// Converts the labels of a target, weight or baseline column to numbers. Returns `None` if
     /// most are not numbers, or if all are plain already.
-    pub fn plain_numbers(
+    pub fn to_plain_numbers(
         &self,
         column: &Column<'_>,
         rows: &Rows<'_>,
@@ -22,14 +22,14 @@ impl Reading {
             self.stored.target_unit.is_some() || durations.rules_out_ratios(coded.labels.len());
         let parsed = |label: &Label| {
             let text = label.text()?;
-            (Kind::Number.spelled(text).or_else(|| number::trailing_minus(text)))
+            (CellKind::Number.parse(text).or_else(|| number::trailing_minus(text)))
                 .or_else(|| number::two_part_duration(text).filter(|_| are_durations))
         };
         let numbers: Vec<_> = coded.labels.iter().filter_map(parsed).collect();
         if numbers.len() * 2 <= coded.labels.len() {
             return Ok(None);
         }
-        let format = self.settle(column.name(), Kind::Number, coded, rows)?;
+        let format = self.resolve(column.name(), CellKind::Number, coded, rows)?;
         if format == 0 && numbers.iter().all(|number| number.is_plain) {
             return Ok(None);
         }

@@ -186,7 +186,7 @@ impl Body {
         let mut row_count = 0;
         let mut pending_empty_rows = 0;
         loop {
-            let start = rows.at;
+            let start = rows.offset;
             let open_quote = |_| {
                 let line = lines.line(start);
                 let hint = backslash_hint(&lines.text[start..]);
@@ -203,7 +203,13 @@ impl Body {
                 }));
             }
             if !prefilter.is_some_and(|prefilter| prefilter.passes(&cells)) {
-                match self.classify(&mut cells, lines, start..rows.at, named_width, &mut skipped)? {
+                match self.classify(
+                    &mut cells,
+                    lines,
+                    start..rows.offset,
+                    named_width,
+                    &mut skipped,
+                )? {
                     RowKind::Data => {}
                     RowKind::Empty => {
                         pending_empty_rows += 1;

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use crate::spelling::date::iso_quickly;
-use crate::spelling::{self, Evidence, Kind, MissingSpellings};
+use crate::parse::date::parse_iso_fast;
+use crate::parse::{self, CellKind, Evidence, MissingMarkers};
 use crate::{Coded, Column, Label, Origin, Value, Zoned};
 
 /// An `f64` represents every integer up to this one exactly.
@@ -23,7 +23,7 @@ pub(super) enum Plan {
     Text,
     /// Numbers or dates in the notation with the index `way`.
     Values {
-        kind: Kind,
+        kind: CellKind,
         way: usize,
         /// Whether `007` is a number. Otherwise it is a code, which makes the column text.
         codes: bool,
@@ -42,11 +42,11 @@ pub(super) enum Cells<'t> {
 pub(super) struct TextCells<'t> {
     codes: Vec<u32>,
     labels: IndexSet<Cow<'t, str>, RandomState>,
-    missing: MissingSpellings,
+    missing: MissingMarkers,
 }
 
 pub(super) struct NumericCells {
-    kind: Kind,
+    kind: CellKind,
     way: usize,
     allows_leading_zeros: bool,
     numbers: Vec<f64>,
@@ -66,7 +66,7 @@ impl<'t> Cells<'t> {
             Plan::Text => Self::Text(TextCells {
                 codes: Vec::with_capacity(rows),
                 labels: IndexSet::default(),
-                missing: MissingSpellings::default(),
+                missing: MissingMarkers::default(),
             }),
             Plan::Values { kind, way, codes: allows_leading_zeros } => Self::Values(NumericCells {
                 kind,
@@ -149,7 +149,7 @@ impl<'t> Cells<'t> {
                 let evidence = values.evidence;
                 Ok((values.into_column(name), evidence))
             }
-            Self::Skipped => Ok((Column::gaps(name, rows), Evidence::default())),
+            Self::Skipped => Ok((Column::all_missing(name, rows), Evidence::default())),
             Self::Text(TextCells { codes, labels, missing }) => {
                 let labels = labels.into_iter().map(|text| Label::Text(text.into())).collect();
                 let column = Column::coded(name, Coded::new(codes, labels, Origin::File));
@@ -163,13 +163,13 @@ impl NumericCells {
     /// Parses a cell in any notation. This is the reference for [`Self::push_fast`].
     #[inline(never)]
     fn push(&mut self, cell: &str, text: &str) -> Option<()> {
-        let Some(spelled) = self.kind.spelled(cell) else {
+        let Some(spelled) = self.kind.parse(cell) else {
             self.evidence.missing.observe(cell, text);
-            self.evidence.has_dashes |= spelling::is_dash(cell);
-            return spelling::is_missing_among_numbers(cell).then(|| self.numbers.push(f64::NAN));
+            self.evidence.has_dashes |= parse::is_dash(cell);
+            return parse::is_missing_among_numbers(cell).then(|| self.numbers.push(f64::NAN));
         };
-        let value = spelled.ways[self.way]
-            .filter(|_| self.allows_leading_zeros || !spelling::is_code(cell))?;
+        let value = spelled.values[self.way]
+            .filter(|_| self.allows_leading_zeros || !parse::is_code(cell))?;
         match value {
             Value::Int(integer) if integer.unsigned_abs() > MAX_EXACT_INTEGER => {
                 self.large_integers.push((self.numbers.len(), integer));
@@ -193,11 +193,11 @@ impl NumericCells {
 
     #[inline(never)]
     fn push_iso_time(&mut self, cell: &str) -> Option<()> {
-        let time = iso_quickly(cell)?;
+        let time = parse_iso_fast(cell)?;
         if let Some(offset) = time.offset {
             self.push_offset(offset, time.is_utc);
         }
-        self.evidence.has_marks = true;
+        self.evidence.is_formatted = true;
         self.evidence.has_bare_number |= time.seconds != 0.0;
         self.evidence.has_zero |= time.seconds == 0.0;
         self.has_floats = true;
@@ -214,7 +214,7 @@ impl NumericCells {
             self.numbers.push(f64::NAN);
             return Some(());
         }
-        if self.kind == Kind::Date {
+        if self.kind == CellKind::Date {
             return self.push_iso_time(cell);
         }
         let is_negative = cell.as_bytes()[0] == b'-';
@@ -237,7 +237,7 @@ impl NumericCells {
         let number = if integer_digits == bytes.len() {
             let magnitude = is_exact.then_some(mantissa as i64)?;
             let integer = if is_negative { -magnitude } else { magnitude };
-            self.evidence.thousands.add_whole(integer);
+            self.evidence.thousands.add_integer(integer);
             integer as f64
         } else {
             let decimals =
@@ -250,12 +250,12 @@ impl NumericCells {
             };
             let may_be_thousands = decimals == 3 && integer_digits <= 3 && !starts_with_zero;
             if may_be_thousands {
-                self.evidence.is_doubtful = true;
+                self.evidence.is_ambiguous = true;
                 self.evidence.thousands.add_marked(mantissa, usize::from(self.way == 0));
             }
             self.evidence.proves[usize::from(self.way > 0)] |= !may_be_thousands;
-            self.evidence.has_marks |= self.way > 0;
-            self.evidence.has_undotted |= self.way > 0;
+            self.evidence.is_formatted |= self.way > 0;
+            self.evidence.has_other_ambiguous |= self.way > 0;
             self.has_floats = true;
             number
         };
@@ -272,7 +272,7 @@ impl NumericCells {
             let zone = (!self.has_local_zones).then_some(Zoned::UTC);
             return Column::numbers(name, numbers).into_zoned(Column::numbers("", offsets), zone);
         }
-        if self.kind == Kind::Date {
+        if self.kind == CellKind::Date {
             return Column::numbers(name, numbers).into_times();
         }
         if self.has_floats {
@@ -311,7 +311,7 @@ mod tests {
                     char::from(b"00123456789.,-"[draw(place, 13 + usize::from(place == 0))])
                 })
                 .collect();
-            let plan = Plan::Values { kind: Kind::Number, way: draw(29, 2), codes: false };
+            let plan = Plan::Values { kind: CellKind::Number, way: draw(29, 2), codes: false };
             let [Cells::Values(mut fast), Cells::Values(mut general)] =
                 [(); 2].map(|()| Cells::new(plan, 1))
             else {
@@ -341,7 +341,7 @@ mod tests {
             for time in ["", " 00:00:00", "T23:59:59", " 24:00:00", "T10:60:00"] {
                 for zone in ["", "Z", "+00:00", "-03:30", "+24:00"] {
                     let cell = format!("{date}{time}{zone}");
-                    let plan = Plan::Values { kind: Kind::Date, way: 0, codes: false };
+                    let plan = Plan::Values { kind: CellKind::Date, way: 0, codes: false };
                     let [Cells::Values(mut fast), Cells::Values(mut general)] =
                         [(); 2].map(|()| Cells::new(plan, 1))
                     else {

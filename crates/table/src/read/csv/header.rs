@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use tabmill_base::text::count;
 use tabmill_base::{Error, Result};
 
+use crate::parse::CellKind;
 use crate::read::delimited::{DELIMITERS, Row, Rows, Syntax, is_empty, is_value, row_end};
 use crate::read::pivot::{self, Detection, PivotHeader};
 use crate::read::{ReadOptions, limits};
-use crate::spelling::Kind;
 
 /// The ASCII unit separator stands in for the delimiter of a file that has one column.
 const NO_DELIMITER: u8 = 0x1f;
@@ -18,7 +18,7 @@ pub(super) const SAMPLE_ROWS: usize = 100;
 #[derive(Clone, Copy)]
 pub(super) struct FileStart<'t> {
     pub text: &'t str,
-    pub is_whole: bool,
+    pub is_whole_file: bool,
     pub is_sheet: bool,
     pub has_backslashes: bool,
 }
@@ -143,7 +143,7 @@ impl Header {
             line: line_number(text, *start),
             last_line: line_number(text, *start),
             title_rows,
-            body_offset: rows.at,
+            body_offset: rows.offset,
         })
     }
 
@@ -155,10 +155,10 @@ impl Header {
         let mut rows = Rows::new(file.text, last_start, syntax);
         let mut cells = Vec::new();
         let _ = rows.next(&mut cells);
-        let mut body = rows.at;
+        let mut body = rows.offset;
         // In a sheet pandas leaves the row of index names empty if the index has none.
         if file.is_sheet && !has_index_names && rows.next(&mut cells).is_ok() && is_empty(&cells) {
-            body = rows.at;
+            body = rows.offset;
         }
         Self {
             delimiter,
@@ -174,8 +174,9 @@ impl Header {
 
     /// Whether the names are mostly numbers, other than sorted integers such as years.
     pub fn looks_like_data(&self) -> bool {
-        let number =
-            |name: &String| Kind::Number.spelled(name)?.ways.iter().find_map(|&way| way?.number());
+        let number = |name: &String| {
+            CellKind::Number.parse(name)?.values.iter().find_map(|&way| way?.number())
+        };
         let numbers: Vec<f64> = self.names.iter().filter_map(number).collect();
         let are_names = numbers.is_sorted_by(|a, b| a < b)
             && numbers.iter().all(|number| number.fract() == 0.0);
@@ -188,7 +189,7 @@ impl Header {
         let is_same =
             |(name, cell): (&String, &Cow<'_, str>)| name == cell.trim_start_matches('\u{feff}');
         let is_word = |name: &&String| {
-            name.contains(char::is_alphabetic) && Kind::Number.spelled(name).is_none()
+            name.contains(char::is_alphabetic) && CellKind::Number.parse(name).is_none()
         };
         // Most names must be words, since a row of data could equal names that are numbers.
         matches!((&self.names[..], cells), ([_, name, ..], [_, cell, ..]) if name == cell)
@@ -242,7 +243,7 @@ impl<'t> SampleRows<'t> {
         let syntax = Syntax { delimiter, has_backslashes: file.has_backslashes };
         let rows = Rows::new(file.text, offset, syntax).all().filter(|row| !row.is_empty());
         let mut rows: Vec<Row<'t>> = rows.take(SAMPLE_ROWS).collect();
-        if !file.is_whole && rows.len() > 1 {
+        if !file.is_whole_file && rows.len() > 1 {
             rows.pop();
         }
         // A sheet leaves out the empty cells at the end of a row.
@@ -359,7 +360,7 @@ mod tests {
         ];
         for (text, names) in cases {
             let header = Header::detect(
-                FileStart { text, is_whole: true, is_sheet: false, has_backslashes: false },
+                FileStart { text, is_whole_file: true, is_sheet: false, has_backslashes: false },
                 &ReadOptions::default(),
             )
             .unwrap();

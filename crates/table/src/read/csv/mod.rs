@@ -26,10 +26,10 @@ use super::archive::Reopenable;
 use super::delimited::detect_escape;
 use super::options::{Escape, SummaryRows};
 use super::reader::Reader;
-use super::text::{Text, TextBatch};
+use super::text::{TextBatch, TextReader};
 use super::workbook::{Sheet, UNSAVED_FORMULA, unsaved_formula};
-use super::{Batch, Dialect, Job, Want, Wanted, memory};
-use crate::spelling::{self, Reading};
+use super::{Batch, ColumnRequest, Dialect, ReadAs, ReadJob, memory};
+use crate::parse::{self, NotationResolver};
 use crate::{Column, Data, Storage, Table, Value};
 
 const PLAN_SAMPLE_ROWS: usize = 1000;
@@ -40,10 +40,10 @@ const ROWS_PER_REMARK: usize = 5;
 const MIN_ROWS_OF_LEVEL: usize = 3;
 
 pub(super) struct CsvReader {
-    text: Text,
+    text: TextReader,
     has_ended: bool,
     parser: Parser,
-    requests: Vec<Want>,
+    requests: Vec<ColumnRequest>,
     plans: Vec<Plan>,
     /// The columns that were left out as remarks.
     remark_columns: Vec<String>,
@@ -51,10 +51,10 @@ pub(super) struct CsvReader {
 
 impl CsvReader {
     pub fn from_text(
-        mut text: Text,
+        mut text: TextReader,
         source: Option<Reopenable>,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Self> {
         let delimiter = job.options.delimiter.map(|delimiter| delimiter as u8);
@@ -63,13 +63,13 @@ impl CsvReader {
         Self::open(text, source, false, job, reading, context)
     }
 
-    pub fn of_sheet(
+    pub fn from_sheet(
         sheet: Sheet,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let mut text = Text::new(Box::new(sheet.text.clone()), None);
+        let mut text = TextReader::new(Box::new(sheet.text.clone()), None);
         text.escape = Some(Escape::Quote);
         let mut csv = Self::open(text, Some(sheet.text.into()), true, job, reading, context)?;
         if sheet.has_unsaved_formulas {
@@ -87,11 +87,11 @@ impl CsvReader {
     }
 
     fn open(
-        mut text: Text,
+        mut text: TextReader,
         source: Option<Reopenable>,
         is_sheet: bool,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Self> {
         let options = job.options;
@@ -100,19 +100,19 @@ impl CsvReader {
         let lines = SAMPLE_ROWS.saturating_add(options.header_row.unwrap_or(0));
         let (sample, is_whole) = text.sample(lines, context)?;
         let header = Header::detect(
-            FileStart { text: sample, is_whole, is_sheet, has_backslashes },
+            FileStart { text: sample, is_whole_file: is_whole, is_sheet, has_backslashes },
             options,
         )?;
-        reading.signs.has_semicolons = header.delimiter == b';';
-        reading.signs.has_commas = header.delimiter == b',';
-        reading.signs.has_typed_numbers = is_sheet;
+        reading.table_evidence.has_semicolons = header.delimiter == b';';
+        reading.table_evidence.has_commas = header.delimiter == b',';
+        reading.table_evidence.has_typed_numbers = is_sheet;
 
         let name = |(column, name): (usize, &String)| match name.as_str() {
             "" if column > 0 => format!("Unnamed: {column}"),
             name => name.to_owned(),
         };
         let names: Vec<String> = header.names.iter().enumerate().map(name).collect();
-        let requests = (job.wants)(&names);
+        let requests = (job.requests)(&names);
         let mut body = Body {
             is_sheet,
             has_unsaved_formulas: false,
@@ -122,7 +122,7 @@ impl CsvReader {
             missing: options.missing.clone(),
             missing_applies: requests
                 .iter()
-                .map(|request| request.wanted != Wanted::Name)
+                .map(|request| request.read_as != ReadAs::NameOnly)
                 .collect(),
             summary_detector: None,
             summaries: None,
@@ -158,7 +158,7 @@ impl CsvReader {
         let parser = Parser {
             body,
             names,
-            again: source,
+            source,
             escape,
             skipped: Skipped::default(),
             pending_empty_rows: 0,
@@ -174,7 +174,7 @@ impl CsvReader {
             let Some((_, request)) = headings.next().filter(|(name, _)| name.is_empty()) else {
                 return true;
             };
-            let is_needed = request.is_kept || request.wanted != Wanted::Any;
+            let is_needed = request.is_kept || request.read_as != ReadAs::Any;
             let max_cells = if is_needed { 0 } else { (column.len() / ROWS_PER_REMARK).max(1) };
             let cells = filled_cells(column).take(max_cells + 1).count();
             let is_dropped = cells == 0 || (cells <= max_cells && cells < column.len());
@@ -185,9 +185,13 @@ impl CsvReader {
         });
     }
 
-    fn table(&self, columns: Vec<Column<'static>>, reading: &Reading) -> Result<Table<'static>> {
+    fn table(
+        &self,
+        columns: Vec<Column<'static>>,
+        reading: &NotationResolver,
+    ) -> Result<Table<'static>> {
         let mut table = Table::new(columns)?;
-        table.signs = Some(reading.signs);
+        table.evidence = Some(reading.table_evidence);
         Ok(table)
     }
 }
@@ -195,8 +199,8 @@ impl CsvReader {
 impl Reader for CsvReader {
     fn next(
         &mut self,
-        job: &Job<'_>,
-        reading: &mut Reading,
+        job: &ReadJob<'_>,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         if self.has_ended {
@@ -207,7 +211,7 @@ impl Reader for CsvReader {
         let lines = text.next(batch_bytes, Some(parser.body.header.delimiter), context)?;
         self.has_ended = lines.is_last;
         // A pipe cannot be read twice, so each of its batches is audited separately.
-        if parser.again.is_none() {
+        if parser.source.is_none() {
             parser.body.summaries = None;
         }
         let names = parser.names.clone();
@@ -224,9 +228,9 @@ impl Reader for CsvReader {
 
     fn whole(
         &mut self,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut Reading,
+        reading: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let Self { text, has_ended, parser, requests, plans, .. } = self;
@@ -286,7 +290,7 @@ impl Reader for CsvReader {
                  (--read, or read=) if that is wrong",
                 count(titles, "row")
             );
-            Note::new("title_rows", message).counting(titles)
+            Note::new("title_rows", message).with_count(titles)
         }));
         dialect.notes.extend((!self.remark_columns.is_empty()).then(|| {
             let message = format!(
@@ -302,7 +306,7 @@ impl Reader for CsvReader {
                 "left out remarks beside the table in {}. Give their column a name to use it",
                 count(remarks, "row")
             );
-            Note::new("remarks", message).counting(remarks)
+            Note::new("remarks", message).with_count(remarks)
         }));
     }
 
@@ -322,7 +326,7 @@ impl Reader for CsvReader {
                 count(summary_rows, "row"),
                 self.parser.summary_example
             );
-            Note::new("summary_rows", message).counting(summary_rows)
+            Note::new("summary_rows", message).with_count(summary_rows)
         });
         let footnotes = (footnotes > 0).then(|| {
             let message = format!(
@@ -330,11 +334,11 @@ impl Reader for CsvReader {
                  is data",
                 count(footnotes, "row")
             );
-            Note::new("footnotes", message).counting(footnotes)
+            Note::new("footnotes", message).with_count(footnotes)
         });
         let headers = (headers > 0).then(|| {
             let message = format!("left out {} with the column names again", count(headers, "row"));
-            Note::new("repeated_header", message).counting(headers)
+            Note::new("repeated_header", message).with_count(headers)
         });
         // No data followed the rows that are still pending, so they were left out too.
         let trailing = if self.parser.body.is_sheet { 0 } else { self.parser.pending_empty_rows };
@@ -346,7 +350,7 @@ impl Reader for CsvReader {
                  values as NA, or add a column of identifiers",
                 count(empty_records, "row")
             );
-            Note::new("empty_rows", message).counting(empty_records)
+            Note::new("empty_rows", message).with_count(empty_records)
         });
         [summaries, footnotes, headers, empty].into_iter().flatten().collect()
     }
@@ -357,11 +361,11 @@ fn filled_cells(column: &Column<'_>) -> impl Iterator<Item = usize> {
     let is_blank = match column.data() {
         Data::Numbers(numbers) | Data::Times(numbers) => numbers.typical_value().is_none(),
         Data::Coded(coded) => {
-            coded.labels.iter().all(|label| label.text().is_some_and(spelling::is_missing))
+            coded.labels.iter().all(|label| label.text().is_some_and(parse::is_missing))
         }
     };
     (0..if is_blank { 0 } else { column.len() }).filter(|&row| match column.value(row) {
-        Value::Text(text) => !spelling::is_missing(text),
+        Value::Text(text) => !parse::is_missing(text),
         value => value != Value::Missing,
     })
 }

@@ -8,11 +8,11 @@ use super::body::{Body, Skipped};
 use super::cells::{Cells, Plan};
 use super::plans::ColumnResult;
 use super::summary::Audit;
+use crate::parse::Evidence;
 use crate::read::archive::Reopenable;
 use crate::read::options::{Escape, SummaryRows};
-use crate::read::text::{Text, TextBatch};
-use crate::read::{Job, memory};
-use crate::spelling::Evidence;
+use crate::read::text::{TextBatch, TextReader};
+use crate::read::{ReadJob, memory};
 use crate::{ColumnBuilder, Storage};
 
 /// An audit runs on one thread, so it gains nothing from larger batches.
@@ -28,7 +28,7 @@ pub(super) struct Parser {
     pub body: Body,
     pub names: Vec<String>,
     /// The source of the bytes, or `None` for a pipe that can be read only once.
-    pub again: Option<Reopenable>,
+    pub source: Option<Reopenable>,
     /// `None` until a `\"` in the text decides it.
     pub escape: Option<Escape>,
     pub skipped: Skipped,
@@ -40,10 +40,10 @@ pub(super) struct Parser {
 
 impl Parser {
     /// Opens the text again at its first row of data. Returns `None` for a pipe.
-    pub fn reopen(&self, job: &Job<'_>, context: &Context<'_>) -> Result<Option<Text>> {
-        let Some(source) = &self.again else { return Ok(None) };
+    pub fn reopen(&self, job: &ReadJob<'_>, context: &Context<'_>) -> Result<Option<TextReader>> {
+        let Some(source) = &self.source else { return Ok(None) };
         let encoding = job.options.encoding.as_deref().filter(|_| !self.body.is_sheet);
-        let mut text = Text::new(source.open()?.stream(), encoding);
+        let mut text = TextReader::new(source.open()?.stream(), encoding);
         text.escape = self.escape;
         text.skip(self.body.header.body_offset, context)?;
         Ok(Some(text))
@@ -67,7 +67,12 @@ impl Parser {
     }
 
     /// Finds the summary rows of the whole file, or in a pipe those of `batch`.
-    fn audit(&mut self, batch: &TextBatch<'_>, job: &Job<'_>, context: &Context<'_>) -> Result<()> {
+    fn audit(
+        &mut self,
+        batch: &TextBatch<'_>,
+        job: &ReadJob<'_>,
+        context: &Context<'_>,
+    ) -> Result<()> {
         let Some(detector) = &self.body.summary_detector else { return Ok(()) };
         let delimiter = self.body.header.delimiter;
         let mut audit = Audit::new(detector);
@@ -97,7 +102,7 @@ impl Parser {
         &mut self,
         lines: &TextBatch<'_>,
         plans: &[Plan],
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         context: &Context<'_>,
     ) -> Result<(Vec<ColumnResult>, usize)> {
         let mut trials = 0;
@@ -126,9 +131,9 @@ impl Parser {
     /// Parses all remaining batches, and concatenates their columns.
     pub fn whole_columns(
         &mut self,
-        text: &mut Text,
+        text: &mut TextReader,
         plans: &[Plan],
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         storage: &Storage,
         context: &Context<'_>,
     ) -> Result<Vec<ColumnResult>> {

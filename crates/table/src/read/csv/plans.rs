@@ -1,7 +1,7 @@
 //! Which columns are parsed as numbers or dates, and in which notation.
 //!
 //! A plan is guessed from the first rows. It is kept only if every cell parses under it and the
-//! evidence of the whole column leads [`Reading`] to the same notation, so the result never depends
+//! evidence of the whole column leads [`NotationResolver`] to the same notation, so the result never depends
 //! on the guess. A column that no plan fits stays text, and the schema reports what is wrong.
 
 use std::collections::HashSet;
@@ -9,8 +9,8 @@ use std::collections::HashSet;
 use tabmill_base::Result;
 
 use super::cells::Plan;
-use crate::read::{Want, Wanted};
-use crate::spelling::{Evidence, Kind, MissingSpellings, Reading};
+use crate::parse::{CellKind, Evidence, MissingMarkers, NotationResolver};
+use crate::read::{ColumnRequest, ReadAs};
 use crate::{Column, Data, Label};
 
 /// A target with at most this many distinct values may be classes, so it keeps its original text.
@@ -20,28 +20,32 @@ const MAX_CLASS_VALUES: usize = 10;
 pub(super) type ColumnResult = Result<(Column<'static>, Evidence), String>;
 
 /// Guesses a plan for each column from a sample of its cells.
-pub(super) fn guess(requests: &[Want], samples: &[Vec<&str>], reading: &Reading) -> Vec<Plan> {
-    let infer_kind = |cells: &Vec<&str>| Reading::spelled_by_all(cells.iter().copied());
+pub(super) fn guess(
+    requests: &[ColumnRequest],
+    samples: &[Vec<&str>],
+    reading: &NotationResolver,
+) -> Vec<Plan> {
+    let infer_kind = |cells: &Vec<&str>| NotationResolver::common_kind(cells.iter().copied());
     let inferred: Vec<_> = samples.iter().map(infer_kind).collect();
-    let mut trial_reading = reading.unsettled();
+    let mut trial_reading = reading.without_columns();
     inferred.iter().flatten().for_each(|&(kind, evidence)| trial_reading.vote(kind, evidence));
     let plan = |column: usize| {
         let request = requests[column];
         let cells = &samples[column];
         let (sample_kind, evidence) = inferred[column].unzip();
         let has_many = || cells.iter().collect::<HashSet<_>>().len() > MAX_CLASS_VALUES;
-        let kind = match (request.wanted, sample_kind) {
+        let kind = match (request.read_as, sample_kind) {
             _ if request.is_kept => return Plan::Text,
-            (Wanted::Name, _) => return Plan::Skip,
+            (ReadAs::NameOnly, _) => return Plan::Skip,
             _ if evidence.is_some_and(|evidence| evidence.has_short_years) => return Plan::Text,
-            (Wanted::Any, Some(kind)) => kind,
-            (Wanted::Target, Some(Kind::Number)) if has_many() => Kind::Number,
-            (Wanted::Number, Some(_)) => Kind::Number,
-            (Wanted::Date, Some(_)) => Kind::Date,
+            (ReadAs::Any, Some(kind)) => kind,
+            (ReadAs::Target, Some(CellKind::Number)) if has_many() => CellKind::Number,
+            (ReadAs::Number, Some(_)) => CellKind::Number,
+            (ReadAs::Date, Some(_)) => CellKind::Date,
             _ => return Plan::Text,
         };
-        let way = trial_reading.way_of("", kind, evidence.unwrap_or_default()).unwrap_or(0);
-        Plan::Values { kind, way, codes: request.wanted == Wanted::Number }
+        let way = trial_reading.choose_format("", kind, evidence.unwrap_or_default()).unwrap_or(0);
+        Plan::Values { kind, way, codes: request.read_as == ReadAs::Number }
     };
     (0..requests.len()).map(plan).collect()
 }
@@ -51,8 +55,8 @@ pub(super) fn guess(requests: &[Want], samples: &[Vec<&str>], reading: &Reading)
 pub(super) fn parse_with_retries(
     plans: &mut [Plan],
     names: &[String],
-    requests: &[Want],
-    reading: &mut Reading,
+    requests: &[ColumnRequest],
+    reading: &mut NotationResolver,
     mut parse: impl FnMut(&[Plan]) -> Result<Vec<ColumnResult>>,
 ) -> Result<Vec<Column<'static>>> {
     let mut results = parse(plans)?;
@@ -72,11 +76,11 @@ pub(super) fn parse_with_retries(
                 Err(cell) => notation_for(cell, kind, requests[column]),
                 Ok((_, evidence)) if needs_schema(evidence, requests[column]) => None,
                 Ok(_) if !have_all_voted => continue,
-                Ok((_, evidence)) => match reading.way(&names[column], kind, *evidence) {
-                    Some(resolved) if resolved != way && evidence.depends_on_way() => {
+                Ok((_, evidence)) => match reading.format(&names[column], kind, *evidence) {
+                    Some(resolved) if resolved != way && evidence.depends_on_format() => {
                         Some((kind, resolved))
                     }
-                    Some(resolved) if reading.bind(&names[column], kind, resolved, *evidence) => {
+                    Some(resolved) if reading.accept(&names[column], kind, resolved, *evidence) => {
                         continue;
                     }
                     _ => None,
@@ -100,42 +104,43 @@ pub(super) fn parse_with_retries(
 }
 
 /// Whether a cell's value depends on the schema: the century of its year, or whether a dash is 0.
-fn needs_schema(evidence: &Evidence, request: Want) -> bool {
+fn needs_schema(evidence: &Evidence, request: ColumnRequest) -> bool {
     evidence.has_short_years
         || evidence.dash_is_zero()
-        || (evidence.has_dashes && request.wanted == Wanted::Number)
+        || (evidence.has_dashes && request.read_as == ReadAs::Number)
 }
 
 /// Returns the columns, after the numeric ones have shown whether `NA` is missing or a level.
 fn finish(
     results: Vec<ColumnResult>,
-    requests: &[Want],
-    reading: &mut Reading,
+    requests: &[ColumnRequest],
+    reading: &mut NotationResolver,
 ) -> Vec<Column<'static>> {
     let columns: Vec<_> = results.into_iter().flatten().collect();
     for (column, evidence) in &columns {
         if !matches!(column.data(), Data::Coded(_))
-            && evidence.missing != MissingSpellings::default()
+            && evidence.missing != MissingMarkers::default()
             && column.has_values()
         {
-            reading.signs.missing.merge(evidence.missing);
+            reading.table_evidence.missing.merge(evidence.missing);
         }
     }
-    let resolve = |((mut column, evidence), request): ((Column<'static>, Evidence), &Want)| {
-        if let Data::Coded(coded) = &mut column.data {
-            evidence.missing.resolve(coded, reading.signs.missing, request.is_kept);
-        }
-        column
-    };
+    let resolve =
+        |((mut column, evidence), request): ((Column<'static>, Evidence), &ColumnRequest)| {
+            if let Data::Coded(coded) = &mut column.data {
+                evidence.missing.resolve(coded, reading.table_evidence.missing, request.is_kept);
+            }
+            column
+        };
     columns.into_iter().zip(requests).map(resolve).collect()
 }
 
-fn vote(result: &ColumnResult, plan: Plan, request: Want, reading: &mut Reading) {
+fn vote(result: &ColumnResult, plan: Plan, request: ColumnRequest, reading: &mut NotationResolver) {
     let Ok((column, evidence)) = result else { return };
     match (plan, column.data()) {
         (Plan::Values { kind, .. }, _) => reading.vote(kind, *evidence),
-        (_, Data::Coded(coded)) if request.wanted.may_vote() => {
-            reading.consult_cells(coded.labels.iter().filter_map(Label::text));
+        (_, Data::Coded(coded)) if request.read_as.may_vote() => {
+            reading.vote_cells(coded.labels.iter().filter_map(Label::text));
         }
         _ => {}
     }
@@ -143,12 +148,12 @@ fn vote(result: &ColumnResult, plan: Plan, request: Want, reading: &mut Reading)
 
 /// Finds a kind and a notation that parse `cell`. The kind may change, since a column whose first
 /// rows are empty is guessed to be numbers but may hold dates.
-fn notation_for(cell: &str, kind: Kind, request: Want) -> Option<(Kind, usize)> {
+fn notation_for(cell: &str, kind: CellKind, request: ColumnRequest) -> Option<(CellKind, usize)> {
     let mut kinds =
-        Kind::ALL.into_iter().filter(|&other| other == kind || request.wanted == Wanted::Any);
+        CellKind::ALL.into_iter().filter(|&other| other == kind || request.read_as == ReadAs::Any);
     kinds
         .find_map(|kind| {
-            Some((kind, kind.spelled(cell)?.ways[..2].iter().position(Option::is_some)?))
+            Some((kind, kind.parse(cell)?.values[..2].iter().position(Option::is_some)?))
         })
-        .filter(|_| !crate::spelling::is_code(cell))
+        .filter(|_| !crate::parse::is_code(cell))
 }

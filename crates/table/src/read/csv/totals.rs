@@ -7,9 +7,9 @@ use tabmill_base::{Error, Result};
 
 use super::header::Header;
 use super::summary::SummaryDetector;
+use crate::parse::{CellKind, normalize};
 use crate::read::delimited::Row;
 use crate::read::text::TextBatch;
-use crate::spelling::{Kind, loose};
 
 #[rustfmt::skip]
 const WORDS: [&str; 14] = [
@@ -62,20 +62,20 @@ fn total_label_column(cells: &[Cow<'_, str>], above: &[Row<'_>]) -> Option<usize
             <= above.len()
     };
     let is_word =
-        |column: usize| WORDS.contains(&loose(cells[column].trim_end_matches(':')).as_str());
+        |column: usize| WORDS.contains(&normalize(cells[column].trim_end_matches(':')).as_str());
     (0..cells.len())
         .find(|&column| cells.len() > 1 && !above.is_empty() && is_word(column) && is_rare(column))
 }
 
 fn numeric_columns(cells: &[Cow<'_, str>]) -> Vec<usize> {
-    (0..cells.len()).filter(|&column| Kind::Number.spelled(&cells[column]).is_some()).collect()
+    (0..cells.len()).filter(|&column| CellKind::Number.parse(&cells[column]).is_some()).collect()
 }
 
 /// The first column whose number is the sum of those above. To rule out a coincidence, several
 /// columns must be sums, or the row's only number must be a distinctive one.
 fn sum_column(cells: &[Cow<'_, str>], above: &[Row<'_>], has_all_rows: bool) -> Option<usize> {
     let parse = |cell: &Cow<'_, str>| {
-        let ways = Kind::Number.spelled(cell)?.ways;
+        let ways = CellKind::Number.parse(cell)?.values;
         Some([0, 1].map(|way| ways[way]?.number()))
     };
     let is_sum = |&column: &usize| {

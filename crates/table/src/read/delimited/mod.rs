@@ -5,7 +5,7 @@ mod rows;
 
 pub(super) use self::escapes::detect as detect_escape;
 pub(super) use self::rows::{Row, Rows, Syntax, is_empty, row_end};
-use crate::spelling::Kind;
+use crate::parse::CellKind;
 
 /// The delimiters that are detected. Of two that fit equally well the later wins, since commas also
 /// occur in numbers and names.
@@ -13,5 +13,5 @@ pub(super) const DELIMITERS: [u8; 4] = *b",|;\t";
 
 /// Whether a cell is a number or a date.
 pub(super) fn is_value(cell: &str) -> bool {
-    Kind::ALL.iter().any(|kind| kind.spelled(cell).is_some())
+    CellKind::ALL.iter().any(|kind| kind.parse(cell).is_some())
 }

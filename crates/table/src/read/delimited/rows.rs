@@ -40,17 +40,12 @@ pub(in crate::read) struct Rows<'t> {
     delimiter: u8,
     has_backslashes: bool,
     /// The byte offset of the next row.
-    pub at: usize,
+    pub offset: usize,
 }
 
 impl<'t> Rows<'t> {
     pub fn new(text: &'t str, offset: usize, syntax: Syntax) -> Self {
-        Self {
-            text,
-            delimiter: syntax.delimiter,
-            has_backslashes: syntax.has_backslashes,
-            at: offset,
-        }
+        Self { text, delimiter: syntax.delimiter, has_backslashes: syntax.has_backslashes, offset }
     }
 
     /// Replaces `cells` by those of the next row, if there is one. A blank line has one cell.
@@ -58,7 +53,7 @@ impl<'t> Rows<'t> {
     pub fn next(&mut self, cells: &mut Vec<Cow<'t, str>>) -> Result<bool, OpenQuote> {
         let bytes = self.text.as_bytes();
         cells.clear();
-        let mut start = self.at;
+        let mut start = self.offset;
         if start >= bytes.len() {
             return Ok(false);
         }
@@ -74,7 +69,7 @@ impl<'t> Rows<'t> {
                 end
             };
             if bytes.get(end) != Some(&self.delimiter) {
-                self.at = after_line_end(bytes, end).min(bytes.len());
+                self.offset = after_line_end(bytes, end).min(bytes.len());
                 if self.has_backslashes {
                     unescape_unquoted(cells);
                 }
@@ -106,7 +101,7 @@ impl<'t> Rows<'t> {
     /// Iterates over the remaining rows, and stops at an unclosed quote.
     pub fn all(mut self) -> impl Iterator<Item = Row<'t>> {
         std::iter::from_fn(move || {
-            let start = self.at;
+            let start = self.offset;
             let mut cells = Vec::new();
             self.next(&mut cells).ok()?.then_some(Row { start, cells })
         })

@@ -73,7 +73,7 @@ impl OpenPart {
             Ok((bytes, metadata))
         };
         let (bytes, metadata) =
-            catch_decoder_panic(FORMAT, load).map_err(|error| part.blame(error))?;
+            catch_decoder_panic(FORMAT, load).map_err(|error| part.add_context(error))?;
         let mut names: Vec<_> =
             metadata.schema().fields().iter().map(|field| field.name().clone()).collect();
         let mut columns: Vec<_> = (0..names.len()).map(ColumnSource::Field).collect();

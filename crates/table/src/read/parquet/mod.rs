@@ -16,8 +16,10 @@ use self::decode::{ColumnSource, OpenPart};
 use self::parts::Part;
 use super::bytes::SeekableBytes;
 use super::reader::Reader;
-use super::{Batch, Dialect, Job, Joined, Original, Want, Wanted, arrow, memory};
-use crate::spelling::Reading;
+use super::{
+    ArrowColumn, Batch, ColumnRequest, Dialect, ReadAs, ReadJob, TableBuilder, arrow, memory,
+};
+use crate::parse::NotationResolver;
 use crate::{Coded, Column, Label, Origin, Storage, Table};
 
 /// Small enough that Ctrl-C is noticed soon.
@@ -36,7 +38,7 @@ pub(super) struct ParquetReader {
     parts: VecDeque<Part>,
     part_count: usize,
     names: Vec<String>,
-    requests: Vec<Want>,
+    requests: Vec<ColumnRequest>,
     file: OpenPart,
     /// The number of rows of `file` that have been read.
     rows_read: usize,
@@ -44,23 +46,23 @@ pub(super) struct ParquetReader {
 }
 
 impl ParquetReader {
-    pub fn from_file(bytes: SeekableBytes, job: &Job<'_>) -> Result<Self> {
+    pub fn from_file(bytes: SeekableBytes, job: &ReadJob<'_>) -> Result<Self> {
         Self::open(vec![Part::Bytes(bytes)], job)
     }
 
-    pub fn from_folder(folder: &Path, job: &Job<'_>) -> Result<Self> {
+    pub fn from_folder(folder: &Path, job: &ReadJob<'_>) -> Result<Self> {
         Self::open(parts::in_folder(folder)?, job)
     }
 
-    fn open(parts: Vec<Part>, job: &Job<'_>) -> Result<Self> {
+    fn open(parts: Vec<Part>, job: &ReadJob<'_>) -> Result<Self> {
         let part_count = parts.len();
         let mut parts = VecDeque::from(parts);
         let (file, names) =
             OpenPart::open(parts.pop_front().expect("a table has at least one part"))?;
-        let requests = (job.wants)(&names);
+        let requests = (job.requests)(&names);
         let fields = file.metadata.schema().fields().iter();
         arrow::reject_periods(
-            fields.zip(requests.iter().map(|request| request.wanted != Wanted::Name)),
+            fields.zip(requests.iter().map(|request| request.read_as != ReadAs::NameOnly)),
         )?;
         Ok(Self { parts, part_count, names, requests, file, rows_read: 0, is_at_start: true })
     }
@@ -75,7 +77,7 @@ impl ParquetReader {
             if names != self.names {
                 file.columns = self
                     .align_columns(&names, &file.columns)
-                    .map_err(|error| file.part.blame(error))?;
+                    .map_err(|error| file.part.add_context(error))?;
             }
             self.file = file;
             self.rows_read = 0;
@@ -151,9 +153,9 @@ impl ParquetReader {
         slots: &mut [S],
         rows: Range<usize>,
         chunk_rows: usize,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         context: &Context<'_>,
-        visit: impl Fn(&mut S, Column<'static>, Option<Original>) -> Result<()> + Sync,
+        visit: impl Fn(&mut S, Column<'static>, Option<ArrowColumn>) -> Result<()> + Sync,
     ) -> Result<()> {
         let width = slots.len().div_ceil(MAX_TASKS).max(1);
         let outcomes = context.map(slots.chunks_mut(width).enumerate(), |(task, slots), _| {
@@ -162,7 +164,7 @@ impl ParquetReader {
                 let name = &self.names[column];
                 match &self.file.columns[column] {
                     _ if !self.requests[column].needs_cells() => {
-                        visit(slot, Column::gaps(name, rows.len()), None)?;
+                        visit(slot, Column::all_missing(name, rows.len()), None)?;
                     }
                     ColumnSource::Field(field) => {
                         drop(slots_by_field.insert(*field, (slot, column)))
@@ -188,19 +190,22 @@ impl ParquetReader {
                 visit(
                     slot,
                     cells,
-                    request.is_kept.then(|| Original { field: field.clone(), array }),
+                    request.is_kept.then(|| ArrowColumn { field: field.clone(), array }),
                 )
             })
         })?;
-        outcomes.into_iter().collect::<Result<()>>().map_err(|error| self.file.part.blame(error))
+        outcomes
+            .into_iter()
+            .collect::<Result<()>>()
+            .map_err(|error| self.file.part.add_context(error))
     }
 }
 
 impl Reader for ParquetReader {
     fn next(
         &mut self,
-        job: &Job<'_>,
-        _: &mut Reading,
+        job: &ReadJob<'_>,
+        _: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         let columns = self.requests.iter().filter(|request| request.needs_cells()).count().max(1);
@@ -225,12 +230,12 @@ impl Reader for ParquetReader {
 
     fn whole(
         &mut self,
-        job: &Job<'_>,
+        job: &ReadJob<'_>,
         storage: &Storage,
-        _: &mut Reading,
+        _: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
-        let mut table = Joined::new(self.names.iter(), storage);
+        let mut table = TableBuilder::new(self.names.iter(), storage);
         let mut held_rows = 0;
         while let Some(rows) = self.advance(ROWS_PER_TASK)? {
             held_rows += rows.len();

@@ -33,7 +33,7 @@ impl Part {
     }
 
     /// Puts the part's name in front of an error.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn add_context(&self, error: Error) -> Error {
         if let Self::File { name, .. } = self { error.within(name.display()) } else { error }
     }
 

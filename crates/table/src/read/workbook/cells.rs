@@ -7,8 +7,8 @@ use jiff::SignedDuration;
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
 
-use crate::read::Job;
-use crate::spelling::{Decimal, Kind};
+use crate::parse::{CellKind, Decimal};
+use crate::read::ReadJob;
 
 const SECONDS_IN_A_DAY: f64 = 86_400.0;
 /// Marks a formula that has no stored value, and is followed by the cell's address. XML cannot hold
@@ -37,7 +37,7 @@ impl Row {
         self.cells.get(column).map_or("", String::as_str)
     }
 
-    pub fn filled(&self) -> usize {
+    pub fn filled_count(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 }
@@ -55,7 +55,7 @@ pub(super) struct DecimalMarks {
 }
 
 impl DecimalMarks {
-    pub fn new(job: &Job<'_>) -> Self {
+    pub fn new(job: &ReadJob<'_>) -> Self {
         let declared = job.options.notation().decimal;
         Self {
             declared,
@@ -66,7 +66,7 @@ impl DecimalMarks {
     }
 
     /// Rewrites a rendered cell to agree with the decimal mark seen so far in its column.
-    pub fn settle(&mut self, cell: String, row: u32, column: u32) -> String {
+    pub fn normalize(&mut self, cell: String, row: u32, column: u32) -> String {
         if !cell.starts_with('"') {
             // A cell that is not text and has a point is a number, unless it is a time.
             if cell.contains('.') && !cell.contains('T') {
@@ -78,13 +78,13 @@ impl DecimalMarks {
             return cell;
         }
         let text = unquoted(&cell).trim();
-        let Some(evidence) = Kind::Number.spelled(text).map(|number| number.evidence()) else {
+        let Some(evidence) = CellKind::Number.parse(text).map(|number| number.evidence()) else {
             return cell;
         };
         if evidence.proves[Decimal::Comma as usize] && self.declared != Some(Decimal::Point) {
             self.with_commas.insert(column);
         }
-        if evidence.is_doubtful && !evidence.has_marks {
+        if evidence.is_ambiguous && !evidence.is_formatted {
             if self.declared == Some(Decimal::Comma) || self.with_commas.contains(&column) {
                 return text.replace('.', "");
             }

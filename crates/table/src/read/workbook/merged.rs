@@ -98,7 +98,7 @@ impl MergeFiller {
         let [(region, _)] = &self.active[..] else { return false };
         let columns = region.start.1 as usize..=region.end.1 as usize;
         let mut used = (0..self.is_used.len()).filter(|&column| self.is_used[column]);
-        row.filled() == 1
+        row.filled_count() == 1
             && region.end.1 > region.start.1
             && used.all(|column| columns.contains(&column))
     }
@@ -152,10 +152,10 @@ impl TopRow {
 
 impl MergedHeader {
     fn find(top: &[TopRow], header_row: Option<usize>) -> Option<Self> {
-        let widest = top.iter().map(|row| row.row.filled()).max()?;
+        let widest = top.iter().map(|row| row.row.filled_count()).max()?;
         let mut last = match header_row {
             Some(line) => top.iter().position(|row| row.row.index as usize + 1 >= line)?,
-            None => top.iter().position(|row| row.row.filled() * 2 > widest)?,
+            None => top.iter().position(|row| row.row.filled_count() * 2 > widest)?,
         };
         if header_row.is_none()
             && let Some(first) = Self::pivot_start(top, last)
@@ -172,7 +172,7 @@ impl MergedHeader {
         let is_group = |upper: usize| {
             let lower = &top[upper + 1];
             let upper = &top[upper];
-            let is_title = upper.row.filled() == 1;
+            let is_title = upper.row.filled_count() == 1;
             upper.merges_down_to(lower)
                 || (upper.has_merge_across() && !is_title && upper.row.index + 1 == lower.row.index)
         };

@@ -6,7 +6,7 @@ mod merged;
 mod ods;
 mod sheets;
 
-use tabmill_base::memory::size;
+use tabmill_base::memory::format_size;
 use tabmill_base::{Context, Error, Result};
 
 use self::cells::{DecimalMarks, Row};
@@ -16,7 +16,7 @@ pub(super) use self::sheets::Format;
 use self::sheets::Workbook;
 use super::bytes::SeekableBytes;
 use super::errors::catch_decoder_panic;
-use super::{Job, limits};
+use super::{ReadJob, limits};
 use crate::Storage;
 
 /// The chosen sheet, rendered as CSV.
@@ -32,7 +32,7 @@ pub(super) struct Sheet {
 /// Opens a workbook and renders the sheet that holds the table.
 pub(super) fn read(
     bytes: SeekableBytes,
-    job: &Job<'_>,
+    job: &ReadJob<'_>,
     storage: &Storage,
     context: &Context<'_>,
 ) -> Result<Sheet> {
@@ -90,6 +90,6 @@ fn check_size(bytes: u128) -> Result<()> {
     }
     Err(Error::data(format!(
         "the workbook unpacks to more than the limit of {}. Save the table as CSV",
-        size(limits::MAX_WORKBOOK_BYTES as usize)
+        format_size(limits::MAX_WORKBOOK_BYTES as usize)
     )))
 }

@@ -289,7 +289,7 @@ impl Workbook {
             }
             row.index = index;
             row.cells.resize(column as usize, String::new());
-            row.cells.push(marks.settle(text, index, column));
+            row.cells.push(marks.normalize(text, index, column));
             Ok(())
         })?;
         if row.cells.is_empty() { Ok(()) } else { visit(&mut row) }

@@ -2,8 +2,8 @@
 
 use tabmill_base::text::{count, listed};
 use tabmill_base::{Context, Note, Result, Shard};
-use tabmill_learn::{Labelled, Objective, Target, Task};
-use tabmill_table::spelling::{bool_pair, flag};
+use tabmill_learn::{LabelledRows, Objective, Target, Task};
+use tabmill_table::parse::{bool_pair, parse_bool};
 use tabmill_table::{
     Column, ColumnSchema, Declared, Encoded, Encoder, Label, Levels, Origin, Role, Rows, Schema,
     Table, Value,
@@ -88,12 +88,13 @@ fn adopt(known: &mut ColumnSchema, found: &ColumnSchema) {
 /// their codes 0 and 1.
 fn add_third_answers(known: &mut ColumnSchema, found: &ColumnSchema) {
     let (booleans, others): (Vec<_>, Vec<_>) =
-        found.levels.iter().cloned().partition(|level| flag(level).is_some());
+        found.levels.iter().cloned().partition(|level| parse_bool(level).is_some());
     if others.is_empty() {
         return;
     }
     let pair = booleans.first().and_then(|word| bool_pair(word)).unwrap_or(["no", "yes"]);
-    let spelling = |word: &str| booleans.iter().find(|level| flag(level) == flag(word)).cloned();
+    let spelling =
+        |word: &str| booleans.iter().find(|level| parse_bool(level) == parse_bool(word)).cloned();
     let order = pair.map(|word| spelling(word).unwrap_or_else(|| word.to_owned()));
     known.order = order.into_iter().chain(others).collect();
 }
@@ -106,11 +107,14 @@ pub fn target(model: &Model, answers: &LabelColumns) -> Option<(Target, Note)> {
     let is_only_for_two = known.decision.positive.is_some()
         || known.decision.threshold.is_some()
         || !manifest.monotone.is_empty();
-    if known.loss != Objective::LogLoss || is_only_for_two || !manifest.uses.baseline.is_empty() {
+    if known.loss != Objective::LogLoss
+        || is_only_for_two
+        || !manifest.special_columns.baseline.is_empty()
+    {
         return None;
     }
     let (found, _) =
-        Labelled::infer(answers, Some(Task::Multiclass), None, &Shard::default()).ok()?;
+        LabelledRows::infer(answers, Some(Task::Multiclass), None, &Shard::default()).ok()?;
     let levels = Levels::new(&known.classes.iter().map(Label::level).collect::<Vec<_>>());
     let mut classes: Vec<_> =
         known.classes.iter().cloned().zip(known.class_names.clone()).collect();
@@ -135,7 +139,8 @@ pub fn target(model: &Model, answers: &LabelColumns) -> Option<(Target, Note)> {
         count(added.len(), "class"),
         listed(&added)
     );
-    let note = Note::new("new_classes", message).about(&known.names[0]).counting(added.len());
+    let note =
+        Note::new("new_classes", message).with_column(&known.names[0]).with_count(added.len());
     (!added.is_empty()).then_some(())?;
     classes.sort_by(|a, b| a.0.order(&b.0));
     let (classes, class_names) = classes.into_iter().unzip();

@@ -7,7 +7,7 @@ mod options;
 use tabmill_auto::WithFeatures;
 use tabmill_base::text::listed;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{Labelled, Signature, Stored, Target, Task, WarmStart};
+use tabmill_learn::{LabelledRows, Signature, Stored, Target, Task, WarmStart};
 use tabmill_table::{Encoder, Features, Schema};
 
 pub use self::options::{check_options, inherit_decision, inherit_options, read_note};
@@ -30,7 +30,7 @@ pub fn labels(
     spec: &FitSpec,
     model: &Model,
     loaded: &LoadedTable<'_>,
-) -> Result<(Target, Labelled)> {
+) -> Result<(Target, LabelledRows)> {
     let mut target = model.manifest.target.clone();
     let known = LabelReader { target: &model.manifest.target, columns: &spec.task.columns };
     let columns = known.read(&model.encoder.lookup(loaded.table()), &loaded.resolver)?;
@@ -45,7 +45,7 @@ pub fn labels(
         labelled = LabelReader { target: &target, ..known }.labelled(&columns)?;
         labelled.notes.push(note);
     }
-    let labelled = labelled.without_unseen_classes()?;
+    let labelled = labelled.reject_unseen_classes()?;
     labelled.check_learnable(&target)?;
     if !spec.task.classes.is_empty()
         && answers::target_from_classes(&spec.task)?.classes != target.classes
@@ -63,7 +63,7 @@ pub fn features<'t>(
     spec: &FitSpec,
     model: &Model,
     loaded: &'t LoadedTable<'t>,
-    labelled: &'t Labelled,
+    labelled: &'t LabelledRows,
     context: &Context<'_>,
 ) -> Result<(Schema, Features<'t>, Vec<Note>)> {
     let (mut features, mut notes) = encode_like(&model.encoder, loaded, labelled, false)?;
@@ -73,7 +73,7 @@ pub fn features<'t>(
     let mut schema = extend::schema(model, loaded, features.rows(), &notes, context)?;
     if schema != *model.schema() {
         let special_columns = spec.task.columns.iter().map(|(name, _)| name.clone());
-        let encoder = Encoder::of_model(&schema, model.manifest.read.notation, special_columns);
+        let encoder = Encoder::for_model(&schema, model.manifest.read.notation, special_columns);
         (features, notes) = encode_like(&encoder, loaded, labelled, false)?;
     }
     schema.summarise(&features, context)?;

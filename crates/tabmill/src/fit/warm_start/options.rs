@@ -17,20 +17,21 @@ pub fn inherit_options(given: &FitOptions, model: &Model) -> Result<FitOptions> 
     let manifest = &model.manifest;
     let target = &manifest.target;
     let columns = model.schema().columns.iter().map(|column| &column.name);
-    let known = columns.chain(manifest.uses.iter().map(|(name, _)| name)).map(String::as_str);
+    let known =
+        columns.chain(manifest.special_columns.iter().map(|(name, _)| name)).map(String::as_str);
     let mut options = names::respelled(given, known).unwrap_or_else(|| given.clone());
     if options.target.is_empty() {
         options.target.clone_from(&target.names);
     }
-    options.weight = options.weight.or(manifest.uses.weight.clone());
-    options.group = options.group.or(manifest.uses.group.clone());
-    options.query = options.query.or(manifest.uses.query.clone());
-    options.event = options.event.or(manifest.uses.event.clone());
+    options.weight = options.weight.or(manifest.special_columns.weight.clone());
+    options.group = options.group.or(manifest.special_columns.group.clone());
+    options.query = options.query.or(manifest.special_columns.query.clone());
+    options.event = options.event.or(manifest.special_columns.event.clone());
     if options.baseline.is_empty() && options.exposure.is_none() {
         options.baseline = model.baseline().to_vec();
         options.exposure = model.exposure().map(str::to_owned);
     }
-    if let Some(link) = target.link()
+    if let Some(link) = target.tweedie()
         && options.loss.get_or_insert(link.name().to_owned()) == "tweedie"
         && link.name() == "tweedie"
     {
@@ -48,7 +49,9 @@ pub fn inherit_options(given: &FitOptions, model: &Model) -> Result<FitOptions> 
         options.class_weight = Some(ClassWeight::Given(weights.collect()));
     }
     if let Some(entry) = model.leaderboard().first() {
-        if entry.metric != Metric::of(target)[0].to_string() || target.loss == Objective::Custom {
+        if entry.metric != Metric::defaults_for(target)[0].to_string()
+            || target.loss == Objective::Custom
+        {
             options.metric.get_or_insert(entry.metric.clone());
         }
         if let Some(groups) =
@@ -69,7 +72,7 @@ pub fn inherit_options(given: &FitOptions, model: &Model) -> Result<FitOptions> 
 pub fn inherit_decision(target: &mut Target, model: &Model) {
     let earlier = &model.manifest.target;
     target.decision =
-        classes::continued(target.decision.clone(), earlier, &model.manifest.class_weights);
+        classes::inherit_decision(target.decision.clone(), earlier, &model.manifest.class_weights);
     let costs = &mut target.decision.costs;
     if !costs.is_empty() && costs.len() < target.classes.len() {
         let position = |class| earlier.classes.iter().position(|known| known == class);
@@ -86,7 +89,7 @@ pub fn check_options(spec: &FitSpec, model: &Model) -> Result<()> {
     let options = &spec.options;
     let target = &model.manifest.target;
     let columns = &spec.task.columns;
-    let earlier = &model.manifest.uses;
+    let earlier = &model.manifest.special_columns;
     let is_same_loss = |loss: &Objective| match loss {
         // These have parameters that are learned from the data.
         Objective::Huber { delta: 0.0 } | Objective::Cox { .. } | Objective::Aft { .. } => {
@@ -118,7 +121,7 @@ pub fn check_options(spec: &FitSpec, model: &Model) -> Result<()> {
     {
         "query or event".to_owned()
     } else if depends_on_positive
-        && classes::decision(options, target)?.positive.unwrap_or(1) != target.positive()
+        && classes::decision_rule(options, target)?.positive.unwrap_or(1) != target.positive_class()
     {
         "positive class, which its constraints or baseline are about".to_owned()
     } else if options.monotone != model.manifest.monotone {

@@ -5,7 +5,7 @@
 //! at a time, which is bound by arithmetic.
 
 use tabmill_base::prefetch;
-use tabmill_table::bins::{MOST_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, RowBins, SparseTile};
+use tabmill_table::bins::{MAX_SPARSE_CELLS, PANEL_COLUMNS, PanelLayout, RowBins, SparseTile};
 
 use crate::histogram::Panel;
 use crate::histogram::quantize::MAX_PACKED_ROWS;
@@ -82,7 +82,7 @@ impl Accumulator {
                     self.words.resize(GATHER_CAPACITY, 0);
                 }
             }
-            PanelLayout::Sparse(_) => self.sparse.resize(MOST_SPARSE_CELLS, 0),
+            PanelLayout::Sparse(_) => self.sparse.resize(MAX_SPARSE_CELLS, 0),
         }
         self.panel.is_wide = is_wide;
         self.panel.words.clear();
@@ -192,7 +192,7 @@ fn drain(words: &mut [i64], panel: &mut Panel, start: usize) {
 #[inline(never)]
 fn add_entries(cells: &mut [i64], block: &BlockRows<'_, &SparseTile>) {
     let BlockRows { bins: SparseTile { row_starts, cells: entries, .. }, words, rows } = *block;
-    let cells = &mut cells[..MOST_SPARSE_CELLS];
+    let cells = &mut cells[..MAX_SPARSE_CELLS];
     let mut total = 0;
     for (position, row) in rows.iter().copied().map(usize::from).enumerate() {
         if let Some(&ahead) = rows.get(position + PREFETCH_ROWS / 2) {

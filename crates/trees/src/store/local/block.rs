@@ -5,7 +5,7 @@ use std::ops::Range;
 use tabmill_base::math::{ln, round_to_int};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Result, Simd};
-use tabmill_learn::{Loss, Peaks, Truth};
+use tabmill_learn::{Labels, Loss, MaxDerivatives};
 use tabmill_table::bins::{BinMatrix, RowBins};
 
 use super::accumulate::BlockRows;
@@ -18,7 +18,7 @@ use crate::tree::Tree;
 pub struct Block<'a> {
     /// `None` if the bins are only on a GPU.
     bins: Option<&'a BinMatrix>,
-    labels: &'a Truth,
+    labels: &'a Labels,
     number: usize,
     span: Range<usize>,
     /// The ranges of the block's rows that are contiguous in the whole, unsharded table, each with
@@ -99,7 +99,7 @@ impl<'a> Block<'a> {
             number,
             contiguous_ranges: labels
                 .shard
-                .stretches(span.clone())
+                .contiguous_ranges(span.clone())
                 .into_iter()
                 .map(relative)
                 .collect(),
@@ -141,7 +141,7 @@ impl<'a> Block<'a> {
         output * self.span.len()..(output + 1) * self.span.len()
     }
 
-    pub fn begin_round(&mut self, loss: &Loss, simd: Simd) -> Vec<Peaks> {
+    pub fn begin_round(&mut self, loss: &Loss, simd: Simd) -> Vec<MaxDerivatives> {
         if self.training_rows.is_empty() {
             return Vec::new();
         }
@@ -154,13 +154,13 @@ impl<'a> Block<'a> {
     pub fn take_derivatives(
         &mut self,
         derivatives: &mut impl Iterator<Item = [f32; 2]>,
-    ) -> Vec<Peaks> {
+    ) -> Vec<MaxDerivatives> {
         let rows = self.span.len();
         let cells = self.scores.len();
         let indices =
             self.training_rows.iter().flat_map(|&row| (usize::from(row)..cells).step_by(rows));
         indices.zip(derivatives).for_each(|(index, pair)| self.derivatives[index] = pair);
-        self.derivatives.chunks(rows).map(Peaks::of).collect()
+        self.derivatives.chunks(rows).map(MaxDerivatives::of).collect()
     }
 
     fn scores_of<'s>(&'s self, rows: &'s [u16]) -> impl Iterator<Item = f64> + 's {
@@ -316,7 +316,7 @@ impl<'a> Block<'a> {
 
     /// Appends the residual and weight of each in-bag row to the list of its leaf.
     pub fn add_residuals(&self, output: usize, leaves: &mut [Vec<[f64; 2]>]) {
-        let targets = &self.labels.of_output(output)[self.span.clone()];
+        let targets = &self.labels.output_targets(output)[self.span.clone()];
         let scores = &self.scores[self.of_output(output)];
         for row in
             (0..self.span.len()).filter(|&row| self.words[row] != 0 && !targets[row].is_nan())

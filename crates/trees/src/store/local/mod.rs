@@ -9,8 +9,8 @@ mod partition;
 use std::ops::Range;
 
 use tabmill_base::{Context, PerWorker, Result};
-use tabmill_device::Seat;
-use tabmill_learn::{Joint, Loss, Peaks, Truth, weighted_quantile};
+use tabmill_device::DeviceHandle;
+use tabmill_learn::{JointLoss, Labels, Loss, MaxDerivatives, weighted_quantile};
 use tabmill_table::bins::{self, BinMatrix, Layout};
 
 use self::accumulate::Accumulator;
@@ -34,7 +34,7 @@ struct Scratch {
 pub struct TableView<'a, 'h> {
     pub host: Option<&'a BinMatrix>,
     pub gpu: Option<&'a GpuTable>,
-    pub labels: &'a Truth,
+    pub labels: &'a Labels,
     /// The rows that are only scored, sorted.
     pub held_out: &'h [usize],
 }
@@ -43,7 +43,7 @@ pub struct TableView<'a, 'h> {
 pub struct FoldObjective<'a> {
     pub loss: &'a Loss,
     /// Set if the loss needs all training rows at once, as ranking and custom losses do.
-    pub joint: Option<Joint<'a>>,
+    pub joint: Option<JointLoss<'a>>,
     /// The initial score of each output, to which a row's baseline is added.
     pub base_scores: Vec<f64>,
     /// Sample weights are divided by this, so that they fit an `f32`.
@@ -63,7 +63,7 @@ pub struct LocalStore<'a> {
     blocks: Vec<Block<'a>>,
     /// The range of blocks of each table. The first is the training table.
     table_blocks: Vec<Range<usize>>,
-    device: &'a Seat,
+    device: &'a DeviceHandle,
     /// While this is set, the GPU partitions rows and builds histograms instead of the blocks.
     gpu: Option<GpuPartition<'a>>,
     tree: Option<TreeStart>,
@@ -77,7 +77,7 @@ impl<'a> LocalStore<'a> {
     pub fn new(
         tables: &[TableView<'a, '_>],
         layout: &'a Layout,
-        device: &'a Seat,
+        device: &'a DeviceHandle,
         objective: &'a FoldObjective<'a>,
         context: &'a Context<'a>,
     ) -> Result<Self> {
@@ -102,10 +102,10 @@ impl<'a> LocalStore<'a> {
             blocks: blocks.into_iter().collect::<Result<_>>()?,
             table_blocks: ranges,
             device,
-            gpu: device.attempt(|gpu| GpuPartition::new(gpu, gpu_tables(), layout))?,
+            gpu: device.try_on_gpu(|gpu| GpuPartition::new(gpu, gpu_tables(), layout))?,
             tree: None,
             sums_from_disk: tables[0].host.is_some_and(BinMatrix::sums_from_disk),
-            has_all_rows: tables[0].labels.shard.is_alone(),
+            has_all_rows: tables[0].labels.shard.is_single_process(),
             scratch: PerWorker::new(context),
         })
     }
@@ -117,7 +117,7 @@ impl<'a> LocalStore<'a> {
         work: impl FnOnce(&mut GpuPartition<'a>, &mut [Block<'a>]) -> Result<()>,
     ) -> Result<bool> {
         let Some(gpu) = &mut self.gpu else { return Ok(false) };
-        if self.device.attempt(|_| work(gpu, &mut self.blocks))?.is_some() {
+        if self.device.try_on_gpu(|_| work(gpu, &mut self.blocks))?.is_some() {
             return Ok(true);
         }
         let splits = gpu.splits().to_vec();
@@ -171,10 +171,10 @@ impl RowStore for LocalStore<'_> {
         }
     }
 
-    fn begin_round(&mut self) -> Result<Vec<Peaks>> {
+    fn begin_round(&mut self) -> Result<Vec<MaxDerivatives>> {
         let FoldObjective { loss, joint, weight_unit, .. } = self.objective;
         let simd = self.context.simd;
-        let mut peaks = vec![Peaks::default(); loss.outputs()];
+        let mut peaks = vec![MaxDerivatives::default(); loss.outputs()];
         let blocks = &mut self.blocks[self.table_blocks[0].clone()];
         let found = match joint {
             None => self.context.map(blocks, |block, _| block.begin_round(loss, simd))?,

@@ -8,8 +8,8 @@ pub use statistics::RowGradient;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::Training;
-use tabmill_table::bins::{Binning, ColumnBins, Edges, Layout, MOST_BINS};
+use tabmill_learn::FitInput;
+use tabmill_table::bins::{Binning, ColumnBins, Edges, Layout, MAX_BINS};
 use tabmill_table::{ColumnSchema, Computed, Features, Numbers, Role, Rows};
 
 use self::statistics::{Buckets, KeyedRows, LAST_BUCKET, OrderedStatistic};
@@ -79,10 +79,10 @@ pub struct SplitColumns<'a> {
 impl ColumnPlan {
     pub fn new(
         config: &TrainConfig,
-        input: Training<'_>,
+        input: FitInput<'_>,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<Note>)> {
-        let features = input.examples.features;
+        let features = input.train.features;
         let schema = input.schema;
         let Some(binned) = features.binned() else {
             let (binning, extra_bins) = Binning::fit(schema, features, config.max_bins, context)?;
@@ -115,7 +115,7 @@ impl ColumnPlan {
         let has_more_bins = |rule: &ColumnBins| {
             matches!(rule, ColumnBins::Edges(_)) && rule.count() > config.max_bins + 1
         };
-        if binned.binning.columns.iter().any(has_more_bins) || config.max_bins > MOST_BINS {
+        if binned.binning.columns.iter().any(has_more_bins) || config.max_bins > MAX_BINS {
             let bins = config.max_bins;
             return Err(Error::parameter(format!(
                 "max_bins is {bins}, but the table's binning has other bins. Leave it unset"
@@ -140,10 +140,10 @@ impl ColumnPlan {
         ))
     }
 
-    pub fn estimate(config: &TrainConfig, input: Training<'_>) -> ColumnEstimate {
+    pub fn estimate(config: &TrainConfig, input: FitInput<'_>) -> ColumnEstimate {
         let features = || input.schema.features();
         let outputs = input.target.outputs();
-        if input.examples.features.binned().is_some() {
+        if input.train.features.binned().is_some() {
             return ColumnEstimate { derived: 0, is_shared: true };
         }
         let categorical = features().filter(|column| column.levels.len() > 1).count();
@@ -151,7 +151,7 @@ impl ColumnPlan {
             features().filter(|column| config.categorical.treatment(column).has_statistics).count();
         let pairs = (statistic_features * categorical.saturating_sub(1)).min(config.max_pairs);
         let extra_per_feature =
-            (config.max_bins.min(input.examples.features.len()).max(2) - 2) / (MOST_BINS - 1);
+            (config.max_bins.min(input.train.features.len()).max(2) - 2) / (MAX_BINS - 1);
         let derived = statistic_features
             * (outputs.min(max_outputs_with_statistics(statistic_features)) + 1)
             + pairs * outputs.min(LEADING_OUTPUTS)
@@ -184,16 +184,16 @@ impl ColumnPlan {
     /// All columns of a fold, with target statistics from the rows that it does not hold out.
     pub fn with_statistics(
         &self,
-        input: Training<'_>,
+        input: FitInput<'_>,
         fold: &FoldGradients<'_>,
         config: &TrainConfig,
         constraints: &Constraints,
         context: &Context<'_>,
     ) -> Result<SplitColumns<'_>> {
         let FoldGradients { outputs, of_outputs: gradients, held_out, seed } = fold;
-        let table = input.examples.features;
+        let table = input.train.features;
         let buckets =
-            Buckets::new(input.examples.truth, held_out, Stream::new(*seed, Purpose::Buckets));
+            Buckets::new(input.train.labels, held_out, Stream::new(*seed, Purpose::Buckets));
         let codes: Vec<u64> =
             input.schema.features().map(|column| column.levels.len() as u64 + 1).collect();
         // A pair of natively split features needs no statistic, since a tree can combine them
@@ -203,7 +203,7 @@ impl ColumnPlan {
         let may_pair =
             |pair: [usize; 2]| pair.iter().any(has_statistics) && constraints.may_interact(pair);
         let pairs = pairs::choose(
-            input.examples,
+            input.train,
             &self.pairable,
             &gradients[..gradients.len().min(LEADING_OUTPUTS)],
             config.max_pairs,
@@ -211,7 +211,7 @@ impl ColumnPlan {
             context,
         )?;
         let sources = self.statistic_features.iter().map(|&feature| [feature; 2]).chain(pairs);
-        let computed = buckets.shard.in_turn(context).map(sources, |features, _| {
+        let computed = buckets.shard.collective_context(context).map(sources, |features, _| {
             let keyed =
                 KeyedRows::new(table, features, features.map(|feature| codes[feature]), &buckets);
             let is_single = features[0] == features[1];
@@ -221,7 +221,7 @@ impl ColumnPlan {
                 .map(|(&output, gradients)| keyed.target_statistic(gradients, output));
             let may_be_direct = is_single
                 && config.categorical == Categorical::Auto
-                && codes[features[0]] <= MOST_BINS as u64 + 1;
+                && codes[features[0]] <= MAX_BINS as u64 + 1;
             let is_significant = may_be_direct
                 && gradients
                     .iter()
@@ -249,7 +249,7 @@ impl ColumnPlan {
 
 impl Categorical {
     fn treatment(self, column: &ColumnSchema) -> Treatment {
-        let levels = column.levels.len() + usize::from(column.has_gaps());
+        let levels = column.levels.len() + usize::from(column.has_missing());
         let has_statistics = match self {
             _ if column.role != Role::Categorical || levels <= 2 => false,
             Self::Native => false,
@@ -269,18 +269,22 @@ fn outputs_unranked_note(covered: usize, outputs: usize) -> Note {
         "only {covered} of the {outputs} classes or targets get target statistics, so the others learn \
          less from columns of many levels. Drop some such columns, or fit fewer at a time"
     );
-    Note::new("outputs_unranked", message).counting(outputs - covered)
+    Note::new("outputs_unranked", message).with_count(outputs - covered)
 }
 
 fn levels_pooled_note(column: &ColumnSchema) -> Option<Note> {
-    let levels = Some(column.levels.len()).filter(|&levels| levels > MOST_BINS)?;
+    let levels = Some(column.levels.len()).filter(|&levels| levels > MAX_BINS)?;
     let message = format!(
         "column {} has {}. Native splits tell the {} most common apart and treat the rest as one",
         quoted(&column.name),
         count(levels, "level"),
-        MOST_BINS - 1
+        MAX_BINS - 1
     );
-    Some(Note::new("levels_pooled", message).about(&column.name).counting(levels - (MOST_BINS - 1)))
+    Some(
+        Note::new("levels_pooled", message)
+            .with_column(&column.name)
+            .with_count(levels - (MAX_BINS - 1)),
+    )
 }
 
 impl SplitColumns<'_> {
@@ -314,14 +318,14 @@ impl SplitColumns<'_> {
     /// The memory layout of the training table's bins, given its [view](Self::view).
     pub fn layout(
         &self,
-        input: Training<'_>,
+        input: FitInput<'_>,
         view: &Features<'_>,
         min_samples_leaf: usize,
     ) -> Layout {
         let is_direct = &self.is_direct;
         let extra_bins = &self.plan.extra_bins;
         let mut has_missing: Vec<bool> =
-            input.schema.features().map(ColumnSchema::has_gaps).collect();
+            input.schema.features().map(ColumnSchema::has_missing).collect();
         has_missing.extend(
             extra_bins.iter().map(|&(feature, _)| has_missing[feature]).collect::<Vec<_>>(),
         );
@@ -330,7 +334,7 @@ impl SplitColumns<'_> {
             .into_iter()
             .enumerate()
             .filter(|(column, _)| is_direct.get(*column) != Some(&false));
-        Layout::of_useful(&self.binning, view, splittable, min_samples_leaf)
+        Layout::for_columns(&self.binning, view, splittable, min_samples_leaf)
     }
 
     /// Calls `work` with a view of `table` that has all the columns. Training rows get the ordered
@@ -354,6 +358,6 @@ impl SplitColumns<'_> {
         let read = (0..table.width())
             .chain(self.plan.extra_bins.iter().map(|&(feature, _)| feature))
             .map(|feature| table.column(feature));
-        work(&table.with(read.chain(computed.iter().map(|column| column as &dyn Numbers))))
+        work(&table.with_columns(read.chain(computed.iter().map(|column| column as &dyn Numbers))))
     }
 }

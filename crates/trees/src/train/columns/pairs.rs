@@ -1,7 +1,7 @@
 //! Selects the pairs of categorical features that interact enough to get a joint target statistic.
 
 use tabmill_base::{Context, Result};
-use tabmill_learn::Examples;
+use tabmill_learn::LabelledData;
 use tabmill_table::Rows;
 
 use super::statistics::RowGradient;
@@ -77,7 +77,7 @@ fn interaction(first: &SampledCodes, second: &SampledCodes, mut rows: Vec<[f64; 
 
 /// Returns up to `max_pairs` pairs of `candidates` for which `may_pair` holds, strongest first.
 pub fn choose(
-    Examples { features: table, truth: labels }: Examples<'_>,
+    LabelledData { features: table, labels }: LabelledData<'_>,
     candidates: &[Pairable],
     gradients: &[Vec<RowGradient>],
     max_pairs: usize,
@@ -89,24 +89,28 @@ pub fn choose(
     }
     let training_rows = (0..table.len()).filter(|&row| gradients[0][row][1] > 0);
     let shard = &labels.shard;
-    let sample = labels.thinned(training_rows, |_| labels.all_rows().div_ceil(MAX_ROWS));
+    let sample = labels.every_nth_row(training_rows, |_| labels.total_rows().div_ceil(MAX_ROWS));
     let in_table: Vec<usize> = sample.iter().map(|&row| table.rows().at(row)).collect();
     let sampled = |gradients: &Vec<RowGradient>| {
-        shard.in_order(&sample, sample.iter().map(|&row| gradients[row]).collect())
+        shard.gather_in_order(&sample, sample.iter().map(|&row| gradients[row]).collect())
     };
     let gradients: Vec<Vec<RowGradient>> = gradients.iter().map(sampled).collect();
     let rows_of = |gradients: &Vec<RowGradient>| {
         gradients.iter().map(|pair| pair.map(f64::from)).collect::<Vec<_>>()
     };
-    let mut coded =
-        shard.in_turn(context).map(candidates, |&Pairable { feature, code_count: count }, _| {
+    let mut coded = shard.collective_context(context).map(
+        candidates,
+        |&Pairable { feature, code_count: count }, _| {
             let mut values = vec![0.0; sample.len()];
             let codes = table
                 .read(feature, &Rows::List(&in_table), &mut values)
                 .iter()
                 .map(|level| (level + 1.0) as u32);
-            let coded =
-                SampledCodes { feature, codes: shard.in_order(&sample, codes.collect()), count };
+            let coded = SampledCodes {
+                feature,
+                codes: shard.gather_in_order(&sample, codes.collect()),
+                count,
+            };
             (
                 gradients
                     .iter()
@@ -114,7 +118,8 @@ pub fn choose(
                     .sum::<f64>(),
                 coded,
             )
-        })?;
+        },
+    )?;
     coded.sort_by(|a, b| b.0.total_cmp(&a.0));
     coded.truncate(MAX_FEATURES);
     coded.sort_by_key(|(_, codes)| codes.feature);

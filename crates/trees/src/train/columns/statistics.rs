@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use tabmill_base::Shard;
 use tabmill_base::random::Stream;
-use tabmill_learn::Truth;
+use tabmill_learn::Labels;
 use tabmill_table::Features;
 use tabmill_table::bins::ColumnBins;
 
@@ -42,7 +42,7 @@ pub struct Buckets {
 impl Buckets {
     /// The rows of a group share a bucket, since at prediction a new group has no known rows
     /// either.
-    pub fn new(labels: &Truth, held_out: &[usize], stream: Stream) -> Self {
+    pub fn new(labels: &Labels, held_out: &[usize], stream: Stream) -> Self {
         let identity = |row: usize| {
             labels
                 .groups
@@ -116,7 +116,7 @@ impl<'a> KeyedRows<'a> {
                 keys
             };
             let seen = distinct(buckets.order.iter().map(|&row| keys[row]).collect());
-            levels.keys = buckets.shard.merged(seen, |a, b| distinct([a, b].concat()));
+            levels.keys = buckets.shard.all_reduce(seen, |a, b| distinct([a, b].concat()));
         }
         Self {
             key_indices: keys.into_iter().map(|key| levels.find(key) as u32).collect(),
@@ -140,7 +140,7 @@ impl<'a> KeyedRows<'a> {
         let merged = runs
             .chunk_by(|a, b| a.0 == b.0)
             .map(|same| (same[0].0, same.iter().map(|run| run.1).sum()));
-        let rule = ColumnBins::of_runs(&merged.collect::<Vec<_>>(), RANKS);
+        let rule = ColumnBins::from_runs(&merged.collect::<Vec<_>>(), RANKS);
         let mut bins = vec![0; values.len()];
         rule.bin_all(values, &mut bins);
         (rule, Statistic { levels: self.levels.clone(), output, bins })
@@ -172,7 +172,7 @@ impl<'a> KeyedRows<'a> {
 
     fn of_all_shards<'s>(&self, local: &'s [[i64; 2]]) -> Cow<'s, [[i64; 2]]> {
         let shard = &self.buckets.shard;
-        if shard.is_alone() {
+        if shard.is_single_process() {
             local.into()
         } else {
             shard.sums(local.concat()).as_chunks().0.to_vec().into()
@@ -188,7 +188,7 @@ impl<'a> KeyedRows<'a> {
         let total = [0, 1].map(|field| levels.iter().map(|level| level[field]).sum::<i64>());
         let between = levels.iter().copied().map(explained).sum::<f64>() - explained(total);
         let rows = self.buckets.training_rows;
-        let squares = self.buckets.shard.merged(
+        let squares = self.buckets.shard.all_reduce(
             gradients.iter().map(|&[gradient, _]| i64::from(gradient).pow(2)).sum::<i64>(),
             |a, b| a + b,
         );

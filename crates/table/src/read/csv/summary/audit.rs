@@ -120,7 +120,7 @@ impl<'a> Audit<'a> {
         let mut cells = Vec::new();
         let mut last_data = Vec::new();
         loop {
-            let start = rows.at;
+            let start = rows.offset;
             // An open quote is reported when the rows are parsed.
             if !rows.next(&mut cells).unwrap_or(false) {
                 return Ok(());

@@ -13,8 +13,8 @@ use foldhash::HashMap;
 
 pub(super) use self::audit::{Audit, Summaries};
 use super::header::Header;
+use crate::parse::{self, CellKind, Decimal};
 use crate::read::summary_words::{self, Phrase, Statistic, likely_words};
-use crate::spelling::{self, Decimal, Kind};
 
 /// A label is among this many first filled cells, after the names of any enclosing groups.
 pub(super) const MAX_LABEL_POSITION: usize = 4;
@@ -47,8 +47,8 @@ impl SummaryDetector {
     /// `samples` holds the first cells of each column.
     pub fn new(header: &Header, samples: &[Vec<&str>], decimal: Option<Decimal>) -> Self {
         let numeric = |(index, cells): (usize, &Vec<&str>)| {
-            let cells = cells.iter().filter(|cell| !spelling::is_missing_among_numbers(cell));
-            let cells: Vec<_> = cells.take(100).map(|cell| Kind::Number.spelled(cell)).collect();
+            let cells = cells.iter().filter(|cell| !parse::is_missing_among_numbers(cell));
+            let cells: Vec<_> = cells.take(100).map(|cell| CellKind::Number.parse(cell)).collect();
             let proves = |decimal: Decimal| {
                 cells.iter().flatten().any(|number| number.evidence().proves[decimal as usize])
             };
@@ -139,7 +139,7 @@ impl SummaryDetector {
             !has_digit(cell)
                 && cell != label.text
                 && !self.constants.iter().any(|text| text == cell)
-                && !spelling::is_missing_among_numbers(cell)
+                && !parse::is_missing_among_numbers(cell)
         };
         let has_number = |column: &NumericColumn| {
             column.index != label.column
@@ -155,7 +155,7 @@ impl SummaryDetector {
             let cell = cells.get(column.index).filter(|cell| !cell.is_empty())?;
             let plain = cell.parse().ok().filter(|_| !column.has_decimal_comma);
             let formatted = || {
-                let ways = Kind::Number.spelled(cell)?.ways;
+                let ways = CellKind::Number.parse(cell)?.values;
                 let way = usize::from(column.has_decimal_comma);
                 ways[way].or(ways[1 - way])?.number()
             };
