@@ -39,7 +39,7 @@ fn is_wide(bytes: &[u8]) -> bool {
         bytes.split_inclusive(|&byte| byte == b':').filter_map(|part| part.strip_suffix(b":"));
     before_colons
         .filter_map(index)
-        .any(|index| (10_000..=tabmill::internal::MOST_COLUMNS).contains(&index))
+        .any(|index| (10_000..=tabmill::internal::MAX_COLUMNS).contains(&index))
 }
 
 pub fn feed(bytes: &[u8]) {

@@ -7,7 +7,7 @@ use scoped_tls_hkt::scoped_thread_local;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tabmill::Result;
-use tabmill::internal::guests::{
+use tabmill::internal::external::{
     self, Batch, Contributions, Embedder, ExternalPlacement, Host, Job, LoadedModel, Pretrained,
     ProgressCallback, TrainedModel,
 };
@@ -25,8 +25,8 @@ pub fn report_round(done: usize, limit: usize) -> bool {
 
 /// Makes Python the engine's host for external models and embeddings.
 pub fn register_host() {
-    guests::register_host(&PythonHost);
-    guests::welcome_embedder(&PythonHost);
+    external::register_host(&PythonHost);
+    external::register_embedder(&PythonHost);
 }
 
 struct PythonHost;

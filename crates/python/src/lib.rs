@@ -18,7 +18,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use serde_json::json;
 use tabmill::Silent;
-use tabmill::internal::{Context, DEFAULT_EMBEDDING, FAMILIES, MOST_COLUMNS, clock};
+use tabmill::internal::{Context, DEFAULT_EMBEDDING, FAMILIES, MAX_COLUMNS, clock};
 
 use crate::errors::to_exception;
 
@@ -67,7 +67,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("DEFAULT_EMBEDDING", DEFAULT_EMBEDDING)?;
     module.add_function(wrap_pyfunction!(external::report_round, module)?)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("MAX_COLUMNS", MOST_COLUMNS)?;
+    module.add("MAX_COLUMNS", MAX_COLUMNS)?;
     module.add_class::<binning::Binning>()?;
     module.add_class::<data::Arrow>()?;
     module.add_class::<data::CudaBins>()?;

@@ -25,64 +25,36 @@
 //! # Ok::<(), tabmill::Error>(())
 //! ```
 
-mod aims;
-mod answers;
-mod batches;
-mod binning;
-mod check;
-mod classes;
-mod container;
-mod declared;
-mod dependence;
-mod describe;
+mod checks;
+mod data;
 mod devices;
-mod directions;
-mod drift;
-mod evaluate;
 mod explain;
-mod export;
-mod facts;
 mod families;
-mod file;
 mod fit;
-mod further;
-mod input;
-mod leaderboard;
 mod model;
-mod needs;
 mod options;
-mod out_of_fold;
-mod out_of_range;
-mod permutation;
-mod posterior;
 mod predict;
-mod predictions;
-mod ranges;
-mod readable;
-mod reasons;
 mod report;
-mod rules;
-mod trees;
-mod units;
 
-pub use batches::PredictionBatches;
-pub use binning::{Binning, Bins};
-pub use check::{Check, Strength, check};
-pub use dependence::Dependence;
-pub use describe::{Description, describe};
+pub use checks::drift::{ColumnDrift, Drift};
+pub use checks::signal::{Check, check};
+pub use data::describe::{Description, describe};
+pub use data::input::Input;
 pub use devices::{devices, measure_devices};
-pub use drift::{ColumnDrift, Drift};
-pub use evaluate::Evaluation;
 pub use explain::Explanation;
+pub use explain::partial_dependence::Dependence;
+pub use explain::permutation::{Permutation, Shuffled};
+pub use explain::rules::{FiredRules, Votes};
 pub use fit::{Trainer, fit};
-pub use input::Input;
-pub use leaderboard::{Entry, Scores};
-pub use model::Model;
+pub use model::leaderboard::{Entry, Scores};
+pub use model::{Model, Strength};
 pub use options::{ClassWeight, Cv, FitOptions, PredictOptions, Split};
-pub use permutation::{Permutation, Shuffled};
-pub use posterior::Latent;
-pub use predictions::Predictions;
-pub use rules::{FiredRules, Votes};
+pub use predict::batches::PredictionBatches;
+pub use predict::binning::{Binning, Bins};
+pub use predict::evaluate::Evaluation;
+pub use predict::posterior::Latent;
+pub use predict::predictions::Predictions;
+pub use predict::trees::Staged;
 pub use serde_json;
 pub use tabmill_auto::checks::Signal;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
@@ -92,7 +64,6 @@ pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{
     Clock, Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value,
 };
-pub use trees::Staged;
 
 /// What the command line and the Python package need besides. It may change in any version.
 #[doc(hidden)]
@@ -101,23 +72,23 @@ pub mod internal {
     pub use tabmill_base::{Communicator, Context, catch_panic, clock, file, memory, text};
     pub use tabmill_device::{Policy, Producer, profile as gpu_profile, set_python_path};
     pub use tabmill_table::bins::Binned;
-    pub use tabmill_table::read::{MOST_COLUMNS, table_of_batches};
+    pub use tabmill_table::read::{MAX_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
     pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, parse};
     pub use tabmill_trees::BinArray;
 
     /// How the Python package brings in other libraries.
-    pub mod guests {
-        pub use tabmill_auto::{Embedder, Pretrained, register_embedder as welcome_embedder};
+    pub mod external {
+        pub use tabmill_auto::{Embedder, Pretrained, register_embedder};
         pub use tabmill_device::ExternalPlacement;
-        pub use tabmill_guest::{
+        pub use tabmill_external::{
             Batch, Host, Job, LoadedModel, ProgressCallback, TrainedModel, register_host,
         };
         pub use tabmill_learn::Contributions;
     }
 
     pub use crate::families::{FAMILIES, nameable};
-    pub use crate::file::{ExternalModelPolicy, is_model_file};
     pub use crate::fit::ShardInput;
+    pub use crate::model::file::{ExternalModelPolicy, is_model_file};
     pub use crate::options::DEFAULT_EMBEDDING;
 }

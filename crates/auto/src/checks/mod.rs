@@ -1,9 +1,10 @@
 //! Data checks that a fit runs: no signal, target leakage, and duplicate rows.
 
-mod copies;
+pub(crate) mod diagnostics;
+mod duplicates;
 mod leaks;
 mod signal;
 
-pub use copies::Duplicates;
+pub use duplicates::Duplicates;
 pub use leaks::{leak_notes, strengths};
 pub use signal::Signal;

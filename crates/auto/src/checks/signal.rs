@@ -5,7 +5,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{FitInput, LabelledData, Metric, ValidationScore, kfold_split};
 
-use crate::selection::{loss, select_rows};
+use crate::ensemble::selection::{loss, select_rows};
 
 const BLOCKS: usize = 50;
 const MIN_BLOCKS: usize = 5;

@@ -13,8 +13,8 @@ use super::runner::timed_rows;
 use super::study::{CompletedTrial, Study};
 use super::trial::{Trial, TrialResult};
 use crate::Splits;
-use crate::blend::{Ensemble, Member};
-use crate::selection::{EnsembleSelection, EnsembleWeights, select_rows};
+use crate::ensemble::selection::{EnsembleSelection, EnsembleWeights, select_rows};
+use crate::ensemble::{Ensemble, Member};
 
 impl Study<'_> {
     pub fn finish(mut self) -> Result<SearchResult> {

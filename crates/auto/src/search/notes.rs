@@ -7,7 +7,7 @@ use tabmill_learn::ValidationScore;
 use super::study::{CompletedTrial, Study};
 use super::trial::TrialResult;
 use crate::Splits;
-use crate::selection::EnsembleWeights;
+use crate::ensemble::selection::EnsembleWeights;
 
 /// These notes matter whichever trial gave them.
 const NOTES_ABOUT_THE_MACHINE: [&str; 4] =

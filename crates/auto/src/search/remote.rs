@@ -12,7 +12,7 @@ use tabmill_learn::{FitInput, Stored};
 use super::config::{Executor, SearchConfig};
 use super::trial::Trial;
 use crate::Splits;
-use crate::view::FeatureSet;
+use crate::features::FeatureSet;
 
 /// The array of a task's result that says whether the time limit cut it short.
 pub const HIT_TIME_LIMIT: &str = "hit_time_limit";

@@ -8,7 +8,7 @@ use tabmill_table::Rows;
 use super::result::ResidualModel;
 use super::runner::{PlacedFit, TrialRunner};
 use super::trial::Trial;
-use crate::blend::{Ensemble, Member};
+use crate::ensemble::{Ensemble, Member};
 use crate::{Conformal, error_scale_target};
 
 const MIN_ROWS: usize = 200;

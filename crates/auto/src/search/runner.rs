@@ -17,10 +17,10 @@ use super::config::{SearchConfig, SearchMode};
 use super::deadline::{ABORT_TRIAL, Cutoffs, Deadline, MIN_FIRST_TRIAL, STOP_TRAINING};
 use super::remote::{HIT_TIME_LIMIT, RemoteTrials};
 use super::trial::{Trial, TrialRecord, TrialResult, finite_values};
-use crate::blend::Link;
+use crate::ensemble::Link;
+use crate::features::FeatureSet;
+use crate::features::embedding::embedder;
 use crate::splits::{Splits, TrainTest};
-use crate::view::FeatureSet;
-use crate::view::embedding::embedder;
 
 const TIMED_ROWS: usize = 250;
 

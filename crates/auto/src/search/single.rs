@@ -8,7 +8,7 @@ use super::result::SearchResult;
 use super::runner::{PlacedFit, TrialRunner};
 use super::trial::{Trial, features_for, finite_values};
 use crate::checks::Signal;
-use crate::view::FeatureSet;
+use crate::features::FeatureSet;
 use crate::{Splits, WithFeatures};
 
 const FOLDS_TO_CONFIRM_NO_SIGNAL: usize = 5;

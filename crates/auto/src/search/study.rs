@@ -13,8 +13,8 @@ use super::runner::TrialRunner;
 use super::schedule::{ScheduledTrial, schedule};
 use super::trial::{Trial, TrialResult, features_for};
 use crate::Splits;
-use crate::selection::loss;
-use crate::view::FeatureSet;
+use crate::ensemble::selection::loss;
+use crate::features::FeatureSet;
 
 /// About how many columns arithmetic and group means add.
 const EXPECTED_INTERACTIONS: usize = 35;

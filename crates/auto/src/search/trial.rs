@@ -8,7 +8,7 @@ use tabmill_learn::{Family, FeatureInput, Predictor, Stored, Target, Tensor};
 use tabmill_table::Schema;
 
 use crate::Splits;
-use crate::view::{FeatureSet, hash};
+use crate::features::{FeatureSet, hash};
 
 #[derive(Clone)]
 pub struct Trial {

@@ -30,7 +30,7 @@ mod workbook;
 pub use self::arrow::table_of_batches;
 pub use self::batch::{ArrowColumn, Batch};
 pub use self::job::{ColumnRequest, ReadAs, ReadJob};
-pub use self::limits::MAX_COLUMNS as MOST_COLUMNS;
+pub use self::limits::MAX_COLUMNS;
 pub use self::options::ReadOptions;
 pub use self::reader::Dialect;
 pub use self::source::{Batches, Source};

@@ -12,8 +12,8 @@ use tabmill_table::Role;
 
 use super::support;
 use crate::FitOptions;
-use crate::aims::TaskSpec;
 use crate::families::{self, FAMILIES};
+use crate::options::task::TaskSpec;
 
 #[derive(Clone)]
 pub struct Candidates {

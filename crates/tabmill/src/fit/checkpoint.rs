@@ -15,7 +15,7 @@ use tabmill_table::{Features, Label};
 use super::dataset::Dataset;
 use super::spec::{FitSpec, SnapshotOrigin};
 use crate::FitOptions;
-use crate::container::{self, FileKind};
+use crate::model::container::{self, FileKind};
 
 const FILE_NAME: &str = "snapshot";
 const SNAPSHOT: FileKind = FileKind {

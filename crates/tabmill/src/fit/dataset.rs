@@ -8,8 +8,8 @@ use tabmill_learn::{Direction, FitInput, LabelledData, Labels, Metric, Stored, T
 use tabmill_table::{Encoder, Features, Schema, Storage};
 
 use super::spec::FitSpec;
-use crate::further::LabelledTable;
-use crate::needs::ReadSettings;
+use crate::data::labelled_table::LabelledTable;
+use crate::data::read_plan::ReadSettings;
 
 /// The encoded training table.
 pub struct TrainSet<'t> {

@@ -12,10 +12,11 @@ use tabmill_table::{Column, ColumnSchema, Encoder, Features, Role, Rows, Schema,
 use super::dataset::TrainSet;
 use super::spec::FitSpec;
 use super::{scheme, warm_start};
-use crate::directions::monotone_constraints;
-use crate::input::SourceTable;
-use crate::needs::{ReadPlan, ReadSettings};
-use crate::{answers, classes};
+use crate::data::input::SourceTable;
+use crate::data::labels;
+use crate::data::read_plan::{ReadPlan, ReadSettings};
+use crate::fit::classes;
+use crate::fit::monotone::monotone_constraints;
 
 /// What is to be predicted, and the rows that have it.
 pub struct TrainLabels {
@@ -40,8 +41,8 @@ pub fn labels(spec: &FitSpec, table: &SourceTable<'_>, shard: &Shard) -> Result<
         return Ok(TrainLabels { target, labelled });
     }
     let inferred = match shard.is_single_process() {
-        true => answers::infer(loaded.table(), &spec.task, &loaded.resolver),
-        false => answers::infer_sharded(loaded.table(), &spec.task, shard),
+        true => labels::infer(loaded.table(), &spec.task, &loaded.resolver),
+        false => labels::infer_sharded(loaded.table(), &spec.task, shard),
     };
     let (mut target, mut labelled) = inferred.map_err(|error| table.source.add_context(error))?;
     if let Some(max_rows) = spec.max_rows.filter(|&max_rows| max_rows < labelled.labels.rows()) {

@@ -10,9 +10,11 @@ use super::leaderboard::leaderboard;
 use super::spec::FitSpec;
 use super::survival;
 use super::train::Trained;
+use crate::data::histogram;
+use crate::model::file;
+use crate::model::out_of_fold::OutOfFold;
 use crate::model::{Manifest, ValidationResults};
-use crate::out_of_fold::OutOfFold;
-use crate::{Model, Strength, drift, file};
+use crate::{Model, Strength};
 
 const MAX_STRENGTHS: usize = 10;
 
@@ -76,7 +78,7 @@ pub fn finalize(
         schema: input.schema.clone(),
         read: data.train.read.clone(),
         read_options: spec.options.read.clone(),
-        weighted_summaries: drift::weighted_summaries(input, context)?,
+        weighted_summaries: histogram::weighted_summaries(input, context)?,
         plan: result.placements,
         leaderboard,
         history: result.history.into_iter().collect(),

@@ -8,10 +8,10 @@ use super::dataset::{EvalTable, TrainSet};
 use super::spec::FitSpec;
 use super::{names, warm_start};
 use crate::Input;
-use crate::answers::LabelReader;
-use crate::further::LabelledTable;
-use crate::input::SourceTable;
-use crate::needs::ReadPlan;
+use crate::data::input::SourceTable;
+use crate::data::labelled_table::LabelledTable;
+use crate::data::labels::LabelReader;
+use crate::data::read_plan::ReadPlan;
 
 /// Reads the training table: freely, or for a warm start as its model reads tables.
 pub fn train_table<'a>(

@@ -2,11 +2,13 @@
 
 mod candidates;
 mod checkpoint;
+pub(crate) mod classes;
 mod dataset;
 mod encode;
 mod finalize;
 mod leaderboard;
 mod load;
+pub(crate) mod monotone;
 mod names;
 mod remote;
 mod scheme;

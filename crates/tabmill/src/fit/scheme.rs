@@ -7,7 +7,7 @@ use tabmill_learn::complement_rows;
 use tabmill_table::{ColumnSchema, Declared, Role, Rows, Schema};
 
 use super::spec::FOLD_COUNTS;
-use crate::input::LoadedTable;
+use crate::data::input::LoadedTable;
 use crate::{Cv, FitOptions, Split};
 
 /// A column, encoded as a feature would be.

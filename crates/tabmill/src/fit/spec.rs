@@ -13,10 +13,10 @@ use tabmill_table::{Column, Declared, Storage, TextUse};
 
 use super::candidates::{Candidates, has_text_role};
 use super::{names, support};
-use crate::aims::TaskSpec;
-use crate::declared::declared_columns;
+use crate::data::input::SourceTable;
+use crate::data::roles::declared_columns;
 use crate::families::FAMILIES;
-use crate::input::SourceTable;
+use crate::options::task::TaskSpec;
 use crate::{FitOptions, Model, devices};
 
 /// The numbers of folds that a user may ask for.

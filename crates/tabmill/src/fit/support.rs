@@ -4,7 +4,7 @@ use tabmill_base::{Error, Result};
 use tabmill_learn::{Family, Losses, Task};
 
 use crate::FitOptions;
-use crate::aims::TaskSpec;
+use crate::options::task::TaskSpec;
 
 /// Fails if the options ask for more than `family` can do, or if it `needs_checkpoint` and has none.
 /// The first sentence of the message also serves as the note of a search that leaves the family out.

@@ -11,7 +11,7 @@ use tabmill_device::Placement;
 use tabmill_learn::{Direction, SpecialColumns, Target};
 use tabmill_table::{Schema, Summary};
 
-use crate::needs::ReadSettings;
+use crate::data::read_plan::ReadSettings;
 use crate::{Entry, ReadOptions};
 
 /// Everything in a model file except the predictor's arrays.

@@ -1,7 +1,12 @@
 //! The trained model and its accessors. Other modules add prediction, explanation and saving.
 
+pub(crate) mod container;
 mod expected_range;
+pub(crate) mod export;
+pub(crate) mod file;
+pub(crate) mod leaderboard;
 mod manifest;
+pub(crate) mod out_of_fold;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,8 +22,8 @@ use tabmill_table::{Encoder, Label, Schema};
 use self::expected_range::expected_range;
 pub use self::manifest::Strength;
 pub(crate) use self::manifest::{Manifest, ValidationResults};
-use crate::needs::ReadPlan;
-use crate::out_of_fold::OutOfFold;
+use crate::data::read_plan::ReadPlan;
+use crate::model::out_of_fold::OutOfFold;
 use crate::{Entry, PredictOptions, families};
 
 /// A trained pipeline from raw columns to predictions. It may be used from many threads at once.

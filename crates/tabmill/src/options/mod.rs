@@ -7,6 +7,7 @@ mod declaration;
 mod fit;
 mod keys;
 mod predict;
+pub(crate) mod task;
 mod values;
 
 pub use self::fit::{DEFAULT_EMBEDDING, FitOptions};

@@ -1,10 +1,10 @@
 //! The model report: one HTML page that has no script and loads nothing.
 
 mod chart;
-mod effects;
-mod held_out;
 mod html;
+mod partial_dependence;
 mod terms;
+mod validation;
 
 use tabmill_base::text::{count, duration, grouped, number};
 use tabmill_base::{ErrorKind, Observer, Result, catch_panic};
@@ -28,12 +28,12 @@ impl Model {
         observer: &dyn Observer,
     ) -> Result<String> {
         catch_panic(|| {
-            let effects = effects::section(self, table, options, observer)?;
+            let effects = partial_dependence::section(self, table, options, observer)?;
             let sections = [
                 self.headline(),
                 section("Notes", &self.note_list()),
                 section("Leaderboard", &html::table("", self.leaderboard_rows())),
-                section("On held-out rows", &cards(&held_out::figures(self))),
+                section("On held-out rows", &cards(&validation::figures(self))),
                 section(
                     "On the given table",
                     &table

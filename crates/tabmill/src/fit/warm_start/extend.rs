@@ -10,8 +10,8 @@ use tabmill_table::{
 };
 
 use crate::Model;
-use crate::answers::LabelColumns;
-use crate::input::LoadedTable;
+use crate::data::input::LoadedTable;
+use crate::data::labels::LabelColumns;
 
 /// The column of a `table` for each feature, by name or else by position.
 fn columns<'t>(

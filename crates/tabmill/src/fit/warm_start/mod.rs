@@ -13,10 +13,10 @@ use tabmill_table::{Encoder, Features, Schema};
 pub use self::options::{check_options, inherit_decision, inherit_options, read_note};
 use super::spec::FitSpec;
 use crate::Model;
-use crate::answers::{self, LabelReader};
-use crate::further::encode_like;
-use crate::input::LoadedTable;
-use crate::needs::ReadSettings;
+use crate::data::input::LoadedTable;
+use crate::data::labelled_table::encode_like;
+use crate::data::labels::{LabelReader, target_from_classes};
+use crate::data::read_plan::ReadSettings;
 
 /// How the model read its table, with any further words for missing values.
 pub fn read_settings(spec: &FitSpec, model: &Model) -> ReadSettings {
@@ -47,9 +47,7 @@ pub fn labels(
     }
     let labelled = labelled.reject_unseen_classes()?;
     labelled.check_learnable(&target)?;
-    if !spec.task.classes.is_empty()
-        && answers::target_from_classes(&spec.task)?.classes != target.classes
-    {
+    if !spec.task.classes.is_empty() && target_from_classes(&spec.task)?.classes != target.classes {
         return Err(Error::parameter(format!(
             "the model to go on from has the classes {}. Give those, or leave classes out",
             listed(&target.class_names)

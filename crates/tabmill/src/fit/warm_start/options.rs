@@ -5,9 +5,10 @@ use tabmill_base::text::listed;
 use tabmill_base::{Error, Note, Result};
 use tabmill_learn::{Metric, Objective, Target, Task};
 
+use crate::fit::classes;
 use crate::fit::names;
 use crate::fit::spec::FitSpec;
-use crate::{ClassWeight, FitOptions, Model, ReadOptions, classes};
+use crate::{ClassWeight, FitOptions, Model, ReadOptions};
 
 const INTERACTION_CONSTRAINTS: &str = "interaction_cst";
 
