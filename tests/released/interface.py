@@ -119,6 +119,8 @@ def outputs():
     with tempfile.TemporaryDirectory() as folder:
         for command in commands:
             words = [table if word == "TABLE" else word for word in command.split()]
+            # The record has the key of an identifier that `predict` repeats.
+            words += ["--role", "remark=id"] if command == commands[0] else []
             yield from keys(json.loads(run(*words, "--json", folder=folder)), f"{command}: ")
 
 

@@ -110,8 +110,9 @@ impl Trainer {
     ///
     /// # Errors
     /// If the options name a loss, or a task, family or snapshot that cannot take one.
-    pub fn with_loss(self, loss: Arc<dyn CustomLoss>) -> Result<Self> {
-        Ok(Self { spec: self.spec.with_custom_loss(loss)? })
+    pub fn with_loss(mut self, loss: Arc<dyn CustomLoss>) -> Result<Self> {
+        self.spec = self.spec.with_custom_loss(loss)?;
+        Ok(self)
     }
 
     /// Adds rounds or epochs to `model`, whose columns, classes and loss then hold for the new table.

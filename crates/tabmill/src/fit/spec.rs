@@ -176,7 +176,10 @@ impl FitSpec {
             ));
         }
         spec.task.check()?;
-        support::check(spec.family(), &spec.task, &spec.options, false)?;
+        if let Some(problem) = support::unsupported(spec.family(), &spec.task, &spec.options, false)
+        {
+            return Err(problem.into());
+        }
         Ok(Self { custom_loss: Some(loss), ..spec })
     }
 

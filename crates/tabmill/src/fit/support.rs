@@ -1,24 +1,10 @@
 //! Whether a family supports what the options ask for.
 
-use tabmill_base::{Error, Result};
+use tabmill_base::Error;
 use tabmill_learn::{Family, Losses, Task};
 
 use crate::FitOptions;
 use crate::options::task::TaskSpec;
-
-/// Fails if the options ask for more than `family` can do, or if it `needs_checkpoint` and has none.
-/// The first sentence of the message also serves as the note of a search that leaves the family out.
-pub fn check(
-    family: &dyn Family,
-    task: &TaskSpec,
-    options: &FitOptions,
-    needs_checkpoint: bool,
-) -> Result<()> {
-    match unsupported(family, task, options, needs_checkpoint) {
-        Some(problem) => Err(problem.into()),
-        None => Ok(()),
-    }
-}
 
 /// Why a family cannot take part.
 pub struct Unsupported {
