@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -13,7 +14,38 @@ import tabmill
 ROOT = Path(__file__).parent.parent
 PENGUINS = ROOT / "examples" / "penguins.csv"
 COMMAND = str(Path(sys.executable).with_name("tabmill"))
+# A process that has not ended after this long is taken to hang. No test asserts a duration.
+HANG_SECONDS = 600
 QUICK = {"boost.n_estimators": 20, "boost.early_stopping": False}
+THREAD_VARIABLES = (
+    "TABMILL_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+)
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+# Each worker imports PyTorch and the other libraries, which takes memory and seconds.
+MAX_WORKERS = 8
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One worker for each usable core. The default counts the physical cores of the whole host."""
+    return min(CORES, MAX_WORKERS)
+
+
+def pytest_configure(config):
+    """Divides the cores among the workers of pytest-xdist, which inherit this environment."""
+    if workers := getattr(config.option, "numprocesses", None):
+        for variable in THREAD_VARIABLES:
+            os.environ.setdefault(variable, str(max(1, CORES // workers)))
+
+
+@pytest.fixture(autouse=True)
+def parallel_reading(request, monkeypatch):
+    """Keeps two threads for tests/data, since reading and spilling take other paths on one."""
+    if request.path.parent.name == "data" and os.environ.get("TABMILL_THREADS") == "1":
+        monkeypatch.setenv("TABMILL_THREADS", "2")
 
 
 def quick_fit(data, target="y", params=None, models="boost", **options):
@@ -92,7 +124,7 @@ def auto(cli):
 
 
 PRELUDE = """
-import os, signal, sys, threading, time
+import contextlib, os, resource, signal, sys, threading, time
 import numpy as np
 import tabmill
 X = np.random.default_rng(0).random((40_000, 8))
@@ -102,6 +134,26 @@ def fit(rounds=5, X=X, y=y, models="boost", **options):
     return tabmill.fit(X, y, params=params, models=models, **options)
 def status(field):
     return int(next(line for line in open("/proc/self/status") if field in line).split()[1])
+def ctrl_c_after(cpu_seconds):
+    "Sends Ctrl-C after this much more CPU time. The process is killed if it then works on and on."
+    due = time.process_time() + cpu_seconds
+    def send():
+        while time.process_time() < due:
+            time.sleep(0.005)
+        resource.setrlimit(resource.RLIMIT_CPU, (int(due) + 40,) * 2)
+        os.kill(os.getpid(), signal.SIGINT)
+    threading.Thread(target=send, daemon=True).start()
+def thread_states():
+    states = {}
+    for thread in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/self/task/{thread}/stat") as f:
+            states[thread] = f.read().rpartition(")")[2].split()[0]
+    return states
+def idle_threads():
+    "Waits until each other thread has ended or sleeps, and counts those that sleep."
+    while set((states := thread_states()).values()) - {"S"} or thread_states() != states:
+        time.sleep(0.001)
+    return len(states)
 """
 
 
@@ -110,6 +162,6 @@ def run(script, folder=None):
     if sys.platform != "linux":
         pytest.skip("reads /proc")
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=HANG_SECONDS)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()

@@ -56,6 +56,7 @@ def test_the_score_is_that_of_the_out_of_fold_predictions(ensemble):
     assert log_loss(customers().y, ensemble.oof) == pytest.approx(ensemble.leaderboard[0]["score"])
 
 
+@pytest.mark.slow
 def test_a_seed_gives_one_model_on_any_number_of_threads(ensemble, frame):
     assert (
         search(frame, n_jobs=1).fingerprint
@@ -72,6 +73,7 @@ def test_a_saved_ensemble_and_one_row_get_the_same_bits(ensemble, frame):
     assert copy.oof is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("models", [None, "forest,mlp"])
 def test_contributions_add_up_in_the_original_columns(frame, models):
     random = np.random.default_rng(1)
@@ -85,6 +87,7 @@ def test_contributions_add_up_in_the_original_columns(frame, models):
     assert not explanation.exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "regression"])
 def test_noise_with_many_levels_shows_no_skill(task):
     random = np.random.default_rng(0)
@@ -236,6 +239,7 @@ def test_a_validation_table_replaces_the_folds(frame):
         assert 0.2 < entry["score"] < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -258,6 +262,7 @@ def test_every_task_can_be_searched(options):
     assert "<svg" in model.report()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "columns"), [(20, 3), (8, 2), (200, 1), (40, 300)])
 @pytest.mark.parametrize("task", ["binary", "regression"])
 def test_tiny_narrow_and_wide_tables_give_a_model(rows, columns, task):
@@ -277,6 +282,7 @@ def hard(rows):
     return pd.DataFrame(X).add_prefix("x").assign(y=np.sin(9 * X[:, :15] * X[:, 15:]).sum(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [3000, 150_000])
 def test_the_time_limit_holds(rows):
     frame, started = hard(rows), time.perf_counter()
@@ -286,6 +292,7 @@ def test_the_time_limit_holds(rows):
     assert model.signal["lower"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["forest", "gp", "tsetlin", "rulefit", "additive"])
 def test_a_family_without_short_rounds_keeps_the_time_limit_on_a_sample(family):
     frame = hard(300_000).assign(y=lambda table: table.y + 9 * table.x0)
@@ -298,6 +305,7 @@ def test_a_family_without_short_rounds_keeps_the_time_limit_on_a_sample(family):
     assert np.corrcoef(predictions[scored], frame.y[scored])[0, 1] > 0.4
 
 
+@pytest.mark.slow
 def test_a_sample_under_a_time_limit_keeps_a_rare_class_and_the_order_of_time():
     frame = hard(200_000).assign(when=np.arange(200_000) // 7)
     frame["y"] = np.where(frame.index % 50_000 == 9, "rare", np.where(frame.x0 > 0.5, "hi", "lo"))
@@ -314,6 +322,7 @@ def sampled(frame, **options):
     return model
 
 
+@pytest.mark.slow
 def test_a_sample_does_not_make_a_rare_class_look_common():
     frame = hard(300_000).assign(y=lambda table: table.index % 100_000 == 9)
     accuracy = sampled(frame, cv=2).leaderboard[0]["scores"]["accuracy"]
@@ -376,6 +385,7 @@ def test_in_python_ctrl_c_returns_that_model_with_a_warning(frame):
     assert model.evaluate(frame)["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_from_its_snapshot(auto):
     hard(1500).to_csv(auto.folder / "t.csv", index=False)
     flags = ["--models=boost,mlp", *SET_SMALL]

@@ -85,6 +85,7 @@ def test_the_stability_index_is_the_textbooks():
     assert index == pytest.approx(((now - then) * np.log(now / then)).sum(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_leak_in_a_text_is_named_and_honest_text_is_not():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"y": np.sort(random.choice(["yes", "no"], 400))})

@@ -65,6 +65,7 @@ def uneven(rows, seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"models": "boost"}, {"models": "forest"}, {"effort": "fast"}])
 def test_intervals_cover_new_rows_as_often_as_they_say(options):
     model, test = (

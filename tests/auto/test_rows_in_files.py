@@ -33,6 +33,7 @@ def assert_apart(points, rows):
     assert (distances.min(axis=1) > 0.499 * spacing[distances.argmin(axis=1)]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("params", [{}, {"gp.max_iter": 10}])
 def test_the_default_run_keeps_its_process_but_not_the_rows(params, tmp_path):
     X, y, _ = surface(120, noise=0.03)

@@ -5,6 +5,8 @@ import pytest
 
 import tabmill
 
+pytestmark = pytest.mark.slow
+
 
 def many_classes(count, rows):
     random = np.random.default_rng(0)

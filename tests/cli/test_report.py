@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 import tabmill
 
+pytestmark = pytest.mark.slow
 SCRIPT = '<script>document.title="x"</script>'
 IMAGE = '"><img src=x>&amp;'
 BRIEF = {"boost.n_estimators": 40, "boost.learning_rate": 0.2, "mlp.epochs": 10}

@@ -36,18 +36,21 @@ def spread(client, frame, target="y", **options):
     return [task["worker"] for task in stream.data if "perform" in str(task["key"])]
 
 
+@pytest.mark.slow
 def test_the_default_run_is_that_of_one_machine_and_uses_every_worker(client):
     workers = spread(client, customers(600), "age")
     assert len(workers) >= 8
     assert len(set(workers)) == 2
 
 
+@pytest.mark.slow
 def test_every_family_and_external_models_can_run_there(client):
     names = "boost forest gp tsetlin mlp glm scorecard rulefit additive lightgbm"
     models = [*names.split(), RidgeClassifier()]
     assert len(spread(client, customers(200), models=models, effort="fast", weight="age")) >= 11
 
 
+@pytest.mark.slow
 def test_tuning_is_that_of_one_machine(client):
     params = {"boost.n_estimators": 15}
     assert len(spread(client, customers(200), models="boost", effort="best", params=params)) > 40
@@ -69,6 +72,7 @@ def test_the_folds_of_one_learner_are_separate_tasks(client, options, tasks):
     assert len(spread(client, customers(300), **options)) == tasks
 
 
+@pytest.mark.slow
 def test_a_time_limit_and_a_failure_are_reported_from_the_workers(client):
     table, endless = cut(customers(), 300), {"mlp.epochs": 10**5, "mlp.n_iter_no_change": 10**5}
     model = tabmill.dask.fit(client, table, "y", models="mlp", params=endless, time_limit=2)
@@ -81,6 +85,7 @@ def test_a_time_limit_and_a_failure_are_reported_from_the_workers(client):
         tabmill.dask.fit(client, table, "z")
 
 
+@pytest.mark.slow
 def test_the_size_decides_and_the_plan_says_so(client, monkeypatch):
     table = cut(shops(600), 300)
     small = tabmill.dask.fit(client, table, table.y, effort="fast", params=FEW_ROUNDS)
@@ -95,6 +100,7 @@ def test_the_size_decides_and_the_plan_says_so(client, monkeypatch):
         tabmill.dask.fit(client, table, "y", effort="best")
 
 
+@pytest.mark.slow
 def test_predictions_are_lazy_and_keep_the_index(client, model, frame, tmp_path):
     frame.index = frame.index * 2
 
@@ -113,6 +119,7 @@ def test_predictions_are_lazy_and_keep_the_index(client, model, frame, tmp_path)
         tabmill.dask.predict(client, model, table.drop(columns="age"))
 
 
+@pytest.mark.slow
 def test_an_array_gives_an_array(client):
     X = np.random.default_rng(0).random((300, 4))
     table, y = da.from_array(X, chunks=(70, 3)), (3 * X[:, 0]).astype(int)
@@ -137,6 +144,7 @@ def test_what_is_no_dask_table_or_has_no_rows_is_refused(client, frame):
         tabmill.dask.fit(client, cut(frame[["age"]], 100), cut(frame, 90).y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sharded", [True, False])
 def test_labels_keep_to_their_rows_however_dask_makes_them(client, sharded, tmp_path):
     frame, options = shops(1200)[["price", "shop", "w", "y"]], {"params": FEW_ROUNDS}
@@ -181,6 +189,7 @@ def test_labels_and_intervals_can_be_written(client, model, frame, tmp_path):
     assert np.array_equal(written[["lower", "upper"]], ages.predict_interval(frame, 0.8))
 
 
+@pytest.mark.slow
 def test_several_outputs_have_the_columns_of_the_command(client, frame):
     frame = frame.assign(twice=2 * frame.age, old=frame.age > 40, paid=frame.y == "yes")
     table, amounts = cut(frame, 100), quick_fit(frame, ["age", "twice"], cv=2)

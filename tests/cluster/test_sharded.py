@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import uuid
 
 import dask.array as da
 import numpy as np
@@ -24,10 +25,16 @@ def client():
 
 
 def traffic(client, workers=3):
-    time.sleep(0.2)
+    """What each worker logged of its traffic in the last fit."""
+    # A worker's events reach the scheduler in order, so this one arrives after those of the fit.
+    topic = uuid.uuid4().hex
+    client.run(lambda dask_worker: dask_worker.log_event(topic, {}))
+    while len(client.get_events(topic)) < workers:
+        time.sleep(0.01)
     return [event for _, event in client.get_events("tabmill")][-workers:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "threads"), [(1, 1), (2, 2)])
 def test_any_number_of_workers_gives_the_model_of_one_machine(workers, threads):
     with cluster(workers, threads_per_worker=threads) as client:
@@ -35,6 +42,7 @@ def test_any_number_of_workers_gives_the_model_of_one_machine(workers, threads):
     assert f"sharded over {workers} worker" in model.plan[0]["reason"]
 
 
+@pytest.mark.slow
 def test_workers_on_a_gpu_give_the_same_model():
     device, frame = ready("vulkan"), shops()
     with cluster(2) as client:
@@ -45,6 +53,7 @@ def test_workers_on_a_gpu_give_the_same_model():
     assert model.fingerprint == alone.fingerprint
 
 
+@pytest.mark.slow
 def test_three_workers_with_uneven_and_empty_partitions_give_the_same_model_and_notes(client):
     frame = shops()
     frame.loc[::50, "y"] = np.nan
@@ -66,6 +75,7 @@ def test_three_workers_with_uneven_and_empty_partitions_give_the_same_model_and_
     assert np.array_equal(model.predict_interval(frame[:9]), alone.predict_interval(frame[:9]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params",
     [
@@ -109,6 +119,7 @@ def jobs():
     yield "a shard that does not count", frame.assign(w=frame.index >= 6000), {"weight": "w"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("frame", "options"), [pytest.param(*job[1:], id=job[0]) for job in jobs()]
 )
@@ -116,6 +127,7 @@ def test_every_kind_of_job_gives_the_same_model(client, frame, options):
     fit_both(client, frame, [len(frame) * ninth // 9 for ninth in range(1, 9)], **options)
 
 
+@pytest.mark.slow
 def test_a_large_chunked_array_gives_the_same_model_with_the_traffic_of_a_small_one(client):
     X = np.random.default_rng(0).random((1_100_000, 4), np.float32)
     y, sent = X[:, 0] + X[:, 1] > 1, []
@@ -129,6 +141,7 @@ def test_a_large_chunked_array_gives_the_same_model_with_the_traffic_of_a_small_
     assert sent[1] == pytest.approx(sent[0], rel=0.01)
 
 
+@pytest.mark.slow
 def test_over_a_million_labels_are_an_identifier_or_are_refused(client):
     rows = 1_000_002
     frame = pd.DataFrame(
@@ -142,6 +155,7 @@ def test_over_a_million_labels_are_an_identifier_or_are_refused(client):
         fit_both(client, frame, [400_000], roles={"user_id": "categorical"})
 
 
+@pytest.mark.slow
 def test_a_column_may_be_empty_or_of_whole_numbers_in_some_partitions(client):
     frame = shops(3000)
     parts = [
@@ -206,6 +220,7 @@ def test_a_query_in_two_partitions_is_refused(client):
         tabmill.dask.fit(client, cut(frame, 110), "y", query="q", sharded=True)
 
 
+@pytest.mark.slow
 def test_a_callback_stops_all_workers_or_fails_the_fit_and_the_cluster_survives(client):
     with pytest.raises(ZeroDivisionError):
         fit_both(client, shops(), UNEVEN, callbacks=lambda _: 1 / 0)
@@ -216,6 +231,7 @@ def test_a_callback_stops_all_workers_or_fails_the_fit_and_the_cluster_survives(
     assert fit_both(client, shops(), UNEVEN, **options)[0].rounds == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["training", "refitting"])
 def test_a_killed_worker_is_recovered_from(stage, tmp_path):
     mark, here = tmp_path / "killed", os.getpid()

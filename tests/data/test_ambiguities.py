@@ -128,6 +128,7 @@ def test_a_wrong_read_option_gets_a_hint(cli, pair, message):
     assert message in cli("inspect", "train.csv", "--read", pair, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -21,6 +21,7 @@ def large():
     return customers(140_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params",
     [{}, {"boost.early_stopping": True}, {"boost.subsample": 0.5, "boost.growth": "depthwise"}],
@@ -134,9 +135,9 @@ def test_the_disk_is_freed_after_success_error_and_ctrl_c(tmp_path):
             tabmill.Dataset.from_batches(batches(stop), ".", memory="16MB")
         except (ZeroDivisionError, KeyboardInterrupt):
             print(spilled())
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    ctrl_c_after(0.3)
     try:
-        fit(1_000_000, memory="16MB", spill_dir=".")
+        fit(1_000_000, memory="16MB", spill_dir=".", n_jobs=2)
     except KeyboardInterrupt:
         print(spilled())
     """
@@ -145,10 +146,10 @@ def test_the_disk_is_freed_after_success_error_and_ctrl_c(tmp_path):
 
 def test_a_full_disk_is_a_clear_error(tmp_path):
     script = """
-    import resource
+    sys.dont_write_bytecode = True  # The limit would truncate cached bytecode too.
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
     spool = lambda: tabmill.Dataset.from_batches(batches(), ".")
-    for spill in (spool, lambda: fit(memory="16MB", spill_dir=".")):
+    for spill in (spool, lambda: fit(memory="16MB", spill_dir=".", n_jobs=2)):
         try:
             spill()
         except OSError as error:
@@ -157,6 +158,7 @@ def test_a_full_disk_is_a_clear_error(tmp_path):
     assert run(SPILLING + script, tmp_path) == ["True", "True", "0"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extension", ["csv", "tsv", "parquet", "arrow", "jsonl"])
 def test_predictions_are_the_same_in_small_batches_and_in_every_format(
     extension, large, model, cli

@@ -7,21 +7,21 @@ import zipfile
 
 import numpy as np
 import pytest
-from conftest import customers, run
+from conftest import HANG_SECONDS, customers, run
 
 import tabmill
 
-CAPPED = """
-import resource, warnings
+CAPPED = f"""
+import warnings
 import pandas as pd
 warnings.simplefilter("ignore")
-def outcome(work, seconds):
-    "Runs `work` in a child, so that an abort is seen, and sends Ctrl-C after `seconds`."
+def outcome(work, cpu_seconds):
+    "Runs `work` in a child, so that an abort is seen, and sends Ctrl-C after `cpu_seconds`."
     sys.stdout.flush()
     if (child := os.fork()) == 0:
         resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") * 1024 + 3 * 2**30,) * 2)
-        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
-        signal.alarm(seconds.__ceil__() + 20)
+        ctrl_c_after(cpu_seconds)
+        signal.alarm({HANG_SECONDS})
         try:
             work()
             os._exit(0)
@@ -32,7 +32,7 @@ def outcome(work, seconds):
         finally:
             os._exit(4)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return {0: "done", 1: "stopped", 2: "refused"}.get(code, f"died:{code}")
+    return {{0: "done", 1: "stopped", 2: "refused"}}.get(code, f"died:{{code}}")
 """
 
 
@@ -53,6 +53,7 @@ def test_a_count_beyond_its_range_is_refused_by_name(frame):
                 tabmill.fit(frame, "y", models=family, params={f"{family}.{name}": value})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", sorted({limits[0] for limits in ranges()}))
 def test_a_count_at_either_end_of_its_range_ends_no_process(family, tmp_path):
     customers(150).to_csv(tmp_path / "t.csv", index=False)
@@ -100,12 +101,14 @@ def test_sixteen_kernels_are_the_maximum():
         fit(17)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beyond", "status"), [(-8, 0), (2**18 + 8, 2)])
 def test_a_line_of_64_mib_is_the_longest(cli, beyond, status):
     (cli.folder / "t.csv").write_bytes(b"a,b\n1,x\n2," + b"x" * (2**26 + beyond) + b"\n3,y\n")
     assert ("67,108,864 bytes" in cli("inspect", "t.csv", status=status).stderr) == bool(status)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "status"), [(63_000, 0), (70_000, 2)])
 def test_a_file_may_unpack_to_500_times_its_size_once_past_64_mib(cli, rows, status):
     (cli.folder / "t.gz").write_bytes(gzip.compress(b"a\n" + (b"x" * 1023 + b"\n") * rows))
@@ -123,6 +126,7 @@ def test_a_workbook_may_unpack_to_4_gib(cli, frame, beyond, status):
     assert ("as CSV" in cli("inspect", "t.xlsx", status=status).stderr) == bool(status)
 
 
+@pytest.mark.slow
 def test_the_additive_model_bounds_its_search_for_pairs():
     script = f"""{CAPPED}
 wide = np.random.default_rng(0).random((500, 10_000))
@@ -133,6 +137,7 @@ print(status("VmHWM"))
     assert int(run(script)[0]) < 2_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["additive", "rulefit"])
 def test_a_job_that_the_system_has_no_memory_for_is_refused(family):
     script = f"""{CAPPED}

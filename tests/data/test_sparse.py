@@ -60,6 +60,7 @@ def test_a_zero_is_a_zero_and_only_nan_is_missing(convert):
     assert (dense.predict(matrix) == dense.predict(X)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params",
     [
@@ -107,6 +108,7 @@ def test_an_index_outside_the_matrix_is_refused():
         quick_fit(matrix, [0, 1, 0, 1])
 
 
+@pytest.mark.slow
 def test_memory_follows_the_stored_entries():
     script = """
         import scipy.sparse

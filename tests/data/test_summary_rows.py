@@ -107,6 +107,7 @@ def test_subtotals_that_do_not_add_up_are_refused_until_summary_rows_is_given(tm
     assert fingerprint(path, read={"summary_rows": "drop"}) == fingerprint(SALES.drop(50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "label", ["Average", "Total", "Max", "All", "Total Wine", "nut Total", "Pro Max", ""]
 )

@@ -170,6 +170,7 @@ def write_csv(path, rows):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [write_xlsx, write_ods, write_csv])
 @pytest.mark.parametrize("line", [2, 7, 150, 184])
 @pytest.mark.parametrize("remark", [["check this"], [None, "Total", 12]])

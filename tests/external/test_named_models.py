@@ -3,12 +3,11 @@
 import json
 import pickle
 import subprocess
-import time
 
 import checkpoints
 import numpy as np
 import pytest
-from conftest import ROOT, codes, customers, explained_score, run
+from conftest import ROOT, THREAD_VARIABLES, codes, customers, explained_score, run
 
 import tabmill
 
@@ -25,6 +24,7 @@ def fit(name, frame, target="y", params=None, **options):
     return tabmill.fit(frame, target, params=params, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_an_external_model_joins_the_ensemble_and_survives_saving(name, frame, tmp_path):
     # Two stumps leave room for the external model.
@@ -51,6 +51,7 @@ def test_an_external_model_joins_the_ensemble_and_survives_saving(name, frame, t
     np.testing.assert_allclose(loaded.predict_proba(row)[0], model.predict_proba(new)[3], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 @pytest.mark.parametrize("target", ["y", "band", "amount"])
 def test_each_task_is_learned_explained_and_repeated(name, target, frame):
@@ -102,6 +103,7 @@ def test_a_class_may_be_absent_from_a_fold(name, frame):
     assert fit(name, frame, cv="fold").predict_proba(frame).shape == (600, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lightgbm", "ft_transformer"])
 @pytest.mark.parametrize(
     "options",
@@ -122,6 +124,7 @@ def test_under_best_a_booster_is_tuned_around_what_the_user_set(frame):
     assert {params["min_data_in_leaf"] for params in tried} == {7}
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_shared_among_the_folds(frame):
     endless = {"epochs": 10**6, "n_iter_no_change": 10**6}
     model = fit("ft_transformer", frame, params=endless, time_limit=4)
@@ -141,13 +144,24 @@ def test_a_callback_or_ctrl_c_ends_an_external_models_rounds(name, frame):
         fit(name, frame, callbacks=interrupt)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
-def test_one_thread_is_one_thread(name):
-    frame = customers(8000)
-    fit(name, frame[:100], n_jobs=1)
-    used, started = time.process_time(), time.perf_counter()
-    fit(name, frame, params={"epochs": 1} if name not in BOOSTERS else {}, n_jobs=1)
-    assert time.process_time() - used < 1.25 * (time.perf_counter() - started)
+def test_one_thread_is_one_thread(name, monkeypatch):
+    # Without these, a library that ignored n_jobs would use every core.
+    for variable in THREAD_VARIABLES:
+        monkeypatch.delenv(variable, raising=False)
+    params = SMALL[name] | ({} if name in BOOSTERS else {"epochs": 1})
+    script = f"""
+        def fit(rows):
+            options = dict(models="{name}", cv=2, params={ {name: params} }, n_jobs=1)
+            tabmill.fit(X[:rows], y[:rows], **options)
+        fit(100)
+        idle_threads()
+        all_threads, this_thread = time.process_time(), time.thread_time()
+        fit(8000)
+        print((time.process_time() - all_threads) / (time.thread_time() - this_thread))
+    """
+    assert float(run(script)[0]) < 1.25
 
 
 @pytest.mark.parametrize(
@@ -168,6 +182,7 @@ def test_a_wrong_parameter_is_refused_before_the_table_is_read(name, params, mes
         fit(name, "absent.csv", params=params)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["y", "age"])
 def test_tabicl_runs_from_a_checkpoint_and_insists_on_it(target, frame, tmp_path, monkeypatch):
     path, saved = tmp_path / "tiny.ckpt", tmp_path / "model.tabmill"
@@ -189,6 +204,7 @@ def test_tabicl_runs_from_a_checkpoint_and_insists_on_it(target, frame, tmp_path
     assert np.array_equal(tabmill.load(saved).predict_raw(frame[200:]), scores)
 
 
+@pytest.mark.slow
 def test_tabicl_gives_what_its_scikit_learn_estimator_gives(tmp_path):
     import tabicl
 
@@ -201,6 +217,7 @@ def test_tabicl_gives_what_its_scikit_learn_estimator_gives(tmp_path):
     assert np.corrcoef(np.diff(ours, axis=0).ravel(), np.diff(theirs, axis=0).ravel())[0, 1] > 0.999
 
 
+@pytest.mark.slow
 def test_the_command_reads_the_signal_with_tabicl_or_says_how_to_get_it(auto, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(auto.folder))
@@ -215,15 +232,33 @@ def test_the_command_reads_the_signal_with_tabicl_or_says_how_to_get_it(auto, mo
     )
 
 
-def test_the_wheels_command_has_external_models_and_the_standalone_one_refuses_them(auto):
+@pytest.fixture
+def standalone_command():
+    """The path of the command that cargo builds, which has no Python."""
+    # With --tests the dependencies get the features that they have in `cargo test`, whose build is
+    # then reused. `cargo run` would compile them, and all that is above them, a second time.
+    cargo = ["cargo", "build", "--locked", "--quiet", "--bins", "--tests", "--message-format=json"]
+    messages = map(json.loads, subprocess.check_output(cargo, cwd=ROOT, text=True).splitlines())
+    [path] = [
+        message["executable"]
+        for message in messages
+        if message.get("executable") and message["target"]["kind"] == ["bin"]
+    ]
+    return path
+
+
+@pytest.mark.slow
+def test_the_wheels_command_has_external_models_and_the_standalone_one_refuses_them(
+    auto, standalone_command
+):
     train = ("fit", "train.csv", "--target", "y", "--models", "lightgbm")
     assert auto.json(*train)["plan"][0]["name"] == "lightgbm"
     assert len(auto("predict", "train.tabmill", "train.csv").stdout.splitlines()) == 601
     assert "the family lightgbm" in auto("export", "train.tabmill", status=2).stderr
 
     def standalone(*arguments):
-        cargo = ["cargo", "run", "--quiet", "--manifest-path", ROOT / "Cargo.toml", "--"]
-        return subprocess.run([*cargo, *arguments], cwd=auto.folder, capture_output=True, text=True)
+        command = [standalone_command, *arguments]
+        return subprocess.run(command, cwd=auto.folder, capture_output=True, text=True)
 
     for arguments in (train, ("predict", "train.tabmill", "train.csv")):
         done = standalone(*arguments)
@@ -231,6 +266,7 @@ def test_the_wheels_command_has_external_models_and_the_standalone_one_refuses_t
     assert json.loads(standalone("inspect", "train.tabmill", "--json").stdout)["rows"] == 600
 
 
+@pytest.mark.slow
 def test_no_external_library_is_imported_unasked_and_an_absent_one_names_its_extra(tmp_path, frame):
     fit("xgboost", frame).save(tmp_path / "model.tabmill")
     script = """

@@ -62,6 +62,7 @@ class Spy(ClassifierMixin, BaseEstimator):
 SEEN = []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -159,6 +160,7 @@ def test_several_of_a_class_stand_beside_the_families(frame):
     assert "n_neighbors=25" in entries["KNeighborsClassifier_2"]["params"]["estimator"]
 
 
+@pytest.mark.slow
 def test_a_pickle_is_opened_only_with_trust(auto, frame):
     path, trace = auto.folder / "model.tabmill", auto.folder / "trace"
     model = tabmill.fit(frame, "y", models=[Spy(trace=str(trace))])

@@ -5,6 +5,7 @@ import pytest
 import tabmill
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bags", [3, 8])
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_two_standard_errors_cover_the_true_curve_95_times_in_100(bags, is_binary):

@@ -20,6 +20,7 @@ def policies(rows=1500):
     return frame.assign(years=years, w=random.integers(1, 9, rows), y=cost)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["boost", "glm", "rulefit", "additive", "ensemble"])
 @pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
 @pytest.mark.parametrize("more", [{}, {"exposure": "years", "weight": "w"}], ids=["plain", "more"])
@@ -67,6 +68,7 @@ def test_rows_with_no_exposure_and_no_loss_are_left_out_and_counted(loss):
         fit("boost", whole.assign(y=5), loss=loss, exposure="years")
 
 
+@pytest.mark.slow
 def test_a_weak_but_significant_effect_is_not_called_no_skill():
     for seed in range(4):
         random = np.random.default_rng(seed)

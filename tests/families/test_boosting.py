@@ -131,6 +131,7 @@ def test_a_few_extreme_targets_do_no_more_harm_than_with_float_gradients(extreme
     assert ours < 1.25 * theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heavy_rows", [1, 30, None])
 def test_weights_that_span_a_million_do_no_more_harm_than_with_float_gradients(heavy_rows):
     def errors(seed):
@@ -144,6 +145,7 @@ def test_weights_that_span_a_million_do_no_more_harm_than_with_float_gradients(h
     assert ours < 1.15 * theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuts", [[7.0], [-1.0, 0.0, 2.0]], ids=["rare class", "four classes"])
 def test_log_loss_is_as_good_as_with_float_gradients(cuts):
     def classes(rows, seed):
@@ -157,6 +159,7 @@ def test_log_loss_is_as_good_as_with_float_gradients(cuts):
     assert losses[0] < 1.05 * losses[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["y", "plan", "spend"])
 def test_threads_and_simd_leave_the_fingerprint_alone(cli, target):
     customers(40_000).to_csv(cli.folder / "train.csv", index=False)

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from conftest import codes, customers, run
+from conftest import HANG_SECONDS, codes, customers, run
 from small_models import FAMILIES, GENERAL, SMALL, fit
 
 import tabmill
@@ -93,6 +93,7 @@ def test_a_zero_is_a_zero_however_it_is_stored(family):
         assert (model.predict_raw(twin) == model.predict_raw(X)).all()
 
 
+@pytest.mark.slow
 @every_family
 @pytest.mark.parametrize("lower", [16_777_216, 1_700_000_000])
 def test_numbers_that_single_precision_would_merge_are_distinguished(family, lower):
@@ -101,6 +102,7 @@ def test_numbers_that_single_precision_would_merge_are_distinguished(family, low
     assert (fit(family, X, y).predict(X) == y).all()
 
 
+@pytest.mark.slow
 @every_family
 @pytest.mark.parametrize("labels", [[-1, 1], [0, 2, 7], ["no", "yes"], [False, True]], ids=str)
 def test_labels_come_back_in_their_original_type(family, labels):
@@ -156,24 +158,26 @@ def test_contributions_add_up_to_the_score(trained):
     np.testing.assert_allclose(total, model.predict_raw(FRAME[:20]), 1e-9, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", SMALL)
 def test_a_fit_leaves_no_file_or_thread_survives_a_fork_and_heeds_ctrl_c(family, tmp_path):
     script = f"""
         def fit(X, params={SMALL[family]}):
             options = dict(models="{family}", params={{"{family}": params}}, n_jobs=2)
             return tabmill.fit(X, X[:, 0] > X[:, 1], **options)
-        threads, model = status("Threads"), fit(X[:300])
+        threads = idle_threads()
+        model = fit(X[:300])
         model.predict(X[:1])
-        time.sleep(0.1)
-        print(status("Threads") - threads, os.listdir())
+        print(idle_threads() - threads, os.listdir())
         if (child := os.fork()) == 0:
-            signal.alarm(60)
+            signal.alarm({HANG_SECONDS})
             os._exit(fit(X[:300]).fingerprint != model.fingerprint)
         print(os.waitpid(child, 0)[1])
         large = np.random.default_rng(0).random((300_000, 40))
-        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        ctrl_c_after(1)
         try:
-            fit(large, {{}})
+            while True:
+                fit(large, {{}})
         except KeyboardInterrupt:
             print(fit(X[:300]).fingerprint == model.fingerprint)
     """

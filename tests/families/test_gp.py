@@ -290,11 +290,12 @@ def test_kernels_copy_and_print():
     assert repr(KERNEL) == "Scale(RBF(length_scale=[0.8, 1.5]), variance=2.5)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "rows"), [("cholesky", 12_000), ("cg", 40_000)])
 def test_an_interrupt_ends_a_long_solve(solver, rows):
     script = f"""
         model = tabmill.GPRegressor(solver="{solver}", noise=0.1, optimize=False)
-        threading.Timer(1.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        ctrl_c_after(1.5)
         try:
             model.fit(X[:{rows}], X[:{rows}, 0])
         except KeyboardInterrupt:
@@ -303,6 +304,7 @@ def test_an_interrupt_ends_a_long_solve(solver, rows):
     assert run(script) == ["False"]
 
 
+@pytest.mark.slow
 def test_the_mauna_loa_example_forecasts_the_years_it_did_not_see(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = runpy.run_path(str(ROOT / "examples" / "mauna_loa.py"))

@@ -53,6 +53,7 @@ def test_variances_stay_right_when_a_quadratic_is_pinned_down():
     assert_allclose(deviation**2, 1e-10 * new[:, 0] ** 4 / (X**4).sum(), rtol=0.02, atol=1e-15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "kernel", "columns"),
     [
@@ -165,6 +166,7 @@ def test_classes_match_scikit_learns_laplace_approximation(solver, cuts):
     assert_allclose(model.predict_proba(new), reference.predict_proba(new), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_result_does_not_depend_on_the_threads(solver):
     X, y, _ = surface(1300)
@@ -183,6 +185,7 @@ def test_repeated_points_fit_and_the_jitter_is_noted(solver, noise):
     assert_allclose(model.predict(X), np.sin(X[:, 0]), atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cholesky", "sparse"])
 @pytest.mark.parametrize("variance", [1, 30, 1e3, 1e5])
 def test_single_precision_is_good_enough_or_is_given_up(solver, variance):

@@ -52,7 +52,7 @@ def test_every_way_learns_and_gives_one_model_from_any_container_and_threads(par
     params = params | boost(learning_rate=0.3, n_estimators=30)
     model = quick_fit(X, y, params, n_jobs=1)
     assert quick_fit(sparse.csc_array(X), y, params, n_jobs=3).fingerprint == model.fingerprint
-    assert quick_fit(X, y, params, memory="16MB").fingerprint == model.fingerprint
+    assert quick_fit(X, y, params, memory="16MB", n_jobs=2).fingerprint == model.fingerprint
     X_new[:, 3] = 0
     assert model.evaluate(X_new, y_new)["rmse"] < 0.2
     assert model.predict(X_new[:1]) == model.predict(X_new)[0]
@@ -83,6 +83,7 @@ def test_the_conditional_test_has_the_p_value_of_scipy(levels):
         assert root(quick_fit(frame, params=STUMP | boost(split_significance=p * factor))) == column
 
 
+@pytest.mark.slow
 def test_on_noise_a_conditional_split_does_not_prefer_many_levels_and_keeps_its_significance():
     def roots(runs, **params):
         for seed in range(runs):

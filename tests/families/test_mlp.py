@@ -15,6 +15,7 @@ def network(data, target="y", options=None, **params):
     return tabmill.fit(data, target, models="mlp", params={"mlp": params}, **options or {})
 
 
+@pytest.mark.slow
 def test_it_follows_a_smooth_function_more_closely_than_trees():
     X = np.random.default_rng(0).normal(size=(3000, 4)) * [1, 1e9, 1e-9, 1]
     y = 1e6 + np.sin(X[:, 0] + X[:, 1] / 1e9) + X[:, 2] * 1e9 * np.tanh(X[:, 3])
@@ -51,6 +52,7 @@ def test_a_seed_gives_one_model_and_a_row_the_bits_of_its_batch(cli, frame):
     assert [row["p_b"] for row in plain] == expected[:, 1].tolist()
 
 
+@pytest.mark.slow
 def test_a_wide_sparse_table_gives_the_model_of_its_dense_copy():
     X = sparse.random(1500, 150, 0.05, random_state=0, format="csr")
     y = np.asarray(X[:, :40].sum(axis=1) - X[:, 40:80].sum(axis=1)).ravel()
@@ -66,6 +68,7 @@ def test_weights_decide_between_rows_that_disagree():
     assert model.predict_proba(X[:2])[:, 1] == pytest.approx([0.8, 0.8], abs=0.03)
 
 
+@pytest.mark.slow
 def test_contributions_of_a_sum_are_its_terms():
     X = np.random.default_rng(0).uniform(-1, 1, (2000, 3))
     model = network(X, 3 * X[:, 0] - X[:, 1])

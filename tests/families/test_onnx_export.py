@@ -64,6 +64,7 @@ def awkward(frame):
     return new
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sex", "species", "body_mass_g"])
 @pytest.mark.parametrize(
     "models", ["boost", "forest", "mlp", "glm", "rulefit", "additive", "boost,forest,mlp,glm"]

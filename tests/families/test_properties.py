@@ -52,6 +52,7 @@ def test_saving_and_loading_change_nothing(case, tmp_path):
         assert (copy.predict(frame) == model.predict(frame)).all()
 
 
+@pytest.mark.slow
 def test_a_row_alone_gets_what_it_gets_in_a_batch(case):
     _, frame, model = case
     X = frame.drop(columns="y")
@@ -62,6 +63,7 @@ def test_a_row_alone_gets_what_it_gets_in_a_batch(case):
     assert (model.predict_raw(X[::-1], n_jobs=1)[::-1] == raw).all()
 
 
+@pytest.mark.slow
 def test_no_container_or_thread_count_changes_the_model(case, tmp_path):
     family, frame, model = case
     frame.to_csv(tmp_path / "t.csv", index=False)

@@ -25,6 +25,7 @@ def ndcg(y, scores):
     return ndcg_score(gains[gains.any(axis=1)], scores[gains.any(axis=1)], k=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["lambdamart", "pairwise"])
 def test_ranking_is_within_a_band_of_lightgbm(loss):
     (X, y, query), (X_new, y_new, query_new) = searches(400, 0), searches(400, 1)

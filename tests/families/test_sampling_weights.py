@@ -43,6 +43,7 @@ def fit_thinned(learner, X, y, is_common):
     return tabmill.fit(X[kept], y[kept], weight=weights, models=family, params={family: params})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("learner", [name for name in LEARNERS if name not in ("cg", "ski")])
 def test_the_prevalence_comes_back(learner, count):

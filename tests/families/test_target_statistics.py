@@ -42,6 +42,7 @@ def test_each_of_many_classes_learns_from_many_levels():
     assert "outputs_unranked" not in codes(model)
 
 
+@pytest.mark.slow
 def test_classes_beyond_the_maximum_of_statistics_get_native_splits_and_a_note():
     model = quick_fit(classes_by_level(4000, 0, 16), params={"boost.n_estimators": 20})
     assert model.evaluate(classes_by_level(1000, 1, 16))["accuracy"] > 0.7

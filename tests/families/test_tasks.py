@@ -53,6 +53,7 @@ def test_quantiles_keep_a_monotone_constraint(growth):
     assert np.diff(model.predict(grid.reshape(-1, 2)).reshape(20, -1, 2), axis=1).min() >= 0
 
 
+@pytest.mark.slow
 def test_several_targets_are_each_learned_on_its_scale():
     train = fanned(1000, 0).assign(big=lambda table: 1e9 * table.z)
     train.loc[3, "big"] = np.nan

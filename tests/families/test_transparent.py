@@ -57,6 +57,7 @@ def crossed(rows=1500, seed=0):
     return frame.assign(y=np.where((frame.a > 0.5) & (frame.b < 0), "yes", frame.y))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:column .* far outside its range")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_written_table_applied_by_hand_gives_the_prediction(cli, family):
@@ -109,6 +110,7 @@ def test_monotone_holds_against_the_data(family):
     assert model.explain().importance["age"] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["glm", "rulefit", "additive"])
 def test_counts_follow_their_exposure_and_classes_may_be_many(family):
     frame, random = customers(2000), np.random.default_rng(3)
@@ -199,6 +201,7 @@ def test_reasons_are_the_largest_contributions(cli, frame, family):
     assert ("points" in written) == (family == "scorecard")
 
 
+@pytest.mark.slow
 def test_a_wide_table_has_a_bounded_search_for_pairs():
     script = """
         X = np.random.default_rng(0).normal(size=(500, 10_000))

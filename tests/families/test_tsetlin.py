@@ -42,6 +42,7 @@ def test_the_defaults_give_calibrated_probabilities_on_a_mixed_table():
     assert entry["params"]["epochs"] == 1 + np.argmin(history) == len(history) - 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"weighted": False}, {"coalesced": True}], ids=str)
 def test_a_regression_is_learnt_in_the_targets_unit(options):
     X = np.random.default_rng(0).random((2000, 3))
@@ -106,6 +107,7 @@ def test_a_literal_budget_shortens_the_rules():
     assert length(max_literals=2) < 0.85 * length()
 
 
+@pytest.mark.slow
 def test_row_weights_count_and_class_weights_leave_the_prevalence():
     X = np.repeat([[0], [1]], 1500, axis=0)
     y, weights = np.arange(3000) % 2, np.where(np.arange(3000) % 2 == X[:, 0], 4.0, 1.0)
@@ -116,6 +118,7 @@ def test_row_weights_count_and_class_weights_leave_the_prevalence():
         )
 
 
+@pytest.mark.slow
 def test_one_fingerprint_at_any_thread_count_simd_level_and_container(monkeypatch):
     script = """
         X = np.random.default_rng(0).integers(0, 4, (300, 12, 12))
@@ -232,6 +235,7 @@ def test_what_cannot_be_done_is_refused_with_a_hint(frame, params, options, mess
     assert isinstance(caught.value, tabmill.TabmillError)
 
 
+@pytest.mark.slow
 def test_twenty_thousand_clauses_on_784_bits_take_under_50_megabytes():
     script = """
         X = np.random.default_rng(0).integers(0, 2, (2000, 784), np.uint8)

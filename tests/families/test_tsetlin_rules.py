@@ -25,6 +25,7 @@ def mixed(rows=400, seed=0):
     return X, X.pop("y")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -37,6 +37,7 @@ LEARNERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "params"), LEARNERS)
 def test_sampling_weights_bring_back_the_prevalence(family, params):
     X, y, weights = sample()

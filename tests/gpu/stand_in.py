@@ -1,8 +1,8 @@
 """Builds the stand-in for CUDA's driver. As a program, it prints the folder."""
 
+import fcntl
 import functools
 import hashlib
-import os
 import subprocess
 from pathlib import Path
 
@@ -10,22 +10,29 @@ ROOT = Path(__file__).parents[2]
 KERNELS = sorted((ROOT / "crates").rglob("*.cu"))
 
 
+def compile_library(source, library):
+    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so"]
+    flags += [f"-I{kernel.parent}" for kernel in KERNELS]
+    # Its fibres jump between stacks, which a fortified longjmp refuses.
+    flags += ["-U_FORTIFY_SOURCE"]
+    unfinished = library.with_suffix(".unfinished")
+    subprocess.run(["g++", *flags, source, "-o", unfinished], check=True)
+    unfinished.rename(library)
+
+
 @functools.cache
 def build():
-    """A folder in which the stand-in is libcuda.so."""
+    """Returns a folder in which the stand-in is libcuda.so, after compiling it if need be."""
     here = Path(__file__).parent
     sources = [here / "stand_in_driver.cpp", *sorted(here.glob("stand_in_*.h")), *KERNELS]
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
     library = ROOT / "target" / "stand-in" / digest / "libcuda.so"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so"]
-        flags += [f"-I{source.parent}" for source in KERNELS]
-        # Its fibres jump between stacks, which a fortified longjmp refuses.
-        flags += ["-U_FORTIFY_SOURCE"]
-        unfinished = library.with_suffix(f".{os.getpid()}")
-        subprocess.run(["g++", *flags, sources[0], "-o", unfinished], check=True)
-        unfinished.rename(library)
+    library.parent.mkdir(parents=True, exist_ok=True)
+    # When several test processes need the library at once, one compiles it and the others wait.
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            compile_library(sources[0], library)
     return library.parent
 
 

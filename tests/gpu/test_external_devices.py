@@ -14,7 +14,10 @@ from tabmill._external import common, pytorch
 from tabmill._external import lightgbm as of_lightgbm
 from tabmill._external import xgboost as of_xgboost
 
-pytestmark = pytest.mark.skipif(bool(REAL), reason="expects libraries that see no GPU")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(REAL), reason="expects libraries that see no GPU"),
+]
 QUICK = {"n_estimators": 5}
 
 

@@ -25,6 +25,7 @@ def device(request):
     return ready(request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer_bytes", ["", "65536"])
 @pytest.mark.parametrize(
     ("solver", "dtype", "message"),
@@ -51,6 +52,7 @@ def test_a_composed_kernel_on_a_mixed_table(
     assert gpu.log_marginal_likelihood_ == pytest.approx(cpu.log_marginal_likelihood_, abs=0.05)
 
 
+@pytest.mark.slow
 def test_refinement_makes_single_precision_products_exact(device):
     X, y, new = surface(400)
     model = fixed_gp(solver="cg", preconditioner_rank=15, n_probes=2, device=device).fit(X, y)
@@ -95,6 +97,7 @@ sys.path[:] = path
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CUDA, reason="the libraries are for CUDA")
 @pytest.mark.parametrize(
     ("place", "faults", "message"),

@@ -11,6 +11,7 @@ import pytest
 from conftest import ROOT
 from gpus import stand_in_folder
 
+pytestmark = pytest.mark.slow
 # It fails one tool, hangs in another, and runs the other fits.
 SANITIZER = """#!/bin/sh
 case "$2 $7" in
@@ -19,6 +20,19 @@ case "$2 $7" in
 esac
 shift 4
 exec "$@"
+"""
+# Runs the script on a simulated clock: the job that hangs reaches its time limit at once, and no
+# other job ever reaches it.
+LAUNCHER = """
+import runpy, subprocess, sys
+real_wait = subprocess.Popen.wait
+def wait(process, timeout=None):
+    hangs = {"racecheck", "gp"} <= set(process.args)
+    assert not hangs or timeout == 0.3 * 60, "the stage's limit, times --time-factor"
+    return real_wait(process, 0 if hangs else None)
+subprocess.Popen.wait = wait
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
@@ -36,7 +50,8 @@ def check(tmp_path, monkeypatch):
     monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "none.json"))
 
     def check(*options):
-        command = [sys.executable, tree / "scripts" / "gpu-check", "--out", tmp_path, *options]
+        script = tree / "scripts" / "gpu-check"
+        command = [sys.executable, "-c", LAUNCHER, script, "--out", tmp_path, *options]
         done = subprocess.run(command, capture_output=True, text=True)
         summary = json.loads((tmp_path / "summary.json").read_text())
         statuses = {job["name"]: job["status"] for stage in summary.values() for job in stage}

@@ -42,6 +42,7 @@ def random_table(random, rows, columns):
     return X, np.sin(2 * values).T @ (1 / np.arange(1, columns + 1))[::-1] + values[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_random_tables_and_parameters(device, seed, monkeypatch):
     random = np.random.default_rng(seed)
@@ -78,6 +79,7 @@ def test_random_tables_and_parameters(device, seed, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_sums_that_overflow_32_bits(device):
     """Each row adds nearly 2**13 to a gradient and 2**14 to a hessian, and most are in two bins."""
     rows = np.arange(2_400_000)
@@ -87,6 +89,7 @@ def test_sums_that_overflow_32_bits(device):
     assert_same(device, X, y, params=params, task="regression", weight=np.full(len(y), 1.9))
 
 
+@pytest.mark.slow
 def test_a_table_larger_than_a_binding_of_128_mib(device):
     X = np.random.default_rng(0).integers(0, 4, (140_000, 1000), dtype=np.uint8)
     params = {"boost.n_estimators": 1, "boost.max_leaf_nodes": 3}

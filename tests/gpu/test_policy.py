@@ -35,6 +35,7 @@ def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
     assert "TABMILL_SOFTWARE_GPU" in cli(*FIT, "--device", software["name"], status=3).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "problem", "hint"),
     [
@@ -80,6 +81,7 @@ def test_each_request_is_answered_or_refused(cli):
     assert on_cpu == on_gpu
 
 
+@pytest.mark.slow
 def test_a_job_that_would_not_fit_is_refused_before_training(host, quick_gpu):
     host(memory=4_000_000)
     script = """
@@ -117,6 +119,7 @@ def test_a_pickle_from_a_gpu_predicts_the_same_on_a_host_without_one(host, tmp_p
     assert run(load + show, tmp_path) == there
 
 
+@pytest.mark.slow
 def test_a_forked_child_is_told_why_it_has_no_gpu(quick_gpu):
     script = """
     model = fit(1, X=X, y=y, device="cuda").to("cuda")
@@ -133,6 +136,7 @@ def test_a_forked_child_is_told_why_it_has_no_gpu(quick_gpu):
     assert run(COUNTING + script) == ["True", "True", "cpu"]
 
 
+@pytest.mark.slow
 def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, quick_gpu):
     for cache, device, basis in [
         (quick_gpu.read_text(), "cuda:0", "this host's timings"),
@@ -145,6 +149,7 @@ def test_auto_follows_this_hosts_timings_and_else_the_estimates(cli, quick_gpu):
     assert "boost.histogram" in cli("devices").stdout
 
 
+@pytest.mark.slow
 def test_by_estimate_auto_counts_the_start_of_a_gpu_unless_it_is_open():
     script = """
         X = np.random.default_rng(0).integers(0, 9, (200_000, 60), dtype=np.uint8)
@@ -159,6 +164,7 @@ def test_by_estimate_auto_counts_the_start_of_a_gpu_unless_it_is_open():
     assert run(script) == ["cpu", "False", "cuda:0", "cpu", "cuda:0"]
 
 
+@pytest.mark.slow
 def test_auto_counts_each_measured_step_of_the_start(cli, quick_gpu):
     cache = quick_gpu.read_text()
     for step in ("start.driver", "start.open_and_close", "start.self_test"):
@@ -181,6 +187,7 @@ FAILING = """
 """
 
 
+@pytest.mark.slow
 def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_gpu):
     script = """
     for place in range(1, 1000):
@@ -195,6 +202,7 @@ def test_under_auto_a_lack_of_memory_anywhere_leaves_the_model_unchanged(quick_g
     assert (places > 10, allocations) == (True, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [1, 2, 3, 5, 9, 14, 30])
 def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(quick_gpu, place):
     script = f"""
@@ -206,6 +214,7 @@ def test_under_auto_a_lost_gpu_leaves_the_model_unchanged_and_is_not_used_again(
     assert run(COUNTING + FAILING + script) == ["True", "device_lost", "cuda:1"]
 
 
+@pytest.mark.slow
 def test_a_search_notes_a_lost_gpu_whichever_learners_it_keeps(quick_gpu):
     script = """
     inject("LOST_AT", 2)
@@ -216,6 +225,7 @@ def test_a_search_notes_a_lost_gpu_whichever_learners_it_keeps(quick_gpu):
     assert run(COUNTING + FAILING + script) == ["mlp", "True"]
 
 
+@pytest.mark.slow
 def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
     script = """
     import warnings
@@ -227,6 +237,7 @@ def test_under_auto_a_prediction_survives_a_lost_gpu_with_a_warning(quick_gpu):
     assert run(COUNTING + FAILING + script) == ["True", "device_lost"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "place"), [("LOST_AT", 1), ("LOST_AT", 135), ("FULL_AT", 4)])
 def test_under_auto_a_tsetlin_machine_continues_on_the_cpu(quick_gpu, fault, place):
     script = f"""
@@ -264,6 +275,7 @@ def test_a_gpu_that_was_full_at_first_is_tried_again(host):
     assert run(script) == ["False", "cuda:0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["fill_root", "divide_nodes", "sum_histograms", "find_leaves"])
 def test_a_command_that_is_dropped_without_a_word_is_noticed(quick_gpu, kernel):
     script = f"""

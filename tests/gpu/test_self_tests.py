@@ -16,6 +16,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "kernels", "cause"),
     [
@@ -54,6 +55,7 @@ def test_the_other_families_use_the_gpu(cli, host, frame, kernel, failed):
         )
 
 
+@pytest.mark.slow
 def test_auto_takes_the_cpu_and_says_why(cli, host, quick_gpu):
     host(skipped="fill_root")
     [plan] = cli.json(*hosts.FIT, "--device", "auto")["plan"]

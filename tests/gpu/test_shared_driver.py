@@ -1,6 +1,7 @@
 """tabmill shares the driver with other libraries and threads, and gives back what it took."""
 
 import hosts
+import pytest
 from conftest import run
 from hosts import COUNTING
 
@@ -34,6 +35,7 @@ def test_the_context_is_released_with_its_last_user():
     assert run(PRELUDE + script) == ["False", "False", "True", "False", "0", "0"]
 
 
+@pytest.mark.slow
 def test_a_search_makes_one_context(quick_gpu):
     script = """
     for device in ("cuda", "auto"):
@@ -69,6 +71,7 @@ def test_a_forked_child_does_not_call_the_driver_to_release_it():
     assert run(PRELUDE + script) == ["True"]
 
 
+@pytest.mark.slow
 def test_a_thread_that_waits_for_the_device_does_not_break_a_graph(host):
     host(busy_thread=1)
     script = """
@@ -77,6 +80,7 @@ def test_a_thread_that_waits_for_the_device_does_not_break_a_graph(host):
     assert run(PRELUDE + script) == ["True", "True"]
 
 
+@pytest.mark.slow
 def test_a_fit_does_not_break_another_threads_capture():
     script = """
     from concurrent.futures import ThreadPoolExecutor

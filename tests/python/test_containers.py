@@ -48,6 +48,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("convert", CONTAINERS.values(), ids=CONTAINERS)
 def test_a_container_changes_neither_the_model_nor_its_predictions(convert, frame, model, tmp_path):
     data = convert(frame, tmp_path)

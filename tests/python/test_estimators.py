@@ -20,6 +20,7 @@ HELD_OUT_ROWS_DIFFER = {
 BRIEF = {"boost.n_estimators": 30, "boost.learning_rate": 0.3, "mlp.epochs": 5, "mlp.width": 16}
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         BoostClassifier(),
@@ -149,6 +150,7 @@ def test_an_estimator_has_only_the_arguments_of_its_task():
     assert estimator.score(X, X[:, 0]) > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [BoostRegressor, ForestRegressor, tabmill.GPRegressor, tabmill.TsetlinRegressor]
 )

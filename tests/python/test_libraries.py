@@ -107,6 +107,7 @@ def test_whole_numbers_beyond_63_bits_are_codes(tmp_path):
         assert quick_fit(data).schema["columns"][0]["levels"] == [str(2**64 - 2), str(2**64 - 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["u1", "f2", "f4"])
 def test_a_matrix_is_neither_copied_nor_widened_to_be_binned(kind):
     script = f"""

@@ -108,6 +108,7 @@ def test_nonsense_in_a_gaussian_process_is_refused_or_harmless(solver, path):
     assert refusals(path, lambda model: model.predict_interval(X[:2]), errors) > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["table", "image"])
 def test_nonsense_in_a_tsetlin_machine_is_refused_or_harmless(kind, frame, path):
     X, y = frame[:40].drop(columns="y").assign(note=["a b", "b c"] * 20), frame.y[:40]
@@ -126,6 +127,7 @@ def test_nonsense_in_a_tsetlin_machine_is_refused_or_harmless(kind, frame, path)
     assert refusals(path, use, errors) > 50
 
 
+@pytest.mark.slow
 def test_nonsense_in_an_ensemble_is_refused_or_harmless(frame, path):
     params = {"boost.n_estimators": 2, "mlp.width": 4, "mlp.epochs": 40}
     model = tabmill.fit(frame, "age", models="boost,mlp", effort="fast", cv=2, params=params)

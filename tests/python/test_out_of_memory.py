@@ -6,7 +6,6 @@ import pytest
 from conftest import run
 
 CAPPED = """
-import resource
 def outcome(work, megabytes):
     sys.stdout.flush()
     if (child := os.fork()) == 0:
@@ -37,6 +36,7 @@ def table():
     return pl.DataFrame(columns).with_columns(name=pl.format("k{}", pl.int_range(pl.len())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 def test_reading_raises_an_error_that_names_the_budget(table, write, tmp_path):
     write(table, tmp_path / "t")

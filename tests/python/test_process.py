@@ -4,20 +4,19 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
-from conftest import COMMAND, run
+from conftest import COMMAND, HANG_SECONDS, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def test_a_forked_child_can_load_predict_and_fit(tmp_path):
-    script = """
+    script = f"""
         model = fit(n_jobs=2)
         model.save("m.tabmill")
         if (child := os.fork()) == 0:
-            signal.alarm(60)
+            signal.alarm({HANG_SECONDS})
             same = (tabmill.load("m.tabmill").predict(X, n_jobs=2) == model.predict(X)).all()
             os._exit(0 if same and fit(n_jobs=2).fingerprint == model.fingerprint else 1)
         print(os.waitpid(child, 0)[1])
@@ -25,7 +24,8 @@ def test_a_forked_child_can_load_predict_and_fit(tmp_path):
     assert run(script, tmp_path) == ["0"]
 
 
-def test_an_affinity_mask_limits_the_threads():
+def test_an_affinity_mask_limits_the_threads(monkeypatch):
+    monkeypatch.delenv("TABMILL_THREADS", raising=False)
     script = """
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         print(fit().plan[0]["threads"])
@@ -35,20 +35,20 @@ def test_an_affinity_mask_limits_the_threads():
 
 def test_no_thread_outlives_a_call_to_be_woken_by_a_later_one():
     script = """
-        before = status("Threads")
+        before = idle_threads()
         model = fit(n_jobs=4)
         model.predict(X, n_jobs=4)
-        time.sleep(0.2)
+        print(idle_threads() - before)
         model.predict(X[:1])
-        print(status("Threads") - before)
+        print(idle_threads() - before)
     """
-    assert run(script) == ["0"]
+    assert run(script) == ["0", "0"]
 
 
 def test_ctrl_c_stops_a_fit_that_released_the_gil_and_the_next_fit_works():
     script = """
         expected = fit().fingerprint
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        ctrl_c_after(0.3)
         try:
             fit(rounds=1_000_000, n_jobs=2)
         except KeyboardInterrupt:
@@ -61,12 +61,18 @@ def test_ctrl_c_stops_a_fit_that_released_the_gil_and_the_next_fit_works():
 def test_ctrl_c_ends_the_command_with_130_and_no_file(cli, table):
     endless = ("--set", "boost.early_stopping=false", "--set", "boost.n_estimators=1000000")
     command = [COMMAND, "fit", table, "--target", "y", "--models=boost", *endless]
-    with subprocess.Popen(command, cwd=cli.folder, stdin=subprocess.PIPE) as process:
-        while len(os.listdir(f"/proc/{process.pid}/task")) < 2:
-            time.sleep(0.01)
-        time.sleep(0.3)
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=cli.folder, text=True, **pipes) as process:
+        if table == "-":
+            # This is more than a pipe holds, so the write returns only once the command is reading.
+            print("x,y\n" + "1,0\n2,1\n" * 200_000, file=process.stdin, flush=True)
+        else:
+            assert any(line.startswith("plan:") for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=10) == 130
+        try:
+            assert process.wait(HANG_SECONDS) == 130
+        finally:
+            process.kill()
     assert os.listdir(cli.folder) == ["train.csv"]
 
 

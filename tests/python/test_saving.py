@@ -43,7 +43,9 @@ tabmill._native.command({["tabmill", *FIT]})"""
 
 
 @pytest.mark.usefixtures("earlier")
-def test_a_run_that_finds_the_disk_full(cli):
+def test_a_run_that_finds_the_disk_full(cli, monkeypatch):
+    # The limit would truncate cached bytecode too.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     done = subprocess.run(
         [COMMAND, *FIT], cwd=cli.folder, preexec_fn=limit_files, capture_output=True
     )
