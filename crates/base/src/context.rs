@@ -42,7 +42,8 @@ impl<'a> Progress<'a> {
     #[doc(hidden)]
     pub fn round(
         stage: &'a str,
-        [done, limit]: [usize; 2],
+        done: usize,
+        limit: usize,
         metric: &'a str,
         scores: &'a [(&'a str, f64)],
     ) -> Self {

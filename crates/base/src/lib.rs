@@ -19,6 +19,6 @@ pub mod wire;
 pub use context::{Context, Observer, PerWorker, Progress, Silent, Worker};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use note::Note;
-pub use shard::{Communicator, Shard};
+pub use shard::{Communicator, PartitionSize, Shard};
 pub use simd::{Simd, prefetch};
 pub use sum::OrderFreeSum;

@@ -19,14 +19,25 @@ const KEYS_AT_ONCE: usize = 1 << 20;
 
 /// Point-to-point messaging among the processes of one job. Messages between two arrive in order.
 pub trait Communicator: Send + Sync {
-    /// This process's rank, from 0, and the number of processes.
-    fn rank_and_size(&self) -> [usize; 2];
+    /// This process's rank, from 0.
+    fn rank(&self) -> usize;
+
+    /// The number of processes.
+    fn size(&self) -> usize;
 
     /// Sends `message` to the process of rank `to`, without waiting for it to be received.
     fn send(&self, to: usize, message: &[u8]) -> Result<()>;
 
     /// Waits for the next message from the process of rank `from`, and passes it to `read`.
     fn receive(&self, from: usize, read: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+}
+/// The size of one partition of a table.
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionSize {
+    /// The partition's position among those of the whole table.
+    pub index: usize,
+    /// Its number of rows.
+    pub rows: usize,
 }
 
 /// The rows of one partition that this process holds.
@@ -53,19 +64,21 @@ impl fmt::Debug for Shard {
         write!(
             formatter,
             "Shard({:?})",
-            self.0.as_ref().map(|shared| shared.communicator.rank_and_size())
+            self.0.as_ref().map(|shared| [shared.communicator.rank(), shared.communicator.size()])
         )
     }
 }
 
 impl Shard {
-    /// Creates the shard from the index and row count of each local partition, sorted by index.
-    pub fn new(communicator: Arc<dyn Communicator>, partitions: Vec<[usize; 2]>) -> Self {
+    /// Creates the shard from the local partitions, sorted by index.
+    pub fn new(communicator: Arc<dyn Communicator>, partitions: Vec<PartitionSize>) -> Self {
         let unplaced = Self(Some(Arc::new(Shared {
             communicator: communicator.clone(),
             partitions: Vec::new(),
             total: 0,
         })));
+        let partitions: Vec<_> =
+            partitions.iter().map(|partition| [partition.index, partition.rows]).collect();
         let mut all = unplaced.all_gather(partitions.clone());
         all.sort_unstable();
         let mut local = Vec::new();
@@ -94,7 +107,10 @@ impl Shard {
             communicator.clone(),
             partitions
                 .iter()
-                .map(|partition| [partition.index, count(partition.local_rows.clone())])
+                .map(|partition| PartitionSize {
+                    index: partition.index,
+                    rows: count(partition.local_rows.clone()),
+                })
                 .collect(),
         )
     }
@@ -152,7 +168,8 @@ impl Shard {
         merge: impl Fn(&mut Vec<u8>, &[u8], bool) -> Result<()>,
     ) {
         let Some(Shared { communicator, .. }) = self.0.as_deref() else { return };
-        let [rank, size] = communicator.rank_and_size();
+        let rank = communicator.rank();
+        let size = communicator.size();
         // Ranks beyond the largest power of two each delegate to a partner below it.
         let paired = 1 << size.ilog2();
         let mut exchange = || {
@@ -314,8 +331,12 @@ mod tests {
     }
 
     impl Communicator for Threads {
-        fn rank_and_size(&self) -> [usize; 2] {
-            [self.rank, self.to.len()]
+        fn rank(&self) -> usize {
+            self.rank
+        }
+
+        fn size(&self) -> usize {
+            self.to.len()
         }
 
         fn send(&self, to: usize, message: &[u8]) -> Result<()> {
@@ -339,10 +360,12 @@ mod tests {
             }
             let work = move |communicator: Threads| {
                 // Partition p has p rows, and they are dealt out in turn.
-                let partitions: Vec<_> =
-                    (communicator.rank..8).step_by(size).map(|number| [number; 2]).collect();
+                let partitions: Vec<_> = (communicator.rank..8)
+                    .step_by(size)
+                    .map(|index| PartitionSize { index, rows: index })
+                    .collect();
                 let rows: Vec<usize> =
-                    (0..partitions.iter().map(|partition| partition[1]).sum()).collect();
+                    (0..partitions.iter().map(|partition| partition.rows).sum()).collect();
                 let shard = Shard::new(Arc::new(communicator), partitions);
                 let positions: Vec<_> = rows.iter().map(|&row| shard.position(row)).collect();
                 assert_eq!(shard.gather_in_order(&rows, positions.clone()), Vec::from_iter(0..28));

@@ -17,6 +17,14 @@ pub struct LinearCost {
     /// The seconds that each unit of size adds.
     pub per_unit: f64,
 }
+/// The time that one call of a kernel took.
+#[derive(Clone, Copy, Debug)]
+pub struct Measurement {
+    /// The units of work in the call.
+    pub units: f64,
+    /// Its duration.
+    pub seconds: f64,
+}
 
 impl LinearCost {
     const FREE: Self = Self { fixed: 0.0, per_unit: 0.0 };
@@ -26,12 +34,10 @@ impl LinearCost {
         Self { fixed: call * 1e-6, per_unit: unit_nanoseconds * 1e-9 }
     }
 
-    /// Fits it to two measurements of units and seconds, clamping both coefficients at zero.
-    pub fn from_measurements(
-        [(few_units, few_seconds), (many_units, many_seconds)]: [(f64, f64); 2],
-    ) -> Self {
-        let per_unit = ((many_seconds - few_seconds) / (many_units - few_units)).max(0.0);
-        Self { fixed: (few_seconds - per_unit * few_units).max(0.0), per_unit }
+    /// Fits it to a small and a large call, clamping both coefficients at zero.
+    pub fn from_measurements(small: Measurement, large: Measurement) -> Self {
+        let per_unit = ((large.seconds - small.seconds) / (large.units - small.units)).max(0.0);
+        Self { fixed: (small.seconds - per_unit * small.units).max(0.0), per_unit }
     }
 }
 
@@ -74,7 +80,8 @@ impl StartTimes {
             Timing::new(
                 cost,
                 1,
-                [LinearCost::FREE, LinearCost { fixed: time.as_secs_f64(), per_unit: 0.0 }],
+                LinearCost::FREE,
+                LinearCost { fixed: time.as_secs_f64(), per_unit: 0.0 },
             )
         };
         [
@@ -120,7 +127,7 @@ pub struct Crossover {
 
 impl Timing {
     /// Records the kernel that `cost` describes, whose CPU version was timed on `threads` threads.
-    pub fn new(cost: &Cost, threads: usize, [cpu, gpu]: [LinearCost; 2]) -> Self {
+    pub fn new(cost: &Cost, threads: usize, cpu: LinearCost, gpu: LinearCost) -> Self {
         let gain = cpu.per_unit - gpu.per_unit;
         let from = (gain > 0.0).then(|| ((gpu.fixed - cpu.fixed) / gain) as u64);
         let crossover = Crossover { kernel: cost.kernel.into(), unit: cost.unit.into(), from };
@@ -197,14 +204,15 @@ mod tests {
 
     #[test]
     fn a_measurement_replaces_the_estimate_and_its_crossover_is_where_the_choice_turns() {
-        let lines = [[(10.0, 40.0), (20.0, 80.0)], [(10.0, 80.0), (20.0, 100.0)]]
-            .map(LinearCost::from_measurements);
-        let timings = [Timing::new(&COST, 4, lines)];
+        let call = |units, seconds| Measurement { units, seconds };
+        let cpu = LinearCost::from_measurements(call(10.0, 40.0), call(20.0, 80.0));
+        let gpu = LinearCost::from_measurements(call(10.0, 80.0), call(20.0, 100.0));
+        let timings = [Timing::new(&COST, 4, cpu, gpu)];
         assert_eq!(timings[0].crossover.from, Some(30));
         assert_eq!(
             [29.0, 31.0].map(|n| prefers_gpu(n, GpuKind::Software, &timings, 4)),
             [false, true]
         );
-        assert_eq!(Timing::new(&COST, 4, [lines[1], lines[0]]).crossover.from, None);
+        assert_eq!(Timing::new(&COST, 4, gpu, cpu).crossover.from, None);
     }
 }

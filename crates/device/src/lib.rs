@@ -16,7 +16,7 @@ pub mod profile;
 mod request;
 mod scheduling;
 
-pub use cost::{Cost, Crossover, LinearCost, Timing, Workload};
+pub use cost::{Cost, Crossover, LinearCost, Measurement, Timing, Workload};
 pub use discovery::inventory::{Device, devices};
 pub use driver::cuda::{CudaArray, Producer, set_python_path};
 pub use driver::{Buffer, Kernel, Launch, Library};

@@ -65,7 +65,7 @@ impl FoldResult {
 
     fn load(stored: &Stored) -> Result<Self> {
         Ok(Self {
-            scores: stored.numbers("scores")?.to_vec(),
+            scores: stored.f64s("scores")?.to_vec(),
             model: ExternalModel::new(stored.bytes("bytes")?.to_vec()),
             report: stored.json("account")?,
         })
@@ -96,7 +96,7 @@ impl FoldTrainer<'_> {
         self.started_fits += 1;
         let deadline = self.input.time_limit * self.started_fits as f64 / self.planned_fits as f64;
         let on_progress = |round, max_rounds| {
-            context.report(Progress::round(job.family, [round, max_rounds], "", &[]));
+            context.report(Progress::round(job.family, round, max_rounds, "", &[]));
             let is_late = self.stopwatch.seconds() > deadline;
             self.hit_time_limit.set(self.hit_time_limit.get() || is_late);
             is_late || context.has_enough() || context.check().is_err()
@@ -135,8 +135,8 @@ impl FoldTrainer<'_> {
         }
         let rows = folds.concat();
         let labels = self.input.train.labels.select(&rows);
-        let mut held_out = ValidationScore { labels, rows, scores, method: String::new() };
-        held_out.match_prevalence(self.input.target, self.context)
+        let mut validation = ValidationScore { labels, rows, scores, method: String::new() };
+        validation.match_prevalence(self.input.target, self.context)
     }
 }
 
@@ -149,12 +149,10 @@ fn batch(LabelledData { features, labels }: LabelledData<'_>) -> Result<Batch> {
 }
 
 /// The folds for [`FoldTrainer::prevalence_shifts`]. There are none if the rows are too few.
-fn calibration_folds(
-    FitInput { target, train: examples, seed, .. }: FitInput<'_>,
-) -> Vec<Vec<usize>> {
+fn calibration_folds(FitInput { target, train, seed, .. }: FitInput<'_>) -> Vec<Vec<usize>> {
     let mut folds =
-        checked_kfold_split(target, examples.labels, CALIBRATION_FOLDS, seed).unwrap_or_default();
-    if examples.labels.rows() >= MIN_ROWS_FOR_ONE_FOLD {
+        checked_kfold_split(target, train.labels, CALIBRATION_FOLDS, seed).unwrap_or_default();
+    if train.labels.rows() >= MIN_ROWS_FOR_ONE_FOLD {
         folds.truncate(1);
     }
     folds
@@ -169,13 +167,13 @@ impl ExternalLearner {
     }
 
     fn job(&self, input: FitInput<'_>, device: &str, threads: usize) -> Job {
-        let FitInput { schema, target, train: examples, monotone: directions, seed, .. } = input;
+        let FitInput { schema, target, train, monotone: directions, seed, .. } = input;
         let mut job = Job {
             settings: self.settings.clone(),
             device: device.to_owned(),
             is_monotone: !directions.is_empty(),
-            is_weighted: examples.labels.weights.is_some(),
-            rows: examples.labels.rows(),
+            is_weighted: train.labels.weights.is_some(),
+            rows: train.labels.rows(),
             seed,
             threads,
             ..Job::new(self.name, schema, target)
@@ -282,40 +280,22 @@ impl Learner for ExternalLearner {
             hit_time_limit: Cell::new(false),
         };
 
-        // Models that stop early are kept for each fold. Any other is refitted on all rows.
-        let remote_results = input
-            .fold_task
-            .fold_results(|fold| Ok(trainer.train_fold(&folds[fold])?.store(stops_early)))?;
-        let mut scores = Vec::new();
-        let mut kept = Vec::new();
-        for (index, fold) in folds.iter().enumerate() {
-            let mut result = match remote_results.get(index) {
-                Some(stored) => FoldResult::load(stored)?,
-                None => trainer.train_fold(fold)?,
-            };
-            scores.append(&mut result.scores);
-            kept.extend(stops_early.then_some(result));
-        }
-        if kept.is_empty() {
-            let mut result = trainer.train(train_set, valid, valid)?;
-            scores.append(&mut result.scores);
-            kept.push(result);
-        }
+        let (kept, mut scores) = trainer.train_models()?;
 
         let mut shifts = Vec::new();
         if !extra_folds.is_empty() {
             shifts = trainer.prevalence_shifts(&extra_folds)?;
             scores.iter_mut().zip(shifts.iter().cycle()).for_each(|(score, shift)| *score += shift);
         }
-        let mut held_out = (!scores.is_empty()).then(|| {
+        let mut validation = (!scores.is_empty()).then(|| {
             let rows = folds.concat();
             let labels =
                 valid.map_or_else(|| train_set.labels.select(&rows), |table| table.labels.clone());
             let method = self.describe_validation(labels.rows(), folds.len());
             ValidationScore { method, labels, rows, scores }
         });
-        if let Some(held_out) = held_out.as_mut().filter(|_| needs_shifts && valid.is_none()) {
-            shifts = held_out.match_prevalence(input.target, context)?;
+        if let Some(validation) = validation.as_mut().filter(|_| needs_shifts && valid.is_none()) {
+            shifts = validation.match_prevalence(input.target, context)?;
         }
 
         let (models, reports): (Vec<_>, Vec<_>) =
@@ -340,10 +320,38 @@ impl Learner for ExternalLearner {
         ensemble.set_shifts(shifts);
         Ok(FitResult {
             predictor: Box::new(ensemble),
-            validation: held_out,
+            validation,
             history: Vec::new(),
             parameters,
             notes,
         })
+    }
+}
+
+impl FoldTrainer<'_> {
+    /// Returns the models to keep, and the raw scores of the rows that they were validated on.
+    /// Models that stop early are kept for each fold. Any other is refitted on all rows.
+    fn train_models(&mut self) -> Result<(Vec<FoldResult>, Vec<f64>)> {
+        let Self { input, stops_early, .. } = *self;
+        let remote_results = input
+            .fold_task
+            .fold_results(|fold| Ok(self.train_fold(&input.folds[fold])?.store(stops_early)))?;
+        let mut scores = Vec::new();
+        let mut kept = Vec::new();
+        for (index, fold) in input.folds.iter().enumerate() {
+            let mut result = match remote_results.get(index) {
+                Some(stored) => FoldResult::load(stored)?,
+                None => self.train_fold(fold)?,
+            };
+            scores.append(&mut result.scores);
+            kept.extend(stops_early.then_some(result));
+        }
+        if kept.is_empty() {
+            let valid = input.valid.last().copied();
+            let mut result = self.train(input.train, valid, valid)?;
+            scores.append(&mut result.scores);
+            kept.push(result);
+        }
+        Ok((kept, scores))
     }
 }

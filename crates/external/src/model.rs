@@ -8,7 +8,6 @@ use tabmill_base::{Context, Error, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Contributions, Explainer, LabelledData, Predictor, Stored, Target, Tensor};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows, Schema};
 
 use crate::host::{LoadedModel, host};
@@ -227,10 +226,6 @@ impl Predictor for FoldEnsemble {
 
     fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
         ResourceEstimate::default()
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

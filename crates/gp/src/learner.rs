@@ -9,7 +9,7 @@ use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
     FitInput, FitResult, Labels, Learner, PerTargetPredictor, Predictor, Task, Tensor,
-    ValidationPolicy, ValidationScore,
+    ValidationPolicy, ValidationScore, complement_rows,
 };
 
 use crate::backend::Backend;
@@ -50,126 +50,27 @@ impl Learner for GpLearner {
         if self.fits_targets_separately(input) {
             return PerTargetPredictor::fit(self, input, device, context);
         }
-        let stopwatch = Stopwatch::start();
-        let backend = Backend { context, device };
-        let FitInput { target, train: examples, .. } = input;
-        let mut inputs = Inputs::new(input.schema);
-        let labels = examples.labels;
-        let is_classification = target.task.has_probabilities();
-        if is_classification
-            && (self.parameters.noise.is_some() || !labels.noise_variances.is_empty())
-        {
-            return Err(Error::parameter(
-                "noise is for regression, since classes have none. Leave it out",
-            ));
-        }
-        let mut plan = Plan::new(self, input, &inputs)?;
-        plan.config.is_float32 |= plan.config.kind == SolverKind::Sparse && device.gpu().is_some();
-        let weights: Vec<f64> = (0..labels.rows()).map(|row| labels.weight(row)).collect();
-        let points = Arc::new(inputs.fit_and_read(examples.features, &weights, context)?);
-        let space = InputSpace { inputs, is_normalized: self.parameters.normalize };
-        let mean = match Mean::from_name(&self.parameters.mean) {
-            Mean::Zero if is_classification && self.parameters.normalize => Mean::Constant,
-            mean => mean,
-        };
-        let fit = |points: Arc<Points>,
-                   labels: &Labels,
-                   warm_start: Option<&Hyperparameters>,
-                   fits_left: usize,
-                   notes: &mut Vec<Note>| {
-            let used = stopwatch.seconds();
-            let allowed =
-                OPTIMISATION_TIME_FRACTION * (input.time_limit - used).max(0.0) / fits_left as f64;
-            let mut data = TrainingData::new(points, target, labels, &self.parameters);
-            data.detrend(mean, &space, context)?;
-            let job = Job {
-                learner: self,
-                plan: &plan,
-                space: &space,
-                mean,
-                data: &data,
-                backend,
-                modes: Default::default(),
-                stopwatch,
-                deadline: used + allowed,
-            };
-            let (hyperparameters, inference) = job.run(warm_start, notes)?;
-            let process = GaussianProcess::new(&job, target.task, &hyperparameters, inference);
-            let process = if self.parameters.store_rows {
-                process
-            } else {
-                process.distilled(&data, backend)?
-            };
-            Ok::<_, Error>((process, hyperparameters))
-        };
+        let trainer = ProcessTrainer::new(self, input, Backend { context, device })?;
+        let FoldScores { scores, last_hyperparameters, mut notes } = trainer.score_folds()?;
+        let (process, _) = trainer.fit(
+            trainer.points.clone(),
+            input.train.labels,
+            last_hyperparameters.as_ref(),
+            1,
+            &mut notes,
+        )?;
+        let validation = trainer.validation_score(&process, scores)?;
 
-        let mut notes = Vec::new();
-        let mut scores = Vec::new();
-        let mut last_hyperparameters = None;
-        let folds = input.folds;
-        let score_fold = |fold: usize, notes: &mut Vec<Note>| {
-            let valid_rows = &folds[fold];
-            let train_rows = tabmill_learn::complement_rows(valid_rows, labels.rows());
-            let [train_points, valid_points] =
-                [&train_rows, valid_rows].map(|rows| select_rows((*points).as_ref(), rows));
-            let (process, hyperparameters) = fit(
-                Arc::new(train_points),
-                &labels.select(&train_rows),
-                None,
-                folds.len() + 1 - fold,
-                notes,
-            )?;
-            Ok::<_, Error>((process.scores(valid_points.as_ref(), backend)?, hyperparameters))
-        };
-        let remote_results = input.fold_task.fold_results(|fold| {
-            Ok([("scores", Tensor::F64(score_fold(fold, &mut Vec::new())?.0))].into())
-        })?;
-        for result in remote_results {
-            scores.extend(result.numbers("scores")?);
-        }
-        let mut fold_notes = Vec::new();
-        for fold in remote_results.len()..folds.len() {
-            let (fold_scores, hyperparameters) = score_fold(fold, &mut fold_notes)?;
-            scores.extend(fold_scores);
-            last_hyperparameters = Some(hyperparameters);
-        }
-        notes.extend(fold_notes.into_iter().find(|note| note.code == "time_limit"));
-        let (process, _) = fit(points, labels, last_hyperparameters.as_ref(), 1, &mut notes)?;
-
-        let held_out = if let Some(valid) = input.valid.last() {
-            let description =
-                format!("{} of the validation table", count(valid.features.len(), "row"));
-            let scores = process.predict(valid.features, valid.features.rows(), device, context)?;
-            Some(ValidationScore {
-                labels: valid.labels.clone(),
-                rows: Vec::new(),
-                scores,
-                method: description,
-            })
-        } else {
-            let rows = folds.concat();
-            let in_folds =
-                if folds.len() > 1 { format!(" in {} folds", folds.len()) } else { String::new() };
-            let description = format!(
-                "{}{in_folds}; the model was then refitted on all rows",
-                count(rows.len(), "held-out row")
-            );
-            (!rows.is_empty()).then(|| ValidationScore {
-                labels: labels.select(&rows),
-                rows,
-                scores,
-                method: description,
-            })
-        };
-        notes.extend(held_out.as_ref().and_then(|score| score.reliability_note(target)));
-        notes.extend(self.parameters.store_rows.then(|| stored_rows_note(plan.config.kind)));
+        let solver = trainer.plan.config.kind;
+        notes.extend(validation.as_ref().and_then(|score| score.reliability_note(input.target)));
+        notes.extend(self.parameters.store_rows.then(|| stored_rows_note(solver)));
         let Setting::Object(mut parameters) = json!(self.parameters) else {
             unreachable!("a struct is an object")
         };
-        parameters.insert("solver".to_owned(), json!(plan.config.kind));
+        parameters.insert("solver".to_owned(), json!(solver));
         Ok(FitResult {
             predictor: Box::new(process),
-            validation: held_out,
+            validation,
             history: Vec::new(),
             parameters,
             notes,
@@ -180,15 +81,167 @@ impl Learner for GpLearner {
 impl GpLearner {
     /// Whether each target gets its own process. One learned kernel and noise would suit only
     /// targets that are alike.
-    fn fits_targets_separately(
-        &self,
-        FitInput { target, train: examples, .. }: FitInput<'_>,
-    ) -> bool {
+    fn fits_targets_separately(&self, FitInput { target, train, .. }: FitInput<'_>) -> bool {
         let learns_noise =
-            self.parameters.noise.is_none() && examples.labels.noise_variances.is_empty();
+            self.parameters.noise.is_none() && train.labels.noise_variances.is_empty();
         target.task == Task::Regression
             && target.names.len() > 1
             && (self.parameters.optimize || learns_noise)
+    }
+}
+
+/// The state that the fits on the folds and the fit on all rows have in common.
+struct ProcessTrainer<'a> {
+    learner: &'a GpLearner,
+    input: FitInput<'a>,
+    backend: Backend<'a>,
+    plan: Plan,
+    space: InputSpace,
+    mean: Mean,
+    /// The inputs of all training rows.
+    points: Arc<Points>,
+    stopwatch: Stopwatch,
+}
+
+/// The outcome of cross-validation.
+struct FoldScores {
+    /// The raw scores of the held-out rows, fold after fold.
+    scores: Vec<f64>,
+    /// Those of the last fold, from which the fit on all rows is warm-started.
+    last_hyperparameters: Option<Hyperparameters>,
+    notes: Vec<Note>,
+}
+
+impl<'a> ProcessTrainer<'a> {
+    /// Checks the parameters against the task, plans the solver and reads the inputs.
+    fn new(learner: &'a GpLearner, input: FitInput<'a>, backend: Backend<'a>) -> Result<Self> {
+        let stopwatch = Stopwatch::start();
+        let parameters = &learner.parameters;
+        let labels = input.train.labels;
+        let is_classification = input.target.task.has_probabilities();
+        if is_classification && (parameters.noise.is_some() || !labels.noise_variances.is_empty()) {
+            return Err(Error::parameter(
+                "noise is for regression, since classes have none. Leave it out",
+            ));
+        }
+        let mut inputs = Inputs::new(input.schema);
+        let mut plan = Plan::new(learner, input, &inputs)?;
+        plan.config.is_float32 |=
+            plan.config.kind == SolverKind::Sparse && backend.device.gpu().is_some();
+        let weights: Vec<f64> = (0..labels.rows()).map(|row| labels.weight(row)).collect();
+        let points =
+            Arc::new(inputs.fit_and_read(input.train.features, &weights, backend.context)?);
+        let space = InputSpace { inputs, is_normalized: parameters.normalize };
+        let mean = match Mean::from_name(&parameters.mean) {
+            Mean::Zero if is_classification && parameters.normalize => Mean::Constant,
+            mean => mean,
+        };
+        Ok(Self { learner, input, backend, plan, space, mean, points, stopwatch })
+    }
+
+    /// Fits one process. The remaining time is divided among `fits_left` fits, including this one.
+    fn fit(
+        &self,
+        points: Arc<Points>,
+        labels: &Labels,
+        warm_start: Option<&Hyperparameters>,
+        fits_left: usize,
+        notes: &mut Vec<Note>,
+    ) -> Result<(GaussianProcess, Hyperparameters)> {
+        let Self { learner, input, backend, mean, stopwatch, .. } = *self;
+        let used = stopwatch.seconds();
+        let allowed =
+            OPTIMISATION_TIME_FRACTION * (input.time_limit - used).max(0.0) / fits_left as f64;
+        let mut data = TrainingData::new(points, input.target, labels, &learner.parameters);
+        data.detrend(mean, &self.space, backend.context)?;
+        let job = Job {
+            learner,
+            plan: &self.plan,
+            space: &self.space,
+            mean,
+            data: &data,
+            backend,
+            modes: Default::default(),
+            stopwatch,
+            deadline: used + allowed,
+        };
+        let (hyperparameters, inference) = job.run(warm_start, notes)?;
+        let mut process =
+            GaussianProcess::new(&job, input.target.task, &hyperparameters, inference);
+        if !learner.parameters.store_rows {
+            process = process.distilled(&data, backend)?;
+        }
+        Ok((process, hyperparameters))
+    }
+
+    /// Fits a process without the rows of one `fold`, and returns its raw scores for them.
+    fn score_fold(
+        &self,
+        fold: usize,
+        notes: &mut Vec<Note>,
+    ) -> Result<(Vec<f64>, Hyperparameters)> {
+        let labels = self.input.train.labels;
+        let valid_rows = &self.input.folds[fold];
+        let train_rows = complement_rows(valid_rows, labels.rows());
+        let train_points = Arc::new(select_rows((*self.points).as_ref(), &train_rows));
+        let valid_points = select_rows((*self.points).as_ref(), valid_rows);
+        let fits_left = self.input.folds.len() + 1 - fold;
+        let (process, hyperparameters) =
+            self.fit(train_points, &labels.select(&train_rows), None, fits_left, notes)?;
+        Ok((process.scores(valid_points.as_ref(), self.backend)?, hyperparameters))
+    }
+
+    /// Scores every fold, taking the results of those that ran on other workers.
+    fn score_folds(&self) -> Result<FoldScores> {
+        let remote_results = self.input.fold_task.fold_results(|fold| {
+            let (scores, _) = self.score_fold(fold, &mut Vec::new())?;
+            Ok([("scores", Tensor::F64(scores))].into())
+        })?;
+        let mut scores = Vec::new();
+        for result in remote_results {
+            scores.extend(result.f64s("scores")?);
+        }
+        let mut notes = Vec::new();
+        let mut last_hyperparameters = None;
+        for fold in remote_results.len()..self.input.folds.len() {
+            let (fold_scores, hyperparameters) = self.score_fold(fold, &mut notes)?;
+            scores.extend(fold_scores);
+            last_hyperparameters = Some(hyperparameters);
+        }
+        // The other notes describe processes that are not kept.
+        let notes = Vec::from_iter(notes.into_iter().find(|note| note.code == "time_limit"));
+        Ok(FoldScores { scores, last_hyperparameters, notes })
+    }
+
+    /// Scores `process` on the last validation table, or without one reports the `fold_scores`.
+    fn validation_score(
+        &self,
+        process: &GaussianProcess,
+        fold_scores: Vec<f64>,
+    ) -> Result<Option<ValidationScore>> {
+        let FitInput { train, valid, folds, .. } = self.input;
+        if let Some(valid) = valid.last() {
+            let Backend { context, device } = self.backend;
+            return Ok(Some(ValidationScore {
+                labels: valid.labels.clone(),
+                rows: Vec::new(),
+                scores: process.predict(valid.features, valid.features.rows(), device, context)?,
+                method: format!("{} of the validation table", count(valid.features.len(), "row")),
+            }));
+        }
+        let rows = folds.concat();
+        let in_folds =
+            if folds.len() > 1 { format!(" in {} folds", folds.len()) } else { String::new() };
+        let method = format!(
+            "{}{in_folds}; the model was then refitted on all rows",
+            count(rows.len(), "held-out row")
+        );
+        Ok((!rows.is_empty()).then(|| ValidationScore {
+            labels: train.labels.select(&rows),
+            rows,
+            scores: fold_scores,
+            method,
+        }))
     }
 }
 

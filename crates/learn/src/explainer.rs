@@ -2,6 +2,7 @@
 
 use tabmill_base::{Context, Result};
 use tabmill_device::DeviceHandle;
+use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Schema};
 
 use crate::parameters::Settings;
@@ -15,7 +16,8 @@ pub struct Contributions {
     pub values: Vec<f64>,
 }
 
-/// The explanations that a predictor gives.
+/// The explanations that every predictor gives. What only some kinds of model can give is in other
+/// traits, reached through [`Self::trees`], [`Self::transparent`] and [`Self::rules`].
 pub trait Explainer {
     /// Each feature's importance, as a fraction of the total.
     fn feature_importances(&self) -> Vec<f64>;
@@ -38,29 +40,35 @@ pub trait Explainer {
         true
     }
 
-    /// Whether each numeric input is first clipped to its training range.
-    fn is_clipped(&self) -> bool {
-        false
-    }
-
     /// The explanations of a tree ensemble, if the model is one.
     fn trees(&self) -> Option<&dyn TreeExplainer> {
         None
     }
 
-    /// The kind of its terms, if it is a transparent model that a person can apply by hand.
-    fn term_kind(&self) -> Option<TermKind> {
-        None
-    }
-
-    /// The points scale, if the model is a scorecard.
-    fn points_scale(&self) -> Option<Points> {
+    /// The explanations of a transparent model, if the model is one.
+    fn transparent(&self) -> Option<&dyn TransparentExplainer> {
         None
     }
 
     /// The explanations of a model whose terms are voting rules, if it is one.
     fn rules(&self) -> Option<&dyn RuleExplainer> {
         None
+    }
+}
+
+/// The explanations that only a transparent model gives: one that a person can apply by hand.
+pub trait TransparentExplainer {
+    /// The kind of its terms.
+    fn term_kind(&self) -> TermKind;
+
+    /// The points scale, if the model is a scorecard.
+    fn points_scale(&self) -> Option<Points> {
+        None
+    }
+
+    /// Whether each numeric input is first clipped to its training range.
+    fn is_clipped(&self) -> bool {
+        false
     }
 }
 
@@ -96,6 +104,9 @@ pub struct PathStep {
 
 /// The explanations that only a tree ensemble gives.
 pub trait TreeExplainer {
+    /// The bins of the table's features, or `None` if the trees do not see all of them as they are.
+    fn binning(&self) -> Option<&Binning>;
+
     /// The number of trees.
     fn tree_count(&self) -> usize;
 

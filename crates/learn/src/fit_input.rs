@@ -55,11 +55,11 @@ pub struct FitInput<'a> {
 
 impl<'a> FitInput<'a> {
     /// An in-memory fit of some training rows, with every option at its default.
-    pub fn new(schema: &'a Schema, target: &'a Target, examples: LabelledData<'a>) -> Self {
+    pub fn new(schema: &'a Schema, target: &'a Target, data: LabelledData<'a>) -> Self {
         Self {
             schema,
             target,
-            train: examples,
+            train: data,
             valid: &[],
             folds: &[],
             metric: Metric::defaults_for(target)[0],
@@ -85,12 +85,12 @@ impl<'a> FitInput<'a> {
     pub fn with_rows<T>(self, rows: &[usize], work: impl FnOnce(FitInput<'_>) -> T) -> T {
         let LabelledData { features, labels } = self.train;
         let table_rows: Vec<usize> = rows.iter().map(|&row| features.rows().at(row)).collect();
-        let examples = LabelledData {
+        let data = LabelledData {
             features: &features.select(Rows::List(&table_rows)),
             labels: &labels.select(rows),
         };
         work(FitInput {
-            train: examples,
+            train: data,
             valid: &[],
             checkpoint: None,
             fold_task: FoldTask::WHOLE,

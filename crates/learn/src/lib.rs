@@ -26,7 +26,9 @@ mod terms;
 mod validation;
 mod wrappers;
 
-pub use explainer::{Contributions, Explainer, PathStep, RuleExplainer, TreeExplainer};
+pub use explainer::{
+    Contributions, Explainer, PathStep, RuleExplainer, TransparentExplainer, TreeExplainer,
+};
 pub use family::{
     Capabilities, Cost, Distribution, Effort, Family, FeatureInput, Losses, Preset, SearchHints,
     SearchSpace, Shape, Signature, Stopping, WarmStart,

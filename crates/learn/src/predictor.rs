@@ -3,18 +3,16 @@
 use tabmill_base::{Context, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_onnx::{Graph, ValueId};
-use tabmill_table::bins::Binning;
+
 use tabmill_table::{Features, Rows};
 
 use crate::{Explainer, Posterior, Stored};
 
 /// A trained model, which maps encoded features to raw scores.
+///
+/// A family implements the first four methods. The others have defaults for a model that lacks the
+/// ability.
 pub trait Predictor: Explainer + Send + Sync {
-    /// Loads any external models that it holds. This may run code that is stored in them.
-    fn load_external_models(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// The raw scores of `rows`, which are among those of `features`, in row-major order.
     fn predict(
         &self,
@@ -27,22 +25,22 @@ pub trait Predictor: Explainer + Send + Sync {
     /// Estimates the memory and work of predicting all rows of `features`.
     fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate;
 
-    /// How the model bins its features, if it does.
-    fn binning(&self) -> Option<&Binning> {
-        None
-    }
-
     /// The raw scores of one encoded row, bit for bit those of [`Self::predict`], on this thread.
     fn predict_row(&self, row: &[f64], scores: &mut [f64]);
+
+    /// The arrays from which the family's loader rebuilds this predictor.
+    fn store(&self) -> Stored;
+
+    /// Loads any external models that it holds. This may run code that is stored in them.
+    fn load_external_models(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Adds a constant to all raw scores, and returns whether it could. Every model that supports
     /// a log link must implement this.
     fn shift_scores(&mut self, _offset: f64) -> bool {
         false
     }
-
-    /// The arrays from which the family's loader rebuilds this predictor.
-    fn store(&self) -> Stored;
 
     /// The arrays that only continued training needs. Their names start with
     /// [`Stored::FOR_TRAINING`].

@@ -30,23 +30,45 @@ impl Tensor {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stored(pub BTreeMap<String, Tensor>);
 
-macro_rules! getters {
-    ($($method:ident: $variant:ident($type:ty)),*) => {$(
-        /// The array called `name`, if it has this type.
-        pub fn $method(&self, name: &str) -> Result<&[$type]> {
-            match self.0.get(name) {
-                Some(Tensor::$variant(values)) => Ok(values),
-                _ => Err(Error::model_file(format!("it lacks the array {name}"))),
-            }
-        }
-    )*};
+fn missing_array(name: &str) -> Error {
+    Error::model_file(format!("it lacks the array {name}"))
 }
 
 impl Stored {
     /// The prefix of arrays that prediction does not need. The fingerprint leaves them out.
     pub const FOR_TRAINING: &str = "training.";
 
-    getters!(bytes: U8(u8), counts: U32(u32), singles: F32(f32), numbers: F64(f64));
+    /// The array called `name`, which must hold bytes.
+    pub fn bytes(&self, name: &str) -> Result<&[u8]> {
+        match self.0.get(name) {
+            Some(Tensor::U8(values)) => Ok(values),
+            _ => Err(missing_array(name)),
+        }
+    }
+
+    /// The array called `name`, which must hold `u32`.
+    pub fn u32s(&self, name: &str) -> Result<&[u32]> {
+        match self.0.get(name) {
+            Some(Tensor::U32(values)) => Ok(values),
+            _ => Err(missing_array(name)),
+        }
+    }
+
+    /// The array called `name`, which must hold `f32`.
+    pub fn f32s(&self, name: &str) -> Result<&[f32]> {
+        match self.0.get(name) {
+            Some(Tensor::F32(values)) => Ok(values),
+            _ => Err(missing_array(name)),
+        }
+    }
+
+    /// The array called `name`, which must hold `f64`.
+    pub fn f64s(&self, name: &str) -> Result<&[f64]> {
+        match self.0.get(name) {
+            Some(Tensor::F64(values)) => Ok(values),
+            _ => Err(missing_array(name)),
+        }
+    }
 
     /// Parses the array called `name`, which [`Tensor::json`] made.
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

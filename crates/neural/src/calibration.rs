@@ -24,7 +24,7 @@ impl Calibration {
     /// the mean probabilities of those rows are their class frequencies. `offsets` are the raw
     /// scores of the constant model, towards which the scores shrink.
     pub fn fit(
-        held_out: &ValidationScore,
+        validation: &ValidationScore,
         offsets: &[f64],
         target: &Target,
         context: &Context<'_>,
@@ -35,7 +35,7 @@ impl Calibration {
             let factor = step as f64 / FACTOR_STEPS as f64;
             let shifts = offsets.iter().map(|offset| (1.0 - factor) * offset).collect();
             let mut candidate = Self { factor, shifts };
-            let mut scaled = held_out.clone();
+            let mut scaled = validation.clone();
             candidate.apply(&mut scaled.scores);
             let corrections = scaled.match_prevalence(target, context)?;
             for (shift, correction) in candidate.shifts.iter_mut().zip(corrections) {
@@ -59,9 +59,9 @@ impl Calibration {
 }
 
 /// The weighted sum of the rows' log losses.
-fn log_loss(held_out: &ValidationScore, target: &Target, context: &Context<'_>) -> Result<f64> {
-    let labels = &held_out.labels;
-    let probabilities = held_out.responses(target, context)?;
+fn log_loss(validation: &ValidationScore, target: &Target, context: &Context<'_>) -> Result<f64> {
+    let labels = &validation.labels;
+    let probabilities = validation.responses(target, context)?;
     let row_loss = |(row, probabilities): (usize, &[f64])| {
         let probability = probabilities[labels.targets[row] as usize];
         -labels.weight(row) * ln(probability.max(f64::MIN_POSITIVE))

@@ -37,17 +37,40 @@ const EXPLAINED_SCORES: usize = 200;
 /// The result of one training run, before calibration.
 struct TrainedMlp {
     model: Mlp,
-    held_out: Option<ValidationScore>,
+    validation: Option<ValidationScore>,
     history: Vec<(String, Vec<f64>)>,
     epochs: usize,
     stopped_early: bool,
     notes: Vec<Note>,
 }
+/// Labels the `scores` of the last validation table, or without one those of the held-out rows.
+fn validation_score(
+    input: FitInput<'_>,
+    scores: Vec<f64>,
+    stopped_early: bool,
+) -> Option<ValidationScore> {
+    let role = if stopped_early { ", which also chose the number of epochs" } else { "" };
+    if let Some(table) = input.valid.last() {
+        let method = format!("{} of the validation table{role}", count(table.labels.rows(), "row"));
+        let labels = table.labels.clone();
+        return Some(ValidationScore { labels, rows: Vec::new(), scores, method });
+    }
+    let rows = input.folds.concat();
+    if rows.is_empty() {
+        return None;
+    }
+    let row_count = count(rows.len(), "held-out row");
+    let method = match input.folds.len() {
+        1 => format!("{row_count}{role}"),
+        folds => format!("{row_count} in {folds} folds{role}; the model is the mean of the folds"),
+    };
+    Some(ValidationScore { labels: input.train.labels.select(&rows), rows, scores, method })
+}
 
 impl Parameters {
-    fn shape(&self, FitInput { train: examples, target, .. }: FitInput<'_>) -> Shape {
+    fn shape(&self, FitInput { train, target, .. }: FitInput<'_>) -> Shape {
         Shape::new(
-            examples.features.width(),
+            train.features.width(),
             self.width,
             self.n_layers,
             self.n_members,
@@ -72,25 +95,25 @@ impl Parameters {
         if trained.stopped_early || !target.task.has_classes() || !is_unequal {
             return Ok(None);
         }
-        let calibrate = |held_out: &ValidationScore| {
-            Calibration::fit(held_out, &trained.model.offsets, target, context)
+        let calibrate = |validation: &ValidationScore| {
+            Calibration::fit(validation, &trained.model.offsets, target, context)
         };
-        if let Some(held_out) = trained.held_out.as_ref().filter(|_| input.valid.is_empty()) {
-            return calibrate(held_out).map(Some);
+        if let Some(validation) = trained.validation.as_ref().filter(|_| input.valid.is_empty()) {
+            return calibrate(validation).map(Some);
         }
         let Ok(mut folds) = checked_kfold_split(target, labels, DEFAULT_FOLDS, input.seed) else {
             return Ok(None);
         };
         folds.truncate(if labels.rows() < ROWS_FOR_FOLDS.end { DEFAULT_FOLDS } else { 1 });
         let on_folds = FitInput { valid: &[], ..input.with_folds(&folds) };
-        self.train(on_folds, context)?.held_out.as_ref().map(calibrate).transpose()
+        self.train(on_folds, context)?.validation.as_ref().map(calibrate).transpose()
     }
 
     fn train(&self, input: FitInput<'_>, context: &Context<'_>) -> Result<TrainedMlp> {
-        let FitInput { schema, target, train: examples, valid, .. } = input;
+        let FitInput { schema, target, train, valid, .. } = input;
         let mut notes = Vec::new();
-        let features = examples.features;
-        let labels = examples.labels;
+        let features = train.features;
+        let labels = train.labels;
         let folds = input.folds;
         let encoder = Encoder::fit(schema, features, self.n_pieces, context)?;
         let encoded = encoder.encode_all(features, context)?;
@@ -130,34 +153,9 @@ impl Parameters {
             train_loop.run(train_rows, &eval_sets, patience)?;
         let TrainLoop { offsets, output_scales, .. } = train_loop;
 
-        let role = if patience.is_some() { ", which also chose the number of epochs" } else { "" };
-        let held_out = match (valid.last(), folds.concat()) {
-            (Some(table), _) => {
-                let method =
-                    format!("{} of the validation table{role}", count(table.labels.rows(), "row"));
-                Some(ValidationScore {
-                    labels: table.labels.clone(),
-                    rows: Vec::new(),
-                    scores,
-                    method,
-                })
-            }
-            (None, rows) if rows.is_empty() => None,
-            (None, rows) => {
-                let row_count = count(rows.len(), "held-out row");
-                let folds = folds.len();
-                let method = match folds {
-                    1 => format!("{row_count}{role}"),
-                    _ => {
-                        format!(
-                            "{row_count} in {folds} folds{role}; the model is the mean of the folds"
-                        )
-                    }
-                };
-                Some(ValidationScore { labels: labels.select(&rows), rows, scores, method })
-            }
-        };
-        notes.extend(held_out.as_ref().and_then(|held_out| held_out.reliability_note(target)));
+        let validation = validation_score(input, scores, patience.is_some());
+        notes
+            .extend(validation.as_ref().and_then(|validation| validation.reliability_note(target)));
         let mean_coefficients = mean_coefficients(&encoder, &encoded, labels);
         let model = Mlp {
             encoder,
@@ -170,7 +168,7 @@ impl Parameters {
         };
         Ok(TrainedMlp {
             model,
-            held_out,
+            validation,
             history,
             epochs,
             stopped_early: patience.is_some(),
@@ -222,19 +220,19 @@ impl Learner for Parameters {
         _: &DeviceHandle,
         context: &Context<'_>,
     ) -> Result<FitResult> {
-        let examples = input.train;
-        let labels = examples.labels;
+        let train = input.train;
+        let labels = train.labels;
         let trained = self.train(input, context)?;
         let calibration = self.calibration(input, &trained, context)?;
-        let TrainedMlp { mut model, mut held_out, history, epochs, notes, .. } = trained;
+        let TrainedMlp { mut model, mut validation, history, epochs, notes, .. } = trained;
         if let Some(calibration) = calibration {
             calibration.apply(&mut model.offsets);
             model.output_scales.iter_mut().for_each(|scale| *scale *= calibration.factor);
-            if let Some(held_out) = &mut held_out {
-                calibration.apply(&mut held_out.scores);
+            if let Some(validation) = &mut validation {
+                calibration.apply(&mut validation.scores);
             }
         }
-        model.importance = importance(&model, examples, context)?;
+        model.importance = importance(&model, train, context)?;
         let used = Self {
             epochs: Some(epochs),
             batch_size: Some(self.batch_size_for(labels.rows())),
@@ -243,13 +241,7 @@ impl Learner for Parameters {
         let Setting::Object(parameters) = json!(used) else {
             unreachable!("a struct is an object")
         };
-        Ok(FitResult {
-            predictor: Box::new(model),
-            validation: held_out,
-            history,
-            parameters,
-            notes,
-        })
+        Ok(FitResult { predictor: Box::new(model), validation, history, parameters, notes })
     }
 }
 

@@ -30,7 +30,7 @@ impl Graph {
     }
 
     /// Clips `values`, which must have no NaN, to an interval.
-    pub fn clip(&self, values: ValueId, [low, high]: [f64; 2]) -> ValueId {
+    pub fn clip(&self, values: ValueId, low: f64, high: f64) -> ValueId {
         self.op("Clip", &[values, self.scalar(low), self.scalar(high)])
     }
 

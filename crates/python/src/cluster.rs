@@ -31,8 +31,12 @@ impl PyCommunicator {
 }
 
 impl Communicator for PyCommunicator {
-    fn rank_and_size(&self) -> [usize; 2] {
-        [self.rank, self.size]
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
     }
 
     fn send(&self, to: usize, message: &[u8]) -> Result<()> {

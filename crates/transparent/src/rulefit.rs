@@ -102,7 +102,9 @@ impl Parameters {
             .learner(&settings)?
             .fit(input, &DeviceHandle::default(), context)?
             .predictor;
-        let (trees, binning) = booster.trees().zip(booster.binning()).expect("a booster has both");
+        let trees = booster.trees().expect("a booster has trees");
+        let binning =
+            trees.binning().expect("a booster of the table's own features has their bins");
         let columns: Vec<_> = input.schema.features().collect();
         let mut counts_by_feature = BTreeMap::new();
         let mut rules = Vec::new();

@@ -94,7 +94,7 @@ impl<'a> Validation<'a> {
                 "the numbers are too large for a finite model. Rescale the target and the largest columns",
             ));
         }
-        let held_out = (!scores.is_empty()).then(|| {
+        let validation = (!scores.is_empty()).then(|| {
             let labels = self.labels();
             let rows = match self.folds.len() {
                 0 => format!("{} of the validation table", count(labels.rows(), "row")),
@@ -104,14 +104,16 @@ impl<'a> Validation<'a> {
             ValidationScore { labels, rows: self.folds.concat(), scores, method: rows + remark }
         });
         self.notes.extend(
-            held_out.as_ref().and_then(|held_out| held_out.reliability_note(self.input.target)),
+            validation
+                .as_ref()
+                .and_then(|validation| validation.reliability_note(self.input.target)),
         );
         let Setting::Object(parameters) = json!(used) else {
             unreachable!("a struct is an object")
         };
         Ok(FitResult {
             predictor: Box::new(model),
-            validation: held_out,
+            validation,
             history: Vec::new(),
             parameters,
             notes: self.notes,

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Cost, DeviceHandle, Gpu, KernelSet, LinearCost, Producer, Timing};
+use tabmill_device::{
+    Cost, DeviceHandle, Gpu, KernelSet, LinearCost, Measurement, Producer, Timing,
+};
 use tabmill_learn::{Labels, Loss, Target, Task};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, MAX_BINS, MemoryBudget};
 use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
@@ -172,10 +174,12 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
         with_store_pair(gpu, rows, TIMED_COLUMNS, context, |mut stores| {
             let units = [1, 1, TIMED_COLUMNS, 1, 4 * TRANSFERRED_WORDS_PER_ROW, TIMED_TREES]
                 .map(|n| (n * rows) as f64);
-            let mut best = [0, 1].map(|_| units.map(|units| (units, f64::INFINITY)));
+            let mut best = [units.map(|units| Measurement { units, seconds: f64::INFINITY }); 2];
             for side in [0, 1].repeat(4) {
                 let seconds = stores.time(side, context)?;
-                best[side].iter_mut().zip(seconds).for_each(|(best, now)| best.1 = best.1.min(now));
+                for (best, seconds) in best[side].iter_mut().zip(seconds) {
+                    best.seconds = best.seconds.min(seconds);
+                }
             }
             Ok(best)
         })
@@ -183,12 +187,9 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
     let few = time_at(1 << 10)?;
     let many = time_at(1 << 19)?;
     let timing = |(kernel, cost): (usize, &&Cost)| {
-        Timing::new(
-            cost,
-            context.threads(),
-            [0, 1]
-                .map(|side| LinearCost::from_measurements([few[side][kernel], many[side][kernel]])),
-        )
+        let [cpu, gpu] =
+            [0, 1].map(|side| LinearCost::from_measurements(few[side][kernel], many[side][kernel]));
+        Timing::new(cost, context.threads(), cpu, gpu)
     };
     Ok(TIMED.iter().enumerate().map(timing).collect())
 }

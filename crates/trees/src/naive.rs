@@ -79,8 +79,8 @@ impl SyntheticData {
             context,
         )
         .unwrap();
-        let examples = LabelledData { features: &features, labels: &labelled.labels };
-        work(FitInput::new(&schema, &target, examples))
+        let train = LabelledData { features: &features, labels: &labelled.labels };
+        work(FitInput::new(&schema, &target, train))
     }
 
     /// Fits the real booster, and returns its scores for the training rows and its stored model.
@@ -326,56 +326,49 @@ fn threads_and_simd_do_not_change_the_model() {
 fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
     let data = SyntheticData::new(1, 20_000, 4, 1, 300);
     let context = context(2);
-    data.with_input(
-        Task::Regression,
-        &context,
-        |FitInput { schema, target, train: examples, .. }| {
-            let binning = Binning::fit(schema, examples.features, 255, &context).unwrap().0;
-            let layout = Layout::new(&binning, schema, examples.features, 20);
-            let room = MemoryBudget { bytes: 0, spill: None };
-            let bins =
-                BinMatrix::new(&binning, &layout, examples.features, true, room, &context).unwrap();
-            let view =
-                TableView { host: Some(&bins), gpu: None, labels: examples.labels, held_out: &[] };
-            let loss = Loss::new(target, examples.labels);
-            let device = DeviceHandle::default();
-            let unconstrained = Default::default();
-            let objective = FoldObjective {
-                mean_weight: None,
-                min_weight: 0.0,
-                loss: &loss,
-                joint: None,
-                base_scores: vec![0.0],
-                weight_unit: 1.0,
-                class_weights: &[],
-            };
-            let mut store =
-                LocalStore::new(&[view], &layout, &device, &objective, &context).unwrap();
-            let quantizer = Quantizer::new(store.begin_round().unwrap()[0]);
-            let stream = Stream::new(0, Purpose::Rounding);
-            let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
-                let rows = store
-                    .begin_tree(TreeStart { output: 0, quantizer, noise: stream, sample: None })
-                    .unwrap();
-                let mut grower = Grower::new(
-                    GrowerConfig { max_leaf_nodes: 50, ..LEAFWISE },
-                    &unconstrained,
-                    &layout,
-                    histogram_bytes,
-                    &context,
-                );
-                grower
-                    .grow(
-                        &mut store,
-                        rows,
-                        SplitParams { min_samples_leaf: 20, l2_regularization: 1.0 },
-                        stream,
-                    )
-                    .unwrap()
-                    .0
-            });
-            assert_eq!(trees[0].splits.len(), 49);
-            assert!(trees[1] == trees[0] && trees[2] == trees[0]);
-        },
-    );
+    data.with_input(Task::Regression, &context, |FitInput { schema, target, train, .. }| {
+        let binning = Binning::fit(schema, train.features, 255, &context).unwrap().0;
+        let layout = Layout::new(&binning, schema, train.features, 20);
+        let room = MemoryBudget { bytes: 0, spill: None };
+        let bins = BinMatrix::new(&binning, &layout, train.features, true, room, &context).unwrap();
+        let view = TableView { host: Some(&bins), gpu: None, labels: train.labels, held_out: &[] };
+        let loss = Loss::new(target, train.labels);
+        let device = DeviceHandle::default();
+        let unconstrained = Default::default();
+        let objective = FoldObjective {
+            mean_weight: None,
+            min_weight: 0.0,
+            loss: &loss,
+            joint: None,
+            base_scores: vec![0.0],
+            weight_unit: 1.0,
+            class_weights: &[],
+        };
+        let mut store = LocalStore::new(&[view], &layout, &device, &objective, &context).unwrap();
+        let quantizer = Quantizer::new(store.begin_round().unwrap()[0]);
+        let stream = Stream::new(0, Purpose::Rounding);
+        let trees = [usize::MAX, 50 * layout.cells(), 0].map(|histogram_bytes| {
+            let rows = store
+                .begin_tree(TreeStart { output: 0, quantizer, noise: stream, sample: None })
+                .unwrap();
+            let mut grower = Grower::new(
+                GrowerConfig { max_leaf_nodes: 50, ..LEAFWISE },
+                &unconstrained,
+                &layout,
+                histogram_bytes,
+                &context,
+            );
+            grower
+                .grow(
+                    &mut store,
+                    rows,
+                    SplitParams { min_samples_leaf: 20, l2_regularization: 1.0 },
+                    stream,
+                )
+                .unwrap()
+                .0
+        });
+        assert_eq!(trees[0].splits.len(), 49);
+        assert!(trees[1] == trees[0] && trees[2] == trees[0]);
+    });
 }

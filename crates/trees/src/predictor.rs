@@ -4,7 +4,6 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Predictor, Stored};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 
 use crate::gpu;
@@ -23,11 +22,7 @@ impl Predictor for TreeEnsemble {
     }
 
     fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
-        gpu::prediction_demand(features, self.trees.len(), &KERNELS)
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        Some(&self.binning)
+        gpu::prediction_resources(features, self.trees.len(), &KERNELS)
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

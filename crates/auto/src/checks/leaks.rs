@@ -23,13 +23,21 @@ const CLASSIFICATION_LEAK_STRENGTH: f64 = 0.9;
 /// The same for a numeric target, which legitimate columns often follow more closely.
 const REGRESSION_LEAK_STRENGTH: f64 = 0.97;
 
-/// Returns the index and the strength, from about 0 to 1, of each of the most important features.
-/// The strongest is first.
+/// How well one feature alone predicts the target.
+#[derive(Clone, Copy, Debug)]
+pub struct FeatureStrength {
+    /// The feature's index.
+    pub feature: usize,
+    /// From about 0 for an unrelated feature to 1 for one that determines the target.
+    pub strength: f64,
+}
+
+/// Measures each of the most important features. The strongest is first.
 pub fn strengths(
     input: FitInput<'_>,
     importance: &[f64],
     context: &Context<'_>,
-) -> Result<Vec<(usize, f64)>> {
+) -> Result<Vec<FeatureStrength>> {
     let LabelledData { features, labels } = input.train;
     let has_classes = input.target.task.has_probabilities();
     if labels.rows() < MIN_ROWS || features.binned().is_some() {
@@ -64,9 +72,9 @@ pub fn strengths(
         };
         let mut order: Vec<usize> = (0..keys.len()).collect();
         order.sort_unstable_by_key(|&row| (keys[row], ties.bits(row as u64)));
-        (feature, strength(&order, &targets))
+        FeatureStrength { feature, strength: strength(&order, &targets) }
     })?;
-    strengths.sort_by(|a, b| b.1.total_cmp(&a.1));
+    strengths.sort_by(|a, b| b.strength.total_cmp(&a.strength));
     Ok(strengths)
 }
 
@@ -105,14 +113,14 @@ fn word_keys(texts: &[Option<&str>], targets: &[Ranks]) -> Vec<i64> {
 }
 
 /// A note for each column that is strong enough to be a suspected leak.
-pub fn leak_notes(input: FitInput<'_>, strengths: &[(usize, f64)]) -> Vec<Note> {
+pub fn leak_notes(input: FitInput<'_>, strengths: &[FeatureStrength]) -> Vec<Note> {
     let columns: Vec<_> = input.schema.features().collect();
     let min_strength = if input.target.task.has_probabilities() {
         CLASSIFICATION_LEAK_STRENGTH
     } else {
         REGRESSION_LEAK_STRENGTH
     };
-    let note = |&(feature, strength): &(usize, f64)| {
+    let note = |&FeatureStrength { feature, strength }: &FeatureStrength| {
         let message = format!(
             "column {} alone accounts for {:.0}% of the target, so it may be a leak. It is used: if it is not \
              known at the time of a prediction, drop it (--drop, or drop=)",
@@ -121,7 +129,7 @@ pub fn leak_notes(input: FitInput<'_>, strengths: &[(usize, f64)]) -> Vec<Note> 
         );
         Note::new("suspected_leak", message).with_column(&columns[feature].name)
     };
-    strengths.iter().filter(|&&(_, strength)| strength >= min_strength).map(note).collect()
+    strengths.iter().filter(|measured| measured.strength >= min_strength).map(note).collect()
 }
 
 /// The weighted ranks of the rows in one target, from 0 to 1.
@@ -144,16 +152,16 @@ impl Ranks {
         let total = weight_of(&order);
         let mut ranks = vec![f64::NAN; values.len()];
         let mut below = 0.0;
-        let mut by_chance = 0.0;
+        let mut random_difference = 0.0;
         for tied in order.chunk_by(|&a, &b| values[a] == values[b]) {
             let fraction = weight_of(tied) / total;
             let rank = below + fraction / 2.0;
             tied.iter().for_each(|&row| ranks[row] = rank);
-            by_chance +=
+            random_difference +=
                 fraction * if are_classes { 1.0 - fraction } else { 2.0 * (rank - 0.5).powi(2) };
             below += fraction;
         }
-        Self { ranks, weights: weights.to_vec(), are_classes, random_difference: by_chance }
+        Self { ranks, weights: weights.to_vec(), are_classes, random_difference }
     }
 
     /// The mean difference between neighbouring rows in `order`.

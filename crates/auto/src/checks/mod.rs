@@ -6,5 +6,5 @@ mod leaks;
 mod signal;
 
 pub use duplicates::Duplicates;
-pub use leaks::{leak_notes, strengths};
+pub use leaks::{FeatureStrength, leak_notes, strengths};
 pub use signal::Signal;

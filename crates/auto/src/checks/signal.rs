@@ -53,9 +53,9 @@ impl Signal {
         context: &Context<'_>,
     ) -> Result<Option<Self>> {
         // The constant is fitted on the held-out rows, which may be later than the training rows.
-        let examples = LabelledData { labels: &validation.labels, ..input.train };
+        let data = LabelledData { labels: &validation.labels, ..input.train };
         let target = input.target;
-        let constant = FitInput { train: examples, ..input }.constant_scores();
+        let constant = FitInput { train: data, ..input }.constant_scores();
         let metric = Metric::defaults_for(target)[0];
         let mut blocks = Vec::new();
         let power = if metric == Metric::Rmse { 2 } else { 1 };

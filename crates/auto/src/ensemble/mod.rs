@@ -54,7 +54,7 @@ impl Link {
         let log = |probabilities| {
             graph.op(
                 "Log",
-                &[graph.op_scalar("Add", graph.clip(probabilities, [0.0, 1.0]), PROBABILITY_FLOOR)],
+                &[graph.op_scalar("Add", graph.clip(probabilities, 0.0, 1.0), PROBABILITY_FLOOR)],
             )
         };
         match self {

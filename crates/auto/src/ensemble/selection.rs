@@ -249,7 +249,7 @@ mod tests {
 
     /// Selects among candidates for labels that are drawn from known log odds. Each candidate maps
     /// the true log odds and a noise term to its score.
-    fn mixture(candidates: &[fn(f64, f64) -> f64], most_members: usize) -> EnsembleWeights {
+    fn mixture(candidates: &[fn(f64, f64) -> f64], max_members: usize) -> EnsembleWeights {
         let uniform = |branch, row| Stream::new(0, Purpose::Samples).branch(branch).unit(row);
         let odds = |row| 6.0 * uniform(0, row) - 3.0;
         let targets =
@@ -267,7 +267,7 @@ mod tests {
             metric: Metric::LogLoss,
             candidates: scores.iter().map(Vec::as_slice).collect(),
             centres: &[0.0],
-            max_models: most_members,
+            max_models: max_members,
             is_out_of_time: &|| false,
         };
         selection.run(0, &Context::new(Some(1), &Silent).unwrap()).unwrap().0

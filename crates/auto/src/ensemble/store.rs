@@ -41,8 +41,8 @@ pub fn load(
     find: impl Fn(&str) -> Result<&'static dyn Family>,
 ) -> Result<Box<dyn Predictor>> {
     let stored_members: Vec<StoredMember> = stored.json("members")?;
-    let centres = stored.numbers("centres")?;
-    let offsets = stored.numbers("offsets")?;
+    let centres = stored.f64s("centres")?;
+    let offsets = stored.f64s("offsets")?;
     let is_valid = [centres.len(), offsets.len()] == [target.outputs(); 2]
         && centres.iter().chain(offsets).all(|value| value.is_finite())
         && !stored_members.is_empty()
@@ -52,18 +52,17 @@ pub fn load(
     }
     let shared_embedding =
         stored_members.iter().find_map(|member| member.feature_set.embedding.clone());
-    let load_member =
-        |(index, StoredMember { family, weight, feature_set: mut view }): (usize, _)| {
-            // Equal embeddings become clones of one, so that the members share its cache.
-            if view.embedding == shared_embedding {
-                view.embedding.clone_from(&shared_embedding);
-            }
-            let family = find(&family)?;
-            let arrays = stored.nested(&format!("{index}."));
-            let predictor =
-                family.load_model(&arrays, &view.schema(schema), &family.target(target))?;
-            Ok(Member { family, feature_set: view, weight, predictor })
-        };
+    let load_member = |(index, StoredMember { family, weight, mut feature_set }): (usize, _)| {
+        // Equal embeddings become clones of one, so that the members share its cache.
+        if feature_set.embedding == shared_embedding {
+            feature_set.embedding.clone_from(&shared_embedding);
+        }
+        let family = find(&family)?;
+        let arrays = stored.nested(&format!("{index}."));
+        let predictor =
+            family.load_model(&arrays, &feature_set.schema(schema), &family.target(target))?;
+        Ok(Member { family, feature_set, weight, predictor })
+    };
     let members = stored_members.into_iter().enumerate().map(load_member).collect::<Result<_>>()?;
     Ok(Box::new(Ensemble::new(members, centres.to_vec(), offsets.to_vec(), schema, target)))
 }

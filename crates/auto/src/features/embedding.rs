@@ -192,7 +192,7 @@ impl Embedding {
                             .map_or(f64::NAN, |vector| vector[dimension].into());
                     }
                 };
-                Column::from_numbers("", Box::new(Computed(length, read)))
+                Column::from_numbers("", Box::new(Computed { rows: length, compute: read }))
             }));
         }
         Ok(columns)

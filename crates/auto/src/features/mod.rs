@@ -260,7 +260,10 @@ impl FeatureSet {
         source.require_values("this model")?;
         let computed = |generated: &'a GeneratedFeature| {
             let read = move |rows: &Rows<'_>, out: &mut [f64]| generated.read(source, rows, out);
-            Column::from_numbers("", Box::new(Computed(source.rows().span().end, read)))
+            Column::from_numbers(
+                "",
+                Box::new(Computed { rows: source.rows().span().end, compute: read }),
+            )
         };
         let mut generated: Vec<_> = self.generated.iter().map(computed).collect();
         for grams in &self.grams {

@@ -46,7 +46,8 @@ impl WithFeatures {
         }
         let sources = features.source_features(schema);
         let width = schema.features().count();
-        let mut binning = inner.binning().filter(|_| !features.hides_text).cloned();
+        let binning = inner.trees().and_then(TreeExplainer::binning);
+        let mut binning = binning.filter(|_| !features.hides_text).cloned();
         binning.iter_mut().for_each(|binning| binning.columns.truncate(width));
         Box::new(Self { inner, features, sources, width, binning })
     }
@@ -119,10 +120,6 @@ impl Predictor for WithFeatures {
 
     fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
         self.inner.estimate_resources(features)
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        self.binning.as_ref()
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
@@ -204,6 +201,10 @@ impl Explainer for WithFeatures {
 }
 
 impl TreeExplainer for WithFeatures {
+    fn binning(&self) -> Option<&Binning> {
+        self.binning.as_ref()
+    }
+
     fn tree_count(&self) -> usize {
         self.inner_trees().tree_count()
     }

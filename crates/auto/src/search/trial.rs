@@ -85,7 +85,7 @@ impl TrialResult {
 
     pub fn load(trial: Trial, stored: &Stored, schema: &Schema, target: &Target) -> Result<Self> {
         let record = stored.json("record")?;
-        let scores = stored.numbers("scores")?.to_vec();
+        let scores = stored.f64s("scores")?.to_vec();
         let predictor = trial.family.load_model(
             &stored.nested("model."),
             &trial.features.schema(schema),

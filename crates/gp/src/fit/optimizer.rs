@@ -231,7 +231,8 @@ impl<'a> Optimizer<'a> {
             n_iter.set(step);
             context.report(Progress::round(
                 stage,
-                [step, max_iter],
+                step,
+                max_iter,
                 "log_likelihood",
                 &[("training", log_likelihood)],
             ));

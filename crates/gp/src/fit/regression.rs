@@ -59,22 +59,14 @@ impl Job<'_> {
         });
         let rhs = hstack(targets.as_ref(), self.mean.basis(&self.space.inputs, points).as_ref());
 
-        let rounding_error = relative_rounding_error(config) * signal_variance;
-        let min_noise = noises.iter().copied().fold(f64::MAX, f64::min);
-        let floor = if config.kind == SolverKind::Cholesky {
-            rounding_error
-        } else {
-            rounding_error.max(MIN_APPROXIMATE_NOISE * signal_variance)
+        let rounding = Rounding {
+            solver: config.kind,
+            error: relative_rounding_error(config) * signal_variance,
+            amplification,
+            signal_variance,
+            min_noise: noises.iter().copied().fold(f64::MAX, f64::min),
         };
-        let first_jitter = if min_noise < floor { floor } else { 0.0 };
-        let larger_jitters =
-            std::iter::successors(Some(10.0 * min_noise.max(floor)), |jitter| Some(10.0 * jitter));
-        // Single precision gets no jitter: the caller retries in double precision instead.
-        let is_low_precision = rounding_error > f64::MACHINE_EPSILON * signal_variance;
-        let jitters = [first_jitter]
-            .into_iter()
-            .chain(larger_jitters.take_while(|&jitter| jitter < signal_variance));
-        for jitter in jitters.take_while(|&jitter| jitter == 0.0 || !is_low_precision) {
+        for jitter in rounding.jitters() {
             let precisions = noises.iter().map(|noise| 1.0 / (noise + jitter)).collect();
             let Some(factor) = solver.factorise(&data.points, precisions, self.backend)? else {
                 continue;
@@ -82,53 +74,27 @@ impl Job<'_> {
             let solution = factor.solve(rhs.clone(), self.backend)?;
             let (coefficients, combination) = fit_mean(&solution, outputs);
             let solved = solution.solved.combined(combination.as_ref());
-            let tolerance = MEAN_ROUNDING_TOLERANCE * targets.norm_max();
-            if (is_low_precision || config.kind == SolverKind::Cholesky)
-                && rounding_error * amplification * solved.weights.norm_l2() > tolerance
+            if rounding.spoils_means(&solved.weights, &targets)
+                || rounding.spoils_variances(&solution, data.rows())
             {
                 continue;
             }
-            // Estimate a typical posterior variance: each well-determined direction adds some units
-            // to the log determinant, and its fraction of the noise to a variance.
-            let variance =
-                min_noise * (solution.log_determinant / 10.0 / data.rows() as f64).min(1.0);
-            if is_low_precision
-                && config.kind == SolverKind::Cholesky
-                && rounding_error > VARIANCE_ROUNDING_TOLERANCE * variance
-            {
-                continue;
-            }
-            let coefficients = coefficients + &data.trend / target_scale;
-            let quadratic = multiply(
-                combination.transpose(),
-                multiply(solution.gram.as_ref(), combination.as_ref()).as_ref(),
-            );
-            let quadratic: f64 = (0..outputs).map(|output| quadratic[(output, output)]).sum();
-            let total_weight = data.total_weight();
-            let n_outputs = outputs as f64;
-            let log_noises = noises
-                .iter()
-                .zip(&data.weights)
-                .map(|(noise, weight)| weight * (TAU * (noise + jitter) * weight).ln());
-            let log_jacobian: f64 = data
-                .output_scales
-                .iter()
-                .map(|output_scale| total_weight * (output_scale * target_scale).ln())
-                .sum();
-            let log_likelihood = -0.5
-                * (quadratic + n_outputs * (solution.log_determinant + log_noises.sum::<f64>()))
-                - log_jacobian;
+            let quadratic = residual_quadratic(&solution, &combination);
+            let log_likelihood =
+                self.gaussian_log_likelihood(quadratic, &solution, &noises, jitter, target_scale);
             if !log_likelihood.is_finite() {
                 continue;
             }
             let mut gradient = Vec::new();
             let mut covariance_caches = Vec::new();
             if wants_gradient {
+                let n_outputs = outputs as f64;
                 let kernel_gradient = factor.gradient(&solved, &solved, n_outputs, self.backend)?;
                 // Scaling the kernel and the noise together has a known derivative. Subtracting the
                 // kernel's part leaves that of the noise.
-                let noise_derivative =
-                    0.5 * (quadratic - n_outputs * total_weight) - kernel_gradient.overall_scale;
+                let noise_derivative = 0.5 * (quadratic - n_outputs * data.total_weight())
+                    - kernel_gradient.overall_scale;
+                let min_noise = rounding.min_noise;
                 gradient = kernel_gradient.free;
                 gradient.push(
                     noise_derivative * min_noise / (min_noise + jitter).max(f64::MIN_POSITIVE),
@@ -136,23 +102,107 @@ impl Job<'_> {
             } else {
                 covariance_caches.push(factor.covariance_cache());
             }
-            let weights = solved.weights;
-            let jitter = jitter * target_scale * target_scale;
-            let is_converged = solution.is_converged;
             return Ok(Some(Inference {
                 solver,
                 target_scale,
                 log_likelihood,
                 gradient,
-                weights,
-                coefficients,
+                weights: solved.weights,
+                coefficients: coefficients + &data.trend / target_scale,
                 covariance_caches,
-                jitter,
-                is_converged,
+                jitter: jitter * target_scale * target_scale,
+                is_converged: solution.is_converged,
             }));
         }
         Ok(None)
     }
+
+    /// The log marginal likelihood in the targets' original units. The arguments are those of the
+    /// targets divided by `target_scale`.
+    fn gaussian_log_likelihood(
+        &self,
+        quadratic: f64,
+        solution: &Solution,
+        noises: &[f64],
+        jitter: f64,
+        target_scale: f64,
+    ) -> f64 {
+        let data = self.data;
+        let total_weight = data.total_weight();
+        let n_outputs = data.targets.ncols() as f64;
+        let log_noises = noises
+            .iter()
+            .zip(&data.weights)
+            .map(|(noise, weight)| weight * (TAU * (noise + jitter) * weight).ln());
+        let log_jacobian: f64 = data
+            .output_scales
+            .iter()
+            .map(|output_scale| total_weight * (output_scale * target_scale).ln())
+            .sum();
+        -0.5 * (quadratic + n_outputs * (solution.log_determinant + log_noises.sum::<f64>()))
+            - log_jacobian
+    }
+}
+
+/// The rounding error of one solve, which decides how much jitter it needs.
+#[derive(Clone, Copy)]
+struct Rounding {
+    solver: SolverKind,
+    /// The absolute rounding error of a covariance.
+    error: f64,
+    /// The factor by which the points' distance from the origin enlarges that error.
+    amplification: f64,
+    signal_variance: f64,
+    min_noise: f64,
+}
+
+impl Rounding {
+    fn is_low_precision(self) -> bool {
+        self.error > f64::MACHINE_EPSILON * self.signal_variance
+    }
+
+    /// The jitters to try, in ascending order.
+    fn jitters(self) -> impl Iterator<Item = f64> {
+        let floor = if self.solver == SolverKind::Cholesky {
+            self.error
+        } else {
+            self.error.max(MIN_APPROXIMATE_NOISE * self.signal_variance)
+        };
+        let first = if self.min_noise < floor { floor } else { 0.0 };
+        let larger = std::iter::successors(Some(10.0 * self.min_noise.max(floor)), |jitter| {
+            Some(10.0 * jitter)
+        });
+        // Single precision gets no jitter: the caller retries in double precision instead.
+        std::iter::once(first)
+            .chain(larger.take_while(move |&jitter| jitter < self.signal_variance))
+            .take_while(move |&jitter| jitter == 0.0 || !self.is_low_precision())
+    }
+
+    /// Whether rounding moves the posterior means that these `weights` give beyond the tolerance.
+    fn spoils_means(self, weights: &Mat<f64>, targets: &Mat<f64>) -> bool {
+        let tolerance = MEAN_ROUNDING_TOLERANCE * targets.norm_max();
+        (self.is_low_precision() || self.solver == SolverKind::Cholesky)
+            && self.error * self.amplification * weights.norm_l2() > tolerance
+    }
+
+    /// Whether rounding moves a typical posterior variance beyond the tolerance.
+    fn spoils_variances(self, solution: &Solution, rows: usize) -> bool {
+        // Each well-determined direction adds some units to the log determinant, and its fraction
+        // of the noise to a variance.
+        let variance = self.min_noise * (solution.log_determinant / 10.0 / rows as f64).min(1.0);
+        self.is_low_precision()
+            && self.solver == SolverKind::Cholesky
+            && self.error > VARIANCE_ROUNDING_TOLERANCE * variance
+    }
+}
+
+/// The sum over outputs of rᵀ (K + D)⁻¹ r, for the residuals r that `combination` gives.
+fn residual_quadratic(solution: &Solution, combination: &Mat<f64>) -> f64 {
+    let products = multiply(
+        combination.transpose(),
+        multiply(solution.gram.as_ref(), combination.as_ref()).as_ref(),
+    );
+    (0..combination.ncols()).map(|output| products[(output, output)]).sum()
 }
 
 /// Returns the relative rounding error of a solver. Conjugate gradients refine theirs in `f64`.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use faer::Mat;
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{Gpu, KernelSet, LinearCost, Timing};
+use tabmill_device::{Gpu, KernelSet, LinearCost, Measurement, Timing};
 
 use super::costs::{FILL, PRODUCT, work_units};
 use super::kernels::{Program, RHS_PER_PASS};
@@ -80,15 +80,17 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
                 }
                 best = best.min(started.elapsed().as_secs_f64());
             }
-            Ok::<_, Error>((work_units((rows * rows) as f64, covariance.axes.len()), best))
+            let units = work_units((rows * rows) as f64, covariance.axes.len());
+            Ok::<_, Error>(Measurement { units, seconds: best })
         };
-        Ok::<_, Error>(LinearCost::from_measurements([time_rows(64)?, time_rows(points.nrows())?]))
+        Ok::<_, Error>(LinearCost::from_measurements(time_rows(64)?, time_rows(points.nrows())?))
     };
     let timing = |(cost, is_product)| {
         Ok(Timing::new(
             cost,
             context.threads(),
-            [fit_cost(is_product, false)?, fit_cost(is_product, true)?],
+            fit_cost(is_product, false)?,
+            fit_cost(is_product, true)?,
         ))
     };
     [(&FILL, false), (&PRODUCT, true)].into_iter().map(timing).collect()

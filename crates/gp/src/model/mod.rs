@@ -17,7 +17,6 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result, Silent, Simd};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::{Posterior, Predictor, Stored, Task};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 
 use crate::backend::Backend;
@@ -280,10 +279,6 @@ impl Predictor for GaussianProcess {
 
     fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
         crate::resources::estimate_prediction(&self.solver, self.outputs(), features.len())
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

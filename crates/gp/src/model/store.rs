@@ -76,7 +76,7 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Gaussia
     let Header { kernel, is_normalized, sites, background, config, is_distilled, metadata } =
         serde_json::from_slice(stored.bytes("header")?).map_err(|_| damaged("settings"))?;
     let matrix = |name: &str, rows: usize, columns: usize, allows_nan: bool| {
-        let values = stored.numbers(name)?;
+        let values = stored.f64s(name)?;
         let is_valid =
             values.iter().all(|value| value.is_finite() || (allows_nan && value.is_nan()));
         match is_valid && rows.checked_mul(columns) == Some(values.len()) {
@@ -118,8 +118,8 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Gaussia
     let solver =
         Solver { config, covariance, sites: Arc::new(matrix("sites", sites, width, true)?) };
     let covariance_cache = |index: usize| {
-        let values = stored.numbers(&format!("certainty.{index}.numbers"))?.to_vec();
-        let first_nodes = stored.counts(&format!("certainty.{index}.counts"))?.to_vec();
+        let values = stored.f64s(&format!("certainty.{index}.numbers"))?.to_vec();
+        let first_nodes = stored.u32s(&format!("certainty.{index}.counts"))?.to_vec();
         let state = CacheState { values, first_nodes };
         if solver.accepts(&state) {
             Ok(LazyCache { state, built: OnceLock::new() })

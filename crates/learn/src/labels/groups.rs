@@ -26,8 +26,8 @@ pub(crate) fn read_group_ids(
             let next = ids.len() as u32;
             if is_missing(&level) { Coded::MISSING } else { *ids.entry(level).or_insert(next) }
         };
-        let known = id_of_code.get_mut(code as usize);
-        groups.push(known.map_or(Coded::MISSING, |known| *known.get_or_insert_with(assign_id)));
+        let id = id_of_code.get_mut(code as usize);
+        groups.push(id.map_or(Coded::MISSING, |id| *id.get_or_insert_with(assign_id)));
     });
     if let Some(position) = groups.iter().position(|&group| group == Coded::MISSING) {
         return Err(Error::data(format!(

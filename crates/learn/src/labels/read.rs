@@ -35,6 +35,22 @@ pub struct UnseenClasses {
     /// Their fraction of the total weight of the rows that have a class.
     pub weight_fraction: f64,
 }
+impl UnseenClasses {
+    /// Weighs the left-out `rows` of the table against the `kept` ones.
+    fn new(
+        error: Error,
+        rows: &[usize],
+        weights: Option<&Column<'_>>,
+        kept: &Labels,
+    ) -> Result<Self> {
+        let weight = match weights {
+            Some(column) => read_weights(column, &Rows::List(rows))?.iter().sum(),
+            None => rows.len() as f64,
+        };
+        let kept_weight: f64 = (0..kept.rows()).map(|row| kept.weight(row)).sum();
+        Ok(Self { error, weight_fraction: weight / (weight + kept_weight) })
+    }
+}
 
 impl LabelledRows {
     /// Reads a training table, inferring the task and the classes from its usable rows.
@@ -124,28 +140,9 @@ impl LabelledRows {
         let mut targets: Vec<Vec<f64>> = encoded.collect::<Result<_>>()?;
         let mut notes = Vec::new();
         let mut note_left_out = |code: &str, rows: usize, reason: &str, column: &Column<'_>| {
-            let rows = shard.count(rows);
-            let message = format!(
-                "left out {} with {reason} in {}",
-                count(rows, "row"),
-                quoted(column.name())
-            );
-            notes.extend(
-                (rows > 0)
-                    .then(|| Note::new(code, message).with_column(column.name()).with_count(rows)),
-            );
+            notes.extend(left_out_note(code, shard.count(rows), reason, column));
         };
-        // A custom loss is given the targets as they are, so none of a row's may be missing.
-        let needs_all = target.loss == Objective::Custom;
-        let has_target = |row: usize| {
-            let mut present = targets.iter().map(|values| !values[row].is_nan());
-            if needs_all {
-                present.all(|is_present| is_present)
-            } else {
-                present.any(|is_present| is_present)
-            }
-        };
-        let is_kept: Vec<bool> = (0..encoded_rows.len()).map(has_target).collect();
+        let is_kept = has_targets(target, &targets);
         for (column, values) in columns.targets.iter().zip(&targets) {
             let missing = values.iter().filter(|value| value.is_nan()).count();
             note_left_out("missing_target", missing, "no target", column);
@@ -191,50 +188,11 @@ impl LabelledRows {
             }
         }
         let rows = kept_or_all(kept.as_deref(), table_rows);
-        let shard = shard.among(rows.iter());
-        let queries = columns
-            .query
-            .as_ref()
-            .map(|column| read_group_ids(column, &rows, &shard, "query"))
+        let labels = read_labels(target, columns, targets, &rows, shard.among(rows.iter()))?;
+        let unseen_classes = unseen_error
+            .map(|error| UnseenClasses::new(error, &unseen, columns.weight.as_ref(), &labels))
             .transpose()?;
-        let groups = columns
-            .group
-            .as_ref()
-            .map(|column| read_group_ids(column, &rows, &shard, "group"))
-            .transpose()?;
-        let labels = Labels {
-            targets: targets.remove(0),
-            extra_targets: targets,
-            weights: columns
-                .weight
-                .as_ref()
-                .map(|column| read_weights(column, &rows))
-                .transpose()?,
-            noise_variances: columns
-                .noise
-                .as_ref()
-                .map_or(Ok(Vec::new()), |column| read_noise_variances(column, &rows))?,
-            baseline: Baseline::read(target, &columns.baseline, &rows, 0)?,
-            groups: groups.or_else(|| queries.clone()),
-            queries: queries.unwrap_or_default(),
-            events: columns
-                .event
-                .as_ref()
-                .map_or(Ok(Vec::new()), |column| read_events(column, &rows))?,
-            shard,
-        };
-        let unseen_classes = unseen_error.map(|error| {
-            let weights =
-                columns.weight.as_ref().map(|column| read_weights(column, &Rows::List(&unseen)));
-            let weight =
-                weights.transpose()?.map_or(unseen.len() as f64, |weights| weights.iter().sum());
-            let kept_weight: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
-            Ok::<_, Error>(UnseenClasses {
-                error,
-                weight_fraction: weight / (weight + kept_weight),
-            })
-        });
-        Ok(Self { unseen_classes: unseen_classes.transpose()?, labels, kept_rows: kept, notes })
+        Ok(Self { unseen_classes, labels, kept_rows: kept, notes })
     }
 
     /// Fails if any row was left out because its class was not seen in training.
@@ -246,6 +204,63 @@ impl LabelledRows {
     pub fn rows(&self) -> Rows<'_> {
         kept_or_all(self.kept_rows.as_deref(), self.labels.rows())
     }
+}
+
+/// Joins the encoded `targets` of `rows` with their weights, groups and other special columns.
+fn read_labels(
+    target: &Target,
+    columns: &SpecialColumns<Column<'_>>,
+    mut targets: Vec<Vec<f64>>,
+    rows: &Rows<'_>,
+    shard: Shard,
+) -> Result<Labels> {
+    let queries = columns
+        .query
+        .as_ref()
+        .map(|column| read_group_ids(column, rows, &shard, "query"))
+        .transpose()?;
+    let groups = columns
+        .group
+        .as_ref()
+        .map(|column| read_group_ids(column, rows, &shard, "group"))
+        .transpose()?;
+    Ok(Labels {
+        targets: targets.remove(0),
+        extra_targets: targets,
+        weights: columns.weight.as_ref().map(|column| read_weights(column, rows)).transpose()?,
+        noise_variances: columns
+            .noise
+            .as_ref()
+            .map_or(Ok(Vec::new()), |column| read_noise_variances(column, rows))?,
+        baseline: Baseline::read(target, &columns.baseline, rows, 0)?,
+        groups: groups.or_else(|| queries.clone()),
+        queries: queries.unwrap_or_default(),
+        events: columns
+            .event
+            .as_ref()
+            .map_or(Ok(Vec::new()), |column| read_events(column, rows))?,
+        shard,
+    })
+}
+
+/// For each row of the encoded `targets`, whether enough of them are present to train on it.
+fn has_targets(target: &Target, targets: &[Vec<f64>]) -> Vec<bool> {
+    let is_usable = |row: usize| {
+        let is_present = |values: &Vec<f64>| !values[row].is_nan();
+        // A custom loss is given the targets as they are, so none of a row's may be missing.
+        if target.loss == Objective::Custom {
+            targets.iter().all(is_present)
+        } else {
+            targets.iter().any(is_present)
+        }
+    };
+    (0..targets[0].len()).map(is_usable).collect()
+}
+
+fn left_out_note(code: &str, rows: usize, reason: &str, column: &Column<'_>) -> Option<Note> {
+    let message =
+        format!("left out {} with {reason} in {}", count(rows, "row"), quoted(column.name()));
+    (rows > 0).then(|| Note::new(code, message).with_column(column.name()).with_count(rows))
 }
 
 /// Whether any query has two rows of different relevance.

@@ -182,7 +182,8 @@ impl Loss {
         &self,
         simd: Simd,
         scores: &[f64],
-        (labels, span): (&Labels, Range<usize>),
+        labels: &Labels,
+        span: Range<usize>,
         weights: &[f32],
         out: &mut [[f32; 2]],
     ) -> Vec<MaxDerivatives> {

@@ -59,7 +59,8 @@ fn derivatives(target: &Target, simd: Simd) -> Vec<[f64; 2]> {
     let maxima = Loss::new(target, &labels).derivatives(
         simd,
         &by_output,
-        (&labels, 0..ROWS),
+        &labels,
+        0..ROWS,
         &weights,
         &mut out,
     );

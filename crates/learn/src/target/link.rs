@@ -76,9 +76,9 @@ impl Target {
     /// Adds the inverse link to an ONNX `graph`. It mirrors [`Self::inverse_link_row`].
     pub fn export_inverse_link(&self, graph: &Graph, scores: ValueId) -> ValueId {
         let clip =
-            |probabilities| graph.clip(probabilities, [MIN_PROBABILITY, 1.0 - MIN_PROBABILITY]);
+            |probabilities| graph.clip(probabilities, MIN_PROBABILITY, 1.0 - MIN_PROBABILITY);
         let probability = |log_odds| {
-            let negated = graph.op("Neg", &[graph.clip(log_odds, [-MAX_LOG_ODDS, MAX_LOG_ODDS])]);
+            let negated = graph.op("Neg", &[graph.clip(log_odds, -MAX_LOG_ODDS, MAX_LOG_ODDS)]);
             graph.op(
                 "Div",
                 &[graph.scalar(1.0), graph.op_scalar("Add", graph.op("Exp", &[negated]), 1.0)],
@@ -95,7 +95,7 @@ impl Target {
             (_, Task::Multilabel) => probability(scores),
             (_, Task::Multiclass) => {
                 let shifted = graph.op("Sub", &[scores, graph.reduce("ReduceMax", scores)]);
-                graph.op("Exp", &[graph.clip(shifted, [-MAX_LOG_ODDS, 0.0])])
+                graph.op("Exp", &[graph.clip(shifted, -MAX_LOG_ODDS, 0.0)])
             }
             _ => scores,
         };

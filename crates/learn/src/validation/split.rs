@@ -139,10 +139,11 @@ fn hold_out_groups(
     order.iter().for_each(|&row| training_rows[stratum(row)] += 1);
     let mut training_rows = shard.sums(training_rows);
     let total_rows = shard.total(groups.len());
-    let is_closer = |held_rows: usize, rows: usize| {
-        held_rows == 0 || held_rows as f64 + rows as f64 / 2.0 <= total_rows as f64 * fraction
+    let is_closer = |held_out_rows: usize, rows: usize| {
+        held_out_rows == 0
+            || held_out_rows as f64 + rows as f64 / 2.0 <= total_rows as f64 * fraction
     };
-    let mut held_rows = 0;
+    let mut held_out_rows = 0;
     let mut taken = HashSet::new();
     let mut remaining = &order[..];
     loop {
@@ -154,7 +155,7 @@ fn hold_out_groups(
         };
         let eligible = remaining
             .chunk_by(|&a, &b| groups[a] == groups[b])
-            .filter(|rows| is_closer(held_rows, rows.len()));
+            .filter(|rows| is_closer(held_out_rows, rows.len()));
         let candidates = eligible.take(GROUP_BATCH_SIZE).map(summarise).collect();
         let mut candidates = shard
             .all_reduce(candidates, |a: Vec<_>, b| smallest([a, b].concat(), GROUP_BATCH_SIZE));
@@ -163,13 +164,13 @@ fn hold_out_groups(
         remaining = &remaining[remaining.partition_point(|row| key(row) <= last_key)..];
         for (key, counts) in candidates {
             let rows: usize = counts.values().sum();
-            if is_closer(held_rows, rows)
+            if is_closer(held_out_rows, rows)
                 && rows * 2 <= total_rows
                 && counts.iter().all(|(&class, &rows)| training_rows[class] > rows)
             {
                 counts.iter().for_each(|(&class, rows)| training_rows[class] -= rows);
                 taken.insert(key);
-                held_rows += rows;
+                held_out_rows += rows;
             }
         }
     }

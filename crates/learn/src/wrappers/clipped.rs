@@ -6,13 +6,12 @@ use std::ops::Range;
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_onnx::{Graph, ValueId};
-use tabmill_table::bins::Binning;
 use tabmill_table::{ColumnSchema, Features, Numbers, Role, Rows, Schema, StorageKind, Value};
 
 use crate::parameters::Settings;
 use crate::{
     Contributions, Explainer, FitInput, FitResult, LabelledData, Predictor, Stored, Target, Tensor,
-    TermKind,
+    TermKind, TransparentExplainer,
 };
 
 const BOUNDS_ARRAY: &str = "input_bounds";
@@ -73,7 +72,7 @@ impl Numbers for ClippedColumn<'_> {
     fn storage_kind(&self) -> StorageKind {
         match self.numbers.storage_kind() {
             StorageKind::Sparse(_) if self.bounds.excludes(0.0) => StorageKind::Dense,
-            keeping => keeping,
+            kind => kind,
         }
     }
 
@@ -123,12 +122,12 @@ impl ClippedPredictor {
         let tables = || input.valid.iter();
         let columns: Vec<_> =
             tables().map(|table| clipped_columns(table.features, &bounds)).collect();
-        let views: Vec<_> = tables()
+        let features: Vec<_> = tables()
             .zip(&columns)
             .map(|(table, columns)| clipped_features(table.features, columns))
             .collect();
         let valid: Vec<_> = tables()
-            .zip(&views)
+            .zip(&features)
             .map(|(table, features)| LabelledData { features, labels: table.labels })
             .collect();
         let fitted = fit(FitInput { valid: &valid, ..input })?;
@@ -141,7 +140,7 @@ impl ClippedPredictor {
         stored: &Stored,
         schema: &Schema,
     ) -> Result<Box<dyn Predictor>> {
-        let Ok(limits) = stored.numbers(BOUNDS_ARRAY) else { return Ok(inner) };
+        let Ok(limits) = stored.f64s(BOUNDS_ARRAY) else { return Ok(inner) };
         let bounds: Vec<Bounds> =
             limits.chunks_exact(2).map(|pair| Bounds { low: pair[0], high: pair[1] }).collect();
         let is_valid = |(bounds, column): (&Bounds, &ColumnSchema)| match column.role {
@@ -177,10 +176,6 @@ impl Predictor for ClippedPredictor {
         self.inner.estimate_resources(features)
     }
 
-    fn binning(&self) -> Option<&Binning> {
-        None
-    }
-
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
         thread_local! {
             static ROW: RefCell<Vec<f64>> = const { RefCell::new(Vec::new()) };
@@ -206,7 +201,7 @@ impl Predictor for ClippedPredictor {
     fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         let clipped = |(&feature, &Bounds { low, high }): (&ValueId, &Bounds)| match low.is_finite()
         {
-            true => graph.where_missing(feature, feature, graph.clip(feature, [low, high])),
+            true => graph.where_missing(feature, feature, graph.clip(feature, low, high)),
             false => feature,
         };
         let features: Vec<ValueId> = features.iter().zip(&self.bounds).map(clipped).collect();
@@ -240,11 +235,17 @@ impl Explainer for ClippedPredictor {
         self.inner.is_exact()
     }
 
-    fn is_clipped(&self) -> bool {
-        true
+    fn transparent(&self) -> Option<&dyn TransparentExplainer> {
+        self.inner.transparent().map(|_| self as _)
+    }
+}
+
+impl TransparentExplainer for ClippedPredictor {
+    fn term_kind(&self) -> TermKind {
+        self.inner.transparent().expect("the inner model is transparent").term_kind()
     }
 
-    fn term_kind(&self) -> Option<TermKind> {
-        self.inner.term_kind()
+    fn is_clipped(&self) -> bool {
+        true
     }
 }

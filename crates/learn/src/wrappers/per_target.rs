@@ -5,14 +5,13 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_onnx::{Graph, ValueId};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Label, Rows, Schema};
 
 use crate::parameters::{Settings, json};
 use crate::{
     Contributions, Explainer, FitInput, FitResult, FoldTask, LabelledData, Labels,
     LatentPrediction, Learner, Posterior, Predictor, Spread, Stored, Target, Task, TermKind,
-    ValidationScore,
+    TransparentExplainer, ValidationScore,
 };
 
 /// A predictor with one single-target model for each output.
@@ -81,7 +80,7 @@ fn fit_one(
     let features: Vec<_> = (tables.iter().zip(&subsets))
         .map(|(table, subset)| table.features.select(Rows::List(&subset.table_rows)))
         .collect();
-    let examples: Vec<_> = (features.iter().zip(&subsets))
+    let data: Vec<_> = (features.iter().zip(&subsets))
         .map(|(features, subset)| LabelledData { features, labels: &subset.labels })
         .collect();
     let to_subset = |fold: &Vec<usize>| -> Vec<usize> {
@@ -89,22 +88,22 @@ fn fit_one(
     };
     let is_usable = |fold: &Vec<usize>| (1..subsets[0].positions.len()).contains(&fold.len());
     let folds: Vec<_> = input.folds.iter().map(to_subset).filter(is_usable).collect();
-    let earlier = input.init_model.map(|stored| stored.nested(&prefix(output)));
+    let init_model = input.init_model.map(|stored| stored.nested(&prefix(output)));
     let single = FitInput {
         target: &single_target(input.target, output),
-        train: examples[0],
-        valid: &examples[1..],
-        init_model: earlier.as_ref(),
+        train: data[0],
+        valid: &data[1..],
+        init_model: init_model.as_ref(),
         checkpoint: None,
         fold_task: FoldTask::WHOLE,
         time_limit: input.time_limit / input.target.names.len() as f64,
         ..input.with_folds(&folds)
     };
     let mut fitted = learner.fit(single, device, context)?;
-    if let Some(held_out) = &mut fitted.validation {
-        held_out.rows = match &subsets[..] {
+    if let Some(validation) = &mut fitted.validation {
+        validation.rows = match &subsets[..] {
             [_, .., scored] => scored.positions.clone(),
-            _ => held_out.rows.iter().map(|&row| subsets[0].positions[row]).collect(),
+            _ => validation.rows.iter().map(|&row| subsets[0].positions[row]).collect(),
         };
     }
     Ok(fitted)
@@ -112,7 +111,10 @@ fn fit_one(
 
 /// Combines the held-out scores of all targets. A target is NaN in the rows that its model did not
 /// score.
-fn join_held_out(input: FitInput<'_>, fits: &[FitResult]) -> Result<Option<ValidationScore>> {
+fn join_validation_scores(
+    input: FitInput<'_>,
+    fits: &[FitResult],
+) -> Result<Option<ValidationScore>> {
     let Some(first) = fits.iter().find_map(|fitted| fitted.validation.as_ref()) else {
         return Ok(None);
     };
@@ -176,7 +178,7 @@ impl PerTargetPredictor {
         };
         let fits: Vec<FitResult> =
             input.target.names.iter().enumerate().map(fit).collect::<Result<_>>()?;
-        let held_out = join_held_out(input, &fits)?;
+        let validation = join_validation_scores(input, &fits)?;
         let mut notes = Vec::new();
         for note in fits.iter().flat_map(|fitted| &fitted.notes) {
             if !notes.contains(note) {
@@ -187,7 +189,7 @@ impl PerTargetPredictor {
         let predictor = Self::new(fits.into_iter().map(|fitted| fitted.predictor).collect());
         Ok(FitResult {
             predictor: Box::new(predictor),
-            validation: held_out,
+            validation,
             history: Vec::new(),
             parameters,
             notes,
@@ -243,10 +245,6 @@ impl Predictor for PerTargetPredictor {
             workloads: works.collect(),
             ..self.models[0].estimate_resources(features)
         }
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
@@ -367,7 +365,13 @@ impl Explainer for PerTargetPredictor {
         self.models.iter().all(|model| model.is_exact())
     }
 
-    fn term_kind(&self) -> Option<TermKind> {
-        self.models[0].term_kind()
+    fn transparent(&self) -> Option<&dyn TransparentExplainer> {
+        self.models[0].transparent().map(|_| self as _)
+    }
+}
+
+impl TransparentExplainer for PerTargetPredictor {
+    fn term_kind(&self) -> TermKind {
+        self.models[0].transparent().expect("the inner models are transparent").term_kind()
     }
 }

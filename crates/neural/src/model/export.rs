@@ -24,11 +24,12 @@ fn position(graph: &Graph, encoder: &FeatureEncoder, feature: ValueId) -> ValueI
         }
         FeatureEncoder::Sparse(unit) => graph.clip(
             graph.op_scalar("Div", graph.fill_missing(feature, 0.0), *unit),
-            [-MAX_SPARSE_MULTIPLE, MAX_SPARSE_MULTIPLE],
+            -MAX_SPARSE_MULTIPLE,
+            MAX_SPARSE_MULTIPLE,
         ),
         FeatureEncoder::PiecewiseLinear(knots) => {
             let value =
-                graph.clip(graph.fill_missing(feature, 0.0), [knots[0], knots[knots.len() - 1]]);
+                graph.clip(graph.fill_missing(feature, 0.0), knots[0], knots[knots.len() - 1]);
             let piece = graph.count_edges(value, "GreaterOrEqual", &knots[1..]);
             let lows = Vec::from_iter(knots.iter().map(|knot| knot / 2.0));
             let widths: Vec<f64> = lows

@@ -12,7 +12,6 @@ use tabmill_base::{Context, PerWorker, Result, Simd};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Predictor, Stored};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 
 pub use self::store::load;
@@ -194,10 +193,6 @@ impl Predictor for Mlp {
 
     fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
         ResourceEstimate::default()
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

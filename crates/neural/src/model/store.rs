@@ -45,14 +45,14 @@ pub fn store(model: &Mlp) -> Stored {
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Mlp> {
     let corrupt = || Error::model_file("the arrays of its network do not fit together");
     let encoder = load_encoder(
-        stored.counts("knot_counts")?,
-        stored.numbers("knots")?,
-        stored.counts("level_vectors")?,
+        stored.u32s("knot_counts")?,
+        stored.f64s("knots")?,
+        stored.u32s("level_vectors")?,
         schema,
     );
     let encoder = encoder.ok_or_else(corrupt)?;
     let outputs = target.outputs();
-    let [width, n_layers, n_members] = <[u32; 3]>::try_from(stored.counts("shape")?)
+    let [width, n_layers, n_members] = <[u32; 3]>::try_from(stored.u32s("shape")?)
         .map_err(|_| corrupt())?
         .map(|size| size as usize);
     if !(1..=MAX_WIDTH).contains(&width)
@@ -62,11 +62,11 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Mlp> {
         return Err(corrupt());
     }
     let shape = Shape::new(encoder.features.len(), width, n_layers, n_members, outputs);
-    let numbers = stored.singles("networks")?;
+    let numbers = stored.f32s("networks")?;
     let length = shape.weight_count() + encoder.embedding_count() * EMBEDDING_DIM;
-    let mean_coefficients = stored.singles("shares")?.to_vec();
+    let mean_coefficients = stored.f32s("shares")?.to_vec();
     let list = |name: &str, length: usize| {
-        let values = stored.numbers(name)?;
+        let values = stored.f64s(name)?;
         (values.len() == length && values.iter().all(|value| value.is_finite()))
             .then(|| values.to_vec())
             .ok_or_else(corrupt)

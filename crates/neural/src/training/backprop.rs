@@ -118,13 +118,21 @@ impl Backprop {
 
     #[inline(always)]
     fn backward_kernel(&mut self, network: &Network, batch: Batch<'_>, gradient: &mut Network) {
-        let Batch { shape, encoder, encoded, rows, dropout, .. } = batch;
-        let [output_gradient, input_gradient] = &mut self.gradients;
-        let weights = &network.weights;
         gradient.weights.clear();
-        gradient.weights.resize(weights.len(), 0.0);
+        gradient.weights.resize(network.weights.len(), 0.0);
         gradient.embeddings.clear();
         gradient.embeddings.resize(network.embeddings.len(), Embedding::default());
+        self.backward_heads(&network.weights, batch, gradient);
+        self.backward_hidden_layers(&network.weights, batch, gradient);
+        self.backward_inputs(&network.weights, batch, gradient);
+    }
+
+    /// Goes back through each member's head. Leaves the gradient of the last hidden layer's output
+    /// in the first of `self.gradients`.
+    #[inline(always)]
+    fn backward_heads(&mut self, weights: &[f32], batch: Batch<'_>, gradient: &mut Network) {
+        let Batch { shape, rows, .. } = batch;
+        let [output_gradient, input_gradient] = &mut self.gradients;
         let last = &self.activations[shape.n_layers];
         output_gradient.resize(last.len(), 0.0);
         for member in 0..shape.n_members {
@@ -159,6 +167,19 @@ impl Backprop {
                 );
             }
         }
+    }
+
+    /// Goes back through the hidden layers. Leaves the gradient of the members' scaled inputs in
+    /// the first of `self.gradients`.
+    #[inline(always)]
+    fn backward_hidden_layers(
+        &mut self,
+        weights: &[f32],
+        batch: Batch<'_>,
+        gradient: &mut Network,
+    ) {
+        let Batch { shape, dropout, .. } = batch;
+        let [output_gradient, input_gradient] = &mut self.gradients;
         let keep_scale = (1.0 / (1.0 - dropout)) as f32;
         for index in (0..shape.n_layers).rev() {
             let layer = shape.layer(index);
@@ -184,6 +205,13 @@ impl Backprop {
             );
             std::mem::swap(output_gradient, input_gradient);
         }
+    }
+
+    /// Goes back through the members' input scales to the embeddings.
+    #[inline(always)]
+    fn backward_inputs(&mut self, weights: &[f32], batch: Batch<'_>, gradient: &mut Network) {
+        let Batch { shape, encoder, encoded, rows, .. } = batch;
+        let [output_gradient, input_gradient] = &mut self.gradients;
         let length = shape.input_width();
         input_gradient.resize(length, 0.0);
         let lines =

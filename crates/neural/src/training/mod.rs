@@ -62,10 +62,10 @@ pub struct TrainResult {
 /// The offset and the scale of each output: the raw score of the constant model, and in regression
 /// the target's standard deviation.
 pub fn target_scaling(
-    input @ FitInput { target, train: examples, .. }: FitInput<'_>,
+    input @ FitInput { target, train, .. }: FitInput<'_>,
 ) -> (Vec<f64>, Vec<f64>) {
-    let labels = examples.labels;
-    let rows = 0..examples.labels.rows();
+    let labels = train.labels;
+    let rows = 0..train.labels.rows();
     let offsets = input.constant_scores();
     let spread = |(output, offset): (usize, &f64)| {
         let error = |row: usize| labels.output_targets(output)[row] - offset;
@@ -136,7 +136,8 @@ impl TrainLoop<'_> {
                 history.iter().map(|(name, values)| (&**name, values[epoch - 1])).collect();
             context.report(Progress::round(
                 "training",
-                [epoch, max_epochs],
+                epoch,
+                max_epochs,
                 &metric.to_string(),
                 &latest,
             ));

@@ -150,9 +150,14 @@ impl BinMatrix {
         &self.layout
     }
 
-    /// The bytes of dense bins that are in memory, and on disk.
-    pub fn bytes(&self) -> [usize; 2] {
-        [self.resident.len(), self.spilled_bytes]
+    /// The bytes of dense bins that are in memory.
+    pub fn resident_bytes(&self) -> usize {
+        self.resident.len()
+    }
+
+    /// The bytes of dense bins that are on disk.
+    pub fn spilled_bytes(&self) -> usize {
+        self.spilled_bytes
     }
 
     /// Whether some histograms need a read from disk.

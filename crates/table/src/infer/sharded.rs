@@ -30,9 +30,11 @@ impl Schema {
     #[doc(hidden)]
     pub fn infer_sharded<'t>(
         columns: &[&'t Column<'t>],
-        (rows, shard): (Rows<'t>, &Shard),
+        rows: Rows<'t>,
+        shard: &Shard,
         declared: &Declared,
-        (resolver, may_vote): (&mut NotationResolver, &dyn Fn(&str) -> bool),
+        resolver: &mut NotationResolver,
+        may_vote: &dyn Fn(&str) -> bool,
         context: &Context<'_>,
     ) -> Result<(Self, Features<'t>, Vec<Note>)> {
         let shard_rows = ShardRows { rows: &rows, shard };

@@ -107,7 +107,7 @@ impl Column<'_> {
         if let Some(offset) = fixed_offset(name).filter(|_| is_utc || name.starts_with(['+', '-']))
         {
             let fill = move |_: &Rows<'_>, out: &mut [f64]| out.fill(offset.into());
-            let offsets = Column::from_numbers("", Box::new(Computed(rows, fill)));
+            let offsets = Column::from_numbers("", Box::new(Computed { rows, compute: fill }));
             return Some(self.into_zoned(offsets, is_utc.then_some(Zoned::UTC)));
         }
         let zone = zone_by_name(name)?;

@@ -33,7 +33,7 @@ pub(super) trait Reader {
     fn next(
         &mut self,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>>;
 
@@ -42,13 +42,13 @@ pub(super) trait Reader {
         &mut self,
         job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let mut builder = TableBuilder::new([].iter(), storage);
         let mut rows = 0;
         let mut checked_rows = 0;
-        while let Some(batch) = self.next(job, reading, context)? {
+        while let Some(batch) = self.next(job, resolver, context)? {
             rows += batch.table.rows();
             if rows > checked_rows + ROWS_PER_CHECK {
                 memory::check(0, rows)?;

@@ -54,7 +54,7 @@ impl Source {
         self,
         job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<(Table<'static>, Dialect)> {
         // A pipe is buffered, since a column whose type shows only far down is read a second time.
@@ -65,8 +65,8 @@ impl Source {
             folder => folder,
         };
         let Batches { mut reader, mut dialect } =
-            location.detect(job, storage, reading, context)?;
-        let table = reader.whole(job, storage, reading, context)?;
+            location.detect(job, storage, resolver, context)?;
+        let table = reader.whole(job, storage, resolver, context)?;
         reader.describe(&mut dialect);
         dialect.notes.extend(reader.rows_left_out());
         dialect.notes.extend(job.options.ignored_by(dialect.format));
@@ -77,10 +77,10 @@ impl Source {
     pub fn batches(
         self,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Batches> {
-        self.0.detect(job, &Storage::Memory, reading, context)
+        self.0.detect(job, &Storage::Memory, resolver, context)
     }
 }
 
@@ -95,10 +95,10 @@ impl Batches {
     pub fn next(
         &mut self,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
-        self.reader.next(job, reading, context)
+        self.reader.next(job, resolver, context)
     }
 
     /// Notes of the rows so far that were not taken as data, such as totals.
@@ -113,7 +113,7 @@ impl Location {
         self,
         job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Batches> {
         let mut dialect = Dialect::default();
@@ -141,9 +141,9 @@ impl Location {
                     workbook::read(bytes.into_seekable(storage, context)?, job, storage, context)?;
                 dialect.format = sheet.format.name();
                 dialect.set("sheet", sheet.name.as_str());
-                Box::new(CsvReader::from_sheet(sheet, job, reading, context)?)
+                Box::new(CsvReader::from_sheet(sheet, job, resolver, context)?)
             }
-            _ => text_reader(bytes, source, job, reading, context)?,
+            _ => text_reader(bytes, source, job, resolver, context)?,
         };
         Ok(Batches { reader, dialect })
     }
@@ -153,7 +153,7 @@ fn text_reader(
     mut bytes: ByteSource,
     source: Option<Reopenable>,
     job: &ReadJob<'_>,
-    reading: &mut NotationResolver,
+    resolver: &mut NotationResolver,
     context: &Context<'_>,
 ) -> Result<Box<dyn Reader>> {
     let encoding = job.options.encoding.as_deref();
@@ -165,7 +165,7 @@ fn text_reader(
     } else if job.options.delimiter.is_none() && libsvm::recognises(sample) {
         Box::new(LibsvmReader::new(text))
     } else {
-        Box::new(CsvReader::from_text(text, source, job, reading, context)?)
+        Box::new(CsvReader::from_text(text, source, job, resolver, context)?)
     })
 }
 

@@ -45,7 +45,7 @@ pub fn describe<'a>(
         let context = Context::new(None, observer)?;
         let loaded = input.read(&ReadPlan::for_roles(roles, read), &Storage::Memory, &context)?;
         let table = loaded.table();
-        let reading = &loaded.resolver;
+        let resolver = &loaded.resolver;
         let dialect = loaded.dialect.clone();
         let columns: Vec<_> = table.columns().iter().collect();
         let declared = Declared { roles: roles.clone(), ..Declared::default() };
@@ -55,11 +55,11 @@ pub fn describe<'a>(
             declared.with_serial_numbers(&columns, |_| false, counted, &[]);
         let infer = || {
             roles.keys().try_for_each(|name| table.column(name).map(drop))?;
-            Schema::infer(&columns, rows.clone(), &declared, reading, &context)
+            Schema::infer(&columns, rows.clone(), &declared, resolver, &context)
         };
         let (schema, _, notes) = infer().map_err(|error| input.add_context(error))?;
         let names = schema.features().map(|column| &column.name);
-        let read_as = names.filter_map(|name| Some((name.clone(), reading.describe(name)?)));
+        let read_as = names.filter_map(|name| Some((name.clone(), resolver.describe(name)?)));
         Ok(Description {
             format: (!dialect.format.is_empty()).then(|| dialect.format.to_owned()),
             dialect: dialect.details,

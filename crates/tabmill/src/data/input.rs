@@ -76,29 +76,29 @@ impl<'a> Input<'a> {
         storage: &Storage,
         context: &Context<'_>,
     ) -> Result<LoadedTable<'a>> {
-        let mut reading = plan.resolver();
+        let mut resolver = plan.resolver();
         let (table, dialect) = match self.open(plan, context)? {
             Opened::Borrowed(table) => (Opened::Borrowed(table), Dialect::default()),
             Opened::Owned(source) => plan
-                .with_job(|job| source.whole(job, storage, &mut reading, context))
+                .with_job(|job| source.whole(job, storage, &mut resolver, context))
                 .map(|(table, dialect)| (Opened::Owned(table), dialect))
                 .map_err(|error| self.add_context(error))?,
         };
-        reading.collect_votes(table.get(), |name| plan.may_vote(name));
-        Ok(LoadedTable { table, resolver: reading, dialect })
+        resolver.collect_votes(table.get(), |name| plan.may_vote(name));
+        Ok(LoadedTable { table, resolver, dialect })
     }
 
     /// The rows of a file a batch at a time, or a table in memory as one batch.
     pub(crate) fn stream(self, plan: ReadPlan<'a>, context: &Context<'_>) -> Result<Stream<'a>> {
-        let mut reading = plan.resolver();
+        let mut resolver = plan.resolver();
         let rest = match self.open(&plan, context)? {
             Opened::Borrowed(table) => Opened::Borrowed(table),
             Opened::Owned(source) => plan
-                .with_job(|job| source.batches(job, &mut reading, context))
+                .with_job(|job| source.batches(job, &mut resolver, context))
                 .map(Opened::Owned)
                 .map_err(|error| self.add_context(error))?,
         };
-        Ok(Stream { input: self, rest: Some(rest), plan, resolver: reading, notes: Vec::new() })
+        Ok(Stream { input: self, rest: Some(rest), plan, resolver, notes: Vec::new() })
     }
 }
 
@@ -157,13 +157,13 @@ impl Stream<'_> {
         context: &Context<'_>,
         work: impl FnOnce(&Table<'_>, &NotationResolver, HashMap<String, ArrowColumn>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let Self { input, rest, plan, resolver: reading, notes } = self;
+        let Self { input, rest, plan, resolver, notes } = self;
         let step = || {
             let (table, originals, more) = match rest.take() {
                 None => return Ok(None),
                 Some(Opened::Borrowed(table)) => (Opened::Borrowed(table), HashMap::new(), None),
                 Some(Opened::Owned(mut batches)) => {
-                    let batch = plan.with_job(|job| batches.next(job, reading, context))?;
+                    let batch = plan.with_job(|job| batches.next(job, resolver, context))?;
                     let Some(batch) = batch else {
                         *notes = batches.rows_left_out();
                         return Ok(None);
@@ -171,10 +171,10 @@ impl Stream<'_> {
                     (Opened::Owned(batch.table), batch.originals, Some(Opened::Owned(batches)))
                 }
             };
-            reading.collect_votes(table.get(), |name| plan.may_vote(name));
-            let result = work(table.get(), reading, originals)?;
-            reading.check_earlier_batches()?;
-            reading.rows_before += table.get().rows();
+            resolver.collect_votes(table.get(), |name| plan.may_vote(name));
+            let result = work(table.get(), resolver, originals)?;
+            resolver.check_earlier_batches()?;
+            resolver.rows_before += table.get().rows();
             *rest = more;
             Ok(Some(result))
         };

@@ -22,14 +22,14 @@ impl<'a> LabelledTable<'a> {
         input: Input<'a>,
         plan: ReadPlan<'_>,
         encoder: &'a Encoder,
-        known: LabelReader<'_>,
+        label_reader: LabelReader<'_>,
         storage: &Storage,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let loaded = input.read(&plan.with_labels(known), storage, context)?;
-        let columns = known.read(&encoder.lookup(loaded.table()), &loaded.resolver);
+        let loaded = input.read(&plan.with_labels(label_reader), storage, context)?;
+        let columns = label_reader.read(&encoder.lookup(loaded.table()), &loaded.resolver);
         let labelled = columns
-            .and_then(|columns| known.labelled(&columns))
+            .and_then(|columns| label_reader.labelled(&columns))
             .map_err(|error| input.add_context(error))?;
         Ok(Self { input, encoder, loaded, labelled })
     }

@@ -24,13 +24,13 @@ pub(crate) struct LabelReader<'a> {
 pub(crate) fn infer(
     table: &Table<'_>,
     spec: &TaskSpec,
-    reading: &NotationResolver,
+    resolver: &NotationResolver,
 ) -> Result<(Target, LabelledRows)> {
     if !spec.classes.is_empty() {
         let target = target_from_classes(spec)?;
         let is_numeric = target.classes.iter().all(|class| class.text().is_none());
         let columns =
-            copy_columns(&|name| table.column(name), &spec.columns, &|_| is_numeric, reading)?;
+            copy_columns(&|name| table.column(name), &spec.columns, &|_| is_numeric, resolver)?;
         return LabelledRows::new(&target, &columns)?
             .reject_unseen_classes()
             .map(|labelled| (target, labelled));
@@ -46,7 +46,7 @@ pub(crate) fn infer(
         (task, _) => task.is_some_and(|task| !task.has_probabilities()),
     };
     let columns =
-        copy_columns(&|name| table.column(name), &spec.columns, &may_be_quantity, reading)?;
+        copy_columns(&|name| table.column(name), &spec.columns, &may_be_quantity, resolver)?;
     LabelledRows::infer(&columns, spec.task, spec.loss.clone(), &Shard::default())
 }
 
@@ -93,7 +93,7 @@ pub(crate) fn target_from_classes(spec: &TaskSpec) -> Result<Target> {
 
 impl LabelReader<'_> {
     /// Reads a further table, which may lack the weight and the group.
-    pub fn read(self, table: &Lookup<'_, '_>, reading: &NotationResolver) -> Result<LabelColumns> {
+    pub fn read(self, table: &Lookup<'_, '_>, resolver: &NotationResolver) -> Result<LabelColumns> {
         let weight = self.columns.weight.clone().filter(|name| table.contains(name));
         let group = self.columns.group.clone().filter(|name| table.contains(name));
         let is_numeric = self.target.task != Task::Multilabel
@@ -102,7 +102,7 @@ impl LabelReader<'_> {
             &|name| table.column(name),
             &SpecialColumns { weight, group, ..self.columns.clone() },
             &|_| is_numeric,
-            reading,
+            resolver,
         )
     }
 
@@ -131,12 +131,12 @@ fn copy_columns<'t>(
     find: &dyn Fn(&str) -> Result<&'t Column<'t>>,
     names: &SpecialColumns<String>,
     is_numeric: &dyn Fn(&Column<'_>) -> bool,
-    reading: &NotationResolver,
+    resolver: &NotationResolver,
 ) -> Result<LabelColumns> {
     let all = |column: &Column<'_>| Rows::Span(0..column.len());
     let numbers = |name: &Option<String>| {
         name.as_ref()
-            .map(|name| find(name).and_then(|column| as_numbers(column, &all(column), reading)))
+            .map(|name| find(name).and_then(|column| as_numbers(column, &all(column), resolver)))
             .transpose()
     };
     let weight = numbers(&names.weight)?;
@@ -145,16 +145,16 @@ fn copy_columns<'t>(
         (target, Some(weight)) if matches!(target.data(), Data::Coded(_)) => {
             let counted: Vec<_> =
                 (0..target.len()).filter(|&row| !is_zero(weight.value(row))).collect();
-            as_numbers(target, &Rows::List(&counted), reading)
+            as_numbers(target, &Rows::List(&counted), resolver)
         }
-        (target, _) => as_numbers(target, &all(target), reading),
+        (target, _) => as_numbers(target, &all(target), resolver),
     };
     let label = |name: &Option<String>| {
         name.as_ref().map(|name| find(name).map(Column::to_owned)).transpose()
     };
     Ok(SpecialColumns {
         targets: names.targets.iter().map(target).collect::<Result<_>>()?,
-        baseline: baseline(find, &names.baseline, reading)?,
+        baseline: baseline(find, &names.baseline, resolver)?,
         event: label(&names.event)?,
         query: label(&names.query)?,
         group: label(&names.group)?,
@@ -167,11 +167,11 @@ fn copy_columns<'t>(
 pub(crate) fn baseline<'t>(
     find: &dyn Fn(&str) -> Result<&'t Column<'t>>,
     names: &[String],
-    reading: &NotationResolver,
+    resolver: &NotationResolver,
 ) -> Result<Vec<Column<'static>>> {
     let read = |name: &String| {
         let column = find(name).map_err(|error| error.within("the baseline or exposure"))?;
-        as_numbers(column, &Rows::Span(0..column.len()), reading)
+        as_numbers(column, &Rows::Span(0..column.len()), resolver)
     };
     names.iter().map(read).collect()
 }
@@ -179,9 +179,9 @@ pub(crate) fn baseline<'t>(
 pub(crate) fn as_numbers(
     column: &Column<'_>,
     rows: &Rows<'_>,
-    reading: &NotationResolver,
+    resolver: &NotationResolver,
 ) -> Result<Column<'static>> {
-    Ok(reading.to_plain_numbers(column, rows)?.unwrap_or_else(|| column.to_owned()))
+    Ok(resolver.to_plain_numbers(column, rows)?.unwrap_or_else(|| column.to_owned()))
 }
 
 fn is_zero(cell: Value<'_>) -> bool {

@@ -159,7 +159,7 @@ impl<'a> ReadPlan<'a> {
     pub fn with_job<T>(&self, work: impl FnOnce(&ReadJob<'_>) -> T) -> T {
         let requests = |names: &[String]| {
             let respelled =
-                self.encoder.map(|known| known.inexact_matches(names.iter().map(|n| &**n)));
+                self.encoder.map(|encoder| encoder.inexact_matches(names.iter().map(|n| &**n)));
             let known_as: HashMap<_, _> =
                 respelled.into_iter().flatten().map(|(a, b)| (b, a)).collect();
             let request_for = |name: &String| {

@@ -95,12 +95,12 @@ impl Model {
     ) -> Result<Vec<Option<Dependence>>> {
         let target = &self.manifest.target;
         let context = Context::new(options.threads, observer)?;
-        let mut needs = self.read_plan(options)?;
-        needs.request(
+        let mut plan = self.read_plan(options)?;
+        plan.request(
             self.offset_columns().iter().chain(&self.manifest.special_columns.weight),
             ReadAs::Number,
         );
-        let loaded = input.read(&needs, &Storage::Memory, &context)?;
+        let loaded = input.read(&plan, &Storage::Memory, &context)?;
         let (features, baseline, notes) = self
             .encode_batch(loaded.table(), &loaded.resolver, options, &context)
             .map_err(|error| input.add_context(error))?;
@@ -119,8 +119,10 @@ impl Model {
                 return Ok(None);
             }
             for &value in &grid {
-                let constant =
-                    Computed(features.len(), |_: &Rows<'_>, out: &mut [f64]| out.fill(value));
+                let constant = Computed {
+                    rows: features.len(),
+                    compute: |_: &Rows<'_>, out: &mut [f64]| out.fill(value),
+                };
                 let mut raw = self.predictor.predict(
                     &features.replacing(feature, &constant),
                     &Rows::List(&rows),

@@ -129,5 +129,7 @@ fn with_shuffled<T>(
             .zip(rows.iter())
             .for_each(|(value, row)| *value = values[features.rows().count_below(row)]);
     };
-    work(&features.replacing(feature, &Computed(features.rows().span().end, read)))
+    work(
+        &features.replacing(feature, &Computed { rows: features.rows().span().end, compute: read }),
+    )
 }

@@ -9,12 +9,12 @@ use crate::Model;
 impl Model {
     /// Whether the model's [terms](Self::terms) are few and simple enough to apply by hand.
     pub fn is_transparent(&self) -> bool {
-        self.predictor.term_kind().is_some()
+        self.predictor.transparent().is_some()
     }
 
     /// The scale of a scorecard's points. `None` for any other model.
     pub fn points(&self) -> Option<Points> {
-        self.predictor.points_scale()
+        self.predictor.transparent()?.points_scale()
     }
 
     /// Instructions for computing a prediction from the terms. `None` unless the model is
@@ -22,7 +22,8 @@ impl Model {
     #[doc(hidden)]
     pub fn scoring_instructions(&self) -> Option<String> {
         let target = &self.manifest.target;
-        let sum = match (self.predictor.term_kind()?, self.points()) {
+        let model = self.predictor.transparent()?;
+        let sum = match (model.term_kind(), model.points_scale()) {
             (_, Some(Points { base_points, base_odds, points_to_double, favoured, .. })) => {
                 let one = quoted(&target.class_names[favoured]);
                 let other = quoted(&target.class_names[1 - favoured]);
@@ -35,7 +36,7 @@ impl Model {
             (TermKind::Rules, _) => {
                 "Add the coefficients of the rules that hold, and that of each number times its value, kept between low and high"
             }
-            _ if self.predictor.is_clipped() => {
+            _ if model.is_clipped() => {
                 "Add the coefficients of the levels that hold, and that of each number times its value, kept within its range in training"
             }
             _ => {

@@ -31,7 +31,7 @@ impl Family for Stump {
     }
 
     fn load(&self, stored: &Stored, schema: &Schema, _: &Target) -> Result<Box<dyn Predictor>> {
-        let &[below, above] = stored.numbers("means")? else {
+        let &[below, above] = stored.f64s("means")? else {
             return Err(Error::model_file("a stump has two means"));
         };
         Ok(Box::new(StumpModel { below, above, width: schema.features().count() }))

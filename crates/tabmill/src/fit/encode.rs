@@ -155,9 +155,11 @@ fn infer_features<'t>(
         let reading = shared_reading.insert(plan.resolver());
         Schema::infer_sharded(
             &columns,
-            (rows, shard),
+            rows,
+            shard,
             &declared,
-            (reading, &|name| plan.may_vote(name)),
+            reading,
+            &|name| plan.may_vote(name),
             context,
         )?
     };

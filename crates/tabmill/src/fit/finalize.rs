@@ -1,6 +1,6 @@
 //! The finalize stage: from a trained predictor to a model, with its decision rule, intervals and checks.
 
-use tabmill_auto::checks::{Signal, leak_notes, strengths};
+use tabmill_auto::checks::{FeatureStrength, Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, SearchConfig, SearchResult, threshold};
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{FitInput, Metric, Objective, Target, Task, ValidationScore, rounded_weight};
@@ -116,7 +116,10 @@ fn run_checks(
     let columns: Vec<_> = input.schema.features().collect();
     let strongest = strengths.iter().take(MAX_STRENGTHS);
     evidence.strengths = strongest
-        .map(|&(feature, strength)| Strength { column: columns[feature].name.clone(), strength })
+        .map(|&FeatureStrength { feature, strength }| Strength {
+            column: columns[feature].name.clone(),
+            strength,
+        })
         .collect();
     let mut leaks = leak_notes(input, &strengths);
     // The time of a row is always known when it is predicted.

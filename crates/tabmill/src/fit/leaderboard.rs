@@ -41,7 +41,7 @@ pub fn leaderboard(
     let is_one_of_the_trials = match result.trials.len() {
         0 => false,
         1 if result.family != ENSEMBLE => true,
-        _ => result.predictor.term_kind().is_some(),
+        _ => result.predictor.transparent().is_some(),
     };
     if is_one_of_the_trials {
         let mut trials: Vec<_> = result.trials.iter().collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tabmill_base::text::grouped;
 use tabmill_base::wire::{decode, encode};
-use tabmill_base::{Communicator, Error, Observer, Result, Shard, catch_panic};
+use tabmill_base::{Communicator, Error, Observer, PartitionSize, Result, Shard, catch_panic};
 use tabmill_learn::{Checkpoint, Objective, Stored};
 use tabmill_table::Table;
 use tabmill_trees::MAX_SHARDED_ROWS;
@@ -83,8 +83,11 @@ impl Trainer {
     ) -> Result<Model> {
         self.check_shardable()?;
         catch_panic(|| {
-            let sizes =
-                input.partitions.iter().map(|(number, table)| [*number, table.rows()]).collect();
+            let sizes = input
+                .partitions
+                .iter()
+                .map(|&(index, table)| PartitionSize { index, rows: table.rows() })
+                .collect();
             let shard = Shard::new(input.communicator.clone(), sizes);
             let partitions: Vec<_> = input.partitions.iter().map(|(_, table)| *table).collect();
             let table = Table::stacked(&partitions)?;

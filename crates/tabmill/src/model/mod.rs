@@ -65,14 +65,14 @@ impl Model {
 
     /// The plan for reading the model's features from a new table.
     pub(crate) fn read_plan(&self, options: &PredictOptions) -> Result<ReadPlan<'_>> {
-        let mut needs = ReadPlan::for_prediction(
+        let mut plan = ReadPlan::for_prediction(
             self.schema(),
             &self.encoder,
             &self.manifest.read,
             &options.read,
         );
-        needs.memory_budget = options.memory.as_deref().map(parse_size).transpose()?;
-        Ok(needs)
+        plan.memory_budget = options.memory.as_deref().map(parse_size).transpose()?;
+        Ok(plan)
     }
 
     /// A copy of the model without what only continued training needs: a Tsetlin machine's states,

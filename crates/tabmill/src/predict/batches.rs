@@ -62,11 +62,11 @@ impl Model {
             }
             self.check_reasons(options)?;
             let notes = self.check_uncertainty_options(options)?;
-            let mut needs = self.read_plan(options)?;
-            needs.keeps_empty_rows = true;
-            needs.request(self.offset_columns(), ReadAs::Number);
-            self.identifiers().chain(&options.keep).for_each(|name| needs.keep(name));
-            let stream = input.stream(needs, &context)?;
+            let mut plan = self.read_plan(options)?;
+            plan.keeps_empty_rows = true;
+            plan.request(self.offset_columns(), ReadAs::Number);
+            self.identifiers().chain(&options.keep).for_each(|name| plan.keep(name));
+            let stream = input.stream(plan, &context)?;
             let scorer = BatchScorer { model: self, options, stream, notes };
             Ok(PredictionBatches { scorer, context })
         })
@@ -81,14 +81,14 @@ impl Model {
         context: &Context<'_>,
         mut visit: impl FnMut(&Features<'_>, &Baseline, &mut Vec<Note>) -> Result<()>,
     ) -> Result<Vec<Note>> {
-        let mut needs = self.read_plan(options)?;
-        needs.keeps_empty_rows = true;
+        let mut plan = self.read_plan(options)?;
+        plan.keeps_empty_rows = true;
         let mut notes = Vec::new();
-        needs.request(self.offset_columns(), ReadAs::Number);
-        let mut stream = input.stream(needs, context)?;
-        while let Some(batch_notes) = stream.next(context, |table, reading, _| {
+        plan.request(self.offset_columns(), ReadAs::Number);
+        let mut stream = input.stream(plan, context)?;
+        while let Some(batch_notes) = stream.next(context, |table, resolver, _| {
             let (features, baseline, mut batch_notes) =
-                self.encode_batch(table, reading, options, context)?;
+                self.encode_batch(table, resolver, options, context)?;
             visit(&features, &baseline, &mut batch_notes).map(|()| batch_notes)
         })? {
             merge_notes(&mut notes, &batch_notes);
@@ -101,21 +101,21 @@ impl Model {
     pub(crate) fn encode_batch<'t>(
         &self,
         table: &'t Table<'t>,
-        reading: &NotationResolver,
+        resolver: &NotationResolver,
         options: &PredictOptions,
         context: &Context<'_>,
     ) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
         let lookup = self.encoder.lookup(table);
         let rows = Rows::Span(0..table.rows());
         let (features, mut notes) =
-            Features::new(&self.encoder, table, rows, reading, options.strict)?;
-        notes.extend(self.unit_notes(table, &features, reading));
-        notes.extend(self.range_notes(&features, reading.rows_before, options.strict, context)?);
+            Features::new(&self.encoder, table, rows, resolver, options.strict)?;
+        notes.extend(self.unit_notes(table, &features, resolver));
+        notes.extend(self.range_notes(&features, resolver.rows_before, options.strict, context)?);
         let columns =
-            labels::baseline(&|name| lookup.column(name), self.offset_columns(), reading)?;
+            labels::baseline(&|name| lookup.column(name), self.offset_columns(), resolver)?;
 
         let baseline =
-            Baseline::read(&self.manifest.target, &columns, features.rows(), reading.rows_before)?;
+            Baseline::read(&self.manifest.target, &columns, features.rows(), resolver.rows_before)?;
         Ok((features, baseline, notes))
     }
 
@@ -123,13 +123,13 @@ impl Model {
     pub(crate) fn row_weights(
         &self,
         table: &Table<'_>,
-        reading: &NotationResolver,
+        resolver: &NotationResolver,
     ) -> Result<Vec<f64>> {
         let lookup = self.encoder.lookup(table);
         match self.weight().filter(|name| lookup.contains(name)) {
             Some(name) => {
                 let rows = Rows::Span(0..table.rows());
-                read_weights(&labels::as_numbers(lookup.column(name)?, &rows, reading)?, &rows)
+                read_weights(&labels::as_numbers(lookup.column(name)?, &rows, resolver)?, &rows)
             }
             None => Ok(vec![1.0; table.rows()]),
         }
@@ -144,7 +144,7 @@ impl BatchScorer<'_> {
     fn next(&mut self, context: &Context<'_>) -> Option<Result<Predictions>> {
         let Self { model, options, stream, notes } = self;
         let score_batch = || {
-            stream.next(context, |table, reading, originals| {
+            stream.next(context, |table, resolver, originals| {
                 let lookup = model.encoder.lookup(table);
                 let target = &model.manifest.target;
                 let names =
@@ -156,7 +156,7 @@ impl BatchScorer<'_> {
                     kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
                 }
                 let (features, baseline, mut batch_notes) =
-                    model.encode_batch(table, reading, options, context)?;
+                    model.encode_batch(table, resolver, options, context)?;
                 let mut raw = match options.rounds {
                     Some(rounds) => {
                         model.booster(&[rounds])?.staged_scores(&features, &[rounds], context)?

@@ -55,7 +55,8 @@ impl Model {
     pub fn binning(&self) -> Option<Binning> {
         let schema = self.manifest.schema.clone();
         let read = self.manifest.read.clone();
-        self.predictor.binning().map(|rules| Binning { schema, read, rules: rules.clone() })
+        let rules = self.predictor.trees()?.binning()?;
+        Some(Binning { schema, read, rules: rules.clone() })
     }
 }
 
@@ -91,13 +92,13 @@ impl Binning {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
             let encoder = Encoder::for_model(&self.schema, self.read.notation, []);
-            let needs = ReadPlan::for_prediction(&self.schema, &encoder, &self.read, &options.read);
-            let mut stream = input.stream(needs, &context)?;
+            let plan = ReadPlan::for_prediction(&self.schema, &encoder, &self.read, &options.read);
+            let mut stream = input.stream(plan, &context)?;
             let mut result = Bins { bins: vec![], notes: vec![] };
-            while let Some(bins) = stream.next(&context, |table, reading, _| {
+            while let Some(bins) = stream.next(&context, |table, resolver, _| {
                 let rows = Rows::Span(0..table.rows());
                 let (features, notes) =
-                    Features::new(&encoder, table, rows, reading, options.strict)?;
+                    Features::new(&encoder, table, rows, resolver, options.strict)?;
                 merge_notes(&mut result.notes, &notes);
                 self.bin(&features, &context)
             })? {

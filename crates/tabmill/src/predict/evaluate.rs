@@ -70,19 +70,19 @@ impl Model {
             let mut feature_notes = Vec::new();
             let mut has_weight = false;
             let mut label_columns = TableBuilder::new([].iter(), &Storage::Memory);
-            while let Some(batch_labels) = stream.next(&context, |table, reading, _| {
+            while let Some(batch_labels) = stream.next(&context, |table, resolver, _| {
                 let lookup = self.encoder.lookup(table);
                 options.weight.iter().try_for_each(|name| lookup.column(name).map(drop))?;
-                let batch_labels = label_reader.read(&lookup, reading)?;
+                let batch_labels = label_reader.read(&lookup, resolver)?;
                 // An error in the labels is raised below, with its row number in the whole table.
                 let labelled = label_reader.labelled(&batch_labels).ok();
                 let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());
                 let (features, mut notes) =
-                    Features::new(&self.encoder, table, rows, reading, options.strict)?;
-                notes.extend(self.unit_notes(table, &features, reading));
+                    Features::new(&self.encoder, table, rows, resolver, options.strict)?;
+                notes.extend(self.unit_notes(table, &features, resolver));
                 notes.extend(self.range_notes(
                     &features,
-                    reading.rows_before,
+                    resolver.rows_before,
                     options.strict,
                     &context,
                 )?);

@@ -82,10 +82,10 @@ impl Model {
                 let (encoded, scores) = numbers.split_at_mut(width);
                 let mut suspect_cells = usize::from(self.encoder.has_other_zone(row));
                 for (feature, (number, &cell)) in encoded.iter_mut().zip(row).enumerate() {
-                    let known = self.encoder.encode(feature, cell)?;
+                    let encoded = self.encoder.encode(feature, cell)?;
                     let range = self.expected_ranges[feature];
-                    suspect_cells += usize::from(known.is_none_or(|value| range.excludes(value)));
-                    *number = known.unwrap_or(f64::NAN);
+                    suspect_cells += usize::from(encoded.is_none_or(|value| range.excludes(value)));
+                    *number = encoded.unwrap_or(f64::NAN);
                 }
                 self.predictor.predict_row(encoded, scores);
                 for ((score, name), &cell) in

@@ -17,12 +17,12 @@ impl Model {
         &self,
         table: &Table<'_>,
         features: &Features<'_>,
-        reading: &NotationResolver,
+        resolver: &NotationResolver,
     ) -> Vec<Note> {
         let units = &self.manifest.read.units;
         let lookup = self.encoder.lookup(table);
         let unit_note = |(feature, column): (usize, &crate::ColumnSchema)| {
-            let unit = reading
+            let unit = resolver
                 .unit(lookup.column(&column.name).map_or(&column.name, |column| column.name()));
             let training_unit = units.get(&column.name).map(String::as_str);
             let training_max = column.summary.as_ref()?.max?;

@@ -73,7 +73,8 @@ impl Axis {
     }
 
     /// Maps a data value to a pixel coordinate between `from` and `to`.
-    fn to_pixels(&self, value: f64, [from, to]: [f64; 2]) -> f64 {
+    fn to_pixels(&self, value: f64, pixel_range: [f64; 2]) -> f64 {
+        let [from, to] = pixel_range;
         from + (to - from)
             * ((value - self.ends[0]) / (self.ends[1] - self.ends[0])).clamp(0.0, 1.0)
     }

@@ -22,7 +22,7 @@ const MAX_LEVELS: usize = 12;
 const BAND_WIDTH: f64 = 2.0;
 
 pub fn section(model: &Model) -> String {
-    let Some(recipe) = model.scoring_instructions() else { return String::new() };
+    let Some(instructions) = model.scoring_instructions() else { return String::new() };
     let mut terms = model.terms();
     let curves = curves(model, &terms);
     let left_out = terms.len().saturating_sub(MAX_TABLE_ROWS);
@@ -32,11 +32,11 @@ pub fn section(model: &Model) -> String {
     } else {
         String::new()
     };
-    let recipe = paragraph(&format!(
-        "{recipe}{rest} The numbers are rounded; the command explain writes them in full to a file."
+    let instructions = paragraph(&format!(
+        "{instructions}{rest} The numbers are rounded; the command explain writes them in full to a file."
     ));
     if curves.is_empty() {
-        return recipe + &table("words terms", model.term_rows(&terms));
+        return instructions + &table("words terms", model.term_rows(&terms));
     }
     let details = |rows: &[Term]| {
         let name =
@@ -48,7 +48,7 @@ pub fn section(model: &Model) -> String {
             table("words", model.term_rows(rows))
         )
     };
-    recipe
+    instructions
         + &cards(&curves)
         + &paragraph("The tables of these curves and of the pairs:")
         + &terms.chunk_by(is_same_effect).map(details).collect::<String>()
@@ -103,7 +103,7 @@ fn is_same_effect(one: &Term, other: &Term) -> bool {
 }
 
 fn curves(model: &Model, terms: &[Term]) -> String {
-    if model.predictor.term_kind() != Some(TermKind::Curves) {
+    if model.predictor.transparent().is_none_or(|model| model.term_kind() != TermKind::Curves) {
         return String::new();
     }
     let main_effects = terms

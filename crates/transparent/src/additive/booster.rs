@@ -207,7 +207,8 @@ impl Booster<'_> {
             self.history.extend(scores.iter().map(|&(_, score)| score));
             self.context.report(Progress::round(
                 stage,
-                [round + 1, limit],
+                round + 1,
+                limit,
                 &metric.to_string(),
                 &scores,
             ));

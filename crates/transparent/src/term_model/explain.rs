@@ -3,7 +3,9 @@
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{Contributions, Explainer, LabelledData, Points, Target, TermKind};
+use tabmill_learn::{
+    Contributions, Explainer, LabelledData, Points, Target, TermKind, TransparentExplainer,
+};
 use tabmill_table::{Features, Schema};
 
 use super::term::Location;
@@ -118,8 +120,14 @@ impl Explainer for TermModel {
         self.terms.iter().all(|term| term.features().len() < 2)
     }
 
-    fn term_kind(&self) -> Option<TermKind> {
-        Some(self.term_kind)
+    fn transparent(&self) -> Option<&dyn TransparentExplainer> {
+        Some(self)
+    }
+}
+
+impl TransparentExplainer for TermModel {
+    fn term_kind(&self) -> TermKind {
+        self.term_kind
     }
 
     fn points_scale(&self) -> Option<Points> {

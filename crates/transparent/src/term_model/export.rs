@@ -24,7 +24,8 @@ fn number(graph: &Graph, number: &NumericFactor, feature: ValueId) -> ValueId {
         graph.op("Abs", &[filled]),
         if number.is_clipped { -1.0 } else { MAX_FACTOR },
     );
-    let value = graph.op("Where", &[needs_clipping, graph.clip(filled, number.bounds), filled]);
+    let [low, high] = number.bounds;
+    let value = graph.op("Where", &[needs_clipping, graph.clip(filled, low, high), filled]);
     number.origin.map_or(value, |origin| {
         graph.op_scalar("Div", graph.op_scalar("Sub", value, origin), SECONDS_PER_DAY)
     })

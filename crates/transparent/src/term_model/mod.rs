@@ -14,7 +14,6 @@ use tabmill_base::{Context, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Points, Predictor, Stored, TermKind};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 pub use term::{Location, NumericFactor, Term};
 
@@ -84,10 +83,6 @@ impl Predictor for TermModel {
 
     fn estimate_resources(&self, _: &Features<'_>) -> ResourceEstimate {
         ResourceEstimate::default()
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

@@ -20,9 +20,9 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TermMod
     let mut model: TermModel = stored.json("sheet")?;
     let outputs = target.outputs();
     let columns: Vec<_> = schema.features().collect();
-    let mut values = stored.numbers("values")?;
-    let mut errors = stored.numbers("errors")?;
-    let mut rows = stored.counts("rows")?;
+    let mut values = stored.f64s("values")?;
+    let mut errors = stored.f64s("errors")?;
+    let mut rows = stored.u32s("rows")?;
     let is_number = |factor: &NumericFactor| {
         factor.bounds[0] <= factor.bounds[1]
             && columns

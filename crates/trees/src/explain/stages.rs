@@ -4,10 +4,15 @@ use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_learn::{PathStep, TreeExplainer};
 use tabmill_table::Features;
+use tabmill_table::bins::Binning;
 
 use crate::predict::{ColumnSource, TreeEnsemble};
 
 impl TreeExplainer for TreeEnsemble {
+    fn binning(&self) -> Option<&Binning> {
+        Some(&self.binning)
+    }
+
     fn decision_paths(&self) -> Vec<Vec<PathStep>> {
         let mut paths = Vec::new();
         for tree in &self.trees {

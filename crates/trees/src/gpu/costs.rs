@@ -102,7 +102,7 @@ fn sparse_cells(features: &Features<'_>, bins: usize) -> usize {
 }
 
 impl JobShape<'_> {
-    pub fn demand(&self, kernels: &'static KernelSet) -> ResourceEstimate {
+    pub fn resources(&self, kernels: &'static KernelSet) -> ResourceEstimate {
         let rows = self.features.len();
         let (dense, entries) = storage_counts(self.features);
         let leaves = self.leaves.min(rows).max(2);
@@ -164,7 +164,7 @@ fn resident_gpu(features: &Features<'_>) -> Option<std::sync::Arc<tabmill_device
     CudaBins::of(features).map(|bins| bins.gpu.clone())
 }
 
-pub fn prediction_demand(
+pub fn prediction_resources(
     features: &Features<'_>,
     trees: usize,
     kernels: &'static KernelSet,

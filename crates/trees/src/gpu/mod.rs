@@ -10,7 +10,7 @@ mod leaves;
 mod partition;
 mod table;
 
-pub use costs::{JobShape, prediction_demand};
+pub use costs::{JobShape, prediction_resources};
 pub use cuda_bins::{BinArray, CudaBins};
 pub use leaves::{LeafFinder, PackedTrees};
 pub use partition::{GpuPartition, LeafSink};

@@ -32,7 +32,40 @@ impl Grower<'_> {
         // The default search runs in the same task as the subtraction, while the cells are in
         // cache.
         let is_default_search = self.columns.is_empty();
-
+        for (node, candidate) in self.subtract_and_search(&mut jobs, params, is_default_search)? {
+            if self.nodes[node].best.is_none_or(|best| candidate.beats(&best)) {
+                self.nodes[node].best = Some(candidate);
+            }
+        }
+        let mut filled = Vec::new();
+        for NodeHistogram { node, histogram } in
+            jobs.into_iter().flat_map(|job| [Some(job.summed), job.sibling]).flatten()
+        {
+            self.nodes[node].histogram = Some(histogram);
+            filled.push(node);
+        }
+        if !is_default_search && self.config.growth != Growth::Symmetric {
+            let open = filled.iter().filter(|&&node| self.can_split(node, params));
+            let groups: Vec<_> = open
+                .map(|&node| NodeGroup { nodes: vec![node], stream: self.nodes[node].stream })
+                .collect();
+            self.choose(store, &groups, params)?;
+        }
+        for node in filled {
+            let is_fully_grown = self.config.is_fully_grown;
+            self.nodes[node].best.take_if(|best| is_fully_grown && !exceeds_rounding(best));
+            self.keep_or_recycle_histogram(node, params);
+        }
+        Ok(())
+    }
+    /// Cumulates each summed histogram, and derives its sibling's by subtraction. In the default
+    /// search, it also returns each node's best split in each panel of columns.
+    fn subtract_and_search(
+        &self,
+        jobs: &mut [HistogramJob],
+        params: SplitParams,
+        is_default_search: bool,
+    ) -> Result<impl Iterator<Item = (NodeId, SplitCandidate)> + use<>> {
         let allowed: Vec<[Option<Vec<bool>>; 2]> = jobs
             .iter()
             .map(|job| {
@@ -87,43 +120,20 @@ impl Grower<'_> {
                 },
             )
         })?;
-        for (node, candidate) in found.into_iter().flatten().flatten() {
-            if self.nodes[node].best.is_none_or(|best| candidate.beats(&best)) {
-                self.nodes[node].best = Some(candidate);
-            }
-        }
-        let mut filled = Vec::new();
-        for NodeHistogram { node, histogram } in
-            jobs.into_iter().flat_map(|job| [Some(job.summed), job.sibling]).flatten()
-        {
-            self.nodes[node].histogram = Some(histogram);
-            filled.push(node);
-        }
-        let is_symmetric = self.config.growth == Growth::Symmetric;
-        if !is_default_search && !is_symmetric {
-            let open = filled.iter().filter(|&&node| self.can_split(node, params));
-            self.choose(
-                store,
-                &open
-                    .map(|&node| NodeGroup { nodes: vec![node], stream: self.nodes[node].stream })
-                    .collect::<Vec<_>>(),
-                params,
-            )?;
-        }
-        for node in filled {
-            let is_fully_grown = self.config.is_fully_grown;
-            self.nodes[node].best.take_if(|best| is_fully_grown && !exceeds_rounding(best));
-            // A symmetric level needs all of its histograms to choose a rule, whatever the budget.
-            let is_kept = match is_symmetric {
-                true => self.can_split(node, params),
-                false => {
-                    self.nodes[node].best.is_some() && self.histograms_kept < self.max_histograms
-                }
-            };
-            self.histograms_kept += usize::from(is_kept);
-            self.unused.extend(self.nodes[node].histogram.take_if(|_| !is_kept));
-        }
-        Ok(())
+        Ok(found.into_iter().flatten().flatten())
+    }
+
+    /// Keeps a node's histogram for its children's subtraction, if it may split and the budget
+    /// allows.
+    fn keep_or_recycle_histogram(&mut self, node: NodeId, params: SplitParams) {
+        // A symmetric level needs all of its histograms to choose a rule, whatever the budget.
+        let is_kept = if self.config.growth == Growth::Symmetric {
+            self.can_split(node, params)
+        } else {
+            self.nodes[node].best.is_some() && self.histograms_kept < self.max_histograms
+        };
+        self.histograms_kept += usize::from(is_kept);
+        self.unused.extend(self.nodes[node].histogram.take_if(|_| !is_kept));
     }
 
     /// The columns that a node may split on, or `None` for all.

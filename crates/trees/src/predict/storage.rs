@@ -111,7 +111,7 @@ pub fn store_trees<'t>(
 /// Reads what [`store`] wrote, and checks all that prediction relies on.
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TreeEnsemble> {
     let (binning, derived) = load_columns(stored, schema)?;
-    let base = stored.numbers("base_scores")?;
+    let base = stored.f64s("base_scores")?;
     let trees = load_trees(stored, binning.columns.len() + derived.len())?;
     let values = trees.iter().flat_map(|tree| &tree.values);
     require(base.iter().chain(values).map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
@@ -119,7 +119,7 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TreeEns
     let count = trees.len();
     let mut trees = trees.into_iter();
     let mut rounds = Vec::new();
-    for &end in stored.counts("round_ends")? {
+    for &end in stored.u32s("round_ends")? {
         let round_size = (end as usize).wrapping_sub(count - trees.len());
         require(round_size <= trees.len() && round_size.is_multiple_of(base.len()), "rounds")?;
         rounds.push(trees.by_ref().take(round_size).collect());
@@ -129,27 +129,27 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TreeEns
 }
 
 pub fn stored_rounds(stored: &Stored) -> usize {
-    stored.counts("round_ends").map_or(0, <[u32]>::len)
+    stored.u32s("round_ends").map_or(0, <[u32]>::len)
 }
 
 /// Reads what [`store_trees`] wrote for a table of `width` columns.
 pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
-    let mut leaves = stored.counts("split_leaves")?;
-    let mut columns = stored.counts("split_columns")?;
+    let mut leaves = stored.u32s("split_leaves")?;
+    let mut columns = stored.u32s("split_columns")?;
     let mut rules = stored.bytes("split_rules")?;
-    let mut values = stored.numbers("leaf_values")?;
+    let mut values = stored.f64s("leaf_values")?;
     require(values.iter().map(|value| value.abs()).sum::<f64>().is_finite(), "scores")?;
-    let mut gains = stored.numbers("split_gains")?;
-    let mut rows = stored.numbers("leaf_rows")?;
+    let mut gains = stored.f64s("split_gains")?;
+    let mut rows = stored.f64s("leaf_rows")?;
     require(
         gains.iter().all(|&gain| gain >= 0.0) && gains.iter().sum::<f64>().is_finite(),
         "gains",
     )?;
     let is_weighted = stored.0.contains_key(LEAF_WEIGHTS);
-    let mut weights = if is_weighted { stored.numbers(LEAF_WEIGHTS)? } else { &[] };
+    let mut weights = if is_weighted { stored.f64s(LEAF_WEIGHTS)? } else { &[] };
     require(rows.iter().chain(weights).all(|rows| (0.0..1e18).contains(rows)), "rows")?;
     let mut trees = Vec::new();
-    for &count in stored.counts("split_counts")? {
+    for &count in stored.u32s("split_counts")? {
         let count = count as usize;
         require(count < MAX_LEAVES, "trees")?;
         let mut splits = Vec::new();
@@ -183,8 +183,8 @@ pub fn load_trees(stored: &Stored, width: usize) -> Result<Vec<Tree>> {
 }
 
 fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<DerivedColumn>)> {
-    let mut counts = stored.counts("edge_counts")?;
-    let mut edges = stored.numbers("edges")?;
+    let mut counts = stored.u32s("edge_counts")?;
+    let mut edges = stored.f64s("edges")?;
     let mut level_bins = stored.bytes("level_bins")?;
     let mut rule = |feature: &ColumnSchema| {
         if feature.role == Role::Categorical {
@@ -196,9 +196,9 @@ fn load_columns(stored: &Stored, schema: &Schema) -> Result<(Binning, Vec<Derive
     let features: Vec<&ColumnSchema> = schema.features().collect();
     let binning =
         Binning { columns: features.iter().copied().map(&mut rule).collect::<Result<_>>()? };
-    let mut keys = stored.numbers("statistic_keys")?;
+    let mut keys = stored.f64s("statistic_keys")?;
     let mut ranks = stored.bytes("statistic_bins")?;
-    let (entries, rest) = stored.counts("derived")?.as_chunks();
+    let (entries, rest) = stored.u32s("derived")?.as_chunks();
     let mut derived = Vec::new();
     for &[kind, first, second, count] in entries {
         let [first, second] = [first as usize, second as usize];

@@ -45,7 +45,7 @@ impl Binner<'_> {
         }
         let is_row_major = is_training || device.gpu().is_some();
         let host = BinMatrix::new(binning, layout, features, is_row_major, *room, context)?;
-        room.bytes = room.bytes.saturating_sub(host.bytes()[0]);
+        room.bytes = room.bytes.saturating_sub(host.resident_bytes());
         let gpu = device.try_on_gpu(|gpu| GpuTable::upload(&mut gpu.queue()?, &host, context))?;
         Ok(TableBins { host: device.may_use_cpu().then_some(host), gpu })
     }

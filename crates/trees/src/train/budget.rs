@@ -55,11 +55,11 @@ impl<'a> Budget<'a> {
         let Some(spill) = self.bins.spill else { return Vec::new() };
         let budget = format_size(spill.budget);
         let mut notes = Vec::new();
-        if let Some([resident, spilled @ (1..)]) = bins.map(BinMatrix::bytes) {
+        if let Some(bins) = bins.filter(|bins| bins.spilled_bytes() > 0) {
             let message = format!(
                 "to stay within {budget}, {} of the {} of bins were kept on disk",
-                format_size(spilled),
-                format_size(resident + spilled)
+                format_size(bins.spilled_bytes()),
+                format_size(bins.resident_bytes() + bins.spilled_bytes())
             );
             notes.push(Note::new("bins_on_disk", message));
         }

@@ -125,7 +125,7 @@ impl<'a> TreeCheckpoint<'a> {
 }
 
 fn read(stored: &Stored) -> Result<Vec<Vec<Tree>>> {
-    let read = || Ok((load_trees(stored, usize::MAX)?, stored.counts("booster_trees")?));
+    let read = || Ok((load_trees(stored, usize::MAX)?, stored.u32s("booster_trees")?));
     let (trees, counts) = read().map_err(|_: Error| mismatch_error())?;
     let mut trees = trees.into_iter();
     Ok(counts.iter().map(|&count| trees.by_ref().take(count as usize).collect()).collect())

@@ -89,7 +89,7 @@ impl<'a> TrainJob<'a> {
         device: &'a DeviceHandle,
         context: &'a Context<'a>,
     ) -> Result<(Self, Vec<Note>)> {
-        let FitInput { schema, target, train: examples, .. } = input;
+        let FitInput { schema, target, train, .. } = input;
         let constraints =
             Constraints::new(schema, input.monotone, config.interaction_cst.as_deref())?;
         let (plan, notes) = ColumnPlan::new(config, input, context)?;
@@ -103,21 +103,21 @@ impl<'a> TrainJob<'a> {
             );
             Ok(Cow::Owned(Labels { baseline, ..labels.clone() }))
         };
-        let all_labels = [examples]
+        let all_labels = [train]
             .into_iter()
             .chain(input.valid.iter().copied())
             .map(labels)
             .collect::<Result<_>>()?;
         let mean = |weights: &Vec<f64>| {
-            examples.labels.shard.sum(weights.iter().copied()) / examples.labels.total_rows() as f64
+            train.labels.shard.sum(weights.iter().copied()) / train.labels.total_rows() as f64
         };
-        let loss = Loss::new(target, examples.labels);
-        let mean_weight = examples.labels.weights.as_ref().map_or(1.0, mean);
+        let loss = Loss::new(target, train.labels);
+        let mean_weight = train.labels.weights.as_ref().map_or(1.0, mean);
         let geometric_mean = |weights: &Vec<f64>| {
             let logarithms = weights.iter().map(|&weight| ln(weight));
-            exp(examples.labels.shard.sum(logarithms) / examples.labels.total_rows() as f64)
+            exp(train.labels.shard.sum(logarithms) / train.labels.total_rows() as f64)
         };
-        let typical_weight = examples.labels.weights.as_ref().map_or(1.0, geometric_mean);
+        let typical_weight = train.labels.weights.as_ref().map_or(1.0, geometric_mean);
         let budget = Budget::new(input, boosters, context.threads());
         Ok((
             Self {
@@ -292,7 +292,7 @@ impl<'a> TrainJob<'a> {
             .iter()
             .zip(&self.labels)
             .zip(held_out)
-            .map(|((bins, labels), held)| bins.view(labels, held))
+            .map(|((bins, labels), rows)| bins.view(labels, rows))
             .collect();
         Ok(Booster {
             config,

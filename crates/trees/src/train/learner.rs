@@ -49,7 +49,7 @@ impl Learner for TreeLearner {
             state_bytes: budget.state_bytes,
             room: budget.bins.bytes + budget.histogram_bytes,
         };
-        Ok(job.demand(&KERNELS))
+        Ok(job.resources(&KERNELS))
     }
 
     fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {
@@ -68,32 +68,34 @@ impl Learner for TreeLearner {
     ) -> Result<FitResult> {
         let mut notes = Vec::new();
         let all_rows = [Vec::new()];
-        let held = if input.folds.is_empty() { &all_rows } else { input.folds };
+        let held_out_rows = if input.folds.is_empty() { &all_rows } else { input.folds };
         let labels = input.train.labels;
-        let held_fraction = labels.shard.count(held[0].len()) as f64 / labels.total_rows() as f64;
-        let config = self.config(input, held_fraction > 0.0 || !input.valid.is_empty());
+        let held_out_fraction =
+            labels.shard.count(held_out_rows[0].len()) as f64 / labels.total_rows() as f64;
+        let config = self.config(input, held_out_fraction > 0.0 || !input.valid.is_empty());
         context.report(Progress::Stage("binning"));
-        let (job, column_notes) = TrainJob::new(&config, input, held.len(), device, context)?;
+        let (job, column_notes) =
+            TrainJob::new(&config, input, held_out_rows.len(), device, context)?;
         notes.extend(column_notes);
         let mut stages = StageRunner::new(&job, &config)?;
-        stages.adopt_remote_folds(&config, held)?;
+        stages.adopt_remote_folds(&config, held_out_rows)?;
 
         let (StageResult { mut ensembles, history, hit_round_limit }, memory_notes) =
-            stages.run("training", &config, held)?;
+            stages.run("training", &config, held_out_rows)?;
         notes.extend(memory_notes);
         if hit_round_limit && config.is_open_ended {
             notes.push(round_limit_note(&config));
         }
-        let mut held_out = job.score(&config, held, &ensembles)?;
+        let mut validation = job.score(&config, held_out_rows, &ensembles)?;
         let mut rounds = ensembles[0].round_ends.len();
 
         let is_out_of_time = || input.time_limit.is_finite() && context.has_enough();
         let mut was_refitted = false;
         if config.refit
-            && (held_fraction >= MIN_FRACTION_TO_REFIT || held.len() > 1)
+            && (held_out_fraction >= MIN_FRACTION_TO_REFIT || held_out_rows.len() > 1)
             && !is_out_of_time()
         {
-            let refit_config = refit_config(&config, rounds, held_fraction);
+            let refit_config = refit_config(&config, rounds, held_out_fraction);
             let refitted = stages.run("refitting", &refit_config, &all_rows)?.0.ensembles;
             // If a time limit cut the refit short, the models of the first stage are better.
             was_refitted = !is_out_of_time() || refitted[0].round_ends.len() >= rounds;
@@ -102,19 +104,19 @@ impl Learner for TreeLearner {
                 ensembles = refitted;
             }
         }
-        if let Some(held_out) = &mut held_out {
-            held_out.method += match ensembles.len() {
+        if let Some(validation) = &mut validation {
+            validation.method += match ensembles.len() {
                 _ if was_refitted => "; the model was then refitted on all rows",
                 1 => "",
                 _ => "; the model is the mean of the folds",
             };
-            notes.extend(held_out.reliability_note(input.target));
+            notes.extend(validation.reliability_note(input.target));
         }
 
         let is_rebalanced =
             !input.class_weights.is_empty() || labels.is_sampled_by_class(input.target);
         let shifts = if is_rebalanced && !config.is_forest && !ensembles[0].is_constant() {
-            stages.prevalence_shifts(&config, rounds, held_out.as_mut())?
+            stages.prevalence_shifts(&config, rounds, validation.as_mut())?
         } else {
             Vec::new()
         };
@@ -124,7 +126,7 @@ impl Learner for TreeLearner {
         }
         Ok(FitResult {
             predictor: Box::new(ensemble),
-            validation: held_out,
+            validation,
             history,
             parameters: self.effective_parameters(&config, rounds),
             notes,
@@ -149,7 +151,11 @@ impl<'a> StageRunner<'a> {
 
     /// If the folds are divided among workers, grows the one that this worker is given, or takes
     /// the trees of all as a checkpoint to replay.
-    fn adopt_remote_folds(&mut self, config: &TrainConfig, held: &[Vec<usize>]) -> Result<()> {
+    fn adopt_remote_folds(
+        &mut self,
+        config: &TrainConfig,
+        held_out_rows: &[Vec<usize>],
+    ) -> Result<()> {
         let job = self.job;
         let shared = self.shared_bins.as_ref();
         self.checkpoint.adopt(job.input.fold_task.fold_results(|fold| {
@@ -159,7 +165,7 @@ impl<'a> StageRunner<'a> {
             let mut checkpoint = TreeCheckpoint::for_one_fold();
             extended.n_iter_no_change =
                 extended.n_iter_no_change.map(|rounds| rounds.saturating_mul(2));
-            let folds = &job.folds(&extended, &held[fold..=fold], fold, shared)?;
+            let folds = &job.folds(&extended, &held_out_rows[fold..=fold], fold, shared)?;
             let grown =
                 Stage { name: "training", job, config: &extended, folds }.run(&mut checkpoint);
             // Other errors are left for the replay, which may stop before it reaches them.
@@ -175,10 +181,10 @@ impl<'a> StageRunner<'a> {
         &mut self,
         name: &str,
         config: &TrainConfig,
-        held: &[Vec<usize>],
+        held_out_rows: &[Vec<usize>],
     ) -> Result<(StageResult, Vec<Note>)> {
         let job = self.job;
-        let folds = job.folds(config, held, 0, self.shared_bins.as_ref())?;
+        let folds = job.folds(config, held_out_rows, 0, self.shared_bins.as_ref())?;
         let BinnedColumns { tables, layout, .. } = &*folds[0].binned;
         let notes = job.budget.notes(config, tables[0].host.as_ref(), layout, folds.len());
         let result = Stage { name, job, config, folds: &folds }.run(&mut self.checkpoint)?;
@@ -198,10 +204,10 @@ impl<'a> StageRunner<'a> {
         mut validation: Option<&mut ValidationScore>,
     ) -> Result<Vec<f64>> {
         let TrainJob { input, context, .. } = *self.job;
-        if let Some(held_out) = &mut validation
+        if let Some(validation) = &mut validation
             && input.valid.is_empty()
         {
-            return held_out.match_prevalence(input.target, context);
+            return validation.match_prevalence(input.target, context);
         }
         let holdouts = prevalence_holdouts(input);
         if holdouts.is_empty() {
@@ -222,9 +228,10 @@ impl<'a> StageRunner<'a> {
 }
 
 /// The configuration for refitting on all rows, after a first stage that kept `rounds` rounds.
-fn refit_config(config: &TrainConfig, rounds: usize, held_fraction: f64) -> TrainConfig {
+fn refit_config(config: &TrainConfig, rounds: usize, held_out_fraction: f64) -> TrainConfig {
     // More training rows support a few more rounds.
-    let extra_rounds = if config.n_iter_no_change.is_some() { held_fraction / 2.0 } else { 0.0 };
+    let extra_rounds =
+        if config.n_iter_no_change.is_some() { held_out_fraction / 2.0 } else { 0.0 };
     let mut refit_config = config.clone();
     if !config.is_forest {
         refit_config.n_estimators =

@@ -14,7 +14,7 @@ impl TrainJob<'_> {
     pub fn score(
         &self,
         config: &TrainConfig,
-        held: &[Vec<usize>],
+        held_out_rows: &[Vec<usize>],
         ensembles: &[TreeEnsemble],
     ) -> Result<Option<ValidationScore>> {
         let suffix = if config.n_iter_no_change.is_some() {
@@ -23,7 +23,7 @@ impl TrainJob<'_> {
             ""
         };
         let Some(valid) = self.input.valid.last() else {
-            return self.score_held_out(suffix, held, ensembles);
+            return self.score_held_out(suffix, held_out_rows, ensembles);
         };
         let method =
             format!("{} of the validation table{suffix}", count(valid.features.len(), "row"));
@@ -46,18 +46,18 @@ impl TrainJob<'_> {
     pub fn score_held_out(
         &self,
         suffix: &str,
-        held: &[Vec<usize>],
+        held_out_rows: &[Vec<usize>],
         ensembles: &[TreeEnsemble],
     ) -> Result<Option<ValidationScore>> {
-        let examples = self.input.train;
-        let shard = &examples.labels.shard;
+        let train = self.input.train;
+        let shard = &train.labels.shard;
         let mut positions = Vec::new();
         let mut scores = Vec::new();
-        for (rows, ensemble) in held.iter().zip(ensembles) {
+        for (rows, ensemble) in held_out_rows.iter().zip(ensembles) {
             let in_table: Vec<usize> =
-                rows.iter().map(|&row| examples.features.rows().at(row)).collect();
+                rows.iter().map(|&row| train.features.rows().at(row)).collect();
             let fold_scores = (!rows.is_empty())
-                .then(|| self.predict(ensemble, examples.features, &Rows::List(&in_table)));
+                .then(|| self.predict(ensemble, train.features, &Rows::List(&in_table)));
             scores
                 .extend(shard.gather_in_order(rows, fold_scores.transpose()?.unwrap_or_default()));
             positions.extend(
@@ -65,18 +65,21 @@ impl TrainJob<'_> {
             );
         }
         let labels = if shard.is_single_process() {
-            examples.labels.select(&positions)
+            train.labels.select(&positions)
         } else {
-            let mut local_rows = held.concat();
+            let mut local_rows = held_out_rows.concat();
             let mut sorted = positions.clone();
             local_rows.sort_unstable();
             sorted.sort_unstable();
             let ranks: Vec<_> =
                 positions.iter().map(|row| sorted.partition_point(|other| other < row)).collect();
-            examples.labels.gather(&local_rows).select(&ranks)
+            train.labels.gather(&local_rows).select(&ranks)
         };
-        let folds =
-            if held.len() > 1 { format!(" in {} folds", held.len()) } else { String::new() };
+        let folds = if held_out_rows.len() > 1 {
+            format!(" in {} folds", held_out_rows.len())
+        } else {
+            String::new()
+        };
         let method = format!("{}{folds}{suffix}", count(positions.len(), "held-out row"));
         Ok((!positions.is_empty()).then(|| ValidationScore {
             labels,

@@ -153,7 +153,8 @@ impl Stage<'_> {
                 result.history.iter().map(|(name, history)| (&**name, history[done - 1])).collect();
             job.context.report(Progress::round(
                 self.name,
-                [done, config.n_estimators],
+                done,
+                config.n_estimators,
                 &metric.to_string(),
                 &latest,
             ));
@@ -217,7 +218,8 @@ impl Stage<'_> {
                 checkpoint.save_if_due()?;
                 job.context.report(Progress::round(
                     self.name,
-                    [round + 1, config.n_estimators],
+                    round + 1,
+                    config.n_estimators,
                     &job.input.metric.to_string(),
                     &[],
                 ));

@@ -60,9 +60,9 @@ impl Encoding {
 
     pub fn load(stored: &Stored, schema: &Schema) -> Result<Self> {
         let corrupt = || Error::model_file("its encoder does not suit its columns");
-        let features = stored.counts("bit_features")?;
+        let features = stored.u32s("bit_features")?;
         let kinds = stored.bytes("bit_tests")?;
-        let numbers = stored.numbers("bit_numbers")?;
+        let numbers = stored.f64s("bit_numbers")?;
         let columns = schema.features().collect::<Vec<_>>();
         let text = str::from_utf8(stored.bytes("words")?).map_err(|_| corrupt())?;
         let words: Vec<String> = text.split_terminator(' ').map(String::from).collect();
@@ -80,8 +80,7 @@ impl Encoding {
         let bits = features.iter().zip(kinds).zip(numbers.as_chunks().0).map(bit);
         let bits: Vec<Bit> = bits.collect::<Option<_>>().ok_or_else(corrupt)?;
         let (image, window) =
-            match stored.counts("image")?.iter().map(|&size| size as usize).collect::<Vec<_>>()[..]
-            {
+            match stored.u32s("image")?.iter().map(|&size| size as usize).collect::<Vec<_>>()[..] {
                 [] => (None, 3),
                 [axes @ 1..=3, channels, window, depth, height, width] => {
                     (Some(Image { axes, channels, sides: [depth, height, width] }), window)
@@ -100,7 +99,7 @@ impl Encoding {
                 == Some(columns.len())
                 && bits.chunks(image.pixels()).all(is_plane)
         };
-        let fill_values = stored.numbers("fills")?.to_vec();
+        let fill_values = stored.f64s("fills")?.to_vec();
         if fill_values.len() != columns.len()
             || bits.len() != features.len()
             || !image.is_none_or(has_whole_planes)

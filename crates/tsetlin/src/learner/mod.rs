@@ -10,7 +10,9 @@ use tabmill_base::memory::format_size;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result, Silent};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
-use tabmill_learn::{FitInput, FitResult, Labels, Learner, ValidationPolicy, ValidationScore};
+use tabmill_learn::{
+    FitInput, FitResult, Labels, Learner, Target, ValidationPolicy, ValidationScore,
+};
 use tabmill_table::TextUse;
 
 use self::plan::FitPlan;
@@ -39,10 +41,28 @@ const FOLDS: usize = 5;
 
 /// Whether training draws some rows much more often than others. The machine memorises those, so
 /// the prevalence cannot be read from its votes on the training rows.
-fn oversamples_rows(FitInput { target, train: examples, class_weights, .. }: FitInput<'_>) -> bool {
-    let is_unequal = examples.labels.effective_sample_size()
-        < MIN_EFFECTIVE_FRACTION * examples.labels.rows() as f64;
+fn oversamples_rows(FitInput { target, train, class_weights, .. }: FitInput<'_>) -> bool {
+    let is_unequal =
+        train.labels.effective_sample_size() < MIN_EFFECTIVE_FRACTION * train.labels.rows() as f64;
     target.task.has_probabilities() && (is_unequal || !class_weights.is_empty())
+}
+/// Up to `max_rows` rows, drawn in proportion to their weights.
+fn sample_by_weight(labels: &Labels, max_rows: usize) -> Vec<usize> {
+    let all_rows: Vec<u32> = (0..labels.rows() as u32).collect();
+    let size = all_rows.len().min(max_rows);
+    let chosen = systematic_sample(&all_rows, size, 0.5, |row| labels.weight(row));
+    chosen.into_iter().map(|row| row as usize).collect()
+}
+
+/// A warning if the validation score is unreliable, or if probabilities had no rows to be
+/// calibrated on.
+fn validation_note(validation: Option<&ValidationScore>, target: &Target) -> Option<Note> {
+    if let Some(validation) = validation {
+        return validation.reliability_note(target);
+    }
+    let message = "no rows were held out, so the votes were scaled on rows that the machine has learned, \
+                   and its probabilities may be overconfident";
+    target.task.has_probabilities().then(|| Note::new("uncalibrated", message))
 }
 
 impl Learner for Parameters {
@@ -74,14 +94,14 @@ impl Learner for Parameters {
         let folds = input.folds.len().max(1);
         let machines = folds + usize::from(has_snapshot) + usize::from(input.init_model.is_some());
         let steps = rows as f64 * (epochs * folds) as f64;
-        let demand = crate::planning::training_resources(&arch, &hyper, rows, machines, steps);
-        match input.storage.spill().filter(|spill| spill.budget < demand.cpu_bytes) {
+        let estimate = crate::planning::training_resources(&arch, &hyper, rows, machines, steps);
+        match input.storage.spill().filter(|spill| spill.budget < estimate.cpu_bytes) {
             Some(spill) => Err(Error::parameter(format!(
                 "the machine and the rows' bits need {}, and the budget is {}. Raise memory, or lower n_clauses or n_bits",
-                format_size(demand.cpu_bytes),
+                format_size(estimate.cpu_bytes),
                 format_size(spill.budget)
             ))),
-            None => Ok(demand),
+            None => Ok(estimate),
         }
     }
 
@@ -93,27 +113,22 @@ impl Learner for Parameters {
     ) -> Result<FitResult> {
         let stopwatch = Stopwatch::start();
         let plan = FitPlan::new(self, input, context)?;
-        let FitInput { train: examples, class_weights, seed, .. } = input;
+        let FitInput { train, class_weights, seed, .. } = input;
         let mut notes = plan.notes(input);
-        let rows = plan.encoding.pack(examples.features, examples.features.rows(), context)?;
+        let rows = plan.encoding.pack(train.features, train.features.rows(), context)?;
         let FitPlan { arch, hyper, target_ranges, .. } = &plan;
         let job = TrainJob {
             arch,
             hyper,
             rows: &rows,
-            labels: examples.labels,
+            labels: train.labels,
             class_weights,
             target_ranges,
             seed,
         };
         let folds = input.folds;
-        let all_rows: Vec<u32> = (0..rows.rows() as u32).collect();
-        let sample_by_weight = |max_rows: usize| -> Vec<usize> {
-            let weight = |row| examples.labels.weight(row);
-            let chosen = systematic_sample(&all_rows, all_rows.len().min(max_rows), 0.5, weight);
-            chosen.into_iter().map(|row| row as usize).collect()
-        };
-        let reference = ReferenceSample::new(&rows, sample_by_weight(REFERENCE_ROWS), folds);
+        let reference =
+            ReferenceSample::new(&rows, sample_by_weight(train.labels, REFERENCE_ROWS), folds);
         let input = FitInput { time_limit: input.time_limit - stopwatch.seconds(), ..input };
         let TrainResult { automata, stage, validation } = match folds.is_empty() {
             true => train_on_all_rows(&plan, input, job, device, context)?,
@@ -121,9 +136,9 @@ impl Learner for Parameters {
         };
 
         let machine = Machine::new(arch, &automata)?;
-        let sample = sample_by_weight(MAX_COVERAGE_ROWS);
+        let sample = sample_by_weight(train.labels, MAX_COVERAGE_ROWS);
         let sample_rows = sample.len();
-        let labels = Labels { weights: None, ..examples.labels.select(&sample) };
+        let labels = Labels { weights: None, ..train.labels.select(&sample) };
         let (coverage, votes) =
             Coverage::measure(&machine, &rows.select(sample), &labels, context)?;
         let mut recent = LabelledVotes { votes, labels };
@@ -136,7 +151,7 @@ impl Learner for Parameters {
             hit_time_limit.then(|| Note::new("time_limit", "the time limit ended the epochs")),
         );
         let epochs = best.as_ref().map_or(epochs, |best| best.epochs);
-        let (calibration, held_out) = match best.zip(validation) {
+        let (calibration, validation_score) = match best.zip(validation) {
             Some((best, Validation { labels, method })) => {
                 let scores = best.calibration.scores(&best.votes);
                 let calibration = match folds.is_empty() {
@@ -154,13 +169,7 @@ impl Learner for Parameters {
                 (Calibration::fit(arch.output_kind, &recent.votes, &recent.labels, context)?, None)
             }
         };
-        notes
-            .extend(held_out.as_ref().and_then(|held_out| held_out.reliability_note(input.target)));
-        notes.extend((held_out.is_none() && input.target.task.has_probabilities()).then(|| {
-            let message = "no rows were held out, so the votes were scaled on rows that the machine has learned, \
-                           and its probabilities may be too sure";
-Note::new("uncalibrated", message)
-}));
+        notes.extend(validation_note(validation_score.as_ref(), input.target));
         let first_real = recent.labels.rows() - sample_rows;
         let recent = recent.subsampled().anonymized(arch.output_kind, first_real);
         let FitPlan { mut params, encoding, target_ranges, .. } = plan;
@@ -170,7 +179,7 @@ Note::new("uncalibrated", message)
             Box::new(TsetlinModel::new(encoding, machine, calibration, coverage, Some(state)));
         Ok(FitResult {
             predictor,
-            validation: held_out,
+            validation: validation_score,
             history,
             parameters: params.settings(),
             notes,

@@ -3,7 +3,7 @@
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result};
-use tabmill_learn::{FitInput, weighted_quantile};
+use tabmill_learn::{FitInput, Labels, weighted_quantile};
 
 use crate::architecture::{Architecture, Hyperparameters, OutputKind};
 use crate::automata::Automata;
@@ -51,6 +51,54 @@ fn default_vote_margin(arch: &Architecture, weighted: bool) -> usize {
     };
     margin.ceil() as usize
 }
+/// The sides of the convolution window along three axes, if there is one. Leading axes that the
+/// image lacks have a side of 1.
+fn patch_sides(params: &Parameters, encoding: &Encoding) -> Option<[usize; 3]> {
+    let (patch, image) = params.patch.as_ref().zip(encoding.image)?;
+    let mut sides = [1; 3];
+    for (side, given) in sides.iter_mut().rev().zip(patch.along(image.axes).iter().rev()) {
+        *side = *given;
+    }
+    Some(sides)
+}
+
+/// Derives the hyperparameters of training, and records the defaults that it chose in `params`.
+fn resolve_hyperparameters(
+    params: &mut Parameters,
+    arch: &Architecture,
+    n_clauses: usize,
+    rows: usize,
+) -> Hyperparameters {
+    // A margin that unweighted clauses can reach was chosen for them, and weights would swamp it.
+    let suits_weights = params.vote_margin.is_none_or(|margin| margin > n_clauses);
+    let weighted = params.coalesced || params.weighted.unwrap_or(suits_weights);
+    params.weighted = Some(weighted);
+    let budget = params.max_literals.map(|max_literals| max_literals as u32);
+    let default_margin = default_vote_margin(arch, weighted).min(100_000_000);
+    Hyperparameters {
+        vote_margin: *params.vote_margin.get_or_insert(default_margin) as i32,
+        specificity: *params.specificity.get_or_insert(DEFAULT_SPECIFICITY),
+        max_state: (127 + params.n_states / 2) as u8,
+        weighted,
+        over_budget_size: budget.map_or(u32::MAX, |budget| budget + u32::from(!arch.is_fuzzy())),
+        batch_size: params.batch_size.min(rows),
+        clause_dropout: params.clause_dropout,
+        literal_dropout: params.literal_dropout,
+    }
+}
+
+/// The range of one regression target without its outliers, or with them if nothing else varies.
+fn target_range(labels: &Labels, output: usize) -> [f64; 2] {
+    let weighted_values =
+        (0..labels.rows()).map(|row| [labels.output_targets(output)[row], labels.weight(row)]);
+    let [low, high] = [CLIPPED_FRACTION, 1.0 - CLIPPED_FRACTION]
+        .map(|level| weighted_quantile(&mut weighted_values.clone().collect::<Vec<_>>(), level));
+    if low < high {
+        return [low, high];
+    }
+    weighted_values
+        .fold([f64::MAX, f64::MIN], |[low, high], [value, _]| [low.min(value), high.max(value)])
+}
 
 impl FitPlan {
     pub fn new(
@@ -58,7 +106,7 @@ impl FitPlan {
         input: FitInput<'_>,
         context: &Context<'_>,
     ) -> Result<Self> {
-        let FitInput { schema, target, train: examples, .. } = input;
+        let FitInput { schema, target, train, .. } = input;
         let (mut params, encoding, earlier) = match input
             .init_model
             .map(|stored| load(stored, schema, target))
@@ -66,7 +114,7 @@ impl FitPlan {
         {
             None => (
                 user_params.clone(),
-                Encoding::choose(user_params, schema, examples.features, context)?,
+                Encoding::choose(user_params, schema, train.features, context)?,
                 None,
             ),
             Some(model) => {
@@ -80,16 +128,7 @@ impl FitPlan {
         let n_clauses = *params
             .n_clauses
             .get_or_insert(DEFAULT_CLAUSES * if params.coalesced { voters.min(10) } else { 1 });
-        let patch = params.patch.as_ref().zip(encoding.image).map(|(patch, image)| {
-            let mut sides = [1; 3];
-            let given_sides = patch.along(image.axes);
-            sides
-                .iter_mut()
-                .rev()
-                .zip(given_sides.iter().rev())
-                .for_each(|(side, given_side)| *side = *given_side);
-            sides
-        });
+        let patch = patch_sides(&params, &encoding);
         let arch = Architecture::new(
             target,
             &encoding,
@@ -103,44 +142,9 @@ impl FitPlan {
                 "the model to go on from is damaged: its settings are not those of its machine. Train it again",
             ));
         }
-        // A margin that unweighted clauses can reach was chosen for them, and weights would swamp
-        // it.
-        let suits_weights = params.vote_margin.is_none_or(|margin| margin > n_clauses);
-        let weighted = params.coalesced || params.weighted.unwrap_or(suits_weights);
-        params.weighted = Some(weighted);
-        let rows = examples.labels.rows();
-        let budget = params.max_literals.map(|max_literals| max_literals as u32);
-        let hyper = Hyperparameters {
-            vote_margin: *params
-                .vote_margin
-                .get_or_insert(default_vote_margin(&arch, weighted).min(100_000_000))
-                as i32,
-            specificity: *params.specificity.get_or_insert(DEFAULT_SPECIFICITY),
-            max_state: (127 + params.n_states / 2) as u8,
-            weighted,
-            over_budget_size: budget
-                .map_or(u32::MAX, |budget| budget + u32::from(!arch.is_fuzzy())),
-            batch_size: params.batch_size.min(rows),
-            clause_dropout: params.clause_dropout,
-            literal_dropout: params.literal_dropout,
-        };
-        let range = |output: usize| {
-            let weighted_values = (0..rows).map(|row| {
-                [examples.labels.output_targets(output)[row], examples.labels.weight(row)]
-            });
-            let quantiles = |fraction: f64| {
-                [fraction, 1.0 - fraction].map(|level| {
-                    weighted_quantile(&mut weighted_values.clone().collect::<Vec<_>>(), level)
-                })
-            };
-            let [min, max] =
-                weighted_values.clone().fold([f64::MAX, f64::MIN], |[low, high], [value, _]| {
-                    [low.min(value), high.max(value)]
-                });
-            Some(quantiles(CLIPPED_FRACTION))
-                .filter(|range| range[0] < range[1])
-                .unwrap_or([min, max])
-        };
+        let rows = train.labels.rows();
+        let hyper = resolve_hyperparameters(&mut params, &arch, n_clauses, rows);
+        let range = |output| target_range(train.labels, output);
         let target_ranges = match &earlier {
             _ if output_kind != OutputKind::Values => Vec::new(),
             Some(state) => (0..voters)
@@ -169,7 +173,7 @@ impl FitPlan {
             .map_or_else(|| Automata::new(&self.arch, seed), |state| Ok(state.automata.clone()))
     }
 
-    pub fn notes(&self, FitInput { target, train: examples, .. }: FitInput<'_>) -> Vec<Note> {
+    pub fn notes(&self, FitInput { target, train, .. }: FitInput<'_>) -> Vec<Note> {
         let mut notes = Vec::new();
         let batch = self.hyper.batch_size;
         if batch > LARGE_BATCH {
@@ -183,7 +187,7 @@ impl FitPlan {
             self.target_ranges.iter().enumerate().filter(|_| self.earlier.is_some())
         {
             let slack = (high - low) / 10.0;
-            let values = examples.labels.output_targets(output);
+            let values = train.labels.output_targets(output);
             let beyond =
                 values.iter().filter(|&&value| value < low - slack || value > high + slack).count();
             if beyond as f64 > 10.0 * CLIPPED_FRACTION * values.len() as f64 {

@@ -42,6 +42,15 @@ pub struct StageResult {
     pub epochs: usize,
     pub hit_time_limit: bool,
 }
+/// The machines' votes after one epoch.
+struct EpochVotes {
+    /// For each evaluation set, the votes on its rows, fold after fold.
+    votes: Vec<Vec<i32>>,
+    /// See [`EpochResult::vote_spreads`].
+    mean_spreads: Vec<f64>,
+    /// See [`EpochResult::mean_votes`].
+    mean_votes: Vec<f64>,
+}
 
 /// The settings of one stage: choosing the epochs on folds, or training on all rows.
 pub struct Stage<'a> {
@@ -70,28 +79,8 @@ impl Stage<'_> {
         let mut result = StageResult { history, ..StageResult::default() };
         let stopwatch = Stopwatch::start();
         for epochs in 1..=self.epochs {
-            let mut votes = vec![Vec::new(); self.eval_sets.len()];
-            let mut mean_spreads = vec![0.0; arch.voters];
-            let folds = runs.len() as f64;
-            let mut mean_votes = vec![0.0; arch.voters];
-            for (fold, run) in runs.iter_mut().enumerate() {
-                run.train_epoch(device, context)?;
-                if !self.eval_sets.is_empty() {
-                    let machine = Machine::new(arch, run.automata(device, context)?)?;
-                    for (eval_set, votes) in self.eval_sets.iter().zip(&mut votes) {
-                        votes.extend(machine.votes(&eval_set.folds[fold], device, context)?);
-                    }
-                    if let Some(reference) = self.reference {
-                        let votes = machine.votes(&reference.rows, device, context)?;
-                        reference.add_mean_votes(fold, &votes, &mut mean_votes);
-                        let spreads = vote_spreads(arch.output_kind, &votes, arch.voters);
-                        mean_spreads
-                            .iter_mut()
-                            .zip(spreads)
-                            .for_each(|(mean, spread)| *mean += spread / folds);
-                    }
-                }
-            }
+            let EpochVotes { votes, mean_spreads, mean_votes } =
+                self.train_epoch(runs, device, context)?;
             result.epochs = epochs;
             if let Some((eval_set, last_votes)) = self.eval_sets.last().zip(votes.last()) {
                 let calibration =
@@ -135,7 +124,8 @@ impl Stage<'_> {
                 result.history.iter().map(|(name, scores)| (&**name, scores[epochs - 1])).collect();
             context.report(Progress::round(
                 self.name,
-                [epochs, self.epochs],
+                epochs,
+                self.epochs,
                 &metric.to_string(),
                 &latest,
             ));
@@ -149,5 +139,38 @@ impl Stage<'_> {
             }
         }
         Ok(result)
+    }
+
+    /// Trains each fold's machine for one epoch, and collects its votes.
+    fn train_epoch(
+        &self,
+        runs: &mut [TrainingRun<'_>],
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<EpochVotes> {
+        let arch = &self.plan.arch;
+        let folds = runs.len() as f64;
+        let mut votes = vec![Vec::new(); self.eval_sets.len()];
+        let mut mean_spreads = vec![0.0; arch.voters];
+        let mut mean_votes = vec![0.0; arch.voters];
+        for (fold, run) in runs.iter_mut().enumerate() {
+            run.train_epoch(device, context)?;
+            if self.eval_sets.is_empty() {
+                continue;
+            }
+            let machine = Machine::new(arch, run.automata(device, context)?)?;
+            for (eval_set, votes) in self.eval_sets.iter().zip(&mut votes) {
+                votes.extend(machine.votes(&eval_set.folds[fold], device, context)?);
+            }
+            if let Some(reference) = self.reference {
+                let votes = machine.votes(&reference.rows, device, context)?;
+                reference.add_mean_votes(fold, &votes, &mut mean_votes);
+                let spreads = vote_spreads(arch.output_kind, &votes, arch.voters);
+                for (mean, spread) in mean_spreads.iter_mut().zip(spreads) {
+                    *mean += spread / folds;
+                }
+            }
+        }
+        Ok(EpochVotes { votes, mean_spreads, mean_votes })
     }
 }

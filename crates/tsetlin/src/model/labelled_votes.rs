@@ -34,10 +34,10 @@ impl LabelledVotes {
             [&earlier.labels.output_targets(output)[first..], self.labels.output_targets(output)]
                 .concat()
         };
-        let further = (1..=self.labels.extra_targets.len()).map(column).collect();
+        let extra_targets = (1..=self.labels.extra_targets.len()).map(column).collect();
         Self {
             votes: [&earlier.votes[first * self.voters()..], &self.votes].concat(),
-            labels: Labels { targets: column(0), extra_targets: further, ..Labels::default() },
+            labels: Labels { targets: column(0), extra_targets, ..Labels::default() },
         }
     }
 

@@ -16,7 +16,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use tabmill_base::{Context, Result, Simd};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::{Predictor, Stored};
-use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Rows};
 
 pub use self::calibration::{Calibration, vote_spreads};
@@ -105,10 +104,6 @@ impl Predictor for TsetlinModel {
 
     fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
         crate::planning::prediction_resources(&self.machine.arch, features.len())
-    }
-
-    fn binning(&self) -> Option<&Binning> {
-        None
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {

@@ -70,12 +70,12 @@ impl TsetlinModel {
 }
 
 /// Whether `known` implies `claim`. Both are tests of one subject, each with whether it is negated.
-fn implies(known: (Test, bool), claim: (Test, bool)) -> bool {
+fn implies(premise: (Test, bool), claim: (Test, bool)) -> bool {
     use Test::{Above, Equals, Missing, Within, Word};
-    match (known, claim) {
-        _ if known == claim => true,
-        ((Above(known), false), (Above(claim), false)) => known >= claim,
-        ((Above(known), true), (Above(claim), true)) => known <= claim,
+    match (premise, claim) {
+        _ if premise == claim => true,
+        ((Above(premise), false), (Above(claim), false)) => premise >= claim,
+        ((Above(premise), true), (Above(claim), true)) => premise <= claim,
         ((one @ (Equals(_) | Within(..)), false), (other @ (Equals(_) | Within(..)), true)) => {
             one != other
         }

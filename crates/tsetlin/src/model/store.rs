@@ -49,11 +49,11 @@ impl TrainingState {
     fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
         let arch = &machine.arch;
         let words = machine.arch.words();
-        let stored_planes = stored.counts("training.planes")?;
-        let votes = stored.counts("training.votes")?;
-        let targets = stored.numbers("training.targets")?;
+        let stored_planes = stored.u32s("training.planes")?;
+        let votes = stored.u32s("training.votes")?;
+        let targets = stored.f64s("training.targets")?;
         let rows = votes.len() / arch.voters;
-        let target_ranges = stored.numbers("training.ranges")?.as_chunks().0.to_vec();
+        let target_ranges = stored.f64s("training.ranges")?.as_chunks().0.to_vec();
         let settings = serde_json::from_slice(stored.bytes("training.settings")?);
         let columns = if arch.output_kind == OutputKind::Classes { 1 } else { arch.voters };
         let is_valid = stored_planes.len() == 16 * words * arch.total_clauses()
@@ -62,8 +62,7 @@ impl TrainingState {
             && targets.iter().all(|target| target.is_finite())
             && target_ranges.len()
                 == if arch.output_kind == OutputKind::Values { arch.voters } else { 0 };
-        let (true, Ok(settings), &[epochs]) =
-            (is_valid, settings, stored.counts("training.epochs")?)
+        let (true, Ok(settings), &[epochs]) = (is_valid, settings, stored.u32s("training.epochs")?)
         else {
             return Err(corrupt("states"));
         };
@@ -75,12 +74,9 @@ impl TrainingState {
         if !planes.chunks(words).enumerate().all(agrees) {
             return Err(corrupt("states"));
         }
-        let further = targets[rows..].chunks(rows).map(<[f64]>::to_vec).collect();
-        let labels = Labels {
-            targets: targets[..rows].to_vec(),
-            extra_targets: further,
-            ..Labels::default()
-        };
+        let extra_targets = targets[rows..].chunks(rows).map(<[f64]>::to_vec).collect();
+        let labels =
+            Labels { targets: targets[..rows].to_vec(), extra_targets, ..Labels::default() };
         let automata =
             Automata { planes, weights: machine.weights.clone(), epochs: epochs as usize };
         let recent = LabelledVotes { votes: cast_slice(votes).to_vec(), labels };
@@ -114,7 +110,7 @@ pub(super) fn store(
 
 pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<TsetlinModel> {
     let encoding = Encoding::load(stored, schema)?;
-    let shape: Vec<usize> = stored.counts("design")?.iter().map(|&size| size as usize).collect();
+    let shape: Vec<usize> = stored.u32s("design")?.iter().map(|&size| size as usize).collect();
     let Some((&[n_clauses, coalesced, fuzzy_literals], patch)) = shape.split_first_chunk() else {
         return Err(corrupt("sizes"));
     };
@@ -122,8 +118,8 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Tsetlin
     let arch =
         Architecture::new(target, &encoding, n_clauses, coalesced == 1, fuzzy_literals, patch)
             .map_err(|_| corrupt("sizes"))?;
-    let masks = stored.counts("masks")?;
-    let weights: &[i32] = cast_slice(stored.counts("weights")?);
+    let masks = stored.u32s("masks")?;
+    let weights: &[i32] = cast_slice(stored.u32s("weights")?);
     let words = arch.words();
     let active = arch.all_literals();
     let mask = |clause: usize, word: usize| {
@@ -137,7 +133,7 @@ pub fn load(stored: &Stored, schema: &Schema, target: &Target) -> Result<Tsetlin
     {
         return Err(corrupt("clauses"));
     }
-    let numbers = |name: &str, length: usize| match stored.numbers(name)? {
+    let numbers = |name: &str, length: usize| match stored.f64s(name)? {
         values if values.len() == length && values.iter().all(|value| value.is_finite()) => {
             Ok(values.to_vec())
         }

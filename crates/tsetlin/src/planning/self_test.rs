@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{DeviceHandle, Gpu, KernelSet, LinearCost, Timing};
+use tabmill_device::{DeviceHandle, Gpu, KernelSet, LinearCost, Measurement, Timing};
 
 use super::costs::{UPDATE_COST, VOTE_COST};
 use crate::architecture::{Architecture, Hyperparameters};
@@ -69,22 +69,22 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
             best[1] = best[1].min(started.elapsed().as_secs_f64());
         }
         let units = [arch.clauses_per_step(), arch.total_clauses() * BATCHES];
-        Ok::<_, Error>(
-            [0, 1]
-                .map(|kernel| ((units[kernel] * batch * arch.clause_work()) as f64, best[kernel])),
-        )
+        Ok::<_, Error>([0, 1].map(|kernel| Measurement {
+            units: (units[kernel] * batch * arch.clause_work()) as f64,
+            seconds: best[kernel],
+        }))
     };
     let lines = |device: DeviceHandle| {
         let small = time_kernels(&device, 16, 1)?;
         let large = time_kernels(&device, 512, 16)?;
         Ok::<_, Error>(
-            [0, 1].map(|kernel| LinearCost::from_measurements([small[kernel], large[kernel]])),
+            [0, 1].map(|kernel| LinearCost::from_measurements(small[kernel], large[kernel])),
         )
     };
     let on_cpu = lines(DeviceHandle::default())?;
     let on_gpu = lines(DeviceHandle::on_gpu(gpu))?;
     let timing = |(kernel, cost): (usize, _)| {
-        Timing::new(cost, context.threads(), [on_cpu[kernel], on_gpu[kernel]])
+        Timing::new(cost, context.threads(), on_cpu[kernel], on_gpu[kernel])
     };
     Ok([&UPDATE_COST, &VOTE_COST].into_iter().enumerate().map(timing).collect())
 }

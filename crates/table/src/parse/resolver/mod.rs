@@ -56,7 +56,7 @@ pub struct NotationResolver {
     pub(crate) hints: Arc<TrainingHints>,
     pub(crate) table_evidence: TableEvidence,
     columns: Mutex<HashMap<String, ColumnFormat>>,
-    /// The unit of the two-part times of each column that [`Self::plain_numbers`] converted.
+    /// The unit of the two-part times of each column that [`Self::to_plain_numbers`] converted.
     target_units: Mutex<Vec<Option<LeadingUnit>>>,
     /// The rows in earlier batches, since messages count from the top of the file.
     pub rows_before: usize,

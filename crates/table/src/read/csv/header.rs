@@ -44,27 +44,7 @@ pub(super) struct Header {
 impl Header {
     pub fn detect(file: FileStart<'_>, options: &ReadOptions) -> Result<Self> {
         let text = file.text;
-        let mut offset = 0;
-        let mut delimiter = if file.is_sheet {
-            Some(b',')
-        } else {
-            options.delimiter.map(|delimiter| delimiter as u8)
-        };
-        // A first line such as `sep=;` names the delimiter, as it does for Excel.
-        if let [b's', b'e', b'p', b'=', mark @ ..0x80, b'\r' | b'\n', ..] = text.as_bytes() {
-            offset = "sep=;".len();
-            delimiter = delimiter.or(Some(*mark));
-        }
-        if let Some(line @ 2..) = options.header_row {
-            offset = line_starts(text).nth(line - 2).unwrap_or(text.len());
-        }
-        let sample = |delimiter| SampleRows::new(file, offset, delimiter, options);
-        let best_sample = || {
-            let samples = DELIMITERS.into_iter().map(sample);
-            samples.filter(|sample| sample.score() > 0).max_by_key(SampleRows::score)
-        };
-        let sample =
-            delimiter.map(sample).or_else(best_sample).unwrap_or_else(|| sample(NO_DELIMITER));
+        let (offset, sample) = sample_first_rows(file, options);
         let Some(Row { start, cells }) = sample.rows.get(sample.header_index) else {
             return Err(Error::data(match options.header_row {
                 _ if text[offset..].trim_start().starts_with('"') => {
@@ -109,28 +89,10 @@ impl Header {
                 None => {}
             }
         }
-        // A last column that has no name is a column only if it has values.
-        let below =
-            sample.rows[sample.header_index..].iter().filter(|row| row.cells.len() == cells.len());
-        let width =
-            below.filter_map(|row| row.cells.iter().rposition(|cell| !cell.is_empty())).max();
-        let mut names: Vec<String> =
-            cells[..=width.unwrap_or(0)].iter().map(|name| name.to_string()).collect();
+        let names = column_names(text, &sample);
         let mut rows =
             Rows::new(text, *start, Syntax { delimiter, has_backslashes: file.has_backslashes });
         let _ = rows.next(&mut Vec::new());
-        // R writes row names in quotes, and gives their column no cell in the header.
-        let mut below = sample.rows[sample.header_index + 1..].iter();
-        let has_row_name = |row: &Row<'_>| {
-            row.cells.len() == cells.len() + 1 && text[row.start..].starts_with('"')
-        };
-        if below.clone().all(has_row_name) && below.any(|row| !row.cells[cells.len()].is_empty()) {
-            names = [""]
-                .into_iter()
-                .chain(cells.iter().map(|name| &**name))
-                .map(String::from)
-                .collect();
-        }
         Ok(Self {
             delimiter,
             valid_widths: [
@@ -211,6 +173,52 @@ impl Header {
     }
 }
 
+/// Returns the byte offset from which a header is looked for, and the first rows from there, split
+/// at the delimiter that is given or else at the one that suits them best.
+fn sample_first_rows<'t>(file: FileStart<'t>, options: &ReadOptions) -> (usize, SampleRows<'t>) {
+    let text = file.text;
+    let mut offset = 0;
+    let mut delimiter =
+        if file.is_sheet { Some(b',') } else { options.delimiter.map(|delimiter| delimiter as u8) };
+    // A first line such as `sep=;` names the delimiter, as it does for Excel.
+    if let [b's', b'e', b'p', b'=', mark @ ..0x80, b'\r' | b'\n', ..] = text.as_bytes() {
+        offset = "sep=;".len();
+        delimiter = delimiter.or(Some(*mark));
+    }
+    if let Some(line @ 2..) = options.header_row {
+        offset = line_starts(text).nth(line - 2).unwrap_or(text.len());
+    }
+    let sample = |delimiter| SampleRows::new(file, offset, delimiter, options);
+    let best_sample = || {
+        let samples = DELIMITERS.into_iter().map(sample);
+        samples.filter(|sample| sample.score() > 0).max_by_key(SampleRows::score)
+    };
+    (offset, delimiter.map(sample).or_else(best_sample).unwrap_or_else(|| sample(NO_DELIMITER)))
+}
+
+/// The column names in the header row of `sample`, which must have one.
+fn column_names(text: &str, sample: &SampleRows<'_>) -> Vec<String> {
+    let rows = &sample.rows[sample.header_index..];
+    let cells = &rows[0].cells;
+    // R writes row names in quotes, and gives their column no cell in the header.
+    let has_row_name =
+        |row: &Row<'_>| row.cells.len() == cells.len() + 1 && text[row.start..].starts_with('"');
+    let below = &rows[1..];
+    if below.iter().all(has_row_name) && below.iter().any(|row| !row.cells[cells.len()].is_empty())
+    {
+        return [""]
+            .into_iter()
+            .chain(cells.iter().map(|name| &**name))
+            .map(String::from)
+            .collect();
+    }
+    // A last column that has no name is a column only if it has values.
+    let full_rows = rows.iter().filter(|row| row.cells.len() == cells.len());
+    let last =
+        full_rows.filter_map(|row| row.cells.iter().rposition(|cell| !cell.is_empty())).max();
+    cells[..=last.unwrap_or(0)].iter().map(|name| name.to_string()).collect()
+}
+
 fn ambiguous_levels(line: usize) -> Error {
     Error::data(format!(
         "every name on line {line} repeats, as in a pivot table with two header rows, but the row \
@@ -257,8 +265,8 @@ impl<'t> SampleRows<'t> {
         let widths = rest.iter().map(|row| row.cells.len());
         let frequency =
             |&width: &usize| (widths.clone().filter(|&other| other == width).count(), width);
-        let usual_width = widths.clone().max_by_key(frequency).unwrap_or(0);
-        let mut sample = Self { delimiter, rows, modal_width: usual_width, header_index: 0 };
+        let modal_width = widths.clone().max_by_key(frequency).unwrap_or(0);
+        let mut sample = Self { delimiter, rows, modal_width, header_index: 0 };
         if options.header_row.is_none() {
             sample.header_index = sample.find_header();
         }

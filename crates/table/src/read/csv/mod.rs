@@ -54,24 +54,24 @@ impl CsvReader {
         mut text: TextReader,
         source: Option<Reopenable>,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Self> {
         let delimiter = job.options.delimiter.map(|delimiter| delimiter as u8);
         let detected = detect_escape(text.sample(SAMPLE_ROWS, context)?.0, delimiter);
         text.escape = job.options.escape.or(detected);
-        Self::open(text, source, false, job, reading, context)
+        Self::open(text, source, false, job, resolver, context)
     }
 
     pub fn from_sheet(
         sheet: Sheet,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Self> {
         let mut text = TextReader::new(Box::new(sheet.text.clone()), None);
         text.escape = Some(Escape::Quote);
-        let mut csv = Self::open(text, Some(sheet.text.into()), true, job, reading, context)?;
+        let mut csv = Self::open(text, Some(sheet.text.into()), true, job, resolver, context)?;
         if sheet.has_unsaved_formulas {
             let body = &mut csv.parser.body;
             if let Some(name) = body.header.names.iter().find(|name| name.contains(UNSAVED_FORMULA))
@@ -91,7 +91,7 @@ impl CsvReader {
         source: Option<Reopenable>,
         is_sheet: bool,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Self> {
         let options = job.options;
@@ -103,9 +103,9 @@ impl CsvReader {
             FileStart { text: sample, is_whole_file: is_whole, is_sheet, has_backslashes },
             options,
         )?;
-        reading.table_evidence.has_semicolons = header.delimiter == b';';
-        reading.table_evidence.has_commas = header.delimiter == b',';
-        reading.table_evidence.has_typed_numbers = is_sheet;
+        resolver.table_evidence.has_semicolons = header.delimiter == b';';
+        resolver.table_evidence.has_commas = header.delimiter == b',';
+        resolver.table_evidence.has_typed_numbers = is_sheet;
 
         let name = |(column, name): (usize, &String)| match name.as_str() {
             "" if column > 0 => format!("Unnamed: {column}"),
@@ -139,7 +139,7 @@ impl CsvReader {
         let cells_of =
             |column: usize| rows.iter().filter_map(|row| Some(&**row.get(column)?)).collect();
         let samples: Vec<Vec<&str>> = (0..names.len()).map(cells_of).collect();
-        let plans = plans::guess(&requests, &samples, reading);
+        let plans = plans::guess(&requests, &samples, resolver);
         let keeps_all = options.footer_rows == Some(0) && options.summary_rows.is_none();
         if !keeps_all && options.summary_rows != Some(SummaryRows::Keep) {
             let mut detector =
@@ -188,10 +188,10 @@ impl CsvReader {
     fn table(
         &self,
         columns: Vec<Column<'static>>,
-        reading: &NotationResolver,
+        resolver: &NotationResolver,
     ) -> Result<Table<'static>> {
         let mut table = Table::new(columns)?;
-        table.evidence = Some(reading.table_evidence);
+        table.evidence = Some(resolver.table_evidence);
         Ok(table)
     }
 }
@@ -200,7 +200,7 @@ impl Reader for CsvReader {
     fn next(
         &mut self,
         job: &ReadJob<'_>,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Option<Batch>> {
         if self.has_ended {
@@ -222,15 +222,15 @@ impl Reader for CsvReader {
             parser.pending_empty_rows = pending_before;
             parser.columns(&lines, plans, job, context).map(|(columns, _)| columns)
         };
-        let columns = plans::parse_with_retries(plans, &names, requests, reading, pass)?;
-        self.table(columns, reading).map(|table| Some(table.into()))
+        let columns = plans::parse_with_retries(plans, &names, requests, resolver, pass)?;
+        self.table(columns, resolver).map(|table| Some(table.into()))
     }
 
     fn whole(
         &mut self,
         job: &ReadJob<'_>,
         storage: &Storage,
-        reading: &mut NotationResolver,
+        resolver: &mut NotationResolver,
         context: &Context<'_>,
     ) -> Result<Table<'static>> {
         let Self { text, has_ended, parser, requests, plans, .. } = self;
@@ -250,9 +250,9 @@ impl Reader for CsvReader {
                 break Ok(columns);
             }
         };
-        let mut columns = plans::parse_with_retries(plans, &names, requests, reading, pass)?;
+        let mut columns = plans::parse_with_retries(plans, &names, requests, resolver, pass)?;
         self.drop_unnamed(&mut columns);
-        self.table(columns, reading)
+        self.table(columns, resolver)
     }
 
     fn describe(&self, dialect: &mut Dialect) {

@@ -23,12 +23,12 @@ pub(super) type ColumnResult = Result<(Column<'static>, Evidence), String>;
 pub(super) fn guess(
     requests: &[ColumnRequest],
     samples: &[Vec<&str>],
-    reading: &NotationResolver,
+    resolver: &NotationResolver,
 ) -> Vec<Plan> {
     let infer_kind = |cells: &Vec<&str>| NotationResolver::common_kind(cells.iter().copied());
     let inferred: Vec<_> = samples.iter().map(infer_kind).collect();
-    let mut trial_reading = reading.without_columns();
-    inferred.iter().flatten().for_each(|&(kind, evidence)| trial_reading.vote(kind, evidence));
+    let mut trial_resolver = resolver.without_columns();
+    inferred.iter().flatten().for_each(|&(kind, evidence)| trial_resolver.vote(kind, evidence));
     let plan = |column: usize| {
         let request = requests[column];
         let cells = &samples[column];
@@ -44,7 +44,7 @@ pub(super) fn guess(
             (ReadAs::Date, Some(_)) => CellKind::Date,
             _ => return Plan::Text,
         };
-        let way = trial_reading.choose_format("", kind, evidence.unwrap_or_default()).unwrap_or(0);
+        let way = trial_resolver.choose_format("", kind, evidence.unwrap_or_default()).unwrap_or(0);
         Plan::Values { kind, way, codes: request.read_as == ReadAs::Number }
     };
     (0..requests.len()).map(plan).collect()
@@ -56,14 +56,14 @@ pub(super) fn parse_with_retries(
     plans: &mut [Plan],
     names: &[String],
     requests: &[ColumnRequest],
-    reading: &mut NotationResolver,
+    resolver: &mut NotationResolver,
     mut parse: impl FnMut(&[Plan]) -> Result<Vec<ColumnResult>>,
 ) -> Result<Vec<Column<'static>>> {
     let mut results = parse(plans)?;
     let mut tried = HashSet::new();
     loop {
         for ((result, plan), request) in results.iter().zip(&*plans).zip(requests) {
-            vote(result, *plan, *request, reading);
+            vote(result, *plan, *request, resolver);
         }
         // An ambiguous notation is resolved only after every column has voted.
         let have_all_voted = results.iter().all(Result::is_ok);
@@ -76,11 +76,13 @@ pub(super) fn parse_with_retries(
                 Err(cell) => notation_for(cell, kind, requests[column]),
                 Ok((_, evidence)) if needs_schema(evidence, requests[column]) => None,
                 Ok(_) if !have_all_voted => continue,
-                Ok((_, evidence)) => match reading.format(&names[column], kind, *evidence) {
+                Ok((_, evidence)) => match resolver.format(&names[column], kind, *evidence) {
                     Some(resolved) if resolved != way && evidence.depends_on_format() => {
                         Some((kind, resolved))
                     }
-                    Some(resolved) if reading.accept(&names[column], kind, resolved, *evidence) => {
+                    Some(resolved)
+                        if resolver.accept(&names[column], kind, resolved, *evidence) =>
+                    {
                         continue;
                     }
                     _ => None,
@@ -96,7 +98,7 @@ pub(super) fn parse_with_retries(
             retry_plans[column] = plans[column];
         }
         if retry_plans.iter().all(|&plan| plan == Plan::Skip) {
-            return Ok(finish(results, requests, reading));
+            return Ok(finish(results, requests, resolver));
         }
         let retried = results.iter_mut().zip(parse(&retry_plans)?).zip(retry_plans);
         retried.filter(|(_, plan)| *plan != Plan::Skip).for_each(|((old, new), _)| *old = new);
@@ -114,7 +116,7 @@ fn needs_schema(evidence: &Evidence, request: ColumnRequest) -> bool {
 fn finish(
     results: Vec<ColumnResult>,
     requests: &[ColumnRequest],
-    reading: &mut NotationResolver,
+    resolver: &mut NotationResolver,
 ) -> Vec<Column<'static>> {
     let columns: Vec<_> = results.into_iter().flatten().collect();
     for (column, evidence) in &columns {
@@ -122,25 +124,30 @@ fn finish(
             && evidence.missing != MissingMarkers::default()
             && column.has_values()
         {
-            reading.table_evidence.missing.merge(evidence.missing);
+            resolver.table_evidence.missing.merge(evidence.missing);
         }
     }
     let resolve =
         |((mut column, evidence), request): ((Column<'static>, Evidence), &ColumnRequest)| {
             if let Data::Coded(coded) = &mut column.data {
-                evidence.missing.resolve(coded, reading.table_evidence.missing, request.is_kept);
+                evidence.missing.resolve(coded, resolver.table_evidence.missing, request.is_kept);
             }
             column
         };
     columns.into_iter().zip(requests).map(resolve).collect()
 }
 
-fn vote(result: &ColumnResult, plan: Plan, request: ColumnRequest, reading: &mut NotationResolver) {
+fn vote(
+    result: &ColumnResult,
+    plan: Plan,
+    request: ColumnRequest,
+    resolver: &mut NotationResolver,
+) {
     let Ok((column, evidence)) = result else { return };
     match (plan, column.data()) {
-        (Plan::Values { kind, .. }, _) => reading.vote(kind, *evidence),
+        (Plan::Values { kind, .. }, _) => resolver.vote(kind, *evidence),
         (_, Data::Coded(coded)) if request.read_as.may_vote() => {
-            reading.vote_cells(coded.labels.iter().filter_map(Label::text));
+            resolver.vote_cells(coded.labels.iter().filter_map(Label::text));
         }
         _ => {}
     }

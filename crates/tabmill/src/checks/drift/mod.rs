@@ -41,14 +41,14 @@ impl Model {
             let context = Context::new(options.threads, observer)?;
             let summaries = self.training_summaries();
             let mut histograms = Vec::from_iter(summaries.iter().map(|_| Histogram::default()));
-            let mut needs = self.read_plan(options)?;
-            needs.request(&self.manifest.special_columns.weight, ReadAs::Number);
-            let mut stream = input.stream(needs, &context)?;
+            let mut plan = self.read_plan(options)?;
+            plan.request(&self.manifest.special_columns.weight, ReadAs::Number);
+            let mut stream = input.stream(plan, &context)?;
             let mut notes = Vec::new();
             let mut rows = 0;
-            while let Some(batch_notes) = stream.next(&context, |table, reading, _| {
+            while let Some(batch_notes) = stream.next(&context, |table, resolver, _| {
                 rows += table.rows() as u64;
-                self.add_to_histograms(table, reading, &summaries, &mut histograms, &context)
+                self.add_to_histograms(table, resolver, &summaries, &mut histograms, &context)
             })? {
                 merge_notes(&mut notes, &batch_notes);
             }
@@ -95,17 +95,17 @@ impl Model {
     fn add_to_histograms(
         &self,
         table: &Table<'_>,
-        reading: &NotationResolver,
+        resolver: &NotationResolver,
         summaries: &[Summary],
         histograms: &mut [Histogram],
         context: &Context<'_>,
     ) -> Result<Vec<Note>> {
         let columns: Vec<_> = self.schema().features().collect();
         let rows = Rows::Span(0..table.rows());
-        let (features, mut notes) = Features::new(&self.encoder, table, rows, reading, false)?;
+        let (features, mut notes) = Features::new(&self.encoder, table, rows, resolver, false)?;
         features.require_values("a check of drift")?;
-        notes.extend(self.unit_notes(table, &features, reading));
-        let weights = self.row_weights(table, reading)?;
+        notes.extend(self.unit_notes(table, &features, resolver));
+        let weights = self.row_weights(table, resolver)?;
         for note in notes.extract_if(.., |note| note.code == "unseen_levels") {
             let noted =
                 columns.iter().position(|column| note.column.as_ref() == Some(&column.name));

@@ -145,8 +145,15 @@ impl<'a> Block<'a> {
         if self.training_rows.is_empty() {
             return Vec::new();
         }
-        let rows = (self.labels, self.span.clone());
-        loss.derivatives(simd, &self.scores, rows, &self.weights, &mut self.derivatives)
+        let span = self.span.clone();
+        loss.derivatives(
+            simd,
+            &self.scores,
+            self.labels,
+            span,
+            &self.weights,
+            &mut self.derivatives,
+        )
     }
 
     /// Replaces [`Self::begin_round`] for a loss that needs all rows at once: takes the derivatives

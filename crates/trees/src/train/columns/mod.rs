@@ -346,13 +346,14 @@ impl SplitColumns<'_> {
         work: impl FnOnce(&Features<'_>) -> T,
     ) -> T {
         let computed = self.statistics.iter().map(|ordered| {
-            Computed(table.rows().span().end, move |rows: &Rows<'_>, out: &mut [f64]| {
+            let compute = move |rows: &Rows<'_>, out: &mut [f64]| {
                 ordered.statistic.levels.visit(table, rows, |position, key| {
                     let bucket = is_training
                         .then(|| self.buckets[table.rows().count_below(rows.at(position))]);
                     out[position] = ordered.bin(key, bucket.unwrap_or(LAST_BUCKET)).into();
                 });
-            })
+            };
+            Computed { rows: table.rows().span().end, compute }
         });
         let computed: Vec<_> = computed.collect();
         let read = (0..table.width())
