@@ -93,7 +93,7 @@ def test_a_leak_in_a_text_is_named_and_honest_text_is_not():
     frame["talk"] = [" ".join(f"w{n}" for n in random.integers(0, 200, 12)) for _ in frame.y]
     model = tabmill.fit(frame, "y", roles={"leak": "text", "talk": "text"}, effort="fast", cv=2)
     assert [note["column"] for note in model.notes if note["code"] == "suspected_leak"] == ["leak"]
-    with pytest.warns(tabmill.TabmillWarning, match="only its gaps are compared"):
+    with pytest.warns(tabmill.TabmillWarning, match="only its missing values are compared"):
         model.check(frame)
 
 

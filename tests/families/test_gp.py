@@ -253,7 +253,7 @@ def test_the_command_line_takes_a_kernel_and_gives_intervals(cli):
         ("age", {"params": {"gp.kernel": "rbf +"}}, "a kernel is missing at its end"),
         ("age", {"params": {"gp.kernel": RBF(columns="spent")}}, "Did you mean"),
         ("age", {"params": {"gp.kernel": RBF([1, 2])}}, "2 length scales for 3 columns"),
-        ("age", {"params": {"gp.solver": "ski"}}, "numbers without gaps"),
+        ("age", {"params": {"gp.solver": "ski"}}, "numbers without missing values"),
         ("age", {"params": {"gp.solver": "ski", "gp.kernel": "linear"}}, "linear is not"),
         ("age", {"params": {"gp.kernel": RBF(1e-200, fixed=True)}}, "distances are too large"),
         ("age", {"loss": "poisson"}, "cannot take the loss poisson"),

@@ -176,7 +176,7 @@ def test_a_faulty_loss_function_is_reported(frame, loss, error, message):
         ({"loss": "poisson", "query": "plan"}, "the query is only for ranking"),
         ({"event": "plan"}, '"plan", row 1: the event is'),
         ({"loss": "quantile"}, "quantiles must be"),
-        ({"quantiles": [0.9, 0.1]}, "rising levels"),
+        ({"quantiles": [0.9, 0.1]}, "ascending levels"),
         ({"quantiles": [0.5], "loss": "huber"}, "quantiles is given"),
         ({"huber_delta": 1}, "Choose the loss huber"),
         ({"class_weight": "balanced"}, "class_weight is for binary and multiclass"),

@@ -160,7 +160,7 @@ def test_partial_fit_gives_the_machine_of_more_epochs(frame, tmp_path):
     assert (tmp_path / "light").stat().st_size < (tmp_path / "whole").stat().st_size / 2
     with pytest.raises(tabmill.ParameterError, match="saved for prediction only"):
         tabmill.fit(frame, "y", models="tsetlin", init_model=light)
-    with pytest.raises(tabmill.ParameterError, match="n_clauses is 9, but the model to go on"):
+    with pytest.raises(tabmill.ParameterError, match="n_clauses is 9, but the initial model had"):
         stepped.set_params(n_clauses=9).partial_fit(X, frame.y)
 
 

@@ -72,8 +72,8 @@ pub fn search_validation_policy(effort: Effort, rows: usize) -> ValidationPolicy
 }
 
 impl Splits {
-    /// The splits that the user asked for, through a `scheme`, a `fold_count` or a validation table.
-    /// Without any of these, `policy` decides.
+    /// The splits that the user asked for, through a `scheme`, a `fold_count` or a validation
+    /// table. Without any of these, `policy` decides.
     pub fn new(
         input: FitInput<'_>,
         scheme: &SplitScheme,

@@ -21,7 +21,7 @@ pub(crate) fn host(family: &str) -> Result<&'static dyn Host> {
     HOST.get().copied().ok_or_else(|| {
         let extra = if family == "estimator" { "sklearn" } else { family }.replace('_', "-");
         Error::parameter(format!(
-            "{family} is a guest, which runs only in the Python package. Run pip install 'tabmill[{extra}]', \
+            "{family} is an external model, which runs only in the Python package. Run pip install 'tabmill[{extra}]', \
              and use the tabmill command that it installs"
         ))
     })

@@ -31,7 +31,7 @@ fn array_name(family: &str, index: usize) -> String {
 
 /// Copies the feature values of some rows, column after column.
 pub fn cells(features: &Features<'_>, rows: &Rows<'_>) -> Result<Vec<f64>> {
-    let mut cells = zeros(rows.len() * features.width(), "a guest's copy of the rows")?;
+    let mut cells = zeros(rows.len() * features.width(), "an external model's copy of the rows")?;
     for (column, values) in cells.chunks_mut(rows.len().max(1)).enumerate() {
         features.read(column, rows, values);
     }
@@ -197,7 +197,7 @@ pub fn load(
         && metadata.base_scores.len() == target.outputs()
         && job.outputs() == target.outputs();
     if !is_valid {
-        return Err(Error::model_file("its guest does not suit its columns"));
+        return Err(Error::model_file("its external model does not suit its columns"));
     }
     let model = |index| Ok(ExternalModel::new(stored.bytes(&array_name(family, index))?.to_vec()));
     Ok(FoldEnsemble {

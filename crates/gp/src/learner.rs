@@ -253,7 +253,7 @@ fn stored_rows_note(solver: SolverKind) -> Note {
     };
     let message = format!(
         "the Gaussian process stores {contents}, so whoever has the model file has those too. With \
-         gp.store_rows=false it stores made-up points instead"
+         gp.store_rows=false it stores synthetic points instead"
     );
     Note::new("stores_training_rows", message)
 }

@@ -13,37 +13,45 @@ use crate::solver::ski::MAX_NODES;
 
 parameters! {
     pub struct Parameters {
-        /// The covariance function. By default a scaled Matérn 5/2 with a length scale for each column.
+        /// The covariance function. By default a scaled Matérn 5/2 with a length scale for each
+        /// column.
         kernel: Option<String> = null, Expression;
-        /// What the function is expected to be before the kernel adds to it.
+        /// The prior mean function.
         mean: String = "zero", Choice(&["zero", "constant", "linear"]);
         /// The variance of the noise, in the target's units. By default it is learned.
         noise: Option<f64> = null, NonNegative;
-        /// How the kernel matrix is solved with.
+        /// The solver for the kernel matrix.
         solver: String = "auto", Choice(&["auto", "cholesky", "cg", "sparse", "ski"]);
-        /// The most inducing points of `sparse`.
+        /// The maximum number of inducing points of `sparse`.
         n_inducing: usize = 512, Integer(1, 100_000);
         /// Whether to learn the hyperparameters that are not fixed.
         optimize: bool = true, Boolean;
-        /// Whether to centre the target, and take open length scales and variances from the data.
+        /// Whether to centre the target, and initialise unset length scales and variances from the
+        /// data.
         normalize: bool = true, Boolean;
         /// The precision that kernels are built in, and that `cholesky` factorises in.
         dtype: String = "float64", Choice(&["float64", "float32"]);
-        /// The most steps of the search for hyperparameters.
+        /// The maximum number of L-BFGS iterations for the hyperparameters.
         max_iter: usize = 200, Integer(1, 1_000_000);
-        /// The most rows that the search uses; `ski` uses all. The model is then fitted on all.
+        /// The maximum number of rows that hyperparameters are optimised on; `ski` uses all. The
+        /// model is then fitted on all.
         search_rows: usize = 20_000, Integer(10, 1_000_000_000);
-        /// The nodes along each axis of `ski`. By default as many as the kernel needs.
+        /// The number of grid nodes along each axis of `ski`. By default as many as the kernel
+        /// needs.
         grid_size: Option<usize> = null, Integer(4, MAX_NODES);
-        /// The most columns of the preconditioner of `cg` and `ski`. By default 1,000, or what fits.
+        /// The maximum rank of the preconditioner of `cg` and `ski`. By default 1,000, or what fits
+        /// in memory.
         preconditioner_rank: Option<usize> = null, Integer(0, 100_000);
-        /// The random vectors from which `cg` and `ski` estimate the likelihood and its gradient.
+        /// The number of random probe vectors from which `cg` and `ski` estimate the likelihood and
+        /// its gradient.
         n_probes: usize = 15, Integer(1, 10_000);
-        /// The most steps of one solve by `cg` or `ski`.
+        /// The maximum number of iterations of one solve by `cg` or `ski`.
         max_cg_iter: usize = 1000, Integer(1, 1_000_000);
-        /// The share of rows held out for the score, before the fit on all. With 0 there is no score.
+        /// The fraction of rows held out for the score, before the fit on all. With 0 there is no
+        /// score.
         validation_fraction: f64 = 0.2, BelowOne;
-        /// Whether the model may hold training rows. If not, it holds made-up points and has no posterior.
+        /// Whether the model may hold training rows. If not, it holds synthetic points and has no
+        /// posterior.
         store_rows: bool = true, Boolean;
     }
 }

@@ -13,9 +13,9 @@ use crate::parameters::GpLearner;
 use crate::solver::ski::{Grid, MAX_AUTO_NODES, MAX_NODES};
 use crate::solver::{SolverConfig, SolverKind};
 
-/// The most rows that `cholesky` factorises in some seconds.
+/// The maximum number of rows that `cholesky` factorises in some seconds.
 const MAX_EXACT_ROWS: f64 = 12_000.0;
-/// The most rows for which `cholesky` optimises the hyperparameters in about a minute.
+/// The maximum number of rows for which `cholesky` optimises the hyperparameters in about a minute.
 const MAX_EXACT_ROWS_WHEN_OPTIMISING: f64 = 5000.0;
 /// Eliminating a spare inducing point costs the square of the pool's size, so they are limited.
 const MAX_SPARE_INDUCING_POINTS: usize = 512;
@@ -119,7 +119,10 @@ fn grid_columns(
     } else if !(1..=3).contains(&used_columns.len()) {
         Err(format!("takes up to 3 columns, and the kernel uses {}", used_columns.len()))
     } else if let Some(input) = unsuitable {
-        Err(format!("needs numbers without gaps, which {} does not hold", quoted(&input.name)))
+        Err(format!(
+            "needs numbers without missing values, which {} does not hold",
+            quoted(&input.name)
+        ))
     } else {
         Ok(used_columns)
     }

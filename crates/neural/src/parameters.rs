@@ -8,25 +8,25 @@ use crate::network::{MAX_LAYERS, MAX_MEMBERS, MAX_WIDTH};
 
 tabmill_learn::parameters! {
     pub struct Parameters {
-        /// The units of each hidden layer.
+        /// The number of units in each hidden layer.
         width: usize = 128, Integer(1, MAX_WIDTH);
         /// The number of hidden layers.
         n_layers: usize = 2, Integer(1, MAX_LAYERS);
-        /// The members that share those layers. Each scales the inputs in its own way and has its
-        /// own last layer, and the network gives their mean.
+        /// The number of ensemble members that share those layers. Each has its own input scales
+        /// and output layer, and the network predicts their mean.
         n_members: usize = 4, Integer(1, MAX_MEMBERS);
-        /// The most straight pieces in the learned curve of a numeric column.
+        /// The maximum number of linear pieces in the learned embedding of a numeric column.
         n_pieces: usize = 24, Integer(1, 1000);
-        /// The size of AdamW's steps.
+        /// The learning rate of AdamW.
         learning_rate: f64 = 0.003, Fraction;
-        /// The share of each weight that a step of size 1 takes away.
+        /// The decoupled weight decay: the fraction of each weight that a step of size 1 removes.
         weight_decay: f64 = 0.02, NonNegative;
-        /// The chance that a hidden unit is left out for a row.
+        /// The probability that a hidden unit is dropped for a row.
         dropout: f64 = 0.1, BelowOne;
-        /// The rows of one step. Unset, it rises with the number of rows from 32 to 1,024.
+        /// The number of rows in a batch. Unset, it grows with the number of rows from 32 to 1,024.
         batch_size: Option<usize> = null, Integer(1, 1 << 16);
-        /// Passes over the rows, or with early stopping the most. Unset, it is 50 without early
-        /// stopping and 200 with it.
+        /// The number of passes over the rows, or with early stopping the maximum. Unset, it is 50
+        /// without early stopping and 200 with it.
         epochs: Option<usize> = null, Integer(1, 1_000_000);
         /// Whether held-out rows or a validation table choose the number of epochs. If not, one
         /// network is trained on all rows.

@@ -25,18 +25,21 @@ const MAX_FACTORS: usize = 3;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
-        /// The penalty that is added to the mean loss. With none, there are standard errors.
+        /// The strength of the penalty that is added to the mean loss. With none, there are
+        /// standard errors.
         alpha: f64 = 0.0, NonNegative;
         /// Whether held-out rows choose the penalty, unless one is given.
         choose_alpha: bool = false, Boolean;
-        /// The share of the penalty that is a lasso. The rest is a ridge.
+        /// The elastic net mix: the fraction of the penalty that is L1 (lasso). The rest is L2
+        /// (ridge).
         l1_ratio: f64 = 0.5, UnitInterval;
-        /// Whether the penalty sees each number in standard deviations, and not in its own unit.
+        /// Whether numeric columns are standardised for the penalty, rather than left in their
+        /// units.
         standardize: bool = true, Boolean;
-        /// The level of a column that the others are compared with. Unset, it is the first, and under a
-        /// penalty every level has a coefficient.
+        /// The reference level of a column, which the others are compared with. Unset, it is the
+        /// first, and under a penalty every level has a coefficient.
         reference: Option<Settings> = null, LevelOfColumn;
-        /// Products of two or three columns to add.
+        /// Interaction terms to add: products of two or three columns.
         interactions: Option<Vec<Vec<Setting>>> = null, ColumnLists;
         /// Whether further fits are made to give a held-out score.
         held_out_score: bool = true, Boolean;

@@ -25,14 +25,15 @@ const ROW_TREE_BUDGET: usize = 5_000_000;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
-        /// The most rules and numbers that the model keeps.
+        /// The maximum number of rules and linear terms that the model keeps.
         max_terms: usize = 50, Integer(1, 10_000);
-        /// The most conditions of a rule.
+        /// The maximum number of conditions in a rule.
         max_depth: usize = 3, Integer(1, 6);
-        /// The rounds of boosting that rules are taken from. Unset, it falls with the rows and outputs
-        /// from 60 to 5.
+        /// The rounds of boosting that rules are taken from. Unset, it falls with the rows and
+        /// outputs from 60 to 5.
         n_estimators: Option<usize> = null, Integer(1, 10_000);
-        /// Whether numeric columns are candidates as they are, clipped to their middle 95%.
+        /// Whether numeric columns are also candidates as linear terms, clipped to their middle
+        /// 95%.
         linear_terms: bool = true, Boolean;
         /// The lasso's penalty. Unset, held-out rows choose it.
         alpha: Option<f64> = null, NonNegative;

@@ -29,49 +29,62 @@ const INHERITED: [&str; 4] = ["vote_margin", "specificity", "max_literals", "wei
 
 parameters! {
     pub struct Parameters {
-        /// The clauses of each class, label or target; if coalesced, of all together. By default 500 for each.
+        /// The number of clauses for each class, label or target; if coalesced, for all together.
+        /// By default 500 for each.
         n_clauses: Option<usize> = null, Integer(1, 10_000_000);
-        /// T, the vote beyond which a row teaches nothing more. By default from the clauses.
+        /// T, the vote beyond which a row gives no more feedback. By default it depends on the
+        /// number of clauses.
         vote_margin: Option<usize> = null, Integer(1, 100_000_000);
-        /// s: literals are forgotten with the chance 1/s, so a higher one makes longer rules. By default 4.
+        /// s: literals are forgotten with probability 1/s, so a higher value makes longer rules. By
+        /// default 4.
         specificity: Option<f64> = null, AtLeast(1.0);
-        /// The states of an automaton, an even number. Half of them include its literal.
+        /// The number of states of an automaton, which must be even. Half of them include its
+        /// literal.
         n_states: usize = 256, Integer(2, 256);
-        /// The passes over the rows; with early stopping, the most. By default from the rows.
+        /// The number of passes over the rows, or with early stopping the maximum. By default it
+        /// depends on the number of rows.
         epochs: Option<usize> = null, Integer(1, 1_000_000);
-        /// The rows that are evaluated before their feedback is given. 1 is the sequential algorithm.
+        /// The number of rows that are evaluated before their feedback is given. 1 is the
+        /// sequential algorithm.
         batch_size: usize = 1, Integer(1, 65_535);
-        /// Whether to choose the epochs, and scale the votes, on held-out rows.
+        /// Whether to choose the number of epochs, and calibrate the votes, on held-out rows.
         early_stopping: bool = true, Boolean;
-        /// The epochs without a better score after which to stop. By default 10, or more for few rows.
+        /// Early stopping ends training after this many epochs without a better score. By default
+        /// 10, or more for few rows.
         n_iter_no_change: Option<usize> = null, Integer(1, 1_000_000);
-        /// The share of rows that is held out.
+        /// The fraction of rows that is held out.
         validation_fraction: f64 = 0.2, BelowOne;
-        /// Whether clauses learn weights, as coalesced ones always do. By default they do, unless `vote_margin` is at most `n_clauses`.
+        /// Whether clauses learn weights, as coalesced ones always do. By default they do, unless
+        /// `vote_margin` is at most `n_clauses`.
         weighted: Option<bool> = null, Boolean;
         /// Whether all classes, labels or targets share their clauses.
         coalesced: bool = false, Boolean;
         /// A clause votes this, less 1 for each literal that fails. 1 is a strict clause.
         fuzzy_literals: usize = 1, Integer(1, VOTE_MASK as usize);
-        /// The literals beyond which a clause stops growing. By default there is no budget.
+        /// The number of literals beyond which a clause stops growing. By default there is no
+        /// limit.
         max_literals: Option<usize> = null, Integer(1, 1_000_000_000);
-        /// The share of clauses that sit out each epoch.
+        /// The fraction of clauses that are dropped in each epoch.
         clause_dropout: f64 = 0.0, BelowOne;
-        /// The share of literals that sit out each epoch.
+        /// The fraction of literals that are dropped in each epoch.
         literal_dropout: f64 = 0.0, BelowOne;
-        /// The size of the window that convolution slides, along each axis. By default there is none.
+        /// The size of the window that convolution slides, along each axis. By default there is
+        /// none.
         patch: Option<Sides> = null, Sizes;
-        /// The shape of one image: up to three axes, and then its channels. By default a row is flat.
+        /// The shape of one image: up to three axes, and then its channels. By default a row is
+        /// flat.
         input_shape: Option<Sides> = null, Sizes;
         /// How numbers become bits. `words` takes every column of strings as text.
         encoder: String = "auto", Choice(&["auto", "threshold", "thermometer", "one_hot", "bit_planes", "adaptive", "words"]);
-        /// The most bits for a number, for `thermometer` and `one_hot`. By default 32, or 4 for a pixel.
+        /// The maximum number of bits for a number, for `thermometer` and `one_hot`. By default 32,
+        /// or 4 for a pixel.
         n_bits: Option<usize> = null, Integer(1, 1024);
-        /// What a number must exceed, for `threshold`; or exceed its surroundings by, for `adaptive`.
+        /// The value that a number must exceed, for `threshold`; or exceed its neighbourhood by,
+        /// for `adaptive`.
         threshold: Option<f64> = null, Number;
-        /// The side of a pixel's surroundings for `adaptive`, an odd number.
+        /// The side of a pixel's neighbourhood for `adaptive`, an odd number.
         window: usize = 11, Integer(3, 999);
-        /// The most words of a text column to use, the commonest first.
+        /// The maximum number of words of a text column to use, the most frequent first.
         max_words: usize = 1000, Integer(1, 1_000_000);
     }
 }
@@ -134,7 +147,7 @@ impl Parameters {
                 settings[name] = previous.clone();
             } else if is_fixed && settings[name] != *previous {
                 return Err(Error::parameter(format!(
-                    "tsetlin.{name} is {}, but the model to go on from had {previous}. Give that, or train anew",
+                    "tsetlin.{name} is {}, but the initial model had {previous}. Give that, or train anew",
                     settings[name]
                 )));
             }

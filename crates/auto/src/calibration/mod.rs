@@ -1,4 +1,5 @@
-//! What is fitted to validation scores after training: decision thresholds, intervals and label sets.
+//! What is fitted to validation scores after training: decision thresholds, intervals and label
+//! sets.
 
 pub(crate) mod conformal;
 pub mod threshold;

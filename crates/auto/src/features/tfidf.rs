@@ -97,7 +97,8 @@ impl TfIdf {
         Ok(Self { feature, vocabulary })
     }
 
-    /// Names for the generated columns of the text feature `name`. Only the n-grams' hashes are known.
+    /// Names for the generated columns of the text feature `name`. Only the n-grams' hashes are
+    /// known.
     pub fn column_names(&self, name: &str) -> Vec<String> {
         let grams = self.vocabulary.iter().map(|(hash, _)| format!("ngram_{hash:08x}({name})"));
         grams.chain([format!("length({name})")]).collect()

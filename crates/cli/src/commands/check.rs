@@ -42,7 +42,7 @@ impl OptionSet for CheckArgs {
                 "target" => arg
                     .help("The column that a model would predict; may be repeated")
                     .required_unless_present("model"),
-                "models" => arg.help("Families or guests to use in place of a small booster; tabicl needs no training"),
+                "models" => arg.help("Families or external models to use in place of a small booster; tabicl needs no training"),
                 "roles" | "read" => arg,
                 _ => arg.help("As for fit"),
             };

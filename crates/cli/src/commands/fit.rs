@@ -23,8 +23,8 @@ pub struct FitArgs {
     /// Where to save the model [default: the table's name with .tabmill, in this folder]
     #[arg(short, long, value_name = "MODEL", display_order = 1)]
     output: Option<PathBuf>,
-    /// A table to stop and score on, in place of held-out rows; never trained on. Of several, the last
-    /// decides when to stop
+    /// A table to stop and score on, in place of held-out rows; never trained on. Of several, the
+    /// last decides when to stop
     #[arg(long, value_name = "TABLE", display_order = 300)]
     valid: Vec<PathBuf>,
     /// A file as for predict, to get the out-of-fold prediction of each row

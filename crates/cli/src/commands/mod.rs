@@ -58,7 +58,7 @@ pub enum Command {
     /// Write a model as ONNX, from raw columns to predictions
     #[command(after_help = examples::EXPORT)]
     Export(export::ExportArgs),
-    /// List the CPU and the GPUs, with what is wrong with any and the cure
+    /// List the CPU and the GPUs, with any problem and how to fix it
     #[command(after_help = examples::DEVICES)]
     Devices(devices::DevicesArgs),
     /// Print a script with which a shell completes commands and flags

@@ -23,10 +23,11 @@ pub struct PredictArgs {
     /// A column to repeat beside the predictions; may be repeated
     #[arg(long, value_name = "COL")]
     keep: Vec<String>,
-    /// Add lower and upper, between which a new observation lies with this chance, such as 0.9
+    /// Add lower and upper, between which a new observation lies with this probability, such as 0.9
     #[arg(long, value_name = "LEVEL")]
     interval: Option<f64>,
-    /// Add in_<label> for each class: a set that holds the true one with this chance, such as 0.9
+    /// Add in_<label> for each class: a set that holds the true one with this probability, such as
+    /// 0.9
     #[arg(long, value_name = "LEVEL")]
     label_set: Option<f64>,
     /// Add the N columns that move each row's score the most, each with its effect
@@ -35,13 +36,13 @@ pub struct PredictArgs {
     /// Of two classes, give the positive one from this probability [default: the model's]
     #[arg(long, value_name = "P")]
     threshold: Option<f64>,
-    /// For survival, times at which to add the chance of no event so far, such as 30,90
+    /// For survival, times at which to add the survival probability, such as 30,90
     #[arg(long, value_name = "TIMES", value_delimiter = ',')]
     times: Vec<f64>,
     /// Use only the first rounds of a booster
     #[arg(long, value_name = "N")]
     rounds: Option<usize>,
-    /// Add the node that the row ends in, for each tree
+    /// Add the leaf that the row reaches in each tree
     #[arg(long)]
     leaves: bool,
     /// Write CSV text as it is, even if a spreadsheet would run it as a formula

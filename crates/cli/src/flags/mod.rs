@@ -49,7 +49,8 @@ pub struct ScoringFlags {
     pub model: PathBuf,
     /// A file in any format that fit takes, or - for standard input
     pub table: PathBuf,
-    /// Refuse a level or class that training did not have, and a number far outside its range in training
+    /// Refuse a level or class that training did not have, and a number far outside its range in
+    /// training
     #[arg(long)]
     strict: bool,
     #[command(flatten)]

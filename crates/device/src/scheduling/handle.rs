@@ -68,7 +68,7 @@ impl DeviceHandle {
         });
         let lost = self.fallback_cause.get().map(|error| {
             let cause = error.rsplit_once(". ").map_or(&**error, |(cause, _)| cause);
-            Note::new("device_lost", format!("{cause}, so the work went on on the CPU"))
+            Note::new("device_lost", format!("{cause}, so the work continued on the CPU"))
         });
         failed.chain(lost).collect()
     }

@@ -28,7 +28,7 @@ impl Job<'_> {
                 let steps = count(self.learner.parameters.max_iter, "step");
                 notes.push(Note::new(
                     "round_limit",
-                    format!("the likelihood was still rising after {steps}. Raise max_iter"),
+                    format!("the likelihood was still increasing after {steps}. Raise max_iter"),
                 ));
             }
             if setup.config.kind == SolverKind::Ski {

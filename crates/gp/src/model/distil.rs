@@ -51,7 +51,7 @@ impl GaussianProcess {
         let nugget = if data.is_classification { CLASSIFICATION_NUGGET } else { REGRESSION_NUGGET };
         let precisions = vec![1.0 / (nugget * signal_variance); points.nrows()];
         let factor = solver.factorise(&points, precisions, backend)?.ok_or_else(|| {
-            Error::data("the made-up points cannot be solved with. Set gp.store_rows=true")
+            Error::data("the kernel matrix of the synthetic points cannot be solved. Set gp.store_rows=true")
         })?;
         Ok(Self {
             weights: factor.solve(residuals, backend)?.solved.weights,

@@ -27,7 +27,7 @@ pub struct Capabilities {
     pub monotone: bool,
     /// Whether it can save its progress, and resume.
     pub checkpoint: bool,
-    /// Whether it can go on from one of its models.
+    /// Whether it can continue training from one of its models.
     pub warm_start: WarmStart,
     /// Whether it can train on rows that are spread over several machines.
     pub sharding: bool,
@@ -100,10 +100,10 @@ impl Losses {
     }
 }
 
-/// What a family can learn when it goes on from one of its models.
+/// What a family can learn when it continues training from one of its models.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WarmStart {
-    /// It cannot go on from a model.
+    /// It cannot continue training from a model.
     Unsupported,
     /// New rows and new levels.
     SameClasses,

@@ -26,7 +26,8 @@ pub struct Shape {
     pub has_classes: bool,
     /// The number of models that one trial trains.
     pub fits: f64,
-    /// The rounds that a booster needs at the default learning rate, which tell how hard the table is.
+    /// The rounds that a booster needs at the default learning rate, which tell how hard the table
+    /// is.
     pub boosting_rounds: f64,
 }
 

@@ -138,7 +138,8 @@ pub trait SearchHints {
         None
     }
 
-    /// If it can model the size of an ensemble's errors, for adaptive intervals: the settings for that.
+    /// If it can model the size of an ensemble's errors, for adaptive intervals: the settings for
+    /// that.
     fn residual_model_settings(&self) -> Option<Settings> {
         None
     }

@@ -83,7 +83,8 @@ pub trait Family: SearchHints + Send + Sync {
 }
 
 impl dyn Family {
-    /// Trains one of its learners; once for each target, if some have missing values that it cannot skip.
+    /// Trains one of its learners; once for each target, if some have missing values that it cannot
+    /// skip.
     pub fn fit(
         &self,
         learner: &dyn Learner,

@@ -20,7 +20,7 @@ const NEWTON_TOLERANCE: f64 = 1e-10;
 const SMALL_EVENT_RATE: f64 = 0.02;
 /// The surviving fraction that is assumed where no row survives, so that the hazard is finite.
 const MIN_SURVIVING_FRACTION: f64 = 1e-12;
-/// The fewest sampled rows that may stand for a whole risk set.
+/// The minimum number of sampled rows that may stand for a whole risk set.
 const MIN_SAMPLED_ROWS: usize = 10;
 
 /// The interval in which the logarithm of the calibration slope is searched for.

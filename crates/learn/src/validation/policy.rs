@@ -41,8 +41,8 @@ impl ValidationPolicy {
         self.folds.is_some() || self.fraction > 0.0
     }
 
-    /// The sorted rows of each validation fold. There are none if `input` has a validation table, or
-    /// too few rows, which gets a note.
+    /// The sorted rows of each validation fold. There are none if `input` has a validation table,
+    /// or too few rows, which gets a note.
     pub fn split(&self, input: FitInput<'_>, notes: &mut Vec<Note>) -> Vec<Vec<usize>> {
         let FitInput { target, seed, .. } = input;
         let labels = input.train.labels;

@@ -91,8 +91,8 @@ pub fn kfold_split(target: &Target, labels: &Labels, count: usize, seed: u64) ->
     folds
 }
 
-/// Like [`kfold_split`], but fails if a fold is empty. With a sharded table, every shard collects all
-/// labels, splits them, and returns its own rows.
+/// Like [`kfold_split`], but fails if a fold is empty. With a sharded table, every shard collects
+/// all labels, splits them, and returns its own rows.
 pub fn checked_kfold_split(
     target: &Target,
     labels: &Labels,

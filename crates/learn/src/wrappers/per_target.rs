@@ -169,7 +169,7 @@ impl PerTargetPredictor {
     ) -> Result<FitResult> {
         if input.init_model.is_some_and(|stored| !Self::is_stored_in(stored)) {
             return Err(Error::data(
-                "the model to go on from learned its targets together, and these rows lack some. Give complete rows, or leave init_model out",
+                "the initial model learned its targets together, and these rows lack some. Give complete rows, or leave init_model out",
             ));
         }
         let fit = |(output, name): (usize, &String)| {

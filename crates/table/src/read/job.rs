@@ -72,7 +72,8 @@ pub struct ReadJob<'a> {
     pub target: Option<&'a str>,
     /// The columns that a model expects. In a sparse format, one that no row mentions is zero.
     pub features: &'a [&'a str],
-    /// Whether an empty row above further data is a row of missing values, so that predictions line up.
+    /// Whether an empty row above further data is a row of missing values, so that predictions line
+    /// up.
     pub keeps_empty_rows: bool,
     /// The memory that the whole run may use.
     pub budget: Option<usize>,

@@ -85,7 +85,7 @@ impl Reader for JsonLinesReader {
         } else if !self.unseen_features.is_empty() {
             let keys = listed(&self.unseen_features);
             return Err(Error::data(format!(
-                "no line has the key {keys}, which the model needs. Add it; null is a gap"
+                "no line has the key {keys}, which the model needs. Add it; null is a missing value"
             )));
         }
         limits::check_columns(self.names.len())?;

@@ -16,7 +16,8 @@ use crate::data::read_plan::ReadPlan;
 pub enum Input<'a> {
     /// In memory.
     Table(&'a Table<'a>),
-    /// In a CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM file, or a folder of Parquet files.
+    /// In a CSV, Parquet, Arrow, JSON Lines, Excel, ods or LIBSVM file, or a folder of Parquet
+    /// files.
     File(&'a Path),
     /// On standard input, as any such file.
     StandardInput,
@@ -146,7 +147,8 @@ pub(crate) struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    /// Notes of the file's rows that were not taken as data. They are given once, after the last batch.
+    /// Notes of the file's rows that were not taken as data. They are given once, after the last
+    /// batch.
     pub fn take_notes(&mut self) -> Vec<Note> {
         std::mem::take(&mut self.notes)
     }

@@ -41,7 +41,8 @@ impl<'a> LabelledTable<'a> {
     }
 }
 
-/// The features of the `labelled` rows in the terms of an `encoder`, and all that reading has noted.
+/// The features of the `labelled` rows in the terms of an `encoder`, and all that reading has
+/// noted.
 pub(crate) fn encode_like<'t>(
     encoder: &Encoder,
     loaded: &'t LoadedTable<'t>,

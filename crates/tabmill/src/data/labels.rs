@@ -50,7 +50,8 @@ pub(crate) fn infer(
     LabelledRows::infer(&columns, spec.task, spec.loss.clone(), &Shard::default())
 }
 
-/// The same for one shard. Numbers in text must be plain, since one shard cannot infer their notation.
+/// The same for one shard. Numbers in text must be plain, since one shard cannot infer their
+/// notation.
 pub(crate) fn infer_sharded(
     table: &Table<'_>,
     spec: &TaskSpec,

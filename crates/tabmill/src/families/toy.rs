@@ -1,5 +1,6 @@
 //! A whole family in one file: a decision stump on the first feature, for regression. It shows that
-//! nothing but its line in [`FAMILIES`](super::FAMILIES) is needed, and is an example to start from.
+//! nothing but its line in [`FAMILIES`](super::FAMILIES) is needed, and is an example to start
+//! from.
 
 use tabmill_base::{Context, Error, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};

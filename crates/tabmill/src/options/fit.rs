@@ -132,19 +132,19 @@ pub struct FitOptions {
     /// A saved model to add rounds or epochs to.
     #[allowed("text")]
     #[flag(long = "init-model", value_name = "MODEL", heading = Resuming, position = 1,
-        help = "A saved booster or Tsetlin machine to go on from")]
+        help = "A saved booster or Tsetlin machine to continue training")]
     pub init_model: Option<PathBuf>,
 
     /// A folder for checkpoints, from which the same job resumes if it is run again.
     #[allowed("text")]
     #[flag(long = "checkpoint", value_name = "DIR", heading = Resuming, position = 2,
-        help = "A folder for snapshots, from which the same command goes on if it is run again")]
+        help = "A folder for checkpoints, from which the same command resumes if it is run again")]
     pub checkpoint: Option<PathBuf>,
 
     /// Monotone constraints, by column name.
     #[allowed("a mapping from column names to up or down")]
     #[flag(long = "monotone", value_name = "COL=WAY", heading = Columns, position = 2,
-        help = "The only way that a column may move the prediction: up or down; may be repeated")]
+        help = "A monotone constraint on the effect of a column: up or down; may be repeated")]
     pub monotone: BTreeMap<String, Direction>,
 
     /// For `poisson`, `gamma` and `tweedie`, a column that the mean is proportional to. Prediction
@@ -214,8 +214,8 @@ pub struct FitOptions {
     #[flag(long = "models", value_name = "NAMES", heading = Search, position = 0,
         is_comma_separated = true,
         help = "The families to try: boost, forest, gp, tsetlin, mlp, glm, scorecard, rulefit or \
-                additive, and the guests lightgbm, xgboost, catboost, ft_transformer or tabicl \
-                [default: all that suit the job, and no guest]")]
+                additive, and the external models lightgbm, xgboost, catboost, ft_transformer or \
+                tabicl [default: all built-in families that suit the job]")]
     pub models: Vec<String>,
 
     /// How much work to do: `fast`, `balanced` or `best`. The default is `balanced`, or `fast` if
@@ -237,8 +237,8 @@ pub struct FitOptions {
     /// a mean over folds.
     #[allowed("a whole number above 0")]
     #[flag(long = "max-models", value_name = "N", heading = Search, position = 3,
-        help = "The most members of the ensemble, each refitted on all rows, for a small and \
-                quick model")]
+        help = "The maximum number of ensemble members, each refitted on all rows, for a small \
+                and quick model")]
     pub max_models: Option<usize>,
 
     /// Whether the model must be a single GLM, scorecard, rule set or additive model.
@@ -301,7 +301,7 @@ pub struct FitOptions {
     #[allowed("a whole number that is not negative")]
     #[python("random_state")]
     #[flag(long = "seed", value_name = "N", heading = Resources, position = 4,
-        help = "The source of all random choices [default: 0]")]
+        help = "The seed of all random choices [default: 0]")]
     pub seed: u64,
 }
 }

@@ -146,7 +146,7 @@ fn loss(options: &FitOptions) -> Result<Option<Objective>> {
             if !loss.is_valid() || quantiles.len() > MAX_QUANTILES =>
         {
             refuse(
-                "quantiles must be up to 1,000 rising levels between 0 and 1. Give some, such as 0.1, 0.5 and 0.9",
+                "quantiles must be up to 1,000 ascending levels between 0 and 1. Give some, such as 0.1, 0.5 and 0.9",
             )
         }
         Some(loss) => Ok(Some(loss.clone())),

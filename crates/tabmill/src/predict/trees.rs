@@ -42,7 +42,9 @@ impl Model {
             ));
         }
         if !rounds.is_sorted() {
-            return Err(Error::parameter("the rounds are out of order. Give the fewest first"));
+            return Err(Error::parameter(
+                "the rounds are out of order. Give them in ascending order",
+            ));
         }
         if rounds.last() > Some(&trees.rounds()) {
             let trained_rounds = trees.rounds();

@@ -102,7 +102,7 @@ impl Model {
                 number(Some(threshold))
             ),
             None if target.decision.costs.is_empty() => String::new(),
-            None => " It gives the class of the least expected cost.".to_owned(),
+            None => " It gives the class with the lowest expected cost.".to_owned(),
         };
         scored_on.map_or("No rows were held out, so there is no score.".to_owned(), |rows| {
             format!("Scored on {rows}.")
@@ -186,7 +186,7 @@ impl Model {
         if shown.is_empty() {
             String::new()
         } else {
-            figure("Share of what the model has learned", &subtitle, &bars(shown))
+            figure("Feature importance", &subtitle, &bars(shown))
         }
     }
 

@@ -27,8 +27,8 @@ pub fn figures(model: &Model) -> String {
         chart.line(0, roc.iter().copied());
         html += &figure(
             "ROC curve",
-            &format!("Share of {positive} that is found, as the threshold falls"),
-            &chart.svg("share of the others taken for it"),
+            &format!("True positive rate of {positive}, as the threshold falls"),
+            &chart.svg("false positive rate"),
         );
     }
     if !calibration.is_empty() {

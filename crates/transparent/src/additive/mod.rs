@@ -25,23 +25,25 @@ const MAX_ROWS_FOR_MANY_BAGS: usize = 50_000;
 
 tabmill_learn::parameters! {
     pub struct Parameters {
-        /// The share of each step that is taken.
+        /// The factor by which each boosting step is shrunk.
         learning_rate: f64 = 0.08, Fraction;
-        /// The most bins of a numeric column.
+        /// The maximum number of bins of a numeric column.
         max_bins: usize = 255, Integer(2, 255);
-        /// The most pairs of columns that get a table. Unset, it is twice the number of columns, up to 30.
+        /// The maximum number of pairwise interactions. Unset, it is twice the number of columns,
+        /// up to 30.
         n_pairs: Option<usize> = null, Integer(0, 1000);
-        /// The most bins of a column in a pair.
+        /// The maximum number of bins of a column in an interaction.
         max_pair_bins: usize = 32, Integer(2, 64);
-        /// The bags, which are folds, unless `cv` gives those. Unset, it is 8, or 3 above 50,000 rows.
+        /// The number of bags, which are folds, unless `cv` gives those. Unset, it is 8, or 3 above
+        /// 50,000 rows.
         n_bags: Option<usize> = null, Integer(2, 100);
-        /// Each step is drawn towards 0 as if by so many rows on each side.
+        /// Each step is shrunk towards 0 as if by this many extra rows on each side of its split.
         l2_regularization: f64 = 5.0, NonNegative;
-        /// The first rounds, whose steps are spread over many edges.
+        /// The number of initial smoothing rounds, whose steps are spread over many bin edges.
         smoothing_rounds: usize = 100, Integer(0, 1_000_000);
-        /// The most rounds of the curves, and again of the pairs.
+        /// The maximum number of rounds for the main effects, and again for the interactions.
         max_rounds: usize = 2000, Integer(1, 1_000_000);
-        /// Either ends after this many rounds without a better held-out loss.
+        /// Either stage ends after this many rounds without a better held-out loss.
         n_iter_no_change: usize = 30, Integer(1, 1_000_000);
     }
 }

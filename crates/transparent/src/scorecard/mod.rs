@@ -22,13 +22,14 @@ tabmill_learn::parameters! {
         base_points: usize = 600, Integer(0, 1_000_000);
         /// The odds against the positive class at the base points.
         base_odds: f64 = 50.0, AtLeast(0.001);
-        /// So many more points double the odds against the positive class.
+        /// The increase in points that doubles the odds against the positive class.
         points_to_double: usize = 20, Integer(1, 1_000_000);
-        /// The most bins of a column, besides that of its gaps.
+        /// The maximum number of bins of a column, besides the one for missing values.
         max_bins: usize = 8, Integer(2, 64);
-        /// The least share of the rows in one of those bins.
+        /// The minimum fraction of the rows in one of those bins.
         min_bin_share: f64 = 0.03, Fraction;
-        /// The most columns on the card. Those of the most information value are tried.
+        /// The maximum number of columns on the card. Those with the highest information value are
+        /// tried.
         max_columns: usize = 50, Integer(1, 2000);
         /// Whether further fits are made to give a held-out score.
         held_out_score: bool = true, Boolean;

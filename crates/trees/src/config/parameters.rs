@@ -47,36 +47,39 @@ pub enum Rates {
 tabmill_learn::parameters! {
     /// The parameters of the family `boost`.
     pub struct BoostParameters {
-        /// Rounds of boosting, or with early stopping the most rounds. Unset, it is 100 without
-        /// early stopping and 3,000 with it.
+        /// The number of boosting rounds, or with early stopping the maximum. Unset, it is 100
+        /// without early stopping and 3,000 with it.
         n_estimators: Option<usize> = null, Integer(1, 1_000_000);
-        /// The share of each tree's Newton step that is taken. A list has one for each round, and its
-        /// last holds from there on. Unset, it is 0.1 without early stopping; with it, it rises with
-        /// the number of rows from 0.02 to 0.2.
+        /// The factor by which each tree's Newton step is shrunk. A list has one for each round,
+        /// and its last holds from there on. Unset, it is 0.1 without early stopping; with it, it
+        /// grows with the number of rows from 0.02 to 0.2.
         learning_rate: Option<Rates> = null, Fractions;
-        /// What the learning rate is multiplied by after each round.
+        /// The factor that the learning rate is multiplied by after each round.
         learning_rate_decay: f64 = 1.0, Fraction;
         /// Whether the leaf with the greatest gain is split next, or the shallowest, or all by one
         /// rule. Unset, it is leafwise if max_leaf_nodes is set or there are over 1,000 features,
         /// depthwise if max_depth is over 8, and else symmetric.
         growth: Option<Growth> = null, Choice(&["leafwise", "depthwise", "symmetric"]);
-        /// The most leaves in a tree. Unset, it is 31 when leafwise, and else left to the depth.
+        /// The maximum number of leaves in a tree. Unset, it is 31 when leafwise, and else limited
+        /// only by the depth.
         max_leaf_nodes: Option<usize> = null, Integer(2, MAX_LEAVES);
-        /// The most splits between the root and a leaf; at most 16 when symmetric. Unset, there is
-        /// no limit when leafwise, and else it is 6.
+        /// The maximum depth of a tree; at most 16 when symmetric. Unset, there is no limit when
+        /// leafwise, and else it is 6.
         max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
-        /// The most bins for the values of a numeric column. Gaps have one more. Each 254 more cost
-        /// as much as another column.
+        /// The maximum number of bins for the values of a numeric column. Missing values have one
+        /// more. Each 254 more cost as much as another column.
         max_bins: usize = 255, Integer(2, 65_535);
-        /// The fewest rows in a leaf, whatever their weights. Unset, it is 20, and less on tables of
-        /// under 1,000 rows; when symmetric it is 1, except for quantiles and absolute error.
+        /// The minimum number of rows in a leaf, whatever their weights. Unset, it is 20, and less
+        /// on tables of under 1,000 rows; when symmetric it is 1, except for quantiles and absolute
+        /// error.
         min_samples_leaf: Option<usize> = null, Integer(1, 1_000_000_000);
-        /// What is added to a leaf's hessian sum, which shrinks its value. With sample weights, it is
-        /// multiplied by their geometric mean.
+        /// The L2 penalty on leaf values, which is added to a leaf's hessian sum. With sample
+        /// weights, it is multiplied by their geometric mean.
         l2_regularization: f64 = 1.0, NonNegative;
-        /// The share of rows that each tree is grown on.
+        /// The fraction of rows that each tree is grown on.
         subsample: f64 = 1.0, Fraction;
-        /// The share of its allowed columns that each node may split on, or each level when symmetric.
+        /// The fraction of its allowed columns that each node may split on, or each level when
+        /// symmetric.
         max_features: f64 = 1.0, Fraction;
         /// Groups of columns. A path through a tree keeps to one group, so only those interact.
         /// Columns in no group form one more. Unset, all may interact.
@@ -84,28 +87,30 @@ tabmill_learn::parameters! {
         /// Whether a split sends a set of levels each way, or cuts their ordered target statistic.
         /// "auto" decides for each column.
         categorical: Categorical = "auto", Choice(&["auto", "native", "statistics"]);
-        /// The most pairs of categorical columns that get a statistic of their own. One of a pair
-        /// must have one alone.
+        /// The maximum number of pairs of categorical columns that get a joint target statistic.
+        /// One column of a pair must have a statistic alone.
         max_pairs: usize = 8, Integer(0, 256);
-        /// Whether a split's column is the one with the greatest gain, or with the least p in a test
-        /// of its relation to the gradients.
+        /// Whether a split's column is the one with the greatest gain, or with the smallest p-value
+        /// in a test of its association with the gradients.
         split: Criterion = "gain", Choice(&["gain", "conditional"]);
-        /// For conditional splits, the greatest p at which a node is split.
+        /// For conditional splits, the significance level: the largest p-value at which a node is
+        /// split.
         split_significance: f64 = 0.05, Fraction;
-        /// For conditional splits, whether that is divided by the number of columns tested.
+        /// For conditional splits, whether that level is divided by the number of columns tested.
         bonferroni: bool = false, Boolean;
-        /// The deviation of noise that is added to the root of each cut's gain, where 1 is the root
-        /// of a gain by chance. Unset, it is 1 when symmetric, and else 0.
+        /// The standard deviation of the noise that is added to the square root of each split's
+        /// gain, where 1 is the root of a typical gain with no signal. Unset, it is 1 when
+        /// symmetric, and else 0.
         split_noise: Option<f64> = null, NonNegative;
-        /// DART: the chance that an earlier round is left out while a new one is grown.
+        /// DART: the probability that an earlier round is dropped while a new one is grown.
         dropout: f64 = 0.0, BelowOne;
         /// Whether held-out rows or a validation table choose the number of rounds. If not, one
         /// booster of n_estimators rounds is trained on all rows.
         early_stopping: bool = true, Boolean;
         /// Early stopping ends training after this many rounds without a better held-out score.
         n_iter_no_change: usize = 100, Integer(1, 1_000_000);
-        /// Whether the model is then trained afresh on all rows. If not, it is the mean of the
-        /// boosters that were stopped.
+        /// Whether the model is then refitted on all rows. If not, it is the mean of the boosters
+        /// that were stopped early.
         refit: bool = true, Boolean;
     }
 }
@@ -115,21 +120,21 @@ tabmill_learn::parameters! {
     pub struct ForestParameters {
         /// The number of trees for each output.
         n_estimators: usize = 200, Integer(1, 1_000_000);
-        /// Whether each column offers one cut drawn at random, rather than its best.
+        /// Whether each column offers one random threshold rather than its best, as in extra trees.
         extra_trees: bool = false, Boolean;
-        /// The most leaves in a tree. Unset, it is 65,536.
+        /// The maximum number of leaves in a tree. Unset, it is 65,536.
         max_leaf_nodes: Option<usize> = null, Integer(2, MAX_LEAVES);
-        /// The most splits between the root and a leaf. Unset, there is no limit.
+        /// The maximum depth of a tree. Unset, there is no limit.
         max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
         /// As for boost.
         max_bins: usize = 255, Integer(2, 65_535);
-        /// The fewest rows in a leaf, whatever their weights. Unset, it is 2, or a 4,000th of the
-        /// rows if that is more.
+        /// The minimum number of rows in a leaf, whatever their weights. Unset, it is 2, or a
+        /// 4,000th of the rows if that is more.
         min_samples_leaf: Option<usize> = null, Integer(1, 1_000_000_000);
-        /// The share of rows that each tree is grown on, drawn without replacement. Unset, it is
+        /// The fraction of rows that each tree is grown on, drawn without replacement. Unset, it is
         /// 0.632, as many as a bootstrap has, or 1 for extra trees.
         subsample: Option<f64> = null, Fraction;
-        /// The share of its allowed columns that each node may split on.
+        /// The fraction of its allowed columns that each node may split on.
         max_features: f64 = 0.5, Fraction;
         /// As for boost.
         interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;

@@ -267,7 +267,7 @@ fn final_ensemble(
 
 fn round_limit_note(config: &TrainConfig) -> Note {
     let message = format!(
-        "the held-out loss was still falling after {}. Raise n_estimators or learning_rate",
+        "the held-out loss was still decreasing after {}. Raise n_estimators or learning_rate",
         count(config.n_estimators, "round")
     );
     Note::new("round_limit", message)

@@ -6,7 +6,8 @@ use tabmill_learn::{FitInput, ValidationPolicy};
 
 use crate::config::TreeLearner;
 
-/// In a table of this size a single hold-out set is too noisy for early stopping, and folds are cheap.
+/// In a table of this size a single hold-out set is too noisy for early stopping, and folds are
+/// cheap.
 const ROWS_FOR_FOLDS: Range<usize> = 20..5000;
 const FOLDS: usize = 4;
 const HOLDOUT: ValidationPolicy = ValidationPolicy::holdout(0.2);

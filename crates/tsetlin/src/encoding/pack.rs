@@ -8,7 +8,7 @@ use tabmill_table::{Features, Rows};
 use super::{Encoding, Test, local_mean, words};
 use crate::bits::{PackedRows, transpose};
 
-/// The most pixels, in whole images, that a thread holds at once.
+/// The maximum number of pixels, in whole images, that a thread holds at once.
 const MAX_PIXELS_PER_TASK: usize = 1 << 16;
 
 #[derive(Default)]

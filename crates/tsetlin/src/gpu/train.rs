@@ -14,7 +14,7 @@ use crate::epoch::{EpochRng, NOISE_STARTS, TrainJob};
 
 /// The number of batches in one submission.
 const REPLAYED_BATCHES: usize = 64;
-/// The most batches and work between two waits, so that an interruption is noticed soon.
+/// The limits on batches and work between two waits, so that an interruption is noticed soon.
 const BATCHES_PER_WAIT: usize = 2048;
 const WORK_PER_WAIT: usize = 1 << 33;
 

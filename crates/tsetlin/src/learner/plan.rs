@@ -119,7 +119,7 @@ impl FitPlan {
             ),
             Some(model) => {
                 let state = model.training_state.ok_or_else(|| {
-                    Error::parameter("the model to go on from was saved for prediction only. Go on from one that has its states")
+                    Error::parameter("the initial model was saved for prediction only. Continue from one that has its states")
                 })?;
                 (user_params.continued_from(&state.settings)?, model.encoding, Some(state))
             }
@@ -139,7 +139,7 @@ impl FitPlan {
         )?;
         if earlier.as_ref().is_some_and(|state| !state.automata.matches(&arch)) {
             return Err(Error::model_file(
-                "the model to go on from is damaged: its settings are not those of its machine. Train it again",
+                "the initial model is damaged: its settings are not those of its machine. Train it again",
             ));
         }
         let rows = train.labels.rows();

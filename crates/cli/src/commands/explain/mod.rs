@@ -35,7 +35,7 @@ pub struct ExplainArgs {
     /// Show how much worse the score gets as each column of the table is shuffled
     #[arg(long, requires = "table")]
     permutation: bool,
-    /// The metric for that [default: the leaderboard's]
+    /// The metric for --permutation [default: the leaderboard's]
     #[arg(long, value_name = "NAME", requires = "permutation")]
     metric: Option<String>,
     /// How often to shuffle each column
@@ -44,7 +44,7 @@ pub struct ExplainArgs {
     /// Show the mean prediction over the table as this column is set to each of some values
     #[arg(long, value_name = "COL", requires = "table", conflicts_with = "permutation")]
     dependence: Option<String>,
-    /// The most values for that
+    /// The maximum number of values for --dependence
     #[arg(long, value_name = "N", default_value_t = 20, requires = "dependence")]
     points: usize,
     /// As for predict

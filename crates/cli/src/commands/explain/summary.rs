@@ -35,11 +35,11 @@ pub fn print(model: &Model, console: &Console) -> Result<()> {
 
 fn importance_table(model: &Model) -> String {
     let measure = if model.rounds().is_some() {
-        "share of the gain"
+        "fraction of the gain"
     } else if model.leaderboard().len() > 1 && !model.is_transparent() {
-        "share of the members' importance"
+        "fraction of the members' importance"
     } else {
-        "share of the variation"
+        "fraction of the variation"
     };
     let header = vec!["column".to_owned(), measure.to_owned()];
     let rows = model

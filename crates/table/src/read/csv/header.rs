@@ -296,7 +296,8 @@ impl<'t> SampleRows<'t> {
     }
 
     /// Finds the header when a remark beside the table makes a data row, `fullest`, fuller than it.
-    /// The header is then the first row that fills the usual columns, if data follows it.
+    /// The header is then the first row that fills the columns that most rows fill, if data follows
+    /// it.
     fn names_above_remark(&self, fullest: usize) -> Option<usize> {
         let below = self.rows.get(fullest + 1..)?;
         let has_cell = |row: &Row<'_>, column: usize| {

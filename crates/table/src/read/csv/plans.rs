@@ -1,8 +1,9 @@
 //! Which columns are parsed as numbers or dates, and in which notation.
 //!
 //! A plan is guessed from the first rows. It is kept only if every cell parses under it and the
-//! evidence of the whole column leads [`NotationResolver`] to the same notation, so the result never depends
-//! on the guess. A column that no plan fits stays text, and the schema reports what is wrong.
+//! evidence of the whole column leads [`NotationResolver`] to the same notation, so the result
+//! never depends on the guess. A column that no plan fits stays text, and the schema reports what
+//! is wrong.
 
 use std::collections::HashSet;
 

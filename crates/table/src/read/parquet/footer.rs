@@ -44,7 +44,7 @@ fn with_readable_types(metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetad
         let stored = stored_types.get(index).filter(|stored| stored.is_primitive());
         let is_int96 = stored.is_some_and(|stored| stored.get_physical_type() == Type::INT96);
         let data_type = match field.data_type() {
-            // The decoder panics on these, which pandas writes for categories of truth values.
+            // The decoder panics on these, which pandas writes for categories of booleans.
             DataType::Dictionary(_, values) if **values == DataType::Boolean => DataType::Boolean,
             // Nanoseconds wrap around outside the years 1677 to 2262.
             DataType::Timestamp(TimeUnit::Nanosecond, zone) if is_int96 && !has_arrow_schema => {

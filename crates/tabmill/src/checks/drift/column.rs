@@ -105,7 +105,7 @@ impl ColumnDrift {
     pub(super) fn note(&self) -> Note {
         let percent = |fraction: f64| format!("{:.0}%", 100.0 * fraction);
         let message = format!(
-            "column {} has drifted: its stability index is {:.2}; {} of the rows have a gap, against {} in \
+            "column {} has drifted: its stability index is {:.2}; {} of the rows have a missing value, against {} in \
              training; {} have a new level, and {} are out of range",
             quoted(&self.column),
             self.stability_index,

@@ -68,7 +68,8 @@ impl Model {
                 ));
                 if column.role == Role::Text {
                     let name = quoted(&column.name);
-                    let message = format!("column {name} is text, so only its gaps are compared");
+                    let message =
+                        format!("column {name} is text, so only its missing values are compared");
                     notes.push(Note::new("words_not_compared", message).with_column(&column.name));
                 }
             }
