@@ -27,17 +27,19 @@ impl Backend<'_> {
     pub fn fill<T: Real>(
         self,
         covariance: &Covariance,
-        point_sets: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        others: &Embedded<T>,
         offsets: [usize; 2],
         mut out: MatMut<'_, T>,
     ) -> Result<()> {
-        let on_gpu =
-            |gpu: &Arc<Gpu>| Program::new(gpu, covariance)?.fill(point_sets, offsets, out.rb_mut());
+        let on_gpu = |gpu: &Arc<Gpu>| {
+            Program::new(gpu, covariance)?.fill(points, others, offsets, out.rb_mut())
+        };
         if T::MACHINE_EPSILON < f32::MACHINE_EPSILON
             || !self.has_gpu_for(covariance)
             || self.device.try_on_gpu(on_gpu)?.is_none()
         {
-            covariance.fill(point_sets, offsets, out, self.context.simd);
+            covariance.fill(points, others, offsets, out, self.context.simd);
         }
         Ok(())
     }
@@ -46,15 +48,16 @@ impl Backend<'_> {
     pub fn product(
         self,
         covariance: &Covariance,
-        point_sets: [&Embedded<f32>; 2],
+        points: &Embedded<f32>,
+        others: &Embedded<f32>,
         weights: MatRef<'_, f64>,
     ) -> Result<Mat<f64>> {
         let on_gpu = |gpu: &Arc<Gpu>| {
-            Program::new(gpu, covariance)?.product(point_sets, weights, self.context)
+            Program::new(gpu, covariance)?.product(points, others, weights, self.context)
         };
         let result =
             if self.has_gpu_for(covariance) { self.device.try_on_gpu(on_gpu)? } else { None };
-        result.map_or_else(|| covariance.product(point_sets, weights, self.context), Ok)
+        result.map_or_else(|| covariance.product(points, others, weights, self.context), Ok)
     }
 
     /// Runs `work` if the GPU has the library. `None` means that the host must do it.

@@ -25,6 +25,14 @@ pub struct Conformal {
     errors: Vec<Vec<f64>>,
 }
 
+/// A held-out row's normalised error.
+#[derive(Clone, Copy)]
+pub(crate) struct WeightedError {
+    pub error: f64,
+    /// The row's weight.
+    pub weight: f64,
+}
+
 /// The target of an error-scale model, which learns how much larger a row's error is than its
 /// prediction alone suggests.
 pub fn error_scale_target() -> Target {
@@ -39,7 +47,9 @@ impl Conformal {
         let width = target.response_count();
         if target.task.has_classes() {
             let error = |row: usize| -responses[row * width + labels.targets[row] as usize];
-            let errors = (0..labels.rows()).map(|row| [error(row), labels.weight(row)]).collect();
+            let errors = (0..labels.rows())
+                .map(|row| WeightedError { error: error(row), weight: labels.weight(row) })
+                .collect();
             return Some(Self::from_errors(Vec::new(), vec![errors]));
         }
         if target.task != Task::Regression
@@ -61,19 +71,22 @@ impl Conformal {
         let uncalibrated = Self { rows: 0, scales, errors: Vec::new() };
         let column_errors = |column: usize| {
             let errors = uncalibrated.normalised_errors(column, target, labels, responses);
-            labels.rows_with_target(column).map(|row| [errors[row], labels.weight(row)]).collect()
+            labels
+                .rows_with_target(column)
+                .map(|row| WeightedError { error: errors[row], weight: labels.weight(row) })
+                .collect()
         };
         Some(Self::from_errors(uncalibrated.scales.clone(), columns.map(column_errors).collect()))
     }
 
-    /// `errors` has, for each target, pairs of a normalised error and its row's weight.
-    fn from_errors(scales: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<[f64; 2]>>) -> Self {
-        let effective_rows = |pairs: &Vec<[f64; 2]>| {
-            let weights = Some(pairs.iter().map(|pair| pair[1]).collect());
+    /// `errors` has a list for each target.
+    fn from_errors(scales: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<WeightedError>>) -> Self {
+        let effective_rows = |rows: &Vec<WeightedError>| {
+            let weights = Some(rows.iter().map(|row| row.weight).collect());
             Labels { weights, ..Labels::default() }.effective_sample_size().round() as usize
         };
         let rows = errors.iter().map(effective_rows).min().unwrap_or(1).max(1);
-        let errors = errors.into_iter().map(|pairs| quantiles(pairs, rows.min(MAX_QUANTILES)));
+        let errors = errors.into_iter().map(|errors| quantiles(errors, rows.min(MAX_QUANTILES)));
         Self { rows, scales, errors: errors.collect() }
     }
 
@@ -94,8 +107,7 @@ impl Conformal {
     }
 
     /// Recalibrates a single target on `errors` that an error-scale model has normalised further.
-    /// Each is a pair of an error and its row's weight.
-    pub(crate) fn with_errors(&self, errors: Vec<[f64; 2]>) -> Self {
+    pub(crate) fn with_errors(&self, errors: Vec<WeightedError>) -> Self {
         Self::from_errors(self.scales.clone(), vec![errors])
     }
 
@@ -202,19 +214,18 @@ fn fit_scale_knots(mut residuals: Vec<Residual>) -> Vec<[f64; 2]> {
         .collect()
 }
 
-/// Takes `count` evenly spaced weighted quantiles, from the minimum to the maximum, of pairs of an
-/// error and its weight.
-fn quantiles(mut pairs: Vec<[f64; 2]>, count: usize) -> Vec<f64> {
-    pairs.sort_unstable_by(|a, b| a[0].total_cmp(&b[0]));
-    let running_total = |total: &mut f64, pair: &[f64; 2]| {
-        *total += pair[1];
+/// Takes `count` evenly spaced weighted quantiles of `errors`, from the minimum to the maximum.
+fn quantiles(mut errors: Vec<WeightedError>, count: usize) -> Vec<f64> {
+    errors.sort_unstable_by(|a, b| a.error.total_cmp(&b.error));
+    let running_total = |total: &mut f64, row: &WeightedError| {
+        *total += row.weight;
         Some(*total)
     };
-    let totals: Vec<f64> = pairs.iter().scan(0.0, running_total).collect();
-    let last = pairs.len() - 1;
+    let totals: Vec<f64> = errors.iter().scan(0.0, running_total).collect();
+    let last = errors.len() - 1;
     let quantile = |step: usize| {
         let wanted = totals[last] * step as f64 / (count - 1).max(1) as f64;
-        pairs[totals.partition_point(|&total| total <= wanted).min(last)][0]
+        errors[totals.partition_point(|&total| total <= wanted).min(last)].error
     };
     (0..count).map(quantile).collect()
 }

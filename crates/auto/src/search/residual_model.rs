@@ -8,6 +8,7 @@ use tabmill_table::Rows;
 use super::result::ResidualModel;
 use super::runner::{PlacedFit, TrialRunner};
 use super::trial::Trial;
+use crate::calibration::conformal::WeightedError;
 use crate::ensemble::{Ensemble, Member};
 use crate::{Conformal, error_scale_target};
 
@@ -58,7 +59,10 @@ pub fn fit(
     let Some(ValidationScore { rows, scores, .. }) = fitted.validation else { return Ok(None) };
     let scored = rows.iter().map(|&position| sample[position]).zip(scores);
     let scaled_errors = scored
-        .map(|(row, score)| [errors[row] / exp(score), validation.labels.weight(row)])
+        .map(|(row, score)| WeightedError {
+            error: errors[row] / exp(score),
+            weight: validation.labels.weight(row),
+        })
         .collect();
     let member = Member {
         family: trial.family,

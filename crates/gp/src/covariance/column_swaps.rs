@@ -92,8 +92,8 @@ mod tests {
         for swapped in 0..3 {
             let row = |column: usize| 2 + usize::from(column == swapped);
             let mixed = Mat::from_fn(1, 3, |_, column| points[(row(column), column)]);
-            let values = covariance
-                .serial_matrix([&sites, &covariance.embed(mixed.as_ref())], Simd::PORTABLE);
+            let values =
+                covariance.serial_matrix(&sites, &covariance.embed(mixed.as_ref()), Simd::PORTABLE);
             let expected = dot(values.col_as_slice(0), weights.col_as_slice(0));
             assert!((sums[(swapped, 0)] - expected).abs() < 1e-6);
         }

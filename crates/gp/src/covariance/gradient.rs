@@ -86,7 +86,8 @@ impl Covariance {
     /// Returns the gradient of Σ Wᵢⱼ Kᵢⱼ, for `weights` W and the tile K that [`Self::fill`] makes.
     pub fn gradient<T: Real>(
         &self,
-        [points, others]: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        others: &Embedded<T>,
         offsets: [usize; 2],
         weights: MatRef<'_, T>,
         simd: Simd,

@@ -15,7 +15,8 @@ impl Covariance {
     /// and its columns are `others` from `offsets[1]` on.
     pub fn fill<T: Real>(
         &self,
-        [points, others]: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        others: &Embedded<T>,
         offsets: [usize; 2],
         mut out: MatMut<'_, T>,
         simd: Simd,
@@ -40,24 +41,29 @@ impl Covariance {
     }
 
     /// Returns the kernel matrix between two sets of points, computed on this thread.
-    pub fn serial_matrix<T: Real>(&self, point_sets: [&Embedded<T>; 2], simd: Simd) -> Mat<T> {
-        let mut out = Mat::zeros(point_sets[0].nrows(), point_sets[1].nrows());
-        self.fill(point_sets, [0, 0], out.as_mut(), simd);
+    pub fn serial_matrix<T: Real>(
+        &self,
+        points: &Embedded<T>,
+        others: &Embedded<T>,
+        simd: Simd,
+    ) -> Mat<T> {
+        let mut out = Mat::zeros(points.nrows(), others.nrows());
+        self.fill(points, others, [0, 0], out.as_mut(), simd);
         out
     }
 
     /// Returns the kernel matrix between two sets of points, computed on all threads.
     pub fn matrix<T: Real>(
         &self,
-        point_sets: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        others: &Embedded<T>,
         context: &Context<'_>,
     ) -> Result<Mat<T>> {
-        let mut out =
-            linalg::zeros(point_sets[0].nrows(), point_sets[1].nrows(), "a kernel matrix")?;
+        let mut out = linalg::zeros(points.nrows(), others.nrows(), "a kernel matrix")?;
         let simd = context.simd;
         let work = out.nrows() * out.ncols() * self.cost();
         context.for_work(work).for_each(split_rows(out.as_mut(), STRIP), |(start, part), _| {
-            self.fill(point_sets, [start, 0], part, simd);
+            self.fill(points, others, [start, 0], part, simd);
         })?;
         Ok(out)
     }

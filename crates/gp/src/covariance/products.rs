@@ -22,7 +22,8 @@ impl Covariance {
     /// columns within that block.
     fn for_each_tile<T: Real>(
         &self,
-        point_sets: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        sites: &Embedded<T>,
         rows: Range<usize>,
         columns: Range<usize>,
         simd: Simd,
@@ -33,7 +34,8 @@ impl Covariance {
             for tile_columns in chunk_ranges(columns.len(), TILE_WIDTH) {
                 let mut tile = buffer.submatrix_mut(0, 0, tile_rows.len(), tile_columns.len());
                 self.fill(
-                    point_sets,
+                    points,
+                    sites,
                     [rows.start + tile_rows.start, columns.start + tile_columns.start],
                     tile.rb_mut(),
                     simd,
@@ -43,14 +45,16 @@ impl Covariance {
         }
     }
 
-    /// Returns K(points, sites) × `weights`, where `point_sets` holds the points and the sites.
+    /// Returns K(points, sites) × `weights`.
     pub fn product<T: Real>(
         &self,
-        point_sets: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        sites: &Embedded<T>,
         weights: MatRef<'_, f64>,
         context: &Context<'_>,
     ) -> Result<Mat<f64>> {
-        let [n_points, n_sites] = point_sets.map(Mat::nrows);
+        let n_points = points.nrows();
+        let n_sites = sites.nrows();
         let mut out = linalg::zeros(n_points, weights.ncols(), "a kernel product")?;
         let cost = self.cost() + weights.ncols() / 16;
         let weights = cast::<f64, T>(weights);
@@ -63,7 +67,8 @@ impl Covariance {
                     let mut part = Mat::zeros(out.nrows(), out.ncols());
                     let first = block.start;
                     self.for_each_tile(
-                        point_sets,
+                        points,
+                        sites,
                         start..start + out.nrows(),
                         block,
                         simd,
@@ -97,7 +102,7 @@ impl Covariance {
         let count = weights.ncols();
         let simd = context.simd;
         if size <= 2 * BLOCK {
-            return self.product([points; 2], weights, context);
+            return self.product(points, points, weights, context);
         }
         let mut out = linalg::zeros(size, count, "a kernel product")?;
         let transposed = cast::<f64, T>(weights.transpose());
@@ -116,7 +121,8 @@ impl Covariance {
                 let mut block_sums = Mat::zeros(out.nrows(), count);
                 let mut partner_sums = Mat::zeros(count, width);
                 self.for_each_tile(
-                    [points; 2],
+                    points,
+                    points,
                     top..top + out.nrows(),
                     left..left + width,
                     simd,

@@ -17,9 +17,11 @@ fn the_kernel_matches_the_formulas_at_every_simd_level() {
     let in_f64 = point_sets.map(|points| covariance.embed::<f64>(points));
     let in_f32 = point_sets.map(|points| covariance.embed::<f32>(points));
     for simd in Simd::supported() {
-        assert!((covariance.serial_matrix(in_f64.each_ref(), simd) - &expected).norm_max() < 1e-13);
         assert!(
-            (cast::<f32, f64>(covariance.serial_matrix(in_f32.each_ref(), simd).as_ref())
+            (covariance.serial_matrix(&in_f64[0], &in_f64[1], simd) - &expected).norm_max() < 1e-13
+        );
+        assert!(
+            (cast::<f32, f64>(covariance.serial_matrix(&in_f32[0], &in_f32[1], simd).as_ref())
                 - &expected)
                 .norm_max()
                 < 2e-5
@@ -35,7 +37,7 @@ fn the_kernel_matches_the_formulas_at_every_simd_level() {
 
     let weights = Mat::from_fn(300, 3, |row, column| ((row + column) as f64).cos());
     let context = Context::new(None, &Silent).unwrap();
-    let product = covariance.product([&in_f64[1], &in_f64[0]], weights.as_ref(), &context).unwrap();
+    let product = covariance.product(&in_f64[1], &in_f64[0], weights.as_ref(), &context).unwrap();
     assert!((product - multiply(expected.transpose(), weights.as_ref())).norm_max() < 1e-11);
 }
 
@@ -46,8 +48,10 @@ fn the_symmetric_product_matches_the_dense_one() {
     let points = covariance.embed::<f64>(points.as_ref());
     let context = Context::new(None, &Silent).unwrap();
     let weights = Mat::from_fn(2300, 2, |row, column| ((row + column) as f64).cos());
-    let expected =
-        multiply(covariance.serial_matrix([&points; 2], context.simd).as_ref(), weights.as_ref());
+    let expected = multiply(
+        covariance.serial_matrix(&points, &points, context.simd).as_ref(),
+        weights.as_ref(),
+    );
     assert!(
         (covariance.symmetric_product(&points, weights.as_ref(), &context).unwrap() - expected)
             .norm_max()

@@ -122,7 +122,8 @@ impl<'a> BinaryProblem<'a> {
             let Solution { solved, log_determinant, .. } =
                 factor.solve(as_column(&targets).to_owned(), *backend)?;
             let updated = solver.covariance.product(
-                [&points, &sites],
+                &points,
+                &sites,
                 solved.weights.as_ref(),
                 backend.context,
             )?;

@@ -114,7 +114,8 @@ impl<'a> Program<'a> {
     /// The GPU's version of [`Covariance::fill`].
     pub fn fill<T: Real>(
         &mut self,
-        [points, others]: [&Embedded<T>; 2],
+        points: &Embedded<T>,
+        others: &Embedded<T>,
         offsets: [usize; 2],
         mut out: MatMut<'_, T>,
     ) -> Result<()> {
@@ -155,7 +156,8 @@ impl<'a> Program<'a> {
     /// The GPU's version of [`Covariance::product`].
     pub fn product(
         &mut self,
-        [points, sites]: [&Embedded<f32>; 2],
+        points: &Embedded<f32>,
+        sites: &Embedded<f32>,
         weights: MatRef<'_, f64>,
         context: &Context<'_>,
     ) -> Result<Mat<f64>> {

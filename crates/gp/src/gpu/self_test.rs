@@ -28,17 +28,17 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
             Mat::from_fn(270, RHS_PER_PASS + 1, |row, column| ((row * (column + 2)) as f64).sin());
         let mut program = Program::new(gpu, &covariance)?;
         let mut matrix = Mat::zeros(270, 19);
-        program.fill([&many, &few], [0, 0], matrix.as_mut())?;
+        program.fill(&many, &few, [0, 0], matrix.as_mut())?;
         let comparisons = [
             (
                 "building a kernel matrix",
                 cast(matrix.as_ref()),
-                cast(covariance.serial_matrix([&many, &few], context.simd).as_ref()),
+                cast(covariance.serial_matrix(&many, &few, context.simd).as_ref()),
             ),
             (
                 "multiplying by a kernel matrix",
-                program.product([&few, &many], weights.as_ref(), context)?,
-                covariance.product([&few, &many], weights.as_ref(), context)?,
+                program.product(&few, &many, weights.as_ref(), context)?,
+                covariance.product(&few, &many, weights.as_ref(), context)?,
             ),
         ];
         for (step, actual, expected) in comparisons {
@@ -58,22 +58,23 @@ fn measure(gpu: &Arc<Gpu>, context: &Context<'_>) -> Result<Vec<Timing>> {
         let time_rows = |rows: usize| {
             let points = covariance.embed::<f32>(points.subrows(0, rows));
             let weights = Mat::ones(rows, RHS_PER_PASS);
-            let point_sets = [&points; 2];
             let mut best = f64::INFINITY;
             for _ in 0..3 {
                 let started = Instant::now();
                 match (is_product, is_gpu) {
-                    (false, false) => drop(covariance.matrix(point_sets, context)?),
+                    (false, false) => drop(covariance.matrix(&points, &points, context)?),
                     (false, true) => Program::new(gpu, &covariance)?.fill(
-                        point_sets,
+                        &points,
+                        &points,
                         [0, 0],
                         Mat::zeros(rows, rows).as_mut(),
                     )?,
                     (true, false) => {
-                        drop(covariance.product(point_sets, weights.as_ref(), context)?)
+                        drop(covariance.product(&points, &points, weights.as_ref(), context)?)
                     }
                     (true, true) => drop(Program::new(gpu, &covariance)?.product(
-                        point_sets,
+                        &points,
+                        &points,
                         weights.as_ref(),
                         context,
                     )?),

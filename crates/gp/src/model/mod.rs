@@ -191,7 +191,7 @@ impl GaussianProcess {
         }
         let embedded = [points, sites].map(|point_set| covariance.embed(point_set));
         let sums =
-            backend.product(covariance, [&embedded[0], &embedded[1]], self.weights.as_ref())?;
+            backend.product(covariance, &embedded[0], &embedded[1], self.weights.as_ref())?;
         let signal_variance = [points, sites]
             .into_iter()
             .flat_map(|point_set| covariance.diagonal(point_set))

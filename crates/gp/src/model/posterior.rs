@@ -78,7 +78,8 @@ impl GaussianProcess {
         backend: Backend<'_>,
     ) -> Result<Mat<f64>> {
         let embedded = self.solver.covariance.embed::<f64>(points);
-        let mut covariances = self.solver.covariance.matrix([&embedded; 2], backend.context)?;
+        let mut covariances =
+            self.solver.covariance.matrix(&embedded, &embedded, backend.context)?;
         zip_apply(
             covariances.as_mut(),
             self.explained_covariance(cache_index, points, true, backend)?.as_ref(),

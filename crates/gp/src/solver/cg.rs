@@ -93,7 +93,7 @@ impl Operator for MatrixFree {
         match is_exact {
             true => self.covariance.symmetric_product(&self.sites_f64, values, backend.context),
             false if backend.has_gpu_for(&self.covariance) => {
-                backend.product(&self.covariance, [&self.sites_f32; 2], values)
+                backend.product(&self.covariance, &self.sites_f32, &self.sites_f32, values)
             }
             false => self.covariance.symmetric_product(&self.sites_f32, values, backend.context),
         }
@@ -116,7 +116,13 @@ impl Operator for MatrixFree {
                         left.subrows(offsets[0], rows.len()),
                         right.subrows(offsets[1], columns.len()).transpose(),
                     );
-                    self.covariance.gradient([&self.sites_f64; 2], offsets, weights.as_ref(), simd)
+                    self.covariance.gradient(
+                        &self.sites_f64,
+                        &self.sites_f64,
+                        offsets,
+                        weights.as_ref(),
+                        simd,
+                    )
                 });
                 self.covariance.sum_gradients(tiles.collect())
             })?;

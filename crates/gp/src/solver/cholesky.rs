@@ -50,7 +50,7 @@ impl<T: Real> CholeskyFactor<T> {
             covariance.cost(),
             backend.context,
             |offsets, mut tile| {
-                backend.fill(&covariance, [&sites; 2], offsets, tile.rb_mut())?;
+                backend.fill(&covariance, &sites, &sites, offsets, tile.rb_mut())?;
                 scale_rows_and_columns(
                     tile.rb_mut(),
                     &sqrt_precisions[offsets[0]..],
@@ -73,7 +73,7 @@ impl<T: Real> CholeskyFactor<T> {
         mut out: MatMut<'_, T>,
         backend: Backend<'_>,
     ) -> Result<()> {
-        backend.fill(&self.covariance, [&self.sites, points], [0, first], out.rb_mut())?;
+        backend.fill(&self.covariance, &self.sites, points, [0, first], out.rb_mut())?;
         scale_rows(out.rb_mut(), &self.sqrt_precisions);
         self.factor.solve_lower(out);
         Ok(())
@@ -135,7 +135,7 @@ impl<T: Real> Factor for Arc<CholeskyFactor<T>> {
                 add_product(weights.rb_mut(), left, right.transpose(), 0.5);
             }
             scale_rows(weights.rb_mut(), &[0.5; PANEL][..width]);
-            self.covariance.gradient([&self.sites; 2], [start; 2], weights.as_ref(), simd)
+            self.covariance.gradient(&self.sites, &self.sites, [start; 2], weights.as_ref(), simd)
         })?;
         Ok(self.covariance.sum_gradients(parts))
     }

@@ -270,7 +270,7 @@ impl<O: Operator> CovarianceCache for System<O> {
         let mut images = allocate()?;
         for batch in chunk_ranges(count, batch_width(&self.operator, &self.solver)) {
             let points = points.subrows(batch.start, batch.len());
-            let cross = covariance.matrix([&sites, &covariance.embed(points)], context)?;
+            let cross = covariance.matrix(&sites, &covariance.embed(points), context)?;
             let rhs = self.operator.to_observations(cross.as_ref(), context)?;
             let prior = covariance.diagonal(points);
             drop(cross);

@@ -70,7 +70,7 @@ pub fn low_rank(
         };
         let candidates = select_rows(embedded.as_ref(), &drawn);
         let factor_rows = select_rows(factor.as_ref(), &drawn);
-        let mut schur_complement = covariance.serial_matrix([&candidates; 2], simd);
+        let mut schur_complement = covariance.serial_matrix(&candidates, &candidates, simd);
         add_product(schur_complement.as_mut(), factor_rows.as_ref(), factor_rows.transpose(), -1.0);
         let best = drawn.iter().map(|&point| residuals[point]).fold(0.0, f64::max);
         let (mut taken, diagonal_block) =
@@ -81,7 +81,7 @@ pub fn low_rank(
         }
         let diagonal_block = select_rows(diagonal_block.subcols(0, taken.len()), &taken);
         let mut new_columns =
-            covariance.matrix([&embedded, &select_rows(candidates.as_ref(), &taken)], context)?;
+            covariance.matrix(&embedded, &select_rows(candidates.as_ref(), &taken), context)?;
         let factor_rows = select_rows(factor_rows.as_ref(), &taken);
         add_tall_product(
             new_columns.as_mut(),

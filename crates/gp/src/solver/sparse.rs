@@ -86,14 +86,16 @@ impl RowBlocks {
                         let mut block_f32 = Mat::zeros(size, block_rows.len());
                         backend.fill(
                             covariance,
-                            [sites, &cast(points.as_ref())],
+                            sites,
+                            &cast(points.as_ref()),
                             [0, 0],
                             block_f32.as_mut(),
                         )?;
                         zip_apply(block.as_mut(), block_f32.as_ref(), |_, value| value.into());
                     } else {
                         covariance.fill(
-                            [sites, &points],
+                            sites,
+                            &points,
                             [0, 0],
                             block.as_mut(),
                             backend.context.simd,
@@ -175,7 +177,7 @@ fn factorise_prior(
             covariance.cost(),
             context,
             |first, mut tile| {
-                covariance.fill([&sites; 2], first, tile.rb_mut(), simd);
+                covariance.fill(&sites, &sites, first, tile.rb_mut(), simd);
                 for index in 0..tile.ncols() {
                     tile[(index, index)] = tile[(index, index)].max(MIN_VARIANCE) * (1.0 + jitter);
                 }
@@ -262,7 +264,8 @@ impl Factor for SparseFactor {
             context,
         )?;
         (0..size).for_each(|index| inducing_weights[(index, index)] *= 1.0 + self.jitter);
-        let mut gradient = covariance.gradient([sites; 2], [0, 0], inducing_weights.as_ref(), simd);
+        let mut gradient =
+            covariance.gradient(sites, sites, [0, 0], inducing_weights.as_ref(), simd);
 
         let diagonal_weights: Vec<f64> =
             precisions.iter().map(|precision| -0.5 * n_outputs * precision).collect();
@@ -293,7 +296,7 @@ impl Factor for SparseFactor {
                     );
                 }
                 scale_columns(pair_weights.as_mut(), precisions[block_rows].iter().copied());
-                *sum += covariance.gradient([sites, points], [0, 0], pair_weights.as_ref(), simd);
+                *sum += covariance.gradient(sites, points, [0, 0], pair_weights.as_ref(), simd);
             },
             |part| gradient += part,
         )?;
@@ -322,9 +325,8 @@ impl InducingPosterior {
     /// would explain if they were known; those of the second are the uncertainty that remains in
     /// that.
     fn whiten(&self, points: MatRef<'_, f64>, backend: Backend<'_>) -> Result<[Mat<f64>; 2]> {
-        let mut projected = self
-            .covariance
-            .matrix([&self.sites, &self.covariance.embed(points)], backend.context)?;
+        let mut projected =
+            self.covariance.matrix(&self.sites, &self.covariance.embed(points), backend.context)?;
         self.prior.apply_in_parallel(
             projected.as_mut(),
             backend.context,

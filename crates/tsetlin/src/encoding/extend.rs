@@ -44,14 +44,14 @@ impl Encoding {
                 self.add_levels(feature, old, new);
             }
             let has_one_bit = params.encoder == "threshold" || params.threshold.is_some();
-            if let Some(old_range) = old_range
+            if let Some([old_min, old_max]) = old_range
                 && matches!(new.role, Role::Numeric | Role::Datetime)
                 && !has_new_levels
                 && !has_one_bit
             {
                 let values = sampled_numbers(features, feature, new, &rows);
                 let n_bits = params.n_bits.unwrap_or(default_n_bits(false));
-                self.add_thresholds(feature, new, values, old_range, n_bits);
+                self.add_thresholds(feature, new, values, old_min, old_max, n_bits);
             }
         }
         Ok(self.indexed())
@@ -130,7 +130,8 @@ impl Encoding {
         feature: usize,
         column: &ColumnSchema,
         mut values: Vec<f64>,
-        [old_min, old_max]: [f64; 2],
+        old_min: f64,
+        old_max: f64,
         n_bits: usize,
     ) {
         let is_binary = values.iter().all(|&value| value == 0.0 || value == 1.0);

@@ -22,7 +22,7 @@ impl Test {
         }
     }
 
-    fn from_stored(kind: u8, [first, second]: [f64; 2]) -> Option<Self> {
+    fn from_stored(kind: u8, first: f64, second: f64) -> Option<Self> {
         let digit = first as u32;
         let digits = second as u32;
         Some(match kind {
@@ -68,7 +68,7 @@ impl Encoding {
         let words: Vec<String> = text.split_terminator(' ').map(String::from).collect();
         let bit = |((&feature, &kind), &numbers): ((&u32, &u8), &[f64; 2])| {
             let column = columns.get(feature as usize)?;
-            let test = Test::from_stored(kind, numbers)?;
+            let test = Test::from_stored(kind, numbers[0], numbers[1])?;
             let suits = match (column.role, test) {
                 (Role::Text, Test::Word(word)) => word < words.len(),
                 (Role::Categorical, Test::Equals(level)) => (level as usize) < column.levels.len(),

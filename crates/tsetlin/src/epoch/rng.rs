@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_literal_has_the_same_share_of_noise() {
+    fn every_literal_has_the_same_fraction_of_noise() {
         for specificity in [1.0, 3.9, 400.0] {
             let words = noise(Stream::new(0, Purpose::Feedback), 1.0 / specificity);
             for column in 0..64 {

@@ -14,6 +14,13 @@ pub enum Subject {
     Feature(usize),
 }
 
+/// What a literal says of its subject.
+#[derive(Clone, Copy)]
+struct Claim {
+    test: Test,
+    is_negated: bool,
+}
+
 impl TsetlinModel {
     pub(super) fn test_of(&self, bit: usize) -> (Subject, Test) {
         let bit = match self.machine.arch.patches.as_ref().map(|patches| patches.sources[bit]) {
@@ -46,7 +53,10 @@ impl TsetlinModel {
         if self.machine.arch.is_fuzzy() {
             return literals;
         }
-        let claim = |literal: Literal| (self.test_of(literal.bit).1, literal.is_negated);
+        let claim = |literal: Literal| Claim {
+            test: self.test_of(literal.bit).1,
+            is_negated: literal.is_negated,
+        };
         let mut kept = Vec::new();
         for group in literals.chunk_by(|a, b| self.test_of(a.bit).0 == self.test_of(b.bit).0) {
             // The other negated literals imply nothing beyond what the lowest negated threshold
@@ -54,13 +64,14 @@ impl TsetlinModel {
             let positive_count = group.partition_point(|literal| !literal.is_negated);
             let premises = &group[..group.len().min(positive_count + 1)];
             for &literal in group {
-                let (test, is_negated) = claim(literal);
+                let stated = claim(literal);
+                let opposite = Claim { is_negated: !stated.is_negated, ..stated };
                 let mut others =
                     premises.iter().filter(|&&other| other != literal).map(|&other| claim(other));
-                if others.clone().any(|other| implies(other, (test, !is_negated))) {
+                if others.clone().any(|other| implies(other, opposite)) {
                     return Vec::new();
                 }
-                if !others.any(|other| implies(other, (test, is_negated))) {
+                if !others.any(|other| implies(other, stated)) {
                     kept.push(literal);
                 }
             }
@@ -69,9 +80,10 @@ impl TsetlinModel {
     }
 }
 
-/// Whether `known` implies `claim`. Both are tests of one subject, each with whether it is negated.
-fn implies(premise: (Test, bool), claim: (Test, bool)) -> bool {
+/// Whether `premise` implies `claim`. Both must be about one subject.
+fn implies(premise: Claim, claim: Claim) -> bool {
     use Test::{Above, Equals, Missing, Within, Word};
+    let [premise, claim] = [premise, claim].map(|side| (side.test, side.is_negated));
     match (premise, claim) {
         _ if premise == claim => true,
         ((Above(premise), false), (Above(claim), false)) => premise >= claim,

@@ -104,9 +104,9 @@ impl Stream {
         kernel: &Kernel,
         arguments: [u32; Kernel::ARGUMENTS],
         buffers: &[&Buffer],
-        [x, y]: [u32; 2],
+        groups: [u32; 2],
     ) -> Result<(), Fault> {
-        let groups = (x, y, 1);
+        let groups = (groups[0], groups[1], 1);
         let threads = (Kernel::THREADS as u32, 1, 1);
         Ok(self.device.with_context(|| {
             let function = self.device.function(kernel)?;

@@ -74,8 +74,7 @@ impl Circulant {
             lags,
             spectrum: Vec::new(),
         };
-        let values =
-            covariance.serial_matrix([&circulant.lags[0], &circulant.lags[1]], context.simd);
+        let values = covariance.serial_matrix(&circulant.lags[0], &circulant.lags[1], context.simd);
         let mut values = values.col_as_slice(0).iter().map(Complex64::from).collect();
         circulant.transform(&mut values);
         circulant.spectrum = values.iter().map(|value| value.re / size as f64).collect();
@@ -196,7 +195,8 @@ impl Circulant {
         self.transform(&mut sums);
         let weights: Vec<f64> = sums.iter().map(|value| value.re / size as f64).collect();
         Ok(self.covariance.gradient(
-            [&self.lags[0], &self.lags[1]],
+            &self.lags[0],
+            &self.lags[1],
             [0, 0],
             as_column(&weights),
             context.simd,

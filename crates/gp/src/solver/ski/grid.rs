@@ -58,7 +58,7 @@ impl GridAxis {
             let points = covariance.embed::<f64>(points.as_ref());
             let weights = [&cubic_weights(fraction)[..], &[-1.0]].concat();
             let product = multiply(
-                covariance.serial_matrix([&points; 2], simd).as_ref(),
+                covariance.serial_matrix(&points, &points, simd).as_ref(),
                 as_column(&weights),
             );
             multiply(as_column(&weights).transpose(), product.as_ref())[(0, 0)]
