@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from clusters import cluster, fit_both
-from conftest import roles
+from conftest import codes, roles
 
 
 def test_clocks_orders_and_identifiers_are_those_of_one_machine():
@@ -24,4 +24,18 @@ def test_clocks_orders_and_identifiers_are_those_of_one_machine():
     with cluster(2) as client:
         model, alone = fit_both(client, frame, (1, 1, 200, 650))
     assert [*roles(model).values()] == ["id", "categorical", "numeric", *["datetime"] * 3]
+    assert model.notes == alone.notes
+
+
+def test_text_and_duplicate_rows_are_treated_as_on_one_machine():
+    random = np.random.default_rng(0)
+    words = [f"word{number}" for number in range(40)]
+    frame = pd.DataFrame({"x": random.normal(size=400), "z": random.normal(size=400)})
+    frame["text"] = [" ".join(random.choice(words, 5)) for _ in range(400)]
+    frame["y"] = frame.x + 3 * frame.text.str.contains("word7")
+    frame = pd.concat([frame, frame[:200]], ignore_index=True)
+    with cluster(2) as client:
+        model, alone = fit_both(client, frame, (1, 1, 250))
+    assert roles(model)["text"] == "text"
+    assert "duplicate_rows" in codes(model)
     assert model.notes == alone.notes

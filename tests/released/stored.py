@@ -67,7 +67,12 @@ JOBS = {
     "ensemble-interval": ("amount", [*PLAIN, "day"], SEARCH),
     "guest": job("lightgbm", "paid", params={"n_estimators": 3}, cv=2),
 }
-SNAPSHOTS = {"boost": job("boost", "paid", params=TREES), "search": ("paid", PLAIN, SEARCH)}
+SNAPSHOTS = {
+    "boost": job("boost", "paid", params=TREES),
+    "boost-dates-and-text": job("boost", "paid", ALL, TREES),
+    "boost-time-limit": job("boost", "paid", ALL, TREES, time_limit="1h"),
+    "search": ("paid", PLAIN, SEARCH),
+}
 
 
 def fit(target, columns, options, **more):

@@ -56,7 +56,7 @@ pub struct FeatureSetColumns<'a> {
 impl FeatureSetColumns<'_> {
     pub fn features(&self) -> Features<'_> {
         let Some(shown) = &self.originals else {
-            return self.source.select(self.source.rows().clone());
+            return self.source.view();
         };
         let generated = self.added.iter().filter_map(|column| match column.data() {
             Data::Numbers(numbers) => Some(&**numbers as &dyn Numbers),

@@ -23,7 +23,7 @@ pub struct Features<'t> {
     binned: Option<&'t Binned>,
     /// The features that these are a view of, which hold the texts and time zones.
     parent: Option<&'t Features<'t>>,
-    /// The place of its rows among those of all workers. A view is not sharded.
+    /// The place of its rows among those of all workers. A view of other rows is not sharded.
     pub(crate) shard: Shard,
 }
 
@@ -141,7 +141,11 @@ impl<'t> Features<'t> {
 
     /// How one feature's cells are stored.
     pub fn storage_kind(&self, column: usize) -> StorageKind {
-        self.columns[column].storage_kind()
+        match self.columns[column].storage_kind() {
+            // All shards must lay their bins out alike, however many zeros each has.
+            StorageKind::Sparse(_) if !self.shard.is_single_process() => StorageKind::Dense,
+            kind => kind,
+        }
     }
 
     /// One feature's numbers.
@@ -163,7 +167,7 @@ impl<'t> Features<'t> {
             rows: self.rows.clone(),
             binned: self.binned,
             parent: None,
-            shard: Shard::default(),
+            shard: self.shard.clone(),
         }
     }
 
@@ -179,8 +183,14 @@ impl<'t> Features<'t> {
         Features {
             rows,
             parent: Some(self),
+            shard: Shard::default(),
             ..self.with_columns((0..self.width()).map(|column| self.column(column)))
         }
+    }
+
+    /// A view of the same features and rows.
+    pub fn view(&self) -> Features<'_> {
+        Features { shard: self.shard.clone(), ..self.select(self.rows.clone()) }
     }
 
     /// Whether a feature's numbers stand for texts.
