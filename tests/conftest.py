@@ -48,6 +48,18 @@ def parallel_reading(request, monkeypatch):
         monkeypatch.setenv("TABMILL_THREADS", "2")
 
 
+@pytest.fixture
+def clock():
+    """Gives time limits a clock that moves on by `tick` seconds whenever the engine looks at it.
+
+    `clock(tick)` starts it again from 0, and returns where it stood. On one thread a fit then takes
+    the same steps on any machine.
+    """
+    tabmill._native.set_clock(0, 0.001)
+    yield lambda tick: tabmill._native.set_clock(0, tick)
+    tabmill._native.set_clock(None, 0)
+
+
 def quick_fit(data, target="y", params=None, models="boost", **options):
     """Fits a booster of 20 rounds without early stopping."""
     return tabmill.fit(data, target, params=QUICK | (params or {}), models=models, **options)

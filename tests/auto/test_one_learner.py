@@ -1,11 +1,11 @@
-"""One learner is a search of one trial: it gets the search's features and its care for duplicates."""
+"""One learner is a search of one trial, with the search's features and its care for duplicates."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import codes, customers, explained_score, roles
-from small_models import GENERAL, SMALL, fit
 from sklearn.model_selection import TimeSeriesSplit
+from small_models import GENERAL, SMALL, fit
 
 import tabmill
 

@@ -5,7 +5,7 @@ import pytest
 
 import tabmill
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("clock")]
 
 
 def many_classes(count, rows):

@@ -73,7 +73,7 @@ def test_the_folds_of_one_learner_are_separate_tasks(client, options, tasks):
 
 
 @pytest.mark.slow
-def test_a_time_limit_and_a_failure_are_reported_from_the_workers(client):
+def test_a_time_limit_and_a_failure_are_reported_from_the_workers(client, clock):
     table, endless = cut(customers(), 300), {"mlp.epochs": 10**5, "mlp.n_iter_no_change": 10**5}
     model = tabmill.dask.fit(client, table, "y", models="mlp", params=endless, time_limit=2)
     assert "time_limit" in codes(model)

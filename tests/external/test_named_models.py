@@ -125,7 +125,8 @@ def test_under_best_a_booster_is_tuned_around_what_the_user_set(frame):
 
 
 @pytest.mark.slow
-def test_a_time_limit_is_shared_among_the_folds(frame):
+def test_a_time_limit_is_shared_among_the_folds(frame, clock):
+    clock(0.01)
     endless = {"epochs": 10**6, "n_iter_no_change": 10**6}
     model = fit("ft_transformer", frame, params=endless, time_limit=4)
     assert "time_limit" in codes(model)

@@ -34,7 +34,7 @@ def test_the_predicted_total_is_the_actual_one(family, loss, more):
     assert explained_score(explanation) == pytest.approx(model.predict_raw(frame[:5]))
 
 
-def test_a_model_of_a_sample_under_a_time_limit_is_balanced_on_all_rows():
+def test_a_model_of_a_sample_under_a_time_limit_is_balanced_on_all_rows(clock):
     frame = policies(20_000).drop(columns="w")
     options = {"loss": "tweedie", "exposure": "years", "time_limit": 0.001}
     model = tabmill.fit(frame, "y", models="additive", **options)

@@ -173,7 +173,8 @@ def test_the_transparent_run_gives_one_plain_model_and_its_cost():
 @pytest.mark.parametrize(
     "options", [{"order_by": "age"}, {"valid": customers(200, 1)}, {"time_limit": 60}]
 )
-def test_the_transparent_run_takes_other_splits(frame, options):
+def test_the_transparent_run_takes_other_splits(frame, options, clock):
+    clock(0)
     model = tabmill.fit(frame, "y", transparent=True, **options)
     assert (len(model.leaderboard), model.leaderboard[0]["family"] in FAMILIES) == (5, True)
     assert "learner_failed" not in codes(model)

@@ -14,9 +14,10 @@ pub struct FakeClock {
     pub tick: Duration,
 }
 
-/// Replaces the clock of the whole process, or with `None` restores the real one.
-pub fn set_clock(clock: Option<FakeClock>) {
-    *FAKE_CLOCK.lock().unwrap_or_else(PoisonError::into_inner) = clock;
+/// Replaces the clock of the whole process, or with `None` restores the real one. Returns the
+/// fake clock that it replaces.
+pub fn set_clock(clock: Option<FakeClock>) -> Option<FakeClock> {
+    std::mem::replace(&mut FAKE_CLOCK.lock().unwrap_or_else(PoisonError::into_inner), clock)
 }
 
 fn now() -> Duration {

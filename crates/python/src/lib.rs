@@ -53,11 +53,14 @@ fn parameters() -> String {
 }
 
 /// For tests: time limits then see a clock that stands at `now` seconds and moves on by `tick` at
-/// each reading. `None` restores the real clock.
+/// each reading. `None` restores the real clock. Returns where the last such clock stood.
 #[pyfunction]
-fn set_clock(now: Option<f64>, tick: f64) {
+fn set_clock(now: Option<f64>, tick: f64) -> Option<f64> {
     let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
-    clock::set_clock(now.map(|now| clock::FakeClock { now: duration(now), tick: duration(tick) }));
+    let replaced = clock::set_clock(
+        now.map(|now| clock::FakeClock { now: duration(now), tick: duration(tick) }),
+    );
+    replaced.map(|clock| clock.now.as_secs_f64())
 }
 
 #[pymodule]
