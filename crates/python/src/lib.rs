@@ -12,13 +12,12 @@ mod signals;
 mod trainer;
 
 use std::ffi::OsString;
-
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::Silent;
 use tabmill::internal::{Context, DEFAULT_EMBEDDING, FAMILIES, MAX_COLUMNS, clock};
+use tabmill::{FitOptions, Silent};
 
 use crate::errors::to_exception;
 
@@ -47,6 +46,21 @@ fn parameters() -> String {
                 "allowed": allowed,
                 "description": parameter.description,
             })
+        })
+    });
+    json!(declared.collect::<Vec<_>>()).to_string()
+}
+
+/// The declaration of every fit option, as JSON.
+#[pyfunction]
+fn fit_options() -> String {
+    let defaults = json!(FitOptions::default());
+    let declared = FitOptions::declared().into_iter().map(|option| {
+        json!({
+            "name": option.name,
+            "keyword": option.python_name,
+            "default": defaults[option.name],
+            "description": option.description,
         })
     });
     json!(declared.collect::<Vec<_>>()).to_string()
@@ -82,5 +96,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(fit_options, module)?)?;
     module.add_function(wrap_pyfunction!(parameters, module)?)
 }
