@@ -1,12 +1,10 @@
 """Validates options and converts them to the form that the engine takes."""
 
-import difflib
-import inspect
 import json
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,15 +46,6 @@ def seed(random_state: object) -> int:
     if not isinstance(random_state, numbers.Integral) or not 0 <= int(random_state) < 2**64:
         raise ParameterError(f"random_state is {random_state!r}. Give a whole number, 0 or more")
     return int(random_state)
-
-
-def refuse_unknown(unknown: Iterable[str], function: Callable[..., object]) -> None:
-    for name in unknown:
-        known = [known for known in inspect.signature(function).parameters if known != "unknown"]
-        renamed = {"threads": ["n_jobs"], "seed": ["random_state"]}.get(name)
-        nearest = renamed or difflib.get_close_matches(name, known, 1)
-        hint = f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from {', '.join(known)}"
-        raise ParameterError(f'there is no option "{name}". {hint}')
 
 
 def flatten_params(params: Mapping[str, object]) -> dict[str, Any]:

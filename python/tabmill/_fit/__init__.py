@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from .. import _options
 from .._errors import ParameterError
 from .._model import Model
 from .._notes import warn
 from .._types import ReadOptions
 from .hooks import Callback
 from .job import Job, prepare
+from .keywords import defaults, refuse_unknown, with_declared_options
 
 
+@with_declared_options
 def fit(
     data: Any,
     target: Any = None,
@@ -119,9 +120,9 @@ def fit(
     returns the best model so far, with a warning.
     """
     arguments = dict(locals())
-    _options.refuse_unknown(arguments.pop("unknown"), fit)
+    refuse_unknown(arguments.pop("unknown"), fit)
     check_report(arguments.pop("report"))
-    job = create_job(**arguments)
+    job = create_job(**arguments, **unknown)
     model = job.model(job.trainer.fit(job.tables, job.hooks))
     warn([note for note in model.notes if note["code"] == "interrupted"], stacklevel=3)
     if report is not None:
@@ -136,4 +137,4 @@ def check_report(path: str | os.PathLike[str] | None) -> None:
 
 def create_job(data: Any, target: Any = None, **keywords: Any) -> Job:
     """Prepares a fit from any arguments of `fit` except `report`, and fills in the defaults."""
-    return prepare(data, target, SimpleNamespace(**(fit.__kwdefaults__ or {}) | keywords))
+    return prepare(data, target, SimpleNamespace(**defaults(fit) | keywords))

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from .. import _native, _options
+from .._data.base import SPECIAL_COLUMNS
 from .._data.cells import plain_cell
 from .._data.columns import column_name, column_names
 from .._data.images import flatten_images, image_shape_of
@@ -18,25 +19,11 @@ from .._external.registry import RegisteredEstimator, parse_models
 from .._model import Model, load
 from ..kernels import Kernel
 from .hooks import Hooks, expand_schedule, progress_printer, round_hook, wrap_loss
+from .keywords import engine_options
 from .splits import engine_cv
 
 # The arguments besides the target that are a column, or a value for each row.
-SPECIAL_COLUMN_ARGUMENTS = ("weight", "group", "baseline", "exposure", "query", "event", "noise")
-# The arguments that are passed to the engine unchanged.
-_UNCHANGED_OPTIONS = (
-    "task",
-    "huber_delta",
-    "metric",
-    "time_limit",
-    "max_models",
-    "transparent",
-    "exportable",
-    "checkpoint",
-    "tweedie_power",
-    "read",
-    "effort",
-    "device",
-)
+SPECIAL_COLUMN_ARGUMENTS = tuple(use for use in SPECIAL_COLUMNS if use != "y")
 _INPUT_SHAPE = "tsetlin.input_shape"
 
 
@@ -113,28 +100,28 @@ def prepare(data: Any, target: Any, arguments: SimpleNamespace) -> Job:
 
 
 def _engine_options(arguments: SimpleNamespace, dataset: Dataset) -> dict[str, object]:
+    """Every declared option as it was given, except for those that need converting."""
     uses = dataset._uses
     classes = [] if arguments.classes is None else arguments.classes
     return {
+        **dataset._running,
+        **engine_options(vars(arguments)),
         "target": uses["y"],
-        **{name: getattr(arguments, name) for name in _UNCHANGED_OPTIONS},
         "cv": engine_cv(arguments.cv, dataset),
+        # The trainer takes a custom loss and the initial model as objects.
         "loss": None if callable(arguments.loss) else arguments.loss,
-        "quantiles": [] if arguments.quantiles is None else arguments.quantiles,
+        "init_model": None,
         "class_weight": _options.by_class(arguments.class_weight),
         "classes": [plain_cell(label, "classes", 0) for label in classes],
         "order_by": None if arguments.order_by is None else column_name(arguments.order_by),
         "positive": plain_cell(arguments.positive, "positive", 0),
         "cost": _options.by_class({} if arguments.cost is None else arguments.cost),
-        "monotone": {} if arguments.monotone is None else arguments.monotone,
         **{use: names[0] for use, names in uses.items() if use not in ("y", "baseline")},
         "baseline": uses.get("baseline", []),
         "drop": column_names(arguments.drop),
         **dataset._facts,
         "embed": _native.DEFAULT_EMBEDDING if arguments.embed is True else arguments.embed or None,
-        **dataset._running,
         **({} if arguments.memory is None else {"memory": str(arguments.memory)}),
-        **({} if arguments.spill_dir is None else {"spill_dir": arguments.spill_dir}),
         "threads": _options.threads(arguments.n_jobs),
         "seed": _options.seed(arguments.random_state),
     }

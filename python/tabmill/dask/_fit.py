@@ -1,6 +1,5 @@
 """Chooses between sharded training and a distributed search."""
 
-import inspect
 import os
 from typing import Any
 
@@ -12,6 +11,7 @@ from .. import _fit, _options
 from .._errors import ParameterError
 from .._fit.hooks import progress_printer
 from .._fit.job import SPECIAL_COLUMN_ARGUMENTS
+from .._fit.keywords import refuse_unknown, with_keywords_of
 from .._model import Model
 from . import _search, _shards
 from ._partitions import Partitions, workers_of
@@ -21,6 +21,7 @@ from ._partitions import Partitions, workers_of
 _ROOM = 4
 
 
+@with_keywords_of(_fit.fit)
 def fit(
     client: Client, frame: Any, target: Any = None, *, sharded: bool | None = None, **options: Any
 ) -> Model:
@@ -34,8 +35,8 @@ def fit(
     sharded : if True, the rows stay on their workers, and the model is one booster. If False, each
         worker gets the whole table, and the search is spread over them. If absent, it is True for a
         table of over a quarter of the smallest worker's memory.
-    options : those of `tabmill.fit`. Callbacks run on a worker. `n_jobs` is for each task: by
-        default all of a worker's threads if `sharded`, and else one.
+    options : those of `tabmill.fit`, which follow. Callbacks run on a worker. `n_jobs` is for each
+        task: by default all of a worker's threads if `sharded`, and else one.
     """
     if not isinstance(client, Client):
         raise ParameterError(
@@ -44,8 +45,7 @@ def fit(
         )
     if sharded not in (None, True, False):
         raise ParameterError(f"sharded is {sharded!r}. Give True or False, or leave it out")
-    known = inspect.signature(_fit.fit).parameters
-    _options.refuse_unknown([name for name in options if name not in known], _fit.fit)
+    refuse_unknown(options, _fit.fit)
     report = options.pop("report", None)
     print_line = progress_printer(options.pop("verbose", None), True)
     _fit.check_report(report)
