@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from . import _native, _options
 from ._data.base import BaseDataset
-from ._data.columns import name_matcher
+from ._data.columns import name_matcher, printed_tuples
 from ._notes import warn
 from ._types import ReadOptions
 
@@ -39,6 +39,7 @@ class Binning:
         """The bins of any table that the model could predict, a column for each feature."""
         dataset = BaseDataset(X)
         names = self.feature_names
+        dataset._adopt_names(printed_tuples(names))
         source = dataset._source(name_matcher(names), {})
         bins, notes = self._native.transform(source, _options.predict_options(strict, n_jobs, read))
         warn(dataset._notes(), stacklevel=3)

@@ -48,6 +48,24 @@ def test_a_pivot_table_reads_like_its_flat_twin(tmp_path, columns, index, suffix
     np.testing.assert_array_equal(twin.predict(path), twin.predict(flat))
 
 
+@pytest.mark.parametrize("columns", COLUMNS.values(), ids=COLUMNS)
+@pytest.mark.filterwarnings("ignore:.*as one header")
+def test_a_frame_and_its_file_have_the_same_names(tmp_path, columns):
+    table = pivot(columns, INDEXES["named"])
+    table.to_csv(path := tmp_path / "pivot.csv")
+    *features, target = joined(columns)
+    params = {"boost.min_samples_leaf": 2}
+    # The index becomes a column with an empty second level, and a column of the file.
+    from_frame = quick_fit(table.reset_index(), target, params, drop="store")
+    from_file = quick_fit(path, target, params, drop="store")
+    for model in (from_frame, from_file):
+        assert model.binning.feature_names == features
+        expected = model.predict(table)
+        assert np.ptp(expected) > 0
+        np.testing.assert_array_equal(model.predict(path), expected)
+        assert model.predict(table.iloc[3]) == expected[3]
+
+
 @pytest.mark.parametrize("columns", [COLUMNS["words"], COLUMNS["years"]], ids=["words", "years"])
 def test_a_pivot_table_may_have_no_index_column(cli, columns):
     table = pivot(columns, INDEXES["named"]).reset_index()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -98,6 +98,13 @@ class BaseDataset:
     def _column_names(self) -> list[str] | None:
         labels = self._names or (None if is_path(self._X) else labels_of(self._X))
         return None if labels is None else [column_name(label) for label in labels]
+
+    def _adopt_names(self, stored_names: Collection[str]) -> None:
+        """Names `MultiIndex` columns as a model does that stores their labels as printed tuples."""
+        if stored_names and self._names is None and not is_path(self._X):
+            labels = labels_of(self._X) or ()
+            if any(isinstance(label, tuple) for label in labels):
+                self._names = [column_name(label, stored_names) for label in labels]
 
     def _is_read(self, name: str) -> bool:
         return bool(self._facts.get("roles", {}).get(name) != "dropped")

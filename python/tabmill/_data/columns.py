@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,21 @@ from .._errors import ParameterError
 from .cells import plain_cell
 
 
-def column_name(label: object) -> str:
-    """Columns that only have a number are called x0, x1 and so on."""
+def column_name(label: object, stored_names: Collection[str] = ()) -> str:
+    """Names a column by its label. Columns that only have a number are called x0, x1 and so on.
+
+    The levels of a `MultiIndex` label are joined by spaces, as the header rows of a file are. A
+    stored model may have the printed tuple as the name, which is kept if it is in `stored_names`.
+    """
+    if isinstance(label, tuple) and str(label) not in stored_names:
+        return " ".join(filter(None, map(str, label)))
     is_number = isinstance(label, int | np.integer) and not isinstance(label, bool)
     return f"x{label}" if is_number else str(label)
+
+
+def printed_tuples(names: Iterable[str]) -> set[str]:
+    """Selects the names that may be the printed form of a `MultiIndex` label."""
+    return {name for name in names if name.startswith("(")}
 
 
 def column_names(columns: object) -> list[str]:
@@ -67,5 +78,5 @@ def _metadata(column: str, metadata: object) -> object:
     except (AttributeError, TypeError, ValueError) as error:
         raise ParameterError(
             f'the metadata of "{column}" cannot be stored. '
-            "Use dicts, lists, text, finite numbers, truth values and None"
+            "Use dicts, lists, text, finite numbers, booleans and None"
         ) from error

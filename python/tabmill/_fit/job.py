@@ -68,6 +68,7 @@ def prepare(data: Any, target: Any, arguments: SimpleNamespace) -> Job:
     dataset = Dataset(flatten_images(data, settings.get(_INPUT_SHAPE)), target, **column_arguments)
     uses = dataset._uses
     if (init_model := _as_model(arguments.init_model)) is not None:
+        dataset._adopt_names(init_model._tuple_names)
         uses.setdefault("y", column_names(init_model.target))
         dataset._name_target(column_names(init_model.target))
     if "y" not in uses:
@@ -89,6 +90,7 @@ def prepare(data: Any, target: Any, arguments: SimpleNamespace) -> Job:
     notes = dataset._notes()
     tables = [dataset._source(is_wanted)]
     for table in _as_datasets(arguments.valid, settings.get(_INPUT_SHAPE)):
+        table._adopt_names(init_model._tuple_names if init_model else ())
         notes += [note for note in table._notes() if note not in notes]
         if "weight" in table._uses and "weight" not in uses:
             raise ParameterError("valid has weights, but the training rows have none. Give both")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._binning import Binning
-from .._data.columns import column_names, name_matcher
+from .._data.columns import column_names, name_matcher, printed_tuples
 from .._data.images import flatten_images
 from .._data.tables import Source
 from .._dataset import Dataset
@@ -36,6 +36,12 @@ class BaseModel:
         offsets = {use: column_names(self._facts[use]) for use in ("baseline", "exposure")}
         self._offsets = {use: names for use, names in offsets.items() if names}
         self._is_wanted = name_matcher([*self._features, *offsets["exposure"]])
+        special_names = [
+            name
+            for use in ("target", "weight", "query", "event", *offsets)
+            for name in column_names(self._facts[use])
+        ]
+        self._tuple_names = printed_tuples([*native.names(False), *special_names])
         classes = self._facts["classes"]
         self._outputs = len(self._facts["outputs"])
         # The width of a prediction: the number of classes, or else of outputs.
@@ -62,7 +68,7 @@ class BaseModel:
 
     @property
     def rounds(self) -> int | None:
-        """The rounds that its trees were grown in."""
+        """The number of rounds that its trees were grown in."""
         return None if self._facts["rounds"] is None else int(self._facts["rounds"])
 
     @property
@@ -92,7 +98,7 @@ class BaseModel:
 
     @property
     def oof(self) -> Floats | None:
-        """For each training row, the probabilities or value from models that had not learned it.
+        """The out-of-fold probabilities or value of each training row.
 
         A row that was never held out has NaN. It is None if none was, and once the model is loaded.
         """
@@ -162,4 +168,5 @@ class BaseModel:
                 and isinstance(dataset._X, np.ndarray)
             ):
                 raise DataError(f"the model needs the {use}. Give Dataset(X, {use}=...)")
+        dataset._adopt_names(self._tuple_names)
         return dataset._source(self._is_wanted, uses | self._offsets)

@@ -139,7 +139,7 @@ class InspectionMixin(BaseModel):
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> list[dict[str, Any]]:
-        """For each `column`, how much worse the metric gets when it is shuffled, the most first.
+        """For each `column`, how much worse the metric gets when it is shuffled, largest first.
 
         That is its `importance`, and `deviation` is over the repeats. `X` is as for `evaluate`.
         """
@@ -168,7 +168,7 @@ class InspectionMixin(BaseModel):
 
         For classes that is the probability of each.
         """
-        name = column_name(column)
+        name = column_name(column, self._tuple_names)
         points = _options.check_count("points", points, 2)
         result = json.loads(
             self._native.partial_dependence(

@@ -19,8 +19,10 @@ def as_table(X: Any, features: list[str]) -> Any:
     if isinstance(X, list | tuple):
         return [X] if len(X) == width and all(map(is_cell, X)) else X
     is_series = library(X) == "pandas" and getattr(X, "ndim", 2) == 1 and hasattr(X, "index")
-    if is_series and X.index.is_unique and (len(X) == width or X.index.inferred_type == "string"):
-        return X.to_dict()
+    if is_series and X.index.is_unique:
+        has_names = X.index.inferred_type == "string" or X.index.nlevels > 1
+        if has_names or len(X) == width:
+            return X.to_dict()
     return X.reshape(1, -1) if is_sparse(X) and X.ndim == 1 else X
 
 
