@@ -35,7 +35,7 @@ def check(
 
     The arguments are those of `tabmill.fit`. The result has the `task`, the `rows` that were looked
     at, the `models` that read them (by default a small booster), the `signal`, the `columns` that
-    tell the most by themselves, and `notes`.
+    are most predictive alone, and `notes`.
     """
     dataset = Dataset(
         data, target, weight=weight, group=group, query=query, event=event, roles=roles

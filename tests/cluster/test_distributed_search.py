@@ -90,7 +90,7 @@ def test_the_size_decides_and_the_plan_says_so(client, monkeypatch):
     table = cut(shops(600), 300)
     small = tabmill.dask.fit(client, table, table.y, effort="fast", params=FEW_ROUNDS)
     assert "the whole table on each worker, as the table's" in small.plan[0]["reason"]
-    monkeypatch.setattr(tabmill.dask._fit, "_ROOM", 10**6)
+    monkeypatch.setattr(tabmill.dask._fit, "_MEMORY_FACTOR", 10**6)
     large = tabmill.dask.fit(client, table, table.y, params=FEW_ROUNDS)
     assert "sharded over 2 workers, as the table's" in large.plan[0]["reason"]
     assert "y" not in [column["name"] for column in large.schema["columns"]]

@@ -64,7 +64,7 @@ def test_an_external_model_that_cannot_take_the_gpu_is_refused_before_the_table_
 def test_under_auto_each_external_model_has_a_reason(monkeypatch):
     small = fit("xgboost", "auto").plan[0]
     assert (small["device"], "of this size" in small["reason"]) == ("cpu", True)
-    monkeypatch.setattr(common.Guest, "cells_for_gpu", 0)
+    monkeypatch.setattr(common.Adapter, "cells_for_gpu", 0)
     plan = {step["name"]: step for step in fit("xgboost", "auto", others=["lightgbm"]).plan}
     assert "has no CUDA" in plan["xgboost"]["reason"]
     assert "LightGBM cannot use it" in plan["lightgbm"]["reason"]

@@ -10,7 +10,6 @@ use tabmill_table::{Label, Role, Schema};
 /// has no task and no columns.
 #[derive(Clone, Default, Serialize)]
 pub struct Job {
-    #[serde(rename = "guest")]
     pub(crate) family: &'static str,
     pub(crate) settings: Settings,
     /// The device as the user asked for it.

@@ -48,7 +48,7 @@ def _parse_interface(interface: Mapping[str, Any], owner: object) -> BinArray:
     if (item_bytes := _ITEM_BYTES.get(str(interface.get("typestr")))) is None:
         raise refuse("typestr", "little-endian uint8 or uint16")
     if interface.get("mask") is not None:
-        raise refuse("mask", "no mask, and bin 0 for a gap")
+        raise refuse("mask", "no mask, and bin 0 for a missing value")
     data = interface.get("data")
     if (
         not isinstance(data, tuple | list)

@@ -55,9 +55,7 @@ class Estimator(BaseEstimator):
     def _docstring(cls, summary: str) -> str:
         """Builds a docstring from the engine's declaration of the parameters."""
         entries = {
-            parameter[
-                "name"
-            ]: f"{parameter['name']} : {parameter['allowed']}, default={parameter['default']!r}\n"
+            parameter["name"]: "{name} : {allowed}, default={default!r}\n".format(**parameter)
             + textwrap.indent(textwrap.fill(parameter["description"], 90), "    ")
             for parameter in cls._declared_parameters()
         }
@@ -76,8 +74,8 @@ class Estimator(BaseEstimator):
         """Trains on `X`, which may be a `Dataset` that has the target.
 
         `eval_set` replaces the held-out rows: a list of `(X, y)`, `(X, y, weight)` or Datasets, of
-        which the last decides when to stop. `callbacks`, `checkpoint` and `init_model` are as for
-        `tabmill.fit`.
+        which the last is used for early stopping. `callbacks`, `checkpoint` and `init_model` are as
+        for `tabmill.fit`.
         """
         return self._fit(X, y, sample_weight, eval_set, running, None)
 

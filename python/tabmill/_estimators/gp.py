@@ -113,7 +113,7 @@ class GPRegressor(_GaussianProcess, Regressor):
         return Dataset(super()._dataset(X, y, None, weight), noise=noise)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
-        """The mean of the function at each row, and if asked its deviation or its covariance.
+        """The posterior mean at each row, and if asked its standard deviation or covariance.
 
         Those leave the noise out; `predict_interval` has it.
         """

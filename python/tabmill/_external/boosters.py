@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._types import Floats
-from .common import EarlyStopping, ExternalJob, Guest, Rows, refuse_reserved, require_count
+from .common import Adapter, EarlyStopping, ExternalJob, Rows, refuse_reserved, require_count
 
 PATIENCE = 50
 ROUNDS = "n_estimators"
 _SPACING_OF_COPIES = 0.01
 
 
-class Booster(Guest):
+class Booster(Adapter):
     # These replace the library's defaults, which are not meant for early stopping.
     defaults: Mapping[str, Any] = {ROUNDS: 3000, "learning_rate": 0.05}
     # The parameters that tabmill sets itself, by the option that controls them.

@@ -27,7 +27,7 @@ class ExternalJob:
     """
 
     # The name of the external family, such as "lightgbm".
-    guest: str
+    family: str
     settings: dict[str, Any]
     # The device that the user asked for, such as "auto" or "cuda:0".
     request: str
@@ -114,7 +114,7 @@ class LoadedModel(ABC):
         """Returns each output's base, and contributions of the shape (rows, columns, outputs)."""
 
 
-class Guest(ABC):
+class Adapter(ABC):
     """The adapter for one external library."""
 
     # The name of the library's distribution package.
@@ -127,7 +127,7 @@ class Guest(ABC):
     needs_rescaling = True
 
     def name(self, job: ExternalJob) -> str:
-        return job.guest
+        return job.family
 
     @abstractmethod
     def check(self, job: ExternalJob) -> None:
@@ -188,8 +188,12 @@ def refuse_unknown(job: ExternalJob, names: Collection[str], known: Collection[s
     for name in names:
         if name not in known:
             nearest = difflib.get_close_matches(name, known, 1)
-            hint = f'Did you mean "{nearest[0]}"?' if nearest else "See the manual's page on guests"
-            raise ParameterError(f'{job.guest} has no parameter "{name}". {hint}')
+            hint = (
+                f'Did you mean "{nearest[0]}"?'
+                if nearest
+                else "See the manual's page on external models"
+            )
+            raise ParameterError(f'{job.family} has no parameter "{name}". {hint}')
 
 
 def refuse_reserved(job: ExternalJob, names: Collection[str], reserved: Mapping[str, str]) -> None:
@@ -197,13 +201,13 @@ def refuse_reserved(job: ExternalJob, names: Collection[str], reserved: Mapping[
     for option, aliases in reserved.items():
         for name in set(aliases.split()).intersection(names):
             raise ParameterError(
-                f"{job.guest}.{name} is set by tabmill. Leave it out, and give {option}"
+                f"{job.family}.{name} is set by tabmill. Leave it out, and give {option}"
             )
 
 
 def require_count(job: ExternalJob, name: str, value: object) -> None:
     if type(value) is not int or value < 1:
-        raise ParameterError(f"{job.guest}.{name} is {value!r}. Give a whole number above 0")
+        raise ParameterError(f"{job.family}.{name} is {value!r}. Give a whole number above 0")
 
 
 def pack(facts: object, **arrays: Any) -> bytes:

@@ -84,8 +84,8 @@ def find(name: str, request: str) -> tuple[dict[str, Any], Placement]:
     digest = _loaded(str(local_weights(name) or name))[1]
     width = _encoded(name, ["a"], "cpu", 1).shape[1]
     message = (
-        "text is embedded by a guest, whose last digits depend on the machine, the device and the "
-        "other texts of a batch, so the model is not exactly repeatable"
+        "text is embedded by an external model, whose last digits depend on the machine, the "
+        "device and the other texts of a batch, so the model is not exactly repeatable"
     )
     placement.notes.append({"code": "not_repeatable", "message": message})
     return {"name": name, "digest": digest, "width": width}, placement

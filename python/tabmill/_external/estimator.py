@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from .._errors import ModelFileError, ParameterError
 from .._types import Floats
-from .common import ExternalJob, FitOutput, Guest, LoadedModel, Placement, Probe, Rows
+from .common import Adapter, ExternalJob, FitOutput, LoadedModel, Placement, Probe, Rows
 from .frames import as_frame, category_dtype, check_selectors, encode_matrix, fit_encoding
 from .registry import RegisteredEstimator, find_estimator
 from .sampled import SampledExplanations, as_scores, background
@@ -91,7 +91,7 @@ def _kind(estimator: Any) -> str | None:
         return "classifier" if hasattr(estimator, "predict_proba") else None
 
 
-class _Estimator(Guest):
+class _Estimator(Adapter):
     package = "scikit-learn"
     needs_rescaling = False
 

@@ -171,9 +171,9 @@ class _Transformer(TorchAdapter):
             if name in _INTEGER_DEFAULTS:
                 require_count(job, name, value)
             elif type(value) not in (int, float) or value < 0:
-                raise ParameterError(f"{job.guest}.{name} is {value!r}. Give a number, 0 or more")
+                raise ParameterError(f"{job.family}.{name} is {value!r}. Give a number, 0 or more")
         if (width := job.settings.get("width", _HEADS)) % _HEADS:
-            raise ParameterError(f"{job.guest}.width is {width}. Give a multiple of {_HEADS}")
+            raise ParameterError(f"{job.family}.width is {width}. Give a multiple of {_HEADS}")
 
     def fit(self, job: ExternalJob, device: str, train: Rows, valid: Rows | None) -> FitOutput:
         settings = {**_INTEGER_DEFAULTS, **_FLOAT_DEFAULTS, **job.settings}

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from .._errors import DataError, ModelFileError, ParameterError, TabmillError
 from .._types import Floats
-from .common import ExternalJob, Guest, Rows
+from .common import Adapter, ExternalJob, Rows
 from .placement import choose_placement
 from .rescaling import RescaledModel, fit_rescaled
 
@@ -47,8 +47,8 @@ def _import_adapter(name: str) -> Any:
         ) from error
 
 
-def _adapter(job: ExternalJob) -> Guest:
-    adapter: Guest = _import_adapter(job.guest).ADAPTER
+def _adapter(job: ExternalJob) -> Adapter:
+    adapter: Adapter = _import_adapter(job.family).ADAPTER
     return adapter
 
 
@@ -68,7 +68,7 @@ def choose_device(job_json: str) -> str:
     """Checks a job, and returns its placement as JSON."""
     job = ExternalJob.parse(job_json)
     adapter = _adapter(job)
-    with _reraised(job.guest, ParameterError):
+    with _reraised(job.family, ParameterError):
         adapter.check(job)
         return json.dumps(choose_placement(adapter, job)._asdict())
 
@@ -100,23 +100,23 @@ class ExternalModel:
     def __init__(self, job_json: str, content: bytes) -> None:
         self._job = ExternalJob.parse(job_json)
         self._adapter = _adapter(self._job)
-        with _reraised(f"on opening its model, {self._job.guest}", ModelFileError):
+        with _reraised(f"on opening its model, {self._job.family}", ModelFileError):
             is_rescaled = self._adapter.needs_rescaling
             read = partial(RescaledModel, self._adapter) if is_rescaled else self._adapter.open
             self._model = read(self._job, content)
 
     def predict(self, cells: Floats, request: str, threads: int) -> Floats:
-        with _reraised(self._job.guest):
+        with _reraised(self._job.family):
             device = self._adapter.prediction_device(request)
             return _flat(self._model.predict(self._job.matrix(cells), device, threads))
 
     def importance(self, cells: Floats, request: str, threads: int) -> Floats:
-        with _reraised(self._job.guest):
+        with _reraised(self._job.family):
             device = self._adapter.prediction_device(request)
             return _flat(self._model.importance(self._job.matrix(cells), device, threads))
 
     def contributions(self, cells: Floats, threads: int) -> tuple[Floats, Floats]:
-        with _reraised(self._job.guest):
+        with _reraised(self._job.family):
             base, values = self._model.contributions(self._job.matrix(cells), threads)
             return _flat(base), _flat(values)
 

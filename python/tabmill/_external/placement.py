@@ -1,7 +1,7 @@
 """Chooses the device of an external model, under the policy of docs/devices.md."""
 
 from .._errors import DeviceError
-from .common import ExternalJob, Guest, Placement, Probe
+from .common import Adapter, ExternalJob, Placement, Probe
 
 
 def placement_from_probe(name: str, request: str, probe: Probe) -> Placement:
@@ -14,7 +14,7 @@ def placement_from_probe(name: str, request: str, probe: Probe) -> Placement:
     raise DeviceError(f"{name} cannot use the device {request}: {probe.problem}")
 
 
-def choose_placement(adapter: Guest, job: ExternalJob) -> Placement:
+def choose_placement(adapter: Adapter, job: ExternalJob) -> Placement:
     """Chooses the job's device, and adds a note on how repeatable the model is."""
     placement = _apply_policy(adapter, job)
     name = adapter.name(job)
@@ -22,11 +22,14 @@ def choose_placement(adapter: Guest, job: ExternalJob) -> Placement:
         caveat = f"repeats only with the same version of {adapter.package}, machine and threads"
     else:
         caveat = "may differ in another run, even with the same seed"
-    note = {"code": "not_repeatable", "message": f"{name} is a guest, so the model {caveat}"}
+    note = {
+        "code": "not_repeatable",
+        "message": f"{name} is an external model, so the model {caveat}",
+    }
     return placement._replace(notes=[*placement.notes, note])
 
 
-def _apply_policy(adapter: Guest, job: ExternalJob) -> Placement:
+def _apply_policy(adapter: Adapter, job: ExternalJob) -> Placement:
     if fixed := adapter.fixed_placement(job):
         return fixed
     if job.request == "cpu":
@@ -35,7 +38,7 @@ def _apply_policy(adapter: Guest, job: ExternalJob) -> Placement:
         reason = "chosen by auto, as no GPU is expected to be faster for a job of this size"
         return Placement("cpu", reason, [])
     if option := adapter.cpu_only(job):
-        message = f"{job.guest} ran on the CPU, since it cannot take {option} on a GPU"
+        message = f"{job.family} ran on the CPU, since it cannot take {option} on a GPU"
         note = {"code": "guest_on_cpu", "message": message}
         return Placement("cpu", f"it cannot take {option} on a GPU", [note])
-    return placement_from_probe(job.guest, job.request, adapter.probe(job.request))
+    return placement_from_probe(job.family, job.request, adapter.probe(job.request))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from .common import Guest, Probe, allows_backend, gpu_number
+from .common import Adapter, Probe, allows_backend, gpu_number
 from .placement import placement_from_probe
 
 _HINT = "To install a build for this GPU, see https://pytorch.org/get-started/locally/"
@@ -58,7 +58,7 @@ def local_weights(name: str) -> Path | None:
     return path if path and path.exists() else None
 
 
-class TorchAdapter(Guest):
+class TorchAdapter(Adapter):
     cells_for_gpu = 10_000
 
     def probe(self, request: str) -> Probe:

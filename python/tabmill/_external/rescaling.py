@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._types import Floats
-from .common import ExternalJob, FitOutput, Guest, LoadedModel, Rows, pack, unpack
+from .common import Adapter, ExternalJob, FitOutput, LoadedModel, Rows, pack, unpack
 
 # A target whose standard deviation is in this range is not scaled, so that parameters in its unit
 # keep their meaning.
@@ -21,7 +21,7 @@ def _centre(values: Floats) -> float:
 
 
 def fit_rescaled(
-    adapter: Guest, job: ExternalJob, device: str, train: Rows, valid: Rows | None
+    adapter: Adapter, job: ExternalJob, device: str, train: Rows, valid: Rows | None
 ) -> FitOutput:
     shifts = np.array([_centre(column) for column in train.X.T])
     shifts[job.categorical_columns] = 0
@@ -47,7 +47,7 @@ def fit_rescaled(
 
 
 class RescaledModel(LoadedModel):
-    def __init__(self, adapter: Guest, job: ExternalJob, content: bytes) -> None:
+    def __init__(self, adapter: Adapter, job: ExternalJob, content: bytes) -> None:
         facts, arrays = unpack(content)
         self._centre = facts["centre"]
         self._unit = facts["unit"]

@@ -78,32 +78,32 @@ def fit(
         of the targets and the raw scores that returns the gradient and the hessian
     tweedie_power : for "tweedie", between 1 and 2; 1.5 if absent
     huber_delta : for "huber", the error from which it is linear
-    quantiles : the levels to predict, in increasing order; they imply the loss "quantile"
-    metric : what early stopping follows and the leaderboard shows first
+    quantiles : the levels to predict, in ascending order; they imply the loss "quantile"
+    metric : the metric for early stopping, which the leaderboard shows first
     positive : of two classes, the one that raw scores, explanations, `monotone`, a threshold and
         "f1" are about; the second if absent
-    cost : class to the cost of missing a row of it; 1 for the others
-    class_weight : "balanced", or class to how much it counts in training
+    cost : class to the cost of misclassifying a row of it; 1 for the others
+    class_weight : "balanced", or class to its weight in training
     classes : for "tsetlin", all classes, if these rows may lack some that later rows will have
-    monotone : column name to "up" or "down", the only way that it may move the prediction
+    monotone : column name to "up" or "down", its monotone constraint
     exposure, query, event, weight, noise, group, baseline : as for `Dataset`
     roles, categories, metadata : the same
     drop : names of columns not to use
-    read : what cannot be detected of a file, such as {"decimal": ","}
-    valid : a table to stop and score on, never trained on; `(X, y)` or `(X, y, weight)` if it
-        lacks the target. Of a list of them, the last decides when to stop.
-    cv : a number of folds to stop and score on, the name of a column that has each row's fold, a
+    read : settings for reading a file, such as {"decimal": ","}
+    valid : a validation table, never trained on; `(X, y)` or `(X, y, weight)` if it lacks the
+        target. Of a list of them, the last is used for early stopping.
+    cv : a number of cross-validation folds, the name of a column that has each row's fold, a
         scikit-learn splitter, or pairs of the rows to train on and to test
     order_by : a column of times or numbers; rows are then scored by models of earlier rows alone
-    init_model : a booster or Tsetlin machine to go on from
-    checkpoint : a folder for snapshots, from which the same call goes on if it is made again
+    init_model : a booster or Tsetlin machine to continue training
+    checkpoint : a folder for snapshots, from which the same call resumes if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop
     models : families among "boost", "forest", "gp", "tsetlin", "mlp", "glm", "scorecard",
         "rulefit" and "additive", all that suit if absent; the external "lightgbm", "xgboost",
         "catboost", "ft_transformer" and "tabicl"; and scikit-learn estimators
     effort : "fast", "balanced" or "best"; "balanced" if absent, but "fast" with one family
     time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
-    max_models : the most members of the ensemble, each then refitted on all rows
+    max_models : the maximum number of ensemble members, each then refitted on all rows
     transparent : whether to give one GLM, scorecard, rulefit or additive model, and no more
     exportable : whether to use only families and columns that `Model.export` can write
     embed : True, or a sentence-transformers model or folder, to embed columns of text too

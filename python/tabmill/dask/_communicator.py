@@ -63,7 +63,7 @@ class Communicator:
 
     def check(self) -> None:
         if self._inbox.is_closed or self._failure:
-            raise WorkerLostError(self._failure or "the fit was given up")
+            raise WorkerLostError(self._failure or "the fit was abandoned")
 
     def buffer(self, length: int) -> _Message:
         """Returns a message buffer. They are reused, since allocating costs more than sending."""

@@ -18,7 +18,7 @@ from ._partitions import Partitions, workers_of
 
 # A search needs about this many times its table's size in memory: for the partitions, their
 # concatenation, the bins and the scores.
-_ROOM = 4
+_MEMORY_FACTOR = 4
 
 
 @with_keywords_of(_fit.fit)
@@ -29,6 +29,7 @@ def fit(
 
     Parameters
     ----------
+    client : a `distributed.Client`
     frame : a Dask DataFrame or Array
     target : the name of a column; or values, as a Dask collection with the same partitions or as
         an array. The same goes for `weight` and the like.
@@ -62,7 +63,7 @@ def fit(
 
     workers = workers_of(client)
     min_memory = min(worker["memory_limit"] or float("inf") for worker in workers.values())
-    is_large = _ROOM * partitions.bytes > min_memory
+    is_large = _MEMORY_FACTOR * partitions.bytes > min_memory
     reason = "as requested"
     if sharded is None:
         size = format_bytes(partitions.bytes)

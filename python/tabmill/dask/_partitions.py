@@ -16,9 +16,9 @@ from .._errors import DataError, DataTypeError, ParameterError, TabmillError
 
 # A partition moves to another worker only if its holder would exceed this multiple of an even load.
 _TOLERANCE = 1.25
-_KINDS = {"b": "truth values", "M": "times", "m": "durations", **dict.fromkeys("iuf", "numbers")}
+_KINDS = {"b": "booleans", "M": "times", "m": "durations", **dict.fromkeys("iuf", "numbers")}
 _KINDS_OF_OBJECTS = {
-    "boolean": "truth values",
+    "boolean": "booleans",
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "numbers"),
 }
 

@@ -173,8 +173,8 @@ def fit(client: Client, partitions: Partitions, options: dict[str, Any], reason:
         finally:
             kept = [max(snapshots, key=len)] if (snapshots := kept + attempt.close()) else []
         message = (
-            f"training was broken off {retries} time{'s' * (retries > 1)} by the loss of a worker. "
-            "The shards were made again, and the trees so far were replayed"
+            f"training was interrupted {retries} time{'s' * (retries > 1)} by the loss of a "
+            "worker. The shards were made again, and the trees so far were replayed"
         )
         note = {"code": "worker_lost", "message": message, "column": None, "count": retries}
         workers = f"{len(attempt.shards)} worker{'s' * (len(attempt.shards) > 1)}"
@@ -185,6 +185,6 @@ def fit(client: Client, partitions: Partitions, options: dict[str, Any], reason:
             )
         )
     raise TabmillError(
-        f"training was broken off {_MAX_ATTEMPTS} times, last as {cause}. See the workers' logs; "
+        f"training was interrupted {_MAX_ATTEMPTS} times, last as {cause}. See the workers' logs; "
         "if they ran out of memory, add workers"
     )
