@@ -89,12 +89,14 @@ check(tabmill.fit, lambda **options: tabmill.fit(X, X[:, 0], **options))
 ON_A_CLUSTER = """
 import dask.array, distributed
 
-with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+with distributed.Client(processes=False, n_workers=1, **local) as client:
     rows = dask.array.from_array(X, chunks=(100, 2))
     check(tabmill.dask.fit, lambda **options: tabmill.dask.fit(client, rows, X[:, 0], **options))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [IN_ONE_PROCESS, ON_A_CLUSTER], ids=["local", "dask"])
 def test_a_newly_declared_option_needs_no_python_edit(script):
     if script is ON_A_CLUSTER:
