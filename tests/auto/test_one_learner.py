@@ -92,11 +92,12 @@ def test_a_warm_start_keeps_the_generated_features(table):
     assert continued.predict_raw(table()) == pytest.approx(rounds(10).predict_raw(table()), abs=0.1)
 
 
-def test_generated_features_do_not_escape_interaction_constraints():
+@pytest.mark.parametrize("family", ["boost", "forest"])
+def test_generated_features_do_not_escape_interaction_constraints(family):
     frame = visits().assign(y=lambda table: table.y * np.sign(table.x))
-    params = {"boost": {"n_estimators": 30, "interaction_cst": [["day"]]}}
+    params = {family: {"n_estimators": 30, "interaction_cst": [["day"]]}}
     for effort in ["fast", "balanced"]:
-        model = tabmill.fit(frame, "y", models="boost", effort=effort, params=params)
+        model = tabmill.fit(frame, "y", models=family, effort=effort, params=params)
         effect_of_x = model.predict(frame.assign(x=1.0)) - model.predict(frame.assign(x=-1.0))
         assert np.ptp(effect_of_x) < 1e-6
 

@@ -267,6 +267,10 @@ impl Family for Forest {
     fn kernels(&self) -> Option<&'static KernelSet> {
         Boost.kernels()
     }
+
+    fn features(&self, settings: &Settings) -> FeatureInput {
+        Boost.features(settings)
+    }
 }
 
 impl SearchHints for Forest {

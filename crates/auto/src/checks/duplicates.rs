@@ -87,7 +87,7 @@ impl Duplicates {
         let effect = match together {
             true => "Each was kept in one fold with its copies",
             false => {
-                "A held-out row may have been learned from its copy, which makes the score hopeful"
+                "A held-out row may have been learned from its copy, which makes the score optimistic"
             }
         };
         let message = format!(

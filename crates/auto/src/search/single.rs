@@ -87,6 +87,11 @@ fn trial(runner: &mut TrialRunner<'_>, notes: &mut Vec<Note>) -> Result<Trial> {
             features_for(family, &candidates[0].settings, &runner.generate_features(notes)?, schema)
         }
     };
+    if features.hides_text && features.added_columns() == 0 {
+        let message =
+            format!("with these parameters {} does not use the columns of text", family.name());
+        notes.push(Note::new("text_unused", message));
+    }
     let mut settings = candidates[0].settings.clone();
     if !candidates.iter().all(|candidate| candidate.is_named) {
         for (name, value) in family.private_settings() {

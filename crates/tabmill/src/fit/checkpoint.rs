@@ -89,7 +89,7 @@ impl SnapshotFile {
                 )));
             }
             let message =
-                "training went on from a snapshot, so its time is only that of the last run";
+                "training resumed from a snapshot, so its time is only that of the last run";
             data.notes.push(Note::new("resumed", message));
         }
         Ok(Self { job, ..self })

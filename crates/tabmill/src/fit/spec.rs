@@ -191,7 +191,7 @@ impl FitSpec {
             || spec.family().name() != name
         {
             return Err(Error::parameter(
-                "only boost and tsetlin can go on from a model, and only from one of their own. Leave init_model out",
+                "only boost and tsetlin can continue training, and only a model of the same family. Leave init_model out",
             ));
         }
         Ok(Self { init_model: Some(model), ..spec })

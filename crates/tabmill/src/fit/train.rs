@@ -104,7 +104,7 @@ fn balance(input: FitInput<'_>, result: &mut SearchResult, context: &Context<'_>
 /// A note if the options make the validation score misleading.
 fn doubtful_score_note(spec: &FitSpec, input: FitInput<'_>) -> Option<Note> {
     let message = if spec.init_model.is_some() && input.valid.is_empty() {
-        "if the earlier model learned from these rows, the score is hopeful and early stopping is \
+        "if the initial model learned from these rows, the score is optimistic and early stopping is \
          misled. Give a validation table"
             .to_owned()
     } else if input.target.loss == Objective::Custom && spec.options.metric.is_none() {

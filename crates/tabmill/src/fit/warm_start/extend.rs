@@ -135,7 +135,7 @@ pub fn target(model: &Model, answers: &LabelColumns) -> Option<(Target, Note)> {
     }
     let added: Vec<&String> = classes[known.classes.len()..].iter().map(|class| &class.1).collect();
     let message = format!(
-        "added {} that the model to go on from did not have: {}",
+        "added {} that the initial model did not have: {}",
         count(added.len(), "class"),
         listed(&added)
     );

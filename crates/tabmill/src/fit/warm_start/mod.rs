@@ -1,4 +1,4 @@
-//! Going on from a model (`init_model`): the training table is read and encoded in that model's
+//! Continuing training from a model (`init_model`): the training table is read and encoded in that model's
 //! terms, which are extended by the levels and classes that are new.
 
 mod extend;
@@ -49,7 +49,7 @@ pub fn labels(
     labelled.check_learnable(&target)?;
     if !spec.task.classes.is_empty() && target_from_classes(&spec.task)?.classes != target.classes {
         return Err(Error::parameter(format!(
-            "the model to go on from has the classes {}. Give those, or leave classes out",
+            "the initial model has the classes {}. Give those, or leave classes out",
             listed(&target.class_names)
         )));
     }

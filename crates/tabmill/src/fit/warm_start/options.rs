@@ -133,7 +133,7 @@ pub fn check_options(spec: &FitSpec, model: &Model) -> Result<()> {
         return Ok(());
     };
     Err(Error::parameter(format!(
-        "the model to go on from had another {difference}. Give the same as for that model"
+        "the initial model had another {difference}. Give the same as for that model"
     )))
 }
 
