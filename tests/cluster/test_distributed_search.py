@@ -64,7 +64,7 @@ def test_tuning_is_that_of_one_machine(client):
         ({"models": "gp", "cv": 3}, 2),
         ({"models": "lightgbm", "cv": 3}, 4),
         ({"models": "mlp", "cv": 3}, 0),
-        ({"models": "boost", "order_by": "age"}, 1),
+        ({"models": "boost", "order_by": "age"}, 0),
     ],
     ids=lambda value: value["models"] if isinstance(value, dict) else "",
 )

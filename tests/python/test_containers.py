@@ -97,11 +97,15 @@ def test_times_are_the_same_in_any_unit_zone_or_file(frame, tmp_path):
     when = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame.age * 86_400_250, "ms")
     when = when.mask(frame.index % 11 == 0)
     base = pd.DataFrame({"when": when.dt.as_unit("ms"), "y": frame.y})
-    zoned = base.assign(when=when.dt.as_unit("ns").dt.tz_localize("UTC").dt.tz_convert("Etc/GMT-9"))
-    forms = [zoned, base.astype(object), as_csv(zoned, tmp_path), as_parquet(zoned, tmp_path)]
+    utc = base.assign(when=when.dt.as_unit("ns").dt.tz_localize("UTC"))
     model = quick_fit(base)
     assert roles(model) == {"when": "datetime"}
+    forms = [utc, base.astype(object), as_csv(utc, tmp_path), as_parquet(utc, tmp_path)]
     assert {quick_fit(form).fingerprint for form in forms} == {model.fingerprint}
+    # Another zone has another calendar, but the same in every form.
+    zoned = utc.assign(when=utc.when.dt.tz_convert("Etc/GMT-9"))
+    forms = [as_csv(zoned, tmp_path), as_parquet(zoned, tmp_path)]
+    assert {quick_fit(form).fingerprint for form in forms} == {quick_fit(zoned).fingerprint}
     assert model.predict({"when": datetime.date(2024, 3, 15)}) == ["yes"]
     with pytest.raises(tabmill.DataError, match="is not a date"):
         model.predict({"when": 20240315})

@@ -6,8 +6,9 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::count;
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::LabelledData;
-use tabmill_table::Rows;
+use tabmill_table::{Features, Rows};
 
+use crate::features::hash;
 use crate::sample::sample_rows;
 
 const ROWS_PER_TASK: usize = 1 << 13;
@@ -40,6 +41,13 @@ impl Duplicates {
             let mut hashes = vec![0_u64; rows.len()];
             for feature in 0..features.width() {
                 let stream = Stream::new(feature as u64, Purpose::Ties);
+                if features.is_text(feature) {
+                    let values = comparable_values(features, feature, &rows);
+                    for (hash, value) in hashes.iter_mut().zip(values) {
+                        *hash ^= stream.bits(canonical_bits(value));
+                    }
+                    continue;
+                }
                 features.visit_non_zero(feature, &rows, |row, value| {
                     hashes[row] ^= stream.bits(canonical_bits(value))
                 });
@@ -66,7 +74,8 @@ impl Duplicates {
         let observed_rate = collision_probability(duplicate_groups().map(<[_]>::len), rows);
         for feature in 0..features.width() {
             let mut counts = HashMap::<u64, usize>::new();
-            let values = shard.all_gather_floats(features.values(feature, &Rows::List(&sample)));
+            let values =
+                shard.all_gather_floats(comparable_values(features, feature, &Rows::List(&sample)));
             values.iter().for_each(|&value| *counts.entry(canonical_bits(value)).or_default() += 1);
             expected_rate *= collision_probability(counts.into_values(), values.len());
             if expected_rate < observed_rate {
@@ -96,6 +105,13 @@ impl Duplicates {
         );
         Note::new("duplicate_rows", message).with_count(self.count)
     }
+}
+
+/// A feature's values. Each shard numbers its texts in its own way, so those are hashed.
+fn comparable_values(features: &Features<'_>, feature: usize, rows: &Rows<'_>) -> Vec<f64> {
+    let comparable =
+        |value| features.text(feature, value).map_or(value, |text| hash(0, text.chars()).into());
+    features.values(feature, rows).into_iter().map(comparable).collect()
 }
 
 fn canonical_bits(value: f64) -> u64 {

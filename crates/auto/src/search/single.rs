@@ -53,9 +53,14 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
         notes.retain(|note| note.code != "doubtful_score");
         notes.extend(validation.reliability_note(&target));
     }
-    if runner.hit_time_limit && notes.iter().all(|note| note.code != "time_limit") {
+    // Each fold may have noted the limit, and a model has one such note.
+    let (of_limit, mut notes): (Vec<_>, Vec<_>) =
+        notes.into_iter().partition(|note| note.code == "time_limit");
+    if runner.hit_time_limit {
         let message = "the time limit cut training short. Another run may get further, and so give another model";
-        notes.push(Note::new("time_limit", message));
+        notes.push(
+            of_limit.into_iter().next_back().unwrap_or_else(|| Note::new("time_limit", message)),
+        );
     }
     Ok(SearchResult {
         family: trial.family.stored_name(),

@@ -112,7 +112,7 @@ impl dyn Family {
     ) -> Result<Box<dyn Predictor>> {
         let predictor = if PerTargetPredictor::is_stored_in(stored) {
             PerTargetPredictor::load(
-                &|stored, target| self.load(stored, schema, target),
+                |stored, target| self.load(stored, schema, target),
                 stored,
                 target,
             )?

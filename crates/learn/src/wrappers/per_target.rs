@@ -202,7 +202,7 @@ impl PerTargetPredictor {
     }
 
     pub(crate) fn load(
-        load: &dyn Fn(&Stored, &Target) -> Result<Box<dyn Predictor>>,
+        load: impl Fn(&Stored, &Target) -> Result<Box<dyn Predictor>>,
         stored: &Stored,
         target: &Target,
     ) -> Result<Box<dyn Predictor>> {

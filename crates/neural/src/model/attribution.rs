@@ -22,8 +22,8 @@ struct Reference<'a> {
 impl Mlp {
     /// Passes the average row through `network`, and adds its part of the raw scores to `base`.
     fn reference<'a>(&self, network: &'a Network, base: &mut [f64]) -> Reference<'a> {
-        let mut workspace = Workspace::default();
-        workspace.embedded = vec![0.0; self.shape.input_width()];
+        let mut workspace =
+            Workspace { embedded: vec![0.0; self.shape.input_width()], ..Workspace::default() };
         let mean = |(feature, ends): (usize, &[usize])| {
             let mut mean = [0.0; EMBEDDING_DIM];
             (ends[0]..ends[1]).for_each(|embedding| {

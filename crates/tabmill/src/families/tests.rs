@@ -3,10 +3,10 @@ use crate::{Column, FitOptions, Model, Table};
 #[test]
 fn a_registered_family_takes_part_in_the_search_and_is_saved_and_loaded() {
     let x: Vec<f64> = (0..40).map(|row| f64::from(row * 7 % 40) - 19.5).collect();
-    let y: Vec<f64> = x.iter().map(|&x| if x > 0.0 { 3.0 } else { -1.0 }).collect();
+    let y: Vec<f64> = x.iter().map(|&x| x.signum() * 2.0 + 1.0 + x / 1000.0).collect();
     let table = Table::new([Column::numbers("x", &x[..]), Column::numbers("y", &y[..])]).unwrap();
 
-    // No family is named: the default search finds the stump, which fits this table exactly.
+    // No family is named: the default search finds the stump, which suits this table best.
     let options = FitOptions::new("y").set("boost.n_estimators", 5).set("mlp.epochs", 1);
     let model = crate::fit(&table, &options.set("gp.max_iter", 1)).unwrap();
     let entry = model.leaderboard().iter().find(|entry| entry.family == "stump").unwrap();

@@ -167,7 +167,7 @@ impl ParquetReader {
                         visit(slot, Column::all_missing(name, rows.len()), None)?;
                     }
                     ColumnSource::Field(field) => {
-                        drop(slots_by_field.insert(*field, (slot, column)))
+                        slots_by_field.insert(*field, (slot, column));
                     }
                     ColumnSource::Constant(value) => {
                         let labels = vec![Label::Text(value.clone())];
