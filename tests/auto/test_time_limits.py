@@ -16,9 +16,9 @@ def hard(rows):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [3000, 150_000])
-def test_the_time_limit_holds(rows, clock):
-    clock(0.001)
+@pytest.mark.parametrize(("rows", "tick"), [(3000, 0.001), (150_000, 0.005)])
+def test_the_time_limit_holds(rows, tick, clock):
+    clock(tick)
     model = tabmill.fit(hard(rows), "y", time_limit="6s", effort="best", n_jobs=1)
     assert 3 < clock(0) < 6
     assert "time_limit" in codes(model)
