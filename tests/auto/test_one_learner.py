@@ -152,3 +152,46 @@ def test_a_warm_start_learns_a_third_answer_in_a_column_of_yes_and_no(family, wo
         new.loc[new.answer == "maybe", "y"] = learns_maybe
         model = tabmill.fit(new, "y", init_model=first, **options)
         assert (model.predict(new) == new.y).all()
+
+
+def test_the_only_row_of_a_class_is_not_held_out_when_duplicates_are_grouped():
+    frame = noise_twice().assign(y=lambda table: np.where(table.a > 0, "high", "low"))
+    frame.loc[len(frame)] = [9, 9, 9, 9, "rare"]
+    model = fit("boost", frame)
+    assert "duplicate_rows" in codes(model)
+    assert np.isnan(model.oof[-1]).all()
+    assert not np.isnan(model.oof[:-1]).any()
+
+
+def test_more_folds_than_different_rows_split_the_duplicates_and_say_so():
+    frame = noise_twice(40)[:41]
+    (note,) = (n for n in fit("glm", frame, cv=41).notes if n["code"] == "duplicate_rows")
+    assert "optimistic" in note["message"]
+
+
+def test_a_table_too_small_for_a_search_gives_a_transparent_model_or_refuses_text():
+    assert "weekday" not in str(
+        tabmill.fit(visits(days=15), "y", models="glm,additive").explain().terms
+    )
+    for family in ["glm", "gp"]:
+        with pytest.raises(tabmill.DataError, match="too few rows or groups to learn from text"):
+            tabmill.fit(reviews(15), "y", models=family, roles={"text": "text"})
+
+
+def test_a_rare_one_of_several_targets_is_validated_on_its_own_rows():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(21_000, 3)), columns=["x", "common", "rare"])
+    frame.loc[60:, "rare"] = np.nan
+    model = tabmill.fit(frame, ["common", "rare"], models="glm")
+    assert not np.isnan(model.oof[:60]).all(axis=1).any()
+
+
+def test_constraints_cannot_be_added_to_a_model_with_generated_features():
+    params = {"boost.interaction_cst": [["day"]]}
+    with pytest.raises(tabmill.ParameterError, match="Give the constraints in the first fit"):
+        tabmill.fit(visits(), "y", init_model=fit("boost", visits()), params=params)
+
+
+def test_a_learner_that_cannot_save_its_progress_says_so(tmp_path):
+    assert "no_snapshot" in codes(fit("boost", visits(), order_by="day", checkpoint=tmp_path / "a"))
+    assert "no_snapshot" not in codes(fit("boost", visits(), checkpoint=tmp_path / "b"))

@@ -74,7 +74,10 @@ def test_a_folder_serves_from_the_command_and_other_weights_are_refused(reviews,
     # The import takes seconds, which every run would pay at collection.
     from sentence_transformers import SentenceTransformer
 
-    folder, encoder = auto.folder / "encoder", SentenceTransformer(tabmill._native.DEFAULT_EMBEDDING)
+    folder, encoder = (
+        auto.folder / "encoder",
+        SentenceTransformer(tabmill._native.DEFAULT_EMBEDDING),
+    )
     encoder.save(str(folder))
     reviews[:60].to_csv(auto.folder / "train.csv", index=False)
     done = auto("fit", "train.csv", "--target", "y", "--models", "glm", "--embed", "encoder")

@@ -28,6 +28,9 @@ pub struct FitInput<'a> {
     /// The held-out rows of each validation fold; one fold for a hold-out set, and none if there is
     /// a validation set or no score is wanted. A learner does not choose these itself.
     pub folds: &'a [Vec<usize>],
+    /// Whether those folds are only the learner's default, so that each of several targets with
+    /// missing values may have folds of its own rows instead.
+    pub has_default_folds: bool,
     /// The metric for early stopping.
     pub metric: Metric,
     /// The weight of each class in the loss; empty if all are equal.
@@ -62,6 +65,7 @@ impl<'a> FitInput<'a> {
             train: data,
             valid: &[],
             folds: &[],
+            has_default_folds: false,
             metric: Metric::defaults_for(target)[0],
             class_weights: &[],
             custom_loss: None,
@@ -94,6 +98,7 @@ impl<'a> FitInput<'a> {
             valid: &[],
             checkpoint: None,
             fold_task: FoldTask::WHOLE,
+            has_default_folds: false,
             ..self.with_folds(&[])
         })
     }

@@ -9,7 +9,7 @@ use tabmill_learn::{
 use super::deadline::{ABORT_OPTIONAL_STEPS, Cutoffs};
 use super::residual_model;
 use super::result::{ResidualModel, SearchResult, TrialSummary};
-use super::runner::timed_rows;
+use super::scoring::timed_rows;
 use super::study::{CompletedTrial, Study};
 use super::trial::{Trial, TrialResult};
 use crate::Splits;

@@ -16,6 +16,7 @@ mod result;
 mod run;
 mod runner;
 mod schedule;
+mod scoring;
 mod single;
 mod study;
 mod time_limit;
@@ -27,7 +28,7 @@ pub use config::{Candidate, Executor, SearchConfig, SearchMode};
 pub use deadline::TimeLimit;
 pub use remote::RemoteTask;
 pub use result::{ResidualModel, SearchResult, TrialSummary};
-pub use runner::{predict_in_place, seconds_to_predict};
+pub use scoring::{predict_in_place, seconds_to_predict};
 use tabmill_base::{Context, Result};
 use tabmill_learn::FitInput;
 

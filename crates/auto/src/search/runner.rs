@@ -10,52 +10,18 @@ use tabmill_learn::{
     Checkpoint, ClippedPredictor, Family, FitInput, FitResult, LabelledData, Predictor, Stopping,
     Stored, ValidationScore,
 };
-use tabmill_table::{Features, Rows, Schema};
+use tabmill_table::{Features, Schema};
 
 use super::checkpoint::SearchCheckpoint;
 use super::config::{SearchConfig, SearchMode};
 use super::deadline::{ABORT_TRIAL, Cutoffs, Deadline, MIN_FIRST_TRIAL, STOP_TRAINING};
 use super::remote::{HIT_TIME_LIMIT, RemoteTrials};
+use super::scoring::seconds_to_predict;
 use super::trial::{Trial, TrialRecord, TrialResult, finite_values};
 use crate::ensemble::Link;
 use crate::features::FeatureSet;
 use crate::features::embedding::embedder;
 use crate::splits::{Splits, TrainTest};
-
-const TIMED_ROWS: usize = 250;
-
-/// The rows on which prediction is timed.
-pub fn timed_rows<'a>(features: &Features<'a>) -> Rows<'a> {
-    features.rows().slice(0..features.len().min(TIMED_ROWS))
-}
-
-/// The raw scores of some `rows`, computed where the features are: on the CPU, unless they are bins on a GPU.
-pub fn predict_in_place(
-    predictor: &dyn Predictor,
-    features: &Features<'_>,
-    rows: &Rows<'_>,
-    context: &Context<'_>,
-) -> Result<Vec<f64>> {
-    let device = predictor
-        .estimate_resources(features)
-        .data_gpu
-        .as_ref()
-        .map(DeviceHandle::on_gpu)
-        .unwrap_or_default();
-    predictor.predict(features, rows, &device, context)
-}
-
-/// The seconds that predicting a thousand rows takes.
-pub fn seconds_to_predict(
-    predictor: &dyn Predictor,
-    features: &Features<'_>,
-    context: &Context<'_>,
-) -> Result<f64> {
-    let started = Instant::now();
-    let rows = timed_rows(features);
-    predict_in_place(predictor, features, &rows, context)?;
-    Ok(started.elapsed().as_secs_f64() * 1000.0 / rows.len().max(1) as f64)
-}
 
 pub struct TrialRunner<'a> {
     pub config: SearchConfig<'a>,
@@ -290,10 +256,19 @@ impl<'a> TrialRunner<'a> {
             scores.extend(fit.fitted.validation.iter().flat_map(|validation| &validation.scores));
             last = Some(fit.fitted);
         }
-        let last = last.expect("there is a split");
+        let mut last = last.expect("there is a split");
         self.set_cutoffs(trial.family, 1);
         let PlacedFit { fitted, placement } =
             self.fit_all_rows(trial.family, &last.parameters, input)?;
+        for note in fitted.notes {
+            if !last
+                .notes
+                .iter()
+                .any(|known| known.code == note.code && known.column == note.column)
+            {
+                last.notes.push(note);
+            }
+        }
         let rows: Vec<usize> = splits.iter().flat_map(|split| &split.test).copied().collect();
         let labels = input.train.labels.select(&rows);
         let validation = ValidationScore { labels, rows, scores, method: String::new() };

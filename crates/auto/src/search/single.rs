@@ -1,8 +1,10 @@
 //! A search of one trial. There is nothing to choose or to weigh, so the model is the learner's.
 
-use tabmill_base::{Note, Result, Shard};
+use tabmill_base::{Error, Note, Result, Shard};
 use tabmill_device::Placement;
-use tabmill_learn::{FitInput, FitResult, FoldTask, ValidationScore, checked_kfold_split};
+use tabmill_learn::{
+    FeatureInput, FitInput, FitResult, FoldTask, ValidationScore, checked_kfold_split,
+};
 
 use super::result::SearchResult;
 use super::runner::{PlacedFit, TrialRunner};
@@ -26,8 +28,13 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
 
     runner.set_cutoffs(trial.family, 1);
     let PlacedFit { fitted, placement } = runner.with_features(&trial, |runner, trial_input| {
-        let division = fold_results.as_deref().map_or(FoldTask::WHOLE, FoldTask::Finish);
-        let whole = FitInput { checkpoint: input.checkpoint, fold_task: division, ..trial_input };
+        let fold_task = fold_results.as_deref().map_or(FoldTask::WHOLE, FoldTask::Finish);
+        let whole = FitInput {
+            checkpoint: input.checkpoint,
+            fold_task,
+            has_default_folds: runner.config.has_default_splits,
+            ..trial_input
+        };
         let mut fit = runner.cross_validate(&trial, whole, splits)?;
         if let Some(validation) = &fit.fitted.validation
             && let Some(folds) = folds_to_confirm_no_signal(runner, trial_input, validation)?
@@ -42,9 +49,15 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
     let FitResult { predictor, mut validation, history, parameters, .. } = fitted;
     let target = trial.family.target(input.target);
     notes.extend(fitted.notes);
-    if let Some(validation) = &mut validation
-        && matches!(splits, Splits::TimeSeries(_) | Splits::Predefined(_))
-    {
+    let fits_each_split = matches!(splits, Splits::TimeSeries(_) | Splits::Predefined(_));
+    if input.checkpoint.is_some() && (fits_each_split || !trial.family.capabilities().checkpoint) {
+        let message = format!(
+            "with these options {} cannot save its progress, so no snapshot was written",
+            trial.family.name()
+        );
+        notes.push(Note::new("no_snapshot", message));
+    }
+    if let Some(validation) = validation.as_mut().filter(|_| fits_each_split) {
         let rows = splits.describe(validation.rows.len());
         validation.method = format!(
             "{rows}, which also chose when to stop; the model was then refitted on all rows"
@@ -82,16 +95,23 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
 
 /// The first candidate with the user's settings. A warm start keeps its model's features.
 fn trial(runner: &mut TrialRunner<'_>, notes: &mut Vec<Note>) -> Result<Trial> {
-    let FitInput { schema, init_model: earlier, .. } = runner.input;
+    let FitInput { schema, init_model, .. } = runner.input;
     let candidates = runner.config.candidates;
     let family = candidates[0].family;
-    let features = match earlier {
+    let features = match init_model {
         Some(stored) => WithFeatures::stored_features(stored, schema)?,
-        None if runner.config.is_transparent => FeatureSet::default(),
+        None if family.capabilities().is_transparent => FeatureSet::default(),
         None => {
             features_for(family, &candidates[0].settings, &runner.generate_features(notes)?, schema)
         }
     };
+    let takes_generated = family.features(&candidates[0].settings) != FeatureInput::RawWithoutText;
+    if features.added_columns() > 0 && !takes_generated {
+        return Err(Error::parameter(
+            "the initial model has calendar or text features, which interaction constraints cannot cover. \
+             Give the constraints in the first fit, or leave them out",
+        ));
+    }
     if features.hides_text && features.added_columns() == 0 {
         let message =
             format!("with these parameters {} does not use the columns of text", family.name());

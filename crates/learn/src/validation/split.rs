@@ -122,6 +122,18 @@ fn smallest<T: Ord>(mut items: Vec<T>, count: usize) -> Vec<T> {
     items
 }
 
+/// By each group's random key, the number of its rows in each stratum.
+type GroupCounts = BTreeMap<u64, BTreeMap<usize, usize>>;
+
+/// Adds up the counts of two shards, and keeps one batch of the groups with the smallest keys.
+fn merge_first_groups(mut groups: GroupCounts, more: GroupCounts) -> GroupCounts {
+    for (key, counts) in more {
+        let sums = groups.entry(key).or_default();
+        counts.into_iter().for_each(|(stratum, rows)| *sums.entry(stratum).or_default() += rows);
+    }
+    groups.into_iter().take(GROUP_BATCH_SIZE).collect()
+}
+
 /// Visits the groups in random order, and holds one out if that brings the total closer to
 /// `fraction`. It skips a group that has over half of the rows, or the last rows of a stratum.
 fn hold_out_groups(
@@ -146,21 +158,15 @@ fn hold_out_groups(
     let mut held_out_rows = 0;
     let mut taken = HashSet::new();
     let mut remaining = &order[..];
-    loop {
-        // Each shard proposes its next groups, each as its key and its row count in each stratum.
-        let summarise = |rows: &[usize]| {
-            let mut counts = BTreeMap::<usize, usize>::new();
+    while is_closer(held_out_rows, 1) {
+        // Each shard proposes its next groups. A group may have rows in several shards.
+        let mut proposed = GroupCounts::new();
+        for rows in remaining.chunk_by(|&a, &b| groups[a] == groups[b]).take(GROUP_BATCH_SIZE) {
+            let counts = proposed.entry(key(&rows[0])).or_default();
             rows.iter().for_each(|&row| *counts.entry(stratum(row)).or_default() += 1);
-            (key(&rows[0]), counts)
-        };
-        let eligible = remaining
-            .chunk_by(|&a, &b| groups[a] == groups[b])
-            .filter(|rows| is_closer(held_out_rows, rows.len()));
-        let candidates = eligible.take(GROUP_BATCH_SIZE).map(summarise).collect();
-        let mut candidates = shard
-            .all_reduce(candidates, |a: Vec<_>, b| smallest([a, b].concat(), GROUP_BATCH_SIZE));
-        candidates.sort_unstable();
-        let Some(&(last_key, _)) = candidates.last() else { break };
+        }
+        let candidates = shard.all_reduce(proposed, merge_first_groups);
+        let Some((&last_key, _)) = candidates.last_key_value() else { break };
         remaining = &remaining[remaining.partition_point(|row| key(row) <= last_key)..];
         for (key, counts) in candidates {
             let rows: usize = counts.values().sum();

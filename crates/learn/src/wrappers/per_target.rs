@@ -99,7 +99,13 @@ fn fit_one(
         time_limit: input.time_limit / input.target.names.len() as f64,
         ..input.with_folds(&folds)
     };
-    let mut fitted = learner.fit(single, device, context)?;
+    let mut notes = Vec::new();
+    let target_folds = input
+        .has_default_folds
+        .then(|| learner.validation_policy(single).split(single, &mut notes));
+    let mut fitted =
+        learner.fit(single.with_folds(target_folds.as_ref().unwrap_or(&folds)), device, context)?;
+    fitted.notes.append(&mut notes);
     if let Some(validation) = &mut fitted.validation {
         validation.rows = match &subsets[..] {
             [_, .., scored] => scored.positions.clone(),
@@ -121,6 +127,12 @@ fn join_validation_scores(
     let table = input.valid.last().unwrap_or(&input.train).labels;
     let mut rows =
         if input.valid.is_empty() { input.folds.concat() } else { (0..table.rows()).collect() };
+    if input.has_default_folds {
+        let scored = fits.iter().flat_map(|fitted| &fitted.validation);
+        rows = scored.flat_map(|validation| &validation.rows).copied().collect();
+        rows.sort_unstable();
+        rows.dedup();
+    }
     let mut index_of_row = vec![0; table.rows()];
     rows.iter().enumerate().for_each(|(index, &row)| index_of_row[row] = index);
     let mut scores = input.constant_scores().repeat(rows.len());

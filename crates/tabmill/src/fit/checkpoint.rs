@@ -154,7 +154,7 @@ fn describe_job(spec: &FitSpec, data: &Dataset<'_>, context: &Context<'_>) -> Re
     if target.decision.scores_first_class && !input.monotone.is_empty() {
         job.insert("positive class".to_owned(), json!(classes[0]));
     }
-    if !is_search && !spec.resumes_plain_learner {
+    if !is_search && !spec.resumes_plain_learner() {
         job.insert(GENERATES_FEATURES.to_owned(), json!(true));
     }
     candidates.list.iter().for_each(|candidate| add_parameters(&mut job, candidate, is_search));

@@ -44,8 +44,8 @@ pub struct FitSpec {
     pub init_model: Option<Model>,
     /// Of a larger table, only a sample is used.
     pub max_rows: Option<usize>,
-    /// Whether it resumes a [`SnapshotOrigin::PlainLearner`].
-    pub resumes_plain_learner: bool,
+    /// Set if it resumes a snapshot as that began.
+    pub snapshot_origin: Option<SnapshotOrigin>,
 }
 
 impl FitSpec {
@@ -83,13 +83,17 @@ impl FitSpec {
             custom_loss: None,
             init_model: None,
             max_rows: None,
-            resumes_plain_learner: false,
+            snapshot_origin: None,
         })
     }
 
     /// The first candidate, which is the only one of a single learner.
     pub fn family(&self) -> &'static dyn Family {
         self.candidates.list[0].family
+    }
+
+    pub fn resumes_plain_learner(&self) -> bool {
+        matches!(self.snapshot_origin, Some(SnapshotOrigin::PlainLearner))
     }
 
     pub fn storage(&self) -> Result<Storage> {
@@ -130,9 +134,9 @@ impl FitSpec {
     }
 
     fn resume_as(&mut self, origin: SnapshotOrigin) -> Result<()> {
+        self.snapshot_origin = Some(origin);
         match origin {
             SnapshotOrigin::PlainLearner => {
-                self.resumes_plain_learner = true;
                 self.declared.text = self.candidates.first_learner()?.text_use();
             }
             SnapshotOrigin::Search => {

@@ -1,11 +1,15 @@
 //! The split stage: choosing the rows that are held out, for one learner and for a search alike.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use tabmill_auto::checks::Duplicates;
 use tabmill_auto::{SearchMode, SplitScheme, Splits, search_validation_policy};
-use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{FitInput, LabelledData, Labels, Metric, ValidationPolicy, rounded_weight};
+use tabmill_base::{Context, Error, Note, Result};
+use tabmill_learn::{
+    FeatureInput, FitInput, LabelledData, Labels, Metric, Target, ValidationPolicy, rounded_weight,
+};
+use tabmill_table::Role;
 
 use super::dataset::Dataset;
 use super::spec::FitSpec;
@@ -53,7 +57,7 @@ pub fn split<'a>(
 
     if split.splits.is_empty() && split.mode != SearchMode::Single {
         split.mode = SearchMode::Single;
-        split.labels = normalised(&train.labels);
+        check_text_without_search(spec, data)?;
         split.hold_out(spec, context)?;
         if spec.candidates.list[1..].iter().any(|candidate| candidate.is_named) {
             let family = spec.family().name();
@@ -66,36 +70,89 @@ pub fn split<'a>(
     Ok(split)
 }
 
+/// Fails if the table has text that the first family could use only in a search.
+fn check_text_without_search(spec: &FitSpec, data: &Dataset<'_>) -> Result<()> {
+    let capabilities = spec.family().capabilities();
+    let reads_text = matches!(capabilities.features, FeatureInput::Raw | FeatureInput::Generated)
+        && !capabilities.is_transparent;
+    let has_text = data.train.schema.features().any(|column| column.role == Role::Text);
+    if has_text && (!reads_text || spec.options.embed.is_some()) {
+        return Err(Error::data(
+            "there are too few rows or groups to learn from text. Add rows, or give the column another role",
+        ));
+    }
+    Ok(())
+}
+
+/// Takes a class out of the `folds` if all its rows are one group, which no model could then predict.
+fn keep_classes_of_one_group_in_training(
+    folds: &mut Vec<Vec<usize>>,
+    target: &Target,
+    labels: &Labels,
+) {
+    let Some(groups) = labels.groups.as_ref().filter(|_| target.task.has_classes()) else { return };
+    let mut lowest = vec![u32::MAX; target.classes.len()];
+    let mut highest = vec![0; target.classes.len()];
+    for (&class, &group) in labels.targets.iter().zip(groups) {
+        lowest[class as usize] = lowest[class as usize].min(group);
+        highest[class as usize] = highest[class as usize].max(group);
+    }
+    let reduce = |local: Vec<u32>, choose: fn(u32, u32) -> u32| {
+        labels
+            .shard
+            .all_reduce(local, |a, b| a.into_iter().zip(b).map(|(a, b)| choose(a, b)).collect())
+    };
+    let bounds = reduce(lowest, u32::min).into_iter().zip(reduce(highest, u32::max));
+    let kept: HashSet<u32> =
+        bounds.filter_map(|(low, high)| (low == high).then_some(low)).collect();
+    folds.iter_mut().for_each(|fold| fold.retain(|&row| !kept.contains(&groups[row])));
+    folds.retain(|fold| labels.shard.any(!fold.is_empty()));
+}
+
 impl SplitData<'_> {
     /// Chooses the splits. Duplicate rows stay together, unless the user has arranged the rows.
     fn hold_out(&mut self, spec: &FitSpec, context: &Context<'_>) -> Result<()> {
         let train = self.data.train;
+        // The policy is for the rows as the user gave them, before duplicates become groups.
         let policy = self.validation_policy(spec)?;
         let fold_count = spec.options.fold_count();
         let is_random = matches!(train.scheme, SplitScheme::Random);
         let scores_training_rows = self.eval_labels.is_empty()
             && (policy.holds_out_rows() || fold_count.is_some() || !is_random);
-        let mut notes = Vec::new();
-        let is_too_large =
-            self.mode == SearchMode::Single && self.labels.total_rows() > MAX_ROWS_FOR_DUPLICATES;
-        if scores_training_rows
-            && !is_too_large
-            && let Some(duplicates) = Duplicates::find(
-                LabelledData { features: &train.features, labels: &self.labels },
-                context,
-            )?
-        {
-            let are_grouped =
-                is_random && self.labels.groups.is_none() && !spec.resumes_plain_learner;
-            notes.push(duplicates.note(are_grouped));
-            if are_grouped {
-                self.labels.to_mut().groups = Some(duplicates.groups);
-            }
+        let is_single = self.mode == SearchMode::Single;
+        let is_too_large = is_single && self.labels.total_rows() > MAX_ROWS_FOR_DUPLICATES;
+        let mut duplicates = None;
+        if scores_training_rows && !is_too_large {
+            let data = LabelledData { features: &train.features, labels: &self.labels };
+            duplicates = Duplicates::find(data, context)?;
         }
-        let valid = self.eval_data();
-        self.splits =
-            Splits::new(self.input(&valid), &train.scheme, fold_count, &policy, &mut notes)?;
-        self.notes = notes;
+        let split = |data: &Self| -> Result<_> {
+            let valid = data.eval_data();
+            let mut notes = Vec::new();
+            let splits =
+                Splits::new(data.input(&valid), &train.scheme, fold_count, &policy, &mut notes)?;
+            Ok((splits, notes))
+        };
+
+        let may_group = is_random && self.labels.groups.is_none() && !spec.resumes_plain_learner();
+        if let Some(duplicates) = duplicates.as_ref().filter(|_| may_group) {
+            self.labels.to_mut().groups = Some(duplicates.groups.clone());
+            // This fails if more folds are asked for than there are different rows.
+            if let Ok((mut splits, _)) = split(self)
+                && !splits.is_empty()
+            {
+                // The snapshots of a search hold scores for the folds as they are.
+                if is_single && let Splits::Folds(folds) = &mut splits {
+                    keep_classes_of_one_group_in_training(folds, &train.target, &self.labels);
+                }
+                self.splits = splits;
+                self.notes = vec![duplicates.note(true)];
+                return Ok(());
+            }
+            self.labels.to_mut().groups = None;
+        }
+        (self.splits, self.notes) = split(self)?;
+        self.notes.extend(duplicates.map(|duplicates| duplicates.note(false)));
         Ok(())
     }
 

@@ -41,12 +41,13 @@ pub fn plan<'a>(
         time_limit,
         max_models: spec.options.max_models,
         is_transparent: candidates.is_transparent,
-        generates_features: data.train.features.binned().is_none() && !spec.resumes_plain_learner,
+        generates_features: data.train.features.binned().is_none() && !spec.resumes_plain_learner(),
         has_default_splits: matches!(data.train.scheme, SplitScheme::Random)
             && spec.options.cv.is_none()
             && data.eval_sets.is_empty(),
         embed: spec.options.embed.as_deref(),
-        executor,
+        // Other machines do not see the snapshot, and would split the rows otherwise.
+        executor: executor.filter(|_| spec.snapshot_origin.is_none()),
         device_policy: &spec.device_policy,
     }
 }
