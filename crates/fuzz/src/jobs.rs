@@ -1,20 +1,24 @@
 //! Fuzz targets for kernel expressions and configuration files. What parses is then trained with.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tabmill::internal::FAMILIES;
 use tabmill::{FitOptions, Model, Observer, Table, Trainer};
 
 use crate::{assert_not_internal, released, temporary_file};
 
-/// Interrupts a fit after 100 ms. An input may validly ask for hours of work, but the fit must then
-/// stop when it is interrupted.
-struct Timeout(Instant);
+/// How often a fit may ask whether it is interrupted before it is.
+const MAX_CHECKS: usize = 300;
 
-impl Observer for Timeout {
+/// Interrupts a fit after a fixed number of steps. An input may validly ask for hours of work, but
+/// the fit must then stop when it is interrupted.
+#[derive(Default)]
+struct StepLimit(AtomicUsize);
+
+impl Observer for StepLimit {
     fn interrupted(&self) -> bool {
-        self.0.elapsed() > Duration::from_millis(100)
+        self.0.fetch_add(1, Ordering::Relaxed) > MAX_CHECKS
     }
 }
 
@@ -25,7 +29,7 @@ fn train(mut options: FitOptions, table: &Table<'_>) {
     options.checkpoint = None;
     options.init_model = None;
     options.spill_dir = None;
-    let fit = |trainer: Trainer| trainer.fit(table.into(), &[], &Timeout(Instant::now()));
+    let fit = |trainer: Trainer| trainer.fit(table.into(), &[], &StepLimit::default());
     let Some(model) = assert_not_internal(Trainer::new(&options).and_then(fit)) else { return };
     let reloaded = model.to_bytes().and_then(|bytes| Model::from_bytes(&bytes));
     assert_not_internal(reloaded.expect("what was trained can be saved and loaded").predict(table));

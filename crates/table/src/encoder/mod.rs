@@ -158,6 +158,12 @@ impl Encoder {
     #[inline]
     pub fn encode(&self, feature: usize, value: Value<'_>) -> Result<Option<f64>> {
         let feature = &self.features[feature];
+        // Nearly all cells of a wide row are of this kind.
+        if let (Value::Float(number), Role::Numeric, false) =
+            (value, feature.role, feature.was_empty)
+        {
+            return Ok(Some(number));
+        }
         if let (Some(local_time), Value::Text(text)) = (&feature.local_time, value)
             && let Some(time) = feature.parse_time(text, None)
         {
