@@ -195,3 +195,12 @@ def test_constraints_cannot_be_added_to_a_model_with_generated_features():
 def test_a_learner_that_cannot_save_its_progress_says_so(tmp_path):
     assert "no_snapshot" in codes(fit("boost", visits(), order_by="day", checkpoint=tmp_path / "a"))
     assert "no_snapshot" not in codes(fit("boost", visits(), checkpoint=tmp_path / "b"))
+
+
+def test_one_common_row_does_not_hide_the_other_duplicates():
+    frame = noise_twice(100)
+    frame = pd.concat([frame, frame.iloc[[0] * 10]], ignore_index=True)
+    model = fit("boost", frame)
+    (note,) = (note for note in model.notes if note["code"] == "duplicate_rows")
+    assert note["count"] == 99
+    assert model.leaderboard[0]["score"] > 0.9 * frame.y.std()

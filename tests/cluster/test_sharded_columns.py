@@ -34,7 +34,7 @@ def test_text_and_duplicate_rows_are_treated_as_on_one_machine():
     frame["text"] = [" ".join(random.choice(words, 5)) for _ in range(400)]
     frame["y"] = frame.x + 3 * frame.text.str.contains("word7")
     frame = pd.concat([frame, frame[:200]], ignore_index=True)
-    # This one is large enough for a single hold-out set, and each row's copy is on the other worker.
+    # This one gets a single hold-out set, and each row's copy is on the other worker.
     numbers = pd.DataFrame(random.normal(size=(5003, 3)), columns=["x", "z", "y"])
     with cluster(2) as client:
         model, alone = fit_both(client, frame, (1, 1, 250))

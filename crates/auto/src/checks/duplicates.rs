@@ -27,6 +27,8 @@ pub struct Duplicates {
     pub groups: Vec<u32>,
     /// The number of rows that repeat an earlier one.
     count: usize,
+    /// Whether some rows are too common to be duplicates. Each of those is a group by itself.
+    pub has_common_rows: bool,
 }
 
 impl Duplicates {
@@ -61,12 +63,12 @@ impl Duplicates {
         let mut order: Vec<(u64, u32)> = hashes.into_iter().zip(0..).collect();
         order.sort_unstable();
         let rows = order.len();
-        let duplicate_groups = || order.chunk_by(|a, b| a.0 == b.0);
-        let count = rows - duplicate_groups().count();
-        let largest = duplicate_groups().map(<[_]>::len).max().unwrap_or(0);
-        if (count as f64) < MIN_DUPLICATE_FRACTION * rows as f64
-            || largest as f64 > (MAX_GROUP_FRACTION * rows as f64).max(3.0)
-        {
+        let max_size = (MAX_GROUP_FRACTION * rows as f64).max(3.0);
+        let all_groups = || order.chunk_by(|a, b| a.0 == b.0);
+        let duplicate_groups = || all_groups().filter(|group| group.len() as f64 <= max_size);
+        let has_common_rows = all_groups().any(|group| group.len() as f64 > max_size);
+        let count: usize = duplicate_groups().map(|group| group.len() - 1).sum();
+        if (count as f64) < MIN_DUPLICATE_FRACTION * rows as f64 {
             return Ok(None);
         }
         let sample = sample_rows(data, SAMPLED_ROWS);
@@ -79,13 +81,13 @@ impl Duplicates {
             values.iter().for_each(|&value| *counts.entry(canonical_bits(value)).or_default() += 1);
             expected_rate *= collision_probability(counts.into_values(), values.len());
             if expected_rate < observed_rate {
-                let mut groups = vec![0; rows];
+                let mut groups = Vec::from_iter(0..rows as u32);
                 for group in duplicate_groups() {
                     let (_, first_row) = group[0];
                     group.iter().for_each(|&(_, row)| groups[row as usize] = first_row);
                 }
                 let groups = (0..features.len()).map(|row| groups[shard.position(row)]).collect();
-                return Ok(Some(Self { groups, count }));
+                return Ok(Some(Self { groups, count, has_common_rows }));
             }
         }
         Ok(None)

@@ -19,6 +19,9 @@ const MAX_SHORT_HOURS: u32 = 6;
 pub(crate) enum LeadingUnit {
     Hours,
     Minutes,
+    /// Hours on a clock. A target stores this, so that a later file cannot make them minutes.
+    #[serde(rename = "time_of_day")]
+    TimeOfDay,
 }
 
 /// A cell such as `9:47`, `49:59` or `00:34.9`.
@@ -49,7 +52,7 @@ impl TwoPartTime {
         match (unit, self.fraction) {
             (Some(LeadingUnit::Minutes), fraction) => Some(integer + fraction.unwrap_or(0.0)),
             (_, Some(_)) => None,
-            (None, None) if self.exceeds_day() => None,
+            (None | Some(LeadingUnit::TimeOfDay), None) if self.exceeds_day() => None,
             (_, None) => Some(integer * 60.0),
         }
     }

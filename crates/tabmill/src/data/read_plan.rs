@@ -22,6 +22,9 @@ pub(crate) struct ReadSettings {
     /// The units of the features whose numbers were written with one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub units: BTreeMap<String, String>,
+    /// For each target of a regression, the deciles of a sample of its training values.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub target_deciles: BTreeMap<String, Vec<f64>>,
 }
 
 pub(crate) struct ReadPlan<'a> {
@@ -29,6 +32,7 @@ pub(crate) struct ReadPlan<'a> {
     /// Whether the user named words for missing values in this call.
     has_missing_words: bool,
     training_notation: Notation,
+    target_deciles: BTreeMap<String, Vec<f64>>,
     requests: HashMap<&'a str, ColumnRequest>,
     default: ReadAs,
     /// Matches a model's names loosely.
@@ -47,6 +51,7 @@ impl<'a> ReadPlan<'a> {
             options: options.clone(),
             has_missing_words: !options.missing().is_empty(),
             training_notation: Notation::default(),
+            target_deciles: BTreeMap::new(),
             requests: roles
                 .iter()
                 .map(|(name, role)| (&**name, ReadAs::of(*role).into()))
@@ -95,7 +100,8 @@ impl<'a> ReadPlan<'a> {
         }
         let training_notation = settings.notation;
         let encoder = Some(encoder);
-        Self { training_notation, encoder, default: ReadAs::NameOnly, ..plan }
+        let target_deciles = settings.target_deciles.clone();
+        Self { training_notation, target_deciles, encoder, default: ReadAs::NameOnly, ..plan }
     }
 
     /// Adds the columns that scoring needs.
@@ -138,8 +144,12 @@ impl<'a> ReadPlan<'a> {
     }
 
     pub fn resolver(&self) -> NotationResolver {
-        NotationResolver::new(self.options.notation(), self.training_notation)
-            .with_hints(self.encoder)
+        let mut resolver = NotationResolver::new(self.options.notation(), self.training_notation)
+            .with_hints(self.encoder);
+        for (name, deciles) in self.target_deciles.iter().filter(|_| self.target.is_some()) {
+            resolver.add_scale(name, deciles);
+        }
+        resolver
     }
 
     pub fn may_vote(&self, name: &str) -> bool {

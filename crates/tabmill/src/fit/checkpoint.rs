@@ -24,7 +24,7 @@ const SNAPSHOT: FileKind = FileKind {
     name: "snapshot",
     hint: "Delete it to start afresh",
 };
-/// The key that the job of a single learner has, unless it is a [`SnapshotOrigin::PlainLearner`].
+/// The key that every job has, unless it has a [`SnapshotOrigin`].
 const GENERATES_FEATURES: &str = "generated features";
 
 pub struct SnapshotFile {
@@ -62,10 +62,10 @@ impl SnapshotFile {
         }
     }
 
-    /// How the saved job ran, unless it is a single learner as they run now.
+    /// How the saved job ran, unless that is as jobs run now.
     pub fn origin(&self) -> Option<SnapshotOrigin> {
         match self.job.get("effort")? {
-            Value::Null if self.job.contains_key(GENERATES_FEATURES) => None,
+            _ if self.job.contains_key(GENERATES_FEATURES) => None,
             Value::Null => Some(SnapshotOrigin::PlainLearner),
             _ => Some(SnapshotOrigin::Search),
         }
@@ -154,7 +154,7 @@ fn describe_job(spec: &FitSpec, data: &Dataset<'_>, context: &Context<'_>) -> Re
     if target.decision.scores_first_class && !input.monotone.is_empty() {
         job.insert("positive class".to_owned(), json!(classes[0]));
     }
-    if !is_search && !spec.resumes_plain_learner() {
+    if spec.snapshot_origin.is_none() {
         job.insert(GENERATES_FEATURES.to_owned(), json!(true));
     }
     candidates.list.iter().for_each(|candidate| add_parameters(&mut job, candidate, is_search));

@@ -1,10 +1,11 @@
 //! The encode stage: from the training table to its labels, its schema and its features.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Result, Shard};
-use tabmill_learn::{LabelledRows, Labels, Metric, Signature, Target};
+use tabmill_learn::{LabelledRows, Labels, Metric, Signature, Target, Task};
 use tabmill_table::census::ShardRows;
 use tabmill_table::parse::NotationResolver;
 use tabmill_table::{Column, ColumnSchema, Encoder, Features, Role, Rows, Schema, Table};
@@ -72,7 +73,12 @@ pub fn train_set<'t>(
                 warm_start::features(spec, model, loaded, labelled, context).map_err(in_file)?;
             Encoded { schema, features, read: warm_start::read_settings(spec, model), notes }
         }
-        None => infer_features(spec, table, labelled, shard, context).map_err(in_file)?,
+        None => {
+            let mut encoded =
+                infer_features(spec, table, labelled, shard, context).map_err(in_file)?;
+            encoded.read.target_deciles = target_deciles(target, &labelled.labels);
+            encoded
+        }
     };
 
     let mut target = target.clone();
@@ -146,13 +152,13 @@ fn infer_features<'t>(
     let (declared, serial_notes) =
         spec.declared.with_serial_numbers(&columns, is_needed, counted, &labelled.labels.targets);
     notes.extend(serial_notes);
-    let mut shared_reading = None;
+    let mut shared_resolver = None;
     let (schema, features, role_notes) = if shard.is_single_process() {
         Schema::infer(&columns, rows, &declared, &loaded.resolver, context)?
     } else {
         // The notation must be inferred from the cells of all shards, not from this one's.
         let plan = ReadPlan::for_training(&spec.task, &spec.declared.roles, &options.read);
-        let reading = shared_reading.insert(plan.resolver());
+        let reading = shared_resolver.insert(plan.resolver());
         Schema::infer_sharded(
             &columns,
             rows,
@@ -170,7 +176,7 @@ fn infer_features<'t>(
              one a role (--role, or roles=)",
         ));
     }
-    let read = read_settings(spec, &schema, shared_reading.as_ref().unwrap_or(&loaded.resolver));
+    let read = read_settings(spec, &schema, shared_resolver.as_ref().unwrap_or(&loaded.resolver));
     Ok(Encoded { schema, features, read, notes })
 }
 
@@ -188,13 +194,29 @@ fn feature_columns<'t>(spec: &FitSpec, table: &'t Table<'t>) -> Result<Vec<&'t C
     table.columns().iter().filter(|column| !is_special(column.name())).map(unique).collect()
 }
 
+/// For each target of a regression, the deciles of a sample of its values.
+fn target_deciles(target: &Target, labels: &Labels) -> BTreeMap<String, Vec<f64>> {
+    let sample = Rows::Span(0..labels.rows()).stratified_sample(1000);
+    let deciles = |(output, name): (usize, &String)| {
+        let values = sample.iter().map(|&row| labels.output_targets(output)[row]);
+        let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
+        values.sort_unstable_by(f64::total_cmp);
+        let last = values.len().checked_sub(1)?;
+        Some((name.clone(), (0..=10).map(|decile| values[last * decile / 10]).collect()))
+    };
+    let names = target.names.iter().enumerate().filter(|_| target.task == Task::Regression);
+    names.filter_map(deciles).collect()
+}
+
 /// What the model must remember to read further tables as this one was read.
-fn read_settings(spec: &FitSpec, schema: &Schema, reading: &NotationResolver) -> ReadSettings {
-    let unit =
-        |column: &ColumnSchema| Some((column.name.clone(), reading.unit(&column.name)?.to_owned()));
+fn read_settings(spec: &FitSpec, schema: &Schema, resolver: &NotationResolver) -> ReadSettings {
+    let unit = |column: &ColumnSchema| {
+        Some((column.name.clone(), resolver.unit(&column.name)?.to_owned()))
+    };
     ReadSettings {
-        notation: reading.notation(),
+        notation: resolver.notation(),
         missing: spec.options.read.missing().to_vec(),
         units: schema.features().filter_map(unit).collect(),
+        ..ReadSettings::default()
     }
 }

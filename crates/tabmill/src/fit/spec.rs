@@ -127,7 +127,7 @@ impl FitSpec {
             Some(options) => Cow::Owned(self.with_options(&options)?),
             None => Cow::Borrowed(self),
         };
-        if let Some(origin) = snapshot.filter(|_| self.candidates.mode == SearchMode::Single) {
+        if let Some(origin) = snapshot {
             spec.to_mut().resume_as(origin)?;
         }
         Ok(spec)
@@ -135,6 +135,9 @@ impl FitSpec {
 
     fn resume_as(&mut self, origin: SnapshotOrigin) -> Result<()> {
         self.snapshot_origin = Some(origin);
+        if self.candidates.mode != SearchMode::Single {
+            return Ok(());
+        }
         match origin {
             SnapshotOrigin::PlainLearner => {
                 self.declared.text = self.candidates.first_learner()?.text_use();

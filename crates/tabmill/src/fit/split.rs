@@ -125,6 +125,9 @@ impl SplitData<'_> {
         if scores_training_rows && !is_too_large {
             let data = LabelledData { features: &train.features, labels: &self.labels };
             duplicates = Duplicates::find(data, context)?;
+            // An older snapshot holds scores for the folds as they were chosen then.
+            duplicates =
+                duplicates.filter(|found| !found.has_common_rows || spec.snapshot_origin.is_none());
         }
         let split = |data: &Self| -> Result<_> {
             let valid = data.eval_data();
@@ -141,8 +144,9 @@ impl SplitData<'_> {
             if let Ok((mut splits, _)) = split(self)
                 && !splits.is_empty()
             {
-                // The snapshots of a search hold scores for the folds as they are.
-                if is_single && let Splits::Folds(folds) = &mut splits {
+                if spec.snapshot_origin.is_none()
+                    && let Splits::Folds(folds) = &mut splits
+                {
                     keep_classes_of_one_group_in_training(folds, &train.target, &self.labels);
                 }
                 self.splits = splits;

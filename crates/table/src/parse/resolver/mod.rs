@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{
     CellKind, DateOrder, Evidence, LeadingUnit, MissingMarkers, Notation, TrainingScale, is_code,
+    normalize_name,
 };
 use crate::missing::is_missing_among_numbers;
 
@@ -42,7 +43,7 @@ struct ColumnFormat {
 }
 
 /// What a model's features were like in training, by their normalized names.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TrainingHints {
     pub scales: HashMap<String, TrainingScale>,
     pub dotted_orders: HashMap<String, DateOrder>,
@@ -67,6 +68,15 @@ impl NotationResolver {
     /// cases.
     pub fn new(requested: Notation, stored: Notation) -> Self {
         Self { requested, stored, ..Self::default() }
+    }
+
+    /// Says how large a target's numbers were in training, by some sorted `quantiles` that include
+    /// both ends. That decides whether `17.000` has thousands.
+    pub fn add_scale(&mut self, name: &str, quantiles: &[f64]) {
+        if let [min, .., max] = *quantiles {
+            let scale = TrainingScale::new(min, max, quantiles);
+            Arc::make_mut(&mut self.hints).scales.insert(normalize_name(name), scale);
+        }
     }
 
     /// A copy with the evidence of the table, but no column's format.

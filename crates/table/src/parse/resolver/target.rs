@@ -2,10 +2,11 @@
 
 use std::sync::PoisonError;
 
-use tabmill_base::Result;
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Result};
 
 use crate::missing::is_dash;
-use crate::parse::{CellKind, NotationResolver, duration_evidence, number};
+use crate::parse::{CellKind, LeadingUnit, NotationResolver, duration_evidence, number};
 use crate::{Column, Data, Label, Rows};
 
 impl NotationResolver {
@@ -36,7 +37,17 @@ impl NotationResolver {
         let dash_is_zero = self.evidence(column.name()).dash_is_zero();
         let unit = self.stored.target_unit.or(durations.unit());
         if durations.has_two_part_cells() {
-            self.target_units.lock().unwrap_or_else(PoisonError::into_inner).push(unit);
+            self.target_units
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(unit.or(Some(LeadingUnit::TimeOfDay)));
+        }
+        if unit == Some(LeadingUnit::TimeOfDay) && durations.unit().is_some() {
+            return Err(Error::data(format!(
+                "column {} has durations that no clock shows, but in training all were within 24:00, and so were \
+                 read as hours and minutes. Write both tables' values with three parts, as in 0:33:07, and train again",
+                quoted(column.name())
+            )));
         }
         let mut plain = coded.clone();
         for label in &mut plain.labels {
