@@ -19,7 +19,7 @@ RECORD = HERE / "interface.txt"
 
 
 DECLARED = json.loads(tabmill._native.parameters())
-USER_KEYED = ("params", "history", "read_as", "importance")
+USER_KEYED = (".target_deciles", "params", "history", "read_as", "importance")
 # Users receive these objects and never construct them, so their signatures are not promised.
 RETURNED_TYPES = (tabmill.Binning, tabmill.Explanation, tabmill.Model, tabmill.Round)
 

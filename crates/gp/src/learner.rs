@@ -25,6 +25,8 @@ use crate::solver::SolverKind;
 
 /// The fraction of a fit's time that goes to the hyperparameters. The rest is for the final solve.
 const OPTIMISATION_TIME_FRACTION: f64 = 0.6;
+/// After this fraction, each class gets only one further step of Newton's method.
+const NEWTON_TIME_FRACTION: f64 = 0.7;
 
 impl Learner for GpLearner {
     fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
@@ -150,8 +152,7 @@ impl<'a> ProcessTrainer<'a> {
     ) -> Result<(GaussianProcess, Hyperparameters)> {
         let Self { learner, input, backend, mean, stopwatch, .. } = *self;
         let used = stopwatch.seconds();
-        let allowed =
-            OPTIMISATION_TIME_FRACTION * (input.time_limit - used).max(0.0) / fits_left as f64;
+        let allowed = (input.time_limit - used).max(0.0) / fits_left as f64;
         let mut data = TrainingData::new(points, input.target, labels, &learner.parameters);
         data.detrend(mean, &self.space, backend.context)?;
         let job = Job {
@@ -163,7 +164,8 @@ impl<'a> ProcessTrainer<'a> {
             backend,
             modes: Default::default(),
             stopwatch,
-            deadline: used + allowed,
+            deadline: used + OPTIMISATION_TIME_FRACTION * allowed,
+            newton_deadline: used + NEWTON_TIME_FRACTION * allowed,
         };
         let (hyperparameters, inference) = job.run(warm_start, notes)?;
         let mut process =

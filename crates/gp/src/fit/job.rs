@@ -35,6 +35,8 @@ pub struct Job<'a> {
     pub stopwatch: Stopwatch,
     /// The reading of the stopwatch at which the optimisation of hyperparameters must end.
     pub deadline: f64,
+    /// The reading from which Newton's method no longer waits to converge.
+    pub newton_deadline: f64,
 }
 
 impl Job<'_> {

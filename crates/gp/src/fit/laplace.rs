@@ -134,7 +134,8 @@ impl<'a> BinaryProblem<'a> {
             let mut next = Latent { values: updated.to_vec(), alpha };
             let is_converged =
                 values.iter().zip(updated).all(|(old, new)| (old - new).abs() < tolerance);
-            let is_out_of_time = self.job.is_past_deadline() && backend.context.has_enough();
+            let is_out_of_time = self.job.is_past_deadline()
+                && self.job.stopwatch.seconds() >= self.job.newton_deadline;
             if is_converged || step == MAX_NEWTON_STEPS || is_out_of_time {
                 values.copy_from_slice(updated);
                 return Ok(Some(Mode {

@@ -81,6 +81,7 @@ fn with_job(
         modes: Default::default(),
         stopwatch: tabmill_base::clock::Stopwatch::start(),
         deadline: f64::INFINITY,
+        newton_deadline: f64::INFINITY,
     };
     test(&job, job.initial_hyperparameters().unwrap());
 }
