@@ -27,6 +27,8 @@ use crate::solver::SolverKind;
 const OPTIMISATION_TIME_FRACTION: f64 = 0.6;
 /// After this fraction, each class gets only one further step of Newton's method.
 const NEWTON_TIME_FRACTION: f64 = 0.7;
+/// What a fit takes for each row and output even after its deadlines, which matters with many classes.
+const MIN_SECONDS_PER_SCORE: f64 = 1e-6;
 
 impl Learner for GpLearner {
     fn estimate_resources(&self, input: FitInput<'_>, _: usize) -> Result<ResourceEstimate> {
@@ -152,7 +154,9 @@ impl<'a> ProcessTrainer<'a> {
     ) -> Result<(GaussianProcess, Hyperparameters)> {
         let Self { learner, input, backend, mean, stopwatch, .. } = *self;
         let used = stopwatch.seconds();
-        let allowed = (input.time_limit - used).max(0.0) / fits_left as f64;
+        let scores = labels.rows() * input.target.outputs();
+        let unavoidable = MIN_SECONDS_PER_SCORE * scores as f64;
+        let allowed = ((input.time_limit - used) / fits_left as f64 - unavoidable).max(0.0);
         let mut data = TrainingData::new(points, input.target, labels, &learner.parameters);
         data.detrend(mean, &self.space, backend.context)?;
         let job = Job {
