@@ -236,14 +236,15 @@ def test_the_command_reads_the_signal_with_tabicl_or_says_how_to_get_it(auto, mo
 @pytest.fixture
 def standalone_command():
     """The path of the command that cargo builds, which has no Python."""
-    # With --tests the dependencies get the features that they have in `cargo test`, whose build is
-    # then reused. `cargo run` would compile them, and all that is above them, a second time.
-    cargo = ["cargo", "build", "--locked", "--quiet", "--bins", "--tests", "--message-format=json"]
+    # With these flags the build of `cargo test` is reused. `cargo run` would give the dependencies
+    # other features, and compile everything a second time.
+    cargo = ["cargo", "build", "--workspace", "--bins", "--tests", "--message-format=json"]
     messages = map(json.loads, subprocess.check_output(cargo, cwd=ROOT, text=True).splitlines())
     [path] = [
         message["executable"]
         for message in messages
-        if message.get("executable") and message["target"]["kind"] == ["bin"]
+        if message.get("executable") and message["target"]["name"] == "tabmill"
+        and message["target"]["kind"] == ["bin"]
     ]
     return path
 
