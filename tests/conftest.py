@@ -65,6 +65,21 @@ def quick_fit(data, target="y", params=None, models="boost", **options):
     return tabmill.fit(data, target, params=QUICK | (params or {}), models=models, **options)
 
 
+def killed_fit(folder, condition, *arguments):
+    """Fits with snapshots in `saved`, in a process that is killed at the first `step` that meets
+    the `condition`. `rounds` lists the numbers of the steps so far."""
+    script = f"""
+import os, signal, tabmill
+rounds = []
+def kill(step):
+    rounds.append(step.number)
+    if {condition}:
+        os.kill(os.getpid(), signal.SIGKILL)
+tabmill.fit({", ".join(arguments)}, checkpoint="saved", callbacks=kill)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=folder).returncode == -9
+
+
 def codes(model):
     """The codes of a model's notes."""
     return [note["code"] for note in model.notes]

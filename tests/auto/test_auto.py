@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import COMMAND, codes, customers, explained_score, roles
+from conftest import COMMAND, codes, customers, explained_score, killed_fit, roles
 from sklearn.metrics import log_loss
 
 import tabmill
@@ -281,20 +281,15 @@ def hard(rows):
     return pd.DataFrame(X).add_prefix("x").assign(y=np.sin(9 * X[:, :15] * X[:, 15:]).sum(axis=1))
 
 
-def running(auto, *flags):
-    """A search that has just finished its first learner."""
-    command = [COMMAND, "fit", "t.csv", "--target=y", "--cv=3", *flags]
-    process = subprocess.Popen(
-        command, cwd=auto.folder, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
-    )
-    assert any(line.startswith("tried boost") for line in process.stderr)
-    return process
-
-
 def test_the_first_ctrl_c_keeps_the_best_model_beside_the_output(auto):
     hard(2000).to_csv(auto.folder / "t.csv", index=False)
     (auto.folder / "t.tabmill").write_text("finished")
-    with running(auto, "--set=boost.n_estimators=100") as process:
+    endless = ["--set=tsetlin.early_stopping=false", "--set=tsetlin.epochs=1000000"]
+    command = [COMMAND, "fit", "t.csv", "--target=y", "--cv=3", "--models=boost,tsetlin"]
+    command += ["--set=boost.n_estimators=100", *endless]
+    pipes = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=auto.folder, text=True, **pipes) as process:
+        assert any(line.startswith("tried boost") for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "best model so far" in process.stderr.read()
     assert process.returncode == 130
@@ -319,9 +314,8 @@ def test_in_python_ctrl_c_returns_that_model_with_a_warning(frame):
 def test_a_killed_search_resumes_from_its_snapshot(auto):
     hard(1500).to_csv(auto.folder / "t.csv", index=False)
     flags = ["--models=boost,mlp", *SET_SMALL]
-    with running(auto, *flags, "--checkpoint=saved") as process:
-        process.kill()
-    assert not (auto.folder / "t.tabmill").exists()
+    options = f"'t.csv', 'y', cv=3, models='boost,mlp', params={SMALL}"
+    killed_fit(auto.folder, "rounds.count(1) == 2", options)
     job = ["fit", "t.csv", "--target=y", "--cv=3", *flags]
     resumed, rounds = auto.json(*job, "--checkpoint=saved"), []
     assert resumed["fingerprint"] == auto.json(*job)["fingerprint"]

@@ -1,11 +1,8 @@
 """Evaluation sets, callbacks, schedules, folds, warm starts and snapshots."""
 
-import subprocess
-import time
-
 import numpy as np
 import pytest
-from conftest import COMMAND, codes, customers, quick_fit
+from conftest import codes, customers, killed_fit, quick_fit
 from sklearn.metrics import log_loss
 
 import tabmill
@@ -151,17 +148,16 @@ def test_a_run_that_fails_in_any_stage_resumes_to_the_same_model(frame, tmp_path
     assert "resumed" in codes(resumed)
 
 
-def test_a_command_that_is_killed_resumes_to_the_same_model(cli):
-    customers(20_000).to_csv(cli.folder / "big.csv", index=False)
+def test_a_process_that_is_killed_resumes_to_the_same_model(cli):
+    customers(2000).to_csv(cli.folder / "big.csv", index=False)
     job = ["fit", "big.csv", "--target", "y", "--set", "boost.early_stopping=false"]
-    job += ["--set", "boost.n_estimators=1500"]
-    with subprocess.Popen(
-        [COMMAND, *job, "--models=boost", "--checkpoint", "saved"], cwd=cli.folder
-    ) as running:
-        while not (cli.folder / "saved" / "snapshot").exists() and running.poll() is None:
-            time.sleep(0.002)
-        running.kill()
-    assert not (cli.folder / "big.tabmill").exists()
+    job += ["--set", "boost.n_estimators=100"]
+    killed_fit(
+        cli.folder,
+        "step.number == 50",
+        "'big.csv', 'y', params={'boost.early_stopping': False, 'boost.n_estimators': 100}",
+        "models='boost'",
+    )
     resumed = cli.json(*job, "--checkpoint", "saved")
     assert "resumed" in [note["code"] for note in resumed["notes"]]
     assert resumed["fingerprint"] == cli.json(*job)["fingerprint"]
