@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import codes, customers, explained_score, roles
+from conftest import codes, customers, explained_score, quick_fit, roles
 from sklearn.model_selection import TimeSeriesSplit
 from small_models import GENERAL, SMALL, fit
 
@@ -204,3 +204,22 @@ def test_one_common_row_does_not_hide_the_other_duplicates():
     (note,) = (note for note in model.notes if note["code"] == "duplicate_rows")
     assert note["count"] == 99
     assert model.leaderboard[0]["score"] > 0.9 * frame.y.std()
+
+
+def test_outer_spaces_of_a_text_do_not_change_its_prediction(tmp_path):
+    random = np.random.default_rng(0)
+    words = random.integers(3, 9, 400)
+    notes = [" ".join(f"w{word}" for word in random.integers(10, 60, count)) for count in words]
+    frame = pd.DataFrame({"note": notes, "y": words + random.normal(0, 0.1, 400)})
+    model = quick_fit(frame)
+    padded = frame.assign(note=frame.note + " " * 9)
+    padded.to_csv(tmp_path / "padded.csv", index=False)
+    assert np.ptp(model.predict(frame)) > 2
+    assert np.array_equal(model.predict(padded), model.predict(tmp_path / "padded.csv"))
+
+
+def test_a_month_that_never_recurs_does_not_make_later_rows_look_early():
+    days = pd.date_range("2024-03-01", periods=300)
+    model = quick_fit(pd.DataFrame({"day": days, "y": np.arange(300.0)}))
+    later = model.predict(pd.DataFrame({"day": pd.to_datetime(["2025-01-10", "2025-04-11"])}))
+    assert later.min() > model.predict(pd.DataFrame({"day": days[[270]]}))

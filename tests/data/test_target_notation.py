@@ -1,7 +1,7 @@
 """A target is read in later tables as it was in training."""
 
 import pytest
-from conftest import quick_fit
+from conftest import codes, quick_fit
 
 import tabmill
 
@@ -26,6 +26,7 @@ def test_a_target_of_hours_and_minutes_does_not_become_minutes_and_seconds(tmp_p
     times = [f"{4 + row % 20}:{10 + row % 7}" for row in range(200)]
     train = write(tmp_path / "train.csv", ",", times)
     model = quick_fit(train)
+    assert "hours_and_minutes" in codes(model)
     assert model.evaluate(write(tmp_path / "few.csv", ",", times[:3]))["rmse"] < 10 * 3600
     with pytest.raises(tabmill.DataError, match="read as hours and minutes"):
         model.evaluate(write(tmp_path / "later.csv", ",", [*times, "33:07"]))

@@ -16,8 +16,8 @@ pub use calibration::conformal::{Conformal, error_scale_target};
 pub use calibration::threshold;
 pub use checks::diagnostics::Diagnostics;
 pub use ensemble::{ENSEMBLE, load};
-pub use features::WithFeatures;
 pub use features::embedding::{Embedder, Pretrained, embedder, register_embedder};
+pub use features::{FeatureGeneration, WithFeatures};
 pub use search::{
     Candidate, Executor, RemoteTask, ResidualModel, SearchConfig, SearchMode, SearchResult,
     TimeLimit, TrialSummary, predict_in_place, search, seconds_to_predict,

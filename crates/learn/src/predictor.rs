@@ -1,5 +1,7 @@
 //! The trait for a trained model.
 
+use std::any::Any;
+
 use tabmill_base::{Context, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_onnx::{Graph, ValueId};
@@ -12,7 +14,7 @@ use crate::{Explainer, Posterior, Stored};
 ///
 /// A family implements the first four methods. The others have defaults for a model that lacks the
 /// ability.
-pub trait Predictor: Explainer + Send + Sync {
+pub trait Predictor: Any + Explainer + Send + Sync {
     /// The raw scores of `rows`, which are among those of `features`, in row-major order.
     fn predict(
         &self,

@@ -7,7 +7,7 @@ use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 use crate::sample::sample_rows;
 
-const SECONDS_PER_DAY: f64 = 86_400.0;
+pub const SECONDS_PER_DAY: f64 = 86_400.0;
 /// A group's mean is shrunk towards the overall mean with the weight of this many rows.
 const PRIOR_ROWS: f64 = 5.0;
 const SAMPLED_ROWS: usize = 200_000;
@@ -26,7 +26,9 @@ pub enum Formula {
     DayOfMonth,
     DayOfYear,
     Weekday,
+    /// The time of day, in hours with their fraction.
     Hour,
+    WholeHour,
     Difference,
     Product,
     Ratio,
@@ -59,6 +61,7 @@ impl Formula {
             Self::DayOfYear => date(|time| time.day_of_year()),
             Self::Weekday => date(|time| time.weekday().to_monday_zero_offset().into()),
             Self::Hour => first.rem_euclid(SECONDS_PER_DAY) / 3600.0,
+            Self::WholeHour => date(|time| time.hour().into()),
             Self::Difference => first - second,
             Self::Product => first * second,
             Self::Ratio => first / second,
@@ -87,7 +90,7 @@ impl Formula {
 
 impl GeneratedFeature {
     pub fn read(&self, features: &Features<'_>, rows: &Rows<'_>, out: &mut [f64]) {
-        if Formula::CALENDAR.contains(&self.formula) {
+        if Formula::CALENDAR.contains(&self.formula) || self.formula == Formula::WholeHour {
             features.read_local(self.features[0], rows, out);
             return out.iter_mut().for_each(|time| *time = self.formula.evaluate(*time, *time));
         }
@@ -118,7 +121,7 @@ impl GeneratedFeature {
             Formula::DayOfMonth => format!("day_of_month({first})"),
             Formula::DayOfYear => format!("day_of_year({first})"),
             Formula::Weekday => format!("weekday({first})"),
-            Formula::Hour => format!("hour({first})"),
+            Formula::Hour | Formula::WholeHour => format!("hour({first})"),
             Formula::Difference => format!("{first} - {second}"),
             Formula::Product => format!("{first} * {second}"),
             Formula::Ratio => format!("{first} / {second}"),

@@ -1,5 +1,6 @@
 //! Feature sets: the columns that one learner is trained on, both original and generated.
 
+mod calendar;
 pub mod embedding;
 mod generated;
 mod predictor;
@@ -31,6 +32,17 @@ const MIN_GROUP_LEVELS: usize = 4;
 /// than this, in all or per feature, that choice would make the score optimistic.
 const MIN_ROWS_TO_SELECT: usize = 500;
 const MIN_ROWS_PER_FEATURE_TO_SELECT: usize = 20;
+
+/// Which calendar and text features a fit generates.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FeatureGeneration {
+    /// None at all.
+    Off,
+    /// Those that suit the table.
+    Standard,
+    /// Those that the trials in a snapshot of the first release were trained on.
+    FirstRelease,
+}
 
 /// The recipe for a learner's columns. They are in this order: the original features, the generated
 /// features, the n-grams, and the embeddings.
@@ -97,22 +109,31 @@ impl FeatureSet {
 
     /// The standard feature set, which adds calendar features, the differences between dates, and
     /// the n-grams of text.
-    pub fn standard(input: FitInput<'_>, context: &Context<'_>) -> Result<Self> {
+    pub fn standard(
+        input: FitInput<'_>,
+        generation: FeatureGeneration,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let is_current = generation == FeatureGeneration::Standard;
         let mut dates = source_candidates(input, Role::Datetime);
         dates.truncate(MAX_DATES);
         let calendar = dates.iter().flat_map(|&feature| {
-            Formula::CALENDAR.map(|formula| GeneratedFeature { features: [feature; 2], formula })
+            let formulas = match is_current {
+                true => calendar::formulas(input.train, feature),
+                false => Formula::CALENDAR.into(),
+            };
+            formulas
+                .into_iter()
+                .map(move |formula| GeneratedFeature { features: [feature; 2], formula })
         });
         let differences = pairs(&dates)
             .map(|features| GeneratedFeature { features, formula: Formula::Difference });
         let texts = source_candidates(input, Role::Text);
         let grams = |&feature: &usize| {
-            TfIdf::fit(
-                input.train,
-                feature,
-                (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE),
-                context,
-            )
+            let max_grams = (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE);
+            let mut grams = TfIdf::fit(input.train, feature, max_grams, context)?;
+            grams.trims = is_current;
+            Ok(grams)
         };
         Ok(Self {
             generated: calendar

@@ -26,6 +26,9 @@ pub struct TfIdf {
     /// The n-gram hashes in ascending order, each with its inverse document frequency.
     #[serde(rename = "kept")]
     vocabulary: Vec<(u32, f64)>,
+    /// Whether the length leaves out outer spaces, as the cells of a text file do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trims: bool,
 }
 
 /// FNV-1a, over code points.
@@ -94,7 +97,7 @@ impl TfIdf {
             |&(hash, texts): &(u32, usize)| (hash, 1.0 + ln(documents as f64 / texts as f64));
         let mut vocabulary: Vec<_> = word_grams.chain(character_grams).map(with_idf).collect();
         vocabulary.sort_unstable_by_key(|&(hash, _)| hash);
-        Ok(Self { feature, vocabulary })
+        Ok(Self { feature, vocabulary, trims: true })
     }
 
     /// Names for the generated columns of the text feature `name`. Only the n-grams' hashes are
@@ -111,6 +114,7 @@ impl TfIdf {
 
     /// The non-zero columns of one text: its L2-normalised TF-IDF weights, and then its length.
     fn transform(&self, text: &str) -> Vec<(u32, f32)> {
+        let text = if self.trims { text.trim() } else { text };
         let hashes = gram_hashes(text);
         let weight = |repeats: &[u32]| {
             let column =

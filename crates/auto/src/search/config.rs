@@ -6,6 +6,7 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Effort, Family};
 
 use super::deadline::TimeLimit;
+use crate::features::FeatureGeneration;
 
 /// A family that may be tried.
 #[derive(Clone)]
@@ -51,8 +52,8 @@ pub struct SearchConfig<'a> {
     pub max_models: Option<usize>,
     /// Whether the model must be one transparent learner. Any other is only a reference.
     pub is_transparent: bool,
-    /// Whether calendar and text features are generated.
-    pub generates_features: bool,
+    /// Which calendar and text features are generated.
+    pub feature_generation: FeatureGeneration,
     /// Whether the user left the choice of the splits to the fit.
     pub has_default_splits: bool,
     /// The pretrained model that embeds text.

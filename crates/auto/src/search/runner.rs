@@ -19,8 +19,8 @@ use super::remote::{HIT_TIME_LIMIT, RemoteTrials};
 use super::scoring::seconds_to_predict;
 use super::trial::{Trial, TrialRecord, TrialResult, finite_values};
 use crate::ensemble::Link;
-use crate::features::FeatureSet;
 use crate::features::embedding::embedder;
+use crate::features::{FeatureGeneration, FeatureSet};
 use crate::splits::{Splits, TrainTest};
 
 pub struct TrialRunner<'a> {
@@ -321,10 +321,11 @@ impl<'a> TrialRunner<'a> {
 
     /// The calendar and text features of the table, with embeddings if they are asked for.
     pub fn generate_features(&mut self, notes: &mut Vec<Note>) -> Result<FeatureSet> {
-        if !self.config.generates_features {
+        let generation = self.config.feature_generation;
+        if generation == FeatureGeneration::Off {
             return Ok(FeatureSet::default());
         }
-        let generated = FeatureSet::standard(self.input, self.deadline.caller)?;
+        let generated = FeatureSet::standard(self.input, generation, self.deadline.caller)?;
         let Some(name) = self.config.embed else { return Ok(generated) };
         if !generated.hides_text {
             return Err(Error::data(

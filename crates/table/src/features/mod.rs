@@ -10,7 +10,7 @@ use tabmill_base::{Error, Result, Shard};
 
 use self::feature::Feature;
 use crate::binning::{Binned, ColumnBins};
-use crate::{Numbers, Rows, StorageKind};
+use crate::{Column, Data, Numbers, Rows, StorageKind};
 
 pub use lookup::Lookup;
 
@@ -32,6 +32,17 @@ impl<'t> Features<'t> {
     pub fn from_bins(binned: &'t Binned, rows: Rows<'t>) -> Self {
         let columns = binned.binning.columns.iter().map(|_| Feature::Numbers(binned)).collect();
         Self { columns, rows, binned: Some(binned), parent: None, shard: Shard::default() }
+    }
+
+    /// The first so many `rows` of `columns` that are encoded already.
+    pub fn from_columns_of_numbers(columns: &'t [Column<'t>], rows: usize) -> Self {
+        let feature = |column: &'t Column<'t>| match column.data() {
+            Data::Numbers(numbers) | Data::Times(numbers) => Feature::Numbers(&**numbers),
+            Data::Coded(_) => unreachable!("encoded columns are numbers"),
+        };
+        let columns = columns.iter().map(feature).collect();
+        let rows = Rows::Span(0..rows);
+        Self { columns, rows, binned: None, parent: None, shard: Shard::default() }
     }
 
     /// The bins, if the table has nothing else.

@@ -104,6 +104,7 @@ impl Schema {
             Features::from_columns(&Encoder::new(&schema), &used, rows, resolver, false)?;
         let features = features.with_shard(shard);
         notes.extend(resolver.thousands_notes());
+        notes.extend(resolver.time_of_day_notes());
         schema.summarise(&features, context)?;
         for ColumnSchema { clock, summary, .. } in &mut schema.columns {
             if let Some((clock, summary)) = clock.as_mut().zip(summary.as_ref()) {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::parse::DateOrder;
+use crate::time::{offset_at, offset_of_local, zone_by_name};
 
 /// How the times of a column were given. With neither a zone nor offsets, they had no zone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,5 +30,17 @@ impl Clock {
     /// Whether the times had a zone or offsets.
     pub fn has_zone(&self) -> bool {
         self.zone.is_some() || !self.offsets.is_empty()
+    }
+
+    /// The seconds by which its named zone is ahead of UTC at an `instant`.
+    #[doc(hidden)]
+    pub fn offset_at(&self, instant: f64) -> Option<f64> {
+        Some(offset_at(&zone_by_name(self.zone.as_ref()?)?, instant).into())
+    }
+
+    /// The same at a time that the zone's clocks show.
+    #[doc(hidden)]
+    pub fn offset_of_local(&self, local: f64) -> Option<f64> {
+        Some(offset_of_local(&zone_by_name(self.zone.as_ref()?)?, local).into())
     }
 }

@@ -3,14 +3,15 @@
 use std::time::Instant;
 
 use tabmill_auto::{
-    Executor, SearchConfig, SearchResult, SplitScheme, TimeLimit, predict_in_place, search,
+    Executor, FeatureGeneration, SearchConfig, SearchResult, SplitScheme, TimeLimit,
+    predict_in_place, search,
 };
 use tabmill_base::clock::Stopwatch;
 use tabmill_base::{Context, Note, Result, Silent};
 use tabmill_learn::{Checkpoint, FitInput, Objective, balancing_shift};
 
 use super::dataset::Dataset;
-use super::spec::FitSpec;
+use super::spec::{FitSpec, SnapshotOrigin};
 use super::split::SplitData;
 use super::warm_start;
 
@@ -41,7 +42,12 @@ pub fn plan<'a>(
         time_limit,
         max_models: spec.options.max_models,
         is_transparent: candidates.is_transparent,
-        generates_features: data.train.features.binned().is_none() && !spec.resumes_plain_learner(),
+        feature_generation: match spec.snapshot_origin {
+            _ if data.train.features.binned().is_some() => FeatureGeneration::Off,
+            Some(SnapshotOrigin::PlainLearner) => FeatureGeneration::Off,
+            Some(SnapshotOrigin::Search) => FeatureGeneration::FirstRelease,
+            None => FeatureGeneration::Standard,
+        },
         has_default_splits: matches!(data.train.scheme, SplitScheme::Random)
             && spec.options.cv.is_none()
             && data.eval_sets.is_empty(),

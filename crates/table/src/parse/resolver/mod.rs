@@ -58,7 +58,7 @@ pub struct NotationResolver {
     pub(crate) table_evidence: TableEvidence,
     columns: Mutex<HashMap<String, ColumnFormat>>,
     /// The unit of the two-part times of each column that [`Self::to_plain_numbers`] converted.
-    target_units: Mutex<Vec<Option<LeadingUnit>>>,
+    target_units: Mutex<Vec<(String, Option<LeadingUnit>)>>,
     /// The rows in earlier batches, since messages count from the top of the file.
     pub rows_before: usize,
 }

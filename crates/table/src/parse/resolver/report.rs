@@ -7,7 +7,7 @@ use tabmill_base::text::quoted;
 
 use super::{ColumnFormat, FORMAT_NAMES};
 use crate::parse::number::PERCENT;
-use crate::parse::{CellKind, DateOrder, Decimal, Notation, NotationResolver, number};
+use crate::parse::{CellKind, DateOrder, Decimal, LeadingUnit, Notation, NotationResolver, number};
 
 impl NotationResolver {
     /// The notation for a model to store: the user's, or else what all formatted columns agree on.
@@ -28,9 +28,9 @@ impl NotationResolver {
         let marks = [Decimal::Point, Decimal::Comma];
         let orders = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd];
         let units = self.target_units.lock().unwrap_or_else(PoisonError::into_inner);
-        let shared_unit = units.first().filter(|first| units.iter().all(|unit| unit == *first));
+        let first_unit = units.first().and_then(|(_, unit)| *unit);
         Notation {
-            target_unit: shared_unit.copied().flatten(),
+            target_unit: first_unit.filter(|_| units.iter().all(|(_, unit)| *unit == first_unit)),
             decimal: self
                 .requested
                 .decimal
@@ -70,6 +70,24 @@ impl NotationResolver {
             Note::new("maybe_thousands", message).with_column(name)
         };
         names.into_iter().map(note).collect()
+    }
+
+    /// A note for each target such as `19:59`, whose predictions would be sixty times too large if
+    /// its cells were minutes and seconds.
+    pub(crate) fn time_of_day_notes(&self) -> Vec<Note> {
+        let units = self.target_units.lock().unwrap_or_else(PoisonError::into_inner);
+        let ambiguous = units.iter().filter(|(_, unit)| *unit == Some(LeadingUnit::TimeOfDay));
+        let note = |(name, _): &(String, _)| {
+            let message = format!(
+                "column {} has times of two parts, all within 24:00, which are read as hours and \
+                 minutes. If they are minutes and seconds, write them with hours, as in 0:19:59",
+                quoted(name)
+            );
+            Note::new("hours_and_minutes", message).with_column(name)
+        };
+        let mut notes: Vec<Note> = ambiguous.map(note).collect();
+        notes.dedup();
+        notes
     }
 
     /// Describes the format and unit of a column that is not written plainly.

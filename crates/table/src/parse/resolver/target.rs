@@ -40,7 +40,7 @@ impl NotationResolver {
             self.target_units
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
-                .push(unit.or(Some(LeadingUnit::TimeOfDay)));
+                .push((column.name().to_owned(), unit.or(Some(LeadingUnit::TimeOfDay))));
         }
         if unit == Some(LeadingUnit::TimeOfDay) && durations.unit().is_some() {
             return Err(Error::data(format!(
