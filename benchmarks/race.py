@@ -9,7 +9,9 @@ from pathlib import Path
 import accuracy
 import automatic
 import cluster
+import dependence
 import disk
+import forecasting
 import gaussian
 import reading
 import scaling
@@ -29,6 +31,8 @@ PARTS = {
     "gp": gaussian.run,
     "tsetlin": tsetlin.run,
     "auto": automatic.run,
+    "dependence": dependence.run,
+    "forecast": forecasting.run,
     "transparent": transparent.run,
     "text": text.run,
     "cluster": cluster.run,

@@ -243,7 +243,8 @@ def standalone_command():
     [path] = [
         message["executable"]
         for message in messages
-        if message.get("executable") and message["target"]["name"] == "tabmill"
+        if message.get("executable")
+        and message["target"]["name"] == "tabmill"
         and message["target"]["kind"] == ["bin"]
     ]
     return path

@@ -1,5 +1,7 @@
 //! The rows that the trials of a fit are scored on.
 
+use std::collections::HashMap;
+
 use tabmill_base::text::count;
 use tabmill_base::{Error, Note, Result};
 use tabmill_learn::{Effort, FitInput, ValidationPolicy, checked_kfold_split};
@@ -166,7 +168,7 @@ impl Splits {
 }
 
 /// Expanding-window splits of rows with these `times`. Rows of the same time stay together.
-fn periods(times: &[f64], count: Option<usize>) -> Result<Vec<TrainTest>> {
+pub fn periods(times: &[f64], count: Option<usize>) -> Result<Vec<TrainTest>> {
     let is_large = times.len() > MAX_ROWS_FOR_PERIODS;
     let first =
         if is_large && count.is_none() { 1.0 - HOLDOUT_FRACTION } else { FIRST_TRAIN_FRACTION };
@@ -192,6 +194,25 @@ fn periods(times: &[f64], count: Option<usize>) -> Result<Vec<TrainTest>> {
         TrainTest { train, test }
     };
     Ok((0..starts.len()).map(split).collect())
+}
+
+/// For each of some `times`, the number of its block. The blocks follow each other, and are of about
+/// equal size. Rows of the same time stay together.
+pub fn time_blocks(times: &[f64], count: usize) -> Vec<u32> {
+    let mut sorted = times.to_vec();
+    sorted.sort_unstable_by(f64::total_cmp);
+    let block =
+        |time: &f64| count * sorted.partition_point(|earlier| earlier < time) / sorted.len();
+    times.iter().map(|time| block(time) as u32).collect()
+}
+
+/// A group number for each of some `keys`. A row without a key is a group by itself.
+pub fn groups_of(keys: &[f64]) -> Vec<u32> {
+    let mut first_rows = HashMap::new();
+    let group = |(row, key): (u32, &f64)| {
+        if key.is_nan() { row } else { *first_rows.entry(key.to_bits()).or_insert(row) }
+    };
+    (0..).zip(keys).map(group).collect()
 }
 
 #[cfg(test)]

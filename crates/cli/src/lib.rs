@@ -32,8 +32,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     interrupt::listen();
     allocator::exit_on_failure();
     let console = Console::new(json, quiet);
-    let outcome = catch_panic(|| command.run(&console));
-    let Err(error) = outcome else { return 0 };
+    let error = match catch_panic(|| command.run(&console)) {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
     console.fail(&error);
     match error.kind() {
         ErrorKind::Data | ErrorKind::Parameter | ErrorKind::ModelFile => 2,

@@ -9,7 +9,7 @@ use pyo3::types::PyBytes;
 use serde_json::json;
 use tabmill::internal::ExternalModelPolicy;
 use tabmill::internal::file::write_atomically;
-use tabmill::{Error, PredictOptions, Predictions, Spread};
+use tabmill::{Column, Error, PredictOptions, Predictions, Spread};
 
 use crate::binning::Binning;
 use crate::data::{Source, cells};
@@ -176,6 +176,32 @@ impl Model {
         let (predictions, notes) =
             self.predictions(py, table, options, |options| options.label_set = Some(level))?;
         Ok((PyArray1::from_slice(py, predictions.label_sets()), notes))
+    }
+
+    /// The name and the cells of each column of a forecast, as JSON, and the notes.
+    fn forecast(
+        &self,
+        py: Python<'_>,
+        table: Option<Source<'_>>,
+        level: f64,
+        options: PyPredictOptions,
+    ) -> PyResult<(String, String)> {
+        let mut options = options.parse()?;
+        options.interval = Some(level);
+        let forecast = match table {
+            Some(table) => table.with(|table| {
+                interruptibly(py, |observer| self.0.forecast(Some(table), &options, observer))
+            }),
+            None => interruptibly(py, |observer| self.0.forecast(None, &options, observer)),
+        }?;
+        let cells = |column: &Column<'_>| {
+            json!([
+                column.name(),
+                Vec::from_iter((0..column.len()).map(|row| column.value(row).label()))
+            ])
+        };
+        let columns = Vec::from_iter(forecast.table.columns().iter().map(cells));
+        Ok((json!(columns).to_string(), json!(forecast.notes).to_string()))
     }
 
     /// For each row its reasons, as JSON, and the notes.

@@ -45,6 +45,9 @@ def fit(
     valid: Any = None,
     cv: Any = None,
     order_by: str | int | None = None,
+    independent_rows: bool = False,
+    horizon: int | None = None,
+    series: str | Sequence[str] | None = None,
     init_model: Model | str | os.PathLike[str] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     callbacks: Callback | Iterable[Callback] | None = None,
@@ -95,6 +98,9 @@ def fit(
     cv : a number of cross-validation folds, the name of a column that has each row's fold, a
         scikit-learn splitter, or pairs of the rows to train on and to test
     order_by : a column of times or numbers; rows are then scored by models of earlier rows alone
+    independent_rows : whether to shuffle the rows, without looking for a time or a repeated entity
+    horizon : the number of steps that `Model.forecast` is to give
+    series : with a horizon, the column or columns that name each row's series
     init_model : a booster or Tsetlin machine to continue training
     checkpoint : a folder for snapshots, from which the same call resumes if it is made again
     callbacks : functions that are given a `Round` after each, and may return True to stop

@@ -85,7 +85,7 @@ def prepare(data: Any, target: Any, arguments: SimpleNamespace) -> Job:
 
     def is_wanted(name: str) -> bool:
         is_used = name not in dropped and dataset._is_read(name)
-        return is_used or name in (options["order_by"], options["cv"])
+        return is_used or name in (options["order_by"], options["cv"], options.get("group"))
 
     notes = dataset._notes()
     tables = [dataset._source(is_wanted)]
@@ -104,6 +104,8 @@ def prepare(data: Any, target: Any, arguments: SimpleNamespace) -> Job:
 def _engine_options(arguments: SimpleNamespace, dataset: Dataset) -> dict[str, object]:
     """Every declared option as it was given, except for those that need converting."""
     uses = dataset._uses
+    # With order_by a group is a feature too, unless it is no column of the table.
+    groups = [] if arguments.order_by is None else uses.get("group", [])
     classes = [] if arguments.classes is None else arguments.classes
     return {
         **dataset._running,
@@ -120,7 +122,8 @@ def _engine_options(arguments: SimpleNamespace, dataset: Dataset) -> dict[str, o
         "cost": _options.by_class({} if arguments.cost is None else arguments.cost),
         **{use: names[0] for use, names in uses.items() if use not in ("y", "baseline")},
         "baseline": uses.get("baseline", []),
-        "drop": column_names(arguments.drop),
+        "drop": column_names(arguments.drop) + [name for name in groups if name in dataset._values],
+        "series": column_names(arguments.series),
         **dataset._facts,
         "embed": _native.DEFAULT_EMBEDDING if arguments.embed is True else arguments.embed or None,
         **({} if arguments.memory is None else {"memory": str(arguments.memory)}),

@@ -6,11 +6,12 @@ import os
 from typing import Any
 
 from .. import _native
+from .forecasting import ForecastMixin
 from .inspection import InspectionMixin
 from .prediction import PredictionMixin
 
 
-class Model(PredictionMixin, InspectionMixin):
+class Model(PredictionMixin, ForecastMixin, InspectionMixin):
     """The whole path from raw columns to predictions, from `tabmill.fit` or `tabmill.load`.
 
     Methods take any table that `tabmill.fit` takes, or one row, and may be called from many

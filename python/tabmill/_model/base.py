@@ -97,6 +97,12 @@ class BaseModel:
         return None if self._facts["signal"] is None else dict(self._facts["signal"])
 
     @property
+    def dependence(self) -> dict[str, Any] | None:
+        """The `time` or the `entity` that makes rows alike, or the `series`; None if there is none."""
+        dependence: dict[str, Any] | None = copy.deepcopy(self._facts["dependence"])
+        return dependence
+
+    @property
     def oof(self) -> Floats | None:
         """The out-of-fold probabilities or value of each training row.
 

@@ -79,6 +79,32 @@ impl Conformal {
         Some(Self::from_errors(uncalibrated.scales.clone(), columns.map(column_errors).collect()))
     }
 
+    /// Calibrates a regression on errors that are divided by each row's `factor`, and multiplied by
+    /// a `widening`. Their signs are ignored, since the bias of one period says little of the next.
+    pub(crate) fn symmetric(
+        target: &Target,
+        labels: &Labels,
+        responses: &[f64],
+        factors: &[f64],
+        widening: f64,
+    ) -> Option<Self> {
+        let scales = vec![vec![[0.0, 1.0]]; target.names.len()];
+        let unscaled = Self { rows: 0, scales, errors: Vec::new() };
+        let column_errors = |column: usize| {
+            let errors = unscaled.normalised_errors(column, target, labels, responses);
+            let both_signs = errors.into_iter().enumerate().flat_map(|(row, error)| {
+                [-widening, widening].map(|sign| WeightedError {
+                    error: sign * error / factors[row],
+                    weight: labels.weight(row),
+                })
+            });
+            Some(Vec::from_iter(both_signs))
+                .filter(|errors| errors.iter().all(|row| row.error.is_finite()))
+        };
+        let errors = (0..target.names.len()).map(column_errors).collect::<Option<_>>()?;
+        Some(Self::from_errors(unscaled.scales, errors))
+    }
+
     /// `errors` has a list for each target.
     fn from_errors(scales: Vec<Vec<[f64; 2]>>, errors: Vec<Vec<WeightedError>>) -> Self {
         let effective_rows = |rows: &Vec<WeightedError>| {

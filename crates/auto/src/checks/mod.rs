@@ -4,6 +4,7 @@ pub(crate) mod diagnostics;
 mod duplicates;
 mod leaks;
 mod signal;
+pub(crate) mod timeline;
 
 pub use duplicates::Duplicates;
 pub use leaks::{FeatureStrength, leak_notes, strengths};

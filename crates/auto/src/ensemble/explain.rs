@@ -7,9 +7,10 @@ use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{Contributions, Explainer, Target};
-use tabmill_table::{Features, Schema};
+use tabmill_table::{Features, Rows, Schema};
 
 use super::{Ensemble, Link};
+use crate::time::Trend;
 
 /// Limits memory: a member's contributions are computed for this many rows times columns at a time.
 const CELLS_PER_CHUNK: usize = 1 << 22;
@@ -66,8 +67,14 @@ impl Explainer for Ensemble {
                 .chunks(CELLS_PER_CHUNK.div_ceil(sources.len() * outputs))
                 .enumerate()
             {
-                let contributions =
-                    member.predictor.contributions(&member_features.select(rows), context)?;
+                let mut contributions = member
+                    .predictor
+                    .contributions(&member_features.select(rows.clone()), context)?;
+                let mut trend_parts = Vec::new().into_iter();
+                if let Some(trend) = &member.trend {
+                    trend_parts =
+                        restore_trend(trend, &mut contributions, features, &rows).into_iter();
+                }
                 if chunk == 0 {
                     self.accumulate(index, &contributions.base, &mut base);
                 }
@@ -75,6 +82,9 @@ impl Explainer for Ensemble {
                     contributions.values.chunks(sources.len() * outputs).zip(&mut sums)
                 {
                     for output in 0..outputs {
+                        for (feature, part) in trend_parts.next().into_iter().flatten() {
+                            sums[feature * outputs + output] += member.weight * part;
+                        }
                         let column_values = row_values[output..].iter().step_by(outputs);
                         let factor = member.weight
                             * secant_slope(
@@ -100,9 +110,38 @@ impl Explainer for Ensemble {
         members.into_iter().all(|(member, &link)| {
             member.predictor.is_exact()
                 && link == Link::Identity
+                && member.trend.is_none()
                 && member.feature_set.added_columns() == 0
         })
     }
+}
+
+/// Puts a trend back into a member's `contributions` to some `rows`. For each row and output, returns
+/// the trend's own parts: that of the time, and that of the group.
+fn restore_trend(
+    trend: &Trend,
+    contributions: &mut Contributions,
+    features: &Features<'_>,
+    rows: &Rows<'_>,
+) -> Vec<[(usize, f64); 2]> {
+    let Contributions { base, values } = contributions;
+    let time = trend.axis.feature;
+    let row_width = values.len() / rows.len();
+    let common = features.values(time, rows).into_iter().map(|time| trend.at(time, f64::NAN));
+    let mut parts = Vec::new();
+    for ((values, full), common) in
+        values.chunks_mut(row_width).zip(trend.values(features, rows)).zip(common)
+    {
+        let factor = trend.restore(1.0, full) - trend.restore(0.0, full);
+        values.iter_mut().for_each(|value| *value *= factor);
+        parts.extend(base.iter().map(|&base| {
+            let [at_end, common, full] =
+                [trend.common.level, common, full].map(|value| trend.restore(base, value));
+            [(time, common - at_end), (trend.group.unwrap_or(time), full - common)]
+        }));
+    }
+    base.iter_mut().for_each(|base| *base = trend.restore(*base, trend.common.level));
+    parts
 }
 
 /// The slope of the link's secant from `base` to `base + change`. Scaling a member's contributions

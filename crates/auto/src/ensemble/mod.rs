@@ -7,7 +7,7 @@ mod store;
 use std::cell::RefCell;
 
 pub use store::load;
-use tabmill_base::math::ln;
+use tabmill_base::math::{exp, ln};
 use tabmill_base::{Context, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::onnx::{Graph, ValueId};
@@ -16,6 +16,7 @@ use tabmill_table::{Features, Rows, Schema};
 
 use crate::features::FeatureSet;
 use crate::features::embedding::Embedding;
+use crate::time::Trend;
 
 /// The name that a model file gives as the family of an ensemble.
 pub const ENSEMBLE: &str = "ensemble";
@@ -72,6 +73,8 @@ pub struct Member {
     pub feature_set: FeatureSet,
     pub weight: f64,
     pub predictor: Box<dyn Predictor>,
+    /// What was taken out of its labels, and is put back into its scores.
+    pub trend: Option<Trend>,
 }
 
 /// Predicts `offsets + sum(weight * (link(member's score) - centres))`.
@@ -113,12 +116,38 @@ impl Ensemble {
     /// Returns a family name and a predictor. If the ensemble is equivalent to its only member,
     /// that member is returned in its place.
     pub fn into_predictor(mut self) -> (&'static str, Box<dyn Predictor>) {
-        let is_alone = matches!(&self.members[..], [only] if only.weight == 1.0 && only.feature_set == FeatureSet::default());
+        let is_alone = matches!(&self.members[..], [only] if only.weight == 1.0 && only.trend.is_none() && only.feature_set == FeatureSet::default());
         if is_alone && self.links[0] == Link::Identity && self.centres == self.offsets {
             let member = self.members.remove(0);
             return (member.family.stored_name(), member.predictor);
         }
         (ENSEMBLE, Box::new(self))
+    }
+
+    /// For each of `rows`, how much of its `prediction` is owed to the slopes of trends. With
+    /// `is_log_link`, the predictions are the exponentials of the raw scores.
+    pub fn extrapolated(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        predictions: &[f64],
+        is_log_link: bool,
+    ) -> Vec<f64> {
+        let mut sums = vec![0.0; rows.len()];
+        for Member { trend, weight, .. } in &self.members {
+            let Some(trend) = trend else { continue };
+            for ((sum, change), prediction) in
+                sums.iter_mut().zip(trend.changes(features, rows)).zip(predictions)
+            {
+                *sum += weight
+                    * if trend.is_multiplicative || is_log_link {
+                        prediction * (1.0 - exp(-change))
+                    } else {
+                        change
+                    };
+            }
+        }
+        sums
     }
 
     /// The text embedding, which all members that use one share.
@@ -161,29 +190,20 @@ impl Predictor for Ensemble {
                 member.family.kernels().is_some_and(|kernels| device.excludes(kernels));
             let device = if is_excluded { &cpu } else { device };
             let member_columns = member.feature_set.transform(features, rows, context)?;
-            self.accumulate(
-                index,
-                &member.predictor.predict(&member_columns.features(), rows, device, context)?,
-                &mut sums,
-            );
+            let mut scores =
+                member.predictor.predict(&member_columns.features(), rows, device, context)?;
+            if let Some(trend) = &member.trend {
+                trend.restore_all(&mut scores, features, rows);
+            }
+            self.accumulate(index, &scores, &mut sums);
         }
         Ok(sums)
     }
 
     fn estimate_resources(&self, features: &Features<'_>) -> ResourceEstimate {
-        let mut total = ResourceEstimate::default();
-        for estimate in
-            self.members.iter().map(|member| member.predictor.estimate_resources(features))
-        {
-            // Members predict one after another, so the peak memory is that of the largest.
-            total.cpu_bytes = total.cpu_bytes.max(estimate.cpu_bytes);
-            total.gpu_bytes = total.gpu_bytes.max(estimate.gpu_bytes);
-            total.kernels.retain(|kernels| !estimate.kernels.contains(kernels));
-            total.kernels.extend(estimate.kernels);
-            total.workloads.extend(estimate.workloads);
-            total.data_gpu = total.data_gpu.or(estimate.data_gpu);
-        }
-        total
+        total_resources(
+            self.members.iter().map(|member| member.predictor.estimate_resources(features)),
+        )
     }
 
     fn predict_row(&self, row: &[f64], scores: &mut [f64]) {
@@ -196,6 +216,12 @@ impl Predictor for Ensemble {
             for (index, member) in self.members.iter().enumerate() {
                 member.feature_set.transform_row(row, member_row);
                 member.predictor.predict_row(member_row, member_scores);
+                if let Some(trend) = &member.trend {
+                    let value = trend.at_row(row);
+                    member_scores
+                        .iter_mut()
+                        .for_each(|score| *score = trend.restore(*score, value));
+                }
                 self.accumulate(index, member_scores, scores);
             }
         });
@@ -213,10 +239,12 @@ impl Predictor for Ensemble {
     fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
         let mut sums = graph.repeated(&self.offsets, features[0]);
         for (member, link) in self.members.iter().zip(&self.links) {
-            let scores = link.export(
-                graph,
-                member.predictor.export(graph, &member.feature_set.export(graph, features)?)?,
-            );
+            let mut scores =
+                member.predictor.export(graph, &member.feature_set.export(graph, features)?)?;
+            if let Some(trend) = &member.trend {
+                scores = trend.export(graph, features, scores);
+            }
+            let scores = link.export(graph, scores);
             let centred = graph.op("Sub", &[scores, graph.row_vector(&self.centres)]);
             sums = graph.op("Add", &[sums, graph.op_scalar("Mul", centred, member.weight)]);
         }
@@ -226,4 +254,18 @@ impl Predictor for Ensemble {
     fn member_families(&self) -> Vec<&'static str> {
         self.members.iter().map(|member| member.family.stored_name()).collect()
     }
+}
+
+/// The resources of some models that predict one after another.
+pub fn total_resources(estimates: impl Iterator<Item = ResourceEstimate>) -> ResourceEstimate {
+    let mut total = ResourceEstimate::default();
+    for estimate in estimates {
+        total.cpu_bytes = total.cpu_bytes.max(estimate.cpu_bytes);
+        total.gpu_bytes = total.gpu_bytes.max(estimate.gpu_bytes);
+        total.kernels.retain(|kernels| !estimate.kernels.contains(kernels));
+        total.kernels.extend(estimate.kernels);
+        total.workloads.extend(estimate.workloads);
+        total.data_gpu = total.data_gpu.or(estimate.data_gpu);
+    }
+    total
 }

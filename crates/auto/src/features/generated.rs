@@ -1,13 +1,15 @@
 //! Generated features, each computed from one or two features of the same row.
 
+use std::f64::consts::TAU;
+
 use serde::{Deserialize, Serialize};
 use tabmill_learn::LabelledData;
 use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 use crate::sample::sample_rows;
+use crate::time::{SECONDS_PER_DAY, civil_time};
 
-pub const SECONDS_PER_DAY: f64 = 86_400.0;
 /// A group's mean is shrunk towards the overall mean with the weight of this many rows.
 const PRIOR_ROWS: f64 = 5.0;
 const SAMPLED_ROWS: usize = 200_000;
@@ -29,6 +31,11 @@ pub enum Formula {
     /// The time of day, in hours with their fraction.
     Hour,
     WholeHour,
+    /// The sine of a time, with this period and a phase in cycles.
+    Wave {
+        period: f64,
+        phase: f64,
+    },
     Difference,
     Product,
     Ratio,
@@ -46,11 +53,7 @@ impl Formula {
     /// Evaluates the formula. A result that is not finite is NaN, and so counts as missing.
     pub fn evaluate(&self, first: f64, second: f64) -> f64 {
         let date = |part: fn(jiff::civil::DateTime) -> i16| {
-            let time = first
-                .is_finite()
-                .then(|| jiff::Timestamp::from_second(first.floor() as i64).ok())
-                .flatten();
-            time.map_or(f64::NAN, |time| part(jiff::tz::Offset::UTC.to_datetime(time)).into())
+            civil_time(first).map_or(f64::NAN, |time| part(time).into())
         };
         let mean = |means: &[f64]| {
             *means.get(first as usize).filter(|_| !first.is_nan()).unwrap_or(&f64::NAN)
@@ -62,6 +65,9 @@ impl Formula {
             Self::Weekday => date(|time| time.weekday().to_monday_zero_offset().into()),
             Self::Hour => first.rem_euclid(SECONDS_PER_DAY) / 3600.0,
             Self::WholeHour => date(|time| time.hour().into()),
+            Self::Wave { period, phase } => {
+                libm::sin(TAU * ((first / period).rem_euclid(1.0) + phase))
+            }
             Self::Difference => first - second,
             Self::Product => first * second,
             Self::Ratio => first / second,
@@ -80,6 +86,14 @@ impl Formula {
             Self::Difference => graph.op("Sub", &[first, second]),
             Self::Product => graph.op("Mul", &[first, second]),
             Self::Ratio => graph.op("Div", &[first, second]),
+            Self::Wave { period, phase } => {
+                let cycles = graph.op_scalar("Div", first, *period);
+                let fraction = graph.op("Sub", &[cycles, graph.op("Floor", &[cycles])]);
+                graph.op(
+                    "Sin",
+                    &[graph.op_scalar("Mul", graph.op_scalar("Add", fraction, *phase), TAU)],
+                )
+            }
             Self::GroupMean(means) => mean(means),
             Self::AboveGroup(means) => graph.op("Sub", &[second, mean(means)]),
             _ => return None,
@@ -90,7 +104,9 @@ impl Formula {
 
 impl GeneratedFeature {
     pub fn read(&self, features: &Features<'_>, rows: &Rows<'_>, out: &mut [f64]) {
-        if Formula::CALENDAR.contains(&self.formula) || self.formula == Formula::WholeHour {
+        if Formula::CALENDAR.contains(&self.formula)
+            || matches!(self.formula, Formula::WholeHour | Formula::Wave { .. })
+        {
             features.read_local(self.features[0], rows, out);
             return out.iter_mut().for_each(|time| *time = self.formula.evaluate(*time, *time));
         }
@@ -122,6 +138,7 @@ impl GeneratedFeature {
             Formula::DayOfYear => format!("day_of_year({first})"),
             Formula::Weekday => format!("weekday({first})"),
             Formula::Hour | Formula::WholeHour => format!("hour({first})"),
+            Formula::Wave { .. } => format!("cycle({first})"),
             Formula::Difference => format!("{first} - {second}"),
             Formula::Product => format!("{first} * {second}"),
             Formula::Ratio => format!("{first} / {second}"),

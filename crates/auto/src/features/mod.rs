@@ -17,6 +17,7 @@ pub use tfidf::hash;
 use self::embedding::{Embedding, Pretrained};
 use self::generated::{Formula, GeneratedFeature};
 use self::tfidf::TfIdf;
+use crate::time::TimeAxis;
 
 const MAX_DATES: usize = 8;
 const TOTAL_GRAMS: usize = 2000;
@@ -50,6 +51,9 @@ pub enum FeatureGeneration {
 pub struct FeatureSet {
     /// Whether the original text features are left out.
     pub hides_text: bool,
+    /// Other original features that are left out, although features may be generated from them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<usize>,
     #[serde(rename = "made")]
     generated: Vec<GeneratedFeature>,
     grams: Vec<TfIdf>,
@@ -107,20 +111,14 @@ impl FeatureSet {
         }
     }
 
-    /// The standard feature set, which adds calendar features, the differences between dates, and
-    /// the n-grams of text.
-    pub fn standard(
-        input: FitInput<'_>,
-        generation: FeatureGeneration,
-        context: &Context<'_>,
-    ) -> Result<Self> {
-        let is_current = generation == FeatureGeneration::Standard;
+    /// The original features except text, with calendar features and the differences between dates.
+    pub fn calendar(input: FitInput<'_>, generation: FeatureGeneration) -> Self {
         let mut dates = source_candidates(input, Role::Datetime);
         dates.truncate(MAX_DATES);
         let calendar = dates.iter().flat_map(|&feature| {
-            let formulas = match is_current {
-                true => calendar::formulas(input.train, feature),
-                false => Formula::CALENDAR.into(),
+            let formulas = match generation {
+                FeatureGeneration::FirstRelease => Formula::CALENDAR.into(),
+                _ => calendar::formulas(input.train, feature),
             };
             formulas
                 .into_iter()
@@ -128,21 +126,54 @@ impl FeatureSet {
         });
         let differences = pairs(&dates)
             .map(|features| GeneratedFeature { features, formula: Formula::Difference });
+        let generated =
+            calendar.chain(differences).filter(|generated| generated.varies(input.train));
+        Self { generated: generated.collect(), ..Self::without_text(input.schema) }
+    }
+
+    /// The standard feature set, which also has the n-grams of text.
+    pub fn standard(
+        input: FitInput<'_>,
+        generation: FeatureGeneration,
+        context: &Context<'_>,
+    ) -> Result<Self> {
         let texts = source_candidates(input, Role::Text);
         let grams = |&feature: &usize| {
             let max_grams = (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE);
             let mut grams = TfIdf::fit(input.train, feature, max_grams, context)?;
-            grams.trims = is_current;
+            grams.trims = generation != FeatureGeneration::FirstRelease;
             Ok(grams)
         };
         Ok(Self {
-            generated: calendar
-                .chain(differences)
-                .filter(|generated| generated.varies(input.train))
-                .collect(),
             grams: texts.iter().map(grams).collect::<Result<_>>()?,
-            ..Self::without_text(input.schema)
+            ..Self::calendar(input, generation)
         })
+    }
+
+    /// Adds the yearly, weekly and daily cycles of a time.
+    pub fn with_cycles(mut self, input: FitInput<'_>, axis: TimeAxis) -> Self {
+        if input.monotone.get(axis.feature).is_none_or(Option::is_none) {
+            let features = [axis.feature; 2];
+            let cycles = calendar::cycles(input.train, axis).into_iter();
+            self.generated.extend(cycles.map(|formula| GeneratedFeature { features, formula }));
+        }
+        self
+    }
+
+    /// Leaves out some original `features`, unless nothing would remain.
+    pub fn hiding(self, features: impl IntoIterator<Item = usize>, schema: &Schema) -> Self {
+        let hidden: Vec<usize> = features.into_iter().collect();
+        if hidden.is_empty() {
+            return self;
+        }
+        // A view of fewer columns has no texts.
+        let hiding =
+            Self { hidden, hides_text: Self::without_text(schema).hides_text, ..self.clone() };
+        if hiding.source_features(schema).is_empty() { self } else { hiding }
+    }
+
+    fn shows(&self, feature: usize, is_text: bool) -> bool {
+        !(self.hides_text && is_text || self.hidden.contains(&feature))
     }
 
     /// Adds the embeddings that `model` gives for each text feature.
@@ -223,7 +254,7 @@ impl FeatureSet {
         let originals = schema
             .features()
             .enumerate()
-            .filter(|(_, column)| !self.hides_text || column.role != Role::Text);
+            .filter(|&(feature, column)| self.shows(feature, column.role == Role::Text));
         let grams = self.grams.iter().flat_map(|grams| vec![[grams.feature; 2]; grams.width()]);
         originals
             .map(|(feature, _)| [feature; 2])
@@ -237,12 +268,11 @@ impl FeatureSet {
     pub fn schema(&self, schema: &Schema) -> Schema {
         let names: Vec<_> = schema.features().map(|column| &column.name).collect();
         let mut extended = schema.clone();
-        for column in extended
-            .columns
-            .iter_mut()
-            .filter(|column| self.hides_text && column.role == Role::Text)
-        {
-            column.role = Role::Dropped;
+        let features = extended.columns.iter_mut().filter(|column| column.role.is_feature());
+        for (feature, column) in features.enumerate() {
+            if !self.shows(feature, column.role == Role::Text) {
+                column.role = Role::Dropped;
+            }
         }
         let sources = self.source_features(schema);
         let added = sources[sources.len() - self.added_columns()..].iter().enumerate();
@@ -294,7 +324,7 @@ impl FeatureSet {
             generated.extend(embedding.columns(source, rows, context)?);
         }
         let shown =
-            (0..source.width()).filter(|&feature| !self.hides_text || !source.is_text(feature));
+            (0..source.width()).filter(|&feature| self.shows(feature, source.is_text(feature)));
         Ok(FeatureSetColumns { source, originals: Some(shown.collect()), added: generated })
     }
 
@@ -307,13 +337,21 @@ impl FeatureSet {
             let [first, second] = generated.features;
             generated.formula.export(graph, features[first], features[second])
         });
-        features.iter().copied().map(Some).chain(generated).collect()
+        let shown = (0..features.len()).filter(|&feature| self.shows(feature, false));
+        shown.map(|feature| Some(features[feature])).chain(generated).collect()
     }
 
     /// Computes the columns for one row of a table that has no text.
     pub fn transform_row(&self, row: &[f64], out: &mut Vec<f64>) {
         out.clear();
-        out.extend(row);
+        match self.hidden.is_empty() {
+            true => out.extend(row),
+            false => out.extend(
+                (0..row.len())
+                    .filter(|&feature| self.shows(feature, false))
+                    .map(|feature| row[feature]),
+            ),
+        }
         out.extend(self.generated.iter().map(|generated| {
             let [first, second] = generated.features;
             generated.formula.evaluate(row[first], row[second])

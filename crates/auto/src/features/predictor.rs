@@ -58,7 +58,8 @@ impl WithFeatures {
             return Ok(FeatureSet::default());
         }
         let features: FeatureSet = stored.json(ARRAY)?;
-        if !features.is_valid(schema) || features.embedding.is_some() {
+        if !features.is_valid(schema) || features.embedding.is_some() || !features.hidden.is_empty()
+        {
             return Err(Error::model_file("its generated features do not suit its columns"));
         }
         Ok(features)

@@ -7,6 +7,7 @@ use tabmill_learn::{Effort, Family};
 
 use super::deadline::TimeLimit;
 use crate::features::FeatureGeneration;
+use crate::time::{Adaptation, TimeAxis};
 
 /// A family that may be tried.
 #[derive(Clone)]
@@ -62,6 +63,24 @@ pub struct SearchConfig<'a> {
     pub executor: Option<&'a dyn Executor>,
     /// Chooses each trial's device.
     pub device_policy: &'a Policy,
+    /// Set in the smaller search for one kind of row, which tries one preset of each family.
+    pub sub_model: Option<&'a SubModelConfig<'a>>,
+}
+
+/// What the search for a model of later rows or of new entities does differently.
+pub struct SubModelConfig<'a> {
+    /// Features that no learner sees.
+    pub(crate) hidden: Vec<usize>,
+    /// The time whose cycles become features.
+    pub(crate) cycles: Option<TimeAxis>,
+    /// The adaptations to choose from; at least one.
+    pub(crate) adaptations: Vec<Adaptation>,
+    /// The time by which the best of them is also tried with more weight on recent rows.
+    pub(crate) recency: Option<TimeAxis>,
+    /// Whether learners stop on held-out groups of the training rows, and not on the scored rows.
+    pub(crate) stops_within_training: bool,
+    /// The small booster that they are compared with.
+    pub(crate) probe: &'a Candidate,
 }
 
 impl SearchConfig<'_> {

@@ -32,7 +32,7 @@ impl TimeLimit {
     }
 
     /// The seconds until this `fraction` of the limit is used.
-    pub(super) fn seconds_until(self, fraction: f64) -> f64 {
+    pub(crate) fn seconds_until(self, fraction: f64) -> f64 {
         fraction * self.seconds - self.seconds_used()
     }
 }

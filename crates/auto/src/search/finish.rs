@@ -28,12 +28,14 @@ impl Study<'_> {
 
         self.runner.deadline.set(Cutoffs { abort: ABORT_OPTIONAL_STEPS, ..Cutoffs::NONE });
         let is_bagged = self.refit_members(&mixture)?;
-        if target.tweedie().is_some() {
+        // Later rows need not have the total of the training rows.
+        if target.tweedie().is_some() && !self.is_of_later_rows() {
             let shift = self.balance(&mixture)?;
             scores.iter_mut().for_each(|score| *score += shift);
         }
         let labels = labels.with_scoring_weights(target);
-        let method = self.describe_validation(labels.rows(), &mixture, is_bagged);
+        let scored_on = self.describe_trials(labels.rows());
+        let method = scored_on.clone() + &self.describe_model(&mixture, is_bagged);
         let validation = ValidationScore { labels, rows, scores, method };
         let residual_model = self.fit_residual_model(&validation)?;
         let notes = self.take_notes(&mixture, &validation);
@@ -46,13 +48,14 @@ impl Study<'_> {
         let mut trials = Vec::new();
         for (completed, &weight) in self.trials.into_iter().zip(&mixture.weights) {
             let CompletedTrial { name, result, .. } = completed;
-            let TrialResult { trial, predictor, scores, record } = result;
+            let TrialResult { trial, predictor, trend, scores, record } = result;
             if weight > 0.0 {
                 members.push(Member {
                     family: trial.family,
                     feature_set: trial.features,
                     weight,
                     predictor,
+                    trend,
                 });
                 history
                     .extend((!record.history.is_empty()).then(|| (name.clone(), record.history)));
@@ -62,7 +65,12 @@ impl Study<'_> {
                 family: trial.family.stored_name(),
                 weight: weight / mixture.slope,
                 scores,
-                parameters: record.parameters,
+                scored_on: scored_on.clone(),
+                parameters: record
+                    .parameters
+                    .into_iter()
+                    .chain(trial.adaptation.parameters())
+                    .collect(),
                 fit_time: record.fit_time,
                 predict_time: record.predict_time,
             });
@@ -141,24 +149,32 @@ impl Study<'_> {
         }
     }
 
-    /// Under `max_models`, replaces each member that is a mean of its folds by one model of all rows.
-    /// Returns whether any member is still such a mean.
+    fn is_of_later_rows(&self) -> bool {
+        self.config.sub_model.is_some() && matches!(self.splits, Splits::TimeSeries(_))
+    }
+
+    /// Refits on all rows each member of a model of later rows, and under `max_models` each that is a
+    /// mean of its folds. Returns whether any member is still such a mean.
     fn refit_members(&mut self, mixture: &EnsembleWeights) -> Result<bool> {
         let mut is_any_bagged = false;
         for member in (0..self.trials.len()).filter(|&trial| mixture.weights[trial] > 0.0) {
             let trial = &self.trials[member].result.trial;
-            if !trial.family.is_bagged(&trial.settings) || !matches!(self.splits, Splits::Folds(_))
-            {
-                continue;
-            }
+            let is_bagged =
+                trial.family.is_bagged(&trial.settings) && matches!(self.splits, Splits::Folds(_));
             let mut refitted = None;
-            if self.config.max_models.is_some() && self.splits.fits() > 1 {
+            if self.is_of_later_rows()
+                || (is_bagged && self.config.max_models.is_some() && self.splits.fits() > 1)
+            {
                 refitted =
                     self.optional(|study| study.runner.refit(&study.trials[member].result))?;
             }
             match refitted {
-                Some(predictor) => self.trials[member].result.predictor = predictor,
-                None => is_any_bagged = true,
+                Some(fit) => {
+                    let result = &mut self.trials[member].result;
+                    result.predictor = fit.fitted.predictor;
+                    result.trend = fit.trend;
+                }
+                None => is_any_bagged |= is_bagged,
             }
         }
         Ok(is_any_bagged)
@@ -198,13 +214,16 @@ impl Study<'_> {
         &mut self,
         validation: &ValidationScore,
     ) -> Result<Option<ResidualModel>> {
-        if self.runner.input.target.task != Task::Regression || self.config.is_transparent {
+        if self.runner.input.target.task != Task::Regression
+            || self.config.is_transparent
+            || self.config.sub_model.is_some()
+        {
             return Ok(None);
         }
         let trial = self.config.candidates.iter().find_map(|candidate| {
             let family = candidate.family;
             let settings = family.residual_model_settings()?;
-            Some(Trial { family, settings, features: self.generated.clone() })
+            Some(Trial::new(family, settings, self.generated.clone()))
         });
         let Some(trial) = trial else { return Ok(None) };
         Ok(self.optional(|study| residual_model::fit(&study.runner, trial, validation))?.flatten())

@@ -4,12 +4,15 @@
 //! [`budget`] allows, and [`finish`] makes an ensemble of the results. One learner is a search of
 //! one trial ([`single`]). Both use the same [`runner`]. A [`time_limit`] may first shrink the job.
 
+mod adaptations;
 mod budget;
 mod checkpoint;
 mod config;
+mod cross_validation;
 mod deadline;
 mod finish;
 mod notes;
+mod quiet;
 mod remote;
 mod residual_model;
 mod result;
@@ -24,10 +27,12 @@ mod trial;
 mod tuning;
 mod worker;
 
-pub use config::{Candidate, Executor, SearchConfig, SearchMode};
+pub use config::{Candidate, Executor, SearchConfig, SearchMode, SubModelConfig};
 pub use deadline::TimeLimit;
+pub use quiet::Quiet;
 pub use remote::RemoteTask;
 pub use result::{ResidualModel, SearchResult, TrialSummary};
+pub use runner::with_summaries;
 pub use scoring::{predict_in_place, seconds_to_predict};
 use tabmill_base::{Context, Result};
 use tabmill_learn::FitInput;

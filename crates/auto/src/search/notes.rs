@@ -14,18 +14,27 @@ const NOTES_ABOUT_THE_MACHINE: [&str; 4] =
     ["device_lost", "self_test_failed", "bins_on_disk", "over_budget"];
 
 impl Study<'_> {
-    /// How so many validation `rows` were scored, to complete "scored on ...".
-    pub fn describe_validation(
-        &self,
-        rows: usize,
-        mixture: &EnsembleWeights,
-        is_bagged: bool,
-    ) -> String {
-        let eligible = self.trials.iter().filter(|trial| self.config.is_eligible(trial.family()));
-        let choice = match (eligible.count(), mixture.slope) {
-            (2.., _) if self.config.is_transparent => ", and the family",
-            (1, 1.0) => "",
-            _ => {
+    fn eligible_trials(&self) -> usize {
+        self.trials.iter().filter(|trial| self.config.is_eligible(trial.family())).count()
+    }
+
+    /// How the trials were scored on so many validation `rows`, to complete "scored on ...".
+    pub fn describe_trials(&self, rows: usize) -> String {
+        if self.config.sub_model.is_some_and(|sub_model| sub_model.stops_within_training) {
+            return format!("{}, which also chose the trend", self.splits.describe(rows));
+        }
+        let chose_family = self.config.is_transparent && self.eligible_trials() > 1;
+        let choice = if chose_family { ", and the family" } else { "" };
+        format!("{}, which also chose when to stop{choice}", self.splits.describe(rows))
+    }
+
+    /// The further clauses that hold for the model alone.
+    pub fn describe_model(&self, mixture: &EnsembleWeights, is_bagged: bool) -> String {
+        let is_one_trial =
+            self.config.is_transparent || (self.eligible_trials(), mixture.slope) == (1, 1.0);
+        let choice = match is_one_trial {
+            true => "",
+            false => {
                 "; each row was scored with weights and a calibration that were chosen on other rows"
             }
         };
@@ -39,7 +48,7 @@ impl Study<'_> {
             _ if is_bagged => "; the model's boosters and networks are the means of their folds",
             _ => "; the model was then refitted on all rows",
         };
-        format!("{}, which also chose when to stop{choice}{model}", self.splits.describe(rows))
+        format!("{choice}{model}")
     }
 
     /// The notes of the search, and those of its trials that concern the user.

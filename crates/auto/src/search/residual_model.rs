@@ -69,6 +69,7 @@ pub fn fit(
         feature_set: trial.features,
         weight: 1.0,
         predictor: fitted.predictor,
+        trend: None,
     };
     let predictor =
         Box::new(Ensemble::new(vec![member], vec![0.0], vec![0.0], schema, error_target));

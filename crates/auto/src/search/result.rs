@@ -43,6 +43,8 @@ pub struct TrialSummary {
     pub weight: f64,
     /// Its raw scores of the validation rows.
     pub scores: Vec<f64>,
+    /// How those rows were scored, to complete "scored on ...".
+    pub scored_on: String,
     /// The parameters that it used.
     pub parameters: Settings,
     /// The seconds that training took.

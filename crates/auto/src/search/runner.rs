@@ -1,27 +1,21 @@
-//! Running one trial: a learner on its features and its device, over the splits.
-
-use std::time::Instant;
+//! Training one learner, on its features and its device.
 
 use tabmill_base::random::{Purpose, Stream};
-use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result, catch_panic};
+use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result};
 use tabmill_device::{DeviceHandle, Placement, ResourceEstimate};
 use tabmill_learn::parameters::Settings;
-use tabmill_learn::{
-    Checkpoint, ClippedPredictor, Family, FitInput, FitResult, LabelledData, Predictor, Stopping,
-    Stored, ValidationScore,
-};
+use tabmill_learn::{ClippedPredictor, Family, FitInput, FitResult, LabelledData, Stopping};
 use tabmill_table::{Features, Schema};
 
 use super::checkpoint::SearchCheckpoint;
 use super::config::{SearchConfig, SearchMode};
 use super::deadline::{ABORT_TRIAL, Cutoffs, Deadline, MIN_FIRST_TRIAL, STOP_TRAINING};
-use super::remote::{HIT_TIME_LIMIT, RemoteTrials};
-use super::scoring::seconds_to_predict;
-use super::trial::{Trial, TrialRecord, TrialResult, finite_values};
-use crate::ensemble::Link;
+use super::remote::RemoteTrials;
+use super::trial::Trial;
 use crate::features::embedding::embedder;
 use crate::features::{FeatureGeneration, FeatureSet};
-use crate::splits::{Splits, TrainTest};
+use crate::splits::Splits;
+use crate::time::Trend;
 
 pub struct TrialRunner<'a> {
     pub config: SearchConfig<'a>,
@@ -42,6 +36,8 @@ pub struct TrialRunner<'a> {
 pub struct PlacedFit {
     pub fitted: FitResult,
     pub placement: Placement,
+    /// What must be put back into the predictor's scores.
+    pub trend: Option<Trend>,
 }
 
 impl<'a> TrialRunner<'a> {
@@ -71,76 +67,6 @@ impl<'a> TrialRunner<'a> {
             trials.retain(|trial| !checkpoint.contains(trial.key_on(splits)));
         }
         self.remote.as_mut().map_or(Ok(()), |remote| remote.prefetch(&trials, splits, self.input))
-    }
-
-    /// A trial's result: from the checkpoint, or else by training it, here or on another machine.
-    pub fn run(&mut self, trial: Trial, splits: &Splits) -> Result<TrialResult> {
-        let key = trial.key_on(splits);
-        if let Some(stored) = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.get(key)) {
-            return self.load(trial, &stored);
-        }
-        let mut checkpoint = self.checkpoint.take();
-        let state = checkpoint.as_ref().map(|checkpoint| checkpoint.for_trial(key));
-        let result = catch_panic(|| {
-            self.set_cutoffs(trial.family, 1);
-            let Some(remote) = &mut self.remote else {
-                return self.train(trial, splits, state.as_ref().map(|state| state as _));
-            };
-            let stored = remote.result(&trial, splits, self.context)?;
-            self.hit_time_limit |= stored.json::<bool>(HIT_TIME_LIMIT)?;
-            self.load(trial, &stored)
-        });
-        self.hit_time_limit |= self.deadline.fraction_used() > STOP_TRAINING;
-        let saved = match (&mut checkpoint, &result) {
-            (Some(checkpoint), Ok(result)) if !self.hit_time_limit => {
-                checkpoint.insert(key, result.store(result.predictor.store()))
-            }
-            _ => Ok(()),
-        };
-        self.checkpoint = checkpoint;
-        saved.and(result)
-    }
-
-    fn load(&mut self, trial: Trial, stored: &Stored) -> Result<TrialResult> {
-        let result = TrialResult::load(trial, stored, self.input.schema, self.input.target)?;
-        self.record_placement(&result.record.placement);
-        Ok(result)
-    }
-
-    fn train(
-        &mut self,
-        trial: Trial,
-        splits: &Splits,
-        checkpoint: Option<&dyn Checkpoint>,
-    ) -> Result<TrialResult> {
-        let started = Instant::now();
-        let mut predict_time = 0.0;
-        let PlacedFit { fitted, placement } = self.with_features(&trial, |runner, input| {
-            let fit = runner.cross_validate(&trial, FitInput { checkpoint, ..input }, splits)?;
-            let features = input.train.features;
-            predict_time = seconds_to_predict(&*fit.fitted.predictor, features, runner.context)?;
-            Ok(fit)
-        })?;
-        let FitResult { predictor, validation, mut history, parameters, notes } = fitted;
-        let link = Link::of(trial.family, self.input.target);
-        let raw_scores = validation.iter().flat_map(|validation| &validation.scores);
-        let scores: Vec<f64> = raw_scores.map(|&score| link.apply(score)).collect();
-        if scores.is_empty() || !scores.iter().all(|score| score.is_finite()) {
-            return Err(Error::data("it gave no finite scores for the held-out rows"));
-        }
-        let history = history.pop().map(|(_, scores)| finite_values(scores)).unwrap_or_default();
-        let fit_time = started.elapsed().as_secs_f64();
-        let record = TrialRecord { placement, parameters, history, notes, fit_time, predict_time };
-        Ok(TrialResult { trial, predictor, scores, record })
-    }
-
-    /// One model of all rows, with the parameters that the trial found by early stopping.
-    pub fn refit(&mut self, result: &TrialResult) -> Result<Box<dyn Predictor>> {
-        let TrialResult { trial, record, .. } = result;
-        let refit = |runner: &mut Self, input: FitInput<'_>| {
-            runner.fit_all_rows(trial.family, &record.parameters, input)
-        };
-        Ok(catch_panic(|| self.with_features(trial, refit))?.fitted.predictor)
     }
 
     /// Handles an `error` that ended some work. The search can go on if the time was up, or if this
@@ -221,77 +147,6 @@ impl<'a> TrialRunner<'a> {
         work(self, input)
     }
 
-    /// Trains a trial on the `splits`, and gives its model with its validation scores.
-    pub fn cross_validate(
-        &mut self,
-        trial: &Trial,
-        input: FitInput<'_>,
-        splits: &Splits,
-    ) -> Result<PlacedFit> {
-        match splits {
-            Splits::TimeSeries(pairs) | Splits::Predefined(pairs) => {
-                self.fit_each_split(trial, FitInput { checkpoint: None, ..input }, pairs)
-            }
-            _ => self.fit(trial.family, &trial.settings, input.with_folds(splits.folds())),
-        }
-    }
-
-    /// Scores each split by a model of its training rows, and then trains on all rows.
-    fn fit_each_split(
-        &mut self,
-        trial: &Trial,
-        input: FitInput<'_>,
-        splits: &[TrainTest],
-    ) -> Result<PlacedFit> {
-        let mut scores = Vec::new();
-        let mut last = None;
-        for (done, split) in splits.iter().enumerate() {
-            self.set_cutoffs(trial.family, splits.len() + 1 - done);
-            let fit = input.with_rows(&split.train, |train| {
-                input.with_rows(&split.test, |test| {
-                    let input = FitInput { valid: &[test.train], ..train };
-                    self.fit(trial.family, &trial.settings, input)
-                })
-            })?;
-            scores.extend(fit.fitted.validation.iter().flat_map(|validation| &validation.scores));
-            last = Some(fit.fitted);
-        }
-        let mut last = last.expect("there is a split");
-        self.set_cutoffs(trial.family, 1);
-        let PlacedFit { fitted, placement } =
-            self.fit_all_rows(trial.family, &last.parameters, input)?;
-        for note in fitted.notes {
-            if !last
-                .notes
-                .iter()
-                .any(|known| known.code == note.code && known.column == note.column)
-            {
-                last.notes.push(note);
-            }
-        }
-        let rows: Vec<usize> = splits.iter().flat_map(|split| &split.test).copied().collect();
-        let labels = input.train.labels.select(&rows);
-        let validation = ValidationScore { labels, rows, scores, method: String::new() };
-        let fitted =
-            FitResult { predictor: fitted.predictor, validation: Some(validation), ..last };
-        Ok(PlacedFit { fitted, placement })
-    }
-
-    /// Trains with the parameters that an earlier fit `used`, and holds out only the rows that the
-    /// learner cannot do without.
-    fn fit_all_rows(
-        &mut self,
-        family: &'static dyn Family,
-        used: &Settings,
-        input: FitInput<'_>,
-    ) -> Result<PlacedFit> {
-        let mut settings = used.clone();
-        settings.extend(family.refit_settings());
-        let folds =
-            family.learner(&settings)?.validation_policy(input).split(input, &mut Vec::new());
-        self.fit(family, &settings, input.with_folds(&folds))
-    }
-
     /// Chooses a device, and trains one learner there.
     pub fn fit(
         &mut self,
@@ -316,7 +171,7 @@ impl<'a> TrialRunner<'a> {
         let was_cut_short = fitted.notes.iter().any(|note| note.code == "time_limit");
         self.hit_time_limit |= was_cut_short || self.deadline.is_past_stop();
         fitted.notes.extend(device.notes());
-        Ok(PlacedFit { fitted, placement })
+        Ok(PlacedFit { fitted, placement, trend: None })
     }
 
     /// The calendar and text features of the table, with embeddings if they are asked for.
@@ -325,7 +180,10 @@ impl<'a> TrialRunner<'a> {
         if generation == FeatureGeneration::Off {
             return Ok(FeatureSet::default());
         }
-        let generated = FeatureSet::standard(self.input, generation, self.deadline.caller)?;
+        let mut generated = FeatureSet::standard(self.input, generation, self.deadline.caller)?;
+        if let Some(axis) = self.config.sub_model.and_then(|sub_model| sub_model.cycles) {
+            generated = generated.with_cycles(self.input, axis);
+        }
         let Some(name) = self.config.embed else { return Ok(generated) };
         if !generated.hides_text {
             return Err(Error::data(
@@ -358,7 +216,7 @@ impl<'a> TrialRunner<'a> {
         Ok(generated)
     }
 
-    fn record_placement(&mut self, placement: &Placement) {
+    pub fn record_placement(&mut self, placement: &Placement) {
         let is_same =
             |known: &Placement| known.name == placement.name && known.device == placement.device;
         if !self.placements.iter().any(is_same) {
@@ -369,7 +227,7 @@ impl<'a> TrialRunner<'a> {
 }
 
 /// The `schema` with summaries for its last columns, which are the `generated` ones of `features`.
-fn with_summaries(
+pub fn with_summaries(
     mut schema: Schema,
     features: &Features<'_>,
     generated: usize,

@@ -42,6 +42,7 @@ pub fn schedule<'a>(
         let is_required = is_first_of_family && candidate.is_named;
         let is_wanted = match config.is_transparent {
             true => is_first_of_family,
+            false if config.sub_model.is_some() && !is_first_of_family => false,
             false => preset.effort <= config.effort || is_required || trials.is_empty(),
         };
         let suits_task = !candidate.family.capabilities().binary_only || task == Task::Binary;

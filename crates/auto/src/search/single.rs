@@ -27,24 +27,25 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
         remote.map(|remote| remote.fold_results(&trial, splits, input, caller)).transpose()?;
 
     runner.set_cutoffs(trial.family, 1);
-    let PlacedFit { fitted, placement } = runner.with_features(&trial, |runner, trial_input| {
-        let fold_task = fold_results.as_deref().map_or(FoldTask::WHOLE, FoldTask::Finish);
-        let whole = FitInput {
-            checkpoint: input.checkpoint,
-            fold_task,
-            has_default_folds: runner.config.has_default_splits,
-            ..trial_input
-        };
-        let mut fit = runner.cross_validate(&trial, whole, splits)?;
-        if let Some(validation) = &fit.fitted.validation
-            && let Some(folds) = folds_to_confirm_no_signal(runner, trial_input, validation)?
-        {
-            let folded = trial_input.with_folds(&folds);
-            fit.fitted.validation =
-                runner.fit(trial.family, &trial.settings, folded)?.fitted.validation;
-        }
-        Ok(fit)
-    })?;
+    let PlacedFit { fitted, placement, .. } =
+        runner.with_features(&trial, |runner, trial_input| {
+            let fold_task = fold_results.as_deref().map_or(FoldTask::WHOLE, FoldTask::Finish);
+            let whole = FitInput {
+                checkpoint: input.checkpoint,
+                fold_task,
+                has_default_folds: runner.config.has_default_splits,
+                ..trial_input
+            };
+            let mut fit = runner.cross_validate(&trial, whole, splits)?;
+            if let Some(validation) = &fit.fitted.validation
+                && let Some(folds) = folds_to_confirm_no_signal(runner, trial_input, validation)?
+            {
+                let folded = trial_input.with_folds(&folds);
+                fit.fitted.validation =
+                    runner.fit(trial.family, &trial.settings, folded)?.fitted.validation;
+            }
+            Ok(fit)
+        })?;
 
     let FitResult { predictor, mut validation, history, parameters, .. } = fitted;
     let target = trial.family.target(input.target);
@@ -123,7 +124,7 @@ fn trial(runner: &mut TrialRunner<'_>, notes: &mut Vec<Note>) -> Result<Trial> {
             settings.entry(name).or_insert(value);
         }
     }
-    Ok(Trial { family, settings, features })
+    Ok(Trial::new(family, settings, features))
 }
 
 /// Folds to score a linear model on again, if it shows no skill on a small hold-out set. A weak

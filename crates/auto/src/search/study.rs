@@ -15,11 +15,14 @@ use super::trial::{Trial, TrialResult, features_for};
 use crate::Splits;
 use crate::ensemble::selection::loss;
 use crate::features::FeatureSet;
+use crate::time::Adaptation;
 
 /// About how many columns arithmetic and group means add.
 const EXPECTED_INTERACTIONS: usize = 35;
 /// For the forecast: tuning costs at most about this many times the presets.
 const MAX_TUNING_FACTOR: f64 = 8.0;
+/// The fraction of an effort's budget that a sub-model gets.
+const SUB_MODEL_BUDGET: f64 = 0.3;
 
 /// A trial with its validation loss.
 pub struct ScoredTrial {
@@ -54,6 +57,8 @@ pub struct Study<'a> {
     pub generated: FeatureSet,
     /// Those with interaction features, once these have lowered the loss.
     with_interactions: Option<FeatureSet>,
+    /// In a sub-model, that of the next trial.
+    pub adaptation: Adaptation,
     pub shape: Shape,
     /// The estimated work that all trials may cost, and that they have cost so far.
     pub work_allowed: f64,
@@ -90,6 +95,7 @@ impl<'a> Study<'a> {
             was_interrupted: false,
             generated,
             with_interactions: None,
+            adaptation: Adaptation::default(),
             shape: Shape::new(input, splits.fits()).with_more_columns(embedded),
             work_allowed: 0.0,
             work_done: 0.0,
@@ -105,6 +111,12 @@ impl<'a> Study<'a> {
         let costs: Vec<f64> = schedule.iter().map(|next| self.scheduled_work(next)).collect();
         self.work_allowed =
             if self.config.is_transparent { budget.per_trial } else { budget.total(costs[0]) };
+        let mut adaptations = Vec::new();
+        if let Some(sub_model) = self.config.sub_model {
+            self.work_allowed *= SUB_MODEL_BUDGET;
+            adaptations = self.rank_adaptations(sub_model)?;
+            self.adaptation = adaptations[0];
+        }
         self.report_forecast(&schedule, &costs);
 
         for (position, next) in schedule.iter().enumerate() {
@@ -115,6 +127,12 @@ impl<'a> Study<'a> {
                 self.runner.prefetch(self.likely_trials(&schedule[position..]), self.splits)?;
             }
             self.run_scheduled(next)?;
+            // The ensemble can then hedge between the two best adaptations.
+            if position == 0 && adaptations.len() > 1 {
+                self.adaptation = adaptations[1];
+                self.run_scheduled(next)?;
+                self.adaptation = adaptations[0];
+            }
         }
         if self.includes_tuning() {
             self.tune()?;
@@ -169,7 +187,9 @@ impl<'a> Study<'a> {
     }
 
     fn includes_tuning(&self) -> bool {
-        self.config.effort == Effort::Best && !self.config.is_transparent
+        self.config.effort == Effort::Best
+            && !self.config.is_transparent
+            && self.config.sub_model.is_none()
     }
 
     fn report_forecast(&self, schedule: &[ScheduledTrial<'_>], costs: &[f64]) {
@@ -225,7 +245,12 @@ impl<'a> Study<'a> {
             Some(features) if family.takes_interactions(&settings) => features.clone(),
             _ => features_for(family, &settings, &self.generated, self.runner.input.schema),
         };
-        Trial { family, settings, features }
+        let hidden = self.config.sub_model.map_or(&[][..], |sub_model| &sub_model.hidden);
+        Trial::new(family, settings, features).adapted(
+            self.adaptation,
+            hidden,
+            self.runner.input.schema,
+        )
     }
 
     /// The estimated work of a trial on all splits.

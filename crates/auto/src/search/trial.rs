@@ -9,27 +9,39 @@ use tabmill_table::Schema;
 
 use crate::Splits;
 use crate::features::{FeatureSet, hash};
+use crate::time::{Adaptation, Trend};
 
 #[derive(Clone)]
 pub struct Trial {
     pub family: &'static dyn Family,
     pub settings: Settings,
     pub features: FeatureSet,
+    pub adaptation: Adaptation,
 }
 
 impl Trial {
+    pub fn new(family: &'static dyn Family, settings: Settings, features: FeatureSet) -> Self {
+        Self { family, settings, features, adaptation: Adaptation::default() }
+    }
+
+    /// The same with an `adaptation`, and without the `hidden` features.
+    pub fn adapted(self, adaptation: Adaptation, hidden: &[usize], schema: &Schema) -> Self {
+        let adaptation = adaptation.for_family(self.family);
+        let features =
+            self.features.hiding(hidden.iter().copied().chain(adaptation.hidden), schema);
+        Self { features, adaptation, ..self }
+    }
+
     /// Identifies the trial within its search, in every process.
     pub fn key(&self) -> u32 {
         let mut settings = self.settings.clone();
         if let Some(name) = self.family.process_local_setting() {
             settings.shift_remove(name);
         }
-        hash(
-            0,
-            json!([self.family.name(), settings, self.features.added_columns()])
-                .to_string()
-                .chars(),
-        )
+        let mut parts =
+            vec![json!(self.family.name()), json!(settings), json!(self.features.added_columns())];
+        parts.extend((self.adaptation != Adaptation::default()).then(|| json!(self.adaptation)));
+        hash(0, json!(parts).to_string().chars())
     }
 
     /// A key that also differs from that of the same trial on fewer folds.
@@ -56,6 +68,8 @@ pub fn features_for(
 pub struct TrialResult {
     pub trial: Trial,
     pub predictor: Box<dyn Predictor>,
+    /// Only a sub-model's trials have one, and those are never stored by themselves.
+    pub trend: Option<Trend>,
     /// The validation scores on the ensemble's scale, split after split.
     pub scores: Vec<f64>,
     pub record: TrialRecord,
@@ -91,7 +105,7 @@ impl TrialResult {
             &trial.features.schema(schema),
             &trial.family.target(target),
         )?;
-        Ok(Self { trial, predictor, scores, record })
+        Ok(Self { trial, predictor, trend: None, scores, record })
     }
 }
 

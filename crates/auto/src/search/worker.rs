@@ -28,7 +28,7 @@ impl RemoteTask {
         {
             settings.insert(name.to_owned(), value.clone());
         }
-        let trial = Trial { family: candidate.family, settings, features };
+        let trial = Trial::new(candidate.family, settings, features);
         let leading_folds = fold_count.map(|count| Splits::Folds(splits.folds()[..count].to_vec()));
 
         let limit =

@@ -14,12 +14,27 @@ use crate::output::text::grid;
 use crate::paths::input;
 
 /// The fit options that `check` takes, in the order of its help.
-const OPTIONS: [&str; 15] = [
-    "target", "models", "params", "device", "task", "weight", "group", "order_by", "query",
-    "event", "drop", "roles", "read", "threads", "seed",
+const OPTIONS: [&str; 16] = [
+    "target",
+    "models",
+    "params",
+    "device",
+    "task",
+    "weight",
+    "group",
+    "order_by",
+    "independent_rows",
+    "query",
+    "event",
+    "drop",
+    "roles",
+    "read",
+    "threads",
+    "seed",
 ];
 /// The options that a check of drift takes too.
 const DRIFT_OPTIONS: [&str; 2] = ["read", "threads"];
+const DRIFT_EXIT_STATUS: u8 = 4;
 
 #[derive(Args)]
 pub struct CheckArgs {
@@ -30,6 +45,9 @@ pub struct CheckArgs {
     /// A file saved by fit, to compare the table with its training rows
     #[arg(long, display_order = 1)]
     model: Option<PathBuf>,
+    /// With --model, exit with status 4 if a column has drifted
+    #[arg(long, requires = "model", display_order = 1)]
+    strict: bool,
 }
 
 impl OptionSet for CheckArgs {
@@ -58,10 +76,12 @@ fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
 }
 
-pub fn run(arguments: CheckArgs, console: &Console) -> Result<()> {
+/// Returns the exit status.
+pub fn run(arguments: CheckArgs, console: &Console) -> Result<u8> {
     let options = arguments.options.apply(FitOptions::default())?;
     if let Some(model) = &arguments.model {
-        return check_drift(model, &arguments.table, options, console);
+        let has_drifted = check_drift(model, &arguments.table, options, console)?;
+        return Ok(if has_drifted && arguments.strict { DRIFT_EXIT_STATUS } else { 0 });
     }
     let check = tabmill::check(input(&arguments.table), &options, &console.without_plans())?;
     let method = match options.models[..] {
@@ -88,10 +108,11 @@ pub fn run(arguments: CheckArgs, console: &Console) -> Result<()> {
         count(check.rows as usize, "row"),
         grid(header.into_iter().chain(rows))
     );
-    console.finish(&check.notes, &json!(check), &text)
+    console.finish(&check.notes, &json!(check), &text).map(|()| 0)
 }
 
-fn check_drift(model: &Path, table: &Path, given: FitOptions, console: &Console) -> Result<()> {
+/// Returns whether any column has drifted.
+fn check_drift(model: &Path, table: &Path, given: FitOptions, console: &Console) -> Result<bool> {
     let mut options = PredictOptions::default();
     options.read = given.read;
     options.threads = given.threads;
@@ -128,5 +149,6 @@ fn check_drift(model: &Path, table: &Path, given: FitOptions, console: &Console)
         &drift.notes,
         &json!(drift),
         &format!("{}\nCompared {} with training.\n", grid(rows), count(drift.rows as usize, "row")),
-    )
+    )?;
+    Ok(drift.columns.iter().any(|column| column.drifted))
 }

@@ -13,6 +13,10 @@ pub const PREDICT: &str = "Examples:
   tabmill predict customers.tabmill new.csv --keep plan -o scored.parquet
   tabmill predict spend.tabmill new.csv --interval 0.9";
 
+pub const FORECAST: &str = "Examples:
+  tabmill fit sales.csv --target units --series store --horizon 7
+  tabmill forecast sales.tabmill -o next-week.csv";
+
 pub const EVALUATE: &str = "Examples:
   tabmill evaluate customers.tabmill new.csv --metric roc_auc";
 

@@ -8,6 +8,7 @@ mod examples;
 mod explain;
 mod export;
 mod fit;
+mod forecast;
 mod inspect;
 mod predict;
 mod report;
@@ -40,6 +41,9 @@ pub enum Command {
     /// Predict each row of a table
     #[command(after_help = examples::PREDICT)]
     Predict(predict::PredictArgs),
+    /// Forecast the next steps of each series
+    #[command(after_help = examples::FORECAST)]
+    Forecast(forecast::ForecastArgs),
     /// Score a model on a table that has the target
     #[command(after_help = examples::EVALUATE)]
     Evaluate(evaluate::EvaluateArgs),
@@ -70,19 +74,22 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, console: &Console) -> Result<()> {
-        match self {
+    /// Returns the exit status.
+    pub fn run(self, console: &Console) -> Result<u8> {
+        let done = match self {
+            Self::Check(arguments) => return check::run(*arguments, console),
             Self::Fit(arguments) => fit::run(*arguments, console),
             Self::Predict(arguments) => predict::run(arguments, console),
+            Self::Forecast(arguments) => forecast::run(arguments, console),
             Self::Evaluate(arguments) => evaluate::run(&arguments, console),
             Self::Explain(arguments) => explain::run(&arguments, console),
             Self::Inspect(arguments) => inspect::run(arguments, console),
-            Self::Check(arguments) => check::run(*arguments, console),
             Self::Report(arguments) => report::run(&arguments, console),
             Self::Export(arguments) => export::run(&arguments, console),
             Self::Devices(arguments) => devices::run(&arguments, console),
             Self::Completions { shell } => completions::run(shell, console),
-        }
+        };
+        done.map(|()| 0)
     }
 }
 

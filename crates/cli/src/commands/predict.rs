@@ -1,25 +1,19 @@
 //! `tabmill predict`: writes a model's predictions for a table.
 
-use std::io::Write;
-use std::path::PathBuf;
-
 use clap::Args;
-use serde_json::json;
 use tabmill::Result;
-use tabmill::internal::Format;
-use tabmill::internal::text::count;
 
 use crate::flags::ScoringFlags;
 use crate::output::console::Console;
-use crate::paths::{check_output, input, is_dash};
+use crate::output::rows::RowsOutput;
+use crate::paths::input;
 
 #[derive(Args)]
 pub struct PredictArgs {
     #[command(flatten)]
     scoring: ScoringFlags,
-    /// A .csv, .tsv, .parquet, .arrow or .jsonl file to write [default: CSV on standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    output: RowsOutput,
     /// A column to repeat beside the predictions; may be repeated
     #[arg(long, value_name = "COL")]
     keep: Vec<String>,
@@ -45,9 +39,6 @@ pub struct PredictArgs {
     /// Add the leaf that the row reaches in each tree
     #[arg(long)]
     leaves: bool,
-    /// Write CSV text as it is, even if a spreadsheet would run it as a formula
-    #[arg(long)]
-    no_escape: bool,
 }
 
 pub fn run(arguments: PredictArgs, console: &Console) -> Result<()> {
@@ -62,14 +53,8 @@ pub fn run(arguments: PredictArgs, console: &Console) -> Result<()> {
         times,
         rounds,
         leaves,
-        no_escape: raw,
     } = arguments;
-    let output = output.filter(|path| !is_dash(path));
-    let mut format = if console.json { Format::Json } else { Format::Csv { delimiter: b',', raw } };
-    if let Some(path) = &output {
-        check_output(path, [&scoring.model, &scoring.table])?;
-        format = Format::of(path, raw)?;
-    }
+    let format = output.format([&scoring.model, &scoring.table], console)?;
     let mut options = scoring.options()?;
     options.keep = keep;
     options.times = times;
@@ -81,16 +66,6 @@ pub fn run(arguments: PredictArgs, console: &Console) -> Result<()> {
     options.reasons = reasons;
     let model = scoring.model()?;
     let mut batches = model.predict_batches(input(&scoring.table), &options, console)?;
-    let mut rows = 0;
-    let write =
-        |out: &mut (dyn Write + Send)| batches.write(format, out).map(|written| rows = written);
-    let Some(path) = output else {
-        console.print(write)?;
-        console.notes(batches.notes());
-        return Ok(());
-    };
-    crate::output::file::write(&path, write)?;
-    let json = json!({ "rows": rows, "output": path.to_string_lossy(), "notes": batches.notes() });
-    let text = format!("Wrote {} to {}\n", count(rows, "row"), path.display());
-    console.finish(batches.notes(), &json, &text)
+    let rows = output.write(console, |out| batches.write(format, out))?;
+    output.finish(rows, batches.notes(), console)
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::json;
-use tabmill_auto::ENSEMBLE;
+use tabmill_auto::{ENSEMBLE, RowKind};
 use tabmill_base::{Note, Observer, Result};
 use tabmill_learn::Task;
 
@@ -75,6 +75,7 @@ pub fn check<'a>(
         models: model
             .leaderboard()
             .iter()
+            .filter(|entry| entry.rows.is_none_or(|rows| rows == RowKind::LikeTraining))
             .map(|entry| entry.name.clone())
             .filter(|name| name != ENSEMBLE)
             .collect(),

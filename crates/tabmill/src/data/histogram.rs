@@ -18,6 +18,8 @@ pub(crate) struct Histogram {
     pub unseen: f64,
     /// Rows below or above the training range. They are in `counts` too.
     pub out_of_range: f64,
+    /// The part of those that is above it.
+    pub above_range: f64,
 }
 
 impl Histogram {
@@ -34,6 +36,7 @@ impl Histogram {
             summary.cuts.partition_point(|&cut| cut < value)
         };
         self.out_of_range += weight * f64::from(is_outside);
+        self.above_range += weight * f64::from(summary.max.is_some_and(is_above));
         match self.counts.get_mut(bin) {
             Some(count) if !value.is_nan() => *count += weight,
             _ => self.missing += weight,

@@ -45,6 +45,7 @@ pub(crate) fn declared_columns(
     let mut purposes = HashMap::new();
     for (name, purpose) in special_columns.iter() {
         let other = match roles.get(name) {
+            Some(_) if options.order_by.is_some() && options.group.as_ref() == Some(name) => None,
             Some(Role::Dropped) => Some("to drop"),
             Some(_) if options.target.contains(name) => Some("with a role, which the task sets"),
             Some(_) => Some("with a role"),
@@ -53,6 +54,14 @@ pub(crate) fn declared_columns(
         };
         if let Some(other) = other {
             return conflict(name, purpose, other);
+        }
+    }
+    for name in options.series.iter().chain(options.group_as_feature()) {
+        let role = *roles.entry(name.clone()).or_insert(Role::Categorical);
+        if let Some(purpose) = purposes.get(name).filter(|_| options.series.contains(name)) {
+            return conflict(name, purpose, "as a series");
+        } else if options.series.contains(name) && role != Role::Categorical {
+            return conflict(name, "as a series", &format!("with the role {role}"));
         }
     }
     Ok(Declared {

@@ -1,6 +1,6 @@
 //! The registry of model families.
 
-use tabmill_auto::{ENSEMBLE, WithFeatures};
+use tabmill_auto::{ENSEMBLE, ROUTED, RoutedEnsemble, WithFeatures};
 use tabmill_base::text::{quoted, suggestion};
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters::Settings;
@@ -63,6 +63,7 @@ pub fn load(
 ) -> Result<Box<dyn Predictor>> {
     match name {
         ENSEMBLE => tabmill_auto::load(stored, schema, target, find),
+        ROUTED => RoutedEnsemble::load(stored, schema, target, find),
         _ => WithFeatures::load(find(name)?, stored, schema, target),
     }
 }

@@ -63,7 +63,9 @@ impl Candidates {
         let first = requested[0].family.capabilities();
         // A linear model needs its preset's penalty for so many columns, and a kernel cannot use them.
         let takes_text = first.features != FeatureInput::RawWithoutText && !first.is_transparent;
-        let needs_preset = options.embed.is_some() || (has_text_role(options) && !takes_text);
+        let needs_preset = options.embed.is_some()
+            || options.horizon.is_some()
+            || (has_text_role(options) && !takes_text);
         let is_one_learner =
             is_one_family && effort == Effort::Fast && !options.transparent && !needs_preset;
         let mode = match is_one_learner {

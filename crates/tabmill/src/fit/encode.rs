@@ -185,7 +185,12 @@ fn feature_columns<'t>(spec: &FitSpec, table: &'t Table<'t>) -> Result<Vec<&'t C
     for absent in spec.declared.names().filter(|name| !table.contains(name)) {
         table.column(absent)?;
     }
-    let is_special = |name: &str| spec.task.columns.iter().any(|(special, _)| special == name);
+    // A snapshot of the first release is of a model without the group.
+    let group = spec.options.group_as_feature().filter(|_| spec.snapshot_origin.is_none());
+    let is_special = |name: &str| {
+        group.is_none_or(|group| group != name)
+            && spec.task.columns.iter().any(|(special, _)| special == name)
+    };
     // Looking a column up by its name refuses two features of one name.
     let unique = |column: &'t Column<'t>| match spec.declared.roles.get(column.name()) {
         Some(Role::Dropped) => Ok(column),

@@ -1,15 +1,15 @@
 //! The finalize stage: from a trained predictor to a model, with its decision rule, intervals and checks.
 
 use tabmill_auto::checks::{FeatureStrength, Signal, leak_notes, strengths};
-use tabmill_auto::{Conformal, Diagnostics, SearchConfig, SearchResult, threshold};
+use tabmill_auto::{Conformal, Diagnostics, ROUTED, SearchConfig, SearchResult, threshold};
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{FitInput, Metric, Objective, Target, Task, ValidationScore, rounded_weight};
 
 use super::dataset::Dataset;
 use super::leaderboard::leaderboard;
 use super::spec::FitSpec;
-use super::survival;
 use super::train::Trained;
+use super::{cautious, survival};
 use crate::data::histogram;
 use crate::model::file;
 use crate::model::out_of_fold::OutOfFold;
@@ -22,7 +22,7 @@ pub fn finalize(
     spec: &FitSpec,
     config: SearchConfig<'_>,
     data: &Dataset<'_>,
-    Trained { mut result, fit_time }: Trained,
+    Trained { mut result, fit_time, mut sub_models, dependence }: Trained,
     context: &Context<'_>,
 ) -> Result<Model> {
     let valid = data.eval_data();
@@ -30,8 +30,11 @@ pub fn finalize(
     let labels = input.train.labels;
     let mut notes = [data.notes.clone(), std::mem::take(&mut result.notes)].concat();
     let mut target = result.target.clone();
+    cautious::sort(&mut sub_models.models, spec, input, context)?;
+    cautious::add_notes(&mut notes, &mut sub_models, dependence.as_ref());
     let mut evidence = ValidationResults {
         order_by: spec.options.order_by.clone(),
+        dependence,
         ..ValidationResults::default()
     };
 
@@ -44,27 +47,55 @@ pub fn finalize(
     if !metric_sets_threshold {
         decide_by_class_weights(&mut target, input.class_weights);
     }
-    let leaderboard =
-        leaderboard(FitInput { target: &target, ..input }, &result, fit_time, context)?;
+    let leaderboard = leaderboard(
+        FitInput { target: &target, ..input },
+        &result,
+        &sub_models.models,
+        fit_time,
+        context,
+    )?;
 
-    if let Some(validation) = &result.validation {
+    let headline = sub_models.models.first().map_or(&result, |model| &model.result);
+    if let Some(validation) = &headline.validation {
         let responses = validation.responses(&target, context)?;
         if let Some(decision) =
             threshold::tune_decision(input.metric, &target, &validation.labels, &responses)
         {
             target.decision = decision;
         }
+        evidence.diagnostics = Diagnostics::new(&target, &validation.labels, &responses);
+    }
+    evidence.timeline = sub_models.models.iter().find_map(|model| model.timeline.clone());
+    if let Some(validation) = &result.validation {
         evidence.conformal = match &result.residual_model {
             Some(residual_model) => Some(residual_model.conformal.clone()),
-            None => Conformal::new(&target, &validation.labels, &responses),
+            None => Conformal::new(
+                &target,
+                &validation.labels,
+                &validation.responses(&target, context)?,
+            ),
         };
-        evidence.diagnostics = Diagnostics::new(&target, &validation.labels, &responses);
         let input = FitInput { target: &target, ..input };
         notes.extend(run_checks(&mut evidence, input, &result, validation, context)?);
     }
     decide_by_class_weights(&mut target, input.class_weights);
 
-    let SearchResult { family, predictor, validation, residual_model, .. } = result;
+    let SearchResult { mut family, mut predictor, mut validation, residual_model, .. } = result;
+    if !sub_models.models.is_empty() {
+        validation = cautious::out_of_fold(&mut sub_models.models[0], spec).or(validation);
+        let placements = sub_models.models.iter().flat_map(|model| &model.result.placements);
+        for placement in placements {
+            if result
+                .placements
+                .iter()
+                .all(|known| (&known.name, &known.device) != (&placement.name, &placement.device))
+            {
+                result.placements.push(placement.clone());
+            }
+        }
+        predictor = Box::new(sub_models.into_predictor(family, predictor, input.schema));
+        family = ROUTED;
+    }
     let manifest = Manifest {
         written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
         fingerprint: file::fingerprint(family, &target, input.schema, &predictor.store()),
@@ -122,8 +153,12 @@ fn run_checks(
         })
         .collect();
     let mut leaks = leak_notes(input, &strengths);
-    // The time of a row is always known when it is predicted.
-    leaks.retain(|note| note.column != evidence.order_by);
+    // The time and the entity of a row are always known when it is predicted.
+    let dependence = evidence.dependence.iter().flat_map(|dependence| {
+        dependence.time.iter().chain(&dependence.entity).chain(&dependence.series)
+    });
+    let known = Vec::from_iter(dependence.chain(&evidence.order_by));
+    leaks.retain(|note| note.column.as_ref().is_none_or(|column| !known.contains(&column)));
     Ok(evidence.signal.iter().filter_map(Signal::note).chain(leaks).collect())
 }
 

@@ -1,16 +1,57 @@
 //! The validation scores of a model, and of the trials that it was chosen from.
 
-use tabmill_auto::{ENSEMBLE, SearchResult, TrialSummary, seconds_to_predict, threshold};
+use tabmill_auto::{
+    ENSEMBLE, RowKind, SearchResult, SubModel, TrialSummary, seconds_to_predict, threshold,
+};
 use tabmill_base::{Context, Result};
 use tabmill_learn::{FitInput, Labels, Metric};
 
 use crate::{Entry, Scores};
 
-/// The model itself, and then the other trials, best first.
+/// The entries of the main search, and of any `sub_models`. With those, each ensemble comes before
+/// all trials, in the order of the sub-models and then the main one.
 pub fn leaderboard(
     input: FitInput<'_>,
     result: &SearchResult,
+    sub_models: &[SubModel],
     fit_time: f64,
+    context: &Context<'_>,
+) -> Result<Vec<Entry>> {
+    let predict_time = || seconds_to_predict(&*result.predictor, input.train.features, context);
+    let main = entries(input, result, fit_time, predict_time, context)?;
+    if sub_models.is_empty() {
+        return Ok(main);
+    }
+    let mut groups = Vec::new();
+    for sub_model in sub_models {
+        let trials = &sub_model.result.trials;
+        let fit_time = trials.iter().map(|trial| trial.fit_time).sum();
+        let predict_time = || {
+            Ok(trials
+                .iter()
+                .filter(|trial| trial.weight > 0.0)
+                .map(|trial| trial.predict_time)
+                .sum())
+        };
+        groups.push((
+            sub_model.rows(),
+            entries(input, &sub_model.result, fit_time, predict_time, context)?,
+        ));
+    }
+    groups.push((RowKind::LikeTraining, main));
+    let labelled = groups.into_iter().flat_map(|(rows, entries)| {
+        entries.into_iter().map(move |entry| Entry { rows: Some(rows), ..entry }).enumerate()
+    });
+    let (models, trials): (Vec<_>, Vec<_>) = labelled.partition(|&(position, _)| position == 0);
+    Ok(models.into_iter().chain(trials).map(|(_, entry)| entry).collect())
+}
+
+/// The model of one search, and then its other trials, best first.
+fn entries(
+    input: FitInput<'_>,
+    result: &SearchResult,
+    fit_time: f64,
+    predict_time: impl FnOnce() -> Result<f64>,
     context: &Context<'_>,
 ) -> Result<Vec<Entry>> {
     let validation = result.validation.as_ref();
@@ -20,10 +61,8 @@ pub fn leaderboard(
             Some(validation) => scores(input, &validation.labels, trial.scores.clone(), context)?,
             None => Scores::default(),
         };
-        // The clauses after the first describe how the final model was made.
-        let method = validation.map(|validation| &*validation.method);
-        let scored_on =
-            if is_model { method } else { method.and_then(|text| text.split(';').next()) };
+        let scored_on = validation
+            .map(|validation| if is_model { &validation.method } else { &trial.scored_on });
         Ok(Entry {
             name: trial.name.clone(),
             family: trial.family.to_owned(),
@@ -31,7 +70,8 @@ pub fn leaderboard(
             metric: metric.clone(),
             score: scores.get(&metric),
             scores,
-            scored_on: scored_on.map(str::to_owned),
+            scored_on: scored_on.cloned(),
+            rows: None,
             fit_time: trial.fit_time,
             predict_time: trial.predict_time,
             params: trial.parameters.clone(),
@@ -54,9 +94,10 @@ pub fn leaderboard(
         family,
         weight: 1.0,
         scores: validation.map(|validation| validation.scores.clone()).unwrap_or_default(),
+        scored_on: String::new(),
         parameters: result.parameters.clone(),
         fit_time,
-        predict_time: seconds_to_predict(&*result.predictor, input.train.features, context)?,
+        predict_time: predict_time()?,
     };
     let trials = result.trials.iter().map(|trial| entry(trial, false));
     [entry(&model, true)].into_iter().chain(trials).collect()

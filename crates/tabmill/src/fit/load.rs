@@ -53,8 +53,11 @@ fn check_tables(spec: &FitSpec, valid: &[Input<'_>]) -> Result<()> {
     if options.target.is_empty() {
         return Err(Error::parameter("no target is named. Give the column to predict"));
     }
-    for (name, is_given) in [("cv", options.cv.is_some()), ("order_by", options.order_by.is_some())]
-    {
+    for (name, is_given) in [
+        ("cv", options.cv.is_some()),
+        ("order_by", options.order_by.is_some()),
+        ("horizon", options.horizon.is_some()),
+    ] {
         if is_given && !valid.is_empty() {
             return Err(Error::parameter(format!(
                 "both {name} and a validation table are given. Choose one to stop and score on"

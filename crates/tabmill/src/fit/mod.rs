@@ -1,6 +1,7 @@
 //! From options and a table to a model. [`Trainer::run`] has the stages, each in a module here.
 
 mod candidates;
+mod cautious;
 mod checkpoint;
 pub(crate) mod classes;
 mod dataset;
@@ -15,6 +16,7 @@ mod scheme;
 mod sharded;
 mod spec;
 mod split;
+mod structure;
 mod support;
 mod survival;
 mod train;
@@ -82,9 +84,12 @@ impl Trainer {
         let snapshot = snapshot.map(|file| file.for_job(spec, &mut data, context)).transpose()?;
         let checkpoint = snapshot.as_ref().map(|snapshot| snapshot as _).or(cluster.checkpoint);
 
-        let split = split::split(spec, &data, context)?;
+        let mut split =
+            split::split(spec, &data, structure::orders_by_sub_model(spec, &data), context)?;
+        let structure = structure::find(spec, &data, &mut split, context)
+            .map_err(|error| source.add_context(error))?;
         let plan = train::plan(spec, &data, &split, stopwatch, cluster.executor);
-        let trained = train::train(spec, plan, &split, checkpoint, context)?;
+        let trained = train::train(spec, plan, &split, structure, checkpoint, context)?;
         finalize::finalize(spec, plan, &data, trained, context)
     }
 

@@ -29,6 +29,7 @@ fn visit_names(options: &mut FitOptions, visit: &mut dyn FnMut(&mut String)) {
         target,
         baseline,
         drop,
+        series,
         weight,
         group,
         exposure,
@@ -38,7 +39,7 @@ fn visit_names(options: &mut FitOptions, visit: &mut dyn FnMut(&mut String)) {
         order_by,
         ..
     } = options;
-    let lists = [target, baseline, drop].into_iter().flatten();
+    let lists = [target, baseline, drop, series].into_iter().flatten();
     let singles = [weight, group, exposure, query, event, noise, order_by].into_iter().flatten();
     lists.chain(singles).for_each(&mut *visit);
     if let Some(Cv::Column(name)) = &mut options.cv {

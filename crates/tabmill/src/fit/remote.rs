@@ -7,7 +7,7 @@ use tabmill_base::{Context, Observer, Result, Shard, catch_panic};
 use tabmill_learn::Stored;
 
 use super::dataset::Dataset;
-use super::{Cluster, Trainer, encode, load, split, train};
+use super::{Cluster, Trainer, encode, load, split, structure, train};
 use crate::{Input, Model};
 
 #[doc(hidden)]
@@ -46,7 +46,8 @@ impl Trainer {
             let train_set = encode::train_set(spec, &table, &labels, &Shard::default(), context)?;
             let eval_tables = load::eval_tables(spec, &train_set, valid, storage, context)?;
             let data = Dataset::new(spec, &train_set, &eval_tables, storage)?;
-            let split = split::split(spec, &data, context)?;
+            let split =
+                split::split(spec, &data, structure::orders_by_sub_model(spec, &data), context)?;
             let plan = train::plan(spec, &data, &split, Stopwatch::start(), None);
             let valid = split.eval_data();
             Ok(serialize(&task.run(plan, split.input(&valid), &split.splits, &folds, context)?))

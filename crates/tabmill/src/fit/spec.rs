@@ -16,6 +16,7 @@ use super::{names, support};
 use crate::data::input::SourceTable;
 use crate::data::roles::declared_columns;
 use crate::families::FAMILIES;
+use crate::options::forecast;
 use crate::options::task::TaskSpec;
 use crate::{FitOptions, Model, devices};
 
@@ -67,6 +68,7 @@ impl FitSpec {
             ));
         }
         let task = TaskSpec::new(options)?;
+        forecast::check(options, &task)?;
         let candidates = Candidates::new(options, &task)?;
         let declared = declared_columns(options, &task.columns, text_use(options, &candidates)?)?;
         let kernels =
@@ -163,7 +165,7 @@ impl FitSpec {
         if !spec.candidates.trains_once {
             return Err(Error::parameter(format!(
                 "{cause} is for one learner, and the options ask for a search. Name at most one family, and \
-                 leave out effort, transparent, time_limit, order_by and embed"
+                 leave out effort, transparent, time_limit, order_by, horizon and embed"
             )));
         }
         Ok(spec)

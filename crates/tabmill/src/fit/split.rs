@@ -24,15 +24,18 @@ pub struct SplitData<'a> {
     labels: Cow<'a, Labels>,
     eval_labels: Vec<Cow<'a, Labels>>,
     class_weights: Vec<f64>,
+    scheme: &'a SplitScheme,
     pub splits: Splits,
     /// That of the options, or a single learner if the table allows no search.
     pub mode: SearchMode,
     pub notes: Vec<Note>,
 }
 
+/// With `shuffles_ordered_rows`, a sub-model takes care of `order_by` and the group.
 pub fn split<'a>(
     spec: &FitSpec,
     data: &'a Dataset<'a>,
+    shuffles_ordered_rows: bool,
     context: &Context<'_>,
 ) -> Result<SplitData<'a>> {
     let train = data.train;
@@ -49,10 +52,14 @@ pub fn split<'a>(
         labels: normalised(&train.labels),
         eval_labels: data.eval_sets.iter().map(|set| normalised(set.labels)).collect(),
         class_weights: train.class_weights.iter().copied().map(rounded_weight).collect(),
+        scheme: if shuffles_ordered_rows { &SplitScheme::Random } else { &train.scheme },
         splits: Splits::Folds(Vec::new()),
         mode: if is_binned { SearchMode::Single } else { spec.candidates.mode },
         notes: Vec::new(),
     };
+    if shuffles_ordered_rows {
+        split.labels.to_mut().groups = None;
+    }
     split.hold_out(spec, context)?;
 
     if split.splits.is_empty() && split.mode != SearchMode::Single {
@@ -116,7 +123,7 @@ impl SplitData<'_> {
         // The policy is for the rows as the user gave them, before duplicates become groups.
         let policy = self.validation_policy(spec)?;
         let fold_count = spec.options.fold_count();
-        let is_random = matches!(train.scheme, SplitScheme::Random);
+        let is_random = matches!(self.scheme, SplitScheme::Random);
         let scores_training_rows = self.eval_labels.is_empty()
             && (policy.holds_out_rows() || fold_count.is_some() || !is_random);
         let is_single = self.mode == SearchMode::Single;
@@ -133,7 +140,7 @@ impl SplitData<'_> {
             let valid = data.eval_data();
             let mut notes = Vec::new();
             let splits =
-                Splits::new(data.input(&valid), &train.scheme, fold_count, &policy, &mut notes)?;
+                Splits::new(data.input(&valid), data.scheme, fold_count, &policy, &mut notes)?;
             Ok((splits, notes))
         };
 
@@ -157,6 +164,14 @@ impl SplitData<'_> {
         }
         (self.splits, self.notes) = split(self)?;
         self.notes.extend(duplicates.map(|duplicates| duplicates.note(false)));
+        Ok(())
+    }
+
+    /// Chooses folds that keep these `groups` whole.
+    pub fn regroup(&mut self, spec: &FitSpec, groups: Vec<u32>) -> Result<()> {
+        let policy = self.validation_policy(spec)?;
+        self.labels.to_mut().groups = Some(groups);
+        self.splits = Splits::Folds(policy.split(self.input(&[]), &mut Vec::new()));
         Ok(())
     }
 

@@ -1,8 +1,10 @@
 //! The baseline survival curve. It is fitted to out-of-sample scores where possible, because a
 //! model's scores of its own training rows know too well which of them lasted.
 
-use tabmill_auto::{Candidate, SearchConfig, SearchResult, Splits, predict_in_place, search};
-use tabmill_base::{Context, Observer, Result};
+use tabmill_auto::{
+    Candidate, Quiet, SearchConfig, SearchResult, Splits, predict_in_place, search,
+};
+use tabmill_base::{Context, Result};
 use tabmill_learn::{FitInput, Labels, Objective, Target, complement_rows, holdout_split};
 
 use super::spec::FitSpec;
@@ -15,15 +17,6 @@ struct ScoredRows {
     labels: Labels,
     scores: Vec<f64>,
     are_held_out: bool,
-}
-
-/// Passes on an interruption, but reports no progress.
-struct Quiet<'a>(&'a Context<'a>);
-
-impl Observer for Quiet<'_> {
-    fn interrupted(&self) -> bool {
-        self.0.check().is_err()
-    }
 }
 
 /// Gives `target` the curve that turns the model's scores into probabilities of survival.

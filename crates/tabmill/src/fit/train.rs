@@ -3,22 +3,30 @@
 use std::time::Instant;
 
 use tabmill_auto::{
-    Executor, FeatureGeneration, SearchConfig, SearchResult, SplitScheme, TimeLimit,
-    predict_in_place, search,
+    Executor, FeatureGeneration, SearchConfig, SearchResult, SplitScheme, SubModelJob, SubModels,
+    TimeLimit, predict_in_place, search,
 };
 use tabmill_base::clock::Stopwatch;
-use tabmill_base::{Context, Note, Result, Silent};
-use tabmill_learn::{Checkpoint, FitInput, Objective, balancing_shift};
+use tabmill_base::{Context, Error, Note, Result, Silent};
+use tabmill_learn::{Checkpoint, Effort, FitInput, Objective, balancing_shift};
 
 use super::dataset::Dataset;
 use super::spec::{FitSpec, SnapshotOrigin};
 use super::split::SplitData;
+use super::structure::{Structure, probe};
 use super::warm_start;
+use crate::model::RowDependence;
+
+/// The fraction of a time limit that the main search gets if sub-models follow it, or a forecaster.
+const MAIN_TIME_FRACTION: f64 = 0.55;
+const TIME_FRACTION_BEFORE_FORECASTER: f64 = 0.25;
 
 pub struct Trained {
     pub result: SearchResult,
     /// The seconds that training took.
     pub fit_time: f64,
+    pub sub_models: SubModels,
+    pub dependence: Option<RowDependence>,
 }
 
 /// What the search is to do. The `stopwatch` has run since the fit began.
@@ -55,6 +63,7 @@ pub fn plan<'a>(
         // Other machines do not see the snapshot, and would split the rows otherwise.
         executor: executor.filter(|_| spec.snapshot_origin.is_none()),
         device_policy: &spec.device_policy,
+        sub_model: None,
     }
 }
 
@@ -62,13 +71,14 @@ pub fn train(
     spec: &FitSpec,
     config: SearchConfig<'_>,
     split: &SplitData<'_>,
+    structure: Structure,
     checkpoint: Option<&dyn Checkpoint>,
     context: &Context<'_>,
 ) -> Result<Trained> {
     let started = Instant::now();
     let valid = split.eval_data();
     let input = FitInput { checkpoint, ..split.input(&valid) };
-    let mut result = search(config, input, &split.splits, context)?;
+    let mut result = search(main_config(config, &structure), input, &split.splits, context)?;
 
     if result.rows < input.train.labels.total_rows() {
         // A time limit allowed only a sample. This step must finish even after an interruption.
@@ -86,10 +96,36 @@ pub fn train(
     if result.validation.is_some() {
         notes.extend(doubtful_score_note(spec, input));
     }
-    Ok(Trained {
-        result: SearchResult { notes, ..result },
-        fit_time: started.elapsed().as_secs_f64(),
-    })
+    let fit_time = started.elapsed().as_secs_f64();
+
+    let probe = &probe();
+    let job = SubModelJob { config, input, probe, periods: spec.options.fold_count(), context };
+    let was_interrupted = notes.iter().any(|note| note.code == "interrupted");
+    let sub_models = match &structure.backtest {
+        Some(_) if was_interrupted => return Err(Error::interrupted()),
+        Some(backtest) => job.train_forecaster(backtest)?,
+        None if structure.has_sub_models && !was_interrupted => job.train(structure.dependence)?,
+        None => SubModels::default(),
+    };
+    // Without its sub-models, the model is one of shuffled rows.
+    let is_served = !(structure.has_sub_models && sub_models.models.is_empty());
+    let dependence = structure.summary.filter(|_| is_served);
+    Ok(Trained { result: SearchResult { notes, ..result }, fit_time, sub_models, dependence })
+}
+
+/// The main search leaves time for any sub-models. Beside a forecaster it serves only past rows.
+fn main_config<'a>(mut config: SearchConfig<'a>, structure: &Structure) -> SearchConfig<'a> {
+    let mut time_fraction = if structure.has_sub_models { MAIN_TIME_FRACTION } else { 1.0 };
+    if structure.backtest.is_some() {
+        config.effort = Effort::Fast;
+        time_fraction = TIME_FRACTION_BEFORE_FORECASTER;
+    }
+    // Other machines would not repeat the change of a transparent model's splits.
+    if structure.summary.is_some() && !structure.has_sub_models {
+        config.executor = None;
+    }
+    config.time_limit.iter_mut().for_each(|limit| limit.seconds *= time_fraction);
+    config
 }
 
 /// Under a log link, shifts the model so that the predicted total of the training rows is the actual one.

@@ -86,6 +86,11 @@ impl Model {
         };
         let mut unsupported: Vec<String> =
             self.schema().features().filter_map(unsupported_column).collect();
+        unsupported.extend(
+            self.dependence()
+                .and_then(|dependence| dependence.horizon)
+                .map(|_| "the history of a forecast".to_owned()),
+        );
         let members = self.predictor.member_families();
         let unexportable = families::nameable()
             .chain([&tabmill_external::ESTIMATOR as _])

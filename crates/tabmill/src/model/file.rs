@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
-use tabmill_auto::{ENSEMBLE, error_scale_target};
+use tabmill_auto::{ENSEMBLE, ROUTED, error_scale_target};
 use tabmill_base::file::write_atomically;
 use tabmill_base::{Error, ErrorKind, Result, catch_panic};
 use tabmill_learn::{Stored, Target, Task};
@@ -113,7 +113,7 @@ fn decode(bytes: &[u8], external_models: ExternalModelPolicy) -> Result<Model> {
     let mut names = members
         .iter()
         .filter_map(|member| member["family"].as_str())
-        .chain((family != ENSEMBLE).then_some(&**family));
+        .chain((![ENSEMBLE, ROUTED].contains(&&**family)).then_some(&**family));
     if let Some(unknown) = names.find(|name| families::find(name).is_err()) {
         return Err(MODEL_FILE.too_new(format!("is of the family {unknown:?}")));
     }

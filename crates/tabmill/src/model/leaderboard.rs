@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use tabmill_auto::RowKind;
 
 /// Metrics by name, the main one first. `None` marks one that the rows leave undefined.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct Entry {
     pub scores: Scores,
     /// A description of those rows, and of what else they were used for.
     pub scored_on: Option<String>,
+    /// The kind of those rows, if the model has a [sub-model](crate::Model::dependence) for each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<RowKind>,
     /// Seconds that training took.
     pub fit_time: f64,
     /// Seconds to predict a thousand rows.

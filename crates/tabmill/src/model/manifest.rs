@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use tabmill_auto::checks::Signal;
-use tabmill_auto::{Conformal, Diagnostics};
+use tabmill_auto::{Conformal, Diagnostics, Timeline};
 use tabmill_base::Note;
 use tabmill_device::Placement;
 use tabmill_learn::{Direction, SpecialColumns, Target};
@@ -62,6 +62,35 @@ pub(crate) struct ValidationResults {
     pub strengths: Vec<Strength>,
     pub conformal: Option<Conformal>,
     pub diagnostics: Diagnostics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependence: Option<RowDependence>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+}
+
+/// How the training rows depend on each other.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RowDependence {
+    /// One plain line about it.
+    pub description: String,
+    /// The column that holds the time.
+    pub time: Option<String>,
+    /// Whether the order of the rows stood for the time.
+    pub follows_row_order: bool,
+    /// The column that names a repeated entity.
+    pub entity: Option<String>,
+    /// Whether the options gave it. Otherwise it was found.
+    pub is_given: bool,
+    /// For a forecast, the columns that name a series.
+    pub series: Vec<String>,
+    /// The number of steps that it forecasts.
+    pub horizon: Option<usize>,
+    /// The length of a step, such as `1 month`.
+    pub step: Option<String>,
+    /// The columns that change within a series, which a forecast uses if they are known ahead.
+    pub known_ahead: Vec<String>,
 }
 
 /// How well one column predicts the target on its own.

@@ -8,20 +8,22 @@ pub(crate) mod leaderboard;
 mod manifest;
 pub(crate) mod out_of_fold;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use tabmill_auto::RoutedEnsemble;
 use tabmill_auto::checks::Signal;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Note, Result, catch_panic};
 use tabmill_device::{Placement, Policy};
 use tabmill_learn::{Bounds, Direction, Objective, Predictor, Task};
-use tabmill_table::{Encoder, Label, Schema};
+use tabmill_table::{ColumnSchema, Encoder, Label, Schema};
 
 use self::expected_range::expected_range;
-pub use self::manifest::Strength;
 pub(crate) use self::manifest::{Manifest, ValidationResults};
+pub use self::manifest::{RowDependence, Strength};
 use crate::data::read_plan::ReadPlan;
 use crate::model::out_of_fold::OutOfFold;
 use crate::{Entry, PredictOptions, families};
@@ -51,10 +53,19 @@ impl Model {
         let encoder = Encoder::for_model(schema, read.notation, special_columns).into();
         let mut start = predictor.base_scores().to_vec();
         manifest.target.orient_scores(&mut start);
+        // The number of a new entity may be any.
+        let entity = manifest
+            .validation
+            .dependence
+            .as_ref()
+            .and_then(|dependence| dependence.entity.as_ref());
+        let range = |column: &ColumnSchema| {
+            if Some(&column.name) == entity { Bounds::NONE } else { expected_range(column) }
+        };
         Self {
             encoder,
             start,
-            expected_ranges: schema.features().map(expected_range).collect(),
+            expected_ranges: schema.features().map(range).collect(),
             manifest: manifest.into(),
             predictor: predictor.into(),
             error_scale_model: None,
@@ -177,6 +188,16 @@ impl Model {
     /// The model's gain over a constant prediction on held-out rows, if enough were held out.
     pub fn signal(&self) -> Option<&Signal> {
         self.manifest.validation.signal.as_ref()
+    }
+
+    /// The time or the repeated entity that makes rows alike, if one was given or found.
+    pub fn dependence(&self) -> Option<&RowDependence> {
+        self.manifest.validation.dependence.as_ref()
+    }
+
+    /// The predictor, if it has sub-models.
+    pub(crate) fn routed(&self) -> Option<&RoutedEnsemble> {
+        (&*self.predictor as &dyn Any).downcast_ref()
     }
 
     /// The number of training rows that had a target and a weight above zero.

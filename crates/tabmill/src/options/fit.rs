@@ -303,6 +303,25 @@ pub struct FitOptions {
     #[flag(long = "seed", value_name = "N", heading = Resources, position = 4,
         help = "The seed of all random choices [default: 0]")]
     pub seed: u64,
+
+    /// Whether to take the rows as independent, and not look for a time or a repeated entity.
+    #[allowed("true or false")]
+    #[flag(long = "independent-rows", heading = Validation, position = 5,
+        help = "Shuffle the rows, without looking for a time or a repeated entity that makes them alike")]
+    pub independent_rows: bool,
+
+    /// The number of steps to forecast. The time is `order_by`, or else the only column of dates.
+    #[allowed("a whole number above 0")]
+    #[flag(long = "horizon", value_name = "N", heading = Validation, position = 6,
+        help = "Train a model that forecasts this many steps of each series")]
+    pub horizon: Option<usize>,
+
+    /// For a forecast, the columns that together name each row's series.
+    #[serde(deserialize_with = "one_or_more")]
+    #[allowed("a list of names")]
+    #[flag(long = "series", value_name = "COL", heading = Validation, position = 7,
+        help = "With --horizon, a column that names each row's series; may be repeated")]
+    pub series: Vec<String>,
 }
 }
 
@@ -314,6 +333,11 @@ impl FitOptions {
     /// Whether any split lists its training rows, instead of training on all that it does not test.
     pub(crate) fn has_training_splits(&self) -> bool {
         matches!(&self.cv, Some(Cv::Splits(splits)) if splits.iter().any(|split| split.train.is_some()))
+    }
+
+    /// The group column, if it is a feature too. Later rows are mostly of known groups.
+    pub(crate) fn group_as_feature(&self) -> Option<&String> {
+        self.group.as_ref().filter(|group| self.order_by.is_some() && !self.drop.contains(group))
     }
 
     pub(crate) fn fold_column(&self) -> Option<&String> {

@@ -5,6 +5,7 @@
 
 mod declaration;
 mod fit;
+pub(crate) mod forecast;
 mod keys;
 mod predict;
 pub(crate) mod task;

@@ -50,7 +50,11 @@ impl TaskSpec {
             .map(|_| Task::Ranking)
             .or(columns.event.as_ref().map(|_| Task::Survival));
         let spec = Self {
-            task: options.task.or(task_of_loss).or(task_of_column),
+            task: options
+                .task
+                .or(task_of_loss)
+                .or(task_of_column)
+                .or(options.horizon.map(|_| Task::Regression)),
             loss,
             classes: options.classes.clone(),
             columns,

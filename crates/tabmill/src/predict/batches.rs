@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use indexmap::IndexSet;
+use tabmill_auto::RowKind;
 use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_learn::{Baseline, Task, read_weights};
@@ -107,16 +108,36 @@ impl Model {
     ) -> Result<(Features<'t>, Baseline, Vec<Note>)> {
         let lookup = self.encoder.lookup(table);
         let rows = Rows::Span(0..table.rows());
-        let (features, mut notes) =
-            Features::new(&self.encoder, table, rows, resolver, options.strict)?;
-        notes.extend(self.unit_notes(table, &features, resolver));
-        notes.extend(self.range_notes(&features, resolver.rows_before, options.strict, context)?);
+        let (features, notes) = self.encode_rows(table, rows, resolver, options, context)?;
         let columns =
             labels::baseline(&|name| lookup.column(name), self.offset_columns(), resolver)?;
 
         let baseline =
             Baseline::read(&self.manifest.target, &columns, features.rows(), resolver.rows_before)?;
         Ok((features, baseline, notes))
+    }
+
+    /// Encodes the features of some `rows`. The notes are about suspect values.
+    pub(crate) fn encode_rows<'t>(
+        &self,
+        table: &'t Table<'t>,
+        rows: Rows<'t>,
+        resolver: &NotationResolver,
+        options: &PredictOptions,
+        context: &Context<'_>,
+    ) -> Result<(Features<'t>, Vec<Note>)> {
+        let (features, mut notes) =
+            Features::new(&self.encoder, table, rows, resolver, options.strict)?;
+        // A new entity has a model of its own.
+        let is_served = self.routed().is_some_and(|routed| routed.serves(RowKind::NewEntities));
+        let entity = self
+            .dependence()
+            .filter(|_| is_served)
+            .and_then(|dependence| dependence.entity.as_ref());
+        notes.retain(|note| note.code != "unseen_levels" || note.column.as_ref() != entity);
+        notes.extend(self.unit_notes(table, &features, resolver));
+        notes.extend(self.range_notes(&features, resolver.rows_before, options.strict, context)?);
+        Ok((features, notes))
     }
 
     /// The weight of each row, from the training weight column, or all 1 if the table lacks it.
@@ -176,7 +197,8 @@ impl BatchScorer<'_> {
                 let intervals = options
                     .interval
                     .map(|level| model.intervals(&features, responses, level, context));
-                let sets = options.label_set.map(|level| model.label_sets(responses, level));
+                let sets =
+                    options.label_set.map(|level| model.label_sets(&features, responses, level));
                 let reasons = options
                     .reasons
                     .map(|count| model.reasons(count, &features, responses, &target, context));

@@ -5,7 +5,7 @@ use serde::Serialize;
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
 use tabmill_learn::{Labels, Metric, SpecialColumns, Target};
 use tabmill_table::read::TableBuilder;
-use tabmill_table::{Features, Rows, Storage};
+use tabmill_table::{Rows, Storage};
 
 use crate::data::labels::LabelReader;
 use crate::predict::batches::merge_notes;
@@ -78,14 +78,7 @@ impl Model {
                 let labelled = label_reader.labelled(&batch_labels).ok();
                 let rows = labelled.as_ref().map_or(Rows::Span(0..0), |labelled| labelled.rows());
                 let (features, mut notes) =
-                    Features::new(&self.encoder, table, rows, resolver, options.strict)?;
-                notes.extend(self.unit_notes(table, &features, resolver));
-                notes.extend(self.range_notes(
-                    &features,
-                    resolver.rows_before,
-                    options.strict,
-                    &context,
-                )?);
+                    self.encode_rows(table, rows, resolver, options, &context)?;
                 raw.extend(self.raw_scores(&features, &mut notes, &context)?);
                 merge_notes(&mut feature_notes, &notes);
                 Ok(batch_labels)

@@ -52,7 +52,7 @@ impl Model {
             );
             notes.push(Note::new("uncertain_coverage", message));
         }
-        notes.extend(self.manifest.validation.order_by.as_ref().map(|column| {
+        notes.extend(self.manifest.validation.order_by.as_ref().filter(|_| self.routed().is_none()).map(|column| {
             let message = format!("the errors were measured on rows earlier in {}. Later ones are covered as often only if they are alike", quoted(column));
             Note::new("uncertain_coverage", message).with_column(column)
         }));
@@ -81,15 +81,30 @@ impl Model {
         });
         let factors: Option<Vec<f64>> =
             log_scales.transpose()?.map(|scales| scales.into_iter().map(exp).collect());
-        Ok(self.conformal()?.intervals(&self.manifest.target, responses, factors.as_deref(), level))
+        let target = &self.manifest.target;
+        let mut ends = self.conformal()?.intervals(target, responses, factors.as_deref(), level);
+        if let Some(routed) = self.routed() {
+            routed.replace_intervals(&mut ends, features, target, responses, level, context)?;
+        }
+        Ok(ends)
     }
 
-    pub(crate) fn label_sets(&self, responses: &[f64], level: f64) -> Result<Vec<bool>> {
-        Ok(self.conformal()?.sets(self.classes().len(), responses, level))
+    pub(crate) fn label_sets(
+        &self,
+        features: &Features<'_>,
+        responses: &[f64],
+        level: f64,
+    ) -> Result<Vec<bool>> {
+        let classes = self.classes().len();
+        let mut sets = self.conformal()?.sets(classes, responses, level);
+        if let Some(routed) = self.routed() {
+            routed.replace_sets(&mut sets, features, classes, responses, level);
+        }
+        Ok(sets)
     }
 }
 
-fn check_probability(name: &str, value: Option<f64>) -> Result<()> {
+pub(super) fn check_probability(name: &str, value: Option<f64>) -> Result<()> {
     match value {
         Some(value) if !(value > 0.0 && value < 1.0) => Err(Error::parameter(format!(
             "{name} is {value}. Give a number between 0 and 1, such as 0.9"

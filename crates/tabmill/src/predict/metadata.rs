@@ -52,6 +52,7 @@ impl Model {
             "threshold": self.threshold(),
             "costs": target.decision.costs,
             "signal": self.signal(),
+            "dependence": self.dependence(),
             "order_by": self.manifest.validation.order_by,
             "weight": self.weight(),
             "group": self.manifest.special_columns.group,

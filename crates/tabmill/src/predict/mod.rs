@@ -3,6 +3,7 @@
 pub(crate) mod batches;
 pub(crate) mod binning;
 pub(crate) mod evaluate;
+pub(crate) mod forecast;
 pub(crate) mod intervals;
 pub(crate) mod metadata;
 pub(crate) mod out_of_range;

@@ -4,6 +4,7 @@ mod chart;
 mod html;
 mod partial_dependence;
 mod terms;
+mod timeline;
 mod validation;
 
 use tabmill_base::text::{count, duration, grouped, number};
@@ -33,7 +34,10 @@ impl Model {
                 self.headline(),
                 section("Notes", &self.note_list()),
                 section("Leaderboard", &html::table("", self.leaderboard_rows())),
-                section("On held-out rows", &cards(&validation::figures(self))),
+                section(
+                    "On held-out rows",
+                    &cards(&(timeline::figures(self) + &validation::figures(self))),
+                ),
                 section(
                     "On the given table",
                     &table
@@ -104,9 +108,27 @@ impl Model {
             None if target.decision.costs.is_empty() => String::new(),
             None => " It gives the class with the lowest expected cost.".to_owned(),
         };
-        scored_on.map_or("No rows were held out, so there is no score.".to_owned(), |rows| {
-            format!("Scored on {rows}.")
-        }) + &decision
+        let kind = self.leaderboard().first().and_then(|entry| entry.rows);
+        let method = match (scored_on, kind) {
+            (None, _) => "No rows were held out, so there is no score.".to_owned(),
+            (Some(rows), None) => format!("Scored on {rows}."),
+            (Some(rows), Some(kind)) => {
+                format!("The first score is for {}. Scored on {rows}.", kind.describe())
+            }
+        };
+        let others = self.other_headlines().map(|(name, score)| format!(" The {name} is {score}."));
+        method + &others.collect::<String>() + &decision
+    }
+
+    /// The name and the value of the main score on each kind of row but the first.
+    fn other_headlines(&self) -> impl Iterator<Item = (String, String)> {
+        let mut kinds = Vec::new();
+        let firsts = self.leaderboard().iter().filter_map(move |entry| {
+            let kind = entry.rows.filter(|kind| !kinds.contains(kind))?;
+            kinds.push(kind);
+            Some((format!("{} on {}", entry.metric, kind.describe()), number(entry.score)))
+        });
+        firsts.skip(1)
     }
 
     /// The leaderboard as a header and rows of text.
@@ -118,6 +140,7 @@ impl Model {
             entries.iter().take(1).flat_map(|entry| entry.scores.iter().map(|(name, _)| name));
         let header = ["model"]
             .into_iter()
+            .chain(entries.first().and_then(|entry| entry.rows).map(|_| "scored on"))
             .chain(metrics)
             .chain(is_search.then_some("weight"))
             .chain(["rounds", "fit time"]);
@@ -129,6 +152,7 @@ impl Model {
             let weight = is_search.then(|| format!("{:.0}%", 100.0 * entry.weight));
             [entry.name.clone()]
                 .into_iter()
+                .chain(entry.rows.map(|rows| rows.describe().to_owned()))
                 .chain(scores)
                 .chain(weight)
                 .chain([number(rounds), format!("{:.2} s", entry.fit_time)])
@@ -144,7 +168,7 @@ impl Model {
         let signal =
             self.signal().map(|signal| format!(" Held out, {signal}.")).unwrap_or_default();
         paragraph(&format!("A {}.", self.description()))
-            + &tiles(scores.chain(time))
+            + &tiles(scores.chain(self.other_headlines()).chain(time))
             + &paragraph(&(self.validation_summary() + &signal))
     }
 

@@ -43,10 +43,19 @@ struct Bin {
     new: f64,
 }
 
+/// A way in which new rows differ from those of training without any drift.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ExpectedChange {
+    None,
+    LaterTimes,
+    NewEntities,
+}
+
 impl ColumnDrift {
     /// Compares the `histogram` of a new table of `rows` rows with the training `summary`.
     pub(super) fn measure(
         column: &ColumnSchema,
+        expected: ExpectedChange,
         summary: &Summary,
         histogram: &Histogram,
         rows: u64,
@@ -84,13 +93,19 @@ impl ColumnDrift {
         } else {
             summary.counts.iter().filter(|&&count| count == 1).count()
         };
-        let excesses = [
-            (missing - missing_in_training).abs(),
-            unseen - singletons as f64 / training_rows,
-            out_of_range - 2.0 / training_rows,
-        ];
-        let drifted = stability_index > PSI_THRESHOLD + psi_noise
-            || excesses.iter().any(|&excess| excess > FRACTION_THRESHOLD + 1.5 / min_rows.sqrt());
+        let exceeds = |excess: f64| excess > FRACTION_THRESHOLD + 1.5 / min_rows.sqrt();
+        let below_range = out_of_range - histogram.above_range * rows_per_weight / new_rows;
+        let values_drifted = match expected {
+            ExpectedChange::NewEntities => false,
+            // Any stretch of time is distributed otherwise than the whole training period.
+            ExpectedChange::LaterTimes => exceeds(below_range - 2.0 / training_rows),
+            _ => {
+                stability_index > PSI_THRESHOLD + psi_noise
+                    || exceeds(unseen - singletons as f64 / training_rows)
+                    || exceeds(out_of_range - 2.0 / training_rows)
+            }
+        };
+        let drifted = values_drifted || exceeds((missing - missing_in_training).abs());
         Self {
             column: column.name.clone(),
             drifted,

@@ -7,9 +7,10 @@ use tabmill_base::text::quoted;
 use tabmill_base::{Context, Error, Note, Observer, Result, catch_panic};
 use tabmill_table::parse::{self, NotationResolver};
 use tabmill_table::read::ReadAs;
-use tabmill_table::{Column, Features, Role, Rows, Summary, Table, Value};
+use tabmill_table::{Column, ColumnSchema, Features, Role, Rows, Summary, Table, Value};
 
 pub use self::column::ColumnDrift;
+use self::column::ExpectedChange;
 use crate::data::histogram::Histogram;
 use crate::predict::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
@@ -62,6 +63,7 @@ impl Model {
             for (feature, column) in self.schema().features().enumerate() {
                 columns.push(ColumnDrift::measure(
                     column,
+                    self.expected_change(column, &histograms[feature]),
                     &summaries[feature],
                     &histograms[feature],
                     rows,
@@ -77,6 +79,25 @@ impl Model {
             notes.extend(columns.iter().filter(|column| column.drifted).map(ColumnDrift::note));
             Ok(Drift { rows, columns, notes })
         })
+    }
+
+    /// The model's time is expected to move on, and so is any other column of dates that has.
+    fn expected_change(&self, column: &ColumnSchema, histogram: &Histogram) -> ExpectedChange {
+        let name = Some(&column.name);
+        let dependence = self.dependence();
+        let time = dependence.and_then(|dependence| dependence.time.as_ref()).or(self
+            .manifest
+            .validation
+            .order_by
+            .as_ref());
+        let is_later = histogram.above_range > 0.5 * histogram.counts.iter().sum::<f64>();
+        if name == time || (column.role == Role::Datetime && is_later) {
+            ExpectedChange::LaterTimes
+        } else if name == dependence.and_then(|dependence| dependence.entity.as_ref()) {
+            ExpectedChange::NewEntities
+        } else {
+            ExpectedChange::None
+        }
     }
 
     /// Each feature's training distribution, weighted if training had row weights.
