@@ -2,14 +2,17 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
+from conftest import ROOT
 
 
 def test_every_command_has_examples_and_they_run(cli, frame):
     for name in ("customers.csv", "new.csv"):
         frame.rename(columns={"y": "churn"}).dropna().to_csv(cli.folder / name, index=False)
+    shutil.copy(ROOT / "examples" / "sales.csv", cli.folder)
     listed = cli("--help").stdout.partition("Commands:")[2].partition("\n\n")[0]
     commands = re.findall(r"^  (\w+)", listed, re.MULTILINE)[:-1]
     assert "completions" in commands

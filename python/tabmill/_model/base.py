@@ -98,7 +98,7 @@ class BaseModel:
 
     @property
     def dependence(self) -> dict[str, Any] | None:
-        """The `time` or the `entity` that makes rows alike, or the `series`; None if there is none."""
+        """The `time` or the `entity` that makes rows alike, or the `series`; else None."""
         dependence: dict[str, Any] | None = copy.deepcopy(self._facts["dependence"])
         return dependence
 

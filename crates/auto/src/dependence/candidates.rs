@@ -221,10 +221,17 @@ pub fn entities(input: FitInput<'_>, context: &Context<'_>) -> Result<Vec<usize>
 
 /// The correlation of the target between rows of neighbouring `groups`.
 fn neighbour_correlation(targets: &RowVectors, groups: &[&[usize]]) -> f64 {
-    let pairs = groups
-        .windows(2)
-        .flat_map(|pair| pair[0].iter().zip(pair[1].iter().rev().cycle()).map(|(&a, &b)| [a, b]));
-    targets.correlation(pairs).value
+    let mean = |group: &[usize], column: usize| {
+        group.iter().map(|&row| targets.row(row)[column]).sum::<f64>() / group.len() as f64
+    };
+    let covariance = |pair: &[&[usize]]| {
+        pair[0].len() as f64
+            * (0..targets.width)
+                .map(|column| mean(pair[0], column) * mean(pair[1], column))
+                .sum::<f64>()
+    };
+    groups.windows(2).map(covariance).sum::<f64>()
+        / targets.values.iter().map(|value| value * value).sum::<f64>()
 }
 
 /// Whether a `feature` only labels stretches of the time, as the number of a week does.

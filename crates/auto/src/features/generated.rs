@@ -12,6 +12,8 @@ use crate::time::{SECONDS_PER_DAY, civil_time};
 
 /// A group's mean is shrunk towards the overall mean with the weight of this many rows.
 const PRIOR_ROWS: f64 = 5.0;
+/// A wave is scaled by this and rounded, so that no split falls between two roundings of one sine.
+const WAVE_STEPS: f64 = 4096.0;
 const SAMPLED_ROWS: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,7 +68,8 @@ impl Formula {
             Self::Hour => first.rem_euclid(SECONDS_PER_DAY) / 3600.0,
             Self::WholeHour => date(|time| time.hour().into()),
             Self::Wave { period, phase } => {
-                libm::sin(TAU * ((first / period).rem_euclid(1.0) + phase))
+                let sine = libm::sin(TAU * ((first / period).rem_euclid(1.0) + phase));
+                (sine * WAVE_STEPS + 0.5).floor()
             }
             Self::Difference => first - second,
             Self::Product => first * second,
@@ -89,10 +92,9 @@ impl Formula {
             Self::Wave { period, phase } => {
                 let cycles = graph.op_scalar("Div", first, *period);
                 let fraction = graph.op("Sub", &[cycles, graph.op("Floor", &[cycles])]);
-                graph.op(
-                    "Sin",
-                    &[graph.op_scalar("Mul", graph.op_scalar("Add", fraction, *phase), TAU)],
-                )
+                let angle = graph.op_scalar("Mul", graph.op_scalar("Add", fraction, *phase), TAU);
+                let steps = graph.op_scalar("Mul", graph.op("Sin", &[angle]), WAVE_STEPS);
+                graph.op("Floor", &[graph.op_scalar("Add", steps, 0.5)])
             }
             Self::GroupMean(means) => mean(means),
             Self::AboveGroup(means) => graph.op("Sub", &[second, mean(means)]),

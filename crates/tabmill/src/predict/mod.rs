@@ -47,7 +47,7 @@ impl Model {
 
     /// Predicts one row on this thread, with bit-identical results to [`Self::predict`]. After a
     /// thread's first call it allocates nothing, unless a level is misspelt or unseen. Models that
-    /// read text or times in a local zone, and Gaussian process classifiers, always allocate.
+    /// read text or times in a local zone, forecasters and Gaussian process classifiers, always allocate.
     ///
     /// `row` has a cell for each of [`Schema::features`](crate::Schema::features), in order, and
     /// then for each column of the [baseline](Self::baseline), or for the
