@@ -224,7 +224,8 @@ def test_rows_with_no_target_have_empty_out_of_fold_predictions(auto, frame):
         auto.folder / "t.csv", index=False
     )
     stderr = auto("fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet").stderr
-    assert stderr.startswith("plan: effort fast, about 1 learner, likely to take about ")
+    assert "\nplan: effort fast, about 1 learner, likely to take about " in stderr
+    assert stderr.startswith("plan: no time or repeated entity makes rows alike")
     oof = pd.read_parquet(auto.folder / "oof.parquet")
     assert (oof.isna().all(axis=1) == (frame.index % 100 == 99)).all()
     assert (oof.prediction == frame.y).mean() > 0.75

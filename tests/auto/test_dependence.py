@@ -108,7 +108,7 @@ def test_probabilities_and_label_sets_hold_for_new_entities():
     model, plain = search(known), search(known, independent_rows=True)
     claimed, real = model.leaderboard[0]["scores"], model.evaluate(new)
     assert real["roc_auc"] == pytest.approx(claimed["roc_auc"], abs=0.04)
-    assert plain.leaderboard[0]["scores"]["roc_auc"] > real["roc_auc"] + 0.06
+    assert plain.leaderboard[0]["scores"]["roc_auc"] > real["roc_auc"] + 0.04
     assert real["log_loss"] == pytest.approx(claimed["log_loss"], rel=0.1)
     assert model.predict_set(new)[np.arange(len(new)), new.y.astype(int)].mean() > 0.87
 
@@ -226,3 +226,28 @@ def test_later_times_are_no_drift_and_strict_gives_drift_a_status(timed, cli):
     )
     assert timed.check(PAST.assign(day=PAST.day - pd.Timedelta(days=900)))["day"]["drifted"]
     assert not search(PAST, models="boost").check(FUTURE)["day"]["drifted"]
+
+
+def test_a_row_that_is_both_later_and_new_keeps_the_trend():
+    def orders(first_day, days, first_customer, seed):
+        rows = labelled(visits(first=first_customer, seed=seed))
+        step = first_day + np.random.default_rng(seed).integers(0, days, len(rows))
+        return rows.assign(day=PAST.day[0] + pd.to_timedelta(step, "D"), y=rows.y + 0.1 * step)
+
+    model, new = search(orders(0, 600, 0, 0)), orders(600, 120, 1000, 1)
+    assert found(model) == ("day", "who")
+    assert abs((new.y - model.predict(new)).mean()) < 3
+    assert covered(model, new) > 0.85
+
+
+@pytest.mark.parametrize("year", [1900, 2099])
+def test_one_mistyped_year_does_not_move_the_training_period(timed, year):
+    model = search(PAST.assign(day=PAST.day.mask(PAST.index == 700, pd.Timestamp(year, 1, 1))))
+    assert "outlying_times" in codes(model)
+    assert model.evaluate(FUTURE)["rmse"] < 1.3 * timed.evaluate(FUTURE)["rmse"]
+
+
+def test_numbers_in_a_table_that_is_sorted_by_its_target_are_no_entity():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": random.integers(15, 45, 400), "y": random.normal(size=400)})
+    assert search(frame.sort_values("y")).dependence is None

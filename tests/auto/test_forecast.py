@@ -120,6 +120,7 @@ TIMES = {
         end="2024-03-31 04:00", periods=64, freq="h", tz="Europe/Paris"
     ),
     "days across daylight saving": pd.date_range(end="2024-04-02", periods=64, tz="Europe/Paris"),
+    "six days a week": pd.bdate_range("2024-01-01", periods=64, freq="C", weekmask="1111110"),
     "years": pd.Index(range(1950, 2014)),
     "digits": pd.Index(
         pd.date_range(end="2024-02-01", periods=64, freq="MS").strftime("%Y%m").astype(int)
@@ -193,3 +194,41 @@ def test_the_command_gives_the_same_forecast(model, auto):
     assert (
         pd.read_parquet(auto.folder / "next.parquet").day.tolist() == model.forecast().day.tolist()
     )
+
+
+def test_a_large_and_rare_effect_that_is_known_ahead_is_forecast_whole():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": np.repeat(range(8), 300), "day": np.tile(range(300), 8)})
+    frame["sale"] = (random.random(len(frame)) < 0.04) | (frame.day == 296)
+    frame["y"] = 100 + 100 * frame.sale + random.normal(0, 3, len(frame))
+    model = forecaster(frame[frame.day < 293], order_by="day")
+    rows = joined(model.forecast(frame[frame.day >= 293].drop(columns="y")), frame)
+    assert rows.prediction[rows.sale].mean() == pytest.approx(200, rel=0.07)
+    assert rows.y.between(rows.lower, rows.upper)[rows.sale].mean() > 0.7
+
+
+def test_the_level_of_a_series_is_explained_by_its_key(model):
+    values = model.explain(model.forecast()[["shop", "day"]]).values
+    assert values[-1, 0] - values[0, 0] == pytest.approx(80, abs=8)
+
+
+def test_a_table_that_has_no_effect_gets_a_note(model):
+    with pytest.warns(tabmill.TabmillWarning, match='neither the column "y"'):
+        model.forecast(PLAIN[600:].rename(columns={"y": "sold"}))
+    with pytest.warns(tabmill.TabmillWarning, match="beyond the horizon"):
+        model.forecast(PLAIN[600:].assign(day=lambda rows: rows.day + pd.Timedelta(days=9), y=None))
+    assert model.forecast(PLAIN[600:].assign(y=-100.0)).prediction.max() < 0
+
+
+def test_twice_a_month_is_no_regular_step():
+    days = [pd.Timestamp(2020 + m // 12, 1 + m % 12, day) for m in range(36) for day in (1, 15)]
+    with pytest.raises(tabmill.DataError, match="regular steps"):
+        forecaster(pd.DataFrame({"day": days, "y": range(72)}), 4, None)
+
+
+def test_a_typed_file_keeps_the_zone(auto):
+    days = TIMES["days across daylight saving"]
+    frame = pd.DataFrame({"t": days[:60], "y": np.arange(60.0)})
+    forecaster(frame, 4, None).save(auto.folder / "m.tabmill")
+    auto("forecast", "m.tabmill", "-o", "next.parquet")
+    assert pd.read_parquet(auto.folder / "next.parquet").t.tolist() == days[60:].tolist()

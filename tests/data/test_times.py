@@ -18,7 +18,7 @@ def hourly(start, days, rows):
 
 
 def search(data):
-    params = {"boost": {"n_estimators": 40, "learning_rate": 0.5}}
+    params = {"boost": {"n_estimators": 40, "learning_rate": 0.5, "split_noise": 0}}
     return tabmill.fit(
         data, "y", task="regression", models="boost,glm", effort="fast", cv=2, params=params
     )

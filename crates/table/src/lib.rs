@@ -32,7 +32,7 @@ pub mod write;
 pub use column::{Coded, Codes, Column, ColumnBuilder, Data, Order, Origin, SparseMatrix, Tally};
 pub use encoder::{Encoded, Encoder, Levels};
 pub use features::{Features, Lookup};
-pub use infer::{Declared, TextUse};
+pub use infer::{Declared, TextUse, has_id_name};
 pub use numbers::{Computed, Number, Numbers, StorageKind, Zoned};
 pub use rows::Rows;
 pub use schema::{Clock, ColumnSchema, Role, Schema, Summary};

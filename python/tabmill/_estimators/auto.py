@@ -9,6 +9,8 @@ from .base import Classifier, ImportanceEstimator, QuantileRegressor
 class _Auto(ImportanceEstimator):
     # It has no parameters of its own.
     _family = ""
+    # A pickle of the first release lacks this attribute.
+    independent_rows = False
 
 
 class AutoClassifier(_Auto, Classifier):
@@ -32,6 +34,7 @@ class AutoClassifier(_Auto, Classifier):
         monotone: Mapping[Any, str] | None = None,
         cv: Any = None,
         order_by: str | None = None,
+        independent_rows: bool = False,
         group: str | None = None,
         roles: Mapping[str, str] | None = None,
         drop: str | Sequence[str] | None = None,
@@ -55,6 +58,7 @@ class AutoClassifier(_Auto, Classifier):
         self.monotone = monotone
         self.cv = cv
         self.order_by = order_by
+        self.independent_rows = independent_rows
         self.group = group
         self.roles = roles
         self.drop = drop
@@ -86,6 +90,7 @@ class AutoRegressor(_Auto, QuantileRegressor):
         monotone: Mapping[Any, str] | None = None,
         cv: Any = None,
         order_by: str | None = None,
+        independent_rows: bool = False,
         group: str | None = None,
         roles: Mapping[str, str] | None = None,
         drop: str | Sequence[str] | None = None,
@@ -110,6 +115,7 @@ class AutoRegressor(_Auto, QuantileRegressor):
         self.monotone = monotone
         self.cv = cv
         self.order_by = order_by
+        self.independent_rows = independent_rows
         self.group = group
         self.roles = roles
         self.drop = drop

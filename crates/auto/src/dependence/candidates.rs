@@ -2,7 +2,7 @@
 
 use tabmill_base::{Context, Result};
 use tabmill_learn::{FitInput, Task};
-use tabmill_table::{ColumnSchema, Role, Rows};
+use tabmill_table::{ColumnSchema, Role, Rows, has_id_name};
 
 use super::pairs::{RowVectors, order_by, pairs_within};
 use crate::splits::time_blocks;
@@ -76,11 +76,18 @@ pub fn times(input: FitInput<'_>) -> Vec<TimeAxis> {
     });
     times.truncate(MAX_CANDIDATES);
     if times.is_empty() && !is_sorted_by_target(input, 0.995) {
-        let numbers =
-            input.schema.features().enumerate().filter(|(_, column)| is_plain_number(column));
-        let counters = numbers.filter(|&(feature, _)| {
-            rises(&leading_values(input, feature, FIRST_ROWS))
-                && is_counter(&leading_values(input, feature, usize::MAX))
+        let numbers = input
+            .schema
+            .features()
+            .enumerate()
+            .filter(|(_, column)| is_plain_number(column) && !has_id_name(&column.name));
+        let counters = numbers.filter(|&(feature, column)| {
+            // Only its name shows that a column such as 70 to 82 could be years.
+            let is_short_year = column.name.eq_ignore_ascii_case("year")
+                && group_sizes(&leading_values(input, feature, usize::MAX)).len() >= MIN_TIMES;
+            is_short_year
+                || rises(&leading_values(input, feature, FIRST_ROWS))
+                    && is_counter(&leading_values(input, feature, usize::MAX))
         });
         times.extend(
             counters
@@ -153,8 +160,8 @@ pub fn may_be_in_time_order(input: FitInput<'_>) -> bool {
     !is_sorted_by_target(input, 0.9)
 }
 
-/// A sample of the rows, as rows of the table, and its centred targets.
-fn sampled_targets(input: FitInput<'_>) -> (Vec<usize>, RowVectors) {
+/// A sample of the rows, as rows of the table, and its centred targets, without any trend in `time`.
+fn sampled_targets(input: FitInput<'_>, time: Option<TimeAxis>) -> (Vec<usize>, RowVectors) {
     let labels = input.train.labels;
     let positions = Rows::Span(0..labels.rows()).stratified_sample(SAMPLED_ROWS);
     let width = if input.target.task == Task::Multiclass { input.target.classes.len() } else { 1 };
@@ -167,13 +174,30 @@ fn sampled_targets(input: FitInput<'_>) -> (Vec<usize>, RowVectors) {
     let rows = positions.iter().map(|&position| input.train.features.rows().at(position));
     // Clipping would leave nothing of a target that is mostly zero.
     let is_spread = group_sizes(&targets.values).iter().all(|&size| 2 * size < positions.len());
-    (rows.collect(), targets.centred(is_spread))
+    let rows = Vec::from_iter(rows);
+    let mut targets = targets.centred(is_spread);
+    if let Some(axis) = time {
+        let times = axis.times(input.train.features, &Rows::List(&rows));
+        let blocks = Vec::from_iter(time_blocks(&times, TREND_BLOCKS).into_iter().map(f64::from));
+        for block in order_by(&blocks).chunk_by(|&a, &b| blocks[a] == blocks[b]) {
+            for column in 0..width {
+                let mean = block.iter().map(|&row| targets.row(row)[column]).sum::<f64>()
+                    / block.len() as f64;
+                block.iter().for_each(|&row| targets.values[row * width + column] -= mean);
+            }
+        }
+    }
+    (rows, targets)
 }
 
 /// The features that may name an entity, the most likely first.
-pub fn entities(input: FitInput<'_>, context: &Context<'_>) -> Result<Vec<usize>> {
+pub fn entities(
+    input: FitInput<'_>,
+    time: Option<TimeAxis>,
+    context: &Context<'_>,
+) -> Result<Vec<usize>> {
     let features = input.train.features;
-    let (rows, targets) = sampled_targets(input);
+    let (rows, targets) = sampled_targets(input, time);
     let sampled_fraction = rows.len() as f64 / features.len() as f64;
     let columns = input.schema.features().enumerate().filter(|&(feature, column)| {
         let has_many_values =
@@ -197,6 +221,7 @@ pub fn entities(input: FitInput<'_>, context: &Context<'_>) -> Result<Vec<usize>
             && are_whole(&keys);
         let correlation = is_plausible.then(|| targets.correlation(pairs_within(&order, &keys)))?;
         let is_quantity = column.role == Role::Numeric
+            && !has_id_name(&column.name)
             && neighbour_correlation(&targets, &groups)
                 > MAX_NEIGHBOUR_CORRELATION * correlation.value;
         (!is_quantity && correlation.value >= MIN_TARGET_CORRELATION && correlation.z_score >= 3.0)
@@ -248,15 +273,9 @@ pub fn follows_from_time(input: FitInput<'_>, feature: usize, axis: TimeAxis) ->
 
 /// The category or the `entity` that accounts for most of the target, if any does for much.
 pub fn trend_group(input: FitInput<'_>, axis: TimeAxis, entity: Option<usize>) -> Option<usize> {
-    let (rows, mut targets) = sampled_targets(input);
+    let (rows, targets) = sampled_targets(input, Some(axis));
     let rows = Rows::List(&rows);
     let times = axis.times(input.train.features, &rows);
-    // The common trend is taken out first, since it would set a group's early rows against its late ones.
-    let blocks = Vec::from_iter(time_blocks(&times, TREND_BLOCKS).into_iter().map(f64::from));
-    for block in order_by(&blocks).chunk_by(|&a, &b| blocks[a] == blocks[b]) {
-        let mean = block.iter().map(|&row| targets.values[row]).sum::<f64>() / block.len() as f64;
-        block.iter().for_each(|&row| targets.values[row] -= mean);
-    }
     let columns = input.schema.features().enumerate();
     let groups = columns
         .filter(|&(feature, column)| column.role == Role::Categorical || Some(feature) == entity);

@@ -62,7 +62,7 @@ impl Dependence {
             candidates::times(input).into_iter().partition(|axis| axis.unit != TimeUnit::Other);
 
         let mut time = probe.best_time(&calendar)?;
-        let mut entities = candidates::entities(input, context)?;
+        let mut entities = candidates::entities(input, time, context)?;
         entities.retain(|&feature| {
             time.is_none_or(|axis| !candidates::follows_from_time(input, feature, axis))
                 && calendar

@@ -1,5 +1,8 @@
 //! The correlation within pairs of rows: those of one entity, or neighbours in time.
 
+use tabmill_base::math::order_key;
+use tabmill_base::random::{Purpose, Stream};
+
 /// A vector for each row, such as its errors.
 pub struct RowVectors {
     pub width: usize,
@@ -12,10 +15,12 @@ pub struct Correlation {
     pub z_score: f64,
 }
 
-/// The positions whose `keys` are not missing, sorted by key.
+/// The positions whose `keys` are not missing, sorted by key. Ties are in random order, so that the
+/// order of the table makes no pair alike.
 pub fn order_by(keys: &[f64]) -> Vec<usize> {
     let mut order = Vec::from_iter((0..keys.len()).filter(|&row| !keys[row].is_nan()));
-    order.sort_by(|&a, &b| keys[a].total_cmp(&keys[b]));
+    let stream = Stream::new(0, Purpose::Ties);
+    order.sort_by_cached_key(|&row| (order_key(keys[row]), stream.bits(row as u64)));
     order
 }
 

@@ -27,6 +27,8 @@ pub struct FutureRows {
     pub keys: Vec<Vec<u32>>,
     /// Each row's value in the column of the time, and the offset of its local clock.
     pub times: Vec<[f64; 2]>,
+    /// The number of the table's rows that lie beyond the horizon.
+    pub rows_beyond: usize,
 }
 
 impl Series {
@@ -65,6 +67,7 @@ impl History {
             for &feature in layout.constant.iter().chain(&layout.known_ahead) {
                 given[feature] = features.values(feature, features.rows());
             }
+            history.layout.is_non_negative &= !targets.iter().any(|&target| target < 0.0);
             for (key, rows) in &table.by_key {
                 table.steps(rows, layout, features, schema)?;
                 for &row in rows {
@@ -86,12 +89,16 @@ impl History {
         let mut columns = vec![Vec::new(); width];
         let mut keys = Vec::new();
         let mut times = Vec::new();
+        let mut rows_beyond = 0;
         for key in all_keys {
             let series = history.series.get(key);
             let rows = table.by_key.get(key).map_or(&[][..], Vec::as_slice);
             // A series without history starts at its first row.
             let (origin, first_step) =
                 series.map_or_else(|| (table.moments[rows[0]], 0), |series| (series.last, 1));
+            let end = layout.step.position(origin) + (first_step + layout.horizon) as f64 - 0.5;
+            rows_beyond +=
+                rows.iter().filter(|&&row| layout.step.position(table.moments[row]) > end).count();
             for step in first_step..first_step + layout.horizon {
                 let moment = on_clock(layout.step.after(origin, step), layout.step, clock);
                 let position = layout.step.position(moment);
@@ -123,7 +130,7 @@ impl History {
         let offsets = Column::numbers("", Vec::from_iter(times.iter().map(|&[_, offset]| offset)));
         let time = columns.remove(layout.axis.feature);
         columns.insert(layout.axis.feature, time.into_zoned(offsets, None));
-        Ok(FutureRows { history, columns, keys, times })
+        Ok(FutureRows { history, columns, keys, times, rows_beyond })
     }
 
     /// Adds a `row` of the `given` columns if it has a `target`. Fails if it is not on a step.

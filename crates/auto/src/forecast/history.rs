@@ -123,7 +123,7 @@ impl SeriesRows {
                     .unwrap_or_else(|| axis.value(moment.time).to_string());
                 return Err(Error::data(format!(
                     "column {}, rows {} and {}: one series has the time {} twice. Name each column that tells the series apart \
-                     (--series, or series=), or combine such rows",
+                     (--series, or series=), or combine such rows, or join columns such as a year and a month into one date",
                     column_name(schema, axis.feature),
                     rows.at(pair[0]) + 1,
                     rows.at(pair[1]) + 1,
@@ -143,10 +143,17 @@ impl SeriesRows {
         schema: &Schema,
     ) -> Result<Vec<usize>> {
         let mut steps = vec![0_usize];
+        let position = |row: usize| layout.step.position(self.moments[row]);
         for pair in rows.windows(2) {
-            let distance = layout.step.position(self.moments[pair[1]])
-                - layout.step.position(self.moments[pair[0]]);
-            if !(distance.round() >= 1.0 && (distance - distance.round()).abs() <= STEP_TOLERANCE) {
+            let distance = position(pair[1]) - position(pair[0]);
+            // Days that each nearly fit, as the 1st and the 15th do two weeks, drift off their steps.
+            let total = position(pair[1]) - position(rows[0]);
+            let drifts = matches!(layout.step, Step::Days(_))
+                && (total - total.round()).abs() > STEP_TOLERANCE;
+            if drifts
+                || !(distance.round() >= 1.0
+                    && (distance - distance.round()).abs() <= STEP_TOLERANCE)
+            {
                 return Err(Error::data(format!(
                     "column {}, rows {} and {}: the times are {} steps apart, where a step is {}. A forecast needs regular steps: \
                      correct the times, or combine the rows of each day, week or month",

@@ -13,8 +13,12 @@ use super::layout::{COMPARED_STEPS, SeriesLayout};
 use super::smoothing::Smoother;
 
 const LAGS: usize = 24;
-/// No feature is further from zero, so that an outlier is not repeated.
-const MAX_FEATURE: f64 = 10.0;
+/// Values within so many usual errors are hardly compressed.
+const LINEAR_RANGE: f64 = 2.0;
+/// About 3,000 usual errors.
+const MAX_COMPRESSED: f64 = 16.0;
+/// The error of a correction, as a fraction of it.
+const CORRECTION_ERROR: f64 = 0.15;
 /// The usual change of all series counts as this many of one series' own errors.
 const PRIOR_ERRORS: f64 = 2.0;
 /// A key with more levels would let a learner memorise each series' past errors.
@@ -36,14 +40,33 @@ pub struct Baseline {
     pub forecast: f64,
     /// Its expected absolute error.
     pub scale: f64,
+    /// The level of its series, without the slope and the season.
+    pub level: f64,
     /// The value of the last cycle.
     pub seasonal_naive: f64,
 }
 
+/// The inverse hyperbolic sine, scaled so that it changes small values little. Outliers then do not
+/// steer a learner, but a large effect that recurs can still be learned whole.
+fn compress(value: f64) -> f64 {
+    (LINEAR_RANGE * libm::asinh(value / LINEAR_RANGE)).clamp(-MAX_COMPRESSED, MAX_COMPRESSED)
+}
+
 impl Baseline {
-    /// The forecast with a `correction` in units of its scale.
+    /// What learners are to predict for a row that has this `actual` value.
+    pub fn correction(self, actual: f64) -> f64 {
+        compress((actual - self.forecast) / self.scale)
+    }
+
+    /// The forecast with a `correction`.
     pub fn corrected(self, correction: f64) -> f64 {
-        self.forecast + self.scale * correction
+        let correction = correction.clamp(-MAX_COMPRESSED, MAX_COMPRESSED);
+        self.forecast + self.scale * LINEAR_RANGE * libm::sinh(correction / LINEAR_RANGE)
+    }
+
+    /// The expected error of a `corrected` forecast.
+    pub fn error_scale(self, corrected: f64) -> f64 {
+        libm::hypot(self.scale, CORRECTION_ERROR * (corrected - self.forecast))
     }
 }
 
@@ -152,10 +175,10 @@ impl<'a> Past<'a> {
         let forecast =
             if layout.is_non_negative { smoothed.value.max(0.0) } else { smoothed.value };
         let scale = self.scale(ahead, forecast);
-        let scaled = |difference: f64| (difference / scale).clamp(-MAX_FEATURE, MAX_FEATURE);
+        let scaled = |difference: f64| compress(difference / scale);
         let relative = |value: f64| scaled(value - forecast);
         let near_error = self.scale(1, self.level);
-        let error = |ago| (smoother.last_error(ago) / near_error).clamp(-MAX_FEATURE, MAX_FEATURE);
+        let error = |ago| compress(smoother.last_error(ago) / near_error);
 
         let short = layout.cycles.first().copied().unwrap_or(1);
         let long = layout.cycles.last().copied().unwrap_or(1);
@@ -194,7 +217,15 @@ impl<'a> Past<'a> {
             mean(last(values, 4 * window).iter().map(|&value| f64::from(value == 0.0))),
         ];
         let naive = self.same_season(ahead, short).find(|value| !value.is_nan());
-        (Baseline { forecast, scale, seasonal_naive: naive.unwrap_or(latest) }, lags)
+        (
+            Baseline {
+                forecast,
+                scale,
+                level: smoothed.value - smoothed.slope - smoothed.season,
+                seasonal_naive: naive.unwrap_or(latest),
+            },
+            lags,
+        )
     }
 }
 

@@ -8,6 +8,7 @@ use crate::time::{SECONDS_PER_DAY, TimeAxis, civil_time, seconds_of};
 const DAYS_PER_MONTH: f64 = 365.2425 / 12.0;
 /// 1970 began on a Thursday, so many days after a Monday.
 const DAYS_SINCE_MONDAY: f64 = 3.0;
+const ALL_WEEKDAYS: u8 = 0x7f;
 
 /// A time, with the seconds by which its local clock is ahead.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,16 +32,24 @@ pub enum Step {
         at_month_end: bool,
     },
     Days(u32),
-    /// From Monday to Friday.
-    Weekdays,
+    /// Some days of each week, as bits from Monday up.
+    Weekdays(u8),
     /// So many seconds, or units of a column of numbers.
     Elapsed(f64),
 }
 
-/// The number of weekdays since 1970. A weekend lies halfway between two of them.
-fn weekday_number(local: f64) -> f64 {
+/// The number of whole weeks since 1970, and the day of the week from Monday.
+fn week_and_day(local: f64) -> (f64, u32) {
     let days = (local / SECONDS_PER_DAY).floor() + DAYS_SINCE_MONDAY;
-    5.0 * days.div_euclid(7.0) + days.rem_euclid(7.0).min(4.5)
+    (days.div_euclid(7.0), days.rem_euclid(7.0) as u32)
+}
+
+/// The number of some `weekdays` since 1970. Any other day lies halfway between two of them.
+fn weekday_number(local: f64, weekdays: u8) -> f64 {
+    let (week, day) = week_and_day(local);
+    let before = f64::from((weekdays & ((1 << day) - 1)).count_ones());
+    f64::from(weekdays.count_ones()) * week + before
+        - if weekdays >> day & 1 == 0 { 0.5 } else { 0.0 }
 }
 
 impl Step {
@@ -77,16 +86,21 @@ impl Step {
         {
             return Some(Self::Months { count: months.round() as u32, at_month_end });
         }
-        let has_weekends =
-            series.iter().flatten().any(|moment| weekday_number(moment.local()).fract() != 0.0);
-        let skips_weekends = days.round() == 1.0 && !has_weekends && differences.len() >= 5;
-        Some(if skips_weekends { Self::Weekdays } else { Self::Days(days.round() as u32) })
+        let weekdays = series
+            .iter()
+            .flatten()
+            .fold(0, |bits, moment| bits | 1 << week_and_day(moment.local()).1);
+        let skips_days = days.round() < 7.0
+            && weekdays != ALL_WEEKDAYS
+            && differences.len() >= 5
+            && differences.iter().any(|&other| other > usual);
+        Some(if skips_days { Self::Weekdays(weekdays) } else { Self::Days(days.round() as u32) })
     }
 
     pub fn is_valid(self) -> bool {
         match self {
             Self::Months { count, .. } | Self::Days(count) => count > 0,
-            Self::Weekdays => true,
+            Self::Weekdays(weekdays) => (1..ALL_WEEKDAYS).contains(&weekdays),
             Self::Elapsed(length) => length.is_normal() && length > 0.0,
         }
     }
@@ -98,7 +112,7 @@ impl Step {
                 (12.0 * f64::from(date.year()) + f64::from(date.month())) / f64::from(count)
             }),
             Self::Days(count) => moment.local() / SECONDS_PER_DAY / f64::from(count),
-            Self::Weekdays => weekday_number(moment.local()),
+            Self::Weekdays(weekdays) => weekday_number(moment.local(), weekdays),
             Self::Elapsed(length) => moment.time / length,
         }
     }
@@ -115,10 +129,14 @@ impl Step {
                 })
             }
             Self::Days(count) => local + f64::from(count) * steps as f64 * SECONDS_PER_DAY,
-            Self::Weekdays => {
-                let number = weekday_number(local).floor() + steps as f64;
-                let days =
-                    7.0 * number.div_euclid(5.0) + number.rem_euclid(5.0) - DAYS_SINCE_MONDAY;
+            Self::Weekdays(weekdays) => {
+                let per_week = f64::from(weekdays.count_ones());
+                let number = weekday_number(local, weekdays).floor() + steps as f64;
+                let day = (0..7)
+                    .filter(|day| weekdays >> day & 1 == 1)
+                    .nth(number.rem_euclid(per_week) as usize);
+                let days = 7.0 * number.div_euclid(per_week) + f64::from(day.unwrap_or(0))
+                    - DAYS_SINCE_MONDAY;
                 days * SECONDS_PER_DAY + local.rem_euclid(SECONDS_PER_DAY)
             }
             Self::Elapsed(length) => local + length * steps as f64,
@@ -133,7 +151,9 @@ impl Step {
             Self::Months { count, .. } => vec![12.0 / f64::from(count)],
             // Whole weeks keep the weekday.
             Self::Days(count) => vec![7.0 / f64::from(count), 364.0 / f64::from(count)],
-            Self::Weekdays => vec![5.0, 260.0],
+            Self::Weekdays(weekdays) => {
+                [1.0, 52.0].map(|weeks| weeks * f64::from(weekdays.count_ones())).into()
+            }
             Self::Elapsed(length) if axis.is_in_seconds() => {
                 vec![SECONDS_PER_DAY / length, 7.0 * SECONDS_PER_DAY / length]
             }
@@ -151,7 +171,7 @@ impl Step {
         match self {
             Self::Months { count: months, .. } => count(months.into(), "month"),
             Self::Days(days) => count(days.into(), "day"),
-            Self::Weekdays => "1 weekday".to_owned(),
+            Self::Weekdays(weekdays) => format!("1 day, on {} of each week", weekdays.count_ones()),
             Self::Elapsed(length) if axis.is_in_seconds() && length % 3600.0 == 0.0 => {
                 count(length / 3600.0, "hour")
             }

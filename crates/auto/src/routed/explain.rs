@@ -25,10 +25,12 @@ impl RoutedEnsemble {
         if kind == RowKind::NewEntities { entity } else { time }.unwrap_or(0)
     }
 
-    /// The contributions of the table's features in one `part`. Those of lags are left out.
+    /// The contributions of the table's features in one `part`. A series' difference from the `overall`
+    /// level counts for its keys, and other lags are left out.
     fn part_contributions(
         &self,
         part: &Part,
+        overall: f64,
         features: &Features<'_>,
         context: &Context<'_>,
     ) -> Result<Contributions> {
@@ -38,11 +40,20 @@ impl RoutedEnsemble {
         let Contributions { base, values } =
             part.predictor.contributions(&table.features(&schema), context)?;
         let weight = part.settings.correction_weight.unwrap_or(0.0);
-        let rows = values.chunks(schema.columns.len()).zip(&table.baselines);
-        let values = rows.flat_map(|(values, baseline)| {
-            values[..features.width()].iter().map(move |value| weight * baseline.scale * value)
-        });
-        Ok(Contributions { base, values: values.collect() })
+        let keys = self.history.iter().flat_map(|history| &history.layout.keys);
+        let mut scaled = Vec::new();
+        for (values, baseline) in values.chunks(schema.columns.len()).zip(&table.baselines) {
+            let correction = base[0] + values.iter().sum::<f64>();
+            let correction = if correction.abs() < 1e-9 { 1e-9 } else { correction };
+            let slope = (baseline.corrected(weight * correction) - baseline.forecast) / correction;
+            let mut row =
+                Vec::from_iter(values[..features.width()].iter().map(|value| slope * value));
+            keys.clone().for_each(|&key| {
+                row[key] += (baseline.level - overall) / keys.clone().count() as f64
+            });
+            scaled.extend(row);
+        }
+        Ok(Contributions { base, values: scaled })
     }
 }
 
@@ -83,9 +94,9 @@ impl Explainer for RoutedEnsemble {
         let routes = self.routes(features, features.rows());
         for PartRows { part, positions, table_rows } in self.divide(&routes, features.rows()) {
             let features = &features.select(Rows::List(&table_rows));
-            let mut part_values = self.part_contributions(part, features, context)?.values;
+            let mut part_values = self.part_contributions(part, base[0], features, context)?.values;
             if part.settings.rows != RowKind::LikeTraining {
-                // The other base, and a series' history, count for the time or the entity.
+                // The other base, and the rest of a series' history, count for the time or the entity.
                 let scores = self.part_scores(
                     part,
                     features,

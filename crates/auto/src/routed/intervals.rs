@@ -27,57 +27,69 @@ impl RoutedEnsemble {
     ) -> Result<()> {
         let routes = self.routes(features, features.rows());
         let width = 2 * target.names.len();
-        let later = self.parts[self.part_for(RowKind::Later)].settings.uncertainty.as_ref();
         for PartRows { part, positions, table_rows } in self.divide(&routes, features.rows()) {
-            let Some(uncertainty) = &part.settings.uncertainty else { continue };
+            let rows = &Rows::List(&table_rows);
             let responses = select_rows(responses, target.response_count(), &positions);
-            let distances =
-                Vec::from_iter(positions.iter().map(|&position| routes[position].distance));
-            let scales = match self.lags(part, features, &Rows::List(&table_rows), context)? {
-                Some((table, _)) => table.baselines.iter().map(|baseline| baseline.scale).collect(),
+            let predictions = point_predictions(target, &responses);
+            let routes = Vec::from_iter(positions.iter().map(|&position| routes[position]));
+            let distances = Vec::from_iter(routes.iter().map(|route| route.distance));
+            let scales = match self.lags(part, features, rows, context)? {
+                Some((table, _)) => table
+                    .baselines
+                    .iter()
+                    .zip(&predictions)
+                    .map(|(baseline, &forecast)| baseline.error_scale(forecast))
+                    .collect(),
                 None => vec![1.0; positions.len()],
             };
             let intervals = |uncertainty: &Uncertainty| {
                 uncertainty.intervals(target, &responses, &distances, &scales, level)
             };
-            let mut part_ends = intervals(uncertainty);
-            // A new entity's row may be later too.
-            if let Some(later) = later.filter(|_| part.settings.rows == RowKind::NewEntities) {
-                let pairs = part_ends
-                    .chunks_mut(2)
-                    .zip(intervals(later).as_chunks().0.to_vec())
-                    .enumerate();
-                for (_, (pair, [lower, upper])) in
-                    pairs.filter(|(pair, _)| distances[2 * pair / width] > 0.0)
-                {
-                    pair.copy_from_slice(&[pair[0].min(lower), pair[1].max(upper)]);
-                }
+            let mut part_ends = part
+                .settings
+                .uncertainty
+                .as_ref()
+                .map_or_else(|| select_rows(ends, width, &positions), intervals);
+
+            // Further sources of error are independent, so their margins add as squares.
+            let floor = if target.tweedie().is_some() { 0.0 } else { f64::MIN };
+            let centre = |cell: usize| {
+                responses
+                    [cell / width * target.response_count() + target.point_output(cell % width / 2)]
+            };
+            let mut widen = |cell: usize, margin: f64| {
+                let side = if cell.is_multiple_of(2) { -1.0 } else { 1.0 };
+                let known = (side * (part_ends[cell] - centre(cell))).max(0.0);
+                part_ends[cell] = (centre(cell) + side * libm::hypot(known, margin)).max(floor);
+            };
+            let cells = |applies: &dyn Fn(usize) -> bool| {
+                Vec::from_iter((0..positions.len() * width).filter(|cell| applies(cell / width)))
+            };
+            // A later row may be of a new entity, and any other may lie before the training period.
+            let is_later = part.settings.rows == RowKind::Later;
+            let (other, other_cells) = match is_later {
+                true => (RowKind::NewEntities, cells(&|row| routes[row].is_new)),
+                false => (
+                    RowKind::Later,
+                    cells(&|row| self.history.is_none() && routes[row].distance > 0.0),
+                ),
+            };
+            if let Some(uncertainty) = self.uncertainty(other).filter(|_| !other_cells.is_empty()) {
+                let other_ends = intervals(uncertainty);
+                other_cells
+                    .into_iter()
+                    .for_each(|cell| widen(cell, other_ends[cell] - centre(cell)));
             }
             if let Some(ensemble) = (&*part.predictor as &dyn Any)
                 .downcast_ref::<Ensemble>()
-                .filter(|_| self.history.is_none() && width == 2)
+                .filter(|_| is_later && self.history.is_none())
             {
-                let predictions = point_predictions(target, &responses);
-                let is_log_link = target.tweedie().is_some();
-                let extrapolated = ensemble.extrapolated(
-                    features,
-                    &Rows::List(&table_rows),
-                    &predictions,
-                    is_log_link,
-                );
+                let extrapolated =
+                    ensemble.extrapolated(features, rows, &predictions, target.tweedie().is_some());
                 let factor = SLOPE_UNCERTAINTY * normal_critical_value(level);
-                for ((ends, prediction), extrapolated) in
-                    part_ends.chunks_mut(2).zip(predictions).zip(extrapolated)
-                {
-                    let widened = |margin: f64| {
-                        (margin.max(0.0).powi(2) + (factor * extrapolated).powi(2)).sqrt()
-                    };
-                    let floor = if is_log_link { 0.0 } else { f64::MIN };
-                    if extrapolated != 0.0 {
-                        ends[0] = (prediction - widened(prediction - ends[0])).max(floor);
-                        ends[1] = prediction + widened(ends[1] - prediction);
-                    }
-                }
+                cells(&|row| extrapolated[row] != 0.0)
+                    .into_iter()
+                    .for_each(|cell| widen(cell, factor * extrapolated[cell / width]));
             }
             part.clip(&mut part_ends);
             for (position, row_ends) in positions.iter().zip(part_ends.chunks(width)) {
@@ -85,6 +97,10 @@ impl RoutedEnsemble {
             }
         }
         Ok(())
+    }
+
+    fn uncertainty(&self, kind: RowKind) -> Option<&Uncertainty> {
+        self.parts[self.part_for(kind)].settings.uncertainty.as_ref()
     }
 
     /// The same for label `sets` of so many `classes`.
@@ -96,18 +112,21 @@ impl RoutedEnsemble {
         responses: &[f64],
         level: f64,
     ) {
-        for PartRows { part, positions, .. } in
-            self.divide(&self.routes(features, features.rows()), features.rows())
-        {
-            let Some(uncertainty) = &part.settings.uncertainty else { continue };
-            let part_sets = uncertainty.conformal.sets(
-                classes,
-                &select_rows(responses, classes, &positions),
-                level,
-            );
-            for (position, set) in positions.iter().zip(part_sets.chunks(classes)) {
-                sets[position * classes..][..classes].copy_from_slice(set);
-            }
+        let routes = self.routes(features, features.rows());
+        let sets_of = |kind| {
+            self.uncertainty(kind)
+                .map(|uncertainty| uncertainty.conformal.sets(classes, responses, level))
+        };
+        let [like_training, later, new] =
+            [RowKind::LikeTraining, RowKind::Later, RowKind::NewEntities].map(sets_of);
+        for (cell, is_in_set) in sets.iter_mut().enumerate() {
+            let route = routes[cell / classes];
+            let applying =
+                [(&like_training, true), (&later, route.distance > 0.0), (&new, route.is_new)];
+            let memberships = applying
+                .into_iter()
+                .filter_map(|(sets, applies)| Some(sets.as_ref().filter(|_| applies)?[cell]));
+            *is_in_set = memberships.reduce(|a, b| a || b).unwrap_or(*is_in_set);
         }
     }
 }

@@ -9,7 +9,7 @@ mod uncertainty;
 
 use std::sync::Arc;
 
-pub use router::{KnownEntities, Router, RowKind, TrainingEnd};
+pub use router::{KnownEntities, Router, RowKind, TrainingPeriod};
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result, Silent};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
@@ -100,7 +100,11 @@ impl RoutedEnsemble {
     /// The same model with a newer `history`.
     #[must_use]
     pub fn with_history(&self, history: History) -> Self {
-        Self { history: Some(history), ..self.clone() }
+        let mut parts = self.parts.clone();
+        parts
+            .iter_mut()
+            .for_each(|part| part.settings.is_non_negative &= history.layout.is_non_negative);
+        Self { parts, history: Some(history), ..self.clone() }
     }
 
     /// Whether it has a sub-model for this kind of `rows`.

@@ -37,17 +37,17 @@ impl RowKind {
 #[derive(Clone, Copy)]
 pub struct Route {
     pub kind: RowKind,
-    /// The time since the end of training, or the steps since that of its series; 0 for an earlier row.
+    /// The time outside the training period, or the steps since the end of its series; else 0.
     pub distance: f64,
+    /// Whether its entity is new, as that of a later row may be too.
+    pub is_new: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct TrainingEnd {
+pub struct TrainingPeriod {
     pub axis: TimeAxis,
+    pub start: f64,
     pub end: f64,
-    /// Whether most rows of the forward folds were of new entities, so that their model suits a row
-    /// that is both later and new.
-    pub covers_new_entities: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl KnownEntities {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Router {
-    pub time: Option<TrainingEnd>,
+    pub time: Option<TrainingPeriod>,
     pub entity: Option<KnownEntities>,
 }
 
@@ -83,19 +83,18 @@ impl Router {
 
     /// The route of a row that has this `value` of each feature.
     pub fn route(&self, value: impl Fn(usize) -> f64) -> Route {
-        let distance = self
-            .time
-            .map_or(0.0, |time| (time.axis.time(value(time.axis.feature)) - time.end).max(0.0));
+        let [before, after] = self.time.map_or([0.0; 2], |period| {
+            let time = period.axis.time(value(period.axis.feature));
+            [(period.start - time).max(0.0), (time - period.end).max(0.0)]
+        });
         let is_new =
             self.entity.as_ref().is_some_and(|entity| !entity.contains(value(entity.feature)));
-        let is_later =
-            distance > 0.0 && (!is_new || self.time.is_some_and(|time| time.covers_new_entities));
-        let kind = match (is_later, is_new) {
+        let kind = match (after > 0.0, is_new) {
             (true, _) => RowKind::Later,
             (_, true) => RowKind::NewEntities,
             _ => RowKind::LikeTraining,
         };
-        Route { kind, distance }
+        Route { kind, distance: before.max(after), is_new }
     }
 
     pub fn routes(&self, features: &Features<'_>, rows: &Rows<'_>) -> Vec<Route> {
@@ -107,10 +106,10 @@ impl Router {
         (0..rows.len()).map(|row| self.route(|feature| value(feature, row))).collect()
     }
 
-    /// For an ONNX graph, each kind of row with its condition. A later one overrides an earlier one.
+    /// For an ONNX graph, each kind of row with its condition. The last that holds applies.
     pub fn export(&self, graph: &Graph, features: &[ValueId]) -> Vec<(RowKind, ValueId)> {
         let mut conditions = Vec::new();
-        if let Some(TrainingEnd { axis, end, .. }) = self.time {
+        if let Some(TrainingPeriod { axis, end, .. }) = self.time {
             conditions.push((
                 RowKind::Later,
                 graph.op_scalar("Greater", features[axis.feature], axis.value(end)),
@@ -131,9 +130,7 @@ impl Router {
             };
             conditions.push((RowKind::NewEntities, is_new));
         }
-        if self.time.is_some_and(|time| time.covers_new_entities) {
-            conditions.reverse();
-        }
+        conditions.reverse();
         conditions
     }
 }
@@ -156,13 +153,14 @@ pub fn series_routes(
             || (!known_ahead.is_empty()
                 && known_ahead.iter().all(|(values, _)| values[row].is_nan()))
     };
-    let route = |(row, steps): (usize, Option<f64>)| match steps {
-        None => Route { kind: RowKind::NewEntities, distance: 0.0 },
-        Some(distance @ 1.0..) if lacks_columns(row) => {
-            Route { kind: RowKind::LaterFromHistory, distance }
-        }
-        Some(distance @ 1.0..) => Route { kind: RowKind::Later, distance },
-        Some(_) => Route { kind: RowKind::LikeTraining, distance: 0.0 },
+    let route = |(row, steps): (usize, Option<f64>)| {
+        let kind = match steps {
+            None => RowKind::NewEntities,
+            Some(1.0..) if lacks_columns(row) => RowKind::LaterFromHistory,
+            Some(1.0..) => RowKind::Later,
+            Some(_) => RowKind::LikeTraining,
+        };
+        Route { kind, distance: steps.unwrap_or(0.0).max(0.0), is_new: steps.is_none() }
     };
     history.steps_ahead(features, rows).into_iter().enumerate().map(route).collect()
 }

@@ -1,7 +1,7 @@
 //! The sub-model for the next steps of some series: learners that correct exponential smoothing.
 
-use tabmill_base::Result;
 use tabmill_base::text::count;
+use tabmill_base::{Progress, Result};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{FitInput, LabelledData, Labels, Metric, ValidationScore};
 
@@ -14,20 +14,22 @@ use crate::search::{SubModelConfig, TrialSummary, with_summaries};
 use crate::splits::{Splits, time_blocks};
 use crate::time::Adaptation;
 
-/// The learners' target is clipped to so many usual errors, so that outliers do not steer them.
-const MAX_SCALED_ERROR: f64 = 4.0;
-/// A correction that was tested on so many independent forecasts is half trusted.
-const FORECASTS_FOR_HALF_TRUST: f64 = 5.0;
+/// The steps of one forecast count as so many independent rows, since their errors are alike.
+const ROWS_PER_FORECAST: f64 = 3.0;
 
-/// How much of the learners' correction the backtests bear out: its least-squares coefficient.
+/// How much of the learners' correction the backtests bear out: its least-squares coefficient,
+/// shrunk as far as that could be noise.
 fn correction_weight(validation: &ValidationScore, independent_forecasts: f64) -> f64 {
     let ValidationScore { labels, scores, .. } = validation;
-    let product = |values: &[f64]| {
-        (0..labels.rows()).map(|row| labels.weight(row) * scores[row] * values[row]).sum::<f64>()
+    let product = |a: &[f64], b: &[f64]| {
+        (0..labels.rows()).map(|row| labels.weight(row) * a[row] * b[row]).sum::<f64>()
     };
-    let coefficient = product(&labels.targets) / product(scores).max(f64::MIN_POSITIVE);
-    coefficient.clamp(0.0, 1.0) * independent_forecasts
-        / (independent_forecasts + FORECASTS_FOR_HALF_TRUST)
+    let coefficient =
+        product(scores, &labels.targets) / product(scores, scores).max(f64::MIN_POSITIVE);
+    let explained = coefficient * product(scores, &labels.targets);
+    let noise = (product(&labels.targets, &labels.targets) - explained)
+        / (ROWS_PER_FORECAST * independent_forecasts);
+    coefficient.clamp(0.0, 1.0) * explained / (explained + noise).max(f64::MIN_POSITIVE)
 }
 
 pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result<SubModel> {
@@ -38,11 +40,13 @@ pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result
     let lag_schema = lag_schema(layout, schema, uses_known_ahead);
     let features = &table.features(&lag_schema);
     let actual = train.labels.select(&backtest.rows);
-    let scaled_errors = actual.targets.iter().zip(&table.baselines).map(|(value, baseline)| {
-        ((value - baseline.forecast) / baseline.scale).clamp(-MAX_SCALED_ERROR, MAX_SCALED_ERROR)
-    });
+    let corrections = actual
+        .targets
+        .iter()
+        .zip(&table.baselines)
+        .map(|(&value, baseline)| baseline.correction(value));
     let labels = &Labels {
-        targets: scaled_errors.collect(),
+        targets: corrections.collect(),
         groups: Some(time_blocks(&backtest.origins, TIME_BLOCKS)),
         ..actual.clone()
     };
@@ -65,6 +69,9 @@ pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result
         stops_within_training: false,
         probe: job.probe,
     };
+    job.context.report(Progress::Planned(
+        "learners that correct exponential smoothing, scored on its scaled errors",
+    ));
     let mut result =
         job.search(input, labels, &Splits::TimeSeries(backtest.splits.clone()), &config)?;
 
@@ -133,7 +140,12 @@ pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result
         labels: &validation.labels,
         responses: &validation.scores,
         distances: Some(&distances),
-        scales: Some(&of_tested(&|row| table.baselines[row].scale)),
+        scales: Some(&Vec::from_iter(
+            tested
+                .iter()
+                .zip(&validation.scores)
+                .map(|(&row, &forecast)| table.baselines[row].error_scale(forecast)),
+        )),
         splits: &Vec::from_iter(tested.iter().map(split_of)),
     };
     let settings = PartSettings {

@@ -1,20 +1,23 @@
 //! The sub-model for later rows, which is chosen and calibrated on forward folds.
 
-use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
-use tabmill_base::Result;
+use tabmill_base::text::{count, quoted};
+use tabmill_base::{Note, Result};
 use tabmill_learn::{FitInput, Labels, Objective, Task};
 
 use super::{SubModel, SubModelJob};
 use crate::checks::timeline::Timeline;
 use crate::dependence::{TimeOrder, trend_group};
-use crate::routed::{ForwardErrors, PartSettings, RowKind, TrainingEnd, Uncertainty};
+use crate::routed::{ForwardErrors, PartSettings, RowKind, TrainingPeriod, Uncertainty};
 use crate::search::SubModelConfig;
-use crate::splits::{Splits, TrainTest, periods, time_blocks};
+use crate::splits::{Splits, periods, time_blocks};
 use crate::time::{Adaptation, TimeAxis, TrendKind, TrendOptions};
 
 /// Rows of one of so many stretches of time are held out together.
 pub const TIME_BLOCKS: usize = 48;
+/// A time is a mistake if it lies beyond the middle 98% by more than this fraction of their range.
+const MAX_OUTLYING_FRACTION: f64 = 0.5;
 
 /// Whether the raw scores are the values of a target that is never negative.
 fn is_non_negative(input: FitInput<'_>) -> bool {
@@ -65,29 +68,33 @@ fn adaptations(input: FitInput<'_>, axis: TimeAxis, entity: Option<usize>) -> Ve
     adaptations
 }
 
-/// The fraction of the tested rows whose entity the model of their split had not seen.
-fn new_entity_fraction(keys: &[f64], splits: &[TrainTest]) -> f64 {
-    let new_rows = |TrainTest { train, test }: &TrainTest| {
-        let known: HashSet<u64> = train.iter().map(|&row| keys[row].to_bits()).collect();
-        test.iter().filter(|&&row| !known.contains(&keys[row].to_bits())).count()
-    };
-    splits.iter().map(new_rows).sum::<usize>() as f64
-        / splits.iter().map(|split| split.test.len()).sum::<usize>() as f64
+/// The range of the `times` without any that lie far outside the others, as a mistyped year does.
+fn plausible_range(times: &[f64]) -> RangeInclusive<f64> {
+    let mut sorted = Vec::from_iter(times.iter().copied().filter(|time| !time.is_nan()));
+    sorted.sort_unstable_by(f64::total_cmp);
+    let tail = sorted.len().div_ceil(100).min((sorted.len() - 1) / 2);
+    let [low, high] = [sorted[tail], sorted[sorted.len() - 1 - tail]];
+    let margin = if high > low { MAX_OUTLYING_FRACTION * (high - low) } else { f64::INFINITY };
+    low - margin..=high + margin
 }
 
-/// Also returns where training ends, if a column holds the time.
+/// Also returns the training period, if a column holds the time.
 pub fn train(
     job: SubModelJob<'_>,
     order: TimeOrder,
     entity: Option<usize>,
-) -> Result<(SubModel, Option<TrainingEnd>)> {
+) -> Result<(SubModel, Option<TrainingPeriod>)> {
     let axis = if let TimeOrder::Column(axis) = order { Some(axis) } else { None };
     let features = job.input.train.features;
     let times = axis.map_or_else(
         || (0..features.len()).map(|row| row as f64).collect(),
         |axis| axis.times(features, features.rows()),
     );
-    let timed = Vec::from_iter((0..times.len()).filter(|&row| !times[row].is_nan()));
+    let range = plausible_range(&times);
+    let timed = Vec::from_iter((0..times.len()).filter(|&row| range.contains(&times[row])));
+    let outlying = Vec::from_iter(
+        (0..times.len()).filter(|&row| !(times[row].is_nan() || range.contains(&times[row]))),
+    );
     let times = Vec::from_iter(timed.iter().map(|&row| times[row]));
     let (mut model, end) =
         job.input.with_rows(&timed, |input| train_on(job, input, axis, &times, entity))?;
@@ -97,6 +104,18 @@ pub fn train(
         .iter_mut()
         .flat_map(|validation| &mut validation.rows)
         .for_each(|row| *row = timed[*row]);
+    if let (Some(axis), [first, ..]) = (axis, &outlying[..]) {
+        let name = &job.input.schema.features().nth(axis.feature).expect("it is a feature").name;
+        let message = format!(
+            "column {} has {} far outside the time of the others, such as row {}. The model for later rows leaves them out",
+            quoted(name),
+            count(outlying.len(), "row"),
+            features.rows().at(*first) + 1
+        );
+        model.result.notes.push(
+            Note::new("outlying_times", message).with_column(name).with_count(outlying.len()),
+        );
+    }
     Ok((model, end))
 }
 
@@ -106,7 +125,7 @@ fn train_on(
     axis: Option<TimeAxis>,
     times: &[f64],
     entity: Option<usize>,
-) -> Result<(SubModel, Option<TrainingEnd>)> {
+) -> Result<(SubModel, Option<TrainingPeriod>)> {
     let periods = periods(times, job.periods)?;
     let config = SubModelConfig {
         hidden: Vec::new(),
@@ -148,11 +167,8 @@ fn train_on(
         is_in_seconds: axis.is_some_and(TimeAxis::is_in_seconds),
         ..Timeline::new(input.target, validation, responses, &tested_times, &distances)
     };
-    let features = input.train.features;
-    let covers_new_entities = entity.is_some_and(|entity| {
-        new_entity_fraction(&features.values(entity, features.rows()), &periods) >= 0.5
-    });
+    let start = times.iter().copied().fold(f64::MAX, f64::min);
     let end = times.iter().copied().fold(f64::MIN, f64::max);
-    let end = axis.map(|axis| TrainingEnd { axis, end, covers_new_entities });
+    let end = axis.map(|axis| TrainingPeriod { axis, start, end });
     Ok((SubModel { result, timeline: Some(timeline), settings }, end))
 }

@@ -14,7 +14,8 @@ const ROWS_PER_READ: usize = 1 << 16;
 /// From this magnitude on, distinct integers may round to the same float.
 const MIN_INEXACT_INTEGER: f64 = (1_u64 << 53) as f64;
 
-pub(super) fn has_id_name(name: &str) -> bool {
+/// Whether a column's name is such as `id` or `user_id`.
+pub fn has_id_name(name: &str) -> bool {
     let lower = name.to_lowercase();
     matches!(&*lower, "id" | "index" | "rownames")
         || ["_id", " id", ".id", "-id"].iter().any(|ending| lower.ends_with(ending))

@@ -23,6 +23,7 @@ use crate::parse::NotationResolver;
 use crate::{Column, ColumnSchema, Encoder, Features, Role, Rows, Schema, Summary};
 
 pub use declared::Declared;
+pub use identifier::has_id_name;
 pub use text::TextUse;
 
 impl Schema {

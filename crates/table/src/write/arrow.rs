@@ -18,7 +18,7 @@ use tabmill_base::{Error, Result};
 
 use super::cells::cell;
 use crate::read::{Batch, arrow};
-use crate::{Column, Data, Value};
+use crate::{Column, Data, Value, Zoned};
 
 /// Caps the size of a row group, which the writer holds in memory until it is complete.
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -142,7 +142,8 @@ fn array(column: &Column<'_>, earlier: Option<&DataType>) -> ArrayRef {
         Some(DataType::Timestamp(..)) => {
             let microseconds =
                 numbers().map(|seconds| seconds.map(|seconds| (seconds * 1e6).round() as i64));
-            Arc::new(microseconds.collect::<TimestampMicrosecondArray>())
+            let zone = column.zoned().map(|zoned| zoned.zone.as_deref().unwrap_or(Zoned::UTC));
+            Arc::new(microseconds.collect::<TimestampMicrosecondArray>().with_timezone_opt(zone))
         }
         Some(DataType::Boolean) => {
             Arc::new(numbers().map(|number| number.map(|n| n != 0.0)).collect::<BooleanArray>())

@@ -58,6 +58,8 @@ pub fn add_notes(
         notes.push(Note::new("dependent_rows", message));
     }
     if dependence.horizon.is_some() {
+        // The backtests give a score even so.
+        notes.retain(|note| note.code != "too_few_rows");
         let message = "the model keeps the last values of each series, so whoever has the model file has those too";
         notes.push(Note::new("stores_training_rows", message));
     }

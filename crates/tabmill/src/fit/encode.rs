@@ -170,6 +170,13 @@ fn infer_features<'t>(
         )?
     };
     notes.extend(role_notes);
+    let has_time = |column: &ColumnSchema| matches!(column.role, Role::Datetime | Role::Numeric);
+    if options.horizon.is_some() && !schema.features().any(has_time) {
+        return Err(Error::data(
+            "a forecast needs a time, and no column has dates or years. Write the times as 2024-12-31, 2024-12 or 2024Q4. \
+             If they are the index of a frame, call reset_index()",
+        ));
+    }
     if features.width() == 0 {
         return Err(Error::data(
             "there is no column to learn from, besides identifiers and dropped ones. Add one, or give \

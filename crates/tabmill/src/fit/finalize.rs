@@ -1,5 +1,7 @@
 //! The finalize stage: from a trained predictor to a model, with its decision rule, intervals and checks.
 
+use std::collections::HashSet;
+
 use tabmill_auto::checks::{FeatureStrength, Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, ROUTED, SearchConfig, SearchResult, threshold};
 use tabmill_base::{Context, Note, Result};
@@ -17,6 +19,7 @@ use crate::model::{Manifest, ValidationResults};
 use crate::{Model, Strength};
 
 const MAX_STRENGTHS: usize = 10;
+const MIN_DEPENDENT_GROUPS: usize = 10;
 
 pub fn finalize(
     spec: &FitSpec,
@@ -76,7 +79,8 @@ pub fn finalize(
             ),
         };
         let input = FitInput { target: &target, ..input };
-        notes.extend(run_checks(&mut evidence, input, &result, validation, context)?);
+        let scored = headline.validation.as_ref().unwrap_or(validation);
+        notes.extend(run_checks(&mut evidence, input, &result, scored, context)?);
     }
     decide_by_class_weights(&mut target, input.class_weights);
 
@@ -136,10 +140,15 @@ fn run_checks(
     context: &Context<'_>,
 ) -> Result<Vec<Note>> {
     if input.target.loss != Objective::Custom {
-        let labels = validation
+        let mut labels = validation
             .labels
             .with_fit_weights(input.target)
             .unwrap_or_else(|| validation.labels.clone());
+        // A few years or entities are too few blocks for a bootstrap.
+        let has_few_groups = |groups: &mut Vec<u32>| {
+            HashSet::<&u32>::from_iter(&*groups).len() < MIN_DEPENDENT_GROUPS
+        };
+        labels.groups.take_if(|groups| evidence.dependence.is_some() && has_few_groups(groups));
         evidence.signal =
             Signal::measure(input, &ValidationScore { labels, ..validation.clone() }, context)?;
     }

@@ -79,6 +79,11 @@ impl Model {
 
     /// Fails if the model has a column or a family that ONNX cannot represent.
     fn check_exportable(&self) -> Result<()> {
+        if self.dependence().is_some_and(|dependence| dependence.horizon.is_some()) {
+            return Err(Error::parameter(
+                "ONNX cannot hold the history of a forecast. Use tabmill forecast, or train without a horizon",
+            ));
+        }
         let unsupported_column = |column: &ColumnSchema| match column.role {
             Role::Text => Some(format!("the free text of column {}", quoted(&column.name))),
             Role::Datetime => Some(format!("the dates of column {}", quoted(&column.name))),
@@ -86,11 +91,6 @@ impl Model {
         };
         let mut unsupported: Vec<String> =
             self.schema().features().filter_map(unsupported_column).collect();
-        unsupported.extend(
-            self.dependence()
-                .and_then(|dependence| dependence.horizon)
-                .map(|_| "the history of a forecast".to_owned()),
-        );
         let members = self.predictor.member_families();
         let unexportable = families::nameable()
             .chain([&tabmill_external::ESTIMATOR as _])

@@ -69,7 +69,7 @@ impl Model {
                         .read_plan(options)?
                         .with_labels(LabelReader { target: &self.manifest.target, columns });
                     let loaded = input.read(&plan, &Storage::Memory, context)?;
-                    self.updated(history, &loaded, &mut new_levels, &mut notes)
+                    self.updated(context, history, &loaded, &mut new_levels, &mut notes)
                         .map_err(|error| input.add_context(error))?
                 }
                 None => history.future(self.schema(), None)?,
@@ -81,6 +81,7 @@ impl Model {
     /// The future of the `history` after the rows of a table.
     fn updated(
         &self,
+        context: &Context<'_>,
         history: &History,
         loaded: &LoadedTable<'_>,
         new_levels: &mut NewLevels,
@@ -106,6 +107,22 @@ impl Model {
             |note: &Note| keys.iter().any(|&key| note.column.as_ref() == Some(&schemas[key].name));
         notes
             .extend(loaded.dialect.notes.iter().cloned().chain(found).filter(|note| !is_key(note)));
+
+        notes.extend(self.range_notes(&features, 0, false, context)?);
+        let target = &self.targets()[0];
+        if !lookup.contains(target)
+            && !history
+                .layout
+                .known_ahead
+                .iter()
+                .any(|&feature| lookup.contains(&schemas[feature].name))
+        {
+            let message = format!(
+                "the table has neither the column {} nor one that is known ahead, so it brings no newer history",
+                quoted(target)
+            );
+            notes.push(Note::new("table_unused", message).with_column(target));
+        }
 
         let mut codes = Vec::new();
         for (&key, new_levels) in keys.iter().zip(new_levels) {
@@ -171,7 +188,7 @@ impl Model {
     fn forecast_rows(
         &self,
         routed: &RoutedEnsemble,
-        FutureRows { history, columns, keys, times }: FutureRows,
+        FutureRows { history, columns, keys, times, rows_beyond }: FutureRows,
         new_levels: &NewLevels,
         options: &PredictOptions,
         mut notes: Vec<Note>,
@@ -199,6 +216,15 @@ impl Model {
                 count(rows, "row")
             );
             notes.push(Note::new("known_ahead", message).with_count(rows));
+        }
+
+        if rows_beyond > 0 {
+            let message = format!(
+                "{} of the table without a target lie beyond the horizon of {}. Give the history up to them, or use predict",
+                count(rows_beyond, "row"),
+                count(layout.horizon, "step")
+            );
+            notes.push(Note::new("table_unused", message).with_count(rows_beyond));
         }
 
         let predictions =

@@ -43,6 +43,9 @@ impl Model {
                 "the errors were measured after all rounds. Leave rounds out",
             ));
         }
+        if self.routed().is_some() && self.conformal().is_err() {
+            return Ok(Vec::new());
+        }
         let conformal = self.conformal()?;
         let mut notes = Vec::new();
         if !conformal.resolves(miss_probability) {
@@ -82,9 +85,16 @@ impl Model {
         let factors: Option<Vec<f64>> =
             log_scales.transpose()?.map(|scales| scales.into_iter().map(exp).collect());
         let target = &self.manifest.target;
-        let mut ends = self.conformal()?.intervals(target, responses, factors.as_deref(), level);
+        let intervals = |conformal: &Conformal| {
+            conformal.intervals(target, responses, factors.as_deref(), level)
+        };
+        // A forecaster of very few rows has intervals only for later ones.
+        let mut ends = self.conformal().map_or(vec![f64::NAN; 2 * responses.len()], intervals);
         if let Some(routed) = self.routed() {
             routed.replace_intervals(&mut ends, features, target, responses, level, context)?;
+        }
+        if ends.iter().any(|end| end.is_nan()) {
+            self.conformal()?;
         }
         Ok(ends)
     }

@@ -81,7 +81,7 @@ impl Model {
         })
     }
 
-    /// The model's time is expected to move on, and so is any other column of dates that has.
+    /// The model's time is expected to move on, and so is any other column of dates or years that has.
     fn expected_change(&self, column: &ColumnSchema, histogram: &Histogram) -> ExpectedChange {
         let name = Some(&column.name);
         let dependence = self.dependence();
@@ -90,8 +90,19 @@ impl Model {
             .validation
             .order_by
             .as_ref());
-        let is_later = histogram.above_range > 0.5 * histogram.counts.iter().sum::<f64>();
-        if name == time || (column.role == Role::Datetime && is_later) {
+        let is_year =
+            |value: Option<f64>| value.is_some_and(|value| (1800.0..=2100.0).contains(&value));
+        let has_years = column
+            .summary
+            .as_ref()
+            .is_some_and(|summary| is_year(summary.min) && is_year(summary.max));
+        // The last bins have the end of training and all that is later.
+        let latest: f64 = histogram.counts.iter().rev().take(2).sum();
+        let total: f64 = histogram.counts.iter().sum();
+        let is_later = histogram.above_range > 0.5 * total || latest > 0.9 * total;
+        if name == time
+            || ((column.role == Role::Datetime || (has_years && time.is_some())) && is_later)
+        {
             ExpectedChange::LaterTimes
         } else if name == dependence.and_then(|dependence| dependence.entity.as_ref()) {
             ExpectedChange::NewEntities
