@@ -251,3 +251,18 @@ def test_numbers_in_a_table_that_is_sorted_by_its_target_are_no_entity():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"age": random.integers(15, 45, 400), "y": random.normal(size=400)})
     assert search(frame.sort_values("y")).dependence is None
+
+
+def test_identifiers_in_the_order_of_the_outcome_are_an_entity_and_no_time():
+    rank = KNOWN.groupby("who").y.transform("mean").rank(method="dense")
+    model = search(KNOWN.drop(columns="who").assign(id=rank).sort_values("id"))
+    assert found(model) == (None, "id")
+    assert model.leaderboard[0]["score"] > 1.7
+
+
+def test_a_panel_of_the_same_few_entities_leads_with_later_rows():
+    random = np.random.default_rng(0)
+    state, year = np.divmod(np.arange(600), 15)
+    y = random.normal(0, 20, 40)[state] + 2 * year + random.normal(size=600)
+    model = search(pd.DataFrame({"state": [f"s{n}" for n in state], "year": 2000 + year, "y": y}))
+    assert [entry["rows"] for entry in model.leaderboard[:2]] == ["later", "new_entities"]

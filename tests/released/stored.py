@@ -29,6 +29,8 @@ SEARCH = {
     "params": {"boost": TREES, "forest": TREES, "mlp": {"width": 4, "epochs": 30, "n_pieces": 3}},
 }
 
+ROUTED = {"models": "boost,glm", "effort": "fast", "params": {"boost": TREES}}
+
 
 def job(family, target, columns=PLAIN, params=None, **options):
     return target, columns, {"models": family, "params": {family: params or {}}} | options
@@ -66,6 +68,12 @@ JOBS = {
     "ensemble-classes": ("paid", ALL, SEARCH),
     "ensemble-interval": ("amount", [*PLAIN, "day"], SEARCH),
     "guest": job("lightgbm", "paid", params={"n_estimators": 3}, cv=2),
+    "routed": ("amount", [*PLAIN, "day"], ROUTED | {"order_by": "day", "group": "shop"}),
+    "routed-forecast": (
+        "amount",
+        ["kind", "day", "size"],
+        ROUTED | {"series": "kind", "horizon": 3},
+    ),
 }
 SNAPSHOTS = {
     "boost": job("boost", "paid", params=TREES),
@@ -80,6 +88,13 @@ def fit(target, columns, options, **more):
     table = (
         pd.concat([TRAIN, TRAIN.assign(size=TRAIN["size"] + 0.3)]) if "effort" in options else TRAIN
     )
+    if "order_by" in options:
+        table = table.assign(amount=table.amount * (1 + table.day.dt.day_of_year / 60))
+    if "horizon" in options:
+        table = table.dropna(subset="kind").reset_index(drop=True)
+        steps = table.groupby("kind").cumcount(ascending=False)
+        days = pd.Timestamp("2024-12-05") - pd.to_timedelta(steps, "D")
+        table = table.assign(day=days, amount=table.amount + table["size"] + 2 * (steps % 7 == 0))
     return tabmill.fit(table[[*columns, target]], target, **options, **more)
 
 
@@ -93,6 +108,7 @@ def results(model):
         "predict_set": lambda X: model.predict_set(X, 0.8),
         "predict_survival": lambda X: model.predict_survival(X, [0.5, 2]),
         "predict_points": model.predict_points,
+        "forecast": lambda _: model.forecast().iloc[:, -3:],
         "explain": lambda X: model.explain(X[:2]).values,
     }
     found = {}

@@ -12,7 +12,7 @@ from stored import HERE, JOBS, MODELS, SNAPSHOTS, fit, results
 import tabmill
 
 # These sum floats in an order that depends on the processor.
-TOLERANCES = {"gp": 1e-6, "mlp": 1e-4, "ensemble": 1e-4, "guest": 1e-6}
+TOLERANCES = {"gp": 1e-6, "mlp": 1e-4, "ensemble": 1e-4, "routed": 1e-6, "guest": 1e-6}
 
 
 @pytest.mark.parametrize("name", sorted({*JOBS, *(path.stem for path in MODELS.iterdir())}))

@@ -13,7 +13,7 @@ use crate::{assert_not_internal, released};
 const NAMES: &str = "additive boost-aft boost-classes boost-cox boost-exposure boost-quantiles \
     boost-ranking boost-threshold ensemble-classes ensemble-interval forest glm \
     gp-cg gp-cholesky gp-ski gp-sparse guest mlp \
-    rulefit scorecard tsetlin tsetlin-image";
+    rulefit scorecard tsetlin tsetlin-image routed routed-forecast";
 const MAX_EDITS: usize = 6;
 
 static MODELS: LazyLock<Vec<Forgery>> = LazyLock::new(|| {

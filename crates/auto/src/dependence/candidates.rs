@@ -298,3 +298,17 @@ pub fn trend_group(input: FitInput<'_>, axis: TimeAxis, entity: Option<usize>) -
         .map(|(feature, _)| feature)
         .or(entity)
 }
+
+/// Whether the same few entities are there from the start to the end, as the states of a country
+/// are. Then the rows to come are more likely later ones than those of a new entity.
+pub fn is_fixed_panel(input: FitInput<'_>, entity: usize, axis: TimeAxis) -> bool {
+    let features = input.train.features;
+    let keys = features.values(entity, features.rows());
+    let order = order_by(&axis.times(features, features.rows()));
+    let entities =
+        |rows: &[usize]| group_sizes(&Vec::from_iter(rows.iter().map(|&row| keys[row]))).len();
+    let all = entities(&order);
+    // In such a table these rows are those of the first time, and of the last.
+    let ends = [&order[..all], &order[order.len() - all..]];
+    all < MANY_ENTITIES && ends.into_iter().all(|rows| 50 * entities(rows) >= 49 * all)
+}

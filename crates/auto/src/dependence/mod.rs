@@ -13,7 +13,7 @@ use tabmill_learn::{FitInput, Task};
 use tabmill_table::Schema;
 
 pub use self::candidates::calendar_times;
-pub(crate) use self::candidates::trend_group;
+pub(crate) use self::candidates::{is_fixed_panel, trend_group};
 use self::probe::Probe;
 use crate::search::{Candidate, Quiet};
 use crate::time::{TimeAxis, TimeUnit};

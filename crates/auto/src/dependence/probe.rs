@@ -7,7 +7,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, ErrorKind, Result};
 use tabmill_device::DeviceHandle;
 use tabmill_learn::{FitInput, LabelledData, Labels, Metric, Shape, Task, kfold_split};
-use tabmill_table::Rows;
+use tabmill_table::{Rows, has_id_name};
 
 use super::pairs::{RowVectors, order_by, pairs_within};
 use crate::features::{FeatureGeneration, FeatureSet};
@@ -105,7 +105,7 @@ impl<'a> Probe<'a> {
             );
             let sample = Rows::List(&timed).stratified_sample(self.max_rows);
             let blocks = time_blocks(&Vec::from_iter(sample.iter().map(|&row| times[row])), FOLDS);
-            if let Some(comparison) = self.compare(sample, blocks)?
+            if let Some(comparison) = self.compare(sample, blocks, None)?
                 && comparison.ratio() >= MIN_TIME_RATIO
                 && comparison.is_significant()
             {
@@ -129,8 +129,18 @@ impl<'a> Probe<'a> {
             };
             let drawn = Vec::from_iter(self.distinct_rows.iter().copied().filter(is_drawn));
             let sample = Rows::List(&drawn).stratified_sample(2 * self.max_rows);
+            // Identifiers may have been given out in the order of the outcome.
+            let is_id = self
+                .input
+                .schema
+                .features()
+                .nth(feature)
+                .is_some_and(|column| has_id_name(&column.name));
+            let hidden = is_id.then_some(feature);
             let keys = Vec::from_iter(sample.iter().map(|&row| all_keys[row]));
-            let Some(comparison) = self.compare(sample, groups_of(&keys))? else { continue };
+            let Some(comparison) = self.compare(sample, groups_of(&keys), hidden)? else {
+                continue;
+            };
             let correlation = comparison
                 .kept_together
                 .residuals
@@ -158,25 +168,37 @@ impl<'a> Probe<'a> {
             return Ok(false);
         }
         let blocks = time_blocks(&Vec::from_iter(sample.iter().map(|&row| row as f64)), FOLDS);
-        Ok(self.compare(sample, blocks)?.is_some_and(|comparison| {
+        Ok(self.compare(sample, blocks, None)?.is_some_and(|comparison| {
             comparison.ratio() >= MIN_TIME_RATIO && comparison.is_significant()
         }))
     }
 
-    fn compare(&mut self, sample: Vec<usize>, groups: Vec<u32>) -> Result<Option<Comparison<'_>>> {
-        let Some(kept_together) = self.errors(&sample, Some(groups))? else { return Ok(None) };
+    fn compare(
+        &mut self,
+        sample: Vec<usize>,
+        groups: Vec<u32>,
+        hidden: Option<usize>,
+    ) -> Result<Option<Comparison<'_>>> {
+        let Some(kept_together) = self.errors(&sample, Some(groups), hidden)? else {
+            return Ok(None);
+        };
         Ok(self.shuffled_errors(&sample)?.map(|shuffled| Comparison { shuffled, kept_together }))
     }
 
     fn shuffled_errors(&mut self, sample: &[usize]) -> Result<Option<&Errors>> {
         if self.shuffled.as_ref().is_none_or(|(known, _)| known != sample) {
-            self.shuffled = Some((sample.to_vec(), self.errors(sample, None)?));
+            self.shuffled = Some((sample.to_vec(), self.errors(sample, None, None)?));
         }
         Ok(self.shuffled.as_ref().and_then(|(_, errors)| errors.as_ref()))
     }
 
     /// The out-of-fold errors of a `sample`; `None` if it cannot be trained on.
-    fn errors(&self, sample: &[usize], groups: Option<Vec<u32>>) -> Result<Option<Errors>> {
+    fn errors(
+        &self,
+        sample: &[usize],
+        groups: Option<Vec<u32>>,
+        hidden: Option<usize>,
+    ) -> Result<Option<Errors>> {
         let errors = self.input.with_rows(sample, |input| {
             let labels = Labels { groups, ..input.train.labels.clone() };
             let mut folds = kfold_split(input.target, &labels, FOLDS, input.seed);
@@ -189,6 +211,7 @@ impl<'a> Probe<'a> {
             self.fit(
                 FitInput { train: LabelledData { labels, ..input.train }, ..input }
                     .with_folds(&folds),
+                hidden,
             )
         });
         errors.or_else(
@@ -196,14 +219,14 @@ impl<'a> Probe<'a> {
         )
     }
 
-    fn fit(&self, input: FitInput<'_>) -> Result<Option<Errors>> {
+    fn fit(&self, input: FitInput<'_>, hidden: Option<usize>) -> Result<Option<Errors>> {
         let FitInput { target, train, .. } = input;
-        let columns =
-            self.features.transform(train.features, train.features.rows(), self.context)?;
+        let feature_set = self.features.clone().hiding(hidden, input.schema);
+        let columns = feature_set.transform(train.features, train.features.rows(), self.context)?;
         let features = &columns.features();
-        let schema = self.features.schema(input.schema);
+        let schema = feature_set.schema(input.schema);
         let input = FitInput {
-            schema: &with_summaries(schema, features, self.features.added_columns(), self.context)?,
+            schema: &with_summaries(schema, features, feature_set.added_columns(), self.context)?,
             train: LabelledData { features, ..train },
             metric: Metric::defaults_for(target)[0],
             class_weights: &[],

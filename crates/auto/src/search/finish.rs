@@ -1,5 +1,7 @@
 //! From the trials of a search to its model: ensemble selection, refits and the residual model.
 
+use std::borrow::Cow;
+
 use tabmill_base::{Context, ErrorKind, Progress, Result, Silent};
 use tabmill_device::DeviceHandle;
 use tabmill_learn::{
@@ -24,7 +26,8 @@ impl Study<'_> {
         self.runner.deadline.caller.report(Progress::Stage("choosing the ensemble"));
         self.trials.sort_by(|a, b| a.loss.total_cmp(&b.loss));
         let (rows, labels) = self.sort_scores_by_row();
-        let (mixture, mut scores) = self.select(&labels, &centres)?;
+        let (mixture, mut scores) =
+            self.select(&self.grouped_by_period(&rows, &labels), &centres)?;
 
         self.runner.deadline.set(Cutoffs { abort: ABORT_OPTIONAL_STEPS, ..Cutoffs::NONE });
         let is_bagged = self.refit_members(&mixture)?;
@@ -108,6 +111,26 @@ impl Study<'_> {
             result.scores = select_rows(&result.scores, outputs, &order);
         }
         (rows, self.labels.select(&order))
+    }
+
+    /// The `labels` of the scored `rows` for cross-fitting. Weights that are chosen within a period
+    /// would suit it better than they do the next one.
+    fn grouped_by_period<'l>(&self, rows: &[usize], labels: &'l Labels) -> Cow<'l, Labels> {
+        match self.splits {
+            Splits::TimeSeries(periods) if self.is_of_later_rows() && periods.len() > 1 => {
+                let period = |row| {
+                    periods
+                        .iter()
+                        .position(|period| period.test.binary_search(row).is_ok())
+                        .unwrap_or(0) as u32
+                };
+                Cow::Owned(Labels {
+                    groups: Some(rows.iter().map(period).collect()),
+                    ..labels.clone()
+                })
+            }
+            _ => Cow::Borrowed(labels),
+        }
     }
 
     /// The weights and the calibration of the ensemble, and its validation scores.

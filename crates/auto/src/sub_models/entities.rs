@@ -2,7 +2,7 @@
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Effort, FitInput, LabelledData, Labels};
-use tabmill_table::Role;
+use tabmill_table::{Role, has_id_name};
 
 use super::{SubModel, SubModelJob};
 use crate::forecast::Backtest;
@@ -14,15 +14,11 @@ use crate::time::Adaptation;
 pub fn train(job: SubModelJob<'_>, feature: usize) -> Result<(SubModel, KnownEntities)> {
     let features = job.input.train.features;
     let mut keys = features.values(feature, features.rows());
-    let is_numeric = job
-        .input
-        .schema
-        .features()
-        .nth(feature)
-        .is_some_and(|column| column.role != Role::Categorical);
+    let column = job.input.schema.features().nth(feature).expect("it is a feature");
+    let is_numeric = column.role != Role::Categorical;
     // Whole numbers that tell entities apart may still be a quantity, such as an income.
     let mut adaptations = vec![Adaptation { hidden: Some(feature), ..Adaptation::default() }];
-    adaptations.extend(is_numeric.then(Adaptation::default));
+    adaptations.extend((is_numeric && !has_id_name(&column.name)).then(Adaptation::default));
     let config = SubModelConfig {
         hidden: Vec::new(),
         cycles: None,

@@ -11,7 +11,7 @@ use tabmill_learn::{FitInput, LabelledData, Labels, Predictor};
 use tabmill_table::Schema;
 
 use crate::checks::timeline::Timeline;
-use crate::dependence::Dependence;
+use crate::dependence::{Dependence, is_fixed_panel};
 use crate::forecast::{Backtest, History};
 use crate::routed::{Part, PartSettings, RoutedEnsemble, Router, RowKind};
 use crate::search::{
@@ -45,6 +45,8 @@ pub struct SubModels {
     pub models: Vec<SubModel>,
     /// Why any other could not.
     pub notes: Vec<Note>,
+    /// Whether new entities are unlikely, although they have a model.
+    pub has_fixed_entities: bool,
     router: Router,
     history: Option<History>,
 }
@@ -96,7 +98,10 @@ impl SubModelJob<'_> {
 
     /// Trains the sub-models that a `dependence` calls for.
     pub fn train(self, dependence: Dependence) -> Result<SubModels> {
-        let mut trained = SubModels::default();
+        let panel = dependence.entity.zip(dependence.axis());
+        let has_fixed_entities =
+            panel.is_some_and(|(entity, axis)| is_fixed_panel(self.input, entity, axis));
+        let mut trained = SubModels { has_fixed_entities, ..SubModels::default() };
         if let Some(time) = dependence.time {
             let job = self.next_of(1 + dependence.entity.iter().len(), RowKind::Later);
             if let Some(end) = trained.add(

@@ -8,15 +8,17 @@ use tabmill_learn::{FitInput, ValidationScore};
 use super::spec::FitSpec;
 use crate::model::RowDependence;
 
-/// Puts the sub-model with the worst score first. If the user has named the time, new entities come last.
+/// Puts the sub-model with the worst score first. New entities come last if they are unlikely,
+/// or if the user has named the time.
 pub fn sort(
-    models: &mut Vec<SubModel>,
+    SubModels { models, has_fixed_entities, .. }: &mut SubModels,
     spec: &FitSpec,
     input: FitInput<'_>,
     context: &Context<'_>,
 ) -> Result<()> {
     let FitInput { target, metric, .. } = input;
-    let is_about_time = spec.options.order_by.is_some() || spec.options.horizon.is_some();
+    let is_about_time =
+        *has_fixed_entities || spec.options.order_by.is_some() || spec.options.horizon.is_some();
     let mut scored = Vec::new();
     for model in models.drain(..) {
         let validation = model.result.validation.as_ref().expect("a sub-model has scores");

@@ -33,7 +33,7 @@ pub fn finalize(
     let labels = input.train.labels;
     let mut notes = [data.notes.clone(), std::mem::take(&mut result.notes)].concat();
     let mut target = result.target.clone();
-    cautious::sort(&mut sub_models.models, spec, input, context)?;
+    cautious::sort(&mut sub_models, spec, input, context)?;
     cautious::add_notes(&mut notes, &mut sub_models, dependence.as_ref());
     let mut evidence = ValidationResults {
         order_by: spec.options.order_by.clone(),
