@@ -266,3 +266,8 @@ def test_a_panel_of_the_same_few_entities_leads_with_later_rows():
     y = random.normal(0, 20, 40)[state] + 2 * year + random.normal(size=600)
     model = search(pd.DataFrame({"state": [f"s{n}" for n in state], "year": 2000 + year, "y": y}))
     assert [entry["rows"] for entry in model.leaderboard[:2]] == ["later", "new_entities"]
+
+
+def test_an_entity_is_found_beside_a_far_stronger_column():
+    age = np.tile(range(6), len(KNOWN) // 6)
+    assert found(search(KNOWN.assign(age=age, y=KNOWN.y + 8 * age))) == (None, "who")

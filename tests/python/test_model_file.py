@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from conftest import quick_fit
+from dependent_tables import growing, search
 
 import tabmill
 
@@ -138,3 +139,21 @@ def test_nonsense_in_an_ensemble_is_refused_or_harmless(frame, path):
         model.explain(frame[:2])
 
     assert refusals(path, use) > 100
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::tabmill.TabmillWarning")
+@pytest.mark.parametrize("options", [{"group": "shop"}, {"series": "shop", "horizon": 2}], ids=str)
+def test_nonsense_in_a_routed_ensemble_is_refused_or_harmless(options, path):
+    frame = growing(45)
+    params = {"boost.n_estimators": 2, "boost.max_depth": 1}
+    search(frame[:120], order_by="day", params=params, **options).save(path)
+
+    def use(model):
+        model.predict_interval(frame[118:122])
+        model.explain(frame[118:122])
+        if "horizon" in options:
+            model.forecast(frame[120:])
+
+    errors = (tabmill.ModelFileError, tabmill.DataError, tabmill.ParameterError)
+    assert refusals(path, use, errors) > 100

@@ -12,6 +12,8 @@ const SAMPLED_ROWS: usize = 100_000;
 /// So many rows rule out most columns.
 const FIRST_ROWS: usize = 200;
 const MAX_CANDIDATES: usize = 3;
+/// The fraction of the rows that must have a time or an entity.
+const MIN_PRESENT_FRACTION: f64 = 0.75;
 const MIN_TIMES: usize = 4;
 const MIN_COUNTER_STEPS: usize = 20;
 /// A counter that starts again after so many steps is a part of the calendar.
@@ -26,7 +28,8 @@ const MIN_REPEATED_FRACTION: f64 = 0.2;
 const MAX_ENTITY_FRACTION: f64 = 0.2;
 /// Whole numbers are a quantity if the rows of neighbouring ones are this fraction as alike as those of one.
 const MAX_NEIGHBOUR_CORRELATION: f64 = 0.5;
-const MIN_TARGET_CORRELATION: f64 = 0.05;
+/// Less than this between neighbouring values may be noise.
+const MIN_QUANTITY_CORRELATION: f64 = 0.05;
 /// A category gets a trend for each level if it accounts for this fraction of the variance.
 const MIN_TREND_GROUP_CORRELATION: f64 = 0.25;
 const TREND_BLOCKS: usize = 16;
@@ -72,7 +75,8 @@ pub fn times(input: FitInput<'_>) -> Vec<TimeAxis> {
     times.retain(|axis| {
         let times = axis.times(features, features.rows());
         let sizes = group_sizes(&times);
-        10 * sizes.iter().sum::<usize>() >= 9 * times.len() && sizes.len() >= MIN_TIMES
+        sizes.iter().sum::<usize>() as f64 >= MIN_PRESENT_FRACTION * times.len() as f64
+            && sizes.len() >= MIN_TIMES
     });
     times.truncate(MAX_CANDIDATES);
     if times.is_empty() && !is_sorted_by_target(input, 0.995) {
@@ -213,6 +217,7 @@ pub fn entities(
         let groups = Vec::from_iter(order.chunk_by(|&a, &b| keys[a] == keys[b]));
         let repeated = (order.len() - groups.len()) as f64 / rows.len() as f64;
         let is_plausible = groups.len() >= MIN_ENTITIES
+            && order.len() as f64 >= MIN_PRESENT_FRACTION * rows.len() as f64
             && (groups.len() >= MANY_ENTITIES || 2 * groups.len().pow(2) >= features.len())
             && repeated >= MIN_REPEATED_FRACTION * sampled_fraction
             && groups
@@ -223,9 +228,9 @@ pub fn entities(
         let is_quantity = column.role == Role::Numeric
             && !has_id_name(&column.name)
             && neighbour_correlation(&targets, &groups)
-                > MAX_NEIGHBOUR_CORRELATION * correlation.value;
-        (!is_quantity && correlation.value >= MIN_TARGET_CORRELATION && correlation.z_score >= 3.0)
-            .then_some((feature, correlation.value))
+                > MIN_QUANTITY_CORRELATION.max(MAX_NEIGHBOUR_CORRELATION * correlation.value);
+        // The correlation only ranks them: another column may hide it, until a booster accounts for that.
+        (!is_quantity && correlation.value.is_finite()).then_some((feature, correlation.value))
     })?;
     let mut scored: Vec<_> = scored.into_iter().flatten().collect();
     scored.sort_by(|a, b| b.1.total_cmp(&a.1));
