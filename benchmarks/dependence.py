@@ -36,7 +36,7 @@ def later(frame: pd.DataFrame, time: str, target: str) -> Job:
     """Tests on the last 15% of the rows."""
     frame = frame.dropna(subset=target)
     if not pd.api.types.is_numeric_dtype(frame[time]):
-        frame = frame.assign(**{time: pd.to_datetime(frame[time])})
+        frame = frame.assign(**{time: pd.to_datetime(frame[time], format="mixed")})
     is_early = frame[time] < frame[time].quantile(0.85)
     return Job(frame[is_early], frame[~is_early], target, True)
 
@@ -188,6 +188,36 @@ def count_false_findings(threads: int) -> None:
     print(f"\nOn independent rows, found in {len(findings)} of {len(suite)} tables: {findings}")
 
 
+def compare_on_shuffled_tables(threads: int) -> None:
+    """What looking for a dependence costs on the accuracy tables, whose test rows are random."""
+    results = []
+    findings = []
+    for table in tables.SUITE:
+        train, test = tables.split(table)
+        row = []
+        for is_shuffled in (False, True):
+            options = {"independent_rows": is_shuffled, "n_jobs": threads, "verbose": False}
+            started = time.perf_counter()
+            model = tabmill.fit(train, table.target, task=table.task, **options)
+            if table.task == "regression":
+                predicted = model.predict(test)
+            else:
+                predicted = pd.DataFrame(model.predict_proba(test), columns=model.classes)
+            row += [
+                tables.loss(table, test[table.target], predicted),
+                time.perf_counter() - started,
+            ]
+            findings += [f"{table.name} ({found(model)})"] if found(model) else []
+        results.append(row)
+    losses, seconds, shuffled_losses, shuffled_seconds = np.transpose(results)
+    print(
+        f"\nOn the accuracy tables the loss is "
+        f"{geometric_mean(losses / shuffled_losses):.4f} of the "
+        f"shuffled run's, in {seconds.sum():.0f} s against {shuffled_seconds.sum():.0f} s. "
+        f"Found: {findings}. The worst time is {max(seconds / shuffled_seconds):.2f} times as long."
+    )
+
+
 def is_fractional(column: pd.Series) -> bool:
     return column.dtype.kind == "f" and bool((column.dropna() % 1 != 0).any())
 
@@ -196,4 +226,5 @@ def run(threads: int) -> None:
     warnings.simplefilter("ignore", tabmill.TabmillWarning)
     race("Time and entities: tables of development", DEVELOPMENT, threads)
     race("Time and entities: held-out tables", HELD_OUT, threads)
+    compare_on_shuffled_tables(threads)
     count_false_findings(threads)

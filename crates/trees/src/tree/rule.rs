@@ -1,5 +1,8 @@
 //! Split rules, which say which bins of a column go to the right child.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::__m512i;
+
 use tabmill_base::Simd;
 
 /// A set of bins, one bit each.
@@ -38,6 +41,26 @@ impl BinSet {
         let bits = cast([[1u8, 2, 4, 8, 16, 32, 64, 128]; 4]);
         let bit = avx2._mm256_shuffle_epi8(bits, avx2._mm256_and_si256(bins, cast([7u8; 32])));
         cast(avx2._mm256_cmpeq_epi8(avx2._mm256_and_si256(byte, bit), bit))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl BinSet {
+    /// Of the 64 bins that the mask `among` selects, those that are in the set.
+    #[inline(always)]
+    pub fn right_bits_avx512(&self, among: u64, bins: __m512i, level: pulp::x86::V4) -> u64 {
+        use bytemuck::cast;
+        let pulp::x86::V4 { avx512f, avx512bw, .. } = level;
+        let [low, high]: [[u8; 16]; 2] = cast(self.0);
+        let byte_index =
+            avx512f._mm512_and_si512(avx512bw._mm512_srli_epi16::<3>(bins), cast([15u8; 64]));
+        let low = avx512bw._mm512_shuffle_epi8(cast([low; 4]), byte_index);
+        let is_high = avx512bw._mm512_movepi8_mask(bins);
+        let byte = avx512bw._mm512_mask_shuffle_epi8(low, is_high, cast([high; 4]), byte_index);
+        let bits = cast([[1u8, 2, 4, 8, 16, 32, 64, 128]; 8]);
+        let bit =
+            avx512bw._mm512_shuffle_epi8(bits, avx512f._mm512_and_si512(bins, cast([7u8; 64])));
+        avx512bw._mm512_mask_test_epi8_mask(among, byte, bit)
     }
 }
 
@@ -107,6 +130,7 @@ pub struct Threshold {
 }
 
 impl Threshold {
+    #[inline(always)]
     pub fn new(bin: u8, missing_right: bool) -> Self {
         Self { shift: missing_right.into(), limit: bin - u8::from(missing_right) }
     }
@@ -114,5 +138,17 @@ impl Threshold {
     #[inline(always)]
     pub fn goes_right(self, value: u8) -> bool {
         value.wrapping_sub(self.shift) > self.limit
+    }
+
+    /// Of the 64 bins that the mask `among` selects, those that go right.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn right_bits_avx512(self, among: u64, bins: __m512i, level: pulp::x86::V4) -> u64 {
+        let [shift, limit] = [self.shift, self.limit].map(|byte| bytemuck::cast([byte; 64]));
+        level.avx512bw._mm512_mask_cmpgt_epu8_mask(
+            among,
+            level.avx512bw._mm512_sub_epi8(bins, shift),
+            limit,
+        )
     }
 }
