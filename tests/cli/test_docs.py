@@ -2,34 +2,25 @@
 
 import json
 import re
-import shlex
 
 import pytest
-from conftest import ROOT
+from doc_examples import EXAMPLE, PAGES, ROOT, run_page
 
 from tabmill import _native
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"```(python|console|toml)\n(.*?)```", re.DOTALL)
+
+def words(text):
+    """The words, without numbers and an ensemble's members, which vary with the processor."""
+    return set(re.findall(r"[a-zA-Z_]{2,}", re.sub(r"^Model: .*", "", text, flags=re.MULTILINE)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
 )
-def test_examples_run(page, auto, monkeypatch):
-    cli = auto
-    (cli.folder / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(cli.folder)
-    for language, text in EXAMPLE.findall(page.read_text()):
-        if language == "python":
-            exec(text, {"__name__": "__main__"})
-        elif language == "toml":
-            (cli.folder / "run.toml").write_text(text)
-            cli("fit", "examples/penguins.csv", "--config", "run.toml")
-        else:
-            for line in text.splitlines():
-                cli(*shlex.split(line.removeprefix("$ tabmill ")))
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert words(run_page(page)) == words(page.read_text())
 
 
 @pytest.mark.parametrize(
@@ -52,14 +43,14 @@ def test_the_parameter_table_is_the_engines_declaration(family, page):
         return f"| `{p['name']}` | {default} | {p['allowed']} | {p['description']} |"
 
     table = "\n".join(line(p) for p in json.loads(_native.parameters()) if p["family"] == family)
-    assert f"---|\n{table}\n\n" in (ROOT / "docs" / page).read_text() + "\n", table
+    assert f"---|\n{table}\n\n" in (ROOT / "docs" / "models" / page).read_text() + "\n", table
 
 
 def test_every_note_code_is_documented():
     paths = [*(ROOT / "crates").rglob("*.rs"), *(ROOT / "python").rglob("*.py")]
     source = "".join(path.read_text() for path in paths)
     codes = set(re.findall(r'(?:Note::new\(|left_out\(|"code":)\s*"(\w+)"', source))
-    notes = (ROOT / "docs" / "data.md").read_text().partition("## Notes")[2]
+    notes = (ROOT / "docs" / "data" / "data.md").read_text().partition("## Notes")[2]
     first_cells = "".join(re.findall(r"^\| (`.*?) \|", notes, re.MULTILINE))
     assert codes == set(re.findall(r"`(\w+)`", first_cells))
 

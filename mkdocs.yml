@@ -1,0 +1,59 @@
+site_name: tabmill
+site_dir: target/manual
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks:
+  - scripts/api_reference.py
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - guides/churn.md
+      - guides/scorecard.md
+      - guides/pricing.md
+      - guides/forecast.md
+      - guides/large-table.md
+  - Usage:
+      - usage/automatic.md
+      - usage/time-and-entities.md
+      - usage/forecasts.md
+      - usage/evaluation.md
+      - usage/explanations.md
+      - usage/checks.md
+      - usage/losses.md
+      - usage/training.md
+      - usage/command-line.md
+      - usage/libraries.md
+      - usage/migrating.md
+      - usage/troubleshooting.md
+  - Data:
+      - data/files.md
+      - data/data.md
+      - data/memory.md
+  - Models:
+      - models/boosting.md
+      - models/forests.md
+      - models/networks.md
+      - models/gaussian-processes.md
+      - models/tsetlin.md
+      - models/transparent.md
+      - models/external-models.md
+      - models/parameters.md
+  - Deployment:
+      - deployment/export.md
+      - deployment/devices.md
+      - deployment/cluster.md
+      - deployment/reproducibility.md
+      - deployment/model-file.md
+      - deployment/limits.md
+  - api.md
+  - The project:
+      - benchmarks.md
+      - architecture.md
+      - contributing.md
