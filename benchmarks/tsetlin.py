@@ -25,7 +25,7 @@ PEERS = {
     "green-tsetlin": (True, 1, "tabmill, coalesced"),
     "torchtsetlin": (False, 1, "tabmill, batches of 32"),
 }
-# docs/tsetlin.md gives these.
+# docs/models/tsetlin.md gives these.
 FOR_IMAGES: dict[str, Any] = {
     "patch": 10,
     "n_clauses": 2000,

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from ._estimators.transparent import ScorecardClassifier as ScorecardClassifier
     from ._estimators.tsetlin import TsetlinClassifier as TsetlinClassifier
     from ._estimators.tsetlin import TsetlinRegressor as TsetlinRegressor
+    from ._evaluation import Evaluation
     from ._explanation import Explanation
     from ._fit import fit
     from ._fit.hooks import Round
@@ -60,6 +61,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "DeviceError",
+    "Evaluation",
     "Explanation",
     "Model",
     "ModelFileError",
@@ -80,6 +82,7 @@ _LAZY_MODULES = {
     "check": "._check",
     "Dataset": "._dataset",
     "devices": "._devices",
+    "Evaluation": "._evaluation",
     "Explanation": "._explanation",
     "fit": "._fit",
     "load": "._model",

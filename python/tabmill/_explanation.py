@@ -40,7 +40,11 @@ class Explanation:
         several outputs `(n, features, outputs)`
     base : each row's raw score before any feature is known. With `values` it sums to the raw score.
     exact : whether `values` are exact Shapley values rather than estimates
+    interactions : if asked for, the SHAP interaction values: `(n, features, features)`, and then
+        any outputs. Summed over one axis of features, they are `values`.
     """
+
+    interactions: NDArray[np.float64] | None = None
 
     def __init__(self, native: _native.Model) -> None:
         summary = json.loads(native.summary())

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ._data.cuda import BinArray
 from ._data.tables import Source
 from ._fit.hooks import Hooks
-from ._options import PredictOptions
+from ._options import EvaluationOptions, PredictOptions
 
 VERSION: str
 MAX_COLUMNS: int
@@ -69,7 +69,11 @@ class Binning:
 @final
 class Trainer:
     def __new__(
-        cls, options: str, loss: Callable[..., object] | None, init_model: Model | None
+        cls,
+        options: str,
+        loss: Callable[..., object] | None,
+        metric: Callable[..., float] | None,
+        init_model: Model | None,
     ) -> Trainer: ...
     def fit(
         self, tables: Sequence[Source], hooks: Hooks, executor: object | None = None
@@ -122,7 +126,11 @@ class Model:
     def out_of_fold(self) -> NDArray[np.float64] | None: ...
     def drift(self, table: Source, options: PredictOptions) -> str: ...
     def report(
-        self, table: Source | None, path: str | PathLike[str] | None, options: PredictOptions
+        self,
+        table: Source | None,
+        path: str | PathLike[str] | None,
+        other: Model | None,
+        options: EvaluationOptions,
     ) -> str: ...
     def summary_html(self) -> str: ...
     def latent(
@@ -161,8 +169,8 @@ class Model:
     def summary(self) -> str: ...
     def terms(self) -> str: ...
     def explain(
-        self, table: Source, options: PredictOptions
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64], bool, str]: ...
+        self, table: Source, interactions: bool, options: PredictOptions
+    ) -> tuple[list[NDArray[np.float64]], bool, str]: ...
     def evaluate(
-        self, table: Source, metrics: Sequence[str], weight: str | None, options: PredictOptions
+        self, table: Source, metrics: Sequence[str], other: Model | None, options: EvaluationOptions
     ) -> str: ...

@@ -24,6 +24,24 @@ class PredictOptions(NamedTuple):
     read: str
 
 
+class EvaluationOptions(NamedTuple):
+    """The options of scoring a labelled table."""
+
+    shared: PredictOptions
+    weight: str | None
+    threshold: float | None
+    cost: dict[str, float]
+    by: str | None
+    resamples: int | None
+
+
+def costs(cost: object) -> dict[str, float]:
+    given = by_class({} if cost is None else cost)
+    if not isinstance(given, dict) or not all(isinstance(x, numbers.Real) for x in given.values()):
+        raise ParameterError(f'cost is {cost!r}. Give a number for each class, as in {{"yes": 5}}')
+    return {label: float(value) for label, value in given.items()}
+
+
 def predict_options(strict: bool, n_jobs: object, read: ReadOptions) -> PredictOptions:
     return PredictOptions(bool(strict), threads(n_jobs), to_json(read))
 

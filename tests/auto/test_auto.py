@@ -45,7 +45,7 @@ def test_the_default_tries_every_suitable_family_and_weighs_them(ensemble):
     )
     assert sum(entry["weight"] for entry in members) == pytest.approx(1)
     assert [entry["score"] for entry in members] == sorted(entry["score"] for entry in members)
-    assert "chosen on other rows" in whole["scored_on"]
+    assert "-fold cross-validation" in whole["scored_on"]
     assert ensemble.evaluate(customers(4000, seed=1))["log_loss"] == pytest.approx(
         whole["score"], abs=0.06
     )
@@ -215,7 +215,7 @@ def test_a_column_can_give_the_folds(auto, frame):
     made = auto.json("fit", "t.csv", "--target=y", "--cv=part", "--effort=fast", "--oof=oof.csv")
     # Each fold has one class, and so is predicted by a model that has seen only the other.
     assert made["leaderboard"][0]["scores"]["roc_auc"] < 0.1
-    assert "in 2 folds" in made["leaderboard"][0]["scored_on"]
+    assert "2-fold cross-validation" in made["leaderboard"][0]["scored_on"]
     assert list(pd.read_csv(auto.folder / "oof.csv")) == ["prediction", "p_no", "p_yes"]
 
 
@@ -223,7 +223,9 @@ def test_rows_with_no_target_have_empty_out_of_fold_predictions(auto, frame):
     frame.assign(y=frame.y.where(frame.index % 100 != 99)).to_csv(
         auto.folder / "t.csv", index=False
     )
-    stderr = auto("fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet").stderr
+    stderr = auto(
+        "fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet", "--verbose"
+    ).stderr
     assert "\nplan: effort fast, about 1 learner, likely to take about " in stderr
     assert stderr.startswith("plan: no time or repeated entity makes rows alike")
     oof = pd.read_parquet(auto.folder / "oof.parquet")
@@ -287,7 +289,7 @@ def test_the_first_ctrl_c_keeps_the_best_model_beside_the_output(auto):
     (auto.folder / "t.tabmill").write_text("finished")
     endless = ["--set=tsetlin.early_stopping=false", "--set=tsetlin.epochs=1000000"]
     command = [COMMAND, "fit", "t.csv", "--target=y", "--cv=3", "--models=boost,tsetlin"]
-    command += ["--set=boost.n_estimators=100", *endless]
+    command += ["--set=boost.n_estimators=100", "--verbose", *endless]
     pipes = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=auto.folder, text=True, **pipes) as process:
         assert any(line.startswith("tried boost") for line in process.stderr)

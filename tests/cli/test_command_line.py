@@ -18,9 +18,9 @@ def table(done):
 
 
 def test_fit_prints_a_score_and_saves_under_the_tables_name(cli):
-    done = cli("fit", PENGUINS, "--target", "species")
+    done = cli("fit", PENGUINS, "--target", "species", "--verbose")
     assert "log_loss" in done.stdout
-    assert "held-out rows" in done.stdout
+    assert "Scored on 344 rows" in done.stdout
     assert done.stderr.count("plan: boost on cpu") == 1
     assert tabmill.load(cli.folder / "penguins.tabmill").leaderboard[0]["scores"]["accuracy"] > 0.93
 
@@ -206,3 +206,31 @@ def test_a_terminal_gets_a_progress_bar(cli):
         run.kill()
     os.close(screen)
     assert b"training" in shown
+
+
+def test_a_default_fit_prints_a_few_lines_with_the_score_of_a_constant(cli, frame):
+    done = cli("fit", "train.csv", "--target", "y")
+    lines = done.stdout.splitlines()
+    assert (done.stderr, len(lines)) == ("", 10)
+    assert lines[0] == "Data:   600 rows and 3 features from train.csv"
+    rate = (frame.y == "yes").mean()
+    entropy = -rate * np.log(rate) - (1 - rate) * np.log(1 - rate)
+    [baseline] = [line.split()[2:] for line in lines if line.startswith("constant baseline")]
+    assert list(map(float, baseline)) == pytest.approx([entropy, max(rate, 1 - rate), 0.5], 0.01)
+
+
+def test_identifiers_and_kept_columns_come_with_held_out_predictions_and_contributions(cli, frame):
+    frame["customer_id"] = [f"{number:05}" for number in range(600)]
+    frame["branch"] = "007"
+    frame.loc[3, "y"] = None
+    frame.to_csv(cli.folder / "t.csv", index=False)
+    options = ["t.csv", "--target=y", "--drop=branch", "--cv=2"]
+    plain = cli.json("fit", *options)
+    kept = cli.json("fit", *options, "--oof=oof.csv", "--keep=branch", "--keep=y")
+    assert kept["fingerprint"] == plain["fingerprint"]
+    cli("explain", "t.tabmill", "t.csv", "--keep=branch", "--keep=y", "-o", "why.csv")
+    for name in ("oof.csv", "why.csv"):
+        written = pd.read_csv(cli.folder / name, dtype=str)
+        for column in ("customer_id", "branch", "y"):
+            assert written[column].fillna("").tolist() == frame[column].fillna("").tolist()
+    assert "brunch" in cli("fit", *options, "--oof=oof.csv", "--keep=brunch", status=2).stderr

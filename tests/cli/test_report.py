@@ -51,12 +51,22 @@ def test_it_has_every_part_loads_nothing_and_keeps_names_as_text(browser, report
     assert asked == [report.as_uri()]
     assert page.locator("script, img").count() == 0
     assert page.title() == page.inner_text("h1") == f"A model of {SCRIPT}"
-    sections = ["Notes", "Leaderboard", "On held-out rows", "Importance", "Effects", "Device plan"]
+    sections = [
+        "How good is it?",
+        "Compared with what?",
+        "On which rows?",
+        "What to beware of",
+        "Leaderboard",
+        "On held-out rows",
+        "Importance",
+        "Effects",
+        "Device plan",
+    ]
     assert page.locator("h2").all_inner_texts() == sections
     titles = [caption.splitlines()[0] for caption in page.locator("figcaption").all_inner_texts()]
-    assert titles[:4] == ["Learning curves", "ROC curve", "Calibration", "Confusion"]
+    assert titles[:4] == ["Learning curves", "ROC curve", "Calibration", "Confusion matrix"]
     assert {IMAGE + "w" * 90, "plan", "spend"} <= set(titles)
-    assert "Scored on 600 held-out rows in 4 folds" in page.inner_text("main")
+    assert "Scored on 600 rows, by 4-fold cross-validation" in page.inner_text("main")
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 340)])
@@ -84,7 +94,7 @@ def test_the_command_takes_effects_and_scores_from_a_table(auto, frame):
         False,
         False,
     )
-    assert "<dt>rows</dt><dd>600</dd>" in auto("report", "t.tabmill", "t.csv", "-o", "-").stdout
+    assert "Scored on 600 rows. If" in auto("report", "t.tabmill", "t.csv", "-o", "-").stdout
     assert "was not scored" in auto("report", "t.tabmill", "bare.csv", "-o", "-").stdout
     assert "also an input" in auto("report", "t.tabmill", "-o", "t.tabmill", status=2).stderr
 
@@ -92,4 +102,4 @@ def test_the_command_takes_effects_and_scores_from_a_table(auto, frame):
 def test_a_notebook_gets_a_summary_and_a_model_with_no_score_a_report(frame, model):
     assert "<td>boost</td>" in model._repr_html_()
     assert "so there is no score" in model.report(X=frame)
-    assert "<dt>log_loss</dt>" in model.report(X=frame.drop(columns="y"), y=frame.y)
+    assert "<td>log_loss</td>" in model.report(X=frame.drop(columns="y"), y=frame.y)

@@ -107,7 +107,8 @@ def test_metrics_agree_with_scikit_learn(frame, target):
         }
         if model.task == "binary":
             expected["roc_auc"] = metrics.roc_auc_score(labels, probabilities[:, 1], **weights)
-    assert model.evaluate(test) == pytest.approx(expected, rel=1e-10)
+    found = model.evaluate(test)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-10)
     assert model.evaluate(test.drop(columns=target), labels) == model.evaluate(test)
 
 

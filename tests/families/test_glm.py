@@ -165,3 +165,37 @@ def test_a_date_is_counted_in_days():
     assert lines.coefficient.to_dict() == pytest.approx(
         {"(intercept)": 1, "t (days since 2024-03-01)": 2}
     )
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("loss", FAMILIES)
+def test_intervals_and_p_values_are_those_of_statsmodels(loss, is_weighted):
+    frame = policies(loss, 300)
+    options = {"weight": "w"} if is_weighted else {"drop": "w"}
+    ours = table(glm(frame, params={"reference": {"zone": "a"}}, loss=loss, **options))
+    theirs = smf.glm(
+        "y ~ zone + age + rare + start",
+        frame,
+        family=FAMILIES[loss][0],
+        var_weights=frame.w if is_weighted else None,
+    ).fit(tol=1e-13, use_t=loss == "squared_error")
+    if is_weighted and loss in ("log_loss", "poisson"):
+        influences = theirs.model.score_obs(theirs.params) @ theirs.cov_params().to_numpy()
+        tests = theirs.t_test(np.eye(6), cov_p=influences.T @ influences)
+    else:
+        tests = theirs.t_test(np.eye(6), use_t=loss == "squared_error")
+    assert ours.loc["zone:a", ["lower", "upper", "p_value"]].isna().all()
+    ours = ours.loc[["(intercept)", "zone:b", "zone:c", "age", "rare", "start"]]
+    assert_allclose(ours[["lower", "upper"]], tests.conf_int(), rtol=1e-4, atol=1e-6)
+    assert_allclose(ours.p_value, tests.pvalue, rtol=1e-3)
+    if loss != "squared_error":
+        assert_allclose(ours.relativity_upper, np.exp(ours.upper))
+
+
+def test_the_reference_level_has_the_most_exposure_weight_or_rows():
+    zones = np.repeat(["a", "b", "c", "d"], [50, 200, 100, 100])
+    frame = pd.DataFrame({"zone": zones, "y": np.random.default_rng(0).poisson(2, 450)})
+    years, weight = np.where(zones == "c", 3.0, 1), np.where(zones == "d", 9.0, 1)
+    for options, reference in [({}, "b"), ({"exposure": years}, "c"), ({"weight": weight}, "d")]:
+        lines = table(glm(frame, loss="tweedie", **options))
+        assert lines.level[lines.relativity == 1].tolist() == [reference]

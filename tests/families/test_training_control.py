@@ -73,7 +73,7 @@ def test_a_fitted_estimator_serves_as_the_initial_model(frame):
 def test_folds_score_every_row_and_their_mean_can_be_the_model(frame):
     test = customers(seed=1)
     model = tabmill.fit(frame, "y", cv=3, params={"boost.refit": False}, models="boost")
-    assert model.leaderboard[0]["scored_on"].startswith("600 held-out rows in 3 folds")
+    assert model.leaderboard[0]["scored_on"].startswith("600 rows, by 3-fold cross-validation")
     assert model.leaderboard[0]["score"] == pytest.approx(min(model.history["held_out"]), rel=1e-4)
     assert model.predict_leaves(test).shape == (600, 3 * model.rounds)
     assert (

@@ -187,18 +187,20 @@ def test_what_is_not_transparent_is_refused(frame):
 
 
 @pytest.mark.parametrize("family", ["scorecard", "boost"])
-def test_reasons_are_the_largest_contributions(cli, frame, family):
+def test_reasons_are_the_largest_contributions_towards_the_positive_class(cli, frame, family):
     cli("fit", "train.csv", "--target", "y", "--models", family)
     written = pd.read_csv(
         io.StringIO(cli("predict", "train.tabmill", "train.csv", "--reasons=2").stdout)
     )
     model = tabmill.load(cli.folder / "train.tabmill")
     explanation = model.explain(frame)
-    assert_array_equal(
-        written.reason_1, np.array(explanation.feature_names)[np.abs(explanation.values).argmax(1)]
-    )
-    assert_allclose(written.effect_2.abs(), np.sort(np.abs(explanation.values))[:, -2])
-    assert list(model.reasons(frame, 2)[5]) == [written.reason_1[5], written.reason_2[5]]
+    pushes = pd.DataFrame(explanation.values, columns=explanation.feature_names)
+    largest = [row[row > 0].nlargest(2).to_dict() for _, row in pushes.iterrows()]
+    assert model.reasons(frame, 2) == largest
+    assert {len(reasons) for reasons in largest} == {0, 1, 2}
+    assert written.reason_1.fillna("").tolist() == [next(iter(row), "") for row in largest]
+    seconds = np.sort(explanation.values)[:, -2]
+    assert_allclose(written.effect_2, np.where(seconds > 0, seconds, np.nan))
     assert ("points" in written) == (family == "scorecard")
 
 
@@ -223,8 +225,26 @@ def test_explain_and_the_report_give_the_reasons_of_a_tables_rows(cli, frame):
     cli("fit", "train.csv", "--target", "y", "--models", "additive")
     model = tabmill.load(cli.folder / "train.tabmill")
     written = pd.read_csv(io.StringIO(cli("explain", "train.tabmill", "train.csv").stdout))
-    assert written.reason_1.tolist() == [next(iter(reasons)) for reasons in model.reasons(frame)]
+    assert written.reason_1.fillna("").tolist() == [next(iter(r), "") for r in model.reasons(frame)]
+    row = written.reason_1[:20].first_valid_index()
     assert (
-        f"<td>1</td><td>{model.predict(frame)[0]}</td><td>{written.reason_1[0]}: "
+        f"<td>{row + 1}</td><td>{model.predict(frame)[row]}</td><td>{written.reason_1[row]}: "
         in model.report(X=frame)
     )
+
+
+def test_the_reasons_of_a_number_all_point_the_way_that_it_differs_from_the_average(frame):
+    model = tabmill.fit(frame, "age", models="glm")
+    differences = model.explain(frame).values.sum(axis=1)
+    signs = [set(np.sign(list(reasons.values()))) for reasons in model.reasons(frame)]
+    assert signs == [{sign} for sign in np.sign(differences)]
+
+
+@pytest.mark.parametrize("family", ["scorecard", "rulefit", "additive", "boost"])
+@pytest.mark.parametrize("answers", [["no", "yes"], [False, True]])
+def test_a_column_of_yes_and_no_reads_as_such(frame, family, answers):
+    frame["member"] = np.array(answers)[(frame.pop("age") > 45).astype(int)]
+    terms = str(tabmill.fit(frame[["member", "y"]], "y", models=family).explain().terms)
+    assert "is yes" in terms or "is no" in terms
+    assert "> 0" not in terms
+    assert "<= 0" not in terms

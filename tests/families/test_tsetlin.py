@@ -193,7 +193,7 @@ def test_a_validation_table_chooses_the_epoch_that_is_kept(frame):
     assert model.evaluate(valid)["log_loss"] == pytest.approx(min(history))
     assert len(history) == np.argmin(history) + 11
     folded = tabmill.fit(frame, "y", models="tsetlin", cv=3, params={"tsetlin.n_clauses": 20})
-    assert "600 held-out rows in 3 folds" in folded.leaderboard[0]["scored_on"]
+    assert "600 rows, by 3-fold cross-validation" in folded.leaderboard[0]["scored_on"]
 
 
 def test_what_may_mislead_is_noted(frame):

@@ -57,14 +57,14 @@ def test_a_gpu_that_cannot_serve_is_refused_before_the_data_is_opened(
     listed = cli.json("devices")[1]
     assert not listed["usable"]
     assert re.search(f"{problem}.*{hint}", listed["problem"] + listed["cure"])
-    stderr = cli(*FIT, "--device", "auto").stderr
+    stderr = cli(*FIT, "--device", "auto", "--verbose").stderr
     assert re.search(problem, stderr)
     assert stderr.count("plan: boost on cpu") == 1
 
 
 def test_each_request_is_answered_or_refused(cli):
     for request, device in {"gpu": "cuda:0", "cuda:1": "cuda:1", "auto": "cpu"}.items():
-        done = cli(*FIT, "--device", request)
+        done = cli(*FIT, "--device", request, "--verbose")
         assert done.stderr.count(f"plan: boost on {device}") == 1
         [plan] = cli.json("inspect", "train.tabmill")["plan"]
         assert (plan["device"], plan["memory"] > 0) == (device, True)
@@ -260,7 +260,7 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
     before = (cli.folder / "train.tabmill").read_bytes()
     # Past the launches and allocations of the self-test.
     host(**{fault: 60})
-    stderr = cli(*FIT, "--device", "cuda:0", status=3).stderr
+    stderr = cli(*FIT, "--device", "cuda:0", "--verbose", status=3).stderr
     assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", stderr)
     assert (cli.folder / "train.tabmill").read_bytes() == before
 

@@ -60,7 +60,7 @@ def test_ctrl_c_stops_a_fit_that_released_the_gil_and_the_next_fit_works():
 @pytest.mark.parametrize("table", ["train.csv", "-"], ids=["boosting", "waiting for input"])
 def test_ctrl_c_ends_the_command_with_130_and_no_file(cli, table):
     endless = ("--set", "boost.early_stopping=false", "--set", "boost.n_estimators=1000000")
-    command = [COMMAND, "fit", table, "--target", "y", "--models=boost", *endless]
+    command = [COMMAND, "fit", table, "--target", "y", "--models=boost", "--verbose", *endless]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=cli.folder, text=True, **pipes) as process:
         if table == "-":

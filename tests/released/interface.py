@@ -21,7 +21,13 @@ RECORD = HERE / "interface.txt"
 DECLARED = json.loads(tabmill._native.parameters())
 USER_KEYED = (".target_deciles", "params", "history", "read_as", "importance")
 # Users receive these objects and never construct them, so their signatures are not promised.
-RETURNED_TYPES = (tabmill.Binning, tabmill.Explanation, tabmill.Model, tabmill.Round)
+RETURNED_TYPES = (
+    tabmill.Binning,
+    tabmill.Evaluation,
+    tabmill.Explanation,
+    tabmill.Model,
+    tabmill.Round,
+)
 
 
 def parameters(name, function):

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tabmill_base::text::count;
 use tabmill_base::{Error, Note, Result};
-use tabmill_learn::{Effort, FitInput, ValidationPolicy, checked_kfold_split};
+use tabmill_learn::{Effort, FitInput, ValidationPolicy, checked_kfold_split, describe_folds};
 
 /// Fewer rows cannot tell learners apart.
 const MIN_ROWS_FOR_SEARCH: usize = 20;
@@ -152,8 +152,7 @@ impl Splits {
     pub fn describe(&self, rows: usize) -> String {
         let held_out = count(rows, "held-out row");
         match self {
-            Self::Folds(folds) if folds.len() > 1 => format!("{held_out} in {} folds", folds.len()),
-            Self::Folds(_) => held_out,
+            Self::Folds(folds) => describe_folds(rows, folds.len()),
             Self::TimeSeries(periods) => format!(
                 "the latest {} in {}, each predicted from earlier rows alone",
                 count(rows, "row"),

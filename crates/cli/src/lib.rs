@@ -20,7 +20,7 @@ use crate::process::{allocator, interrupt};
 /// Runs the command and returns its exit status. It takes over Ctrl-C and the panic hook, and ends
 /// the process if memory runs out.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Arguments { command, json, quiet } = match Arguments::try_parse_from(arguments) {
+    let Arguments { command, json, quiet, verbose } = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
             let _ = usage.print();
@@ -31,7 +31,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     std::panic::set_hook(Box::new(|_| {}));
     interrupt::listen();
     allocator::exit_on_failure();
-    let console = Console::new(json, quiet);
+    let console = Console::new(json, quiet, verbose);
     let error = match catch_panic(|| command.run(&console)) {
         Ok(status) => return status,
         Err(error) => error,

@@ -9,7 +9,7 @@ use tabmill_device::{DeviceHandle, ExternalPlacement, ResourceEstimate};
 use tabmill_learn::parameters::{Settings, json};
 use tabmill_learn::{
     FitInput, FitResult, LabelledData, Learner, Stored, Tensor, ValidationPolicy, ValidationScore,
-    checked_kfold_split, complement_rows,
+    checked_kfold_split, complement_rows, describe_folds,
 };
 
 use crate::host::{Batch, TrainedModel, host};
@@ -186,17 +186,17 @@ impl ExternalLearner {
 
     /// Completes the sentence "scored on ...".
     fn describe_validation(&self, rows: usize, folds: usize) -> String {
-        let held_out = count(rows, "held-out row");
+        let held_out = describe_folds(rows, folds);
         let stops_early = self.kind.stops_early();
-        let role = if stops_early { ", which also chose when to stop" } else { "" };
+        let role = if stops_early { " with early stopping" } else { "" };
         match folds {
             0 => format!("{} of the validation table{role}", count(rows, "row")),
             1 if stops_early => format!("{held_out}{role}"),
-            1 => format!("{held_out}; the model was then refitted on all rows"),
+            1 => format!("{held_out}; refitted on all rows"),
             _ if stops_early => {
-                format!("{held_out} in {folds} folds{role}; the model is the mean of the folds")
+                format!("{held_out}{role}; the model is the mean of the folds")
             }
-            _ => format!("{held_out} in {folds} folds; the model was then refitted on all rows"),
+            _ => format!("{held_out}; refitted on all rows"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! External models, kept as their library saved them. docs/model-file.md describes the arrays.
+//! External models, kept as their library saved them. docs/deployment/model-file.md describes the arrays.
 
 use std::sync::OnceLock;
 

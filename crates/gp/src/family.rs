@@ -24,7 +24,7 @@ impl Family for Gp {
             noise: true,
             features: FeatureInput::RawWithoutText,
             stopping: Stopping::LastResort,
-            ..Capabilities::basic("conditions a prior on its rows")
+            ..Capabilities::basic("is a Gaussian process")
         }
     }
 

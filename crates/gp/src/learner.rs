@@ -9,7 +9,7 @@ use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
     FitInput, FitResult, Labels, Learner, PerTargetPredictor, Predictor, Task, Tensor,
-    ValidationPolicy, ValidationScore, complement_rows,
+    ValidationPolicy, ValidationScore, complement_rows, describe_folds,
 };
 
 use crate::backend::Backend;
@@ -236,12 +236,7 @@ impl<'a> ProcessTrainer<'a> {
             }));
         }
         let rows = folds.concat();
-        let in_folds =
-            if folds.len() > 1 { format!(" in {} folds", folds.len()) } else { String::new() };
-        let method = format!(
-            "{}{in_folds}; the model was then refitted on all rows",
-            count(rows.len(), "held-out row")
-        );
+        let method = describe_folds(rows.len(), folds.len()) + "; refitted on all rows";
         Ok((!rows.is_empty()).then(|| ValidationScore {
             labels: train.labels.select(&rows),
             rows,

@@ -119,6 +119,16 @@ pub trait TreeExplainer {
     /// For each row of `features` and each tree, the index of the leaf that the row reaches.
     fn leaf_indices(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>>;
 
+    /// SHAP interaction values, indexed by row, two of `width` columns, and output. `sources` has for
+    /// each feature the two columns that share its credit.
+    fn interactions(
+        &self,
+        features: &Features<'_>,
+        sources: &[[usize; 2]],
+        width: usize,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>>;
+
     /// The raw scores after each of the sorted `rounds`, indexed by row, then stage, then output.
     fn staged_scores(
         &self,

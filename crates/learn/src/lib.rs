@@ -40,6 +40,7 @@ pub use labels::{
 };
 pub use learner::{FitResult, Learner};
 pub use loss::{CustomLoss, JointLoss, Loss, MaxDerivatives, balancing_shift, weighted_quantile};
+pub use metric::{CustomMetric, Decile, MetricInput, RankedRows, SharedMetric, Totals};
 pub use monotone::Direction;
 pub use objective::{LossOptions, Metric, Objective, RankingMetric, Task, TweedieLoss};
 pub use posterior::{LatentPrediction, Posterior, Spread, normal_critical_value};
@@ -49,7 +50,7 @@ pub use tabmill_onnx as onnx;
 pub use target::{DecisionRule, Target, argmax, expected_value};
 pub use terms::{Points, TermKind};
 pub use validation::{
-    ValidationPolicy, ValidationScore, checked_kfold_split, complement_rows, holdout_split,
-    kfold_split,
+    ValidationPolicy, ValidationScore, checked_kfold_split, complement_rows, describe_folds,
+    holdout_split, kfold_split,
 };
 pub use wrappers::{Bounds, ClippedPredictor, PerTargetPredictor};

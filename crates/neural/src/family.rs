@@ -32,7 +32,7 @@ impl Family for MlpFamily {
         Capabilities {
             export: true,
             stopping: Stopping::Early,
-            ..Capabilities::basic("fits a network to the default loss")
+            ..Capabilities::basic("is a neural network")
         }
     }
 

@@ -9,7 +9,7 @@ use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
     FitInput, FitResult, LabelledData, Labels, Learner, ValidationPolicy, ValidationScore,
-    checked_kfold_split, complement_rows,
+    checked_kfold_split, complement_rows, describe_folds,
 };
 use tabmill_table::{Rows, StorageKind};
 
@@ -49,7 +49,7 @@ fn validation_score(
     scores: Vec<f64>,
     stopped_early: bool,
 ) -> Option<ValidationScore> {
-    let role = if stopped_early { ", which also chose the number of epochs" } else { "" };
+    let role = if stopped_early { " with early stopping" } else { "" };
     if let Some(table) = input.valid.last() {
         let method = format!("{} of the validation table{role}", count(table.labels.rows(), "row"));
         let labels = table.labels.clone();
@@ -59,10 +59,10 @@ fn validation_score(
     if rows.is_empty() {
         return None;
     }
-    let row_count = count(rows.len(), "held-out row");
+    let row_count = describe_folds(rows.len(), input.folds.len());
     let method = match input.folds.len() {
         1 => format!("{row_count}{role}"),
-        folds => format!("{row_count} in {folds} folds{role}; the model is the mean of the folds"),
+        _ => format!("{row_count}{role}; the model is the mean of the folds"),
     };
     Some(ValidationScore { labels: input.train.labels.select(&rows), rows, scores, method })
 }

@@ -9,12 +9,12 @@ use pyo3::types::PyBytes;
 use serde_json::json;
 use tabmill::internal::ExternalModelPolicy;
 use tabmill::internal::file::write_atomically;
-use tabmill::{Column, Error, PredictOptions, Predictions, Spread};
+use tabmill::{Column, Error, Input, PredictOptions, Predictions, Spread};
 
 use crate::binning::Binning;
 use crate::data::{Source, cells};
 use crate::errors::{parse_json, to_exception};
-use crate::predict_options::PyPredictOptions;
+use crate::predict_options::{PyEvaluationOptions, PyPredictOptions};
 use crate::signals::interruptibly;
 
 type Numbers<'py> = Bound<'py, PyArray1<f64>>;
@@ -260,14 +260,17 @@ impl Model {
         py: Python<'_>,
         table: Option<Source<'_>>,
         path: Option<PathBuf>,
-        options: PyPredictOptions,
+        other: Option<&Self>,
+        options: PyEvaluationOptions,
     ) -> PyResult<String> {
         let options = options.parse()?;
+        let other = other.map(|other| &other.0);
+        let render = |table: Option<Input<'_>>| {
+            interruptibly(py, |observer| self.0.report_beside(other, table, &options, observer))
+        };
         let page = match table {
-            Some(table) => table.with(|table| {
-                interruptibly(py, |observer| self.0.report(Some(table), &options, observer))
-            }),
-            None => interruptibly(py, |observer| self.0.report(None, &options, observer)),
+            Some(table) => table.with(|table| render(Some(table))),
+            None => render(None),
         }?;
         let written = path
             .map_or(Ok(()), |path| write_atomically(&path, |out| out.write_all(page.as_bytes())));
@@ -420,24 +423,22 @@ impl Model {
         json!(self.0.terms()).to_string()
     }
 
-    /// The flat bases and values, whether they are exact, and the notes.
+    /// The flat bases, values and interaction values, whether they are exact, and the notes.
     fn explain<'py>(
         &self,
         py: Python<'py>,
         table: Source<'_>,
+        interactions: bool,
         options: PyPredictOptions,
-    ) -> PyResult<(Numbers<'py>, Numbers<'py>, bool, String)> {
-        let options = options.parse()?;
+    ) -> PyResult<([Numbers<'py>; 3], bool, String)> {
+        let mut options = options.parse()?;
+        options.interactions = interactions;
         let explanation = table.with(|table| {
             interruptibly(py, |observer| self.0.explain_with(table, &options, observer))
         })?;
         let notes = json!(explanation.notes).to_string();
-        Ok((
-            PyArray1::from_vec(py, explanation.base),
-            PyArray1::from_vec(py, explanation.values),
-            explanation.exact,
-            notes,
-        ))
+        let arrays = [explanation.base, explanation.values, explanation.interactions];
+        Ok((arrays.map(|numbers| PyArray1::from_vec(py, numbers)), explanation.exact, notes))
     }
 
     fn evaluate(
@@ -445,13 +446,15 @@ impl Model {
         py: Python<'_>,
         table: Source<'_>,
         metrics: Vec<String>,
-        weight: Option<String>,
-        options: PyPredictOptions,
+        other: Option<&Self>,
+        options: PyEvaluationOptions,
     ) -> PyResult<String> {
-        let mut options = options.parse()?;
-        options.weight = weight;
+        let options = options.parse()?;
         let evaluation = table.with(|table| {
-            interruptibly(py, |observer| self.0.evaluate_with(table, &metrics, &options, observer))
+            interruptibly(py, |observer| match other {
+                Some(other) => self.0.compare(&other.0, table, &metrics, &options, observer),
+                None => self.0.evaluate_with(table, &metrics, &options, observer),
+            })
         })?;
         Ok(json!(evaluation).to_string())
     }

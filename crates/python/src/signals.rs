@@ -9,7 +9,7 @@ use pyo3::exceptions::{PyException, PyKeyboardInterrupt};
 use pyo3::prelude::*;
 use scoped_tls_hkt::scoped_thread_local;
 use tabmill::internal::catch_panic;
-use tabmill::{CustomLoss, Error, ErrorKind, Observer, Progress};
+use tabmill::{CustomLoss, CustomMetric, Error, ErrorKind, MetricInput, Observer, Progress};
 
 use crate::errors::exceptions::{DeviceError, ModelFileError, ParameterError};
 use crate::errors::to_exception;
@@ -93,6 +93,34 @@ impl CustomLoss for PyLoss {
                 .zip(hessians.as_array())
                 .map(|(&gradient, &hessian)| [gradient, hessian])
                 .collect())
+        });
+        called.map_err(|error| {
+            self.exception.save(error);
+            Error::interrupted()
+        })
+    }
+}
+
+/// A user's metric.
+pub struct PyMetric {
+    /// Takes the fields of a `tabmill._fit.metric.ScoredRows`.
+    pub function: Py<PyAny>,
+    pub exception: SavedException,
+}
+
+impl CustomMetric for PyMetric {
+    fn score(&self, input: &MetricInput<'_>) -> tabmill::Result<f64> {
+        let called = Python::attach(|py| {
+            let arguments = (
+                input.rows,
+                PyArray1::from_slice(py, input.targets),
+                PyArray1::from_slice(py, input.responses),
+                PyArray1::from_slice(py, input.predicted_classes),
+                input.weights.map(|weights| PyArray1::from_slice(py, weights)),
+                serde_json::json!(input.classes).to_string(),
+                input.positive,
+            );
+            self.function.bind(py).call1(arguments)?.extract()
         });
         called.map_err(|error| {
             self.exception.save(error);

@@ -10,20 +10,25 @@ use crate::cluster::{PyCommunicator, PyExecutor};
 use crate::data::{Source, with_inputs};
 use crate::errors::{parse_json, to_exception};
 use crate::model::Model;
-use crate::signals::{Hooks, PyLoss, SavedException, interruptibly, interruptibly_with};
+use crate::signals::{Hooks, PyLoss, PyMetric, SavedException, interruptibly, interruptibly_with};
 
 /// The engine's trainer, for one fit.
 #[pyclass(frozen, module = "tabmill._native")]
 pub struct Trainer {
     engine: tabmill::Trainer,
-    /// Shared with a custom loss, so that its exception is raised from the fit.
+    /// Shared with a custom loss or metric, so that its exception is raised from the fit.
     exception: SavedException,
 }
 
 #[pymethods]
 impl Trainer {
     #[new]
-    fn new(options: &str, loss: Option<Py<PyAny>>, init_model: Option<&Model>) -> PyResult<Self> {
+    fn new(
+        options: &str,
+        loss: Option<Py<PyAny>>,
+        metric: Option<Py<PyAny>>,
+        init_model: Option<&Model>,
+    ) -> PyResult<Self> {
         let options = FitOptions::from_keywords(parse_json(options)?).map_err(to_exception)?;
         let exception = SavedException::default();
         let mut engine = match init_model {
@@ -34,6 +39,10 @@ impl Trainer {
         if let Some(function) = loss {
             let loss = PyLoss { function, exception: exception.clone() };
             engine = engine.with_loss(Arc::new(loss)).map_err(to_exception)?;
+        }
+        if let Some(function) = metric {
+            let metric = PyMetric { function, exception: exception.clone() };
+            engine = engine.with_metric(Arc::new(metric)).map_err(to_exception)?;
         }
         Ok(Self { engine, exception })
     }

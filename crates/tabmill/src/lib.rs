@@ -28,6 +28,7 @@
 mod checks;
 mod data;
 mod devices;
+mod evaluate;
 mod explain;
 mod families;
 mod fit;
@@ -41,6 +42,7 @@ pub use checks::signal::{Check, check};
 pub use data::describe::{Description, describe};
 pub use data::input::Input;
 pub use devices::{devices, measure_devices};
+pub use evaluate::{Comparison, Difference, DoubleLift, Evaluation, Segment};
 pub use explain::Explanation;
 pub use explain::partial_dependence::Dependence;
 pub use explain::permutation::{Permutation, Shuffled};
@@ -51,7 +53,6 @@ pub use model::{Model, RowDependence, Strength};
 pub use options::{ClassWeight, Cv, FitOptions, PredictOptions, Split};
 pub use predict::batches::PredictionBatches;
 pub use predict::binning::{Binning, Bins};
-pub use predict::evaluate::Evaluation;
 pub use predict::forecast::Forecast;
 pub use predict::posterior::Latent;
 pub use predict::predictions::Predictions;
@@ -61,7 +62,9 @@ pub use tabmill_auto::RowKind;
 pub use tabmill_auto::checks::Signal;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
 pub use tabmill_device::{Crossover, Device, Placement};
-pub use tabmill_learn::{CustomLoss, Direction, Points, Spread, Task};
+pub use tabmill_learn::{
+    CustomLoss, CustomMetric, Decile, Direction, MetricInput, Points, Spread, Task, Totals,
+};
 pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{
     Clock, Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value,
@@ -89,6 +92,7 @@ pub mod internal {
         pub use tabmill_learn::Contributions;
     }
 
+    pub use crate::evaluate::DEFAULT_RESAMPLES;
     pub use crate::families::{FAMILIES, nameable};
     pub use crate::fit::ShardInput;
     pub use crate::model::file::{ExternalModelPolicy, is_model_file};

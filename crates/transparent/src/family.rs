@@ -48,7 +48,7 @@ impl Family for Transparent {
             stopping: Stopping::LastResort,
             extrapolates: *self == Self::Glm,
             is_transparent: true,
-            ..Capabilities::basic("fits readable terms to a likelihood")
+            ..Capabilities::basic("is a transparent model")
         }
     }
 

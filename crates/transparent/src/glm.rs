@@ -9,7 +9,7 @@ use tabmill_learn::parameters::Domain::{
     Boolean, ColumnLists, LevelOfColumn, NonNegative, UnitInterval,
 };
 use tabmill_learn::parameters::{Setting, Settings};
-use tabmill_learn::{FitInput, FitResult, Learner, TermKind, ValidationPolicy};
+use tabmill_learn::{FitInput, FitResult, LabelledData, Learner, TermKind, ValidationPolicy};
 use tabmill_table::{ColumnSchema, Encoded, Features, Levels, Origin, Role, StorageKind, Value};
 
 use crate::constraints::sign;
@@ -37,7 +37,7 @@ tabmill_learn::parameters! {
         /// units.
         standardize: bool = true, Boolean;
         /// The reference level of a column, which the others are compared with. Unset, it is the
-        /// first, and under a penalty every level has a coefficient.
+        /// level with the most exposure, weight or rows, and under a penalty every level has a coefficient.
         reference: Option<Settings> = null, LevelOfColumn;
         /// Interaction terms to add: products of two or three columns.
         interactions: Option<Vec<Vec<Setting>>> = null, ColumnLists;
@@ -150,11 +150,7 @@ impl Parameters {
             let is_alone = product.len() == 1;
             if is_alone && !self.is_penalised() && is_level(&&first) && references[first].is_none()
             {
-                references[first] = features
-                    .values(first, features.rows())
-                    .into_iter()
-                    .reduce(f64::min)
-                    .map(|first_level| axis(&first).bin(first_level));
+                references[first] = bin_with_most_exposure(&axis(&first), input);
             }
             let numbers = product.iter().filter(|feature| !is_level(feature)).map(|&feature| {
                 match NumericFactor::fit(input.train, feature, false) {
@@ -205,6 +201,19 @@ impl Parameters {
             diagnostic_notes(&solution.diagnostics, &design, input),
         ))
     }
+}
+
+/// The default reference level. The first wins a tie, and a missing value is no level.
+fn bin_with_most_exposure(axis: &Axis, input: FitInput<'_>) -> Option<usize> {
+    let LabelledData { features, labels } = input.train;
+    let labels = labels.clone().with_scoring_weights(input.target);
+    let mut exposures = vec![0.0; axis.bin_count];
+    for (row, level) in features.values(axis.feature, features.rows()).into_iter().enumerate() {
+        exposures[axis.bin(level)] += labels.weight(row) * labels.exposure(input.target, row);
+    }
+    // Rounding keeps the scale of the weights from breaking a tie.
+    let levels = (1..axis.bin_count).filter(|&bin| exposures[bin] > 0.0);
+    levels.rev().max_by(|&a, &b| (exposures[a] as f32).total_cmp(&(exposures[b] as f32)))
 }
 
 /// Edges that give a bin to each level of an ordered category that occurs in the rows. The other

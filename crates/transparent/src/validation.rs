@@ -6,6 +6,7 @@ use tabmill_base::{Context, Error, Note, Result};
 use tabmill_learn::parameters::{Setting, json};
 use tabmill_learn::{
     FitInput, FitResult, LabelledData, Labels, ValidationPolicy, ValidationScore, complement_rows,
+    describe_folds,
 };
 use tabmill_table::Rows;
 
@@ -98,8 +99,7 @@ impl<'a> Validation<'a> {
             let labels = self.labels();
             let rows = match self.folds.len() {
                 0 => format!("{} of the validation table", count(labels.rows(), "row")),
-                1 => count(labels.rows(), "held-out row"),
-                folds => format!("{} in {folds} folds", count(labels.rows(), "held-out row")),
+                folds => describe_folds(labels.rows(), folds),
             };
             ValidationScore { labels, rows: self.folds.concat(), scores, method: rows + remark }
         });
@@ -123,8 +123,7 @@ impl<'a> Validation<'a> {
     /// The remark for a model that was refitted on all rows after it was scored.
     pub fn refit_remark(&self, chose_penalty: bool) -> String {
         let penalty = if chose_penalty { ", which also chose the penalty" } else { "" };
-        let refit =
-            if self.folds.is_empty() { "" } else { "; the model was then refitted on all rows" };
+        let refit = if self.folds.is_empty() { "" } else { "; refitted on all rows" };
         [penalty, refit].concat()
     }
 }

@@ -47,7 +47,7 @@ impl Family for Boost {
             staged_predict: true,
             stopping: Stopping::Early,
             extrapolates: false,
-            ..Capabilities::basic("boosts trees")
+            ..Capabilities::basic("is a gradient booster")
         }
     }
 
@@ -243,7 +243,7 @@ impl Family for Forest {
             checkpoint: true,
             export: true,
             extrapolates: false,
-            ..Capabilities::basic("averages its targets")
+            ..Capabilities::basic("is a random forest")
         }
     }
 

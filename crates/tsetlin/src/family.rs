@@ -31,7 +31,7 @@ impl Family for Tsetlin {
             features: FeatureInput::Raw,
             stopping: Stopping::LastResort,
             extrapolates: false,
-            ..Capabilities::basic("learns rules that vote")
+            ..Capabilities::basic("is a Tsetlin machine")
         }
     }
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._types import Metric
 from .base import Classifier, ImportanceEstimator, QuantileRegressor
 
 
@@ -27,7 +28,7 @@ class AutoClassifier(_Auto, Classifier):
         exportable: bool = False,
         embed: bool | str | None = None,
         params: Mapping[str, object] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         positive: object = None,
         cost: Mapping[Any, float] | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
@@ -86,7 +87,7 @@ class AutoRegressor(_Auto, QuantileRegressor):
         tweedie_power: float | None = None,
         huber_delta: float | None = None,
         quantiles: float | Sequence[float] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         monotone: Mapping[Any, str] | None = None,
         cv: Any = None,
         order_by: str | None = None,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._dataset import Dataset
 from .._errors import ParameterError
-from .._types import Floats
+from .._types import Floats, Metric
 from .base import Classifier, Estimator, QuantileRegressor, Self, TreeEstimator, without_parameters
 
 _REGRESSION_ONLY = ("tweedie_power", "huber_delta", "quantiles")
@@ -51,7 +51,7 @@ class _Boost(TreeEstimator):
         quantiles: float | Sequence[float] | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         monotone: Mapping[Any, str] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._types import Metric
 from .base import Classifier, Regressor, TreeEstimator
 
 
@@ -24,7 +25,7 @@ class _Forest(TreeEstimator):
         categorical: str = "auto",
         held_out_score: bool = True,
         monotone: Mapping[Any, str] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._types import Metric
 from .base import Classifier, ImportanceEstimator, Regressor
 
 
@@ -22,7 +23,7 @@ class _MLP(ImportanceEstimator):
         epochs: int | None = None,
         early_stopping: bool = True,
         n_iter_no_change: int | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,

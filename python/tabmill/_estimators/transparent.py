@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import DataError
+from .._types import Metric
 from .base import Classifier, ImportanceEstimator, Regressor, without_parameters
 
 
@@ -33,7 +34,7 @@ class _GLM(_Transparent):
         loss: str | None = None,
         tweedie_power: float | None = None,
         monotone: Mapping[Any, str] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,
@@ -96,7 +97,7 @@ class _Scorecard(_Transparent):
         held_out_score: bool = True,
         positive: object = None,
         monotone: Mapping[Any, str] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,
@@ -153,7 +154,7 @@ class _RuleFit(_Transparent):
         loss: str | None = None,
         tweedie_power: float | None = None,
         monotone: Mapping[Any, str] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,
@@ -202,7 +203,7 @@ class _Additive(_Transparent):
         loss: str | None = None,
         tweedie_power: float | None = None,
         monotone: Mapping[Any, str] | None = None,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,

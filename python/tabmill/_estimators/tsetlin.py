@@ -8,6 +8,7 @@ import numpy as np
 from .._data.images import flatten_images, image_shape_of
 from .._errors import ParameterError
 from .._notes import warn
+from .._types import Metric
 from .base import Classifier, ImportanceEstimator, Regressor
 
 Self = TypeVar("Self", bound="_Tsetlin")
@@ -43,7 +44,7 @@ class _Tsetlin(ImportanceEstimator):
         threshold: float | None = None,
         window: int = 11,
         max_words: int = 1000,
-        metric: str | None = None,
+        metric: Metric = None,
         cv: int | None = None,
         device: str | None = None,
         n_jobs: int | None = None,

@@ -1,4 +1,4 @@
-"""Chooses the device of an external model, under the policy of docs/devices.md."""
+"""Chooses the device of an external model, under the policy of docs/deployment/devices.md."""
 
 from .._errors import DeviceError
 from .common import Adapter, ExternalJob, Placement, Probe

@@ -24,7 +24,7 @@ def fit(
     tweedie_power: float | None = None,
     huber_delta: float | None = None,
     quantiles: float | Sequence[float] | None = None,
-    metric: str | None = None,
+    metric: str | Callable[..., Any] | None = None,
     positive: object = None,
     cost: Mapping[Any, float] | None = None,
     class_weight: str | Mapping[Any, float] | None = None,
@@ -55,6 +55,7 @@ def fit(
     effort: str | None = None,
     time_limit: float | str | None = None,
     max_models: int | None = None,
+    max_features: int | None = None,
     transparent: bool = False,
     exportable: bool = False,
     embed: bool | str | os.PathLike[str] | None = None,
@@ -82,7 +83,8 @@ def fit(
     tweedie_power : for "tweedie", between 1 and 2; 1.5 if absent
     huber_delta : for "huber", the error from which it is linear
     quantiles : the levels to predict, in ascending order; they imply the loss "quantile"
-    metric : the metric for early stopping, which the leaderboard shows first
+    metric : the metric for early stopping and the ensemble, which the leaderboard shows first: a
+        name, a function of `(y_true, y_pred)`, or a scikit-learn scorer
     positive : of two classes, the one that raw scores, explanations, `monotone`, a threshold and
         "f1" are about; the second if absent
     cost : class to the cost of misclassifying a row of it; 1 for the others
@@ -110,6 +112,7 @@ def fit(
     effort : "fast", "balanced" or "best"; "balanced" if absent, but "fast" with one family
     time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
     max_models : the maximum number of ensemble members, each then refitted on all rows
+    max_features : the maximum number of features, which are then chosen by held-out loss
     transparent : whether to give one GLM, scorecard, rulefit or additive model, and no more
     exportable : whether to use only families and columns that `Model.export` can write
     embed : True, or a sentence-transformers model or folder, to embed columns of text too

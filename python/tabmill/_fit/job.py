@@ -20,6 +20,7 @@ from .._model import Model, load
 from ..kernels import Kernel
 from .hooks import Hooks, expand_schedule, progress_printer, round_hook, wrap_loss
 from .keywords import engine_options
+from .metric import wrap_metric
 from .splits import engine_cv
 
 # The arguments besides the target that are a column, or a value for each row.
@@ -77,8 +78,12 @@ def prepare(data: Any, target: Any, arguments: SimpleNamespace) -> Job:
     options["models"] = list(map(str, models))
     options["params"] = expand_schedule(settings, (init_model and init_model.rounds) or 0)
     custom_loss = wrap_loss(arguments.loss, len(uses["y"])) if callable(arguments.loss) else None
+    custom_metric = wrap_metric(arguments.metric) if callable(arguments.metric) else None
     trainer = _native.Trainer(
-        _options.to_json(options), custom_loss, None if init_model is None else init_model._native
+        _options.to_json(options),
+        custom_loss,
+        custom_metric,
+        None if init_model is None else init_model._native,
     )
 
     dropped = set(column_names(arguments.drop))
@@ -112,8 +117,9 @@ def _engine_options(arguments: SimpleNamespace, dataset: Dataset) -> dict[str, o
         **engine_options(vars(arguments)),
         "target": uses["y"],
         "cv": engine_cv(arguments.cv, dataset),
-        # The trainer takes a custom loss and the initial model as objects.
+        # The trainer takes a custom loss or metric and the initial model as objects.
         "loss": None if callable(arguments.loss) else arguments.loss,
+        "metric": None if callable(arguments.metric) else arguments.metric,
         "init_model": None,
         "class_weight": _options.by_class(arguments.class_weight),
         "classes": [plain_cell(label, "classes", 0) for label in classes],

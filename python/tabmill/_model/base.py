@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -152,8 +153,13 @@ class BaseModel:
         weight = self._facts["weight"] if weighted else None
         return self._source(Dataset(X), {"weight": [weight]} if weight else {}, stacklevel=5)
 
-    def _as_labelled_source(self, X: Any, y: Any, weight: Any) -> tuple[Source, str | None]:
-        """Converts a table with its target, and gives the name of any weights passed with it."""
+    def _as_labelled_source(
+        self, X: Any, y: Any, weight: Any, by: str | None = None, other: BaseModel | None = None
+    ) -> tuple[Source, str | None]:
+        """Converts a table with its target, and gives the name of any weights passed with it.
+
+        It also takes the column `by`, the group, and the columns that an `other` model reads.
+        """
         X = flatten_images(X, self._facts["input_shape"])
         dataset = Dataset(X, y, weight=weight)
         uses = {"y": column_names(self.target)}
@@ -161,9 +167,19 @@ class BaseModel:
         for use in ("weight", "query", "event"):
             if (name := (weight_name if use == "weight" else None) or self._facts[use]) is not None:
                 uses[use] = [name]
-        return self._source(dataset, uses, stacklevel=5), weight_name
+        further = [by, self._facts["group"]]
+        if other is not None:
+            further += [*other._features, *(n for names in other._offsets.values() for n in names)]
+        is_further = name_matcher([name for name in further if name is not None])
+        return self._source(dataset, uses, stacklevel=5, is_further=is_further), weight_name
 
-    def _source(self, dataset: Dataset, uses: dict[str, list[str]], stacklevel: int) -> Source:
+    def _source(
+        self,
+        dataset: Dataset,
+        uses: dict[str, list[str]],
+        stacklevel: int,
+        is_further: Callable[[str], bool] | None = None,
+    ) -> Source:
         warn(dataset._notes(), stacklevel)
         for use in ("baseline", "exposure"):
             if use in dataset._uses and use not in self._offsets:
@@ -175,4 +191,8 @@ class BaseModel:
             ):
                 raise DataError(f"the model needs the {use}. Give Dataset(X, {use}=...)")
         dataset._adopt_names(self._tuple_names)
-        return dataset._source(self._is_wanted, uses | self._offsets)
+        if is_further is None:
+            return dataset._source(self._is_wanted, uses | self._offsets)
+        return dataset._source(
+            lambda name: self._is_wanted(name) or is_further(name), uses | self._offsets
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,21 @@ from numpy.typing import NDArray
 
 from .. import _options
 from .._data.columns import column_name, column_names
+from .._errors import ParameterError
+from .._evaluation import Evaluation
 from .._explanation import Explanation
 from .._notes import warn
 from .._types import Floats, ReadOptions
 from .base import BaseModel, squeeze_outputs
+
+
+def _as_other_model(compare: Any) -> BaseModel | None:
+    other = getattr(compare, "model_", compare)
+    if other is None or isinstance(other, BaseModel):
+        return other
+    raise ParameterError(
+        f"compare is a {type(compare).__name__}. Give a tabmill Model, or a fitted estimator"
+    )
 
 
 class InspectionMixin(BaseModel):
@@ -28,19 +39,61 @@ class InspectionMixin(BaseModel):
         *,
         weight: Any = None,
         metric: str | Sequence[str] | None = None,
+        threshold: float | None = None,
+        cost: Mapping[Any, float] | None = None,
+        by: str | int | None = None,
+        compare: Any = None,
+        resamples: int | None = None,
         strict: bool = False,
         read: ReadOptions = None,
         n_jobs: int | None = None,
-    ) -> dict[str, float | None]:
-        """Metrics by name, None where one is undefined. Without `y`, `X` must hold the target."""
-        source, weight_name = self._as_labelled_source(X, y, weight)
-        metrics = column_names(metric)
+    ) -> Evaluation:
+        """Metrics by name, with the confusion matrix, lift and totals as attributes.
+
+        Parameters
+        ----------
+        X, y, weight : the table. Without `y`, it must hold the target.
+        metric : the names of the metrics; the usual ones for the task if absent
+        threshold : of two classes, the probability from which the positive one is predicted
+        cost : class to the cost of misclassifying a row of it, for "expected_cost"; that of
+            training if absent
+        by : a column whose values, or ten ranges of its numbers or dates, are also scored apart
+        compare : another model or fitted estimator, to test whether the two differ
+        resamples : the number of bootstrap resamples for 95% intervals, such as 200; none if
+            absent, except in a comparison
+        """
+        shared = _options.predict_options(strict, n_jobs, read)
+        options = self._evaluation_options(shared, threshold, cost, by, resamples)
+        other = _as_other_model(compare)
+        source, weight_name = self._as_labelled_source(X, y, weight, options.by, other)
         text = self._native.evaluate(
-            source, metrics, weight_name, _options.predict_options(strict, n_jobs, read)
+            source,
+            column_names(metric),
+            None if other is None else other._native,
+            options._replace(weight=weight_name),
         )
-        evaluation = json.loads(text)
-        warn(evaluation["notes"], stacklevel=3)
-        return dict(evaluation["scores"])
+        result = json.loads(text)
+        warn(result["notes"], stacklevel=3)
+        return Evaluation(result)
+
+    def _evaluation_options(
+        self,
+        shared: _options.PredictOptions,
+        threshold: float | None,
+        cost: Mapping[Any, float] | None,
+        by: str | int | None,
+        resamples: int | None = None,
+    ) -> _options.EvaluationOptions:
+        if not isinstance(by, str | int | tuple | None):
+            raise ParameterError(f"by is a {type(by).__name__}. Give the name of a column of X")
+        return _options.EvaluationOptions(
+            shared,
+            None,
+            None if threshold is None else _options.check_fraction("threshold", threshold),
+            _options.costs(cost),
+            None if by is None else column_name(by, self._tuple_names),
+            None if resamples is None else _options.check_count("resamples", resamples, 0),
+        )
 
     def check(
         self, X: Any, *, read: ReadOptions = None, n_jobs: int | None = None
@@ -64,34 +117,52 @@ class InspectionMixin(BaseModel):
         X: Any = None,
         y: Any = None,
         *,
+        threshold: float | None = None,
+        cost: Mapping[Any, float] | None = None,
+        by: str | int | None = None,
+        compare: Any = None,
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> str:
         """One page of HTML about the model, which is also written to `path` if that is given.
 
         The effects are over the rows of `X` if it is given, which is scored if it has the target.
+        `threshold`, `cost`, `by` and `compare` are as for `evaluate`.
         """
-        table = None if X is None else self._as_labelled_source(X, y, None)[0]
-        return self._native.report(table, path, _options.predict_options(False, n_jobs, read))
+        shared = _options.predict_options(False, n_jobs, read)
+        options = self._evaluation_options(shared, threshold, cost, by)
+        other = _as_other_model(compare)
+        table = None if X is None else self._as_labelled_source(X, y, None, options.by, other)[0]
+        return self._native.report(table, path, None if other is None else other._native, options)
 
     def explain(
         self,
         X: Any = None,
         *,
+        interactions: bool = False,
         strict: bool = False,
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> Explanation:
-        """Which columns matter and the model's terms; with `X`, what each adds to each row."""
+        """Which columns matter and the model's terms; with `X`, what each adds to each row.
+
+        With `interactions`, a booster or a forest also gives SHAP interaction values.
+        """
         explanation = Explanation(self._native)
-        if X is not None:
-            options = _options.predict_options(strict, n_jobs, read)
-            base, values, explanation.exact, notes = self._native.explain(
-                self._as_source(X), options
-            )
-            warn(notes, stacklevel=3)
-            explanation.base = base.reshape(-1, *self._output_axis)
-            explanation.values = values.reshape(-1, len(self._features), *self._output_axis)
+        if X is None:
+            if interactions:
+                raise ParameterError("interactions are for the rows of a table. Give X")
+            return explanation
+        options = _options.predict_options(strict, n_jobs, read)
+        (base, values, pairs), explanation.exact, notes = self._native.explain(
+            self._as_source(X), bool(interactions), options
+        )
+        warn(notes, stacklevel=3)
+        width = len(self._features)
+        explanation.base = base.reshape(-1, *self._output_axis)
+        explanation.values = values.reshape(-1, width, *self._output_axis)
+        if interactions:
+            explanation.interactions = pairs.reshape(-1, width, width, *self._output_axis)
         return explanation
 
     def reasons(
@@ -103,7 +174,10 @@ class InspectionMixin(BaseModel):
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> list[dict[str, float]]:
-        """For each row, the columns that move its raw score the most, each with what it adds."""
+        """For each row, up to `count` columns, each with what it adds to the raw score.
+
+        They push towards the positive or the predicted class, or a number away from the average.
+        """
         count = _options.check_count("count", count, 1)
         options = _options.predict_options(strict, n_jobs, read)
         reasons, notes = self._native.reasons(self._as_source(X), count, options)

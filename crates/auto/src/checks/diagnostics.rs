@@ -1,11 +1,12 @@
 //! Summaries of the held-out predictions, for the report's plots. They keep no single row.
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::{Labels, Target, Task, argmax, weighted_quantile};
+use tabmill_learn::{Decile, Labels, RankedRows, Target, Task, Totals, argmax, weighted_quantile};
 
 const ROC_POINTS: usize = 100;
 const MAX_BINS: usize = 12;
 const ROWS_PER_BIN: usize = 25;
+const MIN_ROWS_FOR_DECILES: usize = 100;
 const MAX_CONFUSION_CLASSES: usize = 12;
 
 /// The data of the report's plots. A list is empty if its plot does not apply to the task.
@@ -22,6 +23,9 @@ pub struct Diagnostics {
     /// For each bin of the first target, the mean prediction and then the 5th, 25th, 50th, 75th and
     /// 95th percentile of the residuals.
     pub residuals: Vec<[f64; 6]>,
+    /// For two classes or amounts, the deciles of the predictions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lift: Vec<Decile>,
 }
 
 /// One held-out row. For classes, `actual` is 1 if the row has the class that `predicted` is the
@@ -59,6 +63,11 @@ impl Diagnostics {
         }
         if target.task == Task::Binary {
             diagnostics.roc = roc_curve(&points);
+        }
+        if let Some(rows) = Totals::of_rows(target, labels, responses)
+            && rows.len() >= MIN_ROWS_FOR_DECILES
+        {
+            diagnostics.lift = RankedRows::by_prediction(&rows).deciles();
         }
         if (2..=MAX_CONFUSION_CLASSES).contains(&target.classes.len()) {
             diagnostics.confusion = confusion_matrix(target, labels, responses);

@@ -16,7 +16,7 @@ use tabmill_table::{Features, Rows, Schema};
 
 use super::FeatureSet;
 
-/// The array that describes the features. docs/model-file.md lists it.
+/// The array that describes the features. docs/deployment/model-file.md lists it.
 const ARRAY: &str = "generated_features";
 /// Contributions of generated features are held for at most so many values at a time.
 const MAX_CHUNK_VALUES: usize = 1 << 22;
@@ -222,6 +222,23 @@ impl TreeExplainer for WithFeatures {
     fn leaf_indices(&self, features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u32>> {
         let columns = self.features.transform(features, features.rows(), context)?;
         self.inner_trees().leaf_indices(&columns.features(), context)
+    }
+
+    fn interactions(
+        &self,
+        features: &Features<'_>,
+        sources: &[[usize; 2]],
+        width: usize,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        let columns = self.features.transform(features, features.rows(), context)?;
+        let sources = self.sources.iter().map(|&[one, other]| [sources[one][0], sources[other][1]]);
+        self.inner_trees().interactions(
+            &columns.features(),
+            &Vec::from_iter(sources),
+            width,
+            context,
+        )
     }
 
     fn staged_scores(

@@ -357,7 +357,7 @@ impl History {
             .collect()
     }
 
-    /// The arrays that docs/model-file.md lists.
+    /// The arrays that docs/deployment/model-file.md lists.
     pub(crate) fn store(&self) -> Stored {
         let mut heads = Vec::new();
         for (key, Series { last, columns, constants }) in &self.series {

@@ -1,4 +1,4 @@
-//! Saves and loads a routed ensemble as the arrays of a model file. See docs/model-file.md.
+//! Saves and loads a routed ensemble as the arrays of a model file. See docs/deployment/model-file.md.
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};

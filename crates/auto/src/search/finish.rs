@@ -38,7 +38,7 @@ impl Study<'_> {
         }
         let labels = labels.with_scoring_weights(target);
         let scored_on = self.describe_trials(labels.rows());
-        let method = scored_on.clone() + &self.describe_model(&mixture, is_bagged);
+        let method = scored_on.clone() + self.describe_model(&mixture, is_bagged);
         let validation = ValidationScore { labels, rows, scores, method };
         let residual_model = self.fit_residual_model(&validation)?;
         let notes = self.take_notes(&mixture, &validation);

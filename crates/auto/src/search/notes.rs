@@ -24,31 +24,22 @@ impl Study<'_> {
             return format!("{}, which also chose the trend", self.splits.describe(rows));
         }
         let chose_family = self.config.is_transparent && self.eligible_trials() > 1;
-        let choice = if chose_family { ", and the family" } else { "" };
-        format!("{}, which also chose when to stop{choice}", self.splits.describe(rows))
+        let choice = if chose_family { ", which also chose the family" } else { "" };
+        format!("{} with early stopping{choice}", self.splits.describe(rows))
     }
 
-    /// The further clauses that hold for the model alone.
-    pub fn describe_model(&self, mixture: &EnsembleWeights, is_bagged: bool) -> String {
-        let is_one_trial =
-            self.config.is_transparent || (self.eligible_trials(), mixture.slope) == (1, 1.0);
-        let choice = match is_one_trial {
-            true => "",
-            false => {
-                "; each row was scored with weights and a calibration that were chosen on other rows"
-            }
-        };
+    /// The further clause that holds for the model alone.
+    pub fn describe_model(&self, mixture: &EnsembleWeights, is_bagged: bool) -> &str {
         let mut weighted = self.trials.iter().zip(&mixture.weights);
         let is_one_bag =
             weighted.any(|(trial, &weight)| weight == 1.0 && trial.family().is_always_bagged());
-        let model = match self.splits {
+        match self.splits {
             Splits::ValidationTable => "",
             Splits::Folds(folds) if folds.len() == 1 => "",
             Splits::Folds(_) if is_one_bag => "; the model is the mean of the folds",
-            _ if is_bagged => "; the model's boosters and networks are the means of their folds",
-            _ => "; the model was then refitted on all rows",
-        };
-        format!("{choice}{model}")
+            _ if is_bagged => "",
+            _ => "; refitted on all rows",
+        }
     }
 
     /// The notes of the search, and those of its trials that concern the user.

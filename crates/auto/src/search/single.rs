@@ -60,9 +60,7 @@ pub fn run(runner: &mut TrialRunner<'_>, splits: &Splits) -> Result<SearchResult
     }
     if let Some(validation) = validation.as_mut().filter(|_| fits_each_split) {
         let rows = splits.describe(validation.rows.len());
-        validation.method = format!(
-            "{rows}, which also chose when to stop; the model was then refitted on all rows"
-        );
+        validation.method = format!("{rows} with early stopping; refitted on all rows");
         // The learner's doubt was about the last split alone.
         notes.retain(|note| note.code != "doubtful_score");
         notes.extend(validation.reliability_note(&target));

@@ -99,7 +99,7 @@ pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result
     for trial in &mut result.trials {
         trial.scores = forecasts(&trial.scores, 1.0);
         trial.weight *= weight;
-        trial.scored_on = format!("{scored_on}, which also chose when to stop");
+        trial.scored_on = format!("{scored_on}, with early stopping");
     }
     let reference = |name: &'static str, weight, scores| TrialSummary {
         name: name.to_owned(),
@@ -127,9 +127,7 @@ pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result
         labels: actual.select(tested),
         rows: tested.iter().map(|&row| backtest.rows[row]).collect(),
         scores: forecasts(&scaled.scores, weight),
-        method: format!(
-            "{scored_on}, which also chose when to stop and the weights; the model was then refitted on all rows"
-        ),
+        method: format!("{scored_on}, with early stopping; refitted on all rows"),
     };
 
     let distances = of_tested(&|row| backtest.steps_ahead[row]);

@@ -83,7 +83,7 @@ pub fn run(arguments: CheckArgs, console: &Console) -> Result<u8> {
         let has_drifted = check_drift(model, &arguments.table, options, console)?;
         return Ok(if has_drifted && arguments.strict { DRIFT_EXIT_STATUS } else { 0 });
     }
-    let check = tabmill::check(input(&arguments.table), &options, &console.without_plans())?;
+    let check = tabmill::check(input(&arguments.table), &options, &console.for_checking())?;
     let method = match options.models[..] {
         [] => "A small booster was trained".to_owned(),
         _ => format!("It was read with {}", check.models.join(", ")),

@@ -18,7 +18,8 @@ pub const FORECAST: &str = "Examples:
   tabmill forecast sales.tabmill -o next-week.csv";
 
 pub const EVALUATE: &str = "Examples:
-  tabmill evaluate customers.tabmill new.csv --metric roc_auc";
+  tabmill evaluate customers.tabmill new.csv --metric roc_auc
+  tabmill evaluate customers.tabmill new.csv --threshold 0.3 --by plan";
 
 pub const EXPLAIN: &str = "Examples:
   tabmill explain customers.tabmill

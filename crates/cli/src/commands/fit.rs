@@ -8,7 +8,7 @@ use tabmill::{Error, FitOptions, PredictOptions, Result, Trainer};
 
 use crate::flags::{OptionFlag, OptionFlags, OptionSet, config};
 use crate::output::console::Console;
-use crate::output::text;
+use crate::output::{summary, text};
 use crate::paths::{check_output, input, is_dash};
 use crate::process::interrupt;
 
@@ -30,6 +30,9 @@ pub struct FitArgs {
     /// A file as for predict, to get the out-of-fold prediction of each row
     #[arg(long, value_name = "FILE", conflicts_with = "valid", display_order = 303)]
     oof: Option<PathBuf>,
+    /// A column to repeat in the --oof file, as identifiers are; may be repeated
+    #[arg(long, value_name = "COL", requires = "oof", display_order = 303)]
+    keep: Vec<String>,
     /// An HTML file to get the model's report
     #[arg(long, value_name = "FILE", display_order = 304)]
     report: Option<PathBuf>,
@@ -53,8 +56,11 @@ impl OptionSet for FitArgs {
 
 pub fn run(arguments: FitArgs, console: &Console) -> Result<()> {
     let options = options(&arguments)?;
-    let trainer = Trainer::new(&options)?;
-    let FitArgs { table, valid, output, config, oof, report, .. } = arguments;
+    let mut trainer = Trainer::new(&options)?;
+    let FitArgs { table, valid, output, config, oof, keep, report, .. } = arguments;
+    if oof.is_some() {
+        trainer = trainer.keeping(keep);
+    }
     let output = output.unwrap_or_else(|| default_output(&table));
     if is_dash(&output) {
         return Err(Error::parameter(
@@ -113,11 +119,11 @@ pub fn run(arguments: FitArgs, console: &Console) -> Result<()> {
     } else {
         ""
     };
-    console.finish(
-        model.notes(),
-        &json,
-        &format!("{}Saved to {}{skipped}\n", text::model(&model), output.display()),
-    )?;
+    let (notes, text) = match console.verbose {
+        true => (model.notes().to_vec(), text::model(&model)),
+        false => (summary::warnings(&model), summary::text(&model, &table)),
+    };
+    console.finish(&notes, &json, &format!("{text}Saved to {}{skipped}\n", output.display()))?;
     if is_partial { Err(Error::interrupted()) } else { Ok(()) }
 }
 

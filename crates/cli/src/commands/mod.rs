@@ -31,6 +31,9 @@ pub struct Arguments {
     /// Print no progress and no notes
     #[arg(long, global = true, display_order = 900)]
     pub quiet: bool,
+    /// Also print the plan, each learner's result, the leaderboard and every note
+    #[arg(long, global = true, display_order = 900, conflicts_with = "quiet")]
+    pub verbose: bool,
 }
 
 #[derive(Subcommand)]

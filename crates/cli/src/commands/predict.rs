@@ -24,7 +24,8 @@ pub struct PredictArgs {
     /// 0.9
     #[arg(long, value_name = "LEVEL")]
     label_set: Option<f64>,
-    /// Add the N columns that move each row's score the most, each with its effect
+    /// Add up to N columns that push each row furthest towards the positive class, or its
+    /// prediction away from the average, each with its effect
     #[arg(long, value_name = "N")]
     reasons: Option<usize>,
     /// Of two classes, give the positive one from this probability [default: the model's]

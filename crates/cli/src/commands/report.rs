@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 use tabmill::{PredictOptions, Result};
 
-use crate::flags::{ReadFlag, TrustFlag};
+use crate::flags::{EvaluationFlags, ReadFlag, TrustFlag};
 use crate::output::console::Console;
 use crate::paths::{check_output, input, is_dash, named_after};
 
@@ -23,21 +23,29 @@ pub struct ReportArgs {
     output: Option<PathBuf>,
     #[command(flatten)]
     read: ReadFlag,
+    #[command(flatten)]
+    evaluation: EvaluationFlags,
     /// As for predict
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
 }
 
 pub fn run(arguments: &ReportArgs, console: &Console) -> Result<()> {
-    let ReportArgs { model, table, output, read, threads, trust } = arguments;
+    let ReportArgs { model, table, output, read, threads, trust, evaluation } = arguments;
     let output = output.clone().unwrap_or_else(|| named_after(model, "html"));
     if !is_dash(&output) {
-        check_output(&output, [model].into_iter().chain(table))?;
+        check_output(&output, [model].into_iter().chain(table).chain(&evaluation.compare))?;
     }
-    let mut options = PredictOptions::default();
+    let mut options = evaluation.apply(PredictOptions::default())?;
     options.read = read.read_options()?;
     options.threads = *threads;
-    let page = trust.load(model)?.report(table.as_deref().map(input), &options, console)?;
+    let other = evaluation.other_model(trust)?;
+    let page = trust.load(model)?.report_beside(
+        other.as_ref(),
+        table.as_deref().map(input),
+        &options,
+        console,
+    )?;
     if is_dash(&output) {
         return console.finish(&[], &json!({ "html": page }), &page);
     }

@@ -65,7 +65,7 @@ pub struct ScoringFlags {
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     #[command(flatten)]
-    trust: TrustFlag,
+    pub trust: TrustFlag,
 }
 
 impl ScoringFlags {
@@ -80,5 +80,40 @@ impl ScoringFlags {
         options.read = self.read.read_options()?;
         options.memory.clone_from(&self.memory);
         Ok(options)
+    }
+}
+
+/// What `evaluate` and `report` can ask about a labelled table.
+#[derive(Args)]
+pub struct EvaluationFlags {
+    /// Of two classes, predict the positive one from this probability [default: the model's]
+    #[arg(long, value_name = "P")]
+    threshold: Option<f64>,
+    #[command(flatten)]
+    cost: OptionFlags<EvaluationFlags>,
+    /// Also score each value of a column, or each of ten ranges of its numbers or dates
+    #[arg(long, value_name = "COL")]
+    by: Option<String>,
+    /// A second model of the same target, to test whether the two differ
+    #[arg(long, value_name = "MODEL")]
+    pub compare: Option<PathBuf>,
+}
+
+impl OptionSet for EvaluationFlags {
+    fn flags() -> Vec<OptionFlag> {
+        vec![OptionFlag::named("cost")]
+    }
+}
+
+impl EvaluationFlags {
+    pub fn apply(&self, mut options: PredictOptions) -> Result<PredictOptions> {
+        options.threshold = self.threshold;
+        options.cost = self.cost.apply(FitOptions::default())?.cost;
+        options.by.clone_from(&self.by);
+        Ok(options)
+    }
+
+    pub fn other_model(&self, trust: &TrustFlag) -> Result<Option<Model>> {
+        self.compare.as_deref().map(|path| trust.load(path)).transpose()
     }
 }

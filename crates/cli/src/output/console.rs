@@ -11,25 +11,28 @@ use crate::process::interrupt;
 pub struct Console {
     pub json: bool,
     quiet: bool,
-    /// Whether device plans and finished trials are printed.
-    shows_plans: bool,
+    /// Whether plans, finished trials and notes that need no action are printed.
+    pub verbose: bool,
+    /// Whether the first Ctrl-C after a finished trial keeps the best model so far.
+    can_stop_early: bool,
     /// Hidden unless standard error is a terminal.
     bar: ProgressBar,
 }
 
 impl Console {
-    pub fn new(json: bool, quiet: bool) -> Self {
+    pub fn new(json: bool, quiet: bool, verbose: bool) -> Self {
         Self {
             json,
             quiet,
-            shows_plans: true,
+            verbose,
+            can_stop_early: true,
             bar: if quiet { ProgressBar::hidden() } else { ProgressBar::no_length() },
         }
     }
 
-    /// A console that hides device plans and trials, for a command that trains only to check data.
-    pub fn without_plans(&self) -> Self {
-        Self { shows_plans: false, bar: self.bar.clone(), ..*self }
+    /// A console for a command that trains only to check data, and so has no model to keep.
+    pub fn for_checking(&self) -> Self {
+        Self { verbose: false, can_stop_early: false, bar: self.bar.clone(), ..*self }
     }
 
     /// Prints the notes, and then the result as JSON or as text.
@@ -82,11 +85,12 @@ impl Console {
 impl Observer for Console {
     fn progress(&self, step: Progress<'_>) {
         match step {
-            Progress::Planned(_) | Progress::Tried(_) if !self.shows_plans => {}
-            Progress::Planned(placement) => self.log(&format!("plan: {placement}")),
-            Progress::Tried(result) => {
+            Progress::Planned(placement) if self.verbose => self.log(&format!("plan: {placement}")),
+            Progress::Tried(result) if self.can_stop_early => {
                 interrupt::allow_early_stop();
-                self.log(&format!("tried {result}"));
+                if self.verbose {
+                    self.log(&format!("tried {result}"));
+                }
             }
             _ if self.bar.is_hidden() => {}
             Progress::Stage(stage) => self.start_stage(stage, "{spinner} {msg} {elapsed}"),

@@ -3,4 +3,5 @@
 pub mod console;
 pub mod file;
 pub mod rows;
+pub mod summary;
 pub mod text;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tabmill::internal::parse::iso_time;
 use tabmill::internal::text::{count, grouped, number, printable};
-use tabmill::{ColumnSchema, Description, Model, Role, Schema, Scores};
+use tabmill::{ColumnSchema, Description, Model, Role, Schema};
 use unicode_width::UnicodeWidthStr;
 
 /// Pads rows of cells into aligned columns.
@@ -24,10 +24,6 @@ pub fn grid(lines: impl IntoIterator<Item = Vec<String>>) -> String {
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     lines.iter().map(render).collect()
-}
-
-pub fn scores(scores: &Scores) -> String {
-    grid(scores.iter().map(|(name, score)| vec![name.to_owned(), number(score)]))
 }
 
 /// The model's description, its leaderboard, and how it was scored.

@@ -5,7 +5,7 @@ use crate::Objective;
 /// The options that a family supports, and how its training behaves.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
-    /// How it learns, to complete "NAME ..., so it cannot take an option".
+    /// What it is, to complete "NAME ..., so it cannot take an option".
     pub summary: &'static str,
     /// The losses that it can minimise.
     pub losses: Losses,

@@ -11,6 +11,7 @@ pub use baseline::Baseline;
 pub use columns::read_weights;
 pub use read::{LabelledRows, UnseenClasses};
 pub use special_columns::SpecialColumns;
+use tabmill_base::math::exp;
 use tabmill_base::{OrderFreeSum, Shard};
 pub use weights::rounded_weight;
 
@@ -60,6 +61,11 @@ impl Labels {
     #[inline]
     pub fn weight(&self, row: usize) -> f64 {
         self.weights.as_ref().map_or(1.0, |weights| weights[row])
+    }
+
+    /// The exposure of one row, or 1 if the target has none.
+    pub fn exposure(&self, target: &Target, row: usize) -> f64 {
+        if target.has_exposure() { exp(self.baseline.at(row, 0)) } else { 1.0 }
     }
 
     /// Whether the weights correct for sampling by class, such as downsampling the majority class.

@@ -1,4 +1,4 @@
-//! Areas under the ROC and precision-recall curves.
+//! Summaries of the ROC and precision-recall curves.
 
 use tabmill_base::{Context, Result};
 
@@ -8,7 +8,7 @@ use crate::Labels;
 /// For each distinct score in increasing order, the total weight of its negative and positive rows.
 pub(super) fn threshold_weights(
     labels: &Labels,
-    output: usize,
+    is_positive: impl Fn(usize) -> bool,
     score: impl Fn(usize) -> f64,
     context: &Context<'_>,
 ) -> Result<Vec<[f64; 2]>> {
@@ -26,9 +26,8 @@ pub(super) fn threshold_weights(
     context.for_each(pieces, |piece, _| piece.sort_unstable_by(order))?;
     let weights = |tied: &[(f64, usize)]| {
         let mut weights = [0.0; 2];
-        tied.iter().for_each(|&(_, row)| {
-            weights[labels.output_targets(output)[row] as usize] += labels.weight(row)
-        });
+        tied.iter()
+            .for_each(|&(_, row)| weights[usize::from(is_positive(row))] += labels.weight(row));
         weights
     };
     Ok(ranked.chunk_by(|a, b| a.0 == b.0).map(weights).collect())
@@ -56,4 +55,14 @@ pub(super) fn average_precision(steps: &[[f64; 2]]) -> f64 {
         area += positive * positives / (negatives + positives);
     }
     area / positives
+}
+
+/// The largest difference between the true and the false positive rate.
+pub(super) fn ks(steps: &[[f64; 2]]) -> f64 {
+    let totals = [0, 1].map(|class| steps.iter().map(|step| step[class]).sum::<f64>());
+    let differences = steps.iter().scan(0.0, |difference, [negative, positive]| {
+        *difference += negative / totals[0] - positive / totals[1];
+        Some(f64::abs(*difference))
+    });
+    differences.fold(f64::NAN, f64::max)
 }

@@ -30,16 +30,23 @@ impl Metric {
         of_loss.into_iter().chain(others).collect()
     }
 
-    /// The metric with this name. Fails if it is not available for the target.
-    pub fn from_name(name: &str, target: &Target) -> Result<Self> {
+    /// The defaults, followed by the other metrics that suit the target.
+    pub fn available_for(target: &Target) -> Vec<Self> {
         let optional: &[Self] = match target.task {
-            Task::Binary | Task::Multilabel => &[AveragePrecision, Brier, BalancedAccuracy, F1],
-            Task::Multiclass => &[Brier, BalancedAccuracy, F1],
-            Task::Regression if !predicts_quantiles(target) => &[Mape],
+            Task::Binary | Task::Multilabel => {
+                &[Gini, Ks, AveragePrecision, Brier, BalancedAccuracy, Precision, Recall, F1]
+            }
+            Task::Multiclass => &[RocAuc, Gini, Brier, BalancedAccuracy, Precision, Recall, F1],
+            Task::Regression if !predicts_quantiles(target) => &[Gini, Mape],
             Task::Ranking => &[Ranking(Ndcg(usize::MAX))],
             _ => &[],
         };
-        let available = [&Self::defaults_for(target), optional].concat();
+        [&Self::defaults_for(target), optional].concat()
+    }
+
+    /// The metric with this name. Fails if it is not available for the target.
+    pub fn from_name(name: &str, target: &Target) -> Result<Self> {
+        let available = Self::available_for(target);
         let cutoff = name.strip_prefix("ndcg@").and_then(|cutoff| cutoff.parse().ok());
         let ndcg_at_cutoff = cutoff
             .filter(|&cutoff| cutoff > 0 && target.task == Task::Ranking)

@@ -1,7 +1,9 @@
 //! Computing the metrics that `crate::objective` declares.
 
 mod curves;
+mod custom;
 mod defaults;
+mod lift;
 
 use std::ops::Range;
 
@@ -9,6 +11,8 @@ use tabmill_base::math::ln;
 use tabmill_base::{Context, OrderFreeSum, Result};
 use tabmill_table::Rows;
 
+pub use self::custom::{CustomMetric, MetricInput, SharedMetric};
+pub use self::lift::{Decile, RankedRows, Totals};
 use crate::ranking::Queries;
 use crate::survival::{RiskSets, aft};
 use crate::{Labels, Metric, Objective, Target, expected_value};
@@ -43,6 +47,9 @@ impl Metric {
         responses: &[f64],
         context: &Context<'_>,
     ) -> Result<Option<f64>> {
+        if let (Self::Custom { .. }, Some(custom)) = (self, &target.custom_metric) {
+            return custom.score(target, labels, responses);
+        }
         let width = target.response_count();
         let outputs = if target.task.has_classes() { 1 } else { width };
         let total_weight = |labels: &Labels| {
@@ -134,6 +141,22 @@ impl OutputScorer<'_> {
         ratios.clone().sum::<f64>() / ratios.count() as f64
     }
 
+    /// For each distinct probability of a `class`, the weights of the other rows and of its own.
+    fn threshold_weights(&self, class: usize) -> Result<Vec<[f64; 2]>> {
+        let targets = self.labels.output_targets(self.output);
+        let is_positive = |row: usize| targets[row] == class as f64;
+        let probability = |row| self.probability(row, class);
+        curves::threshold_weights(self.labels, is_positive, probability, self.context)
+    }
+
+    /// The mean AUC of one class against the rest, over those of `classes` that occur.
+    fn roc_auc(&self, classes: Range<usize>) -> Result<f64> {
+        let areas = classes.map(|class| Ok(curves::roc_auc(&self.threshold_weights(class)?)));
+        let mut areas: Vec<f64> = areas.collect::<Result<_>>()?;
+        areas.retain(|area| area.is_finite());
+        Ok(areas.iter().sum::<f64>() / areas.len() as f64)
+    }
+
     fn score(&self, metric: Metric) -> Result<f64> {
         let Self { target, labels, responses, output, context, .. } = *self;
         let targets = labels.output_targets(output);
@@ -146,8 +169,6 @@ impl OutputScorer<'_> {
             }
             None => self.response(row) - targets[row],
         };
-        let steps =
-            || curves::threshold_weights(labels, output, |row| self.probability(row, 1), context);
         let first_class = usize::from(classes == 2);
         let averaged_classes = if classes == 2 {
             target.positive_class()..target.positive_class() + 1
@@ -172,12 +193,24 @@ impl OutputScorer<'_> {
             (Metric::F1, _) => self.macro_average(averaged_classes, |class| {
                 2.0 * class.correct / (class.actual + class.predicted)
             }),
-            (Metric::RocAuc, _) => curves::roc_auc(&steps()?),
-            (Metric::AveragePrecision, _) if target.positive_class() == 0 => {
-                let mirrored: Vec<_> = steps()?.into_iter().rev().map(|[a, b]| [b, a]).collect();
-                curves::average_precision(&mirrored)
+            // As in scikit-learn, a class that occurs and is never predicted has a precision of 0.
+            (Metric::Precision, _) => self.macro_average(averaged_classes, |class| {
+                class.correct / if class.predicted > 0.0 { class.predicted } else { class.actual }
+            }),
+            (Metric::Recall, _) => {
+                self.macro_average(averaged_classes, |class| class.correct / class.actual)
             }
-            (Metric::AveragePrecision, _) => curves::average_precision(&steps()?),
+            (Metric::RocAuc, _) => self.roc_auc(first_class..classes)?,
+            (Metric::Ks, _) => curves::ks(&self.threshold_weights(1)?),
+            (Metric::Gini, _) if target.task.has_probabilities() => {
+                2.0 * self.roc_auc(first_class..classes)? - 1.0
+            }
+            (Metric::Gini, _) => {
+                RankedRows::of_output(target, labels, responses, output).gini().unwrap_or(f64::NAN)
+            }
+            (Metric::AveragePrecision, _) => {
+                curves::average_precision(&self.threshold_weights(target.positive_class())?)
+            }
             (Metric::Deviance(link), _) => {
                 self.mean(|row| link.deviance(responses[row], targets[row]))?
             }
@@ -200,7 +233,7 @@ impl OutputScorer<'_> {
             (Metric::Aft, Objective::Aft { scale, periods, .. }) => self.mean(|row| {
                 aft::Interval::of_row(labels, row, periods).loss(responses[row], *scale)
             })?,
-            (Metric::Pinball | Metric::Aft, _) => f64::NAN,
+            (Metric::Pinball | Metric::Aft | Metric::Custom { .. }, _) => f64::NAN,
             (Metric::Ranking(metric), _) => {
                 Queries::new(labels).score(metric, labels, responses, context)?
             }

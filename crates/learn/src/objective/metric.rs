@@ -22,8 +22,18 @@ pub enum Metric {
     BalancedAccuracy,
     /// Harmonic mean of precision and recall: of the positive class, or macro-averaged.
     F1,
-    /// Probability that a row of the second class is ranked above one of the first.
+    /// Fraction of the predicted positives that are right: of the positive class, or macro-averaged.
+    Precision,
+    /// Fraction of the positives that are found: of the positive class, or macro-averaged.
+    Recall,
+    /// Probability that a row of the second class is ranked above one of the first. With more
+    /// classes, the macro average of one against the rest.
     RocAuc,
+    /// The Kolmogorov-Smirnov distance between the scores of the two classes.
+    Ks,
+    /// For classes, twice the AUC minus 1. For amounts, twice the area between the Lorenz curve and
+    /// the diagonal.
+    Gini,
     /// Mean precision down to each row of the positive class.
     AveragePrecision,
     /// Mean Poisson, gamma or Tweedie deviance.
@@ -48,6 +58,11 @@ pub enum Metric {
     Cox,
     /// Negative log-likelihood of the log durations.
     Aft,
+    /// The function in [`Target::custom_metric`](crate::Target::custom_metric).
+    Custom {
+        /// Whether a higher value is better.
+        greater_is_better: bool,
+    },
 }
 
 /// A measure of the order within one query.
@@ -62,6 +77,9 @@ pub enum RankingMetric {
 }
 
 impl Metric {
+    /// The name of a user's function.
+    pub const CUSTOM: &str = "custom";
+
     /// Flips the sign of `score` if needed so that lower is better. It is its own inverse.
     pub fn as_loss(self, score: f64) -> f64 {
         if self.greater_is_better() { -score } else { score }
@@ -69,7 +87,7 @@ impl Metric {
 
     /// Whether the metric depends only on the predicted class, and not on probabilities.
     pub fn uses_predicted_class(self) -> bool {
-        matches!(self, Accuracy | BalancedAccuracy | F1)
+        matches!(self, Accuracy | BalancedAccuracy | F1 | Precision | Recall)
     }
 
     /// The error for when the metric is undefined on the rows that drive early stopping.
@@ -86,7 +104,12 @@ impl Metric {
             Accuracy
                 | BalancedAccuracy
                 | F1
+                | Precision
+                | Recall
                 | RocAuc
+                | Ks
+                | Gini
+                | Custom { greater_is_better: true }
                 | AveragePrecision
                 | R2
                 | Ranking(_)
@@ -103,7 +126,12 @@ impl fmt::Display for Metric {
             Accuracy => "accuracy",
             BalancedAccuracy => "balanced_accuracy",
             F1 => "f1",
+            Precision => "precision",
+            Recall => "recall",
             RocAuc => "roc_auc",
+            Ks => "ks",
+            Gini => "gini",
+            Custom { .. } => Self::CUSTOM,
             AveragePrecision => "average_precision",
             Deviance(link) => return write!(formatter, "{}_deviance", link.name()),
             Rmse => "rmse",

@@ -16,7 +16,7 @@ pub use link::expected_value;
 use serde::{Deserialize, Serialize};
 use tabmill_table::Label;
 
-use crate::{Objective, Task, TweedieLoss};
+use crate::{Objective, SharedMetric, Task, TweedieLoss};
 
 /// The description of what a model predicts. It holds no rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub struct Target {
     /// prediction also has an expected value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_numeric_classes: bool,
+    /// During a fit, the user's function that [`Metric::Custom`](crate::Metric::Custom) calls.
+    #[serde(skip)]
+    pub custom_metric: Option<SharedMetric>,
 }
 
 impl Target {
@@ -51,6 +54,7 @@ impl Target {
             loss: Objective::default_for(task),
             decision: DecisionRule::default(),
             has_numeric_classes: false,
+            custom_metric: None,
         }
     }
 

@@ -6,4 +6,4 @@ mod validation_score;
 
 pub use policy::ValidationPolicy;
 pub use split::{checked_kfold_split, complement_rows, holdout_split, kfold_split};
-pub use validation_score::ValidationScore;
+pub use validation_score::{ValidationScore, describe_folds};

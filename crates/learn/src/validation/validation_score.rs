@@ -1,7 +1,7 @@
 //! A model's predictions on held-out rows.
 
 use tabmill_base::math::ln;
-use tabmill_base::text::listed;
+use tabmill_base::text::{count, listed};
 use tabmill_base::{Context, Note, Result};
 
 use crate::{Labels, Objective, Target};
@@ -98,5 +98,13 @@ impl ValidationScore {
             })
         };
         message.map(|message| Note::new("doubtful_score", message).with_column(&target.names[0]))
+    }
+}
+
+/// Says how `rows` were held out in so many `folds`, to complete "scored on ...".
+pub fn describe_folds(rows: usize, folds: usize) -> String {
+    match folds {
+        ..=1 => count(rows, "held-out row"),
+        _ => format!("{}, by {folds}-fold cross-validation", count(rows, "row")),
     }
 }

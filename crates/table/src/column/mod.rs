@@ -179,6 +179,19 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// A copy of some `rows`, which may repeat. Times become ISO 8601 text.
+    pub fn select(&self, rows: impl Iterator<Item = usize>) -> Column<'static> {
+        let Data::Numbers(numbers) = &self.data else {
+            let coded = self.to_coded();
+            let codes: Vec<u32> = rows.map(|row| coded.codes.at(row)).collect();
+            return Column::coded(
+                &self.name,
+                Coded::new(codes, coded.labels.clone(), coded.origin),
+            );
+        };
+        Column::values(&self.name, rows.map(|row| numbers.value(row)))
+    }
+
     pub fn data(&self) -> &Data<'a> {
         &self.data
     }

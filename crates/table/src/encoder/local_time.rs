@@ -52,7 +52,7 @@ impl LocalTime {
         self.clock.has_zone() && self.clock.zone.as_deref() != Some(Zoned::UTC)
     }
 
-    /// Puts a time on this clock, by the rules under "Time zones" in `docs/data.md`.
+    /// Puts a time on this clock, by the rules under "Time zones" in `docs/data/data.md`.
     pub fn localize(&self, ParsedTime { seconds, offset, is_utc }: ParsedTime) -> LocalizedTime {
         let localized = |instant, offset, is_assumed| LocalizedTime { instant, offset, is_assumed };
         let training_offsets = &self.clock.offsets;

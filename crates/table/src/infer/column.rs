@@ -62,10 +62,30 @@ pub(super) fn infer_column(
             .with_durations(role == Role::Numeric)
             .unparsed_words(name, role)?;
     }
-    Ok((
-        ColumnSchema { role, levels, missing_words, ..ColumnSchema::numeric(name.to_owned()) },
-        note,
-    ))
+    let is_boolean = role == Role::Numeric && is_boolean(column, rows);
+    let schema = ColumnSchema::numeric(name.to_owned());
+    Ok((ColumnSchema { role, levels, missing_words, is_boolean, ..schema }, note))
+}
+
+/// Whether a numeric column holds booleans, or words for them.
+fn is_boolean(column: &Column<'_>, rows: &Rows<'_>) -> bool {
+    let is_truth_value = |label: &Label| {
+        matches!(label, Label::Bool(_))
+            || label.text().is_some_and(|text| {
+                text.contains(char::is_alphabetic) && parse::parse_bool(text).is_some()
+            })
+    };
+    match column.data() {
+        Data::Coded(coded) => {
+            let mut labels = present_labels(coded, rows).peekable();
+            labels.peek().is_some() && labels.all(is_truth_value)
+        }
+        _ => rows
+            .iter()
+            .find_map(|row| column.value(row).label())
+            .as_ref()
+            .is_some_and(is_truth_value),
+    }
 }
 
 /// The note for labels that each have a year and a day, as `3 März 2024`, in an unknown format.

@@ -32,6 +32,9 @@ pub struct ColumnSchema {
     /// Whether a dash stood for zero, as in accounts, and not for a missing value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dash_is_zero: bool,
+    /// Whether it holds yes and no, or true and false. A learner sees 1 and 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_boolean: bool,
     /// The unit of cells such as `9:47`, unless they are times of day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) leading_unit: Option<LeadingUnit>,
@@ -57,6 +60,7 @@ impl ColumnSchema {
             order: Vec::new(),
             clock: None,
             dash_is_zero: false,
+            is_boolean: false,
             leading_unit: None,
             missing_words: Vec::new(),
             summary: None,
@@ -80,6 +84,19 @@ impl ColumnSchema {
     #[doc(hidden)]
     pub fn level_up_to(&self, number: f64) -> Option<&String> {
         self.order.get(number as usize).or(self.order.last()).filter(|_| number >= 0.0)
+    }
+
+    /// For a column of yes and no, the condition that the numbers above `low` and up to `high` stand
+    /// for, if they are one of the two.
+    #[doc(hidden)]
+    pub fn boolean_condition(&self, low: Option<f64>, high: Option<f64>) -> Option<&'static str> {
+        let holds =
+            |value| low.is_none_or(|low| value > low) && high.is_none_or(|high| value <= high);
+        match (self.is_boolean && self.role == Role::Numeric, holds(0.0), holds(1.0)) {
+            (true, true, false) => Some("is no"),
+            (true, false, true) => Some("is yes"),
+            _ => None,
+        }
     }
 
     /// Whether training may have had missing values in it.

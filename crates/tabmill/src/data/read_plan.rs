@@ -143,6 +143,15 @@ impl<'a> ReadPlan<'a> {
         self.requests.entry(name).or_insert(ReadAs::NameOnly.into()).is_kept = true;
     }
 
+    /// Like [`Self::keep`], but a column that is read anyway is read as before.
+    pub fn keep_if_unread(&mut self, name: &'a str) {
+        if self.requests.get(name).map_or(self.default, |request| request.read_as)
+            == ReadAs::NameOnly
+        {
+            self.keep(name);
+        }
+    }
+
     pub fn resolver(&self) -> NotationResolver {
         let mut resolver = NotationResolver::new(self.options.notation(), self.training_notation)
             .with_hints(self.encoder);

@@ -5,11 +5,16 @@ pub(crate) mod permutation;
 pub(crate) mod rules;
 pub(crate) mod transparent;
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
 use tabmill_learn::Contributions;
+use tabmill_table::read::TableBuilder;
+use tabmill_table::{Storage, Table};
 
+use crate::predict::batches::merge_notes;
 use crate::{Input, Model, PredictOptions};
 
 /// Each feature's contribution to the raw scores of some rows.
@@ -21,6 +26,11 @@ pub struct Explanation {
     /// For each row, feature and output, the feature's contribution. A row's contributions and its
     /// base sum to its raw score.
     pub values: Vec<f64>,
+    /// If [asked for](PredictOptions::interactions), the SHAP interaction value for each row, pair of
+    /// features and output. A feature's values with all features add up to its contribution.
+    pub interactions: Vec<f64>,
+    /// The identifiers of the rows, and the columns to [keep](PredictOptions::keep).
+    pub kept: Arc<Table<'static>>,
     /// The number of raw scores per row: one for each of [`Model::outputs`].
     pub outputs: usize,
     /// Whether the values are exact Shapley values rather than estimates.
@@ -73,27 +83,51 @@ impl Model {
     ) -> Result<Explanation> {
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
+            let trees = options.interactions.then(|| self.trees()).transpose()?;
+            let width = self.encoder.width();
+            let sources = Vec::from_iter((0..width).map(|feature| [feature; 2]));
             let mut bases = Vec::new();
             let mut all_values = Vec::new();
-            let notes =
-                self.for_each_batch(input, options, &context, |features, baseline, _| {
-                    let Contributions { base, values } =
-                        self.predictor.contributions(features, &context)?;
-                    let mut base = base.repeat(features.len());
-                    baseline.add_to(&mut base);
-                    bases.extend(base);
-                    if all_values.is_empty() {
-                        all_values = values
-                    } else {
-                        all_values.extend(values)
-                    }
-                    Ok(())
-                })?;
+            let mut interactions = Vec::new();
+            let mut notes = Vec::new();
+            let mut kept = TableBuilder::new([].iter(), &Storage::Memory);
+            let mut stream = self.stream_with_kept(input, options, &context)?;
+            while let Some(batch_notes) = stream.next(&context, |table, resolver, _| {
+                kept.push(self.kept_columns(table, options)?, &context)?;
+                let (features, baseline, batch_notes) =
+                    self.encode_batch(table, resolver, options, &context)?;
+                let Contributions { base, values } =
+                    self.predictor.contributions(&features, &context)?;
+                let mut base = base.repeat(features.len());
+                baseline.add_to(&mut base);
+                bases.extend(base);
+                append(&mut all_values, values);
+                if let Some(trees) = trees {
+                    append(
+                        &mut interactions,
+                        trees.interactions(&features, &sources, width, &context)?,
+                    );
+                }
+                Ok(batch_notes)
+            })? {
+                merge_notes(&mut notes, &batch_notes);
+            }
+            notes.extend(stream.take_notes());
+            self.manifest.target.orient_changes(&mut interactions);
             self.manifest.target.orient_scores(&mut bases);
             self.manifest.target.orient_changes(&mut all_values);
             let outputs = self.manifest.target.outputs();
             let exact = self.predictor.is_exact();
-            Ok(Explanation { base: bases, values: all_values, outputs, exact, notes })
+            let kept = Arc::new(kept.finish()?);
+            Ok(Explanation {
+                base: bases,
+                values: all_values,
+                interactions,
+                kept,
+                outputs,
+                exact,
+                notes,
+            })
         })
     }
 
@@ -103,4 +137,9 @@ impl Model {
         let importance: IndexMap<_, _> = self.importance().into_iter().collect();
         serde_json::json!({ "importance": importance, "scale": self.scale(), "start": self.start() })
     }
+}
+
+/// Appends a batch's values. The first, which is often the only one, is not copied.
+fn append(all: &mut Vec<f64>, batch: Vec<f64>) {
+    if all.is_empty() { *all = batch } else { all.extend(batch) }
 }

@@ -8,7 +8,6 @@ use tabmill_table::{Computed, Features, Rows, Storage};
 
 use crate::data::labelled_table::LabelledTable;
 use crate::data::labels::LabelReader;
-use crate::predict::evaluate::score;
 use crate::{Input, Model, PredictOptions};
 
 /// The result of [`Model::permutation_importance`].
@@ -57,10 +56,13 @@ impl Model {
         catch_panic(|| {
             let target = &self.manifest.target;
             let context = Context::new(options.threads, observer)?;
-            let name = metric
-                .or(self.leaderboard().first().map(|entry| &*entry.metric))
-                .unwrap_or_default();
-            let metric = Metric::from_name(name, target)?;
+            let metric = match metric {
+                Some(name) => Metric::from_name(name, target)?,
+                // A loaded model lacks a metric that was a function.
+                None => (self.leaderboard().first())
+                    .and_then(|entry| Metric::from_name(&entry.metric, target).ok())
+                    .unwrap_or(Metric::defaults_for(target)[0]),
+            };
             let label_reader = LabelReader { target, columns: &self.evaluation_columns(options) };
             let table = LabelledTable::read(
                 input,
@@ -72,14 +74,11 @@ impl Model {
             )?;
             let (features, mut notes) = table.features(options.strict)?;
             let mut measure = |features: &Features<'_>| {
-                let scores = score(
-                    &[metric],
-                    target,
-                    &table.labelled.labels,
-                    self.raw_scores(features, &mut notes, &context)?,
-                    &context,
-                )?;
-                scores.get(&metric.to_string()).ok_or_else(|| {
+                let labels = &table.labelled.labels;
+                let mut raw = self.raw_scores(features, &mut notes, &context)?;
+                labels.baseline.add_to(&mut raw);
+                let responses = target.inverse_link(&raw, &context)?;
+                metric.score(target, labels, &responses, &context)?.ok_or_else(|| {
                     Error::data(format!(
                         "{metric} is undefined on these rows. Choose another metric"
                     ))
@@ -116,7 +115,7 @@ impl Model {
 }
 
 /// Calls `work` on the features with one of them shuffled.
-fn with_shuffled<T>(
+pub(crate) fn with_shuffled<T>(
     features: &Features<'_>,
     feature: usize,
     stream: Stream,

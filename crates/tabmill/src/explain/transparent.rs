@@ -68,7 +68,9 @@ impl Model {
     #[doc(hidden)]
     pub fn term_rows(&self, terms: &[Map<String, Value>]) -> Vec<Vec<String>> {
         let is_redundant = |key: &str| {
-            ["above", "up_to"].contains(&key) || (key == "score" && self.points().is_some())
+            ["above", "up_to"].contains(&key)
+                || (key == "score" && self.points().is_some())
+                || (["lower", "upper"].contains(&key) && self.scale() != "value")
         };
         let mut keys: Vec<&String> = terms.first().into_iter().flat_map(Map::keys).collect();
         keys.retain(|&key| !is_redundant(key) && terms.iter().any(|term| !term[key].is_null()));

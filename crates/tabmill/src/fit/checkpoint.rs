@@ -1,4 +1,4 @@
-//! The snapshot of a job, and the check that it is of this job. docs/model-file.md describes it.
+//! The snapshot of a job, and the check that it is of this job. docs/deployment/model-file.md describes it.
 
 use std::io;
 use std::path::PathBuf;

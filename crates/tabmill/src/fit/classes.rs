@@ -1,5 +1,7 @@
 //! Resolves the options about classes: class weights, costs and the positive class.
 
+use std::collections::BTreeMap;
+
 use tabmill_base::text::{listed, quoted};
 use tabmill_base::{Error, OrderFreeSum, Result};
 use tabmill_learn::{DecisionRule, Labels, Objective, Target, Task, rounded_weight};
@@ -55,24 +57,10 @@ pub(crate) fn class_weights(
 /// The decision rule (positive class and costs) that the options ask for.
 pub(crate) fn decision_rule(options: &FitOptions, target: &Target) -> Result<DecisionRule> {
     let task = target.task;
-    let mut costs = Vec::new();
     if options.positive.is_some() && task != Task::Binary {
         return refuse(format!(
             "positive is for two classes, and the task is {task}. Leave it out"
         ));
-    }
-    if !options.cost.is_empty() && !task.has_classes() {
-        return refuse(format!("cost is for classes, and the task is {task}. Leave it out"));
-    }
-    for (label, cost) in &options.cost {
-        if !WEIGHT_RANGE.contains(cost) {
-            return refuse(format!(
-                "cost gives {} the cost {cost}. Give a number from 1e-9 to 1e9",
-                quoted(label)
-            ));
-        }
-        costs.resize(target.classes.len(), 1.0);
-        costs[class_index(target, "cost has", label)?] = *cost;
     }
     let positive = options
         .positive
@@ -84,7 +72,27 @@ pub(crate) fn decision_rule(options: &FitOptions, target: &Target) -> Result<Dec
         scores_first_class: positive == Some(0),
         ..DecisionRule::default()
     };
-    Ok(decision.with_costs(&costs))
+    Ok(decision.with_costs(&costs(&options.cost, target)?))
+}
+
+/// The cost of misclassifying a row of each class. Empty if none is `given`.
+pub(crate) fn costs(given: &BTreeMap<String, f64>, target: &Target) -> Result<Vec<f64>> {
+    let task = target.task;
+    if !given.is_empty() && !task.has_classes() {
+        return refuse(format!("cost is for classes, and the task is {task}. Leave it out"));
+    }
+    let mut costs = Vec::new();
+    for (label, cost) in given {
+        if !WEIGHT_RANGE.contains(cost) {
+            return refuse(format!(
+                "cost gives {} the cost {cost}. Give a number from 1e-9 to 1e9",
+                quoted(label)
+            ));
+        }
+        costs.resize(target.classes.len(), 1.0);
+        costs[class_index(target, "cost has", label)?] = *cost;
+    }
+    Ok(costs)
 }
 
 /// The decision rule of a model that continues training from one with the target `earlier`.

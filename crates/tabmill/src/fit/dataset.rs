@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use tabmill_auto::SplitScheme;
 use tabmill_base::{Note, Result};
 use tabmill_learn::{Direction, FitInput, LabelledData, Labels, Metric, Stored, Target};
-use tabmill_table::{Encoder, Features, Schema, Storage};
+use tabmill_table::{Encoder, Features, Schema, Storage, Table};
 
 use super::spec::FitSpec;
 use crate::data::labelled_table::LabelledTable;
@@ -20,8 +20,8 @@ pub struct TrainSet<'t> {
     pub target: Target,
     pub features: Features<'t>,
     pub labels: Cow<'t, Labels>,
-    /// The table's rows, including those that are left out.
-    pub table_rows: usize,
+    /// The whole table, including the rows that are left out.
+    pub table: &'t Table<'t>,
     pub scheme: SplitScheme,
     pub metric: Metric,
     pub directions: Vec<Option<Direction>>,

@@ -93,9 +93,11 @@ pub fn train_set<'t>(
         labels =
             Cow::Owned(Labels { baseline: labels.baseline.negated(), ..labelled.labels.clone() });
     }
-    let metric = match &options.metric {
-        Some(name) => Metric::from_name(name, &target)?,
-        None => Metric::defaults_for(&target)[0],
+    target.custom_metric.clone_from(&spec.custom_metric);
+    let metric = match (&spec.custom_metric, &options.metric) {
+        (Some(custom), _) => custom.as_metric(&target, &labels)?,
+        (None, Some(name)) => Metric::from_name(name, &target)?,
+        (None, None) => Metric::defaults_for(&target)[0],
     };
     let special_columns = spec.task.columns.iter().map(|(name, _)| name.clone());
     let init_model = spec.init_model.as_ref();
@@ -107,7 +109,7 @@ pub fn train_set<'t>(
         init_model: init_model
             .map(|model| warm_start::arrays(spec, model, signature, &features, context))
             .transpose()?,
-        table_rows: loaded.table().rows(),
+        table: loaded.table(),
         schema,
         read,
         target,

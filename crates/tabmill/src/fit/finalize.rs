@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
 use tabmill_auto::checks::{FeatureStrength, Signal, leak_notes, strengths};
 use tabmill_auto::{Conformal, Diagnostics, ROUTED, SearchConfig, SearchResult, threshold};
 use tabmill_base::{Context, Note, Result};
 use tabmill_learn::{FitInput, Metric, Objective, Target, Task, ValidationScore, rounded_weight};
+use tabmill_table::{Column, Role};
 
 use super::dataset::Dataset;
-use super::leaderboard::leaderboard;
+use super::leaderboard::{constant_scores, leaderboard};
 use super::spec::FitSpec;
 use super::train::Trained;
-use super::{cautious, survival};
+use super::{cautious, classes, survival};
 use crate::data::histogram;
 use crate::model::file;
 use crate::model::out_of_fold::OutOfFold;
@@ -38,6 +40,7 @@ pub fn finalize(
     let mut evidence = ValidationResults {
         order_by: spec.options.order_by.clone(),
         dependence,
+        costs: costs(spec, &target)?,
         ..ValidationResults::default()
     };
 
@@ -67,6 +70,8 @@ pub fn finalize(
             target.decision = decision;
         }
         evidence.diagnostics = Diagnostics::new(&target, &validation.labels, &responses);
+        let input = FitInput { target: &target, ..input };
+        evidence.constant_scores = constant_scores(input, &validation.labels, context)?;
     }
     evidence.timeline = sub_models.models.iter().find_map(|model| model.timeline.clone());
     if let Some(validation) = &result.validation {
@@ -100,6 +105,7 @@ pub fn finalize(
         predictor = Box::new(sub_models.into_predictor(family, predictor, input.schema));
         family = ROUTED;
     }
+    target.custom_metric = None;
     let manifest = Manifest {
         written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
         fingerprint: file::fingerprint(family, &target, input.schema, &predictor.store()),
@@ -122,13 +128,39 @@ pub fn finalize(
     };
     let out_of_fold =
         validation.filter(|_| labels.shard.is_single_process()).and_then(|validation| {
-            OutOfFold::new(validation, input.train.features.rows(), data.train.table_rows)
+            OutOfFold::new(
+                validation,
+                input.train.features.rows(),
+                data.train.table.rows(),
+                kept_columns(spec, data),
+            )
         });
     Ok(Model {
         error_scale_model: residual_model.map(|residual_model| residual_model.predictor.into()),
         out_of_fold: out_of_fold.map(Into::into),
         ..Model::new(manifest, predictor)
     })
+}
+
+/// The identifiers and the columns to keep, if the fit was asked for those.
+fn kept_columns(spec: &FitSpec, data: &Dataset<'_>) -> Vec<Column<'static>> {
+    let Some(names) = &spec.kept_columns else { return Vec::new() };
+    let identifiers = data.train.schema.columns.iter().filter(|column| column.role == Role::Id);
+    let names: IndexSet<&String> = identifiers.map(|column| &column.name).chain(names).collect();
+    names
+        .into_iter()
+        .filter_map(|name| data.train.table.column(name).ok())
+        .map(Column::to_owned)
+        .collect()
+}
+
+/// The costs of the options, or else those of the model that training continues from.
+fn costs(spec: &FitSpec, target: &Target) -> Result<Vec<f64>> {
+    let earlier = spec.init_model.as_ref().filter(|model| model.classes() == target.classes);
+    match earlier {
+        Some(model) if spec.options.cost.is_empty() => Ok(model.manifest.validation.costs.clone()),
+        _ => classes::costs(&spec.options.cost, target),
+    }
 }
 
 /// Measures whether the model beats a constant, and whether one column alone does suspiciously well.

@@ -4,7 +4,7 @@ use tabmill_auto::{
     ENSEMBLE, RowKind, SearchResult, SubModel, TrialSummary, seconds_to_predict, threshold,
 };
 use tabmill_base::{Context, Result};
-use tabmill_learn::{FitInput, Labels, Metric};
+use tabmill_learn::{FitInput, LabelledData, Labels, Metric, Objective};
 
 use crate::{Entry, Scores};
 
@@ -101,6 +101,21 @@ fn entries(
     };
     let trials = result.trials.iter().map(|trial| entry(trial, false));
     [entry(&model, true)].into_iter().chain(trials).collect()
+}
+
+/// The scores of the constant that is best for these `labels`. A custom loss has none.
+pub fn constant_scores(
+    input: FitInput<'_>,
+    labels: &Labels,
+    context: &Context<'_>,
+) -> Result<Option<Scores>> {
+    if input.target.loss == Objective::Custom {
+        return Ok(None);
+    }
+    let weighted = labels.with_fit_weights(input.target);
+    let train = LabelledData { labels: weighted.as_ref().unwrap_or(labels), ..input.train };
+    let constant = FitInput { train, ..input }.constant_scores();
+    scores(input, labels, constant.repeat(labels.rows()), context).map(Some)
 }
 
 /// All metrics of some `raw` scores. One that counts classes sees each row under a threshold that

@@ -7,11 +7,11 @@ use tabmill_table::read::ReadAs;
 use super::dataset::{EvalTable, TrainSet};
 use super::spec::FitSpec;
 use super::{names, warm_start};
-use crate::Input;
 use crate::data::input::SourceTable;
 use crate::data::labelled_table::LabelledTable;
 use crate::data::labels::LabelReader;
 use crate::data::read_plan::ReadPlan;
+use crate::{Input, Model};
 
 /// Reads the training table: freely, or for a warm start as its model reads tables.
 pub fn train_table<'a>(
@@ -45,7 +45,15 @@ pub fn train_table<'a>(
     };
     plan.memory_budget = spec.memory_budget;
     plan.request(options.fold_column(), ReadAs::Text);
-    Ok(SourceTable { source, loaded: source.read(&plan, storage, context)? })
+    if let Some(names) = &spec.kept_columns {
+        let identifiers = spec.init_model.iter().flat_map(Model::identifiers);
+        names.iter().chain(identifiers).for_each(|name| plan.keep_if_unread(name));
+    }
+    let loaded = source.read(&plan, storage, context)?;
+    for name in spec.kept_columns.iter().flatten() {
+        loaded.table().column(name).map_err(|error| source.add_context(error))?;
+    }
+    Ok(SourceTable { source, loaded })
 }
 
 fn check_tables(spec: &FitSpec, valid: &[Input<'_>]) -> Result<()> {

@@ -13,6 +13,7 @@ pub(crate) mod monotone;
 mod names;
 mod remote;
 mod scheme;
+mod selection;
 mod sharded;
 mod spec;
 mod split;
@@ -26,8 +27,8 @@ use std::sync::Arc;
 
 use tabmill_auto::Executor;
 use tabmill_base::clock::Stopwatch;
-use tabmill_base::{Context, Observer, Result, Shard, Silent, catch_panic};
-use tabmill_learn::{Checkpoint, CustomLoss};
+use tabmill_base::{Context, Error, Observer, Result, Shard, Silent, catch_panic};
+use tabmill_learn::{Checkpoint, CustomLoss, CustomMetric, SharedMetric};
 
 use self::checkpoint::SnapshotFile;
 use self::dataset::Dataset;
@@ -77,9 +78,13 @@ impl Trainer {
         let spec =
             &self.spec.for_table(&table, snapshot.as_ref().and_then(SnapshotFile::origin))?;
         let labels = encode::labels(spec, &table, &cluster.shard)?;
+        let (spec, selection) =
+            selection::select(spec, &table, &labels, !valid.is_empty(), context)?;
+        let spec = &*spec;
         let train_set = encode::train_set(spec, &table, &labels, &cluster.shard, context)?;
         let eval_tables = load::eval_tables(spec, &train_set, valid, storage, context)?;
         let mut data = Dataset::new(spec, &train_set, &eval_tables, storage)?;
+        data.notes.extend(selection.note.clone());
 
         let snapshot = snapshot.map(|file| file.for_job(spec, &mut data, context)).transpose()?;
         let checkpoint = snapshot.as_ref().map(|snapshot| snapshot as _).or(cluster.checkpoint);
@@ -88,6 +93,7 @@ impl Trainer {
             split::split(spec, &data, structure::orders_by_sub_model(spec, &data), context)?;
         let structure = structure::find(spec, &data, &mut split, context)
             .map_err(|error| source.add_context(error))?;
+        selection.restrict(&mut split.splits);
         let plan = train::plan(spec, &data, &split, stopwatch, cluster.executor);
         let trained = train::train(spec, plan, &split, structure, checkpoint, context)?;
         finalize::finalize(spec, plan, &data, trained, context)
@@ -118,6 +124,28 @@ impl Trainer {
     pub fn with_loss(mut self, loss: Arc<dyn CustomLoss>) -> Result<Self> {
         self.spec = self.spec.with_custom_loss(loss)?;
         Ok(self)
+    }
+
+    /// Follows `metric` in early stopping and in the choice of the ensemble. Whether higher is better
+    /// is found by scoring right and shuffled predictions.
+    ///
+    /// # Errors
+    /// If the options ask for snapshots.
+    pub fn with_metric(mut self, metric: Arc<dyn CustomMetric>) -> Result<Self> {
+        if self.spec.options.checkpoint.is_some() {
+            return Err(Error::parameter(
+                "a snapshot cannot tell whether a metric function has changed. Leave checkpoint out",
+            ));
+        }
+        self.spec.custom_metric = Some(SharedMetric(metric));
+        Ok(self)
+    }
+
+    /// Lets [`Model::oof`] repeat the table's identifiers, and these `columns`.
+    #[must_use]
+    pub fn keeping(mut self, columns: Vec<String>) -> Self {
+        self.spec.kept_columns = Some(columns);
+        self
     }
 
     /// Adds rounds or epochs to `model`, whose columns, classes and loss then hold for the new table.

@@ -48,6 +48,7 @@ impl Trainer {
         let unsupported = [
             ("cv", spec.options.cv.is_some()),
             ("checkpoint", spec.options.checkpoint.is_some()),
+            ("max_features", spec.options.max_features.is_some()),
             ("init_model", spec.init_model.is_some()),
         ];
         let problem = match &spec.task.loss {

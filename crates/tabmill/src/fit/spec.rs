@@ -8,7 +8,7 @@ use tabmill_auto::SearchMode;
 use tabmill_base::memory::parse_size;
 use tabmill_base::{Error, Result, catch_panic};
 use tabmill_device::Policy;
-use tabmill_learn::{CustomLoss, Family, FeatureInput, Objective, WarmStart};
+use tabmill_learn::{CustomLoss, Family, FeatureInput, Objective, SharedMetric, WarmStart};
 use tabmill_table::{Column, Declared, Storage, TextUse};
 
 use super::candidates::{Candidates, has_text_role};
@@ -42,6 +42,9 @@ pub struct FitSpec {
     pub memory_budget: Option<usize>,
     pub device_policy: Policy,
     pub custom_loss: Option<Arc<dyn CustomLoss>>,
+    pub custom_metric: Option<SharedMetric>,
+    /// If set, out-of-fold predictions come with the identifiers and with these columns.
+    pub kept_columns: Option<Vec<String>>,
     pub init_model: Option<Model>,
     /// Of a larger table, only a sample is used.
     pub max_rows: Option<usize>,
@@ -83,6 +86,8 @@ impl FitSpec {
             memory_budget,
             device_policy,
             custom_loss: None,
+            custom_metric: None,
+            kept_columns: None,
             init_model: None,
             max_rows: None,
             snapshot_origin: None,
@@ -106,6 +111,8 @@ impl FitSpec {
     fn with_options(&self, options: &FitOptions) -> Result<Self> {
         let mut spec = Self {
             custom_loss: self.custom_loss.clone(),
+            custom_metric: self.custom_metric.clone(),
+            kept_columns: self.kept_columns.clone(),
             init_model: self.init_model.clone(),
             max_rows: self.max_rows,
             ..Self::new(options)?

@@ -60,8 +60,10 @@ pub fn plan<'a>(
             && spec.options.cv.is_none()
             && data.eval_sets.is_empty(),
         embed: spec.options.embed.as_deref(),
-        // Other machines do not see the snapshot, and would split the rows otherwise.
-        executor: executor.filter(|_| spec.snapshot_origin.is_none()),
+        // Other machines do not see the snapshot, and would split the rows otherwise. Nor do they
+        // repeat the choice of features.
+        executor: executor
+            .filter(|_| spec.snapshot_origin.is_none() && spec.options.max_features.is_none()),
         device_policy: &spec.device_policy,
         sub_model: None,
     }
@@ -150,7 +152,10 @@ fn doubtful_score_note(spec: &FitSpec, input: FitInput<'_>) -> Option<Note> {
         "if the initial model learned from these rows, the score is optimistic and early stopping is \
          misled. Give a validation table"
             .to_owned()
-    } else if input.target.loss == Objective::Custom && spec.options.metric.is_none() {
+    } else if input.target.loss == Objective::Custom
+        && spec.options.metric.is_none()
+        && spec.custom_metric.is_none()
+    {
         format!(
             "the score and early stopping follow {}, not the loss function. Choose a metric that suits it",
             input.metric

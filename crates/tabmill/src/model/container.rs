@@ -1,5 +1,5 @@
 //! The container of model and checkpoint files: a safetensors file that holds a JSON manifest and
-//! arrays. Its last 32 bytes are the SHA-256 of everything before them. See docs/model-file.md.
+//! arrays. Its last 32 bytes are the SHA-256 of everything before them. See docs/deployment/model-file.md.
 
 use std::borrow::Cow;
 use std::collections::HashMap;

@@ -1,4 +1,4 @@
-//! Exports a model as an ONNX graph from raw columns to predictions. See docs/export.md.
+//! Exports a model as an ONNX graph from raw columns to predictions. See docs/deployment/export.md.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Saves and loads the model file. See docs/model-file.md.
+//! Saves and loads the model file. See docs/deployment/model-file.md.
 
 use std::collections::HashSet;
 use std::hash::Hash;

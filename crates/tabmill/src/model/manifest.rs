@@ -1,4 +1,4 @@
-//! The JSON part of a model file. See docs/model-file.md.
+//! The JSON part of a model file. See docs/deployment/model-file.md.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use tabmill_learn::{Direction, SpecialColumns, Target};
 use tabmill_table::{Schema, Summary};
 
 use crate::data::read_plan::ReadSettings;
-use crate::{Entry, ReadOptions};
+use crate::{Entry, ReadOptions, Scores};
 
 /// Everything in a model file except the predictor's arrays.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +59,12 @@ pub(crate) struct ValidationResults {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub longest_duration: Option<f64>,
     pub signal: Option<Signal>,
+    /// The scores of the best constant prediction, on the rows of the first score.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub constant_scores: Option<Scores>,
+    /// The cost of misclassifying a row of each class, if the user gave costs.
+    #[serde(rename = "misclassification_costs", skip_serializing_if = "Vec::is_empty")]
+    pub costs: Vec<f64>,
     pub strengths: Vec<Strength>,
     pub conformal: Option<Conformal>,
     pub diagnostics: Diagnostics,

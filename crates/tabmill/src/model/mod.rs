@@ -26,7 +26,7 @@ pub(crate) use self::manifest::{Manifest, ValidationResults};
 pub use self::manifest::{RowDependence, Strength};
 use crate::data::read_plan::ReadPlan;
 use crate::model::out_of_fold::OutOfFold;
-use crate::{Entry, PredictOptions, families};
+use crate::{Entry, PredictOptions, Scores, families};
 
 /// A trained pipeline from raw columns to predictions. It may be used from many threads at once.
 #[derive(Clone)]
@@ -188,6 +188,11 @@ impl Model {
     /// The model's gain over a constant prediction on held-out rows, if enough were held out.
     pub fn signal(&self) -> Option<&Signal> {
         self.manifest.validation.signal.as_ref()
+    }
+
+    /// The scores of the best constant prediction, on the rows of the leaderboard's first score.
+    pub fn constant_scores(&self) -> Option<&Scores> {
+        self.manifest.validation.constant_scores.as_ref()
     }
 
     /// The time or the repeated entity that makes rows alike, if one was given or found.

@@ -1,7 +1,7 @@
 //! Out-of-fold scores: each training row's raw score from a model that was not trained on it.
 
 use tabmill_learn::ValidationScore;
-use tabmill_table::Rows;
+use tabmill_table::{Column, Rows};
 
 pub(crate) struct OutOfFold {
     /// The number of rows in the training table, including those that were left out.
@@ -10,6 +10,8 @@ pub(crate) struct OutOfFold {
     rows: Vec<usize>,
     /// Their raw scores, row-major, with the baseline added.
     raw: Vec<f64>,
+    /// Columns of the table, to repeat beside the predictions.
+    pub kept: Vec<Column<'static>>,
 }
 
 impl OutOfFold {
@@ -19,6 +21,7 @@ impl OutOfFold {
         validation: ValidationScore,
         used_rows: &Rows<'_>,
         table_rows: usize,
+        kept: Vec<Column<'static>>,
     ) -> Option<Self> {
         let ValidationScore { labels, rows, mut scores, .. } = validation;
         labels.baseline.add_to(&mut scores);
@@ -33,6 +36,7 @@ impl OutOfFold {
             table_rows,
             rows: rows.iter().map(|&row| used_rows.at(row)).collect(),
             raw: scores,
+            kept,
         })
     }
 

@@ -126,7 +126,7 @@ pub struct FitOptions {
     #[allowed("a mapping from classes to numbers")]
     #[flag(long = "cost", value_name = "LABEL=X", heading = Classes, position = 1,
         allows_hyphen = true,
-        help = "The cost of missing a row of a class, where the others cost 1; may be repeated")]
+        help = "The cost of misclassifying a row of a class, where the others cost 1; may be repeated")]
     pub cost: BTreeMap<String, f64>,
 
     /// A saved model to add rounds or epochs to.
@@ -322,6 +322,12 @@ pub struct FitOptions {
     #[flag(long = "series", value_name = "COL", heading = Validation, position = 7,
         help = "With --horizon, a column that names each row's series; may be repeated")]
     pub series: Vec<String>,
+
+    /// The maximum number of features. They are chosen by held-out loss, and the others are dropped.
+    #[allowed("a whole number above 0")]
+    #[flag(long = "max-features", value_name = "N", heading = Columns, position = 8,
+        help = "Keep only the N features that lower the held-out loss most, so that predict needs no others")]
+    pub max_features: Option<usize>,
 }
 }
 

@@ -10,7 +10,7 @@ use tabmill_learn::{Baseline, Task, read_weights};
 use tabmill_table::parse::NotationResolver;
 use tabmill_table::read::ReadAs;
 use tabmill_table::write::Format;
-use tabmill_table::{Features, Role, Rows, Table};
+use tabmill_table::{Column, Features, Role, Rows, Table};
 
 use crate::data::input::Stream;
 use crate::data::labels;
@@ -63,11 +63,7 @@ impl Model {
             }
             self.check_reasons(options)?;
             let notes = self.check_uncertainty_options(options)?;
-            let mut plan = self.read_plan(options)?;
-            plan.keeps_empty_rows = true;
-            plan.request(self.offset_columns(), ReadAs::Number);
-            self.identifiers().chain(&options.keep).for_each(|name| plan.keep(name));
-            let stream = input.stream(plan, &context)?;
+            let stream = self.stream_with_kept(input, options, &context)?;
             let scorer = BatchScorer { model: self, options, stream, notes };
             Ok(PredictionBatches { scorer, context })
         })
@@ -156,8 +152,38 @@ impl Model {
         }
     }
 
-    fn identifiers(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn identifiers(&self) -> impl Iterator<Item = &String> {
         self.schema().columns.iter().filter(|column| column.role == Role::Id).map(|id| &id.name)
+    }
+
+    /// Opens a table in which each row gets a result, beside its [kept columns](Self::kept_columns).
+    pub(crate) fn stream_with_kept<'a>(
+        &'a self,
+        input: Input<'a>,
+        options: &'a PredictOptions,
+        context: &Context<'_>,
+    ) -> Result<Stream<'a>> {
+        let mut plan = self.read_plan(options)?;
+        plan.keeps_empty_rows = true;
+        plan.request(self.offset_columns(), ReadAs::Number);
+        self.identifiers().chain(&options.keep).for_each(|name| plan.keep(name));
+        input.stream(plan, context)
+    }
+
+    /// Copies of the identifiers that a batch has, and of the columns to keep.
+    pub(crate) fn kept_columns(
+        &self,
+        table: &Table<'_>,
+        options: &PredictOptions,
+    ) -> Result<Vec<Column<'static>>> {
+        let lookup = self.encoder.lookup(table);
+        let mut seen = IndexSet::new();
+        let mut kept = Vec::new();
+        for name in self.identifiers().filter(|name| lookup.contains(name)).chain(&options.keep) {
+            let column = lookup.column(name)?;
+            kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
+        }
+        Ok(kept)
     }
 }
 
@@ -166,16 +192,7 @@ impl BatchScorer<'_> {
         let Self { model, options, stream, notes } = self;
         let score_batch = || {
             stream.next(context, |table, resolver, originals| {
-                let lookup = model.encoder.lookup(table);
-                let target = &model.manifest.target;
-                let names =
-                    model.identifiers().filter(|name| lookup.contains(name)).chain(&options.keep);
-                let mut seen = IndexSet::new();
-                let mut kept = Vec::new();
-                for name in names {
-                    let column = lookup.column(name)?;
-                    kept.extend(seen.insert(column.name()).then(|| column.to_owned()));
-                }
+                let kept = model.kept_columns(table, options)?;
                 let (features, baseline, mut batch_notes) =
                     model.encode_batch(table, resolver, options, context)?;
                 let mut raw = match options.rounds {
@@ -190,8 +207,7 @@ impl BatchScorer<'_> {
                     Vec::new()
                 };
                 baseline.add_to(&mut raw);
-                let mut target = target.clone();
-                target.decision.threshold = options.threshold.or(target.decision.threshold);
+                let target = model.target_with_threshold(options.threshold)?;
                 let mut predictions = Predictions::new(target.clone(), raw, context)?;
                 let responses = predictions.responses();
                 let intervals = options

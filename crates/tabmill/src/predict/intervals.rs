@@ -5,12 +5,26 @@ use tabmill_base::math::exp;
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Error, Note, Result};
 use tabmill_device::DeviceHandle;
-use tabmill_learn::Task;
+use tabmill_learn::{Target, Task};
 use tabmill_table::Features;
 
 use crate::{Model, PredictOptions};
 
 impl Model {
+    /// The target, with any `threshold` in place of the model's own.
+    pub(crate) fn target_with_threshold(&self, threshold: Option<f64>) -> Result<Target> {
+        check_probability("the threshold", threshold)?;
+        let mut target = self.manifest.target.clone();
+        if threshold.is_some() && target.task != Task::Binary {
+            return Err(Error::parameter(format!(
+                "a threshold is for two classes, and this is a {} model. Leave it out",
+                target.task
+            )));
+        }
+        target.decision.threshold = threshold.or(target.decision.threshold);
+        Ok(target)
+    }
+
     /// Checks that the model can give the threshold, intervals and sets that the options ask for.
     /// Returns notes on what may make their coverage inexact.
     pub(crate) fn check_uncertainty_options(&self, options: &PredictOptions) -> Result<Vec<Note>> {
@@ -18,10 +32,7 @@ impl Model {
         let task_error = |purpose: &str| {
             Err(Error::parameter(format!("{purpose}, and this is a {task} model. Leave it out")))
         };
-        check_probability("the threshold", options.threshold)?;
-        if options.threshold.is_some() && task != Task::Binary {
-            return task_error("a threshold is for two classes");
-        }
+        self.target_with_threshold(options.threshold)?;
         check_probability("the interval's level", options.interval)?;
         if options.interval.is_some() && task != Task::Regression {
             return task_error("intervals are for regression");

@@ -51,6 +51,7 @@ impl Model {
             "positive": self.positive(),
             "threshold": self.threshold(),
             "costs": target.decision.costs,
+            "constant_scores": self.constant_scores(),
             "signal": self.signal(),
             "dependence": self.dependence(),
             "order_by": self.manifest.validation.order_by,

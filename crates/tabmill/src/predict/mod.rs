@@ -2,7 +2,6 @@
 
 pub(crate) mod batches;
 pub(crate) mod binning;
-pub(crate) mod evaluate;
 pub(crate) mod forecast;
 pub(crate) mod intervals;
 pub(crate) mod metadata;
@@ -134,8 +133,10 @@ impl Model {
         let target = &self.manifest.target;
         let raw = out_of_fold.raw_scores(target.outputs());
         catch_panic(|| {
-            Predictions::new(target.clone(), raw, &Context::new(Some(1), &Silent)?)
-                .map(Predictions::with_missing_responses)
+            let mut predictions =
+                Predictions::new(target.clone(), raw, &Context::new(Some(1), &Silent)?)?;
+            predictions.extras.kept = out_of_fold.kept.iter().map(Column::to_owned).collect();
+            Ok(predictions.with_missing_responses())
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Reason codes: the few columns that contribute most to each row's score.
+//! Reason codes: the few columns that push each row's score furthest in one direction.
 
 use tabmill_base::{Context, Error, Result};
 use tabmill_learn::Target;
@@ -22,8 +22,8 @@ pub(crate) struct Reasons {
     pub names: Vec<String>,
     /// The number of reasons per row.
     pub per_row: usize,
-    /// Each row's reasons, row-major, the largest in magnitude first.
-    pub top: Vec<Reason>,
+    /// Each row's reasons, row-major, the strongest first. A row may have fewer than others.
+    pub top: Vec<Option<Reason>>,
 }
 
 impl Model {
@@ -38,6 +38,27 @@ impl Model {
             _ => return Ok(()),
         };
         Err(Error::parameter(problem))
+    }
+
+    /// The features whose `contributions` to one score are reasons, the strongest first.
+    ///
+    /// They push towards the positive class or the class of that score. For a number they push the
+    /// way in which the row differs from the average.
+    #[doc(hidden)]
+    pub fn rank_reasons(&self, contributions: &[f64]) -> Vec<usize> {
+        let target = &self.manifest.target;
+        let is_downward = match target.task.has_probabilities() {
+            // A stored model may score the second class although the first is positive.
+            true => target.positive_class() == 0 && !target.decision.scores_first_class,
+            false => contributions.iter().sum::<f64>() < 0.0,
+        };
+        let push = |feature: usize| {
+            if is_downward { -contributions[feature] } else { contributions[feature] }
+        };
+        let mut features =
+            Vec::from_iter((0..contributions.len()).filter(|&feature| push(feature) > 0.0));
+        features.sort_by(|&a, &b| push(b).total_cmp(&push(a)));
+        features
     }
 
     /// The top `count` reasons of each row. In multiclass they explain the predicted class.
@@ -66,12 +87,14 @@ impl Model {
                 } else {
                     target.point_output(0)
                 };
-                let contributions = values[output..].iter().step_by(outputs).enumerate();
-                let mut ranked: Vec<Reason> = contributions
-                    .map(|(feature, &contribution)| Reason { feature, contribution })
-                    .collect();
-                ranked.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
-                reasons.top.extend(&ranked[..reasons.per_row]);
+                let contributions =
+                    Vec::from_iter(values[output..].iter().step_by(outputs).copied());
+                let ranked = self.rank_reasons(&contributions);
+                reasons.top.extend((0..reasons.per_row).map(|rank| {
+                    ranked
+                        .get(rank)
+                        .map(|&feature| Reason { feature, contribution: contributions[feature] })
+                }));
             }
         }
         Ok(reasons)

@@ -21,6 +21,10 @@ pub fn section(title: &str, html: &str) -> String {
     }
 }
 
+pub fn subsection(title: &str, html: &str) -> String {
+    format!("<h3>{}</h3>{html}", escape(title))
+}
+
 pub fn figure(title: &str, subtitle: &str, html: &str) -> String {
     format!(
         "<figure><figcaption>{}<small>{}</small></figcaption>{html}</figure>",

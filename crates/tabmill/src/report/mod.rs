@@ -1,17 +1,20 @@
 //! The model report: one HTML page that has no script and loads nothing.
 
 mod chart;
+mod decisions;
 mod html;
 mod partial_dependence;
+mod summary;
 mod terms;
 mod timeline;
 mod validation;
 
-use tabmill_base::text::{count, duration, grouped, number};
-use tabmill_base::{ErrorKind, Observer, Result, catch_panic};
+use tabmill_base::text::{count, number};
+use tabmill_base::{Error, ErrorKind, Observer, Result, catch_panic};
 
-use self::html::{bars, cards, escape, figure, list, paragraph, section, table, tiles};
-use crate::{Entry, Input, Model, PredictOptions, Scores};
+use self::html::{bars, cards, escape, figure, list, paragraph, section, table};
+use crate::evaluate::DEFAULT_RESAMPLES;
+use crate::{Entry, Input, Model, PredictOptions};
 
 const MAX_IMPORTANCE_BARS: usize = 12;
 
@@ -28,20 +31,41 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<String> {
+        self.report_beside(None, table, options, observer)
+    }
+
+    /// [`Self::report`], with any `other` model [compared](Self::compare) on the table.
+    ///
+    /// # Errors
+    /// Also if the two cannot be compared.
+    pub fn report_beside(
+        &self,
+        other: Option<&Self>,
+        table: Option<Input<'_>>,
+        options: &PredictOptions,
+        observer: &dyn Observer,
+    ) -> Result<String> {
+        if table.is_none()
+            && (other.is_some() || options.by.is_some() || options.threshold.is_some())
+        {
+            return Err(Error::parameter(
+                "by, threshold and compare are about a table with the target. Give one",
+            ));
+        }
         catch_panic(|| {
             let effects = partial_dependence::section(self, table, options, observer)?;
+            let lift = &self.manifest.validation.diagnostics.lift;
+            let figures = timeline::figures(self)
+                + &validation::figures(self)
+                + &decisions::lift_figures(self, lift);
             let sections = [
-                self.headline(),
-                section("Notes", &self.note_list()),
+                summary::sections(self),
                 section("Leaderboard", &html::table("", self.leaderboard_rows())),
-                section(
-                    "On held-out rows",
-                    &cards(&(timeline::figures(self) + &validation::figures(self))),
-                ),
+                section("On held-out rows", &(cards(&figures) + &decisions::lift_table(lift))),
                 section(
                     "On the given table",
                     &table
-                        .map(|input| self.scores_on(input, options, observer))
+                        .map(|input| self.scores_on(other, input, options, observer))
                         .transpose()?
                         .unwrap_or_default(),
                 ),
@@ -101,12 +125,12 @@ impl Model {
         let scored_on = self.leaderboard().first().and_then(|entry| entry.scored_on.as_ref());
         let decision = match target.decision.threshold {
             Some(threshold) => format!(
-                " It gives {} from a probability of {}.",
+                " It predicts {} from a probability of {}.",
                 target.class_names[target.positive_class()],
                 number(Some(threshold))
             ),
             None if target.decision.costs.is_empty() => String::new(),
-            None => " It gives the class with the lowest expected cost.".to_owned(),
+            None => " It predicts the class with the lowest expected cost.".to_owned(),
         };
         let kind = self.leaderboard().first().and_then(|entry| entry.rows);
         let method = match (scored_on, kind) {
@@ -161,40 +185,30 @@ impl Model {
         [header.map(String::from).collect()].into_iter().chain(entries.iter().map(row)).collect()
     }
 
-    fn headline(&self) -> String {
-        let best = self.leaderboard().first();
-        let scores = best.into_iter().flat_map(|entry| score_tiles(&entry.scores));
-        let time = best.map(|entry| ("trained in".to_owned(), duration(entry.fit_time)));
-        let signal =
-            self.signal().map(|signal| format!(" Held out, {signal}.")).unwrap_or_default();
-        paragraph(&format!("A {}.", self.description()))
-            + &tiles(scores.chain(self.other_headlines()).chain(time))
-            + &paragraph(&(self.validation_summary() + &signal))
-    }
-
     fn note_list(&self) -> String {
         list("notes", self.notes().iter().map(|note| &*note.message))
     }
 
     fn scores_on(
         &self,
+        other: Option<&Self>,
         input: Input<'_>,
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<String> {
+        let is_required = other.is_some() || options.by.is_some();
         if matches!(input, Input::StandardInput) {
             return Ok(paragraph("It was not scored, since standard input can be read only once."));
         }
-        match self.evaluate_with(input, &[], options, observer) {
-            Ok(evaluation) => {
-                Ok(tiles(
-                    score_tiles(&evaluation.scores)
-                        .chain([("rows".to_owned(), grouped(evaluation.rows))]),
-                ) + &paragraph(
-                    "If the model was trained on these rows, this says little of new ones.",
-                ) + &list("notes", evaluation.notes.iter().map(|note| &*note.message)))
-            }
-            Err(error) if error.kind() == ErrorKind::Data => Ok(paragraph(
+        let resamples = options.resamples.or(Some(DEFAULT_RESAMPLES));
+        let options = &PredictOptions { resamples, ..options.clone() };
+        let evaluation = match other {
+            Some(other) => self.compare(other, input, &[], options, observer),
+            None => self.evaluate_with(input, &[], options, observer),
+        };
+        match evaluation {
+            Ok(evaluation) => Ok(decisions::evaluation(self, &evaluation)),
+            Err(error) if error.kind() == ErrorKind::Data && !is_required => Ok(paragraph(
                 "It was not scored, since it lacks the target, or has values there that the model does not know.",
             )),
             Err(error) => Err(error),
@@ -232,8 +246,4 @@ impl Model {
         });
         table("words", [header].into_iter().chain(rows))
     }
-}
-
-fn score_tiles(scores: &Scores) -> impl Iterator<Item = (String, String)> {
-    scores.iter().map(|(name, score)| (name.to_owned(), number(score)))
 }

@@ -82,12 +82,20 @@ pub fn reasons(
                 number(Some(contribution))
             )
         });
+        let reasons = reasons.chain(std::iter::repeat(String::new())).take(REASONS);
         [(row + 1).to_string(), prediction].into_iter().chain(reasons).collect()
     };
     let header = ["row".to_owned(), "prediction".to_owned()]
         .into_iter()
-        .chain((1..=batch.reasons(0).len()).map(|rank| format!("reason {rank}")));
-    let about = "For the first rows of the table, the columns that move the score furthest from that of the mean training row.";
+        .chain((1..=REASONS).map(|rank| format!("reason {rank}")));
+    let direction = match model.positive() {
+        Some(class) => format!("towards {class}"),
+        None if model.classes().is_empty() => "away from the average".to_owned(),
+        None => "towards the predicted class".to_owned(),
+    };
+    let about = &format!(
+        "For the first rows of the table, the columns that push the score furthest {direction}."
+    );
     Ok(paragraph(about)
         + &table(
             "words",

@@ -11,7 +11,7 @@ use crate::Model;
 const CURVE_POINTS: usize = 150;
 
 pub fn figures(model: &Model) -> String {
-    let Diagnostics { roc, calibration, confusion, residuals } =
+    let Diagnostics { roc, calibration, confusion, residuals, .. } =
         &model.manifest.validation.diagnostics;
     let positive = model
         .positive()
@@ -38,7 +38,7 @@ pub fn figures(model: &Model) -> String {
         chart.dots(0, calibration.iter().copied());
         html += &figure(
             "Calibration",
-            &format!("How often {event} came true"),
+            &format!("The observed frequency of {event}"),
             &chart.svg("predicted probability"),
         );
     }
@@ -54,8 +54,8 @@ pub fn figures(model: &Model) -> String {
             .into_iter()
             .chain(names.iter().zip(confusion).map(row));
         html += &figure(
-            "Confusion",
-            "A line for each true class, a column for each predicted one",
+            "Confusion matrix",
+            "Actual classes in rows, predicted classes in columns",
             &table("", rows),
         );
     }
@@ -71,7 +71,7 @@ pub fn figures(model: &Model) -> String {
         chart.dots(0, curve(3));
         html += &figure(
             "Residuals",
-            "Actual less predicted: the median, the middle half and 90%",
+            "Actual minus predicted: the median, the middle half and 90%",
             &chart.svg(&format!("predicted {}", model.targets()[0])),
         );
     }

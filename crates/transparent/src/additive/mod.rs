@@ -92,7 +92,7 @@ impl Learner for Parameters {
         let (BoostResult { model, scores, history, pairs }, remark) = match validation.folds {
             [_, _, ..] => (
                 booster::run(self, input, validation.folds, context)?,
-                ", which also chose when to stop; the model is the mean of the folds, with pairs that were chosen again on all rows",
+                " with early stopping; the model is the mean of the folds, with pairs that were chosen again on all rows",
             ),
             folds => {
                 let mut result = input.with_rows(

@@ -3,6 +3,7 @@
 mod axis;
 mod explain;
 mod export;
+mod inference;
 mod store;
 mod table;
 mod term;

@@ -1,4 +1,4 @@
-//! Saving and loading the arrays of a model file, which docs/model-file.md describes.
+//! Saving and loading the arrays of a model file, which docs/deployment/model-file.md describes.
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Task, Tensor};

@@ -6,6 +6,7 @@ use tabmill_learn::{Target, TermKind};
 use tabmill_table::parse::iso_time;
 use tabmill_table::{ColumnSchema, Role, Schema};
 
+use super::inference::WaldTest;
 use super::{Axis, Term, TermModel};
 
 const INTERCEPT: &str = "(intercept)";
@@ -47,7 +48,9 @@ impl Bin<'_> {
             Some(time) => json!(time).to_string(),
             None => format!("{value:?}").trim_end_matches(".0").to_owned(),
         };
+        let answer = self.interval.and_then(|[low, high]| column.boolean_condition(low, high));
         let values = match self.interval.map(|bounds| bounds.map(|bound| bound.map(edge))) {
+            _ if answer.is_some() => answer.map(str::to_owned),
             Some([None, None]) => Some("present".to_owned()),
             Some([Some(low), None]) => Some(format!("> {low}")),
             Some([None, Some(high)]) => Some(format!("<= {high}")),
@@ -80,6 +83,7 @@ struct TableRow<'a> {
     bins: &'a [(&'a ColumnSchema, &'a Bin<'a>)],
     value: f64,
     error: f64,
+    test: Option<&'a WaldTest>,
 }
 
 type Fields = Vec<(&'static str, Setting)>;
@@ -110,12 +114,20 @@ impl TableRow<'_> {
         } else {
             None
         };
+        let [lower, upper] =
+            self.test.map_or([f64::NAN; 2], |test| test.interval(self.value, self.error));
+        let ratio = |value: f64| json!((has_ratios && !value.is_nan()).then(|| exp(value)));
         vec![
             ("term", json!(Self::joined(names, " × ").unwrap_or(INTERCEPT.into()))),
             ("level", json!(Self::joined(self.bins.iter().map(|(_, bin)| bin.level()), " × "))),
             ("coefficient", json!(self.value)),
             ("error", json!(self.error)),
-            ("relativity", json!(has_ratios.then(|| exp(self.value)))),
+            ("lower", json!(lower)),
+            ("upper", json!(upper)),
+            ("p_value", json!(self.test.map(|test| test.p_value(self.value, self.error)))),
+            ("relativity", ratio(self.value)),
+            ("relativity_lower", ratio(lower)),
+            ("relativity_upper", ratio(upper)),
             ("if_missing", json!(fill)),
         ]
     }
@@ -190,6 +202,8 @@ impl TableRow<'_> {
 pub fn term_table(model: &TermModel, schema: &Schema, target: &Target) -> Vec<Settings> {
     let columns: Vec<_> = schema.features().collect();
     let outputs = target.output_names();
+    let test = WaldTest::new(model, target);
+    let test = test.as_ref();
     let mut table = Vec::new();
     for term in &model.terms {
         let numbers: Vec<_> = term.factors.iter().map(|factor| columns[factor.feature]).collect();
@@ -218,9 +232,15 @@ pub fn term_table(model: &TermModel, schema: &Schema, target: &Target) -> Vec<Se
                 };
                 if is_shown {
                     let value = target.oriented(value);
-                    let fields =
-                        TableRow { term, factor_columns: &numbers, bins: &bins, value, error }
-                            .fields(model, target);
+                    let fields = TableRow {
+                        term,
+                        factor_columns: &numbers,
+                        bins: &bins,
+                        value,
+                        error,
+                        test,
+                    }
+                    .fields(model, target);
                     let cells = (outputs.len() > 1)
                         .then(|| ("output", json!(name)))
                         .into_iter()

@@ -156,7 +156,9 @@ fn condition(schema: &ColumnSchema, bins: &ColumnBins, missing_bin: u8, rule: Sp
                 }
                 Some(&edge) => match iso_time(edge).filter(|_| schema.role == Role::Datetime) {
                     Some(time) => format!("<= {}", quoted(time)),
-                    None => format!("<= {edge:?}"),
+                    None => schema
+                        .boolean_condition(None, Some(edge))
+                        .map_or_else(|| format!("<= {edge:?}"), str::to_owned),
                 },
                 None => "present".to_owned(),
             })

@@ -135,6 +135,55 @@ impl TreeShap {
             add(branch.column, contribution);
         }
     }
+
+    /// Calls `add` with the terms of the interaction value of each ordered pair of columns. A column's
+    /// values with all columns, itself included, add up to its Shapley value.
+    ///
+    /// At a leaf, a pair gets half of `value * (o - z) * (o' - z')` times the integral of the other
+    /// columns' product.
+    pub fn explain_interactions(
+        &self,
+        bin: impl Fn(usize) -> u8,
+        workspace: &mut ShapWorkspace,
+        mut add: impl FnMut([usize; 2], f64),
+    ) {
+        self.explain(bin, workspace, |column, value| add([column; 2], value));
+        let ShapWorkspace { follows, products, .. } = workspace;
+        let points = self.quadrature.len();
+        let mut path = Vec::new();
+        let mut superseded = Vec::new();
+        let mut slopes = Vec::new();
+        for (leaf, Branch { value, .. }) in self.branches.iter().enumerate() {
+            path.clear();
+            superseded.clear();
+            slopes.clear();
+            let start = Some(leaf).filter(|_| *value != 0.0);
+            for index in std::iter::successors(start, |&index| self.branches[index].parent) {
+                let Branch { column, same_column, fraction, .. } = self.branches[index];
+                superseded.extend(same_column);
+                if !superseded.contains(&index) {
+                    let change = f64::from(follows[index]) - fraction;
+                    path.push(column);
+                    slopes.extend(
+                        self.quadrature.iter().map(|[t, _]| change / (fraction + change * t)),
+                    );
+                }
+            }
+            for (first, &one) in path.iter().enumerate() {
+                for (second, &other) in path[..first].iter().enumerate() {
+                    let integrand = |(point, [_, weight]): (usize, &[f64; 2])| {
+                        let slope = |position: usize| slopes[position * points + point];
+                        weight * products[leaf * points + point] * slope(first) * slope(second)
+                    };
+                    let integral: f64 = self.quadrature.iter().enumerate().map(integrand).sum();
+                    for [column, partner] in [[one, other], [other, one]] {
+                        add([column, partner], value * integral / 2.0);
+                        add([column; 2], -value * integral / 2.0);
+                    }
+                }
+            }
+        }
+    }
 }
 
 /// Gauss-Legendre nodes and weights on the interval from 0 to 1, by Newton's method.

@@ -60,6 +60,16 @@ impl TreeExplainer for TreeEnsemble {
         Ok(nodes)
     }
 
+    fn interactions(
+        &self,
+        features: &Features<'_>,
+        sources: &[[usize; 2]],
+        width: usize,
+        context: &Context<'_>,
+    ) -> Result<Vec<f64>> {
+        self.interaction_values(features, sources, width, context)
+    }
+
     fn staged_scores(
         &self,
         features: &Features<'_>,

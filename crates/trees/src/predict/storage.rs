@@ -1,4 +1,4 @@
-//! An ensemble as flat arrays. docs/model-file.md describes them.
+//! An ensemble as flat arrays. docs/deployment/model-file.md describes them.
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Target, Tensor};

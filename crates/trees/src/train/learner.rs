@@ -106,7 +106,7 @@ impl Learner for TreeLearner {
         }
         if let Some(validation) = &mut validation {
             validation.method += match ensembles.len() {
-                _ if was_refitted => "; the model was then refitted on all rows",
+                _ if was_refitted => "; refitted on all rows",
                 1 => "",
                 _ => "; the model is the mean of the folds",
             };

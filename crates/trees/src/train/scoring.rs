@@ -2,7 +2,7 @@
 
 use tabmill_base::Result;
 use tabmill_base::text::count;
-use tabmill_learn::{Predictor, ValidationScore};
+use tabmill_learn::{Predictor, ValidationScore, describe_folds};
 use tabmill_table::{Features, Rows};
 
 use super::job::TrainJob;
@@ -17,11 +17,7 @@ impl TrainJob<'_> {
         held_out_rows: &[Vec<usize>],
         ensembles: &[TreeEnsemble],
     ) -> Result<Option<ValidationScore>> {
-        let suffix = if config.n_iter_no_change.is_some() {
-            ", which also chose the number of rounds"
-        } else {
-            ""
-        };
+        let suffix = if config.n_iter_no_change.is_some() { " with early stopping" } else { "" };
         let Some(valid) = self.input.valid.last() else {
             return self.score_held_out(suffix, held_out_rows, ensembles);
         };
@@ -75,12 +71,7 @@ impl TrainJob<'_> {
                 positions.iter().map(|row| sorted.partition_point(|other| other < row)).collect();
             train.labels.gather(&local_rows).select(&ranks)
         };
-        let folds = if held_out_rows.len() > 1 {
-            format!(" in {} folds", held_out_rows.len())
-        } else {
-            String::new()
-        };
-        let method = format!("{}{folds}{suffix}", count(positions.len(), "held-out row"));
+        let method = describe_folds(positions.len(), held_out_rows.len()) + suffix;
         Ok((!positions.is_empty()).then(|| ValidationScore {
             labels,
             rows: positions,

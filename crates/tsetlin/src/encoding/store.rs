@@ -1,4 +1,4 @@
-//! Saving and loading an encoding. docs/model-file.md describes the arrays.
+//! Saving and loading an encoding. docs/deployment/model-file.md describes the arrays.
 
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Stored, Tensor};

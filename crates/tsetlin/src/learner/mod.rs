@@ -11,7 +11,7 @@ use tabmill_base::text::count;
 use tabmill_base::{Context, Error, Note, Result, Silent};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
 use tabmill_learn::{
-    FitInput, FitResult, Labels, Learner, Target, ValidationPolicy, ValidationScore,
+    FitInput, FitResult, Labels, Learner, Target, ValidationPolicy, ValidationScore, describe_folds,
 };
 use tabmill_table::TextUse;
 
@@ -332,13 +332,8 @@ fn validate_and_refit(
     };
     let (automata, _) = run_on_all_rows(&refit, job, device, context)?;
     let [EvalSet { labels, .. }] = eval_sets;
-    let in_folds =
-        if folds.len() > 1 { format!(" in {} folds", folds.len()) } else { String::new() };
-    let rows = count(labels.rows(), "held-out row");
-    let method = format!(
-        "{rows}{in_folds}, {}; the model was then refitted on all rows",
-        validation_role(plan)
-    );
+    let rows = describe_folds(labels.rows(), folds.len());
+    let method = format!("{rows}, {}; refitted on all rows", validation_role(plan));
     Ok(TrainResult { automata, stage: result, validation: Some(Validation { labels, method }) })
 }
 

@@ -1,4 +1,4 @@
-//! Writing a clause with the user's column names and values. docs/tsetlin.md gives the grammar.
+//! Writing a clause with the user's column names and values. docs/models/tsetlin.md gives the grammar.
 
 use tabmill_learn::parameters::json;
 use tabmill_table::parse::iso_time;

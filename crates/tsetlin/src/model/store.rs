@@ -1,4 +1,4 @@
-//! Saving and loading a model. docs/model-file.md describes the arrays.
+//! Saving and loading a model. docs/deployment/model-file.md describes the arrays.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use tabmill_base::memory::zeros;

@@ -32,6 +32,12 @@ pub struct ExplainArgs {
     /// List the rules that vote on each row of the table
     #[arg(long, requires = "table", conflicts_with_all = ["permutation", "dependence"])]
     rules: bool,
+    /// Give the SHAP interaction values of a booster or forest: a line for each row and feature
+    #[arg(long, requires = "table", conflicts_with_all = ["permutation", "dependence", "rules"])]
+    interactions: bool,
+    /// A column to repeat beside the contributions, as identifiers are; may be repeated
+    #[arg(long, value_name = "COL", requires = "table", conflicts_with_all = ["permutation", "dependence", "rules"])]
+    keep: Vec<String>,
     /// Show how much worse the score gets as each column of the table is shuffled
     #[arg(long, requires = "table")]
     permutation: bool,
@@ -69,6 +75,8 @@ pub fn run(arguments: &ExplainArgs, console: &Console) -> Result<()> {
     options.read = arguments.read.read_options()?;
     options.strict = arguments.strict;
     options.threads = arguments.threads;
+    options.keep.clone_from(&arguments.keep);
+    options.interactions = arguments.interactions;
     let model = arguments.trust.load(&arguments.model)?;
     if arguments.trees {
         let text = model.dump()?;
@@ -116,6 +124,8 @@ fn explain_table(
         Ok((tables::fired_rules(model, &fired), fired.notes))
     } else {
         let explanation = model.explain_with(table, options, console)?;
-        Ok((tables::contributions(model, &explanation), explanation.notes))
+        let layout =
+            if options.interactions { tables::interactions } else { tables::contributions };
+        Ok((layout(model, &explanation), explanation.notes))
     }
 }

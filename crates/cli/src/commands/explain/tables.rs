@@ -15,10 +15,9 @@ pub fn contributions(model: &Model, explanation: &Explanation) -> Vec<Column<'st
     let contribution = |line: usize, feature: usize| {
         values[(line / outputs * width + feature) * outputs + line % outputs]
     };
-    let rows: Vec<_> = lines.clone().map(|line| (line / outputs + 1) as i64).collect();
     let output_names = model.outputs();
     let output = |line: usize| &*output_names[line % outputs];
-    let mut columns = vec![Column::numbers("row", rows)];
+    let mut columns = Vec::new();
     columns.extend((*outputs > 1).then(|| Column::values("output", lines.clone().map(output))));
     columns.push(Column::values("scale", lines.clone().map(|_| model.scale())));
     columns.push(Column::numbers("base", base.clone()));
@@ -27,18 +26,62 @@ pub fn contributions(model: &Model, explanation: &Explanation) -> Vec<Column<'st
         columns.push(Column::numbers(format!("c_{name}"), cells));
     }
     if model.is_transparent() {
-        let top_features = |line: usize| {
-            let magnitude = |feature: usize| contribution(line, feature).abs();
-            let mut features: Vec<usize> = (0..width).collect();
-            features.sort_by(|&a, &b| magnitude(b).total_cmp(&magnitude(a)));
-            features[..width.min(REASONS)].to_vec()
+        let ranked = |line: usize| {
+            model.rank_reasons(&Vec::from_iter(
+                (0..width).map(|feature| contribution(line, feature)),
+            ))
         };
-        let ranked: Vec<_> = lines.map(top_features).collect();
+        let ranked: Vec<_> = lines.map(ranked).collect();
         for rank in 0..width.min(REASONS) {
-            let names = ranked.iter().map(|features| feature_names[features[rank]]);
+            let names = ranked.iter().map(|features| Some(feature_names[*features.get(rank)?]));
             columns.push(Column::values(format!("reason_{}", rank + 1), names));
         }
     }
+    with_row_columns(explanation, *outputs, columns)
+}
+
+/// A matrix for each row and output: a line for each feature, and its value with each feature.
+pub fn interactions(model: &Model, explanation: &Explanation) -> Vec<Column<'static>> {
+    let Explanation { base, interactions, outputs, .. } = explanation;
+    let names: Vec<&str> = model.schema().features().map(|column| &*column.name).collect();
+    let width = names.len();
+    let lines = 0..base.len() * width;
+    let output = |line: usize| line / width % outputs;
+    let output_names = model.outputs();
+    let mut columns = Vec::new();
+    let named_outputs = lines.clone().map(|line| &*output_names[output(line)]);
+    columns.extend((*outputs > 1).then(|| Column::values("output", named_outputs)));
+    columns.push(Column::values("feature", lines.clone().map(|line| names[line % width])));
+    for (other, name) in names.iter().enumerate() {
+        let value = |line: usize| {
+            let row = line / (width * outputs);
+            interactions[((row * width + line % width) * width + other) * outputs + output(line)]
+        };
+        columns
+            .push(Column::numbers(format!("c_{name}"), Vec::from_iter(lines.clone().map(value))));
+    }
+    with_row_columns(explanation, width * outputs, columns)
+}
+
+/// Puts the number of each line's row, and that row's kept columns, in front of the `results`.
+fn with_row_columns(
+    explanation: &Explanation,
+    lines_per_row: usize,
+    results: Vec<Column<'static>>,
+) -> Vec<Column<'static>> {
+    let lines = 0..explanation.base.len() / explanation.outputs * lines_per_row;
+    let rows = lines.map(|line| line / lines_per_row);
+    let mut columns =
+        vec![Column::numbers("row", Vec::from_iter(rows.clone().map(|row| row as i64 + 1)))];
+    for kept in explanation.kept.columns() {
+        let mut name = kept.name().to_owned();
+        while columns.iter().chain(&results).any(|column| column.name() == name) {
+            name.push('_');
+        }
+        let copy = if lines_per_row == 1 { kept.to_owned() } else { kept.select(rows.clone()) };
+        columns.push(copy.renamed(name));
+    }
+    columns.extend(results);
     columns
 }
 

@@ -50,9 +50,8 @@ pub fn inherit_options(given: &FitOptions, model: &Model) -> Result<FitOptions> 
         options.class_weight = Some(ClassWeight::Given(weights.collect()));
     }
     if let Some(entry) = model.leaderboard().first() {
-        if entry.metric != Metric::defaults_for(target)[0].to_string()
-            || target.loss == Objective::Custom
-        {
+        let is_default = entry.metric == Metric::defaults_for(target)[0].to_string();
+        if entry.metric != Metric::CUSTOM && (!is_default || target.loss == Objective::Custom) {
             options.metric.get_or_insert(entry.metric.clone());
         }
         if let Some(groups) =

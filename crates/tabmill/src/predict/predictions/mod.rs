@@ -145,12 +145,17 @@ impl Predictions {
         self.extras.sets.as_deref().unwrap_or_default()
     }
 
-    /// If [asked for](crate::PredictOptions::reasons), the columns that contribute most to one
-    /// row's raw score. Each contribution is relative to the mean training row.
+    /// If [asked for](crate::PredictOptions::reasons), the columns that push one row furthest towards
+    /// the positive or the predicted class, or its number away from the average. Each comes with its
+    /// contribution to the raw score, and all of a row's have one sign.
     pub fn reasons(&self, row: usize) -> Vec<(&str, f64)> {
         let Reasons { names, per_row, top } = &self.extras.reasons;
         let reasons = top.chunks((*per_row).max(1)).nth(row).unwrap_or_default();
-        reasons.iter().map(|reason| (&*names[reason.feature], reason.contribution)).collect()
+        reasons
+            .iter()
+            .flatten()
+            .map(|reason| (&*names[reason.feature], reason.contribution))
+            .collect()
     }
 
     /// Each row's expected value, if the classes are a few whole numbers, such as a rating or a

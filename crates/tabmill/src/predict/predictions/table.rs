@@ -124,8 +124,11 @@ impl Predictions {
         let Reasons { names, per_row, top } = reasons;
         for rank in 0..*per_row {
             let at_rank = matrix_column(top, *per_row, rank);
-            let features = at_rank.iter().map(|reason| &*names[reason.feature]);
-            let contributions = Vec::from_iter(at_rank.iter().map(|reason| reason.contribution));
+            let features =
+                at_rank.iter().map(|reason| reason.map(|reason| &*names[reason.feature]));
+            let contributions = Vec::from_iter(
+                at_rank.iter().map(|reason| reason.map_or(f64::NAN, |reason| reason.contribution)),
+            );
             columns.push(Column::values(format!("reason_{}", rank + 1), features));
             columns.push(Column::numbers(format!("effect_{}", rank + 1), contributions));
         }
