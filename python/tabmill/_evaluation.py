@@ -14,7 +14,7 @@ class Evaluation(dict[str, float | None]):
     ----------
     rows : the number of rows that were scored
     intervals : with `resamples`, the 95% bootstrap interval of each metric
-    threshold : of two classes, the probability from which the positive one was predicted
+    threshold : the probability threshold that was used to predict the positive class
     confusion : the weighted confusion matrix, with actual classes in rows; None without classes
     total : the `rows`, `exposure`, `actual` and `expected` sums, for two classes or a number
     lift : those sums for each `decile`, highest predictions first, with its `lift`,

@@ -203,7 +203,7 @@ def test_order_by_scores_the_later_rows_from_earlier_ones():
     # Trees cannot follow a trend, which folds at random would hide.
     assert model.leaderboard[0]["score"] > 10 * search(frame, **options).leaderboard[0]["score"]
     assert model.predict({"day": 295, "x": 0.5})[0] > 28
-    with pytest.warns(tabmill.TabmillWarning, match="only if they are alike"):
+    with pytest.warns(tabmill.TabmillWarning, match="have the same distribution"):
         model.predict_interval(frame[:1])
     assert roles(search(frame, order_by="day", drop="day", **options))["day"] == "dropped"
 
@@ -227,7 +227,7 @@ def test_rows_with_no_target_have_empty_out_of_fold_predictions(auto, frame):
         "fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet", "--verbose"
     ).stderr
     assert "\nplan: effort fast, about 1 learner, likely to take about " in stderr
-    assert stderr.startswith("plan: no time or repeated entity makes rows alike")
+    assert stderr.startswith("plan: no dependence on time or on a repeated entity")
     oof = pd.read_parquet(auto.folder / "oof.parquet")
     assert (oof.isna().all(axis=1) == (frame.index % 100 == 99)).all()
     assert (oof.prediction == frame.y).mean() > 0.75

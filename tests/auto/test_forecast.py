@@ -173,7 +173,7 @@ def test_a_bad_table_or_model_is_refused_at_the_forecast(model):
     for table, message in [
         (pd.concat([newer, newer]), "twice"),
         (newer.assign(day=newer.day + pd.Timedelta(hours=12)), "between two steps"),
-        (newer.assign(y="many"), "no finite number"),
+        (newer.assign(y="many"), "not a finite number"),
         (newer.drop(columns="day"), '"day"'),
     ]:
         with pytest.raises(tabmill.DataError, match=message):

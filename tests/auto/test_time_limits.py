@@ -51,7 +51,7 @@ def test_a_sample_under_a_time_limit_keeps_a_rare_class_and_the_order_of_time():
 
 def sampled(frame, **options):
     model = tabmill.fit(frame, "y", models=["forest"], time_limit="1s", n_jobs=1, **options)
-    assert any("the model is of a sample" in note["message"] for note in model.notes)
+    assert any("was trained on a sample" in note["message"] for note in model.notes)
     return model
 
 

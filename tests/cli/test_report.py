@@ -55,7 +55,7 @@ def test_it_has_every_part_loads_nothing_and_keeps_names_as_text(browser, report
         "How good is it?",
         "Compared with what?",
         "On which rows?",
-        "What to beware of",
+        "Warnings",
         "Leaderboard",
         "On held-out rows",
         "Importance",

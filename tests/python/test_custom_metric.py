@@ -62,7 +62,7 @@ def test_a_function_sees_the_positive_class_and_the_saved_model_does_not_need_it
     ("metric", "options", "message"),
     [
         (metrics.f1_score, {}, "make_scorer"),
-        (lambda y, p: 1.0, {}, "does not tell right predictions"),
+        (lambda y, p: 1.0, {}, "does not distinguish correct predictions"),
         (lambda y, p: "good", {}, "returns a number"),
         (lambda y, p: abs(y - p).mean(), {"weight": "age"}, "sample_weight"),
         (metrics.log_loss, {"checkpoint": "unused"}, "Leave checkpoint out"),

@@ -14,7 +14,8 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|error| {
         let message = format!(
-            "a worker's message cannot be read ({error}). Install one version of tabmill on all"
+            "a worker's message cannot be read ({error}). Install the same version of tabmill on \
+             all workers"
         );
         Error::new(ErrorKind::System, message)
     })

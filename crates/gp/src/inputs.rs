@@ -157,17 +157,27 @@ impl Inputs {
     /// Returns the indices of the features that a kernel's `columns` refer to; all for `None`.
     pub fn resolve(&self, columns: Option<&[ColumnRef]>) -> Result<Vec<usize>> {
         let Some(columns) = columns else { return Ok((0..self.features.len()).collect()) };
-        let find = |column: &ColumnRef| {
-            match column {
-            ColumnRef::Name(name) => self.features.iter().position(|feature| feature.name == *name).ok_or_else(|| {
-                let hint = suggestion(name, self.features.iter().map(|feature| &*feature.name));
-                format!("the kernel uses the column {}, which is no feature. {hint}", quoted(name))
-            }),
-            ColumnRef::Index(table_index) => self.features.iter().position(|feature| feature.table_index == *table_index).ok_or_else(|| {
-                let n_columns = count(self.n_table_columns, "column");
-                format!("the kernel uses column {table_index}, which is no feature. Count the {n_columns} from 0")
-            }),
-        }
+        let find = |column: &ColumnRef| match column {
+            ColumnRef::Name(name) => {
+                self.features.iter().position(|feature| feature.name == *name).ok_or_else(|| {
+                    let hint = suggestion(name, self.features.iter().map(|feature| &*feature.name));
+                    format!(
+                        "the kernel uses the column {}, which is not a feature. {hint}",
+                        quoted(name)
+                    )
+                })
+            }
+            ColumnRef::Index(table_index) => self
+                .features
+                .iter()
+                .position(|feature| feature.table_index == *table_index)
+                .ok_or_else(|| {
+                    let n_columns = count(self.n_table_columns, "column");
+                    format!(
+                        "the kernel uses column {table_index}, which is not a feature. Give a \
+                    position among the {n_columns}, counted from 0"
+                    )
+                }),
         };
         columns.iter().map(|column| find(column).map_err(Error::parameter)).collect()
     }

@@ -125,7 +125,7 @@ impl<'a> ProcessTrainer<'a> {
         let is_classification = input.target.task.has_probabilities();
         if is_classification && (parameters.noise.is_some() || !labels.noise_variances.is_empty()) {
             return Err(Error::parameter(
-                "noise is for regression, since classes have none. Leave it out",
+                "noise is for regression, and a classifier has no noise variance. Leave it out",
             ));
         }
         let mut inputs = Inputs::new(input.schema);
@@ -250,7 +250,10 @@ fn stored_rows_note(solver: SolverKind) -> Note {
     let contents = match solver {
         SolverKind::Cholesky | SolverKind::Cg => "the features of all training rows",
         SolverKind::Sparse => "the features of some training rows, as inducing points",
-        SolverKind::Ski => "the features of some training rows, and the places of all on its grid",
+        SolverKind::Ski => {
+            "the features of some training rows, and the positions of all on its \
+            grid"
+        }
     };
     let message = format!(
         "the Gaussian process stores {contents}, so whoever has the model file has those too. With \

@@ -115,7 +115,7 @@ fn grid_columns(
         .map(|&column| &inputs.features[column])
         .find(|input| input.is_categorical() || input.has_missing);
     if learner.kernel.leaves().iter().any(|leaf| leaf.kind == KernelType::Linear) {
-        Err("needs a kernel of distances, which linear is not".to_owned())
+        Err("needs a stationary kernel, which linear is not".to_owned())
     } else if !(1..=3).contains(&used_columns.len()) {
         Err(format!("takes up to 3 columns, and the kernel uses {}", used_columns.len()))
     } else if let Some(input) = unsuitable {
@@ -288,7 +288,7 @@ pub fn check_joint_memory(bytes: f64, rows: usize) -> Result<()> {
     let needed = format_size(bytes as usize);
     let available = format_size(machine_bytes());
     Err(Error::parameter(format!(
-        "the joint distribution of {rows} needs about {needed} of memory, and this machine has {available}. \
-         Give fewer rows or draws, or ask for deviations"
+        "the joint distribution of {rows} needs about {needed} of memory, and this machine has \
+         {available}. Give fewer rows or draws, or ask only for standard deviations"
     )))
 }

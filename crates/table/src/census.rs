@@ -93,8 +93,8 @@ impl ShardRows<'_> {
             self.shard.all_reduce(local_tallies, |a, b| merge_tallies(a?.into_iter().chain(b?)))
         else {
             return Err(Error::data(format!(
-                "column {} has over {} different labels, more than the workers share. Convert it to numbers \
-                 or dates, merge its rare labels, or drop it",
+                "column {} has over {} different labels, which is the limit for sharded training. \
+                 Convert it to numbers or dates, merge its rare labels, or drop it",
                 quoted(name),
                 grouped(MAX_SHARED_LABELS)
             )));

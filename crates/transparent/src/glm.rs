@@ -79,7 +79,8 @@ impl Parameters {
                 .collect::<Result<_>>()?;
             let problem = match features.len() {
                 _ if features.iter().any(|&feature| sign(input, feature) != 0.0) => {
-                    "with a monotone column, which a product could turn round. Leave one of them out"
+                    "with a monotone column, whose direction an interaction could reverse. Leave \
+                     one of them out"
                 }
                 2..=MAX_FACTORS if cell_count(&features, columns) <= MAX_CELLS => {
                     products.push(features);
@@ -252,13 +253,18 @@ fn diagnostic_notes(diagnostics: &Diagnostics, design: &Design, input: FitInput<
         (!names.is_empty()).then(|| listed(names))
     };
     let collinear = names(&diagnostics.collinear).map(|names| {
-        let message = format!("earlier terms determine {names}, or some of their levels, so those coefficients are 0. Drop such columns, centre or rescale large numbers, or give glm.alpha");
+        let message = format!(
+            "earlier terms are collinear with {names}, or some of their levels, \
+            so those coefficients are 0. Drop such columns, centre or rescale large numbers, or \
+            give glm.alpha"
+        );
         Note::new("collinear_columns", message).with_count(diagnostics.collinear.len())
     });
     let separating = names(&diagnostics.separating).map(|names| {
         let message = format!(
-            "some rows are predicted perfectly by {names}, so the likelihood has no finite best. A weak prior keeps all coefficients \
-             finite, and those of these terms are not to be trusted. Merge rare levels, or give glm.alpha"
+            "some rows are predicted perfectly by {names} (perfect separation), so the likelihood \
+             has no finite maximum. A weak prior keeps all coefficients finite, and those of \
+             these terms are not to be trusted. Merge rare levels, or give glm.alpha"
         );
         Note::new("perfect_separation", message).with_count(diagnostics.separating.len())
     });
@@ -275,7 +281,8 @@ impl Learner for Parameters {
             outputs * products.iter().map(|product| cell_count(product, &columns)).sum::<usize>();
         if unknowns > MAX_UNPENALISED_COEFFICIENTS && !self.is_penalised() {
             return Err(Error::parameter(format!(
-                "the GLM would have {} coefficients, and without a penalty takes {}. Set glm.choose_alpha to true, or drop columns of many levels",
+                "the GLM would have {} coefficients, and without a penalty the limit is {}. Set \
+                 glm.choose_alpha to true, or drop columns of many levels",
                 grouped(unknowns),
                 grouped(MAX_UNPENALISED_COEFFICIENTS)
             )));

@@ -29,8 +29,8 @@ tabmill_learn::parameters! {
         max_terms: usize = 50, Integer(1, 10_000);
         /// The maximum number of conditions in a rule.
         max_depth: usize = 3, Integer(1, 6);
-        /// The rounds of boosting that rules are taken from. Unset, it falls with the rows and
-        /// outputs from 60 to 5.
+        /// The rounds of boosting that rules are taken from. Unset, it falls from 60 to 5 as the
+        /// rows and outputs increase.
         n_estimators: Option<usize> = null, Integer(1, 10_000);
         /// Whether numeric columns are also candidates as linear terms, clipped to their middle
         /// 95%.

@@ -59,7 +59,8 @@ parameters! {
         weighted: Option<bool> = null, Boolean;
         /// Whether all classes, labels or targets share their clauses.
         coalesced: bool = false, Boolean;
-        /// A clause votes this, less 1 for each literal that fails. 1 is a strict clause.
+        /// A clause's vote when all its literals are true; each false one subtracts 1. With 1, all
+        /// must be true.
         fuzzy_literals: usize = 1, Integer(1, VOTE_MASK as usize);
         /// The number of literals beyond which a clause stops growing. By default there is no
         /// limit.

@@ -15,7 +15,7 @@ class _Auto(ImportanceEstimator):
 
 
 class AutoClassifier(_Auto, Classifier):
-    """A calibrated ensemble for classes or labels. The arguments are those of `tabmill.fit`."""
+    """A calibrated ensemble for classification. The arguments are those of `tabmill.fit`."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class AutoClassifier(_Auto, Classifier):
 
 
 class AutoRegressor(_Auto, QuantileRegressor):
-    """An ensemble for one number or several. The arguments are those of `tabmill.fit`."""
+    """An ensemble for regression. The arguments are those of `tabmill.fit`."""
 
     def __init__(
         self,

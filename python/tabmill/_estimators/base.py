@@ -187,7 +187,7 @@ class Estimator(BaseEstimator):
         )
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The value of each row, or one for each of several outputs."""
+        """The predicted value of each row, or one for each of several outputs."""
         X = self._check_predict_input(X)
         return self.model_.predict(X, n_jobs=self.n_jobs)
 
@@ -249,14 +249,14 @@ def without_parameters(*names: str) -> Callable[[EstimatorClass], EstimatorClass
 class ImportanceEstimator(Estimator):
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's fraction of what was learned: for trees, of the gain of all splits."""
+        """Feature importances as fractions: for trees, of the total gain of all splits."""
         importances = self.model_.explain().importance
         return np.array([importances.get(name, 0.0) for name in self.model_._native.names(False)])
 
 
 class TreeEstimator(ImportanceEstimator):
     def apply(self, X: Any) -> NDArray[np.uint32]:
-        """For each row and tree, the node that it ends in."""
+        """For each row and tree, the index of the leaf that the row reaches."""
         X = self._check_predict_input(X)
         return self.model_.predict_leaves(X, n_jobs=self.n_jobs)
 

@@ -94,7 +94,7 @@ class _Boost(TreeEstimator):
 
     @property
     def n_iter_(self) -> int:
-        """The rounds in the fitted model."""
+        """The number of boosting rounds in the fitted model."""
         return self.model_.rounds or 0
 
     @property
@@ -124,7 +124,7 @@ class _Boost(TreeEstimator):
 
 @without_parameters(*_REGRESSION_ONLY)
 class BoostClassifier(_Boost, Classifier):
-    """Gradient-boosted trees for classes, or for several labels."""
+    """Gradient-boosted trees for binary, multiclass or multilabel classification."""
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of two classes, or a score for each of several.
@@ -145,12 +145,12 @@ class BoostClassifier(_Boost, Classifier):
 
 @without_parameters("class_weight")
 class BoostRegressor(_Boost, QuantileRegressor):
-    """Gradient-boosted trees for numbers or their quantiles."""
+    """Gradient-boosted trees for regression, including quantile regression."""
 
 
 @without_parameters(*_REGRESSION_ONLY, "class_weight")
 class BoostRanker(_Boost, Estimator):
-    """Gradient-boosted trees that order the rows of each query."""
+    """Gradient-boosted trees for learning to rank the rows of each query."""
 
     _task = "ranking"
     _task_column = "query"
@@ -181,7 +181,7 @@ class BoostRanker(_Boost, Estimator):
 
 @without_parameters(*_REGRESSION_ONLY, "class_weight")
 class BoostSurvival(_Boost, Estimator):
-    """Gradient-boosted trees for the time to an event. A higher prediction means sooner."""
+    """Gradient-boosted trees for survival analysis. A higher prediction means an earlier event."""
 
     _task = "survival"
     _task_column = "event"

@@ -51,8 +51,10 @@ class _Forest(TreeEstimator):
 
 
 class ForestClassifier(_Forest, Classifier):
-    __doc__ = _Forest._docstring("A forest for classes, or for several labels.")
+    __doc__ = _Forest._docstring(
+        "A random forest for binary, multiclass or multilabel classification."
+    )
 
 
 class ForestRegressor(_Forest, Regressor):
-    __doc__ = _Forest._docstring("A forest for one number or several.")
+    __doc__ = _Forest._docstring("A random forest for regression, with one target or several.")

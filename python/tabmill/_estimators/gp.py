@@ -99,7 +99,7 @@ class GPRegressor(_GaussianProcess, Regressor):
         noise: Any = None,
         **running: Any,
     ) -> Self:
-        """Conditions on `X`. `noise` is each row's variance, in place of the one that they share.
+        """Fits to `X`. `noise` is each row's noise variance, in place of one shared by all rows.
 
         A row of weight 2 has half the noise. `eval_set` is scored, and never learned from.
         """
@@ -126,7 +126,7 @@ class GPRegressor(_GaussianProcess, Regressor):
         return means, spread if return_cov else spread**0.5
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
-        """For each row, the bounds that hold a new observation with probability `level`."""
+        """For each row, the bounds of a prediction interval with coverage `level`."""
         X = self._check_predict_input(X)
         return self.model_.predict_interval(X, level, n_jobs=self.n_jobs)
 
@@ -172,5 +172,9 @@ class GPClassifier(_GaussianProcess, Classifier):
         self.random_state = random_state
 
 
-GPRegressor.__doc__ = GPRegressor._docstring("A Gaussian process for one number or several.")
-GPClassifier.__doc__ = GPClassifier._docstring("A Gaussian process for classes, or for labels.")
+GPRegressor.__doc__ = GPRegressor._docstring(
+    "A Gaussian process for regression, with one target or several."
+)
+GPClassifier.__doc__ = GPClassifier._docstring(
+    "A Gaussian process for binary, multiclass or multilabel classification."
+)

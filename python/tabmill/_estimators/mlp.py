@@ -48,8 +48,10 @@ class _MLP(ImportanceEstimator):
 
 
 class MLPClassifier(_MLP, Classifier):
-    __doc__ = _MLP._docstring("A neural network for classes, or for several labels.")
+    __doc__ = _MLP._docstring(
+        "A neural network for binary, multiclass or multilabel classification."
+    )
 
 
 class MLPRegressor(_MLP, Regressor):
-    __doc__ = _MLP._docstring("A neural network for one number or several.")
+    __doc__ = _MLP._docstring("A neural network for regression, with one target or several.")

@@ -75,11 +75,11 @@ class _GLM(_Transparent):
 
 @without_parameters("tweedie_power")
 class GLMClassifier(_GLM, Classifier):
-    """A linear model for classes, or for several labels."""
+    """A linear model for binary, multiclass or multilabel classification."""
 
 
 class GLMRegressor(_GLM, Regressor):
-    __doc__ = _GLM._docstring("A linear model for numbers, counts or amounts.")
+    __doc__ = _GLM._docstring("A linear model for regression, including counts and amounts.")
 
 
 class _Scorecard(_Transparent):
@@ -120,7 +120,9 @@ class _Scorecard(_Transparent):
 
 
 class ScorecardClassifier(_Scorecard, Classifier):
-    __doc__ = _Scorecard._docstring("Whole points for each bin of each column, for two classes.")
+    __doc__ = _Scorecard._docstring(
+        "A scorecard for binary classification: whole points for each bin of each column."
+    )
 
     def predict_points(self, X: Any) -> NDArray[np.int64]:
         """Each row's points. More make the positive class less likely."""
@@ -178,11 +180,13 @@ class _RuleFit(_Transparent):
 
 @without_parameters("tweedie_power")
 class RuleFitClassifier(_RuleFit, Classifier):
-    """A few weighted rules for classes, or for several labels."""
+    """A few weighted rules for binary, multiclass or multilabel classification."""
 
 
 class RuleFitRegressor(_RuleFit, Regressor):
-    __doc__ = _RuleFit._docstring("A few weighted rules for numbers, counts or amounts.")
+    __doc__ = _RuleFit._docstring(
+        "A few weighted rules for regression, including counts and amounts."
+    )
 
 
 class _Additive(_Transparent):
@@ -230,8 +234,10 @@ class _Additive(_Transparent):
 
 @without_parameters("tweedie_power")
 class AdditiveClassifier(_Additive, Classifier):
-    """Curves and pairs for classes, or for several labels."""
+    """An additive model (GAM) for binary, multiclass or multilabel classification."""
 
 
 class AdditiveRegressor(_Additive, Regressor):
-    __doc__ = _Additive._docstring("Curves and pairs for numbers, counts or amounts.")
+    __doc__ = _Additive._docstring(
+        "An additive model (GAM) for regression, including counts and amounts."
+    )

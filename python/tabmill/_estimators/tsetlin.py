@@ -129,7 +129,9 @@ class _Tsetlin(ImportanceEstimator):
 
 
 class TsetlinClassifier(_Tsetlin, Classifier):
-    __doc__ = _Tsetlin._docstring("A Tsetlin machine for classes, or for several labels.")
+    __doc__ = _Tsetlin._docstring(
+        "A Tsetlin machine for binary, multiclass or multilabel classification."
+    )
 
     def partial_fit(
         self: Self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
@@ -148,7 +150,7 @@ class TsetlinClassifier(_Tsetlin, Classifier):
 
 
 class TsetlinRegressor(_Tsetlin, Regressor):
-    __doc__ = _Tsetlin._docstring("A Tsetlin machine for one number or several.")
+    __doc__ = _Tsetlin._docstring("A Tsetlin machine for regression, with one target or several.")
 
     def partial_fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learns from these rows for one more epoch.

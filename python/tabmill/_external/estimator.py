@@ -114,7 +114,7 @@ class _Estimator(Adapter):
         check_selectors(job, name, list(_nested_estimators(estimator)))
         if job.is_weighted and not _weight_argument(estimator):
             raise ParameterError(
-                f"the fit of {name} takes no sample_weight. Leave the weights out, or leave it out"
+                f"the fit of {name} takes no sample_weight. Leave out the weights or the estimator"
             )
 
     def fixed_placement(self, job: ExternalJob) -> Placement:

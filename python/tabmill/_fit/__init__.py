@@ -81,7 +81,7 @@ def fit(
         "tweedie", "lambdamart", "pairwise", "cox" or "aft", which implies the task; or a function
         of the targets and the raw scores that returns the gradient and the hessian
     tweedie_power : for "tweedie", between 1 and 2; 1.5 if absent
-    huber_delta : for "huber", the error from which it is linear
+    huber_delta : for "huber", the error above which the loss is linear
     quantiles : the levels to predict, in ascending order; they imply the loss "quantile"
     metric : the metric for early stopping and the ensemble, which the leaderboard shows first: a
         name, a function of `(y_true, y_pred)`, or a scikit-learn scorer
@@ -122,7 +122,7 @@ def fit(
     spill_dir : the folder for them; by default the system's temporary folder
     n_jobs : number of threads; by default all cores
     random_state : the seed
-    report : an HTML file to get the model's report
+    report : an HTML file to write the model's report to
     verbose : whether to print the plan and each result; a search does in a terminal or notebook
 
     Findings from training are in the model's `notes`. The first Ctrl-C in a search

@@ -23,7 +23,7 @@ class Model(PredictionMixin, ForecastMixin, InspectionMixin):
     def save(self, path: str | os.PathLike[str], *, prediction_only: bool = False) -> None:
         """Writes the model file. An existing file is replaced only once the new one is complete.
 
-        With `prediction_only` a Tsetlin machine leaves out its states, and cannot be trained on.
+        With `prediction_only` a Tsetlin machine leaves out its states, so training cannot resume.
         """
         (self._native.for_prediction() if prediction_only else self._native).save(path)
 

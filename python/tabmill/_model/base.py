@@ -84,22 +84,22 @@ class BaseModel:
 
     @property
     def threshold(self) -> float | None:
-        """Of two classes, the probability from which `predict` gives the `positive` one."""
+        """In a binary task, the probability threshold for predicting the `positive` class."""
         return None if self._facts["threshold"] is None else float(self._facts["threshold"])
 
     @property
     def positive(self) -> Any:
-        """Of two classes, the one that raw scores, explanations, the threshold and F1 are about."""
+        """The positive class, which raw scores, explanations, the threshold and F1 refer to."""
         return self._facts["positive"]
 
     @property
     def signal(self) -> dict[str, Any] | None:
-        """The `skill` over a constant on held-out rows, from `lower` to `upper` at 95%."""
+        """The held-out `skill` against a constant prediction; 95% interval `lower` to `upper`."""
         return None if self._facts["signal"] is None else dict(self._facts["signal"])
 
     @property
     def dependence(self) -> dict[str, Any] | None:
-        """The `time` or the `entity` that makes rows alike, or the `series`; else None."""
+        """The `time` or the `entity` that makes rows dependent, or the `series`; else None."""
         dependence: dict[str, Any] | None = copy.deepcopy(self._facts["dependence"])
         return dependence
 

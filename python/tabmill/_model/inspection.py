@@ -54,7 +54,7 @@ class InspectionMixin(BaseModel):
         ----------
         X, y, weight : the table. Without `y`, it must hold the target.
         metric : the names of the metrics; the usual ones for the task if absent
-        threshold : of two classes, the probability from which the positive one is predicted
+        threshold : the probability threshold for predicting the positive class
         cost : class to the cost of misclassifying a row of it, for "expected_cost"; that of
             training if absent
         by : a column whose values, or ten ranges of its numbers or dates, are also scored apart
@@ -144,7 +144,7 @@ class InspectionMixin(BaseModel):
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> Explanation:
-        """Which columns matter and the model's terms; with `X`, what each adds to each row.
+        """Feature importances and the model's terms; with `X`, each row's feature contributions.
 
         With `interactions`, a booster or a forest also gives SHAP interaction values.
         """
@@ -238,7 +238,7 @@ class InspectionMixin(BaseModel):
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> tuple[NDArray[Any], Floats]:
-        """Some values of `column`, and for each the mean prediction over `X` if all rows had it.
+        """A grid of values of `column`, and the mean prediction over `X` with it set to each.
 
         For classes that is the probability of each.
         """

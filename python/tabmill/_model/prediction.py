@@ -39,7 +39,7 @@ class PredictionMixin(BaseModel):
 
         The class is the most probable, unless the model has costs or a `threshold`, or is given
         one. In ranking and survival it is a score: higher is more relevant, or sooner. With
-        `rounds`, only a booster's first are used.
+        `rounds`, a booster uses only its first rounds.
         """
         if threshold is not None:
             if self.task != "binary":
@@ -115,7 +115,7 @@ class PredictionMixin(BaseModel):
         read: ReadOptions = None,
         n_jobs: int | None = None,
     ) -> Floats:
-        """For each row, the bounds that hold a new observation with probability `level`.
+        """For each row, the bounds of a prediction interval with coverage `level`.
 
         With several targets there is a pair for each. They come from the errors on held-out rows,
         or from the posterior of a Gaussian process.

@@ -57,5 +57,5 @@ def _number(cell: Any) -> Any:
         is_calendar = np.datetime_data(cell.dtype)[0] in ("Y", "M")
         cell = cell.astype("m8[s]") if is_calendar else cell
     elif isinstance(cell, np.datetime64 | datetime.date):
-        raise TypeError("a date is no duration")
+        raise TypeError("a date is not a duration")
     return plain_cell(cell, "times", 0)

@@ -95,7 +95,7 @@ def _summarize(table: Any, special_columns: dict[str, Any]) -> _Summary:
     for use, values in special_columns.items():
         if values.shape[0] != rows:
             raise DataError(
-                f"it has {rows:,} rows, but its {use} has {values.shape[0]:,}. Cut both alike"
+                f"it has {rows:,} rows, but its {use} has {values.shape[0]:,}. Partition both alike"
             )
         columns += _columns(values, use)
     return _Summary(rows, sum(map(sizeof, [table, *special_columns.values()])), columns)

@@ -143,7 +143,9 @@ class _Attempt:
             )
         model, *fingerprints = self._finish(tasks)
         if set(fingerprints) - {model.fingerprint}:
-            raise TabmillError("the workers' models differ. Install one version of tabmill on all")
+            raise TabmillError(
+                "the workers' models differ. Install the same version on all workers"
+            )
         assert isinstance(model, Model)
         return model
 

@@ -98,7 +98,8 @@ impl Duplicates {
         let effect = match together {
             true => "Each was kept in one fold with its copies",
             false => {
-                "A held-out row may have been learned from its copy, which makes the score optimistic"
+                "A validation row may have a duplicate in the training rows, which makes the \
+                 score optimistic"
             }
         };
         let message = format!(

@@ -120,7 +120,8 @@ impl Signal {
     #[doc(hidden)]
     pub fn note(&self) -> Option<Note> {
         let message = format!(
-            "the model shows no skill: {self}. Add rows, or columns that bear on the target"
+            "the model shows no skill: {self}. Add rows, or features that are related to the \
+             target"
         );
         let has_skill = self.is_found() || (self.skill > 0.0 && self.is_associated);
         (!has_skill).then(|| Note::new("no_signal", message))

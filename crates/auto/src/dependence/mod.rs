@@ -95,9 +95,9 @@ impl Dependence {
             |feature: usize| quoted(&schema.features().nth(feature).expect("it is a feature").name);
         let time = self.time.map(|time| match time {
             TimeOrder::Column(axis) => {
-                (format!("are near in {}", name(axis.feature)), "later rows".to_owned())
+                (format!("are close in {}", name(axis.feature)), "later rows".to_owned())
             }
-            TimeOrder::Rows => ("are near in the table".to_owned(), "later rows".to_owned()),
+            TimeOrder::Rows => ("are close in the table".to_owned(), "later rows".to_owned()),
         });
         let entity = self.entity.map(|feature| {
             (
@@ -107,11 +107,12 @@ impl Dependence {
         });
         let (alike, scored): (Vec<_>, Vec<_>) = time.into_iter().chain(entity).unzip();
         if alike.is_empty() {
-            return "no time or repeated entity makes rows alike, so the folds are shuffled"
+            return "no dependence on time or on a repeated entity was found, so the folds are \
+                shuffled"
                 .to_owned();
         }
         format!(
-            "rows that {} are alike, so the model is scored on {}",
+            "rows that {} are correlated, so the model is scored on {}",
             alike.join(" or that "),
             scored.join(" and on ")
         )

@@ -113,7 +113,8 @@ impl<'a> TrialRunner<'a> {
         let sources = trial.features.source_features(input.schema);
         if sources.is_empty() {
             return Err(Error::data(format!(
-                "the table has only text, which {} cannot read. Leave the choice of models open, or for an external model embed the text",
+                "the table has only text, which {} cannot read. Leave models out, or for an \
+                 external model embed the text (--embed, or embed=)",
                 trial.family.name()
             )));
         }

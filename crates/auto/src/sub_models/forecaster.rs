@@ -70,7 +70,8 @@ pub fn train(job: SubModelJob<'_>, backtest: &Backtest, rows: RowKind) -> Result
         probe: job.probe,
     };
     job.context.report(Progress::Planned(
-        "learners that correct exponential smoothing, scored on its scaled errors",
+        "learners that predict the residuals of exponential smoothing, scored on the scaled \
+         residuals",
     ));
     let mut result =
         job.search(input, labels, &Splits::TimeSeries(backtest.splits.clone()), &config)?;

@@ -168,7 +168,8 @@ impl SubModels {
             Err(error) => return Err(error),
         };
         let message = format!(
-            "there is no model for {}, so the scores and intervals are too kind to them: {cause}",
+            "there is no model for {}, so the scores and intervals are optimistic for them: \
+             {cause}",
             rows.describe()
         );
         self.notes.push(Note::new(code, message));

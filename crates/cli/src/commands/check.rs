@@ -93,7 +93,7 @@ pub fn run(arguments: CheckArgs, console: &Console) -> Result<u8> {
             format!("There is signal. {method}, and {signal}")
         }
         Some(signal) => format!("No signal was found. {method}, and {signal}"),
-        None => "Nothing can be said of signal: the rows are too few, or their targets all alike"
+        None => "Signal cannot be measured: there are too few rows, or the target is constant"
             .to_owned(),
     };
     let rows = check

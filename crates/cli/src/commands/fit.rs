@@ -23,17 +23,17 @@ pub struct FitArgs {
     /// Where to save the model [default: the table's name with .tabmill, in this folder]
     #[arg(short, long, value_name = "MODEL", display_order = 1)]
     output: Option<PathBuf>,
-    /// A table to stop and score on, in place of held-out rows; never trained on. Of several, the
-    /// last decides when to stop
+    /// A validation table for early stopping and scoring; never trained on. Of several, the last is
+    /// used for early stopping
     #[arg(long, value_name = "TABLE", display_order = 300)]
     valid: Vec<PathBuf>,
-    /// A file as for predict, to get the out-of-fold prediction of each row
+    /// Write each row's out-of-fold prediction to this file, in any format that predict writes
     #[arg(long, value_name = "FILE", conflicts_with = "valid", display_order = 303)]
     oof: Option<PathBuf>,
-    /// A column to repeat in the --oof file, as identifiers are; may be repeated
+    /// A column to copy to the --oof file, in addition to identifiers; may be repeated
     #[arg(long, value_name = "COL", requires = "oof", display_order = 303)]
     keep: Vec<String>,
-    /// An HTML file to get the model's report
+    /// Write the model's report to this HTML file
     #[arg(long, value_name = "FILE", display_order = 304)]
     report: Option<PathBuf>,
     /// Save without what only further training needs: a Tsetlin machine's states

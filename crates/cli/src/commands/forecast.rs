@@ -15,7 +15,7 @@ use crate::paths::input;
 pub struct ForecastArgs {
     /// A file saved by fit --horizon
     model: PathBuf,
-    /// Newer history, and rows without a target that have the columns known ahead
+    /// Newer history, and future rows with the features that are known in advance
     table: Option<PathBuf>,
     #[command(flatten)]
     output: RowsOutput,

@@ -36,7 +36,10 @@ pub fn run(arguments: InspectArgs, console: &Console) -> Result<()> {
         return console.finish(&table.notes, &json!(table), &text::table(&table));
     }
     if options.is_any_given() {
-        return Err(Error::parameter("a model is fixed. Give --role and --read only with a table"));
+        return Err(Error::parameter(
+            "a saved model's roles and read settings cannot be changed. \
+            Give --role and --read only with a table",
+        ));
     }
     let model = Model::load_with(&file, ExternalModelPolicy::Skip)?;
     // The model's stored notes are part of the result here, so they go to standard output.

@@ -50,7 +50,7 @@ pub enum Command {
     /// Score a model on a table that has the target
     #[command(after_help = examples::EVALUATE)]
     Evaluate(evaluate::EvaluateArgs),
-    /// Show which columns matter, or with a table what each adds to each row's score
+    /// Show feature importance, or with a table each feature's contribution to each row's score
     #[command(after_help = examples::EXPLAIN)]
     Explain(explain::ExplainArgs),
     /// Show what a model holds, or how a table would be read

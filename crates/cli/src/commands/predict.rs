@@ -14,21 +14,21 @@ pub struct PredictArgs {
     scoring: ScoringFlags,
     #[command(flatten)]
     output: RowsOutput,
-    /// A column to repeat beside the predictions; may be repeated
+    /// A column to copy to the output; may be repeated
     #[arg(long, value_name = "COL")]
     keep: Vec<String>,
-    /// Add lower and upper, between which a new observation lies with this probability, such as 0.9
+    /// Add lower and upper: a prediction interval with this coverage, such as 0.9
     #[arg(long, value_name = "LEVEL")]
     interval: Option<f64>,
-    /// Add in_<label> for each class: a set that holds the true one with this probability, such as
-    /// 0.9
+    /// Add in_<label> for each class: a prediction set that holds the true class with this
+    /// probability, such as 0.9
     #[arg(long, value_name = "LEVEL")]
     label_set: Option<f64>,
     /// Add up to N columns that push each row furthest towards the positive class, or its
     /// prediction away from the average, each with its effect
     #[arg(long, value_name = "N")]
     reasons: Option<usize>,
-    /// Of two classes, give the positive one from this probability [default: the model's]
+    /// The probability threshold for predicting the positive class [default: the model's]
     #[arg(long, value_name = "P")]
     threshold: Option<f64>,
     /// For survival, times at which to add the survival probability, such as 30,90

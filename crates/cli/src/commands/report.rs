@@ -14,7 +14,7 @@ use crate::paths::{check_output, input, is_dash, named_after};
 pub struct ReportArgs {
     /// A file saved by fit
     model: PathBuf,
-    /// Rows to take the effects over, and to score if they have the target
+    /// Rows for partial dependence, which are also scored if they have the target
     table: Option<PathBuf>,
     #[command(flatten)]
     trust: TrustFlag,

@@ -86,7 +86,7 @@ impl ScoringFlags {
 /// What `evaluate` and `report` can ask about a labelled table.
 #[derive(Args)]
 pub struct EvaluationFlags {
-    /// Of two classes, predict the positive one from this probability [default: the model's]
+    /// The probability threshold for predicting the positive class [default: the model's]
     #[arg(long, value_name = "P")]
     threshold: Option<f64>,
     #[command(flatten)]

@@ -115,7 +115,7 @@ impl Observer for Console {
     fn settles(&self) -> bool {
         let settles = interrupt::take_as_early_stop();
         if settles {
-            self.log("keeping the best model so far; Ctrl-C again gives it up");
+            self.log("keeping the best model so far; Ctrl-C again discards it");
         }
         settles
     }

@@ -66,7 +66,10 @@ impl Auto {
         device.failed_self_tests = adapter.failed_self_tests(&gpu, &estimate.kernels)?;
         *self.kept_open.lock().unwrap_or_else(PoisonError::into_inner) = Some(gpu);
         let ratio = forecast.cpu / forecast.gpu.max(f64::MIN_POSITIVE);
-        Ok(Ok((device, format!("{basis} its part is {ratio:.1} times as fast there"))))
+        Ok(Ok((
+            device,
+            format!("{basis} the work that it can take is {ratio:.1} times as fast there"),
+        )))
     }
 }
 

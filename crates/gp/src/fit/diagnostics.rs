@@ -34,8 +34,9 @@ impl Job<'_> {
         let ratio =
             (prior - explained) / points.nrows() as f64 * target_scale * target_scale / noise;
         let message = format!(
-            "the inducing points miss a variance of {ratio:.1} times the noise's, so deviations are \
-             too wide and means too smooth. Raise n_inducing"
+            "the variance that the inducing points do not explain is {ratio:.1} times the noise \
+             variance, so standard deviations are too large and means too smooth. Raise \
+             n_inducing"
         );
         Ok((ratio > 1.0).then(|| Note::new("few_inducing_points", message)))
     }
@@ -54,18 +55,20 @@ impl Job<'_> {
         }
         if *jitter > 0.0 {
             let message = format!(
-                "the noise is too small for the arithmetic, so a jitter of {jitter:.1e} was added to \
-                 its variance. Give at least that much noise"
+                "the noise is too small for numerical stability, so a jitter of {jitter:.1e} was \
+                 added to its variance. Give at least that much noise"
             );
             notes.push(Note::new("jitter", message));
         }
         if !inference.is_converged {
             let message = match self.data.is_classification {
                 true => {
-                    "Newton's method did not converge, so the probabilities are rough. Give a smaller variance"
+                    "Newton's method did not converge, so the probabilities are inexact. Give the \
+                     kernel a smaller variance"
                 }
                 false => {
-                    "conjugate gradients did not converge, so the means are rough. Raise max_cg_iter or preconditioner_rank"
+                    "conjugate gradients did not converge, so the predicted means are inexact. \
+                     Raise max_cg_iter or preconditioner_rank"
                 }
             };
             notes.push(Note::new("not_converged", message));

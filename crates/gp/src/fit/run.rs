@@ -41,8 +41,8 @@ impl Job<'_> {
         self.backend.context.report(Progress::Stage("solving"));
         let mut inference = self.infer(&setup, &hyperparameters, false)?.ok_or_else(|| {
             Error::data(
-                "the kernel matrix cannot be solved with: its values or its distances are too \
-                 large. Rescale the columns, or give hyperparameters in their units",
+                "the kernel matrix cannot be solved: its values or its distances are too large. \
+                 Rescale the columns, or give hyperparameters in their units",
             )
         })?;
         if self.data.is_classification && self.space.is_normalized && !self.is_past_deadline() {

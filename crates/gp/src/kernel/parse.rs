@@ -294,7 +294,7 @@ fn column(value: &Argument) -> Result<ColumnRef, String> {
         &Argument::Number(index @ 0.0..) if index.fract() == 0.0 => {
             Ok(ColumnRef::Index(index as usize))
         }
-        _ => Err("columns must be names, or places counted from 0".to_owned()),
+        _ => Err("columns must be names, or positions counted from 0".to_owned()),
     }
 }
 

@@ -96,13 +96,14 @@ impl LabelledRows {
             }
             Task::Ranking if !has_ordered_pairs(labels) => format!(
                 "no query has two rows that differ in {name}, so there is no order to learn. The \
-                 query must be a label that the rows of one search share"
+                 query column must have the same value for all rows that are ranked together"
             ),
             _ if target.tweedie().is_some()
                 && !labels.shard.any(labels.targets.iter().any(|&value| value != 0.0)) =>
             {
                 format!(
-                    "the target {name} is 0 in every row, so it has no logarithm to learn. Give other rows too"
+                    "the target {name} is 0 in every row, which a loss with a log link cannot \
+                     fit. Add rows with a target above 0"
                 )
             }
             _ => return Ok(()),

@@ -92,7 +92,8 @@ impl<'a> JointLoss<'a> {
             && derivatives.iter().any(|pair| pair[0] != 0.0)
         {
             return Err(Error::parameter(
-                "the loss gave only hessians of 0, so no step can be taken. Give 1 for each",
+                "the loss gave only hessians of 0, so no step can be taken. Return hessians above \
+                 0, such as 1 for every score",
             ));
         }
         Ok(derivatives)

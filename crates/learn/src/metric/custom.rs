@@ -93,8 +93,8 @@ impl SharedMetric {
                 Ok(Metric::Custom { greater_is_better: right > shuffled })
             }
             _ => Err(Error::parameter(
-                "the metric does not tell right predictions from shuffled ones. Give a function that \
-                 returns a finite number, which differs between the two",
+                "the metric does not distinguish correct predictions from shuffled ones. Give a \
+                 function that returns a finite number, which differs between the two",
             )),
         }
     }

@@ -93,7 +93,8 @@ impl Metric {
     /// The error for when the metric is undefined on the rows that drive early stopping.
     pub fn undefined_error(self) -> Error {
         Error::data(format!(
-            "{self} is undefined on the rows that decide when to stop. Choose another metric or validation table, or set early_stopping to false"
+            "{self} is undefined on the validation rows used for early stopping. Choose another \
+             metric or validation table, or set early_stopping to false"
         ))
     }
 

@@ -23,8 +23,8 @@ impl Target {
             ))
         };
         if self.task == Task::Multilabel {
-            let problem = "is not 0 or 1, which each of several labels must be. Fit a model for \
-                           each column that has other classes";
+            let problem = "is not 0 or 1, which each target of a multilabel task must be. Fit a \
+                model for each column that has other classes";
             let read = |row| flag(column.value(row)).ok_or_else(|| cell_error(row, problem));
             return rows.iter().map(read).collect();
         }

@@ -94,7 +94,10 @@ impl ValidationScore {
                 target.class_names.iter().zip(&is_present).filter(|(_, is_present)| !**is_present);
             is_present.contains(&false).then(|| {
                 let absent = listed(absent.map(|(name, _)| name));
-                format!("no held-out row is of the class {absent}, so the score says nothing of it")
+                format!(
+                    "no held-out row is of the class {absent}, so the score does not cover \
+                    that class"
+                )
             })
         };
         message.map(|message| Note::new("doubtful_score", message).with_column(&target.names[0]))

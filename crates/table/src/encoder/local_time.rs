@@ -97,10 +97,8 @@ impl LocalTime {
 
     fn note(&self, column: &str, rows: usize, were_zoned: bool) -> Note {
         let what = match (self.clock.has_zone(), were_zoned) {
-            (false, _) => {
-                "with a time zone, which training did not have, by the hour on their own clock"
-            }
-            (true, false) => "with no time zone as being on the clock of training, which had one",
+            (false, _) => "with a time zone as local times, since training had no time zone",
+            (true, false) => "with no time zone as local times in the time zone of training",
             (true, true) => {
                 "whose offset from UTC training did not have, so their hours may be shifted"
             }

@@ -44,7 +44,7 @@ impl ColumnSchema {
         }
         Ok(self.dash_is_zero.then(|| {
             let message = format!(
-                "column {} is written as in accounts, so a dash is read as 0. If it is a missing \
+                "column {} is in accounting format, so a dash is read as 0. If it is a missing \
                  value, say missing=- (--read, or read=)",
                 quoted(name)
             );

@@ -221,8 +221,8 @@ impl<'c> ColumnProfile<'c> {
         let bound =
             self.labels(&[Bound]).filter_map(Label::text).find(|text| !text.ends_with('-'))?;
         let message = format!(
-            "column {} has limits among its numbers, such as {}. Each is read as a number at its \
-             limit, or just beyond it",
+            "column {} has inequalities among its numbers, such as {}. Each is read as a number \
+             at its bound, or just beyond it",
             quoted(name),
             quoted(bound)
         );

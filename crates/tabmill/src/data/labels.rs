@@ -71,7 +71,10 @@ pub(crate) fn target_from_classes(spec: &TaskSpec) -> Result<Target> {
     let ([name], None | Some(Task::Binary | Task::Multiclass)) =
         (&spec.columns.targets[..], spec.task)
     else {
-        return Err(Error::parameter("classes are for one target of classes. Leave them out"));
+        return Err(Error::parameter(
+            "the option classes is for classification with one target. \
+            Leave it out",
+        ));
     };
     let column = Column::values(name, spec.classes.iter().map(Label::value));
     let columns = SpecialColumns {
@@ -119,7 +122,7 @@ impl LabelReader<'_> {
         }
         if let (Some(name), None) = (&self.columns.group, &columns.group) {
             let message = format!(
-                "there is no group column {} here, so rows are held out one by one",
+                "there is no group column {} here, so rows are split without groups",
                 quoted(name)
             );
             labelled.notes.push(Note::new("doubtful_score", message).with_column(name));

@@ -97,7 +97,8 @@ impl Evaluation {
                 self.difference_rows(comparison),
             ));
             tables.push((
-                "Double lift: deciles of this model's prediction over the other's".to_owned(),
+                "Double lift: deciles of the ratio of this model's prediction to the other's"
+                    .to_owned(),
                 double_lift_rows(comparison),
             ));
         }

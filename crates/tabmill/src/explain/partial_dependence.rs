@@ -70,7 +70,8 @@ impl Model {
         catch_panic(|| {
             if schema.role == Role::Text {
                 return Err(Error::parameter(format!(
-                    "column {} is text, which has no values to run through. Explain some rows instead",
+                    "column {} is text, which has no partial dependence. Explain some rows \
+                     instead",
                     quoted(column)
                 )));
             }

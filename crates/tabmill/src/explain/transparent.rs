@@ -28,19 +28,23 @@ impl Model {
                 let one = quoted(&target.class_names[favoured]);
                 let other = quoted(&target.class_names[1 - favoured]);
                 return Some(format!(
-                    "Add the points of the lines that hold. {base_points} points are odds of {base_odds} to 1 for {one} against {other}, \
-                     and each {points_to_double} more double them."
+                    "Add the points of the lines that apply. {base_points} points are odds of \
+                     {base_odds} to 1 for {one} against {other}, and each {points_to_double} more \
+                     double them."
                 ));
             }
-            (TermKind::Curves, _) => "Add the scores of the lines that hold",
+            (TermKind::Curves, _) => "Add the scores of the lines that apply",
             (TermKind::Rules, _) => {
-                "Add the coefficients of the rules that hold, and that of each number times its value, kept between low and high"
+                "Add the coefficients of the rules that apply, and each numeric feature's \
+                 coefficient times its value, clipped to between low and high"
             }
             _ if model.is_clipped() => {
-                "Add the coefficients of the levels that hold, and that of each number times its value, kept within its range in training"
+                "Add the coefficients of the levels that apply, and each numeric feature's \
+                 coefficient times its value, clipped to its range in training"
             }
             _ => {
-                "Add the coefficients of the levels that hold, and that of each number times its value"
+                "Add the coefficients of the levels that apply, and each numeric feature's \
+                 coefficient times its value"
             }
         };
         let offset = match (self.exposure(), self.baseline()) {
@@ -55,7 +59,7 @@ impl Model {
             }
             ("log_odds", _) => "the log odds of each label".to_owned(),
             ("softmax", _) => {
-                "a score for each class, to whose exponential its probability is proportional"
+                "a score for each class; the softmax of the scores gives the probabilities"
                     .to_owned()
             }
             ("log", _) => "the logarithm of the prediction".to_owned(),

@@ -54,7 +54,7 @@ impl Candidates {
         let time_limit = options.time_limit.as_deref().map(parse_duration).transpose()?;
         if options.embed.is_some() && (options.transparent || options.exportable) {
             return Err(Error::parameter(
-                "embeddings can be neither read by a person nor exported. Leave embed out",
+                "a model with embeddings cannot be transparent or exported. Leave embed out",
             ));
         }
 
@@ -76,7 +76,8 @@ impl Candidates {
         };
         if mode != SearchMode::Single && !options.classes.is_empty() {
             return Err(Error::parameter(
-                "classes are for one Tsetlin machine. Choose only that family (models=), or leave them out",
+                "the option classes is only for a single Tsetlin machine. Choose only that family \
+                 (models=), or leave it out",
             ));
         }
         let mut candidates = Self {
@@ -122,7 +123,7 @@ impl Candidates {
                 || options.transparent
                 || (has_preset && self.effort > Effort::Fast)
             {
-                let message = format!("{}, and stays out", problem.cause);
+                let message = format!("{}, so it is skipped", problem.cause);
                 self.notes.push(Note::new("family_left_out", message));
             }
             first_problem.get_or_insert(problem);

@@ -135,7 +135,8 @@ fn infer_features<'t>(
     if let Some(binned) = loaded.table().binned() {
         if let Some(name) = spec.declared.names().next() {
             return Err(Error::parameter(format!(
-                "the binning fixes every column, so {} cannot be dropped or described. Leave that out",
+                "the binning fixes every column, so {} cannot be dropped or given a role, \
+                 categories or metadata. Leave that out",
                 quoted(name)
             )));
         }

@@ -68,7 +68,8 @@ fn check_tables(spec: &FitSpec, valid: &[Input<'_>]) -> Result<()> {
     ] {
         if is_given && !valid.is_empty() {
             return Err(Error::parameter(format!(
-                "both {name} and a validation table are given. Choose one to stop and score on"
+                "both {name} and a validation table are given. Choose one for early stopping and \
+                 scoring"
             )));
         }
     }

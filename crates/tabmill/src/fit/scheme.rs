@@ -96,7 +96,8 @@ fn from_splits(splits: &[Split], table_rows: usize, rows: &Rows<'_>) -> Result<S
         let train = train.as_deref().map_or_else(|| complement_rows(&test, rows.len()), positions);
         if train.iter().any(|row| test.binary_search(row).is_ok()) {
             return refuse(
-                "tests rows that it also trains on. Give splits whose sides share no row",
+                "tests rows that it also trains on. Give splits whose training and test rows do \
+                 not overlap",
             );
         }
         test.retain(|&row| !std::mem::replace(&mut is_scored[row], true));
@@ -106,7 +107,7 @@ fn from_splits(splits: &[Split], table_rows: usize, rows: &Rows<'_>) -> Result<S
     }
     if !(1..=*FOLD_COUNTS.end()).contains(&usable.len()) {
         let found = count(usable.len(), "split");
-        return refuse(&format!("has {found} with rows on both sides. Give 1 to 100"));
+        return refuse(&format!("has {found} with both training and test rows. Give 1 to 100"));
     }
     Ok(if splits.iter().all(|split| split.train.is_none()) {
         SplitScheme::Folds(usable.into_iter().map(|split| split.test).collect())

@@ -113,7 +113,7 @@ pub fn select<'s>(
         format!("kept {max_features} of {}: {}", count(offered, "feature"), listed(&kept));
     if sets_rows_aside {
         message += &format!(
-            ". The {} that chose them are trained on, and not scored",
+            ". The {} used to select them are trained on, but left out of the validation score",
             count(rows.len(), "row")
         );
     }

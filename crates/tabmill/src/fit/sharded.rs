@@ -63,8 +63,8 @@ impl Trainer {
                 format!("the loss cox {needs_all_rows}. Choose aft")
             }
             _ if !spec.family().capabilities().sharding || !spec.candidates.trains_once => {
-                "sharded training is one booster, and no search. Leave out other families, effort, \
-                 time_limit, order_by and embed"
+                "sharded training fits one booster and runs no search. Leave out other families, \
+                 effort, time_limit, order_by and embed"
                     .to_owned()
             }
             _ => match unsupported.into_iter().find(|(_, is_given)| *is_given) {

@@ -136,8 +136,9 @@ fn decode(bytes: &[u8], external_models: ExternalModelPolicy) -> Result<Model> {
     }
     if external_models == ExternalModelPolicy::Untrusted && tabmill_external::has_pickle(&stored) {
         return Err(Error::model_file(
-            "the model holds an outside estimator as a pickle, and opening a pickle runs whatever code its \
-             author put there. If you trust where the file came from, load it with trust=True, or --trust",
+            "the model holds an external estimator as a pickle, and opening a pickle runs \
+             whatever code its author put there. If you trust where the file came from, load it \
+             with trust=True, or --trust",
         ));
     }
     if external_models != ExternalModelPolicy::Skip {

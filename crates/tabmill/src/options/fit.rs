@@ -30,8 +30,8 @@ pub struct FitOptions {
     #[serde(deserialize_with = "one_or_more")]
     #[allowed("a list of names")]
     #[flag(long = "target", value_name = "COL", heading = Target, position = 0,
-        help = "The column to predict; repeat it for several numbers, or several labels of 0 and \
-                1")]
+        help = "The column to predict; repeat it for multi-output regression or multilabel \
+            classification")]
     pub target: Vec<String>,
 
     /// The task. By default it is inferred from the target.
@@ -58,8 +58,8 @@ pub struct FitOptions {
     /// the target.
     #[allowed("a number above 0")]
     #[flag(long = "huber-delta", value_name = "X", heading = Target, position = 5,
-        help = "For --loss huber, the error from which it is linear [default: from the target's \
-                spread]")]
+        help = "For --loss huber, the error above which the loss is linear [default: from the \
+            target's spread]")]
     pub huber_delta: Option<f64>,
 
     /// The quantile levels to predict, in ascending order. They imply the loss `quantile`.
@@ -74,14 +74,15 @@ pub struct FitOptions {
     /// the loss.
     #[allowed("text")]
     #[flag(long = "metric", value_name = "NAME", heading = Target, position = 7,
-        help = "What early stopping follows and the score shows first [default: the loss's own]")]
+        help = "The metric for early stopping, which is also shown first [default: the loss's \
+            own]")]
     pub metric: Option<String>,
 
     /// The weight of each class in training and in the choice of a class. Predicted probabilities
     /// are corrected back to the true prevalence.
     #[allowed("\"balanced\", or a mapping from classes to numbers")]
     #[flag(long = "class-weight", value_name = "LABEL=X", heading = Classes, position = 2,
-        help = "How much a class counts in training, or balanced; may be repeated")]
+        help = "A class's weight in training, or balanced; may be repeated")]
     pub class_weight: Option<ClassWeight>,
 
     /// For `tsetlin`, the full list of classes, in case these rows lack some that later rows have.
@@ -91,7 +92,7 @@ pub struct FitOptions {
     /// For ranking, the column that identifies each row's query.
     #[allowed("the name of a column")]
     #[flag(long = "query", value_name = "COL", heading = Columns, position = 0,
-        help = "For ranking, a column whose label the rows of one query share")]
+        help = "For ranking, the column that identifies each row's query")]
     pub query: Option<String>,
 
     /// For survival, a column that is true where the duration ended with the event.
@@ -103,7 +104,7 @@ pub struct FitOptions {
     /// The cross-validation folds, for early stopping and scoring.
     #[allowed("a number of folds, or the name of a column, or in Python a splitter")]
     #[flag(long = "cv", value_name = "N|COL", heading = Validation, position = 1,
-        help = "A number of folds to stop and score on, or a column that has each row's fold")]
+        help = "The number of cross-validation folds, or a column that has each row's fold")]
     pub cv: Option<Cv>,
 
     /// A column of times or numbers. Each row is then scored by a model of earlier rows only.
@@ -118,8 +119,8 @@ pub struct FitOptions {
     #[allowed("one of the classes")]
     #[flag(long = "positive", value_name = "LABEL", heading = Classes, position = 0,
         allows_hyphen = true,
-        help = "Of two classes, the one that scores, reasons, --monotone, a threshold and f1 are \
-                about [default: the second]")]
+        help = "The positive class of a binary task, which scores, reasons, --monotone, the \
+            threshold and f1 refer to [default: the second]")]
     pub positive: Option<Label>,
 
     /// By label, the cost of misclassifying a row of that class. Other classes cost 1.
@@ -169,7 +170,7 @@ pub struct FitOptions {
     /// A column of group labels. The rows of one group are held out together.
     #[allowed("text")]
     #[flag(long = "group", value_name = "COL", heading = Columns, position = 5,
-        help = "A column of labels; rows that share one are held out together")]
+        help = "A column of group labels; the rows of one group stay in the same fold")]
     pub group: Option<String>,
 
     /// Columns of scores on the link scale that the model's scores are added to: one, or in
@@ -177,7 +178,7 @@ pub struct FitOptions {
     #[allowed("a list of names")]
     #[flag(long = "baseline", value_name = "COL", heading = Columns, position = 7,
         help = "A column of scores on the link scale for the model to add to, needed at predict \
-                too; repeat it for each of over two classes")]
+            too; in multiclass, repeat it for each class")]
     pub baseline: Vec<String>,
 
     /// Columns not to use.
@@ -204,9 +205,8 @@ pub struct FitOptions {
     /// Settings for reading the tables, where detection is not enough.
     #[allowed("a mapping from names to values")]
     #[flag(long = "read", value_name = "KEY=VALUE", heading = Columns, position = 10,
-        help = "What cannot be detected about a table: sheet, header_row, footer_rows, \
-                summary_rows, delimiter, escape, decimal, encoding, date_order or missing; may be \
-                repeated")]
+        help = "A setting for reading the table: sheet, header_row, footer_rows, summary_rows, \
+            delimiter, escape, decimal, encoding, date_order or missing; may be repeated")]
     pub read: ReadOptions,
 
     /// The families to try, such as `boost` or `glm`. The default is all that suit the job.
@@ -244,8 +244,8 @@ pub struct FitOptions {
     /// Whether the model must be a single GLM, scorecard, rule set or additive model.
     #[allowed("true or false")]
     #[flag(long = "transparent", heading = Search, position = 5,
-        help = "Give one GLM, scorecard, set of rules or additive model, and say what that costs \
-                against a booster")]
+        help = "Give one GLM, scorecard, set of rules or additive model, and compare its score \
+            with a booster's")]
     pub transparent: bool,
 
     /// Whether to use only families and columns that [`Model::export`](crate::Model::export) can
@@ -307,7 +307,7 @@ pub struct FitOptions {
     /// Whether to take the rows as independent, and not look for a time or a repeated entity.
     #[allowed("true or false")]
     #[flag(long = "independent-rows", heading = Validation, position = 5,
-        help = "Shuffle the rows, without looking for a time or a repeated entity that makes them alike")]
+        help = "Shuffle the rows, without checking for dependence on time or on a repeated entity")]
     pub independent_rows: bool,
 
     /// The number of steps to forecast. The time is `order_by`, or else the only column of dates.

@@ -22,7 +22,7 @@ pub(crate) fn check(options: &FitOptions, task: &TaskSpec) -> Result<()> {
         ));
     }
     if task.task != Some(Task::Regression) || options.target.len() > 1 {
-        return refuse("a forecast is of one target of numbers. Give one, and leave the task out");
+        return refuse("a forecast needs one numeric target. Give one, and leave the task out");
     }
     if let Some(loss) = task
         .loss
@@ -50,9 +50,10 @@ pub(crate) fn check(options: &FitOptions, task: &TaskSpec) -> Result<()> {
         ("independent_rows", options.independent_rows),
     ];
     match others.into_iter().find(|&(_, is_given)| is_given) {
-        Some((name, _)) => {
-            refuse(format!("a forecast cannot take {name}. Leave out that or the horizon"))
-        }
+        Some((name, _)) => refuse(format!(
+            "a forecast cannot take {name}. Leave out either that option or the \
+                horizon"
+        )),
         None => Ok(()),
     }
 }

@@ -83,7 +83,7 @@ impl TaskSpec {
                 Task::Ranking,
                 &columns.query,
                 "query",
-                "whose label the rows to be ordered together share",
+                "that identifies the rows to be ranked together",
             ),
             (Task::Survival, &columns.event, "event", "that is true where the event was observed"),
         ];

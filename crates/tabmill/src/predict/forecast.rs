@@ -174,7 +174,8 @@ impl Model {
                 };
                 plain.and_then(Value::number).filter(|value| !value.is_infinite()).ok_or_else(|| {
                     Error::data(format!(
-                        "column {}, row {}: {} is no finite number. Correct it, or leave the cell empty",
+                        "column {}, row {}: {} is not a finite number. Correct it, or leave the \
+                         cell empty",
                         quoted(name),
                         row + 1,
                         cell.label().map(quoted).unwrap_or_default()

@@ -39,7 +39,7 @@ impl Model {
         }
         check_probability("the set's level", options.label_set)?;
         if options.label_set.is_some() && !task.has_classes() {
-            return task_error("sets are for classes");
+            return task_error("sets are for classification");
         }
         // A Gaussian process takes its intervals from its posterior, not from held-out errors.
         let conformal_level = options.interval.filter(|_| self.predictor.posterior().is_none());
@@ -51,7 +51,8 @@ impl Model {
         };
         if options.rounds.is_some() {
             return Err(Error::parameter(
-                "the errors were measured after all rounds. Leave rounds out",
+                "intervals and sets are calibrated for the model with all its rounds. Leave \
+                 rounds out",
             ));
         }
         if self.routed().is_some() && self.conformal().is_err() {
@@ -61,15 +62,24 @@ impl Model {
         let mut notes = Vec::new();
         if !conformal.resolves(miss_probability) {
             let message = format!(
-                "the errors are known on only {}, which is too few for this level. Lower it, or train on more",
+                "the coverage was calibrated on only {}, which is too few for this level. Lower \
+                 it, or train on more rows",
                 count(conformal.rows, "held-out row")
             );
             notes.push(Note::new("uncertain_coverage", message));
         }
-        notes.extend(self.manifest.validation.order_by.as_ref().filter(|_| self.routed().is_none()).map(|column| {
-            let message = format!("the errors were measured on rows earlier in {}. Later ones are covered as often only if they are alike", quoted(column));
-            Note::new("uncertain_coverage", message).with_column(column)
-        }));
+        notes.extend(
+            self.manifest.validation.order_by.as_ref().filter(|_| self.routed().is_none()).map(
+                |column| {
+                    let message = format!(
+                        "the coverage was calibrated on rows earlier in {}. It holds \
+                for later rows only if their errors have the same distribution",
+                        quoted(column)
+                    );
+                    Note::new("uncertain_coverage", message).with_column(column)
+                },
+            ),
+        );
         Ok(notes)
     }
 

@@ -71,7 +71,7 @@ impl Model {
             let notes = self.for_each_batch(input, options, &context, |features, _, notes| {
                 if spread != Spread::Variances && !latent.means.is_empty() {
                     return Err(Error::data(
-                        "the file is too large for its rows to be taken together. Give fewer",
+                        "the file has too many rows for a joint distribution. Give fewer rows",
                     ));
                 }
                 let batch = self.latent_at(features, spread, notes, &context)?;

@@ -33,7 +33,8 @@ impl Model {
             Some(0) => "reasons is 0. Give 1 or more",
             _ if options.rounds.is_some() => "reasons are for the whole model. Leave rounds out",
             _ if self.targets().len() > 1 => {
-                "reasons are for a model of one target. Use explain, which has each column's part in each"
+                "reasons are for a model of one target. Use explain, which gives each column's \
+                 contribution to each target"
             }
             _ => return Ok(()),
         };

@@ -40,14 +40,14 @@ pub fn lift_figures(model: &Model, deciles: &[Decile]) -> String {
     let curve = if model.task() == Task::Binary {
         chart.line(0, gains);
         let svg = chart.svg("fraction of the rows, highest predictions first");
-        figure("Cumulative gains", "The fraction of the positives that is found", &svg)
+        figure("Cumulative gains", "The fraction of all positives that is captured (recall)", &svg)
     } else {
         chart.line(0, gains.map(|point| point.map(|fraction| 1.0 - fraction)));
         let svg = chart.svg(&format!("fraction of the {unit}, lowest predictions first"));
         figure("Lorenz curve", "The fraction of the actual total", &svg)
     };
     let series = rates(deciles.iter().map(|decile| &decile.totals));
-    let subtitle = format!("The mean in each tenth of the {unit}");
+    let subtitle = format!("The mean in each decile of the {unit}");
     figure(
         "Actual and expected",
         &subtitle,
@@ -72,7 +72,7 @@ fn double_lift_figure(Comparison { double_lift, .. }: &Comparison) -> String {
     series[1].0 = "this model";
     let others = double_lift.iter().map(|decile| decile.expected_by_other / decile.totals.exposure);
     series.push(("other model", others.collect()));
-    let svg = decile_chart(&series, "decile of this model over the other");
+    let svg = decile_chart(&series, "decile of the ratio of this model to the other");
     figure("Double lift", "The better model follows the actual line", &svg)
 }
 

@@ -49,7 +49,7 @@ impl Model {
             && (other.is_some() || options.by.is_some() || options.threshold.is_some())
         {
             return Err(Error::parameter(
-                "by, threshold and compare are about a table with the target. Give one",
+                "by, threshold and compare need a table with the target. Give one",
             ));
         }
         catch_panic(|| {

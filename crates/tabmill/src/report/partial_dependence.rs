@@ -43,7 +43,8 @@ pub fn section(
         })
         .collect();
     let method = format!(
-        "The mean prediction over up to {ROWS} {rows} as one column is set to each value. It shows what the model does, not what causes what."
+        "The mean prediction over up to {ROWS} {rows} as one column is set to each value. It \
+         describes the model, and does not show causation."
     );
     Ok(if figures.is_empty() { figures } else { paragraph(&method) + &cards(&figures) })
 }

@@ -13,7 +13,7 @@ pub fn sections(model: &Model) -> String {
     let time = best.map(|entry| ("trained in".to_owned(), duration(entry.fit_time)));
     let quality = tiles(scores.chain(model.other_headlines()).chain(time)) + &top_decile(model);
     let warnings = match model.notes() {
-        [] => paragraph("The checks found nothing to warn of."),
+        [] => paragraph("The checks gave no warnings."),
         notes => list("notes", notes.iter().map(|note| &*note.message)),
     };
     [
@@ -21,7 +21,7 @@ pub fn sections(model: &Model) -> String {
         section("How good is it?", &quality),
         section("Compared with what?", &against_constant(model)),
         section("On which rows?", &paragraph(&model.validation_summary())),
-        section("What to beware of", &warnings),
+        section("Warnings", &warnings),
     ]
     .concat()
 }

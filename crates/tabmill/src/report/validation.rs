@@ -71,7 +71,7 @@ pub fn figures(model: &Model) -> String {
         chart.dots(0, curve(3));
         html += &figure(
             "Residuals",
-            "Actual minus predicted: the median, the middle half and 90%",
+            "Actual minus predicted: the median, the interquartile range and the central 90%",
             &chart.svg(&format!("predicted {}", model.targets()[0])),
         );
     }
@@ -104,7 +104,7 @@ fn learning_curves(model: &Model) -> String {
                 .filter_map(|(score, round)| Some([unit * f64::from(round), (*score)?])),
         );
     }
-    let svg = chart.svg(if is_same_length { "rounds" } else { "% of its rounds" });
+    let svg = chart.svg(if is_same_length { "rounds" } else { "% of each model's rounds" });
     let suffix = if let [name] = &names[..] { format!(": {name}") } else { String::new() };
     figure(
         "Learning curves",

@@ -157,7 +157,7 @@ impl Booster<'_> {
             })
             .collect::<Result<_>>()?;
         let rounds = self.boost(
-            "choosing the rounds of pairs",
+            "choosing the rounds for pairwise interactions",
             &Vec::from_iter(bag_pairs.iter().map(|pairs| &pairs[..])),
             None,
         )?;

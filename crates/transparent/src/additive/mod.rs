@@ -34,8 +34,8 @@ tabmill_learn::parameters! {
         n_pairs: Option<usize> = null, Integer(0, 1000);
         /// The maximum number of bins of a column in an interaction.
         max_pair_bins: usize = 32, Integer(2, 64);
-        /// The number of bags, which are folds, unless `cv` gives those. Unset, it is 8, or 3 above
-        /// 50,000 rows.
+        /// The number of bags (one for each fold), unless `cv` sets the folds. Unset, it is 8, or 3
+        /// above 50,000 rows.
         n_bags: Option<usize> = null, Integer(2, 100);
         /// Each step is shrunk towards 0 as if by this many extra rows on each side of its split.
         l2_regularization: f64 = 5.0, NonNegative;
@@ -92,7 +92,8 @@ impl Learner for Parameters {
         let (BoostResult { model, scores, history, pairs }, remark) = match validation.folds {
             [_, _, ..] => (
                 booster::run(self, input, validation.folds, context)?,
-                " with early stopping; the model is the mean of the folds, with pairs that were chosen again on all rows",
+                " with early stopping; the model is the mean of the folds, with interactions that \
+                 were chosen again on all rows",
             ),
             folds => {
                 let mut result = input.with_rows(

@@ -67,7 +67,7 @@ tabmill_learn::parameters! {
         /// leafwise, and else it is 6.
         max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
         /// The maximum number of bins for the values of a numeric column. Missing values have one
-        /// more. Each 254 more cost as much as another column.
+        /// more. Every further 254 bins cost as much as another column.
         max_bins: usize = 255, Integer(2, 65_535);
         /// The minimum number of rows in a leaf, whatever their weights. Unset, it is 20, and less
         /// on tables of under 1,000 rows; when symmetric it is 1, except for quantiles and absolute
@@ -81,14 +81,14 @@ tabmill_learn::parameters! {
         /// The fraction of its allowed columns that each node may split on, or each level when
         /// symmetric.
         max_features: f64 = 1.0, Fraction;
-        /// Groups of columns. A path through a tree keeps to one group, so only those interact.
-        /// Columns in no group form one more. Unset, all may interact.
+        /// Groups of columns. Each path through a tree uses one group, so only columns of the same
+        /// group interact. Columns in no group form one more. Unset, all may interact.
         interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;
-        /// Whether a split sends a set of levels each way, or cuts their ordered target statistic.
-        /// "auto" decides for each column.
+        /// Whether a categorical split partitions the levels, or uses their ordered target
+        /// statistic (target encoding). "auto" decides for each column.
         categorical: Categorical = "auto", Choice(&["auto", "native", "statistics"]);
         /// The maximum number of pairs of categorical columns that get a joint target statistic.
-        /// One column of a pair must have a statistic alone.
+        /// One column of each pair must have a target statistic of its own.
         max_pairs: usize = 8, Integer(0, 256);
         /// Whether a split's column is the one with the greatest gain, or with the smallest p-value
         /// in a test of its association with the gradients.
@@ -140,7 +140,7 @@ tabmill_learn::parameters! {
         interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;
         /// As for boost.
         categorical: Categorical = "auto", Choice(&["auto", "native", "statistics"]);
-        /// Whether a forest is first grown without some rows, to be scored on them.
+        /// Whether a first forest is grown with some rows held out, to give a validation score.
         held_out_score: bool = true, Boolean;
     }
 }

@@ -45,7 +45,8 @@ fn add(total: &mut [u8], other: &[u8]) -> Result<()> {
 }
 
 fn mismatch_error() -> Error {
-    let message = "the workers' histograms do not add up to the rows. Install one version of tabmill on all, and try the device cpu";
+    let message = "the workers' histograms do not add up to the rows. Install the same version of \
+        tabmill on all workers, and try the device cpu";
     Error::new(ErrorKind::System, message)
 }
 

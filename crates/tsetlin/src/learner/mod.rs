@@ -60,8 +60,8 @@ fn validation_note(validation: Option<&ValidationScore>, target: &Target) -> Opt
     if let Some(validation) = validation {
         return validation.reliability_note(target);
     }
-    let message = "no rows were held out, so the votes were scaled on rows that the machine has learned, \
-                   and its probabilities may be overconfident";
+    let message = "no rows were held out, so the votes were calibrated on the training rows, and \
+        the probabilities may be overconfident";
     target.task.has_probabilities().then(|| Note::new("uncalibrated", message))
 }
 
@@ -148,7 +148,7 @@ impl Learner for Parameters {
 
         let StageResult { best, history, epochs, hit_time_limit, .. } = stage;
         notes.extend(
-            hit_time_limit.then(|| Note::new("time_limit", "the time limit ended the epochs")),
+            hit_time_limit.then(|| Note::new("time_limit", "the time limit cut the epochs short")),
         );
         let epochs = best.as_ref().map_or(epochs, |best| best.epochs);
         let (calibration, validation_score) = match best.zip(validation) {
@@ -339,8 +339,8 @@ fn validate_and_refit(
 
 fn validation_role(plan: &FitPlan) -> &'static str {
     if plan.params.early_stopping {
-        "which also chose the epochs and scaled the votes"
+        "which also chose the epochs and calibrated the votes"
     } else {
-        "which also scaled the votes"
+        "which also calibrated the votes"
     }
 }

@@ -193,8 +193,9 @@ impl FitPlan {
             if beyond as f64 > 10.0 * CLIPPED_FRACTION * values.len() as f64 {
                 let name = &target.names[output];
                 let message = format!(
-                    "the machine learns {} from {low} to {high}, as its first rows had it, and these go beyond. \
-                     Start from rows that span the whole range",
+                    "the machine predicts {} only from {low} to {high}, the range in its first \
+                     training rows, and these rows go beyond it. Start from rows that span the \
+                     whole range",
                     quoted(name)
                 );
                 notes.push(

@@ -42,7 +42,7 @@ pub fn add_note(result: &mut SearchResult, all_rows: usize, was_interrupted: boo
         return;
     }
     let sample = format!(
-        "the model is of a sample of {}, out of {}",
+        "the model was trained on a sample of {}, out of {}",
         count(result.rows, "row"),
         count(all_rows, "row")
     );

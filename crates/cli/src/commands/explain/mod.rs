@@ -21,7 +21,8 @@ pub struct ExplainArgs {
     model: PathBuf,
     /// The rows to explain
     table: Option<PathBuf>,
-    /// A file as for predict. With no table, it gets the whole model
+    /// The file to write, in any format that predict writes. With no table, the model's terms are
+    /// written
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -35,19 +36,19 @@ pub struct ExplainArgs {
     /// Give the SHAP interaction values of a booster or forest: a line for each row and feature
     #[arg(long, requires = "table", conflicts_with_all = ["permutation", "dependence", "rules"])]
     interactions: bool,
-    /// A column to repeat beside the contributions, as identifiers are; may be repeated
+    /// A column to copy to the output, in addition to identifiers; may be repeated
     #[arg(long, value_name = "COL", requires = "table", conflicts_with_all = ["permutation", "dependence", "rules"])]
     keep: Vec<String>,
-    /// Show how much worse the score gets as each column of the table is shuffled
+    /// Show permutation importance: how much worse the score gets when each column is shuffled
     #[arg(long, requires = "table")]
     permutation: bool,
     /// The metric for --permutation [default: the leaderboard's]
     #[arg(long, value_name = "NAME", requires = "permutation")]
     metric: Option<String>,
-    /// How often to shuffle each column
+    /// How many times to shuffle each column
     #[arg(long, value_name = "N", default_value_t = 5, requires = "permutation")]
     repeats: usize,
-    /// Show the mean prediction over the table as this column is set to each of some values
+    /// Show partial dependence: the mean prediction over the table as this column is varied
     #[arg(long, value_name = "COL", requires = "table", conflicts_with = "permutation")]
     dependence: Option<String>,
     /// The maximum number of values for --dependence

@@ -67,7 +67,7 @@ fn term_table(model: &Model, terms: &[Term]) -> String {
     let rows =
         if is_long && terms[0].contains_key("with") { score_ranges(terms) } else { terms.to_vec() };
     let text = grid(model.term_rows(&rows[..rows.len().min(MAX_TERMS)]));
-    let caveat = if is_long { "This is a part or a summary" } else { "The numbers are rounded" };
+    let caveat = if is_long { "The table is shortened" } else { "The numbers are rounded" };
     format!("{text}{caveat}; -o FILE writes all {} in full\n", count(terms.len(), "line"))
 }
 

@@ -121,7 +121,7 @@ impl NotationResolver {
             return Ok(());
         };
         Err(Error::data(format!(
-            "column {} was read in one way down to row {}, but the rows below show another. Say {}",
+            "column {} was read in one format down to row {}, but later rows have another. Say {}",
             quoted(name),
             self.rows_before,
             FORMAT_HINTS[*kind as usize]

@@ -44,8 +44,9 @@ impl NotationResolver {
         }
         if unit == Some(LeadingUnit::TimeOfDay) && durations.unit().is_some() {
             return Err(Error::data(format!(
-                "column {} has durations that no clock shows, but in training all were within 24:00, and so were \
-                 read as hours and minutes. Write both tables' values with three parts, as in 0:33:07, and train again",
+                "column {} has durations that are not times of day, but in training all were \
+                 within 24:00, and so were read as hours and minutes. Write both tables' values \
+                 with three parts, as in 0:33:07, and train again",
                 quoted(column.name())
             )));
         }

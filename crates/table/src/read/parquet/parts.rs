@@ -90,7 +90,10 @@ pub(super) fn in_folder(folder: &Path) -> Result<Vec<Part>> {
 
 fn collect(root: &Path, relative: &Path, names: &mut Vec<PathBuf>) -> io::Result<()> {
     if relative.iter().count() > MAX_DEPTH {
-        return Err(io::Error::other("its folders nest without end. Remove the link that does so"));
+        return Err(io::Error::other(
+            "its subfolders are nested too deeply. Remove any symbolic \
+            link that makes a loop",
+        ));
     }
     for entry in root.join(relative).read_dir()? {
         let entry = entry?;

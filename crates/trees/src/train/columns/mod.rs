@@ -266,8 +266,9 @@ fn max_outputs_with_statistics(statistic_features: usize) -> usize {
 
 fn outputs_unranked_note(covered: usize, outputs: usize) -> Note {
     let message = format!(
-        "only {covered} of the {outputs} classes or targets get target statistics, so the others learn \
-         less from columns of many levels. Drop some such columns, or fit fewer at a time"
+        "only {covered} of the {outputs} classes or targets get target statistics, so the others \
+         learn less from columns of many levels. Drop some such columns, or fit fewer classes or \
+         targets at a time"
     );
     Note::new("outputs_unranked", message).with_count(outputs - covered)
 }
