@@ -19,6 +19,7 @@ class Evaluation(dict[str, float | None]):
     total : the `rows`, `exposure`, `actual` and `expected` sums, for two classes or a number
     lift : those sums for each `decile`, highest predictions first, with its `lift`,
         `cumulative_lift` and `gain`
+    class_lift : for more than two classes, such deciles for each class against the rest
     lorenz : the fractions of the exposure and of the actual total, from the lowest prediction up
     segments : with `by`, the `value`, `rows`, `scores`, `intervals` and `total` of each segment
     comparison : with `compare`, the other model's `scores`, the `differences` and the `double_lift`
@@ -32,6 +33,7 @@ class Evaluation(dict[str, float | None]):
         self.confusion = np.array(result["confusion"]) if result["confusion"] else None
         self.total: dict[str, float] | None = result["total"]
         self.lift: list[dict[str, float]] = result["lift"]
+        self.class_lift: list[list[dict[str, float]]] = result["class_lift"]
         self.lorenz = np.array(result["lorenz"]).reshape(-1, 2)
         self.segments: list[dict[str, Any]] = result["segments"]
         self.comparison: dict[str, Any] | None = result["comparison"]

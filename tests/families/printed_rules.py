@@ -10,13 +10,16 @@ import pandas as pd
 NAME = r"`(?:[^`]|``)*`|CONTRAST\(\S+\)|x\[[^]]*\]|\w+"
 VALUE = r'"(?:[^"\\]|\\.)*"|[-\d.e]+'
 TEST = re.compile(
-    rf"({NAME}) (IS NOT MISSING|IS MISSING|HAS BIT|LACKS BIT|HAS|LACKS|>|<=|=|!=)(?: ({VALUE}))?"
+    rf"({NAME}) (IS NOT MISSING|IS MISSING|is yes|is no|HAS BIT|LACKS BIT|HAS|LACKS|>|<=|=|!=)"
+    rf"(?: ({VALUE}))?"
 )
 
 
 def _holds(cells, sign, value):
     if sign.startswith("IS"):
         return np.asarray(pd.isna(cells)) != ("NOT" in sign)
+    if sign.startswith("is"):
+        return np.asarray(cells == (sign == "is yes"))
     value = json.loads(value)
     if sign.endswith("BIT"):
         return (np.asarray(cells, int) >> value & 1 == 1) == (sign == "HAS BIT")

@@ -66,6 +66,14 @@ def test_the_printed_rules_give_the_votes_and_the_scores(options, task):
     assert_array_equal(model.predict(new[:1]), model.predict(new)[:1])
 
 
+def test_a_column_of_yes_and_no_reads_as_such():
+    X, y = mixed()
+    X = X[["NOT"]].assign(member=X.age > 45)
+    model = TsetlinClassifier(**SMALL).fit(X, y).model_
+    assert any("member is " in term["rule"] for term in model.explain().terms)
+    assert_array_equal(votes(model, X), model.predict_votes(X))
+
+
 def test_support_and_precision_are_those_of_the_training_rows():
     X, y = mixed()
     for term in TsetlinClassifier(**SMALL).fit(X, y).model_.explain().terms:

@@ -5,6 +5,7 @@
 //! or values, and [`Labels`] holds each row's target and weight. An [`Objective`] declares a loss,
 //! [`Loss`] computes its derivatives, and a [`Metric`] scores predictions.
 
+mod custom_metric;
 mod explainer;
 mod family;
 mod fit_input;
@@ -26,6 +27,7 @@ mod terms;
 mod validation;
 mod wrappers;
 
+pub use custom_metric::{CustomMetric, MetricInput, SharedMetric};
 pub use explainer::{
     Contributions, Explainer, PathStep, RuleExplainer, TransparentExplainer, TreeExplainer,
 };
@@ -40,7 +42,7 @@ pub use labels::{
 };
 pub use learner::{FitResult, Learner};
 pub use loss::{CustomLoss, JointLoss, Loss, MaxDerivatives, balancing_shift, weighted_quantile};
-pub use metric::{CustomMetric, Decile, MetricInput, RankedRows, SharedMetric, Totals};
+pub use metric::{Decile, RankedRows, Totals};
 pub use monotone::Direction;
 pub use objective::{LossOptions, Metric, Objective, RankingMetric, Task, TweedieLoss};
 pub use posterior::{LatentPrediction, Posterior, Spread, normal_critical_value};

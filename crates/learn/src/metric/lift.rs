@@ -8,7 +8,7 @@ use crate::{Labels, Objective, Target, Task, rounded_weight};
 const DECILES: usize = 10;
 const LORENZ_STEPS: usize = 100;
 
-/// Sums over some rows. For two classes, the amount of a row is 1 if it is positive.
+/// Sums over some rows. For a class, the amount of a row is 1 if the row is of that class.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Totals {
@@ -44,9 +44,9 @@ impl Totals {
     fn of_output(target: &Target, labels: &Labels, responses: &[f64], output: usize) -> Vec<Self> {
         let of_row = |(row, responses): (usize, &[f64])| {
             let weight = labels.weight(row);
-            let actual = match target.task {
-                Task::Binary => f64::from(labels.targets[row] == output as f64),
-                _ => labels.output_targets(output)[row],
+            let actual = match target.task.has_classes() {
+                true => f64::from(labels.targets[row] == output as f64),
+                false => labels.output_targets(output)[row],
             };
             Self {
                 rows: 1.0,
@@ -114,12 +114,7 @@ impl RankedRows {
         Self::new(rows, rows.iter().map(|row| row.expected / row.exposure))
     }
 
-    pub(super) fn of_output(
-        target: &Target,
-        labels: &Labels,
-        responses: &[f64],
-        output: usize,
-    ) -> Self {
+    pub fn of_output(target: &Target, labels: &Labels, responses: &[f64], output: usize) -> Self {
         Self::by_prediction(&Totals::of_output(target, labels, responses, output))
     }
 

@@ -11,7 +11,6 @@ use tabmill_base::math::ln;
 use tabmill_base::{Context, OrderFreeSum, Result};
 use tabmill_table::Rows;
 
-pub use self::custom::{CustomMetric, MetricInput, SharedMetric};
 pub use self::lift::{Decile, RankedRows, Totals};
 use crate::ranking::Queries;
 use crate::survival::{RiskSets, aft};

@@ -44,6 +44,8 @@ pub struct Evaluation {
     pub total: Option<Totals>,
     /// The same by decile of the prediction, unless a target is negative.
     pub lift: Vec<Decile>,
+    /// For more than two classes, the deciles of each class against the rest.
+    pub class_lift: Vec<Vec<Decile>>,
     /// The fractions of the exposure and of the actual total, from the lowest prediction up.
     pub lorenz: Vec<[f64; 2]>,
     /// The column that the segments are of.
@@ -139,6 +141,7 @@ impl Model {
             confusion: scored.confusion(),
             total: amounts.as_deref().map(Totals::sum),
             lift: ranked.as_ref().map(RankedRows::deciles).unwrap_or_default(),
+            class_lift: scored.class_lift(),
             lorenz: ranked.as_ref().map(RankedRows::lorenz).unwrap_or_default(),
             by: options.by.clone(),
             segments,

@@ -1,7 +1,7 @@
 //! Reads a labelled table in batches, and keeps each row's labels and predictions.
 
 use tabmill_base::{Context, Note, Result};
-use tabmill_learn::{Labels, SpecialColumns, Target, Totals};
+use tabmill_learn::{Decile, Labels, RankedRows, SpecialColumns, Target, Task, Totals};
 use tabmill_table::read::TableBuilder;
 use tabmill_table::{Column, Rows, Storage};
 
@@ -131,6 +131,14 @@ impl ScoredRows {
 
     pub fn amounts(&self) -> Option<Vec<Totals>> {
         Totals::of_rows(&self.target, &self.labels, &self.responses)
+    }
+
+    pub fn class_lift(&self) -> Vec<Vec<Decile>> {
+        let classes =
+            (0..self.target.classes.len()).filter(|_| self.target.task == Task::Multiclass);
+        let ranked =
+            |class| RankedRows::of_output(&self.target, &self.labels, &self.responses, class);
+        classes.map(|class| ranked(class).deciles()).collect()
     }
 
     /// For each row its actual class, its predicted class and its weight.

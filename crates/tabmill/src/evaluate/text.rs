@@ -89,6 +89,10 @@ impl Evaluation {
         let mut tables = vec![
             (format!("Confusion matrix{}", threshold.unwrap_or_default()), self.confusion_rows()),
             (format!("{subject} by decile, highest predictions first"), decile_rows(&self.lift)),
+            (
+                "Each class against the rest, highest probabilities first".to_owned(),
+                self.class_lift_rows(),
+            ),
             (format!("By {}", self.by.as_deref().unwrap_or_default()), self.segment_rows()),
         ];
         if let Some(comparison) = &self.comparison {
@@ -135,6 +139,17 @@ impl Evaluation {
                 .collect()
         });
         with_header([String::new()].into_iter().chain(predicted), rows)
+    }
+
+    fn class_lift_rows(&self) -> TextRows {
+        let classes = self.classes.iter().filter(|_| self.classes.len() <= MAX_CONFUSION_CLASSES);
+        let rows = classes.zip(&self.class_lift).filter_map(|(class, deciles)| {
+            let gain =
+                |decile: usize| Some(format!("{:.1}%", 100.0 * deciles.get(decile - 1)?.gain));
+            let lift = format!("{:.2}", deciles.first()?.lift);
+            Some(vec![class.to_string(), lift, gain(1)?, gain(3)?, gain(5)?])
+        });
+        with_header(["class", "lift at 10%", "gain at 10%", "gain at 30%", "gain at 50%"], rows)
     }
 
     fn segment_rows(&self) -> TextRows {

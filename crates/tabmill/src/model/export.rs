@@ -25,8 +25,9 @@ impl Model {
     /// Builds an ONNX file with one input for each column, and returns its bytes.
     ///
     /// # Errors
-    /// If the model reads text or dates, or contains a Gaussian process or a Tsetlin machine. The
-    /// error names each such part.
+    /// If the model reads text or dates, is a forecast, or contains a Gaussian process, a Tsetlin
+    /// machine or an external model. The error names each such part. Also if the file would exceed
+    /// ONNX's limit of 2 GB.
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
         catch_panic(|| {
             self.check_exportable()?;

@@ -112,6 +112,9 @@ impl TsetlinModel {
             |plain: &'static str, negated: &'static str| if is_negated { negated } else { plain };
         let comparison = match test {
             Test::Above(cut) => format!("{name} {} {}", either(">", "<="), shown(cut)),
+            Test::Flag if feature.is_some_and(|feature| columns[feature].is_boolean) => {
+                format!("{name} {}", either("is yes", "is no"))
+            }
             Test::Flag => format!("{name} = {}", either("1", "0")),
             Test::Equals(value) => return format!("{name} {} {}", either("=", "!="), shown(value)),
             Test::Missing => return format!("{name} {}", either("IS MISSING", "IS NOT MISSING")),
