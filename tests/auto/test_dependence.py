@@ -201,7 +201,7 @@ def test_a_transparent_model_is_scored_on_the_cautious_folds():
 def test_the_plan_the_json_and_the_report_show_both_scores(auto):
     PAST.to_csv(auto.folder / "t.csv", index=False)
     done = auto("fit", "t.csv", "--target=y", "--effort=fast", "--report=r.html", "--verbose")
-    assert 'plan: rows that are near in "day" are alike' in done.stderr
+    assert 'plan: rows that are close in "day" are correlated' in done.stderr
     assert done.stdout.index("later rows") < done.stdout.index("rows like training")
     facts = auto.json("inspect", "t.tabmill")
     assert [entry["rows"] for entry in facts["leaderboard"][:2]] == ["later", "like_training"]

@@ -36,7 +36,8 @@ def test_scores_contributions_and_reasons_are_those_of_the_positive_class(family
         assert sign * (raw[1] - raw[0]) > 0
         assert explained_score(explanation) == pytest.approx(raw, abs=1e-4)
         assert sign * explanation.values[1, 0] > 0
-        assert model.reasons(ENDS, 2)[1]["debt"] == pytest.approx(explanation.values[1, 0])
+        row = int(sign > 0)
+        assert model.reasons(ENDS, 2)[row]["debt"] == pytest.approx(explanation.values[row, 0])
 
 
 @pytest.mark.parametrize("family", ["boost", "forest", "glm", "scorecard", "additive", "ensemble"])

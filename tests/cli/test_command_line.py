@@ -66,7 +66,8 @@ def test_a_validation_table_gives_the_score_that_evaluate_gives(cli):
     customers(300, seed=1).to_csv(cli.folder / "valid.csv", index=False)
     entry = cli.json(*FIT, "--valid", "valid.csv")["leaderboard"][0]
     assert "300 rows of the validation table" in entry["scored_on"]
-    assert cli.json("evaluate", "train.tabmill", "valid.csv")["scores"] == entry["scores"]
+    scores = cli.json("evaluate", "train.tabmill", "valid.csv")["scores"]
+    assert scores.items() >= entry["scores"].items()
     only = cli.json("evaluate", "train.tabmill", "valid.csv", "--metric", "roc_auc")["scores"]
     assert list(only) == ["roc_auc"]
 

@@ -80,7 +80,7 @@ def test_a_folder_serves_from_the_command_and_other_weights_are_refused(reviews,
     )
     encoder.save(str(folder))
     reviews[:60].to_csv(auto.folder / "train.csv", index=False)
-    done = auto("fit", "train.csv", "--target", "y", "--models", "glm", "--embed", "encoder")
+    done = auto("fit", "train.csv", "--target=y", "--models=glm", "--embed=encoder", "--verbose")
     assert "embedding on cpu" in done.stderr
     (auto.folder / "elsewhere").mkdir()
     folder.rename(auto.folder / "elsewhere" / "encoder")

@@ -109,7 +109,7 @@ def test_each_of_three_classes_has_its_deciles_against_the_rest(frame):
     model, test = tabmill.fit(frame, "plan", models="glm"), customers(900, 1).dropna()[:500]
     found, probabilities = model.evaluate(test), model.predict_proba(test)
     assert len(found.class_lift) == 3
-    for index, name in enumerate(found.classes):
+    for index, name in enumerate(model.classes):
         is_of_class = (test.plan == name).to_numpy()[np.argsort(-probabilities[:, index])]
         gains = is_of_class.reshape(10, 50).sum(axis=1).cumsum() / is_of_class.sum()
         assert_allclose(pd.DataFrame(found.class_lift[index]).gain, gains)

@@ -236,7 +236,9 @@ def test_the_command_line_takes_a_kernel_and_gives_intervals(cli):
     table[:72].to_csv(cli.folder / "past.csv", index=False)
     table[72:][["month"]].to_csv(cli.folder / "future.csv", index=False)
     job = ["fit", "past.csv", "--target", "sales", "--models", "gp", "--noise", "error"]
-    done = cli(*job, "--set", "gp.kernel=rbf + periodic(period=12)", "-o", "gp.tabmill")
+    done = cli(
+        *job, "--set", "gp.kernel=rbf + periodic(period=12)", "-o", "gp.tabmill", "--verbose"
+    )
     assert "solver cholesky" in done.stderr
     assert "kernel: scale(rbf(" in done.stdout
     cli("predict", "gp.tabmill", "future.csv", "--interval", "0.99", "-o", "out.csv")

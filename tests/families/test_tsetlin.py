@@ -102,7 +102,7 @@ def test_a_literal_budget_shortens_the_rules():
         model = TsetlinClassifier(**FIXED, specificity=40, **options).fit(
             X, X[:, :9].sum(axis=1) > 4
         )
-        return np.mean([term["rule"].count("=") for term in model.model_.explain().terms])
+        return np.mean([term["rule"].count(" is ") for term in model.model_.explain().terms])
 
     assert length(max_literals=2) < 0.85 * length()
 

@@ -46,7 +46,8 @@ def test_it_chooses_the_weights_of_the_ensemble(frame):
     absolute, by_name = (
         fit(frame, "age", metric, **options) for metric in (metrics.mean_absolute_error, "mae")
     )
-    assert absolute.fingerprint == by_name.fingerprint != named.fingerprint
+    assert absolute.fingerprint == by_name.fingerprint
+    assert too_low(frame.age, custom.oof) < too_low(frame.age, named.oof)
 
 
 def test_a_function_sees_the_positive_class_and_the_saved_model_does_not_need_it(frame):

@@ -74,7 +74,7 @@ def test_the_signature_has_the_engines_parameters_and_else_options_of_fit(kind):
     assert (
         declared.items()
         <= signature.items()
-        <= (declared | options | {"warm_start": False}).items()
+        <= (options | declared | {"warm_start": False}).items()
     )
 
 

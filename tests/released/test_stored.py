@@ -15,7 +15,8 @@ import tabmill
 TOLERANCES = {"gp": 1e-6, "mlp": 1e-4, "ensemble": 1e-4, "routed": 1e-6, "guest": 1e-6}
 
 
-# The forecaster was trained on later days than some of the new rows.
+# The forecaster was trained on later days than some of the new rows, and gets no future values.
+@pytest.mark.filterwarnings("ignore:9 rows lack some of .size.")
 @pytest.mark.filterwarnings("ignore:column .day. has 1 row far outside")
 @pytest.mark.parametrize("name", sorted({*JOBS, *(path.stem for path in MODELS.iterdir())}))
 def test_a_model_gives_what_it_gave_and_is_saved_whole(name, tmp_path):

@@ -114,6 +114,7 @@ impl RankedRows {
         Self::new(rows, rows.iter().map(|row| row.expected / row.exposure))
     }
 
+    /// Ranks the rows by one target's prediction, or one class's probability.
     pub fn of_output(target: &Target, labels: &Labels, responses: &[f64], output: usize) -> Self {
         Self::by_prediction(&Totals::of_output(target, labels, responses, output))
     }

@@ -50,7 +50,7 @@ pub struct DoubleLift {
     pub expected_by_other: f64,
 }
 
-pub fn check(
+pub fn check_comparable(
     model: &Model,
     other: &Model,
     input: Input<'_>,

@@ -95,7 +95,7 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Evaluation> {
-        comparison::check(self, other, input, options)?;
+        comparison::check_comparable(self, other, input, options)?;
         let resamples = options.resamples.or(Some(DEFAULT_RESAMPLES));
         let options = &PredictOptions { resamples, ..options.clone() };
         catch_panic(|| self.evaluate_beside(Some(other), input, metrics, options, observer))

@@ -93,7 +93,7 @@ impl Trainer {
             split::split(spec, &data, structure::orders_by_sub_model(spec, &data), context)?;
         let structure = structure::find(spec, &data, &mut split, context)
             .map_err(|error| source.add_context(error))?;
-        selection.restrict(&mut split.splits);
+        selection.restrict(&mut split);
         let plan = train::plan(spec, &data, &split, stopwatch, cluster.executor);
         let trained = train::train(spec, plan, &split, structure, checkpoint, context)?;
         finalize::finalize(spec, plan, &data, trained, context)

@@ -1,4 +1,5 @@
-//! `max_features`: recursive feature elimination by held-out permutation importance.
+//! `max_features`: recursive feature elimination by held-out permutation importance, and for the
+//! last few columns by refitting without each.
 
 use std::borrow::Cow;
 
@@ -8,7 +9,7 @@ use tabmill_auto::{
 };
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::text::{count, listed};
-use tabmill_base::{Context, Error, Note, Progress, Result, Shard};
+use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result, Shard};
 use tabmill_learn::{
     Effort, FitInput, LabelledData, LabelledRows, Metric, complement_rows, kfold_split,
 };
@@ -17,6 +18,7 @@ use tabmill_table::{Features, Role, Rows};
 use super::dataset::Dataset;
 use super::encode::{self, TrainLabels};
 use super::spec::FitSpec;
+use super::split::SplitData;
 use crate::data::input::SourceTable;
 use crate::explain::permutation::with_shuffled;
 use crate::families::FAMILIES;
@@ -27,6 +29,9 @@ const MAX_ROWS: usize = 20_000;
 const ROWS_PER_COLUMN: usize = 100;
 /// Each step drops this fraction of the columns that are still too many, and at least one.
 const DROPPED_FRACTION: f64 = 0.3;
+/// The last columns are dropped by refitting. Two copies of a column both seem important when
+/// shuffled, although either is enough.
+const MAX_DROPPED_BY_REFITTING: usize = 10;
 
 /// What the choice of columns means for the rest of the fit.
 #[derive(Default)]
@@ -38,14 +43,15 @@ pub struct Selection {
 
 impl Selection {
     /// Keeps the rows that chose the columns out of the held-out folds. They are still trained on.
-    pub fn restrict(&self, splits: &mut Splits) {
-        if let Splits::Folds(folds) = splits
+    pub fn restrict(&self, split: &mut SplitData<'_>) {
+        if let Splits::Folds(folds) = &mut split.splits
             && !self.unscored_rows.is_empty()
         {
             folds
                 .iter_mut()
                 .for_each(|fold| fold.retain(|row| self.unscored_rows.binary_search(row).is_err()));
             folds.retain(|fold| !fold.is_empty());
+            split.has_unscored_rows = true;
         }
     }
 }
@@ -94,8 +100,9 @@ pub fn select<'s>(
     if offered <= max_features {
         return Ok((Cow::Borrowed(spec), Selection::default()));
     }
-    while kept.len() > max_features {
-        let importances = importances(&narrowed, table, &sample, quiet)?;
+    let shortlist = max_features + max_features.min(MAX_DROPPED_BY_REFITTING);
+    while kept.len() > shortlist {
+        let importances = cross_validate(&narrowed, table, &sample, true, quiet)?.importances;
         let importance = |name: &String| match importances.iter().find(|(known, _)| known == name) {
             _ if required.contains(&name) => f64::INFINITY,
             found => found.map_or(f64::NEG_INFINITY, |&(_, importance)| importance),
@@ -103,12 +110,19 @@ pub fn select<'s>(
         let mut ranked = Vec::from_iter(kept.into_iter().map(|name| (importance(&name), name)));
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         kept = ranked.into_iter().map(|(_, name)| name).collect();
-        let dropped = (DROPPED_FRACTION * (kept.len() - max_features) as f64).ceil() as usize;
+        let dropped = (DROPPED_FRACTION * (kept.len() - shortlist) as f64).ceil() as usize;
         for name in kept.split_off(kept.len() - dropped) {
-            narrowed.options.monotone.remove(&name);
-            narrowed.declared.roles.insert(name, Role::Dropped);
+            drop_column(&mut narrowed, &name);
         }
     }
+    let loss = |spec: &FitSpec| match cross_validate(spec, table, &sample, false, quiet) {
+        // No other column varies in the sample.
+        Err(error) if error.kind() == ErrorKind::Data => Ok(f64::INFINITY),
+        scored => scored.map(|scored| scored.loss),
+    };
+    let optional = kept.iter().filter(|name| !required.contains(name)).collect();
+    let dropped = eliminate(&mut narrowed, optional, kept.len() - max_features, loss)?;
+    kept.retain(|name| !dropped.contains(name));
     let mut message =
         format!("kept {max_features} of {}: {}", count(offered, "feature"), listed(&kept));
     if sets_rows_aside {
@@ -120,6 +134,41 @@ pub fn select<'s>(
     let note = Some(Note::new("features_selected", message).with_count(max_features));
     let unscored_rows = if sets_rows_aside { rows } else { Vec::new() };
     Ok((Cow::Owned(narrowed), Selection { unscored_rows, note }))
+}
+
+fn drop_column(spec: &mut FitSpec, name: &str) {
+    spec.options.monotone.remove(name);
+    spec.declared.roles.insert(name.to_owned(), Role::Dropped);
+}
+
+/// Drops `count` of the `optional` columns, each time the one whose absence raises the `loss` least.
+/// That rise seldom shrinks when another column goes, so only the least one is measured again.
+fn eliminate(
+    spec: &mut FitSpec,
+    optional: Vec<&String>,
+    count: usize,
+    loss: impl Fn(&FitSpec) -> Result<f64>,
+) -> Result<Vec<String>> {
+    let mut rises = Vec::from_iter(optional.into_iter().map(|name| (name, f64::NEG_INFINITY)));
+    let mut dropped = Vec::new();
+    let mut measured = Vec::new();
+    let mut current = loss(spec)?;
+    while dropped.len() < count {
+        rises.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let (name, rise) = rises[0];
+        let mut without = spec.clone();
+        drop_column(&mut without, name);
+        if measured.contains(&name) {
+            *spec = without;
+            current += rise;
+            dropped.push(rises.remove(0).0.clone());
+            measured.clear();
+        } else {
+            rises[0].1 = loss(&without)? - current;
+            measured.push(name);
+        }
+    }
+    Ok(dropped)
 }
 
 fn check(spec: &FitSpec, max_features: usize) -> Result<()> {
@@ -149,13 +198,20 @@ fn small_booster() -> Candidate {
     Candidate { family: FAMILIES[0], settings, is_named: true }
 }
 
-/// For each feature, how much the held-out loss of a small booster grows when it is shuffled.
-fn importances(
+/// The held-out loss of a small booster.
+struct HeldOutLoss {
+    loss: f64,
+    /// For each feature, how much the loss grows when it is shuffled.
+    importances: Vec<(String, f64)>,
+}
+
+fn cross_validate(
     spec: &FitSpec,
     table: &SourceTable<'_>,
     sample: &TrainLabels,
+    shuffles_features: bool,
     context: &Context<'_>,
-) -> Result<Vec<(String, f64)>> {
+) -> Result<HeldOutLoss> {
     // Given folds are of all rows, and not of the sample.
     let mut spec = spec.clone();
     spec.options.cv = None;
@@ -186,6 +242,7 @@ fn importances(
         sub_model: None,
     };
 
+    let mut total_loss = 0.0;
     let mut importances = vec![0.0; train.features.width()];
     for fold in kfold_split(input.target, labels, FOLDS, input.seed) {
         let others = complement_rows(&fold, labels.rows());
@@ -207,8 +264,9 @@ fn importances(
                     Ok(score.map_or(0.0, |score| metric.as_loss(score)))
                 };
                 let unshuffled = loss(features)?;
+                total_loss += unshuffled;
                 let gains = result.predictor.feature_importances().into_iter().enumerate();
-                for (feature, _) in gains.filter(|&(_, gain)| gain > 0.0) {
+                for (feature, _) in gains.filter(|&(_, gain)| shuffles_features && gain > 0.0) {
                     let stream = Stream::new(input.seed, Purpose::Shuffle).branch(feature as u64);
                     importances[feature] +=
                         with_shuffled(features, feature, stream, loss)? - unshuffled;
@@ -217,5 +275,6 @@ fn importances(
             },
         )?;
     }
-    Ok(train.schema.features().map(|column| column.name.clone()).zip(importances).collect())
+    let names = train.schema.features().map(|column| column.name.clone());
+    Ok(HeldOutLoss { loss: total_loss, importances: names.zip(importances).collect() })
 }

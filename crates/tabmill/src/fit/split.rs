@@ -26,6 +26,8 @@ pub struct SplitData<'a> {
     class_weights: Vec<f64>,
     scheme: &'a SplitScheme,
     pub splits: Splits,
+    /// Whether some rows must stay out of any further folds too.
+    pub has_unscored_rows: bool,
     /// That of the options, or a single learner if the table allows no search.
     pub mode: SearchMode,
     pub notes: Vec<Note>,
@@ -54,6 +56,7 @@ pub fn split<'a>(
         class_weights: train.class_weights.iter().copied().map(rounded_weight).collect(),
         scheme: if shuffles_ordered_rows { &SplitScheme::Random } else { &train.scheme },
         splits: Splits::Folds(Vec::new()),
+        has_unscored_rows: false,
         mode: if is_binned { SearchMode::Single } else { spec.candidates.mode },
         notes: Vec::new(),
     };

@@ -58,6 +58,7 @@ pub fn plan<'a>(
         },
         has_default_splits: matches!(data.train.scheme, SplitScheme::Random)
             && spec.options.cv.is_none()
+            && !split.has_unscored_rows
             && data.eval_sets.is_empty(),
         embed: spec.options.embed.as_deref(),
         // Other machines do not see the snapshot, and would split the rows otherwise. Nor do they
