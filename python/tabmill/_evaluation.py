@@ -22,7 +22,8 @@ class Evaluation(dict[str, float | None]):
     class_lift : for more than two classes, such deciles for each class against the rest
     lorenz : the fractions of the exposure and of the actual total, from the lowest prediction up
     segments : with `by`, the `value`, `rows`, `scores`, `intervals` and `total` of each segment
-    comparison : with `compare`, the other model's `scores`, the `differences` and the `double_lift`
+    comparison : with `compare`, the other model's `scores` and `threshold`, the `differences`, and
+        the `double_lift`
     """
 
     def __init__(self, result: dict[str, Any]) -> None:

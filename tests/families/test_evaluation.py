@@ -250,3 +250,11 @@ def test_a_wrong_option_is_named(model, frame, options, message):
 def test_models_of_different_targets_are_not_compared(model, frame):
     with pytest.raises(tabmill.ParameterError, match="different targets"):
         model.evaluate(frame, compare=quick_fit(frame, "plan"))
+
+
+def test_a_comparison_gives_the_other_threshold_and_only_fit_takes_a_function(frame):
+    costly, plain = quick_fit(frame, cost={"yes": 3}), quick_fit(frame)
+    found = costly.evaluate(frame, compare=plain, resamples=40)
+    assert [found.threshold, found.comparison["threshold"]] == pytest.approx([0.25, 0.5])
+    with pytest.raises(tabmill.ParameterError, match="only fit takes a function"):
+        plain.evaluate(frame, metric=metrics.roc_auc_score)

@@ -199,3 +199,36 @@ def test_the_reference_level_has_the_most_exposure_weight_or_rows():
     for options, reference in [({}, "b"), ({"exposure": years}, "c"), ({"weight": weight}, "d")]:
         lines = table(glm(frame, loss="tweedie", **options))
         assert lines.level[lines.relativity == 1].tolist() == [reference]
+
+
+def test_overdispersed_counts_get_a_note_with_the_quasi_poisson_factor():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=500)})
+    rate = np.exp(1 + frame.x / 2)
+    assert "overdispersion" not in codes(glm(frame.assign(y=random.poisson(rate)), loss="poisson"))
+    frame["y"] = random.poisson(rate * random.gamma(1, size=500))
+    theirs = smf.glm("y ~ x", frame, family=sm.families.Poisson()).fit(scale="X2")
+    messages = {note["code"]: note["message"] for note in glm(frame, loss="poisson").notes}
+    assert messages["overdispersion"].endswith(f"{theirs.scale**0.5:.2f}")
+
+
+def test_counts_with_an_exposure_and_weighted_rates_have_the_same_importances():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"zone": random.choice(["a", "b"], 400), "x": random.normal(size=400)})
+    years = np.where(frame.zone == "a", 20.0, 1.0)
+    counts = random.poisson(years * np.exp(frame.x / 3 + (frame.zone == "a")))
+    exposed = glm(frame.assign(y=counts), loss="poisson", exposure=years)
+    weighted = glm(frame.assign(y=counts / years), loss="poisson", weight=years)
+    assert dict(exposed.explain().importance) == pytest.approx(weighted.explain().importance, 1e-4)
+    assert "sandwich_errors" in set(codes(weighted)) - set(codes(exposed))
+
+
+def test_repeated_references_are_merged_and_that_of_a_dropped_column_is_ignored(cli):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.choice(["a", "b"], (600, 3), p=[0.8, 0.2]), columns=list("uvw"))
+    frame["y"] = 2.0 * (frame.u == "b") + (frame.v == "b") + random.normal(size=600)
+    frame.to_csv(cli.folder / "t.csv", index=False)
+    references = [f'--set=glm.reference={{"{column}": "b"}}' for column in "uvw"]
+    cli("fit", "t.csv", "--target=y", "--models=glm", "--max-features=2", *references)
+    lines = table(tabmill.load(cli.folder / "t.tabmill"))
+    assert lines.level[lines.coefficient == 0].tolist() == ["b", "b"]

@@ -248,3 +248,11 @@ def test_a_column_of_yes_and_no_reads_as_such(frame, family, answers):
     assert "is yes" in terms or "is no" in terms
     assert "> 0" not in terms
     assert "<= 0" not in terms
+
+
+def test_a_scorecard_keeps_a_rare_flag_only_if_it_is_decisive():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.random((2000, 2)) < 0.015, columns=["defaulted", "twin"])
+    frame["y"] = random.random(2000) < np.where(frame.defaulted, 0.9, 0.1)
+    terms = tabmill.fit(frame, "y", models="scorecard").explain().terms
+    assert {term["term"] for term in terms} == {"(intercept)", "defaulted"}

@@ -118,7 +118,9 @@ impl fmt::Display for Domain {
             Self::Choice(words) => format!("one of {}", listed(words)),
             Self::Boolean => "true or false".to_owned(),
             Self::Expression => "an expression".to_owned(),
-            Self::LevelOfColumn => "a mapping from columns to levels".to_owned(),
+            Self::LevelOfColumn => {
+                r#"a mapping from columns to levels, such as {"zone": "north"}"#.to_owned()
+            }
             Self::ColumnLists => "a list of lists of columns".to_owned(),
         })
     }

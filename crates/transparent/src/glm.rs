@@ -10,12 +10,15 @@ use tabmill_learn::parameters::Domain::{
 };
 use tabmill_learn::parameters::{Setting, Settings};
 use tabmill_learn::{FitInput, FitResult, LabelledData, Learner, TermKind, ValidationPolicy};
-use tabmill_table::{ColumnSchema, Encoded, Features, Levels, Origin, Role, StorageKind, Value};
+use tabmill_table::{
+    ColumnSchema, Encoded, Features, Levels, Origin, Role, Schema, StorageKind, Value,
+};
 
 use crate::constraints::sign;
+use crate::likelihood::Distribution;
 use crate::linear::{Design, Diagnostics, PathResult, Penalty, TermConstraints, fit_path, solve};
 use crate::memory;
-use crate::term_model::{Axis, NumericFactor, Term, TermModel};
+use crate::term_model::{Axis, NumericFactor, Term, TermModel, exposure_weights};
 use crate::validation::{self, Validation};
 
 /// The limit on coefficients without a penalty, because Newton's method takes cubic time.
@@ -100,28 +103,33 @@ impl Parameters {
     }
 
     /// For each feature, the bin of its reference level, if the user chose one.
-    fn references(&self, columns: &[&ColumnSchema]) -> Result<Vec<Option<usize>>> {
+    fn references(&self, schema: &Schema, columns: &[&ColumnSchema]) -> Result<Vec<Option<usize>>> {
         let mut references = vec![None; columns.len()];
-        for (name, level) in self.reference.iter().flatten() {
+        // Feature selection may have dropped a column.
+        let is_dropped = |name: &str| {
+            schema.columns.iter().any(|column| column.name == name && column.role == Role::Dropped)
+        };
+        for (name, level) in self.reference.iter().flatten().filter(|(name, _)| !is_dropped(name)) {
             let feature = find_feature("reference", &name.as_str().into(), columns)?;
             let level = setting_text(level);
             let levels = columns[feature].labels();
-            references[feature] =
-                match Levels::new(levels).encode(Value::Text(&level), Origin::File) {
-                    Encoded::Number(code) if !code.is_nan() => Some(code as usize + 1),
-                    _ => {
-                        let hint = if levels.is_empty() {
-                            "Give the column the role categorical".to_owned()
-                        } else {
-                            suggestion(&level, levels)
-                        };
-                        return Err(Error::parameter(format!(
-                            "glm.reference has {}, which is not a level of {}. {hint}",
-                            quoted(level),
-                            quoted(name)
-                        )));
-                    }
-                };
+            references[feature] = match Levels::new(levels)
+                .encode(Value::Text(&level), Origin::File)
+            {
+                Encoded::Number(code) if !code.is_nan() => Some(code as usize + 1),
+                _ => {
+                    let hint = if levels.is_empty() {
+                        "It is read as a number, which has no levels. Give the column the role categorical".to_owned()
+                    } else {
+                        suggestion(&level, levels)
+                    };
+                    return Err(Error::parameter(format!(
+                        "glm.reference has {}, which is not a level of {}. {hint}",
+                        quoted(level),
+                        quoted(name)
+                    )));
+                }
+            };
         }
         Ok(references)
     }
@@ -132,7 +140,7 @@ impl Parameters {
         let columns: Vec<_> = input.schema.features().collect();
         let outputs = input.target.outputs();
         let mut design = Design::new(TermKind::Coefficients, input);
-        let mut references = self.references(&columns)?;
+        let mut references = self.references(input.schema, &columns)?;
         // An ordered category with a monotone constraint is treated as a number: its rank.
         let is_level =
             |feature: &&usize| columns[**feature].has_labels() && sign(input, **feature) == 0.0;
@@ -207,10 +215,10 @@ impl Parameters {
 /// The default reference level. The first wins a tie, and a missing value is no level.
 fn bin_with_most_exposure(axis: &Axis, input: FitInput<'_>) -> Option<usize> {
     let LabelledData { features, labels } = input.train;
-    let labels = labels.clone().with_scoring_weights(input.target);
+    let weights = exposure_weights(input.target, labels);
     let mut exposures = vec![0.0; axis.bin_count];
     for (row, level) in features.values(axis.feature, features.rows()).into_iter().enumerate() {
-        exposures[axis.bin(level)] += labels.weight(row) * labels.exposure(input.target, row);
+        exposures[axis.bin(level)] += weights[row];
     }
     // Rounding keeps the scale of the weights from breaking a tie.
     let levels = (1..axis.bin_count).filter(|&bin| exposures[bin] > 0.0);
@@ -268,7 +276,23 @@ fn diagnostic_notes(diagnostics: &Diagnostics, design: &Design, input: FitInput<
         );
         Note::new("perfect_separation", message).with_count(diagnostics.separating.len())
     });
-    collinear.into_iter().chain(separating).collect()
+    let overdispersion = diagnostics.overdispersion.map(|dispersion| {
+        let message = format!(
+            "the counts vary {dispersion:.1} times as much as Poisson counts (overdispersion), so \
+             the p-values are too small. For quasi-Poisson standard errors, multiply by {:.2}",
+            dispersion.sqrt()
+        );
+        Note::new("overdispersion", message)
+    });
+    let likelihood = &design.likelihood;
+    let has_weighted_counts =
+        likelihood.distribution == Distribution::Tweedie(1.0) && likelihood.has_unequal_weights();
+    let sandwich = has_weighted_counts.then(|| {
+        let message = "the rows are weighted, so the GLM has sandwich standard errors. If the weights \
+            are exposures, Poisson standard errors need the count as the target, and --exposure";
+        Note::new("sandwich_errors", message)
+    });
+    [collinear, separating, overdispersion, sandwich].into_iter().flatten().collect()
 }
 
 impl Learner for Parameters {

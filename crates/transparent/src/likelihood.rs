@@ -65,6 +65,10 @@ impl Likelihood {
         }
     }
 
+    pub fn has_unequal_weights(&self) -> bool {
+        self.weights.iter().any(|&weight| weight != self.weights[0])
+    }
+
     pub fn total_weight(&self) -> f64 {
         self.weights.iter().sum()
     }

@@ -84,7 +84,7 @@ impl<'a> Validation<'a> {
         used: &impl Serialize,
         context: &Context<'_>,
     ) -> Result<FitResult> {
-        model.measure(self.input.train, context)?;
+        model.measure(self.input.train, self.input.target, context)?;
         if !model
             .terms
             .iter()

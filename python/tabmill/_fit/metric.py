@@ -14,6 +14,14 @@ from .._types import Floats
 
 # A scorer takes an estimator, X and y.
 _SCORER_ARGUMENTS = 3
+_SCORER_HINT = (
+    "A scorer gets the labels as the table has them. To name the positive one, give "
+    "sklearn.metrics.make_scorer(function, pos_label=label)"
+)
+_FUNCTION_HINT = (
+    "A function takes (y_true, y_pred), with probabilities for classes, and returns a number. "
+    "For a metric of predicted labels, give sklearn.metrics.make_scorer(function)"
+)
 
 
 class ScoredRows(NamedTuple):
@@ -104,10 +112,7 @@ def wrap_metric(metric: Callable[..., Any]) -> Callable[..., float]:
         try:
             return float(metric(*arguments, **keywords))
         except (TypeError, ValueError) as error:
-            raise ParameterError(
-                f"the metric failed: {error}. A function takes (y_true, y_pred), with "
-                "probabilities for classes, and returns a number. For a metric of predicted "
-                "labels, give sklearn.metrics.make_scorer(function)"
-            ) from error
+            hint = _SCORER_HINT if is_scorer else _FUNCTION_HINT
+            raise ParameterError(f"the metric failed: {error}. {hint}") from error
 
     return call

@@ -20,6 +20,13 @@ from .._types import Floats, ReadOptions
 from .base import BaseModel, squeeze_outputs
 
 
+def _refuse_function(metric: object) -> None:
+    if callable(metric):
+        raise ParameterError(
+            "only fit takes a function as its metric. Give a name, or call it on the predictions"
+        )
+
+
 def _as_other_model(compare: Any) -> BaseModel | None:
     other = getattr(compare, "model_", compare)
     if other is None or isinstance(other, BaseModel):
@@ -62,6 +69,7 @@ class InspectionMixin(BaseModel):
         resamples : the number of bootstrap resamples for 95% intervals, such as 200; none if
             absent, except in a comparison
         """
+        _refuse_function(metric)
         shared = _options.predict_options(strict, n_jobs, read)
         options = self._evaluation_options(shared, threshold, cost, by, resamples)
         other = _as_other_model(compare)
@@ -218,6 +226,7 @@ class InspectionMixin(BaseModel):
         That is its `importance`, and `deviation` is over the repeats. `X` is as for `evaluate`.
         """
         source, weight_name = self._as_labelled_source(X, y, weight)
+        _refuse_function(metric)
         metric = None if metric is None else str(metric)
         repeats = _options.check_count("repeats", repeats, 1)
         result = json.loads(

@@ -135,8 +135,10 @@ impl std::fmt::Display for Signal {
         let upper = 100.0 * self.upper;
         write!(
             formatter,
-            "in {} it gains {skill:.1}% on a constant prediction, with a 95% interval from {lower:.1}% to {upper:.1}%",
-            self.metric
+            "its {} is {:.1}% {} than that of a constant prediction. The gain has a 95% interval from {lower:.1}% to {upper:.1}%",
+            self.metric,
+            skill.abs(),
+            if skill < 0.0 { "worse" } else { "better" }
         )
     }
 }

@@ -235,7 +235,14 @@ impl FlagValue for BTreeMap<String, Value> {
     }
 
     fn apply(&mut self, given: &Given<'_>) -> Result<()> {
-        self.extend(given.many::<(String, Value)>());
+        let mut settings = Self::new();
+        for (name, value) in given.many::<(String, Value)>() {
+            match (settings.get_mut(&name), value) {
+                (Some(Value::Object(earlier)), Value::Object(more)) => earlier.extend(more),
+                (_, value) => drop(settings.insert(name, value)),
+            }
+        }
+        self.extend(settings);
         Ok(())
     }
 }

@@ -103,6 +103,7 @@ fn values(column: &ColumnSchema) -> String {
         (Role::Datetime, Some(range)) => {
             range.map(|end| iso_time(end).unwrap_or_default()).join(" to ")
         }
+        (_, Some([0.0, 1.0])) if column.is_boolean => "no (0) or yes (1)".to_owned(),
         (_, Some(range)) => range.map(|end| number(Some(end))).join(" to "),
         _ => String::new(),
     }

@@ -16,6 +16,8 @@ use crate::{Input, Model, PredictOptions, Scores};
 pub struct Comparison {
     /// The other model's scores.
     pub scores: Scores,
+    /// The probability from which the other model predicted the positive class.
+    pub threshold: Option<f64>,
     /// For each metric, this model's score minus the other's.
     pub differences: IndexMap<String, Difference>,
     /// The deciles of this model's prediction over the other's, the highest first. Empty unless
@@ -141,6 +143,7 @@ impl Comparison {
         Ok(Self {
             differences: measures.named(differences),
             scores: Scores(measures.named(theirs.iter().copied())),
+            threshold: models[1].threshold(),
             double_lift: double_lift(models).unwrap_or_default(),
         })
     }

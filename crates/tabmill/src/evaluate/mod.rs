@@ -10,7 +10,7 @@ mod text;
 use indexmap::IndexMap;
 use serde::Serialize;
 use tabmill_base::{Context, Note, Observer, Result, Silent, catch_panic};
-use tabmill_learn::{Decile, RankedRows, Task, Totals};
+use tabmill_learn::{Decile, RankedRows, Totals};
 use tabmill_table::Label;
 
 use self::bootstrap::Bootstrap;
@@ -130,14 +130,13 @@ impl Model {
         let (scores, intervals) = measures.with_intervals(&scored, bootstrap, context)?;
         let amounts = scored.amounts();
         let ranked = amounts.as_deref().map(RankedRows::by_prediction);
-        let is_binary = self.task() == Task::Binary;
         Ok(Evaluation {
             rows: scored.labels.rows(),
             scores,
             intervals,
             classes: self.classes().to_vec(),
             positive: self.positive().cloned(),
-            threshold: is_binary.then(|| scored.target.decision.threshold.unwrap_or(0.5)),
+            threshold: scored.threshold(),
             confusion: scored.confusion(),
             total: amounts.as_deref().map(Totals::sum),
             lift: ranked.as_ref().map(RankedRows::deciles).unwrap_or_default(),

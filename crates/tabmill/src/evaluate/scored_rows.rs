@@ -129,6 +129,10 @@ impl ScoredRows {
         }
     }
 
+    pub fn threshold(&self) -> Option<f64> {
+        (self.target.task == Task::Binary).then(|| self.target.decision.threshold.unwrap_or(0.5))
+    }
+
     pub fn amounts(&self) -> Option<Vec<Totals>> {
         Totals::of_rows(&self.target, &self.labels, &self.responses)
     }

@@ -96,12 +96,15 @@ impl Evaluation {
             (format!("By {}", self.by.as_deref().unwrap_or_default()), self.segment_rows()),
         ];
         if let Some(comparison) = &self.comparison {
+            let theirs = comparison.threshold.filter(|_| comparison.threshold != self.threshold);
+            let theirs =
+                theirs.map(|value| format!(", whose threshold is {}", number(Some(value))));
             tables.push((
-                "Compared with the other model".to_owned(),
+                format!("Compared with the other model{}", theirs.unwrap_or_default()),
                 self.difference_rows(comparison),
             ));
             tables.push((
-                "Double lift: deciles of the ratio of this model's prediction to the other's"
+                "Double lift: deciles of the ratio of this model's prediction to the other's, highest first"
                     .to_owned(),
                 double_lift_rows(comparison),
             ));

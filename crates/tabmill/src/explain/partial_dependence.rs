@@ -17,6 +17,8 @@ const MAX_ROWS: usize = 10_000;
 pub(crate) struct DependenceRequest<'a> {
     pub features: &'a [usize],
     pub points: usize,
+    /// The number of further, evenly spaced points, so that a plot shows the shape between quantiles.
+    pub even_points: usize,
     pub max_rows: usize,
 }
 
@@ -75,7 +77,12 @@ impl Model {
                     quoted(column)
                 )));
             }
-            let sweep = DependenceRequest { features: &[feature], points, max_rows: MAX_ROWS };
+            let sweep = DependenceRequest {
+                features: &[feature],
+                points,
+                even_points: 0,
+                max_rows: MAX_ROWS,
+            };
             self.dependences(input, sweep, options, observer)?.remove(0).ok_or_else(|| {
                 input.add_context(Error::data(format!(
                     "column {} has no values here. Give rows that have some",
@@ -115,7 +122,10 @@ impl Model {
         let dependence_on = |&feature: &usize| {
             let schema = columns[feature];
             let mut responses = Vec::new();
-            let grid = grid(schema, features.values(feature, features.rows()), sweep.points);
+            let mut grid = grid(schema, features.values(feature, features.rows()), sweep.points);
+            if schema.role == Role::Numeric && !schema.has_labels() {
+                add_even_points(&mut grid, sweep.even_points);
+            }
             if grid.is_empty() || total_weight == 0.0 {
                 return Ok(None);
             }
@@ -170,4 +180,17 @@ fn grid(schema: &ColumnSchema, mut values: Vec<f64>, points: usize) -> Vec<f64> 
     }
     values.dedup();
     values
+}
+
+/// Adds `count` points within the range of a sorted `grid`. Among whole numbers, they are whole too.
+fn add_even_points(grid: &mut Vec<f64>, count: usize) {
+    let &[first, .., last] = &grid[..] else { return };
+    let is_whole = grid.iter().all(|value| value.fract() == 0.0);
+    grid.extend((1..=count).map(|point| {
+        let fraction = point as f64 / (count + 1) as f64;
+        let value = first * (1.0 - fraction) + last * fraction;
+        if is_whole { value.round() } else { value }
+    }));
+    grid.sort_unstable_by(f64::total_cmp);
+    grid.dedup();
 }

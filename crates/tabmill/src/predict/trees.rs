@@ -30,7 +30,8 @@ impl Model {
     pub(crate) fn trees(&self) -> Result<&dyn TreeExplainer> {
         self.predictor
             .trees()
-            .ok_or_else(|| Error::parameter("the model is not one set of trees. Fit boost or forest alone (--models, or models=)"))
+            .ok_or_else(|| Error::parameter("the model is not one set of trees. An automatic run gives an ensemble, even of one \
+                 booster. Fit with --models boost or forest, or models=, and no effort"))
     }
 
     /// The model's trees, after checking that it is a booster and that `rounds` are valid stages.

@@ -2,7 +2,7 @@
 
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Observer, Result};
-use tabmill_table::{Column, ColumnSchema, Role, Summary, Table, Value};
+use tabmill_table::{Column, ColumnSchema, Label, Role, Summary, Table, Value};
 
 use super::chart::{Axis, Chart, MAX_SERIES};
 use super::html::{cards, figure, legend, paragraph};
@@ -11,6 +11,7 @@ use crate::{Dependence, Input, Model, PredictOptions};
 
 const MAX_COLUMNS: usize = 6;
 const GRID_POINTS: usize = 12;
+const EVEN_POINTS: usize = 30;
 const ROWS: usize = 100;
 
 pub fn section(
@@ -26,8 +27,12 @@ pub fn section(
         .collect();
     top_features.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
     top_features.truncate(MAX_COLUMNS);
-    let request =
-        DependenceRequest { features: &top_features, points: GRID_POINTS, max_rows: ROWS };
+    let request = DependenceRequest {
+        features: &top_features,
+        points: GRID_POINTS,
+        even_points: EVEN_POINTS,
+        max_rows: ROWS,
+    };
     let (dependences, rows) = match input {
         Some(input) => (model.dependences(input, request, options, observer)?, "rows of the table"),
         None => (
@@ -66,9 +71,13 @@ fn dependence_figure(model: &Model, column: &ColumnSchema, dependence: &Dependen
         (true, _) => "Probability".to_owned(),
         (false, _) => format!("Predicted {}", model.targets().join(", ")),
     };
-    let svg = if column.has_labels() {
-        let mut chart =
-            Chart::new(means, Axis::categorical(dependence.values.iter().map(ToString::to_string)));
+    let svg = if column.has_labels() || column.is_boolean {
+        let label = |(label, &value): (&Label, &f64)| match column.has_labels() {
+            true => label.to_string(),
+            false => if value == 0.0 { "no" } else { "yes" }.to_owned(),
+        };
+        let labels = dependence.values.iter().zip(&dependence.grid).map(label);
+        let mut chart = Chart::new(means, Axis::categorical(labels));
         for (colour, &response) in shown.iter().enumerate() {
             chart.dots(
                 colour,

@@ -15,14 +15,19 @@ const TOLERANCE: f64 = 1e-12;
 const DIVERGING_STEP: f64 = 0.05;
 /// The precision of the prior that then keeps it finite, which has a standard deviation of 5.
 const WEAK_PRECISION: f64 = 0.04;
+/// A lower dispersion changes standard errors by under a tenth.
+const MIN_OVERDISPERSION: f64 = 1.2;
+const MIN_OVERDISPERSION_Z_SCORE: f64 = 3.0;
 
-/// The columns of the design that have no unique finite coefficient.
+/// The columns of the design that have no unique finite coefficient, and other doubts about a fit.
 #[derive(Default)]
 pub struct Diagnostics {
     /// These are collinear with earlier columns, so their coefficients stay 0.
     pub collinear: Vec<usize>,
     /// These predict some rows perfectly.
     pub separating: Vec<usize>,
+    /// Pearson's dispersion, if counts vary clearly more than their standard errors assume.
+    pub overdispersion: Option<f64>,
 }
 
 pub struct Solution {
@@ -66,6 +71,7 @@ pub fn solve(design: &Design, precision: f64, context: &Context<'_>) -> Result<S
         newton.run(&free)?;
     }
     free.retain(|&unknown| newton.sign(unknown) == 0.0 || newton.unknowns[unknown] != 0.0);
+    diagnostics.overdispersion = newton.overdispersion(free.len());
     let errors = [vec![f64::NAN; newton.first_output * width], newton.errors(&free)?].concat();
     Ok(Solution {
         coefficients: [vec![0.0; newton.first_output * width], newton.unknowns].concat(),
@@ -277,6 +283,24 @@ impl<'a> Newton<'a> {
         influences.iter().map(|influence| influence * influence).sum()
     }
 
+    /// The dispersion of unweighted Poisson counts, if it is clearly above 1.
+    fn overdispersion(&self, coefficients: usize) -> Option<f64> {
+        let likelihood = &self.design.likelihood;
+        if likelihood.distribution != Distribution::Tweedie(1.0) || likelihood.has_unequal_weights()
+        {
+            return None;
+        }
+        let mut means = Vec::new();
+        likelihood.write_means(&self.scores, &mut means);
+        let cells = means.iter().zip(&likelihood.targets);
+        let pearson: f64 = cells.map(|(mean, count)| (count - mean).powi(2) / mean).sum();
+        let variance: f64 = means.iter().map(|mean| 2.0 + 1.0 / mean).sum();
+        let degrees = means.len().checked_sub(coefficients).filter(|&degrees| degrees > 0)? as f64;
+        let is_significant = pearson - degrees > MIN_OVERDISPERSION_Z_SCORE * variance.sqrt();
+        Some(pearson / degrees)
+            .filter(|&dispersion| is_significant && dispersion > MIN_OVERDISPERSION)
+    }
+
     /// Standard errors from the Fisher information, scaled by Pearson's dispersion for continuous
     /// targets. Classes and counts have no dispersion to absorb the scale of the weights, so with
     /// unequal weights they get sandwich errors.
@@ -308,11 +332,10 @@ impl<'a> Newton<'a> {
         };
         let dispersions = Vec::from_iter((0..likelihood.outputs).map(dispersion));
         let mut errors = vec![f64::NAN; self.unknowns.len()];
-        let is_robust =
-            matches!(
-                likelihood.distribution,
-                Distribution::Logistic | Distribution::Softmax | Distribution::Tweedie(1.0)
-            ) && likelihood.weights.iter().any(|&weight| weight != likelihood.weights[0]);
+        let is_robust = matches!(
+            likelihood.distribution,
+            Distribution::Logistic | Distribution::Softmax | Distribution::Tweedie(1.0)
+        ) && likelihood.has_unequal_weights();
         let derivatives = is_robust.then(|| likelihood.derivatives_at(&self.scores));
         let estimates = self.context.map(factor.unknowns(), |unknown, _| {
             let mut contrast = vec![0.0; self.unknowns.len()];

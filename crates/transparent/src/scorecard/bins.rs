@@ -16,6 +16,8 @@ const MIN_LEVEL_ROWS: f64 = 10.0;
 const PRIOR_ROWS: f64 = 4.0;
 /// The log-likelihood that an edge must gain to be kept. Pure noise gains a half on average.
 const MIN_GAIN: f64 = 0.5;
+/// A column's last edge stays with this gain, however small its bins. Else a rare flag would be lost.
+const DECISIVE_GAIN: f64 = 8.0;
 
 /// A feature's binned weights of evidence.
 pub struct Evidence {
@@ -77,8 +79,9 @@ impl Parameters {
                     - groups[edge - 1].merged_with(&groups[edge]).log_likelihood()
             };
             let is_small = |edge: &usize| {
-                groups[edge - 1].rows().min(groups[*edge].rows())
-                    < self.min_bin_share * total.rows()
+                let rows = groups[edge - 1].rows().min(groups[*edge].rows());
+                rows < self.min_bin_share * total.rows()
+                    && (groups.len() > 2 || gain(*edge) < DECISIVE_GAIN)
             };
             let by_gain = |a: &usize, b: &usize| gain(*a).total_cmp(&gain(*b));
             let edge_to_remove = edges()

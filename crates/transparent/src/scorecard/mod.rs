@@ -26,7 +26,8 @@ tabmill_learn::parameters! {
         points_to_double: usize = 20, Integer(1, 1_000_000);
         /// The maximum number of bins of a column, besides the one for missing values.
         max_bins: usize = 8, Integer(2, 64);
-        /// The minimum fraction of the rows in one of those bins.
+        /// The minimum fraction of the rows in one of those bins. A column keeps a smaller bin if
+        /// it is highly significant, and the column would otherwise be lost.
         min_bin_share: f64 = 0.03, Fraction;
         /// The maximum number of columns on the card. Those with the highest information value are
         /// tried.

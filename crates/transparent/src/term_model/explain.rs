@@ -4,21 +4,33 @@ use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{
-    Contributions, Explainer, LabelledData, Points, Target, TermKind, TransparentExplainer,
+    Contributions, Explainer, LabelledData, Labels, Points, Target, TermKind, TransparentExplainer,
 };
 use tabmill_table::{Features, Schema};
 
 use super::term::Location;
 use super::{ROWS_PER_TASK, TermModel, table};
 
+/// Each row's sample weight times its exposure.
+pub fn exposure_weights(target: &Target, labels: &Labels) -> Vec<f64> {
+    let labels = labels.clone().with_scoring_weights(target);
+    (0..labels.rows()).map(|row| labels.weight(row) * labels.exposure(target, row)).collect()
+}
+
 impl TermModel {
     /// Computes from the training rows each cell's row count, each term's mean, and each feature's
     /// importance, which is the variance of its contribution.
-    pub fn measure(&mut self, data: LabelledData<'_>, context: &Context<'_>) -> Result<()> {
+    pub fn measure(
+        &mut self,
+        data: LabelledData<'_>,
+        target: &Target,
+        context: &Context<'_>,
+    ) -> Result<()> {
         let LabelledData { features, labels } = data;
         let outputs = self.base_scores.len();
         let width = features.width();
-        let total: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
+        let weights = exposure_weights(target, labels);
+        let total: f64 = weights.iter().sum();
         let mut terms_by_feature = vec![Vec::new(); width];
         context.for_each(&mut self.terms, |term, _| {
             for (row, Location { cell, multiplier }) in
@@ -26,9 +38,10 @@ impl TermModel {
             {
                 term.row_counts[cell] += 1;
                 let values = &term.values[cell * outputs..];
-                term.means.iter_mut().zip(values).for_each(|(mean, value)| {
-                    *mean += labels.weight(row) / total * multiplier * value
-                });
+                term.means
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(mean, value)| *mean += weights[row] / total * multiplier * value);
             }
         })?;
         for term in self.terms.iter().filter(|term| !term.is_zero()) {
@@ -53,7 +66,7 @@ impl TermModel {
                 .iter()
                 .enumerate()
                 .map(|(index, contribution)| {
-                    labels.weight(index / outputs) / total * contribution * contribution
+                    weights[index / outputs] / total * contribution * contribution
                 })
                 .sum::<f64>()
                 .min(1e300)

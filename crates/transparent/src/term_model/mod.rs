@@ -9,6 +9,7 @@ mod table;
 mod term;
 
 pub use axis::{Axis, rounded_edge, value_counts, weighted_value_counts};
+pub use explain::exposure_weights;
 pub use store::load;
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
