@@ -1,10 +1,21 @@
 //! The parameters of the family `mlp`, and the defaults that depend on the number of rows.
 
+use serde::{Deserialize, Serialize};
 use tabmill_base::Result;
-use tabmill_learn::parameters::Domain::{BelowOne, Boolean, Fraction, Integer, NonNegative};
+use tabmill_learn::parameters::Domain::{
+    BelowOne, Boolean, Choice, Fraction, Integer, NonNegative,
+};
 use tabmill_learn::parameters::{Settings, parse};
 
 use crate::network::{MAX_LAYERS, MAX_MEMBERS, MAX_WIDTH};
+
+/// What updates the weights of the hidden layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Optimizer {
+    AdamW,
+    Muon,
+}
 
 tabmill_learn::parameters! {
     pub struct Parameters {
@@ -17,7 +28,10 @@ tabmill_learn::parameters! {
         n_members: usize = 4, Integer(1, MAX_MEMBERS);
         /// The maximum number of linear pieces in the learned embedding of a numeric column.
         n_pieces: usize = 24, Integer(1, 1000);
-        /// The learning rate of AdamW.
+        /// The optimizer of the hidden layers' weights. Muon often needs fewer epochs on large or
+        /// wide tables.
+        optimizer: Optimizer = "adamw", Choice(&["adamw", "muon"]);
+        /// The learning rate of the optimizer.
         learning_rate: f64 = 0.003, Fraction;
         /// The decoupled weight decay: the fraction of each weight that a step of size 1 removes.
         weight_decay: f64 = 0.02, NonNegative;

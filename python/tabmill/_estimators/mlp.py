@@ -16,6 +16,7 @@ class _MLP(ImportanceEstimator):
         n_layers: int = 2,
         n_members: int = 4,
         n_pieces: int = 24,
+        optimizer: str = "adamw",
         learning_rate: float = 0.003,
         weight_decay: float = 0.02,
         dropout: float = 0.1,
@@ -33,6 +34,7 @@ class _MLP(ImportanceEstimator):
         self.n_layers = n_layers
         self.n_members = n_members
         self.n_pieces = n_pieces
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.dropout = dropout

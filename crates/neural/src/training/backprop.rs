@@ -34,11 +34,11 @@ pub struct Backprop {
     gradients: [Vec<f32>; 2],
 }
 
-fn matrix(values: &[f32], columns: usize) -> MatRef<'_, f32> {
+pub fn matrix(values: &[f32], columns: usize) -> MatRef<'_, f32> {
     MatRef::from_row_major_slice(values, values.len() / columns, columns)
 }
 
-fn multiply(out: &mut [f32], left: MatRef<'_, f32>, right: MatRef<'_, f32>) {
+pub fn multiply(out: &mut [f32], left: MatRef<'_, f32>, right: MatRef<'_, f32>) {
     let out = MatMut::from_row_major_slice_mut(out, left.nrows(), right.ncols());
     // faer is fastest with a column-major result.
     matmul(out.transpose_mut(), Accum::Replace, right.transpose(), left.transpose(), 1.0, Par::Seq);

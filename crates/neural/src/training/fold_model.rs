@@ -1,22 +1,30 @@
 //! One network in training: its parameters, the moments of AdamW (Loshchilov and Hutter 2019), and
 //! the moving average of the parameters, which becomes the model.
 
+use std::ops::Range;
+
 use tabmill_base::random::Stream;
 
+use super::muon::Orthogonalizer;
 use super::parametrization::Parametrization;
 use crate::math::add_scaled;
-use crate::network::{EMBEDDING_DIM, Network, Shape};
+use crate::network::{EMBEDDING_DIM, Layer, Network, Shape};
 
 const BETAS: [f32; 2] = [0.9, 0.99];
 /// Keeps a moment that only decays away from subnormal numbers, which are slow.
 const TINY: f32 = 1e-15;
 const WARMUP_STEPS: f32 = 20.0;
+const MUON_MOMENTUM: f32 = 0.95;
+/// The root mean square of a step of AdamW. Muon's gets the same, so that one learning rate suits both.
+const MUON_STEP_SIZE: f32 = 0.2;
 
 pub struct OptimizerSettings {
     pub learning_rate: f32,
     pub weight_decay: f32,
     /// The longest horizon of the moving average, in steps.
     pub averaging_steps: f32,
+    /// The layers whose weights Muon updates, in order. AdamW updates all other parameters.
+    pub muon_layers: Vec<Layer>,
 }
 
 pub struct FoldModel {
@@ -29,6 +37,7 @@ pub struct FoldModel {
     /// Each of [`BETAS`] to the power of the step count, for the bias correction.
     beta_powers: [f32; 2],
     steps: f32,
+    orthogonalizer: Orthogonalizer,
     pub network: Network,
 }
 
@@ -74,6 +83,7 @@ impl FoldModel {
             parameters,
             beta_powers: [1.0; 2],
             steps: 0.0,
+            orthogonalizer: Orthogonalizer::default(),
             network,
         }
     }
@@ -100,22 +110,52 @@ impl FoldModel {
             [0, 1].map(|moment| (self.beta_powers[moment] * BETAS[moment]).max(TINY));
         let rate = settings.learning_rate * (self.steps / WARMUP_STEPS).min(1.0);
         let decay_factor = (1.0 - rate * settings.weight_decay).max(0.0);
+        let mut start = 0;
+        for layer in &settings.muon_layers {
+            self.adamw_step(start..layer.weights().start, rate, decay_factor);
+            self.muon_step(layer, rate, decay_factor);
+            start = layer.weights().end;
+        }
+        self.adamw_step(start..self.parameters.len(), rate, decay_factor);
+        let averaging_weight = 1.0 / (1.0 + self.steps / 5.0).min(settings.averaging_steps);
+        for (average, parameter) in self.average.iter_mut().zip(&self.parameters) {
+            *average += averaging_weight * (parameter - *average);
+        }
+        write_network(&mut self.network, &self.parameters, sum.weights.len(), parametrization);
+    }
+
+    #[inline(always)]
+    fn adamw_step(&mut self, range: Range<usize>, rate: f32, decay_factor: f32) {
         let [first_correction, second_correction] =
             self.beta_powers.map(|power| 1.0 / (1.0 - power));
-        let averaging_weight = 1.0 / (1.0 + self.steps / 5.0).min(settings.averaging_steps);
-        let moments = self.first_moments.iter_mut().zip(&mut self.second_moments);
-        let parameters = self.parameters.iter_mut().zip(&mut self.average);
-        for (((first, second), (parameter, average)), &gradient) in
-            moments.zip(parameters).zip(&self.gradient)
+        let moments = self.first_moments[range.clone()]
+            .iter_mut()
+            .zip(&mut self.second_moments[range.clone()]);
+        for (((first, second), parameter), &gradient) in
+            moments.zip(&mut self.parameters[range.clone()]).zip(&self.gradient[range])
         {
             let gradient = gradient + TINY;
             *first += (1.0 - BETAS[0]) * (gradient - *first);
             *second += (1.0 - BETAS[1]) * (gradient * gradient - *second);
             *parameter = decay_factor * *parameter
                 - rate * first_correction * *first / ((second_correction * *second).sqrt() + 1e-8);
-            *average += averaging_weight * (*parameter - *average);
         }
-        write_network(&mut self.network, &self.parameters, sum.weights.len(), parametrization);
+    }
+
+    /// Uses Nesterov's momentum, which it keeps in the first moments.
+    #[inline(always)]
+    fn muon_step(&mut self, layer: &Layer, rate: f32, decay_factor: f32) {
+        let update = &mut self.gradient[layer.weights()];
+        for (gradient, momentum) in update.iter_mut().zip(&mut self.first_moments[layer.weights()])
+        {
+            *momentum = MUON_MOMENTUM * *momentum + *gradient + TINY;
+            *gradient += MUON_MOMENTUM * *momentum;
+        }
+        self.orthogonalizer.apply(update, layer.units);
+        let size = MUON_STEP_SIZE * rate * (layer.inputs.max(layer.units) as f32).sqrt();
+        for (parameter, update) in self.parameters[layer.weights()].iter_mut().zip(&*update) {
+            *parameter = decay_factor * *parameter - size * update;
+        }
     }
 
     pub fn averaged_network(&self, parametrization: &Parametrization<'_>) -> Network {

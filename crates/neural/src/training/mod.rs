@@ -3,6 +3,7 @@
 
 mod backprop;
 mod fold_model;
+mod muon;
 mod parametrization;
 
 use tabmill_base::random::{Purpose, Stream};
@@ -14,7 +15,7 @@ use self::fold_model::{FoldModel, OptimizerSettings};
 use self::parametrization::Parametrization;
 use crate::encoder::{EncodedRows, Encoder};
 use crate::network::{Network, Shape};
-use crate::parameters::Parameters;
+use crate::parameters::{Optimizer, Parameters};
 
 /// A larger batch is split among threads. The split does not depend on the number of threads.
 const ROWS_PER_TASK: usize = 128;
@@ -180,7 +181,9 @@ impl TrainLoop<'_> {
             lengths.clone().max().unwrap_or(1).div_ceil(batch_size).min(lengths.min().unwrap_or(1));
         let averaging_steps =
             (AVERAGING_EPOCHS * steps as f32).clamp(MIN_AVERAGING_STEPS, MAX_AVERAGING_STEPS);
+        let muon_layers = if params.optimizer == Optimizer::Muon { self.shape.n_layers } else { 0 };
         let settings = OptimizerSettings {
+            muon_layers: (0..muon_layers).map(|index| self.shape.layer(index)).collect(),
             learning_rate: params.learning_rate as f32,
             weight_decay: params.weight_decay as f32,
             averaging_steps,
