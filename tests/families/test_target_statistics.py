@@ -118,3 +118,13 @@ def test_statistics_give_one_model_at_any_thread_count_and_from_disk(tmp_path):
         quick_fit(padded, weight="w"),
     ]
     assert len({model.fingerprint for model in models}) == 1
+
+
+def test_a_pair_with_no_interaction_gets_a_statistic_only_if_pairs_are_not_tested():
+    train = crossed(4000, 0)
+    train["y"] = np.random.default_rng(0).normal(size=4000)
+
+    def fingerprint(**settings):
+        return quick_fit(train, params={"boost": settings}).fingerprint
+
+    assert fingerprint() == fingerprint(max_pairs=0) != fingerprint(test_pairs=False)

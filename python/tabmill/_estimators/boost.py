@@ -36,6 +36,7 @@ class _Boost(TreeEstimator):
         interaction_cst: Sequence[Sequence[str | int]] | None = None,
         categorical: str = "auto",
         max_pairs: int = 8,
+        test_pairs: bool = True,
         split: str = "gain",
         split_significance: float = 0.05,
         bonferroni: bool = False,
@@ -71,6 +72,7 @@ class _Boost(TreeEstimator):
         self.interaction_cst = interaction_cst
         self.categorical = categorical
         self.max_pairs = max_pairs
+        self.test_pairs = test_pairs
         self.split = split
         self.split_significance = split_significance
         self.bonferroni = bonferroni

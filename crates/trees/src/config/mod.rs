@@ -74,6 +74,7 @@ pub struct TrainConfig {
     pub max_bins: usize,
     pub categorical: Categorical,
     pub max_pairs: usize,
+    pub test_pairs: bool,
     pub interaction_cst: Option<Vec<Vec<Value>>>,
 }
 
@@ -225,6 +226,7 @@ impl BoostParameters {
             max_bins: self.max_bins,
             categorical: self.categorical,
             max_pairs: self.max_pairs,
+            test_pairs: self.test_pairs,
             interaction_cst: self.interaction_cst.clone(),
         }
     }
@@ -267,6 +269,7 @@ impl ForestParameters {
             max_bins: self.max_bins,
             categorical: self.categorical,
             max_pairs: 0,
+            test_pairs: true,
             interaction_cst: self.interaction_cst.clone(),
         }
     }

@@ -90,6 +90,9 @@ tabmill_learn::parameters! {
         /// The maximum number of pairs of categorical columns that get a joint target statistic.
         /// One column of each pair must have a target statistic of its own.
         max_pairs: usize = 8, Integer(0, 256);
+        /// Whether a pair must show a significant interaction. Pairs of columns with very many
+        /// levels can help without one.
+        test_pairs: bool = true, Boolean;
         /// Whether a split's column is the one with the greatest gain, or with the smallest p-value
         /// in a test of its association with the gradients.
         split: Criterion = "gain", Choice(&["gain", "conditional"]);

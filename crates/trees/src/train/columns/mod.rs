@@ -206,7 +206,7 @@ impl ColumnPlan {
             input.train,
             &self.pairable,
             &gradients[..gradients.len().min(LEADING_OUTPUTS)],
-            config.max_pairs,
+            config,
             &may_pair,
             context,
         )?;

@@ -5,6 +5,7 @@ use tabmill_learn::LabelledData;
 use tabmill_table::Rows;
 
 use super::statistics::RowGradient;
+use crate::config::TrainConfig;
 
 /// Pairs are formed among this many features: those that explain the most on their own.
 const MAX_FEATURES: usize = 24;
@@ -80,7 +81,7 @@ pub fn choose(
     LabelledData { features: table, labels }: LabelledData<'_>,
     candidates: &[Pairable],
     gradients: &[Vec<RowGradient>],
-    max_pairs: usize,
+    &TrainConfig { max_pairs, test_pairs, .. }: &TrainConfig,
     may_pair: &dyn Fn([usize; 2]) -> bool,
     context: &Context<'_>,
 ) -> Result<Vec<[usize; 2]>> {
@@ -132,7 +133,7 @@ pub fn choose(
             gradients.iter().map(|gradients| interaction(first, second, rows_of(gradients)));
         (z_scores.fold(0.0, f64::max), [first.feature, second.feature])
     })?;
-    scored.retain(|&(z_score, _)| z_score > MIN_INTERACTION_Z_SCORE);
+    scored.retain(|&(z_score, _)| !test_pairs || z_score > MIN_INTERACTION_Z_SCORE);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     Ok(scored.into_iter().take(max_pairs).map(|(_, pair)| pair).collect())
 }
