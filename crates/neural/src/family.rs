@@ -3,7 +3,7 @@
 use tabmill_base::Result;
 use tabmill_learn::Distribution::{IntLogUniform, LogUniform, Uniform};
 use tabmill_learn::Effort::{Balanced, Best};
-use tabmill_learn::parameters::{Parameter, Settings, number};
+use tabmill_learn::parameters::{Parameter, Settings, json, number};
 use tabmill_learn::{
     Capabilities, Cost, Family, Learner, Predictor, Preset, SearchHints, SearchSpace, Shape,
     Stopping, Stored, Target, settings,
@@ -19,6 +19,10 @@ const MAX_EPOCHS: f64 = 200.0;
 const MIN_BUDGETED_EPOCHS: f64 = 3.0;
 /// A network with fewer epochs is of no use.
 const MIN_USEFUL_EPOCHS: f64 = 2.0;
+/// With fewer rows, batches are so small that Muon's steps cost more than they save.
+const MIN_ROWS_FOR_MUON: f64 = 2000.0;
+/// The epochs that Muon needs, relative to AdamW.
+const MUON_EPOCHS: f64 = 0.6;
 
 /// Multilayer perceptrons.
 pub struct MlpFamily;
@@ -64,7 +68,9 @@ impl SearchHints for MlpFamily {
         let weights = width * (inputs + width * (layers - 1.0) + outputs);
         let per_row = members * (0.08 * weights + 3.0 * width * layers) + 20.0 * nonzeros;
         // A table on which a booster needs many rounds also needs many epochs.
-        let epochs = 25.0 + shape.boosting_rounds / 30.0;
+        let is_muon = settings.get("optimizer") == Some(&json!("muon"));
+        let epochs =
+            (25.0 + shape.boosting_rounds / 30.0) * if is_muon { MUON_EPOCHS } else { 1.0 };
         Cost::new(
             shape,
             rows * per_row + rows.sqrt() * (weights + 2.0 * bins),
@@ -74,7 +80,13 @@ impl SearchHints for MlpFamily {
 
     fn presets(&self) -> Vec<Preset> {
         vec![
-            Preset::new(20, Balanced, |_| settings!("width": 64, "learning_rate": 0.006)),
+            Preset::new(20, Balanced, |shape| {
+                let mut settings = settings!("width": 64, "learning_rate": 0.006);
+                if shape.rows >= MIN_ROWS_FOR_MUON {
+                    settings.extend(settings!("optimizer": "muon"));
+                }
+                settings
+            }),
             Preset::new(70, Balanced, |_| {
                 settings! {
                     "width": 64, "learning_rate": 0.005, "n_pieces": 4, "dropout": 0.0,

@@ -21,6 +21,9 @@ const MAX_ROUNDS: f64 = 3000.0;
 const MIN_BUDGETED_ROUNDS: f64 = 50.0;
 /// A booster with fewer rounds is of no use.
 const MIN_USEFUL_ROUNDS: f64 = 10.0;
+/// A table on which the default booster needs more rounds gains nothing from smaller trees.
+const MAX_ROUNDS_FOR_SMALL_TREES: f64 = 1500.0;
+const MIN_ROWS_FOR_LARGE_TREES: f64 = 10_000.0;
 
 /// Gradient-boosted trees.
 pub struct Boost;
@@ -104,6 +107,10 @@ fn min_samples_leaf(shape: &Shape, max: f64) -> u64 {
     (shape.rows / 100.0).clamp(2.0, max) as u64
 }
 
+fn suits_small_trees(shape: &Shape) -> bool {
+    shape.boosting_rounds <= MAX_ROUNDS_FOR_SMALL_TREES
+}
+
 impl SearchHints for Boost {
     fn cost(&self, shape: &Shape, settings: &Settings) -> Cost {
         let max_leaves = number(settings, "max_leaf_nodes");
@@ -131,19 +138,25 @@ impl SearchHints for Boost {
         );
         vec![
             Preset::defaults(10, Fast),
+            Preset::new(12, Balanced, |_| settings!("max_pairs": 36, "test_pairs": false))
+                .only_if(|shape| shape.high_cardinality_features >= 2),
+            Preset::new(15, Balanced, |_| settings!("max_leaf_nodes": 127, "max_features": 0.5))
+                .only_if(|shape| shape.rows >= MIN_ROWS_FOR_LARGE_TREES),
             Preset::new(30, Balanced, |shape| {
                 settings! {
                     "max_leaf_nodes": 24, "learning_rate": scaled_learning_rate(shape, 1.5),
                     "max_features": 0.3, "subsample": 0.8,
                     "min_samples_leaf": min_samples_leaf(shape, 10.0), "split_noise": 0.0,
                 }
-            }),
+            })
+            .only_if(|shape| shape.rows < MIN_ROWS_FOR_LARGE_TREES || suits_small_trees(shape)),
             Preset::new(40, Balanced, |shape| {
                 settings! {
                     "max_depth": 3, "learning_rate": scaled_learning_rate(shape, 2.0),
                     "subsample": 0.7, "max_features": 0.5,
                 }
-            }),
+            })
+            .only_if(suits_small_trees),
             Preset { tries_interactions: true, ..with_interactions },
             Preset::new(
                 120,

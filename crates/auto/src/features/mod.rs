@@ -4,9 +4,11 @@ mod calendar;
 pub mod embedding;
 mod generated;
 mod predictor;
+mod screening;
 mod tfidf;
 
 pub use predictor::WithFeatures;
+pub use screening::Residuals;
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result};
 use tabmill_learn::FitInput;
@@ -94,6 +96,10 @@ fn source_candidates(input: FitInput<'_>, role: Role) -> Vec<usize> {
         .filter(|&(feature, column)| column.role == role && is_unconstrained(feature))
         .map(|(feature, _)| feature)
         .collect()
+}
+
+fn is_quantity(column: &ColumnSchema) -> bool {
+    column.summary.as_ref().is_some_and(|summary| summary.cuts.len() > 2)
 }
 
 fn pairs(features: &[usize]) -> impl Iterator<Item = [usize; 2]> {
@@ -209,9 +215,6 @@ impl FeatureSet {
             candidates.truncate(limit);
             candidates
         };
-        let is_quantity = |column: &ColumnSchema| {
-            column.summary.as_ref().is_some_and(|summary| summary.cuts.len() > 2)
-        };
         let numbers = most_important(Role::Numeric, is_quantity, PAIRED_NUMERIC_FEATURES);
         let mut generated = Vec::new();
         generated.extend(pairs(&numbers).flat_map(|features| {
@@ -227,8 +230,26 @@ impl FeatureSet {
                 ));
             }
         }
-        generated.retain(|feature| feature.varies(input.train));
+        generated
+            .retain(|feature| !self.generated.contains(feature) && feature.varies(input.train));
         Self { generated: [self.generated.clone(), generated].concat(), ..self.clone() }
+    }
+
+    /// Adds the arithmetic features that explain some of a model's `residuals`.
+    pub fn with_screened(
+        &self,
+        input: FitInput<'_>,
+        importance: &[f64],
+        residuals: &Residuals,
+        context: &Context<'_>,
+    ) -> Result<Self> {
+        let columns: Vec<_> = input.schema.features().collect();
+        let mut sources = source_candidates(input, Role::Numeric);
+        sources.retain(|&feature| is_quantity(columns[feature]));
+        sources.sort_by(|&a, &b| importance[b].total_cmp(&importance[a]));
+        let mut found = residuals.screen(input.train.features, &sources, context)?;
+        found.retain(|feature| !self.generated.contains(feature));
+        Ok(Self { generated: [self.generated.clone(), found].concat(), ..self.clone() })
     }
 
     /// The number of columns that are not original features.

@@ -20,6 +20,7 @@ mod run;
 mod runner;
 mod schedule;
 mod scoring;
+mod screening;
 mod single;
 mod study;
 mod time_limit;

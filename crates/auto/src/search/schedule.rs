@@ -10,6 +10,7 @@ pub struct ScheduledTrial<'a> {
     /// The preset's settings for this table.
     pub settings: Settings,
     pub tries_interactions: bool,
+    pub applies: fn(&Shape) -> bool,
     /// Whether it is tried whatever it costs.
     pub is_required: bool,
 }
@@ -24,6 +25,7 @@ pub fn schedule<'a>(
         candidate,
         settings: (preset.settings)(shape),
         tries_interactions: preset.tries_interactions,
+        applies: preset.applies,
         is_required,
     };
     if config.mode != SearchMode::Portfolio {

@@ -127,6 +127,11 @@ impl<'a> Study<'a> {
                 self.runner.prefetch(self.likely_trials(&schedule[position..]), self.splits)?;
             }
             self.run_scheduled(next)?;
+            if position == 0 && self.config.sub_model.is_none() && !self.config.is_transparent {
+                // A table that took more rounds than expected has more to gain.
+                self.work_allowed = self.work_allowed.max(budget.total(self.work_done));
+                self.screen_features()?;
+            }
             // The ensemble can then hedge between the two best adaptations.
             if position == 0 && adaptations.len() > 1 {
                 self.adaptation = adaptations[1];
@@ -144,7 +149,7 @@ impl<'a> Study<'a> {
     fn run_scheduled(&mut self, next: &ScheduledTrial<'_>) -> Result<()> {
         let mut trial = self.trial(next.candidate, &next.settings);
         let is_required = next.is_required || self.trials.is_empty();
-        if !self.reserve(self.scheduled_work(next), is_required) {
+        if !((next.applies)(&self.shape) && self.reserve(self.scheduled_work(next), is_required)) {
             return Ok(());
         }
         if !next.tries_interactions {
@@ -152,7 +157,10 @@ impl<'a> Study<'a> {
         }
         let Some(features) = self.interaction_features(&trial) else { return Ok(()) };
         trial.features = features.clone();
-        let loss_without = self.trials_of(trial.family).next().map(|first| first.loss);
+        let loss_without = self
+            .trials_of(trial.family)
+            .find(|first| first.result.trial.features == self.generated)
+            .map(|first| first.loss);
         let loss = self.complete(trial)?;
         if loss_without.is_some_and(|without| loss < without) {
             self.with_interactions = Some(features);
@@ -165,7 +173,7 @@ impl<'a> Study<'a> {
         let mut work_done = self.work_done;
         let mut trials = Vec::new();
         let mut are_interactions_pending = false;
-        for next in schedule {
+        for next in schedule.iter().filter(|next| (next.applies)(&self.shape)) {
             let work = self.scheduled_work(next);
             if self.was_interrupted || !(next.is_required || work_done + work <= self.work_allowed)
             {
@@ -196,7 +204,8 @@ impl<'a> Study<'a> {
         let mut work = 0.0;
         let mut learners = 0;
         for (next, cost) in schedule.iter().zip(costs) {
-            if next.is_required || work + cost <= self.work_allowed {
+            if (next.applies)(&self.shape) && (next.is_required || work + cost <= self.work_allowed)
+            {
                 work += cost;
                 learners += 1;
             }
@@ -290,15 +299,21 @@ impl<'a> Study<'a> {
     /// `None` if there are none, or if `trial` cannot take them.
     fn interaction_features(&self, trial: &Trial) -> Option<FeatureSet> {
         let input = self.runner.input;
-        let first = &self.trials.first()?.result;
-        let sources = first.trial.features.source_features(input.schema);
-        let mut importance = vec![0.0; input.train.features.width()];
-        for (value, source) in first.predictor.feature_importances().iter().zip(sources) {
-            importance[source[0]] += value;
-        }
+        let importance = self.importance(&self.trials.first()?.result);
         let features = self.generated.with_interactions(input, &importance);
         (features != self.generated && trial.family.takes_interactions(&trial.settings))
             .then_some(features)
+    }
+
+    /// The importance of each of the table's features to a trial.
+    pub fn importance(&self, result: &TrialResult) -> Vec<f64> {
+        let input = self.runner.input;
+        let sources = result.trial.features.source_features(input.schema);
+        let mut importance = vec![0.0; input.train.features.width()];
+        for (value, source) in result.predictor.feature_importances().iter().zip(sources) {
+            importance[source[0]] += value;
+        }
+        importance
     }
 
     /// Trains and scores a trial. `None` if it fails or is abandoned.

@@ -16,6 +16,8 @@ pub struct Shape {
     pub rows: f64,
     /// The number of features.
     pub features: f64,
+    /// The number of categorical features with so many levels that boosters use target statistics.
+    pub high_cardinality_features: usize,
     /// The number of values in a row that are not zero, including generated features.
     pub nonzeros: f64,
     /// The number of histogram bins of all features together.
@@ -29,6 +31,10 @@ pub struct Shape {
     /// The rounds that a booster needs at the default learning rate, which tell how hard the table
     /// is.
     pub boosting_rounds: f64,
+}
+
+fn has_high_cardinality(column: &ColumnSchema) -> bool {
+    column.role == Role::Categorical && column.levels.len() > 32
 }
 
 /// What one column adds to a [`Shape`].
@@ -47,7 +53,7 @@ impl ColumnSize {
         match column.role {
             Role::Text => Self { nonzeros: 60.0, bins: 30_000.0 },
             Role::Datetime => Self { nonzeros: 5.0, bins: 550.0 },
-            Role::Categorical if column.levels.len() > 32 => Self {
+            Role::Categorical if has_high_cardinality(column) => Self {
                 nonzeros: 2.0 + 2.0 * outputs.min(8.0),
                 bins: 100.0 * (1.0 + outputs.min(8.0)),
             },
@@ -68,6 +74,11 @@ impl Shape {
         let mut shape = Self {
             rows: input.train.labels.rows() as f64,
             features: features as f64,
+            high_cardinality_features: input
+                .schema
+                .features()
+                .filter(|column| has_high_cardinality(column))
+                .count(),
             nonzeros: 0.0,
             bins: 0.0,
             outputs: input.target.outputs() as f64,

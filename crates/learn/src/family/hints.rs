@@ -54,12 +54,20 @@ pub struct Preset {
     pub settings: fn(&Shape) -> Settings,
     /// Whether it also tests arithmetic and group means of the most important features.
     pub tries_interactions: bool,
+    /// Whether it is worth trying. This is asked at its turn, when the first booster's rounds are known.
+    pub applies: fn(&Shape) -> bool,
 }
 
 impl Preset {
     /// A preset with these `settings`.
     pub const fn new(order: u32, effort: Effort, settings: fn(&Shape) -> Settings) -> Self {
-        Self { order, effort, settings, tries_interactions: false }
+        Self { order, effort, settings, tries_interactions: false, applies: |_| true }
+    }
+
+    /// The same, but only for the tables that it `applies` to.
+    #[must_use]
+    pub const fn only_if(self, applies: fn(&Shape) -> bool) -> Self {
+        Self { applies, ..self }
     }
 
     /// A preset with the family's defaults.
