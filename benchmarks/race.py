@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import accuracy
+import arena
 import automatic
 import cluster
 import dependence
@@ -53,11 +54,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--threads", type=int, default=2, help="for every library (default: 2)")
+    parser.add_argument("--arena", type=Path, help="a folder of TabArena's tables, to run those")
+    parser.add_argument(
+        "--efforts", nargs="+", default=automatic.EFFORTS, help="for --arena (default: all)"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is called {unknown.pop()}")
     print(f"{machine()}; {arguments.threads} threads each")
-    for part in arguments.parts or PARTS:
+    if arguments.arena:
+        arena.run(arguments.arena, arguments.efforts, arguments.threads)
+    for part in arguments.parts or ([] if arguments.arena else PARTS):
         PARTS[part](arguments.threads)
 
 
