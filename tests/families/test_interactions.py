@@ -66,5 +66,5 @@ def test_they_add_up_to_the_contributions_in_python_and_in_the_command(cli, fram
 
 
 def test_a_model_that_is_not_of_trees_says_so(frame):
-    with pytest.raises(tabmill.ParameterError, match="Fit boost or forest alone"):
+    with pytest.raises(tabmill.ParameterError, match="Fit with --models boost or forest"):
         tabmill.fit(frame, "y", models="glm").explain(frame, interactions=True)
