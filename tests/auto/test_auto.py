@@ -177,6 +177,7 @@ def test_arithmetic_is_kept_where_it_helps():
     assert model.leaderboard[0]["score"] < 0.7 * first["score"]
 
 
+@pytest.mark.slow
 def test_groups_and_copies_never_leak_their_target_into_the_score():
     random = np.random.default_rng(0)
     people = pd.DataFrame(random.random((200, 4)), columns=list("abcd")).assign(

@@ -20,6 +20,7 @@ def test_an_honest_table_has_signal_and_no_finding(cli):
     assert ("There is signal" in done.stdout, done.stderr) == (True, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["level", "number", "missing", "quantity"])
 def test_a_planted_leak_is_named_by_check_and_by_fit(frame, kind):
     random, is_yes = np.random.default_rng(1), frame.y == "yes"

@@ -24,6 +24,7 @@ def rare(rows, seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("models", ["boost", "boost,forest"])
 def test_the_threshold_is_swept_for_the_metric_and_the_positive_class(models):
     model = tabmill.fit(

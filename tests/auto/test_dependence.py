@@ -74,6 +74,7 @@ def exported(model, frame, path):
     return session.run(["prediction"], inputs)[0].ravel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", TIMES.values(), ids=TIMES)
 def test_a_time_of_numbers_is_found_and_every_route_gives_one_answer(write, tmp_path):
     frame = SALES.assign(day=write(SALES.day)).rename(columns={"day": "v"})
@@ -145,6 +146,7 @@ def test_the_order_of_the_rows_can_be_the_time():
     assert np.ptp(model.predict_interval(frame[:1])) > np.ptp(plain.predict_interval(frame[:1]))
 
 
+@pytest.mark.slow
 def test_order_by_with_a_group_keeps_the_group_as_a_feature():
     for options in ({}, {"models": "boost"}):
         model = search(PAST, order_by="day", group="shop", **options)
@@ -160,6 +162,7 @@ def test_given_folds_and_a_single_learner_are_left_alone(options):
     assert search(PAST, **options).dependence is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "options"),
     [
@@ -198,6 +201,7 @@ def test_a_transparent_model_is_scored_on_the_cautious_folds():
     assert model.leaderboard[0]["score"] > 1.7
 
 
+@pytest.mark.slow
 def test_the_plan_the_json_and_the_report_show_both_scores(auto):
     PAST.to_csv(auto.folder / "t.csv", index=False)
     done = auto("fit", "t.csv", "--target=y", "--effort=fast", "--report=r.html", "--verbose")
@@ -240,6 +244,7 @@ def test_a_row_that_is_both_later_and_new_keeps_the_trend():
     assert covered(model, new) > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("year", [1900, 2099])
 def test_one_mistyped_year_does_not_move_the_training_period(timed, year):
     model = search(PAST.assign(day=PAST.day.mask(PAST.index == 700, pd.Timestamp(year, 1, 1))))

@@ -62,6 +62,7 @@ def test_predict_explain_and_a_loaded_model_agree_with_the_forecast(model):
     assert model.evaluate(PLAIN[:600])["r2"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_random_walk_shows_that_no_lag_is_too_near():
     walks = np.random.default_rng(0).normal(size=(60, 109)).cumsum(axis=1)
     frame = pd.DataFrame({"shop": np.repeat(range(60), 109), "day": np.tile(range(109), 60)})
@@ -100,6 +101,7 @@ def test_new_and_short_series_and_missing_steps_work():
     assert rmse(joined(forecast, PLAIN[600:])) < 5.5
 
 
+@pytest.mark.slow
 def test_columns_that_are_known_ahead_are_used_if_they_are_given():
     model = forecaster(SALES[:600], 14)
     assert model.dependence["known_ahead"] == ["x"]
@@ -196,6 +198,7 @@ def test_the_command_gives_the_same_forecast(model, auto):
     )
 
 
+@pytest.mark.slow
 def test_a_large_and_rare_effect_that_is_known_ahead_is_forecast_whole():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"shop": np.repeat(range(8), 300), "day": np.tile(range(300), 8)})

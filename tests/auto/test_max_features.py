@@ -12,6 +12,7 @@ def features(model):
     return set(model.explain().feature_names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"models": "boost"}, {"effort": "fast"}])
 def test_it_finds_an_interaction_and_takes_one_of_two_copies(options):
     random = np.random.default_rng(0)
@@ -24,6 +25,7 @@ def test_it_finds_an_interaction_and_takes_one_of_two_copies(options):
     assert (model.predict(X[sorted(features(model))]) == model.predict(X)).all()
 
 
+@pytest.mark.slow
 def test_the_choice_does_not_flatter_the_score_of_a_wide_table():
     scores = []
     for seed in range(4):

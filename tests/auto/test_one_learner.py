@@ -102,6 +102,7 @@ def test_generated_features_do_not_escape_interaction_constraints(family):
         assert np.ptp(effect_of_x) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["boost", "forest", "gp"])
 def test_duplicate_rows_do_not_flatter_the_score_of_one_learner(family):
     frame = noise_twice()

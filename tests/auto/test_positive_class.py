@@ -28,6 +28,7 @@ def exported(model, folder, rows, output):
 ENDS = pd.DataFrame({"debt": [-1.5, 1.5], "age": 0.0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_scores_contributions_and_reasons_are_those_of_the_positive_class(family):
     for positive, sign in ("bad", 1), ("good", -1):

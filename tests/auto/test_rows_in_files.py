@@ -74,6 +74,7 @@ def test_a_lone_flag_leaves_no_room_between_its_rows_and_is_still_learned(ones, 
     assert model.predict(X[:1])[0] > model.predict(X[-1:])[0] + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["y", "plan", "age"])
 def test_a_process_without_rows_is_as_accurate_and_is_saved_and_explained(target, tmp_path):
     frame, new = customers(200), customers(500, seed=1)

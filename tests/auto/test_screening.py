@@ -25,6 +25,7 @@ def fit(X, y, **options):
     return tabmill.fit(X, y, effort="fast", params=BRIEF, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression", "poisson"])
 def test_an_exact_relation_between_two_unimportant_columns_is_found(task):
     X, is_off = accounts()
@@ -54,6 +55,7 @@ def test_the_features_are_saved_exported_and_explained_in_the_original_columns(t
     assert probabilities == pytest.approx(model.predict_proba(new), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_noise_and_outliers_give_no_features():
     for seed in range(5):
         random = np.random.default_rng(seed)

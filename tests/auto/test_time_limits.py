@@ -62,6 +62,7 @@ def test_a_sample_does_not_make_a_rare_class_look_common():
     assert 1 - accuracy == pytest.approx(frame.y.mean(), rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_sample_of_a_target_that_is_mostly_zero_has_its_other_values():
     frame = hard(300_000).assign(y=lambda table: 50.0 * (table.index % 100_000 == 9))
     error = sampled(frame, cv=2, task="regression").leaderboard[0]["score"]
@@ -82,6 +83,7 @@ def test_every_class_of_a_sample_is_learned_from_in_every_fold():
     assert model.leaderboard[0]["scores"]["log_loss"] < 1.2 * np.log(200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["training", "refitting"])
 def test_a_booster_that_runs_out_of_time_keeps_the_models_of_its_folds(stage, clock):
     def use_up_the_time(round):

@@ -152,6 +152,7 @@ BAD_FITS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("content", "flags", "message"), BAD_FITS)
 def test_bad_input_gets_one_message_and_leaves_the_model_file(cli, content, flags, message):
     (cli.folder / "train.tabmill").write_bytes(b"earlier")

@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT
 
 
+@pytest.mark.slow
 def test_every_command_has_examples_and_they_run(cli, frame):
     for name in ("customers.csv", "new.csv"):
         frame.rename(columns={"y": "churn"}).dropna().to_csv(cli.folder / name, index=False)

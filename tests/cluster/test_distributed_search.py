@@ -56,6 +56,7 @@ def test_tuning_is_that_of_one_machine(client):
     assert len(spread(client, customers(200), models="boost", effort="best", params=params)) > 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "tasks"),
     [
@@ -180,6 +181,7 @@ def test_a_bad_target_or_cell_is_named(client, frame):
         tabmill.dask.fit(client, table, "y", weight="w", sharded=True)
 
 
+@pytest.mark.slow
 def test_labels_and_intervals_can_be_written(client, model, frame, tmp_path):
     table, ages = cut(frame, 100), quick_fit(frame, "age", cv=2)
     ranges = tabmill.dask.predict(client, ages, table, method="predict_interval", level=0.8)

@@ -172,6 +172,7 @@ def test_a_column_may_be_empty_or_of_whole_numbers_in_some_partitions(client):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -214,6 +215,7 @@ def test_what_shards_cannot_do_is_refused_before_the_table_is_computed(client, o
         tabmill.dask.fit(client, table, "y", sharded=True, **options)
 
 
+@pytest.mark.slow
 def test_a_query_in_two_partitions_is_refused(client):
     frame = shops(300).assign(y=np.arange(300) % 3, q=np.arange(300) // 20)
     with pytest.raises(tabmill.DataError, match='a query of column "q" is split across partitions'):

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from clusters import cluster, fit_both
 from conftest import codes, roles
 
 
+@pytest.mark.slow
 def test_clocks_orders_and_identifiers_are_those_of_one_machine():
     row = np.arange(900)
     noise = np.random.default_rng(0).normal(size=900)
@@ -27,6 +29,7 @@ def test_clocks_orders_and_identifiers_are_those_of_one_machine():
     assert model.notes == alone.notes
 
 
+@pytest.mark.slow
 def test_text_and_duplicate_rows_are_treated_as_on_one_machine():
     random = np.random.default_rng(0)
     words = [f"word{number}" for number in range(40)]

@@ -63,6 +63,7 @@ def test_batches_give_the_model_of_their_rows(convert, columns, frame, model):
     assert (model.predict_proba(data) == model.predict_proba(frame)).all()
 
 
+@pytest.mark.slow
 def test_batches_carry_weights_groups_baselines_and_sparse_columns():
     random = np.random.default_rng(0)
     X = scipy.sparse.random_array((900, 30), density=0.1, format="csr", rng=random)
@@ -123,6 +124,7 @@ SPILLING = """
 """
 
 
+@pytest.mark.slow
 def test_the_disk_is_freed_after_success_error_and_ctrl_c(tmp_path):
     script = """
     data = tabmill.Dataset.from_batches(batches(), ".", memory="16MB")
@@ -188,6 +190,7 @@ def test_an_error_in_a_late_batch_names_its_row_and_leaves_no_file(large, model,
     assert sorted(os.listdir(cli.folder)) == ["m.tabmill", "t.csv", "train.csv"]
 
 
+@pytest.mark.slow
 def test_fractions_survive_first_rows_that_have_only_whole_numbers(cli):
     y = [0, 1] * 15_000 + [0.9, 1.9] * 15_000
     whole = pd.DataFrame({"x": np.arange(len(y)) % 7, "y": pd.Series(y, dtype=object)})

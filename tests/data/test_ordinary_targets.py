@@ -13,6 +13,7 @@ X = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 2)), columns=["a", "
 GRADES = X.assign(y=np.array(["low", "mid", "high"])[np.digitize(X.a, [-0.5, 0.5])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", GENERAL)
 def test_a_class_that_training_or_a_fold_lacks_is_not_refused(family):
     later = GRADES[300:].assign(y=[*GRADES.y[300:390], *["other"] * 10])
@@ -28,6 +29,7 @@ def test_a_class_that_training_or_a_fold_lacks_is_not_refused(family):
     assert fit(family, whole, cv="fold").leaderboard[0]["scores"]["accuracy"] > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", GENERAL)
 @pytest.mark.parametrize("are_labels", [False, True])
 def test_each_target_is_learned_from_the_rows_that_have_it(family, are_labels, tmp_path):

@@ -32,6 +32,7 @@ def joined(columns):
     return [" ".join(map(str, labels)) for labels in columns]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
 @pytest.mark.parametrize("columns", COLUMNS.values(), ids=COLUMNS)

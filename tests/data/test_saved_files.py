@@ -142,6 +142,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.filterwarnings("ignore:.*as the column names")
 @pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)

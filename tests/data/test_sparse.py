@@ -78,6 +78,7 @@ def test_every_option_gives_the_dense_model_at_any_thread_count(params):
     assert found == {quick_fit(X, y, **options).fingerprint}
 
 
+@pytest.mark.slow
 def test_a_sparse_validation_table_and_a_sparse_row_serve():
     (X, y), (X_valid, y_valid) = counts(), counts(500, seed=1)
     matrix = scipy.sparse.csr_matrix(X_valid)

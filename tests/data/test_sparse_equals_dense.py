@@ -18,6 +18,7 @@ LEARNERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "settings"), LEARNERS)
 @pytest.mark.parametrize("missing", [0, 0.01])
 def test_a_sparse_table_gives_the_model_of_the_dense_one(family, settings, missing):

@@ -78,6 +78,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 @pytest.mark.parametrize("layout", REPORTS.values(), ids=REPORTS)
 def test_a_report_gives_the_model_of_its_data(tmp_path, layout, write):
@@ -85,6 +86,7 @@ def test_a_report_gives_the_model_of_its_data(tmp_path, layout, write):
     assert fingerprint(path) == fingerprint(SALES)
 
 
+@pytest.mark.slow
 def test_the_size_of_a_batch_makes_no_difference(tmp_path):
     data = sales(60_000)
     report(nested(data)).to_csv(path := tmp_path / "t.csv.gz", index=False)

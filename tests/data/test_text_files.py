@@ -75,6 +75,7 @@ def escaped(item):
     return '"' + item.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("item", ['12" pipe', '12"', '"hi"', 'a",b', '{"a":"x","b":1}', 'a"\nb'])
 @pytest.mark.parametrize("plain_rows", [1, 100_000])
 def test_quotes_may_be_escaped_by_backslashes(tmp_path, item, plain_rows):

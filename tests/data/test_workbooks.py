@@ -80,6 +80,7 @@ def test_a_merged_cell_fills_its_region(sheet):
     assert (quick_fit(CLEAN).predict(path) == quick_fit(CLEAN).predict(CLEAN)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("top", "merges", "names"),
     [

@@ -97,6 +97,7 @@ def test_a_booster_keeps_to_monotone_and_the_others_stay_out(name, frame):
     assert "family_left_out" in codes(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_a_class_may_be_absent_from_a_fold(name, frame):
     frame = frame.assign(y=frame.y.mask(frame.index < 20, "maybe"), fold=frame.index < 300)
@@ -117,6 +118,7 @@ def test_an_external_model_is_one_model_of_all_rows_where_the_others_are(name, o
     assert model.evaluate(customers(seed=2))["log_loss"] < 0.5
 
 
+@pytest.mark.slow
 def test_under_best_a_booster_is_tuned_around_what_the_user_set(frame):
     model = fit("lightgbm", frame, params={"min_child_samples": 7}, effort="best")
     tried = [entry["params"] for entry in model.leaderboard if entry["family"] == "lightgbm"]

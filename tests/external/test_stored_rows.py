@@ -63,6 +63,7 @@ KEEPERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", KEEPERS, ids=lambda estimator: type(estimator).__name__)
 def test_an_estimator_that_keeps_rows_says_so(estimator):
     model = pickle.loads(pickle.dumps(tabmill.fit(*table(), models=[estimator])))

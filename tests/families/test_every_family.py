@@ -58,6 +58,7 @@ def test_probabilities_keep_the_order_of_the_scores(trained):
     assert (np.diff(model.predict_proba(FRAME)[model.predict_raw(FRAME).argsort(), 1]) >= 0).all()
 
 
+@pytest.mark.slow
 def test_nullable_columns_and_unused_levels_change_nothing(trained):
     family, model = trained
     levels = pa.array(["a", "b", "c", *map(str, range(300_000))])
@@ -67,6 +68,7 @@ def test_nullable_columns_and_unused_levels_change_nothing(trained):
         assert fit(family, twin).fingerprint == model.fingerprint
 
 
+@pytest.mark.slow
 @every_family
 def test_rows_of_no_weight_change_nothing(family):
     wild = pd.DataFrame({"age": [1e12, -7], "spend": np.inf, "plan": "new", "y": "other", "w": 0})
@@ -75,6 +77,7 @@ def test_rows_of_no_weight_change_nothing(family):
     assert with_wild.fingerprint == fit(family, weighted, weight="w").fingerprint
 
 
+@pytest.mark.slow
 @every_family
 def test_a_zero_is_a_zero_however_it_is_stored(family):
     random = np.random.default_rng(0)
@@ -112,6 +115,7 @@ def test_labels_come_back_in_their_original_type(family, labels):
     assert {(type(label), label) for label in found} == {(type(label), label) for label in labels}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", GENERAL)
 def test_classes_of_one_or_two_rows_have_a_probability_and_a_note(family):
     frame = FRAME.assign(y=["one", "two", "two", *FRAME.y[3:]])
@@ -122,6 +126,7 @@ def test_classes_of_one_or_two_rows_have_a_probability_and_a_note(family):
     assert "rare_classes" in codes(model)
 
 
+@pytest.mark.slow
 @every_family
 def test_awkward_names_survive_everything(family, tmp_path):
     names = ["mass, kg", "x[0]", '"q"', "年齢", "a b", "a_b", "<b>"]

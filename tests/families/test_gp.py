@@ -61,6 +61,7 @@ def test_an_idle_column_gets_a_long_scale_and_no_importance():
     assert importance["a"] > 0.2
 
 
+@pytest.mark.slow
 def test_a_fast_wave_is_not_taken_for_noise():
     X = np.random.default_rng(0).uniform(0, 100, (1500, 1))
     y = np.sin(3 * X[:, 0]) + np.random.default_rng(1).normal(0, 0.1, 1500)
@@ -103,6 +104,7 @@ def test_given_noise_is_that_of_a_row_of_the_mean_weight():
     assert weighed.log_marginal_likelihood_ == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-4, 1, 1000])
 def test_neither_weights_nor_copies_pass_for_a_lack_of_noise(unit):
     X, y, new = surface(200, noise=0.3)
@@ -132,6 +134,7 @@ def test_a_rare_and_separable_class_stays_rare():
     assert probabilities[:2].max() < 0.06 < 0.3 < probabilities[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cholesky", "cg", "sparse", "ski"])
 def test_a_huge_offset_and_trend_cost_nothing(solver):
     X, y, new = surface(200, 1)
@@ -198,6 +201,7 @@ def test_intervals_hold_new_observations():
     assert_allclose(upper - lower, 2 * 1.2815515655446 * (deviation**2 + model.noise_) ** 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["y", "plan", "age"])
 @pytest.mark.parametrize("solver", ["cholesky", "sparse"])
 def test_a_mixed_table_is_learned_saved_and_explained(target, solver, tmp_path):

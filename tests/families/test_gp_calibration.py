@@ -67,6 +67,7 @@ def test_separated_classes_get_sure_probabilities(solver):
     assert_allclose(model.predict_proba([[-2, 0], [2, 0]])[:, 1], [0, 1], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_rare_class_has_its_prevalence_on_average():
     X = np.random.default_rng(0).normal(size=(5500, 2))
     y = X[:, 0] > 2

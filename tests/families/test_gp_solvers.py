@@ -129,6 +129,7 @@ def test_the_sparse_bound_is_that_of_titsias():
     assert min(abs(bound(row) - found) for row in range(len(y))) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_each_solver_learns_what_scikit_learn_does(solver):
     X, y, _ = surface(300)
@@ -218,6 +219,7 @@ def test_a_rough_answer_says_so(options, message):
             model.predict(new, return_std=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "columns", "options", "solver", "reason"),
     [

@@ -120,6 +120,7 @@ def test_with_dropout_the_kept_model_is_that_of_the_best_round():
     assert model.leaderboard[0]["score"] == pytest.approx(min(history), rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra_trees", [False, True])
 def test_forests_are_as_good_as_scikit_learns(extra_trees):
     from sklearn import ensemble

@@ -24,6 +24,7 @@ def claims(loss="poisson", rows=4000, seed=0):
     return X, amounts.get(loss, random.gamma(3, mean * 1000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", POWERS)
 def test_the_deviance_is_scikit_learns_and_the_model_as_good(loss):
     (X, y), (X_test, y_test) = claims(loss), claims(loss, seed=1)

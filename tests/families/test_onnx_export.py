@@ -142,6 +142,7 @@ def test_odd_names_survive_the_command(cli, frame):
     )
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exported_is_named_or_kept_out(tmp_path):
     frame = customers(200).assign(when=pd.date_range("2024", periods=200))
     frame["said"] = [f"row {n} says {plan} today" for n, plan in enumerate(frame.plan)]

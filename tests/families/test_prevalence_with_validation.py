@@ -25,6 +25,7 @@ def case_control_sample(rows, seed):
     return table.assign(w=np.where(table.y, 1.0, 25.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validation", ["none", "cv", "valid"])
 @pytest.mark.parametrize("seed", [0, 2])
 def test_a_network_without_early_stopping_has_the_prevalence(validation, seed):
@@ -38,6 +39,7 @@ def test_a_network_without_early_stopping_has_the_prevalence(validation, seed):
     assert log_loss(test.y, probabilities) < log_loss(test.y, np.full(len(test), test.y.mean()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "models", ["lightgbm", "xgboost", RandomForestClassifier(50, min_samples_leaf=3)], ids=str
 )

@@ -42,6 +42,7 @@ def case(request):
     return family, frame, fit(family, frame, n_jobs=2)
 
 
+@pytest.mark.slow
 def test_saving_and_loading_change_nothing(case, tmp_path):
     _, frame, model = case
     model.save(tmp_path / "m.tabmill")

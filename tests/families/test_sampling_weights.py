@@ -56,6 +56,7 @@ def test_the_prevalence_comes_back(learner, count):
         assert log_loss(y_new, probabilities) < log_loss(y_new, constant)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_the_mean_and_the_intervals_come_back(learner):
     X, y = numbers(5000, 0)
@@ -68,6 +69,7 @@ def test_the_mean_and_the_intervals_come_back(learner):
         assert ((lower < y_new) & (y_new < upper)).mean() == pytest.approx(0.9, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["cholesky", "sparse", "without_rows", "mlp"])
 def test_explanations_are_about_the_population(learner):
     X = np.random.default_rng(0).normal(size=(5000, 2))

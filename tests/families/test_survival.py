@@ -38,6 +38,7 @@ def xgboost_risk(loss, X, days, event, X_new):
     return predicted if loss == "cox" else -predicted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["cox", "aft"])
 def test_risks_are_within_a_band_of_xgboost_and_curves_are_near_the_true_ones(loss):
     (X, days, event, _), (X_new, *answers, hazard) = patients(4000, 0), patients(1500, 1)

@@ -90,6 +90,7 @@ def test_the_command_fits_and_writes_labels_and_quantiles(cli, frame):
     assert (out.prediction == out["q_0.5"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_class_weights_change_the_fit_but_keep_the_true_prevalence(classes):
     random = np.random.default_rng(0)

@@ -20,6 +20,7 @@ def terms(model):
     return pd.DataFrame(model.explain().terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "column", "params"), SIGNED)
 def test_terms_are_for_the_first_class_if_that_is_positive(family, column, params):
     first, second = (

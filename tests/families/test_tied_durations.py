@@ -17,6 +17,7 @@ import tabmill
 from tabmill import BoostRanker, BoostSurvival
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["cox", "aft"])
 @pytest.mark.parametrize(("early_stopping", "tolerance"), [(True, 0.025), (False, 0.05)])
 def test_curves_of_whole_years_are_the_observed_ones(loss, tolerance, early_stopping):

@@ -80,6 +80,7 @@ def test_the_written_table_applied_by_hand_gives_the_prediction(cli, family):
     assert lines.term[1] in cli("explain", "train.tabmill").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_it_learns_repeats_and_explains_itself(family):
     train, new = crossed(), crossed(2000, seed=1)
@@ -97,6 +98,7 @@ def test_it_learns_repeats_and_explains_itself(family):
     assert "The whole model" in model.report()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_monotone_holds_against_the_data(family):
     frame = crossed()
@@ -122,6 +124,7 @@ def test_counts_follow_their_exposure_and_classes_may_be_many(family):
     assert tabmill.fit(bands, "y", models=family).leaderboard[0]["scores"]["accuracy"] > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_noise_gets_no_score(family):
     random = np.random.default_rng(0)
@@ -155,6 +158,7 @@ def test_the_bands_of_a_curve_mostly_cover_the_true_one():
     assert 0.7 < (misses < 2 * curve.error).mean() < 1
 
 
+@pytest.mark.slow
 def test_the_transparent_run_gives_one_plain_model_and_its_cost():
     frame = crossed().assign(when=pd.date_range("2024", periods=1500))
     model = tabmill.fit(frame, "y", transparent=True)
@@ -170,6 +174,7 @@ def test_the_transparent_run_gives_one_plain_model_and_its_cost():
     assert model.explain().terms[0]["term"] == "(intercept)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"order_by": "age"}, {"valid": customers(200, 1)}, {"time_limit": 60}]
 )
@@ -186,6 +191,7 @@ def test_what_is_not_transparent_is_refused(frame):
             tabmill.fit(frame, "age", transparent=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["scorecard", "boost"])
 def test_reasons_are_the_largest_contributions_towards_the_positive_class(cli, frame, family):
     cli("fit", "train.csv", "--target", "y", "--models", family)

@@ -26,6 +26,7 @@ def marked(rows, shape, seed):
     return X, y
 
 
+@pytest.mark.slow
 def test_the_defaults_give_calibrated_probabilities_on_a_mixed_table():
     train, test = customers(3000), customers(5000, seed=1)
     model = tabmill.fit(train, "y", models="tsetlin")
@@ -51,6 +52,7 @@ def test_a_regression_is_learnt_in_the_targets_unit(options):
     assert (TsetlinRegressor(**FIXED).fit(X, np.full(2000, 0.1)).predict(X) == 0.1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -72,6 +74,7 @@ def test_every_variant_learns_classes_and_labels(options):
         assert model.score(X[1500:], y[1500:]) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "patch"), [((60,), 2), ((9, 9), (1, 2)), ((4, 4, 5), (1, 1, 2))])
 def test_convolution_finds_a_pattern_wherever_it_is(shape, patch):
     (X, y), new = marked(300, shape, 0), marked(200, shape, 1)
@@ -164,6 +167,7 @@ def test_partial_fit_gives_the_machine_of_more_epochs(frame, tmp_path):
         stepped.set_params(n_clauses=9).partial_fit(X, frame.y)
 
 
+@pytest.mark.slow
 def test_partial_fit_takes_batches_that_lack_classes_or_columns():
     X = (np.random.default_rng(0).random((1500, 8)) < 0.5).astype(float)
     y, model = (

@@ -102,6 +102,7 @@ def test_a_rule_has_no_literal_that_another_implies(frame):
     )
 
 
+@pytest.mark.slow
 def test_noisy_xor_is_learnt_and_its_rules_read_as_xor():
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.integers(0, 2, (10_000, 12)), columns=[*"abcdefghijkl"])

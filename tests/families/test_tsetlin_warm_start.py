@@ -96,6 +96,7 @@ def test_partial_fit_learns_what_each_batch_adds():
     assert model.score(X, table.y) == 1
 
 
+@pytest.mark.slow
 def test_a_column_that_always_grows_adds_ever_fewer_bits():
     model, sizes = TsetlinClassifier(n_clauses=100), []
     for first in range(0, 6400, 100):

@@ -29,6 +29,7 @@ def sales(shops, days, seed):
     return table.assign(y=5.0 * (shop % 2) + (shop // 2 + day) % 2 + random.normal(0, 0.1, 6000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shops", [6, 80])
 @pytest.mark.parametrize("as_file", [False, True])
 def test_new_levels_are_learned_and_the_earlier_trees_predict_what_they_did(

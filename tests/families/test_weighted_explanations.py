@@ -46,6 +46,7 @@ def test_sampling_weights_bring_back_the_prevalence(family, params):
     assert predicted == pytest.approx(np.average(y, weights=weights), rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["boost", "glm", "scorecard", "rulefit", "additive", "lightgbm"])
 def test_the_base_is_the_weighted_mean_score(family):
     X, y, weights = sample()
@@ -85,6 +86,7 @@ def test_errors_of_a_weighted_logistic_regression_are_the_sandwichs():
     assert_allclose(lines.error, np.sqrt(np.diag(inverse @ scores.T @ scores @ inverse)), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["no early stopping", "valid", "init_model"])
 @pytest.mark.parametrize("by_class", [False, True])
 def test_a_booster_keeps_the_prevalence_with_no_held_out_rows(way, by_class):

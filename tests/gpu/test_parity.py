@@ -96,12 +96,14 @@ def test_a_table_larger_than_a_binding_of_128_mib(device):
     assert_same(device, X, X[:, 999] + X[:, 0] > 3, params=params)
 
 
+@pytest.mark.slow
 def test_a_deep_tree_of_many_leaves(device):
     X = np.random.default_rng(0).random((3000, 3))
     params = {"boost.n_estimators": 1, "boost.max_leaf_nodes": 700, "boost.min_samples_leaf": 1}
     assert_same(device, X, np.sin(99 * X).sum(axis=1), params=params)
 
 
+@pytest.mark.slow
 def test_a_sparse_matrix_of_several_panels_with_some_full_rows(device):
     random = np.random.default_rng(0)
     X = scipy.sparse.random_array((2000, 2500), density=0.02, format="lil", rng=random)
@@ -124,6 +126,7 @@ def test_a_model_with_no_split_and_a_table_with_no_rows(device):
     assert model.predict(X[:0]).shape == (0,)
 
 
+@pytest.mark.slow
 def test_threads_may_share_a_gpu(device, frame, model):
     def work(_):
         fitted = quick_fit(frame, device=device).to(device)
@@ -150,6 +153,7 @@ def test_constraints_and_a_log_link(device):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -168,6 +172,7 @@ def test_other_splits_and_losses(device, options):
     assert_same(device, X, np.abs(score), **options | {"params": params})
 
 
+@pytest.mark.slow
 def test_a_forest_and_a_snapshot_from_the_cpu(device, frame, tmp_path):
     params = {"forest.n_estimators": 2, "forest.extra_trees": True}
     forests = [

@@ -62,6 +62,7 @@ def test_a_gpu_that_cannot_serve_is_refused_before_the_data_is_opened(
     assert stderr.count("plan: boost on cpu") == 1
 
 
+@pytest.mark.slow
 def test_each_request_is_answered_or_refused(cli):
     for request, device in {"gpu": "cuda:0", "cuda:1": "cuda:1", "auto": "cpu"}.items():
         done = cli(*FIT, "--device", request, "--verbose")
@@ -286,6 +287,7 @@ def test_a_command_that_is_dropped_without_a_word_is_noticed(quick_gpu, kernel):
     assert run(COUNTING + FAILING + script) == ["True", "device_lost"]
 
 
+@pytest.mark.slow
 def test_the_plans_memory_is_enough(host):
     script = """
         import scipy.sparse

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 def test_the_ptx_is_what_nvrtc_makes_of_its_source():
     # This runs in a separate process, since NVRTC resets the locale.
     script = f"""
@@ -28,6 +29,7 @@ def test_the_ptx_is_what_nvrtc_makes_of_its_source():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("source", KERNELS, ids=lambda source: source.stem)
 def test_ptxas_compiles_every_kernel_without_a_warning(source, architecture, tmp_path):

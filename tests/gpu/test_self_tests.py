@@ -41,6 +41,7 @@ def test_its_family_is_refused_before_the_data_is_opened(cli, host, kernel, kern
     assert cause in cli("devices").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "failed"),
     [("fill_root", "trees"), ("fill_covariances", "gp"), ("commit_feedback", "tsetlin")],
@@ -62,6 +63,7 @@ def test_auto_takes_the_cpu_and_says_why(cli, host, quick_gpu):
     assert (plan["device"], "failed their self-test" in plan["reason"]) == ("cpu", True)
 
 
+@pytest.mark.slow
 def test_a_search_and_its_ensemble_leave_that_family_to_the_cpu(host):
     host(skipped="fill_covariances")
     script = """

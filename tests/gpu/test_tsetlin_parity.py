@@ -39,6 +39,7 @@ def states(model):
     return content[8 + size + start : 8 + size + end]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "task", "params"),
     [
@@ -64,6 +65,7 @@ def test_every_variant(device, shape, task, params):
     assert_same(X, y, device, **params)
 
 
+@pytest.mark.slow
 def test_rows_that_do_not_fit_a_buffer_are_sent_in_parts(device, monkeypatch):
     monkeypatch.setenv("TABMILL_GPU_BUFFER_BYTES", "65536")
     X = np.random.default_rng(0).random((1100, 500)) < 0.5
@@ -90,6 +92,7 @@ def test_updates_are_replayed_with_no_wait_and_no_data_between_them(monkeypatch)
         fit(X, X[:, 0], "cuda")
 
 
+@pytest.mark.slow
 def test_a_driver_that_cuts_loops_short_is_noticed():
     if REAL or DEVICES == CUDA:
         pytest.skip("needs software Vulkan")

@@ -139,6 +139,7 @@ def test_after_a_fit_without_names_a_named_frame_is_matched_by_position(frame):
             assert (estimator.predict(table) == estimator.predict(X.to_numpy())).all()
 
 
+@pytest.mark.slow
 def test_an_estimator_has_only_the_arguments_of_its_task():
     with pytest.raises(TypeError, match="BoostClassifier takes no argument 'quantiles'"):
         tabmill.BoostClassifier(quantiles=0.5)

@@ -92,6 +92,7 @@ def refusals(path, use, errors=tabmill.ModelFileError):
     return count
 
 
+@pytest.mark.slow
 def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
     def use(model):
         assert np.isfinite(model.predict_proba(frame)).all()
@@ -100,6 +101,7 @@ def test_nonsense_behind_a_right_checksum_is_refused_or_harmless(frame, path):
     assert refusals(path, use) > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cholesky", "cg", "sparse", "ski"])
 def test_nonsense_in_a_gaussian_process_is_refused_or_harmless(solver, path):
     X = np.random.default_rng(0).random((40, 2))

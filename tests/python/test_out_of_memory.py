@@ -53,6 +53,7 @@ print(*(outcome(read, megabytes) for megabytes in (4, 20, 40, 60, 90, 130, 2000)
     assert (outcomes[0], set(outcomes), outcomes[-1]) == ("1", {"0", "1"}, "0")
 
 
+@pytest.mark.slow
 def test_the_command_ends_with_an_error_wherever_memory_runs_out(tmp_path):
     # It is read in a few megabytes, but a column of its matrix takes over a kilobyte at fit.
     (tmp_path / "t").write_text("0 1:1\n1 200000:1\n" * 20)

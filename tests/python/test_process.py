@@ -82,6 +82,7 @@ def test_a_fit_creates_no_file(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_predicting_bytes_takes_less_memory_than_they_do():
     script = """
         wide = np.random.default_rng(0).integers(0, 256, (200_000, 500), dtype=np.uint8)
