@@ -28,8 +28,8 @@ tabmill_learn::parameters! {
         n_members: usize = 4, Integer(1, MAX_MEMBERS);
         /// The maximum number of linear pieces in the learned embedding of a numeric column.
         n_pieces: usize = 24, Integer(1, 1000);
-        /// The optimizer of the hidden layers' weights. Muon often needs fewer epochs on large or
-        /// wide tables.
+        /// The optimizer of the hidden layers' weights. Muon often needs fewer epochs on large
+        /// tables.
         optimizer: Optimizer = "adamw", Choice(&["adamw", "muon"]);
         /// The learning rate of the optimizer.
         learning_rate: f64 = 0.003, Fraction;

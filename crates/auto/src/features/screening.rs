@@ -119,7 +119,7 @@ impl Residuals {
             (self.chi_square(&values), values)
         })?;
         let positions = Vec::from_iter(0..sources.len());
-        let mut scored = context.map(pairs(&positions), |pair, _| {
+        let scored = context.map(pairs(&positions), |pair, _| {
             let [(first_score, first), (second_score, second)] = pair.map(|index| &columns[index]);
             let score = |formula: Formula| {
                 let values = first.iter().zip(second).map(|(&a, &b)| formula.evaluate(a, b));
@@ -134,7 +134,7 @@ impl Residuals {
         })?;
         let tests = scored.len() * Formula::ARITHMETIC.len() * self.of_outputs.len() * BINS;
         let min_z_score = (2.0 * ln(tests as f64)).sqrt() + Z_SCORE_MARGIN;
-        let mut found = Vec::from_iter(scored.drain(..).flatten());
+        let mut found = Vec::from_iter(scored.into_iter().flatten());
         found.retain(|(score, _)| score.sqrt() > min_z_score);
         found.sort_by(|a, b| b.0.total_cmp(&a.0));
         Ok(found.into_iter().take(MAX_FOUND).map(|(_, generated)| generated).collect())
