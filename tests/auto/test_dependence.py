@@ -58,6 +58,16 @@ def test_intervals_widen_with_the_distance_and_the_trend_is_bounded(timed):
     assert timed.predict(rows).max() < 1.5 * PAST.y[PAST.shop == "a"].max()
 
 
+@pytest.mark.filterwarnings("ignore::tabmill.TabmillWarning")
+def test_intervals_and_label_sets_hold_for_rows_whose_time_is_missing(timed):
+    undated = PAST.assign(day=pd.NaT)
+    assert covered(pickle.loads(pickle.dumps(timed)), undated) > 0.88
+    is_high = PAST.y > PAST.groupby("shop").y.transform(lambda y: y.quantile(0.75))
+    classifier = search(PAST.assign(y=is_high), order_by="day")
+    sets = classifier.predict_set(undated)
+    assert sets[np.arange(len(PAST)), is_high.astype(int)].mean() > 0.88
+
+
 TIMES = {
     "years": lambda day: 2000 + (day - day.min()).dt.days / 12,
     "digits": lambda day: day.dt.strftime("%Y%m%d").astype(int),

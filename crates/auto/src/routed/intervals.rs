@@ -74,7 +74,14 @@ impl RoutedEnsemble {
                     cells(&|row| self.history.is_none() && routes[row].distance > 0.0),
                 ),
             };
-            if let Some(uncertainty) = self.uncertainty(other).filter(|_| !other_cells.is_empty()) {
+            let further = [
+                (self.uncertainty(other), other_cells),
+                (self.router.missing_time.as_ref(), cells(&|row| routes[row].is_time_missing)),
+            ];
+            for (uncertainty, other_cells) in further {
+                let Some(uncertainty) = uncertainty.filter(|_| !other_cells.is_empty()) else {
+                    continue;
+                };
                 let other_ends = intervals(uncertainty);
                 other_cells
                     .into_iter()
@@ -113,16 +120,21 @@ impl RoutedEnsemble {
         level: f64,
     ) {
         let routes = self.routes(features, features.rows());
-        let sets_of = |kind| {
-            self.uncertainty(kind)
-                .map(|uncertainty| uncertainty.conformal.sets(classes, responses, level))
-        };
-        let [like_training, later, new] =
-            [RowKind::LikeTraining, RowKind::Later, RowKind::NewEntities].map(sets_of);
+        let [like_training, later, new, missing_time] = [
+            self.uncertainty(RowKind::LikeTraining),
+            self.uncertainty(RowKind::Later),
+            self.uncertainty(RowKind::NewEntities),
+            self.router.missing_time.as_ref(),
+        ]
+        .map(|uncertainty| Some(uncertainty?.conformal.sets(classes, responses, level)));
         for (cell, is_in_set) in sets.iter_mut().enumerate() {
             let route = routes[cell / classes];
-            let applying =
-                [(&like_training, true), (&later, route.distance > 0.0), (&new, route.is_new)];
+            let applying = [
+                (&like_training, true),
+                (&later, route.distance > 0.0),
+                (&new, route.is_new),
+                (&missing_time, route.is_time_missing),
+            ];
             let memberships = applying
                 .into_iter()
                 .filter_map(|(sets, applies)| Some(sets.as_ref().filter(|_| applies)?[cell]));

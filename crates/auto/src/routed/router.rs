@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tabmill_learn::onnx::{DataType, Graph, ValueId};
 use tabmill_table::{Features, Rows, Schema};
 
+use super::Uncertainty;
 use crate::forecast::History;
 use crate::time::TimeAxis;
 
@@ -41,6 +42,7 @@ pub struct Route {
     pub distance: f64,
     /// Whether its entity is new, as that of a later row may be too.
     pub is_new: bool,
+    pub is_time_missing: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -70,6 +72,9 @@ impl KnownEntities {
 pub struct Router {
     pub time: Option<TrainingPeriod>,
     pub entity: Option<KnownEntities>,
+    /// The errors on rows whose time is missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_time: Option<Uncertainty>,
 }
 
 impl Router {
@@ -85,7 +90,10 @@ impl Router {
     pub fn route(&self, value: impl Fn(usize) -> f64) -> Route {
         let [before, after] = self.time.map_or([0.0; 2], |period| {
             let time = period.axis.time(value(period.axis.feature));
-            [(period.start - time).max(0.0), (time - period.end).max(0.0)]
+            // A row with no time may lie anywhere, so it counts as a whole period away.
+            let before =
+                if time.is_nan() { period.end - period.start } else { period.start - time };
+            [before.max(0.0), (time - period.end).max(0.0)]
         });
         let is_new =
             self.entity.as_ref().is_some_and(|entity| !entity.contains(value(entity.feature)));
@@ -94,7 +102,8 @@ impl Router {
             (_, true) => RowKind::NewEntities,
             _ => RowKind::LikeTraining,
         };
-        Route { kind, distance: before.max(after), is_new }
+        let is_time_missing = self.time.is_some_and(|period| value(period.axis.feature).is_nan());
+        Route { kind, distance: before.max(after), is_new, is_time_missing }
     }
 
     pub fn routes(&self, features: &Features<'_>, rows: &Rows<'_>) -> Vec<Route> {
@@ -160,7 +169,8 @@ pub fn series_routes(
             Some(1.0..) => RowKind::Later,
             Some(_) => RowKind::LikeTraining,
         };
-        Route { kind, distance: steps.unwrap_or(0.0).max(0.0), is_new: steps.is_none() }
+        let distance = steps.unwrap_or(0.0).max(0.0);
+        Route { kind, distance, is_new: steps.is_none(), is_time_missing: false }
     };
     history.steps_ahead(features, rows).into_iter().enumerate().map(route).collect()
 }

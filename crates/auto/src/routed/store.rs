@@ -61,6 +61,7 @@ impl RoutedEnsemble {
             };
         if stored_parts.first().is_none_or(|first| first.settings.rows != RowKind::LikeTraining)
             || !stored_parts.iter().all(|part| is_valid_part(&part.settings))
+            || router.missing_time.as_ref().is_some_and(|errors| !errors.conformal.suits(target))
             || router.features().any(|feature| feature >= schema.features().count())
         {
             return Err(Error::model_file("its sub-models do not suit its columns"));

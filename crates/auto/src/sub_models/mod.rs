@@ -7,13 +7,14 @@ mod later;
 
 use tabmill_base::clock::Stopwatch;
 use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
+use tabmill_device::DeviceHandle;
 use tabmill_learn::{FitInput, LabelledData, Labels, Predictor};
-use tabmill_table::Schema;
+use tabmill_table::{Computed, Rows, Schema};
 
 use crate::checks::timeline::Timeline;
 use crate::dependence::{Dependence, is_fixed_panel};
 use crate::forecast::{Backtest, History};
-use crate::routed::{Part, PartSettings, RoutedEnsemble, Router, RowKind};
+use crate::routed::{Part, PartSettings, RoutedEnsemble, Router, RowKind, Uncertainty};
 use crate::search::{
     Candidate, SearchConfig, SearchMode, SearchResult, SubModelConfig, TimeLimit, search,
 };
@@ -21,6 +22,7 @@ use crate::splits::Splits;
 
 /// With fewer series, nothing shows how much one differs from another.
 const MIN_SERIES_FOR_NEW_ONES: usize = 4;
+const MAX_ROWS_FOR_MISSING_TIME: usize = 2000;
 
 /// A trained sub-model.
 pub struct SubModel {
@@ -174,6 +176,35 @@ impl SubModels {
         );
         self.notes.push(Note::new(code, message));
         Ok(None)
+    }
+
+    /// Measures the errors of the `main` predictor when the time is hidden. They may be measured on
+    /// training rows, as an interval adds them to the held-out errors.
+    pub fn calibrate_missing_time(
+        &mut self,
+        main: &dyn Predictor,
+        FitInput { train, target, .. }: FitInput<'_>,
+        context: &Context<'_>,
+    ) -> Result<()> {
+        let Some(period) = self.router.time.filter(|_| !self.was_interrupted()) else {
+            return Ok(());
+        };
+        let positions =
+            Rows::Span(0..train.labels.rows()).stratified_sample(MAX_ROWS_FOR_MISSING_TIME);
+        let rows =
+            Vec::from_iter(positions.iter().map(|&position| train.features.rows().at(position)));
+        let missing = Computed {
+            rows: train.features.rows().span().end,
+            compute: |_: &Rows<'_>, out: &mut [f64]| out.fill(f64::NAN),
+        };
+        let features = train.features.replacing(period.axis.feature, &missing);
+        let mut scores =
+            main.predict(&features, &Rows::List(&rows), &DeviceHandle::default(), context)?;
+        let labels = train.labels.select(&positions);
+        labels.baseline.add_to(&mut scores);
+        self.router.missing_time =
+            Uncertainty::new(target, &labels, &target.inverse_link(&scores, context)?);
+        Ok(())
     }
 
     /// One predictor of these and the `main` one, which is of this `family`.

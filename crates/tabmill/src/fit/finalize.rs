@@ -102,6 +102,11 @@ pub fn finalize(
                 result.placements.push(placement.clone());
             }
         }
+        sub_models.calibrate_missing_time(
+            &*predictor,
+            FitInput { target: &target, ..input },
+            context,
+        )?;
         predictor = Box::new(sub_models.into_predictor(family, predictor, input.schema));
         family = ROUTED;
     }
