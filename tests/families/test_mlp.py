@@ -97,3 +97,16 @@ def test_muon_learns_an_interaction_alike_on_any_number_of_threads():
     assert muon.score(X[2500:], y[2500:]) > 0.9
     assert not np.allclose(muon.predict(X), fit("adamw", 1).predict(X))
     assert muon.model_.fingerprint == fit("muon", 3).model_.fingerprint
+
+
+def test_input_dropout_spreads_the_weight_over_copies_of_a_feature():
+    random = np.random.default_rng(0)
+    y = random.normal(size=600)
+    X = np.column_stack([y, y + random.normal(0, 0.4, 600)])
+
+    def importance_of_noisy_copy(input_dropout):
+        options = {"width": 16, "epochs": 40, "early_stopping": False, "dropout": 0.0}
+        model = tabmill.MLPRegressor(input_dropout=input_dropout, **options).fit(X, y)
+        return model.feature_importances_[1]
+
+    assert importance_of_noisy_copy(0.4) > 3 * importance_of_noisy_copy(0.0)

@@ -21,6 +21,7 @@ const MIN_BUDGETED_EPOCHS: f64 = 3.0;
 const MIN_USEFUL_EPOCHS: f64 = 2.0;
 /// With fewer rows, batches are so small that Muon's steps cost more than they save.
 const MIN_ROWS_FOR_MUON: f64 = 2000.0;
+const MIN_ROWS_FOR_WIDE_NETWORK: f64 = 10_000.0;
 /// The epochs that Muon needs, relative to AdamW.
 const MUON_EPOCHS: f64 = 0.6;
 
@@ -58,6 +59,24 @@ impl Family for MlpFamily {
     }
 }
 
+/// A network that is quick to train, with some `changes`.
+fn narrow(shape: &Shape, changes: Settings) -> Settings {
+    let mut settings = settings!("width": 64, "learning_rate": 0.006);
+    if shape.rows >= MIN_ROWS_FOR_MUON {
+        settings.extend(settings!("optimizer": "muon"));
+    }
+    settings.extend(changes);
+    settings
+}
+
+/// On many rows, one wide member learns more than several narrow ones of the same cost.
+fn wide(width: usize) -> Settings {
+    settings! {
+        "width": width, "learning_rate": 0.006, "optimizer": "muon", "n_layers": 3,
+        "n_members": 1, "weight_decay": 0.1, "n_iter_no_change": 8,
+    }
+}
+
 impl SearchHints for MlpFamily {
     fn cost(&self, shape: &Shape, settings: &Settings) -> Cost {
         let Shape { rows, features, nonzeros, bins, outputs, .. } = *shape;
@@ -79,19 +98,28 @@ impl SearchHints for MlpFamily {
     }
 
     fn presets(&self) -> Vec<Preset> {
+        // Dropping inputs helps with noisy labels, and blurs a precise function of them.
+        let robust: fn(&Shape) -> Settings =
+            |shape| narrow(shape, settings!("input_dropout": 0.12, "dropout": 0.0));
+        let smooth: fn(&Shape) -> Settings = |_| {
+            settings! {
+                "width": 64, "learning_rate": 0.005, "n_pieces": 4, "dropout": 0.0, "n_layers": 3,
+            }
+        };
         vec![
-            Preset::new(20, Balanced, |shape| {
-                let mut settings = settings!("width": 64, "learning_rate": 0.006);
-                if shape.rows >= MIN_ROWS_FOR_MUON {
-                    settings.extend(settings!("optimizer": "muon"));
-                }
-                settings
+            Preset::new(13, Balanced, |shape| match shape.rows < MIN_ROWS_FOR_WIDE_NETWORK {
+                true => narrow(shape, Settings::new()),
+                false => wide(128),
             }),
-            Preset::new(70, Balanced, |_| {
-                settings! {
-                    "width": 64, "learning_rate": 0.005, "n_pieces": 4, "dropout": 0.0,
-                    "n_layers": 3,
-                }
+            Preset::new(70, Balanced, robust).only_if(|shape| shape.has_classes),
+            Preset::new(70, Balanced, smooth).only_if(|shape| !shape.has_classes),
+            Preset::new(92, Best, |_| wide(256)).only_if(|shape| shape.rows >= MIN_ROWS_FOR_MUON),
+            Preset::new(95, Best, smooth).only_if(|shape| shape.has_classes),
+            Preset::new(98, Best, |shape| {
+                let patient = settings! {
+                    "width": 128, "dropout": 0.05, "n_iter_no_change": 24, "epochs": 400,
+                };
+                narrow(shape, patient)
             }),
             Preset::defaults(100, Best),
             Preset::new(130, Best, |_| settings!("width": 256, "n_members": 8, "dropout": 0.2)),
@@ -103,8 +131,9 @@ impl SearchHints for MlpFamily {
             ("n_layers", IntLogUniform(1.0, 3.0)),
             ("n_pieces", IntLogUniform(2.0, 64.0)),
             ("learning_rate", LogUniform(0.001, 0.01)),
-            ("weight_decay", LogUniform(0.003, 0.5)),
-            ("dropout", Uniform(0.0, 0.4)),
+            ("weight_decay", LogUniform(0.01, 0.5)),
+            ("dropout", Uniform(0.0, 0.3)),
+            ("input_dropout", Uniform(0.0, 0.15)),
         ]
     }
 

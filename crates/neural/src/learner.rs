@@ -235,6 +235,7 @@ impl Learner for Parameters {
         model.importance = importance(&model, train, context)?;
         let used = Self {
             epochs: Some(epochs),
+            weight_decay: Some(self.weight_decay_for(labels.rows())),
             batch_size: Some(self.batch_size_for(labels.rows())),
             ..self.clone()
         };

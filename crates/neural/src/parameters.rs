@@ -34,9 +34,12 @@ tabmill_learn::parameters! {
         /// The learning rate of the optimizer.
         learning_rate: f64 = 0.003, Fraction;
         /// The decoupled weight decay: the fraction of each weight that a step of size 1 removes.
-        weight_decay: f64 = 0.02, NonNegative;
+        /// Unset, it falls with the number of rows from 0.2 to 0.02.
+        weight_decay: Option<f64> = null, NonNegative;
         /// The probability that a hidden unit is dropped for a row.
         dropout: f64 = 0.1, BelowOne;
+        /// The probability that a feature's embedding is dropped for a row and a member.
+        input_dropout: f64 = 0.0, BelowOne;
         /// The number of rows in a batch. Unset, it grows with the number of rows from 32 to 1,024.
         batch_size: Option<usize> = null, Integer(1, 1 << 16);
         /// The number of passes over the rows, or with early stopping the maximum. Unset, it is 50
@@ -59,6 +62,10 @@ impl Parameters {
     pub fn batch_size_for(&self, rows: usize) -> usize {
         let default = ((1.5 * (rows as f64).sqrt()) as usize).next_power_of_two().clamp(32, 1024);
         self.batch_size.unwrap_or(default).min(rows)
+    }
+
+    pub fn weight_decay_for(&self, rows: usize) -> f64 {
+        self.weight_decay.unwrap_or((1000.0 / rows as f64).clamp(0.02, 0.2))
     }
 
     pub fn patience(&self, rows: usize) -> usize {

@@ -18,8 +18,9 @@ class _MLP(ImportanceEstimator):
         n_pieces: int = 24,
         optimizer: str = "adamw",
         learning_rate: float = 0.003,
-        weight_decay: float = 0.02,
+        weight_decay: float | None = None,
         dropout: float = 0.1,
+        input_dropout: float = 0.0,
         batch_size: int | None = None,
         epochs: int | None = None,
         early_stopping: bool = True,
@@ -38,6 +39,7 @@ class _MLP(ImportanceEstimator):
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.dropout = dropout
+        self.input_dropout = input_dropout
         self.batch_size = batch_size
         self.epochs = epochs
         self.early_stopping = early_stopping

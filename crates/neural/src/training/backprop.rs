@@ -10,6 +10,14 @@ use crate::encoder::{EncodedRows, Encoder};
 use crate::math::{add_products, add_scaled, dot};
 use crate::network::{Embedding, Network, Shape};
 
+/// The probabilities that a value is dropped.
+#[derive(Clone, Copy, Default)]
+pub struct Dropout {
+    /// That of each embedding that a member is given.
+    pub input: f64,
+    pub hidden: f64,
+}
+
 /// The rows of one pass.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
@@ -17,11 +25,29 @@ pub struct Batch<'a> {
     pub encoder: &'a Encoder,
     pub encoded: &'a EncodedRows,
     pub rows: &'a [usize],
-    /// The probability that a hidden unit is dropped.
-    pub dropout: f64,
+    pub dropout: Dropout,
     pub dropout_stream: Stream,
     pub simd: Simd,
 }
+
+impl Batch<'_> {
+    /// Applies the batch's dropout mask to the members' `inputs`, or to their gradients.
+    #[inline(always)]
+    fn drop_inputs(&self, inputs: &mut [f32]) {
+        if self.dropout.input == 0.0 {
+            return;
+        }
+        let drop_below = (self.dropout.input * 65_536.0) as u16;
+        let keep_scale = (1.0 / (1.0 - self.dropout.input)) as f32;
+        let stream = self.dropout_stream.branch(self.shape.n_layers as u64);
+        let slots: &mut [Embedding] = inputs.as_chunks_mut().0;
+        for (slot, index) in slots.iter_mut().zip(0..) {
+            let factor = if stream.noise(index) >= drop_below { keep_scale } else { 0.0 };
+            *slot = slot.map(|value| value * factor);
+        }
+    }
+}
+
 /// One thread's buffers for the two passes.
 #[derive(Default)]
 pub struct Backprop {
@@ -83,8 +109,9 @@ impl Backprop {
                 }
             }
         }
-        let drop_below = (dropout * 65_536.0) as u16;
-        let keep_scale = (1.0 / (1.0 - dropout)) as f32;
+        batch.drop_inputs(&mut self.activations[0]);
+        let drop_below = (dropout.hidden * 65_536.0) as u16;
+        let keep_scale = (1.0 / (1.0 - dropout.hidden)) as f32;
         for index in 0..shape.n_layers {
             let layer = shape.layer(index);
             let (before, after) = self.activations.split_at_mut(index + 1);
@@ -180,7 +207,7 @@ impl Backprop {
     ) {
         let Batch { shape, dropout, .. } = batch;
         let [output_gradient, input_gradient] = &mut self.gradients;
-        let keep_scale = (1.0 / (1.0 - dropout)) as f32;
+        let keep_scale = (1.0 / (1.0 - dropout.hidden)) as f32;
         for index in (0..shape.n_layers).rev() {
             let layer = shape.layer(index);
             for (derivative, &unit) in output_gradient.iter_mut().zip(&self.activations[index + 1])
@@ -213,6 +240,7 @@ impl Backprop {
         let Batch { shape, encoder, encoded, rows, .. } = batch;
         let [output_gradient, input_gradient] = &mut self.gradients;
         let length = shape.input_width();
+        batch.drop_inputs(output_gradient);
         input_gradient.resize(length, 0.0);
         let lines =
             self.embedded.chunks(length).zip(output_gradient.chunks(shape.n_members * length));

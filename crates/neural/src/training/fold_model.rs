@@ -14,6 +14,8 @@ const BETAS: [f32; 2] = [0.9, 0.99];
 /// Keeps a moment that only decays away from subnormal numbers, which are slow.
 const TINY: f32 = 1e-15;
 const WARMUP_STEPS: f32 = 20.0;
+/// The learning rate of the embeddings, relative to that of the weights.
+const EMBEDDING_RATE: f32 = 3.0;
 const MUON_MOMENTUM: f32 = 0.95;
 /// The root mean square of a step of AdamW. Muon's gets the same, so that one learning rate suits both.
 const MUON_STEP_SIZE: f32 = 0.2;
@@ -109,14 +111,17 @@ impl FoldModel {
         self.beta_powers =
             [0, 1].map(|moment| (self.beta_powers[moment] * BETAS[moment]).max(TINY));
         let rate = settings.learning_rate * (self.steps / WARMUP_STEPS).min(1.0);
-        let decay_factor = (1.0 - rate * settings.weight_decay).max(0.0);
+        let decay_factor_at = |rate: f32| (1.0 - rate * settings.weight_decay).max(0.0);
+        let decay_factor = decay_factor_at(rate);
         let mut start = 0;
         for layer in &settings.muon_layers {
             self.adamw_step(start..layer.weights().start, rate, decay_factor);
             self.muon_step(layer, rate, decay_factor);
             start = layer.weights().end;
         }
-        self.adamw_step(start..self.parameters.len(), rate, decay_factor);
+        self.adamw_step(start..sum.weights.len(), rate, decay_factor);
+        let rate = EMBEDDING_RATE * rate;
+        self.adamw_step(sum.weights.len()..self.parameters.len(), rate, decay_factor_at(rate));
         let averaging_weight = 1.0 / (1.0 + self.steps / 5.0).min(settings.averaging_steps);
         for (average, parameter) in self.average.iter_mut().zip(&self.parameters) {
             *average += averaging_weight * (parameter - *average);
@@ -186,7 +191,7 @@ mod tests {
     use super::*;
     use crate::encoder::{EncodedRows, Encoder, FeatureEncoder};
     use crate::model::Workspace;
-    use crate::training::backprop::{Backprop, Batch};
+    use crate::training::backprop::{Backprop, Batch, Dropout};
 
     #[test]
     fn scores_and_gradients_are_those_of_the_plain_sums() {
@@ -230,7 +235,7 @@ mod tests {
                 encoder,
                 encoded,
                 rows: &[0, 0],
-                dropout: 0.0,
+                dropout: Dropout::default(),
                 dropout_stream: stream,
                 simd,
             };

@@ -10,7 +10,7 @@ use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, PerWorker, Progress, Result};
 use tabmill_learn::{FitInput, Labels};
 
-use self::backprop::{Backprop, Batch};
+use self::backprop::{Backprop, Batch, Dropout};
 use self::fold_model::{FoldModel, OptimizerSettings};
 use self::parametrization::Parametrization;
 use crate::encoder::{EncodedRows, Encoder};
@@ -185,11 +185,12 @@ impl TrainLoop<'_> {
         let settings = OptimizerSettings {
             muon_layers: (0..muon_layers).map(|index| self.shape.layer(index)).collect(),
             learning_rate: params.learning_rate as f32,
-            weight_decay: params.weight_decay as f32,
+            weight_decay: params.weight_decay_for(labels.rows()) as f32,
             averaging_steps,
         };
         let total: f64 = (0..labels.rows()).map(|row| labels.weight(row)).sum();
         let loss_scale = labels.rows() as f64 / total / (batch_size * self.shape.n_members) as f64;
+        let dropout = Dropout { input: params.input_dropout, hidden: params.dropout };
         let parts = batch_size.div_ceil(ROWS_PER_TASK).min(16);
         let mut gradients = vec![Network::default(); models.len() * parts];
         for step in 0..steps {
@@ -199,7 +200,7 @@ impl TrainLoop<'_> {
                 let rows = &fold_rows[piece * fold_rows.len() / (steps * parts)
                     ..(piece + 1) * fold_rows.len() / (steps * parts)];
                 let stream = stream.branch(u64::MAX - task as u64).branch(step as u64);
-                let batch = self.batch(self.encoded, rows, params.dropout, stream);
+                let batch = self.batch(self.encoded, rows, dropout, stream);
                 let backprop = &mut *workspaces.get(worker);
                 let network = &models[task / parts].network;
                 if rows.is_empty() {
@@ -230,7 +231,7 @@ impl TrainLoop<'_> {
         &'b self,
         encoded: &'b EncodedRows,
         rows: &'b [usize],
-        dropout: f64,
+        dropout: Dropout,
         dropout_stream: Stream,
     ) -> Batch<'b> {
         Batch {
@@ -293,7 +294,12 @@ impl TrainLoop<'_> {
             let backprop = &mut *workspaces.get(worker);
             backprop.forward(
                 network,
-                self.batch(eval_set.encoded, rows, 0.0, Stream::new(0, Purpose::Dropout)),
+                self.batch(
+                    eval_set.encoded,
+                    rows,
+                    Dropout::default(),
+                    Stream::new(0, Purpose::Dropout),
+                ),
             );
             let mean = |index: usize| {
                 let member_scores =
