@@ -148,6 +148,7 @@ impl FeatureSet {
             let max_grams = (TOTAL_GRAMS / texts.len()).max(MIN_GRAMS_PER_FEATURE);
             let mut grams = TfIdf::fit(input.train, feature, max_grams, context)?;
             grams.trims = generation != FeatureGeneration::FirstRelease;
+            grams.rounds = grams.trims;
             Ok(grams)
         };
         Ok(Self {

@@ -29,6 +29,16 @@ pub struct TfIdf {
     /// Whether the length leaves out outer spaces, as the cells of a text file do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trims: bool,
+    /// Whether weights are rounded to a power of two. A tree then has about five bins of each
+    /// n-gram to search, rather than 255.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rounds: bool,
+}
+
+/// The power of two that is nearest to a positive `value` on a log scale.
+fn nearest_power_of_two(value: f32) -> f32 {
+    const MANTISSA_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+    f32::from_bits((value * std::f32::consts::SQRT_2).to_bits() >> MANTISSA_BITS << MANTISSA_BITS)
 }
 
 /// FNV-1a, over code points.
@@ -97,7 +107,7 @@ impl TfIdf {
             |&(hash, texts): &(u32, usize)| (hash, 1.0 + ln(documents as f64 / texts as f64));
         let mut vocabulary: Vec<_> = word_grams.chain(character_grams).map(with_idf).collect();
         vocabulary.sort_unstable_by_key(|&(hash, _)| hash);
-        Ok(Self { feature, vocabulary, trims: true })
+        Ok(Self { feature, vocabulary, trims: true, rounds: true })
     }
 
     /// Names for the generated columns of the text feature `name`. Only the n-grams' hashes are
@@ -126,9 +136,10 @@ impl TfIdf {
         let norm = weights.iter().map(|(_, weight)| weight * weight).sum::<f64>().sqrt();
         let length =
             (!text.is_empty()).then(|| (self.vocabulary.len() as u32, text.chars().count() as f32));
+        let round = |weight| if self.rounds { nearest_power_of_two(weight) } else { weight };
         weights
             .into_iter()
-            .map(|(column, weight)| (column as u32, (weight / norm) as f32))
+            .map(|(column, weight)| (column as u32, round((weight / norm) as f32)))
             .chain(length)
             .collect()
     }
@@ -158,5 +169,26 @@ impl TfIdf {
         offsets.resize(features.rows().span().end + 1, columns.len());
         let matrix = SparseMatrix::from_rows(self.width(), &offsets, &columns, &values, context)?;
         Ok(matrix.into_columns(vec![String::new(); self.width()]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_are_rounded_only_if_the_stored_vocabulary_says_so() {
+        let gram = |word: &str| (hash(0, word.chars()) << 1, word.len() as f64);
+        let mut vocabulary = vec![gram("red"), gram("blue")];
+        vocabulary.sort_by_key(|&(hash, _)| hash);
+        let stored = tabmill_learn::parameters::json!({"feature": 0, "kept": vocabulary});
+        let released = TfIdf::deserialize(stored).unwrap();
+        let weights = |grams: &TfIdf| {
+            let mut weights = Vec::from_iter(grams.transform("red blue").iter().map(|cell| cell.1));
+            weights.sort_by(f32::total_cmp);
+            weights
+        };
+        assert_eq!(weights(&released), [0.6, 0.8, 8.0]);
+        assert_eq!(weights(&TfIdf { rounds: true, ..released }), [0.5, 1.0, 8.0]);
     }
 }

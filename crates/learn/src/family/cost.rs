@@ -51,7 +51,7 @@ impl ColumnSize {
         let total = counts.iter().sum::<u64>().max(1);
         let mode_fraction = counts.iter().max().map_or(0.0, |&count| count as f64 / total as f64);
         match column.role {
-            Role::Text => Self { nonzeros: 60.0, bins: 30_000.0 },
+            Role::Text => Self { nonzeros: 120.0, bins: 8000.0 },
             Role::Datetime => Self { nonzeros: 5.0, bins: 550.0 },
             Role::Categorical if has_high_cardinality(column) => Self {
                 nonzeros: 2.0 + 2.0 * outputs.min(8.0),
