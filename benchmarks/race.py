@@ -14,6 +14,7 @@ import dependence
 import disk
 import forecasting
 import gaussian
+import large
 import reading
 import scaling
 import speed
@@ -26,6 +27,7 @@ PARTS = {
     "speed": speed.run,
     "startup": startup.run,
     "accuracy": accuracy.run,
+    "large": large.run,
     "scaling": scaling.run,
     "reading": reading.run,
     "disk": disk.run,

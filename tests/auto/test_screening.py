@@ -25,6 +25,11 @@ def fit(X, y, **options):
     return tabmill.fit(X, y, effort="fast", params=BRIEF, **options)
 
 
+def has_screened_features(model):
+    """They are tried in a booster beyond the two of the effort."""
+    return "boost_3" in {entry["name"] for entry in model.leaderboard}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression", "poisson"])
 def test_an_exact_relation_between_two_unimportant_columns_is_found(task):
@@ -60,10 +65,10 @@ def test_noise_and_outliers_give_no_features():
     for seed in range(5):
         random = np.random.default_rng(seed)
         model = fit(random.lognormal(size=(400, 30)), random.standard_t(2, 400))
-        assert "boost_2" not in {entry["name"] for entry in model.leaderboard}
+        assert not has_screened_features(model)
 
 
 def test_no_feature_comes_from_a_monotone_column():
     X, y = accounts()
-    model = fit(X, y, monotone={"k": "up"})
-    assert "boost_2" not in {entry["name"] for entry in model.leaderboard}
+    assert has_screened_features(fit(X, y))
+    assert not has_screened_features(fit(X, y, monotone={"k": "up"}))

@@ -156,7 +156,8 @@ def test_several_of_a_class_stand_beside_the_families(frame):
     estimator = clone(tabmill.AutoClassifier(models=models, effort="fast"))
     estimator = pickle.loads(pickle.dumps(estimator.fit(frame.drop(columns="y"), frame.y)))
     entries = {entry["name"]: entry for entry in estimator.model_.leaderboard}
-    assert set(entries) == {"ensemble", "boost", "KNeighborsClassifier", "KNeighborsClassifier_2"}
+    neighbours = {"KNeighborsClassifier", "KNeighborsClassifier_2"}
+    assert set(entries) == {"ensemble", "boost", "boost_2", *neighbours}
     assert "n_neighbors=25" in entries["KNeighborsClassifier_2"]["params"]["estimator"]
 
 

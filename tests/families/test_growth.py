@@ -40,6 +40,8 @@ def test_a_symmetric_tree_has_one_condition_for_each_level():
         boost(growth="leafwise", split_noise=1.0, subsample=0.8),
         boost(growth="depthwise", split="conditional", bonferroni=True),
         boost(growth="symmetric", split="conditional"),
+        boost(extra_trees=True),
+        boost(leafwise_after=10),
         boost(max_bins=1000),
         boost(dropout=0.2),
     ],

@@ -160,11 +160,12 @@ def test_constraints_and_a_log_link(device):
         {"params": {"boost.split": "conditional", "boost.growth": "leafwise"}},
         {"params": {"boost.split": "conditional", "boost.subsample": 0.7}},
         {"params": {"boost.dropout": 0.5}},
+        {"params": {"boost.leafwise_after": 2, "boost.extra_trees": True}},
         {"quantiles": [0.2, 0.7]},
         {"event": np.arange(2000) % 3 > 0},
         {"query": np.arange(2000) % 50, "cv": 2},
     ],
-    ids=["conditional", "conditional levels", "dropout", "quantiles", "cox", "ranking"],
+    ids=["conditional", "conditional levels", "dropout", "later", "quantiles", "cox", "ranking"],
 )
 def test_other_splits_and_losses(device, options):
     X, score = random_table(np.random.default_rng(0), 2000, 5)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn import metrics
+from sklearn.dummy import DummyRegressor
 
 import tabmill
 
@@ -40,14 +41,15 @@ def test_it_chooses_the_weights_of_the_ensemble(frame):
         error = y_true - y_pred
         return np.maximum(9 * error, -error).mean()
 
-    options = {"models": ["boost", "glm"], "effort": "fast", "cv": 3}
+    high = DummyRegressor(strategy="quantile", quantile=0.95)
+    options = {"models": ["boost", "glm", high], "effort": "fast", "cv": 3}
     custom, named = (fit(frame, "age", metric, **options) for metric in (too_low, "rmse"))
     assert custom.leaderboard[0]["score"] == pytest.approx(too_low(frame.age, custom.oof))
     absolute, by_name = (
         fit(frame, "age", metric, **options) for metric in (metrics.mean_absolute_error, "mae")
     )
     assert absolute.fingerprint == by_name.fingerprint
-    assert too_low(frame.age, custom.oof) < too_low(frame.age, named.oof)
+    assert too_low(frame.age, custom.oof) < 0.8 * too_low(frame.age, named.oof)
 
 
 def test_a_function_sees_the_positive_class_and_the_saved_model_does_not_need_it(frame):

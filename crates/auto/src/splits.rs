@@ -57,17 +57,23 @@ pub enum Splits {
     ValidationTable,
 }
 
-/// How a search of this `effort` holds out some of its `rows`.
-pub fn search_validation_policy(effort: Effort, rows: usize) -> ValidationPolicy {
+/// How a search of this `effort` holds out some of its `rows`. A snapshot must keep its folds.
+pub fn search_validation_policy(
+    effort: Effort,
+    rows: usize,
+    is_resuming_first_release: bool,
+) -> ValidationPolicy {
     let folds =
         |max_folds| ValidationPolicy { folds: Some(2..=max_folds), ..ValidationPolicy::NONE };
+    let holdout = ValidationPolicy {
+        max_rows: MAX_HOLDOUT_ROWS,
+        ..ValidationPolicy::holdout(HOLDOUT_FRACTION)
+    };
     match (effort, rows) {
         (_, ..MIN_ROWS_FOR_SEARCH) => ValidationPolicy::NONE,
         (Effort::Fast, ..=30_000) => folds(4),
-        (Effort::Fast, _) | (_, 200_001..) => ValidationPolicy {
-            max_rows: MAX_HOLDOUT_ROWS,
-            ..ValidationPolicy::holdout(HOLDOUT_FRACTION)
-        },
+        (Effort::Fast, _) | (_, 200_001..) => holdout,
+        (Effort::Balanced, 100_001..) if !is_resuming_first_release => holdout,
         (_, ..=50_000) => folds(6),
         _ => folds(4),
     }

@@ -52,7 +52,7 @@ pub use tabmill_onnx as onnx;
 pub use target::{DecisionRule, Target, argmax, expected_value};
 pub use terms::{Points, TermKind};
 pub use validation::{
-    ValidationPolicy, ValidationScore, checked_kfold_split, complement_rows, describe_folds,
-    holdout_split, kfold_split,
+    LARGE_TABLE_ROWS, ValidationPolicy, ValidationScore, checked_kfold_split, complement_rows,
+    describe_folds, holdout_split, kfold_split,
 };
 pub use wrappers::{Bounds, ClippedPredictor, PerTargetPredictor};

@@ -1,7 +1,7 @@
 //! The four transparent families: what they support, and how a search should try them.
 
 use tabmill_base::Result;
-use tabmill_learn::Effort::{Balanced, Best};
+use tabmill_learn::Effort::Balanced;
 use tabmill_learn::parameters::{Parameter, Settings, json, number, parse};
 use tabmill_learn::{
     Capabilities, Cost, Family, Learner, Losses, Predictor, Preset, SearchHints, Shape, Stopping,
@@ -106,9 +106,9 @@ impl SearchHints for Transparent {
     fn presets(&self) -> Vec<Preset> {
         vec![match self {
             Self::Glm => Preset::new(90, Balanced, |_| settings!("choose_alpha": true)),
-            Self::Additive => Preset::defaults(110, Best),
-            Self::Scorecard => Preset::defaults(170, Best),
-            Self::RuleFit => Preset::defaults(180, Best),
+            Self::Additive => Preset::defaults(91, Balanced),
+            Self::Scorecard => Preset::only_if_named(170),
+            Self::RuleFit => Preset::only_if_named(180),
         }]
     }
 

@@ -3,16 +3,16 @@
 use tabmill_base::Result;
 use tabmill_device::KernelSet;
 use tabmill_learn::Distribution::{Categorical, IntLogUniform, LogUniform, Uniform};
-use tabmill_learn::Effort::{Balanced, Best, Fast};
+use tabmill_learn::Effort::{Balanced, Best};
 use tabmill_learn::parameters::{Parameter, Settings, json, number};
 use tabmill_learn::{
-    Capabilities, Cost, Family, FeatureInput, Learner, Losses, Predictor, Preset, SearchHints,
-    SearchSpace, Shape, Signature, Stopping, Stored, Target, WarmStart, settings,
+    Capabilities, Cost, Family, FeatureInput, LARGE_TABLE_ROWS, Learner, Losses, Predictor, Preset,
+    SearchHints, SearchSpace, Shape, Signature, Stopping, Stored, Target, WarmStart, settings,
 };
 use tabmill_table::{Features, Schema};
 
-use crate::config::TreeLearner;
 use crate::config::parameters::{BoostParameters, ForestParameters};
+use crate::config::{TreeLearner, default_learning_rate};
 use crate::{gpu_check, predict};
 
 /// The default of `n_estimators` with early stopping.
@@ -23,6 +23,7 @@ const MIN_BUDGETED_ROUNDS: f64 = 50.0;
 const MIN_USEFUL_ROUNDS: f64 = 10.0;
 /// A table on which the default booster needs more rounds gains nothing from smaller trees.
 const MAX_ROUNDS_FOR_SMALL_TREES: f64 = 1500.0;
+const MAX_COLUMNS_FOR_EXTRA_TREES: f64 = 120.0;
 const MIN_ROWS_FOR_LARGE_TREES: f64 = 10_000.0;
 
 /// Gradient-boosted trees.
@@ -94,21 +95,26 @@ impl Family for Boost {
     }
 }
 
-/// That of a booster with early stopping.
-fn default_learning_rate(shape: &Shape) -> f64 {
-    (0.1 * (shape.rows / 1e5).sqrt().sqrt()).clamp(0.02, 0.2)
-}
-
 fn scaled_learning_rate(shape: &Shape, factor: f64) -> f64 {
-    (factor * default_learning_rate(shape) * 1000.0).round() / 1000.0
+    (factor * default_learning_rate(shape.rows) * 1000.0).round() / 1000.0
 }
 
 fn min_samples_leaf(shape: &Shape, max: f64) -> u64 {
     (shape.rows / 100.0).clamp(2.0, max) as u64
 }
 
+/// Among few columns, a sample often misses the one that matters, and saves little time.
+fn fast_max_features(shape: &Shape) -> f64 {
+    if shape.features < 10.0 { 1.0 } else { 0.5 }
+}
+
 fn suits_small_trees(shape: &Shape) -> bool {
     shape.boosting_rounds <= MAX_ROUNDS_FOR_SMALL_TREES
+}
+
+/// Random thresholds are slow to draw for very many columns, such as the n-grams of a text.
+fn suits_extra_trees(shape: &Shape) -> bool {
+    shape.nonzeros.max(shape.features) < MAX_COLUMNS_FOR_EXTRA_TREES
 }
 
 impl SearchHints for Boost {
@@ -116,7 +122,7 @@ impl SearchHints for Boost {
         let max_leaves = number(settings, "max_leaf_nodes");
         let depth = number(settings, "max_depth").map_or(6, |depth| depth.min(16.0) as u64);
         let leaves = max_leaves.unwrap_or((1_u64 << depth) as f64);
-        let default_rate = default_learning_rate(shape);
+        let default_rate = default_learning_rate(shape.rows);
         let slowdown = default_rate / number(settings, "learning_rate").unwrap_or(default_rate);
         let rounds =
             shape.boosting_rounds * slowdown.sqrt() * (64.0 / leaves).sqrt().sqrt() + 100.0;
@@ -137,11 +143,43 @@ impl SearchHints for Boost {
             |shape| settings!("learning_rate": scaled_learning_rate(shape, 2.0), "max_features": 0.5),
         );
         vec![
-            Preset::defaults(10, Fast),
+            Preset::only_fast(5, |shape| {
+                if shape.rows >= LARGE_TABLE_ROWS as f64 {
+                    return Settings::new();
+                }
+                settings! {
+                    "learning_rate": scaled_learning_rate(shape, 3.0).min(0.15),
+                    "max_features": fast_max_features(shape), "n_iter_no_change": 30,
+                }
+            }),
+            Preset::only_fast(6, |shape| {
+                settings! {
+                    "extra_trees": true, "learning_rate": scaled_learning_rate(shape, 4.0).min(0.2),
+                    "max_leaf_nodes": 32, "max_features": fast_max_features(shape),
+                    "min_samples_leaf": min_samples_leaf(shape, 3.0), "n_iter_no_change": 30,
+                }
+            })
+            .only_if(|shape| suits_extra_trees(shape) && shape.rows < LARGE_TABLE_ROWS as f64),
+            Preset::defaults(10, Balanced),
             Preset::new(12, Balanced, |_| settings!("max_pairs": 36, "test_pairs": false))
                 .only_if(|shape| shape.high_cardinality_features >= 2),
             Preset::new(15, Balanced, |_| settings!("max_leaf_nodes": 127, "max_features": 0.5))
                 .only_if(|shape| shape.rows >= MIN_ROWS_FOR_LARGE_TREES),
+            Preset::new(24, Balanced, |shape| {
+                settings! {
+                    "extra_trees": true, "learning_rate": scaled_learning_rate(shape, 2.0),
+                    "max_leaf_nodes": if shape.rows < MIN_ROWS_FOR_LARGE_TREES { 48 } else { 127 },
+                    "min_samples_leaf": min_samples_leaf(shape, 3.0), "n_iter_no_change": 50,
+                }
+            })
+            .only_if(suits_extra_trees),
+            Preset::new(27, Balanced, |shape| {
+                settings! {
+                    "extra_trees": true, "learning_rate": scaled_learning_rate(shape, 2.0),
+                    "max_depth": 7, "max_features": 0.7, "n_iter_no_change": 50,
+                }
+            })
+            .only_if(suits_extra_trees),
             Preset::new(30, Balanced, |shape| {
                 settings! {
                     "max_leaf_nodes": 24, "learning_rate": scaled_learning_rate(shape, 1.5),
@@ -150,7 +188,7 @@ impl SearchHints for Boost {
                 }
             })
             .only_if(|shape| shape.rows < MIN_ROWS_FOR_LARGE_TREES || suits_small_trees(shape)),
-            Preset::new(40, Balanced, |shape| {
+            Preset::new(110, Best, |shape| {
                 settings! {
                     "max_depth": 3, "learning_rate": scaled_learning_rate(shape, 2.0),
                     "subsample": 0.7, "max_features": 0.5,
@@ -179,7 +217,7 @@ impl SearchHints for Boost {
     }
 
     fn search_space(&self, shape: &Shape) -> SearchSpace {
-        let rate = default_learning_rate(shape);
+        let rate = default_learning_rate(shape.rows);
         vec![
             ("growth", Categorical(&["symmetric", "depthwise"])),
             ("max_depth", IntLogUniform(3.0, 9.0)),
@@ -198,7 +236,7 @@ impl SearchHints for Boost {
             return Settings::new();
         }
         let rounds = max_steps.max(MIN_BUDGETED_ROUNDS);
-        let rate = (100.0 / rounds).clamp(default_learning_rate(shape), 0.3);
+        let rate = (100.0 / rounds).clamp(default_learning_rate(shape.rows), 0.3);
         settings!("n_estimators": rounds as u64, "learning_rate": rate)
     }
 
@@ -294,10 +332,7 @@ impl SearchHints for Forest {
     }
 
     fn presets(&self) -> Vec<Preset> {
-        vec![
-            Preset::new(80, Balanced, |_| settings!("extra_trees": true, "n_estimators": 100)),
-            Preset::new(160, Best, |_| settings!("n_estimators": 100, "max_features": 0.3)),
-        ]
+        vec![Preset::new(80, Balanced, |_| settings!("extra_trees": true, "n_estimators": 100))]
     }
 
     fn refit_settings(&self) -> Settings {

@@ -253,6 +253,7 @@ const LEAFWISE: GrowerConfig = GrowerConfig {
     max_depth: 99,
     max_features: 1.0,
     is_fully_grown: false,
+    penalizes_levels: false,
     selection: SplitSelection {
         split_noise: 0.0,
         extra_trees: false,
@@ -362,7 +363,11 @@ fn subtracting_histograms_gives_the_tree_that_summing_all_of_them_does() {
                 .grow(
                     &mut store,
                     rows,
-                    SplitParams { min_samples_leaf: 20, l2_regularization: 1.0 },
+                    SplitParams {
+                        min_samples_leaf: 20,
+                        l2_regularization: 1.0,
+                        level_penalty: 0.0,
+                    },
                     stream,
                 )
                 .unwrap()

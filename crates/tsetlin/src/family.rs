@@ -4,8 +4,8 @@ use tabmill_base::Result;
 use tabmill_device::KernelSet;
 use tabmill_learn::parameters::{Parameter, Settings, number};
 use tabmill_learn::{
-    Capabilities, Cost, Effort, Family, FeatureInput, Learner, Predictor, Preset, SearchHints,
-    Shape, Signature, Stopping, Stored, Target, WarmStart, settings,
+    Capabilities, Cost, Family, FeatureInput, Learner, Predictor, Preset, SearchHints, Shape,
+    Signature, Stopping, Stored, Target, WarmStart, settings,
 };
 use tabmill_table::{Features, Schema};
 
@@ -78,7 +78,7 @@ impl SearchHints for Tsetlin {
     }
 
     fn presets(&self) -> Vec<Preset> {
-        vec![Preset::defaults(190, Effort::Best)]
+        vec![Preset::only_if_named(190)]
     }
 
     fn min_work(&self, shape: &Shape, settings: &Settings) -> Option<f64> {

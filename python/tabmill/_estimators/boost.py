@@ -28,6 +28,7 @@ class _Boost(TreeEstimator):
         growth: str | None = None,
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
+        leafwise_after: int | None = None,
         max_bins: int = 255,
         min_samples_leaf: int | None = None,
         l2_regularization: float = 1.0,
@@ -41,6 +42,7 @@ class _Boost(TreeEstimator):
         split_significance: float = 0.05,
         bonferroni: bool = False,
         split_noise: float | None = None,
+        extra_trees: bool = False,
         dropout: float = 0.0,
         early_stopping: bool = True,
         n_iter_no_change: int = 100,
@@ -64,6 +66,7 @@ class _Boost(TreeEstimator):
         self.growth = growth
         self.max_leaf_nodes = max_leaf_nodes
         self.max_depth = max_depth
+        self.leafwise_after = leafwise_after
         self.max_bins = max_bins
         self.min_samples_leaf = min_samples_leaf
         self.l2_regularization = l2_regularization
@@ -77,6 +80,7 @@ class _Boost(TreeEstimator):
         self.split_significance = split_significance
         self.bonferroni = bonferroni
         self.split_noise = split_noise
+        self.extra_trees = extra_trees
         self.dropout = dropout
         self.early_stopping = early_stopping
         self.n_iter_no_change = n_iter_no_change

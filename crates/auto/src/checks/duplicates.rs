@@ -32,8 +32,15 @@ pub struct Duplicates {
 }
 
 impl Duplicates {
+    /// A row that occurs more often is a common case too, however large the table is.
+    pub const MAX_COPIES: usize = 100;
+
     /// Returns `None` unless there are enough duplicates to bias a validation score.
-    pub fn find(data: LabelledData<'_>, context: &Context<'_>) -> Result<Option<Self>> {
+    pub fn find(
+        data: LabelledData<'_>,
+        max_copies: usize,
+        context: &Context<'_>,
+    ) -> Result<Option<Self>> {
         let features = data.features;
         let shard = &data.labels.shard;
         if features.binned().is_some() {
@@ -63,7 +70,7 @@ impl Duplicates {
         let mut order: Vec<(u64, u32)> = hashes.into_iter().zip(0..).collect();
         order.sort_unstable();
         let rows = order.len();
-        let max_size = (MAX_GROUP_FRACTION * rows as f64).max(3.0);
+        let max_size = (MAX_GROUP_FRACTION * rows as f64).clamp(3.0, max_copies as f64);
         let all_groups = || order.chunk_by(|a, b| a.0 == b.0);
         let duplicate_groups = || all_groups().filter(|group| group.len() as f64 <= max_size);
         let has_common_rows = all_groups().any(|group| group.len() as f64 > max_size);

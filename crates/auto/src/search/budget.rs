@@ -15,14 +15,17 @@ impl WorkBudget {
     pub fn for_effort(effort: Effort) -> Self {
         match effort {
             Effort::Fast => {
-                Self { per_trial: 150.0, times_first_trial: 1.0, min_total: 0.0, max_total: 0.0 }
+                Self { per_trial: 150.0, times_first_trial: 3.0, min_total: 0.0, max_total: 15.0 }
             }
-            Effort::Balanced => {
-                Self { per_trial: 200.0, times_first_trial: 8.0, min_total: 50.0, max_total: 500.0 }
-            }
+            Effort::Balanced => Self {
+                per_trial: 200.0,
+                times_first_trial: 12.0,
+                min_total: 60.0,
+                max_total: 500.0,
+            },
             Effort::Best => Self {
                 per_trial: 600.0,
-                times_first_trial: 24.0,
+                times_first_trial: 30.0,
                 min_total: 150.0,
                 max_total: 2500.0,
             },

@@ -22,6 +22,7 @@ mod schedule;
 mod scoring;
 mod screening;
 mod single;
+mod stalling;
 mod study;
 mod time_limit;
 mod trial;

@@ -4,6 +4,7 @@ use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Effort, Preset, Shape, Task};
 
 use super::config::{Candidate, SearchConfig, SearchMode};
+use crate::features::FeatureGeneration;
 
 pub struct ScheduledTrial<'a> {
     pub candidate: &'a Candidate,
@@ -35,6 +36,10 @@ pub fn schedule<'a>(
     for candidate in config.candidates {
         presets.extend(candidate.family.presets().into_iter().map(|preset| (candidate, preset)));
     }
+    // A snapshot of the first release has no trial of the quicker presets, and would be of no use.
+    let is_fast = config.effort == Effort::Fast
+        && config.feature_generation != FeatureGeneration::FirstRelease;
+    presets.retain(|(_, preset)| is_fast || preset.efforts != [Effort::Fast]);
     presets.sort_by_key(|(_, preset)| preset.order);
 
     let mut trials = Vec::<ScheduledTrial<'a>>::new();
@@ -45,7 +50,7 @@ pub fn schedule<'a>(
         let is_wanted = match config.is_transparent {
             true => is_first_of_family,
             false if config.sub_model.is_some() && !is_first_of_family => false,
-            false => preset.effort <= config.effort || is_required || trials.is_empty(),
+            false => preset.efforts.contains(&config.effort) || is_required || trials.is_empty(),
         };
         let suits_task = !candidate.family.capabilities().binary_only || task == Task::Binary;
         if is_wanted && (suits_task || candidate.is_named) {

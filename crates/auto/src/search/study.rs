@@ -11,6 +11,7 @@ use super::config::{Candidate, SearchConfig};
 use super::deadline::STOP_TRAINING;
 use super::runner::TrialRunner;
 use super::schedule::{ScheduledTrial, schedule};
+use super::stalling::RunningEnsemble;
 use super::trial::{Trial, TrialResult, features_for};
 use crate::Splits;
 use crate::ensemble::selection::loss;
@@ -63,6 +64,7 @@ pub struct Study<'a> {
     /// The estimated work that all trials may cost, and that they have cost so far.
     pub work_allowed: f64,
     pub work_done: f64,
+    pub running_ensemble: RunningEnsemble,
     training_seconds: f64,
     first_error: Option<Error>,
 }
@@ -99,6 +101,7 @@ impl<'a> Study<'a> {
             shape: Shape::new(input, splits.fits()).with_more_columns(embedded),
             work_allowed: 0.0,
             work_done: 0.0,
+            running_ensemble: RunningEnsemble::default(),
             training_seconds: 0.0,
             first_error: None,
         })
@@ -126,10 +129,14 @@ impl<'a> Study<'a> {
             if self.config.executor.is_some() {
                 self.runner.prefetch(self.likely_trials(&schedule[position..]), self.splits)?;
             }
+            if !next.is_required && self.has_stalled(next.candidate.family)? {
+                continue;
+            }
             self.run_scheduled(next)?;
             if position == 0 && self.config.sub_model.is_none() && !self.config.is_transparent {
                 // A table that took more rounds than expected has more to gain.
                 self.work_allowed = self.work_allowed.max(budget.total(self.work_done));
+                self.limit_work_on_simple_table();
                 self.screen_features()?;
             }
             // The ensemble can then hedge between the two best adaptations.

@@ -62,7 +62,8 @@ fn train_on_groups(
     let labels = &Labels { groups: Some(groups), ..input.train.labels.clone() };
     let grouped = FitInput { train: LabelledData { labels, ..input.train }, ..input };
     let splits = Splits::Folds(
-        search_validation_policy(Effort::Fast, labels.rows()).split(grouped, &mut Vec::new()),
+        search_validation_policy(Effort::Fast, labels.rows(), false)
+            .split(grouped, &mut Vec::new()),
     );
     if splits.is_empty() {
         return Err(Error::data("there are too few entities to hold some out"));

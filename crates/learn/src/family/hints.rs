@@ -48,8 +48,8 @@ impl FromStr for Effort {
 pub struct Preset {
     /// A search tries the presets of all families in ascending order of this.
     pub order: u32,
-    /// The lowest effort that includes it.
-    pub effort: Effort,
+    /// The efforts that include it. The first preset of a family that the user names is always tried.
+    pub efforts: &'static [Effort],
     /// The order of the keys seeds the trial and names it in snapshots, so it must not change.
     pub settings: fn(&Shape) -> Settings,
     /// Whether it also tests arithmetic and group means of the most important features.
@@ -59,9 +59,24 @@ pub struct Preset {
 }
 
 impl Preset {
-    /// A preset with these `settings`.
+    /// A preset with these `settings`, for this `effort` and higher ones.
     pub const fn new(order: u32, effort: Effort, settings: fn(&Shape) -> Settings) -> Self {
-        Self { order, effort, settings, tries_interactions: false, applies: |_| true }
+        let efforts: &[Effort] = match effort {
+            Effort::Fast => &[Effort::Fast, Effort::Balanced, Effort::Best],
+            Effort::Balanced => &[Effort::Balanced, Effort::Best],
+            Effort::Best => &[Effort::Best],
+        };
+        Self { order, efforts, settings, tries_interactions: false, applies: |_| true }
+    }
+
+    /// A preset for the effort `fast` alone, which gives up some accuracy for speed.
+    pub const fn only_fast(order: u32, settings: fn(&Shape) -> Settings) -> Self {
+        Self { efforts: &[Effort::Fast], ..Self::new(order, Effort::Fast, settings) }
+    }
+
+    /// The defaults of a family that adds nothing to an ensemble, and is tried only if it is named.
+    pub const fn only_if_named(order: u32) -> Self {
+        Self { efforts: &[], ..Self::defaults(order, Effort::Best) }
     }
 
     /// The same, but only for the tables that it `applies` to.

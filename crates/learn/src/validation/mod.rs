@@ -4,6 +4,6 @@ mod policy;
 mod split;
 mod validation_score;
 
-pub use policy::ValidationPolicy;
+pub use policy::{LARGE_TABLE_ROWS, ValidationPolicy};
 pub use split::{checked_kfold_split, complement_rows, holdout_split, kfold_split};
 pub use validation_score::{ValidationScore, describe_folds};

@@ -10,6 +10,9 @@ use crate::FitInput;
 /// Fewer rows give no useful score, and cannot tell when to stop.
 const MIN_VALIDATION_ROWS: usize = 5;
 
+/// From this many rows on, one small hold-out set tells reliably what helps.
+pub const LARGE_TABLE_ROWS: usize = 50_000;
+
 /// Cross-validation if it is possible, or else one hold-out set.
 #[derive(Clone, Debug)]
 pub struct ValidationPolicy {
@@ -17,6 +20,8 @@ pub struct ValidationPolicy {
     pub folds: Option<RangeInclusive<usize>>,
     /// The fraction of the rows in the hold-out set; 0 for none.
     pub fraction: f64,
+    /// Replaces `fraction` from [`LARGE_TABLE_ROWS`] on.
+    pub large_table_fraction: Option<f64>,
     /// The largest size of the hold-out set.
     pub max_rows: usize,
 }
@@ -27,7 +32,7 @@ impl ValidationPolicy {
 
     /// One hold-out set of this `fraction` of the rows.
     pub const fn holdout(fraction: f64) -> Self {
-        Self { folds: None, fraction, max_rows: 20_000 }
+        Self { folds: None, fraction, large_table_fraction: None, max_rows: 20_000 }
     }
 
     /// Tries `count` folds first, if `is_wanted`.
@@ -58,7 +63,9 @@ impl ValidationPolicy {
         if self.fraction == 0.0 {
             return Vec::new();
         }
-        let fraction = self.fraction.min(self.max_rows as f64 / labels.total_rows() as f64);
+        let rows = labels.total_rows();
+        let fraction = self.large_table_fraction.filter(|_| rows >= LARGE_TABLE_ROWS);
+        let fraction = fraction.unwrap_or(self.fraction).min(self.max_rows as f64 / rows as f64);
         let held_out = holdout_split(target, labels, fraction, seed);
         if (MIN_VALIDATION_ROWS..labels.total_rows()).contains(&labels.shard.count(held_out.len()))
         {

@@ -118,7 +118,8 @@ impl Candidates {
                 self.list.push(candidate);
                 continue;
             };
-            let has_preset = family.presets().iter().any(|preset| preset.effort <= self.effort);
+            let has_preset =
+                family.presets().iter().any(|preset| preset.efforts.contains(&self.effort));
             if candidate.is_named
                 || options.transparent
                 || (has_preset && self.effort > Effort::Fast)

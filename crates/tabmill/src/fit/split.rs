@@ -134,8 +134,9 @@ impl SplitData<'_> {
         let mut duplicates = None;
         if scores_training_rows && !is_too_large {
             let data = LabelledData { features: &train.features, labels: &self.labels };
-            duplicates = Duplicates::find(data, context)?;
             // An older snapshot holds scores for the folds as they were chosen then.
+            let max_copies = spec.snapshot_origin.map_or(Duplicates::MAX_COPIES, |_| usize::MAX);
+            duplicates = Duplicates::find(data, max_copies, context)?;
             duplicates =
                 duplicates.filter(|found| !found.has_common_rows || spec.snapshot_origin.is_none());
         }
@@ -181,9 +182,17 @@ impl SplitData<'_> {
     /// A search scores all its trials on the same folds. One learner knows best what it needs.
     fn validation_policy(&self, spec: &FitSpec) -> Result<ValidationPolicy> {
         if self.mode != SearchMode::Single {
-            return Ok(search_validation_policy(spec.candidates.effort, self.labels.rows()));
+            return Ok(search_validation_policy(
+                spec.candidates.effort,
+                self.labels.rows(),
+                spec.snapshot_origin.is_some(),
+            ));
         }
-        Ok(spec.candidates.first_learner()?.validation_policy(self.input(&self.eval_data())))
+        let mut policy =
+            spec.candidates.first_learner()?.validation_policy(self.input(&self.eval_data()));
+        // The trees of an older snapshot must keep the rows that were held out from them.
+        policy.large_table_fraction.take_if(|_| spec.snapshot_origin.is_some());
+        Ok(policy)
     }
 
     /// The validation tables, to pass to [`Self::input`].

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tabmill_base::math::{exp, ln};
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters::{Settings, json, parse};
-use tabmill_learn::{FitInput, Objective};
+use tabmill_learn::{FitInput, LARGE_TABLE_ROWS, Objective};
 
 use self::parameters::{BoostParameters, Categorical, Criterion, ForestParameters, Growth, Rates};
 use crate::predict::stored_rounds;
@@ -19,6 +19,11 @@ const MAX_DEFAULT_SYMMETRIC_DEPTH: usize = 8;
 /// Wider tables get leafwise trees by default. Most of their columns are rare or weak, and a
 /// symmetric tree uses only six, so it learns slowly.
 const MAX_DEFAULT_SYMMETRIC_FEATURES: usize = 1000;
+/// Symmetric trees learn the broad effects with little noise. A large table that is still
+/// improving after so many of them has local interactions, which leafwise trees find sooner.
+const DEFAULT_LEAFWISE_AFTER: usize = 300;
+const LATER_MAX_LEAF_NODES: usize = 127;
+const LATER_MIN_SAMPLES_LEAF: usize = 20;
 /// The expected fraction of distinct rows in a bootstrap sample.
 const BOOTSTRAP_FRACTION: f64 = 0.632;
 
@@ -34,6 +39,8 @@ pub struct GrowerConfig {
     /// Whether `max_leaf_nodes` cannot be reached, so that every node is split until it is pure or
     /// too small.
     pub is_fully_grown: bool,
+    /// Whether a categorical split below the root must beat what its levels would gain by chance.
+    pub penalizes_levels: bool,
 }
 
 /// How a node's split is selected. The default is the split with the greatest gain.
@@ -54,6 +61,8 @@ pub struct SplitSelection {
 #[derive(Clone, Debug)]
 pub struct TrainConfig {
     pub grower: GrowerConfig,
+    /// The number of rounds, with those of the initial model, after which trees grow leafwise.
+    pub leafwise_after: Option<usize>,
     pub n_estimators: usize,
     /// The number of rounds in the initial model. Schedules and random streams continue from there.
     pub initial_rounds: usize,
@@ -79,6 +88,27 @@ pub struct TrainConfig {
 }
 
 impl TrainConfig {
+    /// The settings of the rounds from `leafwise_after` on.
+    pub fn later_grower(&self) -> Option<GrowerConfig> {
+        self.leafwise_after.map(|_| GrowerConfig {
+            growth: Growth::Leafwise,
+            max_leaf_nodes: LATER_MAX_LEAF_NODES,
+            max_depth: MAX_LEAVES,
+            selection: SplitSelection { split_noise: 0.0, ..self.grower.selection },
+            penalizes_levels: true,
+            ..self.grower
+        })
+    }
+
+    pub fn is_later_round(&self, round: usize) -> bool {
+        self.leafwise_after.is_some_and(|after| self.initial_rounds + round >= after)
+    }
+
+    pub fn min_samples_leaf_at(&self, round: usize) -> usize {
+        let floor = if self.is_later_round(round) { LATER_MIN_SAMPLES_LEAF } else { 1 };
+        self.min_samples_leaf.max(floor)
+    }
+
     pub fn learning_rate_at(&self, round: usize) -> f64 {
         let round = self.initial_rounds + round;
         let rate = match &self.learning_rate {
@@ -154,8 +184,8 @@ impl TreeLearner {
                 growth: Some(growth),
                 max_leaf_nodes: limit(leaf_limit).or(params.max_leaf_nodes),
                 max_depth: limit(depth_limit).or(params.max_depth),
+                leafwise_after: config.leafwise_after,
                 min_samples_leaf,
-
                 split_noise: Some(selection.split_noise),
                 ..params.clone()
             }),
@@ -168,6 +198,11 @@ impl TreeLearner {
         };
         used.as_object().cloned().unwrap_or_default()
     }
+}
+
+/// That of a booster with early stopping.
+pub fn default_learning_rate(rows: f64) -> f64 {
+    (0.1 * (rows / 1e5).sqrt().sqrt()).clamp(0.02, 0.2)
 }
 
 impl BoostParameters {
@@ -185,15 +220,23 @@ impl BoostParameters {
         let rows = input.train.labels.total_rows();
         let has_quantile_leaves =
             matches!(input.target.loss, Objective::Quantile { .. } | Objective::AbsoluteError);
+        let is_symmetric = growth == Growth::Symmetric;
+        let has_default_trees = is_symmetric
+            && self.growth.is_none()
+            && self.max_depth.is_none()
+            && self.max_leaf_nodes.is_none();
+        let switches_by_default = has_default_trees && stops_early && rows >= LARGE_TABLE_ROWS;
+        let leafwise_after =
+            self.leafwise_after.or(switches_by_default.then_some(DEFAULT_LEAFWISE_AFTER));
+        let max_rate = if leafwise_after.is_some() { 0.1 } else { 0.2 };
         let (rounds, rate) = match stops_early {
-            true => (3000, (0.1 * (rows as f64 / 1e5).sqrt().sqrt()).clamp(0.02, 0.2)),
+            true => (3000, default_learning_rate(rows as f64).min(max_rate)),
             false => (100, 0.1),
         };
         let (leaves, depth) =
             if growth == Growth::Leafwise { (31, MAX_LEAVES) } else { (MAX_LEAVES, 6) };
         // A symmetric tree chooses each rule from all rows, so its leaves can be small. That does
         // not hold for quantile leaves, since a quantile of few rows is too noisy.
-        let is_symmetric = growth == Growth::Symmetric;
         let min_samples_leaf =
             if is_symmetric && !has_quantile_leaves { 1 } else { (rows / 50).clamp(1, 20) };
         let is_conditional = self.split == Criterion::Conditional;
@@ -205,12 +248,14 @@ impl BoostParameters {
                 max_features: self.max_features,
                 selection: SplitSelection {
                     split_noise: self.split_noise.unwrap_or(f64::from(is_symmetric)),
-                    extra_trees: false,
+                    extra_trees: self.extra_trees,
                     split_significance: is_conditional.then_some(self.split_significance),
                     bonferroni: is_conditional && self.bonferroni,
                 },
                 is_fully_grown: false,
+                penalizes_levels: false,
             },
+            leafwise_after,
             n_estimators: self.n_estimators.unwrap_or(rounds),
             learning_rate: self.learning_rate.clone().unwrap_or(Rates::Constant(rate)),
             learning_rate_decay: self.learning_rate_decay,
@@ -249,7 +294,9 @@ impl ForestParameters {
                     ..SplitSelection::default()
                 },
                 is_fully_grown: rows / min_samples_leaf <= max_leaf_nodes,
+                penalizes_levels: false,
             },
+            leafwise_after: None,
             n_estimators: self.n_estimators,
             learning_rate: Rates::Constant(1.0 / tree_count as f64),
             learning_rate_decay: 1.0,

@@ -52,7 +52,7 @@ tabmill_learn::parameters! {
         n_estimators: Option<usize> = null, Integer(1, 1_000_000);
         /// The factor by which each tree's Newton step is shrunk. A list has one for each round,
         /// and its last holds from there on. Unset, it is 0.1 without early stopping; with it, it
-        /// grows with the number of rows from 0.02 to 0.2.
+        /// grows with the number of rows from 0.02 to 0.2, or to 0.1 with leafwise_after.
         learning_rate: Option<Rates> = null, Fractions;
         /// The factor that the learning rate is multiplied by after each round.
         learning_rate_decay: f64 = 1.0, Fraction;
@@ -66,6 +66,10 @@ tabmill_learn::parameters! {
         /// The maximum depth of a tree; at most 16 when symmetric. Unset, there is no limit when
         /// leafwise, and else it is 6.
         max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
+        /// The number of rounds after which trees grow leafwise instead, with up to 127 leaves of
+        /// at least 20 rows. Unset, it is 300 with early stopping on 50,000 rows or more, unless
+        /// growth, max_leaf_nodes or max_depth is set.
+        leafwise_after: Option<usize> = null, Integer(0, 1_000_000);
         /// The maximum number of bins for the values of a numeric column. Missing values have one
         /// more. Every further 254 bins cost as much as another column.
         max_bins: usize = 255, Integer(2, 65_535);
@@ -105,6 +109,8 @@ tabmill_learn::parameters! {
         /// gain, where 1 is the root of a typical gain with no signal. Unset, it is 1 when
         /// symmetric, and else 0.
         split_noise: Option<f64> = null, NonNegative;
+        /// Whether each column offers one random threshold rather than its best, as in extra trees.
+        extra_trees: bool = false, Boolean;
         /// DART: the probability that an earlier round is dropped while a new one is grown.
         dropout: f64 = 0.0, BelowOne;
         /// Whether held-out rows or a validation table choose the number of rounds. If not, one

@@ -16,7 +16,7 @@ use tabmill_base::{Context, Result};
 
 use tabmill_table::bins::Layout;
 
-use self::selection::NodeGroup;
+use self::selection::{NodeGroup, chance_gain};
 use crate::config::parameters::Growth;
 use crate::config::{GrowerConfig, SplitSelection};
 use crate::constraints::{Constraints, NodeConstraints};
@@ -132,7 +132,7 @@ impl<'a> Grower<'a> {
         &mut self,
         store: &mut dyn RowStore,
         rows: u64,
-        params: SplitParams,
+        mut params: SplitParams,
         stream: Stream,
     ) -> Result<(Tree, Vec<NodeId>)> {
         self.unused.extend(self.nodes.drain(..).filter_map(|node| node.histogram));
@@ -151,6 +151,10 @@ impl<'a> Grower<'a> {
                 NodeHistogram { node: 0, histogram: self.unused.pop().unwrap_or_default() };
             let root = HistogramJob { summed, sibling: None };
             self.find_splits(store, vec![root], params)?;
+        }
+        if let Some(best) = self.nodes[0].best.filter(|_| self.config.penalizes_levels) {
+            let squares = store.squared_gradients(&[0])?[0];
+            params.level_penalty = chance_gain(squares, best.sums[0] + best.sums[1]);
         }
         let mut partial = PartialTree { tree: Tree::default(), leaves: vec![0] };
         match self.config.growth {

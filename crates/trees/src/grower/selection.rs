@@ -6,6 +6,7 @@ use tabmill_base::random::Stream;
 
 use super::Grower;
 use crate::config::SplitSelection;
+use crate::histogram::quantize::GradientSums;
 use crate::split::{
     CellBuffer, GroupMember, HistogramColumn, Randomization, RankedRule, RuleSearch, SplitParams,
     log_p, propose,
@@ -24,6 +25,12 @@ struct ColumnResult<'a> {
     column: HistogramColumn<'a>,
     log_p: Option<f64>,
     proposal: Option<RankedRule>,
+}
+
+/// The mean gain of a random split of rows with these sums of `squares` and `total` of gradients.
+pub(super) fn chance_gain(squares: i64, total: GradientSums) -> f64 {
+    let gradient = total.gradient as f64;
+    (squares as f64 - gradient * gradient / total.rows as f64).max(0.0) / total.hessian as f64
 }
 
 impl<'a> Grower<'a> {
@@ -51,9 +58,7 @@ impl<'a> Grower<'a> {
             (is_root, squares.first(), &self.nodes[0].histogram)
         {
             let total = histogram[0].total(&self.layout.panels[0]);
-            let variation =
-                squares as f64 - total.gradient as f64 * total.gradient as f64 / total.rows as f64;
-            self.noise_unit = (variation.max(0.0) / total.hessian as f64).sqrt();
+            self.noise_unit = chance_gain(squares, total).sqrt();
         }
         let mut squares = squares.into_iter();
         let mut members = |NodeGroup { nodes, stream }: &NodeGroup| -> Vec<GroupMember<'_>> {

@@ -59,6 +59,7 @@ pub(super) fn best(
         }
     }
     let (score, taken, left) = best;
+    let score = score - scorer.params().level_penalty * order.len().saturating_sub(2) as f64;
     if taken == 0 || score <= to_beat {
         return None;
     }

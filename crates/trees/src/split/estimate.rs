@@ -206,7 +206,11 @@ mod tests {
             let sums = (0..bins).scan(0, |sum, bin| Some(*sum + cell(bin)).inspect(|s| *sum = *s));
             let words: Vec<i64> = sums.collect();
             let l2_regularization = [0.0, 16_384.0, MAX_L2_REGULARIZATION][case as usize / 18 % 3];
-            let params = SplitParams { min_samples_leaf: 1 + case as i64 % 700, l2_regularization };
+            let params = SplitParams {
+                min_samples_leaf: 1 + case as i64 % 700,
+                l2_regularization,
+                level_penalty: 0.0,
+            };
             let exact = numeric::best(Cells::Packed(&words), params, 0.0, &mut [0.0; 256]);
             let exact = exact.map_or(0.0, |found| found.score);
             let estimate = simd.run(

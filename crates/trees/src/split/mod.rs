@@ -26,11 +26,13 @@ use crate::tree::rule::SplitRule;
 const MIN_RELATIVE_GAIN: f64 = 1e-12;
 
 /// The parameters that every split search needs. They also score unconstrained splits.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct SplitParams {
     pub min_samples_leaf: i64,
     /// In quantized units, like [`GradientSums::hessian`].
     pub l2_regularization: f64,
+    /// What each level beyond the second takes off the score of a categorical split.
+    pub level_penalty: f64,
 }
 
 impl SplitParams {

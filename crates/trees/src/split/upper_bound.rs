@@ -141,7 +141,7 @@ mod tests {
         }
         let total = GradientSums { gradient: 777, hessian: 2_000_000, rows: 4000 };
         let cells = Cells::Packed(&words);
-        let params = SplitParams { min_samples_leaf: 1, l2_regularization: 0.0 };
+        let params = SplitParams { min_samples_leaf: 1, ..SplitParams::default() };
         let mut upper_bounds = UpperBounds::default();
         let mut remaining = &columns[..];
         let mut buffer = CellBuffer::default();

@@ -24,6 +24,8 @@ pub struct Booster<'a, S> {
     pub loss: &'a Loss,
     pub constraints: &'a Constraints,
     pub grower: Grower<'a>,
+    /// Replaces `grower` after `leafwise_after` rounds.
+    pub later_grower: Option<Grower<'a>>,
     pub store: S,
     pub dropout: Dropout,
     /// The L2 regularization, in the store's unit of sample weight.
@@ -60,6 +62,9 @@ impl<S: RowStore> Booster<'_, S> {
     /// Grows one tree for each output. If `weight` is given, each tree times that weight is added
     /// to the scores. A forest gives none, so that all of its trees start from the same scores.
     pub fn grow(&mut self, round: usize, weight: Option<f64>) -> Result<Vec<Tree>> {
+        if let Some(later) = self.later_grower.take_if(|_| self.config.is_later_round(round)) {
+            self.grower = later;
+        }
         let mut trees = Vec::new();
         for (output, peaks) in self.store.begin_round()?.into_iter().enumerate() {
             check_convergence(self.loss.is_squared_error(output), peaks, round)?;
@@ -89,9 +94,10 @@ impl<S: RowStore> Booster<'_, S> {
             sample,
         })?;
         let params = SplitParams {
-            min_samples_leaf: config.min_samples_leaf as i64,
+            min_samples_leaf: config.min_samples_leaf_at(round) as i64,
             // Capped so that the product of two hessians stays finite.
             l2_regularization: quantizer.quantize_hessian(l2_regularization).min(1e100),
+            level_penalty: 0.0,
         };
         let (mut tree, leaves) = grower.grow(store, rows, params, stream(Purpose::ColumnSample))?;
         let sums = store.leaf_sums(&leaves)?;

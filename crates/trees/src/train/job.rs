@@ -294,17 +294,15 @@ impl<'a> TrainJob<'a> {
             .zip(held_out)
             .map(|((bins, labels), rows)| bins.view(labels, rows))
             .collect();
+        let histogram_bytes = self.budget.histogram_bytes / concurrent;
+        let grower =
+            |settings| Grower::new(settings, constraints, layout, histogram_bytes, context);
         Ok(Booster {
             config,
             loss: &self.loss,
             constraints,
-            grower: Grower::new(
-                config.grower,
-                constraints,
-                layout,
-                self.budget.histogram_bytes / concurrent,
-                context,
-            ),
+            grower: grower(config.grower),
+            later_grower: config.later_grower().map(grower),
             store: DistributedStore::new(
                 LocalStore::new(&views, layout, self.device, &fold.objective, context)?,
                 &self.labels[0].shard,

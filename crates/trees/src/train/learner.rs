@@ -6,7 +6,9 @@ use std::sync::Arc;
 use tabmill_base::text::count;
 use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
-use tabmill_learn::{FitInput, FitResult, Learner, ValidationPolicy, ValidationScore};
+use tabmill_learn::{
+    FitInput, FitResult, LARGE_TABLE_ROWS, Labels, Learner, ValidationPolicy, ValidationScore,
+};
 
 use super::budget::Budget;
 use super::checkpoint::TreeCheckpoint;
@@ -21,6 +23,7 @@ use crate::predict::TreeEnsemble;
 
 /// If a smaller fraction was held out, refitting on all rows is not worth its time.
 const MIN_FRACTION_TO_REFIT: f64 = 0.05;
+const MIN_FRACTION_TO_REFIT_LARGE_TABLE: f64 = 0.11;
 /// The typical number of rounds with early stopping, for resource estimates.
 const TYPICAL_ROUNDS: usize = 300;
 
@@ -35,7 +38,8 @@ impl Learner for TreeLearner {
         } else {
             config.n_estimators
         };
-        let leaves = config.grower.max_leaf_nodes.min(features.len() / config.min_samples_leaf);
+        let grower = config.later_grower().unwrap_or(config.grower);
+        let leaves = grower.max_leaf_nodes.min(features.len() / config.min_samples_leaf);
         let ColumnEstimate { derived, is_shared } = ColumnPlan::estimate(&config, input);
         let job = gpu::JobShape {
             features,
@@ -44,7 +48,7 @@ impl Learner for TreeLearner {
             copies: if is_shared { 1 } else { boosters },
             boosters,
             trees: boosters * rounds * input.target.outputs(),
-            leaves: leaves.min(1 << config.grower.max_depth.min(16)),
+            leaves: leaves.min(1 << grower.max_depth.min(16)),
             bins: config.max_bins.min(255) + 1,
             state_bytes: budget.state_bytes,
             room: budget.bins.bytes + budget.histogram_bytes,
@@ -92,7 +96,7 @@ impl Learner for TreeLearner {
         let is_out_of_time = || input.time_limit.is_finite() && context.has_enough();
         let mut was_refitted = false;
         if config.refit
-            && (held_out_fraction >= MIN_FRACTION_TO_REFIT || held_out_rows.len() > 1)
+            && (is_worth_refitting(labels, held_out_fraction) || held_out_rows.len() > 1)
             && !is_out_of_time()
         {
             let refit_config = refit_config(&config, rounds, held_out_fraction);
@@ -225,6 +229,13 @@ impl<'a> StageRunner<'a> {
         scores.zip(shifts.iter().cycle()).for_each(|(score, shift)| *score += shift);
         Ok(shifts)
     }
+}
+
+/// A large table gains little from a tenth more rows, unless they are of groups that it has not seen.
+fn is_worth_refitting(labels: &Labels, held_out_fraction: f64) -> bool {
+    let is_large = labels.total_rows() >= LARGE_TABLE_ROWS && labels.groups.is_none();
+    held_out_fraction
+        >= if is_large { MIN_FRACTION_TO_REFIT_LARGE_TABLE } else { MIN_FRACTION_TO_REFIT }
 }
 
 /// The configuration for refitting on all rows, after a first stage that kept `rounds` rounds.

@@ -24,7 +24,7 @@ pub fn policy(learner: &TreeLearner, input: FitInput<'_>) -> ValidationPolicy {
         return ValidationPolicy::NONE;
     }
     let stops_early = matches!(learner, TreeLearner::Boost(params) if params.early_stopping);
-    ValidationPolicy { max_rows: MAX_HOLDOUT_ROWS, ..HOLDOUT }
+    ValidationPolicy { max_rows: MAX_HOLDOUT_ROWS, large_table_fraction: Some(0.1), ..HOLDOUT }
         .with_folds_if(stops_early && suits_folds(input), FOLDS)
 }
 
