@@ -123,7 +123,7 @@ def test_monotone_holds_and_names_the_families_that_stay_out():
     left_out = [
         note["message"].split()[0] for note in model.notes if note["code"] == "family_left_out"
     ]
-    assert (families(model), left_out) == ({"boost", "forest", "glm"}, ["gp", "mlp"])
+    assert (families(model), left_out) == ({"additive", "boost", "forest", "glm"}, ["gp", "mlp"])
     sweeps = np.array(
         [model.predict(frame[:50].assign(b=value)) for value in np.linspace(0, 5, 60)]
     )
