@@ -41,7 +41,7 @@ def test_the_default_tries_every_suitable_family_and_weighs_them(ensemble):
     assert (
         families(ensemble)
         == {step["name"] for step in ensemble.plan}
-        == {"boost", "mlp", "gp", "forest", "glm"}
+        == {"boost", "mlp", "gp", "forest", "glm", "additive"}
     )
     assert sum(entry["weight"] for entry in members) == pytest.approx(1)
     assert [entry["score"] for entry in members] == sorted(entry["score"] for entry in members)

@@ -11,6 +11,7 @@ use tabmill_learn::{FitInput, LARGE_TABLE_ROWS, Objective};
 
 use self::parameters::{BoostParameters, Categorical, Criterion, ForestParameters, Growth, Rates};
 use crate::predict::stored_rounds;
+use crate::train::has_large_table_defaults;
 use crate::tree::MAX_LEAVES;
 
 /// Deeper trees are not symmetric by default: one rule would suit few of a level's leaves, and the
@@ -200,6 +201,12 @@ impl TreeLearner {
     }
 }
 
+/// Whether the defaults for large tables apply.
+pub fn is_large_table(input: FitInput<'_>) -> bool {
+    input.train.labels.total_rows() >= LARGE_TABLE_ROWS
+        && has_large_table_defaults(input.checkpoint)
+}
+
 /// That of a booster with early stopping.
 pub fn default_learning_rate(rows: f64) -> f64 {
     (0.1 * (rows / 1e5).sqrt().sqrt()).clamp(0.02, 0.2)
@@ -225,7 +232,7 @@ impl BoostParameters {
             && self.growth.is_none()
             && self.max_depth.is_none()
             && self.max_leaf_nodes.is_none();
-        let switches_by_default = has_default_trees && stops_early && rows >= LARGE_TABLE_ROWS;
+        let switches_by_default = has_default_trees && stops_early && is_large_table(input);
         let leafwise_after =
             self.leafwise_after.or(switches_by_default.then_some(DEFAULT_LEAFWISE_AFTER));
         let max_rate = if leafwise_after.is_some() { 0.1 } else { 0.2 };

@@ -12,6 +12,14 @@ use crate::tree::Tree;
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// After saving a checkpoint, training runs at least this many times as long as the save took.
 const TRAIN_TO_SAVE_RATIO: u32 = 20;
+/// An array that the checkpoints of the first release lack.
+const LARGE_TABLE_DEFAULTS: &str = "large_table_defaults";
+
+/// Whether a job has the defaults for large tables. One that the first release began goes on without.
+pub fn has_large_table_defaults(checkpoint: Option<&dyn Checkpoint>) -> bool {
+    let saved = checkpoint.and_then(Checkpoint::saved);
+    saved.is_none_or(|stored| stored.0.contains_key(LARGE_TABLE_DEFAULTS))
+}
 
 pub struct TreeCheckpoint<'a> {
     storage: Option<&'a dyn Checkpoint>,
@@ -70,6 +78,9 @@ impl<'a> TreeCheckpoint<'a> {
         let mut stored = store_trees(self.boosters.iter().flatten(), |column| column);
         let counts = self.boosters.iter().map(|trees| trees.len() as u32).collect();
         stored.0.insert("booster_trees".to_owned(), Tensor::U32(counts));
+        if has_large_table_defaults(self.storage) {
+            stored.0.insert(LARGE_TABLE_DEFAULTS.to_owned(), Tensor::U32(vec![1]));
+        }
         stored
     }
 
@@ -133,4 +144,30 @@ fn read(stored: &Stored) -> Result<Vec<Vec<Tree>>> {
 
 fn mismatch_error() -> Error {
     Error::model_file("the trees of the snapshot do not suit this job. Delete it to start afresh")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Saved(Stored);
+
+    impl Checkpoint for Saved {
+        fn saved(&self) -> Option<&Stored> {
+            Some(&self.0)
+        }
+
+        fn save(&self, _: &Stored) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_job_keeps_its_defaults_however_often_it_is_resumed() {
+        let resumed = |saved: &Saved| Saved(TreeCheckpoint::open(Some(saved), 1).unwrap().stored());
+        let mut saved = Saved(TreeCheckpoint::for_one_fold().stored());
+        assert!(has_large_table_defaults(Some(&resumed(&saved))));
+        saved.0.0.retain(|name, _| name != LARGE_TABLE_DEFAULTS);
+        assert!(!has_large_table_defaults(Some(&resumed(&saved))));
+    }
 }

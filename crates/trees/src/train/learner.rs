@@ -6,9 +6,7 @@ use std::sync::Arc;
 use tabmill_base::text::count;
 use tabmill_base::{Context, ErrorKind, Note, Progress, Result};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
-use tabmill_learn::{
-    FitInput, FitResult, LARGE_TABLE_ROWS, Labels, Learner, ValidationPolicy, ValidationScore,
-};
+use tabmill_learn::{FitInput, FitResult, Learner, ValidationPolicy, ValidationScore};
 
 use super::budget::Budget;
 use super::checkpoint::TreeCheckpoint;
@@ -16,7 +14,7 @@ use super::columns::{ColumnEstimate, ColumnPlan};
 use super::job::{BinnedColumns, TrainJob};
 use super::stage::{Stage, StageResult};
 use super::validation::{self, prevalence_holdouts};
-use crate::config::{TrainConfig, TreeLearner};
+use crate::config::{TrainConfig, TreeLearner, is_large_table};
 use crate::gpu;
 use crate::gpu_check::KERNELS;
 use crate::predict::TreeEnsemble;
@@ -96,7 +94,7 @@ impl Learner for TreeLearner {
         let is_out_of_time = || input.time_limit.is_finite() && context.has_enough();
         let mut was_refitted = false;
         if config.refit
-            && (is_worth_refitting(labels, held_out_fraction) || held_out_rows.len() > 1)
+            && (is_worth_refitting(input, held_out_fraction) || held_out_rows.len() > 1)
             && !is_out_of_time()
         {
             let refit_config = refit_config(&config, rounds, held_out_fraction);
@@ -232,8 +230,8 @@ impl<'a> StageRunner<'a> {
 }
 
 /// A large table gains little from a tenth more rows, unless they are of groups that it has not seen.
-fn is_worth_refitting(labels: &Labels, held_out_fraction: f64) -> bool {
-    let is_large = labels.total_rows() >= LARGE_TABLE_ROWS && labels.groups.is_none();
+fn is_worth_refitting(input: FitInput<'_>, held_out_fraction: f64) -> bool {
+    let is_large = is_large_table(input) && input.train.labels.groups.is_none();
     held_out_fraction
         >= if is_large { MIN_FRACTION_TO_REFIT_LARGE_TABLE } else { MIN_FRACTION_TO_REFIT }
 }

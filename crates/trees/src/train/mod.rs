@@ -17,3 +17,5 @@ mod learner;
 mod scoring;
 mod stage;
 mod validation;
+
+pub use checkpoint::has_large_table_defaults;
