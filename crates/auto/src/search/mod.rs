@@ -18,6 +18,7 @@ mod residual_model;
 mod result;
 mod run;
 mod runner;
+mod running_ensemble;
 mod schedule;
 mod scoring;
 mod screening;

@@ -7,11 +7,10 @@ use serde_json::Value;
 use tabmill_base::math::{exp, ln};
 use tabmill_base::{Error, Result};
 use tabmill_learn::parameters::{Settings, json, parse};
-use tabmill_learn::{FitInput, LARGE_TABLE_ROWS, Objective};
+use tabmill_learn::{Checkpoint, FitInput, LARGE_TABLE_ROWS, Objective};
 
 use self::parameters::{BoostParameters, Categorical, Criterion, ForestParameters, Growth, Rates};
 use crate::predict::stored_rounds;
-use crate::train::has_large_table_defaults;
 use crate::tree::MAX_LEAVES;
 
 /// Deeper trees are not symmetric by default: one rule would suit few of a level's leaves, and the
@@ -199,6 +198,15 @@ impl TreeLearner {
         };
         used.as_object().cloned().unwrap_or_default()
     }
+}
+
+/// An array that the checkpoints of the first release lack.
+pub const LARGE_TABLE_DEFAULTS: &str = "large_table_defaults";
+
+/// Whether a job has the defaults for large tables. One that the first release began goes on without.
+pub fn has_large_table_defaults(checkpoint: Option<&dyn Checkpoint>) -> bool {
+    let saved = checkpoint.and_then(Checkpoint::saved);
+    saved.is_none_or(|stored| stored.0.contains_key(LARGE_TABLE_DEFAULTS))
 }
 
 /// Whether the defaults for large tables apply.

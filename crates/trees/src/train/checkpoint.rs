@@ -6,20 +6,13 @@ use std::time::{Duration, Instant};
 use tabmill_base::{Error, Result};
 use tabmill_learn::{Checkpoint, Stored, Tensor};
 
+use crate::config::{LARGE_TABLE_DEFAULTS, has_large_table_defaults};
 use crate::predict::{load_trees, store_trees};
 use crate::tree::Tree;
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// After saving a checkpoint, training runs at least this many times as long as the save took.
 const TRAIN_TO_SAVE_RATIO: u32 = 20;
-/// An array that the checkpoints of the first release lack.
-const LARGE_TABLE_DEFAULTS: &str = "large_table_defaults";
-
-/// Whether a job has the defaults for large tables. One that the first release began goes on without.
-pub fn has_large_table_defaults(checkpoint: Option<&dyn Checkpoint>) -> bool {
-    let saved = checkpoint.and_then(Checkpoint::saved);
-    saved.is_none_or(|stored| stored.0.contains_key(LARGE_TABLE_DEFAULTS))
-}
 
 pub struct TreeCheckpoint<'a> {
     storage: Option<&'a dyn Checkpoint>,

@@ -17,5 +17,3 @@ mod learner;
 mod scoring;
 mod stage;
 mod validation;
-
-pub use checkpoint::has_large_table_defaults;
