@@ -39,7 +39,7 @@ pub struct GrowerConfig {
     /// Whether `max_leaf_nodes` cannot be reached, so that every node is split until it is pure or
     /// too small.
     pub is_fully_grown: bool,
-    /// Whether a categorical split below the root must beat what its levels would gain by chance.
+    /// Whether a categorical split below the root must beat the gain of random levels.
     pub penalizes_levels: bool,
 }
 

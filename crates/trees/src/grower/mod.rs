@@ -16,7 +16,7 @@ use tabmill_base::{Context, Result};
 
 use tabmill_table::bins::Layout;
 
-use self::selection::{NodeGroup, chance_gain};
+use self::selection::{NodeGroup, random_split_gain};
 use crate::config::parameters::Growth;
 use crate::config::{GrowerConfig, SplitSelection};
 use crate::constraints::{Constraints, NodeConstraints};
@@ -154,7 +154,7 @@ impl<'a> Grower<'a> {
         }
         if let Some(best) = self.nodes[0].best.filter(|_| self.config.penalizes_levels) {
             let squares = store.squared_gradients(&[0])?[0];
-            params.level_penalty = chance_gain(squares, best.sums[0] + best.sums[1]);
+            params.level_penalty = random_split_gain(squares, best.sums[0] + best.sums[1]);
         }
         let mut partial = PartialTree { tree: Tree::default(), leaves: vec![0] };
         match self.config.growth {

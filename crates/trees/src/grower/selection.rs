@@ -28,7 +28,7 @@ struct ColumnResult<'a> {
 }
 
 /// The mean gain of a random split of rows with these sums of `squares` and `total` of gradients.
-pub(super) fn chance_gain(squares: i64, total: GradientSums) -> f64 {
+pub(super) fn random_split_gain(squares: i64, total: GradientSums) -> f64 {
     let gradient = total.gradient as f64;
     (squares as f64 - gradient * gradient / total.rows as f64).max(0.0) / total.hessian as f64
 }
@@ -58,7 +58,7 @@ impl<'a> Grower<'a> {
             (is_root, squares.first(), &self.nodes[0].histogram)
         {
             let total = histogram[0].total(&self.layout.panels[0]);
-            self.noise_unit = chance_gain(squares, total).sqrt();
+            self.noise_unit = random_split_gain(squares, total).sqrt();
         }
         let mut squares = squares.into_iter();
         let mut members = |NodeGroup { nodes, stream }: &NodeGroup| -> Vec<GroupMember<'_>> {
