@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import quick_fit, roles
+from scipy import sparse
 
 import tabmill
 
@@ -151,3 +152,36 @@ def test_a_damaged_parquet_file_is_an_error_about_the_data(frame, tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(tabmill.DataError, match="damaged"):
         quick_fit(path)
+
+
+def test_one_row_of_a_frame_gets_the_bits_of_the_batch_whatever_its_dtypes(frame):
+    days = pd.Timestamp("2020") + pd.to_timedelta(frame.age * 9, "D")
+    frame = frame.assign(
+        single=frame.spend.astype(np.float32),
+        masked=frame.age.astype("Int64").where(frame.age % 5 > 0),
+        level=pd.Categorical(frame.plan.where(frame.age % 7 > 0)),
+        objects=frame.plan.astype(object),
+        flag=frame.age > 40,
+        day=days,
+        zoned=days.dt.tz_localize("UTC"),
+        wait=pd.to_timedelta(frame.spend, "s"),
+    )
+    X = frame.drop(columns="y")
+    model = tabmill.fit(frame, "y", models="glm", independent_rows=True)
+    rows = [model.predict_proba(X[row : row + 1]) for row in range(40)]
+    assert np.allclose(np.vstack(rows), model.predict_proba(X[:40]), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+def test_rows_and_columns_in_memory_give_the_same_model_predictions_and_notes(dtype):
+    random = np.random.default_rng(0)
+    X = (random.integers(0, 90, (1500, 37)) * (random.random((1500, 37)) < 0.3)).astype(dtype)
+    y = X[:, ::4].sum(axis=1, dtype=float)
+    X[1400, 35] = 255
+    params = {"boost.n_estimators": 20, "boost.max_leaf_nodes": 20}
+    results = set()
+    for store in (np.ascontiguousarray, np.asfortranarray, sparse.csr_array, sparse.csc_array):
+        model = tabmill.fit(store(X[:800]), y[:800], models="boost", params=params)
+        with pytest.warns(tabmill.TabmillWarning, match="x35.* 1 row .* 255 in row 601"):
+            results.add((model.fingerprint, model.predict(store(X[800:])).tobytes()))
+    assert len(results) == 1

@@ -29,11 +29,13 @@ mod time;
 mod value;
 pub mod write;
 
-pub use column::{Coded, Codes, Column, ColumnBuilder, Data, Order, Origin, SparseMatrix, Tally};
+pub use column::{
+    Coded, Codes, Column, ColumnBuilder, Data, Order, Origin, SparseMatrix, SparseRows, Tally,
+};
 pub use encoder::{Encoded, Encoder, Levels};
-pub use features::{Features, Lookup};
+pub use features::{Features, Lookup, RowBinner};
 pub use infer::{Declared, TextUse, has_id_name};
-pub use numbers::{Computed, Number, Numbers, StorageKind, Zoned};
+pub use numbers::{Computed, Number, Numbers, RowMajor, StorageKind, Zoned};
 pub use rows::Rows;
 pub use schema::{Clock, ColumnSchema, Role, Schema, Summary};
 pub use storage::{Spill, Storage};

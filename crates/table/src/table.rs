@@ -1,8 +1,8 @@
 //! A table of named columns.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tabmill_base::text::{count, quoted, suggestion};
 use tabmill_base::{Error, Result};
 
@@ -73,7 +73,7 @@ impl<'a> Table<'a> {
         Self {
             columns: Vec::new(),
             rows,
-            positions: HashMap::new(),
+            positions: HashMap::default(),
             unnamed: None,
             evidence: None,
             binned: None,

@@ -51,6 +51,7 @@ impl Value<'_> {
 macro_rules! value_from {
     ($($source:ty => $variant:ident),*) => {$(
         impl<'a> From<$source> for Value<'a> {
+            #[inline]
             fn from(value: $source) -> Self {
                 Self::$variant(value.into())
             }

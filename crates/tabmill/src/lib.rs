@@ -79,7 +79,9 @@ pub mod internal {
     pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MAX_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
-    pub use tabmill_table::{Coded, ColumnBuilder, Data, Origin, SparseMatrix, Storage, parse};
+    pub use tabmill_table::{
+        Coded, ColumnBuilder, Data, Origin, SparseMatrix, SparseRows, Storage, parse,
+    };
     pub use tabmill_trees::BinArray;
 
     /// How the Python package brings in other libraries.

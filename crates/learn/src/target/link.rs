@@ -14,6 +14,17 @@ const MAX_LOG_ODDS: f64 = 36.0;
 const MIN_PROBABILITY: f64 = 1e-15;
 const ROWS_PER_TASK: usize = 1 << 14;
 
+#[inline(always)]
+fn probability(log_odds: f64) -> f64 {
+    sigmoid(log_odds.clamp(-MAX_LOG_ODDS, MAX_LOG_ODDS))
+}
+
+#[inline(always)]
+fn normalize(odds: &mut [f64]) {
+    let total: f64 = odds.iter().sum();
+    odds.iter_mut().for_each(|odds| *odds /= total);
+}
+
 impl Target {
     /// The name of the scale that raw scores are on.
     pub fn score_scale(&self) -> &'static str {
@@ -42,7 +53,6 @@ impl Target {
                 .for_each(|(value, &score)| *value = inverse_link(score));
         };
         let clip = |probability: f64| probability.clamp(MIN_PROBABILITY, 1.0 - MIN_PROBABILITY);
-        let probability = |log_odds: f64| sigmoid(log_odds.clamp(-MAX_LOG_ODDS, MAX_LOG_ODDS));
         match (self.loss.spec().link, self.task) {
             (Link::Probability, Task::Binary) => {
                 response.copy_from_slice(&[1.0 - scores[0], scores[0]].map(clip));
@@ -68,9 +78,39 @@ impl Target {
             _ => response.copy_from_slice(scores),
         }
         if self.task == Task::Multiclass {
-            let total: f64 = response.iter().sum();
-            response.iter_mut().for_each(|odds| *odds /= total);
+            normalize(response);
         }
+    }
+
+    /// [`Self::inverse_link_row`] for many rows. The exponentials of classes are in loops that vectorise.
+    #[inline(always)]
+    fn inverse_link_rows(&self, scores: &[f64], responses: &mut [f64]) {
+        let (outputs, width) = (self.outputs(), self.response_count());
+        match (self.loss.spec().link, self.task) {
+            (Link::Probability | Link::Log | Link::Quantiles, _) => {}
+            (_, Task::Binary) => {
+                for (pair, &score) in responses.as_chunks_mut().0.iter_mut().zip(scores) {
+                    *pair = [probability(-score), probability(score)];
+                }
+                return;
+            }
+            (_, Task::Multiclass) => {
+                for (scores, response) in scores.chunks(width).zip(responses.chunks_mut(width)) {
+                    let max_score = scores.iter().copied().fold(f64::MIN, f64::max);
+                    response
+                        .iter_mut()
+                        .zip(scores)
+                        .for_each(|(out, score)| *out = score - max_score);
+                }
+                for value in responses.iter_mut() {
+                    *value = exp(value.max(-MAX_LOG_ODDS));
+                }
+                return responses.chunks_mut(width).for_each(normalize);
+            }
+            _ => {}
+        }
+        let rows = scores.chunks(outputs).zip(responses.chunks_mut(width));
+        rows.for_each(|(scores, response)| self.inverse_link_row(scores, response));
     }
 
     /// Adds the inverse link to an ONNX `graph`. It mirrors [`Self::inverse_link_row`].
@@ -115,8 +155,10 @@ impl Target {
         context.for_each(
             tasks.zip(responses.chunks_mut(ROWS_PER_TASK * width)),
             |(scores, responses), _| {
-                let rows = scores.chunks(outputs).zip(responses.chunks_mut(width));
-                rows.for_each(|(scores, response)| self.inverse_link_row(scores, response));
+                context.simd.run(
+                    #[inline(always)]
+                    || self.inverse_link_rows(scores, responses),
+                );
             },
         )?;
         Ok(responses)
@@ -132,6 +174,24 @@ pub fn expected_value(values: &[f64], probabilities: &[f64]) -> f64 {
 mod tests {
     use super::*;
     use crate::Objective;
+
+    #[test]
+    fn many_rows_get_the_bits_that_each_gets_alone() {
+        let scores = Vec::from_iter((0..300).map(|cell| f64::from(cell * cell % 101 - 50) * 0.83));
+        for (task, classes) in [(Task::Binary, 2), (Task::Multiclass, 3)] {
+            let classes = (0..classes).map(tabmill_table::Label::Int).collect();
+            let target = Target { loss: Objective::LogLoss, classes, ..Target::new(vec![], task) };
+            let context = Context::new(Some(1), &tabmill_base::Silent).unwrap();
+            let responses = target.inverse_link(&scores, &context).unwrap();
+            let mut alone = vec![0.0; target.response_count()];
+            for (scores, found) in
+                scores.chunks(target.outputs()).zip(responses.chunks(alone.len()))
+            {
+                target.inverse_link_row(scores, &mut alone);
+                assert_eq!(found, alone);
+            }
+        }
+    }
 
     #[test]
     fn probabilities_stay_strictly_between_zero_and_one() {

@@ -76,11 +76,15 @@ impl Numbers for ClippedColumn<'_> {
         }
     }
 
-    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
+    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(&[usize], &[f64])) {
         if self.bounds.excludes(0.0) {
-            span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
+            span.for_each(|row| visit(&[row], &[self.value(row).number().unwrap_or(f64::NAN)]));
         } else {
-            self.numbers.visit_stored(span, &mut |row, value| visit(row, self.bounds.clip(value)));
+            self.numbers.visit_stored(span, &mut |rows, values| {
+                for (&row, &value) in rows.iter().zip(values) {
+                    visit(&[row], &[self.bounds.clip(value)]);
+                }
+            });
         }
     }
 }

@@ -27,6 +27,12 @@ struct Numbers<'py, T: Element> {
 impl<T: Element + Number> Part for Numbers<'_, T> {
     fn columns(&self) -> PyResult<Vec<Column<'_>>> {
         let values = self.values.as_array();
+        if let Some(cells) = values.to_slice().filter(|_| self.missing.is_none())
+            && self.names.len() > 1
+            && values.shape()[1..] == [self.names.len()]
+        {
+            return Ok(Column::of_row_major(&self.names, cells));
+        }
         let matrix = if values.ndim() == 1 { values.insert_axis(Axis(1)) } else { values };
         let column = |(index, name): (usize, &String)| {
             let view = matrix.clone().index_axis_move(Axis(1), index).into_dimensionality::<Ix1>();

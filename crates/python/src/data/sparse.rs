@@ -1,10 +1,8 @@
 //! SciPy's compressed matrices.
 
-use std::cell::Cell;
-
 use numpy::{Element, PyReadonlyArray1};
 use pyo3::prelude::*;
-use tabmill::internal::{Context, SparseMatrix};
+use tabmill::internal::{Context, SparseMatrix, SparseRows};
 use tabmill::{Column, Error, Number};
 
 use super::part::Part;
@@ -20,16 +18,30 @@ pub struct Indices<'py> {
     indices: PyReadonlyArray1<'py, u32>,
 }
 
-/// Compressed columns, which are read in place.
-struct ByColumn<'py, T: Element> {
+/// Compressed rows or columns, which are read in place.
+struct Compressed<'py, T: Element> {
     names: Vec<String>,
     indices: Indices<'py>,
     values: PyReadonlyArray1<'py, T>,
 }
 
-impl<T: Element + Number> Part for ByColumn<'_, T> {
+impl<T: Element + Number> Part for Compressed<'_, T> {
     fn columns(&self) -> PyResult<Vec<Column<'_>>> {
-        let Indices { rows, offsets, indices, .. } = &self.indices;
+        let Indices { by_row, rows, offsets, indices } = &self.indices;
+        if *by_row {
+            let names = &self.names;
+            let (offsets, columns) = (offsets.as_slice()?, indices.as_slice()?);
+            let values = self.values.as_slice()?;
+            return interruptibly(self.values.py(), |observer| {
+                SparseRows::columns(
+                    names,
+                    offsets,
+                    columns,
+                    values,
+                    &Context::new(Some(1), observer)?,
+                )
+            });
+        }
         let offsets = offsets.as_slice()?.to_vec();
         let values = self.values.as_slice()?.into();
         let matrix = SparseMatrix::from_columns(*rows, offsets, indices.as_slice()?.into(), values);
@@ -48,21 +60,5 @@ pub fn part<'py, T: Element + Number>(
             "the sparse matrix does not fit its shape. Build it again",
         )));
     }
-    if !indices.by_row {
-        return Ok(Box::new(ByColumn { names, indices, values }));
-    }
-    let offsets = indices.offsets.as_slice()?;
-    let columns = indices.indices.as_slice()?;
-    let py = values.py();
-    let values = values.as_slice()?;
-    let matrix = interruptibly(py, |observer| {
-        SparseMatrix::from_rows(
-            names.len(),
-            offsets,
-            columns,
-            values,
-            &Context::new(Some(1), observer)?,
-        )
-    })?;
-    Ok(Box::new(Cell::new(matrix.into_columns(names))))
+    Ok(Box::new(Compressed { names, indices, values }))
 }

@@ -3,11 +3,15 @@
 //! Bin 0 is for missing values. The others are ranges of numbers, or levels.
 
 mod binned;
+pub(crate) mod bytes;
 pub(crate) mod edges;
+#[cfg(target_arch = "x86_64")]
+mod rounded;
 mod search;
 
 pub use binned::Binned;
 pub use search::Edges;
+use tabmill_base::Simd;
 
 /// The bin of a missing value, and of a level that training did not have.
 pub const MISSING_BIN: u8 = 0;
@@ -48,8 +52,8 @@ impl ColumnBins {
     }
 
     /// The bins of many encoded values.
-    pub fn bin_all(&self, values: &[f64], bins: &mut [u8]) {
-        let done = if let Self::Edges(edges) = self { edges.search(values, bins) } else { 0 };
+    pub fn bin_all(&self, values: &[f64], bins: &mut [u8], simd: Simd) {
+        let done = if let Self::Edges(edges) = self { edges.search(values, bins, simd) } else { 0 };
         bins[done..]
             .iter_mut()
             .zip(&values[done..])
@@ -71,13 +75,18 @@ mod tests {
     #[test]
     fn the_fast_search_matches_the_plain_one() {
         let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
-        let values: Vec<f64> =
-            special.into_iter().chain((-3..520).map(|n| f64::from(n) / 2.0)).collect();
-        for edges in 0..MAX_BINS as u32 {
+        let on_edges = (-3..520).map(|n| f64::from(n) / 2.0);
+        // Single precision cannot tell these from the edges.
+        let beside_edges = on_edges.clone().flat_map(|value| [value.next_up(), value.next_down()]);
+        let between_edges = on_edges.clone().flat_map(|value| [value + 0.2, f64::NAN]);
+        let values = Vec::from_iter(
+            special.into_iter().chain(on_edges).chain(beside_edges).chain(between_edges),
+        );
+        for (edges, simd) in (0..MAX_BINS as u32).zip(Simd::supported().into_iter().cycle()) {
             let column =
                 ColumnBins::Edges(Edges::new((0..edges).map(|n| f64::from(n) - 1.0).collect()));
             let mut fast = vec![0; values.len()];
-            column.bin_all(&values, &mut fast);
+            column.bin_all(&values, &mut fast, simd);
             assert_eq!(fast, values.iter().map(|&value| column.bin(value)).collect::<Vec<_>>());
         }
     }

@@ -2,8 +2,11 @@
 
 use std::sync::OnceLock;
 
+use tabmill_base::Simd;
 use tabmill_base::math::order_key;
 
+#[cfg(target_arch = "x86_64")]
+use super::rounded;
 use super::{MAX_BINS, MISSING_BIN};
 
 /// The number of searches that run in lockstep, so that their loads overlap.
@@ -13,10 +16,18 @@ const LANES: usize = 8;
 #[derive(Clone, Debug)]
 pub struct Edges {
     values: Vec<f64>,
-    /// A complete binary tree: node 1 is the root, and node `n` has the children `2n` and `2n + 1`.
     /// It is built on first use, since most columns of a wide sparse table never need it.
-    tree: OnceLock<Box<[u64; 256]>>,
+    tree: OnceLock<Box<SearchTree>>,
     bins_of_bytes: OnceLock<Box<[u8; 256]>>,
+}
+
+/// A complete binary tree: node 1 is the root, and node `n` has the children `2n` and `2n + 1`.
+#[derive(Clone, Debug)]
+struct SearchTree {
+    depth: u32,
+    keys: [u64; 256],
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    rounded: [f32; 256],
 }
 
 /// An order-preserving key. It is unsigned, since such a comparison is added in one instruction.
@@ -56,26 +67,66 @@ impl Edges {
     }
 
     /// Bins all but the last few `values`, and returns how many that was.
-    pub(super) fn search(&self, values: &[f64], bins: &mut [u8]) -> usize {
-        let depth = (self.values.len() + 1).next_power_of_two().ilog2();
-        let tree = self.tree.get_or_init(|| {
-            let mut tree = Box::new([u64::MAX; 256]);
-            for (rank, &edge) in (1usize..).zip(&self.values) {
-                tree[(rank + (1 << depth)) >> (rank.trailing_zeros() + 1)] = key(edge);
-            }
-            tree
-        });
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub(super) fn search(&self, values: &[f64], bins: &mut [u8], simd: Simd) -> usize {
+        let tree = self.tree.get_or_init(|| Box::new(SearchTree::new(&self.values)));
+        #[cfg(target_arch = "x86_64")]
+        match (simd.avx512(), simd.avx2()) {
+            (Some(level), _) => return tree.search_rounded(level, values, bins, simd),
+            (_, Some(level)) => return tree.search_rounded(level, values, bins, simd),
+            _ => {}
+        }
+        tree.search(values, bins)
+    }
+}
+
+impl SearchTree {
+    fn new(edges: &[f64]) -> Self {
+        let depth = (edges.len() + 1).next_power_of_two().ilog2();
+        let mut tree = Self { depth, keys: [u64::MAX; _], rounded: [f32::INFINITY; _] };
+        for (rank, &edge) in (1usize..).zip(edges) {
+            let node = (rank + (1 << depth)) >> (rank.trailing_zeros() + 1);
+            (tree.keys[node], tree.rounded[node]) = (key(edge), edge as f32);
+        }
+        tree
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn search_rounded(
+        &self,
+        lanes: impl rounded::Lanes,
+        values: &[f64],
+        bins: &mut [u8],
+        simd: Simd,
+    ) -> usize {
+        let (groups, rest) = values.as_chunks();
+        simd.run(
+            #[inline(always)]
+            || {
+                for (values, bins) in groups.iter().zip(bins.as_chunks_mut().0) {
+                    if !rounded::search(lanes, &self.rounded, self.depth, values, bins) {
+                        self.search(values, bins);
+                    }
+                }
+            },
+        );
+        let done = groups.len() * rounded::GROUP;
+        done + self.search(rest, &mut bins[done..])
+    }
+
+    #[inline(never)]
+    fn search(&self, values: &[f64], bins: &mut [u8]) -> usize {
         let groups = values.as_chunks::<LANES>().0;
         for (values, bins) in groups.iter().zip(bins.as_chunks_mut::<LANES>().0) {
             let keys = values.map(key);
             let mut nodes = [1usize; LANES];
-            for _ in 0..depth {
+            for _ in 0..self.depth {
                 for (node, key) in nodes.iter_mut().zip(keys) {
-                    *node = 2 * *node + usize::from(tree[*node % 256] < key);
+                    *node = 2 * *node + usize::from(self.keys[*node % 256] < key);
                 }
             }
             for ((bin, node), value) in bins.iter_mut().zip(nodes).zip(values) {
-                let found = (node + 1 - (1 << depth)) as u8;
+                let found = (node + 1 - (1 << self.depth)) as u8;
                 *bin = std::hint::select_unpredictable(value.is_nan(), MISSING_BIN, found);
             }
         }

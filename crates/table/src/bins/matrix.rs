@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 use tabmill_base::memory::allocation_error;
-use tabmill_base::{Context, PerWorker, Result};
+use tabmill_base::{Context, PerWorker, Result, Simd};
 
 use super::{DenseColumn, Layout, PanelLayout, SparseTile};
 use crate::binning::Binning;
-use crate::{Features, Rows, Spill};
+use crate::binning::bytes::transpose;
+use crate::{Features, RowBinner, Rows, Spill};
 
 /// The maximum number of rows in a block, so that 16 bits index them.
 pub const MAX_BLOCK_ROWS: usize = 1 << 16;
@@ -129,7 +130,15 @@ impl BinMatrix {
             let [first, second] = &mut *scratch.get(worker);
             let by_column = TileWriter::new(by_column, first, size);
             let by_row = TileWriter::new(by_row, second, size);
-            bin_dense(binning, columns, features, rows, by_column.bytes, by_row.bytes);
+            bin_dense(
+                binning,
+                columns,
+                features,
+                rows,
+                by_column.bytes,
+                by_row.bytes,
+                context.simd,
+            );
             let by_row = for_histograms.then(|| by_row.finish(budget)).transpose()?;
             Ok(Tile::Dense { by_column: by_column.finish(budget)?, by_row })
         })?;
@@ -308,23 +317,21 @@ fn bin_dense(
     rows: &Rows<'_>,
     by_column: &mut [u8],
     by_row: &mut [u8],
+    simd: Simd,
 ) {
     /// The rows to transpose at a time, so that their copy by row stays in the first-level cache.
     const TRANSPOSE_ROWS: usize = 256;
-    let mut values = vec![0.0; features.chunk_rows(columns.iter().map(|dense| dense.column))];
-    for (start, piece) in (0..).step_by(values.len()).zip(rows.chunks(values.len())) {
+    let chunk_rows = features.chunk_rows(columns.iter().map(|dense| dense.column));
+    for (start, piece) in (0..).step_by(chunk_rows).zip(rows.chunks(chunk_rows)) {
+        let cells = start * columns.len()..(start + piece.len()) * columns.len();
+        let mut binner = RowBinner::new(features, piece, simd);
         for (dense, bins) in columns.iter().zip(by_column.chunks_mut(rows.len())) {
-            let rule = &binning.columns[dense.column];
-            features.bin(dense.column, rule, &piece, &mut values, &mut bins[start..]);
+            binner.bin(dense.column, &binning.columns[dense.column], &mut bins[start..]);
         }
-        let piece = start * columns.len()..(start + piece.len()) * columns.len();
         let runs =
-            by_row.get_mut(piece).unwrap_or_default().chunks_mut(TRANSPOSE_ROWS * columns.len());
+            by_row.get_mut(cells).unwrap_or_default().chunks_mut(TRANSPOSE_ROWS * columns.len());
         for (start, run) in (start..).step_by(TRANSPOSE_ROWS).zip(runs) {
-            for (offset, bins) in by_column.chunks(rows.len()).enumerate() {
-                let cells = run.chunks_exact_mut(columns.len()).zip(&bins[start..]);
-                cells.for_each(|(row, &bin)| row[offset] = bin);
-            }
+            transpose(|column| &by_column[column * rows.len() + start..], columns.len(), run, simd);
         }
     }
 }

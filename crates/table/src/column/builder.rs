@@ -214,9 +214,9 @@ impl ColumnBuilder {
             return Ok(false);
         };
         if let Some(chunk) = sparse {
-            chunk.visit_stored(0..chunk.rows(), &mut |row, value| {
-                row_numbers.push((*rows + row) as u32);
-                values.push(value);
+            chunk.visit_stored(0..chunk.rows(), &mut |stored_rows, stored_values| {
+                row_numbers.extend(stored_rows.iter().map(|row| (*rows + row) as u32));
+                values.extend(stored_values);
             });
             *rows += chunk.rows();
             return Ok(true);

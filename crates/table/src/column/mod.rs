@@ -3,6 +3,7 @@
 mod builder;
 mod coded;
 mod sparse;
+mod sparse_rows;
 mod zoned;
 
 use std::borrow::Cow;
@@ -10,7 +11,7 @@ use std::fmt;
 
 use ndarray::{Array1, ArrayView1, CowArray, Ix1};
 
-use crate::numbers::{AllMissing, Strided, page};
+use crate::numbers::{AllMissing, Strided, matrix_columns, page};
 use crate::time::iso_time;
 use crate::{Label, Number, Numbers, Rows, StorageKind, Value};
 
@@ -18,6 +19,7 @@ pub use builder::ColumnBuilder;
 pub(crate) use coded::longer_order;
 pub use coded::{Coded, Codes, Order, Origin, Tally};
 pub use sparse::SparseMatrix;
+pub use sparse_rows::SparseRows;
 
 /// The cells of a column.
 pub enum Data<'a> {
@@ -105,6 +107,12 @@ impl<'a> Column<'a> {
     ) -> Self {
         let missing = missing.filter(|missing| missing.contains(&true));
         Self::from_numbers(name, Box::new(Strided { values, missing }))
+    }
+
+    /// A column for each of `names`, whose `values` are given row after row.
+    pub fn of_row_major<T: Number>(names: &[String], values: &'a [T]) -> Vec<Self> {
+        let columns = names.iter().zip(matrix_columns(values, names.len()));
+        columns.map(|(name, numbers)| Self::from_numbers(name, Box::new(numbers))).collect()
     }
 
     pub fn from_numbers(name: impl Into<String>, numbers: Box<dyn Numbers + 'a>) -> Self {
@@ -224,10 +232,10 @@ impl<'a> Column<'a> {
 fn copy(name: &str, numbers: &dyn Numbers) -> Column<'static> {
     let copied = if let StorageKind::Sparse(stored) = numbers.storage_kind() {
         let mut rows = Vec::with_capacity(stored);
-        let mut values = Vec::with_capacity(stored);
-        numbers.visit_stored(0..numbers.rows(), &mut |row, value| {
-            rows.push(row as u32);
-            values.push(value);
+        let mut values = Vec::<f64>::with_capacity(stored);
+        numbers.visit_stored(0..numbers.rows(), &mut |more_rows, more_values| {
+            rows.extend(more_rows.iter().map(|&row| row as u32));
+            values.extend(more_values);
         });
         SparseMatrix::from_columns(numbers.rows(), vec![0, stored], rows.into(), values.into())
             .map(|matrix| matrix.into_columns([name.to_owned()]).remove(0))

@@ -8,9 +8,10 @@ use tabmill_base::memory::zeros;
 use tabmill_base::text::grouped;
 use tabmill_base::{Context, Error, Result};
 
-use crate::numbers::to_value;
+use crate::numbers::{EntryVisitor, to_value};
 use crate::{Column, Number, Numbers, Rows, StorageKind, Value};
 
+const ENTRIES_PER_VISIT: usize = 32;
 const ROWS_BETWEEN_CHECKS: usize = 1 << 12;
 
 /// A matrix as the stored entries of each column, in the order of their rows.
@@ -90,7 +91,7 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
     }
 }
 
-fn check_shape(rows: usize, offsets: &[usize], entries: usize) -> Result<()> {
+pub(super) fn check_shape(rows: usize, offsets: &[usize], entries: usize) -> Result<()> {
     if rows > u32::MAX as usize {
         let rows = grouped(rows);
         let limit = grouped(u32::MAX as usize);
@@ -102,7 +103,7 @@ fn check_shape(rows: usize, offsets: &[usize], entries: usize) -> Result<()> {
     if is_valid { Ok(()) } else { Err(malformed()) }
 }
 
-fn malformed() -> Error {
+pub(super) fn malformed() -> Error {
     Error::data("the sparse matrix has indices that do not fit its shape. Build it again")
 }
 
@@ -144,8 +145,18 @@ impl<T: Number> Numbers for SparseColumn<'_, T> {
         StorageKind::Sparse(self.entries.len())
     }
 
-    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
-        self.entries(span).for_each(|(row, value)| visit(row, value.to_f64()));
+    fn visit_stored(&self, span: Range<usize>, visit: EntryVisitor<'_>) {
+        let mut entries = self.entries(span);
+        let (mut rows, mut values) = ([0; ENTRIES_PER_VISIT], [0.0; ENTRIES_PER_VISIT]);
+        let mut count = ENTRIES_PER_VISIT;
+        while count == ENTRIES_PER_VISIT {
+            count = 0;
+            for (row, value) in entries.by_ref().take(ENTRIES_PER_VISIT) {
+                (rows[count], values[count]) = (row, value.to_f64());
+                count += 1;
+            }
+            visit(&rows[..count], &values[..count]);
+        }
     }
 }
 

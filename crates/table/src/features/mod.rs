@@ -1,5 +1,6 @@
 //! The encoded feature matrix that learners and predictors read.
 
+mod binner;
 mod encode;
 mod feature;
 mod labels;
@@ -9,9 +10,10 @@ pub(crate) mod sample;
 use tabmill_base::{Error, Result, Shard};
 
 use self::feature::Feature;
-use crate::binning::{Binned, ColumnBins};
+use crate::binning::Binned;
 use crate::{Column, Data, Numbers, Rows, StorageKind};
 
+pub use binner::RowBinner;
 pub use lookup::Lookup;
 
 const ROWS_PER_READ: usize = 1 << 14;
@@ -129,27 +131,6 @@ impl<'t> Features<'t> {
         self.binned.map_or(Ok(()), |_| Err(Error::data(message())))
     }
 
-    /// Writes one feature's bins at `rows` to the start of `bins`. `buffer` is scratch space.
-    pub fn bin(
-        &self,
-        column: usize,
-        rule: &ColumnBins,
-        rows: &Rows<'_>,
-        buffer: &mut [f64],
-        bins: &mut [u8],
-    ) {
-        let bins = &mut bins[..rows.len()];
-        match (&self.columns[column], rule) {
-            (Feature::Numbers(numbers), ColumnBins::Edges(edges))
-                if numbers.read_bytes(rows, bins) =>
-            {
-                let bin_of_byte = edges.bins_of_bytes();
-                bins.iter_mut().for_each(|byte| *byte = bin_of_byte[usize::from(*byte)]);
-            }
-            _ => rule.bin_all(self.read(column, rows, buffer), bins),
-        }
-    }
-
     /// How one feature's cells are stored.
     pub fn storage_kind(&self, column: usize) -> StorageKind {
         match self.columns[column].storage_kind() {
@@ -233,8 +214,16 @@ impl<'t> Features<'t> {
     /// Visits the position among `rows` and the value of each stored entry of a sparse feature.
     pub fn visit_stored(&self, column: usize, rows: &Rows<'_>, mut visit: impl FnMut(usize, f64)) {
         if let Feature::Numbers(numbers) = self.columns[column] {
-            numbers.visit_stored(rows.span(), &mut |row, value| {
-                rows.position(row).into_iter().for_each(|position| visit(position, value));
+            numbers.visit_stored(rows.span(), &mut |stored, values| {
+                let entries = stored.iter().zip(values);
+                match rows {
+                    Rows::Span(span) => {
+                        entries.for_each(|(row, &value)| visit(row - span.start, value));
+                    }
+                    Rows::List(_) => entries
+                        .filter_map(|(&row, &value)| Some((rows.position(row)?, value)))
+                        .for_each(|(position, value)| visit(position, value)),
+                }
             });
         }
     }

@@ -3,6 +3,7 @@
 mod array;
 mod chunks;
 mod computed;
+mod matrix;
 pub(crate) mod page;
 mod zoned;
 
@@ -13,10 +14,12 @@ use crate::{Rows, Value};
 pub(crate) use array::{AllMissing, Strided};
 pub(crate) use chunks::Chunks;
 pub use computed::Computed;
+pub use matrix::RowMajor;
+pub(crate) use matrix::matrix_columns;
 pub use zoned::Zoned;
 
 /// A type that a numeric column can hold without conversion: `bool` and the primitive numbers.
-pub trait Number: Copy + Default + Send + Sync + 'static + sealed::Sealed {
+pub trait Number: Copy + Default + PartialOrd + Send + Sync + 'static + sealed::Sealed {
     #[doc(hidden)]
     fn value(self) -> Value<'static>;
 
@@ -24,6 +27,11 @@ pub trait Number: Copy + Default + Send + Sync + 'static + sealed::Sealed {
     #[inline(always)]
     fn to_f64(self) -> f64 {
         self.value().number().unwrap_or(f64::NAN)
+    }
+
+    #[doc(hidden)]
+    fn as_bytes(_values: &[Self]) -> Option<&[u8]> {
+        None
     }
 }
 
@@ -43,9 +51,27 @@ macro_rules! number {
     )*};
 }
 number!(Value::from; bool, i64, f32, f64);
-number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u8, u16, u32);
+number!(|n| Value::Int(i64::from(n)); i8, i16, i32, u16, u32);
 number!(|n: half::f16| Value::Float(n.to_f64()); half::f16);
 number!(|n| i64::try_from(n).map_or(Value::Float(n as f64), Value::Int); u64);
+
+impl sealed::Sealed for u8 {}
+impl Number for u8 {
+    #[inline(always)]
+    fn value(self) -> Value<'static> {
+        Value::Int(self.into())
+    }
+
+    fn as_bytes(values: &[Self]) -> Option<&[u8]> {
+        Some(values)
+    }
+}
+
+/// Receives some rows, in order, and their values.
+pub type EntryVisitor<'a> = &'a mut dyn FnMut(&[usize], &[f64]);
+
+/// Receives a row's position, and the columns and values of its entries.
+pub type RowEntryVisitor<'a> = &'a mut dyn FnMut(usize, &[u32], &[f64]);
 
 /// How numbers are stored, which decides the cheapest way to iterate over them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,14 +101,19 @@ pub trait Numbers: Send + Sync {
         false
     }
 
+    /// The row-major matrix that the numbers are a column of, and the index of that column.
+    fn matrix(&self) -> Option<(&dyn RowMajor, usize)> {
+        None
+    }
+
     /// How the numbers are stored.
     fn storage_kind(&self) -> StorageKind {
         StorageKind::Dense
     }
 
     /// Visits the rows of `span` that may not be zero, in order.
-    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
-        span.for_each(|row| visit(row, self.value(row).number().unwrap_or(f64::NAN)));
+    fn visit_stored(&self, span: Range<usize>, visit: EntryVisitor<'_>) {
+        span.for_each(|row| visit(&[row], &[self.value(row).number().unwrap_or(f64::NAN)]));
     }
 
     /// The numbers with their offsets from UTC, if they are times with a zone.
@@ -113,6 +144,10 @@ impl Numbers for &dyn Numbers {
         (**self).read_bytes(rows, out)
     }
 
+    fn matrix(&self) -> Option<(&dyn RowMajor, usize)> {
+        (**self).matrix()
+    }
+
     fn storage_kind(&self) -> StorageKind {
         (**self).storage_kind()
     }
@@ -125,7 +160,7 @@ impl Numbers for &dyn Numbers {
         (**self).typical_value()
     }
 
-    fn visit_stored(&self, span: Range<usize>, visit: &mut dyn FnMut(usize, f64)) {
+    fn visit_stored(&self, span: Range<usize>, visit: EntryVisitor<'_>) {
         (**self).visit_stored(span, visit);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
-use memchr::memchr_iter;
+use memchr::{memchr, memchr_iter};
 use tabmill_base::text::grouped;
 use tabmill_base::{Context, Error, Result};
 
@@ -32,7 +32,9 @@ pub(super) struct TextReader {
     /// The length of the prefix of `buffer` that has been returned already.
     consumed: usize,
     bytes_before: usize,
-    lines_before: usize,
+    /// The number of line ends that were decoded. They are counted while in the cache.
+    lines: usize,
+    has_backslash: bool,
 }
 
 /// A batch of whole rows.
@@ -98,7 +100,8 @@ impl TextReader {
             buffer: String::new(),
             consumed: 0,
             bytes_before: 0,
-            lines_before: 0,
+            lines: 0,
+            has_backslash: false,
         }
     }
 
@@ -139,9 +142,9 @@ impl TextReader {
         delimiter: Option<u8>,
         context: &Context<'_>,
     ) -> Result<TextBatch<'_>> {
-        self.lines_before += line_ends(&self.buffer[..self.consumed]);
         self.bytes_before += self.consumed;
         self.buffer.drain(..self.consumed);
+        let lines_before = self.line(0) - 1;
         let bytes = bytes.max(MIN_BATCH_BYTES);
         let piece_bytes = PIECE_BYTES.min(bytes / 4);
         let mut limit = bytes;
@@ -149,7 +152,7 @@ impl TextReader {
         let mut start = 0;
         let is_last = loop {
             self.fill(limit, context)?;
-            if self.escape.is_none() && delimiter.is_some() {
+            if self.escape.is_none() && self.has_backslash && delimiter.is_some() {
                 self.escape = detect_escape(&self.buffer, delimiter);
             }
             let has_backslashes = self.escape == Some(Escape::Backslash);
@@ -185,13 +188,13 @@ impl TextReader {
             pieces,
             is_last,
             bytes_before: self.bytes_before,
-            lines_before: self.lines_before,
+            lines_before,
             has_backslashes: self.escape == Some(Escape::Backslash),
         })
     }
 
     fn line(&self, offset: usize) -> usize {
-        self.lines_before + line_ends(&self.buffer[..offset]) + 1
+        self.lines - line_ends(&self.buffer[offset..]) + 1
     }
 
     fn too_long(&self, offset: usize) -> Error {
@@ -213,12 +216,15 @@ impl TextReader {
     }
 
     fn decode(&mut self) -> Result<()> {
-        let Self { decoder, block, decoded, buffer, has_ended, .. } = self;
+        let Self { decoder, block, decoded, buffer, has_ended, lines, has_backslash, .. } = self;
         decoded.clear();
         decoded
             .reserve(decoder.max_utf8_buffer_length_without_replacement(block.len()).unwrap_or(0));
         let (outcome, _) = decoder.decode_to_string_without_replacement(block, decoded, *has_ended);
         buffer.try_reserve(decoded.len()).map_err(|_| memory::exhausted())?;
+        *lines += line_ends(decoded);
+        *lines -= usize::from(buffer.ends_with('\r') && decoded.starts_with('\n'));
+        *has_backslash |= memchr(b'\\', decoded.as_bytes()).is_some();
         buffer.push_str(decoded);
         if outcome == DecoderResult::InputEmpty {
             return Ok(());

@@ -1,7 +1,8 @@
 //! How each column of a file is to be read for training, predicting or scoring.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Error, Result};
 use tabmill_learn::SpecialColumns;

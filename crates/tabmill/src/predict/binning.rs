@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, Note, Observer, Result, Silent, catch_panic};
 use tabmill_table::bins::{self, Binned, ColumnBins, Edges};
-use tabmill_table::{Encoder, Features, Role, Rows, Schema};
+use tabmill_table::{Encoder, Features, Role, RowBinner, Rows, Schema};
 use tabmill_trees::{BinArray, CudaBins};
 
 use crate::data::read_plan::{ReadPlan, ReadSettings};
@@ -114,10 +114,10 @@ impl Binning {
         let tasks =
             features.rows().chunks(ROWS_PER_TASK).zip(matrix.chunks_mut(ROWS_PER_TASK * width));
         context.for_each(tasks, |(rows, out), _| {
-            let mut values = vec![0.0; rows.len()];
             let mut bins = vec![0; rows.len()];
+            let mut binner = RowBinner::new(features, rows, context.simd);
             for (column, rule) in self.rules.columns.iter().enumerate() {
-                features.bin(column, rule, &rows, &mut values, &mut bins);
+                binner.bin(column, rule, &mut bins);
                 out.chunks_mut(width).zip(&bins).for_each(|(row, &bin)| row[column] = bin);
             }
         })?;

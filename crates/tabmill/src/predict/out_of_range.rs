@@ -1,14 +1,14 @@
 //! Finds values far outside the training range, such as the placeholders 99999 and 9999-12-31.
 
 use tabmill_base::text::{count, number, quoted};
-use tabmill_base::{Context, Error, Note, Result};
+use tabmill_base::{Context, Error, Note, Result, Simd};
 use tabmill_learn::Bounds;
 use tabmill_table::parse::iso_time;
-use tabmill_table::{Features, Role, Rows, StorageKind};
+use tabmill_table::{Features, Role, RowMajor, Rows, StorageKind};
 
 use crate::Model;
 
-const ROWS_PER_TASK: usize = 1 << 14;
+const CELLS_PER_TASK: usize = 1 << 19;
 
 /// How many cells of one feature are outside its expected range, and the first of them.
 #[derive(Clone, Copy)]
@@ -23,6 +23,7 @@ fn find_out_of_range(
     features: &Features<'_>,
     rows: &Rows<'_>,
     ranges: &[Bounds],
+    simd: Simd,
 ) -> Vec<OutOfRange> {
     let mut found: Vec<Option<OutOfRange>> = vec![None; ranges.len()];
     let mut add = |feature: usize, first_row: usize, first_value: f64| {
@@ -34,8 +35,22 @@ fn find_out_of_range(
         matches!(features.storage_kind(feature), StorageKind::Sparse(_))
             && !ranges[feature].excludes(0.0)
     };
-    let (sparse, dense): (Vec<_>, Vec<_>) =
-        (0..ranges.len()).filter(|&feature| ranges[feature] != Bounds::NONE).partition(is_sparse);
+    // One pass over a row-major matrix clears most of its columns.
+    let mut known: Option<(&dyn RowMajor, Vec<[f64; 2]>)> = None;
+    let may_be_outside = |&feature: &usize| {
+        let (Some((matrix, column)), Rows::Span(span)) = (features.column(feature).matrix(), rows)
+        else {
+            return true;
+        };
+        known.take_if(|(other, _)| !std::ptr::addr_eq(*other, matrix));
+        let (_, extremes) =
+            known.get_or_insert_with(|| (matrix, matrix.extremes(span.clone(), simd)));
+        extremes[column].iter().any(|&value| ranges[feature].excludes(value))
+    };
+    let (sparse, dense): (Vec<_>, Vec<_>) = (0..ranges.len())
+        .filter(|&feature| ranges[feature] != Bounds::NONE)
+        .filter(may_be_outside)
+        .partition(is_sparse);
     for feature in sparse {
         features.visit_stored(feature, rows, |position, value| {
             if ranges[feature].excludes(value) {
@@ -72,8 +87,10 @@ impl Model {
         if features.binned().is_some() {
             return Ok(Vec::new());
         }
-        let parts = context.map(features.rows().chunks(ROWS_PER_TASK), |rows, _| {
-            find_out_of_range(features, &rows, &self.expected_ranges)
+        // Each task visits every column, however few values a sparse one has.
+        let task_rows = (CELLS_PER_TASK / features.width().max(1)).max(features.width());
+        let parts = context.map(features.rows().chunks(task_rows), |rows, _| {
+            find_out_of_range(features, &rows, &self.expected_ranges, context.simd)
         })?;
         let mut found = parts.concat();
         if found.is_empty() {

@@ -20,6 +20,9 @@ impl Model {
         resolver: &NotationResolver,
     ) -> Vec<Note> {
         let units = &self.manifest.read.units;
+        if units.is_empty() && !resolver.has_units() {
+            return Vec::new();
+        }
         let lookup = self.encoder.lookup(table);
         let unit_note = |(feature, column): (usize, &crate::ColumnSchema)| {
             let unit = resolver

@@ -56,7 +56,7 @@ impl TreeEnsemble {
         let tasks = features.rows().chunks(task_rows).zip(values.chunks_mut(task_rows * per_row));
         context.for_each(tasks, |(rows, values), worker| {
             let (bins, workspace) = &mut *workspaces.get(worker);
-            self.bin_block(features, &rows, bins);
+            self.bin_block(features, &rows, context.simd, bins);
             for tree in 0..self.trees.len() {
                 for (row, values) in values.chunks_mut(per_row).enumerate() {
                     explain(tree, &|column| bins[column].0[row], workspace, values);

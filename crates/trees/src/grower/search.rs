@@ -6,7 +6,6 @@ use tabmill_base::random::Stream;
 use super::selection::NodeGroup;
 use super::{Grower, HistogramJob, NodeHistogram};
 use crate::config::parameters::Growth;
-use crate::histogram::Panel;
 use crate::split::{SplitCandidate, SplitParams, best_in_panel};
 use crate::store::{HistogramRequest, NodeId, RowStore};
 
@@ -91,15 +90,13 @@ impl Grower<'_> {
                 #[inline(always)]
                 || {
                     panel.cumulate(columns, simd);
-                    let sibling = sibling.map(
-                        #[inline(always)]
-                        |(sibling, parent): (NodeId, &mut Panel)| {
-                            parent.subtract(panel, self.nodes[sibling].rows);
-                            (sibling, &*parent)
-                        },
-                    );
+                    let mut children = [Some((node, &*panel)), None];
+                    if let Some((sibling, parent)) = sibling {
+                        parent.subtract(panel, self.nodes[sibling].rows);
+                        children[1] = Some((sibling, &*parent));
+                    }
                     let mut found = [None; 2];
-                    for (side, child) in [Some((node, &*panel)), sibling].into_iter().enumerate() {
+                    for (side, child) in children.into_iter().enumerate() {
                         if let Some((node, panel)) = child
                             .filter(|(node, _)| is_default_search && self.can_split(*node, params))
                         {

@@ -74,7 +74,7 @@ impl TreeEnsemble {
         let blocks = rows.chunks(BLOCK_ROWS).zip(bytes.chunks_mut(BLOCK_ROWS * row_bytes));
         context.for_each(blocks, |(rows, bytes), worker| {
             let columns = &mut *workspaces.get(worker);
-            self.bin_block(features, &rows, columns);
+            self.bin_block(features, &rows, context.simd, columns);
             for (row, bytes) in bytes.chunks_mut(row_bytes).enumerate() {
                 bytes.iter_mut().zip(&*columns).for_each(|(byte, column)| *byte = column.0[row]);
             }

@@ -10,15 +10,16 @@ mod widen;
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub use storage::{load, load_trees, store, store_trees, stored_rounds};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, PerWorker, Result, Simd};
 use tabmill_device::DeviceHandle;
 use tabmill_table::bins::Binning;
-use tabmill_table::{Features, Rows, StorageKind};
+use tabmill_table::{Features, RowBinner, Rows, StorageKind};
 
-use self::sweep::{BLOCK_ROWS, BlockBins};
+use self::sweep::{BLOCK_ROWS, BlockBins, Masks, SweptTree, Thresholds};
 use self::symmetric::SymmetricTree;
 pub use self::widen::widen_ensemble;
 use crate::tree::Tree;
@@ -27,7 +28,7 @@ use crate::tree::linked::LinkedTree;
 
 /// A sweep costs the same for any number of rows, so fewer than this are traversed one by one.
 const MIN_ROWS_TO_SWEEP: usize = 8;
-/// The number of rows times trees that is worth a task, and so perhaps the start of a thread.
+/// The number of rows times trees and columns that is worth a task, and so perhaps the start of a thread.
 const VISITS_PER_TASK: usize = 1 << 17;
 
 /// Trees whose values add up to the raw scores.
@@ -43,6 +44,8 @@ pub struct TreeEnsemble {
     pub round_ends: Vec<usize>,
     pub linked_trees: Vec<LinkedTree>,
     symmetric_trees: Vec<Option<SymmetricTree>>,
+    /// The other trees, if they are small enough. Built on first use, which one row never is.
+    swept_trees: OnceLock<(Thresholds, Vec<Option<SweptTree>>)>,
     /// The columns that some tree splits on. A split's `column` is a position in this list, so that
     /// the cost of prediction does not grow with the width of the table.
     pub used: Vec<usize>,
@@ -59,6 +62,7 @@ pub enum ColumnSource<'a> {
 pub struct Workspace {
     pub bins: Vec<BlockBins>,
     pub scores: Vec<[f64; BLOCK_ROWS]>,
+    masks: Masks,
 }
 
 impl TreeEnsemble {
@@ -103,8 +107,20 @@ impl TreeEnsemble {
             round_ends,
             linked_trees,
             symmetric_trees: symmetric,
+            swept_trees: OnceLock::new(),
             used,
         }
+    }
+
+    fn swept_trees(&self) -> &(Thresholds, Vec<Option<SweptTree>>) {
+        self.swept_trees.get_or_init(|| {
+            let mut thresholds = Thresholds::default();
+            let trees = self.trees.iter().zip(&self.symmetric_trees).map(|(tree, symmetric)| {
+                symmetric.is_none().then(|| SweptTree::new(tree, &mut thresholds))?
+            });
+            let trees = trees.collect();
+            (thresholds, trees)
+        })
     }
 
     fn used_features(&self) -> &[usize] {
@@ -134,31 +150,33 @@ impl TreeEnsemble {
     }
 
     /// Bins the used columns for up to one block of rows.
-    pub fn bin_block(&self, features: &Features<'_>, rows: &Rows<'_>, bins: &mut Vec<BlockBins>) {
+    pub fn bin_block(
+        &self,
+        features: &Features<'_>,
+        rows: &Rows<'_>,
+        simd: Simd,
+        bins: &mut Vec<BlockBins>,
+    ) {
         bins.resize(self.used.len(), BlockBins([0; _]));
-        let is_sparse = |column| matches!(features.storage_kind(column), StorageKind::Sparse(_));
-        for (&column, bins) in
-            self.used_features().iter().zip(&mut *bins).filter(|(column, _)| is_sparse(**column))
-        {
-            let rule = &self.binning.columns[column];
-            bins.0.fill(rule.bin(0.0));
-            features.visit_stored(column, rows, |row, value| bins.0[row] = rule.bin(value));
-        }
-        let mut values = [0.0; BLOCK_ROWS];
-        let chunk_rows = features.chunk_rows(self.used_features().iter().copied());
+        let used = self.used_features();
+        let rule = |position: usize| &self.binning.columns[used[position]];
+        let (sparse, dense): (Vec<_>, Vec<_>) = (0..used.len()).partition(|&position| {
+            matches!(features.storage_kind(used[position]), StorageKind::Sparse(_))
+        });
+        sparse.iter().for_each(|&position| bins[position].0.fill(rule(position).bin(0.0)));
+        let columns = Vec::from_iter(sparse.iter().map(|&position| used[position]));
+        features.visit_all_stored(&columns, rows, |index, row, value| {
+            bins[sparse[index]].0[row] = rule(sparse[index]).bin(value);
+        });
+        let chunk_rows = features.chunk_rows(dense.iter().map(|&position| used[position]));
         for (start, rows) in (0..).step_by(chunk_rows).zip(rows.chunks(chunk_rows)) {
-            for (&column, bins) in self
-                .used_features()
-                .iter()
-                .zip(&mut *bins)
-                .filter(|(column, _)| !is_sparse(**column))
-            {
-                let rule = &self.binning.columns[column];
-                features.bin(column, rule, &rows, &mut values, &mut bins.0[start..]);
+            let mut binner = RowBinner::new(features, rows, simd);
+            for &position in &dense {
+                binner.bin(used[position], rule(position), &mut bins[position].0[start..]);
             }
         }
         for (derived, bins) in self.derived.iter().zip(&mut bins[self.used_features().len()..]) {
-            derived.bin_all(features, rows, &mut values, &mut bins.0);
+            derived.bin_all(features, rows, simd, &mut bins.0);
         }
     }
 
@@ -173,8 +191,9 @@ impl TreeEnsemble {
         work: impl Fn(&mut Workspace, &mut [T]) + Sync,
     ) -> Result<()> {
         let Some(per_row @ 1..) = out.len().checked_div(rows.len()) else { return Ok(()) };
-        let task_rows =
-            (VISITS_PER_TASK / self.trees.len().max(16)).max(1).next_multiple_of(BLOCK_ROWS);
+        let task_rows = (VISITS_PER_TASK / (self.trees.len() + self.used.len()).max(16))
+            .max(1)
+            .next_multiple_of(BLOCK_ROWS);
         let workspaces = PerWorker::<Workspace>::new(context);
         context.for_each(
             rows.chunks(task_rows).zip(out.chunks_mut(task_rows * per_row)),
@@ -182,7 +201,11 @@ impl TreeEnsemble {
                 let workspace = &mut *workspaces.get(worker);
                 for (rows, out) in rows.chunks(BLOCK_ROWS).zip(out.chunks_mut(BLOCK_ROWS * per_row))
                 {
-                    self.bin_block(features, &rows, &mut workspace.bins);
+                    self.bin_block(features, &rows, context.simd, &mut workspace.bins);
+                    if rows.len() >= MIN_ROWS_TO_SWEEP {
+                        let (thresholds, _) = self.swept_trees();
+                        thresholds.evaluate(&workspace.bins, context.simd, &mut workspace.masks);
+                    }
                     workspace.scores.clear();
                     workspace
                         .scores
@@ -201,17 +224,14 @@ impl TreeEnsemble {
         simd: Simd,
         workspace: &mut Workspace,
     ) {
-        let Workspace { bins, scores } = workspace;
+        let Workspace { bins, scores, masks } = workspace;
+        let swept_trees = (rows >= MIN_ROWS_TO_SWEEP).then(|| &self.swept_trees().1);
         for index in trees {
             let tree = &self.trees[index];
             let scores = &mut scores[index % self.base_scores.len()][..rows];
-            match &self.symmetric_trees[index] {
-                Some(symmetric) if rows >= MIN_ROWS_TO_SWEEP => {
-                    symmetric.add_values(bins, simd, scores)
-                }
-                _ if tree.values.len() <= sweep::MAX_LEAVES && rows >= MIN_ROWS_TO_SWEEP => {
-                    sweep::add_values(tree, bins, simd, scores);
-                }
+            match swept_trees.map(|swept| (&self.symmetric_trees[index], &swept[index])) {
+                Some((Some(symmetric), _)) => symmetric.add_values(bins, simd, scores),
+                Some((_, Some(swept))) => swept.add_values(&tree.values, bins, masks, simd, scores),
                 _ => self.linked_trees[index].add_values(
                     &tree.values,
                     |column, row| bins[column].0[row],
@@ -339,6 +359,7 @@ mod tests {
         let column =
             |c| BlockBins(std::array::from_fn(|row| stream.branch(c).bits(row as u64) as u8));
         let bins: Vec<BlockBins> = (0..5).map(column).collect();
+        let mut thresholds = Thresholds::default();
         for leaves in (1..40).chain([255, 256, 257, 2000]) {
             let tree = random_tree(stream.branch(leaves as u64), leaves);
             let expected: Vec<f64> =
@@ -350,9 +371,13 @@ mod tests {
                 &mut walked,
             );
             assert_eq!(walked, expected);
-            for simd in Simd::supported().into_iter().filter(|_| leaves <= sweep::MAX_LEAVES) {
-                let mut swept = vec![0.0; expected.len()];
-                sweep::add_values(&tree, &bins, simd, &mut swept);
+            let swept_tree = SweptTree::new(&tree, &mut thresholds);
+            assert_eq!(swept_tree.is_some(), leaves <= 256);
+            let Some(swept_tree) = swept_tree else { continue };
+            for simd in Simd::supported() {
+                let (mut masks, mut swept) = (Masks::default(), vec![0.0; expected.len()]);
+                thresholds.evaluate(&bins, simd, &mut masks);
+                swept_tree.add_values(&tree.values, &bins, &mut masks, simd, &mut swept);
                 assert_eq!(swept, expected, "{leaves} leaves, SIMD {}", simd.name());
             }
         }

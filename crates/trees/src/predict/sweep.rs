@@ -1,106 +1,212 @@
 //! Batch prediction without following any path.
 //!
-//! Each row of a block carries its leaf number in one byte, and every split is applied to all rows
-//! in the order in which the tree was grown. That is far more comparisons than a traversal, but
-//! they are done 32 or 64 at a time with no branch and no scattered load. The cost grows with the
-//! number of leaves, and a byte can index only 256, so larger trees are traversed instead.
+//! The rows of a block that are in a leaf, or that pass a condition, are a mask of one bit each. The
+//! splits are applied in the order in which the tree was grown, each to all rows by two bitwise
+//! operations. The cost grows with the number of leaves, and a byte can number only 256, so larger
+//! trees are traversed instead.
+
+use std::collections::HashMap;
 
 use tabmill_base::Simd;
 
 use crate::tree::Tree;
-use crate::tree::rule::{SplitRule, Threshold};
+use crate::tree::rule::{BinSet, SplitRule, Threshold};
 
 pub const BLOCK_ROWS: usize = 512;
-pub const MAX_LEAVES: usize = 256;
+const MAX_LEAVES: usize = 256;
+const WORD_ROWS: usize = u64::BITS as usize;
 
 /// One byte for each row of a block.
 #[derive(Clone)]
 #[repr(align(64))]
 pub struct BlockBins(pub [u8; BLOCK_ROWS]);
 
-/// Adds each row's leaf value to its score.
-pub fn add_values(tree: &Tree, columns: &[BlockBins], simd: Simd, scores: &mut [f64]) {
-    simd.run(
-        #[inline(always)]
-        || {
-            let leaves = find_leaves(tree, columns, simd);
-            for (score, &leaf) in scores.iter_mut().zip(&leaves.0) {
-                *score += tree.values[usize::from(leaf)];
-            }
-        },
-    );
+/// One bit for each row of a block.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct RowMask([u64; BLOCK_ROWS / WORD_ROWS]);
+
+/// One thread's masks for a block.
+#[derive(Default)]
+pub struct Masks {
+    /// The rows that go right: for the current tree's sets of levels, and then for each threshold.
+    conditions: Vec<RowMask>,
+    leaves: Vec<RowMask>,
 }
 
-#[inline(always)]
-fn find_leaves(tree: &Tree, columns: &[BlockBins], simd: Simd) -> BlockBins {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(level) = simd.avx512() {
-        return find_leaves_avx512(tree, columns, level);
+/// The distinct thresholds of all swept trees. Each is evaluated once for a block.
+#[derive(Default)]
+pub struct Thresholds {
+    /// The column and the threshold of each.
+    list: Vec<(u32, Threshold)>,
+    positions: HashMap<(u32, Threshold), u32>,
+}
+
+pub struct SweptTree {
+    /// For each split, the leaf that it divides and its position in [`Masks::conditions`].
+    splits: Vec<(u8, u32)>,
+    /// The column and the set of each categorical split. Trees seldom share these.
+    sets: Vec<(u32, BinSet)>,
+}
+
+impl Thresholds {
+    fn position(&mut self, threshold: (u32, Threshold)) -> u32 {
+        *self.positions.entry(threshold).or_insert_with(|| {
+            self.list.push(threshold);
+            (MAX_LEAVES + self.list.len() - 1) as u32
+        })
     }
-    let mut leaves = BlockBins([0; BLOCK_ROWS]);
-    for (split, right) in tree.splits.iter().zip(1..=u8::MAX) {
-        let bins = &columns[split.column as usize].0;
-        let from = split.leaf as u8;
-        // The new leaf has the highest number so far, and a maximum is cheaper than a
-        // blend.
-        let moved = |leaf: u8, goes_right: bool| {
-            leaf.max(if (leaf == from) & goes_right { right } else { 0 })
-        };
-        match split.rule {
-            SplitRule::Above { bin, missing_right } => {
-                let threshold = Threshold::new(bin, missing_right);
-                for (leaf, &bin) in leaves.0.iter_mut().zip(bins) {
-                    *leaf = moved(*leaf, threshold.goes_right(bin));
-                }
-            }
-            SplitRule::Among(set) => {
-                for (leaves, &bins) in
-                    leaves.0.as_chunks_mut::<32>().0.iter_mut().zip(bins.as_chunks().0)
+
+    /// Prepares the `masks` for a new block.
+    pub fn evaluate(&self, columns: &[BlockBins], simd: Simd, masks: &mut Masks) {
+        masks.leaves.resize(MAX_LEAVES, RowMask::default());
+        masks.conditions.resize(MAX_LEAVES + self.list.len(), RowMask::default());
+        simd.run(
+            #[inline(always)]
+            || {
+                for (mask, &(column, threshold)) in
+                    masks.conditions[MAX_LEAVES..].iter_mut().zip(&self.list)
                 {
-                    for (leaf, side) in leaves.iter_mut().zip(set.right_mask(bins, simd)) {
-                        *leaf = moved(*leaf, side != 0);
+                    for (word, bins) in mask.0.iter_mut().zip(words_of(columns, column)) {
+                        *word = threshold.right_bits(bins, simd);
                     }
                 }
-            }
-        }
+            },
+        );
     }
-    leaves
 }
 
-/// The leaves of a whole block stay in eight registers, and masks replace the blends.
-#[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn find_leaves_avx512(tree: &Tree, columns: &[BlockBins], level: pulp::x86::V4) -> BlockBins {
-    use bytemuck::cast;
-    let bytes = level.avx512bw;
-    let mut leaves: [std::arch::x86_64::__m512i; BLOCK_ROWS / 64] = cast([0u8; BLOCK_ROWS]);
-    for (split, right) in tree.splits.iter().zip(1..=u8::MAX) {
-        let from = cast([split.leaf as u8; 64]);
-        let right = cast([right; 64]);
-        let vectors = leaves.iter_mut().zip(columns[split.column as usize].0.as_chunks::<64>().0);
-        match split.rule {
-            SplitRule::Above { bin, missing_right } => {
-                let threshold = Threshold::new(bin, missing_right);
-                for (leaves, &bins) in vectors {
-                    let moving = threshold.right_bits_avx512(
-                        bytes._mm512_cmpeq_epi8_mask(*leaves, from),
-                        cast(bins),
-                        level,
-                    );
-                    *leaves = bytes._mm512_mask_blend_epi8(moving, *leaves, right);
+fn words_of(columns: &[BlockBins], column: u32) -> &[[u8; WORD_ROWS]] {
+    columns[column as usize].0.as_chunks().0
+}
+
+impl SweptTree {
+    /// `None` for a tree that has too many leaves.
+    pub fn new(tree: &Tree, thresholds: &mut Thresholds) -> Option<Self> {
+        if tree.values.len() > MAX_LEAVES {
+            return None;
+        }
+        let mut sets = Vec::new();
+        let splits = tree.splits.iter().map(|split| {
+            let condition = match split.rule {
+                SplitRule::Above { bin, missing_right } => {
+                    thresholds.position((split.column, Threshold::new(bin, missing_right)))
                 }
-            }
-            SplitRule::Among(set) => {
-                for (leaves, &bins) in vectors {
-                    let moving = set.right_bits_avx512(
-                        bytes._mm512_cmpeq_epi8_mask(*leaves, from),
-                        cast(bins),
-                        level,
-                    );
-                    *leaves = bytes._mm512_mask_blend_epi8(moving, *leaves, right);
+                SplitRule::Among(set) => {
+                    sets.push((split.column, set));
+                    sets.len() as u32 - 1
                 }
+            };
+            (split.leaf as u8, condition)
+        });
+        Some(Self { splits: splits.collect(), sets })
+    }
+
+    /// Adds each row's leaf value to its score. The thresholds must have been evaluated.
+    pub fn add_values(
+        &self,
+        values: &[f64],
+        columns: &[BlockBins],
+        masks: &mut Masks,
+        simd: Simd,
+        scores: &mut [f64],
+    ) {
+        simd.run(
+            #[inline(always)]
+            || {
+                self.find_leaves(columns, masks, simd);
+                let leaves = leaf_numbers(&mut masks.leaves[..values.len()], simd);
+                add_leaf_values(values, &leaves, scores);
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn find_leaves(&self, columns: &[BlockBins], masks: &mut Masks, simd: Simd) {
+        let conditions = &mut masks.conditions[..];
+        let leaves = &mut masks.leaves[..MAX_LEAVES];
+        for (mask, &(column, set)) in conditions.iter_mut().zip(&self.sets) {
+            for (word, bins) in mask.0.iter_mut().zip(words_of(columns, column)) {
+                *word = set.right_bits(bins, simd);
             }
         }
+        leaves[0].0.fill(u64::MAX);
+        for (&(leaf, condition), right) in self.splits.iter().zip(1..MAX_LEAVES) {
+            let (rows, passes) = (leaves[usize::from(leaf)], conditions[condition as usize]);
+            let moved = rows.combine(passes, |rows, passes| rows & passes);
+            leaves[usize::from(leaf)] = rows.combine(moved, |rows, moved| rows ^ moved);
+            leaves[right] = moved;
+        }
     }
-    BlockBins(cast(leaves))
+}
+
+impl RowMask {
+    #[inline(always)]
+    fn combine(mut self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
+        for word in 0..self.0.len() {
+            self.0[word] = operation(self.0[word], other.0[word]);
+        }
+        self
+    }
+}
+
+/// The number of each row's leaf. Folding the upper half of the `leaves` onto the lower one gives
+/// the rows whose number has the highest bit, and leaves the same problem with one bit fewer.
+#[inline(always)]
+fn leaf_numbers(mut leaves: &mut [RowMask], simd: Simd) -> BlockBins {
+    let mut numbers = BlockBins([0; BLOCK_ROWS]);
+    while leaves.len() > 1 {
+        let bit = leaves.len().next_power_of_two() / 2;
+        let upper;
+        (leaves, upper) = leaves.split_at_mut(bit);
+        let mut has_bit = RowMask::default();
+        for (low, &high) in leaves.iter_mut().zip(&*upper) {
+            *low = low.combine(high, |low, high| low | high);
+            has_bit = has_bit.combine(high, |found, high| found | high);
+        }
+        for (numbers, rows) in numbers.0.as_chunks_mut().0.iter_mut().zip(has_bit.0) {
+            add_where(numbers, rows, bit as u8, simd);
+        }
+    }
+    numbers
+}
+
+/// Adds `bit` to the `numbers` of the `rows` in a mask.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn add_where(numbers: &mut [u8; WORD_ROWS], rows: u64, bit: u8, simd: Simd) {
+    use bytemuck::cast;
+    #[cfg(target_arch = "x86_64")]
+    if let Some(level) = simd.avx512() {
+        let before = cast(*numbers);
+        *numbers = cast(level.avx512bw._mm512_mask_add_epi8(before, rows, before, cast([bit; 64])));
+        return;
+    }
+    // Each of eight bytes gets a copy of the byte of the mask that has its bit.
+    let mut copies = [[0; 8]; 8];
+    for (copies, byte) in copies.iter_mut().zip(rows.to_le_bytes()) {
+        *copies = [byte; 8];
+    }
+    let [copies, selectors]: [[u8; WORD_ROWS]; 2] =
+        cast([copies, [[1u8, 2, 4, 8, 16, 32, 64, 128]; 8]]);
+    for row in 0..WORD_ROWS {
+        numbers[row] |= if copies[row] & selectors[row] == 0 { 0 } else { bit };
+    }
+}
+
+/// Adds the value of each row's leaf to its score.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn add_leaf_values(values: &[f64], leaves: &BlockBins, scores: &mut [f64]) {
+    // One bounds check for all rows is a few vector operations.
+    let mut last = 0;
+    for leaf in leaves.0 {
+        last = last.max(leaf);
+    }
+    assert!(usize::from(last) < values.len());
+    for (score, &leaf) in scores.iter_mut().zip(&leaves.0) {
+        // SAFETY: the greatest leaf is within `values`.
+        *score += unsafe { *values.get_unchecked(usize::from(leaf)) };
+    }
 }

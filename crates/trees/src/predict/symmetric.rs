@@ -5,7 +5,7 @@
 
 use tabmill_base::Simd;
 
-use super::sweep::{BLOCK_ROWS, BlockBins};
+use super::sweep::{BLOCK_ROWS, BlockBins, add_leaf_values};
 use crate::tree::linked::LinkedTree;
 use crate::tree::rule::{BinSet, SplitRule, Threshold};
 use crate::tree::{NodeRef, Tree};
@@ -98,9 +98,7 @@ impl SymmetricTree {
                         }
                     }
                 }
-                for (score, &index) in scores.iter_mut().zip(&indices.0) {
-                    *score += self.values[usize::from(index)];
-                }
+                add_leaf_values(&self.values, &indices, scores);
             },
         );
     }

@@ -1,7 +1,8 @@
 //! Binned columns that are derived from the features, and that trees split on like any other.
 
+use tabmill_base::Simd;
 use tabmill_table::bins::ColumnBins;
-use tabmill_table::{Features, Rows};
+use tabmill_table::{Features, RowBinner, Rows};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum DerivedColumn {
@@ -88,16 +89,12 @@ impl DerivedColumn {
         }
     }
 
-    /// Writes the bins of `rows` to the start of `out`. `buffer` is scratch space.
-    pub fn bin_all(
-        &self,
-        features: &Features<'_>,
-        rows: &Rows<'_>,
-        buffer: &mut [f64],
-        out: &mut [u8],
-    ) {
+    /// Writes the bins of `rows` to the start of `out`.
+    pub fn bin_all(&self, features: &Features<'_>, rows: &Rows<'_>, simd: Simd, out: &mut [u8]) {
         match self {
-            Self::Rebinned(feature, rule) => features.bin(*feature, rule, rows, buffer, out),
+            Self::Rebinned(feature, rule) => {
+                RowBinner::new(features, rows.clone(), simd).bin(*feature, rule, out)
+            }
             Self::Statistic(Statistic { levels, bins, .. }) => {
                 levels.visit(features, rows, |row, key| out[row] = bins[levels.find(key)]);
             }

@@ -1,8 +1,5 @@
 //! Split rules, which say which bins of a column go to the right child.
 
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::__m512i;
-
 use tabmill_base::Simd;
 
 /// A set of bins, one bit each.
@@ -42,14 +39,23 @@ impl BinSet {
         let bit = avx2._mm256_shuffle_epi8(bits, avx2._mm256_and_si256(bins, cast([7u8; 32])));
         cast(avx2._mm256_cmpeq_epi8(avx2._mm256_and_si256(byte, bit), bit))
     }
-}
 
-#[cfg(target_arch = "x86_64")]
-impl BinSet {
-    /// Of the 64 bins that the mask `among` selects, those that are in the set.
+    /// A bit for each of 64 bins, which says whether it is in the set.
     #[inline(always)]
-    pub fn right_bits_avx512(&self, among: u64, bins: __m512i, level: pulp::x86::V4) -> u64 {
+    pub fn right_bits(&self, bins: &[u8; 64], simd: Simd) -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(level) = simd.avx512() {
+            return self.right_bits_avx512(bins, level);
+        }
+        let [low, high] = bytemuck::cast(*bins);
+        to_bits(bytemuck::cast([self.right_mask(low, simd), self.right_mask(high, simd)]), simd)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn right_bits_avx512(&self, bins: &[u8; 64], level: pulp::x86::V4) -> u64 {
         use bytemuck::cast;
+        let bins = cast(*bins);
         let pulp::x86::V4 { avx512f, avx512bw, .. } = level;
         let [low, high]: [[u8; 16]; 2] = cast(self.0);
         let byte_index =
@@ -60,8 +66,27 @@ impl BinSet {
         let bits = cast([[1u8, 2, 4, 8, 16, 32, 64, 128]; 8]);
         let bit =
             avx512bw._mm512_shuffle_epi8(bits, avx512f._mm512_and_si512(bins, cast([7u8; 64])));
-        avx512bw._mm512_mask_test_epi8_mask(among, byte, bit)
+        avx512bw._mm512_test_epi8_mask(byte, bit)
     }
+}
+
+/// A bit for each of `sides`, which are 0 or 255.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn to_bits(sides: [u8; 64], simd: Simd) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(level) = simd.avx2() {
+        let [low, high] = bytemuck::cast::<_, [_; 2]>(sides);
+        let low = level.avx2._mm256_movemask_epi8(low) as u32;
+        return u64::from(low) | (level.avx2._mm256_movemask_epi8(high) as u64) << 32;
+    }
+    let mut bytes = [0; 8];
+    for (byte, &eight) in bytes.iter_mut().zip(sides.as_chunks().0) {
+        // Each side keeps a different bit, and the product adds them up in the top byte.
+        let bits = u64::from_le_bytes(eight) & 0x8040_2010_0804_0201;
+        *byte = (bits.wrapping_mul(0x0101_0101_0101_0101) >> 56) as u8;
+    }
+    u64::from_le_bytes(bytes)
 }
 
 impl FromIterator<u8> for BinSet {
@@ -123,7 +148,7 @@ impl SplitRule {
 }
 
 /// [`SplitRule::Above`] as one comparison: subtracting 1 wraps the missing bin round to the top.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Threshold {
     shift: u8,
     limit: u8,
@@ -140,15 +165,19 @@ impl Threshold {
         value.wrapping_sub(self.shift) > self.limit
     }
 
-    /// Of the 64 bins that the mask `among` selects, those that go right.
-    #[cfg(target_arch = "x86_64")]
+    /// A bit for each of 64 bins, which says whether it goes right.
     #[inline(always)]
-    pub fn right_bits_avx512(self, among: u64, bins: __m512i, level: pulp::x86::V4) -> u64 {
-        let [shift, limit] = [self.shift, self.limit].map(|byte| bytemuck::cast([byte; 64]));
-        level.avx512bw._mm512_mask_cmpgt_epu8_mask(
-            among,
-            level.avx512bw._mm512_sub_epi8(bins, shift),
-            limit,
-        )
+    pub fn right_bits(self, bins: &[u8; 64], simd: Simd) -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(level) = simd.avx512() {
+            use bytemuck::cast;
+            let shifted = level.avx512bw._mm512_sub_epi8(cast(*bins), cast([self.shift; 64]));
+            return level.avx512bw._mm512_cmpgt_epu8_mask(shifted, cast([self.limit; 64]));
+        }
+        let mut sides = *bins;
+        for side in &mut sides {
+            *side = u8::from(self.goes_right(*side)).wrapping_neg();
+        }
+        to_bits(sides, simd)
     }
 }

@@ -110,6 +110,11 @@ impl NotationResolver {
         self.columns().get(name)?.evidence.unit
     }
 
+    /// Whether the numbers of any column have a unit.
+    pub fn has_units(&self) -> bool {
+        self.columns().values().any(|column| column.evidence.unit.is_some())
+    }
+
     /// The order of a column of dotted dates, unless it has the day first.
     pub(crate) fn dotted_order(&self, name: &str) -> Option<DateOrder> {
         let ColumnFormat { format, evidence, .. } = *self.columns().get(name)?;

@@ -16,6 +16,8 @@ use crate::read::delimited::{Row, is_empty};
 use crate::read::text::TextBatch;
 use crate::read::workbook::{UNSAVED_FORMULA, unsaved_formula};
 
+const PIECES_PER_THREAD: usize = 4;
+
 /// The rules by which the rows of one file are split into cells and classified.
 pub(super) struct Body {
     pub header: Header,
@@ -104,10 +106,12 @@ impl Body {
     ) -> Result<ControlFlow<usize, Parsed<Vec<Cells<'t>>>>> {
         let footer = self.footer(lines)?;
         let end = footer.end;
-        // Each piece allocates a buffer for every column, so a wide table gets larger pieces.
+        // Each piece has its own buffer and labels for every column, so small ones are joined.
+        let share = end / (PIECES_PER_THREAD * context.threads());
+        let min_bytes = (plans.len() << 8).max(share).min(1 << 23);
         let mut pieces: Vec<Range<usize>> = Vec::new();
         for piece in lines.pieces.iter().filter(|piece| piece.start < end) {
-            match pieces.last_mut().filter(|last| last.len() < (plans.len() << 8).min(1 << 23)) {
+            match pieces.last_mut().filter(|last| last.len() < min_bytes) {
                 Some(last) => last.end = piece.end.min(end),
                 None => pieces.push(piece.start..piece.end.min(end)),
             }

@@ -1,20 +1,33 @@
 //! Parses the cells of one column in one piece of a file, according to the column's plan.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
+use super::short_cell::{self, Digits};
 use crate::parse::date::parse_iso_fast;
 use crate::parse::{self, CellKind, Evidence, MissingMarkers};
 use crate::{Coded, Column, Label, Origin, Value, Zoned};
 
 /// An `f64` represents every integer up to this one exactly.
 const MAX_EXACT_INTEGER: u64 = 1 << 53;
-const POWERS_OF_TEN: [f64; 19] = [
-    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16,
-    1e17, 1e18,
-];
+/// A column with more labels seldom repeats one.
+const MAX_SHORT_LABELS: usize = 1 << 13;
+/// A longer number may overflow its mantissa.
+const MAX_EXACT_LENGTH: usize = 19;
+/// The powers of ten, and their negatives. A table avoids a branch on the sign.
+static SIGNED_POWERS: [[f64; MAX_EXACT_LENGTH]; 2] = {
+    let mut powers = [[1.0; _], [-1.0; _]];
+    let mut exponent = 1;
+    while exponent < MAX_EXACT_LENGTH {
+        powers[0][exponent] = 10.0 * powers[0][exponent - 1];
+        powers[1][exponent] = -powers[0][exponent];
+        exponent += 1;
+    }
+    powers
+};
 
 /// How to parse a column.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +55,8 @@ pub(super) enum Cells<'t> {
 pub(super) struct TextCells<'t> {
     codes: Vec<u32>,
     labels: IndexSet<Cow<'t, str>, RandomState>,
+    /// The codes of short labels, by a key that is faster to look up.
+    short_labels: HashMap<u128, u32, RandomState>,
     missing: MissingMarkers,
 }
 
@@ -53,6 +68,8 @@ pub(super) struct NumericCells {
     /// The integers that a float would round, each with its row.
     large_integers: Vec<(usize, i64)>,
     has_floats: bool,
+    /// Whether the evidence includes that of a decimal that is not zero and cannot be thousands.
+    has_plain_decimals: bool,
     /// Each time's offset from UTC in seconds, or NaN if it has none. Trailing NaNs are omitted.
     offsets: Vec<f32>,
     has_local_zones: bool,
@@ -66,6 +83,7 @@ impl<'t> Cells<'t> {
             Plan::Text => Self::Text(TextCells {
                 codes: Vec::with_capacity(rows),
                 labels: IndexSet::default(),
+                short_labels: HashMap::default(),
                 missing: MissingMarkers::default(),
             }),
             Plan::Values { kind, way, codes: allows_leading_zeros } => Self::Values(NumericCells {
@@ -75,6 +93,7 @@ impl<'t> Cells<'t> {
                 numbers: Vec::with_capacity(rows),
                 large_integers: Vec::new(),
                 has_floats: false,
+                has_plain_decimals: false,
                 offsets: Vec::new(),
                 has_local_zones: false,
                 evidence: Evidence::default(),
@@ -92,16 +111,11 @@ impl<'t> Cells<'t> {
                     *self = Self::Failed(cell.to_string());
                 }
             }
-            Self::Text(TextCells { codes, labels, missing }) => {
-                let code = if matches!(cell.as_bytes(), b"NA") {
-                    labels.insert_full(missing.observe_na(cell, text).into()).0
-                } else {
-                    labels.get_index_of(&**cell).unwrap_or_else(|| {
-                        missing.observe(cell, text);
-                        labels.insert_full(cell.clone()).0
-                    })
-                };
-                codes.push(code as u32);
+            Self::Text(cells) => {
+                let key = short_cell::key(cell, text);
+                let known = key.and_then(|key| cells.short_labels.get(&key).copied());
+                let code = known.unwrap_or_else(|| cells.code(cell, key, text));
+                cells.codes.push(code);
             }
             Self::Skipped | Self::Failed(_) => {}
         }
@@ -116,7 +130,7 @@ impl<'t> Cells<'t> {
     /// Adds the cells of the next piece.
     pub fn append(&mut self, next: Self) {
         match (self, next) {
-            (Self::Text(TextCells { codes, labels, missing }), Self::Text(next)) => {
+            (Self::Text(TextCells { codes, labels, missing, .. }), Self::Text(next)) => {
                 let recoded: Vec<_> =
                     next.labels.into_iter().map(|label| labels.insert_full(label).0).collect();
                 codes.extend(next.codes.into_iter().map(|code| recoded[code as usize] as u32));
@@ -150,12 +164,32 @@ impl<'t> Cells<'t> {
                 Ok((values.into_column(name), evidence))
             }
             Self::Skipped => Ok((Column::all_missing(name, rows), Evidence::default())),
-            Self::Text(TextCells { codes, labels, missing }) => {
+            Self::Text(TextCells { codes, labels, missing, .. }) => {
                 let labels = labels.into_iter().map(|text| Label::Text(text.into())).collect();
                 let column = Column::coded(name, Coded::new(codes, labels, Origin::File));
                 Ok((column, Evidence { missing, ..Evidence::default() }))
             }
         }
+    }
+}
+
+impl<'t> TextCells<'t> {
+    /// The code of a `cell`'s label, which is added if it is new.
+    #[inline(never)]
+    #[expect(clippy::ptr_arg, reason = "a borrowed cell is kept without a copy")]
+    fn code(&mut self, cell: &Cow<'t, str>, key: Option<u128>, text: &str) -> u32 {
+        let Self { labels, short_labels, missing, .. } = self;
+        if matches!(cell.as_bytes(), b"NA") {
+            return labels.insert_full(missing.observe_na(cell, text).into()).0 as u32;
+        }
+        let code = labels.get_index_of(&**cell).unwrap_or_else(|| {
+            missing.observe(cell, text);
+            labels.insert_full(cell.clone()).0
+        });
+        if let Some(key) = key.filter(|_| code < MAX_SHORT_LABELS) {
+            short_labels.insert(key, code as u32);
+        }
+        code as u32
     }
 }
 
@@ -219,21 +253,14 @@ impl NumericCells {
         }
         let is_negative = cell.as_bytes()[0] == b'-';
         let bytes = &cell.as_bytes()[usize::from(is_negative)..];
-        let mut mantissa = 0_u64;
-        let mut integer_digits = bytes.len();
         let mark = if self.way == 0 { b'.' } else { b',' };
-        for (position, &byte) in bytes.iter().enumerate() {
-            match byte.wrapping_sub(b'0') {
-                digit @ 0..=9 => mantissa = mantissa.wrapping_mul(10).wrapping_add(digit.into()),
-                _ if byte == mark && integer_digits == bytes.len() => integer_digits = position,
-                _ => return None,
-            }
-        }
+        let Digits { mantissa, integer_digits } = Digits::parse(bytes, mark, text)?;
         let starts_with_zero = *bytes.first()? == b'0';
-        if integer_digits == 0 || (starts_with_zero && integer_digits > 1) {
+        // A zero must be the whole integer part. One comparison avoids an unpredictable branch.
+        if integer_digits.wrapping_sub(1) > usize::from(starts_with_zero).wrapping_sub(1) >> 1 {
             return None;
         }
-        let is_exact = bytes.len() <= POWERS_OF_TEN.len() && mantissa <= MAX_EXACT_INTEGER;
+        let is_exact = bytes.len() <= MAX_EXACT_LENGTH && mantissa <= MAX_EXACT_INTEGER;
         let number = if integer_digits == bytes.len() {
             let magnitude = is_exact.then_some(mantissa as i64)?;
             let integer = if is_negative { -magnitude } else { magnitude };
@@ -244,11 +271,16 @@ impl NumericCells {
                 Some(bytes.len() - integer_digits - 1).filter(|&decimals| decimals > 0)?;
             // Both operands are exact, so the division rounds once and gives the nearest float.
             let number = match is_exact {
-                true => (mantissa as i64 as f64 / POWERS_OF_TEN[decimals])
-                    .copysign(if is_negative { -1.0 } else { 1.0 }),
+                true => mantissa as i64 as f64 / SIGNED_POWERS[usize::from(is_negative)][decimals],
                 false => cell.parse().ok()?,
             };
+            // Most cells of most columns show nothing new.
+            if self.has_plain_decimals & (decimals != 3) & (mantissa != 0) & is_exact {
+                self.numbers.push(number);
+                return Some(());
+            }
             let may_be_thousands = decimals == 3 && integer_digits <= 3 && !starts_with_zero;
+            self.has_plain_decimals |= !may_be_thousands && number != 0.0;
             if may_be_thousands {
                 self.evidence.is_ambiguous = true;
                 self.evidence.thousands.add_marked(mantissa, usize::from(self.way == 0));

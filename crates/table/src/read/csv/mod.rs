@@ -11,6 +11,7 @@ mod header;
 mod parser;
 mod plans;
 mod prefilter;
+mod short_cell;
 mod summary;
 mod totals;
 

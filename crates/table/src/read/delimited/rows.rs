@@ -58,6 +58,11 @@ impl<'t> Rows<'t> {
             return Ok(false);
         }
         loop {
+            #[cfg(target_arch = "x86_64")]
+            while let Some(length) = plain_cell_length(&bytes[start..], self.delimiter) {
+                cells.push(self.text[start..start + length].into());
+                start += length + 1;
+            }
             while bytes.get(start) == Some(&b' ') && self.delimiter != b' ' {
                 start += 1;
             }
@@ -119,6 +124,29 @@ fn trimmed(cell: &str) -> &str {
         // Fixed-width exports pad with zero bytes, and DOS ends a file with Ctrl-Z.
         _ => cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\x1a')),
     }
+}
+
+/// The length of the cell that `bytes` start with, if it is short, is followed by another, and has
+/// nothing to unquote or trim.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+#[allow(unsafe_code)]
+fn plain_cell_length(bytes: &[u8], delimiter: u8) -> Option<usize> {
+    use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_cmplt_epi8, _mm_movemask_epi8};
+
+    use bytemuck::cast;
+    let chunk = cast(*bytes.first_chunk::<16>()?);
+    // SAFETY: every x86-64 processor has SSE2.
+    let [delimiters, spaces, specials] = unsafe {
+        let equal = |byte: u8| _mm_movemask_epi8(_mm_cmpeq_epi8(chunk, cast([byte; 16])));
+        // The comparison is signed, so this also finds every byte beyond ASCII.
+        let specials = _mm_movemask_epi8(_mm_cmplt_epi8(chunk, cast([b'"' + 1; 16])));
+        [equal(delimiter), equal(b' '), specials]
+    };
+    let cell = (delimiters - 1) & !delimiters;
+    let inner_spaces = spaces & (cell >> 1) & !1;
+    (delimiters != 0 && specials & cell & !inner_spaces == 0)
+        .then(|| delimiters.trailing_zeros() as usize)
 }
 
 /// The offset of the next delimiter or line end, or else of the end of `bytes`. Cells are too short

@@ -10,6 +10,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use tabmill_base::Shard;
+use tabmill_base::Simd;
 use tabmill_base::random::Stream;
 use tabmill_learn::Labels;
 use tabmill_table::Features;
@@ -70,6 +71,7 @@ impl Buckets {
 }
 
 /// A statistic, with the version of it that each bucket of training rows gets.
+#[derive(Clone)]
 pub struct OrderedStatistic {
     pub statistic: Statistic,
     /// The bin of each key, bucket after bucket. If empty, all buckets get the final bins.
@@ -142,7 +144,7 @@ impl<'a> KeyedRows<'a> {
             .map(|same| (same[0].0, same.iter().map(|run| run.1).sum()));
         let rule = ColumnBins::from_runs(&merged.collect::<Vec<_>>(), RANKS);
         let mut bins = vec![0; values.len()];
-        rule.bin_all(values, &mut bins);
+        rule.bin_all(values, &mut bins, Simd::PORTABLE);
         (rule, Statistic { levels: self.levels.clone(), output, bins })
     }
 
@@ -213,7 +215,7 @@ impl<'a> KeyedRows<'a> {
         for (span, bins) in
             self.buckets.spans.iter().zip(bucket_bins.chunks_mut(statistic.bins.len()))
         {
-            rule.bin_all(&steps(&self.of_all_shards(&sums)), bins);
+            rule.bin_all(&steps(&self.of_all_shards(&sums)), bins, Simd::PORTABLE);
             self.add(gradients, &self.buckets.order[span.clone()], &mut sums);
         }
         OrderedStatistic { statistic, bucket_bins }
