@@ -165,7 +165,7 @@ impl Shard {
     pub fn all_reduce_bytes(
         &self,
         local: &mut Vec<u8>,
-        merge: impl Fn(&mut Vec<u8>, &[u8], bool) -> Result<()>,
+        mut merge: impl FnMut(&mut Vec<u8>, &[u8], bool) -> Result<()>,
     ) {
         let Some(Shared { communicator, .. }) = self.0.as_deref() else { return };
         let rank = communicator.rank();

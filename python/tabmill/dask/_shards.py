@@ -90,6 +90,8 @@ def _train(
         )
     except DataError as error:
         raise DataError(_with_partition_row(str(error), pieces)) from error
+    finally:
+        communicator.close()
     per_round = (sent[-1] - sent[0]) / (len(sent) - 1) if len(sent) > 1 else None
     traffic = {"bytes_sent": communicator.bytes_sent, "bytes_per_round": per_round}
     get_worker().log_event("tabmill", {"partitions": list(pieces), **traffic})

@@ -6,9 +6,11 @@
 
 mod distributed;
 mod local;
+mod message;
 
-pub use distributed::{DistributedStore, MAX_SHARDED_ROWS};
+pub use distributed::DistributedStore;
 pub use local::{FoldObjective, LocalStore, TableView};
+pub use message::MAX_SHARDED_ROWS;
 use tabmill_base::Result;
 use tabmill_base::random::Stream;
 use tabmill_learn::MaxDerivatives;
