@@ -38,6 +38,7 @@ def test_a_large_table_that_keeps_improving_gets_leafwise_trees_and_no_refit():
     symmetric = tabmill.BoostRegressor(n_estimators=400, growth="symmetric").fit(X, y)
     assert default.score(X_new, y_new) > symmetric.score(X_new, y_new) + 0.05
     assert stages == {"training"}
+    assert default.model_.leaderboard[0]["params"]["leafwise_after"] == 300
     assert np.isfinite(default.model_.oof).sum() == ROWS // 10
 
 
@@ -80,3 +81,15 @@ def test_the_default_run_stops_adding_members_that_gain_nothing():
 
     assert trials(ROWS) <= 2
     assert trials(ROWS - 1) >= 5
+
+
+@pytest.mark.slow
+def test_trees_stay_symmetric_if_leafwise_ones_gain_no_more():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(ROWS, 12))
+    y = np.sin(3 * X).sum(axis=1) + 3 * random.normal(size=ROWS)
+    params = {"boost.n_estimators": 330, "boost.learning_rate": 0.1, "boost.n_iter_no_change": 330}
+    tried = tabmill.fit(X, y, models="boost", params=params)
+    symmetric = tabmill.fit(X, y, models="boost", params=params | {"boost.growth": "symmetric"})
+    assert tried.leaderboard[0]["params"]["leafwise_after"] is None
+    assert tried.history == symmetric.history

@@ -13,6 +13,7 @@ use tabmill_table::{Features, Schema};
 
 use crate::config::parameters::{BoostParameters, ForestParameters};
 use crate::config::{TreeLearner, default_learning_rate};
+use crate::train::MIN_COLUMNS_TO_SELECT;
 use crate::{gpu_check, predict};
 
 /// The default of `n_estimators` with early stopping.
@@ -144,13 +145,17 @@ impl SearchHints for Boost {
         );
         vec![
             Preset::only_fast(5, |shape| {
-                if shape.rows >= LARGE_TABLE_ROWS as f64 {
-                    return Settings::new();
-                }
-                settings! {
+                let mut settings = settings! {
                     "learning_rate": scaled_learning_rate(shape, 3.0).min(0.15),
                     "max_features": fast_max_features(shape), "n_iter_no_change": 30,
+                };
+                if shape.rows >= LARGE_TABLE_ROWS as f64 {
+                    settings.clear();
                 }
+                if shape.features >= MIN_COLUMNS_TO_SELECT as f64 {
+                    settings.extend(settings!("select_columns": true));
+                }
+                settings
             }),
             Preset::only_fast(6, |shape| {
                 settings! {

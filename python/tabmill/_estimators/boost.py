@@ -34,6 +34,7 @@ class _Boost(TreeEstimator):
         l2_regularization: float = 1.0,
         subsample: float = 1.0,
         max_features: float = 1.0,
+        select_columns: bool = False,
         interaction_cst: Sequence[Sequence[str | int]] | None = None,
         categorical: str = "auto",
         max_pairs: int = 8,
@@ -72,6 +73,7 @@ class _Boost(TreeEstimator):
         self.l2_regularization = l2_regularization
         self.subsample = subsample
         self.max_features = max_features
+        self.select_columns = select_columns
         self.interaction_cst = interaction_cst
         self.categorical = categorical
         self.max_pairs = max_pairs

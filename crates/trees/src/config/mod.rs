@@ -20,10 +20,13 @@ const MAX_DEFAULT_SYMMETRIC_DEPTH: usize = 8;
 /// symmetric tree uses only six, so it learns slowly.
 const MAX_DEFAULT_SYMMETRIC_FEATURES: usize = 1000;
 /// Symmetric trees learn the broad effects with little noise. A large table that is still
-/// improving after so many of them has local interactions, which leafwise trees find sooner.
-const DEFAULT_LEAFWISE_AFTER: usize = 300;
+/// improving after so many of them may have local interactions, which leafwise trees find sooner.
+pub const FIRST_LEAFWISE_TRIAL: usize = 300;
 const LATER_MAX_LEAF_NODES: usize = 127;
 const LATER_MIN_SAMPLES_LEAF: usize = 20;
+const PILOT_MAX_LEAF_NODES: usize = 12;
+const PILOT_MIN_SAMPLES_LEAF: usize = 5;
+const PILOT_LEARNING_RATE: f64 = 0.3;
 /// The expected fraction of distinct rows in a bootstrap sample.
 const BOOTSTRAP_FRACTION: f64 = 0.632;
 
@@ -63,6 +66,9 @@ pub struct TrainConfig {
     pub grower: GrowerConfig,
     /// The number of rounds, with those of the initial model, after which trees grow leafwise.
     pub leafwise_after: Option<usize>,
+    /// Whether each booster finds out by a trial when to grow leafwise, if at all.
+    pub tries_leafwise: bool,
+    pub select_columns: bool,
     pub n_estimators: usize,
     /// The number of rounds in the initial model. Schedules and random streams continue from there.
     pub initial_rounds: usize,
@@ -90,7 +96,7 @@ pub struct TrainConfig {
 impl TrainConfig {
     /// The settings of the rounds from `leafwise_after` on.
     pub fn later_grower(&self) -> Option<GrowerConfig> {
-        self.leafwise_after.map(|_| GrowerConfig {
+        (self.leafwise_after.is_some() || self.tries_leafwise).then_some(GrowerConfig {
             growth: Growth::Leafwise,
             max_leaf_nodes: LATER_MAX_LEAF_NODES,
             max_depth: MAX_LEAVES,
@@ -100,13 +106,29 @@ impl TrainConfig {
         })
     }
 
-    pub fn is_later_round(&self, round: usize) -> bool {
-        self.leafwise_after.is_some_and(|after| self.initial_rounds + round >= after)
+    /// The configuration of the booster that selects columns. Its small trees try many cheaply.
+    pub fn pilot(&self) -> Self {
+        Self {
+            grower: GrowerConfig {
+                growth: Growth::Leafwise,
+                max_leaf_nodes: PILOT_MAX_LEAF_NODES,
+                max_depth: MAX_LEAVES,
+                selection: SplitSelection::default(),
+                penalizes_levels: true,
+                ..self.grower
+            },
+            leafwise_after: None,
+            tries_leafwise: false,
+            learning_rate: Rates::Constant(PILOT_LEARNING_RATE),
+            learning_rate_decay: 1.0,
+            min_samples_leaf: self.min_samples_leaf.max(PILOT_MIN_SAMPLES_LEAF),
+            ..self.clone()
+        }
     }
 
-    pub fn min_samples_leaf_at(&self, round: usize) -> usize {
-        let floor = if self.is_later_round(round) { LATER_MIN_SAMPLES_LEAF } else { 1 };
-        self.min_samples_leaf.max(floor)
+    /// The minimum rows of a leaf, before or from `leafwise_after` on.
+    pub fn min_samples_leaf_in(&self, is_later_round: bool) -> usize {
+        self.min_samples_leaf.max(if is_later_round { LATER_MIN_SAMPLES_LEAF } else { 1 })
     }
 
     pub fn learning_rate_at(&self, round: usize) -> f64 {
@@ -240,10 +262,10 @@ impl BoostParameters {
             && self.growth.is_none()
             && self.max_depth.is_none()
             && self.max_leaf_nodes.is_none();
-        let switches_by_default = has_default_trees && stops_early && is_large_table(input);
-        let leafwise_after =
-            self.leafwise_after.or(switches_by_default.then_some(DEFAULT_LEAFWISE_AFTER));
-        let max_rate = if leafwise_after.is_some() { 0.1 } else { 0.2 };
+        let leafwise_after = self.leafwise_after;
+        let tries_leafwise =
+            leafwise_after.is_none() && has_default_trees && stops_early && is_large_table(input);
+        let max_rate = if leafwise_after.is_some() || tries_leafwise { 0.1 } else { 0.2 };
         let (rounds, rate) = match stops_early {
             true => (3000, default_learning_rate(rows as f64).min(max_rate)),
             false => (100, 0.1),
@@ -271,6 +293,8 @@ impl BoostParameters {
                 penalizes_levels: false,
             },
             leafwise_after,
+            tries_leafwise,
+            select_columns: self.select_columns,
             n_estimators: self.n_estimators.unwrap_or(rounds),
             learning_rate: self.learning_rate.clone().unwrap_or(Rates::Constant(rate)),
             learning_rate_decay: self.learning_rate_decay,
@@ -312,6 +336,8 @@ impl ForestParameters {
                 penalizes_levels: false,
             },
             leafwise_after: None,
+            tries_leafwise: false,
+            select_columns: false,
             n_estimators: self.n_estimators,
             learning_rate: Rates::Constant(1.0 / tree_count as f64),
             learning_rate_decay: 1.0,

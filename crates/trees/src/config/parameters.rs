@@ -67,8 +67,8 @@ tabmill_learn::parameters! {
         /// leafwise, and else it is 6.
         max_depth: Option<usize> = null, Integer(1, MAX_LEAVES);
         /// The number of rounds after which trees grow leafwise instead, with up to 127 leaves of
-        /// at least 20 rows. Unset, it is 300 with early stopping on 50,000 rows or more, unless
-        /// growth, max_leaf_nodes or max_depth is set.
+        /// at least 20 rows. Unset, held-out rows choose it with early stopping on 50,000 rows or
+        /// more, unless growth, max_leaf_nodes or max_depth is set.
         leafwise_after: Option<usize> = null, Integer(0, 1_000_000);
         /// The maximum number of bins for the values of a numeric column. Missing values have one
         /// more. Every further 254 bins cost as much as another column.
@@ -85,6 +85,8 @@ tabmill_learn::parameters! {
         /// The fraction of its allowed columns that each node may split on, or each level when
         /// symmetric.
         max_features: f64 = 1.0, Fraction;
+        /// Whether trees on 200 columns or more split only on those that a short pilot booster used.
+        select_columns: bool = false, Boolean;
         /// Groups of columns. Each path through a tree uses one group, so only columns of the same
         /// group interact. Columns in no group form one more. Unset, all may interact.
         interaction_cst: Option<Vec<Vec<serde_json::Value>>> = null, ColumnLists;

@@ -90,6 +90,8 @@ pub struct Grower<'a> {
     columns: Vec<HistogramColumn<'a>>,
     /// The square root of the gain that a random split of the current tree would have.
     noise_unit: f64,
+    /// See [`Self::take_max_chi_square`].
+    max_chi_square: f64,
     context: &'a Context<'a>,
     nodes: Vec<Node>,
     /// Histogram buffers that can be reused.
@@ -118,6 +120,7 @@ impl<'a> Grower<'a> {
             layout,
             columns,
             noise_unit: 0.0,
+            max_chi_square: 0.0,
             context,
             nodes: vec![],
             unused: vec![],
@@ -161,8 +164,16 @@ impl<'a> Grower<'a> {
             Growth::Symmetric => self.level_by_level(store, &mut partial, params)?,
             _ => self.best_first(store, &mut partial, params)?,
         }
+        let chi_squares = partial.tree.gains.iter().map(|gain| gain / params.level_penalty);
+        self.max_chi_square = chi_squares.fold(self.max_chi_square, f64::max);
         let rows = partial.leaves.iter().map(|&node| self.nodes[node].rows as f64).collect();
         Ok((Tree { rows, ..partial.tree }, partial.leaves))
+    }
+
+    /// The greatest gain since the last call, as a multiple of a random split's. It is known only
+    /// under [`GrowerConfig::penalizes_levels`].
+    pub fn take_max_chi_square(&mut self) -> f64 {
+        std::mem::take(&mut self.max_chi_square)
     }
 
     /// Grows a symmetric tree. A leaf that a level's rule cannot split waits for the next level.

@@ -26,6 +26,8 @@ pub struct Booster<'a, S> {
     pub grower: Grower<'a>,
     /// Replaces `grower` after `leafwise_after` rounds.
     pub later_grower: Option<Grower<'a>>,
+    /// Starts as that of `config`.
+    pub leafwise_after: Option<usize>,
     pub store: S,
     pub dropout: Dropout,
     /// The L2 regularization, in the store's unit of sample weight.
@@ -62,9 +64,6 @@ impl<S: RowStore> Booster<'_, S> {
     /// Grows one tree for each output. If `weight` is given, each tree times that weight is added
     /// to the scores. A forest gives none, so that all of its trees start from the same scores.
     pub fn grow(&mut self, round: usize, weight: Option<f64>) -> Result<Vec<Tree>> {
-        if let Some(later) = self.later_grower.take_if(|_| self.config.is_later_round(round)) {
-            self.grower = later;
-        }
         let mut trees = Vec::new();
         for (output, peaks) in self.store.begin_round()?.into_iter().enumerate() {
             check_convergence(self.loss.is_squared_error(output), peaks, round)?;
@@ -80,8 +79,10 @@ impl<S: RowStore> Booster<'_, S> {
     }
 
     fn grow_tree(&mut self, round: usize, output: usize, quantizer: Quantizer) -> Result<Tree> {
-        let Self { config, loss, ref mut grower, ref mut store, l2_regularization, seed, .. } =
-            *self;
+        let Self { config, loss, ref mut store, l2_regularization, seed, .. } = *self;
+        let is_later =
+            self.leafwise_after.is_some_and(|after| config.initial_rounds + round >= after);
+        let grower = self.later_grower.as_mut().filter(|_| is_later).unwrap_or(&mut self.grower);
         let overall_round = (config.initial_rounds + round) as u64;
         let stream =
             |purpose| Stream::new(seed, purpose).branch(overall_round).branch(output as u64);
@@ -94,7 +95,7 @@ impl<S: RowStore> Booster<'_, S> {
             sample,
         })?;
         let params = SplitParams {
-            min_samples_leaf: config.min_samples_leaf_at(round) as i64,
+            min_samples_leaf: config.min_samples_leaf_in(is_later) as i64,
             // Capped so that the product of two hessians stays finite.
             l2_regularization: quantizer.quantize_hessian(l2_regularization).min(1e100),
             level_penalty: 0.0,

@@ -15,6 +15,7 @@ use super::boosting::Booster;
 use super::budget::Budget;
 use super::columns::{ColumnPlan, FoldGradients, SplitColumns};
 use super::dropout::Dropout;
+use super::selection::{MIN_COLUMNS_TO_SELECT, select_features};
 use crate::config::TrainConfig;
 use crate::constraints::Constraints;
 use crate::grower::Grower;
@@ -24,6 +25,8 @@ use crate::store::{DistributedStore, FoldObjective, LocalStore, RowStore, TableV
 
 /// At least this many rows are sampled at a forest's full rate, however skewed the weights are.
 const MIN_HEAVY_ROWS: usize = 20;
+
+pub type FoldBooster<'a> = Booster<'a, DistributedStore<'a, LocalStore<'a>>>;
 
 /// The state that all boosters of one call to `fit` share.
 pub struct TrainJob<'a> {
@@ -176,15 +179,37 @@ impl<'a> TrainJob<'a> {
             if config.is_forest {
                 objective.min_weight = min_sampling_weight(&self.labels[0]);
             }
-            Ok(Fold {
+            let mut fold = Fold {
                 held_out,
                 binned,
                 objective,
                 dropout: Dropout::new(config.dropout, Stream::new(seed, Purpose::Dropout)),
                 seed,
-            })
+            };
+            if let Some(selected) = self.selected_features(config, &fold)? {
+                let columns = fold.binned.columns.with_features(&selected);
+                fold.binned = self.bin(config, columns, &mut room)?;
+            }
+            Ok(fold)
         };
         held_out.iter().zip(first as u64..).map(fold).collect()
+    }
+
+    /// Whether the trees of a `fold` may split on each feature, or `None` for all.
+    fn selected_features(
+        &self,
+        config: &TrainConfig,
+        fold: &Fold<'_>,
+    ) -> Result<Option<Vec<bool>>> {
+        let features = self.input.train.features;
+        let width = features.width();
+        if !config.select_columns || width < MIN_COLUMNS_TO_SELECT || features.binned().is_some() {
+            return Ok(None);
+        }
+        let config = config.pilot();
+        let pilot = self.booster(&config, fold, 1, self.context)?;
+        let is_out_of_time = || self.labels[0].shard.any(self.context.has_enough());
+        select_features(pilot, width, &fold.binned.columns.derived(), is_out_of_time)
     }
 
     fn objective(&self, held_out: &[usize]) -> FoldObjective<'_> {
@@ -283,7 +308,7 @@ impl<'a> TrainJob<'a> {
         fold: &'s Fold<'s>,
         concurrent: usize,
         context: &'s Context<'s>,
-    ) -> Result<Booster<'s, DistributedStore<'s, LocalStore<'s>>>> {
+    ) -> Result<FoldBooster<'s>> {
         let BinnedColumns { layout, constraints, tables, .. } = &*fold.binned;
         let validation_rows: Vec<Vec<usize>> =
             self.labels[1..tables.len()].iter().map(|valid| (0..valid.rows()).collect()).collect();
@@ -303,6 +328,7 @@ impl<'a> TrainJob<'a> {
             constraints,
             grower: grower(config.grower),
             later_grower: config.later_grower().map(grower),
+            leafwise_after: config.leafwise_after,
             store: DistributedStore::new(
                 LocalStore::new(&views, layout, self.device, &fold.objective, context)?,
                 &self.labels[0].shard,

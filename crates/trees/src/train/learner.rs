@@ -74,7 +74,7 @@ impl Learner for TreeLearner {
         let labels = input.train.labels;
         let held_out_fraction =
             labels.shard.count(held_out_rows[0].len()) as f64 / labels.total_rows() as f64;
-        let config = self.config(input, held_out_fraction > 0.0 || !input.valid.is_empty());
+        let mut config = self.config(input, held_out_fraction > 0.0 || !input.valid.is_empty());
         context.report(Progress::Stage("binning"));
         let (job, column_notes) =
             TrainJob::new(&config, input, held_out_rows.len(), device, context)?;
@@ -82,9 +82,10 @@ impl Learner for TreeLearner {
         let mut stages = StageRunner::new(&job, &config)?;
         stages.adopt_remote_folds(&config, held_out_rows)?;
 
-        let (StageResult { mut ensembles, history, hit_round_limit }, memory_notes) =
+        let (StageResult { mut ensembles, history, hit_round_limit, leafwise_after }, memory_notes) =
             stages.run("training", &config, held_out_rows)?;
         notes.extend(memory_notes);
+        (config.leafwise_after, config.tries_leafwise) = (leafwise_after, false);
         if hit_round_limit && config.is_open_ended {
             notes.push(round_limit_note(&config));
         }

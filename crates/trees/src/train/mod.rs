@@ -13,7 +13,11 @@ mod columns;
 mod dropout;
 mod early_stopping;
 mod job;
+mod leafwise;
 mod learner;
 mod scoring;
+mod selection;
 mod stage;
 mod validation;
+
+pub use selection::MIN_COLUMNS_TO_SELECT;

@@ -9,7 +9,8 @@ use tabmill_table::bins::PanelLayout;
 
 use super::checkpoint::TreeCheckpoint;
 use super::early_stopping::EarlyStopping;
-use super::job::{Fold, TrainJob};
+use super::job::{Fold, FoldBooster, TrainJob};
+use super::leafwise::switch_if_faster;
 use crate::config::TrainConfig;
 use crate::predict::TreeEnsemble;
 use crate::store::RowStore;
@@ -38,6 +39,8 @@ pub struct StageResult {
     pub history: Vec<(String, Vec<f64>)>,
     /// Whether `n_estimators` was reached while the held-out loss was still falling.
     pub hit_round_limit: bool,
+    /// The number of rounds after which the first fold grew leafwise.
+    pub leafwise_after: Option<usize>,
 }
 
 impl Stage<'_> {
@@ -114,8 +117,13 @@ impl Stage<'_> {
         let detached = job.context.detached();
         let is_parallel = self.should_run_in_parallel(folds.len(), MAX_PARALLEL_BINS);
         let context = if is_parallel { &detached } else { job.context };
-        let start =
-            |fold| Ok((job.booster(config, fold, folds.len(), context)?, self.scored_tables(fold)));
+        let start = |fold| {
+            Ok((
+                job.booster(config, fold, folds.len(), context)?,
+                self.scored_tables(fold),
+                Vec::new(),
+            ))
+        };
         let mut boosters: Vec<_> = folds.iter().map(start).collect::<Result<_>>()?;
         let names = boosters[0].1.iter().map(|(table, _)| {
             table.checked_sub(1).map_or("held_out".to_owned(), |index| format!("valid_{index}"))
@@ -128,19 +136,28 @@ impl Stage<'_> {
             let scores = map_tasks(
                 is_parallel.then_some(job.context),
                 tasks,
-                |((booster, scored), trees)| {
-                    booster.advance(trees)?;
-                    scored
-                        .iter()
-                        .map(|(table, labels)| {
+                |((booster, scored, losses), trees)| {
+                    let scores = |booster: &mut FoldBooster<'_>| {
+                        let score_table = |(table, labels): &(usize, Cow<'_, Labels>)| {
                             score(
                                 job.input,
                                 labels,
                                 &booster.store.held_out_scores(*table)?,
                                 context,
                             )
-                        })
-                        .collect::<Result<Vec<_>>>()
+                        };
+                        scored.iter().map(score_table).collect::<Result<Vec<_>>>()
+                    };
+                    let loss = |scores: &[Option<f64>]| {
+                        scores
+                            .last()
+                            .copied()
+                            .flatten()
+                            .map_or(f64::NAN, |last| metric.as_loss(last))
+                    };
+                    switch_if_faster(booster, losses, |booster| Ok(loss(&scores(booster)?)))?;
+                    booster.advance(trees)?;
+                    scores(booster).inspect(|scores| losses.push(loss(scores)))
                 },
             )?;
             for (set, (_, history)) in result.history.iter_mut().enumerate() {
@@ -172,6 +189,7 @@ impl Stage<'_> {
             }
         }
         result.hit_round_limit = stopping.hit_round_limit(config.n_estimators);
+        result.leafwise_after = boosters[0].0.leafwise_after;
         Ok(if config.n_iter_no_change.is_some() { stopping.rounds() } else { done })
     }
 

@@ -31,7 +31,7 @@ pub struct Block<'a> {
     /// See [`FoldObjective::min_weight`].
     min_weight: f64,
     /// All scores of the first output, then of the second, and so on. `derivatives` is alike.
-    scores: Vec<f64>,
+    pub scores: Vec<f64>,
     derivatives: Vec<[f32; 2]>,
     /// Each row's quantized gradient, hessian and count, packed into one word.
     words: Vec<i64>,

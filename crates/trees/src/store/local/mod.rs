@@ -148,6 +148,16 @@ impl<'a> LocalStore<'a> {
             .map(|&word| GradientSums::unpack(word))
     }
 
+    /// A copy of all rows' scores, for [`Self::set_scores`].
+    pub fn scores(&self) -> Vec<Vec<f64>> {
+        self.blocks.iter().map(|block| block.scores.clone()).collect()
+    }
+
+    /// Undoes the trees that were added since `scores` were copied.
+    pub fn set_scores(&mut self, scores: Vec<Vec<f64>>) {
+        self.blocks.iter_mut().zip(scores).for_each(|(block, scores)| block.scores = scores);
+    }
+
     /// Returns once all work so far is done.
     pub fn wait(&mut self) -> Result<()> {
         self.on_gpu(|gpu, _| gpu.wait()).map(drop)

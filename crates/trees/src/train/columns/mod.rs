@@ -66,6 +66,7 @@ struct Treatment {
 }
 
 /// The columns of one fold: the features, then the extra-bin columns, then the statistics.
+#[derive(Clone)]
 pub struct SplitColumns<'a> {
     plan: &'a ColumnPlan,
     /// The bin edges or level bins of each column.
@@ -291,6 +292,12 @@ fn levels_pooled_note(column: &ColumnSchema) -> Option<Note> {
 impl SplitColumns<'_> {
     pub fn feature_binning(&self) -> &Binning {
         &self.plan.binning
+    }
+
+    /// The same, but with no splits on the own bins of a feature that is not `selected`.
+    pub fn with_features(&self, selected: &[bool]) -> Self {
+        let is_direct = self.is_direct.iter().zip(selected).map(|(a, b)| a & b).collect();
+        Self { is_direct, ..self.clone() }
     }
 
     /// The columns after the features, in the form that a model stores.
