@@ -10,10 +10,12 @@ import accuracy
 import arena
 import automatic
 import cluster
+import compiled
 import dependence
 import disk
 import forecasting
 import gaussian
+import growth
 import large
 import reading
 import scaling
@@ -25,6 +27,7 @@ import tsetlin
 
 PARTS = {
     "speed": speed.run,
+    "compiled": compiled.run,
     "startup": startup.run,
     "accuracy": accuracy.run,
     "large": large.run,
@@ -38,6 +41,7 @@ PARTS = {
     "forecast": forecasting.run,
     "transparent": transparent.run,
     "text": text.run,
+    "growth": growth.run,
     "cluster": cluster.run,
 }
 
