@@ -12,6 +12,7 @@ use tabmill_learn::{
 };
 use tabmill_table::Schema;
 
+use crate::host::host;
 use crate::kind::{ESTIMATOR_NAME, Kind};
 use crate::{learner, model};
 
@@ -20,6 +21,12 @@ const DIGEST: &str = "digest";
 /// A booster with fewer rounds is of no use.
 const MIN_USEFUL_ROUNDS: f64 = 10.0;
 
+/// The rows that a teacher reads and labels, for each training row.
+const DISTILLED_PASSES: f64 = 5.0;
+/// On a larger table, a teacher would take hours on a processor.
+const MAX_DISTILLED_ROWS: f64 = 5000.0;
+const MAX_DISTILLED_FEATURES: f64 = 100.0;
+
 /// A family of another library.
 pub struct External {
     name: &'static str,
@@ -27,13 +34,22 @@ pub struct External {
 }
 
 /// The external families that users can name.
-pub static NAMED_FAMILIES: [External; 5] = [
+pub static NAMED_FAMILIES: [External; 6] = [
     External { name: "lightgbm", kind: Kind::Booster },
     External { name: "xgboost", kind: Kind::Booster },
     External { name: "catboost", kind: Kind::Booster },
     External { name: "ft_transformer", kind: Kind::Network },
     External { name: "tabicl", kind: Kind::InContext },
+    External { name: "distilled_tabicl", kind: Kind::Distilled },
 ];
+
+/// The pretrained families that the effort `best` tries unasked: those that are installed, and that
+/// keep training rows out of the model file.
+pub fn installed_pretrained() -> impl Iterator<Item = &'static dyn Family> {
+    let is_installed = |name| host(name).and_then(|host| host.is_installed(name)).unwrap_or(false);
+    let distilled = NAMED_FAMILIES.iter().filter(|family| family.kind == Kind::Distilled);
+    distilled.filter(move |family| is_installed(family.name)).map(|family| family as _)
+}
 
 /// Any scikit-learn estimator.
 pub static ESTIMATOR: External = External { name: ESTIMATOR_NAME, kind: Kind::Estimator };
@@ -58,7 +74,7 @@ impl Family for External {
             monotone: self.kind == Kind::Booster,
             features: match self.kind {
                 // These take each column as a token.
-                Kind::Network | Kind::InContext => FeatureInput::GeneratedDense,
+                Kind::Network | Kind::InContext | Kind::Distilled => FeatureInput::GeneratedDense,
                 Kind::Booster | Kind::Estimator => FeatureInput::Generated,
             },
             stopping: if self.kind.stops_early() { Stopping::Early } else { Stopping::Never },
@@ -102,18 +118,26 @@ impl Family for External {
 impl SearchHints for External {
     fn cost(&self, shape: &Shape, settings: &Settings) -> Cost {
         let Shape { rows, features, .. } = *shape;
+        let in_context = rows * (2e6 + 300.0 * rows + 1e5 * features);
         match self.kind {
             Kind::Booster | Kind::Estimator => {
                 let tree = shape.tree_nanoseconds(rows.min(64.0), settings);
                 Cost::new(shape, 4.0 * tree, shape.boosting_rounds)
             }
             Kind::Network => Cost::new(shape, rows * features * 20_000.0, 30.0),
-            Kind::InContext => Cost::new(shape, rows * (2e6 + 300.0 * rows + 1e5 * features), 8.0),
+            Kind::InContext => Cost::new(shape, in_context, 8.0),
+            Kind::Distilled => Cost::new(shape, DISTILLED_PASSES * in_context, 2.0),
         }
     }
 
     fn presets(&self) -> Vec<Preset> {
-        vec![Preset::defaults(u32::MAX, Effort::Fast)]
+        let preset = Preset::defaults(u32::MAX, Effort::Fast);
+        match self.kind {
+            Kind::Distilled => vec![preset.only_if(|shape| {
+                shape.rows <= MAX_DISTILLED_ROWS && shape.features <= MAX_DISTILLED_FEATURES
+            })],
+            _ => vec![preset],
+        }
     }
 
     /// Each library takes all of these on the CPU and on a GPU, which rules out CatBoost's `rsm`

@@ -58,6 +58,9 @@ pub type ProgressCallback<'a> = &'a dyn Fn(usize, usize) -> bool;
 
 /// The program that runs the external libraries.
 pub trait Host: Sync {
+    /// Whether a pretrained `family` has its library and its weights on this machine.
+    fn is_installed(&self, family: &str) -> Result<bool>;
+
     /// Chooses the device for a job. Fails if anything is already known to be wrong with the job.
     fn choose_device(&self, job: &Job) -> Result<ExternalPlacement>;
 

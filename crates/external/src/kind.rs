@@ -11,6 +11,8 @@ pub enum Kind {
     Network,
     /// A pretrained network that reads the training rows whenever it predicts.
     InContext,
+    /// Built-in learners that imitate such a network, and need no training rows.
+    Distilled,
     /// Anything with the methods of scikit-learn.
     Estimator,
 }

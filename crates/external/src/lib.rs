@@ -11,7 +11,7 @@ mod kind;
 mod learner;
 mod model;
 
-pub use family::{ESTIMATOR, NAMED_FAMILIES, estimator};
+pub use family::{ESTIMATOR, NAMED_FAMILIES, estimator, installed_pretrained};
 pub use host::{Batch, Host, LoadedModel, ProgressCallback, TrainedModel, register_host};
 pub use job::Job;
 pub use model::has_pickle;

@@ -69,6 +69,10 @@ fn to_arrays(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyTuple>> {
 }
 
 impl Host for PythonHost {
+    fn is_installed(&self, family: &str) -> Result<bool> {
+        with_host(|host| host.call_method1("is_installed", (family,))?.extract())
+    }
+
     fn choose_device(&self, job: &Job) -> Result<ExternalPlacement> {
         with_host(|host| from_json(&host.call_method1("choose_device", (json!(job).to_string(),))?))
     }

@@ -68,10 +68,9 @@ impl Model {
             .map_err(to_exception)
     }
 
-    /// Loads the bytes of a pickle. They are trusted, since a pickle can already run any code.
     #[staticmethod]
-    fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
-        tabmill::Model::from_bytes_with(bytes, ExternalModelPolicy::Trusted)
+    fn from_bytes(bytes: &[u8], trust: bool) -> PyResult<Self> {
+        tabmill::Model::from_bytes_with(bytes, ExternalModelPolicy::from_trust(trust))
             .map(Self)
             .map_err(to_exception)
     }

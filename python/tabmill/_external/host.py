@@ -22,7 +22,12 @@ from .rescaling import RescaledModel, fit_rescaled
 
 # A batch's cells in column-major order, its targets and its weights.
 _Arrays = tuple[Floats, Floats, Floats | None]
-_EXTRAS = {"estimator": "sklearn", "ft_transformer": "ft-transformer", "embedding": "embed"}
+_EXTRAS = {
+    "estimator": "sklearn",
+    "ft_transformer": "ft-transformer",
+    "embedding": "embed",
+    "distilled_tabicl": "tabicl",
+}
 
 
 class FitReport(NamedTuple):
@@ -62,6 +67,10 @@ def _reraised(name: str, error_type: type[TabmillError] = DataError) -> Iterator
     except Exception as error:
         cause = str(error).partition("Stack trace:")[0].strip()
         raise error_type(f"{name} raised {type(error).__name__}: {cause}") from error
+
+
+def is_installed(family: str) -> bool:
+    return bool(_import_adapter(family).is_installed())
 
 
 def choose_device(job_json: str) -> str:

@@ -48,7 +48,7 @@ def _source(job: ExternalJob) -> dict[str, str]:
     return {"checkpoint_version": job.settings.get("checkpoint_version", default)}
 
 
-def _weights(source: dict[str, str]) -> Path:
+def _weights(source: dict[str, str], may_download: bool = True) -> Path:
     ((key, name),) = source.items()
     if local := local_weights(name):
         return local
@@ -61,10 +61,13 @@ def _weights(source: dict[str, str]) -> Path:
         return Path(name)
     try:
         cached = try_to_load_from_cache(_REPOSITORY, name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(_REPOSITORY, name))
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(_REPOSITORY, name, local_files_only=not may_download))
     except Exception as error:
+        problem = f"cannot be downloaded ({type(error).__name__})" if may_download else "are absent"
         raise ParameterError(
-            f"the weights of tabicl cannot be downloaded ({type(error).__name__}). Where the hub "
+            f"the weights of tabicl {problem}. Where the hub "
             f"can be reached, run: hf download {_REPOSITORY} {name} --local-dir FOLDER. Then set "
             "TABMILL_WEIGHTS to that folder"
         ) from error
@@ -83,7 +86,7 @@ class _TabICL(TorchAdapter):
     package = "tabicl"
     cells_for_gpu = 1000
 
-    def check(self, job: ExternalJob) -> None:
+    def check(self, job: ExternalJob, may_download: bool = True) -> None:
         refuse_unknown(job, job.settings, _SAFE_PARAMETERS + _WEIGHT_PARAMETERS)
         for name in {"n_estimators", "batch_size"}.intersection(job.settings):
             require_count(job, name, job.settings[name])
@@ -91,7 +94,7 @@ class _TabICL(TorchAdapter):
             raise ParameterError("tabicl cannot take weights. Leave them out, or leave tabicl out")
         # Classes and values have different weights.
         if job.task:
-            _weights(_source(job))
+            _weights(_source(job), may_download)
 
     def fit(self, job: ExternalJob, device: str, train: Rows, valid: Rows | None) -> FitOutput:
         source = _source(job)

@@ -108,7 +108,7 @@ def fit(
     callbacks : functions that are given a `Round` after each, and may return True to stop
     models : families among "boost", "forest", "gp", "tsetlin", "mlp", "glm", "scorecard",
         "rulefit" and "additive", all that suit if absent; the external "lightgbm", "xgboost",
-        "catboost", "ft_transformer" and "tabicl"; and scikit-learn estimators
+        "catboost", "ft_transformer", "tabicl" and "distilled_tabicl"; and scikit-learn estimators
     effort : "fast", "balanced" or "best"; "balanced" if absent, but "fast" with one family
     time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
     max_models : the maximum number of ensemble members, each then refitted on all rows

@@ -65,4 +65,5 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Model:
 
 def _from_bytes(content: bytes) -> Model:
     """Pickles name this function, so it must stay here."""
-    return Model(_native.Model.from_bytes(content))
+    # A pickle can already run any code.
+    return Model(_native.Model.from_bytes(content, trust=True))

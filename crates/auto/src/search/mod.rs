@@ -10,6 +10,7 @@ mod checkpoint;
 mod config;
 mod cross_validation;
 mod deadline;
+mod estimate;
 mod finish;
 mod notes;
 mod quiet;

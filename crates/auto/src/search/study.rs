@@ -1,12 +1,12 @@
 //! Which trials a search of several runs. Only a time limit makes that depend on the machine.
 
 use tabmill_base::clock::Stopwatch;
-use tabmill_base::text::{count, duration};
+use tabmill_base::text::duration;
 use tabmill_base::{Error, ErrorKind, Note, Progress, Result};
 use tabmill_learn::parameters::Settings;
 use tabmill_learn::{Effort, Family, FitInput, Labels, Shape};
 
-use super::budget::{WorkBudget, work_per_second};
+use super::budget::WorkBudget;
 use super::config::{Candidate, SearchConfig};
 use super::deadline::STOP_TRAINING;
 use super::runner::TrialRunner;
@@ -20,8 +20,6 @@ use crate::time::Adaptation;
 
 /// About how many columns arithmetic and group means add.
 const EXPECTED_INTERACTIONS: usize = 35;
-/// For the forecast: tuning costs at most about this many times the presets.
-const MAX_TUNING_FACTOR: f64 = 8.0;
 /// The fraction of an effort's budget that a sub-model gets.
 const SUB_MODEL_BUDGET: f64 = 0.3;
 
@@ -65,7 +63,7 @@ pub struct Study<'a> {
     pub work_allowed: f64,
     pub work_done: f64,
     pub running_ensemble: RunningEnsemble,
-    training_seconds: f64,
+    pub training_seconds: f64,
     first_error: Option<Error>,
 }
 
@@ -77,8 +75,8 @@ impl<'a> Study<'a> {
             None => input.train.labels.select(&splits.scored_rows()),
         };
         // A problem with an external library must not wait for the trials before it.
-        for Candidate { family, settings, .. } in config.candidates {
-            if family.capabilities().is_external {
+        for Candidate { family, settings, is_named } in config.candidates {
+            if *is_named && family.capabilities().is_external {
                 let estimate =
                     family.learner(settings)?.estimate_resources(input, context.threads())?;
                 config.device_policy.place(family.name(), &estimate, context)?;
@@ -111,16 +109,18 @@ impl<'a> Study<'a> {
     pub fn run(&mut self) -> Result<()> {
         let schedule = schedule(self.config, self.runner.input.target.task, &self.shape);
         let budget = WorkBudget::for_effort(self.config.effort);
-        let costs: Vec<f64> = schedule.iter().map(|next| self.scheduled_work(next)).collect();
-        self.work_allowed =
-            if self.config.is_transparent { budget.per_trial } else { budget.total(costs[0]) };
+        self.work_allowed = if self.config.is_transparent {
+            budget.per_trial
+        } else {
+            budget.total(self.scheduled_work(&schedule[0]))
+        };
         let mut adaptations = Vec::new();
         if let Some(sub_model) = self.config.sub_model {
             self.work_allowed *= SUB_MODEL_BUDGET;
             adaptations = self.rank_adaptations(sub_model)?;
             self.adaptation = adaptations[0];
         }
-        self.report_forecast(&schedule, &costs);
+        self.report_plan(&schedule);
 
         for (position, next) in schedule.iter().enumerate() {
             if self.trials.is_empty() && !self.config.is_eligible(next.candidate.family) {
@@ -138,6 +138,7 @@ impl<'a> Study<'a> {
                 self.work_allowed = self.work_allowed.max(budget.total(self.work_done));
                 self.limit_work_on_simple_table();
                 self.screen_features()?;
+                self.report_revised_plan(&schedule[1..]);
             }
             // The ensemble can then hedge between the two best adaptations.
             if position == 0 && adaptations.len() > 1 {
@@ -156,7 +157,14 @@ impl<'a> Study<'a> {
     fn run_scheduled(&mut self, next: &ScheduledTrial<'_>) -> Result<()> {
         let mut trial = self.trial(next.candidate, &next.settings);
         let is_required = next.is_required || self.trials.is_empty();
-        if !((next.applies)(&self.shape) && self.reserve(self.scheduled_work(next), is_required)) {
+        let applies = next.is_required || (next.applies)(&self.shape);
+        let work = self.scheduled_work(next);
+        // An installed pretrained model takes nothing from the other learners' budget.
+        let is_pretrained = !next.candidate.is_named && trial.family.capabilities().is_external;
+        if applies && is_pretrained {
+            self.work_allowed = self.work_allowed.max(self.work_done) + work;
+        }
+        if !(applies && self.reserve(work, is_required || is_pretrained)) {
             return Ok(());
         }
         if !next.tries_interactions {
@@ -201,35 +209,10 @@ impl<'a> Study<'a> {
         trials
     }
 
-    fn includes_tuning(&self) -> bool {
+    pub fn includes_tuning(&self) -> bool {
         self.config.effort == Effort::Best
             && !self.config.is_transparent
             && self.config.sub_model.is_none()
-    }
-
-    fn report_forecast(&self, schedule: &[ScheduledTrial<'_>], costs: &[f64]) {
-        let mut work = 0.0;
-        let mut learners = 0;
-        for (next, cost) in schedule.iter().zip(costs) {
-            if (next.applies)(&self.shape) && (next.is_required || work + cost <= self.work_allowed)
-            {
-                work += cost;
-                learners += 1;
-            }
-        }
-        let mut tuning = "";
-        if self.includes_tuning() {
-            work = work.max(self.work_allowed.min(MAX_TUNING_FACTOR * work));
-            tuning = " and then tuning";
-        }
-        let context = self.runner.context;
-        let seconds = work / work_per_second(context.threads());
-        context.report(Progress::Planned(&format!(
-            "effort {}, about {}{tuning}, likely to take about {}",
-            self.config.effort.name(),
-            count(learners, "learner"),
-            duration(seconds.min(self.runner.deadline.seconds_until(1.0)))
-        )));
     }
 
     pub fn trials_of(&self, family: &dyn Family) -> impl Iterator<Item = &CompletedTrial> {
@@ -276,7 +259,7 @@ impl<'a> Study<'a> {
         trial.family.cost(&self.shape.with_more_columns(interactions), &trial.settings).work()
     }
 
-    fn scheduled_work(&self, next: &ScheduledTrial<'_>) -> f64 {
+    pub fn scheduled_work(&self, next: &ScheduledTrial<'_>) -> f64 {
         let trial = self.trial(next.candidate, &next.settings);
         if !next.tries_interactions {
             return self.work(&trial);

@@ -37,7 +37,7 @@ pub fn has_text_role(options: &FitOptions) -> bool {
 impl Candidates {
     pub fn new(options: &FitOptions, task: &TaskSpec) -> Result<Self> {
         let effort: Option<Effort> = options.effort.as_deref().map(str::parse).transpose()?;
-        let mut requested = requested(options)?;
+        let mut requested = requested(options, effort)?;
         let mut reference = None;
         if options.transparent {
             check_transparent(options, &requested)?;
@@ -158,13 +158,17 @@ impl Candidates {
     }
 }
 
-/// The families of the option `models`, or else all built-in ones, with their settings. Built-in
-/// families come first, in the order of the registry.
-fn requested(options: &FitOptions) -> Result<Vec<Candidate>> {
+/// The families of the option `models`, or else all built-in ones and under `best` the installed
+/// pretrained ones, with their settings. Built-in families come first, in the order of the registry.
+fn requested(options: &FitOptions, effort: Option<Effort>) -> Result<Vec<Candidate>> {
     let named: Vec<_> =
         options.models.iter().map(|item| families::parse(item)).collect::<Result<_>>()?;
     let mut candidates = Vec::<Candidate>::new();
-    for family in FAMILIES.iter().copied().chain(named.iter().map(|(family, _)| *family)) {
+    let mut further = Vec::from_iter(named.iter().map(|(family, _)| *family));
+    if named.is_empty() && effort == Some(Effort::Best) {
+        further.extend(tabmill_external::installed_pretrained());
+    }
+    for family in FAMILIES.iter().copied().chain(further) {
         let implied = named.iter().rfind(|(other, _)| other.name() == family.name());
         let is_new = candidates.iter().all(|known| known.family.name() != family.name());
         if is_new && (named.is_empty() || implied.is_some()) {

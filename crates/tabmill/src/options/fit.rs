@@ -214,8 +214,8 @@ pub struct FitOptions {
     #[flag(long = "models", value_name = "NAMES", heading = Search, position = 0,
         is_comma_separated = true,
         help = "The families to try: boost, forest, gp, tsetlin, mlp, glm, scorecard, rulefit or \
-                additive, and the external models lightgbm, xgboost, catboost, ft_transformer or \
-                tabicl [default: all built-in families that suit the job]")]
+                additive, and the external models lightgbm, xgboost, catboost, ft_transformer, \
+                tabicl or distilled_tabicl [default: all built-in families that suit the job]")]
     pub models: Vec<String>,
 
     /// How much work to do: `fast`, `balanced` or `best`. The default is `balanced`, or `fast` if
