@@ -227,7 +227,8 @@ def test_rows_with_no_target_have_empty_out_of_fold_predictions(auto, frame):
     stderr = auto(
         "fit", "t.csv", "--target=y", "--effort=fast", "--oof=oof.parquet", "--verbose"
     ).stderr
-    assert "\nplan: effort fast, about 2 learners, likely to take about " in stderr
+    assert "\nplan: effort fast, about 2 learners\n" in stderr
+    assert stderr.index("tried boost:") < stderr.index("plan: the search is likely to take about ")
     assert stderr.startswith("plan: no dependence on time or on a repeated entity")
     oof = pd.read_parquet(auto.folder / "oof.parquet")
     assert (oof.isna().all(axis=1) == (frame.index % 100 == 99)).all()

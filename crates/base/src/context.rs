@@ -15,7 +15,7 @@ const MIN_PARALLEL_NANOSECONDS: usize = 5000;
 #[non_exhaustive]
 pub enum Progress<'a> {
     /// How long a search is likely to take, or where a learner will run and why. Each is reported
-    /// once, beforehand.
+    /// once.
     Planned(&'a str),
     /// A trial of a search has finished, with this result. After the first, there is a model to
     /// keep.

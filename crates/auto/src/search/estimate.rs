@@ -3,12 +3,13 @@
 use tabmill_base::Progress;
 use tabmill_base::text::{count, duration};
 
-use super::budget::work_per_second;
 use super::schedule::ScheduledTrial;
 use super::study::Study;
 
 /// Tuning costs at most about this many times the presets.
 const MAX_TUNING_FACTOR: f64 = 8.0;
+/// For the same estimated work, later learners take about this fraction of the first one's time.
+const LATER_TIME_FACTOR: f64 = 0.7;
 
 impl Study<'_> {
     /// The number of the `remaining` trials that will probably run, and the work that is left.
@@ -28,32 +29,24 @@ impl Study<'_> {
         (learners, work - self.work_done)
     }
 
-    /// Reports the estimate from the table's shape alone.
+    /// Reports the learners that the table's shape allows.
     pub fn report_plan(&self, schedule: &[ScheduledTrial<'_>]) {
-        let (learners, work) = self.remaining_work(schedule);
-        let context = self.runner.context;
-        let seconds = work / work_per_second(context.threads());
-        context.report(Progress::Planned(&format!(
-            "effort {}, about {}{}, likely to take about {}",
+        self.runner.context.report(Progress::Planned(&format!(
+            "effort {}, about {}{}",
             self.config.effort.name(),
-            count(learners, "learner"),
+            count(self.remaining_work(schedule).0, "learner"),
             if self.includes_tuning() { " and then tuning" } else { "" },
-            duration(seconds.min(self.runner.deadline.seconds_until(1.0)))
         )));
     }
 
-    /// Reports the estimate once the first learner has shown how hard the table is, and how fast the
-    /// machine.
-    pub fn report_revised_plan(&self, remaining: &[ScheduledTrial<'_>]) {
-        let (learners, work) = self.remaining_work(remaining);
-        if learners == 0 || self.was_interrupted {
-            return;
-        }
-        let seconds = work * self.training_seconds / self.work_done.max(f64::MIN_POSITIVE);
-        self.runner.context.report(Progress::Planned(&format!(
-            "about {} more, likely to take about {} in all",
-            count(learners, "learner"),
-            duration(self.training_seconds + seconds.min(self.runner.deadline.seconds_until(1.0)))
-        )));
+    /// Reports the time, once the first learner has shown how hard the table is and how fast the
+    /// machine. From the shape alone, it could be wrong by a factor of ten.
+    pub fn report_time(&self, remaining: &[ScheduledTrial<'_>]) {
+        let (_, work) = self.remaining_work(remaining);
+        let seconds = LATER_TIME_FACTOR * work * self.training_seconds
+            / self.work_done.max(f64::MIN_POSITIVE);
+        let total = self.stopwatch.seconds() + seconds.min(self.runner.deadline.seconds_until(1.0));
+        let line = format!("the search is likely to take about {}", duration(total));
+        self.runner.context.report(Progress::Planned(&line));
     }
 }

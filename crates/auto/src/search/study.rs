@@ -64,11 +64,13 @@ pub struct Study<'a> {
     pub work_done: f64,
     pub running_ensemble: RunningEnsemble,
     pub training_seconds: f64,
+    pub stopwatch: Stopwatch,
     first_error: Option<Error>,
 }
 
 impl<'a> Study<'a> {
     pub fn new(mut runner: TrialRunner<'a>, splits: &'a Splits) -> Result<Self> {
+        let stopwatch = Stopwatch::start();
         let TrialRunner { config, input, context, .. } = runner;
         let labels = match input.valid.last() {
             Some(table) => table.labels.clone(),
@@ -101,6 +103,7 @@ impl<'a> Study<'a> {
             work_done: 0.0,
             running_ensemble: RunningEnsemble::default(),
             training_seconds: 0.0,
+            stopwatch,
             first_error: None,
         })
     }
@@ -138,13 +141,15 @@ impl<'a> Study<'a> {
                 self.work_allowed = self.work_allowed.max(budget.total(self.work_done));
                 self.limit_work_on_simple_table();
                 self.screen_features()?;
-                self.report_revised_plan(&schedule[1..]);
             }
             // The ensemble can then hedge between the two best adaptations.
             if position == 0 && adaptations.len() > 1 {
                 self.adaptation = adaptations[1];
                 self.run_scheduled(next)?;
                 self.adaptation = adaptations[0];
+            }
+            if position == 0 && !self.was_interrupted {
+                self.report_time(&schedule[1..]);
             }
         }
         if self.includes_tuning() {
