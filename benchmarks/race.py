@@ -22,6 +22,7 @@ import scaling
 import speed
 import startup
 import text
+import traffic
 import transparent
 import tsetlin
 
@@ -42,6 +43,7 @@ PARTS = {
     "transparent": transparent.run,
     "text": text.run,
     "growth": growth.run,
+    "traffic": traffic.run,
     "cluster": cluster.run,
 }
 

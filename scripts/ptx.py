@@ -37,7 +37,11 @@ def compiled(source: Path, architecture: str = ARCHITECTURE) -> str:
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None
     )
-    options = (ctypes.c_char_p * 2)(f"--gpu-architecture={architecture}".encode(), b"--std=c++17")
+    flags = [f"--gpu-architecture={architecture}", "--std=c++17", f"--include-path={source.parent}"]
+    if (source.parent / "math.cuh").exists():
+        # These kernels give the CPU's bits, which a fused multiply-add would change.
+        flags.append("--fmad=false")
+    options = (ctypes.c_char_p * len(flags))(*map(str.encode, flags))
     if nvrtc.nvrtcCompileProgram(program, len(options), options) or fetch("ProgramLog"):
         raise SystemExit(fetch("ProgramLog"))
     return f"// Generated from {source.name} by scripts/ptx.py. Do not edit.\n{fetch('PTX')}"

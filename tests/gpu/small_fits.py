@@ -15,8 +15,11 @@ def trees(device):
     dense = RANDOM.normal(size=(5001, 19))
     sparse = scipy.sparse.random_array((5001, 5), density=0.05, rng=RANDOM)
     X = scipy.sparse.hstack([dense, sparse], format="csr")
-    model = tabmill.BoostClassifier(n_estimators=2, early_stopping=False, device=device)
-    yield model.fit(X, dense[:, 0] > dense[:, 18]), X
+    y = dense[:, 0] > dense[:, 18]
+    # On CUDA, only conditional splits are searched on the host.
+    for options in ({"split": "conditional"}, {}, {"max_leaf_nodes": 9}):
+        model = tabmill.BoostClassifier(n_estimators=2, refit=False, device=device, **options)
+        yield model.fit(X, y), X
 
 
 def tsetlin(device):

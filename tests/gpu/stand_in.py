@@ -8,10 +8,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 KERNELS = sorted((ROOT / "crates").rglob("*.cu"))
+HEADERS = sorted((ROOT / "crates").rglob("*.cuh"))
 
 
 def compile_library(source, library):
-    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so"]
+    flags = ["-std=c++20", "-O2", "-ffp-contract=off", "-shared", "-fPIC", "-Wl,-soname,libcuda.so"]
     flags += [f"-I{kernel.parent}" for kernel in KERNELS]
     # Its fibres jump between stacks, which a fortified longjmp refuses.
     flags += ["-U_FORTIFY_SOURCE"]
@@ -24,7 +25,7 @@ def compile_library(source, library):
 def build():
     """Returns a folder in which the stand-in is libcuda.so, after compiling it if need be."""
     here = Path(__file__).parent
-    sources = [here / "stand_in_driver.cpp", *sorted(here.glob("stand_in_*.h")), *KERNELS]
+    sources = [here / "stand_in_driver.cpp", *sorted(here.glob("stand_in_*.h")), *KERNELS, *HEADERS]
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
     library = ROOT / "target" / "stand-in" / digest / "libcuda.so"
     library.parent.mkdir(parents=True, exist_ok=True)

@@ -314,7 +314,7 @@ static Call launch(int device, const std::string& function, Index grid, unsigned
     auto is_named = [&](const char* variable) { return getenv(variable) && function == getenv(variable); };
     if (strikes("LOST_AT") || is_named("STAND_IN_FATAL")) return [=] { is_lost[device] = true; };
     if (is_named("STAND_IN_SKIPPED")) return [] {};
-    return [=, call = kernels.at(function)(parameters)] { run_grid(call, grid, threads); };
+    return [=, call = kernels.at(function)(parameters)] { counters["ran " + function]++, run_grid(call, grid, threads); };
 }
 
 API cuLaunchKernel(const std::string* function, unsigned x, unsigned y, unsigned, unsigned threads,
@@ -323,7 +323,7 @@ API cuLaunchKernel(const std::string* function, unsigned x, unsigned y, unsigned
     if (x == 0 || y == 0 || y > 65535) return INVALID_VALUE;
     Call call = launch(device, *function, {x, y}, threads, parameters);
     if (stream->is_capture_spoiled) return CAPTURE_INVALIDATED;
-    return stream->pending.push_back(call), SUCCESS;
+    return counters["direct launches"]++, stream->pending.push_back(call), SUCCESS;
 }
 
 using Graph = std::vector<Call>;

@@ -5,6 +5,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -30,10 +31,13 @@ static struct Fibre {
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define __popc __builtin_popcount
-using std::min;
+#define __double_as_longlong std::bit_cast<long long, double>
+#define __longlong_as_double std::bit_cast<double, long long>
+#define __float_as_uint std::bit_cast<unsigned, float>
+using std::max, std::min;
 
 [[gnu::noipa]] static void __syncthreads() {
     if (!_setjmp(fibres[threadIdx.x].place)) _longjmp(scheduler, 1);
@@ -48,9 +52,15 @@ template <class T> static T atomicMax(T* place, T value) {
 }
 
 #include "gp.cu"
+#include "scores.cu"
+#include "search.cu"
 #include "trees.cu"
 #include "tsetlin.cu"
 using gp::apply_gains, gp::fill_covariances, gp::weigh_covariances;
+using scores::add_leaf_values, scores::assign_leaves, scores::compute_derivatives, scores::quantize_rows,
+    scores::score_held_out;
+using search::choose_splits, search::clear_batch, search::cumulate_batch, search::divide_batch,
+    search::search_levels, search::search_thresholds, search::sum_batch, search::sum_gains;
 using tsetlin::commit_feedback, tsetlin::evaluate_clauses;
 
 using Call = std::function<void()>;
@@ -67,7 +77,10 @@ template <class... Parameter> static auto binder(void (*kernel)(Parameter...)) {
 static const std::map<std::string, std::function<Call(void**)>> kernels = {
     ENTRY(fill_root), ENTRY(divide_nodes), ENTRY(sum_histograms), ENTRY(find_leaves),
     ENTRY(pack_bins), ENTRY(fill_covariances), ENTRY(weigh_covariances), ENTRY(apply_gains),
-    ENTRY(evaluate_clauses), ENTRY(commit_feedback),
+    ENTRY(evaluate_clauses), ENTRY(commit_feedback), ENTRY(compute_derivatives), ENTRY(quantize_rows),
+    ENTRY(assign_leaves), ENTRY(add_leaf_values), ENTRY(score_held_out), ENTRY(divide_batch),
+    ENTRY(sum_batch), ENTRY(cumulate_batch), ENTRY(clear_batch), ENTRY(sum_gains),
+    ENTRY(search_thresholds), ENTRY(search_levels), ENTRY(choose_splits),
 };
 
 static const Call* running;

@@ -159,7 +159,7 @@ def test_what_does_not_suit_bins_is_refused(device, bins, frame, model):
 
 @only_stand_in
 def test_bins_never_visit_the_host(device):
-    X = np.random.default_rng(0).integers(0, 3, (20_000, 100), dtype=np.uint8)
+    X = np.random.default_rng(0).integers(0, 3, (20_000, 200), dtype=np.uint8)
     binning = quick_fit(X[:99], X[:99, 0]).binning
     array = CudaArray(binning.transform(X))
     before = count("uploaded") + count("downloaded")

@@ -13,8 +13,8 @@ host, quick_gpu = hosts.host, hosts.quick_gpu
 
 
 def test_the_cpu_loads_no_gpu_library_and_a_request_only_the_one_it_needs(monkeypatch):
-    ready("vulkan")
     monkeypatch.delenv("VK_ICD_FILENAMES")
+    ready("vulkan")
     script = """
         for device in (None, "cpu", "auto", "cuda", "vulkan"):
             fit(1, X=X[:99], y=y[:99], device=device).to(device or "cpu").predict(X[:9])
@@ -26,8 +26,8 @@ def test_the_cpu_loads_no_gpu_library_and_a_request_only_the_one_it_needs(monkey
 
 
 def test_a_software_adapter_is_no_gpu_and_is_found_in_silence(cli, monkeypatch):
-    ready("vulkan")
     monkeypatch.delenv("VK_ICD_FILENAMES")
+    ready("vulkan")
     monkeypatch.delenv("TABMILL_SOFTWARE_GPU")
     done = cli("devices", "--json")
     [software] = [device for device in json.loads(done.stdout) if device["kind"] == "software"]
@@ -84,13 +84,13 @@ def test_each_request_is_answered_or_refused(cli):
 
 @pytest.mark.slow
 def test_a_job_that_would_not_fit_is_refused_before_training(host, quick_gpu):
-    host(memory=4_000_000)
+    host(memory=12_000_000)
     script = """
-        wide = np.random.default_rng(0).random((40_000, 100))
+        wide = np.random.default_rng(0).integers(0, 9, (40_000, 300), dtype=np.uint8)
         try:
             fit(X=wide, device="cuda")
         except tabmill.DeviceError as error:
-            print("4 MB is free" in str(error))
+            print("12 MB is free" in str(error))
         print("is free" in fit(1, X=wide, device="auto").plan[0]["reason"])
     """
     assert run(script) == ["True", "True"]
@@ -176,6 +176,8 @@ def test_auto_counts_each_measured_step_of_the_start(cli, quick_gpu):
         assert cli.json(*FIT, "--device", "auto")["plan"][0]["device"] == "cpu"
 
 
+HOST_SEARCH_KERNELS = ["fill_root", "divide_nodes", "sum_histograms", "find_leaves"]
+RESIDENT_KERNELS = ["quantize_rows", "divide_batch", "sum_batch", "choose_splits", "assign_leaves"]
 FAILING = """
     params = {"boost.n_estimators": 3, "boost.max_leaf_nodes": 4, "boost.subsample": 0.7}
     job = {"params": params, "models": "boost"}
@@ -277,9 +279,12 @@ def test_a_gpu_that_was_full_at_first_is_tried_again(host):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kernel", ["fill_root", "divide_nodes", "sum_histograms", "find_leaves"])
+@pytest.mark.parametrize("kernel", HOST_SEARCH_KERNELS + RESIDENT_KERNELS)
 def test_a_command_that_is_dropped_without_a_word_is_noticed(quick_gpu, kernel):
     script = f"""
+    if {kernel in HOST_SEARCH_KERNELS}:
+        params["boost.split"] = "conditional"
+        expected = tabmill.fit(X, y, **job)
     os.environ["STAND_IN_SKIPPED"] = "{kernel}"
     model = tabmill.fit(X, y, **job, device="auto")
     print(model.fingerprint == expected.fingerprint, *(note["code"] for note in model.notes))
@@ -295,6 +300,10 @@ def test_the_plans_memory_is_enough(host):
             os.environ["STAND_IN_MEMORY"] = "999999999"
             work = lambda: fit(1, X=table, y=y[: table.shape[0]], device="cuda")
             os.environ["STAND_IN_MEMORY"] = str(work().plan[0]["memory"])
+            plan = work().plan[0]
+            os.environ["STAND_IN_MEMORY"] = str(plan["memory"] - 1)
+            print("stay on the GPU" in plan["reason"], "lack of" in work().plan[0]["reason"])
+            os.environ["STAND_IN_MEMORY"] = str(work().plan[0]["memory"])
             print(work().task)
     """
-    assert run(script) == ["binary"] * 2
+    assert run(script) == ["True", "True", "binary"] * 2

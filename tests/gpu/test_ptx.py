@@ -1,6 +1,7 @@
 """The PTX that ships, against NVIDIA's compilers."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import files
@@ -24,9 +25,8 @@ def test_the_ptx_is_what_nvrtc_makes_of_its_source():
         for source in ptx["sources"]():
             print(source.name, source.with_suffix(".ptx").read_text() == ptx["compiled"](source))
     """
-    assert run(script) == ["gp.cu", "True", "trees.cu", "True", "tsetlin.cu", "True"], (
-        "run scripts/ptx.py"
-    )
+    expected = [word for source in KERNELS for word in (source.name, "True")]
+    assert run(script) == expected, "run scripts/ptx.py"
 
 
 @pytest.mark.slow
@@ -39,3 +39,4 @@ def test_ptxas_compiles_every_kernel_without_a_warning(source, architecture, tmp
     done = subprocess.run([ptxas, *options, ptx], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Compiling entry function") == ptx.read_text().count(".entry ") > 0
+    assert set(re.findall(r"(\d+) bytes spill", done.stderr)) == {"0"}

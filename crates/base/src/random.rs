@@ -54,6 +54,11 @@ impl Stream {
         Self(seed).branch(purpose as u64)
     }
 
+    /// The state, from which a GPU kernel draws the same numbers.
+    pub fn state(self) -> u64 {
+        self.0
+    }
+
     /// An independent stream, for example that of one round.
     pub fn branch(self, index: u64) -> Self {
         Self(Self(self.bits(index)).bits(0))

@@ -47,6 +47,11 @@ impl OrderFreeSum {
         sum.value()
     }
 
+    /// The sum whose `limbs` a GPU kernel has added up.
+    pub fn from_limbs(limbs: Vec<i128>) -> Self {
+        (limbs, 0.0).into()
+    }
+
     /// Adds one term.
     #[inline]
     pub fn add(&mut self, term: f64) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tabmill_device::{Gpu, Library, ResourceEstimate, Workload};
+use tabmill_device::{DeviceHandle, Gpu, Library, ResourceEstimate, Workload};
 use tabmill_learn::FitInput;
 
 use crate::gpu::costs::{FILL, PRODUCT, work_units};
@@ -44,7 +44,7 @@ pub fn estimate_fit(learner: &GpLearner, plan: Plan, input: FitInput<'_>) -> Res
         _ => Vec::new(),
     };
     let gpu_bytes = WORKING_BYTES + if kind == SolverKind::Cholesky { 8 * rows * rows } else { 0 };
-    let explain = move |gpu: Option<&Arc<Gpu>>| match gpu {
+    let explain = move |device: &DeviceHandle| match device.gpu() {
         Some(gpu) => format!("{reason}; {}", describe_gpu_use(gpu, kind, is_float32)),
         None => reason.clone(),
     };

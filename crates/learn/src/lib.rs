@@ -41,7 +41,9 @@ pub use labels::{
     Baseline, LabelledRows, Labels, SpecialColumns, UnseenClasses, read_weights, rounded_weight,
 };
 pub use learner::{FitResult, Learner};
-pub use loss::{CustomLoss, JointLoss, Loss, MaxDerivatives, balancing_shift, weighted_quantile};
+pub use loss::{
+    CustomLoss, JointLoss, KernelLoss, Loss, MaxDerivatives, balancing_shift, weighted_quantile,
+};
 pub use metric::{Decile, RankedRows, Totals};
 pub use monotone::Direction;
 pub use objective::{LossOptions, Metric, Objective, RankingMetric, Task, TweedieLoss};

@@ -112,6 +112,11 @@ impl Constraints {
             .map_or(column, |extra| extra.feature)
     }
 
+    /// The monotonic constraint of each column. Empty if there is none.
+    pub fn directions(&self) -> &[Option<Direction>] {
+        &self.directions
+    }
+
     pub fn is_monotonic(&self) -> bool {
         !self.directions.is_empty()
     }

@@ -9,17 +9,23 @@ use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
 use tabmill_device::{
     Cost, DeviceHandle, Gpu, KernelSet, LinearCost, Measurement, Producer, Timing,
 };
-use tabmill_learn::{Labels, Loss, Target, Task};
+use tabmill_learn::{Labels, Loss, Metric, Target, Task};
 use tabmill_table::bins::{BinMatrix, Binning, Layout, MAX_BINS, MemoryBudget};
-use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix};
+use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix, Value};
 
+use crate::config::parameters::Growth;
+use crate::config::{GrowerConfig, SplitSelection};
+use crate::constraints::Constraints;
 use crate::gpu::costs::{HISTOGRAM, LEAVES, PARTITION, PREDICT, ROOT, TRANSFER};
-use crate::gpu::{BinArray, CudaBins, GpuTable};
+use crate::gpu::{BinArray, CudaBins, GpuTable, TreeSize};
+use crate::grower::Grower;
 use crate::histogram::Histogram;
 use crate::histogram::quantize::{MAX_PACKED_ROWS, Quantizer};
 use crate::predict::TreeEnsemble;
+use crate::split::SplitParams;
 use crate::store::{
-    FoldObjective, HistogramRequest, LocalStore, NodeId, NodeSplit, RowStore, TableView, TreeStart,
+    FoldObjective, HistogramRequest, LocalStore, NodeId, NodeSplit, ResidentJob, ResidentStore,
+    RowStore, TableView, TreeStart,
 };
 use crate::tree::rule::SplitRule;
 use crate::tree::{Split, Tree};
@@ -27,6 +33,8 @@ use crate::tree::{Split, Tree};
 pub static KERNELS: KernelSet = KernelSet { name: "trees", self_test, measure };
 
 const HELD_OUT: [usize; 2] = [1, 2];
+const CATEGORICAL: usize = 1;
+const LEVELS: [&str; 4] = ["north", "east", "south", "west"];
 const MIDDLE_SPLIT: SplitRule = SplitRule::Above { bin: 100, missing_right: false };
 
 /// One table with two row stores and their devices: first the CPU's, and then the GPU's.
@@ -35,9 +43,13 @@ struct StorePair<'a> {
     binning: &'a Binning,
     sides: [(LocalStore<'a>, &'a DeviceHandle); 2],
     start: TreeStart,
+    view: TableView<'a, 'a>,
+    layout: &'a Layout,
+    objective: &'a FoldObjective<'a>,
 }
 
-/// Builds a table of `dense` columns and a last, sparse one with a value in every seventh row.
+/// Builds a table of `dense` columns, one of them categorical, and a last, sparse one with a value
+/// in every seventh row.
 fn with_store_pair<T>(
     gpu: &Arc<Gpu>,
     rows: usize,
@@ -49,8 +61,11 @@ fn with_store_pair<T>(
     let values = |column: usize| {
         (0..rows as u64).map(move |row| stream.branch(column as u64).bits(row) as u8)
     };
-    let column =
-        |column: usize| Column::numbers(column.to_string(), values(column).collect::<Vec<_>>());
+    let level = |value: u8| Value::Text(LEVELS[usize::from(value) % LEVELS.len()]);
+    let column = |column: usize| match column {
+        CATEGORICAL => Column::values(column.to_string(), values(column).map(level)),
+        _ => Column::numbers(column.to_string(), values(column).collect::<Vec<_>>()),
+    };
     let stored: Vec<u32> = (0..rows as u32).step_by(7).collect();
     let entries: Vec<u8> = values(dense).take(stored.len()).collect();
     let sparse =
@@ -72,7 +87,9 @@ fn with_store_pair<T>(
     )?;
     let table = GpuTable::upload(&mut gpu.queue()?, &host, context)?;
 
-    let targets = values(dense + 1).map(f64::from).collect();
+    let targets = values(dense + 1).zip(values(CATEGORICAL));
+    let targets =
+        targets.map(|(noise, level)| f64::from(noise) + 40.0 * f64::from(level % 2)).collect();
     let labels = Labels { targets, ..Labels::default() };
     let loss = Loss::new(&Target::new(vec![String::new()], Task::Regression), &labels);
     let objective = FoldObjective {
@@ -96,7 +113,15 @@ fn with_store_pair<T>(
         noise: stream,
         sample: None,
     };
-    work(StorePair { features: &features, binning: &binning, sides, start })
+    work(StorePair {
+        features: &features,
+        binning: &binning,
+        sides,
+        start,
+        view,
+        layout: &layout,
+        objective: &objective,
+    })
 }
 
 fn histogram(store: &mut LocalStore<'_>, node: NodeId, rows: u64) -> Result<Histogram> {
@@ -118,6 +143,41 @@ impl StorePair<'_> {
     ) -> Result<()> {
         let [(cpu, _), (gpu, _)] = &mut self.sides;
         require(step(cpu)? == step(gpu)?, what)
+    }
+
+    /// Boosts a leafwise and a symmetric tree on the CPU, and in a store that stays on the GPU.
+    fn test_resident(&mut self, gpu: &Arc<Gpu>) -> Result<()> {
+        let Self { layout, objective, start, .. } = *self;
+        let context = &Context::new(Some(1), &Silent)?;
+        let loss = objective.loss.for_kernel().expect("the squared error has a kernel");
+        let size = TreeSize { leaves: 4, histograms: 8 };
+        let job =
+            ResidentJob { layout, objective, loss, metric: Metric::Rmse, directions: &[], size };
+        let mut resident = ResidentStore::new(gpu, &[self.view], job, context)?;
+        let constraints = Constraints::default();
+        let params = SplitParams { min_samples_leaf: 1, ..SplitParams::default() };
+        for (growth, split_noise) in [(Growth::Leafwise, 0.0), (Growth::Symmetric, 1.0)] {
+            let config = GrowerConfig {
+                growth,
+                max_leaf_nodes: size.leaves,
+                max_depth: 2,
+                max_features: 1.0,
+                selection: SplitSelection { split_noise, ..SplitSelection::default() },
+                is_fully_grown: false,
+                penalizes_levels: false,
+            };
+            let round = |store: &mut dyn RowStore| -> Result<_> {
+                let peaks = store.begin_round()?;
+                let rows = store.begin_tree(start)?;
+                let mut grower = Grower::new(config, &constraints, layout, usize::MAX, context);
+                let (tree, leaves) = grower.grow(store, rows, params, start.noise)?;
+                let sums = store.leaf_sums(&leaves)?;
+                store.end_tree(&[-3.0, 2.0, 5.0, 7.0][..leaves.len()])?;
+                Ok((peaks, tree, sums, store.held_out_scores(0)?))
+            };
+            require(round(&mut self.sides[0].0)? == round(&mut resident)?, "trees")?;
+        }
+        Ok(())
     }
 }
 
@@ -142,7 +202,8 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
                 histogram(&mut stores.sides[0].0, node, ROWS as u64)?[1].cells(0..1).rows_at(0);
             stores.agree("partitions", |store| histogram(store, node, rows as u64))?;
         }
-        stores.agree("leaves", |store| store.leaf_sums(&[3, 2, 4]))
+        stores.agree("leaves", |store| store.leaf_sums(&[3, 2, 4]))?;
+        if gpu.is_cuda() { stores.test_resident(gpu) } else { Ok(()) }
     })?;
     if gpu.is_cuda() { test_packing(gpu) } else { Ok(()) }
 }

@@ -12,6 +12,7 @@ use crate::{Gpu, KernelSet};
 pub struct DeviceHandle {
     gpu: Option<Arc<Gpu>>,
     allows_fallback: bool,
+    pub(crate) is_resident: bool,
     pub(crate) request: Option<String>,
     fallback_cause: OnceLock<String>,
     /// The job's kernels that the GPU cannot run.
@@ -37,6 +38,11 @@ impl DeviceHandle {
     /// Returns the GPU, unless the job has fallen back to the CPU.
     pub fn gpu(&self) -> Option<&Arc<Gpu>> {
         self.gpu.as_ref().filter(|_| self.fallback_cause.get().is_none())
+    }
+
+    /// Whether the job's whole state is to stay on the GPU, which is then a CUDA device.
+    pub fn is_resident(&self) -> bool {
+        self.is_resident && self.gpu().is_some()
     }
 
     /// Whether the part of the job that needs these `kernels` must be done on the CPU.

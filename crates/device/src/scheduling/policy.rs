@@ -82,8 +82,12 @@ impl Policy {
             _ => self.choose_device(estimate, context.threads())?,
         };
         device.request = Some(self.request());
-        if let Some(explain) = &estimate.explain {
-            reason = format!("{reason}; {}", explain(device.gpu()));
+        let resident_bytes = device.gpu().and_then(|gpu| estimate.resident_bytes_on(gpu));
+        device.is_resident = resident_bytes.is_some();
+        let gpu_bytes = resident_bytes.unwrap_or(estimate.gpu_bytes);
+        let method = estimate.explain.as_ref().map(|explain| explain(&device));
+        if let Some(method) = method.filter(|method| !method.is_empty()) {
+            reason = format!("{reason}; {method}");
         }
         let device_name =
             external.map(|external| external.device).or_else(|| Some(device.gpu()?.name()));
@@ -92,7 +96,7 @@ impl Policy {
             device: device_name.unwrap_or(Request::Cpu.to_string()),
             hardware: device.gpu().map(|gpu| gpu.physical.properties.model.clone()),
             reason,
-            memory: device.gpu().map_or(estimate.cpu_bytes, |_| estimate.gpu_bytes) as u64,
+            memory: device.gpu().map_or(estimate.cpu_bytes, |_| gpu_bytes) as u64,
             threads: context.threads(),
             simd: context.simd.name().to_owned(),
         };

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::handle::DeviceHandle;
+
 use tabmill_base::Result;
 use tabmill_base::memory::format_size;
 
@@ -14,6 +16,8 @@ pub struct ResourceEstimate {
     pub cpu_bytes: usize,
     /// The bytes that it would take on a GPU.
     pub gpu_bytes: usize,
+    /// The bytes that it would take if its whole state stayed on a CUDA device, if that can be.
+    pub resident_bytes: Option<usize>,
     /// The parts of it that a GPU would do.
     pub workloads: Vec<Workload>,
     /// The GPU that holds its data, if that is not on the host.
@@ -27,6 +31,11 @@ pub struct ResourceEstimate {
 }
 
 impl ResourceEstimate {
+    /// The bytes of the job's whole state, if it can stay on `gpu` and there is room for it.
+    pub(crate) fn resident_bytes_on(&self, gpu: &Gpu) -> Option<usize> {
+        self.resident_bytes.filter(|&bytes| gpu.free_bytes().is_some_and(|free| bytes <= free))
+    }
+
     /// Returns the problem if the job is known not to fit the GPU's free memory.
     pub(crate) fn memory_shortage(&self, gpu: &Gpu) -> Option<String> {
         let free = format_size(gpu.free_bytes().filter(|&free| free < self.gpu_bytes)?);
@@ -38,5 +47,5 @@ impl ResourceEstimate {
 /// Chooses an external model's device, given the device that the user asked for.
 pub type ChooseDevice = Box<dyn Fn(&str) -> Result<ExternalPlacement>>;
 
-/// Describes how a job is done, given the GPU that it got, if any.
-pub type Explain = Box<dyn Fn(Option<&Arc<Gpu>>) -> String>;
+/// Describes how a job is done, given the device that it got.
+pub type Explain = Box<dyn Fn(&DeviceHandle) -> String>;

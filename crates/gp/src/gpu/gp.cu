@@ -3,7 +3,7 @@
 
 typedef unsigned int u32;
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(256)
+#define KERNEL extern "C" __global__ void __launch_bounds__(256, 2)
 #define HELPER static __device__ __forceinline__
 
 namespace gp {

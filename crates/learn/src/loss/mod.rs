@@ -20,7 +20,7 @@ use tabmill_base::{OrderFreeSum, Simd};
 
 use self::pointwise::{MAX_LOG_ODDS_STEP, MAX_LOG_STEP, PointwiseLoss, log_probability};
 use crate::survival::aft;
-use crate::{Labels, Objective, Target, Task};
+use crate::{Labels, Metric, Objective, Target, Task};
 
 /// An objective that is ready for training, scaled to the range of the targets.
 #[derive(Clone, Debug)]
@@ -42,6 +42,39 @@ enum LossKind {
     Custom {
         is_softmax: bool,
     },
+}
+
+/// A loss of one target column that a GPU kernel computes.
+#[derive(Clone, Copy, Debug)]
+pub enum KernelLoss {
+    /// The squared error.
+    Squared {
+        /// The unit of the residuals.
+        unit: f64,
+    },
+    /// The log loss of two classes.
+    Logistic,
+    /// The log loss of more.
+    Softmax,
+    /// The Poisson, gamma or Tweedie loss.
+    Tweedie {
+        /// The variance power.
+        power: f64,
+        /// The logarithm of the mean target.
+        shift: f64,
+    },
+}
+
+impl KernelLoss {
+    /// Whether `metric` is the loss's own, which the kernel computes too.
+    pub fn has_metric(self, metric: Metric) -> bool {
+        match (self, metric) {
+            (Self::Squared { .. }, Metric::Rmse) => true,
+            (Self::Logistic | Self::Softmax, Metric::LogLoss) => true,
+            (Self::Tweedie { power, .. }, Metric::Deviance(link)) => power == link.power,
+            _ => false,
+        }
+    }
 }
 
 /// The largest absolute gradient and hessian of some rows.
@@ -109,6 +142,21 @@ impl Loss {
         let pointwise =
             (0..target.outputs()).map(|output| PointwiseLoss::new(target, labels, output));
         Self { pointwise: pointwise.collect(), kind }
+    }
+
+    /// The loss as a GPU kernel knows it, if one does.
+    pub fn for_kernel(&self) -> Option<KernelLoss> {
+        match (self.kind, &self.pointwise[..]) {
+            (LossKind::Softmax, _) => Some(KernelLoss::Softmax),
+            (LossKind::Pointwise, &[PointwiseLoss::Squared { unit }]) => {
+                Some(KernelLoss::Squared { unit })
+            }
+            (LossKind::Pointwise, [PointwiseLoss::Logistic]) => Some(KernelLoss::Logistic),
+            (LossKind::Pointwise, &[PointwiseLoss::Tweedie { link, shift }]) => {
+                Some(KernelLoss::Tweedie { power: link.power, shift })
+            }
+            _ => None,
+        }
     }
 
     /// The number of raw scores for each row.

@@ -69,6 +69,8 @@ pub struct TrainConfig {
     /// Whether each booster finds out by a trial when to grow leafwise, if at all.
     pub tries_leafwise: bool,
     pub select_columns: bool,
+    /// Whether this is the booster that selects them.
+    pub is_pilot: bool,
     pub n_estimators: usize,
     /// The number of rounds in the initial model. Schedules and random streams continue from there.
     pub initial_rounds: usize,
@@ -119,6 +121,7 @@ impl TrainConfig {
             },
             leafwise_after: None,
             tries_leafwise: false,
+            is_pilot: true,
             learning_rate: Rates::Constant(PILOT_LEARNING_RATE),
             learning_rate_decay: 1.0,
             min_samples_leaf: self.min_samples_leaf.max(PILOT_MIN_SAMPLES_LEAF),
@@ -295,6 +298,7 @@ impl BoostParameters {
             leafwise_after,
             tries_leafwise,
             select_columns: self.select_columns,
+            is_pilot: false,
             n_estimators: self.n_estimators.unwrap_or(rounds),
             learning_rate: self.learning_rate.clone().unwrap_or(Rates::Constant(rate)),
             learning_rate_decay: self.learning_rate_decay,
@@ -338,6 +342,7 @@ impl ForestParameters {
             leafwise_after: None,
             tries_leafwise: false,
             select_columns: false,
+            is_pilot: false,
             n_estimators: self.n_estimators,
             learning_rate: Rates::Constant(1.0 / tree_count as f64),
             learning_rate_decay: 1.0,

@@ -6,8 +6,8 @@
 use tabmill_device::{Cost, KernelSet, LinearCost, ResourceEstimate, Workload};
 use tabmill_table::{Features, StorageKind};
 
-use super::CudaBins;
 use super::histograms::{MAX_OUTPUT_WORDS, TILE_CELLS};
+use super::{CudaBins, GpuScores, GpuSearch, TreeSize};
 
 pub static ROOT: Cost = Cost {
     kernel: "boost.root",
@@ -68,6 +68,11 @@ pub struct JobShape<'a> {
     pub state_bytes: usize,
     /// The limit on the host memory for bins and histograms.
     pub room: usize,
+    pub outputs: usize,
+    /// The number of categorical features.
+    pub categorical: usize,
+    /// Set if a booster's scores and its split search can stay on CUDA.
+    pub resident: Option<TreeSize>,
 }
 
 /// The number of a table's dense columns, and the number of stored entries in its sparse ones.
@@ -131,11 +136,19 @@ impl JobShape<'_> {
             calls: trees * calls,
             units: trees * units,
         };
+        let booster_bytes = 18 * rows + histograms.next_power_of_two().min(4 * MAX_OUTPUT_WORDS);
+        let all_rows = rows + self.valid.iter().map(|valid| valid.len()).sum::<usize>();
+        let columns = self.features.width() + self.derived;
+        let resident_bytes = |size| {
+            GpuScores::max_bytes(all_rows, self.outputs)
+                + GpuSearch::max_bytes(size, columns, cells, self.categorical)
+        };
         ResourceEstimate {
             cpu_bytes: self.state_bytes + (cpu_bins + histograms).min(self.room),
-            gpu_bytes: gpu_bins
-                + self.boosters
-                    * (18 * rows + histograms.next_power_of_two().min(4 * MAX_OUTPUT_WORDS)),
+            gpu_bytes: gpu_bins + self.boosters * booster_bytes,
+            resident_bytes: self
+                .resident
+                .map(|size| gpu_bins + self.boosters * resident_bytes(size)),
             workloads: vec![
                 work(&ROOT, 1.0, rows as f64),
                 work(&PARTITION, 1.5 * depth, rows as f64 * depth),

@@ -72,7 +72,6 @@ impl GpuHistogramBuilder {
                 None => runs.push(single),
             }
         }
-        let task_rows = MAX_ENTRIES_PER_GROUP / table.longest_row.clamp(1, TILE_CELLS);
         Ok(Self {
             cells: layout.panels.iter().map(PanelLayout::cells).collect(),
             counted: layout
@@ -85,7 +84,7 @@ impl GpuHistogramBuilder {
                 .collect(),
             runs,
             tiles: queue.buffer_from(tiles.as_flattened())?,
-            task_rows: task_rows.min(MAX_PACKED_ROWS),
+            task_rows: max_task_rows(table),
             max_cells,
             plan: ScratchBuffer::default(),
             output: ScratchBuffer::default(),
@@ -125,8 +124,7 @@ impl GpuHistogramBuilder {
         let mut plan = Vec::new();
         let mut total = 0;
         let all_rows: usize = requests.iter().map(|request| request.rows as usize).sum();
-        let task_rows =
-            (all_rows * tiles.len() / GROUPS_TO_FILL_A_GPU).max(MIN_TASK_ROWS).min(self.task_rows);
+        let task_rows = task_rows(all_rows, tiles.len(), self.task_rows);
         for &HistogramRequest { node, rows, .. } in requests.iter() {
             let firsts = (0..longest.min(rows as usize)).step_by(task_rows);
             plan.extend(
@@ -182,10 +180,20 @@ impl GpuHistogramBuilder {
     }
 }
 
+/// The most rows of a `table` that one group may sum.
+pub fn max_task_rows(table: &GpuTable) -> usize {
+    (MAX_ENTRIES_PER_GROUP / table.longest_row.clamp(1, TILE_CELLS)).min(MAX_PACKED_ROWS)
+}
+
+/// The rows that each group sums, in a batch of so many `rows` and `tiles`.
+pub fn task_rows(rows: usize, tiles: usize, max: usize) -> usize {
+    (rows * tiles / GROUPS_TO_FILL_A_GPU).max(MIN_TASK_ROWS).min(max)
+}
+
 /// Cuts a panel into tiles that fit shared memory. A tile's words are the panel's first cell and
 /// cell count, then the tile's first cell within the panel and its cell count. A dense tile adds
 /// its first word in a row, its number of columns, and the first cell of each column.
-fn tiles_of(panel: &PanelLayout, index: usize, start: usize) -> Vec<[u32; TILE_WORDS]> {
+pub fn tiles_of(panel: &PanelLayout, index: usize, start: usize) -> Vec<[u32; TILE_WORDS]> {
     let tile = |cells: Range<usize>, dense: Vec<usize>| {
         let mut words = [start, panel.cells(), cells.start, cells.len()].into_iter().chain(dense);
         std::array::from_fn(|_| words.next().unwrap_or(0) as u32)

@@ -1,6 +1,7 @@
-//! Trees on a GPU, which keeps the bins and the partition, sums histograms, and finds leaves.
-//! Derivatives, splits and leaf values stay on the host, and the GPU only adds integers, so the
-//! result is the CPU's.
+//! Trees on a GPU, with the CPU's result.
+//!
+//! Any GPU keeps the bins and the partition, sums histograms, and finds leaves, all in integers.
+//! CUDA has double precision, so it can also keep the [`scores`] and do the [`search`] for splits.
 
 pub mod costs;
 mod cuda_bins;
@@ -8,10 +9,14 @@ mod histograms;
 mod kernels;
 mod leaves;
 mod partition;
+mod scores;
+mod search;
 mod table;
 
 pub use costs::{JobShape, prediction_resources};
 pub use cuda_bins::{BinArray, CudaBins};
 pub use leaves::{LeafFinder, PackedTrees};
-pub use partition::{GpuPartition, LeafSink};
+pub use partition::{GpuPartition, LeafSink, LinkedSplits};
+pub use scores::{GpuScores, InitialRows, TreeParameters};
+pub use search::{GpuSearch, TreeSize};
 pub use table::{BinLocation, GpuShard, GpuTable};

@@ -21,11 +21,46 @@ const INITIAL_NODE_CAPACITY: usize = 256;
 /// Receives the index of a table, a first row, and the leaves of consecutive rows from that one on.
 pub type LeafSink<'a> = &'a mut dyn FnMut(usize, usize, &[u16]);
 
-/// A split with the links to its two children.
-struct LinkedSplit {
-    column: usize,
-    rule: SplitRule,
-    links: [NodeRef; 2],
+/// A tree as its root and its splits, each with the links to its two children.
+pub struct LinkedSplits {
+    root: NodeRef,
+    splits: Vec<(usize, SplitRule, [NodeRef; 2])>,
+}
+
+impl LinkedSplits {
+    /// The tree that `splits` have grown, with these nodes as `leaves`. A row in no such node gets the
+    /// leaf `elsewhere`.
+    pub fn of_nodes(splits: &[NodeSplit], leaves: &[NodeId], elsewhere: usize) -> Self {
+        let mut links = vec![NodeRef::Leaf(elsewhere); 2 * splits.len() + 1];
+        splits.iter().enumerate().for_each(|(k, split)| links[split.node] = NodeRef::Split(k));
+        leaves.iter().enumerate().for_each(|(leaf, &node)| links[node] = NodeRef::Leaf(leaf));
+        let splits = splits.iter().zip(links[1..].as_chunks().0);
+        let splits = splits.map(|(split, &links)| (split.column, split.rule, links)).collect();
+        Self { root: links[0], splits }
+    }
+
+    pub fn of_tree(tree: &Tree) -> Self {
+        let linked = LinkedTree::new(tree);
+        let (root, links) = linked.links();
+        let splits = tree.splits.iter().zip(links);
+        Self {
+            root,
+            splits: splits
+                .map(|(split, links)| (split.column as usize, split.rule, links))
+                .collect(),
+        }
+    }
+
+    /// The tree as the kernels read it for one `table`.
+    pub fn packed(&self, table: &GpuTable) -> PackedTrees {
+        let mut packed = PackedTrees::with_capacity(1);
+        let splits = self.splits.iter();
+        packed.add(
+            self.root,
+            splits.map(|(column, rule, links)| (table.locations[*column].rule(rule), *links)),
+        );
+        packed
+    }
 }
 
 /// Node sizes stay on the GPU, so a batch of splits and its histograms take one round trip. Each
@@ -45,16 +80,7 @@ pub struct GpuPartition<'a> {
 impl<'a> GpuPartition<'a> {
     pub fn new(gpu: &Arc<Gpu>, tables: Vec<&'a GpuTable>, layout: &Layout) -> Result<Self> {
         let mut queue = gpu.queue()?;
-        let allocate = |shard: &'a GpuShard| {
-            let words = queue.buffer(2 * shard.rows.len())?;
-            let order = queue.buffer(2 * shard.rows.len())?;
-            Ok(ShardBuffers {
-                shard,
-                words,
-                order,
-                nodes: queue.buffer(2 * INITIAL_NODE_CAPACITY)?,
-            })
-        };
+        let allocate = |shard| ShardBuffers::new(&mut queue, shard, INITIAL_NODE_CAPACITY);
         let shards = tables[0].shards.iter().map(allocate).collect::<Result<_>>()?;
         let histograms = GpuHistogramBuilder::new(&mut queue, layout, tables[0])?;
         Ok(Self {
@@ -172,50 +198,20 @@ impl<'a> GpuPartition<'a> {
         elsewhere: usize,
         sink: LeafSink<'_>,
     ) -> Result<()> {
-        let mut links = vec![NodeRef::Leaf(elsewhere); 2 * self.splits.len() + 1];
-        self.splits.iter().enumerate().for_each(|(k, split)| links[split.node] = NodeRef::Split(k));
-        leaves.iter().enumerate().for_each(|(leaf, &node)| links[node] = NodeRef::Leaf(leaf));
-        let splits = self.splits.iter().zip(links[1..].as_chunks().0);
-        let splits: Vec<_> = splits
-            .map(|(split, links)| LinkedSplit {
-                column: split.column,
-                rule: split.rule,
-                links: *links,
-            })
-            .collect();
-        self.walk(links[0], &splits, leaves.len().max(elsewhere + 1), sink)
+        let splits = LinkedSplits::of_nodes(&self.splits, leaves, elsewhere);
+        self.walk(&splits, leaves.len().max(elsewhere + 1), sink)
     }
 
     /// Reports each row's leaf in a finished tree.
     pub fn find_leaves_in_tree(&mut self, tree: &Tree, sink: LeafSink<'_>) -> Result<()> {
         // The previous tree is finished, so the host need not replay it if the GPU fails.
         self.splits.clear();
-        let linked = LinkedTree::new(tree);
-        let (root, links) = linked.links();
-        let splits = tree.splits.iter().zip(links).map(|(split, links)| LinkedSplit {
-            column: split.column as usize,
-            rule: split.rule,
-            links,
-        });
-        self.walk(root, &splits.collect::<Vec<_>>(), tree.values.len(), sink)
+        self.walk(&LinkedSplits::of_tree(tree), tree.values.len(), sink)
     }
 
-    fn walk(
-        &mut self,
-        root: NodeRef,
-        splits: &[LinkedSplit],
-        leaves: usize,
-        sink: LeafSink<'_>,
-    ) -> Result<()> {
+    fn walk(&mut self, splits: &LinkedSplits, leaves: usize, sink: LeafSink<'_>) -> Result<()> {
         for (index, table) in self.tables.iter().enumerate() {
-            let mut forest = PackedTrees::with_capacity(1);
-            forest.add(
-                root,
-                splits
-                    .iter()
-                    .map(|split| (table.locations[split.column].rule(&split.rule), split.links)),
-            );
-            let forest = self.plan.upload(&mut self.queue, forest.words())?;
+            let forest = self.plan.upload(&mut self.queue, splits.packed(table).words())?;
             for shard in &table.shards {
                 sink(
                     index,

@@ -62,6 +62,15 @@ pub struct ShardBuffers<'a> {
     pub nodes: Buffer,
 }
 
+impl<'a> ShardBuffers<'a> {
+    /// Buffers for a tree of up to so many `nodes`.
+    pub fn new(queue: &mut Queue, shard: &'a GpuShard, nodes: usize) -> Result<Self> {
+        let words = queue.buffer(2 * shard.rows.len())?;
+        let order = queue.buffer(2 * shard.rows.len())?;
+        Ok(Self { shard, words, order, nodes: queue.buffer(2 * nodes)? })
+    }
+}
+
 pub struct GpuTable {
     pub shards: Vec<GpuShard>,
     /// The location of each column. No tree splits on a column that is in no panel.

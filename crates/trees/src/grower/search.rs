@@ -6,7 +6,9 @@ use tabmill_base::random::Stream;
 use super::selection::NodeGroup;
 use super::{Grower, HistogramJob, NodeHistogram};
 use crate::config::parameters::Growth;
-use crate::split::{SplitCandidate, SplitParams, best_in_panel};
+use crate::split::{
+    SearchedGroup, SearchedNode, SplitCandidate, SplitParams, SplitSearch, best_in_panel,
+};
 use crate::store::{HistogramRequest, NodeId, RowStore};
 
 /// The gain that quantization noise alone seldom exceeds, for rows that each have a hessian of 1.
@@ -19,19 +21,24 @@ impl Grower<'_> {
         mut jobs: Vec<HistogramJob>,
         params: SplitParams,
     ) -> Result<()> {
-        let mut requests: Vec<_> = jobs
-            .iter_mut()
-            .map(|HistogramJob { summed, .. }| HistogramRequest {
-                node: summed.node,
-                rows: self.nodes[summed.node].rows,
-                histogram: &mut summed.histogram,
-            })
-            .collect();
-        store.fill_histograms(&mut requests)?;
         // The default search runs in the same task as the subtraction, while the cells are in
         // cache.
         let is_default_search = self.columns.is_empty();
-        for (node, candidate) in self.subtract_and_search(&mut jobs, params, is_default_search)? {
+        let found = if let Some(search) = store.split_search() {
+            self.search_in_store(search, &jobs, params, is_default_search)?
+        } else {
+            let mut requests: Vec<_> = jobs
+                .iter_mut()
+                .map(|HistogramJob { summed, .. }| HistogramRequest {
+                    node: summed.node,
+                    rows: self.nodes[summed.node].rows,
+                    histogram: &mut summed.histogram,
+                })
+                .collect();
+            store.fill_histograms(&mut requests)?;
+            self.subtract_and_search(&mut jobs, params, is_default_search)?.collect()
+        };
+        for (node, candidate) in found {
             if self.nodes[node].best.is_none_or(|best| candidate.beats(&best)) {
                 self.nodes[node].best = Some(candidate);
             }
@@ -57,6 +64,40 @@ impl Grower<'_> {
         }
         Ok(())
     }
+
+    /// [`Self::subtract_and_search`] by a store that keeps the histograms. The grower's stay empty.
+    fn search_in_store(
+        &self,
+        search: &mut dyn SplitSearch,
+        jobs: &[HistogramJob],
+        params: SplitParams,
+        is_default_search: bool,
+    ) -> Result<Vec<(NodeId, SplitCandidate)>> {
+        let mut nodes = Vec::new();
+        for HistogramJob { summed, sibling } in jobs {
+            let sibling = sibling.as_ref().map(|sibling| sibling.node);
+            search.queue_histogram(summed.node, self.nodes[summed.node].rows, sibling);
+            nodes.extend([summed.node].into_iter().chain(sibling));
+        }
+        nodes.retain(|&node| is_default_search && self.can_split(node, params));
+        if nodes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let alone = |&node: &NodeId| self.searched_group(&[node], self.nodes[node].stream);
+        let splits = search.search(&Vec::from_iter(nodes.iter().map(alone)), None, params)?;
+        Ok(nodes.into_iter().zip(splits).filter_map(|(node, split)| Some((node, split?))).collect())
+    }
+
+    pub(super) fn searched_group(&self, nodes: &[NodeId], stream: Stream) -> SearchedGroup {
+        let searched = |&node: &NodeId| SearchedNode {
+            node,
+            rows: self.nodes[node].rows,
+            bounds: self.bounds(node),
+            allowed: self.sample_columns(node, stream),
+        };
+        SearchedGroup { nodes: nodes.iter().map(searched).collect(), stream: stream.branch(3) }
+    }
+
     /// Cumulates each summed histogram, and derives its sibling's by subtraction. In the default
     /// search, it also returns each node's best split in each panel of columns.
     fn subtract_and_search(

@@ -57,8 +57,18 @@ impl<'a> Grower<'a> {
         if let (true, Some(&squares), Some(histogram)) =
             (is_root, squares.first(), &self.nodes[0].histogram)
         {
-            let total = histogram[0].total(&self.layout.panels[0]);
+            let total = match store.split_search() {
+                Some(search) => search.root_sums(),
+                None => histogram[0].total(&self.layout.panels[0]),
+            };
             self.noise_unit = random_split_gain(squares, total).sqrt();
+        }
+        if let Some(search) = store.split_search() {
+            let groups = groups.iter().map(|group| self.searched_group(&group.nodes, group.stream));
+            let splits =
+                search.search(&Vec::from_iter(groups), Some(self.randomization()), params)?;
+            nodes.into_iter().zip(splits).for_each(|(node, best)| self.nodes[node].best = best);
+            return Ok(());
         }
         let mut squares = squares.into_iter();
         let mut members = |NodeGroup { nodes, stream }: &NodeGroup| -> Vec<GroupMember<'_>> {
@@ -97,6 +107,15 @@ impl<'a> Grower<'a> {
         Ok(())
     }
 
+    fn randomization(&self) -> Randomization {
+        let SplitSelection { split_noise, extra_trees, .. } = self.config.selection;
+        match (split_noise * self.noise_unit) as f32 {
+            _ if extra_trees => Randomization::RandomThreshold,
+            deviation if deviation > 0.0 => Randomization::Noise(deviation.min(1e30)),
+            _ => Randomization::None,
+        }
+    }
+
     /// Evaluates each of `columns`. Without a significance test, a column is left out if an earlier
     /// one ranks higher.
     fn evaluate_columns(
@@ -105,13 +124,8 @@ impl<'a> Grower<'a> {
         members: &[GroupMember<'_>],
         stream: Stream,
     ) -> Vec<ColumnResult<'a>> {
-        let SplitSelection { split_noise, extra_trees, split_significance, .. } =
-            self.config.selection;
-        let randomization = match (split_noise * self.noise_unit) as f32 {
-            _ if extra_trees => Randomization::RandomThreshold,
-            deviation if deviation > 0.0 => Randomization::Noise(deviation.min(1e30)),
-            _ => Randomization::None,
-        };
+        let split_significance = self.config.selection.split_significance;
+        let randomization = self.randomization();
         let mut results = Vec::new();
         let mut buffer = CellBuffer::default();
         let mut to_beat = 0f32;

@@ -116,7 +116,7 @@ impl Sub for GradientSums {
 
 /// A leaf's gradient and hessian sums at the finer quantization.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct PreciseSums([i128; 2]);
+pub struct PreciseSums(pub [i128; 2]);
 
 impl Add for PreciseSums {
     type Output = Self;
@@ -138,6 +138,11 @@ impl Quantizer {
         let below_one =
             |peak: f32| power_of_two(-exponent_above(peak.max(f32::MIN_POSITIVE).into()));
         Self { gradient: below_one(peaks.gradient), hessian: below_one(peaks.hessian) }
+    }
+
+    /// The factors of the gradients and of the hessians.
+    pub fn scales(self) -> [f64; 2] {
+        [self.gradient, self.hessian]
     }
 
     /// Converts a hessian to quantized units.

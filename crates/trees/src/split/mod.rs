@@ -5,6 +5,7 @@ mod column;
 mod estimate;
 mod monotonic;
 mod numeric;
+mod request;
 mod shared_rule;
 mod significance;
 mod sparse;
@@ -12,7 +13,8 @@ mod upper_bound;
 
 pub use column::{CellBuffer, HistogramColumn};
 pub use monotonic::MonotonicScorer;
-pub use shared_rule::{GroupMember, Randomization, RankedRule, RuleSearch, propose};
+pub use request::{SearchedGroup, SearchedNode, SplitSearch};
+pub use shared_rule::{GroupMember, NOISE, Randomization, RankedRule, RuleSearch, propose};
 pub use significance::log_p;
 use tabmill_base::Simd;
 use tabmill_base::math::int_to_float;
@@ -102,6 +104,11 @@ pub struct SplitCandidate {
 }
 
 impl SplitCandidate {
+    /// A split that is compared with others by its gain.
+    pub fn new(gain: f64, column: usize, rule: SplitRule, sums: [GradientSums; 2]) -> Self {
+        Self { score: gain, gain, column, rule, sums }
+    }
+
     /// Ties go to the lower column, so that the result does not depend on the layout of panels.
     pub fn beats(&self, other: &Self) -> bool {
         (self.score, other.column) > (other.score, self.column)

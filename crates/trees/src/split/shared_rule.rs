@@ -23,7 +23,7 @@ const NOISE_OFFSETS: usize = 1 << 13;
 const ROWS_PER_RARE_ROW: i64 = 200;
 
 /// Approximately normal samples. Each search reads 256 of them from a random offset.
-static NOISE: LazyLock<Vec<f32>> = LazyLock::new(|| {
+pub static NOISE: LazyLock<Vec<f32>> = LazyLock::new(|| {
     let stream = Stream::new(0, Purpose::SplitNoise);
     let normal = |index: u64| (0..12).map(|part| stream.unit(12 * index + part)).sum::<f64>() - 6.0;
     (0..NOISE_OFFSETS as u64 + 256).map(|index| normal(index) as f32).collect()
@@ -108,13 +108,12 @@ impl GroupMember<'_> {
             Some(monotonic) => gain(monotonic.at_column(column.index), cells.last())(left),
             None => gain(self.params, cells.last())(left),
         };
-        (gain > 0.0).then_some(SplitCandidate {
-            score: gain,
+        (gain > 0.0).then_some(SplitCandidate::new(
             gain,
-            column: column.index,
+            column.index,
             rule,
-            sums: [left, cells.last() - left],
-        })
+            [left, cells.last() - left],
+        ))
     }
 
     /// Adds the gain of each threshold to `gains`, with the rows in `skipped` sent right.

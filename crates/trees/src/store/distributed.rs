@@ -31,11 +31,7 @@ impl<'a, S> DistributedStore<'a, S> {
 impl<S: RowStore> RowStore for DistributedStore<'_, S> {
     fn lookahead(&self) -> Lookahead {
         // Every worker must form the same batches, and each batch costs a round trip.
-        if self.shard.is_single_process() {
-            self.local.lookahead()
-        } else {
-            Lookahead { leaves: usize::MAX, rank_divisor: 2 }
-        }
+        if self.shard.is_single_process() { self.local.lookahead() } else { Lookahead::ROUND_TRIP }
     }
 
     fn begin_round(&mut self) -> Result<Vec<MaxDerivatives>> {
@@ -123,6 +119,14 @@ impl<S: RowStore> RowStore for DistributedStore<'_, S> {
 
     fn add_tree(&mut self, output: usize, tree: &Tree, factor: f64) -> Result<()> {
         self.local.add_tree(output, tree, factor)
+    }
+
+    fn save_scores(&mut self) -> Result<()> {
+        self.local.save_scores()
+    }
+
+    fn restore_scores(&mut self) -> Result<()> {
+        self.local.restore_scores()
     }
 
     /// Only the training table is sharded: every worker has the whole of each validation table.

@@ -7,16 +7,19 @@
 mod distributed;
 mod local;
 mod message;
+mod resident;
 
 pub use distributed::DistributedStore;
 pub use local::{FoldObjective, LocalStore, TableView};
 pub use message::MAX_SHARDED_ROWS;
+pub use resident::{ResidentJob, ResidentStore};
 use tabmill_base::Result;
 use tabmill_base::random::Stream;
 use tabmill_learn::MaxDerivatives;
 
 use crate::histogram::quantize::{PreciseSums, Quantizer};
 pub use crate::node::{HistogramRequest, NodeId, NodeSplit};
+use crate::split::SplitSearch;
 use crate::tree::Tree;
 
 /// Leaf weights are integer multiples of this fraction of the mean weight, so they merge exactly.
@@ -50,9 +53,23 @@ pub struct Lookahead {
     pub rank_divisor: usize,
 }
 
+impl Lookahead {
+    /// For a store in which a batch costs a round trip or a pass over a file, which is more than a
+    /// few wasted leaves do.
+    pub const ROUND_TRIP: Self = Self { leaves: usize::MAX, rank_divisor: 2 };
+}
+
+/// Computes a metric from the scores of held-out rows.
+pub type HostMetric<'a> = &'a dyn Fn(&[f64]) -> Result<Option<f64>>;
+
 /// All that boosting and the grower need from the rows. The methods are in the order of their use.
 pub trait RowStore {
     fn lookahead(&self) -> Lookahead;
+
+    /// The store's own search for splits, if it has one. It then fills no histograms.
+    fn split_search(&mut self) -> Option<&mut dyn SplitSearch> {
+        None
+    }
 
     /// Computes the gradients and hessians at the current scores. Returns each output's maxima.
     fn begin_round(&mut self) -> Result<Vec<MaxDerivatives>>;
@@ -90,4 +107,15 @@ pub trait RowStore {
 
     /// The scores of the held-out rows of one of its tables, row after row.
     fn held_out_scores(&mut self, table: usize) -> Result<Vec<f64>>;
+
+    /// The metric of those rows. `None` where it is undefined.
+    fn held_out_metric(&mut self, table: usize, on_host: HostMetric<'_>) -> Result<Option<f64>> {
+        on_host(&self.held_out_scores(table)?)
+    }
+
+    /// Keeps a copy of all scores.
+    fn save_scores(&mut self) -> Result<()>;
+
+    /// Undoes the trees that were added since the scores were saved.
+    fn restore_scores(&mut self) -> Result<()>;
 }

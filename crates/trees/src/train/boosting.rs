@@ -19,7 +19,7 @@ const MAX_RESIDUAL_RATIO: f32 = 1e3;
 const GAIN_UNIT_RANGE: [f64; 2] = [1e-100, 1e100];
 
 /// The state of one boosting run: a tree grower, and the row store that holds the scores.
-pub struct Booster<'a, S> {
+pub struct Booster<'a> {
     pub config: &'a TrainConfig,
     pub loss: &'a Loss,
     pub constraints: &'a Constraints,
@@ -28,14 +28,14 @@ pub struct Booster<'a, S> {
     pub later_grower: Option<Grower<'a>>,
     /// Starts as that of `config`.
     pub leafwise_after: Option<usize>,
-    pub store: S,
+    pub store: Box<dyn RowStore + Send + 'a>,
     pub dropout: Dropout,
     /// The L2 regularization, in the store's unit of sample weight.
     pub l2_regularization: f64,
     pub seed: u64,
 }
 
-impl<S: RowStore> Booster<'_, S> {
+impl Booster<'_> {
     /// Runs the next boosting round. If `trees` already has the round, from a checkpoint, its trees
     /// are replayed. Otherwise they are grown and appended.
     pub fn advance(&mut self, trees: &mut Vec<Tree>) -> Result<()> {
@@ -100,7 +100,8 @@ impl<S: RowStore> Booster<'_, S> {
             l2_regularization: quantizer.quantize_hessian(l2_regularization).min(1e100),
             level_penalty: 0.0,
         };
-        let (mut tree, leaves) = grower.grow(store, rows, params, stream(Purpose::ColumnSample))?;
+        let (mut tree, leaves) =
+            grower.grow(&mut **store, rows, params, stream(Purpose::ColumnSample))?;
         let sums = store.leaf_sums(&leaves)?;
         let weights = store.leaf_weights(leaves.len())?;
         tree.weights = weights.into_iter().map(|steps| steps as f64 * WEIGHT_STEP).collect();

@@ -7,7 +7,7 @@ use tabmill_base::math::{exp, exponent_above, ln, power_of_two};
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Note, Result};
 use tabmill_device::DeviceHandle;
-use tabmill_learn::{FitInput, JointLoss, LabelledData, Labels, Loss, Predictor};
+use tabmill_learn::{FitInput, JointLoss, KernelLoss, LabelledData, Labels, Loss, Predictor};
 use tabmill_table::bins::{Layout, MemoryBudget};
 
 use super::bins::{Binner, TableBins};
@@ -15,18 +15,21 @@ use super::boosting::Booster;
 use super::budget::Budget;
 use super::columns::{ColumnPlan, FoldGradients, SplitColumns};
 use super::dropout::Dropout;
+use super::residency::resident_size;
 use super::selection::{MIN_COLUMNS_TO_SELECT, select_features};
 use crate::config::TrainConfig;
 use crate::constraints::Constraints;
+use crate::gpu::TreeSize;
 use crate::grower::Grower;
 use crate::histogram::quantize::Quantizer;
 use crate::predict::{self, TreeEnsemble};
-use crate::store::{DistributedStore, FoldObjective, LocalStore, RowStore, TableView, TreeStart};
+use crate::store::{
+    DistributedStore, FoldObjective, LocalStore, ResidentJob, ResidentStore, RowStore, TableView,
+    TreeStart,
+};
 
 /// At least this many rows are sampled at a forest's full rate, however skewed the weights are.
 const MIN_HEAVY_ROWS: usize = 20;
-
-pub type FoldBooster<'a> = Booster<'a, DistributedStore<'a, LocalStore<'a>>>;
 
 /// The state that all boosters of one call to `fit` share.
 pub struct TrainJob<'a> {
@@ -39,6 +42,8 @@ pub struct TrainJob<'a> {
     plan: ColumnPlan,
     constraints: Constraints,
     loss: Loss,
+    /// Set if the boosters keep their scores and their split search on the GPU.
+    resident: Option<(KernelLoss, TreeSize)>,
     /// The labels of the training table and then of each validation table. Their baselines include
     /// the scores of the initial model.
     pub labels: Vec<Cow<'a, Labels>>,
@@ -121,6 +126,10 @@ impl<'a> TrainJob<'a> {
             exp(train.labels.shard.sum(logarithms) / train.labels.total_rows() as f64)
         };
         let typical_weight = train.labels.weights.as_ref().map_or(1.0, geometric_mean);
+        let resident = loss
+            .for_kernel()
+            .filter(|_| device.is_resident())
+            .zip(resident_size(config, input).ok());
         let budget = Budget::new(input, boosters, context.threads());
         Ok((
             Self {
@@ -132,12 +141,18 @@ impl<'a> TrainJob<'a> {
                 plan,
                 constraints,
                 loss,
+                resident,
                 labels: all_labels,
                 mean_weight,
                 typical_weight,
             },
             notes,
         ))
+    }
+
+    /// Whether the boosters' scores are only on the GPU, so that they are lost if it fails.
+    pub fn is_resident(&self) -> bool {
+        self.resident.is_some()
     }
 
     /// The bins that all folds share, or `None` if target statistics make them differ by fold.
@@ -302,13 +317,14 @@ impl<'a> TrainJob<'a> {
     }
 
     /// Creates a booster for `fold`. The histogram budget is divided among `concurrent` boosters.
+    /// If the job is [resident](Self::is_resident), a failure of the GPU is an error.
     pub fn booster<'s>(
         &'s self,
         config: &'s TrainConfig,
         fold: &'s Fold<'s>,
         concurrent: usize,
         context: &'s Context<'s>,
-    ) -> Result<FoldBooster<'s>> {
+    ) -> Result<Booster<'s>> {
         let BinnedColumns { layout, constraints, tables, .. } = &*fold.binned;
         let validation_rows: Vec<Vec<usize>> =
             self.labels[1..tables.len()].iter().map(|valid| (0..valid.rows()).collect()).collect();
@@ -319,7 +335,21 @@ impl<'a> TrainJob<'a> {
             .zip(held_out)
             .map(|((bins, labels), rows)| bins.view(labels, rows))
             .collect();
-        let histogram_bytes = self.budget.histogram_bytes / concurrent;
+        let objective = &fold.objective;
+        let resident = self.resident.filter(|_| !layout.panels.is_empty() && !config.is_pilot);
+        let mut histogram_bytes = self.budget.histogram_bytes / concurrent;
+        let store: Box<dyn RowStore + Send> = match resident.zip(self.device.gpu()) {
+            Some(((loss, size), gpu)) => {
+                histogram_bytes = usize::MAX;
+                let (metric, directions) = (self.input.metric, constraints.directions());
+                let job = ResidentJob { layout, objective, loss, metric, directions, size };
+                Box::new(ResidentStore::new(gpu, &views, job, context)?)
+            }
+            None => {
+                let local = LocalStore::new(&views, layout, self.device, objective, context)?;
+                Box::new(DistributedStore::new(local, &self.labels[0].shard, layout, fold.held_out))
+            }
+        };
         let grower =
             |settings| Grower::new(settings, constraints, layout, histogram_bytes, context);
         Ok(Booster {
@@ -329,12 +359,7 @@ impl<'a> TrainJob<'a> {
             grower: grower(config.grower),
             later_grower: config.later_grower().map(grower),
             leafwise_after: config.leafwise_after,
-            store: DistributedStore::new(
-                LocalStore::new(&views, layout, self.device, &fold.objective, context)?,
-                &self.labels[0].shard,
-                layout,
-                fold.held_out,
-            ),
+            store,
             dropout: fold.dropout.clone(),
             l2_regularization: config.l2_regularization * self.typical_weight
                 / fold.objective.weight_unit,

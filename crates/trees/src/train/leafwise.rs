@@ -4,7 +4,7 @@
 
 use tabmill_base::Result;
 
-use super::job::FoldBooster;
+use super::boosting::Booster;
 use crate::config::FIRST_LEAFWISE_TRIAL;
 
 const TRIAL_ROUNDS: usize = 20;
@@ -16,9 +16,9 @@ const MIN_GAIN_RATIO: f64 = 2.0;
 /// Runs the trial if one is due after the rounds that gave these held-out `losses`. Its trees are
 /// discarded, so a resumed job repeats it and comes to the same decision.
 pub fn switch_if_faster<'a>(
-    booster: &mut FoldBooster<'a>,
+    booster: &mut Booster<'a>,
     losses: &[f64],
-    loss: impl Fn(&mut FoldBooster<'a>) -> Result<f64>,
+    loss: impl Fn(&mut Booster<'a>) -> Result<f64>,
 ) -> Result<()> {
     let round = losses.len();
     let is_due = round.is_multiple_of(FIRST_LEAFWISE_TRIAL)
@@ -26,7 +26,7 @@ pub fn switch_if_faster<'a>(
     if !is_due || !booster.config.tries_leafwise || booster.leafwise_after.is_some() {
         return Ok(());
     }
-    let scores = booster.store.local.scores();
+    booster.store.save_scores()?;
     booster.leafwise_after = Some(booster.config.initial_rounds + round);
     for trial_round in round..round + TRIAL_ROUNDS {
         booster.grow(trial_round, Some(1.0))?;
@@ -36,6 +36,5 @@ pub fn switch_if_faster<'a>(
     let symmetric_gain = (losses[round - 1 - COMPARED_ROUNDS] - latest) / COMPARED_ROUNDS as f64;
     let is_faster = leafwise_gain > MIN_GAIN_RATIO * symmetric_gain.max(0.0);
     booster.leafwise_after.take_if(|_| !is_faster);
-    booster.store.local.set_scores(scores);
-    Ok(())
+    booster.store.restore_scores()
 }

@@ -12,6 +12,7 @@ use super::budget::Budget;
 use super::checkpoint::TreeCheckpoint;
 use super::columns::{ColumnEstimate, ColumnPlan};
 use super::job::{BinnedColumns, TrainJob};
+use super::residency::{describe, resident_size};
 use super::stage::{Stage, StageResult};
 use super::validation::{self, prevalence_holdouts};
 use crate::config::{TrainConfig, TreeLearner, is_large_table};
@@ -39,6 +40,7 @@ impl Learner for TreeLearner {
         let grower = config.later_grower().unwrap_or(config.grower);
         let leaves = grower.max_leaf_nodes.min(features.len() / config.min_samples_leaf);
         let ColumnEstimate { derived, is_shared } = ColumnPlan::estimate(&config, input);
+        let residency = resident_size(&config, input);
         let job = gpu::JobShape {
             features,
             valid: input.valid.iter().map(|valid| valid.features).collect(),
@@ -50,8 +52,12 @@ impl Learner for TreeLearner {
             bins: config.max_bins.min(255) + 1,
             state_bytes: budget.state_bytes,
             room: budget.bins.bytes + budget.histogram_bytes,
+            categorical: input.schema.features().filter(|column| !column.levels.is_empty()).count(),
+            outputs: input.target.outputs(),
+            resident: residency.ok(),
         };
-        Ok(job.resources(&KERNELS))
+        let explain = move |device: &DeviceHandle| describe(device, residency.err());
+        Ok(ResourceEstimate { explain: Some(Box::new(explain)), ..job.resources(&KERNELS) })
     }
 
     fn validation_policy(&self, input: FitInput<'_>) -> ValidationPolicy {

@@ -15,6 +15,7 @@ mod early_stopping;
 mod job;
 mod leafwise;
 mod learner;
+mod residency;
 mod scoring;
 mod selection;
 mod stage;

@@ -6,7 +6,6 @@ use tabmill_base::Result;
 use tabmill_base::math::ln;
 
 use super::boosting::Booster;
-use crate::store::RowStore;
 use crate::tree::derived::DerivedColumn;
 
 /// The pilot goes on until it has used so many columns, since weak ones still help together.
@@ -19,7 +18,7 @@ const THRESHOLDS_PER_COLUMN: f64 = 255.0;
 
 /// Whether the pilot used each feature, or `None` if leaving the others out would save little.
 pub fn select_features(
-    mut pilot: Booster<'_, impl RowStore>,
+    mut pilot: Booster<'_>,
     width: usize,
     derived: &[DerivedColumn],
     is_out_of_time: impl Fn() -> bool,

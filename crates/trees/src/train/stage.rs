@@ -7,13 +7,13 @@ use tabmill_base::{Context, Progress, Result};
 use tabmill_learn::{FitInput, Labels};
 use tabmill_table::bins::PanelLayout;
 
+use super::boosting::Booster;
 use super::checkpoint::TreeCheckpoint;
 use super::early_stopping::EarlyStopping;
-use super::job::{Fold, FoldBooster, TrainJob};
+use super::job::{Fold, TrainJob};
 use super::leafwise::switch_if_faster;
 use crate::config::TrainConfig;
 use crate::predict::TreeEnsemble;
-use crate::store::RowStore;
 use crate::tree::Tree;
 
 /// Boosters run in parallel only up to this many stored bins. A larger round would delay Ctrl-C
@@ -55,7 +55,7 @@ impl Stage<'_> {
         let rounds = if self.config.is_forest {
             self.grow_forests(checkpoint)
         } else {
-            self.boost(checkpoint, &mut result)
+            self.boost_with_fallback(checkpoint, &mut result)
         };
         // If saving the checkpoint fails too, the original error is the one to report.
         let rounds = rounds.inspect_err(|_| drop(checkpoint.save()))?;
@@ -106,6 +106,20 @@ impl Stage<'_> {
             && input.custom_loss.is_none()
     }
 
+    /// If a GPU that has the only copy of the scores fails, the CPU replays the trees so far.
+    fn boost_with_fallback(
+        &self,
+        checkpoint: &mut TreeCheckpoint<'_>,
+        result: &mut StageResult,
+    ) -> Result<usize> {
+        if self.job.is_resident()
+            && let Some(rounds) = self.job.device.try_on_gpu(|_| self.boost(checkpoint, result))?
+        {
+            return Ok(rounds);
+        }
+        self.boost(checkpoint, result)
+    }
+
     /// Runs the boosting rounds, and returns how many to keep.
     fn boost(
         &self,
@@ -137,14 +151,11 @@ impl Stage<'_> {
                 is_parallel.then_some(job.context),
                 tasks,
                 |((booster, scored, losses), trees)| {
-                    let scores = |booster: &mut FoldBooster<'_>| {
+                    let scores = |booster: &mut Booster<'_>| {
                         let score_table = |(table, labels): &(usize, Cow<'_, Labels>)| {
-                            score(
-                                job.input,
-                                labels,
-                                &booster.store.held_out_scores(*table)?,
-                                context,
-                            )
+                            booster.store.held_out_metric(*table, &|scores| {
+                                score(job.input, labels, scores, context)
+                            })
                         };
                         scored.iter().map(score_table).collect::<Result<Vec<_>>>()
                     };

@@ -4,7 +4,8 @@
 
 typedef unsigned int u32;
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(256)
+// Naming the fewest groups of a multiprocessor stops ptxas from spilling registers to fit more.
+#define KERNEL extern "C" __global__ void __launch_bounds__(256, 2)
 #define MEMBER __device__ __forceinline__
 
 namespace tsetlin {

@@ -14,11 +14,17 @@
 //! and bit 255 stands for no entry. In a tree, two links follow: each to a rule, or with the top
 //! bit set to a leaf.
 
-use tabmill_device::Kernel;
+use tabmill_base::Result;
+use tabmill_device::{Buffer, Kernel, Launch, Replay};
 
 const WGSL: &str = include_str!("trees.wgsl");
 /// This is a static because loaded modules are cached by the address of their source.
 static PTX: &str = include_str!("trees.ptx");
+static SCORES_PTX: &str = include_str!("scores.ptx");
+static SEARCH_PTX: &str = include_str!("search.ptx");
+
+/// Enough groups to fill any GPU. The kernels for CUDA alone loop over whatever work is beyond them.
+const MAX_LOOPING_GROUPS: usize = 2048;
 
 const TABLE: u32 = 1;
 const PLAN: u32 = 2;
@@ -45,8 +51,44 @@ pub static DIVIDE_NODES: Kernel = kernel("divide_nodes", &[TABLE, PLAN, ORDER, N
 pub static SUM_HISTOGRAMS: Kernel =
     kernel("sum_histograms", &[TABLE, PLAN, WORDS, ORDER, NODES, TILES, OUTPUT]);
 pub static FIND_LEAVES: Kernel = kernel("find_leaves", &[TABLE, PLAN, OUTPUT]);
-/// For CUDA only.
-pub static PACK_BINS: Kernel = kernel("pack_bins", &[1, 2, 3, 4, 5]);
+
+/// A kernel for CUDA alone, which takes so many `buffers`.
+const fn cuda_kernel(name: &'static str, ptx: &'static str, buffers: usize) -> Kernel {
+    Kernel { name, wgsl: "", bindings: [0; 8].split_at(buffers).0, ptx }
+}
+
+pub static PACK_BINS: Kernel = cuda_kernel("pack_bins", PTX, 5);
+pub static COMPUTE_DERIVATIVES: Kernel = cuda_kernel("compute_derivatives", SCORES_PTX, 6);
+pub static QUANTIZE_ROWS: Kernel = cuda_kernel("quantize_rows", SCORES_PTX, 5);
+pub static ASSIGN_LEAVES: Kernel = cuda_kernel("assign_leaves", SCORES_PTX, 8);
+pub static ADD_LEAF_VALUES: Kernel = cuda_kernel("add_leaf_values", SCORES_PTX, 4);
+pub static SCORE_HELD_OUT: Kernel = cuda_kernel("score_held_out", SCORES_PTX, 6);
+pub static DIVIDE_BATCH: Kernel = cuda_kernel("divide_batch", SEARCH_PTX, 4);
+pub static SUM_BATCH: Kernel = cuda_kernel("sum_batch", SEARCH_PTX, 7);
+pub static CUMULATE_BATCH: Kernel = cuda_kernel("cumulate_batch", SEARCH_PTX, 4);
+pub static CLEAR_BATCH: Kernel = cuda_kernel("clear_batch", SEARCH_PTX, 2);
+pub static SUM_GAINS: Kernel = cuda_kernel("sum_gains", SEARCH_PTX, 5);
+pub static SEARCH_THRESHOLDS: Kernel = cuda_kernel("search_thresholds", SEARCH_PTX, 6);
+pub static SEARCH_LEVELS: Kernel = cuda_kernel("search_levels", SEARCH_PTX, 7);
+pub static CHOOSE_SPLITS: Kernel = cuda_kernel("choose_splits", SEARCH_PTX, 5);
+
+/// The groups of a looping kernel that has work for so many `threads`.
+pub fn groups_for(threads: usize) -> usize {
+    threads.div_ceil(Kernel::THREADS).min(MAX_LOOPING_GROUPS)
+}
+
+pub fn launch(kernel: &'static Kernel, buffers: &[&Buffer], groups: usize) -> Launch {
+    Launch {
+        kernel,
+        buffers: buffers.iter().copied().cloned().collect(),
+        groups: [groups.max(1), 1],
+    }
+}
+
+/// Launches that are replayed as one graph.
+pub fn graph(launches: impl IntoIterator<Item = Launch>, arguments: &[usize]) -> Result<Replay> {
+    Replay::new(launches.into_iter().collect(), arguments, 1)
+}
 
 #[cfg(test)]
 mod tests {

@@ -15,6 +15,12 @@ use crate::histogram::quantize::{GradientSums, PreciseSums};
 use crate::store::{NodeId, NodeSplit, RowSample, TreeStart, WEIGHT_STEP};
 use crate::tree::Tree;
 
+/// A `weight` in units of `mean * WEIGHT_STEP`. Every row counts at least 1.
+#[inline]
+pub fn weight_steps(weight: f64, mean: f64) -> i64 {
+    round_to_int(weight * (1.0 / (mean * WEIGHT_STEP))).max(1)
+}
+
 pub struct Block<'a> {
     /// `None` if the bins are only on a GPU.
     bins: Option<&'a BinMatrix>,
@@ -27,7 +33,7 @@ pub struct Block<'a> {
     training_rows: Vec<u16>,
     held_out: Vec<u16>,
     /// The sample weights. Held-out rows have zero, so that they do not affect the quantization.
-    weights: Vec<f32>,
+    pub weights: Vec<f32>,
     /// See [`FoldObjective::min_weight`].
     min_weight: f64,
     /// All scores of the first output, then of the second, and so on. `derivatives` is alike.
@@ -137,7 +143,7 @@ impl<'a> Block<'a> {
         }
     }
 
-    fn of_output(&self, output: usize) -> Range<usize> {
+    pub fn of_output(&self, output: usize) -> Range<usize> {
         output * self.span.len()..(output + 1) * self.span.len()
     }
 
@@ -285,14 +291,12 @@ impl<'a> Block<'a> {
         )
     }
 
-    /// The in-bag weight of each leaf, in units of `mean * WEIGHT_STEP`. Every row counts at least
-    /// 1.
+    /// The in-bag weight of each leaf, in [`weight_steps`].
     pub fn leaf_weights(&self, leaves: usize, mean: f64) -> Vec<i64> {
         let mut sums = vec![0; leaves];
-        let per_weight = 1.0 / (mean * WEIGHT_STEP);
         for ((row, &leaf), &word) in self.span.clone().zip(&self.leaves).zip(&self.words) {
-            let steps = round_to_int(self.labels.weight(row).max(self.min_weight) * per_weight);
-            sums[usize::from(leaf)] += steps.max(1) * i64::from(word != 0);
+            let steps = weight_steps(self.labels.weight(row).max(self.min_weight), mean);
+            sums[usize::from(leaf)] += steps * i64::from(word != 0);
         }
         sums
     }

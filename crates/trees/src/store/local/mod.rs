@@ -15,6 +15,7 @@ use tabmill_table::bins::{self, BinMatrix, Layout};
 
 use self::accumulate::Accumulator;
 use self::block::Block;
+pub(super) use self::block::weight_steps;
 use self::histograms::HistogramBuilder;
 use super::{HistogramRequest, Lookahead, NodeId, NodeSplit, RowStore, TreeStart};
 use crate::gpu::{GpuPartition, GpuTable, LeafSink};
@@ -70,6 +71,7 @@ pub struct LocalStore<'a> {
     sums_from_disk: bool,
     /// False if this is one shard of a distributed table.
     has_all_rows: bool,
+    saved_scores: Vec<Vec<f64>>,
     scratch: PerWorker<Scratch>,
 }
 
@@ -106,6 +108,7 @@ impl<'a> LocalStore<'a> {
             tree: None,
             sums_from_disk: tables[0].host.is_some_and(BinMatrix::sums_from_disk),
             has_all_rows: tables[0].labels.shard.is_single_process(),
+            saved_scores: Vec::new(),
             scratch: PerWorker::new(context),
         })
     }
@@ -148,14 +151,14 @@ impl<'a> LocalStore<'a> {
             .map(|&word| GradientSums::unpack(word))
     }
 
-    /// A copy of all rows' scores, for [`Self::set_scores`].
-    pub fn scores(&self) -> Vec<Vec<f64>> {
-        self.blocks.iter().map(|block| block.scores.clone()).collect()
-    }
-
-    /// Undoes the trees that were added since `scores` were copied.
-    pub fn set_scores(&mut self, scores: Vec<Vec<f64>>) {
-        self.blocks.iter_mut().zip(scores).for_each(|(block, scores)| block.scores = scores);
+    /// The scores of each output for all rows of a table, and the weights of their derivatives.
+    pub fn scores_and_weights(&self, table: usize) -> (Vec<Vec<f64>>, Vec<f32>) {
+        let blocks = || self.blocks[self.table_blocks[table].clone()].iter();
+        let of_output = |output| {
+            blocks().flat_map(|block| &block.scores[block.of_output(output)]).copied().collect()
+        };
+        let scores = (0..self.objective.loss.outputs()).map(of_output).collect();
+        (scores, blocks().flat_map(|block| &block.weights).copied().collect())
     }
 
     /// Returns once all work so far is done.
@@ -171,9 +174,7 @@ impl<'a> LocalStore<'a> {
 impl RowStore for LocalStore<'_> {
     fn lookahead(&self) -> Lookahead {
         if self.sums_from_disk || self.gpu.is_some() {
-            // Each batch costs a pass over the file or a round trip, more than a few wasted leaves
-            // do.
-            return Lookahead { leaves: usize::MAX, rank_divisor: 2 };
+            return Lookahead::ROUND_TRIP;
         }
         Lookahead {
             leaves: 2 * self.context.threads().min(self.table_blocks[0].len()) - 1,
@@ -318,6 +319,17 @@ impl RowStore for LocalStore<'_> {
             block.end_tree(&values, output);
             Ok(())
         })
+    }
+
+    fn save_scores(&mut self) -> Result<()> {
+        self.saved_scores = self.blocks.iter().map(|block| block.scores.clone()).collect();
+        Ok(())
+    }
+
+    fn restore_scores(&mut self) -> Result<()> {
+        let saved = self.saved_scores.drain(..);
+        self.blocks.iter_mut().zip(saved).for_each(|(block, scores)| block.scores = scores);
+        Ok(())
     }
 
     fn held_out_scores(&mut self, table: usize) -> Result<Vec<f64>> {
