@@ -39,11 +39,18 @@ def with_tl2cgen(model: Path, threads: int) -> Predict:
     return lambda X: predictor.predict(tl2cgen.DMatrix(X, dtype="float64"))
 
 
+PEERS = {"lleaves": with_lleaves, "TL2cgen": with_tl2cgen}
+
+
 def as_numbers(X: Any) -> Any:
     """The doubles that the compiled predictors read. This conversion is not timed."""
     if isinstance(X, pd.DataFrame):
         X = X.apply(lambda column: column.cat.codes if column.dtype == "category" else column)
-    return X.astype(float) if scipy.sparse.issparse(X) else np.ascontiguousarray(X, float)
+    if not scipy.sparse.issparse(X):
+        return np.ascontiguousarray(X, float)
+    X = scipy.sparse.csr_matrix(X, dtype=float, copy=True)
+    X.indices, X.indptr = X.indices.astype(np.uintc), X.indptr.astype(np.uintp)
+    return X
 
 
 def microseconds(predict: Predict, X: Any) -> float:
@@ -54,7 +61,7 @@ def microseconds(predict: Predict, X: Any) -> float:
 
 def run(threads: int) -> None:
     warnings.filterwarnings("ignore", "X does not have valid feature names")
-    columns = ["Workload", "tabmill", "lleaves", "TL2cgen", "Best peer / tabmill"]
+    columns = ["Workload", "tabmill", *PEERS, "Best peer / tabmill"]
     report.heading("Compiled predictors", columns)
     for workload, size in SIZES.items():
         if workload == "fashion" and not workloads.has_fashion():
@@ -64,14 +71,17 @@ def run(threads: int) -> None:
         theirs = BOOSTERS["LightGBM"](*size, threads).fit(X, y)
         expected = theirs.predict_proba(X_test)[:, -1]
         numbers = as_numbers(X_test)
-        dense = numbers.toarray() if scipy.sparse.issparse(numbers) else numbers
-        times = [microseconds(ours.predict_proba, X_test)]
+        times = {"tabmill": microseconds(ours.predict_proba, X_test)}
         with scratch() as folder:
             theirs.booster_.save_model(path := Path(folder) / "model.txt")
-            for build, rows in ((with_lleaves, dense), (with_tl2cgen, numbers)):
+            for name, build in PEERS.items():
+                # lleaves takes no sparse matrix.
+                if name == "lleaves" and scipy.sparse.issparse(numbers):
+                    continue
                 predict = build(path, threads)
-                if not np.allclose(predict(rows).reshape(len(expected), -1)[:, -1], expected):
-                    raise SystemExit(f"{build.__name__} does not predict what LightGBM does")
-                times.append(microseconds(predict, rows))
-        cells = (f"{figure:.3g}" for figure in times)
-        report.row([workload, *cells, f"**{min(times[1:]) / times[0]:.3g}**"])
+                if not np.allclose(predict(numbers).reshape(len(expected), -1)[:, -1], expected):
+                    raise SystemExit(f"{name} does not predict what LightGBM does")
+                times[name] = microseconds(predict, numbers)
+        cells = (f"{times[name]:.3g}" if name in times else "" for name in ("tabmill", *PEERS))
+        best_peer = min(times[name] for name in PEERS if name in times)
+        report.row([workload, *cells, f"**{best_peer / times['tabmill']:.3g}**"])
