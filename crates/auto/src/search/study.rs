@@ -149,7 +149,7 @@ impl<'a> Study<'a> {
                 self.adaptation = adaptations[0];
             }
             if position == 0 && !self.was_interrupted {
-                self.report_time(&schedule[1..]);
+                self.report_time(next, &schedule[1..]);
             }
         }
         if self.includes_tuning() {
