@@ -54,3 +54,10 @@ def test_the_effort_fast_selects_on_a_wide_table(columns, selects):
     model = tabmill.fit(X[:, :columns], y, effort="fast")
     boosters = [row for row in model.leaderboard if row["name"].startswith("boost")]
     assert {row["params"]["select_columns"] for row in boosters} == {selects}
+
+
+def test_explain_lists_only_the_first_columns_of_a_wide_table(cli):
+    fit(*table()).save(cli.folder / "wide.tabmill")
+    lines = cli("explain", "wide.tabmill").stdout.splitlines()
+    assert lines[1].split()[0] == "x7"
+    assert "and 380 more columns; --json has all" in lines

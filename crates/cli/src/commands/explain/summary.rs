@@ -10,6 +10,8 @@ use crate::output::text::grid;
 type Term = Map<String, Value>;
 
 const MAX_LINES: usize = 20;
+/// A table of more columns is cut to [`MAX_LINES`] even if nothing follows it.
+const MAX_COLUMNS: usize = 100;
 const MAX_TERMS: usize = 200;
 
 pub fn print(model: &Model, console: &Console) -> Result<()> {
@@ -29,6 +31,8 @@ pub fn print(model: &Model, console: &Console) -> Result<()> {
             printable(&instructions)
         );
         json["terms"] = json!(terms);
+    } else if !model.has_rules() && model.schema().features().count() > MAX_COLUMNS {
+        text = truncate_importance(&text);
     }
     console.finish(&[], &json, &text)
 }
