@@ -180,7 +180,11 @@ mod tests {
         let scores = Vec::from_iter((0..300).map(|cell| f64::from(cell * cell % 101 - 50) * 0.83));
         for (task, classes) in [(Task::Binary, 2), (Task::Multiclass, 3)] {
             let classes = (0..classes).map(tabmill_table::Label::Int).collect();
-            let target = Target { loss: Objective::LogLoss, classes, ..Target::new(vec![], task) };
+            let target = Target {
+                loss: Objective::LogLoss,
+                classes,
+                ..Target::new(vec!["y".to_owned()], task)
+            };
             let context = Context::new(Some(1), &tabmill_base::Silent).unwrap();
             let responses = target.inverse_link(&scores, &context).unwrap();
             let mut alone = vec![0.0; target.response_count()];
