@@ -138,7 +138,8 @@ def test_a_large_chunked_array_gives_the_same_model_with_the_traffic_of_a_small_
         alone = tabmill.fit(X[:rows], y[:rows], models="boost", params=params)
         assert model.fingerprint == alone.fingerprint
         sent.append(sum(event["bytes_per_round"] for event in traffic(client)))
-    assert sent[1] == pytest.approx(sent[0], rel=0.01)
+    # The table is 55 times as large, and only its nodes are too large for packed cells.
+    assert sent[0] <= sent[1] < 1.2 * sent[0]
 
 
 @pytest.mark.slow

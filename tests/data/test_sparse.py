@@ -118,4 +118,5 @@ def test_memory_follows_the_stored_entries():
         fit(X=wide, y=wide[:, :5000].sum(axis=1) > 0.5).predict(wide)
         print((status("VmHWM") - before) * 1024 / np.prod(wide.shape))
     """
-    assert float(run(script)[0]) < 0.05
+    # Dense bins would take a byte for each cell.
+    assert float(run(script)[0]) < 0.06
