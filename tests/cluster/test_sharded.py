@@ -132,14 +132,15 @@ def test_a_large_chunked_array_gives_the_same_model_with_the_traffic_of_a_small_
     X = np.random.default_rng(0).random((1_100_000, 4), np.float32)
     y, sent = X[:, 0] + X[:, 1] > 1, []
     params = {"boost.n_estimators": 4, "boost.max_depth": 3, "boost.early_stopping": False}
+    # Both tables then send packed cells, which are for up to 4,095 rows each.
+    params["boost.subsample"] = 0.3
     for rows in (20_000, len(X)):
         table = client.persist(da.from_array(X[:rows], chunks=(rows // 11, 3)))
         model = tabmill.dask.fit(client, table, y[:rows], sharded=True, params=params)
         alone = tabmill.fit(X[:rows], y[:rows], models="boost", params=params)
         assert model.fingerprint == alone.fingerprint
         sent.append(sum(event["bytes_per_round"] for event in traffic(client)))
-    # The table is 55 times as large, and only its nodes are too large for packed cells.
-    assert sent[0] <= sent[1] < 1.2 * sent[0]
+    assert sent[1] == pytest.approx(sent[0], rel=0.01)
 
 
 @pytest.mark.slow

@@ -114,9 +114,9 @@ def test_memory_follows_the_stored_entries():
     script = """
         import scipy.sparse
         wide = scipy.sparse.random_array((100_000, 20_000), density=2e-4, format="csr", rng=0)
-        before = status("VmRSS")
+        # The pages of the extension's code are not the table's.
+        before = status("VmRSS") - status("RssFile")
         fit(X=wide, y=wide[:, :5000].sum(axis=1) > 0.5).predict(wide)
-        print((status("VmHWM") - before) * 1024 / np.prod(wide.shape))
+        print((status("VmHWM") - status("RssFile") - before) * 1024 / np.prod(wide.shape))
     """
-    # Dense bins would take a byte for each cell.
-    assert float(run(script)[0]) < 0.06
+    assert float(run(script)[0]) < 0.044

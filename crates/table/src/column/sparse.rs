@@ -83,11 +83,13 @@ impl<'a, T: Number> SparseMatrix<'a, T> {
     /// A column for each of `names`. They share the matrix.
     pub fn into_columns(self, names: impl IntoIterator<Item = String>) -> Vec<Column<'a>> {
         let matrix = Arc::new(self);
-        let column = |(name, ends): (String, &[usize])| {
-            let numbers = SparseColumn { matrix: Arc::clone(&matrix), entries: ends[0]..ends[1] };
-            Column::from_numbers(name, Box::new(numbers))
-        };
-        names.into_iter().zip(matrix.offsets.windows(2)).map(column).collect()
+        let column = |(name, index)| Column::from_numbers(name, Box::new(matrix.column(index)));
+        names.into_iter().zip(0..matrix.offsets.len() - 1).map(column).collect()
+    }
+
+    pub(super) fn column(self: &Arc<Self>, index: usize) -> impl Numbers + use<'a, T> {
+        let entries = self.offsets[index]..self.offsets[index + 1];
+        SparseColumn { matrix: Arc::clone(self), entries }
     }
 }
 

@@ -8,22 +8,22 @@ use tabmill_base::{Context, Result, Silent, Simd};
 
 use super::sparse::{SparseMatrix, check_shape, malformed};
 use crate::numbers::{EntryVisitor, RowEntryVisitor};
-use crate::{Column, Data, Number, Numbers, RowMajor, Rows, StorageKind, Value};
+use crate::{Column, Number, Numbers, RowMajor, Rows, StorageKind, Value};
 
 /// A larger matrix is transposed at once, while that can still be interrupted.
 const MAX_DEFERRED_ENTRIES: usize = 1 << 25;
 
 /// A matrix as the stored entries of each row.
-pub struct SparseRows<'a, T> {
+pub struct SparseRows<'a, T: Number> {
     offsets: &'a [usize],
     columns: &'a [u32],
     values: &'a [T],
     /// The number of entries of each column.
     counts: Vec<u32>,
-    transposed: OnceLock<Vec<Column<'static>>>,
+    transposed: OnceLock<Arc<SparseMatrix<'static, T>>>,
 }
 
-struct SparseRowsColumn<'a, T> {
+struct SparseRowsColumn<'a, T: Number> {
     matrix: Arc<SparseRows<'a, T>>,
     column: usize,
 }
@@ -62,11 +62,10 @@ impl<'a, T: Number> SparseRows<'a, T> {
         Ok(names.iter().enumerate().map(column).collect())
     }
 
-    fn transpose(&self) -> Result<Vec<Column<'static>>> {
+    fn transpose(&self) -> Result<SparseMatrix<'static, T>> {
         let Self { offsets, columns, values, .. } = *self;
         let context = Context::new(Some(1), &Silent)?;
-        let matrix = SparseMatrix::from_rows(self.width(), offsets, columns, values, &context)?;
-        Ok(matrix.into_columns(vec![String::new(); self.width()]))
+        SparseMatrix::from_rows(self.width(), offsets, columns, values, &context)
     }
 }
 
@@ -100,12 +99,9 @@ impl<T: Number> RowMajor for SparseRows<'_, T> {
 }
 
 impl<T: Number> SparseRowsColumn<'_, T> {
-    fn transposed(&self) -> &dyn Numbers {
-        let transpose = || self.matrix.transpose().unwrap_or_else(|error| error.unwind());
-        match self.matrix.transposed.get_or_init(transpose)[self.column].data() {
-            Data::Numbers(numbers) => &**numbers,
-            _ => unreachable!("a sparse matrix has only numbers"),
-        }
+    fn transposed(&self) -> impl Numbers {
+        let transpose = || Arc::new(self.matrix.transpose().unwrap_or_else(|error| error.unwind()));
+        self.matrix.transposed.get_or_init(transpose).column(self.column)
     }
 }
 
