@@ -93,3 +93,46 @@ class CudaArray:
         ctypes.memmove(pinned, np.asarray(array).tobytes("A"), array.nbytes)
         copy = (self.address, pinned, array.nbytes, self.stream)
         call("cuMemcpyHtoDAsync_v2", *copy, device=self.device)
+
+
+class StandardArray(CudaArray):
+    """The array API that prediction uses. It is its own namespace, and indexes on the host."""
+
+    float64, int64 = np.float64, np.int64
+    downloaded = 0
+
+    def __init__(self, array, device="cuda"):
+        super().__init__(array, device if isinstance(device, str) else f"cuda:{device}")
+        self.shape, self.dtype = array.shape, array.dtype
+
+    def __dlpack_device__(self):
+        return 2, self.device
+
+    def __array_namespace__(self):
+        return self
+
+    def asarray(self, values, device):
+        return StandardArray(np.ascontiguousarray(values), device)
+
+    def empty(self, shape, dtype, device):
+        return StandardArray(np.full(shape, -7, dtype), device)
+
+    def get(self):
+        values = np.empty(self.shape, self.dtype)
+        pinned = create("cuMemHostAlloc", values.nbytes, 0, device=self.device)
+        copy = (pinned, self.address, values.nbytes, self.stream)
+        call("cuMemcpyDtoHAsync_v2", *copy, device=self.device)
+        call("cuStreamSynchronize", self.stream, device=self.device)
+        ctypes.memmove(values.ctypes.data, pinned, values.nbytes)
+        StandardArray.downloaded += values.nbytes
+        return values
+
+    def __getitem__(self, index):
+        index = index.get() if isinstance(index, StandardArray) else index
+        return self.asarray(self.get()[index], self.device)
+
+    @classmethod
+    def take_downloaded(cls):
+        """The bytes that these arrays have themselves copied to the host since the last call."""
+        downloaded, cls.downloaded = cls.downloaded, 0
+        return downloaded

@@ -62,7 +62,7 @@ def test_a_slice_of_rows_is_read_from_its_offset(to_device, interface, frame, mo
 def test_values_and_targets_give_the_model_of_their_copies_on_the_host(to_device):
     X = np.random.default_rng(0).random((2000, 5), dtype=np.float32)
     y = X[:, 0] + X[:, 1]
-    fitted = quick_fit(to_device(X), to_device(y), device=DEVICE)
+    fitted = quick_fit(to_device(X), to_device(y), device="cpu")
     assert fitted.fingerprint == quick_fit(X, y).fingerprint
     assert "copied_to_host" in codes(fitted)
 
@@ -70,7 +70,7 @@ def test_values_and_targets_give_the_model_of_their_copies_on_the_host(to_device
 def test_a_large_array_is_binned_where_it_is(to_device):
     X = np.random.default_rng(0).random((300_000, 5), dtype=np.float32)
     y = X[:, 0] + X[:, 1] > 1
-    booster = tabmill.BoostClassifier(n_estimators=9, early_stopping=False, device=DEVICE)
+    booster = tabmill.BoostClassifier(n_estimators=9, device=DEVICE)
     model = booster.fit(to_device(X), to_device(y)).model_
     assert "binned_on_device" in codes(model)
     expected = tabmill.BoostClassifier(**booster.get_params() | {"device": "cpu"}).fit(X, y)

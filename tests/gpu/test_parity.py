@@ -97,10 +97,24 @@ def test_a_table_larger_than_a_binding_of_128_mib(device):
 
 
 @pytest.mark.slow
-def test_a_deep_tree_of_many_leaves(device):
+@pytest.mark.parametrize("leaves", [700, 1100])
+def test_a_deep_tree_of_many_leaves(device, leaves):
     X = np.random.default_rng(0).random((3000, 3))
-    params = {"boost.n_estimators": 1, "boost.max_leaf_nodes": 700, "boost.min_samples_leaf": 1}
-    assert_same(device, X, np.sin(99 * X).sum(axis=1), params=params)
+    params = {"boost.n_estimators": 1, "boost.max_leaf_nodes": leaves, "boost.min_samples_leaf": 1}
+    model = assert_same(device, X, np.sin(99 * X).sum(axis=1), params=params)
+    assert len(np.unique(model.predict_leaves(X))) == leaves
+
+
+def test_derivatives_of_every_magnitude_are_rounded_alike(device):
+    random = np.random.default_rng(0)
+    X = random.random((1000, 2))
+    # Powers of two put many values exactly between two steps.
+    y = random.choice([-3, -1, 1, 3], 1000) * 2.0 ** random.integers(-60, 0, 1000)
+    X, y = np.concatenate([X, X]), np.concatenate([y, -y])
+    weight = np.tile(2.0 ** random.integers(-20, 0, 1000), 2)
+    X[1000:, 0] += 0.5
+    params = {"boost.n_estimators": 2, "boost.max_depth": 3, "boost.subsample": 0.6}
+    assert_same(device, X, y, params=params, weight=weight)
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 //! Traits for explaining a trained model.
 
 use tabmill_base::{Context, Result};
-use tabmill_device::DeviceHandle;
+use tabmill_device::{Buffer, DeviceHandle};
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, Schema};
 
@@ -110,6 +110,16 @@ pub trait TreeExplainer {
     /// Whether those bins are all that the trees need to predict.
     fn takes_bins(&self) -> bool {
         false
+    }
+
+    /// The raw scores of bins that are on a CUDA device, if they can be left there.
+    fn device_scores(
+        &self,
+        _features: &Features<'_>,
+        _device: &DeviceHandle,
+        _context: &Context<'_>,
+    ) -> Result<Option<Buffer>> {
+        Ok(None)
     }
 
     /// The number of trees.

@@ -51,7 +51,7 @@ pub use posterior::{LatentPrediction, Posterior, Spread, normal_critical_value};
 pub use predictor::Predictor;
 pub use stored::{Stored, Tensor};
 pub use tabmill_onnx as onnx;
-pub use target::{DecisionRule, Target, argmax, expected_value};
+pub use target::{DecisionRule, KernelLink, Target, argmax, expected_value};
 pub use terms::{Points, TermKind};
 pub use validation::{
     LARGE_TABLE_ROWS, ValidationPolicy, ValidationScore, checked_kfold_split, complement_rows,

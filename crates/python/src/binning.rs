@@ -3,7 +3,7 @@
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use serde_json::json;
-use tabmill::internal::{self, BinArray, Producer, catch_panic, import_bits};
+use tabmill::internal::{BinArray, Producer};
 
 use crate::data::{CudaBins, Source};
 use crate::errors::to_exception;
@@ -16,24 +16,25 @@ pub struct Binning(pub tabmill::Binning);
 
 /// The layout of a matrix on a CUDA device: `tabmill._data.cuda.BinArray`.
 #[derive(FromPyObject)]
-struct CudaArray {
+pub struct CudaArray {
     address: u64,
     shape: [usize; 2],
     item_bytes: usize,
     is_fortran: bool,
     stream: Option<usize>,
     is_stream_known: bool,
+    owner: Py<PyAny>,
 }
 
-impl From<CudaArray> for BinArray {
-    fn from(array: CudaArray) -> Self {
-        let CudaArray { address, shape, item_bytes, is_fortran, stream, is_stream_known } = array;
+impl CudaArray {
+    pub fn layout(&self) -> BinArray {
+        let Self { address, shape, item_bytes, is_fortran, stream, is_stream_known, .. } = *self;
         let producer = match stream {
             Some(stream) => Producer::Stream(stream),
             None if is_stream_known => Producer::Finished,
             None => Producer::Unknown,
         };
-        Self { address, shape, item_bytes, is_fortran, producer }
+        BinArray { address, shape, item_bytes, is_fortran, producer }
     }
 }
 
@@ -71,9 +72,8 @@ impl Binning {
     }
 
     fn import_bins(&self, py: Python<'_>, array: CudaArray) -> PyResult<CudaBins> {
-        py.detach(|| self.0.import(array.into()))
-            .map(|binned| CudaBins(binned.into()))
-            .map_err(to_exception)
+        let binned = py.detach(|| self.0.import(array.layout())).map_err(to_exception)?;
+        Ok(CudaBins::new(binned, None))
     }
 
     #[staticmethod]
@@ -83,13 +83,10 @@ impl Binning {
         device: &str,
         names: Vec<String>,
         max_bins: usize,
-        threads: Option<usize>,
     ) -> PyResult<Option<Self>> {
-        py.detach(|| {
-            tabmill::Binning::fit_on_device(array.into(), device, &names, max_bins, threads)
-        })
-        .map(|binning| binning.map(Self))
-        .map_err(to_exception)
+        py.detach(|| tabmill::Binning::fit_on_device(array.layout(), device, &names, max_bins))
+            .map(|binning| binning.map(Self))
+            .map_err(to_exception)
     }
 
     /// Packs bytes of 0 and 1, for a Tsetlin machine.
@@ -100,12 +97,8 @@ impl Binning {
         device: &str,
         names: Vec<String>,
     ) -> PyResult<Option<CudaBins>> {
-        let BinArray { address, shape: [rows, _], is_fortran, producer, .. } = array.into();
-        let array =
-            internal::CudaArray { address, bytes: rows.saturating_mul(names.len()), producer };
-        py.detach(|| catch_panic(|| import_bits((array, is_fortran), rows, &names, device)))
-            .map(|binned| binned.map(|binned| CudaBins(binned.into())))
-            .map_err(to_exception)
+        let binned = py.detach(|| tabmill::Binning::import_bits(array.layout(), device, &names));
+        Ok(binned.map_err(to_exception)?.map(|binned| CudaBins::new(binned, Some(array.owner))))
     }
 
     fn transform_on_device(
@@ -114,8 +107,7 @@ impl Binning {
         array: CudaArray,
         device: &str,
     ) -> PyResult<Option<CudaBins>> {
-        py.detach(|| self.0.transform_on_device(array.into(), device))
-            .map(|binned| binned.map(|binned| CudaBins(binned.into())))
-            .map_err(to_exception)
+        let binned = py.detach(|| self.0.transform_on_device(array.layout(), device));
+        Ok(binned.map_err(to_exception)?.map(|binned| CudaBins::new(binned, Some(array.owner))))
     }
 }

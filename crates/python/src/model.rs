@@ -7,12 +7,12 @@ use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde_json::json;
-use tabmill::internal::ExternalModelPolicy;
 use tabmill::internal::file::write_atomically;
+use tabmill::internal::{Answer, ExternalModelPolicy};
 use tabmill::{Column, Error, Input, PredictOptions, Predictions, Spread};
 
-use crate::binning::Binning;
-use crate::data::{Source, cells};
+use crate::binning::{Binning, CudaArray};
+use crate::data::{CudaBins, Source, cells};
 use crate::errors::{parse_json, to_exception};
 use crate::predict_options::{PyEvaluationOptions, PyPredictOptions};
 use crate::signals::interruptibly;
@@ -115,6 +115,25 @@ impl Model {
 
     fn takes_bits(&self) -> bool {
         self.0.takes_bits()
+    }
+
+    /// Fills `output` with the "raw" scores, "responses" or "class" of each row, if the GPU can.
+    fn predict_on_device(
+        &self,
+        py: Python<'_>,
+        bins: &CudaBins,
+        answer: &str,
+        threshold: Option<f64>,
+        output: CudaArray,
+    ) -> PyResult<bool> {
+        let answer = match answer {
+            "raw" => Answer::Raw,
+            "class" => Answer::Class,
+            _ => Answer::Responses,
+        };
+        interruptibly(py, |observer| {
+            self.0.predict_on_device(&bins.binned, (answer, threshold), output.layout(), observer)
+        })
     }
 
     fn describe(&self) -> String {

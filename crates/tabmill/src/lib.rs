@@ -75,17 +75,14 @@ pub use tabmill_table::{
 pub mod internal {
     pub use tabmill_auto::Executor;
     pub use tabmill_base::{Communicator, Context, catch_panic, clock, file, memory, text};
-    pub use tabmill_device::{
-        CudaArray, Policy, Producer, profile as gpu_profile, set_python_path,
-    };
+    pub use tabmill_device::{Policy, Producer, profile as gpu_profile, set_python_path};
     pub use tabmill_table::bins::Binned;
     pub use tabmill_table::read::{MAX_COLUMNS, table_of_batches};
     pub use tabmill_table::write::Format;
     pub use tabmill_table::{
         Coded, ColumnBuilder, Data, Origin, SparseMatrix, SparseRows, Storage, parse,
     };
-    pub use tabmill_trees::BinArray;
-    pub use tabmill_tsetlin::import_bits;
+    pub use tabmill_trees::{Answer, BinArray};
 
     /// How the Python package brings in other libraries.
     pub mod external {

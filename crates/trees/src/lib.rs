@@ -38,5 +38,5 @@ mod train;
 mod tree;
 
 pub use family::{Boost, Forest};
-pub use gpu::{BinArray, CudaBins, CudaValues};
+pub use gpu::{Answer, BinArray, CudaBins, CudaValues};
 pub use store::MAX_SHARDED_ROWS;

@@ -1,9 +1,9 @@
 //! Accepts a matrix of bits that is already on a CUDA device, as a table that has no values on the host.
 
-use tabmill_base::{Context, Result, Silent};
+use tabmill_base::Result;
 use tabmill_device::CudaArray;
+use tabmill_table::Schema;
 use tabmill_table::bins::{Binned, Binning, ColumnBins};
-use tabmill_table::{Column, Rows, Schema};
 
 use crate::bits::PackedRows;
 use crate::planning::KERNELS;
@@ -28,17 +28,14 @@ pub fn import_bits(
     else {
         return Ok(None);
     };
-    let columns = Vec::from_iter(names.iter().map(|name| Column::numbers(name, vec![0_u8, 1])));
-    let (mut schema, ..) = Schema::infer(
-        &Vec::from_iter(&columns),
-        Rows::Span(0..2),
-        &Default::default(),
-        &Default::default(),
-        &Context::new(Some(1), &Silent)?,
-    )?;
-    schema.columns.iter_mut().for_each(|column| column.summary = None);
-    let has_all_columns = schema.features().count() == names.len();
     let binning =
         Binning { columns: vec![ColumnBins::from_runs(&[(0.0, 1), (1.0, 1)], 2); names.len()] };
-    Ok(has_all_columns.then(|| Binned { schema, binning, rows, cells: Box::new(bits) }))
+    let cells = Box::new(bits);
+    Ok(Schema::of_numbers(names).map(|schema| Binned {
+        schema,
+        binning,
+        rows,
+        cells,
+        comparison: None,
+    }))
 }

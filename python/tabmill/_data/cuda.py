@@ -12,6 +12,7 @@ from . import dlpack
 
 _BINS = {"|u1": 1, "<u1": 1, "<u2": 2}
 _VALUES = {"<f4": 4, "<f8": 8, "|u1": 1, "<u1": 1, "|b1": 1, "<b1": 1}
+_ANSWERS = {"<f8": 8, "<i8": 8}
 
 
 class BinArray(NamedTuple):
@@ -61,6 +62,11 @@ class DeviceMatrix:
         if self.has_floats or len(names) != self.shape[1]:
             return None
         return _native.Binning.import_bits(self.describe(), device, names)
+
+
+def describe_output(array: Any) -> BinArray:
+    """Describes a new matrix that the engine is to fill with predictions."""
+    return describe_cuda_array(array, _ANSWERS)
 
 
 def describe_cuda_array(array: Any, item_sizes: Mapping[str, int] = _BINS) -> BinArray:

@@ -107,15 +107,28 @@ def is_on_cuda(data: Any) -> bool:
     return hasattr(type(data), "__dlpack_device__") and data.__dlpack_device__()[0] in CUDA_MEMORY
 
 
+def _create_beside(template: Any, create: Callable[..., Any]) -> Any:
+    """Calls `create` with the library and device of a CUDA array. None for an unknown library."""
+    if library(template) == "cupy":
+        with template.device:
+            return create(sys.modules["cupy"])
+    if library(template) == "torch":
+        return create(sys.modules["torch"], device=template.device)
+    if hasattr(template, "__array_namespace__"):
+        return create(template.__array_namespace__(), device=template.device)
+    return None
+
+
 def on_device_of(template: Any, values: Any) -> Any:
     """Gives numbers the library and the CUDA device of `template`, if it is an array on one."""
     if not is_on_cuda(template) or values.dtype.kind not in "biuf":
         return values
-    if library(template) == "cupy":
-        with template.device:
-            return sys.modules["cupy"].asarray(values)
-    if library(template) == "torch":
-        return sys.modules["torch"].as_tensor(values, device=template.device)
-    if hasattr(template, "__array_namespace__"):
-        return template.__array_namespace__().asarray(values, device=template.device)
-    return values
+    moved = _create_beside(template, lambda xp, **device: xp.asarray(values, **device))
+    return values if moved is None else moved
+
+
+def empty_on_device_of(template: Any, shape: tuple[int, int], dtype: str) -> Any:
+    """An array of the library and the CUDA device of `template`, or None if it cannot make one."""
+    return _create_beside(
+        template, lambda xp, **device: xp.empty(shape, dtype=getattr(xp, dtype), **device)
+    )

@@ -8,16 +8,17 @@ import numbers
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .. import _native
 from .._data.cells import plain_cell
-from .._data.interop import is_on_cuda, is_sparse, library
+from .._data.interop import is_on_cuda, is_sparse, library, on_device_of
 from .._data.tables import is_frame, labels_of
 from .._dataset import Dataset
 from .._errors import DataError, ParameterError, TabmillWarning
@@ -188,10 +189,15 @@ class Estimator(BaseEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The predicted value of each row, or one for each of several outputs."""
-        X = self._check_predict_input(X)
-        return self.model_.predict(X, n_jobs=self.n_jobs)
+        table = self._check_predict_input(X, answer_on_device=True)
+        return self._model_for(X).predict(table, n_jobs=self.n_jobs)
 
-    def _check_predict_input(self, X: Any) -> Any:
+    def _model_for(self, X: Any) -> Model:
+        """An estimator that was given CUDA predicts an array that is there on its device."""
+        uses_cuda = str(self.device).startswith(("cuda", "gpu"))
+        return self.model_._copy_beside(X) if uses_cuda and is_on_cuda(X) else self.model_
+
+    def _check_predict_input(self, X: Any, answer_on_device: bool = False) -> Any:
         """Checks that the estimator is fitted and that `X` has its columns, and converts `X`."""
         if not hasattr(self, "model_"):
             check_is_fitted(self)
@@ -208,13 +214,19 @@ class Estimator(BaseEstimator):
             message = "X has column names, but fit had none, so columns are matched by position"
             warnings.warn(TabmillWarning(message), stacklevel=3)
             return Dataset(X, feature_names=self.model_._native.names(False))
-        # scikit-learn's tools need NumPy's arrays, which a model always gives for a `Dataset`.
-        return Dataset(X) if is_on_cuda(X) else X
+        # A model always answers a `Dataset` with NumPy's arrays.
+        needs_numpy = is_on_cuda(X) and not (answer_on_device and _follows_input(X))
+        return Dataset(X) if needs_numpy else X
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+
+def _follows_input(X: Any) -> bool:
+    """Whether `X` is on a CUDA device, and scikit-learn's tools take answers that are there too."""
+    return is_on_cuda(X) and bool(get_config()["array_api_dispatch"])
 
 
 def without_parameters(*names: str) -> Callable[[EstimatorClass], EstimatorClass]:
@@ -268,7 +280,12 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's class, after any threshold, costs or class weights; or each label's 0 or 1."""
-        return self._decide(self.predict_proba(X))
+        table = self._check_predict_input(X, answer_on_device=True)
+        model = self._model_for(X)
+        if _follows_input(table) and isinstance(self._class_factors(), float):
+            return model.predict(table, n_jobs=self.n_jobs)
+        table = Dataset(table) if is_on_cuda(table) else table
+        return self._decide(model.predict_proba(table, n_jobs=self.n_jobs))
 
     def _decide(self, probabilities: Floats) -> NDArray[Any]:
         if self.model_.task == "multilabel":
@@ -284,11 +301,13 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _decision_scores(self, X: Any) -> Floats:
         """Shifts raw scores so that the sign, or the largest score, gives the predicted class."""
-        X = self._check_predict_input(X)
-        model = self.model_
-        decision = model._facts["decision"]
-        raw = model.predict_raw(X, n_jobs=self.n_jobs)
-        if model.task == "multilabel":
+        table = self._check_predict_input(X)
+        scores = self._shift_scores(self._model_for(X).predict_raw(table, n_jobs=self.n_jobs))
+        return cast(Floats, on_device_of(X, scores)) if _follows_input(X) else scores
+
+    def _shift_scores(self, raw: Floats) -> Floats:
+        decision = self.model_._facts["decision"]
+        if self.model_.task == "multilabel":
             return raw
         costs = (decision["costs"] or np.ones(len(self.classes_))) * np.array(self._class_factors())
         if (threshold := decision["threshold"]) is not None:
@@ -305,8 +324,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """For each row the probability of each of `classes_`."""
-        X = self._check_predict_input(X)
-        return self.model_.predict_proba(X, n_jobs=self.n_jobs)
+        table = self._check_predict_input(X, answer_on_device=True)
+        return self._model_for(X).predict_proba(table, n_jobs=self.n_jobs)
 
     def _as_target(self, y: Any) -> Any:
         y = super()._as_target(y)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from .. import _native, _options
+from .. import _native
 from .._data.cuda import DeviceMatrix
 from .._dataset import Dataset
 
@@ -24,8 +24,7 @@ _MAX_BINS = 255
 _NOTE = {
     "code": "binned_on_device",
     "message": "the values were binned on the GPU, so the rows were not checked for leaks, "
-    "duplicates or dependence, and the model has no column summaries. For those, copy them to "
-    "the host",
+    "and the model has no column summaries. For those, copy them to the host",
     "column": None,
     "count": None,
 }
@@ -53,15 +52,9 @@ def bin_on_device(
     ):
         return []
     settings = {name.rpartition(".")[2]: value for name, value in settings.items()}
-    # Held-out rows must not have duplicates among the training rows, and only the host finds those.
-    # Weights hold out rows for calibration.
-    has_weights = bool(datasets[0]._uses.get("weight") or settings.get("class_weight"))
-    holds_out_rows = settings.get("early_stopping") is not False or has_weights
-    if arguments.cv is not None or (holds_out_rows and len(datasets) == 1):
-        return []
     bins: list[_native.CudaBins | None] = [None]
     if models in (["boost"], ["forest"]):
-        bins = _bins(matrices, device, names, settings, _options.threads(arguments.n_jobs))
+        bins = _bins(matrices, device, names, settings)
     elif models == ["tsetlin"] and settings.get("encoder") != "adaptive":
         bins = [matrix.to_bits(device, names) for matrix in matrices]
     if None in bins:
@@ -76,7 +69,6 @@ def _bins(
     device: str,
     names: list[str],
     settings: Mapping[str, Any],
-    threads: int | None,
 ) -> list[_native.CudaBins | None]:
     max_bins = settings.get("max_bins") or _MAX_BINS
     has_byte_bins = isinstance(max_bins, int) and 2 <= max_bins <= _MAX_BINS
@@ -86,7 +78,7 @@ def _bins(
     ):
         return [None]
     layout = matrices[0].describe()
-    binning = _native.Binning.fit_on_device(layout, device, names, max_bins, threads)
+    binning = _native.Binning.fit_on_device(layout, device, names, max_bins)
     return [matrix.to_bins(device, binning) for matrix in matrices]
 
 

@@ -43,6 +43,16 @@ class Model(PredictionMixin, ForecastMixin, InspectionMixin):
         self._native = self._native.to(str(device))
         return self
 
+    def _copy_beside(self, X: Any) -> Model:
+        """This model on the CUDA device of the array `X`, if it can take its values there."""
+        if self.device != "cpu" or not (self._native.takes_bins() or self._native.takes_bits()):
+            return self
+        device = f"cuda:{X.__dlpack_device__()[1]}"
+        copies: dict[str, Model] = vars(self).setdefault("_copies", {})
+        if device not in copies:
+            copies[device] = Model(self._native.to(device))
+        return copies[device]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (self._native.to_bytes(),)
 

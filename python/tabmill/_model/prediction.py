@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _options
-from .._data.cuda import DeviceMatrix
 from .._data.images import flatten_images
-from .._data.interop import on_device_of
 from .._dataset import Dataset
 from .._errors import ParameterError
 from .._notes import warn
 from .._types import Floats, ReadOptions
-from .base import BaseModel, squeeze_outputs
+from .base import squeeze_outputs
+from .device_arrays import DeviceArrayMixin
 from .rows import as_table, single_row
 from .times import as_durations
 
@@ -24,7 +23,7 @@ from .times import as_durations
 _STAGED_BATCH_VALUES = 1 << 23
 
 
-class PredictionMixin(BaseModel):
+class PredictionMixin(DeviceArrayMixin):
     """The methods of `Model` that predict."""
 
     def predict(
@@ -49,6 +48,8 @@ class PredictionMixin(BaseModel):
                     f"a threshold is for two classes, and this is a {self.task} model. Leave it out"
                 )
             threshold = _options.check_fraction("threshold", threshold)
+        if (found := self._decide_on_device(X, threshold, rounds, strict)) is not None:
+            return found
         responses = self._predict(X, False, rounds, strict, read, n_jobs)
         return self._beside(X, self._decide(responses, threshold))
 
@@ -63,6 +64,8 @@ class PredictionMixin(BaseModel):
     ) -> Floats:
         """For each row the probability of each of `classes`, or of each label."""
         self._require_probabilities()
+        if (found := self._answer_on_device(X, "responses", rounds, strict)) is not None:
+            return found
         return self._beside(X, self._predict(X, False, rounds, strict, read, n_jobs))
 
     def predict_expected(
@@ -87,6 +90,8 @@ class PredictionMixin(BaseModel):
         n_jobs: int | None = None,
     ) -> Floats:
         """Scores on the link scale: one a row, or one for each of several `outputs`."""
+        if (found := self._answer_on_device(X, "raw", rounds, strict)) is not None:
+            return squeeze_outputs(found)
         scores = self._predict(X, True, rounds, strict, read, n_jobs)
         return self._beside(X, squeeze_outputs(scores))
 
@@ -266,8 +271,8 @@ class PredictionMixin(BaseModel):
             if responses is not None:
                 return responses[None, :]
         dataset = Dataset(X)
-        if isinstance(dataset._X, DeviceMatrix) and rounds is None and not strict:
-            self._bin_on_device(dataset)
+        if rounds is None and not strict and (bins := self._device_bins(dataset)) is not None:
+            dataset._X = bins
         source = self._source(dataset, {}, stacklevel=5)
         rounds = None if rounds is None else _options.check_count("rounds", rounds, 0)
         numbers, notes = self._native.predict(
@@ -275,22 +280,6 @@ class PredictionMixin(BaseModel):
         )
         warn(notes, stacklevel=4)
         return numbers.reshape(-1, self._outputs if raw else self._responses)
-
-    def _bin_on_device(self, dataset: Dataset) -> None:
-        """Replaces values by their bins, if they are on the model's GPU and it needs no more."""
-        matrix, device = dataset._X, self.device
-        if dataset._names not in (None, self._features) or self._offsets or "cuda" not in device:
-            return
-        if self._native.takes_bins():
-            dataset._X = matrix.to_bins(device, self._native.binning()) or matrix
-        elif self._native.takes_bits():
-            dataset._X = matrix.to_bits(device, self._native.names(False)) or matrix
-
-    def _beside(self, X: Any, values: NDArray[Any]) -> NDArray[Any]:
-        """A model on CUDA answers an array that is there with one of its kind."""
-        if type(X) is not np.ndarray and self.device.startswith("cuda"):
-            values = on_device_of(X, values)
-        return values
 
     def _stages(self, X: Any, n_jobs: int | None) -> Iterator[Floats]:
         source = self._as_source(X)

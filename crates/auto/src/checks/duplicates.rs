@@ -43,27 +43,15 @@ impl Duplicates {
     ) -> Result<Option<Self>> {
         let features = data.features;
         let shard = &data.labels.shard;
-        if features.binned().is_some() {
-            return Ok(None);
-        }
-        let hashes = context.map(features.rows().chunks(ROWS_PER_TASK), |rows, _| {
-            let mut hashes = vec![0_u64; rows.len()];
-            for feature in 0..features.width() {
-                let stream = Stream::new(feature as u64, Purpose::Ties);
-                if features.is_text(feature) {
-                    let values = comparable_values(features, feature, &rows);
-                    for (hash, value) in hashes.iter_mut().zip(values) {
-                        *hash ^= stream.bits(canonical_bits(value));
-                    }
-                    continue;
-                }
-                features.visit_non_zero(feature, &rows, |row, value| {
-                    hashes[row] ^= stream.bits(canonical_bits(value))
-                });
+        let comparison = features.binned().map(|binned| binned.comparison.as_deref());
+        let mut hashes = match comparison {
+            None => row_hashes(features, context)?,
+            Some(None) => return Ok(None),
+            Some(Some(comparison)) => {
+                let of_table = comparison.hashes()?;
+                features.rows().iter().map(|row| of_table[row]).collect()
             }
-            hashes
-        })?;
-        let mut hashes = hashes.concat();
+        };
         if !shard.is_single_process() {
             hashes = shard.gather_in_order(&Vec::from_iter(0..features.len()), hashes);
         }
@@ -81,12 +69,15 @@ impl Duplicates {
         let sample = sample_rows(data, SAMPLED_ROWS);
         let mut expected_rate = MIN_RATIO_TO_CHANCE;
         let observed_rate = collision_probability(duplicate_groups().map(<[_]>::len), rows);
+        let on_device = comparison.flatten().map(|table| table.equal_pairs(&sample)).transpose()?;
         for feature in 0..features.width() {
-            let mut counts = HashMap::<u64, usize>::new();
-            let values =
-                shard.all_gather_floats(comparable_values(features, feature, &Rows::List(&sample)));
-            values.iter().for_each(|&value| *counts.entry(canonical_bits(value)).or_default() += 1);
-            expected_rate *= collision_probability(counts.into_values(), values.len());
+            expected_rate *= match &on_device {
+                Some(pairs) => pair_fraction(2 * pairs[feature] as usize, sample.len()),
+                None => {
+                    let values = comparable_values(features, feature, &Rows::List(&sample));
+                    value_collision_probability(&shard.all_gather_floats(values))
+                }
+            };
             if expected_rate < observed_rate {
                 let mut groups = Vec::from_iter(0..rows as u32);
                 for group in duplicate_groups() {
@@ -117,6 +108,27 @@ impl Duplicates {
     }
 }
 
+fn row_hashes(features: &Features<'_>, context: &Context<'_>) -> Result<Vec<u64>> {
+    let hashes = context.map(features.rows().chunks(ROWS_PER_TASK), |rows, _| {
+        let mut hashes = vec![0_u64; rows.len()];
+        for feature in 0..features.width() {
+            let stream = Stream::new(feature as u64, Purpose::Ties);
+            if features.is_text(feature) {
+                let values = comparable_values(features, feature, &rows);
+                for (hash, value) in hashes.iter_mut().zip(values) {
+                    *hash ^= stream.bits(canonical_bits(value));
+                }
+                continue;
+            }
+            features.visit_non_zero(feature, &rows, |row, value| {
+                hashes[row] ^= stream.bits(canonical_bits(value))
+            });
+        }
+        hashes
+    })?;
+    Ok(hashes.concat())
+}
+
 /// A feature's values. Each shard numbers its texts in its own way, so those are hashed.
 fn comparable_values(features: &Features<'_>, feature: usize, rows: &Rows<'_>) -> Vec<f64> {
     let comparable =
@@ -130,6 +142,15 @@ fn canonical_bits(value: f64) -> u64 {
 
 /// The probability that two different rows, drawn at random, are in the same group.
 fn collision_probability(group_sizes: impl Iterator<Item = usize>, rows: usize) -> f64 {
-    group_sizes.map(|size| size * (size - 1)).sum::<usize>() as f64
-        / (rows as f64 * (rows as f64 - 1.0))
+    pair_fraction(group_sizes.map(|size| size * (size - 1)).sum(), rows)
+}
+
+fn value_collision_probability(values: &[f64]) -> f64 {
+    let mut counts = HashMap::<u64, usize>::new();
+    values.iter().for_each(|&value| *counts.entry(canonical_bits(value)).or_default() += 1);
+    collision_probability(counts.into_values(), values.len())
+}
+
+fn pair_fraction(ordered_pairs: usize, rows: usize) -> f64 {
+    ordered_pairs as f64 / (rows as f64 * (rows as f64 - 1.0))
 }

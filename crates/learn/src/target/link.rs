@@ -25,7 +25,38 @@ fn normalize(odds: &mut [f64]) {
     odds.iter_mut().for_each(|odds| *odds /= total);
 }
 
+/// An inverse link that a GPU kernel can repeat, by the kernel's number for it.
+#[derive(Clone, Copy, Debug)]
+pub enum KernelLink {
+    /// The score itself.
+    Identity,
+    /// Its exponential.
+    Log,
+    /// The probabilities of two classes, from log odds.
+    Logistic,
+    /// Those of more classes.
+    Softmax,
+    /// The probabilities of two classes, from that of the second.
+    Probability,
+    /// Those of more classes, which are normalised.
+    Probabilities,
+}
+
 impl Target {
+    /// The inverse link, unless only the host has it.
+    pub fn kernel_link(&self) -> Option<KernelLink> {
+        Some(match (self.loss.spec().link, self.task) {
+            (Link::Quantiles, _) | (_, Task::Multilabel) => return None,
+            (Link::Probability, Task::Binary) => KernelLink::Probability,
+            (Link::Probability, Task::Multiclass) => KernelLink::Probabilities,
+            (Link::Probability, _) => return None,
+            (Link::Log, _) => KernelLink::Log,
+            (_, Task::Binary) => KernelLink::Logistic,
+            (_, Task::Multiclass) => KernelLink::Softmax,
+            _ => KernelLink::Identity,
+        })
+    }
+
     /// The name of the scale that raw scores are on.
     pub fn score_scale(&self) -> &'static str {
         match (self.loss.spec().link, self.task) {

@@ -12,7 +12,7 @@ mod link;
 mod spellings;
 
 pub use decision::{DecisionRule, argmax};
-pub use link::expected_value;
+pub use link::{KernelLink, expected_value};
 use serde::{Deserialize, Serialize};
 use tabmill_table::Label;
 

@@ -77,7 +77,7 @@ impl<'py> Source<'py> {
         let mut table =
             Table::new(columns.by_ref().take(unnamed.unwrap_or(0))).map_err(to_exception)?;
         if let Some(bins) = bins {
-            table = Table::from_bins(bins.get().0.clone());
+            table = Table::from_bins(bins.get().binned.clone());
         } else if unnamed.is_some() {
             table = table.unnamed();
         }

@@ -17,6 +17,17 @@ pub struct Binned {
     pub rows: usize,
     /// The bins, in a form that only the family that imported them can read.
     pub cells: Box<dyn Any + Send + Sync>,
+    /// Finds duplicate rows, by their values if those are at hand, and else by their bins.
+    pub comparison: Option<Box<dyn RowComparison>>,
+}
+
+/// Compares the rows of a table that the host cannot read.
+pub trait RowComparison: Send + Sync {
+    /// For each row, a hash that it shares with the rows that are equal to it.
+    fn hashes(&self) -> Result<Vec<u64>>;
+
+    /// For each column, the number of pairs of these `rows` that have the same value.
+    fn equal_pairs(&self, rows: &[usize]) -> Result<Vec<u64>>;
 }
 
 impl Binned {

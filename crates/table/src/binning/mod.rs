@@ -9,7 +9,7 @@ pub(crate) mod edges;
 mod rounded;
 mod search;
 
-pub use binned::Binned;
+pub use binned::{Binned, RowComparison};
 pub use search::Edges;
 use tabmill_base::Simd;
 

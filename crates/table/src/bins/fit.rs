@@ -21,33 +21,7 @@ impl Binning {
         max_bins: usize,
         context: &Context<'_>,
     ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
-        Self::fit_to(SAMPLE_ROWS, schema, features, max_bins, context)
-    }
-
-    /// The positions that [`Self::fit`] reads in a table of so many `rows`.
-    pub fn sampled_rows(rows: usize) -> impl Iterator<Item = usize> {
-        (0..rows).filter(move |&position| is_sampled(position, SAMPLE_ROWS as f64 / rows as f64))
-    }
-
-    /// [`Self::fit`] for `features` that have only the [`Self::sampled_rows`], and at most
-    /// [`MAX_BINS`]. The summaries are those of the whole table.
-    pub fn fit_to_sample(
-        schema: &Schema,
-        features: &Features<'_>,
-        max_bins: usize,
-        context: &Context<'_>,
-    ) -> Result<Self> {
-        Ok(Self::fit_to(features.len(), schema, features, max_bins, context)?.0)
-    }
-
-    fn fit_to(
-        sample_rows: usize,
-        schema: &Schema,
-        features: &Features<'_>,
-        max_bins: usize,
-        context: &Context<'_>,
-    ) -> Result<(Self, Vec<(usize, ColumnBins)>)> {
-        let sample = Sample::new(features, sample_rows);
+        let sample = Sample::new(features, SAMPLE_ROWS);
         let no_summary = Summary::default();
         let rules = features.shard.collective_context(context).map(
             schema.features().enumerate(),
@@ -76,6 +50,11 @@ impl Binning {
         )?;
         let (columns, extra_rules): (_, Vec<_>) = rules.into_iter().unzip();
         Ok((Self { columns }, extra_rules.concat()))
+    }
+
+    /// The positions that [`Self::fit`] reads in a table of so many `rows`.
+    pub fn sampled_rows(rows: usize) -> impl Iterator<Item = usize> {
+        (0..rows).filter(move |&position| is_sampled(position, SAMPLE_ROWS as f64 / rows as f64))
     }
 }
 

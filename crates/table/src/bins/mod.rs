@@ -11,4 +11,6 @@ pub use layout::{
 pub use matrix::{BinMatrix, MAX_BLOCK_ROWS, MemoryBudget, RowBins, blocks};
 pub use sparse::SparseTile;
 
-pub use crate::binning::{Binned, Binning, ColumnBins, Edges, MAX_BINS, MISSING_BIN};
+pub use crate::binning::{
+    Binned, Binning, ColumnBins, Edges, MAX_BINS, MISSING_BIN, RowComparison,
+};

@@ -6,7 +6,7 @@ use tabmill_base::Note;
 use tabmill_base::text::quoted;
 
 use super::levels::{level, present_labels};
-use crate::{Coded, Column, Data, Label, Numbers, Rows, Value};
+use crate::{Coded, Column, ColumnSchema, Data, Label, Numbers, Rows, Schema, Value};
 
 /// With fewer rows, values may all differ by chance.
 pub(super) const MIN_ROWS: usize = 20;
@@ -27,6 +27,15 @@ pub fn has_id_name(name: &str) -> bool {
 
 pub(super) fn is_index(name: &str) -> bool {
     matches!(name, "" | "Unnamed: 0") || name.starts_with("__index_level_")
+}
+
+impl Schema {
+    /// Numeric features with no summaries. `None` if a name alone makes its column an identifier.
+    #[doc(hidden)]
+    pub fn of_numbers(names: &[String]) -> Option<Self> {
+        let column = |name: &String| (!is_index(name)).then(|| ColumnSchema::numeric(name.clone()));
+        Some(Self { columns: names.iter().map(column).collect::<Option<_>>()? })
+    }
 }
 
 /// The note for a column whose name shows it to be an identifier. Integers that never repeat may

@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Error, Note, Observer, Result, Silent, catch_panic};
-use tabmill_table::bins::{self, Binned, ColumnBins, Edges};
+use tabmill_table::bins::{self, ColumnBins, Edges};
 use tabmill_table::{Encoder, Features, Role, RowBinner, Rows, Schema};
-use tabmill_trees::{BinArray, CudaBins, CudaValues};
 
 use crate::data::read_plan::{ReadPlan, ReadSettings};
 use crate::predict::batches::merge_notes;
@@ -20,9 +19,9 @@ const ROWS_PER_TASK: usize = 4096;
 /// levels.
 #[derive(Clone, Debug)]
 pub struct Binning {
-    schema: Schema,
-    read: ReadSettings,
-    rules: bins::Binning,
+    pub(super) schema: Schema,
+    pub(super) read: ReadSettings,
+    pub(super) rules: bins::Binning,
 }
 
 /// The bins of a table, from [`Binning::transform`].
@@ -57,18 +56,6 @@ impl Model {
         let read = self.manifest.read.clone();
         let rules = self.predictor.trees()?.binning()?;
         Some(Binning { schema, read, rules: rules.clone() })
-    }
-
-    /// Whether those bins are all that the model needs to predict.
-    #[doc(hidden)]
-    pub fn takes_bins(&self) -> bool {
-        self.predictor.trees().is_some_and(|trees| trees.takes_bins())
-    }
-
-    /// Whether it can predict bits that are only on a GPU.
-    #[doc(hidden)]
-    pub fn takes_bits(&self) -> bool {
-        self.predictor.takes_bits()
     }
 }
 
@@ -186,52 +173,6 @@ impl Binning {
         let columns = rules.collect::<Option<_>>().filter(|_| has_all_features);
         let columns = columns.ok_or_else(|| invalid(&"its bins do not suit its columns"))?;
         Ok(Self { schema, read, rules: bins::Binning { columns } })
-    }
-
-    /// Copies bins that this binning produced earlier, on the CUDA device where they are.
-    #[doc(hidden)]
-    pub fn import(&self, array: BinArray) -> Result<Binned> {
-        catch_panic(|| CudaBins::import(array, self.bare_schema(), self.rules.clone()))
-    }
-
-    /// Chooses the bins of values on a CUDA device. `None` if the host should do that, or if the
-    /// `device` that was asked for is another.
-    #[doc(hidden)]
-    pub fn fit_on_device(
-        array: BinArray,
-        device: &str,
-        names: &[String],
-        max_bins: usize,
-        threads: Option<usize>,
-    ) -> Result<Option<Self>> {
-        catch_panic(|| {
-            let values = CudaValues::borrow(array)?;
-            if values.device() != device {
-                return Ok(None);
-            }
-            let fitted = values.fit_binning(names, max_bins, &Context::new(threads, &Silent)?)?;
-            Ok(fitted.map(|(schema, rules)| Self { schema, read: ReadSettings::default(), rules }))
-        })
-    }
-
-    /// Bins values on the CUDA `device`. `None` if they are elsewhere, or are not this binning's
-    /// numeric columns.
-    #[doc(hidden)]
-    pub fn transform_on_device(&self, array: BinArray, device: &str) -> Result<Option<Binned>> {
-        catch_panic(|| {
-            let values = CudaValues::borrow(array)?;
-            if values.device() != device {
-                return Ok(None);
-            }
-            values.bin(self.bare_schema(), self.rules.clone())
-        })
-    }
-
-    /// The summaries describe the table that the binning was fitted on, not the imported rows.
-    fn bare_schema(&self) -> Schema {
-        let mut schema = self.schema.clone();
-        schema.columns.iter_mut().for_each(|column| column.summary = None);
-        schema
     }
 }
 

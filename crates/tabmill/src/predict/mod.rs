@@ -2,6 +2,7 @@
 
 pub(crate) mod batches;
 pub(crate) mod binning;
+mod device_arrays;
 pub(crate) mod forecast;
 pub(crate) mod intervals;
 pub(crate) mod metadata;

@@ -2,6 +2,7 @@
 
 use tabmill_base::memory::zeros;
 use tabmill_base::{Context, Result};
+use tabmill_device::{Buffer, DeviceHandle};
 use tabmill_learn::{PathStep, TreeExplainer};
 use tabmill_table::Features;
 use tabmill_table::bins::Binning;
@@ -15,6 +16,15 @@ impl TreeExplainer for TreeEnsemble {
 
     fn takes_bins(&self) -> bool {
         self.derived.is_empty()
+    }
+
+    fn device_scores(
+        &self,
+        features: &Features<'_>,
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<Option<Buffer>> {
+        self.scores_on_cuda(features, device, context)
     }
 
     fn decision_paths(&self) -> Vec<Vec<PathStep>> {

@@ -24,6 +24,14 @@ pub struct BinArray {
     pub producer: Producer,
 }
 
+impl BinArray {
+    /// The number of elements from one row to the next, and from one column to the next.
+    pub(crate) fn steps(self) -> [usize; 2] {
+        let [rows, columns] = self.shape;
+        if self.is_fortran { [1, rows] } else { [columns, 1] }
+    }
+}
+
 /// An owned row-major copy of such a matrix, with each row padded to whole words.
 pub struct CudaBins {
     pub(crate) gpu: Arc<Gpu>,
@@ -50,8 +58,7 @@ impl CudaBins {
         array: BinArray,
         counts: Vec<u32>,
     ) -> Result<(Self, Option<[usize; 2]>)> {
-        let [rows, columns] = array.shape;
-        let [row_step, column_step] = if array.is_fortran { [1, rows] } else { [columns, 1] };
+        let (rows, [row_step, column_step]) = (array.shape[0], array.steps());
         let strides = Strides { item_bytes: array.item_bytes, row_step, column_step };
         let (rows, fault) =
             pack(&mut gpu.queue()?, source, strides, &Rows::Span(0..rows), &counts)?;

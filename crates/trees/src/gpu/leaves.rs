@@ -91,6 +91,11 @@ pub struct LeafFinder {
 }
 
 impl LeafFinder {
+    /// The leaves of the last call, on the GPU.
+    pub fn found(&mut self, queue: &mut Queue) -> Result<Buffer> {
+        self.output.get(queue, self.words.len())
+    }
+
     /// For each tree of `forest`, the leaf of each row of `shard`. `leaf_counts` validates the
     /// result.
     pub fn leaves(

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tabmill_base::{Context, Result};
-use tabmill_device::{Gpu, Kernel, Queue, ScratchBuffer};
+use bytemuck::Pod;
+use tabmill_base::{Context, Error, Result};
+use tabmill_device::{Buffer, Gpu, Kernel, Queue, ScratchBuffer};
 use tabmill_table::bins::Layout;
 
 use super::histograms::GpuHistogramBuilder;
 use super::kernels::{DIVIDE_NODES, FILL_ROOT, GROUP_ROWS, RULE_WORDS, TASK_WORDS};
+use super::sampling::{GpuSampler, RootTotals};
 use super::table::ShardBuffers;
-use super::{GpuShard, GpuTable, LeafFinder, PackedTrees};
+use super::{GpuShard, GpuTable, LeafFinder, LeafTotals, PackedTrees, TreeParameters};
 use crate::node::{HistogramRequest, NodeId, NodeSplit};
 use crate::tree::linked::LinkedTree;
 use crate::tree::rule::SplitRule;
@@ -75,15 +77,24 @@ pub struct GpuPartition<'a> {
     splits: Vec<NodeSplit>,
     plan: ScratchBuffer,
     leaf_finder: LeafFinder,
+    sampler: Option<GpuSampler>,
 }
 
 impl<'a> GpuPartition<'a> {
-    pub fn new(gpu: &Arc<Gpu>, tables: Vec<&'a GpuTable>, layout: &Layout) -> Result<Self> {
+    /// With the rows' `steps` of weight, the GPU also samples the rows and sums the leaves.
+    pub fn new(
+        gpu: &Arc<Gpu>,
+        tables: Vec<&'a GpuTable>,
+        layout: &Layout,
+        steps: Option<Vec<i64>>,
+    ) -> Result<Self> {
         let mut queue = gpu.queue()?;
         let allocate = |shard| ShardBuffers::new(&mut queue, shard, INITIAL_NODE_CAPACITY);
-        let shards = tables[0].shards.iter().map(allocate).collect::<Result<_>>()?;
+        let shards: Vec<_> = tables[0].shards.iter().map(allocate).collect::<Result<_>>()?;
         let histograms = GpuHistogramBuilder::new(&mut queue, layout, tables[0])?;
+        let sampler = steps.map(|steps| GpuSampler::new(&mut queue, &shards, &steps));
         Ok(Self {
+            sampler: sampler.transpose()?,
             queue,
             tables,
             shards,
@@ -108,24 +119,40 @@ impl<'a> GpuPartition<'a> {
         &mut self,
         blocks: impl Iterator<Item = (usize, &'w [i64])> + Clone,
     ) -> Result<()> {
+        for ShardBuffers { shard, words, .. } in &self.shards {
+            write_rows(&mut self.queue, words, &shard.rows, blocks.clone())?;
+        }
+        self.fill_root()
+    }
+
+    /// Like [`Self::begin_tree`], but from the derivatives. `None` if the host samples the rows.
+    pub fn sample_tree<'d>(
+        &mut self,
+        tree: TreeParameters,
+        blocks: impl Iterator<Item = (usize, &'d [[f32; 2]])> + Clone,
+    ) -> Result<Option<RootTotals>> {
+        self.splits.clear();
+        let Some(sampler) = &mut self.sampler else { return Ok(None) };
+        for (index, ShardBuffers { shard, .. }) in self.shards.iter().enumerate() {
+            write_rows(&mut self.queue, sampler.derivatives(index), &shard.rows, blocks.clone())?;
+        }
+        let root = sampler.sample(&mut self.queue, &self.shards, tree)?;
+        self.fill_root().map(|()| Some(root))
+    }
+
+    fn fill_root(&mut self) -> Result<()> {
         self.splits.clear();
         for ShardBuffers { shard: GpuShard { rows, .. }, words, order, nodes } in &self.shards {
-            for (first, block) in blocks.clone() {
-                let Range { start, end } =
-                    first.max(rows.start)..(first + block.len()).min(rows.end);
-                if start < end {
-                    self.queue.write(
-                        words,
-                        2 * (start - rows.start),
-                        &block[start - first..end - first],
-                    )?;
-                }
-            }
             self.queue.clear(nodes, nodes.words())?;
             let groups = [rows.len().div_ceil(GROUP_ROWS), 1];
             self.queue.run(&FILL_ROOT, &[rows.len()], &[words, order, nodes], groups)?;
         }
         Ok(())
+    }
+
+    /// Marks the GPU as failed, and returns the error.
+    pub fn wrong_result(&self, cause: &str) -> Error {
+        self.queue.wrong_result(cause)
     }
 
     pub fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
@@ -199,27 +226,77 @@ impl<'a> GpuPartition<'a> {
         sink: LeafSink<'_>,
     ) -> Result<()> {
         let splits = LinkedSplits::of_nodes(&self.splits, leaves, elsewhere);
-        self.walk(&splits, leaves.len().max(elsewhere + 1), sink)
+        self.walk(&splits, leaves.len().max(elsewhere + 1), None, sink)
+    }
+
+    /// After [`Self::sample_tree`], reports each row's position in `leaves`, and returns their
+    /// totals, which must count the `sampled` rows.
+    pub fn sum_leaves(
+        &mut self,
+        leaves: &[NodeId],
+        sampled: u64,
+        sink: LeafSink<'_>,
+    ) -> Result<Vec<LeafTotals>> {
+        let sampler = self.sampler.as_mut().expect("the rows were sampled here");
+        let totals = sampler.cleared_totals(&mut self.queue, 3 * leaves.len())?;
+        let splits = LinkedSplits::of_nodes(&self.splits, leaves, 0);
+        self.walk(&splits, leaves.len(), Some(&totals), sink)?;
+        let totals = GpuSampler::read_leaves(&mut self.queue, &totals, leaves.len())?;
+        // Every row weighs at least one step.
+        if totals.iter().map(|&(_, weight)| i128::from(weight)).sum::<i128>() < sampled.into() {
+            return Err(self.wrong_result("its leaves lack some rows"));
+        }
+        Ok(totals)
     }
 
     /// Reports each row's leaf in a finished tree.
     pub fn find_leaves_in_tree(&mut self, tree: &Tree, sink: LeafSink<'_>) -> Result<()> {
         // The previous tree is finished, so the host need not replay it if the GPU fails.
         self.splits.clear();
-        self.walk(&LinkedSplits::of_tree(tree), tree.values.len(), sink)
+        self.walk(&LinkedSplits::of_tree(tree), tree.values.len(), None, sink)
     }
 
-    fn walk(&mut self, splits: &LinkedSplits, leaves: usize, sink: LeafSink<'_>) -> Result<()> {
+    fn walk(
+        &mut self,
+        splits: &LinkedSplits,
+        leaves: usize,
+        totals: Option<&Buffer>,
+        sink: LeafSink<'_>,
+    ) -> Result<()> {
+        let Self { queue, leaf_finder, .. } = self;
         for (index, table) in self.tables.iter().enumerate() {
-            let forest = self.plan.upload(&mut self.queue, splits.packed(table).words())?;
-            for shard in &table.shards {
-                sink(
-                    index,
-                    shard.rows.start,
-                    self.leaf_finder.leaves(&mut self.queue, shard, &forest, &[leaves])?[0],
-                );
+            let forest = self.plan.upload(queue, splits.packed(table).words())?;
+            for (number, shard) in table.shards.iter().enumerate() {
+                let found = leaf_finder.leaves(queue, shard, &forest, &[leaves])?;
+                sink(index, shard.rows.start, found[0]);
+                if let (0, Some(sampler), Some(totals)) = (index, &self.sampler, totals) {
+                    let buffers = [&leaf_finder.found(queue)?, totals];
+                    sampler.add_to_leaves(
+                        queue,
+                        (number, &self.shards[number]),
+                        buffers,
+                        leaves,
+                    )?;
+                }
             }
         }
         Ok(())
     }
+}
+
+/// Uploads the part of each block, given with its first row, that is among a shard's `rows`.
+fn write_rows<'b, T: Pod>(
+    queue: &mut Queue,
+    buffer: &Buffer,
+    rows: &Range<usize>,
+    blocks: impl Iterator<Item = (usize, &'b [T])>,
+) -> Result<()> {
+    for (first, block) in blocks {
+        let Range { start, end } = first.max(rows.start)..(first + block.len()).min(rows.end);
+        if start < end {
+            let offset = (start - rows.start) * size_of::<T>() / 4;
+            queue.write(buffer, offset, &block[start - first..end - first])?;
+        }
+    }
+    Ok(())
 }

@@ -31,6 +31,22 @@ pub struct TreeParameters {
     pub leaves: u32,
 }
 
+/// The sums and the weight of a leaf.
+pub type LeafTotals = (PreciseSums, i64);
+
+/// Kernels total the low and the high 32 bits of large terms apart.
+pub fn join_halves([low, high]: [i64; 2]) -> i128 {
+    i128::from(low) + (i128::from(high) << 32)
+}
+
+pub fn leaf_totals(halves: &[i64]) -> Vec<LeafTotals> {
+    let leaf = |halves: &[[i64; 2]; 3]| {
+        let [gradient, hessian, weight] = halves.map(join_halves);
+        (PreciseSums([gradient, hessian]), weight as i64)
+    };
+    cast_slice(halves).iter().map(leaf).collect()
+}
+
 /// The rows of one table when training begins.
 pub struct InitialRows<'a> {
     pub table: &'a GpuTable,
@@ -232,7 +248,7 @@ impl<'a> GpuScores<'a> {
         queue: &mut Queue,
         tree: TreeParameters,
         splits: &LinkedSplits,
-    ) -> Result<Vec<(PreciseSums, i64)>> {
+    ) -> Result<Vec<LeafTotals>> {
         queue.write(&self.shared.tree, 0, &[tree])?;
         for table in &self.tables {
             queue.write(&table.splits, 0, splits.packed(table.table).words())?;
@@ -240,12 +256,7 @@ impl<'a> GpuScores<'a> {
         let all = 0..self.tables.len();
         let totals =
             self.totals(queue, all, |shard| &mut shard.assign, 6 * tree.leaves as usize)?;
-        let leaf = |halves: &[[i64; 2]; 3]| {
-            let [gradient, hessian, weight] =
-                halves.map(|[low, high]| i128::from(low) + (i128::from(high) << 32));
-            (PreciseSums([gradient, hessian]), weight as i64)
-        };
-        Ok(cast_slice(&totals).iter().map(leaf).collect())
+        Ok(leaf_totals(&totals))
     }
 
     /// Adds the value of each row's leaf to its score.

@@ -43,6 +43,54 @@ pub fn evict_trees(device: &DeviceHandle) {
 }
 
 impl TreeEnsemble {
+    /// The workspace, and the trees for bins that have all features or only the used ones.
+    fn on_gpu(
+        &self,
+        (device, gpu): (&DeviceHandle, &Arc<Gpu>),
+        has_all_features: bool,
+    ) -> Result<(Arc<Mutex<Workspace>>, Arc<GpuTrees>)> {
+        let workspace = device.cache().get(gpu, 0, || {
+            let (table, bases, scores, leaf_finder) = Default::default();
+            Ok(Mutex::new(Workspace { queue: gpu.queue()?, table, bases, scores, leaf_finder }))
+        })?;
+        let location =
+            |used: usize| BinLocation::Byte(if has_all_features { self.used[used] } else { used });
+        let trees = device.cache().get(gpu, 2 * self.id + u64::from(has_all_features), || {
+            let queue = &mut workspace.lock().unwrap_or_else(PoisonError::into_inner).queue;
+            self.upload(queue, location)
+        })?;
+        Ok((workspace, trees))
+    }
+
+    /// The raw scores of bins that are on a CUDA device, left there row after row. `None` if the
+    /// host must add them.
+    pub(crate) fn scores_on_cuda(
+        &self,
+        features: &Features<'_>,
+        device: &DeviceHandle,
+        context: &Context<'_>,
+    ) -> Result<Option<Buffer>> {
+        self.check_bins(features)?;
+        let Some((gpu, bins)) = device.gpu().zip(CudaBins::of(features)) else { return Ok(None) };
+        let (workspace, trees) = self.on_gpu((device, gpu), true)?;
+        let Some(values) = &trees.values else { return Ok(None) };
+        let Workspace { queue, bases, .. } =
+            &mut *workspace.lock().unwrap_or_else(PoisonError::into_inner);
+        let outputs = self.base_scores.len();
+        let bases = bases.upload(queue, cast_slice(&self.base_scores))?;
+        let scores = queue.buffer(2 * features.len() * outputs)?;
+        let stride = features.width().div_ceil(4);
+        let max_words =
+            queue.max_words().min(MAX_WORDS_PER_PASS * stride / outputs).max(stride + 1);
+        for shard in bins.table(queue, features.rows(), max_words)?.shards {
+            context.check()?;
+            let part = scores.slice(2 * outputs * shard.rows.start..2 * outputs * shard.rows.end);
+            values.add(queue, &shard, [&trees.forests[0].1, &bases, &part], outputs)?;
+            queue.wait()?;
+        }
+        Ok(Some(scores))
+    }
+
     pub(super) fn predict_on(
         &self,
         (device, gpu): (&DeviceHandle, &Arc<Gpu>),
@@ -51,16 +99,9 @@ impl TreeEnsemble {
         context: &Context<'_>,
         scores: &mut [f64],
     ) -> Result<()> {
-        let workspace = device.cache().get(gpu, 0, || {
-            let (table, bases, scores, leaf_finder) = Default::default();
-            Ok(Mutex::new(Workspace { queue: gpu.queue()?, table, bases, scores, leaf_finder }))
-        })?;
-        let workspace = &mut *workspace.lock().unwrap_or_else(PoisonError::into_inner);
         let resident = CudaBins::of(features);
-        let location = |used: usize| BinLocation::Byte(resident.map_or(used, |_| self.used[used]));
-        let key = 2 * self.id + u64::from(resident.is_some());
-        let trees = device.cache().get(gpu, key, || self.upload(&mut workspace.queue, location))?;
-
+        let (workspace, trees) = self.on_gpu((device, gpu), resident.is_some())?;
+        let workspace = &mut *workspace.lock().unwrap_or_else(PoisonError::into_inner);
         let outputs = self.base_scores.len();
         let stride = resident.map_or(self.used.len(), |_| features.width()).div_ceil(4).max(1);
         let found_words = match trees.values {

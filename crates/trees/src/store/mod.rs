@@ -17,6 +17,7 @@ use tabmill_base::Result;
 use tabmill_base::random::Stream;
 use tabmill_learn::MaxDerivatives;
 
+use crate::gpu::TreeParameters;
 use crate::histogram::quantize::{PreciseSums, Quantizer};
 pub use crate::node::{HistogramRequest, NodeId, NodeSplit};
 use crate::split::SplitSearch;
@@ -35,6 +36,28 @@ pub struct TreeStart {
     pub noise: Stream,
     /// Set if the tree is grown on a subsample of the rows.
     pub sample: Option<RowSample>,
+}
+
+impl TreeStart {
+    /// The form in which a GPU takes it.
+    fn parameters(self) -> TreeParameters {
+        TreeParameters {
+            scales: self.quantizer.scales(),
+            fraction: self.sample.map_or(1.0, |sample| sample.fraction),
+            noise: self.noise.state(),
+            sample: self.sample.map_or(0, |sample| sample.stream.state()),
+            output: self.output as u32,
+            leaves: 0,
+        }
+    }
+
+    /// Whether it can have drawn so many `rows`. A sample that should have a hundred is never empty.
+    fn may_draw(self, rows: u64, training_rows: u64) -> bool {
+        let fewest = self.sample.map_or(training_rows, |sample| {
+            u64::from(sample.fraction * training_rows as f64 >= 100.0)
+        });
+        (fewest..=training_rows).contains(&rows)
+    }
 }
 
 /// A row is in the sample if its number in `stream` is below `fraction`.

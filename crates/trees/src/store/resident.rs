@@ -8,7 +8,6 @@ use tabmill_device::{DeviceHandle, Gpu, Queue};
 use tabmill_learn::{Direction, KernelLoss, MaxDerivatives, Metric};
 use tabmill_table::bins::Layout;
 
-use super::local::weight_steps;
 use super::{
     FoldObjective, HistogramRequest, HostMetric, LocalStore, Lookahead, NodeId, NodeSplit,
     RowStore, TableView, TreeStart,
@@ -38,7 +37,7 @@ pub struct ResidentStore<'a> {
     held_out_weights: Option<Vec<f64>>,
     is_rmse: bool,
     is_weighted: bool,
-    training_rows: i64,
+    training_rows: u64,
     tree: TreeParameters,
     root: GradientSums,
     squared_gradients: i64,
@@ -57,18 +56,13 @@ impl<'a> ResidentStore<'a> {
         let host = LocalStore::new(tables, layout, &on_cpu, objective, context)?;
         let initial = tables.iter().enumerate().map(|(index, view)| {
             let TableView { labels, held_out, .. } = *view;
-            let steps = |row| {
-                objective.mean_weight.map_or(1, |mean| weight_steps(labels.weight(row), mean))
-            };
-            let mut steps = Vec::from_iter((0..labels.rows()).map(steps));
-            held_out.iter().for_each(|&row| steps[row] = 0);
             let (scores, weights) = host.scores_and_weights(index);
             InitialRows {
                 table: view.gpu.expect("the bins of a job on a GPU are there"),
                 scores,
                 targets: &labels.targets,
                 weights,
-                steps,
+                steps: view.weight_steps(objective),
                 held_out: held_out.iter().map(|&row| (row, labels.weight(row))).collect(),
             }
         });
@@ -95,7 +89,7 @@ impl<'a> ResidentStore<'a> {
                 .then(|| initial.iter().map(total_weight).collect()),
             is_rmse: metric == Metric::Rmse,
             is_weighted: objective.mean_weight.is_some(),
-            training_rows: (tables[0].labels.rows() - tables[0].held_out.len()) as i64,
+            training_rows: tables[0].training_rows(),
             tree: TreeParameters::default(),
             root: GradientSums::default(),
             squared_gradients: 0,
@@ -137,21 +131,10 @@ impl RowStore for ResidentStore<'_> {
     }
 
     fn begin_tree(&mut self, start: TreeStart) -> Result<u64> {
-        self.tree = TreeParameters {
-            scales: start.quantizer.scales(),
-            fraction: start.sample.map_or(1.0, |sample| sample.fraction),
-            noise: start.noise.state(),
-            sample: start.sample.map_or(0, |sample| sample.stream.state()),
-            output: start.output as u32,
-            leaves: 0,
-        };
+        self.tree = start.parameters();
         self.search.begin_tree();
         (self.root, self.squared_gradients) = self.scores.begin_tree(&mut self.queue, self.tree)?;
-        // A sample that should have a hundred rows is never empty.
-        let fewest = start.sample.map_or(self.training_rows, |sample| {
-            i64::from(sample.fraction * self.training_rows as f64 >= 100.0)
-        });
-        if !(fewest..=self.training_rows).contains(&self.root.rows) {
+        if !start.may_draw(self.root.rows as u64, self.training_rows) {
             return Err(self.queue.wrong_result("its root lacks some rows"));
         }
         Ok(self.root.rows as u64)

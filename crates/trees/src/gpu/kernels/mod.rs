@@ -18,9 +18,12 @@ use tabmill_base::Result;
 use tabmill_device::{Buffer, Kernel, Launch, Replay};
 
 const WGSL: &str = include_str!("trees.wgsl");
+const SAMPLING_WGSL: &str = include_str!("sampling.wgsl");
 /// This is a static because loaded modules are cached by the address of their source.
 static PTX: &str = include_str!("trees.ptx");
 static ARRAYS_PTX: &str = include_str!("arrays.ptx");
+static EDGES_PTX: &str = include_str!("edges.ptx");
+static OUTPUTS_PTX: &str = include_str!("outputs.ptx");
 static SCORES_PTX: &str = include_str!("scores.ptx");
 static SEARCH_PTX: &str = include_str!("search.ptx");
 
@@ -53,11 +56,21 @@ pub static SUM_HISTOGRAMS: Kernel =
     kernel("sum_histograms", &[TABLE, PLAN, WORDS, ORDER, NODES, TILES, OUTPUT]);
 pub static FIND_LEAVES: Kernel = kernel("find_leaves", &[TABLE, PLAN, OUTPUT]);
 
+pub static SAMPLE_ROWS: Kernel =
+    Kernel { name: "sample_rows", wgsl: SAMPLING_WGSL, bindings: &[1, 2, 3, 4, 5], ptx: "" };
+pub static SUM_LEAVES: Kernel =
+    Kernel { name: "sum_leaves", wgsl: SAMPLING_WGSL, bindings: &[1, 2, 3, 4, 5, 6], ptx: "" };
+
 pub static ADD_TREES: Kernel = Kernel::for_cuda("add_trees", PTX, 6);
 pub static PACK_BINS: Kernel = Kernel::for_cuda("pack_bins", ARRAYS_PTX, 5);
 pub static BIN_VALUES: Kernel = Kernel::for_cuda("bin_values", ARRAYS_PTX, 3);
-pub static FIND_EXTREMES: Kernel = Kernel::for_cuda("find_extremes", ARRAYS_PTX, 2);
-pub static GATHER_ROWS: Kernel = Kernel::for_cuda("gather_rows", ARRAYS_PTX, 3);
+pub static HASH_ROWS: Kernel = Kernel::for_cuda("hash_rows", ARRAYS_PTX, 2);
+pub static COUNT_EQUAL_PAIRS: Kernel = Kernel::for_cuda("count_equal_pairs", ARRAYS_PTX, 3);
+pub static FIND_EXTREMES: Kernel = Kernel::for_cuda("find_extremes", EDGES_PTX, 2);
+pub static GATHER_KEYS: Kernel = Kernel::for_cuda("gather_keys", EDGES_PTX, 4);
+pub static MERGE_KEYS: Kernel = Kernel::for_cuda("merge_keys", EDGES_PTX, 2);
+pub static CHOOSE_EDGES: Kernel = Kernel::for_cuda("choose_edges", EDGES_PTX, 3);
+pub static WRITE_ANSWERS: Kernel = Kernel::for_cuda("write_answers", OUTPUTS_PTX, 3);
 pub static COMPUTE_DERIVATIVES: Kernel = Kernel::for_cuda("compute_derivatives", SCORES_PTX, 6);
 pub static QUANTIZE_ROWS: Kernel = Kernel::for_cuda("quantize_rows", SCORES_PTX, 5);
 pub static ASSIGN_LEAVES: Kernel = Kernel::for_cuda("assign_leaves", SCORES_PTX, 8);
@@ -96,16 +109,20 @@ mod tests {
 
     #[test]
     fn every_wgsl_kernel_translates_to_metal_with_no_optional_feature() {
-        let module = naga::front::wgsl::parse_str(WGSL).unwrap();
+        translate(&[&FILL_ROOT, &DIVIDE_NODES, &SUM_HISTOGRAMS, &FIND_LEAVES]);
+        translate(&[&SAMPLE_ROWS, &SUM_LEAVES]);
+    }
+
+    fn translate(kernels: &[&Kernel]) {
+        let module = naga::front::wgsl::parse_str(kernels[0].wgsl).unwrap();
         let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
         let info = validator.validate(&module).unwrap();
         let options = msl::Options { lang_version: (2, 0), ..Default::default() };
         let (source, translation) =
             msl::write_string(&module, &info, &options, &Default::default()).unwrap();
-        let kernels = [&FILL_ROOT, &DIVIDE_NODES, &SUM_HISTOGRAMS, &FIND_LEAVES];
         let names: Vec<String> =
             translation.entry_point_names.into_iter().map(Result::unwrap).collect();
-        assert_eq!(names, kernels.map(|kernel| kernel.name));
+        assert!(names.iter().eq(kernels.iter().map(|kernel| kernel.name)));
         assert!(names.iter().all(|name| source.contains(&format!("kernel void {name}("))));
     }
 }

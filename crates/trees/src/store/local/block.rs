@@ -132,6 +132,11 @@ impl<'a> Block<'a> {
         (self.span.start, &self.words)
     }
 
+    /// The block's first row, and the derivatives of each row for one output.
+    pub fn derivatives(&self, output: usize) -> (usize, &[[f32; 2]]) {
+        (self.span.start, &self.derivatives[self.of_output(output)])
+    }
+
     /// Copies the part of `leaves` that falls in this block. `leaves` starts at the table's row
     /// `first`.
     pub fn take_leaves(&mut self, first: usize, leaves: &[u16]) {

@@ -14,11 +14,10 @@ use tabmill_learn::{JointLoss, Labels, Loss, MaxDerivatives, weighted_quantile};
 use tabmill_table::bins::{self, BinMatrix, Layout};
 
 use self::accumulate::Accumulator;
-use self::block::Block;
-pub(super) use self::block::weight_steps;
+use self::block::{Block, weight_steps};
 use self::histograms::HistogramBuilder;
 use super::{HistogramRequest, Lookahead, NodeId, NodeSplit, RowStore, TreeStart};
-use crate::gpu::{GpuPartition, GpuTable, LeafSink};
+use crate::gpu::{GpuPartition, GpuTable, LeafSink, RootTotals};
 use crate::histogram::quantize::{GradientSums, PreciseSums};
 use crate::tree::{MAX_LEAVES, Tree};
 
@@ -38,6 +37,22 @@ pub struct TableView<'a, 'h> {
     pub labels: &'a Labels,
     /// The rows that are only scored, sorted.
     pub held_out: &'h [usize],
+}
+
+impl TableView<'_, '_> {
+    pub(super) fn training_rows(&self) -> u64 {
+        (self.labels.rows() - self.held_out.len()) as u64
+    }
+
+    /// Each row's weight in a leaf's total, which is zero only if it is held out.
+    pub(super) fn weight_steps(&self, objective: &FoldObjective<'_>) -> Vec<i64> {
+        let of_row = |row| {
+            objective.mean_weight.map_or(1, |mean| weight_steps(self.labels.weight(row), mean))
+        };
+        let mut steps = Vec::from_iter((0..self.labels.rows()).map(of_row));
+        self.held_out.iter().for_each(|&row| steps[row] = 0);
+        steps
+    }
 }
 
 /// The loss, initial scores and weighting with which one fold is trained.
@@ -68,6 +83,11 @@ pub struct LocalStore<'a> {
     /// While this is set, the GPU partitions rows and builds histograms instead of the blocks.
     gpu: Option<GpuPartition<'a>>,
     tree: Option<TreeStart>,
+    /// Set while only the GPU knows which rows the current tree is grown on.
+    sampled_on_gpu: Option<RootTotals>,
+    /// The weights of the leaves, if the GPU has summed them.
+    leaf_weights: Option<Vec<i64>>,
+    training_rows: u64,
     sums_from_disk: bool,
     /// False if this is one shard of a distributed table.
     has_all_rows: bool,
@@ -97,6 +117,13 @@ impl<'a> LocalStore<'a> {
         let blocks = context
             .map(spans, |(table, (number, span)), _| Block::new(table, number, span, objective))?;
         let gpu_tables = || tables.iter().filter_map(|table| table.gpu).collect();
+        let has_all_rows = tables[0].labels.shard.is_single_process();
+        // The chance of drawing a light row needs double precision.
+        let can_sample = has_all_rows && objective.min_weight == 0.0;
+        let gpu = device.try_on_gpu(|gpu| {
+            let steps = (can_sample && !gpu.is_cuda()).then(|| tables[0].weight_steps(objective));
+            GpuPartition::new(gpu, gpu_tables(), layout, steps)
+        })?;
         Ok(Self {
             layout,
             objective,
@@ -104,10 +131,13 @@ impl<'a> LocalStore<'a> {
             blocks: blocks.into_iter().collect::<Result<_>>()?,
             table_blocks: ranges,
             device,
-            gpu: device.try_on_gpu(|gpu| GpuPartition::new(gpu, gpu_tables(), layout))?,
+            gpu,
             tree: None,
+            sampled_on_gpu: None,
+            leaf_weights: None,
+            training_rows: tables[0].training_rows(),
             sums_from_disk: tables[0].host.is_some_and(BinMatrix::sums_from_disk),
-            has_all_rows: tables[0].labels.shard.is_single_process(),
+            has_all_rows,
             saved_scores: Vec::new(),
             scratch: PerWorker::new(context),
         })
@@ -125,7 +155,20 @@ impl<'a> LocalStore<'a> {
         }
         let splits = gpu.splits().to_vec();
         self.gpu = None;
+        self.repeat_sampling()?;
         self.split(&splits).map(|()| false)
+    }
+
+    /// Quantizes and samples the rows in the blocks. Returns the number that are drawn.
+    fn sample_on_host(&mut self) -> Result<u64> {
+        let (start, simd) = (self.tree(), self.context.simd);
+        let rows = self.context.map(&mut self.blocks, |block, _| block.begin_tree(start, simd))?;
+        Ok(rows.iter().sum())
+    }
+
+    /// Gives the blocks the sample of the current tree, if only the GPU has it.
+    fn repeat_sampling(&mut self) -> Result<()> {
+        self.sampled_on_gpu.take().map_or(Ok(()), |_| self.sample_on_host().map(drop))
     }
 
     /// Runs `walk` on the GPU to set the leaf of each row in the blocks. Returns whether it ran.
@@ -183,6 +226,7 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn begin_round(&mut self) -> Result<Vec<MaxDerivatives>> {
+        self.sampled_on_gpu = None;
         let FoldObjective { loss, joint, weight_unit, .. } = self.objective;
         let simd = self.context.simd;
         let mut peaks = vec![MaxDerivatives::default(); loss.outputs()];
@@ -208,14 +252,32 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn begin_tree(&mut self, start: TreeStart) -> Result<u64> {
-        self.tree = Some(start);
-        let simd = self.context.simd;
-        let rows = self.context.map(&mut self.blocks, |block, _| block.begin_tree(start, simd))?;
-        let training_blocks = self.table_blocks[0].clone();
+        (self.tree, self.sampled_on_gpu, self.leaf_weights) = (Some(start), None, None);
+        let (training_blocks, training_rows) = (self.table_blocks[0].clone(), self.training_rows);
+        let sample = |gpu: &mut GpuPartition<'_>| {
+            let blocks = self.blocks[training_blocks.clone()].iter();
+            let derivatives = blocks.map(|block| block.derivatives(start.output));
+            match gpu.sample_tree(start.parameters(), derivatives)? {
+                Some(root) if !start.may_draw(root.rows, training_rows) => {
+                    Err(gpu.wrong_result("its root lacks some rows"))
+                }
+                root => Ok(root),
+            }
+        };
+        if let Some(gpu) = &mut self.gpu {
+            match self.device.try_on_gpu(|_| sample(gpu))? {
+                Some(root) => self.sampled_on_gpu = root,
+                None => self.gpu = None,
+            }
+        }
+        if let Some(root) = self.sampled_on_gpu {
+            return Ok(root.rows);
+        }
+        let rows = self.sample_on_host()?;
         self.on_gpu(|gpu, blocks| {
             gpu.begin_tree(blocks[training_blocks].iter().map(Block::words))
         })?;
-        Ok(rows.iter().sum())
+        Ok(rows)
     }
 
     fn split(&mut self, splits: &[NodeSplit]) -> Result<()> {
@@ -249,6 +311,10 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn squared_gradients(&mut self, nodes: &[NodeId]) -> Result<Vec<i64>> {
+        if let (Some(root), [0]) = (self.sampled_on_gpu, nodes) {
+            return Ok(vec![root.squared_gradients]);
+        }
+        self.repeat_sampling()?;
         let mut squares = Vec::new();
         for nodes in nodes.chunks(MAX_LEAVES - 1) {
             // The blocks always know the root's rows, even if the GPU holds the partition.
@@ -267,12 +333,16 @@ impl RowStore for LocalStore<'_> {
 
     fn leaf_weights(&mut self, leaves: usize) -> Result<Vec<i64>> {
         let Some(mean) = self.objective.mean_weight else { return Ok(Vec::new()) };
+        if let Some(weights) = &self.leaf_weights {
+            return Ok(weights.clone());
+        }
         let blocks = &self.blocks[self.table_blocks[0].clone()];
         let found = self.context.map(blocks, |block, _| block.leaf_weights(leaves, mean))?;
         Ok((0..leaves).map(|leaf| found.iter().map(|sums| sums[leaf]).sum()).collect())
     }
 
     fn leaf_quantiles(&mut self, leaves: usize, level: f64) -> Result<Vec<f64>> {
+        self.repeat_sampling()?;
         let output = self.tree().output;
         let mut residuals = vec![Vec::new(); leaves];
         self.blocks[self.table_blocks[0].clone()]
@@ -283,6 +353,16 @@ impl RowStore for LocalStore<'_> {
     }
 
     fn leaf_sums(&mut self, leaves: &[NodeId]) -> Result<Vec<PreciseSums>> {
+        if let Some(root) = self.sampled_on_gpu {
+            let mut totals = Vec::new();
+            if self.walk_on_gpu(|gpu, sink| {
+                gpu.sum_leaves(leaves, root.rows, sink).map(|found| totals = found)
+            })? {
+                let (sums, weights) = totals.into_iter().unzip();
+                self.leaf_weights = Some(weights);
+                return Ok(sums);
+            }
+        }
         let start = self.tree();
         let mut totals = vec![PreciseSums::default(); leaves.len()];
         let leaves_are_set = self.walk_on_gpu(|gpu, sink| gpu.find_leaves(leaves, 0, sink))?;

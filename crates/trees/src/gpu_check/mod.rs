@@ -1,24 +1,23 @@
 //! Runs the GPU kernels and their CPU counterparts on synthetic tables, to test a GPU and to time
 //! it.
 
+mod arrays;
+
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytemuck::pod_collect_to_vec;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Error, ErrorKind, Result, Silent};
-use tabmill_device::{
-    Cost, DeviceHandle, Gpu, KernelSet, LinearCost, Measurement, Producer, Timing,
-};
+use tabmill_device::{Cost, DeviceHandle, Gpu, KernelSet, LinearCost, Measurement, Timing};
 use tabmill_learn::{Labels, Loss, MaxDerivatives, Metric, Target, Task};
-use tabmill_table::bins::{BinMatrix, Binning, ColumnBins, Layout, MAX_BINS, MemoryBudget};
+use tabmill_table::bins::{BinMatrix, Binning, Layout, MAX_BINS, MemoryBudget};
 use tabmill_table::{Column, Features, Rows, Schema, SparseMatrix, Value};
 
 use crate::config::parameters::Growth;
 use crate::config::{GrowerConfig, SplitSelection};
 use crate::constraints::Constraints;
 use crate::gpu::costs::{HISTOGRAM, LEAVES, PARTITION, PREDICT, RESIDENT, ROOT, TRANSFER};
-use crate::gpu::{BinArray, CudaBins, CudaValues, GpuTable, TreeSize};
+use crate::gpu::{GpuTable, TreeSize};
 use crate::grower::Grower;
 use crate::histogram::Histogram;
 use crate::histogram::quantize::{MAX_PACKED_ROWS, PreciseSums, Quantizer};
@@ -26,7 +25,7 @@ use crate::predict::TreeEnsemble;
 use crate::split::SplitParams;
 use crate::store::{
     FoldObjective, HistogramRequest, LocalStore, NodeId, NodeSplit, ResidentJob, ResidentStore,
-    RowStore, TableView, TreeStart,
+    RowSample, RowStore, TableView, TreeStart,
 };
 use crate::tree::rule::SplitRule;
 use crate::tree::{Split, Tree};
@@ -228,6 +227,13 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
     const DENSE: usize = 18;
     with_store_pair(gpu, ROWS, DENSE, &Context::new(Some(1), &Silent)?, |mut stores| {
         let start = stores.start;
+        let sample = Some(RowSample { stream: start.noise.branch(1), fraction: 0.7 });
+        stores.agree("samples of rows", |store| {
+            let rows = store.begin_tree(TreeStart { sample, ..start })?;
+            let sums = (histogram(store, 0, rows)?, store.squared_gradients(&[0])?);
+            // Sampling on the host clears the derivatives of the other rows.
+            store.begin_round().map(|_| (rows, sums))
+        })?;
         stores.agree("histograms", |store| {
             store.begin_tree(start).and_then(|rows| histogram(store, 0, rows))
         })?;
@@ -246,37 +252,7 @@ fn self_test(gpu: &Arc<Gpu>) -> Result<()> {
         stores.agree("leaves", |store| store.leaf_sums(&[3, 2, 4]))?;
         if gpu.is_cuda() { stores.test_resident(gpu) } else { Ok(()) }
     })?;
-    if gpu.is_cuda() { test_packing(gpu) } else { Ok(()) }
-}
-
-fn test_packing(gpu: &Arc<Gpu>) -> Result<()> {
-    let mut queue = gpu.queue()?;
-    let source = queue.buffer_from(&[[1, 0, 2, 0], [3, 0, 9, 0]].map(u32::from_le_bytes))?;
-    queue.wait()?;
-    let array = BinArray {
-        address: 0,
-        shape: [2, 2],
-        item_bytes: 2,
-        is_fortran: true,
-        producer: Producer::Finished,
-    };
-    let (bins, fault) = CudaBins::copy(gpu, &source, array, vec![9, 9])?;
-    let rows = queue.read(&bins.rows, 2, <[u8]>::to_vec)?;
-    require(rows == [1, 3, 0, 0, 2, 9, 0, 0] && fault == Some([1, 1]), "copies of bins")?;
-
-    let source = queue.buffer_from(&[1.5, f32::NAN, f32::INFINITY, -2.0].map(f32::to_bits))?;
-    queue.wait()?;
-    let array = BinArray { shape: [4, 1], item_bytes: 4, ..array };
-    let values = CudaValues { gpu: gpu.clone(), source, array };
-    let binning = Binning { columns: vec![ColumnBins::from_runs(&[(1.0, 1), (2.0, 1)], 2)] };
-    let bins = values.bins(&binning)?;
-    let ends = &values.summaries(&mut queue)?[0];
-    require(
-        queue.read(&bins.rows, 4, pod_collect_to_vec::<_, u32>)? == [1, 0, 2, 1]
-            && (ends.min, ends.max, ends.infinite) == (Some(-2.0), Some(1.5), [0, 1])
-            && values.gather::<f32>(&mut queue, &[3, 0])? == [-2.0, 1.5],
-        "bins of values",
-    )
+    if gpu.is_cuda() { arrays::self_test(gpu) } else { Ok(()) }
 }
 
 static TIMED: [&Cost; 6] = [&ROOT, &PARTITION, &HISTOGRAM, &LEAVES, &TRANSFER, &PREDICT];
