@@ -47,6 +47,7 @@ nav:
       - models/parameters.md
   - Deployment:
       - deployment/export.md
+      - deployment/distillation.md
       - deployment/devices.md
       - deployment/cluster.md
       - deployment/reproducibility.md

@@ -13,6 +13,7 @@ import cluster
 import compiled
 import dependence
 import disk
+import distillation
 import forecasting
 import gaussian
 import growth
@@ -42,6 +43,7 @@ PARTS = {
     "forecast": forecasting.run,
     "transparent": transparent.run,
     "text": text.run,
+    "distill": distillation.run,
     "growth": growth.run,
     "traffic": traffic.run,
     "cluster": cluster.run,

@@ -9,7 +9,7 @@ use pyo3::types::PyBytes;
 use serde_json::json;
 use tabmill::internal::file::write_atomically;
 use tabmill::internal::{Answer, ExternalModelPolicy};
-use tabmill::{Column, Error, Input, PredictOptions, Predictions, Spread};
+use tabmill::{Column, DistillOptions, Error, Input, PredictOptions, Predictions, Spread};
 
 use crate::binning::{Binning, CudaArray};
 use crate::data::{CudaBins, Source, cells};
@@ -202,6 +202,24 @@ impl Model {
         let (predictions, notes) =
             self.predictions(py, table, options, |options| options.label_set = Some(level))?;
         Ok((PyArray1::from_slice(py, predictions.label_sets()), notes))
+    }
+
+    fn distill(
+        &self,
+        py: Python<'_>,
+        table: Source<'_>,
+        max_latency: Option<String>,
+        params: &str,
+        seed: u64,
+        options: PyPredictOptions,
+    ) -> PyResult<Self> {
+        let reading = options.parse()?;
+        let mut options = DistillOptions::default();
+        (options.max_latency, options.params) = (max_latency, parse_json(params)?);
+        (options.read, options.threads, options.seed) = (reading.read, reading.threads, seed);
+        table
+            .with(|table| interruptibly(py, |observer| self.0.distill(table, &options, observer)))
+            .map(Self)
     }
 
     /// The name and the cells of each column of a forecast, as JSON, and the notes.

@@ -47,7 +47,7 @@ pub use explain::Explanation;
 pub use explain::partial_dependence::Dependence;
 pub use explain::permutation::{Permutation, Shuffled};
 pub use explain::rules::{FiredRules, Votes};
-pub use fit::{Trainer, fit};
+pub use fit::{DistillOptions, Trainer, fit};
 pub use model::leaderboard::{Entry, Scores};
 pub use model::{Model, RowDependence, Strength};
 pub use options::{ClassWeight, Cv, FitOptions, PredictOptions, Split};

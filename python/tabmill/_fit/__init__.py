@@ -56,6 +56,7 @@ def fit(
     time_limit: float | str | None = None,
     max_models: int | None = None,
     max_features: int | None = None,
+    max_latency: str | None = None,
     transparent: bool = False,
     exportable: bool = False,
     embed: bool | str | os.PathLike[str] | None = None,
@@ -113,6 +114,8 @@ def fit(
     time_limit : the longest that the fit may take, in seconds or as "90s", "5m" or "1h"
     max_models : the maximum number of ensemble members, each then refitted on all rows
     max_features : the maximum number of features, which are then chosen by held-out loss
+    max_latency : the longest that predicting one row may take on this machine, such as "20us". A
+        slower model is distilled into one booster.
     transparent : whether to give one GLM, scorecard, rulefit or additive model, and no more
     exportable : whether to use only families and columns that `Model.export` can write
     embed : True, or a sentence-transformers model or folder, to embed columns of text too
@@ -133,7 +136,8 @@ def fit(
     check_report(arguments.pop("report"))
     job = create_job(**arguments, **unknown)
     model = job.model(job.trainer.fit(job.tables, job.hooks))
-    warn([note for note in model.notes if note["code"] == "interrupted"], stacklevel=3)
+    unmet = ("interrupted", "latency_not_met")
+    warn([note for note in model.notes if note["code"] in unmet], stacklevel=3)
     if report is not None:
         model.report(report, n_jobs=n_jobs)
     return model

@@ -17,6 +17,7 @@ _HOST_ARGUMENTS = (
     "checkpoint",
     "max_models",
     "max_features",
+    "max_latency",
     "transparent",
     "embed",
 )

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
-from .. import _native
+from .. import _native, _options
+from .._notes import warn
+from .._types import ReadOptions
 from .forecasting import ForecastMixin
 from .inspection import InspectionMixin
 from .prediction import PredictionMixin
@@ -42,6 +45,28 @@ class Model(PredictionMixin, ForecastMixin, InspectionMixin):
         """
         self._native = self._native.to(str(device))
         return self
+
+    def distill(
+        self,
+        X: Any,
+        *,
+        max_latency: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+        read: ReadOptions = None,
+        n_jobs: int | None = None,
+    ) -> Model:
+        """One small booster that has learned this model's predictions, on `X` and rows near it.
+
+        `X` needs no target. With `max_latency`, such as "20us", the booster is made small enough to
+        predict a row in that time on this machine. `params` are such as `{"boost.max_depth": 4}`.
+        """
+        latency = None if max_latency is None else str(max_latency)
+        settings = (latency, _options.to_json(dict(params or {})), _options.seed(random_state))
+        options = _options.predict_options(False, n_jobs, read)
+        student = Model(self._native.distill(self._as_source(X), *settings, options))
+        warn([note for note in student.notes if note["code"] != "distilled"], stacklevel=3)
+        return student
 
     def _copy_beside(self, X: Any) -> Model:
         """This model on the CUDA device of the array `X`, if it can take its values there."""

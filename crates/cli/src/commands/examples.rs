@@ -37,6 +37,9 @@ pub const CHECK: &str = "Examples:
 pub const REPORT: &str = "Examples:
   tabmill report customers.tabmill new.csv -o new.html";
 
+pub const DISTILL: &str = "Examples:
+  tabmill distill customers.tabmill customers.csv --max-latency 20us -o quick.tabmill";
+
 pub const EXPORT: &str = "Examples:
   tabmill export customers.tabmill -o customers.onnx";
 

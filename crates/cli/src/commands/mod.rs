@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod devices;
+mod distill;
 mod evaluate;
 mod examples;
 mod explain;
@@ -62,6 +63,9 @@ pub enum Command {
     /// Write a model's scores, curves and effects as one HTML page
     #[command(after_help = examples::REPORT)]
     Report(report::ReportArgs),
+    /// Train one small, quick booster to give a model's predictions
+    #[command(after_help = examples::DISTILL)]
+    Distill(Box<distill::DistillArgs>),
     /// Write a model as ONNX, from raw columns to predictions
     #[command(after_help = examples::EXPORT)]
     Export(export::ExportArgs),
@@ -88,6 +92,7 @@ impl Command {
             Self::Explain(arguments) => explain::run(&arguments, console),
             Self::Inspect(arguments) => inspect::run(arguments, console),
             Self::Report(arguments) => report::run(&arguments, console),
+            Self::Distill(arguments) => distill::run(*arguments, console),
             Self::Export(arguments) => export::run(&arguments, console),
             Self::Devices(arguments) => devices::run(&arguments, console),
             Self::Completions { shell } => completions::run(shell, console),

@@ -51,7 +51,10 @@ impl Candidates {
         if options.max_models == Some(0) {
             return Err(Error::parameter("max_models is 0. Give 1 or more"));
         }
-        let time_limit = options.time_limit.as_deref().map(parse_duration).transpose()?;
+        let time_limit = options.time_limit.as_deref().map(|text| {
+            parse_duration(text, "the time limit", "a time above 0, such as 90s, 5m or 1h")
+        });
+        let time_limit = time_limit.transpose()?;
         if options.embed.is_some() && (options.transparent || options.exportable) {
             return Err(Error::parameter(
                 "a model with embeddings cannot be transparent or exported. Leave embed out",
@@ -235,20 +238,22 @@ fn check_parameter_names(options: &FitOptions, trained: &[&Candidate]) -> Result
     Ok(())
 }
 
-fn parse_duration(text: &str) -> Result<Duration> {
+/// `name` is the option's, and `wanted` says what it takes.
+pub fn parse_duration(text: &str, name: &str, wanted: &str) -> Result<Duration> {
     let lower = text.trim().to_lowercase();
     let (number, unit) = lower.split_at(lower.trim_end_matches(char::is_alphabetic).len());
     let unit_seconds = match unit {
+        "ns" => 1e-9,
+        "us" | "µs" | "μs" => 1e-6,
+        "ms" => 1e-3,
         "" | "s" => 1.0,
         "m" | "min" => 60.0,
         "h" => 3600.0,
         _ => f64::NAN,
     };
     let seconds = number.trim().parse().unwrap_or(f64::NAN) * unit_seconds;
-    Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero()).ok_or_else(|| {
-        Error::parameter(format!(
-            "the time limit is {}. Give a time above 0, such as 90s, 5m or 1h",
-            quoted(text)
-        ))
-    })
+    Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|limit| !limit.is_zero())
+        .ok_or_else(|| Error::parameter(format!("{name} is {}. Give {wanted}", quoted(text))))
 }

@@ -5,6 +5,7 @@ mod cautious;
 mod checkpoint;
 pub(crate) mod classes;
 mod dataset;
+mod distill;
 mod encode;
 mod finalize;
 mod leaderboard;
@@ -32,6 +33,7 @@ use tabmill_learn::{Checkpoint, CustomLoss, CustomMetric, SharedMetric};
 
 use self::checkpoint::SnapshotFile;
 use self::dataset::Dataset;
+pub use self::distill::DistillOptions;
 pub use self::sharded::ShardInput;
 use self::spec::FitSpec;
 use crate::{FitOptions, Input, Model};
@@ -96,7 +98,9 @@ impl Trainer {
         selection.restrict(&mut split);
         let plan = train::plan(spec, &data, &split, stopwatch, cluster.executor);
         let trained = train::train(spec, plan, &split, structure, checkpoint, context)?;
-        finalize::finalize(spec, plan, &data, trained, context)
+        let model = finalize::finalize(spec, plan, &data, trained, context)?;
+        let rows = (&table.loaded, train_set.features.rows());
+        distill::within_latency(model, rows, &spec.options, context)
     }
 
     /// Checks all that can be checked before any data is read.
@@ -104,6 +108,7 @@ impl Trainer {
     /// # Errors
     /// If an option is wrong or the device is refused.
     pub fn new(options: &FitOptions) -> Result<Self> {
+        distill::check_latency(options)?;
         match &options.init_model {
             Some(path) => Self::from_model(options, Model::load(path)?),
             None => Ok(Self { spec: FitSpec::new(options)? }),

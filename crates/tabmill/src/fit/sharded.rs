@@ -49,6 +49,7 @@ impl Trainer {
             ("cv", spec.options.cv.is_some()),
             ("checkpoint", spec.options.checkpoint.is_some()),
             ("max_features", spec.options.max_features.is_some()),
+            ("max_latency", spec.options.max_latency.is_some()),
             ("init_model", spec.init_model.is_some()),
         ];
         let problem = match &spec.task.loss {

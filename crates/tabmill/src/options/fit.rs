@@ -328,6 +328,15 @@ pub struct FitOptions {
     #[flag(long = "max-features", value_name = "N", heading = Columns, position = 8,
         help = "Keep only the N features that lower the held-out loss most, so that predict needs no others")]
     pub max_features: Option<usize>,
+
+    /// The longest that predicting one row may take on this machine, such as `20us`. A slower model
+    /// is [distilled](crate::Model::distill) into a booster.
+    #[serde(deserialize_with = "text_or_number")]
+    #[allowed("text")]
+    #[flag(long = "max-latency", value_name = "TIME", heading = Search, position = 3,
+        help = "The longest that predicting one row may take here, such as 20us; a slower model \
+                is distilled into one booster")]
+    pub max_latency: Option<String>,
 }
 }
 
