@@ -31,8 +31,7 @@ pub(crate) use period::{fiscal_lead, fiscal_period_start, period_start};
 pub use plain::{are_bool_words, bool_pair, is_code, parse_bool, parse_plain};
 pub use resolver::NotationResolver;
 pub(crate) use resolver::{TableEvidence, TrainingHints};
-pub(crate) use text::normalize_name;
-pub use text::{normalize, similar_pair, to_nfc, visit_words};
+pub use text::{normalize, normalize_name, similar_pair, to_nfc, visit_words};
 pub(crate) use thousands::{ScaleMatch, ThousandsEvidence, TrainingScale};
 pub(crate) use two_part::{LeadingUnit, TwoPartTime, UnitEvidence};
 

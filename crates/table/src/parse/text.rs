@@ -17,7 +17,7 @@ pub fn normalize(text: &str) -> String {
 
 /// [`normalize`] for a column's name. It also maps `x7` to `7`, since a frame's column 7 has the
 /// first name in a model and the second in its CSV file.
-pub(crate) fn normalize_name(name: &str) -> String {
+pub fn normalize_name(name: &str) -> String {
     let name = normalize(name);
     name.strip_prefix('x')
         .filter(|rest| rest.parse::<i64>().is_ok())
