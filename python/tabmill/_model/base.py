@@ -16,7 +16,7 @@ from .._data.columns import column_names, name_matcher, printed_tuples
 from .._data.images import flatten_images
 from .._data.tables import Source
 from .._dataset import Dataset
-from .._errors import DataError
+from .._errors import DataError, ModelFileError, ParameterError
 from .._notes import warn
 from .._types import Floats
 from .rows import as_table
@@ -50,6 +50,22 @@ class BaseModel:
         self._output_axis = (self._outputs,) if self._outputs > 1 else ()
         has_strings = any(isinstance(label, str) for label in classes)
         self._classes = np.array(classes, dtype=object if has_strings else None)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        """The state for skops, which saves no function and so cannot use `__reduce__`."""
+        content = self._native.to_bytes()
+        try:
+            _native.Model.from_bytes(content, trust=False)
+        except ModelFileError as error:
+            raise ParameterError(
+                "the model holds an external estimator as a pickle, which skops must not open. "
+                "Use pickle, Model.save or tabmill.mlflow"
+            ) from error
+        return {"content": content}
+
+    def __setstate__(self, state: dict[str, bytes]) -> None:
+        # Whoever trusts this type in skops has not agreed to open a pickle inside it.
+        BaseModel.__init__(self, _native.Model.from_bytes(state["content"], trust=False))
 
     @property
     def task(self) -> str:
