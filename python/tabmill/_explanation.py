@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._errors import DataError, ParameterError
 
 
 class _Shares(dict[str, float]):
@@ -45,6 +46,8 @@ class Explanation:
     """
 
     interactions: NDArray[np.float64] | None = None
+    # The table that was explained, for `to_shap`. It is not pickled.
+    _table: Any = None
 
     def __init__(self, native: _native.Model) -> None:
         summary = json.loads(native.summary())
@@ -62,9 +65,54 @@ class Explanation:
         """The whole model as rows of a table. A row is a node, rule, coefficient or bin."""
         return list(json.loads(self._native.terms()))
 
+    @cached_property
+    def _columns(self) -> list[dict[str, Any]]:
+        keys = ("name", "role", "levels", "order")
+        columns = json.loads(self._native.schema())["columns"]
+        return [{key: column[key] for key in keys if key in column} for column in columns]
+
+    @cached_property
+    def _outputs(self) -> list[str]:
+        return list(json.loads(self._native.describe())["outputs"])
+
+    def to_shap(self, X: Any = None) -> Any:
+        """The contributions as a `shap.Explanation`, which shap's plots take.
+
+        `X` is the table that was explained, in memory. It gives the plots the features' values.
+        With several outputs choose one, as in `[:, :, 0]`.
+        """
+        if self.values is None:
+            raise ParameterError("this explanation has no rows. Give a table: model.explain(X)")
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError("to_shap needs shap: pip install shap") from error
+        from ._shap import as_frame, plot_data
+
+        data = display_data = None
+        if (frame := as_frame(self._table if X is None else X, self._columns)) is not None:
+            if len(frame) != len(self.values):
+                raise DataError(
+                    f"the table has {len(frame):,} rows, but {len(self.values):,} were explained. "
+                    "Give the same table"
+                )
+            by_name = {column["name"]: column for column in self._columns}
+            data, display_data = plot_data(frame, [by_name[name] for name in self.feature_names])
+        elif X is not None:
+            raise DataError(f"X is a {type(X).__name__}. Give a frame, an array or a dict")
+        return shap.Explanation(
+            self.values,
+            self.base,
+            data,
+            display_data,
+            feature_names=self.feature_names,
+            output_names=self._outputs if self.values.ndim == 3 else None,
+        )
+
     def __getstate__(self) -> dict[str, object]:
-        state = vars(self) | {"terms": self.terms}
-        return {name: value for name, value in state.items() if name != "_native"}
+        cached = {"terms": self.terms, "_columns": self._columns, "_outputs": self._outputs}
+        state = vars(self) | cached
+        return {name: value for name, value in state.items() if name not in ("_native", "_table")}
 
     def __repr__(self) -> str:
         top = list(self.importance.items())[:5]
