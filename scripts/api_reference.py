@@ -9,6 +9,9 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 import tabmill
+import tabmill.mlflow
+import tabmill.polars
+import tabmill.spark
 
 
 def as_markdown(docstring: str) -> str:
@@ -42,6 +45,15 @@ def sections() -> Iterator[str]:
             yield f"## {name}"
             if inspect.isfunction(item) or name == "Dataset" or name not in tabmill.__all__:
                 yield f"`tabmill.{name}{signature(item)}`"
+            yield as_markdown(inspect.getdoc(item) or "")
+            yield from members(item) if inspect.isclass(item) else ()
+    for module in (tabmill.mlflow, tabmill.polars, tabmill.spark):
+        yield f"## {module.__name__}"
+        yield inspect.getdoc(module) or ""
+        for name in module.__all__:
+            item = getattr(module, name)
+            yield f"### {name}"
+            yield f"`{module.__name__}.{name}{signature(item)}`"
             yield as_markdown(inspect.getdoc(item) or "")
             yield from members(item) if inspect.isclass(item) else ()
 
