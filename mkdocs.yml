@@ -48,6 +48,7 @@ nav:
   - Deployment:
       - deployment/export.md
       - deployment/distillation.md
+      - deployment/c-library.md
       - deployment/devices.md
       - deployment/cluster.md
       - deployment/reproducibility.md

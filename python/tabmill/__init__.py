@@ -21,6 +21,9 @@ from ._native import VERSION
 if TYPE_CHECKING:
     from . import dask as dask
     from . import kernels as kernels
+    from . import mlflow as mlflow
+    from . import polars as polars
+    from . import spark as spark
     from ._binning import Binning
     from ._check import check
     from ._dataset import Dataset
@@ -114,7 +117,7 @@ _LAZY_MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("dask", "kernels"):
+        if name in ("dask", "kernels", "mlflow", "polars", "spark"):
             return import_module(f".{name}", __name__)
         if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'tabmill' has no attribute {name!r}")

@@ -44,7 +44,14 @@ def parameters(name, function):
 
 
 def python():
-    for module in (tabmill, tabmill.kernels, tabmill.dask):
+    for module in (
+        tabmill,
+        tabmill.kernels,
+        tabmill.dask,
+        tabmill.mlflow,
+        tabmill.polars,
+        tabmill.spark,
+    ):
         for name in dir(tabmill) if module is tabmill else module.__all__:
             path, item = f"{module.__name__}.{name}", getattr(module, name)
             if inspect.isclass(item) and issubclass(item, BaseException):

@@ -167,6 +167,7 @@ class InspectionMixin(BaseModel):
         )
         warn(notes, stacklevel=3)
         width = len(self._features)
+        explanation._table = X
         explanation.base = base.reshape(-1, *self._output_axis)
         explanation.values = values.reshape(-1, width, *self._output_axis)
         if interactions:

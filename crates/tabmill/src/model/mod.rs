@@ -185,6 +185,14 @@ impl Model {
         self.positive().map(|_| self.manifest.target.decision.threshold.unwrap_or(0.5))
     }
 
+    /// The index of the class that one row's responses give under the model's threshold or costs.
+    /// `None` if the model has no classes.
+    #[doc(hidden)]
+    pub fn predicted_class(&self, responses: &[f64]) -> Option<usize> {
+        let has_class = !self.classes().is_empty() && !responses[0].is_nan();
+        has_class.then(|| self.manifest.target.predict_class(responses))
+    }
+
     /// The model's gain over a constant prediction on held-out rows, if enough were held out.
     pub fn signal(&self) -> Option<&Signal> {
         self.manifest.validation.signal.as_ref()
