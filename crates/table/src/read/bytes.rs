@@ -60,11 +60,7 @@ impl SeekableBytes {
                 Ok(())
             })?;
             buffer.shrink_to_fit();
-            return Ok(Self {
-                length: buffer.len() as u64,
-                backing: Backing::Memory(buffer.into()),
-                position: 0,
-            });
+            return Ok(Bytes::from(buffer).into());
         };
         let failure = |error: io::Error| spill.failure(&error);
         let mut file = io::BufWriter::new(tempfile::tempfile_in(&spill.folder).map_err(failure)?);
@@ -88,6 +84,12 @@ impl SeekableBytes {
 
     pub fn at(&self, position: u64) -> Self {
         Self { position, ..self.clone() }
+    }
+}
+
+impl From<Bytes> for SeekableBytes {
+    fn from(bytes: Bytes) -> Self {
+        Self { length: bytes.len() as u64, backing: Backing::Memory(bytes), position: 0 }
     }
 }
 

@@ -48,7 +48,7 @@ impl IpcReader {
         Self::new(Box::new(catch_decoder_panic(FORMAT, open)?), job)
     }
 
-    fn new(batches: Box<dyn RecordBatchReader>, job: &ReadJob<'_>) -> Result<Self> {
+    pub fn new(batches: Box<dyn RecordBatchReader>, job: &ReadJob<'_>) -> Result<Self> {
         let names: Vec<_> =
             batches.schema().fields().iter().map(|field| field.name().clone()).collect();
         limits::check_columns(names.len())?;

@@ -190,8 +190,8 @@ fn with_quoted_codes(part: &str) -> String {
     part.split_inclusive([':', ',', '}']).map(quote).collect()
 }
 
-/// The line with [`EXTENSIONS`] replaced, and long codes in quotes, outside its strings.
-fn to_standard_json(line: &str) -> String {
+/// The line with `NaN` and `Infinity` replaced, and long codes in quotes, outside its strings.
+pub fn to_standard_json(line: &str) -> String {
     let mut standard = String::new();
     let mut is_in_string = false;
     for part in line.split_inclusive('"') {

@@ -13,7 +13,7 @@ use super::libsvm::{self, LibsvmReader};
 use super::parquet::ParquetReader;
 use super::reader::Reader;
 use super::text::{self, TextReader};
-use super::{Batch, Dialect, ReadJob, memory, workbook};
+use super::{Batch, Dialect, Payload, ReadJob, memory, workbook};
 use crate::parse::NotationResolver;
 use crate::{Storage, Table};
 
@@ -25,6 +25,7 @@ pub struct Source(Location);
 enum Location {
     Bytes(ByteSource),
     Folder(PathBuf),
+    Payload(Payload),
 }
 
 impl Source {
@@ -49,6 +50,11 @@ impl Source {
         Self(Location::Bytes(ByteSource::Pipe(Box::new(std::io::stdin()))))
     }
 
+    /// A table that is in memory already.
+    pub fn from_payload(payload: Payload) -> Self {
+        Self(Location::Payload(payload))
+    }
+
     /// Reads all rows into one table, whose cells are kept in `storage`.
     pub fn whole(
         self,
@@ -62,7 +68,7 @@ impl Source {
             Location::Bytes(bytes) => {
                 Location::Bytes(ByteSource::Seekable(bytes.into_seekable(storage, context)?))
             }
-            folder => folder,
+            other => other,
         };
         let Batches { mut reader, mut dialect } =
             location.detect(job, storage, resolver, context)?;
@@ -122,6 +128,9 @@ impl Location {
             Self::Folder(folder) => {
                 let reader = Box::new(ParquetReader::from_folder(&folder, job)?);
                 return Ok(Batches { reader, dialect });
+            }
+            Self::Payload(payload) => {
+                return Ok(Batches { reader: payload.reader(job, resolver, context)?, dialect });
             }
         };
         memory::check(0, 0)?;

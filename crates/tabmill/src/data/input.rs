@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tabmill_base::{Context, Error, ErrorKind, Note, Progress, Result};
 use tabmill_table::parse::NotationResolver;
-use tabmill_table::read::{ArrowColumn, Batches, Dialect, Source};
+use tabmill_table::read::{ArrowColumn, Batches, Dialect, Payload, Source};
 use tabmill_table::{Storage, Table};
 
 use crate::data::read_plan::ReadPlan;
@@ -21,6 +21,9 @@ pub enum Input<'a> {
     File(&'a Path),
     /// On standard input, as any such file.
     StandardInput,
+    /// In the body of a request.
+    #[doc(hidden)]
+    Payload(&'a Payload),
 }
 
 impl<'a> From<&'a Table<'a>> for Input<'a> {
@@ -65,6 +68,7 @@ impl<'a> Input<'a> {
             Self::Table(table) => return plan.check_in_memory().map(|()| Opened::Borrowed(table)),
             Self::File(path) => Source::open(path)?,
             Self::StandardInput => Source::standard_input(),
+            Self::Payload(payload) => Source::from_payload(payload.clone()),
         };
         context.report(Progress::Stage("reading"));
         Ok(Opened::Owned(source))
