@@ -34,7 +34,7 @@ impl ReadFlag {
 pub struct TrustFlag {
     /// Open a model that holds a pickled estimator, which runs any code that is in it
     #[arg(long)]
-    trust: bool,
+    pub trust: bool,
 }
 
 impl TrustFlag {

@@ -67,7 +67,8 @@ impl Console {
         let _ = writeln!(io::stderr(), "error: {error}");
     }
 
-    fn log(&self, line: &str) {
+    /// Prints a line on standard error, unless the command is quiet.
+    pub fn log(&self, line: &str) {
         if !self.quiet {
             let _ = self.bar.suspend(|| writeln!(io::stderr(), "{line}"));
         }

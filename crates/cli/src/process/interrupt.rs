@@ -34,7 +34,7 @@ pub fn is_requested() -> bool {
     REQUESTED.load(Relaxed)
 }
 
-/// Called once a search has a model to keep.
+/// Called once a search has a model to keep, or a server has requests to finish.
 pub fn allow_early_stop() {
     CAN_STOP_EARLY.store(true, Relaxed);
 }
