@@ -92,9 +92,8 @@ mod tests {
 
     #[test]
     fn only_loopback_addresses_need_no_choice() {
-        let is_allowed = |address: &str| {
-            Access::new(Authentication::Default, address.parse().unwrap()).is_ok()
-        };
+        let is_allowed =
+            |address: &str| Access::new(Authentication::Default, address.parse().unwrap()).is_ok();
         assert!(["127.0.0.1", "127.8.0.1", "::1", "::ffff:127.0.0.1"].into_iter().all(is_allowed));
         assert!(!["0.0.0.0", "::", "192.0.2.1"].into_iter().any(is_allowed));
         let anywhere = IpAddr::from([0; 4]);

@@ -27,7 +27,7 @@ const ACCEPT_RETRY_TIME: Duration = Duration::from_millis(50);
 const IDLE_DRAIN_TIME: Duration = Duration::from_millis(500);
 /// How long the rest of a refused body is discarded, and the silence that ends that earlier.
 const LINGER_TIME: Duration = Duration::from_secs(5);
-const LINGER_SILENCE: Duration = Duration::from_millis(250);
+const LINGER_SILENCE: Duration = Duration::from_secs(1);
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
@@ -137,7 +137,8 @@ async fn serve_connection(
             http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(state.limits.idle_timeout)
-                .max_buf_size(MAX_HEADER_BYTES)
+                .max_header_size(MAX_HEADER_BYTES)
+                .max_buf_size(2 * MAX_HEADER_BYTES)
                 .serve_connection(TokioIo::new(Box::pin(writer)), service)
         );
         let drain_has_begun = async {

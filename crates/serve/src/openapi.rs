@@ -177,9 +177,7 @@ fn parameters_and_prediction(served: &ServedModel) -> (Vec<Json>, Json) {
     let outputs = served.outputs.iter().map(|name| (name.clone(), output(name)));
     let mut prediction = required_properties(Map::from_iter(outputs).into());
 
-    let parameter = |name: &str, text: &str, schema: &Json| {
-        json!({ "name": name, "in": "query", "description": text, "schema": schema })
-    };
+    let parameter = |name: &str, text: &str, schema: &Json| json!({ "name": name, "in": "query", "description": text, "schema": schema });
     let mut parameters = Vec::new();
     let mut add_if_supported = |parameter: Json, set: fn(&mut PredictOptions)| {
         let mut options = PredictOptions::default();
@@ -193,9 +191,12 @@ fn parameters_and_prediction(served: &ServedModel) -> (Vec<Json>, Json) {
     add_if_supported(parameter("interval", "The coverage of an interval", level), |options| {
         options.interval = Some(0.9);
     });
-    add_if_supported(parameter("label_set", "The coverage of a set of classes", level), |options| {
-        options.label_set = Some(0.9);
-    });
+    add_if_supported(
+        parameter("label_set", "The coverage of a set of classes", level),
+        |options| {
+            options.label_set = Some(0.9);
+        },
+    );
     add_if_supported(parameter("threshold", "For the positive class", level), |options| {
         options.threshold = Some(0.5);
     });

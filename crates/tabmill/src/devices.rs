@@ -76,6 +76,20 @@ impl Model {
         notes: &mut Vec<Note>,
         context: &Context<'_>,
     ) -> Result<Vec<f64>> {
+        // One row on one thread is a server's usual request. Its own path skips the set-up of a
+        // batch, and gives the same bits.
+        let is_one_row = features.len() == 1 && features.binned().is_none();
+        if is_one_row
+            && context.threads() == 1
+            && !self.encoder.needs_table()
+            && self.device() == "cpu"
+        {
+            let value = |feature| features.read(feature, features.rows(), &mut [0.0])[0];
+            let mut scores = vec![0.0; self.manifest.target.outputs()];
+            self.predictor
+                .predict_row(&Vec::from_iter((0..features.width()).map(value)), &mut scores);
+            return Ok(scores);
+        }
         let estimate = self.predictor.estimate_resources(features);
         let (_, device) = self.policy.place(&self.manifest.family, &estimate, context)?;
         let scores = self.predictor.predict(features, features.rows(), &device, context)?;

@@ -54,10 +54,10 @@ impl MediaType {
 /// Counts the records without parsing their cells.
 fn check_csv(body: &[u8], limits: TableLimits) -> HttpResult<()> {
     let header = body.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    let delimiters = b",;\t|".map(|delimiter| {
-        (header.iter().filter(|&&byte| byte == delimiter).count(), delimiter)
-    });
-    let (_, delimiter) = delimiters.into_iter().max().filter(|most| most.0 > 0).unwrap_or((0, b','));
+    let delimiters = b",;\t|"
+        .map(|delimiter| (header.iter().filter(|&&byte| byte == delimiter).count(), delimiter));
+    let (_, delimiter) =
+        delimiters.into_iter().max().filter(|most| most.0 > 0).unwrap_or((0, b','));
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)

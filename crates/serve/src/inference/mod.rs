@@ -68,9 +68,7 @@ pub fn server_metadata() -> Json {
 }
 
 pub fn model_metadata(state: &State, served: &ServedModel) -> Json {
-    let tensor = |name: &str, cell_type| {
-        json!({ "name": name, "datatype": datatype(cell_type), "shape": [-1, 1] })
-    };
+    let tensor = |name: &str, cell_type| json!({ "name": name, "datatype": datatype(cell_type), "shape": [-1, 1] });
     let inputs = served.inputs.iter().map(|input| tensor(&input.name, CellType::of_input(input)));
     let outputs = served.outputs.iter().map(|name| tensor(name, served.output_type(name)));
     json!({

@@ -4,7 +4,7 @@ mod levels;
 pub(crate) mod local_time;
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result};
@@ -41,6 +41,9 @@ pub struct Encoder {
     /// Every column that the model knows of.
     pub(crate) names: Vec<String>,
     pub(crate) hints: Arc<TrainingHints>,
+    /// The levels that could label a summary row. Finding them can take longer than predicting a
+    /// few rows, so it is done once.
+    pub(crate) summary_like_levels: OnceLock<Vec<String>>,
 }
 
 pub(crate) struct FeatureEncoder {
@@ -122,7 +125,13 @@ impl Encoder {
                 column.clock.as_ref().map(|clock| clock.dotted_order.unwrap_or(DateOrder::Dmy));
             hints.dotted_orders.extend(order.map(|order| (name(), order)));
         }
-        Self { features, is_feature, names, hints: hints.into() }
+        Self {
+            features,
+            is_feature,
+            names,
+            hints: hints.into(),
+            summary_like_levels: OnceLock::new(),
+        }
     }
 
     /// An encoder with no features, which only matches `names` with those of a table.

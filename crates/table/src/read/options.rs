@@ -8,6 +8,7 @@ use tabmill_base::{Error, Note, Result};
 
 use super::summary_words::may_label_summary;
 use crate::parse::{CellKind, DateOrder, Decimal, Notation};
+use crate::{Encoder, Schema};
 
 const KEYS: [&str; 10] = [
     "sheet",
@@ -166,10 +167,14 @@ impl ReadOptions {
         &self.missing
     }
 
-    /// Keeps the rows that have one of a model's `levels`, such as `Total`, from being left out.
-    pub fn add_known_levels<'l>(&mut self, levels: impl IntoIterator<Item = &'l String>) {
-        let labels = levels.into_iter().filter(|level| may_label_summary(level));
-        self.known_levels.extend(labels.cloned());
+    /// Keeps the rows that have one of a model's levels, such as `Total`, from being left out.
+    /// `encoder` is that of `schema`.
+    pub fn add_known_levels(&mut self, schema: &Schema, encoder: &Encoder) {
+        let labels = encoder.summary_like_levels.get_or_init(|| {
+            let levels = schema.features().flat_map(|column| &column.levels);
+            levels.filter(|level| may_label_summary(level)).cloned().collect()
+        });
+        self.known_levels.extend_from_slice(labels);
     }
 
     pub fn add_missing(&mut self, words: impl IntoIterator<Item = impl AsRef<str>>) {

@@ -97,8 +97,8 @@ impl<'a> ReadPlan<'a> {
             };
             plan.request([&column.name], read_as);
             plan.features.push(&column.name);
-            plan.options.add_known_levels(&column.levels);
         }
+        plan.options.add_known_levels(schema, encoder);
         let training_notation = settings.notation;
         let encoder = Some(encoder);
         let target_deciles = settings.target_deciles.clone();
