@@ -46,6 +46,7 @@ nav:
       - models/external-models.md
       - models/parameters.md
   - Deployment:
+      - deployment/server.md
       - deployment/export.md
       - deployment/distillation.md
       - deployment/c-library.md

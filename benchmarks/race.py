@@ -20,6 +20,7 @@ import growth
 import large
 import reading
 import scaling
+import serving
 import speed
 import startup
 import text
@@ -31,6 +32,7 @@ PARTS = {
     "speed": speed.run,
     "compiled": compiled.run,
     "startup": startup.run,
+    "serving": serving.run,
     "accuracy": accuracy.run,
     "large": large.run,
     "scaling": scaling.run,

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from conftest import ROOT
+from servers import serving
 
 
 @pytest.mark.slow
@@ -21,7 +22,12 @@ def test_every_command_has_examples_and_they_run(cli, frame):
         examples = cli(command, "--help").stdout.partition("Examples:\n")[2].splitlines()
         assert examples, command
         for line in examples:
-            cli(*shlex.split(line.partition(" >")[0])[1:])
+            arguments = shlex.split(line.partition(" >")[0])[1:]
+            if command == "serve":
+                with serving(*arguments[1:], folder=cli.folder) as server:
+                    assert server.get("/health").status == 200
+            else:
+                cli(*arguments)
 
 
 @pytest.mark.parametrize(

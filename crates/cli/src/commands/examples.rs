@@ -43,6 +43,10 @@ pub const DISTILL: &str = "Examples:
 pub const EXPORT: &str = "Examples:
   tabmill export customers.tabmill -o customers.onnx";
 
+pub const SERVE: &str = "Examples:
+  tabmill serve customers.tabmill
+  tabmill serve spend.tabmill --max-rows 1000 --timeout 5";
+
 pub const DEVICES: &str = "Examples:
   tabmill devices";
 

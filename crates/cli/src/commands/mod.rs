@@ -13,6 +13,7 @@ mod forecast;
 mod inspect;
 mod predict;
 mod report;
+mod serve;
 
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
@@ -69,6 +70,9 @@ pub enum Command {
     /// Write a model as ONNX, from raw columns to predictions
     #[command(after_help = examples::EXPORT)]
     Export(export::ExportArgs),
+    /// Answer HTTP requests with a model's predictions
+    #[command(after_help = examples::SERVE)]
+    Serve(serve::ServeArgs),
     /// List the CPU and the GPUs, with any problem and how to fix it
     #[command(after_help = examples::DEVICES)]
     Devices(devices::DevicesArgs),
@@ -94,6 +98,7 @@ impl Command {
             Self::Report(arguments) => report::run(&arguments, console),
             Self::Distill(arguments) => distill::run(*arguments, console),
             Self::Export(arguments) => export::run(&arguments, console),
+            Self::Serve(arguments) => serve::run(arguments, console),
             Self::Devices(arguments) => devices::run(&arguments, console),
             Self::Completions { shell } => completions::run(shell, console),
         };
