@@ -39,6 +39,9 @@ impl Predictor for TreeEnsemble {
     }
 
     fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
-        Some(self.export_trees(graph, features))
+        Some(match self.with_ranges_as_levels(graph, features) {
+            Some((ensemble, features)) => ensemble.export_trees(graph, &features),
+            None => self.export_trees(graph, features),
+        })
     }
 }

@@ -4,13 +4,13 @@ use serde_json::Value;
 use tabmill_base::text::quoted;
 use tabmill_learn::Target;
 use tabmill_learn::parameters::{Settings, json};
-use tabmill_table::bins::{ColumnBins, MISSING_BIN};
+use tabmill_table::bins::{ColumnBins, Edges, MISSING_BIN};
 use tabmill_table::parse::iso_time;
 use tabmill_table::{ColumnSchema, Role, Schema};
 
 use crate::predict::{ColumnSource, TreeEnsemble};
 use crate::tree::derived::{DerivedColumn, Statistic};
-use crate::tree::rule::SplitRule;
+use crate::tree::rule::{BinSet, SplitRule};
 use crate::tree::{NodeRef, subtree_sums};
 
 /// A split on a statistic of up to this many levels lists them. Others refer to a table of ranks.
@@ -136,6 +136,20 @@ impl ColumnDisplay<'_> {
     }
 }
 
+/// Each range of values that goes left.
+fn left_ranges(edges: &Edges, right: BinSet) -> String {
+    let edges = edges.values();
+    let goes_right = |interval: usize| right.contains(interval as u8 + 1);
+    let intervals: Vec<usize> = (0..=edges.len()).collect();
+    let runs = intervals.chunk_by(|&a, &b| goes_right(a) == goes_right(b));
+    let ranges = runs.filter(|run| !goes_right(run[0])).map(|run| {
+        let above = run[0].checked_sub(1).map(|edge| format!("> {:?}", edges[edge]));
+        let up_to = edges.get(run[run.len() - 1]).map(|edge| format!("<= {edge:?}"));
+        above.into_iter().chain(up_to).collect::<Vec<_>>().join(" and ")
+    });
+    ranges.collect::<Vec<_>>().join(" or ")
+}
+
 fn condition(schema: &ColumnSchema, bins: &ColumnBins, missing_bin: u8, rule: SplitRule) -> String {
     let right = rule.to_set();
     let values = match bins {
@@ -144,6 +158,7 @@ fn condition(schema: &ColumnSchema, bins: &ColumnBins, missing_bin: u8, rule: Sp
             let left: Vec<String> = left.map(|(level, _)| json!(level).to_string()).collect();
             (!left.is_empty()).then(|| format!("in [{}]", left.join(", ")))
         }
+        ColumnBins::Edges(edges) if !rule.is_threshold(edges) => Some(left_ranges(edges, right)),
         ColumnBins::Edges(edges) => {
             let below = (1..=u8::MAX).take_while(|&bin| !right.contains(bin)).count();
             below.checked_sub(1).map(|last| match edges.values().get(last) {

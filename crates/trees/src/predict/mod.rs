@@ -3,6 +3,7 @@
 mod combine;
 mod gpu;
 mod onnx;
+mod ranges;
 mod storage;
 mod sweep;
 mod symmetric;
