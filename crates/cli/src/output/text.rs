@@ -28,8 +28,10 @@ pub fn grid(lines: impl IntoIterator<Item = Vec<String>>) -> String {
 
 /// The model's description, its leaderboard, and how it was scored.
 pub fn model(model: &Model) -> String {
-    let mut text =
-        format!("{}\n\n{}", printable(&model.description()), grid(model.leaderboard_rows()));
+    let mut text = format!("{}\n", printable(&model.description()));
+    if !model.leaderboard().is_empty() {
+        text += &format!("\n{}", grid(model.leaderboard_rows()));
+    }
     if let Some(process) = model.process() {
         text +=
             &format!("\nkernel: {}\n", printable(process["kernel"].as_str().unwrap_or_default()));

@@ -121,6 +121,12 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// A schema that was not inferred from a table.
+    #[doc(hidden)]
+    pub fn new(columns: Vec<ColumnSchema>) -> Self {
+        Self { columns }
+    }
+
     /// The columns that the model predicts from.
     pub fn features(&self) -> impl Iterator<Item = &ColumnSchema> {
         self.columns.iter().filter(|column| column.role.is_feature())

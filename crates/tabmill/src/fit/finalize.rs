@@ -113,6 +113,7 @@ pub fn finalize(
     target.custom_metric = None;
     let manifest = Manifest {
         written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
+        imported_from: None,
         fingerprint: file::fingerprint(family, &target, input.schema, &predictor.store()),
         family: family.to_owned(),
         target,

@@ -155,7 +155,7 @@ fn decode(bytes: &[u8], external_models: ExternalModelPolicy) -> Result<Model> {
 
 /// Checks the invariants that the rest of the code relies on, so that a forged file with a valid
 /// checksum is an error and not a panic.
-fn is_consistent(manifest: &Manifest) -> bool {
+pub(crate) fn is_consistent(manifest: &Manifest) -> bool {
     let Manifest {
         target,
         schema,

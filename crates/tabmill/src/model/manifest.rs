@@ -18,6 +18,9 @@ use crate::{Entry, ReadOptions, Scores};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub written_by: String,
+    /// The library that trained the model, if it was imported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported_from: Option<String>,
     pub fingerprint: String,
     pub family: String,
     pub target: Target,

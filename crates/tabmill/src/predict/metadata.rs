@@ -68,6 +68,7 @@ impl Model {
             "rows": self.rows(),
             "seed": self.manifest.seed,
             "written_by": self.manifest.written_by,
+            "imported_from": self.imported_from(),
             "leaderboard": self.leaderboard(),
             "history": self.manifest.history,
             "plan": self.plan(),

@@ -37,7 +37,7 @@ pub fn cards(html: &str) -> String {
     if html.is_empty() { String::new() } else { format!("<div class=\"cards\">{html}</div>") }
 }
 
-/// A table whose first row is the header.
+/// A table whose first row is the header, or an empty string if there are no rows.
 pub fn table(class: &'static str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let row = |(index, cells): (usize, Vec<String>)| {
         let tag = if index == 0 { "th" } else { "td" };
@@ -46,10 +46,11 @@ pub fn table(class: &'static str, rows: impl IntoIterator<Item = Vec<String>>) -
             cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect::<String>()
         )
     };
-    format!(
-        "<div class=\"scroll {class}\"><table>{}</table></div>",
-        rows.into_iter().enumerate().map(row).collect::<String>()
-    )
+    let rows: String = rows.into_iter().enumerate().map(row).collect();
+    if rows.is_empty() {
+        return rows;
+    }
+    format!("<div class=\"scroll {class}\"><table>{rows}</table></div>")
 }
 
 pub fn list<'a>(class: &'static str, items: impl IntoIterator<Item = &'a str>) -> String {

@@ -83,7 +83,7 @@ impl Model {
                  <footer>Trained by {}. Fingerprint {}.</footer></main></body></html>\n",
                 include_str!("style.css"),
                 sections.join("\n"),
-                escape(&self.manifest.written_by),
+                escape(self.imported_from().unwrap_or(&self.manifest.written_by)),
                 escape(self.fingerprint()),
                 title = escape(&format!("A model of {}", self.targets().join(", "))),
             ))
@@ -111,11 +111,11 @@ impl Model {
         };
         let rows = count(self.rows() as usize, "row");
         let features = count(self.schema().features().count(), "column");
-        format!(
-            "{} model of {}{classes}, from {rows} and {features}",
-            self.task(),
-            self.targets().join(", ")
-        )
+        let origin = match self.imported_from() {
+            Some(library) => format!("with {features}, imported from {library}"),
+            None => format!("from {rows} and {features}"),
+        };
+        format!("{} model of {}{classes}, {origin}", self.task(), self.targets().join(", "))
     }
 
     /// Says how the model was scored, and its decision rule unless that is the most probable class.
@@ -134,6 +134,9 @@ impl Model {
         };
         let kind = self.leaderboard().first().and_then(|entry| entry.rows);
         let method = match (scored_on, kind) {
+            (None, _) if self.imported_from().is_some() => {
+                "An imported model has no score until it is evaluated on a table.".to_owned()
+            }
             (None, _) => "No rows were held out, so there is no score.".to_owned(),
             (Some(rows), None) => format!("Scored on {rows}."),
             (Some(rows), Some(kind)) => {
@@ -155,7 +158,7 @@ impl Model {
         firsts.skip(1)
     }
 
-    /// The leaderboard as a header and rows of text.
+    /// The leaderboard as a header and rows of text. An imported model has neither.
     #[doc(hidden)]
     pub fn leaderboard_rows(&self) -> Vec<Vec<String>> {
         let entries = self.leaderboard();
@@ -182,7 +185,8 @@ impl Model {
                 .chain([number(rounds), format!("{:.2} s", entry.fit_time)])
                 .collect()
         };
-        [header.map(String::from).collect()].into_iter().chain(entries.iter().map(row)).collect()
+        let header = (!entries.is_empty()).then(|| header.map(String::from).collect());
+        header.into_iter().chain(entries.iter().map(row)).collect()
     }
 
     fn note_list(&self) -> String {
@@ -244,6 +248,6 @@ impl Model {
                 placement.reason.clone(),
             ]
         });
-        table("words", [header].into_iter().chain(rows))
+        table("words", (!self.plan().is_empty()).then_some(header).into_iter().chain(rows))
     }
 }

@@ -35,6 +35,8 @@ pub fn section(
     };
     let (dependences, rows) = match input {
         Some(input) => (model.dependences(input, request, options, observer)?, "rows of the table"),
+        // There are no summaries to draw rows from.
+        None if model.imported_from().is_some() => return Ok(String::new()),
         None => (
             model.dependences((&synthetic_table(model)?).into(), request, options, observer)?,
             "rows whose columns were drawn independently, each as it was in training,",

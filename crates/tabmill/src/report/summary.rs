@@ -7,6 +7,9 @@ use super::html::{list, paragraph, section, tiles};
 use crate::Model;
 
 pub fn sections(model: &Model) -> String {
+    if model.imported_from().is_some() {
+        return paragraph(&format!("A {}.", model.description())) + &model.note_list();
+    }
     let best = model.leaderboard().first();
     let scores = best.into_iter().flat_map(|entry| entry.scores.iter());
     let scores = scores.map(|(name, score)| (name.to_owned(), number(score)));

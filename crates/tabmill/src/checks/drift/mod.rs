@@ -38,6 +38,12 @@ impl Model {
         options: &PredictOptions,
         observer: &dyn Observer,
     ) -> Result<Drift> {
+        if let Some(library) = self.imported_from() {
+            return Err(Error::parameter(format!(
+                "the model was imported from {library}, whose file does not describe the training \
+                 table. To check for drift, use a model that tabmill fitted on that table"
+            )));
+        }
         catch_panic(|| {
             let context = Context::new(options.threads, observer)?;
             let summaries = self.training_summaries();
