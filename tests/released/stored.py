@@ -5,6 +5,9 @@ for the files that users have.
 """
 
 import json
+import subprocess
+import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -98,6 +101,19 @@ def fit(target, columns, options, **more):
     return tabmill.fit(table[[*columns, target]], target, **options, **more)
 
 
+def imported(path):
+    import lightgbm
+
+    table = TRAIN[PLAIN].astype({"kind": "category", "shop": "category"})
+    parameters = {"objective": "binary", "zero_as_missing": True, "verbose": -1, "num_leaves": 6}
+    parameters |= {"min_data_in_leaf": 3, "min_data_per_group": 3}
+    booster = lightgbm.train(parameters, lightgbm.Dataset(table, TRAIN.paid == "yes"), 4)
+    with tempfile.TemporaryDirectory() as folder:
+        booster.save_model(text := Path(folder) / "model.txt")
+        command = [Path(sys.executable).with_name("tabmill"), "import", text, "-o", path]
+        subprocess.run([*command, "--target", "paid", "--classes", "no,yes"], check=True)
+
+
 def results(model):
     """All that the model can say of the new rows, by the name of the method."""
     calls = {
@@ -122,9 +138,12 @@ def results(model):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", tabmill.TabmillWarning)
-    for name, arguments in JOBS.items():
+    for name, arguments in [*JOBS.items(), ("imported", None)]:
         if not (path := MODELS / f"{name}.tabmill").exists():
-            fit(*arguments).save(path)
+            if arguments:
+                fit(*arguments).save(path)
+            else:
+                imported(path)
             model = tabmill.load(path)
             record = {"fingerprint": model.fingerprint, "results": results(model)}
             path.with_suffix(".json").write_text(json.dumps(record) + "\n")

@@ -2,6 +2,7 @@
 //! panic on an internal error. Any other error is a valid outcome.
 
 mod forgery;
+mod imports;
 mod jobs;
 mod models;
 mod tables;
@@ -21,8 +22,9 @@ pub struct Parser {
 }
 
 /// Every parser that tabmill implements itself.
-pub const PARSERS: [Parser; 5] = [
+pub const PARSERS: [Parser; 6] = [
     Parser { name: "model", feed: models::feed, seeds: models::seeds },
+    Parser { name: "import", feed: imports::feed, seeds: imports::seeds },
     Parser { name: "table", feed: tables::feed, seeds: tables::seeds },
     Parser { name: "libsvm", feed: tables::feed, seeds: tables::libsvm_seeds },
     Parser { name: "kernel", feed: jobs::feed_kernel, seeds: jobs::kernel_seeds },

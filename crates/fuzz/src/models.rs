@@ -13,7 +13,7 @@ use crate::{assert_not_internal, released};
 const NAMES: &str = "additive boost-aft boost-classes boost-cox boost-exposure boost-quantiles \
     boost-ranking boost-threshold ensemble-classes ensemble-interval forest glm \
     gp-cg gp-cholesky gp-ski gp-sparse guest mlp \
-    rulefit scorecard tsetlin tsetlin-image routed routed-forecast";
+    rulefit scorecard tsetlin tsetlin-image routed routed-forecast imported";
 const MAX_EDITS: usize = 6;
 
 static MODELS: LazyLock<Vec<Forgery>> = LazyLock::new(|| {
@@ -40,7 +40,7 @@ pub fn feed(bytes: &[u8]) {
     }
 }
 
-fn inspect(model: &Model) {
+pub fn inspect(model: &Model) {
     let _ =
         (model.to_json(), model.python_metadata(), model.summary_html(), model.leaderboard_rows());
     let _ = (
@@ -57,7 +57,7 @@ fn inspect(model: &Model) {
     assert_not_internal(model.for_prediction().and_then(|stripped| stripped.to_bytes()));
 }
 
-fn apply(model: &Model) {
+pub fn apply(model: &Model) {
     static NEW: LazyLock<Table<'_>> =
         LazyLock::new(|| Table::read(released("new.csv")).expect("it is stored"));
     let input = (&*NEW).into();
