@@ -50,6 +50,7 @@ nav:
       - deployment/export.md
       - deployment/distillation.md
       - deployment/c-library.md
+      - deployment/import.md
       - deployment/devices.md
       - deployment/cluster.md
       - deployment/reproducibility.md

@@ -17,6 +17,7 @@ import distillation
 import forecasting
 import gaussian
 import growth
+import imported
 import large
 import reading
 import scaling
@@ -31,6 +32,7 @@ import tsetlin
 PARTS = {
     "speed": speed.run,
     "compiled": compiled.run,
+    "import": imported.run,
     "startup": startup.run,
     "serving": serving.run,
     "accuracy": accuracy.run,

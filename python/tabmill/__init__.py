@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from ._explanation import Explanation
     from ._fit import fit
     from ._fit.hooks import Round
+    from ._import import import_model
     from ._model import Model, load
 
 _pickle_paths.register()
@@ -75,6 +76,7 @@ __all__ = [
     "check",
     "devices",
     "fit",
+    "import_model",
     "load",
 ]
 
@@ -88,6 +90,7 @@ _LAZY_MODULES = {
     "Evaluation": "._evaluation",
     "Explanation": "._explanation",
     "fit": "._fit",
+    "import_model": "._import",
     "load": "._model",
     "Model": "._model",
     "AutoClassifier": "._estimators.auto",

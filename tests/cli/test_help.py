@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from conftest import ROOT
+from imported_models import TARGETS, lightgbm
 from servers import serving
 
 
@@ -15,6 +16,7 @@ def test_every_command_has_examples_and_they_run(cli, frame):
     for name in ("customers.csv", "new.csv"):
         frame.rename(columns={"y": "churn"}).dropna().to_csv(cli.folder / name, index=False)
     shutil.copy(ROOT / "examples" / "sales.csv", cli.folder)
+    lightgbm(y=TARGETS["flag"], objective="binary").save_model(cli.folder / "lightgbm.txt")
     listed = cli("--help").stdout.partition("Commands:")[2].partition("\n\n")[0]
     commands = re.findall(r"^  (\w+)", listed, re.MULTILINE)[:-1]
     assert "completions" in commands

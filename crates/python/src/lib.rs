@@ -6,6 +6,7 @@ mod data;
 mod devices;
 mod errors;
 mod external;
+mod import;
 mod model;
 mod predict_options;
 mod signals;
@@ -93,6 +94,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<model::Model>()?;
     module.add_class::<trainer::Trainer>()?;
     module.add_function(wrap_pyfunction!(trainer::check, module)?)?;
+    module.add_function(wrap_pyfunction!(import::import_model, module)?)?;
     module.add_function(wrap_pyfunction!(set_clock, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;

@@ -7,6 +7,7 @@
 //! | [`family`] | What `boost` and `forest` support, and their presets |
 //! | [`train`] | The `Learner`: bins the tables, runs the boosting rounds, refits |
 //! | [`predictor`], [`explain`] | The `Predictor` and `Explainer` of a trained ensemble |
+//! | [`import`] | Builds an ensemble from another library's trees |
 //! | [`cuda_import`] | Accepts bins that are already on a CUDA device |
 //! | [`gpu_check`] | Tests and times the GPU kernels against the CPU |
 //! | [`grower`] | Grows one tree from histograms |
@@ -27,6 +28,7 @@ mod gpu;
 mod gpu_check;
 mod grower;
 mod histogram;
+pub mod import;
 #[cfg(test)]
 mod naive;
 mod node;

@@ -42,7 +42,7 @@ def name_matcher(known: Iterable[str]) -> Callable[[str], bool]:
     """Returns a test that accepts every name that the engine could match with a known one."""
 
     def normalized(name: str) -> str:
-        return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+        return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", "").split())
 
     forms = set(map(normalized, known))
     return lambda name: normalized(name) in forms

@@ -47,6 +47,9 @@ pub const SERVE: &str = "Examples:
   tabmill serve customers.tabmill
   tabmill serve spend.tabmill --max-rows 1000 --timeout 5";
 
+pub const IMPORT: &str = "Examples:
+  tabmill import lightgbm.txt --target churn --classes no,yes -o churn.tabmill";
+
 pub const DEVICES: &str = "Examples:
   tabmill devices";
 

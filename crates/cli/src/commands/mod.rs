@@ -10,6 +10,7 @@ mod explain;
 mod export;
 mod fit;
 mod forecast;
+mod import;
 mod inspect;
 mod predict;
 mod report;
@@ -73,6 +74,9 @@ pub enum Command {
     /// Answer HTTP requests with a model's predictions
     #[command(after_help = examples::SERVE)]
     Serve(serve::ServeArgs),
+    /// Turn a model of LightGBM, XGBoost or CatBoost into a tabmill model
+    #[command(after_help = examples::IMPORT)]
+    Import(import::ImportArgs),
     /// List the CPU and the GPUs, with any problem and how to fix it
     #[command(after_help = examples::DEVICES)]
     Devices(devices::DevicesArgs),
@@ -99,6 +103,7 @@ impl Command {
             Self::Distill(arguments) => distill::run(*arguments, console),
             Self::Export(arguments) => export::run(&arguments, console),
             Self::Serve(arguments) => serve::run(arguments, console),
+            Self::Import(arguments) => import::run(&arguments, console),
             Self::Devices(arguments) => devices::run(&arguments, console),
             Self::Completions { shell } => completions::run(shell, console),
         };

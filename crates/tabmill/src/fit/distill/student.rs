@@ -282,6 +282,7 @@ impl<'a> TeacherScores<'a> {
         let measured = &teacher.manifest.validation;
         let manifest = Manifest {
             written_by: concat!("tabmill ", env!("CARGO_PKG_VERSION")).to_owned(),
+            imported_from: None,
             fingerprint: file::fingerprint(result.family, &target, &schema, &stored),
             family: result.family.to_owned(),
             rows: self.rows.real_rows as u64,
