@@ -19,6 +19,7 @@ nav:
       - guides/pricing.md
       - guides/forecast.md
       - guides/large-table.md
+      - guides/deployment.md
   - Usage:
       - usage/automatic.md
       - usage/time-and-entities.md
