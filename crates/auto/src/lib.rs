@@ -36,4 +36,4 @@ pub use search::{
 };
 pub use splits::{SplitScheme, Splits, TrainTest, groups_of, periods, search_validation_policy};
 pub use sub_models::{SubModel, SubModelJob, SubModels};
-pub use time::TimeAxis;
+pub use time::{TimeAxis, export_local_time};

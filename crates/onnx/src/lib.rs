@@ -1,8 +1,13 @@
 //! Builds an ONNX graph. [`graph`] has nodes and constants, [`columns`] has the operations on
 //! columns that all families share, and [`messages`] has the part of `onnx.proto` that they need.
+//! [`file`] writes the finished graph in the operators that old runtimes have.
 
 mod columns;
+mod file;
 mod graph;
-mod messages;
+pub mod messages;
+mod tensor;
 
-pub use graph::{Attribute, DataType, Graph, Tensor, ValueId};
+pub use file::to_bytes;
+pub use graph::{Graph, Source, ValueId};
+pub use tensor::{Attribute, DataType, Tensor};

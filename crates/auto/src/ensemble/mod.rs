@@ -150,6 +150,26 @@ impl Ensemble {
         sums
     }
 
+    /// [`Self::extrapolated`] in an ONNX graph. `None` if no member has a trend.
+    pub(crate) fn export_extrapolated(
+        &self,
+        graph: &Graph,
+        features: &[ValueId],
+        prediction: ValueId,
+        is_log_link: bool,
+    ) -> Option<ValueId> {
+        let parts = self.members.iter().filter_map(|Member { trend, weight, .. }| {
+            let trend = trend.as_ref()?;
+            let mut part = trend.export_changes(graph, features);
+            if trend.is_multiplicative || is_log_link {
+                let left = graph.op("Exp", &[graph.op("Neg", &[part])]);
+                part = graph.op("Mul", &[prediction, graph.op("Sub", &[graph.scalar(1.0), left])]);
+            }
+            Some(graph.op_scalar("Mul", part, *weight))
+        });
+        parts.reduce(|sum, part| graph.op("Add", &[sum, part]))
+    }
+
     /// The text embedding, which all members that use one share.
     fn embedding(&self) -> Option<&Embedding> {
         self.members.iter().find_map(|member| member.feature_set.embedding.as_ref())

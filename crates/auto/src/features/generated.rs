@@ -4,11 +4,11 @@ use std::f64::consts::TAU;
 
 use serde::{Deserialize, Serialize};
 use tabmill_learn::LabelledData;
-use tabmill_learn::onnx::{Graph, ValueId};
+use tabmill_learn::onnx::{Graph, Source, ValueId};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 use crate::sample::sample_rows;
-use crate::time::{SECONDS_PER_DAY, civil_time};
+use crate::time::{CivilTime, SECONDS_PER_DAY, civil_time};
 
 /// A group's mean is shrunk towards the overall mean with the weight of this many rows.
 const PRIOR_ROWS: f64 = 5.0;
@@ -80,17 +80,28 @@ impl Formula {
         if value.is_finite() { value } else { f64::NAN }
     }
 
-    /// Adds the formula to an ONNX graph. Returns `None` for a calendar feature.
-    pub fn export(&self, graph: &Graph, first: ValueId, second: ValueId) -> Option<ValueId> {
+    /// [`Self::evaluate`] in an ONNX graph.
+    pub fn export(&self, graph: &Graph, first: ValueId, second: ValueId) -> ValueId {
         let mean = |means: &[f64]| {
             graph.look_up(&[&[f64::NAN], means].concat(), 1, graph.level_code(first))
         };
+        let local = match graph.source(first) {
+            Some(Source::Time { local }) => local,
+            _ => first,
+        };
+        let date = || CivilTime::new(graph, local);
         let value = match self {
+            Self::Month => return date().month(),
+            Self::DayOfMonth => return date().day(),
+            Self::DayOfYear => return date().day_of_year(),
+            Self::Weekday => return date().weekday(),
+            Self::WholeHour => return date().hour(),
+            Self::Hour => graph.op_scalar("Div", graph.remainder(local, SECONDS_PER_DAY), 3600.0),
             Self::Difference => graph.op("Sub", &[first, second]),
             Self::Product => graph.op("Mul", &[first, second]),
             Self::Ratio => graph.op("Div", &[first, second]),
             Self::Wave { period, phase } => {
-                let cycles = graph.op_scalar("Div", first, *period);
+                let cycles = graph.op_scalar("Div", local, *period);
                 let fraction = graph.op("Sub", &[cycles, graph.op("Floor", &[cycles])]);
                 let angle = graph.op_scalar("Mul", graph.op_scalar("Add", fraction, *phase), TAU);
                 let steps = graph.op_scalar("Mul", graph.op("Sin", &[angle]), WAVE_STEPS);
@@ -98,9 +109,8 @@ impl Formula {
             }
             Self::GroupMean(means) => mean(means),
             Self::AboveGroup(means) => graph.op("Sub", &[second, mean(means)]),
-            _ => return None,
         };
-        Some(graph.op("Where", &[graph.op("IsInf", &[value]), graph.scalar(f64::NAN), value]))
+        graph.op("Where", &[graph.op("IsInf", &[value]), graph.scalar(f64::NAN), value])
     }
 }
 

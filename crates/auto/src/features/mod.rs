@@ -357,7 +357,7 @@ impl FeatureSet {
         }
         let generated = self.generated.iter().map(|generated| {
             let [first, second] = generated.features;
-            generated.formula.export(graph, features[first], features[second])
+            Some(generated.formula.export(graph, features[first], features[second]))
         });
         let shown = (0..features.len()).filter(|&feature| self.shows(feature, false));
         shown.map(|feature| Some(features[feature])).chain(generated).collect()

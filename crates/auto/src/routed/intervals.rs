@@ -12,7 +12,7 @@ use crate::ensemble::Ensemble;
 use crate::ensemble::selection::select_rows;
 
 /// A slope that held in every tested period can still change. This is its relative standard deviation.
-const SLOPE_UNCERTAINTY: f64 = 0.5;
+pub(super) const SLOPE_UNCERTAINTY: f64 = 0.5;
 
 impl RoutedEnsemble {
     /// Replaces the `ends` of the intervals of each row whose part has its own.
@@ -106,7 +106,7 @@ impl RoutedEnsemble {
         Ok(())
     }
 
-    fn uncertainty(&self, kind: RowKind) -> Option<&Uncertainty> {
+    pub(super) fn uncertainty(&self, kind: RowKind) -> Option<&Uncertainty> {
         self.parts[self.part_for(kind)].settings.uncertainty.as_ref()
     }
 

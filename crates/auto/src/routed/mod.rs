@@ -2,6 +2,7 @@
 //! new entities. A [`router`] sends each row to one of them, which also gives its interval.
 
 mod explain;
+mod export;
 mod intervals;
 mod router;
 mod store;
@@ -233,23 +234,7 @@ impl Predictor for RoutedEnsemble {
     }
 
     fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
-        if self.history.is_some() {
-            return None;
-        }
-        let export = |part: &Part| {
-            let scores = part.predictor.export(graph, features)?;
-            Some(if part.settings.is_non_negative {
-                graph.clip(scores, 0.0, f64::MAX)
-            } else {
-                scores
-            })
-        };
-        let mut scores = export(&self.parts[0])?;
-        for (kind, condition) in self.router.export(graph, features) {
-            scores =
-                graph.op("Where", &[condition, export(&self.parts[self.part_for(kind)])?, scores]);
-        }
-        Some(scores)
+        self.export_scores(graph, features)
     }
 
     fn member_families(&self) -> Vec<&'static str> {

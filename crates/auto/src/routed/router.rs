@@ -1,7 +1,6 @@
 //! Which kind of row each row is.
 
 use serde::{Deserialize, Serialize};
-use tabmill_learn::onnx::{DataType, Graph, ValueId};
 use tabmill_table::{Features, Rows, Schema};
 
 use super::Uncertainty;
@@ -113,34 +112,6 @@ impl Router {
         let value =
             |feature: usize, row: usize| columns[usize::from(columns[0].0 != feature)].1[row];
         (0..rows.len()).map(|row| self.route(|feature| value(feature, row))).collect()
-    }
-
-    /// For an ONNX graph, each kind of row with its condition. The last that holds applies.
-    pub fn export(&self, graph: &Graph, features: &[ValueId]) -> Vec<(RowKind, ValueId)> {
-        let mut conditions = Vec::new();
-        if let Some(TrainingPeriod { axis, end, .. }) = self.time {
-            conditions.push((
-                RowKind::Later,
-                graph.op_scalar("Greater", features[axis.feature], axis.value(end)),
-            ));
-        }
-        if let Some(KnownEntities { feature, values }) = &self.entity {
-            let is_new = match values {
-                Some(values) => {
-                    let matches =
-                        graph.op("Equal", &[features[*feature], graph.row_vector(values)]);
-                    graph.op_scalar(
-                        "Less",
-                        graph.reduce_sum(graph.cast(matches, DataType::Double)),
-                        0.5,
-                    )
-                }
-                None => graph.op("IsNaN", &[features[*feature]]),
-            };
-            conditions.push((RowKind::NewEntities, is_new));
-        }
-        conditions.reverse();
-        conditions
     }
 }
 

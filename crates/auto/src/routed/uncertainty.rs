@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::math::{exp, ln};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Labels, Target, Task};
 
 use crate::calibration::conformal::Conformal;
@@ -43,6 +44,21 @@ impl ErrorScale {
             self.distance_power
         };
         exp(power * distance + self.level_power * ln(1.0 + prediction.max(0.0) / self.level_floor))
+    }
+
+    /// [`Self::at`] in an ONNX graph.
+    fn export(self, graph: &Graph, distance: ValueId, prediction: ValueId) -> ValueId {
+        let periods = graph.op_scalar("Div", distance, self.period);
+        let shifted = graph.op_scalar("Add", periods, DISTANCE_OFFSET);
+        let distance = graph.op("Log", &[graph.op_scalar("Div", shifted, DISTANCE_OFFSET + 1.0)]);
+        let [untested, tested] = [self.distance_power.max(MIN_UNTESTED_POWER), self.distance_power]
+            .map(|power| graph.op_scalar("Mul", distance, power));
+        let of_distance =
+            graph.op("Where", &[graph.op_scalar("Greater", distance, 0.0), untested, tested]);
+        let level = graph.op_scalar("Div", graph.clip(prediction, 0.0, f64::MAX), self.level_floor);
+        let level = graph.op("Log", &[graph.op_scalar("Add", level, 1.0)]);
+        let of_level = graph.op_scalar("Mul", level, self.level_power);
+        graph.op("Exp", &[graph.op("Add", &[of_distance, of_level])])
     }
 }
 
@@ -186,5 +202,18 @@ impl Uncertainty {
             Some(&Vec::from_iter((0..scales.len()).map(factor))),
             level,
         )
+    }
+
+    /// [`Self::intervals`] in an ONNX graph, for a model that is not a forecaster.
+    pub(super) fn export_intervals(
+        &self,
+        graph: &Graph,
+        target: &Target,
+        predictions: &[ValueId],
+        distance: ValueId,
+        level: f64,
+    ) -> Vec<ValueId> {
+        let factor = self.scale.map(|scale| scale.export(graph, distance, predictions[0]));
+        self.conformal.export_intervals(graph, target, predictions, factor, level)
     }
 }

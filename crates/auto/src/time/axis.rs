@@ -4,12 +4,11 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
-use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_table::{ColumnSchema, Features, Role, Rows};
 
 pub const SECONDS_PER_DAY: f64 = 86_400.0;
-const SECONDS_PER_YEAR: f64 = 365.2425 * SECONDS_PER_DAY;
-const YEARS: std::ops::RangeInclusive<f64> = 1800.0..=2100.0;
+pub(super) const SECONDS_PER_YEAR: f64 = 365.2425 * SECONDS_PER_DAY;
+pub(super) const YEARS: std::ops::RangeInclusive<f64> = 1800.0..=2100.0;
 /// From 1990 to 2040.
 const UNIX_TIMES: std::ops::RangeInclusive<f64> = 6.3e8..=2.2e9;
 
@@ -105,29 +104,6 @@ impl TimeAxis {
         } else {
             100.0 * months + f64::from(date.day())
         }
-    }
-
-    /// [`Self::time`] in an ONNX graph, for valid dates.
-    pub(crate) fn export(self, graph: &Graph, features: &[ValueId]) -> ValueId {
-        let value = features[self.feature];
-        if !self.has_digits() {
-            return value;
-        }
-        // The start of each month of all `YEARS` is looked up, and the day is added.
-        let per_month = if self.unit == TimeUnit::YearMonth { 1.0 } else { 100.0 };
-        let months = (*YEARS.start() as u32..=*YEARS.end() as u32)
-            .flat_map(|year| (1..=12).map(move |month| f64::from(100 * year + month)));
-        let firsts = Vec::from_iter(
-            months.map(|month| if per_month == 1.0 { month } else { per_month * month + 1.0 }),
-        );
-        let index =
-            graph.count_edges(graph.fill_missing(value, firsts[0]), "GreaterOrEqual", &firsts[1..]);
-        let days = graph.op("Sub", &[value, graph.look_up(&firsts, 1, index)]);
-        let starts = Vec::from_iter(firsts.iter().map(|&first| self.time(first)));
-        graph.op(
-            "Add",
-            &[graph.look_up(&starts, 1, index), graph.op_scalar("Mul", days, SECONDS_PER_DAY)],
-        )
     }
 
     /// The times of some `rows`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tabmill_base::math::exp;
-use tabmill_learn::onnx::{DataType, Graph, ValueId};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_table::{Features, Rows};
 
 use super::axis::TimeAxis;
@@ -88,25 +88,31 @@ impl Trend {
         }
     }
 
-    /// [`Self::restore_all`] in an ONNX graph.
-    pub fn export(&self, graph: &Graph, features: &[ValueId], scores: ValueId) -> ValueId {
+    /// One `part` of each row's extrapolation, in an ONNX graph.
+    fn export_part(
+        &self,
+        graph: &Graph,
+        features: &[ValueId],
+        part: fn(&Extrapolation) -> f64,
+    ) -> ValueId {
+        let Some(group) = self.group else { return graph.scalar(part(&self.common)) };
+        let table = Vec::from_iter(self.by_key.iter().chain([&self.common]).map(part));
+        graph.look_up(&table, 1, graph.position_among(features[group], &self.keys))
+    }
+
+    /// [`Self::changes`] in an ONNX graph.
+    pub fn export_changes(&self, graph: &Graph, features: &[ValueId]) -> ValueId {
         let time = graph.fill_missing(self.axis.export(graph, features), self.end);
         let distance = graph.clip(graph.op_scalar("Sub", time, self.end), 0.0, f64::MAX);
         let left = graph.op("Exp", &[graph.op_scalar("Div", distance, -self.damping_time)]);
         let done = graph.op("Sub", &[graph.scalar(1.0), left]);
-        let is_key = (self.group.filter(|_| !self.keys.is_empty())).map(|group| {
-            let matches = graph.op("Equal", &[features[group], graph.row_vector(&self.keys)]);
-            graph.cast(matches, DataType::Double)
-        });
-        let look_up = |part: fn(&Extrapolation) -> f64| {
-            let common = part(&self.common);
-            let Some(is_key) = is_key else { return graph.scalar(common) };
-            let differences = Vec::from_iter(self.by_key.iter().map(|line| part(line) - common));
-            let difference = graph.op("Mul", &[is_key, graph.row_vector(&differences)]);
-            graph.op_scalar("Add", graph.reduce_sum(difference), common)
-        };
-        let change = graph.op("Mul", &[done, look_up(|line| line.total_change)]);
-        let value = graph.op("Add", &[change, look_up(|line| line.level)]);
+        graph.op("Mul", &[done, self.export_part(graph, features, |line| line.total_change)])
+    }
+
+    /// [`Self::restore_all`] in an ONNX graph.
+    pub fn export(&self, graph: &Graph, features: &[ValueId], scores: ValueId) -> ValueId {
+        let level = self.export_part(graph, features, |line| line.level);
+        let value = graph.op("Add", &[self.export_changes(graph, features), level]);
         match self.is_multiplicative {
             true => graph.op("Mul", &[scores, graph.op("Exp", &[value])]),
             false => graph.op("Add", &[scores, value]),

@@ -1,5 +1,6 @@
 //! The time zone, offsets and century that the times of a column had in training.
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::parse::DateOrder;
@@ -32,15 +33,21 @@ impl Clock {
         self.zone.is_some() || !self.offsets.is_empty()
     }
 
+    /// Its named zone.
+    #[doc(hidden)]
+    pub fn time_zone(&self) -> Option<TimeZone> {
+        zone_by_name(self.zone.as_ref()?)
+    }
+
     /// The seconds by which its named zone is ahead of UTC at an `instant`.
     #[doc(hidden)]
     pub fn offset_at(&self, instant: f64) -> Option<f64> {
-        Some(offset_at(&zone_by_name(self.zone.as_ref()?)?, instant).into())
+        Some(offset_at(&self.time_zone()?, instant).into())
     }
 
     /// The same at a time that the zone's clocks show.
     #[doc(hidden)]
     pub fn offset_of_local(&self, local: f64) -> Option<f64> {
-        Some(offset_of_local(&zone_by_name(self.zone.as_ref()?)?, local).into())
+        Some(offset_of_local(&self.time_zone()?, local).into())
     }
 }

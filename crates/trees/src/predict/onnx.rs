@@ -99,19 +99,10 @@ impl TreeEnsemble {
                     "Add",
                     &[graph.op("Mul", &[first, graph.integer(levels.stride as usize)]), second],
                 );
-                // The last key matches no row. It only keeps the list from being empty.
-                let keys: Vec<i64> =
-                    levels.keys.iter().map(|&key| key as i64).chain([-1]).collect();
-                let ranks: Vec<i64> = bins.iter().map(|&bin| bin.into()).collect();
-                let table = [
-                    ("keys_int64s", Ints(&keys)),
-                    ("values_int64s", Ints(&ranks)),
-                    ("default_int64", Int(ranks[ranks.len() - 1])),
-                ];
-                return (
-                    graph.cast(graph.op_with("LabelEncoder", &[key], &table), DataType::Double),
-                    of_bins(bins.clone()),
-                );
+                let ranks =
+                    levels.keys.iter().zip(bins).map(|(&key, &bin)| (key as i64, bin.into()));
+                let rank = graph.map_integers(key, ranks, bins[bins.len() - 1].into());
+                return (graph.cast(rank, DataType::Double), of_bins(bins.clone()));
             }
         };
         match rule {

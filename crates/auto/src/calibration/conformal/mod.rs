@@ -1,6 +1,8 @@
 //! Conformal prediction intervals and sets from the errors on held-out rows (Barber et al. 2021).
 //! Each error is normalised by its expected scale (Papadopoulos et al. 2008).
 
+mod export;
+
 use serde::{Deserialize, Serialize};
 use tabmill_learn::{Labels, Objective, Target, Task, TweedieLoss, argmax};
 

@@ -1,0 +1,81 @@
+//! The inputs of an exported graph, and their encoding as features.
+
+use tabmill_auto::export_local_time;
+use tabmill_learn::onnx::{Attribute, DataType, Graph, Source, ValueId};
+use tabmill_table::{ColumnSchema, Role};
+
+use crate::Model;
+
+/// A graph that has only encoded its inputs.
+pub(super) struct EncodedInputs {
+    pub graph: Graph,
+    pub features: Vec<ValueId>,
+    /// The columns of the baseline, or the exposure.
+    pub offsets: Vec<ValueId>,
+}
+
+fn input_type(column: &ColumnSchema) -> DataType {
+    match column.role {
+        Role::Text => DataType::Int32,
+        _ if column.has_labels() => DataType::String,
+        _ => DataType::Double,
+    }
+}
+
+/// Whether training had times from several places, so that no zone gives a row's local time.
+fn has_own_offsets(column: &ColumnSchema) -> bool {
+    let clock = column.clock.as_ref().filter(|_| column.role == Role::Datetime);
+    clock.is_some_and(|clock| clock.time_zone().is_none() && clock.offsets.len() > 1)
+}
+
+impl Model {
+    /// Starts a graph. Its inputs are the features, the baseline or exposure, and any offsets from
+    /// UTC.
+    pub(super) fn encoded_inputs(&self) -> EncodedInputs {
+        let columns: Vec<_> = self.schema().features().collect();
+        let mut inputs =
+            Vec::from_iter(columns.iter().map(|column| (column.name.clone(), input_type(column))));
+        inputs.extend(self.offset_columns().iter().map(|name| (name.clone(), DataType::Double)));
+        let table_columns = inputs.len();
+        for column in columns.iter().filter(|column| has_own_offsets(column)) {
+            let mut name = format!("{}_utc_offset", column.name);
+            while inputs.iter().any(|(taken, _)| *taken == name) {
+                name.push('_');
+            }
+            inputs.push((name, DataType::Double));
+        }
+        let (graph, values) =
+            Graph::new(&Vec::from_iter(inputs.iter().map(|(name, kind)| (&**name, *kind))));
+        let mut utc_offsets = values[table_columns..].iter().copied();
+        let mut features = Vec::new();
+        for (column, &input) in columns.iter().zip(&values) {
+            let feature = encode_feature(&graph, column, input);
+            let own_offset = has_own_offsets(column).then(|| utc_offsets.next()).flatten();
+            if let Some(clock) = column.clock.as_ref().filter(|clock| clock.has_zone()) {
+                let local = export_local_time(&graph, clock, feature, own_offset);
+                graph.set_source(feature, Source::Time { local });
+            }
+            features.push(feature);
+        }
+        EncodedInputs { graph, features, offsets: values[columns.len()..table_columns].to_vec() }
+    }
+}
+
+/// Encodes one input as the model's encoder does: a level becomes its index, or NaN if unseen.
+fn encode_feature(graph: &Graph, column: &ColumnSchema, input: ValueId) -> ValueId {
+    if !column.has_labels() {
+        return if column.was_empty() { graph.op_scalar("Mul", input, f64::NAN) } else { input };
+    }
+    // LabelEncoder rejects an empty list of keys.
+    let levels = if column.labels().is_empty() { &[String::new()][..] } else { column.labels() };
+    let positions: Vec<i64> = (0..levels.len() as i64).collect();
+    let table = [
+        ("keys_strings", Attribute::Strings(levels)),
+        ("values_int64s", Attribute::Ints(&positions)),
+        ("default_int64", Attribute::Int(-1)),
+    ];
+    let position = graph.cast(graph.op_with("LabelEncoder", &[input], &table), DataType::Double);
+    let is_unknown =
+        graph.op_scalar("Less", position, if column.labels().is_empty() { 1.0 } else { 0.0 });
+    graph.op("Where", &[is_unknown, graph.scalar(f64::NAN), position])
+}
