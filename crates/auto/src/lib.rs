@@ -27,7 +27,7 @@ pub use checks::timeline::Timeline;
 pub use dependence::{Dependence, TimeOrder, calendar_times};
 pub use ensemble::{ENSEMBLE, load};
 pub use features::embedding::{Embedder, Pretrained, embedder, register_embedder};
-pub use features::{FeatureGeneration, WithFeatures};
+pub use features::{FeatureGeneration, WithFeatures, export_text};
 pub use forecast::{Backtest, FutureRows, History, SeriesLayout, SeriesUpdate};
 pub use routed::{ROUTED, RoutedEnsemble, RowKind};
 pub use search::{

@@ -22,6 +22,7 @@ impl Family for Gp {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             noise: true,
+            export: true,
             features: FeatureInput::RawWithoutText,
             stopping: Stopping::LastResort,
             ..Capabilities::basic("is a Gaussian process")

@@ -8,7 +8,7 @@ use tabmill_table::{Features, Role, Rows, Schema};
 
 use crate::linalg;
 
-const SECONDS_PER_DAY: f64 = 86_400.0;
+pub const SECONDS_PER_DAY: f64 = 86_400.0;
 const ROWS_PER_READ: usize = 1 << 14;
 
 /// One row for each point and one column for each feature. A missing value is NaN.

@@ -27,6 +27,11 @@ impl Graph {
         self.op(operator, &[values, self.scalar(number)])
     }
 
+    /// The same for integers.
+    pub fn op_integer(&self, operator: &str, values: ValueId, number: i64) -> ValueId {
+        self.op(operator, &[values, self.constant(&[], Tensor::Ints(&[number]))])
+    }
+
     /// Casts `values` to another element type.
     pub fn cast(&self, values: ValueId, kind: DataType) -> ValueId {
         self.op_with("Cast", &[values], &[("to", Attribute::Int(kind as i64))])

@@ -46,6 +46,7 @@ pub struct Graph {
     known_nodes: RefCell<HashMap<Vec<u8>, ValueId>>,
     known_constants: RefCell<HashMap<Vec<u8>, ValueId>>,
     sources: RefCell<HashMap<ValueId, Source>>,
+    refused: RefCell<Vec<&'static str>>,
 }
 
 fn value_info(name: &str, kind: DataType, dim: Vec<Dimension>) -> ValueInfo {
@@ -93,6 +94,7 @@ impl Graph {
             known_nodes: RefCell::default(),
             known_constants: RefCell::default(),
             sources: RefCell::default(),
+            refused: RefCell::default(),
         };
         (graph, (0..inputs.len()).map(ValueId).collect())
     }
@@ -105,6 +107,20 @@ impl Graph {
     /// The source of a `feature` that is more than one number.
     pub fn source(&self, feature: ValueId) -> Option<Source> {
         self.sources.borrow().get(&feature).copied()
+    }
+
+    /// Names a `part` of the model that cannot be exported, and returns `None`.
+    pub fn refuse<T>(&self, part: &'static str) -> Option<T> {
+        let mut refused = self.refused.borrow_mut();
+        if !refused.contains(&part) {
+            refused.push(part);
+        }
+        None
+    }
+
+    /// The parts that were refused.
+    pub fn refused(&self) -> Vec<&'static str> {
+        self.refused.borrow().clone()
     }
 
     fn new_value(&self) -> (ValueId, String) {

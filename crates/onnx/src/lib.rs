@@ -7,7 +7,9 @@ mod file;
 mod graph;
 pub mod messages;
 mod tensor;
+mod tree_regressor;
 
 pub use file::to_bytes;
 pub use graph::{Graph, Source, ValueId};
 pub use tensor::{Attribute, DataType, Tensor};
+pub use tree_regressor::Branch;

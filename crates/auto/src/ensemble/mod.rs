@@ -257,10 +257,14 @@ impl Predictor for Ensemble {
     }
 
     fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
+        let export = |member: &Member| {
+            member.predictor.export(graph, &member.feature_set.export(graph, features)?)
+        };
+        // Every member is tried, so that each part that is refused gets named.
+        let scores = Vec::from_iter(self.members.iter().map(export));
         let mut sums = graph.repeated(&self.offsets, features[0]);
-        for (member, link) in self.members.iter().zip(&self.links) {
-            let mut scores =
-                member.predictor.export(graph, &member.feature_set.export(graph, features)?)?;
+        for ((member, link), scores) in self.members.iter().zip(&self.links).zip(scores) {
+            let mut scores = scores?;
             if let Some(trend) = &member.trend {
                 scores = trend.export(graph, features, scores);
             }

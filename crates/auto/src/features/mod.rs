@@ -12,9 +12,9 @@ pub use screening::Residuals;
 use serde::{Deserialize, Serialize};
 use tabmill_base::{Context, Result};
 use tabmill_learn::FitInput;
-use tabmill_learn::onnx::{Graph, ValueId};
+use tabmill_learn::onnx::{Graph, Source, ValueId};
 use tabmill_table::{Column, ColumnSchema, Computed, Data, Features, Numbers, Role, Rows, Schema};
-pub use tfidf::hash;
+pub use tfidf::{export_text, hash};
 
 use self::embedding::{Embedding, Pretrained};
 use self::generated::{Formula, GeneratedFeature};
@@ -350,17 +350,23 @@ impl FeatureSet {
         Ok(FeatureSetColumns { source, originals: Some(shown.collect()), added: generated })
     }
 
-    /// Adds the columns to an ONNX graph. Returns `None` if they involve text or dates.
+    /// [`Self::transform`] in an ONNX graph.
     pub fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<Vec<ValueId>> {
-        if self.hides_text {
-            return None;
+        if self.embedding.is_some() {
+            return graph.refuse("the embeddings of a pretrained model");
         }
-        let generated = self.generated.iter().map(|generated| {
+        let is_text =
+            |feature| matches!(graph.source(features[feature]), Some(Source::Text { .. }));
+        let shown = (0..features.len()).filter(|&feature| self.shows(feature, is_text(feature)));
+        let mut columns = Vec::from_iter(shown.map(|feature| features[feature]));
+        columns.extend(self.generated.iter().map(|generated| {
             let [first, second] = generated.features;
-            Some(generated.formula.export(graph, features[first], features[second]))
-        });
-        let shown = (0..features.len()).filter(|&feature| self.shows(feature, false));
-        shown.map(|feature| Some(features[feature])).chain(generated).collect()
+            generated.formula.export(graph, features[first], features[second])
+        }));
+        for grams in &self.grams {
+            columns.extend(grams.export(graph, features)?);
+        }
+        Some(columns)
     }
 
     /// Computes the columns for one row of a table that has no text.

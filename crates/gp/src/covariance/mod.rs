@@ -3,6 +3,7 @@
 //! distance.
 
 mod column_swaps;
+mod export;
 mod gradient;
 mod matrices;
 #[cfg(test)]

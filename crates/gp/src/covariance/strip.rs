@@ -12,7 +12,7 @@ use crate::real::Real;
 /// The maximum number of points in a strip, chosen so that its scratch space fits the L1 cache.
 pub const STRIP: usize = 256;
 /// Beyond this squared distance every Matérn kernel is 0, and its polynomial must not overflow.
-const MAX_MATERN_SQUARED_DISTANCE: f64 = 1e6;
+pub const MAX_MATERN_SQUARED_DISTANCE: f64 = 1e6;
 
 /// Each leaf's values and squared distances along a strip.
 pub struct Scratch<T> {

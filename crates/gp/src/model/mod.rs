@@ -2,6 +2,7 @@
 
 mod distil;
 mod explain;
+mod export;
 mod posterior;
 mod store;
 mod synthetic;
@@ -16,6 +17,7 @@ use tabmill_base::memory::zeros;
 use tabmill_base::random::{Purpose, Stream};
 use tabmill_base::{Context, Result, Silent, Simd};
 use tabmill_device::{DeviceHandle, ResourceEstimate};
+use tabmill_learn::onnx::{Graph, ValueId};
 use tabmill_learn::{Posterior, Predictor, Stored, Task};
 use tabmill_table::{Features, Rows};
 
@@ -301,6 +303,13 @@ impl Predictor for GaussianProcess {
 
     fn store(&self) -> Stored {
         self.stored()
+    }
+
+    fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
+        if !self.is_distilled() {
+            return graph.refuse("a Gaussian process that stores its training rows");
+        }
+        Some(self.export_means(graph, features))
     }
 
     fn posterior(&self) -> Option<&dyn Posterior> {

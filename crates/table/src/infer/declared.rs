@@ -18,8 +18,6 @@ pub struct Declared {
     pub metadata: BTreeMap<String, serde_json::Value>,
     /// Which columns without a declared role are used as text.
     pub text: TextUse,
-    /// Whether columns of dates are dropped, as they are for an exportable model.
-    pub drops_dates: bool,
 }
 
 impl Declared {

@@ -15,7 +15,7 @@ mod sharded;
 mod summary;
 mod text;
 
-use tabmill_base::text::{listed, quoted};
+use tabmill_base::text::listed;
 use tabmill_base::{Context, Note, Result, Shard};
 
 use self::column::infer_column;
@@ -66,15 +66,6 @@ impl Schema {
             {
                 schema = infer_column(column, rows, Some(Role::Text))?.0;
                 note = note.filter(|note| note.code == "unread_dates").or(Some(found));
-            }
-            if declared.drops_dates && schema.role == Role::Datetime {
-                let message = format!(
-                    "column {} has dates, which an exported model cannot read, so it is left \
-                     out. To use it, give it as numbers",
-                    quoted(column.name())
-                );
-                schema.role = Role::Dropped;
-                note = Some(Note::new("not_exportable", message).with_column(column.name()));
             }
             declared.apply(&mut schema, column, rows).map(|()| (schema, note))
         })?;

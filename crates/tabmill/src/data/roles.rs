@@ -32,16 +32,6 @@ pub(crate) fn declared_columns(
             return conflict(name, "with categories", &format!("with the role {role}"));
         }
     }
-    if let Some((name, role)) = roles
-        .iter()
-        .find(|(_, role)| options.exportable && matches!(role, Role::Text | Role::Datetime))
-    {
-        return conflict(
-            name,
-            &format!("with the role {role}"),
-            "to an exportable model, which cannot read that",
-        );
-    }
     let mut purposes = HashMap::new();
     for (name, purpose) in special_columns.iter() {
         let other = match roles.get(name) {
@@ -69,6 +59,5 @@ pub(crate) fn declared_columns(
         categories: options.categories.clone(),
         metadata: options.metadata.clone(),
         text,
-        drops_dates: options.exportable,
     })
 }

@@ -178,6 +178,12 @@ fn requested(options: &FitOptions, effort: Option<Effort>) -> Result<Vec<Candida
             let mut settings = settings(options, family);
             settings.extend(implied.into_iter().flat_map(|(_, settings)| settings.clone()));
             let is_named = implied.is_some() || !settings.is_empty();
+            // A model that holds training rows is not exported.
+            if options.exportable {
+                for (name, value) in family.private_settings() {
+                    settings.entry(name).or_insert(value);
+                }
+            }
             candidates.push(Candidate { family, settings, is_named });
         }
     }

@@ -73,7 +73,7 @@ impl FitSpec {
         let task = TaskSpec::new(options)?;
         forecast::check(options, &task)?;
         let candidates = Candidates::new(options, &task)?;
-        let declared = declared_columns(options, &task.columns, text_use(options, &candidates)?)?;
+        let declared = declared_columns(options, &task.columns, text_use(&candidates)?)?;
         let kernels =
             devices::kernel_sets(candidates.list.iter().map(|candidate| candidate.family));
         let device_policy = catch_panic(|| Policy::new(options.device.as_deref(), &kernels))?;
@@ -155,7 +155,7 @@ impl FitSpec {
                 let has_text = has_text_role(&self.options);
                 self.candidates.mode =
                     if has_text { SearchMode::Portfolio } else { SearchMode::Calibrated };
-                self.declared.text = text_use(&self.options, &self.candidates)?;
+                self.declared.text = text_use(&self.candidates)?;
             }
         }
         Ok(())
@@ -215,10 +215,10 @@ impl FitSpec {
 }
 
 /// Which columns of strings are read as text.
-fn text_use(options: &FitOptions, candidates: &Candidates) -> Result<TextUse> {
+fn text_use(candidates: &Candidates) -> Result<TextUse> {
     let first = &candidates.list[0];
     let gets_ngrams = first.family.features(&first.settings) == FeatureInput::Generated;
-    Ok(if candidates.is_transparent || options.exportable {
+    Ok(if candidates.is_transparent {
         TextUse::Never
     } else if candidates.mode != SearchMode::Single || gets_ngrams {
         TextUse::Prose

@@ -37,6 +37,16 @@ pub fn unsupported(
     if options.exportable && !can.export {
         return refuse("cannot be exported", "Choose another family, or leave exportable out");
     }
+    let keeps_rows = family.private_settings().iter().any(|(name, private)| {
+        let given = options.params.get(&format!("{}.{name}", family.name()));
+        given.is_some_and(|given| given != private)
+    });
+    if options.exportable && keeps_rows {
+        return refuse(
+            "cannot be exported if it stores its training rows",
+            "Leave store_rows or exportable out",
+        );
+    }
     if !task.classes.is_empty() && !can.declared_classes {
         return refuse("learns only the classes that its rows have", "Leave classes out");
     }

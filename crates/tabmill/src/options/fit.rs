@@ -248,11 +248,11 @@ pub struct FitOptions {
             with a booster's")]
     pub transparent: bool,
 
-    /// Whether to use only families and columns that [`Model::export`](crate::Model::export) can
+    /// Whether to use only models that [`Model::export`](crate::Model::export) can
     /// write.
     #[allowed("true or false")]
     #[flag(long = "exportable", heading = Search, position = 6,
-        help = "Use only families and columns that export can write")]
+        help = "Use only models that export can write")]
     pub exportable: bool,
 
     /// A sentence-transformers model or folder to embed text with. It needs the Python package.

@@ -3,18 +3,13 @@
 
 use tabmill_learn::onnx::Attribute::{Int, Ints, Tensor};
 use tabmill_learn::onnx::Tensor::{Bytes, Doubles};
-use tabmill_learn::onnx::{DataType, Graph, ValueId};
+use tabmill_learn::onnx::{Branch, DataType, Graph, ValueId};
 use tabmill_table::bins::{ColumnBins, MISSING_BIN};
 
 use super::{ColumnSource, TreeEnsemble};
 use crate::tree::NodeRef;
 use crate::tree::derived::{DerivedColumn, Statistic};
 use crate::tree::rule::BinSet;
-
-// The operator's node modes, by their names and numbers in ONNX.
-const BRANCH_LEQ: u8 = 0;
-const BRANCH_LT: u8 = 1;
-const BRANCH_MEMBER: u8 = 6;
 
 /// The form in which a column is fed to the operator.
 enum ColumnInput<'a> {
@@ -45,10 +40,12 @@ impl Nodes {
         let (mode, split, side) = match column {
             ColumnInput::Values(edges) => {
                 match (1..=u8::MAX).take_while(|&bin| !right.contains(bin)).count() {
-                    0 => (BRANCH_LT, f64::NEG_INFINITY, 0),
-                    below => {
-                        (BRANCH_LEQ, edges.get(below - 1).copied().unwrap_or(f64::INFINITY), 0)
-                    }
+                    0 => (Branch::Less, f64::NEG_INFINITY, 0),
+                    below => (
+                        Branch::LessOrEqual,
+                        edges.get(below - 1).copied().unwrap_or(f64::INFINITY),
+                        0,
+                    ),
                 }
             }
             ColumnInput::Bins(bins) => {
@@ -56,16 +53,16 @@ impl Nodes {
                     Vec::from_iter(bins.iter().filter(|&&bin| right.contains(bin) == side))
                 });
                 if bins.is_sorted_by_key(|&bin| right.contains(bin)) {
-                    (BRANCH_LEQ, sides[0].last().map_or(-1.0, |&&bin| bin.into()), 0)
+                    (Branch::LessOrEqual, sides[0].last().map_or(-1.0, |&&bin| bin.into()), 0)
                 } else {
                     let side = usize::from(sides[1].len() < sides[0].len());
                     self.members
                         .extend(sides[side].iter().map(|&&bin| f64::from(bin)).chain([f64::NAN]));
-                    (BRANCH_MEMBER, 0.0, side)
+                    (Branch::Member, 0.0, side)
                 }
             }
         };
-        self.modes.push(mode);
+        self.modes.push(mode as u8);
         self.splits.push(split);
         self.missing_passes.push(
             (matches!(column, ColumnInput::Values(_)) && !right.contains(MISSING_BIN)).into(),

@@ -1,6 +1,6 @@
 //! The inputs of an exported graph, and their encoding as features.
 
-use tabmill_auto::export_local_time;
+use tabmill_auto::{export_local_time, export_text};
 use tabmill_learn::onnx::{Attribute, DataType, Graph, Source, ValueId};
 use tabmill_table::{ColumnSchema, Role};
 
@@ -63,6 +63,9 @@ impl Model {
 
 /// Encodes one input as the model's encoder does: a level becomes its index, or NaN if unseen.
 fn encode_feature(graph: &Graph, column: &ColumnSchema, input: ValueId) -> ValueId {
+    if column.role == Role::Text {
+        return export_text(graph, &column.name, input);
+    }
     if !column.has_labels() {
         return if column.was_empty() { graph.op_scalar("Mul", input, f64::NAN) } else { input };
     }

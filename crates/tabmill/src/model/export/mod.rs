@@ -7,9 +7,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tabmill_base::file::write_atomically;
-use tabmill_base::text::quoted;
 use tabmill_base::{Error, Result, catch_panic};
-use tabmill_learn::onnx::{self, messages};
+use tabmill_learn::onnx::{self, Graph, ValueId, messages};
 use tabmill_table::{ColumnSchema, Role};
 
 use self::inputs::EncodedInputs;
@@ -65,26 +64,43 @@ impl Model {
 
     /// The nodes and constants from raw columns to predictions, of any size.
     pub(crate) fn to_graph(&self, options: &ExportOptions) -> Result<messages::Graph> {
-        self.check_exportable()?;
+        let EncodedInputs { graph, features, offsets } = self.encoded_inputs();
+        self.export_outputs(&graph, &features, &offsets, options)?;
+        Ok(graph.finish())
+    }
+
+    /// Adds the model and its outputs to a `graph` that has encoded the `features`. `offsets` are
+    /// the columns of the baseline, or the exposure.
+    pub(crate) fn export_outputs(
+        &self,
+        graph: &Graph,
+        features: &[ValueId],
+        offsets: &[ValueId],
+        options: &ExportOptions,
+    ) -> Result<()> {
+        if self.dependence().is_some_and(|dependence| dependence.horizon.is_some()) {
+            return Err(Error::parameter(
+                "cannot export the history of a forecast. Use tabmill forecast, or train without \
+                 a horizon",
+            ));
+        }
         let interval = options.interval;
         self.check_uncertainty_options(&PredictOptions { interval, ..Default::default() })?;
         let target = &self.manifest.target;
-        let EncodedInputs { graph, features, offsets } = self.encoded_inputs();
-        let mut raw = self.predictor.export(&graph, &features).ok_or_else(unsuitable_members)?;
+        let raw = self.predictor.export(graph, features);
+        self.check_parts(graph)?;
+        let mut raw = raw.ok_or_else(unsuitable_members)?;
         if !offsets.is_empty() {
-            let given = graph.concat(&offsets);
+            let given = graph.concat(offsets);
             let baseline = match target.has_exposure() {
                 true => graph.op("Log", &[given]),
                 false => graph.op_scalar("Mul", given, target.score_sign()),
             };
             raw = graph.op("Add", &[raw, baseline]);
         }
-        let responses = target.export_inverse_link(&graph, raw);
-        outputs::add_outputs(&graph, target, raw, responses);
-        if let Some(level) = interval {
-            self.add_intervals(&graph, &features, responses, level)?;
-        }
-        Ok(graph.finish())
+        let responses = target.export_inverse_link(graph, raw);
+        outputs::add_outputs(graph, target, raw, responses);
+        interval.map_or(Ok(()), |level| self.add_intervals(graph, features, responses, level))
     }
 
     fn onnx_metadata(&self, options: &ExportOptions) -> Vec<(&'static str, String)> {
@@ -109,19 +125,8 @@ impl Model {
         metadata
     }
 
-    /// Fails if the model has a column or a family that ONNX cannot represent.
-    fn check_exportable(&self) -> Result<()> {
-        if self.dependence().is_some_and(|dependence| dependence.horizon.is_some()) {
-            return Err(Error::parameter(
-                "ONNX cannot hold the history of a forecast. Use tabmill forecast, or train without a horizon",
-            ));
-        }
-        let unsupported_column = |column: &ColumnSchema| match column.role {
-            Role::Text => Some(format!("the free text of column {}", quoted(&column.name))),
-            _ => None,
-        };
-        let mut unsupported: Vec<String> =
-            self.schema().features().filter_map(unsupported_column).collect();
+    /// Fails if the model has a family that cannot be exported, or the `graph` was refused a part.
+    fn check_parts(&self, graph: &Graph) -> Result<()> {
         let members = self.predictor.member_families();
         let unexportable = families::nameable()
             .chain([&tabmill_external::ESTIMATOR as _])
@@ -129,13 +134,16 @@ impl Model {
         let present = unexportable.filter(|family| {
             family.name() == self.manifest.family || members.contains(&family.name())
         });
-        unsupported.extend(present.map(|family| format!("the family {}", family.name())));
-        if unsupported.is_empty() {
+        let mut parts =
+            Vec::from_iter(present.map(|family| format!("the family {}", family.name())));
+        parts.extend(graph.refused().into_iter().map(str::to_owned));
+        if parts.is_empty() {
             return Ok(());
         }
         Err(Error::parameter(format!(
-            "ONNX cannot hold {}. Fit again with --exportable, or exportable=True",
-            unsupported.join(", or ")
+            "cannot export {}. Fit again with --exportable, or exportable=True, or serve this \
+             model with tabmill serve",
+            parts.join(", or ")
         )))
     }
 }

@@ -1,5 +1,9 @@
 //! TF-IDF features of text, over hashed words, word bigrams and character 4-grams.
 
+mod characters;
+mod export;
+mod tokens;
+
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +12,7 @@ use tabmill_base::{Context, Result};
 use tabmill_learn::LabelledData;
 use tabmill_table::parse::visit_words;
 use tabmill_table::{Column, Features, Rows, SparseMatrix};
+pub use tokens::export_text;
 
 use crate::sample::sample_rows;
 
@@ -18,6 +23,8 @@ const CHARACTER_GRAM_LENGTH: usize = 4;
 /// would otherwise crowd them out.
 const CHARACTER_GRAM_FRACTION: f64 = 0.3;
 const MIN_DOCUMENT_FREQUENCY: usize = 3;
+const FNV_OFFSET: u32 = 0x811c_9dc5;
+const FNV_PRIME: u32 = 0x0100_0193;
 
 /// The TF-IDF vocabulary of one text feature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,8 +50,8 @@ fn nearest_power_of_two(value: f32) -> f32 {
 
 /// FNV-1a, over code points.
 pub fn hash(start: u32, characters: impl IntoIterator<Item = char>) -> u32 {
-    characters.into_iter().fold(start ^ 0x811c_9dc5, |hash, character| {
-        (hash ^ u32::from(character)).wrapping_mul(0x0100_0193)
+    characters.into_iter().fold(start ^ FNV_OFFSET, |hash, character| {
+        (hash ^ u32::from(character)).wrapping_mul(FNV_PRIME)
     })
 }
 
