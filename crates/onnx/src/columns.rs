@@ -37,26 +37,22 @@ impl Graph {
         self.op_with("Cast", &[values], &[("to", Attribute::Int(kind as i64))])
     }
 
+    /// Rounds doubles to single precision.
+    pub fn round_to_single(&self, values: ValueId) -> ValueId {
+        // Old runtimes drop two casts that follow each other, so the sign is changed between them.
+        let negated = self.op("Neg", &[self.cast(values, DataType::Float)]);
+        self.op("Neg", &[self.cast(negated, DataType::Double)])
+    }
+
     /// Clips `values`, which must have no NaN, to an interval.
     pub fn clip(&self, values: ValueId, low: f64, high: f64) -> ValueId {
         self.op("Clip", &[values, self.scalar(low), self.scalar(high)])
-    }
-
-    /// Concatenates `columns` side by side.
-    pub fn concat(&self, columns: &[ValueId]) -> ValueId {
-        self.op_with("Concat", columns, &[("axis", Attribute::Int(1))])
     }
 
     /// Reshapes each row to `shape`.
     pub fn reshape(&self, values: ValueId, shape: &[usize]) -> ValueId {
         let dimensions: Vec<i64> = [0].iter().chain(shape).map(|&length| length as i64).collect();
         self.op("Reshape", &[values, self.constant(&[dimensions.len()], Tensor::Ints(&dimensions))])
-    }
-
-    /// One column of `values`.
-    pub fn column(&self, values: ValueId, column: usize) -> ValueId {
-        let index = self.constant(&[1], Tensor::Ints(&[column as i64]));
-        self.op_with("Gather", &[values, index], &[("axis", Attribute::Int(1))])
     }
 
     /// Applies a reduction operator along axis 1, and keeps that axis.

@@ -46,6 +46,8 @@ pub struct Graph {
     known_nodes: RefCell<HashMap<Vec<u8>, ValueId>>,
     known_constants: RefCell<HashMap<Vec<u8>, ValueId>>,
     sources: RefCell<HashMap<ValueId, Source>>,
+    /// The matrix and the position of each value that [`Self::split`] gave.
+    pub(crate) matrix_columns: RefCell<HashMap<ValueId, (ValueId, usize)>>,
     refused: RefCell<Vec<&'static str>>,
 }
 
@@ -94,6 +96,7 @@ impl Graph {
             known_nodes: RefCell::default(),
             known_constants: RefCell::default(),
             sources: RefCell::default(),
+            matrix_columns: RefCell::default(),
             refused: RefCell::default(),
         };
         (graph, (0..inputs.len()).map(ValueId).collect())

@@ -5,6 +5,7 @@
 mod columns;
 mod file;
 mod graph;
+mod matrix;
 pub mod messages;
 mod tensor;
 mod tree_regressor;

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tabmill_learn::onnx::{DataType, Graph, ValueId};
-use tabmill_table::Clock;
+use tabmill_table::ColumnSchema;
 
 use super::axis::{SECONDS_PER_DAY, SECONDS_PER_YEAR, TimeAxis, TimeUnit, YEARS};
 
@@ -178,19 +178,38 @@ fn zone_offset(graph: &Graph, zone: &TimeZone, instant: ValueId) -> ValueId {
     graph.op("Add", &[graph.look_up(&offsets, 1, row), change])
 }
 
-/// The seconds since 1970 that a column's `clock` shows at an `instant`. `own_offset` is each
-/// row's offset from UTC, if training had times from several places.
+/// The seconds since 1970 that the clock of a `column` shows at an `instant`, by the rules under
+/// "Time zones" in `docs/data/data.md`. A row's `own_offset` from UTC is NaN if it has none.
+/// `None` if the column has no zone.
 pub fn export_local_time(
     graph: &Graph,
-    clock: &Clock,
+    column: &ColumnSchema,
     instant: ValueId,
     own_offset: Option<ValueId>,
-) -> ValueId {
-    let usual = clock.offsets.first().map_or(0.0, |&offset| offset.into());
-    let offset = match (clock.time_zone(), own_offset) {
-        (Some(zone), _) => zone_offset(graph, &zone, instant),
-        (None, Some(offset)) => graph.fill_missing(offset, usual),
-        (None, None) => graph.scalar(usual),
+) -> Option<ValueId> {
+    let clock = column.clock.as_ref().filter(|clock| clock.has_zone())?;
+    let zone = clock.time_zone();
+    let usual = match &zone {
+        Some(zone) => zone_offset(graph, zone, instant),
+        None => graph.scalar(clock.offsets.first().map_or(0.0, |&offset| offset.into())),
     };
-    graph.op("Add", &[instant, offset])
+    let offset = match (own_offset, &clock.offsets[..]) {
+        (None, _) => usual,
+        // Another offset is kept only if daylight saving may explain it.
+        (Some(own), [_]) if zone.is_none() => {
+            let span = column.summary.as_ref().and_then(|summary| summary.min.zip(summary.max));
+            let (first, last) = span.unwrap_or((f64::NAN, f64::NAN));
+            let shift = graph.op("Abs", &[graph.op("Sub", &[own, usual])]);
+            let exceptions =
+                [graph.is_between(instant, first, last), graph.op_scalar("Equal", own, 0.0)];
+            let is_kept = exceptions
+                .into_iter()
+                .fold(graph.op_scalar("Equal", shift, 3600.0), |is_kept, exception| {
+                    graph.op("And", &[is_kept, graph.op("Not", &[exception])])
+                });
+            graph.op("Where", &[is_kept, own, usual])
+        }
+        (Some(own), _) => graph.where_missing(own, usual, own),
+    };
+    Some(graph.op("Add", &[instant, offset]))
 }

@@ -208,8 +208,21 @@ impl Predictor for ClippedPredictor {
             true => graph.where_missing(feature, feature, graph.clip(feature, low, high)),
             false => feature,
         };
-        let features: Vec<ValueId> = features.iter().zip(&self.bounds).map(clipped).collect();
-        self.inner.export(graph, &features)
+        let mut columns = Vec::from_iter(features.iter().zip(&self.bounds).map(clipped));
+        let in_matrix = Vec::from_iter(
+            (0..features.len()).filter(|&index| graph.is_in_matrix(features[index])),
+        );
+        if !in_matrix.is_empty() {
+            let matrix =
+                graph.concat(&Vec::from_iter(in_matrix.iter().map(|&index| features[index])));
+            let bounds =
+                in_matrix.iter().map(|&index| [self.bounds[index].low, self.bounds[index].high]);
+            let matrix = graph.clip_columns(matrix, &Vec::from_iter(bounds));
+            for (&index, column) in in_matrix.iter().zip(graph.split(matrix, in_matrix.len())) {
+                columns[index] = column;
+            }
+        }
+        self.inner.export(graph, &columns)
     }
 }
 

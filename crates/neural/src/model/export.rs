@@ -14,6 +14,12 @@ struct Lookup {
     coefficients: ValueId,
 }
 
+/// The `values` of sparse features, each in its unit.
+fn multiples(graph: &Graph, values: ValueId, units: &[f64]) -> ValueId {
+    let multiples = graph.op("Div", &[graph.fill_missing(values, 0.0), graph.row_vector(units)]);
+    graph.clip(multiples, -MAX_SPARSE_MULTIPLE, MAX_SPARSE_MULTIPLE)
+}
+
 /// The graph of `FeatureEncoder::encode`.
 fn position(graph: &Graph, encoder: &FeatureEncoder, feature: ValueId) -> ValueId {
     let exact = match encoder {
@@ -22,11 +28,7 @@ fn position(graph: &Graph, encoder: &FeatureEncoder, feature: ValueId) -> ValueI
                 [0].iter().chain(embeddings).map(|&embedding| embedding.into()).collect();
             graph.look_up(&table, 1, graph.level_code(feature))
         }
-        FeatureEncoder::Sparse(unit) => graph.clip(
-            graph.op_scalar("Div", graph.fill_missing(feature, 0.0), *unit),
-            -MAX_SPARSE_MULTIPLE,
-            MAX_SPARSE_MULTIPLE,
-        ),
+        FeatureEncoder::Sparse(unit) => multiples(graph, feature, &[*unit]),
         FeatureEncoder::PiecewiseLinear(knots) => {
             let value =
                 graph.clip(graph.fill_missing(feature, 0.0), knots[0], knots[knots.len() - 1]);
@@ -44,33 +46,47 @@ fn position(graph: &Graph, encoder: &FeatureEncoder, feature: ValueId) -> ValueI
             graph.where_missing(feature, graph.scalar(0.0), graph.op("Add", &[whole, fraction]))
         }
     };
-    graph.cast(graph.cast(exact, DataType::Float), DataType::Double)
+    graph.round_to_single(exact)
 }
 
 impl Mlp {
     pub fn export_networks(&self, graph: &Graph, features: &[ValueId]) -> ValueId {
         let zero = graph.repeated(&[0.0], features[0]);
         let padded = features.len().next_multiple_of(self.shape.slots);
-        // For each feature: the index of the first of its two embeddings, and their coefficients.
+        // For each feature: the first of its two embeddings, and their coefficients.
         let mut cells = vec![[zero; 3]; padded];
+        let mut grams = Vec::new();
         for (index, (encoder, &feature)) in self.encoder.features.iter().zip(features).enumerate() {
-            let position = position(graph, encoder, feature);
-            let start = self.encoder.starts[index] as f64;
-            cells[index] = if let FeatureEncoder::Sparse(_) = encoder {
-                [graph.op_scalar("Add", zero, start), position, zero]
-            } else {
-                let whole = graph.cast(graph.cast(position, DataType::Int64), DataType::Double);
-                let fraction = graph.op("Sub", &[position, whole]);
-                [
-                    graph.op_scalar("Add", whole, start),
-                    graph.op("Sub", &[graph.scalar(1.0), fraction]),
-                    fraction,
-                ]
-            };
+            match *encoder {
+                FeatureEncoder::Sparse(unit) if graph.is_in_matrix(feature) => {
+                    grams.push((index, unit))
+                }
+                FeatureEncoder::Sparse(_) => cells[index][1] = position(graph, encoder, feature),
+                _ => {
+                    let position = position(graph, encoder, feature);
+                    let whole = graph.op("Floor", &[position]);
+                    let fraction = graph.op("Sub", &[position, whole]);
+                    cells[index] =
+                        [whole, graph.op("Sub", &[graph.scalar(1.0), fraction]), fraction];
+                }
+            }
+        }
+        if !grams.is_empty() {
+            let (indices, units): (Vec<_>, Vec<_>) = grams.into_iter().unzip();
+            let matrix =
+                graph.concat(&Vec::from_iter(indices.iter().map(|&index| features[index])));
+            let positions = graph.round_to_single(multiples(graph, matrix, &units));
+            for (&index, position) in indices.iter().zip(graph.split(positions, units.len())) {
+                cells[index][1] = position;
+            }
         }
         let [indices, first, second] = [0, 1, 2]
             .map(|part| graph.concat(&Vec::from_iter(cells.iter().map(|cell| cell[part]))));
-        let indices = graph.cast(indices, DataType::Int64);
+        let mut starts =
+            Vec::from_iter(self.encoder.starts[..features.len()].iter().map(|&start| start as f64));
+        starts.resize(padded, 0.0);
+        let indices =
+            graph.cast(graph.op("Add", &[indices, graph.row_vector(&starts)]), DataType::Int64);
         let next_indices = graph.op("Add", &[indices, graph.integer(1)]);
         let both = [
             Lookup { indices, coefficients: graph.reshape(first, &[padded, 1]) },

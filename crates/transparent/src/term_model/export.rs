@@ -1,6 +1,6 @@
 //! Exporting terms to ONNX. Each function mirrors the prediction code of the type that it takes.
 
-use tabmill_learn::onnx::{DataType, Graph, ValueId};
+use tabmill_learn::onnx::{DataType, Graph, Tensor, ValueId};
 
 use super::term::{MAX_FACTOR, SECONDS_PER_DAY};
 use super::{Axis, NumericFactor, Term};
@@ -31,7 +31,7 @@ fn number(graph: &Graph, number: &NumericFactor, feature: ValueId) -> ValueId {
     })
 }
 
-pub fn term(graph: &Graph, term: &Term, features: &[ValueId]) -> ValueId {
+fn term(graph: &Graph, term: &Term, features: &[ValueId]) -> ValueId {
     let cell = term.axes.iter().fold(None, |cell, axis| {
         let axis_bin = bin(graph, axis, features[axis.feature]);
         Some(cell.map_or(axis_bin, |cell| {
@@ -47,4 +47,29 @@ pub fn term(graph: &Graph, term: &Term, features: &[ValueId]) -> ValueId {
     term.factors.iter().fold(values, |product, factor| {
         graph.op("Mul", &[product, number(graph, factor, features[factor.feature])])
     })
+}
+
+/// The sum of the linear `terms` of n-grams, whose weights are never missing or large.
+fn gram_terms(graph: &Graph, terms: &[&Term], features: &[ValueId]) -> ValueId {
+    let factors = || terms.iter().map(|term| &term.factors[0]);
+    let bounds = |factor: &NumericFactor| match factor.is_clipped {
+        true => factor.bounds,
+        false => [f64::NEG_INFINITY, f64::INFINITY],
+    };
+    let grams = graph.concat(&Vec::from_iter(factors().map(|factor| features[factor.feature])));
+    let grams = graph.clip_columns(grams, &Vec::from_iter(factors().map(bounds)));
+    let slopes = Vec::from_iter(terms.iter().flat_map(|term| term.values.iter().copied()));
+    let slopes = graph.constant(&[terms.len(), terms[0].means.len()], Tensor::Doubles(&slopes));
+    graph.op("MatMul", &[grams, slopes])
+}
+
+pub fn sum(graph: &Graph, terms: &[Term], features: &[ValueId]) -> ValueId {
+    let is_of_gram = |term: &&Term| {
+        term.axes.is_empty()
+            && matches!(&term.factors[..], [only] if graph.is_in_matrix(features[only.feature]))
+    };
+    let (of_grams, others): (Vec<_>, Vec<_>) = terms.iter().partition(is_of_gram);
+    let mut parts = Vec::from_iter(others.into_iter().map(|other| term(graph, other, features)));
+    parts.extend((!of_grams.is_empty()).then(|| gram_terms(graph, &of_grams, features)));
+    graph.op("Sum", &parts)
 }

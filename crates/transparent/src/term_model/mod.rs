@@ -103,9 +103,6 @@ impl Predictor for TermModel {
     }
 
     fn export(&self, graph: &Graph, features: &[ValueId]) -> Option<ValueId> {
-        Some(graph.op(
-            "Sum",
-            &Vec::from_iter(self.terms.iter().map(|term| export::term(graph, term, features))),
-        ))
+        Some(export::sum(graph, &self.terms, features))
     }
 }

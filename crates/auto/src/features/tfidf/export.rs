@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_2;
 
-use tabmill_learn::onnx::{Attribute, DataType, Graph, Source, Tensor, ValueId};
+use tabmill_learn::onnx::{Attribute, Graph, Source, Tensor, ValueId};
 
 use super::{TfIdf, nearest_power_of_two};
 
@@ -62,10 +62,10 @@ impl TfIdf {
             let exponents = graph.floor_div(graph.op("Log", &[ratios]), LN_2);
             graph.op("Pow", &[graph.scalar(2.0), exponents])
         } else {
-            graph.cast(graph.cast(weights, DataType::Float), DataType::Double)
+            graph.round_to_single(weights)
         };
-        let weights = where_occurs(weights, 0.0);
-        let columns = (0..self.vocabulary.len()).map(|column| graph.column(weights, column));
-        Some(columns.chain([if self.trims { trimmed_length } else { length }]).collect())
+        let mut columns = graph.split(where_occurs(weights, 0.0), self.vocabulary.len());
+        columns.push(if self.trims { trimmed_length } else { length });
+        Some(columns)
     }
 }

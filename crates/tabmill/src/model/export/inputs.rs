@@ -4,7 +4,7 @@ use tabmill_auto::{export_local_time, export_text};
 use tabmill_learn::onnx::{Attribute, DataType, Graph, Source, ValueId};
 use tabmill_table::{ColumnSchema, Role};
 
-use crate::Model;
+use crate::{ExportOptions, Model};
 
 /// A graph that has only encoded its inputs.
 pub(super) struct EncodedInputs {
@@ -22,22 +22,26 @@ fn input_type(column: &ColumnSchema) -> DataType {
     }
 }
 
-/// Whether training had times from several places, so that no zone gives a row's local time.
-fn has_own_offsets(column: &ColumnSchema) -> bool {
+/// Whether a column has an input for each row's offset from UTC. It needs one if training had local
+/// times, but not their zone.
+fn has_own_offsets(column: &ColumnSchema, options: &ExportOptions) -> bool {
     let clock = column.clock.as_ref().filter(|_| column.role == Role::Datetime);
-    clock.is_some_and(|clock| clock.time_zone().is_none() && clock.offsets.len() > 1)
+    clock.is_some_and(|clock| match options.with_utc_offsets {
+        true => !clock.offsets.is_empty(),
+        false => clock.time_zone().is_none() && clock.offsets.iter().any(|&offset| offset != 0),
+    })
 }
 
 impl Model {
     /// Starts a graph. Its inputs are the features, the baseline or exposure, and any offsets from
     /// UTC.
-    pub(super) fn encoded_inputs(&self) -> EncodedInputs {
+    pub(super) fn encoded_inputs(&self, options: &ExportOptions) -> EncodedInputs {
         let columns: Vec<_> = self.schema().features().collect();
         let mut inputs =
             Vec::from_iter(columns.iter().map(|column| (column.name.clone(), input_type(column))));
         inputs.extend(self.offset_columns().iter().map(|name| (name.clone(), DataType::Double)));
         let table_columns = inputs.len();
-        for column in columns.iter().filter(|column| has_own_offsets(column)) {
+        for column in columns.iter().filter(|column| has_own_offsets(column, options)) {
             let mut name = format!("{}_utc_offset", column.name);
             while inputs.iter().any(|(taken, _)| *taken == name) {
                 name.push('_');
@@ -50,9 +54,8 @@ impl Model {
         let mut features = Vec::new();
         for (column, &input) in columns.iter().zip(&values) {
             let feature = encode_feature(&graph, column, input);
-            let own_offset = has_own_offsets(column).then(|| utc_offsets.next()).flatten();
-            if let Some(clock) = column.clock.as_ref().filter(|clock| clock.has_zone()) {
-                let local = export_local_time(&graph, clock, feature, own_offset);
+            let own_offset = has_own_offsets(column, options).then(|| utc_offsets.next()).flatten();
+            if let Some(local) = export_local_time(&graph, column, feature, own_offset) {
                 graph.set_source(feature, Source::Time { local });
             }
             features.push(feature);

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tabmill_base::file::write_atomically;
 use tabmill_base::{Error, Result, catch_panic};
-use tabmill_learn::onnx::{self, Graph, ValueId, messages};
+use tabmill_learn::onnx::{self, Graph, messages};
 use tabmill_table::{ColumnSchema, Role};
 
 use self::inputs::EncodedInputs;
@@ -21,6 +21,9 @@ pub struct ExportOptions {
     /// For regression, the level of prediction intervals, such as 0.9. Their ends are the outputs
     /// `lower` and `upper`.
     pub interval: Option<f64>,
+    /// Whether every column that had offsets from UTC gets an input for them, even if its zone is
+    /// known.
+    pub(crate) with_utc_offsets: bool,
 }
 
 fn unsuitable_members() -> Error {
@@ -64,20 +67,6 @@ impl Model {
 
     /// The nodes and constants from raw columns to predictions, of any size.
     pub(crate) fn to_graph(&self, options: &ExportOptions) -> Result<messages::Graph> {
-        let EncodedInputs { graph, features, offsets } = self.encoded_inputs();
-        self.export_outputs(&graph, &features, &offsets, options)?;
-        Ok(graph.finish())
-    }
-
-    /// Adds the model and its outputs to a `graph` that has encoded the `features`. `offsets` are
-    /// the columns of the baseline, or the exposure.
-    pub(crate) fn export_outputs(
-        &self,
-        graph: &Graph,
-        features: &[ValueId],
-        offsets: &[ValueId],
-        options: &ExportOptions,
-    ) -> Result<()> {
         if self.dependence().is_some_and(|dependence| dependence.horizon.is_some()) {
             return Err(Error::parameter(
                 "cannot export the history of a forecast. Use tabmill forecast, or train without \
@@ -87,20 +76,24 @@ impl Model {
         let interval = options.interval;
         self.check_uncertainty_options(&PredictOptions { interval, ..Default::default() })?;
         let target = &self.manifest.target;
-        let raw = self.predictor.export(graph, features);
-        self.check_parts(graph)?;
+        let EncodedInputs { graph, features, offsets } = self.encoded_inputs(options);
+        let raw = self.predictor.export(&graph, &features);
+        self.check_parts(&graph)?;
         let mut raw = raw.ok_or_else(unsuitable_members)?;
         if !offsets.is_empty() {
-            let given = graph.concat(offsets);
+            let given = graph.concat(&offsets);
             let baseline = match target.has_exposure() {
                 true => graph.op("Log", &[given]),
                 false => graph.op_scalar("Mul", given, target.score_sign()),
             };
             raw = graph.op("Add", &[raw, baseline]);
         }
-        let responses = target.export_inverse_link(graph, raw);
-        outputs::add_outputs(graph, target, raw, responses);
-        interval.map_or(Ok(()), |level| self.add_intervals(graph, features, responses, level))
+        let responses = target.export_inverse_link(&graph, raw);
+        outputs::add_outputs(&graph, target, raw, responses);
+        if let Some(level) = interval {
+            self.add_intervals(&graph, &features, responses, level)?;
+        }
+        Ok(graph.finish())
     }
 
     fn onnx_metadata(&self, options: &ExportOptions) -> Vec<(&'static str, String)> {
