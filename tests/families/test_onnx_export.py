@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from conftest import ROOT, codes, customers
+from conftest import ROOT, customers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tabmill
@@ -142,19 +142,29 @@ def test_odd_names_survive_the_command(cli, frame):
     )
 
 
-@pytest.mark.slow
-def test_what_cannot_be_exported_is_named_or_kept_out(tmp_path):
-    frame = customers(200).assign(when=pd.date_range("2024", periods=200))
+def test_what_cannot_be_exported_is_named_or_refused_at_the_fit(cli):
+    birds = cli.folder / "birds.csv"
+    PENGUINS[::4].to_csv(birds, index=False)
+    job = ["fit", birds, "--target", "sex", "--models"]
+    for family, part in [("gp", "process that stores its training rows"), ("tsetlin", "tsetlin")]:
+        cli(*job, family, "--set", "tsetlin.epochs=1" if family == "tsetlin" else "gp.max_iter=1")
+        refusal = cli("export", "birds.tabmill", status=2).stderr
+        assert part in refusal
+        assert "--exportable" in refusal
+    assert not (cli.folder / "birds.onnx").exists()
+    assert "tsetlin cannot be exported" in cli(*job, "tsetlin", "--exportable", status=2).stderr
+    keeping_rows = cli(*job, "gp", "--exportable", "--set", "gp.store_rows=true", status=2)
+    assert "if it stores its training rows" in keeping_rows.stderr
+    cli(*job, "gp", "--exportable", "--set", "gp.max_iter=1")
+    cli("export", "birds.tabmill")
+
+
+def test_an_exportable_model_keeps_its_dates_and_text(cli):
+    frame = customers(100).assign(when=pd.date_range("2024", periods=100))
     frame["said"] = [f"row {n} says {plan} today" for n, plan in enumerate(frame.plan)]
-    with pytest.raises(
-        tabmill.ParameterError, match=r'dates of column "when".*text of column "said"'
-    ):
-        tabmill.fit(frame, "y", effort="fast").export(tmp_path / "none.onnx")
-    with pytest.raises(tabmill.ParameterError, match="the family gp"):
-        fit(PENGUINS, "sex", "gp,forest").export(tmp_path / "none.onnx")
-    assert not (tmp_path / "none.onnx").exists()
-    with pytest.raises(tabmill.ParameterError, match="gp cannot be exported"):
-        fit(frame, "y", "gp", exportable=True)
-    model = tabmill.fit(frame, "y", exportable=True, params=SMALL, cv=2)
-    assert {"not_exportable", "family_left_out"} <= set(codes(model))
-    check(model, frame, tmp_path)
+    frame.to_csv(cli.folder / "notes.csv", index=False)
+    cli("fit", "notes.csv", "--target", "y", "--exportable", "--set", "boost.n_estimators=5")
+    cli("export", "notes.tabmill")
+    ports = onnxruntime.InferenceSession(cli.folder / "notes.onnx").get_inputs()
+    kinds = {port.name: port.type for port in ports}
+    assert (kinds["when"], kinds["said"]) == ("tensor(double)", "tensor(int32)")

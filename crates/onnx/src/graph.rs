@@ -188,7 +188,8 @@ impl Graph {
     /// names the node that failed, so its name is the `message`.
     pub fn zero_or_failure(&self, faults: ValueId, message: &str) -> ValueId {
         let node = self.node("Gather", &[self.constant(&[1], Tensor::Ints(&[0])), faults], &[]);
-        self.push(Node { name: message.to_owned(), ..node })
+        // No two nodes may have the same name.
+        self.push(Node { name: format!("{message} ({})", self.new_value().1), ..node })
     }
 
     /// Updates a list of integers `count` times, from `initial`. `step` is given the number of the

@@ -53,8 +53,6 @@ struct Test {
     missing_passes: i64,
 }
 
-const LEAF: Test = Test { mode: "LEAF", feature: 0, value: 0.0, missing_passes: 0 };
-
 /// The whole numbers above the range before, and up to `last`. They all go to the node `next`.
 #[derive(Clone, Copy)]
 struct Range {
@@ -90,6 +88,11 @@ impl Nodes {
         self.next.iter_mut().zip(next).for_each(|(ids, id)| ids.push(id));
     }
 
+    fn push_leaf(&mut self, id: i64, output: usize, value: f64) {
+        self.push(id, Test { mode: "LEAF", feature: 0, value: 0.0, missing_passes: 0 }, [0; 2]);
+        self.leaves.push(Leaf { tree: self.tree, id, output, value });
+    }
+
     /// Adds a search among `ranges` that starts at the node `id`. Its nodes share their children.
     ///
     /// The usual chain of `BRANCH_EQ` would take onnxruntime 1.21 to 1.23 exponential time to load.
@@ -104,7 +107,7 @@ impl Nodes {
                 self.push_search(next[0], test, low, false);
                 self.push_search(next[1], test, high, is_last);
             }
-            [] => self.push(id, LEAF, [0; 2]),
+            [] => self.push_leaf(id, 0, 0.0),
             [first, last] if is_last => {
                 self.push(id, Test { value: first.last, ..test }, [first.next, last.next]);
             }
@@ -137,9 +140,7 @@ impl Nodes {
             let mut waiting = VecDeque::from([(0, root as usize, false)]);
             while let Some((id, index, is_leaf)) = waiting.pop_front() {
                 if is_leaf {
-                    nodes.push(id, LEAF, [0; 2]);
-                    let output = outputs[index] as usize;
-                    nodes.leaves.push(Leaf { tree, id, output, value: values[index] });
+                    nodes.push_leaf(id, outputs[index] as usize, values[index]);
                     continue;
                 }
                 let next = sides.map(|[children, are_leaves]| {

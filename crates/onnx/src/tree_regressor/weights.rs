@@ -27,9 +27,10 @@ impl Weights {
         let mut parts = vec![[0.0; PARTS]; leaves.len()];
         for part in 0..PARTS {
             let mut bounds = vec![0.0; outputs];
-            for tree in leaves.chunk_by(|a, b| a.tree == b.tree) {
-                let largest = tree.iter().map(|leaf| leaf.value.abs()).fold(0.0, f64::max);
-                bounds[tree[0].output] += largest;
+            let trees = leaves.chunk_by(|a, b| a.tree == b.tree);
+            let by_size = |a: &&Leaf, b: &&Leaf| a.value.abs().total_cmp(&b.value.abs());
+            for largest in trees.filter_map(|tree| tree.iter().max_by(by_size)) {
+                bounds[largest.output] += largest.value.abs();
             }
             let units =
                 Vec::from_iter(bounds.iter().map(|bound| power_of_two_above(bound / MAX_SUM)));
@@ -43,6 +44,7 @@ impl Weights {
         }
         for (leaf, parts) in leaves.iter().zip(parts) {
             for (part, value) in parts.into_iter().enumerate() {
+                // Old runtimes need a weight for every leaf.
                 if part == 0 || value != 0.0 {
                     weights.trees.push(leaf.tree);
                     weights.ids.push(leaf.id);
