@@ -22,7 +22,7 @@ assert onnxruntime.__version__.startswith("{OLDEST_VERSION}.")
 session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
 given = np.load("inputs.npz")
 values = session.run(None, {{port.name: given[port.name] for port in session.get_inputs()}})
-np.savez("outputs.npz", *[value.astype(str) if value.dtype == object else value for value in values])
+np.savez("outputs.npz", *[v.astype(str) if v.dtype == object else v for v in values])
 """
 
 

@@ -45,7 +45,7 @@ def test_embedding_real_reviews_beats_dropping_them_and_survives_saving(reviews,
     np.testing.assert_allclose(model.predict_proba(row)[0], loaded[0], atol=1e-4)
 
 
-def test_words_that_training_never_had_are_understood():
+def test_words_that_training_never_had_are_understood(tmp_path):
     animals, tools = "dog cat horse cow sheep goat", "hammer saw drill wrench chisel pliers"
     texts = [
         f"a {size} {noun}" for noun in f"{animals} {tools}".split() for size in ("big", "small")
@@ -54,6 +54,8 @@ def test_words_that_training_never_had_are_understood():
     model = tabmill.fit(table, "y", embed=True, roles={"text": "text"}, **GLM)
     new = {"text": ["puppy", "screwdriver", "donkey", "spanner"]}
     assert list(model.predict(new)) == ["animal", "tool"] * 2
+    with pytest.raises(tabmill.ParameterError, match="cannot export the embeddings"):
+        model.export(tmp_path / "model.onnx")
 
 
 def test_each_distinct_text_is_embedded_once_in_a_search_and_once_in_a_call(

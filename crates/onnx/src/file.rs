@@ -17,9 +17,10 @@ struct Versions {
 
 const PORTABLE: Versions =
     Versions { format: 8, operators: 18, ml_operators: 3, onnxruntime: "1.15" };
-/// With `TreeEnsemble`, whose trees take far fewer bytes.
+/// With `TreeEnsemble`, whose trees take far fewer bytes. onnxruntime has it from 1.21, but until
+/// 1.25 takes exponential time to load deep trees that split levels by sets.
 const COMPACT: Versions =
-    Versions { format: 10, operators: 21, ml_operators: 5, onnxruntime: "1.23" };
+    Versions { format: 10, operators: 21, ml_operators: 5, onnxruntime: "1.25" };
 /// Protobuf's limit.
 const MAX_BYTES: usize = i32::MAX as usize;
 

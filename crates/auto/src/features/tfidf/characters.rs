@@ -1,16 +1,19 @@
 //! What the splitting of text needs to know of each character, as tables in an ONNX graph. They
 //! come from the same functions that `predict` uses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use tabmill_learn::onnx::{DataType, Graph, Tensor, ValueId};
 use unicode_normalization::char::{canonical_combining_class, compose};
-use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc, is_nfc_quick};
 
 /// Properties are stored for blocks of this many code points, and equal blocks only once.
 const BLOCK: usize = 256;
 const CODE_POINTS: usize = char::MAX as usize + 1;
+/// The syllables, which have no marks.
+const HANGUL: RangeInclusive<char> = '\u{ac00}'..='\u{d7a3}';
 
 /// A property of a character, as its bit.
 #[derive(Clone, Copy)]
@@ -34,8 +37,8 @@ struct Tables {
     block_starts: Vec<i64>,
     /// What is added to a code point to lower its case.
     lower_case_shifts: Vec<(i64, i64)>,
-    /// The neighbours that NFC would join, each as `first * CODE_POINTS + second`.
-    composing_pairs: Vec<i64>,
+    /// The pairs that NFC would change, of a character and one that may join it.
+    unstable_pairs: BTreeSet<[char; 2]>,
 }
 
 static TABLES: LazyLock<Tables> = LazyLock::new(Tables::new);
@@ -77,6 +80,8 @@ impl Tables {
     fn new() -> Self {
         let mut tables = Self::default();
         let mut starts = HashMap::new();
+        let mut bases = BTreeSet::<char>::new();
+        let mut joining = Vec::new();
         for first in (0..CODE_POINTS).step_by(BLOCK) {
             let mut block = [[0; BLOCK]; 2];
             let codes = (first..first + BLOCK).filter(|_| !is_unassigned(first));
@@ -87,10 +92,13 @@ impl Tables {
                 let lower = character.to_lowercase().next().filter(|&lower| lower != character);
                 let shift = lower.map(|lower| (code as i64, lower as i64 - code as i64));
                 tables.lower_case_shifts.extend(shift);
-                tables.composing_pairs.extend(
-                    composed_of(character)
-                        .map(|[first, second]| first as i64 * CODE_POINTS as i64 + second as i64),
-                );
+                if let Some(pair) = composed_of(character) {
+                    tables.unstable_pairs.insert(pair);
+                    bases.extend([pair[0], character].iter().filter(|base| !HANGUL.contains(base)));
+                }
+                if is_nfc_quick([character].into_iter()) == IsNormalized::Maybe {
+                    joining.push(character);
+                }
             }
             tables.block_starts.push(*starts.entry(block).or_insert_with(|| {
                 tables.properties.extend(block[0]);
@@ -98,6 +106,9 @@ impl Tables {
                 (tables.properties.len() - BLOCK) as i64
             }));
         }
+        // A mark may also take the place of one that a letter already has.
+        let pairs = bases.iter().flat_map(|&base| joining.iter().map(move |&mark| [base, mark]));
+        tables.unstable_pairs.extend(pairs.filter(|pair| !is_nfc(&String::from_iter(pair))));
         tables
     }
 }
@@ -134,19 +145,21 @@ impl Characters<'_> {
         self.graph.op("Add", &[self.codes, shifts])
     }
 
-    /// Whether each shows, with the `previous` one, that its text is not in the form NFC.
-    pub fn break_nfc(self, previous: Self) -> ValueId {
+    /// The canonical combining class of each, which is 0 unless it is a mark.
+    pub fn combining_classes(self) -> ValueId {
+        self.look_up(&TABLES.combining_classes)
+    }
+
+    /// Whether NFC would change each together with the `base` before it.
+    pub fn are_unstable_after(self, base: ValueId) -> ValueId {
         let graph = self.graph;
-        let pair = graph.op_integer("Mul", previous.codes, CODE_POINTS as i64);
-        let pair = graph.op("Add", &[pair, self.codes]);
-        let composes =
-            graph.map_integers(pair, TABLES.composing_pairs.iter().map(|&pair| (pair, 1)), 0);
-        let classes = [self, previous].map(|marks| marks.look_up(&TABLES.combining_classes));
-        let is_mark = graph.cast(classes[0], DataType::Bool);
-        let is_out_of_order = graph.op("And", &[is_mark, graph.op("Less", &classes)]);
-        let with_previous =
-            graph.op("Or", &[graph.cast(composes, DataType::Bool), is_out_of_order]);
-        graph.op("Or", &[with_previous, self.have(Property::NeverInNfc)])
+        let key = |&[base, mark]: &[char; 2]| (base as i64 * CODE_POINTS as i64 + mark as i64, 1);
+        let pair =
+            graph.op("Add", &[graph.op_integer("Mul", base, CODE_POINTS as i64), self.codes]);
+        graph.cast(
+            graph.map_integers(pair, TABLES.unstable_pairs.iter().map(key), 0),
+            DataType::Bool,
+        )
     }
 }
 

@@ -36,6 +36,12 @@ impl Lists<'_> {
         self.0.op("Reshape", &[self.0.op("NonZero", &[condition]), self.of(&[-1])])
     }
 
+    /// For each position, which of those [`Self::positions`] is the last one up to it.
+    fn ranks(self, condition: ValueId) -> ValueId {
+        let ones = self.0.cast(condition, DataType::Int64);
+        self.0.op_integer("Sub", self.0.op("CumSum", &[ones, self.0.integer(0)]), 1)
+    }
+
     /// Gives each position the element that is `by` further on, going round at the ends.
     fn shifted(self, list: ValueId, by: i64) -> ValueId {
         let slice = |start, end| self.0.op("Slice", &[list, self.of(&[start]), self.of(&[end])]);
@@ -77,6 +83,21 @@ fn extent(graph: &Graph, counts: ValueId, from_start: bool) -> ValueId {
     graph.reduce_sum(graph.cast(is_within, DataType::Double))
 }
 
+/// Whether each character shows that the `text` is not in the form NFC, by Unicode's annex 15.
+fn breaks_nfc(text: Characters<'_>) -> ValueId {
+    let (graph, lists) = (text.graph, Lists(text.graph));
+    let class = text.combining_classes();
+    let previous_class = lists.shifted(class, -1);
+    let is_base = graph.op_integer("Equal", class, 0);
+    let base = lists.at(lists.at(text.codes, lists.positions(is_base)), lists.ranks(is_base));
+    let reaches_base =
+        graph.op("Or", &[lists.shifted(is_base, -1), graph.op("Less", &[previous_class, class])]);
+    let joins = graph.op("And", &[reaches_base, text.are_unstable_after(lists.shifted(base, -1))]);
+    let is_mark = graph.op("Not", &[is_base]);
+    let is_out_of_order = graph.op("And", &[is_mark, graph.op("Less", &[class, previous_class])]);
+    graph.op("Or", &[graph.op("Or", &[joins, is_out_of_order]), text.have(Property::NeverInNfc)])
+}
+
 /// The `text` in lower case. A capital sigma that ends a word has a form of its own.
 fn lower_case(text: Characters<'_>) -> ValueId {
     let (graph, lists) = (text.graph, Lists(text.graph));
@@ -84,8 +105,7 @@ fn lower_case(text: Characters<'_>) -> ValueId {
     let is_cased = lists.at(text.have(Property::Cased), lists.positions(counts));
     let is_last = graph.op("Not", &[lists.shifted(is_cased, 1)]);
     let is_final = graph.op("And", &[lists.shifted(is_cased, -1), is_last]);
-    let rank = graph.op("CumSum", &[graph.cast(counts, DataType::Int64), graph.integer(0)]);
-    let is_final = lists.at(is_final, graph.op_integer("Sub", rank, 1));
+    let is_final = lists.at(is_final, lists.ranks(counts));
     let is_sigma = graph.op_integer("Equal", text.codes, 'Σ' as i64);
     lists.replaced(text.lower_case(), graph.op("And", &[is_sigma, is_final]), 'ς' as i64)
 }
@@ -147,7 +167,7 @@ pub fn export_text(graph: &Graph, column: &str, code_points: ValueId) -> ValueId
 
     let flat = lists.joined(&[graph.op("Reshape", &[codes, lists.of(&[-1])]), lists.of(&FILLER)]);
     let text = Characters { graph, codes: flat };
-    let faults = text.break_nfc(Characters { graph, codes: lists.shifted(flat, -1) });
+    let faults = breaks_nfc(text);
     let message = format!("column {} has text that is not in Unicode form NFC", quoted(column));
     let zero = graph.zero_or_failure(lists.max(graph.cast(faults, DataType::Int64)), &message);
     let row_width = lists.at(graph.op("Shape", &[codes]), graph.op_integer("Add", zero, 1));
