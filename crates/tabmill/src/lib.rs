@@ -50,6 +50,7 @@ pub use explain::permutation::{Permutation, Shuffled};
 pub use explain::rules::{FiredRules, Votes};
 pub use fit::{DistillOptions, Trainer, fit};
 pub use import::{ImportOptions, import_model};
+pub use model::export::ExportOptions;
 pub use model::leaderboard::{Entry, Scores};
 pub use model::{Model, RowDependence, Strength};
 pub use options::{ClassWeight, Cv, FitOptions, PredictOptions, Split};

@@ -117,7 +117,7 @@ def fit(
     max_latency : the longest that predicting one row may take on this machine, such as "20us". A
         slower model is distilled into one booster.
     transparent : whether to give one GLM, scorecard, rulefit or additive model, and no more
-    exportable : whether to use only families and columns that `Model.export` can write
+    exportable : whether to use only models that `Model.export` can write
     embed : True, or a sentence-transformers model or folder, to embed columns of text too
     params : parameters by names such as "boost.max_depth"
     device : "cpu", "auto", "gpu", "cuda[:N]", "metal[:N]" or "vulkan[:N]"
