@@ -42,7 +42,7 @@ impl Scalar {
         self.through(Steps::of([], |value| value.is_nan().into()))
     }
 
-    fn is(&self, number: f64) -> bool {
+    pub(crate) fn is(&self, number: f64) -> bool {
         matches!(self, Self::Number(own) if *own == number)
     }
 }
@@ -171,9 +171,11 @@ impl Builder {
 
     pub fn log(&mut self, x: &Scalar) -> Scalar {
         let lowest = self.dialect.double(f64::NEG_INFINITY);
-        self.apply([x], |[x]| x.ln(), |[x]| {
-            format!("CASE WHEN {x} > 0 THEN ln({x}) WHEN {x} = 0 THEN {lowest} END")
-        })
+        self.apply(
+            [x],
+            |[x]| x.ln(),
+            |[x]| format!("CASE WHEN {x} > 0 THEN ln({x}) WHEN {x} = 0 THEN {lowest} END"),
+        )
     }
 
     /// The larger of the two, or with [`Comparison::Less`] the smaller. `greatest` would ignore NULL.
@@ -191,7 +193,9 @@ impl Builder {
             [x, low, high],
             |[x, low, high]| if x.is_nan() { x } else { x.max(low).min(high) },
             |[x, low, high]| {
-                format!("CASE WHEN {x} < {low} THEN {low} WHEN {x} > {high} THEN {high} ELSE {x} END")
+                format!(
+                    "CASE WHEN {x} < {low} THEN {low} WHEN {x} > {high} THEN {high} ELSE {x} END"
+                )
             },
         )
     }
@@ -204,9 +208,16 @@ impl Builder {
             (&Scalar::Number(a), _) => b.through(Steps::of(around(a), |b| comparison.holds(a, b))),
             _ => {
                 let [no, yes] = [0.0, 1.0].map(|value| self.dialect.double(value));
-                self.apply([a, b], |[a, b]| comparison.holds(a, b), |[a, b]| {
-                    format!("CASE WHEN {a} {} {b} THEN {yes} ELSE {no} END", comparison.symbol())
-                })
+                self.apply(
+                    [a, b],
+                    |[a, b]| comparison.holds(a, b),
+                    |[a, b]| {
+                        format!(
+                            "CASE WHEN {a} {} {b} THEN {yes} ELSE {no} END",
+                            comparison.symbol()
+                        )
+                    },
+                )
             }
         }
     }
@@ -226,91 +237,15 @@ impl Builder {
                     return self.scalar(format!("coalesce({}, {instead})", argument.expr));
                 }
                 ([], true) => format!("{} IS NULL", argument.expr),
-                (&[edge], false) => self.compare(*argument, edge, steps.values[1] == 1.0),
+                (&[edge], false) => {
+                    let (operator, bound) = self.bound(*argument, edge, steps.values[1] == 1.0);
+                    format!("{} {operator} {bound}", argument.expr)
+                }
                 _ => format!("{} = 1", self.expr(condition)),
             },
             Scalar::Expr(expr) => format!("{expr} = 1"),
         };
         let [yes, no] = [yes, no].map(|value| self.operand(value));
         self.scalar(format!("CASE WHEN {test} THEN {yes} ELSE {no} END"))
-    }
-
-    /// The entry of `table` at `index`.
-    pub fn select(&mut self, table: &[Scalar], index: &Scalar) -> Scalar {
-        let number = |entry: &Scalar| if let Scalar::Number(number) = entry { Some(*number) } else { None };
-        if let Scalar::Number(index) = *index {
-            return table[index as usize].clone();
-        }
-        if let Some(numbers) = table.iter().map(number).collect::<Option<Vec<_>>>() {
-            return index.through(Steps::of_table(&numbers));
-        }
-        let mut text = format!("CASE {}", self.operand(index));
-        for (position, entry) in table.iter().enumerate() {
-            text += &format!(" WHEN {position} THEN {}", self.operand(entry));
-        }
-        self.scalar(text + " END")
-    }
-
-    /// The largest of `values`, which are all NULL or none.
-    pub fn largest(&mut self, values: &[Scalar]) -> Scalar {
-        // SQLite's functions take at most 127 arguments, and with one this is an aggregate.
-        const ARGUMENTS: usize = 100;
-        match values {
-            [value] => value.clone(),
-            _ if values.len() > ARGUMENTS => {
-                let parts = Vec::from_iter(values.chunks(ARGUMENTS).map(|part| self.largest(part)));
-                self.largest(&parts)
-            }
-            _ => {
-                let name = if self.dialect == Dialect::Sqlite { "max" } else { "greatest" };
-                let list = Vec::from_iter(values.iter().map(|value| self.operand(value)));
-                self.scalar(format!("{name}({})", list.join(", ")))
-            }
-        }
-    }
-
-    /// The position of the first of the largest `values`.
-    pub fn position_of_largest(&mut self, values: &[Scalar]) -> Scalar {
-        let largest = self.largest(values);
-        let mut text = format!("CASE {}", self.operand(&largest));
-        for (position, value) in values.iter().enumerate() {
-            let position = self.dialect.double(position as f64);
-            text += &format!(" WHEN {} THEN {position}", self.operand(value));
-        }
-        self.scalar(text + " END")
-    }
-
-    /// Sorts `values` by Batcher's merge exchange, which takes few rounds of comparisons.
-    pub fn sort(&mut self, values: &mut [Scalar]) {
-        let count = values.len();
-        for run in (0..count.next_power_of_two().ilog2()).map(|bit| 1_usize << bit) {
-            for gap in (0..=run.ilog2()).rev().map(|bit| 1_usize << bit) {
-                for low in gap % run..count.saturating_sub(gap) {
-                    let high = low + gap;
-                    if (low - gap % run) % (2 * gap) < gap && low / (2 * run) == high / (2 * run) {
-                        let (a, b) = (values[low].clone(), values[high].clone());
-                        values[low] = self.extreme(&a, &b, Comparison::Less);
-                        values[high] = self.extreme(&a, &b, Comparison::Greater);
-                    }
-                }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A network that sorts every sequence of zeros and ones sorts every sequence.
-    #[test]
-    fn the_sorting_network_sorts() {
-        for count in 1..=9 {
-            for bits in 0..1_u32 << count {
-                let mut values = Vec::from_iter((0..count).map(|bit| f64::from(bits >> bit & 1).into()));
-                Builder::new(Dialect::Sqlite).sort(&mut values);
-                assert!(values.is_sorted_by_key(|value| value.is(1.0)), "{bits:b}");
-            }
-        }
     }
 }

@@ -86,6 +86,12 @@ impl Dialect {
         }
     }
 
+    /// A `literal` that is one of many that `column` is compared with. SQLite searches all earlier
+    /// constants for each one, which takes minutes for a large model. This form is no constant to it.
+    pub(crate) fn one_of_many(self, literal: String, column: impl fmt::Display) -> String {
+        if self == Self::Sqlite { format!("ifnull({literal}, {column})") } else { literal }
+    }
+
     /// Whether the database's text can be `text`.
     pub(crate) fn holds(self, text: &str) -> bool {
         self != Self::Postgres || !text.contains('\0')
@@ -100,7 +106,8 @@ impl Dialect {
             return format!("'{plain}'");
         }
         if self == Self::Postgres {
-            let escape = |c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+            let escape =
+                |c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
             return format!("E'{}'", String::from_iter(plain.chars().map(escape)));
         }
         let function = if self == Self::DuckDb { "chr" } else { "char" };
@@ -108,7 +115,9 @@ impl Dialect {
         for part in plain.split_inclusive(is_special) {
             let ordinary = part.strip_suffix(is_special).unwrap_or(part);
             parts.extend((!ordinary.is_empty()).then(|| format!("'{ordinary}'")));
-            parts.extend(part[ordinary.len()..].chars().map(|c| format!("{function}({})", u32::from(c))));
+            parts.extend(
+                part[ordinary.len()..].chars().map(|c| format!("{function}({})", u32::from(c))),
+            );
         }
         format!("({})", parts.join(" || "))
     }

@@ -62,7 +62,12 @@ impl Expressions {
     /// Adds `text`, which must bring any parentheses that it needs as an operand.
     pub fn add(&mut self, text: String) -> Expr {
         *self.by_text.entry(text.into()).or_insert_with_key(|text| {
-            self.list.push(Expression { text: text.clone(), placement: Placement::Anywhere, is_sum: false, continues: None });
+            self.list.push(Expression {
+                text: text.clone(),
+                placement: Placement::Anywhere,
+                is_sum: false,
+                continues: None,
+            });
             Expr(self.list.len() - 1)
         })
     }

@@ -155,7 +155,8 @@ impl<'e> Layout<'e> {
     pub fn layers(&self, outputs: &[Expr], max_columns: usize) -> Option<Vec<Layer>> {
         let columns = self.columns_in_order(outputs);
         let fits = |layer: &Layer| layer.computed.len() + layer.passed.len() <= max_columns;
-        let mut attempts = BATCH_COLUMNS.iter().map(|&batch| self.schedule(&columns, outputs, batch));
+        let mut attempts =
+            BATCH_COLUMNS.iter().map(|&batch| self.schedule(&columns, outputs, batch));
         attempts.find(|layers| layers.iter().all(fits))
     }
 

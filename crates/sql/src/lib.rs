@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Reading a row's cells as `predict` does | `cells` |
 //! | Running the graph on that row, where a tensor of k columns is k values | `graph` |
-//! | Turning those values into expressions | `builder`, `arithmetic`, `steps`, `lookup`, `trees`, `lists` |
+//! | Turning those values into expressions | `builder`, `arithmetic`, `reductions`, `steps`, `lookup`, `trees`, `lists` |
 //! | Laying expressions out within a database's limits | `expressions`, `layers`, `statement` |
 //! | Quoting | `dialect`, `names` |
 
@@ -18,6 +18,7 @@ mod layers;
 mod lists;
 mod lookup;
 mod names;
+mod reductions;
 mod select;
 mod statement;
 mod steps;

@@ -10,12 +10,29 @@ use crate::steps::Steps;
 /// The most branches of one `CASE`. More pieces are searched by nested ones.
 const BRANCHES: usize = 6;
 
-/// The comparisons that hold up to `edge` and above it, with the shortest number that says the same.
-fn comparisons(edge: f64) -> ([&'static str; 2], f64) {
-    match digits(edge.next_up()).len() < digits(edge).len() && edge.is_finite() {
-        true => (["<", ">="], edge.next_up()),
-        false => (["<=", ">"], edge),
+/// Completes an open `CASE`.
+fn write_branches(
+    edges: &[f64],
+    values: &[f64],
+    is_up_to: &dyn Fn(f64) -> String,
+    literal: &dyn Fn(f64) -> String,
+    out: &mut String,
+) {
+    let size = values.len().div_ceil(BRANCHES);
+    for (index, values) in values.chunks(size).enumerate() {
+        let edges = &edges[index * size..];
+        let _ = match edges.get(values.len() - 1) {
+            Some(&edge) => write!(out, " WHEN {} THEN ", is_up_to(edge)),
+            None => write!(out, " ELSE "),
+        };
+        if let [value] = values {
+            out.push_str(&literal(*value));
+        } else {
+            out.push_str("CASE");
+            write_branches(&edges[..values.len() - 1], values, is_up_to, literal, out);
+        }
     }
+    out.push_str(" END");
 }
 
 fn postgres_array(values: impl IntoIterator<Item = f64>, kind: &str) -> String {
@@ -36,8 +53,15 @@ impl Builder {
                 self.duckdb_look_up(argument, steps, as_integer)
             }
             _ => {
+                let is_up_to = |edge| {
+                    let (operator, mut bound) = self.bound(argument, edge, false);
+                    if steps.values.len() > BRANCHES {
+                        bound = dialect.one_of_many(bound, x);
+                    }
+                    format!("{x} {operator} {bound}")
+                };
                 let mut text = format!("CASE WHEN {x} IS NULL THEN {}", literal(steps.missing));
-                self.write_branches(argument, &steps.edges, &steps.values, &literal, &mut text);
+                write_branches(&steps.edges, &steps.values, &is_up_to, &literal, &mut text);
                 return self.expressions.add(text);
             }
         };
@@ -45,37 +69,15 @@ impl Builder {
         self.expressions.add(format!("CASE WHEN {x} IS NULL THEN {missing} ELSE {present} END"))
     }
 
-    /// Completes an open `CASE`.
-    fn write_branches(
-        &self,
-        argument: Argument,
-        edges: &[f64],
-        values: &[f64],
-        literal: &dyn Fn(f64) -> String,
-        out: &mut String,
-    ) {
-        let size = values.len().div_ceil(BRANCHES);
-        for (index, values) in values.chunks(size).enumerate() {
-            let edges = &edges[index * size..];
-            let _ = match edges.get(values.len() - 1) {
-                Some(&edge) => write!(out, " WHEN {} THEN ", self.compare(argument, edge, false)),
-                None => write!(out, " ELSE "),
-            };
-            if let [value] = values {
-                out.push_str(&literal(*value));
-            } else {
-                out.push_str("CASE");
-                self.write_branches(argument, &edges[..values.len() - 1], values, literal, out);
-            }
-        }
-        out.push_str(" END");
-    }
-
-    /// The condition that `argument` is above `edge`, or else that it is not.
-    pub fn compare(&self, argument: Argument, edge: f64, is_above: bool) -> String {
-        let (operators, bound) = comparisons(edge);
-        let bound = if argument.levels.is_some() { digits(bound) } else { self.dialect.double(bound) };
-        format!("{} {} {bound}", argument.expr, operators[usize::from(is_above)])
+    /// The operator and the literal that test whether `argument` is above `edge`, or else up to it.
+    /// Of the two ways to say so, it is the one with the shorter number.
+    pub fn bound(&self, argument: Argument, edge: f64, is_above: bool) -> (&'static str, String) {
+        let is_next_shorter = edge.is_finite() && digits(edge.next_up()).len() < digits(edge).len();
+        let (operators, bound) =
+            if is_next_shorter { (["<", ">="], edge.next_up()) } else { (["<=", ">"], edge) };
+        let bound =
+            if argument.levels.is_some() { digits(bound) } else { self.dialect.double(bound) };
+        (operators[usize::from(is_above)], bound)
     }
 
     fn duckdb_look_up(&mut self, argument: Argument, steps: &Steps, as_integer: bool) -> String {

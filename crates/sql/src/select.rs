@@ -112,6 +112,10 @@ impl Select {
             .map(|(expr, name)| Ok((*expr, names::identifier(dialect, name)?)))
             .collect::<Result<Vec<_>>>()?;
         let results = Vec::from_iter(outputs.iter().map(|&(expr, _)| expr));
+        // Its planner counts the cost of the outermost expressions for a thousand rows.
+        if dialect == Dialect::Postgres {
+            results.iter().for_each(|&result| _ = expressions.column(result));
+        }
         let layout = Layout::new(&expressions.list, &results);
         let max_columns = dialect.max_columns();
         let layers = layout.layers(&results, max_columns).filter(|_| results.len() <= max_columns);
@@ -123,8 +127,14 @@ impl Select {
             ))
         })?;
         let mut text = format!("-- {}\n", printable(comment));
-        Statement { dialect, table: &self.table, layout: &layout, layers: &layers, outputs: &outputs }
-            .write(&mut text);
+        Statement {
+            dialect,
+            table: &self.table,
+            layout: &layout,
+            layers: &layers,
+            outputs: &outputs,
+        }
+        .write(&mut text);
         if text.len() > MAX_BYTES {
             return Err(Error::parameter(
                 "the query would be over 1 GB, which databases refuse. Use tabmill distill, or fit \

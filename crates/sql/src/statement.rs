@@ -36,7 +36,8 @@ impl Statement<'_> {
             prefix.push('_');
         }
         for (index, layer) in self.layers.iter().enumerate() {
-            let _ = writeln!(out, "{}{prefix}{index} AS (", if index == 0 { "WITH " } else { "), " });
+            let _ =
+                writeln!(out, "{}{prefix}{index} AS (", if index == 0 { "WITH " } else { "), " });
             self.write_select(&layer.passed, &layer.computed, out);
             let _ = match (index, self.dialect) {
                 (0, _) => writeln!(out, "  FROM {} AS {SOURCE}", self.table),
@@ -78,6 +79,11 @@ impl Statement<'_> {
         let limits = "\n  LIMIT (SELECT NULL::bigint)) AS step_0".repeat(cuts);
         let _ = writeln!(out, ") AS step_0{limits}");
         out.push_str(&joins);
+        if is_large {
+            // With an estimate of one row, a join with the result would be a nested loop.
+            out.push_str("-- This is one row. It raises the estimate again.\n");
+            out.push_str("CROSS JOIN generate_series(1, (SELECT 1))\n");
+        }
     }
 
     fn write_select(&self, passed: &[Expr], computed: &[Expr], out: &mut String) {

@@ -79,6 +79,9 @@ mod tests {
     fn a_key_matches_only_itself() {
         let steps = Steps::of_pairs(vec![(2.0, 1.0), (0.0, 3.0)], f64::next_down, -1.0);
         let arguments = [-1e-320, -0.0, 1.0, 2.0, 2.0_f64.next_up(), f64::NAN];
-        assert_eq!(arguments.map(|argument| steps.at(argument)), [-1.0, 3.0, -1.0, 1.0, -1.0, -1.0]);
+        assert_eq!(
+            arguments.map(|argument| steps.at(argument)),
+            [-1.0, 3.0, -1.0, 1.0, -1.0, -1.0]
+        );
     }
 }

@@ -86,13 +86,16 @@ fn size_note(bytes: usize) -> Option<Note> {
 pub fn run(arguments: &ExportArgs, console: &Console) -> Result<()> {
     let sql_options = arguments.sql_options()?;
     let extension = if sql_options.is_some() { "sql" } else { "onnx" };
-    let output = arguments.output.clone().unwrap_or_else(|| named_after(&arguments.model, extension));
+    let output =
+        arguments.output.clone().unwrap_or_else(|| named_after(&arguments.model, extension));
     if !is_dash(&output) {
         check_output(&output, [&arguments.model])?;
     } else if sql_options.is_none() {
         return Err(Error::parameter("ONNX cannot go to standard output. Give a file name to -o"));
     } else if console.json {
-        return Err(Error::parameter("SQL and --json cannot share standard output. Give a file name to -o"));
+        return Err(Error::parameter(
+            "SQL and --json cannot share standard output. Give a file name to -o",
+        ));
     }
     let model = Model::load_with(&arguments.model, ExternalModelPolicy::Skip)?;
     let bytes = match &sql_options {

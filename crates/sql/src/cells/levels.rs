@@ -42,7 +42,9 @@ impl Feature<'_> {
         }
         let dialect = self.cell.dialect;
         let position = |text: &str| {
-            self.encode(Value::Text(text)).filter(|_| dialect.holds(text)).map(|position| position as usize)
+            self.encode(Value::Text(text))
+                .filter(|_| dialect.holds(text))
+                .map(|position| position as usize)
         };
         let (mut exact, mut inexact) = (Positions::new(), Positions::new());
         for spelling in levels.iter().flat_map(|level| spellings(level)) {
@@ -53,7 +55,8 @@ impl Feature<'_> {
                 inexact.insert(key.nfd().collect(), found);
                 inexact.insert(key, found);
             }
-            let own = position(&spelling).filter(|&own| levels[own] == spelling || found != Some(own));
+            let own =
+                position(&spelling).filter(|&own| levels[own] == spelling || found != Some(own));
             exact.extend(own.map(|own| (spelling, own)));
         }
         let text = builder.expressions.source(format!("({})", self.cell.text()));
@@ -67,7 +70,8 @@ impl Feature<'_> {
 
     /// The position for a cell whose type is a number or a boolean, if any level is one.
     fn level_of_number(&self, builder: &mut Builder) -> Option<Expr> {
-        let numbers = self.column.labels().iter().filter_map(|level| parse::parse_plain(level)?.number());
+        let numbers =
+            self.column.labels().iter().filter_map(|level| parse::parse_plain(level)?.number());
         let pairs = Vec::from_iter(
             numbers
                 .filter(|number| number.abs() < MAX_EXACT)
@@ -94,7 +98,11 @@ impl Feature<'_> {
 
 /// `text` without outer spaces, and in lower case as far as the letters of the `keys` go. Only
 /// DuckDB's `lower` knows more than ASCII in every installation.
-fn normalized<'k>(builder: &mut Builder, text: Expr, keys: impl Iterator<Item = &'k String>) -> Expr {
+fn normalized<'k>(
+    builder: &mut Builder,
+    text: Expr,
+    keys: impl Iterator<Item = &'k String>,
+) -> Expr {
     let dialect = builder.dialect;
     let spaces = dialect.string(OUTER_SPACES);
     let mut key = builder.expressions.add(format!("lower(trim({text}, {spaces}))"));
@@ -136,7 +144,13 @@ fn find(builder: &mut Builder, text: Expr, positions: &Positions) -> String {
             format!("{}[{before} + list_position([{keys}], {text})]", list.column)
         }
         _ => {
-            let branch = |(key, position): (&String, _)| format!(" WHEN {} THEN {position}", dialect.string(key));
+            let branch = |(key, position): (&String, _)| {
+                let mut key = dialect.string(key);
+                if positions.len() > MAX_BRANCHES {
+                    key = dialect.one_of_many(key, text);
+                }
+                format!(" WHEN {key} THEN {position}")
+            };
             format!("CASE {text}{} END", String::from_iter(positions.iter().map(branch)))
         }
     }

@@ -44,7 +44,8 @@ impl<'c> Cell<'c> {
 
     /// Stops the query, since the `text` of this cell is not what was `expected`.
     fn error(&self, expected: &str, text: impl std::fmt::Display) -> String {
-        self.dialect.error(&format!("column {} needs {expected}, but has: ", quoted(self.name)), text)
+        self.dialect
+            .error(&format!("column {} needs {expected}, but has: ", quoted(self.name)), text)
     }
 }
 
@@ -66,9 +67,11 @@ impl Feature<'_> {
     fn words(&self, is_wanted: impl Fn(f64) -> bool) -> Option<String> {
         let dialect = self.cell.dialect;
         let words = WORDS.into_iter().chain(self.column.missing_words.iter().map(String::as_str));
-        let wanted = words
-            .filter(|word| dialect.holds(word) && self.encode(Value::Text(word)).is_some_and(&is_wanted));
-        let list = Vec::from_iter(wanted.map(|word| dialect.string(&word.trim().to_ascii_lowercase())));
+        let wanted = words.filter(|word| {
+            dialect.holds(word) && self.encode(Value::Text(word)).is_some_and(&is_wanted)
+        });
+        let list =
+            Vec::from_iter(wanted.map(|word| dialect.string(&word.trim().to_ascii_lowercase())));
         (!list.is_empty()).then(|| format!("({})", list.join(", ")))
     }
 }

@@ -7,6 +7,7 @@ use tabmill_table::Value;
 use super::{Cell, Feature};
 use crate::builder::{Builder, Scalar};
 use crate::dialect::Dialect;
+use crate::steps::is_same;
 
 /// Reads a cell. `words` has the branches of a `CASE` for text that is no number.
 fn number(builder: &mut Builder, cell: &Cell<'_>, words: &str, is_boolean: bool) -> Scalar {
@@ -34,15 +35,21 @@ impl Feature<'_> {
         let (dialect, text) = (self.cell.dialect, self.cell.text());
         let mut words = String::new();
         for value in [f64::NAN, 0.0, 1.0] {
-            if let Some(list) = self.words(|number| crate::steps::is_same(number, value)) {
-                let _ = write!(words, " WHEN lower(trim({text})) IN {list} THEN {}", dialect.double(value));
+            if let Some(list) = self.words(|number| is_same(number, value)) {
+                let _ = write!(
+                    words,
+                    " WHEN lower(trim({text})) IN {list} THEN {}",
+                    dialect.double(value)
+                );
             }
         }
         // Among yes and no, any other word is an unseen level.
         let is_boolean = matches!(self.encoder.encode(self.index, Value::Text("other")), Ok(None));
         if is_boolean {
             let _ = match dialect {
-                Dialect::DuckDb => write!(words, " WHEN NOT regexp_matches({text}, '[0-9]') THEN NULL"),
+                Dialect::DuckDb => {
+                    write!(words, " WHEN NOT regexp_matches({text}, '[0-9]') THEN NULL")
+                }
                 Dialect::Postgres => write!(words, " WHEN {text} !~ '[0-9]' THEN NULL"),
                 Dialect::Sqlite => write!(words, " WHEN {text} NOT GLOB '*[0-9]*' THEN NULL"),
             };
@@ -62,5 +69,7 @@ pub fn offset(builder: &mut Builder, cell: &Cell<'_>, is_exposure: bool) -> Scal
     };
     let error = cell.error(expected, format!("coalesce(CAST({value} AS TEXT), 'NULL')"));
     let [lowest, highest] = [lowest, f64::MAX].map(|end| dialect.double(end));
-    builder.scalar(format!("CASE WHEN {value} BETWEEN {lowest} AND {highest} THEN {value} ELSE {error} END"))
+    builder.scalar(format!(
+        "CASE WHEN {value} BETWEEN {lowest} AND {highest} THEN {value} ELSE {error} END"
+    ))
 }

@@ -15,13 +15,12 @@ const ISO_TIME: &str = "^[0-9]{4}-[0-9]{2}(-[0-9]{2}([T ]([01][0-9]|2[0-3]):[0-5
                         (Z|UTC|[+-][0-9]{2}(:?[0-9]{2}){0,2})?)?)?$";
 /// The start of 2100. A later time without a zone has the offset of that New Year.
 const LAST_TRANSITION: i64 = 4_102_444_800;
-const HOUR: f64 = 3600.0;
 
 /// A time on a model's clock.
 pub struct Time {
     /// The instant, or the local time if training had no zone.
     pub seconds: Scalar,
-    /// The cell's own offset from UTC, if the calendar follows it and not the zone of training.
+    /// The cell's own offset from UTC. NULL if the calendar follows the zone of training instead.
     pub own_offset: Scalar,
 }
 
@@ -45,7 +44,8 @@ impl Feature<'_> {
         };
         let usual = clock.offsets.first().map_or(0.0, |&offset| offset.into());
         let time_zone = clock.time_zone();
-        let assumed = time_zone.as_ref().map_or(usual.into(), |zone| local.through(offsets_of_local(zone)));
+        let assumed =
+            time_zone.as_ref().map_or(usual.into(), |zone| local.through(offsets_of_local(zone)));
         let known = builder.choose(&offset.is_missing(), &assumed, &offset);
         let seconds = builder.subtract(&local, &known);
 
@@ -55,23 +55,18 @@ impl Feature<'_> {
             Dialect::Postgres => format!("(pg_typeof({x}) = 'timestamptz'::regtype)"),
             Dialect::Sqlite => "(0)".to_owned(),
         });
-        let (instant, offset) = (builder.operand(&seconds), builder.operand(&offset));
+        let [known, offset] = [known, offset].map(|value| builder.operand(&value));
         let of_utc = if time_zone.is_none() && clock.offsets.contains(&0) { 0.0 } else { f64::NAN };
-        let span = self.column.summary.as_ref().and_then(|summary| summary.min.zip(summary.max));
-        let is_kept = match (&time_zone, &clock.offsets[..], span) {
-            (_, [], _) => "1 = 0".to_owned(),
-            (Some(_), offsets, _) => {
-                format!("{offset} IN ({})", Vec::from_iter(offsets.iter().map(i32::to_string)).join(", "))
+        // A zone overrides the offsets that training did not have. The graph decides on the others.
+        let is_kept = match time_zone {
+            Some(_) => {
+                String::from_iter(clock.offsets.iter().map(|seen| format!("{offset} = {seen} OR ")))
+                    + &format!("{offset} IS NULL")
             }
-            // Outside the dates of training, an hour's difference is taken for daylight saving.
-            (None, [_], Some((first, last))) => {
-                let [first, last] = [first, last].map(|end| builder.dialect.double(end));
-                format!("abs({offset} - ({usual})) = {HOUR} AND {offset} <> 0 AND {instant} NOT BETWEEN {first} AND {last}")
-            }
-            (None, ..) => "1 = 1".to_owned(),
+            None => format!("{known} IS NOT NULL"),
         };
         let own_offset = builder.scalar(format!(
-            "CASE WHEN {has_utc_type} OR {zone} IN ('Z', 'UTC') THEN {} WHEN {is_kept} THEN {offset} END",
+            "CASE WHEN {has_utc_type} OR {zone} IN ('Z', 'UTC') THEN {} WHEN {is_kept} THEN {known} END",
             builder.dialect.double(of_utc)
         ));
         Time { seconds, own_offset }
@@ -88,17 +83,17 @@ impl Feature<'_> {
         // A month stands for its first day.
         let date = expressions.add(format!("substr({text} || '-01', 1, 10)"));
         let zone = expressions.add(format!("ltrim(substr({text}, 12), '0123456789:. ')"));
-        let time = expressions.add(format!(
-            "rtrim(substr(substr({text}, 1, length({text}) - length({zone})), 12))"
-        ));
+        let time = expressions
+            .add(format!("rtrim(substr(substr({text}, 1, length({text}) - length({zone})), 12))"));
         let (is_valid, days) = match dialect {
             Dialect::DuckDb => (
                 format!("regexp_matches({text}, '{ISO_TIME}')"),
                 format!("CAST({date} AS DATE) - DATE '1970-01-01'"),
             ),
-            Dialect::Postgres => {
-                (format!("{text} ~ '{ISO_TIME}'"), format!("CAST({date} AS date) - DATE '1970-01-01'"))
-            }
+            Dialect::Postgres => (
+                format!("{text} ~ '{ISO_TIME}'"),
+                format!("CAST({date} AS date) - DATE '1970-01-01'"),
+            ),
             Dialect::Sqlite => (
                 format!(
                     "date({date}, '+0 days') = {date} AND (length({text}) <= 10 OR ({time} GLOB '[0-2][0-9]:*' \
@@ -109,7 +104,9 @@ impl Feature<'_> {
             ),
         };
         // The zero in front makes a number of an absent field.
-        let field = |text: &dyn std::fmt::Display, range: &str| dialect.to_double(format!("'0' || substr({text}, {range})"));
+        let field = |text: &dyn std::fmt::Display, range: &str| {
+            dialect.to_double(format!("'0' || substr({text}, {range})"))
+        };
         let missing = self.words(f64::is_nan).unwrap_or_else(|| "('')".to_owned());
         let local = expressions.add(format!(
             "CASE WHEN {is_valid} THEN {} * 86400 + {} * 3600 + {} * 60 + {} WHEN {text} IS NULL OR lower({text}) IN {missing} THEN NULL ELSE {} END",

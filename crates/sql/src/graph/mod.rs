@@ -36,7 +36,8 @@ impl Builder {
             let operands: Option<Vec<&[Scalar]>> =
                 node.input.iter().map(|name| values.get(&**name).map(Vec::as_slice)).collect();
             let width = node.input.first().and_then(|name| widths.get(&**name).copied());
-            let result = operands.and_then(|operands| self.node(node, &operands, width.unwrap_or(1)));
+            let result =
+                operands.and_then(|operands| self.node(node, &operands, width.unwrap_or(1)));
             let result = result.ok_or_else(|| {
                 Error::parameter(format!(
                     "SQL cannot hold the operator {} of this model. Export it to ONNX",
@@ -55,7 +56,9 @@ impl Builder {
 
     pub fn typed(&mut self, value: &Scalar, kind: i64) -> Scalar {
         let text = match kind {
-            _ if has_type(kind, DataType::Int64) => format!("CAST({} AS BIGINT)", self.operand(value)),
+            _ if has_type(kind, DataType::Int64) => {
+                format!("CAST({} AS BIGINT)", self.operand(value))
+            }
             _ if has_type(kind, DataType::Bool) => format!("({} = 1)", self.operand(value)),
             _ => return value.clone(),
         };
@@ -95,7 +98,8 @@ impl Builder {
             }
             ("Gather", &[table, [index]]) => vec![self.select(table, index)],
             ("GatherND", &[table, [index]]) => {
-                let column = |first| Vec::from_iter(table.iter().skip(first).step_by(width).cloned());
+                let column =
+                    |first| Vec::from_iter(table.iter().skip(first).step_by(width).cloned());
                 (0..width).map(|first| self.select(&column(first), index)).collect()
             }
             ("LabelEncoder", &[[key]]) => vec![encode_label(node, key)?],

@@ -5,10 +5,9 @@ use tabmill_onnx::messages::Node;
 use super::tensor::{attribute, doubles};
 use crate::trees::{Branch, Ensemble, Rule, Split};
 
-// The modes of a node, by their names and numbers in ONNX.
-const BRANCH_LEQ: u8 = 0;
-const BRANCH_LT: u8 = 1;
-const BRANCH_MEMBER: u8 = 6;
+const LESS_OR_EQUAL: u8 = tabmill_onnx::Branch::LessOrEqual as u8;
+const LESS: u8 = tabmill_onnx::Branch::Less as u8;
+const MEMBER: u8 = tabmill_onnx::Branch::Member as u8;
 
 /// `None` if the node lacks an attribute, or has a mode that no family writes.
 pub fn decode(node: &Node) -> Option<Ensemble> {
@@ -26,11 +25,12 @@ pub fn decode(node: &Node) -> Option<Ensemble> {
     let tests = tensor("nodes_modes")?.raw_data.iter().zip(doubles(tensor("nodes_splits")?));
     let splits = tests.enumerate().map(|(index, (&mode, threshold))| {
         let rule = match mode {
-            BRANCH_LEQ => Rule::AtMost(threshold),
-            BRANCH_LT if threshold == f64::NEG_INFINITY => Rule::AtMost(f64::NAN),
-            BRANCH_LT => Rule::AtMost(threshold.next_down()),
-            BRANCH_MEMBER => {
-                let mut values = Vec::from_iter(members.by_ref().take_while(|value| !value.is_nan()));
+            LESS_OR_EQUAL => Rule::AtMost(threshold),
+            LESS if threshold == f64::NEG_INFINITY => Rule::AtMost(f64::NAN),
+            LESS => Rule::AtMost(threshold.next_down()),
+            MEMBER => {
+                let mut values =
+                    Vec::from_iter(members.by_ref().take_while(|value| !value.is_nan()));
                 values.sort_by(f64::total_cmp);
                 Rule::OneOf(values)
             }

@@ -49,7 +49,9 @@ pub fn write(
 impl Writer<'_> {
     fn value(&self, branch: Branch, out: &mut String) {
         match branch {
-            Branch::Leaf(leaf) => out.push_str(&self.dialect.double(self.ensemble.leaf_values[leaf])),
+            Branch::Leaf(leaf) => {
+                out.push_str(&self.dialect.double(self.ensemble.leaf_values[leaf]))
+            }
             Branch::Split(_) => {
                 out.push_str("CASE");
                 let last = self.path(branch, "", out);

@@ -89,7 +89,8 @@ impl Ensemble {
                     }
                 }
                 (Rule::OneOf(values), _) => {
-                    edges[*column].extend(values.iter().flat_map(|&value| [value.next_down(), value]));
+                    edges[*column]
+                        .extend(values.iter().flat_map(|&value| [value.next_down(), value]));
                 }
             }
         }
@@ -114,7 +115,9 @@ impl Ensemble {
                     (BinRule::Above(MISSING_BIN + passing), !split.missing_passes)
                 }
                 Rule::OneOf(values) => {
-                    let fails = |edge: &f64| values.binary_search_by(|value| value.total_cmp(edge)).is_err();
+                    let fails = |edge: &f64| {
+                        values.binary_search_by(|value| value.total_cmp(edge)).is_err()
+                    };
                     let table = [!split.missing_passes].into_iter().chain(edges.iter().map(fails));
                     (BinRule::Table(table.collect()), false)
                 }
@@ -139,7 +142,12 @@ impl Branch {
     }
 }
 
-fn bin_column(builder: &mut Builder, column: &Scalar, edges: &[f64], is_missing_last: bool) -> Expr {
+fn bin_column(
+    builder: &mut Builder,
+    column: &Scalar,
+    edges: &[f64],
+    is_missing_last: bool,
+) -> Expr {
     let bin = |value: f64| match value.is_nan() {
         true => MISSING_BIN as f64,
         false => (MISSING_BIN + 1 + edges.partition_point(|&edge| edge < value)) as f64,

@@ -12,7 +12,12 @@ pub use self::ensemble::{Branch, Ensemble, Rule, Split};
 
 impl Builder {
     /// The sum of the trees for each of the `outputs`.
-    pub fn trees(&mut self, ensemble: &Ensemble, columns: &[Scalar], outputs: usize) -> Vec<Scalar> {
+    pub fn trees(
+        &mut self,
+        ensemble: &Ensemble,
+        columns: &[Scalar],
+        outputs: usize,
+    ) -> Vec<Scalar> {
         let binned = ensemble.bin(self, columns);
         let mut roots = vec![Vec::new(); outputs];
         ensemble.roots.iter().for_each(|&root| roots[ensemble.output_of(root)].push(root));

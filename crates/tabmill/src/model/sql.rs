@@ -56,7 +56,8 @@ impl Model {
                 let column = select.column(name)?;
                 select.output(name, &column)?;
             }
-            let graph = self.to_graph(&ExportOptions { interval: options.interval })?;
+            let graph = self
+                .to_graph(&ExportOptions { interval: options.interval, with_utc_offsets: true })?;
             let inputs = self.sql_inputs(&mut select, &graph)?;
             let outputs = select.run(&graph, inputs)?;
             for (name, value) in self.sql_results(&mut select, &graph, &outputs) {
@@ -82,16 +83,25 @@ impl Model {
         }
         // The graph's other inputs are the offsets from UTC of some times.
         let others = &graph.input[inputs.len()..];
-        let is_input = |name: &str| others.iter().any(|input| input.name.trim_end_matches('_') == name);
-        inputs.extend(utc_offsets.into_iter().filter(|(name, _)| is_input(name)).map(|(_, offset)| offset));
+        let is_input =
+            |name: &str| others.iter().any(|input| input.name.trim_end_matches('_') == name);
+        inputs.extend(
+            utc_offsets.into_iter().filter(|(name, _)| is_input(name)).map(|(_, offset)| offset),
+        );
         Ok(inputs)
     }
 
     /// The results of `predict` with their names, in its order.
-    fn sql_results(&self, select: &mut Select, graph: &Graph, outputs: &[Values]) -> Vec<(String, Scalar)> {
+    fn sql_results(
+        &self,
+        select: &mut Select,
+        graph: &Graph,
+        outputs: &[Values],
+    ) -> Vec<(String, Scalar)> {
         let output = |name: &str| {
             // An output that has the name of an input ends in underscores.
-            let position = graph.output.iter().position(|port| port.name.trim_end_matches('_') == name);
+            let position =
+                graph.output.iter().position(|port| port.name.trim_end_matches('_') == name);
             position.map_or(&[][..], |position| &outputs[position])
         };
         let target = &self.manifest.target;
@@ -103,19 +113,26 @@ impl Model {
         match (target.task, &target.loss) {
             (Task::Binary | Task::Multiclass, _) => add(single(), predictions),
             (Task::Multilabel, _) => {
-                add(target.names.iter().map(|name| format!("prediction_{name}")).collect(), predictions);
+                add(
+                    target.names.iter().map(|name| format!("prediction_{name}")).collect(),
+                    predictions,
+                );
             }
-            (_, Objective::Quantile { .. }) => add(single(), &predictions[target.point_output(0)..]),
+            (_, Objective::Quantile { .. }) => {
+                add(single(), &predictions[target.point_output(0)..])
+            }
             _ => {}
         }
-        let responses = if target.task.has_probabilities() { output("probabilities") } else { predictions };
+        let responses =
+            if target.task.has_probabilities() { output("probabilities") } else { predictions };
         add(response_names(target), responses);
         add(vec!["expected".to_owned()], output("expected"));
-        let ends = output("lower").iter().zip(output("upper")).flat_map(|(lower, upper)| [lower, upper]);
+        let ends =
+            output("lower").iter().zip(output("upper")).flat_map(|(lower, upper)| [lower, upper]);
         add(interval_names(target), &Vec::from_iter(ends.cloned()));
         if let Some(scale) = self.points() {
-            let [origin, unit] =
-                [scale.score_at_zero(), scale.score_per_point()].map(|score| target.score_sign() * score);
+            let [origin, unit] = [scale.score_at_zero(), scale.score_per_point()]
+                .map(|score| target.score_sign() * score);
             add(vec!["points".to_owned()], &[select.whole_units(&output("raw")[0], origin, unit)]);
         }
         results
@@ -128,7 +145,9 @@ impl Model {
                 "SQL cannot hold the history of a forecast. Use tabmill forecast, or train without a horizon",
             ));
         }
-        if let Some(class) = self.manifest.target.class_names.iter().find(|class| class.contains('\0')) {
+        if let Some(class) =
+            self.manifest.target.class_names.iter().find(|class| class.contains('\0'))
+        {
             return Err(Error::parameter(format!(
                 "{dialect} cannot name a column after the class {}. Rename it, and fit again",
                 quoted(class)
@@ -138,7 +157,9 @@ impl Model {
         let members = self.predictor.member_families();
         for family in families::nameable().chain([&tabmill_external::ESTIMATOR as _]) {
             let name = family.name();
-            if !SQL_FAMILIES.contains(&name) && (name == self.manifest.family || members.contains(&name)) {
+            if !SQL_FAMILIES.contains(&name)
+                && (name == self.manifest.family || members.contains(&name))
+            {
                 parts.push(format!("the family {name}"));
             }
         }
