@@ -75,14 +75,15 @@ def cases(tmp_path_factory):
     return case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("models", "name", "target"),
     [
         ("boost", "penguins", "species"),
         ("forest", "penguins", "sex"),
         ("scorecard", "penguins", "sex"),
-        ("glm", "flights", "arr_delay"),
-        ("rulefit", "housing", "sales"),
+        ("glm", "housing", "sales"),
+        ("rulefit", "penguins", "body_mass_g"),
         ("additive", "housing", "sales"),
     ],
 )
@@ -201,16 +202,24 @@ def test_the_query_can_be_a_view_that_is_filtered(database, cases):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
-def test_postgres_does_not_compile_a_large_query(database, cases):
+def test_postgres_neither_compiles_nor_caches_a_large_query(database, cases):
     frame = table("penguins")
     case = cases("boost", lambda: fit(frame, "species"))
     database.load(frame)
     copies = "SELECT scored.* FROM scored, generate_series(1, 1000000)"
     database.run(f"CREATE TEMPORARY VIEW many AS {copies}")
-    sql = case.export("postgres", table="many")
-    for text, is_compiled in [(sql, False), (sql.replace("LIMIT (SELECT NULL::bigint)", ""), True)]:
-        [[plan]] = database.run(f"EXPLAIN (FORMAT JSON) {text}").fetchone()
-        assert (plan["Plan"]["Total Cost"] > 100_000) == is_compiled
+    sql = case.export("postgres", "--keep", KEY, table="many")
+
+    def plan(sql):
+        [[explained]] = database.run(f"EXPLAIN (FORMAT JSON) {sql}").fetchone()
+        return explained["Plan"]
+
+    jit_cost = float(database.run("SHOW jit_above_cost").fetchone()[0])
+    unlimited = plan(sql.replace("LIMIT (SELECT NULL::bigint)", ""))
+    assert plan(sql)["Total Cost"] < jit_cost < unlimited["Total Cost"]
+    assert "Memoize" not in str(unlimited)
+    joined = plan(f"SELECT * FROM ({sql}) AS predicted JOIN scored USING ({KEY})")
+    assert joined["Node Type"] != "Nested Loop"
 
 
 def test_identifiers_and_kept_columns_come_first(database, cases):

@@ -65,7 +65,18 @@ def test_levels_match_without_case_and_outer_spaces(database, tmp_path, others):
     levels = ["Oslo", "X", "x", "Århus", "Москва", "007", "2", "nul\0", *ODD]
     case = by_level(levels + [f"town {n}" for n in range(others)], tmp_path)
     cells = [*levels, " oslo\t", "OSLO", " x", "ÅRHUS", unicodedata.normalize("NFD", "Århus")]
-    cells += ["Москва".upper(), "7", "07", "2.0", "2.00", "Oslo.0", "TOWN 3", "", None]
+    cells += [
+        "Москва".upper(),
+        "7",
+        "07",
+        "2.0",
+        "2.00",
+        "Oslo.0",
+        "TOWN 3",
+        "日本語\u3000",
+        "",
+        None,
+    ]
     cells = [cell for cell in cells if cell != "nul\0" or database.dialect != "postgres"]
     collation = "" if database.dialect == "postgres" else "COLLATE NOCASE"
     case.check(database, pd.DataFrame({"x": cells}), types={"x": f"TEXT {collation}"})

@@ -56,12 +56,14 @@ impl Statement<'_> {
     /// Each layer is a lateral subquery. PostgreSQL's planner copies a nested query once for each
     /// query around it, which large models cannot afford.
     fn write_joins(&self, out: &mut String) {
-        let mut joins = String::new();
+        // The planner would cache a layer's results by its inputs, which costs more than computing
+        // them. It cannot if one input is JSON, which has no hash.
+        let mut joins = "CROSS JOIN (SELECT NULL::json AS no_cache OFFSET 0) AS once\n".to_owned();
         for (index, layer) in self.layers.iter().enumerate().skip(1) {
             joins.push_str("CROSS JOIN LATERAL (\n");
             self.write_select(&[], &layer.computed, &mut joins);
             // Without an offset, it would copy each column's definition to all its uses.
-            let _ = writeln!(joins, "  OFFSET 0\n) AS step_{index}");
+            let _ = writeln!(joins, "  WHERE no_cache IS NULL OFFSET 0\n) AS step_{index}");
         }
         let start = out.len();
         self.write_outputs(out);
@@ -82,7 +84,7 @@ impl Statement<'_> {
         if is_large {
             // With an estimate of one row, a join with the result would be a nested loop.
             out.push_str("-- This is one row. It raises the estimate again.\n");
-            out.push_str("CROSS JOIN generate_series(1, (SELECT 1))\n");
+            out.push_str("CROSS JOIN generate_series(1, (SELECT 1))\nOFFSET 0\n");
         }
     }
 

@@ -12,7 +12,9 @@ use crate::dialect::Dialect;
 use crate::expressions::Expr;
 use crate::steps::Steps;
 
-const OUTER_SPACES: &str = " \t\n\r\u{a0}\u{3000}";
+const OUTER_SPACES: &str = " \t\n\r\u{a0}";
+/// It is trimmed only beside East Asian letters, since a database in Latin-1 would refuse it.
+const IDEOGRAPHIC_SPACE: char = '\u{3000}';
 /// The most texts that a `CASE` lists, where the database has something faster.
 const MAX_BRANCHES: usize = 16;
 /// From here a double cannot tell neighbouring integers apart.
@@ -104,9 +106,11 @@ fn normalized<'k>(
     keys: impl Iterator<Item = &'k String>,
 ) -> Expr {
     let dialect = builder.dialect;
-    let spaces = dialect.string(OUTER_SPACES);
-    let mut key = builder.expressions.add(format!("lower(trim({text}, {spaces}))"));
     let letters = BTreeSet::from_iter(keys.flat_map(|key| key.chars()).filter(|c| !c.is_ascii()));
+    let mut spaces = OUTER_SPACES.to_owned();
+    spaces.extend(letters.range(IDEOGRAPHIC_SPACE..).next().map(|_| IDEOGRAPHIC_SPACE));
+    let spaces = dialect.string(&spaces);
+    let mut key = builder.expressions.add(format!("lower(trim({text}, {spaces}))"));
     let pairs = letters.into_iter().filter_map(|lower| {
         let upper = lower.to_uppercase().next()?;
         upper.to_lowercase().eq([lower]).then_some((upper, lower)).filter(|_| upper != lower)
