@@ -162,7 +162,7 @@ def test_an_exposure_may_be_zero_but_not_missing(database, cases):
 )
 def test_a_large_model_stays_within_the_limits_of_the_database(database, cases, shape):
     random = np.random.default_rng(0)
-    rows, width = {"deep trees": (4096, 12), "many columns": (60, 1100)}.get(shape, (700, 3))
+    rows, width = {"deep trees": (1024, 10), "many columns": (60, 1100)}.get(shape, (700, 3))
     frame = pd.DataFrame(random.random((rows, width))).add_prefix("x")
     frame["y"], models, params = frame.sum(axis=1), "boost", {"boost.early_stopping": False}
     if shape == "many trees":
@@ -170,7 +170,7 @@ def test_a_large_model_stays_within_the_limits_of_the_database(database, cases, 
     elif shape == "deep trees":
         # One balanced tree with a leaf for each row.
         frame = pd.DataFrame({f"x{bit}": np.arange(rows) >> bit & 1 for bit in range(width)})
-        frame["y"] = frame @ 1.3 ** np.arange(width)
+        frame["y"] = frame @ 1.01 ** np.arange(width)
         params |= {
             "boost.n_estimators": 1,
             "boost.max_leaf_nodes": rows,

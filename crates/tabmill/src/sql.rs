@@ -8,7 +8,7 @@ use tabmill_learn::{Objective, Task};
 use tabmill_sql::{Dialect, Scalar, Select, Values};
 use tabmill_table::Role;
 
-use super::export::ExportOptions;
+use crate::model::export::ExportOptions;
 use crate::predict::predictions::{interval_names, response_names};
 use crate::{Model, families};
 
