@@ -176,6 +176,7 @@ def test_a_large_model_stays_within_the_limits_of_the_database(database, cases, 
             "boost.max_leaf_nodes": rows,
             "boost.min_samples_leaf": 1,
         }
+        params |= {"boost.l2_regularization": 0}
     elif shape == "many columns":
         models, params = "glm", {}
     else:
