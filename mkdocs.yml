@@ -52,6 +52,7 @@ nav:
       - deployment/distillation.md
       - deployment/c-library.md
       - deployment/import.md
+      - deployment/sql.md
       - deployment/devices.md
       - deployment/cluster.md
       - deployment/reproducibility.md

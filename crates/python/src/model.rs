@@ -9,7 +9,7 @@ use pyo3::types::PyBytes;
 use serde_json::json;
 use tabmill::internal::file::write_atomically;
 use tabmill::internal::{Answer, ExternalModelPolicy};
-use tabmill::{Column, DistillOptions, Error, Input, PredictOptions, Predictions, Spread};
+use tabmill::{Column, DistillOptions, Error, ExportOptions, Input, PredictOptions, Predictions, Spread, SqlOptions};
 
 use crate::binning::{Binning, CudaArray};
 use crate::data::{CudaBins, Source, cells};
@@ -278,8 +278,27 @@ impl Model {
         Ok((PyArray1::from_vec(py, predictions.points().ok_or_else(not_a_scorecard)?), notes))
     }
 
-    fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.0.export(path)).map_err(to_exception)
+    /// Writes ONNX, or SQL for a dialect, a table, the columns to keep and whether to keep identifiers.
+    fn export(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        interval: Option<f64>,
+        sql: Option<(String, String, Vec<String>, bool)>,
+    ) -> PyResult<()> {
+        py.detach(|| {
+            let bytes = if let Some((dialect, table, keep, ids)) = sql {
+                let mut options = SqlOptions::new(dialect.parse()?, table);
+                (options.keep, options.no_ids, options.interval) = (keep, !ids, interval);
+                self.0.to_sql(&options)?.into_bytes()
+            } else {
+                let mut options = ExportOptions::default();
+                options.interval = interval;
+                self.0.to_onnx_with(&options)?
+            };
+            write_atomically(&path, |out| out.write_all(&bytes))
+        })
+        .map_err(to_exception)
     }
 
     fn out_of_fold<'py>(&self, py: Python<'py>) -> Option<Numbers<'py>> {

@@ -37,6 +37,7 @@ mod model;
 mod options;
 mod predict;
 mod report;
+mod sql;
 
 pub use checks::drift::{ColumnDrift, Drift};
 pub use checks::signal::{Check, check};
@@ -61,6 +62,7 @@ pub use predict::posterior::Latent;
 pub use predict::predictions::Predictions;
 pub use predict::trees::Staged;
 pub use serde_json;
+pub use sql::SqlOptions;
 pub use tabmill_auto::RowKind;
 pub use tabmill_auto::checks::Signal;
 pub use tabmill_base::{Error, ErrorKind, Note, Observer, Progress, Result, Silent};
@@ -68,6 +70,7 @@ pub use tabmill_device::{Crossover, Device, Placement};
 pub use tabmill_learn::{
     CustomLoss, CustomMetric, Decile, Direction, MetricInput, Points, Spread, Task, Totals,
 };
+pub use tabmill_sql::Dialect;
 pub use tabmill_table::read::ReadOptions;
 pub use tabmill_table::{
     Clock, Column, ColumnSchema, Label, Number, Role, Schema, Summary, Table, Value,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _native, _options
+from .._data.columns import column_names
+from .._errors import ParameterError
 from .._notes import warn
 from .._types import ReadOptions
 from .forecasting import ForecastMixin
@@ -30,12 +32,33 @@ class Model(PredictionMixin, ForecastMixin, InspectionMixin):
         """
         (self._native.for_prediction() if prediction_only else self._native).save(path)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model as ONNX, with an input for each column.
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        interval: float | None = None,
+        dialect: str | None = None,
+        table: str | None = None,
+        keep: str | Sequence[str] | None = None,
+        ids: bool = True,
+    ) -> None:
+        """Writes the model as ONNX, with an input for each column, or as one SQL query.
 
-        A part that ONNX cannot hold is refused by name. `fit(exportable=True)` avoids all such.
+        `interval` adds the ends of a prediction interval with that coverage. For SQL give `dialect`,
+        which is "duckdb", "postgres" or "sqlite", and the `table` to read. The query copies the
+        columns in `keep`, and with `ids` the identifiers. A part that the format cannot hold is
+        refused by name.
         """
-        self._native.export(path)
+        interval = None if interval is None else _options.check_fraction("interval", interval)
+        is_sql = os.fspath(path).lower().endswith(".sql")
+        sql = None
+        if dialect is not None and table is not None:
+            sql = (str(dialect), str(table), column_names(keep), bool(ids))
+        elif is_sql or dialect is not None or table is not None or keep is not None:
+            raise ParameterError(
+                'SQL needs a dialect and a table. Give both, as in dialect="duckdb", table="orders"'
+            )
+        self._native.export(path, interval, sql)
 
     def to(self, device: str) -> Model:
         """Predicts tables on `device` from now on, and returns this model.

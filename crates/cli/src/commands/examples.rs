@@ -41,7 +41,8 @@ pub const DISTILL: &str = "Examples:
   tabmill distill customers.tabmill customers.csv --max-latency 20us -o quick.tabmill";
 
 pub const EXPORT: &str = "Examples:
-  tabmill export customers.tabmill -o customers.onnx";
+  tabmill export customers.tabmill -o customers.onnx
+  tabmill export customers.tabmill --dialect postgres --table customers --keep plan";
 
 pub const SERVE: &str = "Examples:
   tabmill serve customers.tabmill

@@ -68,7 +68,7 @@ pub enum Command {
     /// Train one small, quick booster to give a model's predictions
     #[command(after_help = examples::DISTILL)]
     Distill(Box<distill::DistillArgs>),
-    /// Write a model as ONNX, from raw columns to predictions
+    /// Write a model as ONNX or SQL, from raw columns to predictions
     #[command(after_help = examples::EXPORT)]
     Export(export::ExportArgs),
     /// Answer HTTP requests with a model's predictions

@@ -27,7 +27,7 @@ fn input_type(column: &ColumnSchema) -> DataType {
 fn has_own_offsets(column: &ColumnSchema, options: &ExportOptions) -> bool {
     let clock = column.clock.as_ref().filter(|_| column.role == Role::Datetime);
     clock.is_some_and(|clock| match options.with_utc_offsets {
-        true => !clock.offsets.is_empty(),
+        true => clock.has_zone(),
         false => clock.time_zone().is_none() && clock.offsets.iter().any(|&offset| offset != 0),
     })
 }
