@@ -45,7 +45,7 @@ def test_sql_onnx_and_the_server_give_its_predictions(model, tmp_path):
 
     model.save(tmp_path / "model.tabmill")
     with serving("model.tabmill", folder=tmp_path) as server:
-        answer = server.predict(json.loads(ROWS.to_json(orient="records", double_precision=15)))
+        answer = server.post(json.loads(ROWS.to_json(orient="records", double_precision=15)))
     assert_allclose([row["prediction"] for row in answer.json], expected, rtol=1e-9)
 
 

@@ -44,10 +44,10 @@ class Model(PredictionMixin, ForecastMixin, InspectionMixin):
     ) -> None:
         """Writes the model as ONNX, with an input for each column, or as one SQL query.
 
-        `interval` adds the ends of a prediction interval with that coverage. For SQL give `dialect`,
-        which is "duckdb", "postgres" or "sqlite", and the `table` to read. The query copies the
-        columns in `keep`, and with `ids` the identifiers. A part that the format cannot hold is
-        refused by name.
+        `interval` adds a prediction interval with that coverage. For SQL give `dialect`, which is
+        "duckdb", "postgres" or "sqlite", and the `table` to read. The query copies the columns in
+        `keep`, and with `ids` the identifiers. A part that the format cannot hold is refused by
+        name.
         """
         interval = None if interval is None else _options.check_fraction("interval", interval)
         is_sql = os.fspath(path).lower().endswith(".sql")
