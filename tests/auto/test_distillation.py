@@ -104,6 +104,8 @@ def test_later_rows_follow_the_teachers_trend_and_weekdays():
     rows = pd.DataFrame(
         {"day": days, "y": np.arange(560) / 10 + 9 * (days.day_of_week > 4) + noise}
     )
+    rows["shop"] = np.random.default_rng(1).choice(["p", "q", "r"], len(rows))
+    rows["y"] += 4 * (rows.shop == "q")
     past, later = rows[:500], rows[530:]
     teacher = tabmill.fit(past, "y", order_by="day", effort="fast")
     student = teacher.distill(past, params=SMALL)
@@ -141,6 +143,18 @@ def test_a_fit_is_distilled_only_if_it_is_too_slow():
     with pytest.warns(tabmill.TabmillWarning, match="which is over 1.0ns"):
         smallest = small_models.fit("glm", X[:40], SCORE[:40], max_latency="1ns")
     assert (smallest.rounds, codes(smallest)[-2:]) == (10, ["distilled", "latency_not_met"])
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
+def test_rows_with_dates_text_and_numbers_as_people_write_them_can_be_timed(zone):
+    rows = X.assign(
+        day=pd.date_range("2024-03-01", periods=len(X), freq="7h", tz=zone),
+        price=[f"${n * 37:,}" for n in range(len(X))],
+        is_new=np.where(X.a > 0, "yes", "no"),
+        review=[f"row {n} was fine" for n in range(len(X))],
+    )
+    model = small_models.fit("boost", rows, SCORE, roles={"review": "text"}, max_latency="1h")
+    assert not {"distilled", "latency_not_met"} & set(codes(model))
 
 
 @pytest.mark.parametrize(

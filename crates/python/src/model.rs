@@ -9,7 +9,10 @@ use pyo3::types::PyBytes;
 use serde_json::json;
 use tabmill::internal::file::write_atomically;
 use tabmill::internal::{Answer, ExternalModelPolicy};
-use tabmill::{Column, DistillOptions, Error, ExportOptions, Input, PredictOptions, Predictions, Spread, SqlOptions};
+use tabmill::{
+    Column, DistillOptions, Error, ExportOptions, Input, PredictOptions, Predictions, Spread,
+    SqlOptions,
+};
 
 use crate::binning::{Binning, CudaArray};
 use crate::data::{CudaBins, Source, cells};

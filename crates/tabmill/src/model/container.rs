@@ -118,8 +118,9 @@ pub(crate) fn open<T: DeserializeOwned>(kind: FileKind, bytes: &[u8]) -> Result<
         return Err(match kind.has_signature(bytes) {
             true => kind.damaged("its checksum does not match"),
             false => Error::model_file(format!(
-                "this is not a tabmill {}, or it is damaged. Give a file that tabmill saved",
-                kind.name
+                "this is not a tabmill {}, or it is damaged. Give a file that tabmill saved{}",
+                kind.name,
+                if kind.name == "model" { ", or import another library's first" } else { "" }
             )),
         });
     }

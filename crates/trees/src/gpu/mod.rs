@@ -16,6 +16,7 @@ mod sampling;
 mod scores;
 mod search;
 mod table;
+mod tree_totals;
 
 pub use costs::{JobShape, prediction_resources};
 pub use cuda_bins::{BinArray, CudaBins};
@@ -24,6 +25,7 @@ pub use leaves::{LeafFinder, LeafValues, PackedTrees};
 pub use outputs::Answer;
 pub use partition::{GpuPartition, LeafSink, LinkedSplits};
 pub use sampling::RootTotals;
-pub use scores::{GpuScores, InitialRows, LeafTotals, TreeParameters};
+pub use scores::{GpuScores, InitialRows};
 pub use search::{GpuSearch, TreeSize};
 pub use table::{BinLocation, GpuShard, GpuTable};
+pub use tree_totals::{LeafTotals, TreeParameters};

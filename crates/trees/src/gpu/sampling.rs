@@ -4,10 +4,9 @@ use bytemuck::{cast, cast_slice, pod_collect_to_vec};
 use tabmill_base::Result;
 use tabmill_device::{Buffer, Queue, ScratchBuffer};
 
-use super::TreeParameters;
 use super::kernels::{GROUP_ROWS, SAMPLE_ROWS, SUM_LEAVES};
-use super::scores::{LeafTotals, join_halves, leaf_totals};
 use super::table::ShardBuffers;
+use super::tree_totals::{LeafTotals, TreeParameters, join_halves, leaf_totals};
 
 /// The totals of the rows that a tree is grown on.
 #[derive(Clone, Copy)]

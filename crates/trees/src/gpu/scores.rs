@@ -1,7 +1,7 @@
 //! The scores and derivatives of a booster's rows on CUDA. Only totals come back to the host. The
 //! structs are those of `kernels/scores.cu`.
 
-use bytemuck::{Pod, Zeroable, cast_slice, pod_collect_to_vec};
+use bytemuck::{cast_slice, pod_collect_to_vec};
 use tabmill_base::math::exp;
 use tabmill_base::{OrderFreeSum, Result};
 use tabmill_device::{Buffer, Queue, Replay};
@@ -10,42 +10,14 @@ use tabmill_learn::{KernelLoss, MaxDerivatives};
 use super::kernels::{self, GROUP_ROWS, graph, groups_for, launch};
 use super::partition::LinkedSplits;
 use super::table::ShardBuffers;
+use super::tree_totals::{LeafTotals, TreeParameters, leaf_totals};
 use super::{GpuShard, GpuTable, PackedTrees};
-use crate::histogram::quantize::{GradientSums, PreciseSums};
+use crate::histogram::quantize::GradientSums;
 
 const LEAF_GROUP_ROWS: usize = 8192;
 const LIMBS: usize = 64;
 /// Each thread of a kernel over all rows takes this many.
 const ROWS_PER_THREAD: usize = 8;
-
-/// How the rows of the current tree are quantized and sampled.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct TreeParameters {
-    pub scales: [f64; 2],
-    pub fraction: f64,
-    pub noise: u64,
-    pub sample: u64,
-    pub output: u32,
-    /// The number of leaves whose sums are wanted.
-    pub leaves: u32,
-}
-
-/// The sums and the weight of a leaf.
-pub type LeafTotals = (PreciseSums, i64);
-
-/// Kernels total the low and the high 32 bits of large terms apart.
-pub fn join_halves([low, high]: [i64; 2]) -> i128 {
-    i128::from(low) + (i128::from(high) << 32)
-}
-
-pub fn leaf_totals(halves: &[i64]) -> Vec<LeafTotals> {
-    let leaf = |halves: &[[i64; 2]; 3]| {
-        let [gradient, hessian, weight] = halves.map(join_halves);
-        (PreciseSums([gradient, hessian]), weight as i64)
-    };
-    cast_slice(halves).iter().map(leaf).collect()
-}
 
 /// The rows of one table when training begins.
 pub struct InitialRows<'a> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
-use tabmill_base::text::number;
+use tabmill_base::text::{count, number};
 use tabmill_base::{Context, Error, Note, Observer, Progress, Result, catch_panic};
 use tabmill_table::{Rows, Storage};
 
@@ -94,14 +94,15 @@ pub(super) fn within_latency(
     let was_interrupted = model.notes().iter().any(|note| note.code == "interrupted");
     let limit = parse_latency(options.max_latency.as_deref())?.filter(|_| !was_interrupted);
     let Some(limit) = limit else { return Ok(model) };
-    if row_latency(&model, table.table(), rows)? <= limit {
+    let latency = row_latency(&model, table, rows);
+    if latency.as_ref().is_ok_and(|&latency| latency <= limit) {
         return Ok(model);
     }
     let options = DistillOptions { seed: options.seed, ..Default::default() };
-    let student = distill(&model, data, &options, Some(limit), context);
+    let student = latency.and_then(|_| distill(&model, data, &options, Some(limit), context));
     // A long fit is not lost for want of a student.
     let mut kept = student.unwrap_or_else(|error| {
-        let message = format!("the model is slower than {}, and {error}", describe(limit));
+        let message = format!("the model could not be brought within {}: {error}", describe(limit));
         with_notes(model.clone(), [Note::new("latency_not_met", message)])
     });
     if kept.fingerprint() != model.fingerprint() {
@@ -132,8 +133,10 @@ fn distill(
     let mut rounds = ROUNDS[0];
     loop {
         let student = scores.train(rounds, context)?;
-        let Some(limit) = limit else { return Ok(with_notes(student, [teacher_note(teacher)])) };
-        let latency = row_latency(&student, table.table(), rows)?;
+        let Some(limit) = limit else {
+            return Ok(with_notes(student, [teacher_note(teacher, "")]));
+        };
+        let latency = row_latency(&student, table, rows)?;
         if latency <= limit || has_fixed_size || rounds == ROUNDS[ROUNDS.len() - 1] {
             let missed = (latency > limit).then(|| {
                 let [latency, limit] = [latency, limit].map(describe);
@@ -143,7 +146,10 @@ fn distill(
                 );
                 Note::new("latency_not_met", message)
             });
-            return Ok(with_notes(student, [teacher_note(teacher)].into_iter().chain(missed)));
+            let rounds = count(student.rounds().unwrap_or(rounds), "round");
+            let size = format!(", of {rounds} and {} for a row here,", describe(latency));
+            let notes = [teacher_note(teacher, &size)].into_iter().chain(missed);
+            return Ok(with_notes(student, notes));
         }
         let affordable = rounds as f64 * limit.div_duration_f64(latency);
         let fitting = ROUNDS.into_iter().find(|&fewer| fewer as f64 <= affordable);
@@ -151,13 +157,13 @@ fn distill(
     }
 }
 
-fn teacher_note(teacher: &Model) -> Note {
+fn teacher_note(teacher: &Model, size: &str) -> Note {
     let scored = teacher.leaderboard().first().filter(|entry| entry.score.is_some());
     let score = scored.map_or(String::new(), |entry| {
         format!(" whose held-out {} was {}", entry.metric, number(entry.score))
     });
     let message = format!(
-        "this booster was distilled from a model{score}. To score the booster itself, evaluate it \
+        "this booster{size} was distilled from a model{score}. To score the booster itself, evaluate it \
          on rows that neither has seen"
     );
     Note::new("distilled", message)

@@ -78,12 +78,13 @@ fn log_odds(probability: f64) -> f64 {
     ln(probability / (1.0 - probability))
 }
 
-/// Calls `work` with the `rows` as a `schema` encodes them.
+/// Calls `work` with the `rows` as a `schema` encodes them, and with the same before any was moved
+/// to a later time. Only those can be summarised, since a view does not tell levels from numbers.
 fn with_features<T>(
     rows: &MixedRows,
     schema: &Schema,
     (encoder, resolver): (&Encoder, &NotationResolver),
-    work: impl FnOnce(&Features<'_>) -> Result<T>,
+    work: impl FnOnce(&Features<'_>, &Features<'_>) -> Result<T>,
 ) -> Result<T> {
     let all = Rows::Span(0..rows.table.rows());
     let (features, _) = Features::new(encoder, &rows.table, all, resolver, false)?;
@@ -92,8 +93,8 @@ fn with_features<T>(
         Some((schema.features().position(|column| column.name == *name)?, times))
     });
     match times {
-        Some((feature, times)) => work(&features.replacing(feature, &**times)),
-        None => work(&features),
+        Some((feature, times)) => work(&features.replacing(feature, &**times), &features),
+        None => work(&features, &features),
     }
 }
 
@@ -141,7 +142,7 @@ impl<'a> TeacherScores<'a> {
         notes.extend(unseen);
         let rows = MixedRows::new(teacher, (table.table(), &real), options.seed, context)?;
         let encoding = (&*teacher.encoder, resolver);
-        let mut answers = with_features(&rows, teacher.schema(), encoding, |features| {
+        let mut answers = with_features(&rows, teacher.schema(), encoding, |features, _| {
             teacher.raw_scores(features, &mut notes, context)
         })?;
         if teacher.task().has_probabilities() {
@@ -203,11 +204,11 @@ impl<'a> TeacherScores<'a> {
     /// A student of so many `rounds`, unless the options give their number.
     pub fn train(&self, rounds: usize, context: &Context<'_>) -> Result<Model> {
         let encoder = Encoder::for_model(&self.schema, self.teacher.manifest.read.notation, []);
-        with_features(&self.rows, &self.schema, (&encoder, self.resolver), |features| {
+        with_features(&self.rows, &self.schema, (&encoder, self.resolver), |features, unmoved| {
             let target = self.target();
             let (stand_in, labels) = self.stand_in(&target);
             let mut schema = self.schema.clone();
-            schema.summarise(features, context)?;
+            schema.summarise(unmoved, context)?;
             let constrained = FitOptions {
                 monotone: self.teacher.manifest.monotone.clone(),
                 ..Default::default()
