@@ -47,7 +47,7 @@ def run(threads: int) -> None:
         booster = tabmill.fit(train, table.target, models="boost", **options)
         ensemble = tabmill.fit(train, table.target, verbose=False, **options)
         started = time.perf_counter()
-        student = ensemble.distill(train, max_latency="20us", n_jobs=threads)
+        student = ensemble.distill(train, n_jobs=threads)
         seconds = time.perf_counter() - started
         models = (ensemble, student)
         base = loss_on(table, test, booster)

@@ -33,7 +33,7 @@ def test_python_imports_a_model_and_predicts_a_frame_with_its_own_names(tmp_path
     assert (model.target, list(model.classes), model.rounds) == ("churn", ["no", "yes"], 4)
     expected = booster.predict(table, num_iteration=4)
     assert_close(model.predict_proba(table.iloc[:, ::-1].assign(other=1))[:, 1], expected)
-    assert_close(model.predict_proba(table.iloc[0].to_dict())[:, 1], expected[:1])
+    assert model.predict_proba(table.iloc[0].to_dict())[0, 1] == pytest.approx(expected[0])
     student = model.distill(table, params={"boost.n_estimators": 30})
     assert np.corrcoef(student.predict_proba(table)[:, 1], expected)[0, 1] > 0.98
     with pytest.raises(tabmill.ParameterError, match="Save it with save_model"):

@@ -38,7 +38,7 @@ pub const REPORT: &str = "Examples:
   tabmill report customers.tabmill new.csv -o new.html";
 
 pub const DISTILL: &str = "Examples:
-  tabmill distill customers.tabmill customers.csv --max-latency 20us -o quick.tabmill";
+  tabmill distill customers.tabmill customers.csv --max-latency 20us";
 
 pub const EXPORT: &str = "Examples:
   tabmill export customers.tabmill -o customers.onnx

@@ -55,6 +55,6 @@ pub fn row_latency(model: &Model, table: &LoadedTable<'_>, rows: &Rows<'_>) -> R
     Ok(quickest / timed.len().max(1) as u32)
 }
 
-pub fn describe(latency: Duration) -> String {
+pub fn format_latency(latency: Duration) -> String {
     format!("{latency:.1?}").replace('µ', "u")
 }

@@ -12,7 +12,7 @@ use tabmill_base::text::{count, number};
 use tabmill_base::{Context, Error, Note, Observer, Progress, Result, catch_panic};
 use tabmill_table::{Rows, Storage};
 
-use self::latency::{describe, row_latency};
+use self::latency::{format_latency, row_latency};
 use self::student::TeacherScores;
 use super::candidates::parse_duration;
 use crate::data::input::LoadedTable;
@@ -20,7 +20,9 @@ use crate::{FitOptions, Input, Model, PredictOptions, ReadOptions};
 
 /// The rounds that a student may have, from the default down. Fixed steps keep small differences in
 /// timing from changing the model.
-const ROUNDS: [usize; 11] = [600, 400, 280, 200, 140, 100, 70, 50, 30, 20, 10];
+const ROUNDS: [usize; 14] = [2000, 1400, 1000, 600, 400, 280, 200, 140, 100, 70, 50, 30, 20, 10];
+/// With many outputs, the default has fewer rounds.
+const MAX_TREES: f64 = 6000.0;
 
 /// The options of [`Model::distill`].
 #[derive(Clone, Debug, Default)]
@@ -102,7 +104,8 @@ pub(super) fn within_latency(
     let student = latency.and_then(|_| distill(&model, data, &options, Some(limit), context));
     // A long fit is not lost for want of a student.
     let mut kept = student.unwrap_or_else(|error| {
-        let message = format!("the model could not be brought within {}: {error}", describe(limit));
+        let message =
+            format!("the model could not be brought within {}: {error}", format_latency(limit));
         with_notes(model.clone(), [Note::new("latency_not_met", message)])
     });
     if kept.fingerprint() != model.fingerprint() {
@@ -130,7 +133,7 @@ fn distill(
     context.report(Progress::Stage("distilling"));
     let scores = TeacherScores::new(teacher, data, options, context)?;
     let has_fixed_size = options.params.contains_key("boost.n_estimators");
-    let mut rounds = ROUNDS[0];
+    let mut rounds = rounds_up_to(MAX_TREES / teacher.manifest.target.outputs() as f64);
     loop {
         let student = scores.train(rounds, context)?;
         let Some(limit) = limit else {
@@ -139,7 +142,7 @@ fn distill(
         let latency = row_latency(&student, table, rows)?;
         if latency <= limit || has_fixed_size || rounds == ROUNDS[ROUNDS.len() - 1] {
             let missed = (latency > limit).then(|| {
-                let [latency, limit] = [latency, limit].map(describe);
+                let [latency, limit] = [latency, limit].map(format_latency);
                 let message = format!(
                     "the booster takes {latency} for a row, which is over {limit}. Raise \
                      max_latency, or use fewer columns"
@@ -147,14 +150,16 @@ fn distill(
                 Note::new("latency_not_met", message)
             });
             let rounds = count(student.rounds().unwrap_or(rounds), "round");
-            let size = format!(", of {rounds} and {} for a row here,", describe(latency));
+            let size = format!(", of {rounds} and {} for a row here,", format_latency(latency));
             let notes = [teacher_note(teacher, &size)].into_iter().chain(missed);
             return Ok(with_notes(student, notes));
         }
-        let affordable = rounds as f64 * limit.div_duration_f64(latency);
-        let fitting = ROUNDS.into_iter().find(|&fewer| fewer as f64 <= affordable);
-        rounds = fitting.unwrap_or(ROUNDS[ROUNDS.len() - 1]);
+        rounds = rounds_up_to(rounds as f64 * limit.div_duration_f64(latency));
     }
+}
+
+fn rounds_up_to(limit: f64) -> usize {
+    ROUNDS.into_iter().find(|&rounds| rounds as f64 <= limit).unwrap_or(ROUNDS[ROUNDS.len() - 1])
 }
 
 fn teacher_note(teacher: &Model, size: &str) -> Note {

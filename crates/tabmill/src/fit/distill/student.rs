@@ -29,8 +29,8 @@ use crate::{Entry, FitOptions, Model, Scores, families};
 
 /// The learning rate times the root of the number of rounds. A teacher's scores have no noise, so
 /// the steps may be large.
-const STEP_SIZE: f64 = 3.7;
-const MAX_LEARNING_RATE: f64 = 0.8;
+const STEP_SIZE: f64 = 8.0;
+const MAX_LEARNING_RATE: f64 = 0.6;
 const MIN_ROWS: usize = 20;
 
 /// The rows that students learn from, with the teacher's answers.
@@ -57,7 +57,9 @@ impl CustomLoss for Imitation<'_> {
     fn derivatives(&self, _: &[f64], scores: &[f64]) -> Result<Vec<[f64; 2]>> {
         let (outputs, width) = (self.target.outputs(), self.target.response_count());
         let damping = outputs as f64 / (outputs - 1).max(1) as f64;
-        let log_loss = |p: f64, wanted: f64| [p - wanted, p * (1.0 - p) * damping];
+        // Where a probability has come too near 0 or 1, a plain Newton step would be huge.
+        let log_loss =
+            |p: f64, wanted: f64| [p - wanted, (p * (1.0 - p) * damping).max((p - wanted).abs())];
         let mut derivatives = Vec::with_capacity(scores.len());
         let mut own = vec![0.0; width];
         for (scores, answers) in scores.chunks(outputs).zip(self.answers.chunks(width)) {
@@ -286,7 +288,7 @@ impl<'a> TeacherScores<'a> {
             imported_from: None,
             fingerprint: file::fingerprint(result.family, &target, &schema, &stored),
             family: result.family.to_owned(),
-            rows: self.rows.real_rows as u64,
+            rows: self.rows.distinct_rows as u64,
             seed: self.options.seed,
             weighted_summaries: Vec::new(),
             plan: result.placements,

@@ -31,7 +31,9 @@ const SECONDS_PER_WEEK: f64 = 7.0 * 86_400.0;
 /// Some real rows, and then the synthetic ones.
 pub struct MixedRows {
     pub table: Table<'static>,
+    /// The real rows are repeated until they weigh about as much as the synthetic ones.
     pub real_rows: usize,
+    pub distinct_rows: usize,
     /// For a teacher with a model of later rows: the name of the time, and its value in each row.
     pub times: Option<(String, Column<'static>)>,
 }
@@ -52,11 +54,13 @@ impl MixedRows {
     ) -> Result<Self> {
         let max_rows = (MAX_CELLS / features.width().max(1)).max(1);
         let real = features.rows().stratified_sample(max_rows.min(MAX_REAL_ROWS));
+        let distinct_rows = real.len();
+        let synthetic_rows = SYNTHETIC_ROWS.min(max_rows).min(MAX_COPIES * distinct_rows);
+        let real = real.repeat((synthetic_rows / distinct_rows).max(1));
         let schema = Vec::from_iter(teacher.schema().features());
         let values = context
             .map(0..features.width(), |feature, _| features.values(feature, &Rows::List(&real)))?;
         let stream = Stream::new(seed, Purpose::Shuffle);
-        let synthetic_rows = SYNTHETIC_ROWS.min(max_rows).min(MAX_COPIES * real.len());
         let pairs = Pairs::new(&schema, &values, synthetic_rows, stream.branch(0), context)?;
 
         let dependence = teacher.dependence().filter(|_| teacher.routed().is_some());
@@ -97,7 +101,7 @@ impl MixedRows {
             let times = pairs.later_times(schema[feature], &values[feature], stream);
             (schema[feature].name.clone(), Column::numbers("", times))
         });
-        Ok(Self { table, real_rows: real.len(), times })
+        Ok(Self { table, real_rows: real.len(), distinct_rows, times })
     }
 }
 
