@@ -264,7 +264,7 @@ def test_a_gpu_that_was_asked_for_and_fails_is_an_error_that_loses_nothing(
     cli(*FIT)
     before = (cli.folder / "train.tabmill").read_bytes()
     # Past the launches and allocations of the self-test.
-    host(**{fault: 60})
+    host(**{fault: 90})
     stderr = cli(*FIT, "--device", "cuda:0", "--verbose", status=3).stderr
     assert re.fullmatch(f"plan: boost on cuda:0.*\nerror: cuda:0 .*{message}.*choose cpu\n", stderr)
     assert (cli.folder / "train.tabmill").read_bytes() == before
