@@ -42,7 +42,7 @@ pub const DISTILL: &str = "Examples:
 
 pub const EXPORT: &str = "Examples:
   tabmill export customers.tabmill -o customers.onnx
-  tabmill export customers.tabmill --dialect postgres --table customers --keep plan";
+  tabmill export customers.tabmill --dialect postgres --table customers";
 
 pub const SERVE: &str = "Examples:
   tabmill serve customers.tabmill
