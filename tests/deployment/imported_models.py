@@ -8,7 +8,7 @@ import pandas as pd
 import tabmill
 
 ROWS = 600
-NUMBERS = ["size", "gappy", "count"]
+NUMBERS = ["size", "with_nan", "count"]
 
 
 def table(rows=ROWS, seed=0):
@@ -17,13 +17,13 @@ def table(rows=ROWS, seed=0):
     X = pd.DataFrame(
         {
             "size": random.normal(size=rows),
-            "gappy": np.where(random.random(rows) < 0.2, np.nan, random.normal(size=rows)),
+            "with_nan": np.where(random.random(rows) < 0.2, np.nan, random.normal(size=rows)),
             "count": random.integers(-2, 4, rows).astype(float),
             "plan": pd.Categorical(random.choice([*"dbca", None], rows), list("dbca")),
             "shop": pd.Categorical(random.choice([5, 9, 70, 200], rows)),
         }
     )
-    score = X["size"] + X.gappy.fillna(2) + 2 * (X["count"] == 0) + 2 * X.plan.isin(["a", "d"])
+    score = X["size"] + X.with_nan.fillna(2) + 2 * (X["count"] == 0) + 2 * X.plan.isin(["a", "d"])
     score += X.plan.isna() - 2.0 * (X.shop == 70) + random.normal(size=rows) / 4
     return X, score.to_numpy() - score.mean()
 

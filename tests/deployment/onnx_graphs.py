@@ -94,7 +94,7 @@ class Exported:
         return json.loads(self.metadata["dates"])
 
 
-def with_gaps(frame, fraction=0.05):
+def with_missing(frame, fraction=0.05):
     """The rows, and copies of them in which some cells are missing."""
     is_missing = np.random.default_rng(0).random(frame.shape) < fraction
     return pd.concat([frame, frame.mask(is_missing)], ignore_index=True)

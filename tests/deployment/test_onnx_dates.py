@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import quick_fit
-from onnx_graphs import Exported, with_gaps
+from onnx_graphs import Exported, with_missing
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::tabmill.TabmillWarning")]
 
@@ -31,7 +31,7 @@ def test_every_part_of_the_calendar_in_any_century(tmp_path, step):
     edges = [f"{year}-{day}" for year in (1900, 1970, 2000, 2100) for day in ("01-01", "03-01")]
     edges = pd.Series(np.array([*edges, "9999-12-31"], "datetime64[s]"))
     when = pd.concat([times("0100", "9990", 4000), edges, edges - np.timedelta64(1, "s")])
-    exported.check(with_gaps(when.to_frame("when")))
+    exported.check(with_missing(when.to_frame("when")))
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Africa/Casablanca", "Asia/Kolkata", "UTC"])
@@ -41,7 +41,7 @@ def test_a_named_zone_with_all_its_changes(tmp_path, zone):
     assert exported.dates() == {"when": "utc"}
     hours = pd.Series(pd.date_range("2031-03-08", "2031-03-11", freq="30min", unit="s"))
     when = pd.concat([times("1800", "2100", 3000), times("2100", "4000", 1000), hours])
-    exported.check(with_gaps(when.dt.tz_localize("UTC").to_frame("when")))
+    exported.check(with_missing(when.dt.tz_localize("UTC").to_frame("when")))
 
 
 @pytest.mark.parametrize("trained", [[-5], [-5, 2, 9]], ids=["one place", "several"])

@@ -114,8 +114,8 @@ fn lower_case(text: Characters<'_>) -> ValueId {
 fn grams(text: Characters<'_>, row_width: ValueId) -> [ValueId; 2] {
     let (graph, lists) = (text.graph, Lists(text.graph));
     let in_word = text.have(Property::InWord);
-    let is_before_gap = graph.op("Not", &[lists.shifted(in_word, 1)]);
-    let is_last = graph.op("Or", &[is_before_gap, text.have(Property::EndsWord)]);
+    let is_before_separator = graph.op("Not", &[lists.shifted(in_word, 1)]);
+    let is_last = graph.op("Or", &[is_before_separator, text.have(Property::EndsWord)]);
     // From here on the lists have only the letters and digits.
     let kept = lists.positions(in_word);
     let [letters, is_last] = [lower_case(text), is_last].map(|list| lists.at(list, kept));
