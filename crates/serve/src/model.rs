@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tabmill::{ColumnSchema, Input, Label, Model, PredictOptions, Result, Role, Silent, Task};
+use tabmill::{
+    ColumnSchema, Input, Label, Model, PredictOptions, Result, Role, Silent, Task, Value,
+};
 use tabmill_table::read::{CellColumn, Cells, Payload};
 
 use crate::limits::{Limits, TableLimits};
@@ -39,6 +41,10 @@ impl ServedModel {
         let inputs = model.schema().features().cloned().chain(offsets).collect();
         let mut served = Self { model, inputs, outputs: Vec::new() };
         served.outputs = served.output_names(PredictOptions::default())?;
+        // Trees are rearranged for single rows on first use, which no request should wait for. A
+        // model may refuse a row of missing values, and is served all the same.
+        let row = vec![Value::Missing; served.inputs.len()];
+        let _ = served.model.predict_row(&row, &mut vec![0.0; served.model.response_count()]);
         Ok(served)
     }
 

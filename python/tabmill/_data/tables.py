@@ -87,7 +87,11 @@ def to_parts(data: Any, names: Sequence[str] | None, is_wanted: Callable[[str], 
 
 def _columns(data: Any, labels: list[object]) -> Iterable[Any]:
     if is_frame(data):
-        return (series for _, series in data.items())
+        # NumPy would take longer to find a series' array than a small batch takes to predict.
+        return (
+            series.values if isinstance(series.dtype, np.dtype) else series
+            for _, series in data.items()
+        )
     if is_records(data):
         return ([record.get(label) for record in data] for label in labels)
     if isinstance(data, Mapping) and all(map(is_cell, data.values())):

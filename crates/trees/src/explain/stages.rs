@@ -108,7 +108,7 @@ impl TreeExplainer for TreeEnsemble {
                     out[stage * outputs..]
                         .iter_mut()
                         .zip(&workspace.scores)
-                        .for_each(|(out, scores)| *out = scores[row]);
+                        .for_each(|(out, scores)| *out = scores.0[row]);
                 }
             }
         })?;

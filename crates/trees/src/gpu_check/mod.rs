@@ -338,8 +338,8 @@ impl StorePair<'_> {
             column: k % 32,
             rule: MIDDLE_SPLIT,
         };
-        let tree =
-            Tree { splits: (0..63).map(split).collect(), values: vec![1.0; 64], ..Tree::default() };
+        let (splits, ones) = ((0..63).map(split).collect(), vec![1.0; 64]);
+        let tree = Tree { splits, values: ones.clone(), rows: ones, ..Tree::default() };
         let ensemble = TreeEnsemble::new(
             self.binning.clone(),
             vec![],

@@ -2,11 +2,15 @@
 
 mod combine;
 mod gpu;
+mod leaf_values;
 mod onnx;
+mod packed;
 mod ranges;
 mod storage;
 mod sweep;
 mod symmetric;
+#[cfg(test)]
+mod tests;
 mod widen;
 
 use std::cell::RefCell;
@@ -22,15 +26,18 @@ use tabmill_device::DeviceHandle;
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, RowBinner, Rows, StorageKind};
 
-use self::sweep::{BLOCK_ROWS, BlockBins, Masks, SweptTree, Thresholds};
+use self::packed::PackedTrees;
+use self::sweep::{BLOCK_ROWS, BlockBins, BlockScores, Masks, SweptTree, Thresholds};
 use self::symmetric::SymmetricTree;
 pub use self::widen::widen_ensemble;
 use crate::tree::Tree;
 use crate::tree::derived::DerivedColumn;
 use crate::tree::linked::LinkedTree;
 
-/// A sweep costs the same for any number of rows, so fewer than this are traversed one by one.
+/// A sweep costs the same for any number of rows, so a smaller block is traversed.
 const MIN_ROWS_TO_SWEEP: usize = 8;
+/// A table with fewer rows than this is predicted row by row.
+const MIN_ROWS_FOR_BLOCKS: usize = 16;
 /// The number of rows times trees and columns that is worth a task, and so perhaps the start of a thread.
 const VISITS_PER_TASK: usize = 1 << 17;
 
@@ -51,6 +58,8 @@ pub struct TreeEnsemble {
     symmetric_trees: Vec<Option<SymmetricTree>>,
     /// The other trees, if they are small enough. Built on first use, which one row never is.
     swept_trees: OnceLock<(Thresholds, Vec<Option<SweptTree>>)>,
+    /// All trees again, for single rows. Also built on first use.
+    packed_trees: OnceLock<PackedTrees>,
     /// The columns that some tree splits on. A split's `column` is a position in this list, so that
     /// the cost of prediction does not grow with the width of the table.
     pub used: Vec<usize>,
@@ -68,7 +77,7 @@ pub enum ColumnSource<'a> {
 #[derive(Default)]
 pub struct Workspace {
     pub bins: Vec<BlockBins>,
-    pub scores: Vec<[f64; BLOCK_ROWS]>,
+    pub scores: Vec<BlockScores>,
     masks: Masks,
 }
 
@@ -115,6 +124,7 @@ impl TreeEnsemble {
             linked_trees,
             symmetric_trees: symmetric,
             swept_trees: OnceLock::new(),
+            packed_trees: OnceLock::new(),
             used,
             id: NEXT_ID.fetch_add(1, Relaxed),
         }
@@ -215,9 +225,9 @@ impl TreeEnsemble {
                         thresholds.evaluate(&workspace.bins, context.simd, &mut workspace.masks);
                     }
                     workspace.scores.clear();
-                    workspace
-                        .scores
-                        .extend(self.base_scores.iter().map(|&base| [base; BLOCK_ROWS]));
+                    workspace.scores.extend(
+                        self.base_scores.iter().map(|&base| BlockScores([base; BLOCK_ROWS])),
+                    );
                     work(workspace, out);
                 }
             },
@@ -235,8 +245,16 @@ impl TreeEnsemble {
         let Workspace { bins, scores, masks } = workspace;
         let swept_trees = (rows >= MIN_ROWS_TO_SWEEP).then(|| &self.swept_trees().1);
         for index in trees {
+            // A large ensemble does not fit the cache.
+            let next = index + 2;
+            match swept_trees.and_then(|swept| self.symmetric_trees.get(next).zip(swept.get(next)))
+            {
+                Some((Some(symmetric), _)) => symmetric.prefetch(),
+                Some((_, Some(swept))) => swept.prefetch(&self.trees[next].values),
+                _ => {}
+            }
             let tree = &self.trees[index];
-            let scores = &mut scores[index % self.base_scores.len()][..rows];
+            let scores = &mut scores[index % self.base_scores.len()].0[..rows];
             match swept_trees.map(|swept| (&self.symmetric_trees[index], &swept[index])) {
                 Some((Some(symmetric), _)) => symmetric.add_values(bins, simd, scores),
                 Some((_, Some(swept))) => swept.add_values(&tree.values, bins, masks, simd, scores),
@@ -266,11 +284,21 @@ impl TreeEnsemble {
         {
             return Ok(scores);
         }
+        if rows.len() < MIN_ROWS_FOR_BLOCKS {
+            let mut columns = Vec::new();
+            self.bin_block(features, rows, context.simd, &mut columns);
+            for (row, scores) in scores.chunks_mut(outputs).enumerate() {
+                self.predict_bins(columns.iter().map(|bins| bins.0[row]), scores);
+            }
+            return Ok(scores);
+        }
 
         self.for_blocks(features, rows, &mut scores, context, |workspace, out| {
             self.add_trees(0..self.trees.len(), out.len() / outputs, context.simd, workspace);
             for (row, out) in out.chunks_mut(outputs).enumerate() {
-                out.iter_mut().zip(&workspace.scores).for_each(|(out, scores)| *out = scores[row]);
+                out.iter_mut()
+                    .zip(&workspace.scores)
+                    .for_each(|(out, scores)| *out = scores.0[row]);
             }
         })?;
         Ok(scores)
@@ -278,116 +306,24 @@ impl TreeEnsemble {
 
     /// Writes the raw scores of one encoded row to `scores`.
     pub fn predict_one(&self, row: &[f64], scores: &mut [f64]) {
+        let features = self.used_features().iter();
+        let bins = features.map(|&column| self.binning.columns[column].bin(row[column]));
+        self.predict_bins(bins.chain(self.derived.iter().map(|column| column.bin(row))), scores);
+    }
+
+    /// Writes the raw scores of the row that has these bins in the used columns.
+    fn predict_bins(&self, row_bins: impl Iterator<Item = u8>, scores: &mut [f64]) {
         thread_local! {
-            static BINS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+            static BUFFERS: RefCell<[Vec<u8>; 2]> = RefCell::default();
         }
-        BINS.with_borrow_mut(|bins| {
-            bins.clear();
-            let features = self.used_features();
-            bins.extend(
-                features.iter().map(|&column| self.binning.columns[column].bin(row[column])),
-            );
-            bins.extend(self.derived.iter().map(|column| column.bin(row)));
-            scores.copy_from_slice(&self.base_scores);
-            let trees = self.trees.iter().zip(&self.linked_trees).zip(&self.symmetric_trees);
-            for (output, ((tree, linked), symmetric)) in (0..scores.len()).cycle().zip(trees) {
-                scores[output] += match symmetric {
-                    Some(symmetric) => symmetric.value(bins),
-                    None => tree.values[linked.leaf(|column| bins[column])],
-                };
-            }
+        let trees = self.packed_trees.get_or_init(|| {
+            PackedTrees::new(&self.trees, &self.linked_trees, &self.symmetric_trees)
         });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tabmill_base::random::{Purpose, Stream};
-
-    use super::*;
-    use crate::tree::Split;
-    use crate::tree::rule::{BinSet, SplitRule};
-
-    fn random_tree(stream: Stream, leaves: usize) -> Tree {
-        let split = |k: u64| {
-            let draw = |index| stream.branch(k).bits(index);
-            let rule = match draw(0) % 3 {
-                0 => SplitRule::Among(BinSet(std::array::from_fn(|i| draw(9 + i as u64) as u8))),
-                side => SplitRule::Above {
-                    bin: (draw(1) as u8).max(side as u8 - 1),
-                    missing_right: side == 2,
-                },
-            };
-            Split { leaf: (draw(2) % (k + 1)) as u32, column: (draw(3) % 5) as u32, rule }
-        };
-        Tree {
-            splits: (0..leaves as u64 - 1).map(split).collect(),
-            values: (0..leaves).map(|l| l as f64).collect(),
-            ..Tree::default()
-        }
-    }
-
-    #[test]
-    fn a_symmetric_tree_gives_the_values_of_the_reference() {
-        let stream = Stream::new(2, Purpose::RowSample);
-        let column =
-            |c| BlockBins(std::array::from_fn(|row| stream.branch(c).bits(row as u64) as u8));
-        let bins: Vec<BlockBins> = (0..5).map(column).collect();
-        for (depth, simd) in (2..=8).zip(Simd::supported().into_iter().cycle()) {
-            let mut splits = Vec::new();
-            for (level, rule) in
-                random_tree(stream.branch(depth), depth as usize + 1).splits.into_iter().enumerate()
-            {
-                // Some leaves skip a level.
-                let leaves =
-                    (0..=splits.len() as u32).filter(|leaf| (leaf + level as u32) % 5 != 4);
-                splits.extend(leaves.map(|leaf| Split { leaf, ..rule }));
-            }
-            let tree = Tree {
-                values: (0..=splits.len()).map(|leaf| leaf as f64).collect(),
-                splits,
-                ..Tree::default()
-            };
-            let symmetric = SymmetricTree::new(&tree, &LinkedTree::new(&tree)).unwrap();
-            let mut found = [0.0; BLOCK_ROWS - 3];
-            symmetric.add_values(&bins, simd, &mut found);
-            for (row, found) in found.into_iter().enumerate() {
-                let row_bins: Vec<u8> = bins.iter().map(|column| column.0[row]).collect();
-                assert_eq!(
-                    [found, symmetric.value(&row_bins)],
-                    [tree.leaf(|column| row_bins[column]) as f64; 2]
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn sweeping_and_traversal_reach_the_leaves_of_the_reference() {
-        let stream = Stream::new(1, Purpose::RowSample);
-        let column =
-            |c| BlockBins(std::array::from_fn(|row| stream.branch(c).bits(row as u64) as u8));
-        let bins: Vec<BlockBins> = (0..5).map(column).collect();
-        let mut thresholds = Thresholds::default();
-        for leaves in (1..40).chain([255, 256, 257, 2000]) {
-            let tree = random_tree(stream.branch(leaves as u64), leaves);
-            let expected: Vec<f64> =
-                (0..BLOCK_ROWS - 3).map(|row| tree.leaf(|c| bins[c].0[row]) as f64).collect();
-            let mut walked = vec![0.0; expected.len()];
-            LinkedTree::new(&tree).add_values(
-                &tree.values,
-                |column, row| bins[column].0[row],
-                &mut walked,
-            );
-            assert_eq!(walked, expected);
-            let swept_tree = SweptTree::new(&tree, &mut thresholds);
-            assert_eq!(swept_tree.is_some(), leaves <= 256);
-            let Some(swept_tree) = swept_tree else { continue };
-            for simd in Simd::supported() {
-                let (mut masks, mut swept) = (Masks::default(), vec![0.0; expected.len()]);
-                thresholds.evaluate(&bins, simd, &mut masks);
-                swept_tree.add_values(&tree.values, &bins, &mut masks, simd, &mut swept);
-                assert_eq!(swept, expected, "{leaves} leaves, SIMD {}", simd.name());
-            }
-        }
+        BUFFERS.with_borrow_mut(|[bins, outcomes]| {
+            bins.clear();
+            bins.extend(row_bins);
+            scores.copy_from_slice(&self.base_scores);
+            trees.add_values(bins, outcomes, scores);
+        });
     }
 }

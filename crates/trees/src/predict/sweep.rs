@@ -7,8 +7,9 @@
 
 use std::collections::HashMap;
 
-use tabmill_base::Simd;
+use tabmill_base::{Simd, prefetch};
 
+use super::leaf_values::add_leaf_values;
 use crate::tree::Tree;
 use crate::tree::rule::{BinSet, SplitRule, Threshold};
 
@@ -20,6 +21,10 @@ const WORD_ROWS: usize = u64::BITS as usize;
 #[derive(Clone)]
 #[repr(align(64))]
 pub struct BlockBins(pub [u8; BLOCK_ROWS]);
+
+/// One output's score for each row of a block.
+#[repr(align(64))]
+pub struct BlockScores(pub [f64; BLOCK_ROWS]);
 
 /// One bit for each row of a block.
 #[derive(Clone, Copy, Default)]
@@ -77,8 +82,16 @@ impl Thresholds {
 }
 
 #[inline(always)]
-fn words_of(columns: &[BlockBins], column: u32) -> &[[u8; WORD_ROWS]] {
+pub fn words_of(columns: &[BlockBins], column: u32) -> &[[u8; WORD_ROWS]] {
     columns[column as usize].0.as_chunks().0
+}
+
+/// Starts loading every cache line of `items`.
+#[inline(always)]
+pub fn prefetch_all<T>(items: &[T]) {
+    for index in (0..items.len()).step_by((64 / size_of::<T>()).max(1)) {
+        prefetch::<false>(items, index);
+    }
 }
 
 impl SweptTree {
@@ -103,6 +116,14 @@ impl SweptTree {
         Some(Self { splits: splits.collect(), sets })
     }
 
+    /// Starts loading the tree and its leaf `values` into the cache.
+    #[inline(always)]
+    pub fn prefetch(&self, values: &[f64]) {
+        prefetch_all(&self.splits);
+        prefetch_all(&self.sets);
+        prefetch_all(values);
+    }
+
     /// Adds each row's leaf value to its score. The thresholds must have been evaluated.
     pub fn add_values(
         &self,
@@ -117,7 +138,7 @@ impl SweptTree {
             || {
                 self.find_leaves(columns, masks, simd);
                 let leaves = leaf_numbers(&mut masks.leaves[..values.len()], simd);
-                add_leaf_values(values, &leaves, scores);
+                add_leaf_values(values, &leaves, simd, scores);
             },
         );
     }
@@ -175,7 +196,7 @@ fn leaf_numbers(mut leaves: &mut [RowMask], simd: Simd) -> BlockBins {
 /// Adds `bit` to the `numbers` of the `rows` in a mask.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn add_where(numbers: &mut [u8; WORD_ROWS], rows: u64, bit: u8, simd: Simd) {
+pub fn add_where(numbers: &mut [u8; WORD_ROWS], rows: u64, bit: u8, simd: Simd) {
     use bytemuck::cast;
     #[cfg(target_arch = "x86_64")]
     if let Some(level) = simd.avx512() {
@@ -192,21 +213,5 @@ fn add_where(numbers: &mut [u8; WORD_ROWS], rows: u64, bit: u8, simd: Simd) {
         cast([copies, [[1u8, 2, 4, 8, 16, 32, 64, 128]; 8]]);
     for row in 0..WORD_ROWS {
         numbers[row] |= if copies[row] & selectors[row] == 0 { 0 } else { bit };
-    }
-}
-
-/// Adds the value of each row's leaf to its score.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub fn add_leaf_values(values: &[f64], leaves: &BlockBins, scores: &mut [f64]) {
-    // One bounds check for all rows is a few vector operations.
-    let mut last = 0;
-    for leaf in leaves.0 {
-        last = last.max(leaf);
-    }
-    assert!(usize::from(last) < values.len());
-    for (score, &leaf) in scores.iter_mut().zip(&leaves.0) {
-        // SAFETY: the greatest leaf is within `values`.
-        *score += unsafe { *values.get_unchecked(usize::from(leaf)) };
     }
 }

@@ -1,5 +1,5 @@
 //! A tree with links from parent to child, for traversal from the root. Prediction uses it for
-//! single rows, and for trees that are too large to sweep.
+//! the last few rows of a table, and for trees that are too large to sweep.
 
 use crate::tree::rule::{BinSet, SplitRule, Threshold};
 use crate::tree::{NodeRef, Tree};

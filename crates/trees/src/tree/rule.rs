@@ -3,7 +3,7 @@
 use tabmill_base::Simd;
 
 /// A set of bins, one bit each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BinSet(pub [u8; 32]);
 
 impl BinSet {
