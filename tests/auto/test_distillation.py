@@ -145,6 +145,13 @@ def test_a_fit_is_distilled_only_if_it_is_too_slow():
     assert (smallest.rounds, codes(smallest)[-2:]) == (10, ["distilled", "latency_not_met"])
 
 
+@pytest.mark.slow
+def test_an_estimator_takes_a_limit_on_latency():
+    estimator = tabmill.AutoRegressor(models="glm", max_latency="1ns")
+    with pytest.warns(tabmill.TabmillWarning, match="which is over 1.0ns"):
+        assert estimator.fit(X[:40], SCORE[:40]).model_.rounds == 10
+
+
 @pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
 def test_rows_with_dates_text_and_numbers_as_people_write_them_can_be_timed(zone):
     rows = X.assign(

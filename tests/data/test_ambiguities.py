@@ -162,6 +162,16 @@ def test_totals_are_known_by_their_sums_whatever_they_are_called(table, rows, fo
         quick_fit(table(["a" * 30, "b"] * (rows // 2), range(rows), foot=foot))
 
 
+def test_another_role_is_suggested_only_where_one_can_be_given(table):
+    ambiguous = table(DAYS, name="ambiguous.csv")
+    with pytest.raises(tabmill.DataError, match=r"shows which.*--role"):
+        quick_fit(ambiguous)
+    model = quick_fit(table([f"2024-03-{day:02}" for day in range(1, 25)]))
+    with pytest.raises(tabmill.DataError, match="shows which") as error:
+        model.predict(ambiguous)
+    assert "role" not in str(error.value).removeprefix(str(ambiguous))
+
+
 def test_a_short_year_may_be_first(table):
     path = table(["24-03-15", "23-07-31"] * 5)
     with pytest.raises(tabmill.DataError, match="ymd"):

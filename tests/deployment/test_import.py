@@ -329,6 +329,14 @@ def test_early_stopping_is_followed_as_the_library_follows_it(cli):
     assert_close(model.predict(NEW), forest.predict(NEW, num_iteration=2))
 
 
+def test_a_target_of_words_is_told_to_name_the_classes(cli):
+    model = imported(cli, lightgbm(y=TARGETS["flag"], objective="binary"))
+    with pytest.raises(tabmill.DataError, match="import it with --classes"):
+        model.evaluate(NEW[:2].assign(target=["stayed", "left"]))
+    with pytest.raises(tabmill.DataError, match="Correct or remove the row"):
+        model.evaluate(NEW[:2].assign(target=[1, 7]))
+
+
 def test_classes_are_given_in_the_librarys_order(cli):
     booster = lightgbm(y=CLASSES, objective="multiclass", num_class=3)
     model = imported(cli, booster, "--classes", "low,mid,high")

@@ -10,8 +10,9 @@ from .base import Classifier, ImportanceEstimator, QuantileRegressor
 class _Auto(ImportanceEstimator):
     # It has no parameters of its own.
     _family = ""
-    # A pickle of the first release lacks this attribute.
+    # A pickle of the first release lacks these attributes.
     independent_rows = False
+    max_latency: str | None = None
 
 
 class AutoClassifier(_Auto, Classifier):
@@ -26,6 +27,7 @@ class AutoClassifier(_Auto, Classifier):
         max_models: int | None = None,
         transparent: bool = False,
         exportable: bool = False,
+        max_latency: str | None = None,
         embed: bool | str | None = None,
         params: Mapping[str, object] | None = None,
         metric: Metric = None,
@@ -50,6 +52,7 @@ class AutoClassifier(_Auto, Classifier):
         self.max_models = max_models
         self.transparent = transparent
         self.exportable = exportable
+        self.max_latency = max_latency
         self.embed = embed
         self.params = params
         self.metric = metric
@@ -81,6 +84,7 @@ class AutoRegressor(_Auto, QuantileRegressor):
         max_models: int | None = None,
         transparent: bool = False,
         exportable: bool = False,
+        max_latency: str | None = None,
         embed: bool | str | None = None,
         params: Mapping[str, object] | None = None,
         loss: str | None = None,
@@ -106,6 +110,7 @@ class AutoRegressor(_Auto, QuantileRegressor):
         self.max_models = max_models
         self.transparent = transparent
         self.exportable = exportable
+        self.max_latency = max_latency
         self.embed = embed
         self.params = params
         self.loss = loss

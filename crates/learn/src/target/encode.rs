@@ -66,10 +66,15 @@ impl Target {
             }
         };
         let positions: Vec<Option<f64>> = coded.labels.iter().map(position).collect();
-        let problem = format!(
-            "is not one of the training classes {}. Correct or remove the row",
-            listed(&self.class_names)
-        );
+        let advice = match !has_words && positions.iter().all(Option::is_none) {
+            true => {
+                "Write the classes as in training. To name those of an imported model, import it \
+                     with --classes, or classes="
+            }
+            false => "Correct or remove the row",
+        };
+        let problem =
+            format!("is not one of the training classes {}. {advice}", listed(&self.class_names));
         if positions.contains(&None)
             && let Some((row, _)) = coded.first(rows, |code| positions[code].is_none())
         {

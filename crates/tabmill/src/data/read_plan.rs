@@ -156,6 +156,7 @@ impl<'a> ReadPlan<'a> {
     pub fn resolver(&self) -> NotationResolver {
         let mut resolver = NotationResolver::new(self.options.notation(), self.training_notation)
             .with_hints(self.encoder);
+        resolver.has_fixed_roles = self.default == ReadAs::NameOnly;
         for (name, deciles) in self.target_deciles.iter().filter(|_| self.target.is_some()) {
             resolver.add_scale(name, deciles);
         }

@@ -55,6 +55,8 @@ pub struct NotationResolver {
     requested: Notation,
     stored: Notation,
     pub(crate) hints: Arc<TrainingHints>,
+    /// Whether the table is read for a model, so that no column can be given another role.
+    pub has_fixed_roles: bool,
     pub(crate) table_evidence: TableEvidence,
     columns: Mutex<HashMap<String, ColumnFormat>>,
     /// The unit of the two-part times of each column that [`Self::to_plain_numbers`] converted.

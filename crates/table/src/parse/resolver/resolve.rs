@@ -55,7 +55,12 @@ impl NotationResolver {
             found.map(|(row, label)| format!("{} in row {}", quoted(label), self.row_number(row)))
         };
         let column = quoted(name);
-        let or_levels = "the role categorical if they are labels";
+        let or_levels = match self.has_fixed_roles {
+            true => "",
+            false => {
+                ", or give the column the role categorical if they are labels (--role, or roles=)"
+            }
+        };
         let Some(format) = self.format(name, kind, evidence) else {
             let alternatives = FORMAT_NAMES[kind as usize].join(" or ");
             let hint = FORMAT_HINTS[kind as usize];
@@ -63,12 +68,12 @@ impl NotationResolver {
             return Err(Error::data(match first.zip(second) {
                 Some((first, second)) => format!(
                     "column {column} is written in two ways: {first} has {}, but {second} has {}. \
-                     Write them alike, or give the column {or_levels} (--role, or roles=)",
+                     Write them alike{or_levels}",
                     FORMAT_NAMES[kind as usize][0], FORMAT_NAMES[kind as usize][1]
                 ),
                 None => format!(
                     "column {column}: {} may have {alternatives}, and nothing in the table shows which. \
-                     Say {hint}, or give the column {or_levels} (--role, or roles=)",
+                     Say {hint}{or_levels}",
                     example(&|cell| cell.is_ambiguous).unwrap_or_default()
                 ),
             }));
@@ -96,8 +101,7 @@ impl NotationResolver {
             let conflicting = example(&|cell| cell.unit.is_some() && cell.unit != unit)
                 .or_else(|| example(&|cell| cell.has_bare_number));
             return Err(Error::data(format!(
-                "column {column} mixes units, as in {example_of_unit} and {}. Convert them to one, or give \
-                 the column {or_levels} (--role, or roles=)",
+                "column {column} mixes units, as in {example_of_unit} and {}. Convert them to one{or_levels}",
                 conflicting.unwrap_or("earlier rows".to_owned())
             )));
         }

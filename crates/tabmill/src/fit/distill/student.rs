@@ -330,3 +330,20 @@ fn candidates(options: &DistillOptions, rounds: usize) -> Result<Candidates> {
     let fit = fit.set("boost.early_stopping", false);
     Candidates::new(&fit, &TaskSpec::new(&fit)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_confident_mistake_takes_a_bounded_newton_step() {
+        let mut target = Target::new(vec!["y".to_owned()], Task::Binary);
+        target.classes = vec![Label::Int(0), Label::Int(1)];
+        let loss = Imitation { answers: &[0.1, 0.9, 0.9, 0.1, 0.4, 0.6], target: &target };
+        let derivatives = loss.derivatives(&[], &[-30.0, 30.0, 0.0]).unwrap();
+        let steps = derivatives.iter().map(|[gradient, hessian]| -gradient / hessian);
+        for (step, expected) in steps.zip([1.0, -1.0, 0.4]) {
+            assert!((step - expected).abs() < 1e-12, "{step}");
+        }
+    }
+}
