@@ -1,5 +1,6 @@
 //! Foundations of every tabmill crate: errors, notes, threads and reproducible arithmetic.
 
+mod affinity;
 pub mod cgroup;
 pub mod clock;
 mod context;

@@ -12,10 +12,14 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::affinity::{Destination, move_thread};
+
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// How long a waiting thread spins before it sleeps.
 const SPIN_TIME: Duration = Duration::from_micros(500);
+/// A helper that has not ended after this long is taken to be waiting for its core.
+const TIME_TO_END: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 struct Shared {
@@ -23,6 +27,8 @@ struct Shared {
     job: RwLock<Option<Job<'static>>>,
     jobs_posted: AtomicUsize,
     closing: AtomicBool,
+    /// The numbers of the helpers that have seen `closing`. No other ends while this is locked.
+    ended: Mutex<Vec<usize>>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -39,7 +45,10 @@ impl Pool {
         let spawn = |number| {
             let shared = Arc::clone(&shared);
             let named = thread::Builder::new().name(format!("tabmill-{number}"));
-            named.spawn(move || serve(&shared, number)).ok()
+            named
+                .spawn(move || serve(&shared, number))
+                .ok()
+                .inspect(|helper| move_thread(helper, Destination::AnotherCore))
         };
         let helpers = (1..=helpers).map_while(spawn).collect();
         Self { shared, helpers }
@@ -82,6 +91,17 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.closing.store(true, Release);
         self.wake_helpers();
+        let ended = || self.shared.ended.lock().unwrap_or_else(PoisonError::into_inner);
+        let since = Instant::now();
+        while ended().len() < self.helpers.len() && since.elapsed() < TIME_TO_END {
+            std::hint::spin_loop();
+        }
+        // This core is about to be idle, and on a busy machine theirs are not.
+        let ended = ended();
+        for (_, helper) in (1..).zip(&self.helpers).filter(|(number, _)| !ended.contains(number)) {
+            move_thread(helper, Destination::ThisCore);
+        }
+        drop(ended);
         self.helpers.drain(..).for_each(|helper| drop(helper.join()));
     }
 }
@@ -102,6 +122,7 @@ fn serve(shared: &Shared, number: usize) {
             *shared.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
         }
     }
+    shared.ended.lock().unwrap_or_else(PoisonError::into_inner).push(number);
 }
 
 /// Spins until `attempt` succeeds or [`SPIN_TIME`] passes, yielding the core to other threads.
