@@ -102,8 +102,7 @@ impl Server {
             Error::new(ErrorKind::System, format!("the server cannot start its threads: {error}"))
         };
         let runtime = Builder::new_multi_thread()
-            // These only move bytes, which is less work than predicting.
-            .worker_threads(threads.div_ceil(2))
+            .worker_threads(threads)
             .max_blocking_threads(Workers::QUEUES * threads)
             .thread_name("tabmill-serve")
             .enable_all()

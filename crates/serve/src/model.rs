@@ -1,6 +1,7 @@
 //! A loaded model, with the columns that it takes and gives.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tabmill::{
     ColumnSchema, Input, Label, Model, PredictOptions, Result, Role, Silent, Task, Value,
@@ -8,6 +9,9 @@ use tabmill::{
 use tabmill_table::read::{CellColumn, Cells, Payload};
 
 use crate::limits::{Limits, TableLimits};
+
+/// About what it takes to wake a worker and be woken by it.
+const QUICK_ROW_TIME: Duration = Duration::from_micros(100);
 
 /// The type of a column's cells.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,21 +35,34 @@ pub struct ServedModel {
     pub inputs: Vec<ColumnSchema>,
     /// The columns of an answer without options or identifiers.
     pub outputs: Vec<String>,
+    /// Whether any row takes so little time that it needs no worker.
+    pub is_quick: bool,
 }
 
 impl ServedModel {
     /// Fails unless the model can predict.
-    pub fn new(model: Model) -> Result<Self> {
+    pub fn new(model: Model, may_hold_pickle: bool) -> Result<Self> {
         let offsets = model.baseline().iter().map(String::as_str).chain(model.exposure());
         let offsets = offsets.map(|name| ColumnSchema::numeric(name.to_owned()));
         let inputs = model.schema().features().cloned().chain(offsets).collect();
-        let mut served = Self { model, inputs, outputs: Vec::new() };
+        let mut served = Self { model, inputs, outputs: Vec::new(), is_quick: false };
         served.outputs = served.output_names(PredictOptions::default())?;
-        // Trees are rearranged for single rows on first use, which no request should wait for. A
-        // model may refuse a row of missing values, and is served all the same.
-        let row = vec![Value::Missing; served.inputs.len()];
-        let _ = served.model.predict_row(&row, &mut vec![0.0; served.model.response_count()]);
+        // The time of a text depends on its length, and that of a pickle on anything.
+        let has_text = served.inputs.iter().any(|column| column.role == Role::Text);
+        served.is_quick = served.warm_up() && !has_text && !may_hold_pickle;
         Ok(served)
+    }
+
+    /// Predicts a row of missing values, and returns whether that was quick. Trees are rearranged
+    /// for single rows on first use, which no request should wait for.
+    fn warm_up(&self) -> bool {
+        let row = vec![Value::Missing; self.inputs.len()];
+        let mut responses = vec![0.0; self.model.response_count()];
+        (0..3).any(|_| {
+            let started = Instant::now();
+            self.model.predict_row(&row, &mut responses).is_ok()
+                && started.elapsed() < QUICK_ROW_TIME
+        })
     }
 
     /// The columns of an answer with `options`. Fails if the model cannot give them.

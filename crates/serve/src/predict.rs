@@ -7,7 +7,8 @@ use bytes::Bytes;
 use hyper::Request;
 use hyper::body::Incoming;
 use serde_json::json;
-use tabmill::{Error, ErrorKind, Input, Observer};
+use tabmill::{Error, ErrorKind, Input, Observer, Silent};
+use tabmill_base::catch_panic;
 use tabmill_table::write::Format;
 
 use crate::decode::MediaType;
@@ -27,6 +28,14 @@ pub async fn respond(
     let options = RequestOptions::from_query(head.uri.query(), &state.read)?;
     let body = state.bodies.receive(&head.headers, body).await?;
     let is_small = body.is_small();
+    if served.is_quick
+        && is_small
+        && options.predict.reasons.is_none()
+        && media_type.has_at_most_one_row(&body.bytes)
+    {
+        let work = || Ok(predict(media_type, &body.bytes, &options, &state, &served, &Silent));
+        return catch_panic(work)?;
+    }
     let shared = state.clone();
     let work = move |observer: &dyn Observer| {
         // The whole body moves here, so that its memory stays reserved while it is in use.

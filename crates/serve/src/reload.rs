@@ -42,7 +42,8 @@ impl ModelFile {
     pub fn load(&mut self) -> Result<ServedModel> {
         // The version is taken first, so a change during the read causes another.
         self.tried = self.version();
-        ServedModel::new(Model::load_with(&self.path, self.policy)?)
+        let model = Model::load_with(&self.path, self.policy)?;
+        ServedModel::new(model, self.policy == ExternalModelPolicy::Trusted)
     }
 
     /// Runs until the sender of `stopped` is dropped.

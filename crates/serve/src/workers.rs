@@ -1,4 +1,4 @@
-//! Runs predictions away from the threads that serve connections.
+//! Runs all but the quickest predictions away from the threads that serve connections.
 //!
 //! Each request gets one thread, which is kept for the next. Small and large requests have
 //! separate queues, so that one row never waits behind a batch.

@@ -39,6 +39,18 @@ impl MediaType {
         }
     }
 
+    /// Tells without parsing, so a brace or a line break within a cell gives false.
+    pub fn has_at_most_one_row(self, body: &[u8]) -> bool {
+        match self {
+            Self::Json => body.iter().filter(|&&byte| byte == b'{').nth(1).is_none(),
+            Self::Csv => {
+                let lines = body.split(|byte| b"\r\n".contains(byte));
+                lines.filter(|line| !line.is_empty()).nth(2).is_none()
+            }
+            Self::Arrow => false,
+        }
+    }
+
     pub fn decode(self, body: &Bytes, limits: TableLimits) -> HttpResult<Payload> {
         if body.is_empty() {
             return Err(HttpError::bad_request("the body is empty. Send the rows to predict"));
@@ -71,4 +83,21 @@ fn check_csv(body: &[u8], limits: TableLimits) -> HttpResult<()> {
         rows += 1;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn several_rows_are_never_taken_for_one() {
+        for (media_type, one, several) in [
+            (MediaType::Json, r#"[{"a": 1}]"#, r#"[{"a": 1}, {}]"#),
+            (MediaType::Csv, "a,b\r\n1,2\r\n", "a,b\r\n1,2\r\n,"),
+            (MediaType::Csv, "a\n1", "a\r1\r2"),
+        ] {
+            assert!(media_type.has_at_most_one_row(one.as_bytes()), "{one}");
+            assert!(!media_type.has_at_most_one_row(several.as_bytes()), "{several}");
+        }
+    }
 }
