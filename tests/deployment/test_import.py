@@ -27,6 +27,8 @@ from imported_models import (
     xgboost,
 )
 
+import tabmill
+
 # XGBoost adds in single precision.
 SINGLE = 1e-6
 GROUPS = {"group": np.bincount(QUERIES)}
@@ -334,7 +336,7 @@ def test_a_target_of_words_is_told_to_name_the_classes(cli):
     with pytest.raises(tabmill.DataError, match="import it with --classes"):
         model.evaluate(NEW[:2].assign(target=["stayed", "left"]))
     with pytest.raises(tabmill.DataError, match="Correct or remove the row"):
-        model.evaluate(NEW[:2].assign(target=[1, 7]))
+        model.evaluate(NEW[:2].assign(target=[1, 7]), strict=True)
 
 
 def test_classes_are_given_in_the_librarys_order(cli):

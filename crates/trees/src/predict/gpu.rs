@@ -10,7 +10,7 @@ use tabmill_device::{Buffer, DeviceHandle, Gpu, Kernel, Queue, ScratchBuffer};
 use tabmill_table::{Features, Rows};
 
 use super::TreeEnsemble;
-use super::sweep::{BLOCK_ROWS, BlockBins};
+use super::block::{BLOCK_ROWS, BlockBins};
 use crate::gpu::{BinLocation, CudaBins, GpuShard, LeafFinder, LeafValues, PackedTrees};
 
 /// Small enough that a dispatch is short.

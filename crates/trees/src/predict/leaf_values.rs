@@ -2,7 +2,7 @@
 
 use tabmill_base::Simd;
 
-use super::sweep::BlockBins;
+use super::block::BlockBins;
 
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]

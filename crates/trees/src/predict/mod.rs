@@ -1,5 +1,6 @@
 //! The trained ensemble and its prediction: bin the row, then add one leaf value from each tree.
 
+mod block;
 mod combine;
 mod gpu;
 mod leaf_values;
@@ -26,8 +27,9 @@ use tabmill_device::DeviceHandle;
 use tabmill_table::bins::Binning;
 use tabmill_table::{Features, RowBinner, Rows, StorageKind};
 
+use self::block::{BLOCK_ROWS, BlockBins, BlockScores};
 use self::packed::PackedTrees;
-use self::sweep::{BLOCK_ROWS, BlockBins, BlockScores, Masks, SweptTree, Thresholds};
+use self::sweep::{Masks, SweptTree, Thresholds};
 use self::symmetric::SymmetricTree;
 pub use self::widen::widen_ensemble;
 use crate::tree::Tree;

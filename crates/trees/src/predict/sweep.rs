@@ -9,22 +9,13 @@ use std::collections::HashMap;
 
 use tabmill_base::{Simd, prefetch};
 
+use super::block::{BLOCK_ROWS, BlockBins};
 use super::leaf_values::add_leaf_values;
 use crate::tree::Tree;
 use crate::tree::rule::{BinSet, SplitRule, Threshold};
 
-pub const BLOCK_ROWS: usize = 512;
 const MAX_LEAVES: usize = 256;
 const WORD_ROWS: usize = u64::BITS as usize;
-
-/// One byte for each row of a block.
-#[derive(Clone)]
-#[repr(align(64))]
-pub struct BlockBins(pub [u8; BLOCK_ROWS]);
-
-/// One output's score for each row of a block.
-#[repr(align(64))]
-pub struct BlockScores(pub [f64; BLOCK_ROWS]);
 
 /// One bit for each row of a block.
 #[derive(Clone, Copy, Default)]

@@ -5,8 +5,9 @@
 
 use tabmill_base::Simd;
 
+use super::block::{BLOCK_ROWS, BlockBins};
 use super::leaf_values::add_leaf_values;
-use super::sweep::{BLOCK_ROWS, BlockBins, prefetch_all};
+use super::sweep::prefetch_all;
 use crate::tree::linked::LinkedTree;
 use crate::tree::rule::{SplitRule, Threshold};
 use crate::tree::{NodeRef, Tree};
