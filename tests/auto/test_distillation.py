@@ -145,6 +145,11 @@ def test_a_fit_is_distilled_only_if_it_is_too_slow():
     assert (smallest.rounds, codes(smallest)[-2:]) == (10, ["distilled", "latency_not_met"])
 
 
+def test_out_of_fold_predictions_are_refused_before_training(cli):
+    arguments = ["--target", "y", "--max-latency", "1ms", "--oof", "held-out.csv"]
+    assert "tabmill distill" in cli("fit", "absent.csv", *arguments, status=2).stderr
+
+
 @pytest.mark.slow
 def test_an_estimator_takes_a_limit_on_latency():
     estimator = tabmill.AutoRegressor(models="glm", max_latency="1ns")

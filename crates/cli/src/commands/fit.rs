@@ -59,6 +59,12 @@ pub fn run(arguments: FitArgs, console: &Console) -> Result<()> {
     let mut trainer = Trainer::new(&options)?;
     let FitArgs { table, valid, output, config, oof, keep, report, .. } = arguments;
     if oof.is_some() {
+        if options.max_latency.is_some() {
+            return Err(Error::parameter(
+                "--max-latency may replace the model by one that has no out-of-fold predictions. \
+                 Fit with --oof alone, and then use tabmill distill",
+            ));
+        }
         trainer = trainer.keeping(keep);
     }
     let output = output.unwrap_or_else(|| default_output(&table));

@@ -85,7 +85,11 @@ impl Model {
 
     fn conformal(&self) -> Result<&Conformal> {
         self.manifest.validation.conformal.as_ref().ok_or_else(|| {
-            Error::parameter("the model held out no rows, so its errors are not known. Train it with early stopping, cv or a validation table")
+            Error::parameter(
+                "the model held out no rows, so its errors are not known. Train it with early \
+                 stopping, cv or a validation table. If it was imported or distilled, use a model \
+                 from fit instead",
+            )
         })
     }
 

@@ -128,7 +128,8 @@ impl Model {
     pub fn oof(&self) -> Result<Predictions> {
         let Some(out_of_fold) = &self.out_of_fold else {
             return Err(Error::parameter(
-                "there are no out-of-fold predictions. Only a new model has them, and only if it held out training rows: give cv",
+                "there are no out-of-fold predictions. Only a new model has them, and only if it \
+                 held out training rows: give cv, and no max_latency",
             ));
         };
         let target = &self.manifest.target;

@@ -143,9 +143,14 @@ fn distill(
         if latency <= limit || has_fixed_size || rounds == ROUNDS[ROUNDS.len() - 1] {
             let missed = (latency > limit).then(|| {
                 let [latency, limit] = [latency, limit].map(format_latency);
+                let advice = if has_fixed_size {
+                    "leave out boost.n_estimators"
+                } else {
+                    "use fewer columns"
+                };
                 let message = format!(
                     "the booster takes {latency} for a row, which is over {limit}. Raise \
-                     max_latency, or use fewer columns"
+                     max_latency, or {advice}"
                 );
                 Note::new("latency_not_met", message)
             });
