@@ -1,5 +1,6 @@
 """Imported and distilled models take the routes that any booster takes."""
 
+import csv
 import json
 import sqlite3
 from contextlib import closing
@@ -27,21 +28,26 @@ def model(request, tmp_path):
     return tabmill.import_model(save(booster, tmp_path))
 
 
+def by_sqlite(model, rows, folder):
+    model.export(folder / "model.sql", dialect="sqlite", table="new", keep="index")
+    with closing(sqlite3.connect(":memory:")) as database:
+        rows.to_sql("new", database)
+        found = pd.read_sql((folder / "model.sql").read_text(), database)
+    return found.sort_values("index").prediction
+
+
+def by_onnx(model, rows, folder):
+    model.export(folder / "model.onnx")
+    session = InferenceSession(folder / "model.onnx")
+    kinds = {"tensor(string)": 8, "tensor(double)": 11}
+    inputs = {port.name: cells(rows[port.name], kinds[port.type]) for port in session.get_inputs()}
+    return session.run(["prediction"], inputs)[0][:, 0]
+
+
 def test_sql_onnx_and_the_server_give_its_predictions(model, tmp_path):
     expected = model.predict(ROWS)
-
-    model.export(tmp_path / "model.sql", dialect="sqlite", table="new", keep="index")
-    with closing(sqlite3.connect(":memory:")) as database:
-        ROWS.to_sql("new", database)
-        found = pd.read_sql((tmp_path / "model.sql").read_text(), database).sort_values("index")
-    assert_allclose(found.prediction, expected, rtol=1e-9)
-
-    model.export(tmp_path / "model.onnx")
-    session = InferenceSession(tmp_path / "model.onnx")
-    texts = ROWS.astype({"shop": str})
-    kinds = {"tensor(string)": 8, "tensor(double)": 11}
-    inputs = {port.name: cells(texts[port.name], kinds[port.type]) for port in session.get_inputs()}
-    assert_allclose(session.run(["prediction"], inputs)[0][:, 0], expected, rtol=1e-9)
+    assert_allclose(by_sqlite(model, ROWS, tmp_path), expected, rtol=1e-9)
+    assert_allclose(by_onnx(model, ROWS.astype({"shop": str}), tmp_path), expected, rtol=1e-9)
 
     model.save(tmp_path / "model.tabmill")
     with serving("model.tabmill", folder=tmp_path) as server:
@@ -54,3 +60,45 @@ def test_python_names_what_sql_lacks(model, tmp_path):
         model.export(tmp_path / "model.sql")
     with pytest.raises(tabmill.ParameterError, match="duckdb, postgres or sqlite"):
         model.export(tmp_path / "model.sql", dialect="mysql", table="new")
+
+
+@pytest.mark.parametrize(
+    "known",
+    [["cook", "cook ", " cook", "Cook", 'a, "b" ', " ", "nurse"], ["cook", "Cook", "nurse"]],
+)
+def test_levels_with_outer_spaces_are_the_same_on_every_route(known, tmp_path):
+    train = pd.DataFrame({"job": known * 40, "size": [1.0, 2.0] * 20 * len(known)})
+    pay = [float(position) for position in range(len(known))] * 40
+    model = tabmill.BoostRegressor(n_estimators=30, early_stopping=False).fit(train, pay).model_
+    jobs = [*known, "cook ", "Cook ", " nurse"]
+    rows = pd.DataFrame({"job": jobs, "size": 1.0})
+    by_level = dict(zip(known, model.predict(rows[: len(known)]), strict=True))
+    assert len(set(by_level.values())) == len(known)
+    expected = [by_level[job if job in known else job.strip()] for job in jobs]
+    assert list(model.predict(rows)) == expected
+
+    for quoting in [csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC]:
+        for columns in [["job", "size"], ["size", "job"]]:
+            rows[columns].to_csv(
+                tmp_path / "new.csv", index=False, quoting=quoting, lineterminator="\r\n"
+            )
+            assert list(model.predict(tmp_path / "new.csv")) == expected
+    # openpyxl does not mark a lone space with xml:space="preserve", so that cell would be empty.
+    filled = rows[rows.job != " "]
+    filled.to_excel(tmp_path / "new.xlsx", index=False)
+    assert list(model.predict(tmp_path / "new.xlsx")) == [expected[row] for row in filled.index]
+
+    assert_allclose(by_sqlite(model, rows, tmp_path), expected, rtol=1e-9)
+    assert_allclose(by_onnx(model, rows, tmp_path), expected, rtol=1e-9)
+
+
+def test_a_key_that_rows_spell_in_two_ways_is_refused(tmp_path):
+    model = tabmill.BoostRegressor(n_estimators=2).fit(pd.DataFrame({"age": range(40)}), range(40))
+    model.model_.save(tmp_path / "model.tabmill")
+    mixed, both = [{"age": 3}, {"Age": 30}], [{"age": 3, "Age": 4}, {"age": None, "Age": 30}]
+    (tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, mixed)))
+    with pytest.raises(tabmill.DataError, match='key "age", and others "Age"'):
+        model.model_.predict(tmp_path / "new.jsonl")
+    with serving("model.tabmill", folder=tmp_path) as server:
+        assert server.post(mixed).is_error(400, "Spell it alike")
+        assert server.post(both).status == 200

@@ -49,10 +49,20 @@ impl Feature<'_> {
                 .map(|position| position as usize)
         };
         let (mut exact, mut inexact) = (Positions::new(), Positions::new());
+        let mut key_counts = BTreeMap::<String, usize>::new();
+        levels
+            .iter()
+            .for_each(|level| *key_counts.entry(parse::normalize(level)).or_default() += 1);
+        let is_shared = |key: &String| key_counts.get(key).is_some_and(|&count| count > 1);
+        // Where case tells levels apart, a cell still matches one without its outer spaces.
+        let trimmed: Positions = (levels.iter())
+            .filter(|level| level.trim() == *level && is_shared(&parse::normalize(level)))
+            .filter_map(|level| Some((level.clone(), position(level)?)))
+            .collect();
         for spelling in levels.iter().flat_map(|level| spellings(level)) {
             let key = parse::normalize(&spelling);
             // With the space it cannot match exactly.
-            let found = position(&format!("{key} \t"));
+            let found = position(&format!("{key} \t")).filter(|_| !is_shared(&key));
             if let Some(found) = found {
                 inexact.insert(key.nfd().collect(), found);
                 inexact.insert(key, found);
@@ -62,8 +72,14 @@ impl Feature<'_> {
             exact.extend(own.map(|own| (spelling, own)));
         }
         let text = builder.expressions.source(format!("({})", self.cell.text()));
+        let mut attempts = vec![find(builder, text, &exact)];
+        if !trimmed.is_empty() {
+            let spaces = dialect.string(OUTER_SPACES);
+            let text = builder.expressions.add(format!("trim({text}, {spaces})"));
+            attempts.push(find(builder, text, &trimmed));
+        }
         let key = normalized(builder, text, inexact.keys());
-        let mut attempts = vec![find(builder, text, &exact), find(builder, key, &inexact)];
+        attempts.push(find(builder, key, &inexact));
         attempts.extend(self.level_of_number(builder).map(|position| position.to_string()));
         let expr = builder.expressions.add(format!("coalesce({})", attempts.join(", ")));
         let positions = Vec::from_iter((0..levels.len()).map(|position| position as f64));

@@ -5,7 +5,8 @@ use std::hash::Hash;
 
 use crate::{Encoded, Origin, Value, parse};
 
-/// Finds a level by its exact text, or else by a normalized key that only one level has.
+/// Finds a level by its exact text, or else without outer spaces, as a text file would give it, or
+/// else by a normalized key that only one level has.
 pub struct Levels {
     exact: HashMap<String, usize>,
     normalized: HashMap<String, Option<usize>>,
@@ -86,6 +87,7 @@ impl Levels {
                     return Encoded::Number(f64::NAN);
                 }
                 None => (self.exact.get(&*parse::to_nfc(text)).copied())
+                    .or_else(|| self.exact.get(&*parse::to_nfc(text.trim())).copied())
                     .or_else(|| self.normalized.get(&normalized_key(text)).copied().flatten())
                     // A spreadsheet drops the zeros in front of a code, and an instant has many
                     // forms.
@@ -138,7 +140,7 @@ mod tests {
         assert_eq!(found.map(find), [4, 2, 2, 0, 3, 6].map(Some));
         assert_eq!(
             [" x", "1.10", "07", "7"].map(|text| find(text.into())),
-            [None, None, None, Some(0)]
+            [Some(6), None, None, Some(0)]
         );
     }
 }

@@ -3,6 +3,7 @@
 mod levels;
 pub(crate) mod local_time;
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
@@ -44,6 +45,8 @@ pub struct Encoder {
     /// The levels that could label a summary row. Finding them can take longer than predicting a
     /// few rows, so it is done once.
     pub(crate) summary_like_levels: OnceLock<Vec<String>>,
+    /// The levels that have outer spaces, which are also found once.
+    pub(crate) padded_levels: OnceLock<Arc<BTreeSet<String>>>,
 }
 
 pub(crate) struct FeatureEncoder {
@@ -131,6 +134,7 @@ impl Encoder {
             names,
             hints: hints.into(),
             summary_like_levels: OnceLock::new(),
+            padded_levels: OnceLock::new(),
         }
     }
 

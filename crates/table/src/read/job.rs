@@ -1,10 +1,13 @@
 //! What a caller asks of a file's columns.
 
+use std::collections::{HashMap, HashSet};
+
 use arrow_array::ArrayRef;
-use tabmill_base::Result;
+use tabmill_base::text::quoted;
+use tabmill_base::{Error, Result};
 
 use super::{ReadOptions, arrow};
-use crate::parse::parse_plain;
+use crate::parse::{normalize_name, parse_plain};
 use crate::{Coded, Column, Data, Role, Storage, Value};
 
 /// The type as which a column is read.
@@ -82,6 +85,35 @@ pub struct ReadJob<'a> {
 impl ReadJob<'_> {
     pub(super) fn batch_bytes(&self) -> usize {
         Storage::batch_bytes_within(self.budget)
+    }
+
+    /// Fails if some rows of JSON spell a feature's key in another way, since their cells would be
+    /// ignored. `filled_rows` gives the rows in which a column has a value.
+    pub(super) fn check_keys(
+        &self,
+        names: &[String],
+        requests: &[ColumnRequest],
+        filled_rows: impl Fn(usize) -> HashSet<usize>,
+    ) -> Result<()> {
+        let (unread, read): (Vec<usize>, Vec<usize>) =
+            (0..names.len()).partition(|&column| requests[column].read_as == ReadAs::NameOnly);
+        if unread.is_empty() || self.features.is_empty() {
+            return Ok(());
+        }
+        let by_name: HashMap<String, usize> =
+            read.into_iter().map(|column| (normalize_name(&names[column]), column)).collect();
+        for other in unread {
+            let Some(&column) = by_name.get(&normalize_name(&names[other])) else { continue };
+            let [rows, other_rows] = [column, other].map(&filled_rows);
+            if !rows.is_empty() && !other_rows.is_empty() && rows.is_disjoint(&other_rows) {
+                return Err(Error::data(format!(
+                    "some rows have the key {}, and others {}. Spell it alike in all",
+                    quoted(&names[column]),
+                    quoted(&names[other])
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Replaces the values that the user declared as missing, in a format that has typed columns.

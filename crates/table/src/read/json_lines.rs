@@ -92,7 +92,9 @@ impl Reader for JsonLinesReader {
         let names: Vec<String> = self.names.iter().cloned().collect();
         let rows = pieces.iter().map(|piece| piece.rows).sum();
         let mut table = Table::with_rows(rows);
-        for (name, request) in names.iter().zip((job.requests)(&names)) {
+        let requests = (job.requests)(&names);
+        job.check_keys(&names, &requests, |column| filled_rows(&pieces, &names[column]))?;
+        for (name, request) in names.iter().zip(requests) {
             context.check()?;
             if !request.needs_cells() {
                 table.push(Column::all_missing(name, rows))?;
@@ -125,6 +127,15 @@ impl Reader for JsonLinesReader {
         dialect.format = "jsonl";
         dialect.set("encoding", self.text.encoding());
     }
+}
+
+fn filled_rows(pieces: &[Piece], name: &str) -> HashSet<usize> {
+    let is_filled = pieces.iter().flat_map(|piece| {
+        let column = piece.columns.get(name);
+        (0..piece.rows)
+            .map(move |row| column.is_some_and(|cells| cells.value(row).label().is_some()))
+    });
+    is_filled.enumerate().filter_map(|(row, is_filled)| is_filled.then_some(row)).collect()
 }
 
 fn parse(lines: &TextBatch<'_>, piece: Range<usize>) -> Result<Piece> {

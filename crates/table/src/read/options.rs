@@ -1,5 +1,8 @@
 //! The keys of `--read`, which override what is detected about a file.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -59,6 +62,9 @@ pub struct ReadOptions {
     /// The levels of a model that could be taken for the label of a summary row.
     #[serde(skip)]
     pub(super) known_levels: Vec<String>,
+    /// The levels of a model that have outer spaces, as those of a frame or an import may.
+    #[serde(skip)]
+    pub(super) padded_levels: Option<Arc<BTreeSet<String>>>,
 }
 
 impl ReadOptions {
@@ -167,14 +173,19 @@ impl ReadOptions {
         &self.missing
     }
 
-    /// Keeps the rows that have one of a model's levels, such as `Total`, from being left out.
-    /// `encoder` is that of `schema`.
+    /// Keeps the rows that have one of a model's levels, such as `Total`, from being left out,
+    /// and a level's outer spaces from being trimmed. `encoder` is that of `schema`.
     pub fn add_known_levels(&mut self, schema: &Schema, encoder: &Encoder) {
         let labels = encoder.summary_like_levels.get_or_init(|| {
             let levels = schema.features().flat_map(|column| &column.levels);
             levels.filter(|level| may_label_summary(level)).cloned().collect()
         });
         self.known_levels.extend_from_slice(labels);
+        let padded = encoder.padded_levels.get_or_init(|| {
+            let levels = schema.features().flat_map(|column| column.labels());
+            Arc::new(levels.filter(|level| level.trim() != *level).cloned().collect())
+        });
+        self.padded_levels = Some(padded.clone()).filter(|levels| !levels.is_empty());
     }
 
     pub fn add_missing(&mut self, words: impl IntoIterator<Item = impl AsRef<str>>) {

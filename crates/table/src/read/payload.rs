@@ -85,7 +85,10 @@ impl Reader for CellReader {
         let Some(cells) = self.0.take() else { return Ok(None) };
         let Cells { rows, names, columns } = &*cells;
         let mut table = Table::with_rows(*rows);
-        for ((name, column), request) in names.iter().zip(columns).zip((job.requests)(names)) {
+        let requests = (job.requests)(names);
+        let filled_rows = |column: usize| columns[column].cells.iter().map(|cell| cell.0).collect();
+        job.check_keys(names, &requests, filled_rows)?;
+        for ((name, column), request) in names.iter().zip(columns).zip(requests) {
             if !request.needs_cells() {
                 table.push(Column::all_missing(name, *rows))?;
                 continue;

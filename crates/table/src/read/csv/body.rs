@@ -1,8 +1,10 @@
 //! Parses the rows below the header: a batch of text becomes columns, one piece on each thread.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
+use std::sync::Arc;
 
 use tabmill_base::text::{count, quoted};
 use tabmill_base::{Context, Error, Result};
@@ -34,6 +36,8 @@ pub(super) struct Body {
     pub missing: Vec<String>,
     /// For each column, whether `missing` applies to it.
     pub missing_applies: Vec<bool>,
+    /// The texts whose outer spaces are kept, since a model has them as levels.
+    pub padded_levels: Option<Arc<BTreeSet<String>>>,
     /// `None` if the user turned the detection of summary rows off.
     pub summary_detector: Option<SummaryDetector>,
     /// The confirmed summary rows, or `None` if the file has not been audited yet.
@@ -230,6 +234,14 @@ impl Body {
                 row_count += std::mem::take(&mut pending_empty_rows);
             }
             self.clear_missing(&mut cells);
+            if let Some(levels) = &self.padded_levels {
+                let row = lines.rows(start..rows.offset, self.header.delimiter).untrimmed();
+                for ((cell, whole), plan) in cells.iter_mut().zip(row).zip(plans) {
+                    if *plan == Plan::Text && whole.trim() == cell && levels.contains(&*whole) {
+                        *cell = whole;
+                    }
+                }
+            }
             columns.iter_mut().zip(&cells).for_each(|(column, cell)| column.push(cell, lines.text));
             row_count += 1;
         }

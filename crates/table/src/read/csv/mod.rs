@@ -125,6 +125,7 @@ impl CsvReader {
                 .iter()
                 .map(|request| request.read_as != ReadAs::NameOnly)
                 .collect(),
+            padded_levels: options.padded_levels.clone(),
             summary_detector: None,
             summaries: None,
             header,

@@ -94,13 +94,39 @@ impl<'t> Rows<'t> {
         if !has_escapes && trimmed(after).is_empty() {
             cells.push(trimmed(inside).into());
         } else if trimmed(after).is_empty() || !inside.contains(['\n', '\r']) {
-            let inside =
-                if self.has_backslashes { unescaped(inside) } else { inside.replace("\"\"", "\"") };
-            cells.push(trimmed(&(inside + after)).to_owned().into());
+            cells.push(trimmed(&(self.without_escapes(inside) + after)).to_owned().into());
         } else {
             return Err(OpenQuote);
         }
         Ok(end)
+    }
+
+    /// The cells of the next row with their outer spaces, or for a quoted cell those inside its quotes.
+    pub fn untrimmed(self) -> Vec<Cow<'t, str>> {
+        let bytes = self.text.as_bytes();
+        let mut cells = Vec::new();
+        let mut start = self.offset;
+        loop {
+            let is_padding = |&&byte: &&u8| byte == b' ' && self.delimiter != b' ';
+            let first = start + bytes[start..].iter().take_while(is_padding).count();
+            let quote = (bytes.get(first) == Some(&b'"'))
+                .then(|| closing_quote(bytes, first + 1, self.has_backslashes))
+                .flatten();
+            let end = cell_end(bytes, quote.map_or(first, |(close, _)| close + 1), self.delimiter);
+            cells.push(match quote {
+                Some((close, true)) => self.without_escapes(&self.text[first + 1..close]).into(),
+                Some((close, false)) => self.text[first + 1..close].into(),
+                None => self.text[start..end].into(),
+            });
+            if bytes.get(end) != Some(&self.delimiter) {
+                return cells;
+            }
+            start = end + 1;
+        }
+    }
+
+    fn without_escapes(&self, inside: &str) -> String {
+        if self.has_backslashes { unescaped(inside) } else { inside.replace("\"\"", "\"") }
     }
 
     /// Iterates over the remaining rows, and stops at an unclosed quote.

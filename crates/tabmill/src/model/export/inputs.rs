@@ -1,5 +1,7 @@
 //! The inputs of an exported graph, and their encoding as features.
 
+use std::collections::HashSet;
+
 use tabmill_auto::{export_local_time, export_text};
 use tabmill_learn::onnx::{Attribute, DataType, Graph, Source, ValueId};
 use tabmill_table::{ColumnSchema, Role};
@@ -72,16 +74,26 @@ fn encode_feature(graph: &Graph, column: &ColumnSchema, input: ValueId) -> Value
     if !column.has_labels() {
         return if column.was_empty() { graph.op_scalar("Mul", input, f64::NAN) } else { input };
     }
+    // The levels come first and in order, which the translation to SQL relies on.
+    let mut keys: Vec<(String, i64)> = column.labels().iter().cloned().zip(0..).collect();
+    // No operator of this opset trims a string, so the usual stray spaces are listed.
+    let mut listed: HashSet<String> = column.labels().iter().cloned().collect();
+    for (level, position) in column.labels().iter().zip(0..) {
+        let padded = [format!("{level} "), format!(" {level}")].into_iter();
+        let new = padded.filter(|key| key.trim() == level && listed.insert(key.clone()));
+        keys.extend(new.map(|key| (key, position)));
+    }
     // LabelEncoder rejects an empty list of keys.
-    let levels = if column.labels().is_empty() { &[String::new()][..] } else { column.labels() };
-    let positions: Vec<i64> = (0..levels.len() as i64).collect();
+    if keys.is_empty() {
+        keys.push((String::new(), -1));
+    }
+    let (levels, positions): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
     let table = [
-        ("keys_strings", Attribute::Strings(levels)),
+        ("keys_strings", Attribute::Strings(&levels)),
         ("values_int64s", Attribute::Ints(&positions)),
         ("default_int64", Attribute::Int(-1)),
     ];
     let position = graph.cast(graph.op_with("LabelEncoder", &[input], &table), DataType::Double);
-    let is_unknown =
-        graph.op_scalar("Less", position, if column.labels().is_empty() { 1.0 } else { 0.0 });
+    let is_unknown = graph.op_scalar("Less", position, 0.0);
     graph.op("Where", &[is_unknown, graph.scalar(f64::NAN), position])
 }
