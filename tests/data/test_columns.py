@@ -33,6 +33,15 @@ def test_a_files_column_gets_its_role_from_all_its_cells(cells, role, notes, tmp
     assert (roles(model)["c"], [c for c in codes(model) if c != "constant_model"]) == (role, notes)
 
 
+def test_outer_spaces_make_no_level_in_a_frame_or_its_file(tmp_path):
+    clean = pd.DataFrame({"c": ["cook", "nurse", "Cook"] * 40, "y": [1.5, 4.0, 9.0] * 40})
+    padded = clean.assign(c=["cook ", "nurse   ", " Cook", "cook", "nurse   ", "Cook"] * 20)
+    padded.to_csv(tmp_path / "padded.csv", index=False)
+    models = [quick_fit(table) for table in [clean, padded, tmp_path / "padded.csv"]]
+    assert len({model.fingerprint for model in models}) == 1
+    assert list(models[1].predict(padded)) == list(models[0].predict(clean))
+
+
 def test_a_word_far_down_a_numeric_column_is_refused_until_a_role_is_given(tmp_path):
     path = csv_of([*range(5000), "unknown"], tmp_path)
     with pytest.raises(tabmill.DataError, match=r'"c" is mostly numbers.*"unknown" in row 5001'):

@@ -67,13 +67,13 @@ def test_python_names_what_sql_lacks(model, tmp_path):
     [["cook", "cook ", " cook", "Cook", 'a, "b" ', " ", "nurse"], ["cook", "Cook", "nurse"]],
 )
 def test_levels_with_outer_spaces_are_the_same_on_every_route(known, tmp_path):
-    train = pd.DataFrame({"job": known * 40, "size": [1.0, 2.0] * 20 * len(known)})
-    pay = [float(position) for position in range(len(known))] * 40
-    model = tabmill.BoostRegressor(n_estimators=30, early_stopping=False).fit(train, pay).model_
+    train = pd.DataFrame({"job": pd.Categorical(known * 40), "size": [1.0, 2.0] * 20 * len(known)})
+    booster = lightgbm(train, [*range(len(known))] * 40, rounds=20, max_cat_to_onehot=10)
+    model = tabmill.import_model(save(booster, tmp_path))
     jobs = [*known, "cook ", "Cook ", " nurse"]
     rows = pd.DataFrame({"job": jobs, "size": 1.0})
     by_level = dict(zip(known, model.predict(rows[: len(known)]), strict=True))
-    assert len(set(by_level.values())) == len(known)
+    assert_allclose(list(by_level.values()), range(len(known)), atol=0.1)
     expected = [by_level[job if job in known else job.strip()] for job in jobs]
     assert list(model.predict(rows)) == expected
 

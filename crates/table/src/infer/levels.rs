@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use crate::{Coded, Label, Rows, parse};
 
-/// The text that a label has as a level of a categorical column.
+/// The text that a label has as a level of a categorical column. Outer spaces do not count, as in a
+/// text file.
 pub(super) fn level(label: &Label) -> Cow<'_, str> {
-    label.text().map_or_else(|| label.level().into(), parse::to_nfc)
+    label.text().map_or_else(|| label.level().into(), |text| parse::to_nfc(text.trim()))
 }
 
 /// A label that occurs in a column.

@@ -62,7 +62,7 @@ pub struct ReadOptions {
     /// The levels of a model that could be taken for the label of a summary row.
     #[serde(skip)]
     pub(super) known_levels: Vec<String>,
-    /// The levels of a model that have outer spaces, as those of a frame or an import may.
+    /// The levels of a model that have outer spaces, as those of an imported or earlier one may.
     #[serde(skip)]
     pub(super) padded_levels: Option<Arc<BTreeSet<String>>>,
 }
