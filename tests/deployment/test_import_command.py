@@ -109,6 +109,16 @@ def test_what_is_not_supported_is_refused_by_name(cli, train, named):
     assert named in refusal(cli, train())
 
 
+def test_a_category_that_xgboost_split_as_a_number_is_refused_with_the_way_out(cli):
+    booster = xgboost(X[NUMBERS])
+    booster.feature_types = ["float", "float", "c"]
+    assert '"count" is split as a number' in refusal(cli, booster)
+    booster.feature_types = None
+    model = tabmill.import_model(save(booster, cli.folder))
+    expected = booster.inplace_predict(NEW[NUMBERS])
+    assert np.allclose(model.predict(NEW), expected, rtol=0, atol=1e-6)
+
+
 def test_any_objective_can_give_its_raw_scores(cli):
     booster = lightgbm(reg_sqrt=True)
     assert_close(imported(cli, booster, "--raw").predict(NEW), booster.predict(NEW, raw_score=True))

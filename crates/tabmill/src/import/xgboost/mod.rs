@@ -109,6 +109,7 @@ pub fn read(text: &[u8], options: &ImportOptions) -> Result<Source> {
     }
     let rounds = rounds(&forest, &learner.attributes, booster.weight_drop.as_deref(), outputs)?;
     let features = features(&learner, &forest, &rounds)?;
+    check_categorical_splits(&features, &rounds)?;
     let name = learner.objective["name"].as_str().unwrap_or_default();
     let prediction = prediction(name, &learner.objective);
     let base = base_scores(name, &prediction, &parameters["base_score"], outputs)?;
@@ -300,6 +301,23 @@ fn features(
         Ok(Feature { name, is_categorical, categories })
     };
     (0..width).map(feature).collect()
+}
+
+/// On the CPU, version 1.5 marked a feature as categorical and then split its codes as numbers.
+fn check_categorical_splits(features: &[Feature], rounds: &[Vec<Vec<SourceNode>>]) -> Result<()> {
+    for node in rounds.iter().flatten().flatten() {
+        if let SourceNode::Split(split) = node
+            && matches!(split.condition, Condition::Above { .. })
+            && let Some(Feature { name, is_categorical: true, .. }) = features.get(split.feature)
+        {
+            return Err(Error::model_file(format!(
+                "the categorical feature {name:?} is split as a number, as XGBoost 1.5 does, which \
+                 is not supported. Set booster.feature_types = None, save it again, and give that \
+                 feature's codes"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn too_many_codes() -> Error {
