@@ -113,6 +113,9 @@ def test_a_category_that_xgboost_split_as_a_number_is_refused_with_the_way_out(c
     booster = xgboost(X[NUMBERS])
     booster.feature_types = ["float", "float", "c"]
     assert '"count" is split as a number' in refusal(cli, booster)
+    unnamed = booster.copy()
+    unnamed.feature_names = None
+    assert "feature 2 is split as a number" in refusal(cli, unnamed)
     booster.feature_types = None
     model = tabmill.import_model(save(booster, cli.folder))
     expected = booster.inplace_predict(NEW[NUMBERS])

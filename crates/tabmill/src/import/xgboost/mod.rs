@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 use serde_json::Value;
 use tabmill_base::math::ln;
-use tabmill_base::text::{count, grouped};
+use tabmill_base::text::{count, grouped, quoted};
 use tabmill_base::{Error, Note, Result};
 use tabmill_learn::Objective;
 use tabmill_table::Label;
@@ -310,8 +310,9 @@ fn check_categorical_splits(features: &[Feature], rounds: &[Vec<Vec<SourceNode>>
             && matches!(split.condition, Condition::Above { .. })
             && let Some(Feature { name, is_categorical: true, .. }) = features.get(split.feature)
         {
+            let name = if name.is_empty() { split.feature.to_string() } else { quoted(name) };
             return Err(Error::model_file(format!(
-                "the categorical feature {name:?} is split as a number, as XGBoost 1.5 does, which \
+                "the categorical feature {name} is split as a number, as XGBoost 1.5 does, which \
                  is not supported. Set booster.feature_types = None, save it again, and give that \
                  feature's codes"
             )));
