@@ -92,6 +92,21 @@ def test_levels_with_outer_spaces_are_the_same_on_every_route(known, tmp_path):
     assert_allclose(by_onnx(model, rows, tmp_path), expected, rtol=1e-9)
 
 
+def test_levels_in_another_case_are_the_same_on_every_route(tmp_path):
+    known = ["north-east side", "Évry", "cook", "COOK"]
+    train = pd.DataFrame({"job": pd.Categorical([*known, None] * 40)})
+    booster = lightgbm(train, [*range(5)] * 40, rounds=20, max_cat_to_onehot=10)
+    model = tabmill.import_model(save(booster, tmp_path))
+    # "Cook" could be either of two levels, so it counts as missing.
+    expected = {"North-East Side": 0, "North-east side": 0, "ÉVRY": 1, "évry": 1, "Cook": 4}
+    rows = pd.DataFrame({"job": list(expected)})
+    with pytest.warns(tabmill.TabmillWarning, match="Cook"):
+        predicted = model.predict(rows)
+    assert_allclose(predicted, list(expected.values()), atol=0.1)
+    assert_allclose(by_sqlite(model, rows, tmp_path), predicted, rtol=1e-9)
+    assert_allclose(by_onnx(model, rows, tmp_path), predicted, rtol=1e-9)
+
+
 def test_a_key_that_rows_spell_in_two_ways_is_refused(tmp_path):
     model = tabmill.BoostRegressor(n_estimators=2).fit(pd.DataFrame({"age": range(40)}), range(40))
     model.model_.save(tmp_path / "model.tabmill")

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tabmill_auto::{export_local_time, export_text};
 use tabmill_learn::onnx::{Attribute, DataType, Graph, Source, ValueId};
-use tabmill_table::{ColumnSchema, Role};
+use tabmill_table::{ColumnSchema, Encoded, Levels, Origin, Role, Value};
 
 use crate::{ExportOptions, Model};
 
@@ -66,6 +66,23 @@ impl Model {
     }
 }
 
+/// A level with a stray space or in another case. These are listed because no operator of this opset
+/// trims a string, and the one that changes case depends on the machine's locale.
+fn usual_spellings(level: &str) -> [String; 6] {
+    let capitalized = |word: &str| {
+        let (first, rest) = word.split_at(word.chars().next().map_or(0, char::len_utf8));
+        first.to_uppercase() + &rest.to_lowercase()
+    };
+    [
+        format!("{level} "),
+        format!(" {level}"),
+        level.to_lowercase(),
+        level.to_uppercase(),
+        capitalized(level),
+        level.split_inclusive(|c: char| !c.is_alphanumeric()).map(capitalized).collect(),
+    ]
+}
+
 /// Encodes one input as the model's encoder does: a level becomes its index, or NaN if unseen.
 fn encode_feature(graph: &Graph, column: &ColumnSchema, input: ValueId) -> ValueId {
     if column.role == Role::Text {
@@ -76,12 +93,14 @@ fn encode_feature(graph: &Graph, column: &ColumnSchema, input: ValueId) -> Value
     }
     // The levels come first and in order, which the translation to SQL relies on.
     let mut keys: Vec<(String, i64)> = column.labels().iter().cloned().zip(0..).collect();
-    // No operator of this opset trims a string, so the usual stray spaces are listed.
+    let matcher = Levels::new(column.labels());
     let mut listed: HashSet<String> = column.labels().iter().cloned().collect();
-    for (level, position) in column.labels().iter().zip(0..) {
-        let padded = [format!("{level} "), format!(" {level}")].into_iter();
-        let new = padded.filter(|key| key.trim() == level && listed.insert(key.clone()));
-        keys.extend(new.map(|key| (key, position)));
+    for key in column.labels().iter().flat_map(|level| usual_spellings(level)) {
+        if listed.insert(key.clone())
+            && let Encoded::Number(position) = matcher.encode(Value::Text(&key), Origin::Typed)
+        {
+            keys.push((key, position as i64));
+        }
     }
     // LabelEncoder rejects an empty list of keys.
     if keys.is_empty() {
